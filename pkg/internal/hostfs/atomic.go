@@ -1,0 +1,100 @@
+// Package hostfs has the file operations that Mirage's state rests on: atomic
+// writes, locks that die with their holder, and copy-on-write clones.
+package hostfs
+
+import (
+	"encoding/json"
+	"errors"
+	"io"
+	"io/fs"
+	"os"
+	"path/filepath"
+
+	"github.com/mirage/mirage/pkg/internal/errdefs"
+)
+
+// Replace gives path the content that write produces. A reader, or the next
+// boot after a power cut, sees the old content or the new, never a part.
+func Replace(path string, perm fs.FileMode, write func(*os.File) error) (err error) {
+	file, err := os.CreateTemp(filepath.Dir(path), ".partial-*")
+	if err != nil {
+		return err
+	}
+	defer func() {
+		if err != nil {
+			_ = os.Remove(file.Name())
+		}
+	}()
+	if err := write(file); err != nil {
+		_ = file.Close()
+		return err
+	}
+	if err := errors.Join(file.Chmod(perm), file.Sync(), file.Close()); err != nil {
+		return err
+	}
+	return Rename(file.Name(), path)
+}
+
+// WriteFile is Replace for an owner-only file whose content is at hand.
+func WriteFile(path string, data []byte) error {
+	return Replace(path, 0o600, func(file *os.File) error {
+		_, err := file.Write(data)
+		return err
+	})
+}
+
+// Rename moves a file or folder and makes the move durable.
+func Rename(from, to string) error {
+	if err := os.Rename(from, to); err != nil {
+		return err
+	}
+	return Sync(filepath.Dir(to))
+}
+
+// Sync flushes a file or a folder to the disk.
+func Sync(path string) error {
+	file, err := os.Open(path)
+	if err != nil {
+		return err
+	}
+	return errors.Join(file.Sync(), file.Close())
+}
+
+// WriteJSON stores a record atomically. The record needs a "format" field.
+func WriteJSON[T any](path string, record T) error {
+	data, err := json.MarshalIndent(record, "", "  ")
+	if err != nil {
+		return err
+	}
+	return WriteFile(path, append(data, '\n'))
+}
+
+const maxRecordSize = 8 << 20
+
+// ReadJSON loads a record whose "format" field is between 1 and newest.
+func ReadJSON[T any](path string, newest int) (T, error) {
+	var record T
+	file, err := os.Open(path)
+	if err != nil {
+		return record, err
+	}
+	defer file.Close()
+	data, err := io.ReadAll(io.LimitReader(file, maxRecordSize))
+	if err != nil {
+		return record, err
+	}
+	var header struct {
+		Format int `json:"format"`
+	}
+	if err := json.Unmarshal(data, &header); err != nil || header.Format < 1 {
+		return record, errdefs.New(errdefs.Corrupt, "%s is not a Mirage record", path)
+	}
+	if header.Format > newest {
+		return record, errdefs.New(errdefs.Unsupported, "%s has format %d, and this Mirage reads up to %d", path, header.Format, newest).
+			WithHint("A newer Mirage wrote it. Upgrade Mirage; the file was left as it is.")
+	}
+	if err := json.Unmarshal(data, &record); err != nil {
+		return record, errdefs.New(errdefs.Corrupt, "%s is damaged: %w", path, err)
+	}
+	return record, nil
+}

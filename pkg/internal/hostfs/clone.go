@@ -1,0 +1,82 @@
+package hostfs
+
+import (
+	"errors"
+	"io"
+	"io/fs"
+	"iter"
+	"os"
+
+	"golang.org/x/sys/unix"
+)
+
+// Clone makes dst, which must not exist, an independent, owner-writable copy
+// of src. It shares blocks where the file system can, and keeps holes where it
+// cannot.
+func Clone(src, dst string) error {
+	if err := reflink(src, dst); err == nil {
+		return os.Chmod(dst, 0o600)
+	}
+	in, err := os.Open(src)
+	if err != nil {
+		return err
+	}
+	defer in.Close()
+	out, err := os.OpenFile(dst, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
+	if err != nil {
+		return err
+	}
+	if err := errors.Join(copySparse(out, in), out.Sync(), out.Close()); err != nil {
+		_ = os.Remove(dst)
+		return err
+	}
+	return nil
+}
+
+// Share makes the never-changing file src available as dst at the least cost:
+// a hard link, or a clone across file systems and owners.
+func Share(src, dst string) error {
+	err := os.Link(src, dst)
+	if err == nil || errors.Is(err, fs.ErrExist) {
+		return err
+	}
+	return Clone(src, dst)
+}
+
+// Extent is a range of a file that holds data.
+type Extent struct{ Offset, Length int64 }
+
+// Extents yields the parts of file that are not holes. It moves the file's offset.
+func Extents(file *os.File) iter.Seq2[Extent, error] {
+	return func(yield func(Extent, error) bool) {
+		for end := int64(0); ; {
+			start, err := file.Seek(end, unix.SEEK_DATA)
+			if errors.Is(err, unix.ENXIO) {
+				return
+			}
+			if err == nil {
+				end, err = file.Seek(start, unix.SEEK_HOLE)
+			}
+			if !yield(Extent{start, end - start}, err) || err != nil {
+				return
+			}
+		}
+	}
+}
+
+func copySparse(out, in *os.File) error {
+	for extent, err := range Extents(in) {
+		if err != nil {
+			return err
+		}
+		data := io.NewSectionReader(in, extent.Offset, extent.Length)
+		if _, err := io.Copy(io.NewOffsetWriter(out, extent.Offset), data); err != nil {
+			return err
+		}
+	}
+	info, err := in.Stat()
+	if err != nil {
+		return err
+	}
+	return out.Truncate(info.Size())
+}

@@ -1,0 +1,46 @@
+// Package near finds what a mistyped name probably meant.
+package near
+
+import (
+	"cmp"
+	"slices"
+	"strings"
+
+	"github.com/agnivade/levenshtein"
+)
+
+const maxMatches = 3
+
+// Matches returns the few candidates that word could be a typo of, closest
+// first.
+func Matches(word string, candidates []string) []string {
+	distance := func(candidate string) int {
+		return levenshtein.ComputeDistance(strings.ToLower(word), strings.ToLower(candidate))
+	}
+	allowed := 1 + len(word)/6
+	var matches []string
+	for _, candidate := range candidates {
+		if distance(candidate) <= allowed || sameLetters(word, candidate) && distance(candidate) == 2 {
+			matches = append(matches, candidate)
+		}
+	}
+	slices.SortFunc(matches, func(a, b string) int {
+		return cmp.Or(cmp.Compare(distance(a), distance(b)), cmp.Compare(a, b))
+	})
+	return matches[:min(len(matches), maxMatches)]
+}
+
+// Suggest returns a sentence that offers the matches, followed by a space, or
+// nothing when there are none.
+func Suggest(word string, candidates []string) string {
+	matches := Matches(word, candidates)
+	if len(matches) == 0 {
+		return ""
+	}
+	return "Did you mean " + strings.Join(matches, " or ") + "? "
+}
+
+// sameLetters recognises swapped letters, which count as two edits.
+func sameLetters(a, b string) bool {
+	return slices.Equal(slices.Sorted(slices.Values([]byte(a))), slices.Sorted(slices.Values([]byte(b))))
+}

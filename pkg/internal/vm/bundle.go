@@ -1,0 +1,56 @@
+package vm
+
+// Bundle is a whole machine at one moment. A VM, a snapshot, an image and a
+// warm template are each a folder with a Bundle and the files that it names.
+type Bundle struct {
+	Config   Config   `json:"config"`
+	Identity Identity `json:"identity,omitzero"`
+	Files    Files    `json:"files"`
+	// Memory is set when the machine can carry on rather than boot.
+	Memory *Memory `json:"memory,omitempty"`
+}
+
+// Identity is what a restore must keep and a cold clone must renew.
+type Identity struct {
+	MAC string `json:"mac,omitempty"`
+	// Machine is the hypervisor's opaque machine identifier, if it has one.
+	Machine []byte `json:"machine,omitempty"`
+	// Model is the Mac hardware model. It belongs to the installed system, so
+	// cold clones keep it too.
+	Model []byte `json:"model,omitempty"`
+}
+
+// Files names a bundle's files, relative to its folder. A name stands for one
+// content wherever it appears, so bundles share files by hard links.
+type Files struct {
+	// Disk is the top of the root disk: NAME.raw, or NAME.qcow2 whose header
+	// names the layer below it.
+	Disk string `json:"disk"`
+	// NVRAM is the EFI variable store, or a Mac's auxiliary storage.
+	NVRAM string `json:"nvram,omitempty"`
+	// Writable says that Disk and NVRAM belong to this bundle alone. Without it
+	// they are frozen, and a start first puts private copies in their place.
+	Writable bool `json:"writable,omitempty"`
+
+	Kernel  string `json:"kernel,omitempty"`
+	Initrd  string `json:"initrd,omitempty"`
+	Modules string `json:"modules,omitempty"`
+	ISO     string `json:"iso,omitempty"`
+	// Seed is a read-only disk for cloud-init.
+	Seed string `json:"seed,omitempty"`
+}
+
+// Memory is a saved memory and device state. It is valid only with the disk of
+// the same bundle.
+type Memory struct {
+	State string `json:"state"`
+	// RAM is a flat image that forks map and share, where the driver makes one.
+	RAM string `json:"ram,omitempty"`
+	// StateSize and StateSum expose a damaged State before a hypervisor reads it.
+	StateSize int64  `json:"state_size"`
+	StateSum  string `json:"state_sum,omitempty"`
+	// Fingerprint names the hypervisor that saved it. No other can restore it.
+	Fingerprint string `json:"fingerprint"`
+	// Hardware is what the machine had when it was saved.
+	Hardware Hardware `json:"hardware"`
+}

@@ -1,0 +1,91 @@
+// Package vm describes virtual machines as plain data. Every type here is
+// stored on disk, so fields are only ever added.
+package vm
+
+import "runtime"
+
+// OS is the family of a guest's operating system.
+type OS string
+
+// The guest families. Other covers BSDs and whatever else boots by EFI.
+const (
+	Linux OS = "linux"
+	MacOS OS = "macos"
+	Other OS = "other"
+)
+
+// Arch is a processor architecture, named as Go and OCI name it.
+type Arch string
+
+// The supported architectures.
+const (
+	AMD64 Arch = "amd64"
+	ARM64 Arch = "arm64"
+)
+
+// HostArch is the architecture that this host runs at full speed.
+const HostArch = Arch(runtime.GOARCH)
+
+// Boot is the way a guest starts.
+type Boot string
+
+// The ways to boot.
+const (
+	// BootKernel loads Mirage's kernel and initramfs, with the agent as PID 1.
+	BootKernel Boot = "kernel"
+	// BootEFI leaves the disk or the ISO to its own boot loader.
+	BootEFI Boot = "efi"
+	// BootMacOS uses Apple's boot loader.
+	BootMacOS Boot = "macos"
+)
+
+// Config is what a VM is made of and what it may do. Clones inherit it.
+type Config struct {
+	Hardware
+	// Agent says that the guest runs mirage-guest, so a start waits for it.
+	Agent bool `json:"agent"`
+	// Init is a program, such as systemd, to which the agent hands PID 1.
+	Init    string  `json:"init,omitempty"`
+	Process Process `json:"process,omitzero"`
+	Network Network `json:"network"`
+	Mounts  []Mount `json:"mounts,omitempty"`
+}
+
+// Hardware is all that must be the same for a saved memory to be restored.
+type Hardware struct {
+	OS       OS      `json:"os"`
+	Arch     Arch    `json:"arch"`
+	Boot     Boot    `json:"boot"`
+	CPUs     int     `json:"cpus"`
+	MemoryMB int     `json:"memory_mb"`
+	DiskMB   int     `json:"disk_mb"`
+	Display  Display `json:"display,omitzero"`
+	Extras   Extras  `json:"extras,omitzero"`
+}
+
+// Display is the size of the screen in pixels. The zero value is no screen.
+type Display struct {
+	Width  int `json:"width"`
+	Height int `json:"height"`
+}
+
+// Extras are opt-in devices and abilities that not every hypervisor has.
+type Extras struct {
+	Rosetta    bool `json:"rosetta,omitempty"`
+	Nested     bool `json:"nested,omitempty"`
+	Audio      bool `json:"audio,omitempty"`
+	Microphone bool `json:"microphone,omitempty"`
+	Clipboard  bool `json:"clipboard,omitempty"`
+	// VNC allows a screen server that other machines can reach, where the
+	// hypervisor has no private one.
+	VNC bool `json:"vnc,omitempty"`
+}
+
+// Process holds an image's defaults for commands, with Docker's meanings.
+type Process struct {
+	User       string   `json:"user,omitempty"`
+	Env        []string `json:"env,omitempty"`
+	Dir        string   `json:"dir,omitempty"`
+	Entrypoint []string `json:"entrypoint,omitempty"`
+	Cmd        []string `json:"cmd,omitempty"`
+}

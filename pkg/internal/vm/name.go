@@ -1,0 +1,31 @@
+package vm
+
+import (
+	"crypto/rand"
+	"encoding/hex"
+	"regexp"
+
+	"github.com/mirage/mirage/pkg/internal/errdefs"
+)
+
+// NamePattern is the rule for the names of VMs, snapshots and local images. Such
+// a name is safe as a file name and never looks like a flag.
+const NamePattern = `^[A-Za-z0-9][A-Za-z0-9._-]{0,62}$`
+
+var namePattern = regexp.MustCompile(NamePattern)
+
+// CheckName refuses a name that breaks NamePattern.
+func CheckName(name string) error {
+	if !namePattern.MatchString(name) {
+		return errdefs.New(errdefs.InvalidArgument, "%.80q is not a valid name", name).
+			WithHint("Use 1 to 63 letters, digits, dots, dashes and underscores, starting with a letter or digit.")
+	}
+	return nil
+}
+
+// NewID returns 16 random hexadecimal digits.
+func NewID() string {
+	var id [8]byte
+	_, _ = rand.Read(id[:]) // never fails
+	return hex.EncodeToString(id[:])
+}

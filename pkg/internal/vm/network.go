@@ -1,0 +1,30 @@
+package vm
+
+// NetworkMode says how much of the world a guest may reach.
+type NetworkMode string
+
+// The modes, from narrowest to widest.
+const (
+	NetNone      NetworkMode = "none"
+	NetAllowlist NetworkMode = "allowlist"
+	NetPublic    NetworkMode = "public"
+	NetOpen      NetworkMode = "open"
+	NetBridged   NetworkMode = "bridged"
+)
+
+// Network holds a VM's egress rules.
+type Network struct {
+	Mode NetworkMode `json:"mode"`
+	// Bridge is the host interface of NetBridged.
+	Bridge string   `json:"bridge,omitempty"`
+	Allow  []string `json:"allow,omitempty"`
+	// Secrets are names. Values never enter a VM's record.
+	Secrets []string `json:"secrets,omitempty"`
+}
+
+// Forward carries connections from a host address to a port in the guest.
+type Forward struct {
+	Bind      string `json:"bind" desc:"Host address that listens."`
+	HostPort  int    `json:"host_port" desc:"Port on the host."`
+	GuestPort int    `json:"guest_port" desc:"Port in the guest."`
+}
