@@ -1,0 +1,99 @@
+package op
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"io"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"strings"
+
+	"github.com/mirage/mirage/pkg/internal/errdefs"
+)
+
+// Caller runs operations: in this process, in a worker, or on another host.
+type Caller interface {
+	Call(ctx context.Context, req Request) (Result, error)
+}
+
+// Request is one call of an operation.
+type Request struct {
+	Op     string          `json:"op"`
+	Args   json.RawMessage `json:"args,omitempty"`
+	Client Client          `json:"client"`
+	// Streams is nil unless a person's terminal or pipes are attached.
+	Streams *Streams `json:"-"`
+}
+
+// Client says who is calling. Only a face fills it in, never an argument.
+type Client struct {
+	// Name appears in the audit trail.
+	Name string `json:"name"`
+	// Profile names the permissions that apply. A person at the CLI has none.
+	Profile string `json:"profile,omitempty"`
+	// Dir is the folder that relative host paths start from.
+	Dir string `json:"dir,omitempty"`
+}
+
+// Streams connects a command to its caller while it runs.
+type Streams struct {
+	// Stdin is nil when the command gets no input.
+	Stdin          io.Reader
+	Stdout, Stderr io.Writer
+	// Events is nil when there will be none.
+	Events <-chan Event
+}
+
+// Event is a terminal's new size, or a signal for the command.
+type Event struct {
+	Rows    int    `json:"rows,omitempty"`
+	Columns int    `json:"columns,omitempty"`
+	Signal  string `json:"signal,omitempty"`
+}
+
+// Call is what a handler knows besides its input.
+type Call[H any] struct {
+	Host    H
+	Client  Client
+	Streams *Streams
+	// Grant is set once the call is authorized.
+	Grant Grant
+}
+
+// ResolvePath makes a host path absolute and free of symbolic links, so that
+// what is authorized is what is opened. The path need not exist.
+func (c *Call[H]) ResolvePath(path *string) error {
+	absolute := *path
+	if absolute == "~" || strings.HasPrefix(absolute, "~/") {
+		home, err := os.UserHomeDir()
+		if err != nil {
+			return err
+		}
+		absolute = home + absolute[1:]
+	}
+	if !filepath.IsAbs(absolute) {
+		if absolute == "" || c.Client.Dir == "" {
+			return errdefs.New(errdefs.InvalidArgument, "cannot place the host path %q", *path).WithHint("Give an absolute path.")
+		}
+		absolute = filepath.Join(c.Client.Dir, absolute)
+	}
+	resolved, err := followLinks(filepath.Clean(absolute))
+	if err == nil {
+		*path = resolved
+	}
+	return err
+}
+
+func followLinks(path string) (string, error) {
+	resolved, err := filepath.EvalSymlinks(path)
+	if !errors.Is(err, fs.ErrNotExist) {
+		return resolved, err
+	}
+	if target, err := os.Readlink(path); err == nil {
+		return "", errdefs.New(errdefs.NotFound, "%s is a link to %s, which does not exist", path, target)
+	}
+	parent, err := followLinks(filepath.Dir(path))
+	return filepath.Join(parent, filepath.Base(path)), err
+}

@@ -1,0 +1,139 @@
+// Package op defines an operation once and runs every call of it down one
+// path: decode, validate, resolve, authorize, record, run. The MCP tool, the
+// --json output and the reference page all derive from that one definition.
+package op
+
+import (
+	"context"
+	"encoding/json"
+	"sync"
+
+	"github.com/google/jsonschema-go/jsonschema"
+)
+
+// Effect is the most that an operation can do to its target.
+type Effect string
+
+// The effects.
+const (
+	Read    Effect = "read"
+	Change  Effect = "change"
+	Destroy Effect = "destroy"
+)
+
+// Toolset is a group of tools that an MCP server offers together.
+type Toolset string
+
+// The toolsets. Operations of NoToolset are for people, and are never tools.
+const (
+	VM        Toolset = "vm"
+	Jobs      Toolset = "jobs"
+	Files     Toolset = "files"
+	Desktop   Toolset = "desktop"
+	Manage    Toolset = "manage"
+	Images    Toolset = "images"
+	NoToolset Toolset = ""
+)
+
+// Info is what an operation says about itself.
+type Info struct {
+	Name        string
+	Title       string
+	Description string
+	Toolset     Toolset
+	Effect      Effect
+	// Idempotent says that repeating a call changes nothing more.
+	Idempotent bool
+	// OpenWorld says that a call may reach beyond this host and its VMs.
+	OpenWorld bool
+}
+
+// Description is an operation as a face sees it.
+type Description interface {
+	Describe() Info
+	InputSchema() *jsonschema.Schema
+	// OutputSchema is nil for an operation whose result embeds Attachment.
+	OutputSchema() *jsonschema.Schema
+}
+
+// Operation is a Def with its input and output types erased. H is whatever the
+// handlers act on.
+type Operation[H any] interface {
+	Description
+	prepare(ctx context.Context, call *Call[H], args json.RawMessage) (prepared, error)
+}
+
+// Def defines an operation. In and Out are structs, and their tags give the
+// schemas: see Schema.
+type Def[H, In, Out any] struct {
+	Info
+	// Resolve makes the input's names and host paths canonical, in place, and
+	// says what the call will touch. It changes nothing else. It may be nil.
+	Resolve func(context.Context, *Call[H], *In) (Needs, error)
+	// Run blocks until the work is done or the context ends.
+	Run func(context.Context, *Call[H], In) (Out, error)
+
+	once  sync.Once
+	input *jsonschema.Schema
+}
+
+// Describe returns the operation's Info.
+func (d *Def[H, In, Out]) Describe() Info { return d.Info }
+
+// InputSchema returns the schema of the arguments. Callers must not change it.
+func (d *Def[H, In, Out]) InputSchema() *jsonschema.Schema {
+	d.once.Do(func() { d.input = Schema[In]() })
+	return d.input
+}
+
+// OutputSchema returns the schema of the result.
+func (d *Def[H, In, Out]) OutputSchema() *jsonschema.Schema {
+	if attachmentOf(new(Out)) != nil {
+		return nil
+	}
+	return resultSchema[Out]()
+}
+
+// Invoke calls the operation through caller. req supplies all but Op and Args.
+func (d *Def[H, In, Out]) Invoke(ctx context.Context, caller Caller, req Request, in In) (out Out, err error) {
+	req.Op = d.Name
+	if req.Args, err = json.Marshal(in); err != nil {
+		return out, err
+	}
+	result, err := caller.Call(ctx, req)
+	if err != nil {
+		return out, err
+	}
+	if attachment := attachmentOf(&out); attachment != nil {
+		attachment.Picture = result.Picture
+	}
+	return out, json.Unmarshal(result.Value, &out)
+}
+
+// prepared is a call that has been decoded and resolved, but not yet allowed.
+type prepared struct {
+	args  json.RawMessage
+	needs Needs
+	run   func(context.Context) (Result, error)
+}
+
+func (d *Def[H, In, Out]) prepare(ctx context.Context, call *Call[H], args json.RawMessage) (p prepared, err error) {
+	in, err := decode[In](d.InputSchema(), args)
+	if err != nil {
+		return p, err
+	}
+	if d.Resolve != nil {
+		if p.needs, err = d.Resolve(ctx, call, &in); err != nil {
+			return p, err
+		}
+	}
+	p.run = func(ctx context.Context) (Result, error) {
+		out, err := d.Run(ctx, call, in)
+		if err != nil {
+			return Result{}, err
+		}
+		return NewResult(out)
+	}
+	p.args, err = json.Marshal(in)
+	return p, err
+}

@@ -1,0 +1,147 @@
+package op
+
+import (
+	"encoding/json"
+	"fmt"
+	"reflect"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/google/jsonschema-go/jsonschema"
+
+	"github.com/mirage/mirage/pkg/internal/vm"
+)
+
+// Schema derives a schema from a struct, in the subset that every MCP client
+// and model provider accepts: one type a property, no references, no unions.
+//
+// A field is required unless its json tag has omitempty or omitzero. Other tags:
+//
+//	desc:"…"       the description
+//	enum:"a,b"     the allowed strings
+//	min:"1" max:"9" bounds of a number, or of the length of a string or list
+//	default:"5"    filled in when the argument is absent
+//	pattern:"…"    a regular expression; "name" stands for vm.NamePattern
+//
+// On a list, enum and pattern apply to the items.
+func Schema[T any]() *jsonschema.Schema { return schemaOf(reflect.TypeFor[T]()) }
+
+// resultSchema admits Pending in place of Out, so nothing is required, and it
+// admits unknown fields, so that a release can add some.
+func resultSchema[Out any]() *jsonschema.Schema {
+	schema, pending := Schema[Out](), Schema[Pending]()
+	for _, name := range pending.PropertyOrder {
+		if schema.Properties[name] == nil {
+			schema.Properties[name] = pending.Properties[name]
+			schema.PropertyOrder = append(schema.PropertyOrder, name)
+		}
+	}
+	schema.Required = nil
+	allowUnknown(schema)
+	return schema
+}
+
+func allowUnknown(schema *jsonschema.Schema) {
+	schema.AdditionalProperties = nil
+	if schema.Items != nil {
+		allowUnknown(schema.Items)
+	}
+	for _, property := range schema.Properties {
+		allowUnknown(property)
+	}
+}
+
+func schemaOf(t reflect.Type) *jsonschema.Schema {
+	switch {
+	case t == reflect.TypeFor[time.Time]():
+		return &jsonschema.Schema{Type: "string", Format: "date-time"}
+	case t == reflect.TypeFor[json.RawMessage]():
+		return &jsonschema.Schema{Type: "object"}
+	case t == reflect.TypeFor[[]byte](), t.Kind() == reflect.String:
+		return &jsonschema.Schema{Type: "string"}
+	case t.Kind() == reflect.Pointer:
+		return schemaOf(t.Elem())
+	case t.Kind() == reflect.Bool:
+		return &jsonschema.Schema{Type: "boolean"}
+	case t.Kind() >= reflect.Int && t.Kind() <= reflect.Uint64:
+		return &jsonschema.Schema{Type: "integer"}
+	case t.Kind() == reflect.Float64:
+		return &jsonschema.Schema{Type: "number"}
+	case t.Kind() == reflect.Slice:
+		return &jsonschema.Schema{Type: "array", Items: schemaOf(t.Elem())}
+	case t.Kind() == reflect.Struct:
+		return objectSchema(t)
+	}
+	panic(fmt.Sprintf("op: %v has no portable schema", t))
+}
+
+func objectSchema(t reflect.Type) *jsonschema.Schema {
+	schema := &jsonschema.Schema{
+		Type:                 "object",
+		Properties:           map[string]*jsonschema.Schema{},
+		AdditionalProperties: &jsonschema.Schema{Not: &jsonschema.Schema{}},
+	}
+	for _, field := range reflect.VisibleFields(t) {
+		name, options, _ := strings.Cut(field.Tag.Get("json"), ",")
+		if name == "" || name == "-" {
+			continue
+		}
+		schema.Properties[name] = fieldSchema(field)
+		schema.PropertyOrder = append(schema.PropertyOrder, name)
+		if !strings.Contains(options, "omit") {
+			schema.Required = append(schema.Required, name)
+		}
+	}
+	return schema
+}
+
+func fieldSchema(field reflect.StructField) *jsonschema.Schema {
+	schema := schemaOf(field.Type)
+	schema.Description = field.Tag.Get("desc")
+
+	low, high := bound(field, "min"), bound(field, "max")
+	item := schema
+	switch schema.Type {
+	case "array":
+		schema.MinItems, schema.MaxItems, item = low, high, schema.Items
+	case "string":
+		schema.MinLength, schema.MaxLength = low, high
+	default:
+		schema.Minimum, schema.Maximum = asFloat(low), asFloat(high)
+	}
+	if item.Pattern = field.Tag.Get("pattern"); item.Pattern == "name" {
+		item.Pattern, item.MaxLength = vm.NamePattern, new(63)
+	}
+	if values, ok := field.Tag.Lookup("enum"); ok {
+		for value := range strings.SplitSeq(values, ",") {
+			item.Enum = append(item.Enum, value)
+		}
+	}
+	if value, ok := field.Tag.Lookup("default"); ok {
+		if schema.Type == "string" {
+			value = strconv.Quote(value)
+		}
+		schema.Default = json.RawMessage(value)
+	}
+	return schema
+}
+
+func bound(field reflect.StructField, key string) *int {
+	text, ok := field.Tag.Lookup(key)
+	if !ok {
+		return nil
+	}
+	n, err := strconv.Atoi(text)
+	if err != nil {
+		panic(fmt.Sprintf("op: tag %s of %s: %v", key, field.Name, err))
+	}
+	return &n
+}
+
+func asFloat(n *int) *float64 {
+	if n == nil {
+		return nil
+	}
+	return new(float64(*n))
+}
