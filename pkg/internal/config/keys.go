@@ -1,0 +1,127 @@
+package config
+
+import (
+	"maps"
+	"slices"
+
+	"github.com/mirage/mirage/pkg/internal/vm"
+)
+
+// key ties a dotted name in the file to a field of Settings.
+type key struct {
+	name  string
+	value value
+	doc   string
+}
+
+// The tables whose entries the user names.
+const (
+	profilesTable = "profiles."
+	tokensTable   = "http.tokens."
+)
+
+// keys lists every key, including those of each profile and token in s.
+func (s *Settings) keys() []key {
+	keys := slices.Concat(s.generalKeys(), s.Audit.keys(), s.HTTP.keys())
+	for _, name := range slices.Sorted(maps.Keys(s.HTTP.Tokens)) {
+		keys = append(keys, within(tokensTable+name, s.HTTP.Tokens[name].keys())...)
+	}
+	for _, name := range slices.Sorted(maps.Keys(s.Profiles)) {
+		keys = append(keys, within(profilesTable+name, s.Profiles[name].keys())...)
+	}
+	return keys
+}
+
+// generalKeys lists the keys that have no bearing on permissions.
+func (s *Settings) generalKeys() []key {
+	return slices.Concat(
+		[]key{
+			{"network", mode(&s.Network, vm.NetOpen), "Network mode of a VM that asks for none."},
+			{"mirror", text(&s.Mirror), "Debian mirror for the kernel and the default image. Empty: apt on Debian, ftp.debian.org elsewhere."},
+			{"template_cache", size(&s.TemplateCacheMB, 0), "Disk space for the warm templates that make runs fast."},
+			{"trash_retention", duration(&s.TrashRetention), "How long a deleted VM can be recovered."},
+			{"run_log_retention", duration(&s.RunLogRetention), "How long the logs of a finished run are kept."},
+			{"idle_timeout", duration(&s.IdleTimeout), "Stop a VM that nobody has used for this long. 0: never."},
+			{"spares.cli", boolean(&s.Spares.CLI), "Start spare VMs ahead for the command line too, not only for MCP."},
+			{"spares.max", count(&s.Spares.Max, 0), "Most spare VMs at once."},
+			{"spares.memory", size(&s.Spares.MemoryMB, 0), "Most memory for all spare VMs together."},
+		},
+		within("sizes.default", s.Sizes.Default.keys("the default image")),
+		within("sizes.linux", s.Sizes.Linux.keys("other Linux guests")),
+		within("sizes.macos", s.Sizes.MacOS.keys("macOS guests")),
+	)
+}
+
+func (s *Size) keys(guests string) []key {
+	return []key{
+		{"cpus", count(&s.CPUs, 1), "CPUs of " + guests + "."},
+		{"memory", size(&s.MemoryMB, 128), "Memory of " + guests + "."},
+		{"disk", size(&s.DiskMB, 64), "Size of the sparse disk of " + guests + "."},
+	}
+}
+
+func (a *Audit) keys() []key {
+	return within("audit", []key{
+		{"file_size", size(&a.FileMB, 1), "Size at which the audit trail starts a new file."},
+		{"files", count(&a.Files, 1), "Full files that are kept beside the current one."},
+	})
+}
+
+func (h *HTTP) keys() []key {
+	return within("http", []key{
+		{"tls_cert", text(&h.TLSCert), "PEM certificate chain. Required off loopback."},
+		{"tls_key", text(&h.TLSKey), "PEM private key of the certificate."},
+		{"hosts", list(&h.Hosts, nil), "Names accepted in the Host header, beside loopback and those in the certificate."},
+		{"origins", list(&h.Origins, nil), "Web origins that may call, such as https://app.example.com."},
+		{"requests_per_minute", count(&h.RequestsPerMinute, 1), "Requests that each caller may make."},
+		{"jwt.key", text(&h.JWT.Key), "PEM file with the public key that signs tokens."},
+		{"jwt.jwks", text(&h.JWT.JWKS), "File or https URL of a JSON Web Key Set."},
+		{"jwt.issuer", text(&h.JWT.Issuer), "Required iss claim."},
+		{"jwt.audience", text(&h.JWT.Audience), "Required aud claim."},
+		{"jwt.profile_claim", text(&h.JWT.ProfileClaim), "Claim that names the profile."},
+		{"jwt.profile", text(&h.JWT.Profile), "Profile of a token without that claim. Empty: such a token is refused."},
+	})
+}
+
+func (t *Token) keys() []key {
+	return []key{
+		{"sha256", text(&t.SHA256), "SHA-256 of the bearer token, in hexadecimal."},
+		{"profile", text(&t.Profile), "Profile that the token selects."},
+	}
+}
+
+func (p *Profile) keys() []key {
+	return []key{
+		{"allow", list(&p.Allow, checkRule), "Calls that run."},
+		{"ask", list(&p.Ask, checkRule), "Calls that wait for a person. Beats allow."},
+		{"deny", list(&p.Deny, checkRule), "Calls that are refused. Beats ask and allow."},
+		{"own_only", boolean(&p.OwnOnly), "Hide every VM that the caller did not make."},
+		{"read", list(&p.Read, checkFolder), "Host folders that may be read."},
+		{"write", list(&p.Write, checkFolder), "Host folders that may be read and written."},
+		{"network", mode(&p.Network, vm.NetBridged), "Widest network mode."},
+		{"hosts", list(&p.Hosts, checkGlob), "What an allowlist may name, when that is the widest mode."},
+		{"secrets", list(&p.Secrets, checkGlob), "Secrets that a VM may be given."},
+		{"expose", boolean(&p.Expose), "Allow ports that other machines can reach."},
+		{"max_vms", count(&p.Quota.VMs, 0), "Most VMs. 0: no limit."},
+		{"max_cpus", count(&p.Quota.CPUs, 0), "Most CPUs over all the caller's VMs. 0: no limit."},
+		{"max_memory", size(&p.Quota.MemoryMB, 0), "Most memory over all the caller's VMs. 0: no limit."},
+		{"max_disk", size(&p.Quota.DiskMB, 0), "Most disk size over all the caller's VMs. 0: no limit."},
+		{"ttl", duration(&p.TTL), "Default and longest life of a new VM. 0: unlimited."},
+		{"command", list(&p.Command, nil), "Program, with its arguments, that may narrow each decision."},
+	}
+}
+
+func within(table string, keys []key) []key {
+	for i := range keys {
+		keys[i].name = table + "." + keys[i].name
+	}
+	return keys
+}
+
+func names(keys []key) []string {
+	names := make([]string, len(keys))
+	for i, key := range keys {
+		names[i] = key.name
+	}
+	return names
+}

@@ -1,0 +1,198 @@
+package config
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"maps"
+	"os"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+
+	"golang.org/x/text/encoding"
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
+
+	"github.com/mirage/mirage/pkg/internal/errdefs"
+	"github.com/mirage/mirage/pkg/internal/near"
+	"github.com/mirage/mirage/pkg/internal/vm"
+)
+
+const (
+	// format is the newest layout of the file that this release reads.
+	format      = 1
+	maxFileSize = 256 << 10
+	extendsKey  = ".extends"
+)
+
+// Path returns where home keeps its settings.
+func Path(home string) string { return filepath.Join(home, "config.toml") }
+
+// Load reads the settings of home. A missing file gives the defaults.
+func Load(home string) (Settings, error) {
+	text, err := read(Path(home))
+	if err != nil {
+		return Settings{}, err
+	}
+	settings, err := parse(text)
+	if err != nil {
+		return Settings{}, fmt.Errorf("%s, %w", Path(home), err)
+	}
+	return settings, nil
+}
+
+// read returns the file as UTF-8 without a byte-order mark.
+func read(path string) ([]byte, error) {
+	file, err := os.Open(path)
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil, nil
+	} else if err != nil {
+		return nil, err
+	}
+	defer file.Close()
+	text, err := io.ReadAll(io.LimitReader(transform.NewReader(file, unicode.BOMOverride(encoding.Nop.NewDecoder())), maxFileSize+1))
+	if len(text) > maxFileSize {
+		return nil, errdefs.New(errdefs.LimitExceeded, "%s is larger than %s", path, vm.FormatBytes(maxFileSize)).WithHint("Shorten it.")
+	}
+	return text, err
+}
+
+func parse(text []byte) (Settings, error) {
+	if len(text) == 0 {
+		return Defaults(), nil
+	}
+	doc, err := parseDocument(text)
+	if err != nil {
+		return Settings{}, err
+	}
+	if err := checkFormat(doc); err != nil {
+		return Settings{}, err
+	}
+	settings := Defaults()
+	if err := settings.declareAll(doc); err != nil {
+		return Settings{}, err
+	}
+	keys := settings.keys()
+	for _, entry := range doc.entries {
+		if entry.key == "format" || isExtends(entry.key) {
+			continue
+		}
+		if err := assign(keys, entry.key, entry.words); err != nil {
+			return Settings{}, atLine(entry.line, err)
+		}
+	}
+	return settings, nil
+}
+
+func checkFormat(doc *document) error {
+	entry, ok := doc.find("format")
+	if !ok {
+		return nil
+	}
+	switch n, err := strconv.Atoi(strings.Join(entry.words, " ")); {
+	case err != nil || n < 1:
+		return errdefs.New(errdefs.InvalidArgument, "line %d: format is not a version number", entry.line).WithHint("Write format = %d.", format)
+	case n > format:
+		return errdefs.New(errdefs.Unsupported, "line %d: the file has format %d, and this Mirage reads up to %d", entry.line, n, format).
+			WithHint("Upgrade Mirage.")
+	}
+	return nil
+}
+
+// declareAll creates the profiles and tokens that doc names, so that their keys
+// are known, and starts each profile from the one that it extends.
+func (s *Settings) declareAll(doc *document) error {
+	for _, table := range doc.tables {
+		s.declare(table.key + ".")
+	}
+	for _, entry := range doc.entries {
+		s.declare(entry.key)
+		if !isExtends(entry.key) {
+			continue
+		}
+		builtins, parent := builtinProfiles(), strings.Join(entry.words, " ")
+		if builtins[parent] == nil {
+			return errdefs.New(errdefs.InvalidArgument, "line %d: %q is not a built-in profile", entry.line, parent).
+				WithHint("Extend one of %s.", strings.Join(slices.Sorted(maps.Keys(builtins)), ", "))
+		}
+		name, _ := named(profilesTable, entry.key)
+		s.Profiles[name] = builtins[parent]
+	}
+	return nil
+}
+
+func (s *Settings) declare(key string) {
+	if name, ok := named(profilesTable, key); ok && s.Profiles[name] == nil {
+		s.Profiles[name] = &Profile{Network: vm.NetNone}
+	}
+	if name, ok := named(tokensTable, key); ok && s.HTTP.Tokens[name] == nil {
+		s.HTTP.Tokens[name] = &Token{}
+	}
+}
+
+// named returns NAME from a key of the form TABLE.NAME.FIELD.
+func named(table, key string) (string, bool) {
+	rest, inTable := strings.CutPrefix(key, table)
+	name, _, hasField := strings.Cut(rest, ".")
+	return name, inTable && hasField && vm.CheckName(name) == nil
+}
+
+func isExtends(key string) bool {
+	name, ok := named(profilesTable, key)
+	return ok && key == profilesTable+name+extendsKey
+}
+
+func assign(keys []key, name string, words []string) error {
+	key, err := lookUp(keys, name)
+	if err != nil {
+		return err
+	}
+	if err := key.value.parse(words); err != nil {
+		hint := "Correct the value."
+		if classified, ok := errors.AsType[*errdefs.Error](err); ok {
+			hint = classified.Hint
+		}
+		return errdefs.New(errdefs.InvalidArgument, "%s: %w", name, err).WithHint("%s", hint)
+	}
+	return nil
+}
+
+func lookUp(keys []key, name string) (key, error) {
+	if i := slices.IndexFunc(keys, func(k key) bool { return k.name == name }); i >= 0 {
+		return keys[i], nil
+	}
+	return key{}, errdefs.New(errdefs.InvalidArgument, "unknown key %.100q", name).
+		WithHint("%sList the keys with `mirage config get` (config_get).", suggest(name, keys))
+}
+
+// suggest offers the nearest key: a misspelling, else the same word with a unit
+// added or under another table.
+func suggest(name string, keys []key) string {
+	known := append(names(keys), "format")
+	if profile, ok := named(profilesTable, name); ok {
+		known = append(known, profilesTable+profile+extendsKey)
+	}
+	lastWord := name[strings.LastIndex(name, ".")+1:]
+	nearest := cmp.Or(
+		first(near.Matches(name, known), func(string) bool { return true }),
+		first(known, func(k string) bool { return strings.HasPrefix(name, k) || strings.HasPrefix(k, name) }),
+		first(known, func(k string) bool { return strings.HasSuffix("."+k, "."+lastWord) }),
+	)
+	if nearest == "" {
+		return ""
+	}
+	return "Did you mean " + nearest + "? "
+}
+
+func first(words []string, matches func(string) bool) string {
+	if i := slices.IndexFunc(words, matches); i >= 0 {
+		return words[i]
+	}
+	return ""
+}
+
+func atLine(line int, err error) error { return fmt.Errorf("line %d: %w", line, err) }

@@ -1,0 +1,67 @@
+package config
+
+import (
+	"time"
+
+	"github.com/mirage/mirage/pkg/internal/vm"
+)
+
+// The built-in profiles.
+const (
+	ReadOnlyProfile = "readonly"
+	SandboxProfile  = "sandbox"
+	DefaultProfile  = "default"
+	FullProfile     = "full"
+)
+
+// StartFolder stands, in Profile.Read and Profile.Write, for the folder in which
+// the server was started.
+const StartFolder = "."
+
+// Profile says what a caller may do. The zero value allows nothing.
+type Profile struct {
+	// Allow, Ask and Deny hold rules of the form OPERATION or OPERATION:NAME. Both
+	// parts are globs, and an OPERATION may be an effect, such as @read.
+	Allow, Ask, Deny []string
+	// OwnOnly confines the caller to what it made itself.
+	OwnOnly bool
+	// Read and Write are host folders. What may be written may be read.
+	Read, Write []string
+	// Network is the widest mode.
+	Network vm.NetworkMode
+	// Hosts are globs of what an allowlist may name, when Network is allowlist.
+	Hosts []string
+	// Secrets are globs of the secrets that a VM may be given.
+	Secrets []string
+	// Expose allows listening on addresses that other machines can reach.
+	Expose bool
+	Quota  Quota
+	// TTL is the default and the longest life of the VMs that the caller makes.
+	TTL time.Duration
+	// Command is a program that may narrow each decision.
+	Command []string
+}
+
+// Quota limits the sum of a caller's VMs. Zero means no limit.
+type Quota struct {
+	VMs, CPUs, MemoryMB, DiskMB int
+}
+
+func builtinProfiles() map[string]*Profile {
+	all := []string{"*"}
+	return map[string]*Profile{
+		ReadOnlyProfile: {Allow: []string{"@read"}, Network: vm.NetNone},
+		SandboxProfile: {
+			Allow: []string{
+				"vm_run", "vm_create", "vm_clone", "vm_start", "vm_stop", "vm_delete", "vm_exec", "vm_snapshot", "vm_revert",
+				"vm_list", "vm_info", "vm_logs", "vm_screenshot", "vm_input", "image_list", "image_pull", "host_info", "file_*", "job_*",
+			},
+			OwnOnly: true,
+			Network: vm.NetPublic,
+			Quota:   Quota{VMs: 8, CPUs: 16, MemoryMB: 16 * gib},
+			TTL:     time.Hour,
+		},
+		DefaultProfile: {Allow: all, Write: []string{StartFolder}, Network: vm.NetBridged, Secrets: all, Expose: true},
+		FullProfile:    {Allow: all, Write: []string{"/"}, Network: vm.NetBridged, Secrets: all, Expose: true},
+	}
+}

@@ -1,0 +1,110 @@
+// Package config reads and edits config.toml, the settings and the permission
+// profiles of one Mirage home.
+package config
+
+import (
+	"runtime"
+	"time"
+
+	"github.com/mirage/mirage/pkg/internal/vm"
+)
+
+// Settings is config.toml with the defaults filled in.
+type Settings struct {
+	Sizes Sizes
+	// Network is the mode of a VM that asks for none.
+	Network vm.NetworkMode
+	// Mirror is a Debian mirror. Empty means apt on a Debian host, and the
+	// default mirror elsewhere.
+	Mirror          string
+	TemplateCacheMB int
+	Spares          Spares
+	TrashRetention  time.Duration
+	RunLogRetention time.Duration
+	// IdleTimeout stops a VM that nobody uses. Zero means never.
+	IdleTimeout time.Duration
+
+	Audit Audit
+	HTTP  HTTP
+	// Profiles includes the built-in ones.
+	Profiles map[string]*Profile
+}
+
+// Sizes has the default size of each kind of guest.
+type Sizes struct {
+	// Default is for the image named "default".
+	Default, Linux, MacOS Size
+}
+
+// Size is how much of the host a VM gets.
+type Size struct {
+	CPUs, MemoryMB, DiskMB int
+}
+
+// Spares limits the VMs that are started ahead of the next run.
+type Spares struct {
+	// CLI keeps spares for the command line too, not only for MCP servers.
+	CLI      bool
+	Max      int
+	MemoryMB int
+}
+
+// Audit limits the audit trail.
+type Audit struct {
+	FileMB int
+	Files  int
+}
+
+// HTTP configures `mirage mcp --http`.
+type HTTP struct {
+	TLSCert, TLSKey   string
+	Hosts, Origins    []string
+	RequestsPerMinute int
+	Tokens            map[string]*Token
+	JWT               JWT
+}
+
+// Token is a static bearer token. Only its hash is stored.
+type Token struct {
+	SHA256  string
+	Profile string
+}
+
+// JWT says which signed bearer tokens are accepted.
+type JWT struct {
+	// Key is a PEM file, and JWKS a file or a URL.
+	Key, JWKS        string
+	Issuer, Audience string
+	ProfileClaim     string
+	// Profile is for a token without the claim. Empty refuses such a token.
+	Profile string
+}
+
+const gib = 1024 // in MiB
+
+// Defaults returns the settings of a home without a config.toml.
+func Defaults() Settings {
+	return Settings{
+		Sizes: Sizes{
+			Default: Size{CPUs: 1, MemoryMB: 512, DiskMB: 8 * gib},
+			Linux: Size{
+				CPUs:     min(4, max(1, runtime.NumCPU()/2)),
+				MemoryMB: min(4*gib, max(512, HostMemoryMB()/2/256*256)),
+				DiskMB:   64 * gib,
+			},
+			MacOS: Size{CPUs: 4, MemoryMB: 8 * gib, DiskMB: 96 * gib},
+		},
+		Network:         vm.NetPublic,
+		TemplateCacheMB: 8 * gib,
+		Spares:          Spares{Max: 2, MemoryMB: 8 * gib},
+		TrashRetention:  7 * 24 * time.Hour,
+		RunLogRetention: time.Hour,
+		Audit:           Audit{FileMB: 16, Files: 8},
+		HTTP: HTTP{
+			RequestsPerMinute: 600,
+			Tokens:            map[string]*Token{},
+			JWT:               JWT{ProfileClaim: "mirage_profile"},
+		},
+		Profiles: builtinProfiles(),
+	}
+}
