@@ -86,6 +86,8 @@ type Error struct {
 	// Hint is the next thing to do, as a sentence.
 	Hint      string `json:"hint,omitempty"`
 	Retryable bool   `json:"retryable"`
+	// Approval is the id of the request that an approval_required error waits for.
+	Approval string `json:"approval,omitempty"`
 
 	cause error
 }
@@ -112,6 +114,7 @@ func From(err error) *Error {
 	classified := New(classify(err), "%w", err)
 	if inner, ok := errors.AsType[*Error](err); ok {
 		classified.Code, classified.Hint, classified.Retryable = inner.Code, inner.Hint, inner.Retryable
+		classified.Approval = inner.Approval
 	}
 	if classified.Hint == "" {
 		classified.Hint = classified.Code.Class().Hint
