@@ -1,0 +1,88 @@
+package wire
+
+import "time"
+
+// CallExec runs a command, or returns to one. The host sends stdin as the byte
+// stream, and ExecControl messages. The guest sends stdout as the byte stream,
+// stderr as KindStderr, and ExecEvent messages, the last of which holds the Exit.
+const CallExec Call[Attach, ExecEvent] = "exec"
+
+// InputWindow is how far stdin may run ahead of what the command has taken. The
+// agent can hold that much, so a signal or a hang-up never waits behind input.
+const InputWindow = 1 << 20
+
+// The exit codes that do not come from the command itself.
+const (
+	ExitTimedOut      = 124
+	ExitNotExecutable = 126
+	ExitNotFound      = 127
+	// ExitSignalled is added to the number of the signal that ended a command.
+	ExitSignalled = 128
+)
+
+// Exec describes a command. With neither Argv nor Command it is the user's
+// login shell.
+type Exec struct {
+	// ID names the command: the agent never starts one id twice. The client
+	// picks an id when this is empty.
+	ID   string
+	Argv []string
+	// Command is a line for the shell.
+	Command string
+	// Env, Dir and User override the defaults of Setup.
+	Env  []string
+	Dir  string
+	User string
+	// Timeout, unless zero, is when the command and all it started are killed.
+	Timeout time.Duration
+	// Terminal gives the command a terminal of this size. All its output is
+	// then stdout.
+	Terminal *Size
+}
+
+// Size is the size of a terminal in characters.
+type Size struct {
+	Rows, Columns uint16
+}
+
+// Signal is the name of a signal, such as SIGINT. Numbers differ among systems.
+type Signal string
+
+// Exit is how a command ended.
+type Exit struct {
+	Code        int
+	TimedOut    bool
+	OutOfMemory bool
+	// Reason explains a Code that the command did not choose.
+	Reason string
+	// LostBytes counts output that was dropped while no host was attached.
+	LostBytes int64
+}
+
+// Attach is the request of CallExec.
+type Attach struct {
+	Exec Exec
+	// Resume forbids starting the command: it must be known by its ID.
+	Resume bool
+	// Stdin says that input follows. Otherwise the command reads /dev/null.
+	Stdin bool
+	// InputOffset is where in stdin the host's first byte belongs.
+	InputOffset int64
+	// OutputOffset is how much of stdout and stderr together the host has.
+	OutputOffset int64
+}
+
+// ExecControl acts on a running command.
+type ExecControl struct {
+	Resize *Size
+	Signal Signal
+}
+
+// ExecEvent reports on a command.
+type ExecEvent struct {
+	// InputOffset is how much of stdin the command has taken.
+	InputOffset int64
+	// Skipped is the size of a gap in the output at this point.
+	Skipped int64
+	Exit    *Exit
+}

@@ -1,0 +1,131 @@
+package wire
+
+import (
+	"bufio"
+	"encoding/binary"
+	"errors"
+	"io"
+	"time"
+
+	"github.com/hashicorp/yamux"
+)
+
+// Port is a serial port, or anything else that outlives the sessions on it.
+type Port interface {
+	io.ReadWriter
+	SetDeadline(time.Time) error
+}
+
+// Carrier is the connection under one session.
+type Carrier struct {
+	// Reader may hold bytes that arrived with the handshake.
+	*bufio.Reader
+	io.Writer
+	release func() error
+}
+
+// Own returns a carrier that closes conn when its session ends.
+func Own(conn io.ReadWriteCloser) *Carrier {
+	return &Carrier{bufio.NewReader(conn), conn, conn.Close}
+}
+
+// Borrow returns a carrier that leaves port open for the next session. Closing
+// it only interrupts its reads and writes.
+func Borrow(port Port) (*Carrier, error) {
+	interrupt := func() error { return port.SetDeadline(time.Unix(1, 0)) }
+	return &Carrier{bufio.NewReader(port), port, interrupt}, port.SetDeadline(time.Time{})
+}
+
+// Close releases the connection.
+func (c *Carrier) Close() error { return c.release() }
+
+// HostSession multiplexes the host's end of a carrier.
+func HostSession(carrier *Carrier) (*yamux.Session, error) {
+	return yamux.Client(&guardedCarrier{packedCarrier: packedCarrier{Carrier: carrier}}, muxConfig())
+}
+
+// GuestSession multiplexes the guest's end of a carrier.
+func GuestSession(carrier *Carrier) (*yamux.Session, error) {
+	return yamux.Server(&packedCarrier{Carrier: carrier}, muxConfig())
+}
+
+// muxConfig has no keep-alive and no time-out on a live stream: a paused guest
+// is not a dead one, and an idle one must cost nothing.
+func muxConfig() *yamux.Config {
+	const never = 100 * 365 * 24 * time.Hour
+	config := yamux.DefaultConfig()
+	config.EnableKeepAlive = false
+	config.ConnectionWriteTimeout = never
+	config.StreamOpenTimeout = 0
+	config.MaxStreamWindowSize = 1 << 20
+	config.LogOutput = io.Discard
+	return config
+}
+
+// muxHeader is the header of a frame, as yamux's specification lays it out.
+type muxHeader []byte
+
+const muxHeaderSize = 12
+
+func (h muxHeader) isPing() bool      { return h[1] == 2 }
+func (h muxHeader) opensStream() bool { return h[3]&1 != 0 }
+
+func (h muxHeader) bodySize() int {
+	if isData := h[1] == 0; !isData {
+		return 0
+	}
+	return int(binary.BigEndian.Uint32(h[8:]))
+}
+
+// packedCarrier joins a header and a small body, which yamux writes apart. Each
+// write across the hypervisor costs far more than the copy.
+type packedCarrier struct {
+	*Carrier
+	header []byte // held back until its body comes
+	inBody bool
+}
+
+func (c *packedCarrier) Write(p []byte) (int, error) {
+	const small = 16 << 10
+	if !c.inBody && len(p) == muxHeaderSize && muxHeader(p).bodySize() > 0 {
+		c.header, c.inBody = append(c.header[:0], p...), true
+		return len(p), nil
+	}
+	rest := p
+	if c.inBody {
+		joined := min(len(p), small)
+		c.header, c.inBody, rest = append(c.header, p[:joined]...), false, p[joined:]
+		if _, err := c.Carrier.Write(c.header); err != nil {
+			return 0, err
+		}
+		if len(rest) == 0 {
+			return len(p), nil
+		}
+	}
+	n, err := c.Carrier.Write(rest)
+	return len(p) - len(rest) + n, err
+}
+
+// guardedCarrier ends the session of a guest that pings or opens streams. No
+// agent does, and yamux would spend the host's memory on each without limit.
+type guardedCarrier struct {
+	packedCarrier
+	unread int // of the frame that was checked last
+}
+
+func (c *guardedCarrier) Read(p []byte) (int, error) {
+	if c.unread == 0 {
+		peeked, err := c.Peek(muxHeaderSize)
+		if err != nil {
+			return 0, err
+		}
+		header := muxHeader(peeked)
+		if header.isPing() || header.opensStream() {
+			return 0, errors.New("the guest sent a frame that only the host may send")
+		}
+		c.unread = muxHeaderSize + header.bodySize()
+	}
+	n, err := c.Carrier.Read(p[:min(len(p), c.unread)])
+	c.unread -= n
+	return n, err
+}
