@@ -1,0 +1,169 @@
+package download
+
+import (
+	"context"
+	"crypto/tls"
+	"errors"
+	"io"
+	"net/http"
+	"net/url"
+	"time"
+
+	"github.com/mirage/mirage/pkg/internal/errdefs"
+)
+
+// stallLimit is how long a server may stay silent before it is asked again.
+const stallLimit = time.Minute
+
+// body is a reply's content. Reading fails once the server has stalled.
+type body struct {
+	io.ReadCloser
+	stall  *time.Timer
+	cancel context.CancelFunc
+	failed func(error) error
+}
+
+func (b body) Read(p []byte) (int, error) {
+	b.stall.Reset(stallLimit)
+	n, err := b.ReadCloser.Read(p)
+	b.stall.Stop()
+	if err != nil && !errors.Is(err, io.EOF) {
+		err = b.failed(err)
+	}
+	return n, err
+}
+
+func (b body) Close() error {
+	b.stall.Stop()
+	defer b.cancel()
+	return b.ReadCloser.Close()
+}
+
+// get sends one request. Failures that another try may mend are Unavailable.
+func get(ctx context.Context, address *url.URL, header http.Header) (*http.Response, error) {
+	watched, cancel := context.WithCancel(ctx)
+	request, err := http.NewRequestWithContext(watched, http.MethodGet, address.String(), nil)
+	if err != nil {
+		cancel()
+		return nil, err
+	}
+	request.Header = header
+	request.Header.Set("User-Agent", "mirage")
+	// Checksums and offsets count the bytes as they are stored.
+	request.Header.Set("Accept-Encoding", "identity")
+
+	failed := func(err error) error {
+		if failure, ok := errors.AsType[*url.Error](err); ok {
+			err = failure.Err
+		}
+		switch _, untrusted := errors.AsType[*tls.CertificateVerificationError](err); {
+		case ctx.Err() != nil:
+			return context.Cause(ctx)
+		case untrusted, errors.Is(err, errDowngrade):
+			return errdefs.New(errdefs.Denied, "cannot trust %s: %w", address.Redacted(), err).
+				WithHint("If your network inspects TLS, add its certificate authority to this host's trust store.")
+		case watched.Err() != nil:
+			err = errors.New("the server stopped answering")
+		}
+		return errdefs.New(errdefs.Unavailable, "cannot download %s: %w", address.Redacted(), err).
+			WithHint("Check the connection, or HTTP_PROXY and HTTPS_PROXY, and try again. The download carries on where it stopped.")
+	}
+	stall := time.AfterFunc(stallLimit, cancel)
+	reply, err := (&http.Client{CheckRedirect: checkRedirect}).Do(request)
+	stall.Stop()
+	if err != nil {
+		defer cancel()
+		return nil, failed(err)
+	}
+	reply.Body = body{reply.Body, stall, cancel, failed}
+	return reply, nil
+}
+
+var errDowngrade = errors.New("it redirects from HTTPS to plain HTTP")
+
+// checkRedirect keeps a request that began on TLS there, unless it is for
+// content whose checksum is known.
+func checkRedirect(next *http.Request, via []*http.Request) error {
+	if len(via) >= 10 {
+		return errors.New("too many redirects")
+	}
+	if via[0].URL.Scheme == "https" && next.URL.Scheme != "https" && next.Context().Value(checksummed{}) == nil {
+		return errDowngrade
+	}
+	return nil
+}
+
+// checksummed marks the context of a request whose content will be verified.
+type checksummed struct{}
+
+// refusal explains a reply that has no content for us.
+func refusal(address *url.URL, reply *http.Response) error {
+	code, hint := errdefs.Unavailable, "The server has a fault or is busy. Try again later."
+	switch reply.StatusCode {
+	case http.StatusNotFound, http.StatusGone:
+		code, hint = errdefs.NotFound, "Check the address; its publisher may have moved or retired the file."
+	case http.StatusUnauthorized, http.StatusForbidden, http.StatusProxyAuthRequired:
+		code, hint = errdefs.Denied, "The server or a proxy refuses this host. Check the address and its credentials."
+	}
+	return errdefs.New(code, "cannot download %s: the server answered %d %s", address.Redacted(), reply.StatusCode, http.StatusText(reply.StatusCode)).
+		WithHint("%s", hint)
+}
+
+func parseURL(text string) (*url.URL, error) {
+	address, err := url.Parse(text)
+	if err != nil || address.Host == "" || (address.Scheme != "http" && address.Scheme != "https") {
+		return nil, errdefs.New(errdefs.InvalidArgument, "%.200q is not an http or https address", text)
+	}
+	return address, nil
+}
+
+// retry repeats try while it fails in a way that may pass. It gives up after
+// three tries in a row that got no further.
+func retry(ctx context.Context, try func() (advanced bool, err error)) error {
+	for fruitless := 0; ; {
+		advanced, err := try()
+		if fruitless++; advanced {
+			fruitless = 0
+		}
+		if !errdefs.Is(err, errdefs.Unavailable) || fruitless == 3 {
+			return err
+		}
+		select {
+		case <-ctx.Done():
+			return context.Cause(ctx)
+		case <-time.After(100 * time.Millisecond << (2 * fruitless)):
+		}
+	}
+}
+
+// Bytes fetches a small document, such as a checksum list, without caching it.
+func Bytes(ctx context.Context, link string, limit int64) (data []byte, err error) {
+	address, err := parseURL(link)
+	if err != nil {
+		return nil, err
+	}
+	err = retry(ctx, func() (bool, error) {
+		reply, err := get(ctx, address, http.Header{})
+		if err != nil {
+			return false, err
+		}
+		defer reply.Body.Close()
+		if reply.StatusCode != http.StatusOK {
+			return false, refusal(address, reply)
+		}
+		data, err = io.ReadAll(io.LimitReader(reply.Body, limit+1))
+		return false, err
+	})
+	if err != nil {
+		return nil, err
+	}
+	if int64(len(data)) > limit {
+		return nil, tooLarge(address, limit)
+	}
+	return data, nil
+}
+
+func tooLarge(address *url.URL, limit int64) error {
+	return errdefs.New(errdefs.LimitExceeded, "%s is larger than the %d bytes that it may have", address.Redacted(), limit).
+		WithHint("Check that the address names the right file.")
+}

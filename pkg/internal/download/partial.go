@@ -1,0 +1,197 @@
+package download
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"hash"
+	"io"
+	"io/fs"
+	"net/http"
+	"net/url"
+	"os"
+	"strings"
+
+	"github.com/mirage/mirage/pkg/internal/cache"
+	"github.com/mirage/mirage/pkg/internal/errdefs"
+	"github.com/mirage/mirage/pkg/internal/hostfs"
+	"github.com/mirage/mirage/pkg/internal/progress"
+)
+
+// The files of an unfinished download.
+const (
+	partialName = ".incomplete"
+	// validatorName holds the ETag or date of the content that was begun.
+	validatorName = ".validator"
+)
+
+// partial is the start of a file, with the checksum of what is there so far.
+type partial struct {
+	folder  cache.Folder
+	request Request
+	address *url.URL
+
+	file  *os.File
+	hash  hash.Hash
+	size  int64
+	total int64
+	meter meter
+}
+
+func openPartial(folder cache.Folder, request Request, address *url.URL) (*partial, error) {
+	open := func() (*os.File, error) {
+		return os.OpenFile(folder.Path(partialName), os.O_RDWR|os.O_CREATE|os.O_APPEND, 0o600)
+	}
+	file, err := open()
+	if errors.Is(err, fs.ErrPermission) && os.Remove(folder.Path(partialName)) == nil {
+		file, err = open() // another user began it
+	}
+	if err != nil {
+		return nil, err
+	}
+	return &partial{folder: folder, request: request, address: address, file: file, hash: request.Digest.newHash()}, nil
+}
+
+// complete fetches the rest, verifies the whole and gives it its name.
+func (p *partial) complete(ctx context.Context, name string) error {
+	if err := p.readBack(ctx, name); err != nil {
+		return err
+	}
+	p.meter = meter{ctx: ctx, label: "Downloading " + name}
+	defer p.meter.end()
+	resumed := p.size > 0
+	err := p.fetchAndVerify(ctx)
+	if resumed && errdefs.Is(err, errdefs.Corrupt) {
+		// A power cut may have spoilt the part that was on the disk.
+		err = p.fetchAndVerify(ctx)
+	}
+	if err != nil {
+		return err
+	}
+	if err := errors.Join(p.file.Chmod(0o444), p.file.Sync()); err != nil {
+		return err
+	}
+	p.folder.Sweep(validatorName, 0)
+	return hostfs.Rename(p.file.Name(), p.folder.Path(name))
+}
+
+// readBack takes in what an earlier process downloaded.
+func (p *partial) readBack(ctx context.Context, name string) error {
+	info, err := p.file.Stat()
+	if err != nil {
+		return err
+	}
+	if p.size = info.Size(); p.size == 0 || p.request.Digest == "" {
+		return nil
+	}
+	step := progress.Begin(ctx, "Checking what is here of "+name, p.size)
+	defer step.End()
+	for ctx.Err() == nil {
+		if _, err := io.CopyN(io.MultiWriter(p.hash, step), p.file, 16<<20); errors.Is(err, io.EOF) {
+			return nil
+		} else if err != nil {
+			return err
+		}
+	}
+	return context.Cause(ctx)
+}
+
+func (p *partial) fetchAndVerify(ctx context.Context) error {
+	furthest := p.size
+	err := retry(ctx, func() (bool, error) {
+		err := p.fetch(ctx)
+		advanced := p.size > furthest
+		furthest = max(furthest, p.size)
+		return advanced, err
+	})
+	if err == nil {
+		err = p.request.Digest.check(p.hash, p.address.Redacted())
+	}
+	if err == nil && p.request.Size != 0 && p.size != p.request.Size {
+		err = errdefs.New(errdefs.Corrupt, "%s has %d bytes, but its publisher lists %d", p.address.Redacted(), p.size, p.request.Size)
+	}
+	if errdefs.Is(err, errdefs.Corrupt) || errdefs.Is(err, errdefs.LimitExceeded) {
+		return errors.Join(err, p.reset())
+	}
+	return err
+}
+
+func (p *partial) reset() error {
+	p.size = 0
+	p.hash.Reset()
+	return p.file.Truncate(0)
+}
+
+// fetch makes one request for all that is missing.
+func (p *partial) fetch(ctx context.Context) error {
+	header := p.resumeHeader()
+	reply, err := get(ctx, p.address, header)
+	if err != nil {
+		return err
+	}
+	defer reply.Body.Close()
+
+	ranged, served := header.Get("Range") != "", reply.Header.Get("Content-Range")
+	switch status := reply.StatusCode; {
+	case status == http.StatusOK:
+		if err := errors.Join(p.reset(), p.folder.PutBytes(validatorName, []byte(validator(reply)))); err != nil {
+			return err
+		}
+	case ranged && status == http.StatusPartialContent && strings.HasPrefix(served, fmt.Sprintf("bytes %d-", p.size)):
+	case ranged && status == http.StatusRequestedRangeNotSatisfiable && served == fmt.Sprintf("bytes */%d", p.size):
+		return nil
+	case ranged && (status == http.StatusPartialContent || status == http.StatusRequestedRangeNotSatisfiable):
+		return errors.Join(refusal(p.address, reply), p.reset())
+	default:
+		return refusal(p.address, reply)
+	}
+
+	if p.total = p.request.Size; reply.ContentLength >= 0 {
+		p.total = p.size + reply.ContentLength
+	}
+	limit := cmp.Or(p.request.Size, maxSize)
+	if p.total <= limit {
+		p.meter.show(p.size, p.total)
+		_, err = io.CopyBuffer(p, io.LimitReader(reply.Body, limit-p.size+1), make([]byte, 256<<10))
+	}
+	if max(p.total, p.size) > limit {
+		return tooLarge(p.address, limit)
+	}
+	return err
+}
+
+// resumeHeader asks for the rest of the file, provided that a checksum or the
+// server can tell whether it belongs to the part that is here.
+func (p *partial) resumeHeader() http.Header {
+	header := http.Header{}
+	if p.size == 0 {
+		return header
+	}
+	if p.request.Digest == "" {
+		begun, _ := os.ReadFile(p.folder.Path(validatorName))
+		if len(begun) == 0 {
+			return header
+		}
+		header.Set("If-Range", string(begun))
+	}
+	header.Set("Range", fmt.Sprintf("bytes=%d-", p.size))
+	return header
+}
+
+func validator(reply *http.Response) string {
+	if tag := reply.Header.Get("ETag"); strings.HasPrefix(tag, `"`) {
+		return tag
+	}
+	return reply.Header.Get("Last-Modified")
+}
+
+func (p *partial) Write(data []byte) (int, error) {
+	n, err := p.file.Write(data)
+	if p.request.Digest != "" {
+		p.hash.Write(data[:n])
+	}
+	p.size += int64(n)
+	p.meter.show(p.size, p.total)
+	return n, err
+}
