@@ -35,6 +35,17 @@ type Client struct {
 	Profile string `json:"profile,omitempty"`
 	// Dir is the folder that relative host paths start from.
 	Dir string `json:"dir,omitempty"`
+	// Program is what an MCP client calls itself. Nothing rests on it.
+	Program string `json:"program,omitempty"`
+}
+
+// Owner is the mark that this caller's VMs and jobs bear. It is empty for a
+// person at the CLI.
+func (c Client) Owner() string {
+	if c.Profile == "" {
+		return ""
+	}
+	return c.Name + " as " + c.Profile
 }
 
 // Streams connects a command to its caller while it runs.
@@ -58,6 +69,8 @@ type Call[H any] struct {
 	Host    H
 	Client  Client
 	Streams *Streams
+	// Scope is set before Resolve.
+	Scope Scope
 	// Grant is set once the call is authorized.
 	Grant Grant
 }

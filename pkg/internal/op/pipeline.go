@@ -28,20 +28,40 @@ type Needs struct {
 
 // Intent is a call that is valid and resolved.
 type Intent struct {
+	// ID tells the call from all others.
+	ID     string
 	Op     Info
 	Client Client
 	Args   json.RawMessage
 	Needs  Needs
 }
 
+// Scope is the part of the host that a caller knows of. The zero value is all of it.
+type Scope struct {
+	// Hides is nil when nothing is hidden.
+	Hides func(name, owner string) bool
+	// Network is the widest mode allowed, to which a default is narrowed. Empty
+	// means any.
+	Network vm.NetworkMode
+}
+
+// Sees reports whether a VM exists for the caller. One that does not is left out
+// of lists and suggestions, and is not found by name.
+func (s Scope) Sees(name, owner string) bool { return s.Hides == nil || !s.Hides(name, owner) }
+
 // Grant holds the terms on which a call is allowed.
 type Grant struct {
 	// TTL is the lifetime of new VMs that ask for none.
 	TTL time.Duration
+	// Release, if set, frees the quota that was held while the call ran.
+	Release func()
 }
 
 // Gate decides whether a call may run.
 type Gate interface {
+	// Admit comes before the arguments are read, so that a caller learns nothing
+	// from an operation that it may never use.
+	Admit(client Client, operation Description) (Scope, error)
 	Authorize(ctx context.Context, intent Intent) (Grant, error)
 }
 
@@ -77,17 +97,26 @@ func (p *Pipeline[H]) call(ctx context.Context, req Request) (_ Result, err erro
 		return Result{}, err
 	}
 	call := &Call[H]{Host: p.Host, Client: req.Client, Streams: req.Streams}
-	ready, err := operation.prepare(ctx, call, req.Args)
-	if err != nil {
-		return Result{}, err
-	}
-	intent := Intent{Op: operation.Describe(), Client: req.Client, Args: ready.args, Needs: ready.needs}
+	intent := Intent{ID: vm.NewID(), Op: operation.Describe(), Client: req.Client}
 	if p.Recorder != nil {
 		defer func() { p.Recorder.End(intent, err) }()
 	}
 	if p.Gate != nil {
+		if call.Scope, err = p.Gate.Admit(req.Client, operation); err != nil {
+			return Result{}, err
+		}
+	}
+	ready, err := operation.prepare(ctx, call, req.Args)
+	if err != nil {
+		return Result{}, err
+	}
+	intent.Args, intent.Needs = ready.args, ready.needs
+	if p.Gate != nil {
 		if call.Grant, err = p.Gate.Authorize(ctx, intent); err != nil {
 			return Result{}, err
+		}
+		if call.Grant.Release != nil {
+			defer call.Grant.Release()
 		}
 	}
 	if p.Recorder != nil {
