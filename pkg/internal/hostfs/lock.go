@@ -14,6 +14,12 @@ import (
 // ErrLocked says that another holder has the lock.
 var ErrLocked = errors.New("locked by another process")
 
+// LockDir is Lock for a folder. It never creates anything, so it fails when the
+// folder is gone.
+func LockDir(ctx context.Context, dir string) (*os.File, error) {
+	return Lock(ctx, dir+"/.")
+}
+
 // Lock waits for the exclusive lock on path, a file that it creates or a
 // folder that exists. Closing the result, or dying, releases it. A child that
 // inherits the descriptor holds the lock too.

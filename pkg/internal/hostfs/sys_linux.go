@@ -23,3 +23,8 @@ func reflink(src, dst string) error {
 	}
 	return nil
 }
+
+// Exchange swaps two files or folders in one step.
+func Exchange(a, b string) error {
+	return os.NewSyscallError("renameat2", unix.Renameat2(unix.AT_FDCWD, a, unix.AT_FDCWD, b, unix.RENAME_EXCHANGE))
+}

@@ -1,0 +1,94 @@
+// Package programs finds the other programs of this installation, and knows its
+// version.
+package programs
+
+import (
+	"fmt"
+	"os"
+	"path/filepath"
+	"runtime"
+	"runtime/debug"
+
+	"github.com/mirage/mirage/pkg/internal/errdefs"
+	"github.com/mirage/mirage/pkg/internal/vm"
+)
+
+const module = "github.com/mirage/mirage"
+
+// version is set by the Makefile.
+var version string
+
+// Version names this build.
+func Version() string {
+	if version != "" {
+		return version
+	}
+	if info, ok := debug.ReadBuildInfo(); ok && info.Main.Version != "" && info.Main.Version != "(devel)" {
+		return info.Main.Version
+	}
+	return "dev"
+}
+
+// Supervisor returns the path of mirage-supervisor.
+func Supervisor() (string, error) {
+	if path := find("mirage-supervisor"); path != "" {
+		return path, nil
+	}
+	return "", missing("mirage-supervisor", "go install "+target("mirage-supervisor"))
+}
+
+// Guest returns the path of the agent for a kind of guest.
+func Guest(system vm.OS, arch vm.Arch) (string, error) {
+	goos := "linux"
+	if system == vm.MacOS {
+		goos = "darwin"
+	}
+	name := fmt.Sprintf("mirage-guest-%s-%s", goos, arch)
+	// `go install` puts a cross-compiled program in a folder named for its target.
+	candidates := []string{name, fmt.Sprintf("%s_%s/mirage-guest", goos, arch)}
+	if goos == runtime.GOOS && arch == vm.HostArch {
+		candidates = append(candidates, "mirage-guest")
+	}
+	install := fmt.Sprintf("CGO_ENABLED=0 GOOS=%s GOARCH=%s go install %s", goos, arch, target("mirage-guest"))
+	path := find(candidates...)
+	if path == "" {
+		return "", missing(name, install)
+	}
+	if goos == "linux" && !static(path) {
+		return "", errdefs.New(errdefs.MissingDependency, "%s needs a C library, which a guest may not have", path).
+			WithHint("Build it again with `%s`.", install)
+	}
+	return path, nil
+}
+
+// find looks beside the running program, then in ../libexec/mirage.
+func find(names ...string) string {
+	self, err := os.Executable()
+	if err != nil {
+		return ""
+	}
+	if resolved, err := filepath.EvalSymlinks(self); err == nil {
+		self = resolved
+	}
+	for _, dir := range []string{filepath.Dir(self), filepath.Join(self, "../../libexec/mirage")} {
+		for _, name := range names {
+			if info, err := os.Stat(filepath.Join(dir, name)); err == nil && info.Mode().IsRegular() {
+				return filepath.Join(dir, name)
+			}
+		}
+	}
+	return ""
+}
+
+func target(command string) string {
+	release := Version()
+	if release == "dev" {
+		release = "latest"
+	}
+	return module + "/cmd/" + command + "@" + release
+}
+
+func missing(name, install string) error {
+	return errdefs.New(errdefs.MissingDependency, "%s is not installed beside mirage", name).
+		WithHint("Run `%s`, or `make install` in a checkout.", install)
+}

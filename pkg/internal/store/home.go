@@ -1,0 +1,151 @@
+// Package store keeps Mirage's state directory, the only record of what exists.
+// Every change commits with one rename, so a process can be killed at any point.
+// docs/architecture.md describes the layout file by file.
+package store
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"syscall"
+
+	"github.com/mirage/mirage/pkg/internal/errdefs"
+	"github.com/mirage/mirage/pkg/internal/hostfs"
+)
+
+// format is the version of the layout and of the records in it.
+const format = 1
+
+// Home is an open state directory.
+type Home struct {
+	Dir    string
+	Cache  string
+	LogDir string
+}
+
+// Locate finds the state directory by the environment, without touching it.
+func Locate() (Home, error) {
+	dir := os.Getenv("MIRAGE_HOME")
+	if dir == "" {
+		user, err := os.UserHomeDir()
+		if err != nil {
+			return Home{}, errdefs.New(errdefs.InvalidArgument, "no place for Mirage's state: %w", err).WithHint("Set MIRAGE_HOME or HOME.")
+		}
+		dir = filepath.Join(user, ".mirage")
+	}
+	home := Home{
+		Dir:    dir,
+		Cache:  cmp.Or(os.Getenv("MIRAGE_CACHE"), filepath.Join(dir, "cache")),
+		LogDir: cmp.Or(os.Getenv("MIRAGE_LOG_DIR"), filepath.Join(dir, "logs")),
+	}
+	for _, path := range []*string{&home.Dir, &home.Cache, &home.LogDir} {
+		var err error
+		if *path, err = filepath.Abs(*path); err != nil {
+			return Home{}, err
+		}
+	}
+	return home, nil
+}
+
+type homeRecord struct {
+	Format int `json:"format"`
+}
+
+// Open locates the state directory, and makes it on first use.
+func Open() (Home, error) {
+	home, err := Locate()
+	if err != nil {
+		return Home{}, err
+	}
+	if err := home.checkOwner(); err != nil {
+		return Home{}, err
+	}
+	_, err = hostfs.ReadJSON[homeRecord](home.Path("home.json"), format)
+	if errors.Is(err, fs.ErrNotExist) {
+		err = home.initialize()
+	}
+	return home, err
+}
+
+// Path returns the path of something in the state directory.
+func (h Home) Path(elements ...string) string {
+	return filepath.Join(h.Dir, filepath.Join(elements...))
+}
+
+func (h Home) checkOwner() error {
+	// The folder may be a user's own while sudo made what is in it.
+	for _, path := range []string{h.Path("home.json"), h.Dir} {
+		info, err := os.Stat(path)
+		if err != nil {
+			continue
+		}
+		if owner := ownerOf(info); owner != os.Geteuid() {
+			return errdefs.New(errdefs.Denied, "%s belongs to user %d, and you are user %d", path, owner, os.Geteuid()).
+				WithHint("If sudo left it so, run `sudo chown -R %d %q`. Otherwise set MIRAGE_HOME to a folder of your own.", os.Geteuid(), h.Dir)
+		}
+		return nil
+	}
+	return nil
+}
+
+func ownerOf(info fs.FileInfo) int { return int(info.Sys().(*syscall.Stat_t).Uid) }
+
+func (h Home) initialize() error {
+	for _, dir := range []string{"vms", "scratch", "names", "expiry", "images", "templates", "pinned", "trash", "tmp", "jobs"} {
+		if err := os.MkdirAll(h.Path(dir), 0o700); err != nil {
+			return fmt.Errorf("make the state directory: %w", err)
+		}
+	}
+	stage, err := h.Stage() // proves that locks work
+	if err != nil {
+		return err
+	}
+	defer stage.Discard()
+	if err := os.WriteFile(stage.Path("file"), nil, 0o600); err != nil {
+		return err
+	}
+	if err := errors.Join(os.Link(stage.Path("file"), stage.Path("hard")), os.Symlink("file", stage.Path("soft"))); err != nil {
+		return errdefs.New(errdefs.Unsupported, "the file system of %s has no links: %w", h.Dir, err).
+			WithHint("Set MIRAGE_HOME to a folder on a local disk that is not FAT or exFAT.")
+	}
+	return hostfs.WriteJSON(h.Path("home.json"), homeRecord{format})
+}
+
+// maxSocketDir leaves go-plugin its 38 bytes within the 103 that macOS allows a
+// socket's path.
+const maxSocketDir = 64
+
+// SocketDir returns an owner-only folder whose path is short enough for Unix
+// sockets: in the home if that fits, and otherwise in /tmp.
+func (h Home) SocketDir() (string, error) {
+	dir := h.Path("run")
+	if len(dir) > maxSocketDir {
+		dir = fmt.Sprintf("/tmp/mirage-%d", os.Geteuid())
+	}
+	if err := os.Mkdir(dir, 0o700); err != nil && !errors.Is(err, fs.ErrExist) {
+		return "", err
+	}
+	info, err := os.Lstat(dir)
+	if err != nil {
+		return "", err
+	}
+	if !info.IsDir() || info.Mode().Perm() != 0o700 || ownerOf(info) != os.Geteuid() {
+		return "", errdefs.New(errdefs.Denied, "%s is not a private folder of yours", dir).WithHint("Remove it, and Mirage makes it again.")
+	}
+	return dir, nil
+}
+
+// entries lists the names in a folder. A folder that cannot be read is empty.
+func entries(dir string) []string {
+	list, _ := os.ReadDir(dir)
+	names := make([]string, 0, len(list))
+	for _, entry := range list {
+		if entry.Name()[0] != '.' {
+			names = append(names, entry.Name())
+		}
+	}
+	return names
+}

@@ -1,0 +1,84 @@
+package store
+
+import (
+	"time"
+
+	"github.com/mirage/mirage/pkg/internal/errdefs"
+	"github.com/mirage/mirage/pkg/internal/vm"
+)
+
+// Role says what a VM is for.
+type Role string
+
+// The roles. Every VM but a Kept one is scratch: it ends with whoever holds it.
+const (
+	Kept   Role = ""
+	Run    Role = "run"
+	Spare  Role = "spare"
+	Helper Role = "helper"
+)
+
+// Record is the content of a VM's vm.json.
+type Record struct {
+	Format  int       `json:"format"`
+	ID      string    `json:"id"`
+	Name    string    `json:"name"`
+	Role    Role      `json:"role,omitempty"`
+	Created time.Time `json:"created"`
+	// Source is what it was made from, as the user knows it.
+	Source string `json:"source,omitempty"`
+	// Cloned says that the guest's system has run under another identity.
+	Cloned bool `json:"cloned,omitempty"`
+	// SpareKey is all that a run must have in common with a spare to take it.
+	SpareKey string `json:"spare_key,omitempty"`
+	// Logs is the folder of its logs: absolute, or relative to the home.
+	Logs string `json:"logs"`
+
+	vm.Bundle
+	Forwards []vm.Forward `json:"forwards,omitempty"`
+	Lifetime Lifetime     `json:"lifetime,omitzero"`
+	Status   Status       `json:"status"`
+}
+
+// Lifetime says when a VM starts and ends by itself. Clones do not inherit it.
+type Lifetime struct {
+	TTLSeconds int `json:"ttl_s,omitempty"`
+	// Expires is set from TTLSeconds when the VM is first ready.
+	Expires     time.Time `json:"expires,omitzero"`
+	IdleSeconds int       `json:"idle_s,omitempty"`
+	Autostart   bool      `json:"autostart,omitempty"`
+}
+
+// Expired reports whether the VM's time is up.
+func (l Lifetime) Expired() bool { return !l.Expires.IsZero() && time.Now().After(l.Expires) }
+
+// Status is what a VM's supervisor last said of it.
+type Status struct {
+	State vm.State `json:"state"`
+	// Reason says why the VM is in that state, unless a caller asked for it.
+	Reason string `json:"reason,omitempty"`
+	// Failure is the error that ended its last start.
+	Failure *errdefs.Error `json:"failure,omitempty"`
+
+	// The rest describes a live VM.
+	Started     time.Time   `json:"started,omitzero"`
+	PID         int         `json:"pid,omitempty"`
+	Socket      string      `json:"socket,omitempty"`
+	Protocol    int         `json:"protocol,omitempty"`
+	Driver      string      `json:"driver,omitempty"`
+	Accelerator string      `json:"accelerator,omitempty"`
+	Transport   string      `json:"transport,omitempty"`
+	Hardware    vm.Hardware `json:"hardware,omitzero"`
+	// Restored says that it carried on from a saved memory.
+	Restored bool `json:"restored,omitempty"`
+	// Notices name each way in which this start is less than was asked for.
+	Notices []string `json:"notices,omitempty"`
+}
+
+// AtRest is the status of a VM with this bundle that nothing runs.
+func AtRest(bundle vm.Bundle) Status {
+	if bundle.Memory != nil {
+		return Status{State: vm.Suspended}
+	}
+	return Status{State: vm.Stopped}
+}

@@ -1,0 +1,203 @@
+package store
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/mirage/mirage/pkg/internal/errdefs"
+	"github.com/mirage/mirage/pkg/internal/hostfs"
+	"github.com/mirage/mirage/pkg/internal/near"
+	"github.com/mirage/mirage/pkg/internal/vm"
+)
+
+const frozenFile = "bundle.json"
+
+// Frozen is a bundle that never changes: an image, a snapshot or a template.
+type Frozen struct {
+	Format  int       `json:"format"`
+	ID      string    `json:"id"`
+	Created time.Time `json:"created"`
+	// Origin says where it came from: an image's reference or file, or the id of
+	// a template's source.
+	Origin string `json:"origin,omitempty"`
+	// Digest identifies an image's content at its origin.
+	Digest string `json:"digest,omitempty"`
+	vm.Bundle
+
+	// Name is the name of its folder, Dir.
+	Name string `json:"-"`
+	Dir  string `json:"-"`
+	// Err is set in a listing for an entry that cannot be read.
+	Err error `json:"-"`
+}
+
+// Shelf is a folder of frozen bundles, whose names differ in more than case.
+type Shelf struct {
+	home Home
+	dir  string
+	noun string
+	// listHint says how to see what is on the shelf.
+	listHint string
+}
+
+// Images returns the shelf of local images.
+func (h Home) Images() Shelf {
+	return Shelf{h, h.Path("images"), "image", "See them with `mirage image ls` (image_list)."}
+}
+
+// Templates returns the shelf of warm templates.
+func (h Home) Templates() Shelf { return Shelf{h, h.Path("templates"), "template", ""} }
+
+// Snapshots returns the shelf of a VM's snapshots.
+func (v *VM) Snapshots() Shelf {
+	return Shelf{v.home, v.Path("snapshots"), "snapshot", "See them with `mirage snapshots ls " + v.Name + "` (vm_info)."}
+}
+
+// Names lists the entries without reading them.
+func (s Shelf) Names() []string { return entries(s.dir) }
+
+// find returns the stored spelling of name.
+func (s Shelf) find(name string) (string, error) {
+	names := s.Names()
+	if i := slices.IndexFunc(names, func(stored string) bool { return strings.EqualFold(stored, name) }); i >= 0 {
+		return names[i], nil
+	}
+	return "", errdefs.New(errdefs.NotFound, "there is no %s %.80q", s.noun, name).WithHint("%s%s", near.Suggest(name, names), s.listHint)
+}
+
+// Get reads one entry.
+func (s Shelf) Get(name string) (Frozen, error) {
+	name, err := s.find(name)
+	if err != nil {
+		return Frozen{}, err
+	}
+	frozen := s.read(name)
+	return frozen, frozen.Err
+}
+
+func (s Shelf) read(name string) Frozen {
+	dir := filepath.Join(s.dir, name)
+	frozen, err := hostfs.ReadJSON[Frozen](filepath.Join(dir, frozenFile), format)
+	frozen.Name, frozen.Dir, frozen.Err = name, dir, err
+	return frozen
+}
+
+// List reads every entry, oldest first.
+func (s Shelf) List() []Frozen {
+	var list []Frozen
+	for _, name := range s.Names() {
+		list = append(list, s.read(name))
+	}
+	slices.SortStableFunc(list, func(a, b Frozen) int { return a.Created.Compare(b.Created) })
+	return list
+}
+
+// Put commits a stage, which holds the files of frozen, under frozen.Name.
+// With replace, an entry of that name gives way.
+func (s Shelf) Put(ctx context.Context, stage *Stage, frozen Frozen, replace bool) (Frozen, error) {
+	frozen.Format, frozen.ID, frozen.Created = format, cmp.Or(frozen.ID, vm.NewID()), time.Now().UTC()
+	frozen.Files.Writable = false
+	frozen.Dir = filepath.Join(s.dir, frozen.Name)
+	if err := stage.sync(); err != nil {
+		return Frozen{}, err
+	}
+	if err := hostfs.WriteJSON(stage.Path(frozenFile), frozen); err != nil {
+		return Frozen{}, err
+	}
+	return frozen, s.locked(ctx, func() error {
+		if old, err := s.find(frozen.Name); err == nil {
+			if !replace {
+				return s.taken(old)
+			}
+			return s.swap(stage, old, frozen.Dir)
+		}
+		return stage.moveTo(frozen.Dir)
+	})
+}
+
+// swap puts a stage in the place of an entry with no moment in which there is
+// neither. The stage is left holding the old entry, for its Discard.
+func (s Shelf) swap(stage *Stage, old, dir string) error {
+	if err := os.Rename(filepath.Join(s.dir, old), dir); err != nil && filepath.Base(dir) != old {
+		return err
+	}
+	return hostfs.Exchange(stage.Dir, dir)
+}
+
+// CheckFree refuses a name that is taken, before work is spent on it.
+func (s Shelf) CheckFree(name string) error {
+	if old, err := s.find(name); err == nil {
+		return s.taken(old)
+	}
+	return nil
+}
+
+func (s Shelf) taken(name string) error {
+	return errdefs.New(errdefs.AlreadyExists, "the %s %q exists already", s.noun, name)
+}
+
+// Rename gives an entry another name.
+func (s Shelf) Rename(ctx context.Context, from, to string) error {
+	return s.locked(ctx, func() error {
+		from, err := s.find(from)
+		if err != nil {
+			return err
+		}
+		if other, err := s.find(to); err == nil && other != from {
+			return s.taken(other)
+		}
+		return hostfs.Rename(filepath.Join(s.dir, from), filepath.Join(s.dir, to))
+	})
+}
+
+// Remove deletes an entry, readable or not, and the templates made from it.
+// Whatever else was made from it is unharmed.
+func (s Shelf) Remove(ctx context.Context, name string) error {
+	var removed Frozen
+	err := s.locked(ctx, func() error {
+		name, err := s.find(name)
+		if err != nil {
+			return err
+		}
+		removed = s.read(name)
+		return s.home.discard(removed.Dir)
+	})
+	if err != nil {
+		return err
+	}
+	return s.home.dropTemplates(ctx, removed.ID)
+}
+
+func (h Home) dropTemplates(ctx context.Context, origins ...string) error {
+	for _, template := range h.Templates().List() {
+		if template.Origin != "" && slices.Contains(origins, template.Origin) {
+			if err := h.Templates().Remove(ctx, template.Name); err != nil && !errdefs.Is(err, errdefs.NotFound) {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+func (s Shelf) locked(ctx context.Context, change func() error) error {
+	if err := os.Mkdir(s.dir, 0o700); err != nil && !errors.Is(err, fs.ErrExist) {
+		return err
+	}
+	return withLock(ctx, s.dir, change)
+}
+
+func withLock(ctx context.Context, dir string, change func() error) error {
+	lock, err := hostfs.LockDir(ctx, dir)
+	if err != nil {
+		return err
+	}
+	defer lock.Close()
+	return change()
+}

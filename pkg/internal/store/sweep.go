@@ -1,0 +1,167 @@
+package store
+
+import (
+	"context"
+	"io/fs"
+	"net"
+	"os"
+	"path/filepath"
+	"regexp"
+	"syscall"
+	"time"
+
+	"github.com/mirage/mirage/pkg/internal/hostfs"
+	"github.com/mirage/mirage/pkg/internal/vm"
+)
+
+// Litter is something that a crash left, or that has outlived its retention.
+type Litter struct {
+	Kind string `json:"kind" desc:"What it is."`
+	Path string `json:"path" desc:"Where it is."`
+
+	clear func(context.Context) error
+}
+
+// Clear removes the litter.
+func (l Litter) Clear(ctx context.Context) error {
+	if l.clear != nil {
+		return l.clear(ctx)
+	}
+	return os.RemoveAll(l.Path)
+}
+
+// Retention says how long what is finished stays.
+type Retention struct{ Trash, RunLogs time.Duration }
+
+// settling is how long a maker may take between making a thing and locking it.
+const settling = 2 * time.Second
+
+// Overdue finds the VMs that should be gone but had no supervisor to see to it.
+// It is cheap enough for every command.
+func (h Home) Overdue() []Litter {
+	var litter []Litter
+	for _, dir := range h.folders("scratch") {
+		if !hostfs.Held(filepath.Join(dir, claimFile)) {
+			litter = append(litter, Litter{"abandoned throw-away VM", dir, h.removal(dir)})
+		}
+	}
+	for _, id := range entries(h.Path("expiry")) {
+		v, err := h.Load(h.Path("vms", id))
+		switch {
+		case err != nil || v.Err == nil && v.Lifetime.TTLSeconds == 0:
+			litter = append(litter, Litter{Kind: "stale expiry mark", Path: h.Path("expiry", id)})
+		case v.Lifetime.Expired() && !v.Status.State.Live():
+			litter = append(litter, Litter{"expired VM", v.Dir, h.removal(v.Dir)})
+		}
+	}
+	return litter
+}
+
+func (h Home) removal(dir string) func(context.Context) error {
+	return func(ctx context.Context) error {
+		v, err := h.Load(dir)
+		if err != nil {
+			return nil //nolint:nilerr // another front was quicker
+		}
+		brief, cancel := context.WithTimeout(ctx, 50*time.Millisecond)
+		defer cancel()
+		claim, err := v.Claim(brief)
+		if err != nil {
+			return nil //nolint:nilerr // its holder sees to it
+		}
+		defer claim.Close()
+		if filepath.Dir(dir) == h.Path("scratch") {
+			return v.Destroy(ctx)
+		}
+		if v.Lifetime.Expired() {
+			return v.Trash(ctx)
+		}
+		return nil
+	}
+}
+
+var logFolder = regexp.MustCompile(`^run-[0-9a-f]{8}\.([0-9a-f]{16})$`)
+
+// Litter finds everything that nothing needs any more.
+func (h Home) Litter(keep Retention) []Litter {
+	litter := h.Overdue()
+	add := func(kind, path string) { litter = append(litter, Litter{Kind: kind, Path: path}) }
+
+	for _, dir := range h.folders("tmp") {
+		if olderThan(dir, settling) && !hostfs.Held(dir) {
+			add("unfinished work", dir)
+		}
+	}
+	for _, t := range h.Trashed() {
+		if time.Since(t.Deleted) > keep.Trash {
+			litter = append(litter, Litter{"VM past its time in the trash", t.Dir, t.Destroy})
+		}
+	}
+	for _, name := range entries(h.LogDir) {
+		dir := filepath.Join(h.LogDir, name)
+		if id := logFolder.FindStringSubmatch(name); id != nil && olderThan(dir, max(keep.RunLogs, settling)) && !h.exists(id[1]) {
+			add("logs of a finished run", dir)
+		}
+	}
+	for _, name := range h.Names() {
+		if id, _ := os.Readlink(h.nameLink(name)); !h.exists(id) {
+			litter = append(litter, Litter{"stale name", h.nameLink(name), func(ctx context.Context) error { return h.releaseName(ctx, name) }})
+		}
+	}
+	for _, path := range h.folders("pinned") {
+		if info, err := os.Stat(path); err == nil && linksOf(info) == 1 {
+			add("unused kernel file", path)
+		}
+	}
+	for _, dir := range h.folders("run") {
+		if olderThan(dir, time.Minute) && !listening(dir) {
+			add("dead socket", dir)
+		}
+	}
+	return litter
+}
+
+// TidyCrashed clears what dead supervisors left in and around their VMs.
+func (h Home) TidyCrashed(ctx context.Context) {
+	for _, v := range h.loadAll("vms") {
+		if v.Status.State == vm.Crashed {
+			if claim, err := v.Claim(ctx); err == nil {
+				v.Tidy()
+				_ = claim.Close()
+			}
+		}
+	}
+}
+
+func (h Home) exists(id string) bool {
+	for _, parent := range []string{"vms", "scratch"} {
+		if _, err := os.Stat(h.Path(parent, id)); err == nil && id != "" {
+			return true
+		}
+	}
+	return false
+}
+
+// listening reports whether path is, or holds, a socket that a process serves.
+func listening(path string) bool {
+	sockets := []string{path}
+	for _, name := range entries(path) {
+		sockets = append(sockets, filepath.Join(path, name))
+	}
+	for _, socket := range sockets {
+		if conn, err := net.DialTimeout("unix", socket, time.Second); err == nil {
+			_ = conn.Close()
+			return true
+		}
+	}
+	return false
+}
+
+func olderThan(path string, age time.Duration) bool {
+	info, err := os.Lstat(path)
+	return err == nil && time.Since(info.ModTime()) > age
+}
+
+func linksOf(info fs.FileInfo) uint64 {
+	return uint64(info.Sys().(*syscall.Stat_t).Nlink) //nolint:unconvert // narrower on macOS
+}

@@ -1,0 +1,109 @@
+package store
+
+import (
+	"context"
+	"errors"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/mirage/mirage/pkg/internal/errdefs"
+	"github.com/mirage/mirage/pkg/internal/hostfs"
+	"github.com/mirage/mirage/pkg/internal/near"
+)
+
+// Trash moves a claimed VM, with its snapshots, to the trash. It writes nothing,
+// so it works on a full disk and on a broken VM.
+func (v *VM) Trash(ctx context.Context) error {
+	// The folder's time is the time of deletion.
+	if err := os.Chtimes(v.Dir, time.Time{}, time.Now()); err != nil {
+		return err
+	}
+	origins, dir := v.origins(), v.home.Path("trash", v.ID)
+	if err := hostfs.Rename(v.Dir, dir); err != nil {
+		return err
+	}
+	v.Dir = dir
+	return v.forget(ctx, origins)
+}
+
+// Destroy deletes a claimed or trashed VM for good. The logs of a run stay, for
+// Sweep to remove.
+func (v *VM) Destroy(ctx context.Context) error {
+	origins := v.origins()
+	if err := v.home.discard(v.Dir); err != nil {
+		return err
+	}
+	if v.Role != Run {
+		_ = os.RemoveAll(v.LogDir())
+	}
+	if v.Role != Kept {
+		return nil
+	}
+	return v.forget(ctx, origins)
+}
+
+// origins returns the ids by which templates can refer to the VM.
+func (v *VM) origins() []string {
+	ids := []string{v.ID}
+	for _, snapshot := range v.Snapshots().List() {
+		ids = append(ids, snapshot.ID)
+	}
+	return ids
+}
+
+func (v *VM) forget(ctx context.Context, origins []string) error {
+	_ = os.Remove(v.home.Path("expiry", v.ID))
+	return errors.Join(v.home.releaseName(ctx, v.Name), v.home.dropTemplates(ctx, origins...))
+}
+
+// Trashed is a deleted VM that can still be recovered.
+type Trashed struct {
+	*VM
+	Deleted time.Time
+}
+
+// Trashed lists the trash, the latest deletion first.
+func (h Home) Trashed() []Trashed {
+	var list []Trashed
+	for _, v := range h.loadAll("trash") {
+		if info, err := os.Stat(v.Dir); err == nil {
+			list = append(list, Trashed{v, info.ModTime().UTC()})
+		}
+	}
+	slices.SortFunc(list, func(a, b Trashed) int { return b.Deleted.Compare(a.Deleted) })
+	return list
+}
+
+// FindTrashed is Find for the trash. Of several with one name it takes the latest.
+func (h Home) FindTrashed(name string) (Trashed, error) {
+	var names []string
+	for _, t := range h.Trashed() {
+		if strings.EqualFold(t.Name, name) || len(name) >= minIDPrefix && strings.HasPrefix(t.ID, strings.ToLower(name)) {
+			return t, nil
+		}
+		names = append(names, t.Name)
+	}
+	return Trashed{}, errdefs.New(errdefs.NotFound, "there is no VM %.80q in the trash", name).
+		WithHint("%sSee the trash with `mirage ls --deleted` (vm_list with deleted).", near.Suggest(name, names))
+}
+
+// Recover brings a VM back from the trash under name, with no expiry.
+func (t Trashed) Recover(ctx context.Context, name string) error {
+	return t.home.underName(ctx, name, t.ID, func() error {
+		err := t.Update(func(r *Record) {
+			r.Name, r.Lifetime.TTLSeconds, r.Lifetime.Expires = name, 0, time.Time{}
+		})
+		if err != nil {
+			return err
+		}
+		dir := t.home.Path("vms", filepath.Base(t.Dir))
+		if err := hostfs.Rename(t.Dir, dir); err != nil {
+			return err
+		}
+		t.Dir = dir
+		return nil
+	})
+}

@@ -1,0 +1,217 @@
+package store
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"time"
+
+	"github.com/mirage/mirage/pkg/internal/errdefs"
+	"github.com/mirage/mirage/pkg/internal/hostfs"
+	"github.com/mirage/mirage/pkg/internal/vm"
+)
+
+const (
+	recordFile = "vm.json"
+	claimFile  = "claim.lock"
+)
+
+// VM is a VM's folder and its record as last read. It is not safe for
+// concurrent use.
+type VM struct {
+	Record
+	Dir string
+	// Err is why a VM is vm.Broken.
+	Err error
+
+	home Home
+}
+
+// Load reads the VM in dir. A record that cannot be read gives a broken VM;
+// only a folder that is gone gives an error.
+func (h Home) Load(dir string) (*VM, error) {
+	v := &VM{Dir: dir, home: h}
+	return v, v.Reload()
+}
+
+// Path returns the path of a file of the VM, or "" for the name "".
+func (v *VM) Path(name string) string {
+	if name == "" {
+		return ""
+	}
+	return filepath.Join(v.Dir, name)
+}
+
+// LogDir returns the folder of the VM's logs.
+func (v *VM) LogDir() string {
+	if v.Logs == "" {
+		return filepath.Join(v.home.LogDir, v.Name+"."+v.ID)
+	}
+	if filepath.IsAbs(v.Logs) {
+		return v.Logs
+	}
+	return v.home.Path(v.Logs)
+}
+
+// Reload reads the record again. A state that only a supervisor can keep up
+// reads as crashed once no process holds the VM.
+func (v *VM) Reload() error {
+	if err := v.read(); err != nil || !v.Status.State.Live() || hostfs.Held(v.Path(claimFile)) {
+		return err
+	}
+	// The supervisor may have written its last word since the first read.
+	if err := v.read(); err != nil || !v.Status.State.Live() || hostfs.Held(v.Path(claimFile)) {
+		return err
+	}
+	v.Status = abandoned()
+	return nil
+}
+
+func abandoned() Status {
+	return Status{State: vm.Crashed, Reason: "its supervisor was killed, or the host restarted"}
+}
+
+func (v *VM) read() error {
+	record, err := hostfs.ReadJSON[Record](v.Path(recordFile), format)
+	if err == nil && (record.ID != filepath.Base(v.Dir) || record.Name == "") {
+		err = errdefs.New(errdefs.Corrupt, "%s is not this VM's record", v.Path(recordFile))
+	}
+	if err != nil {
+		if _, gone := os.Stat(v.Dir); gone != nil {
+			return errdefs.New(errdefs.NotFound, "the VM %s has been deleted", v.Name)
+		}
+		id := filepath.Base(v.Dir)
+		record = Record{ID: id, Name: v.home.nameOf(id), Status: Status{State: vm.Broken, Reason: err.Error()}}
+	}
+	v.Record, v.Err = record, err
+	return nil
+}
+
+// Update changes the record as it now is on disk, and commits it.
+func (v *VM) Update(change func(*Record)) error {
+	return withLock(context.Background(), v.Dir, func() error {
+		if err := errors.Join(v.read(), v.Err); err != nil {
+			return err
+		}
+		before := v.Record
+		change(&v.Record)
+		if err := v.write(v.Dir); err != nil {
+			v.Record = before
+			return err
+		}
+		return nil
+	})
+}
+
+func (v *VM) write(dir string) error {
+	if !v.Lifetime.Expires.IsZero() && v.Role == Kept {
+		if err := os.WriteFile(v.home.Path("expiry", v.ID), nil, 0o600); err != nil {
+			return err
+		}
+	}
+	path := filepath.Join(dir, recordFile)
+	if v.Role == Kept {
+		return hostfs.WriteJSON(path, v.Record)
+	}
+	// A scratch VM does not survive a power cut, so its record need not.
+	data, err := json.Marshal(v.Record)
+	if err != nil {
+		return err
+	}
+	if err := os.WriteFile(path+".new", data, 0o600); err != nil {
+		return err
+	}
+	return os.Rename(path+".new", path)
+}
+
+// ErrLive says that a supervisor holds the VM.
+var ErrLive = errors.New("the VM is live")
+
+// Claim takes the VM for the caller alone, until the result is closed. A
+// supervisor inherits the claim and keeps it for as long as the VM lives, so
+// the one lock gives both exclusion and liveness. Claim waits for another front
+// to finish, but returns ErrLive rather than wait for a supervisor.
+func (v *VM) Claim(ctx context.Context) (*os.File, error) {
+	for {
+		claim, err := hostfs.TryLock(v.Path(claimFile))
+		if err == nil {
+			if err := v.settle(); err != nil {
+				_ = claim.Close()
+				return nil, err
+			}
+			return claim, nil
+		}
+		if reloadErr := v.Reload(); reloadErr != nil {
+			return nil, reloadErr
+		}
+		if !errors.Is(err, hostfs.ErrLocked) {
+			return nil, err
+		}
+		if v.Status.State.Live() || v.Status.State == vm.Broken {
+			return nil, ErrLive
+		}
+		select {
+		case <-ctx.Done():
+			return nil, context.Cause(ctx)
+		case <-time.After(2 * time.Millisecond):
+		}
+	}
+}
+
+// settle tidies after a supervisor that died, on behalf of the VM's new holder.
+func (v *VM) settle() error {
+	if err := v.read(); err != nil || !v.Status.State.Live() {
+		return err
+	}
+	removeSocket(v.Status.Socket)
+	v.Tidy()
+	// On a full disk the record stays stale, and the VM can still be deleted.
+	_ = v.Update(func(r *Record) { r.Status = abandoned() })
+	v.Status = abandoned()
+	return nil
+}
+
+// removeSocket removes a socket and the folder that was made for it.
+func removeSocket(path string) {
+	if info, err := os.Lstat(path); err == nil && info.Mode().Type() == fs.ModeSocket {
+		_ = os.Remove(path)
+		_ = os.Remove(filepath.Dir(path))
+	}
+}
+
+// Freeze makes the disk of a claimed VM fit to be linked elsewhere.
+func (v *VM) Freeze() error {
+	if v.Err != nil || !v.Files.Writable {
+		return v.Err
+	}
+	return v.Update(func(r *Record) { r.Files.Writable = false })
+}
+
+// bundleFile matches the names that Mirage gives to layers, stores and memories.
+var bundleFile = regexp.MustCompile(`^([0-9a-f]{16}\.(raw|qcow2|nvram|state|ram|iso)|\.partial-.*)$`)
+
+// Tidy removes the bundle files of a claimed VM that its record no longer names.
+func (v *VM) Tidy() {
+	// The record's lock keeps out an Update that is adding a file.
+	_ = withLock(context.Background(), v.Dir, func() error {
+		if err := errors.Join(v.read(), v.Err); err != nil {
+			return err
+		}
+		needed, err := FilesOf(v.Dir, v.Bundle)
+		if err != nil {
+			return err // what is needed is unknown, so everything stays
+		}
+		present, err := os.ReadDir(v.Dir)
+		for _, file := range present {
+			if bundleFile.MatchString(file.Name()) && !slices.Contains(needed, file.Name()) {
+				_ = os.Remove(v.Path(file.Name()))
+			}
+		}
+		return err
+	})
+}
