@@ -1,0 +1,130 @@
+package qemu
+
+import (
+	"bufio"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/mirage/mirage/pkg/internal/errdefs"
+	"github.com/mirage/mirage/pkg/internal/vm"
+)
+
+const (
+	kvmDevice   = "/dev/kvm"
+	vsockDevice = "/dev/vhost-vsock"
+)
+
+// hostFiles is the root below which the host's /dev, /proc, /sys and /etc lie.
+type hostFiles string
+
+func (h hostFiles) path(name string) string { return filepath.Join(string(h), name) }
+
+// read returns the trimmed content of a small file, or nothing.
+func (h hostFiles) read(name string) string {
+	data, _ := os.ReadFile(h.path(name))
+	return strings.TrimSpace(string(data))
+}
+
+func (h hostFiles) opens(device string) error {
+	file, err := os.OpenFile(h.path(device), os.O_RDWR, 0)
+	if err != nil {
+		return err
+	}
+	return file.Close()
+}
+
+// acceleration is the choice between KVM and emulation, and what follows from it.
+type acceleration struct {
+	kvm, vsock bool
+	// processor describes the host's CPU where the guest sees it, under KVM.
+	processor string
+	notices   []string
+}
+
+func (a acceleration) name() string {
+	if a.kvm {
+		return "kvm"
+	}
+	return "tcg"
+}
+
+// obstacle is why KVM is not used, and what would change that.
+type obstacle struct{ reason, remedy string }
+
+func (o obstacle) emulation() acceleration {
+	return acceleration{notices: []string{fmt.Sprintf(
+		"The guest is emulated, which is slower and isolates less than KVM, because %s. %s", o.reason, o.remedy)}}
+}
+
+func (h hostFiles) acceleration(choice string, hardware vm.Hardware) (acceleration, error) {
+	choice = strings.ToLower(strings.TrimSpace(choice))
+	switch choice {
+	case "tcg":
+		return obstacle{"MIRAGE_ACCEL is tcg", "Unset it to use KVM where the host has it."}.emulation(), nil
+	case "", "auto", "kvm":
+	default:
+		return acceleration{}, errdefs.New(errdefs.InvalidArgument, "MIRAGE_ACCEL is %q", choice).WithHint("Set it to auto, kvm or tcg.")
+	}
+	processor := h.processor()
+	if blocked := h.kvmObstacle(hardware.Arch, processor); blocked != nil {
+		if choice == "kvm" {
+			return acceleration{}, errdefs.New(errdefs.Unsupported, "MIRAGE_ACCEL is kvm, but %s", blocked.reason).
+				WithHint("%s Or unset MIRAGE_ACCEL to emulate the guest.", blocked.remedy)
+		}
+		return blocked.emulation(), nil
+	}
+	if hardware.Extras.Nested && !h.nests() {
+		return acceleration{}, errdefs.New(errdefs.Unsupported, "KVM on this host does not allow nested virtualization").
+			WithHint("On x86-64, load kvm_intel or kvm_amd with nested=1.")
+	}
+	return acceleration{kvm: true, vsock: h.opens(vsockDevice) == nil, processor: processor}, nil
+}
+
+func (h hostFiles) kvmObstacle(arch vm.Arch, processor string) *obstacle {
+	if arch != vm.HostArch {
+		return &obstacle{fmt.Sprintf("the guest is %s and the host is %s", arch, vm.HostArch), fmt.Sprintf("KVM runs only %s guests here.", vm.HostArch)}
+	}
+	// Some sandboxes have a /dev/kvm that the processor cannot back.
+	if flags := strings.Fields(processor); arch == vm.AMD64 && !slices.Contains(flags, "vmx") && !slices.Contains(flags, "svm") {
+		return &obstacle{"the processor shows neither vmx nor svm", "Turn on virtualization in the firmware, or nested virtualization if this host is a VM."}
+	}
+	switch err := h.opens(kvmDevice); {
+	case err == nil:
+		return nil
+	case errors.Is(err, fs.ErrPermission):
+		return &obstacle{"this user may not open " + kvmDevice, "Run `sudo usermod -aG kvm $USER` and log in again."}
+	default:
+		return &obstacle{"there is no working " + kvmDevice, "Load the kvm module, or pass " + kvmDevice + " into this container."}
+	}
+}
+
+// processor returns the lines of /proc/cpuinfo that tell one model from
+// another. It stops after the first core, since the kernel is slow to list all.
+func (h hostFiles) processor() string {
+	file, err := os.Open(h.path("/proc/cpuinfo"))
+	if err != nil {
+		return ""
+	}
+	defer file.Close()
+	var model []string
+	for lines := bufio.NewScanner(file); lines.Scan() && lines.Text() != ""; {
+		key, value, _ := strings.Cut(lines.Text(), ":")
+		switch strings.TrimSpace(key) {
+		case "model name", "flags", "CPU implementer", "CPU part", "Features":
+			model = append(model, value)
+		}
+	}
+	return strings.Join(model, "\n")
+}
+
+func (h hostFiles) nests() bool {
+	return slices.ContainsFunc([]string{"kvm_intel", "kvm_amd"}, func(module string) bool {
+		nested := h.read("/sys/module/" + module + "/parameters/nested")
+		return nested == "Y" || nested == "1"
+	})
+}

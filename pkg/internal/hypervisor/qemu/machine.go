@@ -1,0 +1,126 @@
+package qemu
+
+import (
+	"context"
+	"net"
+	"sync"
+	"sync/atomic"
+
+	"github.com/mirage/mirage/pkg/internal/errdefs"
+	"github.com/mirage/mirage/pkg/internal/guest/wire"
+	"github.com/mirage/mirage/pkg/internal/hypervisor"
+	"github.com/mirage/mirage/pkg/internal/vm"
+)
+
+type machine struct {
+	hardware vm.Hardware
+	line     wire.Line
+	process  *process
+	monitor  *monitor
+
+	// storage admits one of Save, Redirect and Shorten at a time.
+	storage sync.Mutex
+	// dialing keeps each screen socket with the command that uses it.
+	dialing sync.Mutex
+
+	killed atomic.Bool
+	// ended is closed once err is final.
+	ended chan struct{}
+	err   error
+}
+
+var _ interface {
+	hypervisor.Machine
+	hypervisor.Saver
+	hypervisor.Redirector
+	hypervisor.Screener
+	hypervisor.Ejecter
+} = (*machine)(nil)
+
+func (m *machine) Line() wire.Line { return m.line }
+
+func (m *machine) PowerButton(ctx context.Context) error {
+	return m.monitor.run(ctx, "system_powerdown", nil)
+}
+
+func (m *machine) Pause(ctx context.Context) error  { return m.monitor.run(ctx, "stop", nil) }
+func (m *machine) Resume(ctx context.Context) error { return m.monitor.run(ctx, "cont", nil) }
+
+func (m *machine) Kill() {
+	m.killed.Store(true)
+	_ = m.process.cmd.Process.Kill()
+}
+
+func (m *machine) Wait() error {
+	<-m.ended
+	return m.err
+}
+
+// reap waits for QEMU to exit and decides whether that was a crash.
+func (m *machine) reap(shutdown <-chan message) {
+	<-m.process.exited
+	// QEMU also exits with 0 when a stranger sends it SIGTERM.
+	event, _ := receive(context.Background(), m.monitor, shutdown)
+	if !m.killed.Load() && (m.process.err != nil || event.Data.Reason == "host-signal") {
+		m.err = errdefs.New(errdefs.Internal, "QEMU ended unexpectedly: %s", m.process.obituary())
+	}
+}
+
+// watchForFaults ends a QEMU that has halted its guest for good, as it does
+// when KVM cannot go on, so that the VM shows as crashed rather than hangs.
+func (m *machine) watchForFaults() {
+	ctx := context.Background()
+	stops, _ := m.monitor.watch("STOP")
+	for {
+		if _, err := receive(ctx, m.monitor, stops); err != nil {
+			return
+		}
+		if state, _ := m.runState(ctx); state == "internal-error" {
+			_ = m.process.cmd.Process.Kill()
+		}
+	}
+}
+
+type status struct {
+	Status string `json:"status"`
+	// Error explains a migration that failed.
+	Error string `json:"error-desc"`
+}
+
+func (m *machine) runState(ctx context.Context) (string, error) {
+	reply, err := query[status](ctx, m.monitor, "query-status", nil)
+	return reply.Status, err
+}
+
+func (m *machine) DialScreen(ctx context.Context) (net.Conn, string, error) {
+	if m.hardware.Display == (vm.Display{}) {
+		return nil, "", errdefs.New(errdefs.Unsupported, "the VM has no display").
+			WithHint("Give it one with `mirage set NAME --display 1280x800` (vm_configure), then restart it.")
+	}
+	m.dialing.Lock()
+	defer m.dialing.Unlock()
+	const socket = "screen"
+	conn, err := m.monitor.connect(ctx, socket)
+	if err != nil {
+		return nil, "", err
+	}
+	client := struct {
+		Protocol string `json:"protocol"`
+		Socket   string `json:"fdname"`
+	}{"vnc", socket}
+	if err := m.monitor.run(ctx, "add_client", client); err != nil {
+		_ = conn.Close()
+		return nil, "", err
+	}
+	return conn, "", nil
+}
+
+func (m *machine) Eject(ctx context.Context) error {
+	if m.hardware.Boot != vm.BootEFI {
+		return errdefs.New(errdefs.Unsupported, "the VM has no drive for an ISO")
+	}
+	return m.monitor.run(ctx, "eject", struct {
+		ID    string `json:"id"`
+		Force bool   `json:"force"`
+	}{cdDrive, true})
+}

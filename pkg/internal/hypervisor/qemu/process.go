@@ -1,0 +1,102 @@
+package qemu
+
+import (
+	"io"
+	"net"
+	"os"
+	"os/exec"
+	"runtime"
+	"strings"
+	"syscall"
+)
+
+// process is a running QEMU.
+type process struct {
+	cmd    *exec.Cmd
+	stderr tail
+	// exited is closed once err and stderr are final.
+	exited chan struct{}
+	err    error
+}
+
+func spawn(binary string, args []string, files []*os.File) (*process, error) {
+	p := &process{cmd: exec.Command(binary, args...), exited: make(chan struct{})}
+	p.cmd.Stderr, p.cmd.ExtraFiles, p.cmd.SysProcAttr = &p.stderr, files, dieWithParent()
+	started := make(chan error)
+	go func() {
+		// The kernel kills QEMU when the thread that started it ends, so that
+		// thread must do nothing but wait for it.
+		runtime.LockOSThread()
+		defer runtime.UnlockOSThread()
+		defer close(p.exited)
+		err := p.cmd.Start()
+		started <- err
+		if err == nil {
+			p.err = p.cmd.Wait()
+		}
+	}()
+	return p, <-started
+}
+
+// crashed reports whether a process that has exited ran into a fault of its own.
+func (p *process) crashed() bool {
+	status, ok := p.cmd.ProcessState.Sys().(syscall.WaitStatus)
+	return ok && status.Signaled() && status.Signal() != syscall.SIGKILL
+}
+
+// obituary says how a process that has exited ended, with its last words.
+func (p *process) obituary() string {
+	if words := p.stderr.String(); words != "" {
+		return p.cmd.ProcessState.String() + ": " + words
+	}
+	return p.cmd.ProcessState.String()
+}
+
+const tailSize = 2048
+
+// tail keeps the end of what is written to it. A guest can make QEMU complain
+// without end.
+type tail struct{ kept []byte }
+
+func (t *tail) Write(p []byte) (int, error) {
+	t.kept = append(t.kept, p[max(0, len(p)-tailSize):]...)
+	t.kept = t.kept[max(0, len(t.kept)-tailSize):]
+	return len(p), nil
+}
+
+func (t *tail) String() string { return strings.TrimSpace(strings.ToValidUTF8(string(t.kept), "")) }
+
+// socketPair returns a connection, and its other end for QEMU.
+func socketPair() (ours *net.UnixConn, theirs *os.File, err error) {
+	syscall.ForkLock.RLock()
+	fds, err := syscall.Socketpair(syscall.AF_UNIX, syscall.SOCK_STREAM, 0)
+	if err == nil {
+		syscall.CloseOnExec(fds[0])
+		syscall.CloseOnExec(fds[1])
+	}
+	syscall.ForkLock.RUnlock()
+	if err != nil {
+		return nil, nil, os.NewSyscallError("socketpair", err)
+	}
+	// Both ends move bulk data. The kernel grants what its limit allows.
+	for _, fd := range fds {
+		_ = syscall.SetsockoptInt(fd, syscall.SOL_SOCKET, syscall.SO_SNDBUF, 1<<20)
+	}
+	file, theirs := os.NewFile(uintptr(fds[0]), "qemu"), os.NewFile(uintptr(fds[1]), "qemu")
+	defer file.Close()
+	conn, err := net.FileConn(file)
+	if err != nil {
+		_ = theirs.Close()
+		return nil, nil, err
+	}
+	return conn.(*net.UnixConn), theirs, nil
+}
+
+// closers are closed together.
+type closers []io.Closer
+
+func (all *closers) close() {
+	for _, closer := range *all {
+		_ = closer.Close()
+	}
+}

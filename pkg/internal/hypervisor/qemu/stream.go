@@ -1,0 +1,226 @@
+package qemu
+
+import (
+	"bufio"
+	"encoding/binary"
+	"fmt"
+	"io"
+
+	"github.com/mirage/mirage/pkg/internal/errdefs"
+)
+
+// The migration stream, as migration/savevm.c and migration/ram.c write it from
+// QEMU 7.2 to 10 when no capability is set: a header, the machine's type, RAM in
+// a first, any number of middle and a last section, and then the devices.
+const (
+	streamMagic   = 0x5145564d // "QEVM"
+	streamVersion = 3
+
+	tagFirstSection  = 0x01
+	tagMiddleSection = 0x02
+	tagLastSection   = 0x03
+	tagSubsection    = 0x05
+	tagConfiguration = 0x07
+	tagCommand       = 0x08
+	tagFooter        = 0x7e
+
+	// commandSwitchover, since QEMU 9.2, comes before the last section.
+	commandSwitchover = 11
+
+	ramVersion = 4
+	pageBits   = 12
+	pageSize   = 1 << pageBits
+
+	// A record of RAM begins with an offset whose low bits are these flags.
+	flagZeroPage  = 0x002
+	flagBlockList = 0x004
+	flagPage      = 0x008
+	flagEnd       = 0x010
+	flagSameBlock = 0x020
+	flagFlush     = 0x200 // QEMU 8.1 and 8.2 send it even with one channel
+)
+
+// split reads a migration stream. The pages of the main RAM go to their offsets
+// in image, which must read as ramSize zeros. All else goes to state unchanged,
+// and is itself a stream that QEMU loads. Anything unknown is an error, since a
+// misread stream would be a guest with damaged memory.
+func split(stream io.Reader, state io.Writer, image io.WriterAt, ramSize int64) error {
+	s := splitter{in: bufio.NewReaderSize(stream, 256<<10), out: bufio.NewWriterSize(state, 64<<10), image: newRAMImage(image, ramSize)}
+	s.header()
+	s.ramSections()
+	if s.keep(); s.err != nil {
+		return s.err
+	}
+	if err := s.image.flush(); err != nil {
+		return err
+	}
+	if _, err := io.Copy(s.out, s.in); err != nil {
+		return err
+	}
+	return s.out.Flush()
+}
+
+// splitter keeps its first error, after which it reads only zeros.
+type splitter struct {
+	in    *bufio.Reader
+	out   *bufio.Writer
+	image *ramImage
+	// held is what has been read but neither kept nor dropped yet.
+	held []byte
+	err  error
+
+	blockSizes map[string]uint64
+	block      string
+}
+
+func (s *splitter) header() {
+	s.expect("magic number", s.number(4), streamMagic)
+	s.expect("version", s.number(4), streamVersion)
+	s.expect("section", s.number(1), tagConfiguration)
+	length := s.number(4)
+	if length > pageSize {
+		s.refuse("a machine type of %d bytes", length)
+		return
+	}
+	s.read(int(length))
+	if next, _ := s.in.Peek(1); len(next) == 1 && next[0] == tagSubsection {
+		s.read(1)
+		if name := s.name(); name != "configuration/target-page-bits" {
+			s.refuse("the subsection %q", name)
+		}
+		s.expect("subsection version", s.number(4), 1)
+		s.expect("page size", s.number(4), pageBits)
+	}
+}
+
+func (s *splitter) ramSections() {
+	s.expect("section", s.number(1), tagFirstSection)
+	id := s.number(4)
+	if name := s.name(); name != "ram" {
+		s.refuse("the section %q", name)
+	}
+	s.expect("instance", s.number(4), 0)
+	s.expect("RAM version", s.number(4), ramVersion)
+	s.blockList()
+	s.records(id)
+	for s.err == nil {
+		switch tag := s.number(1); tag {
+		case tagCommand:
+			s.expect("command", s.number(2), commandSwitchover)
+			s.expect("command length", s.number(2), 0)
+			s.keep()
+		case tagMiddleSection, tagLastSection:
+			s.expect("section number", s.number(4), id)
+			s.records(id)
+			if tag == tagLastSection {
+				return
+			}
+		default:
+			s.refuse("the section %#x", tag)
+		}
+	}
+}
+
+func (s *splitter) blockList() {
+	word := s.number(8)
+	s.expect("first record", word%pageSize, flagBlockList)
+	s.blockSizes = map[string]uint64{}
+	for left := word - word%pageSize; left > 0 && s.err == nil; {
+		name, size := s.name(), s.number(8)
+		if _, repeated := s.blockSizes[name]; repeated || size > left {
+			s.refuse("the RAM block %q of %d bytes", name, size)
+		}
+		s.blockSizes[name] = size
+		left -= size
+	}
+	s.expect("size of RAM", s.blockSizes[mainRAM], uint64(s.image.size))
+}
+
+// records reads the body and the footer of a section.
+func (s *splitter) records(section uint64) {
+	for s.keep(); s.err == nil; s.keep() {
+		word := s.number(8)
+		switch offset, flags := word-word%pageSize, word%pageSize; flags {
+		case flagEnd:
+			s.expect("footer", s.number(1), tagFooter)
+			s.expect("section number", s.number(4), section)
+			return
+		case flagFlush:
+		case flagPage, flagZeroPage:
+			s.block = s.name()
+			s.page(offset, flags == flagZeroPage)
+		case flagPage | flagSameBlock, flagZeroPage | flagSameBlock:
+			s.page(offset, flags&flagZeroPage != 0)
+		default:
+			s.refuse("a RAM record with the flags %#x", flags)
+		}
+	}
+}
+
+// page keeps the record of any other block. Such a record still names the right
+// block without those of the main RAM: QEMU spells the name out at each change.
+func (s *splitter) page(offset uint64, zero bool) {
+	if offset >= s.blockSizes[s.block] {
+		s.refuse("a page at %#x, outside the RAM block %q", offset, s.block)
+	}
+	if zero {
+		s.expect("filler", s.number(1), 0)
+	}
+	switch {
+	case s.err != nil:
+	case s.block != mainRAM:
+		if !zero {
+			s.read(pageSize)
+		}
+	case zero:
+		s.held, s.err = s.held[:0], s.image.clear(int64(offset))
+	default:
+		s.held, s.err = s.held[:0], s.image.fill(int64(offset), s.in)
+	}
+}
+
+// read returns the next n bytes, which stay valid until the next call.
+func (s *splitter) read(n int) []byte {
+	start := len(s.held)
+	s.held = append(s.held, make([]byte, n)...)
+	if s.err == nil {
+		s.err = readFull(s.in, s.held[start:])
+	}
+	return s.held[start:]
+}
+
+func (s *splitter) number(width int) uint64 {
+	var word [8]byte
+	copy(word[8-width:], s.read(width))
+	return binary.BigEndian.Uint64(word[:])
+}
+
+func (s *splitter) name() string { return string(s.read(int(s.number(1)))) }
+
+func (s *splitter) keep() {
+	if s.err == nil && len(s.held) > 0 {
+		_, s.err = s.out.Write(s.held)
+	}
+	s.held = s.held[:0]
+}
+
+func (s *splitter) expect(what string, got, want uint64) {
+	if got != want {
+		s.refuse("the %s %#x in place of %#x", what, got, want)
+	}
+}
+
+func (s *splitter) refuse(format string, args ...any) {
+	if s.err == nil {
+		s.err = errdefs.New(errdefs.Unsupported, "this QEMU saves memory in a way that Mirage does not know: it sent %s", fmt.Sprintf(format, args...)).
+			WithHint("Use QEMU 7.2 to 10, or a newer Mirage. Snapshots of a stopped VM still work.")
+	}
+}
+
+func readFull(from io.Reader, into []byte) error {
+	_, err := io.ReadFull(from, into)
+	if err == io.EOF {
+		return io.ErrUnexpectedEOF
+	}
+	return err
+}

@@ -1,0 +1,16 @@
+//go:build !linux
+
+package qemu
+
+import (
+	"errors"
+	"os"
+	"syscall"
+)
+
+// checkHardware refuses other hosts before anything is started, since only
+// Linux can promise that QEMU dies with its supervisor.
+
+func dieWithParent() *syscall.SysProcAttr { return nil }
+
+func claimCID() (*os.File, uint32, error) { return nil, 0, errors.ErrUnsupported }
