@@ -1,0 +1,101 @@
+// Package archive moves a file or a tree as a tar stream, between two sides that
+// need not trust each other.
+//
+// The first entry of a stream is named "." and is the thing copied. The others
+// are relative to it, each folder right before its content. So the sender
+// cannot name a place: the receiver alone decides where "." lands.
+package archive
+
+import (
+	"os"
+	"strings"
+
+	"golang.org/x/sys/unix"
+)
+
+const (
+	rootName   = "."
+	bufferSize = 256 << 10
+	// keptModeBits leaves out setuid and setgid.
+	keptModeBits = 0o777 | unix.S_ISVTX
+)
+
+// MaxSkipped is how many skipped entries a Report names.
+const MaxSkipped = 50
+
+// Report says what a copy held.
+type Report struct {
+	Files        int    `json:"files" desc:"Regular files copied."`
+	Folders      int    `json:"folders" desc:"Folders copied."`
+	Links        int    `json:"links" desc:"Symbolic links copied."`
+	Bytes        int64  `json:"bytes" desc:"Total size of the files."`
+	SkippedCount int    `json:"skipped_count,omitempty" desc:"How many entries were left out, not counting excluded ones."`
+	Skipped      []Skip `json:"skipped,omitempty" desc:"The first 50 entries that were left out."`
+}
+
+// Skip is an entry that was left out.
+type Skip struct {
+	Path   string `json:"path" desc:"Path below the copied folder."`
+	Reason string `json:"reason" desc:"Why it was left out."`
+}
+
+const (
+	skipSpecial   = "a device, pipe or socket"
+	skipHardLink  = "a hard link"
+	skipOutward   = "a link that leaves the tree"
+	skipCollision = "its name collides with another"
+	skipFenced    = "Mirage's own state"
+)
+
+func (r *Report) skip(path, reason string) {
+	r.SkippedCount++
+	if len(r.Skipped) < MaxSkipped {
+		r.Skipped = append(r.Skipped, Skip{clip(path), clip(reason)})
+	}
+}
+
+// AddSkipped takes over what the other side of the copy says that it left out.
+func (r *Report) AddSkipped(other Report) {
+	named := other.Skipped[:min(len(other.Skipped), MaxSkipped)]
+	for _, skipped := range named {
+		r.skip(skipped.Path, skipped.Reason)
+	}
+	r.SkippedCount += min(max(other.SkippedCount, len(named)), defaultMaxEntries) - len(named)
+}
+
+func clip(text string) string {
+	const limit = 200
+	if len(text) <= limit {
+		return text
+	}
+	return strings.ToValidUTF8(text[:limit], "") + "…"
+}
+
+// inode identifies a file under whatever name it is reached.
+type inode struct{ device, number uint64 }
+
+func inodeOf(stat *unix.Stat_t) inode {
+	return inode{uint64(stat.Dev), stat.Ino} //nolint:unconvert // Dev is narrower on macOS.
+}
+
+// fence is a set of folders that a copy never enters.
+type fence []os.FileInfo
+
+func newFence(paths []string) fence {
+	var folders fence
+	for _, path := range paths {
+		if info, err := os.Stat(path); err == nil {
+			folders = append(folders, info)
+		}
+	}
+	return folders
+}
+
+func (f fence) has(info os.FileInfo) bool {
+	for _, folder := range f {
+		if os.SameFile(folder, info) {
+			return true
+		}
+	}
+	return false
+}

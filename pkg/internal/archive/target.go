@@ -1,0 +1,95 @@
+package archive
+
+import (
+	"errors"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"strings"
+	"syscall"
+
+	"github.com/mirage/mirage/pkg/internal/errdefs"
+)
+
+// Target is where a stream lands, by the rules of docker cp: in Path when that
+// is a folder or ends in a slash, and otherwise as Path. Missing parents are made.
+type Target struct {
+	Path string `json:"path"`
+	// Name is what the copy is called in a folder. When it is empty, the content
+	// of a copied folder is merged into Path itself. See NameOf.
+	Name string `json:"name,omitempty"`
+
+	// Trusted says that the sender may do anything here. Its links may then
+	// leave the tree, and existing links to folders are followed.
+	Trusted bool `json:"-"`
+	// Owner, when set, owns everything new.
+	Owner *Owner `json:"-"`
+	// Fence lists folders that nothing is written into.
+	Fence []string `json:"-"`
+	// MaxBytes and MaxEntries replace the default limits.
+	MaxBytes   int64 `json:"-"`
+	MaxEntries int   `json:"-"`
+}
+
+// NameOf returns the Target.Name for a source as the user spelled it: its last
+// element, or nothing for "dir/." and the like.
+func NameOf(source string) string {
+	if name := filepath.Base(source); validName(name) {
+		return name
+	}
+	return ""
+}
+
+func validName(name string) bool {
+	return name != "" && name != "." && name != ".." && !strings.ContainsAny(name, "/\x00")
+}
+
+// place returns the folder in which the copy lands and its name there. The name
+// is "." for a merge into the folder itself.
+func (t Target) place(isDir bool) (parent, name string, err error) {
+	if t.Name != "" && !validName(t.Name) {
+		return "", "", errdefs.New(errdefs.InvalidArgument, "%q is not a file name", t.Name)
+	}
+	path := filepath.Clean(t.Path)
+	info, err := os.Stat(path)
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return "", "", err
+	}
+	exists, wantsFolder := err == nil, strings.HasSuffix(t.Path, "/") || strings.HasSuffix(t.Path, "/.")
+	switch {
+	case exists && !info.IsDir() && (isDir || wantsFolder):
+		return "", "", errdefs.New(errdefs.AlreadyExists, "%s exists and is not a folder", path).WithHint("Copy to another path, or delete it first.")
+	case exists && !info.IsDir():
+		path, err = filepath.EvalSymlinks(path)
+		return filepath.Dir(path), filepath.Base(path), err
+	case !exists && (isDir || !wantsFolder):
+		return filepath.Dir(path), filepath.Base(path), nil
+	case t.Name != "":
+		return path, t.Name, nil
+	case isDir:
+		return path, ".", nil
+	default:
+		return "", "", errdefs.New(errdefs.InvalidArgument, "the source is a file, but was named as a folder").WithHint("Leave the final /. off the source.")
+	}
+}
+
+// Owner is a user and a group.
+type Owner struct{ UID, GID int }
+
+// MkdirAll is os.MkdirAll with the new folders given to o, which may be nil.
+func (o *Owner) MkdirAll(path string) error {
+	info, err := os.Stat(path)
+	switch {
+	case err == nil && !info.IsDir():
+		return &fs.PathError{Op: "mkdir", Path: path, Err: syscall.ENOTDIR}
+	case !errors.Is(err, fs.ErrNotExist) || path == filepath.Dir(path):
+		return err
+	}
+	if err := o.MkdirAll(filepath.Dir(path)); err != nil {
+		return err
+	}
+	if err := os.MkdirAll(path, 0o755); err != nil || o == nil {
+		return err
+	}
+	return os.Lchown(path, o.UID, o.GID)
+}
