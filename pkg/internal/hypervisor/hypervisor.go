@@ -123,6 +123,9 @@ type Spec struct {
 	Lock *os.File
 
 	Restore *SavedMemory
+	// Account, when set, is made on the first boot of a macOS guest that is
+	// Installed.Provisionable, with Remote Login on. Later boots ignore it.
+	Account *Account
 }
 
 // Disk is one block device.

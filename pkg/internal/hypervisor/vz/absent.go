@@ -1,0 +1,41 @@
+//go:build !((darwin && arm64 && cgo) || vzstub)
+
+package vz
+
+import (
+	"context"
+	"os"
+	"runtime"
+
+	"github.com/mirage/mirage/pkg/internal/errdefs"
+	"github.com/mirage/mirage/pkg/internal/hypervisor"
+	"github.com/mirage/mirage/pkg/internal/vm"
+)
+
+// Preferred says that this is the driver for the host that the program was built for.
+const Preferred = runtime.GOOS == "darwin"
+
+// New returns a driver that refuses everything, with the reason.
+func New() hypervisor.Driver { return absent{} }
+
+// Main runs program, and exits with the status that it returns.
+func Main(program func() int) { os.Exit(program()) }
+
+type absent struct{}
+
+func (absent) Probe(context.Context, vm.Hardware) (hypervisor.Host, error) {
+	return hypervisor.Host{}, reason()
+}
+
+func (absent) Start(context.Context, hypervisor.Spec) (hypervisor.Machine, error) {
+	return nil, reason()
+}
+
+func reason() error {
+	if runtime.GOOS == "darwin" && runtime.GOARCH == "arm64" {
+		return errdefs.New(errdefs.Unsupported, "mirage-supervisor was built without cgo, so it cannot reach Virtualization.framework").
+			WithHint("Install Apple's tools with `xcode-select --install`, then run `make build`.")
+	}
+	return errdefs.New(errdefs.Unsupported, "Mirage uses Virtualization.framework only on Apple Silicon").
+		WithHint("On such a Mac, build Mirage with an arm64 Go, outside Rosetta.")
+}

@@ -1,0 +1,158 @@
+//go:build (darwin && arm64 && cgo) || vzstub
+
+package vz
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"runtime"
+	"time"
+
+	"github.com/Code-Hex/vz/v3"
+
+	"github.com/mirage/mirage/pkg/internal/errdefs"
+	"github.com/mirage/mirage/pkg/internal/hypervisor"
+	"github.com/mirage/mirage/pkg/internal/hypervisor/vz/native"
+	"github.com/mirage/mirage/pkg/internal/hypervisor/vz/plan"
+	"github.com/mirage/mirage/pkg/internal/vm"
+)
+
+// Preferred says that this is the driver for the host that the program was built for.
+const Preferred = true
+
+// A machine that has just stopped can keep its files locked for a few seconds.
+const (
+	busyRetries = 15
+	busyPause   = 500 * time.Millisecond
+)
+
+// New returns the driver.
+func New() hypervisor.Driver { return driver{} }
+
+type driver struct{}
+
+var (
+	_ hypervisor.Identifier = driver{}
+	_ hypervisor.Installer  = driver{}
+)
+
+func thisHost() plan.Host {
+	host := plan.Host{
+		MaxCPUs:     int(vz.VirtualMachineConfigurationMaximumAllowedCPUCount()),
+		MaxMemoryMB: int(vz.VirtualMachineConfigurationMaximumAllowedMemorySize() >> 20),
+		Nested:      vz.IsNestedVirtualizationSupported(),
+	}
+	host.Release, host.Build = native.Release()
+	switch vz.LinuxRosettaDirectoryShareAvailability() {
+	case vz.LinuxRosettaAvailabilityInstalled:
+		host.Rosetta = plan.RosettaInstalled
+	case vz.LinuxRosettaAvailabilityNotInstalled:
+		host.Rosetta = plan.RosettaMissing
+	case vz.LinuxRosettaAvailabilityNotSupported:
+		host.Rosetta = plan.RosettaUnsupported
+	}
+	return host
+}
+
+func (driver) Probe(_ context.Context, hardware vm.Hardware) (hypervisor.Host, error) {
+	return thisHost().Probe(hardware)
+}
+
+// NewMachineID copies the bytes, which vz leaves in Objective-C's memory.
+func (driver) NewMachineID(os vm.OS) ([]byte, error) {
+	if os == vm.MacOS {
+		id, err := vz.NewMacMachineIdentifier()
+		if err != nil {
+			return nil, explain(err)
+		}
+		return bytes.Clone(id.DataRepresentation()), nil
+	}
+	id, err := vz.NewGenericMachineIdentifier()
+	if err != nil {
+		return nil, explain(err)
+	}
+	return bytes.Clone(id.DataRepresentation()), nil
+}
+
+func (driver) Start(ctx context.Context, spec hypervisor.Spec) (hypervisor.Machine, error) {
+	host := thisHost()
+	for attempt := 0; ; attempt++ {
+		started, err := start(ctx, host, spec)
+		if err == nil {
+			return started, nil
+		}
+		if failure, ok := asFailure(err); !ok || !failure.Busy() || attempt == busyRetries {
+			return nil, explain(err)
+		}
+		// The lock may be our own: vz releases a failed machine only in a finalizer.
+		runtime.GC()
+		select {
+		case <-ctx.Done():
+			return nil, context.Cause(ctx)
+		case <-time.After(busyPause):
+		}
+	}
+}
+
+func start(ctx context.Context, host plan.Host, spec hypervisor.Spec) (*machine, error) {
+	planned, err := host.Make(spec)
+	if err != nil {
+		return nil, err
+	}
+	m, err := newMachine(host, planned)
+	if err != nil {
+		return nil, err
+	}
+	if err := m.powerOn(ctx); err != nil {
+		return nil, err
+	}
+	return m, nil
+}
+
+func asFailure(err error) (plan.Failure, bool) {
+	raw, ok := errors.AsType[*vz.NSError](err)
+	if !ok {
+		return plan.Failure{}, false
+	}
+	failure := plan.Failure{Description: raw.LocalizedDescription, Details: raw.UserInfo}
+	if raw.Domain == "VZErrorDomain" {
+		failure.Code = raw.Code
+	}
+	return failure, true
+}
+
+// explain words an error of vz for users, and passes any other on.
+func explain(err error) error {
+	if failure, ok := asFailure(err); ok {
+		return failure.Explain(plan.Circumstances{
+			ScreenLocked:   native.ScreenLocked(),
+			KeychainLocked: native.KeychainLocked(),
+			MacGuests:      macGuests(),
+		})
+	}
+	switch {
+	case errors.Is(err, vz.ErrUnsupportedOSVersion):
+		release, _ := native.Release()
+		return errdefs.New(errdefs.Unsupported, "macOS %s is too old for this", release).WithHint("Update macOS in System Settings.")
+	case errors.Is(err, vz.ErrBuildTargetOSVersion):
+		return errdefs.New(errdefs.Unsupported, "Mirage was built with too old a macOS SDK: %w", err).
+			WithHint("Update Xcode or its Command Line Tools, then run `go clean -cache` and `make build`.")
+	}
+	return err
+}
+
+// await bounds a call of the framework, which takes no context and has been
+// seen to hang. The call itself carries on.
+func await(ctx context.Context, call func() error) error {
+	ctx, cancel := context.WithTimeoutCause(ctx, 10*time.Minute, errdefs.New(errdefs.Timeout, "Virtualization.framework does not answer"))
+	defer cancel()
+	answer := make(chan error, 1)
+	go func() { answer <- call() }()
+	select {
+	case err := <-answer:
+		return err
+	case <-ctx.Done():
+		return context.Cause(ctx)
+	}
+}

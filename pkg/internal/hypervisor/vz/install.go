@@ -1,0 +1,129 @@
+//go:build (darwin && arm64 && cgo) || vzstub
+
+package vz
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"time"
+
+	"github.com/Code-Hex/vz/v3"
+
+	"github.com/mirage/mirage/pkg/internal/errdefs"
+	"github.com/mirage/mirage/pkg/internal/hypervisor"
+	"github.com/mirage/mirage/pkg/internal/hypervisor/vz/plan"
+	"github.com/mirage/mirage/pkg/internal/progress"
+	"github.com/mirage/mirage/pkg/internal/vm"
+)
+
+func (driver) LatestImage(ctx context.Context) (string, error) {
+	var url string
+	err := await(ctx, func() (err error) {
+		url, err = vz.GetLatestSupportedMacOSRestoreImageURL()
+		return err
+	})
+	if err != nil {
+		return "", explain(err)
+	}
+	return url, nil
+}
+
+func (d driver) Install(ctx context.Context, job hypervisor.Installation) (hypervisor.Installed, error) {
+	// vz would overwrite the auxiliary storage of an installed system.
+	for _, path := range []string{job.Disk, job.NVRAM} {
+		if _, err := os.Lstat(path); !errors.Is(err, fs.ErrNotExist) {
+			return hypervisor.Installed{}, errdefs.New(errdefs.AlreadyExists, "%s is in the way of the installation", path)
+		}
+	}
+	installed, err := d.install(ctx, thisHost(), job)
+	if err != nil {
+		_, _ = os.Remove(job.Disk), os.Remove(job.NVRAM)
+		return hypervisor.Installed{}, explain(err)
+	}
+	return installed, nil
+}
+
+func (d driver) install(ctx context.Context, host plan.Host, job hypervisor.Installation) (installed hypervisor.Installed, err error) {
+	// The framework fails on a path with a symbolic link in it.
+	path, err := filepath.EvalSymlinks(job.Image)
+	if err != nil {
+		return installed, err
+	}
+	image, err := vz.LoadMacOSRestoreImageFromPath(path)
+	if err != nil {
+		return installed, err
+	}
+	needs := image.MostFeaturefulSupportedConfiguration()
+	model := needs.HardwareModel()
+	if !model.Supported() {
+		return installed, plan.HostOlderThanImage()
+	}
+	installed.Model = bytes.Clone(model.DataRepresentation())
+	installed.Release = image.OperatingSystemVersion().String()
+	installed.Provisionable = host.Provisions(installed.Release)
+	if installed.Machine, err = d.NewMachineID(vm.MacOS); err != nil {
+		return installed, err
+	}
+	spec := hypervisor.Spec{
+		Name:     job.Name,
+		Identity: vm.Identity{Machine: installed.Machine, Model: installed.Model},
+		NVRAM:    job.NVRAM,
+		Disks:    []hypervisor.Disk{{Path: job.Disk}},
+	}
+	spec.Hardware, installed.Hardware = host.ForInstall(job.Hardware, int(needs.MinimumSupportedCPUCount()), int(needs.MinimumSupportedMemorySize()>>20))
+
+	if err := vz.CreateDiskImage(job.Disk, int64(job.Hardware.DiskMB)<<20); err != nil {
+		return installed, err
+	}
+	if _, err := vz.NewMacAuxiliaryStorage(job.NVRAM, vz.WithCreatingMacAuxiliaryStorage(model)); err != nil {
+		return installed, err
+	}
+	planned, err := host.Make(spec)
+	if err != nil {
+		return installed, err
+	}
+	m, err := newMachine(host, planned)
+	if err != nil {
+		return installed, err
+	}
+	defer m.end(nil)
+	return installed, m.runInstaller(ctx, path, installed.Release)
+}
+
+// runInstaller leaves starting the machine to the installer. Its progress is
+// reported as that part of the image's size.
+func (m *machine) runInstaller(ctx context.Context, image, release string) error {
+	info, err := os.Stat(image)
+	if err != nil {
+		return err
+	}
+	installer, err := vz.NewMacOSInstaller(m.vm, image)
+	if err != nil {
+		return err
+	}
+	step := progress.Begin(ctx, fmt.Sprintf("Installing macOS %s", release), info.Size())
+	defer step.End()
+	finished := make(chan error, 1)
+	go func() { finished <- installer.Install(ctx) }()
+	for reported := int64(0); ; {
+		select {
+		case err := <-finished:
+			if err != nil {
+				return err
+			}
+			step.Add(info.Size() - reported)
+			go m.watch()
+			m.Kill()
+			return m.Wait()
+		case <-time.After(250 * time.Millisecond):
+			done := int64(installer.FractionCompleted() * float64(info.Size()))
+			step.Add(done - reported)
+			reported = done
+		}
+	}
+}
