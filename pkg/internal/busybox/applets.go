@@ -1,0 +1,29 @@
+package busybox
+
+import (
+	"bytes"
+	"regexp"
+	"slices"
+)
+
+// applets lists the commands of a busybox program without running it, which a
+// host of another system or architecture could not. The program holds their
+// names as one sorted run of C strings that starts with "[" and "[[".
+func applets(program []byte) []string {
+	start := bytes.Index(program, []byte("[\x00[[\x00"))
+	if start < 0 {
+		return nil
+	}
+	var names []string
+	isName := regexp.MustCompile(`^[\[a-z][\[\w.-]{0,31}$`)
+	for name := range bytes.SplitSeq(program[start:], []byte{0}) {
+		if !isName.Match(name) || (names != nil && string(name) <= names[len(names)-1]) {
+			break
+		}
+		names = append(names, string(name))
+	}
+	if !slices.Contains(names, "sh") {
+		return nil
+	}
+	return names
+}
