@@ -1,0 +1,244 @@
+package agent
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"syscall"
+
+	"github.com/mirage/mirage/pkg/internal/errdefs"
+	"github.com/mirage/mirage/pkg/internal/guest/wire"
+)
+
+const defaultPath = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+
+// defaults are the image's settings for commands, from the last Setup.
+type defaults struct {
+	user, dir string
+	env       []string
+}
+
+// account resolves a user, and for the empty string the image's own, who also
+// owns the files that the host writes.
+func (s *Server) account(user string) (Account, error) {
+	if user == "" {
+		user = s.defaults.Load().user
+	}
+	return s.machine.Account(user)
+}
+
+// absolute resolves a path against the image's working directory.
+func (s *Server) absolute(path string) string {
+	if filepath.IsAbs(path) {
+		return path
+	}
+	return filepath.Join("/", s.defaults.Load().dir, path)
+}
+
+// program is a command with every default filled in.
+type program struct {
+	path    string
+	argv    []string
+	env     environment
+	dir     string
+	account Account
+}
+
+// refusal is a command that cannot run, which a shell reports by an exit code.
+type refusal struct {
+	code   int
+	reason string
+}
+
+func (r *refusal) Error() string { return r.reason }
+
+// resolve applies Docker's rules for the user, directory and environment.
+func (s *Server) resolve(exec wire.Exec) (p program, err error) {
+	if err := checkExec(exec); err != nil {
+		return p, err
+	}
+	if p.account, err = s.account(exec.User); err != nil {
+		return p, err
+	}
+	if p.dir, err = s.workingDir(exec.Dir); err != nil {
+		return p, err
+	}
+	p.env.set(s.defaults.Load().env...)
+	p.env.set(exec.Env...)
+	_, ownPath := p.env.get("PATH")
+	p.env.setDefault("PATH", defaultPath)
+	p.env.setDefault("HOME", p.account.Home)
+	if name, err := os.Hostname(); err == nil {
+		p.env.setDefault("HOSTNAME", name)
+	}
+	if exec.Terminal != nil {
+		p.env.setDefault("TERM", "xterm")
+	}
+	switch {
+	case len(exec.Argv) > 0:
+		p.argv = exec.Argv
+		p.path, err = p.lookPath(exec.Argv[0])
+	case exec.Command != "":
+		p.path, err = p.findShell("/bin/sh", "sh", "bash")
+		p.argv = []string{p.path, "-c", "--", exec.Command}
+	default:
+		err = p.becomeUserShell(!ownPath)
+	}
+	return p, err
+}
+
+func checkExec(exec wire.Exec) error {
+	if len(exec.Argv) > 0 && exec.Command != "" {
+		return errdefs.New(errdefs.InvalidArgument, "a command is either an argv or a shell line, not both")
+	}
+	for _, word := range slices.Concat(exec.Argv, exec.Env, []string{exec.Command, exec.Dir}) {
+		if strings.Contains(word, "\x00") {
+			return errdefs.New(errdefs.InvalidArgument, "a command, its directory and its environment cannot hold a NUL byte").
+				WithHint("Pass such data on stdin.")
+		}
+	}
+	for _, variable := range exec.Env {
+		if strings.Index(variable, "=") < 1 {
+			return errdefs.New(errdefs.InvalidArgument, "the variable %q is not KEY=VALUE", variable)
+		}
+	}
+	return nil
+}
+
+// workingDir makes the image's own directory if it is missing, but no other.
+func (s *Server) workingDir(requested string) (string, error) {
+	dir := s.absolute(requested)
+	info, err := os.Stat(dir)
+	switch missing := errors.Is(err, fs.ErrNotExist); {
+	case missing && dir == s.absolute(""):
+		return dir, s.makeWorkingDir(dir)
+	case missing:
+		return "", errdefs.New(errdefs.NotFound, "the working directory %q does not exist in the guest", dir).
+			WithHint("Make it first, or name another with -w (cwd).")
+	case err == nil && !info.IsDir(), errors.Is(err, syscall.ENOTDIR):
+		return "", errdefs.New(errdefs.InvalidArgument, "the working directory %q is not a directory", dir)
+	}
+	return dir, err
+}
+
+func (s *Server) makeWorkingDir(dir string) error {
+	if err := os.MkdirAll(dir, 0o755); err != nil {
+		return fmt.Errorf("making the image's working directory: %w", err)
+	}
+	if owner, err := s.account(""); err == nil && os.Geteuid() == 0 {
+		return os.Chown(dir, int(owner.UID), int(owner.GID))
+	}
+	return nil
+}
+
+// becomeUserShell picks the user's shell, or the best there is. Profiles reset
+// PATH, so an image that sets its own does not get a login shell.
+func (p *program) becomeUserShell(login bool) (err error) {
+	shells := []string{"bash", "/bin/sh", "sh"}
+	if own := p.account.Shell; own != "" && !slices.Contains([]string{"nologin", "false"}, filepath.Base(own)) {
+		shells = slices.Insert(shells, 0, own)
+	}
+	if p.path, err = p.findShell(shells...); err != nil {
+		return err
+	}
+	p.argv = []string{filepath.Base(p.path)}
+	if login {
+		p.argv[0] = "-" + p.argv[0]
+	}
+	p.env.setDefault("SHELL", p.path)
+	if p.account.Name != "" {
+		p.env.setDefault("USER", p.account.Name)
+		p.env.setDefault("LOGNAME", p.account.Name)
+	}
+	return nil
+}
+
+func (p *program) findShell(candidates ...string) (string, error) {
+	for _, shell := range candidates {
+		if path, err := p.lookPath(shell); err == nil {
+			return path, nil
+		}
+	}
+	return "", &refusal{wire.ExitNotFound, "the guest has no shell (/bin/sh is missing); give the program and its arguments as separate words (argv)"}
+}
+
+// lookPath finds a program as a shell would, on the command's own PATH.
+func (p *program) lookPath(name string) (string, error) {
+	searchPath, _ := p.env.get("PATH")
+	if strings.Contains(name, "/") {
+		searchPath = ""
+	}
+	code, problem := wire.ExitNotFound, "command not found"
+	for dir := range strings.SplitSeq(searchPath, ":") {
+		path := name
+		if dir != "" {
+			path = dir + "/" + name
+		}
+		if !filepath.IsAbs(path) {
+			path = p.dir + "/" + path
+		}
+		switch info, err := os.Stat(path); {
+		case err != nil, info.IsDir() && searchPath != "":
+		case info.IsDir():
+			code, problem = wire.ExitNotExecutable, "is a directory"
+		case info.Mode()&0o111 == 0:
+			code, problem = wire.ExitNotExecutable, "is not executable"
+		default:
+			return path, nil
+		}
+	}
+	return "", &refusal{code, name + ": " + problem}
+}
+
+// explain turns the error of starting the program into what a shell would say.
+func (p *program) explain(err error) error {
+	switch {
+	case errors.Is(err, syscall.EAGAIN), errors.Is(err, syscall.ENOMEM):
+		return errdefs.New(errdefs.LimitExceeded, "the guest has no room for another process: %w", err).
+			WithHint("End some of its processes, or restart it with `mirage restart NAME` (vm_restart).")
+	case errors.Is(err, syscall.ENOENT):
+		return &refusal{wire.ExitNotFound, p.path + ": its interpreter or dynamic loader is missing"}
+	case errors.Is(err, syscall.ENOEXEC):
+		return &refusal{wire.ExitNotExecutable, p.path + ": not a program for this guest, and it has no #! line"}
+	case errors.Is(err, syscall.EACCES):
+		return &refusal{wire.ExitNotExecutable, p.path + ": the user may not run it, or may not enter " + p.dir}
+	}
+	return &refusal{wire.ExitNotExecutable, p.path + ": " + err.Error()}
+}
+
+// environment is a list of KEY=VALUE in which no key repeats.
+type environment []string
+
+func (e environment) index(key string) int {
+	return slices.IndexFunc(e, func(variable string) bool {
+		return len(variable) > len(key) && variable[len(key)] == '=' && variable[:len(key)] == key
+	})
+}
+
+func (e environment) get(key string) (string, bool) {
+	if i := e.index(key); i >= 0 {
+		return e[i][len(key)+1:], true
+	}
+	return "", false
+}
+
+func (e *environment) set(variables ...string) {
+	for _, variable := range variables {
+		key, _, _ := strings.Cut(variable, "=")
+		if i := e.index(key); i >= 0 {
+			(*e)[i] = variable
+		} else {
+			*e = append(*e, variable)
+		}
+	}
+}
+
+func (e *environment) setDefault(key, value string) {
+	if e.index(key) < 0 {
+		*e = append(*e, key+"="+value)
+	}
+}

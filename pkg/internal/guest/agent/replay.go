@@ -1,0 +1,73 @@
+package agent
+
+import (
+	"slices"
+
+	"github.com/mirage/mirage/pkg/internal/guest/wire"
+)
+
+const (
+	// replayLimit is how much of a command's output is kept for a host that lost
+	// its stream. It exceeds all that can be under way to the host.
+	replayLimit = 4 << 20
+	// Pieces smaller than joinBelow grow in place, and each piece is charged
+	// pieceCost, so that many tiny writes cannot take much more than the limit.
+	joinBelow = 16 << 10
+	pieceCost = 64
+)
+
+// replay holds the end of a command's stdout and stderr, in their order.
+// Offsets count the bytes of both from the command's start.
+type replay struct {
+	pieces []piece
+	end    int64
+	cost   int
+}
+
+// piece is only ever appended to, so a slice of its data stays valid.
+type piece struct {
+	kind  wire.Kind
+	start int64
+	data  []byte
+}
+
+func (p piece) end() int64 { return p.start + int64(len(p.data)) }
+
+func (r *replay) append(kind wire.Kind, data []byte) {
+	if last := len(r.pieces) - 1; last >= 0 && r.pieces[last].kind == kind && len(r.pieces[last].data)+len(data) < joinBelow {
+		r.pieces[last].data = append(r.pieces[last].data, data...)
+	} else {
+		r.pieces = append(r.pieces, piece{kind, r.end, slices.Clone(data)})
+		r.cost += pieceCost
+	}
+	r.end += int64(len(data))
+	r.cost += len(data)
+}
+
+// trim drops old output to get within limit, but none from offset keep on.
+func (r *replay) trim(limit int, keep int64) {
+	for r.cost > limit && r.pieces[0].end() <= keep {
+		r.cost -= len(r.pieces[0].data) + pieceCost
+		r.pieces[0] = piece{}
+		r.pieces = r.pieces[1:]
+	}
+}
+
+// from returns the first output at or after offset that is still held. Where
+// there is none, the piece is empty and starts at the end.
+func (r *replay) from(offset int64) piece {
+	i, _ := slices.BinarySearchFunc(r.pieces, offset, func(p piece, offset int64) int {
+		if p.end() <= offset {
+			return -1
+		}
+		return 1
+	})
+	if i == len(r.pieces) {
+		return piece{start: r.end}
+	}
+	found := r.pieces[i]
+	if offset > found.start {
+		found.start, found.data = offset, found.data[offset-found.start:]
+	}
+	return found
+}

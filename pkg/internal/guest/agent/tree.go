@@ -1,0 +1,59 @@
+package agent
+
+import (
+	"errors"
+	"os"
+	"syscall"
+)
+
+// Tree is a started program and all that it starts.
+type Tree interface {
+	// Wait returns when the program itself has ended.
+	Wait() (syscall.WaitStatus, error)
+	// Signal reaches the program's process group.
+	Signal(syscall.Signal)
+	// Kill ends every process of the tree that the system can trace to it.
+	Kill()
+	// OutOfMemory reports whether the kernel killed one of them for its memory.
+	OutOfMemory() bool
+	// Release is the last call. What is left of the tree runs on.
+	Release()
+}
+
+// Spawn starts a tree that is known only by its process group.
+func (Basic) Spawn(path string, argv []string, attr *syscall.ProcAttr) (Tree, error) {
+	pid, err := syscall.ForkExec(path, argv, attr)
+	return processGroup(pid), err
+}
+
+// processGroup is a Tree by the id of its leader.
+type processGroup int
+
+func (g processGroup) Wait() (status syscall.WaitStatus, err error) {
+	for {
+		if _, err = syscall.Wait4(int(g), &status, 0, nil); !errors.Is(err, syscall.EINTR) {
+			return status, err
+		}
+	}
+}
+
+// Signal can fail only because the group has gone.
+func (g processGroup) Signal(signal syscall.Signal) { _ = syscall.Kill(-int(g), signal) }
+
+func (g processGroup) Kill()             { g.Signal(syscall.SIGKILL) }
+func (g processGroup) OutOfMemory() bool { return false }
+func (g processGroup) Release()          {}
+
+// spawn starts the program on three descriptors. With terminal, the first
+// becomes its controlling terminal.
+func (s *Server) spawn(p program, stdio []uintptr, terminal bool) (Tree, error) {
+	sys := &syscall.SysProcAttr{Setsid: true, Setctty: terminal}
+	if self := os.Geteuid(); self == 0 || uint32(self) != p.account.UID {
+		sys.Credential = &syscall.Credential{Uid: p.account.UID, Gid: p.account.GID, Groups: p.account.Groups}
+	}
+	tree, err := s.machine.Spawn(p.path, p.argv, &syscall.ProcAttr{Dir: p.dir, Env: p.env, Files: stdio, Sys: sys})
+	if err != nil {
+		return nil, p.explain(err)
+	}
+	return tree, nil
+}
