@@ -1,0 +1,206 @@
+// Package rfb is a screen.Screen over the VNC protocol (RFC 6143), for the
+// servers in QEMU and in Apple's Virtualization framework. The connection is
+// local, so it asks for raw pixels only.
+package rfb
+
+import (
+	"bufio"
+	"context"
+	"encoding/binary"
+	"image"
+	"io"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/mirage/mirage/pkg/internal/errdefs"
+	"github.com/mirage/mirage/pkg/internal/screen"
+)
+
+const (
+	// patience is how long a server may take over one answer.
+	patience = 30 * time.Second
+	// keyPace is the time allowed for each key event. A USB keyboard is polled
+	// every 8 ms, and drops what its short queue cannot hold.
+	keyPace = 10 * time.Millisecond
+	// wakeTime is how long a display takes to come out of sleep.
+	wakeTime = 500 * time.Millisecond
+)
+
+// The messages that a client sends.
+const (
+	setPixelFormat = 0
+	setEncodings   = 2
+	requestUpdate  = 3
+	keyEvent       = 4
+	pointerEvent   = 5
+)
+
+type client struct {
+	conn    io.ReadWriteCloser
+	dialect dialect
+
+	writing sync.Mutex
+	// size is that of the screen, and painted says that all of it has arrived.
+	size    atomic.Pointer[image.Point]
+	painted atomic.Bool
+	// unconfirmed says that events were sent and nothing was answered since.
+	unconfirmed atomic.Bool
+	woken       bool
+
+	// updates has the latest frame, or nil for an update that brought none.
+	updates chan *image.RGBA
+	// broken is closed once err is set.
+	broken chan struct{}
+	err    error
+}
+
+// Connect greets the server on conn, which it takes over. ctx bounds only the
+// greeting.
+func Connect(ctx context.Context, conn io.ReadWriteCloser, password string) (screen.Screen, error) {
+	ctx, cancel := context.WithTimeout(ctx, patience)
+	defer cancel()
+	spare := context.AfterFunc(ctx, func() { _ = conn.Close() })
+	in := &reader{Reader: bufio.NewReaderSize(conn, 64<<10)}
+	server, err := handshake(in, conn, password)
+	if !spare() {
+		return nil, ctx.Err()
+	}
+	if err != nil {
+		_ = conn.Close()
+		return nil, err
+	}
+	c := &client{conn: conn, dialect: dialectOf(server.name), updates: make(chan *image.RGBA, 1), broken: make(chan struct{})}
+	c.size.Store(&server.size)
+	go func() {
+		c.err = c.listen(in)
+		close(c.broken)
+	}()
+	return c, nil
+}
+
+func (c *client) Capture(ctx context.Context) (*image.RGBA, error) {
+	frame, err := c.fetch(ctx)
+	if err != nil || !c.dialect.sleeps || c.woken || !isBlack(frame) {
+		return frame, err
+	}
+	c.woken = true
+	if err := c.Send(ctx, screen.KeyEvent{Key: screen.Shift, Down: true}, screen.KeyEvent{Key: screen.Shift}); err != nil {
+		return nil, err
+	}
+	time.Sleep(wakeTime)
+	return c.fetch(ctx)
+}
+
+// fetch asks until an update completes a frame. One that only changes the size
+// or the cursor does not.
+func (c *client) fetch(ctx context.Context) (*image.RGBA, error) {
+	select {
+	case <-c.updates:
+	default:
+	}
+	c.unconfirmed.Store(false)
+	for deadline := time.After(patience); ; {
+		if err := c.write(c.request()); err != nil {
+			return nil, err
+		}
+		select {
+		case frame := <-c.updates:
+			if frame != nil {
+				return frame, nil
+			}
+		case <-c.broken:
+			return nil, c.err
+		case <-deadline:
+			return nil, errdefs.New(errdefs.Timeout, "the screen sent no picture in %v", patience)
+		case <-ctx.Done():
+			return nil, ctx.Err()
+		}
+	}
+}
+
+// request asks for an update that the server has to answer.
+func (c *client) request() []byte {
+	size := *c.size.Load()
+	if c.dialect.mergesRequests && c.painted.Load() {
+		// Whatever has changed, and one pixel in case nothing has.
+		return slices.Concat(updateRequest(true, size), updateRequest(false, image.Pt(1, 1)), c.dialect.nudge)
+	}
+	return append(updateRequest(false, size), c.dialect.nudge...)
+}
+
+func (c *client) Send(_ context.Context, events ...screen.Event) error {
+	c.unconfirmed.Store(true)
+	var messages []byte
+	var pause time.Duration
+	for i, event := range events {
+		switch event := event.(type) {
+		case screen.KeyEvent:
+			messages = append(messages, keyMessage(c.dialect.keysym(event.Key), event.Down)...)
+			pause += keyPace
+		case screen.PointerEvent:
+			messages = appendPoint(append(messages, pointerEvent, byte(event.Buttons)), c.dialect.aim(event.At, *c.size.Load()))
+		}
+		if c.dialect.queuesKeys && i < len(events)-1 {
+			continue
+		}
+		if err := c.write(messages); err != nil {
+			return err
+		}
+		time.Sleep(pause)
+		messages, pause = nil, 0
+	}
+	return nil
+}
+
+func (c *client) Close() error {
+	if c.unconfirmed.Load() {
+		// A server answers in order, and a tunnel may drop what is in flight.
+		_, _ = c.fetch(context.Background())
+	}
+	return c.conn.Close()
+}
+
+func (c *client) write(messages []byte) error {
+	c.writing.Lock()
+	defer c.writing.Unlock()
+	defer time.AfterFunc(patience, func() { _ = c.conn.Close() }).Stop()
+	if _, err := c.conn.Write(messages); err != nil {
+		return lost(err)
+	}
+	return nil
+}
+
+func updateRequest(onlyChanges bool, size image.Point) []byte {
+	return appendPoint([]byte{requestUpdate, flag(onlyChanges), 0, 0, 0, 0}, size)
+}
+
+func keyMessage(keysym uint32, down bool) []byte {
+	return binary.BigEndian.AppendUint32([]byte{keyEvent, flag(down), 0, 0}, keysym)
+}
+
+func appendPoint(message []byte, p image.Point) []byte {
+	return binary.BigEndian.AppendUint16(binary.BigEndian.AppendUint16(message, uint16(p.X)), uint16(p.Y))
+}
+
+func flag(set bool) byte {
+	if set {
+		return 1
+	}
+	return 0
+}
+
+func isBlack(frame *image.RGBA) bool {
+	for pixel := range slices.Chunk(frame.Pix, 4) {
+		if pixel[0]|pixel[1]|pixel[2] != 0 {
+			return false
+		}
+	}
+	return true
+}
+
+func lost(err error) error {
+	return errdefs.New(errdefs.Unavailable, "the connection to the screen was lost: %w", err).
+		WithHint("See whether the VM still runs with `mirage info` (vm_info).")
+}

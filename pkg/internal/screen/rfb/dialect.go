@@ -1,0 +1,55 @@
+package rfb
+
+import (
+	"image"
+	"strings"
+
+	"github.com/mirage/mirage/pkg/internal/screen"
+)
+
+// dialect is all that differs between servers.
+type dialect struct {
+	// mergesRequests says that one update answers all requests so far.
+	mergesRequests bool
+	// nudge follows each request, to have it answered soon.
+	nudge []byte
+	// queuesKeys says that a whole keystroke can be sent at once. A busy guest
+	// then never sees a key down for long enough to repeat it.
+	queuesKeys bool
+	// sleeps says that a black screen may be one that a key would wake.
+	sleeps bool
+	// widthUnit is what the server rounds the width up to when it scales the pointer.
+	widthUnit int
+	// keysyms has the keys that the server knows by another code.
+	keysyms map[screen.Key]uint32
+}
+
+const (
+	metaLeft   = 0xffe7
+	altLeft    = 0xffe9
+	voidSymbol = 0xffffff
+)
+
+func dialectOf(desktopName string) dialect {
+	if strings.HasPrefix(desktopName, "QEMU") {
+		// QEMU looks at a still screen ever more seldom, down to every three
+		// seconds, until there is input. Releasing a key that does not exist counts.
+		return dialect{mergesRequests: true, nudge: keyMessage(voidSymbol, false), queuesKeys: true, widthUnit: 16}
+	}
+	// Apple's server, as other clients of it describe it. They disagree on
+	// Command: some send Super_L for it, and Alt_L for Option.
+	return dialect{sleeps: true, widthUnit: 1, keysyms: map[screen.Key]uint32{screen.Super: altLeft, screen.Alt: metaLeft}}
+}
+
+func (d dialect) keysym(key screen.Key) uint32 {
+	if keysym, ok := d.keysyms[key]; ok {
+		return keysym
+	}
+	return uint32(key)
+}
+
+// aim returns what to tell the server so that the guest's pointer lands at a pixel.
+func (d dialect) aim(at, size image.Point) image.Point {
+	width := (size.X + d.widthUnit - 1) / d.widthUnit * d.widthUnit
+	return image.Pt((at.X*width+size.X/2)/size.X, at.Y)
+}
