@@ -23,17 +23,21 @@ type Profile struct {
 	// Allow, Ask and Deny hold rules of the form OPERATION or OPERATION:NAME. Both
 	// parts are globs, and an OPERATION may be an effect, such as @read.
 	Allow, Ask, Deny []string
+	// ApproveAtHost leaves approvals to `mirage approve`, for a client that is not
+	// trusted to ask a person.
+	ApproveAtHost bool
 	// OwnOnly confines the caller to what it made itself.
 	OwnOnly bool
 	// Read and Write are host folders. What may be written may be read.
 	Read, Write []string
 	// Network is the widest mode.
 	Network vm.NetworkMode
-	// Hosts are globs of what an allowlist may name, when Network is allowlist.
+	// Hosts are globs of what an allowlist may name, unless Network is open or wider.
 	Hosts []string
 	// Secrets are globs of the secrets that a VM may be given.
 	Secrets []string
-	// Expose allows listening on addresses that other machines can reach.
+	// Expose allows ports that other machines can reach, and the host's microphone
+	// and clipboard.
 	Expose bool
 	Quota  Quota
 	// TTL is the default and the longest life of the VMs that the caller makes.

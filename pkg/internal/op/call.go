@@ -78,25 +78,29 @@ type Call[H any] struct {
 // ResolvePath makes a host path absolute and free of symbolic links, so that
 // what is authorized is what is opened. The path need not exist.
 func (c *Call[H]) ResolvePath(path *string) error {
-	absolute := *path
-	if absolute == "~" || strings.HasPrefix(absolute, "~/") {
-		home, err := os.UserHomeDir()
-		if err != nil {
-			return err
-		}
-		absolute = home + absolute[1:]
-	}
-	if !filepath.IsAbs(absolute) {
-		if absolute == "" || c.Client.Dir == "" {
-			return errdefs.New(errdefs.InvalidArgument, "cannot place the host path %q", *path).WithHint("Give an absolute path.")
-		}
-		absolute = filepath.Join(c.Client.Dir, absolute)
-	}
-	resolved, err := followLinks(filepath.Clean(absolute))
+	resolved, err := c.Client.Resolve(*path)
 	if err == nil {
 		*path = resolved
 	}
 	return err
+}
+
+// Resolve returns a host path of this caller in the form that ResolvePath gives.
+func (c Client) Resolve(path string) (string, error) {
+	if path == "~" || strings.HasPrefix(path, "~/") {
+		home, err := os.UserHomeDir()
+		if err != nil {
+			return "", err
+		}
+		path = home + path[1:]
+	}
+	if !filepath.IsAbs(path) {
+		if path == "" || c.Dir == "" {
+			return "", errdefs.New(errdefs.InvalidArgument, "cannot place the host path %q", path).WithHint("Give an absolute path.")
+		}
+		path = filepath.Join(c.Dir, path)
+	}
+	return followLinks(filepath.Clean(path))
 }
 
 func followLinks(path string) (string, error) {

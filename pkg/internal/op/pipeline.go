@@ -16,6 +16,8 @@ type Needs struct {
 	VMs []string `json:"vms,omitempty"`
 	// Creates are the names that it gives to VMs.
 	Creates []string `json:"creates,omitempty"`
+	// Renames says that the one name in Creates replaces the one in VMs.
+	Renames bool `json:"renames,omitempty"`
 	// Reads and Writes are host paths.
 	Reads  []string `json:"reads,omitempty"`
 	Writes []string `json:"writes,omitempty"`
@@ -24,6 +26,10 @@ type Needs struct {
 	// Config is what the VM that it makes, starts or changes will have,
 	// inherited network rules and mounts included.
 	Config *vm.Config `json:"config,omitempty"`
+	// TTL is the lifetime that it asks for, if any. Zero is for ever.
+	TTL *time.Duration `json:"ttl_ns,omitempty"`
+	// Exposes says that it listens where other machines can connect.
+	Exposes bool `json:"exposes,omitempty"`
 }
 
 // Intent is a call that is valid and resolved.
@@ -70,7 +76,7 @@ type Recorder interface {
 	// Begin notes a call that is about to run. If it fails, the call does not.
 	Begin(intent Intent) error
 	// End notes how a call went. A refused call has an End and no Begin.
-	End(intent Intent, outcome error)
+	End(intent Intent, result Result, outcome error)
 }
 
 // Pipeline is the Caller that does the work itself.
@@ -91,7 +97,7 @@ func (p *Pipeline[H]) Call(ctx context.Context, req Request) (Result, error) {
 	return result, nil
 }
 
-func (p *Pipeline[H]) call(ctx context.Context, req Request) (_ Result, err error) {
+func (p *Pipeline[H]) call(ctx context.Context, req Request) (result Result, err error) {
 	operation, err := p.find(req.Op)
 	if err != nil {
 		return Result{}, err
@@ -99,7 +105,7 @@ func (p *Pipeline[H]) call(ctx context.Context, req Request) (_ Result, err erro
 	call := &Call[H]{Host: p.Host, Client: req.Client, Streams: req.Streams}
 	intent := Intent{ID: vm.NewID(), Op: operation.Describe(), Client: req.Client}
 	if p.Recorder != nil {
-		defer func() { p.Recorder.End(intent, err) }()
+		defer func() { p.Recorder.End(intent, result, err) }()
 	}
 	if p.Gate != nil {
 		if call.Scope, err = p.Gate.Admit(req.Client, operation); err != nil {

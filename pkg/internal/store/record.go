@@ -25,6 +25,8 @@ type Record struct {
 	Name    string    `json:"name"`
 	Role    Role      `json:"role,omitempty"`
 	Created time.Time `json:"created"`
+	// Owner is the op.Client.Owner of the caller that made it.
+	Owner string `json:"owner,omitempty"`
 	// Source is what it was made from, as the user knows it.
 	Source string `json:"source,omitempty"`
 	// Cloned says that the guest's system has run under another identity.

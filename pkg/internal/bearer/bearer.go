@@ -1,0 +1,57 @@
+// Package bearer turns the bearer token of an HTTP request into a caller and its
+// profile. Tokens are static, or JWTs signed by a known key.
+package bearer
+
+import (
+	"context"
+	"crypto/rand"
+	"crypto/sha256"
+	"crypto/subtle"
+	"encoding/hex"
+	"strings"
+
+	"github.com/mirage/mirage/pkg/internal/config"
+	"github.com/mirage/mirage/pkg/internal/errdefs"
+	"github.com/mirage/mirage/pkg/internal/op"
+)
+
+// NewToken returns a random static token.
+func NewToken() string { return "mirage_" + rand.Text() }
+
+// Hash returns what is stored of a static token.
+func Hash(token string) string {
+	sum := sha256.Sum256([]byte(token))
+	return hex.EncodeToString(sum[:])
+}
+
+// Verifier checks tokens. It is safe for concurrent use.
+type Verifier struct {
+	keySets keySetCache
+}
+
+// Verify returns the caller that a token stands for.
+func (v *Verifier) Verify(ctx context.Context, settings config.HTTP, token string) (op.Client, error) {
+	hash := []byte(Hash(token))
+	for name, known := range settings.Tokens {
+		if token != "" && subtle.ConstantTimeCompare(hash, []byte(strings.ToLower(known.SHA256))) == 1 {
+			return caller("token:"+name, known.Profile)
+		}
+	}
+	if (settings.JWT.Key != "" || settings.JWT.JWKS != "") && strings.Count(token, ".") == 2 {
+		return v.verifyJWT(ctx, settings.JWT, token)
+	}
+	return op.Client{}, refuse("it is missing or unknown")
+}
+
+// caller insists on a profile, since a Client without one is a person at the CLI.
+func caller(name, profile string) (op.Client, error) {
+	if profile == "" {
+		return op.Client{}, refuse("it selects no profile")
+	}
+	return op.Client{Name: name, Profile: profile}, nil
+}
+
+func refuse(format string, args ...any) error {
+	return errdefs.New(errdefs.Denied, "the bearer token is refused: "+format, args...).
+		WithHint("Send the header Authorization: Bearer TOKEN. A person makes a token with `mirage mcp token`.")
+}

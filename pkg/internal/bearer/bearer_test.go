@@ -1,0 +1,126 @@
+package bearer
+
+import (
+	"crypto/ed25519"
+	"crypto/x509"
+	"encoding/json"
+	"encoding/pem"
+	"maps"
+	"net/http"
+	"net/http/httptest"
+	"os"
+	"path/filepath"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/go-jose/go-jose/v4"
+	"github.com/go-jose/go-jose/v4/jwt"
+
+	"github.com/mirage/mirage/pkg/internal/config"
+	"github.com/mirage/mirage/pkg/internal/errdefs"
+	"github.com/mirage/mirage/pkg/internal/op"
+)
+
+func must[T any](value T, err error) T {
+	if err != nil {
+		panic(err)
+	}
+	return value
+}
+
+func newKey(id string) jose.JSONWebKey {
+	_, private, _ := ed25519.GenerateKey(nil)
+	return jose.JSONWebKey{Key: private, KeyID: id, Algorithm: string(jose.EdDSA)}
+}
+
+type claims = map[string]any
+
+// sign returns a good token with the given claims changed. A nil one is left out.
+func sign(key jose.JSONWebKey, changes claims) string {
+	all := claims{"sub": "ann", "iss": "issuer", "aud": "mirage", "exp": time.Now().Add(time.Hour).Unix(), "role": "sandbox"}
+	maps.Copy(all, changes)
+	maps.DeleteFunc(all, func(_ string, value any) bool { return value == nil })
+	signer := must(jose.NewSigner(jose.SigningKey{Algorithm: jose.SignatureAlgorithm(key.Algorithm), Key: key}, nil))
+	return must(jwt.Signed(signer).Claims(all).Serialize())
+}
+
+func TestStaticTokens(t *testing.T) {
+	token := NewToken()
+	settings := config.HTTP{Tokens: map[string]*config.Token{
+		"ci":         {SHA256: Hash(token), Profile: "sandbox"},
+		"no-profile": {SHA256: Hash("other")},
+		"empty":      {SHA256: Hash(""), Profile: "full"},
+	}}
+	var verifier Verifier
+	if got, err := verifier.Verify(t.Context(), settings, token); err != nil || got != (op.Client{Name: "token:ci", Profile: "sandbox"}) {
+		t.Errorf("got %+v, %v", got, err)
+	}
+	for _, bad := range []string{"", "other", token + "x", Hash(token)} {
+		if _, err := verifier.Verify(t.Context(), settings, bad); !errdefs.Is(err, errdefs.Denied) {
+			t.Errorf("%q: %v", bad, err)
+		}
+	}
+}
+
+func TestJWTAgainstAKey(t *testing.T) {
+	key, path := newKey(""), filepath.Join(t.TempDir(), "key.pem")
+	public := pem.EncodeToMemory(&pem.Block{Type: "PUBLIC KEY", Bytes: must(x509.MarshalPKIXPublicKey(key.Public().Key))})
+	if err := os.WriteFile(path, public, 0o600); err != nil {
+		t.Fatal(err)
+	}
+	settings := config.HTTP{JWT: config.JWT{Key: path, Issuer: "issuer", Audience: "mirage", ProfileClaim: "role"}}
+	var verifier Verifier
+	if got, err := verifier.Verify(t.Context(), settings, sign(key, nil)); err != nil || got != (op.Client{Name: "jwt:ann", Profile: "sandbox"}) {
+		t.Errorf("got %+v, %v", got, err)
+	}
+	for name, token := range map[string]string{
+		"another key":      sign(newKey(""), nil),
+		"shared secret":    sign(jose.JSONWebKey{Key: public, Algorithm: string(jose.HS256)}, nil),
+		"expired":          sign(key, claims{"exp": time.Now().Add(-time.Hour).Unix()}),
+		"no expiry":        sign(key, claims{"exp": nil}),
+		"no subject":       sign(key, claims{"sub": nil}),
+		"another issuer":   sign(key, claims{"iss": "other"}),
+		"another audience": sign(key, claims{"aud": "other"}),
+		"no profile":       sign(key, claims{"role": nil}),
+		"empty profile":    sign(key, claims{"role": ""}),
+	} {
+		if _, err := verifier.Verify(t.Context(), settings, token); !errdefs.Is(err, errdefs.Denied) {
+			t.Errorf("%s: %v", name, err)
+		}
+	}
+}
+
+func TestJWKSFollowsARotation(t *testing.T) {
+	old, next := newKey("old"), newKey("next")
+	var published atomic.Pointer[jose.JSONWebKey]
+	var fetches atomic.Int32
+	published.Store(&old)
+	issuer := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+		fetches.Add(1)
+		_ = json.NewEncoder(w).Encode(jose.JSONWebKeySet{Keys: []jose.JSONWebKey{published.Load().Public()}})
+	}))
+	defer issuer.Close()
+	var verifier Verifier
+	accepts := func(key jose.JSONWebKey) bool {
+		_, err := verifier.Verify(t.Context(), config.HTTP{JWT: config.JWT{JWKS: issuer.URL, Audience: "mirage", Profile: "readonly"}}, sign(key, nil))
+		return err == nil
+	}
+
+	if !accepts(old) || accepts(next) || accepts(next) || fetches.Load() != 1 {
+		t.Errorf("before the rotation, with %d fetches", fetches.Load())
+	}
+	published.Store(&next)
+	verifier.keySets.tried = time.Now().Add(-2 * refetchPause)
+	if !accepts(next) || accepts(old) || fetches.Load() != 2 {
+		t.Errorf("after the rotation, with %d fetches", fetches.Load())
+	}
+}
+
+func TestUnsafeJWTSettingsAreRefused(t *testing.T) {
+	for _, settings := range []config.JWT{{JWKS: "https://issuer.test/keys"}, {JWKS: "http://issuer.test/keys", Audience: "mirage"}} {
+		if err := CheckJWT(settings); !errdefs.Is(err, errdefs.InvalidArgument) {
+			t.Errorf("%+v: %v", settings, err)
+		}
+	}
+}

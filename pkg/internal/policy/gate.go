@@ -1,0 +1,137 @@
+package policy
+
+import (
+	"context"
+	"fmt"
+	"slices"
+
+	"github.com/mirage/mirage/pkg/internal/approval"
+	"github.com/mirage/mirage/pkg/internal/op"
+	"github.com/mirage/mirage/pkg/internal/store"
+)
+
+// Gate is the op.Gate of one home. It lets through a person at the CLI, who could
+// edit the profiles anyway.
+type Gate struct {
+	Home store.Home
+}
+
+// Admit refuses an operation that the caller's profile does not offer.
+func (g Gate) Admit(client op.Client, operation op.Description) (op.Scope, error) {
+	if client.Profile == "" {
+		return op.Scope{}, nil
+	}
+	profile, err := Load(g.Home.Dir, client)
+	if err != nil {
+		return op.Scope{}, err
+	}
+	if !profile.Offers(operation) {
+		return op.Scope{}, profile.refuse("does not allow %s", operation.Describe().Name)
+	}
+	return op.Scope{Hides: profile.hides, Network: profile.Network}, nil
+}
+
+// hides takes from view other callers' VMs, if the profile says so, and the VMs
+// that it closes to every operation.
+func (p Profile) hides(name, owner string) bool {
+	return p.OwnOnly && owner != p.client.Owner() || anyMatches(p.Deny, op.Info{}, name)
+}
+
+// Authorize decides on a call whose names and paths are resolved.
+func (g Gate) Authorize(ctx context.Context, intent op.Intent) (op.Grant, error) {
+	if intent.Client.Profile == "" {
+		return op.Grant{}, nil
+	}
+	profile, err := Load(g.Home.Dir, intent.Client)
+	if err != nil {
+		return op.Grant{}, err
+	}
+	byRules, err := profile.checkRules(intent)
+	if err != nil {
+		return op.Grant{}, err
+	}
+	if err := profile.checkReach(g.Home, intent); err != nil {
+		return op.Grant{}, err
+	}
+	byCommand, err := profile.consult(ctx, g.Home.Dir, intent)
+	if err != nil {
+		return op.Grant{}, err
+	}
+	release, err := profile.reserve(ctx, g.Home, intent)
+	if err != nil {
+		return op.Grant{}, err
+	}
+	// This comes last, so that nobody is asked about a call that would be refused.
+	if max(byRules, byCommand) == ask {
+		if err := approval.In(g.Home.Dir).Spend(ctx, intent, profile.ApproveAtHost); err != nil {
+			release()
+			return op.Grant{}, err
+		}
+	}
+	return op.Grant{TTL: profile.TTL, Release: release}, nil
+}
+
+// checkRules returns the strictest verdict over every VM that the call names and
+// every operation whose work it does.
+func (p Profile) checkRules(intent op.Intent) (verdict, error) {
+	needs := intent.Needs
+	names := slices.Concat(needs.VMs, needs.Creates)
+	if len(names) == 0 {
+		names = []string{""}
+	}
+	strictest := allow
+	for _, name := range names {
+		if strictest = max(strictest, p.judge(intent.Op, name)); strictest == deny {
+			return deny, p.refuse("does not allow %s%s", intent.Op.Name, on(name))
+		}
+		for _, part := range byName(impliedOn(name, intent)...) {
+			if strictest = max(strictest, p.restriction(part, name)); strictest == deny {
+				return deny, p.refuse("does not allow %s%s, which this call of %s would do", part.Name, on(name), intent.Op.Name)
+			}
+		}
+	}
+	return strictest, p.checkRename(needs)
+}
+
+// impliedOn returns the other operations that a call amounts to for one of its VMs.
+// Whoever copies a VM can read the copy.
+func impliedOn(name string, intent op.Intent) []string {
+	needs := intent.Needs
+	switch {
+	case !makesVMs(intent):
+		return needs.Implies
+	case slices.Contains(needs.VMs, name):
+		return []string{"vm_clone", "file_read"}
+	}
+	return append([]string{"vm_create"}, needs.Implies...)
+}
+
+func makesVMs(intent op.Intent) bool {
+	return intent.Op.Name == "vm_run" || len(intent.Needs.Creates) > 0 && !intent.Needs.Renames
+}
+
+// checkRename keeps a VM from leaving a rule behind along with its name.
+func (p Profile) checkRename(needs op.Needs) error {
+	if !needs.Renames {
+		return nil
+	}
+	from, to := needs.VMs[0], needs.Creates[0]
+	for _, rule := range slices.Concat(p.Deny, p.Ask) {
+		if _, names := split(rule); glob(names, from) && !glob(names, to) {
+			return p.refuse("has the rule %s, which the VM %s would escape as %s", rule, from, to)
+		}
+	}
+	for _, rule := range slices.Concat(p.Allow, p.Ask) {
+		if _, names := split(rule); !glob(names, from) && glob(names, to) {
+			return p.refuse("has the rule %s, which the VM %s would gain as %s", rule, from, to)
+		}
+	}
+	return nil
+}
+
+func on(name string) string {
+	if name == "" {
+		return ""
+	}
+	return fmt.Sprintf(" on the VM %q", name)
+}

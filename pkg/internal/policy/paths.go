@@ -1,0 +1,87 @@
+package policy
+
+import (
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/mirage/mirage/pkg/internal/config"
+)
+
+// Folders returns the host folders that the caller may only read, and those that
+// it may also write, without symbolic links.
+func (p Profile) Folders() (read, write []string) {
+	return p.resolveAll(p.Read), p.resolveAll(p.Write)
+}
+
+func (p Profile) resolveAll(folders []string) []string {
+	resolved := []string{}
+	for _, folder := range folders {
+		// Desktop applications start servers in / or in the home folder, which is
+		// nobody's choice of what to share.
+		if strings.HasPrefix(folder, config.StartFolder) && holdsUserHome(p.client.Dir) {
+			continue
+		}
+		if path, err := p.client.Resolve(folder); err == nil {
+			resolved = append(resolved, path)
+		}
+	}
+	return resolved
+}
+
+func holdsUserHome(dir string) bool {
+	home, err := os.UserHomeDir()
+	return dir == "/" || err == nil && within(home, dir)
+}
+
+// checkPath refuses a host path outside the profile's folders, and any path that
+// is, holds or lies in Mirage's state.
+func (p Profile) checkPath(path string, writing bool, state []string) error {
+	// A stored path, such as that of a mount, may have become a link since.
+	path, err := p.client.Resolve(path)
+	if err != nil {
+		return err
+	}
+	read, allowed := p.Folders()
+	verb := "writing"
+	if !writing {
+		verb, allowed = "reading", append(allowed, read...)
+	}
+	if !slices.ContainsFunc(allowed, func(folder string) bool { return within(path, folder) }) {
+		refusal := p.refuse("does not allow %s %s on the host", verb, path)
+		if len(allowed) == 0 {
+			return refusal.WithHint("It has no folder for that. A person can start the server in a project's folder, or add one to the profile in config.toml.")
+		}
+		return refusal.WithHint("Use a path under %s.", strings.Join(allowed, " or "))
+	}
+	for _, protected := range slices.Concat(state, p.trusted) {
+		if filepath.IsAbs(protected) && p.overlaps(path, protected) {
+			return p.refuse("does not allow %s %s, which overlaps Mirage's own %s", verb, path, protected).WithHint("Use a path beside it.")
+		}
+	}
+	return nil
+}
+
+// overlaps looks at protected both as written, since a link on the way to it could
+// be replaced, and as resolved.
+func (p Profile) overlaps(path, protected string) bool {
+	resolved, err := p.client.Resolve(protected)
+	return within(protected, path) || err == nil && (within(path, resolved) || within(resolved, path))
+}
+
+// within reports whether path is folder or lies under it. It compares files as
+// well as names, because a Mac's disk ignores case and gives some folders two
+// paths.
+func within(path, folder string) bool {
+	target, err := os.Stat(folder)
+	for ; path != folder; path = filepath.Dir(path) {
+		if info, statErr := os.Stat(path); err == nil && statErr == nil && os.SameFile(info, target) {
+			break
+		}
+		if path == filepath.Dir(path) {
+			return false
+		}
+	}
+	return true
+}

@@ -1,0 +1,133 @@
+package policy
+
+import (
+	"context"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/mirage/mirage/pkg/internal/config"
+	"github.com/mirage/mirage/pkg/internal/errdefs"
+	"github.com/mirage/mirage/pkg/internal/hostfs"
+	"github.com/mirage/mirage/pkg/internal/op"
+	"github.com/mirage/mirage/pkg/internal/store"
+	"github.com/mirage/mirage/pkg/internal/vm"
+)
+
+const reservationFormat = 1
+
+// reservation is quota that a running call holds. Without it, parallel calls would
+// each see room that only one can have. It counts for as long as its file is locked,
+// so a killed process frees it.
+type reservation struct {
+	Format   int         `json:"format"`
+	Owner    string      `json:"owner"`
+	Names    []string    `json:"names"`
+	Hardware vm.Hardware `json:"hardware"`
+}
+
+// usage has the size of each of an owner's VMs, by lower-case name.
+type usage map[string]vm.Hardware
+
+func (u usage) add(r reservation) {
+	for _, name := range r.Names {
+		u[strings.ToLower(name)] = r.Hardware
+	}
+}
+
+func (u usage) total() (sum config.Quota) {
+	for _, hardware := range u {
+		sum = config.Quota{VMs: sum.VMs + 1, CPUs: sum.CPUs + hardware.CPUs, MemoryMB: sum.MemoryMB + hardware.MemoryMB, DiskMB: sum.DiskMB + hardware.DiskMB}
+	}
+	return sum
+}
+
+// reserve holds the quota that a call needs until release is called.
+func (p Profile) reserve(ctx context.Context, home store.Home, intent op.Intent) (release func(), err error) {
+	if p.Quota == (config.Quota{}) || intent.Needs.Config == nil {
+		return func() {}, nil
+	}
+	wanted := reservation{Format: reservationFormat, Owner: p.client.Owner(), Names: sized(intent), Hardware: intent.Needs.Config.Hardware}
+	dir := home.Path("quota")
+	if err := os.MkdirAll(dir, 0o700); err != nil {
+		return nil, err
+	}
+	lock, err := hostfs.Lock(ctx, dir)
+	if err != nil {
+		return nil, err
+	}
+	defer lock.Close()
+
+	used := usageOf(home, dir, wanted.Owner)
+	before := used.total()
+	used.add(wanted)
+	if err := p.checkQuota(before, used.total()); err != nil {
+		return nil, err
+	}
+	path := filepath.Join(dir, intent.ID)
+	if err := hostfs.WriteJSON(path, wanted); err != nil {
+		return nil, err
+	}
+	held, err := hostfs.TryLock(path)
+	if err != nil {
+		return nil, err
+	}
+	return func() { _ = held.Close() }, nil
+}
+
+// sized returns the VMs that will have the call's Config.
+func sized(intent op.Intent) []string {
+	switch {
+	case !makesVMs(intent):
+		return intent.Needs.VMs
+	case len(intent.Needs.Creates) > 0:
+		return intent.Needs.Creates
+	}
+	return []string{"run:" + intent.ID}
+}
+
+func usageOf(home store.Home, dir, owner string) usage {
+	// Reservations are read first, so a VM is seen as one or the other while its
+	// call ends.
+	var held []reservation
+	files, _ := os.ReadDir(dir) // the caller has it locked
+	for _, file := range files {
+		path := filepath.Join(dir, file.Name())
+		if !hostfs.Held(path) {
+			_ = os.Remove(path)
+		} else if r, err := hostfs.ReadJSON[reservation](path, reservationFormat); err == nil && r.Owner == owner {
+			held = append(held, r)
+		}
+	}
+	used := usage{}
+	// The VM of a run is covered by the run's reservation.
+	for _, v := range slices.DeleteFunc(home.List(), func(v *store.VM) bool { return v.Owner != owner || v.Role != store.Kept }) {
+		used[strings.ToLower(v.Name)] = v.Config.Hardware
+	}
+	for _, r := range held {
+		used.add(r)
+	}
+	return used
+}
+
+// checkQuota refuses growth past a limit. A caller that is over one already, as
+// after the limit was lowered, can still use and shrink what it has.
+func (p Profile) checkQuota(before, after config.Quota) error {
+	for _, limit := range []struct {
+		unit                string
+		most, before, after int
+	}{
+		{"VMs", p.Quota.VMs, before.VMs, after.VMs},
+		{"CPUs", p.Quota.CPUs, before.CPUs, after.CPUs},
+		{"MiB of memory", p.Quota.MemoryMB, before.MemoryMB, after.MemoryMB},
+		{"MiB of disk", p.Quota.DiskMB, before.DiskMB, after.DiskMB},
+	} {
+		if limit.most > 0 && limit.after > max(limit.most, limit.before) {
+			return errdefs.New(errdefs.LimitExceeded, "profile %q allows %d %s: you have %d, and this call would make it %d",
+				p.client.Profile, limit.most, limit.unit, limit.before, limit.after).
+				WithHint("Ask for less, or delete one of your VMs with vm_delete.")
+		}
+	}
+	return nil
+}

@@ -1,0 +1,91 @@
+package policy
+
+import (
+	"fmt"
+	"slices"
+
+	"github.com/mirage/mirage/pkg/internal/config"
+	"github.com/mirage/mirage/pkg/internal/op"
+	"github.com/mirage/mirage/pkg/internal/store"
+	"github.com/mirage/mirage/pkg/internal/vm"
+)
+
+// checkReach refuses a call that would reach further than the profile: by itself,
+// or through a VM that somebody else gave more.
+func (p Profile) checkReach(home store.Home, intent op.Intent) error {
+	needs, state := intent.Needs, []string{home.Dir, home.Cache, home.LogDir}
+	if sockets, err := home.SocketDir(); err == nil {
+		state = append(state, sockets)
+	}
+	for _, path := range slices.Concat(needs.Reads, needs.Writes) {
+		if err := p.checkPath(path, slices.Contains(needs.Writes, path), state); err != nil {
+			return err
+		}
+	}
+	if needs.Exposes && !p.Expose {
+		return p.refuse("does not allow a port that other machines can reach").WithHint("Bind 127.0.0.1.")
+	}
+	if p.TTL > 0 && needs.TTL != nil && (*needs.TTL == 0 || *needs.TTL > p.TTL) {
+		return p.refuse("does not let a VM live longer than %s", p.TTL).WithHint("Give a ttl_s from 1 to %.0f.", p.TTL.Seconds())
+	}
+	if needs.Config != nil {
+		return p.checkGrants(*needs.Config, state)
+	}
+	if staysOutside(intent.Op.Name) {
+		return nil
+	}
+	for _, name := range needs.VMs {
+		// A VM that is not found, such as one in the trash, reaches nothing.
+		if v, err := home.Find(name); err == nil {
+			if err := p.checkGrants(v.Config, state); err != nil {
+				return fmt.Errorf("the VM %q has more than you may use: %w", name, err)
+			}
+		}
+	}
+	return nil
+}
+
+// staysOutside recognises the operations that get nothing from a VM's mounts,
+// network or secrets. One that is not listed counts as using them.
+func staysOutside(operation string) bool {
+	return slices.Contains([]string{
+		"vm_info", "vm_logs", "vm_stop", "vm_pause", "vm_suspend", "vm_delete", "vm_purge", "vm_recover",
+		"vm_snapshot", "snapshot_list", "snapshot_rename", "snapshot_delete", "job_list", "job_cancel",
+	}, operation)
+}
+
+// checkGrants compares what a VM may reach with what the profile may.
+func (p Profile) checkGrants(machine vm.Config, state []string) error {
+	network, modes := machine.Network, config.NetworkModes()
+	if slices.Index(modes, network.Mode) > slices.Index(modes, p.Network) {
+		return p.refuse("does not allow the network mode %s", network.Mode).WithHint("The widest that it allows is %s.", p.Network)
+	}
+	// An allowlist can name private addresses, which only the wider modes reach.
+	for _, host := range network.Allow {
+		if network.Mode != vm.NetNone && !p.allowsHost(host) {
+			return p.refuse("does not allow a VM to reach %s", host).WithHint("It allows the mode %s, and the hosts %q.", p.Network, p.Hosts)
+		}
+	}
+	for _, secret := range network.Secrets {
+		if !anyGlob(p.Secrets, secret) {
+			return p.refuse("does not allow the secret %s", secret)
+		}
+	}
+	for _, mount := range machine.Mounts {
+		if err := p.checkPath(mount.Host, !mount.ReadOnly, state); err != nil {
+			return err
+		}
+	}
+	if extras := machine.Extras; !p.Expose && (extras.VNC || extras.Microphone || extras.Clipboard) {
+		return p.refuse("does not allow a VM the host's microphone or clipboard, or a VNC server")
+	}
+	return nil
+}
+
+func (p Profile) allowsHost(host string) bool {
+	return p.Network == vm.NetOpen || p.Network == vm.NetBridged || anyGlob(p.Hosts, host)
+}
+
+func anyGlob(patterns []string, word string) bool {
+	return slices.ContainsFunc(patterns, func(pattern string) bool { return glob(pattern, word) })
+}
