@@ -23,7 +23,8 @@ const (
 // MaxSkipped is how many skipped entries a Report names.
 const MaxSkipped = 50
 
-// Report says what a copy held.
+// Report says what a copy held. It travels from the guest, so fields are only
+// ever appended.
 type Report struct {
 	Files        int    `json:"files" desc:"Regular files copied."`
 	Folders      int    `json:"folders" desc:"Folders copied."`

@@ -16,10 +16,10 @@ import (
 // Source is what to pack.
 type Source struct {
 	// Path is a file or a folder. A link is followed here, and nowhere below.
-	Path string `json:"path"`
+	Path string
 	tree.Filter
 	// Fence lists folders that are skipped and reported.
-	Fence []string `json:"-"`
+	Fence []string
 }
 
 // Pack writes source to w. After a failure the stream lacks its end marker, so

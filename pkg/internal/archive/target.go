@@ -14,21 +14,21 @@ import (
 // Target is where a stream lands, by the rules of docker cp: in Path when that
 // is a folder or ends in a slash, and otherwise as Path. Missing parents are made.
 type Target struct {
-	Path string `json:"path"`
+	Path string
 	// Name is what the copy is called in a folder. When it is empty, the content
 	// of a copied folder is merged into Path itself. See NameOf.
-	Name string `json:"name,omitempty"`
+	Name string
 
 	// Trusted says that the sender may do anything here. Its links may then
 	// leave the tree, and existing links to folders are followed.
-	Trusted bool `json:"-"`
+	Trusted bool
 	// Owner, when set, owns everything new.
-	Owner *Owner `json:"-"`
+	Owner *Owner
 	// Fence lists folders that nothing is written into.
-	Fence []string `json:"-"`
+	Fence []string
 	// MaxBytes and MaxEntries replace the default limits.
-	MaxBytes   int64 `json:"-"`
-	MaxEntries int   `json:"-"`
+	MaxBytes   int64
+	MaxEntries int
 }
 
 // NameOf returns the Target.Name for a source as the user spelled it: its last

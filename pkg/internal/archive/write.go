@@ -13,8 +13,8 @@ import (
 
 const openFolder = unix.O_RDONLY | unix.O_DIRECTORY | unix.O_CLOEXEC
 
-// PartialName returns a name for something that is still being written.
-func PartialName() string { return ".mirage-partial-" + rand.Text()[:12] }
+// partialName returns a name for something that is still being written.
+func partialName() string { return ".mirage-partial-" + rand.Text()[:12] }
 
 // folder is an open folder that receives entries.
 type folder struct {
@@ -143,7 +143,7 @@ func (d *folder) stage(name string) string {
 	if d.fresh {
 		return name
 	}
-	return PartialName()
+	return partialName()
 }
 
 // publish gives a whole file or link its owner, its time and its name.

@@ -19,12 +19,15 @@ const MaxDepth = 256
 
 const maxGitignoreSize = 1 << 20
 
-// Filter says what a walk leaves out.
+// Filter says what a walk leaves out. It travels to the guest, so fields are
+// only ever appended.
 type Filter struct {
-	Exclude []string `json:"exclude,omitempty"`
+	Exclude []string
 	// Gitignore also leaves out what the .gitignore files name, those between
 	// the folder and the top of its repository included.
-	Gitignore bool `json:"gitignore,omitempty"`
+	Gitignore bool
+	// SkipUnreadable passes over the content of folders that cannot be opened.
+	SkipUnreadable bool
 }
 
 // Entry is one file, folder or link. It is valid while it is being visited.
@@ -59,7 +62,7 @@ func Walk(top string, filter Filter, visit func(Entry) error) error {
 		return err
 	}
 	defer root.Close()
-	w := walker{exclude: exclude, gitignore: filter.Gitignore, visit: visit}
+	w := walker{exclude: exclude, filter: filter, visit: visit}
 	var ignored Rules
 	if filter.Gitignore {
 		ignored, w.prefix = inheritedRules(top)
@@ -76,8 +79,8 @@ func Compare(a, b string) int {
 }
 
 type walker struct {
-	exclude   Rules
-	gitignore bool
+	exclude Rules
+	filter  Filter
 	// prefix leads from the top of the repository to the top of the walk.
 	prefix string
 	visit  func(Entry) error
@@ -92,7 +95,7 @@ func (w *walker) walk(dir *os.Root, base string, ignored Rules) error {
 	if err != nil {
 		return err
 	}
-	if w.gitignore {
+	if w.filter.Gitignore {
 		ignored = slices.Concat(ignored, readGitignore(dir, ".gitignore", w.prefix+base))
 	}
 	for _, info := range entries {
@@ -113,8 +116,8 @@ func (w *walker) walk(dir *os.Root, base string, ignored Rules) error {
 
 func (w *walker) enter(entry Entry, ignored Rules) error {
 	dir, err := entry.parent.OpenRoot(entry.Name())
-	if errors.Is(err, fs.ErrNotExist) {
-		return nil // deleted since it was listed
+	if errors.Is(err, fs.ErrNotExist) || err != nil && w.filter.SkipUnreadable {
+		return nil
 	}
 	if err != nil {
 		return errdefs.New(errdefs.From(err).Code, "cannot read the folder %s: %w", filepath.Join(entry.parent.Name(), entry.Name()), errors.Unwrap(err))

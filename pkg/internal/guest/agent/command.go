@@ -71,6 +71,7 @@ func (s *Server) start(request wire.Attach, reader *follower, ended func(*comman
 }
 
 func (s *Server) launch(c *command, request wire.Attach) error {
+	s.refreshMounts()
 	program, err := s.resolve(request.Exec)
 	if err != nil {
 		return err

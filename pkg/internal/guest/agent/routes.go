@@ -4,13 +4,14 @@ import (
 	"bufio"
 	"context"
 	"io"
+	"slices"
 
 	"github.com/mirage/mirage/pkg/internal/guest/wire"
 )
 
 // routes lists every call that the agent answers.
 func (s *Server) routes() []route {
-	return []route{
+	return slices.Concat(s.fileRoutes(), s.mountRoutes(), []route{
 		answer(wire.CallPing, s.ping),
 		answer(wire.CallSetup, s.setup),
 		answer(wire.CallSync, s.sync),
@@ -18,7 +19,7 @@ func (s *Server) routes() []route {
 		converse(wire.CallShutdown, s.shutdown),
 		converse(wire.CallExec, s.exec),
 		converse(wire.CallDial, s.dial),
-	}
+	})
 }
 
 // bulkBuffer is the size of the frames in which a download travels.

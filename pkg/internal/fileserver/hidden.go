@@ -1,0 +1,163 @@
+package fileserver
+
+import (
+	"errors"
+	"fmt"
+	"strings"
+	"time"
+	"unicode"
+	"unicode/utf8"
+
+	"golang.org/x/sys/unix"
+	"golang.org/x/text/cases"
+	"golang.org/x/text/unicode/norm"
+
+	"github.com/mirage/mirage/pkg/internal/guest/remotefs"
+	"github.com/mirage/mirage/pkg/internal/tree"
+)
+
+var errHidden = fmt.Errorf("hidden: %w", unix.ENOENT)
+
+// hidden decides what the guest cannot see, under any spelling or second name.
+type hidden struct {
+	rules tree.Rules
+
+	// linked holds the hidden files that had several names at the time scanned.
+	linked  map[inode]bool
+	scanned time.Time
+	// cleared holds files found to have no hidden name, by their number of names.
+	cleared map[inode]uint64
+}
+
+func newHidden(globs []string) (*hidden, error) {
+	if _, err := tree.Compile(globs...); err != nil {
+		return nil, err
+	}
+	folded := make([]string, len(globs))
+	for i, glob := range globs {
+		folded[i] = fold(glob)
+	}
+	rules, err := tree.Compile(folded...)
+	return &hidden{rules: rules, cleared: map[inode]uint64{}}, err
+}
+
+// fold maps all the spellings that some file system takes for one name to one:
+// letter case, Unicode composition, and the invisible characters that HFS+ drops.
+func fold(name string) string {
+	if !strings.ContainsFunc(name, func(r rune) bool { return r >= utf8.RuneSelf }) {
+		return strings.ToLower(name)
+	}
+	visible := strings.Map(func(r rune) rune {
+		if unicode.Is(unicode.Cf, r) {
+			return -1
+		}
+		return r
+	}, name)
+	return norm.NFC.String(cases.Fold().String(norm.NFD.String(visible)))
+}
+
+// names reports whether a glob names path itself. A glob for folders hides a
+// file of that name too, so that hiding never depends on what the disk holds.
+func (h *hidden) names(path string) bool {
+	return len(h.rules) > 0 && h.rules.Match(fold(path), true)
+}
+
+// covers reports whether path or one of its parents is hidden.
+func (h *hidden) covers(path string) bool {
+	if len(h.rules) == 0 {
+		return false
+	}
+	path = fold(path)
+	for end := len(path); end > 0; end = strings.LastIndexByte(path[:end], '/') {
+		if h.rules.Match(path[:end], true) {
+			return true
+		}
+	}
+	return false
+}
+
+// allowMove refuses to move a folder if that would bring a hidden file to light,
+// or put a file of the guest's where a hidden one belongs.
+func (h *hidden) allowMove(from place, newPath string) error {
+	if !h.rules.Anchored() {
+		return nil
+	}
+	if stat, err := from.stat(); err != nil || stat.Mode&unix.S_IFMT != unix.S_IFDIR {
+		return err
+	}
+	return h.sameAfterMove(from, newPath)
+}
+
+func (h *hidden) sameAfterMove(dir place, newPath string) error {
+	if len(dir.path) > remotefs.MaxPath {
+		return unix.ENAMETOOLONG
+	}
+	return dir.children("", func(child place, stat *unix.Stat_t) error {
+		moved := newPath + "/" + child.name
+		switch isHidden := h.names(child.path); {
+		case isHidden != h.names(moved):
+			return unix.EACCES
+		case !isHidden && stat.Mode&unix.S_IFMT == unix.S_IFDIR:
+			return h.sameAfterMove(child, moved)
+		}
+		return nil
+	})
+}
+
+// allowFile refuses a visible name of a file that also has a hidden one. Only
+// the host can have made such a link. Finding it takes a walk of the folder,
+// which is repeated only for a file that changed after the last.
+func (h *hidden) allowFile(top place, stat *unix.Stat_t) error {
+	if len(h.rules) == 0 || !hasOtherNames(stat) || h.cleared[inodeOf(stat)] >= links(stat) {
+		return nil
+	}
+	const clockTick = 20 * time.Millisecond
+	if time.Unix(stat.Ctim.Unix()).Add(clockTick).After(h.scanned) {
+		began, linked := time.Now(), map[inode]bool{}
+		if err := h.scan(top, false, linked); err != nil {
+			return err
+		}
+		h.scanned, h.linked = began, linked
+	}
+	if h.linked[inodeOf(stat)] {
+		return unix.EACCES
+	}
+	h.clear(stat)
+	return nil
+}
+
+func (h *hidden) scan(dir place, covered bool, linked map[inode]bool) error {
+	if len(dir.path) > remotefs.MaxPath {
+		return unix.ENAMETOOLONG
+	}
+	err := dir.children("", func(child place, stat *unix.Stat_t) error {
+		if stat.Mode&unix.S_IFMT == unix.S_IFDIR {
+			return h.scan(child, covered || h.names(child.path), linked)
+		}
+		if hasOtherNames(stat) && (covered || h.names(child.path)) {
+			linked[inodeOf(stat)] = true
+		}
+		return nil
+	})
+	// Another user's folder is passed over. One of this user's is not, because
+	// the guest may have taken its permissions away.
+	if stat, _ := dir.stat(); errors.Is(err, unix.EACCES) && int(stat.Uid) != unix.Geteuid() {
+		return nil
+	}
+	return err
+}
+
+// clear records that none of a file's present names is hidden.
+func (h *hidden) clear(stat *unix.Stat_t) {
+	const maxCleared = 1 << 16
+	if len(h.cleared) >= maxCleared {
+		clear(h.cleared)
+	}
+	h.cleared[inodeOf(stat)] = links(stat)
+}
+
+func links(stat *unix.Stat_t) uint64 { return uint64(stat.Nlink) } //nolint:unconvert // Nlink is narrower on some systems.
+
+func hasOtherNames(stat *unix.Stat_t) bool {
+	return stat.Mode&unix.S_IFMT == unix.S_IFREG && stat.Nlink > 1
+}

@@ -1,0 +1,184 @@
+// Package fileserver serves a host folder to a guest that is assumed hostile.
+// It is where read-only and hidden are enforced.
+//
+// The server follows no link: it walks each path one name at a time from the
+// folder's descriptor, and the guest's kernel resolves links in the guest's own
+// tree. It opens nothing but folders and regular files.
+package fileserver
+
+import (
+	"errors"
+	"io"
+	"os"
+	"path/filepath"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/mirage/mirage/pkg/internal/errdefs"
+	"github.com/mirage/mirage/pkg/internal/guest/remotefs"
+	"github.com/mirage/mirage/pkg/internal/vm"
+)
+
+// Server serves one mount on one stream.
+type Server struct {
+	folder   *os.File
+	root     int
+	device   uint64
+	readOnly bool
+	hidden   *hidden
+
+	handles    map[uint64]*handle
+	lastHandle uint64
+	buffer     []byte
+}
+
+// New opens the folder of a mount that Resolve has returned.
+func New(mount vm.Mount) (*Server, error) {
+	hidden, err := newHidden(mount.Hide)
+	if err != nil {
+		return nil, err
+	}
+	folder, err := openResolved(mount.Host)
+	if err != nil {
+		return nil, err
+	}
+	s := &Server{folder: folder, root: int(folder.Fd()), readOnly: mount.ReadOnly, hidden: hidden, handles: map[uint64]*handle{}}
+	var stat unix.Stat_t
+	if err := unix.Fstat(s.root, &stat); err != nil {
+		s.Close()
+		return nil, err
+	}
+	s.device = inodeOf(&stat).device
+	return s, nil
+}
+
+// openResolved refuses a path that has gained a link since it was checked. A
+// guest that can write to a parent might have planted it.
+func openResolved(path string) (*os.File, error) {
+	folder, err := os.OpenFile(path, os.O_RDONLY|unix.O_DIRECTORY, 0)
+	if err != nil {
+		return nil, errdefs.New(errdefs.From(err).Code, "cannot mount %s: %w", path, errors.Unwrap(err)).WithHint(unmountHint)
+	}
+	opened, errOpened := folder.Stat()
+	resolved, errResolved := filepath.EvalSymlinks(path)
+	named, errNamed := os.Lstat(path)
+	if errors.Join(errOpened, errResolved, errNamed) != nil || resolved != path || !os.SameFile(opened, named) {
+		_ = folder.Close()
+		return nil, errdefs.New(errdefs.Denied, "cannot mount %s: a link has taken the place of a folder in that path", path).WithHint(unmountHint)
+	}
+	return folder, nil
+}
+
+const unmountHint = "Put the folder back, or drop the mount with `mirage set NAME --unmount GUEST` (vm_configure)."
+
+// Close releases the folder and what the guest has open. Serve must have returned.
+func (s *Server) Close() {
+	for _, h := range s.handles {
+		_ = unix.Close(h.fd)
+	}
+	clear(s.handles)
+	_ = s.folder.Close()
+}
+
+// Serve answers requests until the stream ends or breaks the protocol.
+func (s *Server) Serve(stream io.ReadWriter) error {
+	conn := remotefs.NewConn(stream)
+	for {
+		request, err := conn.Next()
+		if err != nil {
+			return err
+		}
+		reply, err := s.answer(request)
+		if err != nil {
+			reply = remotefs.Reply{Errno: linuxErrno(err)}
+		}
+		if err := conn.Answer(reply); err != nil {
+			return err
+		}
+	}
+}
+
+func (s *Server) answer(q remotefs.Request) (remotefs.Reply, error) {
+	switch {
+	case s.readOnly && !onlyReads(q):
+		return remotefs.Reply{}, unix.EROFS
+	case q.Op == remotefs.Usage:
+		return s.usage()
+	case q.Handle != 0:
+		return s.answerOnHandle(q)
+	}
+	at, err := s.locate(q.Path)
+	if errors.Is(err, errHidden) && makes(q) {
+		err = unix.EACCES
+	}
+	if err != nil {
+		return remotefs.Reply{}, err
+	}
+	defer at.close()
+	return s.answerAt(at, q)
+}
+
+func onlyReads(q remotefs.Request) bool {
+	switch q.Op {
+	case remotefs.Stat, remotefs.List, remotefs.Readlink, remotefs.Read, remotefs.Close, remotefs.Sync, remotefs.Usage:
+		return true
+	default:
+		return q.Op == remotefs.Open && q.Flags == remotefs.ForReading
+	}
+}
+
+func makes(q remotefs.Request) bool {
+	return q.Op == remotefs.Mkdir || q.Op == remotefs.Symlink || q.Op == remotefs.Link || q.Flags&remotefs.Create != 0
+}
+
+func (s *Server) usage() (remotefs.Reply, error) {
+	var disk unix.Statfs_t
+	err := unix.Fstatfs(s.root, &disk)
+	block := uint64(disk.Bsize)
+	capacity := remotefs.Capacity{Bytes: disk.Blocks * block, FreeBytes: disk.Bavail * block, Files: disk.Files, FreeFiles: disk.Ffree}
+	return remotefs.Reply{Data: capacity.Encode()}, err
+}
+
+// inode identifies a file under whatever name it is reached.
+type inode struct{ device, number uint64 }
+
+//nolint:unconvert // The fields' widths differ between systems.
+func inodeOf(stat *unix.Stat_t) inode { return inode{uint64(stat.Dev), stat.Ino} }
+
+//nolint:unconvert // The fields' widths differ between systems.
+func (s *Server) attrOf(stat *unix.Stat_t) remotefs.Attr {
+	return remotefs.Attr{
+		// The guest sees one device, so files of other devices need other numbers.
+		Inode: stat.Ino ^ (inodeOf(stat).device^s.device)<<40,
+		Size:  uint64(stat.Size), Blocks: uint64(stat.Blocks),
+		Accessed: stat.Atim.Nano(), Modified: stat.Mtim.Nano(), Changed: stat.Ctim.Nano(),
+		Mode: uint32(stat.Mode), Links: uint32(stat.Nlink),
+	}
+}
+
+// linuxErrno numbers an error as a Linux guest does. Linux and macOS agree up to ERANGE, but for 11.
+func linuxErrno(err error) uint32 {
+	errno, _ := errors.AsType[unix.Errno](err)
+	switch errno {
+	case unix.EAGAIN:
+		return 11
+	case unix.ENAMETOOLONG:
+		return 36
+	case unix.ENOTEMPTY:
+		return 39
+	case unix.ELOOP:
+		return 40
+	case unix.EILSEQ:
+		return 84
+	case unix.ENOTSUP:
+		return 95
+	case unix.ESTALE:
+		return 116
+	case unix.EDQUOT:
+		return 122
+	}
+	if errno == 0 || errno > unix.ERANGE {
+		return uint32(unix.EIO)
+	}
+	return uint32(errno)
+}

@@ -1,0 +1,57 @@
+package agent
+
+import (
+	"context"
+	"io"
+	"time"
+
+	"github.com/mirage/mirage/pkg/internal/errdefs"
+	"github.com/mirage/mirage/pkg/internal/guest/wire"
+	"github.com/mirage/mirage/pkg/internal/vm"
+)
+
+// Mounter is a Machine that can show folders of the host.
+type Mounter interface {
+	// Mount mounts a folder, unless the same is mounted already. attach gives it
+	// a stream to the host, and blocks until that has broken or been replaced.
+	Mount(mount vm.Mount, uid, gid int) (attach func(io.ReadWriter), err error)
+	// KeepMounts unmounts every folder but those at dirs.
+	KeepMounts(dirs []string)
+	// RefreshMounts makes all that the host has changed so far visible.
+	RefreshMounts()
+}
+
+func (s *Server) mountRoutes() []route {
+	return []route{converse(wire.CallMount, s.mount), answer(wire.CallKeepMounts, s.keepMounts)}
+}
+
+func (s *Server) mount(c *call, mount vm.Mount) error {
+	mounter, ok := s.machine.(Mounter)
+	if !ok {
+		return errdefs.New(errdefs.Unsupported, "the agent in this guest cannot mount folders").WithHint("Copy the folder in with `mirage cp` (file_copy).")
+	}
+	owner, _ := s.account("") // root, if the image's user does not exist
+	attach, err := mounter.Mount(mount, int(owner.UID), int(owner.GID))
+	if err != nil {
+		return err
+	}
+	if err := c.Send(&wire.None{}); err != nil {
+		return err
+	}
+	attach(c)
+	// Closing a stream ends only its writing, and the mount may be in a read.
+	return c.stream.SetDeadline(time.Unix(1, 0))
+}
+
+func (s *Server) keepMounts(_ context.Context, keep wire.KeepMounts) (wire.None, error) {
+	if mounter, ok := s.machine.(Mounter); ok {
+		mounter.KeepMounts(keep.Dirs)
+	}
+	return wire.None{}, nil
+}
+
+func (s *Server) refreshMounts() {
+	if mounter, ok := s.machine.(Mounter); ok {
+		mounter.RefreshMounts()
+	}
+}

@@ -1,0 +1,62 @@
+package files
+
+import (
+	"context"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"syscall"
+
+	"github.com/mirage/mirage/pkg/internal/errdefs"
+	"github.com/mirage/mirage/pkg/internal/guest/wire"
+	"github.com/mirage/mirage/pkg/internal/tree"
+)
+
+// Delete removes a file, a link or a folder. It looks at everything first, and
+// removes nothing if it meets a mount: that could be a folder of the host.
+func (u User) Delete(ctx context.Context, request wire.DeleteFile) (wire.Deleted, error) {
+	deleted := wire.Deleted{Path: u.clean(request.Path)}
+	if err := survey(ctx, &deleted, request.Recursive); err != nil || request.DryRun {
+		return deleted, explain(err)
+	}
+	return deleted, explain(os.RemoveAll(deleted.Path))
+}
+
+func survey(ctx context.Context, deleted *wire.Deleted, recursive bool) error {
+	info, err := os.Lstat(deleted.Path)
+	if err != nil {
+		return err
+	}
+	parent, err := os.Stat(filepath.Dir(deleted.Path))
+	if err != nil {
+		return err
+	}
+	count := func(path string, info fs.FileInfo) error {
+		switch {
+		case !info.IsDir():
+			deleted.Files, deleted.Bytes = deleted.Files+1, deleted.Bytes+info.Size()
+		case path == "/" || !sameDevice(info, parent):
+			return errdefs.New(errdefs.InvalidArgument, "%s is where a file system is mounted, so nothing was deleted", path).
+				WithHint("Delete the entries inside it one by one, or unmount it first.")
+		default:
+			deleted.Folders++
+		}
+		return ctx.Err()
+	}
+	if err := count(deleted.Path, info); err != nil || !info.IsDir() {
+		return err
+	}
+	return tree.Walk(deleted.Path, tree.Filter{}, func(entry tree.Entry) error {
+		if !recursive {
+			return errdefs.New(errdefs.InvalidArgument, "the folder %s is not empty", deleted.Path).
+				WithHint("Delete it with all that it holds by adding --recursive (recursive).")
+		}
+		return count(filepath.Join(deleted.Path, entry.Path), entry.FileInfo)
+	})
+}
+
+func sameDevice(a, b fs.FileInfo) bool {
+	statA, okA := a.Sys().(*syscall.Stat_t)
+	statB, okB := b.Sys().(*syscall.Stat_t)
+	return okA && okB && statA.Dev == statB.Dev
+}

@@ -1,0 +1,123 @@
+package fuse
+
+import (
+	"errors"
+	"io"
+	"os"
+	"runtime"
+	"runtime/debug"
+	"slices"
+	"sync"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/mirage/mirage/pkg/internal/errdefs"
+	"github.com/mirage/mirage/pkg/internal/vm"
+)
+
+// Table holds a guest's mounts. Its methods are those of agent.Mounter.
+type Table struct {
+	// LoadModule readies the kernel. It may be nil.
+	LoadModule func(name string) error
+
+	mu      sync.Mutex
+	mounted map[string]mounted
+
+	activate sync.Once
+	spawning sync.Mutex
+	// active says, under spawning, that something has been mounted.
+	active bool
+}
+
+type mounted struct {
+	*Mount
+	of vm.Mount
+}
+
+// Mount mounts a folder, or finds it mounted, as it is after a restore.
+func (t *Table) Mount(of vm.Mount, uid, gid int) (attach func(io.ReadWriter), err error) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	m, found := t.mounted[of.Guest]
+	if found && (!m.Alive() || !m.of.Equal(of)) {
+		m.Close()
+		delete(t.mounted, of.Guest)
+		found = false
+	}
+	if !found {
+		if m.Mount, err = t.mount(Options{Dir: of.Guest, ReadOnly: of.ReadOnly, UID: uid, GID: gid}); err != nil {
+			return nil, errdefs.New(errdefs.InvalidArgument, "the guest cannot mount a folder at %s: %w", of.Guest, err).
+				WithHint("Choose a path that is a folder or does not exist. The guest's kernel needs FUSE.")
+		}
+		if m.of = of; t.mounted == nil {
+			t.mounted = map[string]mounted{}
+		}
+		t.mounted[of.Guest] = m
+	}
+	return func(stream io.ReadWriter) { <-m.Attach(stream) }, nil
+}
+
+func (t *Table) mount(options Options) (*Mount, error) {
+	t.activate.Do(t.makeRoomForSpawns)
+	if t.LoadModule != nil {
+		if err := t.LoadModule("fuse"); err != nil {
+			return nil, err
+		}
+	}
+	if _, err := os.Stat(options.Dir); errors.Is(err, unix.ENOTCONN) {
+		detach(options.Dir) // An earlier agent left it.
+	}
+	if err := os.MkdirAll(options.Dir, 0o755); err != nil {
+		return nil, err
+	}
+	return New(options)
+}
+
+// KeepMounts unmounts every folder but those at dirs.
+func (t *Table) KeepMounts(dirs []string) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	for dir, m := range t.mounted {
+		if !slices.Contains(dirs, dir) {
+			m.Close()
+			delete(t.mounted, dir)
+		}
+	}
+}
+
+// RefreshMounts calls Refresh on every mount.
+func (t *Table) RefreshMounts() {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	for _, m := range t.mounted {
+		m.Refresh()
+	}
+}
+
+// Spawning must enclose every start of a program by this process: call it
+// before, and its result after.
+//
+// Go starts a program with vfork, and the thread keeps its share of GOMAXPROCS
+// until the child has called exec. A child whose directory or program is in a
+// mount waits for this process, which must be able to run meanwhile. So there
+// is one start at a time, a processor to spare, and no garbage collection, which
+// would stop every goroutine to wait for that thread.
+func (t *Table) Spawning() (done func()) {
+	t.spawning.Lock()
+	if !t.active {
+		return t.spawning.Unlock
+	}
+	percent := debug.SetGCPercent(-1)
+	return func() {
+		debug.SetGCPercent(percent)
+		t.spawning.Unlock()
+	}
+}
+
+func (t *Table) makeRoomForSpawns() {
+	t.spawning.Lock()
+	defer t.spawning.Unlock()
+	// Setting the number also stops the runtime from adjusting it, which stops the world too.
+	runtime.GOMAXPROCS(runtime.GOMAXPROCS(0) + 1)
+	t.active = true
+}
