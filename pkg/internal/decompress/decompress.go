@@ -1,10 +1,11 @@
-// Package decompress reads xz, gzip and zstd streams, telling them apart by
-// their first bytes.
+// Package decompress reads xz, gzip, zstd and bzip2 streams, telling them apart
+// by their first bytes.
 package decompress
 
 import (
 	"bufio"
 	"bytes"
+	"compress/bzip2"
 	"context"
 	"fmt"
 	"io"
@@ -22,11 +23,27 @@ const (
 	xzMagic   = "\xfd7zXZ\x00"
 	gzipMagic = "\x1f\x8b"
 	zstdMagic = "\x28\xb5\x2f\xfd"
+
+	// HeadSize is how much of a stream's start tells its format.
+	HeadSize = 10
+	// maxWindow is the most history that a zstd stream may ask to have kept. It is
+	// what `zstd --long` uses.
+	maxWindow = 128 << 20
 )
 
 // Compressed reports whether data starts like a stream that this package reads.
 func Compressed(data []byte) bool {
-	return starts(data, xzMagic) || starts(data, gzipMagic) || starts(data, zstdMagic)
+	return starts(data, xzMagic) || starts(data, gzipMagic) || isZstd(data) || isBzip2(data)
+}
+
+// isZstd also knows the skippable frame with which pzstd and others begin.
+func isZstd(data []byte) bool {
+	return starts(data, zstdMagic) || len(data) > 0 && data[0]&0xF0 == 0x50 && starts(data[1:], "\x2a\x4d\x18")
+}
+
+// isBzip2 asks for the first block's magic too, since "BZh" could be any text.
+func isBzip2(data []byte) bool {
+	return starts(data, "BZh") && len(data) > 4 && starts(data[4:], "1AY&SY")
 }
 
 func starts(data []byte, magic string) bool { return bytes.HasPrefix(data, []byte(magic)) }
@@ -36,7 +53,7 @@ func starts(data []byte, magic string) bool { return bytes.HasPrefix(data, []byt
 // faster than any Go decoder and uses every core.
 func Stream(ctx context.Context, r io.Reader) (io.ReadCloser, error) {
 	buffered := bufio.NewReaderSize(r, 256<<10)
-	head, _ := buffered.Peek(len(xzMagic))
+	head, _ := buffered.Peek(HeadSize)
 	if starts(head, xzMagic) {
 		if program, err := exec.LookPath("xz"); err == nil {
 			return startXZ(ctx, program, buffered)
@@ -68,8 +85,10 @@ func open(head []byte, r io.Reader) (content io.ReadCloser, err error) {
 		r, err = xz.NewReader(r, 0)
 	case starts(head, gzipMagic):
 		r, err = gzip.NewReader(r)
-	case starts(head, zstdMagic):
-		decoder, err := zstd.NewReader(r)
+	case isBzip2(head):
+		r = bzip2.NewReader(r)
+	case isZstd(head):
+		decoder, err := zstd.NewReader(r, zstd.WithDecoderMaxWindow(maxWindow))
 		if err != nil {
 			return nil, err
 		}
