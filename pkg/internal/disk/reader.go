@@ -1,0 +1,117 @@
+package disk
+
+import (
+	"errors"
+	"io"
+	"os"
+	"path/filepath"
+	"sort"
+
+	"github.com/lima-vm/go-qcow2reader/image"
+	"github.com/lima-vm/go-qcow2reader/image/qcow2"
+
+	"github.com/mirage/mirage/pkg/internal/errdefs"
+	"github.com/mirage/mirage/pkg/internal/hostfs"
+)
+
+// Reader reads a disk that is not being written as a guest would see it,
+// through all its layers. It is safe for concurrent use.
+type Reader struct{ top image.Image }
+
+// Open opens the disk whose top layer is at path.
+func Open(path string) (*Reader, error) {
+	// Chain refuses loops and layers outside the folder, which qcow2.Open follows.
+	if _, err := Chain(filepath.Split(path)); err != nil {
+		return nil, err
+	}
+	file, err := os.Open(path)
+	if err != nil {
+		return nil, err
+	}
+	top, _ := openLayer(file, "")
+	if err := top.Readable(); err != nil {
+		_ = top.Close()
+		return nil, errdefs.New(errdefs.Corrupt, "disk layer %s: %w", path, err)
+	}
+	return &Reader{top}, nil
+}
+
+// Size returns the disk's size in bytes.
+func (r *Reader) Size() int64 { return r.top.Size() }
+
+// ReadAt implements io.ReaderAt.
+func (r *Reader) ReadAt(p []byte, offset int64) (int, error) { return r.top.ReadAt(p, offset) }
+
+// Close closes all the layers.
+func (r *Reader) Close() error { return r.top.Close() }
+
+// Extents returns the parts of the disk that may hold something other than
+// zeros, in order.
+func (r *Reader) Extents() ([]hostfs.Extent, error) {
+	var extents []hostfs.Extent
+	for offset := int64(0); offset < r.Size(); {
+		next, err := r.top.Extent(offset, r.Size()-offset)
+		if err != nil {
+			return nil, err
+		}
+		if !next.Zero {
+			extents = append(extents, hostfs.Extent{Offset: offset, Length: min(next.Length, r.Size()-offset)})
+		}
+		offset += next.Length
+	}
+	return extents, nil
+}
+
+// openLayer is an image.OpenWithType that goes by the file's name. A failure is
+// left for Readable to report, since qcow2.Open closes whatever it is handed.
+func openLayer(opened io.ReaderAt, _ image.Type) (image.Image, error) {
+	layer := &rawLayer{}
+	var ok bool
+	if layer.File, ok = opened.(*os.File); !ok {
+		layer.err = errors.New("a layer is not a file")
+	} else if !IsOverlay(layer.Name()) {
+		layer.err = layer.survey()
+	} else if overlay, err := qcow2.Open(opened, openLayer); err != nil {
+		layer.err = err
+	} else {
+		return overlay, overlay.Readable()
+	}
+	return layer, layer.err
+}
+
+// rawLayer is a raw file that knows its holes, which the library's does not.
+type rawLayer struct {
+	*os.File
+	size int64
+	data []hostfs.Extent
+	err  error
+}
+
+func (l *rawLayer) survey() (err error) {
+	for extent, err := range hostfs.Extents(l.File) {
+		if err != nil {
+			return err
+		}
+		l.data = append(l.data, extent)
+	}
+	l.size, err = l.Seek(0, io.SeekEnd)
+	return err
+}
+
+func (l *rawLayer) Type() image.Type { return "raw" }
+func (l *rawLayer) Size() int64      { return l.size }
+func (l *rawLayer) Readable() error  { return l.err }
+
+// Extent answers in whole clusters, as the overlays above expect.
+func (l *rawLayer) Extent(start, length int64) (image.Extent, error) {
+	next := sort.Search(len(l.data), func(i int) bool { return l.data[i].Offset+l.data[i].Length > start })
+	if next == len(l.data) {
+		return image.Extent{Start: start, Length: length, Zero: true}, nil
+	}
+	data := l.data[next]
+	if hole := data.Offset&^(clusterSize-1) - start; hole > 0 {
+		return image.Extent{Start: start, Length: min(length, hole), Zero: true}, nil
+	}
+	end := (data.Offset + data.Length + clusterSize - 1) &^ (clusterSize - 1)
+	return image.Extent{Start: start, Length: min(length, end-start), Allocated: true}, nil
+}

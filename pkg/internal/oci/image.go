@@ -1,0 +1,210 @@
+// Package oci moves images between Mirage and the formats of the container
+// world: registries, OCI layouts, docker-save archives and root tars.
+//
+// An image is either a container image, whose layers are flattened into one
+// ext4 disk, or a machine: a whole VM disk in chunks, as an OCI artifact. All
+// that is read is hostile. Each blob is checked against its digest, no name in
+// it ever becomes a path on the host, and memory does not grow with content.
+package oci
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"slices"
+	"strings"
+
+	v1 "github.com/google/go-containerregistry/pkg/v1"
+
+	"github.com/mirage/mirage/pkg/internal/errdefs"
+	"github.com/mirage/mirage/pkg/internal/vm"
+)
+
+const (
+	maxDocument   = 16 << 20 // of an index, a manifest or a configuration
+	maxIndexDepth = 4
+)
+
+// Image is an image that has been found, but whose content is yet to be read.
+type Image struct {
+	// Digest is that of the manifest. An archive may have none.
+	Digest string
+
+	name      string // for messages
+	blobs     blobSource
+	layers    []layer
+	container *v1.ConfigFile
+	machine   *machineConfig
+}
+
+// layer is a blob of content.
+type layer struct {
+	v1.Descriptor
+	// path is where an archive has it.
+	path string
+	// diffID, the digest of the uncompressed content, stands in for Digest in a
+	// docker-save archive. A root tar has neither.
+	diffID v1.Hash
+	// whole says that it is a root tar, in which no name is a whiteout.
+	whole bool
+}
+
+// blobSource is a registry or an archive.
+type blobSource interface {
+	// document opens a manifest, an index or a configuration.
+	document(ctx context.Context, desc v1.Descriptor) (io.ReadCloser, error)
+	// each calls use with the content of each layer in turn.
+	each(ctx context.Context, image *Image, use func(layer, io.Reader) error) error
+	io.Closer
+}
+
+// IsMachine reports whether the image is a whole VM and not a container image.
+func (image *Image) IsMachine() bool { return image.machine != nil }
+
+// Unpack writes the image's disk into dir, and returns a bundle of frozen files
+// that has no kernel. A container image's has no CPUs or memory either, and its
+// disk is only as large as its content.
+func (image *Image) Unpack(ctx context.Context, dir string) (bundle vm.Bundle, err error) {
+	if image.IsMachine() {
+		bundle, err = image.unpackMachine(ctx, dir)
+	} else {
+		bundle, err = image.unpackContainer(ctx, dir)
+	}
+	switch {
+	case err == nil:
+		return bundle, nil
+	case ctx.Err() != nil:
+		return vm.Bundle{}, context.Cause(ctx)
+	default:
+		return vm.Bundle{}, fmt.Errorf("%s: %w", image.name, err)
+	}
+}
+
+// Close lets go of the image's source.
+func (image *Image) Close() error { return image.blobs.Close() }
+
+// manifest is a manifest or an index, in OCI's dialect or Docker's.
+type manifest struct {
+	SchemaVersion int             `json:"schemaVersion"`
+	MediaType     string          `json:"mediaType,omitempty"`
+	Manifests     []v1.Descriptor `json:"manifests,omitempty"`
+	Config        v1.Descriptor   `json:"config,omitzero"`
+	Layers        []v1.Descriptor `json:"layers,omitzero"`
+}
+
+// load follows indexes from desc down to the image for arch, and reads its
+// configuration. An empty arch prefers the host's.
+func (image *Image) load(ctx context.Context, desc v1.Descriptor, arch vm.Arch) error {
+	for range maxIndexDepth {
+		found, err := readDocument[manifest](ctx, image.blobs, desc)
+		if err != nil {
+			return err
+		}
+		if found.SchemaVersion != 2 {
+			return errdefs.New(errdefs.Unsupported, "%s has a manifest of schema %d", image.name, found.SchemaVersion).
+				WithHint("Convert it with `skopeo copy --format oci`.")
+		}
+		if found.Config.Digest != (v1.Hash{}) {
+			image.Digest = desc.Digest.String()
+			return image.configure(ctx, found, arch)
+		}
+		if desc, err = image.pickPlatform(found.Manifests, arch); err != nil {
+			return err
+		}
+	}
+	return errdefs.New(errdefs.LimitExceeded, "%s nests more than %d indexes", image.name, maxIndexDepth)
+}
+
+func (image *Image) pickPlatform(choices []v1.Descriptor, arch vm.Arch) (v1.Descriptor, error) {
+	if arch == "" {
+		arch = vm.HostArch
+	}
+	var others []string
+	best, bestRank := v1.Descriptor{}, 0
+	for _, choice := range choices {
+		rank := 0
+		switch platform := choice.Platform; {
+		case platform == nil:
+			rank = 1
+		case platform.OS == "unknown": // an attestation
+		case platform.Architecture != string(arch) || (platform.OS != "linux" && platform.OS != "darwin"):
+			others = append(others, platform.String())
+		case slices.Contains([]string{"", "v1", "v8"}, platform.Variant):
+			rank = 3
+		default: // it needs a later processor than the baseline
+			rank = 2
+		}
+		if rank > bestRank {
+			best, bestRank = choice, rank
+		}
+	}
+	if bestRank == 0 {
+		return best, image.wrongPlatform(strings.Join(others, ", "), arch)
+	}
+	return best, nil
+}
+
+func (image *Image) wrongPlatform(offered string, wanted vm.Arch) error {
+	return errdefs.New(errdefs.Unsupported, "%s is for %.300q, not for linux/%s", image.name, offered, wanted).
+		WithHint("Mirage runs linux/amd64 and linux/arm64 images. Choose with --arch (arch); the one that is not the host's is emulated.")
+}
+
+func (image *Image) configure(ctx context.Context, found *manifest, arch vm.Arch) (err error) {
+	for _, desc := range found.Layers {
+		if desc.Digest.Hex == "" || desc.Size < 0 || desc.Size > maxContent {
+			return damaged("%s lists a layer without a digest or a valid size", image.name)
+		}
+		image.layers = append(image.layers, layer{Descriptor: desc, path: blobPath(desc.Digest)})
+	}
+	switch kind := found.Config.MediaType; {
+	case kind == machineConfigType:
+		if image.machine, err = readDocument[machineConfig](ctx, image.blobs, found.Config); err != nil {
+			return err
+		}
+		return image.checkMachine(arch)
+	case kind.IsConfig():
+		if image.container, err = readDocument[v1.ConfigFile](ctx, image.blobs, found.Config); err != nil {
+			return err
+		}
+		return image.checkContainer(arch)
+	default:
+		return errdefs.New(errdefs.Unsupported, "%s is an artifact of type %.100q, not an image", image.name, kind).
+			WithHint("Name a container image, or a VM that Mirage pushed or exported.")
+	}
+}
+
+func readDocument[T any](ctx context.Context, blobs blobSource, desc v1.Descriptor) (*T, error) {
+	content, err := blobs.document(ctx, desc)
+	if err != nil {
+		return nil, err
+	}
+	defer content.Close()
+	return decodeDocument[T](verify(content, desc.Digest))
+}
+
+func decodeDocument[T any](content io.Reader) (*T, error) {
+	data, err := io.ReadAll(io.LimitReader(content, maxDocument+1))
+	if err != nil {
+		return nil, err
+	}
+	if len(data) > maxDocument {
+		return nil, errdefs.New(errdefs.LimitExceeded, "a manifest or a configuration may have at most %s", vm.FormatBytes(maxDocument))
+	}
+	document := new(T)
+	if err := json.Unmarshal(data, document); err != nil {
+		return nil, damaged("a manifest or a configuration is malformed: %.200q", err)
+	}
+	return document, nil
+}
+
+func damaged(format string, args ...any) error {
+	return errdefs.New(errdefs.Corrupt, format, args...).WithHint("Nothing was kept. Try again, or get the image anew from its source.")
+}
+
+// classified reports whether err already has a code and a hint of its own.
+func classified(err error) bool {
+	_, ok := errors.AsType[*errdefs.Error](err)
+	return ok
+}

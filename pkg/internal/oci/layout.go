@@ -1,0 +1,144 @@
+package oci
+
+import (
+	"cmp"
+	"context"
+	"maps"
+	"path"
+	"slices"
+	"strings"
+
+	v1 "github.com/google/go-containerregistry/pkg/v1"
+
+	"github.com/mirage/mirage/pkg/internal/errdefs"
+)
+
+const (
+	layoutIndex = "index.json"
+	dockerIndex = "manifest.json"
+	// rootTar is the name of the one member of an archive that is a root tar.
+	rootTar = ""
+
+	tagAnnotation = "org.opencontainers.image.ref.name"
+	// Docker leaves only the tag in tagAnnotation, and the whole name here.
+	nameAnnotation = "io.containerd.image.name"
+)
+
+func blobPath(digest v1.Hash) string { return path.Join("blobs", digest.Algorithm, digest.Hex) }
+
+// load finds the chosen image. What Docker saves today has both indexes.
+func (a *archive) load(ctx context.Context, image *Image, choice Choice) error {
+	switch {
+	case a.has(layoutIndex):
+		return a.loadLayout(ctx, image, choice)
+	case a.has(dockerIndex):
+		return a.loadDockerSave(image, choice)
+	case a.has(rootTar):
+		image.container, image.layers = &v1.ConfigFile{}, []layer{{path: rootTar, whole: true}}
+		return image.checkContainer(choice.Arch)
+	default:
+		return damaged("%s has neither %s nor %s; it may be cut short", image.name, layoutIndex, dockerIndex)
+	}
+}
+
+func readMember[T any](a *archive, name string) (*T, error) {
+	content, _, err := a.member(name)
+	if err != nil {
+		return nil, err
+	}
+	defer content.Close()
+	return decodeDocument[T](content)
+}
+
+func (a *archive) loadLayout(ctx context.Context, image *Image, choice Choice) error {
+	index, err := readMember[manifest](a, layoutIndex)
+	if err != nil {
+		return err
+	}
+	// Entries with one name are the platforms of one image.
+	byName := map[string][]v1.Descriptor{}
+	for _, desc := range index.Manifests {
+		name := cmp.Or(desc.Annotations[nameAnnotation], desc.Annotations[tagAnnotation])
+		byName[name] = append(byName[name], desc)
+	}
+	if len(byName) > 1 {
+		delete(byName, "") // signatures and the like
+	}
+	platforms, err := pickTag(image, byName, choice.Tag, func(a, b []v1.Descriptor) bool {
+		return slices.EqualFunc(a, b, func(a, b v1.Descriptor) bool { return a.Digest == b.Digest })
+	})
+	if err != nil {
+		return err
+	}
+	desc := platforms[0]
+	if len(platforms) > 1 {
+		if desc, err = image.pickPlatform(platforms, choice.Arch); err != nil {
+			return err
+		}
+	}
+	return image.load(ctx, desc, choice.Arch)
+}
+
+// savedImage is an entry of a docker-save archive's manifest.json.
+type savedImage struct {
+	Config   string
+	RepoTags []string
+	Layers   []string
+}
+
+func (a *archive) loadDockerSave(image *Image, choice Choice) error {
+	index, err := readMember[[]savedImage](a, dockerIndex)
+	if err != nil {
+		return err
+	}
+	byName := map[string]savedImage{}
+	for _, saved := range *index {
+		if len(saved.RepoTags) == 0 {
+			byName[saved.Config] = saved
+		}
+		for _, name := range saved.RepoTags {
+			byName[name] = saved
+		}
+	}
+	saved, err := pickTag(image, byName, choice.Tag, func(a, b savedImage) bool { return a.Config == b.Config })
+	if err != nil {
+		return err
+	}
+	if image.container, err = readMember[v1.ConfigFile](a, saved.Config); err != nil {
+		return err
+	}
+	diffIDs := image.container.RootFS.DiffIDs
+	if len(diffIDs) != len(saved.Layers) {
+		return damaged("%s lists %d layers, but digests for %d", image.name, len(saved.Layers), len(diffIDs))
+	}
+	for i, name := range saved.Layers {
+		image.layers = append(image.layers, layer{path: name, diffID: diffIDs[i]})
+	}
+	return image.checkContainer(choice.Arch)
+}
+
+// pickTag returns the image whose name is tag or ends with it. Without a tag,
+// all the names must be of the same image.
+func pickTag[T any](image *Image, byName map[string]T, tag string, same func(a, b T) bool) (T, error) {
+	picked, found := byName[tag]
+	if found {
+		return picked, nil
+	}
+	names := slices.Sorted(maps.Keys(byName))
+	offered := strings.Join(names, ", ")
+	for _, name := range names {
+		if tag != "" && !strings.HasSuffix(name, "/"+tag) && !strings.HasSuffix(name, ":"+tag) {
+			continue
+		}
+		if found && !same(picked, byName[name]) {
+			return picked, errdefs.New(errdefs.InvalidArgument, "%s holds several images: %.500q", image.name, offered).
+				WithHint("Choose one with --tag (tag).")
+		}
+		picked, found = byName[name], true
+	}
+	if !found {
+		return picked, errdefs.New(errdefs.NotFound, "%s holds no image %q, only %.500q", image.name, tag, offered).
+			WithHint("Choose one of those with --tag (tag).")
+	}
+	return picked, nil
+}

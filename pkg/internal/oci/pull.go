@@ -1,0 +1,212 @@
+package oci
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"io"
+	"os"
+	"path/filepath"
+	"strings"
+	"sync"
+	"time"
+
+	v1 "github.com/google/go-containerregistry/pkg/v1"
+	"github.com/google/go-containerregistry/pkg/v1/remote"
+
+	"github.com/mirage/mirage/pkg/internal/cache"
+	"github.com/mirage/mirage/pkg/internal/errdefs"
+	"github.com/mirage/mirage/pkg/internal/progress"
+	"github.com/mirage/mirage/pkg/internal/vm"
+)
+
+// Each cached layer has a folder of its own, since a folder is what is locked.
+const (
+	layerFolderPrefix = "layer-"
+	layerFile         = "blob"
+)
+
+// repository is a registry's repository as a source of blobs.
+type repository struct {
+	*endpoint
+	puller *remote.Puller
+	cache  string
+	// top is what the reference itself led to.
+	top *remote.Descriptor
+}
+
+// Find asks the registry what ref stands for now. An empty arch prefers the
+// host's. Unpacking the image downloads the layers that cacheRoot lacks.
+func Find(ctx context.Context, ref Reference, arch vm.Arch, cacheRoot string) (*Image, error) {
+	endpoint, err := newEndpoint(ref, os.Getenv(envMirror))
+	if err != nil {
+		return nil, err
+	}
+	repo := &repository{endpoint: endpoint, cache: cacheRoot}
+	image := &Image{name: ref.String(), blobs: repo}
+	if repo.puller, err = remote.NewPuller(repo.options()...); err == nil {
+		repo.top, err = repo.puller.Get(ctx, repo.target)
+	}
+	if err == nil {
+		err = image.load(ctx, repo.top.Descriptor, arch)
+	}
+	if err != nil {
+		_ = repo.Close()
+		return nil, repo.explain(ctx, err)
+	}
+	return image, nil
+}
+
+func (r *repository) document(ctx context.Context, desc v1.Descriptor) (_ io.ReadCloser, err error) {
+	found := r.top
+	if desc.Digest != found.Digest {
+		if !desc.MediaType.IsImage() && !desc.MediaType.IsIndex() {
+			return r.openBlob(ctx, desc.Digest)
+		}
+		if found, err = r.puller.Get(ctx, r.target.Context().Digest(desc.Digest.String())); err != nil {
+			return nil, err
+		}
+	}
+	return io.NopCloser(bytes.NewReader(found.Manifest)), nil
+}
+
+// openBlob asks the registry, and never an address that a manifest gives.
+func (r *repository) openBlob(ctx context.Context, digest v1.Hash) (io.ReadCloser, error) {
+	blob, err := r.puller.Layer(ctx, r.target.Context().Digest(digest.String()))
+	if err != nil {
+		return nil, err
+	}
+	return blob.Compressed()
+}
+
+func (r *repository) folder(l layer) cache.Folder {
+	return cache.Folder{Root: r.cache, Name: layerFolderPrefix + l.Digest.Hex}
+}
+
+// each unpacks a layer while the next ones download.
+func (r *repository) each(ctx context.Context, image *Image, use func(layer, io.Reader) error) error {
+	var total int64
+	queue := make(chan int, len(image.layers))
+	fetched := make([]chan error, len(image.layers))
+	for i, l := range image.layers {
+		total += l.Size
+		queue <- i
+		fetched[i] = make(chan error, 1)
+	}
+	close(queue)
+	step := progress.Begin(ctx, "Pulling "+image.name, total)
+	defer step.End()
+
+	var workers sync.WaitGroup
+	defer workers.Wait()
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	for range transfers {
+		workers.Go(func() {
+			for i := range queue {
+				fetched[i] <- r.fetch(ctx, image.layers[i], step.Add)
+			}
+		})
+	}
+	for i, l := range image.layers {
+		if err := <-fetched[i]; err != nil {
+			return err
+		}
+		if err := r.useCached(ctx, l, use); err != nil {
+			return err
+		}
+	}
+	if image.IsMachine() { // its chunks would double the room that it takes
+		for _, l := range image.layers {
+			_ = os.RemoveAll(r.folder(l).Path("."))
+		}
+	}
+	return nil
+}
+
+func (r *repository) useCached(ctx context.Context, l layer, use func(layer, io.Reader) error) error {
+	folder := r.folder(l)
+	file, err := os.Open(folder.Path(layerFile))
+	if errors.Is(err, os.ErrNotExist) { // the cache may be pruned at any time
+		if err = r.fetch(ctx, l, func(int64) {}); err == nil {
+			file, err = os.Open(folder.Path(layerFile))
+		}
+	}
+	if err != nil {
+		return err
+	}
+	defer file.Close()
+	if err = use(l, file); err != nil && ctx.Err() == nil {
+		// If it rotted in the cache, have the next try download it.
+		if _, rotten := io.Copy(io.Discard, verify(io.NewSectionReader(file, 0, maxContent), l.Digest)); rotten != nil {
+			_ = os.RemoveAll(folder.Path("."))
+			return rotten
+		}
+	}
+	return err
+}
+
+// fetch puts a layer in the cache, whole and verified or not at all.
+func (r *repository) fetch(ctx context.Context, l layer, advance func(int64)) error {
+	var counted int64
+	count := func(done int64) {
+		advance(done - counted)
+		counted = done
+	}
+	folder := r.folder(l)
+	err := folder.Fill(ctx, func() bool { return folder.Has(layerFile) }, func() error {
+		for try := 1; ; try++ {
+			var begun bool
+			err := folder.Put(layerFile, func(file *os.File) (err error) {
+				begun, err = r.download(ctx, l, file, count)
+				return r.explain(ctx, err)
+			})
+			// The library has already repeated a request that got no content.
+			if !begun || try == tries || !errdefs.Is(err, errdefs.Unavailable) {
+				return err
+			}
+			time.Sleep(firstPause)
+		}
+	})
+	if err == nil {
+		count(l.Size)
+	}
+	return err
+}
+
+func (r *repository) download(ctx context.Context, l layer, file io.Writer, count func(done int64)) (begun bool, err error) {
+	body, err := r.openBlob(ctx, l.Digest)
+	if err != nil {
+		return false, err
+	}
+	defer body.Close()
+	var done int64
+	// Stopping at the stated size bounds an endless reply, and leaves the verdict
+	// on the digest to verify, whose error has the right class.
+	content := verify(readerFunc(func(p []byte) (int, error) {
+		if done == l.Size {
+			return 0, io.EOF
+		}
+		n, err := body.Read(p[:min(int64(len(p)), l.Size-done)])
+		done += int64(n)
+		count(done)
+		if done == l.Size {
+			err = io.EOF
+		}
+		return n, err
+	}), l.Digest)
+	_, err = io.Copy(file, content)
+	return true, err
+}
+
+// CachedLayers returns the folders in a cache that hold downloaded layers. They
+// only speed up later pulls.
+func CachedLayers(cacheRoot string) (folders []string) {
+	entries, _ := os.ReadDir(cacheRoot) // a cache that is missing holds none
+	for _, entry := range entries {
+		if strings.HasPrefix(entry.Name(), layerFolderPrefix) {
+			folders = append(folders, filepath.Join(cacheRoot, entry.Name()))
+		}
+	}
+	return folders
+}

@@ -1,0 +1,75 @@
+package oci
+
+import (
+	"context"
+	"io"
+
+	v1 "github.com/google/go-containerregistry/pkg/v1"
+	"github.com/google/go-containerregistry/pkg/v1/partial"
+	"github.com/google/go-containerregistry/pkg/v1/remote"
+	"github.com/google/go-containerregistry/pkg/v1/static"
+	"github.com/google/go-containerregistry/pkg/v1/types"
+
+	"github.com/mirage/mirage/pkg/internal/errdefs"
+	"github.com/mirage/mirage/pkg/internal/progress"
+)
+
+// ToRegistry returns a Packer that pushes to ref. Blobs that the registry has
+// are not sent, so a push that is repeated carries on where it stopped.
+func ToRegistry(ctx context.Context, ref Reference, scratch string) (*Packer, error) {
+	if ref.Pinned() {
+		return nil, errdefs.New(errdefs.InvalidArgument, "%s names a digest, which only the content can decide", ref).WithHint("Push to a tag.")
+	}
+	endpoint, err := newEndpoint(ref, "")
+	if err != nil {
+		return nil, err
+	}
+	sink := registrySink{endpoint: endpoint}
+	if sink.pusher, err = remote.NewPusher(endpoint.options()...); err == nil {
+		// OCI's empty blob brings a refusal out before minutes of packing, not after.
+		err = sink.pusher.Upload(ctx, endpoint.target.Context(), static.NewLayer([]byte("{}"), "application/vnd.oci.empty.v1+json"))
+	}
+	if err != nil {
+		_ = endpoint.Close()
+		return nil, endpoint.explain(ctx, err)
+	}
+	return &Packer{sink: sink, scratch: scratch}, nil
+}
+
+type registrySink struct {
+	*endpoint
+	pusher *remote.Pusher
+}
+
+func (s registrySink) putBlob(ctx context.Context, desc v1.Descriptor, content io.ReaderAt) error {
+	blob := outgoing{desc: desc, content: content, sent: io.Discard}
+	if desc.MediaType == types.OCILayer { // chunks are counted as they are packed
+		step := progress.Begin(ctx, "Pushing "+s.ref.String(), desc.Size)
+		defer step.End()
+		blob.sent = step
+	}
+	layer, err := partial.CompressedToLayer(blob)
+	if err != nil {
+		return err
+	}
+	return s.explain(ctx, s.pusher.Upload(ctx, s.target.Context(), layer))
+}
+
+func (s registrySink) putManifest(ctx context.Context, desc v1.Descriptor, content []byte) error {
+	return s.explain(ctx, s.pusher.Put(ctx, s.target, &remote.Descriptor{Descriptor: desc, Manifest: content}))
+}
+
+// outgoing is a blob as the library wants it.
+type outgoing struct {
+	desc    v1.Descriptor
+	content io.ReaderAt
+	sent    io.Writer
+}
+
+func (o outgoing) Digest() (v1.Hash, error)            { return o.desc.Digest, nil }
+func (o outgoing) Size() (int64, error)                { return o.desc.Size, nil }
+func (o outgoing) MediaType() (types.MediaType, error) { return o.desc.MediaType, nil }
+
+func (o outgoing) Compressed() (io.ReadCloser, error) {
+	return io.NopCloser(io.TeeReader(io.NewSectionReader(o.content, 0, o.desc.Size), o.sent)), nil
+}

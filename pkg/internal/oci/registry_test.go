@@ -1,0 +1,30 @@
+package oci
+
+import (
+	"net/http"
+	"net/http/httptest"
+	"testing"
+)
+
+type recorder struct{ requests int }
+
+func (r *recorder) RoundTrip(*http.Request) (*http.Response, error) {
+	r.requests++
+	return &http.Response{Body: http.NoBody}, nil
+}
+
+func TestPlainHTTPStaysOnLoopback(t *testing.T) {
+	for address, want := range map[string]int{
+		"https://registry.test/v2/": 1, "http://127.0.0.1:5000/v2/": 1, "http://[::1]:5000/v2/": 1, "http://localhost:5000/v2/": 1,
+		"http://listed.test:5000/v2/": 1, "http://listed.test/v2/": 0, "http://192.0.2.1:5000/v2/": 0, "http://localhost.test/v2/": 0,
+	} {
+		next := &recorder{}
+		reply, err := tlsOnly{next, []string{"listed.test:5000"}}.RoundTrip(httptest.NewRequest(http.MethodGet, address, nil))
+		if err == nil {
+			_ = reply.Body.Close()
+		}
+		if next.requests != want || (err == nil) != (want == 1) {
+			t.Errorf("%s: %d requests, %v; want %d", address, next.requests, err, want)
+		}
+	}
+}
