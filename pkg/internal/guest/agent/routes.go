@@ -19,6 +19,7 @@ func (s *Server) routes() []route {
 		converse(wire.CallShutdown, s.shutdown),
 		converse(wire.CallExec, s.exec),
 		converse(wire.CallDial, s.dial),
+		produce(wire.CallPackRoot, packRoot),
 	})
 }
 

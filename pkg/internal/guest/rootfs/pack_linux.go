@@ -1,0 +1,118 @@
+package rootfs
+
+import (
+	"archive/tar"
+	"cmp"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"strings"
+	"time"
+
+	"golang.org/x/sys/unix"
+)
+
+// maxXattrs is the most that Linux returns of a value, or of a list of names.
+const maxXattrs = 64 << 10
+
+// Pack writes the root file system as a tar.
+func Pack(w io.Writer) error {
+	// A clone of the one mount shows what /dev, /proc and /run cover.
+	tree, err := unix.OpenTree(unix.AT_FDCWD, "/", unix.OPEN_TREE_CLONE|unix.OPEN_TREE_CLOEXEC)
+	if err != nil {
+		return os.NewSyscallError("open_tree", err)
+	}
+	defer unix.Close(tree)
+
+	root := fmt.Sprintf("/proc/self/fd/%d/", tree)
+	p := packer{tar: tar.NewWriter(w), linked: map[uint64]string{}, buffer: make([]byte, maxXattrs)}
+	err = filepath.WalkDir(root, func(path string, _ fs.DirEntry, err error) error {
+		name := cmp.Or(strings.TrimPrefix(path, root), ".")
+		if err != nil {
+			return err
+		} else if name == "lost+found" {
+			return fs.SkipDir
+		}
+		return p.add(path, name)
+	})
+	if err != nil {
+		return err
+	}
+	return p.tar.Close()
+}
+
+type packer struct {
+	tar *tar.Writer
+	// linked has the first name of each inode that has several.
+	linked map[uint64]string
+	buffer []byte
+}
+
+func (p *packer) add(path, name string) (err error) {
+	var stat unix.Stat_t
+	if err := unix.Lstat(path, &stat); err != nil {
+		return &fs.PathError{Op: "lstat", Path: name, Err: err}
+	}
+	header := &tar.Header{
+		Name: name, Mode: int64(stat.Mode & 0o7777), Uid: int(stat.Uid), Gid: int(stat.Gid), ModTime: time.Unix(stat.Mtim.Sec, 0),
+		Devmajor: int64(unix.Major(stat.Rdev)), Devminor: int64(unix.Minor(stat.Rdev)),
+	}
+	switch stat.Mode & unix.S_IFMT {
+	case unix.S_IFREG:
+		header.Typeflag, header.Size = tar.TypeReg, stat.Size
+	case unix.S_IFDIR:
+		header.Typeflag, header.Name = tar.TypeDir, name+"/"
+	case unix.S_IFLNK:
+		header.Typeflag = tar.TypeSymlink
+		if header.Linkname, err = os.Readlink(path); err != nil {
+			return err
+		}
+	case unix.S_IFCHR:
+		header.Typeflag = tar.TypeChar
+	case unix.S_IFBLK:
+		header.Typeflag = tar.TypeBlock
+	case unix.S_IFIFO:
+		header.Typeflag = tar.TypeFifo
+	default:
+		return nil // a tar has no sockets
+	}
+	if name == "etc/machine-id" || name == "etc/hostname" {
+		header.Size = 0 // whatever runs the image gives it an identity of its own
+	}
+	if first, ok := p.linked[stat.Ino]; ok {
+		header.Typeflag, header.Linkname, header.Size = tar.TypeLink, first, 0
+		return p.tar.WriteHeader(header)
+	} else if stat.Nlink > 1 && header.Typeflag != tar.TypeDir {
+		p.linked[stat.Ino] = name
+	}
+	if header.PAXRecords, err = p.xattrs(path); err != nil {
+		return &fs.PathError{Op: "getxattr", Path: name, Err: err}
+	}
+	if err := p.tar.WriteHeader(header); err != nil || header.Size == 0 {
+		return err
+	}
+	file, err := os.Open(path)
+	if err != nil {
+		return err
+	}
+	defer file.Close()
+	_, err = io.CopyBuffer(p.tar, io.LimitReader(file, header.Size), p.buffer)
+	return err
+}
+
+func (p *packer) xattrs(path string) (map[string]string, error) {
+	n, err := unix.Llistxattr(path, p.buffer)
+	if err != nil || n == 0 {
+		return nil, err
+	}
+	records := map[string]string{}
+	for name := range strings.SplitSeq(string(p.buffer[:n-1]), "\x00") {
+		if n, err = unix.Lgetxattr(path, name, p.buffer); err != nil {
+			return nil, err
+		}
+		records["SCHILY.xattr."+name] = string(p.buffer[:n])
+	}
+	return records, nil
+}
