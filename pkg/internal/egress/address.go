@@ -1,0 +1,127 @@
+package egress
+
+import (
+	"net"
+	"net/netip"
+	"slices"
+	"sync"
+	"time"
+)
+
+// Every guest has the same private network, so a fork needs no new address.
+
+// GatewayAddr is the guest's router and name server.
+func GatewayAddr() netip.Addr { return netip.AddrFrom4([4]byte{192, 168, 127, 1}) }
+
+// GuestAddr is the guest's own address, with the length of its network.
+func GuestAddr() netip.Prefix {
+	return netip.PrefixFrom(netip.AddrFrom4([4]byte{192, 168, 127, 2}), 24)
+}
+
+// HostAddr is the address of HostName.
+func HostAddr() netip.Addr { return netip.AddrFrom4([4]byte{192, 168, 127, 254}) }
+
+// class is a kind of address. Its value finishes the sentence "It is …".
+type class string
+
+const (
+	public     class = "a public address"
+	private    class = "a private address"
+	hostsOwn   class = "an address of the host"
+	metadata   class = "a cloud's metadata address"
+	unroutable class = "not an address that a guest can dial"
+)
+
+// narrowBlock is the fewest bits of a rule that opens more than public
+// addresses, so that 0.0.0.0/0:22 means "SSH to the internet".
+const narrowBlock = 7
+
+type classBlock struct {
+	netip.Prefix
+	class class
+}
+
+// classBlocks is searched in order. 198.18.0.0/15 counts as public because some
+// VPN clients answer every name from it.
+var classBlocks = sync.OnceValue(func() (blocks []classBlock) {
+	add := func(class class, prefixes ...string) {
+		for _, prefix := range prefixes {
+			blocks = append(blocks, classBlock{netip.MustParsePrefix(prefix), class})
+		}
+	}
+	add(metadata, "169.254.169.254/32", "169.254.170.0/24", "100.100.100.200/32", "168.63.129.16/32",
+		"192.0.0.192/32", "fd00:ec2::/32", "fd20:ce::254/128")
+	add(unroutable, "0.0.0.0/8", "127.0.0.0/8", "224.0.0.0/4", "255.255.255.255/32", GuestAddr().Masked().String())
+	add(private, "10.0.0.0/8", "172.16.0.0/12", "192.168.0.0/16", "100.64.0.0/10", "169.254.0.0/16",
+		"192.0.0.0/24", "240.0.0.0/4", "fc00::/7", "2001::/32", "2002::/16")
+	add(public, "0.0.0.0/0", "2000::/3")
+	return blocks
+})
+
+// classify says what kind of address addr is anywhere in the world.
+func classify(addr netip.Addr) class {
+	addr = addr.Unmap()
+	if raw := addr.As16(); addr.Is6() && [12]byte(raw[:12]) == [12]byte{0, 0x64, 0xff, 0x9b} {
+		addr = netip.AddrFrom4([4]byte(raw[12:])) // NAT64 leads to this IPv4 address
+	}
+	for _, block := range classBlocks() {
+		if block.Contains(addr) {
+			return block.class
+		}
+	}
+	return unroutable
+}
+
+// opens reports whether an address rule covers a destination of that class.
+func (r Rule) opens(to netip.AddrPort, class class) bool {
+	if !r.block.Contains(to.Addr()) || !r.hasPort(to.Port()) {
+		return false
+	}
+	switch class {
+	case public:
+		return true
+	case private, hostsOwn:
+		return r.block.Bits() >= narrowBlock
+	case metadata:
+		return r.block.IsSingleIP()
+	default:
+		return false
+	}
+}
+
+// ownAddresses remembers the host's addresses for a moment: asking costs more
+// than a connection does, and they change when a VPN comes up.
+type ownAddresses struct {
+	list func() ([]netip.Addr, error)
+
+	mu    sync.Mutex
+	addrs []netip.Addr
+	asked time.Time
+}
+
+const ownAddressesLifetime = time.Second
+
+// contains errs on the side of yes.
+func (o *ownAddresses) contains(addr netip.Addr) bool {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	if time.Since(o.asked) > ownAddressesLifetime {
+		addrs, err := o.list()
+		if err != nil {
+			return true
+		}
+		o.addrs, o.asked = addrs, time.Now()
+	}
+	return slices.Contains(o.addrs, addr)
+}
+
+func interfaceAddresses() ([]netip.Addr, error) {
+	assigned, err := net.InterfaceAddrs()
+	var addrs []netip.Addr
+	for _, entry := range assigned {
+		if prefix, err := netip.ParsePrefix(entry.String()); err == nil {
+			addrs = append(addrs, prefix.Addr().Unmap())
+		}
+	}
+	return addrs, err
+}

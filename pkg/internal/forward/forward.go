@@ -1,0 +1,116 @@
+// Package forward carries connections from ports of the host to ports in a guest.
+package forward
+
+import (
+	"context"
+	"errors"
+	"io"
+	"maps"
+	"net"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/mirage/mirage/pkg/internal/splice"
+	"github.com/mirage/mirage/pkg/internal/vm"
+)
+
+const (
+	// maxConnections is for all of a VM's forwards. More wait their turn.
+	maxConnections = 256
+	dialTimeout    = 30 * time.Second
+	acceptPause    = 100 * time.Millisecond
+)
+
+// DialGuest connects to a port on the guest's loopback.
+type DialGuest func(ctx context.Context, port int) (io.ReadWriteCloser, error)
+
+// Set is the forwards of one running VM.
+type Set struct {
+	dial  DialGuest
+	turns chan struct{}
+
+	mu   sync.Mutex
+	open map[vm.Forward]func()
+}
+
+// NewSet returns an empty set.
+func NewSet(dial DialGuest) *Set {
+	return &Set{dial: dial, turns: make(chan struct{}, maxConnections), open: map[vm.Forward]func(){}}
+}
+
+// Apply opens and closes forwards until just the wanted ones are open. Closing
+// one ends its connections. One that cannot open does not hold up the others.
+func (s *Set) Apply(wanted []vm.Forward) error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for forward, stop := range s.open {
+		if !slices.Contains(wanted, forward) {
+			stop()
+			delete(s.open, forward)
+		}
+	}
+	var failures []error
+	for _, forward := range wanted {
+		if s.open[forward] == nil {
+			failures = append(failures, s.start(forward))
+		}
+	}
+	return errors.Join(failures...)
+}
+
+// Open returns the forwards that are listening.
+func (s *Set) Open() []vm.Forward {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return slices.Collect(maps.Keys(s.open))
+}
+
+func (s *Set) start(forward vm.Forward) error {
+	listeners, err := listen(forward.Bind, forward.HostPort)
+	if err != nil {
+		return err
+	}
+	ctx, cancel := context.WithCancel(context.Background())
+	for _, listener := range listeners {
+		go s.accept(ctx, listener, forward.GuestPort)
+	}
+	s.open[forward] = func() {
+		cancel()
+		listeners.close()
+	}
+	return nil
+}
+
+func (s *Set) accept(ctx context.Context, listener net.Listener, port int) {
+	for ctx.Err() == nil {
+		client, err := listener.Accept()
+		if err != nil {
+			time.Sleep(acceptPause) // closed, or out of descriptors for now
+			continue
+		}
+		select {
+		case s.turns <- struct{}{}:
+			go func() {
+				defer func() { <-s.turns }()
+				s.carry(ctx, client, port)
+			}()
+		case <-ctx.Done():
+			splice.Abort(client)
+		}
+	}
+}
+
+func (s *Set) carry(ctx context.Context, client net.Conn, port int) {
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	patience := time.AfterFunc(dialTimeout, cancel)
+	guest, err := s.dial(ctx, port)
+	patience.Stop()
+	if err != nil {
+		splice.Abort(client)
+		return
+	}
+	context.AfterFunc(ctx, func() { _, _ = client.Close(), guest.Close() })
+	splice.Join(client, guest)
+}

@@ -1,0 +1,84 @@
+package secret
+
+import (
+	"context"
+	"crypto/x509"
+	"encoding/pem"
+	"slices"
+	"sync"
+)
+
+// Injector holds the secrets that one VM was given. It reads their values for
+// each request, so setting or removing one takes effect at once.
+type Injector struct {
+	store       Store
+	authorityID string
+	// roots verify the real servers. Nil stands for the host's.
+	roots *x509.CertPool
+
+	mu        sync.Mutex
+	names     []string
+	authority *authority
+}
+
+// NewInjector returns an injector without secrets. The same authorityID always
+// gives the same certificate authority.
+func NewInjector(store Store, authorityID string) *Injector {
+	return &Injector{store: store, authorityID: authorityID}
+}
+
+// Guest is what a guest needs to use its secrets.
+type Guest struct {
+	// Env has NAME=PLACEHOLDER for each secret.
+	Env []string
+	// TrustPEM is the certificate of the VM's authority.
+	TrustPEM []byte
+}
+
+// Give replaces the VM's secrets. Without any, the guest needs nothing.
+func (i *Injector) Give(ctx context.Context, names []string) (guest Guest, err error) {
+	i.mu.Lock()
+	defer i.mu.Unlock()
+	if len(names) > 0 && i.authority == nil {
+		if i.authority, err = i.store.authority(ctx, i.authorityID); err != nil {
+			return Guest{}, err
+		}
+	}
+	i.names = slices.Clone(names)
+	for _, name := range names {
+		guest.Env = append(guest.Env, name+"="+Placeholder(name))
+	}
+	if len(names) > 0 {
+		guest.TrustPEM = pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: i.authority.certificate.Raw})
+	}
+	return guest, nil
+}
+
+// Authority returns the id of the authority that the guest was told to trust,
+// or nothing if it never was.
+func (i *Injector) Authority() string {
+	i.mu.Lock()
+	defer i.mu.Unlock()
+	if i.authority == nil {
+		return ""
+	}
+	return i.authorityID
+}
+
+// Covers reports whether one of the VM's secrets is bound to a host and port.
+func (i *Injector) Covers(host string, port uint16) bool {
+	return len(i.bound(host, port)) > 0
+}
+
+func (i *Injector) bound(host string, port uint16) []record {
+	i.mu.Lock()
+	names := i.names
+	i.mu.Unlock()
+	var secrets []record
+	for _, name := range names {
+		if secret, err := i.store.load(name); err == nil && secret.covers(host, port) {
+			secrets = append(secrets, secret)
+		}
+	}
+	return secrets
+}
