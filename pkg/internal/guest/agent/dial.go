@@ -28,9 +28,12 @@ func (s *Server) dial(c *call, request wire.Dial) error {
 			_ = c.CloseWrite()
 		}
 	}()
-	// When the server stops reading, what it has written must still arrive.
 	if _, err := io.Copy(server, c); err == nil {
 		_ = server.CloseWrite()
+	} else if _, err := io.Copy(io.Discard, c); err != nil {
+		// Until here, the answer of a server that stopped reading could still go out.
+		c.interrupt()
+		return nil
 	}
 	c.awaitHangUp()
 	return nil

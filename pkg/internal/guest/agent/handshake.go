@@ -57,6 +57,7 @@ func (s *Server) ServeControl(control io.ReadWriter, transports Transports) erro
 	if err := greet(control, wire.Up, ""); err != nil {
 		return err
 	}
+	s.control.Store(&control)
 	stopSerial := func() {}
 	defer func() { stopSerial() }()
 	for lines := bufio.NewReader(control); ; {
@@ -105,4 +106,12 @@ func (s *Server) startSerial(transports Transports, token string) (stop func(), 
 		_ = carrier.Close()
 		<-done
 	}, nil
+}
+
+// Leave tells the host that the agent is about to exit, so that calls fail at
+// once and do not wait for the next agent.
+func (s *Server) Leave() {
+	if control := s.control.Load(); control != nil {
+		_ = greet(*control, wire.Down, "")
+	}
 }

@@ -2,6 +2,8 @@ package agent
 
 import (
 	"context"
+	"net"
+	"net/netip"
 	"os"
 	"slices"
 	"syscall"
@@ -40,10 +42,21 @@ func (Basic) Shutdown() error {
 	return errdefs.New(errdefs.Unsupported, "this agent cannot power its machine off")
 }
 
-// Info gives the host name alone.
+// Info gives the host name and the addresses.
 func (Basic) Info() (wire.Info, error) {
 	name, err := os.Hostname()
-	return wire.Info{Hostname: name}, err
+	return wire.Info{Hostname: name, Addresses: globalAddresses()}, err
+}
+
+// globalAddresses lists the addresses by which others could reach the machine.
+func globalAddresses() (addresses []netip.Addr) {
+	assigned, _ := net.InterfaceAddrs()
+	for _, network := range assigned {
+		if prefix, err := netip.ParsePrefix(network.String()); err == nil && prefix.Addr().IsGlobalUnicast() {
+			addresses = append(addresses, prefix.Addr())
+		}
+	}
+	return addresses
 }
 
 func (s *Server) ping(context.Context, wire.None) (wire.None, error) {

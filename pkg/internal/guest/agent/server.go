@@ -4,6 +4,7 @@ package agent
 
 import (
 	"context"
+	"io"
 	"net"
 	"runtime/debug"
 	"sync"
@@ -29,6 +30,8 @@ type Server struct {
 	// configured ends at the first Setup.
 	configured     context.Context
 	markConfigured context.CancelFunc
+
+	control atomic.Pointer[io.ReadWriter]
 
 	mu      sync.Mutex
 	session *yamux.Session

@@ -1,0 +1,13 @@
+// Command mirage-guest runs inside a VM and answers Mirage's calls. It is the
+// init of guests built from images, and a service in all others.
+package main
+
+import (
+	"os"
+
+	"github.com/mirage/mirage/pkg/guest"
+)
+
+func main() {
+	os.Exit(guest.Main(os.Args))
+}

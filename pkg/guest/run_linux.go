@@ -1,0 +1,83 @@
+package guest
+
+import (
+	"errors"
+	"os"
+	"os/signal"
+	"path/filepath"
+	"slices"
+	"sync"
+	"syscall"
+	"time"
+
+	"github.com/mirage/mirage/pkg/internal/guest/agent"
+	"github.com/mirage/mirage/pkg/internal/guest/boot"
+)
+
+// coldplugDelay keeps the drivers that no command needs out of the way of the
+// first command.
+const coldplugDelay = time.Second
+
+// run picks the program's role from how it was started.
+func run(args []string) error {
+	switch {
+	case os.Getpid() == 1 && args[0] == "/init":
+		boot.Init()
+	case filepath.Base(args[0]) == boot.ModprobeName:
+		return boot.Modprobe(args[len(args)-1])
+	case slices.Equal(args[1:], []string{boot.KeepFlag}):
+		boot.Keep()
+	case slices.Equal(args[1:], []string{boot.ManagedFlag}):
+		return serveManaged()
+	case len(args) == 1:
+		machine := &agent.Linux{Settle: func() {}, PowerOff: boot.PowerOff}
+		return serve(agent.New(machine), machine)
+	}
+	return errors.New("this is Mirage's agent: run it inside a VM, as root, with no arguments")
+}
+
+// serveManaged is the agent of a guest that Mirage booted, where it also stands
+// in for udev and getty.
+func serveManaged() error {
+	options := boot.ReadOptions()
+	settle := sync.OnceFunc(func() {
+		boot.Coldplug(options.Display)
+		boot.WatchPowerButton()
+	})
+	machine := &agent.Linux{Managed: true, Settle: settle, PowerOff: boot.PowerOff}
+	server := agent.New(machine)
+	boot.LoadVsock()
+	if !options.Display {
+		time.AfterFunc(coldplugDelay, settle)
+		return serve(server, machine)
+	}
+	go func() {
+		settle()
+		if options.Init == "" {
+			server.KeepShell("/dev/tty1")
+		}
+	}()
+	return serve(server, machine)
+}
+
+// serve answers the host until the agent is told to end. It then stays for the
+// commands that are ending too: their exits and their mounts go through it.
+func serve(server *agent.Server, machine *agent.Linux) error {
+	failed := make(chan error, 1)
+	go func() { failed <- server.ListenAndServe() }()
+	stop := make(chan os.Signal, 1)
+	signal.Notify(stop, syscall.SIGTERM, syscall.SIGHUP, syscall.SIGINT)
+	select {
+	case err := <-failed:
+		return err
+	case <-stop:
+	}
+	for deadline := time.Now().Add(boot.Grace); time.Now().Before(deadline); time.Sleep(2 * time.Millisecond) {
+		if server.Idle() && machine.Deserted() {
+			break
+		}
+	}
+	syscall.Sync()
+	server.Leave()
+	return nil
+}

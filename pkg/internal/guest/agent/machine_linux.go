@@ -1,0 +1,161 @@
+package agent
+
+import (
+	"bytes"
+	"encoding/binary"
+	"fmt"
+	"os"
+	"strconv"
+	"strings"
+	"time"
+	"unsafe"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/mirage/mirage/pkg/internal/guest/wire"
+)
+
+// Linux is the Machine of a Linux guest. It sets the clock and the host name of
+// the system that it runs on, so it has no place on a host.
+type Linux struct {
+	Basic
+	// Managed says that Mirage booted this guest, and so configures its network.
+	// A distribution that booted by itself does that with its own DHCP client.
+	Managed bool
+	// Settle returns once the work that the boot put off is done.
+	Settle   func()
+	PowerOff func() error
+
+	cgroups  cgroups
+	identity identity
+	trust    trust
+	card     card
+}
+
+// Setup applies what has changed. A full or read-only disk does not fail it,
+// since it takes commands to repair one.
+func (m *Linux) Setup(setup wire.Setup) ([]string, error) {
+	if !setup.Time.IsZero() {
+		now := unix.NsecToTimespec(setup.Time.UnixNano())
+		if err := unix.ClockSettime(unix.CLOCK_REALTIME, &now); err != nil {
+			return nil, fmt.Errorf("setting the guest's clock: %w", err)
+		}
+	}
+	if len(setup.Entropy) > 0 {
+		if err := reseed(setup.Entropy); err != nil {
+			return nil, fmt.Errorf("reseeding the guest's random numbers: %w", err)
+		}
+	}
+	if setup.Hostname != "" && setup.Hostname != m.identity.hostname {
+		if err := unix.Sethostname([]byte(setup.Hostname)); err != nil {
+			return nil, fmt.Errorf("setting the guest's host name: %w", err)
+		}
+	}
+	if err := m.identity.apply("/", setup.Hostname, setup.MachineID); err != nil {
+		logError("recording the guest's identity", err)
+	}
+	if err := m.trust.apply("/", setup.TrustPEM); err != nil {
+		logError("installing certificates", err)
+	}
+	if m.Managed {
+		if err := m.card.apply(setup.Network); err != nil {
+			return nil, fmt.Errorf("configuring the guest's network: %w", err)
+		}
+	}
+	return m.trust.env, nil
+}
+
+// reseed credits entropy and has the kernel use it at once, so that two forks
+// never draw the same bytes.
+func reseed(entropy []byte) error {
+	random, err := unix.Open("/dev/urandom", unix.O_WRONLY|unix.O_CLOEXEC, 0)
+	if err != nil {
+		return err
+	}
+	defer unix.Close(random)
+	// This is the kernel's struct rand_pool_info: bits, bytes, data.
+	pool := binary.NativeEndian.AppendUint32(nil, uint32(8*len(entropy)))
+	pool = append(binary.NativeEndian.AppendUint32(pool, uint32(len(entropy))), entropy...)
+	if err := ioctl(random, unix.RNDADDENTROPY, unsafe.Pointer(&pool[0])); err != nil {
+		return err
+	}
+	return ioctl(random, unix.RNDRESEEDCRNG, nil)
+}
+
+func ioctl(fd int, request uintptr, argument unsafe.Pointer) error {
+	if _, _, errno := unix.Syscall(unix.SYS_IOCTL, uintptr(fd), request, uintptr(argument)); errno != 0 {
+		return errno
+	}
+	return nil
+}
+
+// Sync settles the boot first, or every fork of a snapshot would have to.
+func (m *Linux) Sync() error {
+	m.Settle()
+	unix.Sync()
+	return nil
+}
+
+// Shutdown begins a power-off.
+func (m *Linux) Shutdown() error { return m.PowerOff() }
+
+// Info reads the kernel's figures.
+func (m *Linux) Info() (wire.Info, error) {
+	var (
+		names  unix.Utsname
+		system unix.Sysinfo_t
+		disk   unix.Statfs_t
+	)
+	for _, err := range []error{unix.Uname(&names), unix.Sysinfo(&system), unix.Statfs("/", &disk)} {
+		if err != nil {
+			return wire.Info{}, err
+		}
+	}
+	hundredths := func(load uint64) uint32 { return uint32(load * 100 >> unix.SI_LOAD_SHIFT) }
+	return wire.Info{
+		OS:              distribution(),
+		Kernel:          unix.ByteSliceToString(names.Release[:]),
+		Hostname:        unix.ByteSliceToString(names.Nodename[:]),
+		Addresses:       globalAddresses(),
+		Uptime:          time.Duration(system.Uptime) * time.Second,
+		Load1:           hundredths(system.Loads[0]),
+		Load5:           hundredths(system.Loads[1]),
+		Load15:          hundredths(system.Loads[2]),
+		MemoryTotal:     system.Totalram * uint64(system.Unit),
+		MemoryAvailable: fileNumber("/proc/meminfo", "MemAvailable:") << 10,
+		DiskTotal:       disk.Blocks * uint64(disk.Bsize),
+		DiskAvailable:   disk.Bavail * uint64(disk.Bsize),
+	}, nil
+}
+
+func distribution() string {
+	for _, path := range []string{"/etc/os-release", "/usr/lib/os-release"} {
+		release, _ := os.ReadFile(path)
+		if name := strings.Trim(valueAfter(release, "PRETTY_NAME="), `"'`); name != "" {
+			return name
+		}
+	}
+	return "Linux"
+}
+
+// valueAfter returns the rest of the first line that starts with key.
+func valueAfter(text []byte, key string) string {
+	for line := range bytes.Lines(text) {
+		if rest, found := bytes.CutPrefix(line, []byte(key)); found {
+			return string(bytes.TrimSpace(rest))
+		}
+	}
+	return ""
+}
+
+// numberAfter returns the number that follows key, or zero.
+func numberAfter(text []byte, key string) uint64 {
+	digits, _, _ := strings.Cut(valueAfter(text, key), " ")
+	number, _ := strconv.ParseUint(digits, 10, 64)
+	return number
+}
+
+func fileNumber(path, key string) uint64 {
+	text, _ := os.ReadFile(path)
+	return numberAfter(text, key)
+}

@@ -1,0 +1,166 @@
+package agent
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"net/netip"
+	"os"
+	"strings"
+	"unsafe"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/mirage/mirage/pkg/internal/errdefs"
+	"github.com/mirage/mirage/pkg/internal/guest/wire"
+)
+
+// card is the guest's network card, as the host last had it configured.
+type card struct {
+	// applied is the encoded configuration, and nil while the link is down.
+	applied  []byte
+	stopDHCP context.CancelFunc
+}
+
+// apply leaves an unchanged configuration alone, with whatever the guest's own
+// programs have made of it.
+func (c *card) apply(network *wire.Network) error {
+	var wanted []byte
+	if network != nil {
+		wanted = wire.Marshal(network)
+	}
+	if bytes.Equal(wanted, c.applied) {
+		return nil
+	}
+	if c.stopDHCP != nil {
+		c.stopDHCP()
+	}
+	name, err := findCard()
+	switch {
+	case err != nil:
+	case network == nil:
+		err = withInterface(name, func(i netInterface) error { return i.setUp(false) })
+	case network.DHCP:
+		c.stopDHCP, err = startDHCP(name)
+	default:
+		err = configure(name, *network)
+	}
+	if err == nil {
+		c.applied = wanted
+	}
+	return err
+}
+
+// findCard returns the name of the first interface that is a device. Under
+// udev that is not eth0.
+func findCard() (string, error) {
+	const interfaces = "/sys/class/net/"
+	entries, err := os.ReadDir(interfaces)
+	if err != nil {
+		return "", err
+	}
+	for _, entry := range entries {
+		if unix.Access(interfaces+entry.Name()+"/device", unix.F_OK) == nil {
+			return entry.Name(), nil
+		}
+	}
+	return "", errdefs.New(errdefs.NotFound, "the guest has no network card")
+}
+
+// configure gives an interface a fixed address, a default route and resolvers.
+func configure(name string, network wire.Network) error {
+	if !network.Address.Addr().Is4() {
+		return errdefs.New(errdefs.InvalidArgument, "%s is not an IPv4 address with a prefix", network.Address)
+	}
+	err := withInterface(name, func(i netInterface) error {
+		if network.MTU > 0 {
+			if err := i.request(unix.SIOCSIFMTU, func(r *unix.Ifreq) { r.SetUint32(uint32(network.MTU)) }); err != nil {
+				return fmt.Errorf("setting an MTU of %d: %w", network.MTU, err)
+			}
+		}
+		return errors.Join(i.setAddress(network.Address), i.setUp(true), i.setGateway(network.Gateway))
+	})
+	if err == nil && len(network.DNS) > 0 {
+		if err := setResolvers(network.DNS); err != nil {
+			logError("setting the resolvers", err)
+		}
+	}
+	return err
+}
+
+func setResolvers(servers []netip.Addr) error {
+	const path = "/etc/resolv.conf"
+	// A link leads to the file of a service that knows nothing of this network.
+	if _, err := os.Readlink(path); err == nil {
+		_ = os.Remove(path)
+	}
+	var content strings.Builder
+	for _, server := range servers {
+		content.WriteString("nameserver " + server.String() + "\n")
+	}
+	return overwrite(path, content.String())
+}
+
+// netInterface configures an interface by ioctl, which for IPv4 does all that
+// netlink would with a fraction of the code.
+type netInterface struct {
+	name   string
+	socket int
+}
+
+func withInterface(name string, act func(netInterface) error) error {
+	socket, err := unix.Socket(unix.AF_INET, unix.SOCK_DGRAM|unix.SOCK_CLOEXEC, 0)
+	if err != nil {
+		return err
+	}
+	defer unix.Close(socket)
+	return act(netInterface{name, socket})
+}
+
+func (i netInterface) request(code uint, fill func(*unix.Ifreq)) error {
+	request, err := unix.NewIfreq(i.name)
+	if err != nil {
+		return err
+	}
+	fill(request)
+	return unix.IoctlIfreq(i.socket, code, request)
+}
+
+func (i netInterface) setUp(up bool) error {
+	flags := uint16(unix.IFF_BROADCAST | unix.IFF_MULTICAST)
+	if up {
+		flags |= unix.IFF_UP
+	}
+	return i.request(unix.SIOCSIFFLAGS, func(r *unix.Ifreq) { r.SetUint16(flags) })
+}
+
+func (i netInterface) setAddress(prefix netip.Prefix) error {
+	// SetInet4Addr fails only for a length other than four.
+	if err := i.request(unix.SIOCSIFADDR, func(r *unix.Ifreq) { _ = r.SetInet4Addr(prefix.Addr().AsSlice()) }); err != nil {
+		return err
+	}
+	return i.request(unix.SIOCSIFNETMASK, func(r *unix.Ifreq) { _ = r.SetInet4Addr(net.CIDRMask(prefix.Bits(), 32)) })
+}
+
+// routeEntry is the kernel's struct rtentry.
+type routeEntry struct {
+	_                          uint64
+	destination, gateway, mask unix.RawSockaddrInet4
+	flags                      uint16
+	_                          [62]byte
+}
+
+func (i netInterface) setGateway(gateway netip.Addr) error {
+	if !gateway.Is4() {
+		return nil
+	}
+	everywhere := unix.RawSockaddrInet4{Family: unix.AF_INET}
+	route := routeEntry{destination: everywhere, gateway: everywhere, mask: everywhere, flags: unix.RTF_UP | unix.RTF_GATEWAY}
+	route.gateway.Addr = gateway.As4()
+	if err := ioctl(i.socket, unix.SIOCADDRT, unsafe.Pointer(&route)); err != nil && !errors.Is(err, unix.EEXIST) {
+		return fmt.Errorf("adding a route through %s: %w", gateway, err)
+	}
+	return nil
+}

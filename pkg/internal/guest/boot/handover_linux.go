@@ -1,0 +1,71 @@
+package boot
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"syscall"
+)
+
+const (
+	systemdUnits = "/run/systemd/system"
+	agentCopy    = runDir + "/" + agentName
+	unitName     = agentName + ".service"
+)
+
+// unit starts the agent early, and keeps it in a rescue shell. Its commands have
+// cgroups of their own, so they outlive a restart of the service.
+const unit = `[Unit]
+Description=Mirage guest agent
+DefaultDependencies=no
+IgnoreOnIsolate=yes
+StartLimitIntervalSec=0
+After=sysinit.target
+Before=shutdown.target
+Conflicts=shutdown.target
+
+[Service]
+ExecStart=` + agentCopy + ` ` + ManagedFlag + `
+Restart=always
+LimitNOFILE=65536:1048576
+TasksMax=infinity
+`
+
+// handOver makes program PID 1, with the agent as a service that leaves no
+// trace on the disk. It returns only if that fails.
+func handOver(program string) error {
+	target, err := filepath.EvalSymlinks(program)
+	if err != nil {
+		return fmt.Errorf("the image has no init at %s: %w", program, err)
+	}
+	if err := copySelf(); err != nil {
+		return err
+	}
+	if filepath.Base(target) != "systemd" {
+		startAgent(KeepFlag)
+	} else if err := installUnit(); err != nil {
+		return err
+	}
+	return fmt.Errorf("starting %s: %w", program, syscall.Exec(program, []string{program}, []string{"TERM=linux"}))
+}
+
+// copySelf keeps this program within reach once it is no longer PID 1.
+func copySelf() error {
+	const modprobe = runDir + "/" + ModprobeName
+	program, err := os.ReadFile(self)
+	if err != nil {
+		return err
+	}
+	_ = os.Remove(modprobe) // A guest without a modules disk has none.
+	return errors.Join(os.WriteFile(agentCopy, program, 0o755), os.Symlink(agentCopy, modprobe))
+}
+
+func installUnit() error {
+	const wants = systemdUnits + "/sysinit.target.wants/"
+	return errors.Join(
+		os.MkdirAll(wants, 0o755),
+		os.WriteFile(systemdUnits+"/"+unitName, []byte(unit), 0o644),
+		os.Symlink("../"+unitName, wants+unitName),
+	)
+}

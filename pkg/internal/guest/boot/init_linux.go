@@ -1,0 +1,180 @@
+package boot
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"os/signal"
+	"strings"
+	"syscall"
+	"time"
+
+	"golang.org/x/sys/unix"
+)
+
+// The roles of this program that PID 1 starts.
+const (
+	// ManagedFlag marks an agent in a guest that Mirage booted.
+	ManagedFlag = "--managed"
+	// KeepFlag asks for Keep.
+	KeepFlag = "--keep"
+	// ModprobeName is the name by which the kernel calls it for a module.
+	ModprobeName = "modprobe"
+)
+
+const (
+	// self outlasts the initramfs, and whatever happens to the image's files.
+	self      = "/proc/self/exe"
+	agentName = "mirage-guest"
+	runDir    = "/run/mirage"
+	// respawnPause keeps an agent that cannot start from taking the processor.
+	respawnPause = 200 * time.Millisecond
+)
+
+// Options is what the kernel's command line says to Mirage.
+type Options struct {
+	// Init is a program that takes over PID 1.
+	Init    string
+	Display bool
+}
+
+// ReadOptions needs /proc.
+func ReadOptions() (options Options) {
+	cmdline, _ := os.ReadFile("/proc/cmdline")
+	for word := range strings.FieldsSeq(string(cmdline)) {
+		switch key, value, _ := strings.Cut(word, "="); key {
+		case "mirage.init":
+			options.Init = value
+		case "mirage.display":
+			options.Display = value == "1"
+		}
+	}
+	return options
+}
+
+// Init is PID 1, from the initramfs on. It never returns. When the boot fails it
+// says why on the console and powers off, so that the host need not time out.
+func Init() {
+	err := prepare()
+	if program := ReadOptions().Init; err == nil && program != "" {
+		err = handOver(program)
+	}
+	how := unix.LINUX_REBOOT_CMD_POWER_OFF
+	if err == nil {
+		how = supervise()
+	} else {
+		warn("the guest cannot boot", err)
+	}
+	shutDown(how)
+}
+
+func prepare() error {
+	if err := enterRoot(); err != nil {
+		return err
+	}
+	if err := mountSystem(); err != nil {
+		return err
+	}
+	for _, step := range []struct {
+		name string
+		run  func() error
+	}{
+		{"growing the root file system", growRoot},
+		{"raising the loopback interface", raiseLoopback},
+		{"mounting the kernel's modules", offerModules},
+		{"raising the limit on open files", raiseFileLimit},
+	} {
+		if err := step.run(); err != nil {
+			warn(step.name, err)
+		}
+	}
+	return nil
+}
+
+// supervise reaps every orphan and restarts the agent, until a signal says how
+// the guest is to go down. The signals are those of busybox's init.
+func supervise() (how int) {
+	signals := make(chan os.Signal, 8)
+	exits := make(chan os.Signal, 1)
+	agent := startAgent(ManagedFlag)
+	signal.Notify(exits, unix.SIGCHLD)
+	// The last three are caught only because they would end a Go program.
+	signal.Notify(signals, unix.SIGTERM, unix.SIGINT, unix.SIGUSR1, unix.SIGUSR2, unix.SIGPWR, unix.SIGHUP, unix.SIGQUIT, unix.SIGABRT)
+	var respawn <-chan time.Time
+	for {
+		if reaped, _ := reap(agent); respawn == nil && (reaped || agent == 0) {
+			agent, respawn = 0, time.After(respawnPause)
+		}
+		select {
+		case <-exits:
+		case <-respawn:
+			warn("the agent has ended", errors.New("starting another"))
+			agent, respawn = startAgent(ManagedFlag), nil
+		case received := <-signals:
+			switch received {
+			case unix.SIGTERM, unix.SIGINT:
+				return unix.LINUX_REBOOT_CMD_RESTART
+			case unix.SIGUSR1, unix.SIGUSR2, unix.SIGPWR:
+				return unix.LINUX_REBOOT_CMD_POWER_OFF
+			}
+		}
+	}
+}
+
+// reap collects the children that have ended. It reports whether watched was
+// one of them, and whether any child is left.
+func reap(watched int) (reaped, more bool) {
+	for {
+		pid, err := unix.Wait4(-1, nil, unix.WNOHANG, nil)
+		if pid <= 0 {
+			return reaped, !errors.Is(err, unix.ECHILD)
+		}
+		reaped = reaped || pid == watched
+	}
+}
+
+// startAgent returns the new process, or zero.
+func startAgent(flag string) int {
+	pid, err := syscall.ForkExec(self, []string{agentName, flag}, &syscall.ProcAttr{
+		Dir:   "/",
+		Files: []uintptr{0, 1, 2},
+		Sys:   &syscall.SysProcAttr{Setsid: true},
+	})
+	if err != nil {
+		warn("starting the agent", err)
+	}
+	return pid
+}
+
+// Keep restarts the agent for ever, under an init that knows nothing of it.
+func Keep() {
+	for ; ; time.Sleep(respawnPause) {
+		if agent, err := os.FindProcess(startAgent(ManagedFlag)); err == nil {
+			_, _ = agent.Wait()
+		}
+	}
+}
+
+func raiseLoopback() error {
+	socket, err := unix.Socket(unix.AF_INET, unix.SOCK_DGRAM|unix.SOCK_CLOEXEC, 0)
+	if err != nil {
+		return err
+	}
+	defer unix.Close(socket)
+	request, err := unix.NewIfreq("lo")
+	if err != nil {
+		return err
+	}
+	request.SetUint16(unix.IFF_UP)
+	return unix.IoctlIfreq(socket, unix.SIOCSIFFLAGS, request)
+}
+
+// raiseFileLimit lifts the kernel's 1,024, which builds and servers outgrow. The
+// soft limit stays modest for the programs that close every possible descriptor.
+func raiseFileLimit() error {
+	return syscall.Setrlimit(unix.RLIMIT_NOFILE, &syscall.Rlimit{Cur: 1 << 16, Max: 1 << 20})
+}
+
+func warn(doing string, err error) {
+	fmt.Fprintf(os.Stderr, "mirage-init: %s: %v\n", doing, err)
+}

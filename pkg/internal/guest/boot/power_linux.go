@@ -1,0 +1,123 @@
+package boot
+
+import (
+	"encoding/binary"
+	"errors"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"syscall"
+	"time"
+
+	"golang.org/x/sys/unix"
+)
+
+// Grace is how long processes have to end after SIGTERM.
+const Grace = 5 * time.Second
+
+// shutDown ends every process, leaves the disks clean, and reboots or powers off.
+func shutDown(how int) {
+	// Interactive shells ignore the first, and stopped processes need the last.
+	signalAll(unix.SIGTERM, unix.SIGHUP, unix.SIGCONT)
+	if !awaitChildren(Grace + time.Second) {
+		signalAll(unix.SIGKILL)
+		awaitChildren(Grace)
+	}
+	unix.Sync()
+	closeDisks()
+	warn("going down", unix.Reboot(how))
+}
+
+func signalAll(signals ...unix.Signal) {
+	for _, signal := range signals {
+		_ = unix.Kill(-1, signal) // It fails when nobody is left.
+	}
+}
+
+// awaitChildren reports whether all have ended in time.
+func awaitChildren(patience time.Duration) bool {
+	for deadline := time.Now().Add(patience); time.Now().Before(deadline); time.Sleep(2 * time.Millisecond) {
+		if _, more := reap(0); !more {
+			return true
+		}
+	}
+	return false
+}
+
+// closeDisks makes the root read-only, which marks it clean. What is mounted on
+// top, such as an overlay or a loop device, may hold it open and goes first.
+func closeDisks() {
+	remount := func() error { return unix.Mount("", "/", "", unix.MS_REMOUNT|unix.MS_RDONLY, "") }
+	table, _ := os.ReadFile("/proc/mounts")
+	for _, line := range slices.Backward(strings.Split(string(table), "\n")) {
+		fields := strings.Fields(line)
+		if len(fields) > 2 && fields[1] != "/" && fields[0] != modulesDisk && (fields[2] == "overlay" || strings.HasPrefix(fields[0], "/dev/")) {
+			_ = unix.Unmount(strings.ReplaceAll(fields[1], `\040`, " "), unix.MNT_DETACH)
+		}
+	}
+	if remount() == nil {
+		return
+	}
+	// A swap file or a loop device still has it open. This forces the matter, but
+	// in the background.
+	if err := os.WriteFile("/proc/sysrq-trigger", []byte("u"), 0); err != nil {
+		warn("closing the root file system", err)
+	}
+	time.Sleep(time.Second)
+}
+
+// PowerOff asks whichever init the guest has for an orderly power-off.
+func PowerOff() error {
+	const systemdPowerOff = unix.Signal(34 + 4) // SIGRTMIN+4
+	if isOwnInit() {
+		return unix.Kill(1, unix.SIGUSR2)
+	}
+	if unix.Access(systemdUnits, unix.F_OK) == nil {
+		return unix.Kill(1, systemdPowerOff)
+	}
+	for _, path := range []string{"/sbin/poweroff", "/usr/sbin/poweroff", "/bin/poweroff"} {
+		if process, err := os.StartProcess(path, []string{path}, &os.ProcAttr{Sys: &syscall.SysProcAttr{Setsid: true}}); err == nil {
+			return process.Release()
+		}
+	}
+	return errors.New("the guest has no poweroff program")
+}
+
+func isOwnInit() bool {
+	first, firstErr := os.Stat("/proc/1/exe")
+	own, ownErr := os.Stat(self)
+	return firstErr == nil && ownErr == nil && os.SameFile(first, own)
+}
+
+// WatchPowerButton powers off when the button is pressed. Call it after Coldplug.
+func WatchPowerButton() {
+	names, _ := filepath.Glob("/sys/class/input/event*/device/name")
+	for _, path := range names {
+		name, _ := os.ReadFile(path)
+		if !slices.Contains([]string{"Power Button", "gpio-keys"}, strings.TrimSpace(string(name))) {
+			continue
+		}
+		if events, err := os.Open("/dev/input/" + filepath.Base(filepath.Dir(filepath.Dir(path)))); err == nil {
+			go watchButton(events)
+		}
+	}
+}
+
+func watchButton(events *os.File) {
+	defer events.Close()
+	const keyPower, pressed = 116, 1
+	// This is the kernel's struct input_event.
+	var event struct {
+		Time       unix.Timeval
+		Type, Code uint16
+		Value      int32
+	}
+	for binary.Read(events, binary.NativeEndian, &event) == nil {
+		if event.Type == unix.EV_KEY && event.Code == keyPower && event.Value == pressed {
+			if err := PowerOff(); err != nil {
+				warn("obeying the power button", err)
+			}
+		}
+	}
+}
