@@ -190,8 +190,8 @@ func (c *commandLine) screen() {
 // videoMemory is a power of two that holds two frames, as Linux demands of a
 // mode before it offers it.
 func videoMemory(size vm.Display) int {
-	const bytesPerPixel, least, most = 4, 16 << 20, 256 << 20
-	return min(max(1<<bits.Len(uint(2*bytesPerPixel*size.Width*size.Height)), least), most)
+	const bytesPerPixel, least = 4, 16 << 20
+	return max(1<<bits.Len(uint(2*bytesPerPixel*size.Width*size.Height)), least)
 }
 
 func (c *commandLine) disks() {

@@ -31,6 +31,9 @@ const (
 	ethernetMTU = 1500
 )
 
+// QEMU 7.2 crops a larger screen.
+const maxWidth, maxHeight = 2560, 2048
+
 type driver struct {
 	accel string
 	host  hostFiles
@@ -138,6 +141,9 @@ func checkHardware(hardware vm.Hardware) error {
 			WithHint("Use a Linux guest here, or run Mirage on a Mac.")
 	case archName(hardware.Arch) == "":
 		return errdefs.New(errdefs.Unsupported, "there is no architecture %q", hardware.Arch).WithHint("Use amd64 or arm64.")
+	case hardware.Display.Width > maxWidth || hardware.Display.Height > maxHeight:
+		return errdefs.New(errdefs.Unsupported, "a display of %s is larger than the %dx%d that QEMU can show", hardware.Display, maxWidth, maxHeight).
+			WithHint("Pick a smaller one with `mirage set NAME --display WxH` (vm_configure).")
 	}
 	for _, extra := range []struct {
 		name   string

@@ -1,0 +1,136 @@
+package screen
+
+import (
+	"bytes"
+	"context"
+	"image"
+	"image/color"
+	"image/draw"
+	"math/rand/v2"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"pgregory.net/rapid"
+
+	"github.com/mirage/mirage/pkg/internal/errdefs"
+)
+
+func filled(width, height int, c color.Color) *image.RGBA {
+	frame := image.NewRGBA(image.Rect(0, 0, width, height))
+	paint(frame, frame.Rect, c)
+	return frame
+}
+
+func paint(frame *image.RGBA, area image.Rectangle, c color.Color) {
+	draw.Draw(frame, area, image.NewUniform(c), image.Point{}, draw.Src)
+}
+
+func TestAPixelOfThePictureShowsThePointItNames(t *testing.T) {
+	rapid.Check(t, func(t *rapid.T) {
+		frame := filled(rapid.IntRange(1, 200).Draw(t, "width"), rapid.IntRange(1, 200).Draw(t, "height"), color.Black)
+		view := View{MaxSize: rapid.IntRange(40, 250).Draw(t, "size")}
+		within := func(size image.Point) image.Point {
+			return image.Pt(rapid.IntRange(0, size.X-1).Draw(t, "x"), rapid.IntRange(0, size.Y-1).Draw(t, "y"))
+		}
+		if whole := view.fit(frame.Rect).size; rapid.Bool().Draw(t, "zoom") {
+			view.Region = image.Rectangle{within(whole), within(whole)}.Canon()
+		}
+		p, err := view.project(frame.Rect)
+		if err != nil {
+			t.Fatal(err)
+		}
+		pixel := within(p.size)
+		point, err := p.locate(pixel)
+		if err != nil {
+			t.Fatal(err)
+		}
+		frame.Set(point.X, point.Y, color.White)
+		picture, scale, _ := view.Render(frame)
+		if size := picture.Rect.Size(); size != p.size || max(size.X, size.Y) > view.MaxSize || scale > 1 {
+			t.Fatalf("a picture of %v at scale %v", size, scale)
+		}
+		if at := picture.Rect.Min.Add(pixel); picture.RGBAAt(at.X, at.Y).R == 0 {
+			t.Fatalf("the pixel %v does not show the point %v", pixel, point)
+		}
+	})
+}
+
+func TestShrinkingKeepsColours(t *testing.T) {
+	for _, c := range []color.RGBA{{255, 255, 255, 255}, {1, 128, 254, 255}} {
+		picture, scale, err := View{}.Render(filled(1920, 1080, c))
+		if err != nil || scale != 2.0/3 || !bytes.Equal(picture.Pix, filled(1280, 720, c).Pix) {
+			t.Errorf("%v: a picture of %v at scale %v that begins with %v, %v", c, picture.Rect, scale, picture.At(0, 0), err)
+		}
+	}
+}
+
+func TestARegionMustBeOnThePicture(t *testing.T) {
+	_, _, err := View{Region: image.Rect(1000, 0, 1281, 10)}.Render(filled(1920, 1080, color.Black))
+	if !errdefs.Is(err, errdefs.InvalidArgument) {
+		t.Errorf("got %v", err)
+	}
+}
+
+func TestEncode(t *testing.T) {
+	random := rand.New(rand.NewPCG(1, 2))
+	for _, c := range []struct {
+		colours, budget int
+		want            string
+	}{{256, 0, PNG}, {257, 0, PNG}, {2, 30_000, PNG}, {1 << 24, 30_000, JPEG}} {
+		frame := filled(300, 200, color.Black)
+		for i := 0; i < len(frame.Pix); i += 4 {
+			n := random.IntN(c.colours)
+			copy(frame.Pix[i:], []byte{byte(n), byte(n >> 8), byte(n >> 16)})
+		}
+		picture := frame.SubImage(image.Rect(7, 9, 290, 190)).(*image.RGBA)
+		data, mime, err := Encode(picture, c.budget)
+		if err != nil || mime != c.want || (c.budget > 0 && len(data) > c.budget) {
+			t.Fatalf("%+v: %d bytes of %s, %v", c, len(data), mime, err)
+		}
+		decoded, _, err := image.Decode(bytes.NewReader(data))
+		if err != nil || decoded.Bounds().Size() != picture.Rect.Size() {
+			t.Fatalf("%+v: %v", c, err)
+		}
+		restored := filled(300, 200, color.Black)
+		copy(restored.Pix, frame.Pix)
+		draw.Draw(restored, picture.Rect, decoded, image.Point{}, draw.Src)
+		if mime == PNG && !Changed(frame, restored).Empty() {
+			t.Errorf("%+v: the picture changed", c)
+		}
+	}
+}
+
+// film is a screen that scrolls for some frames, and then only blinks a cursor.
+type film struct {
+	recorder
+	moving, shown int
+}
+
+func (f *film) Capture(context.Context) (*image.RGBA, error) {
+	f.shown++
+	frame := filled(200, 100, color.Gray{uint8(min(f.shown, f.moving))})
+	paint(frame, image.Rect(10, 10, 18, 26), color.Gray{uint8(f.shown % 2 * 255)})
+	return frame, nil
+}
+
+func TestSettleOutwaitsMovementButNotACursor(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		frame, settled, err := Settle(t.Context(), &film{moving: 20}, 300*time.Millisecond)
+		if err != nil || !settled || frame.RGBAAt(0, 0).R != 20 {
+			t.Errorf("settled %v on frame %v, %v", settled, frame.At(0, 0), err)
+		}
+		if frame, settled, err := Settle(t.Context(), &film{moving: 255}, 300*time.Millisecond); err != nil || settled || frame == nil {
+			t.Errorf("a screen that keeps moving: settled %v, %v", settled, err)
+		}
+	})
+}
+
+func TestChanged(t *testing.T) {
+	before, after := filled(50, 50, color.Black), filled(50, 50, color.Black)
+	after.Set(49, 3, color.White)
+	after.Set(7, 20, color.RGBA{0, 0, 1, 255})
+	if got := Changed(before, after); got != image.Rect(7, 3, 50, 21) {
+		t.Errorf("got %v", got)
+	}
+}
