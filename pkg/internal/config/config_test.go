@@ -12,6 +12,7 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/mirage/mirage/pkg/internal/errdefs"
+	"github.com/mirage/mirage/pkg/internal/tomledit"
 	"github.com/mirage/mirage/pkg/internal/vm"
 )
 
@@ -58,6 +59,7 @@ func TestSavedFilesReadLikeCleanOnes(t *testing.T) {
 		"byte-order mark":  "\ufeff" + sample,
 		"UTF-16":           utf16,
 		"CRLF":             strings.ReplaceAll(sample, "\n", "\r\n"),
+		"CR":               strings.ReplaceAll(sample, "\n", "\r"),
 		"trailing spaces":  strings.ReplaceAll(sample, "\n", " \t\n"),
 		"no final newline": strings.TrimSpace(sample),
 		"quoted number":    strings.Replace(sample, "cpus = 2", `cpus = "2"`, 1),
@@ -122,6 +124,22 @@ func TestSetChangesOnlyItsValue(t *testing.T) {
 	}
 }
 
+func TestUnset(t *testing.T) {
+	home := homeWith(t, sample+"[sizes]\nmacos = { cpus = 2, disk = '1G' }\n")
+	if err := Unset(t.Context(), home, "sizes.macos.cpus"); !errdefs.Is(err, errdefs.Unsupported) {
+		t.Errorf("a part of a line: %v", err)
+	}
+	for _, key := range []string{"sizes", "profiles.ci", "network"} {
+		if err := Unset(t.Context(), home, key); err != nil {
+			t.Fatal(err)
+		}
+	}
+	want := "# My settings\nformat = 1\ntrash_retention = 90\nspares.max = 1\n\n\n# For the build agent\n"
+	if got, _ := os.ReadFile(Path(home)); string(got) != want {
+		t.Errorf("the file became\n%s", got)
+	}
+}
+
 func TestRefusedSetLosesNothing(t *testing.T) {
 	home := homeWith(t, sample)
 	for key, value := range map[string]string{"netwrk": "none", "network": "wide", "profiles.ci.extends": "x", "profiles.ci.ask": "[1,"} {
@@ -147,11 +165,11 @@ func TestGetReturnsWhatWasSet(t *testing.T) {
 			if err != nil {
 				t.Fatal(err)
 			}
-			doc, err := parseDocument(text)
+			doc, err := tomledit.Parse(text)
 			if err != nil {
 				t.Fatal(err)
 			}
-			text, want[key] = doc.with(key, literal), value
+			text, want[key] = doc.With(key, literal), value
 		}
 		settings, err := parse(text)
 		if err != nil {
@@ -174,8 +192,8 @@ func FuzzParse(f *testing.F) {
 			}
 			return
 		}
-		doc, _ := parseDocument(text)
-		if edited, err := parse(doc.with("mirror", `"x"`)); err != nil || edited.Mirror != "x" {
+		doc, _ := tomledit.Parse(text)
+		if edited, err := parse(doc.With("mirror", `"x"`)); err != nil || edited.Mirror != "x" {
 			t.Fatalf("after an edit: %q, %v", edited.Mirror, err)
 		}
 	})

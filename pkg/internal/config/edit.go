@@ -10,6 +10,7 @@ import (
 
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/hostfs"
+	"github.com/mirage/mirage/pkg/internal/tomledit"
 )
 
 // Entry is one setting as a person sees it.
@@ -57,6 +58,25 @@ func Set(ctx context.Context, home, name, value string) error {
 	if err != nil {
 		return err
 	}
+	return edit(ctx, home, func(doc *tomledit.Document) ([]byte, error) { return doc.With(name, literal), nil })
+}
+
+// Unset removes a setting, or a whole table such as "http.tokens.ci".
+func Unset(ctx context.Context, home, name string) error {
+	return edit(ctx, home, func(doc *tomledit.Document) ([]byte, error) {
+		if !slices.ContainsFunc(doc.Entries, func(e tomledit.Entry) bool { return strings.HasPrefix(e.Key+".", name+".") }) {
+			return nil, errdefs.New(errdefs.NotFound, "%s does not set %.100q", Path(home), name).WithHint("See the settings with `mirage config get`.")
+		}
+		text, ok := doc.Without(name)
+		if !ok {
+			return nil, errdefs.New(errdefs.Unsupported, "%s shares a line with other settings", name).WithHint("Edit %s by hand.", Path(home))
+		}
+		return text, nil
+	})
+}
+
+// edit stores a changed text, if that is valid.
+func edit(ctx context.Context, home string, change func(*tomledit.Document) ([]byte, error)) error {
 	if err := os.MkdirAll(home, 0o700); err != nil {
 		return err
 	}
@@ -77,13 +97,15 @@ func Set(ctx context.Context, home, name, value string) error {
 	if len(text) == 0 {
 		text = fmt.Appendf(nil, "format = %d\n", format)
 	}
-	doc, err := parseDocument(text)
+	doc, err := tomledit.Parse(text)
 	if err != nil {
 		return fmt.Errorf("%s, %w", path, err)
 	}
-	text = doc.with(name, literal)
+	if text, err = change(doc); err != nil {
+		return err
+	}
 	if _, err := parse(text); err != nil {
-		return errdefs.New(errdefs.InvalidArgument, "%s would not be valid with %s set: %w", path, name, err).
+		return errdefs.New(errdefs.InvalidArgument, "%s would not be valid after this change: %w", path, err).
 			WithHint("Nothing was changed. Edit the file by hand.")
 	}
 	return hostfs.WriteFile(path, text)
@@ -92,7 +114,7 @@ func Set(ctx context.Context, home, name, value string) error {
 // literalOf checks value and spells it as TOML.
 func literalOf(name, value string) (string, error) {
 	if isExtends(name) {
-		return quote(value), nil
+		return tomledit.Quote(value), nil
 	}
 	scratch := Defaults()
 	scratch.declare(name)
@@ -114,11 +136,11 @@ func literalOf(name, value string) (string, error) {
 
 func splitList(value string) ([]string, error) {
 	if strings.HasPrefix(value, "[") {
-		doc, err := parseDocument([]byte("list = " + value))
+		doc, err := tomledit.Parse([]byte("list = " + value))
 		if err != nil {
 			return nil, errdefs.New(errdefs.InvalidArgument, "%.100q is not a list", value).WithHint(`Write a,b or ["a", "b"].`)
 		}
-		return doc.entries[0].words, nil
+		return doc.Entries[0].Words, nil
 	}
 	var words []string
 	for word := range strings.SplitSeq(value, ",") {

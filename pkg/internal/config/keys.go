@@ -71,8 +71,8 @@ func (h *HTTP) keys() []key {
 	return within("http", []key{
 		{"tls_cert", text(&h.TLSCert), "PEM certificate chain. Required off loopback."},
 		{"tls_key", text(&h.TLSKey), "PEM private key of the certificate."},
-		{"hosts", list(&h.Hosts, nil), "Names accepted in the Host header, beside loopback and those in the certificate."},
-		{"origins", list(&h.Origins, nil), "Web origins that may call, such as https://app.example.com."},
+		{"hosts", list(&h.Hosts, anyWord), "Names accepted in the Host header, beside loopback and those in the certificate."},
+		{"origins", list(&h.Origins, anyWord), "Web origins that may call, such as https://app.example.com."},
 		{"requests_per_minute", count(&h.RequestsPerMinute, 1), "Requests that each caller may make."},
 		{"jwt.key", text(&h.JWT.Key), "PEM file with the public key that signs tokens."},
 		{"jwt.jwks", text(&h.JWT.JWKS), "File or https URL of a JSON Web Key Set."},
@@ -100,7 +100,7 @@ func (p *Profile) keys() []key {
 		{"read", list(&p.Read, checkFolder), "Host folders that may be read."},
 		{"write", list(&p.Write, checkFolder), "Host folders that may be read and written."},
 		{"network", mode(&p.Network, vm.NetBridged), "Widest network mode."},
-		{"hosts", list(&p.Hosts, checkGlob), "What an allowlist may name, unless the widest mode is open or bridged."},
+		{"hosts", list(&p.Hosts, checkGlob), "What an allowlist may name, beyond what the widest mode reaches anyway."},
 		{"secrets", list(&p.Secrets, checkGlob), "Secrets that a VM may be given."},
 		{"expose", boolean(&p.Expose), "Allow ports that other machines can reach, and the host's microphone and clipboard."},
 		{"max_vms", count(&p.Quota.VMs, 0), "Most VMs. 0: no limit."},
@@ -108,7 +108,7 @@ func (p *Profile) keys() []key {
 		{"max_memory", size(&p.Quota.MemoryMB, 0), "Most memory over all the caller's VMs. 0: no limit."},
 		{"max_disk", size(&p.Quota.DiskMB, 0), "Most disk size over all the caller's VMs. 0: no limit."},
 		{"ttl", duration(&p.TTL), "Default and longest life of a new VM. 0: unlimited."},
-		{"command", list(&p.Command, nil), "Program, with its arguments, that may narrow each decision."},
+		{"command", list(&p.Command, anyWord), "Program, with its arguments, that may narrow each decision."},
 	}
 }
 

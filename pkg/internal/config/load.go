@@ -1,6 +1,7 @@
 package config
 
 import (
+	"bytes"
 	"cmp"
 	"errors"
 	"fmt"
@@ -19,6 +20,7 @@ import (
 
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/near"
+	"github.com/mirage/mirage/pkg/internal/tomledit"
 	"github.com/mirage/mirage/pkg/internal/vm"
 )
 
@@ -58,6 +60,9 @@ func read(path string) ([]byte, error) {
 	if len(text) > maxFileSize {
 		return nil, errdefs.New(errdefs.LimitExceeded, "%s is larger than %s", path, vm.FormatBytes(maxFileSize)).WithHint("Shorten it.")
 	}
+	if !bytes.Contains(text, []byte("\n")) {
+		text = bytes.ReplaceAll(text, []byte("\r"), []byte("\n"))
+	}
 	return text, err
 }
 
@@ -65,7 +70,7 @@ func parse(text []byte) (Settings, error) {
 	if len(text) == 0 {
 		return Defaults(), nil
 	}
-	doc, err := parseDocument(text)
+	doc, err := tomledit.Parse(text)
 	if err != nil {
 		return Settings{}, err
 	}
@@ -77,27 +82,30 @@ func parse(text []byte) (Settings, error) {
 		return Settings{}, err
 	}
 	keys := settings.keys()
-	for _, entry := range doc.entries {
-		if entry.key == "format" || isExtends(entry.key) {
+	for _, entry := range doc.Entries {
+		if entry.Key == "format" || isExtends(entry.Key) {
 			continue
 		}
-		if err := assign(keys, entry.key, entry.words); err != nil {
-			return Settings{}, atLine(entry.line, err)
+		if entry.Nested {
+			return Settings{}, errdefs.New(errdefs.InvalidArgument, "line %d: %s may hold only plain values", entry.Line, entry.Key)
+		}
+		if err := assign(keys, entry.Key, entry.Words); err != nil {
+			return Settings{}, fmt.Errorf("line %d: %w", entry.Line, err)
 		}
 	}
 	return settings, nil
 }
 
-func checkFormat(doc *document) error {
-	entry, ok := doc.find("format")
+func checkFormat(doc *tomledit.Document) error {
+	entry, ok := doc.Find("format")
 	if !ok {
 		return nil
 	}
-	switch n, err := strconv.Atoi(strings.Join(entry.words, " ")); {
+	switch n, err := strconv.Atoi(strings.Join(entry.Words, " ")); {
 	case err != nil || n < 1:
-		return errdefs.New(errdefs.InvalidArgument, "line %d: format is not a version number", entry.line).WithHint("Write format = %d.", format)
+		return errdefs.New(errdefs.InvalidArgument, "line %d: format is not a version number", entry.Line).WithHint("Write format = %d.", format)
 	case n > format:
-		return errdefs.New(errdefs.Unsupported, "line %d: the file has format %d, and this Mirage reads up to %d", entry.line, n, format).
+		return errdefs.New(errdefs.Unsupported, "line %d: the file has format %d, and this Mirage reads up to %d", entry.Line, n, format).
 			WithHint("Upgrade Mirage.")
 	}
 	return nil
@@ -105,21 +113,25 @@ func checkFormat(doc *document) error {
 
 // declareAll creates the profiles and tokens that doc names, so that their keys
 // are known, and starts each profile from the one that it extends.
-func (s *Settings) declareAll(doc *document) error {
-	for _, table := range doc.tables {
-		s.declare(table.key + ".")
+func (s *Settings) declareAll(doc *tomledit.Document) error {
+	for _, table := range doc.Tables {
+		if table.Repeated {
+			return errdefs.New(errdefs.InvalidArgument, "line %d: no setting is a list of tables", table.Line).
+				WithHint("Write [%s] with single brackets.", table.Key)
+		}
+		s.declare(table.Key + ".")
 	}
-	for _, entry := range doc.entries {
-		s.declare(entry.key)
-		if !isExtends(entry.key) {
+	for _, entry := range doc.Entries {
+		s.declare(entry.Key)
+		if !isExtends(entry.Key) {
 			continue
 		}
-		builtins, parent := builtinProfiles(), strings.Join(entry.words, " ")
+		builtins, parent := builtinProfiles(), strings.ToLower(strings.Join(entry.Words, " "))
 		if builtins[parent] == nil {
-			return errdefs.New(errdefs.InvalidArgument, "line %d: %q is not a built-in profile", entry.line, parent).
+			return errdefs.New(errdefs.InvalidArgument, "line %d: %q is not a built-in profile", entry.Line, parent).
 				WithHint("Extend one of %s.", strings.Join(slices.Sorted(maps.Keys(builtins)), ", "))
 		}
-		name, _ := named(profilesTable, entry.key)
+		name, _ := named(profilesTable, entry.Key)
 		s.Profiles[name] = builtins[parent]
 	}
 	return nil
@@ -194,5 +206,3 @@ func first(words []string, matches func(string) bool) string {
 	}
 	return ""
 }
-
-func atLine(line int, err error) error { return fmt.Errorf("line %d: %w", line, err) }

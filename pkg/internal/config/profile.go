@@ -32,7 +32,7 @@ type Profile struct {
 	Read, Write []string
 	// Network is the widest mode.
 	Network vm.NetworkMode
-	// Hosts are globs of what an allowlist may name, unless Network is open or wider.
+	// Hosts are globs of what an allowlist may name beyond what Network reaches.
 	Hosts []string
 	// Secrets are globs of the secrets that a VM may be given.
 	Secrets []string

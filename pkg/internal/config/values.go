@@ -9,6 +9,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/mirage/mirage/pkg/internal/tomledit"
 	"github.com/mirage/mirage/pkg/internal/vm"
 )
 
@@ -36,7 +37,7 @@ func single[T any](field *T, parse func(string) (T, error), format func(T) strin
 }
 
 func text(field *string) value {
-	return single(field, func(word string) (string, error) { return word, nil }, bare, quote)
+	return single(field, func(word string) (string, error) { return word, nil }, bare, tomledit.Quote)
 }
 
 func boolean(field *bool) value {
@@ -69,7 +70,7 @@ func size(field *int, leastMB int) value {
 			err = fmt.Errorf("%q is less than %s", word, formatMB(leastMB))
 		}
 		return mb, err
-	}, formatMB, quote)
+	}, formatMB, tomledit.Quote)
 }
 
 func formatMB(mb int) string {
@@ -93,7 +94,7 @@ func duration(field *time.Duration) value {
 			return strings.TrimSuffix(d.String(), "0s")
 		}
 		return d.String()
-	}, quote)
+	}, tomledit.Quote)
 }
 
 // NetworkModes lists the modes from narrowest to widest.
@@ -110,22 +111,13 @@ func mode(field *vm.NetworkMode, widest vm.NetworkMode) value {
 			return "", fmt.Errorf("%q is not one of %v", word, modes)
 		}
 		return mode, nil
-	}, func(mode vm.NetworkMode) string { return string(mode) }, quote)
+	}, func(mode vm.NetworkMode) string { return string(mode) }, tomledit.Quote)
 }
 
 func list(field *[]string, check func(string) error) value {
-	literal := func() string {
-		quoted := make([]string, len(*field))
-		for i, word := range *field {
-			quoted[i] = quote(word)
-		}
-		return "[" + strings.Join(quoted, ", ") + "]"
-	}
+	literal := func() string { return tomledit.List(*field) }
 	parse := func(words []string) error {
 		for _, word := range words {
-			if check == nil {
-				break
-			}
 			if err := check(word); err != nil {
 				return err
 			}
@@ -135,6 +127,8 @@ func list(field *[]string, check func(string) error) value {
 	}
 	return value{isList: true, parse: parse, format: literal, literal: literal}
 }
+
+func anyWord(string) error { return nil }
 
 func checkRule(rule string) error {
 	operation, name, scoped := strings.Cut(rule, ":")
@@ -159,19 +153,3 @@ func checkFolder(folder string) error {
 }
 
 func bare(word string) string { return word }
-
-// quote writes a TOML basic string, whose escapes are not Go's.
-func quote(word string) string {
-	var quoted strings.Builder
-	for _, r := range word {
-		switch {
-		case r == '"' || r == '\\':
-			quoted.WriteString(`\` + string(r))
-		case r < ' ' || r == 0x7f:
-			fmt.Fprintf(&quoted, `\u%04x`, r)
-		default:
-			quoted.WriteRune(r)
-		}
-	}
-	return `"` + quoted.String() + `"`
-}

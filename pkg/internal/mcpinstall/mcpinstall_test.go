@@ -1,0 +1,90 @@
+package mcpinstall
+
+import (
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"github.com/tailscale/hujson"
+
+	"github.com/mirage/mirage/pkg/internal/errdefs"
+)
+
+var server = Server{Command: `/opt/my "tools"/mirage`, Args: []string{"mcp"}}
+
+func clientWith(t *testing.T, name, text string) Client {
+	t.Helper()
+	client, err := Find(name)
+	if err != nil {
+		t.Fatal(err)
+	}
+	client.File = filepath.Join(t.TempDir(), "settings")
+	if err := os.WriteFile(client.File, []byte(text), 0o600); err != nil {
+		t.Fatal(err)
+	}
+	return client
+}
+
+func TestInstallKeepsTheRest(t *testing.T) {
+	const command = `"/opt/my \"tools\"/mirage"`
+	for _, test := range []struct{ client, before, after string }{
+		{"Claude Desktop", "", "{\n  \"mcpServers\": {\n    \"mirage\": {\n      \"command\": " + command + ",\n      \"args\": [\"mcp\"]\n    }\n  }\n}\n"},
+		{
+			"VS Code",
+			"// mine\n{\n\t\"servers\": {\n\t\t\"a\": {} // first\n\t},\n}\n",
+			"// mine\n{\n\t\"servers\": {\n\t\t\"a\": {}, // first\n\t\t\"mirage\": {\n\t\t\t\"type\": \"stdio\",\n\t\t\t\"command\": " + command + ",\n\t\t\t\"args\": [\"mcp\"]\n\t\t}\n\t},\n}\n",
+		},
+		{
+			"gemini",
+			"\ufeff{\"n\": 1.0e3, \"mcpServers\": {\"mirage\": {\"command\": \"old\", /* mine */ \"trust\": true, \"args\": []}}}",
+			"\ufeff{\"n\": 1.0e3, \"mcpServers\": {\"mirage\": {\"command\": " + command + ", /* mine */ \"trust\": true, \"args\": [\"mcp\"]}}}",
+		},
+		{
+			"codex",
+			"model = 'x' # mine\n\n[[skills]]\npath = 'a'\n",
+			"model = 'x' # mine\n\n[[skills]]\npath = 'a'\n\n[mcp_servers.mirage]\ncommand = " + command + "\nargs = [\"mcp\"]\n",
+		},
+	} {
+		for _, newline := range []string{"\n", "\r\n"} {
+			if newline != "\n" && !strings.Contains(test.before, "\n") {
+				continue
+			}
+			client := clientWith(t, test.client, strings.ReplaceAll(test.before, "\n", newline))
+			for _, wantChange := range []bool{true, false} {
+				if changed, err := client.Install(server); err != nil || changed != wantChange {
+					t.Fatalf("%s: changed %t, %v", test.client, changed, err)
+				}
+			}
+			if got, _ := os.ReadFile(client.File); string(got) != strings.ReplaceAll(test.after, "\n", newline) {
+				t.Errorf("%s: got\n%s\nwant\n%s", test.client, got, test.after)
+			}
+		}
+	}
+}
+
+func TestBrokenFileIsLeftAlone(t *testing.T) {
+	for name, text := range map[string]string{"cursor": `{"mcpServers": [`, "claude-code": `{"mcpServers": []}`, "codex": "mcp_servers = { a = 1 }"} {
+		client := clientWith(t, name, text)
+		_, err := client.Install(server)
+		if got, _ := os.ReadFile(client.File); !errdefs.Is(err, errdefs.InvalidArgument) || string(got) != text {
+			t.Errorf("%s: %v, and the file is now %s", name, err, got)
+		}
+	}
+}
+
+func FuzzSetJSON(f *testing.F) {
+	for _, text := range []string{`{}`, "{ // a\n}", `{"a":1,}`, `{"a":{"b":2 /* c */ , } }`} {
+		f.Add(text)
+	}
+	f.Fuzz(func(t *testing.T, text string) {
+		edited, err := setJSON([]byte(text), setting{path: []string{"a", "c"}, words: []string{"x"}})
+		if err != nil {
+			return
+		}
+		root, err := hujson.Parse(edited)
+		if err != nil || root.Find("/a/c") == nil {
+			t.Fatalf("%q became %q: %v", text, edited, err)
+		}
+	})
+}

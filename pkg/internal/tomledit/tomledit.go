@@ -1,0 +1,214 @@
+// Package tomledit knows where each key of a TOML text is, so that errors can name
+// lines and an edit leaves comments and layout alone.
+package tomledit
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/pelletier/go-toml/v2"
+	"github.com/pelletier/go-toml/v2/unstable"
+
+	"github.com/mirage/mirage/pkg/internal/errdefs"
+)
+
+// Document is a parsed TOML text. Keys are dotted names from its root.
+type Document struct {
+	Entries []Entry
+	// Tables starts with the root.
+	Tables []Table
+
+	text []byte
+}
+
+// Entry is one key and its value.
+type Entry struct {
+	Key string
+	// Words is the value, or the items of a list, without quotes.
+	Words []string
+	// Nested says that the value is a list that holds more than Words.
+	Nested bool
+	Line   int
+
+	start, end int
+}
+
+// Table is a [header], a [[header]] or an inline table.
+type Table struct {
+	Key      string
+	Line     int
+	Repeated bool
+
+	inline bool
+	// end is where its last key or its header ends.
+	end int
+}
+
+// Parse reads UTF-8 text without a byte-order mark.
+func Parse(text []byte) (*Document, error) {
+	// The decoder knows the rules that the parser does not, such as that a key
+	// appears once.
+	if err := toml.Unmarshal(text, &map[string]any{}); err != nil {
+		line := 1
+		if decodeErr, ok := errors.AsType[*toml.DecodeError](err); ok {
+			line, _ = decodeErr.Position()
+		}
+		return nil, errdefs.New(errdefs.InvalidArgument, "line %d: %s", line, strings.TrimPrefix(err.Error(), "toml: ")).
+			WithHint(`Write each setting once, as key = "value", with plain spaces and straight quotes.`)
+	}
+	doc := &Document{text: text, Tables: []Table{{}}}
+	var parser unstable.Parser
+	parser.Reset(text)
+	for current := 0; parser.NextExpression(); {
+		node := parser.Expression()
+		if node.Kind == unstable.KeyValue {
+			doc.add(doc.Tables[current].Key, node)
+			doc.Tables[current].end = endOf(node.Raw)
+			continue
+		}
+		key, end := dottedKey("", node)
+		current = len(doc.Tables)
+		doc.Tables = append(doc.Tables, Table{Key: key, Line: doc.lineAt(end), Repeated: node.Kind == unstable.ArrayTable, end: end})
+	}
+	return doc, parser.Error()
+}
+
+func (d *Document) add(parent string, pair *unstable.Node) {
+	key, keyEnd := dottedKey(parent, pair)
+	entry := Entry{
+		Key: key, Line: d.lineAt(keyEnd),
+		start: len(d.text) - len(bytes.TrimLeft(d.text[keyEnd:], " \t=")), end: endOf(pair.Raw),
+	}
+	switch value, children := pair.Value(), pair.Value().Children(); value.Kind {
+	case unstable.InlineTable:
+		d.Tables = append(d.Tables, Table{Key: key, Line: entry.Line, inline: true})
+		for children.Next() {
+			d.add(key, children.Node())
+		}
+		return
+	case unstable.Array:
+		for children.Next() {
+			item := children.Node()
+			entry.Words = append(entry.Words, string(item.Data))
+			entry.Nested = entry.Nested || item.Kind == unstable.Array || item.Kind == unstable.InlineTable
+		}
+	case unstable.Integer:
+		entry.Words = []string{strings.ReplaceAll(string(value.Data), "_", "")}
+	default:
+		entry.Words = []string{string(value.Data)}
+	}
+	d.Entries = append(d.Entries, entry)
+}
+
+// dottedKey returns the full name of node and the offset at which it ends.
+func dottedKey(parent string, node *unstable.Node) (key string, end int) {
+	key = parent
+	for parts := node.Key(); parts.Next(); {
+		key += "." + string(parts.Node().Data)
+		end = endOf(parts.Node().Raw)
+	}
+	return strings.TrimPrefix(key, "."), end
+}
+
+func endOf(r unstable.Range) int { return int(r.Offset + r.Length) }
+
+func (d *Document) lineAt(offset int) int { return 1 + bytes.Count(d.text[:offset], []byte("\n")) }
+
+// Find returns the entry with the given key.
+func (d *Document) Find(key string) (Entry, bool) {
+	i := slices.IndexFunc(d.Entries, func(e Entry) bool { return e.Key == key })
+	if i < 0 {
+		return Entry{}, false
+	}
+	return d.Entries[i], true
+}
+
+// With returns the text in which key has the given TOML literal. A key cannot be
+// added to an inline table, so parse the result before storing it.
+func (d *Document) With(key, literal string) []byte {
+	if old, ok := d.Find(key); ok {
+		return slices.Concat(d.text[:old.start], []byte(literal), d.text[old.end:])
+	}
+	newline := "\n"
+	if bytes.Contains(d.text, []byte("\r\n")) {
+		newline = "\r\n"
+	}
+	text := d.text
+	if len(text) > 0 && !bytes.HasSuffix(text, []byte("\n")) {
+		text = slices.Concat(text, []byte(newline))
+	}
+	home := d.Tables[0]
+	for _, table := range d.Tables {
+		if !table.inline && strings.HasPrefix(key, table.Key+".") && len(table.Key) > len(home.Key) {
+			home = table
+		}
+	}
+	// A new header may not reopen a table that dotted keys have begun.
+	dot := strings.LastIndex(key, ".")
+	if dot > len(home.Key) && !slices.ContainsFunc(d.Entries, func(e Entry) bool { return strings.HasPrefix(e.Key, key[:dot+1]) }) {
+		if len(text) > 0 {
+			text = slices.Concat(text, []byte(newline))
+		}
+		return slices.Concat(text, []byte("["+key[:dot]+"]"+newline+key[dot+1:]+" = "+literal+newline))
+	}
+	at := 0
+	if home.end > 0 {
+		at = nextLine(text, home.end)
+	}
+	return slices.Concat(text[:at], []byte(strings.TrimPrefix(key, home.Key+".")+" = "+literal+newline), text[at:])
+}
+
+// Without returns the text without the lines of a key, or of a table and all in it.
+// It reports false when one shares its line with others, as in an inline table.
+func (d *Document) Without(key string) ([]byte, bool) {
+	covers := func(name string) bool { return name == key || strings.HasPrefix(name, key+".") }
+	dropped := map[int]bool{}
+	for _, table := range d.Tables {
+		dropped[table.Line] = covers(table.Key)
+	}
+	for _, entry := range d.Entries {
+		for line := entry.Line; line <= d.lineAt(entry.end) && covers(entry.Key); line++ {
+			dropped[line] = true
+		}
+	}
+	if slices.ContainsFunc(d.Entries, func(e Entry) bool { return dropped[e.Line] && !covers(e.Key) }) {
+		return nil, false
+	}
+	var kept []byte
+	for i, line := range bytes.SplitAfter(d.text, []byte("\n")) {
+		if !dropped[i+1] {
+			kept = append(kept, line...)
+		}
+	}
+	return kept, true
+}
+
+func nextLine(text []byte, offset int) int { return offset + bytes.IndexByte(text[offset:], '\n') + 1 }
+
+// Quote writes a TOML string, whose escapes are not Go's.
+func Quote(word string) string {
+	var quoted strings.Builder
+	for _, r := range word {
+		switch {
+		case r == '"' || r == '\\':
+			quoted.WriteString(`\` + string(r))
+		case r < ' ' || r == 0x7f:
+			fmt.Fprintf(&quoted, `\u%04x`, r)
+		default:
+			quoted.WriteRune(r)
+		}
+	}
+	return `"` + quoted.String() + `"`
+}
+
+// List writes a TOML list of strings.
+func List(words []string) string {
+	quoted := make([]string, len(words))
+	for i, word := range words {
+		quoted[i] = Quote(word)
+	}
+	return "[" + strings.Join(quoted, ", ") + "]"
+}
