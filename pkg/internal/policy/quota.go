@@ -48,7 +48,10 @@ func (p Profile) reserve(ctx context.Context, home store.Home, intent op.Intent)
 	if p.Quota == (config.Quota{}) || intent.Needs.Config == nil {
 		return func() {}, nil
 	}
-	wanted := reservation{Format: reservationFormat, Owner: p.client.Owner(), Names: sized(intent), Hardware: intent.Needs.Config.Hardware}
+	wanted := reservation{Format: reservationFormat, Owner: p.client.Owner(), Names: sized(home, intent), Hardware: intent.Needs.Config.Hardware}
+	if len(wanted.Names) == 0 {
+		return func() {}, nil
+	}
 	dir := home.Path("quota")
 	if err := os.MkdirAll(dir, 0o700); err != nil {
 		return nil, err
@@ -76,11 +79,15 @@ func (p Profile) reserve(ctx context.Context, home store.Home, intent op.Intent)
 	return func() { _ = held.Close() }, nil
 }
 
-// sized returns the VMs that will have the call's Config.
-func sized(intent op.Intent) []string {
-	switch {
+// sized returns the VMs that the call makes or enlarges. Using a VM as it is costs
+// no quota.
+func sized(home store.Home, intent op.Intent) []string {
+	switch wanted := intent.Needs.Config.Hardware; {
 	case !makesVMs(intent):
-		return intent.Needs.VMs
+		return slices.DeleteFunc(slices.Clone(intent.Needs.VMs), func(name string) bool {
+			v, err := home.Find(name)
+			return err == nil && v.Config.CPUs >= wanted.CPUs && v.Config.MemoryMB >= wanted.MemoryMB && v.Config.DiskMB >= wanted.DiskMB
+		})
 	case len(intent.Needs.Creates) > 0:
 		return intent.Needs.Creates
 	}

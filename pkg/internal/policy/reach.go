@@ -3,8 +3,10 @@ package policy
 import (
 	"fmt"
 	"slices"
+	"strings"
 
 	"github.com/mirage/mirage/pkg/internal/config"
+	"github.com/mirage/mirage/pkg/internal/egress"
 	"github.com/mirage/mirage/pkg/internal/op"
 	"github.com/mirage/mirage/pkg/internal/store"
 	"github.com/mirage/mirage/pkg/internal/vm"
@@ -60,7 +62,6 @@ func (p Profile) checkGrants(machine vm.Config, state []string) error {
 	if slices.Index(modes, network.Mode) > slices.Index(modes, p.Network) {
 		return p.refuse("does not allow the network mode %s", network.Mode).WithHint("The widest that it allows is %s.", p.Network)
 	}
-	// An allowlist can name private addresses, which only the wider modes reach.
 	for _, host := range network.Allow {
 		if network.Mode != vm.NetNone && !p.allowsHost(host) {
 			return p.refuse("does not allow a VM to reach %s", host).WithHint("It allows the mode %s, and the hosts %q.", p.Network, p.Hosts)
@@ -82,8 +83,20 @@ func (p Profile) checkGrants(machine vm.Config, state []string) error {
 	return nil
 }
 
-func (p Profile) allowsHost(host string) bool {
-	return p.Network == vm.NetOpen || p.Network == vm.NetBridged || anyGlob(p.Hosts, host)
+// allowsHost judges one entry of an allowlist. Addresses and the host's own name can
+// open what the public mode keeps closed; no other name can.
+func (p Profile) allowsHost(destination string) bool {
+	rule, err := egress.ParseRule(destination)
+	name, _, _ := strings.Cut(rule.String(), ":")
+	switch {
+	case p.Network == vm.NetOpen, p.Network == vm.NetBridged:
+		return true
+	case err != nil:
+		return false
+	case p.Network == vm.NetPublic && rule.Named() && !strings.HasSuffix(name, ".internal"):
+		return true
+	}
+	return anyGlob(p.Hosts, rule.String()) || rule.Named() && anyGlob(p.Hosts, name)
 }
 
 func anyGlob(patterns []string, word string) bool {
