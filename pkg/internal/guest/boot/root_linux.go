@@ -169,8 +169,17 @@ func growRoot() error {
 		return err
 	}
 	defer root.Close()
-	if _, _, errno := unix.Syscall(unix.SYS_IOCTL, root.Fd(), resizeRequest, uintptr(unsafe.Pointer(&blocks))); errno != 0 {
-		return errno
+	// Under noinit_itable the kernel would zero the new inode tables on the spot:
+	// 1 GiB of writes for a disk of 64.
+	if err := remountRoot("init_itable"); err != nil {
+		return err
 	}
-	return nil
+	if _, _, errno := unix.Syscall(unix.SYS_IOCTL, root.Fd(), resizeRequest, uintptr(unsafe.Pointer(&blocks))); errno != 0 {
+		err = errno
+	}
+	return errors.Join(err, remountRoot("noinit_itable"))
+}
+
+func remountRoot(option string) error {
+	return filesystem{rootDisk, "/", "ext4", unix.MS_REMOUNT | unix.MS_LAZYTIME, option}.mount()
 }
