@@ -1,0 +1,2 @@
+// Package controlpb is generated from control.proto by `make proto`.
+package controlpb

@@ -1,0 +1,45 @@
+package control
+
+import (
+	"bytes"
+	"context"
+	"encoding/json"
+	"fmt"
+	"os/exec"
+
+	"github.com/mirage/mirage/pkg/internal/errdefs"
+	"github.com/mirage/mirage/pkg/internal/hypervisor"
+	"github.com/mirage/mirage/pkg/internal/vm"
+)
+
+// ProbeArgument has a supervisor read a vm.Hardware, write a Report and exit.
+const ProbeArgument = "probe"
+
+// Report is a driver's answer to a probe.
+type Report struct {
+	Host  hypervisor.Host
+	Error *errdefs.Error
+}
+
+// Probe asks how this host would run the hardware. Only the supervisor links a
+// driver, so it takes a run of that program.
+func Probe(ctx context.Context, supervisor string, hardware vm.Hardware) (hypervisor.Host, error) {
+	question, err := json.Marshal(hardware)
+	if err != nil {
+		return hypervisor.Host{}, err
+	}
+	cmd := exec.CommandContext(ctx, supervisor, ProbeArgument)
+	cmd.Stdin = bytes.NewReader(question)
+	answer, err := cmd.Output()
+	var report Report
+	if err == nil {
+		err = json.Unmarshal(answer, &report)
+	}
+	switch {
+	case err != nil:
+		return hypervisor.Host{}, fmt.Errorf("%s: %w", supervisor, err)
+	case report.Error != nil:
+		return hypervisor.Host{}, report.Error
+	}
+	return report.Host, nil
+}

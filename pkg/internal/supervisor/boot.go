@@ -1,0 +1,133 @@
+package supervisor
+
+import (
+	"crypto/rand"
+	"errors"
+	"net"
+	"strings"
+
+	"go.uber.org/zap"
+
+	"github.com/mirage/mirage/pkg/internal/disk"
+	"github.com/mirage/mirage/pkg/internal/hypervisor"
+	"github.com/mirage/mirage/pkg/internal/store"
+	"github.com/mirage/mirage/pkg/internal/vm"
+)
+
+// boot starts the machine: from its saved memory if it has one that still
+// works, and otherwise from its disk, with a notice that says so.
+func (s *Supervisor) boot() (err error) {
+	before := s.record().Bundle
+	if s.host, err = s.driver.Probe(s.life, before.Config.Hardware); err != nil {
+		return err
+	}
+	if s.nic, err = newNIC(); err != nil {
+		return err
+	}
+	notices := s.host.Notices
+	if before.Memory != nil {
+		if err = s.checkMemory(*before.Memory); err == nil {
+			err = s.startMachine(before.Memory, notices)
+		}
+		if errors.Is(err, hypervisor.ErrRestore) {
+			s.log.Warn("booting cold", zap.Error(err))
+			notices = append(notices, "Booted from the disk, which is whole, because "+err.Error()+".")
+			err = s.startMachine(nil, notices)
+		}
+	} else {
+		err = s.startMachine(nil, notices)
+	}
+	if err != nil {
+		// The guest never ran, so its memory is still good for another try.
+		_ = s.update(func(r *store.Record) { r.Files, r.Memory = before.Files, before.Memory })
+	}
+	return err
+}
+
+func (s *Supervisor) startMachine(memory *vm.Memory, notices []string) error {
+	record := s.record()
+	// Changes to the hardware wait for the next cold boot.
+	hardware := record.Config.Hardware
+	if memory != nil {
+		hardware = memory.Hardware
+	}
+	files, err := s.thaw(record, hardware)
+	if err != nil {
+		return err
+	}
+	identity, err := s.completeIdentity(record.Identity, hardware.OS)
+	if err != nil {
+		return err
+	}
+	// The memory leaves the record before the guest can write: it fits only the
+	// disk as it is now.
+	err = s.update(func(r *store.Record) {
+		r.Files, r.Identity, r.Memory = files, identity, nil
+		r.Status.Driver, r.Status.Accelerator, r.Status.Hardware = s.host.Driver, s.host.Accelerator, hardware
+		r.Status.Restored, r.Status.Notices = memory != nil, notices
+	})
+	if err != nil {
+		return err
+	}
+	machine, err := s.driver.Start(s.life, s.spec(hardware, memory))
+	if err != nil {
+		return err
+	}
+	s.machine = machine
+	s.log.Info("machine started", zap.String("driver", s.host.Driver), zap.String("accelerator", s.host.Accelerator),
+		zap.Bool("restored", memory != nil), zap.Int("cpus", hardware.CPUs), zap.Int("memory_mb", hardware.MemoryMB))
+	return nil
+}
+
+func (s *Supervisor) completeIdentity(identity vm.Identity, system vm.OS) (_ vm.Identity, err error) {
+	if identity.MAC == "" {
+		mac := make(net.HardwareAddr, 6)
+		_, _ = rand.Read(mac)
+		mac[0] = mac[0]&^1 | 2 // unicast, locally administered
+		identity.MAC = mac.String()
+	}
+	if identifier, ok := s.driver.(hypervisor.Identifier); ok && len(identity.Machine) == 0 {
+		identity.Machine, err = identifier.NewMachineID(system)
+	}
+	return identity, err
+}
+
+func (s *Supervisor) spec(hardware vm.Hardware, memory *vm.Memory) hypervisor.Spec {
+	record := s.record()
+	files := record.Files
+	spec := hypervisor.Spec{
+		Name: record.Name, Hardware: hardware, Identity: record.Identity,
+		Kernel: s.path(files.Kernel), Initrd: s.path(files.Initrd), Cmdline: cmdline(record.Config, hardware),
+		NVRAM: s.path(files.NVRAM), ISO: s.path(files.ISO),
+		Disks: []hypervisor.Disk{{
+			Path: s.path(files.Disk), Overlay: disk.IsOverlay(files.Disk), Scratch: record.Role == store.Run || record.Role == store.Spare,
+		}},
+		Frames: s.nic.guest, Console: s.console, Lock: s.claim,
+	}
+	for _, name := range []string{files.Modules, files.Seed} {
+		if name != "" {
+			spec.Disks = append(spec.Disks, hypervisor.Disk{Path: s.path(name), ReadOnly: true})
+		}
+	}
+	if record.Config.Network.Mode == vm.NetBridged {
+		spec.Bridge = record.Config.Network.Bridge
+	}
+	if memory != nil {
+		spec.Restore = &hypervisor.SavedMemory{State: s.path(memory.State), RAM: s.path(memory.RAM)}
+	}
+	return spec
+}
+
+func cmdline(config vm.Config, hardware vm.Hardware) string {
+	if hardware.Boot != vm.BootKernel {
+		return ""
+	}
+	words := []string{"quiet"}
+	if config.Init != "" {
+		words = append(words, "mirage.init="+config.Init)
+	}
+	if hardware.Display != (vm.Display{}) {
+		words = append(words, "mirage.display=1")
+	}
+	return strings.Join(words, " ")
+}

@@ -1,0 +1,203 @@
+package supervisor
+
+import (
+	"context"
+	"errors"
+	"path/filepath"
+	"time"
+
+	"go.uber.org/zap"
+
+	"github.com/mirage/mirage/pkg/internal/control"
+	"github.com/mirage/mirage/pkg/internal/disk"
+	"github.com/mirage/mirage/pkg/internal/errdefs"
+	"github.com/mirage/mirage/pkg/internal/hostfs"
+	"github.com/mirage/mirage/pkg/internal/hypervisor"
+	"github.com/mirage/mirage/pkg/internal/store"
+	"github.com/mirage/mirage/pkg/internal/vm"
+)
+
+// Capture fills dir with the machine's disk and memory from one pause, and lets
+// the machine carry on.
+func (s *Supervisor) Capture(ctx context.Context, dir string) (capture control.Capture, err error) {
+	err = s.transit(ctx, func(ctx context.Context) error {
+		saver, err := ability[hypervisor.Saver](s, "save")
+		if err != nil {
+			return err
+		}
+		record := s.record()
+		capture.Bundle = record.Bundle
+		capture.Bundle.Config.Hardware, capture.Bundle.Files.Writable = record.Status.Hardware, false
+		if err := store.Link(s.launch.Dir, dir, s.unchanging(capture.Bundle)); err != nil {
+			return err
+		}
+		s.syncGuest(ctx)
+		if capture.Pause, err = s.saveWithDisk(ctx, saver, dir, &capture.Bundle); err != nil {
+			return err
+		}
+		s.log.Info("captured", zap.Duration("pause", capture.Pause))
+		s.shortenChain(ctx)
+		return nil
+	})
+	return capture, err
+}
+
+// unchanging returns the part of a running machine's bundle that can be shared
+// by links. An overlay counts, as the capture is about to freeze it.
+func (s *Supervisor) unchanging(bundle vm.Bundle) vm.Bundle {
+	bundle.Files.NVRAM = ""
+	if !s.host.Overlays {
+		bundle.Files.Disk = ""
+	}
+	return bundle
+}
+
+func (s *Supervisor) saveWithDisk(ctx context.Context, saver hypervisor.Saver, dir string, bundle *vm.Bundle) (pause time.Duration, err error) {
+	freeze := func() error { return s.cloneInto(dir, &bundle.Files.Disk, disk.NewRawName()) }
+	if s.host.Overlays {
+		var undo func()
+		if freeze, undo, err = s.prepareRedirect(ctx); err != nil {
+			return 0, err
+		}
+		defer undo()
+	}
+	began := time.Now()
+	resume, err := s.halt(ctx, saver)
+	if err != nil {
+		return 0, err
+	}
+	if err = freeze(); err == nil && bundle.Files.NVRAM != "" {
+		err = s.cloneInto(dir, &bundle.Files.NVRAM, vm.NewID()+".nvram")
+	}
+	if err == nil {
+		bundle.Memory, err = s.saveMemory(ctx, saver, dir)
+	}
+	err = errors.Join(err, resume())
+	pause = time.Since(began)
+	return pause, errors.Join(err, s.refresh(ctx))
+}
+
+// prepareRedirect does the slow part of freezing an overlay before the pause.
+// The record may name the new layer early: while that is empty, reading it is
+// reading the layer below. Unless redirect has succeeded, undo takes it back.
+func (s *Supervisor) prepareRedirect(ctx context.Context) (redirect func() error, undo func(), err error) {
+	top, next := s.record().Files.Disk, disk.NewOverlayName()
+	setTop := func(name string) error { return s.update(func(r *store.Record) { r.Files.Disk = name }) }
+	size, err := disk.Size(s.path(top))
+	if err != nil {
+		return nil, nil, err
+	}
+	if err := disk.NewOverlay(s.path(next), top, size); err != nil {
+		return nil, nil, err
+	}
+	if err := hostfs.Sync(s.path(next)); err != nil {
+		return nil, nil, err
+	}
+	if err := setTop(next); err != nil {
+		return nil, nil, err
+	}
+	redirected := false
+	redirect = func() error {
+		err := s.machine.(hypervisor.Redirector).Redirect(ctx, s.path(next))
+		redirected = err == nil
+		return err
+	}
+	undo = func() {
+		if redirected {
+			return
+		}
+		if err := setTop(top); err != nil {
+			// A later capture would freeze a layer that is still being written.
+			s.end(ending{crashed: true, reason: "a failed snapshot could not be undone: " + err.Error()})
+		}
+	}
+	return redirect, undo, nil
+}
+
+// cloneInto copies one of the VM's files into dir under a new name.
+func (s *Supervisor) cloneInto(dir string, name *string, newName string) error {
+	source := s.path(*name)
+	*name = newName
+	if err := hostfs.Sync(source); err != nil {
+		return err
+	}
+	return hostfs.Clone(source, filepath.Join(dir, newName))
+}
+
+// halt pauses the machine, and returns what leaves it as it was found.
+func (s *Supervisor) halt(ctx context.Context, pauser hypervisor.Pauser) (resume func() error, err error) {
+	if s.paused() {
+		return func() error { return nil }, nil
+	}
+	return func() error { return pauser.Resume(ctx) }, pauser.Pause(ctx)
+}
+
+// syncGuest has the guest flush its caches, so that the disk alone can serve a
+// cold boot. Without that the disk is as after a power cut, which is no reason
+// to refuse.
+func (s *Supervisor) syncGuest(ctx context.Context) {
+	ctx, cancel := context.WithTimeout(ctx, time.Minute)
+	defer cancel()
+	if guest := s.agent.client(); guest != nil && !s.paused() {
+		if err := guest.Sync(ctx); err != nil {
+			s.log.Warn("the guest did not sync", zap.Error(err))
+		}
+	}
+}
+
+func (s *Supervisor) shortenChain(ctx context.Context) {
+	chain, err := disk.Chain(s.launch.Dir, s.record().Files.Disk)
+	if err != nil || len(chain) <= disk.LongChain || s.record().Role != store.Kept {
+		return
+	}
+	if err := s.machine.(hypervisor.Redirector).Shorten(ctx); err != nil {
+		s.log.Warn("the disk keeps its long chain", zap.Error(err))
+	}
+	s.tidy()
+}
+
+// Suspend saves the machine's memory beside its disk and ends it.
+func (s *Supervisor) Suspend(ctx context.Context) error {
+	if err := s.suspend(ctx, ""); err != nil {
+		return err
+	}
+	<-s.done
+	return nil
+}
+
+func (s *Supervisor) suspend(ctx context.Context, reason string) error {
+	return s.transit(ctx, func(ctx context.Context) error {
+		saver, err := ability[hypervisor.Saver](s, "suspend")
+		if err != nil {
+			return err
+		}
+		if record := s.record(); record.Role != store.Kept {
+			return errdefs.New(errdefs.WrongState, "%s ends with its command, so it cannot be suspended", record.Name).
+				WithHint("Keep a copy with `mirage clone %s NAME` (vm_clone).", record.Name)
+		}
+		s.syncGuest(ctx)
+		resume, err := s.halt(ctx, saver)
+		if err != nil {
+			return err
+		}
+		memory, err := s.saveMemory(ctx, saver, s.launch.Dir)
+		if err == nil {
+			err = s.syncFiles(memory.State, memory.RAM, s.record().Files.Disk)
+		}
+		if err != nil {
+			s.tidy()
+			return errors.Join(err, resume(), s.refresh(ctx))
+		}
+		s.end(ending{memory: memory, reason: reason})
+		return nil
+	})
+}
+
+func (s *Supervisor) syncFiles(names ...string) (err error) {
+	for _, name := range names {
+		if name != "" {
+			err = errors.Join(err, hostfs.Sync(s.path(name)))
+		}
+	}
+	return err
+}

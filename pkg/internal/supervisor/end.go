@@ -1,0 +1,194 @@
+package supervisor
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"go.uber.org/zap"
+
+	"github.com/mirage/mirage/pkg/internal/errdefs"
+	"github.com/mirage/mirage/pkg/internal/store"
+	"github.com/mirage/mirage/pkg/internal/vm"
+)
+
+// How long a guest has to shut down before its power is cut. A whole operating
+// system stops many services first.
+const (
+	agentGrace  = 30 * time.Second
+	systemGrace = 2 * time.Minute
+)
+
+// ending is how a VM's life ends. The zero value is a stop that was asked for.
+type ending struct {
+	crashed bool
+	reason  string
+	// failure is the error of a start that did not succeed.
+	failure *errdefs.Error
+	// memory makes it a suspension.
+	memory *vm.Memory
+	// expired deletes the VM.
+	expired bool
+}
+
+func (e *ending) Error() string { return e.reason }
+
+// end cuts the power, if it is still on. The first ending is the one that counts.
+func (s *Supervisor) end(e ending) { s.cancel(&e) }
+
+func (s *Supervisor) ending() *ending {
+	e, _ := errors.AsType[*ending](context.Cause(s.life))
+	return e
+}
+
+// failStart ends a VM that never became ready, and shows the end of its console.
+func (s *Supervisor) failStart(err error) {
+	failure := errdefs.From(err)
+	if failure.Code == errdefs.Internal {
+		failure = errdefs.From(errdefs.New(errdefs.BootFailed, "%s did not start: %w", s.record().Name, err))
+	}
+	reason := failure.Message
+	if tail := s.console.tail(); tail != "" {
+		failure.Message += "\nThe end of its console:\n" + tail
+	}
+	// A VM whose hypervisor refused to start it is just as it was.
+	s.end(ending{crashed: s.machine != nil, reason: reason, failure: failure})
+}
+
+// checkAlive returns the error for a call that came too late.
+func (s *Supervisor) checkAlive() error {
+	e := s.ending()
+	switch {
+	case e == nil:
+		return nil
+	case e.failure != nil:
+		return e.failure
+	case e.reason == "":
+		return errdefs.New(errdefs.WrongState, "%s has been stopped", s.record().Name)
+	default:
+		return errdefs.New(errdefs.WrongState, "%s has ended: %s", s.record().Name, e.reason)
+	}
+}
+
+// finish records the ending and lets go of everything. The machine has ended.
+func (s *Supervisor) finish() {
+	defer close(s.done)
+	defer s.claim.Close()
+	// Wait out a change that is under way. No later one begins.
+	s.transition.Lock()
+	e := s.ending()
+	s.transition.Unlock()
+
+	s.nic.close()
+	s.log.Info("ended", zap.Bool("crashed", e.crashed), zap.Bool("suspended", e.memory != nil), zap.String("reason", e.reason))
+	err := s.update(func(r *store.Record) {
+		if e.memory != nil {
+			r.Memory = e.memory
+		}
+		r.Status = store.AtRest(r.Bundle)
+		r.Status.Reason, r.Status.Failure = e.reason, e.failure
+		if e.crashed {
+			r.Status.State = vm.Crashed
+		}
+	})
+	switch ctx := context.Background(); {
+	case s.record().Role != store.Kept:
+		<-s.released // its holder may yet ask what happened
+		err = s.withVM(func(v *store.VM) error { return v.Destroy(ctx) })
+	case e.expired:
+		err = s.withVM(func(v *store.VM) error { return v.Trash(ctx) })
+	default:
+		s.tidy()
+	}
+	if err != nil {
+		s.log.Error("could not record the ending", zap.Error(err))
+	}
+	_ = errors.Join(s.console.Close(), s.logFile.Close())
+}
+
+// Hold makes the caller the holder of a scratch VM.
+func (s *Supervisor) Hold() (release func(), err error) {
+	if s.record().Role == store.Kept || !s.held.CompareAndSwap(false, true) {
+		return nil, errdefs.New(errdefs.WrongState, "%s is not free to take", s.record().Name)
+	}
+	return s.release, nil
+}
+
+// awaitHolder ends a scratch VM when its holder goes, or never comes.
+func (s *Supervisor) awaitHolder() {
+	time.AfterFunc(s.launch.Unheld, func() {
+		if s.held.CompareAndSwap(false, true) {
+			s.release()
+		}
+	})
+	<-s.released
+	s.end(ending{reason: "whoever it ran for has gone"})
+}
+
+// Stop ends the VM, gently unless forced.
+func (s *Supervisor) Stop(ctx context.Context, force bool) (forced bool, err error) {
+	s.log.Info("stopping", zap.Bool("force", force))
+	if !force {
+		forced = !s.shutDown()
+	}
+	s.end(ending{})
+	s.release()
+	select {
+	case <-s.done:
+		return forced, nil
+	case <-ctx.Done():
+		return forced, ctx.Err()
+	}
+}
+
+// Terminate stops the VM because the process was told to end.
+func (s *Supervisor) Terminate() {
+	if s.orphan.Stop() {
+		close(s.done)
+	}
+	s.vmMu.Lock()
+	started := s.vm != nil
+	s.vmMu.Unlock()
+	if started {
+		_, _ = s.Stop(context.Background(), s.record().Role != store.Kept)
+	}
+}
+
+// shutDown asks the guest to power off, and reports whether it did in time.
+func (s *Supervisor) shutDown() bool {
+	grace := systemGrace
+	if config := s.record().Config; !config.Agent || config.Boot == vm.BootKernel && config.Init == "" {
+		grace = agentGrace
+	}
+	ctx, cancel := context.WithTimeout(s.life, grace)
+	defer cancel()
+	if s.Ready(ctx) == nil && s.Resume(ctx) == nil {
+		s.stopping.Store(true)
+		s.askToPowerOff(ctx)
+	}
+	<-ctx.Done()
+	if s.life.Err() == nil {
+		s.log.Warn(fmt.Sprintf("the guest did not shut down within %s", grace))
+	}
+	return s.life.Err() != nil
+}
+
+func (s *Supervisor) askToPowerOff(ctx context.Context) {
+	const patience = 5 * time.Second
+	if guest := s.agent.client(); guest != nil {
+		call, cancel := context.WithTimeout(ctx, patience)
+		defer cancel()
+		if guest.Shutdown(call) == nil {
+			return
+		}
+	}
+	// A guest that is still booting misses the button, so press it again.
+	for ctx.Err() == nil {
+		_ = s.machine.PowerButton(ctx)
+		select {
+		case <-ctx.Done():
+		case <-time.After(patience):
+		}
+	}
+}

@@ -1,0 +1,80 @@
+package supervisor
+
+import (
+	"fmt"
+	"sync"
+	"time"
+
+	"go.uber.org/zap"
+
+	"github.com/mirage/mirage/pkg/internal/store"
+)
+
+// activity knows when the VM was last used from outside.
+type activity struct {
+	mu    sync.Mutex
+	users int
+	last  time.Time
+}
+
+// begin marks the VM as in use until end is called.
+func (a *activity) begin() (end func()) {
+	a.add(1)
+	return func() { a.add(-1) }
+}
+
+func (a *activity) touch() { a.add(0) }
+
+func (a *activity) add(users int) {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	a.users, a.last = a.users+users, time.Now()
+}
+
+func (a *activity) idleFor() time.Duration {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	if a.users > 0 || a.last.IsZero() {
+		return 0
+	}
+	return time.Since(a.last)
+}
+
+// watchLifetime enforces expiry and the idle limit, and corrects the guest's
+// clock after the host has slept. It looks at the wall clock each second, since
+// timers stand still while the host sleeps.
+func (s *Supervisor) watchLifetime() {
+	ticker := time.NewTicker(time.Second)
+	defer ticker.Stop()
+	for previous := time.Now(); ; {
+		select {
+		case <-s.life.Done():
+			return
+		case <-ticker.C:
+		}
+		now, record := time.Now(), s.record()
+		idleLimit := time.Duration(record.Lifetime.IdleSeconds) * time.Second
+		switch {
+		case record.Lifetime.Expired():
+			s.syncGuest(s.life) // it can still be recovered from the trash
+			s.end(ending{expired: true, reason: "its time to live ran out"})
+		case idleLimit > 0 && record.Role == store.Kept && s.activity.idleFor() > idleLimit:
+			if err := s.suspend(s.life, fmt.Sprintf("it was idle for %s", idleLimit)); err != nil {
+				s.log.Warn("could not suspend the idle VM", zap.Error(err))
+			}
+		case clockJumped(previous, now):
+			s.log.Info("the host's clock jumped")
+			if err := s.transit(s.life, s.refresh); err != nil {
+				s.log.Warn("could not set the guest's clock", zap.Error(err))
+			}
+		}
+		previous = now
+	}
+}
+
+// clockJumped reports whether more or less than a tick has passed on the wall
+// clock: the host slept, or its clock was set.
+func clockJumped(previous, now time.Time) bool {
+	wall := now.Round(0).Sub(previous.Round(0))
+	return wall < 0 || wall > 3*time.Second
+}

@@ -1,0 +1,87 @@
+package supervisor
+
+import (
+	"context"
+	"errors"
+
+	"github.com/mirage/mirage/pkg/internal/errdefs"
+	"github.com/mirage/mirage/pkg/internal/hypervisor"
+	"github.com/mirage/mirage/pkg/internal/store"
+	"github.com/mirage/mirage/pkg/internal/vm"
+)
+
+// transit runs one change of a ready machine. Once begun it runs to its end,
+// since a front that dies must not leave the machine half-way.
+func (s *Supervisor) transit(ctx context.Context, change func(context.Context) error) error {
+	if err := s.Ready(ctx); err != nil {
+		return err
+	}
+	defer s.activity.begin()()
+	s.transition.Lock()
+	defer s.transition.Unlock()
+	if err := s.checkAlive(); err != nil {
+		return err
+	}
+	return change(s.life)
+}
+
+// ability returns the machine as one of the optional driver interfaces.
+func ability[T any](s *Supervisor, verb string) (T, error) {
+	machine, ok := s.machine.(T)
+	if !ok {
+		return machine, errdefs.New(errdefs.Unsupported, "%s cannot %s this machine", s.host.Driver, verb)
+	}
+	return machine, nil
+}
+
+// Pause halts the guest's processors.
+func (s *Supervisor) Pause(ctx context.Context) error {
+	return s.transit(ctx, func(ctx context.Context) error {
+		pauser, err := ability[hypervisor.Pauser](s, "pause")
+		if err != nil || s.paused() {
+			return err
+		}
+		if err := pauser.Pause(ctx); err != nil {
+			return err
+		}
+		if err := s.setState(vm.Paused); err != nil {
+			return errors.Join(err, pauser.Resume(ctx))
+		}
+		return nil
+	})
+}
+
+// Resume lets a paused guest run again, with its clock put right.
+func (s *Supervisor) Resume(ctx context.Context) error {
+	return s.transit(ctx, func(ctx context.Context) error {
+		if !s.paused() {
+			return nil
+		}
+		if err := s.machine.(hypervisor.Pauser).Resume(ctx); err != nil {
+			return err
+		}
+		var err error
+		if guest := s.agent.client(); guest != nil {
+			err = s.setUp(ctx, guest)
+		}
+		return errors.Join(err, s.setState(vm.Running))
+	})
+}
+
+// Eject takes the ISO out of the running machine.
+func (s *Supervisor) Eject(ctx context.Context) error {
+	return s.transit(ctx, func(ctx context.Context) error {
+		ejecter, err := ability[hypervisor.Ejecter](s, "eject an ISO from")
+		if err != nil {
+			return err
+		}
+		return ejecter.Eject(ctx)
+	})
+}
+
+func (s *Supervisor) paused() bool { return s.record().Status.State == vm.Paused }
+
+func (s *Supervisor) setState(state vm.State) error {
+	s.log.Info(string(state))
+	return s.update(func(r *store.Record) { r.Status.State = state })
+}

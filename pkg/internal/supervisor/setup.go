@@ -1,0 +1,67 @@
+package supervisor
+
+import (
+	"context"
+	"crypto/rand"
+	"crypto/sha256"
+	"encoding/hex"
+	"errors"
+	"strings"
+	"time"
+
+	"go.uber.org/zap"
+
+	"github.com/mirage/mirage/pkg/internal/guest/client"
+	"github.com/mirage/mirage/pkg/internal/guest/wire"
+	"github.com/mirage/mirage/pkg/internal/store"
+	"github.com/mirage/mirage/pkg/internal/vm"
+)
+
+const setUpTime = 2 * time.Minute
+
+// setUp brings the guest in line with the host and the record. It runs after
+// every boot, restore, resume and reconfiguration.
+func (s *Supervisor) setUp(ctx context.Context, guest *client.Client) error {
+	ctx, cancel := context.WithTimeout(ctx, setUpTime)
+	defer cancel()
+	record := s.record()
+	setup := wire.Setup{Time: time.Now(), Entropy: make([]byte, 32), Process: record.Config.Process}
+	_, _ = rand.Read(setup.Entropy)
+	// A system that the user installed keeps its own name until it is cloned.
+	if record.Config.Boot == vm.BootKernel || record.Cloned {
+		setup.Hostname, setup.MachineID = hostname(record.Name), machineID(record.ID)
+	}
+	if err := guest.Setup(ctx, setup); err != nil {
+		return err
+	}
+	s.log.Info("guest set up", zap.String("hostname", setup.Hostname), zap.Int("entropy_bytes", len(setup.Entropy)))
+	return nil
+}
+
+// refresh repeats setUp, if the agent is there and the guest runs.
+func (s *Supervisor) refresh(ctx context.Context) error {
+	if guest := s.agent.client(); guest != nil && s.record().Status.State == vm.Running {
+		return s.setUp(ctx, guest)
+	}
+	return nil
+}
+
+// Reconfigure applies what a front has changed in the record.
+func (s *Supervisor) Reconfigure(ctx context.Context) error {
+	return s.transit(ctx, func(ctx context.Context) error {
+		if err := s.withVM(func(v *store.VM) error { return errors.Join(v.Reload(), v.Err) }); err != nil {
+			return err
+		}
+		s.log.Info("reconfiguring")
+		return s.refresh(ctx)
+	})
+}
+
+func hostname(name string) string {
+	return strings.TrimRight(strings.NewReplacer(".", "-", "_", "-").Replace(strings.ToLower(name)), "-")
+}
+
+func machineID(vmID string) string {
+	sum := sha256.Sum256([]byte("machine-id " + vmID))
+	return hex.EncodeToString(sum[:16])
+}

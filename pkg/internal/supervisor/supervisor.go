@@ -1,0 +1,210 @@
+// Package supervisor holds one VM from start to end. Whatever must happen
+// happens here, because a front can be killed at any moment: ending the
+// hypervisor, destroying a scratch VM whose holder has gone, expiry, and keeping
+// the record true.
+package supervisor
+
+import (
+	"context"
+	"errors"
+	"os"
+	"path/filepath"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"go.uber.org/zap"
+	"go.uber.org/zap/zapcore"
+
+	"github.com/mirage/mirage/pkg/internal/control"
+	"github.com/mirage/mirage/pkg/internal/errdefs"
+	"github.com/mirage/mirage/pkg/internal/hypervisor"
+	"github.com/mirage/mirage/pkg/internal/programs"
+	"github.com/mirage/mirage/pkg/internal/store"
+	"github.com/mirage/mirage/pkg/internal/vm"
+	"github.com/mirage/mirage/pkg/internal/vmlog"
+)
+
+// orphanWait is how long a supervisor waits for the front that spawned it.
+const orphanWait = 10 * time.Second
+
+// Supervisor implements control.Service.
+type Supervisor struct {
+	driver hypervisor.Driver
+	home   store.Home
+	claim  *os.File
+	orphan *time.Timer
+
+	// life ends when the VM does. Its cause is an *ending.
+	life   context.Context
+	cancel context.CancelCauseFunc
+	// started is closed when the machine runs; ready, when the start has
+	// succeeded; done, when all is over.
+	started, ready, done chan struct{}
+	// released is closed when the holder of a scratch VM has let go.
+	released chan struct{}
+	release  func()
+	held     atomic.Bool
+	stopping atomic.Bool
+
+	// These are set by Start.
+	launch  control.Launch
+	log     *zap.Logger
+	logFile *vmlog.Writer
+	console *console
+
+	// These are set before started is closed.
+	host    hypervisor.Host
+	machine hypervisor.Machine
+	nic     *nic
+
+	agent    agent
+	activity activity
+
+	// transition admits one pause, resume, save or reconfiguration at a time.
+	transition sync.Mutex
+
+	vmMu sync.Mutex
+	vm   *store.VM
+}
+
+// New returns a supervisor that waits for its Start. It keeps claim, the VM's
+// lock, until the VM has ended.
+func New(driver hypervisor.Driver, home store.Home, claim *os.File) *Supervisor {
+	s := &Supervisor{
+		driver: driver, home: home, claim: claim,
+		started: make(chan struct{}), ready: make(chan struct{}), done: make(chan struct{}), released: make(chan struct{}),
+	}
+	s.release = sync.OnceFunc(func() { close(s.released) })
+	s.life, s.cancel = context.WithCancelCause(context.Background())
+	s.orphan = time.AfterFunc(orphanWait, func() { close(s.done) })
+	return s
+}
+
+// Done is closed when the process may exit.
+func (s *Supervisor) Done() <-chan struct{} { return s.done }
+
+// Start takes charge of a VM and boots it in the background.
+func (s *Supervisor) Start(_ context.Context, launch control.Launch) (err error) {
+	if !s.orphan.Stop() {
+		return errdefs.New(errdefs.WrongState, "this supervisor takes no VM any more")
+	}
+	defer func() {
+		if err != nil {
+			close(s.done)
+		}
+	}()
+	s.launch = launch
+	loaded, err := s.home.Load(launch.Dir)
+	if err != nil {
+		return err
+	}
+	s.vmMu.Lock()
+	s.vm = loaded
+	s.vmMu.Unlock()
+	err = s.update(func(r *store.Record) {
+		r.Status = store.Status{
+			State: vm.Starting, Started: time.Now().UTC(),
+			PID: os.Getpid(), Socket: launch.Socket, Protocol: control.Protocol,
+		}
+	})
+	if err != nil {
+		return err
+	}
+	s.openLogs(loaded.LogDir())
+	s.log.Info("starting", zap.String("vm", loaded.Name), zap.String("id", loaded.ID),
+		zap.String("version", programs.Version()), zap.Int("pid", os.Getpid()))
+	if loaded.Role != store.Kept {
+		go s.awaitHolder()
+	}
+	go func() {
+		s.run()
+		s.finish()
+	}()
+	return nil
+}
+
+func (s *Supervisor) openLogs(dir string) {
+	encoding := zap.NewProductionEncoderConfig()
+	encoding.EncodeTime, encoding.EncodeDuration = zapcore.ISO8601TimeEncoder, zapcore.StringDurationEncoder
+	s.logFile = vmlog.NewWriter(dir, vmlog.Supervisor)
+	s.log = zap.New(zapcore.NewCore(zapcore.NewJSONEncoder(encoding), zapcore.AddSync(s.logFile), zap.InfoLevel))
+	s.console = newConsole(dir, s.confirmPanic)
+}
+
+// run returns when the machine has ended, or has failed to begin.
+func (s *Supervisor) run() {
+	if err := s.boot(); err != nil {
+		s.failStart(err)
+		return
+	}
+	close(s.started)
+	context.AfterFunc(s.life, s.machine.Kill)
+	go s.attend()
+	go s.watchLifetime()
+
+	err := s.machine.Wait()
+	switch {
+	case s.stopping.Load():
+		s.end(ending{})
+	case !s.isReady():
+		s.failStart(errors.Join(errors.New("the guest ended before its agent answered"), err))
+	case err != nil:
+		s.end(ending{crashed: true, reason: err.Error()})
+	default:
+		s.end(ending{reason: "the guest powered itself off"})
+	}
+}
+
+// Ready waits for the outcome of the start.
+func (s *Supervisor) Ready(ctx context.Context) error {
+	select {
+	case <-s.ready:
+	case <-s.life.Done():
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+	return s.checkAlive()
+}
+
+func (s *Supervisor) isReady() bool {
+	select {
+	case <-s.ready:
+		return true
+	default:
+		return false
+	}
+}
+
+// record returns the VM's record as last read or written here.
+func (s *Supervisor) record() store.Record {
+	s.vmMu.Lock()
+	defer s.vmMu.Unlock()
+	return s.vm.Record
+}
+
+func (s *Supervisor) update(change func(*store.Record)) error {
+	return s.withVM(func(v *store.VM) error { return v.Update(change) })
+}
+
+func (s *Supervisor) withVM(use func(*store.VM) error) error {
+	s.vmMu.Lock()
+	defer s.vmMu.Unlock()
+	return use(s.vm)
+}
+
+// tidy frees the files that the record has stopped naming.
+func (s *Supervisor) tidy() {
+	_ = s.withVM(func(v *store.VM) error {
+		v.Tidy()
+		return nil
+	})
+}
+
+// path returns the path of one of the VM's files, or "" for the name "".
+func (s *Supervisor) path(name string) string {
+	if name == "" {
+		return ""
+	}
+	return filepath.Join(s.launch.Dir, name)
+}

@@ -1,0 +1,69 @@
+package supervisor
+
+import (
+	"os"
+
+	"go.uber.org/zap"
+
+	"github.com/mirage/mirage/pkg/internal/disk"
+	"github.com/mirage/mirage/pkg/internal/errdefs"
+	"github.com/mirage/mirage/pkg/internal/hostfs"
+	"github.com/mirage/mirage/pkg/internal/store"
+	"github.com/mirage/mirage/pkg/internal/vm"
+)
+
+// thaw returns the VM's files with a disk and an NVRAM that the guest may write,
+// grown to the hardware's size. It never changes a frozen file.
+func (s *Supervisor) thaw(record store.Record, hardware vm.Hardware) (vm.Files, error) {
+	files := record.Files
+	size, err := disk.Size(s.path(files.Disk))
+	if err != nil {
+		return files, err
+	}
+	grown := max(size, int64(hardware.DiskMB)<<20)
+	switch {
+	case !s.host.Overlays:
+		files.Disk, err = s.thawRaw(files, grown)
+	case !files.Writable || !disk.IsOverlay(files.Disk) || grown > size:
+		files.Disk, err = s.thawOverlay(files.Disk, grown, record.Role)
+	}
+	if err != nil {
+		return files, err
+	}
+	if hardware.Boot != vm.BootKernel && (files.NVRAM == "" || !files.Writable) {
+		frozen := files.NVRAM
+		if files.NVRAM = vm.NewID() + ".nvram"; frozen != "" {
+			err = hostfs.Clone(s.path(frozen), s.path(files.NVRAM))
+		}
+	}
+	files.Writable = true
+	return files, err
+}
+
+func (s *Supervisor) thawRaw(files vm.Files, size int64) (string, error) {
+	if disk.IsOverlay(files.Disk) {
+		return "", errdefs.New(errdefs.Unsupported, "this disk is a qcow2 chain, which %s cannot read", s.host.Driver).
+			WithHint("Move VMs between kinds of host with `mirage export` and `mirage import`.")
+	}
+	name := files.Disk
+	if !files.Writable {
+		name = disk.NewRawName()
+		if err := hostfs.Clone(s.path(files.Disk), s.path(name)); err != nil {
+			return "", err
+		}
+	}
+	return name, os.Truncate(s.path(name), size)
+}
+
+func (s *Supervisor) thawOverlay(frozen string, size int64, role store.Role) (string, error) {
+	name := disk.NewOverlayName()
+	if err := disk.NewOverlay(s.path(name), frozen, size); err != nil || role != store.Kept {
+		return name, err
+	}
+	if chain, err := disk.Chain(s.launch.Dir, name); err == nil && len(chain) > disk.LongChain {
+		if err := disk.Squash(s.life, s.launch.Dir, name, chain[len(chain)-1]); err != nil {
+			s.log.Warn("the disk keeps its long chain", zap.Error(err))
+		}
+	}
+	return name, hostfs.Sync(s.path(name))
+}
