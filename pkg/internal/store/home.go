@@ -94,7 +94,7 @@ func (h Home) checkOwner() error {
 func ownerOf(info fs.FileInfo) int { return int(info.Sys().(*syscall.Stat_t).Uid) }
 
 func (h Home) initialize() error {
-	for _, dir := range []string{"vms", "scratch", "names", "expiry", "images", "templates", "pinned", "trash", "tmp", "jobs"} {
+	for _, dir := range []string{"vms", "scratch", "names", "expiry", "images", "templates", "boot", "trash", "tmp", "locks", "jobs"} {
 		if err := os.MkdirAll(h.Path(dir), 0o700); err != nil {
 			return fmt.Errorf("make the state directory: %w", err)
 		}

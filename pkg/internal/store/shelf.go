@@ -55,6 +55,10 @@ func (h Home) Images() Shelf {
 // Templates returns the shelf of warm templates.
 func (h Home) Templates() Shelf { return Shelf{h, h.Path("templates"), "template", ""} }
 
+// Kernels returns the shelf that has, for each architecture, the boot files that
+// new Linux VMs get. It makes them independent of the cache.
+func (h Home) Kernels() Shelf { return Shelf{h, h.Path("boot"), "kernel", ""} }
+
 // Snapshots returns the shelf of a VM's snapshots.
 func (v *VM) Snapshots() Shelf {
 	return Shelf{v.home, v.Path("snapshots"), "snapshot", "See them with `mirage snapshots ls " + v.Name + "` (vm_info)."}

@@ -44,21 +44,6 @@ func (s *Stage) Discard() {
 	_ = s.lock.Close()
 }
 
-// Pin adds a file that never changes, and whose base name is unique to its
-// content, and returns that name. Nothing staged depends on the cache
-// afterwards, and a file from another file system is copied only once.
-func (s *Stage) Pin(path string) (string, error) {
-	name := filepath.Base(path)
-	pinned := s.home.Path("pinned", name)
-	if err := os.Link(pinned, s.Path(name)); !errors.Is(err, fs.ErrNotExist) {
-		return name, ignoreExist(err)
-	}
-	if err := hostfs.Share(path, s.Path(name)); err != nil {
-		return "", err
-	}
-	return name, ignoreExist(os.Link(s.Path(name), pinned))
-}
-
 // sync makes the stage's content durable.
 func (s *Stage) sync() error {
 	for _, name := range entries(s.Dir) {

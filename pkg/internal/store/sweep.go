@@ -2,12 +2,10 @@ package store
 
 import (
 	"context"
-	"io/fs"
 	"net"
 	"os"
 	"path/filepath"
 	"regexp"
-	"syscall"
 	"time"
 
 	"github.com/mirage/mirage/pkg/internal/hostfs"
@@ -108,11 +106,6 @@ func (h Home) Litter(keep Retention) []Litter {
 			litter = append(litter, Litter{"stale name", h.nameLink(name), func(ctx context.Context) error { return h.releaseName(ctx, name) }})
 		}
 	}
-	for _, path := range h.folders("pinned") {
-		if info, err := os.Stat(path); err == nil && linksOf(info) == 1 {
-			add("unused kernel file", path)
-		}
-	}
 	for _, dir := range h.folders("run") {
 		if olderThan(dir, time.Minute) && !listening(dir) {
 			add("dead socket", dir)
@@ -160,8 +153,4 @@ func listening(path string) bool {
 func olderThan(path string, age time.Duration) bool {
 	info, err := os.Lstat(path)
 	return err == nil && time.Since(info.ModTime()) > age
-}
-
-func linksOf(info fs.FileInfo) uint64 {
-	return uint64(info.Sys().(*syscall.Stat_t).Nlink) //nolint:unconvert // narrower on macOS
 }

@@ -1,0 +1,155 @@
+package job
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"io"
+	"os"
+	"path/filepath"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/mirage/mirage/pkg/internal/errdefs"
+	"github.com/mirage/mirage/pkg/internal/hostfs"
+	"github.com/mirage/mirage/pkg/internal/progress"
+)
+
+// Job is a call as seen from the process that runs it.
+type Job struct {
+	folder   Folder
+	cancel   context.CancelFunc
+	detached chan struct{}
+	detach   func()
+
+	mu     sync.Mutex
+	record Record
+	// lock and pipes are set once the job has a folder.
+	lock   *os.File
+	pipes  *pipes
+	output spool
+	saved  time.Time
+}
+
+type jobKey struct{}
+
+// Current returns the job of the call that ctx belongs to.
+func Current(ctx context.Context) *Job { return ctx.Value(jobKey{}).(*Job) }
+
+// Describe says what the job runs, and where, for lists of jobs.
+func (j *Job) Describe(vm, command string) {
+	const maxCommand = 200
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	j.record.VM, j.record.Command = vm, strings.ToValidUTF8(command[:min(len(command), maxCommand)], "")
+	_ = j.save()
+}
+
+// Detach answers the caller now, with the job's id. The handler carries on.
+func (j *Job) Detach() { j.detach() }
+
+// Keep gives the job a folder, if it has none yet, and returns its id.
+func (j *Job) Keep() (string, error) {
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	return j.record.ID, j.keep()
+}
+
+func (j *Job) keep() (err error) {
+	if j.lock != nil {
+		return nil
+	}
+	dir := j.folder.dir(j.record.ID)
+	if err := os.Mkdir(dir, 0o700); err != nil {
+		return err
+	}
+	defer func() {
+		if err != nil {
+			j.release()
+			_ = os.RemoveAll(dir)
+		}
+	}()
+	if j.lock, err = hostfs.LockDir(context.Background(), dir); err != nil {
+		return err
+	}
+	if j.pipes, err = openPipes(dir, j.cancel); err != nil {
+		return err
+	}
+	j.output.moveTo(dir)
+	return j.save()
+}
+
+func (j *Job) save() error {
+	if j.lock == nil {
+		return nil
+	}
+	j.saved = time.Now()
+	return hostfs.WriteJSON(filepath.Join(j.folder.dir(j.record.ID), recordFile), j.record)
+}
+
+// Input returns what later callers feed to the job.
+func (j *Job) Input() (io.Reader, error) {
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	j.record.TakesInput = true
+	if err := errors.Join(j.keep(), j.save()); err != nil {
+		return nil, err
+	}
+	return j.pipes.stdin, nil
+}
+
+// Writer returns a writer that adds to the job's output. It never fails, since
+// a command should not die of the host's full disk.
+func (j *Job) Writer(stream Stream) io.Writer { return outputWriter{j, stream} }
+
+type outputWriter struct {
+	job    *Job
+	stream Stream
+}
+
+func (w outputWriter) Write(p []byte) (int, error) {
+	j := w.job
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	if j.output.end+int64(len(p)) > inMemory {
+		_ = j.keep()
+	}
+	j.output.add(w.stream, p)
+	return len(p), nil
+}
+
+func (j *Job) noteProgress(event progress.Event) {
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	newStep := j.record.Progress == nil || j.record.Progress.Step != event.Step
+	j.record.Progress = &event
+	if newStep || event.Finished || time.Since(j.saved) > 500*time.Millisecond {
+		_ = j.save()
+	}
+}
+
+func (j *Job) finish(result json.RawMessage, err error, cancelled bool) {
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	j.record.State, j.record.Result, j.record.Progress, j.record.Ended = Finished, result, nil, time.Now().UTC()
+	if err != nil {
+		j.record.State, j.record.Error = Failed, errdefs.From(err)
+		if cancelled {
+			j.record.State, j.record.Error = Cancelled, nil
+		}
+	}
+	_ = j.save()
+	j.release()
+}
+
+func (j *Job) release() {
+	j.output.close()
+	if j.pipes != nil {
+		j.pipes.close()
+	}
+	if j.lock != nil {
+		_ = j.lock.Close()
+	}
+	j.lock, j.pipes = nil, nil
+}

@@ -1,0 +1,178 @@
+package job
+
+import (
+	"bufio"
+	"encoding/binary"
+	"io"
+	"os"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+	"unicode/utf8"
+)
+
+// Stream is stdout or stderr. An offset counts the bytes of both, in the order
+// in which they came.
+type Stream byte
+
+// The streams.
+const (
+	Stdout Stream = 1
+	Stderr Stream = 2
+)
+
+// Output is stored in segments, each a run of frames: a Stream, a four-byte
+// length and the data. The first segment and the latest ones are kept, since
+// what matters in a long output is at its ends.
+const (
+	segmentSize = 8 << 20
+	maxSegments = 8
+	// KeptBytes is the most output that a job keeps.
+	KeptBytes = segmentSize * maxSegments
+
+	segmentPrefix = "output."
+	frameHeader   = 5
+	// inMemory is the most output that a job without a folder holds.
+	inMemory = 64 << 10
+)
+
+// spool writes a job's output: to memory, and after moveTo to its folder.
+type spool struct {
+	end     int64
+	pending []byte
+
+	dir     string
+	segment *os.File
+	// start is the offset at which segment begins.
+	start int64
+}
+
+func (s *spool) add(stream Stream, data []byte) {
+	frame := append(binary.BigEndian.AppendUint32([]byte{byte(stream)}, uint32(len(data))), data...)
+	if s.dir != "" {
+		s.write(frame)
+	} else if s.end+int64(len(data)) <= inMemory {
+		s.pending = append(s.pending, frame...)
+	}
+	s.end += int64(len(data))
+}
+
+func (s *spool) moveTo(dir string) {
+	s.dir = dir
+	s.open(0)
+	if s.segment != nil {
+		_, _ = s.segment.Write(s.pending)
+	}
+	if s.pending = nil; s.end > inMemory {
+		s.close() // some was dropped, so what follows needs an offset of its own
+	}
+}
+
+func (s *spool) write(frame []byte) {
+	if s.segment == nil || s.end-s.start >= segmentSize {
+		s.close()
+		s.open(s.end)
+	}
+	if s.segment != nil {
+		if _, err := s.segment.Write(frame); err != nil {
+			s.close()
+		}
+	}
+}
+
+func (s *spool) open(start int64) {
+	if starts := segments(s.dir); len(starts) >= maxSegments {
+		_ = os.Remove(segmentPath(s.dir, starts[1]))
+	}
+	s.start = start
+	s.segment, _ = os.OpenFile(segmentPath(s.dir, start), os.O_WRONLY|os.O_CREATE|os.O_TRUNC, 0o600)
+}
+
+func (s *spool) close() {
+	if s.segment != nil {
+		_ = s.segment.Close()
+		s.segment = nil
+	}
+}
+
+func segmentPath(dir string, start int64) string {
+	return filepath.Join(dir, segmentPrefix+strconv.FormatInt(start, 10))
+}
+
+// segments returns the offsets at which a job's segments begin, in order.
+func segments(dir string) []int64 {
+	entries, _ := os.ReadDir(dir)
+	var starts []int64
+	for _, entry := range entries {
+		number, ok := strings.CutPrefix(entry.Name(), segmentPrefix)
+		if start, err := strconv.ParseInt(number, 10, 64); ok && err == nil {
+			starts = append(starts, start)
+		}
+	}
+	slices.Sort(starts)
+	return starts
+}
+
+// Window is a part of a job's output.
+type Window struct {
+	Stdout, Stderr []byte
+	// Next is the offset that follows, and More says that there is output at it.
+	Next int64
+	More bool
+	// Lost counts the bytes in this part that are no longer kept.
+	Lost int64
+}
+
+// Read returns up to limit bytes of output from offset on. It ends between
+// characters where it can, and may pass limit by the few bytes that this takes.
+func (f Folder) Read(id string, offset int64, limit int) Window {
+	w := Window{Next: offset}
+	starts := segments(f.dir(id))
+	for i, start := range starts {
+		if i+1 < len(starts) && starts[i+1] <= w.Next {
+			continue
+		}
+		if file, err := os.Open(segmentPath(f.dir(id), start)); err == nil {
+			w.readSegment(bufio.NewReader(file), start, limit)
+			_ = file.Close()
+		}
+		if w.More {
+			break
+		}
+	}
+	return w
+}
+
+// readSegment stops at a frame that is still being written.
+func (w *Window) readSegment(r *bufio.Reader, position int64, limit int) {
+	if position > w.Next {
+		w.Lost, w.Next = w.Lost+position-w.Next, position
+	}
+	for header := make([]byte, frameHeader); ; {
+		if _, err := io.ReadFull(r, header); err != nil {
+			return
+		}
+		size := int64(binary.BigEndian.Uint32(header[1:]))
+		skip := min(max(w.Next-position, 0), size)
+		if _, err := r.Discard(int(skip)); err != nil {
+			return
+		}
+		position += size
+		target := &w.Stdout
+		if Stream(header[0]) == Stderr {
+			target = &w.Stderr
+		}
+		for range size - skip {
+			b, err := r.ReadByte()
+			if err != nil {
+				return
+			}
+			over := len(w.Stdout) + len(w.Stderr) - limit
+			if w.More = over >= 0 && utf8.RuneStart(b) || over >= utf8.UTFMax; w.More {
+				return
+			}
+			*target, w.Next = append(*target, b), w.Next+1
+		}
+	}
+}

@@ -1,0 +1,124 @@
+package job
+
+import (
+	"context"
+	"errors"
+	"os"
+	"path/filepath"
+	"sync"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/mirage/mirage/pkg/internal/errdefs"
+)
+
+const (
+	stdinPipe   = "stdin"
+	controlPipe = "control"
+
+	orderCancel     = 'c'
+	orderCloseInput = 'e'
+)
+
+// pipes are the running job's ends of its FIFOs. It keeps a writing end of each
+// open too, so that a caller who comes and goes is not the end of the input.
+type pipes struct {
+	stdin                    *os.File
+	closeInput, closeControl func()
+}
+
+func openPipes(dir string, cancel func()) (*pipes, error) {
+	stdin, closeInput, err := makeFIFO(filepath.Join(dir, stdinPipe))
+	if err != nil {
+		return nil, err
+	}
+	control, closeControl, err := makeFIFO(filepath.Join(dir, controlPipe))
+	if err != nil {
+		closeInput()
+		return nil, errors.Join(err, stdin.Close())
+	}
+	go func() {
+		defer control.Close()
+		for order := make([]byte, 1); ; {
+			if _, err := control.Read(order); err != nil {
+				return
+			}
+			switch order[0] {
+			case orderCancel:
+				cancel()
+			case orderCloseInput:
+				closeInput()
+			}
+		}
+	}()
+	return &pipes{stdin, closeInput, closeControl}, nil
+}
+
+func (p *pipes) close() {
+	p.closeControl()
+	p.closeInput()
+	_ = p.stdin.Close()
+}
+
+// makeFIFO returns a blocking reading end, since Go cannot poll a FIFO on macOS.
+// end unlinks the FIFO and lets the reader run dry.
+func makeFIFO(path string) (reader *os.File, end func(), err error) {
+	if err := unix.Mkfifo(path, 0o600); err != nil {
+		return nil, nil, &os.PathError{Op: "mkfifo", Path: path, Err: err}
+	}
+	read, err := unix.Open(path, unix.O_RDONLY|unix.O_NONBLOCK|unix.O_CLOEXEC, 0)
+	if err != nil {
+		return nil, nil, &os.PathError{Op: "open", Path: path, Err: err}
+	}
+	write, err := openWriter(path)
+	if err = errors.Join(err, unix.SetNonblock(read, false)); err != nil {
+		return nil, nil, errors.Join(err, unix.Close(read))
+	}
+	return os.NewFile(uintptr(read), path), sync.OnceFunc(func() { _ = errors.Join(os.Remove(path), unix.Close(write)) }), nil
+}
+
+func openWriter(path string) (int, error) {
+	return unix.Open(path, unix.O_WRONLY|unix.O_NONBLOCK|unix.O_CLOEXEC, 0)
+}
+
+// send writes to a FIFO until all is written or ctx ends.
+func (f Folder) send(ctx context.Context, id, pipe string, data []byte) (sent int, err error) {
+	fd, err := openWriter(filepath.Join(f.dir(id), pipe))
+	if err != nil {
+		return 0, err
+	}
+	defer unix.Close(fd) //nolint:errcheck // nothing is buffered
+	for sent < len(data) && ctx.Err() == nil {
+		n, err := unix.Write(fd, data[sent:])
+		if errors.Is(err, unix.EAGAIN) || errors.Is(err, unix.EINTR) {
+			time.Sleep(5 * time.Millisecond)
+		} else if err != nil {
+			return sent, err
+		}
+		sent += max(n, 0)
+	}
+	return sent, nil
+}
+
+// Feed adds to a job's input, and returns how much it took before ctx ended.
+// With last, the input ends after data.
+func (f Folder) Feed(ctx context.Context, job Record, data []byte, last bool) (int, error) {
+	if !job.TakesInput {
+		return 0, errdefs.New(errdefs.WrongState, "%s takes no input", job.ID).
+			WithHint("Only a command that was started with `mirage exec -d` (background) does.")
+	}
+	sent, err := f.send(ctx, job.ID, stdinPipe, data)
+	if err != nil {
+		return sent, errdefs.New(errdefs.WrongState, "the input of %s is closed", job.ID).WithHint("See its state with `mirage job get %s` (job_get).", job.ID)
+	}
+	if last && sent == len(data) {
+		_, _ = f.send(context.WithoutCancel(ctx), job.ID, controlPipe, []byte{orderCloseInput}) // fails only if the job has ended
+	}
+	return sent, nil
+}
+
+// Cancel asks a job to end. One that has ended already is left as it is.
+func (f Folder) Cancel(ctx context.Context, job Record) {
+	_, _ = f.send(ctx, job.ID, controlPipe, []byte{orderCancel})
+}

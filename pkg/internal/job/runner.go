@@ -1,0 +1,83 @@
+package job
+
+import (
+	"context"
+	"sync"
+	"time"
+
+	"github.com/mirage/mirage/pkg/internal/op"
+	"github.com/mirage/mirage/pkg/internal/progress"
+	"github.com/mirage/mirage/pkg/internal/vm"
+)
+
+// Runner runs each call as a Job.
+type Runner struct {
+	Next   op.Caller
+	Folder Folder
+	// Patience is how long a caller waits before it gets the job's id instead of
+	// the result. Zero is for ever.
+	Patience time.Duration
+
+	running sync.WaitGroup
+}
+
+// Wait returns when no job is running.
+func (r *Runner) Wait() { r.running.Wait() }
+
+// Call returns the call's result, or an op.Pending. Until then the end of ctx
+// cancels the job; afterwards only Folder.Cancel does.
+func (r *Runner) Call(ctx context.Context, req op.Request) (op.Result, error) {
+	work, cancel := context.WithCancel(context.WithoutCancel(ctx))
+	j := &Job{
+		folder: r.Folder, cancel: cancel, detached: make(chan struct{}),
+		record: Record{Format: format, ID: "job-" + vm.NewID()[:12], Op: req.Op, Owner: req.Client.Owner(), State: Running, Started: time.Now().UTC()},
+	}
+	j.detach = sync.OnceFunc(func() { close(j.detached) })
+	attended, leave := context.WithCancel(ctx)
+	defer leave()
+	work = progress.With(context.WithValue(work, jobKey{}, j), func(event progress.Event) {
+		j.noteProgress(event)
+		if attended.Err() == nil {
+			progress.Report(ctx, event)
+		}
+	})
+
+	var result op.Result
+	var err error
+	done := make(chan struct{})
+	r.running.Go(func() {
+		defer close(done)
+		defer cancel()
+		result, err = r.Next.Call(work, req)
+		j.finish(result.Value, err, work.Err() != nil)
+	})
+	// Streams end with their caller, so such a call cannot go on without it.
+	if r.Patience > 0 && req.Streams == nil {
+		defer time.AfterFunc(r.Patience, j.Detach).Stop()
+	}
+
+	select {
+	case <-done:
+	case <-ctx.Done():
+	case <-j.detached:
+		if id, kept := j.keepIfRunning(); kept {
+			return op.NewResult(op.Pending{
+				Job: id, Running: true,
+				Next: "Follow it with job_get (`mirage job get " + id + "`), or end it with job_cancel.",
+			})
+		}
+	}
+	defer context.AfterFunc(ctx, cancel)()
+	<-done
+	return result, err
+}
+
+// keepIfRunning fails on a full disk too, and then the caller has to wait.
+func (j *Job) keepIfRunning() (id string, kept bool) {
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	if j.record.State != Running {
+		return j.record.ID, j.record.TakesInput // a background command always answers with its id
+	}
+	return j.record.ID, j.keep() == nil
+}

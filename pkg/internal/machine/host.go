@@ -1,0 +1,78 @@
+// Package machine is the front's side of a VM's life: it makes VMs from sources,
+// spawns their supervisors and asks those for the rest. It keeps no state of its
+// own but the spares, so any number of fronts can act on one home.
+package machine
+
+import (
+	"context"
+	"os"
+	"time"
+
+	"github.com/mirage/mirage/pkg/internal/config"
+	"github.com/mirage/mirage/pkg/internal/control"
+	"github.com/mirage/mirage/pkg/internal/debian"
+	"github.com/mirage/mirage/pkg/internal/hypervisor"
+	"github.com/mirage/mirage/pkg/internal/job"
+	"github.com/mirage/mirage/pkg/internal/store"
+	"github.com/mirage/mirage/pkg/internal/vm"
+)
+
+// Host is this machine's state directory and settings.
+type Host struct {
+	Home     store.Home
+	Settings config.Settings
+	// Spares is nil unless this process lives long enough to hold spare VMs.
+	Spares *Spares
+}
+
+// Open reads the state directory and the settings as they are now.
+func Open(spares *Spares) (*Host, error) {
+	home, err := store.Open()
+	if err != nil {
+		return nil, err
+	}
+	settings, err := config.Load(home.Dir)
+	return &Host{Home: home, Settings: settings, Spares: spares}, err
+}
+
+// Archive says where Debian's packages come from.
+func (h *Host) Archive() debian.Archive {
+	return debian.Archive{Cache: h.Home.Cache, Mirror: h.Settings.Mirror}
+}
+
+// Jobs returns the folder of jobs.
+func (h *Host) Jobs() job.Folder { return job.Folder(h.Home.Path("jobs")) }
+
+// Probe says how this host would run the hardware.
+func (h *Host) Probe(ctx context.Context, hardware vm.Hardware) (hypervisor.Host, error) {
+	supervisor, err := h.supervisor(ctx)
+	if err != nil {
+		return hypervisor.Host{}, err
+	}
+	return control.Probe(ctx, supervisor, hardware)
+}
+
+// Litter finds what crashes left behind and what has outlived its retention.
+func (h *Host) Litter() []store.Litter {
+	litter := h.Home.Litter(store.Retention{Trash: h.Settings.TrashRetention, RunLogs: h.Settings.RunLogRetention})
+	for _, dir := range h.Jobs().Expired() {
+		litter = append(litter, store.Litter{Kind: "old job", Path: dir})
+	}
+	return litter
+}
+
+// sweepInterval is how often a command pays for a search for litter.
+const sweepInterval = 10 * time.Minute
+
+// Sweep does the chores that need a process and that no supervisor is there
+// for. Every command begins with it. What fails is left for the next.
+func (h *Host) Sweep(ctx context.Context) {
+	find, stamp := h.Home.Overdue, h.Home.Path("swept")
+	if info, err := os.Stat(stamp); err != nil || time.Since(info.ModTime()) > sweepInterval {
+		_ = os.WriteFile(stamp, nil, 0o600)
+		find = h.Litter
+	}
+	for _, litter := range find() {
+		_ = litter.Clear(ctx)
+	}
+}

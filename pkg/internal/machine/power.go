@@ -1,0 +1,130 @@
+package machine
+
+import (
+	"context"
+	"errors"
+	"os"
+
+	"github.com/mirage/mirage/pkg/internal/control"
+	"github.com/mirage/mirage/pkg/internal/errdefs"
+	"github.com/mirage/mirage/pkg/internal/store"
+	"github.com/mirage/mirage/pkg/internal/vm"
+)
+
+// StartOptions are the choices of one start.
+type StartOptions struct {
+	GUI bool
+}
+
+// Start brings a VM from any state to running, and returns once commands can
+// run or it is known that the guest has no agent.
+func (h *Host) Start(ctx context.Context, v *store.VM, options StartOptions) error {
+	return h.claimOr(ctx, v,
+		func(claim *os.File) error {
+			if v.Err != nil {
+				return broken(v)
+			}
+			supervisor, err := h.spawn(ctx, v, claim, control.Launch{GUI: options.GUI})
+			if err != nil {
+				return err
+			}
+			defer supervisor.Close()
+			_ = claim.Close() // from here on the lock stands for the supervisor's life
+			if err := supervisor.Ready(ctx); err != nil {
+				return explain(v, err)
+			}
+			return v.Reload()
+		},
+		func(supervisor *control.Client) error { return supervisor.Resume(ctx) })
+}
+
+// Stop brings a VM from any state to stopped; a suspended one loses its memory.
+// It reports whether a guest that was asked to shut down had its power cut.
+func (h *Host) Stop(ctx context.Context, v *store.VM, force bool) (forced bool, err error) {
+	err = h.either(ctx, v,
+		func() error {
+			if v.Err != nil {
+				return broken(v)
+			}
+			if v.Status.State == vm.Stopped {
+				return nil
+			}
+			defer v.Tidy()
+			return v.Update(func(r *store.Record) { r.Memory, r.Status = nil, store.Status{State: vm.Stopped} })
+		},
+		func(supervisor *control.Client) (err error) {
+			forced, err = supervisor.Stop(ctx, force)
+			return err
+		})
+	return forced, err
+}
+
+// Pause halts a running VM's processors.
+func (h *Host) Pause(ctx context.Context, v *store.VM) error {
+	return h.either(ctx, v, func() error { return NotRunning(v) }, func(s *control.Client) error { return s.Pause(ctx) })
+}
+
+// Resume lets a paused or suspended VM carry on.
+func (h *Host) Resume(ctx context.Context, v *store.VM) error {
+	if !v.Status.State.Live() && v.Status.State != vm.Suspended {
+		return NotRunning(v)
+	}
+	return h.Start(ctx, v, StartOptions{})
+}
+
+// Suspend saves a live VM's memory to disk and frees what it held.
+func (h *Host) Suspend(ctx context.Context, v *store.VM) error {
+	return h.either(ctx, v,
+		func() error {
+			if v.Status.State == vm.Suspended {
+				return nil
+			}
+			return NotRunning(v)
+		},
+		func(supervisor *control.Client) error { return supervisor.Suspend(ctx) })
+}
+
+// Reconfigure commits a change to the record, and has a live VM apply it. If the
+// VM cannot, the configuration and the forwards go back to what they were.
+func (h *Host) Reconfigure(ctx context.Context, v *store.VM, change func(*store.Record)) error {
+	return h.either(ctx, v,
+		func() error { return v.Update(change) },
+		func(supervisor *control.Client) error {
+			config, forwards := v.Config, v.Forwards
+			if err := v.Update(change); err != nil {
+				return err
+			}
+			err := supervisor.Reconfigure(ctx)
+			if err != nil && v.Update(func(r *store.Record) { r.Config, r.Forwards = config, forwards }) == nil {
+				_ = supervisor.Reconfigure(context.WithoutCancel(ctx))
+			}
+			return err
+		})
+}
+
+// AtRest runs change with the VM claimed. It refuses a live VM, and doing names
+// the change for that error.
+func (h *Host) AtRest(ctx context.Context, v *store.VM, doing string, change func() error) error {
+	return h.either(ctx, v, change, func(*control.Client) error {
+		return errdefs.New(errdefs.WrongState, "%s is %s, and must be stopped to %s", v.Name, v.Status.State, doing).
+			WithHint("Stop it with `mirage stop %s` (vm_stop).", v.Name)
+	})
+}
+
+var errStopped = errors.New("the VM has just been stopped")
+
+// cutPower runs change with the VM claimed, and ends a live VM to get there.
+func (h *Host) cutPower(ctx context.Context, v *store.VM, before func(*control.Client), change func() error) error {
+	for {
+		err := h.either(ctx, v, change, func(supervisor *control.Client) error {
+			before(supervisor)
+			if _, err := supervisor.Stop(ctx, true); err != nil && !errors.Is(err, control.ErrGone) {
+				return err
+			}
+			return errStopped
+		})
+		if !errors.Is(err, errStopped) {
+			return err
+		}
+	}
+}

@@ -1,0 +1,52 @@
+package machine
+
+import (
+	"context"
+	"time"
+
+	"github.com/mirage/mirage/pkg/internal/control"
+	"github.com/mirage/mirage/pkg/internal/errdefs"
+	"github.com/mirage/mirage/pkg/internal/store"
+)
+
+// RemoveOptions are the choices of a deletion.
+type RemoveOptions struct {
+	// Force ends a live VM rather than refuse.
+	Force bool
+	// Purge passes the trash by.
+	Purge bool
+}
+
+// CheckRemove returns the error that Remove would begin with.
+func CheckRemove(v *store.VM, options RemoveOptions) error {
+	if v.Status.State.Live() && !options.Force {
+		return errdefs.New(errdefs.WrongState, "%s is %s", v.Name, v.Status.State).
+			WithHint("Stop it with `mirage stop %s` (vm_stop), or pass --force (force).", v.Name)
+	}
+	return nil
+}
+
+// Remove deletes a VM with its snapshots. Its clones are unharmed.
+func (h *Host) Remove(ctx context.Context, v *store.VM, options RemoveOptions) error {
+	defer h.Spares.dropOrphans()
+	remove := func() error {
+		if options.Purge || v.Role != store.Kept {
+			return v.Destroy(ctx)
+		}
+		return v.Trash(ctx)
+	}
+	if !options.Force {
+		return h.either(ctx, v, remove, func(*control.Client) error { return CheckRemove(v, options) })
+	}
+	err := h.cutPower(ctx, v, func(supervisor *control.Client) {
+		if !options.Purge { // what is recovered should have what was written
+			brief, cancel := context.WithTimeout(ctx, 3*time.Second)
+			defer cancel()
+			_ = newGuest(v, supervisor).Sync(brief)
+		}
+	}, remove)
+	if v.Role != store.Kept && errdefs.Is(err, errdefs.NotFound) {
+		return nil // its supervisor has destroyed it
+	}
+	return err
+}

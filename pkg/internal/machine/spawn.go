@@ -1,0 +1,56 @@
+package machine
+
+import (
+	"context"
+	"os"
+	"slices"
+	"strings"
+
+	"github.com/mirage/mirage/pkg/internal/control"
+	"github.com/mirage/mirage/pkg/internal/programs"
+	"github.com/mirage/mirage/pkg/internal/store"
+	"github.com/mirage/mirage/pkg/internal/vmlog"
+)
+
+// spawn hands a claimed VM to a new supervisor. The caller still closes claim.
+func (h *Host) spawn(ctx context.Context, v *store.VM, claim *os.File, launch control.Launch) (*control.Client, error) {
+	if err := h.admit(v); err != nil {
+		return nil, err
+	}
+	path, err := h.supervisor(ctx)
+	if err != nil {
+		return nil, err
+	}
+	sockets, err := h.Home.SocketDir()
+	if err != nil {
+		return nil, err
+	}
+	if err := os.MkdirAll(v.LogDir(), 0o700); err != nil {
+		return nil, err
+	}
+	log, err := os.OpenFile(vmlog.Path(v.LogDir(), vmlog.Supervisor), os.O_WRONLY|os.O_APPEND|os.O_CREATE, 0o600)
+	if err != nil {
+		return nil, err
+	}
+	defer log.Close()
+	launch.Dir = v.Dir
+	return control.Spawn(ctx, control.Process{Path: path, Env: h.supervisorEnv(), SocketDir: sockets, Claim: claim, Stderr: log}, launch)
+}
+
+// supervisor returns the path of a supervisor that can run VMs.
+func (h *Host) supervisor(context.Context) (string, error) { return programs.Supervisor() }
+
+// supervisorEnv leaves out the tokens and keys that a front's environment may
+// hold: a supervisor lives long, and next to a guest.
+func (h *Host) supervisorEnv() []string {
+	passed := []string{
+		"PATH", "HOME", "USER", "TMPDIR", "SSL_CERT_FILE", "SSL_CERT_DIR",
+		"HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY", "NO_PROXY",
+	}
+	env := slices.DeleteFunc(os.Environ(), func(entry string) bool {
+		name, _, _ := strings.Cut(entry, "=")
+		return !strings.HasPrefix(name, "MIRAGE_") && !slices.Contains(passed, strings.ToUpper(name))
+	})
+	// The last value wins, and these are absolute.
+	return append(env, "MIRAGE_HOME="+h.Home.Dir, "MIRAGE_CACHE="+h.Home.Cache, "MIRAGE_LOG_DIR="+h.Home.LogDir)
+}

@@ -1,0 +1,67 @@
+// Package relay carries calls, with their streams and progress, to a pipeline
+// in another process. A connection holds any number of calls at once, each a
+// stream of gob frames. Fields of a frame are only ever added.
+package relay
+
+import (
+	"encoding/gob"
+	"io"
+	"sync"
+	"time"
+
+	"github.com/hashicorp/yamux"
+
+	"github.com/mirage/mirage/pkg/internal/errdefs"
+	"github.com/mirage/mirage/pkg/internal/op"
+	"github.com/mirage/mirage/pkg/internal/progress"
+)
+
+// request opens a call.
+type request struct {
+	Op     string
+	Args   []byte
+	Client op.Client
+	// Streams says that output is to be sent as it comes; Stdin, that there is input.
+	Streams, Stdin bool
+}
+
+// toCallee is any later frame from the caller. Input comes only when asked for,
+// so a command that reads none never holds up a signal or a hang-up.
+type toCallee struct {
+	Input    []byte
+	InputEnd bool
+	Event    *op.Event
+}
+
+// toCaller is a frame from the callee. The last has a Result or an Error.
+type toCaller struct {
+	Stdout, Stderr []byte
+	WantInput      bool
+	Progress       *progress.Event
+	Result         *op.Result
+	Error          *errdefs.Error
+}
+
+// inputChunk is the most input that one frame carries.
+const inputChunk = 256 << 10
+
+// sender lets several goroutines send frames.
+type sender struct {
+	mu      sync.Mutex
+	encoder *gob.Encoder
+}
+
+func send[Frame request | toCallee | toCaller](s *sender, frame Frame) error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.encoder.Encode(frame)
+}
+
+func muxConfig() *yamux.Config {
+	config := yamux.DefaultConfig()
+	config.LogOutput = io.Discard
+	config.MaxStreamWindowSize = 4 << 20
+	// Noticing a dead peer is the connection's business: a host may sleep.
+	config.EnableKeepAlive, config.ConnectionWriteTimeout, config.StreamOpenTimeout = false, time.Hour, 0
+	return config
+}
