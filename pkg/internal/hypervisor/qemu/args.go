@@ -116,6 +116,7 @@ func (c *commandLine) memory() {
 		return
 	}
 	c.add("-object", "memory-backend-file,id=%s,size=%dM,share=off,mem-path=%s", mainRAM, c.Hardware.MemoryMB, literal(c.Restore.RAM))
+	// There is no switch that needs to hear of the move.
 	c.add("-global", "migration.announce-rounds=0")
 	c.add("-incoming", "fd:%d", fdState)
 }
@@ -156,7 +157,9 @@ func (c *commandLine) network() {
 	if c.Frames == nil {
 		return
 	}
-	card := fmt.Sprintf("virtio-net-pci,netdev=net,romfile=,host_mtu=%d", mtu(c.Hardware))
+	// With announcements offered but no rounds of them, QEMU crashes when a
+	// restored guest reboots.
+	card := fmt.Sprintf("virtio-net-pci,netdev=net,romfile=,guest_announce=off,host_mtu=%d", mtu(c.Hardware))
 	if c.Identity.MAC != "" {
 		card += ",mac=" + literal(c.Identity.MAC).String()
 	}

@@ -23,7 +23,7 @@ import (
 
 // layoutVersion must grow with every change to the arguments that alters a
 // guest's devices, since memory saved before it can no longer be restored.
-const layoutVersion = 1
+const layoutVersion = 2
 
 const (
 	// largeMTU makes up for the segmentation offload that a datagram socket lacks.

@@ -5,6 +5,7 @@ import (
 	"net"
 	"sync"
 	"sync/atomic"
+	"syscall"
 
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/guest/wire"
@@ -59,9 +60,12 @@ func (m *machine) Wait() error {
 // reap waits for QEMU to exit and decides whether that was a crash.
 func (m *machine) reap(shutdown <-chan message) {
 	<-m.process.exited
+	if m.killed.Load() && m.process.signal() == syscall.SIGKILL {
+		return
+	}
 	// QEMU also exits with 0 when a stranger sends it SIGTERM.
 	event, _ := receive(context.Background(), m.monitor, shutdown)
-	if !m.killed.Load() && (m.process.err != nil || event.Data.Reason == "host-signal") {
+	if m.process.err != nil || event.Data.Reason == "host-signal" {
 		m.err = errdefs.New(errdefs.Internal, "QEMU ended unexpectedly: %s", m.process.obituary())
 	}
 }

@@ -38,10 +38,14 @@ func spawn(binary string, args []string, files []*os.File) (*process, error) {
 	return p, <-started
 }
 
-// crashed reports whether a process that has exited ran into a fault of its own.
-func (p *process) crashed() bool {
-	status, ok := p.cmd.ProcessState.Sys().(syscall.WaitStatus)
-	return ok && status.Signaled() && status.Signal() != syscall.SIGKILL
+// signal returns what ended a process that has exited, or a negative number.
+func (p *process) signal() syscall.Signal {
+	return p.cmd.ProcessState.Sys().(syscall.WaitStatus).Signal()
+}
+
+// rejectedState reports whether a process that has exited choked on saved state.
+func (p *process) rejectedState() bool {
+	return p.signal() == syscall.SIGABRT || p.signal() == syscall.SIGSEGV || strings.Contains(p.stderr.String(), "load of migration failed")
 }
 
 // obituary says how a process that has exited ended, with its last words.

@@ -6,7 +6,6 @@ import (
 	"io"
 	"net"
 	"os"
-	"strings"
 
 	"github.com/mdlayher/vsock"
 
@@ -29,7 +28,7 @@ func start(ctx context.Context, p platform, spec hypervisor.Spec) (*machine, err
 		return nil, err
 	}
 	<-m.ended
-	if spec.Restore != nil && (m.process.crashed() || strings.Contains(m.process.stderr.String(), "load of migration failed")) {
+	if spec.Restore != nil && m.process.rejectedState() {
 		return nil, errdefs.New(errdefs.Corrupt, "%w: %s", hypervisor.ErrRestore, m.process.obituary())
 	}
 	return nil, errdefs.New(errdefs.BootFailed, "QEMU did not start: %s", m.process.obituary()).
