@@ -67,6 +67,12 @@ type Saver interface {
 	Save(ctx context.Context, to SavedMemory) error
 }
 
+// SavePreparer is a Saver that can do part of a save's work while the guest
+// still runs, which shortens the pause.
+type SavePreparer interface {
+	PrepareSave(ctx context.Context)
+}
+
 // Redirector is a Machine that can freeze its root disk without copying it.
 type Redirector interface {
 	// Redirect flushes the disk of a paused machine and sends all later writes

@@ -77,6 +77,9 @@ func (g *guest) saver() hypervisor.Saver { return g.Machine.(hypervisor.Saver) }
 // snapshot returns a spec that restores the guest as it is now, with a frozen disk.
 func (g *guest) snapshot(t *testing.T) hypervisor.Spec {
 	t.Helper()
+	if preparer, ok := g.Machine.(hypervisor.SavePreparer); ok {
+		preparer.PrepareSave(patient(t))
+	}
 	check(t, g.saver().Pause(patient(t)))
 	saved := g.save(t)
 	check(t, g.saver().Resume(patient(t)))

@@ -3,6 +3,7 @@ package qemu
 import (
 	"context"
 	"net"
+	"os"
 	"sync"
 	"sync/atomic"
 	"syscall"
@@ -15,9 +16,11 @@ import (
 
 type machine struct {
 	hardware vm.Hardware
-	line     wire.Line
-	process  *process
-	monitor  *monitor
+	// image is the RAM that the machine was restored from, if it was.
+	image   *os.File
+	line    wire.Line
+	process *process
+	monitor *monitor
 
 	// storage admits one of Save, Redirect and Shorten at a time.
 	storage sync.Mutex
@@ -33,6 +36,7 @@ type machine struct {
 var _ interface {
 	hypervisor.Machine
 	hypervisor.Saver
+	hypervisor.SavePreparer
 	hypervisor.Redirector
 	hypervisor.Screener
 	hypervisor.Ejecter

@@ -14,6 +14,18 @@ import (
 // unlimitedBandwidth is a terabyte a second; QEMU's default is 128 MiB.
 const unlimitedBandwidth = 1 << 40
 
+// PrepareSave brings the image that the machine was restored from into the page
+// cache. A save reads all of RAM, and the first read of each hole in that image
+// costs more than all else that happens during the pause.
+func (m *machine) PrepareSave(ctx context.Context) {
+	const chunk = 64 << 20
+	for offset, size := int64(0), m.ramSize(); m.image != nil && offset < size && ctx.Err() == nil; offset += chunk {
+		cacheRange(m.image, offset, int(min(chunk, size-offset)))
+	}
+}
+
+func (m *machine) ramSize() int64 { return int64(m.hardware.MemoryMB) << 20 }
+
 func (m *machine) Save(ctx context.Context, to hypervisor.SavedMemory) (err error) {
 	m.storage.Lock()
 	defer m.storage.Unlock()
@@ -32,11 +44,10 @@ func (m *machine) Save(ctx context.Context, to hypervisor.SavedMemory) (err erro
 		}()
 	}
 	state, ram := files[0], files[1]
-	size := int64(m.hardware.MemoryMB) << 20
-	if err := ram.Truncate(size); err != nil {
+	if err := ram.Truncate(m.ramSize()); err != nil {
 		return err
 	}
-	return m.migrate(ctx, func(stream io.Reader) error { return split(stream, state, ram, size) })
+	return m.migrate(ctx, func(stream io.Reader) error { return split(stream, state, ram, m.ramSize()) })
 }
 
 // migrate passes the machine's migration stream to consume. Whatever goes
@@ -104,17 +115,4 @@ func (m *machine) reclaim(ctx context.Context) (string, error) {
 	}
 	ctx = context.WithoutCancel(ctx)
 	return "paused", errors.Join(m.Resume(ctx), m.Pause(ctx))
-}
-
-// openSaved checks the RAM image, which QEMU would create or grow rather than
-// miss, and opens the state.
-func openSaved(saved hypervisor.SavedMemory, memoryMB int) (*os.File, error) {
-	image, err := os.Stat(saved.RAM)
-	if err != nil {
-		return nil, err
-	}
-	if image.Size() != int64(memoryMB)<<20 {
-		return nil, fmt.Errorf("its RAM image has %d bytes, and the machine has %d MiB", image.Size(), memoryMB)
-	}
-	return os.Open(saved.State)
 }

@@ -42,8 +42,9 @@ func launch(p platform, spec hypervisor.Spec) (*machine, error) {
 	w.inherit(fdLock, spec.Lock)
 	monitor, console := w.socket(fdMonitor), w.socket(fdConsole)
 	line, cid := w.agentLine(p.vsock)
+	var image *os.File
 	if spec.Restore != nil {
-		w.feedState(*spec.Restore, spec.Hardware.MemoryMB)
+		image = w.restore(*spec.Restore, spec.Hardware.MemoryMB)
 	}
 	var qemu *process
 	if w.err == nil {
@@ -53,7 +54,7 @@ func launch(p platform, spec hypervisor.Spec) (*machine, error) {
 		w.ours.close()
 		return nil, w.err
 	}
-	m := &machine{hardware: spec.Hardware, line: line, process: qemu, monitor: newMonitor(monitor), ended: make(chan struct{})}
+	m := &machine{hardware: spec.Hardware, image: image, line: line, process: qemu, monitor: newMonitor(monitor), ended: make(chan struct{})}
 	shutdown, _ := m.monitor.watch("SHUTDOWN")
 	go m.watchForFaults()
 	go func() {
@@ -141,17 +142,17 @@ func (w *wiring) agentLine(overVsock bool) (line wire.Line, cid uint32) {
 	return line, cid
 }
 
-// feedState streams the saved device state to QEMU, whose newer versions take
-// no plain file by descriptor.
-func (w *wiring) feedState(saved hypervisor.SavedMemory, memoryMB int) {
-	conn := w.socket(fdState)
+// restore streams the saved device state to QEMU, whose newer versions take no
+// plain file by descriptor. It returns the RAM image, which QEMU opens itself.
+func (w *wiring) restore(saved hypervisor.SavedMemory, memoryMB int) (image *os.File) {
+	conn, state, image := w.socket(fdState), w.openSaved(saved.State), w.openSaved(saved.RAM)
 	if w.err != nil {
-		return
+		return nil
 	}
-	state, err := openSaved(saved, memoryMB)
-	if err != nil {
-		w.err = errdefs.New(errdefs.Corrupt, "%w: %w", hypervisor.ErrRestore, err)
-		return
+	// QEMU would grow an empty image rather than refuse it.
+	if info, err := image.Stat(); err != nil || info.Size() != int64(memoryMB)<<20 {
+		w.err = errdefs.New(errdefs.Corrupt, "%w: its RAM image does not hold %d MiB", hypervisor.ErrRestore, memoryMB)
+		return nil
 	}
 	go func() {
 		defer conn.Close()
@@ -159,4 +160,18 @@ func (w *wiring) feedState(saved hypervisor.SavedMemory, memoryMB int) {
 		// QEMU reports a stream that breaks off.
 		_, _ = io.Copy(conn, state)
 	}()
+	return image
+}
+
+func (w *wiring) openSaved(path string) *os.File {
+	if w.err != nil {
+		return nil
+	}
+	file, err := os.Open(path)
+	if err != nil {
+		w.err = errdefs.New(errdefs.Corrupt, "%w: %w", hypervisor.ErrRestore, err)
+		return nil
+	}
+	w.ours = append(w.ours, file)
+	return file
 }

@@ -38,3 +38,15 @@ func claimCID() (device *os.File, cid uint32, err error) {
 		}
 	}
 }
+
+// cacheRange reads part of a file into the page cache, in pages as large as the
+// file system allows. A failure costs only time later.
+func cacheRange(file *os.File, offset int64, length int) {
+	mapping, err := unix.Mmap(int(file.Fd()), offset, length, unix.PROT_READ, unix.MAP_SHARED)
+	if err != nil {
+		return
+	}
+	_ = unix.Madvise(mapping, unix.MADV_HUGEPAGE)
+	_ = unix.Madvise(mapping, unix.MADV_POPULATE_READ)
+	_ = unix.Munmap(mapping)
+}

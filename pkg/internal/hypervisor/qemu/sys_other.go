@@ -14,3 +14,5 @@ import (
 func dieWithParent() *syscall.SysProcAttr { return nil }
 
 func claimCID() (*os.File, uint32, error) { return nil, 0, errors.ErrUnsupported }
+
+func cacheRange(*os.File, int64, int) {}
