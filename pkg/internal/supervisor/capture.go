@@ -31,6 +31,9 @@ func (s *Supervisor) Capture(ctx context.Context, dir string) (capture control.C
 		if err := store.Link(s.launch.Dir, dir, s.unchanging(capture.Bundle)); err != nil {
 			return err
 		}
+		if preparer, ok := saver.(hypervisor.SavePreparer); ok && !s.paused() {
+			preparer.PrepareSave(ctx)
+		}
 		s.syncGuest(ctx)
 		if capture.Pause, err = s.saveWithDisk(ctx, saver, dir, &capture.Bundle); err != nil {
 			return err
