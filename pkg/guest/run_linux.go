@@ -12,6 +12,7 @@ import (
 
 	"github.com/mirage/mirage/pkg/internal/guest/agent"
 	"github.com/mirage/mirage/pkg/internal/guest/boot"
+	"github.com/mirage/mirage/pkg/internal/guest/slack"
 )
 
 // coldplugDelay keeps the drivers that no command needs out of the way of the
@@ -63,6 +64,7 @@ func serveManaged() error {
 // serve answers the host until the agent is told to end. It then stays for the
 // commands that are ending too: their exits and their mounts go through it.
 func serve(server *agent.Server, machine *agent.Linux) error {
+	slack.Loosen()
 	failed := make(chan error, 1)
 	go func() { failed <- server.ListenAndServe() }()
 	stop := make(chan os.Signal, 1)

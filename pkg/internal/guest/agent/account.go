@@ -21,12 +21,10 @@ type Account struct {
 
 // Account reads /etc/passwd and /etc/group, which an image need not have.
 func (Basic) Account(user string) (Account, error) {
-	passwd, _ := os.ReadFile("/etc/passwd")
-	group, _ := os.ReadFile("/etc/group")
 	if user == "" {
 		user = strconv.Itoa(os.Geteuid())
 	}
-	return resolveAccount(user, string(passwd), string(group))
+	return resolveAccount(user, readSmall("/etc/passwd"), readSmall("/etc/group"))
 }
 
 // resolveAccount follows Docker: a number needs no entry and then has group 0,

@@ -9,6 +9,8 @@ import (
 	"syscall"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/mirage/mirage/pkg/internal/guest/slack"
 )
 
 const (
@@ -28,7 +30,7 @@ type cgroups struct {
 	// threads is the kernel's limit, and zero where there is no cgroup v2.
 	threads uint64
 	// oomScore is the agent's own oom_score_adj.
-	oomScore *os.File
+	oomScore rawFile
 	forking  sync.Mutex
 
 	mu   sync.Mutex
@@ -68,7 +70,7 @@ func (m *Linux) Spawn(path string, argv []string, attr *syscall.ProcAttr) (Tree,
 
 // Deserted reports whether every process that a command started has ended.
 func (m *Linux) Deserted() bool {
-	return fileNumber(commandsCgroup+"/cgroup.events", "populated") == 0
+	return !isPopulated(commandsCgroup)
 }
 
 // forkExec lifts the agent's shield from the out-of-memory killer for the moment
@@ -76,14 +78,15 @@ func (m *Linux) Deserted() bool {
 func (p *cgroups) forkExec(path string, argv []string, attr *syscall.ProcAttr) (int, error) {
 	p.forking.Lock()
 	defer p.forking.Unlock()
-	_, _ = p.oomScore.WriteString("0")
-	defer p.oomScore.WriteString("-1000") //nolint:errcheck // The agent works without the shield.
+	defer slack.Tighten()()
+	_ = p.oomScore.write("0") // The agent works without the shield.
+	defer func() { _ = p.oomScore.write("-1000") }()
 	return syscall.ForkExec(path, argv, attr)
 }
 
 // setUp does what the guest allows. Every limit is a safeguard, and none a need.
 func (p *cgroups) setUp() {
-	p.oomScore, _ = os.OpenFile("/proc/self/oom_score_adj", os.O_WRONLY, 0)
+	p.oomScore, _ = openRaw("/proc/self/oom_score_adj", unix.O_WRONLY)
 	if unix.Access(cgroupRoot+"/cgroup.controllers", unix.F_OK) != nil {
 		return
 	}
@@ -94,14 +97,12 @@ func (p *cgroups) setUp() {
 	writeSetting(commandsCgroup+"/pids.max", strconv.FormatUint(p.threads*7/8, 10))
 }
 
-func writeSetting(path, value string) bool {
-	fd, err := unix.Open(path, unix.O_WRONLY|unix.O_CLOEXEC, 0)
-	if err != nil {
-		return false
+// writeSetting does nothing where the kernel lacks the setting.
+func writeSetting(path, value string) {
+	if file, err := openRaw(path, unix.O_WRONLY); err == nil {
+		_ = file.write(value)
+		file.close()
 	}
-	defer unix.Close(fd)
-	_, err = unix.Write(fd, []byte(value))
-	return err == nil
 }
 
 // take returns an empty cgroup, or nil if there can be none.
@@ -133,7 +134,7 @@ func (p *cgroups) take() *cgroup {
 
 // give takes back a cgroup whose command has ended.
 func (p *cgroups) give(c *cgroup, killed bool) {
-	reusable := !killed && c.count("cgroup.events", "populated") == 0 && c.count("memory.events", "oom_kill ") == 0
+	reusable := !killed && !isPopulated(c.path) && !c.ranOutOfMemory()
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if reusable && len(p.idle) < maxIdleCgroups {
@@ -151,17 +152,9 @@ func (c *cgroup) remove() {
 	_ = unix.Rmdir(c.path)
 }
 
-// count returns a counter from one of the cgroup's files, or zero.
-func (c *cgroup) count(file, key string) uint64 {
-	fd, err := unix.Openat(c.fd, file, unix.O_RDONLY|unix.O_CLOEXEC, 0)
-	if err != nil {
-		return 0
-	}
-	defer unix.Close(fd)
-	var text [256]byte
-	n, _ := unix.Read(fd, text[:])
-	return numberAfter(text[:max(n, 0)], key)
-}
+func (c *cgroup) ranOutOfMemory() bool { return fileNumber(c.path+"/memory.events", "oom_kill ") > 0 }
+
+func isPopulated(cgroup string) bool { return fileNumber(cgroup+"/cgroup.events", "populated") > 0 }
 
 // linuxTree is a process group that may also have a cgroup and a pidfd.
 type linuxTree struct {
@@ -204,7 +197,7 @@ func (t *linuxTree) Kill() {
 }
 
 func (t *linuxTree) OutOfMemory() bool {
-	return t.cgroup != nil && t.cgroup.count("memory.events", "oom_kill ") > 0
+	return t.cgroup != nil && t.cgroup.ranOutOfMemory()
 }
 
 func (t *linuxTree) Release() {

@@ -1,12 +1,14 @@
 package agent
 
 import (
-	"bytes"
 	"errors"
+	"fmt"
 	"io/fs"
 	"os"
 	"path/filepath"
 	"strings"
+
+	"golang.org/x/sys/unix"
 )
 
 // ownAddress is where Debian and its kin let the host name resolve.
@@ -66,33 +68,36 @@ func overwrite(path, content string) error {
 // blocks spares a restored guest the journal and the allocator, and keeps the
 // file's links and mode.
 func editFile(path string, edit func(old string) string) error {
-	file, err := os.OpenFile(path, os.O_RDWR, 0)
+	file, err := openRaw(path, unix.O_RDWR)
 	if errors.Is(err, fs.ErrNotExist) {
 		file, err = createAnew(path)
 	}
 	if err != nil {
 		return err
 	}
-	defer file.Close()
-	var old bytes.Buffer
-	if _, err := old.ReadFrom(file); err != nil {
-		return err
+	defer file.close()
+	old, err := file.readAll()
+	if err != nil {
+		return fmt.Errorf("reading %s: %w", path, err)
 	}
-	content := edit(old.String())
-	if content == old.String() {
-		return nil
+	content := edit(old)
+	if content != old {
+		err = file.write(content)
 	}
-	if _, err := file.WriteAt([]byte(content), 0); err != nil || len(content) >= old.Len() {
-		return err
+	if err == nil && len(content) < len(old) {
+		err = unix.Ftruncate(int(file), int64(len(content)))
 	}
-	return file.Truncate(int64(len(content)))
+	if err != nil {
+		return fmt.Errorf("writing %s: %w", path, err)
+	}
+	return nil
 }
 
 // createAnew makes a file and its folder, in place of any link that dangles.
-func createAnew(path string) (*os.File, error) {
+func createAnew(path string) (rawFile, error) {
 	if err := os.MkdirAll(filepath.Dir(path), 0o755); err != nil {
-		return nil, err
+		return -1, err
 	}
-	_ = os.Remove(path) // If it is still there, the next call says so.
-	return os.OpenFile(path, os.O_RDWR|os.O_CREATE|os.O_EXCL, 0o644)
+	_ = unix.Unlink(path) // If it is still there, the next call says so.
+	return openRaw(path, unix.O_RDWR|unix.O_CREAT|unix.O_EXCL)
 }

@@ -1,10 +1,8 @@
 package agent
 
 import (
-	"bytes"
 	"encoding/binary"
 	"fmt"
-	"os"
 	"strconv"
 	"strings"
 	"time"
@@ -68,18 +66,18 @@ func (m *Linux) Setup(setup wire.Setup) ([]string, error) {
 // reseed credits entropy and has the kernel use it at once, so that two forks
 // never draw the same bytes.
 func reseed(entropy []byte) error {
-	random, err := unix.Open("/dev/urandom", unix.O_WRONLY|unix.O_CLOEXEC, 0)
+	random, err := openRaw("/dev/urandom", unix.O_WRONLY)
 	if err != nil {
 		return err
 	}
-	defer unix.Close(random)
+	defer random.close()
 	// This is the kernel's struct rand_pool_info: bits, bytes, data.
 	pool := binary.NativeEndian.AppendUint32(nil, uint32(8*len(entropy)))
 	pool = append(binary.NativeEndian.AppendUint32(pool, uint32(len(entropy))), entropy...)
-	if err := ioctl(random, unix.RNDADDENTROPY, unsafe.Pointer(&pool[0])); err != nil {
+	if err := ioctl(int(random), unix.RNDADDENTROPY, unsafe.Pointer(&pool[0])); err != nil {
 		return err
 	}
-	return ioctl(random, unix.RNDRESEEDCRNG, nil)
+	return ioctl(int(random), unix.RNDRESEEDCRNG, nil)
 }
 
 func ioctl(fd int, request uintptr, argument unsafe.Pointer) error {
@@ -130,8 +128,7 @@ func (m *Linux) Info() (wire.Info, error) {
 
 func distribution() string {
 	for _, path := range []string{"/etc/os-release", "/usr/lib/os-release"} {
-		release, _ := os.ReadFile(path)
-		if name := strings.Trim(valueAfter(release, "PRETTY_NAME="), `"'`); name != "" {
+		if name := strings.Trim(valueAfter(readSmall(path), "PRETTY_NAME="), `"'`); name != "" {
 			return name
 		}
 	}
@@ -139,23 +136,18 @@ func distribution() string {
 }
 
 // valueAfter returns the rest of the first line that starts with key.
-func valueAfter(text []byte, key string) string {
-	for line := range bytes.Lines(text) {
-		if rest, found := bytes.CutPrefix(line, []byte(key)); found {
-			return string(bytes.TrimSpace(rest))
+func valueAfter(text, key string) string {
+	for line := range strings.Lines(text) {
+		if rest, found := strings.CutPrefix(line, key); found {
+			return strings.TrimSpace(rest)
 		}
 	}
 	return ""
 }
 
-// numberAfter returns the number that follows key, or zero.
-func numberAfter(text []byte, key string) uint64 {
-	digits, _, _ := strings.Cut(valueAfter(text, key), " ")
+// fileNumber returns the number that follows key in a file, or zero.
+func fileNumber(path, key string) uint64 {
+	digits, _, _ := strings.Cut(valueAfter(readSmall(path), key), " ")
 	number, _ := strconv.ParseUint(digits, 10, 64)
 	return number
-}
-
-func fileNumber(path, key string) uint64 {
-	text, _ := os.ReadFile(path)
-	return numberAfter(text, key)
 }

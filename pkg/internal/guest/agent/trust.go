@@ -42,14 +42,14 @@ func (t *trust) apply(root string, certificates []byte) error {
 	}
 	*t = trust{applied: true, pem: pem}
 	anchor := filepath.Join(root, trustAnchor)
-	previous, _ := os.ReadFile(anchor)
-	if pem == "" && len(previous) == 0 {
+	previous := readSmall(anchor)
+	if pem == "" && previous == "" {
 		return nil
 	}
 	bundles := findBundles(root)
 	var errs []error
 	for _, bundle := range bundles {
-		errs = append(errs, editFile(bundle, func(old string) string { return replaceCertificates(old, string(previous), pem) }))
+		errs = append(errs, editFile(bundle, func(old string) string { return replaceCertificates(old, previous, pem) }))
 	}
 	if pem == "" {
 		return errors.Join(append(errs, os.Remove(anchor))...)

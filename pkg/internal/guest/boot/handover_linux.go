@@ -6,6 +6,8 @@ import (
 	"os"
 	"path/filepath"
 	"syscall"
+
+	"github.com/mirage/mirage/pkg/internal/guest/slack"
 )
 
 const (
@@ -47,6 +49,7 @@ func handOver(program string) error {
 	} else if err := installUnit(); err != nil {
 		return err
 	}
+	defer slack.Tighten()()
 	return fmt.Errorf("starting %s: %w", program, syscall.Exec(program, []string{program}, []string{"TERM=linux"}))
 }
 

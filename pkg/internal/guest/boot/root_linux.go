@@ -13,6 +13,8 @@ import (
 	"unsafe"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/mirage/mirage/pkg/internal/guest/slack"
 )
 
 const (
@@ -41,13 +43,23 @@ func (f filesystem) mount() error {
 	return nil
 }
 
-var devices = filesystem{"devtmpfs", "/dev", "devtmpfs", unix.MS_NOSUID, "mode=755"}
+const inert = unix.MS_NOSUID | unix.MS_NODEV | unix.MS_NOEXEC
+
+// These two serve the initramfs as well as the root.
+var (
+	devices   = filesystem{"devtmpfs", "/dev", "devtmpfs", unix.MS_NOSUID, "mode=755"}
+	processes = filesystem{"proc", "/proc", "proc", inert, ""}
+)
 
 // enterRoot leaves the initramfs for the root disk.
 func enterRoot() error {
 	if err := devices.mount(); err != nil {
 		return err
 	}
+	if err := processes.mount(); err != nil {
+		return err
+	}
+	slack.Loosen()
 	if err := loadBootModules(); err != nil {
 		return err
 	}
@@ -86,8 +98,7 @@ func loadBootModules() error {
 
 // mountSystem mounts what programs expect, whatever the image has there.
 func mountSystem() error {
-	const inert = unix.MS_NOSUID | unix.MS_NODEV | unix.MS_NOEXEC
-	for _, needed := range []filesystem{devices, {"proc", "/proc", "proc", inert, ""}, {"sysfs", "/sys", "sysfs", inert, ""}} {
+	for _, needed := range []filesystem{devices, processes, {"sysfs", "/sys", "sysfs", inert, ""}} {
 		if err := needed.mount(); err != nil {
 			return err
 		}
