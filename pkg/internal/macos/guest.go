@@ -1,0 +1,115 @@
+package macos
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"strings"
+	"time"
+
+	"howett.net/plist"
+
+	"github.com/mirage/mirage/pkg/internal/errdefs"
+	"github.com/mirage/mirage/pkg/internal/guest/client"
+	"github.com/mirage/mirage/pkg/internal/guest/wire"
+)
+
+const (
+	commandTimeout = 3 * time.Minute
+	maxOutput      = 1 << 20
+)
+
+// Command is a program to run in a guest.
+type Command struct {
+	// User is root when empty.
+	User           string
+	Argv           []string
+	Stdin          []byte
+	Stdout, Stderr io.Writer
+}
+
+// Guest runs a command in a started macOS, and returns its exit status.
+type Guest func(context.Context, Command) (status int, err error)
+
+// ThroughAgent reaches a guest that has been prepared.
+func ThroughAgent(agent *client.Client) Guest {
+	return func(ctx context.Context, command Command) (int, error) {
+		exit, err := agent.Exec(ctx, wire.Exec{Argv: command.Argv, User: cmp.Or(command.User, "root")},
+			client.Stdio{Stdin: bytes.NewReader(command.Stdin), Stdout: command.Stdout, Stderr: command.Stderr})
+		return exit.Code, err
+	}
+}
+
+// errFailed marks a command that ran, and ended with a status other than 0.
+var errFailed = errors.New("failed")
+
+// run returns the output of a command that succeeded.
+func (g Guest) run(ctx context.Context, command Command) (string, error) {
+	ctx, cancel := context.WithTimeout(ctx, commandTimeout)
+	defer cancel()
+	var stdout, stderr boundedBuffer
+	command.Stdout, command.Stderr = &stdout, &stderr
+	status, err := g(ctx, command)
+	if err != nil {
+		return "", fmt.Errorf("%s in the guest: %w", command.Argv[0], err)
+	}
+	if status != 0 {
+		return "", errdefs.New(errdefs.Internal, "%s %w in the guest with status %d: %s", command.Argv[0], errFailed, status, wire.Printable(stderr.text()))
+	}
+	return stdout.text(), nil
+}
+
+// root is run for a command of root's that takes no input.
+func (g Guest) root(ctx context.Context, argv ...string) (string, error) {
+	return g.run(ctx, Command{Argv: argv})
+}
+
+// write replaces a file in one step, so a running program can be updated too.
+func (g Guest) write(ctx context.Context, f file) error {
+	const script = `umask 022 && mkdir -p "${1%/*}" && umask 077 && cat >"$1.new" && chmod "$2" "$1.new" && mv -f "$1.new" "$1"`
+	_, err := g.run(ctx, Command{Argv: []string{"sh", "-c", script, "sh", f.path, fmt.Sprintf("%o", uint32(f.mode))}, Stdin: f.content})
+	return err
+}
+
+// preferences is a property list, whose values may be of any type.
+type preferences = map[string]any
+
+// editPreferences goes through the defaults command, because macOS caches
+// preferences and may ignore a file that changes behind its back.
+func (g Guest) editPreferences(ctx context.Context, user, domain string, edit func(preferences)) error {
+	exported, err := g.run(ctx, Command{User: user, Argv: []string{"defaults", "export", domain, "-"}})
+	if err != nil {
+		return err
+	}
+	values := preferences{}
+	// Only XML, whose nesting the size bounds, is taken from a guest.
+	if exported != "" && !strings.HasPrefix(exported, "<?xml") {
+		return errdefs.New(errdefs.Corrupt, "the guest's preferences %s are not an XML property list", domain)
+	}
+	if _, err := plist.Unmarshal([]byte(exported), &values); err != nil {
+		return errdefs.New(errdefs.Corrupt, "the guest's preferences %s: %s", domain, wire.Printable(err.Error()))
+	}
+	edit(values)
+	edited, err := plist.Marshal(values, plist.XMLFormat)
+	if err != nil {
+		return err
+	}
+	_, err = g.run(ctx, Command{User: user, Argv: []string{"defaults", "import", domain, "-"}, Stdin: edited})
+	return err
+}
+
+// boundedBuffer refuses more than a command of this package could rightly print.
+type boundedBuffer struct{ content []byte }
+
+func (b *boundedBuffer) Write(p []byte) (int, error) {
+	if len(b.content)+len(p) > maxOutput {
+		return 0, errdefs.New(errdefs.LimitExceeded, "it printed more than %d MiB", maxOutput>>20)
+	}
+	b.content = append(b.content, p...)
+	return len(p), nil
+}
+
+func (b *boundedBuffer) text() string { return string(bytes.TrimSpace(b.content)) }

@@ -1,0 +1,72 @@
+package macos
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"github.com/mirage/mirage/pkg/internal/errdefs"
+	"github.com/mirage/mirage/pkg/internal/hypervisor"
+)
+
+const (
+	accountTries = 10
+	pollInterval = 2 * time.Second
+)
+
+// InstallAgent puts the agent at hostPath in the guest, or in the place of an
+// older one. It runs from the next boot on.
+func (g Guest) InstallAgent(ctx context.Context, hostPath string) error {
+	files, err := agentFiles(hostPath)
+	if err != nil {
+		return err
+	}
+	for _, f := range files {
+		if err := g.write(ctx, f); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// EnsureAccount makes the administrator, unless the guest has a user of that
+// name. Only an account that a running macOS made can log in by itself.
+func (g Guest) EnsureAccount(ctx context.Context, account hypervisor.Account) error {
+	// Early in a first boot the directory service is not ready, and sysadminctl
+	// reports success whatever happened.
+	for try := range accountTries + 1 {
+		if _, err := g.root(ctx, "id", "-u", account.Name); err == nil {
+			_, err = g.root(ctx, "createhomedir", "-c", "-u", account.Name)
+			return err
+		} else if !errors.Is(err, errFailed) {
+			return err
+		}
+		if err := pause(ctx, min(time.Duration(try), 1)*pollInterval); err != nil {
+			return err
+		}
+		_, err := g.run(ctx, Command{
+			Argv:  []string{"sysadminctl", "-addUser", account.Name, "-fullName", account.Name, "-admin", "-password", "-"},
+			Stdin: []byte(account.Password),
+		})
+		if err != nil && (try == accountTries || !errors.Is(err, errFailed)) {
+			return err
+		}
+	}
+	return errdefs.New(errdefs.Internal, "sysadminctl did not make the user %s in the guest", account.Name)
+}
+
+// StayAwake keeps the guest from sleeping, in which it would not answer.
+func (g Guest) StayAwake(ctx context.Context) error {
+	_, err := g.root(ctx, "pmset", "-a", "sleep", "0", "disksleep", "0", "displaysleep", "0")
+	return err
+}
+
+// SetRemoteLogin turns the guest's SSH server on or off, from the next boot on.
+func (g Guest) SetRemoteLogin(ctx context.Context, on bool) error {
+	verb := "disable"
+	if on {
+		verb = "enable"
+	}
+	_, err := g.root(ctx, "launchctl", verb, "system/com.openssh.sshd")
+	return err
+}

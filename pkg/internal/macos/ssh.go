@@ -1,0 +1,94 @@
+package macos
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"errors"
+	"io"
+	"net"
+	"slices"
+	"strings"
+	"time"
+
+	"golang.org/x/crypto/ssh"
+
+	"github.com/mirage/mirage/pkg/internal/errdefs"
+	"github.com/mirage/mirage/pkg/internal/hypervisor"
+)
+
+const handshakeTimeout = 20 * time.Second
+
+// ThroughSSH waits until a provisioned guest lets the account log in, and
+// reaches it that way until it has an agent. dial connects to its port 22.
+func ThroughSSH(ctx context.Context, dial func(context.Context) (net.Conn, error), account hypervisor.Account) (Guest, io.Closer, error) {
+	for {
+		client, err := logIn(ctx, dial, account)
+		if err == nil {
+			return func(ctx context.Context, command Command) (int, error) {
+				return runSSH(ctx, client, account.Password, command)
+			}, client, nil
+		}
+		if cause := pause(ctx, pollInterval); cause != nil {
+			return nil, nil, errdefs.New(errdefs.From(cause).Code, "the guest's Remote Login did not come up: %w", err)
+		}
+	}
+}
+
+func logIn(ctx context.Context, dial func(context.Context) (net.Conn, error), account hypervisor.Account) (*ssh.Client, error) {
+	ctx, cancel := context.WithTimeout(ctx, handshakeTimeout)
+	defer cancel()
+	conn, err := dial(ctx)
+	if err != nil {
+		return nil, err
+	}
+	defer context.AfterFunc(ctx, func() { _ = conn.Close() })()
+	answer := func(_, _ string, questions []string, _ []bool) ([]string, error) {
+		return slices.Repeat([]string{account.Password}, len(questions)), nil
+	}
+	session, channels, requests, err := ssh.NewClientConn(conn, "guest", &ssh.ClientConfig{
+		User: account.Name,
+		Auth: []ssh.AuthMethod{ssh.Password(account.Password), ssh.KeyboardInteractive(answer)},
+		// The key was made seconds ago, and only this guest is on its private network.
+		HostKeyCallback: ssh.InsecureIgnoreHostKey(),
+	})
+	if err != nil {
+		return nil, err
+	}
+	return ssh.NewClient(session, channels, requests), nil
+}
+
+// runSSH goes through sudo, which with -k always takes the first line of the
+// input as the password, and leaves the rest to the command.
+func runSSH(ctx context.Context, client *ssh.Client, password string, command Command) (int, error) {
+	defer context.AfterFunc(ctx, func() { _ = client.Close() })()
+	session, err := client.NewSession()
+	if err != nil {
+		return 0, err
+	}
+	defer session.Close()
+	session.Stdin = io.MultiReader(strings.NewReader(password+"\n"), bytes.NewReader(command.Stdin))
+	session.Stdout, session.Stderr = command.Stdout, command.Stderr
+	err = session.Run(shellLine(append([]string{"sudo", "-k", "-S", "-p", "", "-u", cmp.Or(command.User, "root"), "--"}, command.Argv...)))
+	if exit, ok := errors.AsType[*ssh.ExitError](err); ok {
+		return exit.ExitStatus(), nil
+	}
+	return 0, cmp.Or(context.Cause(ctx), err)
+}
+
+func shellLine(argv []string) string {
+	words := make([]string, len(argv))
+	for i, word := range argv {
+		words[i] = "'" + strings.ReplaceAll(word, "'", `'\''`) + "'"
+	}
+	return strings.Join(words, " ")
+}
+
+// PowerOff begins a shutdown. The connection may end before the command does,
+// so only the end of the VM says that it worked.
+func (g Guest) PowerOff(ctx context.Context) error {
+	if _, err := g.root(ctx, "shutdown", "-h", "now"); errors.Is(err, errFailed) {
+		return err
+	}
+	return nil
+}
