@@ -60,6 +60,9 @@ func (m *Linux) Setup(setup wire.Setup) ([]string, error) {
 			return nil, fmt.Errorf("configuring the guest's network: %w", err)
 		}
 	}
+	if err := enableRosetta(setup.Rosetta); err != nil {
+		return nil, fmt.Errorf("enabling Rosetta: %w", err)
+	}
 	return m.trust.env, nil
 }
 

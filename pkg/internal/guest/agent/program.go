@@ -6,6 +6,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"runtime"
 	"slices"
 	"strings"
 	"syscall"
@@ -14,7 +15,13 @@ import (
 	"github.com/mirage/mirage/pkg/internal/guest/wire"
 )
 
-const defaultPath = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+func defaultPath() string {
+	const unix = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+	if runtime.GOOS == "darwin" {
+		return "/opt/homebrew/bin:" + unix
+	}
+	return unix
+}
 
 // defaults are the image's settings for commands, from the last Setup.
 type defaults struct {
@@ -70,7 +77,7 @@ func (s *Server) resolve(exec wire.Exec) (p program, err error) {
 	p.env.set(s.defaults.Load().env...)
 	p.env.set(exec.Env...)
 	_, ownPath := p.env.get("PATH")
-	p.env.setDefault("PATH", defaultPath)
+	p.env.setDefault("PATH", defaultPath())
 	p.env.setDefault("HOME", p.account.Home)
 	if name, err := os.Hostname(); err == nil {
 		p.env.setDefault("HOSTNAME", name)

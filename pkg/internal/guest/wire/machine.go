@@ -35,6 +35,10 @@ type Setup struct {
 	Network *Network
 	// TrustPEM holds certificates that the guest's TLS clients are to trust.
 	TrustPEM []byte
+	// Shares are mounted in a macOS guest.
+	Shares []Share
+	// Rosetta is the virtiofs tag under which a Linux guest finds it, if it has it.
+	Rosetta string
 }
 
 // Network configures the guest's network card.

@@ -1,0 +1,101 @@
+package agent
+
+import (
+	"cmp"
+	"fmt"
+	"os/user"
+	"strings"
+	"syscall"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/mirage/mirage/pkg/internal/errdefs"
+	"github.com/mirage/mirage/pkg/internal/guest/desktop"
+)
+
+const (
+	// consoleUser stands for whoever is logged in at the screen.
+	consoleUser = "console"
+	// maxGroups is the most that the kernel takes for one process.
+	maxGroups = 16
+)
+
+// Account asks the directory service, since /etc/passwd lists no person.
+func (*MacOS) Account(spec string) (Account, error) {
+	name, group, _ := strings.Cut(spec, ":")
+	account, err := findUser(cmp.Or(name, "root"))
+	if err != nil || group == "" {
+		return account, err
+	}
+	if found, err := user.LookupGroup(group); err == nil {
+		group = found.Gid
+	}
+	gid, ok := parseID(group)
+	if !ok {
+		return Account{}, errdefs.New(errdefs.NotFound, "the guest has no group %q", group).WithHint("Name one of its groups, or give a numeric id.")
+	}
+	account.GID, account.Groups = gid, []uint32{gid}
+	return account, nil
+}
+
+func findUser(name string) (Account, error) {
+	switch name {
+	case "root", "0": // also while the directory service is not up
+		return Account{Name: "root", Groups: []uint32{0}, Home: "/var/root", Shell: "/bin/zsh"}, nil
+	case consoleUser:
+		uid, loggedIn := desktop.User()
+		if !loggedIn {
+			return Account{}, errdefs.New(errdefs.WrongState, "nobody is logged in to the guest").
+				WithHint("The desktop takes half a minute after a boot, and needs `mirage autologin NAME` (vm_autologin) once.")
+		}
+		name = fmt.Sprint(uid)
+	}
+	lookup := user.Lookup
+	uid, numeric := parseID(name)
+	if numeric {
+		lookup = user.LookupId
+	}
+	found, err := lookup(name)
+	if err != nil && numeric {
+		return Account{UID: uid, Groups: []uint32{0}, Home: "/"}, nil
+	} else if err != nil {
+		return Account{}, errdefs.New(errdefs.NotFound, "the guest has no user %q", name).
+			WithHint("Name one of its users, or %s for the one who is logged in.", consoleUser)
+	}
+	account := Account{Name: found.Username, Home: found.HomeDir, Shell: "/bin/zsh"}
+	account.UID, _ = parseID(found.Uid)
+	account.GID, _ = parseID(found.Gid)
+	// darwin takes the first of the list for the effective group.
+	account.Groups = []uint32{account.GID}
+	groups, _ := found.GroupIds()
+	for _, group := range groups {
+		if id, ok := parseID(group); ok && id != account.GID && len(account.Groups) < maxGroups {
+			account.Groups = append(account.Groups, id)
+		}
+	}
+	return account, nil
+}
+
+// Spawn starts a program of the logged-in user inside their session.
+func (*MacOS) Spawn(path string, argv []string, attr *syscall.ProcAttr) (Tree, error) {
+	if uid, loggedIn := desktop.User(); loggedIn && attr.Sys.Credential != nil && attr.Sys.Credential.Uid == uid {
+		argv = desktop.Enter(attr.Sys.Credential, path, argv)
+		path, attr.Sys.Credential = argv[0], nil
+	}
+	pid, err := syscall.ForkExec(path, argv, attr)
+	return session{processGroup(pid)}, err
+}
+
+// session is a Tree that also finds the process groups of a shell's jobs.
+type session struct{ processGroup }
+
+func (s session) Kill() {
+	processes, _ := unix.SysctlKinfoProcSlice("kern.proc.all")
+	for _, process := range processes {
+		pid := int(process.Proc.P_pid)
+		if leader, err := unix.Getsid(pid); err == nil && pid > 1 && leader == int(s.processGroup) {
+			processGroup(process.Eproc.Pgid).Kill()
+		}
+	}
+	s.processGroup.Kill()
+}

@@ -1,0 +1,105 @@
+package agent
+
+import (
+	"errors"
+	"fmt"
+	"net"
+	"os"
+	"syscall"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/mirage/mirage/pkg/internal/guest/wire"
+)
+
+// ListenAndServe serves the guest's vsock until it fails. On a Mac, only the
+// process that owns the VM can dial it from the host.
+func (s *Server) ListenAndServe() error {
+	listener, err := listenVsock()
+	if err != nil {
+		return fmt.Errorf("listening on vsock, which only a VM has: %w", err)
+	}
+	return s.Serve(listener, func(conn net.Conn) Peer {
+		if conn.RemoteAddr() == vsockAddr(unix.VMADDR_CID_HOST) {
+			return Owner
+		}
+		return Stranger
+	})
+}
+
+// Neither package net nor mdlayher/vsock knows this address family on darwin. A
+// non-blocking os.File gives the deadlines.
+type (
+	vsockAddr     uint32
+	vsockListener struct{ *os.File }
+	vsockConn     struct {
+		*os.File
+		peer vsockAddr
+	}
+)
+
+func (vsockAddr) Network() string        { return "vsock" }
+func (a vsockAddr) String() string       { return fmt.Sprintf("vm(%d)", uint32(a)) }
+func (vsockListener) Addr() net.Addr     { return vsockAddr(unix.VMADDR_CID_ANY) }
+func (vsockConn) LocalAddr() net.Addr    { return vsockAddr(unix.VMADDR_CID_ANY) }
+func (c vsockConn) RemoteAddr() net.Addr { return c.peer }
+
+func listenVsock() (net.Listener, error) {
+	fd, err := privately(func() (int, error) { return unix.Socket(unix.AF_VSOCK, unix.SOCK_STREAM, 0) })
+	if err != nil {
+		return nil, err
+	}
+	if err = unix.Bind(fd, &unix.SockaddrVM{CID: unix.VMADDR_CID_ANY, Port: wire.VsockPort}); err == nil {
+		err = unix.Listen(fd, unix.SOMAXCONN)
+	}
+	if err != nil {
+		return nil, errors.Join(err, unix.Close(fd))
+	}
+	return vsockListener{os.NewFile(uintptr(fd), "vsock")}, nil
+}
+
+func (l vsockListener) Accept() (net.Conn, error) {
+	raw, err := l.SyscallConn()
+	if err != nil {
+		return nil, err
+	}
+	var (
+		fd   int
+		peer unix.Sockaddr
+	)
+	accept := func(listener uintptr) (done bool) {
+		for {
+			fd, err = privately(func() (fd int, err error) {
+				fd, peer, err = unix.Accept(int(listener))
+				return fd, err
+			})
+			if !errors.Is(err, unix.EINTR) && !errors.Is(err, unix.ECONNABORTED) {
+				return !errors.Is(err, unix.EAGAIN)
+			}
+		}
+	}
+	if pollErr := raw.Read(accept); pollErr != nil || err != nil {
+		return nil, errors.Join(pollErr, err)
+	}
+	conn := vsockConn{File: os.NewFile(uintptr(fd), "vsock")}
+	if address, ok := peer.(*unix.SockaddrVM); ok {
+		conn.peer = vsockAddr(address.CID)
+	}
+	return conn, nil
+}
+
+// privately opens a non-blocking socket that no command inherits. darwin has no
+// flags for that, so forks must wait.
+func privately(open func() (int, error)) (int, error) {
+	syscall.ForkLock.RLock()
+	defer syscall.ForkLock.RUnlock()
+	fd, err := open()
+	if err != nil {
+		return -1, err
+	}
+	unix.CloseOnExec(fd)
+	if err := unix.SetNonblock(fd, true); err != nil {
+		return -1, errors.Join(err, unix.Close(fd))
+	}
+	return fd, nil
+}
