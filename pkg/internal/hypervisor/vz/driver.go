@@ -39,6 +39,7 @@ var (
 
 func thisHost() plan.Host {
 	host := plan.Host{
+		Arch:        vm.Arch(native.Processor()),
 		MaxCPUs:     int(vz.VirtualMachineConfigurationMaximumAllowedCPUCount()),
 		MaxMemoryMB: int(vz.VirtualMachineConfigurationMaximumAllowedMemorySize() >> 20),
 		Nested:      vz.IsNestedVirtualizationSupported(),
@@ -96,6 +97,9 @@ func (driver) Start(ctx context.Context, spec hypervisor.Spec) (hypervisor.Machi
 }
 
 func start(ctx context.Context, host plan.Host, spec hypervisor.Spec) (*machine, error) {
+	if ctx.Err() != nil {
+		return nil, context.Cause(ctx)
+	}
 	planned, err := host.Make(spec)
 	if err != nil {
 		return nil, err
@@ -145,6 +149,9 @@ func explain(err error) error {
 // await bounds a call of the framework, which takes no context and has been
 // seen to hang. The call itself carries on.
 func await(ctx context.Context, call func() error) error {
+	if ctx.Err() != nil {
+		return context.Cause(ctx)
+	}
 	ctx, cancel := context.WithTimeoutCause(ctx, 10*time.Minute, errdefs.New(errdefs.Timeout, "Virtualization.framework does not answer"))
 	defer cancel()
 	answer := make(chan error, 1)

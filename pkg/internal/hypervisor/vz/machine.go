@@ -150,20 +150,24 @@ func (m *machine) openConsole() (serialFiles, error) {
 // powerOn boots or restores the machine. After an error the machine has ended,
 // or ends as soon as the framework answers.
 func (m *machine) powerOn(ctx context.Context) error {
-	settled := make(chan struct{})
-	err := await(ctx, func() error {
-		defer close(settled)
-		err := m.boot()
+	var bootErr error
+	booted := make(chan struct{})
+	go func() {
+		defer close(booted)
+		bootErr = m.boot()
 		go m.watch()
-		if err != nil {
+		if bootErr != nil {
 			m.Kill()
 			<-m.ended
 		}
-		return err
+	}()
+	err := await(ctx, func() error {
+		<-booted
+		return bootErr
 	})
 	if err != nil {
 		go func() {
-			<-settled
+			<-booted
 			m.Kill()
 		}()
 	}

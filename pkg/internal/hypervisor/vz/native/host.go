@@ -17,6 +17,9 @@ func Release() (release, build string) {
 	return sysctl("kern.osproductversion"), sysctl("kern.osversion")
 }
 
+// Processor returns the host's architecture, such as arm64.
+func Processor() string { return sysctl("hw.machine") }
+
 func sysctl(name string) string {
 	var value [64]byte
 	size := uintptr(len(value))

@@ -39,6 +39,7 @@ const (
 type Host struct {
 	// Release and Build are the version of macOS, such as 15.3.1 and 24D70.
 	Release, Build       string
+	Arch                 vm.Arch
 	MaxCPUs, MaxMemoryMB int
 	Nested               bool
 	Rosetta              Rosetta
@@ -81,8 +82,8 @@ func (h Host) check(hardware vm.Hardware) error {
 	switch {
 	case major(h.Release) < oldestHost:
 		return h.tooOld("Mirage", oldestHost)
-	case hardware.Arch != vm.HostArch:
-		return errdefs.New(errdefs.Unsupported, "Virtualization.framework runs only %s guests, not %s", vm.HostArch, hardware.Arch).
+	case hardware.Arch != h.Arch:
+		return errdefs.New(errdefs.Unsupported, "Virtualization.framework runs only %s guests, not %s", h.Arch, hardware.Arch).
 			WithHint("Leave out --arch. With --rosetta, a Linux guest can run x86-64 programs.")
 	case hardware.CPUs > h.MaxCPUs:
 		return errdefs.New(errdefs.LimitExceeded, "%d CPUs were asked for, and this Mac allows %d", hardware.CPUs, h.MaxCPUs).

@@ -1,0 +1,242 @@
+//go:build linux
+
+package framework
+
+import (
+	"bytes"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"os"
+	"os/exec"
+	"runtime"
+	"strings"
+	"sync"
+	"syscall"
+	"time"
+)
+
+// qemu is an emulated guest. The methods that a machine with no guest calls
+// work on nil.
+type qemu struct {
+	cmd     *exec.Cmd
+	ended   chan struct{}
+	exit    error
+	connect func(port uint32) (net.Conn, error)
+
+	talking sync.Mutex
+	monitor *net.UnixConn
+	replies *json.Decoder
+
+	// saved is the memory as of this pause, which QEMU writes only once.
+	saved []byte
+}
+
+func startQEMU(config Config, memory *os.File) (*qemu, error) {
+	q := &qemu{ended: make(chan struct{})}
+	q.board(config)
+	q.monitor = q.socket("monitor")
+	q.replies = json.NewDecoder(q.monitor)
+	q.add("-mon chardev=monitor,mode=control")
+	q.devices(config)
+	if memory != nil {
+		q.add("-S -incoming fd:%d", q.pass(int(memory.Fd())))
+	}
+
+	var stderr bytes.Buffer
+	q.cmd.Stderr, q.cmd.SysProcAttr = &stderr, &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}
+	go func() {
+		runtime.LockOSThread() // Pdeathsig follows the thread
+		defer close(q.ended)
+		q.exit = q.cmd.Start()
+		for _, file := range q.cmd.ExtraFiles {
+			_ = file.Close()
+		}
+		if q.exit == nil {
+			q.exit = q.cmd.Wait()
+		}
+	}()
+	err := q.call("qmp_capabilities", "{}", nil, nil)
+	if err == nil && memory != nil {
+		err = q.await("query-status", "paused")
+	}
+	if err != nil {
+		<-q.ended
+		return nil, Fail(1, fmt.Sprintf("QEMU failed (%v): %s", q.exit, &stderr))
+	}
+	return q, nil
+}
+
+// add appends the words of format to the command line.
+func (q *qemu) add(format string, args ...any) {
+	q.cmd.Args = append(q.cmd.Args, strings.Fields(fmt.Sprintf(format, args...))...)
+}
+
+// pass hands QEMU a copy of a descriptor, and returns its number there.
+func (q *qemu) pass(fd int) int {
+	copied, _, errno := syscall.Syscall(syscall.SYS_FCNTL, uintptr(fd), syscall.F_DUPFD_CLOEXEC, 0)
+	if errno != 0 {
+		panic("a descriptor was closed while the framework used it")
+	}
+	q.cmd.ExtraFiles = append(q.cmd.ExtraFiles, os.NewFile(copied, ""))
+	return 2 + len(q.cmd.ExtraFiles)
+}
+
+// socket makes a character device, and returns the host's end.
+func (q *qemu) socket(id string) *net.UnixConn {
+	ours, theirs := socketPair()
+	defer theirs.Close()
+	file, err := theirs.File()
+	must(err)
+	defer file.Close()
+	q.add("-chardev socket,id=%s,fd=%d", id, q.pass(int(file.Fd())))
+	return ours
+}
+
+func socketPair() (a, b *net.UnixConn) {
+	fds, err := syscall.Socketpair(syscall.AF_UNIX, syscall.SOCK_STREAM|syscall.SOCK_CLOEXEC, 0)
+	must(err)
+	wrap := func(fd int) *net.UnixConn {
+		file := os.NewFile(uintptr(fd), "")
+		defer file.Close()
+		conn, err := net.FileConn(file)
+		must(err)
+		return conn.(*net.UnixConn)
+	}
+	return wrap(fds[0]), wrap(fds[1])
+}
+
+func (q *qemu) board(config Config) {
+	if Current().Settings().Arch == "arm64" {
+		q.cmd = exec.Command("qemu-system-aarch64", "-machine", "virt,gic-version=3,memory-backend=ram", "-cpu", "neoverse-n1")
+	} else {
+		q.cmd = exec.Command("qemu-system-x86_64", "-machine", "q35,i8042=off,sata=off,memory-backend=ram", "-cpu", "max,erms=off,fsrm=off,la57=off")
+	}
+	q.add("-accel tcg -nodefaults -no-user-config -display none -global virtio-pci.disable-legacy=on")
+	q.add("-smp %d -object memory-backend-memfd,id=ram,size=%dM,share=on", config.CPUs, config.Memory>>20)
+	q.cmd.Args = append(q.cmd.Args, "-kernel", config.Loader.Kernel, "-initrd", config.Loader.Initrd,
+		"-append", config.Loader.Cmdline+" mitigations=off cryptomgr.notests no_timer_check")
+}
+
+func (q *qemu) devices(config Config) {
+	q.add("-device virtio-serial-pci")
+	for _, console := range config.Devices["serial"] {
+		q.add("-chardev file,id=console,append=on,path=/proc/self/fd/%d -device virtconsole,chardev=console", q.pass(console.FD))
+	}
+	for _, disk := range config.Devices["storage"] {
+		q.cmd.Args = append(q.cmd.Args, "-drive", fmt.Sprintf("if=virtio,driver=raw,file.driver=file,file.locking=off,readonly=%t,file.filename=%s",
+			disk.ReadOnly, strings.ReplaceAll(disk.Path, ",", ",,")))
+	}
+	for _, card := range config.Devices["network"] {
+		q.add("-netdev socket,id=net,fd=%d -device virtio-net-pci,netdev=net,romfile=,mac=%s", q.pass(card.FD), card.MAC)
+	}
+	for _, screen := range config.Devices["graphics"] {
+		q.add("-device virtio-gpu-pci,xres=%d,yres=%d -vnc none,password=on", screen.Width, screen.Height)
+		q.add("-device virtio-keyboard-pci -device virtio-tablet-pci")
+	}
+	if Current().Settings().VsockDevice {
+		q.connect = serveVsock(q.socket("vsock")).connect
+		q.add("-device vhost-user-vsock-pci,chardev=vsock")
+		return
+	}
+	q.connect = newSerialBridge(q.socket("control"), q.socket("data")).connect
+	q.add("-device virtserialport,chardev=control,name=org.mirage.control -device virtserialport,chardev=data,name=org.mirage.data")
+}
+
+// call runs one command of the monitor, with file's descriptor attached if there is one.
+func (q *qemu) call(command, arguments string, file *os.File, status *string) error {
+	q.talking.Lock()
+	defer q.talking.Unlock()
+	var rights []byte
+	if file != nil {
+		rights = syscall.UnixRights(int(file.Fd()))
+	}
+	if _, _, err := q.monitor.WriteMsgUnix(fmt.Appendf(nil, `{"execute":%q,"arguments":%s}`, command, arguments), rights, nil); err != nil {
+		return err
+	}
+	for {
+		var reply struct {
+			Return *struct{ Status string }
+			Error  *struct{ Desc string }
+		}
+		switch err := q.replies.Decode(&reply); {
+		case err != nil:
+			return err
+		case reply.Error != nil:
+			return errors.New(reply.Error.Desc)
+		case reply.Return != nil:
+			if status != nil {
+				*status = reply.Return.Status
+			}
+			return nil
+		}
+	}
+}
+
+func (q *qemu) await(query, want string) error {
+	for status := ""; ; time.Sleep(5 * time.Millisecond) {
+		if err := q.call(query, "{}", nil, &status); err != nil || status == want {
+			return err
+		}
+		if status == "failed" {
+			return errors.New(query + ": failed")
+		}
+	}
+}
+
+func (q *qemu) setRunning(running bool) error {
+	if q == nil {
+		return nil
+	}
+	if q.saved = nil; running {
+		return q.call("cont", "{}", nil, nil)
+	}
+	return q.call("stop", "{}", nil, nil)
+}
+
+func (q *qemu) kill() error {
+	if q != nil {
+		_ = q.cmd.Process.Kill()
+		<-q.ended
+	}
+	return nil
+}
+
+func (q *qemu) save(file *os.File) error {
+	if q.saved == nil {
+		ours, theirs := socketPair()
+		defer ours.Close()
+		err := errors.Join(q.hand(theirs, "state"), theirs.Close(),
+			q.call("migrate-set-parameters", `{"max-bandwidth":100000000000}`, nil, nil), q.call("migrate", `{"uri":"fd:state"}`, nil, nil))
+		if err != nil {
+			return err
+		}
+		if q.saved, err = io.ReadAll(ours); err != nil {
+			return err
+		}
+		if err := q.await("query-migrate", "completed"); err != nil {
+			return err
+		}
+	}
+	_, err := file.Write(q.saved)
+	return err
+}
+
+func (q *qemu) hand(conn interface{ File() (*os.File, error) }, name string) error {
+	file, err := conn.File()
+	if err != nil {
+		return err
+	}
+	defer file.Close()
+	return q.call("getfd", fmt.Sprintf(`{"fdname":%q}`, name), file, nil)
+}
+
+func (q *qemu) serveScreen(conn *net.TCPConn, password string) error {
+	return errors.Join(
+		q.call("set_password", fmt.Sprintf(`{"protocol":"vnc","password":%q}`, password), nil, nil),
+		q.hand(conn, "viewer"),
+		q.call("add_client", `{"protocol":"vnc","fdname":"viewer"}`, nil, nil),
+	)
+}
