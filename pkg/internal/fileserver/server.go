@@ -21,9 +21,11 @@ import (
 
 // Server serves one mount on one stream.
 type Server struct {
+	path string
+	// folder is what path named last, and root its descriptor.
 	folder   *os.File
 	root     int
-	device   uint64
+	identity inode
 	readOnly bool
 	hidden   *hidden
 
@@ -32,24 +34,34 @@ type Server struct {
 	buffer     []byte
 }
 
-// New opens the folder of a mount that Resolve has returned.
+// New opens the folder of a mount that has passed Check.
 func New(mount vm.Mount) (*Server, error) {
 	hidden, err := newHidden(mount.Hide)
 	if err != nil {
 		return nil, err
 	}
-	folder, err := openResolved(mount.Host)
-	if err != nil {
-		return nil, err
-	}
-	s := &Server{folder: folder, root: int(folder.Fd()), readOnly: mount.ReadOnly, hidden: hidden, handles: map[uint64]*handle{}}
+	s := &Server{path: mount.Host, readOnly: mount.ReadOnly, hidden: hidden, handles: map[uint64]*handle{}}
+	return s, s.follow()
+}
+
+// follow opens the folder, and does so again when another has taken its place,
+// as happens to build folders.
+func (s *Server) follow() error {
 	var stat unix.Stat_t
-	if err := unix.Fstat(s.root, &stat); err != nil {
-		s.Close()
-		return nil, err
+	if s.folder != nil && unix.Lstat(s.path, &stat) == nil && inodeOf(&stat) == s.identity {
+		return nil
 	}
-	s.device = inodeOf(&stat).device
-	return s, nil
+	folder, err := openResolved(s.path)
+	if err != nil {
+		return err
+	}
+	if s.folder != nil {
+		_ = s.folder.Close()
+	}
+	s.folder, s.root = folder, int(folder.Fd())
+	err = unix.Fstat(s.root, &stat)
+	s.identity = inodeOf(&stat)
+	return err
 }
 
 // openResolved refuses a path that has gained a link since it was checked. A
@@ -107,6 +119,9 @@ func (s *Server) answer(q remotefs.Request) (remotefs.Reply, error) {
 	case q.Handle != 0:
 		return s.answerOnHandle(q)
 	}
+	if err := s.follow(); err != nil {
+		return remotefs.Reply{}, err
+	}
 	at, err := s.locate(q.Path)
 	if errors.Is(err, errHidden) && makes(q) {
 		err = unix.EACCES
@@ -149,7 +164,7 @@ func inodeOf(stat *unix.Stat_t) inode { return inode{uint64(stat.Dev), stat.Ino}
 func (s *Server) attrOf(stat *unix.Stat_t) remotefs.Attr {
 	return remotefs.Attr{
 		// The guest sees one device, so files of other devices need other numbers.
-		Inode: stat.Ino ^ (inodeOf(stat).device^s.device)<<40,
+		Inode: stat.Ino ^ (inodeOf(stat).device^s.identity.device)<<40,
 		Size:  uint64(stat.Size), Blocks: uint64(stat.Blocks),
 		Accessed: stat.Atim.Nano(), Modified: stat.Mtim.Nano(), Changed: stat.Ctim.Nano(),
 		Mode: uint32(stat.Mode), Links: uint32(stat.Nlink),

@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"github.com/mirage/mirage/pkg/internal/config"
+	"github.com/mirage/mirage/pkg/internal/hostfs"
 )
 
 // Folders returns the host folders that the caller may only read, and those that
@@ -32,7 +33,7 @@ func (p Profile) resolveAll(folders []string) []string {
 
 func holdsUserHome(dir string) bool {
 	home, err := os.UserHomeDir()
-	return dir == "/" || err == nil && within(home, dir)
+	return dir == "/" || err == nil && hostfs.Within(home, dir)
 }
 
 // checkPath refuses a host path outside the profile's folders, and any path that
@@ -48,7 +49,7 @@ func (p Profile) checkPath(path string, writing bool, state []string) error {
 	if !writing {
 		verb, allowed = "reading", append(allowed, read...)
 	}
-	if !slices.ContainsFunc(allowed, func(folder string) bool { return within(path, folder) }) {
+	if !slices.ContainsFunc(allowed, func(folder string) bool { return hostfs.Within(path, folder) }) {
 		refusal := p.refuse("does not allow %s %s on the host", verb, path)
 		if len(allowed) == 0 {
 			return refusal.WithHint("It has no folder for that. A person can start the server in a project's folder, or add one to the profile in config.toml.")
@@ -67,21 +68,5 @@ func (p Profile) checkPath(path string, writing bool, state []string) error {
 // be replaced, and as resolved.
 func (p Profile) overlaps(path, protected string) bool {
 	resolved, err := p.client.Resolve(protected)
-	return within(protected, path) || err == nil && (within(path, resolved) || within(resolved, path))
-}
-
-// within reports whether path is folder or lies under it. It compares files as
-// well as names, because a Mac's disk ignores case and gives some folders two
-// paths.
-func within(path, folder string) bool {
-	target, err := os.Stat(folder)
-	for ; path != folder; path = filepath.Dir(path) {
-		if info, statErr := os.Stat(path); err == nil && statErr == nil && os.SameFile(info, target) {
-			break
-		}
-		if path == filepath.Dir(path) {
-			return false
-		}
-	}
-	return true
+	return hostfs.Within(protected, path) || err == nil && (hostfs.Within(path, resolved) || hostfs.Within(resolved, path))
 }

@@ -15,10 +15,7 @@ import (
 // checkReach refuses a call that would reach further than the profile: by itself,
 // or through a VM that somebody else gave more.
 func (p Profile) checkReach(home store.Home, intent op.Intent) error {
-	needs, state := intent.Needs, []string{home.Dir, home.Cache, home.LogDir}
-	if sockets, err := home.SocketDir(); err == nil {
-		state = append(state, sockets)
-	}
+	needs, state := intent.Needs, home.Private()
 	for _, path := range slices.Concat(needs.Reads, needs.Writes) {
 		if err := p.checkPath(path, slices.Contains(needs.Writes, path), state); err != nil {
 			return err

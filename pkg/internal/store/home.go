@@ -118,6 +118,15 @@ func (h Home) initialize() error {
 // socket's path.
 const maxSocketDir = 64
 
+// Private lists the folders of Mirage's own, which no guest may see or change.
+func (h Home) Private() []string {
+	folders := []string{h.Dir, h.Cache, h.LogDir}
+	if sockets, err := h.SocketDir(); err == nil {
+		folders = append(folders, sockets)
+	}
+	return folders
+}
+
 // SocketDir returns an owner-only folder whose path is short enough for Unix
 // sockets: in the home if that fits, and otherwise in /tmp.
 func (h Home) SocketDir() (string, error) {

@@ -122,7 +122,10 @@ func (s *Supervisor) connect(link *client.Link) (*client.Session, error) {
 	}
 	s.log.Info("agent connected", zap.String("transport", s.machine.Line().Transport()), zap.Int("protocol", session.Version()))
 	guest := client.New(session.Open)
-	if err := s.setUp(s.life, guest); err != nil {
+	if err = s.setUp(s.life, guest); err == nil {
+		err = s.mountOnConnect(guest)
+	}
+	if err != nil {
 		_ = session.Close()
 		return nil, err
 	}

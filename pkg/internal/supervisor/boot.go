@@ -17,6 +17,9 @@ import (
 // boot starts the machine: from its saved memory if it has one that still
 // works, and otherwise from its disk, with a notice that says so.
 func (s *Supervisor) boot() (err error) {
+	if err := s.checkMounts(); err != nil {
+		return err
+	}
 	before := s.record().Bundle
 	if s.host, err = s.driver.Probe(s.life, before.Config.Hardware); err != nil {
 		return err
@@ -102,7 +105,7 @@ func (s *Supervisor) spec(hardware vm.Hardware, memory *vm.Memory) hypervisor.Sp
 		Disks: []hypervisor.Disk{{
 			Path: s.path(files.Disk), Overlay: disk.IsOverlay(files.Disk), Scratch: record.Role == store.Run || record.Role == store.Spare,
 		}},
-		Frames: s.nic.guest, Console: s.console, Lock: s.claim,
+		Frames: s.nic.guest, Console: s.console, Lock: s.claim, Shares: shares(record.Config),
 	}
 	for _, name := range []string{files.Modules, files.Seed} {
 		if name != "" {

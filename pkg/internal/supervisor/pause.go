@@ -62,7 +62,7 @@ func (s *Supervisor) Resume(ctx context.Context) error {
 		}
 		var err error
 		if guest := s.agent.client(); guest != nil {
-			err = s.setUp(ctx, guest)
+			err = errors.Join(s.setUp(ctx, guest), s.mountAll(ctx, guest))
 		}
 		return errors.Join(err, s.setState(vm.Running))
 	})

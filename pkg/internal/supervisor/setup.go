@@ -25,7 +25,7 @@ func (s *Supervisor) setUp(ctx context.Context, guest *client.Client) error {
 	ctx, cancel := context.WithTimeout(ctx, setUpTime)
 	defer cancel()
 	record := s.record()
-	setup := wire.Setup{Time: time.Now(), Entropy: make([]byte, 32), Process: record.Config.Process}
+	setup := wire.Setup{Time: time.Now(), Entropy: make([]byte, 32), Process: record.Config.Process, Mounts: mountPoints(record.Config)}
 	_, _ = rand.Read(setup.Entropy)
 	// A system that the user installed keeps its own name until it is cloned.
 	if record.Config.Boot == vm.BootKernel || record.Cloned {
@@ -53,7 +53,11 @@ func (s *Supervisor) Reconfigure(ctx context.Context) error {
 			return err
 		}
 		s.log.Info("reconfiguring")
-		return s.refresh(ctx)
+		s.mounts.withdraw(s.record().Config.Mounts)
+		if err := s.refresh(ctx); err != nil {
+			return err
+		}
+		return s.remount(ctx)
 	})
 }
 

@@ -59,6 +59,7 @@ type Supervisor struct {
 	nic     *nic
 
 	agent    agent
+	mounts   mounts
 	activity activity
 
 	// transition admits one pause, resume, save or reconfiguration at a time.

@@ -48,6 +48,7 @@ type cgroup struct {
 
 // Spawn starts a program in a cgroup of its own, where the guest has them.
 func (m *Linux) Spawn(path string, argv []string, attr *syscall.ProcAttr) (Tree, error) {
+	defer m.Spawning()()
 	tree := &linuxTree{pool: &m.cgroups, cgroup: m.cgroups.take(), pidfd: -1}
 	attr.Sys.PidFD = &tree.pidfd
 	if tree.cgroup != nil {

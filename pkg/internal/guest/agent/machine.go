@@ -67,6 +67,7 @@ func (s *Server) setup(_ context.Context, setup wire.Setup) (wire.None, error) {
 	s.settingUp.Lock()
 	defer s.settingUp.Unlock()
 	defer s.markConfigured()
+	s.keepMounts(setup.Mounts)
 	env, err := s.machine.Setup(setup)
 	s.defaults.Store(&defaults{user: setup.Process.User, dir: setup.Process.Dir, env: slices.Concat(env, setup.Process.Env, setup.Env)})
 	return wire.None{}, err

@@ -10,6 +10,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/mirage/mirage/pkg/internal/guest/fuse"
 	"github.com/mirage/mirage/pkg/internal/guest/wire"
 )
 
@@ -17,6 +18,7 @@ import (
 // the system that it runs on, so it has no place on a host.
 type Linux struct {
 	Basic
+	fuse.Table
 	// Managed says that Mirage booted this guest, and so configures its network.
 	// A distribution that booted by itself does that with its own DHCP client.
 	Managed bool

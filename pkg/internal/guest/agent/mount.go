@@ -1,7 +1,6 @@
 package agent
 
 import (
-	"context"
 	"io"
 	"time"
 
@@ -19,10 +18,6 @@ type Mounter interface {
 	KeepMounts(dirs []string)
 	// RefreshMounts makes all that the host has changed so far visible.
 	RefreshMounts()
-}
-
-func (s *Server) mountRoutes() []route {
-	return []route{converse(wire.CallMount, s.mount), answer(wire.CallKeepMounts, s.keepMounts)}
 }
 
 func (s *Server) mount(c *call, mount vm.Mount) error {
@@ -43,11 +38,10 @@ func (s *Server) mount(c *call, mount vm.Mount) error {
 	return c.stream.SetDeadline(time.Unix(1, 0))
 }
 
-func (s *Server) keepMounts(_ context.Context, keep wire.KeepMounts) (wire.None, error) {
+func (s *Server) keepMounts(dirs []string) {
 	if mounter, ok := s.machine.(Mounter); ok {
-		mounter.KeepMounts(keep.Dirs)
+		mounter.KeepMounts(dirs)
 	}
-	return wire.None{}, nil
 }
 
 func (s *Server) refreshMounts() {

@@ -11,13 +11,14 @@ import (
 
 // routes lists every call that the agent answers.
 func (s *Server) routes() []route {
-	return slices.Concat(s.fileRoutes(), s.mountRoutes(), []route{
+	return slices.Concat(s.fileRoutes(), []route{
 		answer(wire.CallPing, s.ping),
 		answer(wire.CallSetup, s.setup),
 		answer(wire.CallSync, s.sync),
 		answer(wire.CallInfo, s.info),
 		converse(wire.CallShutdown, s.shutdown),
 		converse(wire.CallExec, s.exec),
+		converse(wire.CallMount, s.mount),
 		converse(wire.CallDial, s.dial),
 		produce(wire.CallPackRoot, packRoot),
 	})

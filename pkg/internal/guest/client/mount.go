@@ -22,9 +22,3 @@ func (c *Client) Mount(ctx context.Context, mount vm.Mount) (io.ReadWriteCloser,
 	x.detach()
 	return x, nil
 }
-
-// KeepMounts unmounts every host folder but those at dirs.
-func (c *Client) KeepMounts(ctx context.Context, dirs []string) error {
-	_, err := ask(ctx, c, wire.CallKeepMounts, wire.KeepMounts{Dirs: dirs})
-	return err
-}

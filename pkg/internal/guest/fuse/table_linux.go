@@ -17,9 +17,6 @@ import (
 
 // Table holds a guest's mounts. Its methods are those of agent.Mounter.
 type Table struct {
-	// LoadModule readies the kernel. It may be nil.
-	LoadModule func(name string) error
-
 	mu      sync.Mutex
 	mounted map[string]mounted
 
@@ -59,11 +56,6 @@ func (t *Table) Mount(of vm.Mount, uid, gid int) (attach func(io.ReadWriter), er
 
 func (t *Table) mount(options Options) (*Mount, error) {
 	t.activate.Do(t.makeRoomForSpawns)
-	if t.LoadModule != nil {
-		if err := t.LoadModule("fuse"); err != nil {
-			return nil, err
-		}
-	}
 	if _, err := os.Stat(options.Dir); errors.Is(err, unix.ENOTCONN) {
 		detach(options.Dir) // An earlier agent left it.
 	}

@@ -39,6 +39,8 @@ type Setup struct {
 	Shares []Share
 	// Rosetta is the virtiofs tag under which a Linux guest finds it, if it has it.
 	Rosetta string
+	// Mounts are the places of the host folders to keep. Others are unmounted.
+	Mounts []string
 }
 
 // Network configures the guest's network card.

@@ -1,0 +1,3 @@
+package agent
+
+var _ Mounter = (*Linux)(nil)
