@@ -1,0 +1,94 @@
+package diskimage
+
+import (
+	"bytes"
+	"encoding/binary"
+	"io"
+	"os"
+	"slices"
+
+	"github.com/mirage/mirage/pkg/internal/errdefs"
+)
+
+const sectorSize = 512
+
+// inspect makes sure that a raw file is a whole disk.
+func inspect(file *os.File) (Disk, error) {
+	info, err := file.Stat()
+	if err != nil {
+		return Disk{}, err
+	}
+	if info.Size() > MaxSize {
+		return Disk{}, errTooLarge()
+	}
+	if format := foreignFormat(file); format != "" {
+		return Disk{}, errdefs.New(errdefs.Unsupported, "the disk is in %s format, and Mirage reads raw and qcow2", format).
+			WithHint("Convert it with `qemu-img convert -O raw FILE disk.raw`.")
+	}
+	if !has(file, 510, "\x55\xaa") {
+		hint := "Give a whole disk, such as a cloud image. A tar of a root file system goes to `mirage image import` (image_import)."
+		if isISO(file) {
+			hint = "It is a CD image: give it as --iso (iso)."
+		}
+		return Disk{}, errdefs.New(errdefs.InvalidArgument, "it has no partition table, so it cannot boot").WithHint("%s", hint)
+	}
+	return Disk{Size: info.Size(), EFI: hasSystemPartition(file)}, nil
+}
+
+func foreignFormat(file io.ReaderAt) string {
+	switch {
+	case has(file, 0, "KDMV"), has(file, 0, "# Disk DescriptorFile"):
+		return "VMDK"
+	case has(file, 0, "vhdxfile"):
+		return "VHDX"
+	case has(file, 0, "conectix"):
+		return "VHD"
+	case has(file, 0x40, "\x7f\x10\xda\xbe"):
+		return "VDI"
+	}
+	return ""
+}
+
+// hasSystemPartition reads the MBR and a GPT of the usual shape.
+func hasSystemPartition(file io.ReaderAt) bool {
+	const (
+		mbrType = 0xef
+		gptType = "\x28\x73\x2a\xc1\x1f\xf8\xd2\x11\xba\x4b\x00\xa0\xc9\x3e\xc9\x3b"
+	)
+	for entry := range slices.Chunk(read(file, 446, 4*16), 16) {
+		if entry[4] == mbrType {
+			return true
+		}
+	}
+	if !has(file, sectorSize, "EFI PART") {
+		return false
+	}
+	table := int64(binary.LittleEndian.Uint32(read(file, sectorSize+72, 4))) * sectorSize
+	for entry := range slices.Chunk(read(file, table, 128*128), 128) {
+		if bytes.HasPrefix(entry, []byte(gptType)) {
+			return true
+		}
+	}
+	return false
+}
+
+// isISO looks for the first volume descriptor of ISO 9660 or of UDF.
+func isISO(file io.ReaderAt) bool {
+	const identifier = 16*2048 + 1
+	return has(file, identifier, "CD001") || has(file, identifier, "BEA01")
+}
+
+func checkISO(file io.ReaderAt) error {
+	if isISO(file) {
+		return nil
+	}
+	hint := "Give the .iso file itself, not a compressed copy or the page that links to it."
+	if has(file, 0, qcow2Magic) || has(file, 510, "\x55\xaa") {
+		hint = "It is a disk: give it as --disk (disk)."
+	}
+	return errdefs.New(errdefs.InvalidArgument, "it is not a CD or DVD image").WithHint("%s", hint)
+}
+
+func has(file io.ReaderAt, offset int64, magic string) bool {
+	return string(read(file, offset, len(magic))) == magic
+}

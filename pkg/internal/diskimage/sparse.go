@@ -1,0 +1,84 @@
+package diskimage
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"io"
+	"os"
+
+	"github.com/mirage/mirage/pkg/internal/errdefs"
+	"github.com/mirage/mirage/pkg/internal/hostfs"
+	"github.com/mirage/mirage/pkg/internal/progress"
+)
+
+const (
+	chunkSize = 1 << 20
+	// holeSize is the least run of zeros that is worth a hole.
+	holeSize = 64 << 10
+)
+
+// sparseFile writes to a new file, leaving holes for zeros, until ctx ends.
+type sparseFile struct {
+	ctx  context.Context
+	file *os.File
+}
+
+var zeros [holeSize]byte
+
+func (s sparseFile) WriteAt(data []byte, offset int64) (int, error) {
+	if s.ctx.Err() != nil {
+		return 0, context.Cause(s.ctx)
+	}
+	if offset+int64(len(data)) > MaxSize {
+		return 0, errTooLarge()
+	}
+	for done := 0; done < len(data); done += holeSize {
+		if piece := data[done:min(done+holeSize, len(data))]; !bytes.Equal(piece, zeros[:len(piece)]) {
+			if _, err := s.file.WriteAt(piece, offset+int64(done)); err != nil {
+				return done, err
+			}
+		}
+	}
+	return len(data), nil
+}
+
+// copy reads only the parts of the source that are not holes.
+func (s source) copy(ctx context.Context, out *os.File) error {
+	step := progress.Begin(ctx, "Copying "+s.label, s.size)
+	defer step.End()
+	buffer, end := make([]byte, chunkSize), int64(0)
+	for extent, err := range hostfs.Extents(s.File) {
+		if err != nil {
+			return err
+		}
+		step.Add(extent.Offset - end)
+		end = extent.Offset + extent.Length
+		data := io.TeeReader(io.NewSectionReader(s, extent.Offset, extent.Length), step)
+		if _, err := io.CopyBuffer(io.NewOffsetWriter(sparseFile{ctx, out}, extent.Offset), data, buffer); err != nil {
+			return err
+		}
+	}
+	step.Add(s.size - end)
+	return out.Truncate(s.size)
+}
+
+// writeStream fills whole chunks, so that holes stay aligned with the host's blocks.
+func writeStream(ctx context.Context, out *os.File, content io.Reader) error {
+	var chunk bytes.Buffer
+	for size := int64(0); ; chunk.Reset() {
+		n, readErr := io.CopyN(&chunk, content, chunkSize)
+		if _, err := (sparseFile{ctx, out}).WriteAt(chunk.Bytes(), size); err != nil {
+			return err
+		}
+		if size += n; errors.Is(readErr, io.EOF) {
+			return out.Truncate(size)
+		} else if readErr != nil {
+			return errDamaged(readErr)
+		}
+	}
+}
+
+func errDamaged(cause error) error {
+	return errdefs.New(errdefs.Corrupt, "the disk is damaged or incomplete: %w", cause).WithHint("Download it again, and compare its checksum with the publisher's.")
+}

@@ -1,0 +1,56 @@
+package provision
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"strings"
+
+	"github.com/kdomanski/iso9660"
+
+	"github.com/mirage/mirage/pkg/internal/hostfs"
+	"github.com/mirage/mirage/pkg/internal/vm"
+)
+
+// Seed is the content of a disk for cloud-init's NoCloud source.
+type Seed struct {
+	Hostname string
+	// UserData comes from ParseUserData, and may be empty.
+	UserData string
+	// Agent is the path of the agent to install, if any. It is installed through
+	// vendor data, so the user's data needs no merging and can be of any kind.
+	Agent string
+}
+
+// Write stores the seed as an ISO 9660 image.
+func (s Seed) Write(path string) error {
+	if s.UserData == "" {
+		s.UserData = cloudConfig + "\n{}\n"
+	}
+	files := map[string]io.Reader{
+		"meta-data": strings.NewReader(fmt.Sprintf("instance-id: mirage-%s\nlocal-hostname: %q\n", vm.NewID(), s.Hostname)),
+		"user-data": strings.NewReader(s.UserData),
+	}
+	if s.Agent != "" {
+		agent, err := os.Open(s.Agent)
+		if err != nil {
+			return err
+		}
+		defer agent.Close()
+		files["mirage-guest"] = agent
+		files["vendor-data"] = strings.NewReader("#cloud-boothook\n" + script(bootHookScript))
+	}
+
+	image, err := iso9660.NewWriter()
+	if err != nil {
+		return err
+	}
+	for name, content := range files {
+		err = errors.Join(err, image.AddFile(content, name))
+	}
+	if err == nil {
+		err = hostfs.Replace(path, 0o600, func(file *os.File) error { return image.WriteTo(file, "cidata") })
+	}
+	return errors.Join(err, image.Cleanup())
+}
