@@ -13,7 +13,7 @@ import (
 )
 
 // Env names the variable that holds the folder of the pretended Mac.
-const Env = "VZ_STANDIN"
+const Env = "MIRAGE_TEST_MAC"
 
 // Mac is the folder that all processes on one pretended Mac share.
 type Mac string
