@@ -15,40 +15,16 @@ import (
 	"testing"
 	"time"
 
-	"github.com/mirage/mirage/pkg/internal/busybox"
-	"github.com/mirage/mirage/pkg/internal/debian"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/hostfs"
 	"github.com/mirage/mirage/pkg/internal/hypervisor"
 	"github.com/mirage/mirage/pkg/internal/hypervisor/drivertest"
-	"github.com/mirage/mirage/pkg/internal/kernel"
 	"github.com/mirage/mirage/pkg/internal/vm"
-	"github.com/mirage/mirage/tests/rig"
 )
 
 func emulator() hypervisor.Driver { return New("tcg") }
 
-func TestConformance(t *testing.T) { drivertest.Run(t, emulator, bootable(t, vm.HostArch)) }
-
-func bootable(t testing.TB, arch vm.Arch) hypervisor.Spec {
-	archive := debian.Archive{Cache: rig.CachedFixture(t, "mirage", func(_ context.Context, path string) error { return os.Mkdir(path, 0o700) })}
-	agent, root := filepath.Join(t.TempDir(), "agent"), filepath.Join(t.TempDir(), "root.raw")
-	build := exec.CommandContext(t.Context(), "go", "build", "-ldflags=-s -w", "-o", agent, "github.com/mirage/mirage/cmd/mirage-guest")
-	build.Env = append(os.Environ(), "CGO_ENABLED=0", "GOARCH="+string(arch))
-	if output, err := build.CombinedOutput(); err != nil {
-		t.Fatalf("%v: %s", err, output)
-	}
-	files, err := kernel.Ensure(t.Context(), archive, arch, agent)
-	must(t, err)
-	_, err = busybox.WriteDisk(t.Context(), archive, arch, root, 64)
-	must(t, err)
-	return hypervisor.Spec{
-		Name:     "test",
-		Hardware: vm.Hardware{OS: vm.Linux, Arch: arch, Boot: vm.BootKernel, CPUs: 1, MemoryMB: 256},
-		Kernel:   files.Kernel, Initrd: files.Initrd, Cmdline: "quiet",
-		Disks: []hypervisor.Disk{{Path: root}, {Path: files.Modules, ReadOnly: true}},
-	}
-}
+func TestConformance(t *testing.T) { drivertest.Run(t, emulator, drivertest.Bootable(t, vm.HostArch)) }
 
 // firmwareOnly is a machine with nothing to boot.
 func firmwareOnly(dir string, arch vm.Arch) hypervisor.Spec {
