@@ -31,7 +31,7 @@ func (Basic) Account(user string) (Account, error) {
 // and naming a group drops the supplementary ones.
 func resolveAccount(spec, passwd, groups string) (Account, error) {
 	user, group, _ := strings.Cut(spec, ":")
-	if user == "" {
+	if user == "" || user == "root" && passwd == "" {
 		user = "0"
 	}
 	account := Account{Home: "/"}

@@ -1,18 +1,323 @@
 package agent_test
 
 import (
+	"bufio"
 	"bytes"
+	"context"
+	"errors"
+	"io"
+	"math/rand/v2"
+	"os"
+	"path/filepath"
+	"strconv"
+	"strings"
+	"sync/atomic"
+	"syscall"
 	"testing"
+	"testing/iotest"
+	"time"
 
+	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/guest/agenttest"
 	"github.com/mirage/mirage/pkg/internal/guest/client"
 	"github.com/mirage/mirage/pkg/internal/guest/wire"
+	"github.com/mirage/mirage/pkg/internal/vm"
 )
 
-func TestExec(t *testing.T) {
+func output(t *testing.T, guest *client.Client, exec wire.Exec) (string, wire.Exit) {
+	t.Helper()
 	var out bytes.Buffer
-	exit, err := agenttest.Start(t).Exec(t.Context(), wire.Exec{Command: "cat; exit 7"}, client.Stdio{Stdin: bytes.NewBufferString("hi"), Stdout: &out})
-	if err != nil || exit.Code != 7 || out.String() != "hi" {
-		t.Fatalf("got %+v, %v, %q", exit, err, &out)
+	exit, err := guest.Exec(t.Context(), exec, client.Stdio{Stdout: &out, Stderr: &out})
+	if err != nil {
+		t.Fatal(err)
+	}
+	return out.String(), exit
+}
+
+func eventually(t *testing.T, what string, holds func() bool) {
+	t.Helper()
+	for deadline := time.Now().Add(time.Minute); !holds(); time.Sleep(10 * time.Millisecond) {
+		if time.Now().After(deadline) {
+			t.Fatalf("gave up waiting until %s", what)
+		}
+	}
+}
+
+// background runs a command and returns its output by lines, and a wait for its end.
+func background(ctx context.Context, guest *client.Client, exec wire.Exec, stdio client.Stdio) (*bufio.Scanner, func() (wire.Exit, error)) {
+	read, write := io.Pipe()
+	stdio.Stdout = write
+	var exit wire.Exit
+	done := make(chan error, 1)
+	go func() {
+		var err error
+		exit, err = guest.Exec(ctx, exec, stdio)
+		_ = write.Close()
+		done <- err
+	}()
+	return bufio.NewScanner(read), func() (wire.Exit, error) {
+		_, _ = io.Copy(io.Discard, read)
+		err := <-done
+		return exit, err
+	}
+}
+
+func expectLine(t *testing.T, lines *bufio.Scanner, want string) {
+	t.Helper()
+	for lines.Scan() {
+		if strings.Contains(lines.Text(), want) {
+			return
+		}
+	}
+	t.Fatalf("the output ended without %q", want)
+}
+
+func TestExitCodes(t *testing.T) {
+	guest, dir := agenttest.Start(t), t.TempDir()
+	for name, script := range map[string]struct {
+		text string
+		mode os.FileMode
+	}{"plain": {"", 0o644}, "orphan": {"#!/no/such\n", 0o755}, "garbage": {"\x00\x01", 0o755}} {
+		if err := os.WriteFile(filepath.Join(dir, name), []byte(script.text), script.mode); err != nil {
+			t.Fatal(err)
+		}
+	}
+	for _, c := range []struct {
+		exec   wire.Exec
+		code   int
+		reason string
+	}{
+		{wire.Exec{Command: "exit 7"}, 7, ""},
+		{wire.Exec{Command: "kill -9 $$"}, 137, ""},
+		{wire.Exec{Command: "sleep 60", Timeout: time.Millisecond}, 124, "timed out"},
+		{wire.Exec{Argv: []string{"no-such-program"}}, 127, "no-such-program: command not found"},
+		{wire.Exec{Argv: []string{""}}, 127, "not found"},
+		{wire.Exec{Argv: []string{"./plain"}, Dir: dir}, 126, "not executable"},
+		{wire.Exec{Argv: []string{"orphan"}, Env: []string{"PATH=" + dir}}, 127, "interpreter"},
+		{wire.Exec{Argv: []string{dir + "/garbage"}}, 126, "#!"},
+		{wire.Exec{Argv: []string{dir}}, 126, "is a directory"},
+	} {
+		if _, exit := output(t, guest, c.exec); exit.Code != c.code || !strings.Contains(exit.Reason, c.reason) {
+			t.Errorf("%+v: got %+v", c.exec, exit)
+		}
+	}
+}
+
+func TestBadRequests(t *testing.T) {
+	guest := agenttest.Start(t)
+	for _, c := range []struct {
+		exec wire.Exec
+		code errdefs.Code
+		says string
+	}{
+		{wire.Exec{Command: "true", Dir: "/no/such/dir"}, errdefs.NotFound, "/no/such/dir"},
+		{wire.Exec{Command: "true", Dir: os.DevNull}, errdefs.InvalidArgument, "not a directory"},
+		{wire.Exec{Command: "true", User: "no-such-user"}, errdefs.NotFound, "no-such-user"},
+		{wire.Exec{Command: "true", Env: []string{"=x"}}, errdefs.InvalidArgument, "KEY=VALUE"},
+		{wire.Exec{Argv: []string{"echo", "a\x00b"}}, errdefs.InvalidArgument, "NUL"},
+		{wire.Exec{Argv: []string{"true"}, Command: "true"}, errdefs.InvalidArgument, "not both"},
+		{wire.Exec{Command: strings.Repeat("x", wire.MaxFrame)}, errdefs.LimitExceeded, "over the limit"},
+	} {
+		if _, err := guest.Exec(t.Context(), c.exec, client.Stdio{}); !errdefs.Is(err, c.code) || !strings.Contains(err.Error(), c.says) {
+			t.Errorf("wanted %s with %q, got %v", c.code, c.says, err)
+		}
+	}
+}
+
+func TestImageDefaults(t *testing.T) {
+	guest, dir := agenttest.Start(t), filepath.Join(t.TempDir(), "not", "yet")
+	err := guest.Setup(t.Context(), wire.Setup{Process: vm.Process{Dir: dir, Env: []string{"A=image", "B=image", "C=image"}}, Env: []string{"B=host", "C=host"}})
+	if err != nil {
+		t.Fatal(err)
+	}
+	got, _ := output(t, guest, wire.Exec{Command: `mkdir sub; echo "$A $B $C ${PWD##*/}"`, Env: []string{"C=call"}})
+	if got != "image host call yet\n" {
+		t.Errorf("got %q", got)
+	}
+	if got, _ := output(t, guest, wire.Exec{Command: "pwd", Dir: "sub"}); !strings.HasSuffix(got, "/yet/sub\n") {
+		t.Errorf("a relative directory gave %q", got)
+	}
+}
+
+func TestTerminal(t *testing.T) {
+	keys, keyboard := io.Pipe()
+	defer keyboard.Close()
+	resize := make(chan wire.Size, 1)
+	script := `trap 'stty size' WINCH; trap 'exit 3' INT; stty size </dev/tty; while :; do sleep 0.05; done`
+	lines, wait := background(t.Context(), agenttest.Start(t), wire.Exec{Command: script, Terminal: &wire.Size{Rows: 24, Columns: 80}},
+		client.Stdio{Stdin: keys, Resize: resize})
+	expectLine(t, lines, "24 80")
+	resize <- wire.Size{Rows: 50, Columns: 132}
+	expectLine(t, lines, "50 132")
+	if _, err := keyboard.Write([]byte{3}); err != nil {
+		t.Fatal(err)
+	}
+	if exit, err := wait(); exit.Code != 3 || err != nil {
+		t.Fatalf("Ctrl-C gave %+v, %v", exit, err)
+	}
+}
+
+func TestTerminalGetsEndOfInput(t *testing.T) {
+	var out bytes.Buffer
+	_, err := agenttest.Start(t).Exec(t.Context(), wire.Exec{Command: "wc -c", Terminal: &wire.Size{}},
+		client.Stdio{Stdin: strings.NewReader("no newline"), Stdout: &out})
+	if err != nil || !strings.HasSuffix(out.String(), "10\r\n") {
+		t.Fatalf("got %q, %v", &out, err)
+	}
+}
+
+// endless counts what is read from it.
+type endless struct{ read atomic.Int64 }
+
+func (e *endless) Read(p []byte) (int, error) {
+	e.read.Add(int64(len(p)))
+	return len(p), nil
+}
+
+func TestSignalOvertakesInputThatNobodyReads(t *testing.T) {
+	var input endless
+	signals := make(chan wire.Signal, 1)
+	_, wait := background(t.Context(), agenttest.Start(t), wire.Exec{Argv: []string{"sleep", "60"}}, client.Stdio{Stdin: &input, Signals: signals})
+	eventually(t, "the input backs up", func() bool { return input.read.Load() > wire.InputWindow/2 })
+	signals <- "SIGTERM"
+	if exit, err := wait(); exit.Code != 143 || err != nil {
+		t.Errorf("got %+v, %v", exit, err)
+	}
+	if read := input.read.Load(); read > 2*wire.InputWindow {
+		t.Errorf("%d bytes of input were read for a command that took none", read)
+	}
+}
+
+func TestFailedInputIsNotEndOfInput(t *testing.T) {
+	fault := errors.New("bad sector")
+	_, err := agenttest.Start(t).Exec(t.Context(), wire.Exec{Command: "cat"}, client.Stdio{Stdin: iotest.ErrReader(fault)})
+	if !errors.Is(err, fault) {
+		t.Fatalf("got %v", err)
+	}
+}
+
+func TestHangingUpKills(t *testing.T) {
+	ctx, cancel := context.WithCancel(t.Context())
+	defer cancel()
+	lines, wait := background(ctx, agenttest.Start(t), wire.Exec{Command: "echo $$; exec yes"}, client.Stdio{Stdin: &endless{}})
+	lines.Scan()
+	pid, err := strconv.Atoi(lines.Text())
+	if err != nil {
+		t.Fatal(err)
+	}
+	cancel()
+	if _, err := wait(); !errors.Is(err, context.Canceled) {
+		t.Errorf("got %v", err)
+	}
+	eventually(t, "the command is gone", func() bool { return syscall.Kill(pid, 0) != nil })
+}
+
+func TestChildThatWritesOnOutlivesItsCommand(t *testing.T) {
+	guest, dir := agenttest.Start(t), t.TempDir()
+	got, _ := output(t, guest, wire.Exec{Dir: dir, Command: `(until [ -e go ] || [ ! -d "$PWD" ]; do sleep 0.05; done; seq 100000 && touch done) & echo hi`})
+	if got != "hi\n" {
+		t.Fatalf("got %q", got)
+	}
+	output(t, guest, wire.Exec{Dir: dir, Command: "touch go"})
+	eventually(t, "the child has finished", func() bool { return syscall.Access(dir+"/done", 0) == nil })
+}
+
+func TestRetryNeverRunsTwice(t *testing.T) {
+	guest := agenttest.Start(t)
+	exec := wire.Exec{ID: "once", Dir: t.TempDir(), Command: "echo run >>log; cat log; exit 3"}
+	for range 2 {
+		if got, exit := output(t, guest, exec); got != "run\n" || exit.Code != 3 {
+			t.Fatalf("got %q, %+v", got, exit)
+		}
+	}
+	for range 20 {
+		output(t, guest, wire.Exec{Command: "true"})
+	}
+	if got, exit := output(t, guest, exec); got != "" || exit.Code != 3 || exit.LostBytes != 4 {
+		t.Fatalf("long after, got %q, %+v", got, exit)
+	}
+}
+
+// switchboard is a client whose session can be swapped, as a supervisor's is.
+type switchboard struct {
+	*client.Client
+	session atomic.Pointer[client.Session]
+}
+
+func newSwitchboard(t *testing.T, link *client.Link) *switchboard {
+	s := &switchboard{}
+	s.Client = client.New(func(ctx context.Context) (io.ReadWriteCloser, error) { return s.session.Load().Open(ctx) })
+	s.connect(t, link)
+	return s
+}
+
+func (s *switchboard) connect(t *testing.T, link *client.Link) {
+	t.Helper()
+	session, err := link.Connect(t.Context())
+	if err != nil {
+		t.Fatal(err)
+	}
+	s.session.Store(session)
+}
+
+type writerFunc func([]byte) (int, error)
+
+func (f writerFunc) Write(p []byte) (int, error) { return f(p) }
+
+func TestStreamsSurviveLostSessions(t *testing.T) {
+	link := client.NewLink(agenttest.Line(t))
+	guest := newSwitchboard(t, link)
+	sent := make([]byte, 24<<20)
+	_, _ = rand.NewChaCha8([32]byte{1}).Read(sent)
+	var got []byte
+	const breakEvery = 3 << 20
+	exit, err := guest.Exec(t.Context(), wire.Exec{Command: "cat"}, client.Stdio{
+		Stdin: bytes.NewReader(sent),
+		Stdout: writerFunc(func(p []byte) (int, error) {
+			if len(got)/breakEvery != (len(got)+len(p))/breakEvery {
+				guest.connect(t, link)
+			}
+			got = append(got, p...)
+			return len(p), nil
+		}),
+	})
+	if err != nil || exit != (wire.Exit{}) || !bytes.Equal(got, sent) {
+		t.Fatalf("got %d of %d bytes, %+v, %v", len(got), len(sent), exit, err)
+	}
+}
+
+func TestCommandCarriesOnWithoutItsHost(t *testing.T) {
+	t.Parallel()
+	link, dir := client.NewLink(agenttest.Line(t)), t.TempDir()
+	first := newSwitchboard(t, link)
+	const size = 10 << 20
+	exec := wire.Exec{ID: "orphan", Dir: dir, Command: "echo started; until [ -e go ]; do sleep 0.05; done; head -c " + strconv.Itoa(size) + " /dev/zero; touch done"}
+	lines, wait := background(t.Context(), first.Client, exec, client.Stdio{})
+	expectLine(t, lines, "started")
+	fork := newSwitchboard(t, link)
+	if _, err := wait(); !errdefs.Is(err, errdefs.AgentUnreachable) {
+		t.Errorf("the first host got %v", err)
+	}
+	output(t, fork.Client, wire.Exec{Dir: dir, Command: "touch go"})
+	eventually(t, "the command has finished", func() bool { return syscall.Access(dir+"/done", 0) == nil })
+	got, exit := output(t, fork.Client, exec)
+	if exit.Code != 0 || exit.LostBytes == 0 || int64(len(got))+exit.LostBytes != int64(len("started\n"))+size {
+		t.Fatalf("got %d bytes, %+v", len(got), exit)
+	}
+}
+
+func TestNewAgentDoesNotRunAnInterruptedCommand(t *testing.T) {
+	old := client.NewLink(agenttest.Line(t))
+	guest, dir := newSwitchboard(t, old), t.TempDir()
+	lines, wait := background(t.Context(), guest.Client, wire.Exec{Dir: dir, Command: "echo run >>log; echo started; sleep 1"}, client.Stdio{})
+	expectLine(t, lines, "started")
+	lost := guest.session.Load()
+	guest.connect(t, client.NewLink(agenttest.Line(t)))
+	_ = lost.Close()
+	if _, err := wait(); !errdefs.Is(err, errdefs.AgentUnreachable) || !strings.Contains(err.Error(), "lost") {
+		t.Errorf("got %v", err)
+	}
+	if log, _ := os.ReadFile(dir + "/log"); string(log) != "run\n" {
+		t.Errorf("the log holds %q", log)
 	}
 }

@@ -18,7 +18,7 @@ func loadOrder(dep, name string) []string {
 	name = strings.ReplaceAll(name, "-", "_")
 	for line := range strings.Lines(dep) {
 		file, needs, _ := strings.Cut(line, ":")
-		// The search is cheap, and spares nearly every line the conversion.
+		// Where the name would have to start rules out nearly every line cheaply.
 		if end := strings.LastIndex(file, ".ko") - len(name); end < 0 || end > 0 && file[end-1] != '/' || moduleName(file) != name {
 			continue
 		}

@@ -1,0 +1,151 @@
+package agent
+
+import (
+	"errors"
+	"net"
+	"net/netip"
+	"os"
+	"path/filepath"
+	"reflect"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/mirage/mirage/pkg/internal/guest/wire"
+)
+
+const (
+	passwd = "root:x:0:0:root:/root:/bin/bash\r\n\nbroken\napp:x:1000:100::/home/app:/bin/sh\n"
+	groups = "root:x:0:\nusers:x:100:app\ndocker:x:999:other,app\nnear:x:998:apple\n"
+)
+
+func TestAccountsFollowDocker(t *testing.T) {
+	app := Account{Name: "app", UID: 1000, GID: 100, Groups: []uint32{100, 999}, Home: "/home/app", Shell: "/bin/sh"}
+	inDocker := app
+	inDocker.GID, inDocker.Groups = 999, []uint32{999}
+	for spec, want := range map[string]Account{
+		"root":       {Name: "root", Groups: []uint32{0}, Home: "/root", Shell: "/bin/bash"},
+		"app":        app,
+		"1000":       app,
+		"app:docker": inDocker,
+		"1000:999":   inDocker,
+		"4242":       {UID: 4242, Groups: []uint32{0}, Home: "/"},
+		"4242:77":    {UID: 4242, GID: 77, Groups: []uint32{77}, Home: "/"},
+	} {
+		if got, err := resolveAccount(spec, passwd, groups); err != nil || !reflect.DeepEqual(got, want) {
+			t.Errorf("%s: got %+v, %v", spec, got, err)
+		}
+	}
+	for _, spec := range []string{"nobody", "app:nogroup", "-1", "4294967295"} {
+		if got, err := resolveAccount(spec, passwd, groups); err == nil {
+			t.Errorf("%s: got %+v", spec, got)
+		}
+	}
+	if got, err := resolveAccount("root", "", ""); err != nil || got.UID != 0 {
+		t.Errorf("root in an image with no /etc: got %+v, %v", got, err)
+	}
+}
+
+func FuzzAccount(f *testing.F) {
+	f.Add("app:docker", passwd, groups)
+	f.Fuzz(func(t *testing.T, spec, passwd, groups string) {
+		if account, err := resolveAccount(spec, passwd, groups); err == nil && (account.Home == "" || !slices.Contains(account.Groups, account.GID)) {
+			t.Fatalf("got %+v", account)
+		}
+	})
+}
+
+func TestIdentityKeepsTheUsersHosts(t *testing.T) {
+	root := t.TempDir()
+	hosts := filepath.Join(root, "etc/hosts")
+	var id identity
+	err := errors.Join(
+		id.apply(root, "a-long-first-name", "0123"),
+		editFile(hosts, func(old string) string { return old + "10.0.0.1 db" }),
+		id.apply(root, "fork", "4567"),
+		id.apply(root, "", ""),
+	)
+	if err != nil {
+		t.Fatal(err)
+	}
+	for file, want := range map[string]string{
+		"etc/hosts":      "127.0.0.1\tlocalhost\n::1\tlocalhost ip6-localhost ip6-loopback\n127.0.1.1\tfork\n10.0.0.1 db\n",
+		"etc/hostname":   "fork\n",
+		"etc/machine-id": "4567\n",
+	} {
+		if got := readSmall(filepath.Join(root, file)); got != want {
+			t.Errorf("%s holds %q", file, got)
+		}
+	}
+}
+
+func TestTrustReplacesOnlyItsOwn(t *testing.T) {
+	root := t.TempDir()
+	bundle := filepath.Join(root, "etc/pki/tls/certs/ca-bundle.crt")
+	system := strings.Repeat("SYSTEM\n", 30000)
+	// Two of the usual names often lead to one file.
+	if err := errors.Join(overwrite(bundle, system), os.Mkdir(root+"/etc/ssl", 0o755), os.Symlink(bundle, root+"/etc/ssl/cert.pem")); err != nil {
+		t.Fatal(err)
+	}
+	for _, pem := range []string{"FIRST\n", "FIRST\n", "SECOND\n", ""} {
+		var afterBoot trust
+		if err := afterBoot.apply(root, []byte(pem)); err != nil {
+			t.Fatal(err)
+		}
+		if got := readSmall(bundle); got != system+pem {
+			t.Errorf("with %q the bundle ends in %q", pem, got[max(0, len(got)-30):])
+		}
+		if pointed := slices.Contains(afterBoot.env, "SSL_CERT_FILE="+bundle); pointed != (pem != "") {
+			t.Errorf("with %q the variables are %q", pem, afterBoot.env)
+		}
+	}
+}
+
+// grant answers a client's message as a server would.
+func grant(request []byte) []byte {
+	reply := slices.Clone(request[:dhcpOffsetCookie+len(dhcpCookie)])
+	copy(reply[dhcpOffsetAddress:], []byte{192, 0, 2, 50})
+	kind := byte(dhcpOffer)
+	if strings.Contains(string(request), "\x35\x01\x03") && strings.Contains(string(request), "\x32\x04\xc0\x00\x02\x32\x36\x04\xc0\x00\x02\x01") {
+		kind = dhcpAck
+	}
+	return slices.Concat(reply, []byte{53, 1, kind, 0, 54, 4, 192, 0, 2, 1, 1, 4, 255, 255, 255, 0, 3, 4, 192, 0, 2, 1,
+		6, 8, 192, 0, 2, 1, 192, 0, 2, 2, 51, 4, 0, 0, 0x0e, 0x10, 255})
+}
+
+func TestLease(t *testing.T) {
+	server, serverErr := net.ListenPacket("udp4", "127.0.0.1:0")
+	guest, guestErr := net.ListenPacket("udp4", "127.0.0.1:0")
+	if err := errors.Join(serverErr, guestErr); err != nil {
+		t.Fatal(err)
+	}
+	defer server.Close()
+	defer guest.Close()
+	go func() {
+		for packet := make([]byte, 1500); ; {
+			n, from, err := server.ReadFrom(packet)
+			if err != nil {
+				return
+			}
+			_, _ = server.WriteTo([]byte("noise"), from)
+			_, _ = server.WriteTo(grant(packet[:n]), from)
+		}
+	}()
+	router := netip.MustParseAddr("192.0.2.1")
+	want := lease{wire.Network{Address: netip.MustParsePrefix("192.0.2.50/24"), Gateway: router, DNS: []netip.Addr{router, router.Next()}}, time.Hour}
+	if got, err := acquireLease(guest, server.LocalAddr(), net.HardwareAddr{2, 0, 0, 0, 0, 1}); err != nil || !reflect.DeepEqual(got, want) {
+		t.Fatalf("got %+v, %v", got, err)
+	}
+}
+
+func FuzzDHCPReply(f *testing.F) {
+	f.Add(grant(dhcpMessage(7, nil, dhcpDiscover, nil)))
+	f.Fuzz(func(t *testing.T, packet []byte) {
+		if reply, ok := parseDHCPReply(packet, 7); ok {
+			if granted, err := reply.lease(); err == nil && !granted.network.Address.IsValid() {
+				t.Fatalf("got %+v", granted)
+			}
+		}
+	})
+}
