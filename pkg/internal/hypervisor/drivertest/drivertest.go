@@ -87,7 +87,10 @@ func (s suite) life(t *testing.T) {
 	if pauser, ok := g.Machine.(hypervisor.Pauser); ok {
 		t.Run("pause", func(t *testing.T) { g.standsStill(t, pauser) })
 	}
-	t.Run("reboot", g.survivesAReboot)
+	// A machine that can be saved reboots after a restore, which is the harder case.
+	if _, saves := g.Machine.(hypervisor.Saver); !saves {
+		t.Run("reboot", g.survivesAReboot)
+	}
 	t.Run("power-off", func(t *testing.T) {
 		check(t, g.agent.Shutdown(patient(t)))
 		// A guest may ignore the button, and this one may be gone already.

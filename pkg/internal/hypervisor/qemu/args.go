@@ -61,6 +61,14 @@ func (c *commandLine) add(flag, format string, values ...any) {
 	c.args = append(c.args, flag, fmt.Sprintf(format, values...))
 }
 
+// virtio adds a virtio device. Mirage's own kernel needs no legacy interface.
+func (c *commandLine) virtio(format string, values ...any) {
+	if !c.efi() {
+		format += ",disable-legacy=on"
+	}
+	c.add("-device", format, values...)
+}
+
 func (c *commandLine) x86() bool { return c.Hardware.Arch == vm.AMD64 }
 func (c *commandLine) efi() bool { return c.Hardware.Boot == vm.BootEFI }
 
@@ -125,7 +133,7 @@ func (c *commandLine) boot() {
 	if c.efi() {
 		c.add("-drive", "if=pflash,unit=0,readonly=on,%s", image("raw", c.firmware.code))
 		c.add("-drive", "if=pflash,unit=1,%s", image("raw", c.NVRAM))
-		c.add("-device", "virtio-rng-pci")
+		c.virtio("virtio-rng-pci")
 		return
 	}
 	words := "console=ttyAMA0"
@@ -138,11 +146,10 @@ func (c *commandLine) boot() {
 	}
 	// These three take their value whole, commas and all.
 	c.args = append(c.args, "-kernel", c.Kernel, "-initrd", c.Initrd, "-append", strings.TrimSpace(words+" "+c.Cmdline))
-	c.add("-global", "virtio-pci.disable-legacy=on")
 }
 
 func (c *commandLine) agentLine() {
-	c.add("-device", "virtio-serial-pci,max_ports=3")
+	c.virtio("virtio-serial-pci,max_ports=3")
 	c.add("-chardev", "socket,id=control,fd=%d", fdControl)
 	c.add("-device", "virtserialport,chardev=control,name=%s", wire.ControlPort)
 	if c.vsock {
@@ -164,7 +171,7 @@ func (c *commandLine) network() {
 		card += ",mac=" + literal(c.Identity.MAC).String()
 	}
 	c.add("-netdev", "socket,id=net,fd=%d", fdFrames)
-	c.add("-device", "%s", card)
+	c.virtio("%s", card)
 }
 
 func (c *commandLine) screen() {
@@ -177,7 +184,7 @@ func (c *commandLine) screen() {
 	if c.x86() {
 		c.add("-device", "bochs-display,romfile=,xres=%d,yres=%d,vgamem=%d", size.Width, size.Height, videoMemory(size))
 	} else {
-		c.add("-device", "virtio-gpu-pci,xres=%d,yres=%d", size.Width, size.Height)
+		c.virtio("virtio-gpu-pci,xres=%d,yres=%d", size.Width, size.Height)
 	}
 	if c.efi() {
 		// Firmware and installers drive USB, but seldom virtio input.
@@ -185,8 +192,8 @@ func (c *commandLine) screen() {
 		c.add("-device", "usb-kbd")
 		c.add("-device", "usb-tablet")
 	} else {
-		c.add("-device", "virtio-keyboard-pci")
-		c.add("-device", "virtio-tablet-pci")
+		c.virtio("virtio-keyboard-pci")
+		c.virtio("virtio-tablet-pci")
 	}
 }
 
@@ -208,9 +215,9 @@ func (c *commandLine) disks() {
 			i, onOff(disk.ReadOnly), onOff(disk.Scratch), image(format, disk.Path))
 		if i == 0 && c.efi() {
 			// An empty disk falls through to the ISO, and an installed one wins over it.
-			c.add("-device", "virtio-blk-pci,drive=disk0,bootindex=0")
+			c.virtio("virtio-blk-pci,drive=disk0,bootindex=0")
 		} else {
-			c.add("-device", "virtio-blk-pci,drive=disk%d", i)
+			c.virtio("virtio-blk-pci,drive=disk%d", i)
 		}
 	}
 	if c.efi() {
@@ -229,7 +236,7 @@ func (c *commandLine) cd() {
 		c.add("-device", "ide-cd,id=%s,drive=iso,bootindex=1", cdDrive)
 		return
 	}
-	c.add("-device", "virtio-scsi-pci")
+	c.virtio("virtio-scsi-pci")
 	c.add("-device", "scsi-cd,id=%s,drive=iso,bootindex=1", cdDrive)
 }
 
