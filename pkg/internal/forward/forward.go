@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"io"
-	"maps"
 	"net"
 	"slices"
 	"sync"
@@ -30,8 +29,9 @@ type Set struct {
 	dial  DialGuest
 	turns chan struct{}
 
-	mu   sync.Mutex
-	open map[vm.Forward]func()
+	mu     sync.Mutex
+	wanted []vm.Forward
+	open   map[vm.Forward]func()
 }
 
 // NewSet returns an empty set.
@@ -40,7 +40,8 @@ func NewSet(dial DialGuest) *Set {
 }
 
 // Apply opens and closes forwards until just the wanted ones are open. Closing
-// one ends its connections. One that cannot open does not hold up the others.
+// one ends its connections. One that cannot open does not hold up the others: it
+// is reported once, and tried again by each later call.
 func (s *Set) Apply(wanted []vm.Forward) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -52,18 +53,15 @@ func (s *Set) Apply(wanted []vm.Forward) error {
 	}
 	var failures []error
 	for _, forward := range wanted {
-		if s.open[forward] == nil {
-			failures = append(failures, s.start(forward))
+		if s.open[forward] != nil {
+			continue
+		}
+		if err := s.start(forward); err != nil && !slices.Contains(s.wanted, forward) {
+			failures = append(failures, err)
 		}
 	}
+	s.wanted = slices.Clone(wanted)
 	return errors.Join(failures...)
-}
-
-// Open returns the forwards that are listening.
-func (s *Set) Open() []vm.Forward {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	return slices.Collect(maps.Keys(s.open))
 }
 
 func (s *Set) start(forward vm.Forward) error {

@@ -27,31 +27,31 @@ func NewInjector(store Store, authorityID string) *Injector {
 	return &Injector{store: store, authorityID: authorityID}
 }
 
-// Guest is what a guest needs to use its secrets.
-type Guest struct {
-	// Env has NAME=PLACEHOLDER for each secret.
-	Env []string
-	// TrustPEM is the certificate of the VM's authority.
-	TrustPEM []byte
-}
-
-// Give replaces the VM's secrets. Without any, the guest needs nothing.
-func (i *Injector) Give(ctx context.Context, names []string) (guest Guest, err error) {
+// Give replaces the VM's secrets.
+func (i *Injector) Give(ctx context.Context, names []string) (err error) {
 	i.mu.Lock()
 	defer i.mu.Unlock()
 	if len(names) > 0 && i.authority == nil {
 		if i.authority, err = i.store.authority(ctx, i.authorityID); err != nil {
-			return Guest{}, err
+			return err
 		}
 	}
 	i.names = slices.Clone(names)
-	for _, name := range names {
-		guest.Env = append(guest.Env, name+"="+Placeholder(name))
+	return nil
+}
+
+// ForGuest returns NAME=PLACEHOLDER for each secret, and the certificate that the
+// guest has to trust. Without secrets it needs neither.
+func (i *Injector) ForGuest() (env []string, trustPEM []byte) {
+	i.mu.Lock()
+	defer i.mu.Unlock()
+	if len(i.names) == 0 {
+		return nil, nil
 	}
-	if len(names) > 0 {
-		guest.TrustPEM = pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: i.authority.certificate.Raw})
+	for _, name := range i.names {
+		env = append(env, name+"="+Placeholder(name))
 	}
-	return guest, nil
+	return env, pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: i.authority.certificate.Raw})
 }
 
 // Authority returns the id of the authority that the guest was told to trust,

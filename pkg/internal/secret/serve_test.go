@@ -48,12 +48,12 @@ func intercept(t *testing.T, http2 bool) (*http.Client, *Injector, <-chan *http.
 	injector := NewInjector(store, "test")
 	injector.roots = x509.NewCertPool()
 	injector.roots.AddCert(server.Certificate())
-	guest, err := injector.Give(t.Context(), []string{"TOKEN", "ELSEWHERE"})
-	if err != nil {
+	if err := injector.Give(t.Context(), []string{"TOKEN", "ELSEWHERE"}); err != nil {
 		t.Fatal(err)
 	}
+	_, certificate := injector.ForGuest()
 	trusted := x509.NewCertPool()
-	trusted.AppendCertsFromPEM(guest.TrustPEM)
+	trusted.AppendCertsFromPEM(certificate)
 
 	return &http.Client{Transport: &http.Transport{
 		TLSClientConfig:   &tls.Config{RootCAs: trusted},

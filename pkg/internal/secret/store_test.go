@@ -53,11 +53,12 @@ func TestADamagedSecretHidesNoOtherAndCanBeRemoved(t *testing.T) {
 
 func TestAnAuthorityDependsOnItsHomeAndID(t *testing.T) {
 	trust := func(home, id string) []byte {
-		guest, err := NewInjector(NewStore(home), id).Give(t.Context(), []string{"TOKEN"})
-		if err != nil {
+		injector := NewInjector(NewStore(home), id)
+		if err := injector.Give(t.Context(), []string{"TOKEN"}); err != nil {
 			t.Fatal(err)
 		}
-		return guest.TrustPEM
+		_, certificate := injector.ForGuest()
+		return certificate
 	}
 	home := t.TempDir()
 	if first := trust(home, "a"); !bytes.Equal(first, trust(home, "a")) || bytes.Equal(first, trust(home, "b")) || bytes.Equal(first, trust(t.TempDir(), "a")) {

@@ -24,10 +24,11 @@ func (s *Supervisor) boot() (err error) {
 	if s.host, err = s.driver.Probe(s.life, before.Config.Hardware); err != nil {
 		return err
 	}
-	if s.nic, err = newNIC(); err != nil {
+	notices, err := s.plugIn()
+	if err != nil {
 		return err
 	}
-	notices := s.host.Notices
+	notices = append(notices, s.host.Notices...)
 	if before.Memory != nil {
 		if err = s.checkMemory(*before.Memory); err == nil {
 			err = s.startMachine(before.Memory, notices)
@@ -105,15 +106,12 @@ func (s *Supervisor) spec(hardware vm.Hardware, memory *vm.Memory) hypervisor.Sp
 		Disks: []hypervisor.Disk{{
 			Path: s.path(files.Disk), Overlay: disk.IsOverlay(files.Disk), Scratch: record.Role == store.Run || record.Role == store.Spare,
 		}},
-		Frames: s.nic.guest, Console: s.console, Lock: s.claim, Shares: shares(record.Config),
+		Frames: s.uplink.frames, Bridge: s.uplink.bridge, Console: s.console, Lock: s.claim, Shares: shares(record.Config),
 	}
 	for _, name := range []string{files.Modules, files.Seed} {
 		if name != "" {
 			spec.Disks = append(spec.Disks, hypervisor.Disk{Path: s.path(name), ReadOnly: true})
 		}
-	}
-	if record.Config.Network.Mode == vm.NetBridged {
-		spec.Bridge = record.Config.Network.Bridge
 	}
 	if memory != nil {
 		spec.Restore = &hypervisor.SavedMemory{State: s.path(memory.State), RAM: s.path(memory.RAM)}

@@ -80,7 +80,7 @@ func (s *Supervisor) finish() {
 	e := s.ending()
 	s.transition.Unlock()
 
-	s.nic.close()
+	s.uplink.close()
 	s.log.Info("ended", zap.Bool("crashed", e.crashed), zap.Bool("suspended", e.memory != nil), zap.String("reason", e.reason))
 	err := s.update(func(r *store.Record) {
 		if e.memory != nil {

@@ -20,6 +20,7 @@ const summedBytes = 8 << 20
 func (s *Supervisor) saveMemory(ctx context.Context, saver hypervisor.Saver, dir string) (_ *vm.Memory, err error) {
 	id := vm.NewID()
 	memory := &vm.Memory{State: id + ".state", RAM: id + ".ram", Fingerprint: s.host.Fingerprint, Hardware: s.record().Status.Hardware}
+	memory.Network = s.uplink.memory()
 	to := hypervisor.SavedMemory{State: filepath.Join(dir, memory.State), RAM: filepath.Join(dir, memory.RAM)}
 	if err := saver.Save(ctx, to); err != nil {
 		return nil, err

@@ -31,6 +31,7 @@ func (s *Supervisor) setUp(ctx context.Context, guest *client.Client) error {
 	if record.Config.Boot == vm.BootKernel || record.Cloned {
 		setup.Hostname, setup.MachineID = hostname(record.Name), machineID(record.ID)
 	}
+	s.describeNetwork(&setup)
 	if err := guest.Setup(ctx, setup); err != nil {
 		return err
 	}
@@ -54,6 +55,9 @@ func (s *Supervisor) Reconfigure(ctx context.Context) error {
 		}
 		s.log.Info("reconfiguring")
 		s.mounts.withdraw(s.record().Config.Mounts)
+		if err := s.applyNetwork(); err != nil {
+			return err
+		}
 		if err := s.refresh(ctx); err != nil {
 			return err
 		}

@@ -56,7 +56,7 @@ type Supervisor struct {
 	// These are set before started is closed.
 	host    hypervisor.Host
 	machine hypervisor.Machine
-	nic     *nic
+	uplink  *uplink
 
 	agent    agent
 	mounts   mounts

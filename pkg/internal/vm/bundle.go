@@ -52,5 +52,6 @@ type Memory struct {
 	// Fingerprint names the hypervisor that saved it. No other can restore it.
 	Fingerprint string `json:"fingerprint"`
 	// Hardware is what the machine had when it was saved.
-	Hardware Hardware `json:"hardware"`
+	Hardware Hardware      `json:"hardware"`
+	Network  NetworkMemory `json:"network,omitzero"`
 }

@@ -1,0 +1,126 @@
+package supervisor
+
+import (
+	"cmp"
+	"context"
+	"io"
+	"net/netip"
+	"os"
+
+	"github.com/mirage/mirage/pkg/internal/control"
+	"github.com/mirage/mirage/pkg/internal/egress"
+	"github.com/mirage/mirage/pkg/internal/errdefs"
+	"github.com/mirage/mirage/pkg/internal/forward"
+	"github.com/mirage/mirage/pkg/internal/guest/client"
+	"github.com/mirage/mirage/pkg/internal/guest/wire"
+	"github.com/mirage/mirage/pkg/internal/network"
+	"github.com/mirage/mirage/pkg/internal/secret"
+	"github.com/mirage/mirage/pkg/internal/vm"
+	"github.com/mirage/mirage/pkg/internal/vmlog"
+)
+
+// uplink is all that connects the guest to the world: its network, its secrets
+// and its forwards.
+type uplink struct {
+	// frames is the hypervisor's end of the cable.
+	frames *os.File
+	// bridge is the host interface that the machine was started on, if any.
+	bridge   string
+	log      *vmlog.Writer
+	gate     *egress.Gate
+	network  *network.Network
+	secrets  *secret.Injector
+	forwards *forward.Set
+}
+
+// plugIn makes the uplink, and returns what the user should know about it.
+func (s *Supervisor) plugIn() (notices []string, err error) {
+	record := s.record()
+	var remembered vm.NetworkMemory
+	if record.Memory != nil {
+		remembered = record.Memory.Network
+	}
+	guestEnd, hostEnd, err := newNIC()
+	if err != nil {
+		return nil, err
+	}
+	u := &uplink{
+		frames:   guestEnd,
+		bridge:   record.Config.Network.Bridge,
+		log:      vmlog.NewWriter(s.console.dir, vmlog.Network),
+		secrets:  secret.NewInjector(secret.NewStore(s.home.Dir), cmp.Or(remembered.Authority, record.ID)),
+		forwards: forward.NewSet(s.dialGuest),
+	}
+	u.gate = egress.NewGate(egress.Host(), egress.LogTo(u.log))
+	u.gate.Remember(remembered.Answers)
+	u.network = network.Serve(network.Config{Frames: hostEnd, MTU: s.host.MTU, Gate: u.gate, Secrets: u.secrets})
+	s.uplink = u
+
+	if err := s.applyRules(); err != nil {
+		return nil, err
+	}
+	if u.bridge != "" {
+		notices = append(notices, "The guest is bridged to "+u.bridge+": no network rule applies, and no connection is logged.")
+	}
+	if err := u.forwards.Apply(record.Forwards); err != nil {
+		notices = append(notices, "Not every port is forwarded: "+err.Error()+".")
+	}
+	return notices, nil
+}
+
+// applyNetwork brings a running VM's rules and forwards in line with the record.
+func (s *Supervisor) applyNetwork() error {
+	record := s.record()
+	if record.Config.Network.Bridge != s.uplink.bridge {
+		return errdefs.New(errdefs.WrongState, "%s must be stopped to join or leave a bridge", record.Name).
+			WithHint("Stop it with `mirage stop %s` (vm_stop).", record.Name)
+	}
+	if err := s.applyRules(); err != nil {
+		return err
+	}
+	return s.uplink.forwards.Apply(record.Forwards)
+}
+
+func (s *Supervisor) applyRules() error {
+	rules := s.record().Config.Network
+	policy, err := egress.NewPolicy(rules)
+	if err != nil {
+		return err
+	}
+	s.uplink.network.SetPolicy(policy)
+	return s.uplink.secrets.Give(s.life, rules.Secrets)
+}
+
+// describeNetwork tells the guest how to use the uplink.
+func (s *Supervisor) describeNetwork(setup *wire.Setup) {
+	placeholders, trust := s.uplink.secrets.ForGuest()
+	setup.Env, setup.TrustPEM = append(setup.Env, placeholders...), trust
+	switch {
+	case s.uplink.bridge != "":
+		setup.Network = &wire.Network{DHCP: true}
+	case s.uplink.gate.Online():
+		gateway := egress.GatewayAddr()
+		setup.Network = &wire.Network{Address: egress.GuestAddr(), Gateway: gateway, DNS: []netip.Addr{gateway}, MTU: s.host.MTU}
+	}
+}
+
+// dialGuest goes through the agent, and so needs no network. The VM is not idle
+// while the connection lasts.
+func (s *Supervisor) dialGuest(ctx context.Context, port int) (io.ReadWriteCloser, error) {
+	return client.New(func(ctx context.Context) (io.ReadWriteCloser, error) {
+		stream, _, err := s.Open(ctx, control.Agent)
+		return stream, err
+	}).Dial(ctx, port)
+}
+
+func (u *uplink) memory() vm.NetworkMemory {
+	return vm.NetworkMemory{Answers: u.gate.Answers(), Authority: u.secrets.Authority()}
+}
+
+func (u *uplink) close() {
+	if u != nil {
+		_ = u.forwards.Apply(nil)
+		u.network.Close()
+		_, _ = u.frames.Close(), u.log.Close()
+	}
+}
