@@ -4,6 +4,7 @@ import (
 	"crypto/rand"
 	"encoding/hex"
 	"regexp"
+	"sync"
 
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 )
@@ -12,11 +13,13 @@ import (
 // a name is safe as a file name and never looks like a flag.
 const NamePattern = `^[A-Za-z0-9][A-Za-z0-9._-]{0,62}$`
 
-var namePattern = regexp.MustCompile(NamePattern)
+var namePattern = sync.OnceValue(func() *regexp.Regexp {
+	return regexp.MustCompile(NamePattern)
+})
 
 // CheckName refuses a name that breaks NamePattern.
 func CheckName(name string) error {
-	if !namePattern.MatchString(name) {
+	if !namePattern().MatchString(name) {
 		return errdefs.New(errdefs.InvalidArgument, "%.80q is not a valid name", name).
 			WithHint("Use 1 to 63 letters, digits, dots, dashes and underscores, starting with a letter or digit.")
 	}

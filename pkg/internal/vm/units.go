@@ -6,17 +6,20 @@ import (
 	"regexp"
 	"strconv"
 	"strings"
+	"sync"
 	"time"
 
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 )
 
-var sizePattern = regexp.MustCompile(`^(\d{1,9}(?:\.\d{1,9})?) ?(?:([mgt])(?:i?b)?)?$`)
+var sizePattern = sync.OnceValue(func() *regexp.Regexp {
+	return regexp.MustCompile(`^(\d{1,9}(?:\.\d{1,9})?) ?(?:([mgt])(?:i?b)?)?$`)
+})
 
 // ParseMB reads a size such as 512M, 2G, 2GiB or 1.5g as MiB. Units are powers
 // of 1024, and a bare number is MiB.
 func ParseMB(text string) (int, error) {
-	parts := sizePattern.FindStringSubmatch(strings.ToLower(strings.TrimSpace(text)))
+	parts := sizePattern().FindStringSubmatch(strings.ToLower(strings.TrimSpace(text)))
 	if parts == nil {
 		return 0, errdefs.New(errdefs.InvalidArgument, "%q is not a size", text).WithHint("Write a size such as 512M, 2G or 1.5GiB.")
 	}
