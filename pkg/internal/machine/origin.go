@@ -63,8 +63,10 @@ func (o origin) files() vm.Files {
 }
 
 // forkable reports whether a VM with config can carry on from the origin's memory.
+// Forks share a MAC address, so they cannot share a bridge.
 func (o origin) forkable(config vm.Config) bool {
-	return o.bundle.Memory != nil && o.bundle.Config.Hardware == config.Hardware
+	return o.bundle.Memory != nil && o.bundle.Config.Hardware == config.Hardware &&
+		config.Network.Mode != vm.NetBridged && !o.bundle.Memory.Network.Bridged
 }
 
 // cold returns the origin without its memory.

@@ -8,6 +8,7 @@ import (
 	"github.com/mirage/mirage/pkg/internal/control"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/store"
+	"github.com/mirage/mirage/pkg/internal/vm"
 )
 
 // Warmth says how a scratch VM came to be ready.
@@ -76,7 +77,7 @@ func (h *Host) Scratch(ctx context.Context, b Blueprint, cold bool) (*Scratch, e
 
 	var notices []string
 	switch {
-	case cold:
+	case cold, record.Config.Network.Mode == vm.NetBridged:
 		o = o.cold()
 	case o.forkable(record.Config):
 	default:

@@ -26,7 +26,7 @@ func (h *Host) template(ctx context.Context, o origin, record store.Record) (ori
 	record.Role, record.Config.Mounts = store.Helper, nil
 	// With the link up but nothing allowed, forks find their network configured.
 	network := vm.Network{Mode: vm.NetAllowlist}
-	if mode := record.Config.Network.Mode; mode == vm.NetNone || mode == vm.NetBridged {
+	if record.Config.Network.Mode == vm.NetNone {
 		network.Mode = vm.NetNone
 	}
 	record.Config.Network = network

@@ -37,6 +37,9 @@ func (s *Supervisor) checkMemory(memory vm.Memory) error {
 	if memory.Fingerprint != s.host.Fingerprint {
 		return fmt.Errorf("%w: the hypervisor or the host has changed since it was saved", hypervisor.ErrRestore)
 	}
+	if memory.Network.Bridged != (s.uplink.bridge != "") {
+		return fmt.Errorf("%w: the VM has joined or left a bridge since it was saved", hypervisor.ErrRestore)
+	}
 	size, sum, err := summarize(s.path(memory.State))
 	whole := err == nil && size == memory.StateSize && sum == memory.StateSum
 	if whole && memory.RAM != "" {

@@ -114,7 +114,7 @@ func (s *Supervisor) dialGuest(ctx context.Context, port int) (io.ReadWriteClose
 }
 
 func (u *uplink) memory() vm.NetworkMemory {
-	return vm.NetworkMemory{Answers: u.gate.Answers(), Authority: u.secrets.Authority()}
+	return vm.NetworkMemory{Answers: u.gate.Answers(), Authority: u.secrets.Authority(), Bridged: u.bridge != ""}
 }
 
 func (u *uplink) close() {

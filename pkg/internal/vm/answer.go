@@ -8,6 +8,8 @@ type NetworkMemory struct {
 	Answers []Answer `json:"answers,omitempty"`
 	// Authority names the certificate authority that they trust. It is no key.
 	Authority string `json:"authority,omitempty"`
+	// Bridged says that the guest's network card was made for a bridge.
+	Bridged bool `json:"bridged,omitempty"`
 }
 
 // Answer is an address that a guest was given for a name.

@@ -164,13 +164,17 @@ func (c *commandLine) network() {
 	if c.Frames == nil {
 		return
 	}
+	backend, size := "socket", mtu(c.Hardware)
+	if c.Bridge != "" {
+		backend, size = "tap", ethernetMTU
+	}
 	// With announcements offered but no rounds of them, QEMU crashes when a
 	// restored guest reboots.
-	card := fmt.Sprintf("virtio-net-pci,netdev=net,romfile=,guest_announce=off,host_mtu=%d", mtu(c.Hardware))
+	card := fmt.Sprintf("virtio-net-pci,netdev=net,romfile=,guest_announce=off,host_mtu=%d", size)
 	if c.Identity.MAC != "" {
 		card += ",mac=" + literal(c.Identity.MAC).String()
 	}
-	c.add("-netdev", "socket,id=net,fd=%d", fdFrames)
+	c.add("-netdev", "%s,id=net,fd=%d", backend, fdFrames)
 	c.virtio("%s", card)
 }
 

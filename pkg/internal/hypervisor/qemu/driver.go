@@ -72,11 +72,7 @@ func (d driver) Probe(_ context.Context, hardware vm.Hardware) (hypervisor.Host,
 }
 
 func (d driver) Start(ctx context.Context, spec hypervisor.Spec) (hypervisor.Machine, error) {
-	switch {
-	case spec.Bridge != "":
-		return nil, errdefs.New(errdefs.Unsupported, "QEMU cannot join the bridge %q without root", spec.Bridge).
-			WithHint("Reach the guest's ports with `mirage forward` (vm_forward).")
-	case len(spec.Shares) > 0:
+	if len(spec.Shares) > 0 {
 		return nil, errdefs.New(errdefs.Unsupported, "on QEMU only a guest with Mirage's agent can mount host folders").
 			WithHint("Install the agent with `mirage prep` (vm_prep).")
 	}
@@ -88,6 +84,12 @@ func (d driver) Start(ctx context.Context, spec hypervisor.Spec) (hypervisor.Mac
 		if err := p.firmware.ensureNVRAM(spec.NVRAM); err != nil {
 			return nil, err
 		}
+	}
+	if spec.Bridge != "" {
+		if spec.Frames, err = openTap(ctx, spec.Bridge); err != nil {
+			return nil, err
+		}
+		defer spec.Frames.Close()
 	}
 	m, err := start(ctx, p, spec)
 	if err != nil {

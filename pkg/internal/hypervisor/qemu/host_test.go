@@ -125,7 +125,6 @@ func TestUnsupportedGuests(t *testing.T) {
 		"clipboard": func(s *hypervisor.Spec) { s.Hardware.Extras.Clipboard = true },
 		"nested":    func(s *hypervisor.Spec) { s.Hardware.Extras.Nested = true },
 		"3840x2160": func(s *hypervisor.Spec) { s.Hardware.Display = vm.Display{Width: 3840, Height: 2160} },
-		"br0":       func(s *hypervisor.Spec) { s.Bridge = "br0" },
 		"folders":   func(s *hypervisor.Spec) { s.Shares = []vm.Mount{{}} },
 	} {
 		spec := hypervisor.Spec{Hardware: nativeGuest()}
