@@ -76,6 +76,7 @@ func assembleInitrd(folder cache.Folder, b build, agentPath string) (name string
 	archive.add("init", modeFile|0o755, agent)
 	archive.add("dev", modeDir|0o755, nil)
 	archive.addNode("dev/console", modeChar|0o600, 5, 1, nil)
+	archive.addNode("dev/null", modeChar|0o666, 1, 3, nil)
 	archive.Write(boot)
 	archive.add("TRAILER!!!", 0, nil)
 	sum := sha256.Sum256(archive.Bytes())

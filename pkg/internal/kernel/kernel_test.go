@@ -121,7 +121,7 @@ func TestEnsure(t *testing.T) {
 
 	for script, want := range map[string]string{
 		`cat "$1"`:                                                     string(armImage),
-		`cpio -it < "$2" | xargs`:                                      "init dev dev/console modules modules/crc-16.ko modules/jbd2.ko modules/ext4.ko modules/order\n",
+		`cpio -it < "$2" | xargs`:                                      "init dev dev/console dev/null modules modules/crc-16.ko modules/jbd2.ko modules/ext4.ko modules/order\n",
 		`cpio -i --to-stdout init '*der' <"$2"`:                        "agentcrc-16.ko\njbd2.ko\next4.ko\n",
 		`cpio -i --to-stdout '*/jbd2.ko' <"$2"`:                        string(object("depends=crc-16")),
 		`e2fsck -fn "$3" >&2; debugfs -R 'cat kernel/fs/fuse.ko' "$3"`: string(object("alias=fs-fuse")),

@@ -14,7 +14,6 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/guest/wire"
 )
 
@@ -45,11 +44,6 @@ func (m *MacOS) Setup(setup wire.Setup) ([]string, error) {
 	if err := m.trust.apply("/", setup.TrustPEM); err != nil {
 		logError("installing certificates", err)
 	}
-	for _, share := range setup.Shares {
-		if err := mountShare(share); err != nil {
-			return nil, err
-		}
-	}
 	return m.trust.env, nil
 }
 
@@ -73,18 +67,6 @@ func rename(name string) error {
 		runTool("/usr/sbin/scutil", "--set", "ComputerName", name),
 		runTool("/usr/sbin/scutil", "--set", "LocalHostName", strings.NewReplacer(".", "-", "_", "-").Replace(name)),
 	)
-}
-
-func mountShare(share wire.Share) error {
-	if err := os.MkdirAll(share.Dir, 0o755); err != nil {
-		return errdefs.New(errdefs.InvalidArgument, "cannot make the mount point %s in the guest: %w", share.Dir, err).
-			WithHint("The root of macOS is read-only. Mount the folder under /Users, /Volumes or /opt.")
-	}
-	var dir, parent unix.Stat_t
-	if unix.Stat(share.Dir, &dir) == nil && unix.Stat(share.Dir+"/..", &parent) == nil && dir.Dev != parent.Dev {
-		return nil // a restored guest still has it
-	}
-	return runTool("/sbin/mount_virtiofs", share.Tag, share.Dir)
 }
 
 // Sync writes what is cached.

@@ -63,6 +63,7 @@ func enterRoot() error {
 	if err := loadBootModules(); err != nil {
 		return err
 	}
+	adoptConsole()
 	for deadline := time.Now().Add(diskPatience); unix.Access(rootDisk, unix.F_OK) != nil && time.Now().Before(deadline); {
 		time.Sleep(time.Millisecond)
 	}

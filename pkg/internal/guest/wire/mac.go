@@ -34,8 +34,3 @@ const (
 	MacKeyUp   = 11
 	MacScroll  = 22
 )
-
-// Share is a folder that the hypervisor offers over virtiofs.
-type Share struct {
-	Tag, Dir string
-}

@@ -35,8 +35,6 @@ type Setup struct {
 	Network *Network
 	// TrustPEM holds certificates that the guest's TLS clients are to trust.
 	TrustPEM []byte
-	// Shares are mounted in a macOS guest.
-	Shares []Share
 	// Rosetta is the virtiofs tag under which a Linux guest finds it, if it has it.
 	Rosetta string
 	// Mounts are the places of the host folders to keep. Others are unmounted.
