@@ -1,6 +1,7 @@
 package guest
 
 import (
+	"context"
 	"errors"
 	"os"
 	"os/signal"
@@ -32,7 +33,7 @@ func run(args []string) error {
 		return serveManaged()
 	case len(args) == 1:
 		machine := &agent.Linux{Settle: func() {}, PowerOff: boot.PowerOff}
-		return serve(agent.New(machine), machine)
+		return serve(agent.New(machine), machine, func(context.Context) {})
 	}
 	return errors.New("this is Mirage's agent: run it inside a VM, as root, with no arguments")
 }
@@ -48,31 +49,31 @@ func serveManaged() error {
 	machine := &agent.Linux{Managed: true, Settle: settle, PowerOff: boot.PowerOff}
 	server := agent.New(machine)
 	boot.LoadVsock()
-	if !options.Display {
-		time.AfterFunc(coldplugDelay, settle)
-		return serve(server, machine)
-	}
-	go func() {
-		settle()
-		if options.Init == "" {
-			server.KeepShell("/dev/tty1")
+	return serve(server, machine, func(ctx context.Context) {
+		if !options.Display {
+			time.Sleep(coldplugDelay)
 		}
-	}()
-	return serve(server, machine)
+		settle()
+		if options.Display && options.Init == "" {
+			server.KeepShell(ctx, "/dev/tty1")
+		}
+	})
 }
 
-// serve answers the host until the agent is told to end. It then stays for the
-// commands that are ending too: their exits and their mounts go through it.
-func serve(server *agent.Server, machine *agent.Linux) error {
+// serve answers the host, with chores on the side, until the agent is told to
+// end. It then stays for the commands that are ending too: their exits and their
+// mounts go through it.
+func serve(server *agent.Server, machine *agent.Linux, chores func(context.Context)) error {
 	slack.Loosen()
 	failed := make(chan error, 1)
 	go func() { failed <- server.ListenAndServe() }()
-	stop := make(chan os.Signal, 1)
-	signal.Notify(stop, syscall.SIGTERM, syscall.SIGHUP, syscall.SIGINT)
+	ctx, stop := signal.NotifyContext(context.Background(), syscall.SIGTERM, syscall.SIGHUP, syscall.SIGINT)
+	defer stop()
+	go chores(ctx)
 	select {
 	case err := <-failed:
 		return err
-	case <-stop:
+	case <-ctx.Done():
 	}
 	for deadline := time.Now().Add(boot.Grace); time.Now().Before(deadline); time.Sleep(2 * time.Millisecond) {
 		if server.Idle() && machine.Deserted() {

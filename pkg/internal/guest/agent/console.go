@@ -1,6 +1,7 @@
 package agent
 
 import (
+	"context"
 	"os"
 	"syscall"
 	"time"
@@ -9,20 +10,18 @@ import (
 )
 
 // KeepShell keeps a root shell on a terminal device, such as the screen's. It
-// returns only if the guest has no shell or no such device.
-func (s *Server) KeepShell(device string) {
+// starts no more once ctx has ended, or if the guest has no shell.
+func (s *Server) KeepShell(ctx context.Context, device string) {
 	// The prompt should have the host name, and the shell the image's variables.
 	select {
 	case <-s.configured.Done():
 	case <-time.After(3 * time.Second):
 	}
-	for {
-		pace := time.After(time.Second)
+	for ; ctx.Err() == nil; time.Sleep(500 * time.Millisecond) {
 		if err := s.runShell(device); err != nil {
 			logError("starting a shell on "+device, err)
 			return
 		}
-		<-pace
 	}
 }
 

@@ -136,7 +136,10 @@ func reap(watched int) (reaped, more bool) {
 // startAgent returns the new process, or zero.
 func startAgent(flag string) int {
 	pid, err := syscall.ForkExec(self, []string{agentName, flag}, &syscall.ProcAttr{
-		Dir:   "/",
+		Dir: "/",
+		// After a restore everything is slow enough to be preempted, and each signal
+		// is more code for an emulator to translate.
+		Env:   []string{"GODEBUG=asyncpreemptoff=1"},
 		Files: []uintptr{0, 1, 2},
 		Sys:   &syscall.SysProcAttr{Setsid: true},
 	})

@@ -9,7 +9,6 @@ import (
 
 	"github.com/hashicorp/yamux"
 
-	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/guest/wire"
 )
 
@@ -50,7 +49,7 @@ func (s *Session) Open(ctx context.Context) (io.ReadWriteCloser, error) {
 		}
 	case <-ctx.Done():
 	}
-	return nil, blame(ctx, errdefs.New(errdefs.AgentUnreachable, "%w", wire.ErrBroken))
+	return nil, blame(ctx, wire.ErrBroken)
 }
 
 // Done is closed when the session ends: the guest rebooted, its agent was

@@ -36,8 +36,9 @@ const (
 
 const restartHint = "Restart the VM with `mirage restart NAME` (vm_restart)."
 
-// ErrBroken is wrapped by the error of a call whose stream ended before it did.
-var ErrBroken = errors.New("the connection to the guest's agent broke")
+// ErrBroken is, or is wrapped by, the error of a call whose stream ended before
+// it did.
+var ErrBroken error = &errdefs.Error{Code: errdefs.AgentUnreachable, Message: "the connection to the guest's agent broke", Retryable: true}
 
 // Conn carries the frames of one call. Any number of goroutines may write to
 // it, and one may read. A failure sent by the peer is the error of the next read.
@@ -195,7 +196,7 @@ func broken(err error) error {
 		return err
 	}
 	if errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) {
-		return errdefs.New(errdefs.AgentUnreachable, "%w", ErrBroken)
+		return ErrBroken
 	}
 	return errdefs.New(errdefs.AgentUnreachable, "%w: %w", ErrBroken, err)
 }
