@@ -49,12 +49,15 @@ func serveManaged() error {
 	machine := &agent.Linux{Managed: true, Settle: settle, PowerOff: boot.PowerOff}
 	server := agent.New(machine)
 	boot.LoadVsock()
+	if options.Display {
+		// Keys that are typed before the keyboard has its driver are lost.
+		settle()
+	}
 	return serve(server, machine, func(ctx context.Context) {
 		if !options.Display {
 			time.Sleep(coldplugDelay)
-		}
-		settle()
-		if options.Display && options.Init == "" {
+			settle()
+		} else if options.Init == "" {
 			server.KeepShell(ctx, "/dev/tty1")
 		}
 	})

@@ -65,6 +65,8 @@ type Target string
 const (
 	Agent  Target = "agent"
 	Screen Target = "screen"
+	// Photograph sends one picture of the screen as a PPM, and ends.
+	Photograph Target = "photograph"
 )
 
 // ErrGone says that the supervisor is not there, or left during the call.

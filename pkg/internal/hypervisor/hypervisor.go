@@ -89,6 +89,12 @@ type Screener interface {
 	DialScreen(ctx context.Context) (conn net.Conn, password string, err error)
 }
 
+// Photographer is a Screener that has a quicker way to one picture.
+type Photographer interface {
+	// Photograph returns what the screen shows, in the binary PPM format.
+	Photograph(ctx context.Context) ([]byte, error)
+}
+
 // Ejecter is a Machine whose ISO can be taken out while it runs.
 type Ejecter interface {
 	Eject(ctx context.Context) error

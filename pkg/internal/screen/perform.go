@@ -56,7 +56,7 @@ func (h *Hands) Send(ctx context.Context, events ...Event) error {
 	for _, event := range events {
 		switch event := event.(type) {
 		case KeyEvent:
-			if event.Down && !h.Holds(event.Key) {
+			if event.Down && !slices.Contains(h.keys, event.Key) {
 				h.keys = append(h.keys, event.Key)
 			} else if !event.Down && err == nil {
 				h.keys = slices.DeleteFunc(h.keys, func(key Key) bool { return key == event.Key })
@@ -70,8 +70,21 @@ func (h *Hands) Send(ctx context.Context, events ...Event) error {
 	return err
 }
 
-// Holds reports whether a key is down.
-func (h *Hands) Holds(key Key) bool { return slices.Contains(h.keys, key) }
+// Point sends a pointer event. A combination of keys, unless empty, goes down
+// before the first button does, and comes up after the last.
+func (h *Hands) Point(ctx context.Context, event PointerEvent, combination string) error {
+	events := []Event{event}
+	if event.Buttons == 0 {
+		events = append(events, h.keys.release()...)
+	} else if combination != "" && h.pointer.Buttons == 0 {
+		keys, err := parseChord(combination)
+		if err != nil {
+			return err
+		}
+		events = append(keys.press(), event)
+	}
+	return h.Send(ctx, events...)
+}
 
 // Release lets go of every key and button, even when ctx is done.
 func (h *Hands) Release(ctx context.Context) error {

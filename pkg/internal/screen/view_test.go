@@ -134,3 +134,21 @@ func TestChanged(t *testing.T) {
 		t.Errorf("got %v", got)
 	}
 }
+
+func TestReadPPMKeepsPixelsThatLookLikeSpace(t *testing.T) {
+	frame, err := ReadPPM(bytes.NewReader([]byte("P6\n1 2\n255\n\n \t\x01\x02\x03")))
+	if err != nil || string(frame.Pix) != "\n \t\xff\x01\x02\x03\xff" {
+		t.Errorf("got %v, %v", frame, err)
+	}
+}
+
+func FuzzReadPPM(f *testing.F) {
+	for _, seed := range []string{"P6\n1 1\n255\nabc", "P6\n1 1\n255\nab", "P6\n65535 65535\n255\n", "P6\n-1 1\n255\n"} {
+		f.Add([]byte(seed))
+	}
+	f.Fuzz(func(t *testing.T, data []byte) {
+		if frame, err := ReadPPM(bytes.NewReader(data)); err == nil && (!frame.Opaque() || len(frame.Pix)/4*3 > len(data)) {
+			t.Errorf("a frame of %v from %d bytes", frame.Rect, len(data))
+		}
+	})
+}

@@ -1,6 +1,7 @@
 package supervisor
 
 import (
+	"bytes"
 	"context"
 	"io"
 	"sync"
@@ -18,6 +19,8 @@ func (s *Supervisor) Open(ctx context.Context, target control.Target) (conn io.R
 		conn, err = s.openAgent(ctx)
 	case control.Screen:
 		conn, password, err = s.openScreen(ctx)
+	case control.Photograph:
+		conn, err = s.photograph(ctx)
 	default:
 		err = errdefs.New(errdefs.Unsupported, "this supervisor has no tunnel to %.40q", target)
 	}
@@ -44,19 +47,36 @@ func (s *Supervisor) openAgent(ctx context.Context) (io.ReadWriteCloser, error) 
 }
 
 func (s *Supervisor) openScreen(ctx context.Context) (io.ReadWriteCloser, string, error) {
-	// A screen is most wanted while the guest is still booting.
-	select {
-	case <-s.started:
-	case <-s.life.Done():
-		return nil, "", s.checkAlive()
-	case <-ctx.Done():
-		return nil, "", ctx.Err()
-	}
-	screener, err := ability[hypervisor.Screener](s, "show the screen of")
+	screener, err := screenAbility[hypervisor.Screener](ctx, s)
 	if err != nil {
 		return nil, "", err
 	}
 	return screener.DialScreen(ctx)
+}
+
+func (s *Supervisor) photograph(ctx context.Context) (io.ReadWriteCloser, error) {
+	photographer, err := screenAbility[hypervisor.Photographer](ctx, s)
+	if err != nil {
+		return nil, err
+	}
+	ppm, err := photographer.Photograph(ctx)
+	return struct {
+		io.ReadCloser
+		io.Writer
+	}{io.NopCloser(bytes.NewReader(ppm)), io.Discard}, err
+}
+
+// screenAbility does not wait for the agent: a screen is most wanted while the
+// guest is still booting.
+func screenAbility[T any](ctx context.Context, s *Supervisor) (machine T, err error) {
+	select {
+	case <-s.started:
+		return ability[T](s, "show the screen of")
+	case <-s.life.Done():
+		return machine, s.checkAlive()
+	case <-ctx.Done():
+		return machine, ctx.Err()
+	}
 }
 
 type activeConn struct {

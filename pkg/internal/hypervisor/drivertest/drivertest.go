@@ -8,6 +8,7 @@ import (
 	"context"
 	"encoding/binary"
 	"errors"
+	"image"
 	"io"
 	"net/netip"
 	"path/filepath"
@@ -19,6 +20,7 @@ import (
 	"github.com/mirage/mirage/pkg/internal/guest/wire"
 	"github.com/mirage/mirage/pkg/internal/hostfs"
 	"github.com/mirage/mirage/pkg/internal/hypervisor"
+	"github.com/mirage/mirage/pkg/internal/screen"
 	"github.com/mirage/mirage/pkg/internal/vm"
 )
 
@@ -74,6 +76,7 @@ func (s suite) life(t *testing.T) {
 	spec := s.freshSpec(t)
 	spec.Hardware.CPUs = 2
 	spec.Hardware.Display = vm.Display{Width: 800, Height: 600}
+	spec.Cmdline += " mirage.display=1"
 	g := s.start(t, spec)
 	if _, redirects := g.Machine.(hypervisor.Redirector); g.host.Overlays && !redirects {
 		t.Error("the driver reads overlays, but its machine is no Redirector")
@@ -83,6 +86,9 @@ func (s suite) life(t *testing.T) {
 	t.Run("frames", g.exchangesFrames)
 	if screener, ok := g.Machine.(hypervisor.Screener); ok {
 		t.Run("screen", func(t *testing.T) { servesItsScreen(t, screener) })
+	}
+	if photographer, ok := g.Machine.(hypervisor.Photographer); ok {
+		t.Run("photograph", func(t *testing.T) { g.photographsItsScreen(t, photographer) })
 	}
 	if pauser, ok := g.Machine.(hypervisor.Pauser); ok {
 		t.Run("pause", func(t *testing.T) { g.standsStill(t, pauser) })
@@ -158,6 +164,18 @@ func servesItsScreen(t *testing.T, screener hypervisor.Screener) {
 		greeting := make([]byte, 12)
 		if _, err := io.ReadFull(conn, greeting); err != nil || !bytes.HasPrefix(greeting, []byte("RFB 003.")) {
 			t.Fatalf("the screen greets with %q, %v", greeting, err)
+		}
+	}
+}
+
+func (g *guest) photographsItsScreen(t *testing.T, photographer hypervisor.Photographer) {
+	want := image.Rect(0, 0, g.spec.Hardware.Display.Width, g.spec.Hardware.Display.Height)
+	for ctx := patient(t); ; time.Sleep(100 * time.Millisecond) {
+		ppm, err := photographer.Photograph(ctx)
+		check(t, errors.Join(err, ctx.Err()))
+		frame, err := screen.ReadPPM(bytes.NewReader(ppm))
+		if check(t, err); frame.Rect == want {
+			return
 		}
 	}
 }

@@ -19,6 +19,7 @@ const (
 	fdFrames
 	fdState
 	fdLock
+	fdFilm
 	fdEnd
 )
 

@@ -2,7 +2,6 @@ package qemu
 
 import (
 	"context"
-	"net"
 	"os"
 	"sync"
 	"sync/atomic"
@@ -24,8 +23,10 @@ type machine struct {
 
 	// storage admits one of Save, Redirect and Shorten at a time.
 	storage sync.Mutex
-	// dialing keeps each screen socket with the command that uses it.
-	dialing sync.Mutex
+	// screen admits one of DialScreen and Photograph at a time.
+	screen sync.Mutex
+	// film is a file in memory to which QEMU dumps the screen, if there is one.
+	film *os.File
 
 	killed atomic.Bool
 	// ended is closed once err is final.
@@ -39,6 +40,7 @@ var _ interface {
 	hypervisor.SavePreparer
 	hypervisor.Redirector
 	hypervisor.Screener
+	hypervisor.Photographer
 	hypervisor.Ejecter
 } = (*machine)(nil)
 
@@ -98,29 +100,6 @@ type status struct {
 func (m *machine) runState(ctx context.Context) (string, error) {
 	reply, err := query[status](ctx, m.monitor, "query-status", nil)
 	return reply.Status, err
-}
-
-func (m *machine) DialScreen(ctx context.Context) (net.Conn, string, error) {
-	if m.hardware.Display == (vm.Display{}) {
-		return nil, "", errdefs.New(errdefs.Unsupported, "the VM has no display").
-			WithHint("Give it one with `mirage set NAME --display 1280x800` (vm_configure), then restart it.")
-	}
-	m.dialing.Lock()
-	defer m.dialing.Unlock()
-	const socket = "screen"
-	conn, err := m.monitor.connect(ctx, socket)
-	if err != nil {
-		return nil, "", err
-	}
-	client := struct {
-		Protocol string `json:"protocol"`
-		Socket   string `json:"fdname"`
-	}{"vnc", socket}
-	if err := m.monitor.run(ctx, "add_client", client); err != nil {
-		_ = conn.Close()
-		return nil, "", err
-	}
-	return conn, "", nil
 }
 
 func (m *machine) Eject(ctx context.Context) error {

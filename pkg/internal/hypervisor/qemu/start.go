@@ -12,6 +12,7 @@ import (
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/guest/wire"
 	"github.com/mirage/mirage/pkg/internal/hypervisor"
+	"github.com/mirage/mirage/pkg/internal/vm"
 )
 
 func start(ctx context.Context, p platform, spec hypervisor.Spec) (*machine, error) {
@@ -42,7 +43,10 @@ func launch(p platform, spec hypervisor.Spec) (*machine, error) {
 	w.inherit(fdLock, spec.Lock)
 	monitor, console := w.socket(fdMonitor), w.socket(fdConsole)
 	line, cid := w.agentLine(p.vsock)
-	var image *os.File
+	var image, film *os.File
+	if spec.Hardware.Display != (vm.Display{}) {
+		film = w.film()
+	}
 	if spec.Restore != nil {
 		image = w.restore(*spec.Restore, spec.Hardware.MemoryMB)
 	}
@@ -54,7 +58,10 @@ func launch(p platform, spec hypervisor.Spec) (*machine, error) {
 		w.ours.close()
 		return nil, w.err
 	}
-	m := &machine{hardware: spec.Hardware, image: image, line: line, process: qemu, monitor: newMonitor(monitor), ended: make(chan struct{})}
+	m := &machine{
+		hardware: spec.Hardware, image: image, film: film, line: line,
+		process: qemu, monitor: newMonitor(monitor), ended: make(chan struct{}),
+	}
 	shutdown, _ := m.monitor.watch("SHUTDOWN")
 	go m.watchForFaults()
 	go func() {
@@ -140,6 +147,17 @@ func (w *wiring) agentLine(overVsock bool) (line wire.Line, cid uint32) {
 		return conn, nil
 	}
 	return line, cid
+}
+
+func (w *wiring) film() (film *os.File) {
+	if w.err != nil {
+		return nil
+	}
+	if film, w.err = newMemoryFile("screen"); w.err == nil {
+		w.inherit(fdFilm, film)
+		w.ours = append(w.ours, film)
+	}
+	return film
 }
 
 // restore streams the saved device state to QEMU, whose newer versions take no

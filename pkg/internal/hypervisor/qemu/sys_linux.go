@@ -50,3 +50,11 @@ func cacheRange(file *os.File, offset int64, length int) {
 	_ = unix.Madvise(mapping, unix.MADV_POPULATE_READ)
 	_ = unix.Munmap(mapping)
 }
+
+func newMemoryFile(name string) (*os.File, error) {
+	fd, err := unix.MemfdCreate(name, unix.MFD_CLOEXEC)
+	if err != nil {
+		return nil, os.NewSyscallError("memfd_create", err)
+	}
+	return os.NewFile(uintptr(fd), name), nil
+}

@@ -16,3 +16,5 @@ func dieWithParent() *syscall.SysProcAttr { return nil }
 func claimCID() (*os.File, uint32, error) { return nil, 0, errors.ErrUnsupported }
 
 func cacheRange(*os.File, int64, int) {}
+
+func newMemoryFile(string) (*os.File, error) { return nil, errors.ErrUnsupported }

@@ -156,7 +156,7 @@ func FuzzServer(f *testing.F) {
 		s, err := Connect(t.Context(), playback{bytes.NewReader(said), io.Discard}, "")
 		for err == nil {
 			var frame *image.RGBA
-			if frame, err = s.Capture(t.Context()); err == nil && (frame.Rect.Empty() || len(frame.Pix) > 4*maxPixels) {
+			if frame, err = s.Capture(t.Context()); err == nil && (frame.Rect.Empty() || len(frame.Pix) > 4*screen.MaxPixels) {
 				t.Fatalf("a frame of %v", frame.Rect)
 			}
 		}

@@ -10,6 +10,7 @@ import (
 	"slices"
 
 	"github.com/mirage/mirage/pkg/internal/errdefs"
+	"github.com/mirage/mirage/pkg/internal/screen"
 )
 
 // The messages that a server sends.
@@ -25,9 +26,6 @@ const (
 	encodingLastRect    = -224
 	encodingCursor      = -239
 )
-
-// maxPixels bounds the memory that a guest can claim by its choice of mode.
-const maxPixels = 7680 * 4320
 
 // listen reads the server's messages until the connection ends.
 func (c *client) listen(in *reader) error {
@@ -155,7 +153,7 @@ func (r *reader) skip(n int) {
 }
 
 func (r *reader) checkSize(size image.Point) {
-	if pixels := size.X * size.Y; pixels == 0 || pixels > maxPixels {
+	if pixels := size.X * size.Y; pixels == 0 || pixels > screen.MaxPixels {
 		r.refuse("a screen of %dx%d", size.X, size.Y)
 	}
 }

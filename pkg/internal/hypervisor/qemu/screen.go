@@ -1,0 +1,65 @@
+package qemu
+
+import (
+	"context"
+	"fmt"
+	"net"
+
+	"github.com/mirage/mirage/pkg/internal/errdefs"
+)
+
+func (m *machine) requireScreen() error {
+	if m.film != nil {
+		return nil
+	}
+	return errdefs.New(errdefs.Unsupported, "the VM has no display").
+		WithHint("Give it one with `mirage set NAME --display 1280x800` (vm_configure), then restart it.")
+}
+
+func (m *machine) DialScreen(ctx context.Context) (net.Conn, string, error) {
+	if err := m.requireScreen(); err != nil {
+		return nil, "", err
+	}
+	m.screen.Lock()
+	defer m.screen.Unlock()
+	const socket = "screen"
+	conn, err := m.monitor.connect(ctx, socket)
+	if err != nil {
+		return nil, "", err
+	}
+	client := struct {
+		Protocol string `json:"protocol"`
+		Socket   string `json:"fdname"`
+	}{"vnc", socket}
+	if err := m.monitor.run(ctx, "add_client", client); err != nil {
+		_ = conn.Close()
+		return nil, "", err
+	}
+	return conn, "", nil
+}
+
+// Photograph exists because QEMU's VNC server lets a new client wait 30 ms for
+// its first frame.
+func (m *machine) Photograph(ctx context.Context) ([]byte, error) {
+	if err := m.requireScreen(); err != nil {
+		return nil, err
+	}
+	m.screen.Lock()
+	defer m.screen.Unlock()
+	destination := struct {
+		File string `json:"filename"`
+	}{fmt.Sprintf("/proc/self/fd/%d", fdFilm)}
+	// A dump that was given up on would write into the next.
+	if err := m.monitor.run(context.WithoutCancel(ctx), "screendump", destination); err != nil {
+		return nil, err
+	}
+	info, err := m.film.Stat()
+	if err != nil {
+		return nil, err
+	}
+	ppm := make([]byte, info.Size())
+	if _, err := m.film.ReadAt(ppm, 0); err != nil {
+		return nil, err
+	}
+	return ppm, m.film.Truncate(0)
+}

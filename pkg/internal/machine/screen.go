@@ -1,0 +1,43 @@
+package machine
+
+import (
+	"context"
+	"image"
+
+	"github.com/mirage/mirage/pkg/internal/control"
+	"github.com/mirage/mirage/pkg/internal/errdefs"
+	"github.com/mirage/mirage/pkg/internal/screen"
+	"github.com/mirage/mirage/pkg/internal/screen/rfb"
+	"github.com/mirage/mirage/pkg/internal/vm"
+)
+
+// Screen connects to the VM's display, keyboard and pointer.
+func (g *Guest) Screen(ctx context.Context) (screen.Screen, error) {
+	if g.VM.Status.Hardware.Display == (vm.Display{}) {
+		return nil, errdefs.New(errdefs.Unsupported, "%s has no display", g.VM.Name).
+			WithHint("Give it one with `mirage set %s --display 1280x800` (vm_configure), then restart it.", g.VM.Name)
+	}
+	conn, password, err := g.Supervisor.Open(ctx, control.Screen)
+	if err != nil {
+		return nil, err
+	}
+	return rfb.Connect(ctx, conn, password)
+}
+
+// Screenshot returns what the screen shows now, by the quickest way there is.
+func (g *Guest) Screenshot(ctx context.Context) (*image.RGBA, error) {
+	ppm, _, err := g.Supervisor.Open(ctx, control.Photograph)
+	if err == nil {
+		defer ppm.Close()
+		return screen.ReadPPM(ppm)
+	}
+	if !errdefs.Is(err, errdefs.Unsupported) {
+		return nil, err
+	}
+	display, err := g.Screen(ctx)
+	if err != nil {
+		return nil, err
+	}
+	defer display.Close()
+	return display.Capture(ctx)
+}

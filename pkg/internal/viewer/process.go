@@ -1,0 +1,183 @@
+package viewer
+
+import (
+	"context"
+	"crypto/rand"
+	"crypto/sha256"
+	"errors"
+	"fmt"
+	"io/fs"
+	"net"
+	"net/http"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"sync/atomic"
+	"syscall"
+	"time"
+
+	"github.com/mirage/mirage/pkg/internal/hostfs"
+	"github.com/mirage/mirage/pkg/internal/op"
+)
+
+// Command is the hidden subcommand that must call Serve with its one argument.
+const Command = "serve-viewer"
+
+// IdleLimit is how long a viewer lasts with no page open.
+const IdleLimit = 30 * time.Minute
+
+const (
+	format = 1
+	// The descriptors that a viewer inherits.
+	fdListener, fdLock = 3, 4
+)
+
+// record describes a viewer. Its process lives while it holds the lock beside
+// the record, and ends when the record is deleted.
+type record struct {
+	Format  int       `json:"format"`
+	Address string    `json:"address"`
+	Token   string    `json:"token"`
+	Client  op.Client `json:"client"`
+}
+
+func (r record) url() string { return "http://" + r.Address + "/?token=" + r.Token }
+
+// Folder holds the records of a home's viewers. There is one for each caller,
+// because a page can do no more than the caller who asked for it.
+type Folder string
+
+func (f Folder) path(client op.Client) string {
+	return filepath.Join(string(f), fmt.Sprintf("%.8x.json", sha256.Sum256([]byte(client.Owner()))))
+}
+
+func (f Folder) lock(ctx context.Context) (*os.File, error) {
+	if err := os.MkdirAll(string(f), 0o700); err != nil {
+		return nil, err
+	}
+	return hostfs.LockDir(ctx, string(f))
+}
+
+// Ensure returns the address of the caller's viewer, token included. If none is
+// running, it starts one that outlives this process.
+func (f Folder) Ensure(ctx context.Context, client op.Client) (string, error) {
+	turn, err := f.lock(ctx)
+	if err != nil {
+		return "", err
+	}
+	defer turn.Close()
+	path := f.path(client)
+	if running, err := hostfs.ReadJSON[record](path, format); err == nil && hostfs.Held(path+".lock") {
+		return running.url(), os.Chtimes(path, time.Time{}, time.Now())
+	}
+	life, err := retire(ctx, path)
+	if err != nil {
+		return "", err
+	}
+	defer life.Close()
+	return spawn(ctx, path, client, life)
+}
+
+// Stop ends the caller's viewer, and with it the token. A person at the CLI ends
+// all of them.
+func (f Folder) Stop(ctx context.Context, client op.Client) error {
+	turn, err := f.lock(ctx)
+	if err != nil {
+		return err
+	}
+	defer turn.Close()
+	records, err := fs.Glob(os.DirFS(string(f)), "*.json")
+	for _, name := range records {
+		if path := filepath.Join(string(f), name); client.Owner() == "" || path == f.path(client) {
+			life, err := retire(ctx, path)
+			if err != nil {
+				return err
+			}
+			_ = life.Close()
+		}
+	}
+	return err
+}
+
+// retire ends the viewer of a record, if there is one, and returns its lock.
+func retire(ctx context.Context, path string) (*os.File, error) {
+	if err := os.Remove(path); err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return nil, err
+	}
+	return hostfs.Lock(ctx, path+".lock")
+}
+
+// spawn opens the port itself, so the address works before the process is up.
+func spawn(ctx context.Context, path string, client op.Client, life *os.File) (string, error) {
+	self, err := os.Executable()
+	if err != nil {
+		return "", err
+	}
+	listener, err := new(net.ListenConfig).Listen(ctx, "tcp", "127.0.0.1:0")
+	if err != nil {
+		return "", err
+	}
+	defer listener.Close()
+	socket, err := listener.(*net.TCPListener).File()
+	if err != nil {
+		return "", err
+	}
+	defer socket.Close()
+	started := record{Format: format, Address: listener.Addr().String(), Token: rand.Text(), Client: client}
+	if err := hostfs.WriteJSON(path, started); err != nil {
+		return "", err
+	}
+	cmd := exec.Command(self, Command, path) //nolint:noctx // it outlives the call
+	cmd.ExtraFiles, cmd.SysProcAttr = []*os.File{socket, life}, &syscall.SysProcAttr{Setsid: true}
+	if err := cmd.Start(); err != nil {
+		return "", err
+	}
+	go func() { _ = cmd.Wait() }()
+	return started.url(), nil
+}
+
+// Serve is the process that Ensure starts. It returns when it has been idle for
+// IdleLimit, or its record is gone.
+func Serve(ctx context.Context, path string, hostFor func(op.Client) Host) error {
+	self, err := hostfs.ReadJSON[record](path, format)
+	if err != nil {
+		return err
+	}
+	syscall.CloseOnExec(fdLock)
+	socket := os.NewFile(fdListener, "listener")
+	listener, err := net.FileListener(socket)
+	if err := errors.Join(err, socket.Close()); err != nil {
+		return err
+	}
+	var used atomic.Bool
+	routes := newRoutes(hostFor(self.Client))
+	server := &http.Server{
+		ReadHeaderTimeout: 10 * time.Second,
+		IdleTimeout:       time.Minute,
+		Handler: guard(self.Token, http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+			used.Store(true)
+			routes.ServeHTTP(w, r)
+		})),
+	}
+	go func() {
+		awaitDisuse(ctx, path, &used)
+		_ = server.Close()
+	}()
+	if err := server.Serve(listener); !errors.Is(err, http.ErrServerClosed) {
+		return err
+	}
+	return nil
+}
+
+// awaitDisuse counts both requests and a touch of the record as use. An open
+// page asks for the list of VMs all the time.
+func awaitDisuse(ctx context.Context, path string, used *atomic.Bool) {
+	for lastRequest := time.Now(); ctx.Err() == nil; time.Sleep(500 * time.Millisecond) {
+		if used.Swap(false) {
+			lastRequest = time.Now()
+		}
+		if info, err := os.Stat(path); err != nil || min(time.Since(lastRequest), time.Since(info.ModTime())) > IdleLimit {
+			return
+		}
+	}
+}
