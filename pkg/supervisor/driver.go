@@ -5,6 +5,12 @@ import (
 
 	"github.com/mirage/mirage/pkg/internal/hypervisor"
 	"github.com/mirage/mirage/pkg/internal/hypervisor/qemu"
+	"github.com/mirage/mirage/pkg/internal/hypervisor/vz"
 )
 
-func newDriver() hypervisor.Driver { return qemu.New(os.Getenv("MIRAGE_ACCEL")) }
+func newDriver() hypervisor.Driver {
+	if vz.Preferred {
+		return vz.New()
+	}
+	return qemu.New(os.Getenv("MIRAGE_ACCEL"))
+}

@@ -12,20 +12,27 @@ import (
 
 	"github.com/mirage/mirage/pkg/internal/control"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
+	"github.com/mirage/mirage/pkg/internal/hypervisor/vz"
+	"github.com/mirage/mirage/pkg/internal/macos/installer"
 	"github.com/mirage/mirage/pkg/internal/programs"
 	"github.com/mirage/mirage/pkg/internal/store"
 	"github.com/mirage/mirage/pkg/internal/supervisor"
 	"github.com/mirage/mirage/pkg/internal/vm"
 )
 
-// Main runs the program and returns its exit status.
-func Main() int {
+// Main runs the program and returns its exit status. Only main.main may call it,
+// because a Mac allows a window on no other thread.
+func Main() int { return vz.Main(run) }
+
+func run() int {
 	var err error
 	switch {
 	case control.Spawned():
 		err = supervise()
 	case len(os.Args) == 2 && os.Args[1] == control.ProbeArgument:
 		err = probe()
+	case len(os.Args) == 2 && os.Args[1] == installer.Argument:
+		err = install()
 	default:
 		err = fmt.Errorf("version %s; mirage starts this program, once for each VM", programs.Version())
 	}
@@ -55,6 +62,13 @@ func supervise() error {
 
 	control.Serve(s, s.Done())
 	return nil
+}
+
+// install answers an installer.Process. It ends with its stdin rather than by a
+// signal, so that it cleans up after a front that was interrupted or killed.
+func install() error {
+	signal.Ignore(syscall.SIGINT, syscall.SIGPIPE, syscall.SIGHUP)
+	return installer.Serve(context.Background(), newDriver(), os.Stdin, os.Stdout)
 }
 
 // probe answers control.Probe.

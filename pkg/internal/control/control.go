@@ -65,6 +65,8 @@ type Target string
 const (
 	Agent  Target = "agent"
 	Screen Target = "screen"
+	// SSH is port 22 of a macOS guest that is being provisioned.
+	SSH Target = "ssh"
 	// Photograph sends one picture of the screen as a PPM, and ends.
 	Photograph Target = "photograph"
 )

@@ -2,6 +2,7 @@ package hypervisor
 
 import (
 	"context"
+	"errors"
 	"fmt"
 
 	"github.com/mirage/mirage/pkg/internal/vm"
@@ -11,9 +12,9 @@ import (
 // screen. The saved memory is still good, and must be kept.
 var ErrRestoreLater = fmt.Errorf("%w for now", ErrRestore)
 
-// ErrRestoreBeside is an ErrRestoreLater because a machine of the same identity
-// is running. A cold boot in its place needs a new identity.
-var ErrRestoreBeside = fmt.Errorf("%w", ErrRestoreLater)
+// ErrIdentityInUse marks a start that was refused because a machine with the same
+// vm.Identity is running. A cold boot can take a new one.
+var ErrIdentityInUse = errors.New("a macOS guest cannot run beside another with its identity")
 
 // RosettaTag is the virtiofs tag under which a guest finds Rosetta.
 const RosettaTag = "rosetta"

@@ -5,6 +5,7 @@ import (
 	"errors"
 
 	"github.com/mirage/mirage/pkg/internal/store"
+	"github.com/mirage/mirage/pkg/internal/vm"
 )
 
 // Create makes a VM for each name from one moment of the source, or none at all.
@@ -28,6 +29,9 @@ func (h *Host) Create(ctx context.Context, b Blueprint, lifetime store.Lifetime,
 	record.Lifetime = lifetime
 	if o.bundle.Memory != nil && !o.forkable(record.Config) {
 		notices = append(notices, otherHardware)
+	}
+	if beside := len(names) > 1 || b.Source.VM != nil && b.Source.VM.Status.State.Live(); beside && record.Config.OS == vm.MacOS && o.forkable(record.Config) {
+		o, notices = o.cold(), append(notices, "Two macOS guests cannot run from one memory, so this boots from its disk.")
 	}
 	for _, record.Name = range names {
 		v, claim, err := h.instantiate(ctx, o, record)

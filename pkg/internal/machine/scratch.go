@@ -79,6 +79,8 @@ func (h *Host) Scratch(ctx context.Context, b Blueprint, cold bool) (*Scratch, e
 	switch {
 	case cold, record.Config.Network.Mode == vm.NetBridged:
 		o = o.cold()
+	case record.Config.OS == vm.MacOS && len(record.Config.Mounts) > 0:
+		o, notices = o.cold(), append(notices, "Booted cold, because a macOS guest gets its mounts at boot.")
 	case o.forkable(record.Config):
 	default:
 		if o.bundle.Memory != nil {
@@ -118,7 +120,9 @@ func (h *Host) startScratch(ctx context.Context, o origin, record store.Record, 
 	scratch.Notices = append(notices, status.Notices...)
 	if !status.Restored {
 		scratch.Warmth, scratch.refill = Cold, nil
-		h.dropIfTemplate(ctx, o)
+		if !status.MemoryStillGood {
+			h.dropIfTemplate(ctx, o)
+		}
 	}
 	return scratch, nil
 }

@@ -3,10 +3,12 @@ package machine
 import (
 	"context"
 	"os"
+	"runtime"
 	"slices"
 	"strings"
 
 	"github.com/mirage/mirage/pkg/internal/control"
+	"github.com/mirage/mirage/pkg/internal/macos/codesign"
 	"github.com/mirage/mirage/pkg/internal/programs"
 	"github.com/mirage/mirage/pkg/internal/store"
 	"github.com/mirage/mirage/pkg/internal/vmlog"
@@ -37,8 +39,15 @@ func (h *Host) spawn(ctx context.Context, v *store.VM, claim *os.File, launch co
 	return control.Spawn(ctx, control.Process{Path: path, Env: h.supervisorEnv(), SocketDir: sockets, Claim: claim, Stderr: log}, launch)
 }
 
-// supervisor returns the path of a supervisor that can run VMs.
-func (h *Host) supervisor(context.Context) (string, error) { return programs.Supervisor() }
+// supervisor returns the path of a supervisor that can run VMs. On a Mac that
+// takes a signature, which `go install` does not give.
+func (h *Host) supervisor(ctx context.Context) (string, error) {
+	path, err := programs.Supervisor()
+	if err != nil || runtime.GOOS != "darwin" {
+		return path, err
+	}
+	return codesign.Entitled(ctx, path, h.Home.Path("signed"))
+}
 
 // supervisorEnv leaves out the tokens and keys that a front's environment may
 // hold: a supervisor lives long, and next to a guest.

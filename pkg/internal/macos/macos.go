@@ -5,21 +5,10 @@
 package macos
 
 import (
-	"crypto/rand"
-	"fmt"
-	"os"
-	"strings"
-
 	"howett.net/plist"
 
-	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/guest/wire"
-	"github.com/mirage/mirage/pkg/internal/hostfs"
-	"github.com/mirage/mirage/pkg/internal/hypervisor"
 )
-
-// AccountName is the administrator that prep makes.
-const AccountName = "admin"
 
 // Where the agent lives in a guest.
 const (
@@ -27,26 +16,6 @@ const (
 	agentPath  = wire.MacAgentPath
 	daemonPath = "/Library/LaunchDaemons/" + agentLabel + ".plist"
 )
-
-// NewPassword writes a random password to an owner-only file. It has 100 bits,
-// and no character that needs a modifier key.
-func NewPassword(path string) error {
-	return hostfs.WriteFile(path, []byte(strings.ToLower(rand.Text()[:20])+"\n"))
-}
-
-// ReadAccount returns the administrator whose password is in the file.
-func ReadAccount(path string) (hypervisor.Account, error) {
-	text, err := os.ReadFile(path)
-	if err != nil {
-		return hypervisor.Account{}, fmt.Errorf("reading the guest's password: %w", err)
-	}
-	password := strings.TrimSpace(strings.TrimPrefix(string(text), "\ufeff"))
-	if password == "" || strings.ContainsAny(password, "\r\n\x00") {
-		return hypervisor.Account{}, errdefs.New(errdefs.Corrupt, "%s does not hold a password", path).
-			WithHint("Write the password of the guest's user %s into it, on one line.", AccountName)
-	}
-	return hypervisor.Account{Name: AccountName, Password: password}, nil
-}
 
 // launchDaemon returns the property list with which launchd runs the agent as root.
 func launchDaemon() ([]byte, error) {

@@ -73,6 +73,10 @@ type Status struct {
 	Hardware    vm.Hardware `json:"hardware,omitzero"`
 	// Restored says that it carried on from a saved memory.
 	Restored bool `json:"restored,omitempty"`
+	// MemoryStillGood says that it did not, for a cause that will pass.
+	MemoryStillGood bool `json:"memory_still_good,omitempty"`
+	// Window says that the host shows its screen in a native window.
+	Window bool `json:"window,omitempty"`
 	// Notices name each way in which this start is less than was asked for.
 	Notices []string `json:"notices,omitempty"`
 }

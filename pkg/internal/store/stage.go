@@ -75,7 +75,7 @@ func (h Home) discard(dir string) error {
 func FilesOf(dir string, bundle vm.Bundle) ([]string, error) {
 	names, err := disk.Chain(dir, bundle.Files.Disk)
 	files := bundle.Files
-	others := []string{files.NVRAM, files.Kernel, files.Initrd, files.Modules, files.ISO, files.Seed}
+	others := []string{files.NVRAM, files.Kernel, files.Initrd, files.Modules, files.ISO, files.Seed, files.Password}
 	if bundle.Memory != nil {
 		others = append(others, bundle.Memory.State, bundle.Memory.RAM)
 	}

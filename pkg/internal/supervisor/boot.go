@@ -33,17 +33,21 @@ func (s *Supervisor) boot() (err error) {
 		if err = s.checkMemory(*before.Memory); err == nil {
 			err = s.startMachine(before.Memory, notices)
 		}
-		if errors.Is(err, hypervisor.ErrRestore) {
+		// A boot would void a memory that only has to wait, as for a locked screen.
+		// A scratch VM has it from a source that keeps it.
+		later := errors.Is(err, hypervisor.ErrRestoreLater)
+		if errors.Is(err, hypervisor.ErrRestore) && (!later || s.record().Role != store.Kept) {
 			s.log.Warn("booting cold", zap.Error(err))
+			_ = s.update(func(r *store.Record) { r.Status.MemoryStillGood = later })
 			notices = append(notices, "Booted from the disk, which is whole, because "+err.Error()+".")
-			err = s.startMachine(nil, notices)
+			err = s.bootCold(notices)
 		}
 	} else {
-		err = s.startMachine(nil, notices)
+		err = s.bootCold(notices)
 	}
 	if err != nil {
 		// The guest never ran, so its memory is still good for another try.
-		_ = s.update(func(r *store.Record) { r.Files, r.Memory = before.Files, before.Memory })
+		_ = s.update(func(r *store.Record) { r.Files, r.Identity, r.Memory = before.Files, before.Identity, before.Memory })
 	}
 	return err
 }
@@ -73,7 +77,7 @@ func (s *Supervisor) startMachine(memory *vm.Memory, notices []string) error {
 	if err != nil {
 		return err
 	}
-	machine, err := s.driver.Start(s.life, s.spec(hardware, memory))
+	machine, err := s.startSpec(s.spec(hardware, memory))
 	if err != nil {
 		return err
 	}

@@ -46,7 +46,7 @@ func (s *Supervisor) plugIn() (notices []string, err error) {
 	}
 	u := &uplink{
 		frames:   guestEnd,
-		bridge:   record.Config.Network.Bridge,
+		bridge:   networkOf(record).Bridge,
 		log:      vmlog.NewWriter(s.console.dir, vmlog.Network),
 		secrets:  secret.NewInjector(secret.NewStore(s.home.Dir), cmp.Or(remembered.Authority, record.ID)),
 		forwards: forward.NewSet(s.dialGuest),
@@ -71,7 +71,7 @@ func (s *Supervisor) plugIn() (notices []string, err error) {
 // applyNetwork brings a running VM's rules and forwards in line with the record.
 func (s *Supervisor) applyNetwork() error {
 	record := s.record()
-	if record.Config.Network.Bridge != s.uplink.bridge {
+	if networkOf(record).Bridge != s.uplink.bridge {
 		return errdefs.New(errdefs.WrongState, "%s must be stopped to join or leave a bridge", record.Name).
 			WithHint("Stop it with `mirage stop %s` (vm_stop).", record.Name)
 	}
@@ -82,7 +82,7 @@ func (s *Supervisor) applyNetwork() error {
 }
 
 func (s *Supervisor) applyRules() error {
-	rules := s.record().Config.Network
+	rules := networkOf(s.record())
 	policy, err := egress.NewPolicy(rules)
 	if err != nil {
 		return err

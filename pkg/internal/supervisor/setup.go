@@ -27,6 +27,7 @@ func (s *Supervisor) setUp(ctx context.Context, guest *client.Client) error {
 	record := s.record()
 	setup := wire.Setup{Time: time.Now(), Entropy: make([]byte, 32), Process: record.Config.Process, Mounts: mountPoints(record.Config)}
 	_, _ = rand.Read(setup.Entropy)
+	setup.Rosetta = rosettaTag(record.Status.Hardware)
 	// A system that the user installed keeps its own name until it is cloned.
 	if record.Config.Boot == vm.BootKernel || record.Cloned {
 		setup.Hostname, setup.MachineID = hostname(record.Name), machineID(record.ID)

@@ -141,6 +141,7 @@ func (s *Supervisor) run() {
 	}
 	close(s.started)
 	context.AfterFunc(s.life, s.machine.Kill)
+	s.showWindow()
 	go s.attend()
 	go s.watchLifetime()
 

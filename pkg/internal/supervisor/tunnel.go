@@ -21,6 +21,8 @@ func (s *Supervisor) Open(ctx context.Context, target control.Target) (conn io.R
 		conn, password, err = s.openScreen(ctx)
 	case control.Photograph:
 		conn, err = s.photograph(ctx)
+	case control.SSH:
+		conn, err = s.openSSH(ctx)
 	default:
 		err = errdefs.New(errdefs.Unsupported, "this supervisor has no tunnel to %.40q", target)
 	}

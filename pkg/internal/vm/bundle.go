@@ -38,6 +38,8 @@ type Files struct {
 	ISO     string `json:"iso,omitempty"`
 	// Seed is a read-only disk for cloud-init.
 	Seed string `json:"seed,omitempty"`
+	// Password holds that of a macOS guest's administrator.
+	Password string `json:"password,omitempty"`
 }
 
 // Memory is a saved memory and device state. It is valid only with the disk of

@@ -49,6 +49,7 @@ type Config struct {
 	Process Process `json:"process,omitzero"`
 	Network Network `json:"network"`
 	Mounts  []Mount `json:"mounts,omitempty"`
+	Mac     Mac     `json:"mac,omitzero"`
 }
 
 // Hardware is all that must be the same for a saved memory to be restored.

@@ -4,7 +4,6 @@ package vz
 
 import (
 	"context"
-	"os"
 	"runtime"
 
 	"github.com/mirage/mirage/pkg/internal/errdefs"
@@ -18,8 +17,8 @@ const Preferred = runtime.GOOS == "darwin"
 // New returns a driver that refuses everything, with the reason.
 func New() hypervisor.Driver { return absent{} }
 
-// Main runs program, and exits with the status that it returns.
-func Main(program func() int) { os.Exit(program()) }
+// Main runs program and returns its status.
+func Main(program func() int) int { return program() }
 
 type absent struct{}
 

@@ -4,10 +4,8 @@ package vz
 
 import (
 	"errors"
-	"os"
 
 	"github.com/Code-Hex/vz/v3"
-	"golang.org/x/sys/unix"
 
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/hypervisor"
@@ -71,9 +69,6 @@ func (b *builder) network() error {
 
 func (b *builder) networkAttachment() (vz.NetworkDeviceAttachment, error) {
 	if b.Bridge == "" {
-		if err := widenBuffers(b.Frames); err != nil {
-			return nil, err
-		}
 		return vz.NewFileHandleNetworkDeviceAttachment(b.Frames)
 	}
 	for _, candidate := range vz.NetworkInterfaces() {
@@ -83,15 +78,6 @@ func (b *builder) networkAttachment() (vz.NetworkDeviceAttachment, error) {
 	}
 	return nil, errdefs.New(errdefs.NotFound, "this Mac cannot bridge to %q", b.Bridge).
 		WithHint("`networksetup -listallhardwareports` lists its interfaces.")
-}
-
-// widenBuffers sets the sizes that Apple asks for: the default holds two frames.
-func widenBuffers(socket *os.File) error {
-	fd := int(socket.Fd())
-	return errors.Join(
-		unix.SetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_SNDBUF, 1<<20),
-		unix.SetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_RCVBUF, 4<<20),
-	)
 }
 
 func (b *builder) serialPort() error {

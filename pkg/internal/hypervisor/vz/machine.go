@@ -82,11 +82,10 @@ func (m *machine) claimSlot() error {
 	release, err := table.Claim(m.plan.Name, m.plan.Identity.Machine)
 	switch {
 	case errors.Is(err, slots.ErrTaken) && m.plan.Restore != nil:
-		return errdefs.New(errdefs.WrongState, "%w: a macOS guest cannot run beside another that has its memory's identity", hypervisor.ErrRestoreBeside).
-			WithHint("Stop or suspend the other one first.")
+		return errdefs.New(errdefs.WrongState, "%w: %w", hypervisor.ErrRestoreLater, hypervisor.ErrIdentityInUse).
+			WithHint("Stop or suspend the other one. Or drop this one's memory with `mirage stop %s` (vm_stop), and it boots with an identity of its own.", m.plan.Name)
 	case errors.Is(err, slots.ErrTaken):
-		return errdefs.New(errdefs.WrongState, "%s cannot boot: %w", m.plan.Name, err).
-			WithHint("Stop the other one, or give this one an identity of its own with `mirage clone %s NEW` (vm_clone).", m.plan.Name)
+		return errdefs.New(errdefs.WrongState, "%w", hypervisor.ErrIdentityInUse).WithHint("Stop the other one first.")
 	case err != nil:
 		return err
 	}

@@ -69,8 +69,13 @@ func TestAMacForkDoesNotRunBesideItsSource(t *testing.T) {
 	saved, fork := m.saved(m.guest("source", vm.BootMacOS)), m.guest("fork", vm.BootMacOS)
 	fork.Identity, fork.Restore = saved.Identity, saved.Restore
 	source := m.start(saved)
-	if err := m.refuse(fork, errdefs.WrongState, "cannot run beside"); !errors.Is(err, hypervisor.ErrRestoreBeside) {
-		t.Errorf("got %v, want ErrRestoreBeside", err)
+	if err := m.refuse(fork, errdefs.WrongState, "cannot run beside"); !errors.Is(err, hypervisor.ErrRestoreLater) {
+		t.Errorf("got %v, want ErrRestoreLater", err)
+	}
+	cold := fork
+	cold.Restore = nil
+	if err := m.refuse(cold, errdefs.WrongState, "cannot run beside"); !errors.Is(err, hypervisor.ErrIdentityInUse) {
+		t.Errorf("got %v, want ErrIdentityInUse", err)
 	}
 	m.stop(source)
 	m.start(fork)

@@ -76,12 +76,12 @@ var mainThread = make(chan func())
 // Only a lock taken during init keeps main on that thread.
 func init() { runtime.LockOSThread() }
 
-// Main runs program, and exits with the status that it returns. It keeps the
-// calling thread, which must be that of main.main, for a window.
-func Main(program func() int) {
+// Main runs program and keeps the calling thread, which must be that of main.main,
+// for a window. As that may never give the thread back, Main exits by itself.
+func Main(program func() int) int {
 	go func() { os.Exit(program()) }()
-	for work := range mainThread {
-		work()
+	for {
+		(<-mainThread)()
 	}
 }
 

@@ -1,0 +1,37 @@
+// Package account keeps the password of a macOS guest's administrator, in an
+// owner-only file of the VM. It is never an argument of a program or a tool.
+package account
+
+import (
+	"crypto/rand"
+	"fmt"
+	"os"
+	"strings"
+
+	"github.com/mirage/mirage/pkg/internal/errdefs"
+	"github.com/mirage/mirage/pkg/internal/hostfs"
+	"github.com/mirage/mirage/pkg/internal/hypervisor"
+)
+
+// Name is the administrator that prep makes.
+const Name = "admin"
+
+// New writes a random password to the file. It has 100 bits, and no character
+// that needs a modifier key.
+func New(path string) error {
+	return hostfs.WriteFile(path, []byte(strings.ToLower(rand.Text()[:20])+"\n"))
+}
+
+// Read returns the administrator whose password is in the file.
+func Read(path string) (hypervisor.Account, error) {
+	text, err := os.ReadFile(path)
+	if err != nil {
+		return hypervisor.Account{}, fmt.Errorf("reading the guest's password: %w", err)
+	}
+	password := strings.TrimSpace(strings.TrimPrefix(string(text), "\ufeff"))
+	if password == "" || strings.ContainsAny(password, "\r\n\x00") {
+		return hypervisor.Account{}, errdefs.New(errdefs.Corrupt, "%s does not hold a password", path).
+			WithHint("Write the password of the guest's user %s into it, on one line.", Name)
+	}
+	return hypervisor.Account{Name: Name, Password: password}, nil
+}

@@ -1,0 +1,92 @@
+package supervisor
+
+import (
+	"context"
+	"errors"
+	"io"
+
+	"go.uber.org/zap"
+
+	"github.com/mirage/mirage/pkg/internal/errdefs"
+	"github.com/mirage/mirage/pkg/internal/hypervisor"
+	"github.com/mirage/mirage/pkg/internal/macos/account"
+	"github.com/mirage/mirage/pkg/internal/store"
+	"github.com/mirage/mirage/pkg/internal/vm"
+)
+
+// bootCold boots from the disk. A clone that has kept its source's identity for
+// the sake of a memory takes one of its own if the source is running.
+func (s *Supervisor) bootCold(notices []string) error {
+	err := s.startMachine(nil, notices)
+	if !errors.Is(err, hypervisor.ErrIdentityInUse) {
+		return err
+	}
+	if err := s.update(func(r *store.Record) { r.Identity = vm.Identity{Model: r.Identity.Model} }); err != nil {
+		return err
+	}
+	return s.startMachine(nil, notices)
+}
+
+// startSpec starts the machine, with the account that a provisioning boot makes.
+func (s *Supervisor) startSpec(spec hypervisor.Spec) (hypervisor.Machine, error) {
+	record := s.record()
+	if record.Provisioning() {
+		admin, err := account.Read(s.path(record.Files.Password))
+		if err != nil {
+			return nil, err
+		}
+		spec.Account = &admin
+	}
+	machine, err := s.driver.Start(s.life, spec)
+	if err == nil && record.Config.Mac.Provision && record.Files.Password == "" {
+		// The first boot is spent. Should this fail, prep finds out by waiting.
+		_ = s.update(func(r *store.Record) { r.Config.Mac.Provision = false })
+	}
+	return machine, err
+}
+
+// networkOf returns the rules in force. A provisioning boot needs the private
+// network for SSH, and gets nothing beyond it.
+func networkOf(record store.Record) vm.Network {
+	if record.Provisioning() {
+		return vm.Network{Mode: vm.NetAllowlist}
+	}
+	return record.Config.Network
+}
+
+func (s *Supervisor) openSSH(ctx context.Context) (io.ReadWriteCloser, error) {
+	if err := s.Ready(ctx); err != nil {
+		return nil, err
+	}
+	if record := s.record(); !record.Provisioning() {
+		return nil, errdefs.New(errdefs.WrongState, "%s is not being provisioned", record.Name)
+	}
+	return s.uplink.network.Dial(ctx, 22)
+}
+
+func rosettaTag(hardware vm.Hardware) string {
+	if hardware.Extras.Rosetta {
+		return hypervisor.RosettaTag
+	}
+	return ""
+}
+
+// showWindow opens the window of `start --gui`, where the driver has one. Closing
+// it shuts the guest down, since a process cannot open another.
+func (s *Supervisor) showWindow() {
+	windower, ok := s.machine.(hypervisor.Windower)
+	if !ok || !s.launch.GUI {
+		return
+	}
+	closed, err := windower.ShowWindow(s.record().Name)
+	if err == nil {
+		err = s.update(func(r *store.Record) { r.Status.Window = true })
+		go func() {
+			<-closed
+			_, _ = s.Stop(context.Background(), false)
+		}()
+	}
+	if err != nil {
+		s.log.Warn("no window", zap.Error(err))
+	}
+}

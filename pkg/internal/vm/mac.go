@@ -1,0 +1,16 @@
+package vm
+
+// Mac is what Mirage knows of an installed macOS.
+type Mac struct {
+	// Release is the version that was installed, such as 15.3.1.
+	Release string `json:"release"`
+	// Provision says that prep can have macOS make the account, which it does
+	// only on its very first boot. It stays set until that prep has finished.
+	Provision bool `json:"provision,omitempty"`
+}
+
+// Provisioning reports whether the next boot is the one in which prep has macOS
+// make the account, and reaches the guest by SSH.
+func (b Bundle) Provisioning() bool {
+	return b.Config.Mac.Provision && b.Files.Password != "" && !b.Config.Agent
+}
