@@ -15,10 +15,11 @@ import (
 	"github.com/mirage/mirage/pkg/internal/decompress"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/progress"
+	"github.com/mirage/mirage/pkg/internal/vm"
 )
 
-// MaxSize bounds a disk as its guest sees it.
-const MaxSize = 16 << 40
+// maxISO is more than a Blu-ray disc holds.
+const maxISO = 128 << 30
 
 // Disk describes an imported disk.
 type Disk struct {
@@ -28,9 +29,10 @@ type Disk struct {
 }
 
 // Import writes the disk in src to the new sparse raw file dst. src is raw or
-// qcow2, as it is or compressed with xz, gzip or zstd.
-func Import(ctx context.Context, src, dst string) (disk Disk, err error) {
-	err = convert(ctx, src, dst, func(out *os.File, in source) (err error) {
+// qcow2, as it is or compressed with xz, gzip or zstd. A disk of more than limit
+// bytes is refused.
+func Import(ctx context.Context, src, dst string, limit int64) (disk Disk, err error) {
+	err = convert(ctx, src, dst, limit, func(out *os.File, in source) (err error) {
 		if err := in.toRaw(ctx, out); err != nil {
 			return err
 		}
@@ -40,10 +42,33 @@ func Import(ctx context.Context, src, dst string) (disk Disk, err error) {
 	return disk, err
 }
 
+// Size returns the size of the disk in src as its guest will see it, or 0 if
+// only Import can tell. It refuses at once what it can see that Import would.
+func Size(src string) (int64, error) {
+	in, err := open(src)
+	if err != nil {
+		return 0, err
+	}
+	defer in.Close()
+	var size int64
+	switch head := read(in, 0, sectorSize); {
+	case decompress.Compressed(head):
+	case bytes.HasPrefix(head, []byte(qcow2Magic)):
+		size, err = checkQcow2(head)
+	default:
+		size = in.size
+		_, err = inspect(in.File)
+	}
+	if err != nil {
+		return 0, fmt.Errorf("%s: %w", src, err)
+	}
+	return size, nil
+}
+
 // ImportISO copies the CD or DVD image src to the new file dst, so that later
 // changes to src harm no VM.
 func ImportISO(ctx context.Context, src, dst string) error {
-	return convert(ctx, src, dst, func(out *os.File, in source) error {
+	return convert(ctx, src, dst, maxISO, func(out *os.File, in source) error {
 		if err := checkISO(in); err != nil {
 			return err
 		}
@@ -51,33 +76,42 @@ func ImportISO(ctx context.Context, src, dst string) error {
 	})
 }
 
-// source is an open file, and what to call it in progress reports.
+// source is a file that is being imported.
 type source struct {
 	*os.File
+	// label names it in progress reports.
 	label string
 	size  int64
+	// limit bounds what is made from it.
+	limit int64
+}
+
+func open(path string) (source, error) {
+	// Opening a pipe would wait for a writer.
+	info, err := os.Stat(path)
+	if err != nil {
+		return source{}, err
+	}
+	if !info.Mode().IsRegular() {
+		return source{}, errdefs.New(errdefs.InvalidArgument, "%s is not a regular file", path)
+	}
+	file, err := os.Open(path)
+	return source{File: file, label: filepath.Base(path), size: info.Size()}, err
 }
 
 // convert opens both files, and removes dst again if write fails.
-func convert(ctx context.Context, src, dst string, write func(*os.File, source) error) error {
-	// Opening a pipe would wait for a writer.
-	info, err := os.Stat(src)
-	if err != nil {
-		return err
-	}
-	if !info.Mode().IsRegular() {
-		return errdefs.New(errdefs.InvalidArgument, "%s is not a regular file", src)
-	}
-	in, err := os.Open(src)
+func convert(ctx context.Context, src, dst string, limit int64, write func(*os.File, source) error) error {
+	in, err := open(src)
 	if err != nil {
 		return err
 	}
 	defer in.Close()
+	in.limit = limit
 	out, err := os.OpenFile(dst, os.O_RDWR|os.O_CREATE|os.O_EXCL, 0o600)
 	if err != nil {
 		return err
 	}
-	if err := errors.Join(write(out, source{in, filepath.Base(src), info.Size()}), out.Close()); err != nil {
+	if err := errors.Join(write(out, in), out.Close()); err != nil {
 		_ = os.Remove(dst)
 		if ctx.Err() != nil {
 			return context.Cause(ctx)
@@ -114,7 +148,7 @@ func (s source) decompress(ctx context.Context, out *os.File) error {
 	n, _ := io.ReadFull(stream, head)
 	content := io.MultiReader(bytes.NewReader(head[:n]), stream)
 	if string(head) != qcow2Magic {
-		return writeStream(ctx, out, content)
+		return s.writeStream(ctx, out, content)
 	}
 
 	// qcow2 cannot be read as a stream.
@@ -124,11 +158,12 @@ func (s source) decompress(ctx context.Context, out *os.File) error {
 	}
 	defer inner.Close()
 	_ = os.Remove(inner.Name())
-	if err := writeStream(ctx, inner, content); err != nil {
+	if err := s.writeStream(ctx, inner, content); err != nil {
 		return err
 	}
 	step.End()
-	return source{File: inner, label: s.label}.flatten(ctx, out)
+	s.File = inner
+	return s.flatten(ctx, out)
 }
 
 // read returns size bytes, with zeros for those that the file lacks.
@@ -138,6 +173,10 @@ func read(file io.ReaderAt, offset int64, size int) []byte {
 	return data
 }
 
-func errTooLarge() error {
-	return errdefs.New(errdefs.LimitExceeded, "the disk is larger than %d TiB", MaxSize>>40)
+func (s source) checkSize(size int64) error {
+	if size > s.limit {
+		return errdefs.New(errdefs.LimitExceeded, "it is larger than %s", vm.FormatBytes(s.limit)).
+			WithHint("If it is a disk, give the VM a larger one with --disk-size (disk_mb).")
+	}
+	return nil
 }

@@ -16,6 +16,8 @@ import (
 	"github.com/mirage/mirage/pkg/internal/hostfs"
 )
 
+const limit = 32 << 20
+
 // sample is 16 MiB of zeros with a partition table, noise and text in them.
 func sample() []byte {
 	disk := make([]byte, 16<<20)
@@ -57,9 +59,12 @@ func TestImport(t *testing.T) {
 	} {
 		t.Run(script, func(t *testing.T) {
 			in, out := derive(t, script)
-			disk, err := Import(t.Context(), in, out)
+			disk, err := Import(t.Context(), in, out, limit)
 			if got, _ := os.ReadFile(out); err != nil || !bytes.Equal(got, sample()) || disk != (Disk{16 << 20, true}) {
 				t.Fatalf("got %+v with other content, %v", disk, err)
+			}
+			if size, err := Size(in); err != nil || (size != disk.Size) != strings.Contains(script, "> in") {
+				t.Errorf("Size gave %d, %v", size, err)
 			}
 			if used := new(hostfs.Meter).Add(out); used > 2<<20 {
 				t.Errorf("it takes %d bytes", used)
@@ -71,7 +76,7 @@ func TestImport(t *testing.T) {
 func TestSystemPartition(t *testing.T) {
 	for table, want := range map[string]bool{`label:gpt\n,1M,L\n,,U`: true, `label:gpt\n,,L`: false, `label:dos\n,,L`: false} {
 		in, out := derive(t, "truncate -s 8M in; printf '"+table+"\n' | sfdisk --no-tell-kernel in")
-		if disk, err := Import(t.Context(), in, out); err != nil || disk.EFI != want {
+		if disk, err := Import(t.Context(), in, out, limit); err != nil || disk.EFI != want {
 			t.Errorf("%s: got %+v, %v", table, disk, err)
 		}
 	}
@@ -87,7 +92,9 @@ func TestRefusals(t *testing.T) {
 		{`qemu-img create -f qcow2 -F raw -b "$PWD/raw" inner; xz < inner > in`, errdefs.InvalidArgument, "backing file"},
 		{"qemu-img convert -O qcow2 -o data_file=data raw in", errdefs.InvalidArgument, "external data file"},
 		{"qemu-img convert -O qcow2 -o extended_l2=on raw in", errdefs.Unsupported, "subclusters"},
-		{"qemu-img create -f qcow2 in 17T", errdefs.LimitExceeded, "16 TiB"},
+		{"qemu-img create -f qcow2 in 17T", errdefs.LimitExceeded, "32 MiB"},
+		{"cp raw in; truncate -s 1T in", errdefs.LimitExceeded, "32 MiB"},
+		{"truncate -s 33M raw; zstd < raw > in", errdefs.LimitExceeded, "32 MiB"},
 		{"qemu-img convert -O qcow2 raw in; truncate -s -1000 in", errdefs.Corrupt, "incomplete"},
 		{"qemu-img convert -O qcow2 -c raw in; truncate -s 400K in", errdefs.Corrupt, "incomplete"},
 		{"gzip < raw | head -c 200000 > in", errdefs.Corrupt, "incomplete"},
@@ -102,7 +109,7 @@ func TestRefusals(t *testing.T) {
 	} {
 		t.Run(test.script, func(t *testing.T) {
 			in, out := derive(t, test.script)
-			if _, err := Import(t.Context(), in, out); !errdefs.Is(err, test.code) || !strings.Contains(err.Error(), test.says) {
+			if _, err := Import(t.Context(), in, out, limit); !errdefs.Is(err, test.code) || !strings.Contains(err.Error(), test.says) {
 				t.Errorf("got %v, want %s about %q", err, test.code, test.says)
 			}
 			if _, err := os.Stat(out); !errors.Is(err, fs.ErrNotExist) {
@@ -117,7 +124,7 @@ func TestCancel(t *testing.T) {
 	cancel()
 	for _, script := range []string{"cp raw in", "xz -0 < raw > in", "qemu-img convert -O qcow2 raw in"} {
 		in, out := derive(t, script)
-		if _, err := Import(ctx, in, out); !errdefs.Is(err, errdefs.Cancelled) {
+		if _, err := Import(ctx, in, out, limit); !errdefs.Is(err, errdefs.Cancelled) {
 			t.Errorf("%s: got %v", script, err)
 		}
 	}
@@ -130,7 +137,7 @@ func TestImportISO(t *testing.T) {
 	if got, _ := os.ReadFile(out); err != nil || !bytes.Equal(got, want) {
 		t.Errorf("the copy differs, or %v", err)
 	}
-	if _, err := Import(t.Context(), in, out+"2"); err == nil || !strings.Contains(errdefs.From(err).Hint, "--iso") {
+	if _, err := Import(t.Context(), in, out+"2", limit); err == nil || !strings.Contains(errdefs.From(err).Hint, "--iso") {
 		t.Errorf("an ISO as a disk gave %v", err)
 	}
 	if err := ImportISO(t.Context(), filepath.Join(in, "../raw"), out+"3"); err == nil || !strings.Contains(errdefs.From(err).Hint, "--disk") {
@@ -150,7 +157,7 @@ func FuzzImport(f *testing.F) {
 		if err := os.WriteFile(dir+"/in", data, 0o600); err != nil {
 			t.Fatal(err)
 		}
-		if _, err := Import(t.Context(), dir+"/in", dir+"/out"); errdefs.Is(err, errdefs.Internal) {
+		if _, err := Import(t.Context(), dir+"/in", dir+"/out", limit); errdefs.Is(err, errdefs.Internal) {
 			t.Fatalf("unclassified: %v", err)
 		}
 	})

@@ -18,9 +18,6 @@ func inspect(file *os.File) (Disk, error) {
 	if err != nil {
 		return Disk{}, err
 	}
-	if info.Size() > MaxSize {
-		return Disk{}, errTooLarge()
-	}
 	if format := foreignFormat(file); format != "" {
 		return Disk{}, errdefs.New(errdefs.Unsupported, "the disk is in %s format, and Mirage reads raw and qcow2", format).
 			WithHint("Convert it with `qemu-img convert -O raw FILE disk.raw`.")

@@ -39,7 +39,11 @@ func (s source) flatten(ctx context.Context, out *os.File) error {
 	// The library would open a backing file, so it is shown only a header that
 	// was checked, whatever happens to the file meanwhile.
 	header := read(s, 0, sectorSize)
-	if err := checkQcow2(header); err != nil {
+	size, err := checkQcow2(header)
+	if err != nil {
+		return err
+	}
+	if err := s.checkSize(size); err != nil {
 		return err
 	}
 	setUpQcow2()
@@ -50,7 +54,7 @@ func (s source) flatten(ctx context.Context, out *os.File) error {
 	if err != nil {
 		return errDamaged(err)
 	}
-	step := progress.Begin(ctx, "Converting "+s.label, image.Size())
+	step := progress.Begin(ctx, "Converting "+s.label, size)
 	defer step.End()
 	err = qcow2convert.Convert(sparseFile{ctx, out}, image, qcow2convert.Options{Progress: counter{step}})
 	if failure, ok := errors.AsType[*fs.PathError](err); ok && failure.Op == "write" {
@@ -58,39 +62,38 @@ func (s source) flatten(ctx context.Context, out *os.File) error {
 	} else if err != nil {
 		return errDamaged(err)
 	}
-	return out.Truncate(image.Size())
+	return out.Truncate(size)
 }
 
-// checkQcow2 follows QEMU's docs/interop/qcow2.rst, with QEMU's own limits.
-func checkQcow2(data []byte) error {
+// checkQcow2 returns the disk's size. It follows QEMU's docs/interop/qcow2.rst,
+// with QEMU's own limits.
+func checkQcow2(data []byte) (int64, error) {
 	var header struct {
 		qcow2.HeaderFieldsV2
 		qcow2.HeaderFieldsV3
 	}
 	if err := binary.Read(bytes.NewReader(data), binary.BigEndian, &header); err != nil {
-		return err
+		return 0, err
 	}
 	has := func(bit int) bool { return header.Version >= 3 && header.IncompatibleFeatures&(1<<bit) != 0 }
 	const flattenHint = "If you trust it, make a disk that stands alone with `qemu-img convert -O raw FILE disk.raw`, and use that."
 	switch {
 	case header.Version != 2 && header.Version != 3:
-		return errdefs.New(errdefs.Unsupported, "the disk is qcow version %d", header.Version).WithHint(flattenHint)
+		return 0, errdefs.New(errdefs.Unsupported, "the disk is qcow version %d", header.Version).WithHint(flattenHint)
 	case header.BackingFileOffset != 0:
-		return errdefs.New(errdefs.InvalidArgument, "the disk names a backing file, through which a guest could read a file of this host").WithHint(flattenHint)
+		return 0, errdefs.New(errdefs.InvalidArgument, "the disk names a backing file, through which a guest could read a file of this host").WithHint(flattenHint)
 	case has(qcow2.IncompatibleFeaturesExternalDataFileBit):
-		return errdefs.New(errdefs.InvalidArgument, "the disk names an external data file, through which a guest could read a file of this host").WithHint(flattenHint)
+		return 0, errdefs.New(errdefs.InvalidArgument, "the disk names an external data file, through which a guest could read a file of this host").WithHint(flattenHint)
 	case header.CryptMethod != qcow2.CryptMethodNone:
-		return errdefs.New(errdefs.Unsupported, "the disk is encrypted").WithHint(flattenHint)
+		return 0, errdefs.New(errdefs.Unsupported, "the disk is encrypted").WithHint(flattenHint)
 	case has(qcow2.IncompatibleFeaturesExtendedL2EntriesBit):
-		return errdefs.New(errdefs.Unsupported, "the disk has subclusters (extended_l2)").WithHint(flattenHint)
-	case header.Size > MaxSize:
-		return errTooLarge()
+		return 0, errdefs.New(errdefs.Unsupported, "the disk has subclusters (extended_l2)").WithHint(flattenHint)
 	case has(qcow2.IncompatibleFeaturesCorruptBit):
-		return errDamaged(errors.New("QEMU has marked it as corrupt"))
+		return 0, errDamaged(errors.New("QEMU has marked it as corrupt"))
 	case header.ClusterBits < 9 || header.ClusterBits > 21 || header.L1Size > 4<<20 || uint64(header.L1Size)<<(2*header.ClusterBits-3) < header.Size:
-		return errDamaged(errors.New("its tables do not fit its size"))
+		return 0, errDamaged(errors.New("its tables do not fit its size"))
 	}
-	return nil
+	return int64(header.Size), nil
 }
 
 // checkedFile is a qcow2 file with a fixed header, in which a read past the end

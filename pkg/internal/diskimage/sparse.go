@@ -30,9 +30,6 @@ func (s sparseFile) WriteAt(data []byte, offset int64) (int, error) {
 	if s.ctx.Err() != nil {
 		return 0, context.Cause(s.ctx)
 	}
-	if offset+int64(len(data)) > MaxSize {
-		return 0, errTooLarge()
-	}
 	for done := 0; done < len(data); done += holeSize {
 		if piece := data[done:min(done+holeSize, len(data))]; !bytes.Equal(piece, zeros[:len(piece)]) {
 			if _, err := s.file.WriteAt(piece, offset+int64(done)); err != nil {
@@ -45,6 +42,9 @@ func (s sparseFile) WriteAt(data []byte, offset int64) (int, error) {
 
 // copy reads only the parts of the source that are not holes.
 func (s source) copy(ctx context.Context, out *os.File) error {
+	if err := s.checkSize(s.size); err != nil {
+		return err
+	}
 	step := progress.Begin(ctx, "Copying "+s.label, s.size)
 	defer step.End()
 	buffer, end := make([]byte, chunkSize), int64(0)
@@ -64,10 +64,13 @@ func (s source) copy(ctx context.Context, out *os.File) error {
 }
 
 // writeStream fills whole chunks, so that holes stay aligned with the host's blocks.
-func writeStream(ctx context.Context, out *os.File, content io.Reader) error {
+func (s source) writeStream(ctx context.Context, out *os.File, content io.Reader) error {
 	var chunk bytes.Buffer
 	for size := int64(0); ; chunk.Reset() {
 		n, readErr := io.CopyN(&chunk, content, chunkSize)
+		if err := s.checkSize(size + n); err != nil {
+			return err
+		}
 		if _, err := (sparseFile{ctx, out}).WriteAt(chunk.Bytes(), size); err != nil {
 			return err
 		}
