@@ -38,6 +38,7 @@ func (s *Settings) generalKeys() []key {
 		[]key{
 			{"network", mode(&s.Network, vm.NetOpen), "Network mode of a VM that asks for none."},
 			{"mirror", text(&s.Mirror), "Debian mirror for the kernel and the default image. Empty: apt on Debian, ftp.debian.org elsewhere."},
+			{"mirror_keyring", text(&s.MirrorKeyring), "File with the OpenPGP keys of a mirror that does not sign with Debian's."},
 			{"template_cache", size(&s.TemplateCacheMB, 0), "Disk space for the warm templates that make runs fast."},
 			{"trash_retention", duration(&s.TrashRetention), "How long a deleted VM can be recovered."},
 			{"run_log_retention", duration(&s.RunLogRetention), "How long the logs of a finished run are kept."},

@@ -16,7 +16,9 @@ type Settings struct {
 	Network vm.NetworkMode
 	// Mirror is a Debian mirror. Empty means apt on a Debian host, and the
 	// default mirror elsewhere.
-	Mirror          string
+	Mirror string
+	// MirrorKeyring is a file of keys that replace Debian's.
+	MirrorKeyring   string
 	TemplateCacheMB int
 	Spares          Spares
 	TrashRetention  time.Duration

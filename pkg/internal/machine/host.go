@@ -37,7 +37,7 @@ func Open(spares *Spares) (*Host, error) {
 
 // Archive says where Debian's packages come from.
 func (h *Host) Archive() debian.Archive {
-	return debian.Archive{Cache: h.Home.Cache, Mirror: h.Settings.Mirror}
+	return debian.Archive{Cache: h.Home.Cache, Mirror: h.Settings.Mirror, Keyring: h.Settings.MirrorKeyring}
 }
 
 // Jobs returns the folder of jobs.

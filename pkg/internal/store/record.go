@@ -33,6 +33,8 @@ type Record struct {
 	Cloned bool `json:"cloned,omitempty"`
 	// SpareKey is all that a run must have in common with a spare to take it.
 	SpareKey string `json:"spare_key,omitempty"`
+	// Attached is the path of another VM's disk, which a helper may write.
+	Attached string `json:"attached,omitempty"`
 	// Logs is the folder of its logs: absolute, or relative to the home.
 	Logs string `json:"logs"`
 

@@ -117,6 +117,9 @@ func (s *Supervisor) spec(hardware vm.Hardware, memory *vm.Memory) hypervisor.Sp
 			spec.Disks = append(spec.Disks, hypervisor.Disk{Path: s.path(name), ReadOnly: true})
 		}
 	}
+	if record.Attached != "" {
+		spec.Disks = append(spec.Disks, hypervisor.Disk{Path: record.Attached, Overlay: disk.IsOverlay(record.Attached)})
+	}
 	if memory != nil {
 		spec.Restore = &hypervisor.SavedMemory{State: s.path(memory.State), RAM: s.path(memory.RAM)}
 	}

@@ -6,7 +6,6 @@ import (
 	"crypto/sha256"
 	"encoding/hex"
 	"errors"
-	"strings"
 	"time"
 
 	"go.uber.org/zap"
@@ -30,7 +29,7 @@ func (s *Supervisor) setUp(ctx context.Context, guest *client.Client) error {
 	setup.Rosetta = rosettaTag(record.Status.Hardware)
 	// A system that the user installed keeps its own name until it is cloned.
 	if record.Config.Boot == vm.BootKernel || record.Cloned {
-		setup.Hostname, setup.MachineID = hostname(record.Name), machineID(record.ID)
+		setup.Hostname, setup.MachineID = vm.Hostname(record.Name), machineID(record.ID)
 	}
 	s.describeNetwork(&setup)
 	if err := guest.Setup(ctx, setup); err != nil {
@@ -64,10 +63,6 @@ func (s *Supervisor) Reconfigure(ctx context.Context) error {
 		}
 		return s.remount(ctx)
 	})
-}
-
-func hostname(name string) string {
-	return strings.TrimRight(strings.NewReplacer(".", "-", "_", "-").Replace(strings.ToLower(name)), "-")
 }
 
 func machineID(vmID string) string {

@@ -4,6 +4,7 @@ import (
 	"crypto/rand"
 	"encoding/hex"
 	"regexp"
+	"strings"
 	"sync"
 
 	"github.com/mirage/mirage/pkg/internal/errdefs"
@@ -24,6 +25,11 @@ func CheckName(name string) error {
 			WithHint("Use 1 to 63 letters, digits, dots, dashes and underscores, starting with a letter or digit.")
 	}
 	return nil
+}
+
+// Hostname returns what the guest of a VM with that name calls itself.
+func Hostname(name string) string {
+	return strings.TrimRight(strings.NewReplacer(".", "-", "_", "-").Replace(strings.ToLower(name)), "-")
 }
 
 // NewID returns 16 random hexadecimal digits.

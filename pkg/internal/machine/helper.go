@@ -1,0 +1,99 @@
+package machine
+
+import (
+	"context"
+	"errors"
+	"os"
+
+	"github.com/mirage/mirage/pkg/internal/control"
+	"github.com/mirage/mirage/pkg/internal/disk"
+	"github.com/mirage/mirage/pkg/internal/errdefs"
+	"github.com/mirage/mirage/pkg/internal/hostfs"
+	"github.com/mirage/mirage/pkg/internal/programs"
+	"github.com/mirage/mirage/pkg/internal/progress"
+	"github.com/mirage/mirage/pkg/internal/provision"
+	"github.com/mirage/mirage/pkg/internal/store"
+	"github.com/mirage/mirage/pkg/internal/vm"
+)
+
+// PrepLinux installs the agent as a service on the disk of a stopped VM that
+// boots by EFI. A helper VM does the mounting, on a copy of the disk, so a
+// failure or a crash at any point leaves the VM as it was.
+func (h *Host) PrepLinux(ctx context.Context, v *store.VM) (prepared provision.Prepared, err error) {
+	agentPath, err := programs.Guest(vm.Linux, v.Config.Arch)
+	if err != nil {
+		return prepared, err
+	}
+	agent, err := os.Open(agentPath)
+	if err != nil {
+		return prepared, err
+	}
+	defer agent.Close()
+	err = h.AtRest(ctx, v, "prepare its disk", func() error {
+		if v.Memory != nil {
+			return errdefs.New(errdefs.WrongState, "%s is suspended, so its disk is in use", v.Name).
+				WithHint("Shut it down: `mirage start %[1]s` (vm_start), then `mirage stop %[1]s` (vm_stop).", v.Name)
+		}
+		defer v.Tidy()
+		copied, err := h.copyDisk(ctx, v)
+		if err != nil {
+			return err
+		}
+		helper, err := h.startHelper(ctx, v, v.Path(copied))
+		if err != nil {
+			return err
+		}
+		step := progress.Begin(ctx, "Installing the agent on the disk of "+v.Name, 0)
+		defer step.End()
+		prepared, err = provision.Prep(ctx, helper.Client, agent)
+		if err := errors.Join(helper.Explain(err), helper.destroy(), hostfs.Sync(v.Path(copied))); err != nil {
+			return err
+		}
+		return v.Update(func(r *store.Record) { r.Files.Disk, r.Config.Agent = copied, true })
+	})
+	return prepared, err
+}
+
+// copyDisk puts a copy-on-write copy of a claimed VM's disk in its folder. Until
+// the record names it, it is litter that Tidy removes.
+func (h *Host) copyDisk(ctx context.Context, v *store.VM) (name string, err error) {
+	host, err := h.Probe(ctx, v.Config.Hardware)
+	if err != nil {
+		return "", err
+	}
+	if !host.Overlays {
+		name = disk.NewRawName()
+		return name, hostfs.Clone(v.Path(v.Files.Disk), v.Path(name))
+	}
+	size, err := disk.Size(v.Path(v.Files.Disk))
+	if err != nil {
+		return "", err
+	}
+	name = disk.NewOverlayName()
+	return name, disk.NewOverlay(v.Path(name), v.Files.Disk, size)
+}
+
+// startHelper boots the default image, with no network and with attached as its
+// third disk, on behalf of v.
+func (h *Host) startHelper(ctx context.Context, v *store.VM, attached string) (*Guest, error) {
+	source, err := h.findImage(Source{Name: DefaultImage, Arch: v.Config.Arch}, nil)
+	if err != nil {
+		return nil, err
+	}
+	o, err := h.open(ctx, source)
+	if err != nil {
+		return nil, err
+	}
+	defer o.close()
+	record, err := h.recordFor(Blueprint{Source: source, Network: vm.NetNone, Owner: v.Owner}, o)
+	if err != nil {
+		return nil, err
+	}
+	record.Role, record.Attached = store.Helper, attached
+	defer progress.Begin(ctx, "Starting a helper VM", 0).End()
+	helper, err := h.launchHeld(ctx, o, record, control.Launch{})
+	if err != nil {
+		return nil, err
+	}
+	return helper, helper.awaitReady(ctx)
+}
