@@ -50,7 +50,7 @@ func (g Guest) EnableAutologin(ctx context.Context, account hypervisor.Account) 
 
 // FinishAutologin waits for the desktop, and makes the settings that need one.
 func (g Guest) FinishAutologin(ctx context.Context, account hypervisor.Account) error {
-	if err := g.awaitDesktop(ctx, account.Name); err != nil {
+	if err := g.awaitDesktop(ctx, account); err != nil {
 		return err
 	}
 	_, err := g.run(ctx, Command{
@@ -66,14 +66,19 @@ func (g Guest) FinishAutologin(ctx context.Context, account hypervisor.Account) 
 	return g.setPreferences(ctx, account.Name, approvals, preferences{agentPath: time.Date(2999, 1, 1, 0, 0, 0, 0, time.UTC)})
 }
 
-func (g Guest) awaitDesktop(ctx context.Context, user string) error {
+// LoggedIn reports whether the account has the screen.
+func (g Guest) LoggedIn(ctx context.Context, account hypervisor.Account) (bool, error) {
+	owner, err := g.root(ctx, "stat", "-f", "%Su", "/dev/console")
+	return owner == account.Name, err
+}
+
+func (g Guest) awaitDesktop(ctx context.Context, account hypervisor.Account) error {
 	ctx, cancel := context.WithTimeoutCause(ctx, desktopTimeout,
-		errdefs.New(errdefs.Timeout, "macOS did not log %s in by itself", user).
+		errdefs.New(errdefs.Timeout, "macOS did not log %s in by itself", account.Name).
 			WithHint("Log in once by hand, with `mirage start NAME --gui` and the password in the file that `mirage prep` named. Then repeat this."))
 	defer cancel()
 	for {
-		owner, err := g.root(ctx, "stat", "-f", "%Su", "/dev/console")
-		if owner == user || err != nil && ctx.Err() == nil {
+		if there, err := g.LoggedIn(ctx, account); there || err != nil && ctx.Err() == nil {
 			return err
 		}
 		if err := pause(ctx, pollInterval); err != nil {

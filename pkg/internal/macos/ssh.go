@@ -19,15 +19,21 @@ import (
 
 const handshakeTimeout = 20 * time.Second
 
+// Dialer connects to a guest's port 22.
+type Dialer func(context.Context) (io.ReadWriteCloser, error)
+
 // ThroughSSH waits until a provisioned guest lets the account log in, and
-// reaches it that way until it has an agent. dial connects to its port 22.
-func ThroughSSH(ctx context.Context, dial func(context.Context) (net.Conn, error), account hypervisor.Account) (Guest, io.Closer, error) {
+// reaches it that way until it has an agent.
+func ThroughSSH(ctx context.Context, account hypervisor.Account, dial Dialer) (Guest, io.Closer, error) {
 	for {
-		client, err := logIn(ctx, dial, account)
+		client, err := logIn(ctx, account, dial)
 		if err == nil {
 			return func(ctx context.Context, command Command) (int, error) {
 				return runSSH(ctx, client, account.Password, command)
 			}, client, nil
+		}
+		if errdefs.Is(err, errdefs.WrongState) {
+			return nil, nil, err // the VM has gone
 		}
 		if cause := pause(ctx, pollInterval); cause != nil {
 			return nil, nil, errdefs.New(errdefs.From(cause).Code, "the guest's Remote Login did not come up: %w", err)
@@ -35,7 +41,7 @@ func ThroughSSH(ctx context.Context, dial func(context.Context) (net.Conn, error
 	}
 }
 
-func logIn(ctx context.Context, dial func(context.Context) (net.Conn, error), account hypervisor.Account) (*ssh.Client, error) {
+func logIn(ctx context.Context, account hypervisor.Account, dial Dialer) (*ssh.Client, error) {
 	ctx, cancel := context.WithTimeout(ctx, handshakeTimeout)
 	defer cancel()
 	conn, err := dial(ctx)
@@ -46,7 +52,7 @@ func logIn(ctx context.Context, dial func(context.Context) (net.Conn, error), ac
 	answer := func(_, _ string, questions []string, _ []bool) ([]string, error) {
 		return slices.Repeat([]string{account.Password}, len(questions)), nil
 	}
-	session, channels, requests, err := ssh.NewClientConn(conn, "guest", &ssh.ClientConfig{
+	session, channels, requests, err := ssh.NewClientConn(tunnel{conn}, "guest", &ssh.ClientConfig{
 		User: account.Name,
 		Auth: []ssh.AuthMethod{ssh.Password(account.Password), ssh.KeyboardInteractive(answer)},
 		// The key was made seconds ago, and only this guest is on its private network.
@@ -57,6 +63,15 @@ func logIn(ctx context.Context, dial func(context.Context) (net.Conn, error), ac
 	}
 	return ssh.NewClient(session, channels, requests), nil
 }
+
+// tunnel is a stream with the rest of net.Conn, which SSH asks for but does not use.
+type tunnel struct{ io.ReadWriteCloser }
+
+func (tunnel) LocalAddr() net.Addr              { return &net.TCPAddr{} }
+func (tunnel) RemoteAddr() net.Addr             { return &net.TCPAddr{} }
+func (tunnel) SetDeadline(time.Time) error      { return errors.ErrUnsupported }
+func (tunnel) SetReadDeadline(time.Time) error  { return errors.ErrUnsupported }
+func (tunnel) SetWriteDeadline(time.Time) error { return errors.ErrUnsupported }
 
 // runSSH goes through sudo, which with -k always takes the first line of the
 // input as the password, and leaves the rest to the command.
@@ -87,6 +102,9 @@ func shellLine(argv []string) string {
 // PowerOff begins a shutdown. The connection may end before the command does,
 // so only the end of the VM says that it worked.
 func (g Guest) PowerOff(ctx context.Context) error {
+	if _, err := g.root(ctx, "sync"); err != nil {
+		return err
+	}
 	if _, err := g.root(ctx, "shutdown", "-h", "now"); errors.Is(err, errFailed) {
 		return err
 	}

@@ -9,6 +9,9 @@ type Mac struct {
 	Provision bool `json:"provision,omitempty"`
 }
 
+// MacDisplay is the screen of a macOS guest that was given none.
+func MacDisplay() Display { return Display{Width: 1920, Height: 1200} }
+
 // Provisioning reports whether the next boot is the one in which prep has macOS
 // make the account, and reaches the guest by SSH.
 func (b Bundle) Provisioning() bool {

@@ -85,7 +85,7 @@ func (h Host) Make(spec hypervisor.Spec) (Plan, error) {
 	plan := Plan{Spec: spec, Screen: spec.Hardware.Display, Entropy: !mac}
 	if mac {
 		// macOS does not come up properly without a screen.
-		plan.Screen = cmp.Or(plan.Screen, vm.Display{Width: 1920, Height: 1200})
+		plan.Screen = cmp.Or(plan.Screen, vm.MacDisplay())
 	}
 	switch {
 	case mac && major(h.Release) >= macKeyboardSince:

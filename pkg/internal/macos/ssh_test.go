@@ -1,0 +1,97 @@
+//go:build linux
+
+package macos
+
+import (
+	"bufio"
+	"context"
+	"crypto/ed25519"
+	"errors"
+	"io"
+	"net"
+	"strings"
+	"testing"
+	"time"
+
+	"golang.org/x/crypto/ssh"
+
+	"github.com/mirage/mirage/pkg/internal/errdefs"
+)
+
+// serveSSH plays a guest's Remote Login and its sudo on loopback.
+func (m mac) serveSSH() Dialer {
+	_, key, err := ed25519.GenerateKey(nil)
+	m.must(err)
+	signer, err := ssh.NewSignerFromKey(key)
+	m.must(err)
+	config := &ssh.ServerConfig{KeyboardInteractiveCallback: func(peer ssh.ConnMetadata, ask ssh.KeyboardInteractiveChallenge) (*ssh.Permissions, error) {
+		answers, err := ask("", "", []string{"Password:"}, []bool{false})
+		if err == nil && (peer.User() != admin.Name || answers[0] != admin.Password) {
+			err = errors.New("wrong password")
+		}
+		return nil, err
+	}}
+	config.AddHostKey(signer)
+	listener, err := new(net.ListenConfig).Listen(m.Context(), "tcp", "127.0.0.1:0")
+	m.must(err)
+	m.Cleanup(func() { _ = listener.Close() })
+	go func() {
+		for conn, err := listener.Accept(); err == nil; conn, err = listener.Accept() {
+			if _, sessions, requests, err := ssh.NewServerConn(conn, config); err == nil {
+				go ssh.DiscardRequests(requests)
+				for session := range sessions {
+					m.serveCommand(session)
+				}
+			}
+		}
+	}()
+	return func(ctx context.Context) (io.ReadWriteCloser, error) {
+		return new(net.Dialer).DialContext(ctx, "tcp", listener.Addr().String())
+	}
+}
+
+func (m mac) serveCommand(session ssh.NewChannel) {
+	channel, requests, _ := session.Accept()
+	defer channel.Close()
+	request := <-requests
+	_ = request.Reply(true, nil)
+	words := strings.Split(m.output("sh", "-c", `printf '%s\0' `+string(request.Payload[4:])), "\x00")
+	stdin := bufio.NewReader(channel)
+	password, _ := stdin.ReadString('\n')
+	input, _ := io.ReadAll(stdin)
+	status := 1
+	if strings.Join(words[:8], " ") == "sudo -k -S -p  -u root --" && password == admin.Password+"\n" {
+		status, _ = m.guest()(m.Context(), Command{Argv: words[8 : len(words)-1], Stdin: input, Stdout: channel, Stderr: channel.Stderr()})
+	}
+	_, _ = channel.SendRequest("exit-status", false, ssh.Marshal(struct{ Status uint32 }{uint32(status)}))
+}
+
+func TestTheAgentComesBySSH(t *testing.T) {
+	m := newMac(t)
+	dial, booting := m.serveSSH(), true
+	guest, connection, err := ThroughSSH(t.Context(), admin, func(ctx context.Context) (io.ReadWriteCloser, error) {
+		if booting {
+			booting = false
+			return nil, errdefs.New(errdefs.Unavailable, "still booting")
+		}
+		return dial(ctx)
+	})
+	m.must(err)
+	defer connection.Close()
+	program := strings.Repeat("\x00\n\xff'", 1<<18)
+	m.must(guest.InstallAgent(t.Context(), m.agent(program)))
+	m.hasFile("/usr/local/libexec/mirage-guest", 0o755, program)
+	m.hasDaemon()
+	_, err = guest.root(t.Context(), "pmset", "it's wrong")
+	m.expect(err, errdefs.Internal, "status 1: pmset: unexpected arguments")
+}
+
+func TestSSHThatNeverComesTimesOut(t *testing.T) {
+	m := newMac(t)
+	ctx, cancel := context.WithTimeout(t.Context(), 200*time.Millisecond)
+	defer cancel()
+	stranger := admin
+	stranger.Password = "another"
+	_, _, err := ThroughSSH(ctx, stranger, m.serveSSH())
+	m.expect(err, errdefs.Timeout, "Remote Login did not come up")
+}
