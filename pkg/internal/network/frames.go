@@ -22,9 +22,7 @@ func (n *Network) readFrames() {
 		if err != nil {
 			return
 		}
-		if n.gate.Online() {
-			n.receive(frame[:size])
-		}
+		n.receive(frame[:size])
 	}
 }
 
@@ -51,6 +49,8 @@ func (n *Network) receiveIP(from tcpip.LinkAddress, packet header.IPv4) {
 	switch protocol := packet.TransportProtocol(); {
 	case protocol == header.UDPProtocolNumber && isDHCP(packet):
 		n.answerDHCP(from, header.UDP(packet.Payload()).Payload())
+	case !n.gate.Online():
+		// Even so it gets a lease, for which a distribution's boot would wait minutes.
 	case source != egress.GuestAddr().Addr():
 	case !local && (!to.IsGlobalUnicast() && !to.IsLinkLocalUnicast() || egress.GuestAddr().Contains(to)):
 		// Broadcasts and multicasts are chatter that nobody is here to hear.
