@@ -176,3 +176,25 @@ func (w *Window) readSegment(r *bufio.Reader, position int64, limit int) {
 		}
 	}
 }
+
+// End returns the offset at which a job's output ends so far.
+func (f Folder) End(id string) (end int64) {
+	starts := segments(f.dir(id))
+	if len(starts) == 0 {
+		return 0
+	}
+	end = starts[len(starts)-1]
+	file, err := os.Open(segmentPath(f.dir(id), end))
+	if err != nil {
+		return end
+	}
+	defer file.Close()
+	for r, header := bufio.NewReader(file), make([]byte, frameHeader); err == nil; {
+		if _, err = io.ReadFull(r, header); err == nil {
+			var n int
+			n, err = r.Discard(int(binary.BigEndian.Uint32(header[1:])))
+			end += int64(n)
+		}
+	}
+	return end
+}

@@ -51,7 +51,8 @@ func (c Client) Owner() string {
 // Streams connects a command to its caller while it runs.
 type Streams struct {
 	// Stdin is nil when the command gets no input.
-	Stdin          io.Reader
+	Stdin io.Reader
+	// Stdout and Stderr are nil when the output is wanted in the result.
 	Stdout, Stderr io.Writer
 	// Events is nil when there will be none.
 	Events <-chan Event

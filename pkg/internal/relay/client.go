@@ -1,6 +1,7 @@
 package relay
 
 import (
+	"cmp"
 	"context"
 	"encoding/gob"
 	"io"
@@ -40,13 +41,11 @@ func (c *Client) Call(ctx context.Context, req op.Request) (op.Result, error) {
 	// This closes only our half. The callee cancels, and still sends its last word.
 	context.AfterFunc(call, func() { _ = stream.Close() })
 
-	out, streams := &sender{encoder: gob.NewEncoder(stream)}, req.Streams
-	if err := send(out, request{req.Op, req.Args, req.Client, streams != nil, streams != nil && streams.Stdin != nil}); err != nil {
+	out, streams := &sender{encoder: gob.NewEncoder(stream)}, cmp.Or(req.Streams, &op.Streams{})
+	if err := send(out, request{req.Op, req.Args, req.Client, req.Streams != nil, streams.Stdin != nil, streams.Stdout != nil}); err != nil {
 		return op.Result{}, lost(err)
 	}
-	if streams == nil {
-		streams = &op.Streams{Stdout: io.Discard, Stderr: io.Discard}
-	} else {
+	if streams.Events != nil {
 		go sendEvents(call, out, streams.Events)
 	}
 	var writeErr error
@@ -65,7 +64,7 @@ func (c *Client) Call(ctx context.Context, req op.Request) (op.Result, error) {
 			progress.Report(ctx, *frame.Progress)
 		case frame.WantInput && streams.Stdin != nil:
 			go sendInput(out, streams.Stdin)
-		case writeErr == nil:
+		case writeErr == nil && streams.Stdout != nil:
 			if writeErr = deliver(frame, streams); writeErr != nil {
 				hangUp()
 			}

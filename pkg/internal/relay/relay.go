@@ -21,8 +21,8 @@ type request struct {
 	Op     string
 	Args   []byte
 	Client op.Client
-	// Streams says that output is to be sent as it comes; Stdin, that there is input.
-	Streams, Stdin bool
+	// These say which parts of op.Streams the caller has.
+	Streams, Stdin, Output bool
 }
 
 // toCallee is any later frame from the caller. Input comes only when asked for,

@@ -65,7 +65,10 @@ func answer(ctx context.Context, stream io.ReadWriter, caller op.Caller) {
 
 	req := op.Request{Op: opening.Op, Args: opening.Args, Client: opening.Client}
 	if opening.Streams {
-		req.Streams = &op.Streams{Stdout: output{out, false}, Stderr: output{out, true}, Events: events}
+		req.Streams = &op.Streams{Events: events}
+		if opening.Output {
+			req.Streams.Stdout, req.Streams.Stderr = output{out, false}, output{out, true}
+		}
 		if opening.Stdin {
 			req.Streams.Stdin = stdin
 		}

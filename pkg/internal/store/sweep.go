@@ -5,7 +5,6 @@ import (
 	"net"
 	"os"
 	"path/filepath"
-	"regexp"
 	"time"
 
 	"github.com/mirage/mirage/pkg/internal/hostfs"
@@ -78,8 +77,6 @@ func (h Home) removal(dir string) func(context.Context) error {
 	}
 }
 
-var logFolder = regexp.MustCompile(`^run-[0-9a-f]{8}\.([0-9a-f]{16})$`)
-
 // Litter finds everything that nothing needs any more.
 func (h Home) Litter(keep Retention) []Litter {
 	litter := h.Overdue()
@@ -97,7 +94,7 @@ func (h Home) Litter(keep Retention) []Litter {
 	}
 	for _, name := range entries(h.LogDir) {
 		dir := filepath.Join(h.LogDir, name)
-		if id := logFolder.FindStringSubmatch(name); id != nil && olderThan(dir, max(keep.RunLogs, settling)) && !h.exists(id[1]) {
+		if id := runLogFolder.FindStringSubmatch(name); id != nil && olderThan(dir, max(keep.RunLogs, settling)) && !h.exists(id[1]) {
 			add("logs of a finished run", dir)
 		}
 	}

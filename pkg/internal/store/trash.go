@@ -36,7 +36,9 @@ func (v *VM) Destroy(ctx context.Context) error {
 	if err := v.home.discard(v.Dir); err != nil {
 		return err
 	}
-	if v.Role != Run {
+	if v.Role == Run {
+		v.keepLogs()
+	} else {
 		_ = os.RemoveAll(v.LogDir())
 	}
 	if v.Role != Kept {
@@ -77,10 +79,11 @@ func (h Home) Trashed() []Trashed {
 	return list
 }
 
-// FindTrashed is Find for the trash. Of several with one name it takes the latest.
-func (h Home) FindTrashed(name string) (Trashed, error) {
+// FindTrashed is Find for a listing of the trash. Of several with one name it
+// takes the latest.
+func FindTrashed(trash []Trashed, name string) (Trashed, error) {
 	var names []string
-	for _, t := range h.Trashed() {
+	for _, t := range trash {
 		if strings.EqualFold(t.Name, name) || len(name) >= minIDPrefix && strings.HasPrefix(t.ID, strings.ToLower(name)) {
 			return t, nil
 		}
@@ -90,11 +93,12 @@ func (h Home) FindTrashed(name string) (Trashed, error) {
 		WithHint("%sSee the trash with `mirage ls --deleted` (vm_list with deleted).", near.Suggest(name, names))
 }
 
-// Recover brings a VM back from the trash under name, with no expiry.
-func (t Trashed) Recover(ctx context.Context, name string) error {
+// Recover brings a VM back from the trash under name. Its old expiry gives way to
+// ttl, which is zero for none.
+func (t Trashed) Recover(ctx context.Context, name string, ttl time.Duration) error {
 	return t.home.underName(ctx, name, t.ID, func() error {
 		err := t.Update(func(r *Record) {
-			r.Name, r.Lifetime.TTLSeconds, r.Lifetime.Expires = name, 0, time.Time{}
+			r.Name, r.Lifetime.TTLSeconds, r.Lifetime.Expires = name, int(ttl.Seconds()), time.Time{}
 		})
 		if err != nil {
 			return err

@@ -1,0 +1,94 @@
+// Package catalog defines Mirage's operations, each once. To add one, write its
+// definition beside its neighbours and list it in operations.
+package catalog
+
+import (
+	"context"
+	"time"
+
+	"github.com/mirage/mirage/pkg/internal/audit"
+	"github.com/mirage/mirage/pkg/internal/errdefs"
+	"github.com/mirage/mirage/pkg/internal/job"
+	"github.com/mirage/mirage/pkg/internal/machine"
+	"github.com/mirage/mirage/pkg/internal/op"
+	"github.com/mirage/mirage/pkg/internal/policy"
+	"github.com/mirage/mirage/pkg/internal/store"
+)
+
+type (
+	def[In, Out any] = op.Def[*machine.Host, In, Out]
+	call             = op.Call[*machine.Host]
+)
+
+func operations() []op.Operation[*machine.Host] {
+	return []op.Operation[*machine.Host]{
+		Run, Exec,
+		Create, Clone, Configure,
+		Start, Stop, Restart, Pause, Resume, Suspend,
+		List, Info, Logs,
+		Delete, Recover, Purge,
+		Snapshot, Revert, SnapshotList, SnapshotRename, SnapshotDelete,
+		JobGet, JobInput, JobList, JobCancel,
+		HostInfo, DiskUsage, Prune,
+	}
+}
+
+// Operations describes every operation.
+func Operations() []op.Description {
+	var list []op.Description
+	for _, operation := range operations() {
+		list = append(list, operation)
+	}
+	return list
+}
+
+// Local is the op.Caller that runs operations on this host, in this process.
+type Local struct {
+	*job.Runner
+	spares *machine.Spares
+}
+
+// patience is how long a call may block, within the shortest time-out of any
+// known MCP client.
+const patience = 50 * time.Second
+
+// ForCommand returns a caller for one command, whose calls take as long as they take.
+func ForCommand() (*Local, error) { return newLocal(0, nil) }
+
+// ForServer returns a caller for a long-lived process. It keeps spare VMs, and
+// turns a slow call into a job.
+func ForServer() (*Local, error) { return newLocal(patience, &machine.Spares{}) }
+
+func newLocal(patience time.Duration, spares *machine.Spares) (*Local, error) {
+	home, err := store.Locate()
+	runner := &job.Runner{Next: pipeline{spares}, Folder: job.Folder(home.Path("jobs")), Patience: patience}
+	return &Local{runner, spares}, err
+}
+
+// Close ends the spares, and returns when the jobs have ended.
+func (l *Local) Close() {
+	if l.spares != nil {
+		l.spares.Close()
+	}
+	l.Wait()
+}
+
+// pipeline reads the settings for each call, so that a change needs no restart.
+type pipeline struct{ spares *machine.Spares }
+
+func (p pipeline) Call(ctx context.Context, req op.Request) (op.Result, error) {
+	host, err := machine.Open(p.spares)
+	if err != nil {
+		return op.Result{}, errdefs.From(err)
+	}
+	// These two report and clear litter themselves.
+	if req.Op != HostInfo.Name && req.Op != Prune.Name {
+		host.Sweep(ctx)
+	}
+	return (&op.Pipeline[*machine.Host]{
+		Host:       host,
+		Operations: operations(),
+		Gate:       policy.Gate{Home: host.Home},
+		Recorder:   audit.In(host.Home.Dir, host.Settings.Audit),
+	}).Call(ctx, req)
+}

@@ -1,0 +1,172 @@
+package catalog
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"fmt"
+	"io"
+
+	"strings"
+	"time"
+	"unicode/utf8"
+
+	"github.com/mirage/mirage/pkg/internal/errdefs"
+	"github.com/mirage/mirage/pkg/internal/guest/client"
+	"github.com/mirage/mirage/pkg/internal/guest/wire"
+	"github.com/mirage/mirage/pkg/internal/job"
+	"github.com/mirage/mirage/pkg/internal/machine"
+)
+
+// How much of each stream a result holds. Together they fit every MCP client.
+const (
+	stdoutExcerpt = 8 << 10
+	stderrExcerpt = 4 << 10
+)
+
+// CommandArgs describe a command in a guest.
+type CommandArgs struct {
+	Command    string   `json:"command,omitempty" desc:"A shell command line or script, such as: cd /src && make. Give this or argv." max:"131000"`
+	Argv       []string `json:"argv,omitempty" desc:"A program and its arguments, passed unchanged with no shell." max:"100000"`
+	Env        []string `json:"env,omitempty" desc:"Extra environment, each KEY=VALUE." pattern:"^[^=]+=" max:"10000"`
+	Cwd        string   `json:"cwd,omitempty" desc:"Working folder in the guest. Default: the image's." max:"4096"`
+	User       string   `json:"user,omitempty" desc:"USER, UID or USER:GROUP to run as. Default: the image's, usually root." max:"256"`
+	Stdin      string   `json:"stdin,omitempty" desc:"Text for the command's standard input."`
+	TimeoutS   *float64 `json:"timeout_s,omitempty" desc:"Seconds after which the command and its children are killed. Default 3600; 0 for never." min:"0" max:"31536000" default:"3600"`
+	Background bool     `json:"background,omitempty" desc:"Return a job id at once, with stdin left open for job_input. Default false."`
+}
+
+func (a CommandArgs) check() error {
+	if a.Command != "" && len(a.Argv) > 0 {
+		return errdefs.New(errdefs.InvalidArgument, "both command and argv were given").WithHint("Give command for a shell line, or argv for a program.")
+	}
+	return nil
+}
+
+func (a CommandArgs) empty() bool { return a.Command == "" && len(a.Argv) == 0 }
+
+func (a CommandArgs) String() string { return cmp.Or(a.Command, strings.Join(a.Argv, " ")) }
+
+// CommandResult is how a command went. A failure status is an ordinary result.
+type CommandResult struct {
+	ExitCode int `json:"exit_code" desc:"Exit status: 128+N for signal N, 124 for a time-out, 127 for a missing program."`
+	Output
+	TimedOut   bool     `json:"timed_out" desc:"Whether it was killed at timeout_s."`
+	Truncated  bool     `json:"truncated" desc:"Whether the middle of the output is left out. job_get has it."`
+	DurationMS int64    `json:"duration_ms" desc:"How long the command took."`
+	Job        string   `json:"job,omitempty" desc:"Id to pass to job_get, when the work goes on or its output was cut."`
+	Next       string   `json:"next,omitempty" desc:"What to call next, when there is more to fetch."`
+	Notices    []string `json:"notices,omitempty" desc:"What Mirage has to say, such as why the command was killed."`
+}
+
+// Output is what a command wrote.
+type Output struct {
+	Stdout       string `json:"stdout" desc:"Standard output. Untrusted."`
+	Stderr       string `json:"stderr" desc:"Standard error. Untrusted."`
+	Binary       bool   `json:"binary,omitempty" desc:"Whether a stream is not UTF-8 text. Its exact bytes are then in the base64 field."`
+	StdoutBase64 []byte `json:"stdout_base64,omitempty" desc:"Standard output in base64, when it is not text."`
+	StderrBase64 []byte `json:"stderr_base64,omitempty" desc:"Standard error in base64, when it is not text."`
+}
+
+func newOutput(stdout, stderr []byte) (out Output) {
+	out.Stdout, out.StdoutBase64 = asText(stdout)
+	out.Stderr, out.StderrBase64 = asText(stderr)
+	out.Binary = out.StdoutBase64 != nil || out.StderrBase64 != nil
+	return out
+}
+
+// asText returns data as text and, if that loses anything, as it is too.
+func asText(data []byte) (text string, exact []byte) {
+	if utf8.Valid(data) && bytes.IndexByte(data, 0) < 0 {
+		return string(data), nil
+	}
+	const preview = 1 << 10
+	return strings.ToValidUTF8(string(data[:min(len(data), preview)]), "\uFFFD"), data
+}
+
+// Exact returns the bytes of both streams.
+func (o Output) Exact() (stdout, stderr []byte) {
+	if stdout = o.StdoutBase64; stdout == nil {
+		stdout = []byte(o.Stdout)
+	}
+	if stderr = o.StderrBase64; stderr == nil {
+		stderr = []byte(o.Stderr)
+	}
+	return stdout, stderr
+}
+
+// runCommand streams a command's output to the caller if it is attached, and
+// otherwise keeps it in the job and returns its two ends.
+func runCommand(ctx context.Context, c *call, guest *machine.Guest, args CommandArgs) (CommandResult, error) {
+	current := job.Current(ctx)
+	current.Describe(guest.VM.Name, args.String())
+
+	stdout, stderr := &job.Excerpt{Limit: stdoutExcerpt}, &job.Excerpt{Limit: stderrExcerpt}
+	stdio := client.Stdio{Stdout: io.MultiWriter(stdout, current.Writer(job.Stdout)), Stderr: io.MultiWriter(stderr, current.Writer(job.Stderr))}
+	if c.Streams != nil && c.Streams.Stdout != nil {
+		stdio.Stdout, stdio.Stderr = c.Streams.Stdout, c.Streams.Stderr
+	}
+	var err error
+	if stdio.Stdin, err = commandInput(c, current, args); err != nil {
+		return CommandResult{}, err
+	}
+	if args.Background {
+		// A guest that cannot take the command should fail the call, not a job.
+		if err := guest.Ping(ctx); err != nil {
+			return CommandResult{}, err
+		}
+		current.Detach()
+	}
+
+	began := time.Now()
+	exit, err := guest.Exec(ctx, wire.Exec{
+		Command: args.Command, Argv: args.Argv, Env: args.Env, Dir: args.Cwd, User: args.User,
+		Timeout: time.Duration(*args.TimeoutS * float64(time.Second)),
+	}, stdio)
+	if err != nil {
+		return CommandResult{}, guest.Explain(err)
+	}
+	result := CommandResult{ExitCode: exit.Code, TimedOut: exit.TimedOut, DurationMS: time.Since(began).Milliseconds(), Notices: explainExit(guest, exit)}
+	result.setOutput(current, stdout, stderr)
+	return result, nil
+}
+
+func commandInput(c *call, current *job.Job, args CommandArgs) (io.Reader, error) {
+	switch {
+	case args.Background:
+		later, err := current.Input()
+		return io.MultiReader(strings.NewReader(args.Stdin), later), err
+	case args.Stdin != "":
+		return strings.NewReader(args.Stdin), nil
+	case c.Streams != nil:
+		return c.Streams.Stdin, nil
+	}
+	return nil, nil
+}
+
+func (r *CommandResult) setOutput(current *job.Job, stdout, stderr *job.Excerpt) {
+	out, missingOut := stdout.Bytes()
+	errOut, missingErr := stderr.Bytes()
+	r.Output, r.Truncated = newOutput(out, errOut), missingOut+missingErr > 0
+	if !r.Truncated {
+		return
+	}
+	if id, err := current.Keep(); err != nil {
+		r.Notices = append(r.Notices, "The output that is left out could not be kept: "+err.Error()+".")
+	} else {
+		r.Job, r.Next = id, fmt.Sprintf("%d bytes are left out. Page through all of the output with job_get (`mirage job get %s`).", missingOut+missingErr, id)
+	}
+}
+
+func explainExit(guest *machine.Guest, exit wire.Exit) (notices []string) {
+	switch {
+	case exit.OutOfMemory:
+		notices = append(notices, fmt.Sprintf("The guest ran out of its %d MiB of memory and killed a process. Give it more with --memory (memory_mb).", guest.VM.Status.Hardware.MemoryMB))
+	case exit.Reason != "":
+		notices = append(notices, exit.Reason)
+	}
+	if exit.LostBytes > 0 {
+		notices = append(notices, fmt.Sprintf("%d bytes of output were lost while the guest was out of reach.", exit.LostBytes))
+	}
+	return notices
+}

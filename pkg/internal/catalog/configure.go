@@ -1,0 +1,121 @@
+package catalog
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"time"
+
+	"github.com/mirage/mirage/pkg/internal/errdefs"
+	"github.com/mirage/mirage/pkg/internal/machine"
+	"github.com/mirage/mirage/pkg/internal/op"
+	"github.com/mirage/mirage/pkg/internal/store"
+	"github.com/mirage/mirage/pkg/internal/vm"
+)
+
+// Configure is vm_configure.
+var Configure = &def[ConfigureArgs, ConfigureResult]{
+	Info: op.Info{
+		Name: "vm_configure", Title: "Change a VM's settings", Toolset: op.Manage, Effect: op.Change, Idempotent: true,
+		Description: "Change an existing VM: its size, screen, network rules, mounts, lifetime or name. What is left out stays as it is, and a list " +
+			"replaces the old one. Network rules, mounts, lifetime and name change at once, also on a running VM. Hardware changes at the next " +
+			"boot (vm_restart), and the result lists what is waiting for that. A Linux guest's file system grows with its disk.",
+	},
+	Resolve: func(_ context.Context, c *call, in *ConfigureArgs) (op.Needs, error) {
+		v, needs, err := resolveVM(c, &in.Name)
+		if err != nil {
+			return needs, err
+		}
+		if err := in.resolve(c); err != nil {
+			return needs, err
+		}
+		if in.NewName != "" {
+			needs.Creates = []string{in.NewName}
+		}
+		config, err := in.applied(v)
+		needs.Config = &config
+		return needs, err
+	},
+	Run: configure,
+}
+
+// ConfigureArgs are the arguments of vm_configure.
+type ConfigureArgs struct {
+	Name    string `json:"name" desc:"The VM to change." pattern:"name"`
+	NewName string `json:"new_name,omitempty" desc:"Another name for it." pattern:"name"`
+	MachineArgs
+	LifetimeArgs
+	Autostart *bool `json:"autostart,omitempty" desc:"Whether mirage autostart starts it, as at login."`
+}
+
+func (a ConfigureArgs) applied(v *store.VM) (vm.Config, error) {
+	config := v.Config
+	err := a.MachineArgs.apply(&config)
+	return config, cmp.Or(v.Err, err, machine.CheckGrowth(v.Config.DiskMB, config.DiskMB))
+}
+
+// ConfigureResult is the result of vm_configure.
+type ConfigureResult struct {
+	Changed
+	Pending []string `json:"pending" desc:"The settings that take effect only at the next boot."`
+}
+
+func configure(ctx context.Context, c *call, in ConfigureArgs) (result ConfigureResult, err error) {
+	v, err := findVM(c, in.Name)
+	if err != nil {
+		return result, err
+	}
+	if v.Role != store.Kept && in.NewName != "" {
+		return result, errdefs.New(errdefs.WrongState, "%s ends with its command, so it cannot be renamed", v.Name).
+			WithHint("Keep a copy with `mirage clone %s %s` (vm_clone).", v.Name, in.NewName)
+	}
+	config, err := in.applied(v)
+	lifetime := v.Lifetime
+	if err := errors.Join(err, in.LifetimeArgs.apply(c, &lifetime)); err != nil {
+		return result, err
+	}
+	lifetime.Autostart = *cmp.Or(in.Autostart, &lifetime.Autostart)
+	if in.TTLS != nil {
+		if lifetime.Expires = (time.Time{}); *in.TTLS > 0 && v.Status.State.Live() {
+			lifetime.Expires = time.Now().UTC().Add(time.Duration(*in.TTLS) * time.Second)
+		}
+	}
+	if in.NewName != "" {
+		if err := v.Rename(ctx, in.NewName); err != nil {
+			return result, err
+		}
+	}
+	if err := c.Host.Reconfigure(ctx, v, func(r *store.Record) { r.Config, r.Lifetime = config, lifetime }); err != nil {
+		return result, err
+	}
+	result = ConfigureResult{Changed: changed(v), Pending: pending(v)}
+	if in.Autostart != nil && *in.Autostart {
+		result.Notices = append(result.Notices, "`mirage autostart` starts it; `mirage autostart install` has that run at each login.")
+	}
+	return result, nil
+}
+
+// pending names the settings in which a guest that is in memory differs from its record.
+func pending(v *store.VM) (settings []string) {
+	has, wants := v.Config.Hardware, v.Config.Hardware
+	if v.Status.State.Live() {
+		has = v.Status.Hardware
+	} else if v.Memory != nil {
+		has = v.Memory.Hardware
+	}
+	for _, setting := range []struct {
+		name    string
+		differs bool
+	}{
+		{"cpus", has.CPUs != wants.CPUs},
+		{"memory_mb", has.MemoryMB != wants.MemoryMB},
+		{"disk_mb", has.DiskMB != wants.DiskMB},
+		{"display", has.Display != wants.Display},
+		{"devices", has.Extras != wants.Extras},
+	} {
+		if setting.differs {
+			settings = append(settings, setting.name)
+		}
+	}
+	return settings
+}

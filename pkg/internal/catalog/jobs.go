@@ -1,0 +1,237 @@
+package catalog
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"math"
+	"time"
+
+	"github.com/mirage/mirage/pkg/internal/errdefs"
+	"github.com/mirage/mirage/pkg/internal/job"
+	"github.com/mirage/mirage/pkg/internal/op"
+	"github.com/mirage/mirage/pkg/internal/progress"
+)
+
+// JobSummary is what every result says of a job.
+type JobSummary struct {
+	Job      string          `json:"job" desc:"The job's id."`
+	Tool     string          `json:"tool" desc:"The tool whose call it is."`
+	Name     string          `json:"name,omitempty" desc:"The VM that it runs in."`
+	Command  string          `json:"command,omitempty" desc:"The start of its command."`
+	State    job.State       `json:"state" desc:"finished covers any exit code; failed means that Mirage could not do the work." enum:"running,finished,failed,cancelled"`
+	Running  bool            `json:"running" desc:"Whether it is still running."`
+	ExitCode *int            `json:"exit_code,omitempty" desc:"The command's exit status, once it has one."`
+	TimedOut bool            `json:"timed_out,omitempty" desc:"Whether the command was killed at its timeout_s."`
+	Started  time.Time       `json:"started" desc:"When it began."`
+	Ended    time.Time       `json:"ended,omitzero" desc:"When it ended."`
+	Progress *progress.Event `json:"progress,omitempty" desc:"The step that it is at."`
+	Error    string          `json:"error,omitempty" desc:"Why it failed: the code, the cause and what to do."`
+}
+
+// commandOutcome is the part of a stored result that says how a command ended.
+type commandOutcome struct {
+	ExitCode *int     `json:"exit_code"`
+	TimedOut bool     `json:"timed_out"`
+	Notices  []string `json:"notices"`
+}
+
+func outcomeOf(r job.Record) (outcome commandOutcome) {
+	_ = json.Unmarshal(r.Result, &outcome) // a job without a result has no outcome
+	return outcome
+}
+
+func summarizeJob(r job.Record) JobSummary {
+	outcome := outcomeOf(r)
+	summary := JobSummary{
+		Job: r.ID, Tool: r.Op, Name: r.VM, Command: r.Command, State: r.State, Running: r.State == job.Running,
+		ExitCode: outcome.ExitCode, TimedOut: outcome.TimedOut, Started: r.Started, Ended: r.Ended, Progress: r.Progress,
+	}
+	if r.Error != nil {
+		summary.Error = fmt.Sprintf("%s: %s. %s", r.Error.Code, r.Error.Message, r.Error.Hint)
+	}
+	return summary
+}
+
+func findJob(c *call, id string) (job.Record, error) {
+	record, err := c.Host.Jobs().Get(id)
+	if err == nil && !c.Scope.Sees(record.VM, record.Owner) {
+		return job.Record{}, job.NotFound(id)
+	}
+	return record, err
+}
+
+func needJob(c *call, id string) (needs op.Needs, err error) {
+	record, err := findJob(c, id)
+	if record.VM != "" {
+		needs.VMs = []string{record.VM}
+	}
+	return needs, err
+}
+
+// JobGet is job_get.
+var JobGet = &def[JobGetArgs, JobGetResult]{
+	Info: op.Info{
+		Name: "job_get", Title: "Follow a job", Toolset: op.Jobs, Effect: op.Read, Idempotent: true,
+		Description: "Get a job's state, a page of its output and, once it has ended, its result. A job id comes from any call that returned " +
+			"running, or whose output was cut, or from job_list. Pass next_offset back as offset until running and more are both false. " +
+			"Jobs outlive this server. A job keeps its first 8 MiB and about its last 56 MiB of output, for a day.",
+	},
+	Resolve: func(_ context.Context, c *call, in *JobGetArgs) (op.Needs, error) { return needJob(c, in.Job) },
+	Run:     getJob,
+}
+
+// JobGetArgs are the arguments of job_get.
+type JobGetArgs struct {
+	Job      string `json:"job" desc:"The job to read, such as job-1a2b3c4d5e6f." pattern:"name"`
+	Offset   int64  `json:"offset,omitempty" desc:"Byte of the output to start at: the last next_offset. Negative counts from the end. Default 0." min:"-1000000000" max:"9007199254740991"`
+	MaxBytes int    `json:"max_bytes,omitempty" desc:"Most output to return. Default 10000." min:"1" max:"1000000" default:"10000"`
+	WaitS    int    `json:"wait_s,omitempty" desc:"Seconds to wait, up to 45, for the job to end or for a full page of output. Default 0." min:"0" max:"45"`
+}
+
+// JobGetResult is the result of job_get.
+type JobGetResult struct {
+	JobSummary
+	Output
+	NextOffset int64           `json:"next_offset" desc:"The offset that follows this page."`
+	More       bool            `json:"more" desc:"Whether there is more output at next_offset already."`
+	LostBytes  int64           `json:"lost_bytes,omitempty" desc:"Bytes of this range that are no longer kept."`
+	Notices    []string        `json:"notices,omitempty" desc:"What Mirage had to say of the command."`
+	Result     json.RawMessage `json:"result,omitempty" desc:"What the tool would have returned, less any output."`
+}
+
+func getJob(ctx context.Context, c *call, in JobGetArgs) (JobGetResult, error) {
+	jobs := c.Host.Jobs()
+	pageIsFull := func() bool { return in.Offset >= 0 && jobs.End(in.Job) > in.Offset+int64(in.MaxBytes) }
+	record, err := jobs.Await(ctx, in.Job, time.Duration(in.WaitS)*time.Second, pageIsFull)
+	if err != nil {
+		return JobGetResult{}, err
+	}
+	if in.Offset < 0 {
+		in.Offset = max(jobs.End(in.Job)+in.Offset, 0)
+	}
+	window := jobs.Read(in.Job, in.Offset, in.MaxBytes)
+	if record.State == job.Running && len(window.Stderr) == 0 {
+		whole := job.TrimPartialRune(window.Stdout) // its end may be yet to come
+		window.Stdout, window.Next = whole, window.Next-int64(len(window.Stdout)-len(whole))
+	}
+	return JobGetResult{
+		JobSummary: summarizeJob(record), Output: newOutput(window.Stdout, window.Stderr),
+		NextOffset: window.Next, More: window.More, LostBytes: window.Lost,
+		Notices: outcomeOf(record).Notices, Result: withoutOutput(record.Result),
+	}, nil
+}
+
+// withoutOutput drops from a command's result what job_get pages by itself.
+func withoutOutput(result json.RawMessage) json.RawMessage {
+	var fields map[string]json.RawMessage
+	if json.Unmarshal(result, &fields) != nil || fields["exit_code"] == nil {
+		return result
+	}
+	for _, name := range append(op.Schema[Output]().PropertyOrder, "truncated", "job", "next", "notices") {
+		delete(fields, name)
+	}
+	trimmed, _ := json.Marshal(fields) // it was JSON a moment ago
+	return trimmed
+}
+
+// JobInput is job_input.
+var JobInput = &def[JobInputArgs, JobInputResult]{
+	Info: op.Info{
+		Name: "job_input", Title: "Send input to a job", Toolset: op.Jobs, Effect: op.Change,
+		Description: "Write to the standard input of a running command that vm_exec or vm_run started with background, for example to answer a " +
+			"prompt. Nothing is added, so end a line with a newline. Set eof to close the input. Returns how many bytes the command took; " +
+			"read its answer with job_get.",
+	},
+	Resolve: func(_ context.Context, c *call, in *JobInputArgs) (op.Needs, error) {
+		needs, err := needJob(c, in.Job)
+		if record, _ := findJob(c, in.Job); record.Owner != c.Client.Owner() {
+			needs.Implies = []string{"vm_exec"} // input to another's shell is a command
+		}
+		return needs, err
+	},
+	Run: func(ctx context.Context, c *call, in JobInputArgs) (JobInputResult, error) {
+		record, err := findJob(c, in.Job)
+		if err != nil {
+			return JobInputResult{}, err
+		}
+		ctx, cancel := context.WithTimeout(ctx, 30*time.Second)
+		defer cancel()
+		taken, err := c.Host.Jobs().Feed(ctx, record, []byte(in.Stdin), in.EOF)
+		if err == nil && taken < len(in.Stdin) {
+			err = errdefs.New(errdefs.Timeout, "the command took only the first %d of %d bytes", taken, len(in.Stdin)).WithHint("Send the rest once it is reading again.")
+		}
+		return JobInputResult{record.ID, taken, in.EOF}, err
+	},
+}
+
+// JobInputArgs are the arguments of job_input.
+type JobInputArgs struct {
+	Job   string `json:"job" desc:"The background job to write to." pattern:"name"`
+	Stdin string `json:"stdin,omitempty" desc:"The text to send."`
+	EOF   bool   `json:"eof,omitempty" desc:"Close the input after the text. Default false."`
+}
+
+// JobInputResult is the result of job_input.
+type JobInputResult struct {
+	Job   string `json:"job" desc:"The job's id."`
+	Bytes int    `json:"bytes" desc:"How many bytes were sent."`
+	EOF   bool   `json:"eof" desc:"Whether the input is now closed."`
+}
+
+// JobList is job_list.
+var JobList = &def[JobListArgs, JobListResult]{
+	Info: op.Info{
+		Name: "job_list", Title: "List jobs", Toolset: op.Jobs, Effect: op.Read, Idempotent: true,
+		Description: "List background commands, downloads and installs, newest first, with the state and exit code of each. It includes those that " +
+			"an earlier server began, so use it to find a job whose id was lost. job_get gives a job's output and result.",
+	},
+	Run: func(_ context.Context, c *call, in JobListArgs) (result JobListResult, _ error) {
+		var all []JobSummary
+		for _, record := range c.Host.Jobs().List() {
+			if c.Scope.Sees(record.VM, record.Owner) && (!in.Running || record.State == job.Running) {
+				all = append(all, summarizeJob(record))
+			}
+		}
+		result.Jobs, result.NextCursor = page(all, in.Paging, func(s JobSummary) string {
+			return fmt.Sprintf("%019d %s", math.MaxInt64-s.Started.UnixNano(), s.Job)
+		})
+		return result, nil
+	},
+}
+
+// JobListArgs are the arguments of job_list.
+type JobListArgs struct {
+	Running bool `json:"running,omitempty" desc:"List only the jobs that are still running. Default false."`
+	Paging
+}
+
+// JobListResult is the result of job_list.
+type JobListResult struct {
+	Jobs       []JobSummary `json:"jobs" desc:"The jobs."`
+	NextCursor string       `json:"next_cursor,omitempty" desc:"Present when there are more: pass it as cursor."`
+}
+
+// JobCancel is job_cancel.
+var JobCancel = &def[JobCancelArgs, JobSummary]{
+	Info: op.Info{
+		Name: "job_cancel", Title: "Cancel a job", Toolset: op.Jobs, Effect: op.Change, Idempotent: true,
+		Description: "End a running job: a command is killed with all its children, the VM of a vm_run is destroyed, and a download stops where it " +
+			"can resume. Its output so far stays for job_get. A job that has ended is left as it is. Returns the job's state.",
+	},
+	Resolve: func(_ context.Context, c *call, in *JobCancelArgs) (op.Needs, error) { return needJob(c, in.Job) },
+	Run: func(ctx context.Context, c *call, in JobCancelArgs) (JobSummary, error) {
+		record, err := findJob(c, in.Job)
+		if err != nil {
+			return JobSummary{}, err
+		}
+		c.Host.Jobs().Cancel(ctx, record)
+		record, err = c.Host.Jobs().Await(ctx, record.ID, 30*time.Second, nil)
+		return summarizeJob(record), err
+	},
+}
+
+// JobCancelArgs are the arguments of job_cancel.
+type JobCancelArgs struct {
+	Job string `json:"job" desc:"The job to end, from job_list." pattern:"name"`
+}

@@ -1,0 +1,104 @@
+package catalog
+
+import (
+	"cmp"
+	"slices"
+
+	"github.com/mirage/mirage/pkg/internal/config"
+	"github.com/mirage/mirage/pkg/internal/egress"
+	"github.com/mirage/mirage/pkg/internal/errdefs"
+	"github.com/mirage/mirage/pkg/internal/machine"
+	"github.com/mirage/mirage/pkg/internal/op"
+	"github.com/mirage/mirage/pkg/internal/store"
+	"github.com/mirage/mirage/pkg/internal/vm"
+)
+
+// MachineArgs shape a VM. Whatever is left out stays as the source has it.
+type MachineArgs struct {
+	CPUs     int      `json:"cpus,omitempty" desc:"Processors. Default: the source's, or the host's setting." min:"1" max:"256"`
+	MemoryMB int      `json:"memory_mb,omitempty" desc:"Memory in MiB. Default: 512 for the default image, up to 4096 for others." min:"128" max:"4194304"`
+	DiskMB   int      `json:"disk_mb,omitempty" desc:"Size of the sparse disk in MiB. It can only grow." min:"64" max:"8388608"`
+	Display  string   `json:"display,omitempty" desc:"Screen size such as 1280x800, or none." pattern:"^([0-9]+[xX][0-9]+|none)$"`
+	Net      string   `json:"net,omitempty" desc:"none, public (the internet but no private addresses; the usual default), allowlist (only allow), open, or bridged:IFACE." pattern:"^(none|public|allowlist|open|bridged:.+)$"`
+	Allow    []string `json:"allow,omitzero" desc:"What the guest may reach, such as pypi.org, *.github.com:443 or 10.0.0.0/8. host.mirage.internal:PORT is a port of the host." max:"256"`
+	Secrets  []string `json:"secrets,omitzero" desc:"Names of secrets that a person stored with mirage secret set. The guest sees placeholders." max:"64"`
+}
+
+// resolve makes the host paths among the arguments canonical.
+func (a *MachineArgs) resolve(*call) error { return nil }
+
+func (a MachineArgs) apply(c *vm.Config) (err error) {
+	c.CPUs, c.MemoryMB, c.DiskMB = cmp.Or(a.CPUs, c.CPUs), cmp.Or(a.MemoryMB, c.MemoryMB), cmp.Or(a.DiskMB, c.DiskMB)
+	switch a.Display {
+	case "":
+	case "none":
+		c.Display = vm.Display{}
+	default:
+		if c.Display, err = vm.ParseDisplay(a.Display); err != nil {
+			return err
+		}
+	}
+	return a.applyNetwork(&c.Network)
+}
+
+func (a MachineArgs) applyNetwork(network *vm.Network) (err error) {
+	if a.Net != "" {
+		if network.Mode, network.Bridge, err = egress.ParseMode(a.Net); err != nil {
+			return err
+		}
+	}
+	if a.Allow != nil {
+		network.Allow = a.Allow
+	}
+	if a.Secrets != nil {
+		network.Secrets = a.Secrets
+	}
+	_, err = egress.NewPolicy(*network)
+	return err
+}
+
+// ArchArg chooses among an image's architectures.
+type ArchArg struct {
+	Arch vm.Arch `json:"arch,omitempty" desc:"Architecture of the image. Default: the host's; the other is emulated and slow." enum:"amd64,arm64"`
+}
+
+// blueprint finds a source and joins it with the caller's wishes.
+func blueprint(c *call, source string, arch vm.Arch, args MachineArgs) (machine.Blueprint, error) {
+	found, err := c.Host.FindSource(source, arch, func(name string) (*store.VM, error) { return findVM(c, name) })
+	adjust := func(config *vm.Config) error {
+		if arch != "" && arch != config.Arch {
+			return errdefs.New(errdefs.InvalidArgument, "%s is for %s, not %s", found.Name, config.Arch, arch).WithHint("Leave the architecture out.")
+		}
+		return args.apply(config)
+	}
+	return machine.Blueprint{Source: found, Adjust: adjust, Network: defaultNetwork(c), Owner: c.Client.Owner()}, err
+}
+
+// defaultNetwork is the host's default mode, narrowed to what the caller may have.
+func defaultNetwork(c *call) vm.NetworkMode {
+	mode, widest, modes := c.Host.Settings.Network, c.Scope.Network, config.NetworkModes()
+	if widest != "" && slices.Index(modes, widest) < slices.Index(modes, mode) {
+		return widest
+	}
+	return mode
+}
+
+// needSource resolves the source and the arguments of a call that makes VMs.
+func needSource(c *call, source *string, arch vm.Arch, args *MachineArgs) (needs op.Needs, err error) {
+	if err := args.resolve(c); err != nil {
+		return needs, err
+	}
+	b, err := blueprint(c, *source, arch, *args)
+	if err != nil {
+		return needs, err
+	}
+	if b.Source.VM != nil {
+		needs.VMs, needs.Implies = []string{b.Source.VM.Name}, []string{"vm_clone"}
+	}
+	if *source != "" {
+		*source = b.Source.Name
+	}
+	config, err := c.Host.Config(b)
+	needs.Config = &config
+	return needs, err
+}

@@ -1,0 +1,189 @@
+package catalog
+
+import (
+	"context"
+
+	"github.com/mirage/mirage/pkg/internal/errdefs"
+	"github.com/mirage/mirage/pkg/internal/machine"
+	"github.com/mirage/mirage/pkg/internal/op"
+	"github.com/mirage/mirage/pkg/internal/store"
+	"github.com/mirage/mirage/pkg/internal/vm"
+)
+
+// Start is vm_start.
+var Start = &def[StartArgs, Changed]{
+	Info: op.Info{
+		Name: "vm_start", Title: "Start a VM", Toolset: op.VM, Effect: op.Change, Idempotent: true,
+		Description: "Start a VM made by vm_create or vm_clone, and return when vm_exec can be called, or with a notice that the guest has no agent. " +
+			"A stopped or crashed VM boots from its disk; a paused or suspended one carries on where it was; a running one is left alone. " +
+			"A boot that fails returns the end of the console. Returns the VM's state.",
+	},
+	Resolve: func(_ context.Context, c *call, in *StartArgs) (op.Needs, error) {
+		needs, err := needRunning(c, &in.Name)
+		if in.Restore {
+			needs.Implies = []string{"vm_revert"}
+		}
+		return needs, err
+	},
+	Run: start,
+}
+
+// StartArgs are the arguments of vm_start.
+type StartArgs struct {
+	Name    string `json:"name" desc:"The VM to start, from vm_list." pattern:"name"`
+	Restore bool   `json:"restore,omitempty" desc:"Start a stopped VM from its latest snapshot with memory, discarding later changes. Default false."`
+	GUI     bool   `json:"gui,omitempty" desc:"Show its screen to the person at the host. Default false."`
+}
+
+func start(ctx context.Context, c *call, in StartArgs) (Changed, error) {
+	v, err := findVM(c, in.Name)
+	if err != nil {
+		return Changed{}, err
+	}
+	var notices []string
+	if state := v.Status.State; in.Restore && state.Live() {
+		return Changed{}, errdefs.New(errdefs.WrongState, "%s is %s already", v.Name, state).
+			WithHint("Take it back to a snapshot with `mirage revert %s` (vm_revert).", v.Name)
+	} else if in.Restore && state != vm.Suspended {
+		snapshot, err := machine.FindSnapshot(v, "", true)
+		if err == nil {
+			err = c.Host.Revert(ctx, v, snapshot)
+		}
+		if err != nil {
+			return Changed{}, err
+		}
+		notices = append(notices, "Went back to the snapshot "+snapshot.Name+".")
+	}
+	err = c.Host.Start(ctx, v, machine.StartOptions{GUI: in.GUI})
+	return started(v, notices...), err
+}
+
+// Stop is vm_stop.
+var Stop = &def[StopArgs, Changed]{
+	Info: op.Info{
+		Name: "vm_stop", Title: "Stop a VM", Toolset: op.VM, Effect: op.Change, Idempotent: true,
+		Description: "Shut a VM down and free its memory. Its disk stays, so vm_start boots it again; vm_delete removes it. Commands that run in it " +
+			"end, and a suspended VM loses its saved memory. A guest that does not shut down in time has its power cut, and the result says so. " +
+			"Stopping a stopped VM does nothing. Returns the VM's state.",
+	},
+	Resolve: func(_ context.Context, c *call, in *StopArgs) (op.Needs, error) { return needVM(c, &in.Name) },
+	Run: func(ctx context.Context, c *call, in StopArgs) (Changed, error) {
+		v, err := findVM(c, in.Name)
+		if err != nil {
+			return Changed{}, err
+		}
+		notices, err := stop(ctx, c, v, in.Force)
+		return changed(v, notices...), err
+	},
+}
+
+// StopArgs are the arguments of vm_stop.
+type StopArgs struct {
+	Name  string `json:"name" desc:"The VM to stop, from vm_list." pattern:"name"`
+	Force bool   `json:"force,omitempty" desc:"Cut the power at once, losing what the guest has not synced. Default false."`
+}
+
+func stop(ctx context.Context, c *call, v *store.VM, force bool) (notices []string, err error) {
+	forced, err := c.Host.Stop(ctx, v, force)
+	if forced {
+		notices = []string{"The guest did not shut down in time, so its power was cut."}
+	}
+	if v.Role != store.Kept {
+		v.Status = store.Status{State: vm.Stopped, Reason: "it was the VM of a run, and has been destroyed"}
+	}
+	return notices, err
+}
+
+// Restart is vm_restart.
+var Restart = &def[RestartArgs, Changed]{
+	Info: op.Info{
+		Name: "vm_restart", Title: "Restart a VM", Toolset: op.Manage, Effect: op.Change,
+		Description: "Shut a VM down and boot it again from its disk, as vm_stop and vm_start would. Use it when the guest hangs, or to apply " +
+			"hardware changes from vm_configure. Running commands end. Returns the VM's state when vm_exec can be called.",
+	},
+	Resolve: func(_ context.Context, c *call, in *RestartArgs) (op.Needs, error) {
+		needs, err := needRunning(c, &in.Name)
+		needs.Implies = []string{"vm_stop", "vm_start"}
+		return needs, err
+	},
+	Run: func(ctx context.Context, c *call, in RestartArgs) (Changed, error) {
+		v, err := findVM(c, in.Name)
+		if err != nil {
+			return Changed{}, err
+		}
+		notices, err := stop(ctx, c, v, in.Force)
+		if err == nil {
+			err = c.Host.Start(ctx, v, machine.StartOptions{})
+		}
+		return started(v, notices...), err
+	},
+}
+
+// RestartArgs are the arguments of vm_restart.
+type RestartArgs struct {
+	Name  string `json:"name" desc:"The VM to restart, from vm_list." pattern:"name"`
+	Force bool   `json:"force,omitempty" desc:"Cut the power rather than shut down first. Default false."`
+}
+
+// Pause is vm_pause.
+var Pause = &def[PauseArgs, Changed]{
+	Info: op.Info{
+		Name: "vm_pause", Title: "Pause a VM", Toolset: op.Manage, Effect: op.Change, Idempotent: true,
+		Description: "Halt a running VM's processors at once. It keeps its memory on the host but uses no CPU, and commands in it stand still until " +
+			"vm_resume. To free the memory too, use vm_suspend. Returns the VM's state.",
+	},
+	Resolve: func(_ context.Context, c *call, in *PauseArgs) (op.Needs, error) { return needVM(c, &in.Name) },
+	Run: func(ctx context.Context, c *call, in PauseArgs) (Changed, error) {
+		return transition(ctx, c, in.Name, c.Host.Pause, changed)
+	},
+}
+
+// PauseArgs are the arguments of vm_pause.
+type PauseArgs struct {
+	Name string `json:"name" desc:"The running VM to pause." pattern:"name"`
+}
+
+// Resume is vm_resume.
+var Resume = &def[ResumeArgs, Changed]{
+	Info: op.Info{
+		Name: "vm_resume", Title: "Resume a VM", Toolset: op.Manage, Effect: op.Change, Idempotent: true,
+		Description: "Let a VM carry on after vm_pause or vm_suspend, with its processes as they were and its clock put right. Unlike vm_start it " +
+			"refuses a stopped VM. If a saved memory no longer fits the host, the VM boots from its disk and the result says so. Returns the VM's state.",
+	},
+	Resolve: func(_ context.Context, c *call, in *ResumeArgs) (op.Needs, error) { return needGuest(c, &in.Name) },
+	Run: func(ctx context.Context, c *call, in ResumeArgs) (Changed, error) {
+		return transition(ctx, c, in.Name, c.Host.Resume, started)
+	},
+}
+
+// ResumeArgs are the arguments of vm_resume.
+type ResumeArgs struct {
+	Name string `json:"name" desc:"The paused or suspended VM." pattern:"name"`
+}
+
+// Suspend is vm_suspend.
+var Suspend = &def[SuspendArgs, Changed]{
+	Info: op.Info{
+		Name: "vm_suspend", Title: "Suspend a VM", Toolset: op.Manage, Effect: op.Change, Idempotent: true,
+		Description: "Save a running VM's memory to disk and free all that it held on the host. Its processes carry on after vm_resume or the next " +
+			"vm_exec, even if the host has restarted; jobs that follow them end now. vm_pause is quicker but keeps the memory. Returns the VM's state.",
+	},
+	Resolve: func(_ context.Context, c *call, in *SuspendArgs) (op.Needs, error) { return needVM(c, &in.Name) },
+	Run: func(ctx context.Context, c *call, in SuspendArgs) (Changed, error) {
+		return transition(ctx, c, in.Name, c.Host.Suspend, changed)
+	},
+}
+
+// SuspendArgs are the arguments of vm_suspend.
+type SuspendArgs struct {
+	Name string `json:"name" desc:"The running VM to suspend." pattern:"name"`
+}
+
+func transition(ctx context.Context, c *call, name string, change func(context.Context, *store.VM) error, report func(*store.VM, ...string) Changed) (Changed, error) {
+	v, err := findVM(c, name)
+	if err != nil {
+		return Changed{}, err
+	}
+	err = change(ctx, v)
+	return report(v), err
+}

@@ -1,0 +1,106 @@
+package catalog
+
+import (
+	"context"
+	"slices"
+	"strings"
+
+	"github.com/mirage/mirage/pkg/internal/errdefs"
+	"github.com/mirage/mirage/pkg/internal/machine"
+	"github.com/mirage/mirage/pkg/internal/near"
+	"github.com/mirage/mirage/pkg/internal/op"
+	"github.com/mirage/mirage/pkg/internal/store"
+	"github.com/mirage/mirage/pkg/internal/vm"
+)
+
+// findVM looks a VM up among those that the caller may know of.
+func findVM(c *call, name string) (*store.VM, error) {
+	v, err := c.Host.Home.Find(name)
+	if c.Scope.Hides == nil || err == nil && c.Scope.Sees(v.Name, v.Owner) {
+		return v, err
+	}
+	var names []string
+	for _, v := range visibleVMs(c) {
+		names = append(names, v.Name)
+	}
+	return nil, errdefs.New(errdefs.NotFound, "there is no VM %.80q", name).WithHint("%sSee them with vm_list.", near.Suggest(name, names))
+}
+
+func visibleVMs(c *call) []*store.VM {
+	return slices.DeleteFunc(c.Host.Home.List(), func(v *store.VM) bool { return !c.Scope.Sees(v.Name, v.Owner) })
+}
+
+// needVM resolves the name of the VM that a call acts on.
+func needVM(c *call, name *string) (op.Needs, error) {
+	_, needs, err := resolveVM(c, name)
+	return needs, err
+}
+
+// needRunning is needVM for a call that sets the VM running, or runs something in
+// it, and so has the use of its network and mounts.
+func needRunning(c *call, name *string) (op.Needs, error) {
+	v, needs, err := resolveVM(c, name)
+	if err == nil {
+		needs.Config = &v.Config
+	}
+	return needs, err
+}
+
+// needGuest is needRunning for a call that goes on to withGuest, which wakes a
+// suspended VM.
+func needGuest(c *call, name *string) (op.Needs, error) {
+	v, needs, err := resolveVM(c, name)
+	if err != nil {
+		return needs, err
+	}
+	if needs.Config = &v.Config; v.Status.State == vm.Suspended {
+		needs.Implies = []string{"vm_start"}
+	}
+	return needs, nil
+}
+
+func resolveVM(c *call, name *string) (*store.VM, op.Needs, error) {
+	v, err := findVM(c, *name)
+	if err != nil {
+		return nil, op.Needs{}, err
+	}
+	*name = v.Name
+	return v, op.Needs{VMs: []string{v.Name}}, nil
+}
+
+// withGuest runs use with a connection to a live VM.
+func withGuest[Out any](ctx context.Context, c *call, name string, use func(*machine.Guest) (Out, error)) (out Out, err error) {
+	v, err := findVM(c, name)
+	if err != nil {
+		return out, err
+	}
+	guest, err := c.Host.Connect(ctx, v)
+	if err != nil {
+		return out, err
+	}
+	defer guest.Close()
+	out, err = use(guest)
+	return out, guest.Explain(err)
+}
+
+// Paging are the arguments of every list.
+type Paging struct {
+	Limit  int    `json:"limit,omitempty" desc:"Most entries to return. Default 50." min:"1" max:"100000" default:"50"`
+	Cursor string `json:"cursor,omitempty" desc:"The next_cursor of the previous page. Leave out for the first." max:"512"`
+}
+
+// Everything is the Paging of a person at a terminal.
+var Everything = Paging{Limit: 100000}
+
+// page returns the part of a list that follows the cursor, and the next cursor.
+// The list is in the order of key, so that a change between pages skips nothing.
+func page[T any](list []T, paging Paging, key func(T) string) (part []T, next string) {
+	slices.SortStableFunc(list, func(a, b T) int { return strings.Compare(key(a), key(b)) })
+	if paging.Cursor != "" {
+		list = slices.DeleteFunc(list, func(item T) bool { return key(item) <= paging.Cursor })
+	}
+	if len(list) > paging.Limit {
+		return list[:paging.Limit], key(list[paging.Limit-1])
+	}
+	return list, ""
+}

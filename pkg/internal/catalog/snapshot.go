@@ -1,0 +1,220 @@
+package catalog
+
+import (
+	"context"
+	"time"
+
+	"github.com/mirage/mirage/pkg/internal/hostfs"
+	"github.com/mirage/mirage/pkg/internal/machine"
+	"github.com/mirage/mirage/pkg/internal/op"
+	"github.com/mirage/mirage/pkg/internal/store"
+)
+
+// SnapshotSummary is what every result says of a snapshot.
+type SnapshotSummary struct {
+	Snapshot string    `json:"snapshot" desc:"The snapshot's name."`
+	Created  time.Time `json:"created,omitzero" desc:"When it was taken."`
+	Memory   bool      `json:"memory" desc:"Whether it holds the running processes as well as the disk."`
+	Bytes    int64     `json:"bytes" desc:"Host space that deleting it would free."`
+	Error    string    `json:"error,omitempty" desc:"Why it cannot be used, if it is damaged."`
+}
+
+func summarizeSnapshot(s store.Frozen) SnapshotSummary {
+	summary := SnapshotSummary{Snapshot: s.Name, Created: s.Created, Memory: s.Memory != nil, Bytes: hostfs.Exclusive(s.Dir)}
+	if s.Err != nil {
+		summary.Error = s.Err.Error()
+	}
+	return summary
+}
+
+func snapshotsOf(v *store.VM) (list []SnapshotSummary) {
+	for _, s := range v.Snapshots().List() {
+		list = append(list, summarizeSnapshot(s))
+	}
+	return list
+}
+
+// SnapshotResult is the result of a call that acts on one snapshot.
+type SnapshotResult struct {
+	Name string `json:"name" desc:"The VM."`
+	SnapshotSummary
+	PauseMS float64  `json:"pause_ms,omitempty" desc:"How long the VM stood still."`
+	DryRun  bool     `json:"dry_run,omitempty" desc:"Whether nothing was changed."`
+	Notices []string `json:"notices,omitempty" desc:"What is worth knowing, such as what the snapshot does not cover."`
+}
+
+// Snapshot is vm_snapshot.
+var Snapshot = &def[SnapshotArgs, SnapshotResult]{
+	Info: op.Info{
+		Name: "vm_snapshot", Title: "Take a snapshot", Toolset: op.VM, Effect: op.Change,
+		Description: "Keep a VM's present state under a name: its disk, and if it runs its memory too, from one brief pause. Take one before a risky " +
+			"step, then go back with vm_revert. VM@SNAPSHOT is also a source for vm_run and vm_clone, which makes a prepared environment start " +
+			"at once. Mounted host folders are not included. vm_info lists a VM's snapshots. Returns the snapshot's name.",
+	},
+	Resolve: func(_ context.Context, c *call, in *SnapshotArgs) (op.Needs, error) { return needVM(c, &in.Name) },
+	Run: func(ctx context.Context, c *call, in SnapshotArgs) (SnapshotResult, error) {
+		v, err := findVM(c, in.Name)
+		if err != nil {
+			return SnapshotResult{}, err
+		}
+		snapshot, pause, err := c.Host.Snapshot(ctx, v, in.Snapshot)
+		if err != nil {
+			return SnapshotResult{}, err
+		}
+		return SnapshotResult{Name: v.Name, SnapshotSummary: summarizeSnapshot(snapshot), PauseMS: float64(pause.Microseconds()) / 1000}, nil
+	},
+}
+
+// SnapshotArgs are the arguments of vm_snapshot.
+type SnapshotArgs struct {
+	Name     string `json:"name" desc:"The VM to snapshot, from vm_list." pattern:"name"`
+	Snapshot string `json:"snapshot,omitempty" desc:"A new name for the snapshot, such as before-upgrade. Default: snap-N." pattern:"name"`
+}
+
+// Revert is vm_revert.
+var Revert = &def[RevertArgs, RevertResult]{
+	Info: op.Info{
+		Name: "vm_revert", Title: "Revert to a snapshot", Toolset: op.VM, Effect: op.Destroy, Idempotent: true,
+		Description: "Put a VM back to a snapshot from vm_snapshot. Everything written since is lost, and running commands end; all snapshots stay. " +
+			"A running VM runs again afterwards, with the snapshot's processes if it has them. Network rules and mounts stay as they are now. " +
+			"To keep both states, use vm_clone with VM@SNAPSHOT instead. Returns the VM's state and the snapshot that was used.",
+	},
+	Resolve: func(_ context.Context, c *call, in *RevertArgs) (op.Needs, error) {
+		v, needs, err := resolveVM(c, &in.Name)
+		if err != nil {
+			return needs, err
+		}
+		snapshot, err := machine.FindSnapshot(v, in.Snapshot, false)
+		config := v.Config
+		in.Snapshot, config.Hardware, needs.Config = snapshot.Name, snapshot.Config.Hardware, &config
+		return needs, err
+	},
+	Run: revert,
+}
+
+// RevertArgs are the arguments of vm_revert.
+type RevertArgs struct {
+	Name     string `json:"name" desc:"The VM to take back, from vm_list." pattern:"name"`
+	Snapshot string `json:"snapshot,omitempty" desc:"The snapshot to go back to, from vm_info. Default: the latest." pattern:"name"`
+	DryRun   bool   `json:"dry_run,omitempty" desc:"Only report which snapshot would be used. Default false."`
+}
+
+// RevertResult is the result of vm_revert.
+type RevertResult struct {
+	Changed
+	Snapshot string `json:"snapshot" desc:"The snapshot that it went back to."`
+	DryRun   bool   `json:"dry_run" desc:"Whether nothing was changed."`
+}
+
+func revert(ctx context.Context, c *call, in RevertArgs) (RevertResult, error) {
+	v, snapshot, err := findSnapshot(c, in.Name, in.Snapshot)
+	if err != nil {
+		return RevertResult{}, err
+	}
+	if !in.DryRun {
+		wasLive := v.Status.State.Live()
+		if err = c.Host.Revert(ctx, v, snapshot); err == nil && wasLive {
+			err = c.Host.Start(ctx, v, machine.StartOptions{})
+		}
+	}
+	return RevertResult{started(v), snapshot.Name, in.DryRun}, err
+}
+
+func findSnapshot(c *call, name, snapshot string) (*store.VM, store.Frozen, error) {
+	v, err := findVM(c, name)
+	if err != nil {
+		return nil, store.Frozen{}, err
+	}
+	frozen, err := v.Snapshots().Get(snapshot)
+	return v, frozen, err
+}
+
+// SnapshotList is snapshot_list.
+var SnapshotList = &def[SnapshotListArgs, SnapshotListResult]{
+	Info: op.Info{
+		Name: "snapshot_list", Title: "List snapshots", Toolset: op.Manage, Effect: op.Read, Idempotent: true,
+		Description: "List all of a VM's snapshots, oldest first, each with its time, whether it holds memory, and the space that deleting it would " +
+			"free. vm_info shows only the latest. Use the names with vm_revert and snapshot_delete, or as VM@SNAPSHOT in vm_run and vm_clone.",
+	},
+	Resolve: func(_ context.Context, c *call, in *SnapshotListArgs) (op.Needs, error) { return needVM(c, &in.Name) },
+	Run: func(_ context.Context, c *call, in SnapshotListArgs) (result SnapshotListResult, err error) {
+		v, err := findVM(c, in.Name)
+		if err != nil {
+			return result, err
+		}
+		result.Name = v.Name
+		result.Snapshots, result.NextCursor = page(snapshotsOf(v), in.Paging, func(s SnapshotSummary) string {
+			return s.Created.Format("20060102150405.000000000 ") + s.Snapshot
+		})
+		return result, nil
+	},
+}
+
+// SnapshotListArgs are the arguments of snapshot_list.
+type SnapshotListArgs struct {
+	Name string `json:"name" desc:"The VM whose snapshots to list." pattern:"name"`
+	Paging
+}
+
+// SnapshotListResult is the result of snapshot_list.
+type SnapshotListResult struct {
+	Name       string            `json:"name" desc:"The VM."`
+	Snapshots  []SnapshotSummary `json:"snapshots" desc:"Its snapshots."`
+	NextCursor string            `json:"next_cursor,omitempty" desc:"Present when there are more: pass it as cursor."`
+}
+
+// SnapshotRename is snapshot_rename.
+var SnapshotRename = &def[SnapshotRenameArgs, SnapshotResult]{
+	Info: op.Info{
+		Name: "snapshot_rename", Title: "Rename a snapshot", Toolset: op.Manage, Effect: op.Change,
+		Description: "Give one of a VM's snapshots another name, for example to mark a snap-N from vm_snapshot as worth keeping. Its content and " +
+			"the clones made from it do not change. A name that is taken is refused. Returns the snapshot under its new name.",
+	},
+	Resolve: func(_ context.Context, c *call, in *SnapshotRenameArgs) (op.Needs, error) { return needVM(c, &in.Name) },
+	Run: func(ctx context.Context, c *call, in SnapshotRenameArgs) (SnapshotResult, error) {
+		v, _, err := findSnapshot(c, in.Name, in.Snapshot)
+		if err == nil {
+			err = v.Snapshots().Rename(ctx, in.Snapshot, in.NewName)
+		}
+		if err != nil {
+			return SnapshotResult{}, err
+		}
+		snapshot, err := v.Snapshots().Get(in.NewName)
+		return SnapshotResult{Name: v.Name, SnapshotSummary: summarizeSnapshot(snapshot)}, err
+	},
+}
+
+// SnapshotRenameArgs are the arguments of snapshot_rename.
+type SnapshotRenameArgs struct {
+	Name     string `json:"name" desc:"The VM that has the snapshot to rename." pattern:"name"`
+	Snapshot string `json:"snapshot" desc:"Its present name, from snapshot_list." pattern:"name"`
+	NewName  string `json:"new_name" desc:"The name that it is to have." pattern:"name"`
+}
+
+// SnapshotDelete is snapshot_delete.
+var SnapshotDelete = &def[SnapshotDeleteArgs, SnapshotResult]{
+	Info: op.Info{
+		Name: "snapshot_delete", Title: "Delete a snapshot", Toolset: op.Manage, Effect: op.Destroy, Idempotent: true,
+		Description: "Delete one snapshot for good, and free the space that nothing else uses. The VM, its other snapshots and every clone made from " +
+			"it are unharmed; vm_revert can no longer go back to it. Use dry_run to see the space first. Returns what was removed, or would be.",
+	},
+	Resolve: func(_ context.Context, c *call, in *SnapshotDeleteArgs) (op.Needs, error) { return needVM(c, &in.Name) },
+	Run: func(ctx context.Context, c *call, in SnapshotDeleteArgs) (SnapshotResult, error) {
+		v, snapshot, err := findSnapshot(c, in.Name, in.Snapshot)
+		if snapshot.Name == "" { // one that is found but damaged can still be deleted
+			return SnapshotResult{}, err
+		}
+		result := SnapshotResult{Name: v.Name, SnapshotSummary: summarizeSnapshot(snapshot), DryRun: in.DryRun}
+		if in.DryRun {
+			return result, nil
+		}
+		return result, c.Host.RemoveSnapshot(ctx, v, snapshot.Name)
+	},
+}
+
+// SnapshotDeleteArgs are the arguments of snapshot_delete.
+type SnapshotDeleteArgs struct {
+	Name     string `json:"name" desc:"The VM that has the snapshot to delete." pattern:"name"`
+	Snapshot string `json:"snapshot" desc:"The snapshot to delete, from snapshot_list." pattern:"name"`
+	DryRun   bool   `json:"dry_run,omitempty" desc:"Only report what would be freed. Default false."`
+}

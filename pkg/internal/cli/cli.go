@@ -1,0 +1,197 @@
+// Package cli is the command line. Each command turns its words into the input
+// of an operation, and that operation's result into text; nothing is decided here.
+package cli
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"os/signal"
+	"os/user"
+	"strconv"
+	"syscall"
+
+	"github.com/spf13/cobra"
+
+	"github.com/mirage/mirage/pkg/internal/catalog"
+	"github.com/mirage/mirage/pkg/internal/errdefs"
+	"github.com/mirage/mirage/pkg/internal/op"
+	"github.com/mirage/mirage/pkg/internal/programs"
+	"github.com/mirage/mirage/pkg/internal/progress"
+	"github.com/mirage/mirage/pkg/internal/relay"
+	"github.com/mirage/mirage/pkg/internal/store"
+)
+
+// The exit statuses of Mirage's own.
+const (
+	exitFailure = 1
+	exitUsage   = 2
+	// exitMirageFailed replaces both in the commands that exit as the guest's does.
+	exitMirageFailed = 125
+	exitSignalled    = 128
+)
+
+// passesStatus is the annotation of a command that exits with the guest's status.
+const passesStatus = "passes-status"
+
+// exitStatus ends the program with nothing more to say.
+type exitStatus int
+
+func (s exitStatus) Error() string { return "exit status " + strconv.Itoa(int(s)) }
+
+// interrupted is the cause of a context that a signal ended.
+type interrupted syscall.Signal
+
+func (i interrupted) Error() string { return syscall.Signal(i).String() }
+
+// app is one run of the program.
+type app struct {
+	json  bool
+	quiet bool
+	// began is set once the arguments have parsed.
+	began    bool
+	signals  chan os.Signal
+	progress progressBar
+}
+
+// Main runs the command line and returns the exit status.
+func Main(args []string) int {
+	a := &app{signals: make(chan os.Signal, 1)}
+	ctx, cancel := context.WithCancelCause(context.Background())
+	defer cancel(nil)
+	signal.Notify(a.signals, syscall.SIGINT, syscall.SIGTERM, syscall.SIGHUP)
+	go func() {
+		received := <-a.signals
+		signal.Stop(a.signals) // a second one ends the program at once
+		cancel(interrupted(received.(syscall.Signal)))
+	}()
+
+	root := a.root()
+	root.SetArgs(args)
+	cmd, err := root.ExecuteContextC(progress.With(ctx, a.showProgress))
+	a.progress.clear()
+	if status, ok := errors.AsType[exitStatus](err); ok || err == nil {
+		return int(status)
+	}
+	if received, ok := errors.AsType[interrupted](context.Cause(ctx)); ok {
+		return exitSignalled + int(received)
+	}
+	status := exitFailure
+	if !a.began {
+		if _, explained := errors.AsType[*errdefs.Error](err); !explained {
+			err = errdefs.New(errdefs.InvalidArgument, "%w", err).WithHint("See `%s --help`.", cmd.CommandPath())
+		}
+		status = exitUsage
+	}
+	a.printError(err)
+	if cmd.Annotations[passesStatus] != "" {
+		return exitMirageFailed
+	}
+	return status
+}
+
+// Root returns the tree of commands, for generating their documentation.
+func Root() *cobra.Command { return new(app).root() }
+
+func (a *app) root() *cobra.Command {
+	root := &cobra.Command{
+		Use:   "mirage",
+		Short: "Throw-away macOS and Linux VMs for AI agents and people",
+		Example: `  mirage run -- uname -a
+  mirage run python:3.13 -- python -V
+  mirage create dev --image debian:13 --start && mirage shell dev`,
+		Version:          programs.Version(),
+		SilenceErrors:    true,
+		SilenceUsage:     true,
+		PersistentPreRun: func(*cobra.Command, []string) { a.began = true },
+	}
+	cobra.EnableCommandSorting = false
+	root.PersistentFlags().BoolVar(&a.json, "json", false, "print the result as JSON, as its MCP tool returns it")
+	root.PersistentFlags().BoolVarP(&a.quiet, "quiet", "q", false, "print no progress and no notices")
+	group := func(title string, commands ...*cobra.Command) {
+		root.AddGroup(&cobra.Group{ID: title, Title: title + ":"})
+		for _, command := range commands {
+			command.GroupID = title
+			root.AddCommand(command)
+		}
+	}
+	group("Run commands",
+		a.runCommand(), a.execCommand(), a.jobCommand(),
+	)
+	group("Manage VMs",
+		a.createCommand(), a.startCommand(), a.stopCommand(), a.restartCommand(),
+		a.pauseCommand(), a.resumeCommand(), a.suspendCommand(), a.setCommand(),
+		a.listCommand(), a.infoCommand(), a.logsCommand(),
+		a.removeCommand(), a.recoverCommand(), a.purgeCommand(),
+	)
+	group("Snapshots and images",
+		a.cloneCommand(), a.snapshotCommand(), a.revertCommand(), a.snapshotsCommand(),
+	)
+	group("Agents and permissions",
+		a.mcpCommand(),
+	)
+	group("This host",
+		a.doctorCommand(), a.dfCommand(), a.pruneCommand(), a.autostartCommand(), a.versionCommand(),
+	)
+	root.AddCommand(workerCommand())
+	return root
+}
+
+// caller returns what runs this command's operations.
+func (a *app) caller() (op.Caller, error) { return catalog.ForCommand() }
+
+// detachedCaller returns a caller whose jobs outlive this process.
+func (a *app) detachedCaller() (op.Caller, error) {
+	home, err := store.Locate()
+	return &relay.Worker{Log: home.Path("worker.log")}, err
+}
+
+func workerCommand() *cobra.Command {
+	return &cobra.Command{
+		Use: relay.WorkerCommand, Hidden: true, Args: cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			// Its front may go at any time, and its jobs must not notice.
+			signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE)
+			local, err := catalog.ForServer()
+			if err != nil {
+				return err
+			}
+			defer local.Close()
+			return relay.Serve(cmd.Context(), relay.Pipes{Reader: os.Stdin, WriteCloser: os.Stdout}, local)
+		},
+	}
+}
+
+// request returns a call by the person at this terminal.
+func request() op.Request {
+	dir, _ := os.Getwd() // without one, relative paths are refused
+	name := fmt.Sprintf("uid %d", os.Getuid())
+	if account, err := user.Current(); err == nil {
+		name = account.Username
+	}
+	return op.Request{Client: op.Client{Name: name, Dir: dir}}
+}
+
+// invoke calls an operation and prints nothing.
+func invoke[H, In, Out any](cmd *cobra.Command, a *app, operation *op.Def[H, In, Out], in In) (out Out, err error) {
+	caller, err := a.caller()
+	if err != nil {
+		return out, err
+	}
+	defer a.progress.clear()
+	return operation.Invoke(cmd.Context(), caller, request(), in)
+}
+
+// show calls an operation and prints its result: as JSON, or through text.
+func show[H, In, Out any](cmd *cobra.Command, a *app, operation *op.Def[H, In, Out], in In, text func(Out)) error {
+	out, err := invoke(cmd, a, operation, in)
+	switch {
+	case err != nil:
+		return err
+	case a.json:
+		return printJSON(out)
+	}
+	text(out)
+	return nil
+}

@@ -1,0 +1,92 @@
+package cli
+
+import (
+	"fmt"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/mirage/mirage/pkg/internal/catalog"
+)
+
+func (a *app) printChanged(v catalog.Changed) {
+	a.notify(v.Notices...)
+	fmt.Println(v.Name, "is", v.State)
+}
+
+func (a *app) createCommand() *cobra.Command {
+	var in catalog.CreateArgs
+	cmd := &cobra.Command{
+		Use:   "create NAME",
+		Short: "Create a VM that lasts until it is deleted",
+		Example: `  mirage create dev --image debian:13 --start
+  mirage create box --memory 2G --net none --ttl 2h --start`,
+		Args: takes(1, 1), ValidArgsFunction: cobra.NoFileCompletions,
+		RunE: func(cmd *cobra.Command, args []string) error {
+			in.Name = args[0]
+			return show(cmd, a, catalog.Create, in, a.printChanged)
+		},
+	}
+	cmd.Flags().StringVar(&in.Image, "image", "", "local image or OCI `reference` (default: a small busybox system)")
+	cmd.Flags().BoolVar(&in.Start, "start", false, "start it too")
+	machineFlags(cmd, &in.MachineArgs)
+	archFlag(cmd, &in.ArchArg)
+	lifetimeFlags(cmd, &in.LifetimeArgs)
+	return cmd
+}
+
+func (a *app) cloneCommand() *cobra.Command {
+	var in catalog.CloneArgs
+	cmd := &cobra.Command{
+		Use:   "clone SOURCE NAME",
+		Short: "Copy a VM or a snapshot; fork it if it is running",
+		Long: `Copy a VM or VM@SNAPSHOT, in a moment whatever its size. The copy is independent
+of its source. If the source is running, the copy has its processes too, and is
+suspended until it is started or used.`,
+		Example: `  mirage clone base dev
+  mirage clone dev try --count 4 --start`,
+		Args: takes(2, 2), ValidArgsFunction: a.completeVMs(1),
+		RunE: func(cmd *cobra.Command, args []string) error {
+			in.Source, in.Name = args[0], args[1]
+			return show(cmd, a, catalog.Clone, in, func(r catalog.CloneResult) {
+				a.notify(r.Notices...)
+				for _, v := range r.VMs {
+					a.printChanged(catalog.Changed{Summary: v})
+				}
+			})
+		},
+	}
+	cmd.Flags().BoolVar(&in.Start, "start", false, "start the copies")
+	cmd.Flags().IntVar(&in.Count, "count", 0, "make `N` copies, called NAME-1 to NAME-N")
+	machineFlags(cmd, &in.MachineArgs)
+	lifetimeFlags(cmd, &in.LifetimeArgs)
+	return cmd
+}
+
+func (a *app) setCommand() *cobra.Command {
+	var in catalog.ConfigureArgs
+	cmd := &cobra.Command{
+		Use:   "set NAME",
+		Short: "Change a VM's size, network, mounts, lifetime or name",
+		Long: `Change a VM. Network rules, mounts, lifetime and name change at once; hardware
+changes at the next boot. A repeatable flag replaces the whole list, and an empty
+value clears it.`,
+		Example: `  mirage set dev --cpus 8 --memory 16G --disk-size 200G
+  mirage set dev --net allowlist --allow pypi.org --allow '*.pythonhosted.org'`,
+		Args: takes(1, 1), ValidArgsFunction: a.completeVMs(1),
+		RunE: func(cmd *cobra.Command, args []string) error {
+			in.Name = args[0]
+			return show(cmd, a, catalog.Configure, in, func(r catalog.ConfigureResult) {
+				a.printChanged(r.Changed)
+				if len(r.Pending) > 0 {
+					fmt.Printf("At the next boot (`mirage restart %s`): %s\n", r.Name, strings.Join(r.Pending, ", "))
+				}
+			})
+		},
+	}
+	cmd.Flags().StringVar(&in.NewName, "name", "", "rename it")
+	machineFlags(cmd, &in.MachineArgs)
+	lifetimeFlags(cmd, &in.LifetimeArgs)
+	optionalBool(cmd.Flags(), &in.Autostart, "autostart", "have mirage autostart start it; undo with --autostart=false")
+	return cmd
+}

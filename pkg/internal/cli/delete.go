@@ -1,0 +1,70 @@
+package cli
+
+import (
+	"fmt"
+
+	"github.com/spf13/cobra"
+
+	"github.com/mirage/mirage/pkg/internal/catalog"
+	"github.com/mirage/mirage/pkg/internal/vm"
+)
+
+func describeRemoved(r catalog.Removed) string {
+	return fmt.Sprintf("%s (%s%s)", r.Name, vm.FormatBytes(r.Bytes), pick(len(r.Snapshots) > 0, ", "+plural(len(r.Snapshots), "snapshot"), ""))
+}
+
+func (a *app) removeCommand() *cobra.Command {
+	in := catalog.DeleteArgs{Confirm: true}
+	cmd := &cobra.Command{
+		Use: "rm NAME…", Aliases: []string{"delete"}, Short: "Move VMs to the trash", Args: takes(1, -1), ValidArgsFunction: a.completeVMs(-1),
+		RunE: func(cmd *cobra.Command, args []string) error {
+			return a.each(cmd, args, func(name string) error {
+				in.Name = name
+				return show(cmd, a, catalog.Delete, in, func(r catalog.DeleteResult) {
+					fate := " for good"
+					if !r.RecoverableUntil.IsZero() {
+						fate = fmt.Sprintf("; `mirage recover %s` undoes that until %s", r.Name, r.RecoverableUntil.Local().Format("Jan 2 15:04"))
+					}
+					fmt.Println(pick(r.DryRun, "Would delete", "Deleted"), describeRemoved(r.Removed)+fate)
+				})
+			})
+		},
+	}
+	cmd.Flags().BoolVarP(&in.Force, "force", "f", false, "stop a running VM first")
+	cmd.Flags().BoolVar(&in.Purge, "purge", false, "delete for good, with no stay in the trash")
+	cmd.Flags().BoolVar(&in.DryRun, "dry-run", false, "only say what would be deleted")
+	return cmd
+}
+
+func (a *app) recoverCommand() *cobra.Command {
+	var in catalog.RecoverArgs
+	cmd := &cobra.Command{
+		Use: "recover NAME", Short: "Bring a VM back from the trash", Args: takes(1, 1), ValidArgsFunction: cobra.NoFileCompletions,
+		RunE: func(cmd *cobra.Command, args []string) error {
+			in.Name = args[0]
+			return show(cmd, a, catalog.Recover, in, a.printChanged)
+		},
+	}
+	cmd.Flags().StringVar(&in.NewName, "name", "", "give it another name")
+	return cmd
+}
+
+func (a *app) purgeCommand() *cobra.Command {
+	in := catalog.PurgeArgs{Confirm: true}
+	cmd := &cobra.Command{
+		Use: "purge [NAME]", Short: "Empty the trash, or remove one VM from it", Args: takes(0, 1), ValidArgsFunction: cobra.NoFileCompletions,
+		RunE: func(cmd *cobra.Command, args []string) error {
+			in.Name = argument(args, 0)
+			return show(cmd, a, catalog.Purge, in, func(r catalog.PurgeResult) {
+				for _, v := range r.VMs {
+					fmt.Println(pick(r.DryRun, "Would purge", "Purged"), describeRemoved(v))
+				}
+				if len(r.VMs) == 0 {
+					fmt.Println("The trash is empty")
+				}
+			})
+		},
+	}
+	cmd.Flags().BoolVar(&in.DryRun, "dry-run", false, "only say what would be purged")
+	return cmd
+}

@@ -1,0 +1,93 @@
+package cli
+
+import (
+	"fmt"
+	"runtime"
+	"strconv"
+
+	"github.com/spf13/cobra"
+
+	"github.com/mirage/mirage/pkg/internal/catalog"
+	"github.com/mirage/mirage/pkg/internal/programs"
+	"github.com/mirage/mirage/pkg/internal/vm"
+)
+
+func (a *app) doctorCommand() *cobra.Command {
+	return &cobra.Command{
+		Use: "doctor", Short: "Check what this host can run, and say how to mend what it cannot", Args: takes(0, 0),
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			r, err := invoke(cmd, a, catalog.HostInfo, struct{}{})
+			switch {
+			case err != nil:
+				return err
+			case a.json:
+				err = printJSON(r)
+			default:
+				fmt.Printf("Mirage %s on %s/%s, %s, %s; state in %s\n\n", r.Version, r.OS, r.Arch, plural(r.CPUs, "CPU"), megabytes(r.MemoryMB), r.Home)
+				t := newTable()
+				for _, check := range r.Checks {
+					t.row(string(check.Status), check.Check, check.Detail)
+				}
+				t.flush()
+			}
+			if err == nil && !r.OK {
+				return exitStatus(exitFailure)
+			}
+			return err
+		},
+	}
+}
+
+func (a *app) dfCommand() *cobra.Command {
+	return &cobra.Command{
+		Use: "df", Short: "Show the disk space that Mirage really uses", Args: takes(0, 0),
+		Long: "Show the disk space that Mirage really uses. What is shared counts once, in the\nfirst row that uses it.",
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			return show(cmd, a, catalog.DiskUsage, struct{}{}, func(r catalog.DiskUsageResult) {
+				t := newTable("KIND", "COUNT", "SPACE")
+				for _, u := range r.Usage {
+					t.row(u.Kind, pick(u.Count > 0, strconv.Itoa(u.Count), ""), vm.FormatBytes(u.Bytes))
+				}
+				t.row("total", "", vm.FormatBytes(r.TotalBytes)+", with "+vm.FormatBytes(r.FreeBytes)+" free")
+				t.flush()
+			})
+		},
+	}
+}
+
+func (a *app) pruneCommand() *cobra.Command {
+	var in catalog.PruneArgs
+	cmd := &cobra.Command{
+		Use: "prune", Short: "Clear what crashes left and what has expired", Args: takes(0, 0),
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			return show(cmd, a, catalog.Prune, in, func(r catalog.PruneResult) {
+				t := newTable()
+				for _, litter := range r.Removed {
+					t.row(litter.Kind, litter.Path)
+				}
+				t.flush()
+				fmt.Printf("%s %s (%s)\n", pick(r.DryRun, "Would clear", "Cleared"), plural(len(r.Removed), "item"), vm.FormatBytes(r.Bytes))
+			})
+		},
+	}
+	cmd.Flags().BoolVar(&in.All, "all", false, "drop warm templates and waiting spares too")
+	cmd.Flags().BoolVar(&in.DryRun, "dry-run", false, "only say what would be cleared")
+	return cmd
+}
+
+func (a *app) versionCommand() *cobra.Command {
+	return &cobra.Command{
+		Use: "version", Short: "Print Mirage's version", Args: takes(0, 0),
+		RunE: func(*cobra.Command, []string) error {
+			if a.json {
+				return printJSON(struct {
+					Version string `json:"version"`
+					OS      string `json:"os"`
+					Arch    string `json:"arch"`
+				}{programs.Version(), runtime.GOOS, runtime.GOARCH})
+			}
+			_, err := fmt.Printf("mirage %s %s/%s\n", programs.Version(), runtime.GOOS, runtime.GOARCH)
+			return err
+		},
+	}
+}

@@ -1,0 +1,160 @@
+package cli
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"strconv"
+	"unicode/utf8"
+
+	"github.com/spf13/cobra"
+	"golang.org/x/term"
+
+	"github.com/mirage/mirage/pkg/internal/catalog"
+	"github.com/mirage/mirage/pkg/internal/errdefs"
+	"github.com/mirage/mirage/pkg/internal/job"
+)
+
+func (a *app) jobCommand() *cobra.Command {
+	return parent("job", "Follow, feed and cancel background work", a.jobListCommand(), a.jobGetCommand(), a.jobInputCommand(), a.jobCancelCommand())
+}
+
+func jobState(j catalog.JobSummary) string {
+	switch {
+	case j.ExitCode != nil:
+		return "exit " + strconv.Itoa(*j.ExitCode)
+	case j.Progress != nil && !j.Progress.Finished:
+		return j.Progress.Step + " " + gauge(*j.Progress)
+	}
+	return string(j.State)
+}
+
+func (a *app) jobListCommand() *cobra.Command {
+	in := catalog.JobListArgs{Paging: catalog.Everything}
+	cmd := &cobra.Command{
+		Use: "ls", Short: "List jobs, newest first", Args: takes(0, 0),
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			return show(cmd, a, catalog.JobList, in, func(r catalog.JobListResult) {
+				t := newTable("JOB", "STATE", "VM", "STARTED", "COMMAND")
+				for _, j := range r.Jobs {
+					t.row(j.Job, jobState(j), j.Name, relative(j.Started), fmt.Sprintf("%.60s", cmp.Or(j.Command, j.Tool)))
+				}
+				t.flush()
+			})
+		},
+	}
+	cmd.Flags().BoolVar(&in.Running, "running", false, "only those that are still running")
+	return cmd
+}
+
+func (a *app) jobGetCommand() *cobra.Command {
+	var in catalog.JobGetArgs
+	var follow bool
+	var wait *int
+	cmd := &cobra.Command{
+		Use: "get JOB", Short: "Print a job's output and state", Args: takes(1, 1),
+		Long: "Print a job's output so far, and its state. With --follow, wait for its end and exit as it did.",
+		RunE: func(cmd *cobra.Command, args []string) error {
+			if in.Job = args[0]; wait != nil {
+				in.WaitS = *wait
+			}
+			if a.json && !follow {
+				return show(cmd, a, catalog.JobGet, in, nil)
+			}
+			last, err := a.printJob(cmd, in, follow)
+			switch {
+			case err != nil:
+				return err
+			case a.json:
+				err = printJSON(last)
+			case !follow || last.ExitCode == nil:
+				a.notify(append(last.Notices, fmt.Sprintf("%s: %s", last.Job, cmp.Or(last.Error, jobState(last.JobSummary))))...)
+			default:
+				a.notify(last.Notices...)
+			}
+			return cmp.Or(err, jobStatus(last.JobSummary, follow))
+		},
+	}
+	cmd.Flags().BoolVarP(&follow, "follow", "f", false, "keep printing until the job ends")
+	cmd.Flags().Int64Var(&in.Offset, "offset", 0, "start at this `byte` of the output; negative counts from the end")
+	cmd.Flags().Var(secondsFlag(&wait), "wait", "wait up to this long, at most 45s, for it to end")
+	return cmd
+}
+
+func jobStatus(j catalog.JobSummary, followed bool) error {
+	switch {
+	case !followed:
+		return nil
+	case j.ExitCode != nil:
+		return exitStatus(*j.ExitCode)
+	case j.State != job.Finished:
+		return exitStatus(exitFailure)
+	}
+	return nil
+}
+
+// printJob prints a job's output page by page, and returns the last page.
+func (a *app) printJob(cmd *cobra.Command, in catalog.JobGetArgs, follow bool) (catalog.JobGetResult, error) {
+	caller, err := a.caller()
+	if err != nil {
+		return catalog.JobGetResult{}, err
+	}
+	for in.MaxBytes = 1_000_000; ; {
+		page, err := catalog.JobGet.Invoke(cmd.Context(), caller, request(), in)
+		if err != nil {
+			return page, err
+		}
+		if page.LostBytes > 0 {
+			a.notify(fmt.Sprintf("%d bytes of output are no longer kept.", page.LostBytes))
+		}
+		if stdout, stderr := page.Exact(); !a.json && len(stdout)+len(stderr) > 0 {
+			a.progress.clear()
+			_, outErr := os.Stdout.Write(stdout)
+			_, errErr := os.Stderr.Write(stderr)
+			err = errors.Join(outErr, errErr)
+		}
+		if err != nil || !page.More && (!follow || !page.Running) {
+			return page, err
+		}
+		if in.Offset, in.WaitS = page.NextOffset, 0; follow {
+			in.WaitS = 1
+		}
+	}
+}
+
+func (a *app) jobInputCommand() *cobra.Command {
+	var in catalog.JobInputArgs
+	cmd := &cobra.Command{
+		Use: "input JOB [LINE]", Short: "Send a line, or stdin, to a background command", Args: takes(1, 2),
+		RunE: func(cmd *cobra.Command, args []string) error {
+			in.Job = args[0]
+			if len(args) == 2 {
+				in.Stdin = args[1] + "\n"
+			} else if !in.EOF || !term.IsTerminal(int(os.Stdin.Fd())) {
+				text, err := io.ReadAll(os.Stdin)
+				if err != nil {
+					return err
+				}
+				if in.Stdin = string(text); !utf8.Valid(text) {
+					return errdefs.New(errdefs.InvalidArgument, "a job's input must be UTF-8 text").WithHint("Send other data with `mirage exec -i` or `mirage cp`.")
+				}
+			}
+			return show(cmd, a, catalog.JobInput, in, func(catalog.JobInputResult) {})
+		},
+	}
+	cmd.Flags().BoolVar(&in.EOF, "eof", false, "close its input afterwards")
+	return cmd
+}
+
+func (a *app) jobCancelCommand() *cobra.Command {
+	return &cobra.Command{
+		Use: "cancel JOB…", Short: "End jobs", Args: takes(1, -1),
+		RunE: func(cmd *cobra.Command, args []string) error {
+			return a.each(cmd, args, func(id string) error {
+				return show(cmd, a, catalog.JobCancel, catalog.JobCancelArgs{Job: id}, func(j catalog.JobSummary) { fmt.Println(j.Job+":", jobState(j)) })
+			})
+		},
+	}
+}

@@ -1,0 +1,74 @@
+package cli
+
+import (
+	"github.com/spf13/cobra"
+
+	"github.com/mirage/mirage/pkg/internal/catalog"
+	"github.com/mirage/mirage/pkg/internal/op"
+)
+
+// each acts on every name, even when some fail. It prints all errors but the
+// last, which it returns.
+func (a *app) each(cmd *cobra.Command, names []string, act func(name string) error) (last error) {
+	for _, name := range names {
+		if err := act(name); cmd.Context().Err() != nil {
+			return err
+		} else if err != nil {
+			if last != nil {
+				a.printError(last)
+			}
+			last = err
+		}
+	}
+	return last
+}
+
+// powerCommand returns a command that changes the state of each VM named.
+func powerCommand[H, In any](a *app, verb, short string, operation *op.Def[H, In, catalog.Changed], in *In, name *string) *cobra.Command {
+	return &cobra.Command{
+		Use: verb + " NAME…", Short: short, Args: takes(1, -1), ValidArgsFunction: a.completeVMs(-1),
+		RunE: func(cmd *cobra.Command, args []string) error {
+			return a.each(cmd, args, func(next string) error {
+				*name = next
+				return show(cmd, a, operation, *in, a.printChanged)
+			})
+		},
+	}
+}
+
+func (a *app) startCommand() *cobra.Command {
+	var in catalog.StartArgs
+	cmd := powerCommand(a, "start", "Start a VM, and wait until it can run commands", catalog.Start, &in, &in.Name)
+	cmd.Flags().BoolVar(&in.Restore, "restore", false, "start from the latest snapshot with memory, discarding later changes")
+	cmd.Flags().BoolVar(&in.GUI, "gui", false, "show its screen")
+	return cmd
+}
+
+func (a *app) stopCommand() *cobra.Command {
+	var in catalog.StopArgs
+	cmd := powerCommand(a, "stop", "Shut a VM down, and keep its disk", catalog.Stop, &in, &in.Name)
+	cmd.Flags().BoolVarP(&in.Force, "force", "f", false, "cut the power at once")
+	return cmd
+}
+
+func (a *app) restartCommand() *cobra.Command {
+	var in catalog.RestartArgs
+	cmd := powerCommand(a, "restart", "Shut a VM down and boot it again", catalog.Restart, &in, &in.Name)
+	cmd.Flags().BoolVarP(&in.Force, "force", "f", false, "cut the power rather than shut down")
+	return cmd
+}
+
+func (a *app) pauseCommand() *cobra.Command {
+	var in catalog.PauseArgs
+	return powerCommand(a, "pause", "Halt a VM's processors, and keep it in memory", catalog.Pause, &in, &in.Name)
+}
+
+func (a *app) resumeCommand() *cobra.Command {
+	var in catalog.ResumeArgs
+	return powerCommand(a, "resume", "Let a paused or suspended VM carry on", catalog.Resume, &in, &in.Name)
+}
+
+func (a *app) suspendCommand() *cobra.Command {
+	var in catalog.SuspendArgs
+	return powerCommand(a, "suspend", "Save a VM's memory to disk, and free it", catalog.Suspend, &in, &in.Name)
+}

@@ -1,0 +1,113 @@
+package cli
+
+import (
+	"bytes"
+	"encoding/json"
+	"fmt"
+	"os"
+	"strings"
+	"text/tabwriter"
+	"time"
+
+	"github.com/mirage/mirage/pkg/internal/errdefs"
+	"github.com/mirage/mirage/pkg/internal/op"
+	"github.com/mirage/mirage/pkg/internal/vm"
+	"github.com/mirage/mirage/pkg/internal/vmlog"
+)
+
+func printJSON[T any](value T) error {
+	result, err := op.NewResult(value)
+	if err != nil {
+		return err
+	}
+	var indented bytes.Buffer
+	if err := json.Indent(&indented, result.Value, "", "  "); err != nil {
+		return err
+	}
+	_, err = fmt.Println(indented.String())
+	return err
+}
+
+func (a *app) printError(err error) {
+	e := errdefs.From(err)
+	if a.json {
+		_ = printJSON(struct {
+			Error *errdefs.Error `json:"error"`
+		}{e})
+	}
+	fmt.Fprintf(os.Stderr, "mirage: %s [%s]\n%s\n", vmlog.Plain(strings.TrimSpace(e.Message)), e.Code, vmlog.Plain(e.Hint))
+}
+
+// notify prints Mirage's own words, which never go to stdout.
+func (a *app) notify(notices ...string) {
+	if a.quiet {
+		return
+	}
+	for _, notice := range notices {
+		fmt.Fprintln(os.Stderr, "mirage:", vmlog.Plain(notice))
+	}
+}
+
+// table lines up columns. Cells are made plain, since some hold a guest's words.
+type table struct{ writer *tabwriter.Writer }
+
+func newTable(headings ...string) table {
+	t := table{tabwriter.NewWriter(os.Stdout, 0, 0, 3, ' ', 0)}
+	if len(headings) > 0 {
+		t.row(headings...)
+	}
+	return t
+}
+
+func (t table) row(cells ...string) {
+	for i, cell := range cells {
+		cells[i] = strings.NewReplacer("\t", " ", "\n", " ").Replace(vmlog.Plain(cell))
+	}
+	_, _ = fmt.Fprintln(t.writer, strings.Join(cells, "\t"))
+}
+
+// field adds a row of a label and a value, unless the value is empty.
+func (t table) field(label, value string) {
+	if value != "" {
+		t.row(label, value)
+	}
+}
+
+func (t table) flush() { _ = t.writer.Flush() }
+
+func megabytes(n int) string { return vm.FormatBytes(int64(n) << 20) }
+
+// relative says how far a time is from now, as in "5m ago" or "in 2h".
+func relative(t time.Time) string {
+	if t.IsZero() {
+		return ""
+	}
+	span, format := time.Since(t), "%d%s ago"
+	if span < 0 {
+		span, format = -span, "in %d%s"
+	}
+	for _, unit := range []struct {
+		length time.Duration
+		suffix string
+	}{{24 * time.Hour, "d"}, {time.Hour, "h"}, {time.Minute, "m"}} {
+		if span >= 2*unit.length {
+			return fmt.Sprintf(format, span.Round(unit.length)/unit.length, unit.suffix)
+		}
+	}
+	return fmt.Sprintf(format, span.Round(time.Second)/time.Second, "s")
+}
+
+func plural(n int, noun string) string {
+	if n == 1 {
+		return "1 " + noun
+	}
+	return fmt.Sprintf("%d %ss", n, noun)
+}
+
+// pick is a conditional expression, for wording.
+func pick(condition bool, yes, no string) string {
+	if condition {
+		return yes
+	}
+	return no
+}

@@ -1,0 +1,67 @@
+package cli
+
+import (
+	"fmt"
+	"os"
+	"strings"
+	"sync"
+
+	"golang.org/x/term"
+
+	"github.com/mirage/mirage/pkg/internal/progress"
+	"github.com/mirage/mirage/pkg/internal/vm"
+	"github.com/mirage/mirage/pkg/internal/vmlog"
+)
+
+// progressBar keeps one line of stderr up to date on a terminal, and elsewhere
+// names each step once.
+type progressBar struct {
+	mu    sync.Mutex
+	named map[string]bool
+	drawn bool
+}
+
+func (a *app) showProgress(event progress.Event) {
+	if a.quiet {
+		return
+	}
+	if event.Finished {
+		a.progress.clear()
+		return
+	}
+	p, step := &a.progress, vmlog.Plain(event.Step)
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if columns, _, err := term.GetSize(int(os.Stderr.Fd())); err == nil {
+		line := []rune(step + "  " + gauge(event))
+		fmt.Fprintf(os.Stderr, "\r%s\x1b[K", string(line[:min(len(line), max(columns-1, 40))]))
+		p.drawn = true
+	} else if !p.named[step] {
+		if p.named == nil {
+			p.named = map[string]bool{}
+		}
+		p.named[step] = true
+		fmt.Fprintln(os.Stderr, "mirage:", step)
+	}
+}
+
+func gauge(event progress.Event) string {
+	const width = 20
+	switch {
+	case event.Total > 0:
+		filled := int(min(max(event.Done, 0), event.Total) * width / event.Total)
+		return fmt.Sprintf("%s%s %s of %s", strings.Repeat("█", filled), strings.Repeat("░", width-filled), vm.FormatBytes(event.Done), vm.FormatBytes(event.Total))
+	case event.Done > 0:
+		return vm.FormatBytes(event.Done)
+	}
+	return "…"
+}
+
+func (p *progressBar) clear() {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.drawn {
+		fmt.Fprint(os.Stderr, "\r\x1b[K")
+		p.drawn = false
+	}
+}

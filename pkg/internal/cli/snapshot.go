@@ -1,0 +1,79 @@
+package cli
+
+import (
+	"cmp"
+	"fmt"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/mirage/mirage/pkg/internal/catalog"
+	"github.com/mirage/mirage/pkg/internal/vm"
+)
+
+// snapshotWords lets NAME@SNAPSHOT stand for NAME SNAPSHOT.
+func snapshotWords(args []string) []string {
+	if name, snapshot, ok := strings.Cut(argument(args, 0), "@"); ok {
+		return append([]string{name, snapshot}, args[1:]...)
+	}
+	return args
+}
+
+// snapshotVerb returns a command whose arguments begin with a VM and a snapshot.
+func (a *app) snapshotVerb(use, short string, least, most int, run func(cmd *cobra.Command, words []string) error) *cobra.Command {
+	return &cobra.Command{
+		Use: use, Short: short, ValidArgsFunction: a.completeVMs(1),
+		Args: func(cmd *cobra.Command, args []string) error { return takes(least, most)(cmd, snapshotWords(args)) },
+		RunE: func(cmd *cobra.Command, args []string) error { return run(cmd, snapshotWords(args)) },
+	}
+}
+
+func (a *app) snapshotCommand() *cobra.Command {
+	return a.snapshotVerb("snapshot NAME [SNAPSHOT]", "Keep a VM's disk, and its memory if it runs", 1, 2, func(cmd *cobra.Command, words []string) error {
+		in := catalog.SnapshotArgs{Name: words[0], Snapshot: argument(words, 1)}
+		return show(cmd, a, catalog.Snapshot, in, func(r catalog.SnapshotResult) {
+			a.notify(r.Notices...)
+			fmt.Printf("Took %s@%s (%s)\n", r.Name, r.Snapshot, pick(r.Memory, "disk and memory", "disk"))
+		})
+	})
+}
+
+func (a *app) revertCommand() *cobra.Command {
+	var in catalog.RevertArgs
+	cmd := a.snapshotVerb("revert NAME [SNAPSHOT]", "Put a VM back to a snapshot, by default its latest", 1, 2, func(cmd *cobra.Command, words []string) error {
+		in.Name, in.Snapshot = words[0], argument(words, 1)
+		return show(cmd, a, catalog.Revert, in, func(r catalog.RevertResult) {
+			a.notify(r.Notices...)
+			fmt.Printf("%s %s to %s; it is %s\n", pick(r.DryRun, "Would revert", "Reverted"), r.Name, r.Snapshot, r.State)
+		})
+	})
+	cmd.Flags().BoolVar(&in.DryRun, "dry-run", false, "only say which snapshot would be used")
+	return cmd
+}
+
+func (a *app) snapshotsCommand() *cobra.Command {
+	list := a.snapshotVerb("ls NAME", "List a VM's snapshots", 1, 1, func(cmd *cobra.Command, words []string) error {
+		return show(cmd, a, catalog.SnapshotList, catalog.SnapshotListArgs{Name: words[0], Paging: catalog.Everything}, func(r catalog.SnapshotListResult) {
+			t := newTable("SNAPSHOT", "HOLDS", "TAKEN", "OWN SPACE")
+			for _, s := range r.Snapshots {
+				t.row(s.Snapshot, cmp.Or(s.Error, pick(s.Memory, "disk and memory", "disk")), relative(s.Created), vm.FormatBytes(s.Bytes))
+			}
+			t.flush()
+		})
+	})
+	rename := a.snapshotVerb("rename NAME SNAPSHOT NEW", "Rename a snapshot", 3, 3, func(cmd *cobra.Command, words []string) error {
+		in := catalog.SnapshotRenameArgs{Name: words[0], Snapshot: words[1], NewName: words[2]}
+		return show(cmd, a, catalog.SnapshotRename, in, func(r catalog.SnapshotResult) { fmt.Printf("Renamed it to %s@%s\n", r.Name, r.Snapshot) })
+	})
+	var dryRun bool
+	remove := a.snapshotVerb("rm NAME SNAPSHOT…", "Delete snapshots", 2, -1, func(cmd *cobra.Command, words []string) error {
+		return a.each(cmd, words[1:], func(snapshot string) error {
+			in := catalog.SnapshotDeleteArgs{Name: words[0], Snapshot: snapshot, DryRun: dryRun}
+			return show(cmd, a, catalog.SnapshotDelete, in, func(r catalog.SnapshotResult) {
+				fmt.Printf("%s %s@%s (%s)\n", pick(r.DryRun, "Would delete", "Deleted"), r.Name, r.Snapshot, vm.FormatBytes(r.Bytes))
+			})
+		})
+	})
+	remove.Flags().BoolVar(&dryRun, "dry-run", false, "only say what would be freed")
+	return parent("snapshots", "List, rename and delete snapshots", list, rename, remove)
+}
