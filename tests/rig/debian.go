@@ -86,14 +86,7 @@ func CachedFixture(t testing.TB, name string, build func(ctx context.Context, pa
 }
 
 func cachedFixture(ctx context.Context, name string, build func(context.Context, string) error) (string, error) {
-	dir := os.Getenv("MIRAGE_TEST_CACHE")
-	if dir == "" {
-		module, err := exec.CommandContext(ctx, "go", "env", "GOMOD").Output()
-		if err != nil {
-			return "", err
-		}
-		dir = filepath.Join(filepath.Dir(string(module)), ".cache")
-	}
+	dir := CacheDir()
 	if err := os.MkdirAll(dir, 0o755); err != nil {
 		return "", err
 	}

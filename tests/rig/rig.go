@@ -5,6 +5,7 @@ package rig
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -40,7 +41,7 @@ func New(t testing.TB) *Home {
 // At is New in a chosen folder.
 func At(t testing.TB, dir string) *Home {
 	t.Helper()
-	h := &Home{Dir: dir, t: t, Env: []string{"MIRAGE_CACHE=" + filepath.Join(CacheDir(t), "mirage")}}
+	h := &Home{Dir: dir, t: t, Env: []string{"MIRAGE_CACHE=" + filepath.Join(CacheDir(), "mirage")}}
 	if err := os.MkdirAll(dir, 0o700); err != nil {
 		t.Fatal(err)
 	}
@@ -69,10 +70,26 @@ func (h *Home) Path(elements ...string) string {
 	return filepath.Join(h.Dir, filepath.Join(elements...))
 }
 
+// Checkout returns the root of the repository, which a test runs somewhere under.
+func Checkout() string {
+	dir, _ := os.Getwd()
+	for ; dir != filepath.Dir(dir); dir = filepath.Dir(dir) {
+		if _, err := os.Stat(filepath.Join(dir, "go.mod")); err == nil {
+			break
+		}
+	}
+	return dir
+}
+
+// CacheDir returns the folder of the fixtures that are slow to make.
+func CacheDir() string {
+	return cmp.Or(os.Getenv("MIRAGE_TEST_CACHE"), filepath.Join(Checkout(), ".cache"))
+}
+
 // Bin returns the path of a program that `make build` has made.
 func Bin(t testing.TB, name string) string {
 	t.Helper()
-	path := filepath.Join(Checkout(t), "bin", name)
+	path := filepath.Join(Checkout(), "bin", name)
 	if _, err := os.Stat(path); err != nil {
 		t.Fatalf("%v: run `make build` first", err)
 	}
