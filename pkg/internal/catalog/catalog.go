@@ -23,7 +23,7 @@ type (
 func operations() []op.Operation[*machine.Host] {
 	return []op.Operation[*machine.Host]{
 		Run, Exec,
-		Create, Clone, Configure,
+		Create, Clone, Configure, Prep,
 		Start, Stop, Restart, Pause, Resume, Suspend,
 		List, Info, Logs,
 		Delete, Recover, Purge,

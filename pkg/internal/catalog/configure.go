@@ -46,6 +46,7 @@ type ConfigureArgs struct {
 	MachineArgs
 	LifetimeArgs
 	Autostart *bool `json:"autostart,omitempty" desc:"Whether mirage autostart starts it, as at login."`
+	Eject     bool  `json:"eject,omitempty" desc:"Take the installer's ISO out of its drive, for good. Default false."`
 }
 
 func (a ConfigureArgs) applied(v *store.VM) (vm.Config, error) {
@@ -78,6 +79,11 @@ func configure(ctx context.Context, c *call, in ConfigureArgs) (result Configure
 	if in.TTLS != nil {
 		if lifetime.Expires = (time.Time{}); *in.TTLS > 0 && v.Status.State.Live() {
 			lifetime.Expires = time.Now().UTC().Add(time.Duration(*in.TTLS) * time.Second)
+		}
+	}
+	if in.Eject {
+		if err := c.Host.Eject(ctx, v); err != nil {
+			return result, err
 		}
 	}
 	if in.NewName != "" {

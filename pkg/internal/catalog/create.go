@@ -23,6 +23,10 @@ var Create = &def[CreateArgs, Changed]{
 			"repeated call never makes a second VM. If only the start fails, the VM stays. A slow download or install returns a job.",
 	},
 	Resolve: func(_ context.Context, c *call, in *CreateArgs) (op.Needs, error) {
+		if in.MediumArgs != (MediumArgs{}) {
+			needs, err := resolveMedium(c, in)
+			return creating(needs, in.Start, in.Name), err
+		}
 		needs, err := needSource(c, &in.Image, in.Arch, &in.MachineArgs)
 		return creating(needs, in.Start, in.Name), err
 	},
@@ -34,6 +38,7 @@ type CreateArgs struct {
 	Name  string `json:"name" desc:"Name for the new VM: letters, digits, dots, dashes and underscores." pattern:"name"`
 	Image string `json:"image,omitempty" desc:"An OCI reference such as debian:13, or a name from image_list. Default: default, a small busybox system." max:"512"`
 	Start bool   `json:"start,omitempty" desc:"Start it too. Default false."`
+	MediumArgs
 	MachineArgs
 	ArchArg
 	LifetimeArgs
@@ -68,6 +73,9 @@ func creating(needs op.Needs, start bool, names ...string) op.Needs {
 }
 
 func create(ctx context.Context, c *call, in CreateArgs) (Changed, error) {
+	if in.MediumArgs != (MediumArgs{}) {
+		return createFromMedium(ctx, c, in)
+	}
 	b, err := blueprint(c, in.Image, in.Arch, in.MachineArgs)
 	if err != nil {
 		return Changed{}, err

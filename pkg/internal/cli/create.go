@@ -20,6 +20,7 @@ func (a *app) createCommand() *cobra.Command {
 		Use:   "create NAME",
 		Short: "Create a VM that lasts until it is deleted",
 		Example: `  mirage create dev --image debian:13 --start
+  mirage create web --system ubuntu-24.04 --cloud-init web.yaml --start
   mirage create box --memory 2G --net none --ttl 2h --start`,
 		Args: takes(1, 1), ValidArgsFunction: cobra.NoFileCompletions,
 		RunE: func(cmd *cobra.Command, args []string) error {
@@ -28,6 +29,7 @@ func (a *app) createCommand() *cobra.Command {
 		},
 	}
 	cmd.Flags().StringVar(&in.Image, "image", "", "local image or OCI `reference` (default: a small busybox system)")
+	mediumFlags(cmd, &in.MediumArgs)
 	cmd.Flags().BoolVar(&in.Start, "start", false, "start it too")
 	machineFlags(cmd, &in.MachineArgs)
 	archFlag(cmd, &in.ArchArg)
@@ -85,6 +87,7 @@ value clears it.`,
 		},
 	}
 	cmd.Flags().StringVar(&in.NewName, "name", "", "rename it")
+	cmd.Flags().BoolVar(&in.Eject, "eject", false, "take the ISO out of its drive")
 	machineFlags(cmd, &in.MachineArgs)
 	lifetimeFlags(cmd, &in.LifetimeArgs)
 	optionalBool(cmd.Flags(), &in.Autostart, "autostart", "have mirage autostart start it; undo with --autostart=false")

@@ -42,29 +42,6 @@ func Import(ctx context.Context, src, dst string, limit int64) (disk Disk, err e
 	return disk, err
 }
 
-// Size returns the size of the disk in src as its guest will see it, or 0 if
-// only Import can tell. It refuses at once what it can see that Import would.
-func Size(src string) (int64, error) {
-	in, err := open(src)
-	if err != nil {
-		return 0, err
-	}
-	defer in.Close()
-	var size int64
-	switch head := read(in, 0, sectorSize); {
-	case decompress.Compressed(head):
-	case bytes.HasPrefix(head, []byte(qcow2Magic)):
-		size, err = checkQcow2(head)
-	default:
-		size = in.size
-		_, err = inspect(in.File)
-	}
-	if err != nil {
-		return 0, fmt.Errorf("%s: %w", src, err)
-	}
-	return size, nil
-}
-
 // ImportISO copies the CD or DVD image src to the new file dst, so that later
 // changes to src harm no VM.
 func ImportISO(ctx context.Context, src, dst string) error {
@@ -175,7 +152,7 @@ func read(file io.ReaderAt, offset int64, size int) []byte {
 
 func (s source) checkSize(size int64) error {
 	if size > s.limit {
-		return errdefs.New(errdefs.LimitExceeded, "it is larger than %s", vm.FormatBytes(s.limit)).
+		return errdefs.New(errdefs.LimitExceeded, "it needs at least %s, and may have %s", vm.FormatBytes(size), vm.FormatBytes(s.limit)).
 			WithHint("If it is a disk, give the VM a larger one with --disk-size (disk_mb).")
 	}
 	return nil

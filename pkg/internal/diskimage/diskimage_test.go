@@ -63,9 +63,6 @@ func TestImport(t *testing.T) {
 			if got, _ := os.ReadFile(out); err != nil || !bytes.Equal(got, sample()) || disk != (Disk{16 << 20, true}) {
 				t.Fatalf("got %+v with other content, %v", disk, err)
 			}
-			if size, err := Size(in); err != nil || (size != disk.Size) != strings.Contains(script, "> in") {
-				t.Errorf("Size gave %d, %v", size, err)
-			}
 			if used := new(hostfs.Meter).Add(out); used > 2<<20 {
 				t.Errorf("it takes %d bytes", used)
 			}

@@ -17,7 +17,7 @@ import (
 	"github.com/mirage/mirage/pkg/internal/vm"
 )
 
-// Medium is an ISO or a disk whose system boots by itself, through EFI.
+// Medium is a disk or an installer whose system boots by itself.
 type Medium struct {
 	OS   vm.OS
 	Arch vm.Arch
@@ -32,8 +32,8 @@ type Medium struct {
 	NoAgent bool
 }
 
-// Config returns what a VM inherits from the medium. It downloads nothing.
-func (m Medium) Config() (vm.Config, error) {
+// Config returns what a VM that boots by EFI inherits from the medium.
+func (m Medium) Config() vm.Config {
 	config := vm.Config{
 		Hardware: vm.Hardware{OS: m.OS, Arch: m.Arch, Boot: vm.BootEFI},
 		Agent:    m.OS == vm.Linux && !m.ISO && !m.NoAgent,
@@ -42,12 +42,7 @@ func (m Medium) Config() (vm.Config, error) {
 		// The screen is then the only way in.
 		config.Display = vm.Display{Width: 1280, Height: 800}
 	}
-	if m.ISO || m.Path == "" {
-		return config, nil
-	}
-	size, err := diskimage.Size(m.Path)
-	config.DiskMB = int((size + 1<<20 - 1) >> 20)
-	return config, err
+	return config
 }
 
 // CreateFromMedium makes a stopped VM. record brings all but the files.
@@ -59,16 +54,9 @@ func (h *Host) CreateFromMedium(ctx context.Context, m Medium, record store.Reco
 	if _, err := h.Probe(ctx, record.Config.Hardware); err != nil {
 		return nil, nil, err
 	}
-	stage, err := h.Home.Stage()
-	if err != nil {
-		return nil, nil, err
-	}
-	defer stage.Discard()
-	if record.Files.Seed, err = writeSeed(stage, m, record); err != nil {
-		return nil, nil, err
-	}
-
-	if m.Path == "" {
+	if m.Download.URL == systems.Latest {
+		m.Path = LatestMacOS
+	} else if m.Path == "" {
 		file, err := m.Download.Fetch(ctx, h.Home.Cache)
 		if err != nil {
 			return nil, nil, err
@@ -76,6 +64,23 @@ func (h *Host) CreateFromMedium(ctx context.Context, m Medium, record store.Reco
 		if m.Path = file.Path; file.Notice != "" {
 			notices = append(notices, file.Notice)
 		}
+	}
+	if m.OS == vm.MacOS {
+		v, err = h.InstallMac(ctx, record, m.Path)
+		return v, notices, err
+	}
+	v, more, err := h.createEFI(ctx, m, record)
+	return v, append(notices, more...), err
+}
+
+func (h *Host) createEFI(ctx context.Context, m Medium, record store.Record) (v *store.VM, notices []string, err error) {
+	stage, err := h.Home.Stage()
+	if err != nil {
+		return nil, nil, err
+	}
+	defer stage.Discard()
+	if record.Files.Seed, err = writeSeed(stage, m, record); err != nil {
+		return nil, nil, err
 	}
 	record.Files.Disk = disk.NewRawName()
 	root, size := stage.Path(record.Files.Disk), int64(record.Config.DiskMB)<<20

@@ -1,0 +1,45 @@
+package catalog
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+
+	"github.com/mirage/mirage/pkg/internal/errdefs"
+	"github.com/mirage/mirage/pkg/internal/op"
+	"github.com/mirage/mirage/pkg/internal/vm"
+)
+
+// Prep is vm_prep.
+var Prep = &def[PrepArgs, Changed]{
+	Info: op.Info{
+		Name: "vm_prep", Title: "Install the agent in a VM", Toolset: op.VM, Effect: op.Change, Idempotent: true,
+		Description: "Install Mirage's agent on the disk of a stopped VM, so that vm_exec and the file tools work after vm_start. Use it once on a " +
+			"system that was installed from an ISO, or on a disk without cloud-init; VMs made from images need none. A repeat upgrades the agent. " +
+			"If it fails on Linux, the disk is unchanged. Returns the VM, still stopped.",
+	},
+	Resolve: func(_ context.Context, c *call, in *PrepArgs) (op.Needs, error) { return needVM(c, &in.Name) },
+	Run:     prep,
+}
+
+// PrepArgs are the arguments of vm_prep.
+type PrepArgs struct {
+	Name string `json:"name" desc:"The stopped VM, from vm_list." pattern:"name"`
+}
+
+func prep(ctx context.Context, c *call, in PrepArgs) (Changed, error) {
+	v, err := findVM(c, in.Name)
+	switch {
+	case err != nil:
+		return Changed{}, err
+	case v.Err != nil:
+		return Changed{}, v.Err
+	case v.Config.Boot == vm.BootKernel:
+		return changed(v, "Nothing was changed: a VM that is made from an image always has the agent."), nil
+	case v.Config.OS != vm.Linux:
+		return Changed{}, errdefs.New(errdefs.Unsupported, "there is no agent for the system of %s", v.Name).
+			WithHint("Use its screen: `mirage view %s` (vm_screenshot, vm_input).", v.Name)
+	}
+	prepared, err := c.Host.PrepLinux(ctx, v)
+	return changed(v, fmt.Sprintf("%s now starts the agent through %s.", cmp.Or(prepared.System, "The system"), prepared.Manager)), err
+}
