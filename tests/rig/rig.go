@@ -42,6 +42,7 @@ func New(t testing.TB) *Home {
 func At(t testing.TB, dir string) *Home {
 	t.Helper()
 	h := &Home{Dir: dir, t: t, Env: []string{"MIRAGE_CACHE=" + filepath.Join(CacheDir(), "mirage")}}
+	h.Env = append(h.Env, "MIRAGE_REGISTRY_MIRROR="+emptyHub(), "DOCKER_CONFIG="+h.Path("docker"))
 	if err := os.MkdirAll(dir, 0o700); err != nil {
 		t.Fatal(err)
 	}

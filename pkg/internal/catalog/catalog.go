@@ -28,6 +28,7 @@ func operations() []op.Operation[*machine.Host] {
 		List, Info, Logs,
 		Delete, Recover, Purge,
 		Snapshot, Revert, SnapshotList, SnapshotRename, SnapshotDelete,
+		ImageList, ImagePull, ImageImport, ImageCommit, ImagePush, ImageDelete, ImagePrune, Export, Import,
 		JobGet, JobInput, JobList, JobCancel,
 		HostInfo, DiskUsage, Prune,
 	}

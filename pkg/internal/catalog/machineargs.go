@@ -95,7 +95,10 @@ func needSource(c *call, source *string, arch vm.Arch, args *MachineArgs) (needs
 	if b.Source.VM != nil {
 		needs.VMs, needs.Implies = []string{b.Source.VM.Name}, []string{"vm_clone"}
 	}
-	if *source != "" {
+	if b.Source.Pull != nil {
+		// The name stays as it was written, which decides how a failed pull is worded.
+		needs.Implies = []string{"image_pull"}
+	} else if *source != "" {
 		*source = b.Source.Name
 	}
 	config, err := c.Host.Config(b)

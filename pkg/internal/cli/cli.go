@@ -127,6 +127,7 @@ func (a *app) root() *cobra.Command {
 	)
 	group("Snapshots and images",
 		a.cloneCommand(), a.snapshotCommand(), a.revertCommand(), a.snapshotsCommand(),
+		a.imageCommand(), a.exportCommand(), a.importCommand(),
 	)
 	group("Agents and permissions",
 		a.mcpCommand(),

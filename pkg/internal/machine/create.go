@@ -51,6 +51,8 @@ const otherHardware = "The source's memory fits only the same CPUs, memory, disk
 
 func (h *Host) recordFor(b Blueprint, o origin) (record store.Record, err error) {
 	record = store.Record{Source: b.Source.Name, Owner: b.Owner, Cloned: true}
-	record.Config, err = h.Complete(b, o.bundle.Config)
-	return record, err
+	if record.Config, err = h.Complete(b, o.bundle.Config); err != nil {
+		return record, err
+	}
+	return record, h.checkForeseen(b, record.Config)
 }

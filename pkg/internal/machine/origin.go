@@ -25,14 +25,14 @@ func frozenOrigin(frozen store.Frozen) origin {
 	return origin{id: frozen.ID, dir: frozen.Dir, bundle: frozen.Bundle}
 }
 
-// open freezes a VM, or makes an image that is not here yet. The caller defers close.
+// open freezes a VM, or gets an image that is not here yet. The caller defers close.
 func (h *Host) open(ctx context.Context, source Source) (origin, error) {
 	if source.VM != nil && source.Frozen == nil {
 		copied, err := h.Copy(ctx, source.VM)
 		return origin{id: source.VM.ID, dir: copied.Dir, bundle: copied.Bundle, stage: copied.Stage}, err
 	}
 	if source.Frozen == nil {
-		made, err := h.makeDefaultImage(ctx, source.Arch)
+		made, err := h.fetch(ctx, source)
 		if err != nil {
 			return origin{}, err
 		}

@@ -8,6 +8,7 @@ import (
 
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/near"
+	"github.com/mirage/mirage/pkg/internal/oci"
 	"github.com/mirage/mirage/pkg/internal/store"
 	"github.com/mirage/mirage/pkg/internal/vm"
 )
@@ -25,10 +26,15 @@ type Source struct {
 	Frozen *store.Frozen
 	// Arch is the architecture asked of an image.
 	Arch vm.Arch
+	// Pull is set for an image that has to come from a registry.
+	Pull *oci.Reference
+
+	// unlessOfficial is the answer for a bare word that Docker Hub does not know.
+	unlessOfficial *errdefs.Error
 }
 
-// FindSource resolves a VM, VM@SNAPSHOT or an image, in that order. find looks up
-// VMs, so that the caller decides which ones exist.
+// FindSource resolves a VM, VM@SNAPSHOT, a local image or an OCI reference, in that
+// order. find looks up VMs, so that the caller decides which ones exist.
 func (h *Host) FindSource(name string, arch vm.Arch, find func(string) (*store.VM, error)) (Source, error) {
 	source := Source{Name: cmp.Or(name, DefaultImage), Arch: cmp.Or(arch, vm.HostArch)}
 	vmName, snapshot, hasSnapshot := strings.Cut(source.Name, "@")
@@ -66,8 +72,9 @@ func (h *Host) findImage(source Source, find func(string) (*store.VM, error)) (S
 	case isDefault:
 		return source, nil
 	}
-	return source, errdefs.New(errdefs.NotFound, "there is no VM or image %.80q", source.Name).
-		WithHint("%sSee `mirage ls` (vm_list) and `mirage image ls` (image_list).", near.Suggest(source.Name, h.localNames(find)))
+	suggestion := near.Suggest(source.Name, h.localNames(find))
+	return h.findReference(source, suggestion != "", errdefs.New(errdefs.NotFound, "there is no VM or image %.80q", source.Name).
+		WithHint("%sSee `mirage ls` (vm_list) and `mirage image ls` (image_list).", suggestion))
 }
 
 // localNames lists what a bare word could have been a typo of.

@@ -42,7 +42,8 @@ type Choice struct {
 }
 
 // OpenArchive opens an OCI layout, a docker-save archive or a root tar. A tar
-// may be compressed, and an image in such a one is first expanded into scratch.
+// may be compressed, and an image in such a one is first expanded into scratch,
+// unless that is empty.
 func OpenArchive(ctx context.Context, file, scratch string, choice Choice) (*Image, error) {
 	info, err := os.Stat(file)
 	if err != nil {
@@ -127,6 +128,8 @@ func openTar(ctx context.Context, name, scratch string) (files *archive, err err
 		}}, nil
 	case !decompress.Compressed(head):
 		return indexTar(file)
+	case scratch == "":
+		return nil, errdefs.New(errdefs.InvalidArgument, "it is compressed").WithHint("Decompress it first. The disk inside an exported VM is compressed already.")
 	}
 
 	expanded, err := scratchFile(scratch)

@@ -79,7 +79,12 @@ func (image *Image) unpackContainer(ctx context.Context, dir string) (vm.Bundle,
 			return err
 		}
 		bundle.Config = configOf(image.container, writer)
-		return writer.Close()
+		if err := writer.Close(); err != nil {
+			return err
+		}
+		size, err := file.Seek(0, io.SeekEnd)
+		bundle.Config.DiskMB = int(size >> 20)
+		return err
 	})
 	return bundle, err
 }

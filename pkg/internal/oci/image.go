@@ -31,6 +31,8 @@ const (
 type Image struct {
 	// Digest is that of the manifest. An archive may have none.
 	Digest string
+	// Tag is what an OCI layout calls the image.
+	Tag string
 
 	name      string // for messages
 	blobs     blobSource
@@ -60,14 +62,11 @@ type blobSource interface {
 	io.Closer
 }
 
-// IsMachine reports whether the image is a whole VM and not a container image.
-func (image *Image) IsMachine() bool { return image.machine != nil }
-
 // Unpack writes the image's disk into dir, and returns a bundle of frozen files
 // that has no kernel. A container image's has no CPUs or memory either, and its
-// disk is only as large as its content.
+// disk is little larger than its content.
 func (image *Image) Unpack(ctx context.Context, dir string) (bundle vm.Bundle, err error) {
-	if image.IsMachine() {
+	if image.machine != nil {
 		bundle, err = image.unpackMachine(ctx, dir)
 	} else {
 		bundle, err = image.unpackContainer(ctx, dir)

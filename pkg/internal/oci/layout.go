@@ -76,6 +76,7 @@ func (a *archive) loadLayout(ctx context.Context, image *Image, choice Choice) e
 			return err
 		}
 	}
+	image.Tag = desc.Annotations[tagAnnotation]
 	return image.load(ctx, desc, choice.Arch)
 }
 

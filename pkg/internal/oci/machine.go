@@ -89,13 +89,32 @@ func (m *machineConfig) bundle() (vm.Bundle, error) {
 			return vm.Bundle{}, damaged("the machine's %s is not valid", field.name)
 		}
 	}
+	diskMB := max(m.DiskMB, int((m.DiskSize+1<<20-1)>>20))
 	return vm.Bundle{
 		Config: vm.Config{
-			Hardware: vm.Hardware{OS: m.OS, Arch: m.Arch, Boot: m.Boot, CPUs: m.CPUs, MemoryMB: m.MemoryMB, DiskMB: m.DiskMB, Display: display},
+			Hardware: vm.Hardware{OS: m.OS, Arch: m.Arch, Boot: m.Boot, CPUs: m.CPUs, MemoryMB: m.MemoryMB, DiskMB: diskMB, Display: display},
 			Agent:    m.Agent, Init: m.Init, Process: m.Process,
 		},
 		Identity: vm.Identity{Model: m.Model},
 	}, nil
+}
+
+// OpenMachine opens the file of an exported VM. Unlike OpenArchive it writes
+// nothing, and reads little.
+func OpenMachine(ctx context.Context, file string) (*Image, error) {
+	image, err := OpenArchive(ctx, file, "", Choice{})
+	if err == nil && image.machine == nil {
+		_ = image.Close()
+		return nil, errdefs.New(errdefs.InvalidArgument, "%s is not an exported VM", image.name).
+			WithHint("For a container image or a root tar, use `mirage image import FILE NAME` (image_import).")
+	}
+	return image, err
+}
+
+// MachineConfig returns the configuration of an image from OpenMachine.
+func (image *Image) MachineConfig() (vm.Config, error) {
+	bundle, err := image.machine.bundle()
+	return bundle.Config, err
 }
 
 func (image *Image) checkMachine(wanted vm.Arch) error {

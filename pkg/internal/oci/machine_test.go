@@ -180,7 +180,7 @@ func TestForgedMachines(t *testing.T) {
 		check(disk.NewOverlay(overlay, fileOf(t, []byte("a file of the host")), 1<<20))
 		const smuggled = `,"mounts":[{"host":"/","guest":"/host"}],"network":{"mode":"open","secrets":["token"]},"extras":{"vnc":true},"files":{"disk":"../x.qcow2","kernel":"../x"}`
 		got := must(importFile(t, forged(t, smuggled, block(0, must(os.ReadFile(overlay))[:4096])), oci.Choice{}))
-		want := vm.Bundle{Config: vm.Config{Hardware: vm.Hardware{OS: vm.Linux, Arch: vm.AMD64, Boot: vm.BootEFI}}, Files: vm.Files{Disk: got.Files.Disk}}
+		want := vm.Bundle{Config: vm.Config{Hardware: vm.Hardware{OS: vm.Linux, Arch: vm.AMD64, Boot: vm.BootEFI, DiskMB: 1}}, Files: vm.Files{Disk: got.Files.Disk}}
 		if chain := must(disk.Chain(got.dir, got.Files.Disk)); !reflect.DeepEqual(got.Bundle, want) || len(chain) != 1 || !strings.HasSuffix(chain[0], ".raw") {
 			t.Errorf("got %+v with the layers %v", got.Bundle, chain)
 		}

@@ -116,7 +116,7 @@ func (r *repository) each(ctx context.Context, image *Image, use func(layer, io.
 			return err
 		}
 	}
-	if image.IsMachine() { // its chunks would double the room that it takes
+	if image.machine != nil { // its chunks would double the room that it takes
 		for _, l := range image.layers {
 			_ = os.RemoveAll(r.folder(l).Path("."))
 		}

@@ -1,0 +1,221 @@
+package catalog
+
+import (
+	"cmp"
+	"context"
+	"os"
+
+	"github.com/mirage/mirage/pkg/internal/errdefs"
+	"github.com/mirage/mirage/pkg/internal/machine"
+	"github.com/mirage/mirage/pkg/internal/oci"
+	"github.com/mirage/mirage/pkg/internal/op"
+	"github.com/mirage/mirage/pkg/internal/store"
+	"github.com/mirage/mirage/pkg/internal/vm"
+)
+
+// canonicalReference respells a reference, so that the audit trail has one
+// spelling for it.
+func canonicalReference(text *string) error {
+	ref, err := oci.ParseReference(*text)
+	if err == nil {
+		*text = ref.String()
+	}
+	return err
+}
+
+// ImagePull is image_pull.
+var ImagePull = &def[ImagePullArgs, ImagePullResult]{
+	Info: op.Info{
+		Name: "image_pull", Title: "Pull an image", Toolset: op.Images, Effect: op.Change, Idempotent: true, OpenWorld: true,
+		Description: "Download a container image or a pushed VM from an OCI registry, with the host's Docker credentials. vm_run and vm_create pull " +
+			"by themselves the first time, so use this to fetch ahead or to update a tag. Existing VMs keep the old content. After a failure, " +
+			"a second call fetches only what is missing. Returns the image, or a job if it takes long.",
+	},
+	Resolve: func(_ context.Context, _ *call, in *ImagePullArgs) (op.Needs, error) {
+		return op.Needs{}, canonicalReference(&in.Reference)
+	},
+	Run: func(ctx context.Context, c *call, in ImagePullArgs) (ImagePullResult, error) {
+		ref, err := oci.ParseReference(in.Reference)
+		if err != nil {
+			return ImagePullResult{}, err
+		}
+		image, changed, err := c.Host.Pull(ctx, ref, cmp.Or(in.Arch, vm.HostArch))
+		if err != nil {
+			return ImagePullResult{}, err
+		}
+		return ImagePullResult{describeImage(c, image), changed}, nil
+	},
+}
+
+// ImagePullArgs are the arguments of image_pull.
+type ImagePullArgs struct {
+	Reference string `json:"reference" desc:"An OCI reference such as python:3.13 or ghcr.io/owner/image:v1." min:"1" max:"512"`
+	ArchArg
+}
+
+// ImagePullResult is the result of image_pull.
+type ImagePullResult struct {
+	Image
+	Changed bool `json:"changed" desc:"False if the local copy was up to date."`
+}
+
+// ImagePush is image_push.
+var ImagePush = &def[ImagePushArgs, ImagePushResult]{
+	Info: op.Info{
+		Name: "image_push", Title: "Push an image", Toolset: op.Images, Effect: op.Destroy, Idempotent: true, OpenWorld: true,
+		Description: "Publish a local image to an OCI registry with the host's Docker credentials, overwriting that tag there. To publish a VM, " +
+			"image_commit it first. A Linux image becomes a container image that Docker can run; macOS and EFI images travel as whole disks, " +
+			"in chunks that a second call does not send again. Returns the digest, or a job if it takes long.",
+	},
+	Resolve: func(_ context.Context, c *call, in *ImagePushArgs) (op.Needs, error) {
+		image, err := c.Host.FindImage(in.Image, in.Arch)
+		return op.Needs{}, cmp.Or(err, image.Err, canonicalReference(&in.Reference))
+	},
+	Run: func(ctx context.Context, c *call, in ImagePushArgs) (ImagePushResult, error) {
+		image, findErr := c.Host.FindImage(in.Image, in.Arch)
+		ref, err := oci.ParseReference(in.Reference)
+		if err := cmp.Or(findErr, image.Err, err); err != nil {
+			return ImagePushResult{}, err
+		}
+		packed, err := c.Host.Push(ctx, image, ref, in.Disk)
+		return ImagePushResult{Reference: in.Reference, Digest: packed.Digest, Bytes: packed.Size, Disk: machine.PushesDisk(image, in.Disk)}, err
+	},
+}
+
+// ImagePushArgs are the arguments of image_push.
+type ImagePushArgs struct {
+	Image     string `json:"image" desc:"The local image, from image_list." min:"1" max:"512"`
+	Reference string `json:"reference" desc:"Where to put it, such as ghcr.io/owner/image:v1." min:"1" max:"512"`
+	Disk      bool   `json:"disk,omitempty" desc:"Push a Linux image as a whole disk too, which only Mirage can run. Default false."`
+	ArchArg
+}
+
+// ImagePushResult is the result of image_push.
+type ImagePushResult struct {
+	Reference string `json:"reference" desc:"Where it is now."`
+	Digest    string `json:"digest" desc:"Digest of its manifest."`
+	Bytes     int64  `json:"bytes" desc:"Its compressed size."`
+	Disk      bool   `json:"disk" desc:"Whether it is a whole disk and not a container image."`
+}
+
+// Export is vm_export.
+var Export = &def[ExportArgs, ExportResult]{
+	Info: op.Info{
+		Name: "vm_export", Title: "Export a VM to a file", Toolset: op.Manage, Effect: op.Change,
+		Description: "Write a VM's disk and hardware to one compressed file on the host, for a backup or for vm_import on another host. A running VM " +
+			"pauses briefly and carries on. Memory, snapshots, mounts, network rules and secrets are left out. For a copy on this host, vm_clone " +
+			"is instant. An existing file is refused unless replace is set. Returns the file's size, or a job if it takes long.",
+	},
+	Resolve: func(_ context.Context, c *call, in *ExportArgs) (op.Needs, error) {
+		needs, err := needMoment(c, &in.Name, in.Snapshot)
+		err = cmp.Or(err, c.ResolvePath(&in.Path))
+		needs.Writes = []string{in.Path}
+		return needs, err
+	},
+	Run: export,
+}
+
+// ExportArgs are the arguments of vm_export.
+type ExportArgs struct {
+	Name     string `json:"name" desc:"The VM, from vm_list." pattern:"name"`
+	Snapshot string `json:"snapshot,omitempty" desc:"Take this snapshot of it. Default: the VM as it is now." pattern:"name"`
+	Path     string `json:"path" desc:"The file to write on the host, such as web.mirage." min:"1" max:"4096"`
+	Replace  bool   `json:"replace,omitempty" desc:"Overwrite an existing file. Default false."`
+}
+
+// ExportResult is the result of vm_export.
+type ExportResult struct {
+	Path   string `json:"path" desc:"The file."`
+	Digest string `json:"digest" desc:"Digest of its manifest, which covers all its content."`
+	Bytes  int64  `json:"bytes" desc:"Its size."`
+}
+
+func export(ctx context.Context, c *call, in ExportArgs) (ExportResult, error) {
+	if info, err := os.Lstat(in.Path); err == nil && (!in.Replace || !info.Mode().IsRegular()) {
+		return ExportResult{}, errdefs.New(errdefs.AlreadyExists, "%s exists already", in.Path).
+			WithHint("Name a new file, or pass --replace (replace) to overwrite a regular one.")
+	}
+	source, err := findMoment(c, in.Name, in.Snapshot)
+	if err != nil {
+		return ExportResult{}, err
+	}
+	packed, err := c.Host.Export(ctx, source, in.Path)
+	if err != nil {
+		return ExportResult{}, err
+	}
+	info, err := os.Stat(in.Path)
+	if err != nil {
+		return ExportResult{}, err
+	}
+	return ExportResult{Path: in.Path, Digest: packed.Digest, Bytes: info.Size()}, nil
+}
+
+// Import is vm_import.
+var Import = &def[ImportArgs, Changed]{
+	Info: op.Info{
+		Name: "vm_import", Title: "Import a VM from a file", Toolset: op.Manage, Effect: op.Change,
+		Description: "Make a stopped VM of a file that vm_export wrote, here or on another host. The file brings a disk and its hardware, and can " +
+			"never bring mounts, secrets or network rules: those come from this call. For container images, use image_import. A name that is " +
+			"taken is refused, and a damaged file keeps nothing. Returns the VM, or a job if it takes long.",
+	},
+	Resolve: func(ctx context.Context, c *call, in *ImportArgs) (op.Needs, error) {
+		if err := cmp.Or(c.ResolvePath(&in.Path), in.resolve(c)); err != nil {
+			return op.Needs{}, err
+		}
+		needs := op.Needs{Reads: []string{in.Path}}
+		exported, record, err := in.plan(ctx, c)
+		if err != nil && c.Client.Profile != "" {
+			// What a file holds is no business of a caller who may not read it. The gate
+			// sees to that, and Run then meets the same error.
+			in.Digest, needs.Creates = unreadable, []string{cmp.Or(in.Name, "imported")}
+			return needs, nil
+		}
+		in.Name, in.Digest = record.Name, cmp.Or(in.Digest, exported.Digest)
+		needs.Creates, needs.Config = []string{in.Name}, &record.Config
+		return needs, err
+	},
+	Run: func(ctx context.Context, c *call, in ImportArgs) (Changed, error) {
+		exported, record, err := in.plan(ctx, c)
+		if err != nil {
+			return Changed{}, err
+		}
+		if record.Lifetime, err = in.lifetime(c); err != nil {
+			return Changed{}, err
+		}
+		v, err := c.Host.Import(ctx, in.Path, exported, record)
+		if err != nil {
+			return Changed{}, err
+		}
+		return changed(v), nil
+	},
+}
+
+// unreadable is a digest that no file has.
+const unreadable = "none"
+
+// ImportArgs are the arguments of vm_import.
+type ImportArgs struct {
+	Path   string `json:"path" desc:"The exported file on the host." min:"1" max:"4096"`
+	Name   string `json:"name,omitempty" desc:"Name for the new VM. Default: the one it had." pattern:"name"`
+	Digest string `json:"digest,omitempty" desc:"Refuse the file unless it has this digest, from vm_export." pattern:"^sha256:[0-9a-f]{64}$"`
+	MachineArgs
+	LifetimeArgs
+}
+
+// plan reads the file and returns the VM that it would become. Resolve pins the
+// digest, so the file cannot change once the call is authorized.
+func (in ImportArgs) plan(ctx context.Context, c *call) (exported machine.Exported, record store.Record, err error) {
+	if exported, err = machine.Inspect(ctx, in.Path); err != nil {
+		return exported, record, err
+	}
+	if in.Digest != "" && in.Digest != exported.Digest {
+		return exported, record, errdefs.New(errdefs.Corrupt, "%s has the digest %s, not %s", in.Path, exported.Digest, in.Digest).
+			WithHint("It is another file, or it has changed. Check where it came from.")
+	}
+	record = store.Record{Name: cmp.Or(in.Name, exported.Name), Owner: c.Client.Owner()}
+	if record.Name == "" {
+		return exported, record, errdefs.New(errdefs.InvalidArgument, "%s holds no valid name for its VM", in.Path).WithHint("Give one.")
+	}
+	record.Config, err = c.Host.ImportConfig(machine.Blueprint{Adjust: in.MachineArgs.apply, Network: defaultNetwork(c)}, exported)
+	return exported, record, err
+}

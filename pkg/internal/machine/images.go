@@ -1,0 +1,204 @@
+package machine
+
+import (
+	"context"
+	"os"
+	"slices"
+	"strings"
+
+	"github.com/mirage/mirage/pkg/internal/errdefs"
+	"github.com/mirage/mirage/pkg/internal/hostfs"
+	"github.com/mirage/mirage/pkg/internal/near"
+	"github.com/mirage/mirage/pkg/internal/oci"
+	"github.com/mirage/mirage/pkg/internal/store"
+	"github.com/mirage/mirage/pkg/internal/vm"
+)
+
+// ImageName returns the name by which users know an image.
+func ImageName(image store.Frozen) string {
+	if IsPulled(image) && image.Err == nil {
+		return image.Origin
+	}
+	if name, _, _ := strings.Cut(image.Name, "@"); name == DefaultImage {
+		return name
+	}
+	return image.Name
+}
+
+// FindImage returns the local image with a name or a reference, whether or not it
+// can be read. An empty arch prefers the host's.
+func (h *Host) FindImage(name string, arch vm.Arch) (store.Frozen, error) {
+	spellings := []string{name}
+	if ref, err := oci.ParseReference(name); err == nil {
+		spellings = append(spellings, ref.String())
+	}
+	images := h.Home.Images().List()
+	for _, spelling := range spellings {
+		var found *store.Frozen
+		for _, image := range images {
+			named := ImageName(image) == spelling || !IsPulled(image) && strings.EqualFold(ImageName(image), spelling)
+			if named && (image.Config.Arch == arch || arch == "" && (found == nil || image.Config.Arch == vm.HostArch)) {
+				found = &image
+			}
+		}
+		if found != nil {
+			return *found, nil
+		}
+	}
+	var names []string
+	for _, image := range images {
+		names = append(names, ImageName(image))
+	}
+	return store.Frozen{}, errdefs.New(errdefs.NotFound, "there is no local image %.200q", name).
+		WithHint("%sSee them with `mirage image ls` (image_list).", near.Suggest(name, slices.Compact(names)))
+}
+
+// ImageUsers returns the VMs that were made from an image, directly or as clones.
+func (h *Host) ImageUsers(image store.Frozen) []*store.VM {
+	if image.Files.Disk == "" {
+		return nil
+	}
+	return slices.DeleteFunc(h.Home.List(), func(v *store.VM) bool {
+		// The VM that an image was committed from has its layers too, but is older.
+		_, err := os.Stat(v.Path(image.Files.Disk))
+		return err != nil || v.Created.Before(image.Created)
+	})
+}
+
+// NewImage says under which name to keep an image.
+type NewImage struct {
+	Name string
+	// Replace lets it take the place of an image with that name.
+	Replace bool
+}
+
+// CheckNewImage refuses a name before work is spent on it.
+func (h *Host) CheckNewImage(image NewImage) error {
+	if err := vm.CheckName(image.Name); err != nil {
+		return err
+	}
+	if strings.EqualFold(image.Name, DefaultImage) {
+		return errdefs.New(errdefs.AlreadyExists, "the name %q is that of the built-in image", image.Name).WithHint("Pick another name.")
+	}
+	if err := h.Home.Images().CheckFree(image.Name); err != nil && !image.Replace {
+		return errdefs.From(err).WithHint("Pick another name, or pass --replace (replace). VMs made from the old image are unharmed.")
+	}
+	return nil
+}
+
+// ImportImage makes an image of an OCI layout, a docker-save archive or a root
+// tar. init, if not empty, is the program that its VMs boot.
+func (h *Host) ImportImage(ctx context.Context, file string, choice oci.Choice, init string, as NewImage) (store.Frozen, error) {
+	stage, err := h.Home.Stage()
+	if err != nil {
+		return store.Frozen{}, err
+	}
+	defer stage.Discard()
+	archive, err := oci.OpenArchive(ctx, file, stage.Dir, choice)
+	if err != nil {
+		return store.Frozen{}, err
+	}
+	defer archive.Close()
+	image, err := unpackImage(ctx, archive, stage, file)
+	if err != nil {
+		return store.Frozen{}, err
+	}
+	if init != "" {
+		image.Config.Init = init
+	}
+	return h.putImage(ctx, stage, image, as)
+}
+
+// unpackImage leaves CPUs and memory to this host's settings, whatever the
+// image's maker had.
+func unpackImage(ctx context.Context, source *oci.Image, stage *store.Stage, origin string) (store.Frozen, error) {
+	bundle, err := source.Unpack(ctx, stage.Dir)
+	bundle.Config.CPUs, bundle.Config.MemoryMB = 0, 0
+	return store.Frozen{Origin: origin, Digest: source.Digest, Bundle: bundle}, err
+}
+
+// Commit makes an image of a VM's disk as it is now. The image keeps the VM's
+// hardware and defaults for commands, and none of its access to the host.
+func (h *Host) Commit(ctx context.Context, source Source, as NewImage) (store.Frozen, error) {
+	stage, bundle, err := h.disksOf(ctx, source)
+	if err != nil {
+		return store.Frozen{}, err
+	}
+	defer stage.Discard()
+	return h.putImage(ctx, stage, store.Frozen{Origin: source.Name, Bundle: bundle}, as)
+}
+
+// disksOf returns a stage with the disk and NVRAM of a VM, a snapshot or a local
+// image, and a bundle that boots cold from them.
+func (h *Host) disksOf(ctx context.Context, source Source) (*store.Stage, vm.Bundle, error) {
+	var o origin
+	if source.Frozen != nil {
+		o = frozenOrigin(*source.Frozen) // open would also fetch a kernel
+	} else {
+		var err error
+		if o, err = h.open(ctx, source); err != nil {
+			return nil, vm.Bundle{}, err
+		}
+		defer o.close()
+	}
+	config := o.bundle.Config
+	bundle := vm.Bundle{
+		Config:   vm.Config{Hardware: config.Hardware, Agent: config.Agent, Init: config.Init, Process: config.Process},
+		Identity: vm.Identity{Model: o.bundle.Identity.Model},
+		Files:    vm.Files{Disk: o.bundle.Files.Disk, NVRAM: o.bundle.Files.NVRAM},
+	}
+	bundle.Config.Extras = vm.Extras{Rosetta: config.Extras.Rosetta, Nested: config.Extras.Nested}
+	stage, err := h.Home.Stage()
+	if err != nil {
+		return nil, bundle, err
+	}
+	if err := store.Link(o.dir, stage.Dir, bundle); err != nil {
+		stage.Discard()
+		return nil, bundle, err
+	}
+	return stage, bundle, nil
+}
+
+func (h *Host) putImage(ctx context.Context, stage *store.Stage, image store.Frozen, as NewImage) (store.Frozen, error) {
+	old, _ := h.Home.Images().Get(as.Name)
+	image.Name = as.Name
+	image, err := h.Home.Images().Put(ctx, stage, image, as.Replace)
+	if err == nil {
+		h.forgetImage(ctx, old)
+	}
+	return image, err
+}
+
+// FreedBy returns about how many bytes deleting an image would free.
+func (h *Host) FreedBy(image store.Frozen) int64 {
+	// Its templates go with it, so only what outlasts it counts as shared.
+	var meter hostfs.Meter
+	for _, keeper := range []string{"vms", "trash"} {
+		meter.Add(h.Home.Path(keeper))
+	}
+	for _, name := range h.Home.Images().Names() {
+		if name != image.Name {
+			meter.Add(h.Home.Path("images", name))
+		}
+	}
+	return meter.Add(image.Dir)
+}
+
+// RemoveImage deletes an image. VMs that were made from it are unharmed.
+func (h *Host) RemoveImage(ctx context.Context, image store.Frozen) error {
+	defer h.Spares.dropOrphans()
+	return h.Home.Images().Remove(ctx, image.Name)
+}
+
+// forgetImage frees the templates and spares of an image that was replaced.
+func (h *Host) forgetImage(ctx context.Context, old store.Frozen) {
+	if old.ID == "" {
+		return
+	}
+	for _, template := range h.Home.Templates().List() {
+		if template.Origin == old.ID {
+			_ = h.Home.Templates().Remove(ctx, template.Name) // eviction gets what stays
+		}
+	}
+	h.Spares.dropOrphans()
+}
