@@ -3,7 +3,13 @@ VERSION ?= $(shell git describe --tags --match 'v*' --dirty 2>/dev/null || echo 
 GOOS    := $(shell go env GOOS)
 GOARCH  := $(shell go env GOARCH)
 BIN     ?= bin
-BUILD   := go build -trimpath -ldflags '-s -w -X github.com/mirage/mirage/pkg/internal/programs.version=$(VERSION)'
+BUILD   := go build -ldflags '-s -w -X github.com/mirage/mirage/pkg/internal/programs.version=$(VERSION)'
+TOOLS   := $(CURDIR)/.cache/tools/bin
+
+export PATH := $(PATH):$(TOOLS):/usr/sbin:/sbin
+# One build cache for the programs, the tests and the linters.
+export CGO_ENABLED := 0
+export GOFLAGS := $(shell go env GOFLAGS) -trimpath
 
 # A Mac runs Linux and macOS guests of its own architecture; QEMU emulates the other one too.
 ifeq ($(GOOS),darwin)
@@ -15,17 +21,17 @@ SUPERVISOR_CGO := 0
 endif
 NATIVE := $(GOOS)-$(GOARCH)
 
-.PHONY: build native install uninstall run setup test test-quick lint bench proto clean
+.PHONY: build native install uninstall run setup test test-quick lint bench soak proto clean
 
 build: native $(addprefix agent-,$(filter-out $(NATIVE),$(AGENTS)))
 
 # Enough for guests of the host's own kind.
 native:
-	CGO_ENABLED=0 $(BUILD) -o $(BIN)/ ./cmd/mirage ./cmd/mirage-guest
+	$(BUILD) -o $(BIN)/ ./cmd/mirage ./cmd/mirage-guest
 	CGO_ENABLED=$(SUPERVISOR_CGO) $(BUILD) -o $(BIN)/ ./cmd/mirage-supervisor
 
 agent-%:
-	CGO_ENABLED=0 GOOS=$(word 1,$(subst -, ,$*)) GOARCH=$(word 2,$(subst -, ,$*)) $(BUILD) -o $(BIN)/mirage-guest-$* ./cmd/mirage-guest
+	GOOS=$(word 1,$(subst -, ,$*)) GOARCH=$(word 2,$(subst -, ,$*)) $(BUILD) -o $(BIN)/mirage-guest-$* ./cmd/mirage-guest
 
 install: build
 	install -d "$(DESTDIR)$(PREFIX)/bin" "$(DESTDIR)$(PREFIX)/libexec/mirage"
@@ -38,6 +44,33 @@ uninstall:
 run: build
 	scripts/setup.sh run
 	MIRAGE_LOG_DIR="$(CURDIR)/logs" $(BIN)/mirage run --net none -- uname -a
+
+setup:
+	scripts/setup.sh test
+
+# Two packages at a time: each boots emulated guests, which take a core apiece.
+test: setup build
+	go test -count=1 -p 2 -parallel 2 -timeout 25m ./tests/... ./pkg/... ./cmd/...
+
+test-quick: native
+	go test -count=1 ./pkg/internal/op ./pkg/internal/store ./pkg/internal/job ./pkg/internal/relay ./tests/exec ./tests/layout
+
+lint: setup
+	golangci-lint run
+	GOOS=linux go vet -tags bench,soak ./...
+	GOOS=darwin GOARCH=arm64 go vet ./cmd/... ./pkg/...
+
+bench: setup build
+	go test -count=1 -tags bench -timeout 60m -run '$(BENCH)' -v ./tests/bench
+
+soak: setup build
+	go test -count=1 -tags soak -timeout 120m -v ./tests/soak
+
+# Needs protoc: Debian's protobuf-compiler, or Homebrew's protobuf.
+proto:
+	GOBIN="$(TOOLS)" go install google.golang.org/protobuf/cmd/protoc-gen-go@v1.36.12
+	GOBIN="$(TOOLS)" go install google.golang.org/grpc/cmd/protoc-gen-go-grpc@v1.6.2
+	cd pkg/internal/control/controlpb && protoc --go_out=paths=source_relative:. --go-grpc_out=paths=source_relative:. control.proto
 
 clean:
 	rm -rf bin dist
