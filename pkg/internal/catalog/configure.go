@@ -30,8 +30,9 @@ var Configure = &def[ConfigureArgs, ConfigureResult]{
 			return needs, err
 		}
 		if in.NewName != "" {
-			needs.Creates = []string{in.NewName}
+			needs.Creates, needs.Renames = []string{in.NewName}, true
 		}
+		needs.Implies = in.later()
 		config, err := in.applied(v)
 		needs.Config = &config
 		return needs, err
@@ -47,6 +48,20 @@ type ConfigureArgs struct {
 	LifetimeArgs
 	Autostart *bool `json:"autostart,omitempty" desc:"Whether mirage autostart starts it, as at login."`
 	Eject     bool  `json:"eject,omitempty" desc:"Take the installer's ISO out of its drive, for good. Default false."`
+}
+
+// later names what these settings will have Mirage do to the VM by itself.
+func (a ConfigureArgs) later() (operations []string) {
+	if a.TTLS != nil && *a.TTLS > 0 {
+		operations = append(operations, "vm_delete")
+	}
+	if a.IdleS != nil && *a.IdleS > 0 {
+		operations = append(operations, "vm_suspend")
+	}
+	if a.Autostart != nil && *a.Autostart {
+		operations = append(operations, "vm_start")
+	}
+	return operations
 }
 
 func (a ConfigureArgs) applied(v *store.VM) (vm.Config, error) {

@@ -100,7 +100,7 @@ var Recover = &def[RecoverArgs, Changed]{
 			return op.Needs{}, err
 		}
 		in.Name = t.ID
-		return op.Needs{VMs: []string{t.Name}, Creates: []string{cmp.Or(in.NewName, t.Name)}, Config: &t.Config}, nil
+		return op.Needs{VMs: []string{t.Name}, Creates: []string{cmp.Or(in.NewName, t.Name)}, Renames: true, Config: &t.Config}, nil
 	},
 	Run: func(ctx context.Context, c *call, in RecoverArgs) (Changed, error) {
 		t, err := findTrashed(c, in.Name)

@@ -11,6 +11,7 @@ import (
 	"github.com/mirage/mirage/pkg/internal/job"
 	"github.com/mirage/mirage/pkg/internal/op"
 	"github.com/mirage/mirage/pkg/internal/progress"
+	"github.com/mirage/mirage/pkg/internal/store"
 )
 
 // JobSummary is what every result says of a job.
@@ -53,18 +54,34 @@ func summarizeJob(r job.Record) JobSummary {
 	return summary
 }
 
+// seesJob shows a caller its own jobs, and others' in the kept VMs that it sees.
+// There the gate can tell whether the job reached further than the caller may;
+// of a run that is over, nothing is left to check.
+func seesJob(c *call, record job.Record) bool {
+	if c.Client.Profile == "" || record.Owner == c.Client.Owner() {
+		return true
+	}
+	v, err := findVM(c, record.VM)
+	return err == nil && v.Role == store.Kept && v.Created.Before(record.Started) && c.Scope.Sees(record.VM, record.Owner)
+}
+
 func findJob(c *call, id string) (job.Record, error) {
 	record, err := c.Host.Jobs().Get(id)
-	if err == nil && !c.Scope.Sees(record.VM, record.Owner) {
+	if err == nil && !seesJob(c, record) {
 		return job.Record{}, job.NotFound(id)
 	}
 	return record, err
 }
 
-func needJob(c *call, id string) (needs op.Needs, err error) {
+// needJob resolves a job. To do this to another caller's job amounts to the
+// operation ifAnothers on its VM.
+func needJob(c *call, id, ifAnothers string) (needs op.Needs, err error) {
 	record, err := findJob(c, id)
 	if record.VM != "" {
 		needs.VMs = []string{record.VM}
+	}
+	if record.Owner != c.Client.Owner() {
+		needs.Requires = []string{ifAnothers}
 	}
 	return needs, err
 }
@@ -77,8 +94,10 @@ var JobGet = &def[JobGetArgs, JobGetResult]{
 			"running, or whose output was cut, or from job_list. Pass next_offset back as offset until running and more are both false. " +
 			"Jobs outlive this server. A job keeps its first 8 MiB and about its last 56 MiB of output, for a day.",
 	},
-	Resolve: func(_ context.Context, c *call, in *JobGetArgs) (op.Needs, error) { return needJob(c, in.Job) },
-	Run:     getJob,
+	Resolve: func(_ context.Context, c *call, in *JobGetArgs) (op.Needs, error) {
+		return needJob(c, in.Job, "file_read")
+	},
+	Run: getJob,
 }
 
 // JobGetArgs are the arguments of job_get.
@@ -144,11 +163,7 @@ var JobInput = &def[JobInputArgs, JobInputResult]{
 			"read its answer with job_get.",
 	},
 	Resolve: func(_ context.Context, c *call, in *JobInputArgs) (op.Needs, error) {
-		needs, err := needJob(c, in.Job)
-		if record, _ := findJob(c, in.Job); record.Owner != c.Client.Owner() {
-			needs.Implies = []string{"vm_exec"} // input to another's shell is a command
-		}
-		return needs, err
+		return needJob(c, in.Job, "vm_exec")
 	},
 	Run: func(ctx context.Context, c *call, in JobInputArgs) (JobInputResult, error) {
 		record, err := findJob(c, in.Job)
@@ -189,7 +204,7 @@ var JobList = &def[JobListArgs, JobListResult]{
 	Run: func(_ context.Context, c *call, in JobListArgs) (result JobListResult, _ error) {
 		var all []JobSummary
 		for _, record := range c.Host.Jobs().List() {
-			if c.Scope.Sees(record.VM, record.Owner) && (!in.Running || record.State == job.Running) {
+			if seesJob(c, record) && (!in.Running || record.State == job.Running) {
 				all = append(all, summarizeJob(record))
 			}
 		}
@@ -219,7 +234,9 @@ var JobCancel = &def[JobCancelArgs, JobSummary]{
 		Description: "End a running job: a command is killed with all its children, the VM of a vm_run is destroyed, and a download stops where it " +
 			"can resume. Its output so far stays for job_get. A job that has ended is left as it is. Returns the job's state.",
 	},
-	Resolve: func(_ context.Context, c *call, in *JobCancelArgs) (op.Needs, error) { return needJob(c, in.Job) },
+	Resolve: func(_ context.Context, c *call, in *JobCancelArgs) (op.Needs, error) {
+		return needJob(c, in.Job, "vm_exec")
+	},
 	Run: func(ctx context.Context, c *call, in JobCancelArgs) (JobSummary, error) {
 		record, err := findJob(c, in.Job)
 		if err != nil {

@@ -130,10 +130,10 @@ func (a *app) root() *cobra.Command {
 		a.imageCommand(), a.exportCommand(), a.importCommand(),
 	)
 	group("Agents and permissions",
-		a.mcpCommand(),
+		a.mcpCommand(), a.approveCommand(), a.auditCommand(),
 	)
 	group("This host",
-		a.doctorCommand(), a.dfCommand(), a.pruneCommand(), a.autostartCommand(), a.versionCommand(),
+		a.doctorCommand(), a.configCommand(), a.dfCommand(), a.pruneCommand(), a.autostartCommand(), a.versionCommand(),
 	)
 	root.AddCommand(workerCommand())
 	return root

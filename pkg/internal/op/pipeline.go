@@ -23,11 +23,11 @@ type Needs struct {
 	Writes []string `json:"writes,omitempty"`
 	// Implies are the operations whose work it does too, such as image_pull.
 	Implies []string `json:"implies,omitempty"`
+	// Requires are like Implies, but must be allowed in their own right.
+	Requires []string `json:"requires,omitempty"`
 	// Config is what the VM that it makes, starts or changes will have,
 	// inherited network rules and mounts included.
 	Config *vm.Config `json:"config,omitempty"`
-	// TTL is the lifetime that it asks for, if any. Zero is for ever.
-	TTL *time.Duration `json:"ttl_ns,omitempty"`
 	// Exposes says that it listens where other machines can connect.
 	Exposes bool `json:"exposes,omitempty"`
 }

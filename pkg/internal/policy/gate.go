@@ -84,30 +84,44 @@ func (p Profile) checkRules(intent op.Intent) (verdict, error) {
 		if strictest = max(strictest, p.judge(intent.Op, name)); strictest == deny {
 			return deny, p.refuse("does not allow %s%s", intent.Op.Name, on(name))
 		}
-		for _, part := range byName(impliedOn(name, intent)...) {
-			if strictest = max(strictest, p.restriction(part, name)); strictest == deny {
-				return deny, p.refuse("does not allow %s%s, which this call of %s would do", part.Name, on(name), intent.Op.Name)
+		required, implied := amountsTo(intent, name)
+		for _, part := range slices.Concat(required, implied) {
+			verdict := p.restriction(op.Info{Name: part}, name)
+			if slices.Contains(required, part) {
+				verdict = p.judge(op.Info{Name: part, Effect: effectOf(part)}, name)
+			}
+			if strictest = max(strictest, verdict); strictest == deny {
+				return deny, p.refuse("does not allow %s%s, which this call of %s amounts to", part, on(name), intent.Op.Name)
 			}
 		}
 	}
 	return strictest, p.checkRename(needs)
 }
 
-// impliedOn returns the other operations that a call amounts to for one of its VMs.
-// Whoever copies a VM can read the copy.
-func impliedOn(name string, intent op.Intent) []string {
+// amountsTo returns the other operations that a call is, for one of its VMs: those
+// that have to be allowed, and those that only must not be denied.
+func amountsTo(intent op.Intent, name string) (required, implied []string) {
 	needs := intent.Needs
 	switch {
-	case !makesVMs(intent):
-		return needs.Implies
+	case !makesVMs(intent) || needs.Renames:
+		return needs.Requires, needs.Implies
 	case slices.Contains(needs.VMs, name):
-		return []string{"vm_clone", "file_read"}
+		// The VM is a source, and whoever has a copy can read it.
+		return []string{"vm_clone"}, []string{"file_read"}
 	}
-	return append([]string{"vm_create"}, needs.Implies...)
+	return needs.Requires, append([]string{"vm_create"}, needs.Implies...)
+}
+
+// effectOf knows the few operations that others require.
+func effectOf(operation string) op.Effect {
+	if operation == "file_read" {
+		return op.Read
+	}
+	return op.Change
 }
 
 func makesVMs(intent op.Intent) bool {
-	return intent.Op.Name == "vm_run" || len(intent.Needs.Creates) > 0 && !intent.Needs.Renames
+	return intent.Op.Name == "vm_run" || intent.Op.Name == "vm_recover" || len(intent.Needs.Creates) > 0 && !intent.Needs.Renames
 }
 
 // checkRename keeps a VM from leaving a rule behind along with its name.

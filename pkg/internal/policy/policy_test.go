@@ -8,7 +8,6 @@ import (
 	"sync"
 	"sync/atomic"
 	"testing"
-	"time"
 
 	"pgregory.net/rapid"
 
@@ -81,7 +80,7 @@ func making(name string, machine vm.Config, from ...string) op.Needs {
 }
 
 func TestRules(t *testing.T) {
-	s := newSite(t, `allow = ["vm_*:ci-*", "vm_clone:base"]
+	s := newSite(t, `allow = ["vm_*:ci-*", "vm_clone:base", "vm_create", "job_*"]
 ask = ["@destroy:ci-*"]
 deny = ["vm_delete:ci-keep"]`)
 	s.expect(allowed, "vm_exec", using("CI-1"))
@@ -90,6 +89,9 @@ deny = ["vm_delete:ci-keep"]`)
 	s.expect(errdefs.Denied, "vm_run", op.Needs{})
 	s.expect(allowed, "vm_clone", making("ci-2", vm.Config{}, "base"))
 	s.expect(errdefs.Denied, "vm_clone", making("mine", vm.Config{}, "base"))
+	s.expect(errdefs.Denied, "job_get", op.Needs{VMs: []string{"ci-1"}, Requires: []string{"file_read"}})
+	s.expect(allowed, "job_get", op.Needs{VMs: []string{"ci-1"}, Requires: []string{"vm_exec"}})
+	s.expect(errdefs.Denied, "vm_create", making("ci-3", vm.Config{}, "private"))
 	s.expect(errdefs.ApprovalRequired, "vm_delete", using("ci-1"))
 	s.expect(errdefs.Denied, "vm_delete", using("ci-keep"))
 }
@@ -164,8 +166,7 @@ func TestGrantsOfAVM(t *testing.T) {
 read = ["./docs"]
 network = "public"
 hosts = ["10.1.2.3:5432"]
-secrets = ["CI_*"]
-ttl = "1h"`)
+secrets = ["CI_*"]`)
 	docs := filepath.Join(s.client.Dir, "docs")
 	allowlist := func(host string) vm.Config {
 		return vm.Config{Network: vm.Network{Mode: vm.NetAllowlist, Allow: []string{host}}}
@@ -191,9 +192,6 @@ ttl = "1h"`)
 		s.expect(allowed, "vm_stop", using(theirs))
 	}
 	s.expect(errdefs.Denied, "vm_forward", op.Needs{Exposes: true})
-	s.expect(allowed, "vm_configure", op.Needs{TTL: new(time.Minute)})
-	s.expect(errdefs.Denied, "vm_configure", op.Needs{TTL: new(2 * time.Hour)})
-	s.expect(errdefs.Denied, "vm_configure", op.Needs{TTL: new(time.Duration(0))})
 }
 
 func TestQuotaHoldsUnderParallelCalls(t *testing.T) {

@@ -24,9 +24,6 @@ func (p Profile) checkReach(home store.Home, intent op.Intent) error {
 	if needs.Exposes && !p.Expose {
 		return p.refuse("does not allow a port that other machines can reach").WithHint("Bind 127.0.0.1.")
 	}
-	if p.TTL > 0 && needs.TTL != nil && (*needs.TTL == 0 || *needs.TTL > p.TTL) {
-		return p.refuse("does not let a VM live longer than %s", p.TTL).WithHint("Give a ttl_s from 1 to %.0f.", p.TTL.Seconds())
-	}
 	if needs.Config != nil {
 		return p.checkGrants(*needs.Config, state)
 	}

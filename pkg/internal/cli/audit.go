@@ -1,0 +1,106 @@
+package cli
+
+import (
+	"fmt"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/mirage/mirage/pkg/internal/approval"
+	"github.com/mirage/mirage/pkg/internal/audit"
+	"github.com/mirage/mirage/pkg/internal/catalog"
+	"github.com/mirage/mirage/pkg/internal/config"
+	"github.com/mirage/mirage/pkg/internal/store"
+	"github.com/mirage/mirage/pkg/internal/vmlog"
+)
+
+func (a *app) auditCommand() *cobra.Command {
+	var query audit.Query
+	cmd := &cobra.Command{
+		Use: "audit", Short: "Show who did what, with which result", Args: takes(0, 0),
+		Example: `  mirage audit --vm web --since 2h
+  mirage audit --result denied --json`,
+		RunE: func(*cobra.Command, []string) error {
+			home, err := store.Locate()
+			if err != nil {
+				return err
+			}
+			// The limits matter only for writing, and broken settings must not hide the trail.
+			entries, err := audit.In(home.Dir, config.Audit{}).Read(query)
+			switch {
+			case err != nil:
+				return err
+			case a.json:
+				return printJSON(struct {
+					Entries []audit.Entry `json:"entries"`
+				}{entries})
+			}
+			printAudit(entries)
+			return nil
+		},
+	}
+	flags := cmd.Flags()
+	flags.IntVarP(&query.Limit, "limit", "n", 50, "show this many of the latest calls; 0 for all")
+	flags.StringVar(&query.VM, "vm", "", "only calls on VMs that match this `glob`")
+	flags.StringVar(&query.Op, "op", "", "only operations that match this `glob`, such as 'file_*'")
+	flags.StringVar(&query.Caller, "caller", "", "only callers that match this `glob`, such as 'token:*'")
+	flags.StringVar(&query.Result, "result", "", "only this `result`: ok, started or an error code")
+	flags.Var(durationFlag(func(d time.Duration) { query.Since = time.Now().Add(-d) }), "since", "only calls in this last span, such as 2h")
+	return cmd
+}
+
+func printAudit(entries []audit.Entry) {
+	const maxArguments = 100
+	t := newTable("TIME", "CALLER", "PROFILE", "OPERATION", "VM", "RESULT", "ARGUMENTS")
+	for _, entry := range entries {
+		if entry.ExitCode != nil {
+			entry.Result = fmt.Sprintf("exit %d", *entry.ExitCode)
+		}
+		arguments := []rune(string(entry.Args))
+		if len(arguments) > maxArguments {
+			arguments = append(arguments[:maxArguments], '…')
+		}
+		t.row(entry.Time.Local().Format(time.DateTime), entry.Caller, entry.Profile, entry.Op, strings.Join(entry.VMs, ","), entry.Result, string(arguments))
+	}
+	t.flush()
+}
+
+func (a *app) approveCommand() *cobra.Command {
+	var deny bool
+	cmd := &cobra.Command{
+		Use: "approve [ID]", Short: "List the calls that wait for a person, or allow one once", Args: takes(0, 1), ValidArgsFunction: cobra.NoFileCompletions,
+		RunE: func(cmd *cobra.Command, args []string) error {
+			if len(args) == 0 {
+				return a.listApprovals()
+			}
+			return show(cmd, a, catalog.Approve, catalog.ApproveArgs{ID: args[0], Granted: !deny}, func(r approval.Request) {
+				fmt.Println(pick(deny, "Refused:", "Allowed once:"), r.Call())
+			})
+		},
+	}
+	cmd.Flags().BoolVar(&deny, "deny", false, "refuse the call")
+	return cmd
+}
+
+func (a *app) listApprovals() error {
+	home, err := store.Locate()
+	if err != nil {
+		return err
+	}
+	requests, err := approval.In(home.Dir).Waiting()
+	switch {
+	case err != nil:
+		return err
+	case a.json:
+		return printJSON(struct {
+			Requests []approval.Request `json:"requests"`
+		}{requests})
+	case len(requests) == 0:
+		fmt.Println("Nothing waits for approval")
+	}
+	for _, r := range requests {
+		fmt.Printf("%s  from %s, expires %s\n    %s\n", r.ID, vmlog.Plain(r.Caller), relative(r.Expires), r.Call())
+	}
+	return nil
+}
