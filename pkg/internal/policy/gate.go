@@ -103,6 +103,9 @@ func (p Profile) checkRules(intent op.Intent) (verdict, error) {
 func amountsTo(intent op.Intent, name string) (required, implied []string) {
 	needs := intent.Needs
 	switch {
+	case intent.Op.Effect == op.Read:
+		// Leave to read is no leave to wake a VM for it.
+		return slices.Concat(needs.Requires, needs.Implies), nil
 	case !makesVMs(intent) || needs.Renames:
 		return needs.Requires, needs.Implies
 	case slices.Contains(needs.VMs, name):

@@ -54,8 +54,11 @@ func (s site) addVM(name, owner string, machine vm.Config) {
 
 func (s site) authorize(operation string, needs op.Needs) (op.Grant, error) {
 	info := op.Info{Name: operation, Effect: op.Change}
-	if operation == "vm_delete" {
+	switch operation {
+	case "vm_delete":
 		info.Effect = op.Destroy
+	case "file_read":
+		info.Effect = op.Read
 	}
 	return s.gate.Authorize(s.Context(), op.Intent{ID: vm.NewID(), Op: info, Client: s.client, Args: []byte("{}"), Needs: needs})
 }
@@ -192,6 +195,16 @@ secrets = ["CI_*"]`)
 		s.expect(allowed, "vm_stop", using(theirs))
 	}
 	s.expect(errdefs.Denied, "vm_forward", op.Needs{Exposes: true})
+}
+
+func TestReadOnlyProfile(t *testing.T) {
+	s := newSite(t, `extends = "readonly"`)
+	s.addVM("online", "", vm.Config{Network: vm.Network{Mode: vm.NetOpen}})
+	s.addVM("mounted", "", vm.Config{Mounts: []vm.Mount{{Host: t.TempDir(), ReadOnly: true}}})
+	s.expect(allowed, "file_read", using("online"))
+	s.expect(errdefs.Denied, "file_read", using("mounted"))
+	s.expect(errdefs.Denied, "file_read", op.Needs{VMs: []string{"online"}, Implies: []string{"vm_start"}})
+	s.expect(errdefs.Denied, "vm_stop", using("online"))
 }
 
 func TestQuotaHoldsUnderParallelCalls(t *testing.T) {

@@ -104,8 +104,10 @@ func partsOf(name string) []op.Info {
 		return byName("vm_exec")
 	case "file_edit":
 		return byName("file_read", "file_write")
-	case "file_search", "vm_export", "image_commit":
+	case "file_search":
 		return byName("file_read")
+	case "vm_export", "image_commit":
+		return byName("vm_clone", "file_read")
 	}
 	return nil
 }

@@ -24,8 +24,12 @@ func (p Profile) checkReach(home store.Home, intent op.Intent) error {
 	if needs.Exposes && !p.Expose {
 		return p.refuse("does not allow a port that other machines can reach").WithHint("Bind 127.0.0.1.")
 	}
+	check := p.checkGrants
+	if intent.Op.Effect == op.Read && len(needs.Implies) == 0 {
+		check = p.checkReadable
+	}
 	if needs.Config != nil {
-		return p.checkGrants(*needs.Config, state)
+		return check(*needs.Config, state)
 	}
 	if staysOutside(intent.Op.Name) {
 		return nil
@@ -33,7 +37,7 @@ func (p Profile) checkReach(home store.Home, intent op.Intent) error {
 	for _, name := range needs.VMs {
 		// A VM that is not found, such as one in the trash, reaches nothing.
 		if v, err := home.Find(name); err == nil {
-			if err := p.checkGrants(v.Config, state); err != nil {
+			if err := check(v.Config, state); err != nil {
 				return fmt.Errorf("the VM %q has more than you may use: %w", name, err)
 			}
 		}
@@ -46,8 +50,19 @@ func (p Profile) checkReach(home store.Home, intent op.Intent) error {
 func staysOutside(operation string) bool {
 	return slices.Contains([]string{
 		"vm_info", "vm_logs", "vm_stop", "vm_pause", "vm_suspend", "vm_delete", "vm_purge", "vm_recover",
-		"vm_snapshot", "snapshot_list", "snapshot_rename", "snapshot_delete", "job_list", "job_cancel",
+		"vm_screenshot", "vm_view", "vm_snapshot", "snapshot_list", "snapshot_rename", "snapshot_delete", "job_list", "job_cancel",
 	}, operation)
+}
+
+// checkReadable is for a call that only reads in a VM. That makes no use of its
+// network or secrets, but does see its mounts.
+func (p Profile) checkReadable(machine vm.Config, state []string) error {
+	for _, mount := range machine.Mounts {
+		if err := p.checkPath(mount.Host, false, state); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 // checkGrants compares what a VM may reach with what the profile may.
