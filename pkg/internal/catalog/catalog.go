@@ -26,6 +26,7 @@ func operations() []op.Operation[*machine.Host] {
 		Create, Clone, Configure, Prep,
 		Start, Stop, Restart, Pause, Resume, Suspend,
 		List, Info, Logs,
+		Forward, SecretSet, SecretList, SecretDelete,
 		Delete, Recover, Purge,
 		Snapshot, Revert, SnapshotList, SnapshotRename, SnapshotDelete,
 		ImageList, ImagePull, ImageImport, ImageCommit, ImagePush, ImageDelete, ImagePrune, Export, Import,

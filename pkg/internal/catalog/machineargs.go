@@ -20,12 +20,13 @@ type MachineArgs struct {
 	DiskMB   int      `json:"disk_mb,omitempty" desc:"Size of the sparse disk in MiB. It can only grow." min:"64" max:"8388608"`
 	Display  string   `json:"display,omitempty" desc:"Screen size such as 1280x800, or none." pattern:"^([0-9]+[xX][0-9]+|none)$"`
 	Net      string   `json:"net,omitempty" desc:"none, public (the internet but no private addresses; the usual default), allowlist (only allow), open, or bridged:IFACE." pattern:"^(none|public|allowlist|open|bridged:.+)$"`
-	Allow    []string `json:"allow,omitzero" desc:"What the guest may reach, such as pypi.org, *.github.com:443 or 10.0.0.0/8. host.mirage.internal:PORT is a port of the host." max:"256"`
+	Allow    []string `json:"allow,omitzero" desc:"What the guest may reach, such as pypi.org, *.github.com:443 or 10.0.0.0/8. host.mirage.internal:PORT is a port of the host." max:"1024"`
 	Secrets  []string `json:"secrets,omitzero" desc:"Names of secrets that a person stored with mirage secret set. The guest sees placeholders." max:"64"`
 }
 
-// resolve makes the host paths among the arguments canonical.
-func (a *MachineArgs) resolve(*call) error { return nil }
+// resolve makes the host paths among the arguments canonical, and checks that the
+// secrets exist.
+func (a *MachineArgs) resolve(c *call) error { return checkSecrets(c, a.Secrets) }
 
 func (a MachineArgs) apply(c *vm.Config) (err error) {
 	c.CPUs, c.MemoryMB, c.DiskMB = cmp.Or(a.CPUs, c.CPUs), cmp.Or(a.MemoryMB, c.MemoryMB), cmp.Or(a.DiskMB, c.DiskMB)
@@ -51,9 +52,10 @@ func (a MachineArgs) applyNetwork(network *vm.Network) (err error) {
 		network.Allow = a.Allow
 	}
 	if a.Secrets != nil {
-		network.Secrets = a.Secrets
+		network.Secrets = slices.Compact(slices.Sorted(slices.Values(a.Secrets)))
 	}
-	_, err = egress.NewPolicy(*network)
+	policy, err := egress.NewPolicy(*network)
+	network.Allow = policy.Rules()
 	return err
 }
 

@@ -122,7 +122,7 @@ func (a *app) root() *cobra.Command {
 	group("Manage VMs",
 		a.createCommand(), a.startCommand(), a.stopCommand(), a.restartCommand(),
 		a.pauseCommand(), a.resumeCommand(), a.suspendCommand(), a.setCommand(), a.prepCommand(),
-		a.listCommand(), a.infoCommand(), a.logsCommand(),
+		a.listCommand(), a.infoCommand(), a.logsCommand(), a.forwardCommand(),
 		a.removeCommand(), a.recoverCommand(), a.purgeCommand(),
 	)
 	group("Snapshots and images",
@@ -130,7 +130,7 @@ func (a *app) root() *cobra.Command {
 		a.imageCommand(), a.exportCommand(), a.importCommand(),
 	)
 	group("Agents and permissions",
-		a.mcpCommand(), a.approveCommand(), a.auditCommand(),
+		a.mcpCommand(), a.approveCommand(), a.auditCommand(), a.secretCommand(),
 	)
 	group("This host",
 		a.doctorCommand(), a.configCommand(), a.dfCommand(), a.pruneCommand(), a.autostartCommand(), a.versionCommand(),

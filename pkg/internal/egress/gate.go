@@ -73,8 +73,8 @@ func NewGate(outside Outside, record func(Event)) *Gate {
 // SetPolicy replaces the rules.
 func (g *Gate) SetPolicy(policy Policy) { g.policy.Store(&policy) }
 
-// Online reports whether the current policy gives the guest a network.
-func (g *Gate) Online() bool { return g.policy.Load().Online() }
+// Policy returns the current rules.
+func (g *Gate) Policy() Policy { return *g.policy.Load() }
 
 // Flow is a connection that a guest asks for.
 type Flow struct {

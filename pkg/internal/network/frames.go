@@ -49,7 +49,7 @@ func (n *Network) receiveIP(from tcpip.LinkAddress, packet header.IPv4) {
 	switch protocol := packet.TransportProtocol(); {
 	case protocol == header.UDPProtocolNumber && isDHCP(packet):
 		n.answerDHCP(from, header.UDP(packet.Payload()).Payload())
-	case !n.gate.Online():
+	case !n.gate.Policy().Online():
 		// Even so it gets a lease, for which a distribution's boot would wait minutes.
 	case source != egress.GuestAddr().Addr():
 	case !local && (!to.IsGlobalUnicast() && !to.IsLinkLocalUnicast() || egress.GuestAddr().Contains(to)):

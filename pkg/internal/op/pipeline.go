@@ -49,6 +49,8 @@ type Scope struct {
 	// Network is the widest mode allowed, to which a default is narrowed. Empty
 	// means any.
 	Network vm.NetworkMode
+	// HidesSecret is nil when the caller may know of every secret.
+	HidesSecret func(name string) bool
 }
 
 // Sees reports whether a VM exists for the caller. One that does not is left out

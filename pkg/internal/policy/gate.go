@@ -28,7 +28,8 @@ func (g Gate) Admit(client op.Client, operation op.Description) (op.Scope, error
 	if !profile.Offers(operation) {
 		return op.Scope{}, profile.refuse("does not allow %s", operation.Describe().Name)
 	}
-	return op.Scope{Hides: profile.hides, Network: profile.Network}, nil
+	hidesSecret := func(name string) bool { return !anyGlob(profile.Secrets, name) }
+	return op.Scope{Hides: profile.hides, Network: profile.Network, HidesSecret: hidesSecret}, nil
 }
 
 // hides takes from view other callers' VMs, if the profile says so, and the VMs

@@ -27,9 +27,7 @@ const (
 
 	// MaxValueSize is more than servers accept in a header.
 	MaxValueSize = 16 << 10
-	// MaxPerVM is the most secrets that a VM can have.
-	MaxPerVM = 64
-	maxHosts = 64
+	maxHosts     = 64
 
 	namePattern = `^[A-Za-z_][A-Za-z0-9_]{0,127}$`
 )

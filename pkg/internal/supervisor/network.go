@@ -44,11 +44,12 @@ func (s *Supervisor) plugIn() (notices []string, err error) {
 	if err != nil {
 		return nil, err
 	}
+	secrets := secret.NewStore(s.home.Dir)
 	u := &uplink{
 		frames:   guestEnd,
 		bridge:   networkOf(record).Bridge,
 		log:      vmlog.NewWriter(s.console.dir, vmlog.Network),
-		secrets:  secret.NewInjector(secret.NewStore(s.home.Dir), cmp.Or(remembered.Authority, record.ID)),
+		secrets:  secret.NewInjector(secrets, cmp.Or(remembered.Authority, record.ID)),
 		forwards: forward.NewSet(s.dialGuest),
 	}
 	u.gate = egress.NewGate(egress.Host(), egress.LogTo(u.log))
@@ -60,7 +61,15 @@ func (s *Supervisor) plugIn() (notices []string, err error) {
 		return nil, err
 	}
 	if u.bridge != "" {
-		notices = append(notices, "The guest is bridged to "+u.bridge+": no network rule applies, and no connection is logged.")
+		notices = append(notices, "The guest is bridged to "+u.bridge+": network rules do not apply, secrets are not injected, and no connection is logged.")
+	}
+	if u.gate.Policy().Unenforced() {
+		notices = append(notices, "The guest can reach the whole internet. To hold it to the allowed hosts, add --net allowlist (net).")
+	}
+	for _, name := range record.Config.Network.Secrets {
+		if _, err := secrets.Get(name); err != nil {
+			notices = append(notices, "The guest has only a placeholder: "+err.Error()+".")
+		}
 	}
 	if err := u.forwards.Apply(record.Forwards); err != nil {
 		notices = append(notices, "Not every port is forwarded: "+err.Error()+".")
@@ -98,7 +107,7 @@ func (s *Supervisor) describeNetwork(setup *wire.Setup) {
 	switch {
 	case s.uplink.bridge != "":
 		setup.Network = &wire.Network{DHCP: true}
-	case s.uplink.gate.Online():
+	case s.uplink.gate.Policy().Online():
 		gateway := egress.GatewayAddr()
 		setup.Network = &wire.Network{Address: egress.GuestAddr(), Gateway: gateway, DNS: []netip.Addr{gateway}, MTU: s.host.MTU}
 	}

@@ -1,5 +1,10 @@
 package vm
 
+import (
+	"net"
+	"strconv"
+)
+
 // NetworkMode says how much of the world a guest may reach.
 type NetworkMode string
 
@@ -28,3 +33,6 @@ type Forward struct {
 	HostPort  int    `json:"host_port" desc:"Port on the host."`
 	GuestPort int    `json:"guest_port" desc:"Port in the guest."`
 }
+
+// Address is where the forward listens.
+func (f Forward) Address() string { return net.JoinHostPort(f.Bind, strconv.Itoa(f.HostPort)) }
