@@ -45,6 +45,8 @@ needed=()
 for program in golangci-lint actionlint nomad; do
   [ -x "$tools/bin/$program" ] || command -v "$program" >/dev/null || needed+=("$program")
 done
+export PATH=$PWD/$tools/bin:$PATH
+node -e 'process.exit(parseInt(process.versions.node) < 20 ? 1 : 0)' 2>/dev/null || needed+=(nodejs=22)
 if [ ${#needed[@]} -gt 0 ]; then
   if ! command -v micromamba >/dev/null; then
     echo "The tests need ${needed[*]}. Put them on PATH, or install micromamba and run this again." >&2
@@ -54,4 +56,9 @@ if [ ${#needed[@]} -gt 0 ]; then
   verb=create
   [ -d "$tools" ] && verb=install
   micromamba "$verb" -q -y -p "$PWD/$tools" -c conda-forge "${needed[@]}"
+fi
+
+if [ ! tests/mcp/node_modules/.package-lock.json -nt tests/mcp/package-lock.json ]; then
+  echo "Installing with npm into tests/mcp: the official MCP clients and checkers"
+  (cd tests/mcp && npm ci --loglevel=error)
 fi

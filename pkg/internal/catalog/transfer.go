@@ -77,8 +77,13 @@ var ImagePush = &def[ImagePushArgs, ImagePushResult]{
 		if err := cmp.Or(findErr, image.Err, err); err != nil {
 			return ImagePushResult{}, err
 		}
+		result := ImagePushResult{Reference: in.Reference, Disk: machine.PushesDisk(image, in.Disk), DryRun: in.DryRun}
+		if in.DryRun {
+			return result, nil
+		}
 		packed, err := c.Host.Push(ctx, image, ref, in.Disk)
-		return ImagePushResult{Reference: in.Reference, Digest: packed.Digest, Bytes: packed.Size, Disk: machine.PushesDisk(image, in.Disk)}, err
+		result.Digest, result.Bytes = packed.Digest, packed.Size
+		return result, err
 	},
 }
 
@@ -87,6 +92,7 @@ type ImagePushArgs struct {
 	Image     string `json:"image" desc:"The local image, from image_list." min:"1" max:"512"`
 	Reference string `json:"reference" desc:"Where to put it, such as ghcr.io/owner/image:v1." min:"1" max:"512"`
 	Disk      bool   `json:"disk,omitempty" desc:"Push a Linux image as a whole disk too, which only Mirage can run. Default false."`
+	DryRun    bool   `json:"dry_run,omitempty" desc:"Only report the tag that would be overwritten, and send nothing. Default false."`
 	ArchArg
 }
 
@@ -96,6 +102,7 @@ type ImagePushResult struct {
 	Digest    string `json:"digest" desc:"Digest of its manifest."`
 	Bytes     int64  `json:"bytes" desc:"Its compressed size."`
 	Disk      bool   `json:"disk" desc:"Whether it is a whole disk and not a container image."`
+	DryRun    bool   `json:"dry_run,omitempty" desc:"Whether nothing was sent."`
 }
 
 // Export is vm_export.

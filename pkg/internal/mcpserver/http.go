@@ -4,8 +4,10 @@ import (
 	"context"
 	"crypto/tls"
 	"errors"
+	"log/slog"
 	"net"
 	"net/http"
+	"os"
 	"strings"
 	"time"
 
@@ -59,6 +61,8 @@ func (s *Server) ListenAndServe(ctx context.Context, options HTTPOptions) error 
 		server.WithSessionIdleTTL(sessionLife),
 		server.WithSessionOwner(func(r *http.Request) string { return clientOf(r.Context()).Owner() }),
 		server.WithMaxRequestBodyBytes(maxMessageSize),
+		// Below this level the library logs session ids.
+		server.WithStreamableHTTPLogger(slog.New(slog.NewTextHandler(os.Stderr, &slog.HandlerOptions{Level: slog.LevelWarn}))),
 		server.WithDisableLocalhostProtection(true), // guard checks Host on every address
 	)
 	front := &http.Server{
