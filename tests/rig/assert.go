@@ -1,0 +1,53 @@
+package rig
+
+import (
+	"path/filepath"
+	"strings"
+	"testing"
+)
+
+// Must ends the test on an error.
+func Must(t testing.TB, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
+
+// Equal ends the test unless got is want.
+func Equal[T comparable](t testing.TB, what string, got, want T) {
+	t.Helper()
+	if got != want {
+		t.Fatalf("%s: got %v, want %v", what, got, want)
+	}
+}
+
+// Contains ends the test unless text holds all that is wanted.
+func Contains(t testing.TB, text string, wanted ...string) {
+	t.Helper()
+	for _, want := range wanted {
+		if !strings.Contains(text, want) {
+			t.Fatalf("want %q in:\n%s", want, text)
+		}
+	}
+}
+
+// Glob returns the paths that match a pattern.
+func Glob(t testing.TB, pattern string) []string {
+	t.Helper()
+	paths, err := filepath.Glob(pattern)
+	Must(t, err)
+	return paths
+}
+
+// AssertEmpty checks that no process, VM, stage, name or socket is left. It looks
+// at the disk itself, since a command would sweep.
+func (h *Home) AssertEmpty() {
+	h.t.Helper()
+	h.AwaitQuiet()
+	for _, dir := range []string{"vms", "scratch", "trash", "tmp", "names", "expiry", "run"} {
+		if left := Glob(h.t, h.Path(dir, "*")); len(left) > 0 {
+			h.t.Fatalf("left behind: %q", left)
+		}
+	}
+}

@@ -1,0 +1,58 @@
+package rig
+
+import (
+	"os"
+	"os/exec"
+	"syscall"
+	"testing"
+)
+
+// User is an account without privileges, with an empty home folder.
+type User struct {
+	Dir string
+
+	t          testing.TB
+	credential *syscall.Credential
+}
+
+// NewUser returns nobody when the tests run as root, and otherwise their own
+// account. Its download cache begins as a copy of the tests', to save time.
+func NewUser(t testing.TB) *User {
+	t.Helper()
+	dir, err := os.MkdirTemp("", "mirage-user-") // the parents of t.TempDir are private
+	if err != nil {
+		t.Fatal(err)
+	}
+	t.Cleanup(func() { _ = os.RemoveAll(dir) })
+	t.Cleanup((&Home{Dir: dir + "/.mirage", t: t}).cleanUp)
+	u := &User{Dir: dir, t: t}
+
+	New(t).Run("create", "fills-the-cache")
+	script := `mkdir -m 700 "$1/.mirage" && cp -a "$2" "$1/.mirage/cache"`
+	if os.Geteuid() == 0 {
+		u.credential = &syscall.Credential{Uid: 65534, Gid: 65534}
+		script += ` && chown -R 65534:65534 "$1"`
+	}
+	if output, err := exec.CommandContext(t.Context(), "sh", "-c", script, "sh", dir, CacheDir()+"/mirage").CombinedOutput(); err != nil {
+		t.Fatalf("%v: %s", err, output)
+	}
+	return u
+}
+
+// Command returns a program to run as the user, with nothing of the tests' environment.
+func (u *User) Command(program string, args ...string) *exec.Cmd {
+	cmd := exec.CommandContext(u.t.Context(), program, args...)
+	cmd.Dir, cmd.Env = u.Dir, []string{"HOME=" + u.Dir, "PATH=/usr/bin:/bin", "MIRAGE_ACCEL=tcg"}
+	cmd.SysProcAttr = &syscall.SysProcAttr{Credential: u.credential}
+	return cmd
+}
+
+// Run runs a program, which must succeed, and returns all its output.
+func (u *User) Run(program string, args ...string) string {
+	u.t.Helper()
+	output, err := u.Command(program, args...).CombinedOutput()
+	if err != nil {
+		u.t.Fatalf("%s %q: %v\n%s", program, args, err, output)
+	}
+	return string(output)
+}
