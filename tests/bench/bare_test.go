@@ -23,19 +23,20 @@ type bareGuest struct {
 	kernel, initrd, ram, state string
 }
 
-// newBareGuest takes its kernel, modules and shell from a home that has run once.
+// newBareGuest takes its kernel, modules and shell from a home.
 func newBareGuest(t *testing.T, h *rig.Home) bareGuest {
+	shell := h.Run("run", "--", "cat /bin/busybox")
 	var boot struct {
 		Files struct{ Kernel, Initrd string }
 	}
 	record, err := os.ReadFile(h.Path("boot/amd64/bundle.json"))
-	must(t, err)
-	must(t, json.Unmarshal(record, &boot))
+	rig.Must(t, err)
+	rig.Must(t, json.Unmarshal(record, &boot))
 
 	dir := t.TempDir()
 	root := filepath.Join(dir, "root")
-	must(t, os.MkdirAll(root+"/dev", 0o755))
-	must(t, os.WriteFile(root+"/sh", []byte(h.Run("run", "--", "cat /bin/busybox")), 0o755))
+	rig.Must(t, os.MkdirAll(root+"/dev", 0o755))
+	rig.Must(t, os.WriteFile(root+"/sh", []byte(shell), 0o755))
 	script := exec.CommandContext(t.Context(), "sh", "-ec", `
 		CGO_ENABLED=0 go build -ldflags '-s -w' -o "$1/init" ./bareinit
 		cd "$1"; cpio -id --quiet 'modules/*' < "$2"
@@ -59,11 +60,11 @@ type bareRun struct {
 func (g bareGuest) start(memory string, args ...string) *bareRun {
 	pair := func() (ours, theirs *os.File) {
 		fds, err := syscall.Socketpair(syscall.AF_UNIX, syscall.SOCK_STREAM|syscall.SOCK_CLOEXEC, 0)
-		must(g.t, err)
+		rig.Must(g.t, err)
 		return os.NewFile(uintptr(fds[0]), ""), os.NewFile(uintptr(fds[1]), "")
 	}
 	state, err := os.OpenFile(g.state, os.O_RDWR|os.O_CREATE, 0o600)
-	must(g.t, err)
+	rig.Must(g.t, err)
 	port, theirPort := pair()
 	qmp, theirQMP := pair()
 	cmd := exec.CommandContext(g.t.Context(), "qemu-system-x86_64", append([]string{
@@ -73,30 +74,30 @@ func (g bareGuest) start(memory string, args ...string) *bareRun {
 		"-chardev", "socket,id=qmp,fd=4", "-mon", "chardev=qmp,mode=control",
 	}, args...)...)
 	cmd.ExtraFiles, cmd.Stderr = []*os.File{theirPort, theirQMP, state}, os.Stderr
-	must(g.t, cmd.Start())
+	rig.Must(g.t, cmd.Start())
 	for _, file := range cmd.ExtraFiles {
-		must(g.t, file.Close())
+		rig.Must(g.t, file.Close())
 	}
 	return &bareRun{g.t, cmd, port, qmp, bufio.NewReader(qmp)}
 }
 
 func (r *bareRun) await() {
 	_, err := r.port.Read(make([]byte, 1))
-	must(r.t, err)
+	rig.Must(r.t, err)
 }
 
 func (r *bareRun) command() {
 	_, err := r.port.Write([]byte{1})
-	must(r.t, err)
+	rig.Must(r.t, err)
 	r.await()
 }
 
 func (r *bareRun) monitor(command, arguments string) string {
 	_, err := fmt.Fprintf(r.qmp, `{"execute":%q,"arguments":{%s}}`, command, arguments)
-	must(r.t, err)
+	rig.Must(r.t, err)
 	for {
 		line, err := r.replies.ReadString('\n')
-		if must(r.t, err); strings.HasPrefix(line, `{"error"`) {
+		if rig.Must(r.t, err); strings.HasPrefix(line, `{"error"`) {
 			r.t.Fatalf("%s: %s", command, line)
 		} else if strings.HasPrefix(line, `{"return"`) {
 			return line
@@ -116,8 +117,8 @@ func (r *bareRun) migrate(command string) {
 func (r *bareRun) end() {
 	_ = r.cmd.Process.Kill()
 	_ = r.cmd.Wait()
-	must(r.t, r.port.Close())
-	must(r.t, r.qmp.Close())
+	rig.Must(r.t, r.port.Close())
+	rig.Must(r.t, r.qmp.Close())
 }
 
 // cold is B: from the start of QEMU to the end of the first command.
@@ -150,11 +151,4 @@ func (g bareGuest) restore() (*bareRun, time.Duration) {
 	r.monitor("cont", "")
 	r.command()
 	return r, time.Since(began)
-}
-
-func must(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
 }

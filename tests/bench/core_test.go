@@ -129,11 +129,11 @@ func benchForks(t *testing.T, h *rig.Home, b samples) {
 func footprint(t *testing.T, h *rig.Home) (pssKB int, cpu time.Duration) {
 	for _, p := range h.Processes() {
 		rollup, err := os.ReadFile(fmt.Sprintf("/proc/%d/smaps_rollup", p.PID))
-		must(t, err)
+		rig.Must(t, err)
 		_, rest, _ := strings.Cut(string(rollup), "Pss:")
 		var kb int
 		_, err = fmt.Sscan(rest, &kb)
-		must(t, err)
+		rig.Must(t, err)
 		pssKB += kb
 
 		threads, _ := filepath.Glob(fmt.Sprintf("/proc/%d/task/*/schedstat", p.PID))

@@ -116,7 +116,7 @@ func TestMisbehavingGuests(t *testing.T) {
 		rig.Equal(t, "output", h.Sh("guest", "rm /fill.*; echo ok"), "ok")
 	})
 	guest("fills its memory", func(t *testing.T, h *rig.Home) {
-		result := h.Try("exec", "guest", "--", "dd", "if=/dev/zero", "of=/dev/null", "bs=470M", "count=1")
+		result := h.Try("exec", "guest", "--", "mount -o remount,size=2G /dev/shm; head -c 300m /dev/zero > /dev/shm/ballast; exec dd if=/dev/zero of=/dev/null bs=300M count=1")
 		rig.Equal(t, "status", result.Code, 137)
 		rig.Contains(t, result.Stderr, "ran out of its 512 MiB", "--memory")
 		rig.Equal(t, "output", h.Sh("guest", "echo ok"), "ok")

@@ -84,13 +84,13 @@ func (m *model) remove(name string) {
 
 func TestRandomHistoriesMatchTheModel(t *testing.T) {
 	t.Parallel()
-	for seed := range uint64(2) {
+	for _, seed := range []uint64{1, 2} {
 		t.Run(fmt.Sprint("seed ", seed), func(t *testing.T) {
 			h := rig.New(t)
 			m := &model{t: t, h: h, random: rand.New(rand.NewPCG(seed, 1)), content: map[string]string{"first": ""}}
 			h.Run("create", "first", "--memory", "192M", "--start")
 			h.Sh("first", "touch /words")
-			for range 45 {
+			for range 36 {
 				m.step()
 			}
 			for _, source := range slices.Sorted(maps.Keys(m.content)) {

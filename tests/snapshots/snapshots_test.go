@@ -20,7 +20,9 @@ func TestSnapshotsAndForks(t *testing.T) {
 	h.Run("create", "base", "--start")
 	// /run is in memory, so it tells a restore from a boot.
 	write := func(h *rig.Home, name, text string) { h.Sh(name, "echo "+text+" | tee /disk /run/memory") }
-	read := func(h *rig.Home, name string) string { return h.Sh(name, "echo $(cat /disk) $(cat /run/memory 2>/dev/null)") }
+	read := func(h *rig.Home, name string) string {
+		return h.Sh(name, "echo $(cat /disk) $(cat /run/memory 2>/dev/null)")
+	}
 	write(h, "base", "one")
 	h.Sh("base", "sleep 9999 >/dev/null 2>&1 & echo $! > /run/sleeper")
 	h.Run("snapshot", "base", "one")
