@@ -33,7 +33,7 @@ type Namespace struct {
 func Isolate(t *testing.T, body func(*Namespace)) (output string) {
 	t.Helper()
 	if os.Getenv(namespaceVariable) != t.Name() {
-		New(t).Run("run", "--cold", "--", "true") // fetches the kernel and busybox
+		New(t).Run("create", "first") // fetches the kernel and busybox
 		return rerunIsolated(t)
 	}
 	ns := &Namespace{t: t, resolvConf: filepath.Join(t.TempDir(), "resolv.conf")}

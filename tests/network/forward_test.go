@@ -1,0 +1,119 @@
+package network
+
+import (
+	"crypto/md5"
+	"fmt"
+	"io"
+	"net"
+	"net/http"
+	"strconv"
+	"strings"
+	"testing"
+
+	"github.com/mirage/mirage/tests/rig"
+)
+
+type forwards struct {
+	HostPort int `json:"host_port"`
+	Forwards []struct{ Bind string }
+}
+
+func get(address string) (string, error) {
+	client := http.Client{Transport: &http.Transport{DisableKeepAlives: true}}
+	reply, err := client.Get("http://" + address + "/")
+	if err != nil {
+		return "", err
+	}
+	defer reply.Body.Close()
+	body, err := io.ReadAll(reply.Body)
+	return string(body), err
+}
+
+func TestForwardsNeedNoNetwork(t *testing.T) {
+	rig.Isolate(t, func(*rig.Namespace) {
+		h := rig.New(t)
+		h.Run("create", "web", "--start")
+		h.Sh("web", "echo -n hello > /tmp/index.html; httpd -h /tmp -p 127.0.0.1:80; httpd -h /tmp -p '[::1]:81'; nc -ll -p 7 -e md5sum >/dev/null 2>&1 &")
+		wantPage := func(t *testing.T, address string) {
+			t.Helper()
+			if page, err := get(address); page != "hello" {
+				t.Errorf("%s: %q, %v", address, page, err)
+			}
+		}
+		h.Run("forward", "web", "8080:80")
+
+		t.Run("localhost on both sides, over IPv4 and IPv6", func(t *testing.T) {
+			port := strconv.Itoa(rig.JSON[forwards](h.In(t), "forward", "web", "81").HostPort)
+			for _, address := range []string{"localhost:8080", "127.0.0.1:8080", "[::1]:8080", "127.0.0.1:" + port, "[::1]:" + port} {
+				wantPage(t, address)
+			}
+			if _, err := get("203.0.113.1:8080"); err == nil {
+				t.Error("the forward listens beyond the loopback")
+			}
+			h.In(t).Run("forward", "web", "0.0.0.0:8081:80")
+			wantPage(t, "203.0.113.1:8081")
+		})
+		t.Run("half-close", func(t *testing.T) {
+			h.In(t).Run("forward", "web", "7007:7")
+			conn, err := net.Dial("tcp", "localhost:7007")
+			must(t, err)
+			defer conn.Close()
+			request := []byte(strings.Repeat("mirage", 1<<18))
+			_, err = conn.Write(request)
+			must(t, err)
+			must(t, conn.(*net.TCPConn).CloseWrite())
+			reply, err := io.ReadAll(conn)
+			must(t, err)
+			wantIn(t, string(reply), fmt.Sprintf("%x", md5.Sum(request)))
+		})
+		t.Run("more connections than fit at once", func(t *testing.T) {
+			descriptors := descriptorsOf(t, h.In(t), "web")
+			before := descriptors()
+			for range 300 {
+				wantPage(t, "localhost:8080")
+			}
+			rig.Eventually(t, "the descriptors return to their level", func() bool { return descriptors() <= before })
+		})
+		t.Run("bad input", func(t *testing.T) {
+			h := h.In(t)
+			listen(t, "[::1]:9000")
+			h.Refused("already_exists", "forward", "web", "9000:80")
+			h.Refused("already_exists", "forward", "web", "8080:81")
+			h.Refused("invalid_argument", "forward", "web", "70000")
+			h.Refused("not_found", "forward", "web", "--rm", "9000")
+			h.Run("forward", "web", "8080:80")
+			h.Run("forward", "web", "9001:9")
+			if _, err := get("localhost:9001"); err == nil {
+				t.Error("a closed port answered")
+			}
+			wantPage(t, "localhost:8080")
+		})
+		t.Run("MCP", func(t *testing.T) {
+			h.Configure("[profiles.default]\nexpose = false\n")
+			server := h.In(t).MCP(t.TempDir())
+			before := rig.Call[forwards](server, "vm_forward", `{"name":"web"}`)
+			rig.Call[forwards](server, "vm_forward", `{"name":"web","guest_port":80,"host_port":8082}`)
+			wantPage(t, "localhost:8082")
+			after := rig.Call[forwards](server, "vm_forward", `{"name":"web","action":"remove","host_port":8082}`)
+			if _, err := get("localhost:8082"); err == nil || len(after.Forwards) != len(before.Forwards) {
+				t.Errorf("after the removal: %+v, %v", after, err)
+			}
+			wantIn(t, server.Try("vm_forward", `{"name":"web","guest_port":80,"bind":"0.0.0.0"}`).Text(), "denied")
+		})
+		t.Run("they last as long as the VM, and no longer", func(t *testing.T) {
+			h := h.In(t)
+			h.Run("suspend", "web")
+			taken := listen(t, "127.0.0.1:7007")
+			wantIn(t, h.Try("start", "web", "--restore").Stderr, "localhost:7007 is in use")
+			must(t, taken.Close())
+			wantPage(t, "localhost:8080")
+
+			h.Run("clone", "web", "copy")
+			h.Run("rm", "--force", "web")
+			h.Run("clone", "copy", "web", "--start")
+			if _, err := get("localhost:8080"); err == nil || len(rig.JSON[forwards](h, "forward", "web").Forwards) > 0 {
+				t.Error("a new VM has the forwards of an old one")
+			}
+		})
+	})
+}

@@ -1,0 +1,180 @@
+package network
+
+import (
+	"fmt"
+	"io"
+	"net"
+	"net/http"
+	"net/http/httputil"
+	"os"
+	"strings"
+	"sync"
+	"testing"
+
+	"github.com/mirage/mirage/tests/rig"
+)
+
+const fetch = "wget -q -O- "
+
+func TestModes(t *testing.T) {
+	rig.Isolate(t, func(ns *rig.Namespace) {
+		ns.Route("10.9.0.0/16")
+		ns.IP("address", "add", "198.51.100.77/32", "dev", "lo")
+		serveDNS(t, "127.0.0.1", map[string]string{
+			"www.test": "203.0.113.1", "intranet.test": "10.9.0.1", "mapped.test": "::ffff:10.9.0.1", "self.test": "198.51.100.77",
+		})
+		serveWeb(t, "203.0.113.1", say("public"))
+		h := rig.New(t)
+		h.Run("create", "box", "--net", "public", "--start")
+
+		for name, test := range map[string]func(*testing.T, *rig.Home, *rig.Namespace){
+			"what each mode reaches":   testReach,
+			"half-close":               testHalfClose,
+			"3000 short connections":   testShortConnections,
+			"the resolver":             testResolver,
+			"two forks at once":        testForks,
+			"the host's proxy":         testProxy,
+			"a refusal through MCP":    testRefusalThroughMCP,
+			"a guest that uses DHCP":   testDHCP,
+			"bad rules change nothing": testBadRules,
+		} {
+			t.Run(name, func(t *testing.T) { test(t, h.In(t), ns) })
+		}
+	})
+}
+
+func testReach(t *testing.T, h *rig.Home, _ *rig.Namespace) {
+	// This listens on every address of the namespace: private, loopback and the host's own.
+	connections := serveTCP(t, ":7000", func(conn net.Conn) { _, _ = io.WriteString(conn, "+") })
+	reached := func(flags ...string) string {
+		h.Run(append([]string{"set", "box"}, flags...)...)
+		return h.Sh("box", `for host in www.test intranet.test mapped.test 10.9.0.1 self.test host.mirage.internal 192.168.127.1; do
+			[ "$(nc $host 7000 </dev/null 2>/dev/null)" = + ] && printf '%s ' $host; done; true`)
+	}
+	defer h.Run("set", "box", "--net", "public", "--allow", "")
+	for _, c := range [][2]string{
+		{"--net public", "www.test "},
+		{"--net public --allow host.mirage.internal:7000", "www.test host.mirage.internal "},
+		{"--net allowlist --allow intranet.test --allow mapped.test --allow self.test", ""},
+		{"--net none", ""},
+		{"--net allowlist --allow intranet.test --allow 10.9.0.0/16:7000", "intranet.test 10.9.0.1 "},
+		{"--net open", "www.test intranet.test mapped.test 10.9.0.1 self.test host.mirage.internal "},
+	} {
+		before := len(connections.with(""))
+		if got, dials := reached(strings.Fields(c[0])...), connections.with("")[before:]; got != c[1] || len(dials) != len(strings.Fields(got)) {
+			t.Errorf("%s reached %q with dials to %v, want %q", c[0], got, dials, c[1])
+		}
+	}
+}
+
+func testHalfClose(t *testing.T, h *rig.Home, _ *rig.Namespace) {
+	serveTCP(t, "203.0.113.1:7", func(conn net.Conn) {
+		request, _ := io.ReadAll(conn)
+		_, _ = conn.Write(request)
+	})
+	sums := strings.Fields(h.Sh("box", "head -c 3000000 /dev/urandom > /tmp/sent; md5sum < /tmp/sent; nc www.test 7 < /tmp/sent | md5sum"))
+	if sums[0] != sums[2] {
+		t.Errorf("the reply differs: %v", sums)
+	}
+}
+
+func testShortConnections(t *testing.T, h *rig.Home, _ *rig.Namespace) {
+	const count = 3000
+	serveWeb(t, "203.0.113.3", say("."))
+	descriptors := descriptorsOf(t, h, "box")
+	before := descriptors()
+	if got := h.Sh("box", fmt.Sprintf("yes http://203.0.113.3/ | head -%d | xargs -n 750 -P 4 %s | wc -c", count, fetch)); got != fmt.Sprint(count) {
+		t.Errorf("%s were served", got)
+	}
+	rig.Eventually(t, "the descriptors return to their level", func() bool { return descriptors() <= before+1 }) // the log
+}
+
+func descriptorsOf(t *testing.T, h *rig.Home, name string) func() int {
+	pid := h.Info(name).SupervisorPID
+	return func() int {
+		entries, err := os.ReadDir(fmt.Sprintf("/proc/%d/fd", pid))
+		must(t, err)
+		return len(entries)
+	}
+}
+
+func testResolver(t *testing.T, h *rig.Home, ns *rig.Namespace) {
+	questions := serveDNS(t, "127.0.0.2", map[string]string{"vpn.test": "203.0.113.1"})
+	ns.UseResolver("127.0.0.2")
+	rig.Eventually(t, "the new resolver answers", func() bool { return h.Try("exec", "box", "--", fetch+"http://vpn.test/").Stdout == "public" })
+
+	silent := h.Command("exec", "box", "--", "nslookup -type=a silent.test.")
+	must(t, silent.Start())
+	rig.Eventually(t, "the question arrives", func() bool { return len(questions.with("silent")) > 0 })
+	wantIn(t, h.Sh("box", fetch+"http://vpn.test/"), "public")
+	if silent.Wait() == nil {
+		t.Error("a silent resolver gave an answer")
+	}
+	ns.UseResolver("127.0.0.1")
+	rig.Eventually(t, "the old resolver answers", func() bool { return h.Try("exec", "box", "--", fetch+"http://www.test/").Code == 0 })
+}
+
+func testForks(t *testing.T, h *rig.Home, _ *rig.Namespace) {
+	// The server answers nobody until both have connected.
+	var both sync.WaitGroup
+	both.Add(2)
+	serveTCP(t, "203.0.113.1:9", func(conn net.Conn) {
+		both.Done()
+		both.Wait()
+		_, _ = io.Copy(conn, conn)
+	})
+	h.Sh("box", fetch+"http://www.test/")
+	h.Run("snapshot", "box", "resolved")
+	h.Run("clone", "box@resolved", "source", "--net", "allowlist", "--allow", "www.test:9")
+	h.Run("clone", "source", "fork", "--count", "2", "--start")
+	defer h.Run("rm", "--force", "--purge", "source", "fork-1", "fork-2")
+	var forks sync.WaitGroup
+	for _, name := range []string{"fork-1", "fork-2"} {
+		forks.Go(func() {
+			// By address, as a program would that looked the name up before the fork.
+			got := h.Try("exec", name, "--timeout", "2m", "--", "hostname | nc 203.0.113.1 9; "+fetch+"http://www.test/")
+			wantIn(t, got.Stdout+got.Stderr, name+"\n", "refused www.test:80")
+		})
+	}
+	forks.Wait()
+}
+
+func testProxy(t *testing.T, h *rig.Home, _ *rig.Namespace) {
+	proxy := func(w http.ResponseWriter, r *http.Request) {
+		request, _ := httputil.DumpRequest(r, false)
+		if r.Method == http.MethodConnect {
+			conn, _, _ := http.NewResponseController(w).Hijack()
+			defer conn.Close()
+			_, _ = fmt.Fprintf(conn, "HTTP/1.1 200 OK\r\n\r\n%s", request)
+			return
+		}
+		_, _ = w.Write(request)
+	}
+	serveWeb(t, "127.0.0.3", http.HandlerFunc(proxy))
+	h.Env = append([]string{"http_proxy=http://me:pw@127.0.0.3", "HTTPS_PROXY=127.0.0.3:80", "NO_PROXY=www.test"}, h.Env...)
+	wantIn(t, h.Run("run", "--net", "allowlist", "--allow", "*.test", "--", fetch+"http://far.test/a http://www.test/; nc far.test 22 </dev/null"),
+		"GET http://far.test/a HTTP/1.1", "Proxy-Authorization: Basic bWU6cHc=", "public", "CONNECT far.test:22")
+}
+
+func testRefusalThroughMCP(t *testing.T, h *rig.Home, _ *rig.Namespace) {
+	server := h.MCP(t.TempDir())
+	type result struct {
+		Stdout  string
+		Notices []string
+	}
+	const call = `{"command":"wget -q -O- http://www.test/","net":"allowlist","allow":[%s]}`
+	wantIn(t, strings.Join(rig.Call[result](server, "vm_run", call, "").Notices, " "), "refused www.test", "`--allow www.test` (allow in vm_run)")
+	wantIn(t, rig.Call[result](server, "vm_run", call, `"www.test"`).Stdout, "public")
+}
+
+func testDHCP(t *testing.T, h *rig.Home, _ *rig.Namespace) {
+	wantIn(t, h.Sh("box", `printf '#!/bin/sh\necho $1 $ip/$mask $router $dns\n' > /tmp/lease; chmod +x /tmp/lease; udhcpc -i eth0 -n -q -s /tmp/lease`),
+		"bound 192.168.127.2/24 192.168.127.1 192.168.127.1")
+}
+
+func testBadRules(t *testing.T, h *rig.Home, _ *rig.Namespace) {
+	wantIn(t, h.Refused("invalid_argument", "set", "box", "--net", "allowlist", "--allow", "localhost:80"), "host.mirage.internal")
+	h.Refused("invalid_argument", "set", "box", "--net", "allowlist", "--allow", "https://www.test/")
+	h.Refused("wrong_state", "set", "box", "--net", "bridged:br0")
+	wantIn(t, h.Sh("box", fetch+"http://www.test/"), "public")
+}
