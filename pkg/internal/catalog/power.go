@@ -23,6 +23,9 @@ var Start = &def[StartArgs, Changed]{
 		if in.Restore {
 			needs.Implies = []string{"vm_revert"}
 		}
+		if in.GUI {
+			needs.Implies = append(needs.Implies, View.Name)
+		}
 		return needs, err
 	},
 	Run: start,
@@ -55,6 +58,9 @@ func start(ctx context.Context, c *call, in StartArgs) (Changed, error) {
 		notices = append(notices, "Went back to the snapshot "+snapshot.Name+".")
 	}
 	err = c.Host.Start(ctx, v, machine.StartOptions{GUI: in.GUI})
+	if err == nil && in.GUI && !v.Status.Window {
+		notices = append(notices, viewInPlaceOfWindow(ctx, c, v.Name))
+	}
 	return started(v, notices...), err
 }
 

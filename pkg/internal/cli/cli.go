@@ -129,13 +129,16 @@ func (a *app) root() *cobra.Command {
 		a.cloneCommand(), a.snapshotCommand(), a.revertCommand(), a.snapshotsCommand(),
 		a.imageCommand(), a.exportCommand(), a.importCommand(),
 	)
+	group("Screens",
+		a.screenshotCommand(), a.inputCommand(), a.viewCommand(),
+	)
 	group("Agents and permissions",
 		a.mcpCommand(), a.approveCommand(), a.auditCommand(), a.secretCommand(),
 	)
 	group("This host",
 		a.doctorCommand(), a.configCommand(), a.dfCommand(), a.pruneCommand(), a.autostartCommand(), a.versionCommand(),
 	)
-	root.AddCommand(workerCommand())
+	root.AddCommand(workerCommand(), serveViewerCommand())
 	return root
 }
 

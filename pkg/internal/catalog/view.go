@@ -1,0 +1,63 @@
+package catalog
+
+import (
+	"context"
+
+	"github.com/mirage/mirage/pkg/internal/op"
+	"github.com/mirage/mirage/pkg/internal/viewer"
+)
+
+// View is vm_view.
+var View = &def[ViewArgs, ViewResult]{
+	Info: op.Info{
+		Name: "vm_view", Title: "Let a person watch", Toolset: op.Desktop, Effect: op.Change, Idempotent: true,
+		Description: "Return the address of a web page on which a person at this host watches a VM's screen live and can take over its keyboard and " +
+			"mouse, for a login, say. The page also lists the VMs with their snapshots and logs. Give the address to the user and nobody else: it " +
+			"holds a token with your own permissions. It lasts until no page has been open for 30 minutes. To look yourself, use vm_screenshot.",
+	},
+	Resolve: func(_ context.Context, c *call, in *ViewArgs) (op.Needs, error) {
+		if in.Name == "" {
+			return op.Needs{}, nil
+		}
+		return needVM(c, &in.Name)
+	},
+	Run: view,
+}
+
+// ViewArgs are the arguments of vm_view.
+type ViewArgs struct {
+	Name string `json:"name,omitempty" desc:"The VM to show first. Default: the first that has a screen." pattern:"name"`
+	Open bool   `json:"open,omitempty" desc:"Also open the page in the host's browser, if it has a desktop. Default false."`
+	Stop bool   `json:"stop,omitempty" desc:"End the page instead, so that its address no longer works. Default false."`
+}
+
+// ViewResult is the result of vm_view.
+type ViewResult struct {
+	URL    string `json:"url,omitempty" desc:"The page's address, on the host's loopback. Absent after stop."`
+	Opened bool   `json:"opened" desc:"Whether a browser has opened it."`
+}
+
+func view(ctx context.Context, c *call, in ViewArgs) (ViewResult, error) {
+	viewers := viewer.Folder(c.Host.Home.Path("viewers"))
+	if in.Stop {
+		return ViewResult{}, viewers.Stop(ctx, c.Client)
+	}
+	url, err := viewers.Ensure(ctx, c.Client)
+	if err != nil {
+		return ViewResult{}, err
+	}
+	if in.Name != "" {
+		url += "#" + in.Name
+	}
+	return ViewResult{URL: url, Opened: in.Open && viewer.OpenBrowser(ctx, url)}, nil
+}
+
+// viewInPlaceOfWindow shows a VM that has just started, and says where. The VM
+// runs either way, so a failure is only a notice.
+func viewInPlaceOfWindow(ctx context.Context, c *call, name string) (notice string) {
+	page, err := view(ctx, c, ViewArgs{Name: name, Open: true})
+	if err != nil {
+		return "Its screen cannot be shown: " + err.Error()
+	}
+	return "Its screen is at " + page.URL
+}
