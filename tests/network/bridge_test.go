@@ -16,21 +16,23 @@ func TestBridged(t *testing.T) {
 
 		// The namespace gets an /etc of its own, in which the test is the administrator.
 		etc := t.TempDir()
-		must(t, os.Mkdir(filepath.Join(etc, "qemu"), 0o755))
-		permit := func(line string) { must(t, os.WriteFile(filepath.Join(etc, "qemu/bridge.conf"), []byte(line), 0o644)) }
+		rig.Must(t, os.Mkdir(filepath.Join(etc, "qemu"), 0o755))
+		permit := func(line string) {
+			rig.Must(t, os.WriteFile(filepath.Join(etc, "qemu/bridge.conf"), []byte(line), 0o644))
+		}
 		ns.Run("mount", "--bind", etc, "/etc")
 
 		h := rig.New(t)
 		permit("deny all\n")
-		wantIn(t, h.Refused("unsupported", "run", "--net", "bridged:br0", "--", "true"), "allow br0")
+		rig.Contains(t, h.Refused("unsupported", "run", "--net", "bridged:br0", "--", "true"), "allow br0")
 
 		permit("allow br0\n")
 		busybox := filepath.Join(t.TempDir(), "busybox")
-		must(t, os.WriteFile(busybox, []byte(h.Run("run", "--cold", "--", "cat /bin/busybox")), 0o755))
-		must(t, os.WriteFile(filepath.Join(etc, "udhcpd.conf"), []byte("interface br0\nstart 10.7.0.9\nend 10.7.0.9\nopt subnet 255.255.255.0\nlease_file /etc/leases\n"), 0o644))
+		rig.Must(t, os.WriteFile(busybox, []byte(h.Run("run", "--cold", "--", "cat /bin/busybox")), 0o755))
+		rig.Must(t, os.WriteFile(filepath.Join(etc, "udhcpd.conf"), []byte("interface br0\nstart 10.7.0.9\nend 10.7.0.9\nopt subnet 255.255.255.0\nlease_file /etc/leases\n"), 0o644))
 		ns.Run(busybox, "udhcpd", "-a", "1", "/etc/udhcpd.conf") // ends with the namespace
 
 		got := h.Try("run", "--net", "bridged:br0", "--", "ip address show eth0; "+fetch+"http://10.7.0.1/")
-		wantIn(t, got.Stdout+got.Stderr, "mtu 1500", "inet 10.7.0.9/24", "neighbour", "rules do not apply")
+		rig.Contains(t, got.Stdout+got.Stderr, "mtu 1500", "inet 10.7.0.9/24", "neighbour", "rules do not apply")
 	})
 }

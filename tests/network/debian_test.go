@@ -47,27 +47,27 @@ func TestDebianUnderAnAllowlist(t *testing.T) {
 		h.Run("create", "dev", "--image", "debian", "--cpus", "1", "--memory", "512M", "--start",
 			"--net", "allowlist", "--allow", "*.mirror.test:80", "--allow", "git.test:443", "--allow", "api.test", "--allow", "cdn.test")
 		pem, err := os.ReadFile(trusted)
-		must(t, err)
+		rig.Must(t, err)
 		h.Sh("dev", "mkdir -p /etc/ssl/certs; echo '"+string(pem)+"' > /etc/ssl/certs/ca-certificates.crt")
 
 		t.Run("apt-get", func(t *testing.T) {
-			wantIn(t, h.In(t).Sh("dev", `rm -f /etc/apt/sources.list.d/*; echo 'deb [trusted=yes] http://deb.mirror.test/ ./' > /etc/apt/sources.list
+			rig.Contains(t, h.In(t).Sh("dev", `rm -f /etc/apt/sources.list.d/*; echo 'deb [trusted=yes] http://deb.mirror.test/ ./' > /etc/apt/sources.list
 				apt-get -q update && apt-get -qy install greeting && cat /usr/share/greeting`), "from apt")
 		})
 		t.Run("git clone", func(t *testing.T) {
-			wantIn(t, h.In(t).Sh("dev", "git clone -q https://git.test/public.git /tmp/public && cat /tmp/public/README"), "from git")
+			rig.Contains(t, h.In(t).Sh("dev", "git clone -q https://git.test/public.git /tmp/public && cat /tmp/public/README"), "from git")
 		})
 		t.Run("curl", func(t *testing.T) {
 			h := h.In(t)
-			wantIn(t, h.Sh("dev", "curl -fsS https://cdn.test/ http://cdn.test/"), "cdn.test got .cdn.test got .")
+			rig.Contains(t, h.Sh("dev", "curl -fsS https://cdn.test/ http://cdn.test/"), "cdn.test got .cdn.test got .")
 			redirected := h.Try("exec", "dev", "--", "curl -fsSL https://cdn.test/?to=https://other.test/")
-			wantIn(t, redirected.Stderr, "refused other.test", "mirage set dev --allow '*.mirror.test:80'", "--allow cdn.test --allow other.test`")
+			rig.Contains(t, redirected.Stderr, "refused other.test", "mirage set dev --allow '*.mirror.test:80'", "--allow cdn.test --allow other.test`")
 			renamed := h.Try("exec", "dev", "--", "curl -fsS --connect-to ::cdn.test: https://other.test/ http://other.test/")
-			wantIn(t, renamed.Stderr, "other.test:443 (the request names another host than cdn.test)", "other.test:80")
+			rig.Contains(t, renamed.Stderr, "other.test:443 (the request names another host than cdn.test)", "other.test:80")
 			if len(questions.with("other.test"))+len(requests.with("other.test")) > 0 {
 				t.Errorf("the resolver saw %v, and the server %v", questions.with("other.test"), requests.with("other.test"))
 			}
-			wantIn(t, h.Run("logs", "dev", "--source", "network"),
+			rig.Contains(t, h.Run("logs", "dev", "--source", "network"),
 				`"verdict":"allowed","protocol":"tcp","host":"cdn.test","address":"203.0.113.2:443"`, `"verdict":"refused","protocol":"dns","host":"other.test"`)
 		})
 		t.Run("secret", func(t *testing.T) { testSecret(t, h.In(t), canary, requests) })
@@ -78,7 +78,7 @@ func TestDebianUnderAnAllowlist(t *testing.T) {
 // other host quotes the request's credential, or redirects it.
 func sites(t *testing.T, files, canary string, requests *journal) http.HandlerFunc {
 	git, err := exec.LookPath("git")
-	must(t, err)
+	rig.Must(t, err)
 	backend := &cgi.Handler{Path: git, Args: []string{"http-backend"}, Env: []string{"GIT_PROJECT_ROOT=" + files, "GIT_HTTP_EXPORT_ALL=1"}}
 	return func(w http.ResponseWriter, r *http.Request) {
 		requests.add(fmt.Sprintf("%s tls=%v %s", r.Host, r.TLS != nil, r.Header.Get("Token")))
@@ -106,7 +106,7 @@ func testSecret(t *testing.T, h *rig.Home, canary string, requests *journal) {
 	placeholder := h.Sh("dev", "echo $TOKEN")
 	seen += h.Sh("dev", `curl -fsSL -H "Token: $TOKEN" https://api.test/ http://api.test/ https://api.test/?to=https://cdn.test/
 		git clone -q https://me:$TOKEN@git.test/private.git /tmp/private && cat /tmp/private/README && env`)
-	wantIn(t, seen, "api.test, git.test", "api.test got "+placeholder, "cdn.test got "+placeholder, "from git")
+	rig.Contains(t, seen, "api.test, git.test", "api.test got "+placeholder, "cdn.test got "+placeholder, "from git")
 	if got := requests.with(canary); len(got) != 2 || len(requests.with("api.test tls=true "+canary)) != 2 {
 		t.Errorf("want the value twice at api.test over TLS, got %v", got)
 	}
@@ -134,7 +134,7 @@ func testSecret(t *testing.T, h *rig.Home, canary string, requests *journal) {
 		t.Error("the search does not reach the guest's memory and disk")
 	}
 
-	wantIn(t, h.Try("secret", "rm", "TOKEN").Stderr, "dev, fork")
+	rig.Contains(t, h.Try("secret", "rm", "TOKEN").Stderr, "dev, fork")
 	h.Sh("fork", `curl -fsS -H "Token: $TOKEN" https://api.test/`)
 	if got := requests.with(canary); len(got) != 3 {
 		t.Errorf("the value outlived its removal: %v", got)
@@ -145,7 +145,7 @@ func testSecret(t *testing.T, h *rig.Home, canary string, requests *journal) {
 func filesWith(t *testing.T, dir string, texts ...string) (found []string) {
 	const seekData, block, overlap = 3, 1 << 20, 256
 	buffer := make([]byte, block+overlap)
-	must(t, filepath.WalkDir(dir, func(path string, entry fs.DirEntry, err error) error {
+	rig.Must(t, filepath.WalkDir(dir, func(path string, entry fs.DirEntry, err error) error {
 		if err != nil || !entry.Type().IsRegular() {
 			return err
 		}

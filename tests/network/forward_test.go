@@ -18,9 +18,10 @@ type forwards struct {
 	Forwards []struct{ Bind string }
 }
 
-func get(address string) (string, error) {
+func fetchPage(t *testing.T, address string) (string, error) {
 	client := http.Client{Transport: &http.Transport{DisableKeepAlives: true}}
-	reply, err := client.Get("http://" + address + "/")
+	request, _ := http.NewRequestWithContext(t.Context(), http.MethodGet, "http://"+address+"/", nil)
+	reply, err := client.Do(request)
 	if err != nil {
 		return "", err
 	}
@@ -36,7 +37,7 @@ func TestForwardsNeedNoNetwork(t *testing.T) {
 		h.Sh("web", "echo -n hello > /tmp/index.html; httpd -h /tmp -p 127.0.0.1:80; httpd -h /tmp -p '[::1]:81'; nc -ll -p 7 -e md5sum >/dev/null 2>&1 &")
 		wantPage := func(t *testing.T, address string) {
 			t.Helper()
-			if page, err := get(address); page != "hello" {
+			if page, err := fetchPage(t, address); page != "hello" {
 				t.Errorf("%s: %q, %v", address, page, err)
 			}
 		}
@@ -47,7 +48,7 @@ func TestForwardsNeedNoNetwork(t *testing.T) {
 			for _, address := range []string{"localhost:8080", "127.0.0.1:8080", "[::1]:8080", "127.0.0.1:" + port, "[::1]:" + port} {
 				wantPage(t, address)
 			}
-			if _, err := get("203.0.113.1:8080"); err == nil {
+			if _, err := fetchPage(t, "203.0.113.1:8080"); err == nil {
 				t.Error("the forward listens beyond the loopback")
 			}
 			h.In(t).Run("forward", "web", "0.0.0.0:8081:80")
@@ -55,16 +56,16 @@ func TestForwardsNeedNoNetwork(t *testing.T) {
 		})
 		t.Run("half-close", func(t *testing.T) {
 			h.In(t).Run("forward", "web", "7007:7")
-			conn, err := net.Dial("tcp", "localhost:7007")
-			must(t, err)
+			conn, err := new(net.Dialer).DialContext(t.Context(), "tcp", "localhost:7007")
+			rig.Must(t, err)
 			defer conn.Close()
 			request := []byte(strings.Repeat("mirage", 1<<18))
 			_, err = conn.Write(request)
-			must(t, err)
-			must(t, conn.(*net.TCPConn).CloseWrite())
+			rig.Must(t, err)
+			rig.Must(t, conn.(*net.TCPConn).CloseWrite())
 			reply, err := io.ReadAll(conn)
-			must(t, err)
-			wantIn(t, string(reply), fmt.Sprintf("%x", md5.Sum(request)))
+			rig.Must(t, err)
+			rig.Contains(t, string(reply), fmt.Sprintf("%x", md5.Sum(request)))
 		})
 		t.Run("more connections than fit at once", func(t *testing.T) {
 			descriptors := descriptorsOf(t, h.In(t), "web")
@@ -83,7 +84,7 @@ func TestForwardsNeedNoNetwork(t *testing.T) {
 			h.Refused("not_found", "forward", "web", "--rm", "9000")
 			h.Run("forward", "web", "8080:80")
 			h.Run("forward", "web", "9001:9")
-			if _, err := get("localhost:9001"); err == nil {
+			if _, err := fetchPage(t, "localhost:9001"); err == nil {
 				t.Error("a closed port answered")
 			}
 			wantPage(t, "localhost:8080")
@@ -95,23 +96,23 @@ func TestForwardsNeedNoNetwork(t *testing.T) {
 			rig.Call[forwards](server, "vm_forward", `{"name":"web","guest_port":80,"host_port":8082}`)
 			wantPage(t, "localhost:8082")
 			after := rig.Call[forwards](server, "vm_forward", `{"name":"web","action":"remove","host_port":8082}`)
-			if _, err := get("localhost:8082"); err == nil || len(after.Forwards) != len(before.Forwards) {
+			if _, err := fetchPage(t, "localhost:8082"); err == nil || len(after.Forwards) != len(before.Forwards) {
 				t.Errorf("after the removal: %+v, %v", after, err)
 			}
-			wantIn(t, server.Try("vm_forward", `{"name":"web","guest_port":80,"bind":"0.0.0.0"}`).Text(), "denied")
+			rig.Contains(t, server.Try("vm_forward", `{"name":"web","guest_port":80,"bind":"0.0.0.0"}`).Text(), "denied")
 		})
 		t.Run("they last as long as the VM, and no longer", func(t *testing.T) {
 			h := h.In(t)
 			h.Run("suspend", "web")
 			taken := listen(t, "127.0.0.1:7007")
-			wantIn(t, h.Try("start", "web", "--restore").Stderr, "localhost:7007 is in use")
-			must(t, taken.Close())
+			rig.Contains(t, h.Try("start", "web", "--restore").Stderr, "localhost:7007 is in use")
+			rig.Must(t, taken.Close())
 			wantPage(t, "localhost:8080")
 
 			h.Run("clone", "web", "copy")
 			h.Run("rm", "--force", "web")
 			h.Run("clone", "copy", "web", "--start")
-			if _, err := get("localhost:8080"); err == nil || len(rig.JSON[forwards](h, "forward", "web").Forwards) > 0 {
+			if _, err := fetchPage(t, "localhost:8080"); err == nil || len(rig.JSON[forwards](h, "forward", "web").Forwards) > 0 {
 				t.Error("a new VM has the forwards of an old one")
 			}
 		})

@@ -22,6 +22,8 @@ import (
 	"time"
 
 	"golang.org/x/net/dns/dnsmessage"
+
+	"github.com/mirage/mirage/tests/rig"
 )
 
 // journal is what a mock server has seen.
@@ -43,17 +45,10 @@ func (j *journal) with(part string) []string {
 	return slices.DeleteFunc(slices.Clone(j.lines), func(line string) bool { return !strings.Contains(line, part) })
 }
 
-func must(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
-
 // serveDNS answers from zone, and never answers a name that begins with "silent".
 func serveDNS(t *testing.T, address string, zone map[string]string) (questions *journal) {
-	conn, err := net.ListenPacket("udp", address+":53")
-	must(t, err)
+	conn, err := new(net.ListenConfig).ListenPacket(t.Context(), "udp", address+":53")
+	rig.Must(t, err)
 	t.Cleanup(func() { _ = conn.Close() })
 	questions = new(journal)
 	go func() {
@@ -90,8 +85,8 @@ func serveDNS(t *testing.T, address string, zone map[string]string) (questions *
 
 func listen(t *testing.T, address string) net.Listener {
 	t.Helper()
-	listener, err := net.Listen("tcp", address)
-	must(t, err)
+	listener, err := new(net.ListenConfig).Listen(t.Context(), "tcp", address)
+	rig.Must(t, err)
 	t.Cleanup(func() { _ = listener.Close() })
 	return listener
 }
@@ -129,23 +124,14 @@ func say(text string) http.HandlerFunc {
 // newCertificate returns a self-signed certificate, and the file that holds it.
 func newCertificate(t *testing.T, names ...string) (tls.Certificate, string) {
 	key, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
-	must(t, err)
+	rig.Must(t, err)
 	template := &x509.Certificate{
 		Subject: pkix.Name{CommonName: "mock internet"}, DNSNames: names, IsCA: true, BasicConstraintsValid: true,
 		NotBefore: time.Now().Add(-time.Hour), NotAfter: time.Now().Add(24 * time.Hour),
 	}
 	der, err := x509.CreateCertificate(rand.Reader, template, template, key.Public(), key)
-	must(t, err)
+	rig.Must(t, err)
 	path := filepath.Join(t.TempDir(), "mock.pem")
-	must(t, os.WriteFile(path, pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: der}), 0o644))
+	rig.Must(t, os.WriteFile(path, pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: der}), 0o644))
 	return tls.Certificate{Certificate: [][]byte{der}, PrivateKey: key}, path
-}
-
-func wantIn(t *testing.T, text string, parts ...string) {
-	t.Helper()
-	for _, part := range parts {
-		if !strings.Contains(text, part) {
-			t.Errorf("want %q in:\n%s", part, text)
-		}
-	}
 }

@@ -93,7 +93,7 @@ func descriptorsOf(t *testing.T, h *rig.Home, name string) func() int {
 	pid := h.Info(name).SupervisorPID
 	return func() int {
 		entries, err := os.ReadDir(fmt.Sprintf("/proc/%d/fd", pid))
-		must(t, err)
+		rig.Must(t, err)
 		return len(entries)
 	}
 }
@@ -104,9 +104,9 @@ func testResolver(t *testing.T, h *rig.Home, ns *rig.Namespace) {
 	rig.Eventually(t, "the new resolver answers", func() bool { return h.Try("exec", "box", "--", fetch+"http://vpn.test/").Stdout == "public" })
 
 	silent := h.Command("exec", "box", "--", "nslookup -type=a silent.test.")
-	must(t, silent.Start())
+	rig.Must(t, silent.Start())
 	rig.Eventually(t, "the question arrives", func() bool { return len(questions.with("silent")) > 0 })
-	wantIn(t, h.Sh("box", fetch+"http://vpn.test/"), "public")
+	rig.Contains(t, h.Sh("box", fetch+"http://vpn.test/"), "public")
 	if silent.Wait() == nil {
 		t.Error("a silent resolver gave an answer")
 	}
@@ -129,14 +129,17 @@ func testForks(t *testing.T, h *rig.Home, _ *rig.Namespace) {
 	h.Run("clone", "source", "fork", "--count", "2", "--start")
 	defer h.Run("rm", "--force", "--purge", "source", "fork-1", "fork-2")
 	var forks sync.WaitGroup
-	for _, name := range []string{"fork-1", "fork-2"} {
+	names, got := [2]string{"fork-1", "fork-2"}, [2]rig.Result{}
+	for i, name := range names {
 		forks.Go(func() {
 			// By address, as a program would that looked the name up before the fork.
-			got := h.Try("exec", name, "--timeout", "2m", "--", "hostname | nc 203.0.113.1 9; "+fetch+"http://www.test/")
-			wantIn(t, got.Stdout+got.Stderr, name+"\n", "refused www.test:80")
+			got[i] = h.Try("exec", name, "--timeout", "2m", "--", "hostname | nc 203.0.113.1 9; "+fetch+"http://www.test/")
 		})
 	}
 	forks.Wait()
+	for i, name := range names {
+		rig.Contains(t, got[i].Stdout+got[i].Stderr, name+"\n", "refused www.test:80")
+	}
 }
 
 func testProxy(t *testing.T, h *rig.Home, _ *rig.Namespace) {
@@ -152,7 +155,7 @@ func testProxy(t *testing.T, h *rig.Home, _ *rig.Namespace) {
 	}
 	serveWeb(t, "127.0.0.3", http.HandlerFunc(proxy))
 	h.Env = append([]string{"http_proxy=http://me:pw@127.0.0.3", "HTTPS_PROXY=127.0.0.3:80", "NO_PROXY=www.test"}, h.Env...)
-	wantIn(t, h.Run("run", "--net", "allowlist", "--allow", "*.test", "--", fetch+"http://far.test/a http://www.test/; nc far.test 22 </dev/null"),
+	rig.Contains(t, h.Run("run", "--net", "allowlist", "--allow", "*.test", "--", fetch+"http://far.test/a http://www.test/; nc far.test 22 </dev/null"),
 		"GET http://far.test/a HTTP/1.1", "Proxy-Authorization: Basic bWU6cHc=", "public", "CONNECT far.test:22")
 }
 
@@ -163,18 +166,18 @@ func testRefusalThroughMCP(t *testing.T, h *rig.Home, _ *rig.Namespace) {
 		Notices []string
 	}
 	const call = `{"command":"wget -q -O- http://www.test/","net":"allowlist","allow":[%s]}`
-	wantIn(t, strings.Join(rig.Call[result](server, "vm_run", call, "").Notices, " "), "refused www.test", "`--allow www.test` (allow in vm_run)")
-	wantIn(t, rig.Call[result](server, "vm_run", call, `"www.test"`).Stdout, "public")
+	rig.Contains(t, strings.Join(rig.Call[result](server, "vm_run", call, "").Notices, " "), "refused www.test", "`--allow www.test` (allow in vm_run)")
+	rig.Contains(t, rig.Call[result](server, "vm_run", call, `"www.test"`).Stdout, "public")
 }
 
 func testDHCP(t *testing.T, h *rig.Home, _ *rig.Namespace) {
-	wantIn(t, h.Sh("box", `printf '#!/bin/sh\necho $1 $ip/$mask $router $dns\n' > /tmp/lease; chmod +x /tmp/lease; udhcpc -i eth0 -n -q -s /tmp/lease`),
+	rig.Contains(t, h.Sh("box", `printf '#!/bin/sh\necho $1 $ip/$mask $router $dns\n' > /tmp/lease; chmod +x /tmp/lease; udhcpc -i eth0 -n -q -s /tmp/lease`),
 		"bound 192.168.127.2/24 192.168.127.1 192.168.127.1")
 }
 
 func testBadRules(t *testing.T, h *rig.Home, _ *rig.Namespace) {
-	wantIn(t, h.Refused("invalid_argument", "set", "box", "--net", "allowlist", "--allow", "localhost:80"), "host.mirage.internal")
+	rig.Contains(t, h.Refused("invalid_argument", "set", "box", "--net", "allowlist", "--allow", "localhost:80"), "host.mirage.internal")
 	h.Refused("invalid_argument", "set", "box", "--net", "allowlist", "--allow", "https://www.test/")
 	h.Refused("wrong_state", "set", "box", "--net", "bridged:br0")
-	wantIn(t, h.Sh("box", fetch+"http://www.test/"), "public")
+	rig.Contains(t, h.Sh("box", fetch+"http://www.test/"), "public")
 }

@@ -16,10 +16,10 @@ import (
 // ErrRefused says that the rules forbid a lookup or a connection.
 var ErrRefused = errors.New("refused by the VM's network rules")
 
-const (
-	dialTimeout = 30 * time.Second
+const dialTimeout = 30 * time.Second
 
-	// PortHTTP and PortHTTPS are the ports on which a client always speaks first.
+// The ports on which a client always speaks first.
+const (
 	PortHTTP  = 80
 	PortHTTPS = 443
 )

@@ -50,7 +50,7 @@ func TestApplyOpensAndCloses(t *testing.T) {
 	if err := set.Apply([]vm.Forward{{Bind: Loopback, HostPort: port, GuestPort: 7}, taken}); !errdefs.Is(err, errdefs.AlreadyExists) {
 		t.Errorf("two forwards on one port: %v", err)
 	}
-	conn, err := net.Dial("tcp", "127.0.0.1:"+strconv.Itoa(port))
+	conn, err := new(net.Dialer).DialContext(t.Context(), "tcp", "127.0.0.1:"+strconv.Itoa(port))
 	if err != nil {
 		t.Fatal(err)
 	}

@@ -77,14 +77,14 @@ func listen(bind string, port int) (listeners, error) {
 	if bind == Loopback {
 		first = "127.0.0.1"
 	}
-	listener, err := net.Listen("tcp", net.JoinHostPort(first, strconv.Itoa(port)))
+	listener, err := listenOn(first, port)
 	if err != nil {
 		return nil, listenError(bind, port, err)
 	}
 	all := listeners{listener}
 	if bind == Loopback {
 		// Any failure but a taken port means that this host has no IPv6.
-		if second, err := net.Listen("tcp", net.JoinHostPort("::1", strconv.Itoa(all.port()))); err == nil {
+		if second, err := listenOn("::1", all.port()); err == nil {
 			all = append(all, second)
 		} else if errors.Is(err, syscall.EADDRINUSE) {
 			all.close()
@@ -92,6 +92,10 @@ func listen(bind string, port int) (listeners, error) {
 		}
 	}
 	return all, nil
+}
+
+func listenOn(addr string, port int) (net.Listener, error) {
+	return net.Listen("tcp", net.JoinHostPort(addr, strconv.Itoa(port))) //nolint:noctx // an address needs no lookup
 }
 
 func listenError(bind string, port int, err error) error {

@@ -1,8 +1,6 @@
 package network
 
 import (
-	"errors"
-	"net"
 	"net/netip"
 
 	"github.com/insomniacslk/dhcp/dhcpv4"
@@ -89,5 +87,3 @@ func (n *Network) answerARP(from tcpip.LinkAddress, request header.ARP) {
 func toAddr(address tcpip.Address) netip.Addr { return netip.AddrFrom4(address.As4()) }
 
 func fromAddr(addr netip.Addr) tcpip.Address { return tcpip.AddrFrom4(addr.As4()) }
-
-func isClosed(err error) bool { return errors.Is(err, net.ErrClosed) }

@@ -28,7 +28,7 @@ func (s *stream) relayRequests(ctx context.Context, in *bufio.Reader) error {
 		switch {
 		case errors.Is(err, errBadRequest):
 			return s.refuse(errBadRequest.Error())
-		case err == io.EOF, errors.Is(err, errServerGone):
+		case errors.Is(err, io.EOF), errors.Is(err, errServerGone):
 			splice.End(s.server)
 			return nil
 		case err != nil:

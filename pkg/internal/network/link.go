@@ -63,7 +63,7 @@ func (l *link) send(to tcpip.LinkAddress, protocol tcpip.NetworkProtocolNumber, 
 // WritePackets reports a dropped frame as sent, as a wire would.
 func (l *link) WritePackets(packets stack.PacketBufferList) (int, tcpip.Error) {
 	for sent, packet := range packets.AsSlice() {
-		if isClosed(l.send(*l.guestMAC.Load(), packet.NetworkProtocolNumber, packet.AsSlices()...)) {
+		if err := l.send(*l.guestMAC.Load(), packet.NetworkProtocolNumber, packet.AsSlices()...); errors.Is(err, net.ErrClosed) {
 			return sent, &tcpip.ErrClosedForSend{}
 		}
 	}

@@ -3,6 +3,7 @@ package network
 import (
 	"bufio"
 	"bytes"
+	"context"
 	"crypto/tls"
 	"errors"
 	"io"
@@ -73,7 +74,7 @@ func serverName(in io.Reader) (name string, again io.Reader) {
 			name = info.ServerName
 			return nil, errors.ErrUnsupported
 		},
-	}).Handshake()
+	}).HandshakeContext(context.Background())
 	return name, io.MultiReader(&hello, in)
 }
 

@@ -122,8 +122,12 @@ func TestARedirectIsCheckedLikeAnyRequest(t *testing.T) {
 	world.Place("203.0.113.1:80", server.Listener.Addr())
 	client := http.Client{Transport: &http.Transport{DialContext: guest.dial}}
 	for _, target := range []string{"http://169.254.169.254/", "http://other.test/", "http://host.mirage.internal:22/"} {
-		if reply, err := client.Get("http://example.com/?to=" + target); err == nil || world.Last().Verdict != egress.Refused {
-			t.Errorf("%s: %v, %v", target, reply, err)
+		request, _ := http.NewRequestWithContext(t.Context(), http.MethodGet, "http://example.com/?to="+target, nil)
+		if reply, err := client.Do(request); err == nil {
+			_ = reply.Body.Close()
+			t.Errorf("%s answered", target)
+		} else if world.Last().Verdict != egress.Refused {
+			t.Errorf("%s: %v, logged %+v", target, err, world.Last())
 		}
 	}
 	if dials := slices.Compact(world.Dials()); !slices.Equal(dials, []string{"203.0.113.1:80"}) {
@@ -143,7 +147,7 @@ func TestTheTLSNameMustAgree(t *testing.T) {
 			if port == "443" && len(world.Dials()) > 0 {
 				t.Errorf("dialled %v before any name agreed", world.Dials())
 			}
-			err := tls.Client(guest.connect("example.com:"+port), &tls.Config{ServerName: name, RootCAs: roots}).Handshake()
+			err := tls.Client(guest.connect("example.com:"+port), &tls.Config{ServerName: name, RootCAs: roots}).HandshakeContext(t.Context())
 			if want := name == "example.com"; (err == nil) != want || (world.Last().Verdict == egress.Allowed) != want {
 				t.Errorf("%s on %s: %v, logged %+v", name, port, err, world.Last())
 			}
@@ -229,7 +233,7 @@ func TestFlowsAreCapped(t *testing.T) {
 
 func TestUDP(t *testing.T) {
 	world, guest := allowing(t, "example.com:123")
-	server, err := net.ListenPacket("udp", "127.0.0.1:0")
+	server, err := new(net.ListenConfig).ListenPacket(t.Context(), "udp", "127.0.0.1:0")
 	if err != nil {
 		t.Fatal(err)
 	}

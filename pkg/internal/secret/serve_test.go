@@ -62,8 +62,8 @@ func intercept(t *testing.T, http2 bool) (*http.Client, *Injector, <-chan *http.
 			near, far := net.Pipe()
 			go func() {
 				defer far.Close()
-				injector.Serve(t.Context(), far, strings.TrimSuffix(address, ":443"), 443, func(context.Context) (net.Conn, error) {
-					return net.Dial("tcp", server.Listener.Addr().String())
+				injector.Serve(t.Context(), far, strings.TrimSuffix(address, ":443"), 443, func(ctx context.Context) (net.Conn, error) {
+					return new(net.Dialer).DialContext(ctx, "tcp", server.Listener.Addr().String())
 				})
 			}()
 			return near, nil

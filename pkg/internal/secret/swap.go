@@ -3,6 +3,7 @@ package secret
 import (
 	"bytes"
 	"encoding/base64"
+	"errors"
 	"io"
 	"net/http"
 	"slices"
@@ -129,7 +130,7 @@ func (b *hidingBody) Read(p []byte) (int, error) {
 	for len(b.ready) == 0 && b.err == nil && len(p) > 0 {
 		var n int
 		n, b.err = b.ReadCloser.Read(p)
-		b.ready, b.held = b.swap.hideIn(append(b.held, p[:n]...), b.err == io.EOF)
+		b.ready, b.held = b.swap.hideIn(append(b.held, p[:n]...), errors.Is(b.err, io.EOF))
 	}
 	n := copy(p, b.ready)
 	if b.ready = b.ready[n:]; len(b.ready) > 0 {
