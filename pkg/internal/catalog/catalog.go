@@ -23,7 +23,7 @@ type (
 func operations() []op.Operation[*machine.Host] {
 	return []op.Operation[*machine.Host]{
 		Run, Exec,
-		Create, Clone, Configure, Prep,
+		Create, Clone, Configure, Prep, Autologin,
 		Start, Stop, Restart, Pause, Resume, Suspend,
 		List, Info, Logs,
 		Forward, SecretSet, SecretList, SecretDelete,

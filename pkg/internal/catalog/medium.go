@@ -3,6 +3,7 @@ package catalog
 import (
 	"cmp"
 	"context"
+	"fmt"
 	"io"
 	"os"
 	"path/filepath"
@@ -22,6 +23,8 @@ type MediumArgs struct {
 	System    string `json:"system,omitempty" desc:"In place of image: the id of a system from image_list, such as ubuntu-24.04. It is downloaded once." max:"63"`
 	Disk      string `json:"disk,omitempty" desc:"In place of image: host path of a raw or qcow2 disk, such as a cloud image. It is copied." max:"4096"`
 	ISO       string `json:"iso,omitempty" desc:"In place of image: host path of an installer. Drive it with vm_screenshot and vm_input, then call vm_prep." max:"4096"`
+	IPSW      string `json:"ipsw,omitempty" desc:"In place of image: host path of a macOS restore image, or latest to download Apple's newest. Returns a job." max:"4096"`
+	Headless  bool   `json:"headless,omitempty" desc:"For macOS: go on to vm_prep, so that vm_exec works. Default false."`
 	CloudInit string `json:"cloud_init,omitempty" desc:"Host path of cloud-init user data, for system, disk or iso." max:"4096"`
 	UserData  string `json:"user_data,omitempty" desc:"The same as text, in place of cloud_init: #cloud-config YAML or a #! script." max:"4194304"`
 	NoAgent   bool   `json:"no_agent,omitempty" desc:"For a disk without cloud-init, which could not install the agent. Call vm_prep instead. Default false."`
@@ -35,10 +38,12 @@ type mediumPlan struct {
 
 // resolveMedium is needSource for a call with MediumArgs.
 func resolveMedium(c *call, in *CreateArgs) (needs op.Needs, err error) {
-	sources := slices.DeleteFunc([]string{in.Image, in.System, in.Disk, in.ISO}, func(source string) bool { return source == "" })
+	sources := slices.DeleteFunc([]string{in.Image, in.System, in.Disk, in.ISO, in.IPSW}, func(source string) bool { return source == "" })
 	switch {
 	case len(sources) > 1:
-		return needs, errdefs.New(errdefs.InvalidArgument, "a VM is made from only one of image, system, disk and iso").WithHint("Leave the others out.")
+		return needs, errdefs.New(errdefs.InvalidArgument, "a VM is made from only one of image, system, disk, iso and ipsw").WithHint("Leave the others out.")
+	case in.Headless && in.IPSW == "" && in.System == "":
+		return needs, errHeadless()
 	case len(sources) == 0 || in.Image != "":
 		return needs, errdefs.New(errdefs.InvalidArgument, "an image does not run cloud-init, and always has the agent").
 			WithHint("Give --system (system), --disk (disk) or --iso (iso); or set the VM up with `mirage exec` (vm_exec).")
@@ -48,8 +53,8 @@ func resolveMedium(c *call, in *CreateArgs) (needs op.Needs, err error) {
 	if err := in.MachineArgs.resolve(c); err != nil {
 		return needs, err
 	}
-	for _, path := range []*string{&in.Disk, &in.ISO, &in.CloudInit} {
-		if *path == "" {
+	for _, path := range []*string{&in.Disk, &in.ISO, &in.IPSW, &in.CloudInit} {
+		if *path == "" || path == &in.IPSW && *path == machine.LatestMacOS {
 			continue
 		}
 		if err := c.ResolvePath(path); err != nil {
@@ -57,8 +62,11 @@ func resolveMedium(c *call, in *CreateArgs) (needs op.Needs, err error) {
 		}
 		needs.Reads = append(needs.Reads, *path)
 	}
-	if in.System != "" {
+	if in.System != "" || in.IPSW == machine.LatestMacOS {
 		needs.Implies = []string{"image_pull"}
+	}
+	if in.Headless {
+		needs.Implies = append(needs.Implies, "vm_prep")
 	}
 	plan, err := planMedium(c, *in)
 	needs.Config = &plan.record.Config
@@ -68,8 +76,11 @@ func resolveMedium(c *call, in *CreateArgs) (needs op.Needs, err error) {
 // planMedium opens none of the caller's files, since it also runs before the
 // call is authorized.
 func planMedium(c *call, in CreateArgs) (plan mediumPlan, err error) {
-	plan.medium = machine.Medium{OS: vm.Linux, Arch: cmp.Or(in.Arch, vm.HostArch), ISO: in.ISO != "", Path: cmp.Or(in.Disk, in.ISO), NoAgent: in.NoAgent}
+	plan.medium = machine.Medium{OS: vm.Linux, Arch: cmp.Or(in.Arch, vm.HostArch), ISO: in.ISO != "", Path: cmp.Or(in.Disk, in.ISO, in.IPSW), NoAgent: in.NoAgent}
 	plan.record = store.Record{Name: in.Name, Source: filepath.Base(plan.medium.Path), Owner: c.Client.Owner()}
+	if in.IPSW != "" {
+		plan.medium.OS = vm.MacOS
+	}
 	if in.System != "" {
 		known, err := systems.Load(c.Host.Home.Dir)
 		if err != nil {
@@ -86,6 +97,8 @@ func planMedium(c *call, in CreateArgs) (plan mediumPlan, err error) {
 	}
 	b := machine.Blueprint{Adjust: in.MachineArgs.apply, Network: defaultNetwork(c)}
 	switch {
+	case plan.medium.OS != vm.MacOS && in.Headless:
+		err = errHeadless()
 	case plan.medium.OS != vm.MacOS:
 		plan.record.Config, err = c.Host.Complete(b, plan.medium.Config())
 	case in.CloudInit != "" || in.UserData != "":
@@ -108,9 +121,18 @@ func createFromMedium(ctx context.Context, c *call, in CreateArgs) (Changed, err
 	if plan.medium.UserData, notices, err = in.userData(); err != nil {
 		return Changed{}, err
 	}
+	if in.IPSW != "" {
+		ctx = asJobOnceBusy(ctx, in.Name)
+	}
 	v, more, err := c.Host.CreateFromMedium(ctx, plan.medium, plan.record)
 	if err != nil {
 		return Changed{}, err
+	}
+	if in.Headless {
+		prepared, err := prepMac(ctx, c, v, false)
+		if more = append(more, prepared...); err != nil {
+			return Changed{}, fmt.Errorf("%s was created, but: %w", v.Name, err)
+		}
 	}
 	if notices = append(notices, more...); in.Start {
 		more, err = startNew(ctx, c, v)

@@ -36,6 +36,7 @@ type StartArgs struct {
 	Name    string `json:"name" desc:"The VM to start, from vm_list." pattern:"name"`
 	Restore bool   `json:"restore,omitempty" desc:"Start a stopped VM from its latest snapshot with memory, discarding later changes. Default false."`
 	GUI     bool   `json:"gui,omitempty" desc:"Show its screen to the person at the host. Default false."`
+	SlotArg
 }
 
 func start(ctx context.Context, c *call, in StartArgs) (Changed, error) {
@@ -57,7 +58,7 @@ func start(ctx context.Context, c *call, in StartArgs) (Changed, error) {
 		}
 		notices = append(notices, "Went back to the snapshot "+snapshot.Name+".")
 	}
-	err = c.Host.Start(ctx, v, machine.StartOptions{GUI: in.GUI})
+	err = machine.AwaitSlot(ctx, in.WaitForSlot, func() error { return c.Host.Start(ctx, v, machine.StartOptions{GUI: in.GUI}) })
 	if err == nil && in.GUI && !v.Status.Window {
 		notices = append(notices, viewInPlaceOfWindow(ctx, c, v.Name))
 	}

@@ -15,8 +15,9 @@ var Prep = &def[PrepArgs, Changed]{
 	Info: op.Info{
 		Name: "vm_prep", Title: "Install the agent in a VM", Toolset: op.VM, Effect: op.Change, Idempotent: true,
 		Description: "Install Mirage's agent on the disk of a stopped VM, so that vm_exec and the file tools work after vm_start. Use it once on a " +
-			"system that was installed from an ISO, or on a disk without cloud-init; VMs made from images need none. A repeat upgrades the agent. " +
-			"If it fails on Linux, the disk is unchanged. Returns the VM, still stopped.",
+			"system that was installed from an ISO or an IPSW, or on a disk without cloud-init; VMs made from images need none. A repeat upgrades the agent. " +
+			"On macOS it boots the guest, skips Setup Assistant and makes an administrator; if that needs sudo, the error has the command for a person. " +
+			"If it fails on Linux, the disk is unchanged; on macOS a repeat carries on. Returns the VM, still stopped.",
 	},
 	Resolve: func(_ context.Context, c *call, in *PrepArgs) (op.Needs, error) { return needVM(c, &in.Name) },
 	Run:     prep,
@@ -25,6 +26,7 @@ var Prep = &def[PrepArgs, Changed]{
 // PrepArgs are the arguments of vm_prep.
 type PrepArgs struct {
 	Name string `json:"name" desc:"The stopped VM, from vm_list." pattern:"name"`
+	SSH  bool   `json:"ssh,omitempty" desc:"For macOS: turn Remote Login on. Default false."`
 }
 
 func prep(ctx context.Context, c *call, in PrepArgs) (Changed, error) {
@@ -34,6 +36,12 @@ func prep(ctx context.Context, c *call, in PrepArgs) (Changed, error) {
 		return Changed{}, err
 	case v.Err != nil:
 		return Changed{}, v.Err
+	case v.Config.OS == vm.MacOS:
+		notices, err := prepMac(ctx, c, v, in.SSH)
+		return changed(v, notices...), err
+	case in.SSH:
+		return Changed{}, errdefs.New(errdefs.Unsupported, "only macOS comes with an SSH server to turn on").
+			WithHint("Leave ssh out, and install one with `mirage exec %s` (vm_exec).", v.Name)
 	case v.Config.Boot == vm.BootKernel:
 		return changed(v, "Nothing was changed: a VM that is made from an image always has the agent."), nil
 	case v.Config.OS != vm.Linux:

@@ -38,6 +38,7 @@ type RunArgs struct {
 	Cold bool `json:"cold,omitempty" desc:"Boot afresh rather than fork a booted template. Slower. Default false."`
 	MachineArgs
 	ArchArg
+	SlotArg
 }
 
 // RunResult is the result of vm_run.
@@ -53,7 +54,11 @@ func run(ctx context.Context, c *call, in RunArgs) (result RunResult, err error)
 	if err != nil {
 		return result, err
 	}
-	scratch, err := c.Host.Scratch(ctx, b, in.Cold)
+	var scratch *machine.Scratch
+	err = machine.AwaitSlot(ctx, in.WaitForSlot, func() (err error) {
+		scratch, err = c.Host.Scratch(ctx, b, in.Cold)
+		return err
+	})
 	if err != nil {
 		return result, err
 	}

@@ -121,7 +121,7 @@ func (a *app) root() *cobra.Command {
 	)
 	group("Manage VMs",
 		a.createCommand(), a.startCommand(), a.stopCommand(), a.restartCommand(),
-		a.pauseCommand(), a.resumeCommand(), a.suspendCommand(), a.setCommand(), a.prepCommand(),
+		a.pauseCommand(), a.resumeCommand(), a.suspendCommand(), a.setCommand(), a.prepCommand(), a.autologinCommand(),
 		a.listCommand(), a.infoCommand(), a.logsCommand(), a.forwardCommand(),
 		a.removeCommand(), a.recoverCommand(), a.purgeCommand(),
 	)

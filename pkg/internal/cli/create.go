@@ -21,10 +21,13 @@ func (a *app) createCommand() *cobra.Command {
 		Short: "Create a VM that lasts until it is deleted",
 		Example: `  mirage create dev --image debian:13 --start
   mirage create web --system ubuntu-24.04 --cloud-init web.yaml --start
+  mirage create base --ipsw latest --headless
   mirage create box --memory 2G --net none --ttl 2h --start`,
 		Args: takes(1, 1), ValidArgsFunction: cobra.NoFileCompletions,
 		RunE: func(cmd *cobra.Command, args []string) error {
-			in.Name = args[0]
+			if in.Name = args[0]; in.IPSW != "" {
+				return a.createMac(cmd, in)
+			}
 			return show(cmd, a, catalog.Create, in, a.printChanged)
 		},
 	}

@@ -142,6 +142,7 @@ VM is a small busybox system. Without a command, the image's own runs.
 	cmd.Flags().BoolVar(&in.Cold, "cold", false, "boot afresh rather than fork a booted template")
 	machineFlags(cmd, &in.MachineArgs)
 	archFlag(cmd, &in.ArchArg)
+	slotFlag(cmd, &in.SlotArg)
 	return cmd
 }
 

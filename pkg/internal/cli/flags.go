@@ -77,6 +77,7 @@ func machineFlags(cmd *cobra.Command, args *catalog.MachineArgs) {
 	flags.StringVar(&args.Net, "net", "", "network `mode`: none, public, allowlist, open or bridged:IFACE")
 	flags.Var(listFlag("HOST[:PORT]", &args.Allow), "allow", "let the guest reach a host, *.domain or CIDR (repeatable)")
 	flags.Var(listFlag("NAME", &args.Secrets), "secret", "give the guest the use of a stored secret (repeatable)")
+	extraFlags(cmd, &args.ExtraArgs)
 	completeFlag(cmd, "net", "none", "public", "allowlist", "open", "bridged:")
 }
 

@@ -41,6 +41,7 @@ func (a *app) startCommand() *cobra.Command {
 	cmd := powerCommand(a, "start", "Start a VM, and wait until it can run commands", catalog.Start, &in, &in.Name)
 	cmd.Flags().BoolVar(&in.Restore, "restore", false, "start from the latest snapshot with memory, discarding later changes")
 	cmd.Flags().BoolVar(&in.GUI, "gui", false, "show its screen")
+	slotFlag(cmd, &in.SlotArg)
 	return cmd
 }
 

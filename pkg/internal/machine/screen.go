@@ -7,6 +7,7 @@ import (
 	"github.com/mirage/mirage/pkg/internal/control"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/screen"
+	"github.com/mirage/mirage/pkg/internal/screen/macagent"
 	"github.com/mirage/mirage/pkg/internal/screen/rfb"
 	"github.com/mirage/mirage/pkg/internal/vm"
 )
@@ -16,6 +17,9 @@ func (g *Guest) Screen(ctx context.Context) (screen.Screen, error) {
 	if g.VM.Status.Hardware.Display == (vm.Display{}) {
 		return nil, errdefs.New(errdefs.Unsupported, "%s has no display", g.VM.Name).
 			WithHint("Give it one with `mirage set %s --display 1280x800` (vm_configure), then restart it.", g.VM.Name)
+	}
+	if hardware := g.VM.Status.Hardware; hardware.OS == vm.MacOS && g.VM.Config.Agent && !hardware.Extras.VNC {
+		return macagent.New(g.VM.Name, g.Exec), nil
 	}
 	conn, password, err := g.Supervisor.Open(ctx, control.Screen)
 	if err != nil {

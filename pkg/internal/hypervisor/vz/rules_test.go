@@ -147,7 +147,7 @@ func TestVNCIsOptIn(t *testing.T) {
 		return password, err
 	}
 	_, err := dial("closed", false)
-	m.expect(err, errdefs.Unsupported, "`mirage set closed --vnc`")
+	m.expect(err, errdefs.Unsupported, "`mirage set closed --vnc && mirage restart closed`")
 	one, errOne := dial("one", true)
 	two, errTwo := dial("two", true)
 	if m.must(errors.Join(errOne, errTwo)); len(one) != 8 || one == two {

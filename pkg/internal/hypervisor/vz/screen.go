@@ -35,7 +35,7 @@ func (m *machine) serveScreen() error {
 	}
 	if !m.plan.Hardware.Extras.VNC {
 		m.screen.missing = errdefs.New(errdefs.Unsupported, "%s has no VNC server, which on a Mac is opt-in because it listens on every interface", m.plan.Name).
-			WithHint("Turn it on with `mirage set %s --vnc` (vm_configure), for the next start.", m.plan.Name)
+			WithHint("Turn it on with `mirage set %s --vnc && mirage restart %[1]s` (vm_configure, vm_restart).", m.plan.Name)
 		return nil
 	}
 	var secret [6]byte // VNC uses eight characters, however many it is given

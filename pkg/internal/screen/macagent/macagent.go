@@ -53,10 +53,10 @@ func (d *desktop) run(ctx context.Context, flag string, stdin io.Reader, stdout 
 		return err
 	case exit.Code == wire.ExitNoDesktop:
 		return errdefs.New(errdefs.WrongState, "nobody is logged in to %s, so its agent cannot reach the screen", d.name).
-			WithHint("After a boot, wait half a minute. Otherwise run `mirage autologin %s` (vm_autologin), or turn VNC on with `mirage set %[1]s --vnc` (vm_configure).", d.name)
+			WithHint("After a boot, wait half a minute. Otherwise run `mirage autologin %s` (vm_autologin), or turn VNC on with `mirage set %[1]s --vnc && mirage restart %[1]s`.", d.name)
 	case exit.Code == wire.ExitNotPermitted:
 		return errdefs.New(errdefs.Denied, "macOS keeps the agent of %s from the screen: %s", d.name, said).
-			WithHint("Grant it again with `mirage prep %s` (vm_prep), or turn VNC on with `mirage set %[1]s --vnc` (vm_configure).", d.name)
+			WithHint("Grant it again with `mirage prep %s` (vm_prep), or turn VNC on with `mirage set %[1]s --vnc && mirage restart %[1]s`.", d.name)
 	}
 	return errdefs.New(errdefs.Internal, "the agent of %s failed at the screen with status %d: %s", d.name, exit.Code, said)
 }

@@ -60,7 +60,7 @@ func TestCaptureIsOpaque(t *testing.T) {
 }
 
 func TestRefusalsSayWhatToDo(t *testing.T) {
-	for status, want := range map[int]string{wire.ExitNoDesktop: "`mirage set mac --vnc`", wire.ExitNotPermitted: "`mirage prep mac`", 1: "status 1"} {
+	for status, want := range map[int]string{wire.ExitNoDesktop: "`mirage set mac --vnc && mirage restart mac`", wire.ExitNotPermitted: "`mirage prep mac`", 1: "status 1"} {
 		s := New("mac", (&guest{status: status}).exec)
 		_, captureErr := s.Capture(t.Context())
 		for _, err := range []error{captureErr, s.Send(t.Context(), screen.KeyEvent{Key: 'a', Down: true})} {

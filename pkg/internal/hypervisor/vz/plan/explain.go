@@ -136,7 +136,7 @@ func guestLimit(ours []string) error {
 	const leak = "If nothing else runs one, macOS has leaked a slot, and only restarting the Mac frees it."
 	holders, hint := "other apps hold both slots", "Quit their VMs. "+leak
 	if len(ours) > 0 {
-		hint = fmt.Sprintf("Free one with `mirage suspend %s` or `mirage stop %[1]s` (vm_stop), or queue with --wait-for-slot (wait_for_slot).", ours[0])
+		hint = fmt.Sprintf("Free one with `mirage suspend %s` or `mirage stop %[1]s` (vm_stop), or have `start` or `run` queue with --wait-for-slot (wait_for_slot).", ours[0])
 		holders = strings.Join(ours, " and ") + " hold the slots"
 	}
 	if len(ours) == 1 {

@@ -90,7 +90,7 @@ func (h Host) check(hardware vm.Hardware) error {
 			WithHint("Ask for fewer with --cpus (cpus).")
 	case hardware.MemoryMB > h.MaxMemoryMB:
 		return errdefs.New(errdefs.LimitExceeded, "%d MiB of memory were asked for, and this Mac allows %d", hardware.MemoryMB, h.MaxMemoryMB).
-			WithHint("Ask for less with --memory (memory).")
+			WithHint("Ask for less with --memory (memory_mb).")
 	case extras.Nested && hardware.OS == vm.MacOS:
 		return refuse("a macOS guest cannot run VMs of its own", "--nested")
 	case extras.Nested && !h.Nested:
