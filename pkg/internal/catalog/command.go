@@ -34,13 +34,16 @@ type CommandArgs struct {
 	Stdin      string   `json:"stdin,omitempty" desc:"Text for the command's standard input."`
 	TimeoutS   *float64 `json:"timeout_s,omitempty" desc:"Seconds after which the command and its children are killed. Default 3600; 0 for never." min:"0" max:"31536000" default:"3600"`
 	Background bool     `json:"background,omitempty" desc:"Return a job id at once, with stdin left open for job_input. Default false."`
+	TTY        bool     `json:"tty,omitempty" desc:"Give it a terminal, for a program that insists on one. All output is then stdout. Default false."`
+	Escaped    bool     `json:"escaped,omitempty" desc:"Read %XX in command, argv, env and cwd as that byte, for names that are not UTF-8. Default false."`
 }
 
 func (a CommandArgs) check() error {
 	if a.Command != "" && len(a.Argv) > 0 {
 		return errdefs.New(errdefs.InvalidArgument, "both command and argv were given").WithHint("Give command for a shell line, or argv for a program.")
 	}
-	return nil
+	_, err := a.exec(nil)
+	return err
 }
 
 func (a CommandArgs) empty() bool { return a.Command == "" && len(a.Argv) == 0 }
@@ -106,7 +109,10 @@ func runCommand(ctx context.Context, c *call, guest *machine.Guest, args Command
 	if c.Streams != nil && c.Streams.Stdout != nil {
 		stdio.Stdout, stdio.Stderr = c.Streams.Stdout, c.Streams.Stderr
 	}
-	var err error
+	exec, err := args.exec(c.Streams)
+	if err != nil {
+		return CommandResult{}, err
+	}
 	if stdio.Stdin, err = commandInput(c, current, args); err != nil {
 		return CommandResult{}, err
 	}
@@ -118,11 +124,9 @@ func runCommand(ctx context.Context, c *call, guest *machine.Guest, args Command
 		current.Detach()
 	}
 
+	defer attachControls(ctx, c.Streams, &stdio)()
 	began := time.Now()
-	exit, err := guest.Exec(ctx, wire.Exec{
-		Command: args.Command, Argv: args.Argv, Env: args.Env, Dir: args.Cwd, User: args.User,
-		Timeout: time.Duration(*args.TimeoutS * float64(time.Second)),
-	}, stdio)
+	exit, err := guest.Exec(ctx, exec, stdio)
 	if err != nil {
 		return CommandResult{}, guest.Explain(err)
 	}

@@ -97,6 +97,8 @@ type InfoResult struct {
 	Driver        string    `json:"driver,omitempty" desc:"qemu or vz."`
 	Accelerator   string    `json:"accelerator,omitempty" desc:"kvm, vz, or tcg for emulation."`
 	Transport     string    `json:"transport,omitempty" desc:"How the agent is reached: vsock or serial."`
+
+	Guest *GuestFacts `json:"guest,omitempty" desc:"What a running guest says of itself. Untrusted."`
 }
 
 func info(ctx context.Context, c *call, in InfoArgs) (InfoResult, error) {
@@ -109,7 +111,7 @@ func info(ctx context.Context, c *call, in InfoArgs) (InfoResult, error) {
 	}
 	const maxSnapshots = 20
 	config, status, snapshots := v.Config, v.Status, snapshotsOf(v)
-	return InfoResult{
+	result := InfoResult{
 		Changed: started(v), Agent: config.Agent, Display: config.Display.String(), DiskUsedBytes: hostfs.Exclusive(v.Dir),
 		Allow: config.Network.Allow, Secrets: config.Network.Secrets, Forwards: v.Forwards, Mounts: config.Mounts,
 		Snapshots: slices.Clip(snapshots[max(len(snapshots)-maxSnapshots, 0):]),
@@ -117,7 +119,9 @@ func info(ctx context.Context, c *call, in InfoArgs) (InfoResult, error) {
 		Dir: v.Dir, LogPath: vmlog.Path(v.LogDir(), vmlog.Supervisor),
 		Started: status.Started, Restored: status.Restored, SupervisorPID: status.PID,
 		Driver: status.Driver, Accelerator: status.Accelerator, Transport: status.Transport,
-	}, nil
+	}
+	result.addGuestFacts(ctx, v)
+	return result, nil
 }
 
 func awaitRunning(ctx context.Context, v *store.VM, wait time.Duration) error {

@@ -60,7 +60,7 @@ func Main(args []string) int {
 	a := &app{signals: make(chan os.Signal, 1)}
 	ctx, cancel := context.WithCancelCause(context.Background())
 	defer cancel(nil)
-	signal.Notify(a.signals, syscall.SIGINT, syscall.SIGTERM, syscall.SIGHUP)
+	signal.Notify(a.signals, stopSignals()...)
 	go func() {
 		received := <-a.signals
 		signal.Stop(a.signals) // a second one ends the program at once
@@ -117,7 +117,7 @@ func (a *app) root() *cobra.Command {
 		}
 	}
 	group("Run commands",
-		a.runCommand(), a.execCommand(), a.jobCommand(),
+		a.runCommand(), a.execCommand(), a.shellCommand(), a.aliasCommand(), a.jobCommand(),
 	)
 	group("Manage VMs",
 		a.createCommand(), a.startCommand(), a.stopCommand(), a.restartCommand(),

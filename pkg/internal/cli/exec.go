@@ -1,14 +1,18 @@
 package cli
 
 import (
+	"errors"
 	"fmt"
 	"os"
+	"slices"
 	"strings"
+	"syscall"
 	"time"
 
 	"github.com/spf13/cobra"
 
 	"github.com/mirage/mirage/pkg/internal/catalog"
+	"github.com/mirage/mirage/pkg/internal/envfile"
 	"github.com/mirage/mirage/pkg/internal/op"
 )
 
@@ -22,17 +26,27 @@ and 127 as in a shell, and 125 when Mirage itself failed.`
 type execFlags struct {
 	catalog.CommandArgs
 	interactive bool
+	// fileEnv comes before Env, wherever its flag stood.
+	fileEnv []string
 }
 
-func (f *execFlags) register(cmd *cobra.Command) {
+// registerSetting adds the flags that say where and as whom a command runs.
+func (f *execFlags) registerSetting(cmd *cobra.Command) {
 	cmd.Annotations = map[string]string{passesStatus: "yes"}
 	f.TimeoutS = new(0.0)
 	flags := cmd.Flags()
 	flags.SortFlags = false
-	flags.BoolVarP(&f.interactive, "interactive", "i", false, "pass stdin to the command")
 	flags.VarP(parsedFlag{"KEY=VALUE", f.addEnv}, "env", "e", "set a variable; KEY alone passes yours on (repeatable)")
+	flags.Var(parsedFlag{"FILE", f.addEnvFile}, "env-file", "read variables from a file of KEY=VALUE lines (repeatable)")
 	flags.StringVarP(&f.Cwd, "workdir", "w", "", "working `folder` in the guest")
 	flags.StringVarP(&f.User, "user", "u", "", "run as this `USER[:GROUP]`")
+}
+
+func (f *execFlags) register(cmd *cobra.Command) {
+	flags := cmd.Flags()
+	flags.BoolVarP(&f.interactive, "interactive", "i", false, "pass stdin to the command")
+	flags.BoolVarP(&f.TTY, "tty", "t", false, "give the command a terminal")
+	f.registerSetting(cmd)
 	flags.Var(durationFlag(func(d time.Duration) { *f.TimeoutS = d.Seconds() }), "timeout", "kill the command after this long, such as 90s or 5m")
 	flags.BoolVarP(&f.Background, "detach", "d", false, "run in the background, and print the job's id")
 }
@@ -46,6 +60,12 @@ func (f *execFlags) addEnv(entry string) error {
 	return nil
 }
 
+func (f *execFlags) addEnvFile(path string) error {
+	variables, err := envfile.Read(path, os.LookupEnv)
+	f.fileEnv = append(f.fileEnv, variables...)
+	return err
+}
+
 // command returns the arguments for the words that followed --.
 func (f *execFlags) command(words []string) catalog.CommandArgs {
 	args := f.CommandArgs
@@ -54,7 +74,10 @@ func (f *execFlags) command(words []string) catalog.CommandArgs {
 	} else {
 		args.Argv = words
 	}
-	return args
+	if args.Env = slices.Concat(f.fileEnv, f.Env); f.TTY {
+		args.Env = append(terminalEnv(), args.Env...)
+	}
+	return args.Portable()
 }
 
 // execute runs an operation that runs a command, and exits as the command did.
@@ -67,14 +90,13 @@ func execute[H, In, Out any](cmd *cobra.Command, a *app, f *execFlags, operation
 		return err
 	}
 	req := request()
-	req.Streams = &op.Streams{}
-	if f.interactive {
-		req.Streams.Stdin = os.Stdin
-	}
-	if !a.json {
-		req.Streams.Stdout, req.Streams.Stderr = os.Stdout, os.Stderr
-	}
+	var release func()
+	req.Streams, release = a.attach(f.interactive, f.TTY)
 	out, err := operation.Invoke(cmd.Context(), caller, req, in)
+	release()
+	if closed, ok := errors.AsType[*os.PathError](err); ok && closed.Path == os.Stdout.Name() && errors.Is(err, syscall.EPIPE) {
+		return exitStatus(exitSignalled + syscall.SIGPIPE)
+	}
 	if err != nil {
 		return err
 	}
@@ -170,8 +192,7 @@ func (a *app) execCommand() *cobra.Command {
 			return takes(2, -1)(cmd, args)
 		},
 		RunE: func(cmd *cobra.Command, args []string) error {
-			in := catalog.ExecArgs{Name: args[0], CommandArgs: flags.command(args[1:])}
-			return execute(cmd, a, &flags, catalog.Exec, in, func(r catalog.CommandResult) catalog.CommandResult { return r })
+			return a.execIn(cmd, args[0], &flags, args[1:])
 		},
 	}
 	flags.register(cmd)

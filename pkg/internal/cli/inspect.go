@@ -99,6 +99,16 @@ func printInfo(r catalog.InfoResult) {
 		t.field("Hypervisor", fmt.Sprintf("%s with %s, held by process %d", r.Driver, r.Accelerator, r.SupervisorPID))
 		t.field("Transport", r.Transport)
 	}
+	if g := r.Guest; g != nil {
+		used := func(total, available uint64) string {
+			return vm.FormatBytes(int64(total-available)) + " of " + vm.FormatBytes(int64(total)) + " in use"
+		}
+		t.field("Guest", fmt.Sprintf("%s, kernel %s, named %s", g.OS, g.Kernel, g.Hostname))
+		t.field("Addresses", strings.Join(g.Addresses, ", "))
+		t.field("Uptime", fmt.Sprintf("%s, load %s", time.Duration(g.UptimeS)*time.Second, strings.Trim(fmt.Sprintf("%.2f", g.Load), "[]")))
+		t.field("Guest memory", used(g.MemoryTotalBytes, g.MemoryAvailableBytes))
+		t.field("Guest disk", used(g.DiskTotalBytes, g.DiskAvailableBytes))
+	}
 	t.field("Log", r.LogPath)
 	for _, notice := range r.Notices {
 		t.field("Notice", notice)

@@ -65,6 +65,8 @@ type Target string
 const (
 	Agent  Target = "agent"
 	Screen Target = "screen"
+	// Observer is Agent for a call that does not count as using the VM.
+	Observer Target = "observer"
 	// SSH is port 22 of a macOS guest that is being provisioned.
 	SSH Target = "ssh"
 	// Photograph sends one picture of the screen as a PPM, and ends.

@@ -56,6 +56,11 @@ type Streams struct {
 	Stdout, Stderr io.Writer
 	// Events is nil when there will be none.
 	Events <-chan Event
+	// Size is the size of the caller's terminal, if it has one.
+	Size Event
+	// Begins, if set, is called when the command is about to take Events, and
+	// before the call returns.
+	Begins func()
 }
 
 // Event is a terminal's new size, or a signal for the command.

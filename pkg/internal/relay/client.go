@@ -42,7 +42,7 @@ func (c *Client) Call(ctx context.Context, req op.Request) (op.Result, error) {
 	context.AfterFunc(call, func() { _ = stream.Close() })
 
 	out, streams := &sender{encoder: gob.NewEncoder(stream)}, cmp.Or(req.Streams, &op.Streams{})
-	if err := send(out, request{req.Op, req.Args, req.Client, req.Streams != nil, streams.Stdin != nil, streams.Stdout != nil}); err != nil {
+	if err := send(out, request{req.Op, req.Args, req.Client, req.Streams != nil, streams.Stdin != nil, streams.Stdout != nil, streams.Size}); err != nil {
 		return op.Result{}, lost(err)
 	}
 	if streams.Events != nil {
@@ -62,6 +62,8 @@ func (c *Client) Call(ctx context.Context, req op.Request) (op.Result, error) {
 			return *frame.Result, nil
 		case frame.Progress != nil:
 			progress.Report(ctx, *frame.Progress)
+		case frame.Begins && streams.Begins != nil:
+			streams.Begins()
 		case frame.WantInput && streams.Stdin != nil:
 			go sendInput(out, streams.Stdin)
 		case writeErr == nil && streams.Stdout != nil:

@@ -23,6 +23,7 @@ type request struct {
 	Client op.Client
 	// These say which parts of op.Streams the caller has.
 	Streams, Stdin, Output bool
+	Size                   op.Event
 }
 
 // toCallee is any later frame from the caller. Input comes only when asked for,
@@ -37,6 +38,7 @@ type toCallee struct {
 type toCaller struct {
 	Stdout, Stderr []byte
 	WantInput      bool
+	Begins         bool
 	Progress       *progress.Event
 	Result         *op.Result
 	Error          *errdefs.Error

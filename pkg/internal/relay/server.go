@@ -65,7 +65,7 @@ func answer(ctx context.Context, stream io.ReadWriter, caller op.Caller) {
 
 	req := op.Request{Op: opening.Op, Args: opening.Args, Client: opening.Client}
 	if opening.Streams {
-		req.Streams = &op.Streams{Events: events}
+		req.Streams = &op.Streams{Events: events, Size: opening.Size, Begins: func() { _ = send(out, toCaller{Begins: true}) }}
 		if opening.Output {
 			req.Streams.Stdout, req.Streams.Stderr = output{out, false}, output{out, true}
 		}

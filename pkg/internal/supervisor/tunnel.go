@@ -17,6 +17,9 @@ func (s *Supervisor) Open(ctx context.Context, target control.Target) (conn io.R
 	switch target {
 	case control.Agent:
 		conn, err = s.openAgent(ctx)
+	case control.Observer:
+		conn, err = s.openAgent(ctx)
+		return conn, "", err
 	case control.Screen:
 		conn, password, err = s.openScreen(ctx)
 	case control.Photograph:

@@ -1,0 +1,47 @@
+package alias
+
+import (
+	"os"
+	"os/exec"
+	"slices"
+	"testing"
+
+	"github.com/mirage/mirage/pkg/internal/errdefs"
+	"github.com/mirage/mirage/pkg/internal/vm"
+)
+
+func TestGuestDir(t *testing.T) {
+	mounts := []vm.Mount{{Host: "/home/me/src/deep", Guest: "/deep"}, {Host: "/home/me/src", Guest: "/src"}}
+	for host, want := range map[string]string{
+		"/home/me/src": "/src", "/home/me/src/a/b": "/src/a/b", "/home/me/src/deep/c": "/deep/c", "/home/me/src2": "", "/home/me": "",
+	} {
+		if got := GuestDir(mounts, host); got != want {
+			t.Errorf("%s: got %q, want %q", host, got, want)
+		}
+	}
+}
+
+func TestScriptKeepsWordsApart(t *testing.T) {
+	folder := Folder(t.TempDir())
+	if err := folder.Set(Alias{Name: "py", VM: "dev", Command: []string{"python"}}, []string{"printf", "[%s]", "it's $HOME"}); err != nil {
+		t.Fatal(err)
+	}
+	if got, err := exec.Command(folder.Script("py"), "a b", "").Output(); string(got) != "[it's $HOME][py][a b][]" {
+		t.Fatalf("got %q, %v", got, err)
+	}
+}
+
+func TestOtherFilesAreLeftAlone(t *testing.T) {
+	folder := Folder(t.TempDir())
+	if err := os.WriteFile(folder.Script("mine"), nil, 0o600); err != nil {
+		t.Fatal(err)
+	}
+	for name, want := range map[string]errdefs.Code{"mine": errdefs.AlreadyExists, "../up": errdefs.InvalidArgument} {
+		if err := folder.Set(Alias{Name: name, Command: []string{"true"}}, nil); !errdefs.Is(err, want) {
+			t.Errorf("setting %s: got %v", name, err)
+		}
+	}
+	if err := folder.Remove("mine"); !errdefs.Is(err, errdefs.NotFound) || !exists(folder.Script("mine")) || !slices.Equal(folder.Names(), nil) {
+		t.Errorf("removing a file that is no alias: got %v", err)
+	}
+}

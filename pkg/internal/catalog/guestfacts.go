@@ -1,0 +1,50 @@
+package catalog
+
+import (
+	"context"
+	"time"
+
+	"github.com/mirage/mirage/pkg/internal/machine"
+	"github.com/mirage/mirage/pkg/internal/store"
+	"github.com/mirage/mirage/pkg/internal/vm"
+)
+
+// factsPatience keeps a stuck guest from holding up the rest of vm_info.
+const factsPatience = 5 * time.Second
+
+// GuestFacts is what a running guest says of itself.
+type GuestFacts struct {
+	OS                   string    `json:"os" desc:"Name and version of its system."`
+	Kernel               string    `json:"kernel" desc:"Release of its kernel."`
+	Hostname             string    `json:"hostname" desc:"Its host name."`
+	Addresses            []string  `json:"addresses" desc:"Its IP addresses, without loopback and link-local ones."`
+	UptimeS              int64     `json:"uptime_s" desc:"Seconds that it has run since it booted."`
+	Load                 []float64 `json:"load" desc:"Load averages over 1, 5 and 15 minutes."`
+	MemoryTotalBytes     uint64    `json:"memory_total_bytes" desc:"Memory that its programs can have."`
+	MemoryAvailableBytes uint64    `json:"memory_available_bytes" desc:"How much of that is still to be had."`
+	DiskTotalBytes       uint64    `json:"disk_total_bytes" desc:"Size of its root file system."`
+	DiskAvailableBytes   uint64    `json:"disk_available_bytes" desc:"Free space there."`
+}
+
+// addGuestFacts asks a running guest, and makes a notice of its silence.
+func (r *InfoResult) addGuestFacts(ctx context.Context, v *store.VM) {
+	if v.Status.State != vm.Running || !v.Config.Agent {
+		return
+	}
+	ctx, cancel := context.WithTimeout(ctx, factsPatience)
+	defer cancel()
+	info, err := machine.Observe(ctx, v)
+	if err != nil {
+		r.Notices = append(r.Notices, "The guest did not describe itself: "+err.Error()+".")
+		return
+	}
+	r.Guest = &GuestFacts{
+		OS: info.OS, Kernel: info.Kernel, Hostname: info.Hostname, UptimeS: int64(info.Uptime / time.Second),
+		Load:             []float64{float64(info.Load1) / 100, float64(info.Load5) / 100, float64(info.Load15) / 100},
+		MemoryTotalBytes: info.MemoryTotal, MemoryAvailableBytes: min(info.MemoryAvailable, info.MemoryTotal),
+		DiskTotalBytes: info.DiskTotal, DiskAvailableBytes: min(info.DiskAvailable, info.DiskTotal),
+	}
+	for _, address := range info.Addresses {
+		r.Guest.Addresses = append(r.Guest.Addresses, address.String())
+	}
+}
