@@ -105,10 +105,10 @@ func (r *bareRun) monitor(command, arguments string) string {
 	}
 }
 
-// migrate runs migrate or migrate-incoming on the state file, without the RAM.
-func (r *bareRun) migrate(command string) {
+// migrate runs migrate or migrate-incoming, without the RAM.
+func (r *bareRun) migrate(command, uri string) {
 	r.monitor("migrate-set-capabilities", `"capabilities":[{"capability":"x-ignore-shared","state":true}]`)
-	r.monitor(command, `"uri":"fd:5"`)
+	r.monitor(command, fmt.Sprintf(`"uri":%q`, uri))
 	for !strings.Contains(r.monitor("query-migrate", ""), `"completed"`) {
 		time.Sleep(500 * time.Microsecond)
 	}
@@ -139,7 +139,7 @@ func (g bareGuest) save() {
 	r.command()
 	r.monitor("qmp_capabilities", "")
 	r.monitor("stop", "")
-	r.migrate("migrate")
+	r.migrate("migrate", "exec:cat > "+g.state)
 }
 
 // restore returns a guest that has run its first command, and R: the time to that.
@@ -147,7 +147,7 @@ func (g bareGuest) restore() (*bareRun, time.Duration) {
 	began := time.Now()
 	r := g.start("memory-backend-file,share=off,mem-path="+g.ram, "-incoming", "defer")
 	r.monitor("qmp_capabilities", "")
-	r.migrate("migrate-incoming")
+	r.migrate("migrate-incoming", "fd:5")
 	r.monitor("cont", "")
 	r.command()
 	return r, time.Since(began)

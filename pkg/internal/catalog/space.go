@@ -60,7 +60,7 @@ func diskUsage(home store.Home) (result DiskUsageResult, err error) {
 	add("templates", len(home.Templates().Names()), home.Path("templates"), home.Path("scratch"))
 	add("trash", len(home.Trashed()), home.Path("trash"))
 	add("cache", 0, home.Cache)
-	add("logs", 0, home.LogDir, home.Path("jobs"))
+	add("logs", 0, home.LogDir, home.Path("jobs"), home.Path("audit"))
 	add("other", 0, home.Dir)
 	result.FreeBytes, err = hostfs.Free(home.Dir)
 	return result, err

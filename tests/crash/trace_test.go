@@ -1,0 +1,192 @@
+package crash_test
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"runtime"
+	"strconv"
+	"strings"
+	"sync/atomic"
+	"syscall"
+	"testing"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/mirage/mirage/tests/rig"
+)
+
+// fault is what befalls a traced process at one of its steps.
+type fault string
+
+const (
+	kill      fault = "killed"
+	killChild fault = "hypervisor killed"
+	diskFull  fault = "disk full"
+)
+
+// isStep reports whether a system call is one that commits something, and could
+// find the disk full.
+func isStep(number uint64) bool {
+	switch number {
+	case unix.SYS_MKDIRAT, unix.SYS_LINKAT, unix.SYS_SYMLINKAT, unix.SYS_RENAMEAT, unix.SYS_RENAMEAT2, unix.SYS_FSYNC:
+		return true
+	}
+	return false
+}
+
+// tracer follows every thread of one process and strikes at its nth step.
+type tracer struct {
+	t     *testing.T
+	pid   int
+	fault fault
+	// left counts down the steps.
+	left int
+	// failing is the thread whose call is being made to fail.
+	failing int
+	// leaving has the tracer let go of the process.
+	leaving atomic.Bool
+}
+
+const traceOptions = unix.PTRACE_O_TRACESYSGOOD | unix.PTRACE_O_TRACECLONE
+
+// follow returns when the process has ended or, with leaving, at its next stop.
+// The end of the calling thread then detaches it.
+func (tr *tracer) follow() (exit unix.WaitStatus) {
+	for {
+		var status unix.WaitStatus
+		thread, err := unix.Wait4(-1, &status, unix.WALL|unix.WNOTHREAD, nil)
+		signal := 0
+		switch {
+		case err == unix.EINTR: //nolint:errorlint // a bare errno
+			continue
+		case err != nil, thread == tr.pid && !status.Stopped():
+			return status
+		case !status.Stopped():
+			continue
+		case status.StopSignal() == unix.SIGTRAP|0x80:
+			tr.atCall(thread)
+		case status.StopSignal() != unix.SIGTRAP && status.StopSignal() != unix.SIGSTOP:
+			signal = int(status.StopSignal())
+		}
+		_ = unix.PtraceSyscall(thread, signal) // fails if the thread has been killed
+		if tr.leaving.Load() {
+			return status
+		}
+	}
+}
+
+func (tr *tracer) atCall(thread int) {
+	var regs unix.PtraceRegs
+	if unix.PtraceGetRegs(thread, &regs) != nil {
+		return
+	}
+	errno := func(e syscall.Errno) uint64 { return -uint64(e) }
+	if thread == tr.failing {
+		regs.Rax, tr.failing = errno(unix.ENOSPC), 0
+		_ = unix.PtraceSetRegs(thread, &regs)
+		return
+	}
+	if entering := regs.Rax == errno(unix.ENOSYS); !entering || !isStep(regs.Orig_rax) || tr.leaving.Load() {
+		return
+	}
+	if tr.left--; tr.left != 0 {
+		return
+	}
+	switch tr.fault {
+	case kill:
+		_ = unix.Kill(tr.pid, unix.SIGKILL)
+	case killChild:
+		for _, list := range rig.Glob(tr.t, fmt.Sprintf("/proc/%d/task/*/children", tr.pid)) {
+			children, _ := os.ReadFile(list)
+			for child := range strings.FieldsSeq(string(children)) {
+				pid, _ := strconv.Atoi(child)
+				_ = unix.Kill(pid, unix.SIGKILL)
+			}
+		}
+	case diskFull:
+		regs.Orig_rax, tr.failing = ^uint64(0), thread // no such call, so the kernel skips it
+		_ = unix.PtraceSetRegs(thread, &regs)
+	}
+}
+
+// onOwnThread runs a tracer on a thread that ends with it.
+func onOwnThread(trace func()) <-chan struct{} {
+	done := make(chan struct{})
+	go func() {
+		defer close(done)
+		runtime.LockOSThread()
+		trace()
+	}()
+	return done
+}
+
+// interrupt runs a command with a fault at one step. It reports whether the
+// command got that far, and its stderr if it failed.
+func interrupt(t *testing.T, cmd *exec.Cmd, fault fault, step int) (struck bool, stderr string) {
+	t.Helper()
+	log, err := os.CreateTemp(t.TempDir(), "")
+	rig.Must(t, err)
+	defer log.Close()
+	tr := &tracer{t: t, fault: fault, left: step}
+	var exit unix.WaitStatus
+	<-onOwnThread(func() {
+		tr.pid, err = syscall.ForkExec(cmd.Path, cmd.Args, &syscall.ProcAttr{
+			Env: cmd.Env, Files: []uintptr{log.Fd(), log.Fd(), log.Fd()}, Sys: &syscall.SysProcAttr{Ptrace: true},
+		})
+		if err == nil {
+			_, err = unix.Wait4(tr.pid, nil, 0, nil)
+		}
+		if err == nil {
+			err = errors.Join(unix.PtraceSetOptions(tr.pid, traceOptions), unix.PtraceSyscall(tr.pid, 0))
+			exit = tr.follow()
+		}
+	})
+	rig.Must(t, err)
+	if exit.ExitStatus() != 0 {
+		output, err := os.ReadFile(log.Name())
+		rig.Must(t, err)
+		if stderr = string(output); tr.left > 0 {
+			t.Fatalf("%q failed by itself: %s", cmd.Args, stderr)
+		}
+	}
+	return tr.left <= 0, stderr
+}
+
+// interruptRunning is interrupt for a process that runs already, while act does.
+func interruptRunning(t *testing.T, pid int, fault fault, step int, act func()) (struck bool) {
+	t.Helper()
+	tr := &tracer{t: t, pid: pid, fault: fault, left: step}
+	attached := make(chan error)
+	done := onOwnThread(func() {
+		err := attach(t, pid)
+		if attached <- err; err == nil {
+			tr.follow()
+		}
+	})
+	rig.Must(t, <-attached)
+	act()
+	tr.leaving.Store(true)
+	_ = unix.Kill(pid, unix.SIGURG) // Go ignores it, and it wakes the tracer
+	<-done
+	return tr.left <= 0
+}
+
+// attach seizes every thread, those that appear meanwhile too.
+func attach(t *testing.T, pid int) error {
+	for seized := true; seized; {
+		seized = false
+		for _, dir := range rig.Glob(t, fmt.Sprintf("/proc/%d/task/*", pid)) {
+			thread, _ := strconv.Atoi(filepath.Base(dir))
+			if _, _, errno := unix.Syscall6(unix.SYS_PTRACE, unix.PTRACE_SEIZE, uintptr(thread), 0, traceOptions, 0, 0); errno == 0 {
+				seized = true
+				if err := unix.PtraceInterrupt(thread); err != nil {
+					return err
+				}
+			}
+		}
+	}
+	return nil
+}

@@ -1,0 +1,2 @@
+// Package soak holds the long test behind `make soak`.
+package soak
