@@ -103,7 +103,7 @@ func readOverlay(file io.ReaderAt) (size int64, backing string, err error) {
 	if _, err := file.ReadAt(name, int64(h.BackingOffset)); err != nil {
 		return 0, "", errdefs.New(errdefs.Corrupt, "its header is cut short")
 	}
-	if backing = string(name); backing != "" && (!filepath.IsLocal(backing) || filepath.Base(backing) != backing) {
+	if backing = string(name); backing != "" && (backing == "." || !filepath.IsLocal(backing) || filepath.Base(backing) != backing) {
 		return 0, "", errdefs.New(errdefs.Corrupt, "it rests on %q, which is outside its folder", backing)
 	}
 	return int64(h.Size), backing, nil

@@ -1,0 +1,100 @@
+// Package layout_test keeps the code in the shape that docs/architecture.md describes.
+package layout_test
+
+import (
+	"go/parser"
+	"go/token"
+	"os"
+	"os/exec"
+	"regexp"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/mirage/mirage/tests/rig"
+)
+
+const (
+	module   = "github.com/mirage/mirage/"
+	internal = module + "pkg/internal/"
+)
+
+// list runs `go list` for each host system and returns the lines of all.
+func list(t *testing.T, args ...string) (lines []string) {
+	t.Helper()
+	for _, system := range []string{"linux", "darwin"} {
+		cmd := exec.CommandContext(t.Context(), "go", append([]string{"list"}, args...)...)
+		cmd.Dir, cmd.Env, cmd.Stderr = rig.Checkout(), append(os.Environ(), "GOOS="+system, "GOARCH=arm64"), os.Stderr
+		output, err := cmd.Output()
+		rig.Must(t, err)
+		lines = append(lines, strings.Split(strings.TrimSpace(string(output)), "\n")...)
+	}
+	return slices.Compact(slices.Sorted(slices.Values(lines)))
+}
+
+func TestImportDirections(t *testing.T) {
+	rules := []struct{ from, never, because string }{
+		{`errdefs|vm|hostfs|progress|disk|vmlog`, internal + `(store|op|control|machine|guest|hypervisor)`, "the base knows nothing above it"},
+		{`guest/.*`, internal + `(store|op|control|machine|supervisor|hypervisor)`, "the guest's side knows no host state"},
+		{`supervisor|control|hypervisor.*|store`, internal + `(machine|catalog|cli|op|job|policy)$`, "a supervisor works with no front"},
+		{`cli|mcpserver`, internal + `(machine|control|supervisor|hypervisor)`, "faces only present operations"},
+		{`.*`, internal + `hypervisor/(qemu|vz)$`, "only the supervisor's entry point chooses a driver"},
+	}
+	owners := map[string]string{"github.com/hashicorp/go-plugin": "control", "github.com/mark3labs/mcp-go": "mcpserver", "github.com/Code-Hex/vz": "hypervisor/vz"}
+	for _, line := range list(t, "-f", "{{.ImportPath}} {{join .Imports \" \"}}", "./pkg/internal/...") {
+		imports := strings.Fields(line)
+		name := strings.TrimPrefix(imports[0], internal)
+		for _, imported := range imports[1:] {
+			for _, rule := range rules {
+				if regexp.MustCompile("^("+rule.from+")$").MatchString(name) && regexp.MustCompile("^"+rule.never).MatchString(imported) {
+					t.Errorf("%s imports %s, but %s", name, imported, rule.because)
+				}
+			}
+			for library, owner := range owners {
+				if strings.HasPrefix(imported, library) && !strings.HasPrefix(name, owner) {
+					t.Errorf("%s imports %s, which belongs to %s", name, imported, owner)
+				}
+			}
+		}
+	}
+}
+
+func TestProgramsLinkOnlyWhatTheyNeed(t *testing.T) {
+	for program, banned := range map[string]string{
+		"mirage-guest":      `mcp-go|zap|gvisor|grpc|^net/http$|^crypto/tls$`,
+		"mirage":            `gvisor|hypervisor/(qemu|vz)`,
+		"mirage-supervisor": `mcp-go|cobra|go-containerregistry|nomad`,
+	} {
+		for _, dependency := range list(t, "-deps", "./cmd/"+program) {
+			if regexp.MustCompile(banned).MatchString(dependency) {
+				t.Errorf("%s links %s", program, dependency)
+			}
+		}
+	}
+	// Every cold boot unpacks the agent.
+	const budget = 6 << 20
+	info, err := os.Stat(rig.Bin(t, "mirage-guest"))
+	if rig.Must(t, err); info.Size() > budget {
+		t.Errorf("the agent has %d bytes", info.Size())
+	}
+}
+
+func TestOnlyEntryPointsAreExported(t *testing.T) {
+	exported := slices.DeleteFunc(list(t, "./pkg/..."), func(name string) bool { return strings.HasPrefix(name, internal) })
+	rig.Equal(t, "packages", strings.ReplaceAll(strings.Join(exported, " "), module, ""), "pkg/front pkg/guest pkg/supervisor")
+}
+
+func TestEachPackageExplainsItselfOnce(t *testing.T) {
+	for _, dir := range list(t, "-f", "{{.Dir}}", "./cmd/...", "./pkg/...") {
+		comments := 0
+		for _, path := range rig.Glob(t, dir+"/*.go") {
+			file, err := parser.ParseFile(token.NewFileSet(), path, nil, parser.PackageClauseOnly|parser.ParseComments)
+			if rig.Must(t, err); file.Doc != nil && !strings.HasSuffix(path, "_test.go") && !strings.HasSuffix(path, ".pb.go") {
+				comments++
+			}
+		}
+		if comments != 1 {
+			t.Errorf("%s has %d package comments", dir, comments)
+		}
+	}
+}
