@@ -119,11 +119,11 @@ func TestFrontAtEachStep(t *testing.T) {
 			f.holds("base", "old", "new")
 			f.Run("revert", "base", "new")
 		}},
-		{args: "image import " + archive + " made", check: func(f fixture) {
-			if strings.Contains(f.Run("image", "ls"), "made") {
-				f.Run("create", "proof", "--image", "made")
+		{args: "image import " + archive + " imported", check: func(f fixture) {
+			if strings.Contains(f.Run("image", "ls"), "imported") {
+				f.Run("create", "proof", "--image", "imported")
 				f.Run("rm", "--purge", "proof")
-				f.Run("image", "rm", "made")
+				f.Run("image", "rm", "imported")
 			}
 		}},
 		{args: "rm made", prepare: func(f fixture) { f.Run("clone", "base", "made") }, check: func(f fixture) {

@@ -29,7 +29,10 @@ func frozenOrigin(frozen store.Frozen) origin {
 func (h *Host) open(ctx context.Context, source Source) (origin, error) {
 	if source.VM != nil && source.Frozen == nil {
 		copied, err := h.Copy(ctx, source.VM)
-		return origin{id: source.VM.ID, dir: copied.Dir, bundle: copied.Bundle, stage: copied.Stage}, err
+		if err != nil {
+			return origin{}, err
+		}
+		return origin{id: source.VM.ID, dir: copied.Dir, bundle: copied.Bundle, stage: copied.Stage}, nil
 	}
 	if source.Frozen == nil {
 		made, err := h.fetch(ctx, source)

@@ -75,7 +75,8 @@ func (h Home) underName(ctx context.Context, name, id string, commit func() erro
 		if err == nil {
 			err = commit()
 		}
-		if err != nil {
+		// A commit can fail after it has taken effect, when it syncs.
+		if err != nil && h.byName(name) == nil {
 			_ = os.Remove(h.nameLink(name))
 		}
 		return err
