@@ -1,0 +1,114 @@
+// Package boot_test boots systems that bring their own boot loader.
+package boot_test
+
+import (
+	"encoding/json"
+	"os"
+	"path/filepath"
+	"strconv"
+	"strings"
+	"testing"
+
+	"github.com/mirage/mirage/tests/rig"
+)
+
+func TestISO(t *testing.T) {
+	const greeting = "hello from the ISO"
+	home, iso := rig.New(t), derive(t, `cp "$1" "$out"`, greetingISO(t))
+	console := func() string { return home.Run("logs", "lab", "--source", "console") }
+
+	home.Run("create", "lab", "--iso", iso, "--cpus", "1", "--memory", "256M")
+	if err := os.Truncate(iso, 0); err != nil {
+		t.Fatal(err)
+	}
+	if started := home.Try("start", "lab"); started.Code != 0 || !strings.Contains(started.Stderr, "No agent") {
+		t.Fatalf("start gave %+v", started)
+	}
+	rig.Eventually(t, "the ISO has booted", func() bool { return strings.Contains(console(), greeting) })
+	home.Refused("agent_unreachable", "exec", "lab", "--", "true")
+	home.Refused("wrong_state", "prep", "lab")
+
+	home.Run("set", "lab", "--eject")
+	home.Run("suspend", "lab")
+	home.Run("resume", "lab")
+	if info := home.Info("lab"); !info.Restored {
+		t.Errorf("the memory did not fit the empty drive: %+v", info)
+	}
+	home.Run("restart", "lab", "--force")
+	rig.Eventually(t, "the firmware has found the drive empty", func() bool {
+		_, after, _ := strings.Cut(console(), greeting)
+		return strings.Contains(after, "failed to load") && strings.Contains(after, "DVD-ROM")
+	})
+	home.Run("stop", "lab", "--force")
+	if left, _ := filepath.Glob(home.Info("lab").Dir + "/*.iso"); left != nil || strings.Count(console(), greeting) != 1 {
+		t.Errorf("the ISO is still there: %v\n%s", left, console())
+	}
+
+	t.Run("prep of an empty disk changes nothing", func(t *testing.T) {
+		home := home.In(t)
+		const contents = `cd "$1"; cksum vm.json *.qcow2; ls *.raw`
+		before := sh(t, contents, home.Info("lab").Dir)
+		if said := home.Refused("unsupported", "prep", "lab"); !strings.Contains(said, "no installed Linux") {
+			t.Errorf("it said %s", said)
+		}
+		if after := sh(t, contents, home.Info("lab").Dir); after != before {
+			t.Errorf("before:\n%safter:\n%s", before, after)
+		}
+		home.AwaitQuiet()
+	})
+}
+
+func TestCloudInit(t *testing.T) {
+	home := rig.New(t)
+	disk := derive(t, `qemu-img convert -f raw -O qcow2 "$1" "$out"`, debianDisk(t))
+	userData := write(t, "\uFEFF#cloud-config\r\nssh_genkeytypes: [ed25519]\r\nwrite_files:\r\n- path: /greet\r\n  permissions: '0755'\r\n"+
+		"  content: |\r\n    #!/bin/sh\r\n    echo hello\r\n")
+	home.Run("create", "My_Web", "--disk", disk, "--cloud-init", userData, "--cpus", "1", "--memory", "512M", "--disk-size", "2G", "--start")
+
+	if got := home.Sh("My_Web", "/greet; hostname; cat /proc/1/comm; systemctl is-enabled mirage-guest"); got != "hello\nmy-web\nsystemd\nenabled" {
+		t.Errorf("got %q", got)
+	}
+	if size, _ := strconv.Atoi(home.Sh("My_Web", "echo $(df -m --output=size / | tail -1)")); size < 1900 {
+		t.Errorf("the root has %d MiB of a disk of 2 GiB", size)
+	}
+}
+
+func TestPrep(t *testing.T) {
+	home, disk := rig.New(t), debianDisk(t)
+	server := home.MCP(filepath.Dir(disk))
+	call(server, "vm_create", `{"name": "own", "disk": %q, "no_agent": true, "cpus": 1, "memory_mb": 512}`, filepath.Base(disk))
+	if said := call(server, "vm_prep", `{"name": "own"}`); !strings.Contains(said, "Debian GNU/Linux") || !strings.Contains(said, "systemd") {
+		t.Errorf("vm_prep said %s", said)
+	}
+	if vms := home.VMs(); len(vms) != 1 || vms[0].State != "stopped" {
+		t.Errorf("after prep there are %+v", vms)
+	}
+
+	home.Run("start", "own")
+	if got := home.Sh("own", "cat /proc/1/comm; test -d /sys/firmware/efi && echo efi; uname -r | grep -o cloud; ls /var/lib/cloud 2> /dev/null; true"); got != "systemd\nefi\ncloud" {
+		t.Errorf("got %q", got)
+	}
+	home.Run("clone", "own", "fork", "--start")
+	if got := home.Sh("fork", "hostname"); got != "fork" {
+		t.Errorf("the fork calls itself %q", got)
+	}
+	if stopped := home.Try("stop", "own"); stopped.Code != 0 || stopped.Stderr != "" {
+		t.Errorf("stop gave %+v", stopped)
+	}
+}
+
+// call returns the text of a tool's result, waiting for its job if it became one.
+func call(server *rig.Server, tool, arguments string, values ...any) string {
+	type result struct {
+		Job     string
+		Running bool
+	}
+	reply := server.Try(tool, arguments, values...)
+	for {
+		var status result
+		if json.Unmarshal(reply.StructuredContent, &status) != nil || !status.Running {
+			return reply.Text()
+		}
+		reply = server.Try("job_get", `{"job": %q, "wait_s": 30}`, status.Job)
+	}
+}

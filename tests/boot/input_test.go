@@ -1,0 +1,112 @@
+package boot_test
+
+import (
+	"fmt"
+	"net/http"
+	"net/http/httptest"
+	"os"
+	"path/filepath"
+	"runtime"
+	"strings"
+	"sync/atomic"
+	"testing"
+
+	"github.com/mirage/mirage/tests/rig"
+)
+
+const tinyDisk = `truncate -s 100M "$out"; printf 'label: gpt\n,,U\n' | sfdisk -q --no-tell-kernel "$out"`
+
+func TestRefusalsLeaveNothing(t *testing.T) {
+	home, disk := rig.New(t), derive(t, tinyDisk)
+	overlay := derive(t, `qemu-img create -f qcow2 -F raw -b "$1" "$out"`, disk)
+	for _, test := range []struct {
+		code, says string
+		args       []string
+	}{
+		{"invalid_argument", "backing file", []string{"--disk", overlay}},
+		{"invalid_argument", "--disk", []string{"--iso", disk}},
+		{"invalid_argument", "--iso", []string{"--disk", greetingISO(t)}},
+		{"invalid_argument", "only one of", []string{"--disk", disk, "--image", "default"}},
+		{"invalid_argument", "line 3", []string{"--disk", disk, "--cloud-init", write(t, "#cloud-config\na: 1\n b: 2\n")}},
+		{"invalid_argument", "does not run cloud-init", []string{"--cloud-init", write(t, "a: 1")}},
+		{"limit_exceeded", "--disk-size", []string{"--disk", disk, "--disk-size", "64M"}},
+		{"not_found", "missing.img", []string{"--disk", "missing.img"}},
+		{"not_found", "debian-13", []string{"--system", "debian"}},
+	} {
+		if said := home.Refused(test.code, append([]string{"create", "new"}, test.args...)...); !strings.Contains(said, test.says) {
+			t.Errorf("%q: it said %s", test.args, said)
+		}
+	}
+	if left := sh(t, `cd "$1"; find vms tmp -mindepth 1`, home.Dir); left != "" {
+		t.Errorf("left behind:\n%s", left)
+	}
+
+	server := home.MCP(t.TempDir())
+	for _, arguments := range []string{`"disk": %q`, `"iso": %q`, `"disk": "here", "cloud_init": %q`} {
+		if result := server.Try("vm_create", `{"name": "new", `+arguments+`}`, disk); !result.IsError || !strings.Contains(result.Text(), "denied") {
+			t.Errorf("%s, with a file outside the client's folder: %s", arguments, result.Text())
+		}
+	}
+}
+
+func TestNotices(t *testing.T) {
+	home, disk := rig.New(t), derive(t, `truncate -s 8M "$out"; echo ,,L | sfdisk -q --no-tell-kernel "$out"`)
+	result := home.Pipe(strings.NewReader("pakages: [git]\n"), "create", "old", "--disk", disk, "--cloud-init", "-")
+	if result.Code != 0 || !strings.Contains(result.Stderr, "no EFI system partition") || !strings.Contains(result.Stderr, "Did you mean packages?") {
+		t.Errorf("got %+v", result)
+	}
+}
+
+func TestCatalog(t *testing.T) {
+	home, site := rig.New(t), t.TempDir()
+	home.Env = append(home.Env, "MIRAGE_CACHE="+t.TempDir())
+	sh(t, `cd "$1"; cp "$2" os-1.iso; qemu-img convert -f raw -O qcow2 "$3" os-1.qcow2; xz -0 os-1.qcow2; cp os-1.iso bad.iso
+		sha512sum --tag * > SUMS; echo >> bad.iso`, site, greetingISO(t), derive(t, tinyDisk))
+	var downloads atomic.Int32
+	publisher := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if strings.HasPrefix(r.URL.Path, "/os-") {
+			downloads.Add(1)
+		}
+		http.ServeFile(w, r, filepath.Join(site, r.URL.Path))
+	}))
+	defer publisher.Close()
+	var entries []byte
+	for _, entry := range [][3]string{{"cloud", "disk", "os-*.xz"}, {"installer", "iso", "os-*.iso"}, {"bad", "iso", "bad.iso"}} {
+		entries = fmt.Appendf(entries, "[[system]]\nid = %q\nos = 'linux'\nkind = %q\n%s = {sums = '%s/SUMS', file = %q}\n",
+			entry[0], entry[1], runtime.GOARCH, publisher.URL, entry[2])
+	}
+	if err := os.WriteFile(home.Path("systems.toml"), entries, 0o600); err != nil {
+		t.Fatal(err)
+	}
+
+	home.Run("create", "a", "--system", "cloud")
+	call(home.MCP(t.TempDir()), "vm_create", `{"name": "b", "system": "Cloud", "user_data": "runcmd: []"}`)
+	home.Run("create", "c", "--system", "installer")
+	home.Refused("corrupt", "create", "d", "--system", "bad")
+	home.Refused("already_exists", "create", "a", "--system", "bad")
+	publisher.Close()
+	if offline := home.Try("create", "e", "--system", "cloud"); offline.Code != 0 || !strings.Contains(offline.Stderr, "earlier download") {
+		t.Errorf("without the publisher: %+v", offline)
+	}
+	if vms := home.VMs(); len(vms) != 4 || downloads.Load() != 2 {
+		t.Errorf("%d downloads made %+v", downloads.Load(), vms)
+	}
+}
+
+func TestMirrorMustBeSigned(t *testing.T) {
+	mirror := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { fmt.Fprintln(w, "Codename: trixie") }))
+	defer mirror.Close()
+	home := rig.New(t)
+	home.Env = append(home.Env, "MIRAGE_CACHE="+t.TempDir())
+	home.Configure(fmt.Sprintf("mirror = %q\n", mirror.URL))
+	if said := home.Refused("corrupt", "run", "--", "true"); !strings.Contains(said, "not a signed file") {
+		t.Errorf("it said %s", said)
+	}
+}
+
+func TestGuestsOwnModprobe(t *testing.T) {
+	got := rig.New(t).Run("run", "--", "modprobe nf_nat && modprobe rtnl-link-veth && lsmod | grep -c -e ^nf_conntrack -e ^veth; su user -c 'id -u'")
+	if got != "2\n1000\n" {
+		t.Errorf("got %q", got)
+	}
+}
