@@ -22,6 +22,10 @@ func (g *Guest) Screen(ctx context.Context) (screen.Screen, error) {
 		return macagent.New(g.VM.Name, g.Exec), nil
 	}
 	conn, password, err := g.Supervisor.Open(ctx, control.Screen)
+	if errdefs.Is(err, errdefs.Unsupported) && g.VM.Config.OS == vm.MacOS && g.VM.Config.Agent {
+		// A Mac's VNC server is opt-in, and the agent can do without it.
+		return macagent.New(g.VM.Name, g.Exec), nil
+	}
 	if err != nil {
 		return nil, err
 	}
