@@ -3,6 +3,7 @@ VERSION ?= $(shell git describe --tags --match 'v*' --dirty 2>/dev/null || echo 
 GOOS    := $(shell go env GOOS)
 GOARCH  := $(shell go env GOARCH)
 BIN     ?= bin
+DIST    ?= dist
 BUILD   := go build -ldflags '-s -w -X github.com/mirage/mirage/pkg/internal/programs.version=$(VERSION)'
 TOOLS   := $(CURDIR)/.cache/tools/bin
 
@@ -21,7 +22,7 @@ SUPERVISOR_CGO := 0
 endif
 NATIVE := $(GOOS)-$(GOARCH)
 
-.PHONY: build native install uninstall run setup test test-quick lint bench soak proto clean
+.PHONY: build native man install uninstall dist vulncheck run setup test test-quick lint bench soak proto clean
 
 build: native $(addprefix agent-,$(filter-out $(NATIVE),$(AGENTS)))
 
@@ -33,13 +34,22 @@ native:
 agent-%:
 	GOOS=$(word 1,$(subst -, ,$*)) GOARCH=$(word 2,$(subst -, ,$*)) $(BUILD) -o $(BIN)/mirage-guest-$* ./cmd/mirage-guest
 
-install: build
-	install -d "$(DESTDIR)$(PREFIX)/bin" "$(DESTDIR)$(PREFIX)/libexec/mirage"
-	install -m 755 $(BIN)/mirage "$(DESTDIR)$(PREFIX)/bin"
-	install -m 755 $(BIN)/mirage-supervisor $(BIN)/mirage-guest* "$(DESTDIR)$(PREFIX)/libexec/mirage"
+man:
+	mkdir -p $(BIN)/man
+	go run ./pkg/internal/cli/manpages $(BIN)/man
+
+install: build man
+	scripts/install.sh $(BIN) "$(DESTDIR)$(PREFIX:~/%=$(HOME)/%)"
 
 uninstall:
-	rm -rf "$(DESTDIR)$(PREFIX)/bin/mirage" "$(DESTDIR)$(PREFIX)/libexec/mirage"
+	cd "$(DESTDIR)$(PREFIX:~/%=$(HOME)/%)" && rm -rf bin/mirage libexec/mirage share/doc/mirage-vm share/man/man1/mirage.1 share/man/man1/mirage-*.1 \
+		share/bash-completion/completions/mirage share/zsh/site-functions/_mirage share/fish/vendor_completions.d/mirage.fish
+
+dist: build man
+	scripts/dist.sh $(VERSION) $(BIN) $(DIST)
+
+vulncheck:
+	scripts/vulncheck.sh
 
 run: build
 	scripts/setup.sh run

@@ -56,3 +56,6 @@ func (u *User) Run(program string, args ...string) string {
 	}
 	return string(output)
 }
+
+// In returns the same user for use in a subtest.
+func (u *User) In(t testing.TB) *User { return &User{u.Dir, t, u.credential} }

@@ -34,7 +34,12 @@ func Supervisor() (string, error) {
 	if path := find("mirage-supervisor"); path != "" {
 		return path, nil
 	}
-	return "", missing("mirage-supervisor", "go install "+target("mirage-supervisor"))
+	// The agent must not need a C library, and Apple's framework needs cgo.
+	install := "CGO_ENABLED=0 go install " + target("...")
+	if runtime.GOOS == "darwin" {
+		install = "go install " + target("...")
+	}
+	return "", missing("mirage-supervisor", install)
 }
 
 // Guest returns the path of the agent for a kind of guest.

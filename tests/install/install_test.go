@@ -1,0 +1,74 @@
+// Package install_test installs Mirage in each way that docs/install.md gives,
+// outside the checkout, and has an ordinary user run a command in a VM.
+package install_test
+
+import (
+	"encoding/json"
+	"os"
+	"os/exec"
+	"regexp"
+	"strings"
+	"testing"
+
+	"github.com/mirage/mirage/tests/rig"
+)
+
+// sh runs a script in the checkout, with args as $1 and so on.
+func sh(t *testing.T, script string, args ...string) string {
+	t.Helper()
+	cmd := exec.CommandContext(t.Context(), "sh", append([]string{"-ec", script, "sh"}, args...)...)
+	cmd.Dir = rig.Checkout()
+	output, err := cmd.CombinedOutput()
+	if err != nil {
+		t.Fatalf("%s: %v\n%s", script, err, output)
+	}
+	return string(output)
+}
+
+func TestInstall(t *testing.T) {
+	user, dist := rig.NewUser(t), t.TempDir()
+	// Building into a folder of its own leaves bin/ alone for the other tests.
+	sh(t, `make dist DIST="$1" BIN="$2"`, dist, t.TempDir())
+	runs := func(t *testing.T, mirage string) {
+		t.Helper()
+		rig.Contains(t, user.In(t).Run(mirage, "run", "--net", "none", "--", "uname", "-a"), "Linux run-")
+	}
+
+	t.Run("from the .deb", func(t *testing.T) {
+		root := user.Dir + "/deb"
+		rig.Contains(t, sh(t, `dpkg-deb -x "$1"/*.deb "$2"; dpkg-deb -f "$1"/*.deb Depends`, dist, root), "qemu-utils")
+		rig.Contains(t, sh(t, `zcat "$1"/usr/share/man/man1/mirage-run.1.gz`, root), "destroy the VM", `\fB--cold\fP`)
+		rig.Contains(t, sh(t, `cat "$1"/usr/share/bash-completion/completions/mirage`, root), "__start_mirage")
+		runs(t, root+"/usr/bin/mirage")
+	})
+	t.Run("from the archive, through a link", func(t *testing.T) {
+		sh(t, `tar -xzf "$1"/*.tar.gz -C "$2"; ln -s "$2"/mirage-*/bin/mirage "$2/link"`, dist, user.Dir)
+		runs(t, user.Dir+"/link")
+	})
+	t.Run("from the MCP bundle", func(t *testing.T) {
+		root := user.Dir + "/bundle"
+		var manifest struct {
+			Server struct {
+				Config struct{ Command string } `json:"mcp_config"`
+			}
+		}
+		rig.Must(t, json.Unmarshal([]byte(sh(t, `unzip -q "$1"/*.mcpb -d "$2"; cat "$2/manifest.json"`, dist, root)), &manifest))
+		runs(t, strings.ReplaceAll(manifest.Server.Config.Command, "${__dirname}", root))
+	})
+	t.Run("from a clone", func(t *testing.T) {
+		sh(t, `git clone -q "file://$PWD" "$1"; make -C "$1" install PREFIX="$2"; rm -rf "$1"`, t.TempDir()+"/clone", user.Dir+"/prefix")
+		runs(t, user.Dir+"/prefix/bin/mirage")
+	})
+	t.Run("by go install, doing as the errors say", func(t *testing.T) {
+		bin := user.Dir + "/gobin"
+		sh(t, `GOBIN="$1" go install ./cmd/mirage`, bin)
+		output, _ := user.In(t).Command("env", "MIRAGE_HOME="+user.Dir+"/empty", bin+"/mirage", "run", "--net", "none", "--", "true").CombinedOutput()
+		advice := regexp.MustCompile("Run `(.*go install )github.com/mirage/mirage(\\S+)@\\S+`").FindStringSubmatch(string(output))
+		if advice == nil {
+			t.Fatalf("no command in:\n%s", output)
+		}
+		sh(t, `export GOBIN="$1"; `+advice[1]+"."+advice[2], bin)
+		rig.Must(t, os.Chmod(bin, 0o755))
+		runs(t, bin+"/mirage")
+	})
+}
