@@ -23,6 +23,9 @@ var Create = &def[CreateArgs, Changed]{
 			"repeated call never makes a second VM. If only the start fails, the VM stays. A slow download or install returns a job.",
 	},
 	Resolve: func(_ context.Context, c *call, in *CreateArgs) (op.Needs, error) {
+		if err := checkInit(c, *in); err != nil {
+			return op.Needs{}, err
+		}
 		if in.MediumArgs != (MediumArgs{}) {
 			needs, err := resolveMedium(c, in)
 			return creating(needs, in.Start, in.Name), err
@@ -38,6 +41,7 @@ type CreateArgs struct {
 	Name  string `json:"name" desc:"Name for the new VM: letters, digits, dots, dashes and underscores." pattern:"name"`
 	Image string `json:"image,omitempty" desc:"An OCI reference such as debian:13, or a name from image_list. Default: default, a small busybox system." max:"512"`
 	Start bool   `json:"start,omitempty" desc:"Start it too. Default false."`
+	Init  string `json:"init,omitempty" desc:"Program of the image to boot as PID 1, such as /sbin/init for systemd." max:"200"`
 	MediumArgs
 	MachineArgs
 	ArchArg
@@ -80,7 +84,7 @@ func create(ctx context.Context, c *call, in CreateArgs) (Changed, error) {
 	if err != nil {
 		return Changed{}, err
 	}
-	made, notices, err := createAll(ctx, c, b, in.LifetimeArgs, in.Start, in.Name)
+	made, notices, err := createAll(ctx, c, withInit(b, in.Init), in.LifetimeArgs, in.Start, in.Name)
 	if err != nil {
 		return Changed{}, err
 	}

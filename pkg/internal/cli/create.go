@@ -34,6 +34,7 @@ func (a *app) createCommand() *cobra.Command {
 	cmd.Flags().StringVar(&in.Image, "image", "", "local image or OCI `reference` (default: a small busybox system)")
 	mediumFlags(cmd, &in.MediumArgs)
 	cmd.Flags().BoolVar(&in.Start, "start", false, "start it too")
+	cmd.Flags().StringVar(&in.Init, "init", "", "boot this `program` of the image as PID 1, such as /sbin/init for systemd")
 	machineFlags(cmd, &in.MachineArgs)
 	archFlag(cmd, &in.ArchArg)
 	lifetimeFlags(cmd, &in.LifetimeArgs)
