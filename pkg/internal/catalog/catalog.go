@@ -30,6 +30,7 @@ func operations() []op.Operation[*machine.Host] {
 		Delete, Recover, Purge,
 		Snapshot, Revert, SnapshotList, SnapshotRename, SnapshotDelete,
 		ImageList, ImagePull, ImageImport, ImageCommit, ImagePush, ImageDelete, ImagePrune, Export, Import,
+		FileRead, FileWrite, FileEdit, FileList, FileSearch, FileDelete, FileCopy,
 		Screenshot, Input, View,
 		JobGet, JobInput, JobList, JobCancel,
 		ConfigGet, ConfigSet, ConfigUnset, TokenCreate, Approve,

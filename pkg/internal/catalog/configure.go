@@ -18,7 +18,7 @@ var Configure = &def[ConfigureArgs, ConfigureResult]{
 	Info: op.Info{
 		Name: "vm_configure", Title: "Change a VM's settings", Toolset: op.Manage, Effect: op.Change, Idempotent: true,
 		Description: "Change an existing VM: its size, screen, network rules, mounts, lifetime or name. What is left out stays as it is, and a list " +
-			"replaces the old one. Network rules, mounts, lifetime and name change at once, also on a running VM. Hardware changes at the next " +
+			"replaces the old one, but mounts are added. Network rules, mounts, lifetime and name change at once, also on a running VM. Hardware changes at the next " +
 			"boot (vm_restart), and the result lists what is waiting for that. A Linux guest's file system grows with its disk.",
 	},
 	Resolve: func(_ context.Context, c *call, in *ConfigureArgs) (op.Needs, error) {
@@ -45,6 +45,7 @@ type ConfigureArgs struct {
 	Name    string `json:"name" desc:"The VM to change." pattern:"name"`
 	NewName string `json:"new_name,omitempty" desc:"Another name for it." pattern:"name"`
 	MachineArgs
+	Unmount []string `json:"unmount,omitempty" desc:"Guest paths of the mounts to drop, from vm_info." max:"32"`
 	LifetimeArgs
 	Autostart *bool `json:"autostart,omitempty" desc:"Whether mirage autostart starts it, as at login."`
 	Eject     bool  `json:"eject,omitempty" desc:"Take the installer's ISO out of its drive, for good. Default false."`
@@ -66,6 +67,7 @@ func (a ConfigureArgs) later() (operations []string) {
 
 func (a ConfigureArgs) applied(v *store.VM) (vm.Config, error) {
 	config := v.Config
+	unmount(&config, a.Unmount)
 	err := a.MachineArgs.apply(&config)
 	return config, cmp.Or(v.Err, err, machine.CheckGrowth(v.Config.DiskMB, config.DiskMB))
 }
@@ -87,7 +89,7 @@ func configure(ctx context.Context, c *call, in ConfigureArgs) (result Configure
 	}
 	config, err := in.applied(v)
 	lifetime := v.Lifetime
-	if err := errors.Join(err, in.LifetimeArgs.apply(c, &lifetime)); err != nil {
+	if err := errors.Join(cmp.Or(err, checkRemount(c, v, config)), in.LifetimeArgs.apply(c, &lifetime)); err != nil {
 		return result, err
 	}
 	lifetime.Autostart = *cmp.Or(in.Autostart, &lifetime.Autostart)

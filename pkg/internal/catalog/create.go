@@ -97,6 +97,9 @@ func createAll(ctx context.Context, c *call, b machine.Blueprint, args LifetimeA
 		return nil, nil, err
 	}
 	made, notices, err := c.Host.Create(ctx, b, lifetime, names...)
+	if err == nil && (b.Source.VM != nil || len(made) > 1) {
+		notices = append(notices, sharedFolders(made[0].Config)...)
+	}
 	if err != nil || !start {
 		return made, notices, err
 	}

@@ -22,12 +22,15 @@ type MachineArgs struct {
 	Net      string   `json:"net,omitempty" desc:"none, public (the internet but no private addresses; the usual default), allowlist (only allow), open, or bridged:IFACE." pattern:"^(none|public|allowlist|open|bridged:.+)$"`
 	Allow    []string `json:"allow,omitzero" desc:"What the guest may reach, such as pypi.org, *.github.com:443 or 10.0.0.0/8. host.mirage.internal:PORT is a port of the host." max:"1024"`
 	Secrets  []string `json:"secrets,omitzero" desc:"Names of secrets that a person stored with mirage secret set. The guest sees placeholders." max:"64"`
+	MountArgs
 	ExtraArgs
 }
 
 // resolve makes the host paths among the arguments canonical, and checks that the
 // secrets exist.
-func (a *MachineArgs) resolve(c *call) error { return checkSecrets(c, a.Secrets) }
+func (a *MachineArgs) resolve(c *call) error {
+	return cmp.Or(a.resolveMounts(c), checkSecrets(c, a.Secrets))
+}
 
 func (a MachineArgs) apply(c *vm.Config) (err error) {
 	c.CPUs, c.MemoryMB, c.DiskMB = cmp.Or(a.CPUs, c.CPUs), cmp.Or(a.MemoryMB, c.MemoryMB), cmp.Or(a.DiskMB, c.DiskMB)
@@ -41,7 +44,7 @@ func (a MachineArgs) apply(c *vm.Config) (err error) {
 			return err
 		}
 	}
-	return a.applyNetwork(&c.Network)
+	return cmp.Or(a.applyMounts(c), a.applyNetwork(&c.Network))
 }
 
 func (a MachineArgs) applyNetwork(network *vm.Network) (err error) {

@@ -1,6 +1,7 @@
 package catalog
 
 import (
+	"cmp"
 	"context"
 	"slices"
 
@@ -16,7 +17,8 @@ var Run = &def[RunArgs, RunResult]{
 		Description: "Run one command in a fresh, throw-away VM and return its exit code and output. It needs no set-up, and nothing from one run " +
 			"is visible to the next; for steps that share files, use vm_create and vm_exec. Without a command it runs the image's own. " +
 			"The VM is always destroyed: on success, failure, time-out, cancellation, and if this server is killed. Only its logs stay, " +
-			"for an hour, with any image that was pulled. After 50 s the call returns a job instead, and the VM ends with that job.",
+			"for an hour, with any image that was pulled. After 50 s the call returns a job instead, and the VM ends with that job. " +
+			"If a copy_in fails the command does not run; a copy_out that fails is named in the result.",
 	},
 	Resolve: func(_ context.Context, c *call, in *RunArgs) (op.Needs, error) {
 		if err := in.check(); err != nil {
@@ -25,6 +27,9 @@ var Run = &def[RunArgs, RunResult]{
 		needs, err := needSource(c, &in.Image, in.Arch, &in.MachineArgs)
 		if len(needs.VMs) > 0 {
 			needs.Implies = append(needs.Implies, "vm_exec") // the command sees all that the VM holds
+		}
+		if err == nil {
+			err = in.planCopies(c, &needs)
 		}
 		return needs, err
 	},
@@ -36,6 +41,7 @@ type RunArgs struct {
 	Image string `json:"image,omitempty" desc:"What to start from: an OCI reference such as python:3.13, a name from image_list, a VM, or VM@SNAPSHOT. Default: default, a small busybox system." max:"512"`
 	CommandArgs
 	Cold bool `json:"cold,omitempty" desc:"Boot afresh rather than fork a booted template. Slower. Default false."`
+	RunCopyArgs
 	MachineArgs
 	ArchArg
 	SlotArg
@@ -47,11 +53,12 @@ type RunResult struct {
 	Name        string         `json:"name" desc:"The name that the VM had, for vm_logs."`
 	Start       machine.Warmth `json:"start" desc:"How the VM came to be ready." enum:"spare,warm,cold"`
 	Accelerator string         `json:"accelerator" desc:"What ran it: kvm, vz, or tcg for emulation."`
+	RunCopies
 }
 
 func run(ctx context.Context, c *call, in RunArgs) (result RunResult, err error) {
 	b, err := blueprint(c, in.Image, in.Arch, in.MachineArgs)
-	if err != nil {
+	if err = cmp.Or(err, in.checkCopies(c)); err != nil {
 		return result, err
 	}
 	var scratch *machine.Scratch
@@ -73,7 +80,15 @@ func run(ctx context.Context, c *call, in RunArgs) (result RunResult, err error)
 		}
 	}
 	result = RunResult{Name: scratch.VM.Name, Start: scratch.Warmth, Accelerator: scratch.VM.Status.Accelerator}
-	result.CommandResult, err = runCommand(ctx, c, scratch.Guest, in.CommandArgs)
+	if err := in.copyIn(ctx, c, scratch.Guest, &result.RunCopies); err != nil {
+		return result, err
+	}
+	if result.CommandResult, err = runCommand(ctx, c, scratch.Guest, in.CommandArgs); err == nil {
+		result.Notices = append(result.Notices, in.copyOut(ctx, c, scratch.Guest, &result.RunCopies)...)
+	}
+	if b.Source.VM != nil {
+		result.Notices = append(result.Notices, sharedFolders(scratch.VM.Config)...)
+	}
 	result.Notices = append(scratch.Notices, result.Notices...)
 	return result, err
 }

@@ -61,7 +61,7 @@ var Snapshot = &def[SnapshotArgs, SnapshotResult]{
 		if err != nil {
 			return SnapshotResult{}, err
 		}
-		return SnapshotResult{Name: v.Name, SnapshotSummary: summarizeSnapshot(snapshot), PauseMS: float64(pause.Microseconds()) / 1000}, nil
+		return SnapshotResult{Name: v.Name, SnapshotSummary: summarizeSnapshot(snapshot), PauseMS: float64(pause.Microseconds()) / 1000, Notices: sharedFolders(v.Config)}, nil
 	},
 }
 
@@ -117,7 +117,7 @@ func revert(ctx context.Context, c *call, in RevertArgs) (RevertResult, error) {
 			err = c.Host.Start(ctx, v, machine.StartOptions{})
 		}
 	}
-	return RevertResult{started(v), snapshot.Name, in.DryRun}, err
+	return RevertResult{started(v, sharedFolders(v.Config)...), snapshot.Name, in.DryRun}, err
 }
 
 func findSnapshot(c *call, name, snapshot string) (*store.VM, store.Frozen, error) {

@@ -119,6 +119,9 @@ func (a *app) root() *cobra.Command {
 	group("Run commands",
 		a.runCommand(), a.execCommand(), a.shellCommand(), a.aliasCommand(), a.jobCommand(),
 	)
+	group("Files",
+		a.copyCommand(), a.fileCommand(),
+	)
 	group("Manage VMs",
 		a.createCommand(), a.startCommand(), a.stopCommand(), a.restartCommand(),
 		a.pauseCommand(), a.resumeCommand(), a.suspendCommand(), a.setCommand(), a.prepCommand(), a.autologinCommand(),

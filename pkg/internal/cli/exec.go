@@ -157,11 +157,12 @@ VM is a small busybox system. Without a command, the image's own runs.
 		RunE: func(cmd *cobra.Command, args []string) error {
 			before, words := splitAtDash(cmd, args)
 			in.Image, in.CommandArgs = argument(before, 0), flags.command(words)
-			return execute(cmd, a, &flags, catalog.Run, in, func(r catalog.RunResult) catalog.CommandResult { return r.CommandResult })
+			return execute(cmd, a, &flags, catalog.Run, in, runOutcome)
 		},
 	}
 	flags.register(cmd)
 	cmd.Flags().BoolVar(&in.Cold, "cold", false, "boot afresh rather than fork a booted template")
+	runCopyFlags(cmd, &in.RunCopyArgs)
 	machineFlags(cmd, &in.MachineArgs)
 	archFlag(cmd, &in.ArchArg)
 	slotFlag(cmd, &in.SlotArg)

@@ -78,6 +78,8 @@ func machineFlags(cmd *cobra.Command, args *catalog.MachineArgs) {
 	flags.Var(listFlag("HOST[:PORT]", &args.Allow), "allow", "let the guest reach a host, *.domain or CIDR (repeatable)")
 	flags.Var(listFlag("NAME", &args.Secrets), "secret", "give the guest the use of a stored secret (repeatable)")
 	extraFlags(cmd, &args.ExtraArgs)
+	flags.Var(listFlag("HOST:GUEST[:ro]", &args.Mounts), "mount", "show a host folder in the guest (repeatable)")
+	flags.Var(listFlag("GLOB", &args.Hide), "hide", "keep what matches, such as .env, out of the mounts (repeatable)")
 	completeFlag(cmd, "net", "none", "public", "allowlist", "open", "bridged:")
 }
 

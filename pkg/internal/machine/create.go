@@ -54,5 +54,8 @@ func (h *Host) recordFor(b Blueprint, o origin) (record store.Record, err error)
 	if record.Config, err = h.Complete(b, o.bundle.Config); err != nil {
 		return record, err
 	}
+	if err := h.CheckMounts(record.Config); err != nil {
+		return record, err
+	}
 	return record, h.checkForeseen(b, record.Config)
 }

@@ -52,7 +52,7 @@ type Info struct {
 type Description interface {
 	Describe() Info
 	InputSchema() *jsonschema.Schema
-	// OutputSchema is nil for an operation whose result embeds Attachment.
+	// OutputSchema is nil for an operation whose result embeds Attachment itself.
 	OutputSchema() *jsonschema.Schema
 }
 
@@ -88,7 +88,7 @@ func (d *Def[H, In, Out]) InputSchema() *jsonschema.Schema {
 
 // OutputSchema returns the schema of the result.
 func (d *Def[H, In, Out]) OutputSchema() *jsonschema.Schema {
-	if attachmentOf(new(Out)) != nil {
+	if _, mostlyText := any(new(Out)).(interface{ illustrated() }); !mostlyText && attachmentOf(new(Out)) != nil {
 		return nil
 	}
 	return resultSchema[Out]()

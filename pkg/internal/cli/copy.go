@@ -1,0 +1,75 @@
+package cli
+
+import (
+	"cmp"
+	"fmt"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/mirage/mirage/pkg/internal/catalog"
+	"github.com/mirage/mirage/pkg/internal/vm"
+)
+
+func (a *app) copyCommand() *cobra.Command {
+	var in catalog.FileCopyArgs
+	cmd := &cobra.Command{
+		Use:   "cp SOURCE TARGET",
+		Short: "Copy a file or a folder between the host and a VM",
+		Long: `Copy a file or a folder between the host and a VM. One side is NAME:PATH.
+
+As with docker cp, the source goes inside the target if that is an existing
+folder, and otherwise becomes the target. End the source with /. to copy only
+a folder's content. Write a host path that holds a colon as ./a:b.`,
+		Example: `  mirage cp ./app dev:/src --exclude node_modules
+  mirage cp dev:/src/dist .`,
+		Args: func(cmd *cobra.Command, args []string) error {
+			if err := takes(2, 2)(cmd, args); err != nil {
+				return err
+			}
+			fromVM, from := splitPlace(args[0])
+			toVM, to := splitPlace(args[1])
+			switch {
+			case (fromVM == "") == (toVM == ""):
+				return usageError(cmd, "exactly one side must be NAME:PATH")
+			case fromVM == "":
+				in.Name, in.Direction, in.HostPath, in.GuestPath = toVM, catalog.CopyIn, from, to
+			default:
+				in.Name, in.Direction, in.HostPath, in.GuestPath = fromVM, catalog.CopyOut, to, from
+			}
+			return nil
+		},
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			return show(cmd, a, catalog.FileCopy, in, func(r catalog.Copied) {
+				a.notify(r.Notices()...)
+				fmt.Printf("Copied %s (%s) to %s%s\n", plural(r.Files, "file"), vm.FormatBytes(r.Bytes), pick(in.Direction == catalog.CopyIn, in.Name+":", ""), r.Target)
+			})
+		},
+	}
+	filterFlags(cmd, &in.FilterArgs)
+	return cmd
+}
+
+// splitPlace reads NAME:PATH. The name is empty for a path on the host.
+func splitPlace(place string) (name, path string) {
+	if name, path, found := strings.Cut(place, ":"); found && vm.CheckName(name) == nil {
+		return name, cmp.Or(path, ".")
+	}
+	return "", place
+}
+
+func runCopyFlags(cmd *cobra.Command, args *catalog.RunCopyArgs) {
+	flags := cmd.Flags()
+	flags.StringArrayVar(&args.CopyIn, "copy-in", nil, "copy `HOST:GUEST` in before the command (repeatable)")
+	flags.StringArrayVar(&args.CopyOut, "copy-out", nil, "copy `GUEST:HOST` out after the command (repeatable)")
+	flags.StringArrayVar(&args.Exclude, "exclude", nil, "leave what matches this `GLOB` out of --copy-in (repeatable)")
+	flags.BoolVar(&args.Gitignore, "gitignore", false, "leave what .gitignore files name out of --copy-in")
+}
+
+// runOutcome keeps a run from seeming to have succeeded when its results are lost.
+func runOutcome(r catalog.RunResult) catalog.CommandResult {
+	if len(r.FailedCopies) > 0 && r.ExitCode == 0 {
+		r.ExitCode = exitMirageFailed
+	}
+	return r.CommandResult
+}
