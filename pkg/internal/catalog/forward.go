@@ -60,10 +60,12 @@ func (a *ForwardArgs) resolve() (exposes bool, err error) {
 			a.Action = AddForward
 		}
 	}
-	if a.Action == AddForward && a.GuestPort == 0 || a.Action == RemoveForward && !hasPort {
-		return false, errdefs.New(errdefs.InvalidArgument, "there is no port to %s", a.Action).WithHint("Give the guest's port (guest_port).")
-	}
-	if a.Action != AddForward && a.Bind == "" {
+	switch {
+	case a.Action == AddForward && a.GuestPort == 0:
+		return false, errdefs.New(errdefs.InvalidArgument, "there is no port to forward to").WithHint("Give the guest's port (guest_port).")
+	case a.Action == RemoveForward && !hasPort:
+		return false, errdefs.New(errdefs.InvalidArgument, "no forward to remove was named").WithHint("Give its port on the host (host_port).")
+	case a.Action != AddForward && a.Bind == "":
 		return false, nil
 	}
 	var local bool

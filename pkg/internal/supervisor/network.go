@@ -47,7 +47,7 @@ func (s *Supervisor) plugIn() (notices []string, err error) {
 	secrets := secret.NewStore(s.home.Dir)
 	u := &uplink{
 		frames:   guestEnd,
-		bridge:   networkOf(record).Bridge,
+		bridge:   bridgeOf(networkOf(record)),
 		log:      vmlog.NewWriter(s.console.dir, vmlog.Network),
 		secrets:  secret.NewInjector(secrets, cmp.Or(remembered.Authority, record.ID)),
 		forwards: forward.NewSet(s.dialGuest),
@@ -77,10 +77,18 @@ func (s *Supervisor) plugIn() (notices []string, err error) {
 	return notices, nil
 }
 
+// bridgeOf goes by the mode, since that is what a profile authorizes.
+func bridgeOf(rules vm.Network) string {
+	if rules.Mode != vm.NetBridged {
+		return ""
+	}
+	return rules.Bridge
+}
+
 // applyNetwork brings a running VM's rules and forwards in line with the record.
 func (s *Supervisor) applyNetwork() error {
 	record := s.record()
-	if networkOf(record).Bridge != s.uplink.bridge {
+	if bridgeOf(networkOf(record)) != s.uplink.bridge {
 		return errdefs.New(errdefs.WrongState, "%s must be stopped to join or leave a bridge", record.Name).
 			WithHint("Stop it with `mirage stop %s` (vm_stop).", record.Name)
 	}
