@@ -30,12 +30,12 @@ type CommandArgs struct {
 	Argv       []string `json:"argv,omitempty" desc:"A program and its arguments, passed unchanged with no shell." max:"100000"`
 	Env        []string `json:"env,omitempty" desc:"Extra environment, each KEY=VALUE." pattern:"^[^=]+=" max:"10000"`
 	Cwd        string   `json:"cwd,omitempty" desc:"Working folder in the guest. Default: the image's." max:"4096"`
-	User       string   `json:"user,omitempty" desc:"USER, UID or USER:GROUP to run as. Default: the image's, usually root." max:"256"`
+	User       string   `json:"user,omitempty" desc:"USER, UID or USER:GROUP. Default: the image's, usually root." max:"256"`
 	Stdin      string   `json:"stdin,omitempty" desc:"Text for the command's standard input."`
-	TimeoutS   *float64 `json:"timeout_s,omitempty" desc:"Seconds after which the command and its children are killed. Default 3600; 0 for never." min:"0" max:"31536000" default:"3600"`
-	Background bool     `json:"background,omitempty" desc:"Return a job id at once, with stdin left open for job_input. Default false."`
-	TTY        bool     `json:"tty,omitempty" desc:"Give it a terminal, for a program that insists on one. All output is then stdout. Default false."`
-	Escaped    bool     `json:"escaped,omitempty" desc:"Read %XX in command, argv, env and cwd as that byte, for names that are not UTF-8. Default false."`
+	TimeoutS   *float64 `json:"timeout_s,omitempty" desc:"When to kill it and its children. Default 3600; 0 for never." min:"0" max:"31536000" default:"3600"`
+	Background bool     `json:"background,omitempty" desc:"Return a job id at once, with stdin left open for job_input."`
+	TTY        bool     `json:"tty,omitempty" desc:"Give it a terminal, for a program that insists on one. All output is then stdout."`
+	Escaped    bool     `json:"escaped,omitempty" desc:"Read %XX in command, argv, env and cwd as that byte, for names that are not UTF-8."`
 }
 
 func (a CommandArgs) check() error {

@@ -48,7 +48,7 @@ type ConfigureArgs struct {
 	Unmount []string `json:"unmount,omitempty" desc:"Guest paths of the mounts to drop, from vm_info." max:"32"`
 	LifetimeArgs
 	Autostart *bool `json:"autostart,omitempty" desc:"Whether mirage autostart starts it, as at login."`
-	Eject     bool  `json:"eject,omitempty" desc:"Take the installer's ISO out of its drive, for good. Default false."`
+	Eject     bool  `json:"eject,omitempty" desc:"Take the installer's ISO out of its drive, for good."`
 }
 
 // later names what these settings will have Mirage do to the VM by itself.

@@ -18,6 +18,7 @@ import (
 var Create = &def[CreateArgs, Changed]{
 	Info: op.Info{
 		Name: "vm_create", Title: "Create a VM", Toolset: op.VM, Effect: op.Change, OpenWorld: true,
+		Unlisted: []string{"audio", "microphone", "clipboard"},
 		Description: "Create a named VM whose disk lasts until vm_delete, for work that takes several steps. For one command, vm_run is simpler; " +
 			"to copy an existing VM, use vm_clone. With start, it returns when vm_exec can be called. A name that is taken is refused, so a " +
 			"repeated call never makes a second VM. If only the start fails, the VM stays. A slow download or install returns a job.",
@@ -40,7 +41,7 @@ var Create = &def[CreateArgs, Changed]{
 type CreateArgs struct {
 	Name  string `json:"name" desc:"Name for the new VM: letters, digits, dots, dashes and underscores." pattern:"name"`
 	Image string `json:"image,omitempty" desc:"An OCI reference such as debian:13, or a name from image_list. Default: default, a small busybox system." max:"512"`
-	Start bool   `json:"start,omitempty" desc:"Start it too. Default false."`
+	Start bool   `json:"start,omitempty" desc:"Start it too."`
 	Init  string `json:"init,omitempty" desc:"Program of the image to boot as PID 1, such as /sbin/init for systemd." max:"200"`
 	MediumArgs
 	MachineArgs
@@ -50,8 +51,8 @@ type CreateArgs struct {
 
 // LifetimeArgs say when a VM ends by itself.
 type LifetimeArgs struct {
-	TTLS  *int `json:"ttl_s,omitempty" desc:"Delete the VM this many seconds after it is first ready; 0 for never. Default: the profile's, usually never." min:"0" max:"315360000"`
-	IdleS *int `json:"idle_s,omitempty" desc:"Suspend the VM after this many seconds without a call; 0 for never. Default: the host's setting." min:"0" max:"315360000"`
+	TTLS  *int `json:"ttl_s,omitempty" desc:"Delete it this long after it is first ready; 0 for never. Default: the profile's." min:"0" max:"315360000"`
+	IdleS *int `json:"idle_s,omitempty" desc:"Suspend it after this long without a call; 0 for never, the usual default." min:"0" max:"315360000"`
 }
 
 // lifetime returns the lifetime of a new VM.
@@ -134,6 +135,7 @@ func startNew(ctx context.Context, c *call, made ...*store.VM) (notices []string
 var Clone = &def[CloneArgs, CloneResult]{
 	Info: op.Info{
 		Name: "vm_clone", Title: "Clone or fork a VM", Toolset: op.VM, Effect: op.Change,
+		Unlisted: []string{"disk_mb", "display", "nested", "rosetta", "audio", "microphone", "clipboard", "vnc"},
 		Description: "Copy a VM or a snapshot into one or more new, independent VMs, in a moment whatever its size. A running source is forked: " +
 			"it pauses briefly, and each copy carries on with the same processes in memory, under its own host name. Use it to try several " +
 			"things from one state; to go back within one VM, use vm_snapshot. Copies inherit network rules and mounts. Either all are made " +
@@ -165,7 +167,7 @@ type CloneArgs struct {
 	Source string `json:"source" desc:"The VM to copy, VM@SNAPSHOT, or an image." min:"1" max:"512"`
 	Name   string `json:"name" desc:"Name for the copy." pattern:"name"`
 	Count  int    `json:"count,omitempty" desc:"Make this many copies, called NAME-1 to NAME-count." min:"1" max:"1000"`
-	Start  bool   `json:"start,omitempty" desc:"Start the copies. Otherwise they are stopped, or suspended if the source ran. Default false."`
+	Start  bool   `json:"start,omitempty" desc:"Start the copies. Otherwise they are stopped, or suspended if the source ran."`
 	MachineArgs
 	LifetimeArgs
 }

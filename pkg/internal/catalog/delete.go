@@ -38,9 +38,9 @@ var Delete = &def[DeleteArgs, DeleteResult]{
 type DeleteArgs struct {
 	Name    string `json:"name" desc:"The VM to delete, from vm_list." pattern:"name"`
 	Confirm bool   `json:"confirm,omitempty" desc:"Must be true to delete. It guards against slips."`
-	DryRun  bool   `json:"dry_run,omitempty" desc:"Only report what would be deleted. Default false."`
-	Force   bool   `json:"force,omitempty" desc:"Stop the VM first if it is running. Default false."`
-	Purge   bool   `json:"purge,omitempty" desc:"Delete it for good, with no stay in the trash. Default false."`
+	DryRun  bool   `json:"dry_run,omitempty" desc:"Only report what would be deleted."`
+	Force   bool   `json:"force,omitempty" desc:"Stop the VM first if it is running."`
+	Purge   bool   `json:"purge,omitempty" desc:"Delete it for good, with no stay in the trash."`
 }
 
 // DeleteResult is the result of vm_delete.
@@ -156,7 +156,7 @@ var Purge = &def[PurgeArgs, PurgeResult]{
 type PurgeArgs struct {
 	Name    string `json:"name,omitempty" desc:"Name or id of one deleted VM. Default: all of the trash." pattern:"name"`
 	Confirm bool   `json:"confirm,omitempty" desc:"Must be true to purge. It guards against slips."`
-	DryRun  bool   `json:"dry_run,omitempty" desc:"Only report what would be purged. Default false."`
+	DryRun  bool   `json:"dry_run,omitempty" desc:"Only report what would be purged."`
 }
 
 func (a PurgeArgs) targets(c *call) ([]store.Trashed, error) {

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"path/filepath"
 	"strings"
 
 	"github.com/mirage/mirage/pkg/internal/archive"
@@ -13,6 +14,7 @@ import (
 	"github.com/mirage/mirage/pkg/internal/guest/wire"
 	"github.com/mirage/mirage/pkg/internal/machine"
 	"github.com/mirage/mirage/pkg/internal/op"
+	"github.com/mirage/mirage/pkg/internal/policy"
 	"github.com/mirage/mirage/pkg/internal/tree"
 )
 
@@ -96,10 +98,10 @@ func planTransfer(c *call, needs *op.Needs, direction Direction, host, guest str
 		return t, err
 	}
 	if direction == CopyIn {
-		needs.Reads = append(needs.Reads, t.host)
+		needs.Reads, needs.Implies = append(needs.Reads, t.host), append(needs.Implies, "file_write")
 		return t, nil
 	}
-	needs.Writes, t.name = append(needs.Writes, t.host), archive.NameOf(guest)
+	needs.Writes, needs.Implies, t.name = append(needs.Writes, t.host), append(needs.Implies, "file_read"), archive.NameOf(guest)
 	if strings.HasSuffix(host, "/") || strings.HasSuffix(host, "/.") {
 		t.host += "/"
 	}
@@ -115,6 +117,12 @@ func (t transfer) check(c *call) error {
 }
 
 func (t transfer) run(ctx context.Context, c *call, guest *machine.Guest) (copied Copied, err error) {
+	// A run's command, or anything else, may have come between the gate and this copy.
+	if c.Client.Profile != "" {
+		if err := policy.CheckSteady(c.Host.Home, filepath.Clean(t.host)); err != nil {
+			return copied, err
+		}
+	}
 	fence := c.Host.Home.Private()
 	if t.direction == CopyIn {
 		copied.Source = t.host

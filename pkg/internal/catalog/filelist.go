@@ -34,7 +34,7 @@ type FileListArgs struct {
 	Name      string `json:"name" desc:"The VM to look in." pattern:"name"`
 	Path      string `json:"path,omitempty" desc:"File or folder to describe, such as /src. Default: the image's working folder." max:"4096"`
 	Glob      string `json:"glob,omitempty" desc:"List only what matches below path, such as *.c, or **/*.{c,h} for any depth." max:"1024"`
-	Recursive bool   `json:"recursive,omitempty" desc:"Include the content of subfolders. Default false."`
+	Recursive bool   `json:"recursive,omitempty" desc:"Include the content of subfolders."`
 	FilterArgs
 	FilePaging
 }
@@ -42,7 +42,7 @@ type FileListArgs struct {
 // FilterArgs leave files out of a listing, a search or a copy.
 type FilterArgs struct {
 	Exclude   []string `json:"exclude,omitempty" desc:"Globs to leave out, as in .gitignore, such as node_modules or *.o." max:"1000"`
-	Gitignore bool     `json:"gitignore,omitempty" desc:"Also leave out what .gitignore files name. Default false."`
+	Gitignore bool     `json:"gitignore,omitempty" desc:"Also leave out what .gitignore files name."`
 }
 
 func (a FilterArgs) filter() tree.Filter {
@@ -157,8 +157,8 @@ type FileSearchArgs struct {
 	Pattern    string `json:"pattern" desc:"Regular expression in RE2 syntax, such as TODO|FIXME. It is matched against one line at a time." min:"1" max:"65536"`
 	Path       string `json:"path,omitempty" desc:"File or folder to search, such as /src. Default: the image's working folder." max:"4096"`
 	Glob       string `json:"glob,omitempty" desc:"Search only the files that match, such as *.{c,h}, at any depth." max:"1024"`
-	IgnoreCase bool   `json:"ignore_case,omitempty" desc:"Match in any letter case. Default false."`
-	Literal    bool   `json:"literal,omitempty" desc:"Take pattern as plain text. Default false."`
+	IgnoreCase bool   `json:"ignore_case,omitempty" desc:"Match in any letter case."`
+	Literal    bool   `json:"literal,omitempty" desc:"Take pattern as plain text."`
 	Context    int    `json:"context,omitempty" desc:"Lines to show before and after each match. Default 0." min:"0" max:"10"`
 	FilterArgs
 	FilePaging

@@ -47,8 +47,8 @@ type FileWriteArgs struct {
 	Content  *string `json:"content,omitempty" desc:"What the file is to hold. Required unless folder is set; may be empty." max:"33554432"`
 	Encoding string  `json:"encoding,omitempty" desc:"How content is written here: base64 for binary data. Default text." enum:"text,base64" default:"text"`
 	Mode     string  `json:"mode,omitempty" desc:"Permissions in octal, such as 755. Default: the existing ones, or 644 for a file and 755 for a folder." pattern:"^0?[0-7]{3}$"`
-	Append   bool    `json:"append,omitempty" desc:"Add to the end of the file instead of replacing it. Default false."`
-	Folder   bool    `json:"folder,omitempty" desc:"Make a folder, as mkdir -p does. Default false."`
+	Append   bool    `json:"append,omitempty" desc:"Add to the end of the file instead of replacing it."`
+	Folder   bool    `json:"folder,omitempty" desc:"Make a folder, as mkdir -p does."`
 }
 
 // source returns what is to be written: the content, or else the caller's input.
@@ -103,7 +103,7 @@ type FileEditArgs struct {
 	Path       string `json:"path" desc:"File to change, such as /src/main.c. At most 32 MiB." min:"1" max:"4096"`
 	OldText    string `json:"old_text" desc:"The text to replace, with its exact spaces and tabs, and enough around it to be unique." min:"1" max:"500000"`
 	NewText    string `json:"new_text" desc:"What takes its place. Empty deletes it." max:"500000"`
-	ReplaceAll bool   `json:"replace_all,omitempty" desc:"Replace every occurrence. Default false."`
+	ReplaceAll bool   `json:"replace_all,omitempty" desc:"Replace every occurrence."`
 }
 
 // FileEditResult is the result of file_edit.
@@ -134,8 +134,8 @@ var FileDelete = &def[FileDeleteArgs, FileDeleteResult]{
 type FileDeleteArgs struct {
 	Name      string `json:"name" desc:"The VM to delete a file in." pattern:"name"`
 	Path      string `json:"path" desc:"What to delete, such as /src/build. It is no glob, and a link is not followed." min:"1" max:"4096"`
-	Recursive bool   `json:"recursive,omitempty" desc:"Delete a folder with all that it holds. Default false."`
-	DryRun    bool   `json:"dry_run,omitempty" desc:"Only count what would be deleted. Default false."`
+	Recursive bool   `json:"recursive,omitempty" desc:"Delete a folder with all that it holds."`
+	DryRun    bool   `json:"dry_run,omitempty" desc:"Only count what would be deleted."`
 }
 
 // FileDeleteResult is the result of file_delete.

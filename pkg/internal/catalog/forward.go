@@ -29,7 +29,7 @@ var Forward = &def[ForwardArgs, ForwardResult]{
 		Name: "vm_forward", Title: "Forward a host port into a VM", Toolset: op.VM, Effect: op.Change, Idempotent: true,
 		Description: "Make a TCP port of a guest reachable on the host, for example to open its web server in a browser; or list or remove such forwards. " +
 			"It returns the host port. It reaches servers bound to the guest's 127.0.0.1, needs no network in the VM, and lasts through restarts. " +
-			"For the other direction, let the guest reach host.mirage.internal:PORT with allow.",
+			"For the other direction, give vm_create the allow rule host.mirage.internal:PORT.",
 	},
 	Resolve: func(_ context.Context, c *call, in *ForwardArgs) (op.Needs, error) {
 		exposes, err := in.resolve()

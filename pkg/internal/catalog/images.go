@@ -90,7 +90,7 @@ func listImages(_ context.Context, c *call, in ImageListArgs) (result ImageListR
 // NewImageArgs name the image that a call makes.
 type NewImageArgs struct {
 	Image   string `json:"image" desc:"Name for the new image: letters, digits, dots, dashes and underscores." pattern:"name"`
-	Replace bool   `json:"replace,omitempty" desc:"Replace an image with that name. Its VMs are unharmed. Default false."`
+	Replace bool   `json:"replace,omitempty" desc:"Replace an image with that name. Its VMs are unharmed."`
 }
 
 func (a NewImageArgs) target() machine.NewImage {
@@ -209,8 +209,8 @@ var ImageDelete = &def[ImageDeleteArgs, ImageDeleteResult]{
 type ImageDeleteArgs struct {
 	Image   string `json:"image" desc:"The image's name or reference, from image_list." min:"1" max:"512"`
 	Confirm bool   `json:"confirm,omitempty" desc:"Must be true to delete. It guards against slips."`
-	DryRun  bool   `json:"dry_run,omitempty" desc:"Only report what would be deleted. Default false."`
-	Force   bool   `json:"force,omitempty" desc:"Delete it although VMs were made from it. Default false."`
+	DryRun  bool   `json:"dry_run,omitempty" desc:"Only report what would be deleted."`
+	Force   bool   `json:"force,omitempty" desc:"Delete it although VMs were made from it."`
 	ArchArg
 }
 
@@ -274,5 +274,5 @@ var ImagePrune = &def[ImagePruneArgs, ImageDeleteResult]{
 // ImagePruneArgs are the arguments of image_prune.
 type ImagePruneArgs struct {
 	Confirm bool `json:"confirm,omitempty" desc:"Must be true to delete. It guards against slips."`
-	DryRun  bool `json:"dry_run,omitempty" desc:"Only report what would be deleted. Default false."`
+	DryRun  bool `json:"dry_run,omitempty" desc:"Only report what would be deleted."`
 }

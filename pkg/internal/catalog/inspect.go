@@ -25,8 +25,8 @@ var List = &def[ListArgs, ListResult]{
 
 // ListArgs are the arguments of vm_list.
 type ListArgs struct {
-	Deleted   bool `json:"deleted,omitempty" desc:"List the VMs in the trash, which can still be recovered. Default false."`
-	Autostart bool `json:"autostart,omitempty" desc:"List only the VMs that are set to start at login. Default false."`
+	Deleted   bool `json:"deleted,omitempty" desc:"List the VMs in the trash, which can still be recovered."`
+	Autostart bool `json:"autostart,omitempty" desc:"List only the VMs that are set to start at login."`
 	Paging
 }
 

@@ -184,7 +184,7 @@ var JobInput = &def[JobInputArgs, JobInputResult]{
 type JobInputArgs struct {
 	Job   string `json:"job" desc:"The background job to write to." pattern:"name"`
 	Stdin string `json:"stdin,omitempty" desc:"The text to send."`
-	EOF   bool   `json:"eof,omitempty" desc:"Close the input after the text. Default false."`
+	EOF   bool   `json:"eof,omitempty" desc:"Close the input after the text."`
 }
 
 // JobInputResult is the result of job_input.
@@ -217,7 +217,7 @@ var JobList = &def[JobListArgs, JobListResult]{
 
 // JobListArgs are the arguments of job_list.
 type JobListArgs struct {
-	Running bool `json:"running,omitempty" desc:"List only the jobs that are still running. Default false."`
+	Running bool `json:"running,omitempty" desc:"List only the jobs that are still running."`
 	Paging
 }
 

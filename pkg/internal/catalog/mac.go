@@ -38,7 +38,7 @@ func (a ExtraArgs) applyExtras(extras *vm.Extras) {
 
 // SlotArg is the choice of a call that may meet a Mac's limit of two macOS guests.
 type SlotArg struct {
-	WaitForSlot bool `json:"wait_for_slot,omitempty" desc:"If two macOS guests run already, wait rather than fail. Default false."`
+	WaitForSlot bool `json:"wait_for_slot,omitempty" desc:"If two macOS guests run already, wait rather than fail."`
 }
 
 // asJobOnceBusy returns a context whose call becomes a job with its first step of

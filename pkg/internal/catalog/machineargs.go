@@ -15,13 +15,13 @@ import (
 
 // MachineArgs shape a VM. Whatever is left out stays as the source has it.
 type MachineArgs struct {
-	CPUs     int      `json:"cpus,omitempty" desc:"Processors. Default: the source's, or the host's setting." min:"1" max:"256"`
-	MemoryMB int      `json:"memory_mb,omitempty" desc:"Memory in MiB. Default: 512 for the default image, up to 4096 for others." min:"128" max:"4194304"`
+	CPUs     int      `json:"cpus,omitempty" desc:"Processors. Default: the source's or the host's setting." min:"1" max:"256"`
+	MemoryMB int      `json:"memory_mb,omitempty" desc:"Memory. Default: 512 for the default image, else up to 4096." min:"128" max:"4194304"`
 	DiskMB   int      `json:"disk_mb,omitempty" desc:"Size of the sparse disk in MiB. It can only grow." min:"64" max:"8388608"`
 	Display  string   `json:"display,omitempty" desc:"Screen size such as 1280x800, or none." pattern:"^([0-9]+[xX][0-9]+|none)$"`
-	Net      string   `json:"net,omitempty" desc:"none, public (the internet but no private addresses; the usual default), allowlist (only allow), open, or bridged:IFACE." pattern:"^(none|public|allowlist|open|bridged:.+)$"`
-	Allow    []string `json:"allow,omitzero" desc:"What the guest may reach, such as pypi.org, *.github.com:443 or 10.0.0.0/8. host.mirage.internal:PORT is a port of the host." max:"1024"`
-	Secrets  []string `json:"secrets,omitzero" desc:"Names of secrets that a person stored with mirage secret set. The guest sees placeholders." max:"64"`
+	Net      string   `json:"net,omitempty" desc:"none, public (no private addresses; the usual default), allowlist (only allow), open or bridged:IFACE." pattern:"^(none|public|allowlist|open|bridged:.+)$"`
+	Allow    []string `json:"allow,omitzero" desc:"What it may reach, such as pypi.org, *.github.com:443, 10.0.0.0/8 or host.mirage.internal:PORT (the host)." max:"1024"`
+	Secrets  []string `json:"secrets,omitzero" desc:"Names from mirage secret set. The guest sees only placeholders." max:"64"`
 	MountArgs
 	ExtraArgs
 }
@@ -66,7 +66,7 @@ func (a MachineArgs) applyNetwork(network *vm.Network) (err error) {
 
 // ArchArg chooses among an image's architectures.
 type ArchArg struct {
-	Arch vm.Arch `json:"arch,omitempty" desc:"Architecture of the image. Default: the host's; the other is emulated and slow." enum:"amd64,arm64"`
+	Arch vm.Arch `json:"arch,omitempty" desc:"Default: the host's; the other is emulated and slow." enum:"amd64,arm64"`
 }
 
 // blueprint finds a source and joins it with the caller's wishes.

@@ -24,10 +24,10 @@ type MediumArgs struct {
 	Disk      string `json:"disk,omitempty" desc:"In place of image: host path of a raw or qcow2 disk, such as a cloud image. It is copied." max:"4096"`
 	ISO       string `json:"iso,omitempty" desc:"In place of image: host path of an installer. Drive it with vm_screenshot and vm_input, then call vm_prep." max:"4096"`
 	IPSW      string `json:"ipsw,omitempty" desc:"In place of image: host path of a macOS restore image, or latest to download Apple's newest. Returns a job." max:"4096"`
-	Headless  bool   `json:"headless,omitempty" desc:"For macOS: go on to vm_prep, so that vm_exec works. Default false."`
+	Headless  bool   `json:"headless,omitempty" desc:"For macOS: go on to vm_prep, so that vm_exec works."`
 	CloudInit string `json:"cloud_init,omitempty" desc:"Host path of cloud-init user data, for system, disk or iso." max:"4096"`
 	UserData  string `json:"user_data,omitempty" desc:"The same as text, in place of cloud_init: #cloud-config YAML or a #! script." max:"4194304"`
-	NoAgent   bool   `json:"no_agent,omitempty" desc:"For a disk without cloud-init, which could not install the agent. Call vm_prep instead. Default false."`
+	NoAgent   bool   `json:"no_agent,omitempty" desc:"For a disk without cloud-init, which could not install the agent. Call vm_prep instead."`
 }
 
 // mediumPlan is how a VM will be made from MediumArgs.

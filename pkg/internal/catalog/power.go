@@ -34,8 +34,8 @@ var Start = &def[StartArgs, Changed]{
 // StartArgs are the arguments of vm_start.
 type StartArgs struct {
 	Name    string `json:"name" desc:"The VM to start, from vm_list." pattern:"name"`
-	Restore bool   `json:"restore,omitempty" desc:"Start a stopped VM from its latest snapshot with memory, discarding later changes. Default false."`
-	GUI     bool   `json:"gui,omitempty" desc:"Show its screen to the person at the host. Default false."`
+	Restore bool   `json:"restore,omitempty" desc:"Start a stopped VM from its latest snapshot with memory, discarding later changes."`
+	GUI     bool   `json:"gui,omitempty" desc:"Show its screen to the person at the host."`
 	SlotArg
 }
 
@@ -87,7 +87,7 @@ var Stop = &def[StopArgs, Changed]{
 // StopArgs are the arguments of vm_stop.
 type StopArgs struct {
 	Name  string `json:"name" desc:"The VM to stop, from vm_list." pattern:"name"`
-	Force bool   `json:"force,omitempty" desc:"Cut the power at once, losing what the guest has not synced. Default false."`
+	Force bool   `json:"force,omitempty" desc:"Cut the power at once, losing what the guest has not synced."`
 }
 
 func stop(ctx context.Context, c *call, v *store.VM, force bool) (notices []string, err error) {
@@ -129,7 +129,7 @@ var Restart = &def[RestartArgs, Changed]{
 // RestartArgs are the arguments of vm_restart.
 type RestartArgs struct {
 	Name  string `json:"name" desc:"The VM to restart, from vm_list." pattern:"name"`
-	Force bool   `json:"force,omitempty" desc:"Cut the power rather than shut down first. Default false."`
+	Force bool   `json:"force,omitempty" desc:"Cut the power rather than shut down first."`
 }
 
 // Pause is vm_pause.

@@ -26,7 +26,7 @@ var Prep = &def[PrepArgs, Changed]{
 // PrepArgs are the arguments of vm_prep.
 type PrepArgs struct {
 	Name string `json:"name" desc:"The stopped VM, from vm_list." pattern:"name"`
-	SSH  bool   `json:"ssh,omitempty" desc:"For macOS: turn Remote Login on. Default false."`
+	SSH  bool   `json:"ssh,omitempty" desc:"For macOS: turn Remote Login on."`
 }
 
 func prep(ctx context.Context, c *call, in PrepArgs) (Changed, error) {

@@ -14,6 +14,7 @@ import (
 var Run = &def[RunArgs, RunResult]{
 	Info: op.Info{
 		Name: "vm_run", Title: "Run a command in a fresh VM", Toolset: op.VM, Effect: op.Change, OpenWorld: true,
+		Unlisted: []string{"escaped", "display", "audio", "microphone", "clipboard", "vnc"},
 		Description: "Run one command in a fresh, throw-away VM and return its exit code and output. It needs no set-up, and nothing from one run " +
 			"is visible to the next; for steps that share files, use vm_create and vm_exec. Without a command it runs the image's own. " +
 			"The VM is always destroyed: on success, failure, time-out, cancellation, and if this server is killed. Only its logs stay, " +
@@ -40,7 +41,7 @@ var Run = &def[RunArgs, RunResult]{
 type RunArgs struct {
 	Image string `json:"image,omitempty" desc:"What to start from: an OCI reference such as python:3.13, a name from image_list, a VM, or VM@SNAPSHOT. Default: default, a small busybox system." max:"512"`
 	CommandArgs
-	Cold bool `json:"cold,omitempty" desc:"Boot afresh rather than fork a booted template. Slower. Default false."`
+	Cold bool `json:"cold,omitempty" desc:"Boot afresh rather than fork a booted template. Slower."`
 	RunCopyArgs
 	MachineArgs
 	ArchArg
@@ -97,6 +98,7 @@ func run(ctx context.Context, c *call, in RunArgs) (result RunResult, err error)
 var Exec = &def[ExecArgs, CommandResult]{
 	Info: op.Info{
 		Name: "vm_exec", Title: "Run a command in a VM", Toolset: op.VM, Effect: op.Change, OpenWorld: true,
+		Unlisted: []string{"escaped"},
 		Description: "Run a command in an existing VM and return its exit code and output. Files stay between calls, but the working folder and " +
 			"variables do not. The VM must be running (vm_start); a suspended one is woken. For a single command in a clean VM, use vm_run. " +
 			"Long output keeps its start and end, and job_get has the rest. With background, or after 50 s, the call returns a job to follow with job_get.",

@@ -132,7 +132,7 @@ var Input = &def[InputArgs, InputResult]{
 type InputArgs struct {
 	Name       string          `json:"name" desc:"The VM to work, from vm_list." pattern:"name"`
 	Actions    []screen.Action `json:"actions" desc:"What to do, in order." min:"1" max:"1000"`
-	Screenshot bool            `json:"screenshot,omitempty" desc:"Return a picture afterwards. Default false."`
+	Screenshot bool            `json:"screenshot,omitempty" desc:"Return a picture afterwards."`
 	SettleMS   *int            `json:"settle_ms,omitempty" desc:"How long the screen must stand still before that picture. It is taken anyway 5 s later. Default 500." min:"0" max:"30000" default:"500"`
 	Framing
 }

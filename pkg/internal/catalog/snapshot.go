@@ -96,7 +96,7 @@ var Revert = &def[RevertArgs, RevertResult]{
 type RevertArgs struct {
 	Name     string `json:"name" desc:"The VM to take back, from vm_list." pattern:"name"`
 	Snapshot string `json:"snapshot,omitempty" desc:"The snapshot to go back to, from vm_info. Default: the latest." pattern:"name"`
-	DryRun   bool   `json:"dry_run,omitempty" desc:"Only report which snapshot would be used. Default false."`
+	DryRun   bool   `json:"dry_run,omitempty" desc:"Only report which snapshot would be used."`
 }
 
 // RevertResult is the result of vm_revert.
@@ -216,5 +216,5 @@ var SnapshotDelete = &def[SnapshotDeleteArgs, SnapshotResult]{
 type SnapshotDeleteArgs struct {
 	Name     string `json:"name" desc:"The VM that has the snapshot to delete." pattern:"name"`
 	Snapshot string `json:"snapshot" desc:"The snapshot to delete, from snapshot_list." pattern:"name"`
-	DryRun   bool   `json:"dry_run,omitempty" desc:"Only report what would be freed. Default false."`
+	DryRun   bool   `json:"dry_run,omitempty" desc:"Only report what would be freed."`
 }

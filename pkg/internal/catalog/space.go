@@ -78,8 +78,8 @@ var Prune = &def[PruneArgs, PruneResult]{
 
 // PruneArgs are the arguments of host_prune.
 type PruneArgs struct {
-	All    bool `json:"all,omitempty" desc:"Drop warm templates and waiting spares too. Default false."`
-	DryRun bool `json:"dry_run,omitempty" desc:"Only report what would be cleared. Default false."`
+	All    bool `json:"all,omitempty" desc:"Drop warm templates and waiting spares too."`
+	DryRun bool `json:"dry_run,omitempty" desc:"Only report what would be cleared."`
 }
 
 // PruneResult is the result of host_prune.

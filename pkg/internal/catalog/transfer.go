@@ -91,8 +91,8 @@ var ImagePush = &def[ImagePushArgs, ImagePushResult]{
 type ImagePushArgs struct {
 	Image     string `json:"image" desc:"The local image, from image_list." min:"1" max:"512"`
 	Reference string `json:"reference" desc:"Where to put it, such as ghcr.io/owner/image:v1." min:"1" max:"512"`
-	Disk      bool   `json:"disk,omitempty" desc:"Push a Linux image as a whole disk too, which only Mirage can run. Default false."`
-	DryRun    bool   `json:"dry_run,omitempty" desc:"Only report the tag that would be overwritten, and send nothing. Default false."`
+	Disk      bool   `json:"disk,omitempty" desc:"Push a Linux image as a whole disk too, which only Mirage can run."`
+	DryRun    bool   `json:"dry_run,omitempty" desc:"Only report the tag that would be overwritten, and send nothing."`
 	ArchArg
 }
 
@@ -127,7 +127,7 @@ type ExportArgs struct {
 	Name     string `json:"name" desc:"The VM, from vm_list." pattern:"name"`
 	Snapshot string `json:"snapshot,omitempty" desc:"Take this snapshot of it. Default: the VM as it is now." pattern:"name"`
 	Path     string `json:"path" desc:"The file to write on the host, such as web.mirage." min:"1" max:"4096"`
-	Replace  bool   `json:"replace,omitempty" desc:"Overwrite an existing file. Default false."`
+	Replace  bool   `json:"replace,omitempty" desc:"Overwrite an existing file."`
 }
 
 // ExportResult is the result of vm_export.

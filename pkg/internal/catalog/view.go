@@ -27,8 +27,8 @@ var View = &def[ViewArgs, ViewResult]{
 // ViewArgs are the arguments of vm_view.
 type ViewArgs struct {
 	Name string `json:"name,omitempty" desc:"The VM to show first. Default: the first that has a screen." pattern:"name"`
-	Open bool   `json:"open,omitempty" desc:"Also open the page in the host's browser, if it has a desktop. Default false."`
-	Stop bool   `json:"stop,omitempty" desc:"End the page instead, so that its address no longer works. Default false."`
+	Open bool   `json:"open,omitempty" desc:"Also open the page in the host's browser, if it has a desktop."`
+	Stop bool   `json:"stop,omitempty" desc:"End the page instead, so that its address no longer works."`
 }
 
 // ViewResult is the result of vm_view.

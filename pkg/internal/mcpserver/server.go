@@ -20,7 +20,7 @@ const Instructions = `Mirage runs commands in real, throw-away Linux and macOS v
 - One command in a clean VM: call vm_run. It needs no set-up, and the VM is gone afterwards. The image is "default" (busybox), an OCI reference such as python:3.13, a VM, or VM@SNAPSHOT.
 - Several steps that share state: vm_create with start, then vm_exec and the file_ tools, then vm_delete. Take a vm_snapshot before a risky step and vm_revert to undo it. vm_clone forks a VM, even a running one.
 - A desktop: vm_screenshot to look, vm_input to click and type.
-- A command's non-zero exit_code is an ordinary result, not an error.
+- A command's non-zero exit_code is an ordinary result, not an error. A switch is off unless you set it.
 - No call blocks for more than about 50 s. A result with running: true goes on as a job: call job_get until it ends, or job_cancel. Output that was cut is fetched the same way.
 - An error gives a stable code, whether a retry can help, and the next call. After approval_required, ask the person to approve, then repeat the same call. Do not look for a way round denied.
 - The resource mirage://workspace lists the VMs, their mounts and network rules, and what you are allowed to do.

@@ -5,6 +5,8 @@ import (
 	"encoding/base64"
 	"encoding/json"
 	"fmt"
+	"maps"
+	"slices"
 
 	"github.com/google/jsonschema-go/jsonschema"
 	"github.com/mark3labs/mcp-go/mcp"
@@ -25,7 +27,7 @@ func Tool(operation op.Description) mcp.Tool {
 		Name:            info.Name,
 		Title:           info.Title,
 		Description:     info.Description,
-		RawInputSchema:  encodeSchema(operation.InputSchema()),
+		RawInputSchema:  encodeSchema(ListedInput(operation)),
 		RawOutputSchema: encodeSchema(operation.OutputSchema()),
 		Annotations: mcp.ToolAnnotation{
 			Title:           info.Title,
@@ -35,6 +37,15 @@ func Tool(operation op.Description) mcp.Tool {
 			OpenWorldHint:   new(info.OpenWorld),
 		},
 	}
+}
+
+// ListedInput returns the schema of the arguments that a tool advertises.
+func ListedInput(operation op.Description) *jsonschema.Schema {
+	listed, unlisted := *operation.InputSchema(), operation.Describe().Unlisted
+	listed.Properties = maps.Clone(listed.Properties)
+	maps.DeleteFunc(listed.Properties, func(name string, _ *jsonschema.Schema) bool { return slices.Contains(unlisted, name) })
+	listed.PropertyOrder = slices.DeleteFunc(slices.Clone(listed.PropertyOrder), func(name string) bool { return listed.Properties[name] == nil })
+	return &listed
 }
 
 func encodeSchema(schema *jsonschema.Schema) json.RawMessage {

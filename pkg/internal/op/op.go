@@ -46,6 +46,9 @@ type Info struct {
 	Idempotent bool
 	// OpenWorld says that a call may reach beyond this host and its VMs.
 	OpenWorld bool
+	// Unlisted are arguments that the tool accepts but does not advertise, since
+	// every one costs a model context. They are there for the command line.
+	Unlisted []string
 }
 
 // Description is an operation as a face sees it.

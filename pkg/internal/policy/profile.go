@@ -100,7 +100,7 @@ func partsOf(name string) []op.Info {
 		return byName("vm_stop")
 	case "vm_purge":
 		return byName("vm_delete")
-	case "job_input", "vm_prep", "vm_autologin":
+	case "job_input", "vm_input", "vm_prep", "vm_autologin":
 		return byName("vm_exec")
 	case "file_edit":
 		return byName("file_read", "file_write")

@@ -20,6 +20,9 @@ func (p Profile) checkReach(home store.Home, intent op.Intent) error {
 		if err := p.checkPath(path, slices.Contains(needs.Writes, path), state); err != nil {
 			return err
 		}
+		if err := CheckSteady(home, path); err != nil {
+			return err
+		}
 	}
 	if needs.Exposes && !p.Expose {
 		return p.refuse("does not allow a port that other machines can reach").WithHint("Bind 127.0.0.1.")

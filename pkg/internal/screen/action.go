@@ -13,10 +13,10 @@ import (
 // Action is one thing to do with the keyboard or the pointer.
 type Action struct {
 	Type   string `json:"type" enum:"click,move,drag,scroll,type,keys,wait" desc:"What to do."`
-	X      *int   `json:"x,omitempty" desc:"click, move, drag, scroll: pixels from the left of the screenshot."`
-	Y      *int   `json:"y,omitempty" desc:"click, move, drag, scroll: pixels from the top of the screenshot."`
-	ToX    *int   `json:"to_x,omitempty" desc:"drag: where it ends."`
-	ToY    *int   `json:"to_y,omitempty" desc:"drag: where it ends."`
+	X      *int   `json:"x,omitempty" min:"0" max:"7680" desc:"click, move, drag, scroll: pixels from the left of the screenshot."`
+	Y      *int   `json:"y,omitempty" min:"0" max:"7680" desc:"click, move, drag, scroll: pixels from the top of the screenshot."`
+	ToX    *int   `json:"to_x,omitempty" min:"0" max:"7680" desc:"drag: where it ends."`
+	ToY    *int   `json:"to_y,omitempty" min:"0" max:"7680" desc:"drag: where it ends."`
 	Button string `json:"button,omitempty" enum:"left,middle,right" desc:"click, drag: the button; left if absent."`
 	Count  int    `json:"count,omitempty" min:"0" max:"100" desc:"click, keys: how many times; 2 is a double click."`
 	DX     int    `json:"dx,omitempty" min:"-100" max:"100" desc:"scroll: notches to the right; negative is left."`
