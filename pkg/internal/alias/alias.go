@@ -20,7 +20,7 @@ import (
 	"github.com/mirage/mirage/pkg/internal/vm"
 )
 
-const version = 1
+const format = 1
 
 // Alias is a command in a VM, to which the arguments of each use are added.
 type Alias struct {
@@ -32,7 +32,7 @@ type Alias struct {
 }
 
 type record struct {
-	Version int `json:"version"`
+	Format int `json:"format"`
 	Alias
 }
 
@@ -79,7 +79,7 @@ func (f Folder) Set(alias Alias, launcher []string) error {
 	if err := os.MkdirAll(string(f), 0o700); err != nil {
 		return err
 	}
-	if err := hostfs.WriteJSON(f.record(alias.Name), record{version, alias}); err != nil {
+	if err := hostfs.WriteJSON(f.record(alias.Name), record{format, alias}); err != nil {
 		return err
 	}
 	script := "#!/bin/sh\nexec"
@@ -102,7 +102,7 @@ func (f Folder) Get(name string) (Alias, error) {
 	if err := vm.CheckName(name); err != nil {
 		return Alias{}, err
 	}
-	stored, err := hostfs.ReadJSON[record](f.record(name), version)
+	stored, err := hostfs.ReadJSON[record](f.record(name), format)
 	switch {
 	case errors.Is(err, fs.ErrNotExist):
 		return Alias{}, errdefs.New(errdefs.NotFound, "there is no alias %q", name).WithHint("%sSee them with `mirage alias ls`.", near.Suggest(name, f.Names()))

@@ -44,19 +44,25 @@ func (c *Client) Exec(ctx context.Context, exec wire.Exec, stdio Stdio) (wire.Ex
 	if err != nil {
 		return wire.Exit{}, err
 	}
+	run.backstop = newBackstop(exec.Timeout, cancel)
+	defer run.backstop.stop()
 	exit, err := run.follow(ctx, x)
 	if errors.Is(err, wire.ErrBroken) {
 		exit, err = run.reattach(ctx, c, err)
 	}
-	return exit, blame(ctx, err)
+	if err = blame(ctx, err); errors.Is(err, errOverdue) {
+		return wire.Exit{Code: wire.ExitTimedOut, TimedOut: true, Reason: err.Error(), LostBytes: run.lost}, nil
+	}
+	return exit, err
 }
 
 // execution is what the host knows of one command, across streams.
 type execution struct {
-	stdio   Stdio
-	request wire.Attach
-	input   *input
-	lost    int64
+	stdio    Stdio
+	request  wire.Attach
+	input    *input
+	lost     int64
+	backstop *backstop
 }
 
 // reattach follows the command on new streams for as long as they bring news.
@@ -130,7 +136,7 @@ func (e *execution) follow(ctx context.Context, x *exchange) (wire.Exit, error) 
 func (e *execution) deliver(to io.Writer, output []byte) (err error) {
 	e.request.OutputOffset += int64(len(output))
 	if to != nil {
-		_, err = to.Write(output)
+		e.backstop.excuse(func() { _, err = to.Write(output) })
 	}
 	return err
 }

@@ -1,0 +1,117 @@
+package exec_test
+
+import (
+	"bufio"
+	"os"
+	"os/exec"
+	"strings"
+	"syscall"
+	"testing"
+
+	"github.com/creack/pty"
+	"golang.org/x/term"
+
+	"github.com/mirage/mirage/tests/rig"
+)
+
+// console is a real terminal with mirage running on it.
+type console struct {
+	t           *testing.T
+	cmd         *exec.Cmd
+	master, tty *os.File
+	screen      *bufio.Reader
+	before      term.State
+}
+
+// openConsole runs cmd on a terminal of 30 by 100, apart from any streams it has.
+func openConsole(t *testing.T, cmd *exec.Cmd) *console {
+	t.Helper()
+	master, tty, err := pty.Open()
+	rig.Must(t, err)
+	t.Cleanup(func() { _, _ = master.Close(), tty.Close() })
+	c := &console{t: t, cmd: cmd, master: master, tty: tty, screen: bufio.NewReader(master)}
+	c.before = c.modes()
+	c.resize(30, 100)
+	if cmd.Stdout == nil {
+		cmd.Stdout = tty
+	}
+	cmd.Stdin, cmd.Stderr, cmd.SysProcAttr = tty, tty, &syscall.SysProcAttr{Setsid: true, Setctty: true}
+	rig.Must(t, cmd.Start())
+	return c
+}
+
+func (c *console) modes() term.State {
+	state, err := term.GetState(int(c.master.Fd()))
+	rig.Must(c.t, err)
+	return *state
+}
+
+func (c *console) resize(rows, columns uint16) {
+	rig.Must(c.t, pty.Setsize(c.master, &pty.Winsize{Rows: rows, Cols: columns}))
+}
+
+func (c *console) press(keys string) {
+	_, err := c.master.WriteString(keys)
+	rig.Must(c.t, err)
+}
+
+// expect reads the screen up to text.
+func (c *console) expect(text string) {
+	c.t.Helper()
+	_ = c.tty.Close() // so that the screen ends when mirage does
+	for shown := ""; !strings.HasSuffix(shown, text); {
+		char, err := c.screen.ReadByte()
+		if err != nil {
+			c.t.Fatalf("want %q after %q: %v", text, shown, err)
+		}
+		shown += string(char)
+	}
+}
+
+func (c *console) expectExit(want int) {
+	c.t.Helper()
+	rig.Equal(c.t, "status", status(c.cmd), want)
+	rig.Equal(c.t, "the terminal's modes", c.modes(), c.before)
+}
+
+func terminal(t *testing.T, h *rig.Home) {
+	c := openConsole(t, h.Command("exec", box, "-it", "--", `trap 'stty size' WINCH; stty size; while :; do sleep 0.1; done # on a tty`))
+	c.expect("30 100\r\n")
+	c.resize(50, 132)
+	c.expect("50 132\r\n")
+	c.press("\x03")
+	c.expectExit(130)
+
+	c = openConsole(t, h.Command("exec", box, "-it", "--", `stty raw -echo; echo ready; head -c 3 | od -An -tx1; sleep 602`))
+	c.expect("ready")
+	c.press("\x03\x1a\r")
+	c.expect("03 1a 0d")
+	c.press("\x1d\x1d\x1d")
+	c.expectExit(129)
+	awaitGone(t, h, "sleep 602")
+
+	piped := h.Command("exec", box, "-it", "--", "yes")
+	pipe, err := piped.StdoutPipe()
+	rig.Must(t, err)
+	rig.Must(t, pipe.Close())
+	openConsole(t, piped).expectExit(141)
+
+	rig.Equal(t, "-t with no terminal", h.Run("exec", box, "-t", "--", "stty size >&2"), "24 80\r\n")
+}
+
+func shell(t *testing.T, h *rig.Home) {
+	c := openConsole(t, h.Command("shell", box, "-w", "/etc"))
+	c.expect("# ")
+	c.press("sh -c 'echo in $PWD; exec sleep 603'\r")
+	c.expect("in /etc\r\n")
+	c.press("\x1a")
+	c.expect("Stopped")
+	c.expect("# ")
+	c.press("kill -9 %1; wait; echo $((6 * 7))\r")
+	c.expect("42\r\n")
+	c.expect("# ")
+	c.press("exit 5\r")
+	c.expectExit(5)
+
+	rig.Equal(t, "a script", h.Pipe(strings.NewReader("echo scripted\nexit 3\n"), "shell", box), rig.Result{Stdout: "scripted\n", Code: 3})
+}
