@@ -12,14 +12,20 @@ import (
 	"testing"
 	"time"
 
+	"github.com/mirage/mirage/pkg/internal/archive"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
+	"github.com/mirage/mirage/pkg/internal/vm"
 )
 
 var update = flag.Bool("update", false, "rewrite the golden file")
 
-// messages holds one of each message that exec and the machine's calls use.
+// messages holds one of each message.
 func messages() []any {
-	return []any{&opening{}, &failure{}, &Setup{}, &Info{}, &Dial{}, &Attach{}, &ExecControl{}, &ExecEvent{}}
+	return []any{
+		&opening{}, &failure{}, &Setup{}, &Info{}, &Dial{}, &Attach{}, &ExecControl{}, &ExecEvent{},
+		&ReadFile{}, &FileContent{}, &WriteFile{}, &FileInfo{}, &EditFile{}, &Edited{}, &ListFiles{}, &Listing{},
+		&Search{}, &Found{}, &DeleteFile{}, &Deleted{}, &Pack{}, &archive.Report{}, &Unpack{}, &Unpacked{}, &vm.Mount{},
+	}
 }
 
 // fill gives every field a value that depends only on its name, so that a field
