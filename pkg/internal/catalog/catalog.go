@@ -22,7 +22,7 @@ type (
 
 func operations() []op.Operation[*machine.Host] {
 	return []op.Operation[*machine.Host]{
-		Run, Exec,
+		Run, Exec, Matrix, Tunnel,
 		Create, Clone, Configure, Prep, Autologin,
 		Start, Stop, Restart, Pause, Resume, Suspend,
 		List, Info, Logs,
@@ -57,17 +57,24 @@ type Local struct {
 // known MCP client.
 const patience = 50 * time.Second
 
-// ForCommand returns a caller for one command, whose calls take as long as they take.
-func ForCommand() (*Local, error) { return newLocal(0, nil) }
+// Router stands before this host's pipeline, and may send a call to another host.
+type Router func(local op.Caller) op.Caller
+
+// ForCommand returns a caller for one command, whose calls take as long as they
+// take. router may be nil.
+func ForCommand(router Router) (*Local, error) { return newLocal(0, nil, router) }
 
 // ForServer returns a caller for a long-lived process. It keeps spare VMs, and
 // turns a slow call into a job.
-func ForServer() (*Local, error) { return newLocal(patience, &machine.Spares{}) }
+func ForServer(router Router) (*Local, error) { return newLocal(patience, &machine.Spares{}, router) }
 
-func newLocal(patience time.Duration, spares *machine.Spares) (*Local, error) {
+func newLocal(patience time.Duration, spares *machine.Spares, router Router) (*Local, error) {
 	home, err := store.Locate()
-	runner := &job.Runner{Next: pipeline{spares}, Folder: job.Folder(home.Path("jobs")), Patience: patience}
-	return &Local{runner, spares}, err
+	var next op.Caller = pipeline{spares, operations()}
+	if router != nil {
+		next = router(next)
+	}
+	return &Local{&job.Runner{Next: next, Folder: job.Folder(home.Path("jobs")), Patience: patience}, spares}, err
 }
 
 // Close ends the spares, and returns when the jobs have ended.
@@ -79,7 +86,15 @@ func (l *Local) Close() {
 }
 
 // pipeline reads the settings for each call, so that a change needs no restart.
-type pipeline struct{ spares *machine.Spares }
+type pipeline struct {
+	spares     *machine.Spares
+	operations []op.Operation[*machine.Host]
+}
+
+// with returns the pipeline with other operations.
+func (p pipeline) with(operations ...op.Operation[*machine.Host]) pipeline {
+	return pipeline{p.spares, operations}
+}
 
 func (p pipeline) Call(ctx context.Context, req op.Request) (op.Result, error) {
 	host, err := machine.Open(p.spares)
@@ -92,7 +107,7 @@ func (p pipeline) Call(ctx context.Context, req op.Request) (op.Result, error) {
 	}
 	return (&op.Pipeline[*machine.Host]{
 		Host:       host,
-		Operations: operations(),
+		Operations: p.operations,
 		Gate:       policy.Gate{Home: host.Home},
 		Recorder:   audit.In(host.Home.Dir, host.Settings.Audit),
 	}).Call(ctx, req)

@@ -6,7 +6,6 @@ import (
 	"context"
 	"fmt"
 	"io"
-
 	"strings"
 	"time"
 	"unicode/utf8"
@@ -16,6 +15,7 @@ import (
 	"github.com/mirage/mirage/pkg/internal/guest/wire"
 	"github.com/mirage/mirage/pkg/internal/job"
 	"github.com/mirage/mirage/pkg/internal/machine"
+	"github.com/mirage/mirage/pkg/internal/op"
 )
 
 // How much of each stream a result holds. Together they fit every MCP client.
@@ -57,6 +57,7 @@ type CommandResult struct {
 	TimedOut   bool     `json:"timed_out" desc:"Whether it was killed at timeout_s."`
 	Truncated  bool     `json:"truncated" desc:"Whether the middle of the output is left out. job_get has it."`
 	DurationMS int64    `json:"duration_ms" desc:"How long the command took."`
+	Host       string   `json:"host,omitempty" desc:"The host that ran it, in a fleet."`
 	Job        string   `json:"job,omitempty" desc:"Id to pass to job_get, when the work goes on or its output was cut."`
 	Next       string   `json:"next,omitempty" desc:"What to call next, when there is more to fetch."`
 	Notices    []string `json:"notices,omitempty" desc:"What Mirage has to say, such as why the command was killed."`
@@ -104,16 +105,13 @@ func runCommand(ctx context.Context, c *call, guest *machine.Guest, args Command
 	current := job.Current(ctx)
 	current.Describe(guest.VM.Name, args.String())
 
-	stdout, stderr := &job.Excerpt{Limit: stdoutExcerpt}, &job.Excerpt{Limit: stderrExcerpt}
-	stdio := client.Stdio{Stdout: io.MultiWriter(stdout, current.Writer(job.Stdout)), Stderr: io.MultiWriter(stderr, current.Writer(job.Stderr))}
-	if c.Streams != nil && c.Streams.Stdout != nil {
-		stdio.Stdout, stdio.Stderr = c.Streams.Stdout, c.Streams.Stderr
-	}
+	output := newCapture(current, c.Streams)
+	stdio := client.Stdio{Stdout: output.stdout, Stderr: output.stderr}
 	exec, err := args.exec(c.Streams)
 	if err != nil {
 		return CommandResult{}, err
 	}
-	if stdio.Stdin, err = commandInput(c, current, args); err != nil {
+	if stdio.Stdin, err = commandInput(c.Streams, current, args); err != nil {
 		return CommandResult{}, err
 	}
 	if args.Background {
@@ -134,31 +132,49 @@ func runCommand(ctx context.Context, c *call, guest *machine.Guest, args Command
 	if exit.Code != 0 {
 		result.Notices = append(result.Notices, explainRefusals(guest.VM, began)...)
 	}
-	result.setOutput(current, stdout, stderr)
+	output.fill(&result)
 	return result, nil
 }
 
-func commandInput(c *call, current *job.Job, args CommandArgs) (io.Reader, error) {
+func commandInput(streams *op.Streams, current *job.Job, args CommandArgs) (io.Reader, error) {
 	switch {
 	case args.Background:
 		later, err := current.Input()
 		return io.MultiReader(strings.NewReader(args.Stdin), later), err
 	case args.Stdin != "":
 		return strings.NewReader(args.Stdin), nil
-	case c.Streams != nil:
-		return c.Streams.Stdin, nil
+	case streams != nil:
+		return streams.Stdin, nil
 	}
 	return nil, nil
 }
 
-func (r *CommandResult) setOutput(current *job.Job, stdout, stderr *job.Excerpt) {
-	out, missingOut := stdout.Bytes()
-	errOut, missingErr := stderr.Bytes()
+// capture is where a command's output goes.
+type capture struct {
+	stdout, stderr io.Writer
+
+	job              *job.Job
+	keptOut, keptErr *job.Excerpt
+}
+
+func newCapture(current *job.Job, streams *op.Streams) capture {
+	c := capture{job: current, keptOut: &job.Excerpt{Limit: stdoutExcerpt}, keptErr: &job.Excerpt{Limit: stderrExcerpt}}
+	c.stdout, c.stderr = io.MultiWriter(c.keptOut, current.Writer(job.Stdout)), io.MultiWriter(c.keptErr, current.Writer(job.Stderr))
+	if streams != nil && streams.Stdout != nil {
+		c.stdout, c.stderr = streams.Stdout, streams.Stderr
+	}
+	return c
+}
+
+// fill gives a result the output that was not streamed.
+func (c capture) fill(r *CommandResult) {
+	out, missingOut := c.keptOut.Bytes()
+	errOut, missingErr := c.keptErr.Bytes()
 	r.Output, r.Truncated = newOutput(out, errOut), missingOut+missingErr > 0
 	if !r.Truncated {
 		return
 	}
-	if id, err := current.Keep(); err != nil {
+	if id, err := c.job.Keep(); err != nil {
 		r.Notices = append(r.Notices, "The output that is left out could not be kept: "+err.Error()+".")
 	} else {
 		r.Job, r.Next = id, fmt.Sprintf("%d bytes are left out. Page through all of the output with job_get (`mirage job get %s`).", missingOut+missingErr, id)

@@ -146,14 +146,14 @@ var Clone = &def[CloneArgs, CloneResult]{
 		if len(needs.VMs) == 0 {
 			needs.Implies = append(needs.Implies, "vm_create")
 		}
-		return creating(needs, in.Start, in.names()...), err
+		return creating(needs, in.Start, in.Names()...), err
 	},
 	Run: func(ctx context.Context, c *call, in CloneArgs) (result CloneResult, err error) {
 		b, err := blueprint(c, in.Source, "", in.MachineArgs)
 		if err != nil {
 			return result, err
 		}
-		made, notices, err := createAll(ctx, c, b, in.LifetimeArgs, in.Start, in.names()...)
+		made, notices, err := createAll(ctx, c, b, in.LifetimeArgs, in.Start, in.Names()...)
 		for _, v := range made {
 			result.VMs = append(result.VMs, summarize(v))
 		}
@@ -172,7 +172,8 @@ type CloneArgs struct {
 	LifetimeArgs
 }
 
-func (a CloneArgs) names() []string {
+// Names returns the names of the copies.
+func (a CloneArgs) Names() []string {
 	if a.Count == 0 {
 		return []string{a.Name}
 	}

@@ -20,6 +20,7 @@ import (
 
 // Image is what every result says of a local image.
 type Image struct {
+	Host    string    `json:"host,omitempty" desc:"The host that has it, in a fleet."`
 	Name    string    `json:"name" desc:"Its name or reference, for the image of vm_run and vm_create."`
 	OS      vm.OS     `json:"os,omitempty" desc:"linux, macos or other."`
 	Arch    vm.Arch   `json:"arch,omitempty" desc:"amd64 or arm64."`
@@ -75,7 +76,7 @@ func listImages(_ context.Context, c *call, in ImageListArgs) (result ImageListR
 		unmade.Config.OS, unmade.Config.Arch = vm.Linux, vm.HostArch
 		images = append(images, unmade)
 	}
-	images, result.NextCursor = page(images, in.Paging, func(image store.Frozen) string {
+	images, result.NextCursor = Page(images, in.Paging, func(image store.Frozen) string {
 		return machine.ImageName(image) + " " + string(image.Config.Arch)
 	})
 	for _, image := range images {

@@ -3,7 +3,6 @@ package catalog
 import (
 	"context"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/mirage/mirage/pkg/internal/hostfs"
@@ -51,7 +50,7 @@ func list(_ context.Context, c *call, in ListArgs) (result ListResult, _ error) 
 			}
 		}
 	}
-	result.VMs, result.NextCursor = page(all, in.Paging, func(s Summary) string { return strings.ToLower(s.Name) + " " + s.ID })
+	result.VMs, result.NextCursor = Page(all, in.Paging, Summary.SortKey)
 	return result, nil
 }
 

@@ -49,7 +49,7 @@ func summarizeJob(r job.Record) JobSummary {
 		ExitCode: outcome.ExitCode, TimedOut: outcome.TimedOut, Started: r.Started, Ended: r.Ended, Progress: r.Progress,
 	}
 	if r.Error != nil {
-		summary.Error = fmt.Sprintf("%s: %s. %s", r.Error.Code, r.Error.Message, r.Error.Hint)
+		summary.Error = describeError(r.Error)
 	}
 	return summary
 }
@@ -208,7 +208,7 @@ var JobList = &def[JobListArgs, JobListResult]{
 				all = append(all, summarizeJob(record))
 			}
 		}
-		result.Jobs, result.NextCursor = page(all, in.Paging, func(s JobSummary) string {
+		result.Jobs, result.NextCursor = Page(all, in.Paging, func(s JobSummary) string {
 			return fmt.Sprintf("%019d %s", math.MaxInt64-s.Started.UnixNano(), s.Job)
 		})
 		return result, nil

@@ -92,9 +92,9 @@ type Paging struct {
 // Everything is the Paging of a person at a terminal.
 var Everything = Paging{Limit: 100000}
 
-// page returns the part of a list that follows the cursor, and the next cursor.
+// Page returns the part of a list that follows the cursor, and the next cursor.
 // The list is in the order of key, so that a change between pages skips nothing.
-func page[T any](list []T, paging Paging, key func(T) string) (part []T, next string) {
+func Page[T any](list []T, paging Paging, key func(T) string) (part []T, next string) {
 	slices.SortStableFunc(list, func(a, b T) int { return strings.Compare(key(a), key(b)) })
 	if paging.Cursor != "" {
 		list = slices.DeleteFunc(list, func(item T) bool { return key(item) <= paging.Cursor })

@@ -143,7 +143,7 @@ var SnapshotList = &def[SnapshotListArgs, SnapshotListResult]{
 			return result, err
 		}
 		result.Name = v.Name
-		result.Snapshots, result.NextCursor = page(snapshotsOf(v), in.Paging, func(s SnapshotSummary) string {
+		result.Snapshots, result.NextCursor = Page(snapshotsOf(v), in.Paging, func(s SnapshotSummary) string {
 			return s.Created.Format("20060102150405.000000000 ") + s.Snapshot
 		})
 		return result, nil

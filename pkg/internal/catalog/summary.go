@@ -1,6 +1,7 @@
 package catalog
 
 import (
+	"strings"
 	"time"
 
 	"github.com/mirage/mirage/pkg/internal/store"
@@ -11,7 +12,8 @@ import (
 type Summary struct {
 	Name     string         `json:"name" desc:"The VM's name."`
 	ID       string         `json:"id" desc:"Its id, which serves as a name too."`
-	State    vm.State       `json:"state" desc:"creating, stopped, starting, running, paused, suspended, crashed or broken."`
+	State    vm.State       `json:"state" desc:"creating, stopped, starting, running, paused, suspended, crashed, broken, or in a fleet unreachable."`
+	Host     string         `json:"host,omitempty" desc:"The host that has it, in a fleet."`
 	Reason   string         `json:"reason,omitempty" desc:"Why it is in that state, if nobody asked for it."`
 	Source   string         `json:"source,omitempty" desc:"What it was made from."`
 	OS       vm.OS          `json:"os,omitempty" desc:"linux, macos or other."`
@@ -24,6 +26,9 @@ type Summary struct {
 	Expires  time.Time      `json:"expires,omitzero" desc:"When it will be deleted."`
 	Deleted  time.Time      `json:"deleted,omitzero" desc:"When it went to the trash."`
 }
+
+// SortKey gives the order of vm_list.
+func (s Summary) SortKey() string { return strings.ToLower(s.Name) + " " + s.ID }
 
 func summarize(v *store.VM) Summary {
 	config := v.Config

@@ -14,13 +14,10 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/mirage/mirage/pkg/internal/catalog"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/op"
 	"github.com/mirage/mirage/pkg/internal/programs"
 	"github.com/mirage/mirage/pkg/internal/progress"
-	"github.com/mirage/mirage/pkg/internal/relay"
-	"github.com/mirage/mirage/pkg/internal/store"
 )
 
 // The exit statuses of Mirage's own.
@@ -49,6 +46,9 @@ func (i interrupted) Error() string { return syscall.Signal(i).String() }
 type app struct {
 	json  bool
 	quiet bool
+	host  string
+	// lasting has calls made in a worker, for work that goes on after its answer.
+	lasting bool
 	// began is set once the arguments have parsed.
 	began    bool
 	signals  chan os.Signal
@@ -109,6 +109,7 @@ func (a *app) root() *cobra.Command {
 	cobra.EnableCommandSorting = false
 	root.PersistentFlags().BoolVar(&a.json, "json", false, "print the result as JSON, as its MCP tool returns it")
 	root.PersistentFlags().BoolVarP(&a.quiet, "quiet", "q", false, "print no progress and no notices")
+	root.PersistentFlags().StringVar(&a.host, "on", "", "in a fleet, the `host` to act on")
 	group := func(title string, commands ...*cobra.Command) {
 		root.AddGroup(&cobra.Group{ID: title, Title: title + ":"})
 		for _, command := range commands {
@@ -139,35 +140,10 @@ func (a *app) root() *cobra.Command {
 		a.mcpCommand(), a.approveCommand(), a.auditCommand(), a.secretCommand(),
 	)
 	group("This host",
-		a.doctorCommand(), a.configCommand(), a.dfCommand(), a.pruneCommand(), a.autostartCommand(), a.versionCommand(),
+		a.doctorCommand(), a.configCommand(), a.dfCommand(), a.pruneCommand(), a.autostartCommand(), a.fleetCommand(), a.versionCommand(),
 	)
 	root.AddCommand(workerCommand(), serveViewerCommand())
 	return root
-}
-
-// caller returns what runs this command's operations.
-func (a *app) caller() (op.Caller, error) { return catalog.ForCommand() }
-
-// detachedCaller returns a caller whose jobs outlive this process.
-func (a *app) detachedCaller() (op.Caller, error) {
-	home, err := store.Locate()
-	return &relay.Worker{Log: home.Path("worker.log")}, err
-}
-
-func workerCommand() *cobra.Command {
-	return &cobra.Command{
-		Use: relay.WorkerCommand, Hidden: true, Args: cobra.NoArgs,
-		RunE: func(cmd *cobra.Command, _ []string) error {
-			// Its front may go at any time, and its jobs must not notice.
-			signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE)
-			local, err := catalog.ForServer()
-			if err != nil {
-				return err
-			}
-			defer local.Close()
-			return relay.Serve(cmd.Context(), relay.Pipes{Reader: os.Stdin, WriteCloser: os.Stdout}, local)
-		},
-	}
 }
 
 // request returns a call by the person at this terminal.

@@ -11,7 +11,7 @@ import (
 
 func (a *app) printChanged(v catalog.Changed) {
 	a.notify(v.Notices...)
-	fmt.Println(v.Name, "is", v.State)
+	fmt.Printf("%s is %s%s\n", v.Name, v.State, pick(v.Host != "", " on "+v.Host, ""))
 }
 
 func (a *app) createCommand() *cobra.Command {

@@ -136,12 +136,13 @@ func (a *app) runCommand() *cobra.Command {
 	var flags execFlags
 	var in catalog.RunArgs
 	cmd := &cobra.Command{
-		Use:   "run [SOURCE] [flags] [-- COMMAND]",
+		Use:   "run [SOURCE…] [flags] [-- COMMAND]",
 		Short: "Run a command in a fresh VM, then destroy the VM",
 		Long: `Run a command in a fresh VM, then destroy the VM.
 
 SOURCE is a VM, VM@SNAPSHOT, a local image or an OCI reference. Without one the
-VM is a small busybox system. Without a command, the image's own runs.
+VM is a small busybox system. Without a command, the image's own runs. With
+several sources the command runs in all at once, and a table gives the results.
 
 ` + commandHelp,
 		Example: `  mirage run -- uname -a
@@ -149,7 +150,7 @@ VM is a small busybox system. Without a command, the image's own runs.
   mirage run dev@ready --net none -- 'cd /src && make test'`,
 		ValidArgsFunction: a.completeVMs(1),
 		Args: func(cmd *cobra.Command, args []string) error {
-			if before, _ := splitAtDash(cmd, args); len(before) > 1 {
+			if before, _ := splitAtDash(cmd, args); len(before) > 1 && cmd.ArgsLenAtDash() < 0 {
 				return usageError(cmd, "the command must come after --")
 			}
 			return nil
@@ -157,6 +158,9 @@ VM is a small busybox system. Without a command, the image's own runs.
 		RunE: func(cmd *cobra.Command, args []string) error {
 			before, words := splitAtDash(cmd, args)
 			in.Image, in.CommandArgs = argument(before, 0), flags.command(words)
+			if len(before) > 1 {
+				return a.runMatrix(cmd, before, &flags, in)
+			}
 			return execute(cmd, a, &flags, catalog.Run, in, runOutcome)
 		},
 	}

@@ -31,6 +31,7 @@ connect. A forward reaches servers on the guest's 127.0.0.1, works with
 			if err != nil {
 				return err
 			}
+			a.lasting = true // in a fleet, this machine does the listening
 			return show(cmd, a, catalog.Forward, in, func(r catalog.ForwardResult) {
 				a.notify(r.Notices...)
 				switch {

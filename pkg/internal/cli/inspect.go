@@ -39,9 +39,9 @@ func (a *app) printVMs(vms []catalog.Summary, deleted bool) {
 		}
 		t.flush()
 	default:
-		t := newTable("NAME", "STATE", "SOURCE", "CPUS", "MEMORY", "NET", "CREATED", "EXPIRES")
+		t := newTable("NAME", "STATE", "SOURCE", "CPUS", "MEMORY", "NET", "CREATED", "EXPIRES", pick(len(vms) > 0 && vms[0].Host != "", "HOST", ""))
 		for _, v := range vms {
-			t.row(v.Name, string(v.State), v.Source, strconv.Itoa(v.CPUs), megabytes(v.MemoryMB), string(v.Net), relative(v.Created), relative(v.Expires))
+			t.row(v.Name, string(v.State), v.Source, strconv.Itoa(v.CPUs), megabytes(v.MemoryMB), string(v.Net), relative(v.Created), relative(v.Expires), v.Host)
 		}
 		t.flush()
 	}
@@ -73,6 +73,7 @@ func printInfo(r catalog.InfoResult) {
 	t.field("Name", r.Name)
 	t.field("ID", r.ID)
 	t.field("State", string(r.State)+pick(r.Reason != "", ": "+r.Reason, ""))
+	t.field("Host", r.Host)
 	t.field("Source", r.Source)
 	t.field("Created", relative(r.Created))
 	t.field("Hardware", fmt.Sprintf("%s/%s, %s, %s", r.OS, r.Arch, plural(r.CPUs, "CPU"), megabytes(r.MemoryMB)))

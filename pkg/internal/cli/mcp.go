@@ -62,7 +62,7 @@ func (a *app) mcpCommand() *cobra.Command {
 				return err
 			}
 			server := mcpserver.New(mcpserver.Options{
-				Version: programs.Version(), Home: home.Dir, Caller: caller, Operations: catalog.Operations(), Toolsets: toolsets,
+				Version: programs.Version(), Home: home.Dir, Caller: caller, Operations: tools(home), Toolsets: toolsets,
 			})
 			dir, _ := os.Getwd() // without one, a profile's "." is no folder
 			if cmd.Flags().Changed("http") {

@@ -13,6 +13,7 @@ import (
 
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/hostfs"
+	"github.com/mirage/mirage/pkg/internal/op"
 	"github.com/mirage/mirage/pkg/internal/progress"
 )
 
@@ -22,6 +23,7 @@ type Job struct {
 	cancel   context.CancelFunc
 	detached chan struct{}
 	detach   func()
+	runner   *Runner
 
 	mu     sync.Mutex
 	record Record
@@ -30,6 +32,8 @@ type Job struct {
 	pipes  *pipes
 	output spool
 	saved  time.Time
+	// answer replaces the op.Pending of a detached job.
+	answer *op.Result
 }
 
 type jobKey struct{}
@@ -48,6 +52,17 @@ func (j *Job) Describe(vm, command string) {
 
 // Detach answers the caller now, with the job's id. The handler carries on.
 func (j *Job) Detach() { j.detach() }
+
+// DetachWith is Detach for work whose result is known before it ends.
+func (j *Job) DetachWith(answer op.Result) {
+	j.mu.Lock()
+	j.answer = &answer
+	j.mu.Unlock()
+	j.detach()
+}
+
+// Caller returns a caller for the calls that make up this one. It waits for each.
+func (j *Job) Caller() op.Caller { return &Runner{Next: j.runner.Next, Folder: j.folder} }
 
 // Keep gives the job a folder, if it has none yet, and returns its id.
 func (j *Job) Keep() (string, error) {

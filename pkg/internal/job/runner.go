@@ -29,7 +29,7 @@ func (r *Runner) Wait() { r.running.Wait() }
 func (r *Runner) Call(ctx context.Context, req op.Request) (op.Result, error) {
 	work, cancel := context.WithCancel(context.WithoutCancel(ctx))
 	j := &Job{
-		folder: r.Folder, cancel: cancel, detached: make(chan struct{}),
+		runner: r, folder: r.Folder, cancel: cancel, detached: make(chan struct{}),
 		record: Record{Format: format, ID: "job-" + vm.NewID()[:12], Op: req.Op, Owner: req.Client.Owner(), State: Running, Started: time.Now().UTC()},
 	}
 	j.detach = sync.OnceFunc(func() { close(j.detached) })
@@ -60,11 +60,8 @@ func (r *Runner) Call(ctx context.Context, req op.Request) (op.Result, error) {
 	case <-done:
 	case <-ctx.Done():
 	case <-j.detached:
-		if id, kept := j.keepIfRunning(); kept {
-			return op.NewResult(op.Pending{
-				Job: id, Running: true,
-				Next: "Follow it with job_get (`mirage job get " + id + "`), or end it with job_cancel.",
-			})
+		if answer, ok := j.answerEarly(); ok {
+			return answer, nil
 		}
 	}
 	defer context.AfterFunc(ctx, cancel)()
@@ -72,12 +69,22 @@ func (r *Runner) Call(ctx context.Context, req op.Request) (op.Result, error) {
 	return result, err
 }
 
-// keepIfRunning fails on a full disk too, and then the caller has to wait.
-func (j *Job) keepIfRunning() (id string, kept bool) {
+// answerEarly fails for a job that has ended, and on a full disk. Then the caller
+// waits for the result itself.
+func (j *Job) answerEarly() (op.Result, bool) {
 	j.mu.Lock()
 	defer j.mu.Unlock()
-	if j.record.State != Running {
-		return j.record.ID, j.record.TakesInput // a background command always answers with its id
+	// A background command answers with its id even if it has ended.
+	if running := j.record.State == Running; running && j.keep() != nil || !running && !j.record.TakesInput {
+		return op.Result{}, false
 	}
-	return j.record.ID, j.keep() == nil
+	if j.answer != nil {
+		return *j.answer, true
+	}
+	next := "Follow it with job_get (`mirage job get " + j.record.ID + "`), or end it with job_cancel."
+	if step := j.record.Progress; step != nil && !step.Finished {
+		next = step.Step + ". " + next
+	}
+	answer, err := op.NewResult(op.Pending{Job: j.record.ID, Running: true, Next: next})
+	return answer, err == nil
 }

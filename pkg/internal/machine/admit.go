@@ -1,6 +1,7 @@
 package machine
 
 import (
+	"context"
 	"fmt"
 	"os"
 	"strings"
@@ -15,10 +16,25 @@ import (
 // diskReserve is the free space below which no VM starts.
 const diskReserve = 64 << 20
 
+// Admission returns when a VM may start. A fleet uses it to book room.
+type Admission func(context.Context, *store.VM) error
+
+type admissionKey struct{}
+
+// WithAdmission returns a context in which every start asks wait first.
+func WithAdmission(ctx context.Context, wait Admission) context.Context {
+	return context.WithValue(ctx, admissionKey{}, wait)
+}
+
 // admit refuses a VM that the host has no room for. Guests take memory only as
 // they use it, so the test is that this one could fill its own right now, not
 // that all could at once.
-func (h *Host) admit(v *store.VM) error {
+func (h *Host) admit(ctx context.Context, v *store.VM) error {
+	if wait, ok := ctx.Value(admissionKey{}).(Admission); ok {
+		if err := wait(ctx, v); err != nil {
+			return err
+		}
+	}
 	if available := AvailableMemoryMB(); available > 0 && v.Config.MemoryMB > available {
 		return errdefs.New(errdefs.LimitExceeded, "the VM needs %s of memory, and the host has %s available",
 			vm.FormatBytes(int64(v.Config.MemoryMB)<<20), vm.FormatBytes(int64(available)<<20)).

@@ -16,7 +16,7 @@ import (
 
 // spawn hands a claimed VM to a new supervisor. The caller still closes claim.
 func (h *Host) spawn(ctx context.Context, v *store.VM, claim *os.File, launch control.Launch) (*control.Client, error) {
-	if err := h.admit(v); err != nil {
+	if err := h.admit(ctx, v); err != nil {
 		return nil, err
 	}
 	path, err := h.supervisor(ctx)

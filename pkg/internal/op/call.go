@@ -23,6 +23,9 @@ type Request struct {
 	Op     string          `json:"op"`
 	Args   json.RawMessage `json:"args,omitempty"`
 	Client Client          `json:"client"`
+	// Host chooses a host of a fleet, and Ticket is the room booked for the call there.
+	Host   string          `json:"-"`
+	Ticket json.RawMessage `json:"-"`
 	// Streams is nil unless a person's terminal or pipes are attached.
 	Streams *Streams `json:"-"`
 }

@@ -113,6 +113,11 @@ func (d *Def[H, In, Out]) Invoke(ctx context.Context, caller Caller, req Request
 	return out, json.Unmarshal(result.Value, &out)
 }
 
+// Decode checks arguments and fills in their defaults.
+func (d *Def[H, In, Out]) Decode(args json.RawMessage) (In, error) {
+	return decode[In](d.InputSchema(), args)
+}
+
 // prepared is a call that has been decoded and resolved, but not yet allowed.
 type prepared struct {
 	args  json.RawMessage
@@ -121,7 +126,7 @@ type prepared struct {
 }
 
 func (d *Def[H, In, Out]) prepare(ctx context.Context, call *Call[H], args json.RawMessage) (p prepared, err error) {
-	in, err := decode[In](d.InputSchema(), args)
+	in, err := d.Decode(args)
 	if err != nil {
 		return p, err
 	}

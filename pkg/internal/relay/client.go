@@ -5,6 +5,7 @@ import (
 	"context"
 	"encoding/gob"
 	"io"
+	"time"
 
 	"github.com/hashicorp/yamux"
 
@@ -30,6 +31,19 @@ func (c *Client) Close() error { return c.session.Close() }
 // Closed reports whether the connection has ended.
 func (c *Client) Closed() bool { return c.session.IsClosed() }
 
+// KeepAlive pings until the connection ends, so that both ends can tell a quiet
+// peer from a lost one.
+func (c *Client) KeepAlive(interval time.Duration) {
+	for {
+		select {
+		case <-c.session.CloseChan():
+			return
+		case <-time.After(interval):
+			_, _ = c.session.Ping() // the connection's deadline judges the answer
+		}
+	}
+}
+
 // Call runs one call at the other end.
 func (c *Client) Call(ctx context.Context, req op.Request) (op.Result, error) {
 	stream, err := c.session.OpenStream()
@@ -42,7 +56,7 @@ func (c *Client) Call(ctx context.Context, req op.Request) (op.Result, error) {
 	context.AfterFunc(call, func() { _ = stream.Close() })
 
 	out, streams := &sender{encoder: gob.NewEncoder(stream)}, cmp.Or(req.Streams, &op.Streams{})
-	if err := send(out, request{req.Op, req.Args, req.Client, req.Streams != nil, streams.Stdin != nil, streams.Stdout != nil, streams.Size}); err != nil {
+	if err := send(out, request{req.Op, req.Args, req.Client, req.Host, req.Ticket, req.Streams != nil, streams.Stdin != nil, streams.Stdout != nil, streams.Size}); err != nil {
 		return op.Result{}, lost(err)
 	}
 	if streams.Events != nil {
@@ -64,6 +78,8 @@ func (c *Client) Call(ctx context.Context, req op.Request) (op.Result, error) {
 			progress.Report(ctx, *frame.Progress)
 		case frame.Begins && streams.Begins != nil:
 			streams.Begins()
+		case frame.Message != nil:
+			hear(ctx, frame.Message)
 		case frame.WantInput && streams.Stdin != nil:
 			go sendInput(out, streams.Stdin)
 		case writeErr == nil && streams.Stdout != nil:

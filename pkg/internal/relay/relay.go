@@ -21,6 +21,8 @@ type request struct {
 	Op     string
 	Args   []byte
 	Client op.Client
+	Host   string
+	Ticket []byte
 	// These say which parts of op.Streams the caller has.
 	Streams, Stdin, Output bool
 	Size                   op.Event
@@ -40,6 +42,7 @@ type toCaller struct {
 	WantInput      bool
 	Begins         bool
 	Progress       *progress.Event
+	Message        []byte
 	Result         *op.Result
 	Error          *errdefs.Error
 }

@@ -45,6 +45,7 @@ func answer(ctx context.Context, stream io.ReadWriter, caller op.Caller) {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	ctx = progress.With(ctx, func(event progress.Event) { _ = send(out, toCaller{Progress: &event}) })
+	ctx = context.WithValue(ctx, callerKey{}, out)
 
 	stdin := &input{out: out, frames: make(chan toCallee, 1), done: ctx.Done()}
 	events := make(chan op.Event, 16)
@@ -63,7 +64,7 @@ func answer(ctx context.Context, stream io.ReadWriter, caller op.Caller) {
 		}
 	}()
 
-	req := op.Request{Op: opening.Op, Args: opening.Args, Client: opening.Client}
+	req := op.Request{Op: opening.Op, Args: opening.Args, Client: opening.Client, Host: opening.Host, Ticket: opening.Ticket}
 	if opening.Streams {
 		req.Streams = &op.Streams{Events: events, Size: opening.Size, Begins: func() { _ = send(out, toCaller{Begins: true}) }}
 		if opening.Output {

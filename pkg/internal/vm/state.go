@@ -13,6 +13,8 @@ const (
 	Suspended State = "suspended"
 	Crashed   State = "crashed"
 	Broken    State = "broken"
+	// Unreachable is what a fleet's front says of a VM whose host is lost.
+	Unreachable State = "unreachable"
 )
 
 // Live reports whether a supervisor holds the VM.

@@ -1,0 +1,222 @@
+package catalog
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"io"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/mirage/mirage/pkg/internal/errdefs"
+	"github.com/mirage/mirage/pkg/internal/forward"
+	"github.com/mirage/mirage/pkg/internal/guest/client"
+	"github.com/mirage/mirage/pkg/internal/job"
+	"github.com/mirage/mirage/pkg/internal/machine"
+	"github.com/mirage/mirage/pkg/internal/op"
+	"github.com/mirage/mirage/pkg/internal/vm"
+)
+
+// CallRemote makes a call on another host. Most pass as they are. But jobs, files
+// and ports belong with the caller, so the calls that use them have a half that
+// runs here, under this host's gate.
+func CallRemote(ctx context.Context, local, host op.Caller, req op.Request) (op.Result, error) {
+	switch req.Op {
+	case Run.Name, Exec.Name:
+		return remoteCommand(ctx, host, req)
+	case FileCopy.Name, Forward.Name:
+		return local.(pipeline).with(remoteCopy(host), remoteForward(host)).Call(ctx, req)
+	}
+	return host.Call(ctx, req)
+}
+
+// remoteCommand has the host stream, and keeps the output in the job here.
+func remoteCommand(ctx context.Context, host op.Caller, req op.Request) (op.Result, error) {
+	var in struct {
+		Name string `json:"name"`
+		CommandArgs
+	}
+	var fields map[string]json.RawMessage
+	if json.Unmarshal(req.Args, &in) != nil || json.Unmarshal(req.Args, &fields) != nil || req.Streams == nil && req.Op == Exec.Name && in.empty() {
+		return host.Call(ctx, req) // the host says what is wrong
+	}
+	current := job.Current(ctx)
+	current.Describe(in.Name, in.String())
+	output, streams := newCapture(current, req.Streams), op.Streams{}
+	if req.Streams != nil {
+		streams.Events = req.Streams.Events
+	}
+	var err error
+	if streams.Stdin, err = commandInput(req.Streams, current, in.CommandArgs); err != nil {
+		return op.Result{}, err
+	}
+	if in.Background {
+		current.Detach()
+	}
+	delete(fields, "background")
+	delete(fields, "stdin")
+	streams.Stdout, streams.Stderr, req.Streams = output.stdout, output.stderr, &streams
+	if req.Args, err = json.Marshal(fields); err != nil {
+		return op.Result{}, err
+	}
+	result, err := host.Call(ctx, req)
+	if err != nil {
+		return result, err
+	}
+	var out RunResult
+	if err := json.Unmarshal(result.Value, &out); err != nil {
+		return result, err
+	}
+	if output.fill(&out.CommandResult); req.Op == Exec.Name {
+		return op.NewResult(out.CommandResult)
+	}
+	return op.NewResult(out)
+}
+
+// Tunnel joins its caller's streams to one call to a VM's agent.
+var Tunnel = &def[TunnelArgs, struct{}]{
+	Info: op.Info{
+		Name: "vm_tunnel", Title: "Reach a VM's agent", Toolset: op.NoToolset, Effect: op.Change,
+		Description: "Carry one call to a VM's agent, for a front on another machine that copies files or forwards a port.",
+	},
+	Resolve: func(_ context.Context, c *call, in *TunnelArgs) (op.Needs, error) {
+		if c.Streams == nil || c.Streams.Stdin == nil || c.Streams.Stdout == nil {
+			return op.Needs{}, errdefs.New(errdefs.InvalidArgument, "a tunnel needs streams")
+		}
+		needs, err := needGuest(c, &in.Name)
+		needs.Requires = append(needs.Requires, "vm_exec") // the agent does whatever it is asked
+		return needs, err
+	},
+	Run: func(ctx context.Context, c *call, in TunnelArgs) (struct{}, error) {
+		return withGuest(ctx, c, in.Name, func(guest *machine.Guest) (struct{}, error) {
+			agent, err := guest.Supervisor.OpenAgent(ctx)
+			if err != nil {
+				return struct{}{}, err
+			}
+			defer agent.Close()
+			context.AfterFunc(ctx, func() { _ = agent.Close() })
+			go func() { _, _ = io.Copy(agent, c.Streams.Stdin) }()
+			// One byte says that the tunnel is open.
+			_, err = io.Copy(c.Streams.Stdout, io.MultiReader(strings.NewReader("\x00"), agent))
+			return struct{}{}, err
+		})
+	},
+}
+
+// TunnelArgs are the arguments of vm_tunnel.
+type TunnelArgs struct {
+	Name string `json:"name" desc:"The VM whose agent to reach." pattern:"name"`
+}
+
+type tunnelEnd struct {
+	io.Reader
+	io.Writer
+	hangUp func()
+}
+
+func (t tunnelEnd) Close() error {
+	t.hangUp()
+	return nil
+}
+
+// remoteAgent returns a client whose every call goes through a Tunnel.
+func remoteAgent(host op.Caller, caller op.Client, name string) *client.Client {
+	return client.New(func(ctx context.Context) (io.ReadWriteCloser, error) {
+		lifetime, cancel := context.WithCancel(context.WithoutCancel(ctx))
+		toAgent, writer := io.Pipe()
+		reader, fromAgent := io.Pipe()
+		end := tunnelEnd{reader, writer, func() {
+			cancel()
+			_ = errors.Join(reader.Close(), writer.Close())
+		}}
+		go func() {
+			_, err := Tunnel.Invoke(lifetime, host, op.Request{Client: caller, Streams: &op.Streams{Stdin: toAgent, Stdout: fromAgent, Stderr: io.Discard}}, TunnelArgs{name})
+			_ = errors.Join(fromAgent.CloseWithError(err), toAgent.Close())
+		}()
+		defer context.AfterFunc(ctx, end.hangUp)()
+		if _, err := reader.Read(make([]byte, 1)); err != nil {
+			end.hangUp()
+			return nil, err
+		}
+		return end, nil
+	})
+}
+
+func remoteCopy(host op.Caller) *def[FileCopyArgs, Copied] {
+	return &def[FileCopyArgs, Copied]{
+		Info: FileCopy.Info,
+		Resolve: func(_ context.Context, c *call, in *FileCopyArgs) (needs op.Needs, err error) {
+			needs.VMs = []string{in.Name}
+			in.transfer, err = planTransfer(c, &needs, in.Direction, in.HostPath, in.GuestPath, in.FilterArgs)
+			return needs, err
+		},
+		Run: func(ctx context.Context, c *call, in FileCopyArgs) (Copied, error) {
+			if err := in.transfer.check(c); err != nil {
+				return Copied{}, err
+			}
+			return in.transfer.run(ctx, c, &machine.Guest{Client: remoteAgent(host, c.Client, in.Name)})
+		},
+	}
+}
+
+// remoteForward listens here. No supervisor runs here, so each forward is a job,
+// whose command is the forward as `mirage forward` spells it.
+func remoteForward(host op.Caller) *def[ForwardArgs, ForwardResult] {
+	return &def[ForwardArgs, ForwardResult]{
+		Info: Forward.Info,
+		Resolve: func(_ context.Context, _ *call, in *ForwardArgs) (op.Needs, error) {
+			exposes, err := in.resolve()
+			return op.Needs{VMs: []string{in.Name}, Exposes: exposes}, err
+		},
+		Run: func(ctx context.Context, c *call, in ForwardArgs) (ForwardResult, error) {
+			result, removed := ForwardResult{Name: in.Name}, false
+			for _, record := range c.Host.Jobs().List() {
+				f, err := forward.Parse(record.Command)
+				switch {
+				case err != nil || record.Op != Forward.Name || record.State != job.Running || !strings.EqualFold(record.VM, in.Name) || !c.Scope.Sees(record.VM, record.Owner):
+				case in.Action == RemoveForward && in.matches(f):
+					c.Host.Jobs().Cancel(ctx, record)
+					_, _ = c.Host.Jobs().Await(ctx, record.ID, 10*time.Second, nil)
+					removed = true
+				default:
+					result.Forwards = append(result.Forwards, f)
+				}
+			}
+			switch i := slices.IndexFunc(result.Forwards, in.matches); {
+			case in.Action == RemoveForward && !removed:
+				return result, errdefs.New(errdefs.NotFound, "%s has no such forward from this machine", in.Name)
+			case in.Action != AddForward:
+				return result, nil
+			case i >= 0:
+				result.HostPort, result.Address = result.Forwards[i].HostPort, result.Forwards[i].Address()
+				return result, nil
+			}
+			return result, serveForward(ctx, remoteAgent(host, c.Client, in.Name), in, result)
+		},
+	}
+}
+
+func serveForward(ctx context.Context, agent *client.Client, in ForwardArgs, result ForwardResult) (err error) {
+	added := vm.Forward{Bind: in.Bind, GuestPort: in.GuestPort}
+	if added.HostPort, err = forward.Probe(in.Bind, in.HostPort); err != nil {
+		return err
+	}
+	set := forward.NewSet(func(ctx context.Context, port int) (io.ReadWriteCloser, error) { return agent.Dial(ctx, port) })
+	defer set.Apply(nil) //nolint:errcheck // closing reports nothing
+	if err := cmp.Or(agent.Ping(ctx), set.Apply([]vm.Forward{added})); err != nil {
+		return err
+	}
+	current := job.Current(ctx)
+	current.Describe(in.Name, added.Address()+":"+strconv.Itoa(added.GuestPort))
+	result.HostPort, result.Address, result.Forwards = added.HostPort, added.Address(), append(result.Forwards, added)
+	answer, err := op.NewResult(result)
+	if err != nil {
+		return err
+	}
+	current.DetachWith(answer)
+	<-ctx.Done()
+	return ctx.Err()
+}

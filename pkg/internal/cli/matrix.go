@@ -1,0 +1,56 @@
+package cli
+
+import (
+	"cmp"
+	"fmt"
+	"os"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/mirage/mirage/pkg/internal/catalog"
+	"github.com/mirage/mirage/pkg/internal/vmlog"
+)
+
+// runMatrix runs a command in several sources. It prints the output of each, then
+// a table, and fails if any did.
+func (a *app) runMatrix(cmd *cobra.Command, sources []string, flags *execFlags, run catalog.RunArgs) error {
+	if flags.interactive || run.TTY || run.Cold || run.Arch != "" || len(run.CopyOut)+len(run.Exclude) > 0 || run.Gitignore {
+		return usageError(cmd, "-i, -t, --cold, --arch, --copy-out, --exclude and --gitignore take a single source")
+	}
+	result, err := invoke(cmd, a, catalog.Matrix, catalog.MatrixArgs{Images: sources, CommandArgs: run.CommandArgs, MachineArgs: run.MachineArgs, CopyIn: run.CopyIn})
+	switch {
+	case err != nil:
+		return err
+	case a.json:
+		err = printJSON(result)
+	default:
+		a.printMatrix(result.Runs)
+	}
+	if err == nil && !result.OK {
+		return exitStatus(exitFailure)
+	}
+	return err
+}
+
+func (a *app) printMatrix(rows []catalog.MatrixRow) {
+	t := newTable("SOURCE", "RESULT", "TIME", "HOST")
+	for _, row := range rows {
+		r := row.Result
+		if r == nil {
+			t.row(row.Image, "error", "", "")
+			fmt.Fprintf(os.Stderr, "mirage: %s: %s\n", row.Image, vmlog.Plain(row.Error))
+			continue
+		}
+		if r.Stdout+r.Stderr != "" {
+			fmt.Printf("── %s\n%s\n", row.Image, strings.TrimRight(vmlog.Plain(r.Stdout+r.Stderr+r.Next), "\n"))
+		}
+		for _, notice := range r.Notices {
+			a.notify(row.Image + ": " + notice)
+		}
+		t.row(row.Image, pick(r.ExitCode == 0, "ok", "exit "+strconv.Itoa(r.ExitCode)), (time.Duration(r.DurationMS) * time.Millisecond).String(), cmp.Or(r.Host, "here"))
+	}
+	t.flush()
+}

@@ -1,0 +1,102 @@
+package fleet
+
+import (
+	"context"
+	"crypto/sha256"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/mirage/mirage/pkg/internal/catalog"
+	"github.com/mirage/mirage/pkg/internal/errdefs"
+	"github.com/mirage/mirage/pkg/internal/hostfs"
+	"github.com/mirage/mirage/pkg/internal/op"
+	"github.com/mirage/mirage/pkg/internal/vm"
+)
+
+// directory is where a caller last saw each VM. It is only a cache: it saves asking
+// every host, and lets the VMs of a lost host be listed.
+type directory struct {
+	Format int               `json:"format"`
+	VMs    []catalog.Summary `json:"vms"`
+}
+
+func (s *session) directoryPath() string {
+	owner := sha256.Sum256([]byte(s.client.Owner()))
+	return s.home.Path("fleet", fmt.Sprintf("directory-%x.json", owner[:8]))
+}
+
+func (s *session) remembered() []catalog.Summary {
+	stored, _ := hostfs.ReadJSON[directory](s.directoryPath(), 1)
+	return stored.VMs
+}
+
+// list asks every host for its VMs. A host that does not answer keeps those that
+// were seen before, as unreachable.
+func (s *session) list(ctx context.Context, in catalog.ListArgs) (all []catalog.Summary, err error) {
+	in.Paging = catalog.Everything
+	answers, errs := onEach(s.hosts, func(host Host) (catalog.ListResult, error) {
+		return catalog.List.Invoke(ctx, remote{s.Fleet, host}, op.Request{Client: s.client}, in)
+	})
+	var answered []string
+	for i, answer := range answers {
+		if errs[i] == nil {
+			answered = append(answered, s.hosts[i].Name)
+		} else if !errdefs.Is(errs[i], errdefs.Unavailable) {
+			return nil, errs[i]
+		}
+		for _, v := range answer.VMs {
+			v.Host = s.hosts[i].Name
+			all = append(all, v)
+		}
+	}
+	if in.Deleted || in.Autostart {
+		return all, nil
+	}
+	for _, v := range s.remembered() {
+		if !slices.Contains(answered, v.Host) {
+			v.State, v.Reason = vm.Unreachable, "its host does not answer"
+			all = append(all, v)
+		}
+	}
+	_ = hostfs.WriteJSON(s.directoryPath(), directory{1, all})
+	return all, nil
+}
+
+// remember notes VMs that were just made or changed.
+func (s *session) remember(ctx context.Context, changed ...catalog.Summary) {
+	lock, err := hostfs.LockDir(ctx, s.home.Path("fleet"))
+	if err != nil {
+		return
+	}
+	defer lock.Close()
+	others := slices.DeleteFunc(s.remembered(), func(old catalog.Summary) bool {
+		return slices.ContainsFunc(changed, func(v catalog.Summary) bool { return v.ID == old.ID || strings.EqualFold(v.Name, old.Name) })
+	})
+	_ = hostfs.WriteJSON(s.directoryPath(), directory{1, append(others, changed...)})
+}
+
+// named returns the VMs that a name, or the start of an id, could mean.
+func named(vms []catalog.Summary, name string) []catalog.Summary {
+	return slices.DeleteFunc(slices.Clone(vms), func(v catalog.Summary) bool {
+		return !strings.EqualFold(v.Name, name) && (len(name) < 8 || !strings.HasPrefix(v.ID, strings.ToLower(name)))
+	})
+}
+
+// locate returns the VM with this name, or the zero Summary. It asks the hosts
+// only if it must, or with fresh.
+func (s *session) locate(ctx context.Context, name string, fresh bool) (catalog.Summary, error) {
+	found := named(s.remembered(), name)
+	if fresh || len(found) != 1 {
+		all, err := s.list(ctx, catalog.ListArgs{})
+		if err != nil {
+			return catalog.Summary{}, err
+		}
+		found = named(all, name)
+	}
+	if len(found) > 1 {
+		return catalog.Summary{}, errdefs.New(errdefs.InvalidArgument, "both %s and %s have a VM called %s", found[0].Host, found[1].Host, name).
+			WithHint("Use its id, or choose with --on (host).")
+	}
+	return append(found, catalog.Summary{})[0], nil
+}

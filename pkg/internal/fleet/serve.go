@@ -1,0 +1,104 @@
+package fleet
+
+import (
+	"cmp"
+	"context"
+	"crypto/tls"
+	"encoding/json"
+	"errors"
+	"net"
+	"os"
+	"slices"
+	"strconv"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/mirage/mirage/pkg/internal/catalog"
+	"github.com/mirage/mirage/pkg/internal/machine"
+	"github.com/mirage/mirage/pkg/internal/op"
+	"github.com/mirage/mirage/pkg/internal/relay"
+	"github.com/mirage/mirage/pkg/internal/store"
+)
+
+// frontSilence is how long a host waits for a front that has stopped pinging.
+const frontSilence = 30 * time.Second
+
+// Serve is a host's endpoint. When ctx ends it suspends the host's VMs, since Nomad
+// ends a task's children with it.
+func Serve(ctx context.Context, home store.Home, port int, identityFile string) error {
+	id, err := loadIdentity(identityFile)
+	if err != nil {
+		return err
+	}
+	local, err := catalog.ForCommand(nil)
+	if err != nil {
+		return err
+	}
+	listener, err := new(net.ListenConfig).Listen(ctx, "tcp", net.JoinHostPort(os.Getenv("NOMAD_IP_mirage"), strconv.Itoa(port)))
+	if err != nil {
+		return err
+	}
+	context.AfterFunc(ctx, func() { _ = listener.Close() })
+
+	var work sync.WaitGroup
+	for ctx.Err() == nil {
+		conn, err := listener.Accept()
+		if err != nil {
+			time.Sleep(100 * time.Millisecond) // out of descriptors, or ending
+			continue
+		}
+		work.Go(func() {
+			secure := tls.Server(watched{conn, frontSilence}, id.config())
+			defer secure.Close()
+			if secure.HandshakeContext(ctx) == nil {
+				subject := secure.ConnectionState().PeerCertificates[0].Subject
+				_ = relay.Serve(ctx, secure, front{home, local, subject.CommonName, strings.Join(subject.OrganizationalUnit, "")})
+			}
+		})
+	}
+	work.Wait()
+
+	vms := slices.DeleteFunc(home.List(), func(v *store.VM) bool { return !v.Status.State.Live() })
+	errs := make([]error, len(vms))
+	for i, v := range vms {
+		work.Go(func() { errs[i] = evacuate(v) })
+	}
+	work.Wait()
+	return errors.Join(errs...)
+}
+
+// front runs the calls of one authenticated connection.
+type front struct {
+	home          store.Home
+	local         op.Caller
+	name, profile string
+}
+
+func (f front) Call(ctx context.Context, req op.Request) (op.Result, error) {
+	// The certificate decides. One with no profile may choose one, to narrow itself.
+	req.Client.Name, req.Client.Dir = "fleet:"+f.name+"/"+req.Client.Name, ""
+	req.Client.Profile = cmp.Or(f.profile, req.Client.Profile)
+
+	b := &bookings{home: f.home, locks: map[string]*os.File{}}
+	defer b.close()
+	if req.Ticket != nil {
+		if err := errors.Join(json.Unmarshal(req.Ticket, &b.brought), b.open(b.brought.ID)); err != nil {
+			return op.Result{}, err
+		}
+	}
+	return f.local.Call(machine.WithAdmission(ctx, b.admit), req)
+}
+
+// watched is a connection that fails when its peer falls silent.
+type watched struct {
+	net.Conn
+	silence time.Duration
+}
+
+func (w watched) Read(p []byte) (int, error) {
+	if err := w.SetReadDeadline(time.Now().Add(w.silence)); err != nil {
+		return 0, err
+	}
+	return w.Conn.Read(p)
+}

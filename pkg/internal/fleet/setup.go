@@ -1,0 +1,121 @@
+package fleet
+
+import (
+	"context"
+	"fmt"
+	"os"
+	"time"
+
+	nomad "github.com/hashicorp/nomad/api"
+
+	"github.com/mirage/mirage/pkg/internal/errdefs"
+	"github.com/mirage/mirage/pkg/internal/hostfs"
+	"github.com/mirage/mirage/pkg/internal/programs"
+)
+
+// What a Nomad client's meta block says of a Mirage host.
+const (
+	metaHome    = "mirage.home"
+	metaProgram = "mirage.program"
+	metaMacOS   = "mirage.macos"
+)
+
+const (
+	// variablePath is readable by the job of that name, and by no other.
+	variablePath = "nomad/jobs/" + serviceName
+	// suspendTime is how long a task that is told to end has for suspending VMs.
+	suspendTime = 5 * time.Minute
+)
+
+func meta(key string) string { return "${meta." + key + "}" }
+
+// ClientConfig returns what a host adds to its Nomad client's configuration.
+func ClientConfig(home, program string, macOS bool) string {
+	return fmt.Sprintf(`client {
+  enabled          = true
+  max_kill_timeout = %q
+  meta {
+    %q    = %q
+    %q = %q
+    %q   = "%t"
+  }
+}
+
+plugin "raw_exec" {
+  config {
+    enabled = true
+  }
+}
+`, suspendTime, metaHome, home, metaProgram, program, metaMacOS, macOS)
+}
+
+// hostGroup returns a group of one task that runs mirage on a Mirage host. When
+// its host is cut off it is neither replaced nor, on the host's return, ended.
+func hostGroup(cpuMHz, memoryMB int, args ...string) *nomad.TaskGroup {
+	return &nomad.TaskGroup{
+		Name:          new("mirage"),
+		Constraints:   []*nomad.Constraint{{LTarget: meta(metaHome), Operand: nomad.ConstraintAttributeIsSet}},
+		Disconnect:    &nomad.DisconnectStrategy{LostAfter: new(30 * 24 * time.Hour), Replace: new(false), Reconcile: new(nomad.ReconcileOptionKeepOriginal)},
+		EphemeralDisk: &nomad.EphemeralDisk{SizeMB: new(10)},
+		Tasks: []*nomad.Task{{
+			Name: "mirage", Driver: "raw_exec", KillSignal: "SIGTERM", KillTimeout: new(suspendTime),
+			Config:    map[string]any{"command": meta(metaProgram), "args": args},
+			Env:       map[string]string{"MIRAGE_HOME": meta(metaHome)},
+			Resources: &nomad.Resources{CPU: &cpuMHz, MemoryMB: &memoryMB},
+			LogConfig: &nomad.LogConfig{MaxFiles: new(2), MaxFileSizeMB: new(1)},
+		}},
+	}
+}
+
+func endpointJob() *nomad.Job {
+	group := hostGroup(100, 128, "fleet", "serve", "--port", "${NOMAD_PORT_mirage}", "--identity", "${NOMAD_SECRETS_DIR}/host.pem")
+	group.Networks = []*nomad.NetworkResource{{DynamicPorts: []nomad.Port{{Label: "mirage"}}}}
+	group.RestartPolicy = &nomad.RestartPolicy{Mode: new("delay"), Delay: new(2 * time.Second)}
+	task := group.Tasks[0]
+	// Its VMs are its children, and their own allocations account for them.
+	task.Resources.MemoryMaxMB = new(-1)
+	task.Services = []*nomad.Service{{Name: serviceName, Provider: "nomad", PortLabel: "mirage", Tags: []string{"${node.unique.name}"}}}
+	task.Templates = []*nomad.Template{{
+		EmbeddedTmpl: new(`{{ with nomadVar "` + variablePath + `" }}{{ .identity }}{{ end }}`), DestPath: new("secrets/host.pem"), Perms: new("600"),
+	}}
+	return &nomad.Job{
+		ID: new(serviceName), Type: new(nomad.JobTypeSystem), Priority: new(60), Datacenters: []string{"*"},
+		Meta: map[string]string{"version": programs.Version()}, TaskGroups: []*nomad.TaskGroup{group},
+	}
+}
+
+// Init makes the fleet's authority here, hands Nomad the hosts' identity, and has
+// it run the endpoint on every Mirage host, present and future. Repeating it after
+// an upgrade restarts the endpoints.
+func (f *Fleet) Init(ctx context.Context, operator string) error {
+	stored, _, err := f.nomad.Variables().Peek(variablePath, reading(ctx))
+	if err != nil {
+		return nomadError(err)
+	}
+	if _, err := os.Stat(authorityPath(f.home)); err != nil && stored != nil {
+		return errdefs.New(errdefs.AlreadyExists, "this Nomad has a fleet already, set up from another machine").
+			WithHint("Run `mirage fleet grant` there and `mirage fleet join` here. If its authority is lost, run `nomad var purge %s` first.", variablePath)
+	}
+	authority, err := ensureAuthority(f.home)
+	if err != nil {
+		return err
+	}
+	own, err := authority.issueClient(operator, "", authorityLife)
+	if err == nil {
+		err = hostfs.WriteFile(identityPath(f.home), own)
+	}
+	if err != nil {
+		return err
+	}
+	if stored == nil {
+		hosts, err := authority.issueHost()
+		if err != nil {
+			return err
+		}
+		if _, _, err := f.nomad.Variables().Create(&nomad.Variable{Path: variablePath, Items: nomad.VariableItems{"identity": string(hosts)}}, writing(ctx)); err != nil {
+			return nomadError(err)
+		}
+	}
+	_, _, err = f.nomad.Jobs().Register(endpointJob(), writing(ctx))
+	return nomadError(err)
+}

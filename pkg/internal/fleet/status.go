@@ -1,0 +1,104 @@
+package fleet
+
+import (
+	"context"
+	"slices"
+	"strings"
+
+	"github.com/google/jsonschema-go/jsonschema"
+
+	"github.com/mirage/mirage/pkg/internal/catalog"
+	"github.com/mirage/mirage/pkg/internal/op"
+	"github.com/mirage/mirage/pkg/internal/vm"
+)
+
+// Status is the state of a fleet.
+type Status struct {
+	Hosts []HostStatus `json:"hosts"`
+	// Waiting counts the requests that queue for room.
+	Waiting int `json:"waiting"`
+}
+
+// HostStatus is the state of one of Nomad's nodes.
+type HostStatus struct {
+	Name string `json:"name"`
+	// State is ready, draining, ineligible or unreachable.
+	State       string  `json:"state"`
+	Reason      string  `json:"reason,omitempty"`
+	OS          string  `json:"os,omitempty"`
+	Arch        vm.Arch `json:"arch,omitempty"`
+	Accelerator string  `json:"accelerator,omitempty"`
+	Version     string  `json:"version,omitempty"`
+	// Allocations counts its running VMs as Nomad sees them.
+	Allocations int `json:"allocations"`
+}
+
+// Status asks Nomad and every host.
+func (f *Fleet) Status(ctx context.Context, client op.Client) (status Status, err error) {
+	hosts, err := f.hosts(ctx)
+	if err != nil {
+		return status, err
+	}
+	nodes, _, err := f.nomad.Nodes().List(reading(ctx))
+	if err != nil {
+		return status, nomadError(err)
+	}
+	running := reading(ctx)
+	running.Filter = `JobID matches "^` + jobPrefix + `" and (ClientStatus == "running" or ClientStatus == "pending" or ClientStatus == "unknown")`
+	allocations, _, err := f.nomad.Allocations().List(running)
+	if err != nil {
+		return status, nomadError(err)
+	}
+	infos, errs := onEach(hosts, func(host Host) (catalog.HostInfoResult, error) {
+		return catalog.HostInfo.Invoke(ctx, remote{f, host}, op.Request{Client: client}, struct{}{})
+	})
+	for _, node := range nodes {
+		host := HostStatus{Name: node.Name, State: "unreachable", Reason: "it runs no endpoint; see `nomad job status " + serviceName + "`"}
+		if i := slices.IndexFunc(hosts, func(h Host) bool { return h.NodeID == node.ID }); i >= 0 && errs[i] != nil {
+			host.Reason = errs[i].Error()
+		} else if i >= 0 {
+			host = HostStatus{Name: node.Name, State: "ready", OS: infos[i].OS, Arch: infos[i].Arch, Accelerator: infos[i].Accelerator, Version: infos[i].Version}
+		}
+		if node.Drain {
+			host.State = "draining"
+		} else if node.SchedulingEligibility != "eligible" {
+			host.State = "ineligible"
+		}
+		for _, allocation := range allocations {
+			if allocation.NodeID == node.ID {
+				host.Allocations++
+			}
+		}
+		status.Hosts = append(status.Hosts, host)
+	}
+	slices.SortFunc(status.Hosts, func(a, b HostStatus) int { return strings.Compare(a.Name, b.Name) })
+
+	queued := reading(ctx)
+	queued.Filter = `JobID matches "^` + jobPrefix + `" and Status == "blocked"`
+	evaluations, _, err := f.nomad.Evaluations().List(queued)
+	status.Waiting = len(evaluations)
+	return status, nomadError(err)
+}
+
+// WithHostArgument adds the optional argument host to the tools, as a fleet's
+// server offers them.
+func WithHostArgument(operations []op.Description) []op.Description {
+	for i, operation := range operations {
+		if !strings.HasPrefix(operation.Describe().Name, "job_") {
+			operations[i] = withHost{operation}
+		}
+	}
+	return operations
+}
+
+type withHost struct{ op.Description }
+
+func (w withHost) InputSchema() *jsonschema.Schema {
+	schema := w.Description.InputSchema().CloneSchemas()
+	if schema.Properties == nil {
+		schema.Properties = map[string]*jsonschema.Schema{}
+	}
+	schema.Properties["host"] = &jsonschema.Schema{Type: "string", Description: "A host of the fleet, as results name it. Default: found by itself."}
+	schema.PropertyOrder = append(slices.Clone(schema.PropertyOrder), "host")
+	return schema
+}
