@@ -243,7 +243,7 @@ func aliases(t *testing.T, h *rig.Home) {
 	h.Run("alias", "set", "wc", box)
 	h.Run("alias", "set", "show", box, "--", `cat; printf '[%s]'`)
 	use := func(name string, args ...string) string {
-		cmd := exec.Command(h.Path("bin", name), args...)
+		cmd := exec.CommandContext(t.Context(), h.Path("bin", name), args...)
 		cmd.Env, cmd.Stdin = h.Environ(), strings.NewReader("input")
 		output, err := cmd.Output()
 		rig.Must(t, err)

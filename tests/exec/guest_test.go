@@ -72,7 +72,7 @@ func agentReturns(t *testing.T, h *rig.Home) {
 // impostor is the last case, since the real agent does not come back from it.
 func impostor(t *testing.T, h *rig.Home) {
 	path := filepath.Join(t.TempDir(), "impostor")
-	build := exec.Command("go", "build", "-ldflags=-s -w", "-o", path, "./impostor")
+	build := exec.CommandContext(t.Context(), "go", "build", "-ldflags=-s -w", "-o", path, "./impostor")
 	build.Env = append(os.Environ(), "GOOS=linux", "CGO_ENABLED=0")
 	if output, err := build.CombinedOutput(); err != nil {
 		t.Fatalf("%v: %s", err, output)

@@ -26,7 +26,7 @@ func TestScriptKeepsWordsApart(t *testing.T) {
 	if err := folder.Set(Alias{Name: "py", VM: "dev", Command: []string{"python"}}, []string{"printf", "[%s]", "it's $HOME"}); err != nil {
 		t.Fatal(err)
 	}
-	if got, err := exec.Command(folder.Script("py"), "a b", "").Output(); string(got) != "[it's $HOME][py][a b][]" {
+	if got, err := exec.CommandContext(t.Context(), folder.Script("py"), "a b", "").Output(); string(got) != "[it's $HOME][py][a b][]" {
 		t.Fatalf("got %q, %v", got, err)
 	}
 }

@@ -30,7 +30,7 @@ func listen(t *testing.T) *net.TCPListener {
 func socketPair(t *testing.T) (host, guest net.Conn) {
 	t.Helper()
 	listener := listen(t)
-	host, dialErr := net.Dial("tcp", listener.Addr().String())
+	host, dialErr := new(net.Dialer).DialContext(t.Context(), "tcp", listener.Addr().String())
 	guest, acceptErr := listener.Accept()
 	if err := errors.Join(dialErr, acceptErr); err != nil {
 		t.Fatal(err)
@@ -43,7 +43,9 @@ func socketPair(t *testing.T) (host, guest net.Conn) {
 func vsockAgent(t *testing.T, peer agent.Peer) (*agent.Server, wire.Line) {
 	server, listener := agent.New(agent.Basic{}), listen(t)
 	go func() { _ = server.Serve(listener, func(net.Conn) agent.Peer { return peer }) }()
-	return server, wire.Line{Vsock: func(context.Context) (net.Conn, error) { return net.Dial("tcp", listener.Addr().String()) }}
+	return server, wire.Line{Vsock: func(ctx context.Context) (net.Conn, error) {
+		return new(net.Dialer).DialContext(ctx, "tcp", listener.Addr().String())
+	}}
 }
 
 // admitted reports whether the agent answers a connection that shows token.

@@ -115,8 +115,8 @@ func grant(request []byte) []byte {
 }
 
 func TestLease(t *testing.T) {
-	server, serverErr := net.ListenPacket("udp4", "127.0.0.1:0")
-	guest, guestErr := net.ListenPacket("udp4", "127.0.0.1:0")
+	server, serverErr := new(net.ListenConfig).ListenPacket(t.Context(), "udp4", "127.0.0.1:0")
+	guest, guestErr := new(net.ListenConfig).ListenPacket(t.Context(), "udp4", "127.0.0.1:0")
 	if err := errors.Join(serverErr, guestErr); err != nil {
 		t.Fatal(err)
 	}

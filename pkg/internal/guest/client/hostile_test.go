@@ -50,11 +50,13 @@ func TestEndlessAndSilentGuestsEndWithTheContext(t *testing.T) {
 	for name, misbehave := range map[string]func(net.Conn, *wire.Conn){
 		"silent": func(raw net.Conn, _ *wire.Conn) { _, _ = io.Copy(io.Discard, raw) },
 		"output": func(_ net.Conn, conn *wire.Conn) {
-			for conn.WriteFrame(wire.KindStderr, make([]byte, 4096)) == nil {
+			for err := error(nil); err == nil; {
+				err = conn.WriteFrame(wire.KindStderr, make([]byte, 4096))
 			}
 		},
 		"events": func(_ net.Conn, conn *wire.Conn) {
-			for conn.Send(&wire.ExecEvent{InputOffset: 1 << 62, Skipped: -1}) == nil {
+			for err := error(nil); err == nil; {
+				err = conn.Send(&wire.ExecEvent{InputOffset: 1 << 62, Skipped: -1})
 			}
 		},
 	} {
