@@ -39,7 +39,7 @@ var Create = &def[CreateArgs, Changed]{
 
 // CreateArgs are the arguments of vm_create.
 type CreateArgs struct {
-	Name  string `json:"name" desc:"Name for the new VM: letters, digits, dots, dashes and underscores." pattern:"name"`
+	Name  string `json:"name" desc:"Name for the new VM." pattern:"name"`
 	Image string `json:"image,omitempty" desc:"An OCI reference such as debian:13, or a name from image_list. Default: default, a small busybox system." max:"512"`
 	Start bool   `json:"start,omitempty" desc:"Start it too."`
 	Init  string `json:"init,omitempty" desc:"Program of the image to boot as PID 1, such as /sbin/init for systemd." max:"200"`

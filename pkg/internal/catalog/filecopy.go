@@ -54,7 +54,7 @@ const (
 type FileCopyArgs struct {
 	Name      string    `json:"name" desc:"The VM to copy into or out of." pattern:"name"`
 	Direction Direction `json:"direction" desc:"in copies host_path to guest_path, and out the other way." enum:"in,out"`
-	HostPath  string    `json:"host_path" desc:"Path on the host, such as ./app. A relative one starts from the folder that the server was started in." min:"1" max:"4096"`
+	HostPath  string    `json:"host_path" desc:"Path on the host, such as ./app. A relative one starts from the server's folder." min:"1" max:"4096"`
 	GuestPath string    `json:"guest_path" desc:"Path in the VM, such as /src. Missing parents of the target are made." min:"1" max:"4096"`
 	FilterArgs
 

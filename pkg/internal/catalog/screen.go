@@ -21,8 +21,8 @@ const (
 
 // Framing are the arguments that decide what a picture's pixels stand for.
 type Framing struct {
-	MaxSize int     `json:"max_size,omitempty" desc:"Longest side of the picture in pixels; a tool call gets at most 2000. Default 1280. Give vm_screenshot and vm_input the same." min:"100" max:"7680"`
-	Region  *Region `json:"region,omitempty" desc:"Zoom in on this part, in the pixels of the whole screen's picture. To click by the zoomed picture, give vm_input the same region. Default: the whole screen."`
+	MaxSize int     `json:"max_size,omitempty" desc:"The picture's longest side, at most 2000. Default 1280. Keep it the same between calls." min:"100" max:"7680"`
+	Region  *Region `json:"region,omitempty" desc:"Zoom in on this part of the whole picture. To click by the zoomed one, give vm_input the same region."`
 }
 
 // Region is a rectangle of a picture.

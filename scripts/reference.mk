@@ -1,0 +1,5 @@
+.PHONY: generate
+
+# Rewrites docs/reference. A test fails while it is stale.
+generate:
+	go run ./pkg/internal/reference
