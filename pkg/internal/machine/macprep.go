@@ -72,6 +72,9 @@ func (p *macPrep) makePassword(ctx context.Context) error {
 	return p.stopped(ctx, func() (err error) {
 		if p.vm.Files.Password == "" {
 			name := vm.NewID() + ".password"
+			if p.vm.Config.Agent {
+				p.notices = append(p.notices, "This guest was prepared elsewhere, and its account keeps its password. Write that into the file before `mirage autologin`.")
+			}
 			if err := account.New(p.vm.Path(name)); err != nil {
 				return err
 			}

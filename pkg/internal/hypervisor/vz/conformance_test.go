@@ -1,4 +1,4 @@
-//go:build (darwin && arm64 && cgo && mac) || (linux && vzstub)
+//go:build mac || (linux && vzstub)
 
 package vz
 

@@ -1,0 +1,91 @@
+//go:build linux
+
+package apple
+
+import (
+	"image/png"
+	"os"
+	"path/filepath"
+	"slices"
+	"testing"
+
+	"github.com/mirage/mirage/tests/apple/standin/framework"
+	"github.com/mirage/mirage/tests/rig"
+)
+
+func linuxGuests(t *testing.T, m mac) {
+	expect(t, m.run("--", "echo one").String(), "warm vz one")
+	m.lockScreen(true)
+	expect(t, m.run("--", "echo two").String(), "cold vz two", "screen is locked")
+	m.lockScreen(false)
+	boots := len(m.Notes("start"))
+	if expect(t, m.run("--", "echo three").String(), "warm vz three"); len(m.Notes("start")) != boots {
+		t.Error("the locked screen cost the template")
+	}
+
+	m.Run("create", "web", "--display", "800x600", "--vnc")
+	m.Run("start", "web", "--gui")
+	rig.Eventually(t, "the window opens", func() bool { return slices.Equal(m.Notes("window"), []string{"web 800x600"}) })
+	picture := filepath.Join(t.TempDir(), "screen.png")
+	m.Run("screenshot", "web", "-o", picture)
+	expectPicture(t, picture, 800)
+
+	m.Sh("web", "echo remembered >/dev/shm/word; echo written >/word")
+	m.Run("clone", "web", "fork", "--start")
+	expect(t, m.Sh("fork", "cat /dev/shm/word /word; hostname"), "remembered\nwritten\nfork")
+
+	m.lockScreen(true)
+	expect(t, m.Refused("unavailable", "suspend", "fork"), "The VM is unharmed")
+	m.lockScreen(false)
+	m.Run("suspend", "fork")
+	m.lockScreen(true)
+	expect(t, m.Refused("unavailable", "start", "fork"), "Unlock the screen")
+	m.lockScreen(false)
+	expect(t, m.Sh("fork", "cat /dev/shm/word /word"), "remembered\nwritten")
+
+	m.Run("suspend", "fork")
+	m.Change(func(s *framework.Settings) { s.Release = "26.4" })
+	expect(t, m.Try("start", "fork").Stderr, "Booted from the disk")
+	expect(t, m.Sh("fork", "cat /word"), "written")
+
+	m.CloseWindows()
+	rig.Eventually(t, "closing the window stops the VM", func() bool { return m.Info("web").State == "stopped" })
+}
+
+func expectPicture(t *testing.T, path string, width int) {
+	t.Helper()
+	file, err := os.Open(path)
+	must(t, err)
+	defer file.Close()
+	if size, err := png.DecodeConfig(file); err != nil || size.Width != width {
+		t.Errorf("the screenshot is %+v, %v", size, err)
+	}
+}
+
+// arm64Guest boots the files that a Mac would, on the devices that it has: the
+// console is hvc0, and the only way to the agent is a vsock at CID 3.
+func arm64Guest(t *testing.T, m mac) {
+	m.Change(func(s *framework.Settings) { s.Arch, s.VsockDevice = "arm64", true })
+	m.Run("create", "arm", "--arch", "arm64", "--start")
+	expect(t, m.Sh("arm", "uname -m; readlink /proc/1/fd/2; grep -o ^vmw_vsock_virtio_transport /proc/modules; echo greetings >/dev/console"),
+		"aarch64\n/dev/console\nvmw_vsock")
+	if size := len(m.Run("exec", "arm", "--", "head", "-c", "2000000", "/dev/zero")); size != 2000000 {
+		t.Errorf("%d bytes arrived", size)
+	}
+	m.Run("stop", "arm")
+	expect(t, m.Run("logs", "arm", "--source", "console"), "greetings")
+}
+
+func TestArm64UnderQEMU(t *testing.T) {
+	expect(t, rig.New(t).Run("run", "--arch", "arm64", "--cold", "--", "uname", "-m"), "aarch64")
+}
+
+func TestLinuxHostsRefuseWhatNeedsAMac(t *testing.T) {
+	h := rig.New(t)
+	h.Refused("unsupported", "create", "mac", "--ipsw", "latest")
+	h.Refused("invalid_argument", "create", "linux", "--headless")
+	h.Refused("unsupported", "run", "--rosetta", "--", "true")
+	h.Run("create", "linux")
+	h.Refused("unsupported", "autologin", "linux")
+	h.Refused("unsupported", "prep", "linux", "--ssh")
+}

@@ -1,0 +1,167 @@
+//go:build linux
+
+package apple
+
+import (
+	"bufio"
+	"encoding/json"
+	"image"
+	"image/png"
+	"net/http"
+	"net/http/httptest"
+	"os"
+	"path/filepath"
+	"regexp"
+	"strings"
+	"syscall"
+	"testing"
+
+	"github.com/mirage/mirage/tests/apple/standin/framework"
+	"github.com/mirage/mirage/tests/rig"
+)
+
+var small = []string{"--cpus", "1", "--memory", "256M", "--disk-size", "64M"}
+
+func writeImage(t *testing.T, image framework.Image) string {
+	text, err := json.Marshal(image)
+	must(t, err)
+	path := filepath.Join(t.TempDir(), "macos.ipsw")
+	must(t, os.WriteFile(path, text, 0o600))
+	return path
+}
+
+func create(name, ipsw string, flags ...string) []string {
+	return append(append([]string{"create", name, "--ipsw", ipsw}, small...), flags...)
+}
+
+type jobState struct {
+	Job, State string
+	Progress   struct{ Step string }
+}
+
+func installing(t *testing.T, m mac) {
+	m.Env = append(m.Env, "MIRAGE_CACHE="+t.TempDir())
+	m.Refused("unavailable", create("new", "latest")...)
+	apple := httptest.NewServer(http.FileServer(http.Dir(filepath.Dir(writeImage(t, framework.Image{Release: "26.1"})))))
+	defer apple.Close()
+	m.Change(func(s *framework.Settings) { s.LatestImage = apple.URL + "/macos.ipsw" })
+	expect(t, m.Run(append([]string{"--json"}, create("new", "latest")...)...), "macOS 26.1", "stopped")
+	m.Refused("already_exists", create("new", "latest")...)
+	expect(t, m.Refused("unsupported", create("future", writeImage(t, framework.Image{Release: "28.0"}))...), "too old")
+
+	endless := writeImage(t, framework.Image{Release: "26.1", Endless: true})
+	for signal, want := range map[syscall.Signal]string{syscall.SIGKILL: "running", syscall.SIGINT: "cancelled"} {
+		front := m.Command(create("endless", endless)...)
+		stderr, err := front.StderrPipe()
+		must(t, err)
+		must(t, front.Start())
+		var id string
+		for lines := bufio.NewScanner(stderr); id == "" && lines.Scan(); {
+			id = regexp.MustCompile(`job-\w+`).FindString(lines.Text())
+		}
+		must(t, front.Process.Signal(signal))
+		_ = front.Wait()
+		job := rig.JSON[jobState](m.Home, "job", "get", id, "--wait", "1")
+		if job.State != want || want == "running" && job.Progress.Step != "Installing macOS 26.1" {
+			t.Errorf("after %s, the job is %+v", signal, job)
+		}
+		m.Try("job", "cancel", id)
+		m.AwaitQuiet()
+	}
+	if left, _ := os.ReadDir(m.Path("tmp")); len(left) > 0 || len(m.VMs()) != 1 {
+		t.Errorf("cancelled installations left %v and %v", left, m.VMs())
+	}
+}
+
+// limitOfTwo uses guests in which nothing runs.
+func limitOfTwo(t *testing.T, m mac) {
+	m.Run(create("first", writeImage(t, framework.Image{Release: "26.1"}), "--start")...)
+	expect(t, m.Refused("unsupported", "screenshot", "first", "-o", filepath.Join(t.TempDir(), "a.png")), "`mirage set first --vnc")
+	expect(t, m.Try("clone", "first", "second", "--start").Stderr, "boots from its disk")
+	m.Run("clone", "first", "third")
+	expect(t, m.Refused("limit_exceeded", "start", "third"), "first and second hold the slots", "--wait-for-slot")
+
+	waiter := m.Command("start", "third", "--wait-for-slot")
+	stderr, err := waiter.StderrPipe()
+	must(t, err)
+	must(t, waiter.Start())
+	said, _ := bufio.NewReader(stderr).ReadString('\n')
+	expect(t, said, "Waiting")
+	m.Run("suspend", "first")
+	must(t, waiter.Wait())
+
+	// A full Mac, and then a running fork, each leave the suspended one its memory.
+	m.Refused("limit_exceeded", "start", "first")
+	m.Run("stop", "--force", "second", "third")
+	m.Run("clone", "first", "fork", "--start")
+	expect(t, m.Refused("wrong_state", "start", "first"), "cannot run beside")
+	m.Run("stop", "--force", "fork")
+	if m.Run("start", "first"); !m.Info("first").Restored {
+		t.Error("the memory was lost")
+	}
+	m.Run("start", "fork") // boots beside it, with an identity of its own
+}
+
+// bootableImage returns an IPSW of a Linux that has stand-ins for macOS's programs.
+func bootableImage(t *testing.T, m mac) string {
+	m.Run("create", "donor", "--start")
+	tools := succeed(t, "tar", "-cC", standIn("guesttools"), ".")
+	m.Pipe(strings.NewReader(tools), "exec", "-i", "donor", "--", "mkdir -p /usr/local/sbin && tar -xC /usr/local/sbin")
+	m.Run("stop", "donor")
+	dir := m.Info("donor").Dir
+	text, err := os.ReadFile(filepath.Join(dir, "vm.json"))
+	must(t, err)
+	var record struct {
+		Files struct{ Kernel, Initrd, Modules, Disk string }
+	}
+	must(t, json.Unmarshal(text, &record))
+	dir, files := dir+"/", record.Files
+	return writeImage(t, framework.Image{Release: "26.3", Kernel: dir + files.Kernel, Initrd: dir + files.Initrd, Modules: dir + files.Modules, Root: dir + files.Disk})
+}
+
+func macOSPath(t *testing.T, m mac) {
+	m.MakeVolume()
+	m.Set("nosudo")
+	m.Run(create("base", bootableImage(t, m))...)
+	m.Refused("wrong_state", "autologin", "base")
+	before, _ := filepath.Glob(m.Info("base").Dir + "/*.raw")
+	expect(t, m.MCP(t.TempDir()).Try("vm_prep", `{"name":"base","ssh":true}`).Text(), "denied", "`mirage prep base --ssh` in a terminal")
+	if after, _ := filepath.Glob(m.Info("base").Dir + "/*.raw"); len(after) != 1 || after[0] != before[0] || strings.Contains(m.Read("calls"), "sudo -p") {
+		t.Errorf("a refused prep turned the disk %v into %v, or prompted", before, after)
+	}
+
+	said := m.Try("prep", "base", "--ssh")
+	path := regexp.MustCompile(`/\S+\.password`).FindString(said.Stderr)
+	password, err := os.ReadFile(path)
+	if err != nil || said.Code != 0 || strings.Contains(said.Stderr, "--vnc") {
+		t.Fatalf("prep: %+v, %v", said, err)
+	}
+	expect(t, m.Read("owned-by-root"), "org.mirage.guest.plist")
+	expect(t, succeed(t, "sqlite3", filepath.Join(m.Volume(), framework.PrivacyDatabase), "SELECT service FROM access"), "ScreenCapture")
+
+	m.Run("start", "base")
+	m.Refused("wrong_state", "prep", "base")
+	m.Run("autologin", "base")
+	expect(t, m.Sh("base", "cat /Users/admin/password /calls /Users/admin/Library/Preferences/com.apple.screensaver.plist"),
+		strings.TrimSpace(string(password)), "launchctl enable system/com.openssh.sshd", "-screenLock off", "idleTime")
+	screenThroughTheAgent(t, m)
+
+	expect(t, m.run("base", "--", "hostname").String(), "cold vz run-", "cannot run beside")
+	m.Run("suspend", "base")
+	expect(t, m.run("base", "--", "hostname").String(), "warm vz run-")
+}
+
+// screenThroughTheAgent puts a script in the place of the agent's desktop roles.
+func screenThroughTheAgent(t *testing.T, m mac) {
+	var picture strings.Builder
+	must(t, png.Encode(&picture, image.NewGray(image.Rect(0, 0, 640, 480))))
+	m.Pipe(strings.NewReader(picture.String()), "exec", "-i", "base", "--", "cat >/screen.png")
+	const roles = "#!/bin/sh\n[ $1 = --capture ] && exec cat /screen.png\nwhile printf .; do dd bs=24 count=1 2>/dev/null | od -An -td4 -w24 | grep . >>/events || exit 0; done\n"
+	m.Pipe(strings.NewReader(roles), "exec", "-i", "base", "--", "cat >/usr/local/libexec/mirage-guest")
+
+	path := filepath.Join(t.TempDir(), "screen.png")
+	m.Run("screenshot", "base", "-o", path)
+	expectPicture(t, path, 640)
+	m.Run("input", "base", "click", "30", "40")
+	expect(t, m.Sh("base", "xargs </events"), "1 0 0 30 40 1 2 0 0 30 40 1")
+}

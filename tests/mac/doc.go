@@ -1,0 +1,2 @@
+// Package mac tests Mirage on a real Apple Silicon Mac. `make test-mac` runs it.
+package mac
