@@ -34,7 +34,7 @@ func (s *Server) ListenAndServe() error {
 			if err != nil {
 				return err
 			}
-			return s.Serve(listener, identifyVsock)
+			return s.Serve(listener, hostIs(Owner))
 		}
 		time.Sleep(pause)
 	}
@@ -51,7 +51,7 @@ func patiently[T any](open func() (T, error)) (T, error) {
 func (s *Server) startVsock() error {
 	listener, err := patiently(listenVsock)
 	if err == nil {
-		go func() { logError("serving vsock", s.Serve(listener, identifyVsock)) }()
+		go func() { logError("serving vsock", s.Serve(listener, hostIs(AnyHostUser))) }()
 	}
 	return err
 }
@@ -61,17 +61,14 @@ func listenVsock() (*vsock.Listener, error) {
 	return vsock.ListenContextID(unix.VMADDR_CID_ANY, wire.VsockPort, nil)
 }
 
-// identifyVsock turns away the guest's own processes and its nested guests.
-func identifyVsock(conn net.Conn) Peer {
-	local, _ := conn.LocalAddr().(*vsock.Addr)
-	remote, _ := conn.RemoteAddr().(*vsock.Addr)
-	switch {
-	case local == nil, remote == nil, remote.ContextID != vsock.Host:
+// hostIs turns away the guest's own processes and its nested guests. What the host
+// is cannot be read from a connection, whose local address is the listener's.
+func hostIs(host Peer) func(net.Conn) Peer {
+	return func(conn net.Conn) Peer {
+		if remote, ok := conn.RemoteAddr().(*vsock.Addr); ok && remote.ContextID == vsock.Host {
+			return host
+		}
 		return Stranger
-	case local.ContextID == wire.PrivateCID:
-		return Owner
-	default:
-		return AnyHostUser
 	}
 }
 
