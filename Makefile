@@ -65,10 +65,10 @@ test: setup build
 test-quick: native
 	go test -count=1 ./pkg/internal/op ./pkg/internal/store ./pkg/internal/job ./pkg/internal/relay ./tests/exec ./tests/layout
 
-lint: setup
+lint: setup check-darwin
 	golangci-lint run
+	actionlint
 	GOOS=linux go vet -tags bench,soak ./...
-	GOOS=darwin GOARCH=arm64 go vet ./cmd/... ./pkg/...
 
 bench: setup build
 	go test -count=1 -tags bench -timeout 60m -run '$(BENCH)' -v ./tests/bench
