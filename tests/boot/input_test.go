@@ -57,6 +57,13 @@ func TestNotices(t *testing.T) {
 	}
 }
 
+type catalog struct {
+	Systems []struct {
+		ID         string
+		Downloaded bool
+	}
+}
+
 func TestCatalog(t *testing.T) {
 	home, site := rig.New(t), t.TempDir()
 	home.Env = append(home.Env, "MIRAGE_CACHE="+t.TempDir())
@@ -87,6 +94,15 @@ func TestCatalog(t *testing.T) {
 	publisher.Close()
 	if offline := home.Try("create", "e", "--system", "cloud"); offline.Code != 0 || !strings.Contains(offline.Stderr, "earlier download") {
 		t.Errorf("without the publisher: %+v", offline)
+	}
+	var downloaded []string
+	for _, system := range rig.JSON[catalog](home, "image", "catalog").Systems {
+		if system.Downloaded {
+			downloaded = append(downloaded, system.ID)
+		}
+	}
+	if got := strings.Join(downloaded, " "); got != "cloud installer" {
+		t.Errorf("the catalog marks %q as downloaded", got)
 	}
 	if vms := home.VMs(); len(vms) != 4 || downloads.Load() != 2 {
 		t.Errorf("%d downloads made %+v", downloads.Load(), vms)

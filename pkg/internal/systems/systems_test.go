@@ -68,9 +68,9 @@ func TestOwnCatalog(t *testing.T) {
 		t.Errorf("the entry was not replaced: %+v, %v", system, err)
 	}
 	for text, says := range map[string]string{
-		entry + entry:        "twice",
-		entry + "nmae = 'x'": `line 7: unknown key "nmae"; did you mean name?`,
-		entry + "name = ":    "line 7",
+		entry + entry:         "twice",
+		entry + "names = 'x'": `line 7: unknown key "names"; did you mean name?`,
+		entry + "name = ":     "line 7",
 		entry + "arm64.url = 'https://own.test/a'":    "arm64 needs",
 		entry + "arm64.url = 'latest'":                "arm64 needs",
 		"format = 2\nnew = 1":                         "newer Mirage",
