@@ -18,8 +18,9 @@ type dialect struct {
 	queuesKeys bool
 	// sleeps says that a black screen may be one that a key would wake.
 	sleeps bool
-	// widthUnit is what the server rounds the width up to when it scales the pointer.
-	widthUnit int
+	// scalesPointer says that the server passes points on as fractions of the
+	// screen, with its width padded to a multiple of 16, and rounds them down.
+	scalesPointer bool
 	// keysyms has the keys that the server knows by another code.
 	keysyms map[screen.Key]uint32
 }
@@ -34,11 +35,11 @@ func dialectOf(desktopName string) dialect {
 	if strings.HasPrefix(desktopName, "QEMU") {
 		// QEMU looks at a still screen ever more seldom, down to every three
 		// seconds, until there is input. Releasing a key that does not exist counts.
-		return dialect{mergesRequests: true, nudge: keyMessage(voidSymbol, false), queuesKeys: true, widthUnit: 16}
+		return dialect{mergesRequests: true, nudge: keyMessage(voidSymbol, false), queuesKeys: true, scalesPointer: true}
 	}
 	// Apple's server, as other clients of it describe it. They disagree on
 	// Command: some send Super_L for it, and Alt_L for Option.
-	return dialect{sleeps: true, widthUnit: 1, keysyms: map[screen.Key]uint32{screen.Super: altLeft, screen.Alt: metaLeft}}
+	return dialect{sleeps: true, keysyms: map[screen.Key]uint32{screen.Super: altLeft, screen.Alt: metaLeft}}
 }
 
 func (d dialect) keysym(key screen.Key) uint32 {
@@ -50,6 +51,9 @@ func (d dialect) keysym(key screen.Key) uint32 {
 
 // aim returns what to tell the server so that the guest's pointer lands at a pixel.
 func (d dialect) aim(at, size image.Point) image.Point {
-	width := (size.X + d.widthUnit - 1) / d.widthUnit * d.widthUnit
-	return image.Pt((at.X*width+size.X/2)/size.X, at.Y)
+	if !d.scalesPointer {
+		return at
+	}
+	// Rounded down, the far corner of a pixel falls just inside it.
+	return image.Pt((at.X+1)*((size.X+15)&^15)/size.X, at.Y+1)
 }
