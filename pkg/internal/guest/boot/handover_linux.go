@@ -46,7 +46,7 @@ func handOver(program string) error {
 	}
 	if filepath.Base(target) != "systemd" {
 		startAgent(KeepFlag)
-	} else if err := installUnit(); err != nil {
+	} else if err := errors.Join(installUnit(), maskUnits(filepath.Dir(target))); err != nil {
 		return err
 	}
 	defer slack.Tighten()()
@@ -71,4 +71,16 @@ func installUnit() error {
 		os.WriteFile(systemdUnits+"/"+unitName, []byte(unit), 0o644),
 		os.Symlink("../"+unitName, wants+unitName),
 	)
+}
+
+// maskUnits turns off what would fail in an image that was made for containers.
+// programs is the folder that systemd is in.
+func maskUnits(programs string) error {
+	// It needs kmod, and the nodes are made already.
+	err := os.Symlink(os.DevNull, systemdUnits+"/kmod-static-nodes.service")
+	if _, missing := os.Stat(programs + "/systemd-udevd"); missing != nil {
+		// Without udev the boot would wait 90 seconds for the console's device.
+		err = errors.Join(err, os.Symlink(os.DevNull, systemdUnits+"/serial-getty@.service"))
+	}
+	return err
 }
