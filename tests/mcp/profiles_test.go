@@ -97,7 +97,7 @@ func TestWhatProfilesOffer(t *testing.T) {
 	if got := namesOf(offered("--toolsets", "images")); slices.ContainsFunc(got, func(name string) bool { return strings.HasPrefix(name, "vm_") }) {
 		t.Errorf("the toolset images has %v", got)
 	}
-	for _, profile := range []string{"", "defualt"} {
+	for _, profile := range []string{"", "absent"} {
 		home.Refused("not_found", "mcp", "--profile", profile)
 	}
 }

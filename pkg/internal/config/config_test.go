@@ -73,7 +73,7 @@ func TestSavedFilesReadLikeCleanOnes(t *testing.T) {
 
 func TestMistakesAreNamed(t *testing.T) {
 	for text, wants := range map[string][]string{
-		"\n\nnetwrok = 'none'":                 {"line 3", `"netwrok"`, "Did you mean network?"},
+		"\n\nnetwokr = 'none'":                 {"line 3", `"netwokr"`, "Did you mean network?"},
 		"[sizes.linux]\nmemory_mb = 512":       {"line 2", "Did you mean sizes.linux.memory?"},
 		"[spares]\nmirror = 'x'":               {"line 2", "Did you mean mirror?"},
 		"[profiles.a]\nextend = 'full'":        {"line 2", "Did you mean profiles.a.extends?"},

@@ -59,10 +59,8 @@ func New(options Options) *Server {
 		server.WithRecovery(),
 		server.WithResourceRecovery(),
 	)
-	for _, operation := range options.Operations {
-		if slices.Contains(options.Toolsets, operation.Describe().Toolset) {
-			s.protocol.AddTool(Tool(operation), s.callTool)
-		}
+	for _, tool := range Tools(options.Operations, options.Toolsets) {
+		s.protocol.AddTool(tool, s.callTool)
 	}
 	s.addResources()
 	return s

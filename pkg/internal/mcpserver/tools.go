@@ -1,6 +1,7 @@
 package mcpserver
 
 import (
+	"cmp"
 	"context"
 	"encoding/base64"
 	"encoding/json"
@@ -20,8 +21,18 @@ import (
 // at which the official clients drop the connection.
 const maxResultSize = 3 << 20
 
-// Tool returns the entry of an operation in tools/list.
-func Tool(operation op.Description) mcp.Tool {
+// Tools returns what tools/list says of the operations in the given toolsets.
+func Tools(operations []op.Description, toolsets []op.Toolset) (tools []mcp.Tool) {
+	for _, operation := range operations {
+		if slices.Contains(toolsets, operation.Describe().Toolset) {
+			tools = append(tools, toolOf(operation))
+		}
+	}
+	slices.SortFunc(tools, func(a, b mcp.Tool) int { return cmp.Compare(a.Name, b.Name) })
+	return tools
+}
+
+func toolOf(operation op.Description) mcp.Tool {
 	info := operation.Describe()
 	return mcp.Tool{
 		Name:            info.Name,

@@ -7,7 +7,6 @@ import (
 	"strings"
 
 	"github.com/google/jsonschema-go/jsonschema"
-	"github.com/mark3labs/mcp-go/mcp"
 
 	"github.com/mirage/mirage/pkg/internal/catalog"
 	"github.com/mirage/mirage/pkg/internal/mcpserver"
@@ -21,14 +20,7 @@ func toolsOf(toolset op.Toolset) []op.Description {
 // toolsJSON is tools/list with every toolset, so that a review shows each change
 // to what clients are told.
 func toolsJSON() (string, error) {
-	var tools []mcp.Tool
-	for _, toolset := range mcpserver.AllToolsets() {
-		for _, operation := range toolsOf(toolset) {
-			tools = append(tools, mcpserver.Tool(operation))
-		}
-	}
-	slices.SortFunc(tools, func(a, b mcp.Tool) int { return strings.Compare(a.Name, b.Name) })
-	text, err := json.MarshalIndent(tools, "", "  ")
+	text, err := json.MarshalIndent(mcpserver.Tools(catalog.Operations(), mcpserver.AllToolsets()), "", "  ")
 	return string(text) + "\n", err
 }
 
