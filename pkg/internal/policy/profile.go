@@ -92,6 +92,8 @@ func partsOf(name string) []op.Info {
 	switch name {
 	case "vm_run":
 		return byName("vm_create", "vm_start", "vm_exec")
+	case "vm_matrix":
+		return append(byName("vm_run"), partsOf("vm_run")...)
 	case "vm_import":
 		return byName("vm_create")
 	case "vm_restart":

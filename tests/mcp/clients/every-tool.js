@@ -24,6 +24,12 @@ async function lifeOfAVM() {
   assert.deepEqual((await call('vm_list')).vms.map((vm) => vm.name), [name]);
 }
 
+async function matrix() {
+  const { runs } = await call('vm_matrix', { images: ['default', 'absent:1'], command: 'true' });
+  assert.equal(runs[0].result.exit_code, 0);
+  assert.match(runs[1].error, /^not_found/);
+}
+
 async function trash() {
   await call('vm_recover', { name: 'copy' });
   await call('vm_delete', { name: 'copy', confirm: true });
@@ -106,7 +112,7 @@ async function host() {
   assert.equal((await call('config_get', { key: 'trash_retention' })).settings[0].value, '2d');
 }
 
-for (const part of [lifeOfAVM, trash, withoutAMac, power, jobs, files, desktop, snapshots, images, host]) {
+for (const part of [lifeOfAVM, matrix, trash, withoutAMac, power, jobs, files, desktop, snapshots, images, host]) {
   await part();
 }
 assert.deepEqual([...untried], [], 'every tool needs a call in this file');
