@@ -68,6 +68,9 @@ func (s *Server) follow() error {
 // guest that can write to a parent might have planted it.
 func openResolved(path string) (*os.File, error) {
 	folder, err := os.OpenFile(path, os.O_RDONLY|unix.O_DIRECTORY, 0)
+	if errors.Is(err, unix.ENOTDIR) {
+		return nil, errdefs.New(errdefs.InvalidArgument, "cannot mount %s: %w", path, unix.ENOTDIR).WithHint("Mount its folder, or copy it in with `mirage cp` (file_copy).")
+	}
 	if err != nil {
 		return nil, errdefs.New(errdefs.From(err).Code, "cannot mount %s: %w", path, errors.Unwrap(err)).WithHint(unmountHint)
 	}
@@ -81,7 +84,7 @@ func openResolved(path string) (*os.File, error) {
 	return folder, nil
 }
 
-const unmountHint = "Put the folder back, or drop the mount with `mirage set NAME --unmount GUEST` (vm_configure)."
+const unmountHint = "Check the folder on the host. A VM that has this mount drops it with `mirage set NAME --unmount GUEST` (vm_configure)."
 
 // Close releases the folder and what the guest has open. Serve must have returned.
 func (s *Server) Close() {

@@ -2,10 +2,12 @@
 
 // Command bareinit is the least that a guest can be and still run a command: the
 // baseline of the benchmarks. For each byte on its serial port it runs
-// `sh -c true` and sends the byte back.
+// `sh -c true` and sends the byte back. For the bytes < and > it takes or gives
+// 256 MiB instead of running anything.
 package main
 
 import (
+	"io"
 	"log"
 	"os"
 	"os/exec"
@@ -33,8 +35,23 @@ func main() {
 			time.Sleep(time.Millisecond) // no host is connected
 			continue
 		}
-		check(exec.Command("/sh", "-c", "true").Run()) //nolint:noctx // nothing can cancel it
+		switch b[0] {
+		case '<':
+			move(func(chunk []byte) (int, error) { return io.ReadFull(port, chunk) })
+		case '>':
+			move(port.Write)
+		default:
+			check(exec.Command("/sh", "-c", "true").Run()) //nolint:noctx // nothing can cancel it
+		}
 		_, err = port.Write(b)
+		check(err)
+	}
+}
+
+func move(transfer func([]byte) (int, error)) {
+	chunk := make([]byte, 1<<20)
+	for range 256 {
+		_, err := transfer(chunk)
 		check(err)
 	}
 }

@@ -1,0 +1,139 @@
+package files_test
+
+import (
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"github.com/mirage/mirage/tests/rig"
+)
+
+func TestMounts(t *testing.T) {
+	h := rig.New(t)
+	work := folder(t)
+	h.Run("create", "box", "--mount", work+":/work", "--start")
+
+	t.Run("behaves as a disk does", func(t *testing.T) {
+		h := h.In(t)
+		h.Run("cp", "testdata/workout.sh", "box:/")
+		onDisk := h.Sh("box", "mkdir /disk && cd /disk && sh /workout.sh")
+		rig.Contains(t, onDisk, "program: mapped", "many: 200")
+		rig.Equal(t, "the workout", h.Sh("box", "cd /work && sh /workout.sh"), onDisk)
+	})
+	t.Run("follows the host", func(t *testing.T) { testFollowsTheHost(t, h.In(t), work) })
+	t.Run("holds against root", func(t *testing.T) { testAgainstRoot(t, h.In(t)) })
+	t.Run("refusals", func(t *testing.T) { testRefusedMounts(t, h.In(t), work) })
+	t.Run("snapshots and forks", func(t *testing.T) { testSnapshots(t, h.In(t), work) })
+	t.Run("run", func(t *testing.T) {
+		dir := folder(t, "f", "public", ".env", "canary")
+		output := h.In(t).Run("run", "--mount", dir+":/w", "--hide", ".env", "-w", "/w", "--", "ls -A; cp f g")
+		rig.Equal(t, "a run in a mount", output+read(t, dir+"/g"), "f\npublic")
+	})
+}
+
+func testFollowsTheHost(t *testing.T, h *rig.Home, work string) {
+	for _, content := range []string{"short", "rather longer", "rather LONGER", "x"} {
+		write(t, work+"/edited", content)
+		write(t, work+"/new", content)
+		rig.Must(t, os.Rename(work+"/new", work+"/replaced"))
+		rig.Equal(t, "the host's change", h.Sh("box", "cd /work; cat edited replaced"), content+content)
+	}
+	rig.Must(t, os.Remove(work+"/edited"))
+	rig.Equal(t, "a file that the host deleted", h.Sh("box", "cd /work; test -e edited || echo again > edited; cat edited"), "again")
+
+	// The agent itself serves the mount that it starts these from, and edits in.
+	h.Sh("box", "cp /bin/busybox /work")
+	for range 10 {
+		rig.Equal(t, "a program in the mount", h.Run("exec", "box", "-w", "/work", "--", "./busybox", "pwd"), "/work\n")
+	}
+	h.Run("file", "edit", "box", "/work/edited", "again", "anew")
+	rig.Equal(t, "an edit in the mount", read(t, work+"/edited"), "anew\n")
+	h.Refused("invalid_argument", "file", "rm", "box", "/work", "-r")
+
+	rig.Must(t, os.RemoveAll(work))
+	write(t, work+"/fresh", "")
+	rig.Equal(t, "a folder that was made anew", h.Sh("box", "ls /work"), "fresh")
+}
+
+func testAgainstRoot(t *testing.T, h *rig.Home) {
+	frozen := folder(t, "f", "kept")
+	guarded := folder(t, "in/.env", "canary", "in/conf/key", "canary", "in/app/.env", "canary", "outside", "canary") + "/in"
+	rig.Must(t, os.Link(guarded+"/.env", guarded+"/hard"))
+	rig.Must(t, os.Symlink("../outside", guarded+"/exit"))
+	h.Run("set", "box", "--mount", frozen+":/frozen:ro")
+	h.Run("set", "box", "--mount", guarded+":/guarded", "--hide", ".env", "--hide", "conf/key")
+
+	before := describe(t, frozen)
+	rig.Equal(t, "the read-only file", h.Sh("box", `cd /frozen; mount -o remount,rw /frozen || exit
+		exec 2>/dev/null; echo x > f; echo x >> f; touch f new; chmod 777 f; truncate -s 0 f; mv f g; ln f h; mkdir d; rm f; cat f`), "kept")
+	rig.Equal(t, "the read-only folder", describe(t, frozen), before)
+
+	seen := h.Sh("box", `cd /guarded; exec 2>&1; mount -o remount,suid,dev /guarded
+		cat .env .ENV conf/key hard exit ../guarded/.env; ln -s .env soft; cat soft; ln .env mine; cat mine
+		mv conf other; cat other/key; mv app moved; cat moved/.env; grep -r . .
+		echo x > .env; echo x > hard; echo x > y; mv y .env; rm -rf conf .env
+		mknod null c 1 3; touch tool; chmod 6755 tool; true`)
+	if strings.Contains(seen, "canary") {
+		t.Errorf("root saw a secret:\n%s", seen)
+	}
+	rig.Equal(t, "the host's folder", names(t, guarded), ".env conf exit hard moved soft tool y")
+	rig.Equal(t, "the secrets", read(t, guarded+"/.env")+read(t, guarded+"/conf/key"), "canarycanary")
+	rig.Contains(t, describe(t, guarded), "/tool -rwxr-xr-x")
+	h.Refused("not_found", "file", "read", "box", "/guarded/.env")
+
+	h.Run("set", "box", "--hide", "f")
+	rig.Equal(t, "after a further glob", h.Sh("box", "ls -A /frozen; ls /guarded/.env 2>/dev/null; ls /guarded/y"), "/guarded/y")
+	h.Run("set", "box", "--unmount", "/frozen", "--unmount", "/guarded/")
+	rig.Equal(t, "mounts left", h.Sh("box", "grep -c fuse.mirage /proc/mounts"), "1")
+}
+
+func testRefusedMounts(t *testing.T, h *rig.Home, work string) {
+	dir := folder(t, "file", "")
+	rig.Must(t, os.Symlink(h.Dir, dir+"/link"))
+	for mount, code := range map[string]string{
+		h.Dir + ":/x:ro": "denied", h.Path("vms") + ":/x": "denied", filepath.Dir(h.Dir) + ":/x": "denied", dir + "/link:/x": "denied",
+		dir + "/missing:/x": "not_found", dir + "/file:/x": "invalid_argument", dir: "invalid_argument", dir + ":x": "invalid_argument",
+		dir + ":/": "invalid_argument", dir + ":/work/inner": "invalid_argument", dir + ":/etc/passwd": "invalid_argument",
+	} {
+		h.Refused(code, "set", "box", "--mount", mount)
+	}
+	h.Refused("denied", "run", "--mount", h.Dir+":/x", "--", "true")
+	h.Refused("invalid_argument", "run", "--hide", ".env", "--", "true")
+	mounts := rig.JSON[struct{ Mounts []struct{ Host string } }](h, "info", "box").Mounts
+	rig.Equal(t, "the mounts are as they were", len(mounts) == 1 && mounts[0].Host == work, true)
+
+	h.Run("create", "later", "--mount", dir+":/x")
+	rig.Must(t, os.RemoveAll(dir))
+	rig.Contains(t, h.Refused("not_found", "start", "later"), "--unmount")
+}
+
+func testSnapshots(t *testing.T, h *rig.Home, work string) {
+	// One process sits in the mount with a file open, and another never stops using it.
+	h.Sh("box", `mkdir /work/in && cd /work/in && mkfifo /tmp/pipe && exec >/dev/null 2>&1
+		(exec 3>>log; while read -r word < /tmp/pipe; do echo "$word" >&3; done) &
+		(while cat log; do :; done; touch /tmp/failed) &`)
+	say := func(name, want string) {
+		t.Helper()
+		h.Sh(name, "echo "+name+" > /tmp/pipe")
+		rig.Eventually(t, "the log is "+want, func() bool { return strings.Join(strings.Fields(read(t, work+"/in/log")), " ") == want })
+		h.Sh(name, "test ! -e /tmp/failed")
+	}
+	warns := func(args ...string) {
+		t.Helper()
+		rig.Contains(t, strings.Join(rig.JSON[struct{ Notices []string }](h, args...).Notices, " "), work, "shared", "not reverted")
+	}
+	warns("snapshot", "box", "s")
+	say("box", "box")
+	warns("clone", "box@s", "fork", "--start")
+	say("fork", "box fork")
+	h.Run("rm", "--force", "fork")
+	warns("revert", "box", "s")
+	say("box", "box fork box")
+
+	h.Run("clone", "box@s", "bare", "--mount", "", "--start")
+	rig.Equal(t, "a fork without the mount", h.Sh("bare", "ls /work"), "")
+	h.Run("rm", "--force", "bare")
+	h.Run("restart", "box")
+	rig.Equal(t, "after a boot", h.Sh("box", "ls /work/in"), "log")
+}

@@ -1,0 +1,26 @@
+# Puts a file system through its paces in the current folder. The output is the
+# same on any that behaves as ext4 does.
+say() { echo "$1: $(eval "$2" 2>&1)"; }
+
+say create 'echo one > f; echo two >> f; cat f'
+say overwrite 'echo 1 > f; cat f; stat -c %s f'
+say truncate 'truncate -s 5 f; od -c f'
+say hole 'echo x | dd of=hole bs=1 seek=100000 status=none; md5sum hole'
+say exclusive '(set -C; echo > f)'
+say mode 'chmod 751 f; stat -c %a f'
+say times 'touch -d "2001-02-03 04:05:06" f; stat -c %y f'
+say folders 'mkdir -p a/b/c; echo deep > a/b/c/g; rmdir a'
+say rename 'mv a z; cat z/b/c/g; ls a'
+say rename-over 'echo new > n; echo old > o; mv n o; cat o; ls n'
+say rename-cwd '(cd z/b; mv ../../z ../../y; cat c/g)'
+say symlink 'ln -s y/b/c/g l; cat l; readlink l; ln -s nowhere dangling; cat dangling'
+say hardlink 'ln o p; stat -c %h o p; rm o; cat p'
+say unlinked 'echo gone > u; exec 3<u; rm u; cat <&3'
+say script 'printf "#!/bin/sh\necho ran\n" > s; ./s; chmod +x s; ./s'
+say program 'cp /bin/busybox busybox; ./busybox echo mapped'
+say large 'seq 400000 > big; md5sum big; cp big big2; cmp big big2; sync big'
+say names 'touch "a b" é "$(printf "\377")" -- -x; ls | od -c | md5sum; touch $(seq -s "" 200) 2>/dev/null'
+say many 'mkdir m; cd m; seq 200 | xargs touch; ls | wc -l; cd ..; rm -r m'
+say parallel 'for i in 1 2 3 4; do (for j in $(seq 20); do echo $i >> log; done) & done; wait; sort log | uniq -c'
+say archive 'mkdir t; tar c y l s | tar x -C t; find t | sort | xargs stat -c "%A %n"'
+say clean 'rm -r -- *; ls -A'
