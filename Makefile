@@ -22,7 +22,7 @@ SUPERVISOR_CGO := 0
 endif
 NATIVE := $(GOOS)-$(GOARCH)
 
-.PHONY: build native man install uninstall dist vulncheck run setup test test-quick lint bench soak proto clean
+.PHONY: build native man install uninstall dist vulncheck run setup test test-quick test-fleet lint bench soak proto clean
 
 build: native $(addprefix agent-,$(filter-out $(NATIVE),$(AGENTS)))
 
@@ -65,6 +65,9 @@ test: setup build
 test-quick: native
 	go test -count=1 ./pkg/internal/op ./pkg/internal/store ./pkg/internal/job ./pkg/internal/relay ./tests/exec ./tests/layout
 
+test-fleet: setup build
+	go test -count=1 -v ./pkg/internal/fleet
+
 lint: setup check-darwin
 	golangci-lint run
 	actionlint
@@ -75,6 +78,7 @@ bench: setup build
 
 soak: setup build
 	go test -count=1 -tags soak -timeout 120m -v ./tests/soak
+	go test -count=1 -timeout 60m ./tests/crash -every-step
 
 # Needs protoc: Debian's protobuf-compiler, or Homebrew's protobuf.
 proto:

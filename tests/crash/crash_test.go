@@ -5,6 +5,7 @@
 package crash_test
 
 import (
+	"flag"
 	"fmt"
 	"io"
 	"os"
@@ -16,6 +17,8 @@ import (
 
 	"github.com/mirage/mirage/tests/rig"
 )
+
+var everyStep = flag.Bool("every-step", false, "try each of the supervisor's faults at each of its steps")
 
 // fixture has a VM called base, which holds "new" and whose snapshot holds "old".
 type fixture struct {
@@ -163,18 +166,24 @@ func TestSupervisorAtEachStep(t *testing.T) {
 	t.Parallel()
 	f := newFixture(t)
 	for _, args := range []string{"snapshot live made", "suspend live"} {
-		for _, fault := range []fault{kill, killChild, diskFull} {
+		faults := []fault{kill, killChild, diskFull}
+		for i, fault := range faults {
 			t.Run(fmt.Sprintf("%s, %s", args, fault), func(t *testing.T) {
 				f := f.in(t)
-				step := 1
-				for struck := true; struck; step++ {
+				// Most steps here end in a boot, so the faults take turns.
+				first, stride := 1+i, len(faults)
+				if *everyStep {
+					first, stride = 1, 1
+				}
+				step := first
+				for struck := true; struck; step += stride {
 					f.Run("clone", "base@new", "live", "--start")
 					f.Sh("live", "printf synced > /file; sync")
 					var result rig.Result
 					struck = interruptRunning(t, f.Info("live").SupervisorPID, fault, step, func() { result = f.Try(strings.Fields(args)...) })
 					f.checkLive(fault, result)
 				}
-				if step < 3 {
+				if step == first+stride {
 					t.Fatal("the fault never struck")
 				}
 			})

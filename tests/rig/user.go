@@ -3,6 +3,8 @@ package rig
 import (
 	"os"
 	"os/exec"
+	"slices"
+	"strings"
 	"syscall"
 	"testing"
 )
@@ -29,7 +31,7 @@ func NewUser(t testing.TB) *User {
 
 	New(t).Run("create", "fills-the-cache")
 	script := `mkdir -m 700 "$1/.mirage" && cp -a "$2" "$1/.mirage/cache"`
-	if os.Geteuid() == 0 {
+	if realRoot() {
 		u.credential = &syscall.Credential{Uid: 65534, Gid: 65534}
 		script += ` && chown -R 65534:65534 "$1"`
 	}
@@ -59,3 +61,21 @@ func (u *User) Run(program string, args ...string) string {
 
 // In returns the same user for use in a subtest.
 func (u *User) In(t testing.TB) *User { return &User{u.Dir, t, u.credential} }
+
+// realRoot tells root from a user who is root only in a namespace.
+func realRoot() bool {
+	ids, _ := os.ReadFile("/proc/self/uid_map")
+	return os.Geteuid() == 0 && strings.Contains(string(ids), "4294967295")
+}
+
+// Under is Command behind a prefix, such as nsenter, that needs root's rights.
+func (u *User) Under(prefix []string, words ...string) *exec.Cmd {
+	drop := []string{"unshare", "--map-user=65534", "--map-group=65534"}
+	if u.credential != nil {
+		drop = []string{"setpriv", "--reuid=65534", "--regid=65534", "--clear-groups"}
+	}
+	words = slices.Concat(prefix, drop, words)
+	cmd := u.Command(words[0], words[1:]...)
+	cmd.SysProcAttr = nil
+	return cmd
+}
