@@ -46,6 +46,7 @@ func TestExec(t *testing.T) {
 		{"a snapshot does not disturb a stream", snapshotMidStream},
 		{"endless forks leave the agent alive", endlessForks},
 		{"a killed agent returns", agentReturns},
+		{"a stop is orderly", orderlyStop},
 		{"an impostor harms nothing", impostor},
 	} {
 		t.Run(c.name, func(t *testing.T) { c.run(t, h.In(t)) })

@@ -69,6 +69,15 @@ func agentReturns(t *testing.T, h *rig.Home) {
 	rig.Equal(t, "times that it ran", h.Sh(box, "cat /runs"), "ran")
 }
 
+func orderlyStop(t *testing.T, h *rig.Home) {
+	h.Sh(box, `sh -c "trap 'sleep 0.3; echo last words >/farewell; exit' TERM; trap '' HUP; touch /run/armed; sleep 600 & wait" &
+		until [ -e /run/armed ]; do sleep 0.1; done; echo unsynced >/data`)
+	h.Run("stop", box)
+	h.Run("start", box)
+	rig.Equal(t, "what was written", h.Sh(box, "cat /data /farewell"), "unsynced\nlast words")
+	rig.Equal(t, "complaints about the root", h.Sh(box, "dmesg | grep -iE 'EXT4-fs.*(recovery|error|orphan)'; true"), "")
+}
+
 // impostor is the last case, since the real agent does not come back from it.
 func impostor(t *testing.T, h *rig.Home) {
 	path := filepath.Join(t.TempDir(), "impostor")
