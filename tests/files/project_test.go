@@ -18,7 +18,7 @@ func await(s *rig.Server, tool, arguments string) outcome {
 		Job, Error string
 		Running    bool
 	}
-	last := rig.Call[state](s, tool, arguments)
+	last := rig.Call[state](s, tool, "%s", arguments)
 	for last.Running {
 		last = rig.Call[state](s, "job_get", `{"job":%q,"wait_s":30}`, last.Job)
 	}
