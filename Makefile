@@ -22,7 +22,7 @@ SUPERVISOR_CGO := 0
 endif
 NATIVE := $(GOOS)-$(GOARCH)
 
-.PHONY: build native man install uninstall dist vulncheck run setup test test-quick test-fleet lint bench soak proto clean
+.PHONY: build native man install uninstall dist vulncheck run setup test test-quick test-fleet lint bench soak fuzz proto clean
 
 build: native $(addprefix agent-,$(filter-out $(NATIVE),$(AGENTS)))
 
@@ -79,6 +79,9 @@ bench: setup build
 soak: setup build
 	go test -count=1 -tags soak -timeout 120m -v ./tests/soak
 	go test -count=1 -timeout 60m ./tests/crash -every-step
+
+fuzz:
+	scripts/fuzz.sh $(FUZZTIME)
 
 # Needs protoc: Debian's protobuf-compiler, or Homebrew's protobuf.
 proto:

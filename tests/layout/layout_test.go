@@ -98,3 +98,27 @@ func TestEachPackageExplainsItselfOnce(t *testing.T) {
 		}
 	}
 }
+
+func TestEachPromiseNamesTestsThatExist(t *testing.T) {
+	page, err := os.ReadFile(rig.Checkout() + "/docs/security.md")
+	rig.Must(t, err)
+	groups := regexp.MustCompile("`([a-z/]+)`: ((?:`\\w+`(?:, )?)+)").FindAllStringSubmatch(string(page), -1)
+	rig.Equal(t, "the page names tests", len(groups) > 0, true)
+	for _, group := range groups {
+		dir := group[1]
+		if !strings.HasPrefix(dir, "tests/") {
+			dir = "pkg/internal/" + dir
+		}
+		var source []byte
+		for _, path := range rig.Glob(t, rig.Checkout()+"/"+dir+"/*_test.go") {
+			file, err := os.ReadFile(path)
+			rig.Must(t, err)
+			source = append(source, file...)
+		}
+		for _, name := range regexp.MustCompile(`\w+`).FindAllString(group[2], -1) {
+			if !strings.Contains(string(source), "func Test"+name+"(") {
+				t.Errorf("%s has no Test%s", dir, name)
+			}
+		}
+	}
+}
