@@ -28,7 +28,9 @@ func TestAnImageWithAUserAndNoPrograms(t *testing.T) {
 	h.Run("file", "edit", "box", "copied/a/f", "needle", "pin")
 	rig.Equal(t, "a search", h.Run("file", "search", "box", "pin"), "/app/copied/a/f:1:pin\n")
 
-	type listing struct{ Entries []struct{ Path, Owner string } }
+	type listing struct {
+		Entries []struct{ Path, Owner string }
+	}
 	rig.Equal(t, "the owners", fmt.Sprint(rig.JSON[listing](h, "file", "ls", "box", "-r").Entries),
 		"[{copied 1000:1001} {copied/a 1000:1001} {copied/a/f 1000:1001} {new 1000:1001} {new/f 1000:1001}]")
 	rig.Equal(t, "the owner in a mount", fmt.Sprint(rig.JSON[listing](h, "file", "ls", "box", "/mounted").Entries), "[{a 1000:1001}]")

@@ -14,6 +14,7 @@ import (
 
 	"github.com/mirage/mirage/pkg/internal/guest/remotefs"
 	"github.com/mirage/mirage/pkg/internal/tree"
+	"github.com/mirage/mirage/pkg/internal/vm"
 )
 
 var errHidden = fmt.Errorf("hidden: %w", unix.ENOENT)
@@ -29,13 +30,19 @@ type hidden struct {
 	cleared map[inode]uint64
 }
 
-func newHidden(globs []string) (*hidden, error) {
-	if _, err := tree.Compile(globs...); err != nil {
+func newHidden(mount vm.Mount) (*hidden, error) {
+	if _, err := tree.Compile(mount.Hide...); err != nil {
 		return nil, err
 	}
-	folded := make([]string, len(globs))
-	for i, glob := range globs {
-		folded[i] = fold(glob)
+	var folded []string
+	for _, glob := range mount.Hide {
+		folded = append(folded, fold(glob))
+		// A glob that was written as a whole path must not quietly hide nothing.
+		for _, top := range []string{mount.Host, mount.Guest} {
+			if below, ok := strings.CutPrefix(glob, top+"/"); ok && top != "" && below != "" {
+				folded = append(folded, fold("/"+below))
+			}
+		}
 	}
 	rules, err := tree.Compile(folded...)
 	return &hidden{rules: rules, cleared: map[inode]uint64{}}, err

@@ -101,14 +101,14 @@ func (s *Server) answerAt(at place, q remotefs.Request) (remotefs.Reply, error) 
 	return remotefs.Reply{Attr: s.attrOf(stat)}, err
 }
 
-// children calls visit with each entry of the folder at whose name comes after
+// children calls visit with each entry of the folder p whose name comes after
 // the given one, in order.
-func (at place) children(after string, visit func(place, *unix.Stat_t) error) error {
-	dir, err := unix.Openat(at.dir, at.name, unix.O_RDONLY|unix.O_DIRECTORY|unix.O_NOFOLLOW|unix.O_CLOEXEC, 0)
+func (p place) children(after string, visit func(place, *unix.Stat_t) error) error {
+	dir, err := unix.Openat(p.dir, p.name, unix.O_RDONLY|unix.O_DIRECTORY|unix.O_NOFOLLOW|unix.O_CLOEXEC, 0)
 	if err != nil {
 		return err
 	}
-	folder := os.NewFile(uintptr(dir), at.path)
+	folder := os.NewFile(uintptr(dir), p.path)
 	defer folder.Close()
 	names, err := folder.Readdirnames(-1)
 	if err != nil {
@@ -117,7 +117,7 @@ func (at place) children(after string, visit func(place, *unix.Stat_t) error) er
 	names = slices.DeleteFunc(names, func(name string) bool { return name <= after })
 	slices.Sort(names)
 	for _, name := range names {
-		child := place{dir: dir, name: name, path: path.Join(at.path, name), borrowed: true}
+		child := place{dir: dir, name: name, path: path.Join(p.path, name), borrowed: true}
 		stat, err := child.stat()
 		if err == nil {
 			err = visit(child, stat)

@@ -36,7 +36,7 @@ type Server struct {
 
 // New opens the folder of a mount that has passed Check.
 func New(mount vm.Mount) (*Server, error) {
-	hidden, err := newHidden(mount.Hide)
+	hidden, err := newHidden(mount)
 	if err != nil {
 		return nil, err
 	}

@@ -219,6 +219,18 @@ func TestAHardLinkMadeLaterIsRefusedToo(t *testing.T) {
 	}
 }
 
+func TestAGlobMayBeAWholePath(t *testing.T) {
+	mount := layOut(t, t.TempDir())
+	mount.Guest, mount.Hide = "/work", []string{"/work/.env", mount.Host + "/conf/key"}
+	ask, stop := serve(t, mount)
+	defer stop()
+	for _, path := range []string{".env", "conf/key"} {
+		if got := ask(remotefs.Request{Op: remotefs.Stat, Path: path}).Errno; got != linuxErrno(unix.ENOENT) {
+			t.Errorf("%s: got %v", path, unix.Errno(got))
+		}
+	}
+}
+
 func TestWritingTakesSetuidOff(t *testing.T) {
 	mount := layOut(t, t.TempDir())
 	check(t, os.Chmod(mount.Host+"/f", fs.ModeSetuid|0o755))

@@ -54,7 +54,7 @@ func TestGitignoreFromAnotherEditor(t *testing.T) {
 func TestWalkIgnoresWhatGitIgnores(t *testing.T) {
 	repo := t.TempDir()
 	git := func(dir string, args ...string) string {
-		cmd := exec.Command("git", args...)
+		cmd := exec.CommandContext(t.Context(), "git", args...)
 		cmd.Dir, cmd.Env = dir, []string{"HOME=" + repo, "GIT_CONFIG_NOSYSTEM=1"}
 		out, err := cmd.Output()
 		if err != nil {
