@@ -70,8 +70,8 @@ func keyNames() map[string]Key {
 	return names
 }
 
-// ParseKey reads a printable ASCII character or a key's name, such as Page_Up.
-func ParseKey(name string) (Key, error) {
+// parseKey reads a printable ASCII character or a key's name, such as Page_Up.
+func parseKey(name string) (Key, error) {
 	if utf8.RuneCountInString(name) == 1 {
 		char, _ := utf8.DecodeRuneInString(name)
 		return characterKey(char)
@@ -122,7 +122,7 @@ func parseChord(text string) (chord, error) {
 		if len(names) > 1 {
 			name = strings.ToLower(name)
 		}
-		key, err := ParseKey(name)
+		key, err := parseKey(name)
 		if err != nil {
 			return nil, err
 		}

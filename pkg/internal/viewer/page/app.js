@@ -51,7 +51,7 @@ function showList() {
 function newRow(vm) {
   const row = $("vm").content.firstElementChild.cloneNode(true);
   const image = row.querySelector("img");
-  row.querySelector("a").hash = vm.name;
+  row.querySelector("a").href = `#${vm.name}`;
   row.querySelector("b").textContent = vm.name;
   image.onload = () => (image.hidden = false);
   image.onerror = () => (image.hidden = true);

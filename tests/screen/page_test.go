@@ -1,0 +1,161 @@
+package screen
+
+import (
+	"context"
+	"encoding/base64"
+	"io"
+	"net/http"
+	"net/url"
+	"os/exec"
+	"regexp"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/chromedp/chromedp"
+
+	"github.com/mirage/mirage/tests/rig"
+)
+
+// tab is a page in headless Chromium, which can resolve no name at all.
+type tab struct {
+	t   *testing.T
+	ctx context.Context
+}
+
+func openTab(t *testing.T, address string) tab {
+	chromium, err := exec.LookPath("chromium")
+	rig.Must(t, err)
+	ctx, cancel := context.WithTimeout(context.Background(), 4*time.Minute)
+	t.Cleanup(cancel)
+	ctx, cancel = chromedp.NewExecAllocator(ctx, append(chromedp.DefaultExecAllocatorOptions[:],
+		chromedp.ExecPath(chromium), chromedp.DisableGPU, chromedp.WSURLReadTimeout(2*time.Minute),
+		chromedp.Flag("disable-quic", true), chromedp.Flag("disable-component-update", true), chromedp.Flag("no-proxy-server", true),
+		chromedp.Flag("host-resolver-rules", "MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"))...)
+	t.Cleanup(cancel)
+	ctx, cancel = chromedp.NewContext(ctx)
+	t.Cleanup(cancel)
+	page := tab{t, ctx}
+	page.do(chromedp.EmulateViewport(1280, 860), chromedp.Navigate(address))
+	return page
+}
+
+func (p tab) do(steps ...chromedp.Action[chromedp.Void]) {
+	p.t.Helper()
+	rig.Must(p.t, chromedp.Do(p.ctx, steps...))
+}
+
+func press(selector chromedp.CSS) chromedp.Action[chromedp.Void] { return chromedp.Click(selector) }
+
+func (p tab) evaluate(expression string) string {
+	p.t.Helper()
+	value, err := chromedp.Run(p.ctx, chromedp.Evaluate[string]("String("+expression+")"))
+	rig.Must(p.t, err)
+	return value
+}
+
+func (p tab) await(condition string) {
+	p.t.Helper()
+	rig.Eventually(p.t, condition, func() bool { return p.evaluate(condition) == "true" })
+}
+
+func (p tab) awaitText(id, text string) {
+	p.t.Helper()
+	p.await(`document.getElementById("` + id + `").textContent.includes("` + text + `")`)
+}
+
+func (p tab) awaitOnScreen(words string) {
+	p.t.Helper()
+	rig.Eventually(p.t, "the page shows "+words, func() bool {
+		_, encoded, _ := strings.Cut(p.evaluate(`document.querySelector("canvas").toDataURL()`), ",")
+		picture, err := base64.StdEncoding.DecodeString(encoded)
+		rig.Must(p.t, err)
+		return strings.Contains(read(p.t, picture), words)
+	})
+}
+
+// fetch asks the viewer at address for another path, and returns 0 if it has gone.
+func fetch(t *testing.T, address, path string) (status int, body string) {
+	t.Helper()
+	target, err := url.Parse(address)
+	rig.Must(t, err)
+	target.Path = path
+	request, err := http.NewRequestWithContext(t.Context(), http.MethodGet, target.String(), nil)
+	rig.Must(t, err)
+	response, err := http.DefaultClient.Do(request)
+	if err != nil {
+		return 0, err.Error()
+	}
+	defer response.Body.Close()
+	data, err := io.ReadAll(response.Body)
+	rig.Must(t, err)
+	return response.StatusCode, string(data)
+}
+
+func showsThePage(t *testing.T, h *rig.Home) {
+	h.Env = append(h.Env[:len(h.Env):len(h.Env)], "BROWSER=false")
+	h.Run("create", "spare")
+	h.Run("snapshot", "desk", "before-the-page")
+	h.Run("input", "desk", "type", "clear; echo seen from afar | tr a-z A-Z\n")
+	address := strings.TrimSpace(h.Run("view", "desk"))
+	rig.Contains(t, h.Try("start", "desk", "--gui").Stderr, address)
+
+	bare, _, _ := strings.Cut(address, "?")
+	for _, refused := range []string{bare, bare + "?token=guess"} {
+		status, _ := fetch(t, refused, "/")
+		rig.Equal(t, refused, status, http.StatusUnauthorized)
+	}
+
+	page := openTab(t, address)
+	page.awaitOnScreen("SEEN")
+	page.await(`document.querySelector("#vms img").naturalWidth > 0`)
+	page.awaitText("vms", "sparestopped")
+	page.awaitText("snapshots", "before-the-page")
+	h.Sh("desk", "echo '<b>live</b> and plain' >/dev/console")
+	page.awaitText("log", "<b>live</b> and plain")
+
+	page.do(press("#screen"), chromedp.KeyEvent("only watching"), press("#take-over"))
+	page.awaitText("take-over", "Hand back")
+	page.do(chromedp.KeyEvent("echo 'From the <page>!?\b' | tee /tmp/page | tr a-z A-Z\r"))
+	awaitFile(t, h, "desk", "/tmp/page", "From the <page>!\n")
+	page.awaitOnScreen("FROM")
+	page.do(press("#type"), chromedp.SendKeys(chromedp.CSS("#text"), "echo pasted >/tmp/page\r"), press("#typing .primary"))
+	awaitFile(t, h, "desk", "/tmp/page", "pasted\n")
+
+	page.do(press(`#vms a[href$="#spare"]`))
+	page.awaitText("placeholder", "spare has no display")
+	h.Run("view", "--stop")
+	page.awaitText("placeholder", "The viewer has stopped")
+	if strings.TrimSpace(h.Run("view", "desk")) == address {
+		t.Error("the next viewer has the same token")
+	}
+	h.Run("view", "--stop")
+}
+
+func limitsThePage(t *testing.T, h *rig.Home) {
+	h.Run("create", "private")
+	h.Configure("[profiles.watcher]\nallow = [\"vm_view\", \"vm_list\", \"vm_screenshot\"]\ndeny = [\"*:private\"]\n")
+	defer h.Configure("")
+	server := h.MCP(t.TempDir(), "--profile", "watcher")
+	address := rig.Call[struct{ URL string }](server, "vm_view", `{"name": "desk"}`).URL
+	server.Close()
+	if !regexp.MustCompile(`^http://127\.0\.0\.1:\d+/\?token=\w{26}#desk$`).MatchString(address) {
+		t.Fatalf("the address is %q", address)
+	}
+
+	if _, list := fetch(t, address, "/vms"); !strings.Contains(list, `"desk"`) || strings.Contains(list, "private") {
+		t.Errorf("the page lists %s", list)
+	}
+	for path, want := range map[string]int{
+		"/vms/desk/thumbnail":    http.StatusOK,
+		"/vms/desk/snapshots":    http.StatusForbidden,
+		"/vms/private/thumbnail": http.StatusNotFound,
+	} {
+		status, body := fetch(t, address, path)
+		rig.Equal(t, path+" "+body[:4], status, want)
+	}
+	page := openTab(t, address)
+	page.do(press("#take-over"))
+	page.awaitText("toast", "does not allow vm_input")
+	h.Run("view", "--stop")
+}
