@@ -69,7 +69,7 @@ func use(t *testing.T, h *rig.Home, job string) {
 	// The worker, the supervisor and the agent are all the earlier release's.
 	h.Run("job", "input", job, "across releases", "--eof")
 	rig.Equal(t, "the job's output", h.Run("job", "get", "--follow", job), "across releases\n")
-	h.Run("cp", "running:/file", h.Path("copied"))
+	h.Run("cp", "running:/file", t.TempDir())
 	h.Run("snapshot", "running")
 	h.Run("recover", "deleted")
 	for _, name := range []string{"running", "suspended", "deleted"} {
