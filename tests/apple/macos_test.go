@@ -102,6 +102,31 @@ func limitOfTwo(t *testing.T, m mac) {
 	m.Run("start", "fork") // boots beside it, with an identity of its own
 }
 
+// provisioning follows prep on macOS 27 as far as the wait for SSH, which a guest
+// with no system never answers.
+func provisioning(t *testing.T, m mac) {
+	m.Change(func(s *framework.Settings) { s.Release = "27.0" })
+	m.Run(create("fresh", writeImage(t, framework.Image{Release: "27.0"}))...)
+	m.Run("clone", "fresh", "booted", "--start")
+	m.Run("stop", "--force", "booted")
+	m.Set("locked")
+	expect(t, m.Refused("unsupported", "prep", "booted"), "FileVault") // its first boot is spent, so its disk is edited
+	m.Unset("calls")
+
+	prep := m.Command("prep", "fresh")
+	must(t, prep.Start())
+	rig.Eventually(t, "the guest runs", func() bool { return m.Info("fresh").State == "running" })
+	must(t, prep.Process.Signal(syscall.SIGINT))
+	_ = prep.Wait()
+	paths, _ := filepath.Glob(m.Info("fresh").Dir + "/*.password")
+	password, err := os.ReadFile(strings.Join(paths, ""))
+	must(t, err)
+	expect(t, strings.Join(m.Notes("account"), "\n"), "admin:"+strings.TrimSpace(string(password))+" with Remote Login")
+	if state := m.Info("fresh").State; state != "stopped" || m.Read("calls") != "" {
+		t.Errorf("an interrupted prep left the VM %s, and ran %q on the host", state, m.Read("calls"))
+	}
+}
+
 // bootableImage returns an IPSW of a Linux that has stand-ins for macOS's programs.
 func bootableImage(t *testing.T, m mac) string {
 	m.Run("create", "donor", "--start")

@@ -43,6 +43,8 @@ type machine struct {
 	vsock  *vz.VirtioSocketDevice
 	screen screen
 
+	// refusals counts the calls to the agent that have failed in a row.
+	refusals    atomic.Int64
 	windowShown atomic.Bool
 	killOnce    sync.Once
 	endOnce     sync.Once
@@ -327,9 +329,23 @@ func (m *machine) Save(ctx context.Context, to hypervisor.SavedMemory) error {
 
 func (m *machine) Line() wire.Line { return wire.Line{Vsock: m.dialAgent} }
 
-// dialAgent makes one attempt. With nobody listening, the framework either
-// answers with an error or does not answer.
+// dialAgent slows down as refusals mount, since a guest without an agent is
+// dialled for as long as it runs.
 func (m *machine) dialAgent(ctx context.Context) (net.Conn, error) {
+	select {
+	case <-time.After(min(time.Duration(m.refusals.Load())*time.Millisecond, time.Second)):
+	case <-ctx.Done():
+	}
+	conn, err := m.connect(ctx)
+	if m.refusals.Add(1); err == nil {
+		m.refusals.Store(0)
+	}
+	return conn, err
+}
+
+// connect makes one attempt. With nobody listening, the framework either answers
+// with an error or does not answer.
+func (m *machine) connect(ctx context.Context) (net.Conn, error) {
 	if m.vm.State() != vz.VirtualMachineStateRunning {
 		return nil, errdefs.New(errdefs.AgentUnreachable, "the VM is not running")
 	}

@@ -71,15 +71,15 @@ func (m *Machine) Install(ctx context.Context, path string, report func(fraction
 		if ctx.Err() != nil {
 			return ctx.Err()
 		}
-		return errors.Join(copyOver(image.Root, m.config.Devices["storage"][0].Path), copyOver(path, m.config.Platform.Storage))
+		return errors.Join(copyOver(ctx, image.Root, m.config.Devices["storage"][0].Path), copyOver(ctx, path, m.config.Platform.Storage))
 	})
 }
 
-func copyOver(from, to string) error {
+func copyOver(ctx context.Context, from, to string) error {
 	if from == "" {
 		return nil
 	}
-	return exec.Command("cp", "--sparse=always", from, to).Run()
+	return exec.CommandContext(ctx, "cp", "--sparse=always", from, to).Run()
 }
 
 // bootInstalled returns the configuration that boots what was installed.

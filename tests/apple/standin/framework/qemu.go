@@ -4,6 +4,7 @@ package framework
 
 import (
 	"bytes"
+	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -109,11 +110,11 @@ func socketPair() (a, b *net.UnixConn) {
 }
 
 func (q *qemu) board(config Config) {
+	program, machine, cpu := "qemu-system-x86_64", "q35,i8042=off,sata=off", "max,erms=off,fsrm=off,la57=off"
 	if Current().Settings().Arch == "arm64" {
-		q.cmd = exec.Command("qemu-system-aarch64", "-machine", "virt,gic-version=3,memory-backend=ram", "-cpu", "neoverse-n1")
-	} else {
-		q.cmd = exec.Command("qemu-system-x86_64", "-machine", "q35,i8042=off,sata=off,memory-backend=ram", "-cpu", "max,erms=off,fsrm=off,la57=off")
+		program, machine, cpu = "qemu-system-aarch64", "virt,gic-version=3", "neoverse-n1"
 	}
+	q.cmd = exec.CommandContext(context.Background(), program, "-machine", machine+",memory-backend=ram", "-cpu", cpu)
 	q.add("-accel tcg -nodefaults -no-user-config -display none -global virtio-pci.disable-legacy=on")
 	q.add("-smp %d -object memory-backend-memfd,id=ram,size=%dM,share=on", config.CPUs, config.Memory>>20)
 	q.cmd.Args = append(q.cmd.Args, "-kernel", config.Loader.Kernel, "-initrd", config.Loader.Initrd,

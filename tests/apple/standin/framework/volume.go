@@ -3,6 +3,7 @@
 package framework
 
 import (
+	"context"
 	"fmt"
 	"os"
 	"os/exec"
@@ -30,7 +31,7 @@ func (m Mac) MakeVolume() {
 			indirect_object_identifier TEXT NOT NULL DEFAULT 'UNUSED', flags INTEGER, last_reminded INTEGER NOT NULL DEFAULT 0,
 			PRIMARY KEY (service, client, client_type, indirect_object_identifier));
 		INSERT INTO access VALUES ('kTCCServiceCamera', 'com.example', 0, 2, 2, 1, NULL, 'UNUSED', 0, 0);`
-	if output, err := exec.Command("sqlite3", filepath.Join(m.Volume(), PrivacyDatabase), schema).CombinedOutput(); err != nil {
+	if output, err := exec.CommandContext(context.Background(), "sqlite3", filepath.Join(m.Volume(), PrivacyDatabase), schema).CombinedOutput(); err != nil {
 		panic(fmt.Sprintf("sqlite3: %v: %s", err, output))
 	}
 }

@@ -83,9 +83,8 @@ func serveVsock(conn *net.UnixConn) *vsock {
 func (v *vsock) poll() bool {
 	v.mu.Lock()
 	defer v.mu.Unlock()
-	for v.take(fromGuest, v.receive) {
-	}
-	for len(v.outbox) > 0 && v.take(toGuest, v.deliver) {
+	for busy := true; busy; {
+		busy = v.take(fromGuest, v.receive) || len(v.outbox) > 0 && v.take(toGuest, v.deliver)
 	}
 	return !v.gone
 }
