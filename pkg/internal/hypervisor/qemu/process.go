@@ -20,7 +20,7 @@ type process struct {
 }
 
 func spawn(binary string, args []string, files []*os.File) (*process, error) {
-	p := &process{cmd: exec.Command(binary, args...), exited: make(chan struct{})}
+	p := &process{cmd: exec.Command(binary, args...), exited: make(chan struct{})} //nolint:noctx // it outlives the context of its start
 	p.cmd.Stderr, p.cmd.ExtraFiles, p.cmd.SysProcAttr = &p.stderr, files, dieWithParent()
 	started := make(chan error)
 	go func() {
