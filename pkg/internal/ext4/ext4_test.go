@@ -56,7 +56,7 @@ func (m image) file(name, content string) {
 
 func (m image) tool(name string, args ...string) string {
 	m.t.Helper()
-	out, err := exec.Command(filepath.Join("/sbin", name), args...).Output()
+	out, err := exec.CommandContext(m.t.Context(), filepath.Join("/sbin", name), args...).Output()
 	if err != nil {
 		m.t.Fatalf("%s %v: %v\n%.4000s", name, args, err, out)
 	}

@@ -144,7 +144,8 @@ func (t *tree) link(dir *inode, name string, node *inode) error {
 		return errdefs.New(errdefs.InvalidArgument, "a name may have at most %d bytes, none of them NUL", maxName)
 	}
 	if old.node != node {
-		if t.entries++; t.entries > MaxEntries {
+		// A long target takes the memory of several entries.
+		if t.entries += 1 + len(node.target)/256; t.entries > MaxEntries {
 			return errdefs.New(errdefs.LimitExceeded, "a file system may be built from at most %d entries", MaxEntries)
 		}
 	}

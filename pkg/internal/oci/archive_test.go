@@ -3,6 +3,7 @@ package oci_test
 import (
 	"archive/tar"
 	"bytes"
+	"context"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -28,7 +29,7 @@ func layoutOf(t testing.TB, images map[string]v1.Image) string {
 }
 
 func output(input []byte, argv ...string) []byte {
-	cmd := exec.Command(argv[0], argv[1:]...)
+	cmd := exec.CommandContext(context.Background(), argv[0], argv[1:]...)
 	cmd.Stdin = bytes.NewReader(input)
 	return must(cmd.Output())
 }

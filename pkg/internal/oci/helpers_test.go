@@ -115,7 +115,7 @@ func (u unpacked) wantFiles(t *testing.T, want ...string) {
 	t.Helper()
 	disk, out := filepath.Join(u.dir, u.Files.Disk), t.TempDir()
 	for _, argv := range [][]string{{"/sbin/e2fsck", "-fn", disk}, {"/sbin/debugfs", "-R", `rdump / "` + out + `"`, disk}} {
-		if text, err := exec.Command(argv[0], argv[1:]...).CombinedOutput(); err != nil {
+		if text, err := exec.CommandContext(t.Context(), argv[0], argv[1:]...).CombinedOutput(); err != nil {
 			t.Fatalf("%v: %v\n%s", argv, err, text)
 		}
 	}

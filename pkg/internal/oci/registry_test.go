@@ -19,7 +19,7 @@ func TestPlainHTTPStaysOnLoopback(t *testing.T) {
 		"http://listed.test:5000/v2/": 1, "http://listed.test/v2/": 0, "http://192.0.2.1:5000/v2/": 0, "http://localhost.test/v2/": 0,
 	} {
 		next := &recorder{}
-		reply, err := tlsOnly{next, []string{"listed.test:5000"}}.RoundTrip(httptest.NewRequest(http.MethodGet, address, nil))
+		reply, err := tlsOnly{next, []string{"listed.test:5000"}}.RoundTrip(httptest.NewRequestWithContext(t.Context(), http.MethodGet, address, nil))
 		if err == nil {
 			_ = reply.Body.Close()
 		}
