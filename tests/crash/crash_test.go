@@ -1,3 +1,5 @@
+//go:build linux
+
 // Package crash_test interrupts each operation at each of its steps, and checks
 // that every VM is then whole or absent. A step is a system call that changes
 // the state directory. The tests trace the real programs, so the product needs
