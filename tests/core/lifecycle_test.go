@@ -237,3 +237,26 @@ func TestOrdinaryUser(t *testing.T) {
 		rig.Contains(t, string(output), "[denied]", "sudo chown")
 	}
 }
+
+func TestChangesAtOnceAllHold(t *testing.T) {
+	t.Parallel()
+	h := rig.New(t)
+	h.Run("create", "box")
+	var changes sync.WaitGroup
+	for _, flag := range []string{"--cpus=3", "--memory=300M", "--disk-size=9G", "--idle=1h"} {
+		changes.Go(func() { h.Try("set", "box", flag) })
+	}
+	changes.Wait()
+	rig.Contains(t, h.Run("info", "box"), "3 CPUs, 300 MiB", "9 GiB", "1h0m0s")
+}
+
+func TestMatrix(t *testing.T) {
+	t.Parallel()
+	h := rig.New(t)
+	h.Run("create", "marked", "--start")
+	h.Sh("marked", "echo found > /mark")
+	result := h.Try("run", "marked", "default", "markde", "--", "cat /mark")
+	rig.Equal(t, "status", result.Code, 1)
+	rig.Contains(t, strings.Join(strings.Fields(result.Stdout), " "), "── marked found", "marked ok", "default exit 1", "markde error")
+	rig.Contains(t, result.Stderr, "Did you mean marked?")
+}

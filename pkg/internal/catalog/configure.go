@@ -3,14 +3,13 @@ package catalog
 import (
 	"cmp"
 	"context"
-	"errors"
+	"strings"
 	"time"
 
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/machine"
 	"github.com/mirage/mirage/pkg/internal/op"
 	"github.com/mirage/mirage/pkg/internal/store"
-	"github.com/mirage/mirage/pkg/internal/vm"
 )
 
 // Configure is vm_configure.
@@ -33,9 +32,8 @@ var Configure = &def[ConfigureArgs, ConfigureResult]{
 			needs.Creates, needs.Renames = []string{in.NewName}, true
 		}
 		needs.Implies = in.later()
-		config, err := in.applied(v)
-		needs.Config = &config
-		return needs, err
+		needs.Config = &v.Config
+		return needs, cmp.Or(v.Err, in.applyTo(c, &v.Record))
 	},
 	Run: configure,
 }
@@ -65,11 +63,26 @@ func (a ConfigureArgs) later() (operations []string) {
 	return operations
 }
 
-func (a ConfigureArgs) applied(v *store.VM) (vm.Config, error) {
-	config := v.Config
-	unmount(&config, a.Unmount)
-	err := a.MachineArgs.apply(&config)
-	return config, cmp.Or(v.Err, err, machine.CheckGrowth(v.Config.DiskMB, config.DiskMB))
+func (a ConfigureArgs) applyTo(c *call, r *store.Record) error {
+	diskMB, expires := r.Config.DiskMB, r.Lifetime.Expires
+	unmount(&r.Config, a.Unmount)
+	if err := cmp.Or(a.MachineArgs.apply(&r.Config), machine.CheckGrowth(diskMB, r.Config.DiskMB), a.LifetimeArgs.apply(c, &r.Lifetime)); err != nil {
+		return err
+	}
+	r.Lifetime.Autostart = *cmp.Or(a.Autostart, &r.Lifetime.Autostart)
+	if a.TTLS == nil {
+		return nil
+	}
+	renewed := time.Now().UTC().Add(time.Duration(*a.TTLS) * time.Second)
+	switch limited := c.Grant.TTL > 0 && !expires.IsZero(); {
+	case limited && renewed.After(expires):
+		return errdefs.New(errdefs.Denied, "your profile does not let a VM's life be extended").WithHint("Carry on in a copy from vm_clone.")
+	case *a.TTLS > 0 && (limited || r.Status.State.Live()):
+		r.Lifetime.Expires = renewed
+	default:
+		r.Lifetime.Expires = time.Time{}
+	}
+	return nil
 }
 
 // ConfigureResult is the result of vm_configure.
@@ -87,28 +100,35 @@ func configure(ctx context.Context, c *call, in ConfigureArgs) (result Configure
 		return result, errdefs.New(errdefs.WrongState, "%s ends with its command, so it cannot be renamed", v.Name).
 			WithHint("Keep a copy with `mirage clone %s %s` (vm_clone).", v.Name, in.NewName)
 	}
-	config, err := in.applied(v)
-	lifetime := v.Lifetime
-	if err := errors.Join(cmp.Or(err, checkRemount(c, v, config)), in.LifetimeArgs.apply(c, &lifetime)); err != nil {
+	wanted := v.Record
+	if err := cmp.Or(v.Err, in.applyTo(c, &wanted)); err != nil {
 		return result, err
 	}
-	lifetime.Autostart = *cmp.Or(in.Autostart, &lifetime.Autostart)
-	if in.TTLS != nil {
-		if lifetime.Expires = (time.Time{}); *in.TTLS > 0 && v.Status.State.Live() {
-			lifetime.Expires = time.Now().UTC().Add(time.Duration(*in.TTLS) * time.Second)
-		}
+	if err := checkRemount(c, v, wanted.Config); err != nil {
+		return result, err
 	}
-	if in.Eject {
-		if err := c.Host.Eject(ctx, v); err != nil {
+	if in.NewName != "" && !strings.EqualFold(in.NewName, v.Name) {
+		if err := c.Host.Home.CheckFree(in.NewName); err != nil {
 			return result, err
 		}
 	}
-	if in.NewName != "" {
-		if err := v.Rename(ctx, in.NewName); err != nil {
-			return result, err
+	// Applied afresh under the record's lock, so that a change made meanwhile stays.
+	var applyErr error
+	err = c.Host.Reconfigure(ctx, v, func(r *store.Record) {
+		wanted := *r
+		if applyErr = in.applyTo(c, &wanted); applyErr == nil {
+			*r = wanted
+		}
+	})
+	if err = cmp.Or(applyErr, err); err == nil && in.Eject {
+		err = c.Host.Eject(ctx, v)
+	}
+	if err == nil && in.NewName != "" {
+		if err = v.Rename(ctx, in.NewName); err == nil {
+			err = c.Host.Reconfigure(ctx, v, func(*store.Record) {}) // for its host name
 		}
 	}
-	if err := c.Host.Reconfigure(ctx, v, func(r *store.Record) { r.Config, r.Lifetime = config, lifetime }); err != nil {
+	if err != nil {
 		return result, err
 	}
 	result = ConfigureResult{Changed: changed(v), Pending: pending(v)}
@@ -120,12 +140,7 @@ func configure(ctx context.Context, c *call, in ConfigureArgs) (result Configure
 
 // pending names the settings in which a guest that is in memory differs from its record.
 func pending(v *store.VM) (settings []string) {
-	has, wants := v.Config.Hardware, v.Config.Hardware
-	if v.Status.State.Live() {
-		has = v.Status.Hardware
-	} else if v.Memory != nil {
-		has = v.Memory.Hardware
-	}
+	has, wants := v.Hardware(), v.Config.Hardware
 	for _, setting := range []struct {
 		name    string
 		differs bool

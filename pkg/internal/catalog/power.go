@@ -19,9 +19,15 @@ var Start = &def[StartArgs, Changed]{
 			"A boot that fails returns the end of the console. Returns the VM's state.",
 	},
 	Resolve: func(_ context.Context, c *call, in *StartArgs) (op.Needs, error) {
-		needs, err := needRunning(c, &in.Name)
-		if in.Restore {
+		v, needs, err := resolveVM(c, &in.Name)
+		if err != nil {
+			return needs, err
+		}
+		if needs.Config = &v.Config; in.Restore && v.Status.State != vm.Suspended {
 			needs.Implies = []string{"vm_revert"}
+			if snapshot, err := machine.FindSnapshot(v, "", true); err == nil {
+				needs.Config.Hardware = snapshot.Config.Hardware
+			}
 		}
 		if in.GUI {
 			needs.Implies = append(needs.Implies, View.Name)

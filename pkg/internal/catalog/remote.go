@@ -47,7 +47,7 @@ func remoteCommand(ctx context.Context, host op.Caller, req op.Request) (op.Resu
 	current.Describe(in.Name, in.String())
 	output, streams := newCapture(current, req.Streams), op.Streams{}
 	if req.Streams != nil {
-		streams.Events = req.Streams.Events
+		streams = *req.Streams
 	}
 	var err error
 	if streams.Stdin, err = commandInput(req.Streams, current, in.CommandArgs); err != nil {
@@ -80,15 +80,14 @@ func remoteCommand(ctx context.Context, host op.Caller, req op.Request) (op.Resu
 var Tunnel = &def[TunnelArgs, struct{}]{
 	Info: op.Info{
 		Name: "vm_tunnel", Title: "Reach a VM's agent", Toolset: op.NoToolset, Effect: op.Change,
+		JudgedAs:    "vm_exec", // the agent does whatever it is asked
 		Description: "Carry one call to a VM's agent, for a front on another machine that copies files or forwards a port.",
 	},
 	Resolve: func(_ context.Context, c *call, in *TunnelArgs) (op.Needs, error) {
 		if c.Streams == nil || c.Streams.Stdin == nil || c.Streams.Stdout == nil {
 			return op.Needs{}, errdefs.New(errdefs.InvalidArgument, "a tunnel needs streams")
 		}
-		needs, err := needGuest(c, &in.Name)
-		needs.Requires = append(needs.Requires, "vm_exec") // the agent does whatever it is asked
-		return needs, err
+		return needGuest(c, &in.Name)
 	},
 	Run: func(ctx context.Context, c *call, in TunnelArgs) (struct{}, error) {
 		return withGuest(ctx, c, in.Name, func(guest *machine.Guest) (struct{}, error) {

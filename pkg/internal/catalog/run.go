@@ -62,6 +62,10 @@ func run(ctx context.Context, c *call, in RunArgs) (result RunResult, err error)
 	if err = cmp.Or(err, in.checkCopies(c)); err != nil {
 		return result, err
 	}
+	// A profile's time to live holds for the VM of a run too.
+	if longest := c.Grant.TTL.Seconds(); longest > 0 && (*in.TimeoutS == 0 || *in.TimeoutS > longest) {
+		in.TimeoutS = &longest
+	}
 	var scratch *machine.Scratch
 	err = machine.AwaitSlot(ctx, in.WaitForSlot, func() (err error) {
 		scratch, err = c.Host.Scratch(ctx, b, in.Cold)

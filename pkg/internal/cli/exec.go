@@ -166,6 +166,7 @@ several sources the command runs in all at once, and a table gives the results.
 	}
 	flags.register(cmd)
 	cmd.Flags().BoolVar(&in.Cold, "cold", false, "boot afresh rather than fork a booted template")
+	cmd.Flags().Var(cmd.Flags().Lookup("timeout").Value, "ttl", "the same as --timeout, since the VM ends with its command")
 	runCopyFlags(cmd, &in.RunCopyArgs)
 	machineFlags(cmd, &in.MachineArgs)
 	archFlag(cmd, &in.ArchArg)

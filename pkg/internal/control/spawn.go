@@ -80,6 +80,12 @@ func Attach(socket string, protocol int) (*Client, error) {
 	if protocol > Protocol {
 		return nil, errdefs.New(errdefs.Unsupported, "this VM was started by a newer Mirage").WithHint("Upgrade Mirage.")
 	}
+	// go-plugin dials lazily, and would not notice a dead socket before the first call.
+	probe, err := net.Dial("unix", socket) //nolint:noctx // a Unix socket answers at once
+	if err != nil {
+		return nil, errdefs.New(errdefs.WrongState, "%w", ErrGone)
+	}
+	_ = probe.Close()
 	attached := stranger{detached: make(chan struct{})}
 	config := clientConfig()
 	config.Reattach = &plugin.ReattachConfig{

@@ -7,6 +7,8 @@ import (
 	"slices"
 	"strings"
 
+	nomad "github.com/hashicorp/nomad/api"
+
 	"github.com/mirage/mirage/pkg/internal/catalog"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/hostfs"
@@ -53,14 +55,27 @@ func (s *session) list(ctx context.Context, in catalog.ListArgs) (all []catalog.
 	if in.Deleted || in.Autostart {
 		return all, nil
 	}
-	for _, v := range s.remembered() {
-		if !slices.Contains(answered, v.Host) {
-			v.State, v.Reason = vm.Unreachable, "its host does not answer"
-			all = append(all, v)
-		}
-	}
+	all = append(all, s.unreachableVMs(ctx, answered)...)
 	_ = hostfs.WriteJSON(s.directoryPath(), directory{1, all})
 	return all, nil
+}
+
+// unreachableVMs returns the VMs last seen on the other hosts. Those of a host that
+// Nomad has forgotten are forgotten too.
+func (s *session) unreachableVMs(ctx context.Context, answered []string) []catalog.Summary {
+	lost := slices.DeleteFunc(s.remembered(), func(v catalog.Summary) bool { return slices.Contains(answered, v.Host) })
+	if len(lost) == 0 {
+		return nil
+	}
+	if nodes, _, err := s.nomad.Nodes().List(reading(ctx)); err == nil {
+		lost = slices.DeleteFunc(lost, func(v catalog.Summary) bool {
+			return !slices.ContainsFunc(nodes, func(node *nomad.NodeListStub) bool { return node.Name == v.Host })
+		})
+	}
+	for i := range lost {
+		lost[i].State, lost[i].Reason = vm.Unreachable, "its host does not answer"
+	}
+	return lost
 }
 
 // remember notes VMs that were just made or changed.

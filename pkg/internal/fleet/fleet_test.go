@@ -149,6 +149,9 @@ func testRemoteUse(t *testing.T, _ *cluster, h *rig.Home) {
 	fetched, err := os.ReadFile(dir + "/fetched")
 	rig.Must(t, err)
 	rig.Equal(t, "a file there and back", string(fetched), "precious\n")
+	agent := h.MCP(dir)
+	rig.Call[result](agent, "file_copy", `{"name":"box","direction":"in","host_path":"sent","guest_path":"/by-agent"}`)
+	rig.Equal(t, "an agent's command", rig.Call[result](agent, "vm_exec", `{"name":"box","command":"cat /by-agent"}`), result{Host: "one", Stdout: "precious\n"})
 	h.Refused("unsupported", "run", "--mount", dir+":/mnt", "--", "true")
 	rig.Contains(t, h.Run("logs", "box"), `"msg":"ready"`)
 
@@ -189,6 +192,7 @@ func testIdentities(t *testing.T, c *cluster, h *rig.Home) {
 	rig.Equal(t, "what a reader lists", states(reader), "box running")
 	reader.Refused("denied", "exec", "box", "--", "touch /denied")
 	reader.Refused("denied", "cp", reader.Path("granted.pem"), "box:/denied")
+	rig.Contains(t, reader.MCP(t.TempDir()).Try("vm_exec", `{"name":"box","command":"touch /denied"}`).Text(), "--profile readonly")
 	rig.Contains(t, c.user.Run("env", "MIRAGE_HOME="+c.homes["one"], c.user.Dir+"/bin/mirage", "audit"), "fleet:reader/")
 	front(t).Refused("already_exists", "fleet", "init")
 

@@ -76,9 +76,12 @@ func evacuate(v *store.VM) error {
 		return err
 	}
 	req := op.Request{Client: op.Client{Name: "nomad"}}
-	if _, err = catalog.Suspend.Invoke(ctx, local, req, catalog.SuspendArgs{Name: v.ID}); err != nil {
-		_, err = catalog.Stop.Invoke(ctx, local, req, catalog.StopArgs{Name: v.ID, Force: v.Role != store.Kept})
+	_, err = catalog.Suspend.Invoke(ctx, local, req, catalog.SuspendArgs{Name: v.ID})
+	// The endpoint may have suspended it first, and a stop would then drop its memory.
+	if err == nil || v.Reload() != nil || !v.Status.State.Live() {
+		return nil //nolint:nilerr // it no longer runs, which was the aim
 	}
+	_, err = catalog.Stop.Invoke(ctx, local, req, catalog.StopArgs{Name: v.ID, Force: v.Role != store.Kept})
 	return err
 }
 

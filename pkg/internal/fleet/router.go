@@ -96,6 +96,8 @@ func (a arguments) namesFiles() bool {
 	return a.Disk+a.ISO+a.CloudInit != "" || a.IPSW != "" && a.IPSW != "latest" || len(a.Mounts)+len(a.CopyIn)+len(a.CopyOut) > 0
 }
 
+type hostKey struct{}
+
 // session is the routing of one call.
 type session struct {
 	*Fleet
@@ -109,7 +111,10 @@ type session struct {
 func (r router) Call(ctx context.Context, req op.Request) (op.Result, error) {
 	s := &session{local: r.local, client: req.Client, req: req}
 	_ = json.Unmarshal(req.Args, &s.args) // the host says what is wrong with them
-	s.args.Host = cmp.Or(s.args.Host, req.Host)
+	// The calls that make up another go where that one was sent.
+	inherited, _ := ctx.Value(hostKey{}).(string)
+	s.args.Host = cmp.Or(s.args.Host, req.Host, inherited)
+	ctx = context.WithValue(ctx, hostKey{}, s.args.Host)
 	s.req.Args = withFields(req.Args, field{"host", nil})
 	if routeOf(req.Op) == here && (s.args.Host == "" || strings.HasPrefix(req.Op, "job_") || req.Op == catalog.Matrix.Name) {
 		return r.local.Call(ctx, s.req)
@@ -244,7 +249,9 @@ func (s *session) callOn(ctx context.Context, name string) (op.Result, error) {
 	for i := range vms {
 		vms[i].Host = name
 	}
-	if len(vms) > 0 {
+	if s.req.Op == catalog.Delete.Name {
+		_, _ = s.list(ctx, catalog.ListArgs{}) // so that it cannot linger as unreachable
+	} else if len(vms) > 0 {
 		s.remember(ctx, vms...)
 	}
 	result.Value = withFields(result.Value, stamps...)

@@ -15,6 +15,7 @@ import (
 	"time"
 
 	"github.com/mirage/mirage/pkg/internal/catalog"
+	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/machine"
 	"github.com/mirage/mirage/pkg/internal/op"
 	"github.com/mirage/mirage/pkg/internal/relay"
@@ -78,7 +79,10 @@ type front struct {
 func (f front) Call(ctx context.Context, req op.Request) (op.Result, error) {
 	// The certificate decides. One with no profile may choose one, to narrow itself.
 	req.Client.Name, req.Client.Dir = "fleet:"+f.name+"/"+req.Client.Name, ""
-	req.Client.Profile = cmp.Or(f.profile, req.Client.Profile)
+	if req.Client.Profile = cmp.Or(req.Client.Profile, f.profile); f.profile != "" && req.Client.Profile != f.profile {
+		return op.Result{}, errdefs.New(errdefs.Denied, "your fleet identity is held to the profile %s, and cannot act as %s", f.profile, req.Client.Profile).
+			WithHint("Start the server with --profile %s, or ask the operator for another identity.", f.profile)
+	}
 
 	b := &bookings{home: f.home, locks: map[string]*os.File{}}
 	defer b.close()

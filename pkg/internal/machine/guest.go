@@ -31,8 +31,13 @@ func (g *Guest) Close() error { return g.Supervisor.Close() }
 // Connect returns a connection to a live VM. A suspended one is woken first, so
 // that an idle limit costs its user only a moment.
 func (h *Host) Connect(ctx context.Context, v *store.VM) (*Guest, error) {
-	if v.Status.State == vm.Suspended {
-		if err := h.Start(ctx, v, StartOptions{}); err != nil {
+	// Starting a VM that runs counts as a use, and waits out a suspension that has begun.
+	if state := v.Status.State; state == vm.Suspended || state == vm.Running && v.Lifetime.IdleSeconds > 0 {
+		err := h.Start(ctx, v, StartOptions{})
+		if err != nil && state == vm.Running && v.Status.State == vm.Suspended {
+			err = h.Start(ctx, v, StartOptions{})
+		}
+		if err != nil {
 			return nil, err
 		}
 	}

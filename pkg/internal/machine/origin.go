@@ -123,6 +123,7 @@ func (h *Host) Copy(ctx context.Context, v *store.VM) (_ Copy, err error) {
 				return err
 			}
 			copied.Bundle = v.Bundle
+			copied.Bundle.Config.Hardware = v.Hardware()
 			return store.Link(v.Dir, stage.Dir, v.Bundle)
 		},
 		func(supervisor *control.Client) (err error) {

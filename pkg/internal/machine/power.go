@@ -85,17 +85,23 @@ func (h *Host) Suspend(ctx context.Context, v *store.VM) error {
 }
 
 // Reconfigure commits a change to the record, and has a live VM apply it. If the
-// VM cannot, the configuration and the forwards go back to what they were.
+// VM cannot, the configuration, forwards and lifetime go back to what they were.
 func (h *Host) Reconfigure(ctx context.Context, v *store.VM, change func(*store.Record)) error {
 	return h.either(ctx, v,
 		func() error { return v.Update(change) },
 		func(supervisor *control.Client) error {
-			config, forwards := v.Config, v.Forwards
-			if err := v.Update(change); err != nil {
+			var before store.Record
+			err := v.Update(func(r *store.Record) {
+				before = *r
+				change(r)
+			})
+			if err != nil {
 				return err
 			}
-			err := supervisor.Reconfigure(ctx)
-			if err != nil && v.Update(func(r *store.Record) { r.Config, r.Forwards = config, forwards }) == nil {
+			undo := func(r *store.Record) {
+				r.Config, r.Forwards, r.Lifetime = before.Config, before.Forwards, before.Lifetime
+			}
+			if err = supervisor.Reconfigure(ctx); err != nil && v.Update(undo) == nil {
 				_ = supervisor.Reconfigure(context.WithoutCancel(ctx))
 			}
 			return err

@@ -112,6 +112,7 @@ func (h *Host) Config(b Blueprint) (vm.Config, error) {
 		inherited = b.Source.Frozen.Config
 	case b.Source.VM != nil:
 		inherited = b.Source.VM.Config
+		inherited.Hardware = b.Source.VM.Hardware()
 	}
 	return h.Complete(b, inherited)
 }

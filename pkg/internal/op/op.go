@@ -42,6 +42,9 @@ type Info struct {
 	Description string
 	Toolset     Toolset
 	Effect      Effect
+	// JudgedAs is the tool whose permissions an operation of NoToolset shares. Without
+	// one, no profile allows it.
+	JudgedAs string
 	// Idempotent says that repeating a call changes nothing more.
 	Idempotent bool
 	// OpenWorld says that a call may reach beyond this host and its VMs.

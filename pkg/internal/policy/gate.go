@@ -82,12 +82,12 @@ func (p Profile) checkRules(intent op.Intent) (verdict, error) {
 	}
 	strictest := allow
 	for _, name := range names {
-		if strictest = max(strictest, p.judge(intent.Op, name)); strictest == deny {
+		if strictest = max(strictest, p.judge(asJudged(intent.Op), name)); strictest == deny {
 			return deny, p.refuse("does not allow %s%s", intent.Op.Name, on(name))
 		}
 		required, implied := amountsTo(intent, name)
 		for _, part := range slices.Concat(required, implied) {
-			verdict := p.restriction(op.Info{Name: part}, name)
+			verdict := p.restriction(op.Info{Name: part, Effect: harmOf(part)}, name)
 			if slices.Contains(required, part) {
 				verdict = p.judge(op.Info{Name: part, Effect: effectOf(part)}, name)
 			}
@@ -114,6 +114,14 @@ func amountsTo(intent op.Intent, name string) (required, implied []string) {
 		return []string{"vm_clone"}, []string{"file_read"}
 	}
 	return needs.Requires, append([]string{"vm_create"}, needs.Implies...)
+}
+
+// harmOf lets a rule on @destroy reach a call that only amounts to destroying.
+func harmOf(operation string) op.Effect {
+	if slices.Contains([]string{"vm_revert", "vm_delete", "vm_purge"}, operation) {
+		return op.Destroy
+	}
+	return ""
 }
 
 // effectOf knows the few operations that others require.

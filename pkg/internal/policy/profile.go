@@ -52,7 +52,7 @@ func Load(home string, client op.Client) (Profile, error) {
 
 // Offers reports whether any call of the operation could be allowed.
 func (p Profile) Offers(operation op.Description) bool {
-	info := operation.Describe()
+	info := asJudged(operation.Describe())
 	if info.Toolset == op.NoToolset || p.restriction(info, "") == deny {
 		return false
 	}
@@ -61,6 +61,13 @@ func (p Profile) Offers(operation op.Description) bool {
 		operations, names := split(rule)
 		return matchesOperation(operations, info) && (namesVM || names == "*")
 	})
+}
+
+func asJudged(info op.Info) op.Info {
+	if info.JudgedAs != "" {
+		info.Name, info.Toolset = info.JudgedAs, op.VM
+	}
+	return info
 }
 
 // judge applies the rules to an operation on one VM, or on none when name is empty.

@@ -110,7 +110,9 @@ func usageOf(home store.Home, dir, owner string) usage {
 	used := usage{}
 	// The VM of a run is covered by the run's reservation.
 	for _, v := range slices.DeleteFunc(home.List(), func(v *store.VM) bool { return v.Owner != owner || v.Role != store.Kept }) {
-		used[strings.ToLower(v.Name)] = v.Config.Hardware
+		// A VM that is to shrink at its next boot has not shrunk yet.
+		has, wants := v.Hardware(), v.Config.Hardware
+		used[strings.ToLower(v.Name)] = vm.Hardware{CPUs: max(has.CPUs, wants.CPUs), MemoryMB: max(has.MemoryMB, wants.MemoryMB), DiskMB: wants.DiskMB}
 	}
 	for _, r := range held {
 		used.add(r)

@@ -44,6 +44,18 @@ type Record struct {
 	Status   Status       `json:"status"`
 }
 
+// Hardware returns what the guest has while it is in memory, live or saved. That
+// differs from its Config while a change waits for the next boot.
+func (r Record) Hardware() vm.Hardware {
+	switch {
+	case r.Status.State.Live() && r.Status.Hardware != vm.Hardware{}:
+		return r.Status.Hardware
+	case r.Memory != nil:
+		return r.Memory.Hardware
+	}
+	return r.Config.Hardware
+}
+
 // Lifetime says when a VM starts and ends by itself. Clones do not inherit it.
 type Lifetime struct {
 	TTLSeconds int `json:"ttl_s,omitempty"`

@@ -161,11 +161,20 @@ func (s *Supervisor) shortenChain(ctx context.Context) {
 
 // Suspend saves the machine's memory beside its disk and ends it.
 func (s *Supervisor) Suspend(ctx context.Context) error {
-	if err := s.suspend(ctx, ""); err != nil {
-		return err
+	err := s.suspend(ctx, "")
+	if s.awaitSuspension() {
+		return nil // perhaps by another caller
+	}
+	return err
+}
+
+// awaitSuspension reports whether the VM has been suspended, once its record says so.
+func (s *Supervisor) awaitSuspension() bool {
+	if e := s.ending(); e == nil || e.memory == nil {
+		return false
 	}
 	<-s.done
-	return nil
+	return true
 }
 
 func (s *Supervisor) suspend(ctx context.Context, reason string) error {

@@ -53,6 +53,7 @@ func (s *Supervisor) Pause(ctx context.Context) error {
 
 // Resume lets a paused guest run again, with its clock put right.
 func (s *Supervisor) Resume(ctx context.Context) error {
+	defer s.awaitSuspension() // so that a caller who came too late can wake it
 	return s.transit(ctx, func(ctx context.Context) error {
 		if !s.paused() {
 			return nil
