@@ -143,7 +143,7 @@ func (c *commandLine) boot() {
 	}
 	if !c.kvm {
 		// An emulator does not speculate, and is too slow for the self-tests.
-		words += " mitigations=off cryptomgr.notests no_timer_check"
+		words += " mitigations=off cryptomgr.notests no_timer_check noreplace-smp initcall_blacklist=crypto_kdf108_init,blake2s_mod_init"
 	}
 	// These three take their value whole, commas and all.
 	c.args = append(c.args, "-kernel", c.Kernel, "-initrd", c.Initrd, "-append", strings.TrimSpace(words+" "+c.Cmdline))
