@@ -37,12 +37,29 @@ func (s *stream) relayRequests(ctx context.Context, in *bufio.Reader) error {
 			continue
 		}
 		// If the server declined the upgrade, another request follows.
-		if kind, err := sniff(in, false); err != nil {
+		if left, err := s.leftHTTP(in); err != nil {
 			return err
-		} else if kind != speaksHTTP {
+		} else if left {
 			return s.relayRest(ctx, in)
 		}
 	}
+}
+
+// leftHTTP reports whether what follows an upgrade is another protocol. Where
+// names must agree on a web port, that is only HTTP/2 or a WebSocket frame, whose
+// mask bit no request has: a server takes far more for a request than sniff does.
+func (s *stream) leftHTTP(in *bufio.Reader) (bool, error) {
+	const preface, maskBit = "PRI * HTTP/2.0", 0x80
+	if !s.byName || !s.onWebPort() {
+		kind, err := sniff(in, false)
+		return kind != speaksHTTP, err
+	}
+	start, _ := in.Peek(2) // reading the next request meets the same error
+	if string(start) == preface[:2] {
+		start, _ = in.Peek(len(preface))
+		return string(start) == preface, nil
+	}
+	return len(start) == 2 && start[1]&maskBit != 0, nil
 }
 
 // relayRequest returns io.EOF when the guest has no more to say.

@@ -169,9 +169,13 @@ func TestEveryHTTPRequestIsChecked(t *testing.T) {
 	})
 	for _, c := range []struct{ passed, held string }{
 		{good + good, ""},
-		{upgrade + "\x81\x00", ""},
+		{upgrade + "\x81\x80mask", ""},
+		{upgrade + "PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n", ""},
+		{upgrade, ""},
 		{good, bad},
 		{upgrade, bad},
+		{upgrade, "\r\n" + bad},
+		{upgrade, "PROPFIND / HTTP/1.1\r\nHost: other.test\r\n\r\n"},
 		{good, "\r\nget / HTTP/1.1\nhost: other.test\n\n"},
 		{good, "GET http://example.com/ HTTP/1.1\r\nHost: other.test\r\n\r\n"},
 		{good, "GET / HTTP/1.0\r\n\r\n"},
