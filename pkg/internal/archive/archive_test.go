@@ -258,3 +258,17 @@ func FuzzUnpack(f *testing.F) {
 	}
 	f.Fuzz(func(t *testing.T, stream []byte) { _, _ = unpackConfined(t, stream) })
 }
+
+func TestASpecialFileIsNotReplaced(t *testing.T) {
+	top := scratch(t, "file")
+	check(t, unix.Mkfifo(top+"/pipe", 0o600))
+	var stream bytes.Buffer
+	_, err := Pack(&stream, Source{Path: top + "/file"})
+	check(t, err)
+	if _, _, err := Unpack(&stream, Target{Path: top + "/pipe", Name: "file"}); !errdefs.Is(err, errdefs.InvalidArgument) {
+		t.Errorf("the copy ended with %v", err)
+	}
+	if info, err := os.Lstat(top + "/pipe"); err != nil || info.Mode().Type() != fs.ModeNamedPipe {
+		t.Errorf("the pipe is gone: %v", err)
+	}
+}

@@ -59,6 +59,9 @@ func (t Target) place(isDir bool) (parent, name string, err error) {
 	switch {
 	case exists && !info.IsDir() && (isDir || wantsFolder):
 		return "", "", errdefs.New(errdefs.AlreadyExists, "%s exists and is not a folder", path).WithHint("Copy to another path, or delete it first.")
+	case exists && !info.IsDir() && !info.Mode().IsRegular():
+		// The copy would take its name, and root would lose /dev/null.
+		return "", "", errdefs.New(errdefs.InvalidArgument, "%s is %s", path, skipSpecial).WithHint("Copy to a file or a folder.")
 	case exists && !info.IsDir():
 		path, err = filepath.EvalSymlinks(path)
 		return filepath.Dir(path), filepath.Base(path), err
