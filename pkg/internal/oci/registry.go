@@ -61,8 +61,10 @@ func newEndpoint(ref Reference, mirror string) (*endpoint, error) {
 		flags = append(flags, name.Insecure)
 	}
 	target, err := name.ParseReference(host+strings.TrimPrefix(ref.name.Name(), ref.Registry()), flags...)
-	if err != nil {
-		return nil, errdefs.New(errdefs.InvalidArgument, "%s=%q is not a registry", envMirror, mirror).WithHint("Write HOST or HOST:PORT.")
+	// The library takes a name without a dot or a port for an account on Docker Hub.
+	if first, _, _ := strings.Cut(host, "/"); err != nil || !strings.ContainsAny(first, ".:") && target.Context().RegistryStr() != first {
+		return nil, errdefs.New(errdefs.InvalidArgument, "%s=%q is not a registry", envMirror, mirror).
+			WithHint("Write HOST:PORT, or a HOST with a dot in it.")
 	}
 	authorities, err := authoritiesFor(target.Context().RegistryStr())
 	if err != nil {

@@ -28,3 +28,15 @@ func TestPlainHTTPStaysOnLoopback(t *testing.T) {
 		}
 	}
 }
+
+func TestAMirrorIsNeverAnAccountOnDockerHub(t *testing.T) {
+	ref, err := ParseReference("python:3.12")
+	if err != nil {
+		t.Fatal(err)
+	}
+	for mirror, valid := range map[string]bool{"": true, "cache:5000": true, "https://cache.test/hub": true, "cache": false, "cache/hub": false} {
+		if _, err := newEndpoint(ref, mirror); (err == nil) != valid {
+			t.Errorf("%q: %v", mirror, err)
+		}
+	}
+}
