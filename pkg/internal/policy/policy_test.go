@@ -266,3 +266,20 @@ esac`), 0o600))
 func TestBrokenSettingsAllowNothing(t *testing.T) {
 	newSite(t, "allow = ['*']\ndenny = ['vm_exec']").expect(errdefs.InvalidArgument, "vm_exec", using("web"))
 }
+
+func TestADeviceCountsUntilTheGuestBootsWithoutIt(t *testing.T) {
+	s := newSite(t, `allow = ["*"]`)
+	s.addVM("desk", "", vm.Config{})
+	v, err := s.gate.Home.Find("desk")
+	check(t, err)
+	use := op.Needs{VMs: []string{"desk"}, Config: &vm.Config{}}
+	s.expect(allowed, "vm_exec", use)
+
+	check(t, v.Update(func(r *store.Record) {
+		r.Memory = &vm.Memory{Hardware: vm.Hardware{Extras: vm.Extras{Clipboard: true}}}
+	}))
+	s.expect(errdefs.Denied, "vm_exec", use)
+	s.expect(errdefs.Denied, "vm_start", use)
+	s.expect(allowed, "vm_restart", use)
+	s.expect(allowed, "vm_stop", using("desk"))
+}

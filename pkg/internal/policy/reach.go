@@ -30,6 +30,8 @@ func (p Profile) checkReach(home store.Home, intent op.Intent) error {
 	check := p.checkGrants
 	if intent.Op.Effect == op.Read && len(needs.Implies) == 0 {
 		check = p.checkReadable
+	} else if err := p.checkDevicesInUse(home, intent); err != nil {
+		return err
 	}
 	if needs.Config != nil {
 		return check(*needs.Config, state)
@@ -89,8 +91,29 @@ func (p Profile) checkGrants(machine vm.Config, state []string) error {
 			return err
 		}
 	}
-	if extras := machine.Extras; !p.Expose && (extras.VNC || extras.Microphone || extras.Clipboard) {
+	return p.checkDevices(machine.Extras)
+}
+
+func (p Profile) checkDevices(extras vm.Extras) error {
+	if !p.Expose && (extras.VNC || extras.Microphone || extras.Clipboard) {
 		return p.refuse("does not allow a VM the host's microphone or clipboard, or a VNC server")
+	}
+	return nil
+}
+
+// checkDevicesInUse looks past a VM's settings, since a guest that is in memory
+// keeps a device that was turned off until it boots again.
+func (p Profile) checkDevicesInUse(home store.Home, intent op.Intent) error {
+	name := intent.Op.Name
+	if staysOutside(name) || makesVMs(intent) || slices.Contains([]string{"vm_configure", "vm_restart", "vm_revert"}, name) {
+		return nil
+	}
+	for _, name := range intent.Needs.VMs {
+		if v, err := home.Find(name); err == nil && v.Hardware().Extras != v.Config.Extras {
+			if err := p.checkDevices(v.Hardware().Extras); err != nil {
+				return fmt.Errorf("until it is stopped, the VM %q has more than you may use: %w", name, err)
+			}
+		}
 	}
 	return nil
 }
