@@ -19,8 +19,14 @@ var Prep = &def[PrepArgs, Changed]{
 			"On macOS it boots the guest, skips Setup Assistant and makes an administrator; if that needs sudo, the error has the command for a person. " +
 			"If it fails on Linux, the disk is unchanged; on macOS a repeat carries on. Returns the VM, still stopped.",
 	},
-	Resolve: func(_ context.Context, c *call, in *PrepArgs) (op.Needs, error) { return needVM(c, &in.Name) },
-	Run:     prep,
+	Resolve: func(_ context.Context, c *call, in *PrepArgs) (op.Needs, error) {
+		v, needs, err := resolveVM(c, &in.Name)
+		if err == nil && v.Config.OS == vm.MacOS {
+			needs.Implies = []string{"vm_start", "vm_stop"}
+		}
+		return needs, err
+	},
+	Run: prep,
 }
 
 // PrepArgs are the arguments of vm_prep.
