@@ -86,7 +86,16 @@ func readKeySet(ctx context.Context, address string) (set jose.JSONWebKeySet, er
 		return set, err
 	}
 	defer body.Close()
-	return set, json.NewDecoder(io.LimitReader(body, maxKeySetSize)).Decode(&set)
+	var listed struct{ Keys []json.RawMessage }
+	err = json.NewDecoder(io.LimitReader(body, maxKeySetSize)).Decode(&listed)
+	for _, text := range listed.Keys {
+		// A key of an unknown kind must not void the others (RFC 7517, section 5).
+		var key jose.JSONWebKey
+		if key.UnmarshalJSON(text) == nil {
+			set.Keys = append(set.Keys, key)
+		}
+	}
+	return set, err
 }
 
 func open(ctx context.Context, address string) (io.ReadCloser, error) {
