@@ -15,6 +15,11 @@ import (
 	"github.com/mirage/mirage/pkg/internal/op"
 )
 
+// OwnToken names the token that a server accepts beside those in the settings.
+const OwnToken = "(server)"
+
+const staticPrefix = "token:"
+
 // NewToken returns a random static token.
 func NewToken() string { return "mirage_" + rand.Text() }
 
@@ -34,13 +39,23 @@ func (v *Verifier) Verify(ctx context.Context, settings config.HTTP, token strin
 	hash := []byte(Hash(token))
 	for name, known := range settings.Tokens {
 		if token != "" && subtle.ConstantTimeCompare(hash, []byte(strings.ToLower(known.SHA256))) == 1 {
-			return caller("token:"+name, known.Profile)
+			return caller(staticPrefix+name, known.Profile)
 		}
 	}
 	if (settings.JWT.Key != "" || settings.JWT.JWKS != "") && strings.Count(token, ".") == 2 {
 		return v.verifyJWT(ctx, settings.JWT, token)
 	}
 	return op.Client{}, refuse("it is missing or unknown")
+}
+
+// CheckCurrent refuses a caller whose static token has been deleted, or given
+// another profile, since Verify. It is for what outlives a request.
+func CheckCurrent(settings config.HTTP, client op.Client) error {
+	name, static := strings.CutPrefix(client.Name, staticPrefix)
+	if known := settings.Tokens[name]; static && name != OwnToken && (known == nil || known.Profile != client.Profile) {
+		return refuse("it has been revoked")
+	}
+	return nil
 }
 
 // caller insists on a profile, since a Client without one is a person at the CLI.

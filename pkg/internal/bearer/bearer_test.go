@@ -124,3 +124,30 @@ func TestUnsafeJWTSettingsAreRefused(t *testing.T) {
 		}
 	}
 }
+
+func TestJWKSMayListKeysOfUnknownKinds(t *testing.T) {
+	key, path := newKey("good"), filepath.Join(t.TempDir(), "keys.json")
+	set := `{"keys":[{"kty":"EC","crv":"secp256k1","x":"AA","y":"AA"},` + string(must(key.Public().MarshalJSON())) + `]}`
+	if err := os.WriteFile(path, []byte(set), 0o600); err != nil {
+		t.Fatal(err)
+	}
+	settings := config.HTTP{JWT: config.JWT{JWKS: path, Audience: "mirage", Profile: "readonly"}}
+	if _, err := new(Verifier).Verify(t.Context(), settings, sign(key, nil)); err != nil {
+		t.Error(err)
+	}
+}
+
+func TestACallerEndsWithItsToken(t *testing.T) {
+	settings := config.HTTP{Tokens: map[string]*config.Token{"ci": {Profile: "sandbox"}}}
+	for client, current := range map[op.Client]bool{
+		{Name: "token:ci", Profile: "sandbox"}:       true,
+		{Name: "token:" + OwnToken, Profile: "full"}: true,
+		{Name: "stdio:/project", Profile: "default"}: true,
+		{Name: "token:ci", Profile: "full"}:          false,
+		{Name: "token:gone", Profile: "sandbox"}:     false,
+	} {
+		if err := CheckCurrent(settings, client); (err == nil) != current {
+			t.Errorf("%+v: %v", client, err)
+		}
+	}
+}

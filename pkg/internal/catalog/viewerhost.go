@@ -9,6 +9,8 @@ import (
 	"strings"
 
 	"github.com/mirage/mirage/pkg/internal/audit"
+	"github.com/mirage/mirage/pkg/internal/bearer"
+	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/machine"
 	"github.com/mirage/mirage/pkg/internal/op"
 	"github.com/mirage/mirage/pkg/internal/policy"
@@ -40,6 +42,9 @@ type pageArgs struct {
 func (h viewerHost) call(ctx context.Context, p pageCall, name string, run func(*call) error) error {
 	host, err := machine.Open(nil)
 	if err != nil {
+		return err
+	}
+	if err := bearer.CheckCurrent(host.Settings.HTTP, h.client); err != nil {
 		return err
 	}
 	operation := &def[pageArgs, struct{}]{
@@ -142,6 +147,15 @@ type ownedScreen struct {
 }
 
 func (s ownedScreen) Close() error { return errors.Join(s.Screen.Close(), s.connection.Close()) }
+
+// KeepWatching takes the approval that opened a screen to hold while it is open.
+func (h viewerHost) KeepWatching(ctx context.Context, name string) error {
+	err := h.withVM(ctx, pageCall{as: Screenshot.Info}, name, func(*call, *store.VM) error { return nil })
+	if errdefs.Is(err, errdefs.ApprovalRequired) {
+		return nil
+	}
+	return err
+}
 
 func (h viewerHost) TakeOver(ctx context.Context, name string) error {
 	return h.call(ctx, pageCall{as: Input.Info, need: needRunning, audited: true}, name, func(*call) error { return nil })

@@ -61,7 +61,7 @@ func (g *guard) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 
 func (g *guard) authenticate(w http.ResponseWriter, r *http.Request, settings config.HTTP) {
 	if g.options.Token != nil {
-		settings.Tokens["(server)"] = g.options.Token
+		settings.Tokens[bearer.OwnToken] = g.options.Token
 	}
 	scheme, token, _ := strings.Cut(r.Header.Get("Authorization"), " ")
 	if !strings.EqualFold(scheme, "Bearer") {

@@ -76,7 +76,22 @@ func (s *session) run(pageCtx context.Context) (err error) {
 	group, ctx := errgroup.WithContext(pageCtx)
 	group.Go(func() error { return s.show(ctx) })
 	group.Go(func() error { return s.obey(ctx) })
+	group.Go(func() error { return s.recheck(ctx, recheckInterval) })
 	return group.Wait()
+}
+
+// recheck returns once the page may no longer watch.
+func (s *session) recheck(ctx context.Context, interval time.Duration) error {
+	for {
+		select {
+		case <-time.After(interval):
+		case <-ctx.Done():
+			return ctx.Err()
+		}
+		if err := s.host.KeepWatching(ctx, s.name); err != nil {
+			return err
+		}
+	}
 }
 
 // show sends each change of the screen as the screen's size and the patch's

@@ -37,6 +37,8 @@ type Host interface {
 	// starts or wakes a VM.
 	Thumbnail(ctx context.Context, name string) (*image.RGBA, error)
 	Screen(ctx context.Context, name string) (screen.Screen, error)
+	// KeepWatching asks whether the page may still see a screen that it has open.
+	KeepWatching(ctx context.Context, name string) error
 	// TakeOver asks whether the page may also send input.
 	TakeOver(ctx context.Context, name string) error
 }

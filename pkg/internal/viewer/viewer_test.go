@@ -16,6 +16,7 @@ import (
 	"sync"
 	"syscall"
 	"testing"
+	"time"
 
 	"github.com/coder/websocket"
 	"github.com/coder/websocket/wsjson"
@@ -43,6 +44,8 @@ func (h *fakeHost) Screen(context.Context, string) (screen.Screen, error) { retu
 func (h *fakeHost) Thumbnail(ctx context.Context, _ string) (*image.RGBA, error) {
 	return h.Capture(ctx)
 }
+
+func (h *fakeHost) KeepWatching(ctx context.Context, name string) error { return h.TakeOver(ctx, name) }
 
 func (h *fakeHost) TakeOver(_ context.Context, name string) error {
 	if name == "locked" {
@@ -234,5 +237,12 @@ func TestTheBrowsersCommandLineHoldsNoToken(t *testing.T) {
 	t.Setenv("BROWSER", "false")
 	if OpenBrowser(t.Context(), base) {
 		t.Error("a browser that failed counts as opened")
+	}
+}
+
+func TestWatchingEndsWithItsPermission(t *testing.T) {
+	live := session{host: &fakeHost{}, name: "locked"}
+	if err := live.recheck(t.Context(), time.Millisecond); !errdefs.Is(err, errdefs.Denied) {
+		t.Errorf("got %v", err)
 	}
 }
