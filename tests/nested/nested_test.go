@@ -1,0 +1,105 @@
+// Package nested runs Mirage inside an emulated x86-64 Mirage guest. That guest
+// has a working KVM and vhost-vsock whatever the host has, and Debian 13's QEMU.
+package nested
+
+import (
+	"bytes"
+	"fmt"
+	"math/rand/v2"
+	"strings"
+	"testing"
+
+	"github.com/mirage/mirage/tests/rig"
+)
+
+func same(t *testing.T, what, got, want string) {
+	t.Helper()
+	if got != want {
+		t.Errorf("%s: got %.200q, want %.200q", what, got, want)
+	}
+}
+
+// wantFast checks that a VM is on the paths that only this test reaches.
+func wantFast(t *testing.T, vm rig.VM, restored bool) {
+	t.Helper()
+	if vm.State != "running" || vm.Accelerator != "kvm" || vm.Transport != "vsock" || vm.Restored != restored {
+		t.Errorf("got %+v, want it running on kvm and vsock, with restored %t", vm, restored)
+	}
+}
+
+// addresses lists the vsock addresses of the inner VMs.
+const addresses = `cat /proc/[0-9]*/cmdline 2>/dev/null | tr '\0,' '\n\n' | sed -n 's/^guest-cid=//p'`
+
+func TestMirageInsideMirage(t *testing.T) {
+	host, inner := startOuter(t)
+	if version := host.Sh(outer, "qemu-system-x86_64 --version"); !strings.Contains(version, "version 10.") {
+		t.Errorf("the inner QEMU is %s", version)
+	}
+	inner.Run("create", "web", "--start")
+	wantFast(t, inner.Info("web"), false)
+
+	t.Run("exec", func(t *testing.T) {
+		h := inner.In(t)
+		if got := h.Try("exec", "web", "--", "echo out; echo err >&2; exit 7"); got != (rig.Result{Stdout: "out\n", Stderr: "err\n", Code: 7}) {
+			t.Errorf("got %+v", got)
+		}
+		noise := make([]byte, 4<<20)
+		_, _ = rand.NewChaCha8([32]byte{}).Read(noise)
+		same(t, "bytes through cat", h.Pipe(bytes.NewReader(noise), "exec", "web", "-i", "--", "cat").Stdout, string(noise))
+	})
+
+	t.Run("files", func(t *testing.T) {
+		h := inner.In(t)
+		server := h.MCP(t.TempDir())
+		rig.Call[struct{}](server, "file_write", `{"name":"web","path":"/root/note","content":"over vsock\n"}`)
+		same(t, "file_read", rig.Call[struct{ Content string }](server, "file_read", `{"name":"web","path":"/root/note"}`).Content, "over vsock\n")
+		h.Run("cp", "web:/root/note", "/tmp/note")
+		same(t, "cp", host.In(t).Sh(outer, "cat /tmp/note"), "over vsock")
+	})
+
+	t.Run("a caller without the token gets no session", func(t *testing.T) {
+		const dial = `socket(S, 40, 1, 0) or die $!; connect(S, pack("SSIII", 40, 0, 1024, $ARGV[0], 0)) or die $!; ` +
+			`syswrite(S, "mirage vsock 1 guess\n"); print "connected", <S>`
+		same(t, "the answer", host.In(t).Sh(outer, fmt.Sprintf("perl -e '%s' $(%s)", dial, addresses)), "connected")
+		same(t, "the owner's session", inner.In(t).Sh("web", "echo alive"), "alive")
+	})
+
+	t.Run("fork", func(t *testing.T) {
+		h := inner.In(t)
+		sleeper := h.Sh("web", "echo in memory >/dev/shm/note; sleep 1000 >/dev/null 2>&1 & echo $!")
+		h.Run("clone", "web", "fork", "--start")
+		wantFast(t, h.Info("fork"), true)
+		for _, name := range []string{"fork", "web"} {
+			same(t, name, h.Sh(name, "kill -0 "+sleeper+" && cat /dev/shm/note && hostname"), "in memory\n"+name)
+		}
+		if cids := strings.Fields(host.In(t).Sh(outer, addresses)); len(cids) != 2 || cids[0] == cids[1] {
+			t.Errorf("the two VMs have the addresses %q", cids)
+		}
+	})
+
+	t.Run("pause and suspend", func(t *testing.T) {
+		h := inner.In(t)
+		for _, verb := range []string{"pause", "resume", "suspend", "start"} {
+			h.Run(verb, "fork")
+		}
+		wantFast(t, h.Info("fork"), true)
+		same(t, "its memory", h.Sh("fork", "cat /dev/shm/note"), "in memory")
+	})
+
+	t.Run("the VMs end", func(t *testing.T) {
+		h := inner.In(t)
+		h.Run("stop", "fork")
+		host.In(t).Sh(outer, fmt.Sprint("kill -9 ", h.Info("web").SupervisorPID))
+		rig.Eventually(t, "no QEMU is left", func() bool { return host.In(t).Sh(outer, addresses) == "" })
+		same(t, "the state", h.Info("web").State, "crashed")
+	})
+
+	t.Run("warm run", func(t *testing.T) {
+		type result struct{ Stdout, Start, Accelerator string }
+		for range 2 { // the first makes the template
+			if got := rig.JSON[result](inner.In(t), "run", "--", "echo", "hello"); got != (result{"hello\n", "warm", "kvm"}) {
+				t.Errorf("got %+v", got)
+			}
+		}
+	})
+}
