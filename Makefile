@@ -63,7 +63,7 @@ test: setup build
 	go test -count=1 -p 2 -parallel 2 -timeout 25m ./tests/... ./pkg/... ./cmd/...
 
 test-quick: native
-	go test -count=1 ./pkg/internal/op ./pkg/internal/store ./pkg/internal/job ./pkg/internal/relay ./tests/exec ./tests/layout
+	go test -count=1 ./pkg/internal/op ./pkg/internal/disk ./pkg/internal/job ./pkg/internal/relay ./tests/exec ./tests/layout
 
 test-fleet: setup build
 	go test -count=1 -v ./pkg/internal/fleet
