@@ -89,7 +89,7 @@ func serveDownloads(t *testing.T) <-chan time.Duration {
 		}
 	})
 	routes.HandleFunc("/done", func(http.ResponseWriter, *http.Request) { took <- time.Since(<-began) })
-	listener, err := net.Listen("tcp", "203.0.113.1:80")
+	listener, err := new(net.ListenConfig).Listen(t.Context(), "tcp", "203.0.113.1:80")
 	rig.Must(t, err)
 	t.Cleanup(func() { _ = listener.Close() })
 	go http.Serve(listener, routes) //nolint:errcheck // ends with its listener

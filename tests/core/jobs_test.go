@@ -56,7 +56,7 @@ func TestJobs(t *testing.T) {
 		rig.Equal(t, "the pages are the output", whole.String() == want.String(), true)
 
 		binary := rig.Call[jobResult](server, "vm_exec", `{"name":"box","command":"printf 'a\\377'"}`)
-		rig.Equal(t, "binary output", fmt.Sprint(binary.Binary, binary.StdoutBase64), "true [97 255]")
+		rig.Equal(t, "binary output", fmt.Sprintf("%t %x", binary.Binary, binary.StdoutBase64), "true 61ff")
 	})
 	t.Run("cancelling kills the command, or destroys the VM of a run", func(t *testing.T) {
 		h := h.In(t)

@@ -46,7 +46,7 @@ func TestRun(t *testing.T) {
 		rig.Equal(t, "stdout", result.Stdout, "out\n")
 		rig.Contains(t, result.Stderr, "err\n", "emulated")
 		rig.Equal(t, "a time-out", h.Try("run", "--timeout", "0.2", "--", "sleep 600").Code, 124)
-		rig.Equal(t, "Mirage's own failure", h.Try("run", "defualt", "--", "true").Code, 125)
+		rig.Equal(t, "Mirage's own failure", h.Try("run", "dafault", "--", "true").Code, 125)
 		rig.Equal(t, "a bad flag", h.Try("run", "--memory", "lots", "--", "true").Code, 125)
 		h.AssertEmpty()
 	})

@@ -50,7 +50,7 @@ func resolveMedium(c *call, in *CreateArgs) (needs op.Needs, err error) {
 	case in.CloudInit != "" && in.UserData != "":
 		return needs, errdefs.New(errdefs.InvalidArgument, "cloud_init and user_data are two ways to give the same data").WithHint("Leave one out.")
 	}
-	if err := in.MachineArgs.resolve(c); err != nil {
+	if err := in.resolve(c); err != nil {
 		return needs, err
 	}
 	for _, path := range []*string{&in.Disk, &in.ISO, &in.IPSW, &in.CloudInit} {

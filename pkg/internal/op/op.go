@@ -128,6 +128,7 @@ type prepared struct {
 	run   func(context.Context) (Result, error)
 }
 
+//nolint:unused // it is called through Operation
 func (d *Def[H, In, Out]) prepare(ctx context.Context, call *Call[H], args json.RawMessage) (p prepared, err error) {
 	in, err := d.Decode(args)
 	if err != nil {

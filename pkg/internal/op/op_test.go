@@ -67,7 +67,7 @@ func TestArguments(t *testing.T) {
 		`{"name":"a","steps":[],"env":["A=<&>"]}`:                                          `"A=<&>"`,
 		`null`:                                   "name is required",
 		`[]`:                                     "the arguments must be an object",
-		`{"nmae":"a"}`:                           "Did you mean name?",
+		`{"naem":"a"}`:                           "Did you mean name?",
 		`{"name":"../x"}`:                        "1 to 63 letters",
 		`{"name":1}`:                             "name must be a string",
 		`{"name":"a","steps":{}}`:                "steps must be a list",

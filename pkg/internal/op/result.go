@@ -18,7 +18,7 @@ type Picture struct {
 	Data []byte `json:"data"`
 }
 
-// Attachment, embedded in an output, lets a picture travel beside the JSON.
+// Attachment lets a picture travel beside the JSON of an output that embeds it.
 type Attachment struct {
 	Picture *Picture `json:"-"`
 }
