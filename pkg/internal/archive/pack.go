@@ -25,7 +25,8 @@ type Source struct {
 // Pack writes source to w. After a failure the stream lacks its end marker, so
 // that Unpack cannot take it for whole.
 func Pack(w io.Writer, source Source) (Report, error) {
-	buffered := bufio.NewWriterSize(w, bufferSize)
+	// It gathers small files, and is small enough for the pieces of a large one to pass uncopied.
+	buffered := bufio.NewWriterSize(w, bufferSize/4)
 	p := packer{out: tar.NewWriter(buffered), fence: newFence(source.Fence), buffer: make([]byte, bufferSize)}
 	if err := p.addRoot(source); err != nil {
 		return p.report, err
