@@ -250,6 +250,21 @@ func TestChangesAtOnceAllHold(t *testing.T) {
 	rig.Contains(t, h.Run("info", "box"), "3 CPUs, 300 MiB", "9 GiB", "1h0m0s")
 }
 
+func TestMountingAgainUncoversNothing(t *testing.T) {
+	t.Parallel()
+	h, dir := rig.New(t), t.TempDir()
+	h.Run("create", "box", "--mount", dir+":/work", "--hide", ".env")
+	h.Run("set", "box", "--mount", dir+":/work:ro")
+	rig.Contains(t, h.Run("info", "box"), "read-only, hiding .env")
+}
+
+func TestNoAgentMayReplaceMirage(t *testing.T) {
+	t.Parallel()
+	bin := filepath.Dir(rig.Bin(t, "mirage"))
+	server := rig.New(t).MCP(bin)
+	rig.Contains(t, server.Try("vm_create", `{"name":"box","mounts":[".:/bin"]}`).Text(), "denied", "Mirage's own")
+}
+
 func TestMatrix(t *testing.T) {
 	t.Parallel()
 	h := rig.New(t)

@@ -52,7 +52,15 @@ func (a MountArgs) applyMounts(config *vm.Config) error {
 			mounts[i].Hide = append(kept, a.Hide...)
 		}
 	}
-	config.Mounts = append(mounts, a.added...)
+	for _, added := range a.added {
+		// Making a mount read-only must not uncover what it hid.
+		i := slices.IndexFunc(config.Mounts, func(old vm.Mount) bool { return old.Guest == added.Guest && old.Host == added.Host })
+		if i >= 0 && len(added.Hide) == 0 {
+			added.Hide = config.Mounts[i].Hide
+		}
+		mounts = append(mounts, added)
+	}
+	config.Mounts = mounts
 	return nil
 }
 

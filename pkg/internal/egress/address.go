@@ -112,7 +112,10 @@ func (o *ownAddresses) contains(addr netip.Addr) bool {
 		}
 		o.addrs, o.asked = addrs, time.Now()
 	}
-	return slices.Contains(o.addrs, addr)
+	return slices.ContainsFunc(o.addrs, func(own netip.Addr) bool {
+		// With IPv6 the host's neighbours, and its own next addresses, are public too.
+		return own == addr || own.Is6() && classify(own) == public && netip.PrefixFrom(own, 64).Contains(addr)
+	})
 }
 
 func interfaceAddresses() ([]netip.Addr, error) {

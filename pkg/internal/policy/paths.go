@@ -8,6 +8,7 @@ import (
 
 	"github.com/mirage/mirage/pkg/internal/config"
 	"github.com/mirage/mirage/pkg/internal/hostfs"
+	"github.com/mirage/mirage/pkg/internal/programs"
 )
 
 // Folders returns the host folders that the caller may only read, and those that
@@ -56,12 +57,23 @@ func (p Profile) checkPath(path string, writing bool, state []string) error {
 		}
 		return refusal.WithHint("Use a path under %s.", strings.Join(allowed, " or "))
 	}
-	for _, protected := range slices.Concat(state, p.trusted) {
+	protectedPaths := slices.Concat(state, p.trusted)
+	if writing {
+		protectedPaths = append(protectedPaths, ownPrograms()...)
+	}
+	for _, protected := range protectedPaths {
 		if filepath.IsAbs(protected) && p.overlaps(path, protected) {
 			return p.refuse("does not allow %s %s, which overlaps Mirage's own %s", verb, path, protected).WithHint("Use a path beside it.")
 		}
 	}
 	return nil
+}
+
+// ownPrograms run on the host, so whoever could replace one would leave the guest.
+func ownPrograms() []string {
+	front, _ := os.Executable() // what is not found is not absolute, and is passed over
+	supervisor, _ := programs.Supervisor()
+	return []string{front, supervisor}
 }
 
 // overlaps looks at protected both as written, since a link on the way to it could

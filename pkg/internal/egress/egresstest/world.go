@@ -18,6 +18,9 @@ import (
 // OwnAddress is the made-up host's public address.
 const OwnAddress = "198.51.100.77"
 
+// Neighbour is another machine on the made-up host's IPv6 link.
+const Neighbour = "2001:db8:77::2"
+
 // World has names, and servers that the test runs on loopback.
 type World struct {
 	// Resolver answers what is not a question for addresses, if the test asks.
@@ -38,7 +41,9 @@ func NewWorld() *World {
 
 // Gate returns a gate into the world.
 func (w *World) Gate(policy egress.Policy, proxy egress.Proxy) *egress.Gate {
-	own := func() ([]netip.Addr, error) { return []netip.Addr{netip.MustParseAddr(OwnAddress)}, nil }
+	own := func() ([]netip.Addr, error) {
+		return []netip.Addr{netip.MustParseAddr(OwnAddress), netip.MustParseAddr(Neighbour).Prev()}, nil
+	}
 	gate := egress.NewGate(egress.Outside{Resolver: w, Dial: w.dial, Addresses: own, Proxy: proxy}, func(event egress.Event) {
 		w.mu.Lock()
 		defer w.mu.Unlock()
