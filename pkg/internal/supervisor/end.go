@@ -81,7 +81,23 @@ func (s *Supervisor) finish() {
 	s.transition.Unlock()
 
 	s.uplink.close()
-	s.log.Info("ended", zap.Bool("crashed", e.crashed), zap.Bool("suspended", e.memory != nil), zap.String("reason", e.reason))
+	s.recordEnding(e)
+	if s.record().Role != store.Kept {
+		<-s.released // its holder may yet ask what happened
+		s.destroy()
+	}
+	_ = errors.Join(s.console.Close(), s.logFile.Close())
+}
+
+func (s *Supervisor) logEnding() {
+	s.loggedEnding.Do(func() {
+		e := s.ending()
+		s.log.Info("ended", zap.Bool("crashed", e.crashed), zap.Bool("suspended", e.memory != nil), zap.String("reason", e.reason))
+	})
+}
+
+func (s *Supervisor) recordEnding(e *ending) {
+	s.logEnding()
 	err := s.update(func(r *store.Record) {
 		if e.memory != nil {
 			r.Memory = e.memory
@@ -92,19 +108,27 @@ func (s *Supervisor) finish() {
 			r.Status.State = vm.Crashed
 		}
 	})
-	switch ctx := context.Background(); {
-	case s.record().Role != store.Kept:
-		<-s.released // its holder may yet ask what happened
-		err = s.withVM(func(v *store.VM) error { return v.Destroy(ctx) })
-	case e.expired:
-		err = s.withVM(func(v *store.VM) error { return v.Trash(ctx) })
-	default:
+	if s.record().Role != store.Kept {
+		return // it may have been destroyed already
+	}
+	if e.expired {
+		err = s.withVM(func(v *store.VM) error { return v.Trash(context.Background()) })
+	} else {
 		s.tidy()
 	}
 	if err != nil {
 		s.log.Error("could not record the ending", zap.Error(err))
 	}
-	_ = errors.Join(s.console.Close(), s.logFile.Close())
+}
+
+// destroy removes a scratch VM that has ended, or is ending.
+func (s *Supervisor) destroy() {
+	s.destroyed.Do(func() {
+		s.logEnding()
+		if err := s.withVM(func(v *store.VM) error { return v.Destroy(context.Background()) }); err != nil {
+			s.log.Error("could not destroy the VM", zap.Error(err))
+		}
+	})
 }
 
 // Hold makes the caller the holder of a scratch VM.
@@ -134,6 +158,13 @@ func (s *Supervisor) Stop(ctx context.Context, force bool) (forced bool, err err
 	}
 	s.end(ending{})
 	s.release()
+	// A run need not wait for its hypervisor to free its memory, unless the next
+	// one may need its slot on a Mac.
+	if record := s.record(); record.Role == store.Run && record.Config.OS != vm.MacOS && s.isReady() {
+		s.machine.Kill()
+		s.destroy()
+		return forced, nil
+	}
 	select {
 	case <-s.done:
 		return forced, nil

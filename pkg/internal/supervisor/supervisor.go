@@ -47,6 +47,8 @@ type Supervisor struct {
 	held     atomic.Bool
 	stopping atomic.Bool
 
+	loggedEnding, destroyed sync.Once
+
 	// These are set by Start.
 	launch  control.Launch
 	log     *zap.Logger

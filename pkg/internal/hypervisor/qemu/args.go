@@ -144,6 +144,8 @@ func (c *commandLine) boot() {
 	if !c.kvm {
 		// An emulator does not speculate, and is too slow for the self-tests.
 		words += " mitigations=off cryptomgr.notests no_timer_check noreplace-smp initcall_blacklist=crypto_kdf108_init,blake2s_mod_init"
+		// These would wake an idle guest several times a second.
+		words += " tsc=nowatchdog nowatchdog sysctl.vm.compaction_proactiveness=0"
 	}
 	// These three take their value whole, commas and all.
 	c.args = append(c.args, "-kernel", c.Kernel, "-initrd", c.Initrd, "-append", strings.TrimSpace(words+" "+c.Cmdline))
