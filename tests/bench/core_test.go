@@ -29,11 +29,13 @@ func TestCore(t *testing.T) {
 	var b, cold, r, warm samples
 	for range 7 {
 		b, cold = append(b, bare.cold()), append(cold, timed(func() { h.Run("run", "--cold", "--", "true") }))
+		h.AwaitQuiet()
 	}
 	for range 21 {
 		guest, took := bare.restore()
 		guest.end()
 		r, warm = append(r, took), append(warm, timed(func() { h.Run("run", "--", "true") }))
+		h.AwaitQuiet() // an exiting QEMU would slow the next baseline
 	}
 	report(t, row{Measure: "B: bare QEMU, cold start to first command", Figure: b.String()})
 	report(t, row{Measure: "R: bare QEMU, restore to first command", Figure: r.String()})
@@ -42,6 +44,7 @@ func TestCore(t *testing.T) {
 	within(t, "`mirage run --cold -- true`", cold, "B", b, 1.3, "1.3 B")
 	within(t, "`mirage run -- true`, warm, whole process", warm, "R", r, 1.5, "1.5 R")
 	within(t, "The same, against a cold run", warm, "cold", cold, 0.25, "cold/4")
+	t.Run("cli", func(t *testing.T) { benchLooseSpare(t, h.In(t), r) })
 	t.Run("spare", func(t *testing.T) { benchSpare(t, h.In(t), b) })
 	t.Run("clone", func(t *testing.T) { benchClone(t, h.In(t), b) })
 	t.Run("forks", func(t *testing.T) { benchForks(t, h.In(t), b) })
@@ -83,6 +86,19 @@ func benchSpare(t *testing.T, h *rig.Home, b samples) {
 		}
 	}
 	within(t, "`vm_run` of `true` over MCP, with a spare", runs, "B", b, 1.0/40, "B/40")
+}
+
+func benchLooseSpare(t *testing.T, h *rig.Home, r samples) {
+	h.Configure("[spares]\ncli = true\n")
+	defer h.Configure("")
+	defer h.Run("prune", "--all")
+	h.Run("run", "--", "true")
+	var runs samples
+	for range 11 {
+		time.Sleep(time.Second)
+		runs = append(runs, timed(func() { h.Run("run", "--", "true") }))
+	}
+	report(t, row{Measure: "`mirage run -- true` with `spares.cli`", Figure: runs.String(), Baseline: "R = " + milliseconds(r.median())})
 }
 
 func benchClone(t *testing.T, h *rig.Home, b samples) {
