@@ -15,7 +15,7 @@ import (
 // Machine is the operating system under a Server. Embed Basic to make one.
 type Machine interface {
 	// Setup applies all but the defaults for commands, and returns variables that
-	// commands need because of it. Calls never overlap.
+	// commands need because of it, whatever the image sets. Calls never overlap.
 	Setup(wire.Setup) (env []string, err error)
 	Sync() error
 	// Shutdown begins a power-off.
@@ -69,7 +69,7 @@ func (s *Server) setup(_ context.Context, setup wire.Setup) (wire.None, error) {
 	defer s.markConfigured()
 	s.keepMounts(setup.Mounts)
 	env, err := s.machine.Setup(setup)
-	s.defaults.Store(&defaults{user: setup.Process.User, dir: setup.Process.Dir, env: slices.Concat(env, setup.Process.Env, setup.Env)})
+	s.defaults.Store(&defaults{user: setup.Process.User, dir: setup.Process.Dir, env: slices.Concat(setup.Process.Env, env, setup.Env)})
 	return wire.None{}, err
 }
 

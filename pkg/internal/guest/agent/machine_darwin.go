@@ -41,7 +41,7 @@ func (m *MacOS) Setup(setup wire.Setup) ([]string, error) {
 	if err := rename(setup.Hostname); err != nil {
 		logError("setting the guest's host name", err)
 	}
-	if err := m.trust.apply("/", setup.TrustPEM); err != nil {
+	if err := m.trust.apply("/", setup); err != nil {
 		logError("installing certificates", err)
 	}
 	return m.trust.env, nil

@@ -32,6 +32,8 @@ type Linux struct {
 	card     card
 }
 
+var _ Mounter = (*Linux)(nil)
+
 // Setup applies what has changed. A full or read-only disk does not fail it,
 // since it takes commands to repair one.
 func (m *Linux) Setup(setup wire.Setup) ([]string, error) {
@@ -54,7 +56,7 @@ func (m *Linux) Setup(setup wire.Setup) ([]string, error) {
 	if err := m.identity.apply("/", setup.Hostname, setup.MachineID); err != nil {
 		logError("recording the guest's identity", err)
 	}
-	if err := m.trust.apply("/", setup.TrustPEM); err != nil {
+	if err := m.trust.apply("/", setup); err != nil {
 		logError("installing certificates", err)
 	}
 	if m.Managed {

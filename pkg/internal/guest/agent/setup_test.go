@@ -90,7 +90,7 @@ func TestTrustReplacesOnlyItsOwn(t *testing.T) {
 	}
 	for _, pem := range []string{"FIRST\n", "FIRST\n", "SECOND\n", ""} {
 		var afterBoot trust
-		if err := afterBoot.apply(root, []byte(pem)); err != nil {
+		if err := afterBoot.apply(root, wire.Setup{TrustPEM: []byte(pem)}); err != nil {
 			t.Fatal(err)
 		}
 		if got := readSmall(bundle); got != system+pem {
@@ -99,6 +99,51 @@ func TestTrustReplacesOnlyItsOwn(t *testing.T) {
 		if pointed := slices.Contains(afterBoot.env, "SSL_CERT_FILE="+bundle); pointed != (pem != "") {
 			t.Errorf("with %q the variables are %q", pem, afterBoot.env)
 		}
+	}
+}
+
+// trusting is a Machine whose certificates go under a folder of the test.
+type trusting struct {
+	Basic
+	root  string
+	trust trust
+}
+
+func (m *trusting) Setup(setup wire.Setup) ([]string, error) {
+	err := m.trust.apply(m.root, setup)
+	return m.trust.env, err
+}
+
+func TestTrustHoldsWhateverTheImageSets(t *testing.T) {
+	root := t.TempDir()
+	if err := errors.Join(overwrite(root+"/own.pem", "OWN\n"), overwrite(root+"/node.pem", "NODE\n"), overwrite(root+"/work/host.pem", "HOST\n")); err != nil {
+		t.Fatal(err)
+	}
+	server := New(&trusting{root: root})
+	setup := wire.Setup{TrustPEM: []byte("MIRAGE"), Mounts: []string{"/work"}}
+	setup.Process.Env = []string{"SSL_CERT_FILE=/own.pem", "NODE_EXTRA_CA_CERTS=/node.pem", "CURL_CA_BUNDLE=/missing", "PIP_CERT=/work/host.pem"}
+	if _, err := server.setup(t.Context(), setup); err != nil {
+		t.Fatal(err)
+	}
+	program, err := server.resolve(wire.Exec{Command: "true"})
+	if err != nil {
+		t.Fatal(err)
+	}
+	for _, name := range trustVariables {
+		want := "OWN\nMIRAGE\n"
+		if name == nodeVariable {
+			want = "NODE\nMIRAGE\n"
+		}
+		if path, _ := program.env.get(name); readSmall(path) != want {
+			t.Errorf("%s names %s, which holds %q", name, path, readSmall(path))
+		}
+	}
+	setup.TrustPEM = nil
+	if _, err := server.setup(t.Context(), setup); err != nil {
+		t.Fatal(err)
+	}
+	if got := readSmall(root+"/own.pem") + readSmall(root+"/work/host.pem"); got != "OWN\nHOST\n" {
+		t.Errorf("without secrets the files hold %q", got)
 	}
 }
 

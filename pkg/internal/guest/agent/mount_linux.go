@@ -1,3 +1,0 @@
-package agent
-
-var _ Mounter = (*Linux)(nil)
