@@ -106,8 +106,17 @@ func TestForwardsNeedNoNetwork(t *testing.T) {
 			h.Run("suspend", "web")
 			taken := listen(t, "127.0.0.1:7007")
 			rig.Contains(t, h.Try("start", "web", "--restore").Stderr, "localhost:7007 is in use")
-			rig.Must(t, taken.Close())
 			wantPage(t, "localhost:8080")
+			h.Refused("unavailable", "forward", "web", "7007:7")
+			h.Run("forward", "web", "8080:80")
+			rig.Contains(t, h.Try("forward", "web").Stderr, "localhost:7007 is in use")
+			rig.Must(t, taken.Close())
+			if again := h.Try("forward", "web", "7007:7"); again.Stderr != "" {
+				t.Errorf("once the port was free: %s", again.Stderr)
+			}
+			conn, err := new(net.Dialer).DialContext(t.Context(), "tcp", "localhost:7007")
+			rig.Must(t, err)
+			rig.Must(t, conn.Close())
 
 			h.Run("clone", "web", "copy")
 			h.Run("rm", "--force", "web")

@@ -1,8 +1,10 @@
 package catalog
 
 import (
+	"cmp"
 	"context"
 	"slices"
+	"strings"
 
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/forward"
@@ -104,6 +106,11 @@ func changeForwards(ctx context.Context, c *call, in ForwardArgs) (result Forwar
 		err = v.Err
 	}
 	result.Name, result.Forwards = v.Name, v.Forwards
+	for _, f := range v.Forwards {
+		if notice := forward.NoticeOf(f, v.Status.Notices); notice != "" {
+			result.Notices = append(result.Notices, notice)
+		}
+	}
 	return result, err
 }
 
@@ -131,9 +138,17 @@ func addForward(ctx context.Context, c *call, v *store.VM, in ForwardArgs) (resu
 			r.Forwards = append(slices.Clone(r.Forwards), added)
 		}
 	})
+	if err = cmp.Or(err, v.Reload()); err != nil {
+		return result, err
+	}
+	// The supervisor has tried again, but fails only for a forward that is new to it.
+	if notice := forward.NoticeOf(added, v.Status.Notices); notice != "" {
+		return result, errdefs.New(errdefs.Unavailable, "the forward exists but is not open. %s", strings.TrimSuffix(notice, ".")).
+			WithHint("Free that port and repeat this, or remove the forward with `mirage forward %s --rm %d` (vm_forward) and add another.", v.Name, added.HostPort)
+	}
 	result = ForwardResult{HostPort: added.HostPort, Address: added.Address()}
 	if !v.Status.State.Live() {
 		result.Notices = []string{"The port opens when " + v.Name + " starts."}
 	}
-	return result, err
+	return result, nil
 }

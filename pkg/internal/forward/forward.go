@@ -7,6 +7,7 @@ import (
 	"io"
 	"net"
 	"slices"
+	"strings"
 	"sync"
 	"time"
 
@@ -29,9 +30,10 @@ type Set struct {
 	dial  DialGuest
 	turns chan struct{}
 
-	mu     sync.Mutex
-	wanted []vm.Forward
-	open   map[vm.Forward]func()
+	mu   sync.Mutex
+	open map[vm.Forward]func()
+	// closed holds why each of the other wanted forwards is not open.
+	closed map[vm.Forward]error
 }
 
 // NewSet returns an empty set.
@@ -41,7 +43,7 @@ func NewSet(dial DialGuest) *Set {
 
 // Apply opens and closes forwards until just the wanted ones are open. Closing
 // one ends its connections. One that cannot open does not hold up the others: it
-// is reported once, and tried again by each later call.
+// fails the first call that wants it, and each later one tries it again.
 func (s *Set) Apply(wanted []vm.Forward) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -52,16 +54,48 @@ func (s *Set) Apply(wanted []vm.Forward) error {
 		}
 	}
 	var failures []error
+	closed := map[vm.Forward]error{}
 	for _, forward := range wanted {
 		if s.open[forward] != nil {
 			continue
 		}
-		if err := s.start(forward); err != nil && !slices.Contains(s.wanted, forward) {
-			failures = append(failures, err)
+		if err := s.start(forward); err != nil {
+			if closed[forward] = err; s.closed[forward] == nil {
+				failures = append(failures, err)
+			}
 		}
 	}
-	s.wanted = slices.Clone(wanted)
+	s.closed = closed
 	return errors.Join(failures...)
+}
+
+// Notices names each wanted forward that is not open, and says why. They reach
+// fronts in the status of the VM.
+func (s *Set) Notices() (notices []string) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for forward, cause := range s.closed {
+		notices = append(notices, noticeOpening(forward)+cause.Error()+".")
+	}
+	slices.Sort(notices)
+	return notices
+}
+
+const noticePrefix = "Nothing is forwarded from "
+
+func noticeOpening(forward vm.Forward) string { return noticePrefix + forward.Address() + ": " }
+
+// IsNotice reports whether a notice is one of a Set's.
+func IsNotice(notice string) bool { return strings.HasPrefix(notice, noticePrefix) }
+
+// NoticeOf returns the notice which says that forward is not open, or "".
+func NoticeOf(forward vm.Forward, notices []string) string {
+	for _, notice := range notices {
+		if strings.HasPrefix(notice, noticeOpening(forward)) {
+			return notice
+		}
+	}
+	return ""
 }
 
 func (s *Set) start(forward vm.Forward) error {

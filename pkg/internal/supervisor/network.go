@@ -6,6 +6,7 @@ import (
 	"io"
 	"net/netip"
 	"os"
+	"slices"
 
 	"github.com/mirage/mirage/pkg/internal/control"
 	"github.com/mirage/mirage/pkg/internal/egress"
@@ -15,6 +16,7 @@ import (
 	"github.com/mirage/mirage/pkg/internal/guest/wire"
 	"github.com/mirage/mirage/pkg/internal/network"
 	"github.com/mirage/mirage/pkg/internal/secret"
+	"github.com/mirage/mirage/pkg/internal/store"
 	"github.com/mirage/mirage/pkg/internal/vm"
 	"github.com/mirage/mirage/pkg/internal/vmlog"
 )
@@ -71,10 +73,8 @@ func (s *Supervisor) plugIn() (notices []string, err error) {
 			notices = append(notices, "The guest has only a placeholder: "+err.Error()+".")
 		}
 	}
-	if err := u.forwards.Apply(record.Forwards); err != nil {
-		notices = append(notices, "Not every port is forwarded: "+err.Error()+".")
-	}
-	return notices, nil
+	_ = u.forwards.Apply(record.Forwards) // a taken port is no reason not to start
+	return append(notices, u.forwards.Notices()...), nil
 }
 
 // bridgeOf goes by the mode, since that is what a profile authorizes.
@@ -95,7 +95,19 @@ func (s *Supervisor) applyNetwork() error {
 	if err := s.applyRules(); err != nil {
 		return err
 	}
-	return s.uplink.forwards.Apply(record.Forwards)
+	return s.applyForwards(record)
+}
+
+// applyForwards keeps the status true to the forwards that are open.
+func (s *Supervisor) applyForwards(record store.Record) error {
+	if err := s.uplink.forwards.Apply(record.Forwards); err != nil {
+		return err
+	}
+	notices := append(slices.DeleteFunc(slices.Clone(record.Status.Notices), forward.IsNotice), s.uplink.forwards.Notices()...)
+	if slices.Equal(notices, record.Status.Notices) {
+		return nil
+	}
+	return s.update(func(r *store.Record) { r.Status.Notices = notices })
 }
 
 func (s *Supervisor) applyRules() error {
