@@ -3,6 +3,7 @@ package archive
 import (
 	"archive/tar"
 	"bytes"
+	"errors"
 	"fmt"
 	"io/fs"
 	"maps"
@@ -193,12 +194,15 @@ var hostileStreams = []struct {
 	{"an unrequested name", "sibling", errdefs.Corrupt, 0},
 	{"a link as the root", ".->../outside", errdefs.Corrupt, 0},
 	{"a second root", "./ ./", errdefs.Corrupt, 0},
-	{"a write through its own link", "./ l->. l/x", errdefs.Corrupt, 0},
+	{"a write through its own link", "./ l->n l/x", errdefs.Corrupt, 0},
 	{"a folder over its own link", "./ n/ n/l->. n/l/ n/l/x", "", 1},
 	{"a write through an existing link", "./ exit/ exit/x", errdefs.AlreadyExists, 0},
 	{"a file over an existing link", "./ exit", "", 0},
 	{"outward links", "./ a->/etc b->../outside d/ d/c->../..", "", 3},
-	{"chained links", "./ d/ d/up->.. out->d/up/..", "", 1},
+	{"chained links", "./ d/ d/e/ d/e/up->.. out->d/e/up/..", "", 1},
+	{"links through an existing link", "./ a->exit b->exit/file c->exit/new d/ d/e->../exit/file", "", 4},
+	{"a link that a later one would lead out", "./ a->b/exit/file b->.", "", 1},
+	{"links that stay in an existing folder", "./ a->b/config.toml b->state c->missing/x", "", 0},
 	{"hard links and devices", "./ h=>../outside/file null!", "", 2},
 	{"one name twice", "./ x x n/ n/y n/y", "", 2},
 	{"a fenced folder", "./ state/ state/config.toml", "", 1},
@@ -226,6 +230,9 @@ func unpackConfined(t *testing.T, stream []byte) (Report, error) {
 		if mode, _, _ := strings.Cut(description, " "); strings.ContainsAny(mode, "ugDpS") || strings.Contains(path, ".mirage-partial") {
 			t.Errorf("%s was made with mode %s", path, mode)
 		}
+		if leads, _ := filepath.EvalSymlinks(filepath.Join(top, "target", path)); filepath.Base(path) != "exit" && strings.HasSuffix(strings.TrimSuffix(leads, "/file"), filepath.Base(top)+"/outside") {
+			t.Errorf("%s leads to %s", path, leads)
+		}
 	}
 	return report, err
 }
@@ -238,6 +245,14 @@ func TestHostileStreams(t *testing.T) {
 				t.Errorf("got %v and skipped %v; want %q and %d", err, report.Skipped, c.code, c.skipped)
 			}
 		})
+	}
+}
+
+func TestALinkThatIsThereAlreadyIsNotSkipped(t *testing.T) {
+	top := scratch(t, "python", "venv/")
+	check(t, errors.Join(os.Symlink("../python", top+"/venv/python"), os.Symlink("python", top+"/venv/python3")))
+	if _, report, err := Unpack(bytes.NewReader(forge(t, "./", "python3->python")), Target{Path: top + "/venv"}); err != nil || report.Links != 1 {
+		t.Errorf("got %+v, %v", report, err)
 	}
 }
 

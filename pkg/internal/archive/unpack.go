@@ -59,6 +59,8 @@ type unpacker struct {
 	buffer []byte
 
 	landing string
+	// exits is set when an untrusted copy is merged into a folder.
+	exits *exits
 	// open is the way from the target's parent to the folder being filled. All
 	// is made by one name relative to one of these, so no path is ever resolved.
 	open []*folder
@@ -139,10 +141,13 @@ func (u *unpacker) addRoot(entry *tar.Header) error {
 		return err
 	}
 	u.open, u.landing = []*folder{dir}, filepath.Join(parent, name)
-	if err := u.add(dir, name, entry); err != nil || u.pruned == "" {
-		return err
+	switch err = u.add(dir, name, entry); {
+	case err == nil && u.pruned != "":
+		err = errdefs.New(errdefs.Denied, "%s is %s", u.landing, skipFenced).WithHint("Copy to another path.")
+	case err == nil && len(u.open) > 1 && !u.open[1].fresh && !u.target.Trusted:
+		u.exits, err = newExits(u.landing)
 	}
-	return errdefs.New(errdefs.Denied, "%s is %s", u.landing, skipFenced).WithHint("Copy to another path.")
+	return err
 }
 
 func (u *unpacker) addBelow(entry *tar.Header) error {
@@ -181,7 +186,7 @@ func (u *unpacker) add(dir *folder, name string, entry *tar.Header) error {
 		u.report.skip(entry.Name, skipHardLink)
 	case entry.Typeflag != tar.TypeSymlink:
 		u.report.skip(entry.Name, skipSpecial)
-	case u.target.Trusted || staysInside(entry.Name, entry.Linkname):
+	case u.allowsLink(entry.Name, entry.Linkname):
 		err = u.addLink(dir, name, entry)
 	default:
 		u.report.skip(entry.Name, skipOutward)
@@ -212,26 +217,8 @@ func (u *unpacker) explain(entry *tar.Header, err error) error {
 	return errdefs.New(errdefs.From(errno).Code, "cannot write %.300q: %w", at, errno)
 }
 
-// staysInside reports whether the link called name leads to a place in the tree.
-// ".." may only begin a target, where it climbs real folders. After a name it
-// could climb out of wherever another link has led.
-func staysInside(name, target string) bool {
-	if target == "" || path.IsAbs(target) {
-		return false
-	}
-	headroom := strings.Count(name, "/")
-	for part := range strings.SplitSeq(target, "/") {
-		switch part {
-		case "", ".":
-		case "..":
-			if headroom--; headroom < 0 {
-				return false
-			}
-		default:
-			headroom = 0
-		}
-	}
-	return true
+func (u *unpacker) allowsLink(name, target string) bool {
+	return u.target.Trusted || staysInside(name, target) && (u.exits == nil || !u.exits.usedBy(name, target))
 }
 
 // checkSpace stops an untrusted sender short of filling the disk.
