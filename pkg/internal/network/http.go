@@ -3,6 +3,7 @@ package network
 import (
 	"bufio"
 	"bytes"
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -18,61 +19,80 @@ import (
 const maxHeadSize = 128 << 10
 
 // errBadRequest marks bytes in which a server might find another request than we do.
-var errBadRequest = errors.New("it is not a well-formed HTTP/1 request")
+var errBadRequest = errors.New("it is not a well-formed HTTP request")
 
-// relayRequests passes on plain HTTP byte for byte, and checks the host of each
-// request, not only the first. Replies flow back unread.
-func (s *stream) relayRequests(ctx context.Context, in *bufio.Reader) error {
-	for {
-		request, err := s.relayRequest(ctx, in)
-		switch {
-		case errors.Is(err, errBadRequest):
-			return s.refuse(errBadRequest.Error())
-		case errors.Is(err, io.EOF), errors.Is(err, errServerGone):
-			splice.End(s.server)
-			return nil
-		case err != nil:
-			return err
-		case request.Header.Get("Upgrade") == "" || s.httpProxy() != nil:
-			continue
-		}
-		// If the server declined the upgrade, another request follows.
-		if left, err := s.leftHTTP(in); err != nil {
-			return err
-		} else if left {
-			return s.relayRest(ctx, in)
-		}
+// relayHTTP passes on plain HTTP byte for byte, and checks the host of each
+// request, not only the first. Replies flow back unread. Unless certain, what the
+// guest says may be another protocol, which passes unchecked.
+func (s *stream) relayHTTP(ctx context.Context, in *bufio.Reader, certain bool) error {
+	switch err := s.relayRequests(ctx, in, certain); {
+	case errors.Is(err, errBadRequest):
+		return s.refuse(errBadRequest.Error())
+	case errors.Is(err, io.EOF), errors.Is(err, errServerGone):
+		splice.End(s.server)
+		return nil
+	default:
+		return err
 	}
 }
 
-// leftHTTP reports whether what follows an upgrade is another protocol. Where
-// names must agree on a web port, that is only HTTP/2 or a WebSocket frame, whose
-// mask bit no request has: a server takes far more for a request than sniff does.
-func (s *stream) leftHTTP(in *bufio.Reader) (bool, error) {
-	const preface, maskBit = "PRI * HTTP/2.0", 0x80
+func (s *stream) relayRequests(ctx context.Context, in *bufio.Reader, certain bool) error {
+	for {
+		var passed []byte
+		if !certain {
+			var err error
+			switch passed, err = passFirstLine(serverWriter{s.server}, in); {
+			case err != nil:
+				return err
+			case string(passed) == http2FirstLine:
+				return s.relayFrames(in)
+			case !isRequestLine(passed):
+				return s.relayRest(ctx, in)
+			}
+		}
+		request, err := s.relayRequest(ctx, in, passed)
+		if err != nil {
+			return err
+		}
+		// If the server declined an upgrade, another request follows.
+		certain = request.Header.Get("Upgrade") == "" || !s.mayLeaveHTTP(in)
+	}
+}
+
+// mayLeaveHTTP reports whether what follows an upgrade may be another protocol.
+// Where names must agree on a web port, that is only HTTP/2 or a WebSocket frame,
+// whose mask bit no request has.
+func (s *stream) mayLeaveHTTP(in *bufio.Reader) bool {
+	const maskBit = 0x80
+	if s.httpProxy() != nil {
+		return false
+	}
 	if !s.byName || !s.onWebPort() {
-		kind, err := sniff(in, false)
-		return kind != speaksHTTP, err
+		return true
 	}
 	start, _ := in.Peek(2) // reading the next request meets the same error
-	if string(start) == preface[:2] {
-		start, _ = in.Peek(len(preface))
-		return string(start) == preface, nil
+	if string(start) == http2FirstLine[:2] {
+		start, _ = in.Peek(len(http2FirstLine))
+		return string(start) == http2FirstLine
 	}
-	return len(start) == 2 && start[1]&maskBit != 0, nil
+	return len(start) == 2 && start[1]&maskBit != 0
 }
 
-// relayRequest returns io.EOF when the guest has no more to say.
-func (s *stream) relayRequest(ctx context.Context, in *bufio.Reader) (*http.Request, error) {
-	head, request, err := readHead(in)
+// claimHost checks the HOST[:PORT] that a request names, which may be empty.
+func (s *stream) claimHost(authority string) error {
+	host := (&url.URL{Host: authority}).Hostname()
+	_, err := s.network.flows.claim(&s.flow, cmp.Or(host, s.To.Addr().String()))
+	return err
+}
+
+// relayRequest returns io.EOF when the guest has no more to say. passed is the
+// start of the request that the server has already.
+func (s *stream) relayRequest(ctx context.Context, in *bufio.Reader, passed []byte) (*http.Request, error) {
+	head, request, err := readHead(in, passed)
 	if err != nil {
 		return nil, err
 	}
-	host := (&url.URL{Host: request.Host}).Hostname()
-	if host == "" {
-		host = s.To.Addr().String()
-	}
-	if _, err := s.network.flows.claim(&s.flow, host); err != nil {
+	if err := s.claimHost(request.Host); err != nil {
 		return nil, err
 	}
 	if err := s.connect(ctx); err != nil {
@@ -86,7 +106,7 @@ func (s *stream) relayRequest(ctx context.Context, in *bufio.Reader) (*http.Requ
 		head = append([]byte(proxy.RequestLine(request)), headers...)
 	}
 	out := serverWriter{s.server}
-	if _, err := out.Write(head); err != nil {
+	if _, err := out.Write(head[len(passed):]); err != nil {
 		return nil, err
 	}
 	if len(request.TransferEncoding) > 0 {
@@ -96,11 +116,11 @@ func (s *stream) relayRequest(ctx context.Context, in *bufio.Reader) (*http.Requ
 	return request, err
 }
 
-// readHead reads a request up to its body.
-func readHead(in *bufio.Reader) ([]byte, *http.Request, error) {
-	head, err := readLines(in)
+// readHead reads a request up to its body. begun is the start of its first line.
+func readHead(in *bufio.Reader, begun []byte) ([]byte, *http.Request, error) {
+	head, err := readLines(in, begun)
 	for blank := 0; err == nil && isBlank(head) && blank < 2; blank++ {
-		head, err = readLines(in) // some clients end a body with a line break too many
+		head, err = readLines(in, nil) // some clients end a body with a line break too many
 	}
 	if err != nil {
 		return nil, nil, err
@@ -129,9 +149,8 @@ func readHead(in *bufio.Reader) ([]byte, *http.Request, error) {
 	return head, request, nil
 }
 
-// readLines reads up to and including a blank line.
-func readLines(in *bufio.Reader) ([]byte, error) {
-	var lines []byte
+// readLines adds to lines up to and including a blank line.
+func readLines(in *bufio.Reader, lines []byte) ([]byte, error) {
 	for start := 0; len(lines) <= maxHeadSize; {
 		part, err := in.ReadSlice('\n')
 		lines = append(lines, part...)
@@ -166,7 +185,7 @@ func copyChunks(out io.Writer, in *bufio.Reader) error {
 			return errBadRequest
 		}
 		if size == 0 {
-			trailers, err := readLines(in)
+			trailers, err := readLines(in, nil)
 			if err != nil {
 				return err
 			}

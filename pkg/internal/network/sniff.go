@@ -9,6 +9,8 @@ import (
 	"io"
 	"net"
 	"strings"
+
+	"golang.org/x/net/http/httpguts"
 )
 
 // speech is the protocol that a client's first bytes belong to.
@@ -17,7 +19,7 @@ type speech int
 const (
 	speaksNothing speech = iota
 	speaksTLS
-	speaksHTTP
+	speaksSSH
 	speaksOther
 )
 
@@ -28,41 +30,52 @@ const (
 )
 
 // sniff waits for no more bytes than it needs, since the client of another
-// protocol may be waiting for an answer. On a web port, strict takes all that is
-// not TLS or SSH for HTTP, where a lenient server would.
-func sniff(in *bufio.Reader, strict bool) (speech, error) {
+// protocol may be waiting for an answer.
+func sniff(in *bufio.Reader) (speech, error) {
 	for size := 1; ; size++ {
-		start, err := in.Peek(size)
-		switch {
+		peeked, err := in.Peek(size)
+		switch start := string(peeked); {
 		case err == io.EOF && size == 1:
 			return speaksNothing, nil
 		case err != nil && err != io.EOF:
 			return 0, err
-		}
-		kind, decided := recognise(string(start))
-		if decided || err == io.EOF {
-			if strict && kind == speaksOther && string(start) != sshBanner {
-				kind = speaksHTTP
-			}
-			return kind, nil
+		case start == tlsHandshake:
+			return speaksTLS, nil
+		case start == sshBanner:
+			return speaksSSH, nil
+		case err == io.EOF, !strings.HasPrefix(tlsHandshake, start) && !strings.HasPrefix(sshBanner, start):
+			return speaksOther, nil
 		}
 	}
 }
 
-func recognise(start string) (kind speech, decided bool) {
-	decided = true
-	for _, opening := range []string{tlsHandshake, sshBanner, "GET /", "GET h", "HEAD /", "HEAD h", "POST /", "POST h", "PUT /", "PUT h",
-		"DELETE /", "DELETE h", "PATCH /", "PATCH h", "OPTIONS ", "TRACE ", "CONNECT "} {
-		switch {
-		case start != opening:
-			decided = decided && !strings.HasPrefix(opening, start)
-		case opening == tlsHandshake:
-			return speaksTLS, true
-		case opening != sshBanner:
-			return speaksHTTP, true
+// passFirstLine passes on the first line that is not blank as its bytes come, for
+// the same reason, and returns it. It leaves the line feed unread, and without
+// that no server acts on a request. A line too long for a head loses its middle.
+func passFirstLine(out io.Writer, in *bufio.Reader) (line []byte, err error) {
+	const keptEnd = 64
+	for {
+		if _, err := in.Peek(1); err != nil {
+			return nil, err
+		}
+		arrived, _ := in.Peek(in.Buffered())
+		part, _, ended := bytes.Cut(arrived, []byte("\n"))
+		if line = append(line, part...); len(line) > maxHeadSize+keptEnd {
+			line = append(line[:maxHeadSize], line[len(line)-keptEnd:]...)
+		}
+		if ended && len(bytes.TrimSpace(line)) == 0 {
+			part, line, ended = arrived[:len(part)+1], nil, false
+		}
+		if _, err := io.CopyN(out, in, int64(len(part))); err != nil || ended {
+			return line, err
 		}
 	}
-	return speaksOther, decided
+}
+
+// isRequestLine takes any method, and any space that a lenient server would.
+func isRequestLine(line []byte) bool {
+	words := strings.Fields(strings.ToUpper(string(line)))
+	return len(words) > 1 && httpguts.ValidHeaderFieldName(words[0]) && strings.HasPrefix(words[len(words)-1], "HTTP/")
 }
 
 // serverName reads a TLS ClientHello, and returns the name in it, if any, and a

@@ -22,6 +22,7 @@ type stream struct {
 	network *Network
 	guest   *guestConn
 	server  net.Conn
+	proxied bool
 	// replies runs while the server's bytes go to the guest.
 	replies sync.WaitGroup
 	dropped atomic.Bool
@@ -72,6 +73,7 @@ func (s *stream) plan(ctx context.Context) (serve func(context.Context) error, e
 	if err != nil {
 		return nil, err
 	}
+	s.proxied = pass.Proxied
 	hasSecret := slices.ContainsFunc(pass.Names, func(name string) bool { return s.network.secrets.Covers(name, s.To.Port()) })
 	if s.onWebPort() && (pass.ByName || pass.Proxied || hasSecret) {
 		return s.inspect, nil
@@ -79,7 +81,7 @@ func (s *stream) plan(ctx context.Context) (serve func(context.Context) error, e
 	if err := s.dial(ctx); err != nil {
 		return nil, err
 	}
-	if pass.ByName || hasSecret || s.httpProxy() != nil {
+	if pass.ByName || hasSecret {
 		return s.inspect, nil
 	}
 	return func(context.Context) error {
@@ -151,11 +153,18 @@ func (s *stream) inspect(ctx context.Context) error {
 		s.relayReplies()
 	}
 	in := bufio.NewReader(s.guest)
-	switch kind, err := sniff(in, s.onWebPort() && s.byName); {
+	switch kind, err := sniff(in); {
 	case err != nil:
 		return err
-	case kind == speaksHTTP && (s.byName || s.To.Port() == egress.PortHTTP):
-		return s.relayRequests(ctx, in)
+	case kind == speaksOther && (s.byName || s.proxied && s.To.Port() == egress.PortHTTP):
+		// A server on a web port may take anything for a request.
+		return s.relayHTTP(ctx, in, s.onWebPort())
+	case kind == speaksSSH && s.byName:
+		// The banner could begin the method of a request.
+		if err := s.connectRaw(ctx); err != nil {
+			return err
+		}
+		return s.relayHTTP(ctx, in, false)
 	case kind == speaksTLS:
 		return s.relayTLS(ctx, in)
 	case kind == speaksNothing && s.server == nil:
@@ -191,14 +200,19 @@ func (s *stream) relayTLS(ctx context.Context, in io.Reader) error {
 
 // relayRest passes on all that the guest has still to say, unread.
 func (s *stream) relayRest(ctx context.Context, in io.Reader) error {
-	if err := s.connect(ctx); err != nil {
+	if err := s.connectRaw(ctx); err != nil {
 		return err
-	}
-	if s.httpProxy() != nil {
-		return s.refuse("only HTTP/1 requests can go to port 80 through the host's proxy")
 	}
 	splice.Pour(s.server, in)
 	return nil
+}
+
+// connectRaw is connect for bytes that go out as they are.
+func (s *stream) connectRaw(ctx context.Context) error {
+	if err := s.connect(ctx); err != nil || s.httpProxy() == nil {
+		return err
+	}
+	return s.refuse("only HTTP/1 requests can go to port 80 through the host's proxy")
 }
 
 func (s *stream) refuse(reason string) error {

@@ -15,6 +15,9 @@ import (
 	"strings"
 	"testing"
 
+	"golang.org/x/net/http2"
+	"golang.org/x/net/http2/hpack"
+
 	"github.com/mirage/mirage/pkg/internal/egress"
 	"github.com/mirage/mirage/pkg/internal/egress/egresstest"
 	"github.com/mirage/mirage/pkg/internal/vm"
@@ -189,6 +192,76 @@ func TestEveryHTTPRequestIsChecked(t *testing.T) {
 	}
 }
 
+// http2Requests returns the start of a connection, and then a request for each host.
+func http2Requests(hosts ...string) (parts []string) {
+	var frames, block bytes.Buffer
+	framer, encoder := http2.NewFramer(&frames, nil), hpack.NewEncoder(&block)
+	_ = framer.WriteSettings()
+	parts = append(parts, http2.ClientPreface+frames.String())
+	for i, host := range hosts {
+		frames.Reset()
+		block.Reset()
+		_ = encoder.WriteField(hpack.HeaderField{Name: ":method", Value: "POST"})
+		if host != "" {
+			_ = encoder.WriteField(hpack.HeaderField{Name: ":authority", Value: host})
+		}
+		id := uint32(2*i + 1)
+		_ = framer.WriteHeaders(http2.HeadersFrameParam{StreamID: id, BlockFragment: block.Next(1)})
+		_ = framer.WriteContinuation(id, true, block.Bytes())
+		_ = framer.WriteData(id, true, make([]byte, 2*maxHeadSize))
+		parts = append(parts, frames.String())
+	}
+	return parts
+}
+
+func TestHTTPIsCheckedOnEveryPort(t *testing.T) {
+	const upgrade = "GET / HTTP/1.1\r\nHost: example.com\r\nUpgrade: h2c\r\n\r\n"
+	world, guest := allowing(t, "example.com")
+	received := make(chan []byte, 1)
+	for _, port := range []string{"80", "8080"} {
+		world.Serve(t, "203.0.113.1:"+port, func(conn *net.TCPConn) {
+			all, _ := io.ReadAll(conn)
+			received <- all
+		})
+	}
+	h2 := http2Requests("example.com", "example.com", "other.test")
+	good, nameless := strings.Join(h2[:3], ""), http2Requests("")
+	long := "GET /" + strings.Repeat("x", 2*maxHeadSize) + " HTTP/1.1\r"
+	for _, c := range []struct{ port, passed, held string }{
+		{"8080", "PROPFIND / HTTP/1.1\r\nHost: example.com:8080\r\n\r\n", ""},
+		{"8080", "PROPFIND / HTTP/1.1\r", "\nHost: other.test\r\n\r\n"},
+		{"8080", "\r\n\nget\t/ http/1.1", "\nHost: other.test\n\n"},
+		{"8080", upgrade + "PURGE / HTTP/1.1\r", "\nHost: other.test\r\n\r\n"},
+		{"8080", long, "\nHost: other.test\r\n\r\n"},
+		{"80", "SSH-2.0-x / HTTP/1.1\r", "\nHost: other.test\r\n\r\n"},
+		{"80", "SSH-2.0-OpenSSH_9.2 Debian\r\n\x00\x01", ""},
+		{"8080", good, ""},
+		{"8080", good, h2[3]},
+		{"8080", nameless[0], nameless[1]},
+		{"80", upgrade + good, ""},
+		{"80", upgrade + good, h2[3]},
+		{"8080", "CONNECT {\"verbose\":false}\r\nPING\r\n", ""},
+		{"8080", "OPTIONS rtsp://example.com/ RTSP/1.0\r\n\r\n", ""},
+		{"8080", "\x00\x01 GET / HTTP/1.1\r\n", ""},
+	} {
+		_, err := guest.exchange("example.com:"+c.port, c.passed+c.held)
+		// A reset may overtake what was passed before it.
+		if got := string(<-received); !strings.HasPrefix(c.passed, got) || c.held == "" && got != c.passed || (err == nil) != (c.held == "") {
+			t.Errorf("of %.60q and %.60q the server got %d bytes, and the guest %v", c.passed, c.held, len(got), err)
+		}
+	}
+}
+
+func TestAClientNeedNotEndItsLine(t *testing.T) {
+	world, guest := allowing(t, "example.com")
+	world.Serve(t, "203.0.113.1:7", echo)
+	conn, reply := guest.connect("example.com:7"), make([]byte, 3)
+	_, _ = io.WriteString(conn, "GET")
+	if _, err := io.ReadFull(conn, reply); err != nil || string(reply) != "GET" {
+		t.Errorf("got %q, %v", reply, err)
+	}
+}
+
 func TestPlainHTTPThroughAProxyNamesTheCheckedHost(t *testing.T) {
 	world := egresstest.NewWorld()
 	world.Name("example.com", "203.0.113.1")
@@ -198,7 +271,10 @@ func TestPlainHTTPThroughAProxyNamesTheCheckedHost(t *testing.T) {
 	if want := "GET http://example.com/a?b HTTP/1.1\r\nHost: example.com\r\n\r\nGET http://example.com/ HTTP/1.1\r\n\r\n"; got != want {
 		t.Errorf("the proxy got %q, %v", got, err)
 	}
-	for _, request := range []string{"CONNECT 10.0.0.1:22 HTTP/1.1\r\n\r\n", "get http://10.0.0.1/ HTTP/1.1\r\n\r\n"} {
+	if got, err := guest.exchange("example.com:80", "PROPFIND http://10.0.0.1/ HTTP/1.1\r\n\r\n"); got != "PROPFIND http://example.com/ HTTP/1.1\r\n\r\n" {
+		t.Errorf("of a rare method the proxy got %q, %v", got, err)
+	}
+	for _, request := range []string{"CONNECT 10.0.0.1:22 HTTP/1.1\r\n\r\n", "GET http://10.0.0.1/\r\n\r\n", "SSH-2.0-x\r\n"} {
 		if got, err := guest.exchange("example.com:80", request); got != "" || err == nil {
 			t.Errorf("the guest spoke to the proxy itself: %q, %v", got, err)
 		}
@@ -263,7 +339,7 @@ func FuzzOpening(f *testing.F) {
 	f.Add([]byte("\x16\x03\x01\x00\x04\x01\x00\x00\x00"))
 	f.Fuzz(func(t *testing.T, opening []byte) {
 		in := bufio.NewReader(bytes.NewReader(opening))
-		if _, err := sniff(in, true); err != nil {
+		if _, err := sniff(in); err != nil {
 			t.Fatal(err)
 		}
 		_, again := serverName(in)
@@ -271,7 +347,13 @@ func FuzzOpening(f *testing.F) {
 			t.Fatalf("looking at %q changed it to %q", opening, replayed)
 		}
 		in.Reset(bytes.NewReader(opening))
-		if head, _, err := readHead(in); err == nil {
+		var passed bytes.Buffer
+		_, _ = passFirstLine(&passed, in)
+		if rest, _ := io.ReadAll(in); passed.String()+string(rest) != string(opening) {
+			t.Fatalf("%q was passed as %q and %q", opening, &passed, rest)
+		}
+		in.Reset(bytes.NewReader(opening))
+		if head, _, err := readHead(in, nil); err == nil {
 			if !bytes.Contains(opening, head) {
 				t.Fatalf("%q is not in %q", head, opening)
 			}
