@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"encoding/gob"
+	"errors"
 	"io"
 	"time"
 
@@ -102,7 +103,11 @@ func deliver(frame toCaller, streams *op.Streams) (err error) {
 func sendInput(out *sender, stdin io.Reader) {
 	buffer := make([]byte, inputChunk)
 	n, err := io.ReadAtLeast(stdin, buffer, 1)
-	_ = send(out, toCallee{Input: buffer[:n], InputEnd: err != nil}) // a failure shows in the reply
+	frame := toCallee{Input: buffer[:n], InputEnd: err != nil}
+	if err != nil && !errors.Is(err, io.EOF) {
+		frame.InputError = errdefs.From(err)
+	}
+	_ = send(out, frame) // a failure shows in the reply
 }
 
 func sendEvents(ctx context.Context, out *sender, events <-chan op.Event) {

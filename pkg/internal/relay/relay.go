@@ -34,6 +34,8 @@ type toCallee struct {
 	Input    []byte
 	InputEnd bool
 	Event    *op.Event
+	// InputError is why the input ended early.
+	InputError *errdefs.Error
 }
 
 // toCaller is a frame from the callee. The last has a Result or an Error.

@@ -5,7 +5,9 @@ import (
 	"context"
 	"io"
 	"net"
+	"strings"
 	"testing"
+	"testing/iotest"
 
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/op"
@@ -48,6 +50,17 @@ func TestStreamsProgressAndErrorsCross(t *testing.T) {
 	}
 	if !bytes.Equal(stdout.Bytes(), input) || stderr.String() != "SIGINT" || step != "copy" {
 		t.Errorf("%d bytes, stderr %q, step %q", stdout.Len(), &stderr, step)
+	}
+}
+
+func TestInputThatFailsDoesNotJustEnd(t *testing.T) {
+	client, _ := connect(t, func(_ context.Context, req op.Request) (op.Result, error) {
+		_, err := io.ReadAll(req.Streams.Stdin)
+		return op.Result{Value: []byte("{}")}, err
+	})
+	stdin := io.MultiReader(strings.NewReader("half"), iotest.ErrReader(errdefs.New(errdefs.Corrupt, "bad block")))
+	if _, err := client.Call(t.Context(), op.Request{Streams: &op.Streams{Stdin: stdin}}); !errdefs.Is(err, errdefs.Corrupt) {
+		t.Errorf("got %v", err)
 	}
 }
 

@@ -116,6 +116,9 @@ type input struct {
 
 func (i *input) Read(p []byte) (int, error) {
 	for len(i.last.Input) == 0 {
+		if i.last.InputError != nil {
+			return 0, i.last.InputError
+		}
 		if i.last.InputEnd {
 			return 0, io.EOF
 		}
