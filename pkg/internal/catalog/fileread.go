@@ -11,6 +11,7 @@ import (
 
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/guest/wire"
+	"github.com/mirage/mirage/pkg/internal/job"
 	"github.com/mirage/mirage/pkg/internal/machine"
 	"github.com/mirage/mirage/pkg/internal/op"
 )
@@ -129,11 +130,8 @@ func wholeCharacters(data []byte, cutAtStart, cutAtEnd bool) (text []byte, skipp
 	for cutAtStart && skipped < min(len(data), utf8.UTFMax-1) && !utf8.RuneStart(data[skipped]) {
 		skipped++
 	}
-	text = data[skipped:]
-	for i := len(text) - 1; cutAtEnd && i >= max(len(text)-utf8.UTFMax+1, 0); i-- {
-		if utf8.RuneStart(text[i]) && !utf8.FullRune(text[i:]) {
-			return text[:i], skipped
-		}
+	if text = data[skipped:]; cutAtEnd {
+		text = job.TrimPartialRune(text)
 	}
 	return text, skipped
 }

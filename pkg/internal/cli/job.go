@@ -10,7 +10,6 @@ import (
 	"unicode/utf8"
 
 	"github.com/spf13/cobra"
-	"golang.org/x/term"
 
 	"github.com/mirage/mirage/pkg/internal/catalog"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
@@ -132,7 +131,7 @@ func (a *app) jobInputCommand() *cobra.Command {
 			in.Job = args[0]
 			if len(args) == 2 {
 				in.Stdin = args[1] + "\n"
-			} else if !in.EOF || !term.IsTerminal(int(os.Stdin.Fd())) {
+			} else if !in.EOF || !isTerminal(os.Stdin) {
 				text, err := io.ReadAll(os.Stdin)
 				if err != nil {
 					return err

@@ -83,13 +83,7 @@ value in its place in the headers of HTTPS requests to HOST, and nowhere else.`,
 			if err != nil {
 				return err
 			}
-			caller, err := a.caller()
-			if err != nil {
-				return err
-			}
-			req := request()
-			req.Streams = &op.Streams{Stdin: bytes.NewReader(value)}
-			stored, err := catalog.SecretSet.Invoke(cmd.Context(), caller, req, in)
+			stored, err := invokeWith(cmd, a, op.Streams{Stdin: bytes.NewReader(value)}, catalog.SecretSet, in)
 			switch {
 			case err != nil:
 				return err

@@ -73,10 +73,13 @@ func (f Folder) dir(id string) string { return filepath.Join(string(f), id) }
 
 // Get reads a job. One whose process has died reads as failed.
 func (f Folder) Get(id string) (Record, error) {
+	if vm.CheckName(id) != nil {
+		return Record{}, NotFound(id)
+	}
 	// Asked first, since a job writes its last record before it lets go.
 	held := hostfs.Held(f.dir(id))
 	record, err := hostfs.ReadJSON[Record](filepath.Join(f.dir(id), recordFile), format)
-	if vm.CheckName(id) != nil || errors.Is(err, fs.ErrNotExist) {
+	if errors.Is(err, fs.ErrNotExist) {
 		return Record{}, NotFound(id)
 	}
 	if err == nil && record.State == Running && !held {

@@ -76,6 +76,27 @@ func ask[Request, Reply any](ctx context.Context, c *Client, call wire.Call[Requ
 	return reply, blame(ctx, err)
 }
 
+// Conn is the two byte streams of a call.
+type Conn interface {
+	io.ReadWriteCloser
+	// CloseWrite ends what the guest reads, while its answer can still come.
+	CloseWrite() error
+}
+
+// connect makes a call whose byte streams follow its reply, and outlive ctx.
+func connect[Request any](ctx context.Context, c *Client, call wire.Call[Request, wire.None], request Request) (Conn, error) {
+	x, err := begin(ctx, c, call, request)
+	if err != nil {
+		return nil, err
+	}
+	if err := x.Receive(&wire.None{}); err != nil {
+		_ = x.Close()
+		return nil, blame(ctx, err)
+	}
+	x.detach()
+	return x, nil
+}
+
 // download makes a call whose reply follows a byte stream from the guest. The
 // stream may be endless, so consume bounds what it takes.
 func download[Request, Reply any](ctx context.Context, c *Client, call wire.Call[Request, Reply], request Request, consume func(io.Reader) error) (reply Reply, err error) {

@@ -2,7 +2,6 @@ package client
 
 import (
 	"context"
-	"io"
 
 	"github.com/mirage/mirage/pkg/internal/guest/wire"
 )
@@ -47,24 +46,8 @@ func (c *Client) Info(ctx context.Context) (wire.Info, error) {
 	return info, err
 }
 
-// Conn is a connection to a server in the guest.
-type Conn interface {
-	io.ReadWriteCloser
-	// CloseWrite ends what the server reads, while its answer can still come.
-	CloseWrite() error
-}
-
 // Dial connects to a TCP port on the guest's loopback, IPv4 or IPv6. The
 // connection outlives ctx if its stream does.
 func (c *Client) Dial(ctx context.Context, port int) (Conn, error) {
-	x, err := begin(ctx, c, wire.CallDial, wire.Dial{Port: port})
-	if err != nil {
-		return nil, err
-	}
-	if err := x.Receive(&wire.None{}); err != nil {
-		_ = x.Close()
-		return nil, blame(ctx, err)
-	}
-	x.detach()
-	return x, nil
+	return connect(ctx, c, wire.CallDial, wire.Dial{Port: port})
 }
