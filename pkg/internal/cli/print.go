@@ -49,19 +49,25 @@ func (a *app) notify(notices ...string) {
 }
 
 // table lines up columns. Cells are made plain, since some hold a guest's words.
-type table struct{ writer *tabwriter.Writer }
+type table struct {
+	writer *tabwriter.Writer
+	text   *strings.Builder
+}
 
 func newTable(headings ...string) table {
-	t := table{tabwriter.NewWriter(os.Stdout, 0, 0, 3, ' ', 0)}
+	text := new(strings.Builder)
+	t := table{tabwriter.NewWriter(text, 0, 0, 3, ' ', 0), text}
 	if len(headings) > 0 {
 		t.row(headings...)
 	}
 	return t
 }
 
+var oneLine = strings.NewReplacer("\t", " ", "\n", " ")
+
 func (t table) row(cells ...string) {
 	for i, cell := range cells {
-		cells[i] = strings.NewReplacer("\t", " ", "\n", " ").Replace(vmlog.Plain(cell))
+		cells[i] = oneLine.Replace(vmlog.Plain(cell))
 	}
 	_, _ = fmt.Fprintln(t.writer, strings.Join(cells, "\t"))
 }
@@ -73,7 +79,16 @@ func (t table) field(label, value string) {
 	}
 }
 
-func (t table) flush() { _ = t.writer.Flush() }
+// flush prints the table at once, without the padding of empty last cells.
+func (t table) flush() {
+	_ = t.writer.Flush()
+	var trimmed strings.Builder
+	for line := range strings.Lines(t.text.String()) {
+		trimmed.WriteString(strings.TrimRight(line, " \n") + "\n")
+	}
+	t.text.Reset()
+	fmt.Print(trimmed.String())
+}
 
 func megabytes(n int) string { return vm.FormatBytes(int64(n) << 20) }
 

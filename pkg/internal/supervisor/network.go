@@ -14,6 +14,7 @@ import (
 	"github.com/mirage/mirage/pkg/internal/forward"
 	"github.com/mirage/mirage/pkg/internal/guest/client"
 	"github.com/mirage/mirage/pkg/internal/guest/wire"
+	"github.com/mirage/mirage/pkg/internal/hypervisor"
 	"github.com/mirage/mirage/pkg/internal/network"
 	"github.com/mirage/mirage/pkg/internal/secret"
 	"github.com/mirage/mirage/pkg/internal/store"
@@ -42,7 +43,7 @@ func (s *Supervisor) plugIn() (notices []string, err error) {
 	if record.Memory != nil {
 		remembered = record.Memory.Network
 	}
-	guestEnd, hostEnd, err := newNIC()
+	hostEnd, guestEnd, err := hypervisor.NewCable()
 	if err != nil {
 		return nil, err
 	}

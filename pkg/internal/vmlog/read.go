@@ -7,6 +7,7 @@ import (
 	"os"
 	"regexp"
 	"strings"
+	"sync"
 	"unicode"
 )
 
@@ -83,12 +84,14 @@ func load(path string, cursor int64) (data []byte, start int64, err error) {
 	}
 }
 
-const escapeSequence = `\x1b(\[[0-?]*[ -/]*[@-~]|\][^\a\x1b\n]*(\a|\x1b\\)|[ -/]*[0-~])`
+var escapeSequence = sync.OnceValue(func() *regexp.Regexp {
+	return regexp.MustCompile(`\x1b(\[[0-?]*[ -/]*[@-~]|\][^\a\x1b\n]*(\a|\x1b\\)|[ -/]*[0-~])`)
+})
 
 // Plain removes from a guest's text whatever a terminal would act on.
 func Plain(text string) string {
 	if strings.Contains(text, "\x1b") {
-		text = regexp.MustCompile(escapeSequence).ReplaceAllString(text, "")
+		text = escapeSequence().ReplaceAllString(text, "")
 	}
 	return strings.Map(func(r rune) rune {
 		if r != '\n' && r != '\t' && (unicode.IsControl(r) || unicode.Is(unicode.Bidi_Control, r)) {

@@ -9,7 +9,6 @@ import (
 	"slices"
 	"strings"
 	"sync"
-	"syscall"
 	"testing"
 	"time"
 
@@ -158,16 +157,7 @@ func (c *console) contains(text string) bool {
 
 func datagramPair(t *testing.T) (card *os.File, peer net.Conn) {
 	t.Helper()
-	fds, err := syscall.Socketpair(syscall.AF_UNIX, syscall.SOCK_DGRAM, 0)
-	check(t, err)
-	for _, fd := range fds {
-		syscall.CloseOnExec(fd)
-		check(t, syscall.SetsockoptInt(fd, syscall.SOL_SOCKET, syscall.SO_SNDBUF, 1<<20))
-		check(t, syscall.SetsockoptInt(fd, syscall.SOL_SOCKET, syscall.SO_RCVBUF, 4<<20))
-	}
-	card, other := os.NewFile(uintptr(fds[0]), "card"), os.NewFile(uintptr(fds[1]), "peer")
-	defer other.Close()
-	peer, err = net.FileConn(other)
+	peer, card, err := hypervisor.NewCable()
 	check(t, err)
 	t.Cleanup(func() { _, _ = card.Close(), peer.Close() })
 	return card, peer

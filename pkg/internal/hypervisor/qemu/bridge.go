@@ -9,6 +9,7 @@ import (
 	"syscall"
 
 	"github.com/mirage/mirage/pkg/internal/errdefs"
+	"github.com/mirage/mirage/pkg/internal/hypervisor"
 )
 
 // openTap returns a tap device on a bridge. QEMU's helper makes it, as the
@@ -18,7 +19,7 @@ func openTap(ctx context.Context, bridge string) (*os.File, error) {
 	if err != nil {
 		return nil, err
 	}
-	ours, theirs, err := socketPair()
+	ours, theirs, err := hypervisor.NewStream()
 	if err != nil {
 		return nil, err
 	}

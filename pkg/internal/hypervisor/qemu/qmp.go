@@ -10,6 +10,8 @@ import (
 	"slices"
 	"sync"
 	"syscall"
+
+	"github.com/mirage/mirage/pkg/internal/hypervisor"
 )
 
 var errMonitorClosed = errors.New("QEMU has ended")
@@ -122,7 +124,7 @@ func query[T any](ctx context.Context, m *monitor, name string, arguments any) (
 // connect gives QEMU one end of a new socket pair, for the next command that
 // asks for it by name, and returns the other.
 func (m *monitor) connect(ctx context.Context, name string) (*net.UnixConn, error) {
-	ours, theirs, err := socketPair()
+	ours, theirs, err := hypervisor.NewStream()
 	if err != nil {
 		return nil, err
 	}

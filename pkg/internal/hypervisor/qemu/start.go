@@ -116,7 +116,7 @@ func (w *wiring) socket(fd int) (ours *net.UnixConn) {
 		return nil
 	}
 	var theirs *os.File
-	if ours, theirs, w.err = socketPair(); w.err == nil {
+	if ours, theirs, w.err = hypervisor.NewStream(); w.err == nil {
 		w.inherit(fd, theirs)
 		w.ours, w.theirs = append(w.ours, ours), append(w.theirs, theirs)
 	}
