@@ -34,7 +34,7 @@ type archive struct {
 
 // Choice picks one of the images in an archive.
 type Choice struct {
-	// Tag may be empty if there is only one.
+	// Tag may be empty if there is only one. In a layout it may be a digest.
 	Tag string
 	// Arch may be empty to prefer the host's. For a root tar, it says what the
 	// programs in it are for.

@@ -13,6 +13,7 @@ import (
 	v1 "github.com/google/go-containerregistry/pkg/v1"
 	"github.com/google/go-containerregistry/pkg/v1/empty"
 	"github.com/google/go-containerregistry/pkg/v1/layout"
+	"github.com/google/go-containerregistry/pkg/v1/mutate"
 	"github.com/google/go-containerregistry/pkg/v1/tarball"
 
 	"github.com/mirage/mirage/pkg/internal/errdefs"
@@ -65,6 +66,30 @@ func TestImportChoosesATag(t *testing.T) {
 		wantCode(t, err, errdefs.NotFound, "one")
 	}
 	must(importFile(t, layoutOf(t, map[string]v1.Image{"one": one, "latest": one}), oci.Choice{})).wantFiles(t, "a=1")
+}
+
+func TestImportOfUntaggedImages(t *testing.T) {
+	one, two := simpleImage("a=1"), simpleImage("a=2")
+	untagged := func(first, second *v1.Platform) string {
+		return string(must(layout.Write(t.TempDir(), mutate.AppendManifests(empty.Index,
+			mutate.IndexAddendum{Add: one, Descriptor: v1.Descriptor{Platform: first}},
+			mutate.IndexAddendum{Add: two, Descriptor: v1.Descriptor{Platform: second}},
+		))))
+	}
+	ours, digest := &v1.Platform{OS: "linux", Architecture: string(vm.HostArch)}, must(two.Digest()).String()
+	for _, path := range []string{untagged(nil, nil), untagged(ours, ours), untagged(ours, nil)} {
+		_, err := importFile(t, path, oci.Choice{})
+		wantCode(t, err, errdefs.InvalidArgument, digest)
+		must(importFile(t, path, oci.Choice{Tag: digest})).wantFiles(t, "a=2")
+	}
+	for _, other := range []*v1.Platform{{OS: "linux", Architecture: "s390x"}, {OS: "unknown", Architecture: "unknown"}} {
+		must(importFile(t, untagged(other, ours), oci.Choice{})).wantFiles(t, "a=2")
+	}
+
+	signed := must(layout.Write(t.TempDir(), empty.Index))
+	check(signed.AppendImage(mutate.ConfigMediaType(one, "application/vnd.example.signature")))
+	check(signed.AppendImage(two))
+	must(importFile(t, string(signed), oci.Choice{})).wantFiles(t, "a=2")
 }
 
 func TestAnInitCommandBootsIt(t *testing.T) {

@@ -9,6 +9,7 @@ import (
 	"strings"
 
 	v1 "github.com/google/go-containerregistry/pkg/v1"
+	"github.com/google/go-containerregistry/pkg/v1/types"
 
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 )
@@ -55,29 +56,66 @@ func (a *archive) loadLayout(ctx context.Context, image *Image, choice Choice) e
 	if err != nil {
 		return err
 	}
-	// Entries with one name are the platforms of one image.
+	desc, err := image.pickEntry(index.Manifests, choice)
+	if err != nil {
+		return err
+	}
+	image.Tag = desc.Annotations[tagAnnotation]
+	return image.load(ctx, desc, choice.Arch)
+}
+
+// pickEntry chooses among the entries of a layout's index, by digest or by name
+// and platform.
+func (image *Image) pickEntry(entries []v1.Descriptor, choice Choice) (v1.Descriptor, error) {
+	// Entries with one name should be the platforms of one image.
 	byName := map[string][]v1.Descriptor{}
-	for _, desc := range index.Manifests {
-		name := cmp.Or(desc.Annotations[nameAnnotation], desc.Annotations[tagAnnotation])
-		byName[name] = append(byName[name], desc)
+	for _, desc := range entries {
+		if desc.Digest.String() == choice.Tag {
+			return desc, nil
+		}
+		if len(entries) == 1 || !isAttachment(desc) {
+			name := cmp.Or(desc.Annotations[nameAnnotation], desc.Annotations[tagAnnotation])
+			byName[name] = append(byName[name], desc)
+		}
 	}
 	if len(byName) > 1 {
-		delete(byName, "") // signatures and the like
+		delete(byName, "") // what a tag once named, and signatures that do not say so
 	}
 	platforms, err := pickTag(image, byName, choice.Tag, func(a, b []v1.Descriptor) bool {
 		return slices.EqualFunc(a, b, func(a, b v1.Descriptor) bool { return a.Digest == b.Digest })
 	})
 	if err != nil {
-		return err
+		return v1.Descriptor{}, err
 	}
-	desc := platforms[0]
-	if len(platforms) > 1 {
-		if desc, err = image.pickPlatform(platforms, choice.Arch); err != nil {
-			return err
+	if len(platforms) == 1 {
+		return platforms[0], nil
+	}
+	picked, err := image.pickPlatform(platforms, choice.Arch)
+	if err != nil {
+		return picked, err
+	}
+	var rivals []string
+	for _, other := range platforms {
+		if other.Platform == nil || picked.Platform == nil || other.Platform.Equals(*picked.Platform) {
+			rivals = append(rivals, other.Digest.String())
 		}
 	}
-	image.Tag = desc.Annotations[tagAnnotation]
-	return image.load(ctx, desc, choice.Arch)
+	if rivals = slices.Compact(slices.Sorted(slices.Values(rivals))); len(rivals) > 1 {
+		return picked, image.several(rivals)
+	}
+	return picked, nil
+}
+
+// isAttachment reports whether an entry says that it is a signature, an
+// attestation or the like.
+func isAttachment(desc v1.Descriptor) bool {
+	kind := types.MediaType(desc.ArtifactType)
+	return kind != "" && !kind.IsConfig() && kind != machineConfigType || desc.Platform != nil && desc.Platform.OS == "unknown"
+}
+
+func (image *Image) several(names []string) error {
+	return errdefs.New(errdefs.InvalidArgument, "%s holds several images: %.1000q", image.name, strings.Join(names, ", ")).
+		WithHint("Choose one of those with --tag (tag).")
 }
 
 // savedImage is an entry of a docker-save archive's manifest.json.
@@ -126,19 +164,17 @@ func pickTag[T any](image *Image, byName map[string]T, tag string, same func(a, 
 		return picked, nil
 	}
 	names := slices.Sorted(maps.Keys(byName))
-	offered := strings.Join(names, ", ")
 	for _, name := range names {
 		if tag != "" && !strings.HasSuffix(name, "/"+tag) && !strings.HasSuffix(name, ":"+tag) {
 			continue
 		}
 		if found && !same(picked, byName[name]) {
-			return picked, errdefs.New(errdefs.InvalidArgument, "%s holds several images: %.500q", image.name, offered).
-				WithHint("Choose one with --tag (tag).")
+			return picked, image.several(names)
 		}
 		picked, found = byName[name], true
 	}
 	if !found {
-		return picked, errdefs.New(errdefs.NotFound, "%s holds no image %q, only %.500q", image.name, tag, offered).
+		return picked, errdefs.New(errdefs.NotFound, "%s holds no image %q, only %.500q", image.name, tag, strings.Join(names, ", ")).
 			WithHint("Choose one of those with --tag (tag).")
 	}
 	return picked, nil
