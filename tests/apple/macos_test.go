@@ -20,7 +20,7 @@ import (
 	"github.com/mirage/mirage/tests/rig"
 )
 
-var small = []string{"--cpus", "1", "--memory", "256M", "--disk-size", "64M"}
+var small = []string{"--cpus", "2", "--memory", "256M", "--disk-size", "64M"}
 
 func writeImage(t *testing.T, image framework.Image) string {
 	text, err := json.Marshal(image)
@@ -48,6 +48,7 @@ func installing(t *testing.T, m mac) {
 	expect(t, m.Run(append([]string{"--json"}, create("new", "latest")...)...), "macOS 26.1", "stopped")
 	m.Refused("already_exists", create("new", "latest")...)
 	expect(t, m.Refused("unsupported", create("future", writeImage(t, framework.Image{Release: "28.0"}))...), "too old")
+	expect(t, m.Refused("invalid_argument", create("tiny", "latest", "--cpus", "1")...), "--cpus 2")
 
 	endless := writeImage(t, framework.Image{Release: "26.1", Endless: true})
 	for signal, want := range map[syscall.Signal]string{syscall.SIGKILL: "running", syscall.SIGINT: "cancelled"} {

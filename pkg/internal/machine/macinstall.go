@@ -63,7 +63,6 @@ func (h *Host) InstallMac(ctx context.Context, record store.Record, image string
 	}
 	record.Source = "macOS " + installed.Release
 	record.Identity = vm.Identity{Machine: installed.Machine, Model: installed.Model}
-	record.Config.Hardware = installed.Hardware
 	record.Config.Mac = vm.Mac{Release: installed.Release, Provision: installed.Provisionable}
 	v, claim, err := h.Home.Create(ctx, stage, record)
 	if err != nil {

@@ -75,7 +75,9 @@ func (d driver) install(ctx context.Context, host plan.Host, job hypervisor.Inst
 		NVRAM:    job.NVRAM,
 		Disks:    []hypervisor.Disk{{Path: job.Disk}},
 	}
-	spec.Hardware, installed.Hardware = host.ForInstall(job.Hardware, int(needs.MinimumSupportedCPUCount()), int(needs.MinimumSupportedMemorySize()>>20))
+	if spec.Hardware, err = host.ForInstall(job.Hardware, int(needs.MinimumSupportedCPUCount()), int(needs.MinimumSupportedMemorySize()>>20)); err != nil {
+		return installed, err
+	}
 
 	if err := vz.CreateDiskImage(job.Disk, int64(job.Hardware.DiskMB)<<20); err != nil {
 		return installed, err

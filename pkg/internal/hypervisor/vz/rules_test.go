@@ -175,7 +175,18 @@ func TestProvisioning(t *testing.T) {
 func (m mac) installation(image string) hypervisor.Installation {
 	return hypervisor.Installation{
 		Name: "new", Image: image, Disk: filepath.Join(m.dir, "new.raw"), NVRAM: filepath.Join(m.dir, "new.nvram"),
-		Hardware: vm.Hardware{OS: vm.MacOS, Arch: vm.HostArch, Boot: vm.BootMacOS, CPUs: 1, MemoryMB: 128, DiskMB: 64},
+		Hardware: vm.Hardware{OS: vm.MacOS, Arch: vm.HostArch, Boot: vm.BootMacOS, CPUs: framework.ImageCPUs, MemoryMB: framework.ImageMemory >> 20, DiskMB: 64},
+	}
+}
+
+func TestInstallRefusesTooSmallAMachine(t *testing.T) {
+	m := newMac(t, nil)
+	enough := m.installation(m.image(framework.Image{Release: "26.0"}))
+	fewCPUs, littleMemory := enough, enough
+	fewCPUs.Hardware.CPUs, littleMemory.Hardware.MemoryMB = 1, 128
+	for _, job := range []hypervisor.Installation{fewCPUs, littleMemory} {
+		_, err := driver{}.Install(t.Context(), job)
+		m.expect(err, errdefs.InvalidArgument, "--cpus 2 --memory 256M")
 	}
 }
 
@@ -186,7 +197,7 @@ func TestInstall(t *testing.T) {
 	var last progress.Event
 	installed, err := driver{}.Install(progress.With(t.Context(), func(event progress.Event) { last = event }), job)
 	m.must(err)
-	if got := installed.Hardware; got.CPUs != framework.ImageCPUs || got.MemoryMB<<20 != framework.ImageMemory || !installed.Provisionable {
+	if !installed.Provisionable {
 		t.Errorf("installed %+v", installed)
 	}
 	if ran := m.Notes("install"); !strings.Contains(ran[0], "4 CPUs") || last.Step != "Installing macOS 27.0" || last.Done != last.Total {

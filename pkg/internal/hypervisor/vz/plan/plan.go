@@ -199,13 +199,15 @@ func (p *Plan) folders() error {
 // installCPUs is the fewest with which the installer is not known to freeze.
 const installCPUs = 4
 
-// ForInstall raises hardware to what a restore image and its installer need.
-func (h Host) ForInstall(hardware vm.Hardware, minCPUs, minMemoryMB int) (installing, installed vm.Hardware) {
-	installed = hardware
-	installed.CPUs = max(hardware.CPUs, minCPUs)
-	installed.MemoryMB = max(hardware.MemoryMB, minMemoryMB)
-	installing = installed
-	installing.CPUs = max(installed.CPUs, min(installCPUs, h.MaxCPUs))
-	installing.Extras = vm.Extras{}
-	return installing, installed
+// ForInstall returns the hardware that the installer runs on. It refuses what is
+// too small for the restore image and does not raise it, since the caller's
+// quota was checked against that size.
+func (h Host) ForInstall(hardware vm.Hardware, minCPUs, minMemoryMB int) (vm.Hardware, error) {
+	if hardware.CPUs < minCPUs || hardware.MemoryMB < minMemoryMB {
+		return hardware, errdefs.New(errdefs.InvalidArgument, "this macOS needs at least %d CPUs and %d MiB of memory, and the VM would have %d and %d MiB",
+			minCPUs, minMemoryMB, hardware.CPUs, hardware.MemoryMB).
+			WithHint("Repeat with --cpus %d --memory %dM (cpus, memory_mb). A download is not made again.", max(hardware.CPUs, minCPUs), max(hardware.MemoryMB, minMemoryMB))
+	}
+	hardware.CPUs, hardware.Extras = max(hardware.CPUs, min(installCPUs, h.MaxCPUs)), vm.Extras{}
+	return hardware, nil
 }
