@@ -84,7 +84,7 @@ func (driver) Start(ctx context.Context, spec hypervisor.Spec) (hypervisor.Machi
 			return started, nil
 		}
 		if failure, ok := asFailure(err); !ok || !failure.Busy() || attempt == busyRetries {
-			return nil, explain(err)
+			return nil, explainStart(err, host, spec.Hardware)
 		}
 		// The lock may be our own: vz releases a failed machine only in a finalizer.
 		runtime.GC()
@@ -126,14 +126,25 @@ func asFailure(err error) (plan.Failure, bool) {
 	return failure, true
 }
 
+// explainStart is explain for the one step that a locked keychain can fail.
+func explainStart(err error, host plan.Host, hardware vm.Hardware) error {
+	failure, ok := asFailure(err)
+	if !ok {
+		return explain(err)
+	}
+	now := circumstances()
+	now.KeychainLocked = host.NeedsKeychain(hardware) && native.KeychainLocked()
+	return failure.Explain(now)
+}
+
+func circumstances() plan.Circumstances {
+	return plan.Circumstances{ScreenLocked: native.ScreenLocked(), MacGuests: macGuests()}
+}
+
 // explain words an error of vz for users, and passes any other on.
 func explain(err error) error {
 	if failure, ok := asFailure(err); ok {
-		return failure.Explain(plan.Circumstances{
-			ScreenLocked:   native.ScreenLocked(),
-			KeychainLocked: native.KeychainLocked(),
-			MacGuests:      macGuests(),
-		})
+		return failure.Explain(circumstances())
 	}
 	switch {
 	case errors.Is(err, vz.ErrUnsupportedOSVersion):

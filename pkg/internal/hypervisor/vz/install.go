@@ -94,7 +94,7 @@ func (d driver) install(ctx context.Context, host plan.Host, job hypervisor.Inst
 		return installed, err
 	}
 	defer m.end(nil)
-	return installed, m.runInstaller(ctx, path, installed.Release)
+	return installed, explainStart(m.runInstaller(ctx, path, installed.Release), host, spec.Hardware)
 }
 
 // runInstaller leaves starting the machine to the installer. Its progress is

@@ -40,6 +40,15 @@ func TestTwoMacGuests(t *testing.T) {
 func TestALockedKeychain(t *testing.T) {
 	m := newMac(t, func(s *framework.Settings) { s.KeychainLocked = true })
 	m.refuse(m.guest("vm", vm.BootMacOS), errdefs.Denied, "security unlock-keychain")
+	_, err := driver{}.Install(t.Context(), m.installation(m.image(framework.Image{Release: "26.0"})))
+	m.expect(err, errdefs.Denied, "security unlock-keychain")
+
+	// It is not blamed for the internal errors of what does not need it.
+	internal := framework.Fail(1, "Internal Virtualization error.")
+	m.expect(explain(internal), errdefs.BootFailed, "system log")
+	m.expect(explainStart(internal, thisHost(), vm.Hardware{Boot: vm.BootEFI}), errdefs.BootFailed, "system log")
+	m.Change(func(s *framework.Settings) { s.Release = "14.7" })
+	m.expect(explainStart(internal, thisHost(), vm.Hardware{Boot: vm.BootMacOS}), errdefs.BootFailed, "system log")
 }
 
 func TestARestoreNeedsTheSameMachine(t *testing.T) {

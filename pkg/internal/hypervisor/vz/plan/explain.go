@@ -44,7 +44,10 @@ type Failure struct {
 
 // Circumstances is what the host looked like just after a Failure.
 type Circumstances struct {
-	ScreenLocked, KeychainLocked bool
+	ScreenLocked bool
+	// KeychainLocked is set only after a start that needed the keychain. Over SSH
+	// it is nearly always locked, whatever else went wrong.
+	KeychainLocked bool
 	// MacGuests names the macOS guests that Mirage runs for this user.
 	MacGuests []string
 }
@@ -80,7 +83,7 @@ func (f Failure) Explain(now Circumstances) error {
 		return errdefs.New(errdefs.Unavailable, "a VM's memory cannot be saved while the Mac's screen is locked").
 			WithHint("Unlock the screen and try again. The VM is unharmed.")
 	case f.Code == codeInternal && now.KeychainLocked:
-		return errdefs.New(errdefs.Denied, "the login keychain is locked or missing, and the framework needs it to start a VM").
+		return errdefs.New(errdefs.Denied, "the login keychain, which a macOS guest needs to start, is locked or missing: %s", said).
 			WithHint("Run `security unlock-keychain login.keychain`. If there is none, log in at the Mac's screen once.")
 	case f.Code >= codeAccountFirst && f.Code <= codeAccountLast:
 		return errdefs.New(errdefs.InvalidArgument, "macOS refused the account: %s", said)

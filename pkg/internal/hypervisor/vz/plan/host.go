@@ -18,6 +18,7 @@ const (
 	oldestHost       = 13
 	savingSince      = 14
 	macKeyboardSince = 14
+	keychainSince    = 15
 	provisionSince   = 27
 )
 
@@ -62,6 +63,11 @@ func (h Host) CanSave() error {
 // Provisions reports whether macOS makes the first account of a guest by itself.
 func (h Host) Provisions(guestRelease string) bool {
 	return min(major(h.Release), major(guestRelease)) >= provisionSince
+}
+
+// NeedsKeychain reports whether starting the hardware takes an unlocked login keychain.
+func (h Host) NeedsKeychain(hardware vm.Hardware) bool {
+	return hardware.Boot == vm.BootMacOS && major(h.Release) >= keychainSince
 }
 
 // Probe says how this host would run the hardware, or why it cannot.
