@@ -45,7 +45,7 @@ func tool(ctx context.Context, argv ...string) ([]byte, error) {
 func patiently(ctx context.Context, argv ...string) ([]byte, error) {
 	for try := 1; ; try++ {
 		output, err := tool(ctx, argv...)
-		if err == nil || try == busyTries || !isBusy(err) {
+		if try == busyTries || !said(err, "resource busy", "temporarily unavailable") {
 			return output, err
 		}
 		if err := pause(ctx, busyPause); err != nil {
@@ -54,9 +54,9 @@ func patiently(ctx context.Context, argv ...string) ([]byte, error) {
 	}
 }
 
-func isBusy(err error) bool {
-	said := strings.ToLower(err.Error())
-	return strings.Contains(said, "resource busy") || strings.Contains(said, "temporarily unavailable")
+// said reports whether a program failed with one of these lower-case phrases.
+func said(err error, phrases ...string) bool {
+	return err != nil && slices.ContainsFunc(phrases, func(phrase string) bool { return strings.Contains(strings.ToLower(err.Error()), phrase) })
 }
 
 func pause(ctx context.Context, length time.Duration) error {
@@ -167,7 +167,9 @@ const (
 	withoutOwners = "nobrowse,noowners"
 )
 
-// mount shows the volume in a private folder for the time of use.
+// mount shows the volume in a private folder for the time of use. It takes no
+// root: macOS lets a user mount a device of theirs on a folder of theirs, and
+// the devices of an attached image belong to whoever attached it.
 func (v dataVolume) mount(ctx context.Context, options string, use func(dir string) error) (err error) {
 	dir, err := os.MkdirTemp("", "mirage-volume-")
 	if err != nil {
@@ -175,7 +177,11 @@ func (v dataVolume) mount(ctx context.Context, options string, use func(dir stri
 	}
 	defer os.Remove(dir) // never RemoveAll: the volume may still be there
 	steady := context.WithoutCancel(ctx)
-	if _, err := patiently(steady, "mount", "-t", "apfs", "-o", options, "/dev/"+string(v), dir); err != nil {
+	argv := []string{"mount", "-t", "apfs", "-o", options, "/dev/" + string(v), dir}
+	if _, err := patiently(steady, argv...); said(err, "not permitted", "permission denied") {
+		return errdefs.New(errdefs.Denied, "this Mac refused `%s`: %w", strings.Join(argv, " "), err).
+			WithHint("That normally takes no sudo. Try again in a terminal at the Mac, and ask whoever manages it whether disk images may be mounted.")
+	} else if err != nil {
 		return err
 	}
 	defer func() {

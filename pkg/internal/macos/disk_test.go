@@ -47,6 +47,8 @@ func TestVolumesThatCannotBeEdited(t *testing.T) {
 	m := newMac(t)
 	m.Set("noowners")
 	m.expect(BakeAgent(t.Context(), m.disk, m.agent(""), Sudo{}), errdefs.Internal, "without owners")
+	m.Set("nomount")
+	m.expect(BakeAgent(t.Context(), m.disk, m.agent(""), Sudo{}), errdefs.Denied, "`mount -t apfs -o nobrowse,noowners /dev/disk6s5 /")
 	m.Set("locked")
 	m.expect(BakeAgent(t.Context(), m.disk, m.agent(""), Sudo{}), errdefs.Unsupported, "FileVault")
 }

@@ -4,7 +4,8 @@
 # $MIRAGE_TEST_MAC/volume. Calls are logged to the file "calls" beside it.
 #
 # Files there change the Mac: busy fails one attach, locked encrypts the volume,
-# nosudo has sudo ask for a password, noowners has chown forget.
+# nosudo has sudo ask for a password, noowners has chown forget, nomount
+# forbids mounts.
 set -eu
 cd "$MIRAGE_TEST_MAC"
 name=${0##*/}
@@ -38,6 +39,7 @@ case "$name $1" in
 	$(container disk4s1 disk5 Preboot false)$(container disk4s2 disk6 Data $locked)</array></dict>" ;;
 "mount -t")
 	[ "$5" = /dev/disk6s5 ] && [ -e attached ] && [ ! -e mounted ] || fail "cannot mount $5"
+	[ ! -e nomount ] || fail "volume could not be mounted: Operation not permitted"
 	echo "$4" >mounted
 	rmdir "$last"
 	ln -s "$PWD/volume" "$last" ;;
