@@ -12,6 +12,7 @@ import (
 	"os"
 	"path/filepath"
 	"regexp"
+	"runtime"
 	"strings"
 	"syscall"
 	"testing"
@@ -48,6 +49,8 @@ func installing(t *testing.T, m mac) {
 	expect(t, m.Run(append([]string{"--json"}, create("new", "latest")...)...), "macOS 26.1", "stopped")
 	m.Refused("already_exists", create("new", "latest")...)
 	expect(t, m.Refused("unsupported", create("future", writeImage(t, framework.Image{Release: "28.0"}))...), "too old")
+	foreign := map[string]string{"amd64": "arm64", "arm64": "amd64"}[runtime.GOARCH]
+	expect(t, m.Refused("unsupported", create("foreign", "latest", "--arch", foreign)...), "runs only")
 	expect(t, m.Refused("invalid_argument", create("tiny", "latest", "--cpus", "1")...), "--cpus 2")
 
 	endless := writeImage(t, framework.Image{Release: "26.1", Endless: true})

@@ -95,17 +95,13 @@ func planMedium(c *call, in CreateArgs) (plan mediumPlan, err error) {
 			return plan, err
 		}
 	}
-	b := machine.Blueprint{Adjust: in.MachineArgs.apply, Network: defaultNetwork(c)}
-	switch {
-	case plan.medium.OS != vm.MacOS && in.Headless:
-		err = errHeadless()
-	case plan.medium.OS != vm.MacOS:
-		plan.record.Config, err = c.Host.Complete(b, plan.medium.Config())
-	case in.CloudInit != "" || in.UserData != "":
-		err = errdefs.New(errdefs.InvalidArgument, "macOS does not run cloud-init").WithHint("Set it up with `mirage prep` (vm_prep) and `mirage exec` (vm_exec).")
-	default:
-		plan.record.Config, err = c.Host.MacConfig(b)
+	switch mac := plan.medium.OS == vm.MacOS; {
+	case !mac && in.Headless:
+		return plan, errHeadless()
+	case mac && (in.CloudInit != "" || in.UserData != ""):
+		return plan, errdefs.New(errdefs.InvalidArgument, "macOS does not run cloud-init").WithHint("Set it up with `mirage prep` (vm_prep) and `mirage exec` (vm_exec).")
 	}
+	plan.record.Config, err = c.Host.Complete(machine.Blueprint{Adjust: in.MachineArgs.apply, Network: defaultNetwork(c)}, plan.medium.Config())
 	return plan, err
 }
 

@@ -29,17 +29,17 @@ func (h *Host) PrepLinux(ctx context.Context, v *store.VM) (prepared provision.P
 		return prepared, err
 	}
 	defer agent.Close()
-	err = h.AtRest(ctx, v, "prepare its disk", func() error {
-		if v.Memory != nil {
-			return errdefs.New(errdefs.WrongState, "%s is suspended, so its disk is in use", v.Name).
-				WithHint("Shut it down: `mirage start %[1]s` (vm_start), then `mirage stop %[1]s` (vm_stop).", v.Name)
-		}
+	busybox, err := h.findImage(Source{Name: DefaultImage, Arch: v.Config.Arch}, nil)
+	if err != nil {
+		return prepared, err
+	}
+	err = h.whileStopped(ctx, v, func() error {
 		defer v.Tidy()
 		copied, err := h.copyDisk(ctx, v)
 		if err != nil {
 			return err
 		}
-		helper, err := h.startHelper(ctx, v, v.Path(copied))
+		helper, err := h.startHelper(ctx, Blueprint{Source: busybox, Owner: v.Owner}, v.Path(copied))
 		if err != nil {
 			return err
 		}
@@ -73,19 +73,16 @@ func (h *Host) copyDisk(ctx context.Context, v *store.VM) (name string, err erro
 	return name, disk.NewOverlay(v.Path(name), v.Files.Disk, size)
 }
 
-// startHelper boots the default image, with no network and with attached as its
-// third disk, on behalf of v.
-func (h *Host) startHelper(ctx context.Context, v *store.VM, attached string) (*Guest, error) {
-	source, err := h.findImage(Source{Name: DefaultImage, Arch: v.Config.Arch}, nil)
-	if err != nil {
-		return nil, err
-	}
-	o, err := h.open(ctx, source)
+// startHelper boots the blueprint with no network, for as long as this process holds it.
+// attached, if not empty, is its third disk.
+func (h *Host) startHelper(ctx context.Context, b Blueprint, attached string) (*Guest, error) {
+	o, err := h.open(ctx, b.Source)
 	if err != nil {
 		return nil, err
 	}
 	defer o.close()
-	record, err := h.recordFor(Blueprint{Source: source, Network: vm.NetNone, Owner: v.Owner}, o)
+	b.Network = vm.NetNone
+	record, err := h.recordFor(b, o)
 	if err != nil {
 		return nil, err
 	}
@@ -96,4 +93,16 @@ func (h *Host) startHelper(ctx context.Context, v *store.VM, attached string) (*
 		return nil, err
 	}
 	return helper, helper.awaitReady(ctx)
+}
+
+// whileStopped runs change with the VM claimed, unless it has a memory, which
+// fits only the disk as it is.
+func (h *Host) whileStopped(ctx context.Context, v *store.VM, change func() error) error {
+	return h.AtRest(ctx, v, "be prepared", func() error {
+		if v.Memory != nil {
+			return errdefs.New(errdefs.WrongState, "%s is suspended, and must be stopped to be prepared", v.Name).
+				WithHint("Shut it down: `mirage start %[1]s` (vm_start), then `mirage stop %[1]s` (vm_stop).", v.Name)
+		}
+		return change()
+	})
 }

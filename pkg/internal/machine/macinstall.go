@@ -11,28 +11,17 @@ import (
 	"github.com/mirage/mirage/pkg/internal/macos/installer"
 	"github.com/mirage/mirage/pkg/internal/progress"
 	"github.com/mirage/mirage/pkg/internal/store"
+	"github.com/mirage/mirage/pkg/internal/systems"
 	"github.com/mirage/mirage/pkg/internal/vm"
 )
 
 // LatestMacOS stands for the newest restore image that the host can run.
-const LatestMacOS = "latest"
+const LatestMacOS = systems.Latest
 
-// MacConfig returns the configuration that a new macOS guest will have.
-func (h *Host) MacConfig(b Blueprint) (vm.Config, error) {
-	return h.Complete(b, vm.Config{Hardware: vm.Hardware{OS: vm.MacOS, Arch: vm.HostArch, Boot: vm.BootMacOS, Display: vm.MacDisplay()}})
-}
-
-// InstallMac makes a stopped VM from a restore image, which is a path or
-// LatestMacOS. record brings its name, owner, lifetime and MacConfig. Until the
-// installation has finished there is no VM, so a failure leaves nothing but the
-// part of the download that the next try carries on from.
-func (h *Host) InstallMac(ctx context.Context, record store.Record, image string) (*store.VM, error) {
-	if err := h.Home.CheckFree(record.Name); err != nil {
-		return nil, err
-	}
-	if _, err := h.Probe(ctx, record.Config.Hardware); err != nil {
-		return nil, err
-	}
+// installMac makes a stopped VM from a restore image, which is a path or
+// LatestMacOS. Until the installation has finished there is no VM, so a failure
+// leaves nothing but the part of the download that the next try carries on from.
+func (h *Host) installMac(ctx context.Context, record store.Record, image string) (*store.VM, error) {
 	supervisor, err := h.supervisor(ctx)
 	if err != nil {
 		return nil, err

@@ -57,19 +57,8 @@ func (h *Host) PrepMac(ctx context.Context, v *store.VM, options MacPrep) (notic
 	return p.notices, nil
 }
 
-// stopped runs change with the VM claimed, if it has no memory that would be lost.
-func (p *macPrep) stopped(ctx context.Context, change func() error) error {
-	return p.AtRest(ctx, p.vm, "be prepared", func() error {
-		if p.vm.Memory != nil {
-			return errdefs.New(errdefs.WrongState, "%s is suspended, and must be stopped to be prepared", p.vm.Name).
-				WithHint("Resume it, then shut it down with `mirage stop %s` (vm_stop).", p.vm.Name)
-		}
-		return change()
-	})
-}
-
 func (p *macPrep) makePassword(ctx context.Context) error {
-	return p.stopped(ctx, func() (err error) {
+	return p.whileStopped(ctx, p.vm, func() (err error) {
 		if p.vm.Files.Password == "" {
 			name := vm.NewID() + ".password"
 			if p.vm.Config.Agent {
@@ -153,7 +142,7 @@ func (p *macPrep) bake(ctx context.Context) error {
 // editDisk works on a clone, which takes the disk's place only if all went well.
 // Every edit leaves a disk that has the agent.
 func (p *macPrep) editDisk(ctx context.Context, edit func(path string) error) error {
-	return p.stopped(ctx, func() error {
+	return p.whileStopped(ctx, p.vm, func() error {
 		defer p.vm.Tidy()
 		edited := disk.NewRawName()
 		if err := hostfs.Clone(p.vm.Path(p.vm.Files.Disk), p.vm.Path(edited)); err != nil {

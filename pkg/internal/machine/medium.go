@@ -17,7 +17,7 @@ import (
 	"github.com/mirage/mirage/pkg/internal/vm"
 )
 
-// Medium is a disk or an installer whose system boots by itself.
+// Medium is a disk, an installer or a restore image whose system boots by itself.
 type Medium struct {
 	OS   vm.OS
 	Arch vm.Arch
@@ -32,8 +32,11 @@ type Medium struct {
 	NoAgent bool
 }
 
-// Config returns what a VM that boots by EFI inherits from the medium.
+// Config returns what a VM inherits from the medium.
 func (m Medium) Config() vm.Config {
+	if m.OS == vm.MacOS {
+		return vm.Config{Hardware: vm.Hardware{OS: m.OS, Arch: m.Arch, Boot: vm.BootMacOS, Display: vm.MacDisplay()}}
+	}
 	config := vm.Config{
 		Hardware: vm.Hardware{OS: m.OS, Arch: m.Arch, Boot: vm.BootEFI},
 		Agent:    m.OS == vm.Linux && !m.ISO && !m.NoAgent,
@@ -66,7 +69,7 @@ func (h *Host) CreateFromMedium(ctx context.Context, m Medium, record store.Reco
 		}
 	}
 	if m.OS == vm.MacOS {
-		v, err = h.InstallMac(ctx, record, m.Path)
+		v, err = h.installMac(ctx, record, m.Path)
 		return v, notices, err
 	}
 	v, more, err := h.createEFI(ctx, m, record)

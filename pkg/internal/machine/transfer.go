@@ -6,11 +6,9 @@ import (
 	"io"
 	"os"
 
-	"github.com/mirage/mirage/pkg/internal/control"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/hostfs"
 	"github.com/mirage/mirage/pkg/internal/oci"
-	"github.com/mirage/mirage/pkg/internal/progress"
 	"github.com/mirage/mirage/pkg/internal/store"
 	"github.com/mirage/mirage/pkg/internal/vm"
 )
@@ -38,7 +36,8 @@ func (h *Host) Push(ctx context.Context, image store.Frozen, ref oci.Reference, 
 		return packer.Machine(ctx, stage.Dir, bundle)
 	}
 
-	guest, err := h.bootReader(ctx, source)
+	// A guest wrote that file system, so only a guest's kernel reads it.
+	guest, err := h.startHelper(ctx, Blueprint{Source: source, Adjust: asReader}, "")
 	if err != nil {
 		return oci.Packed{}, err
 	}
@@ -49,29 +48,11 @@ func (h *Host) Push(ctx context.Context, image store.Frozen, ref oci.Reference, 
 	})
 }
 
-// bootReader starts a helper on an image's disk in which nothing of the image
-// runs. A guest wrote that file system, so only a guest's kernel reads it.
-func (h *Host) bootReader(ctx context.Context, source Source) (*Guest, error) {
-	defer progress.Begin(ctx, "Booting a helper to read "+source.Name, 0).End()
-	o, err := h.open(ctx, source)
-	if err != nil {
-		return nil, err
-	}
-	defer o.close()
-	record, err := h.recordFor(Blueprint{Source: source, Network: vm.NetNone, Adjust: func(config *vm.Config) error {
-		config.CPUs, config.MemoryMB, config.Display, config.Extras = 1, 512, vm.Display{}, vm.Extras{}
-		config.Init, config.Process = "", vm.Process{}
-		return nil
-	}}, o)
-	if err != nil {
-		return nil, err
-	}
-	record.Role = store.Helper
-	guest, err := h.launchHeld(ctx, o, record, control.Launch{})
-	if err != nil {
-		return nil, err
-	}
-	return guest, guest.awaitReady(ctx)
+// asReader shapes a helper in which nothing of the image runs.
+func asReader(config *vm.Config) error {
+	config.CPUs, config.MemoryMB, config.Display, config.Extras = 1, 512, vm.Display{}, vm.Extras{}
+	config.Init, config.Process = "", vm.Process{}
+	return nil
 }
 
 // Export writes a VM or a snapshot, as it is now, to one file.
