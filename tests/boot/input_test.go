@@ -30,6 +30,8 @@ func TestRefusalsLeaveNothing(t *testing.T) {
 		{"invalid_argument", "line 3", []string{"--disk", disk, "--cloud-init", write(t, "#cloud-config\na: 1\n b: 2\n")}},
 		{"invalid_argument", "does not run cloud-init", []string{"--cloud-init", write(t, "a: 1")}},
 		{"limit_exceeded", "--disk-size", []string{"--disk", disk, "--disk-size", "64M"}},
+		{"denied", "Mirage's own", []string{"--disk", disk, "--mount", home.Dir + ":/state"}},
+		{"unsupported", "agent", []string{"--disk", disk, "--no-agent", "--mount", t.TempDir() + ":/work"}},
 		{"not_found", "missing.img", []string{"--disk", "missing.img"}},
 		{"not_found", "debian-13", []string{"--system", "debian"}},
 	} {

@@ -33,6 +33,7 @@ func TestAMachineTravels(t *testing.T) {
 		want.State = "stopped"
 		rig.Equal(t, "the imported VM", rig.JSON[machine](there, "import", exported, "--digest", digest), want)
 		there.Refused("already_exists", "import", exported)
+		there.Refused("denied", "import", exported, "spy", "--mount", there.Dir+":/state")
 		there.Run("start", "web")
 		rig.Equal(t, "its files", there.Sh("web", "cat /root/note; md5sum /root/noise"), "after\n"+sum)
 		if id := "cat /etc/machine-id"; there.Sh("web", id) == here.In(t).Sh("web", id) {

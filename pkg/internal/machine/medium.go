@@ -1,6 +1,7 @@
 package machine
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"os"
@@ -51,7 +52,7 @@ func (m Medium) Config() vm.Config {
 // CreateFromMedium makes a stopped VM. record brings all but the files.
 func (h *Host) CreateFromMedium(ctx context.Context, m Medium, record store.Record) (v *store.VM, notices []string, err error) {
 	// Whatever would fail after a long download should fail before it.
-	if err := h.Home.CheckFree(record.Name); err != nil {
+	if err := cmp.Or(h.Home.CheckFree(record.Name), h.CheckMounts(record.Config)); err != nil {
 		return nil, nil, err
 	}
 	if _, err := h.Probe(ctx, record.Config.Hardware); err != nil {

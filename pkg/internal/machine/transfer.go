@@ -107,7 +107,7 @@ func (h *Host) ImportConfig(b Blueprint, exported Exported) (vm.Config, error) {
 // Import makes a stopped VM of the exported file at path. record has all but its
 // files and identity.
 func (h *Host) Import(ctx context.Context, path string, inspected Exported, record store.Record) (*store.VM, error) {
-	if err := h.Home.CheckFree(record.Name); err != nil {
+	if err := cmp.Or(h.Home.CheckFree(record.Name), h.CheckMounts(record.Config)); err != nil {
 		return nil, err
 	}
 	file, err := oci.OpenMachine(ctx, path)
