@@ -5,6 +5,7 @@ package apple
 import (
 	"bufio"
 	"encoding/json"
+	"fmt"
 	"image"
 	"image/png"
 	"net/http"
@@ -48,6 +49,11 @@ func installing(t *testing.T, m mac) {
 	m.Change(func(s *framework.Settings) { s.LatestImage = apple.URL + "/macos.ipsw" })
 	expect(t, m.Run(append([]string{"--json"}, create("new", "latest")...)...), "macOS 26.1", "stopped")
 	m.Refused("already_exists", create("new", "latest")...)
+	entry := fmt.Sprintf("[[system]]\nid = 'mac'\nos = 'macos'\nkind = 'ipsw'\n%s.url = 'latest'\n", runtime.GOARCH)
+	must(t, os.WriteFile(m.Path("systems.toml"), []byte(entry), 0o600))
+	m.Set("locked") // ends the prep as soon as it has begun
+	expect(t, m.Refused("unsupported", append([]string{"create", "listed", "--system", "mac", "--headless"}, small...)...), "This is job-", "listed was created", "FileVault")
+	m.Run("rm", "--purge", "listed")
 	expect(t, m.Refused("unsupported", create("future", writeImage(t, framework.Image{Release: "28.0"}))...), "too old")
 	foreign := map[string]string{"amd64": "arm64", "arm64": "amd64"}[runtime.GOARCH]
 	expect(t, m.Refused("unsupported", create("foreign", "latest", "--arch", foreign)...), "runs only")

@@ -33,6 +33,7 @@ func TestRefusalsLeaveNothing(t *testing.T) {
 		{"denied", "Mirage's own", []string{"--disk", disk, "--mount", home.Dir + ":/state"}},
 		{"unsupported", "agent", []string{"--disk", disk, "--no-agent", "--mount", t.TempDir() + ":/work"}},
 		{"not_found", "missing.img", []string{"--disk", "missing.img"}},
+		{"invalid_argument", "headless", []string{"--system", "debian-13", "--headless"}},
 		{"not_found", "debian-13", []string{"--system", "debian"}},
 	} {
 		if said := home.Refused(test.code, append([]string{"create", "new"}, test.args...)...); !strings.Contains(said, test.says) {

@@ -1,10 +1,13 @@
 package images
 
 import (
+	"bufio"
 	"os"
 	"path/filepath"
+	"regexp"
 	"slices"
 	"strings"
+	"syscall"
 	"testing"
 
 	v1 "github.com/google/go-containerregistry/pkg/v1"
@@ -142,4 +145,35 @@ func TestNamesAndTags(t *testing.T) {
 		h.Refused("corrupt", "create", "z", "--image", "damaged")
 		h.Run("image", "rm", "damaged")
 	})
+}
+
+func TestAPullOutlivesItsFront(t *testing.T) {
+	h, r := newHome(t), startRegistry(t)
+	cache := ownLayerCache(t, h)
+	r.logIn(t, h)
+	layer := layerOf(t, file("version", "1"))
+	r.put(t, "oci:"+layoutOf(t, v1.Config{}, layer), "app:1")
+
+	// The pull waits for whoever seems to be fetching its layer.
+	digest, err := layer.Digest()
+	rig.Must(t, err)
+	folder := filepath.Join(cache, "layer-"+digest.Hex)
+	rig.Must(t, os.Mkdir(folder, 0o700))
+	lock, err := os.Open(folder)
+	rig.Must(t, err)
+	rig.Must(t, syscall.Flock(int(lock.Fd()), syscall.LOCK_EX))
+
+	front := h.Command("image", "pull", r.host+"/app:1")
+	stderr, err := front.StderrPipe()
+	rig.Must(t, err)
+	rig.Must(t, front.Start())
+	var job string
+	for lines := bufio.NewScanner(stderr); job == "" && lines.Scan(); {
+		job = regexp.MustCompile(`job-\w+`).FindString(lines.Text())
+	}
+	rig.Must(t, front.Process.Kill())
+	_ = front.Wait()
+	rig.Must(t, lock.Close())
+	h.Run("job", "get", job, "--follow")
+	rig.Equal(t, "the images", imageNames(h), r.host+"/app:1 default")
 }

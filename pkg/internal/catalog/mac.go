@@ -6,11 +6,9 @@ import (
 	"fmt"
 
 	"github.com/mirage/mirage/pkg/internal/errdefs"
-	"github.com/mirage/mirage/pkg/internal/job"
 	"github.com/mirage/mirage/pkg/internal/machine"
 	"github.com/mirage/mirage/pkg/internal/macos/account"
 	"github.com/mirage/mirage/pkg/internal/op"
-	"github.com/mirage/mirage/pkg/internal/progress"
 	"github.com/mirage/mirage/pkg/internal/store"
 	"github.com/mirage/mirage/pkg/internal/vm"
 )
@@ -41,25 +39,13 @@ type SlotArg struct {
 	WaitForSlot bool `json:"wait_for_slot,omitempty" desc:"If two macOS guests run already, wait rather than fail."`
 }
 
-// asJobOnceBusy returns a context whose call becomes a job with its first step of
-// progress. What is refused outright is still answered at once.
-func asJobOnceBusy(ctx context.Context, name string) context.Context {
-	current := job.Current(ctx)
-	current.Describe(name, "")
-	return progress.With(ctx, func(event progress.Event) {
-		progress.Report(ctx, event)
-		current.Detach()
-	})
-}
-
 func errHeadless() error {
 	return errdefs.New(errdefs.InvalidArgument, "headless prepares a new macOS, and this is not one").
 		WithHint("Leave it out: no VM opens a window unless it is started with --gui (gui).")
 }
 
 func prepMac(ctx context.Context, c *call, v *store.VM, ssh bool) (notices []string, err error) {
-	// Only a person at the CLI has no profile.
-	if notices, err = c.Host.PrepMac(ctx, v, machine.MacPrep{SSH: ssh, Prompt: c.Client.Profile == ""}); err != nil {
+	if notices, err = c.Host.PrepMac(ctx, v, machine.MacPrep{SSH: ssh, Prompt: atTerminal(c)}); err != nil {
 		return nil, err
 	}
 	notices = append(notices, fmt.Sprintf("The administrator is %s, and the password is in %s.", account.Name, v.Path(v.Files.Password)))

@@ -117,8 +117,9 @@ func createFromMedium(ctx context.Context, c *call, in CreateArgs) (Changed, err
 	if plan.medium.UserData, notices, err = in.userData(); err != nil {
 		return Changed{}, err
 	}
-	if in.IPSW != "" {
-		ctx = asJobOnceBusy(ctx, in.Name)
+	// An agent first waits as for any call, except for macOS, which always takes minutes.
+	if plan.medium.OS == vm.MacOS || in.System != "" && atTerminal(c) {
+		ctx = asJobOnceBusy(ctx, c, in.Name, "create from "+plan.record.Source)
 	}
 	v, more, err := c.Host.CreateFromMedium(ctx, plan.medium, plan.record)
 	if err != nil {

@@ -39,6 +39,9 @@ var ImagePull = &def[ImagePullArgs, ImagePullResult]{
 		if err != nil {
 			return ImagePullResult{}, err
 		}
+		if atTerminal(c) {
+			ctx = asJobOnceBusy(ctx, c, "", "pull "+in.Reference)
+		}
 		image, changed, err := c.Host.Pull(ctx, ref, cmp.Or(in.Arch, vm.HostArch))
 		if err != nil {
 			return ImagePullResult{}, err
@@ -171,7 +174,7 @@ var Import = &def[ImportArgs, Changed]{
 		}
 		needs := op.Needs{Reads: []string{in.Path}}
 		exported, record, err := in.plan(ctx, c)
-		if err != nil && c.Client.Profile != "" {
+		if err != nil && !atTerminal(c) {
 			// What a file holds is no business of a caller who may not read it. The gate
 			// sees to that, and Run then meets the same error.
 			in.Digest, needs.Creates = unreadable, []string{cmp.Or(in.Name, "imported")}

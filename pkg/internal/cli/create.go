@@ -25,8 +25,8 @@ func (a *app) createCommand() *cobra.Command {
   mirage create box --memory 2G --net none --ttl 2h --start`,
 		Args: takes(1, 1), ValidArgsFunction: cobra.NoFileCompletions,
 		RunE: func(cmd *cobra.Command, args []string) error {
-			if in.Name = args[0]; in.IPSW != "" {
-				return a.createMac(cmd, in)
+			if in.Name = args[0]; in.IPSW != "" || in.System != "" {
+				return a.createAsJob(cmd, in)
 			}
 			return show(cmd, a, catalog.Create, in, a.printChanged)
 		},

@@ -87,9 +87,15 @@ func (a *app) imagePullCommand() *cobra.Command {
 		Example: "  mirage image pull python:3.13",
 		RunE: func(cmd *cobra.Command, args []string) error {
 			in.Reference = args[0]
-			return show(cmd, a, catalog.ImagePull, in, func(r catalog.ImagePullResult) {
-				fmt.Printf("%s %s (%s, %s)\n", pick(r.Changed, "Pulled", "Already up to date:"), r.Name, shortDigest(r.Digest), vm.FormatBytes(r.Bytes))
-			})
+			r, err := invokeAsJob(cmd, a, catalog.ImagePull, in)
+			switch {
+			case err != nil:
+				return err
+			case a.json:
+				return printJSON(r)
+			}
+			fmt.Printf("%s %s (%s, %s)\n", pick(r.Changed, "Pulled", "Already up to date:"), r.Name, shortDigest(r.Digest), vm.FormatBytes(r.Bytes))
+			return nil
 		},
 	}
 	archFlag(cmd, &in.ArchArg)

@@ -1,13 +1,18 @@
 package cli
 
 import (
+	"fmt"
 	"io"
 	"os"
+	"slices"
 
 	"github.com/spf13/cobra"
 
 	"github.com/mirage/mirage/pkg/internal/catalog"
 	"github.com/mirage/mirage/pkg/internal/provision"
+	"github.com/mirage/mirage/pkg/internal/store"
+	"github.com/mirage/mirage/pkg/internal/systems"
+	"github.com/mirage/mirage/pkg/internal/vm"
 )
 
 func mediumFlags(cmd *cobra.Command, args *catalog.MediumArgs) {
@@ -27,6 +32,49 @@ func mediumFlags(cmd *cobra.Command, args *catalog.MediumArgs) {
 		return err
 	}}, "cloud-init", "user data for cloud-init, or - for standard input")
 	flags.BoolVar(&args.NoAgent, "no-agent", false, "do not install the agent through cloud-init, as for a disk that lacks it")
+}
+
+// createAsJob makes a VM of a system or a restore image. The prep of a new
+// macOS, and so its start, happen here instead, where sudo can ask for a password.
+func (a *app) createAsJob(cmd *cobra.Command, in catalog.CreateArgs) error {
+	inJob, prepHere := in, in.Headless && isMacOS(in.MediumArgs)
+	if prepHere {
+		inJob.Headless, inJob.Start = false, false
+	}
+	made, err := invokeAsJob(cmd, a, catalog.Create, inJob)
+	if err != nil {
+		return err
+	}
+	if prepHere {
+		if made, err = a.prepNew(cmd, made, in.Start); err != nil {
+			return fmt.Errorf("%s was created, but: %w", in.Name, err)
+		}
+	}
+	if a.json {
+		return printJSON(made)
+	}
+	a.printChanged(made)
+	return nil
+}
+
+// isMacOS is false for whatever is wrong with a system, which vm_create then explains.
+func isMacOS(args catalog.MediumArgs) bool {
+	home, _ := store.Locate()
+	known, _ := systems.Load(home.Dir)
+	system, _ := known.Find(args.System)
+	return args.IPSW != "" || system.OS == vm.MacOS
+}
+
+// prepNew returns the VM with the notices of all the steps.
+func (a *app) prepNew(cmd *cobra.Command, made catalog.Changed, start bool) (catalog.Changed, error) {
+	now, err := invoke(cmd, a, catalog.Prep, catalog.PrepArgs{Name: made.Name})
+	notices := slices.Concat(made.Notices, now.Notices)
+	if start && err == nil {
+		now, err = invoke(cmd, a, catalog.Start, catalog.StartArgs{Name: made.Name})
+		notices = append(notices, now.Notices...)
+	}
+	now.Notices = notices
+	return now, err
 }
 
 func (a *app) prepCommand() *cobra.Command {
