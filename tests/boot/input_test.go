@@ -9,6 +9,7 @@ import (
 	"runtime"
 	"strings"
 	"sync/atomic"
+	"syscall"
 	"testing"
 
 	"github.com/mirage/mirage/tests/rig"
@@ -58,6 +59,24 @@ func TestNotices(t *testing.T) {
 	if result.Code != 0 || !strings.Contains(result.Stderr, "no EFI system partition") || !strings.Contains(result.Stderr, "Did you mean packages?") {
 		t.Errorf("got %+v", result)
 	}
+}
+
+func TestADiskWithoutCloudInitSaysTheWayOut(t *testing.T) {
+	home := rig.New(t)
+	create := func(name string, flags ...string) []string {
+		return append([]string{"create", name, "--disk", derive(t, tinyDisk), "--cpus", "1", "--memory", "256M"}, flags...)
+	}
+	rig.Contains(t, home.Try(create("later")...).Stderr, "waits up to 15 minutes for cloud-init", "`mirage prep later`")
+	if said := home.Try(create("plain", "--no-agent")...).Stderr; strings.Contains(said, "cloud-init") {
+		t.Errorf("with --no-agent it said %s", said)
+	}
+
+	front := home.Command(create("now", "--start")...)
+	rig.Contains(t, untilItSays(t, front, "Waiting for cloud-init.*"), "mirage stop --force, then prep")
+	rig.Eventually(t, "it boots", func() bool { return home.Info("now").SupervisorPID != 0 })
+	end(t, front, syscall.SIGINT)
+	home.Run("stop", "now", "--force")
+	rig.Equal(t, "its state", home.Info("now").State, "stopped")
 }
 
 type catalog struct {
