@@ -77,6 +77,17 @@ func TestJobs(t *testing.T) {
 		rig.Equal(t, "outcome", fmt.Sprint(result.Code, " ", result.Stdout), "5 got it\n")
 		h.Refused("not_found", "job", "get", "job-000000000000")
 	})
+	t.Run("one that a revert cuts off says so", func(t *testing.T) {
+		h := h.In(t)
+		h.Run("clone", "default", "reverted", "--start")
+		h.Run("snapshot", "reverted")
+		job := strings.TrimSpace(h.Run("exec", "reverted", "--detach", "--", "echo begun; sleep 1000"))
+		rig.Eventually(t, "the command runs", func() bool { return strings.Contains(h.Run("job", "get", job), "begun") })
+		h.Run("revert", "reverted")
+		rig.Contains(t, h.Try("job", "get", "--follow", job).Stderr, "wrong_state")
+		h.Run("rm", "--force", "--purge", "reverted")
+	})
+
 	t.Run("one whose worker is killed has failed", func(t *testing.T) {
 		h := h.In(t)
 		id := strings.TrimSpace(h.Run("run", "-d", "--", "sleep 600"))

@@ -76,6 +76,8 @@ func TestListsOfAnEmptyHome(t *testing.T) {
 func TestBadArgumentsSayWhatToSend(t *testing.T) {
 	server := rig.New(t).MCP(t.TempDir())
 	for arguments, want := range map[string]string{
+		`{"cmd":"true"}`:                     "Did you mean command?",
+		`{"timeout":1}`:                      "Did you mean timeout_s?",
 		`{"comand":"true"}`:                  "Did you mean command?",
 		`{"command":"true","cpus":0}`:        "cpus must be at least 1",
 		`{"command":"true","cpus":"two"}`:    "cpus must be a number",

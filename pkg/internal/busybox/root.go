@@ -25,7 +25,7 @@ func writeRoot(writer *ext4.Writer, program []byte) error {
 	for dir := range strings.FieldsSeq("dev etc home mnt opt proc run srv sys usr/bin usr/lib usr/local/bin usr/local/sbin var/log") {
 		root.add(tar.Header{Typeflag: tar.TypeDir, Name: dir, Mode: 0o755}, nil)
 	}
-	root.add(tar.Header{Typeflag: tar.TypeDir, Name: "root", Mode: 0o700}, nil)
+	root.add(tar.Header{Typeflag: tar.TypeDir, Name: "root", Mode: 0o755}, nil) // every user's commands start here
 	root.add(tar.Header{Typeflag: tar.TypeDir, Name: "home/user", Mode: 0o755, Uid: userID, Gid: userID}, nil)
 	root.add(tar.Header{Typeflag: tar.TypeDir, Name: "tmp", Mode: 0o1777}, nil)
 	root.add(tar.Header{Typeflag: tar.TypeDir, Name: "var/tmp", Mode: 0o1777}, nil)

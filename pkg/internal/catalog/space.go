@@ -14,7 +14,7 @@ import (
 var DiskUsage = &def[struct{}, DiskUsageResult]{
 	Info: op.Info{
 		Name: "host_usage", Title: "Show disk use", Toolset: op.Manage, Effect: op.Read, Idempotent: true,
-		Description: "Show the host space that images, VMs, snapshots, warm templates, the trash, the download cache and logs really take. Holes in " +
+		Description: "Show the host space that images, kernels, VMs, snapshots, warm templates, the trash, the download cache and logs really take. Holes in " +
 			"sparse disks are not counted, and what is shared counts once, in the first row that uses it. Free space with vm_purge or host_prune.",
 	},
 	Run: func(_ context.Context, c *call, _ struct{}) (DiskUsageResult, error) { return diskUsage(c.Host.Home) },
@@ -29,7 +29,7 @@ type DiskUsageResult struct {
 
 // Usage is the space that one kind of thing takes.
 type Usage struct {
-	Kind  string `json:"kind" desc:"images, vms, snapshots, templates, trash, cache, logs or other."`
+	Kind  string `json:"kind" desc:"images, kernels, vms, snapshots, templates, trash, cache, logs or other."`
 	Count int    `json:"count,omitempty" desc:"How many there are, where they can be counted."`
 	Bytes int64  `json:"bytes" desc:"Space that they take beyond the rows before."`
 }
@@ -54,7 +54,8 @@ func diskUsage(home store.Home) (result DiskUsageResult, err error) {
 			snapshots = append(snapshots, filepath.Join(v.Path("snapshots"), name))
 		}
 	}
-	add("images", len(home.Images().Names()), home.Path("images"), home.Path("boot"))
+	add("images", len(home.Images().Names()), home.Path("images"))
+	add("kernels", len(home.Kernels().Names()), home.Path("boot"))
 	add("vms", len(vms), vmFiles...)
 	add("snapshots", len(snapshots), snapshots...)
 	add("templates", len(home.Templates().Names()), home.Path("templates"), home.Path("scratch"))

@@ -68,7 +68,7 @@ func Main(args []string) int {
 	}()
 
 	root := a.root()
-	root.SetArgs(args)
+	root.SetArgs(supplyDash(root, args))
 	cmd, err := root.ExecuteContextC(progress.With(ctx, a.showProgress))
 	a.progress.clear()
 	if status, ok := errors.AsType[exitStatus](err); ok || err == nil {
@@ -89,6 +89,16 @@ func Main(args []string) int {
 		return exitMirageFailed
 	}
 	return status
+}
+
+// knownElsewhereAs has what other tools call a command.
+var knownElsewhereAs = map[string][]string{
+	"create":  {"launch", "new"},
+	"forward": {"port", "expose"},
+	"image":   {"pull", "push", "commit", "rmi"},
+	"info":    {"inspect", "status", "ip"},
+	"set":     {"rename", "mv", "mount", "resize"},
+	"shell":   {"ssh", "sh", "attach", "console"},
 }
 
 // Root returns the tree of commands, for generating their documentation.
@@ -113,7 +123,7 @@ func (a *app) root() *cobra.Command {
 	group := func(title string, commands ...*cobra.Command) {
 		root.AddGroup(&cobra.Group{ID: title, Title: title + ":"})
 		for _, command := range commands {
-			command.GroupID = title
+			command.GroupID, command.SuggestFor = title, knownElsewhereAs[command.Name()]
 			root.AddCommand(command)
 		}
 	}

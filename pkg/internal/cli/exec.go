@@ -161,9 +161,14 @@ several sources the command runs in all at once, and a table gives the results.
 			if len(before) > 1 {
 				return a.runMatrix(cmd, before, &flags, in)
 			}
-			return execute(cmd, a, &flags, catalog.Run, in, runOutcome)
+			err := execute(cmd, a, &flags, catalog.Run, in, runOutcome)
+			if len(args) == 1 && len(words) == 0 {
+				return explainLoneWord(in.Image, err)
+			}
+			return err
 		},
 	}
+	cmd.SetFlagErrorFunc(explainRunFlag)
 	flags.register(cmd)
 	cmd.Flags().BoolVar(&in.Cold, "cold", false, "boot afresh rather than fork a booted template")
 	cmd.Flags().Var(cmd.Flags().Lookup("timeout").Value, "ttl", "the same as --timeout, since the VM ends with its command")
@@ -172,13 +177,6 @@ several sources the command runs in all at once, and a table gives the results.
 	archFlag(cmd, &in.ArchArg)
 	slotFlag(cmd, &in.SlotArg)
 	return cmd
-}
-
-func splitAtDash(cmd *cobra.Command, args []string) (before, after []string) {
-	if dash := cmd.ArgsLenAtDash(); dash >= 0 {
-		return args[:dash], args[dash:]
-	}
-	return args, nil
 }
 
 func (a *app) execCommand() *cobra.Command {

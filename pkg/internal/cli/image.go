@@ -18,6 +18,12 @@ func (a *app) imageCommand() *cobra.Command {
 		a.imageCommitCommand(), a.imagePushCommand(), a.imageRemoveCommand(), a.imagePruneCommand(),
 	)
 	cmd.Aliases = []string{"images"}
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		if cmd.CalledAs() == "images" {
+			return a.imageListCommand().RunE(cmd, args)
+		}
+		return cmd.Help()
+	}
 	return cmd
 }
 

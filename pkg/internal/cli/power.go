@@ -49,7 +49,33 @@ func (a *app) stopCommand() *cobra.Command {
 	var in catalog.StopArgs
 	cmd := powerCommand(a, "stop", "Shut a VM down, and keep its disk", catalog.Stop, &in, &in.Name)
 	cmd.Flags().BoolVarP(&in.Force, "force", "f", false, "cut the power at once")
+	all := cmd.Flags().Bool("all", false, "stop every VM that is running or paused")
+	checkNames, stop := cmd.Args, cmd.RunE
+	cmd.Args = func(cmd *cobra.Command, args []string) error {
+		if *all {
+			return takes(0, 0)(cmd, args)
+		}
+		return checkNames(cmd, args)
+	}
+	cmd.RunE = func(cmd *cobra.Command, names []string) (err error) {
+		if *all {
+			if names, err = a.liveVMs(cmd); err != nil {
+				return err
+			}
+		}
+		return stop(cmd, names)
+	}
 	return cmd
+}
+
+func (a *app) liveVMs(cmd *cobra.Command) (names []string, _ error) {
+	listed, err := invoke(cmd, a, catalog.List, catalog.ListArgs{Paging: catalog.Everything})
+	for _, v := range listed.VMs {
+		if v.State.Live() {
+			names = append(names, v.Name)
+		}
+	}
+	return names, err
 }
 
 func (a *app) restartCommand() *cobra.Command {

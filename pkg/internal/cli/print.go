@@ -35,7 +35,8 @@ func (a *app) printError(err error) {
 			Error *errdefs.Error `json:"error"`
 		}{e})
 	}
-	fmt.Fprintf(os.Stderr, "mirage: %s [%s]\n%s\n", vmlog.Plain(strings.TrimSpace(e.Message)), e.Code, vmlog.Plain(e.Hint))
+	first, rest, _ := strings.Cut(strings.TrimSpace(e.Message)+"\n", "\n")
+	fmt.Fprint(os.Stderr, vmlog.Plain(fmt.Sprintf("mirage: %s [%s]\n%s%s\n", first, e.Code, rest, e.Hint)))
 }
 
 // notify prints Mirage's own words, which never go to stdout.

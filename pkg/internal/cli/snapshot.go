@@ -3,11 +3,13 @@ package cli
 import (
 	"cmp"
 	"fmt"
+	"slices"
 	"strings"
 
 	"github.com/spf13/cobra"
 
 	"github.com/mirage/mirage/pkg/internal/catalog"
+	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/vm"
 )
 
@@ -31,10 +33,14 @@ func (a *app) snapshotVerb(use, short string, least, most int, run func(cmd *cob
 func (a *app) snapshotCommand() *cobra.Command {
 	return a.snapshotVerb("snapshot NAME [SNAPSHOT]", "Keep a VM's disk, and its memory if it runs", 1, 2, func(cmd *cobra.Command, words []string) error {
 		in := catalog.SnapshotArgs{Name: words[0], Snapshot: argument(words, 1)}
-		return show(cmd, a, catalog.Snapshot, in, func(r catalog.SnapshotResult) {
+		err := show(cmd, a, catalog.Snapshot, in, func(r catalog.SnapshotResult) {
 			a.notify(r.Notices...)
 			fmt.Printf("Took %s@%s (%s)\n", r.Name, r.Snapshot, pick(r.Memory, "disk and memory", "disk"))
 		})
+		if errdefs.Is(err, errdefs.NotFound) && slices.Contains([]string{"ls", "list", "rm", "delete"}, in.Name) {
+			return errdefs.From(err).WithHint("To list, rename or delete snapshots, see `mirage snapshots --help`.")
+		}
+		return err
 	})
 }
 
@@ -75,5 +81,13 @@ func (a *app) snapshotsCommand() *cobra.Command {
 		})
 	})
 	remove.Flags().BoolVar(&dryRun, "dry-run", false, "only say what would be freed")
-	return parent("snapshots", "List, rename and delete snapshots", list, rename, remove)
+	cmd := parent("snapshots [NAME]", "List, rename and delete snapshots", list, rename, remove)
+	cmd.Args, cmd.ValidArgsFunction = takes(0, 1), list.ValidArgsFunction
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		if len(args) == 0 {
+			return cmd.Help()
+		}
+		return list.RunE(cmd, args)
+	}
+	return cmd
 }

@@ -58,6 +58,7 @@ func explain(v *store.VM, err error) error {
 	if !errors.Is(err, control.ErrGone) && !errors.Is(err, wire.ErrBroken) {
 		return err
 	}
+	used := v.Status.Socket
 	// A dying VM's lock outlasts its socket by a moment.
 	for range 50 {
 		if err := v.Reload(); err != nil {
@@ -68,6 +69,10 @@ func explain(v *store.VM, err error) error {
 		}
 		if !v.Status.State.Live() {
 			return NotRunning(v)
+		}
+		if used != "" && v.Status.Socket != used {
+			return errdefs.New(errdefs.WrongState, "%s was reverted, restarted or suspended while in use, and is %s again", v.Name, v.Status.State).
+				WithHint("See what is left of the work before you repeat it: a command carries on through a suspension.")
 		}
 		time.Sleep(10 * time.Millisecond)
 	}

@@ -32,8 +32,33 @@ func Matches(word string, candidates []string) []string {
 
 // Suggest returns a sentence that offers the matches, followed by a space, or
 // nothing when there are none.
-func Suggest(word string, candidates []string) string {
-	matches := Matches(word, candidates)
+func Suggest(word string, candidates []string) string { return offer(Matches(word, candidates)) }
+
+// SuggestArgument is Suggest for a name that was guessed rather than mistyped.
+// It prefers those that word is short for, as cmd is for command.
+func SuggestArgument(word string, candidates []string) string {
+	longer := slices.DeleteFunc(slices.Clone(candidates), func(candidate string) bool { return !abbreviates(word, candidate) })
+	if len(longer) == 0 || len(longer) > maxMatches {
+		return Suggest(word, candidates)
+	}
+	return offer(longer)
+}
+
+// abbreviates reports whether long begins as short does and has its letters in order.
+func abbreviates(short, long string) bool {
+	if short == "" || !strings.HasPrefix(long, short[:1]) {
+		return false
+	}
+	for _, letter := range short {
+		var found bool
+		if _, long, found = strings.Cut(long, string(letter)); !found {
+			return false
+		}
+	}
+	return true
+}
+
+func offer(matches []string) string {
 	if len(matches) == 0 {
 		return ""
 	}

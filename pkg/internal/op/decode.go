@@ -65,7 +65,7 @@ func conformObject(schema *jsonschema.Schema, path string, value json.RawMessage
 	for _, name := range slices.Sorted(maps.Keys(fields)) {
 		if schema.Properties[name] == nil {
 			return nil, errdefs.New(errdefs.InvalidArgument, "unknown argument %.80q", member(path, name)).
-				WithHint("%sThe arguments are: %s.", near.Suggest(name, schema.PropertyOrder), strings.Join(schema.PropertyOrder, ", "))
+				WithHint("%sThe arguments are: %s.", near.SuggestArgument(name, schema.PropertyOrder), strings.Join(schema.PropertyOrder, ", "))
 		}
 	}
 	for _, name := range schema.PropertyOrder {

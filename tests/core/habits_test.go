@@ -1,0 +1,41 @@
+package core_test
+
+import (
+	"strings"
+	"testing"
+
+	"github.com/mirage/mirage/tests/rig"
+)
+
+// TestHabitsFromOtherTools types what users of Docker, Multipass and ssh type.
+func TestHabitsFromOtherTools(t *testing.T) {
+	h := rig.New(t)
+	h.Run("create", "dev", "--start")
+
+	for line, want := range map[string]string{
+		"exec dev echo -i -d --json":         "-i -d --json\n",
+		"exec dev echo a -- b":               "a -- b\n",
+		"exec dev -- echo -t":                "-t\n",
+		"-q exec -w /tmp dev -e A=1 env -i":  "",
+		"exec --workdir=/tmp dev -e A=1 pwd": "/tmp\n",
+		"exec dev -u user id -u":             "1000\n",
+	} {
+		rig.Equal(t, line, h.Run(strings.Fields(line)...), want)
+	}
+	rig.Contains(t, h.Run("exec", "dev", "--help"), "Usage:")
+	rig.Contains(t, h.Refused("invalid_argument", "run", "default", "ls", "-l"), "go after --")
+	rig.Contains(t, h.Refused("not_found", "run", "deb"), "If deb is the command")
+	rig.Contains(t, h.Refused("invalid_argument", "ssh", "dev"), "[invalid_argument]\n\nDid you mean this?", "shell")
+
+	h.Run("snapshot", "dev", "one")
+	rig.Contains(t, h.Run("snapshots", "dev"), "one")
+	rig.Contains(t, h.Refused("not_found", "snapshot", "ls", "dev"), "mirage snapshots")
+
+	rig.Contains(t, h.Run("images"), "busybox")
+
+	h.Run("clone", "dev", "asleep")
+	h.Run("stop", "--all")
+	rig.Equal(t, "dev", h.Info("dev").State, "stopped")
+	rig.Equal(t, "asleep", h.Info("asleep").State, "suspended")
+	rig.Equal(t, "trailing blanks", strings.Contains(h.Run("ls"), " \n"), false)
+}
