@@ -135,9 +135,31 @@ func TestSandbox(t *testing.T) {
 	refused(t, "denied", server.Try("vm_create", `{"name":"wide","net":"open"}`))
 	refused(t, "denied", server.Try("vm_create", `{"name":"wide","net":"allowlist","allow":["host.mirage.internal:22"]}`))
 	refused(t, "limit_exceeded", server.Try("vm_clone", `{"source":"mine","name":"more","count":2}`))
+	contains(t, refused(t, "limit_exceeded", server.Try("vm_create", `{"name":"vast","disk_mb":260000}`)), "of disk")
 
 	// A restarted server is the same caller.
 	do(home.MCP(dir, "--profile", "sandbox"), "vm_delete", `{"name":"mine","confirm":true}`)
+}
+
+func TestAnAgentsVMExpiresUnstarted(t *testing.T) {
+	home := rig.New(t)
+	server := home.MCP(t.TempDir(), "--profile", "sandbox")
+	do(server, "vm_create", `{"name":"forgotten"}`)
+	do(server, "vm_create", `{"name":"rescued"}`)
+	do(server, "vm_create", `{"name":"fresh","ttl_s":1}`)
+	home.Run("create", "persons", "--ttl", "1s")
+	home.Run("set", "rescued", "--ttl", "0")
+	home.Run("set", "rescued", "--ttl", "1h")
+	for _, name := range []string{"rescued", "persons", "forgotten"} {
+		path := home.Info(name).Dir + "/vm.json"
+		record, err := os.ReadFile(path)
+		rig.Must(t, err)
+		rig.Must(t, os.WriteFile(path, []byte(strings.Replace(string(record), `"unstarted": "2`, `"unstarted": "1`, 1)), 0o600))
+	}
+	home.Refused("not_found", "info", "forgotten")
+	rig.Equal(t, "VMs that stay", len(home.VMs()), 3)
+	home.Run("recover", "forgotten")
+	rig.Equal(t, "VMs after the recovery", len(home.VMs()), 4)
 }
 
 func TestNoWayRoundADenial(t *testing.T) {

@@ -62,7 +62,7 @@ func builtinProfiles() map[string]*Profile {
 			},
 			OwnOnly: true,
 			Network: vm.NetPublic,
-			Quota:   Quota{VMs: 8, CPUs: 16, MemoryMB: 16 * gib},
+			Quota:   Quota{VMs: 8, CPUs: 16, MemoryMB: 16 * gib, DiskMB: 256 * gib},
 			TTL:     time.Hour,
 		},
 		DefaultProfile: {Allow: all, Write: []string{StartFolder}, Network: vm.NetBridged, Secrets: all, Expose: true},

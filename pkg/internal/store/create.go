@@ -20,6 +20,7 @@ func (h Home) Create(ctx context.Context, stage *Stage, record Record) (*VM, *os
 	record.Format, record.ID, record.Created = format, vm.NewID(), time.Now().UTC()
 	record.Name = cmp.Or(record.Name, "run-"+record.ID[:8])
 	record.Status = AtRest(record.Bundle)
+	record.awaitStart()
 	record.Logs = strings.TrimPrefix(filepath.Join(h.LogDir, record.Name+"."+record.ID), h.Dir+"/")
 
 	claim, err := hostfs.TryLock(stage.Path(claimFile))

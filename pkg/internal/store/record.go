@@ -60,13 +60,34 @@ func (r Record) Hardware() vm.Hardware {
 type Lifetime struct {
 	TTLSeconds int `json:"ttl_s,omitempty"`
 	// Expires is set from TTLSeconds when the VM is first ready.
-	Expires     time.Time `json:"expires,omitzero"`
+	Expires time.Time `json:"expires,omitzero"`
+	// Unstarted is when an agent made or recovered the VM, until Expires is set.
+	// Without it, a VM that is never started would outlive its profile's limit.
+	Unstarted   time.Time `json:"unstarted,omitzero"`
 	IdleSeconds int       `json:"idle_s,omitempty"`
 	Autostart   bool      `json:"autostart,omitempty"`
 }
 
+// leastWait is how long a VM with a short time to live may wait for its first start.
+const leastWait = time.Hour
+
+// deadline is zero for a VM that stays.
+func (l Lifetime) deadline() time.Time {
+	if l.Unstarted.IsZero() {
+		return l.Expires
+	}
+	return l.Unstarted.Add(max(time.Duration(l.TTLSeconds)*time.Second, leastWait))
+}
+
 // Expired reports whether the VM's time is up.
-func (l Lifetime) Expired() bool { return !l.Expires.IsZero() && time.Now().After(l.Expires) }
+func (l Lifetime) Expired() bool { return !l.deadline().IsZero() && time.Now().After(l.deadline()) }
+
+// awaitStart begins the wait of a VM that is new or back from the trash.
+func (r *Record) awaitStart() {
+	if r.Owner != "" {
+		r.Lifetime.Unstarted = time.Now().UTC()
+	}
+}
 
 // Status is what a VM's supervisor last said of it.
 type Status struct {

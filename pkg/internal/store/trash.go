@@ -99,6 +99,7 @@ func (t Trashed) Recover(ctx context.Context, name string, ttl time.Duration) er
 	return t.home.underName(ctx, name, t.ID, func() error {
 		err := t.Update(func(r *Record) {
 			r.Name, r.Lifetime.TTLSeconds, r.Lifetime.Expires = name, int(ttl.Seconds()), time.Time{}
+			r.awaitStart()
 		})
 		if err != nil {
 			return err
