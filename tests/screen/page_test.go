@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"github.com/chromedp/chromedp"
+	"github.com/coder/websocket"
 
 	"github.com/mirage/mirage/tests/rig"
 )
@@ -158,4 +159,48 @@ func limitsThePage(t *testing.T, h *rig.Home) {
 	page.do(press("#take-over"))
 	page.awaitText("toast", "does not allow vm_input")
 	h.Run("view", "--stop")
+}
+
+func approvesThePage(t *testing.T, h *rig.Home) {
+	h.Configure("[profiles.default]\nask = [\"vm_screenshot\", \"vm_input\", \"vm_info\"]\n")
+	defer h.Configure("")
+	defer h.Run("view", "--stop")
+	server := h.MCP(t.TempDir())
+	address := rig.Call[struct{ URL string }](server, "vm_view", `{}`).URL
+	approve := func() {
+		t.Helper()
+		waiting := rig.JSON[struct{ Requests []struct{ ID string } }](h, "approve").Requests
+		if len(waiting) != 1 {
+			t.Fatalf("%d requests wait", len(waiting))
+		}
+		h.Run("approve", waiting[0].ID)
+	}
+	poll := func() {
+		t.Helper()
+		for _, path := range []string{"/vms/desk/thumbnail", "/vms/desk/snapshots"} {
+			status, _ := fetch(t, address, path)
+			rig.Equal(t, path, status, http.StatusForbidden)
+		}
+	}
+	watch := func() (firstMessage string) {
+		t.Helper()
+		socket, _, err := websocket.Dial(t.Context(), strings.Replace(address, "/?", "/vms/desk/screen?", 1), nil) //nolint:bodyclose // the connection owns it
+		rig.Must(t, err)
+		defer socket.Close(websocket.StatusNormalClosure, "")
+		socket.SetReadLimit(-1)
+		_, message, err := socket.Read(t.Context())
+		rig.Must(t, err)
+		return string(message)
+	}
+	look := func() string { return server.Try("vm_screenshot", `{"name": "desk"}`).Text() }
+
+	rig.Contains(t, look(), "approval_required")
+	poll()
+	approve()
+	rig.Contains(t, watch(), "approval_required")
+	rig.Contains(t, look(), "screen_width")
+	approve()
+	poll()
+	rig.Contains(t, look(), "approval_required")
+	rig.Contains(t, watch(), "PNG")
 }

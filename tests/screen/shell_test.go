@@ -24,6 +24,7 @@ func TestShell(t *testing.T) {
 		{"tools", servesTools},
 		{"page", showsThePage},
 		{"a page has its caller's permissions", limitsThePage},
+		{"a page has approvals of its own", approvesThePage},
 		{"other states", followsTheState},
 	} {
 		t.Run(step.name, func(t *testing.T) { step.run(t, h.In(t)) })

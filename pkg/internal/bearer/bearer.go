@@ -18,7 +18,11 @@ import (
 // OwnToken names the token that a server accepts beside those in the settings.
 const OwnToken = "(server)"
 
-const staticPrefix = "token:"
+// The names of callers begin with the kind of their token.
+const (
+	staticPrefix = "token:"
+	jwtPrefix    = "jwt:"
+)
 
 // NewToken returns a random static token.
 func NewToken() string { return "mirage_" + rand.Text() }
@@ -34,36 +38,32 @@ type Verifier struct {
 	keySets keySetCache
 }
 
-// Verify returns the caller that a token stands for.
-func (v *Verifier) Verify(ctx context.Context, settings config.HTTP, token string) (op.Client, error) {
-	hash := []byte(Hash(token))
-	for name, known := range settings.Tokens {
-		if token != "" && subtle.ConstantTimeCompare(hash, []byte(strings.ToLower(known.SHA256))) == 1 {
-			return caller(staticPrefix+name, known.Profile)
-		}
-	}
-	if (settings.JWT.Key != "" || settings.JWT.JWKS != "") && strings.Count(token, ".") == 2 {
-		return v.verifyJWT(ctx, settings.JWT, token)
-	}
-	return op.Client{}, refuse("it is missing or unknown")
+// Caller is who a token stands for.
+type Caller struct {
+	op.Client
+	Pass Pass
 }
 
-// CheckCurrent refuses a caller whose static token has been deleted, or given
-// another profile, since Verify. It is for what outlives a request.
-func CheckCurrent(settings config.HTTP, client op.Client) error {
-	name, static := strings.CutPrefix(client.Name, staticPrefix)
-	if known := settings.Tokens[name]; static && name != OwnToken && (known == nil || known.Profile != client.Profile) {
-		return refuse("it has been revoked")
+// Verify returns the caller that a token stands for.
+func (v *Verifier) Verify(ctx context.Context, settings config.HTTP, token string) (Caller, error) {
+	pass := Pass{SHA256: Hash(token)}
+	for name, known := range settings.Tokens {
+		if token != "" && subtle.ConstantTimeCompare([]byte(pass.SHA256), []byte(strings.ToLower(known.SHA256))) == 1 {
+			return caller(staticPrefix+name, known.Profile, pass)
+		}
 	}
-	return nil
+	if settings.JWT.Accepted() && strings.Count(token, ".") == 2 {
+		return v.verifyJWT(ctx, settings.JWT, token)
+	}
+	return Caller{}, refuse("it is missing or unknown")
 }
 
 // caller insists on a profile, since a Client without one is a person at the CLI.
-func caller(name, profile string) (op.Client, error) {
+func caller(name, profile string, pass Pass) (Caller, error) {
 	if profile == "" {
-		return op.Client{}, refuse("it selects no profile")
+		return Caller{}, refuse("it selects no profile")
 	}
-	return op.Client{Name: name, Profile: profile}, nil
+	return Caller{op.Client{Name: name, Profile: profile}, pass}, nil
 }
 
 func refuse(format string, args ...any) error {

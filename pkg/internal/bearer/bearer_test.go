@@ -5,6 +5,7 @@ import (
 	"crypto/x509"
 	"encoding/json"
 	"encoding/pem"
+	"errors"
 	"maps"
 	"net/http"
 	"net/http/httptest"
@@ -53,7 +54,7 @@ func TestStaticTokens(t *testing.T) {
 		"empty":      {SHA256: Hash(""), Profile: "full"},
 	}}
 	var verifier Verifier
-	if got, err := verifier.Verify(t.Context(), settings, token); err != nil || got != (op.Client{Name: "token:ci", Profile: "sandbox"}) {
+	if got, err := verifier.Verify(t.Context(), settings, token); err != nil || got.Client != (op.Client{Name: "token:ci", Profile: "sandbox"}) {
 		t.Errorf("got %+v, %v", got, err)
 	}
 	for _, bad := range []string{"", "other", token + "x", Hash(token)} {
@@ -71,7 +72,7 @@ func TestJWTAgainstAKey(t *testing.T) {
 	}
 	settings := config.HTTP{JWT: config.JWT{Key: path, Issuer: "issuer", Audience: "mirage", ProfileClaim: "role"}}
 	var verifier Verifier
-	if got, err := verifier.Verify(t.Context(), settings, sign(key, nil)); err != nil || got != (op.Client{Name: "jwt:ann", Profile: "sandbox"}) {
+	if got, err := verifier.Verify(t.Context(), settings, sign(key, nil)); err != nil || got.Client != (op.Client{Name: "jwt:ann", Profile: "sandbox"}) {
 		t.Errorf("got %+v, %v", got, err)
 	}
 	for name, token := range map[string]string{
@@ -137,17 +138,31 @@ func TestJWKSMayListKeysOfUnknownKinds(t *testing.T) {
 	}
 }
 
-func TestACallerEndsWithItsToken(t *testing.T) {
-	settings := config.HTTP{Tokens: map[string]*config.Token{"ci": {Profile: "sandbox"}}}
-	for client, current := range map[op.Client]bool{
-		{Name: "token:ci", Profile: "sandbox"}:       true,
-		{Name: "token:" + OwnToken, Profile: "full"}: true,
-		{Name: "stdio:/project", Profile: "default"}: true,
-		{Name: "token:ci", Profile: "full"}:          false,
-		{Name: "token:gone", Profile: "sandbox"}:     false,
+func TestAPassEndsWithItsToken(t *testing.T) {
+	passes, now := PassesIn(t.TempDir()), time.Now().Unix()
+	settings := "http.jwt.jwks = '/keys'\nhttp.tokens.ci = { sha256 = 'AB', profile = 'sandbox' }"
+	if err := errors.Join(os.WriteFile(config.Path(passes.home), []byte(settings), 0o600), passes.NoteOwn(&config.Token{SHA256: "cd"})); err != nil {
+		t.Fatal(err)
+	}
+	for _, test := range []struct {
+		name, profile string
+		pass          Pass
+		holds         bool
+	}{
+		{"stdio:/project", "default", Pass{}, true},
+		{"token:ci", "sandbox", Pass{SHA256: "ab"}, true},
+		{"token:ci", "sandbox", Pass{SHA256: "replaced"}, false},
+		{"token:ci", "full", Pass{SHA256: "ab"}, false},
+		{"token:gone", "sandbox", Pass{SHA256: "ab"}, false},
+		{"token:" + OwnToken, "full", Pass{SHA256: "cd"}, true},
+		{"token:" + OwnToken, "full", Pass{SHA256: "replaced"}, false},
+		{"jwt:ann", "full", Pass{Expires: now + 3600}, true},
+		{"jwt:ann", "full", Pass{Expires: now - 1}, false},
+		{"jwt:ann", "full", Pass{}, false},
 	} {
-		if err := CheckCurrent(settings, client); (err == nil) != current {
-			t.Errorf("%+v: %v", client, err)
+		err := passes.Check(op.Client{Name: test.name, Profile: test.profile}, test.pass)
+		if test.holds && err != nil || !test.holds && !errdefs.Is(err, errdefs.Denied) {
+			t.Errorf("%+v: %v", test, err)
 		}
 	}
 }

@@ -13,14 +13,13 @@ import (
 
 	"github.com/mirage/mirage/pkg/internal/config"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
-	"github.com/mirage/mirage/pkg/internal/op"
 )
 
 const maxSubjectSize = 256
 
 // CheckJWT refuses settings under which no JWT could be trusted.
 func CheckJWT(settings config.JWT) error {
-	if settings.Key == "" && settings.JWKS == "" {
+	if !settings.Accepted() {
 		return nil
 	}
 	// An issuer signs tokens for many services. Only the audience says that one
@@ -35,20 +34,20 @@ func CheckJWT(settings config.JWT) error {
 	return checkKeySetAddress(settings.JWKS)
 }
 
-func (v *Verifier) verifyJWT(ctx context.Context, settings config.JWT, text string) (op.Client, error) {
+func (v *Verifier) verifyJWT(ctx context.Context, settings config.JWT, text string) (Caller, error) {
 	if err := CheckJWT(settings); err != nil {
-		return op.Client{}, err
+		return Caller{}, err
 	}
 	// No HMAC: a public key must never serve as a shared secret.
 	token, err := jwt.ParseSigned(text, []jose.SignatureAlgorithm{
 		jose.EdDSA, jose.ES256, jose.ES384, jose.ES512, jose.RS256, jose.RS384, jose.RS512, jose.PS256, jose.PS384, jose.PS512,
 	})
 	if err != nil {
-		return op.Client{}, refuse("it is not a JWT signed with a public-key algorithm")
+		return Caller{}, refuse("it is not a JWT signed with a public-key algorithm")
 	}
 	keys, err := v.keysFor(ctx, settings, token.Headers[0].KeyID)
 	if err != nil {
-		return op.Client{}, err
+		return Caller{}, err
 	}
 	for _, key := range keys {
 		var (
@@ -56,24 +55,24 @@ func (v *Verifier) verifyJWT(ctx context.Context, settings config.JWT, text stri
 			others map[string]json.RawMessage
 		)
 		if key.IsPublic() && token.Claims(key, &claims, &others) == nil {
-			return callerOf(settings, claims, others)
+			return callerOf(settings, text, claims, others)
 		}
 	}
-	return op.Client{}, refuse("no known key signed it")
+	return Caller{}, refuse("no known key signed it")
 }
 
-func callerOf(settings config.JWT, claims jwt.Claims, others map[string]json.RawMessage) (op.Client, error) {
+func callerOf(settings config.JWT, token string, claims jwt.Claims, others map[string]json.RawMessage) (Caller, error) {
 	if claims.Expiry == nil || claims.Subject == "" || len(claims.Subject) > maxSubjectSize {
-		return op.Client{}, refuse("it needs the claims exp and sub")
+		return Caller{}, refuse("it needs the claims exp and sub")
 	}
 	if err := claims.Validate(jwt.Expected{Issuer: settings.Issuer, AnyAudience: jwt.Audience{settings.Audience}, Time: time.Now()}); err != nil {
-		return op.Client{}, refuse("%w", err)
+		return Caller{}, refuse("%w", err)
 	}
 	profile := settings.Profile
 	if claim, ok := others[settings.ProfileClaim]; ok && json.Unmarshal(claim, &profile) != nil {
-		return op.Client{}, refuse("its claim %s is not a string", settings.ProfileClaim)
+		return Caller{}, refuse("its claim %s is not a string", settings.ProfileClaim)
 	}
-	return caller("jwt:"+claims.Subject, profile)
+	return caller(jwtPrefix+claims.Subject, profile, Pass{SHA256: Hash(token), Expires: claims.Expiry.Time().Unix()})
 }
 
 func (v *Verifier) keysFor(ctx context.Context, settings config.JWT, id string) ([]jose.JSONWebKey, error) {

@@ -38,7 +38,7 @@ type ViewResult struct {
 }
 
 func view(ctx context.Context, c *call, in ViewArgs) (ViewResult, error) {
-	viewers := viewer.Folder(c.Host.Home.Path("viewers"))
+	viewers := viewer.In(c.Host.Home.Dir)
 	if in.Stop {
 		return ViewResult{}, viewers.Stop(ctx, c.Client)
 	}

@@ -9,7 +9,6 @@ import (
 	"strings"
 
 	"github.com/mirage/mirage/pkg/internal/audit"
-	"github.com/mirage/mirage/pkg/internal/bearer"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/machine"
 	"github.com/mirage/mirage/pkg/internal/op"
@@ -29,22 +28,20 @@ type viewerHost struct{ client op.Client }
 type pageCall struct {
 	as   op.Info
 	need func(*call, *string) (op.Needs, error)
-	// audited is false for what the page repeats every second.
-	audited bool
+	// deliberate is false for what the page repeats by itself. That is not audited,
+	// and does not ask for approval.
+	deliberate bool
 }
 
 type pageArgs struct {
 	Name string `json:"name,omitempty" pattern:"name"`
-	// Page marks the call in the audit trail and in a request for approval.
+	// Page marks the call in the audit trail, and keeps its approval apart from a tool's.
 	Page bool `json:"page"`
 }
 
 func (h viewerHost) call(ctx context.Context, p pageCall, name string, run func(*call) error) error {
 	host, err := machine.Open(nil)
 	if err != nil {
-		return err
-	}
-	if err := bearer.CheckCurrent(host.Settings.HTTP, h.client); err != nil {
 		return err
 	}
 	operation := &def[pageArgs, struct{}]{
@@ -54,8 +51,9 @@ func (h viewerHost) call(ctx context.Context, p pageCall, name string, run func(
 	if p.need != nil {
 		operation.Resolve = func(_ context.Context, c *call, in *pageArgs) (op.Needs, error) { return p.need(c, &in.Name) }
 	}
-	pipeline := &op.Pipeline[*machine.Host]{Host: host, Operations: []op.Operation[*machine.Host]{operation}, Gate: policy.Gate{Home: host.Home}}
-	if p.audited {
+	gate := policy.Gate{Home: host.Home, Unattended: !p.deliberate}
+	pipeline := &op.Pipeline[*machine.Host]{Host: host, Operations: []op.Operation[*machine.Host]{operation}, Gate: gate}
+	if p.deliberate {
 		pipeline.Recorder = audit.In(host.Home.Dir, host.Settings.Audit)
 	}
 	_, err = operation.Invoke(ctx, pipeline, op.Request{Client: h.client}, pageArgs{name, true})
@@ -107,8 +105,8 @@ func (h viewerHost) LogDir(ctx context.Context, name string) (dir string, err er
 	return dir, err
 }
 
-func (h viewerHost) connect(ctx context.Context, name string, audited bool) (guest *machine.Guest, err error) {
-	err = h.withVM(ctx, pageCall{as: Screenshot.Info, audited: audited}, name, func(c *call, v *store.VM) (err error) {
+func (h viewerHost) connect(ctx context.Context, name string, deliberate bool) (guest *machine.Guest, err error) {
+	err = h.withVM(ctx, pageCall{as: Screenshot.Info, deliberate: deliberate}, name, func(c *call, v *store.VM) (err error) {
 		if !v.Status.State.Live() {
 			return machine.NotRunning(v)
 		}
@@ -148,15 +146,22 @@ type ownedScreen struct {
 
 func (s ownedScreen) Close() error { return errors.Join(s.Screen.Close(), s.connection.Close()) }
 
-// KeepWatching takes the approval that opened a screen to hold while it is open.
-func (h viewerHost) KeepWatching(ctx context.Context, name string) error {
-	err := h.withVM(ctx, pageCall{as: Screenshot.Info}, name, func(*call, *store.VM) error { return nil })
-	if errdefs.Is(err, errdefs.ApprovalRequired) {
-		return nil
-	}
-	return err
+func (h viewerHost) TakeOver(ctx context.Context, name string) error {
+	return h.call(ctx, pageCall{as: Input.Info, need: needRunning, deliberate: true}, name, func(*call) error { return nil })
 }
 
-func (h viewerHost) TakeOver(ctx context.Context, name string) error {
-	return h.call(ctx, pageCall{as: Input.Info, need: needRunning, audited: true}, name, func(*call) error { return nil })
+func (h viewerHost) KeepWatching(ctx context.Context, name string) error {
+	return h.keep(ctx, pageCall{as: Screenshot.Info, need: needVM}, name)
+}
+
+func (h viewerHost) KeepControl(ctx context.Context, name string) error {
+	return h.keep(ctx, pageCall{as: Input.Info, need: needRunning}, name)
+}
+
+// keep takes the approval that began something to hold for as long as that lasts.
+func (h viewerHost) keep(ctx context.Context, p pageCall, name string) error {
+	if err := h.call(ctx, p, name, func(*call) error { return nil }); !errdefs.Is(err, errdefs.ApprovalRequired) {
+		return err
+	}
+	return nil
 }

@@ -1,7 +1,6 @@
 package cli
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -117,7 +116,7 @@ func (a *app) serverToken() (string, error) {
 	if token == "" {
 		stored, err := os.ReadFile(path)
 		if errors.Is(err, fs.ErrNotExist) {
-			if http := settings.HTTP; len(http.Tokens) > 0 || cmp.Or(http.JWT.Key, http.JWT.JWKS) != "" {
+			if http := settings.HTTP; len(http.Tokens) > 0 || http.JWT.Accepted() {
 				return "", nil
 			}
 			stored = []byte(bearer.NewToken() + "\n")

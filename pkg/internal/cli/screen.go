@@ -16,6 +16,7 @@ import (
 	"github.com/mirage/mirage/pkg/internal/catalog"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/op"
+	"github.com/mirage/mirage/pkg/internal/store"
 	"github.com/mirage/mirage/pkg/internal/viewer"
 )
 
@@ -135,7 +136,11 @@ func serveViewerCommand() *cobra.Command {
 	return &cobra.Command{
 		Use: viewer.Command, Hidden: true, Args: cobra.ExactArgs(1),
 		RunE: func(cmd *cobra.Command, args []string) error {
-			return viewer.Serve(cmd.Context(), args[0], catalog.ViewerHost)
+			home, err := store.Locate()
+			if err != nil {
+				return err
+			}
+			return viewer.In(home.Dir).Serve(cmd.Context(), args[0], catalog.ViewerHost)
 		},
 	}
 }

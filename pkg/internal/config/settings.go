@@ -82,6 +82,9 @@ type JWT struct {
 	Profile string
 }
 
+// Accepted reports whether any key is named that could sign a token.
+func (j JWT) Accepted() bool { return j.Key != "" || j.JWKS != "" }
+
 const gib = 1024 // in MiB
 
 // Defaults returns the settings of a home without a config.toml.

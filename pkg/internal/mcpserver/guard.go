@@ -4,7 +4,6 @@ import (
 	"crypto/tls"
 	"encoding/json"
 	"log"
-	"maps"
 	"net"
 	"net/http"
 	"net/netip"
@@ -12,10 +11,6 @@ import (
 	"slices"
 	"strconv"
 	"strings"
-	"sync"
-	"time"
-
-	"golang.org/x/time/rate"
 
 	"github.com/mirage/mirage/pkg/internal/bearer"
 	"github.com/mirage/mirage/pkg/internal/config"
@@ -67,7 +62,7 @@ func (g *guard) authenticate(w http.ResponseWriter, r *http.Request, settings co
 	if !strings.EqualFold(scheme, "Bearer") {
 		token = ""
 	}
-	client, err := g.tokens.Verify(r.Context(), settings, strings.TrimSpace(token))
+	caller, err := g.tokens.Verify(r.Context(), settings, strings.TrimSpace(token))
 	peer, _, _ := net.SplitHostPort(r.RemoteAddr)
 	switch {
 	case err != nil && !g.failures.allow(peer, failuresPerMinute):
@@ -77,11 +72,15 @@ func (g *guard) authenticate(w http.ResponseWriter, r *http.Request, settings co
 		reject(w, http.StatusUnauthorized, err)
 	case err != nil:
 		fail(w, err)
-	case !g.requests.allow(client.Name, settings.RequestsPerMinute):
+	case !g.requests.allow(caller.Name, settings.RequestsPerMinute):
 		slowDown(w, settings.RequestsPerMinute)
 	default:
-		client.Dir = g.options.Dir
-		g.next.ServeHTTP(w, r.WithContext(withClient(r.Context(), client)))
+		// Without the note, only what would outlive the request is refused.
+		if err := bearer.PassesIn(g.home).Note(caller.Client, caller.Pass); err != nil {
+			log.Printf("mirage: cannot note the token of %s: %v", caller.Name, err)
+		}
+		caller.Dir = g.options.Dir
+		g.next.ServeHTTP(w, r.WithContext(withClient(r.Context(), caller.Client)))
 	}
 }
 
@@ -129,28 +128,4 @@ func fail(w http.ResponseWriter, err error) {
 func slowDown(w http.ResponseWriter, perMinute int) {
 	w.Header().Set("Retry-After", strconv.Itoa(1+60/perMinute))
 	reject(w, http.StatusTooManyRequests, errdefs.New(errdefs.LimitExceeded, "more than %d requests a minute", perMinute).WithHint("Wait, then try again."))
-}
-
-// limiters holds a token bucket for each key that was seen lately.
-type limiters struct {
-	mu      sync.Mutex
-	buckets map[string]*rate.Limiter
-	swept   time.Time
-}
-
-func (l *limiters) allow(key string, perMinute int) bool {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	if l.buckets == nil {
-		l.buckets = map[string]*rate.Limiter{}
-	}
-	// A full bucket is as good as none, so memory follows the recent callers only.
-	if time.Since(l.swept) > time.Minute {
-		l.swept = time.Now()
-		maps.DeleteFunc(l.buckets, func(_ string, bucket *rate.Limiter) bool { return bucket.Tokens() >= float64(bucket.Burst()) })
-	}
-	if bucket := l.buckets[key]; bucket == nil || bucket.Burst() != perMinute {
-		l.buckets[key] = rate.NewLimiter(rate.Limit(perMinute)/60, perMinute)
-	}
-	return l.buckets[key].Allow()
 }

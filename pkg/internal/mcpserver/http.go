@@ -55,6 +55,9 @@ func (s *Server) ListenAndServe(ctx context.Context, options HTTPOptions) error 
 	if err != nil {
 		return err
 	}
+	if err := bearer.PassesIn(s.Home).NoteOwn(options.Token); err != nil {
+		return errors.Join(err, listener.Close())
+	}
 	transport := server.NewStreamableHTTPServer(s.protocol,
 		// The older revisions need a session to carry a question to the person.
 		server.WithStateful(true),

@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	"github.com/mirage/mirage/pkg/internal/approval"
+	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/op"
 	"github.com/mirage/mirage/pkg/internal/store"
 )
@@ -14,6 +15,9 @@ import (
 // edit the profiles anyway.
 type Gate struct {
 	Home store.Home
+	// Unattended is for calls that repeat by themselves. One that needs approval is
+	// refused, and neither files a request nor spends an answer.
+	Unattended bool
 }
 
 // Admit refuses an operation that the caller's profile does not offer.
@@ -64,12 +68,20 @@ func (g Gate) Authorize(ctx context.Context, intent op.Intent) (op.Grant, error)
 	}
 	// This comes last, so that nobody is asked about a call that would be refused.
 	if max(byRules, byCommand) == ask {
-		if err := approval.In(g.Home.Dir).Spend(ctx, intent, profile.ApproveAtHost); err != nil {
+		if err := g.approve(ctx, profile, intent); err != nil {
 			release()
 			return op.Grant{}, err
 		}
 	}
 	return op.Grant{TTL: profile.TTL, Release: release}, nil
+}
+
+func (g Gate) approve(ctx context.Context, profile Profile, intent op.Intent) error {
+	if g.Unattended {
+		return errdefs.New(errdefs.ApprovalRequired, "a person has to approve each call of %s, and this one would repeat by itself", intent.Op.Name).
+			WithHint("Use the tool, or allow it in the profile %q.", intent.Client.Profile)
+	}
+	return approval.In(g.Home.Dir).Spend(ctx, intent, profile.ApproveAtHost)
 }
 
 // checkRules returns the strictest verdict over every VM that the call names and

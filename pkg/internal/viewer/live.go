@@ -146,14 +146,17 @@ func (s *session) obey(ctx context.Context) error {
 }
 
 func (s *session) handle(ctx context.Context, r request) error {
-	if r.TakeOver != nil {
-		return s.setControl(ctx, *r.TakeOver)
+	if r.TakeOver != nil && *r.TakeOver {
+		return s.control(ctx, s.host.TakeOver(ctx, s.name))
+	} else if r.TakeOver != nil {
+		s.handBack(ctx)
+		return nil
 	}
 	if !s.inControl {
 		return errdefs.New(errdefs.WrongState, "the page only watches").WithHint("Take over first.")
 	}
 	if time.Since(s.allowedAt) > recheckInterval {
-		if err := s.setControl(ctx, true); err != nil {
+		if err := s.control(ctx, s.host.KeepControl(ctx, s.name)); err != nil {
 			return err
 		}
 	}
@@ -167,12 +170,15 @@ func (s *session) handle(ctx context.Context, r request) error {
 	}
 }
 
-func (s *session) setControl(ctx context.Context, wanted bool) (err error) {
-	if wanted {
-		err = s.host.TakeOver(ctx, s.name)
+// control acts on the host's verdict, and returns it.
+func (s *session) control(ctx context.Context, refusal error) error {
+	if s.inControl, s.allowedAt = true, time.Now(); refusal != nil {
+		s.handBack(ctx)
 	}
-	if s.inControl, s.allowedAt = wanted && err == nil, time.Now(); !s.inControl {
-		_ = s.hands.Release(ctx) // a screen that has gone ends the session anyway
-	}
-	return err
+	return refusal
+}
+
+func (s *session) handBack(ctx context.Context) {
+	s.inControl = false
+	_ = s.hands.Release(ctx) // a screen that has gone ends the session anyway
 }

@@ -16,15 +16,17 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/mirage/mirage/pkg/internal/bearer"
+	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/hostfs"
 	"github.com/mirage/mirage/pkg/internal/op"
 )
 
-// Command is the hidden subcommand that must call Serve with its one argument.
+// Command is the hidden subcommand that must call Folder.Serve with its one argument.
 const Command = "serve-viewer"
 
-// IdleLimit is how long a viewer lasts with no page open.
-const IdleLimit = 30 * time.Minute
+// idleLimit is how long a viewer lasts with no page open.
+const idleLimit = 30 * time.Minute
 
 const (
 	format = 1
@@ -39,35 +41,48 @@ type record struct {
 	Address string    `json:"address"`
 	Token   string    `json:"token"`
 	Client  op.Client `json:"client"`
+	// Pass is that of the call that started it. The viewer ends when it does.
+	Pass bearer.Pass `json:"pass,omitzero"`
 }
 
 func (r record) url() string { return "http://" + r.Address + "/?token=" + r.Token }
 
 // Folder holds the records of a home's viewers. There is one for each caller,
 // because a page can do no more than the caller who asked for it.
-type Folder string
+type Folder struct {
+	dir    string
+	passes bearer.Passes
+}
+
+// In returns the viewers of a Mirage home.
+func In(home string) Folder { return Folder{filepath.Join(home, "viewers"), bearer.PassesIn(home)} }
 
 func (f Folder) path(client op.Client) string {
-	return filepath.Join(string(f), fmt.Sprintf("%.8x.json", sha256.Sum256([]byte(client.Owner()))))
+	return filepath.Join(f.dir, fmt.Sprintf("%.8x.json", sha256.Sum256([]byte(client.Owner()))))
 }
 
 func (f Folder) lock(ctx context.Context) (*os.File, error) {
-	if err := os.MkdirAll(string(f), 0o700); err != nil {
+	if err := os.MkdirAll(f.dir, 0o700); err != nil {
 		return nil, err
 	}
-	return hostfs.LockDir(ctx, string(f))
+	return hostfs.LockDir(ctx, f.dir)
 }
 
 // Ensure returns the address of the caller's viewer, token included. If none is
-// running, it starts one that outlives this process.
+// running, or that one was started with another bearer token, it starts one that
+// outlives this process.
 func (f Folder) Ensure(ctx context.Context, client op.Client) (string, error) {
+	pass := f.passes.Latest(client)
+	if err := f.passes.Check(client, pass); err != nil {
+		return "", err
+	}
 	turn, err := f.lock(ctx)
 	if err != nil {
 		return "", err
 	}
 	defer turn.Close()
 	path := f.path(client)
-	if running, err := hostfs.ReadJSON[record](path, format); err == nil && hostfs.Held(path+".lock") {
+	if running, err := hostfs.ReadJSON[record](path, format); err == nil && running.Pass == pass && hostfs.Held(path+".lock") {
 		return running.url(), os.Chtimes(path, time.Time{}, time.Now())
 	}
 	life, err := retire(ctx, path)
@@ -75,7 +90,7 @@ func (f Folder) Ensure(ctx context.Context, client op.Client) (string, error) {
 		return "", err
 	}
 	defer life.Close()
-	return spawn(ctx, path, client, life)
+	return spawn(ctx, path, record{Format: format, Client: client, Pass: pass}, life)
 }
 
 // Stop ends the caller's viewer, and with it the token. A person at the CLI ends
@@ -86,9 +101,9 @@ func (f Folder) Stop(ctx context.Context, client op.Client) error {
 		return err
 	}
 	defer turn.Close()
-	records, err := fs.Glob(os.DirFS(string(f)), "*.json")
+	records, err := fs.Glob(os.DirFS(f.dir), "*.json")
 	for _, name := range records {
-		if path := filepath.Join(string(f), name); client.Owner() == "" || path == f.path(client) {
+		if path := filepath.Join(f.dir, name); client.Owner() == "" || path == f.path(client) {
 			life, err := retire(ctx, path)
 			if err != nil {
 				return err
@@ -108,7 +123,7 @@ func retire(ctx context.Context, path string) (*os.File, error) {
 }
 
 // spawn opens the port itself, so the address works before the process is up.
-func spawn(ctx context.Context, path string, client op.Client, life *os.File) (string, error) {
+func spawn(ctx context.Context, path string, started record, life *os.File) (string, error) {
 	self, err := os.Executable()
 	if err != nil {
 		return "", err
@@ -123,7 +138,7 @@ func spawn(ctx context.Context, path string, client op.Client, life *os.File) (s
 		return "", err
 	}
 	defer socket.Close()
-	started := record{Format: format, Address: listener.Addr().String(), Token: rand.Text(), Client: client}
+	started.Address, started.Token = listener.Addr().String(), rand.Text()
 	if err := hostfs.WriteJSON(path, started); err != nil {
 		return "", err
 	}
@@ -137,8 +152,8 @@ func spawn(ctx context.Context, path string, client op.Client, life *os.File) (s
 }
 
 // Serve is the process that Ensure starts. It returns when it has been idle for
-// IdleLimit, or its record is gone.
-func Serve(ctx context.Context, path string, hostFor func(op.Client) Host) error {
+// idleLimit, its record is gone, or its pass no longer holds.
+func (f Folder) Serve(ctx context.Context, path string, hostFor func(op.Client) Host) error {
 	self, err := hostfs.ReadJSON[record](path, format)
 	if err != nil {
 		return err
@@ -155,12 +170,16 @@ func Serve(ctx context.Context, path string, hostFor func(op.Client) Host) error
 		ReadHeaderTimeout: 10 * time.Second,
 		IdleTimeout:       time.Minute,
 		Handler: guard(self.Token, http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+			if err := f.passes.Check(self.Client, self.Pass); err != nil {
+				fail(w, err)
+				return
+			}
 			used.Store(true)
 			routes.ServeHTTP(w, r)
 		})),
 	}
 	go func() {
-		awaitDisuse(ctx, path, &used)
+		f.awaitEnd(ctx, path, self, &used)
 		_ = server.Close()
 	}()
 	if err := server.Serve(listener); !errors.Is(err, http.ErrServerClosed) {
@@ -169,14 +188,18 @@ func Serve(ctx context.Context, path string, hostFor func(op.Client) Host) error
 	return nil
 }
 
-// awaitDisuse counts both requests and a touch of the record as use. An open
-// page asks for the list of VMs all the time.
-func awaitDisuse(ctx context.Context, path string, used *atomic.Bool) {
+// awaitEnd counts both requests and a touch of the record as use. An open page
+// asks for the list of VMs all the time.
+func (f Folder) awaitEnd(ctx context.Context, path string, self record, used *atomic.Bool) {
 	for lastRequest := time.Now(); ctx.Err() == nil; time.Sleep(500 * time.Millisecond) {
 		if used.Swap(false) {
 			lastRequest = time.Now()
 		}
-		if info, err := os.Stat(path); err != nil || min(time.Since(lastRequest), time.Since(info.ModTime())) > IdleLimit {
+		if info, err := os.Stat(path); err != nil || min(time.Since(lastRequest), time.Since(info.ModTime())) > idleLimit {
+			return
+		}
+		// Settings that cannot be read allow nothing, but may be mended.
+		if errdefs.Is(f.passes.Check(self.Client, self.Pass), errdefs.Denied) {
 			return
 		}
 	}

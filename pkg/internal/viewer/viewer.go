@@ -37,10 +37,12 @@ type Host interface {
 	// starts or wakes a VM.
 	Thumbnail(ctx context.Context, name string) (*image.RGBA, error)
 	Screen(ctx context.Context, name string) (screen.Screen, error)
-	// KeepWatching asks whether the page may still see a screen that it has open.
-	KeepWatching(ctx context.Context, name string) error
 	// TakeOver asks whether the page may also send input.
 	TakeOver(ctx context.Context, name string) error
+	// KeepWatching and KeepControl ask whether what Screen and TakeOver allowed may
+	// go on.
+	KeepWatching(ctx context.Context, name string) error
+	KeepControl(ctx context.Context, name string) error
 }
 
 // VM is one entry in the page's list.

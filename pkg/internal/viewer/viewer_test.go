@@ -46,6 +46,7 @@ func (h *fakeHost) Thumbnail(ctx context.Context, _ string) (*image.RGBA, error)
 }
 
 func (h *fakeHost) KeepWatching(ctx context.Context, name string) error { return h.TakeOver(ctx, name) }
+func (h *fakeHost) KeepControl(ctx context.Context, name string) error  { return h.TakeOver(ctx, name) }
 
 func (h *fakeHost) TakeOver(_ context.Context, name string) error {
 	if name == "locked" {
@@ -244,5 +245,13 @@ func TestWatchingEndsWithItsPermission(t *testing.T) {
 	live := session{host: &fakeHost{}, name: "locked"}
 	if err := live.recheck(t.Context(), time.Millisecond); !errdefs.Is(err, errdefs.Denied) {
 		t.Errorf("got %v", err)
+	}
+}
+
+func TestControlEndsWithItsPermission(t *testing.T) {
+	host := &fakeHost{}
+	live := session{host: host, name: "locked", hands: screen.Hands{Screen: host}, inControl: true}
+	if err := live.handle(t.Context(), request{Text: "a"}); !errdefs.Is(err, errdefs.Denied) || live.inControl || len(host.received()) > 0 {
+		t.Errorf("got %v, and the screen %v", err, host.received())
 	}
 }
