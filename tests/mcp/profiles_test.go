@@ -100,6 +100,10 @@ func TestWhatProfilesOffer(t *testing.T) {
 	for _, profile := range []string{"", "absent"} {
 		home.Refused("not_found", "mcp", "--profile", profile)
 	}
+	for rule, meant := range map[string]string{"vm_delte:prod-*": "vm_delete", "@destory": "@destroy"} {
+		home.Configure(fmt.Sprintf("profiles.ci.deny = [%q]", rule))
+		contains(t, home.Refused("invalid_argument", "mcp"), rule, "Did you mean "+meant)
+	}
 }
 
 func TestSandbox(t *testing.T) {
@@ -181,6 +185,7 @@ deny = ["vm_delete:keep", "vm_exec:keep", "vm_purge"]`)
 		{"config_set", `{"key":"profiles.careful.deny","value":""}`},
 		{"config_set", `{"key":"trash_retention","value":"0"}`},
 		{"config_set", `{"key":"network","value":"Open"}`},
+		{"config_set", `{"key":"mirror_keyring","value":"/etc/passwd"}`},
 		{"config_get", `{"key":"http"}`},
 	} {
 		refused(t, "denied", server.Try(call[0], "%s", call[1]))

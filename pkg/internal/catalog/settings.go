@@ -60,6 +60,13 @@ var ConfigSet = &def[ConfigSetArgs, ConfigResult]{
 			needs.Config = &vm.Config{Network: vm.Network{Mode: vm.NetworkMode(strings.ToLower(strings.TrimSpace(in.Value)))}}
 		case "mirror":
 			needs.Config = &vm.Config{Network: vm.Network{Mode: vm.NetOpen}} // the host fetches from whatever it names
+		case "mirror_keyring":
+			if in.Value != "" {
+				if err := c.ResolvePath(&in.Value); err != nil {
+					return needs, err
+				}
+				needs.Reads = []string{in.Value}
+			}
 		case "trash_retention":
 			needs.Implies = []string{"vm_purge"}
 		case "idle_timeout":

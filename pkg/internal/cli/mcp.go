@@ -31,12 +31,15 @@ func (f *serverFlags) add(cmd *cobra.Command) {
 	cmd.Flags().StringVar(&f.toolsets, "toolsets", "default", "the tools to offer: all, or some of default, vm, files, desktop, manage and images between commas")
 }
 
-// check refuses a profile or toolset that does not exist.
+// check refuses a profile or toolset that does not exist, and a misspelt rule.
 func (f *serverFlags) check() (home store.Home, toolsets []op.Toolset, err error) {
 	if home, err = store.Locate(); err != nil {
 		return home, nil, err
 	}
 	if _, err := policy.Load(home.Dir, op.Client{Profile: f.profile}); err != nil {
+		return home, nil, err
+	}
+	if err := policy.CheckSpelling(home.Dir, catalog.Operations()); err != nil {
 		return home, nil, err
 	}
 	toolsets, err = mcpserver.ParseToolsets(f.toolsets)

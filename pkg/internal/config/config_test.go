@@ -73,20 +73,22 @@ func TestSavedFilesReadLikeCleanOnes(t *testing.T) {
 
 func TestMistakesAreNamed(t *testing.T) {
 	for text, wants := range map[string][]string{
-		"\n\nnetwokr = 'none'":                 {"line 3", `"netwokr"`, "Did you mean network?"},
-		"[sizes.linux]\nmemory_mb = 512":       {"line 2", "Did you mean sizes.linux.memory?"},
-		"[spares]\nmirror = 'x'":               {"line 2", "Did you mean mirror?"},
-		"[profiles.a]\nextend = 'full'":        {"line 2", "Did you mean profiles.a.extends?"},
-		"[profiles.a]\nextends = 'ful'":        {"line 2", "default, full, readonly, sandbox"},
-		"[profiles.a]\nread = ['src']":         {"line 2", "must start with"},
-		"[profiles.a]\ndeny = ['vm_[']":        {"line 2", "not a valid pattern"},
-		"template_cache = 'big'":               {"line 1", "512M"},
-		"sizes.linux.memory = 4":               {"less than 128M"},
-		"network = ['none', 'open']":           {"one value"},
-		"network = 'none'\nnetwork = 'open'":   {"line 2", "once"},
-		"[[profiles]]":                         {"single brackets"},
-		"format = 2\nnew_key = 1":              {"format 2", "Upgrade"},
-		"#" + strings.Repeat("x", maxFileSize): {"larger than 256 KiB"},
+		"\n\nnetwokr = 'none'":                  {"line 3", `"netwokr"`, "Did you mean network?"},
+		"[sizes.linux]\nmemory_mb = 512":        {"line 2", "Did you mean sizes.linux.memory?"},
+		"[spares]\nmirror = 'x'":                {"line 2", "Did you mean mirror?"},
+		"[profiles.a]\nextend = 'full'":         {"line 2", "Did you mean profiles.a.extends?"},
+		"[profiles.a]\nextends = 'ful'":         {"line 2", "default, full, readonly, sandbox"},
+		"[profiles.a]\nread = ['src']":          {"line 2", "must start with"},
+		"[profiles.a]\ndeny = ['vm_[']":         {"line 2", "not a valid pattern"},
+		"[profiles.a]\ndeny = 'vm_exec,vm_run'": {"line 2", "not one rule"},
+		"http.jwt.key = 'issuer.pem'":           {"line 1", "must start with /"},
+		"template_cache = 'big'":                {"line 1", "512M"},
+		"sizes.linux.memory = 4":                {"less than 128M"},
+		"network = ['none', 'open']":            {"one value"},
+		"network = 'none'\nnetwork = 'open'":    {"line 2", "once"},
+		"[[profiles]]":                          {"single brackets"},
+		"format = 2\nnew_key = 1":               {"format 2", "Upgrade"},
+		"#" + strings.Repeat("x", maxFileSize):  {"larger than 256 KiB"},
 	} {
 		_, err := Load(homeWith(t, text))
 		if err == nil {

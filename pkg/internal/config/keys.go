@@ -38,11 +38,11 @@ func (s *Settings) generalKeys() []key {
 		[]key{
 			{"network", mode(&s.Network, vm.NetOpen), "Network mode of a VM that asks for none."},
 			{"mirror", text(&s.Mirror), "Debian mirror for the kernel and the default image. Empty: apt on Debian, ftp.debian.org elsewhere."},
-			{"mirror_keyring", text(&s.MirrorKeyring), "File with the OpenPGP keys of a mirror that does not sign with Debian's."},
+			{"mirror_keyring", file(&s.MirrorKeyring), "File with the OpenPGP keys of a mirror that does not sign with Debian's."},
 			{"template_cache", size(&s.TemplateCacheMB, 0), "Disk space for the warm templates that make runs fast."},
 			{"trash_retention", duration(&s.TrashRetention), "How long a deleted VM can be recovered."},
 			{"run_log_retention", duration(&s.RunLogRetention), "How long the logs of a finished run are kept."},
-			{"idle_timeout", duration(&s.IdleTimeout), "Stop a VM that nobody has used for this long. 0: never."},
+			{"idle_timeout", duration(&s.IdleTimeout), "Suspend a VM that nobody has used for this long. 0: never."},
 			{"spares.cli", boolean(&s.Spares.CLI), "Start spare VMs ahead for the command line too, not only for MCP."},
 			{"spares.max", count(&s.Spares.Max, 0), "Most spare VMs at once."},
 			{"spares.memory", size(&s.Spares.MemoryMB, 0), "Most memory for all spare VMs together."},
@@ -70,12 +70,12 @@ func (a *Audit) keys() []key {
 
 func (h *HTTP) keys() []key {
 	return within("http", []key{
-		{"tls_cert", text(&h.TLSCert), "PEM certificate chain. Required off loopback."},
-		{"tls_key", text(&h.TLSKey), "PEM private key of the certificate."},
+		{"tls_cert", file(&h.TLSCert), "PEM certificate chain. Required off loopback."},
+		{"tls_key", file(&h.TLSKey), "PEM private key of the certificate."},
 		{"hosts", list(&h.Hosts, anyWord), "Names accepted in the Host header, beside loopback and those in the certificate."},
 		{"origins", list(&h.Origins, anyWord), "Web origins that may call, such as https://app.example.com."},
 		{"requests_per_minute", count(&h.RequestsPerMinute, 1), "Requests that each caller may make."},
-		{"jwt.key", text(&h.JWT.Key), "PEM file with the public key that signs tokens."},
+		{"jwt.key", file(&h.JWT.Key), "PEM file with the public key that signs tokens."},
 		{"jwt.jwks", text(&h.JWT.JWKS), "File or https URL of a JSON Web Key Set."},
 		{"jwt.issuer", text(&h.JWT.Issuer), "Required iss claim."},
 		{"jwt.audience", text(&h.JWT.Audience), "Required aud claim."},

@@ -23,7 +23,7 @@ type Settings struct {
 	Spares          Spares
 	TrashRetention  time.Duration
 	RunLogRetention time.Duration
-	// IdleTimeout stops a VM that nobody uses. Zero means never.
+	// IdleTimeout suspends a VM that nobody uses. Zero means never.
 	IdleTimeout time.Duration
 
 	Audit Audit

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"path"
+	"path/filepath"
 	"slices"
 	"strconv"
 	"strings"
@@ -38,6 +39,17 @@ func single[T any](field *T, parse func(string) (T, error), format func(T) strin
 
 func text(field *string) value {
 	return single(field, func(word string) (string, error) { return word, nil }, bare, tomledit.Quote)
+}
+
+// file takes only an absolute path. Another would start from the folder of each
+// command, which an agent may be able to write.
+func file(field *string) value {
+	return single(field, func(word string) (string, error) {
+		if word != "" && !filepath.IsAbs(word) {
+			return "", fmt.Errorf("the path %q must start with /", word)
+		}
+		return word, nil
+	}, bare, tomledit.Quote)
 }
 
 func boolean(field *bool) value {
@@ -132,8 +144,10 @@ func anyWord(string) error { return nil }
 
 func checkRule(rule string) error {
 	operation, name, scoped := strings.Cut(rule, ":")
-	if operation == "" || scoped && name == "" || strings.ContainsAny(rule, " \t") {
-		return fmt.Errorf("%q is not a rule such as vm_exec, file_*, @read or vm_delete:test-*", rule)
+	foreign := func(r rune) bool { return r <= ' ' || r > '~' || strings.ContainsRune(",;:|{}", r) }
+	// A rule that can match nothing would leave open what it was meant to deny.
+	if operation == "" || scoped && name == "" || strings.ContainsFunc(operation+name, foreign) {
+		return fmt.Errorf("%q is not one rule, such as vm_exec, file_*, @read or vm_delete:test-*", rule)
 	}
 	return checkGlob(rule)
 }
