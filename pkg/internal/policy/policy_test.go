@@ -242,6 +242,15 @@ func TestQuotaHoldsUnderParallelCalls(t *testing.T) {
 	s.expect(allowed, "vm_run", op.Needs{Config: new(sized(128))})
 }
 
+func TestACallUnderWayFreesNoQuota(t *testing.T) {
+	s := newSite(t, "allow = ['*']\nmax_memory = '2G'")
+	s.addVM("mine", s.client.Owner(), vm.Config{Hardware: vm.Hardware{MemoryMB: 2048}})
+	doomed, err := s.authorize("vm_create", making("mine", vm.Config{Hardware: vm.Hardware{MemoryMB: 128}}))
+	check(t, err)
+	defer doomed.Release()
+	s.expect(errdefs.LimitExceeded, "vm_create", making("more", vm.Config{Hardware: vm.Hardware{MemoryMB: 1024}}))
+}
+
 func TestExternalCommand(t *testing.T) {
 	script := filepath.Join(t.TempDir(), "policy.sh")
 	check(t, os.WriteFile(script, []byte(`case $(cat) in

@@ -30,9 +30,11 @@ type reservation struct {
 // usage has the size of each of an owner's VMs, by lower-case name.
 type usage map[string]vm.Hardware
 
-func (u usage) add(r reservation) {
-	for _, name := range r.Names {
-		u[strings.ToLower(name)] = r.Hardware
+// add never lowers a size: the call may fail, and a VM shrinks only at its next boot.
+func (u usage) add(hardware vm.Hardware, names ...string) {
+	for _, name := range names {
+		old := u[strings.ToLower(name)]
+		u[strings.ToLower(name)] = vm.Hardware{CPUs: max(old.CPUs, hardware.CPUs), MemoryMB: max(old.MemoryMB, hardware.MemoryMB), DiskMB: max(old.DiskMB, hardware.DiskMB)}
 	}
 }
 
@@ -64,7 +66,7 @@ func (p Profile) reserve(ctx context.Context, home store.Home, intent op.Intent)
 
 	used := usageOf(home, dir, wanted.Owner)
 	before := used.total()
-	used.add(wanted)
+	used.add(wanted.Hardware, wanted.Names...)
 	if err := p.checkQuota(before, used.total()); err != nil {
 		return nil, err
 	}
@@ -110,12 +112,11 @@ func usageOf(home store.Home, dir, owner string) usage {
 	used := usage{}
 	// The VM of a run is covered by the run's reservation.
 	for _, v := range slices.DeleteFunc(home.List(), func(v *store.VM) bool { return v.Owner != owner || v.Role != store.Kept }) {
-		// A VM that is to shrink at its next boot has not shrunk yet.
-		has, wants := v.Hardware(), v.Config.Hardware
-		used[strings.ToLower(v.Name)] = vm.Hardware{CPUs: max(has.CPUs, wants.CPUs), MemoryMB: max(has.MemoryMB, wants.MemoryMB), DiskMB: wants.DiskMB}
+		used.add(v.Hardware(), v.Name)
+		used.add(v.Config.Hardware, v.Name)
 	}
 	for _, r := range held {
-		used.add(r)
+		used.add(r.Hardware, r.Names...)
 	}
 	return used
 }
