@@ -3,6 +3,7 @@ package fleet
 import (
 	"context"
 	"crypto/sha256"
+	"encoding/json"
 	"fmt"
 	"slices"
 	"strings"
@@ -76,6 +77,23 @@ func (s *session) unreachableVMs(ctx context.Context, answered []string) []catal
 		lost[i].State, lost[i].Reason = vm.Unreachable, "its host does not answer"
 	}
 	return lost
+}
+
+// learn brings the directory up to date with the stamped result of the call.
+func (s *session) learn(ctx context.Context, result json.RawMessage) {
+	var told struct {
+		catalog.Summary
+		VMs []catalog.Summary `json:"vms"`
+	}
+	_ = json.Unmarshal(result, &told) // many results are about something else
+	switch {
+	case s.req.Op == catalog.Delete.Name:
+		_, _ = s.list(ctx, catalog.ListArgs{}) // so that it cannot linger as unreachable
+	case s.req.Op == catalog.Clone.Name && len(told.VMs) > 0:
+		s.remember(ctx, told.VMs...)
+	case told.ID != "" && told.State != "":
+		s.remember(ctx, told.Summary)
+	}
 }
 
 // remember notes VMs that were just made or changed.

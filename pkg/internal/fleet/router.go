@@ -14,7 +14,6 @@ import (
 	"github.com/mirage/mirage/pkg/internal/near"
 	"github.com/mirage/mirage/pkg/internal/op"
 	"github.com/mirage/mirage/pkg/internal/store"
-	"github.com/mirage/mirage/pkg/internal/vm"
 )
 
 // Router returns a catalog.Router that sends each call to the host that it
@@ -74,28 +73,6 @@ func routeOf(operation string) route {
 	return byChoice
 }
 
-// arguments are those that bear on the choice of a host, whatever the operation.
-type arguments struct {
-	Host, Name, Source, Image string
-	NewName                   string `json:"new_name"`
-	System, IPSW              string
-	Count, CPUs               int
-	MemoryMB                  int `json:"memory_mb"`
-	Arch                      vm.Arch
-	Start                     bool
-
-	// These name files, and would mean those of the host.
-	Disk, ISO string
-	CloudInit string   `json:"cloud_init"`
-	Mounts    []string `json:"mounts"`
-	CopyIn    []string `json:"copy_in"`
-	CopyOut   []string `json:"copy_out"`
-}
-
-func (a arguments) namesFiles() bool {
-	return a.Disk+a.ISO+a.CloudInit != "" || a.IPSW != "" && a.IPSW != "latest" || len(a.Mounts)+len(a.CopyIn)+len(a.CopyOut) > 0
-}
-
 type hostKey struct{}
 
 // session is the routing of one call.
@@ -115,7 +92,7 @@ func (r router) Call(ctx context.Context, req op.Request) (op.Result, error) {
 	inherited, _ := ctx.Value(hostKey{}).(string)
 	s.args.Host = cmp.Or(s.args.Host, req.Host, inherited)
 	ctx = context.WithValue(ctx, hostKey{}, s.args.Host)
-	s.req.Args = withFields(req.Args, field{"host", nil})
+	s.req.Args = withoutHost(req.Args)
 	if routeOf(req.Op) == here && (s.args.Host == "" || strings.HasPrefix(req.Op, "job_") || req.Op == catalog.Matrix.Name) {
 		return r.local.Call(ctx, s.req)
 	}
@@ -179,8 +156,10 @@ func (s *session) callOnOwner(ctx context.Context, name string) (result op.Resul
 	if err != nil {
 		return result, err
 	}
-	if v.Host == "" {
-		return s.search(ctx) // the logs of a run outlive it, and the hosts know the near matches
+	if v.Host == "" && s.req.Op == catalog.Logs.Name {
+		return s.search(ctx) // the logs of a run outlive it
+	} else if v.Host == "" {
+		return result, s.notFound()
 	}
 	if result, err = s.callOn(ctx, v.Host); errdefs.Is(err, errdefs.NotFound) {
 		if now, _ := s.locate(ctx, name, true); now.Host != "" && now.ID != v.ID && now.Host != v.Host {
@@ -192,18 +171,22 @@ func (s *session) callOnOwner(ctx context.Context, name string) (result op.Resul
 
 func (s *session) search(ctx context.Context) (op.Result, error) {
 	for _, host := range s.hosts {
-		if s.req.Op != catalog.Logs.Name && routeOf(s.req.Op) != bySearch {
-			break
-		}
 		if result, err := s.callOn(ctx, host.Name); !errdefs.Is(err, errdefs.NotFound) && !errdefs.Is(err, errdefs.Unavailable) {
 			return result, err
 		}
+	}
+	return op.Result{}, s.notFound()
+}
+
+func (s *session) notFound() error {
+	if s.req.Op == catalog.Approve.Name {
+		return errdefs.New(errdefs.NotFound, "no host that answers has such a request waiting").WithHint("It was answered or has expired. Repeat the call to ask again.")
 	}
 	var names []string
 	for _, v := range s.remembered() {
 		names = append(names, v.Name)
 	}
-	return op.Result{}, errdefs.New(errdefs.NotFound, "no host that answers has %.80q", s.args.Name).
+	return errdefs.New(errdefs.NotFound, "no host that answers has %.80q", s.args.Name).
 		WithHint("%sSee `mirage ls` (vm_list).", near.Suggest(s.args.Name, names))
 }
 
@@ -227,54 +210,7 @@ func (s *session) callOn(ctx context.Context, name string) (op.Result, error) {
 	if err != nil {
 		return result, err
 	}
-	var made struct {
-		catalog.Summary
-		VMs []json.RawMessage `json:"vms"`
-	}
-	_ = json.Unmarshal(result.Value, &made) // many results are about something else
-	stamps := []field{{"host", name}}
-	var vms []catalog.Summary
-	if made.ID != "" && made.State != "" {
-		vms = append(vms, made.Summary)
-	}
-	for i := range made.VMs {
-		made.VMs[i] = withFields(made.VMs[i], stamps[0])
-		if v := (catalog.Summary{}); s.req.Op == catalog.Clone.Name && json.Unmarshal(made.VMs[i], &v) == nil {
-			vms = append(vms, v)
-		}
-	}
-	if made.VMs != nil {
-		stamps = append(stamps, field{"vms", made.VMs})
-	}
-	for i := range vms {
-		vms[i].Host = name
-	}
-	if s.req.Op == catalog.Delete.Name {
-		_, _ = s.list(ctx, catalog.ListArgs{}) // so that it cannot linger as unreachable
-	} else if len(vms) > 0 {
-		s.remember(ctx, vms...)
-	}
-	result.Value = withFields(result.Value, stamps...)
+	result.Value = stamp(result.Value, name)
+	s.learn(ctx, result.Value)
 	return result, nil
-}
-
-// field is a member of a JSON object. A nil value removes it.
-type field struct {
-	name  string
-	value any
-}
-
-// withFields returns what is not an object as it is.
-func withFields(object json.RawMessage, changes ...field) json.RawMessage {
-	var members map[string]json.RawMessage
-	if json.Unmarshal(object, &members) != nil || members == nil {
-		return object
-	}
-	for _, change := range changes {
-		if delete(members, change.name); change.value != nil {
-			members[change.name], _ = json.Marshal(change.value) // plain data
-		}
-	}
-	result, _ := op.NewResult(members)
-	return result.Value
 }

@@ -5,8 +5,6 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/google/jsonschema-go/jsonschema"
-
 	"github.com/mirage/mirage/pkg/internal/catalog"
 	"github.com/mirage/mirage/pkg/internal/op"
 	"github.com/mirage/mirage/pkg/internal/vm"
@@ -78,27 +76,4 @@ func (f *Fleet) Status(ctx context.Context, client op.Client) (status Status, er
 	evaluations, _, err := f.nomad.Evaluations().List(queued)
 	status.Waiting = len(evaluations)
 	return status, nomadError(err)
-}
-
-// WithHostArgument adds the optional argument host to the tools, as a fleet's
-// server offers them.
-func WithHostArgument(operations []op.Description) []op.Description {
-	for i, operation := range operations {
-		if !strings.HasPrefix(operation.Describe().Name, "job_") {
-			operations[i] = withHost{operation}
-		}
-	}
-	return operations
-}
-
-type withHost struct{ op.Description }
-
-func (w withHost) InputSchema() *jsonschema.Schema {
-	schema := w.Description.InputSchema().CloneSchemas()
-	if schema.Properties == nil {
-		schema.Properties = map[string]*jsonschema.Schema{}
-	}
-	schema.Properties["host"] = &jsonschema.Schema{Type: "string", Description: "A host of the fleet, as results name it. Default: found by itself."}
-	schema.PropertyOrder = append(slices.Clone(schema.PropertyOrder), "host")
-	return schema
 }
