@@ -6,6 +6,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"regexp"
 	"strconv"
 	"strings"
 	"testing"
@@ -25,6 +26,9 @@ data_dir  = %[2]q
 bind_addr = %[3]q
 log_level = "warn"
 disable_update_check = true
+acl {
+  enabled = true
+}
 advertise {
   http = %[3]q
   rpc  = %[3]q
@@ -59,10 +63,12 @@ type cluster struct {
 	ns    *rig.Namespace
 	user  *rig.User
 	homes map[string]string
+	// These are Nomad's tokens: that of the bootstrap, and one for each policy in the manual.
+	rootToken, operatorToken, frontToken string
 }
 
 func newCluster(t *testing.T, ns *rig.Namespace) *cluster {
-	c := &cluster{t, ns, rig.NewUser(t), map[string]string{}}
+	c := &cluster{t: t, ns: ns, user: rig.NewUser(t), homes: map[string]string{}}
 	nomad, err := exec.LookPath("nomad")
 	rig.Must(t, err)
 	ns.Run("sh", "-ec", `mkdir "$1/bin"; cp "$2"/mirage* "$3" "$1/bin"`, "sh", c.user.Dir, filepath.Dir(rig.Bin(t, "mirage")), nomad)
@@ -73,7 +79,28 @@ func newCluster(t *testing.T, ns *rig.Namespace) *cluster {
 	for i, name := range []string{"mac", "one", "two"} {
 		c.addHost(name, fmt.Sprintf("10.9.0.%d", 11+i))
 	}
+	c.makeTokens()
 	return c
+}
+
+// makeTokens gives the fronts no more than docs/fleet.md says that they need.
+func (c *cluster) makeTokens() {
+	rig.Eventually(c.t, "Nomad's ACLs are bootstrapped", func() bool {
+		token, err := c.user.Command(c.user.Dir+"/bin/nomad", "acl", "bootstrap", "-address", nomadAddr, "-t", "{{.SecretID}}").Output()
+		c.rootToken = strings.TrimSpace(string(token))
+		return err == nil
+	})
+	manual, err := os.ReadFile(rig.Checkout() + "/docs/fleet.md")
+	rig.Must(c.t, err)
+	for _, policy := range regexp.MustCompile("(?s)```hcl\n# ([a-z-]+)\\.hcl.*?\n(.*?)```").FindAllStringSubmatch(string(manual), -1) {
+		path := filepath.Join(c.user.Dir, policy[1]+".hcl")
+		rig.Must(c.t, os.WriteFile(path, []byte(policy[2]), 0o644))
+		c.nomad("acl", "policy", "apply", policy[1], path)
+	}
+	create := func(policies ...string) string {
+		return strings.TrimSpace(c.nomad(append([]string{"acl", "token", "create", "-t", "{{.SecretID}}"}, policies...)...))
+	}
+	c.frontToken, c.operatorToken = create("-policy=mirage"), create("-policy=mirage", "-policy=mirage-init")
 }
 
 func (c *cluster) addHost(name, ip string) {
@@ -115,7 +142,7 @@ func (c *cluster) agent(name, ip string, enter []string, configs ...string) {
 }
 
 func (c *cluster) nomad(args ...string) string {
-	return c.user.Run("env", append([]string{"NOMAD_ADDR=" + nomadAddr, c.user.Dir + "/bin/nomad"}, args...)...)
+	return c.user.Run("env", append([]string{"NOMAD_ADDR=" + nomadAddr, "NOMAD_TOKEN=" + c.rootToken, c.user.Dir + "/bin/nomad"}, args...)...)
 }
 
 // left returns the scratch VMs and tickets on all hosts.

@@ -57,7 +57,7 @@ func nomadError(err error) error {
 		return err
 	}
 	if refusal, ok := errors.AsType[nomad.UnexpectedResponseError](err); ok && refusal.StatusCode() == http.StatusForbidden {
-		return errdefs.New(errdefs.Denied, "Nomad refused: %w", err).WithHint("Set NOMAD_TOKEN to a token that may submit and read jobs.")
+		return errdefs.New(errdefs.Denied, "Nomad refused: %w", err).WithHint("Set NOMAD_TOKEN to a token with submit-job, read-job and read access to nodes. `mirage fleet init` also reads and writes the variable %s.", variablePath)
 	}
 	return errdefs.New(errdefs.Unavailable, "Nomad: %w", err).WithHint("Check NOMAD_ADDR, or unset it to use this host alone.")
 }

@@ -10,7 +10,6 @@ import (
 	"os/exec"
 	"slices"
 	"strings"
-
 	"testing"
 	"time"
 
@@ -26,10 +25,16 @@ type result struct {
 	Running                                 bool
 }
 
-func front(t *testing.T) *rig.Home {
+func front(t *testing.T, token string) *rig.Home {
 	h := rig.New(t)
 	h.Env = append(h.Env, "NOMAD_ADDR="+nomadAddr)
-	return h
+	return withToken(h, token)
+}
+
+func withToken(h *rig.Home, token string) *rig.Home {
+	other := *h
+	other.Env = append(slices.Clone(h.Env), "NOMAD_TOKEN="+token)
+	return &other
 }
 
 func status(h *rig.Home) (s fleet.Status, allocations int) {
@@ -58,8 +63,9 @@ func states(h *rig.Home) string {
 
 func TestFleet(t *testing.T) {
 	output := rig.Isolate(t, func(ns *rig.Namespace) {
-		c, h := newCluster(t, ns), front(t)
-		rig.Eventually(t, "Nomad takes the set-up", func() bool { return h.Try("fleet", "init").Code == 0 })
+		c := newCluster(t, ns)
+		h := front(t, c.frontToken)
+		rig.Eventually(t, "Nomad takes the set-up", func() bool { return withToken(h, c.operatorToken).Try("fleet", "init").Code == 0 })
 		rig.Eventually(t, "three hosts are ready", func() bool { return strings.Count(h.Run("fleet", "status"), "ready") == 3 })
 		for _, step := range []struct {
 			name string
@@ -109,8 +115,9 @@ func testSpread(t *testing.T, c *cluster, h *rig.Home) {
 
 // There is no Mac, so this books the room and starts no guest. A booking that no
 // call claims ends by itself, which frees a slot for the third.
-func testSlots(t *testing.T, _ *cluster, h *rig.Home) {
+func testSlots(t *testing.T, c *cluster, h *rig.Home) {
 	t.Setenv("NOMAD_ADDR", nomadAddr)
+	t.Setenv("NOMAD_TOKEN", c.frontToken)
 	f, err := fleet.Open(store.Home{Dir: h.Dir})
 	rig.Must(t, err)
 	place := func(system vm.OS) (node, waitedFor string) {
@@ -183,7 +190,7 @@ func testRemoteUse(t *testing.T, _ *cluster, h *rig.Home) {
 
 func testIdentities(t *testing.T, c *cluster, h *rig.Home) {
 	join := func(identity string) *rig.Home {
-		other := front(t)
+		other := front(t, c.frontToken)
 		rig.Must(t, os.WriteFile(other.Path("granted.pem"), []byte(identity), 0o600))
 		other.Run("fleet", "join", other.Path("granted.pem"))
 		return other
@@ -194,7 +201,15 @@ func testIdentities(t *testing.T, c *cluster, h *rig.Home) {
 	reader.Refused("denied", "cp", reader.Path("granted.pem"), "box:/denied")
 	rig.Contains(t, reader.MCP(t.TempDir()).Try("vm_exec", `{"name":"box","command":"touch /denied"}`).Text(), "--profile readonly")
 	rig.Contains(t, c.user.Run("env", "MIRAGE_HOME="+c.homes["one"], c.user.Dir+"/bin/mirage", "audit"), "fleet:reader/")
-	front(t).Refused("already_exists", "fleet", "init")
+	rig.Contains(t, withToken(h, "").Refused("denied", "ls"), "NOMAD_TOKEN")
+	reader.Refused("denied", "fleet", "init")
+	h.Refused("not_found", "approve", "0123456789ab")
+
+	// The authority of another fleet must not replace the identity that works.
+	rig.Must(t, os.WriteFile(reader.Path("fleet", "authority.pem"), []byte(h.Run("fleet", "grant", "other")), 0o600))
+	withToken(reader, c.operatorToken).Refused("already_exists", "fleet", "init")
+	front(t, c.operatorToken).Refused("already_exists", "fleet", "init")
+	withToken(h, c.operatorToken).Run("fleet", "init")
 
 	// A host's own certificate is of the fleet, and still lets nobody in.
 	impostor := join(c.nomad("var", "get", "-item", "identity", "nomad/jobs/mirage-host"))

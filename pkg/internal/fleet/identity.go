@@ -43,13 +43,21 @@ func loadIdentity(path string) (identity, error) {
 	if err != nil {
 		return identity{}, err
 	}
-	pair, err := tls.X509KeyPair(data, data)
-	var root *x509.Certificate
-	if err == nil {
-		root, err = x509.ParseCertificate(pair.Certificate[len(pair.Certificate)-1])
-	}
+	id, err := parseIdentity(data)
 	if err != nil {
 		return identity{}, errdefs.New(errdefs.Corrupt, "%s is not a fleet identity: %w", path, err).WithHint("Make another with `mirage fleet grant`.")
+	}
+	return id, nil
+}
+
+func parseIdentity(data []byte) (identity, error) {
+	pair, err := tls.X509KeyPair(data, data)
+	if err != nil {
+		return identity{}, err
+	}
+	root, err := x509.ParseCertificate(pair.Certificate[len(pair.Certificate)-1])
+	if err != nil {
+		return identity{}, err
 	}
 	id := identity{pair, x509.NewCertPool()}
 	id.roots.AddCert(root)
@@ -101,7 +109,14 @@ func (id identity) issueClient(name, profile string, life time.Duration) ([]byte
 	return id.issue(&x509.Certificate{Subject: subject, ExtKeyUsage: []x509.ExtKeyUsage{x509.ExtKeyUsageClientAuth}}, life)
 }
 
-// ensureAuthority makes the fleet's authority and the operator's own identity, once.
+// issuedHere reports whether this home holds the authority behind an identity.
+func issuedHere(home store.Home, file string) bool {
+	authority, err := loadIdentity(authorityPath(home))
+	id, otherErr := parseIdentity([]byte(file))
+	return err == nil && otherErr == nil && id.Leaf.CheckSignatureFrom(authority.Leaf) == nil
+}
+
+// ensureAuthority makes the fleet's authority, once.
 func ensureAuthority(home store.Home) (identity, error) {
 	authority, err := loadIdentity(authorityPath(home))
 	if !errors.Is(err, fs.ErrNotExist) {

@@ -3,7 +3,6 @@ package fleet
 import (
 	"context"
 	"fmt"
-	"os"
 	"time"
 
 	nomad "github.com/hashicorp/nomad/api"
@@ -23,6 +22,7 @@ const (
 const (
 	// variablePath is readable by the job of that name, and by no other.
 	variablePath = "nomad/jobs/" + serviceName
+	identityItem = "identity"
 	// suspendTime is how long a task that is told to end has for suspending VMs.
 	suspendTime = 5 * time.Minute
 )
@@ -76,7 +76,7 @@ func endpointJob() *nomad.Job {
 	task.Resources.MemoryMaxMB = new(-1)
 	task.Services = []*nomad.Service{{Name: serviceName, Provider: "nomad", PortLabel: "mirage", Tags: []string{"${node.unique.name}"}}}
 	task.Templates = []*nomad.Template{{
-		EmbeddedTmpl: new(`{{ with nomadVar "` + variablePath + `" }}{{ .identity }}{{ end }}`), DestPath: new("secrets/host.pem"), Perms: new("600"),
+		EmbeddedTmpl: new(`{{ with nomadVar "` + variablePath + `" }}{{ .` + identityItem + ` }}{{ end }}`), DestPath: new("secrets/host.pem"), Perms: new("600"),
 	}}
 	return &nomad.Job{
 		ID: new(serviceName), Type: new(nomad.JobTypeSystem), Priority: new(60), Datacenters: []string{"*"},
@@ -92,18 +92,11 @@ func (f *Fleet) Init(ctx context.Context, operator string) error {
 	if err != nil {
 		return nomadError(err)
 	}
-	if _, err := os.Stat(authorityPath(f.home)); err != nil && stored != nil {
+	if stored != nil && !issuedHere(f.home, stored.Items[identityItem]) {
 		return errdefs.New(errdefs.AlreadyExists, "this Nomad has a fleet already, set up from another machine").
 			WithHint("Run `mirage fleet grant` there and `mirage fleet join` here. If its authority is lost, run `nomad var purge %s` first.", variablePath)
 	}
 	authority, err := ensureAuthority(f.home)
-	if err != nil {
-		return err
-	}
-	own, err := authority.issueClient(operator, "", authorityLife)
-	if err == nil {
-		err = hostfs.WriteFile(identityPath(f.home), own)
-	}
 	if err != nil {
 		return err
 	}
@@ -112,10 +105,18 @@ func (f *Fleet) Init(ctx context.Context, operator string) error {
 		if err != nil {
 			return err
 		}
-		if _, _, err := f.nomad.Variables().Create(&nomad.Variable{Path: variablePath, Items: nomad.VariableItems{"identity": string(hosts)}}, writing(ctx)); err != nil {
+		variable := &nomad.Variable{Path: variablePath, Items: nomad.VariableItems{identityItem: string(hosts)}}
+		if _, _, err := f.nomad.Variables().CheckedCreate(variable, writing(ctx)); err != nil {
 			return nomadError(err)
 		}
 	}
-	_, _, err = f.nomad.Jobs().Register(endpointJob(), writing(ctx))
-	return nomadError(err)
+	if _, _, err = f.nomad.Jobs().Register(endpointJob(), writing(ctx)); err != nil {
+		return nomadError(err)
+	}
+	// This comes last, since with an identity every command goes to the fleet.
+	own, err := authority.issueClient(operator, "", authorityLife)
+	if err != nil {
+		return err
+	}
+	return hostfs.WriteFile(identityPath(f.home), own)
 }
