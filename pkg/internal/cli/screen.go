@@ -16,6 +16,7 @@ import (
 	"github.com/mirage/mirage/pkg/internal/catalog"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/op"
+	"github.com/mirage/mirage/pkg/internal/screen"
 	"github.com/mirage/mirage/pkg/internal/store"
 	"github.com/mirage/mirage/pkg/internal/viewer"
 )
@@ -84,7 +85,7 @@ func numbers(words []string, names ...string) ([]int, error) {
 
 func (a *app) savePicture(file string, picture *op.Picture, shot catalog.Shot) (err error) {
 	data := picture.Data
-	if extension := strings.ToLower(filepath.Ext(file)); extension == ".jpg" || extension == ".jpeg" {
+	if extension := strings.ToLower(filepath.Ext(file)); picture.MIME == screen.PNG && (extension == ".jpg" || extension == ".jpeg") {
 		if data, err = toJPEG(data); err != nil {
 			return err
 		}

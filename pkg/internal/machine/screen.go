@@ -18,12 +18,13 @@ func (g *Guest) Screen(ctx context.Context) (screen.Screen, error) {
 		return nil, errdefs.New(errdefs.Unsupported, "%s has no display", g.VM.Name).
 			WithHint("Give it one with `mirage set %s --display 1280x800` (vm_configure), then restart it.", g.VM.Name)
 	}
-	if hardware := g.VM.Status.Hardware; hardware.OS == vm.MacOS && g.VM.Config.Agent && !hardware.Extras.VNC {
+	// A Mac's VNC server is opt-in, and the agent can do without it.
+	hasMacAgent := g.VM.Config.OS == vm.MacOS && g.VM.Config.Agent
+	if hasMacAgent && !g.VM.Status.Hardware.Extras.VNC {
 		return macagent.New(g.VM.Name, g.Exec), nil
 	}
 	conn, password, err := g.Supervisor.Open(ctx, control.Screen)
-	if errdefs.Is(err, errdefs.Unsupported) && g.VM.Config.OS == vm.MacOS && g.VM.Config.Agent {
-		// A Mac's VNC server is opt-in, and the agent can do without it.
+	if hasMacAgent && errdefs.Is(err, errdefs.Unsupported) {
 		return macagent.New(g.VM.Name, g.Exec), nil
 	}
 	if err != nil {

@@ -43,9 +43,19 @@ type vmName struct {
 	Name string `json:"name"`
 }
 
-type vmPage struct {
-	VMs        []json.RawMessage `json:"vms"`
-	NextCursor string            `json:"next_cursor"`
+// vmPage is the result of vm_list, with as much of each VM as is wanted.
+type vmPage[VM any] struct {
+	VMs        []VM   `json:"vms"`
+	NextCursor string `json:"next_cursor"`
+}
+
+type listArgs struct {
+	Cursor string `json:"cursor,omitempty"`
+}
+
+type logsArgs struct {
+	Name   string `json:"name"`
+	Source string `json:"source"`
 }
 
 func (s *Server) readWorkspace(ctx context.Context, _ mcp.ReadResourceRequest) ([]mcp.ResourceContents, error) {
@@ -54,7 +64,7 @@ func (s *Server) readWorkspace(ctx context.Context, _ mcp.ReadResourceRequest) (
 		return nil, err
 	}
 	space := workspace{Profile: profile.Summary(), VMs: []json.RawMessage{}}
-	page, err := call[vmPage](ctx, s, "vm_list", struct{}{})
+	page, err := call[vmPage[json.RawMessage]](ctx, s, "vm_list", listArgs{})
 	if err != nil {
 		space.Note = "The VMs are not listed: " + err.Error()
 	} else if page.NextCursor != "" {
@@ -79,7 +89,7 @@ func (s *Server) readLogs(ctx context.Context, request mcp.ReadResourceRequest) 
 		values, _ := request.Params.Arguments[name].([]string)
 		return strings.Join(values, ",")
 	}
-	page, err := call[json.RawMessage](ctx, s, "vm_logs", map[string]string{"name": variable("name"), "source": variable("source")})
+	page, err := call[json.RawMessage](ctx, s, "vm_logs", logsArgs{variable("name"), variable("source")})
 	if err != nil {
 		return nil, fmt.Errorf("%s: %w", errdefs.From(err).Code, err)
 	}
@@ -125,12 +135,8 @@ func (c completer) CompleteResourceArgument(ctx context.Context, _ string, argum
 
 // vmNames returns the names that the caller may list, which may be none.
 func (s *Server) vmNames(ctx context.Context) (names []string) {
-	type namePage struct {
-		VMs        []vmName `json:"vms"`
-		NextCursor string   `json:"next_cursor"`
-	}
 	for cursor := ""; ; {
-		page, _ := call[namePage](ctx, s, "vm_list", map[string]string{"cursor": cursor})
+		page, _ := call[vmPage[vmName]](ctx, s, "vm_list", listArgs{cursor})
 		for _, listed := range page.VMs {
 			names = append(names, listed.Name)
 		}

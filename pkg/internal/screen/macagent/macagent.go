@@ -21,8 +21,6 @@ import (
 )
 
 const (
-	// The largest picture is that of the largest display.
-	maxPixels   = 7680 * 4320
 	maxPNG      = 128 << 20
 	maxWords    = 4 << 10
 	callTimeout = 30 * time.Second
@@ -69,7 +67,7 @@ func (d *desktop) Capture(ctx context.Context) (*image.RGBA, error) {
 		return nil, err
 	}
 	size, err := png.DecodeConfig(bytes.NewReader(file.data))
-	if err == nil && size.Width*size.Height > maxPixels {
+	if err == nil && size.Width*size.Height > screen.MaxPixels {
 		return nil, errdefs.New(errdefs.LimitExceeded, "the guest's screenshot is %dx%d, larger than any display", size.Width, size.Height)
 	}
 	picture, err := png.Decode(bytes.NewReader(file.data))
