@@ -41,26 +41,47 @@ func Encode(picture *image.RGBA, budget int) (data []byte, mime string, err erro
 // as consoles, firmware and installers do. PNG then takes a fifth of the time.
 func withPalette(picture *image.RGBA) image.Image {
 	out := image.NewPaletted(image.Rectangle{Max: picture.Rect.Size()}, nil)
-	indexes := map[uint32]uint8{}
-	var last uint32 // no opaque colour is 0
-	var index uint8
+	var known palette
 	for y := range out.Rect.Dy() {
-		from, to := picture.Pix[y*picture.Stride:], out.Pix[y*out.Stride:][:out.Stride]
-		for x := range to {
-			if pixel := binary.LittleEndian.Uint32(from[4*x:]); pixel != last {
-				var known bool
-				if index, known = indexes[pixel]; !known {
-					if len(out.Palette) == 256 {
-						return picture
-					}
-					index = uint8(len(out.Palette))
-					indexes[pixel] = index
-					out.Palette = append(out.Palette, color.RGBA{from[4*x], from[4*x+1], from[4*x+2], 0xff})
-				}
-				last = pixel
-			}
-			to[x] = index
+		if !known.translate(out.Pix[y*out.Stride:][:out.Stride], picture.Pix[y*picture.Stride:]) {
+			return picture
 		}
 	}
+	out.Palette = known.colours
 	return out
+}
+
+// palette numbers colours in the order in which they appear. It is a hash table of
+// its own because a map would take longer than the compression.
+type palette struct {
+	colours color.Palette
+	// No opaque pixel is 0, so that marks a free slot.
+	pixels  [1 << slotBits]uint32
+	numbers [1 << slotBits]uint8
+}
+
+const (
+	maxColours = 256
+	slotBits   = 12
+)
+
+// translate gives each pixel its number, and reports false when there are too many.
+func (p *palette) translate(numbers, row []byte) bool {
+	for x := range numbers {
+		pixel := binary.LittleEndian.Uint32(row[4*x:4*x+4]) | opaque
+		slot := pixel * 0x9e3779b1 >> (32 - slotBits)
+		for p.pixels[slot] != pixel {
+			switch {
+			case p.pixels[slot] != 0:
+				slot = (slot + 1) % (1 << slotBits)
+			case len(p.colours) == maxColours:
+				return false
+			default:
+				p.pixels[slot], p.numbers[slot] = pixel, uint8(len(p.colours))
+				p.colours = append(p.colours, color.RGBA{row[4*x], row[4*x+1], row[4*x+2], 0xff})
+			}
+		}
+		numbers[x] = p.numbers[slot]
+	}
+	return true
 }

@@ -2,6 +2,7 @@ package screen
 
 import (
 	"bufio"
+	"encoding/binary"
 	"fmt"
 	"image"
 	"io"
@@ -11,6 +12,9 @@ import (
 
 // MaxPixels bounds the memory that a guest can claim by its choice of mode.
 const MaxPixels = 7680 * 4320
+
+// opaque is the alpha of a pixel that is read as a little-endian word.
+const opaque = 0xff << 24
 
 // ReadPPM reads a frame in the binary PPM format, with a byte for each colour.
 func ReadPPM(r io.Reader) (*image.RGBA, error) {
@@ -22,13 +26,14 @@ func ReadPPM(r io.Reader) (*image.RGBA, error) {
 	if pixels := int(width) * int(height); pixels == 0 || pixels > MaxPixels {
 		return nil, errdefs.New(errdefs.LimitExceeded, "a screen of %dx%d cannot be shown", width, height)
 	}
-	frame, row := image.NewRGBA(image.Rect(0, 0, int(width), int(height))), make([]byte, 3*int(width))
+	// The spare byte lets the last pixel of a row be read as a word too.
+	frame, row := image.NewRGBA(image.Rect(0, 0, int(width), int(height))), make([]byte, 3*int(width)+1)
 	for y := range int(height) {
-		if _, err := io.ReadFull(in, row); err != nil {
+		if _, err := io.ReadFull(in, row[:len(row)-1]); err != nil {
 			return nil, fmt.Errorf("read the screen: %w", err)
 		}
-		for from, to := row, frame.Pix[y*frame.Stride:]; len(from) >= 3 && len(to) >= 4; from, to = from[3:], to[4:] {
-			to[0], to[1], to[2], to[3] = from[0], from[1], from[2], 0xff
+		for from, to := row, frame.Pix[y*frame.Stride:]; len(from) >= 4 && len(to) >= 4; from, to = from[3:], to[4:] {
+			binary.LittleEndian.PutUint32(to, binary.LittleEndian.Uint32(from)|opaque)
 		}
 	}
 	return frame, nil

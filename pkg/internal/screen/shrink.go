@@ -1,44 +1,60 @@
 package screen
 
-import "image"
+import (
+	"encoding/binary"
+	"image"
+)
 
 // shrink scales an opaque image down by averaging the area under each new pixel,
 // which keeps thin text legible. The general scalers that do as well take longer
 // than all the rest of a screenshot.
 func shrink(src *image.RGBA, size image.Point) *image.RGBA {
 	dst := image.NewRGBA(image.Rectangle{Max: size})
-	columns, sums := footprints(src.Rect.Dx(), size.X), make([]uint32, 4*src.Rect.Dx())
+	columns, sums := footprints(src.Rect.Dx(), size.X), make([]blend, src.Rect.Dx())
 	for y, rows := range footprints(src.Rect.Dy(), size.Y) {
 		clear(sums)
 		for i, weight := range rows.weights {
-			for x, value := range src.Pix[(rows.first+i)*src.Stride:][:len(sums)] {
-				sums[x] += uint32(value) * weight
-			}
+			addRow(sums, src.Pix[(rows.first+i)*src.Stride:], weight)
 		}
-		for x, column := range columns {
-			r, g, b := uint32(half), uint32(half), uint32(half)
-			for i, weight := range column.weights {
-				sum := sums[4*(column.first+i):][:3]
-				r, g, b = r+sum[0]*weight, g+sum[1]*weight, b+sum[2]*weight
-			}
-			pixel := dst.Pix[y*dst.Stride+4*x:][:4]
-			pixel[0], pixel[1], pixel[2], pixel[3] = byte(r/unit), byte(g/unit), byte(b/unit), 0xff
-		}
+		narrowRow(dst.Pix[y*dst.Stride:], sums, columns)
 	}
 	return dst
 }
 
-// The weights along one axis add up to axisUnit, and over both to unit.
+func addRow(sums []blend, row []byte, weight blend) {
+	for x := range sums {
+		sums[x] += spread(binary.LittleEndian.Uint32(row[4*x:4*x+4])) * weight
+	}
+}
+
+func narrowRow(row []byte, sums []blend, columns []footprint) {
+	for x, column := range columns {
+		var sum blend
+		for i, weight := range column.weights {
+			sum += sums[column.first+i].mean() * weight
+		}
+		binary.LittleEndian.PutUint32(row[4*x:4*x+4], sum.mean().pixel())
+	}
+}
+
+// blend gives each channel of a pixel 16 bits, so that one multiplication weighs
+// all four. The weights along an axis add up to unit, so no channel overflows.
+type blend uint64
+
 const (
-	axisUnit = 1 << 12
-	unit     = axisUnit * axisUnit
-	half     = unit / 2
+	unit     = 1 << 8
+	lowBytes = 0x00ff_00ff_00ff_00ff
+	halves   = 0x0080_0080_0080_0080
 )
+
+func spread(pixel uint32) blend { return (blend(pixel) | blend(pixel)<<24) & lowBytes }
+func (b blend) mean() blend     { return (b + halves) / unit & lowBytes }
+func (b blend) pixel() uint32   { return uint32(b | b>>24) }
 
 // footprint is how much each old pixel counts towards a new one, along one axis.
 type footprint struct {
 	first   int
-	weights []uint32
+	weights []blend
 }
 
 func footprints(from, to int) []footprint {
@@ -49,8 +65,8 @@ func footprints(from, to int) []footprint {
 		all[i].first = start / to
 		given := 0
 		for old := all[i].first; old*to < end; old++ {
-			covered := (min((old+1)*to, end) - start) * axisUnit / from
-			all[i].weights = append(all[i].weights, uint32(covered-given))
+			covered := (min((old+1)*to, end) - start) * unit / from
+			all[i].weights = append(all[i].weights, blend(covered-given))
 			given = covered
 		}
 	}

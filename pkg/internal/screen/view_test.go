@@ -7,6 +7,7 @@ import (
 	"image/color"
 	"image/draw"
 	"math/rand/v2"
+	"slices"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -151,4 +152,33 @@ func FuzzReadPPM(f *testing.F) {
 			t.Errorf("a frame of %v from %d bytes", frame.Rect, len(data))
 		}
 	})
+}
+
+func TestShrinkingAveragesEachChannel(t *testing.T) {
+	frame := filled(3, 3, color.RGBA{0, 90, 255, 255})
+	frame.Set(1, 1, color.RGBA{252, 0, 30, 255}) // a ninth of each new pixel
+	got, want := shrink(frame, image.Pt(2, 2)), filled(2, 2, color.RGBA{28, 80, 230, 255})
+	if !slices.EqualFunc(got.Pix, want.Pix, func(a, b byte) bool { return max(a, b)-min(a, b) <= 1 }) {
+		t.Errorf("got %v", got.Pix)
+	}
+}
+
+// BenchmarkConsole is the front's share of a screenshot of 1920x1080 full of text.
+func BenchmarkConsole(b *testing.B) {
+	random, pixels := rand.New(rand.NewPCG(1, 2)), make([]byte, 1920*1080*3)
+	for i := 0; i < len(pixels); i += 3 {
+		if i/3%1920 < 800 && random.IntN(4) == 0 {
+			copy(pixels[i:], "\xaa\xaa\xaa")
+		}
+	}
+	ppm := append([]byte("P6\n1920 1080\n255\n"), pixels...)
+	for b.Loop() {
+		frame, err := ReadPPM(bytes.NewReader(ppm))
+		if err != nil {
+			b.Fatal(err)
+		}
+		if _, _, err := Encode(shrink(frame, image.Pt(1280, 720)), 0); err != nil {
+			b.Fatal(err)
+		}
+	}
 }
