@@ -12,7 +12,6 @@ import (
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/machine"
 	"github.com/mirage/mirage/pkg/internal/op"
-	"github.com/mirage/mirage/pkg/internal/progress"
 	"github.com/mirage/mirage/pkg/internal/provision"
 	"github.com/mirage/mirage/pkg/internal/store"
 	"github.com/mirage/mirage/pkg/internal/systems"
@@ -133,18 +132,13 @@ func createFromMedium(ctx context.Context, c *call, in CreateArgs) (Changed, err
 		}
 	}
 	notices = append(notices, more...)
-	// Only a boot can show whether a disk has the cloud-init that installs the agent.
-	seeded := plan.record.Config.Agent
 	if !in.Start {
-		if seeded && in.Disk != "" {
+		// Only a boot can show whether a disk has the cloud-init that installs the agent.
+		if plan.record.Config.Agent && in.Disk != "" {
 			notices = append(notices, fmt.Sprintf("The first start waits up to 15 minutes for cloud-init to install the agent. "+
 				"If the disk has no cloud-init, run `mirage prep %s` (vm_prep) first.", v.Name))
 		}
 		return changed(v, notices...), nil
-	}
-	if seeded {
-		// A terminal cuts a step off at its width.
-		defer progress.Begin(ctx, "Waiting for cloud-init (if the disk has none: mirage stop --force, then prep)", 0).End()
 	}
 	more, err = startNew(ctx, c, v)
 	return changed(v, append(notices, more...)...), err

@@ -14,6 +14,7 @@ import (
 
 	"github.com/mirage/mirage/pkg/internal/decompress"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
+	"github.com/mirage/mirage/pkg/internal/hostfs"
 	"github.com/mirage/mirage/pkg/internal/progress"
 	"github.com/mirage/mirage/pkg/internal/vm"
 )
@@ -129,12 +130,11 @@ func (s source) decompress(ctx context.Context, out *os.File) error {
 	}
 
 	// qcow2 cannot be read as a stream.
-	inner, err := os.CreateTemp(filepath.Dir(out.Name()), ".partial-*")
+	inner, err := hostfs.Unnamed(filepath.Dir(out.Name()))
 	if err != nil {
 		return err
 	}
 	defer inner.Close()
-	_ = os.Remove(inner.Name())
 	if err := s.writeStream(ctx, inner, content); err != nil {
 		return err
 	}

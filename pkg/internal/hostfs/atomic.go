@@ -35,6 +35,18 @@ func Replace(path string, perm fs.FileMode, write func(*os.File) error) (err err
 	return Rename(file.Name(), path)
 }
 
+// Unnamed returns a scratch file in dir that has no name, so it cannot be left behind.
+func Unnamed(dir string) (*os.File, error) {
+	file, err := os.CreateTemp(dir, ".partial-*")
+	if err != nil {
+		return nil, err
+	}
+	if err := os.Remove(file.Name()); err != nil {
+		return nil, errors.Join(err, file.Close())
+	}
+	return file, nil
+}
+
 // WriteFile is Replace for an owner-only file whose content is at hand.
 func WriteFile(path string, data []byte) error {
 	return Replace(path, 0o600, func(file *os.File) error {

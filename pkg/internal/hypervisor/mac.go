@@ -59,8 +59,6 @@ type Installed struct {
 	// Machine and Model belong in vm.Identity.
 	Machine []byte `json:"machine"`
 	Model   []byte `json:"model"`
-	// Hardware is what was asked for, raised to what the release needs.
-	Hardware vm.Hardware `json:"hardware"`
 	// Provisionable says that the first boot will honour Spec.Account.
 	Provisionable bool `json:"provisionable"`
 }

@@ -18,6 +18,7 @@ import (
 	"github.com/mirage/mirage/pkg/internal/decompress"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/ext4"
+	"github.com/mirage/mirage/pkg/internal/hostfs"
 )
 
 // bootModules reach the root and modules disks, the agent's port and the network.
@@ -45,11 +46,10 @@ func newModulesDisk(file *os.File) (*modulesDisk, error) {
 	if err != nil {
 		return nil, err
 	}
-	spool, err := os.CreateTemp(filepath.Dir(file.Name()), ".partial-*")
+	spool, err := hostfs.Unnamed(filepath.Dir(file.Name()))
 	if err != nil {
 		return nil, err
 	}
-	_ = os.Remove(spool.Name())
 	d := &modulesDisk{writer: writer, tree: moduleTree{modules: map[string]*module{}}, spool: spool, spooled: map[string]*io.SectionReader{}}
 	d.workers.SetLimit(min(runtime.GOMAXPROCS(0), 8))
 	return d, nil

@@ -7,6 +7,7 @@ import (
 
 	"github.com/mirage/mirage/pkg/internal/control"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
+	"github.com/mirage/mirage/pkg/internal/progress"
 	"github.com/mirage/mirage/pkg/internal/store"
 	"github.com/mirage/mirage/pkg/internal/vm"
 )
@@ -30,6 +31,10 @@ func (h *Host) Start(ctx context.Context, v *store.VM, options StartOptions) err
 			}
 			defer supervisor.Close()
 			_ = claim.Close() // from here on the lock stands for the supervisor's life
+			if v.Files.Seed != "" && v.Config.Agent && v.Memory == nil {
+				// A terminal cuts a step off at its width.
+				defer progress.Begin(ctx, "Waiting for the agent (no cloud-init? mirage stop --force, then prep)", 0).End()
+			}
 			if err := supervisor.Ready(ctx); err != nil {
 				return explain(v, err)
 			}

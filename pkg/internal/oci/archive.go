@@ -19,6 +19,7 @@ import (
 
 	"github.com/mirage/mirage/pkg/internal/decompress"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
+	"github.com/mirage/mirage/pkg/internal/hostfs"
 	"github.com/mirage/mirage/pkg/internal/progress"
 	"github.com/mirage/mirage/pkg/internal/vm"
 )
@@ -132,7 +133,7 @@ func openTar(ctx context.Context, name, scratch string) (files *archive, err err
 		return nil, errdefs.New(errdefs.InvalidArgument, "it is compressed").WithHint("Decompress it first. The disk inside an exported VM is compressed already.")
 	}
 
-	expanded, err := scratchFile(scratch)
+	expanded, err := hostfs.Unnamed(scratch)
 	if err != nil {
 		return nil, err
 	}

@@ -21,6 +21,7 @@ import (
 	"github.com/mirage/mirage/pkg/internal/disk"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/ext4"
+	"github.com/mirage/mirage/pkg/internal/hostfs"
 	"github.com/mirage/mirage/pkg/internal/progress"
 	"github.com/mirage/mirage/pkg/internal/vm"
 )
@@ -54,7 +55,7 @@ func digestOf(sum hash.Hash) v1.Hash {
 // blob stores what write produces.
 func (p *Packer) blob(ctx context.Context, kind types.MediaType, write func(io.Writer) error) (v1.Descriptor, error) {
 	desc := v1.Descriptor{MediaType: kind}
-	file, err := scratchFile(p.scratch)
+	file, err := hostfs.Unnamed(p.scratch)
 	if err != nil {
 		return desc, err
 	}

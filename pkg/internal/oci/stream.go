@@ -8,7 +8,6 @@ import (
 	"hash"
 	"io"
 	"io/fs"
-	"os"
 
 	v1 "github.com/google/go-containerregistry/pkg/v1"
 
@@ -110,17 +109,4 @@ func drain(content io.Reader) error {
 		return damaged("the content goes on long after its end")
 	}
 	return malformed(err)
-}
-
-// scratchFile returns a file in dir that has no name, so it cannot be left behind.
-func scratchFile(dir string) (*os.File, error) {
-	file, err := os.CreateTemp(dir, ".partial-*")
-	if err != nil {
-		return nil, err
-	}
-	if err := os.Remove(file.Name()); err != nil {
-		_ = file.Close()
-		return nil, err
-	}
-	return file, nil
 }
