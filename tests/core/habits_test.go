@@ -27,6 +27,8 @@ func TestHabitsFromOtherTools(t *testing.T) {
 	rig.Contains(t, h.Refused("not_found", "run", "deb"), "If deb is the command")
 	rig.Contains(t, h.Refused("invalid_argument", "ssh", "dev"), "[invalid_argument]\n\nDid you mean this?", "shell")
 
+	rig.Contains(t, h.Try("run", "--net", "none", "--allow", "example.com", "--", "true").Stderr, "add --net allowlist")
+
 	h.Run("snapshot", "dev", "one")
 	rig.Contains(t, h.Run("snapshots", "dev"), "one")
 	rig.Contains(t, h.Refused("not_found", "snapshot", "ls", "dev"), "mirage snapshots")

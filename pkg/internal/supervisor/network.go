@@ -66,6 +66,9 @@ func (s *Supervisor) plugIn() (notices []string, err error) {
 	if u.bridge != "" {
 		notices = append(notices, "The guest is bridged to "+u.bridge+": network rules do not apply, secrets are not injected, and no connection is logged.")
 	}
+	if rules := networkOf(record); rules.Mode == vm.NetNone && len(rules.Allow) > 0 {
+		notices = append(notices, "The guest has no network, so it cannot reach the allowed hosts. To let it, add --net allowlist (net).")
+	}
 	if u.gate.Policy().Unenforced() {
 		notices = append(notices, "The guest can reach the whole internet. To hold it to the allowed hosts, add --net allowlist (net).")
 	}
