@@ -92,8 +92,27 @@ func parse(text []byte) (Settings, error) {
 		if err := assign(keys, entry.Key, entry.Words); err != nil {
 			return Settings{}, fmt.Errorf("line %d: %w", entry.Line, err)
 		}
+		if err := settings.checkProfileName(entry); err != nil {
+			return Settings{}, fmt.Errorf("line %d: %w", entry.Line, err)
+		}
 	}
 	return settings, nil
+}
+
+// checkProfileName refuses an entry that is for another profile than it seems to be.
+func (s *Settings) checkProfileName(entry tomledit.Entry) error {
+	known := slices.Sorted(maps.Keys(s.Profiles))
+	if name, ok := named(profilesTable, entry.Key); ok {
+		if twin := first(known, func(other string) bool { return other != name && strings.EqualFold(other, name) }); twin != "" {
+			return errdefs.New(errdefs.InvalidArgument, "the profiles %s and %s differ only in letter case", name, twin).WithHint("Spell them alike, or rename one.")
+		}
+	}
+	if strings.HasPrefix(entry.Key, "http.") && strings.HasSuffix(entry.Key, ".profile") {
+		if name := strings.TrimSpace(entry.Words[0]); name != "" && s.Profiles[name] == nil {
+			return errdefs.New(errdefs.InvalidArgument, "%s: there is no profile %.80q", entry.Key, name).WithHint("The profiles are %s.", strings.Join(known, ", "))
+		}
+	}
+	return nil
 }
 
 func checkFormat(doc *tomledit.Document) error {

@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"unicode/utf8"
 
 	"github.com/pelletier/go-toml/v2"
 	"github.com/pelletier/go-toml/v2/unstable"
@@ -52,12 +53,7 @@ func Parse(text []byte) (*Document, error) {
 	// The decoder knows the rules that the parser does not, such as that a key
 	// appears once.
 	if err := toml.Unmarshal(text, &map[string]any{}); err != nil {
-		line := 1
-		if decodeErr, ok := errors.AsType[*toml.DecodeError](err); ok {
-			line, _ = decodeErr.Position()
-		}
-		return nil, errdefs.New(errdefs.InvalidArgument, "line %d: %s", line, strings.TrimPrefix(err.Error(), "toml: ")).
-			WithHint(`Write each setting once, as key = "value", with plain spaces and straight quotes.`)
+		return nil, explain(text, err)
 	}
 	doc := &Document{text: text, Tables: []Table{{}}}
 	var parser unstable.Parser
@@ -74,6 +70,22 @@ func Parse(text []byte) (*Document, error) {
 		doc.Tables = append(doc.Tables, Table{Key: key, Line: doc.lineAt(end), Repeated: node.Kind == unstable.ArrayTable, end: end})
 	}
 	return doc, parser.Error()
+}
+
+func explain(text []byte, err error) error {
+	line, cause := 1, strings.TrimPrefix(err.Error(), "toml: ")
+	if decodeErr, ok := errors.AsType[*toml.DecodeError](err); ok {
+		var column int
+		line, column = decodeErr.Position()
+		// The decoder names only the first byte of a pasted space or quote.
+		if lines := bytes.Split(text, []byte("\n")); line <= len(lines) && column <= len(lines[line-1]) {
+			if char, size := utf8.DecodeRune(lines[line-1][column-1:]); size > 1 {
+				cause = fmt.Sprintf("unexpected character %#U", char)
+			}
+		}
+	}
+	return errdefs.New(errdefs.InvalidArgument, "line %d: %s", line, cause).
+		WithHint(`Write each setting once, as key = "value", with plain spaces and straight quotes.`)
 }
 
 func (d *Document) add(parent string, pair *unstable.Node) {
