@@ -55,17 +55,13 @@ type Shot struct {
 	Scale        float64 `json:"scale" desc:"Pixels of the picture to one of the screen. vm_input allows for it."`
 }
 
-func (f Framing) develop(c *call, frame *image.RGBA) (Shot, *op.Picture, error) {
-	picture, scale, err := f.view(c).Render(frame)
-	if err != nil {
-		return Shot{}, nil, err
-	}
+func develop(c *call, picture *image.RGBA, origin screen.Origin) (Shot, *op.Picture, error) {
 	budget := 0
 	if forModel(c) {
 		budget = modelPictureBytes
 	}
 	data, mime, err := screen.Encode(picture, budget)
-	shot := Shot{picture.Rect.Dx(), picture.Rect.Dy(), frame.Rect.Dx(), frame.Rect.Dy(), math.Round(scale*1e4) / 1e4}
+	shot := Shot{picture.Rect.Dx(), picture.Rect.Dy(), origin.Screen.X, origin.Screen.Y, math.Round(origin.Scale*1e4) / 1e4}
 	return shot, &op.Picture{MIME: mime, Data: data}, err
 }
 
@@ -85,12 +81,14 @@ var Screenshot = &def[ScreenshotArgs, ScreenshotResult]{
 		return needs, err
 	},
 	Run: func(ctx context.Context, c *call, in ScreenshotArgs) (ScreenshotResult, error) {
-		result := ScreenshotResult{Name: in.Name}
-		frame, err := withGuest(ctx, c, in.Name, func(guest *machine.Guest) (*image.RGBA, error) { return guest.Screenshot(ctx) })
-		if err == nil {
-			result.Shot, result.Picture, err = in.develop(c, frame)
-		}
-		return result, err
+		return withGuest(ctx, c, in.Name, func(guest *machine.Guest) (ScreenshotResult, error) {
+			result := ScreenshotResult{Name: in.Name}
+			picture, origin, err := guest.Screenshot(ctx, in.view(c))
+			if err == nil {
+				result.Shot, result.Picture, err = develop(c, picture, origin)
+			}
+			return result, err
+		})
 	},
 }
 
@@ -160,15 +158,24 @@ func input(ctx context.Context, c *call, guest *machine.Guest, in InputArgs) (In
 	if err := screen.Perform(ctx, display, in.view(c), in.Actions); err != nil || !in.Screenshot {
 		return result, err
 	}
-	var shot Shot
-	frame, settled, err := screen.Settle(ctx, display, time.Duration(*in.SettleMS)*time.Millisecond)
-	if err == nil {
-		shot, result.Picture, err = in.develop(c, frame)
-	}
-	if err != nil {
+	if err := result.illustrate(ctx, c, display, in); err != nil {
 		return result, errdefs.New(errdefs.From(err).Code, "the actions were done, but no picture could be taken: %w", err).
 			WithHint("Do not repeat them. Look with `mirage screenshot %s` (vm_screenshot).", in.Name)
 	}
-	result.Screenshot, result.Settled = &shot, &settled
 	return result, nil
+}
+
+// illustrate adds a picture of the screen once that has settled.
+func (r *InputResult) illustrate(ctx context.Context, c *call, display screen.Screen, in InputArgs) error {
+	frame, settled, err := screen.Settle(ctx, display, time.Duration(*in.SettleMS)*time.Millisecond)
+	if err != nil {
+		return err
+	}
+	picture, origin, err := in.view(c).Render(frame)
+	if err != nil {
+		return err
+	}
+	shot, encoded, err := develop(c, picture, origin)
+	r.Screenshot, r.Picture, r.Settled = &shot, encoded, &settled
+	return err
 }

@@ -116,13 +116,14 @@ func (h viewerHost) connect(ctx context.Context, name string, deliberate bool) (
 	return guest, err
 }
 
-func (h viewerHost) Thumbnail(ctx context.Context, name string) (*image.RGBA, error) {
+func (h viewerHost) Thumbnail(ctx context.Context, name string, view screen.View) (*image.RGBA, error) {
 	guest, err := h.connect(ctx, name, false)
 	if err != nil {
 		return nil, err
 	}
 	defer guest.Close()
-	return guest.Screenshot(ctx)
+	picture, _, err := guest.Screenshot(ctx, view)
+	return picture, err
 }
 
 func (h viewerHost) Screen(ctx context.Context, name string) (screen.Screen, error) {

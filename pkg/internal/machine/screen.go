@@ -33,16 +33,24 @@ func (g *Guest) Screen(ctx context.Context) (screen.Screen, error) {
 	return rfb.Connect(ctx, conn, password)
 }
 
-// Screenshot returns what the screen shows now, by the quickest way there is.
-func (g *Guest) Screenshot(ctx context.Context) (*image.RGBA, error) {
+// Screenshot returns a view of what the screen shows now, by the quickest way there is.
+func (g *Guest) Screenshot(ctx context.Context, view screen.View) (*image.RGBA, screen.Origin, error) {
 	ppm, _, err := g.Supervisor.Open(ctx, control.Photograph)
 	if err == nil {
 		defer ppm.Close()
-		return screen.ReadPPM(ppm)
+		return view.RenderPPM(ppm)
 	}
 	if !errdefs.Is(err, errdefs.Unsupported) {
-		return nil, err
+		return nil, screen.Origin{}, err
 	}
+	frame, err := g.capture(ctx)
+	if err != nil {
+		return nil, screen.Origin{}, err
+	}
+	return view.Render(frame)
+}
+
+func (g *Guest) capture(ctx context.Context) (*image.RGBA, error) {
 	display, err := g.Screen(ctx)
 	if err != nil {
 		return nil, err

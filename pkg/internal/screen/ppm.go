@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"image"
 	"io"
+	"math"
 
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 )
@@ -18,23 +19,45 @@ const opaque = 0xff << 24
 
 // ReadPPM reads a frame in the binary PPM format, with a byte for each colour.
 func ReadPPM(r io.Reader) (*image.RGBA, error) {
+	frame, _, err := View{MaxSize: math.MaxUint16}.RenderPPM(r)
+	return frame, err
+}
+
+// RenderPPM is Render of what ReadPPM would read. It works on each row as that
+// arrives, so the whole frame is never held or waited for.
+func (v View) RenderPPM(r io.Reader) (*image.RGBA, Origin, error) {
 	in := bufio.NewReaderSize(r, 64<<10)
 	var width, height uint16
 	if _, err := fmt.Fscanf(in, "P6\n%d %d\n255\n", &width, &height); err != nil {
-		return nil, fmt.Errorf("read the screen's size: %w", err)
+		return nil, Origin{}, fmt.Errorf("read the screen's size: %w", err)
 	}
-	if pixels := int(width) * int(height); pixels == 0 || pixels > MaxPixels {
-		return nil, errdefs.New(errdefs.LimitExceeded, "a screen of %dx%d cannot be shown", width, height)
+	size := image.Pt(int(width), int(height))
+	if pixels := size.X * size.Y; pixels == 0 || pixels > MaxPixels {
+		return nil, Origin{}, errdefs.New(errdefs.LimitExceeded, "a screen of %dx%d cannot be shown", width, height)
 	}
 	// The spare byte lets the last pixel of a row be read as a word too.
-	frame, row := image.NewRGBA(image.Rect(0, 0, int(width), int(height))), make([]byte, 3*int(width)+1)
-	for y := range int(height) {
-		if _, err := io.ReadFull(in, row[:len(row)-1]); err != nil {
-			return nil, fmt.Errorf("read the screen: %w", err)
-		}
-		for from, to := row, frame.Pix[y*frame.Stride:]; len(from) >= 4 && len(to) >= 4; from, to = from[3:], to[4:] {
+	rows := ppmRows{in: in, packed: make([]byte, 3*size.X+1), pixels: make([]byte, 4*size.X)}
+	picture, origin, err := v.render(size, rows.at)
+	if rows.err != nil {
+		return nil, Origin{}, fmt.Errorf("read the screen: %w", rows.err)
+	}
+	return picture, origin, err
+}
+
+// ppmRows keeps its first error, after which it repeats a row.
+type ppmRows struct {
+	in             io.Reader
+	packed, pixels []byte
+	read           int
+	err            error
+}
+
+func (p *ppmRows) at(y int) []byte {
+	for ; p.read <= y && p.err == nil; p.read++ {
+		_, p.err = io.ReadFull(p.in, p.packed[:len(p.packed)-1])
+		for from, to := p.packed, p.pixels; len(from) >= 4 && len(to) >= 4; from, to = from[3:], to[4:] {
 			binary.LittleEndian.PutUint32(to, binary.LittleEndian.Uint32(from)|opaque)
 		}
 	}
-	return frame, nil
+	return p.pixels
 }

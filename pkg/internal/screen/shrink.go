@@ -8,17 +8,15 @@ import (
 // shrink scales an opaque image down by averaging the area under each new pixel,
 // which keeps thin text legible. The general scalers that do as well take longer
 // than all the rest of a screenshot.
-func shrink(src *image.RGBA, size image.Point) *image.RGBA {
-	dst := image.NewRGBA(image.Rectangle{Max: size})
-	columns, sums := footprints(src.Rect.Dx(), size.X), make([]blend, src.Rect.Dx())
-	for y, rows := range footprints(src.Rect.Dy(), size.Y) {
+func shrink(dst *image.RGBA, from image.Point, source rowSource) {
+	columns, sums := footprints(from.X, dst.Rect.Dx()), make([]blend, from.X)
+	for y, rows := range footprints(from.Y, dst.Rect.Dy()) {
 		clear(sums)
 		for i, weight := range rows.weights {
-			addRow(sums, src.Pix[(rows.first+i)*src.Stride:], weight)
+			addRow(sums, source(rows.first+i), weight)
 		}
 		narrowRow(dst.Pix[y*dst.Stride:], sums, columns)
 	}
-	return dst
 }
 
 func addRow(sums []blend, row []byte, weight blend) {

@@ -63,16 +63,36 @@ func (p projection) locate(at image.Point) (image.Point, error) {
 	return p.source.Min.Add(image.Pt((2*at.X+1)*p.source.Dx()/(2*p.size.X), (2*at.Y+1)*p.source.Dy()/(2*p.size.Y))), nil
 }
 
-// Render returns the view's picture of a captured frame, and how many of its
-// pixels there are to one of the screen.
-func (v View) Render(frame *image.RGBA) (picture *image.RGBA, scale float64, err error) {
-	p, err := v.project(frame.Rect)
+// Origin says what a picture was taken of.
+type Origin struct {
+	// Screen is the size of the whole screen.
+	Screen image.Point
+	// Scale is how many pixels of the picture there are to one of the screen.
+	Scale float64
+}
+
+// Render returns the view's picture of a captured frame.
+func (v View) Render(frame *image.RGBA) (*image.RGBA, Origin, error) {
+	return v.render(frame.Rect.Size(), func(y int) []byte { return frame.Pix[y*frame.Stride:] })
+}
+
+// rowSource returns the RGBA pixels of one row, which are good until the next call.
+// It is never asked to go back up.
+type rowSource func(y int) []byte
+
+func (v View) render(screen image.Point, rows rowSource) (*image.RGBA, Origin, error) {
+	p, err := v.project(image.Rectangle{Max: screen})
 	if err != nil {
-		return nil, 0, err
+		return nil, Origin{}, err
 	}
-	picture = frame.SubImage(p.source).(*image.RGBA)
+	picture := image.NewRGBA(image.Rectangle{Max: p.size})
+	shown := func(y int) []byte { return rows(p.source.Min.Y + y)[4*p.source.Min.X : 4*p.source.Max.X] }
 	if p.size != p.source.Size() {
-		picture = shrink(picture, p.size)
+		shrink(picture, p.source.Size(), shown)
+	} else {
+		for y := range p.size.Y {
+			copy(picture.Pix[y*picture.Stride:], shown(y))
+		}
 	}
-	return picture, float64(max(p.size.X, p.size.Y)) / float64(max(p.source.Dx(), p.source.Dy())), nil
+	return picture, Origin{screen, float64(max(p.size.X, p.size.Y)) / float64(max(p.source.Dx(), p.source.Dy()))}, nil
 }

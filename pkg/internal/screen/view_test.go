@@ -3,6 +3,7 @@ package screen
 import (
 	"bytes"
 	"context"
+	"fmt"
 	"image"
 	"image/color"
 	"image/draw"
@@ -27,6 +28,14 @@ func paint(frame *image.RGBA, area image.Rectangle, c color.Color) {
 	draw.Draw(frame, area, image.NewUniform(c), image.Point{}, draw.Src)
 }
 
+func toPPM(frame *image.RGBA) []byte {
+	ppm := fmt.Appendf(nil, "P6\n%d %d\n255\n", frame.Rect.Dx(), frame.Rect.Dy())
+	for pixel := range slices.Chunk(frame.Pix, 4) {
+		ppm = append(ppm, pixel[:3]...)
+	}
+	return ppm
+}
+
 func TestAPixelOfThePictureShowsThePointItNames(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		frame := filled(rapid.IntRange(1, 200).Draw(t, "width"), rapid.IntRange(1, 200).Draw(t, "height"), color.Black)
@@ -47,9 +56,12 @@ func TestAPixelOfThePictureShowsThePointItNames(t *testing.T) {
 			t.Fatal(err)
 		}
 		frame.Set(point.X, point.Y, color.White)
-		picture, scale, _ := view.Render(frame)
-		if size := picture.Rect.Size(); size != p.size || max(size.X, size.Y) > view.MaxSize || scale > 1 {
-			t.Fatalf("a picture of %v at scale %v", size, scale)
+		picture, origin, _ := view.Render(frame)
+		if size := picture.Rect.Size(); size != p.size || max(size.X, size.Y) > view.MaxSize || origin.Scale > 1 {
+			t.Fatalf("a picture of %v of %+v", size, origin)
+		}
+		if streamed, same, err := view.RenderPPM(bytes.NewReader(toPPM(frame))); err != nil || same != origin || !bytes.Equal(streamed.Pix, picture.Pix) {
+			t.Fatalf("the frame gives another picture as a PPM: %+v, %v", same, err)
 		}
 		if at := picture.Rect.Min.Add(pixel); picture.RGBAAt(at.X, at.Y).R == 0 {
 			t.Fatalf("the pixel %v does not show the point %v", pixel, point)
@@ -59,9 +71,9 @@ func TestAPixelOfThePictureShowsThePointItNames(t *testing.T) {
 
 func TestShrinkingKeepsColours(t *testing.T) {
 	for _, c := range []color.RGBA{{255, 255, 255, 255}, {1, 128, 254, 255}} {
-		picture, scale, err := View{}.Render(filled(1920, 1080, c))
-		if err != nil || scale != 2.0/3 || !bytes.Equal(picture.Pix, filled(1280, 720, c).Pix) {
-			t.Errorf("%v: a picture of %v at scale %v that begins with %v, %v", c, picture.Rect, scale, picture.At(0, 0), err)
+		picture, origin, err := View{}.Render(filled(1920, 1080, c))
+		if err != nil || origin.Scale != 2.0/3 || !bytes.Equal(picture.Pix, filled(1280, 720, c).Pix) {
+			t.Errorf("%v: a picture of %v at scale %v that begins with %v, %v", c, picture.Rect, origin.Scale, picture.At(0, 0), err)
 		}
 	}
 }
@@ -157,9 +169,9 @@ func FuzzReadPPM(f *testing.F) {
 func TestShrinkingAveragesEachChannel(t *testing.T) {
 	frame := filled(3, 3, color.RGBA{0, 90, 255, 255})
 	frame.Set(1, 1, color.RGBA{252, 0, 30, 255}) // a ninth of each new pixel
-	got, want := shrink(frame, image.Pt(2, 2)), filled(2, 2, color.RGBA{28, 80, 230, 255})
-	if !slices.EqualFunc(got.Pix, want.Pix, func(a, b byte) bool { return max(a, b)-min(a, b) <= 1 }) {
-		t.Errorf("got %v", got.Pix)
+	got, _, err := View{MaxSize: 2}.Render(frame)
+	if err != nil || !slices.EqualFunc(got.Pix, filled(2, 2, color.RGBA{28, 80, 230, 255}).Pix, func(a, b byte) bool { return max(a, b)-min(a, b) <= 1 }) {
+		t.Errorf("got %v, %v", got, err)
 	}
 }
 
@@ -173,11 +185,11 @@ func BenchmarkConsole(b *testing.B) {
 	}
 	ppm := append([]byte("P6\n1920 1080\n255\n"), pixels...)
 	for b.Loop() {
-		frame, err := ReadPPM(bytes.NewReader(ppm))
+		picture, _, err := View{}.RenderPPM(bytes.NewReader(ppm))
 		if err != nil {
 			b.Fatal(err)
 		}
-		if _, _, err := Encode(shrink(frame, image.Pt(1280, 720)), 0); err != nil {
+		if _, _, err := Encode(picture, 0); err != nil {
 			b.Fatal(err)
 		}
 	}

@@ -35,7 +35,7 @@ type Host interface {
 	LogDir(ctx context.Context, name string) (string, error)
 	// Thumbnail captures a screen once, and Screen opens it for watching. Neither
 	// starts or wakes a VM.
-	Thumbnail(ctx context.Context, name string) (*image.RGBA, error)
+	Thumbnail(ctx context.Context, name string, view screen.View) (*image.RGBA, error)
 	Screen(ctx context.Context, name string) (screen.Screen, error)
 	// TakeOver asks whether the page may also send input.
 	TakeOver(ctx context.Context, name string) error
@@ -167,11 +167,7 @@ func (s server) serveThumbnail(w http.ResponseWriter, r *http.Request) {
 }
 
 func (s server) thumbnail(ctx context.Context, name string) (data []byte, mime string, err error) {
-	frame, err := s.host.Thumbnail(ctx, name)
-	if err != nil {
-		return nil, "", err
-	}
-	picture, _, err := screen.View{MaxSize: thumbnailSize}.Render(frame)
+	picture, err := s.host.Thumbnail(ctx, name, screen.View{MaxSize: thumbnailSize})
 	if err != nil {
 		return nil, "", err
 	}

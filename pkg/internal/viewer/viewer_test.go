@@ -41,7 +41,7 @@ func (h *fakeHost) Snapshots(context.Context, string) ([]Snapshot, error) { retu
 func (h *fakeHost) LogDir(context.Context, string) (string, error)        { return h.logs, nil }
 func (h *fakeHost) Screen(context.Context, string) (screen.Screen, error) { return h, nil }
 
-func (h *fakeHost) Thumbnail(ctx context.Context, _ string) (*image.RGBA, error) {
+func (h *fakeHost) Thumbnail(ctx context.Context, _ string, _ screen.View) (*image.RGBA, error) {
 	return h.Capture(ctx)
 }
 
