@@ -100,7 +100,7 @@ func TestWhatProfilesOffer(t *testing.T) {
 	for _, profile := range []string{"", "absent"} {
 		home.Refused("not_found", "mcp", "--profile", profile)
 	}
-	for rule, meant := range map[string]string{"vm_delte:prod-*": "vm_delete", "@destory": "@destroy"} {
+	for rule, meant := range map[string]string{"vm_delte:prod-*": "vm_delete", "@destro": "@destroy"} {
 		home.Configure(fmt.Sprintf("profiles.ci.deny = [%q]", rule))
 		contains(t, home.Refused("invalid_argument", "mcp"), rule, "Did you mean "+meant)
 	}

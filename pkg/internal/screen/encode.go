@@ -7,6 +7,7 @@ import (
 	"image/color"
 	"image/jpeg"
 	"image/png"
+	"slices"
 )
 
 // The media types of encoded pictures.
@@ -47,7 +48,8 @@ func withPalette(picture *image.RGBA) image.Image {
 			return picture
 		}
 	}
-	out.Palette = known.colours
+	// With 16 colours or fewer the encoder packs pixels, at three times the cost.
+	out.Palette = append(known.colours, slices.Repeat(color.Palette{color.Black}, max(0, 17-len(known.colours)))...)
 	return out
 }
 
