@@ -170,6 +170,16 @@ func TestPlacesFollowDockerCp(t *testing.T) {
 	}
 }
 
+func TestUncachedReadsGiveTheSameStream(t *testing.T) {
+	top := scratch(t, "tiny")
+	for name, size := range map[string]int{"aligned": uncachedRead, "ragged": uncachedRead + 4097} {
+		check(t, os.WriteFile(top+"/"+name, bytes.Repeat([]byte(name), size)[:size], 0o644))
+	}
+	if !bytes.Equal(pack(t, Source{Path: top, UncachedFrom: 1}), pack(t, Source{Path: top})) {
+		t.Error("the streams differ")
+	}
+}
+
 func TestPackLeavesOut(t *testing.T) {
 	from := scratch(t, "keep.c", "drop.o", "node_modules/x", "state/secret")
 	check(t, unix.Mkfifo(from+"/pipe", 0o600))

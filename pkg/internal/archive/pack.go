@@ -13,6 +13,9 @@ import (
 	"github.com/mirage/mirage/pkg/internal/tree"
 )
 
+// uncachedRead is large because nothing reads ahead of it.
+const uncachedRead = 2 << 20
+
 // Source is what to pack.
 type Source struct {
 	// Path is a file or a folder. A link is followed here, and nowhere below.
@@ -20,6 +23,9 @@ type Source struct {
 	tree.Filter
 	// Fence lists folders that are skipped and reported.
 	Fence []string
+	// UncachedFrom, unless zero, is the size from which a file is read round the
+	// page cache.
+	UncachedFrom int64
 }
 
 // Pack writes source to w. After a failure the stream lacks its end marker, so
@@ -27,7 +33,7 @@ type Source struct {
 func Pack(w io.Writer, source Source) (Report, error) {
 	// It gathers small files, and is small enough for the pieces of a large one to pass uncopied.
 	buffered := bufio.NewWriterSize(w, bufferSize/4)
-	p := packer{out: tar.NewWriter(buffered), fence: newFence(source.Fence), buffer: make([]byte, bufferSize)}
+	p := packer{out: tar.NewWriter(buffered), fence: newFence(source.Fence), uncachedFrom: source.UncachedFrom, buffer: make([]byte, bufferSize)}
 	if err := p.addRoot(source); err != nil {
 		return p.report, err
 	}
@@ -38,10 +44,11 @@ func Pack(w io.Writer, source Source) (Report, error) {
 }
 
 type packer struct {
-	out    *tar.Writer
-	fence  fence
-	buffer []byte
-	report Report
+	out          *tar.Writer
+	fence        fence
+	uncachedFrom int64
+	buffer       []byte
+	report       Report
 }
 
 func (p *packer) addRoot(source Source) error {
@@ -119,7 +126,11 @@ func (p *packer) addFile(name string, file *os.File) error {
 	if err := p.out.WriteHeader(entry); err != nil {
 		return err
 	}
-	n, err := io.CopyBuffer(p.out, io.LimitReader(file, entry.Size), p.buffer)
+	content, buffer := io.Reader(file), p.buffer
+	if p.uncachedFrom > 0 && entry.Size >= p.uncachedFrom {
+		content, buffer = uncached(file), make([]byte, uncachedRead)
+	}
+	n, err := io.CopyBuffer(p.out, io.LimitReader(content, entry.Size), buffer)
 	if err != nil {
 		return err
 	}

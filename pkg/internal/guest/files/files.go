@@ -41,7 +41,9 @@ func (u User) clean(path string) string { return filepath.Clean(u.resolve(path))
 
 // Pack writes a file or a tree to w.
 func (u User) Pack(request wire.Pack, w io.Writer) (archive.Report, error) {
-	report, err := archive.Pack(w, archive.Source{Path: u.clean(request.Path), Filter: request.Filter})
+	// The host caches the disk already, and filling the guest's cache costs more than the read.
+	const large = 64 << 20
+	report, err := archive.Pack(w, archive.Source{Path: u.clean(request.Path), Filter: request.Filter, UncachedFrom: large})
 	return report, explain(err)
 }
 

@@ -1,0 +1,10 @@
+//go:build !linux
+
+package archive
+
+import (
+	"io"
+	"os"
+)
+
+func uncached(file *os.File) io.Reader { return file }
