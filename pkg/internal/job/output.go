@@ -28,8 +28,6 @@ const (
 const (
 	segmentSize = 8 << 20
 	maxSegments = 8
-	// KeptBytes is the most output that a job keeps.
-	KeptBytes = segmentSize * maxSegments
 
 	segmentPrefix = "output."
 	frameHeader   = 5

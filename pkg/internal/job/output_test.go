@@ -62,11 +62,11 @@ func TestEndlessOutputKeepsItsEndsAndReportsTheCut(t *testing.T) {
 		s.add(Stdout, bytes.Repeat([]byte{byte(i)}, chunk))
 	}
 	s.close()
-	if used := hostfs.Exclusive(dir); used > KeptBytes+chunk {
+	if used := hostfs.Exclusive(dir); used > segmentSize*maxSegments+chunk {
 		t.Errorf("it takes %d bytes", used)
 	}
 	across := folder.Read("job", segmentSize-1, 2)
-	if want := []byte{segmentSize/chunk - 1, byte((segmentSize + across.Lost) / chunk)}; across.Lost < chunk*chunks-KeptBytes || !bytes.Equal(across.Stdout, want) {
+	if want := []byte{segmentSize/chunk - 1, byte((segmentSize + across.Lost) / chunk)}; across.Lost < chunk*chunks-segmentSize*maxSegments || !bytes.Equal(across.Stdout, want) {
 		t.Errorf("across the cut: %+v, want %v", across, want)
 	}
 	if last := folder.Read("job", chunk*chunks-1, 9); !bytes.Equal(last.Stdout, []byte{chunks - 1}) || last.More {
