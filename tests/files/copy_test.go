@@ -121,6 +121,8 @@ func testWhatComesOut(t *testing.T, h *rig.Home) {
 	rig.Equal(t, "what was skipped", fmt.Sprint(result.Skipped), "[{absolute} {up} {null}]")
 	rig.Equal(t, "what arrived", names(t, dir), "inside tool")
 	rig.Contains(t, describe(t, dir), "/tool -rwxr-xr-x")
+	h.Sh("box", "mkdir -p ~")
+	rig.Equal(t, "where the home lands", filepath.Base(rig.JSON[copied](h, "cp", "box:~", dir).Target), "home")
 }
 
 func testRunCopies(t *testing.T, h *rig.Home) {

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"path"
 	"path/filepath"
 	"strings"
 
@@ -102,6 +103,9 @@ func planTransfer(c *call, needs *op.Needs, direction Direction, host, guest str
 		return t, nil
 	}
 	needs.Writes, needs.Implies, t.name = append(needs.Writes, t.host), append(needs.Implies, "file_read"), archive.NameOf(guest)
+	if path.Clean(guest) == "~" && t.name != "" {
+		t.name = "home" // a folder called ~ is dangerous to delete
+	}
 	if strings.HasSuffix(host, "/") || strings.HasSuffix(host, "/.") {
 		t.host += "/"
 	}
