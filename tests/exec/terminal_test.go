@@ -107,7 +107,8 @@ func shell(t *testing.T, h *rig.Home) {
 	c.press("\x1a")
 	c.expect("Stopped")
 	c.expect("# ")
-	c.press("kill -9 %1; wait; echo $((6 * 7))\r")
+	// wait would return at once for a stopped job, and the shell then refuse to exit.
+	c.press("kill -9 %1; fg; echo $((6 * 7))\r")
 	c.expect("42\r\n")
 	c.expect("# ")
 	c.press("exit 5\r")
