@@ -35,7 +35,7 @@ func summarize(v *store.VM) Summary {
 	return Summary{
 		Name: v.Name, ID: v.ID, State: v.Status.State, Reason: v.Status.Reason, Source: v.Source,
 		OS: config.OS, Arch: config.Arch, CPUs: config.CPUs, MemoryMB: config.MemoryMB, DiskMB: config.DiskMB,
-		Net: config.Network.Mode, Created: v.Created, Expires: v.Lifetime.Expires,
+		Net: config.Network.Mode, Created: v.Created, Expires: v.Lifetime.Deadline(),
 	}
 }
 

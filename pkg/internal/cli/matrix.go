@@ -1,9 +1,9 @@
 package cli
 
 import (
-	"cmp"
 	"fmt"
 	"os"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -36,7 +36,9 @@ func (a *app) runMatrix(cmd *cobra.Command, sources []string, flags *execFlags, 
 }
 
 func (a *app) printMatrix(rows []catalog.MatrixRow) {
-	t := newTable("SOURCE", "RESULT", "TIME", "HOST")
+	inFleet := func(row catalog.MatrixRow) bool { return row.Result != nil && row.Result.Host != "" }
+	said := map[string]bool{}
+	t := newTable("SOURCE", "RESULT", "TIME", pick(slices.ContainsFunc(rows, inFleet), "HOST", ""))
 	for _, row := range rows {
 		r := row.Result
 		if r == nil {
@@ -48,9 +50,20 @@ func (a *app) printMatrix(rows []catalog.MatrixRow) {
 			fmt.Printf("── %s\n%s\n", row.Image, strings.TrimRight(vmlog.Plain(r.Stdout+r.Stderr+r.Next), "\n"))
 		}
 		for _, notice := range r.Notices {
-			a.notify(row.Image + ": " + notice)
+			if !everywhere(rows, notice) {
+				a.notify(row.Image + ": " + notice)
+			} else if !said[notice] {
+				said[notice] = true
+				a.notify(notice)
+			}
 		}
-		t.row(row.Image, pick(r.ExitCode == 0, "ok", "exit "+strconv.Itoa(r.ExitCode)), (time.Duration(r.DurationMS) * time.Millisecond).String(), cmp.Or(r.Host, "here"))
+		t.row(row.Image, pick(r.ExitCode == 0, "ok", "exit "+strconv.Itoa(r.ExitCode)), (time.Duration(r.DurationMS) * time.Millisecond).String(), r.Host)
 	}
 	t.flush()
+}
+
+func everywhere(rows []catalog.MatrixRow, notice string) bool {
+	return !slices.ContainsFunc(rows, func(row catalog.MatrixRow) bool {
+		return row.Result == nil || !slices.Contains(row.Result.Notices, notice)
+	})
 }

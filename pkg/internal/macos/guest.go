@@ -12,6 +12,7 @@ import (
 
 	"howett.net/plist"
 
+	"github.com/mirage/mirage/pkg/internal/bounded"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/guest/client"
 	"github.com/mirage/mirage/pkg/internal/guest/wire"
@@ -50,16 +51,16 @@ var errFailed = errors.New("failed")
 func (g Guest) run(ctx context.Context, command Command) (string, error) {
 	ctx, cancel := context.WithTimeout(ctx, commandTimeout)
 	defer cancel()
-	var stdout, stderr boundedBuffer
+	stdout, stderr := bounded.Buffer{Limit: maxOutput}, bounded.Buffer{Limit: maxOutput}
 	command.Stdout, command.Stderr = &stdout, &stderr
 	status, err := g(ctx, command)
 	if err != nil {
 		return "", fmt.Errorf("%s in the guest: %w", command.Argv[0], err)
 	}
 	if status != 0 {
-		return "", errdefs.New(errdefs.Internal, "%s %w in the guest with status %d: %s", command.Argv[0], errFailed, status, wire.Printable(stderr.text()))
+		return "", errdefs.New(errdefs.Internal, "%s %w in the guest with status %d: %s", command.Argv[0], errFailed, status, wire.Printable(stderr.Text()))
 	}
-	return stdout.text(), nil
+	return stdout.Text(), nil
 }
 
 // root is run for a command of root's that takes no input.
@@ -100,16 +101,3 @@ func (g Guest) editPreferences(ctx context.Context, user, domain string, edit fu
 	_, err = g.run(ctx, Command{User: user, Argv: []string{"defaults", "import", domain, "-"}, Stdin: edited})
 	return err
 }
-
-// boundedBuffer refuses more than a command of this package could rightly print.
-type boundedBuffer struct{ content []byte }
-
-func (b *boundedBuffer) Write(p []byte) (int, error) {
-	if len(b.content)+len(p) > maxOutput {
-		return 0, errdefs.New(errdefs.LimitExceeded, "it printed more than %d MiB", maxOutput>>20)
-	}
-	b.content = append(b.content, p...)
-	return len(p), nil
-}
-
-func (b *boundedBuffer) text() string { return string(bytes.TrimSpace(b.content)) }

@@ -4,11 +4,11 @@ import (
 	"bytes"
 	"context"
 	"encoding/json"
-	"io"
 	"os/exec"
 	"syscall"
 	"time"
 
+	"github.com/mirage/mirage/pkg/internal/bounded"
 	"github.com/mirage/mirage/pkg/internal/op"
 )
 
@@ -62,7 +62,7 @@ func runCommand(ctx context.Context, argv []string, dir string, asked question) 
 	}
 	ctx, cancel := context.WithTimeout(ctx, commandTimeout)
 	defer cancel()
-	output := &boundedBuffer{}
+	output := &bounded.Buffer{Limit: maxAnswerSize}
 	cmd := exec.CommandContext(ctx, argv[0], argv[1:]...)
 	// The server's own folder may be one that the caller can write.
 	cmd.Dir, cmd.Stdin, cmd.Stdout = dir, bytes.NewReader(input), output
@@ -72,15 +72,5 @@ func runCommand(ctx context.Context, argv []string, dir string, asked question) 
 	if err := cmd.Run(); err != nil {
 		return reply, err
 	}
-	return reply, json.Unmarshal(output.data, &reply)
-}
-
-type boundedBuffer struct{ data []byte }
-
-func (b *boundedBuffer) Write(p []byte) (int, error) {
-	if len(b.data)+len(p) > maxAnswerSize {
-		return 0, io.ErrShortBuffer
-	}
-	b.data = append(b.data, p...)
-	return len(p), nil
+	return reply, json.Unmarshal(output.Bytes(), &reply)
 }

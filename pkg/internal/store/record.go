@@ -71,8 +71,8 @@ type Lifetime struct {
 // leastWait is how long a VM with a short time to live may wait for its first start.
 const leastWait = time.Hour
 
-// deadline is zero for a VM that stays.
-func (l Lifetime) deadline() time.Time {
+// Deadline is when the VM goes to the trash, and zero for one that stays.
+func (l Lifetime) Deadline() time.Time {
 	if l.Unstarted.IsZero() {
 		return l.Expires
 	}
@@ -80,7 +80,7 @@ func (l Lifetime) deadline() time.Time {
 }
 
 // Expired reports whether the VM's time is up.
-func (l Lifetime) Expired() bool { return !l.deadline().IsZero() && time.Now().After(l.deadline()) }
+func (l Lifetime) Expired() bool { return !l.Deadline().IsZero() && time.Now().After(l.Deadline()) }
 
 // awaitStart begins the wait of a VM that is new or back from the trash.
 func (r *Record) awaitStart() {

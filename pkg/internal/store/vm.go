@@ -112,7 +112,7 @@ func (v *VM) write(dir string) error {
 	if v.Lifetime.TTLSeconds == 0 || !v.Lifetime.Expires.IsZero() {
 		v.Lifetime.Unstarted = time.Time{}
 	}
-	if !v.Lifetime.deadline().IsZero() && v.Role == Kept {
+	if !v.Lifetime.Deadline().IsZero() && v.Role == Kept {
 		if err := os.WriteFile(v.home.Path("expiry", v.ID), nil, 0o600); err != nil {
 			return err
 		}

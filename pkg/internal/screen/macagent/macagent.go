@@ -11,9 +11,9 @@ import (
 	"image/draw"
 	"image/png"
 	"io"
-	"strings"
 	"time"
 
+	"github.com/mirage/mirage/pkg/internal/bounded"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/guest/client"
 	"github.com/mirage/mirage/pkg/internal/guest/wire"
@@ -43,9 +43,9 @@ type desktop struct {
 
 // run runs one of the agent's roles to its end.
 func (d *desktop) run(ctx context.Context, flag string, stdin io.Reader, stdout io.Writer) error {
-	stderr := bounded{limit: maxWords}
+	stderr := bounded.Buffer{Limit: maxWords}
 	exit, err := d.exec(ctx, wire.Exec{Argv: []string{wire.MacAgentPath, flag}, User: "root"}, client.Stdio{Stdin: stdin, Stdout: stdout, Stderr: &stderr})
-	said := wire.Printable(strings.TrimSpace(string(stderr.data)))
+	said := wire.Printable(stderr.Text())
 	switch {
 	case err != nil, exit.Code == 0:
 		return err
@@ -62,15 +62,15 @@ func (d *desktop) run(ctx context.Context, flag string, stdin io.Reader, stdout 
 func (d *desktop) Capture(ctx context.Context) (*image.RGBA, error) {
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
-	file := bounded{limit: maxPNG}
+	file := bounded.Buffer{Limit: maxPNG}
 	if err := d.run(ctx, wire.CaptureFlag, nil, &file); err != nil {
 		return nil, err
 	}
-	size, err := png.DecodeConfig(bytes.NewReader(file.data))
+	size, err := png.DecodeConfig(bytes.NewReader(file.Bytes()))
 	if err == nil && size.Width*size.Height > screen.MaxPixels {
 		return nil, errdefs.New(errdefs.LimitExceeded, "the guest's screenshot is %dx%d, larger than any display", size.Width, size.Height)
 	}
-	picture, err := png.Decode(bytes.NewReader(file.data))
+	picture, err := png.Decode(bytes.NewReader(file.Bytes()))
 	if err != nil {
 		return nil, errdefs.New(errdefs.Corrupt, "the guest's screenshot: %w", err).WithHint("Take another.")
 	}
@@ -148,18 +148,4 @@ func (p *poster) post(event wire.MacEvent) error {
 	}
 	_, err := io.ReadFull(p.replies, reply[:])
 	return err
-}
-
-// bounded collects a guest's output up to a limit.
-type bounded struct {
-	data  []byte
-	limit int
-}
-
-func (b *bounded) Write(p []byte) (int, error) {
-	if len(b.data)+len(p) > b.limit {
-		return 0, errdefs.New(errdefs.LimitExceeded, "the guest sent more than %d bytes about its screen", b.limit)
-	}
-	b.data = append(b.data, p...)
-	return len(p), nil
 }
