@@ -135,6 +135,6 @@ func (s server) Tunnel(stream grpc.BidiStreamingServer[controlpb.Chunk, controlp
 	}
 	front := &tunnel{stream: stream}
 	go func() { _, _ = io.Copy(conn, front) }()
-	_, _ = io.Copy(front, conn)
+	_, _ = io.CopyBuffer(front, conn, make([]byte, pooledChunk))
 	return nil
 }

@@ -10,6 +10,10 @@ import (
 // maxChunk keeps a message well under gRPC's limit.
 const maxChunk = 256 << 10
 
+// pooledChunk keeps a message within 32 KiB. For a larger one gRPC clears a
+// buffer of 1 MiB at each end.
+const pooledChunk = 32<<10 - 16
+
 // tunnel is either end of a Tunnel call, as a byte stream.
 type tunnel struct {
 	stream interface {
