@@ -219,6 +219,7 @@ func TestAutostart(t *testing.T) {
 	rig.Contains(t, string(unit), `"MIRAGE_HOME=`+h.Dir+`"`, rig.Bin(t, "mirage")+`" autostart`)
 	h.Run("autostart", "uninstall")
 	rig.Equal(t, "units", entries(t, config+"/systemd/user/default.target.wants"), 0)
+	rig.Equal(t, "again", h.Run("autostart", "uninstall"), "Nothing was installed\n")
 }
 
 // As root this runs as nobody; for anyone else, every other test is the proof.

@@ -87,15 +87,17 @@ func Install(home string) (string, error) {
 }
 
 // Uninstall removes the login item, if there is one, and returns its path.
-func Uninstall() (string, error) {
+func Uninstall() (removed string, err error) {
 	login, err := locate()
 	if err != nil {
 		return "", err
 	}
 	for _, path := range []string{login.link, login.path} {
-		if err := os.Remove(path); err != nil && !errors.Is(err, fs.ErrNotExist) {
+		if err := os.Remove(path); err == nil {
+			removed = path
+		} else if !errors.Is(err, fs.ErrNotExist) {
 			return "", err
 		}
 	}
-	return login.path, nil
+	return removed, nil
 }

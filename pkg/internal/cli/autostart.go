@@ -50,6 +50,9 @@ func (a *app) loginItemCommand(use, short, did string, change func(home string) 
 				return printJSON(struct {
 					Path string `json:"path"`
 				}{path})
+			case path == "":
+				_, err = fmt.Println("Nothing was installed")
+				return err
 			}
 			_, err = fmt.Println(did, path)
 			return err
