@@ -83,6 +83,7 @@ func TestMistakesAreNamed(t *testing.T) {
 		"[profiles.a]\ndeny = 'vm_exec,vm_run'":  {"line 2", "not one rule"},
 		"http.jwt.key = 'issuer.pem'":            {"line 1", "must start with /"},
 		"[profiles.Default]\ndeny = ['vm_exec']": {"line 2", "Default and default"},
+		"profiles.Default.extends = 'readonly'":  {"line 1", "Default and default"},
 		"http.tokens.ci.profile = 'Sandbox'":     {"line 1", `no profile "Sandbox"`, "readonly, sandbox"},
 		"\nnetwork =\u00a0'none'":                {"line 2", "U+00A0"},
 		"network = “none”":                       {"line 1", "U+201C"},

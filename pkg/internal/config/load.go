@@ -83,6 +83,9 @@ func parse(text []byte) (Settings, error) {
 	}
 	keys := settings.keys()
 	for _, entry := range doc.Entries {
+		if err := settings.checkProfileName(entry); err != nil {
+			return Settings{}, fmt.Errorf("line %d: %w", entry.Line, err)
+		}
 		if entry.Key == "format" || isExtends(entry.Key) {
 			continue
 		}
@@ -90,9 +93,6 @@ func parse(text []byte) (Settings, error) {
 			return Settings{}, errdefs.New(errdefs.InvalidArgument, "line %d: %s may hold only plain values", entry.Line, entry.Key)
 		}
 		if err := assign(keys, entry.Key, entry.Words); err != nil {
-			return Settings{}, fmt.Errorf("line %d: %w", entry.Line, err)
-		}
-		if err := settings.checkProfileName(entry); err != nil {
 			return Settings{}, fmt.Errorf("line %d: %w", entry.Line, err)
 		}
 	}
@@ -108,7 +108,7 @@ func (s *Settings) checkProfileName(entry tomledit.Entry) error {
 		}
 	}
 	if strings.HasPrefix(entry.Key, "http.") && strings.HasSuffix(entry.Key, ".profile") {
-		if name := strings.TrimSpace(entry.Words[0]); name != "" && s.Profiles[name] == nil {
+		if name := strings.TrimSpace(strings.Join(entry.Words, " ")); name != "" && s.Profiles[name] == nil {
 			return errdefs.New(errdefs.InvalidArgument, "%s: there is no profile %.80q", entry.Key, name).WithHint("The profiles are %s.", strings.Join(known, ", "))
 		}
 	}
