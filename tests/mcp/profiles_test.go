@@ -10,6 +10,7 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/mirage/mirage/tests/rig"
 )
@@ -164,6 +165,27 @@ func TestAnAgentsVMExpiresUnstarted(t *testing.T) {
 	rig.Equal(t, "VMs that stay", len(home.VMs()), 3)
 	home.Run("recover", "forgotten")
 	rig.Equal(t, "VMs after the recovery", len(home.VMs()), 4)
+}
+
+func TestANewTTLOfAnUnstartedVMCountsFromNow(t *testing.T) {
+	home := rig.New(t)
+	home.Configure("[profiles.default]\nttl = '8h'")
+	server := home.MCP(t.TempDir(), "--toolsets", "all")
+	earlier := fmt.Sprintf(`"unstarted": %q`, time.Now().Add(-3*time.Hour).Format(time.RFC3339))
+	for _, name := range []string{"shortened", "capped", "renewed"} {
+		do(server, "vm_create", `{"name":%q}`, name)
+		path := home.Info(name).Dir + "/vm.json"
+		record, err := os.ReadFile(path)
+		rig.Must(t, err)
+		rig.Must(t, os.WriteFile(path, regexp.MustCompile(`"unstarted": ".*"`).ReplaceAll(record, []byte(earlier)), 0o600))
+	}
+	do(server, "vm_configure", `{"name":"shortened","ttl_s":7200}`)
+	do(server, "vm_configure", `{"name":"capped","ttl_s":28800}`)
+	home.Run("set", "renewed", "--ttl", "8h")
+	for name, hours := range map[string]time.Duration{"shortened": 2, "capped": 5, "renewed": 8} {
+		left := time.Until(rig.JSON[struct{ Expires time.Time }](home, "info", name).Expires)
+		rig.Equal(t, "the time left to "+name, left.Round(time.Hour), hours*time.Hour)
+	}
 }
 
 func TestNoWayRoundADenial(t *testing.T) {

@@ -64,7 +64,7 @@ func (a ConfigureArgs) later() (operations []string) {
 }
 
 func (a ConfigureArgs) applyTo(c *call, r *store.Record) error {
-	diskMB, expires := r.Config.DiskMB, r.Lifetime.Expires
+	diskMB, expires, deadline := r.Config.DiskMB, r.Lifetime.Expires, r.Lifetime.Deadline()
 	unmount(&r.Config, a.Unmount)
 	if err := cmp.Or(a.MachineArgs.apply(&r.Config), machine.CheckGrowth(diskMB, r.Config.DiskMB), a.LifetimeArgs.apply(c, &r.Lifetime)); err != nil {
 		return err
@@ -72,6 +72,13 @@ func (a ConfigureArgs) applyTo(c *call, r *store.Record) error {
 	r.Lifetime.Autostart = *cmp.Or(a.Autostart, &r.Lifetime.Autostart)
 	if a.TTLS == nil {
 		return nil
+	}
+	// The wait for a first start begins again, though under a profile's limit it ends no later.
+	if lifetime := &r.Lifetime; !lifetime.Unstarted.IsZero() {
+		lifetime.Unstarted = time.Now().UTC()
+		if gained := lifetime.Deadline().Sub(deadline); c.Grant.TTL > 0 && gained > 0 {
+			lifetime.Unstarted = lifetime.Unstarted.Add(-gained)
+		}
 	}
 	renewed := time.Now().UTC().Add(time.Duration(*a.TTLS) * time.Second)
 	switch limited := c.Grant.TTL > 0 && !expires.IsZero(); {

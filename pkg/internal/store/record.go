@@ -61,7 +61,7 @@ type Lifetime struct {
 	TTLSeconds int `json:"ttl_s,omitempty"`
 	// Expires is set from TTLSeconds when the VM is first ready.
 	Expires time.Time `json:"expires,omitzero"`
-	// Unstarted is when an agent made or recovered the VM, until Expires is set.
+	// Unstarted is when an agent's VM began to wait for its start, until Expires is set.
 	// Without it, a VM that is never started would outlive its profile's limit.
 	Unstarted   time.Time `json:"unstarted,omitzero"`
 	IdleSeconds int       `json:"idle_s,omitempty"`
