@@ -66,7 +66,9 @@ func TestNetwork(t *testing.T) {
 			guest.end()
 			r = append(r, took)
 			offline = append(offline, timed(func() { h.Run("run", "--net", "none", "--", "true") }))
+			h.AwaitQuiet() // an exiting QEMU would slow the next sample
 			online = append(online, timed(func() { h.Run("run", "--net", "public", "--", "true") }))
+			h.AwaitQuiet()
 		}
 		within(t, "`mirage run --net public -- true`, warm", online, "R", r, 1.5, "1.5 R")
 		report(t, row{Measure: "The same, against no network", Figure: online.String(), Baseline: "`--net none` = " + milliseconds(offline.median())})

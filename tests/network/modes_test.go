@@ -173,6 +173,7 @@ func testRefusalThroughMCP(t *testing.T, h *rig.Home, _ *rig.Namespace) {
 func testDHCP(t *testing.T, h *rig.Home, _ *rig.Namespace) {
 	rig.Contains(t, h.Sh("box", `printf '#!/bin/sh\necho $1 $ip/$mask $router $dns\n' > /tmp/lease; chmod +x /tmp/lease; udhcpc -i eth0 -n -q -s /tmp/lease`),
 		"bound 192.168.127.2/24 192.168.127.1 192.168.127.1")
+	rig.Equal(t, "interfaces with IPv6", h.Sh("box", "awk '{ print $NF }' /proc/net/if_inet6"), "lo")
 }
 
 func testBadRules(t *testing.T, h *rig.Home, _ *rig.Namespace) {

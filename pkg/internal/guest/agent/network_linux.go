@@ -45,6 +45,8 @@ func (c *card) apply(network *wire.Network) error {
 	case network.DHCP:
 		c.stopDHCP, err = startDHCP(name)
 	default:
+		// Mirage's own network has no IPv6, and each fork would spend time looking for it.
+		writeSetting("/proc/sys/net/ipv6/conf/"+name+"/disable_ipv6", "1")
 		err = configure(name, *network)
 	}
 	if err == nil {
