@@ -55,9 +55,11 @@ func TestRefusalsLeaveNothing(t *testing.T) {
 
 func TestNotices(t *testing.T) {
 	home, disk := rig.New(t), derive(t, `truncate -s 8M "$out"; echo ,,L | sfdisk -q --no-tell-kernel "$out"`)
-	result := home.Pipe(strings.NewReader("pakages: [git]\n"), "create", "old", "--disk", disk, "--cloud-init", "-")
-	if result.Code != 0 || !strings.Contains(result.Stderr, "no EFI system partition") || !strings.Contains(result.Stderr, "Did you mean packages?") {
-		t.Errorf("got %+v", result)
+	for name, stdin := range map[string]string{"dash": "-", "device": "/dev/stdin", "descriptor": "/dev/fd/0"} {
+		result := home.Pipe(strings.NewReader("pakages: [git]\n"), "create", name, "--disk", disk, "--cloud-init", stdin)
+		if result.Code != 0 || !strings.Contains(result.Stderr, "no EFI system partition") || !strings.Contains(result.Stderr, "Did you mean packages?") {
+			t.Errorf("%s: got %+v", stdin, result)
+		}
 	}
 }
 

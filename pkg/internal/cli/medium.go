@@ -5,6 +5,7 @@ import (
 	"io"
 	"os"
 	"slices"
+	"strings"
 
 	"github.com/spf13/cobra"
 
@@ -22,16 +23,28 @@ func mediumFlags(cmd *cobra.Command, args *catalog.MediumArgs) {
 	flags.StringVar(&args.ISO, "iso", "", "boot an installer `file`, with an empty disk")
 	flags.StringVar(&args.IPSW, "ipsw", "", "install macOS from a restore image `file`, or from the latest")
 	flags.BoolVar(&args.Headless, "headless", false, "prepare the new macOS too, so that it runs commands")
-	flags.Var(parsedFlag{"file", func(path string) error {
-		if path != "-" {
-			args.CloudInit = path
-			return nil
-		}
-		data, err := io.ReadAll(io.LimitReader(os.Stdin, provision.MaxUserData+1))
-		args.UserData = string(data)
-		return err
-	}}, "cloud-init", "user data for cloud-init, or - for standard input")
+	flags.Var(parsedFlag{"file", func(path string) error { return setUserData(args, path) }}, "cloud-init", "user data for cloud-init, or - for standard input")
 	flags.BoolVar(&args.NoAgent, "no-agent", false, "do not install the agent through cloud-init, as for a disk that lacks it")
+}
+
+// setUserData reads what only this process can, such as the /dev/fd/63 of a
+// shell's <(…). Any other file is left to the operation.
+func setUserData(args *catalog.MediumArgs, path string) (err error) {
+	source := os.Stdin
+	switch {
+	case path == "-", path == "/dev/stdin":
+	case strings.HasPrefix(path, "/dev/fd/"), strings.HasPrefix(path, "/proc/self/fd/"):
+		if source, err = os.Open(path); err != nil {
+			return err
+		}
+		defer source.Close()
+	default:
+		args.CloudInit = path
+		return nil
+	}
+	data, err := io.ReadAll(io.LimitReader(source, provision.MaxUserData+1))
+	args.UserData = string(data)
+	return err
 }
 
 // createAsJob makes a VM of a system or a restore image. The prep of a new
