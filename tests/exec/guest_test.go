@@ -56,8 +56,10 @@ func snapshotMidStream(t *testing.T, h *rig.Home) {
 
 func endlessForks(t *testing.T, h *rig.Home) {
 	agent := h.Sh(box, "echo $PPID")
-	cmd, _, _ := begin(t, h, "exec", box, "--", `exec 2>/dev/null; (bomb() { bomb | bomb & sleep 600; }; bomb) &
-		until read -r _ refused </sys/fs/cgroup$(cut -d: -f3 /proc/self/cgroup)/pids.events; [ "$refused" != 0 ]; do :; done; echo full; wait`)
+	// The watching shell must not fork meanwhile: a refused fork would end it.
+	cmd, _, _ := begin(t, h, "exec", box, "--", `exec 2>/dev/null; events=/sys/fs/cgroup$(cut -d: -f3 /proc/self/cgroup)/pids.events
+		(bomb() { bomb | bomb & sleep 600; }; bomb) &
+		until read -r _ refused <"$events"; [ "$refused" != 0 ]; do :; done; echo full; wait`)
 	rig.Equal(t, "the agent during it", h.Sh(box, "echo $PPID"), agent)
 	rig.Must(t, cmd.Process.Kill())
 	status(cmd)
