@@ -179,6 +179,11 @@ func invoke[H, In, Out any](cmd *cobra.Command, a *app, operation *op.Def[H, In,
 // show calls an operation and prints its result: as JSON, or through text.
 func show[H, In, Out any](cmd *cobra.Command, a *app, operation *op.Def[H, In, Out], in In, text func(Out)) error {
 	out, err := invoke(cmd, a, operation, in)
+	return present(a, out, err, text)
+}
+
+// present is the second half of show, for a call that was made in another way.
+func present[Out any](a *app, out Out, err error, text func(Out)) error {
 	switch {
 	case err != nil:
 		return err

@@ -112,14 +112,7 @@ func execute[H, In, Out any](cmd *cobra.Command, a *app, f *execFlags, operation
 // detach begins a call that goes on as a job, and prints the job's id.
 func detach[H, In, Out any](cmd *cobra.Command, a *app, operation *op.Def[H, In, Out], in In) error {
 	pending, err := begin(cmd, a, operation, in)
-	switch {
-	case err != nil:
-		return err
-	case a.json:
-		return printJSON(pending)
-	}
-	fmt.Println(pending.Job)
-	return nil
+	return present(a, pending, err, func(pending op.Pending) { fmt.Println(pending.Job) })
 }
 
 // begin makes a call in a worker, and returns when that has become a job.

@@ -94,14 +94,9 @@ func (a *app) imagePullCommand() *cobra.Command {
 		RunE: func(cmd *cobra.Command, args []string) error {
 			in.Reference = args[0]
 			r, err := invokeAsJob(cmd, a, catalog.ImagePull, in)
-			switch {
-			case err != nil:
-				return err
-			case a.json:
-				return printJSON(r)
-			}
-			fmt.Printf("%s %s (%s, %s)\n", pick(r.Changed, "Pulled", "Already up to date:"), r.Name, shortDigest(r.Digest), vm.FormatBytes(r.Bytes))
-			return nil
+			return present(a, r, err, func(r catalog.ImagePullResult) {
+				fmt.Printf("%s %s (%s, %s)\n", pick(r.Changed, "Pulled", "Already up to date:"), r.Name, shortDigest(r.Digest), vm.FormatBytes(r.Bytes))
+			})
 		},
 	}
 	archFlag(cmd, &in.ArchArg)

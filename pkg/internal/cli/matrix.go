@@ -37,9 +37,8 @@ func (a *app) runMatrix(cmd *cobra.Command, sources []string, flags *execFlags, 
 
 func (a *app) printMatrix(rows []catalog.MatrixRow) {
 	inFleet := func(row catalog.MatrixRow) bool { return row.Result != nil && row.Result.Host != "" }
-	said := map[string]bool{}
 	t := newTable("SOURCE", "RESULT", "TIME", pick(slices.ContainsFunc(rows, inFleet), "HOST", ""))
-	for _, row := range rows {
+	for i, row := range rows {
 		r := row.Result
 		if r == nil {
 			t.row(row.Image, "error", "", "")
@@ -52,8 +51,7 @@ func (a *app) printMatrix(rows []catalog.MatrixRow) {
 		for _, notice := range r.Notices {
 			if !everywhere(rows, notice) {
 				a.notify(row.Image + ": " + notice)
-			} else if !said[notice] {
-				said[notice] = true
+			} else if i == 0 {
 				a.notify(notice)
 			}
 		}

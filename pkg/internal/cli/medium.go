@@ -55,19 +55,12 @@ func (a *app) createAsJob(cmd *cobra.Command, in catalog.CreateArgs) error {
 		inJob.Headless, inJob.Start = false, false
 	}
 	made, err := invokeAsJob(cmd, a, catalog.Create, inJob)
-	if err != nil {
-		return err
-	}
-	if prepHere {
+	if err == nil && prepHere {
 		if made, err = a.prepNew(cmd, made, in.Start); err != nil {
 			return fmt.Errorf("%s was created, but: %w", in.Name, err)
 		}
 	}
-	if a.json {
-		return printJSON(made)
-	}
-	a.printChanged(made)
-	return nil
+	return present(a, made, err, a.printChanged)
 }
 
 // isMacOS is false for whatever is wrong with a system, which vm_create then explains.

@@ -84,14 +84,9 @@ value in its place in the headers of HTTPS requests to HOST, and nowhere else.`,
 				return err
 			}
 			stored, err := invokeWith(cmd, a, op.Streams{Stdin: bytes.NewReader(value)}, catalog.SecretSet, in)
-			switch {
-			case err != nil:
-				return err
-			case a.json:
-				return printJSON(stored)
-			}
-			fmt.Printf("Stored the secret %s for %s\n", stored.Name, strings.Join(stored.Hosts, ", "))
-			return nil
+			return present(a, stored, err, func(stored secret.Info) {
+				fmt.Printf("Stored the secret %s for %s\n", stored.Name, strings.Join(stored.Hosts, ", "))
+			})
 		},
 	}
 	cmd.Flags().Var(listFlag("HOST[:PORT]", &in.Hosts), "host", "a host, or *.domain, that may receive the value (repeatable)")
