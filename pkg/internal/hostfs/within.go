@@ -9,7 +9,8 @@ import (
 // hasAncestor compares files as well as names, which covers the other spellings
 // of a folder that exists.
 func hasAncestor(path, folder string) bool {
-	for ; path != folder && !sameFile(path, folder); path = filepath.Dir(path) {
+	target, err := os.Stat(folder)
+	for ; path != folder && (err != nil || !isFile(path, target)); path = filepath.Dir(path) {
 		if path == filepath.Dir(path) {
 			return false
 		}
@@ -45,7 +46,11 @@ func splitMissing(path string) (present, missing string) {
 }
 
 func sameFile(a, b string) bool {
-	infoA, errA := os.Stat(a)
-	infoB, errB := os.Stat(b)
-	return errA == nil && errB == nil && os.SameFile(infoA, infoB)
+	target, err := os.Stat(b)
+	return err == nil && isFile(a, target)
+}
+
+func isFile(path string, target os.FileInfo) bool {
+	info, err := os.Stat(path)
+	return err == nil && os.SameFile(info, target)
 }
