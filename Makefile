@@ -11,6 +11,8 @@ export PATH := $(PATH):$(TOOLS):/usr/sbin:/sbin
 # One build cache for the programs, the tests and the linters.
 export CGO_ENABLED := 0
 export GOFLAGS := $(shell go env GOFLAGS) -trimpath
+# With -trimpath every checkout has the same cache keys, but a cached finding names one checkout's files.
+export GOLANGCI_LINT_CACHE := $(CURDIR)/.cache/lint
 
 # A Mac runs Linux and macOS guests of its own architecture; QEMU emulates the other one too.
 ifeq ($(GOOS),darwin)
