@@ -38,32 +38,26 @@ type Verifier struct {
 	keySets keySetCache
 }
 
-// Caller is who a token stands for.
-type Caller struct {
-	op.Client
-	Pass Pass
-}
-
 // Verify returns the caller that a token stands for.
-func (v *Verifier) Verify(ctx context.Context, settings config.HTTP, token string) (Caller, error) {
-	pass := Pass{SHA256: Hash(token)}
+func (v *Verifier) Verify(ctx context.Context, settings config.HTTP, token string) (op.Client, error) {
+	shown := op.Token{SHA256: Hash(token)}
 	for name, known := range settings.Tokens {
-		if token != "" && subtle.ConstantTimeCompare([]byte(pass.SHA256), []byte(strings.ToLower(known.SHA256))) == 1 {
-			return caller(staticPrefix+name, known.Profile, pass)
+		if token != "" && subtle.ConstantTimeCompare([]byte(shown.SHA256), []byte(strings.ToLower(known.SHA256))) == 1 {
+			return caller(staticPrefix+name, known.Profile, shown)
 		}
 	}
 	if settings.JWT.Accepted() && strings.Count(token, ".") == 2 {
 		return v.verifyJWT(ctx, settings.JWT, token)
 	}
-	return Caller{}, refuse("it is missing or unknown")
+	return op.Client{}, refuse("it is missing or unknown")
 }
 
 // caller insists on a profile, since a Client without one is a person at the CLI.
-func caller(name, profile string, pass Pass) (Caller, error) {
+func caller(name, profile string, token op.Token) (op.Client, error) {
 	if profile == "" {
-		return Caller{}, refuse("it selects no profile")
+		return op.Client{}, refuse("it selects no profile")
 	}
-	return Caller{op.Client{Name: name, Profile: profile}, pass}, nil
+	return op.Client{Name: name, Profile: profile, Token: token}, nil
 }
 
 func refuse(format string, args ...any) error {

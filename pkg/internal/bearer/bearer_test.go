@@ -54,7 +54,7 @@ func TestStaticTokens(t *testing.T) {
 		"empty":      {SHA256: Hash(""), Profile: "full"},
 	}}
 	var verifier Verifier
-	if got, err := verifier.Verify(t.Context(), settings, token); err != nil || got.Client != (op.Client{Name: "token:ci", Profile: "sandbox"}) {
+	if got, err := verifier.Verify(t.Context(), settings, token); err != nil || got != (op.Client{Name: "token:ci", Profile: "sandbox", Token: op.Token{SHA256: Hash(token)}}) {
 		t.Errorf("got %+v, %v", got, err)
 	}
 	for _, bad := range []string{"", "other", token + "x", Hash(token)} {
@@ -72,7 +72,7 @@ func TestJWTAgainstAKey(t *testing.T) {
 	}
 	settings := config.HTTP{JWT: config.JWT{Key: path, Issuer: "issuer", Audience: "mirage", ProfileClaim: "role"}}
 	var verifier Verifier
-	if got, err := verifier.Verify(t.Context(), settings, sign(key, nil)); err != nil || got.Client != (op.Client{Name: "jwt:ann", Profile: "sandbox"}) {
+	if got, err := verifier.Verify(t.Context(), settings, sign(key, nil)); err != nil || got != (op.Client{Name: "jwt:ann", Profile: "sandbox", Token: got.Token}) {
 		t.Errorf("got %+v, %v", got, err)
 	}
 	for name, token := range map[string]string{
@@ -138,29 +138,29 @@ func TestJWKSMayListKeysOfUnknownKinds(t *testing.T) {
 	}
 }
 
-func TestAPassEndsWithItsToken(t *testing.T) {
-	passes, now := PassesIn(t.TempDir()), time.Now().Unix()
+func TestRecheckRefusesATokenThatHasEnded(t *testing.T) {
+	home, now := t.TempDir(), time.Now().Unix()
 	settings := "http.jwt.jwks = '/keys'\nhttp.tokens.ci = { sha256 = 'AB', profile = 'sandbox' }"
-	if err := errors.Join(os.WriteFile(config.Path(passes.home), []byte(settings), 0o600), passes.NoteOwn(&config.Token{SHA256: "cd"})); err != nil {
+	if err := errors.Join(os.WriteFile(config.Path(home), []byte(settings), 0o600), NoteOwn(home, &config.Token{SHA256: "cd", Profile: "full"})); err != nil {
 		t.Fatal(err)
 	}
 	for _, test := range []struct {
 		name, profile string
-		pass          Pass
+		token         op.Token
 		holds         bool
 	}{
-		{"stdio:/project", "default", Pass{}, true},
-		{"token:ci", "sandbox", Pass{SHA256: "ab"}, true},
-		{"token:ci", "sandbox", Pass{SHA256: "replaced"}, false},
-		{"token:ci", "full", Pass{SHA256: "ab"}, false},
-		{"token:gone", "sandbox", Pass{SHA256: "ab"}, false},
-		{"token:" + OwnToken, "full", Pass{SHA256: "cd"}, true},
-		{"token:" + OwnToken, "full", Pass{SHA256: "replaced"}, false},
-		{"jwt:ann", "full", Pass{Expires: now + 3600}, true},
-		{"jwt:ann", "full", Pass{Expires: now - 1}, false},
-		{"jwt:ann", "full", Pass{}, false},
+		{"stdio:/project", "default", op.Token{}, true},
+		{"token:ci", "sandbox", op.Token{SHA256: "ab"}, true},
+		{"token:ci", "sandbox", op.Token{SHA256: "replaced"}, false},
+		{"token:ci", "full", op.Token{SHA256: "ab"}, false},
+		{"token:gone", "sandbox", op.Token{SHA256: "ab"}, false},
+		{"token:" + OwnToken, "full", op.Token{SHA256: "cd"}, true},
+		{"token:" + OwnToken, "full", op.Token{SHA256: "replaced"}, false},
+		{"jwt:ann", "full", op.Token{Expires: now + 3600}, true},
+		{"jwt:ann", "full", op.Token{Expires: now - 1}, false},
+		{"jwt:ann", "full", op.Token{}, false},
 	} {
-		err := passes.Check(op.Client{Name: test.name, Profile: test.profile}, test.pass)
+		err := Recheck(home, op.Client{Name: test.name, Profile: test.profile, Token: test.token})
 		if test.holds && err != nil || !test.holds && !errdefs.Is(err, errdefs.Denied) {
 			t.Errorf("%+v: %v", test, err)
 		}

@@ -13,6 +13,7 @@ import (
 
 	"github.com/mirage/mirage/pkg/internal/config"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
+	"github.com/mirage/mirage/pkg/internal/op"
 )
 
 const maxSubjectSize = 256
@@ -34,20 +35,20 @@ func CheckJWT(settings config.JWT) error {
 	return checkKeySetAddress(settings.JWKS)
 }
 
-func (v *Verifier) verifyJWT(ctx context.Context, settings config.JWT, text string) (Caller, error) {
+func (v *Verifier) verifyJWT(ctx context.Context, settings config.JWT, text string) (op.Client, error) {
 	if err := CheckJWT(settings); err != nil {
-		return Caller{}, err
+		return op.Client{}, err
 	}
 	// No HMAC: a public key must never serve as a shared secret.
 	token, err := jwt.ParseSigned(text, []jose.SignatureAlgorithm{
 		jose.EdDSA, jose.ES256, jose.ES384, jose.ES512, jose.RS256, jose.RS384, jose.RS512, jose.PS256, jose.PS384, jose.PS512,
 	})
 	if err != nil {
-		return Caller{}, refuse("it is not a JWT signed with a public-key algorithm")
+		return op.Client{}, refuse("it is not a JWT signed with a public-key algorithm")
 	}
 	keys, err := v.keysFor(ctx, settings, token.Headers[0].KeyID)
 	if err != nil {
-		return Caller{}, err
+		return op.Client{}, err
 	}
 	for _, key := range keys {
 		var (
@@ -58,21 +59,21 @@ func (v *Verifier) verifyJWT(ctx context.Context, settings config.JWT, text stri
 			return callerOf(settings, text, claims, others)
 		}
 	}
-	return Caller{}, refuse("no known key signed it")
+	return op.Client{}, refuse("no known key signed it")
 }
 
-func callerOf(settings config.JWT, token string, claims jwt.Claims, others map[string]json.RawMessage) (Caller, error) {
+func callerOf(settings config.JWT, token string, claims jwt.Claims, others map[string]json.RawMessage) (op.Client, error) {
 	if claims.Expiry == nil || claims.Subject == "" || len(claims.Subject) > maxSubjectSize {
-		return Caller{}, refuse("it needs the claims exp and sub")
+		return op.Client{}, refuse("it needs the claims exp and sub")
 	}
 	if err := claims.Validate(jwt.Expected{Issuer: settings.Issuer, AnyAudience: jwt.Audience{settings.Audience}, Time: time.Now()}); err != nil {
-		return Caller{}, refuse("%w", err)
+		return op.Client{}, refuse("%w", err)
 	}
 	profile := settings.Profile
 	if claim, ok := others[settings.ProfileClaim]; ok && json.Unmarshal(claim, &profile) != nil {
-		return Caller{}, refuse("its claim %s is not a string", settings.ProfileClaim)
+		return op.Client{}, refuse("its claim %s is not a string", settings.ProfileClaim)
 	}
-	return caller(jwtPrefix+claims.Subject, profile, Pass{SHA256: Hash(token), Expires: claims.Expiry.Time().Unix()})
+	return caller(jwtPrefix+claims.Subject, profile, op.Token{SHA256: Hash(token), Expires: claims.Expiry.Time().Unix()})
 }
 
 func (v *Verifier) keysFor(ctx context.Context, settings config.JWT, id string) ([]jose.JSONWebKey, error) {

@@ -13,13 +13,11 @@ func atTerminal(c *call) bool { return c.Client.Profile == "" }
 // asJobOnceBusy returns a context whose call becomes a job with its first step of
 // progress. What is refused outright, or has nothing to do, is still answered at
 // once. vm and what describe the job in lists.
-func asJobOnceBusy(ctx context.Context, c *call, vm, what string) context.Context {
-	// Only a worker has spares, and only its jobs can be followed: those of a
-	// fleet's host would be unknown on the caller's machine.
-	if c.Host.Spares == nil {
+func asJobOnceBusy(ctx context.Context, vm, what string) context.Context {
+	current := job.Current(ctx)
+	if !current.Followable() {
 		return ctx
 	}
-	current := job.Current(ctx)
 	current.Describe(vm, what)
 	return progress.With(ctx, func(event progress.Event) {
 		progress.Report(ctx, event)

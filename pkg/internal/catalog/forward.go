@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"slices"
-	"strings"
 
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/forward"
@@ -106,12 +105,15 @@ func changeForwards(ctx context.Context, c *call, in ForwardArgs) (result Forwar
 		err = v.Err
 	}
 	result.Name, result.Forwards = v.Name, v.Forwards
-	for _, f := range v.Forwards {
-		if notice := forward.NoticeOf(f, v.Status.Notices); notice != "" {
-			result.Notices = append(result.Notices, notice)
-		}
-	}
+	result.Notices = append(result.Notices, closedForwards(v)...)
 	return result, err
+}
+
+func closedForwards(v *store.VM) (notices []string) {
+	for _, closed := range v.Status.Closed {
+		notices = append(notices, "Nothing is forwarded from "+closed.Address()+": "+closed.Cause+".")
+	}
+	return notices
 }
 
 func addForward(ctx context.Context, c *call, v *store.VM, in ForwardArgs) (result ForwardResult, err error) {
@@ -142,8 +144,8 @@ func addForward(ctx context.Context, c *call, v *store.VM, in ForwardArgs) (resu
 		return result, err
 	}
 	// The supervisor has tried again, but fails only for a forward that is new to it.
-	if notice := forward.NoticeOf(added, v.Status.Notices); notice != "" {
-		return result, errdefs.New(errdefs.Unavailable, "the forward exists but is not open. %s", strings.TrimSuffix(notice, ".")).
+	if i := slices.IndexFunc(v.Status.Closed, func(c vm.ClosedForward) bool { return c.Forward == added }); i >= 0 {
+		return result, errdefs.New(errdefs.Unavailable, "the forward exists but is not open: %s", v.Status.Closed[i].Cause).
 			WithHint("Free that port and repeat this, or remove the forward with `mirage forward %s --rm %d` (vm_forward) and add another.", v.Name, added.HostPort)
 	}
 	result = ForwardResult{HostPort: added.HostPort, Address: added.Address()}

@@ -119,7 +119,7 @@ func createFromMedium(ctx context.Context, c *call, in CreateArgs) (Changed, err
 	}
 	// An agent first waits as for any call, except for macOS, which always takes minutes.
 	if plan.medium.OS == vm.MacOS || in.System != "" && atTerminal(c) {
-		ctx = asJobOnceBusy(ctx, c, in.Name, "create from "+plan.record.Source)
+		ctx = asJobOnceBusy(ctx, in.Name, "create from "+plan.record.Source)
 	}
 	v, more, err := c.Host.CreateFromMedium(ctx, plan.medium, plan.record)
 	if err != nil {

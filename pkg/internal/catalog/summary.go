@@ -1,6 +1,7 @@
 package catalog
 
 import (
+	"slices"
 	"strings"
 	"time"
 
@@ -49,5 +50,5 @@ func changed(v *store.VM, notices ...string) Changed { return Changed{summarize(
 
 // started is changed with what the supervisor said of the start.
 func started(v *store.VM, notices ...string) Changed {
-	return changed(v, append(notices, v.Status.Notices...)...)
+	return changed(v, slices.Concat(notices, v.Status.Notices, closedForwards(v))...)
 }

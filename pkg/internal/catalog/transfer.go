@@ -40,7 +40,7 @@ var ImagePull = &def[ImagePullArgs, ImagePullResult]{
 			return ImagePullResult{}, err
 		}
 		if atTerminal(c) {
-			ctx = asJobOnceBusy(ctx, c, "", "pull "+in.Reference)
+			ctx = asJobOnceBusy(ctx, "", "pull "+in.Reference)
 		}
 		image, changed, err := c.Host.Pull(ctx, ref, cmp.Or(in.Arch, vm.HostArch))
 		if err != nil {

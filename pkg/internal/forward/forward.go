@@ -69,33 +69,15 @@ func (s *Set) Apply(wanted []vm.Forward) error {
 	return errors.Join(failures...)
 }
 
-// Notices names each wanted forward that is not open, and says why. They reach
-// fronts in the status of the VM.
-func (s *Set) Notices() (notices []string) {
+// Closed returns the wanted forwards that are not open, in order of address.
+func (s *Set) Closed() (closed []vm.ClosedForward) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	for forward, cause := range s.closed {
-		notices = append(notices, noticeOpening(forward)+cause.Error()+".")
+		closed = append(closed, vm.ClosedForward{Forward: forward, Cause: cause.Error()})
 	}
-	slices.Sort(notices)
-	return notices
-}
-
-const noticePrefix = "Nothing is forwarded from "
-
-func noticeOpening(forward vm.Forward) string { return noticePrefix + forward.Address() + ": " }
-
-// IsNotice reports whether a notice is one of a Set's.
-func IsNotice(notice string) bool { return strings.HasPrefix(notice, noticePrefix) }
-
-// NoticeOf returns the notice which says that forward is not open, or "".
-func NoticeOf(forward vm.Forward, notices []string) string {
-	for _, notice := range notices {
-		if strings.HasPrefix(notice, noticeOpening(forward)) {
-			return notice
-		}
-	}
-	return ""
+	slices.SortFunc(closed, func(a, b vm.ClosedForward) int { return strings.Compare(a.Address(), b.Address()) })
+	return closed
 }
 
 func (s *Set) start(forward vm.Forward) error {

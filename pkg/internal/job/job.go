@@ -50,6 +50,10 @@ func (j *Job) Describe(vm, command string) {
 	_ = j.save()
 }
 
+// Followable reports whether the caller can come back for the job. One that waits
+// for ever cannot: it is a command, or on another host.
+func (j *Job) Followable() bool { return j.runner.Patience > 0 }
+
 // Detach answers the caller now, with the job's id. The handler carries on.
 func (j *Job) Detach() { j.detach() }
 

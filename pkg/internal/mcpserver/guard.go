@@ -75,12 +75,8 @@ func (g *guard) authenticate(w http.ResponseWriter, r *http.Request, settings co
 	case !g.requests.allow(caller.Name, settings.RequestsPerMinute):
 		slowDown(w, settings.RequestsPerMinute)
 	default:
-		// Without the note, only what would outlive the request is refused.
-		if err := bearer.PassesIn(g.home).Note(caller.Client, caller.Pass); err != nil {
-			log.Printf("mirage: cannot note the token of %s: %v", caller.Name, err)
-		}
 		caller.Dir = g.options.Dir
-		g.next.ServeHTTP(w, r.WithContext(withClient(r.Context(), caller.Client)))
+		g.next.ServeHTTP(w, r.WithContext(withClient(r.Context(), caller)))
 	}
 }
 

@@ -55,7 +55,7 @@ func (s *Server) ListenAndServe(ctx context.Context, options HTTPOptions) error 
 	if err != nil {
 		return err
 	}
-	if err := bearer.PassesIn(s.Home).NoteOwn(options.Token); err != nil {
+	if err := bearer.NoteOwn(s.Home, options.Token); err != nil {
 		return errors.Join(err, listener.Close())
 	}
 	transport := server.NewStreamableHTTPServer(s.protocol,

@@ -40,6 +40,16 @@ type Client struct {
 	Dir string `json:"dir,omitempty"`
 	// Program is what an MCP client calls itself. Nothing rests on it.
 	Program string `json:"program,omitempty"`
+	// Token is zero for a caller that needs none.
+	Token Token `json:"token,omitzero"`
+}
+
+// Token identifies the bearer token of a call, so that what outlives the call can
+// still end with it.
+type Token struct {
+	SHA256 string `json:"sha256"`
+	// Expires is in Unix seconds, and zero for a static token.
+	Expires int64 `json:"expires,omitempty"`
 }
 
 // Owner is the mark that this caller's VMs and jobs bear. It is empty for a

@@ -114,6 +114,8 @@ type Status struct {
 	Window bool `json:"window,omitempty"`
 	// Notices name each way in which this start is less than was asked for.
 	Notices []string `json:"notices,omitempty"`
+	// Closed are the forwards that it could not open.
+	Closed []vm.ClosedForward `json:"closed_forwards,omitempty"`
 }
 
 // AtRest is the status of a VM with this bundle that nothing runs.

@@ -72,7 +72,7 @@ func (s *Supervisor) startMachine(memory *vm.Memory, notices []string) error {
 	err = s.update(func(r *store.Record) {
 		r.Files, r.Identity, r.Memory = files, identity, nil
 		r.Status.Driver, r.Status.Accelerator, r.Status.Hardware = s.host.Driver, s.host.Accelerator, hardware
-		r.Status.Restored, r.Status.Notices = memory != nil, notices
+		r.Status.Restored, r.Status.Notices, r.Status.Closed = memory != nil, notices, s.uplink.forwards.Closed()
 	})
 	if err != nil {
 		return err

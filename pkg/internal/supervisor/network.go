@@ -78,7 +78,7 @@ func (s *Supervisor) plugIn() (notices []string, err error) {
 		}
 	}
 	_ = u.forwards.Apply(record.Forwards) // a taken port is no reason not to start
-	return append(notices, u.forwards.Notices()...), nil
+	return notices, nil
 }
 
 // bridgeOf goes by the mode, since that is what a profile authorizes.
@@ -107,11 +107,11 @@ func (s *Supervisor) applyForwards(record store.Record) error {
 	if err := s.uplink.forwards.Apply(record.Forwards); err != nil {
 		return err
 	}
-	notices := append(slices.DeleteFunc(slices.Clone(record.Status.Notices), forward.IsNotice), s.uplink.forwards.Notices()...)
-	if slices.Equal(notices, record.Status.Notices) {
+	closed := s.uplink.forwards.Closed()
+	if slices.Equal(closed, record.Status.Closed) {
 		return nil
 	}
-	return s.update(func(r *store.Record) { r.Status.Notices = notices })
+	return s.update(func(r *store.Record) { r.Status.Closed = closed })
 }
 
 func (s *Supervisor) applyRules() error {

@@ -37,25 +37,21 @@ const (
 // record describes a viewer. Its process lives while it holds the lock beside
 // the record, and ends when the record is deleted.
 type record struct {
-	Format  int       `json:"format"`
-	Address string    `json:"address"`
-	Token   string    `json:"token"`
-	Client  op.Client `json:"client"`
-	// Pass is that of the call that started it. The viewer ends when it does.
-	Pass bearer.Pass `json:"pass,omitzero"`
+	Format  int    `json:"format"`
+	Address string `json:"address"`
+	Token   string `json:"token"`
+	// Client started it. The viewer ends when the token of that call does.
+	Client op.Client `json:"client"`
 }
 
 func (r record) url() string { return "http://" + r.Address + "/?token=" + r.Token }
 
 // Folder holds the records of a home's viewers. There is one for each caller,
 // because a page can do no more than the caller who asked for it.
-type Folder struct {
-	dir    string
-	passes bearer.Passes
-}
+type Folder struct{ home, dir string }
 
 // In returns the viewers of a Mirage home.
-func In(home string) Folder { return Folder{filepath.Join(home, "viewers"), bearer.PassesIn(home)} }
+func In(home string) Folder { return Folder{home, filepath.Join(home, "viewers")} }
 
 func (f Folder) path(client op.Client) string {
 	return filepath.Join(f.dir, fmt.Sprintf("%.8x.json", sha256.Sum256([]byte(client.Owner()))))
@@ -72,17 +68,13 @@ func (f Folder) lock(ctx context.Context) (*os.File, error) {
 // running, or that one was started with another bearer token, it starts one that
 // outlives this process.
 func (f Folder) Ensure(ctx context.Context, client op.Client) (string, error) {
-	pass := f.passes.Latest(client)
-	if err := f.passes.Check(client, pass); err != nil {
-		return "", err
-	}
 	turn, err := f.lock(ctx)
 	if err != nil {
 		return "", err
 	}
 	defer turn.Close()
 	path := f.path(client)
-	if running, err := hostfs.ReadJSON[record](path, format); err == nil && running.Pass == pass && hostfs.Held(path+".lock") {
+	if running, err := hostfs.ReadJSON[record](path, format); err == nil && running.Client.Token == client.Token && hostfs.Held(path+".lock") {
 		return running.url(), os.Chtimes(path, time.Time{}, time.Now())
 	}
 	life, err := retire(ctx, path)
@@ -90,7 +82,7 @@ func (f Folder) Ensure(ctx context.Context, client op.Client) (string, error) {
 		return "", err
 	}
 	defer life.Close()
-	return spawn(ctx, path, record{Format: format, Client: client, Pass: pass}, life)
+	return spawn(ctx, path, record{Format: format, Client: client}, life)
 }
 
 // Stop ends the caller's viewer, and with it the token. A person at the CLI ends
@@ -152,7 +144,7 @@ func spawn(ctx context.Context, path string, started record, life *os.File) (str
 }
 
 // Serve is the process that Ensure starts. It returns when it has been idle for
-// idleLimit, its record is gone, or its pass no longer holds.
+// idleLimit, its record is gone, or its caller's token has ended.
 func (f Folder) Serve(ctx context.Context, path string, hostFor func(op.Client) Host) error {
 	self, err := hostfs.ReadJSON[record](path, format)
 	if err != nil {
@@ -170,7 +162,7 @@ func (f Folder) Serve(ctx context.Context, path string, hostFor func(op.Client) 
 		ReadHeaderTimeout: 10 * time.Second,
 		IdleTimeout:       time.Minute,
 		Handler: guard(self.Token, http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-			if err := f.passes.Check(self.Client, self.Pass); err != nil {
+			if err := bearer.Recheck(f.home, self.Client); err != nil {
 				fail(w, err)
 				return
 			}
@@ -199,7 +191,7 @@ func (f Folder) awaitEnd(ctx context.Context, path string, self record, used *at
 			return
 		}
 		// Settings that cannot be read allow nothing, but may be mended.
-		if errdefs.Is(f.passes.Check(self.Client, self.Pass), errdefs.Denied) {
+		if errdefs.Is(bearer.Recheck(f.home, self.Client), errdefs.Denied) {
 			return
 		}
 	}

@@ -36,3 +36,9 @@ type Forward struct {
 
 // Address is where the forward listens.
 func (f Forward) Address() string { return net.JoinHostPort(f.Bind, strconv.Itoa(f.HostPort)) }
+
+// ClosedForward is a forward whose port could not be opened.
+type ClosedForward struct {
+	Forward
+	Cause string `json:"cause"`
+}
