@@ -71,6 +71,8 @@ func TestCloudInit(t *testing.T) {
 	if size, _ := strconv.Atoi(home.Sh("My_Web", "echo $(df -m --output=size / | tail -1)")); size < 1900 {
 		t.Errorf("the root has %d MiB of a disk of 2 GiB", size)
 	}
+	// cloud-init has tied the network to this, and an import or an image has no seed to untie it.
+	rig.Equal(t, "MAC address", home.Sh("My_Web", "cat /sys/class/net/e*/address"), "02:6d:69:72:61:67")
 }
 
 func TestPrep(t *testing.T) {

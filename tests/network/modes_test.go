@@ -35,6 +35,7 @@ func TestModes(t *testing.T) {
 			"two forks at once":        testForks,
 			"the host's proxy":         testProxy,
 			"a refusal through MCP":    testRefusalThroughMCP,
+			"notices about rules":      testNotices,
 			"a guest that uses DHCP":   testDHCP,
 			"bad rules change nothing": testBadRules,
 		} {
@@ -168,6 +169,18 @@ func testRefusalThroughMCP(t *testing.T, h *rig.Home, _ *rig.Namespace) {
 	const call = `{"command":"wget -q -O- http://www.test/","net":"allowlist","allow":[%s]}`
 	rig.Contains(t, strings.Join(rig.Call[result](server, "vm_run", call, "").Notices, " "), "refused www.test", "`--allow www.test` (allow in vm_run)")
 	rig.Contains(t, rig.Call[result](server, "vm_run", call, `"www.test"`).Stdout, "public")
+}
+
+func testNotices(t *testing.T, h *rig.Home, _ *rig.Namespace) {
+	defer h.Run("set", "box", "--net", "public", "--allow", "")
+	h.Run("set", "box", "--net", "allowlist", "--allow", "www.test", "--allow", "kept.test")
+	rig.Contains(t, h.Try("set", "box", "--allow", "kept.test").Stderr, "also had www.test.")
+
+	// The command succeeds, and leaves its line unfinished.
+	got := h.Try("exec", "box", "--", fetch+"http://www.test/ 2>/dev/null; printf half >&2")
+	rig.Equal(t, "status", got.Code, 0)
+	rig.Contains(t, got.Stderr, "half\nmirage: The VM's network rules refused www.test")
+	rig.Equal(t, "the next command's stderr", h.Try("exec", "box", "--", "printf half >&2").Stderr, "half")
 }
 
 func testDHCP(t *testing.T, h *rig.Home, _ *rig.Namespace) {

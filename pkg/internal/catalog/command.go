@@ -129,9 +129,7 @@ func runCommand(ctx context.Context, c *call, guest *machine.Guest, args Command
 		return CommandResult{}, guest.Explain(err)
 	}
 	result := CommandResult{ExitCode: exit.Code, TimedOut: exit.TimedOut, DurationMS: time.Since(began).Milliseconds(), Notices: explainExit(guest, exit)}
-	if exit.Code != 0 {
-		result.Notices = append(result.Notices, explainRefusals(guest.VM, began)...)
-	}
+	result.Notices = append(result.Notices, explainRefusals(guest.VM, began)...)
 	output.fill(&result)
 	return result, nil
 }

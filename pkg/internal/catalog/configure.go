@@ -3,6 +3,7 @@ package catalog
 import (
 	"cmp"
 	"context"
+	"slices"
 	"strings"
 	"time"
 
@@ -10,6 +11,7 @@ import (
 	"github.com/mirage/mirage/pkg/internal/machine"
 	"github.com/mirage/mirage/pkg/internal/op"
 	"github.com/mirage/mirage/pkg/internal/store"
+	"github.com/mirage/mirage/pkg/internal/vm"
 )
 
 // Configure is vm_configure.
@@ -107,7 +109,7 @@ func configure(ctx context.Context, c *call, in ConfigureArgs) (result Configure
 		return result, errdefs.New(errdefs.WrongState, "%s ends with its command, so it cannot be renamed", v.Name).
 			WithHint("Keep a copy with `mirage clone %s %s` (vm_clone).", v.Name, in.NewName)
 	}
-	wanted := v.Record
+	before, wanted := v.Config.Network, v.Record
 	if err := cmp.Or(v.Err, in.applyTo(c, &wanted)); err != nil {
 		return result, err
 	}
@@ -138,11 +140,24 @@ func configure(ctx context.Context, c *call, in ConfigureArgs) (result Configure
 	if err != nil {
 		return result, err
 	}
-	result = ConfigureResult{Changed: changed(v), Pending: pending(v)}
+	result = ConfigureResult{Changed: changed(v, withdrawn(before, v.Config.Network)...), Pending: pending(v)}
 	if in.Autostart != nil && *in.Autostart {
 		result.Notices = append(result.Notices, "`mirage autostart` starts it; `mirage autostart install` has that run at each login.")
 	}
 	return result, nil
+}
+
+// withdrawn names what a new list has left out, since a caller may have meant to add to the old one.
+func withdrawn(before, now vm.Network) (notices []string) {
+	lost := func(what string, before, now []string) {
+		gone := slices.DeleteFunc(slices.Clone(before), func(item string) bool { return slices.Contains(now, item) })
+		if len(gone) > 0 && len(now) > 0 {
+			notices = append(notices, "The new list of "+what+" replaces the old one, which also had "+strings.Join(gone, ", ")+".")
+		}
+	}
+	lost("allowed hosts", before.Allow, now.Allow)
+	lost("secrets", before.Secrets, now.Secrets)
+	return notices
 }
 
 // pending names the settings in which a guest that is in memory differs from its record.

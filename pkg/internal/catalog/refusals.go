@@ -14,8 +14,8 @@ import (
 // maxQuotedRules is how many of a VM's present rules a hint spells out.
 const maxQuotedRules = 8
 
-// explainRefusals says what the network refused since a failed command began, and
-// how to allow it.
+// explainRefusals says what the network refused since a command began, and how to
+// allow it. Success proves nothing: apt-get update exits with 0 when it is cut off.
 func explainRefusals(v *store.VM, since time.Time) []string {
 	refusals := egress.Refusals(vmlog.Path(v.LogDir(), vmlog.Network), since)
 	if len(refusals) == 0 {
@@ -27,9 +27,9 @@ func explainRefusals(v *store.VM, since time.Time) []string {
 	case v.Role != store.Kept:
 		notice += fmt.Sprintf(" To allow that, run again and add `%s` (allow in vm_run).", allowFlags(rules))
 	case len(present) > maxQuotedRules:
-		notice += fmt.Sprintf(" To allow that, give `mirage set %s` its present rules and `%s` (allow in vm_configure).", v.Name, allowFlags(rules))
+		notice += fmt.Sprintf(" To allow that, give `mirage set %s` its present rules and `%s` (allow in vm_configure, or in vm_clone for a copy).", v.Name, allowFlags(rules))
 	default:
-		notice += fmt.Sprintf(" Allow that with `mirage set %s %s` (allow in vm_configure).", v.Name, allowFlags(slices.Concat(present, rules)))
+		notice += fmt.Sprintf(" Allow that with `mirage set %s %s` (allow in vm_configure, or in vm_clone for a copy).", v.Name, allowFlags(slices.Concat(present, rules)))
 	}
 	return []string{notice}
 }

@@ -51,17 +51,12 @@ func (a *app) auditCommand() *cobra.Command {
 }
 
 func printAudit(entries []audit.Entry) {
-	const maxArguments = 100
 	t := newTable("TIME", "CALLER", "PROFILE", "OPERATION", "VM", "RESULT", "ARGUMENTS")
 	for _, entry := range entries {
 		if entry.ExitCode != nil {
 			entry.Result = fmt.Sprintf("exit %d", *entry.ExitCode)
 		}
-		arguments := []rune(string(entry.Args))
-		if len(arguments) > maxArguments {
-			arguments = append(arguments[:maxArguments], '…')
-		}
-		t.row(entry.Time.Local().Format(time.DateTime), entry.Caller, entry.Profile, entry.Op, strings.Join(entry.VMs, ","), entry.Result, string(arguments))
+		t.row(entry.Time.Local().Format(time.DateTime), entry.Caller, entry.Profile, entry.Op, strings.Join(entry.VMs, ","), entry.Result, shorten(string(entry.Args), 100))
 	}
 	t.flush()
 }

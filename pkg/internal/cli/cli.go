@@ -53,6 +53,7 @@ type app struct {
 	began    bool
 	signals  chan os.Signal
 	progress progressBar
+	guest    guestOutput
 }
 
 // Main runs the command line and returns the exit status.

@@ -83,7 +83,8 @@ value clears it; only --mount and --hide add to what is there.`,
 		RunE: func(cmd *cobra.Command, args []string) error {
 			in.Name = args[0]
 			return show(cmd, a, catalog.Configure, in, func(r catalog.ConfigureResult) {
-				a.printChanged(r.Changed)
+				a.notify(r.Notices...)
+				fmt.Println("Changed", r.Name)
 				if len(r.Pending) > 0 {
 					fmt.Printf("At the next boot (`mirage restart %s`): %s\n", r.Name, strings.Join(r.Pending, ", "))
 				}

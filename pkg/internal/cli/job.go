@@ -38,7 +38,7 @@ func (a *app) jobListCommand() *cobra.Command {
 			return show(cmd, a, catalog.JobList, in, func(r catalog.JobListResult) {
 				t := newTable("JOB", "STATE", "VM", "STARTED", "COMMAND")
 				for _, j := range r.Jobs {
-					t.row(j.Job, jobState(j), j.Name, relative(j.Started), fmt.Sprintf("%.60s", cmp.Or(j.Command, j.Tool)))
+					t.row(j.Job, jobState(j), j.Name, relative(j.Started), shorten(cmp.Or(j.Command, j.Tool), 60))
 				}
 				t.flush()
 			})
@@ -100,6 +100,7 @@ func (a *app) printJob(cmd *cobra.Command, in catalog.JobGetArgs, follow bool) (
 	if err != nil {
 		return catalog.JobGetResult{}, err
 	}
+	toOut, toErr := a.guest.writers()
 	for in.MaxBytes = 1_000_000; ; {
 		page, err := catalog.JobGet.Invoke(cmd.Context(), caller, request(), in)
 		if err != nil {
@@ -110,8 +111,8 @@ func (a *app) printJob(cmd *cobra.Command, in catalog.JobGetArgs, follow bool) (
 		}
 		if stdout, stderr := page.Exact(); !a.json && len(stdout)+len(stderr) > 0 {
 			a.progress.clear()
-			_, outErr := os.Stdout.Write(stdout)
-			_, errErr := os.Stderr.Write(stderr)
+			_, outErr := toOut.Write(stdout)
+			_, errErr := toErr.Write(stderr)
 			err = errors.Join(outErr, errErr)
 		}
 		if err != nil || !page.More && (!follow || !page.Running) {

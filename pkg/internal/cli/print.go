@@ -35,6 +35,7 @@ func (a *app) printError(err error) {
 			Error *errdefs.Error `json:"error"`
 		}{e})
 	}
+	a.guest.endLine()
 	first, rest, _ := strings.Cut(strings.TrimSpace(e.Message)+"\n", "\n")
 	fmt.Fprint(os.Stderr, vmlog.Plain(fmt.Sprintf("mirage: %s [%s]\n%s%s\n", first, e.Code, rest, e.Hint)))
 }
@@ -45,6 +46,7 @@ func (a *app) notify(notices ...string) {
 		return
 	}
 	for _, notice := range notices {
+		a.guest.endLine()
 		fmt.Fprintln(os.Stderr, "mirage:", vmlog.Plain(notice))
 	}
 }
@@ -89,6 +91,14 @@ func (t table) flush() {
 	}
 	t.text.Reset()
 	fmt.Print(trimmed.String())
+}
+
+// shorten marks where it cuts a text of more than limit characters.
+func shorten(text string, limit int) string {
+	if characters := []rune(text); len(characters) > limit {
+		return string(characters[:limit]) + "…"
+	}
+	return text
 }
 
 func megabytes(n int) string { return vm.FormatBytes(int64(n) << 20) }

@@ -29,6 +29,7 @@ func (a *app) showProgress(event progress.Event) {
 		a.progress.clear()
 		return
 	}
+	a.guest.endLine()
 	p, step := &a.progress, vmlog.Plain(event.Step)
 	p.mu.Lock()
 	defer p.mu.Unlock()

@@ -49,7 +49,7 @@ func (a *app) attach(interactive, tty bool) (_ *op.Streams, release func()) {
 		streams.Stdin = os.Stdin
 	}
 	if !a.json {
-		streams.Stdout, streams.Stderr = os.Stdout, os.Stderr
+		streams.Stdout, streams.Stderr = a.guest.writers()
 	}
 	return streams, func() {
 		close(at.ended)

@@ -66,6 +66,10 @@ func Refusals(path string, since time.Time) []Event {
 		return nil
 	}
 	defer log.Close()
+	// Most commands end with the log untouched. A file's time can lag the clock.
+	if info, err := log.Stat(); err != nil || info.ModTime().Before(since.Add(-time.Second)) {
+		return nil
+	}
 	_, _ = log.Seek(-refusalWindow, io.SeekEnd) // fails for a short log, which is read whole
 	tail, _ := io.ReadAll(io.LimitReader(log, refusalWindow))
 

@@ -14,8 +14,8 @@ import (
 	"github.com/mirage/mirage/pkg/internal/policy"
 )
 
-// Instructions is what a model is told before its first call.
-const Instructions = `Mirage runs commands in real, throw-away Linux and macOS virtual machines on this host.
+// instructions is what a model is told before its first call.
+const instructions = `Mirage runs commands in real, throw-away Linux and macOS virtual machines on this host.
 
 - One command in a clean VM: call vm_run. It needs no set-up, and the VM is gone afterwards. The image is "default" (busybox), an OCI reference such as python:3.13, a VM, or VM@SNAPSHOT.
 - Several steps that share state: vm_create with start, then vm_exec and the file_ tools, then vm_delete. Take a vm_snapshot before a risky step and vm_revert to undo it. vm_clone forks a VM, even a running one.
@@ -50,7 +50,7 @@ func New(options Options) *Server {
 	hooks.AddAfterListTools(s.hideDenied)
 	s.protocol = server.NewMCPServer("mirage", options.Version,
 		server.WithTitle("Mirage"),
-		server.WithInstructions(Instructions),
+		server.WithInstructions(instructions+s.toolsetsLeftOut()),
 		server.WithToolCapabilities(false),
 		server.WithResourceCapabilities(false, false),
 		server.WithCompletions(),

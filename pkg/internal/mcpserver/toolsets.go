@@ -33,3 +33,18 @@ func ParseToolsets(list string) ([]op.Toolset, error) {
 	}
 	return toolsets, nil
 }
+
+// toolsetsLeftOut is a line for the instructions, since a hint may name any tool.
+func (o Options) toolsetsLeftOut() string {
+	var missing []string
+	for _, toolset := range AllToolsets() {
+		if !slices.Contains(o.Toolsets, toolset) {
+			missing = append(missing, string(toolset))
+		}
+	}
+	if len(missing) == 0 {
+		return ""
+	}
+	return "\n- Not offered here, by --toolsets: " + strings.Join(missing, ", ") +
+		". If a hint names a tool that you lack, ask the person to run its command or to add its toolset."
+}

@@ -2,7 +2,7 @@
 # `mirage prep` may have put a newer one in its place.
 [ -x "$agent" ] && exit
 
-# A clone has another MAC address, which the first boot's settings would not match.
+# On a bridge the VM has another MAC address, which the first boot's settings would not match.
 echo 'updates: {network: {when: [boot]}}' >/etc/cloud/cloud.cfg.d/90-mirage.cfg
 
 seed=$(mktemp -d)

@@ -1,9 +1,7 @@
 package supervisor
 
 import (
-	"crypto/rand"
 	"errors"
-	"net"
 	"strings"
 
 	"go.uber.org/zap"
@@ -63,7 +61,7 @@ func (s *Supervisor) startMachine(memory *vm.Memory, notices []string) error {
 	if err != nil {
 		return err
 	}
-	identity, err := s.completeIdentity(record.Identity, hardware.OS)
+	identity, err := s.identity(record, memory != nil)
 	if err != nil {
 		return err
 	}
@@ -85,19 +83,6 @@ func (s *Supervisor) startMachine(memory *vm.Memory, notices []string) error {
 	s.log.Info("machine started", zap.String("driver", s.host.Driver), zap.String("accelerator", s.host.Accelerator),
 		zap.Bool("restored", memory != nil), zap.Int("cpus", hardware.CPUs), zap.Int("memory_mb", hardware.MemoryMB))
 	return nil
-}
-
-func (s *Supervisor) completeIdentity(identity vm.Identity, system vm.OS) (_ vm.Identity, err error) {
-	if identity.MAC == "" {
-		mac := make(net.HardwareAddr, 6)
-		_, _ = rand.Read(mac)
-		mac[0] = mac[0]&^1 | 2 // unicast, locally administered
-		identity.MAC = mac.String()
-	}
-	if identifier, ok := s.driver.(hypervisor.Identifier); ok && len(identity.Machine) == 0 {
-		identity.Machine, err = identifier.NewMachineID(system)
-	}
-	return identity, err
 }
 
 func (s *Supervisor) spec(hardware vm.Hardware, memory *vm.Memory) hypervisor.Spec {

@@ -1,0 +1,35 @@
+package supervisor
+
+import (
+	"testing"
+
+	"github.com/mirage/mirage/pkg/internal/store"
+	"github.com/mirage/mirage/pkg/internal/vm"
+)
+
+func TestWhichVMsShareAMAC(t *testing.T) {
+	const inherited = "02:00:00:00:00:01"
+	for _, c := range []struct {
+		boot   vm.Boot
+		mode   vm.NetworkMode
+		had    string
+		shared bool
+	}{
+		{vm.BootEFI, vm.NetPublic, "", true},
+		{vm.BootEFI, vm.NetBridged, "", false},
+		{vm.BootEFI, vm.NetBridged, commonMAC, false},
+		{vm.BootKernel, vm.NetPublic, "", false},
+		{vm.BootKernel, vm.NetPublic, inherited, true},
+		{vm.BootKernel, vm.NetBridged, inherited, false},
+		{vm.BootMacOS, vm.NetPublic, "", false},
+	} {
+		macOf := func(id string) string {
+			record := store.Record{ID: id}
+			record.Config.Boot, record.Config.Network.Mode, record.Identity.MAC = c.boot, c.mode, c.had
+			return macToBootWith(record)
+		}
+		if one, other := macOf("1"), macOf("2"); (one == other) != c.shared {
+			t.Errorf("%+v: %s and %s", c, one, other)
+		}
+	}
+}
