@@ -141,9 +141,28 @@ func TestSandbox(t *testing.T) {
 	refused(t, "denied", server.Try("vm_create", `{"name":"wide","net":"allowlist","allow":["host.mirage.internal:22"]}`))
 	refused(t, "limit_exceeded", server.Try("vm_clone", `{"source":"mine","name":"more","count":2}`))
 	contains(t, refused(t, "limit_exceeded", server.Try("vm_create", `{"name":"vast","disk_mb":260000}`)), "of disk")
+	contains(t, refused(t, "already_exists", server.Try("vm_create", `{"name":"private"}`)), "not yours")
 
 	// A restarted server is the same caller.
 	do(home.MCP(dir, "--profile", "sandbox"), "vm_delete", `{"name":"mine","confirm":true}`)
+}
+
+func TestTheDiskQuotaCountsSnapshotsAndTheTrash(t *testing.T) {
+	home := rig.New(t)
+	home.Configure("sizes.default.disk = '256M'\nprofiles.sandbox.max_disk = '256M'")
+	server, neighbour := home.MCP(t.TempDir(), "--profile", "sandbox"), home.MCP(t.TempDir(), "--profile", "sandbox")
+	do(server, "vm_create", `{"name":"hoard","start":true}`)
+	do(server, "vm_snapshot", `{"name":"hoard"}`)
+	for range 5 { // each keeps more than 50 MiB of memory
+		server.Try("vm_snapshot", `{"name":"hoard"}`)
+	}
+	refused(t, "limit_exceeded", server.Try("vm_snapshot", `{"name":"hoard"}`))
+
+	do(server, "vm_delete", `{"name":"hoard","confirm":true,"force":true}`)
+	contains(t, refused(t, "limit_exceeded", server.Try("vm_create", `{"name":"next"}`)), "trash")
+	do(neighbour, "vm_create", `{"name":"unaffected"}`)
+	home.Run("purge", "hoard")
+	do(server, "vm_create", `{"name":"next"}`)
 }
 
 func TestAnAgentsVMExpiresUnstarted(t *testing.T) {

@@ -107,7 +107,7 @@ func (p *Profile) keys() []key {
 		{"max_vms", count(&p.Quota.VMs, 0), "Most VMs. 0: no limit."},
 		{"max_cpus", count(&p.Quota.CPUs, 0), "Most CPUs over all the caller's VMs. 0: no limit."},
 		{"max_memory", size(&p.Quota.MemoryMB, 0), "Most memory over all the caller's VMs. 0: no limit."},
-		{"max_disk", size(&p.Quota.DiskMB, 0), "Most disk size over all the caller's VMs. 0: no limit."},
+		{"max_disk", size(&p.Quota.DiskMB, 0), "Most disk size over all the caller's VMs, and most host space for them with their snapshots and trash. 0: no limit."},
 		{"ttl", duration(&p.TTL), "Default and longest life of a new VM. 0: unlimited."},
 		{"command", list(&p.Command, anyWord), "Program, with its arguments, that may narrow each decision."},
 	}

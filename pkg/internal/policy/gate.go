@@ -1,6 +1,7 @@
 package policy
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -56,6 +57,9 @@ func (g Gate) Authorize(ctx context.Context, intent op.Intent) (op.Grant, error)
 		return op.Grant{}, err
 	}
 	if err := profile.checkReach(g.Home, intent); err != nil {
+		return op.Grant{}, err
+	}
+	if err := cmp.Or(profile.checkNames(g.Home, intent.Needs), profile.checkSpace(g.Home, intent)); err != nil {
 		return op.Grant{}, err
 	}
 	byCommand, err := profile.consult(ctx, g.Home.Dir, intent)
@@ -146,6 +150,19 @@ func effectOf(operation string) op.Effect {
 
 func makesVMs(intent op.Intent) bool {
 	return intent.Op.Name == "vm_run" || intent.Op.Name == "vm_recover" || len(intent.Needs.Creates) > 0 && !intent.Needs.Renames
+}
+
+// checkNames spares a caller the usual advice, to use or delete the VM that has the name.
+func (p Profile) checkNames(home store.Home, needs op.Needs) error {
+	for _, name := range needs.Creates {
+		if home.CheckFree(name) == nil {
+			continue
+		}
+		if other, err := home.Find(name); err == nil && p.hides(other.Name, other.Owner) {
+			return errdefs.New(errdefs.AlreadyExists, "the name %q is taken by a VM that is not yours", name).WithHint("Pick another name.")
+		}
+	}
+	return nil
 }
 
 // checkRename keeps a VM from leaving a rule behind along with its name.

@@ -141,3 +141,32 @@ func (p Profile) checkQuota(before, after config.Quota) error {
 	}
 	return nil
 }
+
+// checkSpace holds what has no size to reserve, snapshots and the trash, to the
+// disk quota by the room that it really takes.
+func (p Profile) checkSpace(home store.Home, intent op.Intent) error {
+	keepsMore := intent.Op.Name == "vm_snapshot" || len(intent.Needs.Creates) > 0 && !intent.Needs.Renames
+	if p.Quota.DiskMB == 0 || !keepsMore {
+		return nil
+	}
+	vms := home.List()
+	for _, deleted := range home.Trashed() {
+		vms = append(vms, deleted.VM)
+	}
+	var meter hostfs.Meter
+	// What they share with an image or a kernel would be there without them.
+	meter.Add(home.Path("images"))
+	meter.Add(home.Path("boot"))
+	var taken int64
+	for _, v := range vms {
+		if v.Owner == p.client.Owner() {
+			taken += meter.Add(v.Dir)
+		}
+	}
+	if most := int64(p.Quota.DiskMB) << 20; taken >= most {
+		return errdefs.New(errdefs.LimitExceeded, "profile %q allows %s of disk, and your VMs take %s with their snapshots and those in the trash",
+			p.client.Profile, vm.FormatBytes(most), vm.FormatBytes(taken)).
+			WithHint("Free some with `mirage snapshot rm` (snapshot_delete) or `mirage purge` (vm_purge).")
+	}
+	return nil
+}
