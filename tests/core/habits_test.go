@@ -24,6 +24,10 @@ func TestHabitsFromOtherTools(t *testing.T) {
 	}
 	rig.Contains(t, h.Run("exec", "dev", "--help"), "Usage:")
 	rig.Contains(t, h.Refused("invalid_argument", "run", "default", "ls", "-l"), "go after --")
+	rig.Contains(t, h.Refused("invalid_argument", "run", "default", "ls", "-v"), "go after --")
+	rig.Contains(t, h.Refused("invalid_argument", "run", "-v", ".:/src", "default"), "--mount")
+	rig.Contains(t, h.Refused("invalid_argument", "run", "--rm", "default"), "always destroyed")
+	rig.Contains(t, h.Refused("invalid_argument", "cp", "dev:/a", "other:/b"), "tar x")
 	rig.Contains(t, h.Refused("not_found", "run", "deb"), "If deb is the command")
 	rig.Contains(t, h.Refused("invalid_argument", "ssh", "dev"), "[invalid_argument]\n\nDid you mean this?", "shell")
 

@@ -94,12 +94,15 @@ func Main(args []string) int {
 
 // knownElsewhereAs has what other tools call a command.
 var knownElsewhereAs = map[string][]string{
+	"clone":   {"fork", "copy"},
 	"create":  {"launch", "new"},
 	"forward": {"port", "expose"},
 	"image":   {"pull", "push", "commit", "rmi"},
 	"info":    {"inspect", "status", "ip"},
+	"revert":  {"restore", "rollback"},
 	"set":     {"rename", "mv", "mount", "resize"},
 	"shell":   {"ssh", "sh", "attach", "console"},
+	"stop":    {"kill", "halt", "shutdown"},
 }
 
 // Root returns the tree of commands, for generating their documentation.

@@ -8,6 +8,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/mirage/mirage/pkg/internal/catalog"
+	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/vm"
 )
 
@@ -30,8 +31,11 @@ a folder's content. Write a host path that holds a colon as ./a:b.`,
 			fromVM, from := splitPlace(args[0])
 			toVM, to := splitPlace(args[1])
 			switch {
-			case (fromVM == "") == (toVM == ""):
-				return usageError(cmd, "exactly one side must be NAME:PATH")
+			case fromVM == "" && toVM == "":
+				return usageError(cmd, "one side must be NAME:PATH")
+			case fromVM != "" && toVM != "":
+				return errdefs.New(errdefs.InvalidArgument, "one side must be a path of the host").
+					WithHint("Copy out and then in, or pipe: mirage exec A -- tar c PATH | mirage exec B -i -- tar x")
 			case fromVM == "":
 				in.Name, in.Direction, in.HostPath, in.GuestPath = toVM, catalog.CopyIn, from, to
 			default:

@@ -42,14 +42,34 @@ func supplyDash(root *cobra.Command, args []string) []string {
 	return slices.Insert(slices.Clone(args), len(args)-len(rest)-1, "--")
 }
 
+// dockerFlags says what to do in place of the flags of `docker run`.
+var dockerFlags = map[string]string{
+	"v": mountInstead, "volume": mountInstead,
+	"p": forwardInstead, "publish": forwardInstead,
+	"rm":       "Leave it out: the VM of a run is always destroyed.",
+	"name":     "For a VM that has a name and lasts, use `mirage create NAME --image SOURCE --start`.",
+	"network":  "Choose the network with --net.",
+	"platform": "Choose the architecture with --arch.",
+}
+
+const (
+	mountInstead   = "Share a folder with --mount HOST:GUEST."
+	forwardInstead = "Once the VM runs, open a port with `mirage forward NAME HOSTPORT:GUESTPORT`."
+)
+
 // explainRunFlag is for a flag that run does not know, which is most often the
-// command's.
+// command's, or Docker's.
 func explainRunFlag(cmd *cobra.Command, err error) error {
-	if _, unknown := errors.AsType[*pflag.NotExistError](err); !unknown {
+	unknown, ok := errors.AsType[*pflag.NotExistError](err)
+	if !ok {
 		return err
 	}
-	return errdefs.New(errdefs.InvalidArgument, "%w", err).
-		WithHint("The command and its own flags go after --, as in `mirage run -- ls -l`. See `%s --help`.", cmd.CommandPath())
+	hint := "The command and its own flags go after --, as in `mirage run -- ls -l`. See `" + cmd.CommandPath() + " --help`."
+	// After a second word, the flag is more likely that of a command.
+	if instead := dockerFlags[unknown.GetSpecifiedName()]; instead != "" && cmd.Flags().NArg() < 2 {
+		hint = instead
+	}
+	return errdefs.New(errdefs.InvalidArgument, "%w", err).WithHint("%s", hint)
 }
 
 // explainLoneWord adds to the error of `run WORD` that the word was taken for a source.

@@ -75,6 +75,7 @@ func TestMistakesAreNamed(t *testing.T) {
 	for text, wants := range map[string][]string{
 		"\n\nnetwokr = 'none'":                   {"line 3", `"netwokr"`, "Did you mean network?"},
 		"[sizes.linux]\nmemory_mb = 512":         {"line 2", "Did you mean sizes.linux.memory?"},
+		"memory = '2G'":                          {"line 1", "sizes.linux.memory"},
 		"[spares]\nmirror = 'x'":                 {"line 2", "Did you mean mirror?"},
 		"[profiles.a]\nextend = 'full'":          {"line 2", "Did you mean profiles.a.extends?"},
 		"[profiles.a]\nextends = 'ful'":          {"line 2", "default, full, readonly, sandbox"},

@@ -208,10 +208,11 @@ func suggest(name string, keys []key) string {
 		known = append(known, profilesTable+profile+extendsKey)
 	}
 	lastWord := name[strings.LastIndex(name, ".")+1:]
+	sameWord := slices.DeleteFunc(slices.Clone(known), func(k string) bool { return !strings.HasSuffix("."+k, "."+lastWord) })
 	nearest := cmp.Or(
 		first(near.Matches(name, known), func(string) bool { return true }),
 		first(known, func(k string) bool { return strings.HasPrefix(name, k) || strings.HasPrefix(k, name) }),
-		first(known, func(k string) bool { return strings.HasSuffix("."+k, "."+lastWord) }),
+		strings.Join(sameWord[:min(len(sameWord), 4)], " or "),
 	)
 	if nearest == "" {
 		return ""

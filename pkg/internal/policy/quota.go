@@ -166,7 +166,7 @@ func (p Profile) checkSpace(home store.Home, intent op.Intent) error {
 	if most := int64(p.Quota.DiskMB) << 20; taken >= most {
 		return errdefs.New(errdefs.LimitExceeded, "profile %q allows %s of disk, and your VMs take %s with their snapshots and those in the trash",
 			p.client.Profile, vm.FormatBytes(most), vm.FormatBytes(taken)).
-			WithHint("Free some with `mirage snapshot rm` (snapshot_delete) or `mirage purge` (vm_purge).")
+			WithHint("Free some with `mirage snapshots rm` (snapshot_delete) or `mirage purge` (vm_purge).")
 	}
 	return nil
 }
