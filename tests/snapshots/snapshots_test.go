@@ -58,6 +58,14 @@ func TestSnapshotsAndForks(t *testing.T) {
 		rig.Contains(t, other.Stderr, "boots from its disk")
 		rig.Contains(t, h.Refused("not_found", "run", "base@onr", "--", "true"), "Did you mean one?")
 	})
+	t.Run("a run of a busy VM points to them", func(t *testing.T) {
+		h := h.In(t)
+		h.Run("clone", "base@one", "busy", "--start")
+		defer h.Run("rm", "--force", "--purge", "busy")
+		rig.Equal(t, "advice for a small memory", strings.Contains(h.Try("run", "busy", "--", "true").Stderr, "busy@ready"), false)
+		h.Sh("busy", "mount -t tmpfs -o size=300m none /mnt; yes | head -c 1000000 > /mnt/0; for i in $(seq 230); do cat /mnt/0; done > /mnt/fill")
+		rig.Contains(t, h.Try("run", "busy", "--", "true").Stderr, "run busy@ready")
+	})
 	t.Run("a streaming command carries on through one", func(t *testing.T) {
 		h := h.In(t)
 		cmd := h.Command("exec", "base", "--", "i=0; until test -e /run/stop; do echo $((i += 1)); done; echo end")

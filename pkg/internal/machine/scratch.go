@@ -1,12 +1,15 @@
 package machine
 
 import (
+	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"time"
 
 	"github.com/mirage/mirage/pkg/internal/control"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
+	"github.com/mirage/mirage/pkg/internal/hostfs"
 	"github.com/mirage/mirage/pkg/internal/store"
 	"github.com/mirage/mirage/pkg/internal/vm"
 )
@@ -82,6 +85,7 @@ func (h *Host) Scratch(ctx context.Context, b Blueprint, cold bool) (*Scratch, e
 	case record.Config.OS == vm.MacOS && len(record.Config.Mounts) > 0:
 		o, notices = o.cold(), append(notices, "Booted cold, because a macOS guest gets its mounts at boot.")
 	case o.forkable(record.Config):
+		notices = adviseSnapshot(b.Source, o)
 	default:
 		if o.bundle.Memory != nil {
 			notices = append(notices, otherHardware)
@@ -97,6 +101,21 @@ func (h *Host) Scratch(ctx context.Context, b Blueprint, cold bool) (*Scratch, e
 		}
 	}
 	return h.startScratch(ctx, o, record, notices)
+}
+
+// adviseSnapshot speaks up when a run has had to save much of a live VM's memory.
+func adviseSnapshot(source Source, o origin) []string {
+	const noticeable = 256 << 20
+	if o.stage == nil || !source.VM.Status.State.Live() {
+		return nil
+	}
+	var meter hostfs.Meter
+	saved := meter.Add(o.stage.Path(cmp.Or(o.bundle.Memory.RAM, o.bundle.Memory.State)))
+	if saved < noticeable {
+		return nil
+	}
+	return []string{fmt.Sprintf("Each run of %[1]s first copies its %[2]s of memory. To do that once, use `mirage snapshot %[1]s ready` (vm_snapshot) and run %[1]s@ready.",
+		source.VM.Name, vm.FormatBytes(saved))}
 }
 
 func (h *Host) startScratch(ctx context.Context, o origin, record store.Record, notices []string) (*Scratch, error) {
