@@ -104,6 +104,7 @@ func TestForwardsNeedNoNetwork(t *testing.T) {
 		t.Run("they last as long as the VM, and no longer", func(t *testing.T) {
 			h := h.In(t)
 			h.Run("suspend", "web")
+			rig.Contains(t, h.Try("forward", "web").Stderr, "open only when it starts")
 			taken := listen(t, "127.0.0.1:7007")
 			rig.Contains(t, h.Try("start", "web", "--restore").Stderr, "localhost:7007 is in use")
 			wantPage(t, "localhost:8080")

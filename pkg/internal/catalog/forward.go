@@ -105,7 +105,9 @@ func changeForwards(ctx context.Context, c *call, in ForwardArgs) (result Forwar
 		err = v.Err
 	}
 	result.Name, result.Forwards = v.Name, v.Forwards
-	result.Notices = append(result.Notices, closedForwards(v)...)
+	if result.Notices = closedForwards(v); len(v.Forwards) > 0 && !v.Status.State.Live() {
+		result.Notices = []string{v.Name + " is " + string(v.Status.State) + ", so its ports open only when it starts."}
+	}
 	return result, err
 }
 
@@ -148,9 +150,5 @@ func addForward(ctx context.Context, c *call, v *store.VM, in ForwardArgs) (resu
 		return result, errdefs.New(errdefs.Unavailable, "the forward exists but is not open: %s", v.Status.Closed[i].Cause).
 			WithHint("Free that port and repeat this, or remove the forward with `mirage forward %s --rm %d` (vm_forward) and add another.", v.Name, added.HostPort)
 	}
-	result = ForwardResult{HostPort: added.HostPort, Address: added.Address()}
-	if !v.Status.State.Live() {
-		result.Notices = []string{"The port opens when " + v.Name + " starts."}
-	}
-	return result, nil
+	return ForwardResult{HostPort: added.HostPort, Address: added.Address()}, nil
 }

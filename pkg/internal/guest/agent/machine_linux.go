@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"strconv"
 	"strings"
+	"sync"
 	"time"
 	"unsafe"
 
@@ -30,6 +31,7 @@ type Linux struct {
 	identity identity
 	trust    trust
 	card     card
+	first    sync.Once
 }
 
 var _ Mounter = (*Linux)(nil)
@@ -64,6 +66,11 @@ func (m *Linux) Setup(setup wire.Setup) ([]string, error) {
 			return nil, fmt.Errorf("configuring the guest's network: %w", err)
 		}
 	}
+	m.first.Do(func() {
+		if !m.Managed && setup.Network != nil {
+			awaitRoute(routeTable, routePatience)
+		}
+	})
 	if err := enableRosetta(setup.Rosetta); err != nil {
 		return nil, fmt.Errorf("enabling Rosetta: %w", err)
 	}
