@@ -61,7 +61,7 @@ func (s *Supervisor) startMachine(memory *vm.Memory, notices []string) error {
 	if err != nil {
 		return err
 	}
-	identity, err := s.identity(record, memory != nil)
+	identity, err := s.completeIdentity(record)
 	if err != nil {
 		return err
 	}
@@ -89,7 +89,7 @@ func (s *Supervisor) spec(hardware vm.Hardware, memory *vm.Memory) hypervisor.Sp
 	record := s.record()
 	files := record.Files
 	spec := hypervisor.Spec{
-		Name: record.Name, Hardware: hardware, Identity: record.Identity,
+		Name: record.Name, Hardware: hardware, Identity: shownIdentity(record),
 		Kernel: s.path(files.Kernel), Initrd: s.path(files.Initrd), Cmdline: cmdline(record.Config, hardware),
 		NVRAM: s.path(files.NVRAM), ISO: s.path(files.ISO),
 		Disks: []hypervisor.Disk{{

@@ -13,11 +13,13 @@ import (
 // settings to the MAC address, and would be offline in a clone or an import.
 const commonMAC = "02:6d:69:72:61:67"
 
-// identity returns the record's identity with what it lacks. A saved memory fits
-// only the one that it has.
-func (s *Supervisor) identity(record store.Record, restoring bool) (identity vm.Identity, err error) {
-	if identity = record.Identity; !restoring {
-		identity.MAC = macToBootWith(record)
+// completeIdentity returns the record's identity with what it lacks.
+func (s *Supervisor) completeIdentity(record store.Record) (identity vm.Identity, err error) {
+	identity = record.Identity
+	if identity.MAC == "" {
+		if identity.MAC = commonMAC; record.Config.Boot != vm.BootEFI {
+			identity.MAC = ownMAC(record)
+		}
 	}
 	if identifier, ok := s.driver.(hypervisor.Identifier); ok && len(identity.Machine) == 0 {
 		identity.Machine, err = identifier.NewMachineID(record.Config.OS)
@@ -25,15 +27,16 @@ func (s *Supervisor) identity(record store.Record, restoring bool) (identity vm.
 	return identity, err
 }
 
-func macToBootWith(record store.Record) string {
-	// Only on a bridge can two VMs meet, and there an inherited address will not do.
-	if record.Config.Network.Mode != vm.NetBridged {
-		if record.Identity.MAC != "" {
-			return record.Identity.MAC
-		} else if record.Config.Boot == vm.BootEFI {
-			return commonMAC
-		}
+// shownIdentity is what the machine gets. Only on a bridge can two VMs meet, and
+// there a shared address will not do. The record keeps it for when the VM leaves.
+func shownIdentity(record store.Record) vm.Identity {
+	if record.Config.Network.Mode == vm.NetBridged {
+		record.Identity.MAC = ownMAC(record)
 	}
+	return record.Identity
+}
+
+func ownMAC(record store.Record) string {
 	own := sha256.Sum256([]byte(record.ID))
 	own[0] = own[0]&^1 | 2 // unicast, locally administered
 	return net.HardwareAddr(own[:6]).String()

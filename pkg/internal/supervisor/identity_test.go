@@ -26,10 +26,30 @@ func TestWhichVMsShareAMAC(t *testing.T) {
 		macOf := func(id string) string {
 			record := store.Record{ID: id}
 			record.Config.Boot, record.Config.Network.Mode, record.Identity.MAC = c.boot, c.mode, c.had
-			return macToBootWith(record)
+			return boot(t, &record)
 		}
 		if one, other := macOf("1"), macOf("2"); (one == other) != c.shared {
 			t.Errorf("%+v: %s and %s", c, one, other)
 		}
 	}
+}
+
+func TestAMACOutlastsABridge(t *testing.T) {
+	record := store.Record{ID: "1"}
+	record.Config.Boot, record.Config.Network.Mode = vm.BootEFI, vm.NetBridged
+	bridged := boot(t, &record)
+	record.Config.Network.Mode = vm.NetPublic
+	if after := boot(t, &record); bridged == commonMAC || after != commonMAC {
+		t.Errorf("%s on the bridge, %s after it", bridged, after)
+	}
+}
+
+// boot does to a record what startMachine does, and returns the guest's address.
+func boot(t *testing.T, record *store.Record) string {
+	t.Helper()
+	var err error
+	if record.Identity, err = new(Supervisor).completeIdentity(*record); err != nil {
+		t.Fatal(err)
+	}
+	return shownIdentity(*record).MAC
 }
