@@ -40,6 +40,7 @@ func (r remote) Call(ctx context.Context, req op.Request) (op.Result, error) {
 		return op.Result{}, err
 	}
 	defer client.Close()
+	req.Client.Token = op.Token{} // the host goes by our certificate
 
 	ctx, fail := context.WithCancelCause(ctx)
 	var bookings sync.WaitGroup

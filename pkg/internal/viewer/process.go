@@ -68,6 +68,9 @@ func (f Folder) lock(ctx context.Context) (*os.File, error) {
 // running, or that one was started with another bearer token, it starts one that
 // outlives this process.
 func (f Folder) Ensure(ctx context.Context, client op.Client) (string, error) {
+	if err := bearer.Recheck(f.home, client); err != nil {
+		return "", err
+	}
 	turn, err := f.lock(ctx)
 	if err != nil {
 		return "", err
