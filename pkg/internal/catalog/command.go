@@ -111,6 +111,10 @@ func runCommand(ctx context.Context, c *call, guest *machine.Guest, args Command
 	if err != nil {
 		return CommandResult{}, err
 	}
+	// A model reads the output as text, and redrawn lines would bury it.
+	if args.TTY && c.Streams == nil && forModel(c) {
+		exec.Env = append([]string{"TERM=dumb"}, exec.Env...)
+	}
 	if stdio.Stdin, err = commandInput(c.Streams, current, args); err != nil {
 		return CommandResult{}, err
 	}

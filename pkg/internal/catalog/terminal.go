@@ -56,10 +56,6 @@ func (a CommandArgs) exec(streams *op.Streams) (exec wire.Exec, err error) {
 	if a.TTY {
 		exec.Terminal = new(terminalSize(cmp.Or(streams, &op.Streams{}).Size))
 	}
-	// Output that goes into a result is read as text, and redrawn lines would bury it.
-	if a.TTY && streams == nil {
-		exec.Env = append([]string{"TERM=dumb"}, exec.Env...)
-	}
 	return exec, nil
 }
 
