@@ -159,10 +159,10 @@ func TestTheDiskQuotaCountsSnapshotsAndTheTrash(t *testing.T) {
 	refused(t, "limit_exceeded", server.Try("vm_snapshot", `{"name":"hoard"}`))
 
 	do(server, "vm_delete", `{"name":"hoard","confirm":true,"force":true}`)
-	contains(t, refused(t, "limit_exceeded", server.Try("vm_create", `{"name":"next"}`)), "trash")
 	do(neighbour, "vm_create", `{"name":"unaffected"}`)
-	home.Run("purge", "hoard")
+	contains(t, home.Run("ls", "--deleted"), "hoard")
 	do(server, "vm_create", `{"name":"next"}`)
+	rig.Equal(t, "the trash gave way", strings.Contains(home.Run("ls", "--deleted"), "hoard"), false)
 }
 
 func TestAnAgentsVMExpiresUnstarted(t *testing.T) {

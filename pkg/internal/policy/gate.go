@@ -1,7 +1,6 @@
 package policy
 
 import (
-	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -59,7 +58,7 @@ func (g Gate) Authorize(ctx context.Context, intent op.Intent) (op.Grant, error)
 	if err := profile.checkReach(g.Home, intent); err != nil {
 		return op.Grant{}, err
 	}
-	if err := cmp.Or(profile.checkNames(g.Home, intent.Needs), profile.checkSpace(g.Home, intent)); err != nil {
+	if err := profile.checkNames(g.Home, intent.Needs); err != nil {
 		return op.Grant{}, err
 	}
 	byCommand, err := profile.consult(ctx, g.Home.Dir, intent)
@@ -76,6 +75,9 @@ func (g Gate) Authorize(ctx context.Context, intent op.Intent) (op.Grant, error)
 			release()
 			return op.Grant{}, err
 		}
+	}
+	if profile.takesSpace(intent) {
+		profile.makeRoom(ctx, g.Home)
 	}
 	return op.Grant{TTL: profile.TTL, Release: release}, nil
 }

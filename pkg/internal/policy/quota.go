@@ -25,6 +25,8 @@ type reservation struct {
 	Owner    string      `json:"owner"`
 	Names    []string    `json:"names"`
 	Hardware vm.Hardware `json:"hardware"`
+	// SnapshotMB is host space that is about to be taken.
+	SnapshotMB int `json:"snapshot_mb,omitempty"`
 }
 
 // usage has the size of each of an owner's VMs, by lower-case name.
@@ -47,11 +49,14 @@ func (u usage) total() (sum config.Quota) {
 
 // reserve holds the quota that a call needs until release is called.
 func (p Profile) reserve(ctx context.Context, home store.Home, intent op.Intent) (release func(), err error) {
-	if p.Quota == (config.Quota{}) || intent.Needs.Config == nil {
+	if p.Quota == (config.Quota{}) {
 		return func() {}, nil
 	}
-	wanted := reservation{Format: reservationFormat, Owner: p.client.Owner(), Names: sized(home, intent), Hardware: intent.Needs.Config.Hardware}
-	if len(wanted.Names) == 0 {
+	wanted := reservation{Format: reservationFormat, Owner: p.client.Owner(), SnapshotMB: snapshotMB(home, intent)}
+	if intent.Needs.Config != nil {
+		wanted.Names, wanted.Hardware = sized(home, intent), intent.Needs.Config.Hardware
+	}
+	if len(wanted.Names) == 0 && !p.takesSpace(intent) {
 		return func() {}, nil
 	}
 	dir := home.Path("quota")
@@ -64,7 +69,15 @@ func (p Profile) reserve(ctx context.Context, home store.Home, intent op.Intent)
 	}
 	defer lock.Close()
 
-	used := usageOf(home, dir, wanted.Owner)
+	// Reservations are read first, so a VM or a snapshot is seen as one or the other
+	// while its call ends.
+	others := reservationsOf(dir, wanted.Owner)
+	if p.takesSpace(intent) {
+		if err := p.checkSpace(home, others); err != nil {
+			return nil, err
+		}
+	}
+	used := usageOf(home, wanted.Owner, others)
 	before := used.total()
 	used.add(wanted.Hardware, wanted.Names...)
 	if err := p.checkQuota(before, used.total()); err != nil {
@@ -96,10 +109,7 @@ func sized(home store.Home, intent op.Intent) []string {
 	return []string{"run:" + intent.ID}
 }
 
-func usageOf(home store.Home, dir, owner string) usage {
-	// Reservations are read first, so a VM is seen as one or the other while its
-	// call ends.
-	var held []reservation
+func reservationsOf(dir, owner string) (held []reservation) {
 	files, _ := os.ReadDir(dir) // the caller has it locked
 	for _, file := range files {
 		path := filepath.Join(dir, file.Name())
@@ -109,6 +119,10 @@ func usageOf(home store.Home, dir, owner string) usage {
 			held = append(held, r)
 		}
 	}
+	return held
+}
+
+func usageOf(home store.Home, owner string, held []reservation) usage {
 	used := usage{}
 	// The VM of a run is covered by the run's reservation.
 	for _, v := range slices.DeleteFunc(home.List(), func(v *store.VM) bool { return v.Owner != owner || v.Role != store.Kept }) {
@@ -138,35 +152,6 @@ func (p Profile) checkQuota(before, after config.Quota) error {
 				p.client.Profile, limit.most, limit.unit, limit.before, limit.after).
 				WithHint("Ask for less, or delete one of your VMs with vm_delete.")
 		}
-	}
-	return nil
-}
-
-// checkSpace holds what has no size to reserve, snapshots and the trash, to the
-// disk quota by the room that it really takes.
-func (p Profile) checkSpace(home store.Home, intent op.Intent) error {
-	keepsMore := intent.Op.Name == "vm_snapshot" || len(intent.Needs.Creates) > 0 && !intent.Needs.Renames
-	if p.Quota.DiskMB == 0 || !keepsMore {
-		return nil
-	}
-	vms := home.List()
-	for _, deleted := range home.Trashed() {
-		vms = append(vms, deleted.VM)
-	}
-	var meter hostfs.Meter
-	// What they share with an image or a kernel would be there without them.
-	meter.Add(home.Path("images"))
-	meter.Add(home.Path("boot"))
-	var taken int64
-	for _, v := range vms {
-		if v.Owner == p.client.Owner() {
-			taken += meter.Add(v.Dir)
-		}
-	}
-	if most := int64(p.Quota.DiskMB) << 20; taken >= most {
-		return errdefs.New(errdefs.LimitExceeded, "profile %q allows %s of disk, and your VMs take %s with their snapshots and those in the trash",
-			p.client.Profile, vm.FormatBytes(most), vm.FormatBytes(taken)).
-			WithHint("Free some with `mirage snapshots rm` (snapshot_delete) or `mirage purge` (vm_purge).")
 	}
 	return nil
 }
