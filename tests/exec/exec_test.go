@@ -183,7 +183,7 @@ func bytesStayExact(t *testing.T, h *rig.Home) {
 	if string(binary.Exact) != "\xff" || !binary.Binary {
 		t.Errorf("over MCP, the byte 0xFF gave %+v", binary)
 	}
-	rig.Equal(t, "tty over MCP", rig.Call[result](server, "vm_exec", `{"name":%q,"command":"stty size; echo $TERM","tty":true}`, box).Stdout, "24 80\r\ndumb\r\n")
+	rig.Equal(t, "tty over MCP", rig.Call[result](server, "vm_exec", `{"name":%q,"command":"stty size; echo $TERM $PAGER","tty":true}`, box).Stdout, "24 80\r\ndumb cat\r\n")
 	rig.Equal(t, "a TERM of the caller's", rig.Call[result](server, "vm_exec", `{"name":%q,"command":"echo $TERM","tty":true,"env":["TERM=vt100"]}`, box).Stdout, "vt100\r\n")
 }
 

@@ -111,9 +111,9 @@ func runCommand(ctx context.Context, c *call, guest *machine.Guest, args Command
 	if err != nil {
 		return CommandResult{}, err
 	}
-	// A model reads the output as text, and redrawn lines would bury it.
+	// A model reads the output as text: redrawn lines would bury it, and a pager hold it up.
 	if args.TTY && c.Streams == nil && forModel(c) {
-		exec.Env = append([]string{"TERM=dumb"}, exec.Env...)
+		exec.Env = append([]string{"TERM=dumb", "PAGER=cat"}, exec.Env...)
 	}
 	if stdio.Stdin, err = commandInput(c.Streams, current, args); err != nil {
 		return CommandResult{}, err
