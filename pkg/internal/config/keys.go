@@ -57,7 +57,7 @@ func (s *Size) keys(guests string) []key {
 	return []key{
 		{"cpus", count(&s.CPUs, 1), "CPUs of " + guests + "."},
 		{"memory", size(&s.MemoryMB, 128), "Memory of " + guests + "."},
-		{"disk", size(&s.DiskMB, 64), "Size of the sparse disk of " + guests + "."},
+		{"disk", size(&s.DiskMB, 64), "Size of the sparse disk of " + guests + ". An image made before keeps a larger one."},
 	}
 }
 

@@ -68,13 +68,17 @@ func (p Profile) disposesOf(deleted store.Trashed) bool {
 // checkSpace counts the snapshots under way at their largest.
 func (p Profile) checkSpace(home store.Home, held []reservation) error {
 	taken, _ := p.measure(home)
-	for _, r := range held {
-		taken += int64(r.SnapshotMB) << 20
-	}
-	if most := int64(p.Quota.DiskMB) << 20; taken >= most {
+	most := int64(p.Quota.DiskMB) << 20
+	if taken >= most {
 		return errdefs.New(errdefs.LimitExceeded, "profile %q allows %s of disk, and your VMs take %s with their snapshots and the trash",
 			p.client.Profile, vm.FormatBytes(most), vm.FormatBytes(taken)).
 			WithHint("Free some with vm_delete and its purge, `mirage snapshots rm` (snapshot_delete) or `mirage purge` (vm_purge).")
+	}
+	for _, r := range held {
+		if taken += int64(r.SnapshotMB) << 20; taken >= most {
+			return errdefs.New(errdefs.LimitExceeded, "profile %q allows %s of disk, which your snapshots under way may fill", p.client.Profile, vm.FormatBytes(most)).
+				WithHint("Try again when they are done.")
+		}
 	}
 	return nil
 }
