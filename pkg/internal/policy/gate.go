@@ -151,8 +151,10 @@ func effectOf(operation string) op.Effect {
 }
 
 func makesVMs(intent op.Intent) bool {
-	return intent.Op.Name == "vm_run" || intent.Op.Name == "vm_recover" || len(intent.Needs.Creates) > 0 && !intent.Needs.Renames
+	return intent.Op.Name == "vm_run" || intent.Op.Name == "vm_recover" || namesNewVMs(intent.Needs)
 }
+
+func namesNewVMs(needs op.Needs) bool { return len(needs.Creates) > 0 && !needs.Renames }
 
 // checkNames spares a caller the usual advice, to use or delete the VM that has the name.
 func (p Profile) checkNames(home store.Home, needs op.Needs) error {

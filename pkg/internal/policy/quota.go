@@ -72,12 +72,13 @@ func (p Profile) reserve(ctx context.Context, home store.Home, intent op.Intent)
 	// Reservations are read first, so a VM or a snapshot is seen as one or the other
 	// while its call ends.
 	others := reservationsOf(dir, wanted.Owner)
+	owned := p.owned(home)
 	if p.takesSpace(intent) {
-		if err := p.checkSpace(home, others); err != nil {
+		if err := p.checkSpace(home, owned, others); err != nil {
 			return nil, err
 		}
 	}
-	used := usageOf(home, wanted.Owner, others)
+	used := usageOf(owned, others)
 	before := used.total()
 	used.add(wanted.Hardware, wanted.Names...)
 	if err := p.checkQuota(before, used.total()); err != nil {
@@ -122,10 +123,14 @@ func reservationsOf(dir, owner string) (held []reservation) {
 	return held
 }
 
-func usageOf(home store.Home, owner string, held []reservation) usage {
+// owned leaves out the VM of a run, which the run's reservation covers.
+func (p Profile) owned(home store.Home) []*store.VM {
+	return slices.DeleteFunc(home.List(), func(v *store.VM) bool { return v.Owner != p.client.Owner() || v.Role != store.Kept })
+}
+
+func usageOf(owned []*store.VM, held []reservation) usage {
 	used := usage{}
-	// The VM of a run is covered by the run's reservation.
-	for _, v := range slices.DeleteFunc(home.List(), func(v *store.VM) bool { return v.Owner != owner || v.Role != store.Kept }) {
+	for _, v := range owned {
 		used.add(v.Hardware(), v.Name)
 		used.add(v.Config.Hardware, v.Name)
 	}

@@ -14,7 +14,7 @@ import (
 // takesSpace reports whether a call is held to the disk quota by the room that the
 // caller's VMs really take. Snapshots and the trash have no size to reserve.
 func (p Profile) takesSpace(intent op.Intent) bool {
-	creates := len(intent.Needs.Creates) > 0 && !intent.Needs.Renames && intent.Op.Name != "vm_recover"
+	creates := namesNewVMs(intent.Needs) && intent.Op.Name != "vm_recover"
 	return p.Quota.DiskMB > 0 && (creates || intent.Op.Name == "vm_snapshot")
 }
 
@@ -28,46 +28,36 @@ func snapshotMB(home store.Home, intent op.Intent) int {
 	return 0
 }
 
-// disposable is a deleted VM that gives way when its owner needs the room.
-type disposable struct {
-	store.Trashed
-	bytes int64
+// trash returns the caller's deleted VMs, the latest first. The disposable ones give
+// way, so that a caller whose VMs all expire is not locked out by them.
+func (p Profile) trash(home store.Home) (retained, disposable []*store.VM) {
+	for _, deleted := range home.Trashed() {
+		switch {
+		case deleted.Owner != p.client.Owner():
+		case p.TTL > 0 && p.restriction(op.Info{Name: "vm_purge", Effect: op.Destroy}, deleted.Name) == allow:
+			disposable = append(disposable, deleted.VM)
+		default:
+			retained = append(retained, deleted.VM)
+		}
+	}
+	return retained, disposable
 }
 
-// measure returns the host space that the caller holds on to, and what it does
-// not, the latest deletion first. Shared files count for the first that has them.
-func (p Profile) measure(home store.Home) (kept int64, rest []disposable) {
-	var meter hostfs.Meter
-	// What they share with an image or a kernel would be there without them.
+// spaceOf returns the host space that the VMs add to meter. What they share with an
+// image or a kernel would be there without them.
+func spaceOf(meter *hostfs.Meter, home store.Home, vms []*store.VM) (taken int64) {
 	meter.Add(home.Path("images"))
 	meter.Add(home.Path("boot"))
-	for _, v := range home.List() {
-		if v.Owner == p.client.Owner() && v.Role == store.Kept {
-			kept += meter.Add(v.Dir)
-		}
+	for _, v := range vms {
+		taken += meter.Add(v.Dir)
 	}
-	trash := slices.DeleteFunc(home.Trashed(), func(t store.Trashed) bool { return t.Owner != p.client.Owner() })
-	for _, deleted := range trash {
-		if !p.disposesOf(deleted) {
-			kept += meter.Add(deleted.Dir)
-		}
-	}
-	for _, deleted := range trash {
-		if p.disposesOf(deleted) {
-			rest = append(rest, disposable{deleted, meter.Add(deleted.Dir)})
-		}
-	}
-	return kept, rest
-}
-
-// disposesOf spares a caller whose VMs all expire from being locked out by them.
-func (p Profile) disposesOf(deleted store.Trashed) bool {
-	return p.TTL > 0 && p.restriction(op.Info{Name: "vm_purge", Effect: op.Destroy}, deleted.Name) == allow
+	return taken
 }
 
 // checkSpace counts the snapshots under way at their largest.
-func (p Profile) checkSpace(home store.Home, held []reservation) error {
-	taken, _ := p.measure(home)
+func (p Profile) checkSpace(home store.Home, owned []*store.VM, held []reservation) error {
+	retained, _ := p.trash(home)
+	taken := spaceOf(new(hostfs.Meter), home, slices.Concat(owned, retained))
 	most := int64(p.Quota.DiskMB) << 20
 	if taken >= most {
 		return errdefs.New(errdefs.LimitExceeded, "profile %q allows %s of disk, and your VMs take %s with their snapshots and the trash",
@@ -85,9 +75,14 @@ func (p Profile) checkSpace(home store.Home, held []reservation) error {
 
 // makeRoom purges the oldest deleted VMs that no longer fit in the quota.
 func (p Profile) makeRoom(ctx context.Context, home store.Home) {
-	taken, rest := p.measure(home)
-	for _, deleted := range rest {
-		if taken += deleted.bytes; taken >= int64(p.Quota.DiskMB)<<20 {
+	retained, disposable := p.trash(home)
+	if len(disposable) == 0 {
+		return
+	}
+	var meter hostfs.Meter
+	taken := spaceOf(&meter, home, slices.Concat(p.owned(home), retained))
+	for _, deleted := range disposable {
+		if taken += meter.Add(deleted.Dir); taken >= int64(p.Quota.DiskMB)<<20 {
 			_ = deleted.Destroy(ctx) // a parallel call may be first, and the next one tries again
 		}
 	}
