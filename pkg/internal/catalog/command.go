@@ -112,7 +112,7 @@ func runCommand(ctx context.Context, c *call, guest *machine.Guest, args Command
 		return CommandResult{}, err
 	}
 	// A model reads the output as text: redrawn lines would bury it, and a pager hold it up.
-	if args.TTY && c.Streams == nil && forModel(c) {
+	if args.TTY && c.Streams == nil && !atTerminal(c) {
 		exec.Env = append([]string{"TERM=dumb", "PAGER=cat"}, exec.Env...)
 	}
 	if stdio.Stdin, err = commandInput(c.Streams, current, args); err != nil {

@@ -33,11 +33,9 @@ type Region struct {
 	Height int `json:"height" desc:"Height." min:"1" max:"7680"`
 }
 
-func forModel(c *call) bool { return c.Client.Profile != "" }
-
 func (f Framing) view(c *call) screen.View {
 	view := screen.View{MaxSize: f.MaxSize}
-	if forModel(c) {
+	if !atTerminal(c) {
 		view.MaxSize = min(view.MaxSize, modelPictureSize)
 	}
 	if r := f.Region; r != nil {
@@ -57,7 +55,7 @@ type Shot struct {
 
 func develop(c *call, picture *image.RGBA, origin screen.Origin) (Shot, *op.Picture, error) {
 	budget := 0
-	if forModel(c) {
+	if !atTerminal(c) {
 		budget = modelPictureBytes
 	}
 	data, mime, err := screen.Encode(picture, budget)
