@@ -137,7 +137,8 @@ func TestToolDesign(t *testing.T) {
 	// They are longest when toolsets are left out.
 	instructions := decode[struct{ Instructions string }](t, rig.New(t).MCP(t.TempDir(), "--toolsets", "jobs").
 		Request("initialize", `{"protocolVersion":"2025-11-25","capabilities":{},"clientInfo":{"name":"lint","version":"1"}}`)).Instructions
-	if checkMentions(t, instructions); !strings.Contains(instructions, "vm, files, desktop, manage, images") || len(instructions) > maxInstructions {
+	if checkMentions(t, instructions); !strings.Contains(instructions, "vm_run") ||
+		!strings.Contains(instructions, "vm, files, desktop, manage, images") || len(instructions) > maxInstructions {
 		t.Errorf("the instructions have %d bytes: %s", len(instructions), instructions)
 	}
 	for _, tool := range tools {

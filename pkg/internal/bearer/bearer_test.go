@@ -72,7 +72,10 @@ func TestJWTAgainstAKey(t *testing.T) {
 	}
 	settings := config.HTTP{JWT: config.JWT{Key: path, Issuer: "issuer", Audience: "mirage", ProfileClaim: "role"}}
 	var verifier Verifier
-	if got, err := verifier.Verify(t.Context(), settings, sign(key, nil)); err != nil || got.Owner() != "jwt:ann as sandbox" || got.Token.Expires <= time.Now().Unix() {
+	signed := sign(key, nil)
+	got, err := verifier.Verify(t.Context(), settings, signed)
+	want := op.Client{Name: "jwt:ann", Profile: "sandbox", Token: op.Token{SHA256: Hash(signed), Expires: got.Token.Expires}}
+	if err != nil || got != want || got.Token.Expires <= time.Now().Unix() {
 		t.Errorf("got %+v, %v", got, err)
 	}
 	for name, token := range map[string]string{
