@@ -47,7 +47,7 @@ type DeleteArgs struct {
 type DeleteResult struct {
 	Removed
 	DryRun           bool      `json:"dry_run" desc:"Whether nothing was changed."`
-	RecoverableUntil time.Time `json:"recoverable_until,omitzero" desc:"When it leaves the trash. Absent if it is gone for good."`
+	RecoverableUntil time.Time `json:"recoverable_until,omitzero" desc:"When it leaves the trash, unless a disk quota needs the room sooner. Absent if it is gone for good."`
 }
 
 // Removed is a VM that a call deletes.
