@@ -74,7 +74,7 @@ func newLocal(patience time.Duration, spares *machine.Spares, router Router) (*L
 	if router != nil {
 		next = router(next)
 	}
-	return &Local{&job.Runner{Next: next, Folder: job.Folder(home.Path("jobs")), Patience: patience}, spares}, err
+	return &Local{&job.Runner{Next: contained{next}, Folder: job.Folder(home.Path("jobs")), Patience: patience}, spares}, err
 }
 
 // Close ends the spares, and returns when the jobs have ended.

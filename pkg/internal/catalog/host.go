@@ -2,11 +2,16 @@ package catalog
 
 import (
 	"context"
+	"errors"
 	"fmt"
+	"io/fs"
 	"net"
+	"path/filepath"
 	"runtime"
 	"slices"
 	"strings"
+
+	"golang.org/x/sys/unix"
 
 	"github.com/mirage/mirage/pkg/internal/config"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
@@ -38,6 +43,7 @@ type HostInfoResult struct {
 	AvailableMemoryMB int      `json:"available_memory_mb" desc:"Memory that a new VM could have."`
 	FreeDiskMB        int64    `json:"free_disk_mb" desc:"Free space for VMs in MiB."`
 	Home              string   `json:"home" desc:"Mirage's state directory."`
+	Log               string   `json:"log" desc:"The log of the MCP server and its worker."`
 	Driver            string   `json:"driver,omitempty" desc:"qemu or vz."`
 	Accelerator       string   `json:"accelerator,omitempty" desc:"kvm, vz, or tcg for emulation."`
 	Interfaces        []string `json:"interfaces" desc:"Network interfaces that are up, for bridged:IFACE."`
@@ -77,10 +83,10 @@ func hostInfo(ctx context.Context, c *call, _ struct{}) (HostInfoResult, error) 
 	result := HostInfoResult{
 		Version: programs.Version(), OS: runtime.GOOS, Arch: vm.HostArch, CPUs: runtime.NumCPU(),
 		MemoryMB: config.HostMemoryMB(), AvailableMemoryMB: machine.AvailableMemoryMB(), FreeDiskMB: free >> 20,
-		Home: h.Home.Dir, Interfaces: interfacesUp(),
+		Home: h.Home.Dir, Log: h.Home.FrontLog(), Interfaces: interfacesUp(),
 	}
 	result.checkGuests(ctx, h)
-	result.Checks = append(result.Checks, checkSpace(free), checkLitter(h), checkVMs(c))
+	result.Checks = append(result.Checks, checkSpace(free), checkLitter(h), checkVMs(c), checkLog(result.Log))
 	result.OK = !slices.ContainsFunc(result.Checks, func(check Check) bool { return check.Status == Fail })
 	return result, err
 }
@@ -127,6 +133,17 @@ func checkSpace(free int64) Check {
 		return Check{"Disk space", Warn, "only " + vm.FormatBytes(free) + " is free. See `mirage df`, `mirage purge` and `mirage prune`."}
 	}
 	return Check{"Disk space", Pass, vm.FormatBytes(free) + " free"}
+}
+
+// checkLog warns of a log that cannot be written, since nothing else would.
+func checkLog(path string) Check {
+	for _, part := range []string{path, filepath.Dir(path)} {
+		err := unix.Access(part, unix.W_OK)
+		if err != nil && !errors.Is(err, fs.ErrNotExist) {
+			return Check{"Log", Warn, fmt.Sprintf("%s cannot be written: %v. Mend that, or set MIRAGE_LOG_DIR.", part, err)}
+		}
+	}
+	return Check{"Log", Pass, path}
 }
 
 func checkLitter(h *machine.Host) Check {

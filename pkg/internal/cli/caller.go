@@ -38,7 +38,7 @@ func (a *app) detachedCaller() (op.Caller, error) {
 	if err != nil {
 		return nil, err
 	}
-	return a.directed(home, &relay.Worker{Log: home.Path("worker.log")})
+	return a.directed(home, &relay.Worker{})
 }
 
 // directed applies --on.

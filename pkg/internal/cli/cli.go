@@ -115,10 +115,13 @@ func (a *app) root() *cobra.Command {
 		Example: `  mirage run -- uname -a
   mirage run python:3.13 -- python -V
   mirage create dev --image debian:13 --start && mirage shell dev`,
-		Version:          programs.Version(),
-		SilenceErrors:    true,
-		SilenceUsage:     true,
-		PersistentPreRun: func(*cobra.Command, []string) { a.began = true },
+		Version:       programs.Version(),
+		SilenceErrors: true,
+		SilenceUsage:  true,
+		PersistentPreRun: func(cmd *cobra.Command, _ []string) {
+			a.began = true
+			startLog(cmd)
+		},
 	}
 	cobra.EnableCommandSorting = false
 	root.PersistentFlags().BoolVar(&a.json, "json", false, "print the result as JSON, as its MCP tool returns it")
@@ -151,12 +154,12 @@ func (a *app) root() *cobra.Command {
 		a.screenshotCommand(), a.inputCommand(), a.viewCommand(),
 	)
 	group("Agents and permissions",
-		a.mcpCommand(), a.approveCommand(), a.auditCommand(), a.secretCommand(),
+		serving(a.mcpCommand()), a.approveCommand(), a.auditCommand(), a.secretCommand(),
 	)
 	group("This host",
 		a.doctorCommand(), a.configCommand(), a.dfCommand(), a.pruneCommand(), a.autostartCommand(), a.fleetCommand(), a.versionCommand(),
 	)
-	root.AddCommand(workerCommand(), serveViewerCommand())
+	root.AddCommand(serving(workerCommand()), serving(serveViewerCommand()))
 	return root
 }
 

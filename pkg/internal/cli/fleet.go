@@ -55,7 +55,7 @@ func (a *app) fleetCommand() *cobra.Command {
 			return a.printText("Commands now go to the fleet whenever NOMAD_ADDR is set.\n")
 		}),
 		homeCommand("status", "List the fleet's hosts and what waits for them", 0, a.fleetStatus),
-		fleetServeCommand(), fleetHoldCommand(),
+		serving(fleetServeCommand()), serving(fleetHoldCommand()),
 	)
 }
 

@@ -7,6 +7,7 @@ import (
 
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/near"
+	"github.com/mirage/mirage/pkg/internal/panics"
 	"github.com/mirage/mirage/pkg/internal/vm"
 )
 
@@ -123,6 +124,7 @@ func (p *Pipeline[H]) call(ctx context.Context, req Request) (result Result, err
 	if p.Recorder != nil {
 		defer func() { p.Recorder.End(intent, result, err) }()
 	}
+	defer panics.Recover(&err) // runs first, so that the trail has the failure
 	if p.Gate != nil {
 		if call.Scope, err = p.Gate.Admit(req.Client, operation); err != nil {
 			return Result{}, err

@@ -68,14 +68,10 @@ func Guest(system vm.OS, arch vm.Arch) (string, error) {
 
 // find looks beside the running program, then in ../libexec/mirage.
 func find(names ...string) string {
-	self, err := os.Executable()
-	if err != nil {
+	if startPath == "" {
 		return ""
 	}
-	if resolved, err := filepath.EvalSymlinks(self); err == nil {
-		self = resolved
-	}
-	for _, dir := range []string{filepath.Dir(self), filepath.Join(self, "../../libexec/mirage")} {
+	for _, dir := range []string{filepath.Dir(startPath), filepath.Join(startPath, "../../libexec/mirage")} {
 		for _, name := range names {
 			if info, err := os.Stat(filepath.Join(dir, name)); err == nil && info.Mode().IsRegular() {
 				return filepath.Join(dir, name)
@@ -94,6 +90,9 @@ func target(command string) string {
 }
 
 func missing(name, install string) error {
+	if replaced() {
+		return errReplaced()
+	}
 	return errdefs.New(errdefs.MissingDependency, "%s is not installed beside mirage", name).
 		WithHint("Run `%s`, or `make install` in a checkout.", install)
 }

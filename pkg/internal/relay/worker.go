@@ -3,12 +3,11 @@ package relay
 import (
 	"context"
 	"io"
-	"os"
-	"os/exec"
 	"sync"
 	"syscall"
 
 	"github.com/mirage/mirage/pkg/internal/op"
+	"github.com/mirage/mirage/pkg/internal/programs"
 )
 
 // WorkerCommand is the hidden command with which mirage serves its own stdin
@@ -19,9 +18,6 @@ const WorkerCommand = "__worker"
 // that those which become jobs outlive it. The copy is started on first use, and
 // again if it dies. It ends when its front has gone and its jobs are done.
 type Worker struct {
-	// Log is the file that takes the last words of a worker that panics.
-	Log string
-
 	mu     sync.Mutex
 	client *Client
 }
@@ -41,16 +37,11 @@ func (w *Worker) connect() (*Client, error) {
 	if w.client != nil && !w.client.Closed() {
 		return w.client, nil
 	}
-	self, err := os.Executable()
+	cmd, err := programs.Self(WorkerCommand)
 	if err != nil {
 		return nil, err
 	}
-	cmd := exec.Command(self, WorkerCommand) //nolint:noctx // it outlives every context here
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setsid: true}
-	if log, err := os.OpenFile(w.Log, os.O_WRONLY|os.O_APPEND|os.O_CREATE, 0o600); err == nil {
-		defer log.Close()
-		cmd.Stderr = log
-	}
 	var conn Pipes
 	if conn.WriteCloser, err = cmd.StdinPipe(); err != nil {
 		return nil, err

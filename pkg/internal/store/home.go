@@ -75,6 +75,9 @@ func (h Home) Path(elements ...string) string {
 	return filepath.Join(h.Dir, filepath.Join(elements...))
 }
 
+// FrontLog returns the log that all fronts share.
+func (h Home) FrontLog() string { return filepath.Join(h.LogDir, "front.log") }
+
 // LockDir returns the folder of the locks that have no other file to live on.
 func (h Home) LockDir() string { return h.Path("locks") }
 

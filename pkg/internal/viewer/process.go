@@ -10,16 +10,19 @@ import (
 	"net"
 	"net/http"
 	"os"
-	"os/exec"
 	"path/filepath"
 	"sync/atomic"
 	"syscall"
 	"time"
 
+	"go.uber.org/zap"
+
 	"github.com/mirage/mirage/pkg/internal/bearer"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/hostfs"
 	"github.com/mirage/mirage/pkg/internal/op"
+	"github.com/mirage/mirage/pkg/internal/panics"
+	"github.com/mirage/mirage/pkg/internal/programs"
 )
 
 // Command is the hidden subcommand that must call Folder.Serve with its one argument.
@@ -119,7 +122,7 @@ func retire(ctx context.Context, path string) (*os.File, error) {
 
 // spawn opens the port itself, so the address works before the process is up.
 func spawn(ctx context.Context, path string, started record, life *os.File) (string, error) {
-	self, err := os.Executable()
+	cmd, err := programs.Self(Command, path)
 	if err != nil {
 		return "", err
 	}
@@ -137,7 +140,6 @@ func spawn(ctx context.Context, path string, started record, life *os.File) (str
 	if err := hostfs.WriteJSON(path, started); err != nil {
 		return "", err
 	}
-	cmd := exec.Command(self, Command, path) //nolint:noctx // it outlives the call
 	cmd.ExtraFiles, cmd.SysProcAttr = []*os.File{socket, life}, &syscall.SysProcAttr{Setsid: true}
 	if err := cmd.Start(); err != nil {
 		return "", err
@@ -163,8 +165,9 @@ func (f Folder) Serve(ctx context.Context, path string, hostFor func(op.Client) 
 	routes := newRoutes(hostFor(self.Client))
 	server := &http.Server{
 		ReadHeaderTimeout: 10 * time.Second,
+		ErrorLog:          zap.NewStdLog(zap.L()),
 		IdleTimeout:       time.Minute,
-		Handler: guard(self.Token, http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		Handler: guard(self.Token, panics.Handler(fail, func(w http.ResponseWriter, r *http.Request) {
 			if err := bearer.Recheck(f.home, self.Client); err != nil {
 				fail(w, err)
 				return
