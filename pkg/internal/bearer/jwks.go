@@ -16,6 +16,7 @@ import (
 	"github.com/go-jose/go-jose/v4"
 
 	"github.com/mirage/mirage/pkg/internal/errdefs"
+	"github.com/mirage/mirage/pkg/internal/textfile"
 )
 
 const (
@@ -87,7 +88,7 @@ func readKeySet(ctx context.Context, address string) (set jose.JSONWebKeySet, er
 	}
 	defer body.Close()
 	var listed struct{ Keys []json.RawMessage }
-	err = json.NewDecoder(io.LimitReader(body, maxKeySetSize)).Decode(&listed)
+	err = json.NewDecoder(io.LimitReader(textfile.NewReader(body), maxKeySetSize)).Decode(&listed)
 	for _, text := range listed.Keys {
 		// A key of an unknown kind must not void the others (RFC 7517, section 5).
 		var key jose.JSONWebKey

@@ -5,7 +5,6 @@ import (
 	"crypto/x509"
 	"encoding/json"
 	"encoding/pem"
-	"os"
 	"time"
 
 	"github.com/go-jose/go-jose/v4"
@@ -14,6 +13,7 @@ import (
 	"github.com/mirage/mirage/pkg/internal/config"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/op"
+	"github.com/mirage/mirage/pkg/internal/textfile"
 )
 
 const maxSubjectSize = 256
@@ -95,7 +95,7 @@ func (v *Verifier) keysFor(ctx context.Context, settings config.JWT, id string) 
 }
 
 func readPublicKey(path string) (key jose.JSONWebKey, err error) {
-	text, err := os.ReadFile(path)
+	text, err := textfile.ReadFile(path, maxKeySetSize)
 	if err != nil {
 		return key, err
 	}

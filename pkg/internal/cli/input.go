@@ -1,7 +1,6 @@
 package cli
 
 import (
-	"bytes"
 	"encoding/json"
 	"image"
 	"io"
@@ -14,6 +13,7 @@ import (
 	"github.com/mirage/mirage/pkg/internal/catalog"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/screen"
+	"github.com/mirage/mirage/pkg/internal/textfile"
 	"github.com/mirage/mirage/pkg/internal/vm"
 )
 
@@ -143,9 +143,9 @@ func readActions() (actions []screen.Action, _ error) {
 }
 
 func readInput() (string, error) {
-	data, err := io.ReadAll(io.LimitReader(os.Stdin, maxInputSize+1))
+	data, err := io.ReadAll(io.LimitReader(textfile.NewReader(os.Stdin), maxInputSize+1))
 	if len(data) > maxInputSize {
 		return "", errdefs.New(errdefs.LimitExceeded, "stdin holds more than %s", vm.FormatBytes(maxInputSize))
 	}
-	return string(bytes.TrimPrefix(data, []byte("\ufeff"))), err
+	return string(data), err
 }

@@ -21,6 +21,7 @@ import (
 	"github.com/mirage/mirage/pkg/internal/programs"
 	"github.com/mirage/mirage/pkg/internal/progress"
 	"github.com/mirage/mirage/pkg/internal/store"
+	"github.com/mirage/mirage/pkg/internal/textfile"
 )
 
 // serverFlags say what an MCP server offers.
@@ -117,7 +118,7 @@ func (a *app) serverToken() (string, error) {
 	token, path := os.Getenv(variable), home.Path("mcp-token")
 	_ = os.Unsetenv(variable) // no child needs it
 	if token == "" {
-		stored, err := os.ReadFile(path)
+		stored, err := textfile.ReadFile(path, 64<<10)
 		if errors.Is(err, fs.ErrNotExist) {
 			if http := settings.HTTP; len(http.Tokens) > 0 || http.JWT.Accepted() {
 				return "", nil

@@ -13,6 +13,7 @@ import (
 	"github.com/mirage/mirage/pkg/internal/provision"
 	"github.com/mirage/mirage/pkg/internal/store"
 	"github.com/mirage/mirage/pkg/internal/systems"
+	"github.com/mirage/mirage/pkg/internal/textfile"
 	"github.com/mirage/mirage/pkg/internal/vm"
 )
 
@@ -42,7 +43,7 @@ func setUserData(args *catalog.MediumArgs, path string) (err error) {
 		args.CloudInit = path
 		return nil
 	}
-	data, err := io.ReadAll(io.LimitReader(source, provision.MaxUserData+1))
+	data, err := io.ReadAll(io.LimitReader(textfile.NewReader(source), provision.MaxUserData+1))
 	args.UserData = string(data)
 	return err
 }

@@ -5,21 +5,16 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
-	"io"
 	"io/fs"
 	"maps"
-	"os"
 	"path/filepath"
 	"slices"
 	"strconv"
 	"strings"
 
-	"golang.org/x/text/encoding"
-	"golang.org/x/text/encoding/unicode"
-	"golang.org/x/text/transform"
-
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/near"
+	"github.com/mirage/mirage/pkg/internal/textfile"
 	"github.com/mirage/mirage/pkg/internal/tomledit"
 	"github.com/mirage/mirage/pkg/internal/vm"
 )
@@ -49,21 +44,16 @@ func Load(home string) (Settings, error) {
 
 // read returns the file as UTF-8 without a byte-order mark.
 func read(path string) ([]byte, error) {
-	file, err := os.Open(path)
+	text, err := textfile.ReadFile(path, maxFileSize)
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil, nil
 	} else if err != nil {
 		return nil, err
 	}
-	defer file.Close()
-	text, err := io.ReadAll(io.LimitReader(transform.NewReader(file, unicode.BOMOverride(encoding.Nop.NewDecoder())), maxFileSize+1))
-	if len(text) > maxFileSize {
-		return nil, errdefs.New(errdefs.LimitExceeded, "%s is larger than %s", path, vm.FormatBytes(maxFileSize)).WithHint("Shorten it.")
-	}
 	if !bytes.Contains(text, []byte("\n")) {
 		text = bytes.ReplaceAll(text, []byte("\r"), []byte("\n"))
 	}
-	return text, err
+	return text, nil
 }
 
 func parse(text []byte) (Settings, error) {

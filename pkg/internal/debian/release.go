@@ -17,6 +17,7 @@ import (
 
 	"github.com/mirage/mirage/pkg/internal/download"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
+	"github.com/mirage/mirage/pkg/internal/textfile"
 	"github.com/mirage/mirage/pkg/internal/vm"
 )
 
@@ -39,8 +40,9 @@ func loadKeyring(file string) (openpgp.EntityList, error) {
 		}
 	}
 	var keyring openpgp.EntityList
-	if armor := bytes.Index(data, []byte("-----BEGIN PGP")); armor >= 0 {
-		keyring, err = openpgp.ReadArmoredKeyRing(bytes.NewReader(data[armor:]))
+	text := textfile.Decode(data)
+	if armor := bytes.Index(text, []byte("-----BEGIN PGP")); armor >= 0 {
+		keyring, err = openpgp.ReadArmoredKeyRing(bytes.NewReader(text[armor:]))
 	} else if err == nil {
 		keyring, err = openpgp.ReadKeyRing(bytes.NewReader(data))
 	}

@@ -10,10 +10,8 @@ import (
 	"strings"
 	"unicode"
 
-	textunicode "golang.org/x/text/encoding/unicode"
-	"golang.org/x/text/transform"
-
 	"github.com/mirage/mirage/pkg/internal/errdefs"
+	"github.com/mirage/mirage/pkg/internal/textfile"
 )
 
 // MaxSize is about the most that Linux lets a program's environment be.
@@ -27,7 +25,7 @@ func Read(path string, lookup func(key string) (string, bool)) ([]string, error)
 		return nil, fmt.Errorf("reading the env file: %w", err)
 	}
 	defer file.Close()
-	text, err := io.ReadAll(io.LimitReader(transform.NewReader(file, textunicode.BOMOverride(transform.Nop)), MaxSize+1))
+	text, err := io.ReadAll(io.LimitReader(textfile.NewReader(file), MaxSize+1))
 	if err != nil {
 		return nil, errdefs.New(errdefs.InvalidArgument, "reading the env file: %w", err)
 	}

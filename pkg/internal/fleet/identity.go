@@ -17,6 +17,7 @@ import (
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/hostfs"
 	"github.com/mirage/mirage/pkg/internal/store"
+	"github.com/mirage/mirage/pkg/internal/textfile"
 )
 
 const (
@@ -38,8 +39,10 @@ type identity struct {
 	roots *x509.CertPool
 }
 
+const maxIdentitySize = 1 << 20
+
 func loadIdentity(path string) (identity, error) {
-	data, err := os.ReadFile(path)
+	data, err := textfile.ReadFile(path, maxIdentitySize)
 	if err != nil {
 		return identity{}, err
 	}
@@ -153,7 +156,7 @@ func Join(home store.Home, path string) error {
 	if _, err := loadIdentity(path); err != nil {
 		return err
 	}
-	data, err := os.ReadFile(path)
+	data, err := textfile.ReadFile(path, maxIdentitySize)
 	if err = errors.Join(err, os.MkdirAll(home.Path("fleet"), 0o700)); err != nil {
 		return err
 	}

@@ -15,6 +15,7 @@ import (
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/hostfs"
 	"github.com/mirage/mirage/pkg/internal/near"
+	"github.com/mirage/mirage/pkg/internal/textfile"
 )
 
 const serverName = "mirage"
@@ -135,7 +136,7 @@ func (c Client) plan(server Server) (Outcome, []byte, error) {
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return Outcome{}, nil, err
 	}
-	text := bytes.TrimPrefix(before, []byte("\ufeff"))
+	text := textfile.Decode(before)
 	outcome, merged, err := c.merge(text, server)
 	if err != nil {
 		return Outcome{}, nil, errdefs.New(errdefs.InvalidArgument, "%s was left as it is: %w", c.File, err).
@@ -144,8 +145,7 @@ func (c Client) plan(server Server) (Outcome, []byte, error) {
 	if bytes.Equal(merged, text) {
 		return outcome, nil, nil
 	}
-	byteOrderMark := before[:len(before)-len(text)]
-	return outcome, slices.Concat(byteOrderMark, merged), nil
+	return outcome, textfile.EncodingOf(before).Encode(merged), nil
 }
 
 func (c Client) merge(text []byte, server Server) (Outcome, []byte, error) {

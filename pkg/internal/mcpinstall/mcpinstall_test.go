@@ -9,6 +9,7 @@ import (
 	"github.com/tailscale/hujson"
 
 	"github.com/mirage/mirage/pkg/internal/errdefs"
+	"github.com/mirage/mirage/pkg/internal/textfile"
 )
 
 var server = Server{Command: `/opt/my "tools"/mirage`}
@@ -60,6 +61,18 @@ func TestInstallKeepsTheRest(t *testing.T) {
 				t.Errorf("%s: got\n%s\nwant\n%s", test.client, got, test.after)
 			}
 		}
+	}
+}
+
+func TestInstallKeepsUTF16(t *testing.T) {
+	client := clientWith(t, "cursor", string(textfile.UTF16LE.Encode([]byte(`{"mine": "é"}`))))
+	if _, err := client.Install(server); err != nil {
+		t.Fatal(err)
+	}
+	file, _ := os.ReadFile(client.File)
+	text := string(textfile.Decode(file))
+	if textfile.EncodingOf(file) != textfile.UTF16LE || !strings.Contains(text, `"é"`) || !strings.Contains(text, `"mirage"`) {
+		t.Errorf("got %q", file)
 	}
 }
 

@@ -22,6 +22,7 @@ import (
 	"github.com/google/go-containerregistry/pkg/v1/remote/transport"
 
 	"github.com/mirage/mirage/pkg/internal/errdefs"
+	"github.com/mirage/mirage/pkg/internal/textfile"
 )
 
 // The environment variables that concern registries.
@@ -108,7 +109,7 @@ func authoritiesFor(registry string) (pool *x509.CertPool, err error) {
 					return nil, err
 				}
 			}
-			pem, err := os.ReadFile(filepath.Join(dir, file))
+			pem, err := textfile.ReadFile(filepath.Join(dir, file), 16<<20)
 			if err != nil {
 				return nil, err
 			}

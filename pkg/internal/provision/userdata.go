@@ -9,12 +9,11 @@ import (
 	"unicode/utf8"
 
 	"go.yaml.in/yaml/v3"
-	"golang.org/x/text/encoding/unicode"
-	"golang.org/x/text/transform"
 
 	"github.com/mirage/mirage/pkg/internal/decompress"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/near"
+	"github.com/mirage/mirage/pkg/internal/textfile"
 )
 
 // MaxUserData bounds user data. Clouds allow between 16 and 256 KiB.
@@ -41,8 +40,8 @@ func ParseUserData(data []byte) (text string, warnings []string, err error) {
 		return "", nil, errdefs.New(errdefs.LimitExceeded, "the cloud-init data is larger than %d MiB", MaxUserData>>20).
 			WithHint("Copy large files in with `mirage cp` (file_copy) once the VM runs.")
 	}
-	data, _, err = transform.Bytes(unicode.BOMOverride(transform.Nop), data)
-	if err != nil || !utf8.Valid(data) || bytes.IndexByte(data, 0) >= 0 {
+	data = textfile.Decode(data)
+	if !utf8.Valid(data) || bytes.IndexByte(data, 0) >= 0 {
 		return "", nil, invalid("is not text in UTF-8")
 	}
 	whole := strings.ReplaceAll(string(data), "\r\n", "\n")

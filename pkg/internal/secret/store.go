@@ -20,6 +20,7 @@ import (
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/hostfs"
 	"github.com/mirage/mirage/pkg/internal/near"
+	"github.com/mirage/mirage/pkg/internal/textfile"
 )
 
 const (
@@ -102,7 +103,7 @@ func (s Store) Set(name string, hosts []string, value []byte) (Info, error) {
 	if err != nil {
 		return Info{}, err
 	}
-	value = bytes.TrimSpace(bytes.TrimPrefix(value, []byte("\uFEFF")))
+	value = bytes.TrimSpace(textfile.Decode(value))
 	switch {
 	case len(value) == 0:
 		return Info{}, errdefs.New(errdefs.InvalidArgument, "the value is empty").WithHint("Type it at the prompt, or pipe it in.")

@@ -7,11 +7,12 @@ import (
 	"testing"
 
 	"github.com/mirage/mirage/pkg/internal/errdefs"
+	"github.com/mirage/mirage/pkg/internal/textfile"
 )
 
 func TestSetKeepsTheOldValueOnBadInput(t *testing.T) {
 	store := NewStore(t.TempDir())
-	if _, err := store.Set("TOKEN", []string{"API.test"}, []byte("\uFEFFgood value \r\n")); err != nil {
+	if _, err := store.Set("TOKEN", []string{"API.test"}, textfile.UTF16LE.Encode([]byte("good value \r\n"))); err != nil {
 		t.Fatal(err)
 	}
 	for _, c := range []struct{ name, host, value string }{

@@ -16,6 +16,7 @@ import (
 	"github.com/mirage/mirage/pkg/internal/cache"
 	"github.com/mirage/mirage/pkg/internal/download"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
+	"github.com/mirage/mirage/pkg/internal/textfile"
 )
 
 const maxList = 4 << 20
@@ -113,7 +114,7 @@ func parseList(list string) []listed {
 		gnu   = regexp.MustCompile(`^([[:xdigit:]]+)(?:\s+\*?(?:\./)?(.+))?$`)
 		bsd   = regexp.MustCompile(`^SHA(?:256|512) ?\((?:\./)?(.+)\) ?= ?([[:xdigit:]]+)$`)
 	)
-	for line := range strings.Lines(strings.TrimPrefix(list, "\uFEFF")) {
+	for line := range strings.Lines(string(textfile.Decode([]byte(list)))) {
 		var file listed
 		line = strings.TrimSpace(line)
 		if parts := gnu.FindStringSubmatch(line); parts != nil {

@@ -9,7 +9,6 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
-	"os"
 	"path"
 	"path/filepath"
 	"slices"
@@ -20,6 +19,7 @@ import (
 	"github.com/mirage/mirage/pkg/internal/download"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/near"
+	"github.com/mirage/mirage/pkg/internal/textfile"
 	"github.com/mirage/mirage/pkg/internal/vm"
 )
 
@@ -84,6 +84,9 @@ const fileName = "systems.toml"
 //go:embed systems.toml
 var builtin []byte
 
+// maxFileSize is room for a few thousand systems.
+const maxFileSize = 1 << 20
+
 // Load returns Mirage's systems with those of the home's systems.toml, which
 // replace any of the same id.
 func Load(home string) (Catalog, error) {
@@ -92,7 +95,7 @@ func Load(home string) (Catalog, error) {
 		return nil, err
 	}
 	file := filepath.Join(home, fileName)
-	text, err := os.ReadFile(file)
+	text, err := textfile.ReadFile(file, maxFileSize)
 	if errors.Is(err, fs.ErrNotExist) {
 		return catalog, nil
 	} else if err != nil {
@@ -134,7 +137,7 @@ func parse(text []byte) (Catalog, error) {
 		Format  int     `toml:"format"`
 		Systems Catalog `toml:"system"`
 	}
-	err := toml.NewDecoder(bytes.NewReader(bytes.TrimPrefix(text, []byte("\uFEFF")))).DisallowUnknownFields().Decode(&document)
+	err := toml.NewDecoder(bytes.NewReader(text)).DisallowUnknownFields().Decode(&document)
 	if document.Format > 1 {
 		return nil, fmt.Errorf("it has format %d, which needs a newer Mirage", document.Format)
 	}

@@ -15,6 +15,7 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/mirage/mirage/pkg/internal/errdefs"
+	"github.com/mirage/mirage/pkg/internal/textfile"
 	"github.com/mirage/mirage/pkg/internal/vm"
 )
 
@@ -59,7 +60,7 @@ func TestBuiltinCatalog(t *testing.T) {
 const entry = "[[system]]\nid = 'debian-13'\nos = 'linux'\nkind = 'iso'\namd64.sums = 'https://own.test/SUMS'\namd64.file = '*.iso'\n"
 
 func TestOwnCatalog(t *testing.T) {
-	catalog, err := load(t, "\uFEFF"+strings.ReplaceAll(entry, "\n", " \r\n"))
+	catalog, err := load(t, string(textfile.UTF16BE.Encode([]byte(strings.ReplaceAll(entry, "\n", " \r\n")))))
 	if err != nil {
 		t.Fatal(err)
 	}

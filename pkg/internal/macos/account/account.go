@@ -5,12 +5,12 @@ package account
 import (
 	"crypto/rand"
 	"fmt"
-	"os"
 	"strings"
 
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/hostfs"
 	"github.com/mirage/mirage/pkg/internal/hypervisor"
+	"github.com/mirage/mirage/pkg/internal/textfile"
 )
 
 // Name is the administrator that prep makes.
@@ -24,11 +24,11 @@ func New(path string) error {
 
 // Read returns the administrator whose password is in the file.
 func Read(path string) (hypervisor.Account, error) {
-	text, err := os.ReadFile(path)
+	text, err := textfile.ReadFile(path, 4<<10)
 	if err != nil {
 		return hypervisor.Account{}, fmt.Errorf("reading the guest's password: %w", err)
 	}
-	password := strings.TrimSpace(strings.TrimPrefix(string(text), "\ufeff"))
+	password := strings.TrimSpace(string(text))
 	if password == "" || strings.ContainsAny(password, "\r\n\x00") {
 		return hypervisor.Account{}, errdefs.New(errdefs.Corrupt, "%s does not hold a password", path).
 			WithHint("Write the password of the guest's user %s into it, on one line.", Name)
