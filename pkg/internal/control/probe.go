@@ -5,6 +5,7 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
+	"io"
 	"os/exec"
 
 	"github.com/mirage/mirage/pkg/internal/errdefs"
@@ -42,4 +43,18 @@ func Probe(ctx context.Context, supervisor string, hardware vm.Hardware) (hyperv
 		return hypervisor.Host{}, report.Error
 	}
 	return report.Host, nil
+}
+
+// AnswerProbe is the supervisor's side of Probe.
+func AnswerProbe(driver hypervisor.Driver, question io.Reader, answer io.Writer) error {
+	var hardware vm.Hardware
+	if err := json.NewDecoder(question).Decode(&hardware); err != nil {
+		return err
+	}
+	host, err := driver.Probe(context.Background(), hardware)
+	report := Report{Host: host}
+	if err != nil {
+		report.Error = errdefs.From(err)
+	}
+	return json.NewEncoder(answer).Encode(report)
 }

@@ -1,0 +1,119 @@
+package fake
+
+import (
+	"compress/gzip"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"os/exec"
+	"path/filepath"
+
+	"golang.org/x/sys/unix"
+)
+
+// newRoot is where the guest's root is put together. Only the guest sees that mount.
+const newRoot = "/mnt"
+
+// rootScript makes the root folder, in memory, from the tar archive on its input.
+const rootScript = `
+set -e
+mount --make-rprivate /
+mount -t tmpfs -o mode=755 none $ROOT
+cd $ROOT
+mkdir -p bin dev etc proc root run sys tmp
+for dir in bin dev run sys; do
+	mount -t tmpfs -o mode=755 none $dir
+done
+tar -x
+
+cp /bin/busybox bin/
+chroot . /bin/busybox --install -s /bin
+for device in null zero urandom fuse; do
+	touch dev/$device
+	mount --bind /dev/$device dev/$device
+done
+mkdir dev/pts
+mount -t devpts -o ptmxmode=666 none dev/pts
+ln -s pts/ptmx dev/ptmx
+mkfifo dev/console
+
+# The kernel is the host's, so plain files stand for its settings and its hardware.
+mount -t proc none proc
+mount -t tmpfs none proc/sys
+mkdir -p proc/sys/vm proc/sys/kernel/random sys/class/net/eth0/device
+cp /proc/sys/kernel/random/uuid proc/sys/kernel/random/boot_id
+printf 'MemTotal: %d kB\nMemAvailable: %d kB\n' $MEMORY_KB $MEMORY_KB >sys/meminfo
+mount --bind sys/meminfo proc/meminfo
+echo $MAC >sys/class/net/eth0/address
+ip link set eth0 address $MAC
+ip link set lo up
+`
+
+// enterRoot gives the guest its files, and takes the host's out of its reach.
+func enterRoot(described description) error {
+	archive, err := openFiles(described)
+	if err != nil {
+		return err
+	}
+	script := exec.Command(busybox, "sh", "-c", rootScript) //nolint:noctx // a power cut ends it
+	script.Env = []string{"ROOT=" + newRoot, "MAC=" + described.MAC, fmt.Sprint("MEMORY_KB=", described.MemoryMB<<10)}
+	script.Stdin, script.Stderr = archive, os.Stderr
+	if err := script.Run(); err != nil {
+		return err
+	}
+	if err := os.Chdir(newRoot); err != nil {
+		return err
+	}
+	if err := unix.PivotRoot(".", "."); err != nil {
+		return err
+	}
+	if err := unix.Unmount(".", unix.MNT_DETACH); err != nil {
+		return err
+	}
+	return errors.Join(listDisks(described), openConsole())
+}
+
+// openFiles returns the tar archive of the guest's files.
+func openFiles(described description) (io.Reader, error) {
+	if described.State == "" {
+		disk, err := os.Open(described.Disks[0].Path)
+		if err != nil {
+			return nil, err
+		}
+		// As a plain reader it reaches tar through a pipe, which ends when tar has read enough.
+		return struct{ io.Reader }{disk}, nil
+	}
+	state, err := os.Open(described.State)
+	if err != nil {
+		return nil, err
+	}
+	return gzip.NewReader(state)
+}
+
+func listDisks(described description) error {
+	for i, disk := range described.Disks {
+		dir := fmt.Sprintf("/sys/block/vd%c", 'a'+i)
+		if err := os.MkdirAll(dir, 0o755); err != nil {
+			return err
+		}
+		readOnly := "0\n"
+		if disk.ReadOnly {
+			readOnly = "1\n"
+		}
+		if err := os.WriteFile(filepath.Join(dir, "ro"), []byte(readOnly), 0o444); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// openConsole passes on what the guest's programs write to /dev/console.
+func openConsole() error {
+	console, err := os.OpenFile("/dev/console", os.O_RDWR, 0)
+	if err != nil {
+		return err
+	}
+	go func() { _, _ = io.Copy(os.Stdout, console) }()
+	return nil
+}

@@ -1,0 +1,123 @@
+package fake
+
+import (
+	"archive/tar"
+	"bytes"
+	"compress/gzip"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"os/exec"
+	"strings"
+
+	"github.com/mirage/mirage/pkg/internal/hostfs"
+)
+
+// WriteEmptyDisk writes a disk from which a guest can boot.
+func WriteEmptyDisk(path string, sizeMB int) error {
+	return hostfs.Replace(path, 0o600, func(disk *os.File) error {
+		archive := tar.NewWriter(disk)
+		if err := archive.WriteHeader(&tar.Header{Typeflag: tar.TypeDir, Name: "root/", Mode: 0o700}); err != nil {
+			return err
+		}
+		if err := archive.Close(); err != nil {
+			return err
+		}
+		return disk.Truncate(int64(sizeMB) << 20)
+	})
+}
+
+// writeDisk replaces the disk in one step, so that a power cut cannot tear it.
+func (b *boot) writeDisk(path string) error {
+	old, err := os.Stat(path)
+	if err != nil {
+		return err
+	}
+	var leftOut []string
+	for _, mount := range b.mounts() {
+		leftOut = append(leftOut, mount.dir)
+	}
+	return hostfs.Replace(path, 0o600, func(disk *os.File) error {
+		if err := b.pack(disk, leftOut); err != nil {
+			return err
+		}
+		return disk.Truncate(old.Size())
+	})
+}
+
+// writeState saves all files that are in the guest's memory. Gzip is there for its checksum.
+func (b *boot) writeState(path string) error {
+	leftOut := []string{"/bin", "/dev", "/proc", "/sys"} // each boot makes these anew
+	for _, mount := range b.mounts() {
+		if mount.kind != "tmpfs" {
+			leftOut = append(leftOut, mount.dir)
+		}
+	}
+	return hostfs.Replace(path, 0o600, func(state *os.File) error {
+		summed, err := gzip.NewWriterLevel(state, gzip.NoCompression)
+		if err != nil {
+			return err
+		}
+		if err := b.pack(summed, leftOut); err != nil {
+			return err
+		}
+		return summed.Close()
+	})
+}
+
+func checkState(path string) error {
+	state, err := os.Open(path)
+	if err != nil {
+		return err
+	}
+	defer state.Close()
+	content, err := gzip.NewReader(state)
+	if err != nil {
+		return err
+	}
+	_, err = io.Copy(io.Discard, content)
+	return err
+}
+
+// pack writes a tar archive of the guest's files.
+func (b *boot) pack(archive io.Writer, leftOut []string) error {
+	entries, err := os.ReadDir(b.path("/"))
+	if err != nil {
+		return err
+	}
+	arguments := []string{"-c", "-C", b.path("/"), "--anchored", "--no-wildcards"}
+	for _, dir := range leftOut {
+		arguments = append(arguments, "--exclude", strings.TrimPrefix(dir, "/"))
+	}
+	for _, entry := range entries {
+		arguments = append(arguments, "--add-file="+entry.Name())
+	}
+	var complaints bytes.Buffer
+	cmd := exec.Command("tar", arguments...) //nolint:noctx // it reads only memory
+	cmd.Stdout, cmd.Stderr = archive, &complaints
+	err = cmd.Run()
+	// Status 1 says that a file changed meanwhile, as files do during a real sync.
+	if exit, ok := errors.AsType[*exec.ExitError](err); err == nil || ok && exit.ExitCode() == 1 {
+		return nil
+	}
+	return fmt.Errorf("tar: %w: %s", err, &complaints)
+}
+
+type mountPoint struct {
+	dir, kind string
+}
+
+// mounts lists all but the root. A guest that has ended has none.
+func (b *boot) mounts() []mountPoint {
+	table, _ := os.ReadFile(b.path("/proc/1/mounts"))
+	var mounts []mountPoint
+	for line := range strings.Lines(string(table)) {
+		fields := strings.Fields(line)
+		dir := strings.ReplaceAll(fields[1], `\040`, " ")
+		if dir != "/" {
+			mounts = append(mounts, mountPoint{dir: dir, kind: fields[2]})
+		}
+	}
+	return mounts
+}
