@@ -24,7 +24,7 @@ SUPERVISOR_CGO := 0
 endif
 NATIVE := $(GOOS)-$(GOARCH)
 
-.PHONY: build native man install uninstall dist vulncheck run setup test test-quick test-fleet lint bench soak fuzz proto clean
+.PHONY: build native man install uninstall dist vulncheck run setup test test-race test-quick test-fleet lint bench soak fuzz proto clean
 
 build: native $(addprefix agent-,$(filter-out $(NATIVE),$(AGENTS)))
 
@@ -61,11 +61,16 @@ setup:
 	scripts/setup.sh test
 
 # Two packages at a time: each boots emulated guests, which take a core apiece.
-test: setup build
+test: setup build test-race
 	go test -count=1 -p 2 -parallel 2 -timeout 25m ./tests/... ./pkg/... ./cmd/...
 
+# The front and the supervisor on the fake driver. The race detector needs cgo.
+ON_FAKE := $(addprefix ./pkg/internal/,hypervisor/fake machine store control policy)
+test-race: setup
+	CGO_ENABLED=1 go test -count=1 -race $(ON_FAKE)
+
 test-quick: native
-	go test -count=1 ./pkg/internal/op ./pkg/internal/disk ./pkg/internal/job ./pkg/internal/relay ./tests/exec ./tests/layout
+	go test -count=1 $(ON_FAKE) ./pkg/internal/op ./pkg/internal/disk ./pkg/internal/job ./pkg/internal/relay ./tests/exec ./tests/layout
 
 test-fleet: setup build
 	go test -count=1 -v ./pkg/internal/fleet

@@ -62,8 +62,8 @@ func TestImportDirections(t *testing.T) {
 func TestProgramsLinkOnlyWhatTheyNeed(t *testing.T) {
 	for program, banned := range map[string]string{
 		"mirage-guest":      `mcp-go|zap|gvisor|grpc|^net/http$|^crypto/tls$`,
-		"mirage":            `gvisor|hypervisor/(qemu|vz)`,
-		"mirage-supervisor": `mcp-go|cobra|go-containerregistry|nomad`,
+		"mirage":            `gvisor|hypervisor/(qemu|vz|fake)`,
+		"mirage-supervisor": `mcp-go|cobra|go-containerregistry|nomad|hypervisor/fake`,
 	} {
 		for _, dependency := range list(t, "-deps", "./cmd/"+program) {
 			if regexp.MustCompile(banned).MatchString(dependency) {

@@ -40,7 +40,7 @@ func (Driver) Start(ctx context.Context, spec hypervisor.Spec) (hypervisor.Machi
 		return nil, err
 	}
 	if spec.Restore != nil {
-		if err := checkState(spec.Restore.State); err != nil {
+		if err := checkArchive(spec.Restore.State); err != nil {
 			return nil, fmt.Errorf("%w: %w", hypervisor.ErrRestore, err)
 		}
 	}

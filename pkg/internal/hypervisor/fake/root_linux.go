@@ -1,7 +1,7 @@
 package fake
 
 import (
-	"compress/gzip"
+	"cmp"
 	"errors"
 	"fmt"
 	"io"
@@ -52,14 +52,13 @@ ip link set lo up
 
 // enterRoot gives the guest its files, and takes the host's out of its reach.
 func enterRoot(described description) error {
-	archive, err := openFiles(described)
-	if err != nil {
-		return err
-	}
 	script := exec.Command(busybox, "sh", "-c", rootScript) //nolint:noctx // a power cut ends it
 	script.Env = []string{"ROOT=" + newRoot, "MAC=" + described.MAC, fmt.Sprint("MEMORY_KB=", described.MemoryMB<<10)}
-	script.Stdin, script.Stderr = archive, os.Stderr
-	if err := script.Run(); err != nil {
+	err := readArchive(cmp.Or(described.State, described.Disks[0].Path), func(archive io.Reader) error {
+		script.Stdin, script.Stderr = archive, os.Stderr
+		return script.Run()
+	})
+	if err != nil {
 		return err
 	}
 	if err := os.Chdir(newRoot); err != nil {
@@ -72,23 +71,6 @@ func enterRoot(described description) error {
 		return err
 	}
 	return errors.Join(listDisks(described), openConsole())
-}
-
-// openFiles returns the tar archive of the guest's files.
-func openFiles(described description) (io.Reader, error) {
-	if described.State == "" {
-		disk, err := os.Open(described.Disks[0].Path)
-		if err != nil {
-			return nil, err
-		}
-		// As a plain reader it reaches tar through a pipe, which ends when tar has read enough.
-		return struct{ io.Reader }{disk}, nil
-	}
-	state, err := os.Open(described.State)
-	if err != nil {
-		return nil, err
-	}
-	return gzip.NewReader(state)
 }
 
 func listDisks(described description) error {

@@ -16,19 +16,16 @@ import (
 
 // WriteEmptyDisk writes a disk from which a guest can boot.
 func WriteEmptyDisk(path string, sizeMB int) error {
-	return hostfs.Replace(path, 0o600, func(disk *os.File) error {
-		archive := tar.NewWriter(disk)
+	return writeArchive(path, int64(sizeMB)<<20, func(w io.Writer) error {
+		archive := tar.NewWriter(w)
 		if err := archive.WriteHeader(&tar.Header{Typeflag: tar.TypeDir, Name: "root/", Mode: 0o700}); err != nil {
 			return err
 		}
-		if err := archive.Close(); err != nil {
-			return err
-		}
-		return disk.Truncate(int64(sizeMB) << 20)
+		return archive.Close()
 	})
 }
 
-// writeDisk replaces the disk in one step, so that a power cut cannot tear it.
+// writeDisk stores the files of the guest's root file system.
 func (b *boot) writeDisk(path string) error {
 	old, err := os.Stat(path)
 	if err != nil {
@@ -38,15 +35,10 @@ func (b *boot) writeDisk(path string) error {
 	for _, mount := range b.mounts() {
 		leftOut = append(leftOut, mount.dir)
 	}
-	return hostfs.Replace(path, 0o600, func(disk *os.File) error {
-		if err := b.pack(disk, leftOut); err != nil {
-			return err
-		}
-		return disk.Truncate(old.Size())
-	})
+	return writeArchive(path, old.Size(), func(w io.Writer) error { return b.pack(w, leftOut) })
 }
 
-// writeState saves all files that are in the guest's memory. Gzip is there for its checksum.
+// writeState stores all files that are in the guest's memory.
 func (b *boot) writeState(path string) error {
 	leftOut := []string{"/bin", "/dev", "/proc", "/sys"} // each boot makes these anew
 	for _, mount := range b.mounts() {
@@ -54,30 +46,47 @@ func (b *boot) writeState(path string) error {
 			leftOut = append(leftOut, mount.dir)
 		}
 	}
-	return hostfs.Replace(path, 0o600, func(state *os.File) error {
-		summed, err := gzip.NewWriterLevel(state, gzip.NoCompression)
+	return writeArchive(path, 0, func(w io.Writer) error { return b.pack(w, leftOut) })
+}
+
+// writeArchive replaces a disk or a saved memory in one step, so that a power cut cannot
+// tear it. Gzip gives the archive a checksum, and an end before the rest of a disk.
+func writeArchive(path string, diskSize int64, write func(io.Writer) error) error {
+	return hostfs.Replace(path, 0o600, func(file *os.File) error {
+		framed, err := gzip.NewWriterLevel(file, gzip.NoCompression)
 		if err != nil {
 			return err
 		}
-		if err := b.pack(summed, leftOut); err != nil {
+		if err := write(framed); err != nil {
 			return err
 		}
-		return summed.Close()
+		if err := framed.Close(); err != nil || diskSize == 0 {
+			return err
+		}
+		return file.Truncate(diskSize)
 	})
 }
 
-func checkState(path string) error {
-	state, err := os.Open(path)
+// readArchive passes on the tar archive that writeArchive stored, and fails if it is damaged.
+func readArchive(path string, read func(io.Reader) error) error {
+	file, err := os.Open(path)
 	if err != nil {
 		return err
 	}
-	defer state.Close()
-	content, err := gzip.NewReader(state)
+	defer file.Close()
+	archive, err := gzip.NewReader(file)
 	if err != nil {
 		return err
 	}
-	_, err = io.Copy(io.Discard, content)
-	return err
+	archive.Multistream(false)
+	return read(archive)
+}
+
+func checkArchive(path string) error {
+	return readArchive(path, func(archive io.Reader) error {
+		_, err := io.Copy(io.Discard, archive)
+		return err
+	})
 }
 
 // pack writes a tar archive of the guest's files.
