@@ -12,6 +12,8 @@ import (
 	"strconv"
 	"strings"
 
+	"go.uber.org/zap"
+
 	"github.com/mirage/mirage/pkg/internal/bearer"
 	"github.com/mirage/mirage/pkg/internal/config"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
@@ -118,6 +120,7 @@ func reject(w http.ResponseWriter, status int, err error) {
 // fail tells the operator the cause, and a caller who may be a stranger none of it.
 func fail(w http.ResponseWriter, err error) {
 	log.Printf("mirage: cannot check a request: %v", err)
+	zap.L().Error("cannot check a request", zap.Error(err))
 	reject(w, http.StatusServiceUnavailable, errdefs.New(errdefs.Unavailable, "the server cannot check tokens now").WithHint("Its operator can see why in its log."))
 }
 

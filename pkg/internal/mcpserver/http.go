@@ -1,26 +1,30 @@
 package mcpserver
 
 import (
+	"bytes"
 	"context"
 	"crypto/tls"
 	"errors"
+	"io"
 	"log/slog"
 	"net"
 	"net/http"
-	"os"
 	"strings"
 	"time"
 
 	"github.com/mark3labs/mcp-go/server"
+	"go.uber.org/zap"
 
 	"github.com/mirage/mirage/pkg/internal/bearer"
 	"github.com/mirage/mirage/pkg/internal/config"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
+	"github.com/mirage/mirage/pkg/internal/panics"
 )
 
 const (
 	endpoint      = "/mcp"
 	headerTimeout = 10 * time.Second
+	bodyTimeout   = 2 * time.Minute
 	idleTimeout   = 2 * time.Minute
 	sessionLife   = time.Hour
 	maxHeaderSize = 32 << 10
@@ -58,18 +62,21 @@ func (s *Server) ListenAndServe(ctx context.Context, options HTTPOptions) error 
 	if err := bearer.NoteOwn(s.Home, options.Token); err != nil {
 		return errors.Join(err, listener.Close())
 	}
+	libraryLog := zap.NewStdLog(zap.L())
 	transport := server.NewStreamableHTTPServer(s.protocol,
 		// The older revisions need a session to carry a question to the person.
 		server.WithStateful(true),
 		server.WithSessionIdleTTL(sessionLife),
 		server.WithSessionOwner(func(r *http.Request) string { return clientOf(r.Context()).Owner() }),
-		server.WithMaxRequestBodyBytes(maxMessageSize),
+		server.WithMaxRequestBodyBytes(int64(s.load.messageSize)),
 		// Below this level the library logs session ids.
-		server.WithStreamableHTTPLogger(slog.New(slog.NewTextHandler(os.Stderr, &slog.HandlerOptions{Level: slog.LevelWarn}))),
+		server.WithStreamableHTTPLogger(slog.New(slog.NewTextHandler(libraryLog.Writer(), &slog.HandlerOptions{Level: slog.LevelWarn}))),
 		server.WithDisableLocalhostProtection(true), // guard checks Host on every address
 	)
+	guarded := &guard{home: s.Home, options: options, certificate: certificate, next: s.withinLimits(transport)}
 	front := &http.Server{
-		Handler:           &guard{home: s.Home, options: options, certificate: certificate, next: transport},
+		Handler:           panics.Handler(answerPanic, guarded.ServeHTTP),
+		ErrorLog:          libraryLog,
 		BaseContext:       func(net.Listener) context.Context { return ctx },
 		ReadHeaderTimeout: headerTimeout,
 		IdleTimeout:       idleTimeout,
@@ -81,6 +88,43 @@ func (s *Server) ListenAndServe(ctx context.Context, options HTTPOptions) error 
 		return err
 	}
 	return transport.Shutdown(context.WithoutCancel(ctx))
+}
+
+// withinLimits reads a request's body, and passes it on if its caller has room for it.
+func (s *Server) withinLimits(next http.Handler) http.Handler {
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		owner := clientOf(r.Context()).Owner()
+		received := s.load.receive(owner)
+		defer received.release()
+		if err := readBody(received, w, r); err != nil {
+			reject(w, http.StatusBadRequest, errdefs.New(errdefs.InvalidArgument, "read the request: %w", err))
+			return
+		}
+		if err := received.admit(received.scanner.envelope()); err != nil {
+			logRefusal(owner, err)
+			status := http.StatusRequestEntityTooLarge
+			if errdefs.From(err).Retryable {
+				status = http.StatusTooManyRequests
+				w.Header().Set("Retry-After", "1")
+			}
+			reject(w, status, err)
+			return
+		}
+		r.Body = io.NopCloser(bytes.NewReader(received.text))
+		next.ServeHTTP(w, r)
+	})
+}
+
+// readBody has a deadline of its own, since the server's would also end a long call.
+func readBody(to io.Writer, w http.ResponseWriter, r *http.Request) error {
+	connection := http.NewResponseController(w)
+	if err := connection.SetReadDeadline(time.Now().Add(bodyTimeout)); err != nil {
+		return err
+	}
+	if _, err := io.Copy(to, r.Body); err != nil {
+		return err
+	}
+	return connection.SetReadDeadline(time.Time{})
 }
 
 func loadCertificate(settings config.HTTP) (*tls.Certificate, error) {

@@ -41,12 +41,15 @@ type Options struct {
 type Server struct {
 	Options
 	protocol *server.MCPServer
+	load     *load
 }
 
 // New returns a server with a tool for each operation in the chosen toolsets.
 func New(options Options) *Server {
-	s := &Server{Options: options}
+	s := &Server{Options: options, load: &load{limits: defaultLimits, callers: map[string]*callerLoad{}}}
+	s.Caller = logged{queued{s.load, options.Caller}}
 	hooks := &server.Hooks{}
+	hooks.AddOnRequestInitialization(announceRequest)
 	hooks.AddAfterListTools(s.hideDenied)
 	s.protocol = server.NewMCPServer("mirage", options.Version,
 		server.WithTitle("Mirage"),
@@ -56,8 +59,8 @@ func New(options Options) *Server {
 		server.WithCompletions(),
 		server.WithResourceCompletionProvider(completer{s}),
 		server.WithHooks(hooks),
-		server.WithRecovery(),
-		server.WithResourceRecovery(),
+		server.WithToolHandlerMiddleware(containTool),
+		server.WithResourceHandlerMiddleware(containResource),
 	)
 	for _, tool := range Tools(options.Operations, options.Toolsets) {
 		s.protocol.AddTool(tool, s.callTool)

@@ -1,0 +1,59 @@
+package mcpserver
+
+import (
+	"encoding/json"
+
+	"github.com/mark3labs/mcp-go/mcp"
+)
+
+// envelope is what a refusal has to know of a message.
+type envelope struct {
+	ID     mcp.RequestId `json:"id"`
+	Method string        `json:"method"`
+}
+
+func (e envelope) isRequest() bool { return e.Method != "" && !e.ID.IsNil() }
+
+const maxEnvelopeSize = 64 << 10
+
+// envelopeScanner finds the envelope of a message that is too large to keep, or too
+// damaged to decode. The official clients put the id after the arguments, so it takes in all
+// of the message, and keeps only the top level: {"method":"x","params":{},"id":1}.
+type envelopeScanner struct {
+	top               []byte
+	depth             int
+	inString, escaped bool
+}
+
+func (s *envelopeScanner) scan(chunk []byte) {
+	for _, c := range chunk {
+		depthBefore := s.depth
+		switch {
+		case s.escaped:
+			s.escaped = false
+		case s.inString:
+			s.escaped = c == '\\'
+			s.inString = c != '"'
+		case c == '"':
+			s.inString = true
+		case c == '{' || c == '[':
+			s.depth++
+		case c == '}' || c == ']':
+			s.depth--
+		case c == ' ' || c == '\t' || c == '\r' || c == '\n':
+			continue
+		}
+		if min(depthBefore, s.depth) <= 1 && len(s.top) < maxEnvelopeSize {
+			s.top = append(s.top, c)
+		}
+	}
+}
+
+// envelope returns the zero value if the top level is no message either.
+func (s *envelopeScanner) envelope() envelope {
+	var found envelope
+	if json.Unmarshal(s.top, &found) != nil {
+		return envelope{}
+	}
+	return found
+}
