@@ -273,6 +273,6 @@ func TestMatrix(t *testing.T) {
 	h.Sh("marked", "echo found > /mark")
 	result := h.Try("run", "marked", "default", "markde", "--", "cat /mark")
 	rig.Equal(t, "status", result.Code, 1)
-	rig.Contains(t, strings.Join(strings.Fields(result.Stdout), " "), "── marked found", "marked ok", "default exit 1", "markde error")
+	rig.Contains(t, strings.Join(strings.Fields(result.Stdout), " "), "── marked | found", "marked ok", "default exit 1", "markde error")
 	rig.Contains(t, result.Stderr, "Did you mean marked?")
 }

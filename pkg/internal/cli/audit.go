@@ -11,8 +11,8 @@ import (
 	"github.com/mirage/mirage/pkg/internal/audit"
 	"github.com/mirage/mirage/pkg/internal/catalog"
 	"github.com/mirage/mirage/pkg/internal/config"
+	"github.com/mirage/mirage/pkg/internal/escape"
 	"github.com/mirage/mirage/pkg/internal/store"
-	"github.com/mirage/mirage/pkg/internal/vmlog"
 )
 
 func (a *app) auditCommand() *cobra.Command {
@@ -95,7 +95,7 @@ func (a *app) listApprovals() error {
 		fmt.Println("Nothing waits for approval")
 	}
 	for _, r := range requests {
-		fmt.Printf("%s  from %s, expires %s\n    %s\n    %s\n", r.ID, vmlog.Plain(r.Caller), relative(r.Expires), r.Question(), r.Call())
+		fmt.Printf("%s  from %s, expires %s\n    %s\n    %s\n", r.ID, escape.Line(r.Caller), relative(r.Expires), r.Question(), r.Call())
 	}
 	return nil
 }

@@ -13,6 +13,7 @@ import (
 
 	"github.com/mirage/mirage/pkg/internal/catalog"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
+	"github.com/mirage/mirage/pkg/internal/escape"
 	"github.com/mirage/mirage/pkg/internal/job"
 )
 
@@ -25,7 +26,7 @@ func jobState(j catalog.JobSummary) string {
 	case j.ExitCode != nil:
 		return "exit " + strconv.Itoa(*j.ExitCode)
 	case j.Progress != nil && !j.Progress.Finished:
-		return j.Progress.Step + " " + gauge(*j.Progress)
+		return escape.Line(j.Progress.Step) + " " + gauge(*j.Progress)
 	}
 	return string(j.State)
 }

@@ -5,12 +5,12 @@ import (
 	"os"
 	"slices"
 	"strconv"
-	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
 
 	"github.com/mirage/mirage/pkg/internal/catalog"
+	"github.com/mirage/mirage/pkg/internal/escape"
 	"github.com/mirage/mirage/pkg/internal/vmlog"
 )
 
@@ -42,11 +42,12 @@ func (a *app) printMatrix(rows []catalog.MatrixRow) {
 		r := row.Result
 		if r == nil {
 			t.row(row.Image, "error", "", "")
-			fmt.Fprintf(os.Stderr, "mirage: %s: %s\n", row.Image, vmlog.Plain(row.Error))
+			fmt.Fprintf(os.Stderr, "mirage: %s: %s\n", row.Image, escape.Message(row.Error))
 			continue
 		}
 		if r.Stdout+r.Stderr != "" {
-			fmt.Printf("── %s\n%s\n", row.Image, strings.TrimRight(vmlog.Plain(r.Stdout+r.Stderr+r.Next), "\n"))
+			// The margin keeps one guest's output from passing for another's, or for the table.
+			fmt.Println(escape.Message("── " + row.Image + "\n" + vmlog.Plain(r.Stdout+r.Stderr+r.Next)))
 		}
 		for _, notice := range r.Notices {
 			if !everywhere(rows, notice) {

@@ -9,9 +9,9 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/mirage/mirage/pkg/internal/escape"
 	"github.com/mirage/mirage/pkg/internal/mcpinstall"
 	"github.com/mirage/mirage/pkg/internal/store"
-	"github.com/mirage/mirage/pkg/internal/vmlog"
 )
 
 // installation is the result of `mirage mcp install`.
@@ -73,7 +73,7 @@ func (a *app) install(client mcpinstall.Client, server mcpinstall.Server, onlyPr
 		})
 	}
 
-	kept := vmlog.Plain(strings.Join(outcome.Kept, "; "))
+	kept := escape.Line(strings.Join(outcome.Kept, "; "))
 	switch {
 	case onlyPrint:
 		a.notify("this belongs in " + client.File)

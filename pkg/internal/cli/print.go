@@ -10,9 +10,9 @@ import (
 	"time"
 
 	"github.com/mirage/mirage/pkg/internal/errdefs"
+	"github.com/mirage/mirage/pkg/internal/escape"
 	"github.com/mirage/mirage/pkg/internal/op"
 	"github.com/mirage/mirage/pkg/internal/vm"
-	"github.com/mirage/mirage/pkg/internal/vmlog"
 )
 
 func printJSON[T any](value T) error {
@@ -36,8 +36,8 @@ func (a *app) printError(err error) {
 		}{e})
 	}
 	a.guest.endLine()
-	first, rest, _ := strings.Cut(strings.TrimSpace(e.Message)+"\n", "\n")
-	fmt.Fprint(os.Stderr, vmlog.Plain(fmt.Sprintf("mirage: %s [%s]\n%s%s\n", first, e.Code, rest, e.Hint)))
+	first, rest, _ := strings.Cut(escape.Message(e.Message)+"\n", "\n")
+	fmt.Fprintf(os.Stderr, "mirage: %s [%s]\n%s%s\n", first, e.Code, rest, escape.Line(e.Hint))
 }
 
 // notify prints Mirage's own words, which never go to stdout.
@@ -47,11 +47,11 @@ func (a *app) notify(notices ...string) {
 	}
 	for _, notice := range notices {
 		a.guest.endLine()
-		fmt.Fprintln(os.Stderr, "mirage:", vmlog.Plain(notice))
+		fmt.Fprintln(os.Stderr, "mirage:", escape.Line(notice))
 	}
 }
 
-// table lines up columns. Cells are made plain, since some hold a guest's words.
+// table lines up columns. Cells are escaped, since some hold a guest's words.
 type table struct {
 	writer *tabwriter.Writer
 	text   *strings.Builder
@@ -66,11 +66,9 @@ func newTable(headings ...string) table {
 	return t
 }
 
-var oneLine = strings.NewReplacer("\t", " ", "\n", " ")
-
 func (t table) row(cells ...string) {
 	for i, cell := range cells {
-		cells[i] = oneLine.Replace(vmlog.Plain(cell))
+		cells[i] = strings.ReplaceAll(escape.Line(cell), "\t", " ")
 	}
 	_, _ = fmt.Fprintln(t.writer, strings.Join(cells, "\t"))
 }

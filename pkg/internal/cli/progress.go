@@ -8,9 +8,9 @@ import (
 
 	"golang.org/x/term"
 
+	"github.com/mirage/mirage/pkg/internal/escape"
 	"github.com/mirage/mirage/pkg/internal/progress"
 	"github.com/mirage/mirage/pkg/internal/vm"
-	"github.com/mirage/mirage/pkg/internal/vmlog"
 )
 
 // progressBar keeps one line of stderr up to date on a terminal, and elsewhere
@@ -30,7 +30,7 @@ func (a *app) showProgress(event progress.Event) {
 		return
 	}
 	a.guest.endLine()
-	p, step := &a.progress, vmlog.Plain(event.Step)
+	p, step := &a.progress, escape.Line(event.Step)
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if columns, _, err := term.GetSize(int(os.Stderr.Fd())); err == nil {

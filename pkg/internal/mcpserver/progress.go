@@ -8,6 +8,7 @@ import (
 
 	"github.com/mark3labs/mcp-go/mcp"
 
+	"github.com/mirage/mirage/pkg/internal/escape"
 	"github.com/mirage/mirage/pkg/internal/progress"
 	"github.com/mirage/mirage/pkg/internal/vm"
 )
@@ -39,7 +40,7 @@ func (s *Server) withProgress(ctx context.Context, request mcp.CallToolRequest) 
 		_ = s.protocol.SendNotificationToClient(ctx, "notifications/progress", map[string]any{
 			"progressToken": request.Params.Meta.ProgressToken,
 			"progress":      sent,
-			"message":       describeStep(event),
+			"message":       escape.Line(describeStep(event)),
 		})
 	})
 }

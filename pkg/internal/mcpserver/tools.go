@@ -13,6 +13,7 @@ import (
 	"github.com/mark3labs/mcp-go/mcp"
 
 	"github.com/mirage/mirage/pkg/internal/errdefs"
+	"github.com/mirage/mirage/pkg/internal/escape"
 	"github.com/mirage/mirage/pkg/internal/op"
 	"github.com/mirage/mirage/pkg/internal/vm"
 )
@@ -106,5 +107,6 @@ func success(result op.Result, structured bool) *mcp.CallToolResult {
 // schema, even on an error.
 func failure(err error) *mcp.CallToolResult {
 	e := errdefs.From(err)
-	return mcp.NewToolResultError(fmt.Sprintf("%s: %s\nretryable: %t\nnext: %s", e.Code, e.Message, e.Retryable, e.Hint))
+	message, hint := escape.Message(e.Message), escape.Line(e.Hint)
+	return mcp.NewToolResultError(fmt.Sprintf("%s: %s\nretryable: %t\nnext: %s", e.Code, message, e.Retryable, hint))
 }

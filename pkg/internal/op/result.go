@@ -4,6 +4,8 @@ import (
 	"bytes"
 	"encoding/json"
 	"reflect"
+
+	"github.com/mirage/mirage/pkg/internal/escape"
 )
 
 // Result is an operation's output, ready to present.
@@ -55,7 +57,7 @@ func NewResult[Out any](out Out) (Result, error) {
 	if err := encoder.Encode(out); err != nil {
 		return Result{}, err
 	}
-	result := Result{Value: bytes.TrimSpace(buffer.Bytes())}
+	result := Result{Value: escape.JSON(bytes.TrimSpace(buffer.Bytes()))}
 	if attachment := attachmentOf(&out); attachment != nil {
 		result.Picture = attachment.Picture
 	}

@@ -6,9 +6,10 @@ package wire
 
 import (
 	"strings"
-	"unicode"
+	"unicode/utf8"
 
 	"github.com/mirage/mirage/pkg/internal/errdefs"
+	"github.com/mirage/mirage/pkg/internal/escape"
 )
 
 // Version counts the changes in meaning that a new call or field cannot express.
@@ -59,13 +60,9 @@ func (f failure) err() error {
 // bounded length that a terminal will not interpret.
 func Printable(text string) string {
 	const limit = 4096
+	text = escape.Line(text[:min(len(text), limit+utf8.UTFMax)])
 	if len(text) > limit {
-		text = text[:limit] + "…"
+		return strings.ToValidUTF8(text[:limit], "") + "…"
 	}
-	return strings.Map(func(r rune) rune {
-		if unicode.IsGraphic(r) {
-			return r
-		}
-		return unicode.ReplacementChar
-	}, text)
+	return text
 }

@@ -96,7 +96,7 @@ func TestFailureKeepsItsClassAndLosesItsEscapes(t *testing.T) {
 		t.Fatal(err)
 	}
 	got := errdefs.From(conn.Receive(&None{}))
-	if got.Code != errdefs.NoSpace || got.Message != "full\ufffd[2J\ufffd" || got.Hint != "Free some." {
+	if got.Code != errdefs.NoSpace || got.Message != `full\x1b[2J\n` || got.Hint != "Free some." {
 		t.Fatalf("got %+v", got)
 	}
 }
