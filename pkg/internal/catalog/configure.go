@@ -34,7 +34,10 @@ var Configure = &def[ConfigureArgs, ConfigureResult]{
 		if in.NewName != "" {
 			needs.Creates, needs.Renames = []string{in.NewName}, true
 		}
-		needs.Implies = in.later()
+		needs.Implies = in.later(deletionOf(c, v, false))
+		if in.Autostart != nil && *in.Autostart {
+			needs.Implies = append(needs.Implies, "vm_start")
+		}
 		if slices.Contains(needs.Implies, "vm_delete") && skipsTrash(c, false) {
 			needs.Risks = lossOf(c, v.Owner, "the VM "+v.Name+", when its time is up,")
 		}
@@ -53,20 +56,6 @@ type ConfigureArgs struct {
 	LifetimeArgs
 	Autostart *bool `json:"autostart,omitempty" desc:"Whether mirage autostart starts it, as at login."`
 	Eject     bool  `json:"eject,omitempty" desc:"Take the installer's ISO out of its drive, for good."`
-}
-
-// later names what these settings will have Mirage do to the VM by itself.
-func (a ConfigureArgs) later() (operations []string) {
-	if a.TTLS != nil && *a.TTLS > 0 {
-		operations = append(operations, "vm_delete")
-	}
-	if a.IdleS != nil && *a.IdleS > 0 {
-		operations = append(operations, "vm_suspend")
-	}
-	if a.Autostart != nil && *a.Autostart {
-		operations = append(operations, "vm_start")
-	}
-	return operations
 }
 
 func (a ConfigureArgs) applyTo(c *call, r *store.Record) error {

@@ -29,10 +29,10 @@ var Create = &def[CreateArgs, Changed]{
 		}
 		if in.MediumArgs != (MediumArgs{}) {
 			needs, err := resolveMedium(c, in)
-			return creating(needs, in.Start, in.Name), err
+			return in.creating(c, needs, in.Start, in.Name), err
 		}
 		needs, err := needSource(c, &in.Image, in.Arch, &in.MachineArgs)
-		return creating(needs, in.Start, in.Name), err
+		return in.creating(c, needs, in.Start, in.Name), err
 	},
 	Run: create,
 }
@@ -70,10 +70,29 @@ func (a LifetimeArgs) apply(c *call, lifetime *store.Lifetime) error {
 	return nil
 }
 
-func creating(needs op.Needs, start bool, names ...string) op.Needs {
-	if needs.Creates = names; start {
+// later names what these settings will have Mirage do to a VM by itself. deletion is
+// what it takes to delete that VM.
+func (a LifetimeArgs) later(deletion []string) (operations []string) {
+	if a.TTLS != nil && *a.TTLS > 0 {
+		operations = append(operations, deletion...)
+	}
+	if a.IdleS != nil && *a.IdleS > 0 {
+		operations = append(operations, "vm_suspend")
+	}
+	return operations
+}
+
+// creating adds to needs what it takes to make VMs with this lifetime.
+func (a LifetimeArgs) creating(c *call, needs op.Needs, start bool, names ...string) op.Needs {
+	needs.Creates = names
+	if start {
 		needs.Implies = append(needs.Implies, "vm_start")
 	}
+	deletion := []string{"vm_delete"}
+	if skipsTrash(c, false) {
+		deletion = append(deletion, "vm_purge")
+	}
+	needs.Implies = append(needs.Implies, a.later(deletion)...)
 	return needs
 }
 
@@ -149,7 +168,7 @@ var Clone = &def[CloneArgs, CloneResult]{
 		if len(needs.VMs) == 0 {
 			needs.Implies = append(needs.Implies, "vm_create")
 		}
-		return creating(needs, in.Start, in.Names()...), err
+		return in.creating(c, needs, in.Start, in.Names()...), err
 	},
 	Run: func(ctx context.Context, c *call, in CloneArgs) (result CloneResult, err error) {
 		b, err := blueprint(c, in.Source, "", in.MachineArgs)

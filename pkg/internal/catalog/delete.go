@@ -24,9 +24,7 @@ var Delete = &def[DeleteArgs, DeleteResult]{
 		if err != nil {
 			return needs, err
 		}
-		if in.Purge {
-			needs.Implies = append(needs.Implies, "vm_purge")
-		}
+		needs.Implies = without(deletionOf(c, v, in.Purge), []string{"vm_delete"})
 		if in.isFinal(c, v) && !in.DryRun {
 			needs.Risks = lossOf(c, v.Owner, "the VM "+v.Name)
 		}

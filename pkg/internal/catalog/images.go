@@ -94,20 +94,39 @@ func listImages(_ context.Context, c *call, in ImageListArgs) (result ImageListR
 type NewImageArgs struct {
 	Image   string `json:"image" desc:"Name for the new image: letters, digits, dots, dashes and underscores." pattern:"name"`
 	Replace bool   `json:"replace,omitempty" desc:"Replace an image with that name. Its VMs are unharmed."`
+
+	// old is the image that had the name when the call was judged.
+	old *store.Frozen
 }
 
+// target lets an agent replace only the image that the gate has seen.
 func (a NewImageArgs) target(c *call) machine.NewImage {
-	return machine.NewImage{Name: a.Image, Replace: a.Replace, Owner: c.Client.Owner()}
+	if atTerminal(c) {
+		return machine.NewImage{Name: a.Image, Replace: a.Replace}
+	}
+	return machine.NewImage{Name: a.Image, Replace: a.old != nil, Only: a.old, Owner: c.Client.Owner()}
 }
 
-func (a NewImageArgs) need(c *call, needs op.Needs) (op.Needs, error) {
-	if a.Replace {
+func (a *NewImageArgs) need(c *call, needs op.Needs) (op.Needs, error) {
+	old, _ := c.Host.Home.Images().Get(a.Image) // a damaged one has a name too
+	if a.Replace && old.Name != "" {
+		a.old = &old
 		needs.Implies = append(needs.Implies, "image_delete")
-		if old, _ := c.Host.Home.Images().Get(a.Image); old.Name != "" {
-			needs.Risks = lossOfImage(c, old)
+		needs.Risks = lossOfImage(c, old)
+		if err := pinBundle(c, op.ImageTarget, old.Name, old); err != nil {
+			return needs, err
 		}
 	}
 	return needs, c.Host.CheckNewImage(a.target(c))
+}
+
+// findImage finds a local image, and the same one each time that a call asks.
+func findImage(c *call, name string, arch vm.Arch) (store.Frozen, error) {
+	image, err := c.Host.FindImage(name, arch)
+	if err != nil {
+		return image, err
+	}
+	return image, pinBundle(c, op.ImageTarget, name, image)
 }
 
 // lossOfImage spares the images that are pulled or made again when they are next needed.
@@ -204,7 +223,11 @@ func findMoment(c *call, name, snapshot string) (machine.Source, error) {
 	if snapshot != "" {
 		name = v.Name + "@" + snapshot
 	}
-	return c.Host.FindSource(name, "", func(string) (*store.VM, error) { return v, nil })
+	source, err := c.Host.FindSource(name, "", func(string) (*store.VM, error) { return v, nil })
+	if err != nil {
+		return source, err
+	}
+	return source, pinSource(c, source)
 }
 
 func needMoment(c *call, name *string, snapshot string) (op.Needs, error) {
@@ -223,7 +246,7 @@ var ImageDelete = &def[ImageDeleteArgs, ImageDeleteResult]{
 			"what was removed, or would be. A second call answers not_found.",
 	},
 	Resolve: func(_ context.Context, c *call, in *ImageDeleteArgs) (op.Needs, error) {
-		image, err := c.Host.FindImage(in.Image, in.Arch)
+		image, err := findImage(c, in.Image, in.Arch)
 		if err != nil || in.DryRun {
 			return op.Needs{}, err
 		}
@@ -257,7 +280,7 @@ func (r *ImageDeleteResult) remove(ctx context.Context, c *call, image store.Fro
 }
 
 func deleteImage(ctx context.Context, c *call, in ImageDeleteArgs) (result ImageDeleteResult, err error) {
-	image, err := c.Host.FindImage(in.Image, in.Arch)
+	image, err := findImage(c, in.Image, in.Arch)
 	if err != nil {
 		return result, err
 	}

@@ -23,6 +23,9 @@ type MachineArgs struct {
 	Secrets  []string `json:"secrets,omitzero" desc:"Names from mirage secret set. The guest sees only placeholders." max:"64"`
 	MountArgs
 	ExtraArgs
+
+	// source is what Resolve has found for a call that makes VMs.
+	source *machine.Source
 }
 
 // resolve makes the host paths among the arguments canonical, and checks that the
@@ -70,7 +73,7 @@ type ArchArg struct {
 
 // blueprint finds a source and joins it with the caller's wishes.
 func blueprint(c *call, source string, arch vm.Arch, args MachineArgs) (machine.Blueprint, error) {
-	found, err := c.Host.FindSource(source, arch, func(name string) (*store.VM, error) { return findVM(c, name) })
+	found, err := args.findSource(c, source, arch)
 	adjust := func(config *vm.Config) error {
 		if arch != "" && arch != config.Arch {
 			return errdefs.New(errdefs.InvalidArgument, "%s is for %s, not %s", found.Name, config.Arch, arch).WithHint("Leave the architecture out.")
@@ -79,6 +82,41 @@ func blueprint(c *call, source string, arch vm.Arch, args MachineArgs) (machine.
 		return args.shapeNew(c)(config)
 	}
 	return machine.Blueprint{Source: found, Adjust: adjust, Network: defaultNetwork(c), Owner: c.Client.Owner()}, err
+}
+
+// findSource looks a source up once. After that it only makes sure that it is still there.
+func (a MachineArgs) findSource(c *call, name string, arch vm.Arch) (machine.Source, error) {
+	if a.source == nil {
+		return c.Host.FindSource(name, arch, func(name string) (*store.VM, error) { return lookUpVM(c, name) })
+	}
+	source := *a.source
+	if source.VM != nil {
+		v, err := findVM(c, source.VM.Name)
+		if err != nil {
+			return source, err
+		}
+		source.VM = v
+	}
+	if source.Frozen != nil {
+		return source, source.Frozen.CheckUnchanged()
+	}
+	return source, nil
+}
+
+func pinSource(c *call, source machine.Source) error {
+	if source.VM != nil {
+		c.Pins.Pin(op.VMTarget, source.VM.Name, source.VM.ID)
+	}
+	switch {
+	case source.Frozen == nil:
+		return nil
+	case source.VM != nil:
+		return pinSnapshot(c, *source.Frozen)
+	case source.Name == machine.DefaultImage:
+		return nil // it is made on first use, which must not void an approval
+	default:
+		return pinBundle(c, op.ImageTarget, source.Name, *source.Frozen)
+	}
 }
 
 // shapeNew returns apply for a VM that is being made.
@@ -123,6 +161,10 @@ func needSource(c *call, source *string, arch vm.Arch, args *MachineArgs) (needs
 	}
 	b, err := blueprint(c, *source, arch, *args)
 	if err != nil {
+		return needs, err
+	}
+	args.source = new(b.Source)
+	if err := pinSource(c, b.Source); err != nil {
 		return needs, err
 	}
 	if b.Source.VM != nil {

@@ -68,7 +68,7 @@ func writeExport(ctx context.Context, c *call, in ExportArgs, write func() error
 }
 
 func resolvePush(ctx context.Context, c *call, in *ImagePushArgs) (needs op.Needs, err error) {
-	image, err := c.Host.FindImage(in.Image, in.Arch)
+	image, err := findImage(c, in.Image, in.Arch)
 	if err != nil {
 		return needs, err
 	}

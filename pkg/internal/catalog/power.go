@@ -23,13 +23,18 @@ var Start = &def[StartArgs, Changed]{
 		if err != nil {
 			return needs, err
 		}
-		if needs.Config = &v.Config; in.Restore && v.Status.State != vm.Suspended {
+		needs.Config = &v.Config
+		in.reverts = in.Restore && v.Status.State != vm.Suspended
+		if in.reverts {
 			needs.Implies = []string{"vm_revert"}
 			needs.Before = given(v.Record)
 			in.needLoss(c, &needs, v.Owner, presentStateOf(v))
-			if snapshot, err := machine.FindSnapshot(v, "", true); err == nil {
+			// Run reports that there is none, once the caller is known to be allowed.
+			snapshot, _ := machine.FindSnapshot(v, "", true)
+			if snapshot.ID != "" {
 				needs.Config.Hardware = snapshot.Config.Hardware
 			}
+			err = pinRestored(c, snapshot)
 		}
 		if in.GUI {
 			needs.Implies = append(needs.Implies, View.Name)
@@ -46,6 +51,14 @@ type StartArgs struct {
 	GUI     bool   `json:"gui,omitempty" desc:"Show its screen to the person at the host."`
 	PurgeArg
 	SlotArg
+
+	// reverts says that the gate has judged the call as a revert.
+	reverts bool
+}
+
+// pinRestored holds a restore to the snapshot that was the latest when it was judged.
+func pinRestored(c *call, snapshot store.Frozen) error {
+	return pinBundle(c, op.SnapshotTarget, "the latest snapshot", snapshot)
 }
 
 func start(ctx context.Context, c *call, in StartArgs) (Changed, error) {
@@ -57,9 +70,12 @@ func start(ctx context.Context, c *call, in StartArgs) (Changed, error) {
 	if state := v.Status.State; in.Restore && state.Live() {
 		return Changed{}, errdefs.New(errdefs.WrongState, "%s is %s already", v.Name, state).
 			WithHint("Take it back to a snapshot with `mirage revert %s` (vm_revert).", v.Name)
-	} else if in.Restore && state != vm.Suspended {
+	} else if in.reverts && state != vm.Suspended {
 		snapshot, err := machine.FindSnapshot(v, "", true)
 		if err != nil {
+			return Changed{}, err
+		}
+		if err := pinRestored(c, snapshot); err != nil {
 			return Changed{}, err
 		}
 		reverted, err := c.Host.Revert(ctx, v, snapshot, skipsTrash(c, in.Purge))
@@ -86,7 +102,7 @@ var Stop = &def[StopArgs, Changed]{
 	Resolve: func(_ context.Context, c *call, in *StopArgs) (op.Needs, error) {
 		v, needs, err := resolveVM(c, &in.Name)
 		if err == nil {
-			needs.Risks = lossByStop(c, v)
+			needLossByStop(c, &needs, v)
 		}
 		return needs, err
 	},
@@ -106,12 +122,12 @@ type StopArgs struct {
 	Force bool   `json:"force,omitempty" desc:"Cut the power at once, losing what the guest has not synced."`
 }
 
-// lossByStop is the risk of stopping the VM of a run, which destroys it.
-func lossByStop(c *call, v *store.VM) []op.Risk {
-	if v.Role == store.Kept {
-		return nil
+// needLossByStop adds to needs what it takes to stop the VM of a run, which destroys it.
+func needLossByStop(c *call, needs *op.Needs, v *store.VM) {
+	if v.Role != store.Kept {
+		needs.Implies = append(needs.Implies, deletionOf(c, v, true)...)
+		needs.Risks = lossOf(c, v.Owner, "the throw-away VM "+v.Name)
 	}
-	return lossOf(c, v.Owner, "the throw-away VM "+v.Name)
 }
 
 func stop(ctx context.Context, c *call, v *store.VM, force bool) (notices []string, err error) {
@@ -137,7 +153,8 @@ var Restart = &def[RestartArgs, Changed]{
 		if err != nil {
 			return needs, err
 		}
-		needs.Config, needs.Implies, needs.Risks = &v.Config, []string{"vm_stop", "vm_start"}, lossByStop(c, v)
+		needs.Config, needs.Implies = &v.Config, []string{"vm_stop", "vm_start"}
+		needLossByStop(c, &needs, v)
 		return needs, nil
 	},
 	Run: func(ctx context.Context, c *call, in RestartArgs) (Changed, error) {

@@ -55,14 +55,20 @@ func resolvePurge(_ context.Context, c *call, in *PurgeArgs) (needs op.Needs, er
 
 	var others []string
 	for _, t := range in.vms {
+		pinTrash(c, t.ID)
 		needs.VMs = append(needs.VMs, t.Name)
+		if len(t.Snapshots().Names())+len(t.Items()) > 0 {
+			needs.Implies = []string{"snapshot_delete"}
+		}
 		if t.Owner != c.Client.Owner() {
 			others = append(others, "the VM "+t.Name)
 		}
 	}
 	for _, item := range in.items {
+		pinTrash(c, item.ID)
 		if item.vm != nil {
 			needs.VMs = append(needs.VMs, item.vm.Name)
+			needs.Implies = []string{"snapshot_delete"}
 		}
 		if item.owner() != c.Client.Owner() {
 			for _, described := range item.describe(c) {

@@ -24,14 +24,13 @@ var Recover = &def[RecoverArgs, RecoverResult]{
 	},
 	Resolve: resolveRecover,
 	Run: func(ctx context.Context, c *call, in RecoverArgs) (RecoverResult, error) {
-		item, isItem := findItem(c, in.Name)
 		switch {
-		case !isItem:
-			return recoverVM(ctx, c, in)
-		case item.vm != nil:
-			return recoverSnapshot(ctx, c, item, in.NewName)
+		case in.vm != nil:
+			return recoverVM(ctx, c, *in.vm, in.NewName)
+		case in.item.vm != nil:
+			return recoverSnapshot(ctx, c, in.item, in.NewName)
 		default:
-			return recoverFiles(ctx, c, item)
+			return recoverFiles(ctx, c, in.item)
 		}
 	},
 }
@@ -40,6 +39,10 @@ var Recover = &def[RecoverArgs, RecoverResult]{
 type RecoverArgs struct {
 	Name    string `json:"name" desc:"An id from the trash, or a deleted VM's name. Of several with one name, the latest is taken." pattern:"name"`
 	NewName string `json:"new_name,omitempty" desc:"The name to give a VM or a snapshot. Default: its old one." pattern:"name"`
+
+	// One of these is what the gate has judged, and so what comes back.
+	vm   *store.Trashed
+	item trashed
 }
 
 // RecoverResult is the result of vm_recover. For host files it describes no VM.
@@ -51,6 +54,10 @@ type RecoverResult struct {
 
 func resolveRecover(_ context.Context, c *call, in *RecoverArgs) (op.Needs, error) {
 	item, isItem := findItem(c, in.Name)
+	if isItem {
+		in.item = item
+		pinTrash(c, item.ID)
+	}
 	switch {
 	case isItem && item.vm != nil:
 		return op.Needs{VMs: []string{item.vm.Name}, Implies: []string{"vm_snapshot"}}, nil
@@ -63,16 +70,13 @@ func resolveRecover(_ context.Context, c *call, in *RecoverArgs) (op.Needs, erro
 	if err != nil {
 		return op.Needs{}, err
 	}
-	in.Name = t.ID
+	in.Name, in.vm = t.ID, &t
+	pinTrash(c, t.ID)
 	return op.Needs{VMs: []string{t.Name}, Creates: []string{cmp.Or(in.NewName, t.Name)}, Renames: true, Config: &t.Config}, nil
 }
 
-func recoverVM(ctx context.Context, c *call, in RecoverArgs) (RecoverResult, error) {
-	t, err := findTrashed(c, in.Name)
-	if err != nil {
-		return RecoverResult{}, err
-	}
-	err = t.Recover(ctx, cmp.Or(in.NewName, t.Name), c.Grant.TTL)
+func recoverVM(ctx context.Context, c *call, t store.Trashed, name string) (RecoverResult, error) {
+	err := t.Recover(ctx, cmp.Or(name, t.Name), c.Grant.TTL)
 	return RecoverResult{Changed: changed(t.VM)}, err
 }
 

@@ -14,8 +14,53 @@ import (
 	"github.com/mirage/mirage/pkg/internal/vm"
 )
 
-// findVM looks a VM up among those that the caller may know of.
+// findVM looks a VM up among those that the caller may know of. Within one call a name
+// keeps its first meaning, so Run gets the VM that the gate has judged.
 func findVM(c *call, name string) (*store.VM, error) {
+	if id, pinned := c.Pins.ID(op.VMTarget, name); pinned {
+		return pinnedVM(c, name, id)
+	}
+	v, err := lookUpVM(c, name)
+	if errdefs.Is(err, errdefs.NotFound) {
+		c.Pins.Pin(op.VMTarget, name, "")
+	}
+	if err != nil {
+		return nil, err
+	}
+	c.Pins.Pin(op.VMTarget, name, v.ID)
+	c.Pins.Pin(op.VMTarget, v.Name, v.ID)
+	return v, nil
+}
+
+func pinnedVM(c *call, name, id string) (*store.VM, error) {
+	if id == "" {
+		if _, err := lookUpVM(c, name); err != nil {
+			return nil, err // it has the better hint
+		}
+	}
+	v, err := c.Host.Home.ByID(id)
+	if err != nil || !c.Scope.Sees(v.Name, v.Owner) {
+		return nil, errdefs.New(errdefs.NotFound, "the VM %.80q that this call began with is gone", name).
+			WithHint("Another may have its name by now. See `mirage ls` (vm_list).")
+	}
+	return v, nil
+}
+
+// pinBundle is findVM's promise for a snapshot or an image that has just been read. It
+// refuses one that is not what the name first stood for in this call.
+func pinBundle(c *call, kind op.TargetKind, name string, bundle store.Frozen) error {
+	if c.Pins.Pin(kind, name, bundle.ID) != bundle.ID {
+		return store.Superseded(name)
+	}
+	return nil
+}
+
+func pinSnapshot(c *call, snapshot store.Frozen) error {
+	return pinBundle(c, op.SnapshotTarget, snapshot.Name, snapshot)
+}
+
+// lookUpVM returns the VM that has a name at this moment.
+func lookUpVM(c *call, name string) (*store.VM, error) {
 	v, err := c.Host.Home.Find(name)
 	if c.Scope.Hides == nil || err == nil && c.Scope.Sees(v.Name, v.Owner) {
 		return v, err

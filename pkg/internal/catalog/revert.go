@@ -53,6 +53,12 @@ func resolveRevert(_ context.Context, c *call, in *RevertArgs) (op.Needs, error)
 	if err := in.findTarget(v); err != nil {
 		return needs, err
 	}
+	if err := pinSnapshot(c, in.target); err != nil {
+		return needs, err
+	}
+	if v.Status.State.Live() && !in.DryRun {
+		needs.Implies = []string{"vm_stop", "vm_start"}
+	}
 	config := v.Config
 	config.Hardware = in.target.Config.Hardware
 	needs.Config, needs.Before = &config, given(v.Record)
@@ -92,6 +98,9 @@ func revert(ctx context.Context, c *call, in RevertArgs) (RevertResult, error) {
 		return result, nil
 	}
 
+	if err := in.target.CheckUnchanged(); err != nil {
+		return result, err
+	}
 	wasLive := v.Status.State.Live()
 	reverted, err := c.Host.Revert(ctx, v, in.target, skipsTrash(c, in.Purge))
 	if err != nil {

@@ -68,7 +68,7 @@ var ConfigSet = &def[ConfigSetArgs, ConfigResult]{
 				needs.Reads = []string{in.Value}
 			}
 		case "trash_retention":
-			needs.Implies = []string{"vm_purge"}
+			needs.Implies, needs.AllVMs = []string{"vm_purge", "snapshot_delete"}, true
 		case "idle_timeout":
 			needs.Implies = []string{"vm_suspend"}
 		}

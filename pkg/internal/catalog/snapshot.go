@@ -80,13 +80,29 @@ type SnapshotArgs struct {
 	Snapshot string `json:"snapshot,omitempty" desc:"A new name for the snapshot, such as before-upgrade. Default: snap-N." pattern:"name"`
 }
 
+// findSnapshot finds a snapshot, whether or not it can be read.
 func findSnapshot(c *call, name, snapshot string) (*store.VM, store.Frozen, error) {
 	v, err := findVM(c, name)
 	if err != nil {
 		return nil, store.Frozen{}, err
 	}
 	frozen, err := v.Snapshots().Get(snapshot)
-	return v, frozen, err
+	if frozen.Name == "" {
+		return nil, frozen, err
+	}
+	return v, frozen, pinSnapshot(c, frozen)
+}
+
+// needSnapshot resolves the VM of a call that acts on one of its snapshots.
+func needSnapshot(c *call, name *string, snapshot string) (*store.VM, op.Needs, error) {
+	v, needs, err := resolveVM(c, name)
+	if err != nil {
+		return nil, needs, err
+	}
+	// Run reports one that is missing, once the caller is known to be allowed.
+	frozen, _ := v.Snapshots().Get(snapshot)
+	frozen.Name = snapshot
+	return v, needs, pinSnapshot(c, frozen)
 }
 
 // SnapshotList is snapshot_list.
@@ -130,13 +146,19 @@ var SnapshotRename = &def[SnapshotRenameArgs, SnapshotResult]{
 		Description: "Give one of a VM's snapshots another name, for example to mark a snap-N from vm_snapshot as worth keeping. Its content and " +
 			"the clones made from it do not change. A name that is taken is refused. Returns the snapshot under its new name.",
 	},
-	Resolve: func(_ context.Context, c *call, in *SnapshotRenameArgs) (op.Needs, error) { return needVM(c, &in.Name) },
+	Resolve: func(_ context.Context, c *call, in *SnapshotRenameArgs) (op.Needs, error) {
+		_, needs, err := needSnapshot(c, &in.Name, in.Snapshot)
+		return needs, err
+	},
 	Run: func(ctx context.Context, c *call, in SnapshotRenameArgs) (SnapshotResult, error) {
-		v, _, err := findSnapshot(c, in.Name, in.Snapshot)
-		if err == nil {
-			err = v.Snapshots().Rename(ctx, in.Snapshot, in.NewName)
-		}
+		v, old, err := findSnapshot(c, in.Name, in.Snapshot)
 		if err != nil {
+			return SnapshotResult{}, err
+		}
+		if old.Err != nil {
+			return SnapshotResult{}, old.Err
+		}
+		if err := v.Snapshots().Rename(ctx, old, in.NewName); err != nil {
 			return SnapshotResult{}, err
 		}
 		snapshot, err := v.Snapshots().Get(in.NewName)
@@ -159,7 +181,7 @@ var SnapshotDelete = &def[SnapshotDeleteArgs, SnapshotResult]{
 			"nothing else uses. The VM, its other snapshots and every clone made from it are unharmed. Returns what was removed, or with dry_run would be.",
 	},
 	Resolve: func(_ context.Context, c *call, in *SnapshotDeleteArgs) (op.Needs, error) {
-		v, needs, err := resolveVM(c, &in.Name)
+		v, needs, err := needSnapshot(c, &in.Name, in.Snapshot)
 		if err == nil && !in.DryRun {
 			in.needLoss(c, &needs, v.Owner, "the snapshot "+v.Name+"@"+in.Snapshot)
 		}
@@ -167,14 +189,14 @@ var SnapshotDelete = &def[SnapshotDeleteArgs, SnapshotResult]{
 	},
 	Run: func(ctx context.Context, c *call, in SnapshotDeleteArgs) (SnapshotResult, error) {
 		v, snapshot, err := findSnapshot(c, in.Name, in.Snapshot)
-		if snapshot.Name == "" { // one that is found but damaged can still be deleted
+		if err != nil {
 			return SnapshotResult{}, err
 		}
 		result := SnapshotResult{Name: v.Name, SnapshotSummary: summarizeSnapshot(snapshot), DryRun: in.DryRun}
 		if in.DryRun {
 			return result, nil
 		}
-		item, err := c.Host.RemoveSnapshot(ctx, v, snapshot.Name, skipsTrash(c, in.Purge))
+		item, err := c.Host.RemoveSnapshot(ctx, v, snapshot, skipsTrash(c, in.Purge))
 		result.TrashID = item.ID
 		return result, err
 	},

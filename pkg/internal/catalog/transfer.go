@@ -13,16 +13,6 @@ import (
 	"github.com/mirage/mirage/pkg/internal/vm"
 )
 
-// canonicalReference respells a reference, so that the audit trail has one
-// spelling for it.
-func canonicalReference(text *string) error {
-	ref, err := oci.ParseReference(*text)
-	if err == nil {
-		*text = ref.String()
-	}
-	return err
-}
-
 // ImagePull is image_pull.
 var ImagePull = &def[ImagePullArgs, ImagePullResult]{
 	Info: op.Info{
@@ -31,10 +21,11 @@ var ImagePull = &def[ImagePullArgs, ImagePullResult]{
 			"by themselves the first time, so use this to fetch ahead or to update a tag. Existing VMs keep the old content. After a failure, " +
 			"a second call fetches only what is missing. Returns the image, or a job if it takes long.",
 	},
-	Resolve: func(_ context.Context, _ *call, in *ImagePullArgs) (op.Needs, error) {
-		return op.Needs{}, canonicalReference(&in.Reference)
-	},
+	Resolve: resolvePull,
 	Run: func(ctx context.Context, c *call, in ImagePullArgs) (ImagePullResult, error) {
+		if in.upToDate != nil {
+			return ImagePullResult{Image: describeImage(c, *in.upToDate)}, nil
+		}
 		ref, err := oci.ParseReference(in.Reference)
 		if err != nil {
 			return ImagePullResult{}, err
@@ -54,6 +45,26 @@ var ImagePull = &def[ImagePullArgs, ImagePullResult]{
 type ImagePullArgs struct {
 	Reference string `json:"reference" desc:"An OCI reference such as python:3.13 or ghcr.io/owner/image:v1." min:"1" max:"512"`
 	ArchArg
+
+	// upToDate is the local image, if the gate was told that the call replaces nothing.
+	upToDate *store.Frozen
+}
+
+func resolvePull(ctx context.Context, c *call, in *ImagePullArgs) (op.Needs, error) {
+	ref, err := oci.ParseReference(in.Reference)
+	if err != nil {
+		return op.Needs{}, err
+	}
+	in.Reference = ref.String() // so that the audit trail has one spelling for it
+	if atTerminal(c) {
+		return op.Needs{}, nil
+	}
+	local, outdated, err := c.Host.PulledCopy(ctx, ref, cmp.Or(in.Arch, vm.HostArch))
+	if !outdated {
+		in.upToDate = local
+		return op.Needs{}, err
+	}
+	return op.Needs{Implies: []string{"image_delete"}}, pinBundle(c, op.ImageTarget, in.Reference, *local)
 }
 
 // ImagePullResult is the result of image_pull.
@@ -73,7 +84,7 @@ var ImagePush = &def[ImagePushArgs, ImagePushResult]{
 	},
 	Resolve: resolvePush,
 	Run: func(ctx context.Context, c *call, in ImagePushArgs) (ImagePushResult, error) {
-		image, findErr := c.Host.FindImage(in.Image, in.Arch)
+		image, findErr := findImage(c, in.Image, in.Arch)
 		ref, err := oci.ParseReference(in.Reference)
 		if err := cmp.Or(findErr, image.Err, err); err != nil {
 			return ImagePushResult{}, err
@@ -201,12 +212,12 @@ var Import = &def[ImportArgs, Changed]{
 		if err != nil && !atTerminal(c) {
 			// What a file holds is no business of a caller who may not read it. The gate
 			// sees to that, and Run then meets the same error.
-			in.Digest, needs.Creates = unreadable, []string{cmp.Or(in.Name, "imported")}
-			return needs, nil
+			in.Digest = unreadable
+			return in.creating(c, needs, false, cmp.Or(in.Name, "imported")), nil
 		}
 		in.Name, in.Digest = record.Name, cmp.Or(in.Digest, exported.Digest)
-		needs.Creates, needs.Config, needs.Before = []string{in.Name}, &record.Config, fromNothing(c)
-		return needs, err
+		needs.Config, needs.Before = &record.Config, fromNothing(c)
+		return in.creating(c, needs, false, in.Name), err
 	},
 	Run: func(ctx context.Context, c *call, in ImportArgs) (Changed, error) {
 		exported, record, err := in.plan(ctx, c)

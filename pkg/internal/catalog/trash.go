@@ -7,6 +7,7 @@ import (
 
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/hostfs"
+	"github.com/mirage/mirage/pkg/internal/op"
 	"github.com/mirage/mirage/pkg/internal/store"
 )
 
@@ -61,6 +62,9 @@ func findTrashed(c *call, name string) (store.Trashed, error) {
 	return store.FindTrashed(visibleTrash(c), name)
 }
 
+// pinTrash binds a call's approval to something in the trash.
+func pinTrash(c *call, id string) { c.Pins.Pin(op.TrashTarget, id, id) }
+
 // visibleItems lists the items that the caller may know of, the latest first.
 func visibleItems(c *call) (visible []trashed) {
 	items := c.Host.Home.Items()
@@ -102,7 +106,7 @@ func findItem(c *call, id string) (trashed, bool) {
 
 // liveVM returns the VM of a snapshot or a state, unless that is in the trash too.
 func (t trashed) liveVM(c *call) (*store.VM, error) {
-	v, err := findVM(c, t.VMID)
+	v, err := pinnedVM(c, t.vm.Name, t.VMID)
 	if errdefs.Is(err, errdefs.NotFound) {
 		return nil, errdefs.New(errdefs.WrongState, "it belongs to %s, which is in the trash too", t.vm.Name).
 			WithHint("First bring that back with `mirage recover %s` (vm_recover).", t.VMID)

@@ -70,7 +70,9 @@ type NewImage struct {
 	Name string
 	// Replace lets it take the place of an image with that name.
 	Replace bool
-	Owner   string
+	// Only, if set, is the one image whose place it may take.
+	Only  *store.Frozen
+	Owner string
 	// Network, unless it is zero, is inherited by the image's VMs.
 	Network vm.Network
 }
@@ -165,7 +167,12 @@ func (h *Host) disksOf(ctx context.Context, source Source) (*store.Stage, vm.Bun
 func (h *Host) putImage(ctx context.Context, stage *store.Stage, image store.Frozen, as NewImage) (store.Frozen, error) {
 	old, _ := h.Home.Images().Get(as.Name)
 	image.Name, image.Owner, image.Config.Network = as.Name, as.Owner, as.Network
-	image, err := h.Home.Images().Put(ctx, stage, image, as.Replace)
+	var err error
+	if as.Only != nil {
+		image, err = h.Home.Images().Replace(ctx, stage, image, *as.Only)
+	} else {
+		image, err = h.Home.Images().Put(ctx, stage, image, as.Replace)
+	}
 	if err == nil {
 		h.forgetImage(ctx, old)
 	}
@@ -190,7 +197,7 @@ func (h *Host) FreedBy(image store.Frozen) int64 {
 // RemoveImage deletes an image. VMs that were made from it are unharmed.
 func (h *Host) RemoveImage(ctx context.Context, image store.Frozen) error {
 	defer h.Spares.dropOrphans()
-	return h.Home.Images().Remove(ctx, image.Name)
+	return h.Home.Images().RemoveEntry(ctx, image)
 }
 
 // forgetImage frees the templates and spares of an image that was replaced.

@@ -86,6 +86,24 @@ func (h *Host) Pull(ctx context.Context, ref oci.Reference, arch vm.Arch) (image
 	return image, changed, err
 }
 
+// PulledCopy returns the local copy of ref, and whether a pull would replace it. It
+// returns nil if there is none that can be read.
+func (h *Host) PulledCopy(ctx context.Context, ref oci.Reference, arch vm.Arch) (local *store.Frozen, outdated bool, err error) {
+	image, err := h.Home.Images().Get(pulledName(ref, arch))
+	if err != nil {
+		return nil, false, nil //nolint:nilerr // a pull mends a damaged copy
+	}
+	if ref.Pinned() {
+		return &image, false, nil
+	}
+	remote, err := oci.Find(ctx, ref, arch, h.Home.Cache)
+	if err != nil {
+		return nil, false, err
+	}
+	defer remote.Close()
+	return &image, remote.Digest != image.Digest, nil
+}
+
 // checkForeseen refuses a VM that is more than its profile was asked about. That
 // happens when a reference, taken for a container image, was a whole machine.
 func (h *Host) checkForeseen(b Blueprint, actual vm.Config) error {

@@ -68,12 +68,12 @@ func FindSnapshot(v *store.VM, name string, withMemory bool) (store.Frozen, erro
 
 // RemoveSnapshot moves a snapshot to the trash, or with purge deletes it for good. The
 // VM and all clones are unharmed.
-func (h *Host) RemoveSnapshot(ctx context.Context, v *store.VM, name string, purge bool) (store.Item, error) {
+func (h *Host) RemoveSnapshot(ctx context.Context, v *store.VM, snapshot store.Frozen, purge bool) (store.Item, error) {
 	defer h.Spares.dropOrphans()
 	if purge {
-		return store.Item{}, v.Snapshots().Remove(ctx, name)
+		return store.Item{}, v.Snapshots().RemoveEntry(ctx, snapshot)
 	}
-	item, err := v.TrashSnapshot(ctx, name)
+	item, err := v.TrashSnapshot(ctx, snapshot)
 	if errdefs.Is(err, errdefs.NoSpace) {
 		err = errdefs.From(err).WithHint("The trash needs a little room. To delete it for good, pass --purge (purge).")
 	}

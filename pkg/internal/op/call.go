@@ -94,6 +94,8 @@ type Call[H any] struct {
 	Scope Scope
 	// Grant is set once the call is authorized.
 	Grant Grant
+	// Pins carries from Resolve to Run what each name stood for.
+	Pins Pins
 }
 
 // ResolvePath makes a host path absolute and free of symbolic links, so that

@@ -141,6 +141,7 @@ func (d *Def[H, In, Out]) prepare(ctx context.Context, call *Call[H], args json.
 		if p.needs, err = d.Resolve(ctx, call, &in); err != nil {
 			return p, err
 		}
+		p.needs.Targets = call.Pins.existing()
 	}
 	p.run = func(ctx context.Context) (Result, error) {
 		out, err := d.Run(ctx, call, in)

@@ -15,6 +15,10 @@ import (
 type Needs struct {
 	// VMs are the existing VMs that it acts on or copies from.
 	VMs []string `json:"vms,omitempty"`
+	// AllVMs says that the work in Implies can reach any VM, as that of a setting does.
+	AllVMs bool `json:"all_vms,omitempty"`
+	// Targets has the ids of what the call names. The pipeline takes them from Call.Pins.
+	Targets []Target `json:"targets,omitempty"`
 	// Creates are the names that it gives to VMs.
 	Creates []string `json:"creates,omitempty"`
 	// Renames says that the one name in Creates replaces the one in VMs.
@@ -76,6 +80,8 @@ func (s Scope) Sees(name, owner string) bool { return s.Hides == nil || !s.Hides
 type Grant struct {
 	// TTL is the lifetime of new VMs that ask for none.
 	TTL time.Duration
+	// Approved says that a person has just granted the call.
+	Approved bool
 	// Release, if set, frees the quota that was held while the call ran.
 	Release func()
 }

@@ -2,7 +2,6 @@ package policy
 
 import (
 	"context"
-	"fmt"
 	"slices"
 
 	"github.com/mirage/mirage/pkg/internal/approval"
@@ -78,8 +77,8 @@ func (g Gate) Authorize(ctx context.Context, intent op.Intent) (op.Grant, error)
 	if err != nil {
 		return op.Grant{}, err
 	}
-	if max(byRules, byCommand) == ask {
-		risks = slices.Insert(risks, 0, askedByRule(intent))
+	if max(byRules.verdict, byCommand) == ask {
+		risks = slices.Insert(risks, 0, askedByRule(intent, byRules.askedParts))
 	}
 	release, err := profile.reserve(ctx, g.Home, intent)
 	if err != nil {
@@ -96,15 +95,6 @@ func (g Gate) Authorize(ctx context.Context, intent op.Intent) (op.Grant, error)
 	return op.Grant{TTL: profile.TTL, Release: release}, nil
 }
 
-// askedByRule words the request for a call that an ask rule or the policy command holds.
-func askedByRule(intent op.Intent) op.Risk {
-	names := slices.Concat(intent.Needs.VMs, intent.Needs.Creates)
-	if len(names) == 0 {
-		return op.Risk{Sentence: intent.Op.Title + "."}
-	}
-	return op.Risk{Sentence: fmt.Sprintf("%s: %s.", intent.Op.Title, op.Enumerate(names))}
-}
-
 func (g Gate) approve(ctx context.Context, profile Profile, intent op.Intent, risks []op.Risk) error {
 	approvals := approval.In(g.Home.Dir)
 	if len(approvals.Ungranted(intent.Client, risks)) == 0 {
@@ -115,66 +105,6 @@ func (g Gate) approve(ctx context.Context, profile Profile, intent op.Intent, ri
 			WithHint("Use the tool, or allow it in the profile %q.", intent.Client.Profile)
 	}
 	return approvals.Spend(ctx, intent, risks, profile.ApproveAtHost)
-}
-
-// checkRules returns the strictest verdict over every VM that the call names and
-// every operation whose work it does.
-func (p Profile) checkRules(intent op.Intent) (verdict, error) {
-	needs := intent.Needs
-	names := slices.Concat(needs.VMs, needs.Creates)
-	if len(names) == 0 {
-		names = []string{""}
-	}
-	strictest := allow
-	for _, name := range names {
-		if strictest = max(strictest, p.judge(asJudged(intent.Op), name)); strictest == deny {
-			return deny, p.refuse("does not allow %s%s", intent.Op.Name, on(name))
-		}
-		required, implied := amountsTo(intent, name)
-		for _, part := range slices.Concat(required, implied) {
-			verdict := p.restriction(op.Info{Name: part, Effect: harmOf(part)}, name)
-			if slices.Contains(required, part) {
-				verdict = p.judge(op.Info{Name: part, Effect: effectOf(part)}, name)
-			}
-			if strictest = max(strictest, verdict); strictest == deny {
-				return deny, p.refuse("does not allow %s%s, which this call of %s amounts to", part, on(name), intent.Op.Name)
-			}
-		}
-	}
-	return strictest, p.checkRename(needs)
-}
-
-// amountsTo returns the other operations that a call is, for one of its VMs: those
-// that have to be allowed, and those that only must not be denied.
-func amountsTo(intent op.Intent, name string) (required, implied []string) {
-	needs := intent.Needs
-	switch {
-	case intent.Op.Effect == op.Read:
-		// Leave to read is no leave to wake a VM for it.
-		return slices.Concat(needs.Requires, needs.Implies), nil
-	case !makesVMs(intent) || needs.Renames:
-		return needs.Requires, needs.Implies
-	case slices.Contains(needs.VMs, name):
-		// The VM is a source, and whoever has a copy can read it.
-		return []string{"vm_clone"}, []string{"file_read"}
-	}
-	return needs.Requires, append([]string{"vm_create"}, needs.Implies...)
-}
-
-// harmOf lets a rule on @destroy reach a call that only amounts to destroying.
-func harmOf(operation string) op.Effect {
-	if slices.Contains([]string{"vm_revert", "vm_delete", "vm_purge"}, operation) {
-		return op.Destroy
-	}
-	return ""
-}
-
-// effectOf knows the few operations that others require.
-func effectOf(operation string) op.Effect {
-	if operation == "file_read" {
-		return op.Read
-	}
-	return op.Change
 }
 
 func makesVMs(intent op.Intent) bool {
@@ -196,28 +126,8 @@ func (p Profile) checkNames(home store.Home, needs op.Needs) error {
 	return nil
 }
 
-// checkRename keeps a VM from leaving a rule behind along with its name.
-func (p Profile) checkRename(needs op.Needs) error {
-	if !needs.Renames {
-		return nil
-	}
-	from, to := needs.VMs[0], needs.Creates[0]
-	for _, rule := range slices.Concat(p.Deny, p.Ask) {
-		if _, names := split(rule); glob(names, from) && !glob(names, to) {
-			return p.refuse("has the rule %s, which the VM %s would escape as %s", rule, from, to)
-		}
-	}
-	for _, rule := range slices.Concat(p.Allow, p.Ask) {
-		if _, names := split(rule); !glob(names, from) && glob(names, to) {
-			return p.refuse("has the rule %s, which the VM %s would gain as %s", rule, from, to)
-		}
-	}
-	return nil
-}
-
-func on(name string) string {
-	if name == "" {
-		return ""
-	}
-	return fmt.Sprintf(" on the VM %q", name)
+// judgedVM returns the VM that a name stood for when the call was resolved.
+func judgedVM(home store.Home, needs op.Needs, name string) (*store.VM, error) {
+	id, _ := needs.ID(op.VMTarget, name) // without an id nothing is found
+	return home.ByID(id)
 }

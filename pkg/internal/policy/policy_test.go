@@ -60,6 +60,11 @@ func (s site) authorize(operation string, needs op.Needs) (op.Grant, error) {
 	case "file_read":
 		info.Effect = op.Read
 	}
+	for _, name := range needs.VMs {
+		if v, err := s.gate.Home.Find(name); err == nil {
+			needs.Targets = append(needs.Targets, op.Target{Kind: op.VMTarget, Name: name, ID: v.ID})
+		}
+	}
 	return s.gate.Authorize(s.Context(), op.Intent{ID: vm.NewID(), Op: info, Client: s.client, Args: []byte("{}"), Needs: needs})
 }
 
@@ -132,8 +137,8 @@ func TestAddingADenyRuleNeverAllowsMore(t *testing.T) {
 		}
 		before, _ := p.checkRules(intent)
 		p.Deny = append(p.Deny, rule.Draw(t, "added"))
-		if after, _ := p.checkRules(intent); after < before {
-			t.Fatalf("the verdict went from %d to %d", before, after)
+		if after, _ := p.checkRules(intent); after.verdict < before.verdict {
+			t.Fatalf("the verdict went from %d to %d", before.verdict, after.verdict)
 		}
 	})
 }

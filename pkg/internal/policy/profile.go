@@ -84,8 +84,12 @@ func (p Profile) judge(info op.Info, name string) verdict {
 // whose work it always does. The latter need no allow rule of their own, so that
 // allowing vm_run alone means something.
 func (p Profile) restriction(info op.Info, name string) verdict {
+	parts := []op.Info{info}
+	for _, part := range partsOf(info.Name) {
+		parts = append(parts, infoOf(part))
+	}
 	strictest := allow
-	for _, part := range append(partsOf(info.Name), info) {
+	for _, part := range parts {
 		switch {
 		case anyMatches(p.Deny, part, name):
 			return deny
@@ -94,42 +98,6 @@ func (p Profile) restriction(info op.Info, name string) verdict {
 		}
 	}
 	return strictest
-}
-
-// partsOf returns the operations whose work the named one does on every call.
-func partsOf(name string) []op.Info {
-	switch name {
-	case "vm_run":
-		return byName("vm_create", "vm_start", "vm_exec")
-	case "vm_matrix":
-		return append(byName("vm_run"), partsOf("vm_run")...)
-	case "vm_import":
-		return byName("vm_create")
-	case "vm_restart":
-		return byName("vm_stop", "vm_start")
-	case "vm_suspend":
-		return byName("vm_stop")
-	case "vm_purge":
-		return byName("vm_delete")
-	case "job_input", "vm_input", "vm_prep", "vm_autologin":
-		return byName("vm_exec")
-	case "file_edit":
-		return byName("file_read", "file_write")
-	case "file_search":
-		return byName("file_read")
-	case "vm_export", "image_commit":
-		return byName("vm_clone", "file_read")
-	}
-	return nil
-}
-
-// byName returns operations that only rules by name match, not those by effect.
-func byName(names ...string) []op.Info {
-	infos := make([]op.Info, len(names))
-	for i, name := range names {
-		infos[i].Name = name
-	}
-	return infos
 }
 
 func anyMatches(rules []string, info op.Info, name string) bool {

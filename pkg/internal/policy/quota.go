@@ -101,7 +101,7 @@ func sized(home store.Home, intent op.Intent) []string {
 	switch wanted := intent.Needs.Config.Hardware; {
 	case !makesVMs(intent):
 		return slices.DeleteFunc(slices.Clone(intent.Needs.VMs), func(name string) bool {
-			v, err := home.Find(name)
+			v, err := judgedVM(home, intent.Needs, name)
 			return err == nil && v.Config.CPUs >= wanted.CPUs && v.Config.MemoryMB >= wanted.MemoryMB && v.Config.DiskMB >= wanted.DiskMB
 		})
 	case len(intent.Needs.Creates) > 0:

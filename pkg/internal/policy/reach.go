@@ -40,7 +40,7 @@ func (p Profile) checkReach(home store.Home, intent op.Intent) error {
 	}
 	for _, name := range needs.VMs {
 		// A VM that is not found, such as one in the trash, reaches nothing.
-		if v, err := home.Find(name); err == nil {
+		if v, err := judgedVM(home, needs, name); err == nil {
 			if err := check(v.Config, state); err != nil {
 				return fmt.Errorf("the VM %q has more than you may use: %w", name, err)
 			}
@@ -108,7 +108,7 @@ func (p Profile) checkDevicesInUse(home store.Home, intent op.Intent) error {
 		return nil
 	}
 	for _, name := range intent.Needs.VMs {
-		if v, err := home.Find(name); err == nil && v.Hardware().Extras != v.Config.Extras {
+		if v, err := judgedVM(home, intent.Needs, name); err == nil && v.Hardware().Extras != v.Config.Extras {
 			if err := p.checkDevices(v.Hardware().Extras); err != nil {
 				return fmt.Errorf("until it is stopped, the VM %q has more than you may use: %w", name, err)
 			}

@@ -25,7 +25,7 @@ func (p Profile) takesSpace(intent op.Intent) bool {
 // snapshotMB is the most memory that the call saves.
 func snapshotMB(home store.Home, intent op.Intent) int {
 	if intent.Op.Name == "vm_snapshot" {
-		if v, err := home.Find(intent.Needs.VMs[0]); err == nil {
+		if v, err := judgedVM(home, intent.Needs, intent.Needs.VMs[0]); err == nil {
 			return v.Hardware().MemoryMB
 		}
 	}

@@ -120,8 +120,11 @@ func (i Item) Bundle() (Frozen, error) {
 }
 
 // TrashSnapshot moves a snapshot, readable or not, to the trash.
-func (v *VM) TrashSnapshot(ctx context.Context, name string) (item Item, err error) {
-	err = v.Snapshots().take(ctx, name, func(snapshot Frozen) error {
+func (v *VM) TrashSnapshot(ctx context.Context, snapshot Frozen) (item Item, err error) {
+	err = v.Snapshots().take(ctx, snapshot.Name, func(Frozen) error {
+		if err := snapshot.CheckUnchanged(); err != nil {
+			return err
+		}
 		// It is linked and then removed, so that a crash leaves it twice and never nowhere.
 		item, err = v.home.addItem(Item{Kind: DeletedSnapshot, Name: snapshot.Name, VMID: v.ID}, func(content *Stage) error {
 			for _, file := range entries(snapshot.Dir) {

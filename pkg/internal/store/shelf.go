@@ -40,6 +40,21 @@ type Frozen struct {
 	Err error `json:"-"`
 }
 
+// CheckUnchanged refuses a bundle that is no longer where it was read.
+func (f Frozen) CheckUnchanged() error {
+	now := Shelf{dir: filepath.Dir(f.Dir)}.read(filepath.Base(f.Dir))
+	if now.ID != f.ID {
+		return Superseded(cmp.Or(f.Name, f.ID))
+	}
+	return nil
+}
+
+// Superseded is the error of a call whose snapshot or image has lost its name meanwhile.
+func Superseded(name string) error {
+	return errdefs.New(errdefs.WrongState, "%s was replaced, renamed or deleted after this call began", name).
+		WithHint("Look at what has that name now, and repeat the call if you still mean it.")
+}
+
 // Shelf is a folder of frozen bundles, whose names differ in more than case.
 type Shelf struct {
 	home Home
@@ -124,6 +139,21 @@ func (s Shelf) Put(ctx context.Context, stage *Stage, frozen Frozen, replace boo
 	})
 }
 
+// Replace is Put in the place of old, and of no other entry that has its name by now.
+func (s Shelf) Replace(ctx context.Context, stage *Stage, frozen, old Frozen) (Frozen, error) {
+	frozen, err := stage.seal(frozen)
+	if err != nil {
+		return Frozen{}, err
+	}
+	frozen.Dir = filepath.Join(s.dir, frozen.Name)
+	return frozen, s.locked(ctx, func() error {
+		if err := old.CheckUnchanged(); err != nil {
+			return err
+		}
+		return s.swap(stage, old.Name, frozen.Dir)
+	})
+}
+
 // seal makes a stage, which holds the files of frozen, a durable frozen bundle.
 func (s *Stage) seal(frozen Frozen) (Frozen, error) {
 	frozen.Format, frozen.ID, frozen.Created = format, cmp.Or(frozen.ID, vm.NewID()), time.Now().UTC()
@@ -156,10 +186,13 @@ func (s Shelf) taken(name string) error {
 }
 
 // Rename gives an entry another name.
-func (s Shelf) Rename(ctx context.Context, from, to string) error {
+func (s Shelf) Rename(ctx context.Context, entry Frozen, to string) error {
 	return s.locked(ctx, func() error {
-		from, err := s.find(from)
+		from, err := s.find(entry.Name)
 		if err != nil {
+			return err
+		}
+		if err := entry.CheckUnchanged(); err != nil {
 			return err
 		}
 		if other, err := s.find(to); err == nil && other != from {
@@ -173,6 +206,17 @@ func (s Shelf) Rename(ctx context.Context, from, to string) error {
 // Whatever else was made from it is unharmed.
 func (s Shelf) Remove(ctx context.Context, name string) error {
 	return s.take(ctx, name, func(entry Frozen) error { return s.home.discard(entry.Dir) })
+}
+
+// RemoveEntry is Remove for an entry that was read earlier. One that has taken its name
+// since is left alone.
+func (s Shelf) RemoveEntry(ctx context.Context, entry Frozen) error {
+	return s.take(ctx, entry.Name, func(Frozen) error {
+		if err := entry.CheckUnchanged(); err != nil {
+			return err
+		}
+		return s.home.discard(entry.Dir)
+	})
 }
 
 // take has move get an entry off the shelf, and drops the templates made from it.
