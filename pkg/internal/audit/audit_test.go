@@ -23,7 +23,11 @@ func execIn(id, name string) op.Intent {
 
 func results(t *testing.T, trail Trail, query Query) string {
 	t.Helper()
-	entries, err := trail.Read(query)
+	var entries []Entry
+	err := trail.Each(query, func(entry Entry) error {
+		entries = append(entries, entry)
+		return nil
+	})
 	if err != nil {
 		t.Fatal(err)
 	}

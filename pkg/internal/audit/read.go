@@ -1,13 +1,7 @@
 package audit
 
 import (
-	"bytes"
-	"encoding/json"
-	"errors"
-	"io/fs"
-	"os"
 	"path"
-	"path/filepath"
 	"slices"
 	"strings"
 	"time"
@@ -21,31 +15,84 @@ type Query struct {
 	Limit int
 }
 
-// Read returns the last entry of each matching call, oldest first.
-func (t Trail) Read(query Query) ([]Entry, error) {
-	entries, seen := []Entry{}, map[string]bool{}
-	enough := func() bool { return query.Limit > 0 && len(entries) == query.Limit }
-	for _, file := range slices.Backward(append(t.fullFiles(), filepath.Join(t.dir, currentFile))) {
-		if enough() {
-			break
+// Each calls visit with the last entry of each matching call, oldest first. It reads only as
+// far back as the query reaches, and holds one line at a time.
+func (t Trail) Each(query Query, visit func(Entry) error) error {
+	files, err := t.openFiles()
+	if err != nil {
+		return err
+	}
+	defer closeAll(files)
+	parts, err := query.reach(files)
+	if err != nil {
+		return err
+	}
+
+	// A call's first line is shown only if it has no second, which takes a pass to learn.
+	unfinished, finished := map[string]struct{}{}, 0
+	err = eachEntry(parts, func(entry Entry) error {
+		delete(unfinished, entry.ID)
+		switch {
+		case !query.matches(entry):
+		case entry.Result == Started:
+			unfinished[entry.ID] = struct{}{}
+		default:
+			finished++
 		}
-		text, err := os.ReadFile(file)
-		if err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return nil
+	})
+	if err != nil {
+		return err
+	}
+	surplus := 0
+	if query.Limit > 0 {
+		surplus = finished + len(unfinished) - query.Limit
+	}
+	return eachEntry(parts, func(entry Entry) error {
+		if _, open := unfinished[entry.ID]; entry.Result == Started && !open || !query.matches(entry) {
+			return nil
+		}
+		if surplus > 0 {
+			surplus--
+			return nil
+		}
+		return visit(entry)
+	})
+}
+
+// oldRun is how many lines in a row must be from before Since for the search to end. Lines
+// are not in strict order of time, since writers wait for each other and clocks are set.
+const oldRun = 1000
+
+// reach returns the end of the trail that holds all of the query's calls.
+func (q Query) reach(files []part) ([]part, error) {
+	if q.Limit <= 0 && q.Since.IsZero() {
+		return files, nil
+	}
+	found, old := 0, 0
+	isEnough := func(entry Entry) bool {
+		if entry.Result != Started && q.matches(entry) {
+			found++
+		}
+		if entry.Time.Before(q.Since) {
+			old++
+		} else {
+			old = 0
+		}
+		return q.Limit > 0 && found == q.Limit || old == oldRun
+	}
+	parts := slices.Clone(files)
+	for i := range slices.Backward(parts) {
+		offset, ok, err := parts[i].findLast(isEnough)
+		if err != nil {
 			return nil, err
 		}
-		for _, line := range slices.Backward(bytes.Split(text, []byte("\n"))) {
-			var entry Entry
-			if enough() || json.Unmarshal(line, &entry) != nil || seen[entry.ID] {
-				continue
-			}
-			seen[entry.ID] = true
-			if query.matches(entry) {
-				entries = append(entries, entry)
-			}
+		if ok {
+			parts[i].start = offset
+			return parts[i:], nil
 		}
 	}
-	slices.Reverse(entries)
-	return entries, nil
+	return parts, nil
 }
 
 func (q Query) matches(entry Entry) bool {
@@ -54,8 +101,11 @@ func (q Query) matches(entry Entry) bool {
 }
 
 func like(glob, word string) bool {
+	if glob == "" {
+		return true
+	}
 	// A caller's name can hold a path, whose slashes are not special here.
 	plain := func(s string) string { return strings.ReplaceAll(strings.ToLower(s), "/", "\x00") }
 	matched, _ := path.Match(plain(glob), plain(word))
-	return glob == "" || matched
+	return matched
 }

@@ -1,7 +1,11 @@
 package cli
 
 import (
+	"bufio"
+	"bytes"
+	"encoding/json"
 	"fmt"
+	"os"
 	"strings"
 	"time"
 
@@ -12,6 +16,7 @@ import (
 	"github.com/mirage/mirage/pkg/internal/catalog"
 	"github.com/mirage/mirage/pkg/internal/config"
 	"github.com/mirage/mirage/pkg/internal/escape"
+	"github.com/mirage/mirage/pkg/internal/op"
 	"github.com/mirage/mirage/pkg/internal/store"
 )
 
@@ -27,17 +32,11 @@ func (a *app) auditCommand() *cobra.Command {
 				return err
 			}
 			// The limits matter only for writing, and broken settings must not hide the trail.
-			entries, err := audit.In(home.Dir, config.Audit{}).Read(query)
-			switch {
-			case err != nil:
-				return err
-			case a.json:
-				return printJSON(struct {
-					Entries []audit.Entry `json:"entries"`
-				}{entries})
+			trail := audit.In(home.Dir, config.Audit{})
+			if a.json {
+				return printAuditJSON(trail, query)
 			}
-			printAudit(entries)
-			return nil
+			return printAudit(trail, query)
 		},
 	}
 	flags := cmd.Flags()
@@ -50,15 +49,51 @@ func (a *app) auditCommand() *cobra.Command {
 	return cmd
 }
 
-func printAudit(entries []audit.Entry) {
+// auditBlock is how many rows are lined up and printed together, which bounds the memory.
+const auditBlock = 1000
+
+func printAudit(trail audit.Trail, query audit.Query) error {
 	t := newTable("TIME", "CALLER", "PROFILE", "OPERATION", "VM", "RESULT", "ARGUMENTS")
-	for _, entry := range entries {
+	rows := 0
+	err := trail.Each(query, func(entry audit.Entry) error {
 		if entry.ExitCode != nil {
 			entry.Result = fmt.Sprintf("exit %d", *entry.ExitCode)
 		}
-		t.row(entry.Time.Local().Format(time.DateTime), entry.Caller, entry.Profile, entry.Op, strings.Join(entry.VMs, ","), entry.Result, shorten(string(entry.Args), 100))
-	}
+		t.row(entry.Time.Local().Format(time.DateTime), entry.Caller, entry.Profile, entry.Op,
+			strings.Join(entry.VMs, ","), entry.Result, shorten(string(entry.Args), 100))
+		rows++
+		if rows%auditBlock == 0 {
+			t.flush()
+		}
+		return nil
+	})
 	t.flush()
+	return err
+}
+
+// printAuditJSON prints {"entries": […]} as printJSON would, but an entry at a time.
+func printAuditJSON(trail audit.Trail, query audit.Query) error {
+	out := bufio.NewWriter(os.Stdout)
+	const opening = "{\n  \"entries\": ["
+	before, closing := opening, opening+"]\n}\n"
+	err := trail.Each(query, func(entry audit.Entry) error {
+		encoded, err := op.NewResult(entry)
+		if err != nil {
+			return err
+		}
+		var indented bytes.Buffer
+		if err := json.Indent(&indented, encoded.Value, "    ", "  "); err != nil {
+			return err
+		}
+		_, err = fmt.Fprintf(out, "%s\n    %s", before, &indented)
+		before, closing = ",", "\n  ]\n}\n"
+		return err
+	})
+	if err != nil {
+		return err
+	}
+	_, _ = out.WriteString(closing) // Flush reports the error
+	return out.Flush()
 }
 
 func (a *app) approveCommand() *cobra.Command {
