@@ -70,7 +70,11 @@ func (s *Server) openFile(at place, flags, mode uint32) (_ *handle, err error) {
 		flags |= remotefs.ForReading
 	}
 	open := func() (err error) {
-		h.fd, err = unix.Openat(at.dir, at.name, hostFlags(flags), mode&permissionBits)
+		// Reading too lets the guest copy the file through this handle once it has no name.
+		h.fd, err = unix.Openat(at.dir, at.name, hostFlags(flags|remotefs.ForReading), mode&permissionBits)
+		if errors.Is(err, unix.EACCES) && flags&remotefs.ForReading == 0 {
+			h.fd, err = unix.Openat(at.dir, at.name, hostFlags(flags), mode&permissionBits)
+		}
 		return err
 	}
 	if statErr != nil && flags&remotefs.Create != 0 {
@@ -158,6 +162,8 @@ func (s *Server) answerOnHandle(q remotefs.Request) (remotefs.Reply, error) {
 
 	switch q.Op {
 	case remotefs.Stat:
+		// The agent asks this before a save, after which another server must show the file.
+		s.markOpenFile(h, &stat)
 		return remotefs.Reply{Attr: s.attrOf(&stat)}, nil
 	case remotefs.Read:
 		data := s.scratch(int(min(q.Size, remotefs.MaxData)))
@@ -174,12 +180,19 @@ func (s *Server) answerOnHandle(q remotefs.Request) (remotefs.Reply, error) {
 }
 
 func (s *Server) close(h *handle) error {
-	var open, named unix.Stat_t
-	if unix.Fstat(h.fd, &open) == nil && s.credentials.isOwn(&open) &&
-		unix.Lstat(s.hostPath(h.path), &named) == nil && inodeOf(&named) == inodeOf(&open) {
-		s.credentials.mark(h.path, &open)
+	var stat unix.Stat_t
+	if unix.Fstat(h.fd, &stat) == nil {
+		s.markOpenFile(h, &stat)
 	}
 	return unix.Close(h.fd)
+}
+
+// markOpenFile keeps a credential file that the guest wrote visible to later servers.
+func (s *Server) markOpenFile(h *handle, open *unix.Stat_t) {
+	var named unix.Stat_t
+	if s.credentials.isOwn(open) && unix.Lstat(s.hostPath(h.path), &named) == nil && inodeOf(&named) == inodeOf(open) {
+		s.credentials.mark(h.path, open)
+	}
 }
 
 func (s *Server) change(h *handle, stat *unix.Stat_t, q remotefs.Request) error {

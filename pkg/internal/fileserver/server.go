@@ -7,6 +7,7 @@
 package fileserver
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"io"
@@ -36,6 +37,8 @@ type Server struct {
 	guard       *protect.Guard
 	lock        *protect.Lock
 	refusals    io.Writer
+	gate        *Gate
+	journal     *Journal
 
 	handles    map[uint64]*handle
 	lastHandle uint64
@@ -49,6 +52,9 @@ type Options struct {
 	Ledger  credential.Ledger
 	// Refusals receives a Refusal a line.
 	Refusals io.Writer
+	// Gate and Journal outlast a server. Without them it has its own.
+	Gate    *Gate
+	Journal *Journal
 }
 
 // lockTimeout is how long a change waits for another guest or a copy to finish its own.
@@ -56,7 +62,10 @@ const lockTimeout = 2 * time.Minute
 
 // New opens the folder of a mount that has passed Check.
 func New(mount vm.Mount, options Options) (*Server, error) {
-	s := &Server{mount: mount, refusals: options.Refusals, handles: map[uint64]*handle{}}
+	s := &Server{
+		mount: mount, refusals: options.Refusals, handles: map[uint64]*handle{},
+		gate: cmp.Or(options.Gate, &Gate{}), journal: cmp.Or(options.Journal, &Journal{}),
+	}
 	var err error
 	if s.hidden, err = newHidden(mount); err != nil {
 		return nil, err
@@ -125,41 +134,51 @@ const unmountHint = "Check the folder on the host. A VM that has this mount drop
 // Close releases the folder and what the guest has open. Serve must have returned.
 func (s *Server) Close() {
 	for _, h := range s.handles {
-		_ = unix.Close(h.fd)
+		_ = s.close(h)
 	}
 	clear(s.handles)
 	s.lock.Close()
 	_ = s.folder.Close()
 }
 
-// Serve answers requests until the stream ends or breaks the protocol.
-func (s *Server) Serve(stream io.ReadWriter) error {
+// Serve answers requests until the stream ends or breaks the protocol. Once ctx has
+// ended it carries out no further request; the caller then closes the stream.
+func (s *Server) Serve(ctx context.Context, stream io.ReadWriter) error {
 	conn := remotefs.NewConn(stream)
 	for {
 		request, err := conn.Next()
 		if err != nil {
 			return err
 		}
-		reply, err := s.answer(request)
-		if err != nil {
-			reply = remotefs.Reply{Errno: linuxErrno(s.report(err))}
-		}
-		if err := conn.Answer(reply); err != nil {
+		if err := s.serveRequest(ctx, conn, request); err != nil {
 			return err
 		}
 	}
 }
 
+func (s *Server) serveRequest(ctx context.Context, conn *remotefs.Conn, request remotefs.Request) error {
+	if err := s.gate.enter(ctx, request.Changes()); err != nil {
+		return err
+	}
+	defer s.gate.leave()
+	reply, err := s.answer(request)
+	if err != nil {
+		reply = remotefs.Reply{Errno: linuxErrno(s.report(err))}
+	}
+	s.journal.record(request, reply)
+	return conn.Answer(reply)
+}
+
 func (s *Server) answer(q remotefs.Request) (remotefs.Reply, error) {
 	switch {
-	case s.mount.ReadOnly && !onlyReads(q):
+	case s.mount.ReadOnly && q.Changes():
 		return remotefs.Reply{}, unix.EROFS
 	case q.Op == remotefs.Usage:
 		return s.usage()
 	case q.Handle != 0:
 		return s.answerOnHandle(q)
 	}
-	if !onlyReads(q) {
+	if q.Changes() {
 		if err := s.acquireLock(); err != nil {
 			return remotefs.Reply{}, err
 		}
@@ -184,15 +203,6 @@ func (s *Server) acquireLock() error {
 	ctx, cancel := context.WithTimeoutCause(context.Background(), lockTimeout, unix.EBUSY)
 	defer cancel()
 	return s.lock.Acquire(ctx)
-}
-
-func onlyReads(q remotefs.Request) bool {
-	switch q.Op {
-	case remotefs.Stat, remotefs.List, remotefs.Readlink, remotefs.Read, remotefs.Close, remotefs.Sync, remotefs.Usage:
-		return true
-	default:
-		return q.Op == remotefs.Open && q.Flags == remotefs.ForReading
-	}
 }
 
 func makes(q remotefs.Request) bool {

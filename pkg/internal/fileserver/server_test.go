@@ -2,6 +2,7 @@ package fileserver
 
 import (
 	"bytes"
+	"context"
 	"fmt"
 	"io"
 	"io/fs"
@@ -74,7 +75,7 @@ func serve(t failer, mount vm.Mount) (ask func(remotefs.Request) remotefs.Reply,
 	guest, host := net.Pipe()
 	ended := make(chan struct{})
 	go func() {
-		_ = server.Serve(host)
+		_ = server.Serve(context.Background(), host)
 		server.Close()
 		close(ended)
 	}()
@@ -302,7 +303,7 @@ func FuzzServe(f *testing.F) {
 		check(t, err)
 		defer server.Close()
 		var replies bytes.Buffer
-		_ = server.Serve(duplex{bytes.NewReader(stream), &replies})
+		_ = server.Serve(t.Context(), duplex{bytes.NewReader(stream), &replies})
 		if bytes.Contains(replies.Bytes(), []byte(secret)) {
 			t.Error("the secret was sent")
 		}

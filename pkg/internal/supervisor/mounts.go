@@ -3,7 +3,7 @@ package supervisor
 import (
 	"context"
 	"errors"
-	"io"
+	"maps"
 	"slices"
 	"sync"
 	"time"
@@ -21,59 +21,117 @@ import (
 
 // mounts holds the host folders that are being served to the agent.
 type mounts struct {
-	mu     sync.Mutex
-	served []*servedMount
+	// gate admits the requests of all of them.
+	gate fileserver.Gate
+	hold mountHold
+
+	mu sync.Mutex
+	// latest has the last server of each guest path, which may have ended.
+	latest map[string]*servedMount
 }
 
+// servedMount is a server on one stream.
 type servedMount struct {
 	vm.Mount
-	stream io.Closer
+	// journal passes from each server of a guest path to the next.
+	journal *fileserver.Journal
+	// serving ends when the server takes no more requests, and stop ends it.
+	serving context.Context
+	stop    context.CancelFunc
+	// finished is closed when its last request has been carried out.
+	finished chan struct{}
+}
+
+// active returns the mounts that are being served, by their guest paths.
+func (m *mounts) active() map[string]*servedMount {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	active := maps.Clone(m.latest)
+	maps.DeleteFunc(active, func(_ string, served *servedMount) bool { return served.serving.Err() != nil })
+	return active
+}
+
+// allBut returns the mounts that are being served and are not in keep.
+func (m *mounts) allBut(keep []vm.Mount) map[string]*servedMount {
+	others := m.active()
+	maps.DeleteFunc(others, func(_ string, served *servedMount) bool { return slices.ContainsFunc(keep, served.Equal) })
+	return others
 }
 
 // withdraw stops serving all but the mounts in keep. It needs nothing of the guest.
 func (m *mounts) withdraw(keep []vm.Mount) {
-	m.remove(func(served *servedMount) bool { return !slices.ContainsFunc(keep, served.Equal) })
-}
-
-func (m *mounts) remove(unwanted func(*servedMount) bool) {
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	m.served = slices.DeleteFunc(m.served, func(served *servedMount) bool {
-		if !unwanted(served) {
-			return false
-		}
-		_ = served.stream.Close()
-		return true
-	})
+	for _, served := range m.allBut(keep) {
+		served.stop()
+	}
 }
 
 func (m *mounts) serves(mount vm.Mount) bool {
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	return slices.ContainsFunc(m.served, func(served *servedMount) bool { return served.Equal(mount) })
+	served := m.active()[mount.Guest]
+	return served != nil && served.Equal(mount)
 }
 
-func (m *mounts) serve(ctx context.Context, guest *client.Client, mount vm.Mount, options fileserver.Options, log *zap.Logger) error {
-	server, err := fileserver.New(mount, options)
+// takeOver ends the last server of a guest path, and returns its complete journal.
+func (m *mounts) takeOver(ctx context.Context, dir string) (*fileserver.Journal, error) {
+	m.mu.Lock()
+	previous := m.latest[dir]
+	m.mu.Unlock()
+	if previous == nil {
+		return &fileserver.Journal{}, nil
+	}
+	previous.stop()
+	select {
+	case <-previous.finished:
+		return previous.journal, nil
+	case <-ctx.Done():
+		return nil, errdefs.New(errdefs.Timeout, "the host is still busy with a request for the mount at %s", dir)
+	}
+}
+
+// serveMount gives a mount a new server. ctx bounds only the beginning.
+func (s *Supervisor) serveMount(ctx context.Context, guest *client.Client, mount vm.Mount) error {
+	journal, err := s.mounts.takeOver(ctx, mount.Guest)
 	if err != nil {
 		return err
 	}
-	stream, err := guest.Mount(ctx, mount)
+	server, err := fileserver.New(mount, fileserver.Options{
+		LockDir: s.home.LockDir(), Ledger: credential.Ledger(s.home.LedgerDir()), Refusals: s.mountLog,
+		Gate: &s.mounts.gate, Journal: journal,
+	})
+	if err != nil {
+		return err
+	}
+	stream, err := guest.Mount(ctx, mount, journal.Outcomes())
 	if err != nil {
 		server.Close()
 		return err
 	}
-	served := &servedMount{mount, stream}
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	m.served = append(m.served, served)
-	log.Info("mounted", zap.String("host", mount.Host), zap.String("guest", mount.Guest), zap.Bool("read_only", mount.ReadOnly), zap.Strings("hide", mount.Hide))
+	served := &servedMount{Mount: mount, journal: journal, finished: make(chan struct{})}
+	served.serving, served.stop = context.WithCancel(s.life)
+	context.AfterFunc(served.serving, func() { _ = stream.Close() })
+	s.mounts.add(served)
+	s.log.Info("mounted", zap.String("host", mount.Host), zap.String("guest", mount.Guest),
+		zap.Bool("read_only", mount.ReadOnly), zap.Strings("hide", mount.Hide))
 	go func() {
-		defer server.Close()
-		log.Info("no longer serving a mount", zap.String("guest", mount.Guest), zap.NamedError("cause", server.Serve(stream)))
-		m.remove(func(other *servedMount) bool { return other == served })
+		defer close(served.finished)
+		err := server.Serve(served.serving, stream)
+		served.stop()
+		server.Close()
+		s.log.Info("no longer serving a mount", zap.String("guest", mount.Guest), zap.NamedError("cause", err))
 	}()
 	return nil
+}
+
+func (m *mounts) add(served *servedMount) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if m.latest == nil {
+		m.latest = map[string]*servedMount{}
+	}
+	// A new session and a reconfiguration can mount the same path at once.
+	if other := m.latest[served.Guest]; other != nil {
+		other.stop()
+	}
+	m.latest[served.Guest] = served
 }
 
 // checkMounts repeats the front's check, since folders change between starts.
@@ -105,13 +163,12 @@ func (s *Supervisor) mountAll(ctx context.Context, guest *client.Client) error {
 	ctx, cancel := context.WithTimeout(ctx, setUpTime)
 	defer cancel()
 	config := s.record().Config
-	options := fileserver.Options{LockDir: s.home.LockDir(), Ledger: credential.Ledger(s.home.LedgerDir()), Refusals: s.mountLog}
 	var failures []error
 	for i, mount := range config.Mounts {
 		if shares(config) != nil {
 			failures = append(failures, mountShare(ctx, guest, hypervisor.ShareTag(i), mount.Guest))
 		} else if !s.mounts.serves(mount) {
-			failures = append(failures, s.mounts.serve(ctx, guest, mount, options, s.log))
+			failures = append(failures, s.serveMount(ctx, guest, mount))
 		}
 	}
 	return errors.Join(failures...)

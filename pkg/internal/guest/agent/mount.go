@@ -1,6 +1,7 @@
 package agent
 
 import (
+	"context"
 	"io"
 	"time"
 
@@ -35,6 +36,28 @@ func (s *Server) mount(c *call, mount wire.Mount) error {
 	attach(c)
 	// Closing a stream ends only its writing, and the mount may be in a read.
 	return c.stream.SetDeadline(time.Unix(1, 0))
+}
+
+// mountHolder is a Mounter whose open files depend on the host's handles.
+type mountHolder interface {
+	// HoldMounts returns once the mounts at dirs can do without those handles. They
+	// take no requests until ctx ends.
+	HoldMounts(ctx context.Context, dirs []string) error
+}
+
+func (s *Server) holdMounts(c *call, request wire.HoldMounts) error {
+	ctx, release := context.WithCancel(c.watch())
+	defer release()
+	if holder, ok := s.machine.(mountHolder); ok {
+		if err := holder.HoldMounts(ctx, request.Dirs); err != nil {
+			return err
+		}
+	}
+	if err := c.Send(&wire.None{}); err != nil {
+		return err
+	}
+	<-ctx.Done()
+	return nil
 }
 
 func (s *Server) keepMounts(dirs []string) {

@@ -20,6 +20,7 @@ func (s *Server) routes() []route {
 		converse(wire.CallShutdown, s.shutdown),
 		converse(wire.CallExec, s.exec),
 		converse(wire.CallMount, s.mount),
+		converse(wire.CallHoldMounts, s.holdMounts),
 		converse(wire.CallDial, s.dial),
 	})
 }

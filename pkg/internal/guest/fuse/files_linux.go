@@ -1,6 +1,8 @@
 package fuse
 
 import (
+	"context"
+	"errors"
 	"slices"
 
 	"golang.org/x/sys/unix"
@@ -12,6 +14,7 @@ import (
 type file struct {
 	node   *node
 	access uint32
+	// link is where handle is valid. It is nil for a file that has no handle.
 	link   *link
 	handle uint64
 }
@@ -38,22 +41,63 @@ func openFlags(flags uint32) uint32 {
 	return out
 }
 
-// openOn opens the name in n, or n itself when name is empty, as f.
-func (f *file) openOn(l *link, n *node, name string, flags, mode uint32) (remotefs.Reply, error) {
-	path, err := n.path(name)
+// openAt opens a path on the host. The file has no handle yet if the reply was lost.
+func (m *Mount) openAt(path string, flags, mode uint32) (*file, remotefs.Attr, error) {
+	f := &file{access: flags & (remotefs.ForReading | remotefs.ForWriting)}
+	q := remotefs.Request{Op: remotefs.Open, Path: path, Flags: flags, Mode: mode}
+	reply, err := m.host.retry(q, func(l *link, q remotefs.Request) (remotefs.Reply, error) {
+		reply, err := l.ask(q)
+		if err == nil {
+			f.link, f.handle = l, reply.Handle
+		}
+		return reply, err
+	})
+	return f, reply.Attr, err
+}
+
+// reopen gives an open file a handle on a new link.
+func (f *file) reopen(l *link) error {
+	path, err := f.node.reopenPath()
 	if err != nil {
-		return remotefs.Reply{}, err
+		return err
 	}
-	reply, err := l.ask(remotefs.Request{Op: remotefs.Open, Path: path, Flags: flags, Mode: mode})
+	q := remotefs.Request{Op: remotefs.Open, Path: path, Flags: f.access}
+	reply, err := l.ask(q)
+	if errors.Is(err, unix.EACCES) {
+		reply, err = f.reopenDespiteMode(l, q)
+	}
 	if err != nil {
+		return err
+	}
+	if !f.node.is(reply.Attr) {
+		_, _ = l.ask(remotefs.Request{Op: remotefs.Close, Handle: reply.Handle})
+		return unix.ESTALE
+	}
+	f.link, f.handle = l, reply.Handle
+	return nil
+}
+
+// reopenDespiteMode lifts a file's mode for as long as it takes to open it. An open
+// file keeps its access whatever its mode: Git writes its packs with mode 0444.
+func (f *file) reopenDespiteMode(l *link, open remotefs.Request) (remotefs.Reply, error) {
+	const ownerReadWrite = 0o600
+	before, err := l.ask(remotefs.Request{Op: remotefs.Stat, Path: open.Path})
+	if err != nil {
+		return before, err
+	}
+	if !f.node.is(before.Attr) {
+		return before, unix.ESTALE
+	}
+	chmod := remotefs.Request{Op: remotefs.SetMode, Path: open.Path, Mode: before.Attr.Mode | ownerReadWrite}
+	if reply, err := l.ask(chmod); err != nil {
 		return reply, err
 	}
-	if name == "" && !n.is(reply.Attr) {
-		_, _ = l.ask(remotefs.Request{Op: remotefs.Close, Handle: reply.Handle})
-		return reply, unix.ESTALE
+	reply, openErr := l.ask(open)
+	chmod.Mode = before.Attr.Mode
+	if _, err := l.ask(chmod); err != nil {
+		return reply, err
 	}
-	f.link, f.handle, f.access = l, reply.Handle, flags&(remotefs.ForReading|remotefs.ForWriting)
-	return reply, nil
+	return reply, openErr
 }
 
 // askOn sends a request about an open file.
@@ -61,10 +105,13 @@ func (m *Mount) askOn(f *file, q remotefs.Request) (remotefs.Reply, error) {
 	if f == nil {
 		return remotefs.Reply{}, unix.EBADF
 	}
-	return m.host.retry(func(l *link) (remotefs.Reply, error) {
+	if f.node.local != nil {
+		return f.node.local.answer(q)
+	}
+	return m.host.retry(q, func(l *link, q remotefs.Request) (remotefs.Reply, error) {
 		if f.link != l {
-			if reply, err := f.openOn(l, f.node, "", f.access, 0); err != nil {
-				return reply, stale(err)
+			if err := f.reopen(l); err != nil {
+				return remotefs.Reply{}, stale(err)
 			}
 		}
 		q.Handle = f.handle
@@ -76,23 +123,52 @@ func (m *Mount) open(n *node, flags uint32) error {
 	if flags&unix.O_TRUNC != 0 {
 		m.changes++
 	}
-	f := &file{}
-	reply, err := m.host.retry(func(l *link) (remotefs.Reply, error) { return f.openOn(l, n, "", openFlags(flags), 0) })
+	path, err := n.path("")
+	if err != nil {
+		return m.openUnnamed(n, flags)
+	}
+	f, attr, err := m.openAt(path, openFlags(flags), 0)
 	if err != nil {
 		return stale(err)
 	}
+	if !n.is(attr) {
+		_ = m.closeHandle(f)
+		return unix.ESTALE
+	}
 	// An open sees the host's latest content, whatever the kernel has cached.
-	if !sameContent(n.attr, reply.Attr) {
+	if !sameContent(n.attr, attr) {
 		m.invalidate(n.id)
 	}
 	out := openOut{Handle: m.register(f, n)}
-	if sameContent(n.content, reply.Attr) {
+	if sameContent(n.content, attr) {
 		out.Flags = openKeepCache
 	}
-	if n.content = (remotefs.Attr{}); reply.Attr.Settled() {
-		n.content = reply.Attr
+	if n.content = (remotefs.Attr{}); attr.Settled() {
+		n.content = attr
 	}
 	put(m, out)
+	return nil
+}
+
+// openUnnamed opens a deleted file that is open already, as /proc/PID/fd can. The host
+// opens files only by name, so the file moves to the guest.
+func (m *Mount) openUnnamed(n *node, flags uint32) error {
+	if n.local == nil {
+		open := n.anyFile()
+		reply, err := m.askOn(open, remotefs.Request{Op: remotefs.Stat})
+		if err != nil || reply.Attr.Links > 0 {
+			return unix.ESTALE
+		}
+		if err := m.moveToGuest(context.Background(), unnamedFile{n, open, reply.Attr}); err != nil {
+			return err
+		}
+	}
+	if openFlags(flags)&remotefs.Truncate != 0 {
+		if _, err := n.local.answer(remotefs.Request{Op: remotefs.SetSize}); err != nil {
+			return err
+		}
+	}
+	put(m, openOut{Handle: m.register(&file{}, n)})
 	return nil
 }
 
@@ -113,12 +189,15 @@ func (m *Mount) make(dir *node, in createIn, name string) (handle uint64, err er
 	if in.Flags&unix.O_EXCL != 0 {
 		flags |= remotefs.Exclusive
 	}
-	f := &file{}
-	reply, err := m.host.retry(func(l *link) (remotefs.Reply, error) { return f.openOn(l, dir, name, flags, in.Mode) })
+	path, err := dir.path(name)
 	if err != nil {
 		return 0, err
 	}
-	entry := m.enter(dir, name, reply.Attr)
+	f, attr, err := m.openAt(path, flags, in.Mode)
+	if err != nil {
+		return 0, err
+	}
+	entry := m.enter(dir, name, attr)
 	put(m, entry)
 	return m.register(f, m.nodes[entry.Node]), nil
 }
@@ -170,11 +249,25 @@ func (m *Mount) release(handle uint64) error {
 	}
 	delete(m.files, handle)
 	f.node.files = slices.DeleteFunc(f.node.files, func(other *file) bool { return other == f })
-	_, err := m.host.retry(func(l *link) (remotefs.Reply, error) {
+	if f.node.local != nil && len(f.node.files) == 0 {
+		f.node.local.close()
+		f.node.local = nil
+	}
+	return m.closeHandle(f)
+}
+
+// closeHandle has nothing to do if the handle has gone with its link.
+func (m *Mount) closeHandle(f *file) error {
+	if f.link == nil {
+		return nil
+	}
+	q := remotefs.Request{Op: remotefs.Close, Handle: f.handle}
+	_, err := m.host.retry(q, func(l *link, q remotefs.Request) (remotefs.Reply, error) {
 		if l != f.link {
 			return remotefs.Reply{}, nil
 		}
-		return l.ask(remotefs.Request{Op: remotefs.Close, Handle: f.handle})
+		return l.ask(q)
 	})
+	f.link = nil
 	return err
 }

@@ -1,6 +1,8 @@
 package fuse
 
 import (
+	"crypto/rand"
+	"encoding/binary"
 	"errors"
 	"io"
 	"sync"
@@ -16,6 +18,11 @@ type host struct {
 	attached *sync.Cond
 	current  *link
 	closed   bool
+
+	// pending has the changes that wait for a reply, each with its outcome if that
+	// came with a later stream.
+	pending map[uint32]*remotefs.Outcome
+	lastID  uint32
 }
 
 // link is one stream. The host's handles are valid only on the link that made them.
@@ -27,7 +34,10 @@ type link struct {
 var errLinkBroke = errors.New("the stream to the host broke")
 
 func newHost() *host {
-	h := &host{}
+	// The host may still have outcomes from before a reboot, so the IDs start anywhere.
+	var start [4]byte
+	_, _ = rand.Read(start[:])
+	h := &host{pending: map[uint32]*remotefs.Outcome{}, lastID: binary.LittleEndian.Uint32(start[:])}
 	h.attached = sync.NewCond(&h.mu)
 	return h
 }
@@ -82,10 +92,54 @@ func (h *host) drop(broken *link) {
 	}
 }
 
-// retry runs exchange until it has run on one link from start to end.
-func (h *host) retry(exchange func(*link) (remotefs.Reply, error)) (remotefs.Reply, error) {
+// beginChange returns the ID of a new change, which is pending until endChange.
+func (h *host) beginChange() uint32 {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	h.lastID = max(h.lastID+1, 1) // zero is no ID
+	h.pending[h.lastID] = nil
+	return h.lastID
+}
+
+func (h *host) endChange(id uint32) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	delete(h.pending, id)
+}
+
+// settle takes the outcomes of pending changes whose replies were lost. It comes
+// before the next stream is attached.
+func (h *host) settle(outcomes []remotefs.Outcome) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	for _, outcome := range outcomes {
+		if _, isPending := h.pending[outcome.ID]; isPending {
+			h.pending[outcome.ID] = &outcome
+		}
+	}
+}
+
+func (h *host) outcome(id uint32) *remotefs.Outcome {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	return h.pending[id]
+}
+
+// sender sends a request on one link, after whatever must come first there.
+type sender func(*link, remotefs.Request) (remotefs.Reply, error)
+
+// retry calls send with one link after another until the request has been answered.
+// A change that the host has made is not sent again, even if its reply was lost.
+func (h *host) retry(q remotefs.Request, send sender) (remotefs.Reply, error) {
+	if q.Changes() {
+		q.ID = h.beginChange()
+		defer h.endChange(q.ID)
+	}
 	for l := h.await(); l != nil; l = h.await() {
-		reply, err := exchange(l)
+		if outcome := h.outcome(q.ID); outcome != nil {
+			return remotefs.Reply{Attr: outcome.Attr}, errorOf(outcome.Errno)
+		}
+		reply, err := send(l, q)
 		if !errors.Is(err, errLinkBroke) {
 			return reply, err
 		}
@@ -95,7 +149,7 @@ func (h *host) retry(exchange func(*link) (remotefs.Reply, error)) (remotefs.Rep
 }
 
 func (h *host) ask(q remotefs.Request) (remotefs.Reply, error) {
-	return h.retry(func(l *link) (remotefs.Reply, error) { return l.ask(q) })
+	return h.retry(q, (*link).ask)
 }
 
 func (l *link) ask(q remotefs.Request) (remotefs.Reply, error) {
@@ -103,11 +157,15 @@ func (l *link) ask(q remotefs.Request) (remotefs.Reply, error) {
 		return remotefs.Reply{}, unix.ENAMETOOLONG
 	}
 	reply, err := l.conn.Call(q)
-	switch {
-	case err != nil:
+	if err != nil {
 		return reply, errLinkBroke
-	case reply.Errno != 0:
-		return reply, unix.Errno(reply.Errno)
 	}
-	return reply, nil
+	return reply, errorOf(reply.Errno)
+}
+
+func errorOf(errno uint32) error {
+	if errno == 0 {
+		return nil
+	}
+	return unix.Errno(errno)
 }

@@ -14,12 +14,16 @@ import (
 // maxTransfer is the most that one read or write of the kernel carries.
 const maxTransfer = 256 << 10
 
+const mountFlags = unix.MS_NOSUID | unix.MS_NODEV | unix.MS_NOATIME
+
 // Options say how a folder appears.
 type Options struct {
 	Dir      string
 	ReadOnly bool
 	// UID and GID are shown as the owner of every file.
 	UID, GID int
+	// CopyDir is a folder of the guest's own disk, for open files that have no name.
+	CopyDir string
 }
 
 // Mount is a mounted host folder. One goroutine serves it, so a path cannot
@@ -31,6 +35,8 @@ type Mount struct {
 	cached  cachedNodes
 	probing atomic.Bool
 
+	// turn is full while a request is served or the mount is held. It guards what follows.
+	turn     chan struct{}
 	nodes    map[uint64]*node
 	files    map[uint64]*file
 	listings map[uint64]*listing
@@ -46,25 +52,41 @@ func New(options Options) (*Mount, error) {
 	if err != nil {
 		return nil, &os.PathError{Op: "open", Path: "/dev/fuse", Err: err}
 	}
-	flags := uintptr(unix.MS_NOSUID | unix.MS_NODEV | unix.MS_NOATIME)
-	if options.ReadOnly {
-		flags |= unix.MS_RDONLY
-	}
 	settings := fmt.Sprintf("fd=%d,rootmode=40000,user_id=0,group_id=0,allow_other,max_read=%d", fd, maxTransfer)
-	if err := unix.Mount("mirage", options.Dir, "fuse.mirage", flags, settings); err != nil {
+	if err := unix.Mount("mirage", options.Dir, "fuse.mirage", mountFlags, settings); err != nil {
 		_ = unix.Close(fd)
 		return nil, &os.PathError{Op: "mount", Path: options.Dir, Err: err}
 	}
-	m := &Mount{
-		options: options, device: os.NewFile(uintptr(fd), "/dev/fuse"), host: newHost(), lastID: probeID,
-		nodes: map[uint64]*node{rootID: newRoot()}, files: map[uint64]*file{}, listings: map[uint64]*listing{},
-	}
+	m := newMount(options, os.NewFile(uintptr(fd), "/dev/fuse"))
 	go m.serve()
 	if err := m.disablePolling(); err != nil {
 		m.Close()
 		return nil, err
 	}
+	if options.ReadOnly {
+		if err := m.setReadOnly(true); err != nil {
+			m.Close()
+			return nil, err
+		}
+	}
 	return m, nil
+}
+
+func newMount(options Options, device *os.File) *Mount {
+	return &Mount{
+		options: options, device: device, host: newHost(), turn: make(chan struct{}, 1), lastID: probeID,
+		nodes: map[uint64]*node{rootID: newRoot()}, files: map[uint64]*file{}, listings: map[uint64]*listing{},
+	}
+}
+
+// setReadOnly changes the flag of the mount point and not of the file system, which
+// would have to write to a host that may not be attached.
+func (m *Mount) setReadOnly(readOnly bool) error {
+	flags := uintptr(mountFlags | unix.MS_REMOUNT | unix.MS_BIND)
+	if readOnly {
+		flags |= unix.MS_RDONLY
+	}
+	return os.NewSyscallError("remount", unix.Mount("", m.options.Dir, "", flags, ""))
 }
 
 // Attach has the mount ask the host on stream from now on. The channel is closed
@@ -125,6 +147,7 @@ func (m *Mount) answerProbe(op opcode) error {
 }
 
 func (m *Mount) serve() {
+	defer m.closeLocalFiles()
 	defer m.host.close()
 	buffer := make([]byte, maxTransfer+4096)
 	for {
@@ -136,7 +159,9 @@ func (m *Mount) serve() {
 			return
 		}
 		args := arguments(buffer[:n])
+		m.turn <- struct{}{}
 		m.handle(take[inHeader](&args), args)
+		<-m.turn
 	}
 }
 

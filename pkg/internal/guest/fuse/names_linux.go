@@ -163,15 +163,29 @@ func (m *Mount) opendir() error {
 func (m *Mount) list(dir *node) (listing, error) {
 	folder := remotefs.Attr{Inode: max(dir.attr.Inode, 1), Mode: unix.S_IFDIR}
 	l := listing{entries: []remotefs.Entry{{Name: ".", Attr: folder}, {Name: "..", Attr: folder}}, taken: time.Now(), changes: m.changes}
-	for q := (remotefs.Request{Op: remotefs.List}); ; q.Data = []byte(l.entries[len(l.entries)-1].Name) {
-		reply, err := m.askAt(dir, "", q)
+	path, err := dir.path("")
+	if err != nil {
+		return l, err
+	}
+	entries, err := m.readFolder(path)
+	l.entries = append(l.entries, entries...)
+	return l, err
+}
+
+// readFolder returns all the entries of a folder, page after page.
+func (m *Mount) readFolder(path string) (entries []remotefs.Entry, err error) {
+	q := remotefs.Request{Op: remotefs.List, Path: path}
+	for {
+		reply, err := m.host.ask(q)
 		if err != nil {
-			return l, err
+			return entries, err
 		}
 		page, err := reply.Entries()
-		if l.entries = append(l.entries, page...); err != nil || !reply.More {
-			return l, err
+		entries = append(entries, page...)
+		if err != nil || !reply.More || len(page) == 0 {
+			return entries, err
 		}
+		q.Data = []byte(page[len(page)-1].Name)
 	}
 }
 

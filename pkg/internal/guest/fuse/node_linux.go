@@ -25,6 +25,10 @@ type node struct {
 	// attr is what the kernel was last told, and content what it was at the last open.
 	attr, content remotefs.Attr
 	files         []*file
+	// otherPath is where an open file was found after it had lost this name.
+	otherPath string
+	// local takes the place of an open file that has no name left.
+	local *localFile
 }
 
 func newRoot() *node { return &node{id: rootID, attr: remotefs.Attr{Mode: unix.S_IFDIR}} }
@@ -38,6 +42,14 @@ func (n *node) path(name string) (string, error) {
 		name = path.Join(n.name, name)
 	}
 	return "", unix.ENOENT
+}
+
+// reopenPath returns where to look for n's open files on a new link.
+func (n *node) reopenPath() (string, error) {
+	if n.otherPath != "" {
+		return n.otherPath, nil
+	}
+	return n.path("")
 }
 
 // is reports whether the host's file is still the one that n stands for. Any
@@ -54,6 +66,7 @@ func (n *node) adopt(name string, child *node) {
 		n.children = map[string]*node{}
 	}
 	n.children[name], child.parent, child.name = child, n, name
+	child.otherPath = ""
 }
 
 func (n *node) orphan() {

@@ -1,6 +1,7 @@
 package fuse
 
 import (
+	"context"
 	"errors"
 	"io"
 	"os"
@@ -36,21 +37,27 @@ func (t *Table) Mount(of wire.Mount, uid, gid int) (attach func(io.ReadWriter), 
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	m, found := t.mounted[of.Guest]
-	if found && (!m.Alive() || m.of.Host != of.Host || m.of.ReadOnly != of.ReadOnly) {
+	if found && (!m.Alive() || m.of.Host != of.Host) {
 		m.Close()
 		delete(t.mounted, of.Guest)
 		found = false
 	}
 	if !found {
-		if m.Mount, err = t.mount(Options{Dir: of.Guest, ReadOnly: of.ReadOnly, UID: uid, GID: gid}); err != nil {
+		options := Options{Dir: of.Guest, ReadOnly: of.ReadOnly, UID: uid, GID: gid, CopyDir: "/"}
+		if m.Mount, err = t.mount(options); err != nil {
 			return nil, errdefs.New(errdefs.InvalidArgument, "the guest cannot mount a folder at %s: %w", of.Guest, err).
 				WithHint("Choose a path that is a folder or does not exist. The guest's kernel needs FUSE.")
 		}
-		if m.of = of; t.mounted == nil {
-			t.mounted = map[string]mounted{}
-		}
-		t.mounted[of.Guest] = m
+	} else if m.of.ReadOnly != of.ReadOnly {
+		// The kernel refuses while a file is open for writing. The host enforces it anyway.
+		_ = m.setReadOnly(of.ReadOnly)
 	}
+	if t.mounted == nil {
+		t.mounted = map[string]mounted{}
+	}
+	m.of = of
+	t.mounted[of.Guest] = m
+	m.host.settle(of.Outcomes)
 	return func(stream io.ReadWriter) { <-m.Attach(stream) }, nil
 }
 
@@ -75,6 +82,22 @@ func (t *Table) KeepMounts(dirs []string) {
 			delete(t.mounted, dir)
 		}
 	}
+}
+
+// HoldMounts calls Hold on the mounts at dirs.
+func (t *Table) HoldMounts(ctx context.Context, dirs []string) error {
+	for _, dir := range dirs {
+		t.mu.Lock()
+		m, found := t.mounted[dir]
+		t.mu.Unlock()
+		if !found {
+			continue
+		}
+		if err := m.Hold(ctx); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 // RefreshMounts calls Refresh on every mount.

@@ -28,7 +28,8 @@ func NewConn(stream io.ReadWriter) *Conn {
 
 // Call sends a request and returns its reply.
 func (c *Conn) Call(q Request) (Reply, error) {
-	head := c.begin(uint64(q.Op), uint64(q.Flags), uint64(q.Mode), uint64(q.Size), q.Handle,
+	// The first field has the operation in its low half, and the ID in its high half.
+	head := c.begin(uint64(q.ID)<<32|uint64(q.Op), uint64(q.Flags), uint64(q.Mode), uint64(q.Size), q.Handle,
 		uint64(q.Offset), uint64(q.Accessed), uint64(q.Modified), uint64(len(q.Path)))
 	if err := c.send(append(head, q.Path...), q.Data); err != nil {
 		return Reply{}, err
@@ -47,8 +48,10 @@ func (c *Conn) Next() (Request, error) {
 	if err != nil {
 		return Request{}, err
 	}
+	first := d.number()
 	q := Request{
-		Op: Op(d.number()), Flags: uint32(d.number()), Mode: uint32(d.number()), Size: uint32(d.number()), Handle: d.number(),
+		Op: Op(first), ID: uint32(first >> 32),
+		Flags: uint32(d.number()), Mode: uint32(d.number()), Size: uint32(d.number()), Handle: d.number(),
 		Offset: int64(d.number()), Accessed: int64(d.number()), Modified: int64(d.number()), Path: d.text(),
 	}
 	q.Data = d.rest

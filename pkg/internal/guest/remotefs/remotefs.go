@@ -1,10 +1,10 @@
 // Package remotefs is the protocol of a mounted host folder. The agent asks and
 // the supervisor answers, one request at a time.
 //
-// Requests name files by path, and the host keeps nothing but open handles,
-// which the agent can make again. All else that a mount knows is in the guest's
-// memory, so it travels with a snapshot. Snapshots keep old agents alive:
-// numbers and layouts here never change.
+// Requests name files by path. The host keeps only open handles, which the agent
+// can make again, and the outcomes of the latest changes. All else that a mount
+// knows is in the guest's memory, so it travels with a snapshot. Snapshots keep
+// old agents alive: numbers and layouts here never change.
 package remotefs
 
 import "time"
@@ -57,7 +57,11 @@ const KeepTime int64 = -1 << 63
 
 // Request is one question of the agent.
 type Request struct {
-	Op                Op
+	Op Op
+	// ID names a change, so that the agent can learn its Outcome if the reply is
+	// lost. It is zero in other requests, and from the agent of release 1.
+	ID uint32
+
 	Flags, Mode, Size uint32
 	Handle            uint64
 	Offset            int64
@@ -66,6 +70,24 @@ type Request struct {
 	// Path is slash-separated and below the folder. It is empty for the folder itself.
 	Path string
 	Data []byte
+}
+
+// Changes reports whether the request may change something on the host.
+func (q Request) Changes() bool {
+	switch q.Op {
+	case Stat, List, Readlink, Read, Close, Sync, Usage:
+		return false
+	case Open:
+		return q.Flags != ForReading
+	default:
+		return true
+	}
+}
+
+// Outcome is the part of a reply to a change that still holds on another stream.
+type Outcome struct {
+	ID, Errno uint32
+	Attr      Attr
 }
 
 // Reply is the host's answer.

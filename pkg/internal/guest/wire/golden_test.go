@@ -24,7 +24,7 @@ func messages() []any {
 		&opening{}, &failure{}, &Setup{}, &Info{}, &Dial{}, &Attach{}, &ExecControl{}, &ExecEvent{},
 		&ReadFile{}, &FileContent{}, &WriteFile{}, &FileInfo{}, &EditFile{}, &Edited{}, &ListFiles{}, &Listing{},
 		&Search{}, &Found{}, &DeleteFile{}, &Deleted{}, &Pack{}, &archive.Report{}, &Unpack{}, &Unpacked{}, &Mount{},
-		&BootID{}, &Scrub{}, &Scrubbed{},
+		&BootID{}, &Scrub{}, &Scrubbed{}, &HoldMounts{},
 	}
 }
 
