@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 )
 
@@ -32,13 +33,25 @@ type Config []Setting
 
 // Get returns the last value of a key, which is the one that counts.
 func (c Config) Get(key string) string {
-	value := ""
+	value, _ := c.Lookup(key)
+	return value
+}
+
+// Lookup is Get that tells an empty value from none.
+func (c Config) Lookup(key string) (value string, isSet bool) {
 	for _, setting := range c {
 		if setting.Key == key {
-			value = setting.Value
+			value, isSet = setting.Value, true
 		}
 	}
-	return value
+	return value, isSet
+}
+
+// Bool reports whether a key is set to true, in any of Git's spellings.
+func (c Config) Bool(key string) bool { return isTrue(c.Get(key)) }
+
+func isTrue(value string) bool {
+	return !slices.Contains([]string{"", "0", "false", "no", "off"}, strings.ToLower(value))
 }
 
 var (

@@ -3,7 +3,6 @@
 package gitrepo
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
 	"io"
@@ -64,6 +63,31 @@ func Find(dir string) (Repository, error) {
 	}
 }
 
+// IsWorkTree reports whether dir is the top of a repository. A .git file counts even if
+// its Git folder is missing, as in the copy of a submodule.
+func IsWorkTree(dir string) bool {
+	path := filepath.Join(dir, ".git")
+	content, err := ReadFile(path, maxPointerSize)
+	if err != nil {
+		return IsGitDir(path)
+	}
+	_, ok := ParseGitFile(content)
+	return ok
+}
+
+// IsGitDir reports whether dir is a Git folder by its content, as a bare repository is.
+func IsGitDir(dir string) bool {
+	if head, err := os.Lstat(filepath.Join(dir, "HEAD")); err != nil || head.IsDir() {
+		return false
+	}
+	for _, name := range []string{"objects", "refs"} {
+		if info, err := os.Stat(filepath.Join(dir, name)); err != nil || !info.IsDir() {
+			return false
+		}
+	}
+	return true
+}
+
 // maxPointerSize bounds the files that hold one path.
 const maxPointerSize = 8 << 10
 
@@ -72,15 +96,8 @@ func ParseGitFile(content []byte) (target string, ok bool) {
 	return strings.CutPrefix(strings.TrimRight(string(content), "\r\n"), "gitdir: ")
 }
 
-// Resolve returns the place that a path in a setting means, given the folder that
-// a relative one starts from.
-func Resolve(base, path string) string {
-	if rest, ok := strings.CutPrefix(path, "~/"); ok {
-		home, _ := os.UserHomeDir() // without one, Git cannot follow the path either
-		return filepath.Join(cmp.Or(home, "/"), rest)
-	}
-	return resolve(base, path)
-}
+// Resolve is Environment.Resolve for this process.
+func Resolve(base, path string) string { return Environment{}.Resolve(base, path) }
 
 func resolve(base, path string) string {
 	if filepath.IsAbs(path) {
@@ -88,6 +105,9 @@ func resolve(base, path string) string {
 	}
 	return filepath.Join(base, path)
 }
+
+// ErrTooLarge says that a file is past the limit of its reader.
+var ErrTooLarge = errors.New("too large")
 
 // ReadFile reads a regular file of at most limit bytes. It never waits for a pipe.
 func ReadFile(path string, limit int64) ([]byte, error) {
@@ -104,7 +124,7 @@ func ReadFile(path string, limit int64) ([]byte, error) {
 		return nil, fs.ErrNotExist
 	}
 	if info.Size() > limit {
-		return nil, fmt.Errorf("%s is larger than %d bytes", path, limit)
+		return nil, fmt.Errorf("%s is %w: the limit is %d bytes", path, ErrTooLarge, limit)
 	}
 	return io.ReadAll(io.LimitReader(file, limit))
 }

@@ -10,6 +10,8 @@ import (
 	"fmt"
 	"hash"
 	"io/fs"
+	"iter"
+	"maps"
 	"path/filepath"
 	"slices"
 )
@@ -29,6 +31,9 @@ func (i Index) Tracks(path string) bool {
 	_, ok := i.blobs[path]
 	return ok
 }
+
+// Paths yields the tracked paths, in no order.
+func (i Index) Paths() iter.Seq[string] { return maps.Keys(i.blobs) }
 
 // Holds reports whether the index has a path with exactly this content.
 func (i Index) Holds(path string, content []byte) bool {

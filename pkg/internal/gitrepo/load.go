@@ -4,7 +4,6 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
-	"os"
 	"path/filepath"
 	"slices"
 )
@@ -22,7 +21,7 @@ type Loaded struct {
 // LoadConfig reads the user's configuration and then the repository's. It follows
 // every include, whatever its condition.
 func (r Repository) LoadConfig() (Loaded, error) {
-	files := append(userConfigFiles(),
+	files := append(Environment{}.userConfigFiles(),
 		filepath.Join(r.CommonDir, "config"),
 		filepath.Join(r.GitDir, "config.worktree"),
 	)
@@ -33,17 +32,6 @@ func (r Repository) LoadConfig() (Loaded, error) {
 		}
 	}
 	return loaded, nil
-}
-
-func userConfigFiles() []string {
-	if path := os.Getenv("GIT_CONFIG_GLOBAL"); path != "" {
-		return []string{path}
-	}
-	folder := os.Getenv("XDG_CONFIG_HOME")
-	if folder == "" {
-		folder = Resolve("/", "~/.config")
-	}
-	return []string{filepath.Join(folder, "git", "config"), Resolve("/", "~/.gitconfig")}
 }
 
 func (l *Loaded) add(path string) error {

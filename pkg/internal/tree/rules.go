@@ -10,6 +10,7 @@ import (
 	"github.com/bmatcuk/doublestar/v4"
 
 	"github.com/mirage/mirage/pkg/internal/errdefs"
+	"github.com/mirage/mirage/pkg/internal/wildmatch"
 )
 
 // Limits on the globs of one call.
@@ -26,9 +27,7 @@ const (
 type Rules []rule
 
 type rule struct {
-	glob string
-	// base is the folder, with a final slash, whose content the rule is about.
-	base                        string
+	glob                        string
 	anchored, dirOnly, negative bool
 }
 
@@ -43,7 +42,7 @@ func Compile(globs ...string) (Rules, error) {
 		if rest, ok := strings.CutPrefix(glob, "./"); ok {
 			text = "/" + rest
 		}
-		parsed, ok := parseRule(text, "")
+		parsed, ok := parseRule(text)
 		if !ok || strings.Count(glob, "{") > maxAlternatives {
 			return nil, errdefs.New(errdefs.InvalidArgument, "%.100q is not a glob", glob).
 				WithHint("Write a glob such as .env, *.log, build/ or src/**/*.{c,h}, of at most %d bytes and %d {…} groups.", MaxGlobLength, maxAlternatives)
@@ -53,49 +52,43 @@ func Compile(globs ...string) (Rules, error) {
 	return rules, nil
 }
 
-// parseGitignore reads the .gitignore file of the folder base. Like git, it
-// passes over the lines that it cannot read.
-func parseGitignore(content, base string) Rules {
-	var rules Rules
-	for line := range strings.Lines(strings.TrimPrefix(content, "\ufeff")) {
-		line = strings.TrimRight(line, "\r\n")
-		trimmed := strings.TrimRight(line, " ")
-		if strings.HasSuffix(trimmed, `\`) && trimmed != line {
-			trimmed += " "
-		}
-		if strings.HasPrefix(trimmed, "#") {
-			continue
-		}
-		literal := strings.ReplaceAll(strings.ReplaceAll(trimmed, "{", `\{`), "}", `\}`)
-		if parsed, ok := parseRule(literal, base); ok {
-			rules = append(rules, parsed)
-		}
-	}
-	return rules
-}
-
-func parseRule(text, base string) (rule, bool) {
-	r := rule{base: base}
+func parseRule(text string) (rule, bool) {
+	var r rule
 	text, r.negative = strings.CutPrefix(text, "!")
 	text, r.dirOnly = strings.CutSuffix(text, "/")
 	r.anchored = strings.Contains(text, "/")
-	r.glob = strings.TrimPrefix(text, "/")
+	r.glob = expandClasses(strings.TrimPrefix(text, "/"))
 	if strings.HasSuffix(r.glob, "/**") {
 		r.glob += "/*" // the content of the folder, and not the folder
 	}
 	return r, r.glob != "" && len(text) <= MaxGlobLength && doublestar.ValidatePattern(r.glob)
 }
 
+// expandClasses spells out the likes of [[:digit:]], which doublestar does not know.
+func expandClasses(glob string) string {
+	if !strings.Contains(glob, "[:") {
+		return glob
+	}
+	for name, ranges := range wildmatch.Classes {
+		var members []byte
+		for _, r := range ranges {
+			members = append(members, '\\', r.First, '-', '\\', r.Last)
+		}
+		glob = strings.ReplaceAll(glob, "[:"+name+":]", string(members))
+	}
+	return glob
+}
+
 // Match reports whether the rules select name, a slash-separated path from the
 // top. The last rule that applies decides. Parents are not looked at.
 func (rules Rules) Match(name string, isDir bool) bool {
 	for _, r := range slices.Backward(rules) {
-		subject, inside := strings.CutPrefix(name, r.base)
-		if !inside || r.dirOnly && !isDir {
+		if r.dirOnly && !isDir {
 			continue
 		}
+		subject := name
 		if !r.anchored {
-			subject = path.Base(subject)
+			subject = path.Base(name)
 		}
 		if doublestar.MatchUnvalidated(r.glob, subject) {
 			return !r.negative
@@ -103,6 +96,29 @@ func (rules Rules) Match(name string, isDir bool) bool {
 	}
 	return false
 }
+
+// naming returns the rules that spell out the way into a folder, as .git/hooks does for
+// .git. The top is ".", and a rule names it by spelling out an entry, as /hooks does.
+func (rules Rules) naming(folder string) Rules {
+	return slices.DeleteFunc(slices.Clone(rules), func(r rule) bool { return !r.names(folder) })
+}
+
+func (r rule) names(folder string) bool {
+	parts := strings.Split(r.glob, "/")
+	if folder == "." {
+		return r.anchored && !isOnlyWildcards(parts[0])
+	}
+	for i, part := range parts[:len(parts)-1] {
+		// A {…} group that was cut in two is no pattern, and matches nothing.
+		matches, _ := doublestar.Match(strings.Join(parts[:i+1], "/"), folder)
+		if matches && !isOnlyWildcards(part) {
+			return true
+		}
+	}
+	return false
+}
+
+func isOnlyWildcards(glob string) bool { return strings.Trim(glob, "*?") == "" }
 
 // Anchored reports whether a file's match can depend on the folder it is in.
 func (rules Rules) Anchored() bool {

@@ -2,32 +2,37 @@ package tree
 
 import (
 	"errors"
-	"io"
 	"io/fs"
 	"os"
-	"path"
 	"path/filepath"
 	"slices"
 	"strings"
 	"syscall"
 
 	"github.com/mirage/mirage/pkg/internal/errdefs"
+	"github.com/mirage/mirage/pkg/internal/gitrepo"
 )
 
 // MaxDepth is the deepest nesting of folders that is walked or unpacked.
 const MaxDepth = 256
 
-const maxGitignoreSize = 1 << 20
-
-// Filter says what a walk leaves out. It travels to the guest, so fields are
-// only ever appended.
+// Filter says what a walk leaves out. Nothing is left out inside a Git folder, which would
+// corrupt its repository, unless a glob names that folder.
+//
+// It travels to the guest, so fields are only ever appended.
 type Filter struct {
 	Exclude []string
-	// Gitignore also leaves out what the .gitignore files name, those between
-	// the folder and the top of its repository included.
+	// Gitignore also leaves out what Git ignores: see package gitignore.
 	Gitignore bool
 	// SkipUnreadable passes over the content of folders that cannot be opened.
 	SkipUnreadable bool
+}
+
+// Walker is a Filter, with what a walk needs to know of the machine that it runs on.
+type Walker struct {
+	Filter Filter
+	// GitEnv leads to the user's own Git settings and ignore file.
+	GitEnv gitrepo.Environment
 }
 
 // Entry is one file, folder or link. It is valid while it is being visited.
@@ -49,11 +54,16 @@ func open(dir *os.Root, name string) (*os.File, error) {
 	return dir.OpenFile(name, os.O_RDONLY|syscall.O_NONBLOCK, 0)
 }
 
+// Walk is Walker.Walk for the user of this process.
+func Walk(top string, filter Filter, visit func(Entry) error) error {
+	return Walker{Filter: filter}.Walk(top, visit)
+}
+
 // Walk visits everything under top in the order of Compare, and follows no link
 // below it. When visit returns fs.SkipDir a folder is not entered, and
 // fs.SkipAll ends the walk.
-func Walk(top string, filter Filter, visit func(Entry) error) error {
-	exclude, err := Compile(filter.Exclude...)
+func (options Walker) Walk(top string, visit func(Entry) error) error {
+	exclude, err := Compile(options.Filter.Exclude...)
 	if err != nil {
 		return err
 	}
@@ -62,12 +72,12 @@ func Walk(top string, filter Filter, visit func(Entry) error) error {
 		return err
 	}
 	defer root.Close()
-	w := walker{exclude: exclude, filter: filter, visit: visit}
-	var ignored Rules
-	if filter.Gitignore {
-		ignored, w.prefix = inheritedRules(top)
+	w := walker{Walker: options, top: top, exclude: exclude, visit: visit}
+	rules, err := w.topScope()
+	if err != nil {
+		return err
 	}
-	if err := w.walk(root, "", ignored); !errors.Is(err, fs.SkipAll) {
+	if err := w.walk(root, "", rules); !errors.Is(err, fs.SkipAll) {
 		return err
 	}
 	return nil
@@ -78,16 +88,16 @@ func Compare(a, b string) int {
 	return strings.Compare(strings.ReplaceAll(a, "/", "\x00"), strings.ReplaceAll(b, "/", "\x00"))
 }
 
+// walker is a walk under way.
 type walker struct {
+	Walker
+	top     string
 	exclude Rules
-	filter  Filter
-	// prefix leads from the top of the repository to the top of the walk.
-	prefix string
-	visit  func(Entry) error
+	visit   func(Entry) error
 }
 
 // walk visits the content of dir, whose path is base: empty, or with a final slash.
-func (w *walker) walk(dir *os.Root, base string, ignored Rules) error {
+func (w *walker) walk(dir *os.Root, base string, rules scope) error {
 	if strings.Count(base, "/") >= MaxDepth {
 		return errdefs.New(errdefs.LimitExceeded, "folders are nested more than %d deep at %.100s", MaxDepth, base)
 	}
@@ -95,17 +105,18 @@ func (w *walker) walk(dir *os.Root, base string, ignored Rules) error {
 	if err != nil {
 		return err
 	}
-	if w.filter.Gitignore {
-		ignored = slices.Concat(ignored, readGitignore(dir, ".gitignore", w.prefix+base))
-	}
 	for _, info := range entries {
 		entry := Entry{FileInfo: info, Path: base + info.Name(), parent: dir}
-		if w.exclude.Match(entry.Path, info.IsDir()) || ignored.Match(w.prefix+entry.Path, info.IsDir()) {
+		leftOut, err := rules.leavesOut(entry)
+		if err != nil {
+			return err
+		}
+		if leftOut {
 			continue
 		}
-		err := w.visit(entry)
+		err = w.visit(entry)
 		if err == nil && info.IsDir() {
-			err = w.enter(entry, ignored)
+			err = w.enter(entry, rules)
 		}
 		if err != nil && !errors.Is(err, fs.SkipDir) {
 			return err
@@ -114,16 +125,21 @@ func (w *walker) walk(dir *os.Root, base string, ignored Rules) error {
 	return nil
 }
 
-func (w *walker) enter(entry Entry, ignored Rules) error {
+func (w *walker) enter(entry Entry, outer scope) error {
 	dir, err := entry.parent.OpenRoot(entry.Name())
-	if errors.Is(err, fs.ErrNotExist) || err != nil && w.filter.SkipUnreadable {
+	if errors.Is(err, fs.ErrNotExist) || err != nil && w.Filter.SkipUnreadable {
 		return nil
 	}
 	if err != nil {
-		return errdefs.New(errdefs.From(err).Code, "cannot read the folder %s: %w", filepath.Join(entry.parent.Name(), entry.Name()), errors.Unwrap(err))
+		path := filepath.Join(entry.parent.Name(), entry.Name())
+		return errdefs.New(errdefs.From(err).Code, "cannot read the folder %s: %w", path, errors.Unwrap(err))
 	}
 	defer dir.Close()
-	return w.walk(dir, entry.Path+"/", ignored)
+	rules, err := w.innerScope(outer, entry)
+	if err != nil {
+		return err
+	}
+	return w.walk(dir, entry.Path+"/", rules)
 }
 
 func readDir(dir *os.Root) ([]fs.FileInfo, error) {
@@ -135,48 +151,4 @@ func readDir(dir *os.Root) ([]fs.FileInfo, error) {
 	entries, err := file.Readdir(-1)
 	slices.SortFunc(entries, func(a, b fs.FileInfo) int { return strings.Compare(a.Name(), b.Name()) })
 	return entries, err
-}
-
-// readGitignore returns no rules for a file that is missing or unreadable, as git does.
-func readGitignore(dir *os.Root, name, base string) Rules {
-	if info, err := dir.Lstat(name); err != nil || !info.Mode().IsRegular() {
-		return nil
-	}
-	file, err := open(dir, name)
-	if err != nil {
-		return nil
-	}
-	defer file.Close()
-	content, _ := io.ReadAll(io.LimitReader(file, maxGitignoreSize))
-	return parseGitignore(string(content), base)
-}
-
-// inheritedRules returns what the repository around dir ignores before dir has
-// its own say, and the way from the repository's top to dir.
-func inheritedRules(dir string) (rules Rules, prefix string) {
-	top, err := filepath.Abs(dir)
-	if err != nil {
-		return nil, ""
-	}
-	var way []string
-	for {
-		if _, err := os.Lstat(filepath.Join(top, ".git")); err == nil {
-			break
-		}
-		if top == filepath.Dir(top) {
-			return nil, ""
-		}
-		top, way = filepath.Dir(top), append(way, filepath.Base(top))
-	}
-	repository, err := os.OpenRoot(top)
-	if err != nil {
-		return nil, ""
-	}
-	defer repository.Close()
-	rules = readGitignore(repository, ".git/info/exclude", "")
-	for _, name := range slices.Backward(way) {
-		rules = append(rules, readGitignore(repository, path.Join(prefix, ".gitignore"), prefix)...)
-		prefix += name + "/"
-	}
-	return rules, prefix
 }
