@@ -64,6 +64,8 @@ type Memory struct {
 	// Hardware is what the machine had when it was saved.
 	Hardware Hardware      `json:"hardware"`
 	Network  NetworkMemory `json:"network,omitzero"`
+	// Jobs are the background commands that run in it.
+	Jobs []Job `json:"jobs,omitempty"`
 }
 
 // What results say of a disk that is Unsynced: when it is taken, and when it boots.

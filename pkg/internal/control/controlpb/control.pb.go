@@ -10,12 +10,11 @@
 package controlpb
 
 import (
+	protoreflect "google.golang.org/protobuf/reflect/protoreflect"
+	protoimpl "google.golang.org/protobuf/runtime/protoimpl"
 	reflect "reflect"
 	sync "sync"
 	unsafe "unsafe"
-
-	protoreflect "google.golang.org/protobuf/reflect/protoreflect"
-	protoimpl "google.golang.org/protobuf/runtime/protoimpl"
 )
 
 const (
@@ -322,6 +321,209 @@ func (x *CaptureReply) GetPauseUs() int64 {
 	return 0
 }
 
+type FollowJobRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// A vm.Job, in the JSON form in which it is stored.
+	Job []byte `protobuf:"bytes,1,opt,name=job,proto3" json:"job,omitempty"`
+	// A wire.Exec to start. Without one, the command runs already.
+	Exec          []byte `protobuf:"bytes,2,opt,name=exec,proto3" json:"exec,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *FollowJobRequest) Reset() {
+	*x = FollowJobRequest{}
+	mi := &file_control_proto_msgTypes[6]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *FollowJobRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*FollowJobRequest) ProtoMessage() {}
+
+func (x *FollowJobRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_control_proto_msgTypes[6]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use FollowJobRequest.ProtoReflect.Descriptor instead.
+func (*FollowJobRequest) Descriptor() ([]byte, []int) {
+	return file_control_proto_rawDescGZIP(), []int{6}
+}
+
+func (x *FollowJobRequest) GetJob() []byte {
+	if x != nil {
+		return x.Job
+	}
+	return nil
+}
+
+func (x *FollowJobRequest) GetExec() []byte {
+	if x != nil {
+		return x.Exec
+	}
+	return nil
+}
+
+type FeedJobRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Id    string                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
+	Data  []byte                 `protobuf:"bytes,2,opt,name=data,proto3" json:"data,omitempty"`
+	// The input ends once all of data is in.
+	Last          bool `protobuf:"varint,3,opt,name=last,proto3" json:"last,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *FeedJobRequest) Reset() {
+	*x = FeedJobRequest{}
+	mi := &file_control_proto_msgTypes[7]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *FeedJobRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*FeedJobRequest) ProtoMessage() {}
+
+func (x *FeedJobRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_control_proto_msgTypes[7]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use FeedJobRequest.ProtoReflect.Descriptor instead.
+func (*FeedJobRequest) Descriptor() ([]byte, []int) {
+	return file_control_proto_rawDescGZIP(), []int{7}
+}
+
+func (x *FeedJobRequest) GetId() string {
+	if x != nil {
+		return x.Id
+	}
+	return ""
+}
+
+func (x *FeedJobRequest) GetData() []byte {
+	if x != nil {
+		return x.Data
+	}
+	return nil
+}
+
+func (x *FeedJobRequest) GetLast() bool {
+	if x != nil {
+		return x.Last
+	}
+	return false
+}
+
+type FeedJobReply struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Taken         int64                  `protobuf:"varint,1,opt,name=taken,proto3" json:"taken,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *FeedJobReply) Reset() {
+	*x = FeedJobReply{}
+	mi := &file_control_proto_msgTypes[8]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *FeedJobReply) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*FeedJobReply) ProtoMessage() {}
+
+func (x *FeedJobReply) ProtoReflect() protoreflect.Message {
+	mi := &file_control_proto_msgTypes[8]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use FeedJobReply.ProtoReflect.Descriptor instead.
+func (*FeedJobReply) Descriptor() ([]byte, []int) {
+	return file_control_proto_rawDescGZIP(), []int{8}
+}
+
+func (x *FeedJobReply) GetTaken() int64 {
+	if x != nil {
+		return x.Taken
+	}
+	return 0
+}
+
+type CancelJobRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Id            string                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *CancelJobRequest) Reset() {
+	*x = CancelJobRequest{}
+	mi := &file_control_proto_msgTypes[9]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *CancelJobRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*CancelJobRequest) ProtoMessage() {}
+
+func (x *CancelJobRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_control_proto_msgTypes[9]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use CancelJobRequest.ProtoReflect.Descriptor instead.
+func (*CancelJobRequest) Descriptor() ([]byte, []int) {
+	return file_control_proto_rawDescGZIP(), []int{9}
+}
+
+func (x *CancelJobRequest) GetId() string {
+	if x != nil {
+		return x.Id
+	}
+	return ""
+}
+
 type Chunk struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Data          []byte                 `protobuf:"bytes,1,opt,name=data,proto3" json:"data,omitempty"`
@@ -333,7 +535,7 @@ type Chunk struct {
 
 func (x *Chunk) Reset() {
 	*x = Chunk{}
-	mi := &file_control_proto_msgTypes[6]
+	mi := &file_control_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -345,7 +547,7 @@ func (x *Chunk) String() string {
 func (*Chunk) ProtoMessage() {}
 
 func (x *Chunk) ProtoReflect() protoreflect.Message {
-	mi := &file_control_proto_msgTypes[6]
+	mi := &file_control_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -358,7 +560,7 @@ func (x *Chunk) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Chunk.ProtoReflect.Descriptor instead.
 func (*Chunk) Descriptor() ([]byte, []int) {
-	return file_control_proto_rawDescGZIP(), []int{6}
+	return file_control_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *Chunk) GetData() []byte {
@@ -394,7 +596,7 @@ type Error struct {
 
 func (x *Error) Reset() {
 	*x = Error{}
-	mi := &file_control_proto_msgTypes[7]
+	mi := &file_control_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -406,7 +608,7 @@ func (x *Error) String() string {
 func (*Error) ProtoMessage() {}
 
 func (x *Error) ProtoReflect() protoreflect.Message {
-	mi := &file_control_proto_msgTypes[7]
+	mi := &file_control_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -419,7 +621,7 @@ func (x *Error) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Error.ProtoReflect.Descriptor instead.
 func (*Error) Descriptor() ([]byte, []int) {
-	return file_control_proto_rawDescGZIP(), []int{7}
+	return file_control_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *Error) GetCode() string {
@@ -463,7 +665,18 @@ const file_control_proto_rawDesc = "" +
 	"\x03dir\x18\x01 \x01(\tR\x03dir\"A\n" +
 	"\fCaptureReply\x12\x16\n" +
 	"\x06bundle\x18\x01 \x01(\fR\x06bundle\x12\x19\n" +
-	"\bpause_us\x18\x02 \x01(\x03R\apauseUs\"O\n" +
+	"\bpause_us\x18\x02 \x01(\x03R\apauseUs\"8\n" +
+	"\x10FollowJobRequest\x12\x10\n" +
+	"\x03job\x18\x01 \x01(\fR\x03job\x12\x12\n" +
+	"\x04exec\x18\x02 \x01(\fR\x04exec\"H\n" +
+	"\x0eFeedJobRequest\x12\x0e\n" +
+	"\x02id\x18\x01 \x01(\tR\x02id\x12\x12\n" +
+	"\x04data\x18\x02 \x01(\fR\x04data\x12\x12\n" +
+	"\x04last\x18\x03 \x01(\bR\x04last\"$\n" +
+	"\fFeedJobReply\x12\x14\n" +
+	"\x05taken\x18\x01 \x01(\x03R\x05taken\"\"\n" +
+	"\x10CancelJobRequest\x12\x0e\n" +
+	"\x02id\x18\x01 \x01(\tR\x02id\"O\n" +
 	"\x05Chunk\x12\x12\n" +
 	"\x04data\x18\x01 \x01(\fR\x04data\x12\x16\n" +
 	"\x06target\x18\x02 \x01(\tR\x06target\x12\x1a\n" +
@@ -471,7 +684,7 @@ const file_control_proto_rawDesc = "" +
 	"\x05Error\x12\x12\n" +
 	"\x04code\x18\x01 \x01(\tR\x04code\x12\x12\n" +
 	"\x04hint\x18\x02 \x01(\tR\x04hint\x12\x1c\n" +
-	"\tretryable\x18\x03 \x01(\bR\tretryable2\xdc\x05\n" +
+	"\tretryable\x18\x03 \x01(\bR\tretryable2\xc3\a\n" +
 	"\n" +
 	"Supervisor\x12B\n" +
 	"\x05Start\x12\x1f.mirage.control.v1.StartRequest\x1a\x18.mirage.control.v1.Empty\x12;\n" +
@@ -483,7 +696,10 @@ const file_control_proto_rawDesc = "" +
 	"\aSuspend\x12\x18.mirage.control.v1.Empty\x1a\x18.mirage.control.v1.Empty\x12M\n" +
 	"\aCapture\x12!.mirage.control.v1.CaptureRequest\x1a\x1f.mirage.control.v1.CaptureReply\x12A\n" +
 	"\vReconfigure\x12\x18.mirage.control.v1.Empty\x1a\x18.mirage.control.v1.Empty\x12;\n" +
-	"\x05Eject\x12\x18.mirage.control.v1.Empty\x1a\x18.mirage.control.v1.Empty\x12@\n" +
+	"\x05Eject\x12\x18.mirage.control.v1.Empty\x1a\x18.mirage.control.v1.Empty\x12J\n" +
+	"\tFollowJob\x12#.mirage.control.v1.FollowJobRequest\x1a\x18.mirage.control.v1.Empty\x12M\n" +
+	"\aFeedJob\x12!.mirage.control.v1.FeedJobRequest\x1a\x1f.mirage.control.v1.FeedJobReply\x12J\n" +
+	"\tCancelJob\x12#.mirage.control.v1.CancelJobRequest\x1a\x18.mirage.control.v1.Empty\x12@\n" +
 	"\x06Tunnel\x12\x18.mirage.control.v1.Chunk\x1a\x18.mirage.control.v1.Chunk(\x010\x01B@Z>github.com/mirage/mirage/pkg/internal/control/controlpbb\x06proto3"
 
 var (
@@ -498,16 +714,20 @@ func file_control_proto_rawDescGZIP() []byte {
 	return file_control_proto_rawDescData
 }
 
-var file_control_proto_msgTypes = make([]protoimpl.MessageInfo, 8)
+var file_control_proto_msgTypes = make([]protoimpl.MessageInfo, 12)
 var file_control_proto_goTypes = []any{
-	(*Empty)(nil),          // 0: mirage.control.v1.Empty
-	(*StartRequest)(nil),   // 1: mirage.control.v1.StartRequest
-	(*StopRequest)(nil),    // 2: mirage.control.v1.StopRequest
-	(*StopReply)(nil),      // 3: mirage.control.v1.StopReply
-	(*CaptureRequest)(nil), // 4: mirage.control.v1.CaptureRequest
-	(*CaptureReply)(nil),   // 5: mirage.control.v1.CaptureReply
-	(*Chunk)(nil),          // 6: mirage.control.v1.Chunk
-	(*Error)(nil),          // 7: mirage.control.v1.Error
+	(*Empty)(nil),            // 0: mirage.control.v1.Empty
+	(*StartRequest)(nil),     // 1: mirage.control.v1.StartRequest
+	(*StopRequest)(nil),      // 2: mirage.control.v1.StopRequest
+	(*StopReply)(nil),        // 3: mirage.control.v1.StopReply
+	(*CaptureRequest)(nil),   // 4: mirage.control.v1.CaptureRequest
+	(*CaptureReply)(nil),     // 5: mirage.control.v1.CaptureReply
+	(*FollowJobRequest)(nil), // 6: mirage.control.v1.FollowJobRequest
+	(*FeedJobRequest)(nil),   // 7: mirage.control.v1.FeedJobRequest
+	(*FeedJobReply)(nil),     // 8: mirage.control.v1.FeedJobReply
+	(*CancelJobRequest)(nil), // 9: mirage.control.v1.CancelJobRequest
+	(*Chunk)(nil),            // 10: mirage.control.v1.Chunk
+	(*Error)(nil),            // 11: mirage.control.v1.Error
 }
 var file_control_proto_depIdxs = []int32{
 	1,  // 0: mirage.control.v1.Supervisor.Start:input_type -> mirage.control.v1.StartRequest
@@ -520,20 +740,26 @@ var file_control_proto_depIdxs = []int32{
 	4,  // 7: mirage.control.v1.Supervisor.Capture:input_type -> mirage.control.v1.CaptureRequest
 	0,  // 8: mirage.control.v1.Supervisor.Reconfigure:input_type -> mirage.control.v1.Empty
 	0,  // 9: mirage.control.v1.Supervisor.Eject:input_type -> mirage.control.v1.Empty
-	6,  // 10: mirage.control.v1.Supervisor.Tunnel:input_type -> mirage.control.v1.Chunk
-	0,  // 11: mirage.control.v1.Supervisor.Start:output_type -> mirage.control.v1.Empty
-	0,  // 12: mirage.control.v1.Supervisor.Ready:output_type -> mirage.control.v1.Empty
-	0,  // 13: mirage.control.v1.Supervisor.Hold:output_type -> mirage.control.v1.Empty
-	3,  // 14: mirage.control.v1.Supervisor.Stop:output_type -> mirage.control.v1.StopReply
-	0,  // 15: mirage.control.v1.Supervisor.Pause:output_type -> mirage.control.v1.Empty
-	0,  // 16: mirage.control.v1.Supervisor.Resume:output_type -> mirage.control.v1.Empty
-	0,  // 17: mirage.control.v1.Supervisor.Suspend:output_type -> mirage.control.v1.Empty
-	5,  // 18: mirage.control.v1.Supervisor.Capture:output_type -> mirage.control.v1.CaptureReply
-	0,  // 19: mirage.control.v1.Supervisor.Reconfigure:output_type -> mirage.control.v1.Empty
-	0,  // 20: mirage.control.v1.Supervisor.Eject:output_type -> mirage.control.v1.Empty
-	6,  // 21: mirage.control.v1.Supervisor.Tunnel:output_type -> mirage.control.v1.Chunk
-	11, // [11:22] is the sub-list for method output_type
-	0,  // [0:11] is the sub-list for method input_type
+	6,  // 10: mirage.control.v1.Supervisor.FollowJob:input_type -> mirage.control.v1.FollowJobRequest
+	7,  // 11: mirage.control.v1.Supervisor.FeedJob:input_type -> mirage.control.v1.FeedJobRequest
+	9,  // 12: mirage.control.v1.Supervisor.CancelJob:input_type -> mirage.control.v1.CancelJobRequest
+	10, // 13: mirage.control.v1.Supervisor.Tunnel:input_type -> mirage.control.v1.Chunk
+	0,  // 14: mirage.control.v1.Supervisor.Start:output_type -> mirage.control.v1.Empty
+	0,  // 15: mirage.control.v1.Supervisor.Ready:output_type -> mirage.control.v1.Empty
+	0,  // 16: mirage.control.v1.Supervisor.Hold:output_type -> mirage.control.v1.Empty
+	3,  // 17: mirage.control.v1.Supervisor.Stop:output_type -> mirage.control.v1.StopReply
+	0,  // 18: mirage.control.v1.Supervisor.Pause:output_type -> mirage.control.v1.Empty
+	0,  // 19: mirage.control.v1.Supervisor.Resume:output_type -> mirage.control.v1.Empty
+	0,  // 20: mirage.control.v1.Supervisor.Suspend:output_type -> mirage.control.v1.Empty
+	5,  // 21: mirage.control.v1.Supervisor.Capture:output_type -> mirage.control.v1.CaptureReply
+	0,  // 22: mirage.control.v1.Supervisor.Reconfigure:output_type -> mirage.control.v1.Empty
+	0,  // 23: mirage.control.v1.Supervisor.Eject:output_type -> mirage.control.v1.Empty
+	0,  // 24: mirage.control.v1.Supervisor.FollowJob:output_type -> mirage.control.v1.Empty
+	8,  // 25: mirage.control.v1.Supervisor.FeedJob:output_type -> mirage.control.v1.FeedJobReply
+	0,  // 26: mirage.control.v1.Supervisor.CancelJob:output_type -> mirage.control.v1.Empty
+	10, // 27: mirage.control.v1.Supervisor.Tunnel:output_type -> mirage.control.v1.Chunk
+	14, // [14:28] is the sub-list for method output_type
+	0,  // [0:14] is the sub-list for method input_type
 	0,  // [0:0] is the sub-list for extension type_name
 	0,  // [0:0] is the sub-list for extension extendee
 	0,  // [0:0] is the sub-list for field type_name
@@ -550,7 +776,7 @@ func file_control_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_control_proto_rawDesc), len(file_control_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   8,
+			NumMessages:   12,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -11,7 +11,6 @@ package controlpb
 
 import (
 	context "context"
-
 	grpc "google.golang.org/grpc"
 	codes "google.golang.org/grpc/codes"
 	status "google.golang.org/grpc/status"
@@ -33,6 +32,9 @@ const (
 	Supervisor_Capture_FullMethodName     = "/mirage.control.v1.Supervisor/Capture"
 	Supervisor_Reconfigure_FullMethodName = "/mirage.control.v1.Supervisor/Reconfigure"
 	Supervisor_Eject_FullMethodName       = "/mirage.control.v1.Supervisor/Eject"
+	Supervisor_FollowJob_FullMethodName   = "/mirage.control.v1.Supervisor/FollowJob"
+	Supervisor_FeedJob_FullMethodName     = "/mirage.control.v1.Supervisor/FeedJob"
+	Supervisor_CancelJob_FullMethodName   = "/mirage.control.v1.Supervisor/CancelJob"
 	Supervisor_Tunnel_FullMethodName      = "/mirage.control.v1.Supervisor/Tunnel"
 )
 
@@ -54,6 +56,12 @@ type SupervisorClient interface {
 	// Reconfigure applies the VM's record to the running VM.
 	Reconfigure(ctx context.Context, in *Empty, opts ...grpc.CallOption) (*Empty, error)
 	Eject(ctx context.Context, in *Empty, opts ...grpc.CallOption) (*Empty, error)
+	// FollowJob puts the supervisor in charge of a background command, until the command ends.
+	FollowJob(ctx context.Context, in *FollowJobRequest, opts ...grpc.CallOption) (*Empty, error)
+	// FeedJob adds to such a command's input as much as there is room for. It does not wait.
+	FeedJob(ctx context.Context, in *FeedJobRequest, opts ...grpc.CallOption) (*FeedJobReply, error)
+	// CancelJob kills such a command, and returns when its end is recorded.
+	CancelJob(ctx context.Context, in *CancelJobRequest, opts ...grpc.CallOption) (*Empty, error)
 	// Tunnel carries bytes. The first chunk each way holds none: the front's names
 	// the target, and the supervisor's says that it is open.
 	Tunnel(ctx context.Context, opts ...grpc.CallOption) (grpc.BidiStreamingClient[Chunk, Chunk], error)
@@ -176,6 +184,36 @@ func (c *supervisorClient) Eject(ctx context.Context, in *Empty, opts ...grpc.Ca
 	return out, nil
 }
 
+func (c *supervisorClient) FollowJob(ctx context.Context, in *FollowJobRequest, opts ...grpc.CallOption) (*Empty, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(Empty)
+	err := c.cc.Invoke(ctx, Supervisor_FollowJob_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *supervisorClient) FeedJob(ctx context.Context, in *FeedJobRequest, opts ...grpc.CallOption) (*FeedJobReply, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(FeedJobReply)
+	err := c.cc.Invoke(ctx, Supervisor_FeedJob_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *supervisorClient) CancelJob(ctx context.Context, in *CancelJobRequest, opts ...grpc.CallOption) (*Empty, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(Empty)
+	err := c.cc.Invoke(ctx, Supervisor_CancelJob_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
 func (c *supervisorClient) Tunnel(ctx context.Context, opts ...grpc.CallOption) (grpc.BidiStreamingClient[Chunk, Chunk], error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	stream, err := c.cc.NewStream(ctx, &Supervisor_ServiceDesc.Streams[1], Supervisor_Tunnel_FullMethodName, cOpts...)
@@ -207,6 +245,12 @@ type SupervisorServer interface {
 	// Reconfigure applies the VM's record to the running VM.
 	Reconfigure(context.Context, *Empty) (*Empty, error)
 	Eject(context.Context, *Empty) (*Empty, error)
+	// FollowJob puts the supervisor in charge of a background command, until the command ends.
+	FollowJob(context.Context, *FollowJobRequest) (*Empty, error)
+	// FeedJob adds to such a command's input as much as there is room for. It does not wait.
+	FeedJob(context.Context, *FeedJobRequest) (*FeedJobReply, error)
+	// CancelJob kills such a command, and returns when its end is recorded.
+	CancelJob(context.Context, *CancelJobRequest) (*Empty, error)
 	// Tunnel carries bytes. The first chunk each way holds none: the front's names
 	// the target, and the supervisor's says that it is open.
 	Tunnel(grpc.BidiStreamingServer[Chunk, Chunk]) error
@@ -249,6 +293,15 @@ func (UnimplementedSupervisorServer) Reconfigure(context.Context, *Empty) (*Empt
 }
 func (UnimplementedSupervisorServer) Eject(context.Context, *Empty) (*Empty, error) {
 	return nil, status.Error(codes.Unimplemented, "method Eject not implemented")
+}
+func (UnimplementedSupervisorServer) FollowJob(context.Context, *FollowJobRequest) (*Empty, error) {
+	return nil, status.Error(codes.Unimplemented, "method FollowJob not implemented")
+}
+func (UnimplementedSupervisorServer) FeedJob(context.Context, *FeedJobRequest) (*FeedJobReply, error) {
+	return nil, status.Error(codes.Unimplemented, "method FeedJob not implemented")
+}
+func (UnimplementedSupervisorServer) CancelJob(context.Context, *CancelJobRequest) (*Empty, error) {
+	return nil, status.Error(codes.Unimplemented, "method CancelJob not implemented")
 }
 func (UnimplementedSupervisorServer) Tunnel(grpc.BidiStreamingServer[Chunk, Chunk]) error {
 	return status.Error(codes.Unimplemented, "method Tunnel not implemented")
@@ -447,6 +500,60 @@ func _Supervisor_Eject_Handler(srv interface{}, ctx context.Context, dec func(in
 	return interceptor(ctx, in, info, handler)
 }
 
+func _Supervisor_FollowJob_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(FollowJobRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(SupervisorServer).FollowJob(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: Supervisor_FollowJob_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(SupervisorServer).FollowJob(ctx, req.(*FollowJobRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _Supervisor_FeedJob_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(FeedJobRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(SupervisorServer).FeedJob(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: Supervisor_FeedJob_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(SupervisorServer).FeedJob(ctx, req.(*FeedJobRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _Supervisor_CancelJob_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(CancelJobRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(SupervisorServer).CancelJob(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: Supervisor_CancelJob_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(SupervisorServer).CancelJob(ctx, req.(*CancelJobRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
 func _Supervisor_Tunnel_Handler(srv interface{}, stream grpc.ServerStream) error {
 	return srv.(SupervisorServer).Tunnel(&grpc.GenericServerStream[Chunk, Chunk]{ServerStream: stream})
 }
@@ -496,6 +603,18 @@ var Supervisor_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "Eject",
 			Handler:    _Supervisor_Eject_Handler,
+		},
+		{
+			MethodName: "FollowJob",
+			Handler:    _Supervisor_FollowJob_Handler,
+		},
+		{
+			MethodName: "FeedJob",
+			Handler:    _Supervisor_FeedJob_Handler,
+		},
+		{
+			MethodName: "CancelJob",
+			Handler:    _Supervisor_CancelJob_Handler,
 		},
 	},
 	Streams: []grpc.StreamDesc{

@@ -5,6 +5,7 @@ import (
 	"crypto/rand"
 	"errors"
 	"io"
+	"sync"
 	"time"
 
 	"github.com/mirage/mirage/pkg/internal/errdefs"
@@ -63,6 +64,9 @@ type execution struct {
 	input    *input
 	lost     int64
 	backstop *backstop
+	// receiving is held while output is counted and delivered, so that a Follower
+	// can read its position meanwhile.
+	receiving sync.Mutex
 }
 
 // reattach follows the command on new streams for as long as they bring news.
@@ -84,8 +88,7 @@ func (e *execution) reattach(ctx context.Context, c *Client, cause error) (wire.
 		before := e.request.OutputOffset
 		exit, err := e.follow(ctx, x)
 		if errdefs.Is(err, errdefs.NotFound) {
-			return exit, errdefs.New(errdefs.AgentUnreachable, "the command was lost: the guest or its agent started afresh while it ran").
-				WithHint("See why with `mirage logs NAME --source console` (vm_logs), then run it again.")
+			return exit, commandLost()
 		}
 		if !errors.Is(err, wire.ErrBroken) {
 			return exit, err
@@ -95,6 +98,11 @@ func (e *execution) reattach(ctx context.Context, c *Client, cause error) (wire.
 		}
 	}
 	return wire.Exit{}, cause
+}
+
+func commandLost() error {
+	return errdefs.New(errdefs.AgentUnreachable, "the command was lost: the guest or its agent started afresh while it ran").
+		WithHint("See why with `mirage logs NAME --source console` (vm_logs), then run it again.")
 }
 
 // follow serves one stream until the command or the stream ends.
@@ -134,6 +142,8 @@ func (e *execution) follow(ctx context.Context, x *exchange) (wire.Exit, error) 
 }
 
 func (e *execution) deliver(to io.Writer, output []byte) (err error) {
+	e.receiving.Lock()
+	defer e.receiving.Unlock()
 	e.request.OutputOffset += int64(len(output))
 	if to != nil {
 		e.backstop.excuse(func() { _, err = to.Write(output) })
@@ -150,6 +160,8 @@ func (e *execution) note(payload []byte) (*wire.Exit, error) {
 	if e.input != nil {
 		e.input.acknowledge(event.InputOffset)
 	}
+	e.receiving.Lock()
+	defer e.receiving.Unlock()
 	e.request.OutputOffset += max(event.Skipped, 0)
 	e.lost += max(event.Skipped, 0)
 	exit := event.Exit

@@ -62,8 +62,11 @@ func (in *input) send(ctx context.Context, conn *wire.Conn, offset int64) {
 	defer context.AfterFunc(ctx, in.wake)()
 	var unsent []byte
 	more := func() bool {
-		unsent = in.held[offset-in.start:]
-		return len(unsent) > 0 || in.ended
+		rest := in.held[offset-in.start:]
+		// Input that was handed over whole may be longer than the window.
+		room := max(in.start+wire.InputWindow-offset, 0)
+		unsent = rest[:min(int64(len(rest)), room)]
+		return len(unsent) > 0 || len(rest) == 0 && in.ended
 	}
 	for in.await(ctx, more) {
 		if len(unsent) == 0 {
