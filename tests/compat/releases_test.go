@@ -59,12 +59,17 @@ func (r release) build(t *testing.T) string {
 // today's programs do.
 func (r release) homes(t *testing.T) (old, today *rig.Home) {
 	today = rig.New(t)
-	old = today.In(t)
+	return r.in(t, today), today
+}
+
+// in returns a state directory as the release uses it.
+func (r release) in(t *testing.T, today *rig.Home) *rig.Home {
+	old := today.In(t)
 	old.Program = r.build(t)
 	// With downloads of its own, it cannot pick up a default image that today's made.
 	cache := "MIRAGE_CACHE=" + filepath.Join(rig.CacheDir(), r.version()+"-downloads")
 	old.Env = append(slices.Clone(today.Env), cache)
-	return old, today
+	return old
 }
 
 // run runs a program at the root of the checkout.

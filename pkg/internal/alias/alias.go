@@ -1,4 +1,4 @@
-// Package alias keeps host commands that run in a VM. Each is a two-line shell
+// Package alias keeps host commands that run in a VM. Each is a short shell
 // script in one folder, for the user's PATH, with its record in a hidden file
 // beside it.
 package alias
@@ -59,6 +59,9 @@ func GuestDir(mounts []vm.Mount, hostDir string) (dir string) {
 // Folder is where the scripts are.
 type Folder string
 
+// In returns the aliases of a Mirage home.
+func In(home string) Folder { return Folder(filepath.Join(home, "bin")) }
+
 // Script returns the path of an alias's script.
 func (f Folder) Script(name string) string { return filepath.Join(string(f), name) }
 
@@ -82,14 +85,50 @@ func (f Folder) Set(alias Alias, launcher []string) error {
 	if err := hostfs.WriteJSON(f.record(alias.Name), record{format, alias}); err != nil {
 		return err
 	}
-	script := "#!/bin/sh\nexec"
-	for _, word := range append(slices.Clip(launcher), alias.Name) {
-		script += " '" + strings.ReplaceAll(word, "'", `'\''`) + "'"
-	}
-	return hostfs.Replace(f.Script(alias.Name), 0o700, func(file *os.File) error {
-		_, err := fmt.Fprintln(file, script, `"$@"`)
+	return f.writeScript(alias.Name, launcher)
+}
+
+// scriptText finds its home from where it is, so it moves with it. A script that was
+// copied out of its folder falls back on the home in which it was written.
+const scriptText = `#!/bin/sh
+script=$(readlink -f -- "$0" 2>/dev/null)
+MIRAGE_HOME=${script%%/*/*}
+[ -f "$MIRAGE_HOME/home.json" ] && [ -f "$MIRAGE_HOME"/%s ] || MIRAGE_HOME=%s
+export MIRAGE_HOME
+exec %s "$@"
+`
+
+func (f Folder) writeScript(name string, launcher []string) error {
+	home, folder := filepath.Split(string(f))
+	record := filepath.Join(folder, filepath.Base(f.record(name)))
+	return hostfs.Replace(f.Script(name), 0o700, func(file *os.File) error {
+		command := append(slices.Clip(launcher), name)
+		_, err := fmt.Fprintf(file, scriptText, quote(record), quote(filepath.Clean(home)), quote(command...))
 		return err
 	})
+}
+
+// quote returns words as a shell reads them.
+func quote(words ...string) string {
+	var quoted []string
+	for _, word := range words {
+		quoted = append(quoted, "'"+strings.ReplaceAll(word, "'", `'\''`)+"'")
+	}
+	return strings.Join(quoted, " ")
+}
+
+// Launcher returns the words with which a script runs this program.
+func Launcher() ([]string, error) {
+	self, err := os.Executable()
+	return []string{self, "alias", "run"}, err
+}
+
+// Rewrite writes every script again, for a home that is in a new place.
+func (f Folder) Rewrite(launcher []string) (err error) {
+	for _, name := range f.Names() {
+		err = errors.Join(err, f.writeScript(name, launcher))
+	}
+	return err
 }
 
 func exists(path string) bool {

@@ -3,11 +3,13 @@ package alias
 import (
 	"os"
 	"os/exec"
+	"path/filepath"
 	"slices"
 	"testing"
 
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/vm"
+	"github.com/mirage/mirage/tests/rig"
 )
 
 func TestGuestDir(t *testing.T) {
@@ -28,6 +30,24 @@ func TestScriptKeepsWordsApart(t *testing.T) {
 	}
 	if got, err := exec.CommandContext(t.Context(), folder.Script("py"), "a b", "").Output(); string(got) != "[it's $HOME][py][a b][]" {
 		t.Fatalf("got %q, %v", got, err)
+	}
+}
+
+func TestScriptFindsTheHomeThatHoldsIt(t *testing.T) {
+	parent, err := filepath.EvalSymlinks(t.TempDir())
+	rig.Must(t, err)
+	first, moved := filepath.Join(parent, "it's first"), filepath.Join(parent, "moved $HOME")
+	rig.Must(t, In(first).Set(Alias{Name: "py", Command: []string{"python"}}, []string{"sh", "-c", `printf %s "$MIRAGE_HOME"`}))
+	rig.Must(t, os.WriteFile(filepath.Join(first, "home.json"), nil, 0o600))
+	rig.Must(t, os.Rename(first, moved))
+
+	link, loose := filepath.Join(parent, "link"), filepath.Join(parent, "loose")
+	rig.Must(t, os.Symlink(In(moved).Script("py"), link))
+	rig.Must(t, os.Link(In(moved).Script("py"), loose))
+	for script, want := range map[string]string{In(moved).Script("py"): moved, link: moved, loose: first} {
+		home, err := exec.CommandContext(t.Context(), script).Output()
+		rig.Must(t, err)
+		rig.Equal(t, "the home of "+script, string(home), want)
 	}
 }
 

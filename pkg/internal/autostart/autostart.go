@@ -4,6 +4,7 @@ package autostart
 
 import (
 	"cmp"
+	"crypto/sha256"
 	"errors"
 	"fmt"
 	"html"
@@ -36,8 +37,8 @@ WantedBy=default.target
 	launchAgent = `<?xml version="1.0" encoding="UTF-8"?>
 <plist version="1.0">
 <dict>
-	<key>Label</key><string>org.mirage.autostart</string>
-	<key>EnvironmentVariables</key><dict><key>MIRAGE_HOME</key><string>%s</string></dict>
+	<key>Label</key><string>%s</string>
+	<key>EnvironmentVariables</key><dict>%s</dict>
 	<key>ProgramArguments</key><array><string>%s</string><string>autostart</string></array>
 	<key>RunAtLoad</key><true/>
 	<key>AbandonProcessGroup</key><true/>
@@ -49,22 +50,64 @@ WantedBy=default.target
 // item is a login item: its file, and for systemd the link that enables it.
 type item struct{ path, link string }
 
-func locate() (item, error) {
+// locate returns the login item whose name has this suffix.
+func locate(suffix string) (item, error) {
 	if runtime.GOOS == "darwin" {
 		user, err := os.UserHomeDir()
-		return item{path: filepath.Join(user, "Library/LaunchAgents/org.mirage.autostart.plist")}, err
+		return item{path: filepath.Join(user, "Library/LaunchAgents/org.mirage.autostart"+suffix+".plist")}, err
 	}
 	config, err := os.UserConfigDir()
-	units := filepath.Join(config, "systemd/user")
-	return item{filepath.Join(units, "mirage.service"), filepath.Join(units, "default.target.wants/mirage.service")}, err
+	units, name := filepath.Join(config, "systemd/user"), "mirage"+suffix+".service"
+	return item{filepath.Join(units, name), filepath.Join(units, "default.target.wants", name)}, err
 }
 
-func content(goos, home, program string) string {
-	if goos == "darwin" {
-		return fmt.Sprintf(launchAgent, html.EscapeString(home), html.EscapeString(program))
+// itemOf returns the login item that starts a home's VMs, or else the one that would. The
+// first home gets the plain name, and every other a name of its own.
+func itemOf(home string) (login item, installed bool, err error) {
+	plain, err := locate("")
+	if err != nil {
+		return item{}, false, err
 	}
-	quote := func(text string) string { return strconv.Quote(strings.ReplaceAll(text, "%", "%%")) }
-	return fmt.Sprintf(systemdUnit, quote("MIRAGE_HOME="+home), quote(program))
+	own, err := locate(fmt.Sprintf("-%.4x", sha256.Sum256([]byte(home))))
+	if err != nil {
+		return item{}, false, err
+	}
+	for _, login := range []item{plain, own} {
+		if text, _ := os.ReadFile(login.path); strings.Contains(string(text), homeSetting(runtime.GOOS, home)) {
+			return login, true, nil
+		}
+	}
+	if _, err := os.Lstat(plain.path); err == nil {
+		return own, false, nil
+	}
+	return plain, false, nil
+}
+
+func homeSetting(goos, home string) string {
+	if goos == "darwin" {
+		return "<key>MIRAGE_HOME</key><string>" + html.EscapeString(home) + "</string>"
+	}
+	return quote("MIRAGE_HOME=" + home)
+}
+
+// quote returns a word as systemd reads it.
+func quote(word string) string { return strconv.Quote(strings.ReplaceAll(word, "%", "%%")) }
+
+func (i item) content(goos, home, program string) string {
+	if goos == "darwin" {
+		label := strings.TrimSuffix(filepath.Base(i.path), ".plist")
+		return fmt.Sprintf(launchAgent, label, homeSetting(goos, home), html.EscapeString(program))
+	}
+	return fmt.Sprintf(systemdUnit, homeSetting(goos, home), quote(program))
+}
+
+func (i item) remove() error {
+	for _, path := range []string{i.link, i.path} {
+		if err := os.Remove(path); err != nil && !errors.Is(err, fs.ErrNotExist) {
+			return err
+		}
+	}
+	return nil
 }
 
 // Install writes the login item for a state directory, and returns its path.
@@ -73,31 +116,40 @@ func Install(home string) (string, error) {
 	if err != nil {
 		return "", err
 	}
-	if _, err := Uninstall(); err != nil {
-		return "", err
-	}
-	login, _ := locate() // Uninstall has just found it
-	if err := os.MkdirAll(filepath.Dir(cmp.Or(login.link, login.path)), 0o755); err != nil {
-		return "", err
-	}
-	if err = hostfs.WriteFile(login.path, []byte(content(runtime.GOOS, home, program))); err == nil && login.link != "" {
-		err = os.Symlink(login.path, login.link)
-	}
-	return login.path, err
-}
-
-// Uninstall removes the login item, if there is one, and returns its path.
-func Uninstall() (removed string, err error) {
-	login, err := locate()
+	login, _, err := itemOf(home)
 	if err != nil {
 		return "", err
 	}
-	for _, path := range []string{login.link, login.path} {
-		if err := os.Remove(path); err == nil {
-			removed = path
-		} else if !errors.Is(err, fs.ErrNotExist) {
-			return "", err
-		}
+	if err := login.remove(); err != nil {
+		return "", err
 	}
-	return removed, nil
+	if err := os.MkdirAll(filepath.Dir(cmp.Or(login.link, login.path)), 0o755); err != nil {
+		return "", err
+	}
+	if err := hostfs.WriteFile(login.path, []byte(login.content(runtime.GOOS, home, program))); err != nil {
+		return "", err
+	}
+	if login.link == "" {
+		return login.path, nil
+	}
+	return login.path, os.Symlink(login.path, login.link)
+}
+
+// Uninstall removes the login item of a state directory, if it has one, and returns its path.
+func Uninstall(home string) (removed string, err error) {
+	login, installed, err := itemOf(home)
+	if err != nil || !installed {
+		return "", err
+	}
+	return login.path, login.remove()
+}
+
+// Move gives a state directory the login item that it had in its former place, if any.
+func Move(former, home string) error {
+	removed, err := Uninstall(former)
+	if err != nil || removed == "" {
+		return err
+	}
+	_, err = Install(home)
+	return err
 }

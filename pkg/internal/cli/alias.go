@@ -20,7 +20,7 @@ func withAliases(run func(*cobra.Command, []string, store.Home, alias.Folder) er
 		if err != nil {
 			return err
 		}
-		return run(cmd, args, home, alias.Folder(home.Path("bin")))
+		return run(cmd, args, home, alias.In(home.Dir))
 	}
 }
 
@@ -56,7 +56,7 @@ Used inside a folder that the VM mounts, it runs in that same folder.`,
 			if err != nil {
 				return err
 			}
-			self, err := os.Executable()
+			launcher, err := alias.Launcher()
 			if err != nil {
 				return err
 			}
@@ -64,7 +64,7 @@ Used inside a folder that the VM mounts, it runs in that same folder.`,
 			if len(made.Command) == 0 {
 				made.Command = args[:1]
 			}
-			err = folder.Set(made, []string{"env", "MIRAGE_HOME=" + home.Path(), self, "alias", "run"})
+			err = folder.Set(made, launcher)
 			if err == nil && !slices.Contains(filepath.SplitList(os.Getenv("PATH")), string(folder)) {
 				a.notify(fmt.Sprintf("To use it by its name alone, add %s to your PATH.", folder))
 			}

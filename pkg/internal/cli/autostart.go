@@ -29,7 +29,7 @@ func (a *app) autostartCommand() *cobra.Command {
 	}
 	cmd.AddCommand(
 		a.loginItemCommand("install", "Have systemd or launchd run mirage autostart at each login", "Wrote", autostart.Install),
-		a.loginItemCommand("uninstall", "Undo mirage autostart install", "Removed", func(string) (string, error) { return autostart.Uninstall() }),
+		a.loginItemCommand("uninstall", "Undo mirage autostart install", "Removed", autostart.Uninstall),
 	)
 	return cmd
 }

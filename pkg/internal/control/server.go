@@ -36,10 +36,13 @@ func Serve(service Service, done <-chan struct{}) {
 		},
 	})
 	s := <-servers
+	// The socket's folder is removed through its parent, which may be moved meanwhile.
+	socketDir := os.Getenv(plugin.EnvUnixSocketDir)
+	parent, err := os.OpenRoot(filepath.Dir(socketDir))
 	<-done
 
-	if dir := os.Getenv(plugin.EnvUnixSocketDir); filepath.IsAbs(dir) {
-		_ = os.RemoveAll(dir)
+	if err == nil && filepath.IsAbs(socketDir) {
+		_ = parent.RemoveAll(filepath.Base(socketDir))
 	}
 	stopped := make(chan struct{})
 	go func() {

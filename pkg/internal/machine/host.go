@@ -31,6 +31,9 @@ func Open(spares *Spares) (*Host, error) {
 	if err != nil {
 		return nil, err
 	}
+	if err := arrive(home); err != nil {
+		return nil, err
+	}
 	settings, err := config.Load(home.Dir)
 	return &Host{Home: home, Settings: settings, Spares: spares}, err
 }

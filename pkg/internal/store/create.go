@@ -6,7 +6,6 @@ import (
 	"errors"
 	"os"
 	"path/filepath"
-	"strings"
 	"time"
 
 	"github.com/mirage/mirage/pkg/internal/hostfs"
@@ -21,7 +20,7 @@ func (h Home) Create(ctx context.Context, stage *Stage, record Record) (*VM, *os
 	record.Name = cmp.Or(record.Name, "run-"+record.ID[:8])
 	record.Status = AtRest(record.Bundle)
 	record.awaitStart()
-	record.Logs = strings.TrimPrefix(filepath.Join(h.LogDir, record.Name+"."+record.ID), h.Dir+"/")
+	record.Logs = h.relative(filepath.Join(h.LogDir, record.Name+"."+record.ID))
 
 	claim, err := hostfs.TryLock(stage.Path(claimFile))
 	if err != nil {
@@ -31,6 +30,7 @@ func (h Home) Create(ctx context.Context, stage *Stage, record Record) (*VM, *os
 	if err := v.commit(ctx, stage); err != nil {
 		return nil, nil, errors.Join(err, claim.Close())
 	}
+	v.markLogs()
 	return v, claim, nil
 }
 
@@ -47,8 +47,10 @@ func (v *VM) commit(ctx context.Context, stage *Stage) error {
 	if err := stage.sync(); err != nil {
 		return err
 	}
-	if err := v.write(stage.Dir); err != nil {
-		return err
-	}
-	return v.home.underName(ctx, v.Name, v.ID, func() error { return stage.moveTo(v.Dir) })
+	return v.home.underName(ctx, v.Name, v.ID, func() error {
+		if err := v.write(stage.Dir); err != nil {
+			return err
+		}
+		return stage.moveTo(v.Dir)
+	})
 }

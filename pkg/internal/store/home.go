@@ -123,37 +123,14 @@ func (h Home) initialize() error {
 	return hostfs.WriteJSON(h.Path("home.json"), homeRecord{format})
 }
 
-// maxSocketDir leaves go-plugin its 38 bytes within the 103 that macOS allows a
-// socket's path.
-const maxSocketDir = 64
-
 // Private lists the folders of Mirage's own, which no guest may see or change.
 func (h Home) Private() []string {
+	h = h.Absolute()
 	folders := []string{h.Dir, h.Cache, h.LogDir}
 	if sockets, err := h.SocketDir(); err == nil {
 		folders = append(folders, sockets)
 	}
 	return folders
-}
-
-// SocketDir returns an owner-only folder whose path is short enough for Unix
-// sockets: in the home if that fits, and otherwise in /tmp.
-func (h Home) SocketDir() (string, error) {
-	dir := h.Path("run")
-	if len(dir) > maxSocketDir {
-		dir = fmt.Sprintf("/tmp/mirage-%d", os.Geteuid())
-	}
-	if err := os.Mkdir(dir, 0o700); err != nil && !errors.Is(err, fs.ErrExist) {
-		return "", err
-	}
-	info, err := os.Lstat(dir)
-	if err != nil {
-		return "", err
-	}
-	if !info.IsDir() || info.Mode().Perm() != 0o700 || ownerOf(info) != os.Geteuid() {
-		return "", errdefs.New(errdefs.Denied, "%s is not a private folder of yours", dir).WithHint("Remove it, and Mirage makes it again.")
-	}
-	return dir, nil
 }
 
 // entries lists the names in a folder. A folder that cannot be read is empty.

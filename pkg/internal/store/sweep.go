@@ -2,7 +2,8 @@ package store
 
 import (
 	"context"
-	"net"
+	"errors"
+	"io/fs"
 	"os"
 	"path/filepath"
 	"time"
@@ -33,6 +34,9 @@ type Retention struct{ Trash, RunLogs time.Duration }
 // settling is how long a maker may take between making a thing and locking it.
 const settling = 2 * time.Second
 
+// briefly is how long a sweep waits for a lock. What it leaves, the next one finds.
+const briefly = 50 * time.Millisecond
+
 // Overdue finds the VMs that should be gone but had no supervisor to see to it.
 // It is cheap enough for every command.
 func (h Home) Overdue() []Litter {
@@ -46,12 +50,44 @@ func (h Home) Overdue() []Litter {
 		v, err := h.Load(h.Path("vms", id))
 		switch {
 		case err != nil || v.Err == nil && v.Lifetime.TTLSeconds == 0:
-			litter = append(litter, Litter{Kind: "stale expiry mark", Path: h.Path("expiry", id)})
+			if !h.isArriving() {
+				litter = append(litter, Litter{"stale expiry mark", h.Path("expiry", id), h.unmarking(id)})
+			}
 		case v.Lifetime.Expired() && !v.Status.State.Live():
 			litter = append(litter, Litter{"expired VM", v.Dir, h.removal(v.Dir)})
 		}
 	}
 	return litter
+}
+
+// isArriving reports whether a VM may be on its way into vms/, with its mark ahead of it.
+func (h Home) isArriving() bool { return hostfs.Held(h.Path("names")) }
+
+func (h Home) unmarking(id string) func(context.Context) error {
+	return func(ctx context.Context) error {
+		brief, cancel := context.WithTimeout(ctx, briefly)
+		defer cancel()
+		return h.unmark(brief, id)
+	}
+}
+
+// unmark removes an expiry mark if it is stale. A mark is written before the record that
+// needs it, under the lock of the names for a VM that is new or recovered and under the
+// VM's own lock otherwise. So it is judged with both held.
+func (h Home) unmark(ctx context.Context, id string) error {
+	mark, dir := h.Path("expiry", id), h.Path("vms", id)
+	return withLock(ctx, h.Path("names"), func() error {
+		if _, err := os.Stat(dir); errors.Is(err, fs.ErrNotExist) {
+			return os.RemoveAll(mark)
+		}
+		return withLock(ctx, dir, func() error {
+			v, err := h.Load(dir)
+			if err != nil || v.Err != nil || v.Lifetime.TTLSeconds != 0 {
+				return err
+			}
+			return os.RemoveAll(mark)
+		})
+	})
 }
 
 func (h Home) removal(dir string) func(context.Context) error {
@@ -60,7 +96,7 @@ func (h Home) removal(dir string) func(context.Context) error {
 		if err != nil {
 			return nil //nolint:nilerr // another front was quicker
 		}
-		brief, cancel := context.WithTimeout(ctx, 50*time.Millisecond)
+		brief, cancel := context.WithTimeout(ctx, briefly)
 		defer cancel()
 		claim, err := v.Claim(brief)
 		if err != nil {
@@ -77,9 +113,29 @@ func (h Home) removal(dir string) func(context.Context) error {
 	}
 }
 
+// unmarkedExpiries finds the VMs that are to expire but have lost their mark.
+func (h Home) unmarkedExpiries() []Litter {
+	var litter []Litter
+	for _, v := range h.loadAll("vms") {
+		if v.Lifetime.Deadline().IsZero() {
+			continue
+		}
+		if _, err := os.Stat(h.Path("expiry", v.ID)); err == nil {
+			continue
+		}
+		litter = append(litter, Litter{"missing expiry mark", v.Dir, func(ctx context.Context) error {
+			if err := v.markExpiry(); err != nil || !v.Lifetime.Expired() {
+				return err
+			}
+			return h.removal(v.Dir)(ctx)
+		}})
+	}
+	return litter
+}
+
 // Litter finds everything that nothing needs any more.
 func (h Home) Litter(keep Retention) []Litter {
-	litter := h.Overdue()
+	litter := append(h.Overdue(), h.unmarkedExpiries()...)
 	add := func(kind, path string) { litter = append(litter, Litter{Kind: kind, Path: path}) }
 
 	for _, dir := range h.folders("tmp") {
@@ -93,9 +149,9 @@ func (h Home) Litter(keep Retention) []Litter {
 		}
 	}
 	litter = append(litter, h.itemLitter(keep.Trash)...)
-	for _, name := range entries(h.LogDir) {
-		dir := filepath.Join(h.LogDir, name)
-		if id := runLogFolder.FindStringSubmatch(name); id != nil && olderThan(dir, max(keep.RunLogs, settling)) && !h.exists(id[1]) {
+	for _, dir := range h.runLogs() {
+		id := runLogFolder.FindStringSubmatch(filepath.Base(dir))[1]
+		if olderThan(dir, max(keep.RunLogs, settling)) && !h.exists(id) {
 			add("logs of a finished run", dir)
 		}
 	}
@@ -104,12 +160,7 @@ func (h Home) Litter(keep Retention) []Litter {
 			litter = append(litter, Litter{"stale name", h.nameLink(name), func(ctx context.Context) error { return h.releaseName(ctx, name) }})
 		}
 	}
-	for _, dir := range h.folders("run") {
-		if olderThan(dir, time.Minute) && !listening(dir) {
-			add("dead socket", dir)
-		}
-	}
-	return litter
+	return append(litter, h.socketLitter()...)
 }
 
 // TidyCrashed clears what dead supervisors left in and around their VMs.
@@ -127,21 +178,6 @@ func (h Home) TidyCrashed(ctx context.Context) {
 func (h Home) exists(id string) bool {
 	for _, parent := range []string{"vms", "scratch"} {
 		if _, err := os.Stat(h.Path(parent, id)); err == nil && id != "" {
-			return true
-		}
-	}
-	return false
-}
-
-// listening reports whether path is, or holds, a socket that a process serves.
-func listening(path string) bool {
-	sockets := []string{path}
-	for _, name := range entries(path) {
-		sockets = append(sockets, filepath.Join(path, name))
-	}
-	for _, socket := range sockets {
-		if conn, err := net.Dial("unix", socket); err == nil { //nolint:noctx // a Unix socket answers at once
-			_ = conn.Close()
 			return true
 		}
 	}

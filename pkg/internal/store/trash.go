@@ -60,7 +60,7 @@ func (v *VM) origins() []string {
 }
 
 func (v *VM) forget(ctx context.Context, origins []string) error {
-	_ = os.Remove(v.home.Path("expiry", v.ID))
+	_ = v.home.unmark(ctx, v.ID) // otherwise a sweep does it
 	return errors.Join(v.home.releaseName(ctx, v.Name), v.home.dropTemplates(ctx, origins...))
 }
 

@@ -4,7 +4,6 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
-	"io/fs"
 	"os"
 	"path/filepath"
 	"regexp"
@@ -47,17 +46,6 @@ func (v *VM) Path(name string) string {
 	return filepath.Join(v.Dir, name)
 }
 
-// LogDir returns the folder of the VM's logs.
-func (v *VM) LogDir() string {
-	if v.Logs == "" {
-		return filepath.Join(v.home.LogDir, v.Name+"."+v.ID)
-	}
-	if filepath.IsAbs(v.Logs) {
-		return v.Logs
-	}
-	return v.home.Path(v.Logs)
-}
-
 // Reload reads the record again. A state that only a supervisor can keep up
 // reads as crashed once no process holds the VM.
 func (v *VM) Reload() error {
@@ -76,7 +64,23 @@ func abandoned() Status {
 	return Status{State: vm.Crashed, Reason: "its supervisor was killed, or the host restarted"}
 }
 
+// read loads the record, with the path at which this process can reach its socket.
 func (v *VM) read() error {
+	defer v.locateSocket()
+	return v.readStored()
+}
+
+func (v *VM) locateSocket() {
+	if v.Status.Socket == "" {
+		return
+	}
+	v.Status.Socket = v.home.ownSocket(v.Status.Socket)
+	if len(v.Status.Socket) > maxSocketPath && hostfs.Held(v.Path(claimFile)) {
+		v.Status.Socket = v.home.dialable(v.Status.Socket)
+	}
+}
+
+func (v *VM) readStored() error {
 	record, err := hostfs.ReadJSON[Record](v.Path(recordFile), format)
 	if err == nil && (record.ID != filepath.Base(v.Dir) || record.Name == "") {
 		err = errdefs.New(errdefs.Corrupt, "%s is not this VM's record", v.Path(recordFile))
@@ -95,7 +99,8 @@ func (v *VM) read() error {
 // Update changes the record as it now is on disk, and commits it.
 func (v *VM) Update(change func(*Record)) error {
 	return withLock(context.Background(), v.Dir, func() error {
-		if err := errors.Join(v.read(), v.Err); err != nil {
+		defer v.locateSocket()
+		if err := errors.Join(v.readStored(), v.Err); err != nil {
 			return err
 		}
 		before := v.Record
@@ -113,7 +118,7 @@ func (v *VM) write(dir string) error {
 		v.Lifetime.Unstarted = time.Time{}
 	}
 	if !v.Lifetime.Deadline().IsZero() && v.Role == Kept {
-		if err := os.WriteFile(v.home.Path("expiry", v.ID), nil, 0o600); err != nil {
+		if err := v.markExpiry(); err != nil {
 			return err
 		}
 	}
@@ -130,6 +135,19 @@ func (v *VM) write(dir string) error {
 		return err
 	}
 	return os.Rename(path+".new", path)
+}
+
+// markExpiry tells sweeps to look at the VM. The mark must survive a power cut whenever
+// the record does.
+func (v *VM) markExpiry() error {
+	mark := v.home.Path("expiry", v.ID)
+	if _, err := os.Stat(mark); err == nil {
+		return nil
+	}
+	if err := os.WriteFile(mark, nil, 0o600); err != nil {
+		return err
+	}
+	return hostfs.Sync(filepath.Dir(mark))
 }
 
 // ErrLive says that a supervisor holds the VM.
@@ -174,23 +192,15 @@ func (v *VM) LockInput(ctx context.Context) (*os.File, error) {
 
 // settle tidies after a supervisor that died, on behalf of the VM's new holder.
 func (v *VM) settle() error {
-	if err := v.read(); err != nil || !v.Status.State.Live() {
+	if err := v.readStored(); err != nil || !v.Status.State.Live() {
 		return err
 	}
-	removeSocket(v.Status.Socket)
+	v.home.removeDeadSocket(v.home.ownSocket(v.Status.Socket))
 	v.Tidy()
 	// On a full disk the record stays stale, and the VM can still be deleted.
 	_ = v.Update(func(r *Record) { r.Status = abandoned() })
 	v.Status = abandoned()
 	return nil
-}
-
-// removeSocket removes a socket and the folder that was made for it.
-func removeSocket(path string) {
-	if info, err := os.Lstat(path); err == nil && info.Mode().Type() == fs.ModeSocket {
-		_ = os.Remove(path)
-		_ = os.Remove(filepath.Dir(path))
-	}
 }
 
 // Freeze makes the disk of a claimed VM fit to be linked elsewhere.

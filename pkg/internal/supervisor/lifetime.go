@@ -1,7 +1,10 @@
 package supervisor
 
 import (
+	"errors"
 	"fmt"
+	"io/fs"
+	"os"
 	"sync"
 	"time"
 
@@ -55,6 +58,8 @@ func (s *Supervisor) watchLifetime() {
 		now, record := time.Now(), s.record()
 		idleLimit := time.Duration(record.Lifetime.IdleSeconds) * time.Second
 		switch {
+		case s.isHomeless():
+			s.end(ending{crashed: true, reason: "its folder was deleted"})
 		case record.Lifetime.Expired():
 			s.expire()
 		case idleLimit > 0 && record.Role == store.Kept && s.activity.idleFor() > idleLimit:
@@ -69,6 +74,13 @@ func (s *Supervisor) watchLifetime() {
 		}
 		previous = now
 	}
+}
+
+// isHomeless reports whether the home has been deleted, as a move to another file system
+// does. No front could find the VM any more, and its disk has gone.
+func (s *Supervisor) isHomeless() bool {
+	_, err := os.Stat(s.launch.Dir)
+	return errors.Is(err, fs.ErrNotExist)
 }
 
 // clockJumped reports whether more or less than a tick has passed on the wall

@@ -22,6 +22,11 @@ func Serve(driver hypervisor.Driver) error {
 	if err != nil {
 		return err
 	}
+	// The home may be moved while the VM runs.
+	home, err = home.Enter()
+	if err != nil {
+		return err
+	}
 	s := New(driver, home, claim)
 	go func() {
 		<-terminated

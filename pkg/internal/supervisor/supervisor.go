@@ -101,6 +101,7 @@ func (s *Supervisor) Start(_ context.Context, launch control.Launch) (err error)
 			close(s.done)
 		}
 	}()
+	launch.Dir = s.home.VMDir(launch.Dir)
 	s.launch = launch
 	loaded, err := s.home.Load(launch.Dir)
 	if err != nil {
@@ -210,7 +211,8 @@ func (s *Supervisor) tidy() {
 	})
 }
 
-// path returns the path of one of the VM's files, or "" for the name "".
+// path returns the path of one of the VM's files, or "" for the name "". It starts from
+// the working folder, which is the home: QEMU opens a disk again by its path at each save.
 func (s *Supervisor) path(name string) string {
 	if name == "" {
 		return ""

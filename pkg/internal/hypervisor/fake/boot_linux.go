@@ -67,7 +67,6 @@ func (m *machine) startBoot(restore *hypervisor.SavedMemory) (*boot, error) {
 	// The second command keeps the shell from replacing itself with the agent.
 	cmd := exec.Command(busybox, "sh", "-c", `"$0"; exit $?`, self) //nolint:noctx // it outlives its start
 	cmd.Env = []string{guestVariable + "=" + string(description), "GORACE=halt_on_error=1 atexit_sleep_ms=0"}
-	cmd.Dir = "/"
 	cmd.Stdout, cmd.Stderr = m.guestConsole, m.guestConsole
 	cmd.ExtraFiles = []*os.File{m.guestControl, m.guestData, m.spec.Frames, guestBus, m.spec.Lock}
 	cmd.SysProcAttr = isolated()
