@@ -5,7 +5,6 @@ import (
 	"embed"
 	"errors"
 	"io/fs"
-	"os"
 	"path"
 	"strconv"
 	"strings"
@@ -24,6 +23,9 @@ import (
 //go:embed keys/*.gpg
 var debianKeys embed.FS
 
+// maxKeyringSize is room for the keys of all of Debian's developers.
+const maxKeyringSize = 64 << 20
+
 // loadKeyring reads the keys in file, or Debian's if file is empty.
 func loadKeyring(file string) (openpgp.EntityList, error) {
 	var (
@@ -31,7 +33,7 @@ func loadKeyring(file string) (openpgp.EntityList, error) {
 		err  error
 	)
 	if file != "" {
-		data, err = os.ReadFile(file)
+		data, err = textfile.ReadRaw(file, maxKeyringSize)
 	} else {
 		names, _ := fs.Glob(debianKeys, "keys/*")
 		for _, name := range names {

@@ -30,15 +30,17 @@ func (m *Meter) Add(root string) (total int64) {
 	return total
 }
 
-// Exclusive returns the bytes that deleting root would free: those of the files
-// with no link outside it.
-func Exclusive(root string) (total int64) {
+// Exclusive returns the bytes that deleting the roots would free: those of the files
+// with no link outside them.
+func Exclusive(roots ...string) (total int64) {
 	met := map[uint64]int{}
-	walkFiles(root, func(stat *syscall.Stat_t) {
-		if met[stat.Ino]++; met[stat.Ino] == int(stat.Nlink) {
-			total += stat.Blocks * 512
-		}
-	})
+	for _, root := range roots {
+		walkFiles(root, func(stat *syscall.Stat_t) {
+			if met[stat.Ino]++; met[stat.Ino] == int(stat.Nlink) {
+				total += stat.Blocks * 512
+			}
+		})
+	}
 	return total
 }
 

@@ -3,6 +3,7 @@ package machine
 import (
 	"context"
 	"os"
+	"path/filepath"
 	"slices"
 	"strings"
 
@@ -29,10 +30,12 @@ func ImageName(image store.Frozen) string {
 // can be read. An empty arch prefers the host's.
 func (h *Host) FindImage(name string, arch vm.Arch) (store.Frozen, error) {
 	spellings := []string{name}
+	var pulled []string
 	if ref, err := oci.ParseReference(name); err == nil {
 		spellings = append(spellings, ref.String())
+		pulled = []string{pulledName(ref, vm.AMD64), pulledName(ref, vm.ARM64)}
 	}
-	images := h.Home.Images().List()
+	images := h.imagesStoredAs(name, pulled)
 	for _, spelling := range spellings {
 		var found *store.Frozen
 		for _, image := range images {
@@ -46,11 +49,29 @@ func (h *Host) FindImage(name string, arch vm.Arch) (store.Frozen, error) {
 		}
 	}
 	var names []string
-	for _, image := range images {
+	for _, stored := range h.Home.Images().Names() {
+		image := store.Frozen{Name: stored}
+		if IsPulled(image) {
+			image = h.Home.Images().Read(stored)[0]
+		}
 		names = append(names, ImageName(image))
 	}
 	return store.Frozen{}, errdefs.New(errdefs.NotFound, "there is no local image %.200q", name).
 		WithHint("%sSee them with `mirage image ls` (image_list).", near.Suggest(name, slices.Compact(names)))
+}
+
+// imagesStoredAs reads only the images that a name could mean, so that a command with many
+// names does not read every image for each.
+func (h *Host) imagesStoredAs(name string, pulled []string) []store.Frozen {
+	shelf := h.Home.Images()
+	if name != DefaultImage && shelf.Has(name) {
+		pulled = slices.DeleteFunc(pulled, func(stored string) bool { return !shelf.Has(stored) })
+		return shelf.Read(append(pulled, name)...)
+	}
+	return shelf.Read(slices.DeleteFunc(shelf.Names(), func(stored string) bool {
+		withoutArch, _, _ := strings.Cut(stored, "@")
+		return stored != name && !strings.EqualFold(withoutArch, name) && !slices.Contains(pulled, stored)
+	})...)
 }
 
 // ImageUsers returns the VMs that were made from an image, directly or as clones.
@@ -58,11 +79,12 @@ func (h *Host) ImageUsers(image store.Frozen) []*store.VM {
 	if image.Files.Disk == "" {
 		return nil
 	}
-	return slices.DeleteFunc(h.Home.List(), func(v *store.VM) bool {
+	users := slices.DeleteFunc(h.Home.Holders(filepath.Join(image.Dir, image.Files.Disk)), func(v *store.VM) bool {
 		// The VM that an image was committed from has its layers too, but is older.
-		_, err := os.Stat(v.Path(image.Files.Disk))
-		return err != nil || v.Created.Before(image.Created)
+		return !v.Listed() || v.Created.Before(image.Created)
 	})
+	slices.SortFunc(users, func(a, b *store.VM) int { return strings.Compare(a.Name, b.Name) })
+	return users
 }
 
 // NewImage says under which name to keep an image.
@@ -181,17 +203,19 @@ func (h *Host) putImage(ctx context.Context, stage *store.Stage, image store.Fro
 
 // FreedBy returns about how many bytes deleting an image would free.
 func (h *Host) FreedBy(image store.Frozen) int64 {
-	// Its templates go with it, so only what outlasts it counts as shared.
-	var meter hostfs.Meter
-	for _, keeper := range []string{"vms", "trash"} {
-		meter.Add(h.Home.Path(keeper))
-	}
-	for _, name := range h.Home.Images().Names() {
-		if name != image.Name {
-			meter.Add(h.Home.Path("images", name))
+	// Its templates and spares go with it, so their links to its files do not keep those.
+	going := []string{image.Dir}
+	for _, template := range h.Home.Templates().List() {
+		if template.Origin == image.ID {
+			going = append(going, template.Dir)
 		}
 	}
-	return meter.Add(image.Dir)
+	for _, v := range h.Home.Scratch() {
+		if _, err := os.Stat(v.Path(image.Files.Disk)); image.Files.Disk != "" && err == nil && !v.Listed() {
+			going = append(going, v.Dir)
+		}
+	}
+	return hostfs.Exclusive(going...)
 }
 
 // RemoveImage deletes an image. VMs that were made from it are unharmed.

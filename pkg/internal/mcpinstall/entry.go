@@ -89,6 +89,9 @@ func decodeJSON(text []byte) (table, error) {
 	if len(bytes.TrimSpace(text)) == 0 {
 		return nil, nil
 	}
+	if nesting(text) > maxNesting {
+		return nil, fmt.Errorf("it is nested more than %d levels deep", maxNesting)
+	}
 	standard, err := hujson.Standardize(bytes.Clone(text)) // it changes its argument
 	if err != nil {
 		return nil, err
@@ -102,6 +105,44 @@ func decodeJSON(text []byte) (table, error) {
 		return nil, errors.New("it does not hold a JSON object")
 	}
 	return object, nil
+}
+
+// maxNesting is checked first, because hujson has no limit and would overflow the stack.
+const maxNesting = 1000
+
+// nesting returns the depth of JSON that may have comments.
+func nesting(text []byte) (deepest int) {
+	for depth := 0; len(text) > 0; {
+		c := text[0]
+		text = text[1:]
+		switch {
+		case c == '{' || c == '[':
+			depth++
+			deepest = max(deepest, depth)
+		case c == '}' || c == ']':
+			depth--
+		case c == '"':
+			text = afterString(text)
+		case c == '/' && bytes.HasPrefix(text, []byte("/")):
+			_, text, _ = bytes.Cut(text, []byte("\n"))
+		case c == '/' && bytes.HasPrefix(text, []byte("*")):
+			_, text, _ = bytes.Cut(text[1:], []byte("*/"))
+		}
+	}
+	return deepest
+}
+
+// afterString takes the text that follows an opening quote.
+func afterString(text []byte) []byte {
+	for i := 0; i < len(text); i++ {
+		switch text[i] {
+		case '\\':
+			i++
+		case '"':
+			return text[i+1:]
+		}
+	}
+	return nil
 }
 
 func decodeTOML(text []byte) (table, error) {

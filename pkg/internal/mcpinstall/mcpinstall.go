@@ -126,13 +126,20 @@ func (c Client) Install(server Server) (Outcome, error) {
 	})
 }
 
+// maxFileSize leaves room for the history that some clients keep among their settings.
+const maxFileSize = 32 << 20
+
 // plan returns the file's new content, or nil if it needs no change.
 func (c Client) plan(server Server) (Outcome, []byte, error) {
 	if !filepath.IsAbs(c.File) {
 		return Outcome{}, nil, errdefs.New(errdefs.InvalidArgument, "cannot tell where %s keeps its settings", c.Name).
 			WithHint("Set HOME, or give --file.")
 	}
-	before, err := os.ReadFile(c.File)
+	before, err := textfile.ReadRaw(c.File, maxFileSize)
+	if errdefs.Is(err, errdefs.LimitExceeded) {
+		return Outcome{}, nil, errdefs.From(err).
+			WithHint("It was left as it is. `mirage mcp install %s --print` shows an entry to add by hand.", c.Name)
+	}
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return Outcome{}, nil, err
 	}

@@ -86,6 +86,20 @@ func TestBrokenFileIsLeftAlone(t *testing.T) {
 	}
 }
 
+func TestNestingIsBounded(t *testing.T) {
+	brackets := strings.Repeat("[", 2*maxNesting)
+	for text, allowed := range map[string]bool{
+		`{"a":` + strings.Repeat("[", 8<<20):                                  false,
+		`{/* " */ "a":` + brackets + strings.Repeat("]", len(brackets)) + "}": false,
+		`{"a":"\"` + brackets + `"}`:                                          true,
+		"{// " + brackets + "\n/*/" + brackets + "*/}":                        true,
+	} {
+		if _, err := clientWith(t, "cursor", text).Install(server); (err == nil) != allowed {
+			t.Errorf("%.20s: %.200v", text, err)
+		}
+	}
+}
+
 func FuzzSetJSON(f *testing.F) {
 	for _, text := range []string{`{}`, "{ // a\n}", `{"a":1,}`, `{"a":{"b":2 /* c */ , } }`} {
 		f.Add(text)

@@ -19,6 +19,7 @@ import (
 	"github.com/mirage/mirage/pkg/internal/config"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/panics"
+	"github.com/mirage/mirage/pkg/internal/textfile"
 )
 
 const (
@@ -131,12 +132,25 @@ func loadCertificate(settings config.HTTP) (*tls.Certificate, error) {
 	if settings.TLSCert == "" && settings.TLSKey == "" {
 		return nil, nil
 	}
-	certificate, err := tls.LoadX509KeyPair(settings.TLSCert, settings.TLSKey)
+	certificate, err := readKeyPair(settings.TLSCert, settings.TLSKey)
 	if err != nil {
 		return nil, errdefs.New(errdefs.InvalidArgument, "load the TLS certificate: %w", err).
 			WithHint("Set http.tls_cert and http.tls_key to PEM files with `mirage config set`.")
 	}
 	return &certificate, nil
+}
+
+func readKeyPair(certificateFile, keyFile string) (tls.Certificate, error) {
+	const maxSize = 1 << 20
+	certificate, err := textfile.ReadFile(certificateFile, maxSize)
+	if err != nil {
+		return tls.Certificate{}, err
+	}
+	key, err := textfile.ReadFile(keyFile, maxSize)
+	if err != nil {
+		return tls.Certificate{}, err
+	}
+	return tls.X509KeyPair(certificate, key)
 }
 
 func listen(address string, certificate *tls.Certificate) (_ net.Listener, url string, _ error) {

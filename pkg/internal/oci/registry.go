@@ -1,6 +1,7 @@
 package oci
 
 import (
+	"cmp"
 	"context"
 	"crypto/tls"
 	"crypto/x509"
@@ -67,6 +68,9 @@ func newEndpoint(ref Reference, mirror string) (*endpoint, error) {
 		return nil, errdefs.New(errdefs.InvalidArgument, "%s=%q is not a registry", envMirror, mirror).
 			WithHint("Write HOST:PORT, or a HOST with a dot in it.")
 	}
+	if err := checkCredentialFiles(); err != nil {
+		return nil, err
+	}
 	authorities, err := authoritiesFor(target.Context().RegistryStr())
 	if err != nil {
 		return nil, err
@@ -93,14 +97,41 @@ func (e *endpoint) Close() error {
 	return nil
 }
 
+func dockerFolder() string {
+	folder := os.Getenv("DOCKER_CONFIG")
+	if home, err := os.UserHomeDir(); folder == "" && err == nil {
+		return filepath.Join(home, ".docker")
+	}
+	return folder
+}
+
+// checkCredentialFiles bounds the file of Docker or Podman that the keychain reads whole.
+// It takes the first of these that exists.
+func checkCredentialFiles() error {
+	const limit = 16 << 20
+	home, _ := os.UserHomeDir()
+	for _, path := range []string{
+		filepath.Join(dockerFolder(), "config.json"),
+		os.Getenv("REGISTRY_AUTH_FILE"),
+		filepath.Join(os.Getenv("XDG_RUNTIME_DIR"), "containers/auth.json"),
+		filepath.Join(cmp.Or(os.Getenv("XDG_CONFIG_HOME"), filepath.Join(home, ".config")), "containers/auth.json"),
+	} {
+		info, err := os.Stat(path)
+		if err != nil {
+			continue
+		}
+		if info.Size() > limit {
+			return textfile.TooLarge(path, limit)
+		}
+		break
+	}
+	return nil
+}
+
 // authoritiesFor adds the certificates that Docker trusts for a registry to the
 // host's own. It returns nil, which means the host's, when there are none.
 func authoritiesFor(registry string) (pool *x509.CertPool, err error) {
-	docker := os.Getenv("DOCKER_CONFIG")
-	if home, err := os.UserHomeDir(); docker == "" && err == nil {
-		docker = filepath.Join(home, ".docker")
-	}
-	for _, dir := range []string{"/etc/docker", docker} {
+	for _, dir := range []string{"/etc/docker", dockerFolder()} {
 		dir = filepath.Join(dir, "certs.d", registry)
 		files, _ := fs.Glob(os.DirFS(dir), "*.crt") // the pattern is sound
 		for _, file := range files {

@@ -84,8 +84,30 @@ func (v *VM) Snapshots() Shelf {
 // Names lists the entries without reading them.
 func (s Shelf) Names() []string { return entries(s.dir) }
 
+// Has reports whether an entry is sure to have exactly this name, without listing the
+// shelf. On a file system that ignores case it cannot be sure.
+func (s Shelf) Has(name string) bool {
+	if name == "" || name[0] == '.' || strings.Contains(name, "/") {
+		return false
+	}
+	info, err := os.Lstat(filepath.Join(s.dir, name))
+	if err != nil {
+		return false
+	}
+	for _, spelling := range []string{strings.ToUpper(name), strings.ToLower(name)} {
+		other, err := os.Lstat(filepath.Join(s.dir, spelling))
+		if spelling != name && err == nil && os.SameFile(info, other) {
+			return false
+		}
+	}
+	return true
+}
+
 // find returns the stored spelling of name.
 func (s Shelf) find(name string) (string, error) {
+	if s.Has(name) {
+		return name, nil
+	}
 	names := s.Names()
 	if i := slices.IndexFunc(names, func(stored string) bool { return strings.EqualFold(stored, name) }); i >= 0 {
 		return names[i], nil
@@ -111,9 +133,12 @@ func (s Shelf) read(name string) Frozen {
 }
 
 // List reads every entry, oldest first.
-func (s Shelf) List() []Frozen {
+func (s Shelf) List() []Frozen { return s.Read(s.Names()...) }
+
+// Read is List for some of the names that Names gives.
+func (s Shelf) Read(names ...string) []Frozen {
 	var list []Frozen
-	for _, name := range s.Names() {
+	for _, name := range names {
 		list = append(list, s.read(name))
 	}
 	slices.SortStableFunc(list, func(a, b Frozen) int { return a.Created.Compare(b.Created) })
