@@ -29,6 +29,9 @@ func (n *Network) startStack() error {
 		TransportProtocols: []stack.TransportProtocolFactory{tcp.NewProtocol, udp.NewProtocol},
 	})
 	gateway := fromAddr(egress.GatewayAddr())
+	host := tcpip.ProtocolAddress{
+		Protocol: ipv4.ProtocolNumber, AddressWithPrefix: fromAddr(egress.HostAddr()).WithPrefix(),
+	}
 	if err := cmp.Or(
 		s.SetTransportProtocolOption(tcp.ProtocolNumber, &tcpip.TCPSendBufferSizeRangeOption{Min: tcp.MinBufferSize, Default: tcpBuffer, Max: tcpBuffer}),
 		s.SetTransportProtocolOption(tcp.ProtocolNumber, &tcpip.TCPReceiveBufferSizeRangeOption{Min: tcp.MinBufferSize, Default: tcpBuffer, Max: tcpBuffer}),
@@ -38,6 +41,8 @@ func (n *Network) startStack() error {
 		s.SetTransportProtocolOption(tcp.ProtocolNumber, new(tcpip.TCPRecovery(0))),
 		s.CreateNIC(nic, n.link),
 		s.AddProtocolAddress(nic, tcpip.ProtocolAddress{Protocol: ipv4.ProtocolNumber, AddressWithPrefix: gateway.WithPrefix()}, stack.AddressProperties{}),
+		// The stack answers a ping only at an address of its own.
+		s.AddProtocolAddress(nic, host, stack.AddressProperties{PEB: stack.NeverPrimaryEndpoint}),
 		// Together these let the stack stand in for every destination.
 		s.SetPromiscuousMode(nic, true),
 		s.SetSpoofing(nic, true),

@@ -56,11 +56,12 @@ func (n *Network) admitUDP(id stack.TransportEndpointID, packet *stack.PacketBuf
 }
 
 func (n *Network) acceptUDP(id stack.TransportEndpointID, packet *stack.PacketBuffer) (guest net.Conn) {
-	udp.NewForwarder(n.stack, func(request *udp.ForwarderRequest) {
+	udp.NewForwarder(n.stack, func(request *udp.ForwarderRequest) bool {
 		var events waiter.Queue
 		if endpoint, err := request.CreateEndpoint(&events); err == nil {
 			guest = gonet.NewUDPConn(&events, endpoint)
 		}
+		return guest != nil
 	}).HandlePacket(id, packet)
 	return guest
 }
