@@ -4,13 +4,11 @@ import (
 	"context"
 	"time"
 
+	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/machine"
 	"github.com/mirage/mirage/pkg/internal/store"
 	"github.com/mirage/mirage/pkg/internal/vm"
 )
-
-// factsPatience keeps a stuck guest from holding up the rest of vm_info.
-const factsPatience = 5 * time.Second
 
 // GuestFacts is what a running guest says of itself.
 type GuestFacts struct {
@@ -31,11 +29,9 @@ func (r *InfoResult) addGuestFacts(ctx context.Context, v *store.VM) {
 	if v.Status.State != vm.Running || !v.Config.Agent {
 		return
 	}
-	ctx, cancel := context.WithTimeout(ctx, factsPatience)
-	defer cancel()
 	info, err := machine.Observe(ctx, v)
 	if err != nil {
-		r.Notices = append(r.Notices, "The guest did not describe itself: "+err.Error()+".")
+		r.Notices = append(r.Notices, "The guest did not describe itself: "+withHint(err))
 		return
 	}
 	r.Guest = &GuestFacts{
@@ -47,4 +43,10 @@ func (r *InfoResult) addGuestFacts(ctx context.Context, v *store.VM) {
 	for _, address := range info.Addresses {
 		r.Guest.Addresses = append(r.Guest.Addresses, address.String())
 	}
+}
+
+// withHint returns an error and its next step as sentences.
+func withHint(err error) string {
+	classified := errdefs.From(err)
+	return classified.Message + ". " + classified.Hint
 }

@@ -10,6 +10,7 @@ import (
 	"runtime"
 	"slices"
 	"strings"
+	"sync"
 
 	"golang.org/x/sys/unix"
 
@@ -87,6 +88,7 @@ func hostInfo(ctx context.Context, c *call, _ struct{}) (HostInfoResult, error) 
 	}
 	result.checkGuests(ctx, h)
 	result.Checks = append(result.Checks, checkSpace(free), checkLitter(h), checkVMs(c), checkLog(result.Log))
+	result.Checks = append(result.Checks, checkAnswers(ctx, c)...)
 	result.OK = !slices.ContainsFunc(result.Checks, func(check Check) bool { return check.Status == Fail })
 	return result, err
 }
@@ -172,6 +174,27 @@ func checkVMs(c *call) Check {
 		return Check{"VMs", Warn, strings.Join(troubled[:min(len(troubled), 10)], ", ") + ". `mirage info NAME` (vm_info) gives the reason."}
 	}
 	return Check{"VMs", Pass, fmt.Sprintf("%d, none crashed or broken", len(vms))}
+}
+
+// checkAnswers warns of each live VM that does not answer. They are asked together,
+// since each takes seconds to give up on.
+func checkAnswers(ctx context.Context, c *call) []Check {
+	vms := visibleVMs(c)
+	findings := make([]error, len(vms))
+	var asked sync.WaitGroup
+	for i, v := range vms {
+		asked.Go(func() { findings[i] = machine.Diagnose(ctx, v) })
+	}
+	asked.Wait()
+
+	var checks []Check
+	for i, err := range findings {
+		// Any other error is that of a VM which has just been paused or stopped.
+		if errdefs.Is(err, errdefs.Timeout) || errdefs.Is(err, errdefs.AgentUnreachable) {
+			checks = append(checks, failed("VM "+vms[i].Name, Warn, err))
+		}
+	}
+	return checks
 }
 
 func interfacesUp() (names []string) {

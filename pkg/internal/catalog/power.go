@@ -96,15 +96,20 @@ var Stop = &def[StopArgs, Changed]{
 	Info: op.Info{
 		Name: "vm_stop", Title: "Stop a VM", Toolset: op.VM, Effect: op.Change, Overwrites: true, Idempotent: true,
 		Description: "Shut a VM down and free its memory. Its disk stays, so vm_start boots it again; vm_delete removes it. Commands that run in it " +
-			"end, and a suspended VM loses its saved memory. A guest that does not shut down in time has its power cut, and the result says so. " +
+			"end, and a suspended VM is woken to shut down. A guest that does not shut down in time has its power cut, and the result says so. " +
 			"Stopping a stopped VM does nothing. Returns the VM's state.",
 	},
 	Resolve: func(_ context.Context, c *call, in *StopArgs) (op.Needs, error) {
 		v, needs, err := resolveVM(c, &in.Name)
-		if err == nil {
-			needLossByStop(c, &needs, v)
+		if err != nil {
+			return needs, err
 		}
-		return needs, err
+		// The guest runs while it shuts down, with its network and mounts.
+		if v.Status.State == vm.Suspended && !in.Force {
+			needs.Config, needs.Implies = &v.Config, []string{"vm_start"}
+		}
+		needLossByStop(c, &needs, v)
+		return needs, nil
 	},
 	Run: func(ctx context.Context, c *call, in StopArgs) (Changed, error) {
 		v, err := findVM(c, in.Name)
@@ -119,7 +124,7 @@ var Stop = &def[StopArgs, Changed]{
 // StopArgs are the arguments of vm_stop.
 type StopArgs struct {
 	Name  string `json:"name" desc:"The VM to stop, from vm_list." pattern:"name"`
-	Force bool   `json:"force,omitempty" desc:"Cut the power at once, losing what the guest has not synced."`
+	Force bool   `json:"force,omitempty" desc:"Cut the power at once, losing unsynced writes and any saved memory. Ends a stuck VM too."`
 }
 
 // needLossByStop adds to needs what it takes to stop the VM of a run, which destroys it.
@@ -131,9 +136,15 @@ func needLossByStop(c *call, needs *op.Needs, v *store.VM) {
 }
 
 func stop(ctx context.Context, c *call, v *store.VM, force bool) (notices []string, err error) {
-	forced, err := c.Host.Stop(ctx, v, force)
-	if forced {
-		notices = []string{"The guest did not shut down in time, so its power was cut."}
+	stopped, err := c.Host.Stop(ctx, v, force)
+	if stopped.PowerCut {
+		notices = append(notices, "The guest did not shut down in time, so its power was cut.")
+	}
+	if stopped.MemoryDropped {
+		notices = append(notices, "Its saved memory was dropped, so its programs did not shut down.")
+	}
+	if stopped.Killed {
+		notices = append(notices, "Its supervisor did not answer, and was killed.")
 	}
 	if v.Role != store.Kept {
 		v.Status = store.Status{State: vm.Stopped, Reason: "it was the VM of a run, and has been destroyed"}

@@ -99,7 +99,7 @@ func (p supervisorPlugin) GRPCServer(_ *plugin.GRPCBroker, s *grpc.Server) error
 }
 
 func (supervisorPlugin) GRPCClient(_ context.Context, _ *plugin.GRPCBroker, conn *grpc.ClientConn) (any, error) {
-	return &Client{conn: conn, rpc: controlpb.NewSupervisorClient(conn)}, nil
+	return controlpb.NewSupervisorClient(conn), nil
 }
 
 func toStatus(err error) error {

@@ -29,6 +29,8 @@ func Probe(ctx context.Context, supervisor string, hardware vm.Hardware) (hyperv
 	if err != nil {
 		return hypervisor.Host{}, err
 	}
+	ctx, cancel := context.WithTimeout(ctx, quickTimeout)
+	defer cancel()
 	cmd := exec.CommandContext(ctx, supervisor, ProbeArgument)
 	cmd.Stdin = bytes.NewReader(question)
 	answer, err := cmd.Output()

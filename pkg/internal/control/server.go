@@ -13,6 +13,7 @@ import (
 	"google.golang.org/grpc"
 
 	"github.com/mirage/mirage/pkg/internal/control/controlpb"
+	"github.com/mirage/mirage/pkg/internal/errdefs"
 )
 
 // lastReplies is how long a finished supervisor waits for its fronts to hang up.
@@ -136,8 +137,12 @@ func (s server) Tunnel(stream grpc.BidiStreamingServer[controlpb.Chunk, controlp
 	if err := stream.Send(&controlpb.Chunk{Password: password}); err != nil {
 		return err
 	}
-	front := &tunnel{stream: stream}
+	front := &tunnel{stream: stream, lifetime: stream.Context()}
 	go func() { _, _ = io.Copy(conn, front) }()
-	_, _ = io.CopyBuffer(front, conn, make([]byte, pooledChunk))
+	_, err = io.CopyBuffer(front, conn, make([]byte, pooledChunk))
+	// A stream that merely broke ends like any other, and its reader may take it up again.
+	if errdefs.Is(err, errdefs.Timeout) || errdefs.Is(err, errdefs.AgentUnreachable) {
+		return toStatus(err)
+	}
 	return nil
 }

@@ -4,18 +4,15 @@ import (
 	"context"
 	"errors"
 	"io"
-	"net"
 	"os"
 	"os/exec"
 	"strconv"
 	"strings"
-	"sync"
 	"syscall"
 
 	"github.com/hashicorp/go-hclog"
 	"github.com/hashicorp/go-plugin"
 	"github.com/hashicorp/go-plugin/runner"
-	"google.golang.org/grpc"
 
 	"github.com/mirage/mirage/pkg/internal/control/controlpb"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
@@ -33,11 +30,13 @@ type Process struct {
 	Stderr *os.File
 }
 
+// claimFD is the descriptor in which a supervisor has Process.Claim.
+const claimFD = 3
+
 // InheritedClaim returns Process.Claim inside the supervisor.
 func InheritedClaim() *os.File {
-	const fd = 3
-	syscall.CloseOnExec(fd)
-	return os.NewFile(fd, "claim")
+	syscall.CloseOnExec(claimFD)
+	return os.NewFile(claimFD, "claim")
 }
 
 // Spawn starts a detached supervisor and hands it a VM.
@@ -58,42 +57,19 @@ func Spawn(ctx context.Context, process Process, launch Launch) (*Client, error)
 	if err != nil {
 		return nil, errdefs.New(errdefs.BootFailed, "%s did not start: %w", process.Path, err).WithHint("Read %s.", process.Stderr.Name())
 	}
-	client, err := dispense(spawned, func() {})
+	client, err := dial(address.String())
 	if err != nil {
 		return nil, err
 	}
 	// Once spawned it gets its VM even if the caller gives up, or it would hold
 	// the claim while it waits for one.
-	_, err = client.rpc.Start(context.WithoutCancel(ctx), &controlpb.StartRequest{
+	_, err = ask(context.WithoutCancel(ctx), client, quickTimeout, client.rpc.Start, &controlpb.StartRequest{
 		Dir: launch.Dir, Socket: address.String(), Gui: launch.GUI, WarmUp: launch.WarmUp, UnheldMs: launch.Unheld.Milliseconds(),
 	})
 	if err != nil {
-		return nil, errors.Join(fromStatus(err), client.Close())
+		return nil, errors.Join(err, client.Close())
 	}
 	return client, nil
-}
-
-// Attach connects to a supervisor that any front spawned. The socket's folder
-// is private and named at random for one supervisor, so whatever answers there
-// is the right one.
-func Attach(socket string, protocol int) (*Client, error) {
-	if protocol > Protocol {
-		return nil, errdefs.New(errdefs.Unsupported, "this VM was started by a newer Mirage").WithHint("Upgrade Mirage.")
-	}
-	// go-plugin dials lazily, and would not notice a dead socket before the first call.
-	probe, err := net.Dial("unix", socket) //nolint:noctx // a Unix socket answers at once
-	if err != nil {
-		return nil, errdefs.New(errdefs.WrongState, "%w", ErrGone)
-	}
-	_ = probe.Close()
-	attached := stranger{detached: make(chan struct{})}
-	config := clientConfig()
-	config.Reattach = &plugin.ReattachConfig{
-		Protocol:     plugin.ProtocolGRPC,
-		Addr:         &net.UnixAddr{Net: "unix", Name: socket},
-		ReattachFunc: func() (runner.AttachedRunner, error) { return attached, nil },
-	}
-	return dispense(plugin.NewClient(config), func() { close(attached.detached) })
 }
 
 func clientConfig() *plugin.ClientConfig {
@@ -102,24 +78,8 @@ func clientConfig() *plugin.ClientConfig {
 		Plugins:          plugin.PluginSet{pluginName: supervisorPlugin{}},
 		AllowedProtocols: []plugin.Protocol{plugin.ProtocolGRPC},
 		Logger:           hclog.NewNullLogger(),
-		GRPCDialOptions:  []grpc.DialOption{grpc.WithStaticStreamWindowSize(window), grpc.WithStaticConnWindowSize(window), grpc.WithIdleTimeout(0)},
+		StartTimeout:     quickTimeout,
 	}
-}
-
-func dispense(from *plugin.Client, detach func()) (*Client, error) {
-	protocol, err := from.Client()
-	if err != nil {
-		detach()
-		return nil, fromStatus(err)
-	}
-	dispensed, err := protocol.Dispense(pluginName)
-	if err != nil {
-		detach()
-		return nil, err
-	}
-	client := dispensed.(*Client)
-	client.detach = sync.OnceFunc(detach)
-	return client, nil
 }
 
 type sameHost struct{}
@@ -152,18 +112,3 @@ func (c *child) ID() string                      { return strconv.Itoa(c.cmd.Pro
 func (c *child) Kill(context.Context) error {
 	return errors.Join(c.cmd.Process.Kill(), os.RemoveAll(c.socketDir))
 }
-
-// stranger stands for a supervisor that is not our child. It knows no pid, so
-// it can never signal a process that has reused one.
-type stranger struct {
-	sameHost
-	detached chan struct{}
-}
-
-func (s stranger) Wait(context.Context) error {
-	<-s.detached
-	return nil
-}
-
-func (stranger) Kill(context.Context) error { return nil }
-func (stranger) ID() string                 { return pluginName }

@@ -1,6 +1,7 @@
 package control
 
 import (
+	"context"
 	"io"
 	"sync"
 
@@ -20,7 +21,9 @@ type tunnel struct {
 		Send(*controlpb.Chunk) error
 		Recv() (*controlpb.Chunk, error)
 	}
-	hangUp func()
+	// lifetime ends with the stream, and its cause says why.
+	lifetime context.Context
+	hangUp   func()
 
 	unread  []byte
 	writing sync.Mutex
@@ -30,7 +33,7 @@ func (t *tunnel) fill() error {
 	for len(t.unread) == 0 {
 		chunk, err := t.stream.Recv()
 		if err != nil {
-			return fromStatus(err)
+			return outcome(t.lifetime, err)
 		}
 		t.unread = chunk.GetData()
 	}
@@ -67,6 +70,9 @@ func (t *tunnel) Write(p []byte) (int, error) {
 	defer t.writing.Unlock()
 	for sent := 0; sent < len(p); sent += maxChunk {
 		if err := t.stream.Send(&controlpb.Chunk{Data: p[sent:min(sent+maxChunk, len(p))]}); err != nil {
+			if t.lifetime.Err() != nil {
+				return sent, context.Cause(t.lifetime)
+			}
 			return sent, io.ErrClosedPipe // the reason comes from Read
 		}
 	}

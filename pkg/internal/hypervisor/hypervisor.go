@@ -52,6 +52,13 @@ type Machine interface {
 	Wait() error
 }
 
+// Pinger is a Machine whose hypervisor is a process that can freeze by itself.
+type Pinger interface {
+	// Ping returns once the hypervisor has answered. It does so at once, even while it
+	// is busy with another call.
+	Ping(ctx context.Context) error
+}
+
 // Pauser is a Machine whose processors can be halted.
 type Pauser interface {
 	Pause(ctx context.Context) error

@@ -55,6 +55,9 @@ func (h *Host) Connect(ctx context.Context, v *store.VM) (*Guest, error) {
 func (g *Guest) Explain(err error) error { return explain(g.VM, err) }
 
 func explain(v *store.VM, err error) error {
+	if errors.Is(err, control.ErrUnresponsive) {
+		return unresponsive(v)
+	}
 	if !errors.Is(err, control.ErrGone) && !errors.Is(err, wire.ErrBroken) {
 		return err
 	}
@@ -76,7 +79,15 @@ func explain(v *store.VM, err error) error {
 		}
 		time.Sleep(10 * time.Millisecond)
 	}
+	if errors.Is(err, control.ErrGone) {
+		return unresponsive(v) // it still holds the VM, but its socket has been removed
+	}
 	return err
+}
+
+func unresponsive(v *store.VM) error {
+	return errdefs.New(errdefs.Timeout, "%s is stuck: %w", v.Name, control.ErrUnresponsive).
+		WithHint("End it with `mirage stop --force %s` (vm_stop with force). Its disk keeps what the guest has synced.", v.Name)
 }
 
 // NotRunning is the error for a call that needs a running VM.
@@ -128,7 +139,7 @@ func (h *Host) claimOr(ctx context.Context, v *store.VM, atRest func(claim *os.F
 			return explain(v, err)
 		}
 		if !errors.Is(err, control.ErrGone) || tries == 200 {
-			return err
+			return explain(v, err)
 		}
 		time.Sleep(10 * time.Millisecond)
 	}

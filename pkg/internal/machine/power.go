@@ -2,7 +2,6 @@ package machine
 
 import (
 	"context"
-	"errors"
 	"os"
 
 	"github.com/mirage/mirage/pkg/internal/control"
@@ -41,27 +40,6 @@ func (h *Host) Start(ctx context.Context, v *store.VM, options StartOptions) err
 			return v.Reload()
 		},
 		func(supervisor *control.Client) error { return supervisor.Resume(ctx) })
-}
-
-// Stop brings a VM from any state to stopped; a suspended one loses its memory.
-// It reports whether a guest that was asked to shut down had its power cut.
-func (h *Host) Stop(ctx context.Context, v *store.VM, force bool) (forced bool, err error) {
-	err = h.either(ctx, v,
-		func() error {
-			if v.Err != nil {
-				return broken(v)
-			}
-			if v.Status.State == vm.Stopped {
-				return nil
-			}
-			defer v.Tidy()
-			return v.Update(func(r *store.Record) { r.Memory, r.Status = nil, store.Status{State: vm.Stopped} })
-		},
-		func(supervisor *control.Client) (err error) {
-			forced, err = supervisor.Stop(ctx, force)
-			return err
-		})
-	return forced, err
 }
 
 // Pause halts a running VM's processors.
@@ -120,21 +98,4 @@ func (h *Host) AtRest(ctx context.Context, v *store.VM, doing string, change fun
 		return errdefs.New(errdefs.WrongState, "%s is %s, and must be stopped to %s", v.Name, v.Status.State, doing).
 			WithHint("Stop it with `mirage stop %s` (vm_stop).", v.Name)
 	})
-}
-
-var errStopped = errors.New("the VM has just been stopped")
-
-// cutPower runs change with the VM claimed, and ends a live VM to get there.
-func (h *Host) cutPower(ctx context.Context, v *store.VM, change func() error) error {
-	for {
-		err := h.either(ctx, v, change, func(supervisor *control.Client) error {
-			if _, err := supervisor.Stop(ctx, true); err != nil && !errors.Is(err, control.ErrGone) {
-				return err
-			}
-			return errStopped
-		})
-		if !errors.Is(err, errStopped) {
-			return err
-		}
-	}
 }

@@ -41,7 +41,7 @@ func (h *Host) Remove(ctx context.Context, v *store.VM, options RemoveOptions) e
 	if !options.Purge && v.Role == store.Kept {
 		h.shutDownBriefly(ctx, v)
 	}
-	err := h.cutPower(ctx, v, remove)
+	_, err := h.cutPower(ctx, v, remove)
 	if v.Role != store.Kept && errdefs.Is(err, errdefs.NotFound) {
 		return nil // its supervisor has destroyed it
 	}
@@ -53,6 +53,9 @@ func (h *Host) Remove(ctx context.Context, v *store.VM, options RemoveOptions) e
 func (h *Host) shutDownBriefly(ctx context.Context, v *store.VM) {
 	atRest := func() error { return nil }
 	_ = h.either(ctx, v, atRest, func(supervisor *control.Client) error {
+		if err := supervisor.Ping(ctx); err != nil {
+			return err
+		}
 		grace, cancel := context.WithTimeout(ctx, control.DeletionGrace)
 		defer cancel()
 		if _, err := supervisor.Stop(grace, false); err == nil {

@@ -4,6 +4,7 @@ import (
 	"context"
 	"slices"
 
+	"github.com/mirage/mirage/pkg/internal/control"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/store"
 	"github.com/mirage/mirage/pkg/internal/vm"
@@ -27,11 +28,11 @@ func (h *Host) Revert(ctx context.Context, v *store.VM, snapshot store.Frozen, p
 	}
 	if state := v.Status.State; !purge && (state == vm.Running || state == vm.Paused) {
 		// A revert is also the way out of a guest that is too broken to be saved.
-		if err := h.Suspend(ctx, v); err != nil {
+		if err := h.suspendIfResponsive(ctx, v); err != nil {
 			reverted.Notices = append(reverted.Notices, "The trash has only the replaced disk, since the memory could not be saved: "+err.Error()+".")
 		}
 	}
-	err = h.cutPower(ctx, v, func() error {
+	_, err = h.cutPower(ctx, v, func() error {
 		defer v.Tidy()
 		if !purge {
 			if err := reverted.keep(v); err != nil {
@@ -49,6 +50,17 @@ func (h *Host) Revert(ctx context.Context, v *store.VM, snapshot store.Frozen, p
 		})
 	})
 	return reverted, err
+}
+
+// suspendIfResponsive gives up on a frozen supervisor sooner than Suspend does.
+func (h *Host) suspendIfResponsive(ctx context.Context, v *store.VM) error {
+	atRest := func() error { return nil }
+	return h.either(ctx, v, atRest, func(supervisor *control.Client) error {
+		if err := supervisor.Ping(ctx); err != nil {
+			return err
+		}
+		return supervisor.Suspend(ctx)
+	})
 }
 
 // keep puts the state of a claimed VM in the trash.

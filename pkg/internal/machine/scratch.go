@@ -48,16 +48,21 @@ func (s *Scratch) Close() error {
 func (g *Guest) destroy() error {
 	ctx, cancel := context.WithTimeout(context.Background(), time.Minute)
 	defer cancel()
-	_, err := g.Supervisor.Stop(ctx, true)
+	brief, cancelBrief := context.WithTimeout(ctx, powerCutTimeout)
+	defer cancelBrief()
+	_, err := g.Supervisor.Stop(brief, true)
 	_ = g.Supervisor.Close()
-	if errors.Is(err, control.ErrGone) {
-		if claim, err := g.VM.Claim(ctx); err == nil {
-			defer claim.Close()
-			return g.VM.Destroy(ctx)
-		}
-		return nil // Sweep finds whatever is left
+	if err == nil {
+		return nil
 	}
-	return err
+	if err := kill(ctx, g.VM); err != nil {
+		return err
+	}
+	if claim, err := g.VM.Claim(ctx); err == nil {
+		defer claim.Close()
+		return g.VM.Destroy(ctx)
+	}
+	return nil // Sweep finds whatever is left
 }
 
 // Scratch returns a fresh VM by the fastest way there is, unless cold is set: a

@@ -185,7 +185,7 @@ func (s *Supervisor) awaitSession(ctx context.Context) (*client.Session, error) 
 		case <-s.life.Done():
 			return nil, s.checkAlive()
 		case <-ctx.Done():
-			return nil, ctx.Err()
+			return nil, context.Cause(ctx)
 		case <-timeout:
 			return nil, errdefs.New(errdefs.AgentUnreachable, "the agent in %s has not answered for %s", s.record().Name, patience)
 		}

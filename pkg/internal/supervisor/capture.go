@@ -19,8 +19,9 @@ import (
 
 // Capture fills dir with the machine's disk and memory from one pause, and lets
 // the machine carry on.
-func (s *Supervisor) Capture(ctx context.Context, dir string) (capture control.Capture, err error) {
-	err = s.transit(ctx, func(ctx context.Context) error {
+func (s *Supervisor) Capture(ctx context.Context, dir string) (control.Capture, error) {
+	var capture control.Capture
+	err := s.transit(ctx, func(ctx context.Context) error {
 		saver, err := ability[hypervisor.Saver](s, "save")
 		if err != nil {
 			return err
@@ -42,7 +43,10 @@ func (s *Supervisor) Capture(ctx context.Context, dir string) (capture control.C
 		s.shortenChain(ctx)
 		return nil
 	})
-	return capture, err
+	if err != nil {
+		return control.Capture{}, err // the change may still be writing to capture
+	}
+	return capture, nil
 }
 
 // unchanging returns the part of a running machine's bundle that can be shared
@@ -132,7 +136,7 @@ func (s *Supervisor) halt(ctx context.Context, pauser hypervisor.Pauser) (resume
 	if s.paused() {
 		return func() error { return nil }, nil
 	}
-	return func() error { return pauser.Resume(ctx) }, pauser.Pause(ctx)
+	return func() error { return s.startProcessors(ctx, pauser) }, s.stopProcessors(ctx, pauser)
 }
 
 // syncGuest has the guest flush its caches, so that the disk alone can serve a
@@ -147,6 +151,8 @@ func (s *Supervisor) syncGuest(ctx context.Context) bool {
 	}
 	ctx, cancel := context.WithTimeout(ctx, time.Minute)
 	defer cancel()
+	ctx, stopWatching := s.agentHealth.Watch(ctx)
+	defer stopWatching()
 	err := guest.Sync(ctx)
 	if err != nil {
 		s.log.Warn("the guest did not sync", zap.Error(err))

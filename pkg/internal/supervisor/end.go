@@ -157,6 +157,10 @@ func (s *Supervisor) awaitHolder() {
 func (s *Supervisor) Stop(ctx context.Context, force bool) (forced bool, err error) {
 	s.log.Info("stopping", zap.Bool("force", force))
 	if !force {
+		// A guest under a frozen hypervisor could only have its power cut, which was not asked for.
+		if err := s.checkHypervisor(); err != nil {
+			return false, err
+		}
 		forced = !s.shutDown(s.grace(), ending{})
 	}
 	s.end(ending{})
@@ -180,12 +184,15 @@ func (s *Supervisor) Stop(ctx context.Context, force bool) (forced bool, err err
 func (s *Supervisor) Terminate() {
 	if s.orphan.Stop() {
 		close(s.done)
+		return
 	}
-	s.vmMu.Lock()
-	started := s.vm != nil
-	s.vmMu.Unlock()
-	if started {
-		_, _ = s.Stop(context.Background(), s.record().Role != store.Kept)
+	select {
+	case <-s.launched:
+	case <-s.done:
+		return
+	}
+	if _, err := s.Stop(context.Background(), s.record().Role != store.Kept); err != nil {
+		s.end(ending{reason: "its supervisor was told to end, and " + err.Error()})
 	}
 }
 

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"io"
+	"time"
 
 	"go.uber.org/zap"
 
@@ -13,6 +14,9 @@ import (
 	"github.com/mirage/mirage/pkg/internal/store"
 	"github.com/mirage/mirage/pkg/internal/vm"
 )
+
+// hypervisorStartTime leaves room to read a large memory back from a slow disk.
+const hypervisorStartTime = 10 * time.Minute
 
 // bootCold boots from the disk. A clone that has kept its source's identity for
 // the sake of a memory takes one of its own if the source is running.
@@ -37,7 +41,13 @@ func (s *Supervisor) startSpec(spec hypervisor.Spec) (hypervisor.Machine, error)
 		}
 		spec.Account = &admin
 	}
-	machine, err := s.driver.Start(s.life, spec)
+	stuck := errdefs.New(errdefs.BootFailed, "the hypervisor did not start %s within %s", record.Name, hypervisorStartTime)
+	ctx, cancel := context.WithTimeoutCause(s.life, hypervisorStartTime, stuck)
+	defer cancel()
+	machine, err := s.driver.Start(ctx, spec)
+	if err != nil && errors.Is(context.Cause(ctx), stuck) {
+		return nil, stuck
+	}
 	if err == nil && record.Config.Mac.Provision && record.Files.Password == "" {
 		// The first boot is spent. Should this fail, prep finds out by waiting.
 		_ = s.update(func(r *store.Record) { r.Config.Mac.Provision = false })

@@ -12,18 +12,42 @@ import (
 )
 
 // transit runs one change of a ready machine. Once begun it runs to its end,
-// since a front that dies must not leave the machine half-way.
+// since a front that dies must not leave the machine half-way. Only the waiting
+// ends when the hypervisor freezes, and a change does not begin while it is frozen.
 func (s *Supervisor) transit(ctx context.Context, change func(context.Context) error) error {
 	if err := s.Ready(ctx); err != nil {
 		return err
 	}
-	defer s.activity.begin()()
-	s.transition.Lock()
-	defer s.transition.Unlock()
-	if err := s.checkAlive(); err != nil {
-		return err
-	}
-	return change(s.life)
+	return s.hypervisorHealth.Wait(func(waiting context.Context) error {
+		defer s.activity.begin()()
+		s.transition.Lock()
+		defer s.transition.Unlock()
+		s.pingHypervisor()
+		if err := s.checkAlive(); err != nil {
+			return err
+		}
+		if waiting.Err() != nil {
+			return context.Cause(waiting)
+		}
+		if ctx.Err() != nil {
+			return context.Cause(ctx) // the caller has been told that it failed
+		}
+		return change(s.life)
+	})
+}
+
+// stopProcessors and startProcessors keep a halted guest from counting as a frozen one.
+func (s *Supervisor) stopProcessors(ctx context.Context, pauser hypervisor.Pauser) error {
+	s.halted.Store(true)
+	err := pauser.Pause(ctx)
+	s.halted.Store(err == nil)
+	return err
+}
+
+func (s *Supervisor) startProcessors(ctx context.Context, pauser hypervisor.Pauser) error {
+	err := pauser.Resume(ctx)
+	s.halted.Store(err != nil)
+	return err
 }
 
 // ability returns the machine as one of the optional driver interfaces.
@@ -49,11 +73,11 @@ func (s *Supervisor) Pause(ctx context.Context) error {
 		brief, cancel := context.WithTimeout(ctx, pauseSyncTimeout)
 		defer cancel()
 		s.syncedAtPause = s.syncGuest(brief)
-		if err := pauser.Pause(ctx); err != nil {
+		if err := s.stopProcessors(ctx, pauser); err != nil {
 			return err
 		}
 		if err := s.setState(vm.Paused); err != nil {
-			return errors.Join(err, pauser.Resume(ctx))
+			return errors.Join(err, s.startProcessors(ctx, pauser))
 		}
 		return nil
 	})
@@ -66,7 +90,7 @@ func (s *Supervisor) Resume(ctx context.Context) error {
 		if !s.paused() {
 			return nil
 		}
-		if err := s.machine.(hypervisor.Pauser).Resume(ctx); err != nil {
+		if err := s.startProcessors(ctx, s.machine.(hypervisor.Pauser)); err != nil {
 			return err
 		}
 		var err error

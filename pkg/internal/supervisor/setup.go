@@ -25,6 +25,8 @@ const setUpTime = 2 * time.Minute
 func (s *Supervisor) setUp(ctx context.Context, guest *client.Client) error {
 	ctx, cancel := context.WithTimeout(ctx, setUpTime)
 	defer cancel()
+	ctx, stopWatching := s.agentHealth.Watch(ctx)
+	defer stopWatching()
 	record := s.record()
 	setup := wire.Setup{Time: time.Now(), Entropy: make([]byte, 32), Process: record.Config.Process, Mounts: mountPoints(record.Config)}
 	_, _ = rand.Read(setup.Entropy)

@@ -18,6 +18,7 @@ import (
 
 	"github.com/mirage/mirage/pkg/internal/control"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
+	"github.com/mirage/mirage/pkg/internal/health"
 	"github.com/mirage/mirage/pkg/internal/hypervisor"
 	"github.com/mirage/mirage/pkg/internal/programs"
 	"github.com/mirage/mirage/pkg/internal/store"
@@ -38,9 +39,9 @@ type Supervisor struct {
 	// life ends when the VM does. Its cause is an *ending.
 	life   context.Context
 	cancel context.CancelCauseFunc
-	// started is closed when the machine runs; ready, when the start has
-	// succeeded; done, when all is over.
-	started, ready, done chan struct{}
+	// These are closed in turn: when Start has taken a VM, when the machine runs,
+	// when the start has succeeded, and when all is over.
+	launched, started, ready, done chan struct{}
 	// released is closed when the holder of a scratch VM has let go.
 	released chan struct{}
 	release  func()
@@ -66,6 +67,10 @@ type Supervisor struct {
 	mounts   mounts
 	activity activity
 
+	hypervisorHealth, agentHealth *health.Monitor
+	// halted says that the guest's processors stand still, for a pause or a save.
+	halted atomic.Bool
+
 	// transition admits one pause, resume, save or reconfiguration at a time.
 	transition sync.Mutex
 	// syncedAtPause says that a paused guest flushed its caches first. transition guards it.
@@ -82,6 +87,8 @@ func New(driver hypervisor.Driver, home store.Home, claim *os.File) *Supervisor 
 		driver: driver, home: home, claim: claim,
 		started: make(chan struct{}), ready: make(chan struct{}), done: make(chan struct{}), released: make(chan struct{}),
 	}
+	s.launched = make(chan struct{})
+	s.setUpMonitors()
 	s.release = sync.OnceFunc(func() { close(s.released) })
 	s.life, s.cancel = context.WithCancelCause(context.Background())
 	s.orphan = time.AfterFunc(orphanWait, func() { close(s.done) })
@@ -122,6 +129,7 @@ func (s *Supervisor) Start(_ context.Context, launch control.Launch) (err error)
 	s.openLogs(loaded.LogDir())
 	s.log.Info("starting", zap.String("vm", loaded.Name), zap.String("id", loaded.ID),
 		zap.String("version", programs.Version()), zap.Int("pid", os.Getpid()))
+	close(s.launched)
 	if loaded.Role != store.Kept {
 		go s.awaitHolder()
 	}
@@ -168,11 +176,16 @@ func (s *Supervisor) run() {
 
 // Ready waits for the outcome of the start.
 func (s *Supervisor) Ready(ctx context.Context) error {
+	if s.isReady() {
+		return s.checkAlive()
+	}
+	ctx, stopWatching := s.hypervisorHealth.Watch(ctx)
+	defer stopWatching()
 	select {
 	case <-s.ready:
 	case <-s.life.Done():
 	case <-ctx.Done():
-		return ctx.Err()
+		return context.Cause(ctx)
 	}
 	return s.checkAlive()
 }

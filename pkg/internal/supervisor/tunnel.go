@@ -44,11 +44,18 @@ func (s *Supervisor) openAgent(ctx context.Context) (io.ReadWriteCloser, error) 
 		return nil, errdefs.New(errdefs.WrongState, "%s is paused", record.Name).
 			WithHint("Let it run with `mirage resume %s` (vm_start).", record.Name)
 	}
+	ctx, stopOpening := s.watchAgent(ctx)
+	defer stopOpening()
 	session, err := s.awaitSession(ctx)
 	if err != nil {
 		return nil, err
 	}
-	return session.Open(ctx)
+	stream, err := session.Open(ctx)
+	if err != nil {
+		return nil, err
+	}
+	watched, stop := s.watchAgent(context.Background())
+	return newWatchedConn(watched, stream, stop), nil
 }
 
 func (s *Supervisor) openScreen(ctx context.Context) (io.ReadWriteCloser, string, error) {
@@ -56,7 +63,16 @@ func (s *Supervisor) openScreen(ctx context.Context) (io.ReadWriteCloser, string
 	if err != nil {
 		return nil, "", err
 	}
-	return screener.DialScreen(ctx)
+	// Once asked, the hypervisor holds the screen until it has answered.
+	if err := s.checkHypervisor(); err != nil {
+		return nil, "", err
+	}
+	conn, password, err := screener.DialScreen(ctx)
+	if err != nil {
+		return nil, "", err
+	}
+	watched, stop := s.hypervisorHealth.Watch(context.Background())
+	return newWatchedConn(watched, conn, stop), password, nil
 }
 
 func (s *Supervisor) photograph(ctx context.Context) (io.ReadWriteCloser, error) {
@@ -64,11 +80,18 @@ func (s *Supervisor) photograph(ctx context.Context) (io.ReadWriteCloser, error)
 	if err != nil {
 		return nil, err
 	}
-	ppm, err := photographer.Photograph(ctx)
+	var ppm []byte
+	err = s.hypervisorHealth.Wait(func(context.Context) (err error) {
+		ppm, err = photographer.Photograph(ctx)
+		return err
+	})
+	if err != nil {
+		return nil, err
+	}
 	return struct {
 		io.ReadCloser
 		io.Writer
-	}{io.NopCloser(bytes.NewReader(ppm)), io.Discard}, err
+	}{io.NopCloser(bytes.NewReader(ppm)), io.Discard}, nil
 }
 
 // screenAbility does not wait for the agent: a screen is most wanted while the

@@ -90,6 +90,9 @@ func (s suite) life(t *testing.T) {
 	if photographer, ok := g.Machine.(hypervisor.Photographer); ok {
 		t.Run("photograph", func(t *testing.T) { g.photographsItsScreen(t, photographer) })
 	}
+	if pinger, ok := g.Machine.(hypervisor.Pinger); ok {
+		t.Run("ping", func(t *testing.T) { check(t, pinger.Ping(patient(t))) })
+	}
 	if pauser, ok := g.Machine.(hypervisor.Pauser); ok {
 		t.Run("pause", func(t *testing.T) { g.standsStill(t, pauser) })
 	}

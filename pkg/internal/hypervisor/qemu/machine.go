@@ -36,6 +36,7 @@ type machine struct {
 
 var _ interface {
 	hypervisor.Machine
+	hypervisor.Pinger
 	hypervisor.Saver
 	hypervisor.SavePreparer
 	hypervisor.Redirector
@@ -45,6 +46,8 @@ var _ interface {
 } = (*machine)(nil)
 
 func (m *machine) Line() wire.Line { return m.line }
+
+func (m *machine) Ping(ctx context.Context) error { return m.monitor.ping(ctx) }
 
 func (m *machine) PowerButton(ctx context.Context) error {
 	return m.monitor.run(ctx, "system_powerdown", nil)
@@ -67,6 +70,10 @@ func (m *machine) Wait() error {
 func (m *machine) reap(shutdown <-chan message) {
 	<-m.process.exited
 	if m.killed.Load() && m.process.signal() == syscall.SIGKILL {
+		return
+	}
+	if command := m.monitor.overdue.Load(); command != nil {
+		m.err = errdefs.New(errdefs.Timeout, "QEMU was ended, since it did not answer %s within %s", *command, commandTimeout)
 		return
 	}
 	// QEMU also exits with 0 when a stranger sends it SIGTERM.

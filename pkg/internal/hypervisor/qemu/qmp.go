@@ -1,6 +1,7 @@
 package qemu
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -9,12 +10,17 @@ import (
 	"os"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"syscall"
+	"time"
 
 	"github.com/mirage/mirage/pkg/internal/hypervisor"
 )
 
 var errMonitorClosed = errors.New("QEMU has ended")
+
+// commandTimeout leaves room for a pause, which first flushes a large disk.
+const commandTimeout = 10 * time.Minute
 
 // monitor is a client of the QEMU Machine Protocol. The libraries for it open
 // their own socket by path, and none takes a context.
@@ -22,6 +28,11 @@ type monitor struct {
 	conn    *net.UnixConn
 	greeted chan struct{}
 	closed  chan struct{}
+	// kill ends QEMU, and overdue then names the command that it did not answer.
+	kill    func()
+	overdue atomic.Pointer[string]
+	// passing admits one command with a file at a time, since QEMU keeps only the last file.
+	passing sync.Mutex
 
 	mu       sync.Mutex
 	lastID   int
@@ -30,7 +41,9 @@ type monitor struct {
 }
 
 type command struct {
-	Execute   string `json:"execute"`
+	Execute string `json:"execute,omitempty"`
+	// OutOfBand is Execute for a command that does not wait for the ones before it.
+	OutOfBand string `json:"exec-oob,omitempty"`
 	Arguments any    `json:"arguments,omitempty"`
 	ID        int    `json:"id"`
 
@@ -58,8 +71,8 @@ type eventData struct {
 	Error  string `json:"error"`
 }
 
-func newMonitor(conn *net.UnixConn) *monitor {
-	m := &monitor{conn: conn, greeted: make(chan struct{}), closed: make(chan struct{}), pending: map[int]chan message{}}
+func newMonitor(conn *net.UnixConn, kill func()) *monitor {
+	m := &monitor{conn: conn, kill: kill, greeted: make(chan struct{}), closed: make(chan struct{}), pending: map[int]chan message{}}
 	go m.listen()
 	return m
 }
@@ -103,7 +116,17 @@ func (m *monitor) negotiate(ctx context.Context) error {
 	if _, err := receive(ctx, m, m.greeted); err != nil {
 		return err
 	}
-	return m.run(ctx, "qmp_capabilities", nil)
+	capabilities := struct {
+		Enable []string `json:"enable"`
+	}{[]string{"oob"}}
+	return m.run(ctx, "qmp_capabilities", capabilities)
+}
+
+// ping is answered by the monitor's own thread, so a QEMU that is busy with a disk does
+// not look frozen. query-yank is the one such command that changes nothing.
+func (m *monitor) ping(ctx context.Context) error {
+	_, err := m.call(ctx, command{OutOfBand: "query-yank"})
+	return err
 }
 
 // run executes a command whose result does not matter.
@@ -129,6 +152,8 @@ func (m *monitor) connect(ctx context.Context, name string) (*net.UnixConn, erro
 		return nil, err
 	}
 	defer theirs.Close()
+	m.passing.Lock()
+	defer m.passing.Unlock()
 	arguments := struct {
 		Name string `json:"fdname"`
 	}{name}
@@ -158,6 +183,15 @@ func (m *monitor) call(ctx context.Context, c command) (json.RawMessage, error) 
 	if c.file != nil {
 		rights = syscall.UnixRights(int(c.file.Fd()))
 	}
+	if c.Execute != "" {
+		// A command cannot be taken back. Run late, it could send the guest's writes to a
+		// layer that has been deleted since, so a QEMU that misses the deadline is ended.
+		deadline := time.AfterFunc(commandTimeout, func() {
+			m.overdue.Store(&c.Execute)
+			m.kill()
+		})
+		defer deadline.Stop()
+	}
 	if _, _, err := m.conn.WriteMsgUnix(line, rights, nil); err != nil {
 		return nil, errMonitorClosed
 	}
@@ -166,7 +200,7 @@ func (m *monitor) call(ctx context.Context, c command) (json.RawMessage, error) 
 		return nil, err
 	}
 	if received.Error != nil {
-		return nil, fmt.Errorf("QEMU refused %s: %s", c.Execute, received.Error.Description)
+		return nil, fmt.Errorf("QEMU refused %s: %s", cmp.Or(c.Execute, c.OutOfBand), received.Error.Description)
 	}
 	return received.Return, nil
 }

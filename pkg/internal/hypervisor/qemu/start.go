@@ -60,7 +60,7 @@ func launch(p platform, spec hypervisor.Spec) (*machine, error) {
 	}
 	m := &machine{
 		hardware: spec.Hardware, image: image, film: film, line: line,
-		process: qemu, monitor: newMonitor(monitor), ended: make(chan struct{}),
+		process: qemu, monitor: newMonitor(monitor, func() { _ = qemu.cmd.Process.Kill() }), ended: make(chan struct{}),
 	}
 	shutdown, _ := m.monitor.watch("SHUTDOWN")
 	go m.watchForFaults()

@@ -8,6 +8,7 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
+	"syscall"
 	"testing"
 
 	"github.com/mirage/mirage/pkg/internal/control"
@@ -149,4 +150,13 @@ func Sh(t *testing.T, host *machine.Host, v *store.VM, line string) string {
 		t.Fatalf("%s: %v, exit status %d: %s", line, err, exit.Code, &stderr)
 	}
 	return strings.TrimSuffix(stdout.String(), "\n")
+}
+
+// Freeze stops the VM's supervisor with SIGSTOP, until the test ends.
+func Freeze(t *testing.T, v *store.VM) {
+	t.Helper()
+	process, err := os.FindProcess(v.Status.PID)
+	rig.Must(t, err)
+	rig.Must(t, process.Signal(syscall.SIGSTOP))
+	t.Cleanup(func() { _ = process.Signal(syscall.SIGCONT) })
 }

@@ -1,0 +1,29 @@
+package control
+
+import (
+	"errors"
+	"os"
+)
+
+// Kill ends a supervisor that does not answer, and with it its hypervisor. claim is the
+// path of the VM's lock. The kernel says which process that is: the id in the VM's record
+// may have passed to another program. Finding none is no error.
+func Kill(claim, socket string) error {
+	pid, found := findSupervisor(claim, socket)
+	if !found {
+		return nil
+	}
+	process, err := os.FindProcess(pid)
+	if err != nil {
+		return err
+	}
+	defer process.Release() //nolint:errcheck // it only closes a descriptor
+	// On Linux, process now stands for one process whatever becomes of its id.
+	if again, found := findSupervisor(claim, socket); !found || again != pid {
+		return nil
+	}
+	if err := process.Kill(); err != nil && !errors.Is(err, os.ErrProcessDone) {
+		return err
+	}
+	return nil
+}
