@@ -15,7 +15,7 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/mirage/mirage/pkg/internal/hostfs"
+	"github.com/mirage/mirage/pkg/internal/partialfile"
 )
 
 // The supervisors are children of the command, and must outlive it.
@@ -126,7 +126,7 @@ func Install(home string) (string, error) {
 	if err := os.MkdirAll(filepath.Dir(cmp.Or(login.link, login.path)), 0o755); err != nil {
 		return "", err
 	}
-	if err := hostfs.WriteFile(login.path, []byte(login.content(runtime.GOOS, home, program))); err != nil {
+	if err := partialfile.WriteFile(login.path, []byte(login.content(runtime.GOOS, home, program)), 0o600); err != nil {
 		return "", err
 	}
 	if login.link == "" {

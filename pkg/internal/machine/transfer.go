@@ -9,8 +9,8 @@ import (
 
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/guest/wire"
-	"github.com/mirage/mirage/pkg/internal/hostfs"
 	"github.com/mirage/mirage/pkg/internal/oci"
+	"github.com/mirage/mirage/pkg/internal/partialfile"
 	"github.com/mirage/mirage/pkg/internal/store"
 	"github.com/mirage/mirage/pkg/internal/vm"
 )
@@ -96,7 +96,7 @@ func (h *Host) Export(ctx context.Context, source Source, path string, withFreeS
 	o := &outgoing{stage: stage, bundle: bundle}
 	var packed oci.Packed
 	// The file comes first, so that a path that cannot be written costs no helper.
-	err = hostfs.Replace(path, 0o600, func(file *os.File) error {
+	err = partialfile.Replace(path, 0o600, func(file *os.File) error {
 		keep, err := h.cleanWholeDisk(ctx, o, withFreeSpace)
 		if err != nil {
 			return err
