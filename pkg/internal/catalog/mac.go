@@ -8,6 +8,7 @@ import (
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/machine"
 	"github.com/mirage/mirage/pkg/internal/macos/account"
+	"github.com/mirage/mirage/pkg/internal/notice"
 	"github.com/mirage/mirage/pkg/internal/op"
 	"github.com/mirage/mirage/pkg/internal/store"
 	"github.com/mirage/mirage/pkg/internal/vm"
@@ -48,9 +49,9 @@ func prepMac(ctx context.Context, c *call, v *store.VM, ssh bool) (notices []str
 	if notices, err = c.Host.PrepMac(ctx, v, machine.MacPrep{SSH: ssh, Prompt: atTerminal(c)}); err != nil {
 		return nil, err
 	}
-	notices = append(notices, fmt.Sprintf("The administrator is %s, and the password is in %s.", account.Name, v.Path(v.Files.Password)))
+	notices = append(notices, notice.Remark(fmt.Sprintf("The administrator is %s, and the password is in %s.", account.Name, v.Path(v.Files.Password))))
 	if ssh {
-		notices = append(notices, "Remote Login is on. Reach it with `mirage forward "+v.Name+" 2222:22` (vm_forward).")
+		notices = append(notices, notice.Remark("Remote Login is on. Reach it with `mirage forward "+v.Name+" 2222:22` (vm_forward)."))
 	}
 	return notices, nil
 }

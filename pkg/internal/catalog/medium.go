@@ -11,6 +11,7 @@ import (
 
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/machine"
+	"github.com/mirage/mirage/pkg/internal/notice"
 	"github.com/mirage/mirage/pkg/internal/op"
 	"github.com/mirage/mirage/pkg/internal/provision"
 	"github.com/mirage/mirage/pkg/internal/store"
@@ -135,8 +136,8 @@ func createFromMedium(ctx context.Context, c *call, in CreateArgs) (Changed, err
 	if !in.Start {
 		// Only a boot can show whether a disk has the cloud-init that installs the agent.
 		if plan.record.Config.Agent && in.Disk != "" {
-			notices = append(notices, fmt.Sprintf("The first start waits up to 15 minutes for cloud-init to install the agent. "+
-				"If the disk has no cloud-init, run `mirage prep %s` (vm_prep) first.", v.Name))
+			notices = append(notices, notice.Remark(fmt.Sprintf("The first start waits up to 15 minutes for cloud-init to install the agent. "+
+				"If the disk has no cloud-init, run `mirage prep %s` (vm_prep) first.", v.Name)))
 		}
 		return changed(v, notices...), nil
 	}

@@ -6,6 +6,7 @@ import (
 	"fmt"
 
 	"github.com/mirage/mirage/pkg/internal/errdefs"
+	"github.com/mirage/mirage/pkg/internal/notice"
 	"github.com/mirage/mirage/pkg/internal/op"
 	"github.com/mirage/mirage/pkg/internal/vm"
 )
@@ -55,5 +56,5 @@ func prep(ctx context.Context, c *call, in PrepArgs) (Changed, error) {
 			WithHint("Use its screen: `mirage view %s` (vm_screenshot, vm_input).", v.Name)
 	}
 	prepared, err := c.Host.PrepLinux(ctx, v)
-	return changed(v, fmt.Sprintf("%s now starts the agent through %s.", cmp.Or(prepared.System, "The system"), prepared.Manager)), err
+	return changed(v, notice.Remark(fmt.Sprintf("%s now starts the agent through %s.", cmp.Or(prepared.System, "The system"), prepared.Manager))), err
 }

@@ -10,6 +10,7 @@ import (
 	"github.com/mirage/mirage/pkg/internal/archive"
 	"github.com/mirage/mirage/pkg/internal/copyout"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
+	"github.com/mirage/mirage/pkg/internal/notice"
 	"github.com/mirage/mirage/pkg/internal/op"
 	"github.com/mirage/mirage/pkg/internal/store"
 )
@@ -96,8 +97,8 @@ func recoverSnapshot(ctx context.Context, c *call, item trashed, name string) (R
 	if err != nil {
 		return RecoverResult{}, err
 	}
-	notice := fmt.Sprintf("`mirage revert %s %s` (vm_revert) takes the VM there.", v.Name, snapshot.Name)
-	return RecoverResult{Changed: changed(v, notice), Snapshot: snapshot.Name}, nil
+	next := fmt.Sprintf("`mirage revert %s %s` (vm_revert) takes the VM there.", v.Name, snapshot.Name)
+	return RecoverResult{Changed: changed(v, notice.Remark(next)), Snapshot: snapshot.Name}, nil
 }
 
 // recoverFiles lands the files as a copy out would, so that nothing is lost by it either.

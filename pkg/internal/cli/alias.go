@@ -66,7 +66,7 @@ Used inside a folder that the VM mounts, it runs in that same folder.`,
 			}
 			err = folder.Set(made, launcher)
 			if err == nil && !slices.Contains(filepath.SplitList(os.Getenv("PATH")), string(folder)) {
-				a.notify(fmt.Sprintf("To use it by its name alone, add %s to your PATH.", folder))
+				a.remark(fmt.Sprintf("To use it by its name alone, add %s to your PATH.", folder))
 			}
 			return a.reportAlias(err, "Made", folder, made.Name)
 		}),

@@ -125,7 +125,7 @@ func (a *app) root() *cobra.Command {
 	}
 	cobra.EnableCommandSorting = false
 	root.PersistentFlags().BoolVar(&a.json, "json", false, "print the result as JSON, as its MCP tool returns it")
-	root.PersistentFlags().BoolVarP(&a.quiet, "quiet", "q", false, "print no progress and no notices")
+	root.PersistentFlags().BoolVarP(&a.quiet, "quiet", "q", false, "print no progress and no remarks; failures and losses still show")
 	root.PersistentFlags().StringVar(&a.host, "on", "", "in a fleet, the `host` to act on")
 	group := func(title string, commands ...*cobra.Command) {
 		root.AddGroup(&cobra.Group{ID: title, Title: title + ":"})

@@ -49,7 +49,7 @@ func (a *app) printMatrix(rows []catalog.MatrixRow) {
 			// The margin keeps one guest's output from passing for another's, or for the table.
 			fmt.Println(escape.Message("── " + row.Image + "\n" + vmlog.Plain(r.Stdout+r.Stderr+r.Next)))
 		}
-		for _, notice := range r.Notices {
+		for _, notice := range a.unlessQuiet(r.Notices) {
 			if !everywhere(rows, notice) {
 				a.notify(row.Image + ": " + notice)
 			} else if i == 0 {

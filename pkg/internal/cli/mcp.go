@@ -130,7 +130,7 @@ func (a *app) serverToken() (string, error) {
 			return "", err
 		}
 		token = string(stored)
-		a.notify("the bearer token is in " + path)
+		a.remark("the bearer token is in " + path)
 	}
 	if token = strings.TrimSpace(token); len(token) < shortest {
 		return "", errdefs.New(errdefs.InvalidArgument, "the bearer token has fewer than %d characters", shortest).

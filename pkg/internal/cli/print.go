@@ -5,12 +5,14 @@ import (
 	"encoding/json"
 	"fmt"
 	"os"
+	"slices"
 	"strings"
 	"text/tabwriter"
 	"time"
 
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/escape"
+	"github.com/mirage/mirage/pkg/internal/notice"
 	"github.com/mirage/mirage/pkg/internal/op"
 	"github.com/mirage/mirage/pkg/internal/vm"
 )
@@ -42,12 +44,24 @@ func (a *app) printError(err error) {
 
 // notify prints Mirage's own words, which never go to stdout.
 func (a *app) notify(notices ...string) {
-	if a.quiet {
-		return
-	}
-	for _, notice := range notices {
+	for _, text := range a.unlessQuiet(notices) {
 		a.guest.endLine()
-		fmt.Fprintln(os.Stderr, "mirage:", escape.Line(notice))
+		fmt.Fprintln(os.Stderr, "mirage:", escape.Line(text))
+	}
+}
+
+// unlessQuiet drops the remarks under --quiet, which never hides a failure or a loss.
+func (a *app) unlessQuiet(notices []string) []string {
+	if !a.quiet {
+		return notices
+	}
+	return slices.DeleteFunc(slices.Clone(notices), notice.IsRemark)
+}
+
+// remark is notify for a word of the command line's own that --quiet hides.
+func (a *app) remark(text string) {
+	if !a.quiet {
+		a.notify(text)
 	}
 }
 

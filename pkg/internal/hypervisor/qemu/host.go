@@ -11,6 +11,7 @@ import (
 	"strings"
 
 	"github.com/mirage/mirage/pkg/internal/errdefs"
+	"github.com/mirage/mirage/pkg/internal/notice"
 	"github.com/mirage/mirage/pkg/internal/vm"
 )
 
@@ -57,8 +58,8 @@ func (a acceleration) name() string {
 type obstacle struct{ reason, remedy string }
 
 func (o obstacle) emulation() acceleration {
-	return acceleration{notices: []string{fmt.Sprintf(
-		"The guest is emulated, which is slower and isolates less than KVM, because %s. %s", o.reason, o.remedy)}}
+	return acceleration{notices: []string{notice.Remark(fmt.Sprintf(
+		"The guest is emulated, which is slower and isolates less than KVM, because %s. %s", o.reason, o.remedy))}}
 }
 
 func (h hostFiles) acceleration(choice string, hardware vm.Hardware) (acceleration, error) {
