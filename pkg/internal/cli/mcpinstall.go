@@ -38,6 +38,9 @@ func (a *app) installCommand() *cobra.Command {
 				return err
 			}
 			if file != "" {
+				if err := request().Client.CheckHostPath(file); err != nil {
+					return err
+				}
 				if client.File, err = filepath.Abs(file); err != nil {
 					return err
 				}
@@ -76,9 +79,9 @@ func (a *app) install(client mcpinstall.Client, server mcpinstall.Server, onlyPr
 	kept := escape.Line(strings.Join(outcome.Kept, "; "))
 	switch {
 	case onlyPrint:
-		a.notify("this belongs in " + client.File)
+		a.remark("this belongs in " + client.File)
 		if kept != "" {
-			a.notify("the entry there keeps: " + kept)
+			a.remark("the entry there keeps: " + kept)
 		}
 		fmt.Print(string(outcome.Snippet))
 		return nil

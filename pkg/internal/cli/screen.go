@@ -33,6 +33,9 @@ func (a *app) screenshotCommand() *cobra.Command {
 			if file == "" {
 				return errdefs.New(errdefs.InvalidArgument, "the picture has nowhere to go").WithHint("Name a file with -o, or stdout with -o -.")
 			}
+			if err := request().Client.CheckHostPath(file); err != nil {
+				return err
+			}
 			in.Name = args[0]
 			out, err := invoke(cmd, a, catalog.Screenshot, in)
 			if err == nil {
@@ -96,7 +99,7 @@ func (a *app) savePicture(file string, picture *op.Picture, shot catalog.Shot) (
 		err = os.WriteFile(file, data, 0o600)
 	}
 	if err == nil && shot.Scale < 1 {
-		a.notify(fmt.Sprintf("The picture is %dx%d, from a screen of %dx%d. Use --max-size full for every pixel.",
+		a.remark(fmt.Sprintf("The picture is %dx%d, from a screen of %dx%d. Use --max-size full for every pixel.",
 			shot.Width, shot.Height, shot.ScreenWidth, shot.ScreenHeight))
 	}
 	return err

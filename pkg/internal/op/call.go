@@ -101,6 +101,9 @@ type Call[H any] struct {
 // ResolvePath makes a host path absolute and free of symbolic links, so that
 // what is authorized is what is opened. The path need not exist.
 func (c *Call[H]) ResolvePath(path *string) error {
+	if err := c.Client.CheckHostPath(*path); err != nil {
+		return err
+	}
 	resolved, err := c.Client.Resolve(*path)
 	if err == nil {
 		*path = resolved

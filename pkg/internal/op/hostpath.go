@@ -1,0 +1,30 @@
+package op
+
+import (
+	"os"
+	"path/filepath"
+	"strings"
+
+	"github.com/mirage/mirage/pkg/internal/errdefs"
+)
+
+// CheckHostPath refuses a host path that reads as a place elsewhere, such as NAME:PATH or
+// a URL. It would otherwise make, or look for, a host folder with a colon in its name.
+func (c Client) CheckHostPath(path string) error {
+	place, rest, hasColon := strings.Cut(path, ":")
+	if !hasColon || place == "" || strings.Contains(place, "/") {
+		return nil
+	}
+	// Neither a time of day, as in backup-12:30.mirage, nor a file that exists is a mistake.
+	if rest != "" && rest[0] != '/' {
+		isTime := isDigit(place[len(place)-1]) && isDigit(rest[0])
+		if _, err := os.Lstat(filepath.Join(c.Dir, path)); isTime || c.Dir != "" && err == nil {
+			return nil
+		}
+	}
+	return errdefs.New(errdefs.InvalidArgument, "%.200q reads as a place on another machine, where a path on the host is needed", path).
+		WithHint("To reach a VM's file, copy it to the host first with `mirage cp` (file_copy). "+
+			"If this is a host path, write it as %.200q.", "./"+path)
+}
+
+func isDigit(c byte) bool { return '0' <= c && c <= '9' }

@@ -1,0 +1,29 @@
+package op
+
+import (
+	"os"
+	"strings"
+	"testing"
+
+	"github.com/mirage/mirage/pkg/internal/errdefs"
+)
+
+func TestAPlaceElsewhereIsNoHostPath(t *testing.T) {
+	call := Call[struct{}]{Client: Client{Dir: t.TempDir()}}
+	for _, name := range []string{"python:slim.tar", "made-by-mistake:"} {
+		if err := os.Mkdir(call.Client.Dir+"/"+name, 0o755); err != nil {
+			t.Fatal(err)
+		}
+	}
+	for path := range strings.FieldsSeq(`other-vm:/tmp/f vm: vm:f vm:~/f vm2:. vm@ready:/f me@a.test:f https://a.test/f
+		C:\Users made-by-mistake: made-by-mistake:/f`) {
+		if err := call.ResolvePath(&path); !errdefs.Is(err, errdefs.InvalidArgument) || !strings.Contains(errdefs.From(err).Hint, `"./`) {
+			t.Errorf("%s: got %v", path, err)
+		}
+	}
+	for path := range strings.FieldsSeq("./other-vm:/tmp/f /tmp/a:b d/a:b ~/a:b :a backup-12:30.mirage python:slim.tar") {
+		if err := call.ResolvePath(&path); err != nil {
+			t.Errorf("%s: got %v", path, err)
+		}
+	}
+}
