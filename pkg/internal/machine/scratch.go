@@ -10,6 +10,7 @@ import (
 	"github.com/mirage/mirage/pkg/internal/control"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/hostfs"
+	"github.com/mirage/mirage/pkg/internal/notice"
 	"github.com/mirage/mirage/pkg/internal/store"
 	"github.com/mirage/mirage/pkg/internal/vm"
 )
@@ -88,7 +89,7 @@ func (h *Host) Scratch(ctx context.Context, b Blueprint, cold bool) (*Scratch, e
 	case cold, record.Config.Network.Mode == vm.NetBridged:
 		o = o.cold()
 	case record.Config.OS == vm.MacOS && len(record.Config.Mounts) > 0:
-		o, notices = o.cold(), append(notices, "Booted cold, because a macOS guest gets its mounts at boot.")
+		o, notices = o.cold(), append(notices, notice.Remark("Booted cold, because a macOS guest gets its mounts at boot."))
 	case o.forkable(record.Config):
 		notices = adviseSnapshot(b.Source, o)
 	default:
@@ -122,8 +123,8 @@ func adviseSnapshot(source Source, o origin) []string {
 	if saved < noticeable {
 		return nil
 	}
-	return []string{fmt.Sprintf("Each run of %[1]s first copies its %[2]s of memory. To do that once, use `mirage snapshot %[1]s ready` (vm_snapshot) and run %[1]s@ready.",
-		source.VM.Name, vm.FormatBytes(saved))}
+	return []string{notice.Remark(fmt.Sprintf("Each run of %[1]s first copies its %[2]s of memory. To do that once, use `mirage snapshot %[1]s ready` (vm_snapshot) and run %[1]s@ready.",
+		source.VM.Name, vm.FormatBytes(saved)))}
 }
 
 func (h *Host) startScratch(ctx context.Context, o origin, record store.Record, notices []string) (*Scratch, error) {

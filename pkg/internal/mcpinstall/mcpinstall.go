@@ -13,8 +13,8 @@ import (
 	"strings"
 
 	"github.com/mirage/mirage/pkg/internal/errdefs"
-	"github.com/mirage/mirage/pkg/internal/hostfs"
 	"github.com/mirage/mirage/pkg/internal/near"
+	"github.com/mirage/mirage/pkg/internal/partialfile"
 	"github.com/mirage/mirage/pkg/internal/textfile"
 )
 
@@ -120,7 +120,7 @@ func (c Client) Install(server Server) (Outcome, error) {
 		return Outcome{}, err
 	}
 	outcome.Changed = true
-	return outcome, hostfs.Replace(path, mode, func(file *os.File) error {
+	return outcome, partialfile.Replace(path, mode, func(file *os.File) error {
 		_, err := file.Write(text)
 		return err
 	})
