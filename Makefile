@@ -85,6 +85,7 @@ bench: setup build
 
 soak: setup build
 	go test -count=1 -tags soak -timeout 120m -v ./tests/soak
+	go test -count=1 -timeout 120m ./tests/model -histories 12 -rounds 12
 	go test -count=1 -timeout 60m ./tests/crash -every-step
 
 fuzz:

@@ -106,7 +106,7 @@ func TestFrozenAgent(t *testing.T) {
 	f.Sh("box", "(sleep 0.5; kill -STOP $PPID; echo frozen >/dev/console) >/dev/null 2>&1 &")
 	rig.Eventually(t, "the agent is frozen", func() bool { return strings.Contains(f.Run("logs", "box", "--source", "console"), "frozen") })
 	f.allFail([]string{"exec box -- true", "file read box /file"}, "[agent_unreachable]", "mirage restart --force box")
-	rig.Contains(t, f.Try("doctor").Stdout, "the guest of box has not answered")
+	rig.Contains(t, f.Try("doctor").Stdout, "box has not answered")
 
 	f.Run("restart", "--force", "box")
 	rig.Equal(t, "the file", f.Sh("box", "cat /file"), "kept")

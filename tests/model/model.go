@@ -13,6 +13,12 @@ import (
 	"github.com/mirage/mirage/tests/rig"
 )
 
+// The history that `make test` plays.
+const (
+	DefaultSeed   = 1
+	DefaultRounds = 4
+)
+
 // Mismatch is a difference between Mirage and the model. Any other error of Play is a
 // command that failed.
 type Mismatch struct {

@@ -10,9 +10,9 @@ import (
 )
 
 var (
-	firstSeed = flag.Uint64("seed", 1, "the seed of the first history")
+	firstSeed = flag.Uint64("seed", model.DefaultSeed, "the seed of the first history")
 	histories = flag.Uint64("histories", 1, "how many histories to play")
-	rounds    = flag.Int("rounds", 4, "how often each history goes through all actions")
+	rounds    = flag.Int("rounds", model.DefaultRounds, "how often each history goes through all actions")
 )
 
 func TestRandomHistories(t *testing.T) {
