@@ -57,6 +57,8 @@ func TestGuest(t *testing.T) {
 	for name, test := range map[string]func(*testing.T, *rig.Home){
 		"file commands": testFileCommands, "file tools": testFileTools, "pictures": testPictures, "host paths": testHostPaths,
 		"sizes": testSizes, "cancelled copies": testCancelledCopies, "trees": testTrees, "what comes out": testWhatComesOut, "run": testRunCopies,
+		"encodings": testEncodings, "kernel files": testKernelFiles, "selections": testSelections, "odd names": testOddNames,
+		"what a change keeps": testWhatAChangeKeeps,
 	} {
 		t.Run(name, func(t *testing.T) { test(t, h.In(t)) })
 	}
@@ -77,11 +79,6 @@ func testFileCommands(t *testing.T, h *rig.Home) {
 	h.Refused("invalid_argument", "file", "read", "box", "/dev/zero")
 	h.Refused("invalid_argument", "file", "rm", "box", "/", "-r")
 	rig.Contains(t, h.Run("file", "rm", "box", "/cli", "-r"), "1 file, 2 folders")
-
-	h.Sh("box", `mkdir /odd && printf 'x\033[2Jy\n' > "/odd/$(printf 'a\033]0;b')"`)
-	if shown := h.Run("file", "ls", "box", "/odd") + h.Run("file", "search", "box", "x", "/odd"); strings.Contains(shown, "\x1b") {
-		t.Errorf("a guest's escape sequence reached the terminal: %q", shown)
-	}
 }
 
 type piece struct {

@@ -5,13 +5,13 @@ import (
 	"encoding/base64"
 	"fmt"
 	"io/fs"
-	"path"
-	"regexp"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
 
 	"github.com/mirage/mirage/pkg/internal/errdefs"
+	"github.com/mirage/mirage/pkg/internal/escape"
 	"github.com/mirage/mirage/pkg/internal/guest/wire"
 	"github.com/mirage/mirage/pkg/internal/machine"
 	"github.com/mirage/mirage/pkg/internal/op"
@@ -62,22 +62,63 @@ func (p FilePaging) page(c *call) wire.Page {
 	return wire.Page{Items: p.Limit, Bytes: pageBytes}
 }
 
-// fileCursor encodes a place in a walk. A file's name need not be text.
-func fileCursor(path string, line int) string {
-	return strconv.Itoa(line) + "." + base64.RawURLEncoding.EncodeToString([]byte(path))
+// fileCursor is a place in a walk: a path, and in a search the last line that is done.
+type fileCursor struct {
+	path   string
+	line   int
+	resume wire.LineStart
 }
 
-func (p FilePaging) after() (path string, line int, err error) {
+// String encodes the path, since a file's name need not be text.
+func (c fileCursor) String() string {
+	text := strconv.Itoa(c.line) + "." + base64.RawURLEncoding.EncodeToString([]byte(c.path))
+	if c.resume.Stamp != 0 {
+		text += fmt.Sprintf(".%x.%x.%x", c.resume.Line, c.resume.Offset, c.resume.Stamp)
+	}
+	return text
+}
+
+func (p FilePaging) cursor() (fileCursor, error) {
+	var c fileCursor
 	if p.Cursor == "" {
-		return "", 0, nil
+		return c, nil
 	}
-	number, encoded, _ := strings.Cut(p.Cursor, ".")
-	line, err = strconv.Atoi(number)
-	decoded, errPath := base64.RawURLEncoding.DecodeString(encoded)
-	if err != nil || errPath != nil || len(decoded) == 0 {
-		return "", 0, errdefs.New(errdefs.InvalidArgument, "%.80q is not a cursor", p.Cursor).WithHint("Pass the next_cursor of the previous page as it is.")
+	line, rest, _ := strings.Cut(p.Cursor, ".")
+	encoded, resume, _ := strings.Cut(rest, ".")
+	// A part that does not parse is caught below, as it does not encode to the same text.
+	c.line, _ = strconv.Atoi(line)
+	path, _ := base64.RawURLEncoding.DecodeString(encoded)
+	c.path = string(path)
+	_, _ = fmt.Sscanf(resume, "%x.%x.%x", &c.resume.Line, &c.resume.Offset, &c.resume.Stamp)
+	if c.String() != p.Cursor || c.path == "" || c.resume.Offset < 0 {
+		return fileCursor{}, errdefs.New(errdefs.InvalidArgument, "%.80q is not a cursor", p.Cursor).
+			WithHint("Pass the next_cursor of the previous page as it is.")
 	}
-	return string(decoded), line, nil
+	return c, nil
+}
+
+// explainSkips returns a notice for each reason for which files in folder were passed over.
+func explainSkips(verb, folder string, skips wire.Skips) (notices []string) {
+	for _, skip := range skips {
+		var names []string
+		for _, name := range skip.Paths {
+			names = append(names, fmt.Sprintf("%.300q", strings.TrimSuffix(folder, "/")+"/"+name))
+		}
+		list := strings.Join(names, ", ")
+		if more := skip.Count - len(names); more > 0 {
+			list += fmt.Sprintf(" and %d more", more)
+		}
+		notices = append(notices, fmt.Sprintf("Not %s (%.100s): %s.", verb, escape.Line(skip.Reason), list))
+	}
+	return notices
+}
+
+// explainEmptyGlob is the notice for a glob that selects nothing in folder.
+func explainEmptyGlob(glob, folder, advice string) string {
+	if strings.HasPrefix(glob, "!") {
+		advice = "To leave files out, use --exclude (exclude)."
+	}
+	return fmt.Sprintf("The glob %q selects no file in %q. %s", glob, folder, advice)
 }
 
 // FileEntry describes a file.
@@ -119,86 +160,37 @@ type FileListResult struct {
 	FileEntry
 	Entries    []FileEntry `json:"entries" desc:"What the folder holds."`
 	NextCursor string      `json:"next_cursor,omitempty" desc:"Present when there are more: pass it as cursor."`
+	Notices    []string    `json:"notices,omitempty" desc:"What was not listed, and why."`
 }
 
 func listFiles(ctx context.Context, c *call, in FileListArgs) (FileListResult, error) {
-	after, _, err := in.after()
+	after, err := in.cursor()
 	if err != nil {
 		return FileListResult{}, err
 	}
-	request := wire.ListFiles{Path: in.Path, Glob: in.Glob, Recursive: in.Recursive, Filter: in.filter(), After: after, Page: in.page(c)}
+	request := wire.ListFiles{
+		Path: in.Path, Glob: in.Glob, Recursive: in.Recursive, Filter: in.filter(), After: after.path, Page: in.page(c),
+	}
+	deep := in.Recursive || strings.Contains(in.Glob, "**")
+	if in.Gitignore && deep && !slices.Contains(strings.Split(in.Glob, "/"), ".git") {
+		request.Filter.Exclude = slices.Concat([]string{".git"}, in.Exclude)
+	}
 	return withGuest(ctx, c, in.Name, func(guest *machine.Guest) (FileListResult, error) {
 		listing, err := guest.ListFiles(ctx, request)
-		result := FileListResult{FileEntry: entryOf(listing.Self)}
+		if err != nil {
+			return FileListResult{}, err
+		}
+		result := FileListResult{FileEntry: entryOf(listing.Self), Notices: explainSkips("listed", listing.Self.Path, listing.Skips)}
 		for _, info := range listing.Entries {
 			result.Entries = append(result.Entries, entryOf(info))
 		}
 		if listing.More {
-			result.NextCursor = fileCursor(listing.Entries[len(listing.Entries)-1].Path, 0)
+			result.NextCursor = fileCursor{path: listing.Entries[len(listing.Entries)-1].Path}.String()
 		}
-		return result, err
-	})
-}
-
-// FileSearch is file_search.
-var FileSearch = &def[FileSearchArgs, FileSearchResult]{
-	Info: op.Info{
-		Name: "file_search", Title: "Search files in a VM", Toolset: op.Files, Effect: op.Read, Idempotent: true,
-		Description: "Find the lines that match a regular expression in a file or a folder of a running VM, like grep -rn. Binary files, links and .git " +
-			"are passed over. To find files by name use file_list. Returns each match's path, line number and text, a page at a time, ready for file_read and file_edit.",
-	},
-	Resolve: func(_ context.Context, c *call, in *FileSearchArgs) (op.Needs, error) { return needGuest(c, &in.Name) },
-	Run:     searchFiles,
-}
-
-// FileSearchArgs are the arguments of file_search.
-type FileSearchArgs struct {
-	Name       string `json:"name" desc:"The VM to search in." pattern:"name"`
-	Pattern    string `json:"pattern" desc:"Regular expression in RE2 syntax, such as TODO|FIXME. It is matched against one line at a time." min:"1" max:"65536"`
-	Path       string `json:"path,omitempty" desc:"File or folder to search, such as /src. Default: the image's working folder." max:"4096"`
-	Glob       string `json:"glob,omitempty" desc:"Search only the files that match, such as *.{c,h}, at any depth." max:"1024"`
-	IgnoreCase bool   `json:"ignore_case,omitempty" desc:"Match in any letter case."`
-	Literal    bool   `json:"literal,omitempty" desc:"Take pattern as plain text."`
-	Context    int    `json:"context,omitempty" desc:"Lines to show before and after each match. Default 0." min:"0" max:"10"`
-	FilterArgs
-	FilePaging
-}
-
-// FileSearchResult is the result of file_search.
-type FileSearchResult struct {
-	Matches    []FileMatch `json:"matches" desc:"The matching lines, by file and line."`
-	NextCursor string      `json:"next_cursor,omitempty" desc:"Present when there are more: pass it as cursor."`
-}
-
-// FileMatch is a line that matched.
-type FileMatch struct {
-	Path   string   `json:"path" desc:"The file's absolute path."`
-	Line   int      `json:"line" desc:"The line's number, from 1."`
-	Text   string   `json:"text" desc:"The line. Of a long one, 400 bytes around the match."`
-	Before []string `json:"before,omitempty" desc:"The lines before it."`
-	After  []string `json:"after,omitempty" desc:"The lines after it."`
-}
-
-func searchFiles(ctx context.Context, c *call, in FileSearchArgs) (_ FileSearchResult, err error) {
-	request := wire.Search{Path: in.Path, Pattern: in.Pattern, Glob: in.Glob, Filter: in.filter(), Context: in.Context, Page: in.page(c)}
-	if request.AfterPath, request.AfterLine, err = in.after(); err != nil {
-		return FileSearchResult{}, err
-	}
-	if in.Literal {
-		request.Pattern = regexp.QuoteMeta(request.Pattern)
-	}
-	if in.IgnoreCase {
-		request.Pattern = "(?i)" + request.Pattern
-	}
-	return withGuest(ctx, c, in.Name, func(guest *machine.Guest) (result FileSearchResult, err error) {
-		found, err := guest.Search(ctx, request)
-		for _, match := range found.Matches {
-			if found.More {
-				result.NextCursor = fileCursor(match.Path, match.Line)
-			}
-			match.Path = path.Join(found.Folder, match.Path)
-			result.Matches = append(result.Matches, FileMatch(match))
+		if in.Glob != "" && in.Cursor == "" && len(listing.Entries) == 0 && result.Type != "file" {
+			const advice = "It starts from that folder, and goes only as deep as its slashes unless it has **."
+			result.Notices = append(result.Notices, explainEmptyGlob(in.Glob, listing.Self.Path, advice))
 		}
-		return result, err
+		return result, nil
 	})
 }

@@ -8,11 +8,14 @@ import (
 	"io/fs"
 	"strconv"
 	"strings"
+	"unicode/utf8"
 
 	"github.com/mirage/mirage/pkg/internal/errdefs"
+	"github.com/mirage/mirage/pkg/internal/escape"
 	"github.com/mirage/mirage/pkg/internal/guest/wire"
 	"github.com/mirage/mirage/pkg/internal/machine"
 	"github.com/mirage/mirage/pkg/internal/op"
+	"github.com/mirage/mirage/pkg/internal/textfile"
 )
 
 // FileWrite is file_write.
@@ -34,7 +37,8 @@ var FileWrite = &def[FileWriteArgs, FileEntry]{
 			return FileEntry{}, err
 		}
 		return withGuest(ctx, c, in.Name, func(guest *machine.Guest) (FileEntry, error) {
-			info, err := guest.WriteFile(ctx, wire.WriteFile{Path: in.Path, Mode: in.mode(), Append: in.Append, Folder: in.Folder}, content)
+			request := wire.WriteFile{Path: in.Path, Mode: in.mode(), Append: in.Append, Folder: in.Folder, Text: in.Encoding != "base64"}
+			info, err := guest.WriteFile(ctx, request, content)
 			return entryOf(info), err
 		})
 	},
@@ -85,16 +89,33 @@ var FileEdit = &def[FileEditArgs, FileEditResult]{
 	Info: op.Info{
 		Name: "file_edit", Title: "Edit a file in a VM", Toolset: op.Files, Effect: op.Change, Overwrites: true,
 		Description: "Replace exact text in a file of a running VM. The text must occur exactly once, unless replace_all is set; otherwise nothing changes. " +
-			"Copy it from file_read or file_search. The file keeps its line ends, mode and owner. To replace a whole file, use file_write. " +
+			"Copy it from file_read or file_search. The file keeps its encoding, line ends and mode. To replace a whole file, use file_write. " +
 			"Returns the number of replacements and the line of the first.",
 	},
 	Resolve: func(_ context.Context, c *call, in *FileEditArgs) (op.Needs, error) { return needGuest(c, &in.Name) },
 	Run: func(ctx context.Context, c *call, in FileEditArgs) (FileEditResult, error) {
 		return withGuest(ctx, c, in.Name, func(guest *machine.Guest) (FileEditResult, error) {
+			if err := checkAgentCanEdit(ctx, guest, in); err != nil {
+				return FileEditResult{}, err
+			}
 			edited, err := guest.EditFile(ctx, wire.EditFile{Path: in.Path, Old: in.OldText, New: in.NewText, All: in.ReplaceAll})
 			return FileEditResult(edited), err
 		})
 	},
+}
+
+// checkAgentCanEdit keeps an older agent, as a saved memory may hold, to the files
+// that it does not corrupt: those that begin as UTF-8 text.
+func checkAgentCanEdit(ctx context.Context, guest *machine.Guest, in FileEditArgs) error {
+	head, err := guest.ReadFile(ctx, wire.ReadFile{Path: in.Path, Limit: pageBytes})
+	if err != nil || head.KnowsEncodings {
+		return err
+	}
+	if text := textfile.UTF8.Whole(head.Data); utf8.Valid(text) && !textfile.IsBinary(text) {
+		return nil
+	}
+	return errdefs.New(errdefs.Unsupported, "%s is not UTF-8 text, which is all that this VM's agent can edit", escape.Name(head.Path)).
+		WithHint(oldAgentHint)
 }
 
 // FileEditArgs are the arguments of file_edit.

@@ -2,17 +2,21 @@ package cli
 
 import (
 	"fmt"
+	"io"
 	"os"
 	"slices"
 	"strconv"
+	"strings"
 	"time"
+	"unicode/utf8"
 
 	"github.com/spf13/cobra"
 
 	"github.com/mirage/mirage/pkg/internal/catalog"
+	"github.com/mirage/mirage/pkg/internal/errdefs"
+	"github.com/mirage/mirage/pkg/internal/escape"
 	"github.com/mirage/mirage/pkg/internal/op"
 	"github.com/mirage/mirage/pkg/internal/vm"
-	"github.com/mirage/mirage/pkg/internal/vmlog"
 )
 
 func (a *app) fileCommand() *cobra.Command {
@@ -33,16 +37,26 @@ func invokeWith[H, In, Out any](cmd *cobra.Command, a *app, streams op.Streams, 
 
 func (a *app) fileReadCommand() *cobra.Command {
 	var in catalog.FileReadArgs
+	var raw bool
 	cmd := &cobra.Command{
 		Use: "read NAME PATH", Aliases: []string{"cat"}, Short: "Print a file, or a part of it",
 		Example: `  mirage file read dev /etc/os-release
   mirage file read dev /var/log/app.log --offset -2000`,
 		Args: takes(2, 2), ValidArgsFunction: a.completeVMs(1),
 		RunE: func(cmd *cobra.Command, args []string) error {
-			if in.Name, in.Path = args[0], args[1]; a.json {
+			in.Name, in.Path = args[0], args[1]
+			if raw {
+				in.Encoding = "base64"
+			}
+			if a.json {
 				return show(cmd, a, catalog.FileRead, in, nil)
 			}
-			_, err := invokeWith(cmd, a, op.Streams{Stdout: os.Stdout}, catalog.FileRead, in)
+			stdout, _ := a.guest.writers()
+			if isTerminal(os.Stdout) && !raw {
+				stdout = escapingWriter{stdout}
+			}
+			result, err := invokeWith(cmd, a, op.Streams{Stdout: stdout}, catalog.FileRead, in)
+			a.notify(result.Notices...)
 			return err
 		},
 	}
@@ -52,7 +66,18 @@ func (a *app) fileReadCommand() *cobra.Command {
 	flags.Int64Var(&in.Offset, "offset", 0, "begin at byte `N`; negative counts from the end")
 	flags.IntVarP(&in.MaxBytes, "bytes", "c", 0, "print at most `N` bytes")
 	flags.StringVar(&in.Encoding, "encoding", "", "with --json: auto or base64")
+	flags.BoolVar(&raw, "raw", false, "print the exact bytes, also of UTF-16 and on a terminal")
 	return cmd
+}
+
+// escapingWriter keeps a file's content from driving the terminal that shows it.
+type escapingWriter struct{ terminal io.Writer }
+
+func (w escapingWriter) Write(p []byte) (int, error) {
+	if _, err := io.WriteString(w.terminal, escape.Text(string(p))); err != nil {
+		return 0, err
+	}
+	return len(p), nil
 }
 
 func (a *app) fileWriteCommand() *cobra.Command {
@@ -85,8 +110,12 @@ func (a *app) fileEditCommand() *cobra.Command {
 		Args:    takes(4, 4), ValidArgsFunction: a.completeVMs(1),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			in.Name, in.Path, in.OldText, in.NewText = args[0], args[1], args[2], args[3]
+			if !utf8.ValidString(in.OldText) || !utf8.ValidString(in.NewText) {
+				return errdefs.New(errdefs.InvalidArgument, "the old or the new text is not UTF-8").
+					WithHint("To change bytes of another encoding, use a command such as sed, through `mirage exec`.")
+			}
 			return show(cmd, a, catalog.FileEdit, in, func(r catalog.FileEditResult) {
-				fmt.Printf("%s:%d: %s\n", r.Path, r.Line, plural(r.Replacements, "replacement"))
+				fmt.Printf("%s:%d: %s\n", escape.Name(r.Path), r.Line, plural(r.Replacements, "replacement"))
 			})
 		},
 	}
@@ -134,7 +163,7 @@ func (a *app) fileListCommand() *cobra.Command {
 		Args: takes(1, 2), ValidArgsFunction: a.completeVMs(1),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			in.Name, in.Path = args[0], argument(args, 1)
-			return showPages(cmd, a, catalog.FileList, &in, &in.FilePaging, printListing)
+			return showPages(cmd, a, catalog.FileList, &in, &in.FilePaging, a.printListing)
 		},
 	}
 	cmd.Flags().StringVarP(&in.Glob, "glob", "g", "", "list only what matches this `GLOB`")
@@ -144,16 +173,17 @@ func (a *app) fileListCommand() *cobra.Command {
 	return cmd
 }
 
-func printListing(r catalog.FileListResult) (cursor string) {
+func (a *app) printListing(r catalog.FileListResult) (cursor string) {
 	if r.Type != "folder" && len(r.Entries) == 0 {
 		r.Entries = []catalog.FileEntry{r.FileEntry}
 	}
 	t := newTable()
 	for _, entry := range r.Entries {
-		name := entry.Path + pick(entry.Type == "folder", "/", "") + pick(entry.Type == "link", " -> "+entry.Target, "")
+		name := escape.Name(entry.Path) + pick(entry.Type == "folder", "/", "") + pick(entry.Type == "link", " -> "+escape.Name(entry.Target), "")
 		t.row(entry.Mode, entry.Owner, pick(entry.Type == "file", vm.FormatBytes(entry.Size), "-"), entry.Modified.Local().Format(time.DateTime), name)
 	}
 	t.flush()
+	a.notify(r.Notices...)
 	return r.NextCursor
 }
 
@@ -165,7 +195,7 @@ func (a *app) fileSearchCommand() *cobra.Command {
 		Args:    takes(2, 3), ValidArgsFunction: a.completeVMs(1),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			in.Name, in.Pattern, in.Path = args[0], args[1], argument(args, 2)
-			return showPages(cmd, a, catalog.FileSearch, &in, &in.FilePaging, printMatches)
+			return showPages(cmd, a, catalog.FileSearch, &in, &in.FilePaging, a.printMatches)
 		},
 	}
 	flags := cmd.Flags()
@@ -179,17 +209,21 @@ func (a *app) fileSearchCommand() *cobra.Command {
 }
 
 // printMatches prints as grep -n does.
-func printMatches(r catalog.FileSearchResult) (cursor string) {
+func (a *app) printMatches(r catalog.FileSearchResult) (cursor string) {
+	var page strings.Builder
 	for _, match := range r.Matches {
 		lines := slices.Concat(match.Before, []string{match.Text}, match.After)
 		for i, line := range lines {
 			mark := pick(i == len(match.Before), ":", "-")
-			fmt.Println(vmlog.Plain(match.Path + mark + strconv.Itoa(match.Line-len(match.Before)+i) + mark + line))
+			number := strconv.Itoa(match.Line - len(match.Before) + i)
+			fmt.Fprintln(&page, escape.Name(match.Path)+mark+number+mark+escape.Line(line))
 		}
 		if len(lines) > 1 {
-			fmt.Println("--")
+			fmt.Fprintln(&page, "--")
 		}
 	}
+	fmt.Print(page.String())
+	a.notify(r.Notices...)
 	return r.NextCursor
 }
 
@@ -202,7 +236,7 @@ func (a *app) fileRemoveCommand() *cobra.Command {
 		RunE: func(cmd *cobra.Command, args []string) error {
 			in.Name, in.Path = args[0], args[1]
 			return show(cmd, a, catalog.FileDelete, in, func(r catalog.FileDeleteResult) {
-				fmt.Printf("%s %s: %s, %s, %s\n", pick(r.DryRun, "Would delete", "Deleted"), r.Path,
+				fmt.Printf("%s %s: %s, %s, %s\n", pick(r.DryRun, "Would delete", "Deleted"), escape.Name(r.Path),
 					plural(r.Files, "file"), plural(r.Folders, "folder"), vm.FormatBytes(r.Bytes))
 			})
 		},

@@ -2,6 +2,10 @@ package textfile
 
 import (
 	"bytes"
+	"encoding/binary"
+	"slices"
+	"strings"
+	"unicode/utf8"
 
 	"golang.org/x/text/encoding"
 	"golang.org/x/text/encoding/unicode"
@@ -69,4 +73,62 @@ func (e Encoding) LineEnd(data []byte) int {
 		}
 	}
 	return -1
+}
+
+// Whole drops the start of a character that a cut has left at the end of data.
+func (e Encoding) Whole(data []byte) []byte {
+	if e.IsUTF16() {
+		const firstHalves = 0xd800
+		data = data[:len(data)&^1]
+		if len(data) > 0 && e.unit(data[len(data)-2:])&surrogateMask == firstHalves {
+			return data[:len(data)-2]
+		}
+		return data
+	}
+	for at := len(data) - 1; at >= max(len(data)-utf8.UTFMax+1, 0); at-- {
+		if utf8.RuneStart(data[at]) && !utf8.FullRune(data[at:]) {
+			return data[:at]
+		}
+	}
+	return data
+}
+
+// Leftover returns how many bytes at the start of data, which lies at offset in
+// its file, belong to a character that began earlier.
+func (e Encoding) Leftover(data []byte, offset int64) int {
+	n := 0
+	if e.IsUTF16() {
+		const secondHalves = 0xdc00
+		n = min(int(offset%2), len(data))
+		if len(data) >= n+2 && e.unit(data[n:])&surrogateMask == secondHalves {
+			n += 2
+		}
+		return n
+	}
+	for n < min(len(data), utf8.UTFMax-1) && !utf8.RuneStart(data[n]) {
+		n++
+	}
+	return n
+}
+
+// surrogateMask keeps the bits that tell the halves of a UTF-16 pair apart.
+const surrogateMask = 0xfc00
+
+// unit returns the first UTF-16 code unit of data.
+func (e Encoding) unit(data []byte) uint16 {
+	if e == UTF16BE {
+		return binary.BigEndian.Uint16(data)
+	}
+	return binary.LittleEndian.Uint16(data)
+}
+
+// IsBinary reports whether decoded bytes are no text. That is so if they hold a
+// NUL, or if they are not UTF-8 and hold a control byte that text has no use for.
+func IsBinary(text []byte) bool {
+	if bytes.IndexByte(text, 0) >= 0 {
+		return true
+	}
+	const usual = "\a\b\t\n\v\f\r\x1a\x1b"
+	isUnusual := func(b byte) bool { return b < ' ' && strings.IndexByte(usual, b) < 0 }
+	return !utf8.Valid(text) && slices.ContainsFunc(text, isUnusual)
 }

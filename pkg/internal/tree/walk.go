@@ -33,6 +33,13 @@ type Walker struct {
 	Filter Filter
 	// GitEnv leads to the user's own Git settings and ignore file.
 	GitEnv gitrepo.Environment
+	// From is a path at which to take up a walk. Of what comes before it, only the
+	// folders that lead to it are visited.
+	From string
+	// Names stands in for SortedNames if it is set.
+	Names func(dir *os.File) ([]string, error)
+	// Unreadable, if it is set, is told of what Filter.SkipUnreadable passes over.
+	Unreadable func(path string, err error)
 }
 
 // Entry is one file, folder or link. It is valid while it is being visited.
@@ -101,12 +108,22 @@ func (w *walker) walk(dir *os.Root, base string, rules scope) error {
 	if strings.Count(base, "/") >= MaxDepth {
 		return errdefs.New(errdefs.LimitExceeded, "folders are nested more than %d deep at %.100s", MaxDepth, base)
 	}
-	entries, err := readDir(dir)
+	names, err := w.namesLeft(dir, base)
 	if err != nil {
+		if base != "" && w.passesOver(base, err) {
+			return nil
+		}
 		return err
 	}
-	for _, info := range entries {
-		entry := Entry{FileInfo: info, Path: base + info.Name(), parent: dir}
+	for _, name := range names {
+		info, err := dir.Lstat(name)
+		if err != nil {
+			if w.passesOver(base+name, err) {
+				continue
+			}
+			return &fs.PathError{Op: "lstat", Path: filepath.Join(w.top, base, name), Err: errors.Unwrap(err)}
+		}
+		entry := Entry{FileInfo: info, Path: base + name, parent: dir}
 		leftOut, err := rules.leavesOut(entry)
 		if err != nil {
 			return err
@@ -127,7 +144,7 @@ func (w *walker) walk(dir *os.Root, base string, rules scope) error {
 
 func (w *walker) enter(entry Entry, outer scope) error {
 	dir, err := entry.parent.OpenRoot(entry.Name())
-	if errors.Is(err, fs.ErrNotExist) || err != nil && w.Filter.SkipUnreadable {
+	if err != nil && w.passesOver(entry.Path+"/", err) {
 		return nil
 	}
 	if err != nil {
@@ -142,13 +159,40 @@ func (w *walker) enter(entry Entry, outer scope) error {
 	return w.walk(dir, entry.Path+"/", rules)
 }
 
-func readDir(dir *os.Root) ([]fs.FileInfo, error) {
+// passesOver reports whether the walk goes on without a path that it cannot read.
+func (w *walker) passesOver(path string, err error) bool {
+	if errors.Is(err, fs.ErrNotExist) {
+		return true
+	}
+	if w.Filter.SkipUnreadable && w.Unreadable != nil {
+		w.Unreadable(path, err)
+	}
+	return w.Filter.SkipUnreadable
+}
+
+// namesLeft returns the names in dir, whose path is base, without those before From.
+func (w *walker) namesLeft(dir *os.Root, base string) ([]string, error) {
 	file, err := open(dir, ".")
 	if err != nil {
 		return nil, err
 	}
 	defer file.Close()
-	entries, err := file.Readdir(-1)
-	slices.SortFunc(entries, func(a, b fs.FileInfo) int { return strings.Compare(a.Name(), b.Name()) })
-	return entries, err
+	list := w.Names
+	if list == nil {
+		list = SortedNames
+	}
+	names, err := list(file)
+	if rest, ok := strings.CutPrefix(w.From, base); ok {
+		first, _, _ := strings.Cut(rest, "/")
+		at, _ := slices.BinarySearch(names, first)
+		names = names[at:]
+	}
+	return names, err
+}
+
+// SortedNames returns the names in a folder, in the order of a walk.
+func SortedNames(dir *os.File) ([]string, error) {
+	names, err := dir.Readdirnames(-1)
+	slices.Sort(names)
+	return names, err
 }

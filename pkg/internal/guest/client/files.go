@@ -3,20 +3,27 @@ package client
 import (
 	"context"
 	"io"
+	"slices"
 
 	"github.com/mirage/mirage/pkg/internal/archive"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/guest/wire"
 	"github.com/mirage/mirage/pkg/internal/progress"
+	"github.com/mirage/mirage/pkg/internal/textfile"
 )
+
+// The paths in the answers of the file calls are exact, so that they can be asked
+// for again. They may hold anything: whoever prints one escapes it.
 
 // ReadFile returns a piece of a file.
 func (c *Client) ReadFile(ctx context.Context, request wire.ReadFile) (wire.FileContent, error) {
 	content, err := ask(ctx, c, wire.CallReadFile, request)
-	if len(content.Data) > request.Limit || content.More && len(content.Data) == 0 {
+	if len(content.Data) > request.Limit || content.More && len(content.Data) == 0 || content.Offset < 0 || tooLong(content.Path) {
 		return wire.FileContent{}, outOfBounds()
 	}
-	content.Path = wire.Printable(content.Path)
+	if !content.Encoding.IsUTF16() {
+		content.Encoding = textfile.Unmarked
+	}
 	return content, err
 }
 
@@ -26,43 +33,51 @@ func (c *Client) WriteFile(ctx context.Context, request wire.WriteFile, content 
 		_, err := io.Copy(w, content)
 		return err
 	})
-	info.Path, info.Target = wire.Printable(info.Path), wire.Printable(info.Target)
+	if tooLong(info.Path, info.Target) {
+		return wire.FileInfo{}, outOfBounds()
+	}
 	return info, err
 }
 
 // EditFile replaces text in a file.
 func (c *Client) EditFile(ctx context.Context, request wire.EditFile) (wire.Edited, error) {
 	edited, err := ask(ctx, c, wire.CallEditFile, request)
-	edited.Path = wire.Printable(edited.Path)
+	if tooLong(edited.Path) {
+		return wire.Edited{}, outOfBounds()
+	}
 	return edited, err
 }
 
-// ListFiles returns a page of a folder. The entries' names are exact, and may
-// hold anything.
+// ListFiles returns a page of a folder.
 func (c *Client) ListFiles(ctx context.Context, request wire.ListFiles) (wire.Listing, error) {
 	listing, err := ask(ctx, c, wire.CallListFiles, request)
-	if !wire.Fits(request.Page, listing.Entries, listing.More) {
+	if !wire.Fits(request.Page, listing.Entries, listing.More) || !listing.Skips.Fits() || tooLong(listing.Self.Path, listing.Self.Target) {
 		return wire.Listing{}, outOfBounds()
 	}
-	listing.Self.Path, listing.Self.Target = wire.Printable(listing.Self.Path), wire.Printable(listing.Self.Target)
 	return listing, err
 }
 
-// Search returns a page of matches. Their names and lines may hold anything.
+// Search returns a page of matches. Their lines may hold anything.
 func (c *Client) Search(ctx context.Context, request wire.Search) (wire.Found, error) {
 	found, err := ask(ctx, c, wire.CallSearch, request)
-	if !wire.Fits(request.Page, found.Matches, found.More) {
+	if !wire.Fits(request.Page, found.Matches, found.More) || !found.Skips.Fits() || tooLong(found.Folder) || len(found.AfterPath) > wire.MaxCost {
 		return wire.Found{}, outOfBounds()
 	}
-	found.Folder = wire.Printable(found.Folder)
 	return found, err
 }
 
 // DeleteFile deletes a file, a link or a folder.
 func (c *Client) DeleteFile(ctx context.Context, request wire.DeleteFile) (wire.Deleted, error) {
 	deleted, err := ask(ctx, c, wire.CallDeleteFile, request)
-	deleted.Path = wire.Printable(deleted.Path)
+	if tooLong(deleted.Path) {
+		return wire.Deleted{}, outOfBounds()
+	}
 	return deleted, err
+}
+
+// tooLong reports whether a path is longer than any that a system call takes.
+func tooLong(paths ...string) bool {
+	return slices.ContainsFunc(paths, func(path string) bool { return len(path) > 4096 })
 }
 
 func outOfBounds() error {

@@ -1,19 +1,25 @@
 package files
 
 import (
+	"bytes"
 	"io"
+	"io/fs"
 	"strings"
 	"sync"
+	"unicode/utf8"
+
+	"golang.org/x/text/transform"
 
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/guest/wire"
+	"github.com/mirage/mirage/pkg/internal/textfile"
 )
 
 // changing keeps two calls from undoing each other. Models send several edits of
 // one file at once.
 var changing sync.Mutex
 
-// Edit replaces text in a file, atomically.
+// Edit replaces text in a file, which keeps its encoding.
 func (u User) Edit(request wire.EditFile) (wire.Edited, error) {
 	changing.Lock()
 	defer changing.Unlock()
@@ -21,59 +27,82 @@ func (u User) Edit(request wire.EditFile) (wire.Edited, error) {
 	if err != nil {
 		return wire.Edited{}, explain(err)
 	}
-	file, _, err := openRegular(path)
+	request.Path = path
+	before, encoding, err := readText(path)
 	if err != nil {
 		return wire.Edited{}, explain(err)
 	}
-	defer file.Close()
-	var before strings.Builder
-	if _, err := io.Copy(&before, io.LimitReader(file, wire.MaxEdited+1)); err != nil {
-		return wire.Edited{}, explain(err)
+	if err := checkOneEncoding(before, request); err != nil {
+		return wire.Edited{}, err
 	}
-	request.Path = path
-	after, edited, err := apply(before.String(), request)
+	after, edited, err := apply(before, request)
 	if err != nil {
 		return wire.Edited{}, err
 	}
-	return edited, explain(u.replace(path, nil, strings.NewReader(after)))
+	content := io.MultiReader(strings.NewReader(string(encoding)), encode(strings.NewReader(after), encoding))
+	return edited, explain(u.replace(path, nil, content))
 }
 
-func apply(text string, edit wire.EditFile) (string, wire.Edited, error) {
-	old, replacement := matchLineEnds(text, edit.Old, edit.New)
-	first, count := strings.Index(text, old), strings.Count(text, old)
-	lineAt := func(offset int) int { return 1 + strings.Count(text[:offset], "\n") }
-	var err error
-	switch {
-	case len(text) > wire.MaxEdited || len(text)+count*(len(replacement)-len(old)) > wire.MaxEdited:
-		err = errdefs.New(errdefs.LimitExceeded, "%s is, or would become, larger than the %d MiB that can be edited", edit.Path, wire.MaxEdited>>20).
-			WithHint("Change it with a command, through `mirage exec` (vm_exec).")
-	case old == "" || first < 0:
-		err = errdefs.New(errdefs.NotFound, "the text to replace is not in %s", edit.Path).
-			WithHint("It has to match exactly, spaces and tabs included. Read the file again with `mirage file read` (file_read).")
-	case !edit.All && strings.LastIndex(text, old) != first:
-		err = errdefs.New(errdefs.InvalidArgument, "the text to replace occurs %d times in %s, first on line %d and last on line %d",
-			max(count, 2), edit.Path, lineAt(first), lineAt(strings.LastIndex(text, old))).
-			WithHint("Add the lines around it until it is unique, or replace all occurrences with --all (replace_all).")
-	}
+// encode converts UTF-8 for a file of the given encoding.
+func encode(text io.Reader, encoding textfile.Encoding) io.Reader {
+	return transform.NewReader(text, encoding.Codec().NewEncoder())
+}
+
+// readText returns the text of a file, and the kind of UTF-16 that it was in.
+// Encoding the text again gives the same bytes.
+func readText(path string) (string, textfile.Encoding, error) {
+	file, _, err := openRegular(path)
 	if err != nil {
-		return "", wire.Edited{}, err
+		return "", "", err
 	}
-	return strings.ReplaceAll(text, old, replacement), wire.Edited{Path: edit.Path, Replacements: count, Line: lineAt(first)}, nil
+	defer file.Close()
+	data, err := io.ReadAll(io.LimitReader(nonBlocking{file}, wire.MaxEdited+1))
+	if err != nil {
+		return "", "", &fs.PathError{Op: "read", Path: path, Err: err}
+	}
+	if len(data) > wire.MaxEdited {
+		return "", "", tooLarge(path)
+	}
+	text, encoding := data, textfile.EncodingOf(data)
+	if encoding.IsUTF16() {
+		text = textfile.Decode(data)
+	} else {
+		encoding = textfile.Unmarked // The mark of UTF-8 is shown by a read, so it is part of the text.
+	}
+	const hint = "Replace it whole with `mirage file write` (file_write), or change it with a command."
+	if textfile.IsBinary(text) {
+		return "", "", errdefs.New(errdefs.InvalidArgument, "%s is a binary file, and only text can be edited", path).WithHint(hint)
+	}
+	if encoding.IsUTF16() && !bytes.Equal(encoding.Encode(text), data) {
+		return "", "", errdefs.New(errdefs.InvalidArgument, "%s begins as UTF-16 does, but is binary or damaged", path).WithHint(hint)
+	}
+	return string(text), encoding, nil
 }
 
-// matchLineEnds gives an edit the line ends that most of text has. An edit whose
-// old text spells out a carriage return is about line ends, and stays as it is.
-func matchLineEnds(text, old, replacement string) (string, string) {
-	if strings.Contains(old, "\r") && strings.Contains(text, old) {
-		return old, replacement
+// checkOneEncoding refuses an edit of a file that is not UTF-8 if the outcome
+// depends on what it is instead.
+func checkOneEncoding(text string, edit wire.EditFile) error {
+	if utf8.ValidString(text) {
+		return nil
 	}
-	usual, other := "\n", "\r\n"
-	if 2*strings.Count(text, "\r\n") > strings.Count(text, "\n") {
-		usual, other = other, usual
+	const hint = "Keep the edit to ASCII, or convert the file first, as with `iconv -f ITS-ENCODING -t UTF-8`."
+	added := map[rune]int{}
+	for _, r := range edit.Old {
+		if r >= utf8.RuneSelf && added[r] == 0 && !strings.Contains(text, string(r)) {
+			return errdefs.New(errdefs.InvalidArgument, "%s is not UTF-8, so %q cannot be found in it", edit.Path, r).WithHint(hint)
+		}
+		added[r]--
 	}
-	with := func(s, end string) string { return strings.ReplaceAll(strings.ReplaceAll(s, "\r\n", "\n"), "\n", end) }
-	if !strings.Contains(text, with(old, usual)) {
-		usual = other
+	for _, r := range edit.New {
+		added[r]++
+		if r >= utf8.RuneSelf && added[r] > 0 {
+			return errdefs.New(errdefs.InvalidArgument, "%s is not UTF-8, so adding %q would mix two encodings", edit.Path, r).WithHint(hint)
+		}
 	}
-	return with(old, usual), with(replacement, usual)
+	return nil
+}
+
+func tooLarge(path string) error {
+	return errdefs.New(errdefs.LimitExceeded, "%s is, or would become, larger than the %d MiB that can be edited", path, wire.MaxEdited>>20).
+		WithHint("Change it with a command, through `mirage exec` (vm_exec).")
 }

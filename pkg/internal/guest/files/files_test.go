@@ -33,6 +33,13 @@ func userWith(t *testing.T, pairs ...string) files.User {
 	return user
 }
 
+func must(t *testing.T, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
+
 func content(user files.User, name string) string {
 	data, _ := os.ReadFile(filepath.Join(user.Dir, name))
 	return string(data)
@@ -104,6 +111,12 @@ func TestEdit(t *testing.T) {
 		{"a\r\nb\r\nc\nd\r\n", "c\nd", "e\nf", false, "a\r\nb\r\ne\nf\r\n"},
 		{"a\r\nb\r\n", "\r\n", "\n", true, "a\nb\n"},
 		{"\ufeffa\xff", "a", "", false, "\ufeff\xff"},
+		{"a\r\nb\r\na\nb\n", "a\nb", "x\ny\nz", true, "x\r\ny\r\nz\r\nx\ny\nz\n"},
+		{"a\r\nb\r\na\nb\n", "a\nb", "x", false, "invalid_argument"},
+		{"a\r\nb\nc", "a\nb\nc", "x\ny\nz", false, "x\r\ny\nz"},
+		{"a\nb\nc\r\nd", "d", "d\ne", false, "a\nb\nc\r\nd\r\ne"},
+		{"a\nb\r\n", "\n", "\r\n", true, "a\r\nb\r\n"},
+		{"\xe9 \u00fc=1", "\u00fc=1", "\u00fc=2", false, "\xe9 \u00fc=2"},
 		{"a a", "a", "b", true, "b b"},
 		{"a a", "a", "b", false, "invalid_argument"},
 		{"aaa", "aa", "b", false, "invalid_argument"},
@@ -178,17 +191,6 @@ func TestPagesAddUp(t *testing.T) {
 			r.Fatalf("found %q, want %q", got, want)
 		}
 	})
-}
-
-func TestSearchShowsTheMatchOfALongLine(t *testing.T) {
-	user := userWith(t, "f", strings.Repeat("a", 5000)+"needle"+strings.Repeat("b", 3<<20)+"\nneedle")
-	found, err := user.Search(t.Context(), wire.Search{Path: "f", Pattern: "needle", Page: wire.Page{Items: 9, Bytes: 9999}})
-	if err != nil || len(found.Matches) != 2 || found.Matches[1].Line != 2 {
-		t.Fatal(found, err)
-	}
-	if text := found.Matches[0].Text; len(text) > wire.MaxMatchLine+6 || !strings.Contains(text, "aneedleb") {
-		t.Errorf("got %q", text)
-	}
 }
 
 func TestDelete(t *testing.T) {

@@ -4,7 +4,7 @@ import (
 	"context"
 	"io/fs"
 	"os"
-	"path/filepath"
+	"slices"
 	"strings"
 
 	"github.com/mirage/mirage/pkg/internal/guest/wire"
@@ -23,10 +23,16 @@ func (u User) List(ctx context.Context, request wire.ListFiles) (wire.Listing, e
 	if info, err := os.Stat(path); err != nil || !info.IsDir() || request.Page.Items == 0 {
 		return listing, nil //nolint:nilerr // A dangling link is described like any other.
 	}
-	walk := selection{top: path, glob: request.Glob, filter: request.Filter, from: request.After}
-	if !request.Recursive && !strings.Contains(request.Glob, "**") {
-		walk.depth = 1 + strings.Count(strings.Trim(strings.TrimPrefix(request.Glob, "./"), "/"), "/")
+	walk, err := newSelection(path, request.Path, request.Glob, request.Filter)
+	if err != nil {
+		return wire.Listing{}, err
 	}
+	if !request.Recursive && !strings.Contains(request.Glob, "**") {
+		walk.depth = walk.globDepth()
+	}
+	walk.from, walk.skip = request.After, listing.Skips.Add
+	// What is skipped after the page's last entry is met again by the next page.
+	var reported wire.Skips
 	listing.More, err = walk.each(ctx, func(entry tree.Entry) bool {
 		if entry.Path == request.After {
 			return true
@@ -36,49 +42,12 @@ func (u User) List(ctx context.Context, request wire.ListFiles) (wire.Listing, e
 			described.Target, _ = entry.Readlink()
 		}
 		if !request.Page.Take(described) {
+			listing.Skips = reported
 			return false
 		}
 		listing.Entries = append(listing.Entries, described)
+		reported = slices.Clone(listing.Skips)
 		return true
 	})
-	return listing, err
+	return listing, explain(err)
 }
-
-// selection is a walk that can be taken up again.
-type selection struct {
-	top, glob string
-	filter    tree.Filter
-	// from is the first path to visit.
-	from string
-	// depth is how many levels to visit, or 0 for all.
-	depth int
-}
-
-// each visits the selected entries until visit returns false, and reports whether it did.
-func (s selection) each(ctx context.Context, visit func(tree.Entry) bool) (stopped bool, err error) {
-	var wanted tree.Rules
-	if s.glob != "" {
-		if wanted, err = tree.Compile(s.glob); err != nil {
-			return false, err
-		}
-	}
-	s.filter.SkipUnreadable = true
-	err = tree.Walk(s.top, s.filter, func(entry tree.Entry) error {
-		behind := tree.Compare(entry.Path, s.from) < 0
-		if behind && !strings.HasPrefix(s.from, entry.Path+"/") {
-			return fs.SkipDir
-		}
-		if !behind && (wanted == nil || wanted.Match(entry.Path, entry.IsDir())) && !visit(entry) {
-			stopped = true
-			return fs.SkipAll
-		}
-		if entry.IsDir() && (strings.Count(entry.Path, "/")+1 == s.depth || isKernelFolder(filepath.Join(s.top, entry.Path))) {
-			return fs.SkipDir
-		}
-		return ctx.Err()
-	})
-	return stopped, explain(err)
-}
-
-// isKernelFolder names the folders that a walk enters only when it starts there.
-func isKernelFolder(path string) bool { return path == "/proc" || path == "/sys" || path == "/dev" }

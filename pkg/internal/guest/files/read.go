@@ -1,43 +1,59 @@
 package files
 
 import (
-	"bufio"
+	"bytes"
 	"context"
-	"errors"
 	"io"
 
 	"github.com/mirage/mirage/pkg/internal/guest/wire"
 )
 
-// Read returns a piece of a file. It does not rely on the file's size, which is
-// 0 for those in /proc.
+// Read returns a piece of a file.
 func (u User) Read(ctx context.Context, request wire.ReadFile) (wire.FileContent, error) {
-	content := wire.FileContent{Path: u.clean(request.Path), Offset: request.Offset}
-	file, info, err := openRegular(content.Path)
+	path := u.clean(request.Path)
+	file, info, err := openRegular(path)
 	if err != nil {
-		return content, explain(err)
+		return wire.FileContent{}, explain(err)
 	}
 	defer file.Close()
-	if content.Size = info.Size(); content.Offset < 0 {
-		content.Offset = max(content.Size+content.Offset, 0)
+	source := newSource(ctx, file, info, new(bytes.Buffer))
+
+	offset := request.Offset
+	if offset < 0 {
+		if err := source.measure(); err != nil {
+			return wire.FileContent{}, explain(err)
+		}
+		offset = max(source.size+offset, 0)
 	}
-	if content.Offset > 0 {
-		if _, err := file.Seek(content.Offset, io.SeekStart); err != nil {
-			return content, explain(err)
+	if request.SkipLines > 0 {
+		if offset, err = source.skipLines(offset, request.SkipLines); err != nil {
+			return wire.FileContent{}, explain(err)
 		}
 	}
-	reader := bufio.NewReaderSize(file, 32<<10)
-	for lines := request.SkipLines; lines > 0 && ctx.Err() == nil; {
-		piece, err := reader.ReadSlice('\n')
-		content.Offset += int64(len(piece))
-		if err == nil {
-			lines--
-		} else if !errors.Is(err, bufio.ErrBufferFull) {
-			break
-		}
-	}
+
 	limit := min(max(request.Limit, 0), wire.MaxRead)
-	data, err := io.ReadAll(io.LimitReader(reader, int64(limit)+1))
-	content.Data, content.More = data[:min(len(data), limit)], len(data) > limit
-	return content, explain(err)
+	data, err := io.ReadAll(io.LimitReader(source.from(offset), int64(limit)+1))
+	if err != nil {
+		return wire.FileContent{}, explain(err)
+	}
+	content := wire.FileContent{
+		Path: path, Size: source.size, Offset: offset, Data: data[:min(len(data), limit)], More: len(data) > limit,
+		Encoding: source.encoding, KnowsEncodings: true,
+	}
+	if !source.measured && !content.More && len(data) > 0 {
+		content.Size = offset + int64(len(data))
+	}
+	return content, nil
+}
+
+// skipLines returns the offset that lies count lines after offset, or the file's end.
+func (s source) skipLines(offset int64, count int) (int64, error) {
+	pieces := s.pieces(offset, make([]byte, pieceSize))
+	for count > 0 && pieces.Scan() {
+		offset += int64(len(pieces.Bytes()))
+		if s.endsLine(pieces.Bytes()) {
+			count--
+		}
+	}
+	return offset, pieces.Err()
 }

@@ -1,132 +1,199 @@
 package files
 
 import (
-	"bufio"
 	"bytes"
 	"context"
 	"errors"
-	"io"
+	"io/fs"
 	"os"
 	"path/filepath"
 	"regexp"
 	"slices"
-	"strings"
+	"syscall"
 
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/guest/wire"
 	"github.com/mirage/mirage/pkg/internal/tree"
 )
 
-// searchedLength is how much of a line is searched.
-const searchedLength = 1 << 20
-
-// Search returns a page of the lines that match. It passes over binary files,
-// links, and .git folders.
+// Search returns a page of the lines that match. In a folder it leaves out .git,
+// and reports the binary files, links and unreadable files that it passes over.
 func (u User) Search(ctx context.Context, request wire.Search) (wire.Found, error) {
 	pattern, err := regexp.Compile(request.Pattern)
 	if err != nil {
 		return wire.Found{}, errdefs.New(errdefs.InvalidArgument, "%w", err).
 			WithHint("Patterns have RE2 syntax, without look-around or back-references. For plain text use --literal (literal).")
 	}
+	s := searcher{request: request, pattern: pattern, lineBuffer: make([]byte, pieceSize)}
+	s.found.ReportsSkips = true
 	path := u.clean(request.Path)
-	s := searcher{request: request, pattern: pattern, reader: bufio.NewReaderSize(nil, searchedLength), found: wire.Found{Folder: path}}
-	if info, err := os.Stat(path); err != nil || !info.IsDir() {
-		file, _, err := openRegular(path)
-		if err != nil {
-			return wire.Found{}, explain(err)
-		}
-		defer file.Close()
-		s.found.Folder = filepath.Dir(path)
-		s.search(ctx, filepath.Base(path), file)
-		return s.found, ctx.Err()
+	if info, statErr := os.Stat(path); statErr == nil && info.IsDir() {
+		err = s.searchFolder(ctx, path)
+	} else {
+		err = s.searchNamedFile(ctx, path)
 	}
-	request.Filter.Exclude = slices.Concat([]string{".git/"}, request.Filter.Exclude)
-	walk := selection{top: path, glob: request.Glob, filter: request.Filter, from: request.AfterPath}
-	_, err = walk.each(ctx, func(entry tree.Entry) bool {
-		if !entry.Mode().IsRegular() {
-			return true
-		}
-		if file, err := entry.Open(); err == nil {
-			defer file.Close()
-			s.search(ctx, entry.Path, file)
-		}
-		return !s.found.More
-	})
-	return s.found, err
+	if err != nil {
+		return wire.Found{}, explain(err)
+	}
+	return s.found, ctx.Err()
 }
 
 type searcher struct {
 	request wire.Search
 	pattern *regexp.Regexp
-	reader  *bufio.Reader
 	found   wire.Found
+
+	// The buffers serve one file after another.
+	headBuffer bytes.Buffer
+	lineBuffer []byte
 }
 
-func (s *searcher) search(ctx context.Context, path string, file io.Reader) {
-	s.reader.Reset(file)
-	if head, _ := s.reader.Peek(8000); bytes.IndexByte(head, 0) >= 0 {
+// searchNamedFile searches a file whatever it holds, since it was asked for.
+func (s *searcher) searchNamedFile(ctx context.Context, path string) error {
+	file, info, err := openRegular(path)
+	if err != nil {
+		return err
+	}
+	defer file.Close()
+	s.found.Folder = filepath.Dir(path)
+	name := filepath.Base(path)
+	err = s.searchLines(name, newSource(ctx, file, info, &s.headBuffer), stampOf(info))
+	if err != nil && len(s.found.Matches) > 0 {
+		s.skipUnreadable(name, err)
+		return nil
+	}
+	return err
+}
+
+func (s *searcher) searchFolder(ctx context.Context, path string) error {
+	walk, err := newSelection(path, s.request.Path, s.request.Glob, s.request.Filter)
+	if err != nil {
+		return err
+	}
+	walk.filter.Exclude = slices.Concat([]string{".git/"}, walk.filter.Exclude)
+	walk.from, walk.skip = s.request.AfterPath, s.skip
+	s.found.Folder = path
+	s.found.NoneSelected = s.request.AfterPath == ""
+	_, err = walk.each(ctx, func(entry tree.Entry) bool {
+		if !entry.IsDir() {
+			s.found.NoneSelected = false
+			s.searchEntry(ctx, entry)
+		}
+		return !s.found.More
+	})
+	return err
+}
+
+func (s *searcher) searchEntry(ctx context.Context, entry tree.Entry) {
+	if entry.Mode().Type() == fs.ModeSymlink {
+		s.skip(entry.Path, "a link")
 		return
 	}
-	var before []string
-	// pending holds the matches that still wait for the lines after them.
-	var pending []wire.Match
-	for number := 1; !s.found.More && ctx.Err() == nil; number++ {
-		line, ok := s.nextLine()
-		if !ok {
-			break
+	if !entry.Mode().IsRegular() {
+		s.skip(entry.Path, "a device, pipe or socket")
+		return
+	}
+	file, err := entry.Open()
+	if err != nil {
+		s.skipUnreadable(entry.Path, err)
+		return
+	}
+	defer file.Close()
+	source := newSource(ctx, file, entry, &s.headBuffer)
+	if !source.encoding.IsUTF16() && bytes.IndexByte(source.head, 0) >= 0 {
+		s.skip(entry.Path, "binary")
+		return
+	}
+	if err := s.searchLines(entry.Path, source, stampOf(entry)); err != nil {
+		s.skipUnreadable(entry.Path, err)
+	}
+}
+
+// stampOf returns a number that changes when a file does. It is 0 for a file that
+// may be the kernel's, whose content changes under the same size and time.
+func stampOf(info fs.FileInfo) int64 {
+	if info.Size() <= maxPageSize {
+		return 0
+	}
+	return info.ModTime().UnixNano() ^ info.Size()<<20
+}
+
+// pendingMatch is a match that still waits for the lines after it.
+type pendingMatch struct {
+	wire.Match
+	// resume is where a later page has to begin in order to show it.
+	resume wire.LineStart
+}
+
+func (s *searcher) searchLines(path string, source source, stamp int64) error {
+	first, done := wire.LineStart{Line: 1}, 0
+	if path == s.request.AfterPath {
+		done = s.request.AfterLine
+		if stamp != 0 && s.request.Resume.Stamp == stamp {
+			first = s.request.Resume
 		}
-		if number == 1 {
-			line = bytes.TrimPrefix(line, []byte("\ufeff"))
+	}
+	lines := newLineReader(source, first.Offset, s.lineBuffer)
+	var before []string
+	var starts []int64 // of the lines in before, and of the present one
+	var pending []pendingMatch
+	for number := first.Line; !s.found.More && lines.next(); number++ {
+		starts = append(keepLast(starts, s.request.Context), lines.start)
+		var beginning string
+		if s.request.Context > 0 {
+			beginning = lines.excerpt(0)
 		}
 		for i := range pending {
-			pending[i].After = append(pending[i].After, excerpt(line, 0))
+			pending[i].After = append(pending[i].After, beginning)
 		}
-		if (path != s.request.AfterPath || number > s.request.AfterLine) && s.pattern.Match(line) {
-			text := excerpt(line, s.pattern.FindIndex(line)[0])
-			pending = append(pending, wire.Match{Path: path, Line: number, Text: text, Before: slices.Clone(before)})
+		if number > done {
+			if at := lines.find(s.pattern); at >= 0 {
+				pending = append(pending, pendingMatch{
+					Match:  wire.Match{Path: path, Line: number, Text: lines.excerpt(at), Before: slices.Clone(before)},
+					resume: wire.LineStart{Line: number - len(before), Offset: starts[0], Stamp: stamp},
+				})
+			}
 		}
 		if len(pending) > 0 && len(pending[0].After) >= s.request.Context {
 			s.add(pending[0])
 			pending = pending[1:]
 		}
-		if s.request.Context > 0 {
-			before = append(before[max(len(before)+1-s.request.Context, 0):], excerpt(line, 0))
-		}
+		before = keepLast(append(before, beginning), s.request.Context)
 	}
 	for _, match := range pending {
 		s.add(match)
 	}
+	if s.found.More {
+		return nil
+	}
+	return lines.err()
 }
 
-func (s *searcher) add(match wire.Match) {
-	if s.found.More = !s.request.Page.Take(match); !s.found.More {
-		s.found.Matches = append(s.found.Matches, match)
+// keepLast returns the last n items, in the same array.
+func keepLast[T any](items []T, n int) []T {
+	return slices.Delete(items, 0, max(len(items)-n, 0))
+}
+
+// add puts a match on the page. The first that does not fit begins the next page.
+func (s *searcher) add(match pendingMatch) {
+	switch {
+	case s.found.More:
+	case s.request.Page.Take(match.Match):
+		s.found.Matches = append(s.found.Matches, match.Match)
+	default:
+		s.found.More = true
+		s.found.AfterPath, s.found.AfterLine, s.found.Resume = match.Path, match.Line-1, match.resume
 	}
 }
 
-// nextLine returns a line without its end. It is valid until the next call.
-func (s *searcher) nextLine() ([]byte, bool) {
-	line, err := s.reader.ReadSlice('\n')
-	if errors.Is(err, bufio.ErrBufferFull) {
-		for line = bytes.Clone(line); errors.Is(err, bufio.ErrBufferFull); {
-			_, err = s.reader.ReadSlice('\n')
-		}
+func (s *searcher) skipUnreadable(path string, err error) { s.skip(path, unreadable(err)) }
+
+// unreadable returns the reason for a failed read, without the path that err names.
+func unreadable(err error) string {
+	if errno, ok := errors.AsType[syscall.Errno](err); ok {
+		return "unreadable: " + errno.Error()
 	}
-	return bytes.TrimRight(line, "\r\n"), len(line) > 0
+	return "unreadable"
 }
 
-// excerpt returns a line, or of a long one the part around the offset at.
-func excerpt(line []byte, at int) string {
-	if len(line) <= wire.MaxMatchLine {
-		return string(line)
-	}
-	start := max(min(at-wire.MaxMatchLine/4, len(line)-wire.MaxMatchLine), 0)
-	text := strings.ToValidUTF8(string(line[start:start+wire.MaxMatchLine]), "")
-	if start > 0 {
-		text = "…" + text
-	}
-	if start+wire.MaxMatchLine < len(line) {
-		text += "…"
-	}
-	return text
-}
+func (s *searcher) skip(path, reason string) { s.found.Skips.Add(path, reason) }

@@ -1,6 +1,7 @@
 package files
 
 import (
+	"bufio"
 	"errors"
 	"io"
 	"io/fs"
@@ -8,11 +9,11 @@ import (
 	"path/filepath"
 	"strings"
 	"syscall"
+	"unicode/utf8"
 
-	"github.com/mirage/mirage/pkg/internal/archive"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/guest/wire"
-	"github.com/mirage/mirage/pkg/internal/hostfs"
+	"github.com/mirage/mirage/pkg/internal/textfile"
 )
 
 // Write gives a file the content, or makes a folder.
@@ -25,7 +26,7 @@ func (u User) Write(request wire.WriteFile, content io.Reader) (wire.FileInfo, e
 	case strings.HasSuffix(request.Path, "/"):
 		err = errdefs.New(errdefs.InvalidArgument, "%s names a folder", request.Path).WithHint("Add the file's name, or ask for a folder.")
 	case request.Append:
-		err = u.extend(path, request.Mode, content)
+		err = u.extend(path, request, content)
 	default:
 		err = u.replace(path, request.Mode, content)
 	}
@@ -62,42 +63,11 @@ func followLinks(path string) (string, error) {
 	return "", &fs.PathError{Op: "open", Path: path, Err: syscall.ELOOP}
 }
 
-// replace writes a new file in place of path, with the old one's owner and,
-// unless one is given, its mode.
-func (u User) replace(path string, mode *fs.FileMode, content io.Reader) error {
-	owner, perm := u.Owner, fs.FileMode(0o644)
-	info, err := os.Stat(path)
-	if err == nil {
-		old := describe(path, info)
-		owner, perm = &archive.Owner{UID: int(old.UID), GID: int(old.GID)}, old.Mode
-		err = requireRegular(path, info)
-	} else if errors.Is(err, fs.ErrNotExist) {
-		err = u.Owner.MkdirAll(filepath.Dir(path))
-	}
-	if err != nil {
-		return err
-	}
-	if mode != nil {
-		perm = *mode
-	}
-	err = hostfs.Replace(path, perm, func(file *os.File) error {
-		if _, err := io.Copy(file, content); err != nil || owner == nil {
-			return err
-		}
-		return file.Chown(owner.UID, owner.GID)
-	})
-	if errno, ok := errors.AsType[syscall.Errno](err); ok {
-		return errdefs.New(errdefs.From(errno).Code, "cannot replace %s in the guest: %w", path, errno).
-			WithHint("Its folder has to take a new file: check for a read-only mount, a hidden name or a full disk. For /proc and /sys use `mirage exec` (vm_exec).")
-	}
-	return err
-}
-
-func (u User) extend(path string, mode *fs.FileMode, content io.Reader) error {
+func (u User) extend(path string, request wire.WriteFile, content io.Reader) error {
 	changing.Lock()
 	info, err := os.Stat(path)
 	if errors.Is(err, fs.ErrNotExist) {
-		err = u.replace(path, mode, strings.NewReader(""))
+		err = u.replace(path, request.Mode, strings.NewReader(""))
 	} else if err == nil {
 		err = requireRegular(path, info)
 	}
@@ -105,10 +75,40 @@ func (u User) extend(path string, mode *fs.FileMode, content io.Reader) error {
 	if err != nil {
 		return err
 	}
+	if request.Text {
+		if content, err = encodeToMatch(path, content); err != nil {
+			return err
+		}
+	}
 	file, err := os.OpenFile(path, os.O_WRONLY|os.O_APPEND, 0)
 	if err != nil {
 		return err
 	}
 	_, err = io.Copy(file, content)
 	return errors.Join(err, file.Close())
+}
+
+// encodeToMatch converts text that is to be added to a UTF-16 file. Content that
+// is no UTF-8 text, such as more UTF-16, stays as it is.
+func encodeToMatch(path string, content io.Reader) (io.Reader, error) {
+	file, _, err := openRegular(path)
+	if err != nil {
+		return content, nil //nolint:nilerr // A file may take writes and no reads.
+	}
+	defer file.Close()
+	head := make([]byte, headSize)
+	n, _ := file.ReadAt(head, 0)
+	encoding := utf16Of(head[:n])
+	if !encoding.IsUTF16() {
+		return content, nil
+	}
+	buffered := bufio.NewReaderSize(content, headSize)
+	start, err := buffered.Peek(headSize)
+	if err != nil && !errors.Is(err, io.EOF) {
+		return nil, err
+	}
+	if start = textfile.UTF8.Whole(start); !utf8.Valid(start) || textfile.IsBinary(start) {
+		return buffered, nil
+	}
+	return encode(textfile.NewReader(buffered), encoding), nil
 }

@@ -2,10 +2,12 @@ package wire
 
 import (
 	"io/fs"
+	"math"
 	"slices"
 	"time"
 
 	"github.com/mirage/mirage/pkg/internal/archive"
+	"github.com/mirage/mirage/pkg/internal/textfile"
 	"github.com/mirage/mirage/pkg/internal/tree"
 )
 
@@ -31,6 +33,9 @@ const (
 	MaxEdited = 32 << 20
 	// MaxMatchLine is the length to which a line that a search shows is cut.
 	MaxMatchLine = 400
+	// MaxSkipReasons and MaxSkipNames bound the Skips of a page.
+	MaxSkipReasons = 16
+	MaxSkipNames   = 5
 )
 
 // FileInfo describes a file without following a link.
@@ -60,9 +65,13 @@ type FileContent struct {
 	Size, Offset int64
 	Data         []byte
 	More         bool
+	// Encoding is Unmarked unless the file is text in UTF-16. Data is never converted.
+	Encoding textfile.Encoding
+	// KnowsEncodings is false for an agent that reads and edits all files as plain bytes.
+	KnowsEncodings bool
 }
 
-// WriteFile replaces a file atomically, and makes its parents.
+// WriteFile replaces a file, and makes its parents.
 type WriteFile struct {
 	Path string
 	// Mode is nil to keep that of an existing file.
@@ -71,6 +80,8 @@ type WriteFile struct {
 	Append bool
 	// Folder makes a folder instead.
 	Folder bool
+	// Text lets content that is appended to a UTF-16 file be converted.
+	Text bool
 }
 
 // EditFile replaces text that occurs once, or All of its occurrences.
@@ -106,6 +117,7 @@ type Listing struct {
 	Self    FileInfo
 	Entries []FileInfo
 	More    bool
+	Skips   Skips
 }
 
 // Search looks for a regular expression in a file, or in the text files of a folder.
@@ -113,10 +125,19 @@ type Search struct {
 	Path, Pattern, Glob string
 	Filter              tree.Filter
 	Context             int
-	// AfterPath and AfterLine are the last match of the page before.
+	// AfterPath and AfterLine are the last line that the pages before have covered.
 	AfterPath string
 	AfterLine int
 	Page      Page
+	// Resume spares the agent the lines before it in AfterPath.
+	Resume LineStart
+}
+
+// LineStart is the offset at which a line begins. It holds only while the file's
+// size and time give the same Stamp.
+type LineStart struct {
+	Line          int
+	Offset, Stamp int64
 }
 
 // Found is one page of matches. Their paths are relative to Folder.
@@ -124,6 +145,52 @@ type Found struct {
 	Folder  string
 	Matches []Match
 	More    bool
+	// AfterPath, AfterLine and Resume are those of the Search for the next page.
+	// An older agent leaves them out, and its next page follows the last match.
+	AfterPath string
+	AfterLine int
+	Resume    LineStart
+	// NoneSelected says that the folder has no file that the globs let through.
+	NoneSelected bool
+	Skips        Skips
+	// ReportsSkips is false for an agent that passes over files without a word.
+	ReportsSkips bool
+}
+
+// Skips are the files and folders that a page has passed over.
+type Skips []Skip
+
+// Skip counts those that have one reason, and names the first few.
+type Skip struct {
+	Reason string
+	Count  int
+	Paths  []string
+}
+
+// Add records one more. The last reason that there is room for takes all others.
+func (s *Skips) Add(path, reason string) {
+	index := func() int { return slices.IndexFunc(*s, func(skip Skip) bool { return skip.Reason == reason }) }
+	if index() < 0 && len(*s) >= MaxSkipReasons-1 {
+		reason = "unreadable"
+	}
+	if index() < 0 {
+		*s = append(*s, Skip{Reason: reason})
+	}
+	skip := &(*s)[index()]
+	skip.Count++
+	if len(skip.Paths) < MaxSkipNames {
+		skip.Paths = append(skip.Paths, path)
+	}
+}
+
+// Fits reports whether an honest agent can have sent s.
+func (s Skips) Fits() bool {
+	for _, skip := range s {
+		if len(skip.Paths) > min(MaxSkipNames, skip.Count) || skip.Count > math.MaxInt32 {
+			return false
+		}
+	}
+	return len(s) <= MaxSkipReasons
 }
 
 // Match is a line that matched, and its neighbours.
@@ -162,6 +229,9 @@ type Unpacked struct {
 	Report archive.Report
 }
 
+// MaxCost bounds an item, and a path.
+const MaxCost = 80 << 10
+
 // Item is something on a page. Its Cost is about the length of its JSON.
 type Item interface{ Cost() int }
 
@@ -188,9 +258,8 @@ func (p *Page) Take(item Item) bool {
 
 // Fits reports whether an honest agent can have answered page with items.
 func Fits[T Item](page Page, items []T, more bool) bool {
-	const maxCost = 80 << 10
 	for _, item := range items {
-		if item.Cost() > maxCost || !page.Take(item) {
+		if item.Cost() > MaxCost || !page.Take(item) {
 			return false
 		}
 	}

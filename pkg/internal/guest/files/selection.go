@@ -1,0 +1,107 @@
+package files
+
+import (
+	"context"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/mirage/mirage/pkg/internal/tree"
+)
+
+// selection is a walk that can be taken up again.
+type selection struct {
+	top    string
+	filter tree.Filter
+	// globs are the readings of the caller's glob, and wanted is their rules.
+	globs  []string
+	wanted tree.Rules
+	// from is the first path to visit.
+	from string
+	// depth is how many levels to visit, or 0 for all.
+	depth int
+	// skip is told of each folder that the walk does not enter although it should.
+	skip func(path, reason string)
+}
+
+// newSelection selects in the folder top, which the caller wrote as written.
+func newSelection(top, written, glob string, filter tree.Filter) (selection, error) {
+	s := selection{top: top, filter: filter}
+	s.filter.Exclude, s.filter.SkipUnreadable = nil, true
+	for _, exclude := range filter.Exclude {
+		s.filter.Exclude = append(s.filter.Exclude, readings(exclude, top, written)...)
+	}
+	if glob == "" {
+		return s, nil
+	}
+	s.globs = readings(glob, top, written)
+	var err error
+	s.wanted, err = tree.Compile(s.globs...)
+	return s, err
+}
+
+// readings returns what a glob can mean below top. It may begin with the path of
+// top, in full or as written: in /src, /src/*.c is /*.c. If /src/src exists, it
+// means the files there as well.
+func readings(glob, top, written string) []string {
+	pattern, isException := strings.CutPrefix(glob, "!")
+	for _, prefix := range []string{top, filepath.Clean(written)} {
+		rest, ok := strings.CutPrefix(strings.TrimPrefix(pattern, "./"), prefix+"/")
+		rest = strings.TrimLeft(rest, "/")
+		if !ok || rest == "" {
+			continue
+		}
+		shortened := "/" + rest
+		if isException {
+			shortened = "!" + shortened
+		}
+		if _, err := os.Lstat(filepath.Join(top, prefix)); err == nil {
+			return []string{glob, shortened}
+		}
+		return []string{shortened}
+	}
+	return []string{glob}
+}
+
+// globDepth returns how many levels the glob spells out.
+func (s selection) globDepth() int {
+	depth := 1
+	for _, glob := range s.globs {
+		depth = max(depth, 1+strings.Count(strings.Trim(strings.TrimPrefix(glob, "./"), "/"), "/"))
+	}
+	return depth
+}
+
+// each visits the selected entries until visit returns false, and reports whether it did.
+func (s selection) each(ctx context.Context, visit func(tree.Entry) bool) (stopped bool, err error) {
+	walker := tree.Walker{
+		Filter:     s.filter,
+		From:       s.from,
+		Names:      s.names,
+		Unreadable: func(path string, err error) { s.skip(path, unreadable(err)) },
+	}
+	err = walker.Walk(s.top, func(entry tree.Entry) error {
+		behind := tree.Compare(entry.Path, s.from) < 0
+		if !behind && (s.wanted == nil || s.wanted.Match(entry.Path, entry.IsDir())) && !visit(entry) {
+			stopped = true
+			return fs.SkipAll
+		}
+		if !entry.IsDir() {
+			return ctx.Err()
+		}
+		if strings.Count(entry.Path, "/")+1 == s.depth {
+			return fs.SkipDir
+		}
+		if slices.Contains(kernelFolders, filepath.Join(s.top, entry.Path)) {
+			s.skip(entry.Path+"/", "entered only when it is the path")
+			return fs.SkipDir
+		}
+		return ctx.Err()
+	})
+	return stopped, err
+}
+
+// kernelFolders are entered only by a walk that starts there.
+var kernelFolders = []string{"/proc", "/sys", "/dev"}
