@@ -97,7 +97,7 @@ func readFile(ctx context.Context, guest *machine.Guest, in FileReadArgs) (FileR
 const (
 	utf16Notice   = "The file is UTF-16, and was converted. Offsets and sizes count its own bytes."
 	notUTF8Notice = "Some of this text is not UTF-8. No encoding was guessed, so those bytes may show as \ufffd."
-	oldAgentHint  = "Restart the VM with `mirage restart` (vm_stop, vm_start), which gives it the current agent."
+	oldAgentHint  = "Restart the VM with `mirage restart` (vm_restart), which gives it the current agent."
 )
 
 // present cuts a piece of a file where a reader would, and encodes it.
