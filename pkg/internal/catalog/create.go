@@ -11,6 +11,7 @@ import (
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/machine"
 	"github.com/mirage/mirage/pkg/internal/op"
+	"github.com/mirage/mirage/pkg/internal/panics"
 	"github.com/mirage/mirage/pkg/internal/store"
 )
 
@@ -135,7 +136,8 @@ func startNew(ctx context.Context, c *call, made ...*store.VM) (notices []string
 	var starts errgroup.Group
 	starts.SetLimit(8)
 	for _, v := range made {
-		starts.Go(func() error {
+		starts.Go(func() (err error) {
+			defer panics.Recover(&err)
 			if err := c.Host.Start(ctx, v, machine.StartOptions{}); err != nil {
 				return fmt.Errorf("%s was created, but: %w", v.Name, err)
 			}

@@ -10,6 +10,7 @@ import (
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/job"
 	"github.com/mirage/mirage/pkg/internal/op"
+	"github.com/mirage/mirage/pkg/internal/panics"
 )
 
 // Matrix is vm_matrix.
@@ -57,7 +58,8 @@ func matrix(ctx context.Context, c *call, in MatrixArgs) (MatrixResult, error) {
 	var runs errgroup.Group
 	runs.SetLimit(in.Parallel)
 	for i, image := range in.Images {
-		runs.Go(func() error {
+		runs.Go(func() (err error) {
+			defer panics.Recover(&err)
 			args := RunArgs{Image: image, CommandArgs: in.CommandArgs, MachineArgs: in.MachineArgs}
 			args.CopyIn = in.CopyIn
 			result, err := Run.Invoke(ctx, job.Current(ctx).Caller(), op.Request{Client: c.Client}, args)
@@ -67,7 +69,9 @@ func matrix(ctx context.Context, c *call, in MatrixArgs) (MatrixResult, error) {
 			return nil
 		})
 	}
-	_ = runs.Wait()
+	if err := runs.Wait(); err != nil {
+		return MatrixResult{}, err
+	}
 	failed := slices.ContainsFunc(rows, func(row MatrixRow) bool { return row.Result == nil || row.Result.ExitCode != 0 })
 	return MatrixResult{rows, !failed}, ctx.Err()
 }

@@ -14,6 +14,7 @@ import (
 	"github.com/mirage/mirage/pkg/internal/guest/client"
 	"github.com/mirage/mirage/pkg/internal/guest/wire"
 	"github.com/mirage/mirage/pkg/internal/op"
+	"github.com/mirage/mirage/pkg/internal/panics"
 )
 
 // rewritten returns a copy with change applied to each text that may hold any bytes.
@@ -83,6 +84,7 @@ func attachControls(ctx context.Context, streams *op.Streams, stdio *client.Stdi
 	resize, signals := make(chan wire.Size), make(chan wire.Signal)
 	stdio.Resize, stdio.Signals = resize, signals
 	go func() {
+		defer panics.Log()
 		for {
 			select {
 			case event, open := <-streams.Events:

@@ -15,6 +15,7 @@ import (
 
 	"github.com/mirage/mirage/pkg/internal/cache"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
+	"github.com/mirage/mirage/pkg/internal/panics"
 	"github.com/mirage/mirage/pkg/internal/progress"
 	"github.com/mirage/mirage/pkg/internal/vm"
 )
@@ -136,6 +137,7 @@ func (r *aptRoute) fetch(ctx context.Context, pkg Package) (string, func(), erro
 func showGrowth(step *progress.Step, path string) (stop func()) {
 	stopping, stopped := make(chan struct{}), make(chan struct{})
 	go func() {
+		defer panics.Log()
 		defer close(stopped)
 		defer step.End()
 		for shown, last := int64(0), false; !last; {

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/mirage/mirage/pkg/internal/op"
+	"github.com/mirage/mirage/pkg/internal/panics"
 	"github.com/mirage/mirage/pkg/internal/progress"
 	"github.com/mirage/mirage/pkg/internal/vm"
 )
@@ -48,6 +49,7 @@ func (r *Runner) Call(ctx context.Context, req op.Request) (op.Result, error) {
 	r.running.Go(func() {
 		defer close(done)
 		defer cancel()
+		defer panics.Recover(&err)
 		result, err = r.Next.Call(work, req)
 		j.finish(result.Value, err, work.Err() != nil)
 	})

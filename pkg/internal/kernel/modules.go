@@ -19,6 +19,7 @@ import (
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/ext4"
 	"github.com/mirage/mirage/pkg/internal/hostfs"
+	"github.com/mirage/mirage/pkg/internal/panics"
 )
 
 // bootModules reach the root and modules disks, the agent's port and the network.
@@ -67,7 +68,7 @@ func (d *modulesDisk) add(name string, data []byte) error {
 		return d.workers.Wait()
 	}
 	d.workers.Go(func() error {
-		if err := d.store(name, data); err != nil {
+		if err := panics.Catch(func() error { return d.store(name, data) }); err != nil {
 			d.failed.Store(true)
 			return fmt.Errorf("%.200q: %w", name, err)
 		}

@@ -11,6 +11,7 @@ import (
 	"github.com/mirage/mirage/pkg/internal/config"
 	"github.com/mirage/mirage/pkg/internal/control"
 	"github.com/mirage/mirage/pkg/internal/hostfs"
+	"github.com/mirage/mirage/pkg/internal/panics"
 	"github.com/mirage/mirage/pkg/internal/store"
 	"github.com/mirage/mirage/pkg/internal/vm"
 )
@@ -103,6 +104,7 @@ func (s *Spares) index(key string) int {
 
 func (s *Spares) refill(h *Host, o origin, record store.Record) {
 	go func() {
+		defer panics.Log()
 		s.mu.Lock()
 		defer s.mu.Unlock()
 		if s.closed || s.index(record.SpareKey) >= 0 {

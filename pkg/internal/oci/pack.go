@@ -24,6 +24,7 @@ import (
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/ext4"
 	"github.com/mirage/mirage/pkg/internal/hostfs"
+	"github.com/mirage/mirage/pkg/internal/panics"
 	"github.com/mirage/mirage/pkg/internal/progress"
 	"github.com/mirage/mirage/pkg/internal/vm"
 )
@@ -138,6 +139,7 @@ func (p *Packer) chunks(ctx context.Context, kind types.MediaType, path string, 
 	group.SetLimit(transfers)
 	for i, blocks := range chunks {
 		group.Go(func() (err error) {
+			defer panics.Recover(&err)
 			stored[i], err = p.blob(ctx, kind, func(w io.Writer) error {
 				return writeChunk(ctx, w, io.NewSectionReader(masked, 0, reader.Size()), blocks, step.Add)
 			})

@@ -16,6 +16,7 @@ import (
 
 	"github.com/mirage/mirage/pkg/internal/cache"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
+	"github.com/mirage/mirage/pkg/internal/panics"
 	"github.com/mirage/mirage/pkg/internal/progress"
 	"github.com/mirage/mirage/pkg/internal/vm"
 )
@@ -104,7 +105,7 @@ func (r *repository) each(ctx context.Context, image *Image, use func(layer, io.
 	for range transfers {
 		workers.Go(func() {
 			for i := range queue {
-				fetched[i] <- r.fetch(ctx, image.layers[i], step.Add)
+				fetched[i] <- panics.Catch(func() error { return r.fetch(ctx, image.layers[i], step.Add) })
 			}
 		})
 	}

@@ -12,6 +12,7 @@ import (
 	v1 "github.com/google/go-containerregistry/pkg/v1"
 
 	"github.com/mirage/mirage/pkg/internal/decompress"
+	"github.com/mirage/mirage/pkg/internal/panics"
 )
 
 const bufferSize = 256 << 10
@@ -88,7 +89,7 @@ func expand(ctx context.Context, content io.Reader, use func(io.Reader) error) e
 	decoded := make(chan struct{})
 	go func() {
 		defer close(decoded)
-		writer.CloseWithError(copyExpanded(ctx, writer, content))
+		writer.CloseWithError(panics.Catch(func() error { return copyExpanded(ctx, writer, content) }))
 	}()
 	defer func() {
 		_ = reader.Close()

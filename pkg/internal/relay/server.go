@@ -10,6 +10,7 @@ import (
 
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/op"
+	"github.com/mirage/mirage/pkg/internal/panics"
 	"github.com/mirage/mirage/pkg/internal/progress"
 )
 
@@ -30,6 +31,7 @@ func Serve(ctx context.Context, conn io.ReadWriteCloser, caller op.Caller) error
 			return nil //nolint:nilerr // the caller has hung up
 		}
 		calls.Go(func() {
+			defer panics.Log()
 			defer stream.Close()
 			answer(ctx, stream, caller)
 		})
@@ -50,6 +52,7 @@ func answer(ctx context.Context, stream io.ReadWriter, caller op.Caller) {
 	stdin := &input{out: out, frames: make(chan toCallee, 1), done: ctx.Done()}
 	events := make(chan op.Event, 16)
 	go func() {
+		defer panics.Log()
 		defer cancel()
 		for {
 			var frame toCallee

@@ -17,6 +17,7 @@ import (
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/guest/client"
 	"github.com/mirage/mirage/pkg/internal/guest/wire"
+	"github.com/mirage/mirage/pkg/internal/panics"
 	"github.com/mirage/mirage/pkg/internal/screen"
 )
 
@@ -124,7 +125,7 @@ func (d *desktop) startPoster(ctx context.Context) *poster {
 	replies, stdout := io.Pipe()
 	context.AfterFunc(ctx, func() { _, _ = stdin.CloseWithError(context.Cause(ctx)), stdout.CloseWithError(context.Cause(ctx)) })
 	go func() {
-		err := d.run(ctx, wire.InputFlag, stdin, stdout)
+		err := panics.Catch(func() error { return d.run(ctx, wire.InputFlag, stdin, stdout) })
 		if err == nil {
 			err = errors.New("the agent stopped taking input")
 		}

@@ -15,6 +15,7 @@ import (
 	"time"
 
 	"github.com/mirage/mirage/pkg/internal/errdefs"
+	"github.com/mirage/mirage/pkg/internal/panics"
 	"github.com/mirage/mirage/pkg/internal/screen"
 )
 
@@ -74,7 +75,7 @@ func Connect(ctx context.Context, conn io.ReadWriteCloser, password string) (scr
 	c := &client{conn: conn, dialect: dialectOf(server.name), updates: make(chan *image.RGBA, 1), broken: make(chan struct{})}
 	c.size.Store(&server.size)
 	go func() {
-		c.err = c.listen(in)
+		c.err = panics.Catch(func() error { return c.listen(in) })
 		close(c.broken)
 	}()
 	return c, nil
