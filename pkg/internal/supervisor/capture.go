@@ -131,12 +131,19 @@ func (s *Supervisor) cloneInto(dir string, name *string, newName string) error {
 	return hostfs.Clone(source, filepath.Join(dir, newName))
 }
 
-// halt pauses the machine, and returns what leaves it as it was found.
+// halt pauses the machine for a save, and returns what leaves it as it was found.
 func (s *Supervisor) halt(ctx context.Context, pauser hypervisor.Pauser) (resume func() error, err error) {
 	if s.paused() {
-		return func() error { return nil }, nil
+		return func() error { return nil }, s.checkMountsHeld()
 	}
-	return func() error { return s.startProcessors(ctx, pauser) }, s.stopProcessors(ctx, pauser)
+	if err = s.holdMounts(ctx); err == nil {
+		err = s.stopProcessors(ctx, pauser)
+	}
+	if err != nil {
+		s.releaseMounts()
+		return nil, err
+	}
+	return func() error { return s.resumeWithMounts(ctx, pauser) }, nil
 }
 
 // syncGuest has the guest flush its caches, so that the disk alone can serve a

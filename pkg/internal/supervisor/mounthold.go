@@ -52,7 +52,7 @@ func (s *Supervisor) pauseWithMounts(ctx context.Context, pauser hypervisor.Paus
 	if err := s.holdMounts(brief); err != nil {
 		s.log.Warn("the mounts are not ready for a save", zap.Error(err))
 	}
-	err := pauser.Pause(ctx)
+	err := s.stopProcessors(ctx, pauser)
 	if err != nil {
 		s.releaseMounts()
 	}
@@ -62,7 +62,7 @@ func (s *Supervisor) pauseWithMounts(ctx context.Context, pauser hypervisor.Paus
 // resumeWithMounts ends the hold even if the resume fails, since the guest may run
 // all the same. A guest that is still paused can then not be saved.
 func (s *Supervisor) resumeWithMounts(ctx context.Context, pauser hypervisor.Pauser) error {
-	err := pauser.Resume(ctx)
+	err := s.startProcessors(ctx, pauser)
 	s.releaseMounts()
 	if len(s.mounts.active()) > 0 {
 		s.mounts.hold.failure = err

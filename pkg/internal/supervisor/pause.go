@@ -73,11 +73,11 @@ func (s *Supervisor) Pause(ctx context.Context) error {
 		brief, cancel := context.WithTimeout(ctx, pauseSyncTimeout)
 		defer cancel()
 		s.syncedAtPause = s.syncGuest(brief)
-		if err := s.stopProcessors(ctx, pauser); err != nil {
+		if err := s.pauseWithMounts(ctx, pauser); err != nil {
 			return err
 		}
 		if err := s.setState(vm.Paused); err != nil {
-			return errors.Join(err, s.startProcessors(ctx, pauser))
+			return errors.Join(err, s.resumeWithMounts(ctx, pauser))
 		}
 		return nil
 	})
@@ -90,7 +90,7 @@ func (s *Supervisor) Resume(ctx context.Context) error {
 		if !s.paused() {
 			return nil
 		}
-		if err := s.startProcessors(ctx, s.machine.(hypervisor.Pauser)); err != nil {
+		if err := s.resumeWithMounts(ctx, s.machine.(hypervisor.Pauser)); err != nil {
 			return err
 		}
 		var err error

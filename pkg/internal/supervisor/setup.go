@@ -100,7 +100,7 @@ func (s *Supervisor) Reconfigure(ctx context.Context) error {
 			return err
 		}
 		s.log.Info("reconfiguring")
-		s.mounts.withdraw(s.record().Config.Mounts)
+		s.withdrawChangedMounts(ctx)
 		if err := s.applyNetwork(); err != nil {
 			return err
 		}
