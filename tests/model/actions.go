@@ -23,11 +23,13 @@ type action struct {
 	take      func(*history, *machine) error
 }
 
-// actions has twice what a history needs more of.
+// actions repeats what a history needs more of.
 var actions = []action{
 	{name: "write", suits: in(running, suspended), take: (*history).write},
 	{name: "write", suits: in(running, suspended), take: (*history).write},
 	{name: "append", suits: in(running, suspended), take: (*history).appendOnMount},
+	{name: "append", suits: in(running, suspended), take: (*history).appendOnMount},
+	{name: "background", suits: hasRoomForSleeper, take: (*history).background},
 	{name: "background", suits: hasRoomForSleeper, take: (*history).background},
 	{name: "cancel", suits: hasOwnSleeper, take: (*history).cancel},
 	{name: "pause", suits: in(running), take: (*history).pause},
@@ -35,6 +37,7 @@ var actions = []action{
 	{name: "suspend", suits: in(running, paused), take: (*history).suspend},
 	{name: "suspend", suits: in(running, paused), take: (*history).suspend},
 	{name: "stop", suits: in(running, paused, suspended), take: (*history).stop},
+	{name: "start", suits: in(stopped), take: (*history).start},
 	{name: "start", suits: in(stopped), take: (*history).start},
 	{name: "start", suits: in(stopped), take: (*history).start},
 	{name: "snapshot", suits: always, take: (*history).snapshot},
@@ -74,7 +77,10 @@ func (h *history) mount() string { return h.shared + ":/shared" }
 func (h *history) createFirst() error {
 	first := &machine{name: h.newName("vm"), state: running, contents: contents{hasMemory: true}}
 	h.machines = append(h.machines, first)
-	return h.do("create", first.name, "--memory", "192M", "--cpus", "1", "--mount", h.mount(), "--start")
+	if err := h.do("create", first.name, "--memory", "192M", "--cpus", "1", "--mount", h.mount(), "--start"); err != nil {
+		return err
+	}
+	return h.background(first)
 }
 
 // write does not sync: that is Mirage's job.

@@ -101,6 +101,7 @@ type history struct {
 	serial int
 
 	machines []*machine
+	last     *machine
 	sleepers []*sleeper
 	bursts   []*burst
 }
@@ -141,7 +142,8 @@ func Actions() []string {
 	return slices.Compact(names)
 }
 
-// pick returns a random VM that the action suits.
+// pick returns a VM that the action suits. It favours the VM of the last step, since the
+// faults are where one feature follows another.
 func (h *history) pick(action action) (*machine, bool) {
 	var suited []*machine
 	for _, m := range h.machines {
@@ -152,7 +154,10 @@ func (h *history) pick(action action) (*machine, bool) {
 	if len(suited) == 0 {
 		return nil, false
 	}
-	return suited[h.random.IntN(len(suited))], true
+	if !slices.Contains(suited, h.last) || h.random.IntN(4) == 0 {
+		h.last = suited[h.random.IntN(len(suited))]
+	}
+	return h.last, true
 }
 
 // present returns the VMs that are not in the trash.

@@ -219,6 +219,7 @@ func (s *Supervisor) expire() {
 // shutDown asks the guest to power off, which ends the VM as e says. It reports
 // whether the guest did so in time.
 func (s *Supervisor) shutDown(grace time.Duration, e ending) bool {
+	defer s.activity.begin()() // or the idle limit could suspend it half-way
 	ctx, cancel := context.WithTimeout(s.life, grace)
 	defer cancel()
 	if s.Ready(ctx) == nil && s.Resume(ctx) == nil {
