@@ -145,6 +145,7 @@ func (s *Supervisor) openLogs(dir string) {
 	encoding.EncodeTime, encoding.EncodeDuration = zapcore.ISO8601TimeEncoder, zapcore.StringDurationEncoder
 	s.logFile = vmlog.NewWriter(dir, vmlog.Supervisor)
 	s.log = zap.New(zapcore.NewCore(zapcore.NewJSONEncoder(encoding), zapcore.AddSync(s.logFile), zap.InfoLevel))
+	zap.ReplaceGlobals(s.log) // for the stack of a panic that a shared package catches
 	s.mountLog = vmlog.NewWriter(dir, vmlog.Mounts)
 	s.console = newConsole(dir, s.confirmPanic)
 }

@@ -11,6 +11,7 @@ import (
 	"sync"
 
 	"github.com/mirage/mirage/pkg/internal/guest/wire"
+	"github.com/mirage/mirage/pkg/internal/panics"
 )
 
 // bulkBuffer is the size of the frames in which an upload travels.
@@ -126,7 +127,7 @@ func upload[Request, Reply any](ctx context.Context, c *Client, call wire.Call[R
 	// The guest may refuse early. Hanging up then stops produce.
 	answered := make(chan error, 1)
 	go func() {
-		answered <- x.Receive(&reply)
+		answered <- panics.Catch(func() error { return x.Receive(&reply) })
 		_ = x.Close()
 	}()
 	sendErr := sendAll(x.Conn, produce)

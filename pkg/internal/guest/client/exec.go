@@ -10,6 +10,7 @@ import (
 
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/guest/wire"
+	"github.com/mirage/mirage/pkg/internal/panics"
 )
 
 // How a command whose stream broke is sought again.
@@ -177,6 +178,7 @@ func (e *execution) note(payload []byte) (*wire.Exit, error) {
 }
 
 func (e *execution) sendControls(ctx context.Context, conn *wire.Conn) {
+	defer panics.Log()
 	resize, signals := e.stdio.Resize, e.stdio.Signals
 	for {
 		var control wire.ExecControl

@@ -8,6 +8,7 @@ import (
 	"sync"
 
 	"github.com/mirage/mirage/pkg/internal/guest/wire"
+	"github.com/mirage/mirage/pkg/internal/panics"
 )
 
 // inputChunk is the most that is read from stdin at once.
@@ -33,7 +34,7 @@ func newInput(ctx context.Context, source io.Reader, fail func(error)) *input {
 	in := &input{}
 	in.changed.L = &in.mu
 	go func() {
-		if err := in.fill(ctx, source); err != nil {
+		if err := panics.Catch(func() error { return in.fill(ctx, source) }); err != nil {
 			fail(fmt.Errorf("reading the command's input: %w", err))
 		}
 	}()
@@ -59,6 +60,7 @@ func (in *input) fill(ctx context.Context, source io.Reader) error {
 
 // send writes stdin from offset on, until its end, a failure or the end of ctx.
 func (in *input) send(ctx context.Context, conn *wire.Conn, offset int64) {
+	defer panics.Log()
 	defer context.AfterFunc(ctx, in.wake)()
 	var unsent []byte
 	more := func() bool {
