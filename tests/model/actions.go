@@ -80,7 +80,10 @@ func (h *history) createFirst() error {
 	if err := h.do("create", first.name, "--memory", "192M", "--cpus", "1", "--mount", h.mount(), "--start"); err != nil {
 		return err
 	}
-	return h.background(first)
+	if err := h.background(first); err != nil {
+		return err
+	}
+	return h.check(first)
 }
 
 // write does not sync: that is Mirage's job.
