@@ -118,9 +118,12 @@ func (h *history) checkJobs() error {
 		if err != nil {
 			return err
 		}
-		wantRunning := slices.Contains(s.owner.sleepers, s)
-		if (got.State == "running") != wantRunning {
-			return &Mismatch{What: "whether job " + s.job + " runs", Got: got.State, Want: strconv.FormatBool(wantRunning)}
+		hasProcess := slices.Contains(s.owner.sleepers, s)
+		if hasProcess && got.State != running {
+			return &Mismatch{What: "the state of " + s.job, Got: got.State, Want: running}
+		}
+		if !hasProcess && got.State == running {
+			return &Mismatch{What: "the state of " + s.job, Got: got.State, Want: "an end"}
 		}
 		if err := compare("the output of job "+s.job, got.Stdout, sleeperOutput+"\n"); err != nil {
 			return err
