@@ -9,6 +9,7 @@ import (
 	"net"
 	"net/http"
 	"net/http/httptest"
+	"os"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -170,6 +171,11 @@ func (s *stored) checkRunning(t *testing.T, h *rig.Home) {
 	copies := t.TempDir()
 	h.Run("cp", "running:/data", copies)
 	rig.Equal(t, "the copy is whole", readFile(t, copies, "data") == readFile(t, s.project, "data"), true)
+	rig.Must(t, os.Truncate(copies+"/data", 8<<20))
+	rig.Contains(t, h.Try("cp", copies+"/data", "running:/sparse").Stderr, "older agent")
+	rig.Equal(t, "the size of a sparse copy", h.Sh("running", "stat -c %s /sparse; rm /sparse"), "8388608")
+	h.Run("cp", "running:/data", copies, "--exclude", "*.o")
+	h.Refused("unsupported", "cp", "running:/data", copies, "--gitignore")
 
 	// The release's supervisor saves, and today's restores.
 	h.Run("snapshot", "running", "upgraded")

@@ -47,9 +47,11 @@ func testSizes(t *testing.T, h *rig.Home) {
 }
 
 func testCancelledCopies(t *testing.T, h *rig.Home) {
-	from, to := folder(t, "huge", ""), folder(t, "f", "old")
-	rig.Must(t, os.Truncate(from+"/huge", 4<<30))
-	h.Sh("box", "mkdir /cut && echo old > /cut/f && truncate -s 4G /huge")
+	from, to := folder(t), folder(t, "f", "old")
+	// Holes would arrive at once.
+	rig.Must(t, os.WriteFile(from+"/huge", make([]byte, 400<<20), 0o644))
+	h.Sh("box", "mkdir /cut && echo old > /cut/f && dd if=/dev/zero of=/huge bs=1M count=200")
+	defer h.Sh("box", "rm /huge")
 	inGuest := func() string { return h.Sh("box", "echo $(ls -A /cut)") }
 
 	in := h.Command("cp", from+"/huge", "box:/cut/f")
@@ -62,7 +64,7 @@ func testCancelledCopies(t *testing.T, h *rig.Home) {
 
 	out := h.Command("cp", "box:/huge", to+"/f")
 	rig.Must(t, out.Start())
-	rig.Eventually(t, "the copy out has begun", func() bool { return len(rig.Glob(t, h.Path("tmp/*/.mirage-partial-*"))) > 0 })
+	rig.Eventually(t, "the copy out has begun", func() bool { return len(rig.Glob(t, h.Path("tmp/*/*.mirage-partial"))) > 0 })
 	rig.Must(t, out.Process.Signal(os.Interrupt))
 	_ = out.Wait()
 	rig.Equal(t, "the host's folder", names(t, to)+" "+read(t, to+"/f"), "f old")

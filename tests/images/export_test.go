@@ -18,7 +18,13 @@ func TestAMachineTravels(t *testing.T) {
 	here.Sh("web", "echo before >/root/note")
 	here.Run("snapshot", "web", "before")
 	sum := here.Sh("web", "echo after >/root/note; head -c 3000000 /dev/urandom >/root/noise; md5sum /root/noise")
+	killed := here.Command("export", "web", exported)
+	rig.Must(t, killed.Start())
+	rig.Eventually(t, "the export has begun", func() bool { return len(rig.Glob(t, exported+".mirage-partial")) > 0 })
+	rig.Must(t, killed.Process.Kill())
+	_ = killed.Wait()
 	digest := rig.JSON[struct{ Digest string }](here, "export", "web", exported).Digest
+	rig.Equal(t, "partial files after a retry", len(rig.Glob(t, dir+"/*partial*")), 0)
 	rig.Equal(t, "the source carries on", here.Sh("web", "cat /root/note"), "after")
 	here.Refused("already_exists", "export", "web", exported)
 

@@ -3,7 +3,8 @@
 //
 // The first entry of a stream is named "." and is the thing copied. The others
 // are relative to it, each folder right before its content. So the sender
-// cannot name a place: the receiver alone decides where "." lands.
+// cannot name a place: the receiver alone decides where "." lands. A large or
+// sparse file travels in an entry of Mirage's own: see typePieces.
 package archive
 
 import (
@@ -32,6 +33,8 @@ type Report struct {
 	Bytes        int64  `json:"bytes" desc:"Total size of the files."`
 	SkippedCount int    `json:"skipped_count,omitempty" desc:"How many entries were left out, not counting excluded ones."`
 	Skipped      []Skip `json:"skipped,omitempty" desc:"The first 50 entries that were left out."`
+	// Changed names the first files that were written to while they were being copied.
+	Changed []string `json:"-"`
 }
 
 // Skip is an entry that was left out.
@@ -41,11 +44,13 @@ type Skip struct {
 }
 
 const (
-	skipSpecial   = "a device, pipe or socket"
-	skipHardLink  = "a hard link"
-	skipOutward   = "a link that leaves the tree"
-	skipCollision = "its name collides with another"
-	skipFenced    = "Mirage's own state"
+	skipSpecial    = "a device, pipe or socket"
+	skipHardLink   = "a hard link"
+	skipOutward    = "a link that leaves the tree"
+	skipCollision  = "its name collides with another"
+	skipFenced     = "Mirage's own state"
+	skipIgnored    = "Git ignores this folder, so only its tracked files are copied"
+	skipOtherLinks = "only its other hard links, since the file is running or read-only"
 )
 
 // Skip records an entry that was left out.
@@ -56,8 +61,18 @@ func (r *Report) Skip(path, reason string) {
 	}
 }
 
-// AddSkipped takes over what the other side of the copy says that it left out.
+func (r *Report) noteChanged(path string) {
+	if len(r.Changed) < MaxSkipped {
+		r.Changed = append(r.Changed, clip(path))
+	}
+}
+
+// AddSkipped takes over what the other side of the copy says that it left out, or
+// saw change.
 func (r *Report) AddSkipped(other Report) {
+	for _, path := range other.Changed {
+		r.noteChanged(path)
+	}
 	named := other.Skipped[:min(len(other.Skipped), MaxSkipped)]
 	for _, skipped := range named {
 		r.Skip(skipped.Path, skipped.Reason)

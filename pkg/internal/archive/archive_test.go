@@ -41,7 +41,8 @@ func describe(t failer, top string) map[string]string {
 			return err
 		}
 		content, _ := os.Readlink(path)
-		if info.Mode().IsRegular() {
+		// A forged stream can make a sparse file of any size.
+		if info.Mode().IsRegular() && info.Size() < 1<<20 {
 			data, _ := os.ReadFile(path)
 			content = string(data)
 		}
@@ -170,13 +171,17 @@ func TestPlacesFollowDockerCp(t *testing.T) {
 	}
 }
 
-func TestUncachedReadsGiveTheSameStream(t *testing.T) {
+func TestUncachedReadsGiveTheSameCopy(t *testing.T) {
 	top := scratch(t, "tiny")
 	for name, size := range map[string]int{"aligned": uncachedRead, "ragged": uncachedRead + 4097} {
 		check(t, os.WriteFile(top+"/"+name, bytes.Repeat([]byte(name), size)[:size], 0o644))
 	}
-	if !bytes.Equal(pack(t, Source{Path: top, UncachedFrom: 1}), pack(t, Source{Path: top})) {
-		t.Error("the streams differ")
+	to := scratch(t)
+	unpack(t, pack(t, Source{Path: top, UncachedFrom: 1}), Target{Path: to})
+	for _, name := range []string{"/tiny", "/aligned", "/ragged"} {
+		if read(t, to+name) != read(t, top+name) {
+			t.Errorf("%s differs", name)
+		}
 	}
 }
 
@@ -280,6 +285,9 @@ func TestSizeBombsAreRefusedByTheirHeader(t *testing.T) {
 func FuzzUnpack(f *testing.F) {
 	for _, c := range hostileStreams {
 		f.Add(forge(f, strings.Fields(c.entries)...))
+	}
+	for _, c := range hostilePieces {
+		f.Add(forgePieces(f, c.numbers...))
 	}
 	f.Fuzz(func(t *testing.T, stream []byte) { _, _ = unpackConfined(t, stream) })
 }

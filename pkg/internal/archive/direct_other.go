@@ -2,9 +2,5 @@
 
 package archive
 
-import (
-	"io"
-	"os"
-)
-
-func uncached(file *os.File) io.Reader { return file }
+func (c *content) bypassCache() {}
+func (c *content) useCache()    {}

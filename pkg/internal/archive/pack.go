@@ -10,17 +10,19 @@ import (
 	"syscall"
 
 	"github.com/mirage/mirage/pkg/internal/errdefs"
+	"github.com/mirage/mirage/pkg/internal/gitrepo"
 	"github.com/mirage/mirage/pkg/internal/tree"
 )
-
-// uncachedRead is large because nothing reads ahead of it.
-const uncachedRead = 2 << 20
 
 // Source is what to pack.
 type Source struct {
 	// Path is a file or a folder. A link is followed here, and nowhere below.
 	Path string
 	tree.Filter
+	// GitEnv is that of tree.Walker.
+	GitEnv gitrepo.Environment
+	// PlainTar is for a receiver that knows no pieces. Holes are then sent as zeros.
+	PlainTar bool
 	// Fence lists folders that are skipped and reported.
 	Fence []string
 	// UncachedFrom, unless zero, is the size from which a file is read round the
@@ -42,7 +44,10 @@ type Screening struct {
 func Pack(w io.Writer, source Source) (Report, error) {
 	// It gathers small files, and is small enough for the pieces of a large one to pass uncopied.
 	buffered := bufio.NewWriterSize(w, bufferSize/4)
-	p := packer{out: tar.NewWriter(buffered), fence: newFence(source.Fence), uncachedFrom: source.UncachedFrom, screen: source.Screen, buffer: make([]byte, bufferSize)}
+	p := packer{
+		source: source, fence: newFence(source.Fence),
+		out: tar.NewWriter(buffered), raw: buffered, buffer: make([]byte, bufferSize),
+	}
 	if err := p.addRoot(source); err != nil {
 		return p.report, err
 	}
@@ -53,12 +58,13 @@ func Pack(w io.Writer, source Source) (Report, error) {
 }
 
 type packer struct {
-	out          *tar.Writer
-	fence        fence
-	uncachedFrom int64
-	screen       func(tree.Entry) (Screening, error)
-	buffer       []byte
-	report       Report
+	source Source
+	fence  fence
+	out    *tar.Writer
+	// raw is what out writes to.
+	raw                    io.Writer
+	buffer, uncachedBuffer []byte
+	report                 Report
 }
 
 func (p *packer) addRoot(source Source) error {
@@ -70,7 +76,11 @@ func (p *packer) addRoot(source Source) error {
 		if err := p.addFolder(rootName, info); err != nil {
 			return err
 		}
-		return tree.Walk(source.Path, source.Filter, p.add)
+		walker := tree.Walker{Filter: source.Filter, GitEnv: source.GitEnv}
+		if walker.IgnoredByGit(source.Path) {
+			p.report.Skip(rootName, skipIgnored)
+		}
+		return walker.Walk(source.Path, p.add)
 	case info.Mode().IsRegular():
 		file, err := os.OpenFile(source.Path, os.O_RDONLY|syscall.O_NONBLOCK, 0)
 		if err != nil {
@@ -93,7 +103,7 @@ func (p *packer) add(entry tree.Entry) error {
 	case fs.ModeSymlink:
 		target, err := entry.Readlink()
 		if err != nil {
-			return unreadable(entry.Path, err)
+			return p.skipOrFail(entry.Path, entry, err)
 		}
 		link := header(tar.TypeSymlink, entry.Path, entry)
 		link.Linkname = target
@@ -108,24 +118,24 @@ func (p *packer) add(entry tree.Entry) error {
 }
 
 func (p *packer) addScreened(entry tree.Entry) error {
-	if p.screen != nil {
-		screening, err := p.screen(entry)
+	if p.source.Screen != nil {
+		screening, err := p.source.Screen(entry)
 		if err != nil || screening.LeaveOut {
 			return err
 		}
 		if screening.Substitute != nil {
-			return p.addContent(entry, screening.Substitute)
+			return p.addContent(entry.Path, entry, screening.Substitute)
 		}
 	}
 	file, err := entry.Open()
 	if err != nil {
-		return unreadable(entry.Path, err)
+		return p.skipOrFail(entry.Path, entry, err)
 	}
 	return p.addFile(entry.Path, file)
 }
 
-func (p *packer) addContent(entry tree.Entry, content []byte) error {
-	file := header(tar.TypeReg, entry.Path, entry)
+func (p *packer) addContent(name string, info fs.FileInfo, content []byte) error {
+	file := header(tar.TypeReg, name, info)
 	file.Size = int64(len(content))
 	if err := p.out.WriteHeader(file); err != nil {
 		return err
@@ -136,46 +146,30 @@ func (p *packer) addContent(entry tree.Entry, content []byte) error {
 	return err
 }
 
-// unreadable forgives a file that was deleted since its folder was listed.
-func unreadable(path string, err error) error {
-	if errors.Is(err, fs.ErrNotExist) {
+// skipOrFail deals with an entry that cannot be read.
+func (p *packer) skipOrFail(name string, info fs.FileInfo, err error) error {
+	switch {
+	case name == rootName:
+		return unreadable(p.source.Path, err)
+	case errors.Is(err, fs.ErrNotExist):
+		return nil // It was deleted since its folder was listed.
+	case isGenerated(info):
+		// Each folder of /proc and /sys has some that are only for writing.
+		p.report.Skip(name, "it cannot be read: "+errors.Unwrap(err).Error())
 		return nil
+	default:
+		return unreadable(name, err)
 	}
-	return errdefs.New(errdefs.From(err).Code, "cannot read %s: %w", path, errors.Unwrap(err)).WithHint("Make it readable, or exclude it.")
+}
+
+func unreadable(path string, err error) error {
+	return errdefs.New(errdefs.From(err).Code, "cannot read %s: %w", path, errors.Unwrap(err)).
+		WithHint("Make it readable, or exclude it.")
 }
 
 func (p *packer) addFolder(name string, info fs.FileInfo) error {
 	p.report.Folders++
 	return p.out.WriteHeader(header(tar.TypeDir, name, info))
-}
-
-// addFile closes file. Of a file that grows meanwhile it takes the start.
-func (p *packer) addFile(name string, file *os.File) error {
-	defer file.Close()
-	info, err := file.Stat()
-	if err != nil {
-		return err
-	}
-	entry := header(tar.TypeReg, name, info)
-	entry.Size = info.Size()
-	if err := p.out.WriteHeader(entry); err != nil {
-		return err
-	}
-	content, buffer := io.Reader(file), p.buffer
-	if p.uncachedFrom > 0 && entry.Size >= p.uncachedFrom {
-		content, buffer = uncached(file), make([]byte, uncachedRead)
-	}
-	n, err := io.CopyBuffer(p.out, io.LimitReader(content, entry.Size), buffer)
-	if err != nil {
-		return err
-	}
-	if n < entry.Size {
-		return errdefs.New(errdefs.WrongState, "%s shrank while it was being copied", file.Name()).
-			WithHint("Wait until nothing writes to it, then copy again.")
-	}
-	p.report.Files++
-	p.report.Bytes += n
-	return nil
 }
 
 func header(kind byte, name string, info fs.FileInfo) *tar.Header {

@@ -3,13 +3,12 @@ package archive
 import (
 	"archive/tar"
 	"context"
-	"errors"
 	"io"
 	"io/fs"
 	"os"
 	"path/filepath"
 
-	"golang.org/x/sys/unix"
+	"github.com/mirage/mirage/pkg/internal/hostfs"
 )
 
 // Staged is a copy that has arrived whole in a private place, and has not landed.
@@ -54,7 +53,7 @@ func (s Staged) Land(ctx context.Context, target Target) (string, Report, error)
 		if err != nil {
 			return err
 		}
-		u.fill = func(fd int) error { return copyFile(ctx, fd, path) }
+		u.fill = func(fd int) (int64, error) { return copyFile(ctx, fd, path) }
 		return u.addNext(entry)
 	})
 	if err == nil {
@@ -83,34 +82,25 @@ func (s Staged) headerOf(path string, found fs.DirEntry) (*tar.Header, error) {
 		entry.Typeflag = tar.TypeSymlink
 		entry.Linkname, err = os.Readlink(path)
 	default:
-		entry.Size = info.Size()
+		entry.Size = min(info.Size(), hostfs.Allocated(info)) // what it needs of the disk
 	}
 	return entry, err
 }
 
-// copyFile goes from file to file, so that the kernel copies or shares the blocks.
-func copyFile(ctx context.Context, fd int, path string) error {
+// copyFile gives fd the content of the file at path, and returns its size.
+func copyFile(ctx context.Context, fd int, path string) (int64, error) {
 	source, err := os.Open(path)
 	if err != nil {
-		return err
+		return 0, err
 	}
 	defer source.Close()
-	duplicate, err := unix.FcntlInt(uintptr(fd), unix.F_DUPFD_CLOEXEC, 0)
+	target, err := duplicate(fd, filepath.Base(path))
 	if err != nil {
-		return err
+		return 0, err
 	}
-	target := os.NewFile(uintptr(duplicate), filepath.Base(path))
 	defer target.Close()
-
-	const pieceSize = 64 << 20
-	for ctx.Err() == nil {
-		_, err := io.CopyN(target, source, pieceSize)
-		if errors.Is(err, io.EOF) {
-			return nil
-		}
-		if err != nil {
-			return err
-		}
+	if err := hostfs.CopyContent(ctx, target, source); err != nil {
+		return 0, err
 	}
-	return context.Cause(ctx)
+	return target.Seek(0, io.SeekEnd)
 }

@@ -24,6 +24,9 @@ type Target struct {
 	Trusted bool
 	// Owner, when set, owns everything new.
 	Owner *Owner
+	// KeepsHardLinks has a replaced file with several names written in place, so that
+	// all of them get the content. Those names may be anywhere.
+	KeepsHardLinks bool
 	// Fence lists folders that nothing is written into.
 	Fence []string
 	// BeforeReplace, when set, is called with the path of each file or link that is

@@ -17,7 +17,9 @@ import (
 )
 
 const (
-	defaultMaxBytes   = 1 << 40
+	defaultMaxBytes = 1 << 40
+	// maxApparentBytes bounds the sizes of all files with their holes.
+	maxApparentBytes  = 1 << 50
 	defaultMaxEntries = 5_000_000
 	maxPathLength     = 4096
 )
@@ -26,8 +28,8 @@ const (
 // landed. Whatever r holds, nothing is written elsewhere.
 //
 // A new file or folder gets its name only once it is whole, so a failure leaves
-// no part of one. Existing files are replaced one by one, and existing folders
-// keep their owner and mode.
+// no part of one. Existing files are replaced one by one, and keep their owner, ACL
+// and extended attributes. Existing folders keep those and their mode.
 func Unpack(r io.Reader, target Target) (string, Report, error) {
 	u := newUnpacker(target)
 	defer u.abandon()
@@ -50,8 +52,8 @@ func (e endless) Read(p []byte) (int, error) {
 type unpacker struct {
 	target Target
 	fence  fence
-	// fill writes the content of the current entry.
-	fill func(fd int) error
+	// fill writes the content of the current entry, and returns its size.
+	fill func(fd int) (int64, error)
 
 	landing string
 	// exits is set when an untrusted copy is merged into a folder.
@@ -64,21 +66,22 @@ type unpacker struct {
 	entries int
 	// unchecked counts the bytes written since the free space was looked at.
 	unchecked int64
-	report    Report
+	// received counts the bytes of data, which holes are not.
+	received int64
+	// overwritten holds the files with several names that have got their content.
+	overwritten map[inode]bool
+	report      Report
 }
 
 func newUnpacker(target Target) *unpacker {
-	return &unpacker{target: target, fence: newFence(target.Fence)}
+	return &unpacker{target: target, fence: newFence(target.Fence), overwritten: map[inode]bool{}}
 }
 
 // read adds each entry of a stream, after adjust has seen it.
 func (u *unpacker) read(r io.Reader, adjust func(*tar.Header)) error {
-	in := tar.NewReader(bufio.NewReaderSize(endless{r}, bufferSize))
+	raw := bufio.NewReaderSize(endless{r}, bufferSize)
+	in := tar.NewReader(raw)
 	buffer := make([]byte, bufferSize)
-	u.fill = func(fd int) error {
-		_, err := io.CopyBuffer(descriptor(fd), in, buffer)
-		return err
-	}
 	for {
 		entry, err := in.Next()
 		switch {
@@ -90,10 +93,37 @@ func (u *unpacker) read(r io.Reader, adjust func(*tar.Header)) error {
 			return err
 		}
 		adjust(entry)
-		if err := u.addNext(entry); err != nil {
+		if entry.Typeflag == typePieces {
+			err = u.addInPieces(entry, raw, buffer)
+		} else {
+			u.fill = func(fd int) (int64, error) { return io.CopyBuffer(descriptor(fd), in, buffer) }
+			err = u.addNext(entry)
+			u.received += entry.Size
+		}
+		if err != nil {
 			return err
 		}
 	}
+}
+
+// addInPieces adds a file whose content follows its header in raw.
+func (u *unpacker) addInPieces(entry *tar.Header, raw io.Reader, buffer []byte) (err error) {
+	if entry.Size != 0 {
+		return malformed("%.100q has both pieces and content", entry.Name)
+	}
+	entry.Typeflag = tar.TypeReg
+	if entry.Size, err = readNumber(raw); err != nil {
+		return err
+	}
+	filled := false
+	u.fill = func(fd int) (int64, error) {
+		filled = true
+		return u.writePieces(fd, raw, buffer)
+	}
+	if err := u.addNext(entry); err != nil || filled {
+		return err
+	}
+	return u.skipPieces(raw)
 }
 
 func (u *unpacker) addNext(entry *tar.Header) error {
@@ -113,12 +143,12 @@ func malformed(format string, args ...any) error {
 
 // admit holds an entry against the limits.
 func (u *unpacker) admit(entry *tar.Header) error {
-	maxEntries, maxBytes := cmp.Or(u.target.MaxEntries, defaultMaxEntries), cmp.Or(u.target.MaxBytes, defaultMaxBytes)
+	maxEntries := cmp.Or(u.target.MaxEntries, defaultMaxEntries)
 	if u.entries++; u.entries > maxEntries {
 		return errdefs.New(errdefs.LimitExceeded, "the copy has more than %d entries", maxEntries).WithHint("Copy it in parts.")
 	}
-	if entry.Size > maxBytes-u.report.Bytes {
-		return errdefs.New(errdefs.LimitExceeded, "the copy is larger than %d bytes", maxBytes).WithHint("Copy it in parts.")
+	if err := u.checkData(entry.Size); err != nil {
+		return err
 	}
 	if len(entry.Name) > maxPathLength || len(entry.Linkname) > maxPathLength {
 		return errdefs.New(errdefs.LimitExceeded, "the path %.100q… is longer than %d bytes", entry.Name, maxPathLength)
@@ -132,6 +162,18 @@ func (u *unpacker) admit(entry *tar.Header) error {
 		return malformed("%.100q is a sparse entry", entry.Name)
 	}
 	return nil
+}
+
+// checkData refuses bytes that would take the copy past its limit.
+func (u *unpacker) checkData(size int64) error {
+	if limit := cmp.Or(u.target.MaxBytes, defaultMaxBytes); size > limit-u.received {
+		return tooLarge(limit)
+	}
+	return nil
+}
+
+func tooLarge(limit int64) error {
+	return errdefs.New(errdefs.LimitExceeded, "the copy is larger than %d bytes", limit).WithHint("Copy it in parts.")
 }
 
 func (u *unpacker) addRoot(entry *tar.Header) error {

@@ -2,19 +2,20 @@ package archive
 
 import (
 	"archive/tar"
-	"crypto/rand"
 	"errors"
 	"io/fs"
 	"os"
-	"path/filepath"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/mirage/mirage/pkg/internal/partialfile"
 )
 
 const openFolder = unix.O_RDONLY | unix.O_DIRECTORY | unix.O_CLOEXEC
 
-// partialName returns a name for something that is still being written.
-func partialName() string { return ".mirage-partial-" + rand.Text()[:12] }
+// hidden returns the name after which an entry's partial one is called. The dot keeps it
+// from programs that read all of a folder, such as a conf.d.
+func hidden(name string) string { return "." + name }
 
 // folder is an open folder that receives entries.
 type folder struct {
@@ -56,19 +57,29 @@ func (u *unpacker) addFolder(dir *folder, name string, entry *tar.Header) error 
 			return err
 		}
 	}
-	made := dir.stage(name)
-	if err := unix.Mkdirat(dir.fd, made, 0o700); err != nil {
-		return err
-	}
-	child, err := dir.openChild(made, unix.O_NOFOLLOW)
+	made, fd, err := dir.makeFolder(name)
 	if err != nil {
-		_ = unix.Unlinkat(dir.fd, made, unix.AT_REMOVEDIR)
 		return err
 	}
-	child.entry, child.name, child.staged, child.fresh = entry, name, made, true
-	u.open = append(u.open, child)
+	u.open = append(u.open, &folder{
+		file: os.NewFile(uintptr(fd), made), fd: fd, parent: dir,
+		entry: entry, name: name, staged: made, fresh: true,
+	})
 	u.report.Folders++
 	return u.chown(dir, made)
+}
+
+// makeFolder returns a new, open folder, and the name that it has for now.
+func (d *folder) makeFolder(name string) (made string, fd int, err error) {
+	if !d.fresh {
+		partial, err := partialfile.Mkdir(d.fd, hidden(name))
+		return partial.Name, partial.FD, err
+	}
+	if err := unix.Mkdirat(d.fd, name, 0o700); err != nil {
+		return "", 0, err
+	}
+	fd, err = unix.Openat(d.fd, name, openFolder|unix.O_NOFOLLOW, 0)
+	return name, fd, err
 }
 
 func (u *unpacker) mergeFolder(dir *folder, name string, entry *tar.Header) error {
@@ -101,75 +112,108 @@ func (u *unpacker) mergeFolder(dir *folder, name string, entry *tar.Header) erro
 }
 
 func (u *unpacker) addFile(dir *folder, name string, entry *tar.Header) error {
-	made := dir.stage(name)
-	fd, err := unix.Openat(dir.fd, made, unix.O_WRONLY|unix.O_CREAT|unix.O_EXCL|unix.O_CLOEXEC, 0o600)
+	add := u.addStagedFile
+	if dir.fresh {
+		add = u.addFreshFile
+	}
+	size, err := add(dir, name, entry)
 	if err != nil {
 		return err
 	}
-	err = u.fill(fd)
+	u.report.Files++
+	u.report.Bytes += size
+	return nil
+}
+
+func (u *unpacker) addFreshFile(dir *folder, name string, entry *tar.Header) (int64, error) {
+	fd, err := unix.Openat(dir.fd, name, unix.O_WRONLY|unix.O_CREAT|unix.O_EXCL|unix.O_CLOEXEC, 0o600)
+	if err != nil {
+		return 0, err
+	}
+	return u.writeFile(dir, name, fd, entry)
+}
+
+func (u *unpacker) addStagedFile(dir *folder, name string, entry *tar.Header) (size int64, err error) {
+	partial, err := partialfile.Create(dir.fd, hidden(name))
+	if err != nil {
+		return 0, err
+	}
+	defer unix.Close(partial.FD)
+	defer func() {
+		if err != nil {
+			_ = unix.Unlinkat(dir.fd, partial.Name, 0)
+		}
+	}()
+	// Some file systems report a failed write at the close, and the lock has to outlast that.
+	fd, err := unix.FcntlInt(uintptr(partial.FD), unix.F_DUPFD_CLOEXEC, 0)
+	if err != nil {
+		return 0, err
+	}
+	if size, err = u.writeFile(dir, partial.Name, fd, entry); err != nil {
+		return 0, err
+	}
+	return size, u.publish(arrival{dir: dir, entry: entry, partial: partial.Name, name: name, fd: partial.FD})
+}
+
+// writeFile gives a new file its content, mode, owner and time. It closes fd.
+func (u *unpacker) writeFile(dir *folder, name string, fd int, entry *tar.Header) (int64, error) {
+	size, err := u.fill(fd)
 	if err == nil {
 		err = unix.Fchmod(fd, uint32(entry.Mode&keptModeBits))
 	}
 	if closeErr := unix.Close(fd); err == nil {
 		err = closeErr
 	}
-	if err == nil {
-		err = u.publish(dir, made, name, entry)
-	}
 	if err != nil {
-		_ = unix.Unlinkat(dir.fd, made, 0)
-		return err
+		return 0, err
 	}
-	u.report.Files++
-	u.report.Bytes += entry.Size
-	return nil
+	return size, u.setOwnerAndTime(dir, name, entry)
 }
 
 func (u *unpacker) addLink(dir *folder, name string, entry *tar.Header) error {
-	made := dir.stage(name)
-	if err := unix.Symlinkat(entry.Linkname, dir.fd, made); err != nil {
-		return err
+	add := u.addStagedLink
+	if dir.fresh {
+		add = u.writeLink
 	}
-	if err := u.publish(dir, made, name, entry); err != nil {
-		_ = unix.Unlinkat(dir.fd, made, 0)
+	if err := add(dir, name, entry); err != nil {
 		return err
 	}
 	u.report.Links++
 	return nil
 }
 
-// stage returns the name under which to make an entry.
-func (d *folder) stage(name string) string {
-	if d.fresh {
-		return name
+func (u *unpacker) addStagedLink(dir *folder, name string, entry *tar.Header) error {
+	// A link cannot be locked, so a partial file holds the lock for it.
+	holder, err := partialfile.Create(dir.fd, hidden(name))
+	if err != nil {
+		return err
 	}
-	return partialName()
+	defer unix.Close(holder.FD)
+	link := holder.Name + ".link"
+	_ = unix.Unlinkat(dir.fd, link, 0) // left by a copy that was killed
+	err = u.writeLink(dir, link, entry)
+	if err == nil {
+		err = u.publish(arrival{dir: dir, entry: entry, partial: link, name: name, fd: noFile})
+	}
+	if err != nil {
+		_ = unix.Unlinkat(dir.fd, link, 0)
+	}
+	_ = unix.Unlinkat(dir.fd, holder.Name, 0)
+	return err
 }
 
-// publish gives a whole file or link its owner, its time and its name.
-func (u *unpacker) publish(dir *folder, made, name string, entry *tar.Header) error {
-	if err := u.chown(dir, made); err != nil {
+func (u *unpacker) writeLink(dir *folder, name string, entry *tar.Header) error {
+	if err := unix.Symlinkat(entry.Linkname, dir.fd, name); err != nil {
 		return err
 	}
-	if err := dir.setTime(made, entry); err != nil || dir.fresh {
+	return u.setOwnerAndTime(dir, name, entry)
+}
+
+func (u *unpacker) setOwnerAndTime(dir *folder, name string, entry *tar.Header) error {
+	if err := u.chown(dir, name); err != nil {
 		return err
 	}
-	var stat unix.Stat_t
-	replaces := unix.Fstatat(dir.fd, name, &stat, unix.AT_SYMLINK_NOFOLLOW) == nil
-	if replaces && dir.written[inodeOf(&stat)] {
-		return unix.EEXIST
-	}
-	kind := stat.Mode & unix.S_IFMT
-	if replaces && u.target.BeforeReplace != nil && (kind == unix.S_IFREG || kind == unix.S_IFLNK) {
-		if err := u.target.BeforeReplace(filepath.Join(u.landing, entry.Name)); err != nil {
-			return err
-		}
-	}
-	if err := unix.Fstatat(dir.fd, made, &stat, unix.AT_SYMLINK_NOFOLLOW); err != nil {
-		return err
-	}
-	dir.written[inodeOf(&stat)] = true
-	return unix.Renameat(dir.fd, made, dir.fd, name)
+	return dir.setTime(name, entry)
 }
 
 func (u *unpacker) chown(dir *folder, name string) error {
@@ -215,29 +259,8 @@ func (d *folder) close() {
 // discard removes a folder that has not got its final name.
 func (d *folder) discard() {
 	if d.fresh && d.staged != d.name {
-		d.parent.remove(d.staged)
+		_ = partialfile.RemoveAll(d.parent.fd, d.staged) // if not, a retry does
 	}
-}
-
-// remove deletes what it can of a tree that this copy made, read-only or not.
-func (d *folder) remove(name string) {
-	if unix.Unlinkat(d.fd, name, 0) == nil {
-		return
-	}
-	child, err := d.openChild(name, unix.O_NOFOLLOW)
-	if errors.Is(err, unix.EACCES) && unix.Fchmodat(d.fd, name, 0o700, 0) == nil {
-		child, err = d.openChild(name, unix.O_NOFOLLOW)
-	}
-	if err != nil {
-		return
-	}
-	defer child.close()
-	_ = unix.Fchmod(child.fd, 0o700)
-	names, _ := child.file.Readdirnames(-1)
-	for _, name := range names {
-		child.remove(name)
-	}
-	_ = unix.Unlinkat(d.fd, name, unix.AT_REMOVEDIR)
 }
 
 // descriptor writes to a file without the system calls that an os.File adds,

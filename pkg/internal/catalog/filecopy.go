@@ -3,6 +3,7 @@ package catalog
 import (
 	"context"
 	"fmt"
+	"path"
 
 	"github.com/mirage/mirage/pkg/internal/archive"
 	"github.com/mirage/mirage/pkg/internal/guest/wire"
@@ -15,7 +16,7 @@ var FileCopy = &def[FileCopyArgs, Copied]{
 	Info: op.Info{
 		Name: "file_copy", Title: "Copy between the host and a VM", Toolset: op.Files, Effect: op.Change, Overwrites: true,
 		Description: "Copy a file or a folder of any size between the host and a running VM, as docker cp does: into the target if that is an existing folder, " +
-			"and otherwise as the target. End the source with /. to copy only a folder's content. Modes, times and links are kept. " +
+			"and otherwise as the target. End the source with /. to copy only a folder's content. Modes, times, links and holes are kept. " +
 			"A copy in leaves out credential files such as .env. A copy out leaves the host's .git, Git hooks and editor settings alone, and puts " +
 			"each file that it replaces in the trash. For text at hand use file_write. Returns where the copy landed, and what was skipped or replaced.",
 	},
@@ -85,6 +86,14 @@ func (c Copied) skippedNotices() (notices []string) {
 	}
 	if more := c.SkippedCount - len(c.Skipped); more > 0 {
 		notices = append(notices, fmt.Sprintf("Skipped %d more in %s.", more, c.Source))
+	}
+	return notices
+}
+
+func (c Copied) changedNotices() (notices []string) {
+	for _, name := range c.Changed {
+		notices = append(notices, fmt.Sprintf("%q changed while it was being copied, so its copy may mix old and new content.",
+			path.Join(c.Source, name)))
 	}
 	return notices
 }

@@ -8,6 +8,7 @@ import (
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/machine"
 	"github.com/mirage/mirage/pkg/internal/op"
+	"github.com/mirage/mirage/pkg/internal/vm"
 )
 
 // RunCopyArgs are the copies around the command of a run.
@@ -16,7 +17,7 @@ type RunCopyArgs struct {
 	CopyOut []string `json:"copy_out,omitempty" desc:"GUEST:HOST paths to copy out afterwards, whatever the exit code." max:"256"`
 	// The filter is for the copies in: what is ignored there is often what is wanted out.
 	Exclude   []string `json:"exclude,omitempty" desc:"Globs that copy_in leaves out." max:"1000"`
-	Gitignore bool     `json:"gitignore,omitempty" desc:"Have copy_in respect .gitignore."`
+	Gitignore bool     `json:"gitignore,omitempty" desc:"Have copy_in leave out what Git ignores."`
 
 	transfers []transfer
 }
@@ -47,6 +48,9 @@ func (a *RunCopyArgs) planCopies(c *call, needs *op.Needs, writable []string) er
 	}
 	for _, spec := range a.CopyOut {
 		guest, host, _ := strings.Cut(spec, ":")
+		if vm.CheckName(guest) == nil && strings.HasPrefix(host, "/") && strings.Contains(host, ":") {
+			guest, host = cutLastColon(spec) // NAME:/PATH:HOST, which plan refuses
+		}
 		if err := add(spec, transfer{direction: CopyOut, host: host, guest: guest, writable: writable}); err != nil {
 			return err
 		}

@@ -32,6 +32,8 @@ type transfer struct {
 	dryRun      bool
 	// name is what the copy is called if it lands in a folder.
 	name string
+	// oldAgent is set once the guest has been asked.
+	oldAgent bool
 }
 
 // plan resolves the host path, and adds what the copy touches to needs.
@@ -41,6 +43,10 @@ func (t *transfer) plan(c *call, needs *op.Needs) error {
 	}
 	if err := protect.CheckGlobs(t.writable); err != nil {
 		return err
+	}
+	if name, rest, _ := strings.Cut(t.guest, ":"); vm.CheckName(name) == nil && strings.HasPrefix(rest, "/") {
+		return errdefs.New(errdefs.InvalidArgument, "%.200q names a VM, where only a path in the guest is needed", t.guest).
+			WithHint("Leave out %q. If it is a part of the path, put ./ before it.", name+":")
 	}
 	written := t.host
 	if err := c.ResolvePath(&t.host); err != nil {
@@ -99,12 +105,19 @@ func (t transfer) checkSteady(c *call) error {
 }
 
 func (t transfer) run(ctx context.Context, c *call, guest *machine.Guest) (Copied, error) {
+	var err error
+	if t.oldAgent, err = guest.CopiesPlainly(ctx); err != nil {
+		return Copied{}, err
+	}
 	run := t.copyIn
 	if t.direction == CopyOut {
 		run = t.copyOut
 	}
 	copied, err := run(ctx, c, guest)
-	copied.Notices = append(copied.skippedNotices(), copied.Notices...)
+	copied.Notices = slices.Concat(copied.skippedNotices(), copied.changedNotices(), copied.Notices)
+	if t.oldAgent {
+		copied.Notices = append(copied.Notices, oldAgentNotice)
+	}
 	return copied, err
 }
 
@@ -113,7 +126,7 @@ func (t transfer) copyIn(ctx context.Context, c *call, guest *machine.Guest) (co
 		return copied, err
 	}
 	var credentials archive.Report
-	source := archive.Source{Path: t.host, Filter: t.filter, Fence: c.Host.Home.Private()}
+	source := archive.Source{Path: t.host, Filter: t.filter, Fence: c.Host.Home.Private(), PlainTar: t.oldAgent}
 	if info, err := os.Stat(t.host); err == nil && info.IsDir() {
 		if source.Screen, err = screenCopy(c, t.host, &credentials); err != nil {
 			return copied, err
@@ -130,14 +143,23 @@ func (t transfer) copyIn(ctx context.Context, c *call, guest *machine.Guest) (co
 
 // copyOut lets all of the copy arrive before any of it lands, so that it is judged whole.
 func (t transfer) copyOut(ctx context.Context, c *call, guest *machine.Guest) (Copied, error) {
+	if t.oldAgent && t.filter.Gitignore {
+		return Copied{}, oldAgentCannot("apply --gitignore (gitignore) as Git does")
+	}
 	stage, err := c.Host.Home.Stage()
 	if err != nil {
 		return Copied{}, err
 	}
 	defer stage.Discard()
-	staged, received, err := guest.CopyOut(ctx, wire.Pack{Path: t.guest, Filter: t.filter}, archive.Target{Path: stage.Path("copy")})
+	request := wire.Pack{Path: t.guest, Filter: t.filter, Pieces: true}
+	staged, received, err := guest.CopyOut(ctx, request, archive.Target{Path: stage.Path("copy")})
 	if err != nil {
 		return Copied{}, err
+	}
+	if t.oldAgent && len(t.filter.Exclude) > 0 {
+		if err := checkNoGitFolder(staged); err != nil {
+			return Copied{}, err
+		}
 	}
 	if err := t.checkSteady(c); err != nil {
 		return Copied{}, err

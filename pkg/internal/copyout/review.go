@@ -3,7 +3,6 @@ package copyout
 import (
 	"bytes"
 	"errors"
-	"io"
 	"io/fs"
 	"os"
 	"path/filepath"
@@ -12,6 +11,7 @@ import (
 	"github.com/mirage/mirage/pkg/internal/archive"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/gitrepo"
+	"github.com/mirage/mirage/pkg/internal/hostfs"
 	"github.com/mirage/mirage/pkg/internal/pathfold"
 	"github.com/mirage/mirage/pkg/internal/protect"
 	"github.com/mirage/mirage/pkg/internal/tree"
@@ -172,10 +172,10 @@ func sameContent(a, b string) bool {
 		targetB, errB := os.Readlink(b)
 		return errA == nil && errB == nil && targetA == targetB
 	}
-	return infoA.Mode().IsRegular() && sameBytes(a, b, infoA.Size())
+	return infoA.Mode().IsRegular() && sameBytes(a, b)
 }
 
-func sameBytes(a, b string, size int64) bool {
+func sameBytes(a, b string) bool {
 	fileA, err := os.Open(a)
 	if err != nil {
 		return false
@@ -186,16 +186,5 @@ func sameBytes(a, b string, size int64) bool {
 		return false
 	}
 	defer fileB.Close()
-
-	pieceSize := min(size, 256<<10)
-	pieceA, pieceB := make([]byte, pieceSize), make([]byte, pieceSize)
-	for left := size; left > 0; left -= pieceSize {
-		n := min(left, pieceSize)
-		_, errA := io.ReadFull(fileA, pieceA[:n])
-		_, errB := io.ReadFull(fileB, pieceB[:n])
-		if errA != nil || errB != nil || !bytes.Equal(pieceA[:n], pieceB[:n]) {
-			return false
-		}
-	}
-	return true
+	return hostfs.SameContent(fileA, fileB)
 }

@@ -1,8 +1,8 @@
 package hostfs
 
 import (
+	"context"
 	"errors"
-	"io"
 	"io/fs"
 	"iter"
 	"os"
@@ -26,7 +26,7 @@ func Clone(src, dst string) error {
 	if err != nil {
 		return err
 	}
-	if err := errors.Join(copySparse(out, in), out.Sync(), out.Close()); err != nil {
+	if err := errors.Join(CopyContent(context.Background(), out, in), out.Sync(), out.Close()); err != nil {
 		_ = os.Remove(dst)
 		return err
 	}
@@ -62,21 +62,4 @@ func Extents(file *os.File) iter.Seq2[Extent, error] {
 			}
 		}
 	}
-}
-
-func copySparse(out, in *os.File) error {
-	for extent, err := range Extents(in) {
-		if err != nil {
-			return err
-		}
-		data := io.NewSectionReader(in, extent.Offset, extent.Length)
-		if _, err := io.Copy(io.NewOffsetWriter(out, extent.Offset), data); err != nil {
-			return err
-		}
-	}
-	info, err := in.Stat()
-	if err != nil {
-		return err
-	}
-	return out.Truncate(info.Size())
 }

@@ -30,6 +30,7 @@ func (s *Server) fileRoutes() []route {
 		answer(wire.CallDeleteFile, func(ctx context.Context, request wire.DeleteFile) (wire.Deleted, error) {
 			return s.files().Delete(ctx, request)
 		}),
+		answer(wire.CallCheckCopies, func(context.Context, wire.None) (wire.None, error) { return wire.None{}, nil }),
 		produce(wire.CallPack, func(_ context.Context, request wire.Pack, w io.Writer) (archive.Report, error) {
 			return s.files().Pack(request, w)
 		}),
@@ -50,5 +51,6 @@ func (s *Server) files() files.User {
 			user.Owner = &archive.Owner{UID: int(account.UID), GID: int(account.GID)}
 		}
 	}
+	user.Env = append([]string{"HOME=" + user.Home}, s.defaults.Load().env...)
 	return user
 }

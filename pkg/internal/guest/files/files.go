@@ -13,6 +13,7 @@ import (
 
 	"github.com/mirage/mirage/pkg/internal/archive"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
+	"github.com/mirage/mirage/pkg/internal/gitrepo"
 	"github.com/mirage/mirage/pkg/internal/guest/wire"
 	"github.com/mirage/mirage/pkg/internal/near"
 )
@@ -23,6 +24,8 @@ type User struct {
 	Dir, Home string
 	// Owner gets what is new. It is nil when that is the agent's own user.
 	Owner *archive.Owner
+	// Env is what git would run with as a command, which decides what it ignores.
+	Env gitrepo.Environment
 }
 
 // resolve makes a path absolute. It keeps a final slash, which says "folder".
@@ -43,13 +46,19 @@ func (u User) clean(path string) string { return filepath.Clean(u.resolve(path))
 func (u User) Pack(request wire.Pack, w io.Writer) (archive.Report, error) {
 	// The host caches the disk already, and filling the guest's cache costs more than the read.
 	const large = 64 << 20
-	report, err := archive.Pack(w, archive.Source{Path: u.clean(request.Path), Filter: request.Filter, UncachedFrom: large})
+	report, err := archive.Pack(w, archive.Source{
+		Path: u.clean(request.Path), Filter: request.Filter, GitEnv: u.Env,
+		PlainTar: !request.Pieces, UncachedFrom: large,
+	})
 	return report, explain(err)
 }
 
 // Unpack writes what Pack made on the host.
 func (u User) Unpack(request wire.Unpack, r io.Reader) (wire.Unpacked, error) {
-	path, report, err := archive.Unpack(r, archive.Target{Path: u.resolve(request.Path), Name: request.Name, Trusted: true, Owner: u.Owner})
+	path, report, err := archive.Unpack(r, archive.Target{
+		Path: u.resolve(request.Path), Name: request.Name,
+		Trusted: true, Owner: u.Owner, KeepsHardLinks: true,
+	})
 	return wire.Unpacked{Path: path, Report: report}, explain(err)
 }
 

@@ -23,7 +23,7 @@ func (u User) List(ctx context.Context, request wire.ListFiles) (wire.Listing, e
 	if info, err := os.Stat(path); err != nil || !info.IsDir() || request.Page.Items == 0 {
 		return listing, nil //nolint:nilerr // A dangling link is described like any other.
 	}
-	walk, err := newSelection(path, request.Path, request.Glob, request.Filter)
+	walk, err := u.newSelection(path, request.Path, request.Glob, request.Filter)
 	if err != nil {
 		return wire.Listing{}, err
 	}

@@ -24,7 +24,7 @@ func (u User) Search(ctx context.Context, request wire.Search) (wire.Found, erro
 		return wire.Found{}, errdefs.New(errdefs.InvalidArgument, "%w", err).
 			WithHint("Patterns have RE2 syntax, without look-around or back-references. For plain text use --literal (literal).")
 	}
-	s := searcher{request: request, pattern: pattern, lineBuffer: make([]byte, pieceSize)}
+	s := searcher{user: u, request: request, pattern: pattern, lineBuffer: make([]byte, pieceSize)}
 	s.found.ReportsSkips = true
 	path := u.clean(request.Path)
 	if info, statErr := os.Stat(path); statErr == nil && info.IsDir() {
@@ -39,6 +39,7 @@ func (u User) Search(ctx context.Context, request wire.Search) (wire.Found, erro
 }
 
 type searcher struct {
+	user    User
 	request wire.Search
 	pattern *regexp.Regexp
 	found   wire.Found
@@ -66,7 +67,7 @@ func (s *searcher) searchNamedFile(ctx context.Context, path string) error {
 }
 
 func (s *searcher) searchFolder(ctx context.Context, path string) error {
-	walk, err := newSelection(path, s.request.Path, s.request.Glob, s.request.Filter)
+	walk, err := s.user.newSelection(path, s.request.Path, s.request.Glob, s.request.Filter)
 	if err != nil {
 		return err
 	}

@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/mirage/mirage/pkg/internal/gitrepo"
 	"github.com/mirage/mirage/pkg/internal/tree"
 )
 
@@ -15,6 +16,7 @@ import (
 type selection struct {
 	top    string
 	filter tree.Filter
+	gitEnv gitrepo.Environment
 	// globs are the readings of the caller's glob, and wanted is their rules.
 	globs  []string
 	wanted tree.Rules
@@ -27,8 +29,8 @@ type selection struct {
 }
 
 // newSelection selects in the folder top, which the caller wrote as written.
-func newSelection(top, written, glob string, filter tree.Filter) (selection, error) {
-	s := selection{top: top, filter: filter}
+func (u User) newSelection(top, written, glob string, filter tree.Filter) (selection, error) {
+	s := selection{top: top, filter: filter, gitEnv: u.Env}
 	s.filter.Exclude, s.filter.SkipUnreadable = nil, true
 	for _, exclude := range filter.Exclude {
 		s.filter.Exclude = append(s.filter.Exclude, readings(exclude, top, written)...)
@@ -78,6 +80,7 @@ func (s selection) globDepth() int {
 func (s selection) each(ctx context.Context, visit func(tree.Entry) bool) (stopped bool, err error) {
 	walker := tree.Walker{
 		Filter:     s.filter,
+		GitEnv:     s.gitEnv,
 		From:       s.from,
 		Names:      s.names,
 		Unreadable: func(path string, err error) { s.skip(path, unreadable(err)) },

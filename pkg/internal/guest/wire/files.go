@@ -218,6 +218,8 @@ type Deleted struct {
 type Pack struct {
 	Path   string
 	Filter tree.Filter
+	// Pieces says that the host reads more than a plain tar.
+	Pieces bool
 }
 
 // Unpack writes the call's byte stream to an archive.Target.

@@ -1,0 +1,232 @@
+package archive
+
+import (
+	"archive/tar"
+	"errors"
+	"io/fs"
+	"math"
+	"os"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/mirage/mirage/pkg/internal/errdefs"
+	"github.com/mirage/mirage/pkg/internal/hostfs"
+)
+
+const (
+	// uncachedRead is large because nothing reads ahead of it.
+	uncachedRead = 2 << 20
+	// maxGenerated bounds what a file may hold past the size that it states. Some in /proc
+	// never end.
+	maxGenerated = 1 << 30
+)
+
+// isGenerated recognises the files of /proc and /sys, which the kernel makes up as they
+// are read. They state a size of nothing or of one page, whatever they hold.
+func isGenerated(info fs.FileInfo) bool {
+	return hostfs.Allocated(info) == 0 && (info.Size() == 0 || info.Size() == int64(os.Getpagesize()))
+}
+
+// addFile sends what reading a file gives, whatever size it states, and closes it.
+func (p *packer) addFile(name string, file *os.File) error {
+	defer file.Close()
+	info, err := file.Stat()
+	if err != nil {
+		return err
+	}
+	sparse := !p.source.PlainTar && hasHoles(file, info)
+	if !sparse && info.Size() < bufferSize {
+		n, err := contentOf(file).readAt(p.buffer, 0)
+		if err != nil {
+			return p.skipOrFail(name, info, err)
+		}
+		if n < len(p.buffer) {
+			return p.addContent(name, info, p.buffer[:n])
+		}
+	}
+
+	content, buffer := contentOf(file), p.buffer
+	if p.source.UncachedFrom > 0 && info.Size() >= p.source.UncachedFrom {
+		content.bypassCache()
+		if p.uncachedBuffer == nil {
+			p.uncachedBuffer = make([]byte, uncachedRead)
+		}
+		buffer = p.uncachedBuffer
+	}
+	large := largeFile{name: name, file: file, before: info, sparse: sparse, content: content, buffer: buffer}
+	send := p.sendPieces
+	if p.source.PlainTar {
+		send = p.sendPlain
+	}
+	size, err := send(&large)
+	if err != nil {
+		return err
+	}
+	p.report.Files++
+	p.report.Bytes += size
+	if large.changed() {
+		p.report.noteChanged(name)
+	}
+	return nil
+}
+
+// hasHoles asks the file system, since a compressed file also takes less than its size.
+func hasHoles(file *os.File, info fs.FileInfo) bool {
+	if hostfs.Allocated(info) >= info.Size() {
+		return false
+	}
+	hole, err := file.Seek(0, unix.SEEK_HOLE)
+	if err != nil || hole >= info.Size() {
+		return false
+	}
+	// Some of the kernel's files answer 0 to any seek. No offset is both a hole and data.
+	data, err := file.Seek(hole, unix.SEEK_DATA)
+	return errors.Is(err, unix.ENXIO) || err == nil && data > hole
+}
+
+// largeFile is a file that is sent while it is being read.
+type largeFile struct {
+	name    string
+	file    *os.File
+	before  fs.FileInfo
+	sparse  bool
+	content *content
+	buffer  []byte
+}
+
+func (f *largeFile) changed() bool {
+	now, err := f.file.Stat()
+	return err != nil || now.Size() != f.before.Size() || !isGenerated(now) && !now.ModTime().Equal(f.before.ModTime())
+}
+
+// each reads from offset up to end, or to the end of the file, and returns how far it came.
+func (f *largeFile) each(offset, end int64, take func(offset int64, data []byte) error) (int64, error) {
+	for offset < end {
+		piece := f.buffer[:min(int64(len(f.buffer)), end-offset)]
+		n, err := f.content.readAt(piece, offset)
+		if err != nil {
+			return offset, unreadable(f.file.Name(), err)
+		}
+		if n == 0 {
+			break
+		}
+		if err := take(offset, piece[:n]); err != nil {
+			return offset, err
+		}
+		offset += int64(n)
+	}
+	return offset, nil
+}
+
+// sendPieces returns the size of the copy. A file that shrinks ends early, and one that
+// grows is followed only once, since it might never stop.
+func (p *packer) sendPieces(f *largeFile) (size int64, err error) {
+	if err := p.out.WriteHeader(header(typePieces, f.name, f.before)); err != nil {
+		return 0, err
+	}
+	expected, send := f.before.Size(), f.sendAll
+	if f.sparse {
+		expected, send = hostfs.Allocated(f.before), f.sendExtents
+	}
+	if err := writeNumbers(p.raw, expected); err != nil {
+		return 0, err
+	}
+	size, err = send(func(offset int64, data []byte) error { return writePiece(p.raw, offset, data) })
+	if err != nil {
+		return 0, err
+	}
+	return size, writePiece(p.raw, size, nil)
+}
+
+func (f *largeFile) sendAll(take func(int64, []byte) error) (int64, error) {
+	stated := f.before.Size()
+	size, err := f.each(0, stated, take)
+	if err != nil || size < stated {
+		return size, err
+	}
+	now, err := f.file.Stat()
+	if err != nil {
+		return 0, err
+	}
+	if now.Size() != stated {
+		return f.each(size, now.Size(), take)
+	}
+	// The size has not changed, so anything more shows that it is untrue.
+	limit := stated + min(maxGenerated, math.MaxInt64-stated)
+	if size, err = f.each(size, limit, take); err == nil && size == limit {
+		err = errdefs.New(errdefs.LimitExceeded, "%s holds over %d bytes more than its size says", f.file.Name(), maxGenerated).
+			WithHint("Exclude it, or read a part of it with a command.")
+	}
+	return size, err
+}
+
+func (f *largeFile) sendExtents(take func(int64, []byte) error) (int64, error) {
+	size, reached := f.before.Size(), int64(0)
+	for extent, err := range hostfs.Extents(f.file) {
+		if err != nil {
+			return 0, unreadable(f.file.Name(), err)
+		}
+		if extent.Offset >= size || extent.Length <= 0 {
+			break
+		}
+		if reached, err = f.each(extent.Offset, min(extent.Offset+extent.Length, size), take); err != nil {
+			return 0, err
+		}
+	}
+	now, err := f.file.Stat()
+	if err != nil {
+		return 0, err
+	}
+	return max(reached, min(size, now.Size())), nil
+}
+
+// sendPlain sends as many bytes as the file had at first.
+func (p *packer) sendPlain(f *largeFile) (int64, error) {
+	entry := header(tar.TypeReg, f.name, f.before)
+	entry.Size = f.before.Size()
+	if err := p.out.WriteHeader(entry); err != nil {
+		return 0, err
+	}
+	size, err := f.each(0, entry.Size, func(_ int64, data []byte) error {
+		_, err := p.out.Write(data)
+		return err
+	})
+	if err == nil && (size < entry.Size || entry.Size < bufferSize) {
+		err = errdefs.New(errdefs.WrongState, "%s does not have the size that it had when its copy began", f.file.Name()).
+			WithHint("Wait until nothing writes to it, then copy again.")
+	}
+	return size, err
+}
+
+// content reads a file that was opened with O_NONBLOCK. An os.File would wait for one such
+// as /proc/kmsg, for ever.
+type content struct {
+	fd       int
+	path     string
+	uncached bool
+}
+
+func contentOf(file *os.File) *content { return &content{fd: int(file.Fd()), path: file.Name()} }
+
+// readAt fills p, unless the file ends or has no more for now.
+func (c *content) readAt(p []byte, offset int64) (int, error) {
+	done := 0
+	for done < len(p) {
+		n, err := unix.Pread(c.fd, p[done:], offset+int64(done))
+		if errors.Is(err, unix.ESPIPE) {
+			n, err = unix.Read(c.fd, p[done:]) // some of the kernel's files have no offsets
+		}
+		switch {
+		case errors.Is(err, unix.EINTR):
+		case errors.Is(err, unix.EINVAL) && c.uncached:
+			c.useCache() // for what is not aligned, as the end of a file is
+		case errors.Is(err, unix.EAGAIN), err == nil && n == 0:
+			return done, nil
+		case err != nil:
+			return done, &fs.PathError{Op: "read", Path: c.path, Err: err}
+		default:
+			done += n
+		}
+	}
+	return done, nil
+}
