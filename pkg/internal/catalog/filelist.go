@@ -42,7 +42,7 @@ type FileListArgs struct {
 // FilterArgs leave files out of a listing, a search or a copy.
 type FilterArgs struct {
 	Exclude   []string `json:"exclude,omitempty" desc:"Globs to leave out, as in .gitignore, such as node_modules or *.o." max:"1000"`
-	Gitignore bool     `json:"gitignore,omitempty" desc:"Also leave out what .gitignore files name."`
+	Gitignore bool     `json:"gitignore,omitempty" desc:"Also leave out what Git ignores."`
 }
 
 func (a FilterArgs) filter() tree.Filter {

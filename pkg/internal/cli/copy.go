@@ -85,7 +85,7 @@ func runCopyFlags(cmd *cobra.Command, args *catalog.RunCopyArgs) {
 	flags.StringArrayVar(&args.CopyIn, "copy-in", nil, "copy `HOST:GUEST` in before the command (repeatable)")
 	flags.StringArrayVar(&args.CopyOut, "copy-out", nil, "copy `GUEST:HOST` out after the command (repeatable)")
 	flags.StringArrayVar(&args.Exclude, "exclude", nil, "leave what matches this `GLOB` out of --copy-in (repeatable)")
-	flags.BoolVar(&args.Gitignore, "gitignore", false, "leave what .gitignore files name out of --copy-in")
+	flags.BoolVar(&args.Gitignore, "gitignore", false, "leave what Git ignores out of --copy-in")
 }
 
 // runOutcome keeps a run from seeming to have succeeded when its results are lost.

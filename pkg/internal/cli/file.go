@@ -125,7 +125,7 @@ func (a *app) fileEditCommand() *cobra.Command {
 
 func filterFlags(cmd *cobra.Command, args *catalog.FilterArgs) {
 	cmd.Flags().StringArrayVar(&args.Exclude, "exclude", nil, "leave out what matches this `GLOB`, as in .gitignore (repeatable)")
-	cmd.Flags().BoolVar(&args.Gitignore, "gitignore", false, "leave out what .gitignore files name")
+	cmd.Flags().BoolVar(&args.Gitignore, "gitignore", false, "leave out what Git ignores")
 }
 
 func filePagingFlags(cmd *cobra.Command, paging *catalog.FilePaging) {
