@@ -105,10 +105,11 @@ func (p pipeline) Call(ctx context.Context, req op.Request) (op.Result, error) {
 	if req.Op != HostInfo.Name && req.Op != Prune.Name {
 		host.Sweep(ctx)
 	}
+	trail := audit.In(host.Home.Dir, host.Settings.Audit)
 	return (&op.Pipeline[*machine.Host]{
 		Host:       host,
 		Operations: p.operations,
-		Gate:       policy.Gate{Home: host.Home},
-		Recorder:   audit.In(host.Home.Dir, host.Settings.Audit),
+		Gate:       policy.Gate{Home: host.Home, Recorder: trail},
+		Recorder:   trail,
 	}).Call(ctx, req)
 }

@@ -125,7 +125,11 @@ func configure(ctx context.Context, c *call, in ConfigureArgs) (result Configure
 	var applyErr error
 	err = c.Host.Reconfigure(ctx, v, func(r *store.Record) {
 		wanted := *r
-		if applyErr = in.applyTo(c, &wanted); applyErr == nil {
+		applyErr = in.applyTo(c, &wanted)
+		if applyErr == nil {
+			applyErr = in.keepHidden(v, r.Config.Mounts, wanted.Config.Mounts)
+		}
+		if applyErr == nil {
 			*r = wanted
 		}
 	})

@@ -68,7 +68,7 @@ func (a MountArgs) hiddenCredentials(config vm.Config) (notices []string) {
 				mount.Guest, quoteBelow(mount.Host, mount.found.Files), askByName))
 		}
 	}
-	return notices
+	return append(notices, a.hiddenByPerson(config)...)
 }
 
 const askByName = "If one is needed, copy it in by its own path with file_copy, which a person approves."

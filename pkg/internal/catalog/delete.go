@@ -26,7 +26,11 @@ var Delete = &def[DeleteArgs, DeleteResult]{
 		}
 		needs.Implies = without(deletionOf(c, v, in.Purge), []string{"vm_delete"})
 		if in.isFinal(c, v) && !in.DryRun {
-			needs.Risks = lossOf(c, v.Owner, "the VM "+v.Name)
+			forgotten, err := lossOfHiding(c, v)
+			if err != nil {
+				return needs, err
+			}
+			needs.Risks = append(lossOf(c, v.Owner, "the VM "+v.Name), forgotten...)
 		}
 		if in.Force {
 			needs.Implies = append(needs.Implies, "vm_stop")

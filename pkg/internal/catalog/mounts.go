@@ -18,7 +18,8 @@ type MountArgs struct {
 	Hide   []string `json:"hide,omitempty" desc:"Globs that the guest cannot see in the mounts." max:"1000"`
 	WritableArg
 
-	added []newMount
+	added  []newMount
+	author globAuthor
 	// writableHasOtherUse says that Writable needs no mount, since it is for a copy too.
 	writableHasOtherUse bool
 }
@@ -37,6 +38,13 @@ type newMount struct {
 func (a *MountArgs) resolveMounts(c *call) error {
 	if err := protect.CheckGlobs(a.Writable); err != nil {
 		return err
+	}
+	a.author = globAuthor{isAgent: !atTerminal(c)}
+	if len(a.Mounts) > 0 || len(a.Hide) > 0 {
+		var err error
+		if a.author, err = newGlobAuthor(c); err != nil {
+			return err
+		}
 	}
 	for _, spec := range a.Mounts {
 		paths, readOnly := strings.CutSuffix(spec, ":ro")
@@ -70,8 +78,10 @@ func (a MountArgs) applyMounts(config *vm.Config) error {
 	}
 	for _, added := range a.added {
 		mount := added.Mount
+		var persons []string
 		// Making a mount read-only must not uncover what it hid.
 		if i := slices.IndexFunc(config.Mounts, func(old vm.Mount) bool { return old.Guest == mount.Guest && old.Host == mount.Host }); i >= 0 {
+			persons = config.Mounts[i].PersonsHide()
 			if len(a.Hide) == 0 {
 				mount.Hide = config.Mounts[i].Hide
 			}
@@ -81,6 +91,8 @@ func (a MountArgs) applyMounts(config *vm.Config) error {
 		}
 		if config.OS == vm.MacOS {
 			mount.Credentials, mount.ShownCredentials = nil, nil // it cannot hide them, so the gate asks
+		} else if err := a.author.settle(&mount, persons); err != nil {
+			return err
 		}
 		mounts = append(mounts, mount)
 	}
@@ -100,7 +112,13 @@ func (a MountArgs) addGlobs(mounts []vm.Mount) error {
 			WithHint("Add one with --mount (mounts).")
 	}
 	for i, mount := range mounts {
-		mounts[i].Hide = append(without(mount.Hide, a.Hide), a.Hide...)
+		if len(a.Hide) > 0 {
+			mounts[i].Hide = append(without(mount.Hide, a.Hide), a.Hide...)
+			mounts[i].AgentHide = without(mount.AgentHide, a.Hide)
+			if err := a.author.settle(&mounts[i], mount.PersonsHide()); err != nil {
+				return err
+			}
+		}
 		mounts[i].Writable = append(without(mount.Writable, a.Writable), a.Writable...)
 		if a.Writable != nil && len(a.Writable) == 0 {
 			mounts[i].Writable = nil

@@ -54,7 +54,9 @@ func resolvePurge(_ context.Context, c *call, in *PurgeArgs) (needs op.Needs, er
 	}
 
 	var others []string
+	var vms []*store.VM
 	for _, t := range in.vms {
+		vms = append(vms, t.VM)
 		pinTrash(c, t.ID)
 		needs.VMs = append(needs.VMs, t.Name)
 		if len(t.Snapshots().Names())+len(t.Items()) > 0 {
@@ -78,6 +80,13 @@ func resolvePurge(_ context.Context, c *call, in *PurgeArgs) (needs op.Needs, er
 	}
 	if len(others) > 0 && !in.DryRun {
 		needs.Risks = []op.Risk{op.NewRisk(config.RiskLoss, "Remove from the trash, for good, what the agent did not make: %s.", op.Enumerate(others))}
+	}
+	if !in.DryRun {
+		forgotten, err := lossOfHiding(c, vms...)
+		if err != nil {
+			return needs, err
+		}
+		needs.Risks = append(needs.Risks, forgotten...)
 	}
 	return needs, confirmed(in.Confirm, in.DryRun)
 }

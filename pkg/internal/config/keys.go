@@ -109,7 +109,7 @@ func (p *Profile) keys() []key {
 		{"allow", list(&p.Allow, checkRule), "Calls that run."},
 		{"ask", list(&p.Ask, checkRule), "Calls that wait for a person. Beats allow."},
 		{"deny", list(&p.Deny, checkRule), "Calls that are refused. Beats ask and allow."},
-		{"without_approval", list(&p.WithoutApproval, checkRisk), "Risks that need no approval: network, widening, expose, secrets, credentials, protected, loss, settings, or * for all."},
+		{"without_approval", list(&p.WithoutApproval, checkRisk), "Risks that need no approval: network, widening, expose, secrets, credentials, hidden, protected, loss, settings, or * for all."},
 		{"approve_at_host", boolean(&p.ApproveAtHost), "Take approvals only from `mirage approve`, never from the caller's client."},
 		{"own_only", boolean(&p.OwnOnly), "Hide every VM that the caller did not make."},
 		{"read", list(&p.Read, checkFolder), "Host folders that may be read."},

@@ -56,11 +56,12 @@ type Quota struct {
 func builtinProfiles() map[string]*Profile {
 	all := []string{"*"}
 	return map[string]*Profile{
-		ReadOnlyProfile: {Allow: []string{"@read"}, Network: vm.NetNone, WithoutApproval: grantedByKey()},
+		ReadOnlyProfile: {Allow: []string{"@read", "vm_view"}, Network: vm.NetNone, WithoutApproval: grantedByKey()},
 		SandboxProfile: {
 			Allow: []string{
 				"vm_run", "vm_create", "vm_clone", "vm_start", "vm_stop", "vm_delete", "vm_exec", "vm_snapshot", "vm_revert",
-				"vm_list", "vm_info", "vm_logs", "vm_screenshot", "vm_input", "image_list", "image_pull", "host_info", "file_*", "job_*",
+				"vm_list", "vm_info", "vm_logs", "vm_screenshot", "vm_input", "vm_view",
+				"image_list", "image_pull", "host_info", "file_*", "job_*",
 			},
 			WithoutApproval: grantedByKey(),
 			OwnOnly:         true,

@@ -21,6 +21,8 @@ const (
 	RiskSecrets Risk = "secrets"
 	// RiskCredentials reads a credential file of the host.
 	RiskCredentials Risk = "credentials"
+	// RiskHidden reads what a person has hidden in a mount.
+	RiskHidden Risk = "hidden"
 	// RiskProtected lets a guest change a protected file.
 	RiskProtected Risk = "protected"
 	// RiskLoss deletes for good what is not the caller's own.
@@ -33,7 +35,7 @@ const (
 const anyRisk = "*"
 
 func risks() []Risk {
-	return []Risk{RiskNetwork, RiskWidening, RiskExpose, RiskSecrets, RiskCredentials, RiskProtected, RiskLoss, RiskSettings}
+	return []Risk{RiskNetwork, RiskWidening, RiskExpose, RiskSecrets, RiskCredentials, RiskHidden, RiskProtected, RiskLoss, RiskSettings}
 }
 
 // grantedByKey are the risks that a profile which starts from nothing can take only

@@ -34,18 +34,46 @@ func newHidden(mount vm.Mount) (*hidden, error) {
 	if _, err := tree.Compile(mount.Hide...); err != nil {
 		return nil, err
 	}
-	var folded []string
-	for _, glob := range mount.Hide {
-		folded = append(folded, pathfold.Fold(glob))
-		// A glob that was written as a whole path must not quietly hide nothing.
-		for _, top := range []string{mount.Host, mount.Guest} {
-			if below, ok := strings.CutPrefix(glob, top+"/"); ok && top != "" && below != "" {
-				folded = append(folded, pathfold.Fold("/"+below))
-			}
-		}
+	return compileHidden(spelledOut(mount))
+}
+
+func compileHidden(globs []string) (*hidden, error) {
+	folded := make([]string, len(globs))
+	for i, glob := range globs {
+		folded[i] = pathfold.Fold(glob)
 	}
 	rules, err := tree.Compile(folded...)
 	return &hidden{rules: rules, cleared: map[inode]uint64{}}, err
+}
+
+// spelledOut returns a mount's globs. One that was written as a whole path must not
+// quietly hide nothing, so it is given from the top of the mount too.
+func spelledOut(mount vm.Mount) (globs []string) {
+	for _, glob := range mount.Hide {
+		globs = append(globs, glob)
+		for _, top := range []string{mount.Host, mount.Guest} {
+			if below, ok := strings.CutPrefix(glob, top+"/"); ok && top != "" && below != "" {
+				globs = append(globs, "/"+below)
+			}
+		}
+	}
+	return globs
+}
+
+// HiddenGlobs returns globs for all that a mount would hide if it began now. They do not
+// depend on where it is mounted, or on the links in its folder.
+func HiddenGlobs(mount vm.Mount) ([]string, error) {
+	hidden, err := newHidden(mount)
+	if err != nil {
+		return nil, err
+	}
+	return append(spelledOut(mount), hidden.linkTargets(mount.Host)...), nil
+}
+
+// Hides returns a test of whether a mount with these globs hides a path below its top.
+func Hides(globs []string) (func(path string) bool, error) {
+	hidden, err := compileHidden(globs)
+	return hidden.covers, err
 }
 
 // NotHidden returns those of some host paths in a mount that its globs do not hide.
@@ -62,10 +90,16 @@ func NotHidden(mount vm.Mount, paths []string) ([]string, error) {
 // addLinkTargets hides what the hidden links in a folder lead to. Otherwise hiding a
 // .env that is a link would hide nothing.
 func (h *hidden) addLinkTargets(top string) {
-	if len(h.rules) == 0 {
-		return
+	for _, glob := range h.linkTargets(top) {
+		rule, _ := tree.Compile(pathfold.Fold(glob)) // too long a path hides nothing
+		h.rules = append(h.rules, rule...)
 	}
-	var targets tree.Rules
+}
+
+func (h *hidden) linkTargets(top string) (globs []string) {
+	if len(h.rules) == 0 {
+		return nil
+	}
 	// What cannot be read here, the guest cannot read either.
 	_ = filepath.WalkDir(top, func(path string, entry fs.DirEntry, err error) error {
 		if err != nil || entry.Type() != fs.ModeSymlink || !h.covers(strings.TrimPrefix(path, top+"/")) {
@@ -76,12 +110,11 @@ func (h *hidden) addLinkTargets(top string) {
 		target, inside := strings.CutPrefix(resolved, top+"/")
 		// A link in a hidden folder, such as node_modules, often leads to ordinary sources.
 		if inside && !h.covers(filepath.Dir(link)) && !strings.HasPrefix(link, target+"/") {
-			rule, _ := tree.Compile("/" + tree.Quote(pathfold.Fold(target))) // too long a path hides nothing
-			targets = append(targets, rule...)
+			globs = append(globs, "/"+tree.Quote(target))
 		}
 		return nil
 	})
-	h.rules = append(h.rules, targets...)
+	return globs
 }
 
 // names reports whether a glob names path itself. A glob for folders hides a

@@ -65,6 +65,8 @@ type Scope struct {
 	HidesPath func(path string) bool
 	// HidesCredentials says that mounts and copies leave out the host's credential files.
 	HidesCredentials bool
+	// KeepsHidden says that they also leave out what a person has hidden in any mount.
+	KeepsHidden bool
 	// Project is the host folder that the caller works in, if it has one.
 	Project string
 }

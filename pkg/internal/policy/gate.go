@@ -15,6 +15,8 @@ import (
 // edit the profiles anyway.
 type Gate struct {
 	Home store.Home
+	// Recorder gets the purges that a quota causes. It may be nil.
+	Recorder op.Recorder
 	// Unattended is for calls that repeat by themselves. One that needs approval is
 	// refused, and neither files a request nor spends an answer.
 	Unattended bool
@@ -40,6 +42,7 @@ func (g Gate) Admit(client op.Client, operation op.Description) (op.Scope, error
 		HidesSecret:      hidesSecret,
 		HidesPath:        hidesPath,
 		HidesCredentials: profile.AsksAbout(config.RiskCredentials),
+		KeepsHidden:      profile.AsksAbout(config.RiskHidden),
 		Project:          profile.project(),
 	}, nil
 }
@@ -80,31 +83,32 @@ func (g Gate) Authorize(ctx context.Context, intent op.Intent) (op.Grant, error)
 	if max(byRules.verdict, byCommand) == ask {
 		risks = slices.Insert(risks, 0, askedByRule(intent, byRules.askedParts))
 	}
-	release, err := profile.reserve(ctx, g.Home, intent)
+	room := g.planRoom(ctx, profile, intent)
+	release, err := profile.reserve(ctx, g.Home, intent, room)
 	if err != nil {
 		return op.Grant{}, err
 	}
 	// This comes last, so that nobody is asked about a call that would be refused.
-	if err := g.approve(ctx, profile, intent, risks); err != nil {
+	needsApproval := len(approval.In(g.Home.Dir).Ungranted(intent.Client, risks)) > 0
+	if needsApproval {
+		err = g.approve(ctx, profile, intent, risks)
+	}
+	if err == nil {
+		err = g.makeRoom(ctx, room, intent)
+	}
+	if err != nil {
 		release()
 		return op.Grant{}, err
 	}
-	if profile.takesSpace(intent) {
-		profile.makeRoom(ctx, g.Home)
-	}
-	return op.Grant{TTL: profile.TTL, Release: release}, nil
+	return op.Grant{TTL: profile.TTL, Approved: needsApproval, Release: release}, nil
 }
 
 func (g Gate) approve(ctx context.Context, profile Profile, intent op.Intent, risks []op.Risk) error {
-	approvals := approval.In(g.Home.Dir)
-	if len(approvals.Ungranted(intent.Client, risks)) == 0 {
-		return nil
-	}
 	if g.Unattended {
 		return errdefs.New(errdefs.ApprovalRequired, "a person has to approve each call of %s, and this one would repeat by itself", intent.Op.Name).
 			WithHint("Use the tool, or allow it in the profile %q.", intent.Client.Profile)
 	}
-	return approvals.Spend(ctx, intent, risks, profile.ApproveAtHost)
+	return approval.In(g.Home.Dir).Spend(ctx, intent, risks, profile.ApproveAtHost)
 }
 
 func makesVMs(intent op.Intent) bool {

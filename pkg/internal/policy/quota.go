@@ -48,11 +48,11 @@ func (u usage) total() (sum config.Quota) {
 }
 
 // reserve holds the quota that a call needs until release is called.
-func (p Profile) reserve(ctx context.Context, home store.Home, intent op.Intent) (release func(), err error) {
+func (p Profile) reserve(ctx context.Context, home store.Home, intent op.Intent, plan room) (release func(), err error) {
 	if p.Quota == (config.Quota{}) {
 		return func() {}, nil
 	}
-	wanted := reservation{Format: reservationFormat, Owner: p.client.Owner(), SnapshotMB: snapshotMB(home, intent)}
+	wanted := reservation{Format: reservationFormat, Owner: p.client.Owner(), SnapshotMB: growthMB(home, intent)}
 	if intent.Needs.Config != nil {
 		wanted.Names, wanted.Hardware = sized(home, intent), intent.Needs.Config.Hardware
 	}
@@ -74,7 +74,7 @@ func (p Profile) reserve(ctx context.Context, home store.Home, intent op.Intent)
 	others := reservationsOf(dir, wanted.Owner)
 	owned := p.owned(home)
 	if p.takesSpace(intent) {
-		if err := p.checkSpace(home, owned, others); err != nil {
+		if err := p.checkSpace(home, owned, others, plan); err != nil {
 			return nil, err
 		}
 	}

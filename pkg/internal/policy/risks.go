@@ -25,6 +25,13 @@ func (p Profile) risksOf(home store.Home, needs op.Needs) ([]op.Risk, error) {
 		}
 		risks = append(risks, named...)
 	}
+	if p.AsksAbout(config.RiskHidden) {
+		named, err := hiddenRisks(home, needs)
+		if err != nil {
+			return nil, err
+		}
+		risks = append(risks, named...)
+	}
 	if needs.Before != nil && needs.Config != nil {
 		change := change{before: *needs.Before, after: *needs.Config, subject: subjectOf(needs)}
 		secrets, err := change.secretRisks(secret.NewStore(home.Dir))

@@ -9,6 +9,8 @@ type Mount struct {
 	ReadOnly bool   `json:"read_only,omitempty"`
 	// Hide has globs of the paths that the guest cannot see.
 	Hide []string `json:"hide,omitempty"`
+	// AgentHide has those of Hide that no person gave this mount.
+	AgentHide []string `json:"agent_hide,omitempty"`
 	// Writable has globs of the protected paths that the guest may change all the same.
 	Writable []string `json:"writable,omitempty"`
 	// Credentials has globs of the credential files that the guest cannot see. It is
@@ -16,6 +18,11 @@ type Mount struct {
 	Credentials []string `json:"credentials,omitempty"`
 	// ShownCredentials are the host paths of those that a person has let it see.
 	ShownCredentials []string `json:"shown_credentials,omitempty"`
+}
+
+// PersonsHide returns the globs of Hide that a person gave this mount.
+func (m Mount) PersonsHide() []string {
+	return slices.DeleteFunc(slices.Clone(m.Hide), func(glob string) bool { return slices.Contains(m.AgentHide, glob) })
 }
 
 // Equal reports whether two mounts show the same thing in the same place.

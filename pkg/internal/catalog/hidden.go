@@ -1,0 +1,115 @@
+package catalog
+
+import (
+	"fmt"
+	"slices"
+
+	"github.com/mirage/mirage/pkg/internal/config"
+	"github.com/mirage/mirage/pkg/internal/hiding"
+	"github.com/mirage/mirage/pkg/internal/op"
+	"github.com/mirage/mirage/pkg/internal/store"
+	"github.com/mirage/mirage/pkg/internal/vm"
+)
+
+// What a person has hidden in a host folder stays hidden in an agent's mounts and copies.
+
+// hiddenFrom returns what is hidden from the caller. For a person that is nothing.
+func hiddenFrom(c *call) (*hiding.Hidden, error) {
+	if !c.Scope.KeepsHidden {
+		return &hiding.Hidden{}, nil
+	}
+	return hiding.Load(c.Host.Home)
+}
+
+// hiddenIn returns the globs that the caller's mount or copy of a host folder has to hide.
+func hiddenIn(c *call, folder string) ([]string, error) {
+	if !c.Scope.SeesPath(folder) {
+		return nil, nil // the gate refuses the call
+	}
+	hidden, err := hiddenFrom(c)
+	if err != nil {
+		return nil, err
+	}
+	return hidden.Globs(folder)
+}
+
+// globAuthor is the caller who sets a mount's globs.
+type globAuthor struct {
+	isAgent bool
+	// keepsHidden says that the mount has to hide what a person hid.
+	keepsHidden bool
+	hidden      *hiding.Hidden
+}
+
+func newGlobAuthor(c *call) (globAuthor, error) {
+	hidden, err := hiddenFrom(c)
+	return globAuthor{isAgent: !atTerminal(c), keepsHidden: c.Scope.KeepsHidden, hidden: hidden}, err
+}
+
+// settle completes the globs that a call gives a mount, and notes whose they are.
+// persons are those that a person had given it.
+func (a globAuthor) settle(mount *vm.Mount, persons []string) error {
+	if !a.isAgent {
+		return nil
+	}
+	if a.keepsHidden {
+		required, err := a.hidden.Globs(mount.Host)
+		if err != nil {
+			return err
+		}
+		mount.Hide = hiding.Join(append(without(mount.Hide, persons), persons...), required)
+	}
+	mount.AgentHide = without(mount.Hide, persons)
+	return nil
+}
+
+// keepHidden comes before a VM's mounts change, under the lock of its record.
+func (a MountArgs) keepHidden(v *store.VM, before, after []vm.Mount) error {
+	if a.author.isAgent {
+		return hiding.Remember(v, before, after)
+	}
+	var hosts []string
+	for _, mount := range a.added {
+		hosts = append(hosts, mount.Host)
+	}
+	if len(hosts) == 0 {
+		return nil
+	}
+	return hiding.Forget(v, hosts)
+}
+
+// hiddenByPerson names the globs that a call's mounts have beyond those that it asked for.
+func (a MountArgs) hiddenByPerson(config vm.Config) (notices []string) {
+	for _, mount := range config.Mounts {
+		isNew := slices.ContainsFunc(a.added, func(added newMount) bool { return added.Guest == mount.Guest })
+		if !isNew || !a.author.keepsHidden || config.OS == vm.MacOS {
+			continue
+		}
+		if globs, _ := a.author.hidden.Globs(mount.Host); len(globs) > 0 { // an error has failed the call
+			notices = append(notices, fmt.Sprintf("The mount %s hides what a person has hidden in that folder: %s. %s",
+				mount.Guest, op.Enumerate(globs), askByName))
+		}
+	}
+	return notices
+}
+
+// lossOfHiding is the risk of deleting for good the last VMs that say what a person hid.
+// For a VM that is not the caller's own, the loss itself asks.
+func lossOfHiding(c *call, vms ...*store.VM) ([]op.Risk, error) {
+	var ids []string
+	for _, v := range vms {
+		ids = append(ids, v.ID)
+	}
+	if !slices.ContainsFunc(vms, func(v *store.VM) bool { return v.Owner == c.Client.Owner() }) {
+		return nil, nil
+	}
+	hidden, err := hiddenFrom(c)
+	if err != nil {
+		return nil, err
+	}
+	folders := hidden.LastKeptBy(ids...)
+	if len(folders) == 0 {
+		return nil, nil
+	}
+	return []op.Risk{op.NewRisk(config.RiskHidden, "Forget what you have hidden in %s, along with the VM that you set it on.", op.Enumerate(folders))}, nil
+}
