@@ -88,7 +88,9 @@ func TestWhatProfilesOffer(t *testing.T) {
 	home.Configure("[profiles.no-exec]\nextends = 'default'\ndeny = ['vm_exec']")
 	offered := func(flags ...string) []tool { return listTools(t, home.MCP(t.TempDir(), flags...)) }
 
-	reading := slices.DeleteFunc(offered("--toolsets", "all"), func(tool tool) bool { return !*tool.Annotations.ReadOnlyHint })
+	reading := slices.DeleteFunc(offered("--toolsets", "all"), func(tool tool) bool {
+		return !*tool.Annotations.ReadOnlyHint && tool.Name != "vm_view"
+	})
 	if got := namesOf(offered("--toolsets", "all", "--profile", "readonly")); !slices.Equal(got, namesOf(reading)) {
 		t.Errorf("readonly offers %v", got)
 	}

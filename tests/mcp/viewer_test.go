@@ -113,3 +113,20 @@ func TestAPageEndsWithTheTokenThatOpenedIt(t *testing.T) {
 	awaitEnd("the server's last token", own)
 	rig.Equal(t, "the page of a token that holds", statusOf(t, named), http.StatusOK)
 }
+
+func TestNarrowProfilesOpenAndEndAPageOfTheirOwn(t *testing.T) {
+	home := rig.New(t)
+	home.Env = append(home.Env, "BROWSER=false")
+	defer home.Run("view", "--stop")
+	home.Run("create", "private")
+	persons := strings.TrimSpace(home.Run("view"))
+	for profile, snapshots := range map[string]int{"readonly": http.StatusOK, "sandbox": http.StatusNotFound} {
+		server := home.MCP(t.TempDir(), "--profile", profile)
+		page := rig.Call[struct{ URL string }](server, "vm_view", "{}").URL
+		rig.Equal(t, "the page under "+profile, statusOf(t, page), http.StatusOK)
+		rig.Equal(t, "a person's VM under "+profile, statusOf(t, strings.Replace(page, "/?", "/vms/private/snapshots?", 1)), snapshots)
+		do(server, "vm_view", `{"stop":true,"name":"deleted"}`)
+		rig.Equal(t, "the page once it is ended", statusOf(t, page), 0)
+	}
+	rig.Equal(t, "the person's page", statusOf(t, persons), http.StatusOK)
+}

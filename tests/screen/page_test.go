@@ -204,3 +204,51 @@ func approvesThePage(t *testing.T, h *rig.Home) {
 	rig.Contains(t, look(), "approval_required")
 	rig.Contains(t, watch(), "PNG")
 }
+
+func asksAtThePage(t *testing.T, h *rig.Home) {
+	defer h.Configure("")
+	defer h.Run("view", "--stop")
+	address := rig.Call[struct{ URL string }](h.MCP(t.TempDir()), "vm_view", `{"name": "desk"}`).URL
+	waiting := func() []struct{ ID string } {
+		return rig.JSON[struct{ Requests []struct{ ID string } }](h, "approve").Requests
+	}
+	answer := func(flags ...string) {
+		t.Helper()
+		rig.Eventually(t, "one request waits", func() bool { return len(waiting()) == 1 })
+		h.Run(append([]string{"approve", waiting()[0].ID}, flags...)...)
+	}
+	recorded := func() int { return strings.Count(h.Run("audit", "-n", "0"), "vm_screenshot") }
+	// The page reconnects, and the gate looks again, once a second.
+	letThePageRepeat := func() { time.Sleep(3 * time.Second) }
+	const live = `document.body.classList.contains("live")`
+
+	page := openTab(t, address)
+	page.await(live)
+	page.do(press("#take-over"))
+	page.awaitText("take-over", "Hand back")
+	h.Configure("[profiles.default]\nask = ['vm_input']\n")
+	page.awaitText("take-over", "Take over")
+	answer()
+	page.do(press("#take-over"))
+	page.awaitText("take-over", "Hand back")
+	letThePageRepeat()
+	rig.Equal(t, "approved control lasts", page.evaluate(`document.getElementById("take-over").textContent`), "Hand back")
+
+	before := recorded()
+	h.Configure("[profiles.default]\nask = ['vm_screenshot']\n")
+	page.awaitText("placeholder", "mirage approve")
+	answer("--deny")
+	page.awaitText("placeholder", "a person refused")
+	letThePageRepeat()
+	rig.Equal(t, "requests after the denial", len(waiting()), 0)
+	rig.Equal(t, "lines for the request and its denial", recorded()-before, 2)
+	page.do(press("#ask-again"))
+	answer()
+	page.await(live)
+
+	h.Configure("[profiles.default]\nask = ['vm_screenshot', 'vm_input']\n")
+	page.do(press("#take-over"))
+	rig.Eventually(t, "only the take-over waits", func() bool { return len(waiting()) == 1 })
+	h.Run("view", "--stop")
+	rig.Equal(t, "requests of a page that has ended", len(waiting()), 0)
+}

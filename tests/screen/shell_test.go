@@ -27,6 +27,7 @@ func TestShell(t *testing.T) {
 		{"page", showsThePage},
 		{"a page has its caller's permissions", limitsThePage},
 		{"a page has approvals of its own", approvesThePage},
+		{"a page follows a change of its profile", asksAtThePage},
 		{"other states", followsTheState},
 	} {
 		t.Run(step.name, func(t *testing.T) { step.run(t, h.In(t)) })

@@ -34,6 +34,9 @@ const (
 	maxShown = 16 << 10
 )
 
+// ErrRefused is in the error of a call that a person has denied.
+var ErrRefused = errors.New("a person refused")
+
 // State is where a request stands.
 type State string
 
@@ -59,6 +62,8 @@ type Request struct {
 	Lasting []string `json:"lasting,omitempty"`
 	// Digest binds the request to the caller, the arguments and all they resolved to.
 	Digest string `json:"digest"`
+	// Page is the id of the viewer's page that asks, if one does.
+	Page string `json:"page,omitempty"`
 	// HostOnly says that the caller's own client may not bring the answer.
 	HostOnly bool `json:"host_only,omitempty"`
 }
@@ -119,6 +124,7 @@ func (s Store) Spend(ctx context.Context, intent op.Intent, risks []op.Risk, hos
 			Format: format, ID: vm.NewID(), State: Pending, Expires: s.now().Add(Lifetime),
 			Caller: caller, Op: intent.Op.Name, Args: intent.Args, Digest: digest, HostOnly: hostOnly,
 		}
+		request.Page, _ = intent.Needs.ID(op.PageTarget, "")
 		for _, risk := range s.Ungranted(intent.Client, risks) {
 			request.Grants = append(request.Grants, risk.Sentence)
 			if risk.Lasting != "" {
@@ -144,7 +150,7 @@ func (s Store) settle(request Request) error {
 		return err
 	}
 	if request.State != Granted {
-		return errdefs.New(errdefs.Denied, "a person refused this call of %s", request.Op).WithHint("Ask them what to do instead.")
+		return errdefs.New(errdefs.Denied, "%w this call of %s", ErrRefused, request.Op).WithHint("Ask them what to do instead.")
 	}
 	return nil
 }

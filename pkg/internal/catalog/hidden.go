@@ -21,18 +21,6 @@ func hiddenFrom(c *call) (*hiding.Hidden, error) {
 	return hiding.Load(c.Host.Home)
 }
 
-// hiddenIn returns the globs that the caller's mount or copy of a host folder has to hide.
-func hiddenIn(c *call, folder string) ([]string, error) {
-	if !c.Scope.SeesPath(folder) {
-		return nil, nil // the gate refuses the call
-	}
-	hidden, err := hiddenFrom(c)
-	if err != nil {
-		return nil, err
-	}
-	return hidden.Globs(folder)
-}
-
 // globAuthor is the caller who sets a mount's globs.
 type globAuthor struct {
 	isAgent bool

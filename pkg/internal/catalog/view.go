@@ -3,6 +3,7 @@ package catalog
 import (
 	"context"
 
+	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/op"
 	"github.com/mirage/mirage/pkg/internal/viewer"
 )
@@ -19,7 +20,11 @@ var View = &def[ViewArgs, ViewResult]{
 		if in.Name == "" {
 			return op.Needs{}, nil
 		}
-		return needVM(c, &in.Name)
+		needs, err := needVM(c, &in.Name)
+		if in.Stop && errdefs.Is(err, errdefs.NotFound) {
+			return op.Needs{VMs: []string{in.Name}}, nil // a page outlives the VM that it was opened for
+		}
+		return needs, err
 	},
 	Run: view,
 }

@@ -2,14 +2,13 @@ package catalog
 
 import (
 	"context"
-	"errors"
 	"image"
-	"io"
 	"slices"
 	"strings"
+	"sync"
 
+	"github.com/mirage/mirage/pkg/internal/approval"
 	"github.com/mirage/mirage/pkg/internal/audit"
-	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/machine"
 	"github.com/mirage/mirage/pkg/internal/op"
 	"github.com/mirage/mirage/pkg/internal/policy"
@@ -19,18 +18,43 @@ import (
 )
 
 // ViewerHost returns what a caller's page sees. Each thing that the page does
-// passes the gate as the operation that it amounts to.
-func ViewerHost(client op.Client) viewer.Host { return viewerHost{client} }
+// passes the gate as the operation that it amounts to. page is its id.
+func ViewerHost(client op.Client, page string) viewer.Host {
+	return &viewerHost{client: client, page: page, attempts: map[string]*attempts{}}
+}
 
-type viewerHost struct{ client op.Client }
+type viewerHost struct {
+	client op.Client
+	page   string
 
-// pageCall is a page's use of an operation.
+	mu sync.Mutex
+	// attempts has an entry for the id of each VM whose screen the page has asked for.
+	attempts map[string]*attempts
+}
+
+// pageCall is a page's use of an operation. What the page fetches by itself neither
+// asks nor records.
 type pageCall struct {
 	as   op.Info
 	need func(*call, *string) (op.Needs, error)
-	// deliberate is false for what the page repeats by itself. That is not audited,
-	// and does not ask for approval.
-	deliberate bool
+	// vm, if set, is the VM that is meant, whichever has its name now.
+	vm *op.Target
+	// asks says that the call may file a request for approval, and spend the answer.
+	asks bool
+	// records, if set, chooses the outcomes that go to the audit trail.
+	records func(outcome error) bool
+}
+
+// selective is a recorder that passes over some outcomes.
+type selective struct {
+	op.Recorder
+	records func(outcome error) bool
+}
+
+func (s selective) End(intent op.Intent, result op.Result, outcome error) {
+	if s.records(outcome) {
+		s.Recorder.End(intent, result, outcome)
+	}
 }
 
 type pageArgs struct {
@@ -39,7 +63,7 @@ type pageArgs struct {
 	Page bool `json:"page"`
 }
 
-func (h viewerHost) call(ctx context.Context, p pageCall, name string, run func(*call) error) error {
+func (h *viewerHost) call(ctx context.Context, p pageCall, name string, run func(*call) error) error {
 	host, err := machine.Open(nil)
 	if err != nil {
 		return err
@@ -49,19 +73,25 @@ func (h viewerHost) call(ctx context.Context, p pageCall, name string, run func(
 		Run:  func(_ context.Context, c *call, _ pageArgs) (struct{}, error) { return struct{}{}, run(c) },
 	}
 	if p.need != nil {
-		operation.Resolve = func(_ context.Context, c *call, in *pageArgs) (op.Needs, error) { return p.need(c, &in.Name) }
+		operation.Resolve = func(_ context.Context, c *call, in *pageArgs) (op.Needs, error) {
+			c.Pins.Pin(op.PageTarget, "", h.page)
+			if p.vm != nil {
+				c.Pins.Pin(p.vm.Kind, p.vm.Name, p.vm.ID)
+			}
+			return p.need(c, &in.Name)
+		}
 	}
-	gate := policy.Gate{Home: host.Home, Unattended: !p.deliberate}
+	gate := policy.Gate{Home: host.Home, Unattended: !p.asks}
 	pipeline := &op.Pipeline[*machine.Host]{Host: host, Operations: []op.Operation[*machine.Host]{operation}, Gate: gate}
-	if p.deliberate {
-		pipeline.Recorder = audit.In(host.Home.Dir, host.Settings.Audit)
+	if p.records != nil {
+		pipeline.Recorder = selective{audit.In(host.Home.Dir, host.Settings.Audit), p.records}
 	}
 	_, err = operation.Invoke(ctx, pipeline, op.Request{Client: h.client}, pageArgs{name, true})
 	return err
 }
 
 // withVM is call for a look at one VM.
-func (h viewerHost) withVM(ctx context.Context, p pageCall, name string, run func(*call, *store.VM) error) error {
+func (h *viewerHost) withVM(ctx context.Context, p pageCall, name string, run func(*call, *store.VM) error) error {
 	p.need = needVM
 	return h.call(ctx, p, name, func(c *call) error {
 		v, err := findVM(c, name)
@@ -72,10 +102,10 @@ func (h viewerHost) withVM(ctx context.Context, p pageCall, name string, run fun
 	})
 }
 
-func (h viewerHost) VMs(ctx context.Context) (list []viewer.VM, err error) {
+func (h *viewerHost) VMs(ctx context.Context) (list []viewer.VM, err error) {
 	err = h.call(ctx, pageCall{as: List.Info}, "", func(c *call) error {
 		for _, v := range visibleVMs(c) {
-			entry := viewer.VM{Name: v.Name, State: v.Status.State, Source: v.Source, Hardware: v.Config.Hardware}
+			entry := viewer.VM{ID: v.ID, Name: v.Name, State: v.Status.State, Source: v.Source, Hardware: v.Config.Hardware}
 			if v.Status.State.Live() {
 				entry.Hardware = v.Status.Hardware
 			}
@@ -87,7 +117,7 @@ func (h viewerHost) VMs(ctx context.Context) (list []viewer.VM, err error) {
 	return list, err
 }
 
-func (h viewerHost) Snapshots(ctx context.Context, name string) (list []viewer.Snapshot, err error) {
+func (h *viewerHost) Snapshots(ctx context.Context, name string) (list []viewer.Snapshot, err error) {
 	err = h.withVM(ctx, pageCall{as: Info.Info}, name, func(_ *call, v *store.VM) error {
 		for _, snapshot := range v.Snapshots().List() {
 			list = append(list, viewer.Snapshot{Name: snapshot.Name, Created: snapshot.Created, Memory: snapshot.Memory != nil})
@@ -97,7 +127,7 @@ func (h viewerHost) Snapshots(ctx context.Context, name string) (list []viewer.S
 	return list, err
 }
 
-func (h viewerHost) LogDir(ctx context.Context, name string) (dir string, err error) {
+func (h *viewerHost) LogDir(ctx context.Context, name string) (dir string, err error) {
 	err = h.withVM(ctx, pageCall{as: Logs.Info}, name, func(_ *call, v *store.VM) error {
 		dir = v.LogDir()
 		return nil
@@ -105,64 +135,31 @@ func (h viewerHost) LogDir(ctx context.Context, name string) (dir string, err er
 	return dir, err
 }
 
-func (h viewerHost) connect(ctx context.Context, name string, deliberate bool) (guest *machine.Guest, err error) {
-	err = h.withVM(ctx, pageCall{as: Screenshot.Info, deliberate: deliberate}, name, func(c *call, v *store.VM) (err error) {
-		if !v.Status.State.Live() {
-			return machine.NotRunning(v)
-		}
-		guest, err = c.Host.Connect(ctx, v)
-		return err
-	})
-	return guest, err
+// connectLive is Connect without waking a VM.
+func connectLive(ctx context.Context, c *call, v *store.VM) (*machine.Guest, error) {
+	if !v.Status.State.Live() {
+		return nil, machine.NotRunning(v)
+	}
+	return c.Host.Connect(ctx, v)
 }
 
-func (h viewerHost) Thumbnail(ctx context.Context, name string, view screen.View) (*image.RGBA, error) {
-	guest, err := h.connect(ctx, name, false)
-	if err != nil {
-		return nil, err
-	}
-	defer guest.Close()
-	picture, _, err := guest.Screenshot(ctx, view)
+func (h *viewerHost) Thumbnail(ctx context.Context, name string, view screen.View) (picture *image.RGBA, err error) {
+	err = h.withVM(ctx, pageCall{as: Screenshot.Info}, name, func(c *call, v *store.VM) error {
+		guest, err := connectLive(ctx, c, v)
+		if err != nil {
+			return err
+		}
+		defer guest.Close()
+		picture, _, err = guest.Screenshot(ctx, view)
+		return err
+	})
 	return picture, err
 }
 
-func (h viewerHost) Screen(ctx context.Context, name string) (screen.Screen, error) {
-	guest, err := h.connect(ctx, name, true)
+func (h *viewerHost) End(ctx context.Context) error {
+	home, err := store.Locate()
 	if err != nil {
-		return nil, err
-	}
-	display, err := guest.Screen(ctx)
-	if err != nil {
-		_ = guest.Close()
-		return nil, err
-	}
-	return ownedScreen{display, guest}, nil
-}
-
-// ownedScreen closes the connection that a screen travels on along with it.
-type ownedScreen struct {
-	screen.Screen
-	connection io.Closer
-}
-
-func (s ownedScreen) Close() error { return errors.Join(s.Screen.Close(), s.connection.Close()) }
-
-func (h viewerHost) TakeOver(ctx context.Context, name string) error {
-	return h.call(ctx, pageCall{as: Input.Info, need: needRunning, deliberate: true}, name, func(*call) error { return nil })
-}
-
-func (h viewerHost) KeepWatching(ctx context.Context, name string) error {
-	return h.keep(ctx, pageCall{as: Screenshot.Info, need: needVM}, name)
-}
-
-func (h viewerHost) KeepControl(ctx context.Context, name string) error {
-	return h.keep(ctx, pageCall{as: Input.Info, need: needRunning}, name)
-}
-
-// keep takes the approval that began something to hold for as long as that lasts.
-func (h viewerHost) keep(ctx context.Context, p pageCall, name string) error {
-	if err := h.call(ctx, p, name, func(*call) error { return nil }); !errdefs.Is(err, errdefs.ApprovalRequired) {
 		return err
 	}
-	return nil
+	return approval.In(home.Dir).WithdrawPage(ctx, h.page)
 }

@@ -5,11 +5,13 @@ import (
 	"encoding/binary"
 	"image"
 	"net/http"
+	"slices"
+	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/coder/websocket"
 	"github.com/coder/websocket/wsjson"
-	"golang.org/x/sync/errgroup"
 
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/screen"
@@ -18,7 +20,7 @@ import (
 const (
 	frameInterval = 30 * time.Millisecond
 	// recheckInterval is how soon a change of permissions reaches an open page.
-	recheckInterval = 30 * time.Second
+	recheckInterval = time.Second
 	maxRequestSize  = 64 << 10
 )
 
@@ -46,12 +48,15 @@ type notice struct {
 
 // session is one page's live connection to one screen.
 type session struct {
-	host      Host
-	name      string
-	page      *websocket.Conn
-	hands     screen.Hands
-	inControl bool
-	allowedAt time.Time
+	watch Watch
+	page  *websocket.Conn
+
+	// deciding is held while inControl is decided on.
+	deciding  sync.Mutex
+	inControl atomic.Bool
+	// working is held while hands are in use.
+	working sync.Mutex
+	hands   screen.Hands
 }
 
 func (s server) serveScreen(w http.ResponseWriter, r *http.Request) {
@@ -61,35 +66,93 @@ func (s server) serveScreen(w http.ResponseWriter, r *http.Request) {
 	}
 	defer page.Close(websocket.StatusNormalClosure, "")
 	page.SetReadLimit(maxRequestSize)
-	live := session{host: s.host, name: r.PathValue("name"), page: page}
-	_ = wsjson.Write(r.Context(), page, notice{Error: errdefs.From(live.run(r.Context()))})
+	watch, err := s.host.Watch(r.Context(), r.PathValue("name"), r.URL.Query().Has("ask"))
+	if err == nil {
+		err = (&session{watch: watch, page: page}).run(r.Context())
+	}
+	_ = wsjson.Write(r.Context(), page, notice{Error: errdefs.From(err)})
 }
 
 // run ends only with an error.
-func (s *session) run(pageCtx context.Context) (err error) {
-	if s.hands.Screen, err = s.host.Screen(pageCtx, s.name); err != nil {
-		return err
-	}
-	defer s.hands.Screen.Close()
-	defer func() { _ = s.hands.Release(pageCtx) }()
+func (s *session) run(pageCtx context.Context) error {
+	s.hands.Screen = controlled{s.watch, &s.inControl}
+	defer s.watch.Close()
+	defer s.handBack(pageCtx)
 
-	group, ctx := errgroup.WithContext(pageCtx)
-	group.Go(func() error { return s.show(ctx) })
-	group.Go(func() error { return s.obey(ctx) })
-	group.Go(func() error { return s.recheck(ctx, recheckInterval) })
-	return group.Wait()
+	// Cancelling a read would close the connection before the page learns why the session
+	// has ended. So listen goes on until the caller closes it.
+	ctx, cancel := context.WithCancel(pageCtx)
+	defer cancel()
+	requests := make(chan request)
+	failures := make(chan error, 4)
+	go func() { failures <- s.listen(pageCtx, ctx.Done(), requests) }()
+	var work sync.WaitGroup
+	work.Go(func() { failures <- s.show(ctx) })
+	work.Go(func() { failures <- s.obey(ctx, requests) })
+	work.Go(func() { failures <- s.recheck(ctx) })
+	err := <-failures
+	cancel()
+	work.Wait()
+	return err
 }
 
-// recheck returns once the page may no longer watch.
-func (s *session) recheck(ctx context.Context, interval time.Duration) error {
+// listen passes on the page's requests until done is closed.
+func (s *session) listen(ctx context.Context, done <-chan struct{}, requests chan<- request) error {
+	for {
+		var r request
+		if err := wsjson.Read(ctx, s.page, &r); err != nil {
+			return err
+		}
+		select {
+		case requests <- r:
+		case <-done:
+			return nil
+		}
+	}
+}
+
+// controlled is a screen on which nothing can be pressed once control has ended, not even
+// the rest of a long text. What is held down can still be released.
+type controlled struct {
+	screen.Screen
+	inControl *atomic.Bool
+}
+
+func (c controlled) Send(ctx context.Context, events ...screen.Event) error {
+	if !c.inControl.Load() && slices.ContainsFunc(events, presses) {
+		return errOnlyWatching()
+	}
+	return c.Screen.Send(ctx, events...)
+}
+
+func presses(event screen.Event) bool {
+	if key, ok := event.(screen.KeyEvent); ok {
+		return key.Down
+	}
+	pointer, ok := event.(screen.PointerEvent)
+	return ok && pointer.Buttons != 0
+}
+
+func errOnlyWatching() error {
+	return errdefs.New(errdefs.WrongState, "the page only watches").WithHint("Take over first.")
+}
+
+// recheck ends the page's control once it may not have it, and returns once it may no
+// longer watch.
+func (s *session) recheck(ctx context.Context) error {
 	for {
 		select {
-		case <-time.After(interval):
+		case <-time.After(recheckInterval):
 		case <-ctx.Done():
 			return ctx.Err()
 		}
-		if err := s.host.KeepWatching(ctx, s.name); err != nil {
+		if err := s.watch.KeepWatching(ctx); err != nil {
 			return err
+		}
+		if refusal := s.keepControl(ctx); refusal != nil {
+			if err := wsjson.Write(ctx, s.page, notice{Error: errdefs.From(refusal)}); err != nil {
+				return err
+			}
 		}
 	}
 }
@@ -99,7 +162,7 @@ func (s *session) recheck(ctx context.Context, interval time.Duration) error {
 func (s *session) show(ctx context.Context) error {
 	var shown *image.RGBA
 	for {
-		frame, err := s.hands.Screen.Capture(ctx)
+		frame, err := s.watch.Capture(ctx)
 		if err != nil {
 			return err
 		}
@@ -125,17 +188,19 @@ func (s *session) show(ctx context.Context) error {
 	}
 }
 
-func (s *session) obey(ctx context.Context) error {
+func (s *session) obey(ctx context.Context, requests <-chan request) error {
 	for {
 		var r request
-		if err := wsjson.Read(ctx, s.page, &r); err != nil {
-			return err
+		select {
+		case r = <-requests:
+		case <-ctx.Done():
+			return ctx.Err()
 		}
 		err := s.handle(ctx, r)
 		if err == nil && r.TakeOver == nil {
 			continue
 		}
-		answer := notice{InControl: s.inControl}
+		answer := notice{InControl: s.inControl.Load()}
 		if err != nil {
 			answer.Error = errdefs.From(err)
 		}
@@ -147,18 +212,16 @@ func (s *session) obey(ctx context.Context) error {
 
 func (s *session) handle(ctx context.Context, r request) error {
 	if r.TakeOver != nil && *r.TakeOver {
-		return s.control(ctx, s.host.TakeOver(ctx, s.name))
-	} else if r.TakeOver != nil {
+		return s.takeOver(ctx)
+	}
+	if r.TakeOver != nil {
 		s.handBack(ctx)
 		return nil
 	}
-	if !s.inControl {
-		return errdefs.New(errdefs.WrongState, "the page only watches").WithHint("Take over first.")
-	}
-	if time.Since(s.allowedAt) > recheckInterval {
-		if err := s.control(ctx, s.host.KeepControl(ctx, s.name)); err != nil {
-			return err
-		}
+	s.working.Lock()
+	defer s.working.Unlock()
+	if !s.inControl.Load() {
+		return errOnlyWatching()
 	}
 	switch p := r.Pointer; {
 	case p != nil:
@@ -170,15 +233,34 @@ func (s *session) handle(ctx context.Context, r request) error {
 	}
 }
 
-// control acts on the host's verdict, and returns it.
-func (s *session) control(ctx context.Context, refusal error) error {
-	if s.inControl, s.allowedAt = true, time.Now(); refusal != nil {
+func (s *session) takeOver(ctx context.Context) error {
+	s.deciding.Lock()
+	defer s.deciding.Unlock()
+	if err := s.watch.TakeOver(ctx); err != nil {
+		s.handBack(ctx)
+		return err
+	}
+	s.inControl.Store(true)
+	return nil
+}
+
+// keepControl returns why the page has just lost control, if it has.
+func (s *session) keepControl(ctx context.Context) error {
+	s.deciding.Lock()
+	defer s.deciding.Unlock()
+	if !s.inControl.Load() {
+		return nil
+	}
+	err := s.watch.KeepControl(ctx)
+	if err != nil {
 		s.handBack(ctx)
 	}
-	return refusal
+	return err
 }
 
 func (s *session) handBack(ctx context.Context) {
-	s.inControl = false
+	s.inControl.Store(false) // this cuts short any text that is being typed
+	s.working.Lock()
+	defer s.working.Unlock()
 	_ = s.hands.Release(ctx) // a screen that has gone ends the session anyway
 }

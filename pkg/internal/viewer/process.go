@@ -49,6 +49,9 @@ type record struct {
 
 func (r record) url() string { return "http://" + r.Address + "/?token=" + r.Token }
 
+// id tells this page from every other, and does not give its token away.
+func (r record) id() string { return fmt.Sprintf("%.8x", sha256.Sum256([]byte(r.Token))) }
+
 // Folder holds the records of a home's viewers. There is one for each caller,
 // because a page can do no more than the caller who asked for it.
 type Folder struct{ home, dir string }
@@ -150,7 +153,7 @@ func spawn(ctx context.Context, path string, started record, life *os.File) (str
 
 // Serve is the process that Ensure starts. It returns when it has been idle for
 // idleLimit, its record is gone, or its caller's token has ended.
-func (f Folder) Serve(ctx context.Context, path string, hostFor func(op.Client) Host) error {
+func (f Folder) Serve(ctx context.Context, path string, hostFor func(client op.Client, page string) Host) error {
 	self, err := hostfs.ReadJSON[record](path, format)
 	if err != nil {
 		return err
@@ -162,7 +165,8 @@ func (f Folder) Serve(ctx context.Context, path string, hostFor func(op.Client) 
 		return err
 	}
 	var used atomic.Bool
-	routes := newRoutes(hostFor(self.Client))
+	host := hostFor(self.Client, self.id())
+	routes := newRoutes(host)
 	server := &http.Server{
 		ReadHeaderTimeout: 10 * time.Second,
 		ErrorLog:          zap.NewStdLog(zap.L()),
@@ -183,7 +187,7 @@ func (f Folder) Serve(ctx context.Context, path string, hostFor func(op.Client) 
 	if err := server.Serve(listener); !errors.Is(err, http.ErrServerClosed) {
 		return err
 	}
-	return nil
+	return host.End(context.WithoutCancel(ctx))
 }
 
 // awaitEnd counts both requests and a touch of the record as use. An open page

@@ -33,20 +33,28 @@ type Host interface {
 	Snapshots(ctx context.Context, name string) ([]Snapshot, error)
 	// LogDir returns the folder of a VM's logs.
 	LogDir(ctx context.Context, name string) (string, error)
-	// Thumbnail captures a screen once, and Screen opens it for watching. Neither
-	// starts or wakes a VM.
+	// Thumbnail captures a screen once, and Watch opens it. Neither starts or wakes a
+	// VM. askAgain says that a person wants the screen although that was refused before.
 	Thumbnail(ctx context.Context, name string, view screen.View) (*image.RGBA, error)
-	Screen(ctx context.Context, name string) (screen.Screen, error)
-	// TakeOver asks whether the page may also send input.
-	TakeOver(ctx context.Context, name string) error
-	// KeepWatching and KeepControl ask whether what Screen and TakeOver allowed may
-	// go on.
-	KeepWatching(ctx context.Context, name string) error
-	KeepControl(ctx context.Context, name string) error
+	Watch(ctx context.Context, name string, askAgain bool) (Watch, error)
+	// End withdraws the requests for approval that the page has made.
+	End(ctx context.Context) error
+}
+
+// Watch is the open screen of one VM.
+type Watch interface {
+	screen.Screen
+	// KeepWatching asks whether the page may go on watching.
+	KeepWatching(ctx context.Context) error
+	// TakeOver asks whether the page may also send input, and KeepControl whether it may
+	// go on with that. The two are not called at the same time.
+	TakeOver(ctx context.Context) error
+	KeepControl(ctx context.Context) error
 }
 
 // VM is one entry in the page's list.
 type VM struct {
+	ID     string   `json:"id"`
 	Name   string   `json:"name"`
 	State  vm.State `json:"state"`
 	Source string   `json:"source"`

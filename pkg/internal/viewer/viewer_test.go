@@ -3,6 +3,7 @@ package viewer
 import (
 	"bytes"
 	"context"
+	"encoding/json"
 	"image"
 	"image/color"
 	"image/draw"
@@ -14,6 +15,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"syscall"
 	"testing"
 	"time"
@@ -32,6 +34,10 @@ type fakeHost struct {
 	logs   string
 	closed chan struct{}
 
+	mayNotWatch, mayNotControl atomic.Bool
+	// keyTime is how long each event takes.
+	keyTime time.Duration
+
 	mu     sync.Mutex
 	events []screen.Event
 }
@@ -39,17 +45,23 @@ type fakeHost struct {
 func (h *fakeHost) VMs(context.Context) ([]VM, error)                     { return []VM{{Name: "desk"}}, nil }
 func (h *fakeHost) Snapshots(context.Context, string) ([]Snapshot, error) { return nil, nil }
 func (h *fakeHost) LogDir(context.Context, string) (string, error)        { return h.logs, nil }
-func (h *fakeHost) Screen(context.Context, string) (screen.Screen, error) { return h, nil }
+func (h *fakeHost) End(context.Context) error                             { return nil }
+
+func (h *fakeHost) Watch(_ context.Context, name string, _ bool) (Watch, error) {
+	h.mayNotControl.Store(name == "locked")
+	return h, nil
+}
 
 func (h *fakeHost) Thumbnail(ctx context.Context, _ string, _ screen.View) (*image.RGBA, error) {
 	return h.Capture(ctx)
 }
 
-func (h *fakeHost) KeepWatching(ctx context.Context, name string) error { return h.TakeOver(ctx, name) }
-func (h *fakeHost) KeepControl(ctx context.Context, name string) error  { return h.TakeOver(ctx, name) }
+func (h *fakeHost) KeepWatching(context.Context) error { return deniedIf(h.mayNotWatch.Load()) }
+func (h *fakeHost) KeepControl(context.Context) error  { return deniedIf(h.mayNotControl.Load()) }
+func (h *fakeHost) TakeOver(context.Context) error     { return deniedIf(h.mayNotControl.Load()) }
 
-func (h *fakeHost) TakeOver(_ context.Context, name string) error {
-	if name == "locked" {
+func deniedIf(denied bool) error {
+	if denied {
 		return errdefs.New(errdefs.Denied, "not this one")
 	}
 	return nil
@@ -67,6 +79,7 @@ func (h *fakeHost) Capture(context.Context) (*image.RGBA, error) {
 }
 
 func (h *fakeHost) Send(_ context.Context, events ...screen.Event) error {
+	time.Sleep(h.keyTime)
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	h.events = append(h.events, events...)
@@ -241,17 +254,48 @@ func TestTheBrowsersCommandLineHoldsNoToken(t *testing.T) {
 	}
 }
 
-func TestWatchingEndsWithItsPermission(t *testing.T) {
-	live := session{host: &fakeHost{}, name: "locked"}
-	if err := live.recheck(t.Context(), time.Millisecond); !errdefs.Is(err, errdefs.Denied) {
-		t.Errorf("got %v", err)
+// awaitRefusal reads past pictures and other notices.
+func (p page) awaitRefusal() {
+	p.Helper()
+	ctx, cancel := context.WithTimeout(p.Context(), time.Minute)
+	defer cancel()
+	for {
+		kind, data, err := p.Read(ctx)
+		must(p.T, err)
+		if kind != websocket.MessageText {
+			continue
+		}
+		var got notice
+		must(p.T, json.Unmarshal(data, &got))
+		if got.Error != nil && got.Error.Code == errdefs.Denied && !got.InControl {
+			return
+		}
 	}
 }
 
+func TestWatchingEndsWithItsPermission(t *testing.T) {
+	host, base := serve(t)
+	p := openPage(t, base, "desk")
+	host.mayNotWatch.Store(true)
+	p.awaitRefusal()
+	<-host.closed
+}
+
 func TestControlEndsWithItsPermission(t *testing.T) {
-	host := &fakeHost{}
-	live := session{host: host, name: "locked", hands: screen.Hands{Screen: host}, inControl: true}
-	if err := live.handle(t.Context(), request{Text: "a"}); !errdefs.Is(err, errdefs.Denied) || live.inControl || len(host.received()) > 0 {
-		t.Errorf("got %v, and the screen %v", err, host.received())
+	host, base := serve(t)
+	host.keyTime = 10 * time.Millisecond
+	p := openPage(t, base, "desk")
+	p.expectNotice(`{"take_over": true}`, true, "")
+	const length = 10000
+	p.send(`{"text": "` + strings.Repeat("a", length) + `"}`)
+	p.expectPatch("\x01\x2c\x00\xc8\x00a\x00\x05", image.Pt(1, 1))
+	host.mayNotControl.Store(true)
+	p.awaitRefusal()
+	must(t, p.CloseNow())
+	<-host.closed
+
+	events := host.received()
+	if len(events) >= 2*length || events[len(events)-1] != (screen.KeyEvent{Key: 'a'}) {
+		t.Errorf("the screen got %d events, and last %v", len(events), events[len(events)-1])
 	}
 }

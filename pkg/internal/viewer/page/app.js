@@ -16,6 +16,8 @@ let selected = null;
 let live = null;
 let log = { source: "console", cursor: 0 };
 let toastTimer = 0;
+// A refusal holds while the page reconnects by itself, and until a person asks for the screen.
+let askedFor = true;
 
 async function get(url) {
   const response = await fetch(url).catch(() => {
@@ -73,12 +75,13 @@ function showThumbnail(vm, row) {
 function select() {
   const wanted = location.hash.slice(1);
   const vm = (wanted ? vms.find(({ name }) => name === wanted) : (vms.find(hasScreen) ?? vms[0])) ?? null;
-  const changed = vm?.name !== selected?.name;
+  const changed = vm?.name !== selected?.name || vm?.id !== selected?.id;
   selected = vm;
   if (changed) {
     if (vm) history.replaceState(null, "", `#${vm.name}`);
     disconnect();
     $("placeholder").textContent = "Connecting…";
+    $("ask-again").hidden = true;
     $("snapshots").replaceChildren();
     chooseLog(log.source);
   }
@@ -110,15 +113,30 @@ function whyNoScreen(vm) {
 function showScreen() {
   if (!hasScreen(selected) || document.hidden) {
     disconnect();
+    $("ask-again").hidden = true;
     $("placeholder").textContent = hasScreen(selected) ? "" : whyNoScreen(selected);
     return;
   }
-  live ??= new LiveScreen($("screen"), `ws://${location.host}${about(selected, "screen")}`, {
+  if (live) return;
+  live = new LiveScreen($("screen"), `ws://${location.host}${about(selected, "screen", askedFor ? { ask: 1 } : {})}`, {
     picture: () => setLive(true),
     control: setControl,
-    error: (problem) => ($("screen").hidden ? ($("placeholder").textContent = explain(problem)) : toast(explain(problem))),
+    error: (problem) => ($("screen").hidden ? showRefusal(problem) : toast(explain(problem))),
     close: disconnect,
   });
+  askedFor = false;
+}
+
+function showRefusal(problem) {
+  $("placeholder").textContent = explain(problem);
+  $("ask-again").hidden = problem.code !== "denied";
+}
+
+function askAgain() {
+  askedFor = true;
+  $("ask-again").hidden = true;
+  disconnect();
+  showScreen();
 }
 
 function disconnect() {
@@ -132,6 +150,7 @@ function setLive(isLive) {
   document.body.classList.toggle("live", isLive);
   $("screen").hidden = !isLive;
   $("placeholder").hidden = isLive;
+  if (isLive) $("ask-again").hidden = true;
 }
 
 function setControl(held) {
@@ -212,6 +231,7 @@ function sendAndFocus(request) {
   $("screen").focus();
 }
 
+$("ask-again").onclick = askAgain;
 $("filter").oninput = showList;
 $("take-over").onclick = () => live?.send({ take_over: $("take-over").ariaPressed !== "true" });
 $("three-keys").onclick = () => sendAndFocus({ keys: "ctrl+alt+delete" });
