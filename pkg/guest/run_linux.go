@@ -20,6 +20,9 @@ import (
 // first command.
 const coldplugDelay = time.Second
 
+// self is this program, even once its file has been replaced or hidden.
+const self = "/proc/self/exe"
+
 // run picks the program's role from how it was started.
 func run(args []string) error {
 	switch {
@@ -31,8 +34,10 @@ func run(args []string) error {
 		boot.Keep()
 	case slices.Equal(args[1:], []string{boot.ManagedFlag}):
 		return serveManaged()
+	case slices.Equal(args[1:], []string{agent.LeaderFlag}):
+		return agent.LeadSession()
 	case len(args) == 1:
-		machine := &agent.Linux{Settle: func() {}, PowerOff: boot.PowerOff}
+		machine := &agent.Linux{Settle: func() {}, PowerOff: boot.PowerOff, Self: self}
 		return serve(agent.New(machine), machine, func(context.Context) {})
 	}
 	return errors.New("this is Mirage's agent: run it inside a VM, as root, with no arguments")
@@ -46,7 +51,7 @@ func serveManaged() error {
 		boot.Coldplug(options.Display)
 		boot.WatchPowerButton()
 	})
-	machine := &agent.Linux{Managed: true, Settle: settle, PowerOff: boot.PowerOff}
+	machine := &agent.Linux{Managed: true, Settle: settle, PowerOff: boot.PowerOff, Self: self}
 	server := agent.New(machine)
 	boot.LoadVsock()
 	if options.Display {

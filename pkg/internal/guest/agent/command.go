@@ -4,6 +4,7 @@ import (
 	"errors"
 	"os"
 	"sync"
+	"sync/atomic"
 	"syscall"
 	"time"
 
@@ -89,10 +90,17 @@ func (s *Server) launch(c *command, request wire.Attach) error {
 // supervise collects the program's output and its exit.
 func (c *command) supervise(timeout time.Duration) {
 	var pumps sync.WaitGroup
+	var held atomic.Bool
+	done := func(stillOpen bool) {
+		if stillOpen {
+			held.Store(true)
+		}
+		pumps.Done()
+	}
 	collect := func(source *os.File, kind wire.Kind) {
 		if source != nil {
 			pumps.Add(1)
-			go pump(source, func(data []byte) { c.emit(kind, data) }, pumps.Done)
+			go pump(source, func(data []byte) { c.emit(kind, data) }, done)
 		}
 	}
 	collect(c.stdio.stdout, wire.KindData)
@@ -121,6 +129,8 @@ func (c *command) supervise(timeout time.Duration) {
 	}
 	c.stdio.commandEnded()
 	pumps.Wait()
+	// The children of a command that was killed may be slow to die.
+	exit.OutputHeld = held.Load() && !exit.TimedOut && status.Signal() != syscall.SIGKILL
 	c.update(func() { c.exit, c.input = &exit, nil })
 }
 

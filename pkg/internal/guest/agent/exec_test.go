@@ -222,6 +222,25 @@ func TestChildThatWritesOnOutlivesItsCommand(t *testing.T) {
 	eventually(t, "the child has finished", func() bool { return syscall.Access(dir+"/done", 0) == nil })
 }
 
+func TestTheExitSaysWhetherAChildStillHeldTheOutput(t *testing.T) {
+	guest, dir := agenttest.Start(t), t.TempDir()
+	// The child stays until its folder is removed, at the end of the test.
+	const child = `(while [ -d "$PWD" ]; do sleep 0.05; done)`
+	for line, want := range map[string]bool{
+		"echo hi":                                false,
+		"head -c 3000000 /dev/zero":              false,
+		child + " >/dev/null 2>&1 & echo hi":     false,
+		child + " & echo hi":                     true,
+		child + " >/dev/null & echo only stderr": true,
+		child + " 2>/dev/null & exit 3":          true,
+	} {
+		// A child that is yet to redirect its output holds it too.
+		if _, exit := output(t, guest, wire.Exec{Dir: dir, Command: strings.Replace(line, "& ", "& sleep 0.3; ", 1)}); exit.OutputHeld != want {
+			t.Errorf("%s: got %+v", line, exit)
+		}
+	}
+}
+
 func TestRetryNeverRunsTwice(t *testing.T) {
 	guest := agenttest.Start(t)
 	exec := wire.Exec{ID: "once", Dir: t.TempDir(), Command: "echo run >>log; cat log; exit 3"}

@@ -26,6 +26,9 @@ type Linux struct {
 	// Settle returns once the work that the boot put off is done.
 	Settle   func()
 	PowerOff func() error
+	// Self is the path of a program that honours LeaderFlag. Without one, a command on a
+	// terminal leads its own session.
+	Self string
 
 	cgroups  cgroups
 	identity identity

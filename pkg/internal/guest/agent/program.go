@@ -53,6 +53,8 @@ type program struct {
 	env     environment
 	dir     string
 	account Account
+	// userShell says that no command was named.
+	userShell bool
 }
 
 // refusal is a command that cannot run, which a shell reports by an exit code.
@@ -93,6 +95,7 @@ func (s *Server) resolve(exec wire.Exec) (p program, err error) {
 		p.path, err = p.findShell("/bin/sh", "sh", "bash")
 		p.argv = []string{p.path, "-c", "--", exec.Command}
 	default:
+		p.userShell = true
 		err = p.becomeUserShell(!ownPath)
 	}
 	return p, err

@@ -139,9 +139,9 @@ func (s *stdio) commandEnded() {
 var readBuffers = sync.Pool{New: func() any { return new([64 << 10]byte) }}
 
 // pump passes a command's output to emit, and calls done when the command has
-// no more. Children that still write are then read and ignored, since closing
-// the pipe would kill them.
-func pump(source *os.File, emit func([]byte), done func()) {
+// no more. Children may still have the pipe open then. They are read and ignored,
+// since closing it would kill them.
+func pump(source *os.File, emit func([]byte), done func(stillOpen bool)) {
 	defer source.Close()
 	buffer := readBuffers.Get().(*[64 << 10]byte)
 	defer readBuffers.Put(buffer)
@@ -155,27 +155,33 @@ func pump(source *os.File, emit func([]byte), done func()) {
 		}
 	}
 	if !errors.Is(readAll(emit), os.ErrDeadlineExceeded) {
-		done()
+		done(false)
 		return
 	}
-	for left := maxPipe; left > 0; {
-		n := readReady(source, buffer[:])
+	stillOpen := true
+	for left := maxPipe; left >= 0; {
+		n, err := readReady(source, buffer[:])
 		if n <= 0 {
+			stillOpen = errors.Is(err, syscall.EAGAIN)
 			break
 		}
 		emit(buffer[:n])
 		left -= n
 	}
-	done()
+	done(stillOpen)
 	if source.SetDeadline(time.Time{}) == nil {
 		_ = readAll(func([]byte) {})
 	}
 }
 
 // readReady reads what is there without waiting.
-func readReady(source *os.File, buffer []byte) (n int) {
-	if raw, err := source.SyscallConn(); err == nil {
-		_ = raw.Control(func(fd uintptr) { n, _ = syscall.Read(int(fd), buffer) })
+func readReady(source *os.File, buffer []byte) (n int, readErr error) {
+	raw, err := source.SyscallConn()
+	if err != nil {
+		return 0, err
 	}
-	return n
+	if err := raw.Control(func(fd uintptr) { n, readErr = syscall.Read(int(fd), buffer) }); err != nil {
+		return 0, err
+	}
+	return n, readErr
 }

@@ -44,14 +44,25 @@ func (g processGroup) Kill()             { g.Signal(syscall.SIGKILL) }
 func (g processGroup) OutOfMemory() bool { return false }
 func (g processGroup) Release()          {}
 
+// terminalSpawner is a Machine on which the end of a program with a terminal need not
+// hang up on its children.
+type terminalSpawner interface {
+	SpawnOnTerminal(path string, argv []string, attr *syscall.ProcAttr) (Tree, error)
+}
+
 // spawn starts the program on three descriptors. With terminal, the first
 // becomes its controlling terminal.
 func (s *Server) spawn(p program, stdio []uintptr, terminal bool) (Tree, error) {
+	spawn := s.machine.Spawn
+	// A login shell keeps its background jobs out of the terminal's foreground itself.
+	if machine, ok := s.machine.(terminalSpawner); ok && terminal && !p.userShell {
+		spawn = machine.SpawnOnTerminal
+	}
 	sys := &syscall.SysProcAttr{Setsid: true, Setctty: terminal}
 	if self := os.Geteuid(); self == 0 || uint32(self) != p.account.UID {
 		sys.Credential = &syscall.Credential{Uid: p.account.UID, Gid: p.account.GID, Groups: p.account.Groups}
 	}
-	tree, err := s.machine.Spawn(p.path, p.argv, &syscall.ProcAttr{Dir: p.dir, Env: p.env, Files: stdio, Sys: sys})
+	tree, err := spawn(p.path, p.argv, &syscall.ProcAttr{Dir: p.dir, Env: p.env, Files: stdio, Sys: sys})
 	if err != nil {
 		return nil, p.explain(err)
 	}

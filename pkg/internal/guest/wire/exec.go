@@ -57,6 +57,9 @@ type Exit struct {
 	Reason string
 	// LostBytes counts output that was dropped while no host was attached.
 	LostBytes int64
+	// OutputHeld says that a child still had the command's stdout or stderr open. What it
+	// writes there later is discarded.
+	OutputHeld bool
 }
 
 // Attach is the request of CallExec.
