@@ -201,11 +201,23 @@ func get(t *testing.T, url string) string {
 
 func (s *stored) checkSuspended(t *testing.T, h *rig.Home) {
 	s.wantDiskAndMemory(t, h, "suspended", "suspended")
+	checkFileTools(t, h, "suspended")
 	h.Run("clone", "suspended@before", "fork")
 	s.wantDiskAndMemory(t, h, "fork", "suspended-before")
 	// Today's supervisor saves and restores the release's agent.
 	h.Run("suspend", "fork")
 	s.wantDiskAndMemory(t, h, "fork", "suspended-before")
+}
+
+// checkFileTools uses the release's agent, which pages in the old way and knows no encodings.
+func checkFileTools(t *testing.T, h *rig.Home, name string) {
+	h.Sh(name, `seq 1500 > /tmp/lines && printf '\377\376a\0' > /tmp/wide`)
+	h.Run("file", "edit", name, "/tmp/lines", "1500", "last")
+	rig.Equal(t, "the edited line", h.Run("file", "read", name, "/tmp/lines", "--line", "1500"), "last\n")
+	found := h.Try("file", "search", name, ".", "/tmp/lines")
+	rig.Equal(t, "the matches on two pages", strings.Count(found.Stdout, "\n"), 1500)
+	rig.Contains(t, found.Stderr, "Restart the VM")
+	h.Refused("unsupported", "file", "edit", name, "/tmp/wide", "a", "bc")
 }
 
 func (s *stored) checkStopped(t *testing.T, h *rig.Home) {

@@ -109,7 +109,8 @@ func testWhatAChangeKeeps(t *testing.T, h *rig.Home) {
 	h.Run("file", "edit", "box", "/linked/a", "one", "two")
 	rig.Equal(t, "the other link", h.Sh("box", "cat /linked/b"), "two")
 
-	shared := folder(t, "f", "one")
+	shared := folder(t, "f", "one", ".git/HEAD", "ref: refs/heads/main\n", ".git/objects/x", "", ".git/refs/x", "",
+		".git/config", "[core]\n\tbare = false\n\tlogallrefupdates = true\n")
 	rig.Must(t, unix.Setxattr(shared+"/f", "user.note", []byte("mine"), 0))
 	h.Run("set", "box", "--mount", shared+":/kept")
 	defer h.Run("set", "box", "--unmount", "/kept")
@@ -121,4 +122,9 @@ func testWhatAChangeKeeps(t *testing.T, h *rig.Home) {
 	_, err := unix.Getxattr(shared+"/f", "user.note", note)
 	rig.Must(t, err)
 	rig.Equal(t, "the host's attribute", string(note), "mine")
+
+	// The host judges each state of this file, so it has to change in one step.
+	h.Run("file", "edit", "box", "/kept/.git/config", "false", "false\n\tfilemode = true")
+	h.Refused("denied", "file", "edit", "box", "/kept/.git/config", "false", "false\n\tfsmonitor = x")
+	rig.Equal(t, "Git's settings", read(t, shared+"/.git/config"), "[core]\n\tbare = false\n\tfilemode = true\n\tlogallrefupdates = true\n")
 }

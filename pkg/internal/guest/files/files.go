@@ -74,6 +74,9 @@ func explain(err error) error {
 		return errdefs.New(errdefs.NotFound, "%s does not exist in the guest", failure.Path).WithHint("%s%s", suggest(failure.Path), listHint)
 	case syscall.EISDIR, syscall.ENOTDIR, syscall.ELOOP, syscall.ENAMETOOLONG, syscall.EINVAL:
 		return errdefs.New(errdefs.InvalidArgument, "%s in the guest: %w", failure.Path, errno).WithHint(listHint)
+	case syscall.EIO, syscall.ENODEV, syscall.ENODATA, syscall.EOPNOTSUPP, syscall.ESPIPE, syscall.ESRCH:
+		return errdefs.New(errdefs.Unsupported, "the guest's kernel cannot %s %s: %w", failure.Op, failure.Path, errno).
+			WithHint("Many files in /proc and /sys answer so. For another, see the kernel's log with `mirage logs NAME --source console` (vm_logs).")
 	case syscall.ENOSPC:
 		return errdefs.New(errdefs.NoSpace, "the guest has no space left for %s", failure.Path).
 			WithHint("Delete files there, or grow its disk with `mirage set NAME --disk-size` (vm_configure).")

@@ -11,6 +11,7 @@ import (
 
 	"github.com/mirage/mirage/pkg/internal/archive"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
+	"github.com/mirage/mirage/pkg/internal/gitrepo"
 	"github.com/mirage/mirage/pkg/internal/hostfs"
 )
 
@@ -35,7 +36,7 @@ func (u User) replace(path string, mode *fs.FileMode, content io.Reader) error {
 
 	// A new file in its place is atomic, but has no other names, and only the
 	// attributes that can be seen from here.
-	if linked := isHardLinked(info); linked || hidesAttributes(path) {
+	if linked := isHardLinked(info); linked || hidesAttributes(path) && !belongsToGit(path) {
 		file, err := os.OpenFile(path, os.O_WRONLY|syscall.O_NONBLOCK, 0)
 		if err == nil {
 			err = overwrite(file, perm, attributes, content)
@@ -107,7 +108,7 @@ func overwrite(file *os.File, perm fs.FileMode, attributes attributes, content i
 		return errors.Join(err, file.Truncate(before.Size()))
 	}
 	if err := copyRange(0, shared); err != nil {
-		return err
+		return errors.Join(err, file.Truncate(before.Size()))
 	}
 	if err := file.Truncate(size); err != nil {
 		return err
@@ -122,6 +123,17 @@ func overwrite(file *os.File, perm fs.FileMode, attributes attributes, content i
 		}
 	}
 	return file.Sync()
+}
+
+// belongsToGit reports whether path is in a Git folder. Git replaces its own files
+// whole, and the host of a mount refuses a setting that is half written.
+func belongsToGit(path string) bool {
+	for ; path != filepath.Dir(path); path = filepath.Dir(path) {
+		if filepath.Base(path) == ".git" || gitrepo.IsGitDir(filepath.Dir(path)) {
+			return true
+		}
+	}
+	return false
 }
 
 func modeOr(mode *fs.FileMode, otherwise fs.FileMode) fs.FileMode {
