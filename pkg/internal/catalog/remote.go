@@ -17,63 +17,36 @@ import (
 	"github.com/mirage/mirage/pkg/internal/job"
 	"github.com/mirage/mirage/pkg/internal/machine"
 	"github.com/mirage/mirage/pkg/internal/op"
+	"github.com/mirage/mirage/pkg/internal/panics"
 	"github.com/mirage/mirage/pkg/internal/vm"
 )
 
+// RemoteHost is another host of a fleet.
+type RemoteHost interface {
+	op.Caller
+	// WithCopier returns a caller whose calls may ask for copies.
+	WithCopier(Copier) op.Caller
+}
+
 // CallRemote makes a call on another host. Most pass as they are. But jobs, files
 // and ports belong with the caller, so the calls that use them have a half that
-// runs here, under this host's gate.
-func CallRemote(ctx context.Context, local, host op.Caller, req op.Request) (op.Result, error) {
+// runs here, under this host's gate. Only a run that names its host means that
+// host's files.
+func CallRemote(ctx context.Context, local op.Caller, host RemoteHost, req op.Request) (op.Result, error) {
 	switch req.Op {
-	case Run.Name, Exec.Name:
+	case Run.Name:
+		var copies RunCopyArgs
+		_ = json.Unmarshal(req.Args, &copies) // the host says what is wrong with them
+		if req.Host == "" && len(copies.CopyIn)+len(copies.CopyOut) > 0 {
+			return local.(pipeline).with(remoteRun(host, req)).Call(ctx, req)
+		}
+		return remoteCommand(ctx, host, req)
+	case Exec.Name:
 		return remoteCommand(ctx, host, req)
 	case FileCopy.Name, Forward.Name:
 		return local.(pipeline).with(remoteCopy(host), remoteForward(host)).Call(ctx, req)
 	}
 	return host.Call(ctx, req)
-}
-
-// remoteCommand has the host stream, and keeps the output in the job here.
-func remoteCommand(ctx context.Context, host op.Caller, req op.Request) (op.Result, error) {
-	var in struct {
-		Name string `json:"name"`
-		CommandArgs
-	}
-	var fields map[string]json.RawMessage
-	if json.Unmarshal(req.Args, &in) != nil || json.Unmarshal(req.Args, &fields) != nil || req.Streams == nil && req.Op == Exec.Name && in.empty() {
-		return host.Call(ctx, req) // the host says what is wrong
-	}
-	current := job.Current(ctx)
-	in.describe(current, in.Name)
-	output, streams := newCapture(current, req.Streams), op.Streams{}
-	if req.Streams != nil {
-		streams = *req.Streams
-	}
-	var err error
-	if streams.Stdin, err = commandInput(req.Streams, current, in.CommandArgs); err != nil {
-		return op.Result{}, err
-	}
-	if in.Background {
-		current.Detach()
-	}
-	delete(fields, "background")
-	delete(fields, "stdin")
-	streams.Stdout, streams.Stderr, req.Streams = output.stdout, output.stderr, &streams
-	if req.Args, err = json.Marshal(fields); err != nil {
-		return op.Result{}, err
-	}
-	result, err := host.Call(ctx, req)
-	if err != nil {
-		return result, err
-	}
-	var out RunResult
-	if err := json.Unmarshal(result.Value, &out); err != nil {
-		return result, err
-	}
-	if output.fill(&out.CommandResult); req.Op == Exec.Name {
-		return op.NewResult(out.CommandResult)
-	}
-	return op.NewResult(out)
 }
 
 // Tunnel joins its caller's streams to one call to a VM's agent.
@@ -84,25 +57,36 @@ var Tunnel = &def[TunnelArgs, struct{}]{
 		Description: "Carry one call to a VM's agent, for a front on another machine that copies files or forwards a port.",
 	},
 	Resolve: func(_ context.Context, c *call, in *TunnelArgs) (op.Needs, error) {
-		if c.Streams == nil || c.Streams.Stdin == nil || c.Streams.Stdout == nil {
+		if !canTunnel(c.Streams) {
 			return op.Needs{}, errdefs.New(errdefs.InvalidArgument, "a tunnel needs streams")
 		}
 		return needGuest(c, &in.Name)
 	},
 	Run: func(ctx context.Context, c *call, in TunnelArgs) (struct{}, error) {
 		return withGuest(ctx, c, in.Name, func(guest *machine.Guest) (struct{}, error) {
-			agent, err := guest.Supervisor.OpenAgent(ctx)
-			if err != nil {
-				return struct{}{}, err
-			}
-			defer agent.Close()
-			context.AfterFunc(ctx, func() { _ = agent.Close() })
-			go func() { _, _ = io.Copy(agent, c.Streams.Stdin) }()
-			// One byte says that the tunnel is open.
-			_, err = io.Copy(c.Streams.Stdout, io.MultiReader(strings.NewReader("\x00"), agent))
-			return struct{}{}, err
+			return struct{}{}, joinAgent(ctx, guest, c.Streams)
 		})
 	},
+}
+
+func canTunnel(streams *op.Streams) bool {
+	return streams != nil && streams.Stdin != nil && streams.Stdout != nil
+}
+
+func joinAgent(ctx context.Context, guest *machine.Guest, streams *op.Streams) error {
+	agent, err := guest.Supervisor.OpenAgent(ctx)
+	if err != nil {
+		return err
+	}
+	defer agent.Close()
+	context.AfterFunc(ctx, func() { _ = agent.Close() })
+	go func() {
+		defer panics.Log()
+		_, _ = io.Copy(agent, streams.Stdin)
+	}()
+	// One byte says that the tunnel is open.
+	_, err = io.Copy(streams.Stdout, io.MultiReader(strings.NewReader("\x00"), agent))
+	return err
 }
 
 // TunnelArgs are the arguments of vm_tunnel.
@@ -132,7 +116,11 @@ func remoteAgent(host op.Caller, caller op.Client, name string) *client.Client {
 			_ = errors.Join(reader.Close(), writer.Close())
 		}}
 		go func() {
-			_, err := Tunnel.Invoke(lifetime, host, op.Request{Client: caller, Streams: &op.Streams{Stdin: toAgent, Stdout: fromAgent, Stderr: io.Discard}}, TunnelArgs{name})
+			streams := &op.Streams{Stdin: toAgent, Stdout: fromAgent, Stderr: io.Discard}
+			err := panics.Catch(func() error {
+				_, err := Tunnel.Invoke(lifetime, host, op.Request{Client: caller, Streams: streams}, TunnelArgs{name})
+				return err
+			})
 			_ = errors.Join(fromAgent.CloseWithError(err), toAgent.Close())
 		}()
 		defer context.AfterFunc(ctx, end.hangUp)()

@@ -34,6 +34,8 @@ type transfer struct {
 	name string
 	// oldAgent is set once the guest has been asked.
 	oldAgent bool
+	// elsewhere, if set, makes the copy on a fleet's front, whose files it is about.
+	elsewhere func(context.Context, *machine.Guest) (Copied, error)
 }
 
 // plan resolves the host path, and adds what the copy touches to needs.
@@ -79,6 +81,9 @@ func (t *transfer) plan(c *call, needs *op.Needs) error {
 
 // check looks at the host's side before a VM is started or woken for the copy.
 func (t transfer) check(c *call) error {
+	if t.elsewhere != nil {
+		return nil
+	}
 	if err := fileserver.CheckOutside(t.host, c.Host.Home.Private()); err != nil {
 		return err
 	}
@@ -105,6 +110,9 @@ func (t transfer) checkSteady(c *call) error {
 }
 
 func (t transfer) run(ctx context.Context, c *call, guest *machine.Guest) (Copied, error) {
+	if t.elsewhere != nil {
+		return t.elsewhere(ctx, guest)
+	}
 	var err error
 	if t.oldAgent, err = guest.CopiesPlainly(ctx); err != nil {
 		return Copied{}, err

@@ -25,12 +25,10 @@ type arguments struct {
 	Disk, ISO string
 	CloudInit string   `json:"cloud_init"`
 	Mounts    []string `json:"mounts"`
-	CopyIn    []string `json:"copy_in"`
-	CopyOut   []string `json:"copy_out"`
 }
 
 func (a arguments) namesFiles() bool {
-	return a.Disk+a.ISO+a.CloudInit != "" || a.IPSW != "" && a.IPSW != "latest" || len(a.Mounts)+len(a.CopyIn)+len(a.CopyOut) > 0
+	return a.Disk+a.ISO+a.CloudInit != "" || a.IPSW != "" && a.IPSW != "latest" || len(a.Mounts) > 0
 }
 
 // WithHostArgument adds the optional argument host to the tools, as a fleet's

@@ -6,15 +6,16 @@ import (
 	"sync"
 	"time"
 
+	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/hostfs"
-	"github.com/mirage/mirage/pkg/internal/relay"
 	"github.com/mirage/mirage/pkg/internal/store"
 	"github.com/mirage/mirage/pkg/internal/vm"
 )
 
 // bookings are the tickets of one call on a host.
 type bookings struct {
-	home store.Home
+	home  store.Home
+	front *questions
 
 	mu sync.Mutex
 	// brought came with the call, and is zero once a VM has taken it.
@@ -70,11 +71,7 @@ func (b *bookings) request(ctx context.Context, ticket Ticket, reusable bool) er
 	if err := b.open(ticket.ID); err != nil {
 		return err
 	}
-	err := relay.Tell(ctx, ticket)
-	for err == nil && !hostfs.Held(bookedPath(b.home, ticket.ID)) {
-		time.Sleep(10 * time.Millisecond)
-		err = ctx.Err()
-	}
+	err := b.await(ctx, ticket)
 	if err != nil {
 		_ = os.Remove(ticketPath(b.home, ticket.ID))
 	} else if reusable {
@@ -83,6 +80,29 @@ func (b *bookings) request(ctx context.Context, ticket Ticket, reusable bool) er
 		b.brought = ticket
 	}
 	return err
+}
+
+// await has the front book the ticket, and returns when its Hold runs. The wait for room has
+// no end, but the wait for a task that Nomad has placed does.
+func (b *bookings) await(ctx context.Context, ticket Ticket) error {
+	placed, err := b.front.send(ctx, question{Ticket: ticket})
+	if err != nil {
+		return err
+	}
+	var overdue <-chan time.Time
+	for !hostfs.Held(bookedPath(b.home, ticket.ID)) {
+		select {
+		case <-placed:
+			overdue = time.After(timeouts.scheduling)
+		case <-overdue:
+			return errdefs.New(errdefs.Unavailable, "Nomad booked room for %s, and has not started its task within %s", ticket.VM, timeouts.scheduling).
+				WithHint("Check Nomad's client on that host, and `nomad job status %s%s`.", jobPrefix, ticket.ID)
+		case <-ctx.Done():
+			return ctx.Err()
+		case <-time.After(10 * time.Millisecond):
+		}
+	}
+	return nil
 }
 
 // releaseOld parts a VM from the ticket of its last start, whose Hold may not have

@@ -18,9 +18,6 @@ import (
 // place routes a call that makes VMs. A copy stays with the disk that it copies;
 // a VM from an image goes where Nomad finds room.
 func (s *session) place(ctx context.Context) (op.Result, error) {
-	if err := s.checkNewNames(ctx); err != nil {
-		return op.Result{}, err
-	}
 	source := cmp.Or(s.args.Source, s.args.Image)
 	if name, _, _ := strings.Cut(source, "@"); s.args.Host == "" && source != machine.DefaultImage && vm.CheckName(name) == nil {
 		v, err := s.locate(ctx, name, true)
@@ -45,9 +42,6 @@ func (s *session) place(ctx context.Context) (op.Result, error) {
 	if s.hosts, err = s.Fleet.hosts(ctx); err != nil { // the wait may have been long
 		return op.Result{}, err
 	}
-	if err := s.checkNewNames(ctx); err != nil {
-		return op.Result{}, err
-	}
 	i := slices.IndexFunc(s.hosts, func(host Host) bool { return host.NodeID == nodeID })
 	if i < 0 {
 		return op.Result{}, errdefs.New(errdefs.Unavailable, "Nomad chose node %.8s, whose endpoint is not running", nodeID).WithHint("Nothing was done. See `mirage fleet status`.")
@@ -56,13 +50,6 @@ func (s *session) place(ctx context.Context) (op.Result, error) {
 		return op.Result{}, err
 	}
 	return s.callOn(ctx, s.hosts[i].Name)
-}
-
-func (s *session) checkNewNames(ctx context.Context) error {
-	if s.req.Op == catalog.Run.Name {
-		return nil
-	}
-	return s.checkFree(ctx, catalog.CloneArgs{Name: s.args.Name, Count: min(s.args.Count, 1000)}.Names()...)
 }
 
 // ticketFor sizes a VM by this front's settings. If its host makes it larger, the

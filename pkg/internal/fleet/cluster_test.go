@@ -63,12 +63,14 @@ type cluster struct {
 	ns    *rig.Namespace
 	user  *rig.User
 	homes map[string]string
+	// agents are Nomad's processes, by the name of their node.
+	agents map[string]*os.Process
 	// These are Nomad's tokens: that of the bootstrap, and one for each policy in the manual.
 	rootToken, operatorToken, frontToken string
 }
 
 func newCluster(t *testing.T, ns *rig.Namespace) *cluster {
-	c := &cluster{t: t, ns: ns, user: rig.NewUser(t), homes: map[string]string{}}
+	c := &cluster{t: t, ns: ns, user: rig.NewUser(t), homes: map[string]string{}, agents: map[string]*os.Process{}}
 	nomad, err := exec.LookPath("nomad")
 	rig.Must(t, err)
 	ns.Run("sh", "-ec", `mkdir "$1/bin"; cp "$2"/mirage* "$3" "$1/bin"`, "sh", c.user.Dir, filepath.Dir(rig.Bin(t, "mirage")), nomad)
@@ -134,6 +136,7 @@ func (c *cluster) agent(name, ip string, enter []string, configs ...string) {
 	cmd := c.user.Under(enter, args...)
 	cmd.Stdout, cmd.Stderr, cmd.WaitDelay = &log, &log, 1
 	rig.Must(c.t, cmd.Start())
+	c.agents[name] = cmd.Process
 	c.t.Cleanup(func() {
 		if _ = cmd.Wait(); c.t.Failed() {
 			c.t.Logf("Nomad on %s:\n%.3000s", name, &log)

@@ -44,8 +44,8 @@ func (s *session) list(ctx context.Context, in catalog.ListArgs) ([]catalog.Summ
 // listWithItems is list with the rest of the hosts' trash.
 func (s *session) listWithItems(ctx context.Context, in catalog.ListArgs) (all catalog.ListResult, err error) {
 	in.Paging = catalog.Everything
-	answers, errs := onEach(s.hosts, func(host Host) (catalog.ListResult, error) {
-		return catalog.List.Invoke(ctx, remote{s.Fleet, host}, op.Request{Client: s.client}, in)
+	answers, errs := onEach(ctx, s.hosts, func(ctx context.Context, host Host) (catalog.ListResult, error) {
+		return catalog.List.Invoke(ctx, s.remote(host), op.Request{Client: s.client}, in)
 	})
 	var answered []string
 	for i, answer := range answers {

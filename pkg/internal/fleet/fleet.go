@@ -10,22 +10,49 @@ package fleet
 import (
 	"context"
 	"errors"
+	"fmt"
 	"net"
 	"net/http"
 	"os"
 	"slices"
 	"strconv"
 	"strings"
+	"time"
 
 	nomad "github.com/hashicorp/nomad/api"
 	"golang.org/x/sync/errgroup"
 
 	"github.com/mirage/mirage/pkg/internal/errdefs"
+	"github.com/mirage/mirage/pkg/internal/panics"
 	"github.com/mirage/mirage/pkg/internal/store"
 )
 
 // serviceName names the system job of the endpoints, and their service.
 const serviceName = "mirage-host"
+
+// timeouts bound every wait for another process, but for a call's own work and for room.
+var timeouts = struct {
+	// nomad is for one request to Nomad.
+	nomad time.Duration
+	// scheduling is for Nomad to place a job or say why not, and then to start its task.
+	scheduling time.Duration
+	// connect and handshake are for reaching a host, and survey for what all hosts are asked.
+	connect, handshake, survey time.Duration
+	// windDown is for a host to end a call that was cancelled.
+	windDown time.Duration
+	// A front pings while a call lasts, and each side gives the other up after its silence.
+	ping, hostSilence, frontSilence time.Duration
+}{
+	nomad:        10 * time.Second,
+	scheduling:   time.Minute,
+	connect:      3 * time.Second,
+	handshake:    5 * time.Second,
+	survey:       30 * time.Second,
+	windDown:     15 * time.Second,
+	ping:         2 * time.Second,
+	hostSilence:  15 * time.Second,
+	frontSilence: 30 * time.Second,
+}
 
 // Fleet is a front's view of a fleet.
 type Fleet struct {
@@ -56,6 +83,10 @@ func nomadError(err error) error {
 	if err == nil || errors.Is(err, context.Canceled) {
 		return err
 	}
+	if errors.Is(err, context.DeadlineExceeded) {
+		return errdefs.New(errdefs.Unavailable, "Nomad did not answer within %s", timeouts.nomad).
+			WithHint("Check the server at NOMAD_ADDR, or unset that to use this host alone.")
+	}
 	if refusal, ok := errors.AsType[nomad.UnexpectedResponseError](err); ok && refusal.StatusCode() == http.StatusForbidden {
 		return errdefs.New(errdefs.Denied, "Nomad refused: %w", err).WithHint("Set NOMAD_TOKEN to a token with submit-job, read-job and read access to nodes. `mirage fleet init` also reads and writes the variable %s.", variablePath)
 	}
@@ -63,10 +94,18 @@ func nomadError(err error) error {
 }
 
 func reading(ctx context.Context) *nomad.QueryOptions {
-	return new(nomad.QueryOptions).WithContext(ctx)
+	return new(nomad.QueryOptions).WithContext(forNomad(ctx))
 }
+
 func writing(ctx context.Context) *nomad.WriteOptions {
-	return new(nomad.WriteOptions).WithContext(ctx)
+	return new(nomad.WriteOptions).WithContext(forNomad(ctx))
+}
+
+// forNomad gives one request its deadline, since Nomad's client has none.
+func forNomad(ctx context.Context) context.Context {
+	ctx, cancel := context.WithTimeout(ctx, timeouts.nomad)
+	context.AfterFunc(ctx, cancel)
+	return ctx
 }
 
 // Host is a machine whose endpoint is registered with Nomad.
@@ -91,16 +130,26 @@ func (f *Fleet) hosts(ctx context.Context) ([]Host, error) {
 const maxFanOut = 256
 
 // onEach asks every host at once, so that one that is lost stalls no other.
-func onEach[T any](hosts []Host, ask func(Host) (T, error)) ([]T, []error) {
+func onEach[T any](ctx context.Context, hosts []Host, ask func(context.Context, Host) (T, error)) ([]T, []error) {
 	answers, errs := make([]T, len(hosts)), make([]error, len(hosts))
 	var calls errgroup.Group
 	calls.SetLimit(maxFanOut)
 	for i, host := range hosts {
 		calls.Go(func() error {
-			answers[i], errs[i] = ask(host)
+			answers[i], errs[i] = askInTime(ctx, host, ask)
 			return nil
 		})
 	}
 	_ = calls.Wait()
 	return answers, errs
+}
+
+// askInTime gives up on a host that answers pings but not the question, as one with a
+// stalled disk does.
+func askInTime[T any](ctx context.Context, host Host, ask func(context.Context, Host) (T, error)) (_ T, err error) {
+	defer panics.Recover(&err)
+	late := unreachable(host.Name, fmt.Errorf("it did not answer within %s", timeouts.survey))
+	ctx, cancel := context.WithTimeoutCause(ctx, timeouts.survey, late)
+	defer cancel()
+	return ask(ctx, host)
 }

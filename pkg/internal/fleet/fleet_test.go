@@ -74,10 +74,14 @@ func TestFleet(t *testing.T) {
 			{"twelve runs spread over the hosts", testSpread},
 			{"a Mac takes two macOS guests", testSlots},
 			{"a VM is used from afar", testRemoteUse},
+			{"commands and runs behave as on one host", testAsOnOneHost},
+			{"an approval covers all of a call", testApprovals},
+			{"one of several calls gets a name", testOneName},
 			{"identities and profiles", testIdentities},
 			{"a request waits for room, and a killed front leaks nothing", testQueue},
 			{"a host is cut off and returns", testCutOff},
 			{"a drained host suspends its VMs", testDrain},
+			{"nothing waits for ever for a frozen host or Nomad", testFrozen},
 		} {
 			if !t.Run(step.name, func(t *testing.T) { step.test(t, c, h.In(t)) }) {
 				t.Fatal(c.nomad("status"))

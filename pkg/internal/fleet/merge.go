@@ -10,8 +10,8 @@ import (
 
 // images asks every host for its images, and passes over those that do not answer.
 func (s *session) images(ctx context.Context) (all catalog.ImageListResult, err error) {
-	answers, errs := onEach(s.hosts, func(host Host) (catalog.ImageListResult, error) {
-		return catalog.ImageList.Invoke(ctx, remote{s.Fleet, host}, op.Request{Client: s.client}, catalog.ImageListArgs{Paging: catalog.Everything})
+	answers, errs := onEach(ctx, s.hosts, func(ctx context.Context, host Host) (catalog.ImageListResult, error) {
+		return catalog.ImageList.Invoke(ctx, s.remote(host), op.Request{Client: s.client}, catalog.ImageListArgs{Paging: catalog.Everything})
 	})
 	for i, answer := range answers {
 		if errs[i] != nil && !errdefs.Is(errs[i], errdefs.Unavailable) {

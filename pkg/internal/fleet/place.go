@@ -98,6 +98,7 @@ func (f *Fleet) Place(ctx context.Context, ticket Ticket, preference Preference)
 		}
 	}()
 	var reason string
+	lastWord := time.Now()
 	jobs := ticket.jobs(preference)
 	for pause := 10 * time.Millisecond; ; pause = min(2*pause, 500*time.Millisecond) {
 		// The next job is tried only once those before it have to queue.
@@ -115,6 +116,12 @@ func (f *Fleet) Place(ctx context.Context, ticket Ticket, preference Preference)
 				waiting = slices.Delete(waiting, i, i+1)
 				return nodeID, nil
 			}
+		}
+		if reason != "" {
+			lastWord = time.Now()
+		} else if time.Since(lastWord) > timeouts.scheduling {
+			return "", errdefs.New(errdefs.Unavailable, "Nomad took the job %s, and has not scheduled it within %s", waiting[0], timeouts.scheduling).
+				WithHint("Nothing was done. Check that Nomad's servers have a leader and that scheduling is not paused.")
 		}
 		if reason != "" && len(jobs) == 0 {
 			progress.Report(ctx, progress.Event{Step: "Waiting for a host: " + reason})

@@ -10,16 +10,11 @@ import (
 	"sync"
 	"time"
 
+	"github.com/mirage/mirage/pkg/internal/catalog"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/op"
+	"github.com/mirage/mirage/pkg/internal/panics"
 	"github.com/mirage/mirage/pkg/internal/relay"
-)
-
-const (
-	dialTime = 3 * time.Second
-	// A front pings while a call lasts, and gives a silent host up.
-	pingInterval = 2 * time.Second
-	hostSilence  = 15 * time.Second
 )
 
 // remote is the op.Caller of one host. Each call has a connection of its own, and
@@ -27,6 +22,15 @@ const (
 type remote struct {
 	*Fleet
 	host Host
+	// copier is nil for a call that has no copies to make.
+	copier catalog.Copier
+}
+
+func (f *Fleet) remote(host Host) remote { return remote{Fleet: f, host: host} }
+
+func (r remote) WithCopier(copier catalog.Copier) op.Caller {
+	r.copier = copier
+	return r
 }
 
 func unreachable(host string, cause error) error {
@@ -43,29 +47,51 @@ func (r remote) Call(ctx context.Context, req op.Request) (op.Result, error) {
 	req.Client.Token = op.Token{} // the host goes by our certificate
 
 	ctx, fail := context.WithCancelCause(ctx)
-	var bookings sync.WaitGroup
-	defer bookings.Wait()
+	var answering sync.WaitGroup
+	defer answering.Wait()
 	defer fail(nil)
-	go client.KeepAlive(pingInterval)
-	// The host says when it is about to start a VM that has no room booked.
+	go client.KeepAlive(timeouts.ping)
+	defer context.AfterFunc(ctx, func() {
+		time.AfterFunc(timeouts.windDown, func() { _ = client.Close() })
+	})()
 	result, err := client.Call(relay.Listen(ctx, func(message json.RawMessage) {
-		bookings.Go(func() {
-			var ticket Ticket
-			err := json.Unmarshal(message, &ticket)
-			if err == nil {
-				_, err = r.Place(ctx, ticket, Preference{Only: r.host.NodeID})
-			}
-			if err != nil {
+		answering.Go(func() {
+			if err := panics.Catch(func() error { return r.answer(ctx, client, message) }); err != nil {
 				fail(err)
 			}
 		})
 	}), req)
-	if errdefs.Is(err, errdefs.Cancelled) && ctx.Err() != nil {
+	if ctx.Err() != nil && (errdefs.Is(err, errdefs.Cancelled) || errdefs.Is(err, errdefs.Unavailable)) {
 		return result, context.Cause(ctx)
 	} else if err != nil {
 		return result, fmt.Errorf("on %s: %w", r.host.Name, err)
 	}
 	return result, nil
+}
+
+// answer does what the host has asked for. Its error ends the call.
+func (r remote) answer(ctx context.Context, host op.Caller, message json.RawMessage) error {
+	var asked question
+	if err := json.Unmarshal(message, &asked); err != nil {
+		return err
+	}
+	given := answer{ID: asked.ID}
+	var err error
+	switch {
+	case asked.Copy == nil:
+		if _, err := r.Place(ctx, asked.Ticket, Preference{Only: r.host.NodeID}); err != nil {
+			return err
+		}
+	case r.copier == nil:
+		return errdefs.New(errdefs.InvalidArgument, "%s asked for a copy that is no part of the call", r.host.Name)
+	default:
+		if given.Copy, err = r.copier(ctx, host, *asked.Copy); err != nil {
+			given.Error = errdefs.From(err)
+		}
+	}
+	// If the connection has failed, the call reports that itself.
+	_, _ = host.Call(ctx, op.Request{Op: answerOp, Args: encode(given)})
+	return nil
 }
 
 func (r remote) dial(ctx context.Context) (*relay.Client, error) {
@@ -76,12 +102,14 @@ func (r remote) dial(ctx context.Context) (*relay.Client, error) {
 	if time.Now().After(id.Leaf.NotAfter) {
 		return nil, errdefs.New(errdefs.Denied, "your fleet identity has expired").WithHint("Ask the operator for a new one from `mirage fleet grant`.")
 	}
-	conn, err := (&net.Dialer{Timeout: dialTime}).DialContext(ctx, "tcp", r.host.Address)
+	conn, err := (&net.Dialer{Timeout: timeouts.connect}).DialContext(ctx, "tcp", r.host.Address)
 	if err != nil {
 		return nil, unreachable(r.host.Name, err)
 	}
-	secure := tls.Client(watched{conn, hostSilence}, id.config())
-	if err := secure.HandshakeContext(ctx); err != nil {
+	secure := tls.Client(watched{conn, timeouts.hostSilence}, id.config())
+	handshake, cancel := context.WithTimeout(ctx, timeouts.handshake)
+	defer cancel()
+	if err := secure.HandshakeContext(handshake); err != nil {
 		_ = conn.Close()
 		if errors.As(err, new(*tls.CertificateVerificationError)) {
 			return nil, errdefs.New(errdefs.Denied, "%s is not of the fleet that your identity is for: %w", r.host.Name, err).

@@ -92,12 +92,13 @@ func (r router) Call(ctx context.Context, req op.Request) (op.Result, error) {
 	inherited, _ := ctx.Value(hostKey{}).(string)
 	s.args.Host = cmp.Or(s.args.Host, req.Host, inherited)
 	ctx = context.WithValue(ctx, hostKey{}, s.args.Host)
-	s.req.Args = withoutHost(req.Args)
+	s.req.Host, s.req.Args = s.args.Host, withoutHost(req.Args)
 	if routeOf(req.Op) == here && (s.args.Host == "" || strings.HasPrefix(req.Op, "job_") || req.Op == catalog.Matrix.Name) {
 		return r.local.Call(ctx, s.req)
 	}
-	// The files that a copy replaced on this machine are in its own trash.
-	if takesID := req.Op == catalog.Recover.Name || req.Op == catalog.Purge.Name; takesID && s.args.Host == "" && s.args.Name != "" {
+	// A copy asks for approval on this machine, and what it replaces is in this trash.
+	takesID := (req.Op == catalog.Recover.Name || req.Op == catalog.Purge.Name) && s.args.Name != ""
+	if s.args.Host == "" && (takesID || req.Op == catalog.Approve.Name) {
 		if result, err := r.local.Call(ctx, s.req); !errdefs.Is(err, errdefs.NotFound) {
 			return result, err
 		}
@@ -109,6 +110,13 @@ func (r router) Call(ctx context.Context, req op.Request) (op.Result, error) {
 	if s.hosts, err = s.Fleet.hosts(ctx); err != nil {
 		return op.Result{}, err
 	}
+	if names := s.newNames(); len(names) > 0 {
+		release, err := s.claim(ctx, names)
+		defer release()
+		if err != nil {
+			return op.Result{}, err
+		}
+	}
 	return s.route(ctx)
 }
 
@@ -117,7 +125,7 @@ func (s *session) route(ctx context.Context) (op.Result, error) {
 	switch {
 	case s.args.Host == "" && s.args.namesFiles():
 		return op.Result{}, errdefs.New(errdefs.Unsupported, "in a fleet, the paths of this call would be those of the VM's host, not yours").
-			WithHint("Move files with `mirage cp` (file_copy), or name the host whose files you mean with --on (host).")
+			WithHint("Move files with `mirage cp` (file_copy) or a run's --copy-in (copy_in), or name the host whose files you mean with --on (host).")
 	case how == byPlacement:
 		return s.place(ctx)
 	case s.args.Host != "":
@@ -153,11 +161,6 @@ func (s *session) host(name string) (Host, error) {
 // callOnOwner goes by the directory, and looks again if the VM is not where that
 // said. A call that found no VM has done nothing, so this never runs one twice.
 func (s *session) callOnOwner(ctx context.Context, name string) (result op.Result, err error) {
-	if s.args.NewName != "" && s.req.Op == catalog.Configure.Name && !strings.EqualFold(s.args.NewName, name) {
-		if err := s.checkFree(ctx, s.args.NewName); err != nil {
-			return result, err
-		}
-	}
 	v, err := s.locate(ctx, name, false)
 	if err != nil {
 		return result, err
@@ -212,7 +215,7 @@ func (s *session) callOn(ctx context.Context, name string) (op.Result, error) {
 	if err != nil {
 		return op.Result{}, err
 	}
-	result, err := catalog.CallRemote(ctx, s.local, remote{s.Fleet, host}, s.req)
+	result, err := catalog.CallRemote(ctx, s.local, s.remote(host), s.req)
 	if err != nil {
 		return result, err
 	}

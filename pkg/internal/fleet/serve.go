@@ -14,25 +14,21 @@ import (
 	"sync"
 	"time"
 
+	"go.uber.org/zap"
+
 	"github.com/mirage/mirage/pkg/internal/catalog"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/machine"
 	"github.com/mirage/mirage/pkg/internal/op"
+	"github.com/mirage/mirage/pkg/internal/panics"
 	"github.com/mirage/mirage/pkg/internal/relay"
 	"github.com/mirage/mirage/pkg/internal/store"
 )
-
-// frontSilence is how long a host waits for a front that has stopped pinging.
-const frontSilence = 30 * time.Second
 
 // Serve is a host's endpoint. When ctx ends it suspends the host's VMs, since Nomad
 // ends a task's children with it.
 func Serve(ctx context.Context, home store.Home, port int, identityFile string) error {
 	id, err := loadIdentity(identityFile)
-	if err != nil {
-		return err
-	}
-	local, err := catalog.ForCommand(nil)
 	if err != nil {
 		return err
 	}
@@ -42,6 +38,7 @@ func Serve(ctx context.Context, home store.Home, port int, identityFile string) 
 	}
 	context.AfterFunc(ctx, func() { _ = listener.Close() })
 
+	host := endpoint{home: home, identity: id, claims: &claims{held: map[string]bool{}}}
 	var work sync.WaitGroup
 	for ctx.Err() == nil {
 		conn, err := listener.Accept()
@@ -50,11 +47,8 @@ func Serve(ctx context.Context, home store.Home, port int, identityFile string) 
 			continue
 		}
 		work.Go(func() {
-			secure := tls.Server(watched{conn, frontSilence}, id.config())
-			defer secure.Close()
-			if secure.HandshakeContext(ctx) == nil {
-				subject := secure.ConnectionState().PeerCertificates[0].Subject
-				_ = relay.Serve(ctx, secure, front{home, local, subject.CommonName, strings.Join(subject.OrganizationalUnit, "")})
+			if err := host.serve(ctx, conn); err != nil {
+				zap.L().Warn("a connection failed", zap.String("peer", conn.RemoteAddr().String()), zap.Error(err))
 			}
 		})
 	}
@@ -63,20 +57,52 @@ func Serve(ctx context.Context, home store.Home, port int, identityFile string) 
 	vms := slices.DeleteFunc(home.List(), func(v *store.VM) bool { return !v.Status.State.Live() })
 	errs := make([]error, len(vms))
 	for i, v := range vms {
-		work.Go(func() { errs[i] = evacuate(v) })
+		work.Go(func() { errs[i] = panics.Catch(func() error { return evacuate(v) }) })
 	}
 	work.Wait()
 	return errors.Join(errs...)
 }
 
+// endpoint is what the connections of a host share.
+type endpoint struct {
+	home     store.Home
+	identity identity
+	claims   *claims
+}
+
+func (e endpoint) serve(ctx context.Context, conn net.Conn) (err error) {
+	defer panics.Recover(&err)
+	secure := tls.Server(watched{conn, timeouts.frontSilence}, e.identity.config())
+	defer secure.Close()
+	handshake, cancel := context.WithTimeout(ctx, timeouts.frontSilence)
+	defer cancel()
+	if err := secure.HandshakeContext(handshake); err != nil {
+		return err
+	}
+	subject := secure.ConnectionState().PeerCertificates[0].Subject
+	peer := front{endpoint: e, questions: &questions{}, name: subject.CommonName, profile: strings.Join(subject.OrganizationalUnit, "")}
+	if peer.local, err = catalog.ForCommand(catalog.ServeFront(peer.questions.copy)); err != nil {
+		return err
+	}
+	return relay.Serve(ctx, secure, peer)
+}
+
 // front runs the calls of one authenticated connection.
 type front struct {
-	home          store.Home
+	endpoint
 	local         op.Caller
+	questions     *questions
 	name, profile string
 }
 
-func (f front) Call(ctx context.Context, req op.Request) (op.Result, error) {
+func (f front) Call(ctx context.Context, req op.Request) (_ op.Result, err error) {
+	defer panics.Recover(&err)
+	switch req.Op {
+	case answerOp:
+		return f.questions.take(req.Args)
+	case claimOp:
+		return f.claims.hold(ctx, req)
+	}
 	// The certificate decides. One with no profile may choose one, to narrow itself.
 	req.Client.Name, req.Client.Dir = "fleet:"+f.name+"/"+req.Client.Name, ""
 	if req.Client.Profile = cmp.Or(req.Client.Profile, f.profile); f.profile != "" && req.Client.Profile != f.profile {
@@ -84,7 +110,7 @@ func (f front) Call(ctx context.Context, req op.Request) (op.Result, error) {
 			WithHint("Start the server with --profile %s, or ask the operator for another identity.", f.profile)
 	}
 
-	b := &bookings{home: f.home, locks: map[string]*os.File{}}
+	b := &bookings{home: f.home, front: f.questions, locks: map[string]*os.File{}}
 	defer b.close()
 	if req.Ticket != nil {
 		if err := errors.Join(json.Unmarshal(req.Ticket, &b.brought), b.open(b.brought.ID)); err != nil {

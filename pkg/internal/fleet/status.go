@@ -47,8 +47,8 @@ func (f *Fleet) Status(ctx context.Context, client op.Client) (status Status, er
 	if err != nil {
 		return status, nomadError(err)
 	}
-	infos, errs := onEach(hosts, func(host Host) (catalog.HostInfoResult, error) {
-		return catalog.HostInfo.Invoke(ctx, remote{f, host}, op.Request{Client: client}, struct{}{})
+	infos, errs := onEach(ctx, hosts, func(ctx context.Context, host Host) (catalog.HostInfoResult, error) {
+		return catalog.HostInfo.Invoke(ctx, f.remote(host), op.Request{Client: client}, struct{}{})
 	})
 	for _, node := range nodes {
 		host := HostStatus{Name: node.Name, State: "unreachable", Reason: "it runs no endpoint; see `nomad job status " + serviceName + "`"}
