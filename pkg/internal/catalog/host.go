@@ -19,6 +19,7 @@ import (
 	"github.com/mirage/mirage/pkg/internal/hostfs"
 	"github.com/mirage/mirage/pkg/internal/machine"
 	"github.com/mirage/mirage/pkg/internal/op"
+	"github.com/mirage/mirage/pkg/internal/panics"
 	"github.com/mirage/mirage/pkg/internal/programs"
 	"github.com/mirage/mirage/pkg/internal/vm"
 )
@@ -183,7 +184,10 @@ func checkAnswers(ctx context.Context, c *call) []Check {
 	findings := make([]error, len(vms))
 	var asked sync.WaitGroup
 	for i, v := range vms {
-		asked.Go(func() { findings[i] = machine.Diagnose(ctx, v) })
+		asked.Go(func() {
+			defer panics.Recover(&findings[i])
+			findings[i] = machine.Diagnose(ctx, v)
+		})
 	}
 	asked.Wait()
 

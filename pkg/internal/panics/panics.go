@@ -35,11 +35,6 @@ func Catch(work func() error) (err error) {
 	return work()
 }
 
-// Guard returns work with Catch around it, as an errgroup takes it.
-func Guard(work func() error) func() error {
-	return func() error { return Catch(work) }
-}
-
 // Report logs what recover returned, with the stack, and returns the error for the caller.
 // That error leaves the value out, since it may hold what the caller must not see.
 func Report(value any) error {

@@ -14,6 +14,7 @@ import (
 	"github.com/coder/websocket/wsjson"
 
 	"github.com/mirage/mirage/pkg/internal/errdefs"
+	"github.com/mirage/mirage/pkg/internal/panics"
 	"github.com/mirage/mirage/pkg/internal/screen"
 )
 
@@ -85,11 +86,11 @@ func (s *session) run(pageCtx context.Context) error {
 	defer cancel()
 	requests := make(chan request)
 	failures := make(chan error, 4)
-	go func() { failures <- s.listen(pageCtx, ctx.Done(), requests) }()
+	go func() { failures <- panics.Catch(func() error { return s.listen(pageCtx, ctx.Done(), requests) }) }()
 	var work sync.WaitGroup
-	work.Go(func() { failures <- s.show(ctx) })
-	work.Go(func() { failures <- s.obey(ctx, requests) })
-	work.Go(func() { failures <- s.recheck(ctx) })
+	work.Go(func() { failures <- panics.Catch(func() error { return s.show(ctx) }) })
+	work.Go(func() { failures <- panics.Catch(func() error { return s.obey(ctx, requests) }) })
+	work.Go(func() { failures <- panics.Catch(func() error { return s.recheck(ctx) }) })
 	err := <-failures
 	cancel()
 	work.Wait()
