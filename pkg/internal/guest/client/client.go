@@ -51,7 +51,15 @@ func begin[Request, Reply any](ctx context.Context, c *Client, call wire.Call[Re
 	}
 	x := &exchange{Conn: wire.NewConn(stream), hangUp: sync.OnceValue(stream.Close)}
 	x.detach = context.AfterFunc(ctx, func() { _ = x.hangUp() })
-	if err := call.Begin(x.Conn, request); err != nil {
+	// The multiplexer does not give up a write to a line that is full, even on Close.
+	sent := make(chan error, 1)
+	go func() { sent <- call.Begin(x.Conn, request) }()
+	select {
+	case err = <-sent:
+	case <-ctx.Done():
+		err = ctx.Err()
+	}
+	if err != nil {
 		_ = x.Close()
 		return nil, blame(ctx, err)
 	}
