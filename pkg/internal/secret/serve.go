@@ -71,7 +71,10 @@ type relay struct {
 }
 
 func (r relay) ServeHTTP(w http.ResponseWriter, request *http.Request) {
-	if name, _ := egress.CleanName((&url.URL{Host: request.Host}).Hostname()); name != r.host || request.Method == http.MethodConnect {
+	name, _ := egress.CleanName((&url.URL{Host: request.Host}).Hostname())
+	// An opaque target is sent on as it is. "a:https://other/" would name another host
+	// to a server that several share.
+	if name != r.host || request.Method == http.MethodConnect || request.URL.Opaque != "" {
 		http.Error(w, "mirage: this connection carries requests for "+r.host+" only", http.StatusMisdirectedRequest)
 		return
 	}
