@@ -122,3 +122,23 @@ func TestEachPromiseNamesTestsThatExist(t *testing.T) {
 		}
 	}
 }
+
+func TestEachPackageSaidToBeFuzzedHasATarget(t *testing.T) {
+	page, err := os.ReadFile(rig.Checkout() + "/docs/security.md")
+	rig.Must(t, err)
+	_, rest, _ := strings.Cut(string(page), "| Input | Fuzzed in |")
+	table, _, _ := strings.Cut(rest, "\n\n")
+	names := regexp.MustCompile("`(.+?)`").FindAllStringSubmatch(table, -1)
+	rig.Equal(t, "the page names packages", len(names) > 0, true)
+	for _, name := range names {
+		tests := rig.Glob(t, rig.Checkout()+"/pkg/internal/"+name[1]+"/*_test.go")
+		hasTarget := slices.ContainsFunc(tests, func(path string) bool {
+			source, err := os.ReadFile(path)
+			rig.Must(t, err)
+			return strings.Contains(string(source), "\nfunc Fuzz")
+		})
+		if !hasTarget {
+			t.Errorf("%s has no fuzz target", name[1])
+		}
+	}
+}

@@ -49,8 +49,12 @@ func isBzip2(data []byte) bool {
 func starts(data []byte, magic string) bool { return bytes.HasPrefix(data, []byte(magic)) }
 
 // Stream returns the content of a large stream, or the stream itself if it is
-// not compressed. For xz it runs the host's program when there is one, which is
-// faster than any Go decoder and uses every core.
+// not compressed.
+//
+// For xz it runs the host's program when there is one. The Go decoder needs only a
+// quarter more processor time, but it has one core where xz spreads the blocks over
+// all. Debian's kernel package, which is most of a first run, then takes about
+// twice as long on a host with two cores.
 func Stream(ctx context.Context, r io.Reader) (io.ReadCloser, error) {
 	buffered := bufio.NewReaderSize(r, 256<<10)
 	head, _ := buffered.Peek(HeadSize)
@@ -111,7 +115,9 @@ type xzProcess struct {
 }
 
 func startXZ(ctx context.Context, program string, r io.Reader) (io.ReadCloser, error) {
-	p := &xzProcess{ctx: ctx, cmd: exec.CommandContext(ctx, program, "--decompress", "--stdout", "--threads=0")}
+	// Without the limit, a stream's header could claim a dictionary of 4 GiB.
+	cmd := exec.CommandContext(ctx, program, "--decompress", "--stdout", "--threads=0", "--memlimit-decompress=1GiB")
+	p := &xzProcess{ctx: ctx, cmd: cmd}
 	p.cmd.Env = []string{"LC_ALL=C"} // no XZ_OPT
 	p.cmd.Stdin, p.cmd.Stderr = r, &p.stderr
 	var err error
