@@ -193,7 +193,7 @@ func (s Store) answer(ctx context.Context, id string, granted bool, mayAnswer fu
 				return err
 			}
 		}
-		return hostfs.WriteJSON(s.path(id), request)
+		return hostfs.RewriteJSON(s.path(id), request)
 	})
 	return request, err
 }

@@ -23,12 +23,12 @@ type (
 func operations() []op.Operation[*machine.Host] {
 	return []op.Operation[*machine.Host]{
 		Run, Exec, Matrix, Tunnel,
-		Create, Clone, Configure, Prep, Autologin,
-		Start, Stop, Restart, Pause, Resume, Suspend,
+		Create, Clone, inTurn(Configure), inTurn(Prep), inTurn(Autologin),
+		inTurn(Start), inTurn(Stop), inTurn(Restart), inTurn(Pause), inTurn(Resume), inTurn(Suspend),
 		List, Info, Logs,
-		Forward, SecretSet, SecretList, SecretDelete,
-		Delete, Recover, Purge,
-		Snapshot, Revert, SnapshotList, SnapshotRename, SnapshotDelete,
+		inTurn(Forward), SecretSet, SecretList, SecretDelete,
+		inTurn(Delete), Recover, Purge,
+		inTurn(Snapshot), inTurn(Revert), SnapshotList, inTurn(SnapshotRename), inTurn(SnapshotDelete),
 		ImageList, ImagePull, ImageImport, ImageCommit, ImagePush, ImageDelete, ImagePrune, Export, Import,
 		FileRead, FileWrite, FileEdit, FileList, FileSearch, FileDelete, FileCopy,
 		Screenshot, Input, View,

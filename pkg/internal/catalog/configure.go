@@ -67,6 +67,7 @@ func (a ConfigureArgs) applyTo(c *call, r *store.Record) error {
 	}
 	if a.Net != "" || a.Allow != nil || a.Secrets != nil {
 		a.noteAuthor(c, networkBefore, &r.Config.Network)
+		omitImpliedAuthor(r)
 	}
 	r.Lifetime.Autostart = *cmp.Or(a.Autostart, &r.Lifetime.Autostart)
 	if a.TTLS == nil {
@@ -89,6 +90,18 @@ func (a ConfigureArgs) applyTo(c *call, r *store.Record) error {
 		r.Lifetime.Expires = time.Time{}
 	}
 	return nil
+}
+
+// omitImpliedAuthor spares a VM the restart that an older supervisor would need for that field.
+// Without it, a network counts as its VM's owner's.
+func omitImpliedAuthor(r *store.Record) {
+	implied := vm.ByAgent
+	if r.Owner == "" {
+		implied = vm.ByPerson
+	}
+	if r.HasOlderSupervisor() && r.Config.Network.Author == implied {
+		r.Config.Network.Author = ""
+	}
 }
 
 // ConfigureResult is the result of vm_configure.
@@ -122,25 +135,14 @@ func configure(ctx context.Context, c *call, in ConfigureArgs) (result Configure
 		return result, err
 	}
 	// Applied afresh under the record's lock, so that a change made meanwhile stays.
-	var applyErr error
-	err = c.Host.Reconfigure(ctx, v, func(r *store.Record) {
-		wanted := *r
-		applyErr = in.applyTo(c, &wanted)
-		if applyErr == nil {
-			applyErr = in.keepHidden(v, r.Config.Mounts, wanted.Config.Mounts)
+	change := func(r *store.Record) error {
+		mounts := slices.Clone(r.Config.Mounts)
+		if err := in.applyTo(c, r); err != nil {
+			return err
 		}
-		if applyErr == nil {
-			*r = wanted
-		}
-	})
-	if err = cmp.Or(applyErr, err); err == nil && in.Eject {
-		err = c.Host.Eject(ctx, v)
+		return in.keepHidden(v, mounts, r.Config.Mounts)
 	}
-	if err == nil && in.NewName != "" {
-		if err = v.Rename(ctx, in.NewName); err == nil {
-			err = c.Host.Reconfigure(ctx, v, func(*store.Record) {}) // for its host name
-		}
-	}
+	err = c.Host.Change(ctx, v, machine.Changes{Record: change, Name: in.NewName, Eject: in.Eject})
 	if err != nil {
 		return result, err
 	}

@@ -85,6 +85,9 @@ func start(ctx context.Context, c *call, in StartArgs) (Changed, error) {
 		notices = append([]string{"Went back to the snapshot " + snapshot.Name + "."}, undoNotices(v, reverted)...)
 	}
 	err = machine.AwaitSlot(ctx, in.WaitForSlot, func() error { return c.Host.Start(ctx, v, machine.StartOptions{GUI: in.GUI}) })
+	if in.reverts && len(notices) > 0 {
+		notices, err = revertStands(v, notices, err)
+	}
 	if err == nil && in.GUI && !v.Status.Window {
 		notices = append(notices, viewInPlaceOfWindow(ctx, c, v.Name))
 	}

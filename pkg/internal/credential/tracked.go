@@ -90,7 +90,7 @@ func (l Ledger) NoteWritable(folder string, tracked []string) error {
 	if err := os.MkdirAll(string(l), 0o700); err != nil {
 		return err
 	}
-	return hostfs.WriteJSON(l.entryPath(folder), ledgerEntry{ledgerFormat, folder, all})
+	return hostfs.RewriteJSON(l.entryPath(folder), ledgerEntry{ledgerFormat, folder, all})
 }
 
 // vouchesFor reports whether the index can be believed about a path. A guest may have

@@ -31,15 +31,8 @@ func (g *Guest) Close() error { return g.Supervisor.Close() }
 // Connect returns a connection to a live VM. A suspended one is woken first, so
 // that an idle limit costs its user only a moment.
 func (h *Host) Connect(ctx context.Context, v *store.VM) (*Guest, error) {
-	// Starting a VM that runs counts as a use, and waits out a suspension that has begun.
-	if state := v.Status.State; state == vm.Suspended || state == vm.Running && v.Lifetime.IdleSeconds > 0 {
-		err := h.Start(ctx, v, StartOptions{})
-		if err != nil && state == vm.Running && v.Status.State == vm.Suspended {
-			err = h.Start(ctx, v, StartOptions{})
-		}
-		if err != nil {
-			return nil, err
-		}
+	if err := h.wake(ctx, v); err != nil {
+		return nil, err
 	}
 	if !v.Status.State.Live() {
 		return nil, NotRunning(v)
@@ -49,6 +42,28 @@ func (h *Host) Connect(ctx context.Context, v *store.VM) (*Guest, error) {
 		return nil, explain(v, err)
 	}
 	return newGuest(v, supervisor), nil
+}
+
+// wake starts a VM that is suspended. One that is at rest only between two steps of another
+// operation, such as a revert, is left to that.
+func (h *Host) wake(ctx context.Context, v *store.VM) error {
+	// Resuming a VM that runs counts as a use, and waits out a suspension that has begun.
+	if v.Status.State == vm.Running && v.Lifetime.IdleSeconds > 0 {
+		atRest := func() error { return nil }
+		err := h.either(ctx, v, atRest, func(supervisor *control.Client) error { return supervisor.Resume(ctx) })
+		if v.Status.State.Live() {
+			return err
+		}
+	}
+	if v.Status.State.Live() {
+		return nil
+	}
+	return h.InTurn(ctx, v, "a wake-up (vm_start)", store.InOrder, func(h *Host) error {
+		if v.Status.State != vm.Suspended {
+			return nil
+		}
+		return h.Start(ctx, v, StartOptions{})
+	})
 }
 
 // Explain turns the error of a call that was cut off into what befell the VM.

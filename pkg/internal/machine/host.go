@@ -67,6 +67,9 @@ func (h *Host) Litter() []store.Litter {
 // sweepInterval is how often a command pays for a search for litter.
 const sweepInterval = 10 * time.Minute
 
+// sweepLockWait keeps a frozen process that has a lock from holding up every command.
+const sweepLockWait = 250 * time.Millisecond
+
 // Sweep does the chores that need a process and that no supervisor is there
 // for. Every command begins with it. What fails is left for the next.
 func (h *Host) Sweep(ctx context.Context) {
@@ -76,6 +79,8 @@ func (h *Host) Sweep(ctx context.Context) {
 		find = h.Litter
 	}
 	for _, litter := range find() {
-		_ = litter.Clear(ctx)
+		brief, cancel := context.WithTimeout(ctx, sweepLockWait)
+		_ = litter.Clear(brief)
+		cancel()
 	}
 }

@@ -112,7 +112,15 @@ type Copy struct {
 
 // Copy freezes a VM as it is now: its disk if it is stopped, and its memory too
 // if it is suspended or live.
-func (h *Host) Copy(ctx context.Context, v *store.VM) (_ Copy, err error) {
+func (h *Host) Copy(ctx context.Context, v *store.VM) (copied Copy, err error) {
+	err = h.InTurn(ctx, v, "a copy (vm_clone, export, commit or run)", store.InOrder, func(h *Host) (err error) {
+		copied, err = h.copy(ctx, v)
+		return err
+	})
+	return copied, err
+}
+
+func (h *Host) copy(ctx context.Context, v *store.VM) (_ Copy, err error) {
 	stage, err := h.Home.Stage()
 	if err != nil {
 		return Copy{}, err

@@ -30,6 +30,9 @@ func (h *Host) Start(ctx context.Context, v *store.VM, options StartOptions) err
 			}
 			defer supervisor.Close()
 			_ = claim.Close() // from here on the lock stands for the supervisor's life
+			if v.Config.Boot != vm.BootKernel && v.Memory == nil {
+				v.EndTurn() // a system of its own can take many minutes, or never answer
+			}
 			if v.Files.Seed != "" && v.Config.Agent && v.Memory == nil {
 				// A terminal cuts a step off at its width.
 				defer progress.Begin(ctx, "Waiting for the agent (no cloud-init? mirage stop --force, then prep)", 0).End()
@@ -39,7 +42,12 @@ func (h *Host) Start(ctx context.Context, v *store.VM, options StartOptions) err
 			}
 			return v.Reload()
 		},
-		func(supervisor *control.Client) error { return supervisor.Resume(ctx) })
+		func(supervisor *control.Client) error {
+			if v.Status.State == vm.Starting {
+				v.EndTurn() // this only waits for another's start
+			}
+			return supervisor.Resume(ctx)
+		})
 }
 
 // Pause halts a running VM's processors.
@@ -65,30 +73,6 @@ func (h *Host) Suspend(ctx context.Context, v *store.VM) error {
 			return NotRunning(v)
 		},
 		func(supervisor *control.Client) error { return supervisor.Suspend(ctx) })
-}
-
-// Reconfigure commits a change to the record, and has a live VM apply it. If the
-// VM cannot, the configuration, forwards and lifetime go back to what they were.
-func (h *Host) Reconfigure(ctx context.Context, v *store.VM, change func(*store.Record)) error {
-	return h.either(ctx, v,
-		func() error { return v.Update(change) },
-		func(supervisor *control.Client) error {
-			var before store.Record
-			err := v.Update(func(r *store.Record) {
-				before = *r
-				change(r)
-			})
-			if err != nil {
-				return err
-			}
-			undo := func(r *store.Record) {
-				r.Config, r.Forwards, r.Lifetime = before.Config, before.Forwards, before.Lifetime
-			}
-			if err = supervisor.Reconfigure(ctx); err != nil && v.Update(undo) == nil {
-				_ = supervisor.Reconfigure(context.WithoutCancel(ctx))
-			}
-			return err
-		})
 }
 
 // AtRest runs change with the VM claimed. It refuses a live VM, and doing names

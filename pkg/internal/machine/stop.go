@@ -96,9 +96,9 @@ func markStopped(v *store.VM) error {
 // whether that took killing the supervisor.
 func (h *Host) cutPower(ctx context.Context, v *store.VM, change func() error) (killed bool, err error) {
 	for {
-		claim, err := v.Claim(ctx)
+		release, err := v.Seize(ctx)
 		if err == nil {
-			defer claim.Close()
+			defer release()
 			return killed, change()
 		}
 		if !errors.Is(err, store.ErrLive) {

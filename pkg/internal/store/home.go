@@ -24,6 +24,9 @@ type Home struct {
 	Dir    string
 	Cache  string
 	LogDir string
+
+	// turn is the one that the caller has taken, if any.
+	turn *Turn
 }
 
 // Locate finds the state directory by the environment, without touching it.

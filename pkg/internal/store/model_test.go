@@ -122,7 +122,11 @@ func (m *model) create(r *rapid.T) {
 func (m *model) rename(r *rapid.T) {
 	v, stored := m.pick(r, false)
 	name := someName.Draw(r, "name")
-	m.named(r, v, name, stored.Rename(r.Context(), name))
+	old := v.name
+	undo, err := stored.Rename(r.Context(), name)
+	if m.named(r, v, name, err) && rapid.Bool().Draw(r, "undo") {
+		m.named(r, v, old, undo())
+	}
 }
 
 func (m *model) trash(r *rapid.T) {

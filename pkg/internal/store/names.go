@@ -60,7 +60,7 @@ func (h Home) CheckFree(name string) error {
 
 // underName points a name at id and runs the commit that makes it true.
 func (h Home) underName(ctx context.Context, name, id string, commit func() error) error {
-	return withLock(ctx, h.Path("names"), func() error {
+	return h.withLock(ctx, h.Path("names"), func() error {
 		if other := h.byName(name); other != nil && other.ID == id {
 			return commit()
 		}
@@ -85,7 +85,7 @@ func (h Home) underName(ctx context.Context, name, id string, commit func() erro
 
 // releaseName removes a name's link if no VM has that name.
 func (h Home) releaseName(ctx context.Context, name string) error {
-	return withLock(ctx, h.Path("names"), func() error {
+	return h.withLock(ctx, h.Path("names"), func() error {
 		if h.byName(name) == nil {
 			_ = os.Remove(h.nameLink(name))
 		}
@@ -93,16 +93,30 @@ func (h Home) releaseName(ctx context.Context, name string) error {
 	})
 }
 
-// Rename gives a kept VM another name.
-func (v *VM) Rename(ctx context.Context, name string) error {
+// Rename gives a kept VM another name. undo gives the old one back, if that is still free.
+func (v *VM) Rename(ctx context.Context, name string) (undo func() error, err error) {
 	old := v.Name
-	err := v.home.underName(ctx, name, v.ID, func() error {
-		return v.Update(func(r *Record) { r.Name = name })
+	var undoRecord func() error
+	err = v.rename(ctx, old, name, func() (err error) {
+		undoRecord, err = v.Try(func(r *Record) error {
+			r.Name = name
+			return nil
+		})
+		return err
 	})
 	if err != nil {
+		return nil, err
+	}
+	return func() error { return v.rename(context.WithoutCancel(ctx), name, old, undoRecord) }, nil
+}
+
+// rename runs a commit that changes the VM's name.
+func (v *VM) rename(ctx context.Context, from, to string, commit func() error) error {
+	if err := v.home.underName(ctx, to, v.ID, commit); err != nil {
 		return err
 	}
-	return v.home.releaseName(ctx, old)
+	_ = v.home.releaseName(ctx, from) // a link that stays is harmless, and a sweep finds it
+	return nil
 }
 
 // Find returns the VM with this name, in any case, or id, or start of an id.

@@ -44,15 +44,6 @@ type Record struct {
 	Status   Status       `json:"status"`
 }
 
-// RecordRevision rises when a record gains a field that a supervisor has to honour.
-const RecordRevision = 1
-
-// HasOlderSupervisor reports whether the VM is run by a supervisor that would pass
-// over some of a record's fields.
-func (r Record) HasOlderSupervisor() bool {
-	return r.Status.State.Live() && r.Status.Revision < RecordRevision
-}
-
 // Hardware returns what the guest has while it is in memory, live or saved. That
 // differs from its Config while a change waits for the next boot.
 func (r Record) Hardware() vm.Hardware {

@@ -76,7 +76,7 @@ func (h Home) unmarking(id string) func(context.Context) error {
 // VM's own lock otherwise. So it is judged with both held.
 func (h Home) unmark(ctx context.Context, id string) error {
 	mark, dir := h.Path("expiry", id), h.Path("vms", id)
-	return withLock(ctx, h.Path("names"), func() error {
+	return h.withLock(ctx, h.Path("names"), func() error {
 		if _, err := os.Stat(dir); errors.Is(err, fs.ErrNotExist) {
 			return os.RemoveAll(mark)
 		}

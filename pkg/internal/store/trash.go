@@ -2,7 +2,6 @@ package store
 
 import (
 	"context"
-	"errors"
 	"os"
 	"path/filepath"
 	"slices"
@@ -17,6 +16,9 @@ import (
 // Trash moves a claimed VM, with its snapshots, to the trash. It writes nothing,
 // so it works on a full disk and on a broken VM.
 func (v *VM) Trash(ctx context.Context) error {
+	if err := v.CheckTurn(); err != nil {
+		return err
+	}
 	// The folder's time is the time of deletion.
 	if err := os.Chtimes(v.Dir, time.Time{}, time.Now()); err != nil {
 		return err
@@ -32,6 +34,9 @@ func (v *VM) Trash(ctx context.Context) error {
 // Destroy deletes a claimed or trashed VM for good. The logs of a run stay, for
 // Sweep to remove.
 func (v *VM) Destroy(ctx context.Context) error {
+	if err := v.CheckTurn(); err != nil {
+		return err
+	}
 	origins := v.origins()
 	if err := v.home.discard(v.Dir); err != nil {
 		return err
@@ -60,8 +65,10 @@ func (v *VM) origins() []string {
 }
 
 func (v *VM) forget(ctx context.Context, origins []string) error {
-	_ = v.home.unmark(ctx, v.ID) // otherwise a sweep does it
-	return errors.Join(v.home.releaseName(ctx, v.Name), v.home.dropTemplates(ctx, origins...))
+	// The VM has gone, and a sweep finds a mark or a link that stays.
+	_ = v.home.unmark(ctx, v.ID)
+	_ = v.home.releaseName(ctx, v.Name)
+	return v.home.dropTemplates(ctx, origins...)
 }
 
 // Trashed is a deleted VM that can still be recovered.

@@ -2,7 +2,6 @@ package store
 
 import (
 	"context"
-	"encoding/json"
 	"errors"
 	"os"
 	"path/filepath"
@@ -81,7 +80,7 @@ func (v *VM) locateSocket() {
 }
 
 func (v *VM) readStored() error {
-	record, err := hostfs.ReadJSON[Record](v.Path(recordFile), format)
+	record, err := hostfs.ReadJSON[Record](v.Path(recordFile), newestRecordFormat)
 	if err == nil && (record.ID != filepath.Base(v.Dir) || record.Name == "") {
 		err = errdefs.New(errdefs.Corrupt, "%s is not this VM's record", v.Path(recordFile))
 	}
@@ -98,18 +97,33 @@ func (v *VM) readStored() error {
 
 // Update changes the record as it now is on disk, and commits it.
 func (v *VM) Update(change func(*Record)) error {
-	return withLock(context.Background(), v.Dir, func() error {
+	return v.update(func(r *Record) error {
+		if err := v.CheckTurn(); err != nil {
+			return err
+		}
+		change(r)
+		return nil
+	})
+}
+
+func (v *VM) update(change func(*Record) error) error {
+	return v.withRecordLock(func() error {
 		defer v.locateSocket()
 		if err := errors.Join(v.readStored(), v.Err); err != nil {
 			return err
 		}
-		before := v.Record
-		change(&v.Record)
-		if err := v.write(v.Dir); err != nil {
-			v.Record = before
-			return err
+		before := v.copy()
+		err := change(&v.Record)
+		if err == nil && v.HasOlderSupervisor() && hostfs.Held(v.Path(claimFile)) {
+			err = v.checkSupervisorKnows(before.newFields())
 		}
-		return nil
+		if err == nil {
+			err = v.write(v.Dir)
+		}
+		if err != nil {
+			v.Record = before
+		}
+		return err
 	})
 }
 
@@ -124,10 +138,11 @@ func (v *VM) write(dir string) error {
 	}
 	path := filepath.Join(dir, recordFile)
 	if v.Role == Kept {
-		return hostfs.WriteJSON(path, v.Record)
+		v.Format = v.neededFormat()
+		return hostfs.RewriteJSON(path, v.Record)
 	}
 	// A scratch VM does not survive a power cut, so its record need not.
-	data, err := json.Marshal(v.Record)
+	data, err := hostfs.EncodeOver(path, v.Record)
 	if err != nil {
 		return err
 	}
@@ -158,7 +173,12 @@ var ErrLive = errors.New("the VM is live")
 // the one lock gives both exclusion and liveness. Claim waits for another front
 // to finish, but returns ErrLive rather than wait for a supervisor.
 func (v *VM) Claim(ctx context.Context) (*os.File, error) {
+	ctx, done := v.home.bound(ctx)
+	defer done()
 	for {
+		if err := v.CheckTurn(); err != nil {
+			return nil, err
+		}
 		claim, err := hostfs.TryLock(v.Path(claimFile))
 		if err == nil {
 			if err := v.settle(); err != nil {
@@ -211,14 +231,14 @@ func (v *VM) Freeze() error {
 	return v.Update(func(r *Record) { r.Files.Writable = false })
 }
 
-// bundleFile matches the names that Mirage gives to layers, stores and memories.
-var bundleFile = regexp.MustCompile(`^([0-9a-f]{16}\.(raw|qcow2|nvram|state|ram|iso)|\.partial-.*)$`)
+// bundleFile matches the names that Mirage gives to layers, stores, memories and initramfs archives.
+var bundleFile = regexp.MustCompile(`^([0-9a-f]{16}\.(raw|qcow2|nvram|state|ram|iso)|[0-9a-f]{24}\.initrd|\.partial-.*)$`)
 
 // Tidy removes the bundle files of a claimed VM that its record no longer names.
 func (v *VM) Tidy() {
 	// The record's lock keeps out an Update that is adding a file.
-	_ = withLock(context.Background(), v.Dir, func() error {
-		if err := errors.Join(v.read(), v.Err); err != nil {
+	_ = v.withRecordLock(func() error {
+		if err := errors.Join(v.CheckTurn(), v.read(), v.Err); err != nil {
 			return err
 		}
 		needed, err := FilesOf(v.Dir, v.Bundle)

@@ -40,6 +40,9 @@ type Files struct {
 	// Without that guest's memory it is as after a power cut.
 	Unsynced bool `json:"unsynced,omitempty"`
 
+	// AgentBuild names the agent on the Disk of a macOS guest, if that is known.
+	AgentBuild string `json:"agent_build,omitempty"`
+
 	Kernel  string `json:"kernel,omitempty"`
 	Initrd  string `json:"initrd,omitempty"`
 	Modules string `json:"modules,omitempty"`

@@ -1,0 +1,88 @@
+package hostfs
+
+import (
+	"bytes"
+	"encoding/json"
+	"os"
+	"slices"
+)
+
+// RewriteJSON is WriteJSON for a record that was read from path, under a lock that the caller
+// still holds. The fields there that T lacks stay, since a newer Mirage may have written them.
+func RewriteJSON[T any](path string, record T) error {
+	data, err := EncodeOver(path, record)
+	if err != nil {
+		return err
+	}
+	return WriteFile(path, data)
+}
+
+// EncodeOver returns what RewriteJSON would write.
+func EncodeOver[T any](path string, record T) ([]byte, error) {
+	encoded, err := json.Marshal(record)
+	if err != nil {
+		return nil, err
+	}
+	// A file that is missing or damaged has nothing to keep.
+	var earlier T
+	if stored, err := os.ReadFile(path); err == nil && json.Unmarshal(stored, &earlier) == nil {
+		known, err := json.Marshal(earlier)
+		if err != nil {
+			return nil, err
+		}
+		encoded = keepUnknown(stored, known, encoded)
+	}
+	var indented bytes.Buffer
+	err = json.Indent(&indented, encoded, "", "  ")
+	return append(indented.Bytes(), '\n'), err
+}
+
+// keepUnknown returns changed, with what stored has beyond known. known is stored as this
+// program reads it. What was inside a value that has been removed goes with it.
+func keepUnknown(stored, known, changed json.RawMessage) json.RawMessage {
+	var compact bytes.Buffer
+	if json.Compact(&compact, stored) != nil || bytes.Equal(compact.Bytes(), known) {
+		return changed
+	}
+	switch {
+	case compact.Bytes()[0] == '{' && changed[0] == '{':
+		return keepUnknownFields(stored, known, changed)
+	case compact.Bytes()[0] == '[' && changed[0] == '[':
+		return keepUnknownInList(stored, known, changed)
+	}
+	return changed
+}
+
+func keepUnknownFields(stored, known, changed json.RawMessage) json.RawMessage {
+	type object = map[string]json.RawMessage
+	knownFields, fields := decoded[object](known), decoded[object](changed)
+	for name, value := range decoded[object](stored) {
+		if now, isSet := fields[name]; isSet {
+			fields[name] = keepUnknown(value, knownFields[name], now)
+		} else if _, isKnown := knownFields[name]; !isKnown {
+			fields[name] = value
+		}
+	}
+	merged, _ := json.Marshal(fields) // its parts are JSON already
+	return merged
+}
+
+// keepUnknownInList recognizes the items that have not changed, wherever they now are.
+func keepUnknownInList(stored, known, changed json.RawMessage) json.RawMessage {
+	type list = []json.RawMessage
+	storedItems, knownItems, items := decoded[list](stored), decoded[list](known), decoded[list](changed)
+	for i, item := range items {
+		at := slices.IndexFunc(knownItems, func(other json.RawMessage) bool { return bytes.Equal(item, other) })
+		if at >= 0 && at < len(storedItems) {
+			items[i], knownItems[at] = storedItems[at], nil
+		}
+	}
+	merged, _ := json.Marshal(items) // its parts are JSON already
+	return merged
+}
+
+// decoded returns the zero value for what is absent, or of another kind.
+func decoded[T any](data json.RawMessage) (value T) {
+	_ = json.Unmarshal(data, &value)
+	return value
+}
