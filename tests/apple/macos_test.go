@@ -178,7 +178,7 @@ func macOSPath(t *testing.T, m mac) {
 	expect(t, m.Read("owned-by-root"), "org.mirage.guest.plist")
 	expect(t, succeed(t, "sqlite3", filepath.Join(m.Volume(), framework.PrivacyDatabase), "SELECT service FROM access"), "ScreenCapture")
 
-	m.Run("start", "base")
+	startWithAnOlderAgent(t, m)
 	m.Refused("wrong_state", "prep", "base")
 	m.Run("autologin", "base")
 	expect(t, m.Sh("base", "cat /Users/admin/password /calls /Users/admin/Library/Preferences/com.apple.screensaver.plist"),
@@ -189,6 +189,22 @@ func macOSPath(t *testing.T, m mac) {
 	m.Run("suspend", "base")
 	expect(t, m.run("base", "--", "hostname").String(), "warm vz run-")
 	macOSLeavesTheHost(t, m)
+}
+
+// startWithAnOlderAgent makes base a guest that an older Mirage has prepared, and starts it.
+func startWithAnOlderAgent(t *testing.T, m mac) {
+	const agent = "usr/local/libexec/mirage-guest"
+	current, record := m.Read("volume/"+agent), filepath.Join(m.Info("base").Dir, "vm.json")
+	must(t, os.WriteFile(filepath.Join(m.Volume(), agent), []byte("older"), 0o755))
+	text, err := os.ReadFile(record)
+	must(t, err)
+	must(t, os.WriteFile(record, regexp.MustCompile(`"agent_build": "\w+"`).ReplaceAll(text, []byte(`"agent_build": ""`)), 0o600))
+
+	m.Run("start", "base")
+	rig.Equal(t, "the disk has the current agent", m.Read("volume/"+agent) == current, true)
+	m.Unset("calls")
+	m.Run("restart", "base", "--force")
+	rig.Equal(t, "what the next boot runs on the host", m.Read("calls"), "")
 }
 
 // macOSLeavesTheHost exports and pushes base. Every attached disk shows the same folder as

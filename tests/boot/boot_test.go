@@ -60,7 +60,7 @@ func TestISO(t *testing.T) {
 
 func TestCloudInit(t *testing.T) {
 	home := rig.New(t)
-	disk := derive(t, `qemu-img convert -f raw -O qcow2 "$1" "$out"`, debianDisk(t))
+	disk := derive(t, `qemu-img convert -f raw -O qcow2 "$1" "$out"`, rig.DebianDisk(t))
 	userData := write(t, "\uFEFF#cloud-config\r\nssh_genkeytypes: [ed25519]\r\nwrite_files:\r\n- path: /greet\r\n  permissions: '0755'\r\n"+
 		"  content: |\r\n    #!/bin/sh\r\n    echo hello\r\n")
 	home.Run("create", "My_Web", "--disk", disk, "--cloud-init", userData, "--cpus", "1", "--memory", "512M", "--disk-size", "2G", "--start")
@@ -85,7 +85,7 @@ func TestCloudInit(t *testing.T) {
 }
 
 func TestPrep(t *testing.T) {
-	home, disk := rig.New(t), debianDisk(t)
+	home, disk := rig.New(t), rig.DebianDisk(t)
 	server := home.MCP(filepath.Dir(disk))
 	call(server, "vm_create", `{"name": "own", "disk": %q, "no_agent": true, "cpus": 1, "memory_mb": 512}`, filepath.Base(disk))
 	if said := call(server, "vm_prep", `{"name": "own"}`); !strings.Contains(said, "Debian GNU/Linux") || !strings.Contains(said, "systemd") {

@@ -22,6 +22,7 @@ type GuestFacts struct {
 	MemoryAvailableBytes uint64    `json:"memory_available_bytes" desc:"How much of that is still to be had."`
 	DiskTotalBytes       uint64    `json:"disk_total_bytes" desc:"Size of its root file system."`
 	DiskAvailableBytes   uint64    `json:"disk_available_bytes" desc:"Free space there."`
+	OlderAgent           bool      `json:"older_agent,omitempty" desc:"Whether it has an older agent until vm_restart."`
 }
 
 // addGuestFacts asks a running guest, and makes a notice of its silence.
@@ -39,6 +40,11 @@ func (r *InfoResult) addGuestFacts(ctx context.Context, v *store.VM) {
 		Load:             []float64{float64(info.Load1) / 100, float64(info.Load5) / 100, float64(info.Load15) / 100},
 		MemoryTotalBytes: info.MemoryTotal, MemoryAvailableBytes: min(info.MemoryAvailable, info.MemoryTotal),
 		DiskTotalBytes: info.DiskTotal, DiskAvailableBytes: min(info.DiskAvailable, info.DiskTotal),
+		OlderAgent: info.OlderAgent,
+	}
+	if info.OlderAgent {
+		r.Notices = append(r.Notices, "The guest has an older agent, which may lack newer abilities. "+
+			"`mirage restart "+v.Name+"` (vm_restart) brings the current one.")
 	}
 	for _, address := range info.Addresses {
 		r.Guest.Addresses = append(r.Guest.Addresses, address.String())

@@ -22,6 +22,10 @@ import (
 // Protocol changes only with a break in control.proto.
 const Protocol = 1
 
+// AgentVariable, in a supervisor's environment, is the path of the current agent for its guest.
+// A Mac's supervisor may be a signed copy, with no agent beside it.
+const AgentVariable = "MIRAGE_SUPERVISOR_AGENT"
+
 // DeletionGrace is how long a guest has to shut down before its VM goes to the trash.
 const DeletionGrace = 8 * time.Second
 

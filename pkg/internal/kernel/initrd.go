@@ -73,14 +73,13 @@ func assembleInitrd(folder cache.Folder, b build, agentPath string) (name string
 		return "", nil, err
 	}
 	var archive cpio
-	archive.add("init", modeFile|0o755, agent)
+	archive.addAgent(agent)
 	archive.add("dev", modeDir|0o755, nil)
 	archive.addNode("dev/console", modeChar|0o600, 5, 1, nil)
 	archive.addNode("dev/null", modeChar|0o666, 1, 3, nil)
 	archive.Write(boot)
 	archive.add("TRAILER!!!", 0, nil)
-	sum := sha256.Sum256(archive.Bytes())
-	return fmt.Sprintf("%x.initrd", sum[:12]), archive.Bytes(), nil
+	return archive.name(), archive.Bytes(), nil
 }
 
 // cpio is a run of entries in the "newc" format of
@@ -93,6 +92,12 @@ const (
 	modeDir  = 0o040000
 	modeFile = 0o100000
 )
+
+// addAgent comes first in every initramfs, where ReplaceAgent looks for it.
+func (c *cpio) addAgent(program []byte) { c.add("init", modeFile|0o755, program) }
+
+// name stands for the content of a whole initramfs.
+func (c *cpio) name() string { return fmt.Sprintf("%.12x.initrd", sha256.Sum256(c.Bytes())) }
 
 func (c *cpio) add(name string, mode int, data []byte) { c.addNode(name, mode, 0, 0, data) }
 
@@ -108,4 +113,7 @@ func (c *cpio) addNode(name string, mode, major, minor int, data []byte) {
 	c.pad()
 }
 
-func (c *cpio) pad() { c.Write(make([]byte, -c.Len()&3)) }
+func (c *cpio) pad() { c.Write(make([]byte, padding(int64(c.Len())))) }
+
+// padding brings a length to a multiple of four.
+func padding(length int64) int64 { return -length & 3 }

@@ -3,11 +3,11 @@ package machine
 import (
 	"context"
 	"fmt"
-	"os"
 	"path/filepath"
 
 	"github.com/mirage/mirage/pkg/internal/busybox"
 	"github.com/mirage/mirage/pkg/internal/disk"
+	"github.com/mirage/mirage/pkg/internal/guest/wire"
 	"github.com/mirage/mirage/pkg/internal/hostfs"
 	"github.com/mirage/mirage/pkg/internal/kernel"
 	"github.com/mirage/mirage/pkg/internal/programs"
@@ -39,35 +39,56 @@ func (h *Host) makeDefaultImage(ctx context.Context, arch vm.Arch) (store.Frozen
 	})
 }
 
-// Kernel returns the boot files that new Linux VMs get. They are made again when
-// the agent has changed; if that fails, as it may offline, the old ones serve.
+// Kernel returns the boot files that new Linux VMs get. They are made again when the agent
+// has changed. If no kernel can be fetched for that, as offline, the old one gets the new agent.
 func (h *Host) Kernel(ctx context.Context, arch vm.Arch) (store.Frozen, error) {
 	agent, err := programs.Guest(vm.Linux, arch)
 	if err != nil {
 		return store.Frozen{}, err
 	}
-	info, err := os.Stat(agent)
+	build, err := wire.BuildOf(agent)
 	if err != nil {
-		return store.Frozen{}, err
+		return store.Frozen{}, fmt.Errorf("read the guest agent: %w", err)
 	}
-	build := fmt.Sprintf("agent %s %d %d", programs.Version(), info.Size(), info.ModTime().UnixNano())
-	current, err := h.Home.Kernels().Ensure(ctx, string(arch), build, func(stage *store.Stage) (boot store.Frozen, err error) {
+	return h.Home.Kernels().Ensure(ctx, string(arch), "agent "+build.ID, func(stage *store.Stage) (store.Frozen, error) {
 		files, err := kernel.Ensure(ctx, h.Archive(), arch, agent)
-		if err != nil {
-			return boot, err
+		if err == nil {
+			return shareBootFiles(stage, files)
 		}
-		boot.Files = vm.Files{Kernel: filepath.Base(files.Kernel), Initrd: filepath.Base(files.Initrd), Modules: filepath.Base(files.Modules)}
-		for _, path := range []string{files.Kernel, files.Initrd, files.Modules} {
-			if err := hostfs.Share(path, stage.Path(filepath.Base(path))); err != nil {
-				return boot, err
-			}
+		old, oldErr := h.Home.Kernels().Get(string(arch))
+		if oldErr != nil || ctx.Err() != nil {
+			return store.Frozen{}, err
+		}
+		boot, renewErr := withNewAgent(stage, old, agent)
+		if renewErr != nil {
+			return store.Frozen{}, fmt.Errorf("the current agent cannot be put into a new VM: %w; nor into the old boot files: %w", err, renewErr)
 		}
 		return boot, nil
 	})
-	if err != nil && ctx.Err() == nil {
-		if old, oldErr := h.Home.Kernels().Get(string(arch)); oldErr == nil {
-			return old, nil
+}
+
+// shareBootFiles brings into the stage those of the files that are not there yet.
+func shareBootFiles(stage *store.Stage, files kernel.Files) (boot store.Frozen, err error) {
+	boot.Files = vm.Files{Kernel: filepath.Base(files.Kernel), Initrd: filepath.Base(files.Initrd), Modules: filepath.Base(files.Modules)}
+	for _, path := range []string{files.Kernel, files.Initrd, files.Modules} {
+		if filepath.Dir(path) == stage.Dir {
+			continue
+		}
+		if err := hostfs.Share(path, stage.Path(filepath.Base(path))); err != nil {
+			return boot, err
 		}
 	}
-	return current, err
+	return boot, nil
+}
+
+func withNewAgent(stage *store.Stage, old store.Frozen, agent string) (store.Frozen, error) {
+	initrd, err := kernel.ReplaceAgent(filepath.Join(old.Dir, old.Files.Initrd), agent, stage.Dir, old.Dir)
+	if err != nil {
+		return store.Frozen{}, err
+	}
+	return shareBootFiles(stage, kernel.Files{
+		Kernel:  filepath.Join(old.Dir, old.Files.Kernel),
+		Initrd:  stage.Path(initrd),
+		Modules: filepath.Join(old.Dir, old.Files.Modules),
+	})
 }

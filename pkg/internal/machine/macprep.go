@@ -120,7 +120,7 @@ func (p *macPrep) provision(ctx context.Context) error {
 	})
 	switch {
 	case err == nil:
-		return p.vm.Update(func(r *store.Record) { r.Config.Agent = true })
+		return p.vm.Update(func(r *store.Record) { r.Config.Agent, r.Files.AgentBuild = true, agentBuild(r.Config) })
 	case ctx.Err() == nil && (errdefs.Is(err, errdefs.Timeout) || errdefs.Is(err, errdefs.Unsupported)):
 		p.notices = append(p.notices, "The disk was edited instead, because provisioning failed: "+err.Error()+".")
 		return p.vm.Update(func(r *store.Record) { r.Config.Mac.Provision = false })
@@ -139,22 +139,27 @@ func (p *macPrep) bake(ctx context.Context) error {
 	return p.editDisk(ctx, func(path string) error { return macos.BakeAgent(ctx, path, p.agent, sudo) })
 }
 
-// editDisk works on a clone, which takes the disk's place only if all went well.
-// Every edit leaves a disk that has the agent.
 func (p *macPrep) editDisk(ctx context.Context, edit func(path string) error) error {
-	return p.whileStopped(ctx, p.vm, func() error {
-		defer p.vm.Tidy()
-		edited := disk.NewRawName()
-		if err := hostfs.Clone(p.vm.Path(p.vm.Files.Disk), p.vm.Path(edited)); err != nil {
-			return err
-		}
-		if err := edit(p.vm.Path(edited)); err != nil {
-			return err
-		}
-		if err := hostfs.Sync(p.vm.Path(edited)); err != nil {
-			return err
-		}
-		return p.vm.Update(func(r *store.Record) { r.Files.Disk, r.Config.Agent = edited, true })
+	return p.whileStopped(ctx, p.vm, func() error { return editMacDisk(p.vm, edit) })
+}
+
+// editMacDisk works on a clone of a claimed VM's disk, which takes the disk's place only if
+// all went well. Every edit leaves a disk that has the current agent.
+func editMacDisk(v *store.VM, edit func(path string) error) error {
+	defer v.Tidy()
+	edited := disk.NewRawName()
+	if err := hostfs.Clone(v.Path(v.Files.Disk), v.Path(edited)); err != nil {
+		return err
+	}
+	if err := edit(v.Path(edited)); err != nil {
+		return err
+	}
+	if err := hostfs.Sync(v.Path(edited)); err != nil {
+		return err
+	}
+	return v.Update(func(r *store.Record) {
+		r.Files.Disk, r.Files.AgentBuild = edited, agentBuild(r.Config)
+		r.Config.Agent = true
 	})
 }
 

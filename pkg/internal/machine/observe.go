@@ -15,20 +15,34 @@ import (
 
 const observeTimeout = 5 * time.Second
 
+// Observation is what a running guest says of itself.
+type Observation struct {
+	wire.Info
+	// OlderAgent says that its agent is not the one that a boot would bring.
+	OlderAgent bool
+}
+
 // Observe asks a running guest about itself. That does not count as use, so a VM
 // that is only watched still reaches its idle limit.
-func Observe(ctx context.Context, v *store.VM) (wire.Info, error) {
+func Observe(ctx context.Context, v *store.VM) (Observation, error) {
 	supervisor, err := control.Attach(v.Status.Socket, v.Status.Protocol)
 	if err != nil {
-		return wire.Info{}, explain(v, err)
+		return Observation{}, explain(v, err)
 	}
 	defer supervisor.Close()
 	if err := supervisor.Ping(ctx); err != nil {
-		return wire.Info{}, explain(v, err)
+		return Observation{}, explain(v, err)
 	}
 	ctx, cancel := observing(ctx, v)
 	defer cancel()
-	return observer(supervisor).Info(ctx)
+	guest := observer(supervisor)
+	info, err := guest.Info(ctx)
+	if err != nil {
+		return Observation{}, err
+	}
+	// Without an agent on the host to compare with, the guest's is not known to be older.
+	isCurrent, err := guest.IsBuildOf(ctx, agentFor(v.Config))
+	return Observation{Info: info, OlderAgent: err == nil && !isCurrent}, nil
 }
 
 // Diagnose returns an error, within a few seconds, if a live VM does not answer.

@@ -2,6 +2,7 @@ package machine
 
 import (
 	"context"
+	"fmt"
 	"os"
 	"runtime"
 	"slices"
@@ -35,8 +36,16 @@ func (h *Host) spawn(ctx context.Context, v *store.VM, claim *os.File, launch co
 		return nil, err
 	}
 	defer log.Close()
+	// The guest still works with the agent that it has, and `info` says that it is older.
+	if err := renewMacAgent(ctx, v); err != nil {
+		_, _ = fmt.Fprintln(log, "The current agent could not be put in the guest:", err)
+	}
+	if err := v.CheckTurn(); err != nil {
+		return nil, err
+	}
 	launch.Dir = v.Dir
-	return control.Spawn(ctx, control.Process{Path: path, Env: h.supervisorEnv(), SocketDir: sockets, Claim: claim, Stderr: log}, launch)
+	env := append(h.supervisorEnv(), control.AgentVariable+"="+agentFor(v.Config))
+	return control.Spawn(ctx, control.Process{Path: path, Env: env, SocketDir: sockets, Claim: claim, Stderr: log}, launch)
 }
 
 // supervisor returns the path of a supervisor that can run VMs. On a Mac that

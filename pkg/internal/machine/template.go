@@ -30,12 +30,14 @@ func (h *Host) template(ctx context.Context, o origin, record store.Record) (ori
 		network.Mode = vm.NetNone
 	}
 	record.Config.Network = network
-	// File names stand for contents, so they cover the disk, kernel and agent.
+	// File names stand for contents, so they cover the disk and the kernel. A boot brings the
+	// current agent, whichever the files have.
 	key := digestOf(struct {
 		Files  vm.Files
 		Config vm.Config
 		Accel  string
-	}{o.files(), record.Config, os.Getenv("MIRAGE_ACCEL")})
+		Agent  string
+	}{o.files(), record.Config, os.Getenv("MIRAGE_ACCEL"), agentBuild(record.Config)})
 
 	booted, filled := false, false
 	template, err := h.Home.Templates().Ensure(ctx, key, "", func(stage *store.Stage) (store.Frozen, error) {

@@ -75,8 +75,9 @@ func (s *Supervisor) attend() {
 		ready() // an agent may still be installed by hand, so keep listening
 	}
 	link := client.NewLink(s.machine.Line())
+	var service serviceAgent
 	for s.life.Err() == nil {
-		session, err := s.connect(link)
+		session, err := s.connect(link, &service)
 		if err != nil {
 			s.pauseAfter(err)
 			continue
@@ -115,7 +116,7 @@ func (s *Supervisor) pauseAfter(err error) {
 	}
 }
 
-func (s *Supervisor) connect(link *client.Link) (*client.Session, error) {
+func (s *Supervisor) connect(link *client.Link, service *serviceAgent) (*client.Session, error) {
 	session, err := link.Connect(s.life)
 	if err != nil {
 		return nil, err
@@ -123,6 +124,9 @@ func (s *Supervisor) connect(link *client.Link) (*client.Session, error) {
 	s.log.Info("agent connected", zap.String("transport", s.machine.Line().Transport()), zap.Int("protocol", session.Version()))
 	guest := client.New(session.Open)
 	if err = s.setUp(s.life, guest); err == nil {
+		err = s.renewService(session, service)
+	}
+	if err == nil {
 		err = s.mountOnConnect(guest)
 	}
 	if err == nil {

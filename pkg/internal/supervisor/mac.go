@@ -21,6 +21,9 @@ const hypervisorStartTime = 10 * time.Minute
 // bootCold boots from the disk. A clone that has kept its source's identity for
 // the sake of a memory takes one of its own if the source is running.
 func (s *Supervisor) bootCold(notices []string) error {
+	if err := s.renewInitrd(); err != nil {
+		notices = append(notices, keptAgentNotice(err))
+	}
 	err := s.startMachine(nil, notices)
 	if !errors.Is(err, hypervisor.ErrIdentityInUse) {
 		return err

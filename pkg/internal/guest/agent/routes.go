@@ -17,6 +17,7 @@ func (s *Server) routes() []route {
 		answer(wire.CallSetBootID, s.setBootID),
 		answer(wire.CallSync, s.sync),
 		answer(wire.CallInfo, s.info),
+		answer(wire.CallBuild, s.build),
 		converse(wire.CallShutdown, s.shutdown),
 		converse(wire.CallExec, s.exec),
 		converse(wire.CallMount, s.mount),

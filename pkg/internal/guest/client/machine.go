@@ -3,6 +3,7 @@ package client
 import (
 	"context"
 
+	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/guest/wire"
 )
 
@@ -50,6 +51,19 @@ func (c *Client) Info(ctx context.Context) (wire.Info, error) {
 		info.Addresses[i] = address.WithZone("")
 	}
 	return info, err
+}
+
+// IsBuildOf reports whether the agent that runs is the program at path on the host.
+func (c *Client) IsBuildOf(ctx context.Context, path string) (bool, error) {
+	wanted, err := wire.BuildOf(path)
+	if err != nil {
+		return false, err
+	}
+	running, err := ask(ctx, c, wire.CallBuild, wire.None{})
+	if errdefs.Is(err, errdefs.Unsupported) {
+		return false, nil // it is older than the call
+	}
+	return running == wanted, err
 }
 
 // Dial connects to a TCP port on the guest's loopback, IPv4 or IPv6. The
