@@ -1,6 +1,7 @@
 package compat_test
 
 import (
+	"os"
 	"path/filepath"
 	"strings"
 	"testing"
@@ -77,7 +78,9 @@ func TestAnAgentThatCannotBePutIntoANewVMIsAnError(t *testing.T) {
 	old.Run("create", "first")
 	h.Configure(`mirror = "http://127.0.0.1:1"`)
 	h.Env = append(h.Env, "MIRAGE_CACHE="+t.TempDir())
-	writeFile(t, "", rig.Glob(t, h.Path("boot", "*", "*.initrd"))[0], "damaged")
+	initrd := rig.Glob(t, h.Path("boot", "*", "*.initrd"))[0]
+	rig.Must(t, os.Remove(initrd)) // it is a hard link into the cache that all tests share
+	writeFile(t, "", initrd, "damaged")
 
 	rig.Contains(t, h.Try("create", "second").Stderr, "the current agent cannot be put into a new VM")
 	rig.Equal(t, "VMs", len(h.VMs()), 1)
