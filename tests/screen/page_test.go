@@ -209,13 +209,19 @@ func asksAtThePage(t *testing.T, h *rig.Home) {
 	defer h.Configure("")
 	defer h.Run("view", "--stop")
 	address := rig.Call[struct{ URL string }](h.MCP(t.TempDir()), "vm_view", `{"name": "desk"}`).URL
-	waiting := func() []struct{ ID string } {
-		return rig.JSON[struct{ Requests []struct{ ID string } }](h, "approve").Requests
+	// waiting returns the requests of pages, and not those of tools.
+	waiting := func() (ids []string) {
+		for _, request := range rig.JSON[struct{ Requests []struct{ ID, Page string } }](h, "approve").Requests {
+			if request.Page != "" {
+				ids = append(ids, request.ID)
+			}
+		}
+		return ids
 	}
 	answer := func(flags ...string) {
 		t.Helper()
 		rig.Eventually(t, "one request waits", func() bool { return len(waiting()) == 1 })
-		h.Run(append([]string{"approve", waiting()[0].ID}, flags...)...)
+		h.Run(append([]string{"approve", waiting()[0]}, flags...)...)
 	}
 	recorded := func() int { return strings.Count(h.Run("audit", "-n", "0"), "vm_screenshot") }
 	// The page reconnects, and the gate looks again, once a second.
