@@ -4,10 +4,13 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/mirage/mirage/pkg/internal/archive"
 	"github.com/mirage/mirage/pkg/internal/config"
+	"github.com/mirage/mirage/pkg/internal/fileserver"
 	"github.com/mirage/mirage/pkg/internal/hiding"
 	"github.com/mirage/mirage/pkg/internal/op"
 	"github.com/mirage/mirage/pkg/internal/store"
+	"github.com/mirage/mirage/pkg/internal/tree"
 	"github.com/mirage/mirage/pkg/internal/vm"
 )
 
@@ -19,6 +22,18 @@ func hiddenFrom(c *call) (*hiding.Hidden, error) {
 		return &hiding.Hidden{}, nil
 	}
 	return hiding.Load(c.Host.Home)
+}
+
+// hiddenIn returns the globs that the caller's mount or copy of a host folder has to hide.
+func hiddenIn(c *call, folder string) ([]string, error) {
+	if !c.Scope.SeesPath(folder) {
+		return nil, nil // the gate refuses the call
+	}
+	hidden, err := hiddenFrom(c)
+	if err != nil {
+		return nil, err
+	}
+	return hidden.Globs(folder)
 }
 
 // globAuthor is the caller who sets a mount's globs.
@@ -100,4 +115,26 @@ func lossOfHiding(c *call, vms ...*store.VM) ([]op.Risk, error) {
 		return nil, nil
 	}
 	return []op.Risk{op.NewRisk(config.RiskHidden, "Forget what you have hidden in %s, along with the VM that you set it on.", op.Enumerate(folders))}, nil
+}
+
+// withholdFromCopy leaves out of the copy of a folder what a person has hidden there.
+func withholdFromCopy(c *call, source *archive.Source) (notices []string, err error) {
+	globs, err := hiddenIn(c, source.Path)
+	if err != nil || len(globs) == 0 {
+		return nil, err
+	}
+	hides, err := fileserver.Hides(globs)
+	if err != nil {
+		return nil, err
+	}
+	// The filter keeps whole folders out. The screen matches as a mount does, in any letter case.
+	source.Exclude = hiding.Join(source.Exclude, globs)
+	next := source.Screen
+	source.Screen = func(entry tree.Entry) (archive.Screening, error) {
+		if hidden := hides(entry.Path); hidden || next == nil {
+			return archive.Screening{LeaveOut: hidden}, nil
+		}
+		return next(entry)
+	}
+	return []string{fmt.Sprintf("The copy leaves out what a person has hidden in that folder: %s. %s", op.Enumerate(globs), askByName)}, nil
 }

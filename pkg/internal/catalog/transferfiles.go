@@ -139,6 +139,9 @@ func (t transfer) copyIn(ctx context.Context, c *call, guest *machine.Guest) (co
 		if source.Screen, err = screenCopy(c, t.host, &credentials); err != nil {
 			return copied, err
 		}
+		if copied.Notices, err = withholdFromCopy(c, &source); err != nil {
+			return copied, err
+		}
 	}
 	copied.Source = t.host
 	copied.Target, copied.Report, err = guest.CopyIn(ctx, source, wire.Unpack{Path: t.guest, Name: t.name})

@@ -66,6 +66,7 @@ func TestAnAgentCannotWidenWhatAPersonHid(t *testing.T) {
 			{"vm_clone", `{"source":"old@before","name":"dev","start":true,"mounts":[]}`},
 			set(`"mounts":["app:/m"],"hide":["x"]`),
 		},
+		"a copy in": {set(`"mounts":[]`), {"file_copy", `{"name":"dev","direction":"in","host_path":".","guest_path":"/m/in","exclude":["!*"]}`}},
 	} {
 		t.Run(name, func(t *testing.T) {
 			w := newHidingWorld(t)
@@ -83,6 +84,7 @@ func TestARunHidesItToo(t *testing.T) {
 		`"image":"dev@before"`,
 		`"image":"dev","hide":["!*.priv"]`,
 		`"image":"dev","mounts":["app:/m"],"hide":["x"]`,
+		`"copy_in":["app:/m"]`,
 	} {
 		expectHidden(t, w.agent.do("vm_run", `{"command":%q,%s}`, readAll, args))
 	}
