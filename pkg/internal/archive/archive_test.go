@@ -173,7 +173,7 @@ func TestPlacesFollowDockerCp(t *testing.T) {
 
 func TestUncachedReadsGiveTheSameCopy(t *testing.T) {
 	top := scratch(t, "tiny")
-	for name, size := range map[string]int{"aligned": uncachedRead, "ragged": uncachedRead + 4097} {
+	for name, size := range map[string]int{"aligned": largeRead, "ragged": largeReadsFrom + 4097} {
 		check(t, os.WriteFile(top+"/"+name, bytes.Repeat([]byte(name), size)[:size], 0o644))
 	}
 	to := scratch(t)

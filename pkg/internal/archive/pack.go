@@ -62,9 +62,9 @@ type packer struct {
 	fence  fence
 	out    *tar.Writer
 	// raw is what out writes to.
-	raw                    io.Writer
-	buffer, uncachedBuffer []byte
-	report                 Report
+	raw                 io.Writer
+	buffer, largeBuffer []byte
+	report              Report
 }
 
 func (p *packer) addRoot(source Source) error {

@@ -14,8 +14,10 @@ import (
 )
 
 const (
-	// uncachedRead is large because nothing reads ahead of it.
-	uncachedRead = 2 << 20
+	// A large file goes in large pieces, since each has a cost of its own, and since
+	// nothing reads ahead of an uncached read.
+	largeRead      = 2 << 20
+	largeReadsFrom = 8 * largeRead
 	// maxGenerated bounds what a file may hold past the size that it states. Some in /proc
 	// never end.
 	maxGenerated = 1 << 30
@@ -48,10 +50,12 @@ func (p *packer) addFile(name string, file *os.File) error {
 	content, buffer := contentOf(file), p.buffer
 	if p.source.UncachedFrom > 0 && info.Size() >= p.source.UncachedFrom {
 		content.bypassCache()
-		if p.uncachedBuffer == nil {
-			p.uncachedBuffer = make([]byte, uncachedRead)
+	}
+	if info.Size() >= largeReadsFrom {
+		if p.largeBuffer == nil {
+			p.largeBuffer = make([]byte, largeRead)
 		}
-		buffer = p.uncachedBuffer
+		buffer = p.largeBuffer
 	}
 	large := largeFile{name: name, file: file, before: info, sparse: sparse, content: content, buffer: buffer}
 	send := p.sendPieces

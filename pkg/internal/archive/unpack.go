@@ -79,7 +79,8 @@ func newUnpacker(target Target) *unpacker {
 
 // read adds each entry of a stream, after adjust has seen it.
 func (u *unpacker) read(r io.Reader, adjust func(*tar.Header)) error {
-	raw := bufio.NewReaderSize(endless{r}, bufferSize)
+	// As in Pack, it is small enough for most of a large file to pass uncopied.
+	raw := bufio.NewReaderSize(endless{r}, bufferSize/4)
 	in := tar.NewReader(raw)
 	buffer := make([]byte, bufferSize)
 	for {

@@ -10,6 +10,7 @@ import (
 
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/machine"
+	"github.com/mirage/mirage/pkg/internal/notice"
 	"github.com/mirage/mirage/pkg/internal/op"
 	"github.com/mirage/mirage/pkg/internal/store"
 	"github.com/mirage/mirage/pkg/internal/vm"
@@ -153,7 +154,7 @@ func configure(ctx context.Context, c *call, in ConfigureArgs) (result Configure
 			"Its network mode stays %s, so it can reach the whole internet. To hold it to the allowed hosts, add --net allowlist (net).", v.Config.Network.Mode))
 	}
 	if in.Autostart != nil && *in.Autostart {
-		result.Notices = append(result.Notices, "`mirage autostart` starts it; `mirage autostart install` has that run at each login.")
+		result.Notices = append(result.Notices, notice.Remark("`mirage autostart` starts it; `mirage autostart install` has that run at each login."))
 	}
 	return result, nil
 }

@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"github.com/mirage/mirage/pkg/internal/errdefs"
+	"github.com/mirage/mirage/pkg/internal/notice"
 	"github.com/mirage/mirage/pkg/internal/protect"
 	"github.com/mirage/mirage/pkg/internal/store"
 	"github.com/mirage/mirage/pkg/internal/vm"
@@ -162,7 +163,7 @@ func checkRemount(c *call, v *store.VM, config vm.Config) error {
 func sharedFolders(config vm.Config) (notices []string) {
 	for _, mount := range config.Mounts {
 		if !mount.ReadOnly {
-			notices = append(notices, fmt.Sprintf("The writable mount %s is the host's folder %s: it is shared with every clone, and is not reverted.", mount.Guest, mount.Host))
+			notices = append(notices, notice.Remark(fmt.Sprintf("The writable mount %s is the host's folder %s: it is shared with every clone, and is not reverted.", mount.Guest, mount.Host)))
 		}
 	}
 	return notices

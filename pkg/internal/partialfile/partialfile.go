@@ -22,6 +22,9 @@ const Suffix = ".mirage-partial"
 // maxStem leaves room for the suffix in a name of 255 bytes.
 const maxStem = 220
 
+// maxWriters bounds how many may write one target at the same time.
+const maxWriters = 1000
+
 // Partial is a new, empty and owner-only file or folder.
 type Partial struct {
 	// Name is its name in its folder.
@@ -41,7 +44,7 @@ func claim(dir int, target string, isDir bool) (Partial, error) {
 		target = strings.ToValidUTF8(target[:maxStem], "")
 	}
 	// Those who write one target at the same time each get a number.
-	for number := 1; ; number++ {
+	for number := 1; number <= maxWriters; number++ {
 		name := target + Suffix
 		if number > 1 {
 			name += "-" + strconv.Itoa(number)
@@ -54,6 +57,7 @@ func claim(dir int, target string, isDir bool) (Partial, error) {
 			return Partial{Name: name, FD: fd}, err
 		}
 	}
+	return Partial{}, unix.EBUSY
 }
 
 // create fails with EEXIST if the name is, or has become, another's.
@@ -73,27 +77,28 @@ func create(dir int, name string, isDir bool) (int, error) {
 		return -1, err
 	}
 	// Until it is locked, it looks abandoned. Where there are no locks, nothing does.
-	if errors.Is(lock(dir, name, fd), unix.EWOULDBLOCK) {
+	if errors.Is(lock(fd), unix.EWOULDBLOCK) || wasDeleted(dir, name, fd) {
 		_ = unix.Close(fd)
 		return -1, unix.EEXIST
 	}
 	return fd, nil
 }
 
-// lock fails with EWOULDBLOCK if another holds the entry, or if fd has lost the name.
-func lock(dir int, name string, fd int) error {
-	if err := unix.Flock(fd, unix.LOCK_EX|unix.LOCK_NB); err != nil {
-		return err
-	}
+func lock(fd int) error { return unix.Flock(fd, unix.LOCK_EX|unix.LOCK_NB) }
+
+// wasDeleted asks for two signs, since a network file system may give either by mistake.
+func wasDeleted(dir int, name string, fd int) bool {
+	var opened unix.Stat_t
+	return unix.Fstat(fd, &opened) == nil && opened.Nlink == 0 && !isNamed(dir, name, fd)
+}
+
+// isNamed reports whether name still leads to what fd has open.
+func isNamed(dir int, name string, fd int) bool {
 	var opened, named unix.Stat_t
-	if err := unix.Fstat(fd, &opened); err != nil {
-		return err
+	if unix.Fstat(fd, &opened) != nil || unix.Fstatat(dir, name, &named, unix.AT_SYMLINK_NOFOLLOW) != nil {
+		return false
 	}
-	err := unix.Fstatat(dir, name, &named, unix.AT_SYMLINK_NOFOLLOW)
-	if errors.Is(err, unix.ENOENT) || err == nil && named.Ino != opened.Ino {
-		return unix.EWOULDBLOCK
-	}
-	return err
+	return opened.Ino == named.Ino
 }
 
 func removeAbandoned(dir int, name string, isDir bool) (removed bool) {
@@ -106,7 +111,7 @@ func removeAbandoned(dir int, name string, isDir bool) (removed bool) {
 		}
 	}
 	defer unix.Close(fd)
-	if lock(dir, name, fd) != nil {
+	if lock(fd) != nil || !isNamed(dir, name, fd) {
 		return false
 	}
 	if isDir {
