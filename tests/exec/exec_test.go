@@ -39,6 +39,7 @@ func TestExec(t *testing.T) {
 		{"a time-out kills the whole tree", timeOutKillsTree},
 		{"signals reach the command", signalsReachCommand},
 		{"terminal", terminal},
+		{"children outlive a command on a terminal", childrenOutliveTheirTerminalCommand},
 		{"shell", shell},
 		{"alias", aliases},
 		{"info", guestFacts},

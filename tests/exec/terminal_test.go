@@ -97,6 +97,36 @@ func terminal(t *testing.T, h *rig.Home) {
 	openConsole(t, piped).expectExit(141)
 
 	rig.Equal(t, "-t with no terminal", h.Run("exec", box, "-t", "--", "stty size >&2"), "24 80\r\n")
+
+	c = openConsole(t, h.Command("exec", box, "-it", "--", `echo ready; read line; echo got $line`))
+	c.expect("ready")
+	c.press("\x1anot stopped\r")
+	c.expect("got not stopped")
+	c.expectExit(0)
+
+	h.Sh(box, `printf '#!/no/such\n' >/tmp/orphan; chmod +x /tmp/orphan`)
+	rig.Equal(t, "a program that cannot start", h.Try("exec", box, "-t", "--", "/tmp/orphan", "arg").Code, 127)
+	rig.Equal(t, "zombies", strings.Count(h.Sh(box, "ps -o stat,comm | grep mirage; true"), "Z"), 0)
+	rig.Equal(t, "its user and folder", h.Run("exec", box, "-t", "-u", "7:8", "-w", "/tmp", "--", "echo $(id -u) $(id -g) $PWD"), "7 8 /tmp\r\n")
+}
+
+func childrenOutliveTheirTerminalCommand(t *testing.T, h *rig.Home) {
+	for marker, command := range map[string][]string{
+		"sleep 611": {"(trap '' HUP; exec sleep 611) >/dev/null 2>&1 &"}, // as nohup does,
+		"sleep 612": {"sleep 612 &"},
+		"sleep 613": {"sh", "-c", "setsid sleep 613 </dev/null >/dev/null 2>&1 &"},
+		"sleep 614": {"exec </dev/null >/dev/null 2>&1; sleep 0.3; sleep 614 &"},
+	} {
+		result := h.Try(append([]string{"exec", box, "-t", "--"}, command...)...)
+		rig.Equal(t, "the status of "+marker, result.Code, 0)
+		rig.Eventually(t, marker+" runs", func() bool { return runs(h, "\n"+marker+"\n") })
+	}
+	rig.Equal(t, "a leader is left", runs(h, "--lead-session"), false)
+	h.Sh(box, "killall sleep")
+
+	late := h.Try("exec", box, "--", "(sleep 5; echo late) & echo early")
+	rig.Equal(t, "output", late.Stdout, "early\n")
+	rig.Contains(t, late.Stderr, "still holds its output")
 }
 
 func shell(t *testing.T, h *rig.Home) {

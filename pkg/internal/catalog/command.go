@@ -5,6 +5,7 @@ import (
 	"context"
 	"fmt"
 	"io"
+	"slices"
 	"strings"
 	"time"
 	"unicode/utf8"
@@ -13,6 +14,7 @@ import (
 	"github.com/mirage/mirage/pkg/internal/guest/client"
 	"github.com/mirage/mirage/pkg/internal/guest/wire"
 	"github.com/mirage/mirage/pkg/internal/job"
+	"github.com/mirage/mirage/pkg/internal/jobdir"
 	"github.com/mirage/mirage/pkg/internal/machine"
 	"github.com/mirage/mirage/pkg/internal/op"
 	"github.com/mirage/mirage/pkg/internal/redact"
@@ -110,40 +112,70 @@ func (o Output) Exact() (stdout, stderr []byte) {
 // runCommand streams a command's output to the caller if it is attached, and
 // otherwise keeps it in the job and returns its two ends.
 func runCommand(ctx context.Context, c *call, guest *machine.Guest, args CommandArgs) (CommandResult, error) {
-	current := job.Current(ctx)
-	args.describe(current, guest.VM.Name)
-
-	output := newCapture(current, c.Streams)
-	stdio := client.Stdio{Stdout: output.stdout, Stderr: output.stderr}
-	exec, err := args.exec(c.Streams)
+	command, err := prepareCommand(ctx, c, guest, args)
 	if err != nil {
 		return CommandResult{}, err
 	}
+	return command.run(ctx)
+}
+
+// command is a command that is about to run.
+type command struct {
+	call   *call
+	job    *job.Job
+	guest  *machine.Guest
+	args   CommandArgs
+	exec   wire.Exec
+	stdin  io.Reader
+	output capture
+}
+
+func prepareCommand(ctx context.Context, c *call, guest *machine.Guest, args CommandArgs) (*command, error) {
+	current := job.Current(ctx)
+	args.describe(current, guest.VM.Name)
+	exec, err := args.exec(c.Streams)
+	if err != nil {
+		return nil, err
+	}
+	exec.ID = current.ID()
 	// A model reads the output as text: redrawn lines would bury it, and a pager hold it up.
 	if args.TTY && c.Streams == nil && !atTerminal(c) {
 		exec.Env = append([]string{"TERM=dumb", "PAGER=cat"}, exec.Env...)
 	}
-	if stdio.Stdin, err = commandInput(c.Streams, current, args); err != nil {
-		return CommandResult{}, err
-	}
 	if args.Background {
 		// A guest that cannot take the command should fail the call, not a job.
 		if err := guest.Ping(ctx); err != nil {
-			return CommandResult{}, err
+			return nil, err
 		}
-		current.Detach()
 	}
-
-	defer attachControls(ctx, c.Streams, &stdio)()
-	began := time.Now()
-	exit, err := guest.Exec(ctx, exec, stdio)
+	stdin, err := commandInput(c.Streams, current, args)
 	if err != nil {
-		return CommandResult{}, guest.Explain(err)
+		return nil, err
 	}
-	result := CommandResult{ExitCode: exit.Code, TimedOut: exit.TimedOut, DurationMS: time.Since(began).Milliseconds(), Notices: explainExit(guest, exit)}
-	result.Notices = append(result.Notices, explainRefusals(guest.VM, began)...)
-	result.Notices = append(result.Notices, explainMountRefusals(guest.VM, began)...)
-	output.fill(&result)
+	output := newCapture(current, c.Streams)
+	return &command{call: c, job: current, guest: guest, args: args, exec: exec, stdin: stdin, output: output}, nil
+}
+
+// run follows the command in this process.
+func (c *command) run(ctx context.Context) (CommandResult, error) {
+	if c.args.Background {
+		c.job.Detach()
+	}
+	stdio := client.Stdio{Stdin: c.stdin, Stdout: c.output.stdout, Stderr: c.output.stderr}
+	defer attachControls(ctx, c.call.Streams, &stdio)()
+	began := time.Now()
+	exit, err := c.guest.Exec(ctx, c.exec, stdio)
+	if err != nil {
+		return CommandResult{}, c.guest.Explain(err)
+	}
+	v := c.guest.VM
+	result := CommandResult{ExitCode: exit.Code, TimedOut: exit.TimedOut, DurationMS: time.Since(began).Milliseconds()}
+	result.Notices = slices.Concat(
+		explainExit(exit, v.Status.Hardware.MemoryMB),
+		explainRefusals(v, began),
+		explainMountRefusals(v, began),
+	)
+	c.output.fill(&result)
 	return result, nil
 }
 
@@ -170,7 +202,7 @@ type capture struct {
 
 func newCapture(current *job.Job, streams *op.Streams) capture {
 	c := capture{job: current, keptOut: &job.Excerpt{Limit: stdoutExcerpt}, keptErr: &job.Excerpt{Limit: stderrExcerpt}}
-	c.stdout, c.stderr = io.MultiWriter(c.keptOut, current.Writer(job.Stdout)), io.MultiWriter(c.keptErr, current.Writer(job.Stderr))
+	c.stdout, c.stderr = io.MultiWriter(c.keptOut, current.Writer(jobdir.Stdout)), io.MultiWriter(c.keptErr, current.Writer(jobdir.Stderr))
 	if streams != nil && streams.Stdout != nil {
 		c.stdout, c.stderr = streams.Stdout, streams.Stderr
 	}
@@ -192,13 +224,17 @@ func (c capture) fill(r *CommandResult) {
 	}
 }
 
-func explainExit(guest *machine.Guest, exit wire.Exit) (notices []string) {
+func explainExit(exit wire.Exit, memoryMB int) (notices []string) {
 	switch {
 	case exit.OutOfMemory:
-		notices = append(notices, fmt.Sprintf("The guest ran out of its %d MiB of memory and killed a process. Give it more with --memory (memory_mb).", guest.VM.Status.Hardware.MemoryMB))
+		notices = append(notices, fmt.Sprintf("The guest ran out of its %d MiB of memory and killed a process. Give it more with --memory (memory_mb).", memoryMB))
 	case exit.Reason != "":
 		// It quotes the command, and a job's record keeps it.
 		notices = append(notices, redact.Message(exit.Reason, stderrExcerpt))
+	}
+	if exit.OutputHeld {
+		notices = append(notices, "A process that the command left running still holds its output, and what it writes from now on is discarded. "+
+			"To get that too, wait for it in the command, or send its output to a file.")
 	}
 	if exit.LostBytes > 0 {
 		notices = append(notices, fmt.Sprintf("%d bytes of output were lost while the guest was out of reach.", exit.LostBytes))

@@ -7,11 +7,12 @@ import (
 	"math"
 	"time"
 
-	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/job"
+	"github.com/mirage/mirage/pkg/internal/machine"
 	"github.com/mirage/mirage/pkg/internal/op"
 	"github.com/mirage/mirage/pkg/internal/progress"
 	"github.com/mirage/mirage/pkg/internal/store"
+	"github.com/mirage/mirage/pkg/internal/vm"
 )
 
 // JobSummary is what every result says of a job.
@@ -22,6 +23,7 @@ type JobSummary struct {
 	Command  string          `json:"command,omitempty" desc:"The start of its command."`
 	State    job.State       `json:"state" desc:"finished covers any exit code; failed means that Mirage could not do the work." enum:"running,finished,failed,cancelled"`
 	Running  bool            `json:"running" desc:"Whether it is still running."`
+	Waiting  vm.State        `json:"waiting,omitempty" desc:"Set while it stands still because its VM does. vm_resume lets it go on." enum:"paused,suspended"`
 	ExitCode *int            `json:"exit_code,omitempty" desc:"The command's exit status, once it has one."`
 	TimedOut bool            `json:"timed_out,omitempty" desc:"Whether the command was killed at its timeout_s."`
 	Started  time.Time       `json:"started" desc:"When it began."`
@@ -37,15 +39,16 @@ type commandOutcome struct {
 	Notices  []string `json:"notices"`
 }
 
-func outcomeOf(r job.Record) (outcome commandOutcome) {
-	_ = json.Unmarshal(r.Result, &outcome) // a job without a result has no outcome
+func outcomeOf(r machine.Job) (outcome commandOutcome) {
+	_ = json.Unmarshal(resultOf(r), &outcome) // a job without a result has no outcome
 	return outcome
 }
 
-func summarizeJob(r job.Record) JobSummary {
+func summarizeJob(r machine.Job) JobSummary {
 	outcome := outcomeOf(r)
 	summary := JobSummary{
 		Job: r.ID, Tool: r.Op, Name: r.VM, Command: r.Command, State: r.State, Running: r.State == job.Running,
+		Waiting:  r.Waiting(),
 		ExitCode: outcome.ExitCode, TimedOut: outcome.TimedOut, Started: r.Started, Ended: r.Ended, Progress: r.Progress,
 	}
 	if r.Error != nil {
@@ -57,18 +60,21 @@ func summarizeJob(r job.Record) JobSummary {
 // seesJob shows a caller its own jobs, and others' in the kept VMs that it sees.
 // There the gate can tell whether the job reached further than the caller may;
 // of a run that is over, nothing is left to check.
-func seesJob(c *call, record job.Record) bool {
+func seesJob(c *call, record machine.Job) bool {
 	if c.Client.Profile == "" || record.Owner == c.Client.Owner() {
 		return true
 	}
 	v, err := findVM(c, record.VM)
-	return err == nil && v.Role == store.Kept && v.Created.Before(record.Started) && c.Scope.Sees(record.VM, record.Owner)
+	if err != nil || record.VMID != "" && record.VMID != v.ID {
+		return false
+	}
+	return v.Role == store.Kept && v.Created.Before(record.Started) && c.Scope.Sees(record.VM, record.Owner)
 }
 
-func findJob(c *call, id string) (job.Record, error) {
-	record, err := c.Host.Jobs().Get(id)
+func findJob(c *call, id string) (machine.Job, error) {
+	record, err := c.Host.Job(id)
 	if err == nil && !seesJob(c, record) {
-		return job.Record{}, job.NotFound(id)
+		return machine.Job{}, job.NotFound(id)
 	}
 	return record, err
 }
@@ -120,16 +126,16 @@ type JobGetResult struct {
 }
 
 func getJob(ctx context.Context, c *call, in JobGetArgs) (JobGetResult, error) {
-	jobs := c.Host.Jobs()
-	pageIsFull := func() bool { return in.Offset >= 0 && jobs.End(in.Job) > in.Offset+int64(in.MaxBytes) }
-	record, err := jobs.Await(ctx, in.Job, time.Duration(in.WaitS)*time.Second, pageIsFull)
+	output := c.Host.Jobs().Dir(in.Job)
+	pageIsFull := func(machine.Job) bool { return in.Offset >= 0 && output.End() > in.Offset+int64(in.MaxBytes) }
+	record, err := c.Host.AwaitJob(ctx, in.Job, time.Duration(in.WaitS)*time.Second, pageIsFull)
 	if err != nil {
 		return JobGetResult{}, err
 	}
 	if in.Offset < 0 {
-		in.Offset = max(jobs.End(in.Job)+in.Offset, 0)
+		in.Offset = max(output.End()+in.Offset, 0)
 	}
-	window := jobs.Read(in.Job, in.Offset, in.MaxBytes)
+	window := output.Read(in.Offset, in.MaxBytes)
 	if record.State == job.Running && len(window.Stderr) == 0 {
 		whole := job.TrimPartialRune(window.Stdout) // its end may be yet to come
 		window.Stdout, window.Next = whole, window.Next-int64(len(window.Stdout)-len(whole))
@@ -137,7 +143,7 @@ func getJob(ctx context.Context, c *call, in JobGetArgs) (JobGetResult, error) {
 	return JobGetResult{
 		JobSummary: summarizeJob(record), Output: newOutput(window.Stdout, window.Stderr),
 		NextOffset: window.Next, More: window.More, LostBytes: window.Lost,
-		Notices: outcomeOf(record).Notices, Result: withoutOutput(record.Result),
+		Notices: append(explainJob(record), outcomeOf(record).Notices...), Result: withoutOutput(resultOf(record)),
 	}, nil
 }
 
@@ -154,46 +160,6 @@ func withoutOutput(result json.RawMessage) json.RawMessage {
 	return trimmed
 }
 
-// JobInput is job_input.
-var JobInput = &def[JobInputArgs, JobInputResult]{
-	Info: op.Info{
-		Name: "job_input", Title: "Send input to a job", Toolset: op.Jobs, Effect: op.Change, Overwrites: true, OpenWorld: true,
-		Description: "Write to the standard input of a running command that vm_exec or vm_run started with background, for example to answer a " +
-			"prompt. Nothing is added, so end a line with a newline. Set eof to close the input. Returns how many bytes the command took; " +
-			"read its answer with job_get.",
-	},
-	Resolve: func(_ context.Context, c *call, in *JobInputArgs) (op.Needs, error) {
-		return needJob(c, in.Job, "vm_exec")
-	},
-	Run: func(ctx context.Context, c *call, in JobInputArgs) (JobInputResult, error) {
-		record, err := findJob(c, in.Job)
-		if err != nil {
-			return JobInputResult{}, err
-		}
-		ctx, cancel := context.WithTimeout(ctx, 30*time.Second)
-		defer cancel()
-		taken, err := c.Host.Jobs().Feed(ctx, record, []byte(in.Stdin), in.EOF)
-		if err == nil && taken < len(in.Stdin) {
-			err = errdefs.New(errdefs.Timeout, "the command took only the first %d of %d bytes", taken, len(in.Stdin)).WithHint("Send the rest once it is reading again.")
-		}
-		return JobInputResult{record.ID, taken, in.EOF}, err
-	},
-}
-
-// JobInputArgs are the arguments of job_input.
-type JobInputArgs struct {
-	Job   string `json:"job" desc:"The background job to write to." pattern:"name"`
-	Stdin string `json:"stdin,omitempty" desc:"The text to send."`
-	EOF   bool   `json:"eof,omitempty" desc:"Close the input after the text."`
-}
-
-// JobInputResult is the result of job_input.
-type JobInputResult struct {
-	Job   string `json:"job" desc:"The job's id."`
-	Bytes int    `json:"bytes" desc:"How many bytes were sent."`
-	EOF   bool   `json:"eof" desc:"Whether the input is now closed."`
-}
-
 // JobList is job_list.
 var JobList = &def[JobListArgs, JobListResult]{
 	Info: op.Info{
@@ -203,7 +169,7 @@ var JobList = &def[JobListArgs, JobListResult]{
 	},
 	Run: func(_ context.Context, c *call, in JobListArgs) (result JobListResult, _ error) {
 		var all []JobSummary
-		for _, record := range c.Host.Jobs().List() {
+		for _, record := range c.Host.ListJobs() {
 			if seesJob(c, record) && (!in.Running || record.State == job.Running) {
 				all = append(all, summarizeJob(record))
 			}
@@ -235,15 +201,23 @@ var JobCancel = &def[JobCancelArgs, JobSummary]{
 			"can resume. Its output so far stays for job_get. A job that has ended is left as it is. Returns the job's state.",
 	},
 	Resolve: func(_ context.Context, c *call, in *JobCancelArgs) (op.Needs, error) {
-		return needJob(c, in.Job, "vm_exec")
+		needs, err := needJob(c, in.Job, "vm_exec")
+		if err != nil {
+			return needs, err
+		}
+		record, err := findJob(c, in.Job)
+		if err == nil && record.Waiting() != "" {
+			// Only a guest that runs can kill a process.
+			needs.Implies, needs.Config = []string{"vm_start"}, &record.Machine.Config
+		}
+		return needs, err
 	},
 	Run: func(ctx context.Context, c *call, in JobCancelArgs) (JobSummary, error) {
 		record, err := findJob(c, in.Job)
 		if err != nil {
 			return JobSummary{}, err
 		}
-		c.Host.Jobs().Cancel(ctx, record)
-		record, err = c.Host.Jobs().Await(ctx, record.ID, 30*time.Second, nil)
+		record, err = c.Host.CancelJob(ctx, record)
 		return summarizeJob(record), err
 	},
 }

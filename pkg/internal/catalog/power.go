@@ -231,7 +231,7 @@ var Suspend = &def[SuspendArgs, Changed]{
 	Info: op.Info{
 		Name: "vm_suspend", Title: "Suspend a VM", Toolset: op.Manage, Effect: op.Change, Idempotent: true,
 		Description: "Save a running VM's memory to disk and free all that it held on the host. Its processes carry on after vm_resume or the next " +
-			"vm_exec, even if the host has restarted; jobs that follow them end now. vm_pause is quicker but keeps the memory. Returns the VM's state.",
+			"vm_exec, even if the host has restarted, and so do its jobs. vm_pause is quicker but keeps the memory. Returns the VM's state.",
 	},
 	Resolve: func(_ context.Context, c *call, in *SuspendArgs) (op.Needs, error) { return needVM(c, &in.Name) },
 	Run: func(ctx context.Context, c *call, in SuspendArgs) (Changed, error) {

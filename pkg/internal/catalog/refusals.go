@@ -19,7 +19,10 @@ const maxQuotedRules = 8
 // explainRefusals says what the network refused since a command began, and how to
 // allow it. Success proves nothing: apt-get update exits with 0 when it is cut off.
 func explainRefusals(v *store.VM, since time.Time) []string {
-	refusals := egress.Refusals(vmlog.Path(v.LogDir(), vmlog.Network), since)
+	return describeRefusals(v, egress.Refusals(vmlog.Path(v.LogDir(), vmlog.Network), since))
+}
+
+func describeRefusals(v *store.VM, refusals []egress.Event) []string {
 	if len(refusals) == 0 {
 		return nil
 	}
@@ -50,12 +53,15 @@ func allowFlags(rules []string) string {
 
 // explainMountRefusals says what the mounts have refused since a time, and how to allow
 // it. The guest's programs can say only "Operation not permitted".
-func explainMountRefusals(v *store.VM, since time.Time) (notices []string) {
+func explainMountRefusals(v *store.VM, since time.Time) []string {
 	if len(v.Config.Mounts) == 0 {
 		return nil
 	}
+	return describeMountRefusals(v, fileserver.Refusals(v.LogDir(), since))
+}
+
+func describeMountRefusals(v *store.VM, refusals []fileserver.Refusal) (notices []string) {
 	var globs []string
-	refusals := fileserver.Refusals(v.LogDir(), since)
 	for _, refusal := range refusals[:min(len(refusals), maxQuotedRules)] {
 		notices = append(notices, fmt.Sprintf("The mount %s refused a change to %.300q: it is %s.", refusal.Mount, refusal.Path, refusal.Reason))
 		if refusal.Writable != "" {

@@ -9,7 +9,6 @@ import (
 	"slices"
 	"strconv"
 	"strings"
-	"time"
 
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/forward"
@@ -165,8 +164,9 @@ func remoteForward(host op.Caller) *def[ForwardArgs, ForwardResult] {
 				switch {
 				case err != nil || record.Op != Forward.Name || record.State != job.Running || !strings.EqualFold(record.VM, in.Name) || !c.Scope.Sees(record.VM, record.Owner):
 				case in.Action == RemoveForward && in.matches(f):
-					c.Host.Jobs().Cancel(ctx, record)
-					_, _ = c.Host.Jobs().Await(ctx, record.ID, 10*time.Second, nil)
+					if _, err := c.Host.Jobs().Cancel(ctx, record.ID); err != nil {
+						return result, err
+					}
 					removed = true
 				default:
 					result.Forwards = append(result.Forwards, f)

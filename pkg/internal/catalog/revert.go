@@ -16,7 +16,7 @@ import (
 var Revert = &def[RevertArgs, RevertResult]{
 	Info: op.Info{
 		Name: "vm_revert", Title: "Revert to a snapshot", Toolset: op.VM, Effect: op.Destroy,
-		Description: "Put a VM back to a snapshot from vm_snapshot. Running commands end, and the state that it replaces goes to the trash, from " +
+		Description: "Put a VM back to a snapshot from vm_snapshot. Jobs that began since end, those in the snapshot run again, and the state that it replaces goes to the trash, from " +
 			"which undo brings it back; all snapshots stay. A running VM runs again afterwards, with the snapshot's processes if it has them. " +
 			"Network rules and mounts stay as they are now. To use both states, call vm_clone with VM@SNAPSHOT instead. Returns the VM's state.",
 	},
@@ -29,7 +29,7 @@ type RevertArgs struct {
 	Name     string `json:"name" desc:"The VM to take back, from vm_list." pattern:"name"`
 	Snapshot string `json:"snapshot,omitempty" desc:"The snapshot to go back to, from vm_info. Default: the latest." pattern:"name"`
 	Undo     bool   `json:"undo,omitempty" desc:"Go back to the state that the last revert replaced."`
-	DryRun   bool   `json:"dry_run,omitempty" desc:"Only report which snapshot would be used."`
+	DryRun   bool   `json:"dry_run,omitempty" desc:"Only report the snapshot, its age and the jobs that would end."`
 	PurgeArg
 
 	target store.Frozen
@@ -40,9 +40,12 @@ type RevertArgs struct {
 // RevertResult is the result of vm_revert.
 type RevertResult struct {
 	Changed
-	Snapshot string `json:"snapshot" desc:"The snapshot that it went back to."`
-	TrashID  string `json:"trash_id,omitempty" desc:"Id in the trash of the state that was replaced."`
-	DryRun   bool   `json:"dry_run" desc:"Whether nothing was changed."`
+	Snapshot     string   `json:"snapshot" desc:"The snapshot that it went back to."`
+	AgeS         int64    `json:"age_s" desc:"Seconds since the snapshot was taken."`
+	JobsEnded    []string `json:"jobs_ended,omitempty" desc:"Running jobs that the snapshot lacks, and that end."`
+	JobsRestored []string `json:"jobs_restored,omitempty" desc:"Ended jobs that the snapshot has, and that run again."`
+	TrashID      string   `json:"trash_id,omitempty" desc:"Id in the trash of the state that was replaced."`
+	DryRun       bool     `json:"dry_run" desc:"Whether nothing was changed."`
 }
 
 func resolveRevert(_ context.Context, c *call, in *RevertArgs) (op.Needs, error) {
@@ -91,7 +94,13 @@ func revert(ctx context.Context, c *call, in RevertArgs) (RevertResult, error) {
 	if err != nil {
 		return RevertResult{}, err
 	}
-	result := RevertResult{Snapshot: in.target.Name, DryRun: in.DryRun}
+	result := RevertResult{
+		Snapshot:     in.target.Name,
+		AgeS:         int64(time.Since(in.target.Created).Seconds()),
+		JobsEnded:    machine.JobsEndedBy(v, in.target),
+		JobsRestored: machine.JobsRevivedBy(v, in.target),
+		DryRun:       in.DryRun,
+	}
 	notices := sharedFolders(v.Config)
 	if in.DryRun {
 		result.Changed = started(v, notices...)

@@ -124,7 +124,7 @@ var Exec = &def[ExecArgs, CommandResult]{
 	},
 	Run: func(ctx context.Context, c *call, in ExecArgs) (CommandResult, error) {
 		return withGuest(ctx, c, in.Name, func(guest *machine.Guest) (CommandResult, error) {
-			return runCommand(ctx, c, guest, in.CommandArgs)
+			return runLastingCommand(ctx, c, guest, in.CommandArgs)
 		})
 	},
 }

@@ -47,7 +47,7 @@ func (a *app) awaitResult(cmd *cobra.Command, id string) (json.RawMessage, error
 		return nil, err
 	}
 	for ctx, jobs := cmd.Context(), job.Folder(home.Path("jobs")); ; {
-		record, err := jobs.Await(ctx, id, time.Hour, nil)
+		record, err := jobs.Await(ctx, id, time.Hour)
 		switch {
 		case errors.Is(context.Cause(ctx), interrupted(syscall.SIGINT)):
 			cmd.SetContext(context.WithoutCancel(ctx))

@@ -4,17 +4,17 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
-	"io"
 	"os"
 	"strconv"
-	"unicode/utf8"
+	"strings"
 
 	"github.com/spf13/cobra"
 
 	"github.com/mirage/mirage/pkg/internal/catalog"
-	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/escape"
 	"github.com/mirage/mirage/pkg/internal/job"
+	"github.com/mirage/mirage/pkg/internal/op"
+	"github.com/mirage/mirage/pkg/internal/vm"
 )
 
 func (a *app) jobCommand() *cobra.Command {
@@ -25,6 +25,8 @@ func jobState(j catalog.JobSummary) string {
 	switch {
 	case j.ExitCode != nil:
 		return "exit " + strconv.Itoa(*j.ExitCode)
+	case j.Waiting != "":
+		return fmt.Sprintf("%s (VM %s)", j.State, j.Waiting)
 	case j.Progress != nil && !j.Progress.Finished:
 		return escape.Line(j.Progress.Step) + " " + gauge(*j.Progress)
 	}
@@ -102,6 +104,7 @@ func (a *app) printJob(cmd *cobra.Command, in catalog.JobGetArgs, follow bool) (
 		return catalog.JobGetResult{}, err
 	}
 	toOut, toErr := a.guest.writers()
+	var waited vm.State
 	for in.MaxBytes = 1_000_000; ; {
 		page, err := catalog.JobGet.Invoke(cmd.Context(), caller, request(), in)
 		if err != nil {
@@ -116,6 +119,10 @@ func (a *app) printJob(cmd *cobra.Command, in catalog.JobGetArgs, follow bool) (
 			_, errErr := toErr.Write(stderr)
 			err = errors.Join(outErr, errErr)
 		}
+		if follow && page.Waiting != "" && page.Waiting != waited {
+			a.notify(fmt.Sprintf("%s is %s. The job goes on after `mirage resume %[1]s`.", page.Name, page.Waiting))
+		}
+		waited = page.Waiting
 		if err != nil || !page.More && (!follow || !page.Running) {
 			return page, err
 		}
@@ -131,18 +138,19 @@ func (a *app) jobInputCommand() *cobra.Command {
 		Use: "input JOB [LINE]", Short: "Send a line, or stdin, to a background command", Args: takes(1, 2),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			in.Job = args[0]
+			req := request()
 			if len(args) == 2 {
-				in.Stdin = args[1] + "\n"
+				// As a stream, a line need not be UTF-8.
+				req.Streams = &op.Streams{Stdin: strings.NewReader(args[1] + "\n")}
 			} else if !in.EOF || !isTerminal(os.Stdin) {
-				text, err := io.ReadAll(os.Stdin)
-				if err != nil {
-					return err
-				}
-				if in.Stdin = string(text); !utf8.Valid(text) {
-					return errdefs.New(errdefs.InvalidArgument, "a job's input must be UTF-8 text").WithHint("Send other data with `mirage exec -i` or `mirage cp`.")
-				}
+				req.Streams = &op.Streams{Stdin: os.Stdin}
 			}
-			return show(cmd, a, catalog.JobInput, in, func(catalog.JobInputResult) {})
+			caller, err := a.caller()
+			if err != nil {
+				return err
+			}
+			result, err := catalog.JobInput.Invoke(cmd.Context(), caller, req, in)
+			return present(a, result, err, func(catalog.JobInputResult) {})
 		},
 	}
 	cmd.Flags().BoolVar(&in.EOF, "eof", false, "close its input afterwards")

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/spf13/cobra"
 
@@ -52,9 +53,18 @@ func (a *app) revertCommand() *cobra.Command {
 			a.notify(r.Notices...)
 			target := pick(in.Undo, "the last state that a revert put in the trash", r.Snapshot)
 			fmt.Printf("%s %s to %s; it is %s\n", pick(r.DryRun, "Would revert", "Reverted"), r.Name, target, r.State)
+			if r.DryRun {
+				fmt.Printf("That state is from %s\n", relative(time.Now().Add(-time.Duration(r.AgeS)*time.Second)))
+			}
+			if len(r.JobsEnded) > 0 {
+				fmt.Printf("%s %s\n", pick(r.DryRun, "Would end", "Ended"), strings.Join(r.JobsEnded, " "))
+			}
+			if len(r.JobsRestored) > 0 {
+				fmt.Printf("%s %s\n", pick(r.DryRun, "Would bring back", "Brought back"), strings.Join(r.JobsRestored, " "))
+			}
 		})
 	})
-	cmd.Flags().BoolVar(&in.DryRun, "dry-run", false, "only say which snapshot would be used")
+	cmd.Flags().BoolVar(&in.DryRun, "dry-run", false, "only say which snapshot would be used, its age, and which jobs would end")
 	cmd.Flags().BoolVar(&in.Undo, "undo", false, "bring back the state that the last revert replaced")
 	purgeFlag(cmd, &in.PurgeArg, "the present state")
 	return cmd

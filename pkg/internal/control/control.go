@@ -31,6 +31,7 @@ const DeletionGrace = 8 * time.Second
 
 // Service is what a supervisor does. control.proto describes each call.
 type Service interface {
+	JobService
 	Start(ctx context.Context, launch Launch) error
 	Ready(ctx context.Context) error
 	// Hold admits one holder, ever.

@@ -13,6 +13,7 @@ import (
 
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/hostfs"
+	"github.com/mirage/mirage/pkg/internal/jobdir"
 	"github.com/mirage/mirage/pkg/internal/op"
 	"github.com/mirage/mirage/pkg/internal/progress"
 	"github.com/mirage/mirage/pkg/internal/redact"
@@ -28,13 +29,16 @@ type Job struct {
 
 	mu     sync.Mutex
 	record Record
-	// lock and pipes are set once the job has a folder.
-	lock   *os.File
-	pipes  *pipes
-	output spool
-	saved  time.Time
+	// The locks and pipes are set once the job has a folder.
+	lock       *os.File
+	workerLock *os.File
+	pipes      *pipes
+	output     jobdir.Spool
+	saved      time.Time
 	// answer replaces the op.Pending of a detached job.
 	answer *op.Result
+	// handedOver says that a supervisor has taken the folder over.
+	handedOver bool
 }
 
 type jobKey struct{}
@@ -72,12 +76,42 @@ func (j *Job) Followable() bool { return j.runner.Patience > 0 }
 // Detach answers the caller now, with the job's id. The handler carries on.
 func (j *Job) Detach() { j.detach() }
 
+// Detached is closed when the caller is due to get the job's id rather than its result.
+func (j *Job) Detached() <-chan struct{} { return j.detached }
+
 // DetachWith is Detach for work whose result is known before it ends.
 func (j *Job) DetachWith(answer op.Result) {
 	j.mu.Lock()
 	j.answer = &answer
 	j.mu.Unlock()
 	j.detach()
+}
+
+// ID returns the job's id, under which it can be found once it has a folder.
+func (j *Job) ID() string { return j.record.ID }
+
+// HandOver leaves the job to the supervisor of a VM, which follow must ask to take it.
+// No output is added meanwhile, nor afterwards if follow succeeds. logged is how much
+// there has been.
+func (j *Job) HandOver(vmID string, follow func(logged int64) error) error {
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	if err := j.keep(); err != nil {
+		return err
+	}
+	j.record.VMID = vmID
+	err := j.save()
+	if err == nil {
+		err = follow(j.output.End())
+	}
+	if err != nil {
+		j.record.VMID = ""
+		_ = j.save()
+		return err
+	}
+	j.handedOver = true
+	j.release()
+	return nil
 }
 
 // Caller returns a caller for the calls that make up this one. It waits for each.
@@ -91,7 +125,7 @@ func (j *Job) Keep() (string, error) {
 }
 
 func (j *Job) keep() (err error) {
-	if j.lock != nil {
+	if j.lock != nil || j.handedOver {
 		return nil
 	}
 	dir := j.folder.dir(j.record.ID)
@@ -107,10 +141,13 @@ func (j *Job) keep() (err error) {
 	if j.lock, err = hostfs.LockDir(context.Background(), dir); err != nil {
 		return err
 	}
+	if j.workerLock, err = lockAsWorker(dir); err != nil {
+		return err
+	}
 	if j.pipes, err = openPipes(dir, j.cancel); err != nil {
 		return err
 	}
-	j.output.moveTo(dir)
+	j.output.MoveTo(jobdir.Dir(dir))
 	return j.save()
 }
 
@@ -135,21 +172,24 @@ func (j *Job) Input() (io.Reader, error) {
 
 // Writer returns a writer that adds to the job's output. It never fails, since
 // a command should not die of the host's full disk.
-func (j *Job) Writer(stream Stream) io.Writer { return outputWriter{j, stream} }
+func (j *Job) Writer(stream jobdir.Stream) io.Writer { return outputWriter{j, stream} }
 
 type outputWriter struct {
 	job    *Job
-	stream Stream
+	stream jobdir.Stream
 }
 
 func (w outputWriter) Write(p []byte) (int, error) {
 	j := w.job
 	j.mu.Lock()
 	defer j.mu.Unlock()
-	if j.output.end+int64(len(p)) > inMemory {
+	if j.handedOver {
+		return len(p), nil
+	}
+	if j.output.End()+int64(len(p)) > jobdir.InMemory {
 		_ = j.keep()
 	}
-	j.output.add(w.stream, p)
+	j.output.Add(w.stream, p)
 	return len(p), nil
 }
 
@@ -180,12 +220,12 @@ func (j *Job) finish(result json.RawMessage, err error, cancelled bool) {
 }
 
 func (j *Job) release() {
-	j.output.close()
+	j.output.Close()
 	if j.pipes != nil {
 		j.pipes.close()
 	}
-	if j.lock != nil {
-		_ = j.lock.Close()
-	}
-	j.lock, j.pipes = nil, nil
+	// Closing a nil file does nothing.
+	_ = j.workerLock.Close()
+	_ = j.lock.Close()
+	j.lock, j.workerLock, j.pipes = nil, nil, nil
 }

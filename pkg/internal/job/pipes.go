@@ -47,6 +47,7 @@ func openPipes(dir string, cancel func()) (*pipes, error) {
 			switch order[0] {
 			case orderCancel:
 				cancel()
+				acknowledgeCancel(dir)
 			case orderCloseInput:
 				closeInput()
 			}
@@ -101,24 +102,21 @@ func (f Folder) send(ctx context.Context, id, pipe string, data []byte) (sent in
 	return sent, nil
 }
 
-// Feed adds to a job's input, and returns how much it took before ctx ended.
-// With last, the input ends after data.
-func (f Folder) Feed(ctx context.Context, job Record, data []byte, last bool) (int, error) {
-	if !job.TakesInput {
-		return 0, errdefs.New(errdefs.WrongState, "%s takes no input", job.ID).
-			WithHint("Only a command that was started with `mirage exec -d` (background) does.")
-	}
-	sent, err := f.send(ctx, job.ID, stdinPipe, data)
+// Feed adds to the input of a job that a worker runs, and returns how much it took
+// before ctx ended. With last, the input ends after data.
+func (f Folder) Feed(ctx context.Context, id string, data []byte, last bool) (int, error) {
+	sent, err := f.send(ctx, id, stdinPipe, data)
 	if err != nil {
-		return sent, errdefs.New(errdefs.WrongState, "the input of %s is closed", job.ID).WithHint("See its state with `mirage job get %s` (job_get).", job.ID)
+		return sent, InputClosed(id)
 	}
 	if last && sent == len(data) {
-		_, _ = f.send(context.WithoutCancel(ctx), job.ID, controlPipe, []byte{orderCloseInput}) // fails only if the job has ended
+		_, _ = f.send(context.WithoutCancel(ctx), id, controlPipe, []byte{orderCloseInput}) // fails only if the job has ended
 	}
 	return sent, nil
 }
 
-// Cancel asks a job to end. One that has ended already is left as it is.
-func (f Folder) Cancel(ctx context.Context, job Record) {
-	_, _ = f.send(ctx, job.ID, controlPipe, []byte{orderCancel})
+// InputClosed is the error for input to a job that has ended, or whose input has.
+func InputClosed(id string) error {
+	return errdefs.New(errdefs.WrongState, "the input of %s is closed", id).
+		WithHint("See its state with `mirage job get %s` (job_get).", id)
 }

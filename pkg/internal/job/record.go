@@ -3,12 +3,14 @@
 // for its result. Then it gets a folder, through which any front can follow,
 // feed and cancel it:
 //
-//	job.json   the Record
-//	output.N   its output from offset N on
-//	stdin      a FIFO to its input
-//	control    a FIFO of one-byte orders
+//	job.json      the Record
+//	stdin         a FIFO to its input
+//	control       a FIFO of one-byte orders
+//	worker.lock   a lock whose holder the kernel can name
+//	cancelling    the worker's sign that it has read the order to cancel
 //
-// The process that runs a job holds a lock on its folder.
+// and the files of package jobdir. The process that runs a job holds a lock on its
+// folder, until the job ends or it hands the job over to the supervisor of a VM.
 package job
 
 import (
@@ -23,6 +25,7 @@ import (
 
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/hostfs"
+	"github.com/mirage/mirage/pkg/internal/jobdir"
 	"github.com/mirage/mirage/pkg/internal/progress"
 	"github.com/mirage/mirage/pkg/internal/vm"
 )
@@ -55,7 +58,10 @@ type Record struct {
 	Owner   string `json:"owner,omitempty"`
 	VM      string `json:"vm,omitempty"`
 	Command string `json:"command,omitempty"`
-	// TakesInput says that the command's stdin is, or was, the FIFO.
+	// VMID is set for a command that was handed over to that VM's supervisor. State
+	// then stays Running here, and machine.Host.Job works out the real one.
+	VMID string `json:"vm_id,omitempty"`
+	// TakesInput says that the command was started with its stdin left open.
 	TakesInput bool `json:"takes_input,omitempty"`
 
 	State    State           `json:"state"`
@@ -71,6 +77,9 @@ type Folder string
 
 func (f Folder) dir(id string) string { return filepath.Join(string(f), id) }
 
+// Dir returns the folder of one job.
+func (f Folder) Dir(id string) jobdir.Dir { return jobdir.Dir(f.dir(id)) }
+
 // Get reads a job. One whose process has died reads as failed.
 func (f Folder) Get(id string) (Record, error) {
 	if vm.CheckName(id) != nil {
@@ -82,7 +91,7 @@ func (f Folder) Get(id string) (Record, error) {
 	if errors.Is(err, fs.ErrNotExist) {
 		return Record{}, NotFound(id)
 	}
-	if err == nil && record.State == Running && !held {
+	if err == nil && record.State == Running && record.VMID == "" && !held {
 		record.State, record.Ended = Failed, record.Started
 		record.Error = errdefs.From(errdefs.New(errdefs.Cancelled, "the process that ran this job was killed, or the host restarted").
 			WithHint("Nothing runs it again by itself. Check what it had done, then repeat the call."))
@@ -109,8 +118,9 @@ func (f Folder) List() []Record {
 	return records
 }
 
-// Expired returns the folders of the jobs that are past their retention.
-func (f Folder) Expired() []string {
+// Expired returns the folders of the jobs that are past their retention. It leaves out
+// those that are needed.
+func (f Folder) Expired(needed map[string]bool) []string {
 	type finished struct {
 		dir     string
 		changed time.Time
@@ -118,7 +128,7 @@ func (f Folder) Expired() []string {
 	var jobs []finished
 	entries, _ := os.ReadDir(string(f))
 	for _, entry := range entries {
-		if info, err := entry.Info(); err == nil && !hostfs.Held(f.dir(entry.Name())) {
+		if info, err := entry.Info(); err == nil && !needed[entry.Name()] && !hostfs.Held(f.dir(entry.Name())) {
 			jobs = append(jobs, finished{f.dir(entry.Name()), info.ModTime()})
 		}
 	}
@@ -132,22 +142,40 @@ func (f Folder) Expired() []string {
 	return dirs
 }
 
-// Await reads a job again and again, until it has ended, enough says so, or the
-// wait is over.
-func (f Folder) Await(ctx context.Context, id string, wait time.Duration, enough func() bool) (Record, error) {
-	deadline := time.Now().Add(wait)
-	for pause := time.Millisecond; ; pause = min(2*pause, 50*time.Millisecond) {
-		record, err := f.Get(id)
-		if err != nil || record.State != Running || time.Now().After(deadline) || enough != nil && enough() {
-			return record, err
-		}
-		if record.Progress != nil {
-			progress.Report(ctx, *record.Progress)
+// Await reads a job that a worker runs again and again, until it has ended or been handed
+// over, or the wait is over.
+func (f Folder) Await(ctx context.Context, id string, wait time.Duration) (record Record, err error) {
+	err = Poll(ctx, wait, func() (bool, error) {
+		record, err = f.Get(id)
+		record.ReportProgress(ctx)
+		return record.State != Running || record.VMID != "", err
+	})
+	return record, err
+}
+
+// ReportProgress shows the step that a running job is at to whoever waits for it.
+func (r Record) ReportProgress(ctx context.Context) {
+	if r.State == Running && r.Progress != nil {
+		progress.Report(ctx, *r.Progress)
+	}
+}
+
+// Poll calls done until it says so or fails, or the wait is over. It calls it at least
+// once, and less often as time passes.
+func Poll(ctx context.Context, wait time.Duration, done func() (bool, error)) error {
+	const (
+		shortestPause = time.Millisecond
+		longestPause  = 250 * time.Millisecond
+	)
+	for began := time.Now(); ; {
+		ended, err := done()
+		if err != nil || ended || time.Since(began) >= wait {
+			return err
 		}
 		select {
 		case <-ctx.Done():
-			return record, ctx.Err()
-		case <-time.After(pause):
+			return ctx.Err()
+		case <-time.After(min(shortestPause+time.Since(began)/10, longestPause)):
 		}
 	}
 }

@@ -58,7 +58,7 @@ func (h *Host) Probe(ctx context.Context, hardware vm.Hardware) (hypervisor.Host
 // Litter finds what crashes left behind and what has outlived its retention.
 func (h *Host) Litter() []store.Litter {
 	litter := h.Home.Litter(store.Retention{Trash: h.Settings.TrashRetention, RunLogs: h.Settings.RunLogRetention})
-	for _, dir := range h.Jobs().Expired() {
+	for _, dir := range h.Jobs().Expired(h.Home.JobsInMemories()) {
 		litter = append(litter, store.Litter{Kind: "old job", Path: dir})
 	}
 	return litter

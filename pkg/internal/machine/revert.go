@@ -26,6 +26,8 @@ func (h *Host) Revert(ctx context.Context, v *store.VM, snapshot store.Frozen, p
 	if _, err := store.FilesOf(snapshot.Dir, snapshot.Bundle); err != nil {
 		return reverted, err
 	}
+	running := v.Jobs()
+	defer h.holdJobs(ctx, running)()
 	if state := v.Status.State; !purge && (state == vm.Running || state == vm.Paused) {
 		// A revert is also the way out of a guest that is too broken to be saved.
 		if err := h.suspendIfResponsive(ctx, v); err != nil {
@@ -42,12 +44,18 @@ func (h *Host) Revert(ctx context.Context, v *store.VM, snapshot store.Frozen, p
 		if err := store.Link(snapshot.Dir, v.Dir, snapshot.Bundle); err != nil {
 			return err
 		}
-		return v.Update(func(r *store.Record) {
+		running = append(running, v.Jobs()...) // One may have begun meanwhile.
+		err := v.Update(func(r *store.Record) {
 			network, mounts := r.Config.Network, r.Config.Mounts
 			r.Bundle = snapshot.Bundle
 			r.Config.Network, r.Config.Mounts = network, mounts
 			r.Status = store.AtRest(r.Bundle)
 		})
+		if err != nil {
+			return err
+		}
+		h.noteRevert(v, running, snapshot)
+		return nil
 	})
 	return reverted, err
 }

@@ -116,6 +116,8 @@ type Status struct {
 	Window bool `json:"window,omitempty"`
 	// Notices name each way in which this start is less than was asked for.
 	Notices []string `json:"notices,omitempty"`
+	// Jobs are the ids of the background commands that run in it.
+	Jobs []string `json:"jobs,omitempty"`
 	// Closed are the forwards that it could not open.
 	Closed []vm.ClosedForward `json:"closed_forwards,omitempty"`
 }

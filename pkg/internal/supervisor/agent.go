@@ -122,6 +122,7 @@ func (s *Supervisor) connect(link *client.Link, service *serviceAgent) (*client.
 		return nil, err
 	}
 	s.log.Info("agent connected", zap.String("transport", s.machine.Line().Transport()), zap.Int("protocol", session.Version()))
+	s.jobs.agent.set(session)
 	guest := client.New(session.Open)
 	if err = s.setUp(s.life, guest); err == nil {
 		err = s.renewService(session, service)

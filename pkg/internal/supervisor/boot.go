@@ -72,6 +72,7 @@ func (s *Supervisor) startMachine(memory *vm.Memory, notices []string) error {
 	// disk as it is now.
 	err = s.update(func(r *store.Record) {
 		r.Files, r.Identity, r.Memory = files, identity, nil
+		r.Status.Jobs = memory.JobIDs(r.ID)
 		r.Status.Driver, r.Status.Accelerator, r.Status.Hardware = s.host.Driver, s.host.Accelerator, hardware
 		r.Status.Restored, r.Status.Notices, r.Status.Closed = memory != nil, notices, s.uplink.forwards.Closed()
 	})
@@ -83,6 +84,7 @@ func (s *Supervisor) startMachine(memory *vm.Memory, notices []string) error {
 		return err
 	}
 	s.machine = machine
+	s.restoreJobs(memory)
 	s.log.Info("machine started", zap.String("driver", s.host.Driver), zap.String("accelerator", s.host.Accelerator),
 		zap.Bool("restored", memory != nil), zap.Int("cpus", hardware.CPUs), zap.Int("memory_mb", hardware.MemoryMB))
 	return nil

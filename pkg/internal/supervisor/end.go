@@ -84,6 +84,7 @@ func (s *Supervisor) finish() {
 	s.transition.Unlock()
 
 	s.uplink.close()
+	s.endJobs(e)
 	s.recordEnding(e)
 	if s.record().Role != store.Kept {
 		<-s.released // its holder may yet ask what happened

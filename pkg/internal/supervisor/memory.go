@@ -21,6 +21,9 @@ func (s *Supervisor) saveMemory(ctx context.Context, saver hypervisor.Saver, dir
 	id := vm.NewID()
 	memory := &vm.Memory{State: id + ".state", RAM: id + ".ram", Fingerprint: s.host.Fingerprint, Hardware: s.record().Status.Hardware}
 	memory.Network = s.uplink.memory()
+	if memory.Jobs, err = s.saveJobs(); err != nil {
+		return nil, err
+	}
 	to := hypervisor.SavedMemory{State: filepath.Join(dir, memory.State), RAM: filepath.Join(dir, memory.RAM)}
 	if err := saver.Save(ctx, to); err != nil {
 		return nil, err

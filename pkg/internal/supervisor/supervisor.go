@@ -66,6 +66,7 @@ type Supervisor struct {
 	agent    agent
 	mounts   mounts
 	activity activity
+	jobs     jobs
 
 	hypervisorHealth, agentHealth *health.Monitor
 	// halted says that the guest's processors stand still, for a pause or a save.

@@ -1,11 +1,11 @@
-package job
+package jobdir
 
 import (
 	"bufio"
 	"encoding/binary"
+	"errors"
 	"io"
 	"os"
-	"path/filepath"
 	"slices"
 	"strconv"
 	"strings"
@@ -31,76 +31,99 @@ const (
 
 	segmentPrefix = "output."
 	frameHeader   = 5
-	// inMemory is the most output that a job without a folder holds.
-	inMemory = 64 << 10
+	// InMemory is the most output that a job without a folder holds.
+	InMemory = 64 << 10
 )
 
-// spool writes a job's output: to memory, and after moveTo to its folder.
-type spool struct {
+// Spool writes a job's output: to memory, and after MoveTo to its folder.
+type Spool struct {
 	end     int64
 	pending []byte
 
-	dir     string
+	dir     Dir
 	segment *os.File
 	// start is the offset at which segment begins.
 	start int64
 }
 
-func (s *spool) add(stream Stream, data []byte) {
+// Append returns a spool that carries on where the folder's output ends.
+func (d Dir) Append() *Spool {
+	s := &Spool{dir: d}
+	starts := d.segments()
+	if len(starts) == 0 {
+		return s
+	}
+	s.start = starts[len(starts)-1]
+	var whole bool
+	s.end, whole = d.scanSegment(s.start)
+	if whole {
+		// If this fails, the next write begins a segment, as it does after a torn frame.
+		s.segment, _ = os.OpenFile(d.segmentPath(s.start), os.O_WRONLY|os.O_APPEND, 0)
+	}
+	return s
+}
+
+// End returns how much output there has been.
+func (s *Spool) End() int64 { return s.end }
+
+// Add never fails, since a command should not die of the host's full disk.
+func (s *Spool) Add(stream Stream, data []byte) {
 	frame := append(binary.BigEndian.AppendUint32([]byte{byte(stream)}, uint32(len(data))), data...)
 	if s.dir != "" {
 		s.write(frame)
-	} else if s.end+int64(len(data)) <= inMemory {
+	} else if s.end+int64(len(data)) <= InMemory {
 		s.pending = append(s.pending, frame...)
 	}
 	s.end += int64(len(data))
 }
 
-func (s *spool) moveTo(dir string) {
+// MoveTo puts the output so far, and all that follows, in a new folder.
+func (s *Spool) MoveTo(dir Dir) {
 	s.dir = dir
 	s.open(0)
 	if s.segment != nil {
 		_, _ = s.segment.Write(s.pending)
 	}
-	if s.pending = nil; s.end > inMemory {
-		s.close() // some was dropped, so what follows needs an offset of its own
+	if s.pending = nil; s.end > InMemory {
+		s.Close() // some was dropped, so what follows needs an offset of its own
 	}
 }
 
-func (s *spool) write(frame []byte) {
+func (s *Spool) write(frame []byte) {
 	if s.segment == nil || s.end-s.start >= segmentSize {
-		s.close()
+		s.Close()
 		s.open(s.end)
 	}
 	if s.segment != nil {
 		if _, err := s.segment.Write(frame); err != nil {
-			s.close()
+			s.Close()
 		}
 	}
 }
 
-func (s *spool) open(start int64) {
-	if starts := segments(s.dir); len(starts) >= maxSegments {
-		_ = os.Remove(segmentPath(s.dir, starts[1]))
+func (s *Spool) open(start int64) {
+	if starts := s.dir.segments(); len(starts) >= maxSegments {
+		_ = os.Remove(s.dir.segmentPath(starts[1]))
 	}
 	s.start = start
-	s.segment, _ = os.OpenFile(segmentPath(s.dir, start), os.O_WRONLY|os.O_CREATE|os.O_TRUNC, 0o600)
+	s.segment, _ = os.OpenFile(s.dir.segmentPath(start), os.O_WRONLY|os.O_CREATE|os.O_TRUNC, 0o600)
 }
 
-func (s *spool) close() {
+// Close closes the file that is being written.
+func (s *Spool) Close() {
 	if s.segment != nil {
 		_ = s.segment.Close()
 		s.segment = nil
 	}
 }
 
-func segmentPath(dir string, start int64) string {
-	return filepath.Join(dir, segmentPrefix+strconv.FormatInt(start, 10))
+func (d Dir) segmentPath(start int64) string {
+	return d.path(segmentPrefix + strconv.FormatInt(start, 10))
 }
 
 // segments returns the offsets at which a job's segments begin, in order.
-func segments(dir string) []int64 {
-	entries, _ := os.ReadDir(dir)
+func (d Dir) segments() []int64 {
+	entries, _ := os.ReadDir(string(d))
 	var starts []int64
 	for _, entry := range entries {
 		number, ok := strings.CutPrefix(entry.Name(), segmentPrefix)
@@ -124,14 +147,14 @@ type Window struct {
 
 // Read returns up to limit bytes of output from offset on. It ends between
 // characters where it can, and may pass limit by the few bytes that this takes.
-func (f Folder) Read(id string, offset int64, limit int) Window {
+func (d Dir) Read(offset int64, limit int) Window {
 	w := Window{Next: offset}
-	starts := segments(f.dir(id))
+	starts := d.segments()
 	for i, start := range starts {
 		if i+1 < len(starts) && starts[i+1] <= w.Next {
 			continue
 		}
-		if file, err := os.Open(segmentPath(f.dir(id), start)); err == nil {
+		if file, err := os.Open(d.segmentPath(start)); err == nil {
 			w.readSegment(bufio.NewReader(file), start, limit)
 			_ = file.Close()
 		}
@@ -176,23 +199,33 @@ func (w *Window) readSegment(r *bufio.Reader, position int64, limit int) {
 }
 
 // End returns the offset at which a job's output ends so far.
-func (f Folder) End(id string) (end int64) {
-	starts := segments(f.dir(id))
+func (d Dir) End() int64 {
+	starts := d.segments()
 	if len(starts) == 0 {
 		return 0
 	}
-	end = starts[len(starts)-1]
-	file, err := os.Open(segmentPath(f.dir(id), end))
+	end, _ := d.scanSegment(starts[len(starts)-1])
+	return end
+}
+
+// scanSegment returns the offset at which a segment ends, and whether its last frame
+// is whole.
+func (d Dir) scanSegment(start int64) (end int64, whole bool) {
+	file, err := os.Open(d.segmentPath(start))
 	if err != nil {
-		return end
+		return start, false
 	}
 	defer file.Close()
-	for r, header := bufio.NewReader(file), make([]byte, frameHeader); err == nil; {
-		if _, err = io.ReadFull(r, header); err == nil {
-			var n int
-			n, err = r.Discard(int(binary.BigEndian.Uint32(header[1:])))
-			end += int64(n)
+	r := bufio.NewReader(file)
+	header := make([]byte, frameHeader)
+	for end = start; ; {
+		if _, err := io.ReadFull(r, header); err != nil {
+			return end, errors.Is(err, io.EOF)
+		}
+		n, err := r.Discard(int(binary.BigEndian.Uint32(header[1:])))
+		end += int64(n)
+		if err != nil {
+			return end, false
 		}
 	}
-	return end
 }

@@ -1,0 +1,110 @@
+package job
+
+import (
+	"context"
+	"errors"
+	"os"
+	"path/filepath"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/mirage/mirage/pkg/internal/hostfs"
+)
+
+const (
+	workerLockFile = "worker.lock"
+	cancellingFile = "cancelling"
+
+	// The worker of a job that outlasts its cancel by continueAfter is sent SIGCONT. If
+	// it has not even read the order after killAfter more, it is killed.
+	continueAfter = time.Second
+	killAfter     = 9 * time.Second
+	// endTimeout is how long a job has to tidy up.
+	endTimeout = 30 * time.Second
+)
+
+// Cancel ends a job that a worker runs, and returns its record. One that has ended
+// already is left as it is.
+func (f Folder) Cancel(ctx context.Context, id string) (Record, error) {
+	if _, err := f.Get(id); err != nil {
+		return Record{}, err
+	}
+	_ = os.Remove(filepath.Join(f.dir(id), cancellingFile))
+	// This fails only if the job has ended.
+	_, _ = f.send(ctx, id, controlPipe, []byte{orderCancel})
+	record, err := f.Await(ctx, id, continueAfter)
+	if err != nil || record.State != Running || record.VMID != "" {
+		return record, err
+	}
+	// A worker that is merely stopped gets to end the job in order, and keeps its other jobs.
+	f.signalWorker(id, unix.SIGCONT)
+	if f.ignoresCancel(ctx, id, killAfter) && f.signalWorker(id, unix.SIGKILL) {
+		return f.markCancelled(ctx, id)
+	}
+	return f.Await(ctx, id, endTimeout)
+}
+
+func acknowledgeCancel(dir string) {
+	_ = os.WriteFile(filepath.Join(dir, cancellingFile), nil, 0o600)
+}
+
+// ignoresCancel reports whether the wait passed with no sign of life from the job's worker.
+func (f Folder) ignoresCancel(ctx context.Context, id string, wait time.Duration) bool {
+	heard := false
+	err := Poll(ctx, wait, func() (bool, error) {
+		_, err := os.Stat(filepath.Join(f.dir(id), cancellingFile))
+		heard = err == nil || !hostfs.Held(f.dir(id))
+		return heard, nil
+	})
+	return err == nil && !heard
+}
+
+// markCancelled writes the last record of a job whose worker was killed to end it.
+func (f Folder) markCancelled(ctx context.Context, id string) (Record, error) {
+	ctx, cancel := context.WithTimeout(ctx, endTimeout)
+	defer cancel()
+	lock, err := hostfs.LockDir(ctx, f.dir(id))
+	if err != nil {
+		return Record{}, err
+	}
+	defer lock.Close()
+	record, err := f.Get(id)
+	if err != nil || record.State != Running {
+		return record, err
+	}
+	record.State, record.Progress, record.Ended = Cancelled, nil, time.Now().UTC()
+	return record, hostfs.WriteJSON(filepath.Join(f.dir(id), recordFile), record)
+}
+
+// lockAsWorker takes a POSIX lock, since the kernel names the holder of one. Unlike a
+// recorded pid, its answer cannot be out of date.
+func lockAsWorker(dir string) (*os.File, error) {
+	file, err := os.OpenFile(filepath.Join(dir, workerLockFile), os.O_RDWR|os.O_CREATE, 0o600)
+	if err != nil {
+		return nil, err
+	}
+	if err := unix.FcntlFlock(file.Fd(), unix.F_SETLK, &unix.Flock_t{Type: unix.F_WRLCK}); err != nil {
+		return nil, errors.Join(err, file.Close())
+	}
+	return file, nil
+}
+
+// signalWorker signals the other process that runs a job at this moment, and reports
+// whether there was one.
+func (f Folder) signalWorker(id string, signal unix.Signal) bool {
+	file, err := os.Open(filepath.Join(f.dir(id), workerLockFile))
+	if err != nil {
+		return false
+	}
+	defer file.Close()
+	holder := unix.Flock_t{Type: unix.F_RDLCK}
+	if err := unix.FcntlFlock(file.Fd(), unix.F_GETLK, &holder); err != nil {
+		return false
+	}
+	// A holder in another PID namespace has no number here.
+	if holder.Type == unix.F_UNLCK || holder.Pid <= 0 {
+		return false
+	}
+	return unix.Kill(int(holder.Pid), signal) == nil
+}

@@ -1,0 +1,180 @@
+package supervisor
+
+import (
+	"context"
+	"errors"
+	"os"
+	"sync/atomic"
+	"time"
+
+	"github.com/mirage/mirage/pkg/internal/egress"
+	"github.com/mirage/mirage/pkg/internal/errdefs"
+	"github.com/mirage/mirage/pkg/internal/fileserver"
+	"github.com/mirage/mirage/pkg/internal/guest/client"
+	"github.com/mirage/mirage/pkg/internal/guest/wire"
+	"github.com/mirage/mirage/pkg/internal/jobdir"
+	"github.com/mirage/mirage/pkg/internal/redact"
+	"github.com/mirage/mirage/pkg/internal/vm"
+	"github.com/mirage/mirage/pkg/internal/vmlog"
+)
+
+const (
+	// reattachPause limits what a guest that breaks every stream costs the host.
+	reattachPause = 200 * time.Millisecond
+	// maxReason is how much a job keeps of the guest's words on its end.
+	maxReason = 4 << 10
+	// maxMountRefusals bounds a job's status, whatever its command tried.
+	maxMountRefusals = 1000
+	exitKilled       = wire.ExitSignalled + 9
+)
+
+// job is one background command.
+type job struct {
+	id       string
+	dir      jobdir.Dir
+	began    time.Time
+	follower *client.Follower
+	output   *jobdir.Spool
+	// logged is output.End, for other goroutines.
+	logged atomic.Int64
+
+	// life ends with the VM, or with hangUp, which kills the command.
+	life      context.Context
+	hangUp    func()
+	cancelled atomic.Bool
+	// done is closed when it is followed no more.
+	done chan struct{}
+}
+
+func (s *Supervisor) newJob(saved vm.Job) (*job, error) {
+	j := &job{id: saved.ID, dir: jobdir.Dir(s.home.JobDir(saved.ID)), began: saved.Began, done: make(chan struct{})}
+	if _, err := os.Stat(string(j.dir)); err != nil {
+		return nil, err
+	}
+	pending, err := j.dir.LoadInput(saved.PendingFile)
+	if err != nil {
+		return nil, err
+	}
+	j.output = j.dir.Append()
+	j.logged.Store(j.output.End())
+	at := client.Position{
+		Output: saved.Output, Lost: saved.Lost,
+		Input: saved.Input, Pending: pending, InputEnded: saved.InputEnded,
+	}
+	j.follower = client.NewFollower(j.id, at, jobWriter{j, jobdir.Stdout}, jobWriter{j, jobdir.Stderr})
+	j.life, j.hangUp = context.WithCancel(s.life)
+	return j, nil
+}
+
+func (j *job) close() {
+	j.hangUp()
+	j.output.Close()
+	close(j.done)
+}
+
+// save returns what newJob needs to carry on.
+func (j *job) save(vmID string) (vm.Job, error) {
+	at := j.follower.Position()
+	pendingFile, err := j.dir.SaveInput(at.Pending)
+	if errors.Is(err, os.ErrNotExist) {
+		err = nil // Somebody has deleted the job's folder, which must not stop a save.
+	}
+	return vm.Job{
+		ID: j.id, VMID: vmID, Began: j.began,
+		Output: at.Output, Lost: at.Lost, Logged: j.logged.Load(),
+		Input: at.Input, PendingFile: pendingFile, InputEnded: at.InputEnded,
+	}, err
+}
+
+type jobWriter struct {
+	job    *job
+	stream jobdir.Stream
+}
+
+func (w jobWriter) Write(p []byte) (int, error) {
+	w.job.output.Add(w.stream, p)
+	w.job.logged.Store(w.job.output.End())
+	return len(p), nil
+}
+
+// follow collects a command's output until it ends, or the VM does. first is the stream
+// that started it, or nil. A VM with a job is not idle.
+func (s *Supervisor) follow(j *job, first client.Stream) {
+	defer s.activity.begin()()
+	defer j.close()
+	exit, err := s.awaitExit(j, first)
+	if err != nil && s.life.Err() != nil {
+		return // endJobs knows what becomes of it
+	}
+	s.jobs.mu.Lock()
+	delete(s.jobs.byID, j.id)
+	s.jobs.mu.Unlock()
+	s.recordJobEnding(j.id, s.describeEnding(j, exit, err))
+}
+
+// awaitExit returns to the command whenever its stream breaks.
+func (s *Supervisor) awaitExit(j *job, first client.Stream) (wire.Exit, error) {
+	if first != nil {
+		if exit, err := first(); !errors.Is(err, wire.ErrBroken) {
+			return exit, err
+		}
+	}
+	for j.life.Err() == nil {
+		session, changed := s.jobs.agent.current()
+		if session == nil {
+			select {
+			case <-changed:
+			case <-j.life.Done():
+			}
+			continue
+		}
+		exit, err := j.follower.Resume(j.life, client.New(session.Open))
+		if !errors.Is(err, wire.ErrBroken) {
+			return exit, err
+		}
+		sleep(j.life, reattachPause)
+	}
+	return wire.Exit{}, j.life.Err()
+}
+
+func (s *Supervisor) describeEnding(j *job, exit wire.Exit, err error) *jobdir.Ending {
+	record := s.record()
+	switch {
+	case j.cancelled.Load() && (err != nil || exit.Code == exitKilled):
+		return &jobdir.Ending{Time: time.Now().UTC(), Cancelled: true}
+	case err != nil:
+		// The guest's words may quote the command.
+		failure := errdefs.From(err)
+		failure.Message = redact.Message(failure.Message, maxReason)
+		failure.Hint = redact.Message(failure.Hint, maxReason)
+		return jobdir.Failed(failure)
+	case s.stopping.Load() != nil && exit.Code > wire.ExitSignalled:
+		return endedWithVM(errors.New(record.Name + " has been stopped"))
+	}
+	logs := s.logDir()
+	mountRefusals := fileserver.Refusals(logs, j.began)
+	return &jobdir.Ending{Time: time.Now().UTC(), Exit: &jobdir.Exit{
+		Code: exit.Code, TimedOut: exit.TimedOut, OutOfMemory: exit.OutOfMemory, LostBytes: exit.LostBytes,
+		OutputHeld:      exit.OutputHeld,
+		Reason:          redact.Message(exit.Reason, maxReason),
+		MemoryMB:        record.Status.Hardware.MemoryMB,
+		NetworkRefusals: egress.Refusals(vmlog.Path(logs, vmlog.Network), j.began),
+		MountRefusals:   mountRefusals[:min(len(mountRefusals), maxMountRefusals)],
+	}}
+}
+
+func (s *Supervisor) logDir() string {
+	s.vmMu.Lock()
+	defer s.vmMu.Unlock()
+	return s.vm.LogDir()
+}
+
+// sleep reports whether the time passed before ctx ended.
+func sleep(ctx context.Context, pause time.Duration) bool {
+	select {
+	case <-time.After(pause):
+		return true
+	case <-ctx.Done():
+		return false
+	}
+}

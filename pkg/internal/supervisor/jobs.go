@@ -1,0 +1,222 @@
+package supervisor
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"sync"
+	"time"
+
+	"go.uber.org/zap"
+
+	"github.com/mirage/mirage/pkg/internal/control"
+	"github.com/mirage/mirage/pkg/internal/errdefs"
+	"github.com/mirage/mirage/pkg/internal/guest/client"
+	"github.com/mirage/mirage/pkg/internal/guest/wire"
+	"github.com/mirage/mirage/pkg/internal/jobdir"
+	"github.com/mirage/mirage/pkg/internal/store"
+	"github.com/mirage/mirage/pkg/internal/vm"
+)
+
+// killTimeout is how long a guest has to confirm that a cancelled command has ended.
+const killTimeout = 10 * time.Second
+
+// jobs are the background commands in the guest. The supervisor follows them, so they
+// depend on no front, and a saved memory lists them, so the next supervisor carries on.
+type jobs struct {
+	// agent has each session before the guest is set up. A command's output waits
+	// only a few seconds for its host.
+	agent agent
+
+	mu   sync.Mutex
+	byID map[string]*job
+	// following counts the goroutines in Supervisor.follow.
+	following sync.WaitGroup
+}
+
+// FollowJob takes charge of a job. It starts exec, or without one takes the running
+// command over from the front.
+func (s *Supervisor) FollowJob(ctx context.Context, saved vm.Job, exec *wire.Exec) error {
+	if err := vm.CheckName(saved.ID); err != nil {
+		return err
+	}
+	// As a transition, it is wholly before or wholly after any save.
+	return s.transit(ctx, func(context.Context) error {
+		j, err := s.newJob(saved)
+		if err != nil {
+			return err
+		}
+		if err := s.noteJob(saved.ID, true); err != nil {
+			j.close()
+			return err
+		}
+		var first client.Stream
+		if exec != nil {
+			if first, err = s.startCommand(ctx, j, *exec); err != nil {
+				j.close()
+				return errors.Join(err, s.noteJob(saved.ID, false))
+			}
+		}
+		s.adopt(j, first)
+		return nil
+	})
+}
+
+func (s *Supervisor) startCommand(ctx context.Context, j *job, exec wire.Exec) (client.Stream, error) {
+	// A guest that takes nothing must not hold up every other transition.
+	ctx, cancel := context.WithTimeout(ctx, killTimeout)
+	defer cancel()
+	defer context.AfterFunc(ctx, j.hangUp)()
+	return j.follower.Start(j.life, client.New(s.openAgent), exec)
+}
+
+// restoreJobs follows the jobs in the memory that the machine has started from.
+func (s *Supervisor) restoreJobs(memory *vm.Memory) {
+	for _, saved := range memory.JobsOf(s.record().ID) {
+		j, err := s.newJob(saved)
+		if err != nil {
+			s.recordJobEnding(saved.ID, jobdir.Failed(err))
+			continue
+		}
+		s.adopt(j, nil)
+	}
+}
+
+func (s *Supervisor) adopt(j *job, first client.Stream) {
+	s.jobs.mu.Lock()
+	defer s.jobs.mu.Unlock()
+	if s.jobs.byID == nil {
+		s.jobs.byID = map[string]*job{}
+	}
+	s.jobs.byID[j.id] = j
+	s.jobs.following.Go(func() { s.follow(j, first) })
+}
+
+// noteJob says in the VM's record whether a job runs.
+func (s *Supervisor) noteJob(id string, running bool) error {
+	return s.update(func(r *store.Record) {
+		r.Status.Jobs = slices.DeleteFunc(r.Status.Jobs, func(other string) bool { return other == id })
+		if running {
+			r.Status.Jobs = append(r.Status.Jobs, id)
+		}
+	})
+}
+
+// recordJobEnding writes the ending before the record drops the job, so that a reader
+// always finds one of the two. On a full disk it tries until there is room.
+func (s *Supervisor) recordJobEnding(id string, ending *jobdir.Ending) {
+	for {
+		err := s.writeJobEnding(id, ending)
+		if !errdefs.Is(err, errdefs.NoSpace) {
+			err = errors.Join(err, s.noteJob(id, false))
+		}
+		if err == nil {
+			return
+		}
+		s.log.Warn("could not record the end of a job", zap.String("job", id), zap.Error(err))
+		if !errdefs.Is(err, errdefs.NoSpace) || !sleep(s.life, time.Second) {
+			return
+		}
+	}
+}
+
+func (s *Supervisor) writeJobEnding(id string, ending *jobdir.Ending) error {
+	return jobdir.Dir(s.home.JobDir(id)).Update(func(status *jobdir.Status) { status.Ending = ending })
+}
+
+// saveJobs lists the jobs for the memory of a machine that is halted.
+func (s *Supervisor) saveJobs() ([]vm.Job, error) {
+	s.jobs.mu.Lock()
+	defer s.jobs.mu.Unlock()
+	var list []vm.Job
+	for _, j := range s.jobs.byID {
+		saved, err := j.save(s.record().ID)
+		if err != nil {
+			return nil, err
+		}
+		list = append(list, saved)
+	}
+	return list, nil
+}
+
+// endJobs settles the jobs of a machine that has ended: they go with its memory, or fail.
+func (s *Supervisor) endJobs(e *ending) {
+	s.jobs.following.Wait()
+	if e.memory != nil {
+		// Output that was under way at the save has arrived since, and must not come again.
+		list, err := s.saveJobs()
+		if err != nil {
+			s.log.Error("could not save the jobs' latest input", zap.Error(err))
+			return
+		}
+		e.memory.Jobs = list
+		return
+	}
+	s.jobs.mu.Lock()
+	defer s.jobs.mu.Unlock()
+	for id := range s.jobs.byID {
+		if err := s.writeJobEnding(id, endedWithVM(s.checkAlive())); err != nil {
+			s.log.Warn("could not record the end of a job", zap.String("job", id), zap.Error(err))
+		}
+	}
+}
+
+func endedWithVM(cause error) *jobdir.Ending {
+	return jobdir.Failed(errdefs.New(errdefs.WrongState, "the command ended with its VM: %v", cause).
+		WithHint("Nothing runs it again by itself. Check what it had done, then repeat the call."))
+}
+
+// withJob runs use on a job, unless the VM is ending and may have listed its jobs already.
+func (s *Supervisor) withJob(ctx context.Context, id string, use func(*job) error) error {
+	if err := s.Ready(ctx); err != nil && s.life.Err() == nil {
+		return err
+	}
+	s.jobs.mu.Lock()
+	defer s.jobs.mu.Unlock()
+	j := s.jobs.byID[id]
+	if j == nil || s.life.Err() != nil {
+		return control.ErrNoJob
+	}
+	return use(j)
+}
+
+// FeedJob adds to a job's input as much as there is room for, and returns how much that is.
+func (s *Supervisor) FeedJob(ctx context.Context, id string, data []byte, last bool) (taken int, err error) {
+	err = s.withJob(ctx, id, func(j *job) error {
+		taken, err = j.follower.Feed(data, last)
+		return err
+	})
+	return taken, err
+}
+
+// CancelJob kills a job's command, and returns when its end is recorded.
+func (s *Supervisor) CancelJob(ctx context.Context, id string) error {
+	var cancelled *job
+	err := s.withJob(ctx, id, func(j *job) error {
+		if s.paused() {
+			return control.ErrNoJob
+		}
+		cancelled = j
+		j.cancelled.Store(true)
+		j.follower.Kill()
+		return nil
+	})
+	if err != nil {
+		return err
+	}
+	select {
+	case <-cancelled.life.Done():
+	case <-time.After(killTimeout):
+		if s.paused() {
+			return control.ErrNoJob
+		}
+		// A guest that recovers kills a command whose stream has closed.
+		cancelled.hangUp()
+	}
+	select {
+	case <-cancelled.done:
+		return nil
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+}
