@@ -26,7 +26,7 @@ func stateOf(t *testing.T, home *rig.Home) map[string]string {
 		}
 		name, _ := filepath.Rel(home.Dir, path)
 		switch top, _, _ := strings.Cut(name, "/"); {
-		case slices.Contains([]string{"audit", "logs", "worker.log", "swept"}, top):
+		case slices.Contains([]string{"audit", "logs", "swept"}, top):
 		case strings.HasSuffix(name, ".json"), strings.HasSuffix(name, ".toml"):
 			content, err := os.ReadFile(path)
 			state[name] = string(content)

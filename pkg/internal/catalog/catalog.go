@@ -85,6 +85,14 @@ func (l *Local) Close() {
 	l.Wait()
 }
 
+type sweptKey struct{}
+
+// AlreadySwept marks the later calls of a command that makes one for each of many names.
+// They skip the search for litter, which reads every VM that has a time to live.
+func AlreadySwept(ctx context.Context) context.Context {
+	return context.WithValue(ctx, sweptKey{}, true)
+}
+
 // pipeline reads the settings for each call, so that a change needs no restart.
 type pipeline struct {
 	spares     *machine.Spares
@@ -102,7 +110,7 @@ func (p pipeline) Call(ctx context.Context, req op.Request) (op.Result, error) {
 		return op.Result{}, errdefs.From(err)
 	}
 	// These two report and clear litter themselves.
-	if req.Op != HostInfo.Name && req.Op != Prune.Name {
+	if req.Op != HostInfo.Name && req.Op != Prune.Name && ctx.Value(sweptKey{}) == nil {
 		host.Sweep(ctx)
 	}
 	trail := audit.In(host.Home.Dir, host.Settings.Audit)

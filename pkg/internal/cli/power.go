@@ -10,7 +10,10 @@ import (
 // each acts on every name, even when some fail. It prints all errors but the
 // last, which it returns.
 func (a *app) each(cmd *cobra.Command, names []string, act func(name string) error) (last error) {
-	for _, name := range names {
+	for i, name := range names {
+		if i == 1 {
+			cmd.SetContext(catalog.AlreadySwept(cmd.Context()))
+		}
 		if err := act(name); cmd.Context().Err() != nil {
 			return err
 		} else if err != nil {

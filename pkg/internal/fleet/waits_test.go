@@ -58,7 +58,7 @@ func frontOf(t *testing.T, nomad http.HandlerFunc) (*Fleet, identity) {
 }
 
 // idleNomad takes each job, and schedules none.
-func idleNomad(w http.ResponseWriter, r *http.Request) {
+func idleNomad(w http.ResponseWriter, _ *http.Request) {
 	w.Header().Set("X-Nomad-Index", "1")
 	w.Header().Set("X-Nomad-LastContact", "0")
 	_, _ = io.WriteString(w, "null")
