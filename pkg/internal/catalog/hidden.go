@@ -75,6 +75,11 @@ func (a MountArgs) keepHidden(v *store.VM, before, after []vm.Mount) error {
 	for _, mount := range a.added {
 		hosts = append(hosts, mount.Host)
 	}
+	for _, old := range before {
+		if !slices.ContainsFunc(after, func(mount vm.Mount) bool { return mount.Host == old.Host }) {
+			hosts = append(hosts, old.Host)
+		}
+	}
 	if len(hosts) == 0 {
 		return nil
 	}

@@ -49,7 +49,7 @@ func Remember(v *store.VM, before, after []vm.Mount) error {
 	})
 }
 
-// Forget drops those notes for the host folders that a person mounts anew. The caller
+// Forget drops those notes for the host folders that a person mounts or unmounts. The caller
 // holds the lock of the VM's record.
 func Forget(v *store.VM, hosts []string) error {
 	return changeDropped(v, func(mounts []vm.Mount) []vm.Mount {

@@ -132,6 +132,8 @@ func (p Profile) checkNames(home store.Home, needs op.Needs) error {
 
 // judgedVM returns the VM that a name stood for when the call was resolved.
 func judgedVM(home store.Home, needs op.Needs, name string) (*store.VM, error) {
-	id, _ := needs.ID(op.VMTarget, name) // without an id nothing is found
-	return home.ByID(id)
+	if id, pinned := needs.ID(op.VMTarget, name); pinned {
+		return home.ByID(id)
+	}
+	return home.Find(name) // a call on a job has the name from that job's record
 }

@@ -122,6 +122,11 @@ func TestWhoMayShowItAgain(t *testing.T) {
 	w.agent.do("vm_configure", `{"name":"dev","unmount":["/m"]}`)
 	w.person.do("vm_configure", `{"name":"dev","mounts":["app:/m"]}`)
 	rig.Contains(t, w.agent.do("vm_run", run), "HIDDEN")
+
+	w.person.do("vm_configure", `{"name":"dev","hide":["*.priv"]}`)
+	w.agent.do("vm_configure", `{"name":"dev","unmount":["/m"],"mounts":["app:/other"]}`)
+	w.person.do("vm_configure", `{"name":"dev","unmount":["/other"]}`)
+	rig.Contains(t, w.agent.do("vm_run", run), "HIDDEN")
 }
 
 func TestAnAgentAsksBeforeItPurgesTheLastWordOnIt(t *testing.T) {

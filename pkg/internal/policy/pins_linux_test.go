@@ -1,9 +1,11 @@
 package policy_test
 
 import (
+	"encoding/json"
 	"testing"
 
 	"github.com/mirage/mirage/pkg/internal/errdefs"
+	"github.com/mirage/mirage/pkg/internal/op"
 	"github.com/mirage/mirage/pkg/internal/vm"
 	"github.com/mirage/mirage/tests/rig"
 )
@@ -188,4 +190,18 @@ func TestAnApprovalIsBoundToIDs(t *testing.T) {
 		w.answer(w.agent.refused(errdefs.ApprovalRequired, c.operation, "%s", c.args), true)
 		w.agent.do(c.operation, "%s", c.args)
 	}
+}
+
+func TestAJobIsJudgedByTheVMThatItRunsIn(t *testing.T) {
+	w := newWorld(t)
+	w.agent.do("vm_create", `{"name":"box","start":true}`)
+	var started op.Pending
+	rig.Must(t, json.Unmarshal([]byte(w.agent.do("vm_exec", `{"name":"box","command":"cat","background":true}`)), &started))
+	w.person.do("vm_configure", `{"name":"box","new_name":"renamed"}`)
+	w.person.do("vm_create", `{"name":"box"}`)
+	w.agent.do("job_input", `{"job":%q,"stdin":"a"}`, started.Job)
+
+	w.person.do("vm_configure", `{"name":"renamed","mounts":["%s:/outside"]}`, t.TempDir())
+	w.agent.refused(errdefs.Denied, "job_input", `{"job":%q,"stdin":"a"}`, started.Job)
+	w.person.do("job_cancel", `{"job":%q}`, started.Job)
 }

@@ -60,11 +60,6 @@ func (s site) authorize(operation string, needs op.Needs) (op.Grant, error) {
 	case "file_read":
 		info.Effect = op.Read
 	}
-	for _, name := range needs.VMs {
-		if v, err := s.gate.Home.Find(name); err == nil {
-			needs.Targets = append(needs.Targets, op.Target{Kind: op.VMTarget, Name: name, ID: v.ID})
-		}
-	}
 	return s.gate.Authorize(s.Context(), op.Intent{ID: vm.NewID(), Op: info, Client: s.client, Args: []byte("{}"), Needs: needs})
 }
 
