@@ -5,6 +5,7 @@ import (
 
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/machine"
+	"github.com/mirage/mirage/pkg/internal/notice"
 	"github.com/mirage/mirage/pkg/internal/op"
 	"github.com/mirage/mirage/pkg/internal/store"
 	"github.com/mirage/mirage/pkg/internal/vm"
@@ -82,7 +83,7 @@ func start(ctx context.Context, c *call, in StartArgs) (Changed, error) {
 		if err != nil {
 			return Changed{}, err
 		}
-		notices = append([]string{"Went back to the snapshot " + snapshot.Name + "."}, undoNotices(v, reverted)...)
+		notices = append([]string{notice.Remark("Went back to the snapshot " + snapshot.Name + ".")}, undoNotices(v, reverted)...)
 	}
 	err = machine.AwaitSlot(ctx, in.WaitForSlot, func() error { return c.Host.Start(ctx, v, machine.StartOptions{GUI: in.GUI}) })
 	if in.reverts && len(notices) > 0 {

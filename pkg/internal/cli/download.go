@@ -30,7 +30,7 @@ func invokeAsJob[H, In, Out any](cmd *cobra.Command, a *app, operation *op.Def[H
 	answer, err := undecoded.Invoke(cmd.Context(), caller, request(), in)
 	if pending := (op.Pending{}); err == nil && json.Unmarshal(answer, &pending) == nil && pending.Running {
 		a.progress.clear()
-		a.notify(fmt.Sprintf("This is %s. It carries on if the terminal closes, and Ctrl-C cancels it.", pending.Job))
+		a.remark(fmt.Sprintf("This is %s. It carries on if the terminal closes, and Ctrl-C cancels it.", pending.Job))
 		answer, err = a.awaitResult(cmd, pending.Job)
 	}
 	if err == nil {

@@ -72,7 +72,8 @@ func (a *app) jobGetCommand() *cobra.Command {
 			case a.json:
 				err = printJSON(last)
 			case !follow || last.ExitCode == nil:
-				a.notify(append(last.Notices, fmt.Sprintf("%s: %s", last.Job, cmp.Or(last.Error, jobState(last.JobSummary))))...)
+				a.notify(last.Notices...)
+				a.printJobState(last)
 			default:
 				a.notify(last.Notices...)
 			}
@@ -83,6 +84,17 @@ func (a *app) jobGetCommand() *cobra.Command {
 	cmd.Flags().Int64Var(&in.Offset, "offset", 0, "start at this `byte` of the output; negative counts from the end")
 	cmd.Flags().Var(secondsFlag(&wait), "wait", "wait up to this long, at most 45s, for it to end")
 	return cmd
+}
+
+// printJobState says how a job stands. Only one that went wrong is named under --quiet.
+func (a *app) printJobState(last catalog.JobGetResult) {
+	state := fmt.Sprintf("%s: %s", last.Job, cmp.Or(last.Error, jobState(last.JobSummary)))
+	succeeded := last.State == job.Finished && (last.ExitCode == nil || *last.ExitCode == 0)
+	if last.Running || succeeded {
+		a.remark(state)
+	} else {
+		a.notify(state)
+	}
 }
 
 func jobStatus(j catalog.JobSummary, followed bool) error {
