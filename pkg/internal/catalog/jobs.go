@@ -206,7 +206,7 @@ var JobCancel = &def[JobCancelArgs, JobSummary]{
 			return needs, err
 		}
 		record, err := findJob(c, in.Job)
-		if err == nil && record.Waiting() != "" {
+		if err == nil && record.VMID != "" && record.Waiting() != "" {
 			// Only a guest that runs can kill a process.
 			needs.Implies, needs.Config = []string{"vm_start"}, &record.Machine.Config
 		}

@@ -13,6 +13,7 @@ import (
 	"strings"
 	"sync"
 	"sync/atomic"
+	"syscall"
 	"testing"
 	"time"
 
@@ -155,6 +156,25 @@ func TestCancelsAtOnceLeaveAPausedVMPaused(t *testing.T) {
 	}
 	r.do("vm_resume", `{"name":"box"}`)
 	rig.Equal(t, "processes", machinetest.Sh(t, r.host, r.box, "ps -o args | grep -c '^sleep 100[1]'; true"), "0")
+}
+
+func TestARunSaysThatItsVMIsPaused(t *testing.T) {
+	r := newJobRig(t)
+	id := rig.Decode[op.Pending](t, r.do("vm_run", `{"background":true,"cold":true,"command":"sleep 1000"}`)).Job
+	r.do("vm_pause", `{"name":%q}`, r.get(id, 0).Name)
+	rig.Equal(t, "what it waits for", r.get(id, 0).Waiting, vm.Paused)
+	rig.Contains(t, string(r.do("job_cancel", `{"job":%q}`, id)), `"state":"cancelled"`)
+}
+
+// A supervisor that is killed writes no ending.
+func TestAJobFailsWithItsSupervisor(t *testing.T) {
+	r := newJobRig(t)
+	id := r.start("echo so far; sleep 1000")
+	rig.Eventually(t, "it has begun", func() bool { return r.get(id, 0).Stdout != "" })
+	rig.Must(t, syscall.Kill(r.box.Status.PID, syscall.SIGKILL))
+	got := r.get(id, 45)
+	rig.Equal(t, "outcome", fmt.Sprint(got.State, " ", got.Stdout), "failed so far\n")
+	rig.Contains(t, got.Error, "crashed")
 }
 
 func TestAJobKeepsItsResult(t *testing.T) {

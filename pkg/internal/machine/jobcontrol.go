@@ -10,7 +10,6 @@ import (
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/guest/client"
 	"github.com/mirage/mirage/pkg/internal/guest/wire"
-	"github.com/mirage/mirage/pkg/internal/hostfs"
 	"github.com/mirage/mirage/pkg/internal/job"
 	"github.com/mirage/mirage/pkg/internal/store"
 	"github.com/mirage/mirage/pkg/internal/vm"
@@ -132,7 +131,10 @@ func (h *Host) CancelJob(ctx context.Context, j Job) (Job, error) {
 		if j.Machine == nil {
 			return false, nil
 		}
-		err := h.killCommand(ctx, j.Machine, j.ID)
+		// In its turn, no other call takes a VM that was woken for this for one that should run.
+		err := h.InTurn(ctx, j.Machine, "job_cancel", store.InOrder, func(h *Host) error {
+			return h.killCommand(ctx, j.Machine, j.ID)
+		})
 		if errdefs.Is(err, errdefs.NotFound) {
 			err = nil // The job or its VM has just changed state.
 		}
@@ -145,15 +147,6 @@ func (h *Host) CancelJob(ctx context.Context, j Job) (Job, error) {
 // killCommand has the guest kill a job's command. A VM that is paused or suspended runs
 // for just as long as that takes, so that no later copy of its memory has the process.
 func (h *Host) killCommand(ctx context.Context, v *store.VM, id string) (err error) {
-	// One cancel must not mistake the VM that another has woken for one that should run.
-	turn, err := hostfs.Lock(ctx, v.Path("cancel.lock"))
-	if err != nil {
-		return err
-	}
-	defer turn.Close()
-	if err := v.Reload(); err != nil {
-		return err
-	}
 	if !slices.Contains(v.Jobs(), id) {
 		return control.ErrNoJob
 	}

@@ -19,7 +19,7 @@ import (
 // happens to the VM's memory, with no process to keep it up.
 type Job struct {
 	job.Record
-	// Machine is the VM of such a command, unless it has been deleted.
+	// Machine is the VM of such a command or of a run, unless it has been deleted.
 	Machine *store.VM
 	// Status is what its supervisors have noted.
 	Status jobdir.Status
@@ -69,6 +69,7 @@ func (h *Host) AwaitJob(ctx context.Context, id string, wait time.Duration, enou
 func (h *Host) withState(record job.Record) Job {
 	j := Job{Record: record}
 	if record.VMID == "" {
+		j.Machine = h.vmOfRun(record)
 		return j
 	}
 	j.State, j.Ended, j.Error = job.Running, time.Time{}, nil
@@ -96,6 +97,18 @@ func (h *Host) withState(record job.Record) Job {
 		j.end(status.Ending)
 	}
 	return j
+}
+
+// vmOfRun returns the throw-away VM that a worker runs a job in, or nil.
+func (h *Host) vmOfRun(record job.Record) *store.VM {
+	if record.State != job.Running || record.VM == "" {
+		return nil
+	}
+	v, err := h.Home.Find(record.VM)
+	if err != nil || v.Role != store.Run {
+		return nil
+	}
+	return v
 }
 
 func (j *Job) end(ending *jobdir.Ending) {

@@ -62,12 +62,25 @@ func (s *Supervisor) FollowJob(ctx context.Context, saved vm.Job, exec *wire.Exe
 	})
 }
 
+// startCommand opens a stream that no health probe ends. Closing it would kill the
+// command, and a job can wait for a guest that is stuck for a while.
 func (s *Supervisor) startCommand(ctx context.Context, j *job, exec wire.Exec) (client.Stream, error) {
+	if s.paused() {
+		return nil, errdefs.New(errdefs.WrongState, "%s has just been paused", s.record().Name)
+	}
 	// A guest that takes nothing must not hold up every other transition.
-	ctx, cancel := context.WithTimeout(ctx, killTimeout)
+	ctx, cancel := context.WithTimeoutCause(ctx, agentTimeout, s.agentHealth.Failure())
 	defer cancel()
 	defer context.AfterFunc(ctx, j.hangUp)()
-	return j.follower.Start(j.life, client.New(s.openAgent), exec)
+	session, err := s.awaitSession(ctx)
+	var stream client.Stream
+	if err == nil {
+		stream, err = j.follower.Start(j.life, client.New(session.Open), exec)
+	}
+	if err != nil && ctx.Err() != nil {
+		return nil, context.Cause(ctx)
+	}
+	return stream, err
 }
 
 // restoreJobs follows the jobs in the memory that the machine has started from.

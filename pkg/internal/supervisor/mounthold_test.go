@@ -80,8 +80,10 @@ func newMountingGuest(t *testing.T) *mountingGuest {
 	hostControl, guestControl := net.Pipe()
 	hostData, guestData := net.Pipe()
 	t.Cleanup(func() { _ = errors.Join(hostControl.Close(), hostData.Close()) })
-	serial := func() (wire.Port, error) { return valvedPort{guestData, &g.valve}, nil }
-	go func() { _ = guestagent.New(g).ServeControl(guestControl, guestagent.Transports{Serial: serial}) }()
+	transports := guestagent.Transports{
+		Serial: func() (wire.Port, error) { return valvedPort{guestData, &g.valve}, nil },
+	}
+	go func() { _ = guestagent.New(g).ServeControl(guestControl, transports) }()
 	g.link = client.NewLink(wire.Line{Control: hostControl, Serial: hostData})
 	g.connect()
 	return g
