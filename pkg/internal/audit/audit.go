@@ -55,11 +55,20 @@ type Trail struct {
 	dir      string
 	maxBytes int64
 	maxFiles int
+	// home is the open state directory, for a trail that follows it.
+	home *os.File
 }
 
 // In returns the trail of a Mirage home.
 func In(home string, limits config.Audit) Trail {
 	return Trail{dir: filepath.Join(home, "audit"), maxBytes: int64(limits.FileMB) << 20, maxFiles: limits.Files}
+}
+
+// Following returns a trail that writes into the open state directory, also if that is
+// moved before a long call ends.
+func (t Trail) Following(home *os.File) Trail {
+	t.home = home
+	return t
 }
 
 // Begin records a call before it changes anything.
@@ -109,6 +118,9 @@ func (t Trail) append(entry Entry) error {
 	line, err := json.Marshal(entry)
 	if err != nil {
 		return err
+	}
+	if t.home != nil {
+		t.dir = filepath.Join(hostfs.PathOf(t.home), filepath.Base(t.dir))
 	}
 	if err := os.MkdirAll(t.dir, 0o700); err != nil {
 		return err

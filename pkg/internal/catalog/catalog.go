@@ -4,6 +4,7 @@ package catalog
 
 import (
 	"context"
+	"os"
 	"time"
 
 	"github.com/mirage/mirage/pkg/internal/audit"
@@ -113,7 +114,12 @@ func (p pipeline) Call(ctx context.Context, req op.Request) (op.Result, error) {
 	if req.Op != HostInfo.Name && req.Op != Prune.Name && ctx.Value(sweptKey{}) == nil {
 		host.Sweep(ctx)
 	}
-	trail := audit.In(host.Home.Dir, host.Settings.Audit)
+	home, err := os.Open(host.Home.Dir)
+	if err != nil {
+		return op.Result{}, errdefs.From(err)
+	}
+	defer home.Close()
+	trail := audit.In(host.Home.Dir, host.Settings.Audit).Following(home)
 	return (&op.Pipeline[*machine.Host]{
 		Host:       host,
 		Operations: p.operations,

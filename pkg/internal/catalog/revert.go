@@ -120,7 +120,7 @@ func revert(ctx context.Context, c *call, in RevertArgs) (RevertResult, error) {
 		notices = append(notices, "That is the state of "+in.undone.Deleted.Format(time.RFC3339)+".")
 	}
 	if wasLive {
-		err = c.Host.Start(ctx, v, machine.StartOptions{})
+		notices, err = revertStands(v, notices, c.Host.Start(ctx, v, machine.StartOptions{}))
 	}
 	result.Changed = started(v, slices.Concat(undoNotices(v, reverted), notices)...)
 	result.TrashID = reverted.Trash.ID

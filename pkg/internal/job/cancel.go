@@ -74,7 +74,7 @@ func (f Folder) markCancelled(ctx context.Context, id string) (Record, error) {
 		return record, err
 	}
 	record.State, record.Progress, record.Ended = Cancelled, nil, time.Now().UTC()
-	return record, hostfs.WriteJSON(filepath.Join(f.dir(id), recordFile), record)
+	return record, hostfs.RewriteJSON(filepath.Join(f.dir(id), recordFile), record)
 }
 
 // lockAsWorker takes a POSIX lock, since the kernel names the holder of one. Unlike a

@@ -156,7 +156,8 @@ func (j *Job) save() error {
 		return nil
 	}
 	j.saved = time.Now()
-	return hostfs.WriteJSON(filepath.Join(j.folder.dir(j.record.ID), recordFile), j.record)
+	// The lock is on the job's folder, wherever its home has been moved.
+	return hostfs.RewriteJSON(filepath.Join(hostfs.PathOf(j.lock), recordFile), j.record)
 }
 
 // Input returns what later callers feed to the job.

@@ -6,10 +6,13 @@ import (
 	"errors"
 	"io"
 	"os"
+	"path/filepath"
 	"slices"
 	"strconv"
 	"strings"
 	"unicode/utf8"
+
+	"github.com/mirage/mirage/pkg/internal/hostfs"
 )
 
 // Stream is stdout or stderr. An offset counts the bytes of both, in the order
@@ -91,6 +94,9 @@ func (s *Spool) MoveTo(dir Dir) {
 
 func (s *Spool) write(frame []byte) {
 	if s.segment == nil || s.end-s.start >= segmentSize {
+		if s.segment != nil {
+			s.dir = Dir(filepath.Dir(hostfs.PathOf(s.segment))) // the home may have been moved
+		}
 		s.Close()
 		s.open(s.end)
 	}
