@@ -175,6 +175,16 @@ func TestExpiry(t *testing.T) {
 		rig.Contains(t, h.Info("idle").Reason, "idle for 2s")
 		rig.Equal(t, "memory", h.Sh("idle", "cat /run/memory"), "here")
 	})
+	t.Run("a stop wakes an idle VM, so that its programs end in order", func(t *testing.T) {
+		h := h.In(t)
+		h.Sh("idle", `(trap 'echo clean > /ending; exit' TERM; touch /run/ready; while :; do sleep 1 & wait; done) >/dev/null 2>&1 &
+			until [ -e /run/ready ]; do sleep 0.1; done`)
+		rig.Eventually(t, "it is suspended", func() bool { return h.Info("idle").State == "suspended" })
+		h.Run("stop", "idle")
+		rig.Equal(t, "state", h.Info("idle").State, "stopped")
+		h.Run("start", "idle")
+		rig.Equal(t, "what the program wrote as it ended", h.Sh("idle", "cat /ending"), "clean")
+	})
 }
 
 func TestAdmission(t *testing.T) {

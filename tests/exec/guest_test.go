@@ -72,7 +72,7 @@ func agentReturns(t *testing.T, h *rig.Home) {
 }
 
 func orderlyStop(t *testing.T, h *rig.Home) {
-	h.Sh(box, `sh -c "trap 'sleep 0.3; echo last words >/farewell; exit' TERM; trap '' HUP; touch /run/armed; sleep 600 & wait" &
+	h.Sh(box, `sh -c "trap 'sleep 0.3; echo last words >/farewell; exit' TERM; touch /run/armed; sleep 600 & wait" &
 		until [ -e /run/armed ]; do sleep 0.1; done; echo unsynced >/data`)
 	h.Run("stop", box)
 	h.Run("start", box)

@@ -8,6 +8,7 @@ import (
 	"testing"
 
 	"github.com/mirage/mirage/pkg/internal/errdefs"
+	"github.com/mirage/mirage/pkg/internal/hypervisor/fake"
 	"github.com/mirage/mirage/pkg/internal/machine"
 	"github.com/mirage/mirage/pkg/internal/machine/machinetest"
 	"github.com/mirage/mirage/pkg/internal/store"
@@ -55,6 +56,19 @@ func TestPowerCutLosesWhatWasNotSynced(t *testing.T) {
 	rig.Equal(t, "the cost", stopped, machine.Stopped{})
 	rig.Must(t, host.Start(t.Context(), v, machine.StartOptions{}))
 	rig.Equal(t, "the files", machinetest.Sh(t, host, v, "ls"), "")
+}
+
+func TestDeletingAGuestThatWillNotShutDownKeepsItsWrites(t *testing.T) {
+	host := machinetest.New(t)
+	v := machinetest.Running(t, host, "box")
+	machinetest.Sh(t, host, v, "touch "+fake.IgnorePowerOff+"; echo kept >file")
+	rig.Must(t, host.Remove(t.Context(), v, machine.RemoveOptions{Force: true}))
+
+	rig.Must(t, host.Home.Trashed()[0].Recover(t.Context(), "box", 0))
+	v, err := host.Home.Find("box")
+	rig.Must(t, err)
+	rig.Must(t, host.Start(t.Context(), v, machine.StartOptions{}))
+	rig.Equal(t, "the file", machinetest.Sh(t, host, v, "cat file"), "kept")
 }
 
 func TestOnlyAForcedStopDropsASavedMemory(t *testing.T) {

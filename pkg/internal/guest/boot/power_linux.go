@@ -1,11 +1,13 @@
 package boot
 
 import (
+	"bytes"
 	"encoding/binary"
 	"errors"
 	"os"
 	"path/filepath"
 	"slices"
+	"strconv"
 	"strings"
 	"syscall"
 	"time"
@@ -18,8 +20,10 @@ const Grace = 5 * time.Second
 
 // shutDown ends every process, leaves the disks clean, and reboots or powers off.
 func shutDown(how int) {
-	// Interactive shells ignore the first, and stopped processes need the last.
-	signalAll(unix.SIGTERM, unix.SIGHUP, unix.SIGCONT)
+	signalAll(unix.SIGTERM)
+	hangUpTerminals()
+	// A stopped process acts on its signals only once it runs.
+	signalAll(unix.SIGCONT)
 	if !awaitChildren(Grace + time.Second) {
 		signalAll(unix.SIGKILL)
 		awaitChildren(Grace)
@@ -29,10 +33,33 @@ func shutDown(how int) {
 	warn("going down", unix.Reboot(how))
 }
 
-func signalAll(signals ...unix.Signal) {
-	for _, signal := range signals {
-		_ = unix.Kill(-1, signal) // It fails when nobody is left.
+func signalAll(signal unix.Signal) {
+	_ = unix.Kill(-1, signal) // It fails when nobody is left.
+}
+
+// hangUpTerminals ends interactive shells, which ignore SIGTERM. A process without a
+// terminal gets no SIGHUP: it would kill a server in the middle of its orderly shutdown.
+func hangUpTerminals() {
+	entries, _ := os.ReadDir("/proc")
+	for _, entry := range entries {
+		pid, err := strconv.Atoi(entry.Name())
+		if err == nil && hasTerminal(pid) {
+			_ = unix.Kill(pid, unix.SIGHUP) // It may have just ended.
+		}
 	}
+}
+
+func hasTerminal(pid int) bool {
+	stat, err := os.ReadFile("/proc/" + strconv.Itoa(pid) + "/stat")
+	if err != nil {
+		return false
+	}
+	// After the name, which may hold any character, come the state, the parent, the
+	// process group, the session and the terminal.
+	const terminal = 4
+	afterName := stat[bytes.LastIndexByte(stat, ')')+1:]
+	fields := strings.Fields(string(afterName))
+	return len(fields) > terminal && fields[terminal] != "0"
 }
 
 // awaitChildren reports whether all have ended in time.
