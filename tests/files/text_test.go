@@ -90,6 +90,8 @@ func testOddNames(t *testing.T, h *rig.Home) {
 		s.Try("file_read", `{"name":"box","path":%q}`, folder).Text(),
 	}
 	rig.Equal(t, "the path in JSON", rig.JSON[fileResult](h, "file", "search", "box", "x", folder).Matches[0].Path, path)
+	copied := h.Try("cp", "box:"+path, t.TempDir())
+	outputs = append(outputs, copied.Stdout, copied.Stderr)
 	for _, args := range [][]string{
 		{"ls", "box", folder}, {"search", "box", "x", folder}, {"search", "box", "x", folder, "-g", "*.c"},
 		{"read", "box", path, "--json"}, {"read", "box", path + "x"}, {"edit", "box", path, "x", "y"}, {"rm", "box", path},

@@ -9,6 +9,7 @@ import (
 
 	"github.com/mirage/mirage/pkg/internal/catalog"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
+	"github.com/mirage/mirage/pkg/internal/escape"
 	"github.com/mirage/mirage/pkg/internal/vm"
 )
 
@@ -60,7 +61,8 @@ that exists as it is, and writes no Git hook and no editor's settings.`,
 }
 
 func printCopied(r catalog.Copied, targetVM string) {
-	fmt.Printf("%s %s (%s) to %s%s\n", pick(r.DryRun, "Would copy", "Copied"), plural(r.Files, "file"), vm.FormatBytes(r.Bytes), targetVM, r.Target)
+	fmt.Printf("%s %s (%s) to %s%s\n", pick(r.DryRun, "Would copy", "Copied"), plural(r.Files, "file"), vm.FormatBytes(r.Bytes),
+		targetVM, escape.Line(r.Target))
 	if !r.DryRun {
 		return
 	}

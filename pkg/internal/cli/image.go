@@ -9,6 +9,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/mirage/mirage/pkg/internal/catalog"
+	"github.com/mirage/mirage/pkg/internal/escape"
 	"github.com/mirage/mirage/pkg/internal/vm"
 )
 
@@ -172,7 +173,8 @@ func freeSpaceFlag(cmd *cobra.Command, in *catalog.FreeSpaceArg) {
 
 func (a *app) printLeftOut(r catalog.LeftOut) {
 	for _, file := range r.Removed {
-		fmt.Printf("Removed %s: %s%s\n", file.Kind, file.Path, pick(file.Volume == "", "", " on "+file.Volume))
+		place := file.Path + pick(file.Volume == "", "", " on "+file.Volume)
+		fmt.Printf("Removed %s: %s\n", file.Kind, escape.Line(place))
 	}
 	a.notify(r.Notices...)
 }
