@@ -82,3 +82,28 @@ func TestAppendedTextTakesTheEncodingOfTheFile(t *testing.T) {
 		}
 	}
 }
+
+func TestAppendedTextDoesNotMixEncodings(t *testing.T) {
+	for _, c := range []struct {
+		file, added string
+		refused     bool
+	}{
+		{"caf\xe9\n", "é\n", true},
+		{strings.Repeat("a\n", 50_000) + "caf\xe9\n", strings.Repeat("b\n", 50_000) + "é", true},
+		{"caf\xe9\n", "tea\n", false},
+		{"caf\xe9\n", "th\xe9\n", false},
+		{"café\n", "é\n", false},
+		{"\x00\xe9\n", "é\n", false},
+		{"caf\xc3", "\xa9 é", false},
+	} {
+		user := userWith(t, "f", c.file)
+		_, err := user.Write(wire.WriteFile{Path: "f", Append: true, Text: true}, strings.NewReader(c.added))
+		want := c.file + c.added
+		if c.refused {
+			want = c.file
+		}
+		if errdefs.Is(err, errdefs.InvalidArgument) != c.refused || content(user, "f") != want {
+			t.Errorf("%.20q after %.20q: got %v, and the file is %.40q", c.added, c.file, err, content(user, "f"))
+		}
+	}
+}

@@ -88,27 +88,47 @@ func (u User) extend(path string, request wire.WriteFile, content io.Reader) err
 	return errors.Join(err, file.Close())
 }
 
-// encodeToMatch converts text that is to be added to a UTF-16 file. Content that
-// is no UTF-8 text, such as more UTF-16, stays as it is.
+// encodeToMatch keeps appended text from leaving a file in two encodings. It converts
+// the text for a UTF-16 file, and refuses it if the file's encoding is unknown. Content
+// that is no UTF-8 text, such as more UTF-16, stays as it is.
 func encodeToMatch(path string, content io.Reader) (io.Reader, error) {
 	file, _, err := openRegular(path)
 	if err != nil {
 		return content, nil //nolint:nilerr // A file may take writes and no reads.
 	}
 	defer file.Close()
-	head := make([]byte, headSize)
-	n, _ := file.ReadAt(head, 0)
-	encoding := utf16Of(head[:n])
-	if !encoding.IsUTF16() {
+	head, _ := io.ReadAll(io.LimitReader(nonBlocking{file}, judgedBeforeAppend))
+	encoding := utf16Of(head[:min(len(head), headSize)])
+	if !encoding.IsUTF16() && (beginsAsUTF8(head) || textfile.IsBinary(head)) {
 		return content, nil
 	}
-	buffered := bufio.NewReaderSize(content, headSize)
-	start, err := buffered.Peek(headSize)
+
+	buffered := bufio.NewReaderSize(content, judgedBeforeAppend)
+	start, err := buffered.Peek(judgedBeforeAppend)
 	if err != nil && !errors.Is(err, io.EOF) {
 		return nil, err
 	}
-	if start = textfile.UTF8.Whole(start); !utf8.Valid(start) || textfile.IsBinary(start) {
+	start = textfile.UTF8.Whole(start)
+	if !utf8.Valid(start) || textfile.IsBinary(start) {
 		return buffered, nil
 	}
-	return encode(textfile.NewReader(buffered), encoding), nil
+	if encoding.IsUTF16() {
+		return encode(textfile.NewReader(buffered), encoding), nil
+	}
+	if !isASCII(string(start)) {
+		return nil, errdefs.New(errdefs.InvalidArgument, "%s is not UTF-8, so adding text beyond ASCII would mix two encodings", path).
+			WithHint("Convert the file first, as with `iconv -f ITS-ENCODING -t UTF-8`, or append with a command.")
+	}
+	return buffered, nil
+}
+
+// judgedBeforeAppend is how much of a file, and of what is appended to it, decides
+// their encodings. Reading all of a long log would make each append slow.
+const judgedBeforeAppend = 256 << 10
+
+// beginsAsUTF8 allows for a character that was cut at the end of head.
+func beginsAsUTF8(head []byte) bool { return utf8.Valid(textfile.UTF8.Whole(head)) }
+
+func isASCII(text string) bool {
+	return !strings.ContainsFunc(text, func(r rune) bool { return r >= utf8.RuneSelf })
 }

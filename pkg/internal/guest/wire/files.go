@@ -80,7 +80,8 @@ type WriteFile struct {
 	Append bool
 	// Folder makes a folder instead.
 	Folder bool
-	// Text lets content that is appended to a UTF-16 file be converted.
+	// Text holds appended content to the file's encoding: it is converted for UTF-16,
+	// and refused if it would mix two encodings.
 	Text bool
 }
 
