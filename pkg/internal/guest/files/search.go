@@ -10,6 +10,7 @@ import (
 	"regexp"
 	"slices"
 	"syscall"
+	"unicode/utf8"
 
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/guest/wire"
@@ -138,6 +139,8 @@ func (s *searcher) searchLines(path string, source source, stamp int64) error {
 	var before []string
 	var starts []int64 // of the lines in before, and of the present one
 	var pending []pendingMatch
+	// A pattern's characters beyond ASCII cannot match text in an unknown encoding.
+	watchEncoding := !isASCII(s.request.Pattern)
 	for number := first.Line; !s.found.More && lines.next(); number++ {
 		starts = append(keepLast(starts, s.request.Context), lines.start)
 		var beginning string
@@ -153,6 +156,9 @@ func (s *searcher) searchLines(path string, source source, stamp int64) error {
 					Match:  wire.Match{Path: path, Line: number, Text: lines.excerpt(at), Before: slices.Clone(before)},
 					resume: wire.LineStart{Line: number - len(before), Offset: starts[0], Stamp: stamp},
 				})
+			} else if watchEncoding && !lines.long && !utf8.Valid(lines.text) {
+				s.skip(path, "lines that are not UTF-8")
+				watchEncoding = false
 			}
 		}
 		if len(pending) > 0 && len(pending[0].After) >= s.request.Context {

@@ -228,3 +228,16 @@ func TestAListingKeepsTheNamesOfAnUnchangedFolder(t *testing.T) {
 		t.Errorf("a later page misses a change: got %s", got)
 	}
 }
+
+func TestSearchNamesAFileWhoseEncodingCouldHideAMatch(t *testing.T) {
+	user := userWith(t, "latin", "caf\xe9\nth\xe9\n", "utf8", "thé\n", "wide", encoded(textfile.UTF16LE, "thé\n"))
+	want := wire.Skips{{Reason: "lines that are not UTF-8", Count: 1, Paths: []string{"latin"}}}
+	for _, path := range []string{".", "latin"} {
+		if found := search(t, user, wire.Search{Path: path, Pattern: "café"}); !reflect.DeepEqual(found.Skips, want) {
+			t.Errorf("%s: got %+v", path, found)
+		}
+	}
+	if found := search(t, user, wire.Search{Pattern: "tea"}); len(found.Skips) > 0 {
+		t.Errorf("a pattern in ASCII: got %+v", found)
+	}
+}
