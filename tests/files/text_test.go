@@ -64,7 +64,9 @@ func testSelections(t *testing.T, h *rig.Home) {
 	rig.Contains(t, h.Run("file", "ls", "box", "/s", "-g", "/s/**/*.c"), "d/a.c")
 	rig.Contains(t, h.Try("file", "search", "box", "q", "/s", "-g", "*.go").Stderr, "selects no file")
 	rig.Contains(t, h.Try("file", "ls", "box", "/s", "-g", "*.c").Stderr, "selects no file")
-	for flags, want := range map[string]string{"-r": "[{d} {d/a.c}]", "-g**/*": "[{d} {d/a.c}]", "-g.git/**/HEAD": "[{.git/HEAD}]"} {
+	for flags, want := range map[string]string{
+		"-r": "[{d} {d/a.c}]", "-g**/*": "[{d} {d/a.c}]", "-g*/*": "[{d/a.c}]", "-g.git/**/HEAD": "[{.git/HEAD}]",
+	} {
 		rig.Equal(t, flags, fmt.Sprint(rig.JSON[fileResult](h, "file", "ls", "box", "/s", "--gitignore", flags).Entries), want)
 	}
 }

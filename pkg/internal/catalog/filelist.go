@@ -171,7 +171,7 @@ func listFiles(ctx context.Context, c *call, in FileListArgs) (FileListResult, e
 	request := wire.ListFiles{
 		Path: in.Path, Glob: in.Glob, Recursive: in.Recursive, Filter: in.filter(), After: after.path, Page: in.page(c),
 	}
-	deep := in.Recursive || strings.Contains(in.Glob, "**")
+	deep := in.Recursive || strings.Contains(in.Glob, "**") || strings.Contains(in.Glob, "/")
 	if in.Gitignore && deep && !slices.Contains(strings.Split(in.Glob, "/"), ".git") {
 		request.Filter.Exclude = slices.Concat([]string{".git"}, in.Exclude)
 	}
