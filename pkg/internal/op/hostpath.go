@@ -3,6 +3,7 @@ package op
 import (
 	"os"
 	"path/filepath"
+	"regexp"
 	"strings"
 
 	"github.com/mirage/mirage/pkg/internal/errdefs"
@@ -17,7 +18,7 @@ func (c Client) CheckHostPath(path string) error {
 	}
 	// Neither a time of day, as in backup-12:30.mirage, nor a file that exists is a mistake.
 	if rest != "" && rest[0] != '/' {
-		isTime := isDigit(place[len(place)-1]) && isDigit(rest[0])
+		isTime := timeOfDay.MatchString(path)
 		if _, err := os.Lstat(filepath.Join(c.Dir, path)); isTime || c.Dir != "" && err == nil {
 			return nil
 		}
@@ -27,4 +28,5 @@ func (c Client) CheckHostPath(path string) error {
 			"If this is a host path, write it as %.200q.", "./"+path)
 }
 
-func isDigit(c byte) bool { return '0' <= c && c <= '9' }
+// timeOfDay matches a path whose first colon lies between an hour and its minutes.
+var timeOfDay = regexp.MustCompile(`^[^:]*\d:[0-5]\d(\D|$)`)

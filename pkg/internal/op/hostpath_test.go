@@ -16,7 +16,7 @@ func TestAPlaceElsewhereIsNoHostPath(t *testing.T) {
 		}
 	}
 	for path := range strings.FieldsSeq(`other-vm:/tmp/f vm: vm:f vm:~/f vm2:. vm@ready:/f me@a.test:f https://a.test/f
-		C:\Users made-by-mistake: made-by-mistake:/f`) {
+		vm1:2.txt web2:2024.log C:\Users made-by-mistake: made-by-mistake:/f`) {
 		if err := call.ResolvePath(&path); !errdefs.Is(err, errdefs.InvalidArgument) || !strings.Contains(errdefs.From(err).Hint, `"./`) {
 			t.Errorf("%s: got %v", path, err)
 		}
