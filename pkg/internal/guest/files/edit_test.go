@@ -89,6 +89,8 @@ func TestAppendedTextDoesNotMixEncodings(t *testing.T) {
 		refused     bool
 	}{
 		{"caf\xe9\n", "é\n", true},
+		{"caf\xe9", "é", true},
+		{strings.Repeat("€", 100_000), "é", false},
 		{strings.Repeat("a\n", 50_000) + "caf\xe9\n", strings.Repeat("b\n", 50_000) + "é", true},
 		{"caf\xe9\n", "tea\n", false},
 		{"caf\xe9\n", "th\xe9\n", false},

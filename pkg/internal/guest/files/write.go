@@ -2,6 +2,7 @@ package files
 
 import (
 	"bufio"
+	"bytes"
 	"errors"
 	"io"
 	"io/fs"
@@ -99,7 +100,7 @@ func encodeToMatch(path string, content io.Reader) (io.Reader, error) {
 	defer file.Close()
 	head, _ := io.ReadAll(io.LimitReader(nonBlocking{file}, judgedBeforeAppend))
 	encoding := utf16Of(head[:min(len(head), headSize)])
-	if !encoding.IsUTF16() && (beginsAsUTF8(head) || textfile.IsBinary(head)) {
+	if !encoding.IsUTF16() && (isUTF8(head) || textfile.IsBinary(head)) {
 		return content, nil
 	}
 
@@ -108,8 +109,7 @@ func encodeToMatch(path string, content io.Reader) (io.Reader, error) {
 	if err != nil && !errors.Is(err, io.EOF) {
 		return nil, err
 	}
-	start = textfile.UTF8.Whole(start)
-	if !utf8.Valid(start) || textfile.IsBinary(start) {
+	if !isUTF8(start) || bytes.IndexByte(start, 0) >= 0 {
 		return buffered, nil
 	}
 	if encoding.IsUTF16() {
@@ -126,8 +126,13 @@ func encodeToMatch(path string, content io.Reader) (io.Reader, error) {
 // their encodings. Reading all of a long log would make each append slow.
 const judgedBeforeAppend = 256 << 10
 
-// beginsAsUTF8 allows for a character that was cut at the end of head.
-func beginsAsUTF8(head []byte) bool { return utf8.Valid(textfile.UTF8.Whole(head)) }
+// isUTF8 allows for a character that the limit of judgedBeforeAppend has cut.
+func isUTF8(head []byte) bool {
+	if len(head) == judgedBeforeAppend {
+		head = textfile.UTF8.Whole(head)
+	}
+	return utf8.Valid(head)
+}
 
 func isASCII(text string) bool {
 	return !strings.ContainsFunc(text, func(r rune) bool { return r >= utf8.RuneSelf })
