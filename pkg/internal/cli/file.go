@@ -24,6 +24,20 @@ func (a *app) fileCommand() *cobra.Command {
 		a.fileReadCommand(), a.fileWriteCommand(), a.fileEditCommand(), a.fileListCommand(), a.fileSearchCommand(), a.fileRemoveCommand())
 }
 
+// takesText is takes for arguments that must be UTF-8. A call travels as JSON, which
+// would turn other bytes into U+FFFD, and so name another file.
+func takesText(least, most int) cobra.PositionalArgs {
+	return cobra.MatchAll(takes(least, most), func(_ *cobra.Command, args []string) error {
+		for _, arg := range args {
+			if !utf8.ValidString(arg) {
+				return errdefs.New(errdefs.InvalidArgument, "%.200q is not UTF-8", arg).
+					WithHint("Use a command such as mv or sed through `mirage exec`, which takes any bytes, or copy the file's folder.")
+			}
+		}
+		return nil
+	})
+}
+
 // invokeWith is invoke for an operation that uses this process's own streams.
 func invokeWith[H, In, Out any](cmd *cobra.Command, a *app, streams op.Streams, operation *op.Def[H, In, Out], in In) (out Out, err error) {
 	caller, err := a.caller()
@@ -42,7 +56,7 @@ func (a *app) fileReadCommand() *cobra.Command {
 		Use: "read NAME PATH", Aliases: []string{"cat"}, Short: "Print a file, or a part of it",
 		Example: `  mirage file read dev /etc/os-release
   mirage file read dev /var/log/app.log --offset -2000`,
-		Args: takes(2, 2), ValidArgsFunction: a.completeVMs(1),
+		Args: takesText(2, 2), ValidArgsFunction: a.completeVMs(1),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			in.Name, in.Path = args[0], args[1]
 			if raw {
@@ -86,7 +100,7 @@ func (a *app) fileWriteCommand() *cobra.Command {
 		Use: "write NAME PATH", Short: "Replace a file with what comes on stdin, or make a folder",
 		Example: `  echo 'port = 80' | mirage file write dev /etc/app/config.toml
   mirage file write dev /usr/local/bin/deploy --mode 755 < deploy.sh`,
-		Args: takes(2, 2), ValidArgsFunction: a.completeVMs(1),
+		Args: takesText(2, 2), ValidArgsFunction: a.completeVMs(1),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			in.Name, in.Path = args[0], args[1]
 			written, err := invokeWith(cmd, a, op.Streams{Stdin: os.Stdin}, catalog.FileWrite, in)
@@ -107,13 +121,9 @@ func (a *app) fileEditCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use: "edit NAME PATH OLD NEW", Short: "Replace text that occurs once in a file",
 		Example: `  mirage file edit dev /etc/app/config.toml 'port = 80' 'port = 8080'`,
-		Args:    takes(4, 4), ValidArgsFunction: a.completeVMs(1),
+		Args:    takesText(4, 4), ValidArgsFunction: a.completeVMs(1),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			in.Name, in.Path, in.OldText, in.NewText = args[0], args[1], args[2], args[3]
-			if !utf8.ValidString(in.OldText) || !utf8.ValidString(in.NewText) {
-				return errdefs.New(errdefs.InvalidArgument, "the old or the new text is not UTF-8").
-					WithHint("To change bytes of another encoding, use a command such as sed, through `mirage exec`.")
-			}
 			return show(cmd, a, catalog.FileEdit, in, func(r catalog.FileEditResult) {
 				fmt.Printf("%s:%d: %s\n", escape.Name(r.Path), r.Line, plural(r.Replacements, "replacement"))
 			})
@@ -160,7 +170,7 @@ func (a *app) fileListCommand() *cobra.Command {
 		Use: "ls NAME [PATH]", Aliases: []string{"list"}, Short: "List a folder, or describe a file",
 		Example: `  mirage file ls dev /src
   mirage file ls dev /src --glob '**/*.c'`,
-		Args: takes(1, 2), ValidArgsFunction: a.completeVMs(1),
+		Args: takesText(1, 2), ValidArgsFunction: a.completeVMs(1),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			in.Name, in.Path = args[0], argument(args, 1)
 			return showPages(cmd, a, catalog.FileList, &in, &in.FilePaging, a.printListing)
@@ -192,7 +202,7 @@ func (a *app) fileSearchCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use: "search NAME PATTERN [PATH]", Aliases: []string{"grep"}, Short: "Find the lines that match a regular expression",
 		Example: `  mirage file search dev 'TODO|FIXME' /src -C 2 --glob '*.go'`,
-		Args:    takes(2, 3), ValidArgsFunction: a.completeVMs(1),
+		Args:    takesText(2, 3), ValidArgsFunction: a.completeVMs(1),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			in.Name, in.Pattern, in.Path = args[0], args[1], argument(args, 2)
 			return showPages(cmd, a, catalog.FileSearch, &in, &in.FilePaging, a.printMatches)
@@ -232,7 +242,7 @@ func (a *app) fileRemoveCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use: "rm NAME PATH", Aliases: []string{"delete"}, Short: "Delete a file or a folder",
 		Example: `  mirage file rm dev /src/build -r`,
-		Args:    takes(2, 2), ValidArgsFunction: a.completeVMs(1),
+		Args:    takesText(2, 2), ValidArgsFunction: a.completeVMs(1),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			in.Name, in.Path = args[0], args[1]
 			return show(cmd, a, catalog.FileDelete, in, func(r catalog.FileDeleteResult) {
