@@ -112,7 +112,7 @@ func terminal(t *testing.T, h *rig.Home) {
 
 func childrenOutliveTheirTerminalCommand(t *testing.T, h *rig.Home) {
 	for marker, command := range map[string][]string{
-		"sleep 611": {"(trap '' HUP; exec sleep 611) >/dev/null 2>&1 &"}, // as nohup does,
+		"sleep 611": {"nohup sleep 611 >/dev/null 2>&1 &"},
 		"sleep 612": {"sleep 612 &"},
 		"sleep 613": {"sh", "-c", "setsid sleep 613 </dev/null >/dev/null 2>&1 &"},
 		"sleep 614": {"exec </dev/null >/dev/null 2>&1; sleep 0.3; sleep 614 &"},
@@ -123,6 +123,8 @@ func childrenOutliveTheirTerminalCommand(t *testing.T, h *rig.Home) {
 	}
 	rig.Equal(t, "a leader is left", runs(h, "--lead-session"), false)
 	h.Sh(box, "killall sleep")
+	h.Run("exec", box, "-t", "-w", "/tmp", "--", `nohup sh -c 'kill -HUP $$; echo lives'`)
+	rig.Equal(t, "what nohup kept", h.Sh(box, "cat /tmp/nohup.out"), "lives")
 
 	late := h.Try("exec", box, "--", "(sleep 5; echo late) & echo early")
 	rig.Equal(t, "output", late.Stdout, "early\n")

@@ -36,7 +36,12 @@ func testEncodings(t *testing.T, h *rig.Home) {
 	rig.Contains(t, fmt.Sprint(latin), "caf\ufffd\n", "not UTF-8")
 	rig.Contains(t, h.Refused("invalid_argument", "file", "edit", "box", "/enc/latin", "caf", "thé"), "two encodings")
 	rig.Contains(t, h.Refused("invalid_argument", "file", "edit", "box", "/enc/wide", "b", "\xe9"), "not UTF-8")
-	rig.Contains(t, h.Refused("invalid_argument", "file", "write", "box", "/enc/caf\xe9"), `"/enc/caf\xe9" is not UTF-8`)
+	rig.Contains(t, h.Refused("invalid_argument", "file", "write", "box", "/enc/caf\xe9"), "not UTF-8")
+	rig.Contains(t, h.Refused("invalid_argument", "export", "box", t.TempDir()+"/caf\xe9"), "not UTF-8")
+	for _, name := range []string{"/enc/real\ufffd", `/enc/spelled\ufffd`} {
+		h.Run("file", "write", "box", name)
+		h.Run("exec", "box", "--", "rm", name)
+	}
 	rig.Contains(t, h.Refused("invalid_argument", "cp", "box:/enc/latin", t.TempDir()+"/caf\xe9"), "not UTF-8")
 	rig.Contains(t, h.Refused("invalid_argument", "file", "edit", "box", "/enc/program", "ELF", "elf", "--all"), "binary")
 

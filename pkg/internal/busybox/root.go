@@ -6,6 +6,7 @@ import (
 	"embed"
 	"errors"
 	"io/fs"
+	"slices"
 	"strings"
 	"time"
 
@@ -14,6 +15,9 @@ import (
 
 //go:embed etc
 var etc embed.FS
+
+//go:embed nohup.sh
+var nohup []byte
 
 // userID is that of the account "user", for commands that should not be root.
 const userID = 1000
@@ -37,10 +41,14 @@ func writeRoot(writer *ext4.Writer, program []byte) error {
 	root.link("etc/mtab", "../proc/self/mounts")
 
 	root.add(tar.Header{Typeflag: tar.TypeReg, Name: "usr/bin/busybox", Mode: 0o755}, program)
-	for _, name := range applets(program) {
+	names := applets(program)
+	for _, name := range names {
 		if name != "busybox" {
 			root.link("usr/bin/"+name, "busybox")
 		}
+	}
+	if !slices.Contains(names, "nohup") {
+		root.add(tar.Header{Typeflag: tar.TypeReg, Name: "usr/bin/nohup", Mode: 0o755}, nohup)
 	}
 	files, _ := fs.Glob(etc, "etc/*")
 	for _, name := range files {

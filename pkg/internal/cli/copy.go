@@ -29,7 +29,7 @@ that exists as it is, and writes no Git hook and no editor's settings.`,
 		Example: `  mirage cp ./app dev:/src --exclude node_modules
   mirage cp dev:/src/dist .`,
 		Args: func(cmd *cobra.Command, args []string) error {
-			if err := takesText(2, 2)(cmd, args); err != nil {
+			if err := takes(2, 2)(cmd, args); err != nil {
 				return err
 			}
 			fromVM, from := splitPlace(args[0])

@@ -8,12 +8,10 @@ import (
 	"strconv"
 	"strings"
 	"time"
-	"unicode/utf8"
 
 	"github.com/spf13/cobra"
 
 	"github.com/mirage/mirage/pkg/internal/catalog"
-	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/escape"
 	"github.com/mirage/mirage/pkg/internal/op"
 	"github.com/mirage/mirage/pkg/internal/vm"
@@ -22,20 +20,6 @@ import (
 func (a *app) fileCommand() *cobra.Command {
 	return parent("file", "Read, write, edit, list, search and delete files in a VM",
 		a.fileReadCommand(), a.fileWriteCommand(), a.fileEditCommand(), a.fileListCommand(), a.fileSearchCommand(), a.fileRemoveCommand())
-}
-
-// takesText is takes for arguments that must be UTF-8. A call travels as JSON, which
-// would turn other bytes into U+FFFD, and so name another file.
-func takesText(least, most int) cobra.PositionalArgs {
-	return cobra.MatchAll(takes(least, most), func(_ *cobra.Command, args []string) error {
-		for _, arg := range args {
-			if !utf8.ValidString(arg) {
-				return errdefs.New(errdefs.InvalidArgument, "%.200q is not UTF-8", arg).
-					WithHint("Use a command such as mv or sed through `mirage exec`, which takes any bytes, or copy the file's folder.")
-			}
-		}
-		return nil
-	})
 }
 
 // invokeWith is invoke for an operation that uses this process's own streams.
@@ -56,7 +40,7 @@ func (a *app) fileReadCommand() *cobra.Command {
 		Use: "read NAME PATH", Aliases: []string{"cat"}, Short: "Print a file, or a part of it",
 		Example: `  mirage file read dev /etc/os-release
   mirage file read dev /var/log/app.log --offset -2000`,
-		Args: takesText(2, 2), ValidArgsFunction: a.completeVMs(1),
+		Args: takes(2, 2), ValidArgsFunction: a.completeVMs(1),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			in.Name, in.Path = args[0], args[1]
 			if raw {
@@ -100,7 +84,7 @@ func (a *app) fileWriteCommand() *cobra.Command {
 		Use: "write NAME PATH", Short: "Replace a file with what comes on stdin, or make a folder",
 		Example: `  echo 'port = 80' | mirage file write dev /etc/app/config.toml
   mirage file write dev /usr/local/bin/deploy --mode 755 < deploy.sh`,
-		Args: takesText(2, 2), ValidArgsFunction: a.completeVMs(1),
+		Args: takes(2, 2), ValidArgsFunction: a.completeVMs(1),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			in.Name, in.Path = args[0], args[1]
 			written, err := invokeWith(cmd, a, op.Streams{Stdin: os.Stdin}, catalog.FileWrite, in)
@@ -121,7 +105,7 @@ func (a *app) fileEditCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use: "edit NAME PATH OLD NEW", Short: "Replace text that occurs once in a file",
 		Example: `  mirage file edit dev /etc/app/config.toml 'port = 80' 'port = 8080'`,
-		Args:    takesText(4, 4), ValidArgsFunction: a.completeVMs(1),
+		Args:    takes(4, 4), ValidArgsFunction: a.completeVMs(1),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			in.Name, in.Path, in.OldText, in.NewText = args[0], args[1], args[2], args[3]
 			return show(cmd, a, catalog.FileEdit, in, func(r catalog.FileEditResult) {
@@ -170,7 +154,7 @@ func (a *app) fileListCommand() *cobra.Command {
 		Use: "ls NAME [PATH]", Aliases: []string{"list"}, Short: "List a folder, or describe a file",
 		Example: `  mirage file ls dev /src
   mirage file ls dev /src --glob '**/*.c'`,
-		Args: takesText(1, 2), ValidArgsFunction: a.completeVMs(1),
+		Args: takes(1, 2), ValidArgsFunction: a.completeVMs(1),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			in.Name, in.Path = args[0], argument(args, 1)
 			return showPages(cmd, a, catalog.FileList, &in, &in.FilePaging, a.printListing)
@@ -202,7 +186,7 @@ func (a *app) fileSearchCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use: "search NAME PATTERN [PATH]", Aliases: []string{"grep"}, Short: "Find the lines that match a regular expression",
 		Example: `  mirage file search dev 'TODO|FIXME' /src -C 2 --glob '*.go'`,
-		Args:    takesText(2, 3), ValidArgsFunction: a.completeVMs(1),
+		Args:    takes(2, 3), ValidArgsFunction: a.completeVMs(1),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			in.Name, in.Pattern, in.Path = args[0], args[1], argument(args, 2)
 			return showPages(cmd, a, catalog.FileSearch, &in, &in.FilePaging, a.printMatches)
@@ -242,7 +226,7 @@ func (a *app) fileRemoveCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use: "rm NAME PATH", Aliases: []string{"delete"}, Short: "Delete a file or a folder",
 		Example: `  mirage file rm dev /src/build -r`,
-		Args:    takesText(2, 2), ValidArgsFunction: a.completeVMs(1),
+		Args:    takes(2, 2), ValidArgsFunction: a.completeVMs(1),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			in.Name, in.Path = args[0], args[1]
 			return show(cmd, a, catalog.FileDelete, in, func(r catalog.FileDeleteResult) {

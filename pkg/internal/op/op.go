@@ -4,11 +4,14 @@
 package op
 
 import (
+	"bytes"
 	"context"
 	"encoding/json"
 	"sync"
 
 	"github.com/google/jsonschema-go/jsonschema"
+
+	"github.com/mirage/mirage/pkg/internal/errdefs"
 )
 
 // Effect is the most that an operation can do to its target.
@@ -109,6 +112,10 @@ func (d *Def[H, In, Out]) Invoke(ctx context.Context, caller Caller, req Request
 	if req.Args, err = json.Marshal(in); err != nil {
 		return out, err
 	}
+	if lostBytes(req.Args) {
+		return out, errdefs.New(errdefs.InvalidArgument, "an argument is not UTF-8").
+			WithHint("Rename the file, or name its folder. In a guest, `mirage exec` takes any bytes, as for mv or sed.")
+	}
 	result, err := caller.Call(ctx, req)
 	if err != nil {
 		return out, err
@@ -117,6 +124,14 @@ func (d *Def[H, In, Out]) Invoke(ctx context.Context, caller Caller, req Request
 		attachment.Picture = result.Picture
 	}
 	return out, json.Unmarshal(result.Value, &out)
+}
+
+// lostBytes reports whether json.Marshal has replaced bytes that were not UTF-8, after
+// which a path would name another file. It writes an escape for each of those, and a
+// real U+FFFD as it is.
+func lostBytes(encoded []byte) bool {
+	withoutBackslashes := bytes.ReplaceAll(encoded, []byte(`\\`), nil)
+	return bytes.Contains(withoutBackslashes, []byte(`\ufffd`))
 }
 
 // Decode checks arguments and fills in their defaults.
