@@ -2,10 +2,15 @@ package catalog
 
 import (
 	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
 	"slices"
+	"strings"
 
 	"github.com/mirage/mirage/pkg/internal/archive"
 	"github.com/mirage/mirage/pkg/internal/config"
+	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/fileserver"
 	"github.com/mirage/mirage/pkg/internal/hiding"
 	"github.com/mirage/mirage/pkg/internal/op"
@@ -142,4 +147,60 @@ func withholdFromCopy(c *call, source *archive.Source) (notices []string, err er
 		return next(entry)
 	}
 	return []string{fmt.Sprintf("The copy leaves out what a person has hidden in that folder: %s. %s", op.Enumerate(globs), askByName)}, nil
+}
+
+// withholdFromHost deletes from a staged copy what would land on a hidden path. Otherwise
+// the result would tell whether a guess matches a hidden file, and replacing a hidden link
+// would uncover the file that it leads to.
+func withholdFromHost(c *call, staged string, target archive.Target) (withheld archive.Report, err error) {
+	info, err := os.Lstat(staged)
+	if err != nil {
+		return withheld, err
+	}
+	landing, err := target.Landing(info.IsDir())
+	if err != nil {
+		return withheld, err
+	}
+	hidden, err := hiddenFrom(c)
+	if err != nil {
+		return withheld, err
+	}
+	if err := checkNamed(hidden, landing, target); err != nil || !info.IsDir() {
+		return withheld, err
+	}
+	globs, err := hidden.Globs(landing)
+	if err != nil || len(globs) == 0 {
+		return withheld, err
+	}
+	hides, err := fileserver.Hides(globs)
+	if err != nil {
+		return withheld, err
+	}
+	err = filepath.WalkDir(staged, func(path string, entry fs.DirEntry, err error) error {
+		name, isBelow := strings.CutPrefix(path, staged+"/")
+		if err != nil || !isBelow || !hides(name) {
+			return err
+		}
+		withheld.Skip(name, "a person has hidden that path on the host; a copy to it by name waits for approval")
+		if err := os.RemoveAll(path); err != nil || !entry.IsDir() {
+			return err
+		}
+		return fs.SkipDir
+	})
+	return withheld, err
+}
+
+// checkNamed refuses a copy that lands on a hidden path which the gate has not seen,
+// because the call named only the folder above it.
+func checkNamed(hidden *hiding.Hidden, landing string, target archive.Target) error {
+	landsHidden, err := hidden.Covers(landing)
+	if err != nil || !landsHidden {
+		return err
+	}
+	named, err := hidden.Covers(filepath.Clean(target.Path))
+	if err != nil || named {
+		return err
+	}
+	return errdefs.New(errdefs.Denied, "the copy would land on %s, which a person has hidden", landing).
+		WithHint("Copy to another path, or name that one as the host path, which a person approves.")
 }

@@ -175,6 +175,10 @@ func (t transfer) copyOut(ctx context.Context, c *call, guest *machine.Guest) (C
 	if err := t.checkSteady(c); err != nil {
 		return Copied{}, err
 	}
+	withheld, err := withholdFromHost(c, staged.Path, t.target(c))
+	if err != nil {
+		return Copied{}, err
+	}
 	outcome, err := copyout.Land(ctx, staged, copyout.Options{
 		Home: c.Host.Home, Target: t.target(c), Writable: t.writable, DryRun: t.dryRun,
 		BeforeGitFolder: func(path string) error { return ledger(c).NoteWritable(path, nil) },
@@ -183,7 +187,10 @@ func (t transfer) copyOut(ctx context.Context, c *call, guest *machine.Guest) (C
 		err = fmt.Errorf("%w; `mirage recover %s` brings back the files that were replaced by then", err, outcome.Trash.ID)
 	}
 	outcome.AddSkipped(received)
-	return t.describe(outcome), err
+	outcome.AddSkipped(withheld)
+	copied := t.describe(outcome)
+	copied.leftInGuest = copied.leftInGuest || withheld.SkippedCount > 0
+	return copied, err
 }
 
 func (t transfer) describe(outcome copyout.Outcome) Copied {

@@ -14,7 +14,7 @@ import (
 // folder that it names is left out instead, unless the guest cannot hide anything.
 func hiddenRisks(home store.Home, needs op.Needs) (risks []op.Risk, err error) {
 	mounted := newlyMounted(needs)
-	paths := slices.Concat(needs.Reads, mounted)
+	paths := slices.Concat(needs.Writes, needs.Reads, mounted)
 	if len(paths) == 0 {
 		return nil, nil
 	}
@@ -22,14 +22,19 @@ func hiddenRisks(home store.Home, needs op.Needs) (risks []op.Risk, err error) {
 	if err != nil {
 		return nil, err
 	}
-	for _, path := range paths {
+	for i, path := range paths {
 		covered, err := hidden.Covers(path)
 		if err != nil {
 			return nil, err
 		}
-		if covered {
-			risks = append(risks, op.NewRisk(config.RiskHidden, "Let the agent read %s, which you have hidden in a mount.", path))
+		if !covered {
+			continue
 		}
+		use := "read"
+		if i < len(needs.Writes) {
+			use = "write"
+		}
+		risks = append(risks, op.NewRisk(config.RiskHidden, "Let the agent %s %s, which you have hidden in a mount.", use, path))
 	}
 	if len(mounted) == 0 || needs.Config.OS != vm.MacOS {
 		return risks, nil

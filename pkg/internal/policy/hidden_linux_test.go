@@ -107,6 +107,37 @@ func TestNamingWhatIsHiddenAsks(t *testing.T) {
 	rig.Contains(t, w.agent.do("vm_run", mount), "HIDDEN")
 }
 
+func TestACopyOutLeavesWhatIsHiddenAlone(t *testing.T) {
+	w := newHidingWorld(t)
+	w.agent.do("vm_configure", `{"name":"dev","mounts":[]}`)
+	w.agent.do("vm_exec", `{"name":"dev","command":%q}`,
+		"mkdir -p /o/app/src /o/app/vault; cd /o/app; for f in notes.priv src/link.priv src/new.c vault/key; do echo guest > $f; done")
+	const copyOut = `{"name":"dev","direction":"out","guest_path":%q,"host_path":%q}`
+	content := func(name string) string {
+		data, err := os.ReadFile(filepath.Join(w.project, name))
+		rig.Must(t, err)
+		return string(data)
+	}
+
+	for _, paths := range [][2]string{{"/o/.", "."}, {"/o/app", "."}, {"/o/app/.", "app"}, {"/o/app/src", "app"}} {
+		rig.Contains(t, w.agent.do("file_copy", copyOut, paths[0], paths[1]), "a person has hidden")
+	}
+	w.agent.refused(errdefs.Denied, "file_copy", copyOut, "/o/app/notes.priv", "app")
+	w.agent.refused(errdefs.Denied, "file_copy", copyOut, "/o/app/vault", "app/")
+	w.agent.refused(errdefs.ApprovalRequired, "file_copy", copyOut, "/o/app/notes.priv", "app/vault/new/file")
+	w.agent.refused(errdefs.ApprovalRequired, "vm_export", `{"name":"dev","path":"app/notes.priv"}`)
+	rig.Equal(t, "the file that is not hidden", content("app/src/new.c"), "guest\n")
+	for _, name := range []string{"app/notes.priv", "app/src/link.priv", "app/vault/key"} {
+		rig.Contains(t, content(name), "HIDDEN")
+	}
+
+	w.answer(w.agent.refused(errdefs.ApprovalRequired, "file_copy", copyOut, "/o/app/vault/key", "app/vault"), true)
+	w.agent.do("file_copy", copyOut, "/o/app/vault/key", "app/vault")
+	rig.Equal(t, "the file that a person let it write", content("app/vault/key"), "guest\n")
+	w.person.do("file_copy", copyOut, "/o/app/.", "app")
+	rig.Equal(t, "the file that a person copied", content("app/notes.priv"), "guest\n")
+}
+
 func TestWhoMayShowItAgain(t *testing.T) {
 	w := newHidingWorld(t)
 	const run = `{"command":"cat /m/notes.priv","mounts":["app:/m"]}`
