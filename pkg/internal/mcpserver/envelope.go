@@ -43,16 +43,23 @@ func (s *envelopeScanner) scan(chunk []byte) {
 		case c == ' ' || c == '\t' || c == '\r' || c == '\n':
 			continue
 		}
-		if min(depthBefore, s.depth) <= 1 && len(s.top) < maxEnvelopeSize {
+		if min(depthBefore, s.depth) <= 1 && !s.isCut() {
 			s.top = append(s.top, c)
 		}
 	}
 }
 
+// isCut reports whether the top level was too long to keep.
+func (s *envelopeScanner) isCut() bool { return len(s.top) >= maxEnvelopeSize }
+
 // envelope returns the zero value if the top level is no message either.
 func (s *envelopeScanner) envelope() envelope {
+	return decodeEnvelope(s.top)
+}
+
+func decodeEnvelope(text []byte) envelope {
 	var found envelope
-	if json.Unmarshal(s.top, &found) != nil {
+	if json.Unmarshal(text, &found) != nil {
 		return envelope{}
 	}
 	return found

@@ -101,7 +101,7 @@ func (s *Server) withinLimits(next http.Handler) http.Handler {
 			reject(w, http.StatusBadRequest, errdefs.New(errdefs.InvalidArgument, "read the request: %w", err))
 			return
 		}
-		if err := received.admit(received.scanner.envelope()); err != nil {
+		if err := received.admit(received.envelope()); err != nil {
 			logRefusal(owner, err)
 			status := http.StatusRequestEntityTooLarge
 			if errdefs.From(err).Retryable {

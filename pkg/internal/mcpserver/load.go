@@ -93,6 +93,15 @@ func (m *message) Write(chunk []byte) (int, error) {
 	return len(chunk), nil
 }
 
+// envelope is for a message that has been read to its end. A request must be known as one
+// however long its top level is, or it would pass the limits.
+func (m *message) envelope() envelope {
+	if m.scanner.isCut() {
+		return decodeEnvelope(m.text)
+	}
+	return m.scanner.envelope()
+}
+
 // admit says whether a message that has been read to its end may be handled. Only requests
 // are counted, since a cancellation or a person's answer is what makes room.
 func (m *message) admit(e envelope) error {

@@ -200,6 +200,22 @@ func TestCallsQueueAndTheRestAreRefused(t *testing.T) {
 	}
 }
 
+func TestARequestWithALongTopLevelIsCountedToo(t *testing.T) {
+	single := defaultLimits
+	single.requests = 1
+	s, caller := scriptedServer(t, single)
+	c := connect(t, s)
+	padded := func(call string) string {
+		return `{"padding":"` + strings.Repeat("x", maxEnvelopeSize) + `",` + call[1:]
+	}
+	c.send(padded(toolCall(1, "wait", "")))
+	<-caller.started
+	c.send(padded(toolCall(2, "quick", "")))
+	c.expect(2, "limit_exceeded")
+	close(caller.finish)
+	c.expect(1, "done")
+}
+
 func TestACancellationOnTheNextLineFindsItsCall(t *testing.T) {
 	s, _ := scriptedServer(t, defaultLimits)
 	c := connect(t, s)

@@ -97,7 +97,7 @@ func copyLine(to *message, from *bufio.Reader) error {
 
 // dispatch sees to it that the message is answered and released.
 func (s *stream) dispatch(ctx context.Context, received *message) {
-	envelope := received.scanner.envelope()
+	envelope := received.envelope()
 	err := received.admit(envelope)
 	if err == nil && envelope.isRequest() {
 		s.start(ctx, envelope.ID, received)
