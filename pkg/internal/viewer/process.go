@@ -155,6 +155,9 @@ func spawn(ctx context.Context, path string, started record, life *os.File) (str
 // idleLimit, its record is gone, or its caller's token has ended.
 func (f Folder) Serve(ctx context.Context, path string, hostFor func(client op.Client, page string) Host) error {
 	self, err := hostfs.ReadJSON[record](path, format)
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil // it was stopped before it got here
+	}
 	if err != nil {
 		return err
 	}

@@ -273,6 +273,13 @@ func (p page) awaitRefusal() {
 	}
 }
 
+func TestAViewerThatIsStoppedBeforeItStartsHasNotFailed(t *testing.T) {
+	viewers := In(t.TempDir())
+	if err := viewers.Serve(t.Context(), filepath.Join(viewers.dir, "gone.json"), nil); err != nil {
+		t.Error(err)
+	}
+}
+
 func TestWatchingEndsWithItsPermission(t *testing.T) {
 	host, base := serve(t)
 	p := openPage(t, base, "desk")
