@@ -22,7 +22,9 @@ const (
 	frameInterval = 30 * time.Millisecond
 	// recheckInterval is how soon a change of permissions reaches an open page.
 	recheckInterval = time.Second
-	maxRequestSize  = 64 << 10
+	// lastWriteTimeout is how long a page has to take what is under way when its session ends.
+	lastWriteTimeout = 10 * time.Second
+	maxRequestSize   = 64 << 10
 )
 
 // request is a message from the page. It has one of its fields.
@@ -80,8 +82,8 @@ func (s *session) run(pageCtx context.Context) error {
 	defer s.watch.Close()
 	defer s.handBack(pageCtx)
 
-	// Cancelling a read would close the connection before the page learns why the session
-	// has ended. So listen goes on until the caller closes it.
+	// Cancelling a read or a write would close the connection before the page learns why the
+	// session has ended. So listen goes on until the caller closes it, and a write is finished.
 	ctx, cancel := context.WithCancel(pageCtx)
 	defer cancel()
 	requests := make(chan request)
@@ -93,6 +95,8 @@ func (s *session) run(pageCtx context.Context) error {
 	work.Go(func() { failures <- panics.Catch(func() error { return s.recheck(ctx) }) })
 	err := <-failures
 	cancel()
+	stalled := time.AfterFunc(lastWriteTimeout, func() { _ = s.page.CloseNow() })
+	defer stalled.Stop()
 	work.Wait()
 	return err
 }
@@ -151,7 +155,7 @@ func (s *session) recheck(ctx context.Context) error {
 			return err
 		}
 		if refusal := s.keepControl(ctx); refusal != nil {
-			if err := wsjson.Write(ctx, s.page, notice{Error: errdefs.From(refusal)}); err != nil {
+			if err := wsjson.Write(context.WithoutCancel(ctx), s.page, notice{Error: errdefs.From(refusal)}); err != nil {
 				return err
 			}
 		}
@@ -174,7 +178,7 @@ func (s *session) show(ctx context.Context) error {
 			}
 			picture, _, err := screen.Encode(frame.SubImage(area).(*image.RGBA), 0)
 			if err == nil {
-				err = s.page.Write(ctx, websocket.MessageBinary, append(patch, picture...))
+				err = s.page.Write(context.WithoutCancel(ctx), websocket.MessageBinary, append(patch, picture...))
 			}
 			if err != nil {
 				return err
@@ -205,7 +209,7 @@ func (s *session) obey(ctx context.Context, requests <-chan request) error {
 		if err != nil {
 			answer.Error = errdefs.From(err)
 		}
-		if err := wsjson.Write(ctx, s.page, answer); err != nil {
+		if err := wsjson.Write(context.WithoutCancel(ctx), s.page, answer); err != nil {
 			return err
 		}
 	}

@@ -3,6 +3,7 @@ package viewer
 import (
 	"bytes"
 	"context"
+	"crypto/rand"
 	"encoding/json"
 	"image"
 	"image/color"
@@ -286,6 +287,35 @@ func TestWatchingEndsWithItsPermission(t *testing.T) {
 	host.mayNotWatch.Store(true)
 	p.awaitRefusal()
 	<-host.closed
+}
+
+// lateHost has a second picture, which arrives just as the session ends.
+type lateHost struct {
+	*fakeHost
+	captures int
+}
+
+func (h *lateHost) Watch(context.Context, string, bool) (Watch, error) { return h, nil }
+
+func (h *lateHost) Capture(ctx context.Context) (*image.RGBA, error) {
+	h.captures++
+	if h.captures == 1 {
+		return h.fakeHost.Capture(ctx)
+	}
+	h.mayNotWatch.Store(true)
+	<-ctx.Done()
+	frame := image.NewRGBA(image.Rect(0, 0, 1000, 1000))
+	_, err := rand.Read(frame.Pix) // so that it takes many writes
+	return frame, err
+}
+
+func TestAPageLearnsWhyItEndsInTheMiddleOfAPicture(t *testing.T) {
+	host := &lateHost{fakeHost: &fakeHost{closed: make(chan struct{})}}
+	server := httptest.NewServer(guard("secret", newRoutes(host)))
+	t.Cleanup(server.Close)
+	p := openPage(t, server.URL, "desk")
+	p.SetReadLimit(-1)
+	p.awaitRefusal()
 }
 
 func TestControlEndsWithItsPermission(t *testing.T) {
