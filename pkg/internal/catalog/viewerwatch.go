@@ -59,6 +59,8 @@ func (a *attempts) try(approvals approval.Store, askAgain bool, call func(pageCa
 		return a.refusal
 	case err == nil:
 		a.request, a.refusal = "", nil
+	case !approvals.Has(a.request):
+		a.request = "" // the call has spent the approval, and failed afterwards
 	}
 	return err
 }

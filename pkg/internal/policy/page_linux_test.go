@@ -41,6 +41,8 @@ func TestAPagesDenialHoldsAndIsRecordedOnce(t *testing.T) {
 	w.answer(err, true)
 	_, err = page.Watch(t.Context(), "desk", false)
 	expectCode(t, "watching once approved", err, passedTheGate)
+	// That approval is spent. It has not expired, and nobody has refused.
+	_ = reconnect(t, page, errdefs.ApprovalRequired)
 }
 
 func TestAPageDoesNotRenewARequestThatHasExpired(t *testing.T) {
