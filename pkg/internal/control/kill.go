@@ -5,6 +5,13 @@ import (
 	"os"
 )
 
+// HasSupervisor reports whether a supervisor, and not just a front, holds a VM. It takes
+// the arguments of Kill.
+func HasSupervisor(claim, socket string) bool {
+	_, found := findSupervisor(claim, socket)
+	return found
+}
+
 // Kill ends a supervisor that does not answer, and with it its hypervisor. claim is the
 // path of the VM's lock. The kernel says which process that is: the id in the VM's record
 // may have passed to another program. Finding none is no error.

@@ -95,6 +95,10 @@ func markStopped(v *store.VM) error {
 // cutPower runs change with the VM claimed, and ends a live VM to get there. It reports
 // whether that took killing the supervisor.
 func (h *Host) cutPower(ctx context.Context, v *store.VM, change func() error) (killed bool, err error) {
+	killed, err = killUnrecorded(ctx, v)
+	if err != nil {
+		return killed, err
+	}
 	for {
 		release, err := v.Seize(ctx)
 		if err == nil {
