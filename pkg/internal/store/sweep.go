@@ -166,11 +166,15 @@ func (h Home) Litter(keep Retention) []Litter {
 // TidyCrashed clears what dead supervisors left in and around their VMs.
 func (h Home) TidyCrashed(ctx context.Context) {
 	for _, v := range h.loadAll("vms") {
-		if v.Status.State == vm.Crashed {
-			if claim, err := v.Claim(ctx); err == nil {
-				v.Tidy()
-				_ = claim.Close()
-			}
+		if v.Status.State != vm.Crashed {
+			continue
+		}
+		brief, cancel := context.WithTimeout(ctx, briefly)
+		claim, err := v.Claim(brief)
+		cancel()
+		if err == nil {
+			v.Tidy()
+			_ = claim.Close()
 		}
 	}
 }

@@ -267,6 +267,11 @@ func (v *VM) Seize(ctx context.Context) (release func(), err error) {
 // errHeldUp says that another process has kept a lock for too long.
 var errHeldUp = errors.New("held up by another Mirage process")
 
+func heldUp(what string) error {
+	return errdefs.New(errdefs.Timeout, "%s is %w", what, errHeldUp).
+		WithHint("Let a stopped `mirage` carry on with `fg` or `kill -CONT`, or end it. Then call again.")
+}
+
 // bound limits a wait for a lock, if the caller has a turn. A supervisor has none, and
 // waits for as long as it takes.
 func (h Home) bound(ctx context.Context) (context.Context, func()) {
@@ -281,9 +286,7 @@ func (h Home) bound(ctx context.Context) (context.Context, func()) {
 	case turn.urgency == Forced:
 		wait = forcedLockWait
 	}
-	heldUp := errdefs.New(errdefs.Timeout, "%s of %s is %w", turn.operation, turn.vmName, errHeldUp).
-		WithHint("Let a stopped `mirage` carry on with `fg` or `kill -CONT`, or end it. Then call again.")
-	bounded, cancel := context.WithTimeoutCause(ctx, wait, heldUp)
+	bounded, cancel := context.WithTimeoutCause(ctx, wait, heldUp(turn.operation+" of "+turn.vmName))
 	return bounded, func() {
 		if turn.urgency == Forced && errors.Is(context.Cause(bounded), errHeldUp) {
 			turn.timedOut.Store(true)

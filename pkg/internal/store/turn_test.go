@@ -9,6 +9,7 @@ import (
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/hostfs"
 	"github.com/mirage/mirage/pkg/internal/store"
+	"github.com/mirage/mirage/pkg/internal/vm"
 	"github.com/mirage/mirage/tests/rig"
 )
 
@@ -119,5 +120,21 @@ func TestAForcedOperationNeverWaitsLongForALock(t *testing.T) {
 		wantError(t, v.Update(func(*store.Record) {}), errdefs.Timeout, "held up by another")
 		rig.Must(t, v.Trash(t.Context()))
 		rig.Equal(t, "all that took less than 3 s", time.Since(began) < 3*time.Second, true)
+	})
+}
+
+func TestNoCallerWaitsForEverForAClaim(t *testing.T) {
+	withBox(t, func(t *testing.T, home store.Home) {
+		v := find(t, home, "box")
+		rig.Must(t, v.Update(func(r *store.Record) { r.Status.State = vm.Crashed }))
+		frozen, err := v.Claim(t.Context())
+		rig.Must(t, err)
+		defer frozen.Close()
+
+		began := time.Now()
+		home.TidyCrashed(t.Context())
+		rig.Equal(t, "a sweep passes it by", time.Since(began) < time.Second, true)
+		_, err = find(t, home, "box").Claim(t.Context())
+		wantError(t, err, errdefs.Timeout, "box is held up by another", "kill -CONT")
 	})
 }

@@ -175,6 +175,9 @@ var ErrLive = errors.New("the VM is live")
 func (v *VM) Claim(ctx context.Context) (*os.File, error) {
 	ctx, done := v.home.bound(ctx)
 	defer done()
+	// A caller without a turn must not wait for ever either.
+	ctx, cancel := context.WithTimeoutCause(ctx, lockWait, heldUp(v.Name))
+	defer cancel()
 	for {
 		if err := v.CheckTurn(); err != nil {
 			return nil, err
