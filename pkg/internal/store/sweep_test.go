@@ -5,6 +5,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/store"
 	"github.com/mirage/mirage/tests/rig"
 )
@@ -113,4 +114,12 @@ func TestTheTrashKeepsAVMForItsRetention(t *testing.T) {
 	rig.Equal(t, "in the trash within its time", len(home.Trashed()), 1)
 	clearAll(t, home.Litter(store.Retention{}))
 	rig.Equal(t, "in the trash after its time", len(home.Trashed()), 0)
+}
+
+func TestASecondRecoverySaysThatTheVMIsBack(t *testing.T) {
+	home := newHome(t)
+	rig.Must(t, create(t, home, "box").Trash(t.Context()))
+	first, second := home.Trashed()[0], home.Trashed()[0]
+	rig.Must(t, first.Recover(t.Context(), "box", 0))
+	wantError(t, second.Recover(t.Context(), "box", 0), errdefs.NotFound, "has recovered it")
 }

@@ -107,6 +107,9 @@ func FindTrashed(trash []Trashed, name string) (Trashed, error) {
 // ttl, which is zero for none.
 func (t Trashed) Recover(ctx context.Context, name string, ttl time.Duration) error {
 	return t.home.underName(ctx, name, t.ID, func() error {
+		if t.home.exists(t.ID) {
+			return errdefs.New(errdefs.NotFound, "%s has left the trash, since another call has recovered it", t.Name)
+		}
 		err := t.Update(func(r *Record) {
 			r.Name, r.Lifetime.TTLSeconds, r.Lifetime.Expires = name, int(ttl.Seconds()), time.Time{}
 			r.awaitStart()

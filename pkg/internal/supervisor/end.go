@@ -67,6 +67,9 @@ func (s *Supervisor) checkAlive() error {
 		return nil
 	case e.failure != nil:
 		return e.failure
+	case e.memory != nil:
+		return errdefs.New(errdefs.WrongState, "%s was suspended or reverted during this call", s.record().Name).
+			WithHint("Call again, which wakes it.")
 	case e.reason == "":
 		return errdefs.New(errdefs.WrongState, "%s has been stopped", s.record().Name)
 	default:
