@@ -100,12 +100,18 @@ func TestADiskThatWasNotFlushedSaysSo(t *testing.T) {
 
 	// The agent that takes the place of this one does not find its port, so nothing can ask for a flush.
 	h.Run("resume", "dev")
-	h.Try("exec", "dev", "--timeout", "1", "--", "mv /dev/vport0p1 /dev/gone; kill -9 $PPID")
-	h.Run("pause", "dev")
+	const loseAgent = "mv /dev/vport0p1 /dev/gone; kill -9 $PPID"
+	h.Try("exec", "dev", "--timeout", "1", "--", loseAgent)
+	rig.Contains(t, h.Try("pause", "dev").Stderr, "did not flush its caches")
 	rig.Contains(t, h.Try("snapshot", "dev", "unflushed").Stderr, "did not flush its caches")
 	rig.Contains(t, h.Try("suspend", "dev").Stderr, "did not flush its caches")
 	rig.Contains(t, h.Try("run", "dev@unflushed", "--cold", "--", "true").Stderr, "as after a power cut")
 	h.Run("stop", "dev", "--force")
 	rig.Contains(t, h.Try("start", "dev").Stderr, "as after a power cut")
 	rig.Equal(t, "power cuts that the next boot names", strings.Count(h.Try("restart", "dev").Stderr, "power cut"), 0)
+
+	h.Try("exec", "dev", "--timeout", "1", "--", loseAgent)
+	h.Run("pause", "dev")
+	h.Run("stop", "dev", "--force")
+	rig.Contains(t, h.Try("start", "dev").Stderr, "as after a power cut")
 }

@@ -200,7 +200,7 @@ var Pause = &def[PauseArgs, Changed]{
 	},
 	Resolve: func(_ context.Context, c *call, in *PauseArgs) (op.Needs, error) { return needVM(c, &in.Name) },
 	Run: func(ctx context.Context, c *call, in PauseArgs) (Changed, error) {
-		return transition(ctx, c, in.Name, c.Host.Pause, changed)
+		return transition(ctx, c, in.Name, c.Host.Pause, halted)
 	},
 }
 
@@ -236,15 +236,18 @@ var Suspend = &def[SuspendArgs, Changed]{
 	},
 	Resolve: func(_ context.Context, c *call, in *SuspendArgs) (op.Needs, error) { return needVM(c, &in.Name) },
 	Run: func(ctx context.Context, c *call, in SuspendArgs) (Changed, error) {
-		return transition(ctx, c, in.Name, c.Host.Suspend, func(v *store.VM, _ ...string) Changed {
-			return changed(v, unsynced(v.Files)...)
-		})
+		return transition(ctx, c, in.Name, c.Host.Suspend, halted)
 	},
 }
 
 // SuspendArgs are the arguments of vm_suspend.
 type SuspendArgs struct {
 	Name string `json:"name" desc:"The running VM to suspend." pattern:"name"`
+}
+
+// halted is the result of a pause or a suspend, which says if the guest did not sync first.
+func halted(v *store.VM, notices ...string) Changed {
+	return changed(v, append(notices, unsynced(v.Files)...)...)
 }
 
 func transition(ctx context.Context, c *call, name string, change func(context.Context, *store.VM) error, report func(*store.VM, ...string) Changed) (Changed, error) {

@@ -150,7 +150,7 @@ func (s *Supervisor) halt(ctx context.Context, pauser hypervisor.Pauser) (resume
 // cold boot, and reports whether it did. A failure is no reason to refuse a save.
 func (s *Supervisor) syncGuest(ctx context.Context) bool {
 	if s.paused() {
-		return s.syncedAtPause
+		return !s.record().Files.Unsynced
 	}
 	guest := s.agent.client()
 	if guest == nil {

@@ -72,11 +72,11 @@ func (s *Supervisor) Pause(ctx context.Context) error {
 		// It may never run again: it can be suspended and then stopped, or exported.
 		brief, cancel := context.WithTimeout(ctx, pauseSyncTimeout)
 		defer cancel()
-		s.syncedAtPause = s.syncGuest(brief)
+		synced := s.syncGuest(brief)
 		if err := s.pauseWithMounts(ctx, pauser); err != nil {
 			return err
 		}
-		if err := s.setState(vm.Paused); err != nil {
+		if err := s.setState(vm.Paused, !synced); err != nil {
 			return errors.Join(err, s.resumeWithMounts(ctx, pauser))
 		}
 		return nil
@@ -97,7 +97,7 @@ func (s *Supervisor) Resume(ctx context.Context) error {
 		if guest := s.agent.client(); guest != nil {
 			err = errors.Join(s.setUp(ctx, guest), s.mountAll(ctx, guest))
 		}
-		return errors.Join(err, s.setState(vm.Running))
+		return errors.Join(err, s.setState(vm.Running, false))
 	})
 }
 
@@ -114,7 +114,12 @@ func (s *Supervisor) Eject(ctx context.Context) error {
 
 func (s *Supervisor) paused() bool { return s.record().Status.State == vm.Paused }
 
-func (s *Supervisor) setState(state vm.State) error {
+// setState also records that a paused guest has not synced, so that the next boot says
+// so if the guest never runs again.
+func (s *Supervisor) setState(state vm.State, unsynced bool) error {
 	s.log.Info(string(state))
-	return s.update(func(r *store.Record) { r.Status.State = state })
+	return s.update(func(r *store.Record) {
+		r.Status.State = state
+		r.Files.Unsynced = unsynced
+	})
 }

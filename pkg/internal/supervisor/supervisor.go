@@ -74,8 +74,6 @@ type Supervisor struct {
 
 	// transition admits one pause, resume, save or reconfiguration at a time.
 	transition sync.Mutex
-	// syncedAtPause says that a paused guest flushed its caches first. transition guards it.
-	syncedAtPause bool
 
 	vmMu sync.Mutex
 	vm   *store.VM
