@@ -39,6 +39,7 @@ func TestMountsAcrossSaves(t *testing.T) {
 
 	t.Run("each change is made once", func(t *testing.T) { testChangesOnce(t, h.In(t), work) })
 	t.Run("deleted files stay open", func(t *testing.T) { testDeletedFiles(t, h.In(t), work) })
+	t.Run("files are deleted after a restore", func(t *testing.T) { testDeletedLater(t, h.In(t), work) })
 	t.Run("rules change under a process", func(t *testing.T) { testChangedRules(t, h.In(t), work) })
 }
 
@@ -82,6 +83,18 @@ func testDeletedFiles(t *testing.T, h *rig.Home, work string) {
 	h.Run("suspend", "box")
 	rig.Equal(t, "after a suspend", ask("box", "second"), "2 102 202 first second\n")
 	rig.Equal(t, "the host's folder", names(t, work), before)
+}
+
+// The process does not touch its files between the restore and their deletion.
+func testDeletedLater(t *testing.T, h *rig.Home, work string) {
+	h.Sh("box", `cd /work; mkfifo /tmp/now /tmp/content; echo one > later-by-guest; echo two > later-by-host
+		exec 3<later-by-guest 4<later-by-host
+		(read -r _ < /tmp/now; (cat <&3; cat <&4) > /tmp/content 2>&1) >/dev/null 2>&1 &`)
+	h.Run("suspend", "box")
+	h.Sh("box", "rm /work/later-by-guest")
+	rig.Must(t, os.Remove(work+"/later-by-host"))
+	content := h.Run("exec", "box", "--timeout", "1m", "--", "echo > /tmp/now; cat /tmp/content")
+	rig.Equal(t, "the open files", content, "one\ntwo\n")
 }
 
 func testChangedRules(t *testing.T, h *rig.Home, work string) {

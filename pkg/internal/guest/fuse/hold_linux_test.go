@@ -203,3 +203,30 @@ func TestAnOpenFileKeepsItsAccessWhateverItsMode(t *testing.T) {
 		t.Fatalf("the mode is now %o", mode)
 	}
 }
+
+// A restored file has no handle yet, and nothing has used it since.
+func TestARestoredFileOutlivesItsName(t *testing.T) {
+	for name, loseName := range map[string]func(*rig){
+		"the guest unlinks it": func(r *rig) { r.unlink("f") },
+		"the guest renames over it": func(r *rig) {
+			r.openFile("new", unix.O_CREAT|unix.O_WRONLY)
+			r.must(func() error { return r.rename(r.root(), r.root(), "new", "f") })
+		},
+		"the host unlinks it": func(r *rig) {
+			r.reopenAllFiles()
+			must(r.t, os.Remove(r.dir+"/f"))
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			r := newRig(t)
+			r.putOnHost("f", "content")
+			writer, reader := r.openFile("f", unix.O_WRONLY), r.openFile("f", unix.O_RDONLY)
+			r.save()
+			loseName(r)
+			r.append(writer, "+")
+			r.wantContent(reader, "content+")
+			r.save()
+			r.wantContent(reader, "content+")
+		})
+	}
+}

@@ -84,6 +84,13 @@ func (h *host) await() *link {
 	return h.current
 }
 
+// currentLink is await without the wait. It is nil while no stream is attached.
+func (h *host) currentLink() *link {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	return h.current
+}
+
 func (h *host) drop(broken *link) {
 	h.mu.Lock()
 	defer h.mu.Unlock()

@@ -49,7 +49,7 @@ func (m *Mount) remove(dir *node, name string, op opcode) error {
 	if op == opRmdir {
 		q.Op = remotefs.Rmdir
 	}
-	_, err := m.askAt(dir, name, q)
+	err := m.askToUnname(dir, name, q, dir.children[name])
 	if err == nil {
 		dir.children[name].orphan()
 	}
@@ -62,7 +62,8 @@ func (m *Mount) rename(dir, newDir *node, name, newName string) error {
 	if err != nil {
 		return err
 	}
-	if _, err := m.askAt(dir, name, remotefs.Request{Op: remotefs.Rename, Data: []byte(to)}); err != nil {
+	q := remotefs.Request{Op: remotefs.Rename, Data: []byte(to)}
+	if err := m.askToUnname(dir, name, q, newDir.children[newName]); err != nil {
 		return err
 	}
 	if moved := dir.children[name]; moved != nil {

@@ -58,7 +58,11 @@ func (t *Table) Mount(of wire.Mount, uid, gid int) (attach func(io.ReadWriter), 
 	m.of = of
 	t.mounted[of.Guest] = m
 	m.host.settle(of.Outcomes)
-	return func(stream io.ReadWriter) { <-m.Attach(stream) }, nil
+	return func(stream io.ReadWriter) {
+		detached := m.Attach(stream)
+		go m.reopenAllFiles()
+		<-detached
+	}, nil
 }
 
 func (t *Table) mount(options Options) (*Mount, error) {
