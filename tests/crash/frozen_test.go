@@ -98,6 +98,13 @@ func TestFrozenHypervisor(t *testing.T) {
 	f.signal("qemu", syscall.SIGCONT)
 	f.Run("start", "box")
 	rig.Equal(t, "snapshots", len(rig.Glob(t, f.Info("box").Dir+"/snapshots/*")), 1)
+
+	f.Run("pause", "box")
+	rig.Equal(t, "doctor blames a paused VM", strings.Contains(f.Try("doctor").Stdout, "VM box"), false)
+	f.signal("qemu", syscall.SIGSTOP)
+	rig.Contains(t, f.Try("doctor").Stdout, "VM box", "mirage stop --force box")
+	f.signal("qemu", syscall.SIGCONT)
+	f.Run("stop", "--force", "box")
 	f.forcedCallsEndIt("qemu")
 }
 

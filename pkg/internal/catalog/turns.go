@@ -14,6 +14,9 @@ type vmChange interface{ turn() turn }
 type turn struct {
 	vm     string
 	forced bool
+	// rescues is set for a call that is a way out of a stuck VM. It is then forced, since
+	// each call that is ahead of it would first wait for the supervisor in vain.
+	rescues bool
 	// needless is set for a call that only looks.
 	needless bool
 }
@@ -33,6 +36,9 @@ func inTurn[In vmChange, Out any](operation *def[In, Out]) *def[In, Out] {
 		name, urgency := operation.Name, store.InOrder
 		if wanted.forced {
 			name, urgency = name+" with force", store.Forced
+		}
+		if wanted.rescues && machine.IsStuck(ctx, v) {
+			urgency = store.Forced
 		}
 		outside := c.Host
 		defer func() { c.Host = outside }()
@@ -71,6 +77,6 @@ func (a SuspendArgs) turn() turn        { return turn{vm: a.Name} }
 func (a ForwardArgs) turn() turn        { return turn{vm: a.Name, needless: a.Action == ListForwards} }
 func (a DeleteArgs) turn() turn         { return turn{vm: a.Name, forced: a.Force, needless: a.DryRun} }
 func (a SnapshotArgs) turn() turn       { return turn{vm: a.Name} }
-func (a RevertArgs) turn() turn         { return turn{vm: a.Name, needless: a.DryRun} }
+func (a RevertArgs) turn() turn         { return turn{vm: a.Name, rescues: true, needless: a.DryRun} }
 func (a SnapshotRenameArgs) turn() turn { return turn{vm: a.Name} }
 func (a SnapshotDeleteArgs) turn() turn { return turn{vm: a.Name, needless: a.DryRun} }

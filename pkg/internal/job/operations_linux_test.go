@@ -166,6 +166,21 @@ func TestARunSaysThatItsVMIsPaused(t *testing.T) {
 	rig.Contains(t, string(r.do("job_cancel", `{"job":%q}`, id)), `"state":"cancelled"`)
 }
 
+func TestARevertOfAStuckVMWaitsForNoOtherCall(t *testing.T) {
+	r := newJobRig(t)
+	r.do("vm_snapshot", `{"name":"box"}`)
+	machinetest.Freeze(t, r.box)
+	ahead, err := r.host.Home.Find("box")
+	rig.Must(t, err)
+	endTurn, err := ahead.TakeTurn(t.Context(), "vm_pause", store.InOrder)
+	rig.Must(t, err)
+	defer endTurn()
+
+	r.do("vm_revert", `{"name":"box"}`)
+	rig.Contains(t, fmt.Sprint(ahead.CheckTurn()), "cut short by vm_revert")
+	rig.Equal(t, "state", r.vmState(), vm.Running)
+}
+
 // A supervisor that is killed writes no ending.
 func TestAJobFailsWithItsSupervisor(t *testing.T) {
 	r := newJobRig(t)

@@ -2,6 +2,7 @@ package machine
 
 import (
 	"context"
+	"errors"
 	"io"
 	"time"
 
@@ -58,12 +59,30 @@ func Diagnose(ctx context.Context, v *store.VM) error {
 	if err := supervisor.Ping(ctx); err != nil {
 		return explain(v, err)
 	}
-	if v.Status.State != vm.Running || !v.Config.Agent {
+	hasBooted := v.Status.State == vm.Running || v.Status.State == vm.Paused
+	if !hasBooted || !v.Config.Agent {
 		return nil
 	}
 	ctx, cancel := observing(ctx, v)
 	defer cancel()
-	return observer(supervisor).Ping(ctx)
+	err = observer(supervisor).Ping(ctx)
+	if errdefs.Is(err, errdefs.WrongState) {
+		return nil // It is paused, and its hypervisor has answered.
+	}
+	return err
+}
+
+// IsStuck reports whether a VM has a supervisor that does not answer.
+func IsStuck(ctx context.Context, v *store.VM) bool {
+	if !v.Status.State.Live() {
+		return false
+	}
+	supervisor, err := control.Attach(v.Status.Socket, v.Status.Protocol)
+	if err != nil {
+		return false
+	}
+	defer supervisor.Close()
+	return errors.Is(supervisor.Ping(ctx), control.ErrUnresponsive)
 }
 
 // observing keeps a stuck guest from holding up a report.

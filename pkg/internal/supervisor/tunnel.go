@@ -41,6 +41,10 @@ func (s *Supervisor) openAgent(ctx context.Context) (io.ReadWriteCloser, error) 
 		return nil, err
 	}
 	if record := s.record(); s.paused() {
+		// A resume is no cure under a frozen hypervisor.
+		if err := s.checkHypervisor(); err != nil {
+			return nil, err
+		}
 		return nil, errdefs.New(errdefs.WrongState, "%s is paused", record.Name).
 			WithHint("Let it run with `mirage resume %s` (vm_start).", record.Name)
 	}

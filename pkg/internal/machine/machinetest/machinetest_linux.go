@@ -23,10 +23,12 @@ import (
 	"github.com/mirage/mirage/tests/rig"
 )
 
-// settings keep guests small and off the network. Nothing listens at the mirror, so a
-// test that tries to download fails at once.
+// nowhere is an address where nothing listens, so a test that tries to download fails at once.
+const nowhere = "http://127.0.0.1:1"
+
+// settings keep guests and downloads off the network.
 const settings = `network = "none"
-mirror = "http://127.0.0.1:1"
+mirror = "` + nowhere + `"
 `
 
 const diskMB = 64
@@ -76,6 +78,7 @@ func New(t *testing.T) *machine.Host {
 	t.Setenv("MIRAGE_HOME", dir)
 	t.Setenv("MIRAGE_CACHE", "")
 	t.Setenv("MIRAGE_LOG_DIR", "")
+	t.Setenv("MIRAGE_REGISTRY_MIRROR", nowhere)
 	rig.Must(t, os.Mkdir(dir, 0o700))
 	rig.Must(t, os.WriteFile(filepath.Join(dir, "config.toml"), []byte(settings), 0o600))
 	host, err := machine.Open(nil)
