@@ -29,7 +29,7 @@ func TestHabitsFromOtherTools(t *testing.T) {
 	rig.Contains(t, h.Refused("invalid_argument", "run", "--rm", "default"), "always destroyed")
 	rig.Contains(t, h.Refused("invalid_argument", "cp", "dev:/a", "other:/b"), "tar x")
 	rig.Contains(t, h.Refused("not_found", "run", "deb"), "If deb is the command")
-	rig.Contains(t, h.Refused("invalid_argument", "ssh", "dev"), "[invalid_argument]\n\nDid you mean this?", "shell")
+	rig.Contains(t, h.Refused("invalid_argument", "ssh", "dev"), "[invalid_argument]\nDid you mean shell")
 
 	rig.Contains(t, h.Try("run", "--net", "none", "--allow", "example.com", "--", "true").Stderr, "add --net allowlist")
 

@@ -1,6 +1,7 @@
 package core_test
 
 import (
+	"encoding/json"
 	"os"
 	"path/filepath"
 	"slices"
@@ -151,8 +152,12 @@ func TestSpares(t *testing.T) {
 		rig.Eventually(t, "a spare runs", func() bool {
 			records, _ := filepath.Glob(h.Path("scratch/*/vm.json"))
 			return slices.ContainsFunc(records, func(path string) bool {
-				record, _ := os.ReadFile(path)
-				return strings.Contains(string(record), `"role":"spare"`) && strings.Contains(string(record), `"state":"running"`)
+				var record struct {
+					Role   string
+					Status struct{ State string }
+				}
+				data, _ := os.ReadFile(path) // it may have just gone
+				return json.Unmarshal(data, &record) == nil && record.Role == "spare" && record.Status.State == "running"
 			})
 		})
 	}

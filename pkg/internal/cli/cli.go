@@ -10,11 +10,13 @@ import (
 	"os/signal"
 	"os/user"
 	"strconv"
+	"strings"
 	"syscall"
 
 	"github.com/spf13/cobra"
 
 	"github.com/mirage/mirage/pkg/internal/errdefs"
+	"github.com/mirage/mirage/pkg/internal/near"
 	"github.com/mirage/mirage/pkg/internal/op"
 	"github.com/mirage/mirage/pkg/internal/programs"
 	"github.com/mirage/mirage/pkg/internal/progress"
@@ -81,7 +83,7 @@ func Main(args []string) int {
 	status := exitFailure
 	if !a.began {
 		if _, explained := errors.AsType[*errdefs.Error](err); !explained {
-			err = errdefs.New(errdefs.InvalidArgument, "%w", err).WithHint("See `%s --help`.", cmd.CommandPath())
+			err = fromCobra(cmd, err)
 		}
 		status = exitUsage
 	}
@@ -90,6 +92,13 @@ func Main(args []string) int {
 		return exitMirageFailed
 	}
 	return status
+}
+
+// fromCobra turns an error of cobra's into Mirage's, with its list of suggestions as the hint.
+func fromCobra(cmd *cobra.Command, err error) error {
+	message, suggestions, _ := strings.Cut(err.Error(), "\n\nDid you mean this?")
+	return errdefs.New(errdefs.InvalidArgument, "%s", message).
+		WithHint("%sSee `%s --help`.", near.Offer(strings.Fields(suggestions)), cmd.CommandPath())
 }
 
 // knownElsewhereAs has what other tools call a command.

@@ -69,7 +69,11 @@ func (h *Host) forceStop(ctx context.Context, v *store.VM) (stopped Stopped, err
 			return v.Destroy(ctx)
 		}
 		stopped.MemoryDropped = v.Memory != nil
-		return markStopped(v)
+		err := markStopped(v)
+		if errdefs.Is(err, errdefs.NoSpace) && v.Memory == nil {
+			return nil // The power is off. Only the record still calls that a crash.
+		}
+		return err
 	})
 	if v.Role != store.Kept && errdefs.Is(err, errdefs.NotFound) {
 		return stopped, nil // its supervisor has destroyed it

@@ -32,7 +32,7 @@ func Matches(word string, candidates []string) []string {
 
 // Suggest returns a sentence that offers the matches, followed by a space, or
 // nothing when there are none.
-func Suggest(word string, candidates []string) string { return offer(Matches(word, candidates)) }
+func Suggest(word string, candidates []string) string { return Offer(Matches(word, candidates)) }
 
 // SuggestArgument is Suggest for a name that was guessed rather than mistyped.
 // It prefers those that word is short for, as cmd is for command.
@@ -41,7 +41,7 @@ func SuggestArgument(word string, candidates []string) string {
 	if len(longer) == 0 || len(longer) > maxMatches {
 		return Suggest(word, candidates)
 	}
-	return offer(longer)
+	return Offer(longer)
 }
 
 // abbreviates reports whether long begins as short does and has its letters in order.
@@ -58,7 +58,8 @@ func abbreviates(short, long string) bool {
 	return true
 }
 
-func offer(matches []string) string {
+// Offer returns a question that names the matches and ends in a space, or "" for none.
+func Offer(matches []string) string {
 	if len(matches) == 0 {
 		return ""
 	}
