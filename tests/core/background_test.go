@@ -17,9 +17,9 @@ type backgroundJob struct {
 	id string
 }
 
-func background(t *testing.T, h *rig.Home, name, line string) backgroundJob {
+func background(t *testing.T, h *rig.Home, line string) backgroundJob {
 	t.Helper()
-	return backgroundJob{t, h, strings.TrimSpace(h.Run("exec", name, "-d", "--", line))}
+	return backgroundJob{t, h, strings.TrimSpace(h.Run("exec", "box", "-d", "--", line))}
 }
 
 type jobStatus struct {
@@ -71,9 +71,9 @@ func TestAJobOutlivesItsWorkerAndWaitsWithItsVM(t *testing.T) {
 	t.Parallel()
 	h := rig.New(t)
 	h.Run("create", "box", "--start")
-	numbers := background(t, h, "box", `i=0; until [ -e /enough ]; do i=$((i+1)); echo $i; usleep 2000; done; echo end $i`)
-	echo := background(t, h, "box", counter+"; exit 3")
-	sleeper := background(t, h, "box", "sleep 701 & wait")
+	numbers := background(t, h, `i=0; until [ -e /enough ]; do i=$((i+1)); echo $i; usleep 2000; done; echo end $i`)
+	echo := background(t, h, counter+"; exit 3")
+	sleeper := background(t, h, "sleep 701 & wait")
 	h.Run("job", "input", echo.id, "before")
 	signalWorkers(t, h, syscall.SIGKILL)
 
@@ -114,14 +114,14 @@ func TestJobsGoBackWithARevert(t *testing.T) {
 	t.Parallel()
 	h := rig.New(t)
 	h.Run("create", "box", "--start")
-	server := background(t, h, "box", counter)
-	sleeper := background(t, h, "box", "exec sleep 702")
+	server := background(t, h, counter)
+	sleeper := background(t, h, "exec sleep 702")
 	h.Run("job", "input", server.id, "a")
 	server.awaitOutput("1 a\n")
 	h.Run("snapshot", "box", "serving")
 	h.Run("job", "input", server.id, "b", "--eof")
 	rig.Equal(t, "output", h.Run("job", "get", "--follow", server.id), "1 a\n2 b\n")
-	later := background(t, h, "box", "exec sleep 703")
+	later := background(t, h, "exec sleep 703")
 
 	dryRun := h.Run("revert", "box", "--dry-run")
 	rig.Contains(t, dryRun, "That state is from", "Would end "+later.id+"\n", "Would bring back "+server.id+"\n")

@@ -22,7 +22,7 @@ import (
 // Protocol changes only with a break in control.proto.
 const Protocol = 1
 
-// AgentVariable, in a supervisor's environment, is the path of the current agent for its guest.
+// AgentVariable holds, in a supervisor's environment, the path of the current agent for its guest.
 // A Mac's supervisor may be a signed copy, with no agent beside it.
 const AgentVariable = "MIRAGE_SUPERVISOR_AGENT"
 

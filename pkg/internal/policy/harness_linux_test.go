@@ -169,10 +169,17 @@ func (c caller) do(operation, format string, values ...any) string {
 	return result
 }
 
-func (c caller) refused(code errdefs.Code, operation, format string, values ...any) error {
+func (c caller) refused(code errdefs.Code, operation, format string, values ...any) {
 	c.world.t.Helper()
 	_, err := c.try(operation, format, values...)
 	expectCode(c.world.t, operation+" "+fmt.Sprintf(format, values...), err, code)
+}
+
+// asks makes a call that must wait for approval, and returns the error that names the request.
+func (c caller) asks(operation, format string, values ...any) error {
+	c.world.t.Helper()
+	_, err := c.try(operation, format, values...)
+	expectCode(c.world.t, operation+" "+fmt.Sprintf(format, values...), err, errdefs.ApprovalRequired)
 	return err
 }
 

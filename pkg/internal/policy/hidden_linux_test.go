@@ -103,7 +103,7 @@ func TestNamingWhatIsHiddenAsks(t *testing.T) {
 		w.agent.refused(errdefs.ApprovalRequired, "vm_create", `{"name":"new","disk":%q}`, path)
 	}
 	const mount = `{"command":"cat /m/key","mounts":["way:/m"]}`
-	w.answer(w.agent.refused(errdefs.ApprovalRequired, "vm_run", mount), true)
+	w.answer(w.agent.asks("vm_run", mount), true)
 	rig.Contains(t, w.agent.do("vm_run", mount), "HIDDEN")
 }
 
@@ -131,7 +131,7 @@ func TestACopyOutLeavesWhatIsHiddenAlone(t *testing.T) {
 		rig.Contains(t, content(name), "HIDDEN")
 	}
 
-	w.answer(w.agent.refused(errdefs.ApprovalRequired, "file_copy", copyOut, "/o/app/vault/key", "app/vault"), true)
+	w.answer(w.agent.asks("file_copy", copyOut, "/o/app/vault/key", "app/vault"), true)
 	w.agent.do("file_copy", copyOut, "/o/app/vault/key", "app/vault")
 	rig.Equal(t, "the file that a person let it write", content("app/vault/key"), "guest\n")
 	w.person.do("file_copy", copyOut, "/o/app/.", "app")

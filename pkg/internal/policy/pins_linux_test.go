@@ -185,9 +185,9 @@ func TestAnApprovalIsBoundToIDs(t *testing.T) {
 		{remake, "vm_delete", `{"name":"box","confirm":true}`},
 	} {
 		c.renew()
-		w.answer(w.agent.refused(errdefs.ApprovalRequired, c.operation, "%s", c.args), true)
+		w.answer(w.agent.asks(c.operation, "%s", c.args), true)
 		c.renew()
-		w.answer(w.agent.refused(errdefs.ApprovalRequired, c.operation, "%s", c.args), true)
+		w.answer(w.agent.asks(c.operation, "%s", c.args), true)
 		w.agent.do(c.operation, "%s", c.args)
 	}
 }

@@ -43,7 +43,7 @@ func (w *world) eachVerdict(rule, operation, args string) {
 	w.profile(fmt.Sprintf("without_approval = ['*']\ndeny = [%q]", rule))
 	w.agent.refused(errdefs.Denied, operation, "%s", args)
 	w.profile(fmt.Sprintf("without_approval = ['*']\nask = [%q]", rule))
-	w.answer(w.agent.refused(errdefs.ApprovalRequired, operation, "%s", args), false)
+	w.answer(w.agent.asks(operation, "%s", args), false)
 	w.agent.refused(errdefs.Denied, operation, "%s", args) // this spends the answer
 }
 
@@ -96,7 +96,7 @@ func TestARuleHoldsForTheSameEffectThroughAnyTool(t *testing.T) {
 
 	w.profile("ask = ['@destroy']")
 	const replace = `{"name":"box","image":"base","replace":true}`
-	asked := w.agent.refused(errdefs.ApprovalRequired, "image_commit", replace)
+	asked := w.agent.asks("image_commit", replace)
 	rig.Contains(t, asked.Error(), "It amounts to image_delete")
 	w.answer(asked, true)
 	w.agent.do("image_commit", replace)

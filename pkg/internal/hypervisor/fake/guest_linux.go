@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"io/fs"
 	"net"
 	"os"
 	"os/signal"
@@ -89,7 +90,7 @@ func runGuest(encoded string) error {
 	go func() { _ = server.ServeControl(control, transports) }()
 
 	for range button {
-		if _, err := os.Stat(IgnorePowerOff); err != nil {
+		if _, err := os.Stat(IgnorePowerOff); errors.Is(err, fs.ErrNotExist) {
 			break
 		}
 	}
