@@ -4,7 +4,9 @@ GOOS    := $(shell go env GOOS)
 GOARCH  := $(shell go env GOARCH)
 BIN     ?= bin
 DIST    ?= dist
-BUILD   := go build -ldflags '-s -w -X github.com/mirage/mirage/pkg/internal/programs.version=$(VERSION)'
+# The compiler and the linters otherwise spend much of their time collecting garbage.
+LESS_GC := GOGC=400
+BUILD   := $(LESS_GC) go build -ldflags '-s -w -X github.com/mirage/mirage/pkg/internal/programs.version=$(VERSION)'
 TOOLS   := $(CURDIR)/.cache/tools/bin
 
 export PATH := $(PATH):$(TOOLS):/usr/sbin:/sbin
@@ -60,14 +62,20 @@ run: build
 setup:
 	scripts/setup.sh test
 
+# The packages that test the front and the supervisor on the fake driver.
+ON_FAKE := $(addprefix ./pkg/internal/,hypervisor/fake machine store control policy)
+# All others. The fleet's tests spend long waiting, so they come first and overlap with the rest.
+NOT_ON_FAKE = $(filter-out $(shell go list $(ON_FAKE)),$(shell go list ./pkg/internal/fleet ./tests/... ./pkg/... ./cmd/...))
+# `make lint` has vetted the code. The tests themselves run with Go's usual collector.
+TEST := $(LESS_GC) go test -count=1 -vet=off -exec 'env -u GOGC'
+
 # Two packages at a time: each boots emulated guests, which take a core apiece.
 test: setup build test-race
-	go test -count=1 -p 2 -parallel 2 -timeout 25m ./tests/... ./pkg/... ./cmd/...
+	$(TEST) -p 2 -parallel 2 -timeout 25m $(NOT_ON_FAKE)
 
-# The front and the supervisor on the fake driver. The race detector needs cgo.
-ON_FAKE := $(addprefix ./pkg/internal/,hypervisor/fake machine store control policy)
+# The race detector needs cgo.
 test-race: setup
-	CGO_ENABLED=1 go test -count=1 -race $(ON_FAKE)
+	CGO_ENABLED=1 $(TEST) -race $(ON_FAKE)
 
 test-quick: native
 	go test -count=1 $(ON_FAKE) ./pkg/internal/op ./pkg/internal/disk ./pkg/internal/job ./pkg/internal/relay ./tests/exec ./tests/layout
@@ -76,9 +84,9 @@ test-fleet: setup build
 	go test -count=1 -v ./pkg/internal/fleet
 
 lint: setup check-darwin
-	golangci-lint run
+	$(LESS_GC) golangci-lint run
 	actionlint
-	GOOS=linux go vet -tags bench,soak ./...
+	$(LESS_GC) GOOS=linux go vet -tags bench,soak ./...
 
 bench: setup build
 	go test -count=1 -tags bench -timeout 60m -run '$(BENCH)' -v ./tests/bench
@@ -86,6 +94,7 @@ bench: setup build
 soak: setup build
 	go test -count=1 -tags soak -timeout 120m -v ./tests/soak
 	go test -count=1 -timeout 120m ./tests/model -histories 12 -rounds 12
+	go test -count=1 -tags soak -run TheModelFinds ./tests/compat
 	go test -count=1 -timeout 60m ./tests/crash -every-step
 
 fuzz:

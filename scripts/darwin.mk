@@ -10,7 +10,7 @@ sign: native
 	codesign --force --sign - --entitlements entitlements.plist $(BIN)/mirage-supervisor
 
 check-darwin:
-	scripts/check-darwin.sh
+	$(LESS_GC) scripts/check-darwin.sh
 
 test-mac: build
 	scripts/test-mac.sh

@@ -28,7 +28,7 @@ func await(s *rig.Server, tool, arguments string) outcome {
 
 func TestAnAgentMendsAndBuildsACProject(t *testing.T) {
 	h := rig.New(t)
-	h.Run("image", "import", rig.DebianRoot(t, "tcc", "libc6-dev", "make"), "compiler")
+	h.Run("image", "import", rig.DeveloperRoot(t), "compiler")
 	dir := folder(t,
 		"hello/Makefile", "hello: main.c greet.c\n\ttcc -o $@ $^\n",
 		"hello/main.c", "void greet(void);\n\nint main(void) {\n\tgreet();\n\treturn 0;\n}\n",

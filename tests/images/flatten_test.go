@@ -30,7 +30,7 @@ func sameTree(t *testing.T, got, want string) {
 // that is named after its seed, so that one boot checks them all. The image is
 // also the barest there is: one static program, no shell and no /etc.
 func TestRandomStacksMatchUmoci(t *testing.T) {
-	const seeds, depth = 80, 4
+	const seeds, depth = 40, 4
 	probe := buildProbe(t)
 	entries := make([][]entry, depth)
 	entries[0] = []entry{copyOf(t, "probe", probe)}

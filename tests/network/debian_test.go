@@ -28,7 +28,7 @@ const publish = `cd "$1"; mkdir -p apt pkg/DEBIAN pkg/usr/share work
 	git clone -q --bare . ../public.git; git clone -q --bare . ../private.git`
 
 func TestDebianUnderAnAllowlist(t *testing.T) {
-	root := rig.DebianRoot(t, "apt", "curl", "git")
+	root := rig.DeveloperRoot(t)
 	rig.Isolate(t, func(ns *rig.Namespace) {
 		canary := "canary-" + rand.Text()
 		questions := serveDNS(t, "127.0.0.1", map[string]string{

@@ -24,6 +24,13 @@ func DebianRoot(t testing.TB, packages ...string) string {
 	return DebianReleaseRoot(t, hostRelease(t), packages...)
 }
 
+// DeveloperRoot has apt, curl, git, make and a C compiler. Tests share it, since each
+// other set of packages costs most of a minute.
+func DeveloperRoot(t testing.TB) string {
+	t.Helper()
+	return DebianRoot(t, "apt", "curl", "git", "libc6-dev", "make", "tcc")
+}
+
 // DebianReleaseRoot is DebianRoot for the release with the given code name.
 func DebianReleaseRoot(t testing.TB, release string, packages ...string) string {
 	t.Helper()

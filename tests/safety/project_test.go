@@ -19,7 +19,7 @@ echo canary | tee .env api/.env.local >/dev/null; git config core.pager cat`
 
 func TestWorkOnAProject(t *testing.T) {
 	home := rig.New(t)
-	home.Run("image", "import", rig.DebianRoot(t, "git"), "git")
+	home.Run("image", "import", rig.DeveloperRoot(t), "git")
 	home.Run("create", "box", "--image", "git", "--cpus", "1", "--memory", "512M", "--start")
 
 	t.Run("git works in a mount", func(t *testing.T) {
