@@ -2,7 +2,6 @@ package machine
 
 import (
 	"context"
-	"errors"
 	"io"
 	"time"
 
@@ -51,14 +50,11 @@ func Diagnose(ctx context.Context, v *store.VM) error {
 	if !v.Status.State.Live() {
 		return nil
 	}
-	supervisor, err := control.Attach(v.Status.Socket, v.Status.Protocol)
+	supervisor, err := attachAndPing(ctx, v)
 	if err != nil {
 		return explain(v, err)
 	}
 	defer supervisor.Close()
-	if err := supervisor.Ping(ctx); err != nil {
-		return explain(v, err)
-	}
 	hasBooted := v.Status.State == vm.Running || v.Status.State == vm.Paused
 	if !hasBooted || !v.Config.Agent {
 		return nil
@@ -70,19 +66,6 @@ func Diagnose(ctx context.Context, v *store.VM) error {
 		return nil // It is paused, and its hypervisor has answered.
 	}
 	return err
-}
-
-// IsStuck reports whether a VM has a supervisor that does not answer.
-func IsStuck(ctx context.Context, v *store.VM) bool {
-	if !v.Status.State.Live() {
-		return false
-	}
-	supervisor, err := control.Attach(v.Status.Socket, v.Status.Protocol)
-	if err != nil {
-		return false
-	}
-	defer supervisor.Close()
-	return errors.Is(supervisor.Ping(ctx), control.ErrUnresponsive)
 }
 
 // observing keeps a stuck guest from holding up a report.
