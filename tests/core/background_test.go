@@ -171,7 +171,7 @@ func TestAFrozenWorkerHoldsNothingUp(t *testing.T) {
 	frozen := 0
 	for _, p := range h.Processes() {
 		if p.Program == "mirage" && p.Parent == server.Process.Pid {
-			rig.Must(t, syscall.Kill(p.PID, syscall.SIGSTOP))
+			rig.Freeze(t, p.PID)
 			frozen++
 		}
 	}

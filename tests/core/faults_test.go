@@ -73,10 +73,9 @@ func TestKilledProcesses(t *testing.T) {
 		h := h.In(t)
 		forked(h, "sleeper")
 		h.Sh("sleeper", "date -s 2001-01-01")
-		supervisor := h.Info("sleeper").SupervisorPID
-		rig.Must(t, syscall.Kill(supervisor, syscall.SIGSTOP))
+		thaw := rig.Freeze(t, h.Info("sleeper").SupervisorPID)
 		time.Sleep(4 * time.Second)
-		rig.Must(t, syscall.Kill(supervisor, syscall.SIGCONT))
+		thaw()
 		rig.Eventually(t, "the year is right", func() bool { return h.Sh("sleeper", "date +%Y") != "2001" })
 	})
 }

@@ -5,7 +5,6 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
-	"syscall"
 	"testing"
 
 	"github.com/mirage/mirage/tests/rig"
@@ -41,10 +40,10 @@ func TestCallsDuringARevert(t *testing.T) {
 	rig.Equal(t, "host name", h.Sh("d2", "hostname"), "d2")
 
 	frozen, finish := revert("d2")
-	rig.Must(t, frozen.Signal(syscall.SIGSTOP))
+	thaw := rig.Freeze(t, frozen.Pid)
 	rig.Contains(t, h.Refused("timeout", "clone", "d2", "copy"), "busy with vm_revert")
 	h.Run("stop", "--force", "d2")
-	rig.Must(t, frozen.Signal(syscall.SIGCONT))
+	thaw()
 	said, _ := finish()
 	rig.Contains(t, said, "cut short by vm_stop with force")
 	rig.Equal(t, "state", h.Info("d2").State, "stopped")

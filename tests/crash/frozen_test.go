@@ -6,7 +6,6 @@ import (
 	"slices"
 	"strings"
 	"sync"
-	"syscall"
 	"testing"
 
 	"github.com/mirage/mirage/tests/rig"
@@ -32,13 +31,13 @@ func newFrozenFixture(t *testing.T) frozenFixture {
 	return f
 }
 
-// signal reaches the one process of the home whose name begins with program.
-func (f frozenFixture) signal(program string, signal syscall.Signal) {
+// freeze stops the one process of the home whose name begins with program.
+func (f frozenFixture) freeze(program string) (thaw func()) {
 	f.t.Helper()
 	processes := f.Processes()
 	i := slices.IndexFunc(processes, func(p rig.Process) bool { return strings.HasPrefix(p.Program, program) })
 	rig.Equal(f.t, "there is a "+program, i >= 0, true)
-	rig.Must(f.t, syscall.Kill(processes[i].PID, signal))
+	return rig.Freeze(f.t, processes[i].PID)
 }
 
 // allFail makes the calls at once. Each must fail, and say all that is wanted.
@@ -66,7 +65,7 @@ func (f frozenFixture) forcedCallsEndIt(program string) {
 		f.Run("start", "box")
 		rig.Equal(f.t, "the file", f.Sh("box", "cat /file"), "kept")
 		before := f.Processes()
-		f.signal(program, syscall.SIGSTOP)
+		f.freeze(program)
 		f.Run(strings.Fields(call)...)
 		rig.Eventually(f.t, call+" has ended the old processes", func() bool {
 			return !slices.ContainsFunc(f.Processes(), func(p rig.Process) bool { return slices.Contains(before, p) })
@@ -78,32 +77,32 @@ func (f frozenFixture) forcedCallsEndIt(program string) {
 
 func TestFrozenSupervisor(t *testing.T) {
 	f := newFrozenFixture(t)
-	f.signal("mirage-supervisor", syscall.SIGSTOP)
+	thaw := f.freeze("mirage-supervisor")
 	calls := []string{"exec box -- true", "file read box /file", "stop box"}
 	f.allFail(calls, "[timeout]", "supervisor does not answer", "mirage stop --force box")
 	rig.Contains(t, f.Try("doctor").Stdout, "box is stuck")
 
-	f.signal("mirage-supervisor", syscall.SIGCONT)
+	thaw()
 	f.forcedCallsEndIt("mirage-supervisor")
 }
 
 func TestFrozenHypervisor(t *testing.T) {
 	f := newFrozenFixture(t)
-	f.signal("qemu", syscall.SIGSTOP)
+	thaw := f.freeze("qemu")
 	calls := []string{"exec box -- true", "screenshot box -o " + f.Path("shot.png"), "pause box", "snapshot box", "stop box"}
 	f.allFail(calls, "[timeout]", "hypervisor of box does not answer", "mirage stop --force box")
 	rig.Contains(t, f.Try("doctor").Stdout, "mirage stop --force box")
 
 	// None of the calls that failed takes effect later.
-	f.signal("qemu", syscall.SIGCONT)
+	thaw()
 	f.Run("start", "box")
 	rig.Equal(t, "snapshots", len(rig.Glob(t, f.Info("box").Dir+"/snapshots/*")), 1)
 
 	f.Run("pause", "box")
 	rig.Equal(t, "doctor blames a paused VM", strings.Contains(f.Try("doctor").Stdout, "VM box"), false)
-	f.signal("qemu", syscall.SIGSTOP)
+	thaw = f.freeze("qemu")
 	rig.Contains(t, f.Try("doctor").Stdout, "VM box", "mirage stop --force box")
-	f.signal("qemu", syscall.SIGCONT)
+	thaw()
 	f.Run("stop", "--force", "box")
 	f.forcedCallsEndIt("qemu")
 }

@@ -8,7 +8,10 @@ import (
 	"strconv"
 	"strings"
 	"syscall"
+	"testing"
 	"time"
+
+	"github.com/mirage/mirage/tests/rig/sigstop"
 )
 
 // Process is a running process that belongs to a home.
@@ -42,6 +45,19 @@ func (h *Home) Processes() (found []Process) {
 		found = append(found, p)
 	}
 	return found
+}
+
+// Freeze stops a process with SIGSTOP and waits until it stands still. It runs again
+// when thaw is called, or else when the test ends.
+func Freeze(t testing.TB, pid int) (thaw func()) {
+	t.Helper()
+	process, err := os.FindProcess(pid)
+	Must(t, err)
+	Must(t, process.Signal(syscall.SIGSTOP))
+	thaw = func() { _ = process.Signal(syscall.SIGCONT) } // It may have been killed.
+	t.Cleanup(thaw)
+	Must(t, sigstop.Wait(t.Context(), "/proc/"+strconv.Itoa(pid)))
+	return thaw
 }
 
 // AwaitQuiet waits until no process of this home is left.

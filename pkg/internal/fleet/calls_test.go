@@ -7,7 +7,6 @@ import (
 	"regexp"
 	"strings"
 	"sync"
-	"syscall"
 	"testing"
 
 	"github.com/mirage/mirage/tests/rig"
@@ -109,14 +108,6 @@ func testOneName(t *testing.T, _ *cluster, h *rig.Home) {
 	h.Run("rm", "--purge", "same")
 }
 
-func freeze(t *testing.T, pid int) (thaw func()) {
-	t.Helper()
-	rig.Must(t, syscall.Kill(pid, syscall.SIGSTOP))
-	thaw = func() { _ = syscall.Kill(pid, syscall.SIGCONT) }
-	t.Cleanup(thaw)
-	return thaw
-}
-
 func testFrozen(t *testing.T, c *cluster, h *rig.Home) {
 	log, err := os.ReadFile(c.homes["one"] + "/logs/front.log")
 	rig.Must(t, err)
@@ -134,13 +125,13 @@ func testFrozen(t *testing.T, c *cluster, h *rig.Home) {
 	_, err = bufio.NewReader(stdout).ReadByte()
 	rig.Must(t, err)
 
-	thaw := freeze(t, endpoint)
+	thaw := rig.Freeze(t, endpoint)
 	rig.Equal(t, "states", states(h), "box unreachable, elsewhere running")
 	rig.Contains(t, h.Refused("unavailable", "info", "box"), "Nothing was done")
 	_ = stream.Wait()
 	rig.Contains(t, stderr.String(), "[unavailable]")
 	thaw()
 
-	freeze(t, c.agents["server"].Pid)
+	rig.Freeze(t, c.agents["server"].Pid)
 	rig.Contains(t, h.Refused("unavailable", "ls"), "Nomad did not answer")
 }

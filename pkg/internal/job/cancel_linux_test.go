@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/mirage/mirage/pkg/internal/op"
+	"github.com/mirage/mirage/tests/rig"
 )
 
 // RunWorkerIfAsked makes a second run of the test's program play a worker.
@@ -60,9 +61,7 @@ func TestCancelEndsTheJobOfAWorkerThatDoesNotListen(t *testing.T) {
 			if err != nil {
 				t.Fatal(err)
 			}
-			if err := worker.Process.Signal(syscall.SIGSTOP); err != nil {
-				t.Fatal(err)
-			}
+			rig.Freeze(t, worker.Process.Pid)
 
 			record, err := folder.Cancel(t.Context(), strings.TrimSpace(id))
 			if err != nil || record.State != Cancelled {

@@ -2,15 +2,12 @@ package fake
 
 import (
 	"encoding/json"
-	"errors"
 	"fmt"
 	"math/rand/v2"
 	"net"
 	"os"
 	"os/exec"
-	"path/filepath"
 	"runtime"
-	"strconv"
 	"syscall"
 
 	"golang.org/x/sys/unix"
@@ -183,30 +180,4 @@ func (b *boot) close() {
 // path returns where this process finds a file of the guest.
 func (b *boot) path(guestPath string) string {
 	return fmt.Sprintf("/proc/%d/fd/%d%s", os.Getpid(), b.root.Fd(), guestPath)
-}
-
-// signal reaches a process by the id that it has in the guest.
-func (b *boot) signal(pid int, signal syscall.Signal) error {
-	process, err := os.Open(b.path("/proc/" + strconv.Itoa(pid)))
-	if err != nil {
-		return err
-	}
-	defer process.Close()
-	return unix.PidfdSendSignal(int(process.Fd()), signal, nil, 0)
-}
-
-func (b *boot) signalAll(signal syscall.Signal) error {
-	processes, err := filepath.Glob(b.path("/proc/[0-9]*"))
-	if err != nil {
-		return err
-	}
-	for _, process := range processes {
-		pid, _ := strconv.Atoi(filepath.Base(process))
-		err := b.signal(pid, signal)
-		hasEnded := errors.Is(err, os.ErrNotExist) || errors.Is(err, unix.ESRCH)
-		if err != nil && !hasEnded {
-			return err
-		}
-	}
-	return nil
 }

@@ -139,14 +139,18 @@ func (m *machine) Wait() error {
 	return m.err
 }
 
-func (m *machine) Pause(context.Context) error  { return m.setPaused(true, syscall.SIGSTOP) }
-func (m *machine) Resume(context.Context) error { return m.setPaused(false, syscall.SIGCONT) }
-
-func (m *machine) setPaused(paused bool, signal syscall.Signal) error {
+func (m *machine) Pause(ctx context.Context) error {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	m.paused = paused
-	return m.current.signalAll(signal)
+	m.paused = true
+	return m.current.stopAll(ctx)
+}
+
+func (m *machine) Resume(context.Context) error {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.paused = false
+	return m.current.continueAll()
 }
 
 func (m *machine) Save(ctx context.Context, to hypervisor.SavedMemory) error {

@@ -8,7 +8,6 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
-	"syscall"
 	"testing"
 
 	"github.com/mirage/mirage/pkg/internal/control"
@@ -158,8 +157,5 @@ func Sh(t *testing.T, host *machine.Host, v *store.VM, line string) string {
 // Freeze stops the VM's supervisor with SIGSTOP, until the test ends.
 func Freeze(t *testing.T, v *store.VM) {
 	t.Helper()
-	process, err := os.FindProcess(v.Status.PID)
-	rig.Must(t, err)
-	rig.Must(t, process.Signal(syscall.SIGSTOP))
-	t.Cleanup(func() { _ = process.Signal(syscall.SIGCONT) })
+	rig.Freeze(t, v.Status.PID)
 }
