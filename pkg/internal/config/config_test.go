@@ -76,7 +76,7 @@ func TestMistakesAreNamed(t *testing.T) {
 		"\n\nnetwokr = 'none'":                   {"line 3", `"netwokr"`, "Did you mean network?"},
 		"[sizes.linux]\nmemory_mb = 512":         {"line 2", "Did you mean sizes.linux.memory?"},
 		"memory = '2G'":                          {"line 1", "sizes.linux.memory"},
-		"[spares]\nmirror = 'x'":                 {"line 2", "Did you mean mirror?"},
+		"[spares]\nmirror = 'x'":                 {"line 2", "Did you mean mirror or registry.mirror?"},
 		"[profiles.a]\nextend = 'full'":          {"line 2", "Did you mean profiles.a.extends?"},
 		"[profiles.a]\nextends = 'ful'":          {"line 2", "default, full, readonly, sandbox"},
 		"[profiles.a]\nread = ['src']":           {"line 2", "must start with"},

@@ -19,6 +19,9 @@ type Settings struct {
 	Mirror string
 	// MirrorKeyring is a file of keys that replace Debian's.
 	MirrorKeyring   string
+	Proxy           Proxy
+	Registry        Registry
+	Transport       Transport
 	TemplateCacheMB int
 	Spares          Spares
 	TrashRetention  time.Duration
@@ -33,6 +36,34 @@ type Settings struct {
 	// Profiles includes the built-in ones.
 	Profiles map[string]*Profile
 }
+
+// Proxy stands in for the proxy variables, which many MCP clients strip from
+// the environment. A variable that is set comes first.
+type Proxy struct {
+	HTTP, HTTPS string
+	// NoProxy lists the hosts that are dialled directly.
+	NoProxy []string
+}
+
+// Registry says how container registries are reached. As with Proxy, a variable
+// that is set comes first.
+type Registry struct {
+	// Mirror is pulled from in the place of Docker Hub.
+	Mirror string
+	// Insecure lists the registries that may be reached without TLS.
+	Insecure []string
+}
+
+// Transport is what carries calls between a supervisor and its guest's agent.
+type Transport string
+
+// The values of Transport.
+const (
+	// TransportAuto takes vsock where that gives a guest no way to the host's own services.
+	TransportAuto   Transport = "auto"
+	TransportVsock  Transport = "vsock"
+	TransportSerial Transport = "serial"
+)
 
 // Sizes has the default size of each kind of guest.
 type Sizes struct {
@@ -79,6 +110,8 @@ type JWT struct {
 	// Key is a PEM file, and JWKS a file or a URL.
 	Key, JWKS        string
 	Issuer, Audience string
+	// Type is the typ header that a token must have. Empty checks nothing.
+	Type string
 	// Subjects are patterns, of which sub must match one. Empty checks nothing.
 	Subjects []string
 	// Claims are further claims that a token must all have, by name.
@@ -102,18 +135,33 @@ func (j JWT) Accepted() bool { return j.Key != "" || j.JWKS != "" }
 
 const gib = 1024 // in MiB
 
+// defaultMemoryMB gives a guest half of the host's memory, within the least that
+// its system needs and the most that it usually can use.
+func defaultMemoryMB(hostMB, leastMB, mostMB int) int {
+	const step = 256
+	half := hostMB / 2 / step * step
+	return min(mostMB, max(leastMB, half))
+}
+
 // Defaults returns the settings of a home without a config.toml.
-func Defaults() Settings {
+func Defaults() Settings { return defaults(HostMemoryMB()) }
+
+func defaults(hostMemoryMB int) Settings {
 	return Settings{
 		Sizes: Sizes{
 			Default: Size{CPUs: 1, MemoryMB: 512, DiskMB: 8 * gib},
 			Linux: Size{
 				CPUs:     min(4, max(1, runtime.NumCPU()/2)),
-				MemoryMB: min(4*gib, max(512, HostMemoryMB()/2/256*256)),
+				MemoryMB: defaultMemoryMB(hostMemoryMB, 512, 4*gib),
 				DiskMB:   64 * gib,
 			},
-			MacOS: Size{CPUs: 4, MemoryMB: 8 * gib, DiskMB: 96 * gib},
+			MacOS: Size{
+				CPUs:     4,
+				MemoryMB: defaultMemoryMB(hostMemoryMB, 4*gib, 8*gib),
+				DiskMB:   96 * gib,
+			},
 		},
+		Transport:       TransportAuto,
 		Network:         vm.NetPublic,
 		TemplateCacheMB: 8 * gib,
 		Spares:          Spares{Max: 2, MemoryMB: 8 * gib},

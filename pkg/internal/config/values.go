@@ -110,15 +110,19 @@ func duration(field *time.Duration) value {
 }
 
 func mode(field *vm.NetworkMode, widest vm.NetworkMode) value {
-	return single(field, func(word string) (vm.NetworkMode, error) {
-		modes := vm.NetworkModes()
-		modes = modes[:slices.Index(modes, widest)+1]
-		mode := vm.NetworkMode(strings.ToLower(word))
-		if !slices.Contains(modes, mode) {
-			return "", fmt.Errorf("%q is not one of %v", word, modes)
+	modes := vm.NetworkModes()
+	return oneOf(field, modes[:slices.Index(modes, widest)+1]...)
+}
+
+func oneOf[T ~string](field *T, choices ...T) value {
+	parse := func(word string) (T, error) {
+		choice := T(strings.ToLower(word))
+		if !slices.Contains(choices, choice) {
+			return "", fmt.Errorf("%q is not one of %v", word, choices)
 		}
-		return mode, nil
-	}, func(mode vm.NetworkMode) string { return string(mode) }, tomledit.Quote)
+		return choice, nil
+	}
+	return single(field, parse, func(choice T) string { return string(choice) }, tomledit.Quote)
 }
 
 func list(field *[]string, check func(string) error) value {
