@@ -50,12 +50,9 @@ func File(ctx context.Context, cacheRoot string, request Request) (string, error
 	}
 	folder, name := request.place(cacheRoot, address)
 	err = folder.Fill(ctx, func() bool { return request.isAt(folder.Path(name)) }, func() error {
-		part, err := openPartial(folder, request, address)
-		if err != nil {
-			return err
-		}
-		defer part.file.Close()
-		return part.complete(ctx, name)
+		meter := &meter{ctx: ctx, label: "Downloading " + name}
+		defer meter.end()
+		return Into(ctx, folder, name, request.source(address, meter.show))
 	})
 	if err != nil {
 		return "", err

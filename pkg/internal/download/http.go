@@ -158,12 +158,12 @@ func Bytes(ctx context.Context, link string, limit int64) (data []byte, err erro
 		return nil, err
 	}
 	if int64(len(data)) > limit {
-		return nil, tooLarge(address, limit)
+		return nil, tooLarge(address.Redacted(), limit)
 	}
 	return data, nil
 }
 
-func tooLarge(address *url.URL, limit int64) error {
-	return errdefs.New(errdefs.LimitExceeded, "%s is larger than the %d bytes that it may have", address.Redacted(), limit).
+func tooLarge(name string, limit int64) error {
+	return errdefs.New(errdefs.LimitExceeded, "%s is larger than the %d bytes that it may have", name, limit).
 		WithHint("Check that the address names the right file.")
 }

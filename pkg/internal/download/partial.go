@@ -1,7 +1,6 @@
 package download
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -9,7 +8,6 @@ import (
 	"io"
 	"io/fs"
 	"net/http"
-	"net/url"
 	"os"
 	"strings"
 
@@ -28,18 +26,16 @@ const (
 
 // partial is the start of a file, with the checksum of what is there so far.
 type partial struct {
-	folder  cache.Folder
-	request Request
-	address *url.URL
+	folder cache.Folder
+	source Source
 
 	file  *os.File
 	hash  hash.Hash
 	size  int64
 	total int64
-	meter meter
 }
 
-func openPartial(folder cache.Folder, request Request, address *url.URL) (*partial, error) {
+func openPartial(folder cache.Folder, source Source) (*partial, error) {
 	open := func() (*os.File, error) {
 		return os.OpenFile(folder.Path(partialName), os.O_RDWR|os.O_CREATE|os.O_APPEND, 0o600)
 	}
@@ -50,16 +46,14 @@ func openPartial(folder cache.Folder, request Request, address *url.URL) (*parti
 	if err != nil {
 		return nil, err
 	}
-	return &partial{folder: folder, request: request, address: address, file: file, hash: request.Digest.newHash()}, nil
+	return &partial{folder: folder, source: source, file: file, hash: source.Digest.newHash()}, nil
 }
 
 // complete fetches the rest, verifies the whole and gives it its name.
 func (p *partial) complete(ctx context.Context, name string) error {
-	if err := p.readBack(ctx, name); err != nil {
+	if err := p.readBack(ctx); err != nil {
 		return err
 	}
-	p.meter = meter{ctx: ctx, label: "Downloading " + name}
-	defer p.meter.end()
 	resumed := p.size > 0
 	err := p.fetchAndVerify(ctx)
 	if resumed && errdefs.Is(err, errdefs.Corrupt) {
@@ -67,6 +61,10 @@ func (p *partial) complete(ctx context.Context, name string) error {
 		err = p.fetchAndVerify(ctx)
 	}
 	if err != nil {
+		if p.size == 0 {
+			p.folder.Sweep(partialName, 0)
+			p.folder.Sweep(validatorName, 0)
+		}
 		return err
 	}
 	if err := errors.Join(p.file.Chmod(0o444), p.file.Sync()); err != nil {
@@ -77,15 +75,19 @@ func (p *partial) complete(ctx context.Context, name string) error {
 }
 
 // readBack takes in what an earlier process downloaded.
-func (p *partial) readBack(ctx context.Context, name string) error {
+func (p *partial) readBack(ctx context.Context) error {
 	info, err := p.file.Stat()
 	if err != nil {
 		return err
 	}
-	if p.size = info.Size(); p.size == 0 || p.request.Digest == "" {
+	p.size = info.Size()
+	if p.size > p.limit() {
+		return p.reset()
+	}
+	if p.size == 0 || p.source.Digest == "" {
 		return nil
 	}
-	step := progress.Begin(ctx, "Checking what is here of "+name, p.size)
+	step := progress.Begin(ctx, "Checking what was downloaded before", p.size)
 	defer step.End()
 	for ctx.Err() == nil {
 		if _, err := io.CopyN(io.MultiWriter(p.hash, step), p.file, 16<<20); errors.Is(err, io.EOF) {
@@ -106,15 +108,23 @@ func (p *partial) fetchAndVerify(ctx context.Context) error {
 		return advanced, err
 	})
 	if err == nil {
-		err = p.request.Digest.check(p.hash, p.address.Redacted())
+		err = p.source.Digest.check(p.hash, p.source.Name)
 	}
-	if err == nil && p.request.Size != 0 && p.size != p.request.Size {
-		err = errdefs.New(errdefs.Corrupt, "%s has %d bytes, but its publisher lists %d", p.address.Redacted(), p.size, p.request.Size)
+	if err == nil && p.source.Size != UnknownSize && p.size != p.source.Size {
+		err = errdefs.New(errdefs.Corrupt, "%s has %d bytes, but its publisher lists %d", p.source.Name, p.size, p.source.Size)
 	}
 	if errdefs.Is(err, errdefs.Corrupt) || errdefs.Is(err, errdefs.LimitExceeded) {
 		return errors.Join(err, p.reset())
 	}
 	return err
+}
+
+// limit is the most bytes that the file may have.
+func (p *partial) limit() int64 {
+	if p.source.Size == UnknownSize {
+		return maxSize
+	}
+	return p.source.Size
 }
 
 func (p *partial) reset() error {
@@ -125,8 +135,11 @@ func (p *partial) reset() error {
 
 // fetch makes one request for all that is missing.
 func (p *partial) fetch(ctx context.Context) error {
+	if p.size == p.source.Size && p.source.Digest != "" {
+		return nil
+	}
 	header := p.resumeHeader()
-	reply, err := get(ctx, p.address, header)
+	reply, err := p.source.Get(ctx, header)
 	if err != nil {
 		return err
 	}
@@ -135,30 +148,58 @@ func (p *partial) fetch(ctx context.Context) error {
 	ranged, served := header.Get("Range") != "", reply.Header.Get("Content-Range")
 	switch status := reply.StatusCode; {
 	case status == http.StatusOK:
-		if err := errors.Join(p.reset(), p.folder.PutBytes(validatorName, []byte(validator(reply)))); err != nil {
+		if err := p.startOver(reply); err != nil {
 			return err
 		}
 	case ranged && status == http.StatusPartialContent && strings.HasPrefix(served, fmt.Sprintf("bytes %d-", p.size)):
 	case ranged && status == http.StatusRequestedRangeNotSatisfiable && served == fmt.Sprintf("bytes */%d", p.size):
 		return nil
 	case ranged && (status == http.StatusPartialContent || status == http.StatusRequestedRangeNotSatisfiable):
-		return errors.Join(refusal(p.address, reply), p.reset())
+		return errors.Join(p.source.Refusal(reply), p.reset())
 	default:
-		return refusal(p.address, reply)
+		return p.source.Refusal(reply)
 	}
 
-	if p.total = p.request.Size; reply.ContentLength >= 0 {
+	return p.receive(reply)
+}
+
+// startOver makes ready for a reply that has the file from its first byte.
+func (p *partial) startOver(reply *http.Response) error {
+	if err := p.reset(); err != nil {
+		return err
+	}
+	if p.source.Digest != "" {
+		return nil // the checksum tells whether two parts belong together
+	}
+	return p.folder.PutBytes(validatorName, []byte(validator(reply)))
+}
+
+// receive appends the content of a reply.
+func (p *partial) receive(reply *http.Response) error {
+	limit := p.limit()
+	if reply.ContentLength > limit-p.size {
+		return tooLarge(p.source.Name, limit)
+	}
+	p.total = max(p.source.Size, 0)
+	if p.source.Size == UnknownSize && reply.ContentLength >= 0 {
 		p.total = p.size + reply.ContentLength
 	}
-	limit := cmp.Or(p.request.Size, maxSize)
-	if p.total <= limit {
-		p.meter.show(p.size, p.total)
-		_, err = io.CopyBuffer(p, io.LimitReader(reply.Body, limit-p.size+1), make([]byte, 256<<10))
+	p.source.Progress(p.size, p.total)
+	_, err := io.CopyBuffer(p, io.LimitReader(reply.Body, limit-p.size+1), make([]byte, 256<<10))
+	if p.size > limit {
+		return tooLarge(p.source.Name, limit)
 	}
-	if max(p.total, p.size) > limit {
-		return tooLarge(p.address, limit)
+	if err != nil {
+		return err
 	}
-	return err
+	// A server may send less of a range than was asked for, and a reply that states
+	// no length can break off without an error.
+	mayBePart := reply.StatusCode == http.StatusPartialContent || reply.ContentLength < 0
+	if mayBePart && p.size < p.source.Size {
+		return errdefs.New(errdefs.Unavailable, "%s broke off after %d of %d bytes", p.source.Name, p.size, p.source.Size).
+			WithHint("Try again. The download carries on where it stopped.")
+	}
+	return nil
 }
 
 // resumeHeader asks for the rest of the file, provided that a checksum or the
@@ -168,7 +209,7 @@ func (p *partial) resumeHeader() http.Header {
 	if p.size == 0 {
 		return header
 	}
-	if p.request.Digest == "" {
+	if p.source.Digest == "" {
 		begun, _ := os.ReadFile(p.folder.Path(validatorName))
 		if len(begun) == 0 {
 			return header
@@ -188,10 +229,10 @@ func validator(reply *http.Response) string {
 
 func (p *partial) Write(data []byte) (int, error) {
 	n, err := p.file.Write(data)
-	if p.request.Digest != "" {
+	if p.source.Digest != "" {
 		p.hash.Write(data[:n])
 	}
 	p.size += int64(n)
-	p.meter.show(p.size, p.total)
+	p.source.Progress(p.size, p.total)
 	return n, err
 }

@@ -5,17 +5,17 @@ import (
 	"context"
 	"errors"
 	"io"
+	"net/http"
 	"os"
 	"path/filepath"
 	"strings"
 	"sync"
-	"time"
 
 	v1 "github.com/google/go-containerregistry/pkg/v1"
 	"github.com/google/go-containerregistry/pkg/v1/remote"
 
 	"github.com/mirage/mirage/pkg/internal/cache"
-	"github.com/mirage/mirage/pkg/internal/errdefs"
+	"github.com/mirage/mirage/pkg/internal/download"
 	"github.com/mirage/mirage/pkg/internal/panics"
 	"github.com/mirage/mirage/pkg/internal/progress"
 	"github.com/mirage/mirage/pkg/internal/vm"
@@ -34,6 +34,10 @@ type repository struct {
 	cache  string
 	// top is what the reference itself led to.
 	top *remote.Descriptor
+
+	// client fetches layers. It is nil until the first one is needed.
+	client      *http.Client
+	clientMutex sync.Mutex
 }
 
 // Find asks the registry what ref stands for now. An empty arch prefers the
@@ -147,57 +151,23 @@ func (r *repository) useCached(ctx context.Context, l layer, use func(layer, io.
 	return err
 }
 
-// fetch puts a layer in the cache, whole and verified or not at all.
+// fetch puts a layer in the cache, where it gets its name once it is whole and
+// verified. It carries on from what an earlier try or an earlier pull has left.
 func (r *repository) fetch(ctx context.Context, l layer, advance func(int64)) error {
 	var counted int64
-	count := func(done int64) {
+	count := func(done, _ int64) {
 		advance(done - counted)
 		counted = done
 	}
 	folder := r.folder(l)
 	err := folder.Fill(ctx, func() bool { return folder.Has(layerFile) }, func() error {
-		for try := 1; ; try++ {
-			var begun bool
-			err := folder.Put(layerFile, func(file *os.File) (err error) {
-				begun, err = r.download(ctx, l, file, count)
-				return r.explain(ctx, err)
-			})
-			// The library has already repeated a request that got no content.
-			if !begun || try == tries || !errdefs.Is(err, errdefs.Unavailable) {
-				return err
-			}
-			time.Sleep(firstPause)
-		}
+		return download.Into(ctx, folder, layerFile, r.downloadOf(l, count))
 	})
-	if err == nil {
-		count(l.Size)
-	}
-	return err
-}
-
-func (r *repository) download(ctx context.Context, l layer, file io.Writer, count func(done int64)) (begun bool, err error) {
-	body, err := r.openBlob(ctx, l.Digest)
 	if err != nil {
-		return false, err
+		return err
 	}
-	defer body.Close()
-	var done int64
-	// Stopping at the stated size bounds an endless reply, and leaves the verdict
-	// on the digest to verify, whose error has the right class.
-	content := verify(readerFunc(func(p []byte) (int, error) {
-		if done == l.Size {
-			return 0, io.EOF
-		}
-		n, err := body.Read(p[:min(int64(len(p)), l.Size-done)])
-		done += int64(n)
-		count(done)
-		if done == l.Size {
-			err = io.EOF
-		}
-		return n, err
-	}), l.Digest)
-	_, err = io.Copy(file, content)
-	return true, err
+	count(l.Size, l.Size)
+	return nil
 }
 
 // CachedLayers returns the folders in a cache that hold downloaded layers. They

@@ -109,7 +109,7 @@ func TestPullFromAFaultyRegistry(t *testing.T) {
 			r.fail(c.fault)
 			_, err := r.pull(t, "app:1", "")
 			wantCode(t, err, c.code, c.text)
-			if cached := must(filepath.Glob(r.cache + "/*/*")); len(cached) > 0 {
+			if cached := must(filepath.Glob(r.cache + "/*/blob")); len(cached) > 0 {
 				t.Errorf("cached %v", cached)
 			}
 		})

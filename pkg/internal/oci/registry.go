@@ -41,6 +41,7 @@ const (
 	stallLimit = 2 * time.Minute
 	tries      = 3
 	firstPause = 200 * time.Millisecond
+	userAgent  = "mirage"
 )
 
 // endpoint is a reference together with the way to its registry.
@@ -86,7 +87,7 @@ func (e *endpoint) options() []remote.Option {
 	return []remote.Option{
 		remote.WithTransport(e.transport),
 		remote.WithAuthFromKeychain(authn.DefaultKeychain),
-		remote.WithUserAgent("mirage"),
+		remote.WithUserAgent(userAgent),
 		remote.WithRetryBackoff(remote.Backoff{Duration: firstPause, Factor: 4, Jitter: 0.1, Steps: tries}),
 	}
 }
