@@ -39,8 +39,13 @@ func (b body) Close() error {
 	return b.ReadCloser.Close()
 }
 
-// get sends one request. Failures that another try may mend are Unavailable.
+// get sends a request, and waits if its server is busy.
 func get(ctx context.Context, address *url.URL, header http.Header) (*http.Response, error) {
+	return WaitWhileBusy(ctx, address.Host, func() (*http.Response, error) { return send(ctx, address, header) })
+}
+
+// send makes one request. Failures that another try may mend are Unavailable.
+func send(ctx context.Context, address *url.URL, header http.Header) (*http.Response, error) {
 	watched, cancel := context.WithCancel(ctx)
 	request, err := http.NewRequestWithContext(watched, http.MethodGet, address.String(), nil)
 	if err != nil {
@@ -122,16 +127,15 @@ func parseURL(text string) (*url.URL, error) {
 func retry(ctx context.Context, try func() (advanced bool, err error)) error {
 	for fruitless := 0; ; {
 		advanced, err := try()
-		if fruitless++; advanced {
+		fruitless++
+		if advanced {
 			fruitless = 0
 		}
-		if !errdefs.Is(err, errdefs.Unavailable) || fruitless == 3 {
+		if !errdefs.Is(err, errdefs.Unavailable) || errors.Is(err, ErrBusy) || fruitless == 3 {
 			return err
 		}
-		select {
-		case <-ctx.Done():
-			return context.Cause(ctx)
-		case <-time.After(100 * time.Millisecond << (2 * fruitless)):
+		if err := sleep(ctx, 100*time.Millisecond<<(2*fruitless)); err != nil {
+			return err
 		}
 	}
 }

@@ -10,7 +10,6 @@ import (
 	"net/url"
 	"regexp"
 
-	"github.com/google/go-containerregistry/pkg/authn"
 	"github.com/google/go-containerregistry/pkg/v1/remote/transport"
 
 	"github.com/mirage/mirage/pkg/internal/download"
@@ -69,7 +68,7 @@ func (r *repository) blobClient(ctx context.Context) (*http.Client, error) {
 		return r.client, nil
 	}
 	repo := r.target.Context()
-	credentials, err := authn.Resolve(ctx, authn.DefaultKeychain, repo)
+	credentials, err := r.credentials.Resolve(repo)
 	if err != nil {
 		return nil, err
 	}

@@ -18,10 +18,14 @@ func TagExists(ctx context.Context, ref Reference) (bool, error) {
 	defer endpoint.Close()
 	_, err = remote.Head(endpoint.target, append(endpoint.options(), remote.WithContext(ctx))...)
 	if refused, ok := errors.AsType[*transport.Error](err); ok {
-		// Many registries say "unauthorized" or "forbidden" of a repository that is not there yet.
 		switch refused.StatusCode {
-		case http.StatusNotFound, http.StatusUnauthorized, http.StatusForbidden:
+		case http.StatusNotFound:
 			return false, nil
+		case http.StatusUnauthorized, http.StatusForbidden:
+			// Many registries say this of a repository that is not there yet.
+			if endpoint.credentials.failure == nil {
+				return false, nil
+			}
 		}
 	}
 	return err == nil, endpoint.explain(ctx, err)

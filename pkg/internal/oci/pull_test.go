@@ -160,7 +160,7 @@ func TestPullWithDockersSettings(t *testing.T) {
 
 	check(os.WriteFile(filepath.Join(docker, "config.json"), []byte(`{"credsStore":"test"}`), 0o600))
 	_, err = pull()
-	wantCode(t, err, errdefs.Denied, "credential helper")
+	wantCode(t, err, errdefs.Denied, "docker-credential-test")
 
 	check(os.WriteFile(filepath.Join(docker, "docker-credential-test"), []byte("#!/bin/sh\necho '{\"Username\":\"ann\",\"Secret\":\"sesame\"}'\n"), 0o700))
 	t.Setenv("PATH", docker+":"+os.Getenv("PATH"))

@@ -1,7 +1,6 @@
 package oci
 
 import (
-	"cmp"
 	"context"
 	"crypto/tls"
 	"crypto/x509"
@@ -10,18 +9,16 @@ import (
 	"net"
 	"net/http"
 	"net/netip"
-	"net/url"
 	"os"
 	"path/filepath"
 	"slices"
 	"strings"
 	"time"
 
-	"github.com/google/go-containerregistry/pkg/authn"
 	"github.com/google/go-containerregistry/pkg/name"
 	"github.com/google/go-containerregistry/pkg/v1/remote"
-	"github.com/google/go-containerregistry/pkg/v1/remote/transport"
 
+	"github.com/mirage/mirage/pkg/internal/download"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/textfile"
 )
@@ -48,9 +45,10 @@ const (
 type endpoint struct {
 	ref Reference
 	// target is ref as it is asked for, which may be at a mirror.
-	target    name.Reference
-	transport tlsOnly
-	pool      *http.Transport
+	target      name.Reference
+	transport   http.RoundTripper
+	credentials credentials
+	pool        *http.Transport
 }
 
 func newEndpoint(ref Reference, mirror string) (*endpoint, error) {
@@ -80,13 +78,13 @@ func newEndpoint(ref Reference, mirror string) (*endpoint, error) {
 		Proxy: http.ProxyFromEnvironment, DialContext: dialWatched, ForceAttemptHTTP2: true, MaxIdleConnsPerHost: transfers,
 		TLSClientConfig: &tls.Config{RootCAs: authorities, MinVersion: tls.VersionTLS12}, TLSHandshakeTimeout: 20 * time.Second,
 	}
-	return &endpoint{ref: ref, target: target, transport: tlsOnly{pool, insecure}, pool: pool}, nil
+	return &endpoint{ref: ref, target: target, transport: waitingTransport{tlsOnly{pool, insecure}}, pool: pool}, nil
 }
 
 func (e *endpoint) options() []remote.Option {
 	return []remote.Option{
 		remote.WithTransport(e.transport),
-		remote.WithAuthFromKeychain(authn.DefaultKeychain),
+		remote.WithAuthFromKeychain(&e.credentials),
 		remote.WithUserAgent(userAgent),
 		remote.WithRetryBackoff(remote.Backoff{Duration: firstPause, Factor: 4, Jitter: 0.1, Steps: tries}),
 	}
@@ -95,37 +93,6 @@ func (e *endpoint) options() []remote.Option {
 // Close drops the connections that were kept for reuse.
 func (e *endpoint) Close() error {
 	e.pool.CloseIdleConnections()
-	return nil
-}
-
-func dockerFolder() string {
-	folder := os.Getenv("DOCKER_CONFIG")
-	if home, err := os.UserHomeDir(); folder == "" && err == nil {
-		return filepath.Join(home, ".docker")
-	}
-	return folder
-}
-
-// checkCredentialFiles bounds the file of Docker or Podman that the keychain reads whole.
-// It takes the first of these that exists.
-func checkCredentialFiles() error {
-	const limit = 16 << 20
-	home, _ := os.UserHomeDir()
-	for _, path := range []string{
-		filepath.Join(dockerFolder(), "config.json"),
-		os.Getenv("REGISTRY_AUTH_FILE"),
-		filepath.Join(os.Getenv("XDG_RUNTIME_DIR"), "containers/auth.json"),
-		filepath.Join(cmp.Or(os.Getenv("XDG_CONFIG_HOME"), filepath.Join(home, ".config")), "containers/auth.json"),
-	} {
-		info, err := os.Stat(path)
-		if err != nil {
-			continue
-		}
-		if info.Size() > limit {
-			return textfile.TooLarge(path, limit)
-		}
-		break
-	}
 	return nil
 }
 
@@ -171,6 +138,29 @@ func (t tlsOnly) RoundTrip(request *http.Request) (*http.Response, error) {
 	return nil, errors.New("plain HTTP is allowed only for loopback and " + envInsecure)
 }
 
+// waitingTransport repeats a request after the wait that a busy registry asks for.
+type waitingTransport struct{ next http.RoundTripper }
+
+func (t waitingTransport) RoundTrip(request *http.Request) (*http.Response, error) {
+	hasBody := request.Body != nil && request.Body != http.NoBody
+	if hasBody && request.GetBody == nil {
+		return t.next.RoundTrip(request) // its content cannot be sent again
+	}
+	sent := false
+	return download.WaitWhileBusy(request.Context(), request.URL.Host, func() (*http.Response, error) {
+		try := request.Clone(request.Context())
+		if sent && hasBody {
+			body, err := request.GetBody()
+			if err != nil {
+				return nil, err
+			}
+			try.Body = body
+		}
+		sent = true
+		return t.next.RoundTrip(try)
+	})
+}
+
 // watchedConn fails once nothing has passed for stallLimit.
 type watchedConn struct{ net.Conn }
 
@@ -190,48 +180,4 @@ func (c watchedConn) Read(p []byte) (int, error) {
 func (c watchedConn) Write(p []byte) (int, error) {
 	_ = c.SetDeadline(time.Now().Add(stallLimit))
 	return c.Conn.Write(p)
-}
-
-// explain classifies what went wrong in talking to the registry. The words of a
-// registry are quoted, so that a terminal shows them as text.
-func (e *endpoint) explain(ctx context.Context, err error) error {
-	if _, ofHost := errors.AsType[*fs.PathError](err); err == nil || ofHost || classified(err) {
-		return err
-	}
-	if ctx.Err() != nil {
-		return context.Cause(ctx)
-	}
-	host := e.target.Context().RegistryStr()
-	if _, untrusted := errors.AsType[*tls.CertificateVerificationError](err); untrusted {
-		return errdefs.New(errdefs.Denied, "cannot trust %s: %.300q", host, err).
-			WithHint("Put its certificate authority in ~/.docker/certs.d/%s/ca.crt, or in this host's trust store.", host)
-	}
-	refusal, ok := errors.AsType[*transport.Error](err)
-	if !ok {
-		if strings.Contains(err.Error(), "error getting credentials") {
-			return errdefs.New(errdefs.Denied, "Docker's credential helper failed for %s: %.300q", host, err).
-				WithHint("Check credsStore and credHelpers in ~/.docker/config.json, and that the helper is on the PATH.")
-		}
-		if failure, ok := err.(*url.Error); ok { //nolint:errorlint // only the outermost repeats the address
-			err = failure.Err
-		}
-		return errdefs.New(errdefs.Unavailable, "the exchange with %s about %s failed: %.400q", host, e.ref, err).
-			WithHint("Check the connection, or HTTPS_PROXY, and try again; finished parts are not sent twice. Images that were pulled before work offline.")
-	}
-	code, hint := errdefs.Unavailable, "The registry has a fault or is busy. Try again later."
-	switch refusal.StatusCode {
-	case http.StatusNotFound:
-		code, hint = errdefs.NotFound, "Check the name and the tag. `mirage image ls` (image_list) shows the local images."
-	case http.StatusUnauthorized, http.StatusForbidden:
-		code, hint = errdefs.Denied, "Check the name, since registries also say this of an image that does not exist. For a private one, log in with `docker login "+host+"`."
-	case http.StatusTooManyRequests:
-		hint = "The registry limits how often it is asked. Wait, or log in with `docker login " + host + "`. Images that were pulled before work offline."
-	case http.StatusBadRequest, http.StatusMethodNotAllowed, http.StatusUnsupportedMediaType:
-		code, hint = errdefs.Unsupported, "The registry does not take this request; it may be read-only, or refuse artifacts."
-	}
-	answer := errdefs.New(code, "%s answered %d %s for %s", host, refusal.StatusCode, http.StatusText(refusal.StatusCode), e.ref)
-	if len(refusal.Errors) > 0 {
-		answer = errdefs.New(code, "%w: %.200q", answer, refusal.Errors[0].Message)
-	}
-	return answer.WithHint("%s", hint)
 }

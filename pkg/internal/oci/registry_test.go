@@ -40,3 +40,15 @@ func TestAMirrorIsNeverAnAccountOnDockerHub(t *testing.T) {
 		}
 	}
 }
+
+func TestWhichHostsOfARedirectCountAsPrivate(t *testing.T) {
+	for host, want := range map[string]bool{
+		"10.1.2.3": true, "127.0.0.1": true, "0.0.0.0": true, "fe80::1%eth0": true, "fd00::1": true,
+		"::ffff:192.168.0.1": true, "127.1": true, "0x7f000001": true, "2130706433": true,
+		"192.0.2.1": false, "2001:db8::1": false, "storage.test": false, "s3.1.test": false, "minio2": false,
+	} {
+		if got := mayBePrivateAddress(host); got != want {
+			t.Errorf("%s: got %t", host, got)
+		}
+	}
+}
