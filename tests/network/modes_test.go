@@ -155,7 +155,11 @@ func testProxy(t *testing.T, h *rig.Home, _ *rig.Namespace) {
 		_, _ = w.Write(request)
 	}
 	serveWeb(t, "127.0.0.3", http.HandlerFunc(proxy))
-	h.Env = append([]string{"http_proxy=http://me:pw@127.0.0.3", "HTTPS_PROXY=127.0.0.3:80", "NO_PROXY=www.test"}, h.Env...)
+	// Port 80 goes by a setting. For the other ports a variable comes before the setting.
+	h.Run("config", "set", "proxy.http", "http://me:pw@127.0.0.3")
+	h.Run("config", "set", "proxy.https", "127.0.0.1:1")
+	defer h.Run("config", "unset", "proxy")
+	h.Env = append([]string{"https_proxy=127.0.0.3:80", "NO_PROXY=www.test"}, h.Env...)
 	rig.Contains(t, h.Run("run", "--net", "allowlist", "--allow", "*.test", "--", fetch+"http://far.test/a http://www.test/; nc far.test 22 </dev/null"),
 		"GET http://far.test/a HTTP/1.1", "Proxy-Authorization: Basic bWU6cHc=", "public", "CONNECT far.test:22")
 }

@@ -125,5 +125,5 @@ func (p pipeline) Call(ctx context.Context, req op.Request) (op.Result, error) {
 		Operations: p.operations,
 		Gate:       policy.Gate{Home: host.Home, Recorder: trail},
 		Recorder:   trail,
-	}).Call(ctx, req)
+	}).Call(host.WithNetworkSettings(ctx), req)
 }

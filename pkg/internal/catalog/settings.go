@@ -58,8 +58,9 @@ var ConfigSet = &def[ConfigSetArgs, ConfigResult]{
 		switch in.Key {
 		case "network":
 			needs.Config = &vm.Config{Network: vm.Network{Mode: vm.NetworkMode(strings.ToLower(strings.TrimSpace(in.Value)))}}
-		case "mirror":
-			needs.Config = &vm.Config{Network: vm.Network{Mode: vm.NetOpen}} // the host fetches from whatever it names
+		case "mirror", "registry.mirror", "registry.insecure", "proxy.http", "proxy.https", "proxy.no_proxy":
+			// These decide which servers the host connects to, and those may be anywhere.
+			needs.Config = &vm.Config{Network: vm.Network{Mode: vm.NetOpen}}
 		case "mirror_keyring":
 			if in.Value != "" {
 				if err := c.ResolvePath(&in.Value); err != nil {
@@ -100,12 +101,21 @@ func risksOfSetting(c *call, in ConfigSetArgs) []op.Risk {
 	}
 	if in.Key != "trash_retention" {
 		return []op.Risk{op.NewRisk(config.RiskSettings, "Change Mirage's setting %s from %q to %q, for every caller. %s",
-			in.Key, entries[0].Value, in.Value, entries[0].Doc)}
+			in.Key, entries[0].Value, shownValue(in), entries[0].Doc)}
 	}
 	if wanted, err := vm.ParseDuration(strings.TrimSpace(in.Value)); err == nil && wanted >= c.Host.Settings.TrashRetention {
 		return nil
 	}
 	return []op.Risk{op.NewRisk(config.RiskLoss, "Keep the trash for %q in place of %s. Whatever is older is then deleted for good.", in.Value, entries[0].Value)}
+}
+
+// shownValue keeps a server's password out of the question, which errors and the audit
+// trail repeat. These settings refuse a value in which that could hide anything else.
+func shownValue(in ConfigSetArgs) string {
+	if strings.HasPrefix(in.Key, "proxy.") || strings.HasPrefix(in.Key, "registry.") {
+		return config.HideLogin(in.Value)
+	}
+	return in.Value
 }
 
 // ConfigSetArgs are the arguments of config_set.

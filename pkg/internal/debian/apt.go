@@ -14,6 +14,7 @@ import (
 	"time"
 
 	"github.com/mirage/mirage/pkg/internal/cache"
+	"github.com/mirage/mirage/pkg/internal/download"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/panics"
 	"github.com/mirage/mirage/pkg/internal/progress"
@@ -184,6 +185,7 @@ func (r *aptRoute) run(ctx context.Context, dir, program string, args ...string)
 	var stderr strings.Builder
 	cmd := exec.CommandContext(ctx, program, append(options, args...)...)
 	cmd.Dir, cmd.Env, cmd.Stderr = filepath.Join(state, dir), append(os.Environ(), "LC_ALL=C"), &stderr
+	cmd.Env = append(cmd.Env, download.AptProxyEnv(ctx)...)
 	cmd.WaitDelay = time.Second // apt's download methods outlive a kill for a moment
 	stdout, err := cmd.Output()
 	switch {

@@ -71,10 +71,11 @@ func send(ctx context.Context, address *url.URL, header http.Header) (*http.Resp
 			err = errors.New("the server stopped answering")
 		}
 		return errdefs.New(errdefs.Unavailable, "cannot download %s: %w", address.Redacted(), err).
-			WithHint("Check the connection, or HTTP_PROXY and HTTPS_PROXY, and try again. The download carries on where it stopped.")
+			WithHint("Check the connection, or the proxy (HTTP_PROXY and HTTPS_PROXY, or the settings proxy.http and proxy.https), " +
+				"and try again. The download carries on where it stopped.")
 	}
 	stall := time.AfterFunc(stallLimit, cancel)
-	reply, err := (&http.Client{CheckRedirect: checkRedirect}).Do(request)
+	reply, err := (&http.Client{Transport: transport, CheckRedirect: checkRedirect}).Do(request)
 	stall.Stop()
 	if err != nil {
 		defer cancel()

@@ -13,7 +13,6 @@ import (
 	"net"
 	"net/http"
 	"net/url"
-	"os"
 	"strconv"
 
 	"golang.org/x/net/http/httpproxy"
@@ -36,10 +35,11 @@ func NewProxy(forHTTP, forOthers, except string) Proxy {
 	return Proxy{config.ProxyFunc()}
 }
 
-// ProxyFromEnvironment reads the usual variables, with ALL_PROXY as a default.
+// ProxyFromEnvironment reads the usual variables. The front that starts a supervisor
+// has folded ALL_PROXY and the settings into them.
 func ProxyFromEnvironment() Proxy {
-	config, all := httpproxy.FromEnvironment(), cmp.Or(os.Getenv("ALL_PROXY"), os.Getenv("all_proxy"))
-	return NewProxy(cmp.Or(config.HTTPProxy, all), cmp.Or(config.HTTPSProxy, all), config.NoProxy)
+	config := httpproxy.FromEnvironment()
+	return NewProxy(config.HTTPProxy, config.HTTPSProxy, config.NoProxy)
 }
 
 // route returns the proxy for a destination, or nil.

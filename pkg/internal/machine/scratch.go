@@ -130,7 +130,7 @@ func adviseSnapshot(source Source, o origin) []string {
 func (h *Host) startScratch(ctx context.Context, o origin, record store.Record, notices []string) (*Scratch, error) {
 	scratch := &Scratch{Warmth: FromSpare}
 	if keeper := h.spareKeeper(o, record); keeper != nil {
-		record.SpareKey = spareKey(o, record)
+		record.SpareKey = h.spareKey(o, record)
 		scratch.Guest = takeSpare(ctx, keeper, record.SpareKey)
 		scratch.refill = func() { keeper.refill(h, o, record) }
 	}

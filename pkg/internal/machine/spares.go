@@ -41,11 +41,13 @@ func (h *Host) spareKeeper(o origin, record store.Record) spareKeeper {
 	return nil
 }
 
-func spareKey(o origin, record store.Record) string {
+// spareKey stands for all that a spare was started with.
+func (h *Host) spareKey(o origin, record store.Record) string {
 	return digestOf(struct {
 		Memory, Owner, Source string
 		Config                vm.Config
-	}{o.bundle.Memory.State, record.Owner, record.Source, record.Config})
+		Proxies               []string
+	}{o.bundle.Memory.State, record.Owner, record.Source, record.Config, h.proxyEnv()})
 }
 
 // takeSpare returns a ready spare, made over to a run, or nil.

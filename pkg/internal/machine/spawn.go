@@ -61,14 +61,12 @@ func (h *Host) supervisor(ctx context.Context) (string, error) {
 // supervisorEnv leaves out the tokens and keys that a front's environment may
 // hold: a supervisor lives long, and next to a guest.
 func (h *Host) supervisorEnv() []string {
-	passed := []string{
-		"PATH", "HOME", "USER", "TMPDIR", "SSL_CERT_FILE", "SSL_CERT_DIR",
-		"HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY", "NO_PROXY",
-	}
+	passed := []string{"PATH", "HOME", "USER", "TMPDIR", "SSL_CERT_FILE", "SSL_CERT_DIR"}
 	env := slices.DeleteFunc(os.Environ(), func(entry string) bool {
 		name, _, _ := strings.Cut(entry, "=")
 		return !strings.HasPrefix(name, "MIRAGE_") && !slices.Contains(passed, strings.ToUpper(name))
 	})
+	env = append(env, h.proxyEnv()...)
 	// The last value wins, and these are absolute.
 	return append(env, "MIRAGE_HOME="+h.Home.Dir, "MIRAGE_CACHE="+h.Home.Cache, "MIRAGE_LOG_DIR="+h.Home.LogDir)
 }

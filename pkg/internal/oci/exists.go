@@ -11,7 +11,7 @@ import (
 
 // TagExists reports whether a push to ref would replace an image.
 func TagExists(ctx context.Context, ref Reference) (bool, error) {
-	endpoint, err := newEndpoint(ref, "")
+	endpoint, err := newEndpoint(ref, pushSettings(ctx))
 	if err != nil {
 		return false, err
 	}

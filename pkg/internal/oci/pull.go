@@ -43,7 +43,7 @@ type repository struct {
 // Find asks the registry what ref stands for now. An empty arch prefers the
 // host's. Unpacking the image downloads the layers that cacheRoot lacks.
 func Find(ctx context.Context, ref Reference, arch vm.Arch, cacheRoot string) (*Image, error) {
-	endpoint, err := newEndpoint(ref, os.Getenv(envMirror))
+	endpoint, err := newEndpoint(ref, pullSettings(ctx))
 	if err != nil {
 		return nil, err
 	}

@@ -20,7 +20,7 @@ func ToRegistry(ctx context.Context, ref Reference, scratch string) (*Packer, er
 	if ref.Pinned() {
 		return nil, errdefs.New(errdefs.InvalidArgument, "%s names a digest, which only the content can decide", ref).WithHint("Push to a tag.")
 	}
-	endpoint, err := newEndpoint(ref, "")
+	endpoint, err := newEndpoint(ref, pushSettings(ctx))
 	if err != nil {
 		return nil, err
 	}

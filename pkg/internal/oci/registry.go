@@ -18,17 +18,10 @@ import (
 	"github.com/google/go-containerregistry/pkg/name"
 	"github.com/google/go-containerregistry/pkg/v1/remote"
 
+	"github.com/mirage/mirage/pkg/internal/config"
 	"github.com/mirage/mirage/pkg/internal/download"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/textfile"
-)
-
-// The environment variables that concern registries.
-const (
-	// envMirror is a registry that is pulled from in the place of Docker Hub.
-	envMirror = "MIRAGE_REGISTRY_MIRROR"
-	// envInsecure lists, with commas, registries that may be reached without TLS.
-	envInsecure = "MIRAGE_INSECURE_REGISTRIES"
 )
 
 const (
@@ -51,12 +44,30 @@ type endpoint struct {
 	pool        *http.Transport
 }
 
-func newEndpoint(ref Reference, mirror string) (*endpoint, error) {
+type settingsKey struct{}
+
+// WithSettings returns a context whose pulls and pushes follow the settings, wherever
+// no variable is set. Proxies come from download.WithProxy.
+func WithSettings(ctx context.Context, settings config.Registry) context.Context {
+	return context.WithValue(ctx, settingsKey{}, settings)
+}
+
+func pullSettings(ctx context.Context) config.Registry {
+	settings, _ := ctx.Value(settingsKey{}).(config.Registry)
+	return settings.InForce()
+}
+
+// pushSettings have no mirror, which serves only pulls.
+func pushSettings(ctx context.Context) config.Registry {
+	return config.Registry{Insecure: pullSettings(ctx).Insecure}
+}
+
+func newEndpoint(ref Reference, settings config.Registry) (*endpoint, error) {
+	mirror, insecure := settings.Mirror, settings.Insecure
 	host := ref.Registry()
 	if mirror != "" && ref.onDockerHub() {
 		host = strings.TrimSuffix(strings.TrimPrefix(strings.TrimPrefix(mirror, "https://"), "http://"), "/")
 	}
-	insecure := strings.FieldsFunc(os.Getenv(envInsecure), func(r rune) bool { return r == ',' || r == ' ' })
 	var flags []name.Option
 	if slices.Contains(insecure, host) {
 		flags = append(flags, name.Insecure)
@@ -64,8 +75,8 @@ func newEndpoint(ref Reference, mirror string) (*endpoint, error) {
 	target, err := name.ParseReference(host+strings.TrimPrefix(ref.name.Name(), ref.Registry()), flags...)
 	// The library takes a name without a dot or a port for an account on Docker Hub.
 	if first, _, _ := strings.Cut(host, "/"); err != nil || !strings.ContainsAny(first, ".:") && target.Context().RegistryStr() != first {
-		return nil, errdefs.New(errdefs.InvalidArgument, "%s=%q is not a registry", envMirror, mirror).
-			WithHint("Write HOST:PORT, or a HOST with a dot in it.")
+		return nil, errdefs.New(errdefs.InvalidArgument, "the mirror %q is not a registry", config.HideLogin(mirror)).
+			WithHint("Write HOST:PORT, or a HOST with a dot in it, in %s or the setting registry.mirror.", config.RegistryMirrorVariable)
 	}
 	if err := checkCredentialFiles(); err != nil {
 		return nil, err
@@ -75,7 +86,7 @@ func newEndpoint(ref Reference, mirror string) (*endpoint, error) {
 		return nil, err
 	}
 	pool := &http.Transport{
-		Proxy: http.ProxyFromEnvironment, DialContext: dialWatched, ForceAttemptHTTP2: true, MaxIdleConnsPerHost: transfers,
+		Proxy: download.ProxyFor, DialContext: dialWatched, ForceAttemptHTTP2: true, MaxIdleConnsPerHost: transfers,
 		TLSClientConfig: &tls.Config{RootCAs: authorities, MinVersion: tls.VersionTLS12}, TLSHandshakeTimeout: 20 * time.Second,
 	}
 	return &endpoint{ref: ref, target: target, transport: waitingTransport{tlsOnly{pool, insecure}}, pool: pool}, nil
@@ -135,7 +146,8 @@ func (t tlsOnly) RoundTrip(request *http.Request) (*http.Response, error) {
 	if request.Body != nil {
 		_ = request.Body.Close()
 	}
-	return nil, errors.New("plain HTTP is allowed only for loopback and " + envInsecure)
+	return nil, errors.New("plain HTTP is allowed only for loopback, and for the hosts in " +
+		config.InsecureRegistriesVariable + " or the setting registry.insecure")
 }
 
 // waitingTransport repeats a request after the wait that a busy registry asks for.

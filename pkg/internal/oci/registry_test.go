@@ -4,6 +4,8 @@ import (
 	"net/http"
 	"net/http/httptest"
 	"testing"
+
+	"github.com/mirage/mirage/pkg/internal/config"
 )
 
 type recorder struct{ requests int }
@@ -35,7 +37,7 @@ func TestAMirrorIsNeverAnAccountOnDockerHub(t *testing.T) {
 		t.Fatal(err)
 	}
 	for mirror, valid := range map[string]bool{"": true, "cache:5000": true, "https://cache.test/hub": true, "cache": false, "cache/hub": false} {
-		if _, err := newEndpoint(ref, mirror); (err == nil) != valid {
+		if _, err := newEndpoint(ref, config.Registry{Mirror: mirror}); (err == nil) != valid {
 			t.Errorf("%q: %v", mirror, err)
 		}
 	}
