@@ -233,7 +233,9 @@ func (a *archive) has(name string) bool {
 func (a *archive) member(name string) (io.ReadCloser, int64, error) {
 	content, size, err := a.open(name)
 	if err != nil && !errors.Is(err, fs.ErrPermission) {
-		return nil, 0, damaged("the archive lacks %.200q", name)
+		return nil, 0, errdefs.New(errdefs.Corrupt, "the archive lacks %.200q", name).
+			WithHint("Nothing was kept. The file may be cut short, so get it anew. " +
+				"If `docker save` wrote it, pull the image again before you save it, or copy it with skopeo.")
 	}
 	return content, size, err
 }

@@ -119,6 +119,13 @@ func (image *Image) load(ctx context.Context, desc v1.Descriptor, arch vm.Arch) 
 }
 
 func (image *Image) pickPlatform(choices []v1.Descriptor, arch vm.Arch) (v1.Descriptor, error) {
+	if files, ok := image.blobs.(*archive); ok {
+		present := files.present(choices)
+		if arch == "" && len(present) == 1 && len(choices) > 1 {
+			return present[0], nil // as in an archive that lists no other
+		}
+		choices = present
+	}
 	if arch == "" {
 		arch = vm.HostArch
 	}
