@@ -29,7 +29,7 @@ func ThroughSSH(ctx context.Context, account hypervisor.Account, dial Dialer) (G
 		client, err := logIn(ctx, account, dial)
 		if err == nil {
 			return func(ctx context.Context, command Command) (int, error) {
-				return runSSH(ctx, client, account.Password, command)
+				return runWithSudo(ctx, client, account.Password, command)
 			}, client, nil
 		}
 		if errdefs.Is(err, errdefs.WrongState) {
@@ -73,18 +73,36 @@ func (tunnel) SetDeadline(time.Time) error      { return errors.ErrUnsupported }
 func (tunnel) SetReadDeadline(time.Time) error  { return errors.ErrUnsupported }
 func (tunnel) SetWriteDeadline(time.Time) error { return errors.ErrUnsupported }
 
-// runSSH goes through sudo, which with -k always takes the first line of the
-// input as the password, and leaves the rest to the command.
-func runSSH(ctx context.Context, client *ssh.Client, password string, command Command) (int, error) {
+// runWithSudo runs a command as its user. sudo takes the first line of the input as
+// the password only if it needs one. Under a NOPASSWD rule, and for the account
+// itself, that line would reach the command, so a probe finds out first.
+func runWithSudo(ctx context.Context, client *ssh.Client, password string, command Command) (int, error) {
+	// With -k, sudo ignores a password that it was given earlier.
+	sudo := []string{"sudo", "-k", "-u", cmp.Or(command.User, "root")}
+	status, err := runSSH(ctx, client, Command{Argv: slices.Concat(sudo, []string{"-n", "--", "true"})})
+	if err != nil {
+		return 0, err
+	}
+	if status == 0 {
+		command.Argv = slices.Concat(sudo, []string{"-n", "--"}, command.Argv)
+	} else {
+		command.Argv = slices.Concat(sudo, []string{"-S", "-p", "", "--"}, command.Argv)
+		command.Stdin = slices.Concat([]byte(password+"\n"), command.Stdin)
+	}
+	return runSSH(ctx, client, command)
+}
+
+// runSSH runs a command as the account that logged in.
+func runSSH(ctx context.Context, client *ssh.Client, command Command) (int, error) {
 	defer context.AfterFunc(ctx, func() { _ = client.Close() })()
 	session, err := client.NewSession()
 	if err != nil {
 		return 0, err
 	}
 	defer session.Close()
-	session.Stdin = io.MultiReader(strings.NewReader(password+"\n"), bytes.NewReader(command.Stdin))
+	session.Stdin = bytes.NewReader(command.Stdin)
 	session.Stdout, session.Stderr = command.Stdout, command.Stderr
-	err = session.Run(shellLine(append([]string{"sudo", "-k", "-S", "-p", "", "-u", cmp.Or(command.User, "root"), "--"}, command.Argv...)))
+	err = session.Run(shellLine(command.Argv))
 	if exit, ok := errors.AsType[*ssh.ExitError](err); ok {
 		return exit.ExitStatus(), nil
 	}

@@ -7,8 +7,10 @@ import (
 	"context"
 	"crypto/ed25519"
 	"errors"
+	"flag"
 	"io"
 	"net"
+	"os"
 	"strings"
 	"testing"
 	"time"
@@ -56,14 +58,71 @@ func (m mac) serveCommand(session ssh.NewChannel) {
 	request := <-requests
 	_ = request.Reply(true, nil)
 	words := strings.Split(m.output("sh", "-c", `printf '%s\0' `+string(request.Payload[4:])), "\x00")
-	stdin := bufio.NewReader(channel)
-	password, _ := stdin.ReadString('\n')
-	input, _ := io.ReadAll(stdin)
-	status := 1
-	if strings.Join(words[:8], " ") == "sudo -k -S -p  -u root --" && password == admin.Password+"\n" {
-		status, _ = m.guest()(m.Context(), Command{Argv: words[8 : len(words)-1], Stdin: input, Stdout: channel, Stderr: channel.Stderr()})
-	}
+	status := m.sudo(words[:len(words)-1], channel)
 	_, _ = channel.SendRequest("exit-status", false, ssh.Marshal(struct{ Status uint32 }{uint32(status)}))
+}
+
+// sudo plays the guest's sudo. Like the real one, it reads no password when it needs
+// none, even with -k: under a NOPASSWD rule, and when callers ask to be themselves.
+func (m mac) sudo(argv []string, channel ssh.Channel) int {
+	flags := flag.NewFlagSet(argv[0], flag.ContinueOnError)
+	flags.Bool("k", false, "")
+	flags.String("p", "", "")
+	neverAsk := flags.Bool("n", false, "")
+	fromStdin := flags.Bool("S", false, "")
+	user := flags.String("u", "root", "")
+	if argv[0] != "sudo" || flags.Parse(argv[1:]) != nil {
+		return 127
+	}
+	stdin := bufio.NewReader(channel)
+	_, noRule := os.Stat(m.inGuest(nopasswdRule))
+	if noRule != nil && *user != admin.Name {
+		if *neverAsk || !*fromStdin {
+			return 1
+		}
+		if password, _ := stdin.ReadString('\n'); password != admin.Password+"\n" {
+			return 1
+		}
+	}
+	if flags.Arg(0) == "true" {
+		return 0
+	}
+	input, _ := io.ReadAll(stdin)
+	status, _ := m.guest()(m.Context(), Command{
+		User: *user, Argv: flags.Args(), Stdin: input, Stdout: channel, Stderr: channel.Stderr(),
+	})
+	return status
+}
+
+// nopasswdRule is the file whose presence has the guest's sudo ask for nothing.
+const nopasswdRule = "/private/etc/nopasswd"
+
+func TestThePasswordNeverReachesACommand(t *testing.T) {
+	for _, c := range []struct {
+		name, user string
+		nopasswd   bool
+	}{
+		{name: "sudo asks"},
+		{name: "NOPASSWD", nopasswd: true},
+		{name: "as the account itself", user: admin.Name},
+	} {
+		t.Run(c.name, func(t *testing.T) {
+			m := newMac(t)
+			if c.nopasswd {
+				m.Set("volume" + nopasswdRule)
+			}
+			guest, connection, err := ThroughSSH(t.Context(), admin, m.serveSSH())
+			m.must(err)
+			defer connection.Close()
+			_, err = guest.run(t.Context(), Command{
+				User:  c.user,
+				Argv:  []string{"sh", "-c", `umask 077 && cat >"$1"`, "sh", "/input"},
+				Stdin: []byte("the input"),
+			})
+			m.must(err)
+			m.hasFile("/input", 0o600, "the input")
+		})
+	}
 }
 
 func TestTheAgentComesBySSH(t *testing.T) {
