@@ -66,6 +66,9 @@ func (a ConfigureArgs) applyTo(c *call, r *store.Record) error {
 	if err := cmp.Or(a.MachineArgs.apply(&r.Config), machine.CheckGrowth(diskMB, r.Config.DiskMB), a.LifetimeArgs.apply(c, &r.Lifetime)); err != nil {
 		return err
 	}
+	if err := machine.CheckMinimum(r.Config); err != nil {
+		return err
+	}
 	if a.Net != "" || a.Allow != nil || a.Secrets != nil {
 		a.noteAuthor(c, networkBefore, &r.Config.Network)
 		omitImpliedAuthor(r)

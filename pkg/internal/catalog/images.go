@@ -142,8 +142,8 @@ func lossOfImage(c *call, image store.Frozen) []op.Risk {
 var ImageImport = &def[ImageImportArgs, Image]{
 	Info: op.Info{
 		Name: "image_import", Title: "Import an image from a file", Toolset: op.Images, Effect: op.Change, Overwrites: true,
-		Description: "Make a local image of a file on the host: a docker save archive, an OCI layout (folder or tar) or a tar of a root file system, " +
-			"plain or compressed. For a registry, use image_pull; for a raw or qcow2 disk, vm_create. A name that is taken is refused unless " +
+		Description: "Make a local image of a file on the host: a docker save archive, an OCI layout (folder or tar), a tar of a root file system, " +
+			"plain or compressed, or the folder of a Tart or Lume VM. For a registry, use image_pull; for a raw or qcow2 disk, vm_create. A name that is taken is refused unless " +
 			"replace is set, and a failure keeps nothing. Returns the image, or a job if it takes long.",
 	},
 	Resolve: func(_ context.Context, c *call, in *ImageImportArgs) (op.Needs, error) {
@@ -312,13 +312,21 @@ var ImagePrune = &def[ImagePruneArgs, ImageDeleteResult]{
 				err = errors.Join(err, result.remove(ctx, c, image))
 			}
 		}
-		for _, folder := range oci.CachedLayers(c.Host.Home.Cache) {
+		for _, folder := range cachedLayers(c.Host.Home) {
 			if result.Bytes += hostfs.Exclusive(folder); !in.DryRun {
 				err = errors.Join(err, os.RemoveAll(folder))
 			}
 		}
 		return result, err
 	},
+}
+
+func cachedLayers(home store.Home) []string {
+	folders := oci.CachedLayers(home.Cache)
+	if home.PrivateCache() != home.Cache {
+		folders = append(folders, oci.CachedLayers(home.PrivateCache())...)
+	}
+	return folders
 }
 
 // ImagePruneArgs are the arguments of image_prune.

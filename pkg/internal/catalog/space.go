@@ -60,7 +60,7 @@ func diskUsage(home store.Home) (result DiskUsageResult, err error) {
 	add("snapshots", len(snapshots), snapshots...)
 	add("templates", len(home.Templates().Names()), home.Path("templates"), home.Path("scratch"))
 	add("trash", len(home.Trashed())+len(home.Items()), home.Path("trash"), home.ItemsDir())
-	add("cache", 0, home.Cache)
+	add("cache", 0, home.Cache, home.PrivateCache())
 	add("logs", 0, home.LogDir, home.Path("jobs"), home.Path("audit"))
 	add("other", 0, home.Dir)
 	result.FreeBytes, err = hostfs.Free(home.Dir)

@@ -17,7 +17,7 @@ import (
 var ImagePull = &def[ImagePullArgs, ImagePullResult]{
 	Info: op.Info{
 		Name: "image_pull", Title: "Pull an image", Toolset: op.Images, Effect: op.Change, Overwrites: true, Idempotent: true, OpenWorld: true,
-		Description: "Download a container image or a pushed VM from an OCI registry, with the host's Docker credentials. vm_run and vm_create pull " +
+		Description: "Download a container image, a Tart image or a pushed VM from an OCI registry, with the host's Docker credentials. vm_run and vm_create pull " +
 			"by themselves the first time, so use this to fetch ahead or to update a tag. Existing VMs keep the old content. After a failure, " +
 			"a second call fetches only what is missing. Returns the image, or a job if it takes long.",
 	},
@@ -199,7 +199,7 @@ func export(ctx context.Context, c *call, in ExportArgs) (ExportResult, error) {
 var Import = &def[ImportArgs, Changed]{
 	Info: op.Info{
 		Name: "vm_import", Title: "Import a VM from a file", Toolset: op.Manage, Effect: op.Change,
-		Description: "Make a stopped VM of a file that vm_export wrote, here or on another host. The file brings a disk and its hardware, and can " +
+		Description: "Make a stopped VM of a file that vm_export wrote, here or on another host, or of the folder of a Tart or Lume VM. That brings a disk and its hardware, and can " +
 			"never bring mounts, secrets or network rules: those come from this call. For container images, use image_import. A name that is " +
 			"taken is refused, and a damaged file keeps nothing. Returns the VM, or a job if it takes long.",
 	},
@@ -243,7 +243,7 @@ const unreadable = "none"
 
 // ImportArgs are the arguments of vm_import.
 type ImportArgs struct {
-	Path   string `json:"path" desc:"The exported file on the host." min:"1" max:"4096"`
+	Path   string `json:"path" desc:"The exported file, or the folder, on the host." min:"1" max:"4096"`
 	Name   string `json:"name,omitempty" desc:"Name for the new VM. Default: the one it had." pattern:"name"`
 	Digest string `json:"digest,omitempty" desc:"Refuse the file unless it has this digest, from vm_export." pattern:"^sha256:[0-9a-f]{64}$"`
 	MachineArgs

@@ -245,8 +245,8 @@ certificate authority. The VM is not changed.`,
 func (a *app) importCommand() *cobra.Command {
 	var in catalog.ImportArgs
 	cmd := &cobra.Command{
-		Use: "import FILE [NAME]", Short: "Make a VM of an exported file", Args: takes(1, 2),
-		Example: "  mirage import web.mirage web2 --net none",
+		Use: "import FILE [NAME]", Short: "Make a VM of an exported file, or of the folder of a Tart or Lume VM", Args: takes(1, 2),
+		Example: "  mirage import web.mirage web2 --net none\n  mirage import ~/.tart/vms/sequoia",
 		RunE: func(cmd *cobra.Command, args []string) error {
 			in.Path, in.Name = args[0], argument(args, 1)
 			return show(cmd, a, catalog.Import, in, a.printChanged)

@@ -12,11 +12,7 @@ import (
 	"github.com/mirage/mirage/pkg/internal/progress"
 )
 
-const (
-	chunkSize = 1 << 20
-	// holeSize is the least run of zeros that is worth a hole.
-	holeSize = 64 << 10
-)
+const chunkSize = 1 << 20
 
 // sparseFile writes to a new file, leaving holes for zeros, until ctx ends.
 type sparseFile struct {
@@ -24,18 +20,12 @@ type sparseFile struct {
 	file *os.File
 }
 
-var zeros [holeSize]byte
-
 func (s sparseFile) WriteAt(data []byte, offset int64) (int, error) {
 	if s.ctx.Err() != nil {
 		return 0, context.Cause(s.ctx)
 	}
-	for done := 0; done < len(data); done += holeSize {
-		if piece := data[done:min(done+holeSize, len(data))]; !bytes.Equal(piece, zeros[:len(piece)]) {
-			if _, err := s.file.WriteAt(piece, offset+int64(done)); err != nil {
-				return done, err
-			}
-		}
+	if err := hostfs.WriteSparse(s.file, data, offset); err != nil {
+		return 0, err
 	}
 	return len(data), nil
 }

@@ -14,19 +14,24 @@ import (
 // of src. It shares blocks where the file system can, and keeps holes where it
 // cannot.
 func Clone(src, dst string) error {
-	if err := reflink(src, dst); err == nil {
-		return os.Chmod(dst, 0o600)
-	}
 	in, err := os.Open(src)
 	if err != nil {
 		return err
 	}
 	defer in.Close()
+	return CloneFile(context.Background(), in, dst)
+}
+
+// CloneFile is Clone for a file that is open already.
+func CloneFile(ctx context.Context, in *os.File, dst string) error {
+	if err := reflink(in, dst); err == nil {
+		return os.Chmod(dst, 0o600)
+	}
 	out, err := os.OpenFile(dst, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
 	if err != nil {
 		return err
 	}
-	if err := errors.Join(CopyContent(context.Background(), out, in), out.Sync(), out.Close()); err != nil {
+	if err := errors.Join(CopyContent(ctx, out, in), out.Sync(), out.Close()); err != nil {
 		_ = os.Remove(dst)
 		return err
 	}

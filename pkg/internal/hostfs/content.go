@@ -6,6 +6,7 @@ import (
 	"io"
 	"io/fs"
 	"os"
+	"slices"
 	"syscall"
 )
 
@@ -37,6 +38,25 @@ func CopyContent(ctx context.Context, out, in *os.File) error {
 		return err
 	}
 	return out.Truncate(info.Size())
+}
+
+// holeSize is the least run of zeros that is worth a hole.
+const holeSize = 64 << 10
+
+var zeros [holeSize]byte
+
+// WriteSparse writes data to a part of file that is still a hole, and leaves its
+// runs of zeros as holes.
+func WriteSparse(file *os.File, data []byte, offset int64) error {
+	for piece := range slices.Chunk(data, holeSize) {
+		if !bytes.Equal(piece, zeros[:len(piece)]) {
+			if _, err := file.WriteAt(piece, offset); err != nil {
+				return err
+			}
+		}
+		offset += int64(len(piece))
+	}
+	return nil
 }
 
 // SameContent reports whether two files hold the same bytes. It reads no hole that both

@@ -6,8 +6,8 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-func reflink(src, dst string) error {
-	return unix.Clonefile(src, dst, 0)
+func reflink(in *os.File, dst string) error {
+	return unix.Fclonefileat(int(in.Fd()), unix.AT_FDCWD, dst, 0)
 }
 
 // Exchange swaps two files or folders in one step.

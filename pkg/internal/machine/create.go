@@ -26,6 +26,10 @@ func (h *Host) Create(ctx context.Context, b Blueprint, lifetime store.Lifetime,
 	if err != nil {
 		return nil, nil, err
 	}
+	o, notices, err = h.tryAdoptImage(ctx, o, &record)
+	if err != nil {
+		return nil, nil, err
+	}
 	record.Lifetime = lifetime
 	if o.bundle.Memory != nil && !o.forkable(record.Config) {
 		notices = append(notices, otherHardware)
@@ -33,7 +37,7 @@ func (h *Host) Create(ctx context.Context, b Blueprint, lifetime store.Lifetime,
 	if o.stage != nil && o.bundle.Files.Unsynced {
 		notices = append(notices, vm.UnsyncedSaveNotice)
 	}
-	if !record.Config.Agent {
+	if !record.Config.Agent && !record.Config.AgentPending {
 		notices = append(notices, "Without an agent, the copy keeps any SSH host keys of its source.")
 	}
 	if beside := len(names) > 1 || b.Source.VM != nil && b.Source.VM.Status.State.Live(); beside && record.Config.OS == vm.MacOS && o.forkable(record.Config) {

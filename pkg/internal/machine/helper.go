@@ -1,6 +1,7 @@
 package machine
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"os"
@@ -21,38 +22,50 @@ import (
 // boots by EFI. A helper VM does the mounting, on a copy of the disk, so a
 // failure or a crash at any point leaves the VM as it was.
 func (h *Host) PrepLinux(ctx context.Context, v *store.VM) (prepared provision.Prepared, err error) {
-	agentPath, err := programs.Guest(vm.Linux, v.Config.Arch)
+	err = h.whileStopped(ctx, v, func() error {
+		defer v.Tidy()
+		var copied string
+		copied, prepared, err = h.prepLinuxDisk(ctx, v.Dir, v.Files.Disk, v.Record)
+		if err != nil {
+			return err
+		}
+		return v.Update(func(r *store.Record) {
+			r.Files.Disk = copied
+			r.Config.Agent = true
+			r.Config.AgentPending = false
+		})
+	})
+	return prepared, err
+}
+
+// prepLinuxDisk puts a copy that has the agent beside the disk called top, and returns
+// its name. record describes the VM that the disk is for.
+func (h *Host) prepLinuxDisk(ctx context.Context, dir, top string, record store.Record) (copied string, prepared provision.Prepared, err error) {
+	agentPath, err := programs.Guest(vm.Linux, record.Config.Arch)
 	if err != nil {
-		return prepared, err
+		return "", prepared, err
 	}
 	agent, err := os.Open(agentPath)
 	if err != nil {
-		return prepared, err
+		return "", prepared, err
 	}
 	defer agent.Close()
-	busybox, err := h.findImage(Source{Name: DefaultImage, Arch: v.Config.Arch}, nil)
+	busybox, err := h.findImage(Source{Name: DefaultImage, Arch: record.Config.Arch}, nil)
 	if err != nil {
-		return prepared, err
+		return "", prepared, err
 	}
-	err = h.whileStopped(ctx, v, func() error {
-		defer v.Tidy()
-		copied, err := h.copyDisk(ctx, v.Config.Hardware, v.Dir, v.Files.Disk)
-		if err != nil {
-			return err
-		}
-		helper, err := h.startHelper(ctx, Blueprint{Source: busybox, Owner: v.Owner}, v.Path(copied))
-		if err != nil {
-			return err
-		}
-		step := progress.Begin(ctx, "Installing the agent on the disk of "+v.Name, 0)
-		defer step.End()
-		prepared, err = provision.Prep(ctx, helper.Client, agent)
-		if err := errors.Join(helper.Explain(err), helper.destroy(), hostfs.Sync(v.Path(copied))); err != nil {
-			return err
-		}
-		return v.Update(func(r *store.Record) { r.Files.Disk, r.Config.Agent = copied, true })
-	})
-	return prepared, err
+	copied, err = h.copyDisk(ctx, record.Config.Hardware, dir, top)
+	if err != nil {
+		return "", prepared, err
+	}
+	path := filepath.Join(dir, copied)
+	helper, err := h.startHelper(ctx, Blueprint{Source: busybox, Owner: record.Owner}, path)
+	if err != nil {
+		return "", prepared, err
+	}
+	defer progress.Begin(ctx, "Installing the agent on the disk of "+cmp.Or(record.Name, record.Source), 0).End()
+	prepared, err = provision.Prep(ctx, helper.Client, agent)
+	return copied, prepared, errors.Join(helper.Explain(err), helper.destroy(), hostfs.Sync(path))
 }
 
 // copyDisk puts a copy-on-write copy beside the disk called top, for a helper with the

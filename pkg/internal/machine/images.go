@@ -12,6 +12,7 @@ import (
 	"github.com/mirage/mirage/pkg/internal/near"
 	"github.com/mirage/mirage/pkg/internal/oci"
 	"github.com/mirage/mirage/pkg/internal/store"
+	"github.com/mirage/mirage/pkg/internal/tart"
 	"github.com/mirage/mirage/pkg/internal/vm"
 )
 
@@ -113,20 +114,15 @@ func (h *Host) CheckNewImage(image NewImage) error {
 	return nil
 }
 
-// ImportImage makes an image of an OCI layout, a docker-save archive or a root
-// tar. init, if not empty, is the program that its VMs boot.
+// ImportImage makes an image of an OCI layout, a docker-save archive, a root tar or
+// the folder of a Tart or Lume VM. init, if not empty, is the program that its VMs boot.
 func (h *Host) ImportImage(ctx context.Context, file string, choice oci.Choice, init string, as NewImage) (store.Frozen, error) {
 	stage, err := h.Home.Stage()
 	if err != nil {
 		return store.Frozen{}, err
 	}
 	defer stage.Discard()
-	archive, err := oci.OpenArchive(ctx, file, stage.Dir, choice)
-	if err != nil {
-		return store.Frozen{}, err
-	}
-	defer archive.Close()
-	image, err := unpackImage(ctx, archive, stage, file)
+	image, err := unpackFile(ctx, file, choice, stage)
 	if err != nil {
 		return store.Frozen{}, err
 	}
@@ -136,12 +132,29 @@ func (h *Host) ImportImage(ctx context.Context, file string, choice oci.Choice, 
 	return h.putImage(ctx, stage, image, as)
 }
 
-// unpackImage leaves CPUs and memory to this host's settings, whatever the
-// image's maker had.
-func unpackImage(ctx context.Context, source *oci.Image, stage *store.Stage, origin string) (store.Frozen, error) {
-	bundle, err := source.Unpack(ctx, stage.Dir)
+func unpackFile(ctx context.Context, file string, choice oci.Choice, stage *store.Stage) (store.Frozen, error) {
+	if tart.IsFolder(file) {
+		folder, err := tart.Open(file)
+		if err != nil {
+			return store.Frozen{}, err
+		}
+		defer folder.Close()
+		bundle, err := folder.CloneInto(ctx, stage.Dir)
+		return imageOf(bundle, file, ""), err
+	}
+	archive, err := oci.OpenArchive(ctx, file, stage.Dir, choice)
+	if err != nil {
+		return store.Frozen{}, err
+	}
+	defer archive.Close()
+	bundle, err := archive.Unpack(ctx, stage.Dir)
+	return imageOf(bundle, file, archive.Digest), err
+}
+
+// imageOf leaves CPUs and memory to this host's settings, whatever the image's maker had.
+func imageOf(bundle vm.Bundle, origin, digest string) store.Frozen {
 	bundle.Config.CPUs, bundle.Config.MemoryMB = 0, 0
-	return store.Frozen{Origin: origin, Digest: source.Digest, Bundle: bundle}, err
+	return store.Frozen{Origin: origin, Digest: digest, Bundle: bundle}
 }
 
 // Commit makes an image of a VM's disk as it is now. The image keeps the VM's
@@ -174,6 +187,8 @@ func (h *Host) disksOf(ctx context.Context, source Source) (*store.Stage, vm.Bun
 		Identity: vm.Identity{Model: o.bundle.Identity.Model},
 		Files:    vm.Files{Disk: o.bundle.Files.Disk, NVRAM: o.bundle.Files.NVRAM, Unsynced: o.bundle.Files.Unsynced},
 	}
+	bundle.Config.AgentPending = config.AgentPending
+	bundle.Config.Mac = vm.Mac{MinCPUs: config.Mac.MinCPUs, MinMemoryMB: config.Mac.MinMemoryMB}
 	bundle.Config.Extras = vm.Extras{Rosetta: config.Extras.Rosetta, Nested: config.Extras.Nested}
 	stage, err := h.Home.Stage()
 	if err != nil {

@@ -3,10 +3,8 @@ package machine
 import (
 	"context"
 	"errors"
-	"io"
 	"time"
 
-	"github.com/mirage/mirage/pkg/internal/control"
 	"github.com/mirage/mirage/pkg/internal/disk"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/hostfs"
@@ -49,7 +47,7 @@ func (h *Host) PrepMac(ctx context.Context, v *store.VM, options MacPrep) (notic
 	if p.agent, err = programs.Guest(vm.MacOS, vm.ARM64); err != nil {
 		return nil, err
 	}
-	for _, step := range []func(context.Context) error{p.makePassword, p.provision, p.bake, p.configure, p.grantPrivacy} {
+	for _, step := range []func(context.Context) error{p.adoptBySSH, p.makePassword, p.provision, p.bake, p.configure, p.grantPrivacy} {
 		if err := step(ctx); err != nil {
 			return nil, err
 		}
@@ -57,12 +55,21 @@ func (h *Host) PrepMac(ctx context.Context, v *store.VM, options MacPrep) (notic
 	return p.notices, nil
 }
 
+// adoptBySSH spares a system from Tart or Lume the edit of its disk, which needs sudo.
+func (p *macPrep) adoptBySSH(ctx context.Context) error {
+	return p.whileStopped(ctx, p.vm, func() error {
+		_, err := p.tryAdoptVM(ctx, p.vm) // bake takes over where that does not work
+		return err
+	})
+}
+
 func (p *macPrep) makePassword(ctx context.Context) error {
 	return p.whileStopped(ctx, p.vm, func() (err error) {
 		if p.vm.Files.Password == "" {
 			name := vm.NewID() + ".password"
-			if p.vm.Config.Agent {
-				p.notices = append(p.notices, "This guest was prepared elsewhere, and its account keeps its password. Write that into the file before `mirage autologin`.")
+			if installedHere := p.vm.Config.Mac.Release != ""; p.vm.Config.Agent || !installedHere {
+				p.notices = append(p.notices, "This guest was set up elsewhere. If it has the account "+account.Name+
+					", that keeps its password: write it into the file before `mirage autologin`.")
 			}
 			if err := account.New(p.vm.Path(name)); err != nil {
 				return err
@@ -105,14 +112,11 @@ func (p *macPrep) provision(ctx context.Context) error {
 	err := p.whileRunning(ctx, p.vm, func(guest *Guest) error {
 		waiting, cancel := context.WithTimeout(ctx, provisionTime)
 		defer cancel()
-		system, connection, err := macos.ThroughSSH(waiting, p.admin, func(ctx context.Context) (io.ReadWriteCloser, error) {
-			conn, _, err := guest.Supervisor.Open(ctx, control.SSH)
-			return conn, err
-		})
+		system, err := macos.ThroughSSH(waiting, guest.dialSSH, p.admin)
 		if err != nil {
 			return err
 		}
-		defer connection.Close()
+		defer system.Close()
 		if err := system.InstallAgent(ctx, p.agent); err != nil {
 			return err
 		}

@@ -15,6 +15,8 @@ type origin struct {
 	id     string
 	dir    string
 	bundle vm.Bundle
+	// image is set when the source is an image.
+	image *store.Frozen
 	// kernel is set for an image, which has no boot files of its own.
 	kernel *store.Frozen
 	// stage is set when dir is a private copy of a VM.
@@ -42,6 +44,9 @@ func (h *Host) open(ctx context.Context, source Source) (origin, error) {
 		source.Frozen = &made
 	}
 	o := frozenOrigin(*source.Frozen)
+	if source.VM == nil {
+		o.image = source.Frozen
+	}
 	if o.bundle.Config.Boot == vm.BootKernel && o.bundle.Files.Kernel == "" {
 		kernel, err := h.Kernel(ctx, o.bundle.Config.Arch)
 		o.kernel = &kernel

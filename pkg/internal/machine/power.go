@@ -24,6 +24,10 @@ func (h *Host) Start(ctx context.Context, v *store.VM, options StartOptions) err
 			if v.Err != nil {
 				return broken(v)
 			}
+			notices, err := h.tryAdoptVM(ctx, v)
+			if err != nil {
+				return err
+			}
 			supervisor, err := h.spawn(ctx, v, claim, control.Launch{GUI: options.GUI})
 			if err != nil {
 				return err
@@ -40,7 +44,9 @@ func (h *Host) Start(ctx context.Context, v *store.VM, options StartOptions) err
 			if err := supervisor.Ready(ctx); err != nil {
 				return explain(v, err)
 			}
-			return v.Reload()
+			err = v.Reload()
+			v.Status.Notices = append(notices, v.Status.Notices...)
+			return err
 		},
 		func(supervisor *control.Client) error {
 			if v.Status.State == vm.Starting {

@@ -51,7 +51,9 @@ func (h *Host) fetch(ctx context.Context, source Source) (store.Frozen, error) {
 	if source.Pull == nil {
 		return h.makeDefaultImage(ctx, source.Arch)
 	}
-	image, _, err := h.Pull(ctx, *source.Pull, source.Arch)
+	image, _, err := h.pull(ctx, *source.Pull, source.Arch, func(remote *oci.Image) error {
+		return h.checkRunnable(ctx, remote)
+	})
 	local := source.unlessOfficial
 	switch {
 	case err == nil || local == nil:
@@ -67,6 +69,26 @@ func (h *Host) fetch(ctx context.Context, source Source) (store.Frozen, error) {
 
 // Pull brings the local copy of ref up to date with its registry.
 func (h *Host) Pull(ctx context.Context, ref oci.Reference, arch vm.Arch) (image store.Frozen, changed bool, err error) {
+	return h.pull(ctx, ref, arch, func(*oci.Image) error { return nil })
+}
+
+// checkRunnable spares the download of a whole VM that this host cannot start.
+func (h *Host) checkRunnable(ctx context.Context, remote *oci.Image) error {
+	if !remote.IsMachine() {
+		return nil
+	}
+	config, err := remote.MachineConfig()
+	if err != nil {
+		return err
+	}
+	// The sizes are the caller's to choose.
+	smallest := vm.Hardware{OS: config.OS, Arch: config.Arch, Boot: config.Boot, CPUs: 1, MemoryMB: 128}
+	_, err = h.Probe(ctx, smallest)
+	return err
+}
+
+// pull is Pull with a check of the image before its content is downloaded.
+func (h *Host) pull(ctx context.Context, ref oci.Reference, arch vm.Arch, check func(*oci.Image) error) (image store.Frozen, changed bool, err error) {
 	name := pulledName(ref, arch)
 	old, err := h.Home.Images().Get(name)
 	if err == nil && ref.Pinned() {
@@ -78,7 +100,12 @@ func (h *Host) Pull(ctx context.Context, ref oci.Reference, arch vm.Arch) (image
 	}
 	defer remote.Close()
 	image, err = h.Home.Images().Ensure(ctx, name, remote.Digest, func(stage *store.Stage) (store.Frozen, error) {
-		return unpackImage(ctx, remote, stage, ref.String())
+		if err := check(remote); err != nil {
+			return store.Frozen{}, err
+		}
+		remote.ResumeIn = h.Home.PrivateCache()
+		bundle, err := remote.Unpack(ctx, stage.Dir)
+		return imageOf(bundle, ref.String(), remote.Digest), err
 	})
 	if changed = err == nil && image.ID != old.ID; changed {
 		h.forgetImage(ctx, old)

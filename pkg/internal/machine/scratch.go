@@ -69,7 +69,7 @@ func (g *Guest) destroy() error {
 // Scratch returns a fresh VM by the fastest way there is, unless cold is set: a
 // spare, a fork of the source's own memory or of its template, or a boot.
 func (h *Host) Scratch(ctx context.Context, b Blueprint, cold bool) (*Scratch, error) {
-	o, err := h.open(ctx, b.Source)
+	o, err := h.openForCommands(ctx, b)
 	if err != nil {
 		return nil, err
 	}

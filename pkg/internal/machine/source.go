@@ -128,7 +128,8 @@ func (h *Host) Complete(b Blueprint, config vm.Config) (vm.Config, error) {
 		size = h.Settings.Sizes.Default
 	}
 	smallest := config.DiskMB
-	config.CPUs, config.MemoryMB = cmp.Or(config.CPUs, size.CPUs), cmp.Or(config.MemoryMB, size.MemoryMB)
+	config.CPUs = cmp.Or(config.CPUs, max(size.CPUs, config.Mac.MinCPUs))
+	config.MemoryMB = cmp.Or(config.MemoryMB, max(size.MemoryMB, config.Mac.MinMemoryMB))
 	if b.Source.VM == nil && (config.OS != vm.MacOS || smallest == 0) {
 		config.DiskMB = max(smallest, size.DiskMB)
 	}
@@ -137,7 +138,17 @@ func (h *Host) Complete(b Blueprint, config vm.Config) (vm.Config, error) {
 	if b.Adjust != nil {
 		err = b.Adjust(&config)
 	}
-	return config, errors.Join(err, CheckGrowth(smallest, config.DiskMB))
+	return config, errors.Join(err, CheckGrowth(smallest, config.DiskMB), CheckMinimum(config))
+}
+
+// CheckMinimum refuses less hardware than a macOS guest boots with.
+func CheckMinimum(config vm.Config) error {
+	mac := config.Mac
+	if config.CPUs < mac.MinCPUs || config.MemoryMB < mac.MinMemoryMB {
+		return errdefs.New(errdefs.InvalidArgument, "this macOS needs at least %d CPUs and %d MiB of memory", mac.MinCPUs, mac.MinMemoryMB).
+			WithHint("Ask for more with --cpus (cpus) and --memory (memory_mb).")
+	}
+	return nil
 }
 
 // CheckGrowth refuses to shrink a disk.

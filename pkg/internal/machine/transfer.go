@@ -1,13 +1,11 @@
 package machine
 
 import (
-	"cmp"
 	"context"
 	"fmt"
 	"io"
 	"os"
 
-	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/guest/wire"
 	"github.com/mirage/mirage/pkg/internal/oci"
 	"github.com/mirage/mirage/pkg/internal/partialfile"
@@ -107,73 +105,3 @@ func (h *Host) Export(ctx context.Context, source Source, path string, withFreeS
 	return o.sent(packed), err
 }
 
-// Exported is a file that Export wrote, perhaps on a stranger's host.
-type Exported struct {
-	// Name is the one that the VM had, if that is a valid name.
-	Name string
-	// Digest stands for all of its content.
-	Digest string
-	Config vm.Config
-}
-
-// Inspect reads what an exported file says of its VM.
-func Inspect(ctx context.Context, path string) (Exported, error) {
-	file, err := oci.OpenMachine(ctx, path)
-	if err != nil {
-		return Exported{}, err
-	}
-	defer file.Close()
-	exported := Exported{Digest: file.Digest}
-	if vm.CheckName(file.Tag) == nil {
-		exported.Name = file.Tag
-	}
-	exported.Config, err = file.MachineConfig()
-	return exported, err
-}
-
-// ImportConfig returns the configuration that an imported VM will have: its own
-// sizes, this host's default network, and the caller's wishes.
-func (h *Host) ImportConfig(b Blueprint, exported Exported) (vm.Config, error) {
-	adjust := b.Adjust
-	b.Adjust = func(config *vm.Config) error {
-		config.DiskMB = cmp.Or(exported.Config.DiskMB, config.DiskMB)
-		return adjust(config)
-	}
-	return h.Complete(b, exported.Config)
-}
-
-// Import makes a stopped VM of the exported file at path. record has all but its
-// files and identity.
-func (h *Host) Import(ctx context.Context, path string, inspected Exported, record store.Record) (*store.VM, error) {
-	if err := cmp.Or(h.Home.CheckFree(record.Name), h.CheckMounts(record.Config)); err != nil {
-		return nil, err
-	}
-	file, err := oci.OpenMachine(ctx, path)
-	if err != nil {
-		return nil, err
-	}
-	defer file.Close()
-	if file.Digest != inspected.Digest {
-		return nil, errdefs.New(errdefs.WrongState, "%s changed while it was being read", path).WithHint("Wait until it is complete, and import it again.")
-	}
-	stage, err := h.Home.Stage()
-	if err != nil {
-		return nil, err
-	}
-	defer stage.Discard()
-	bundle, err := file.Unpack(ctx, stage.Dir)
-	if err != nil {
-		return nil, err
-	}
-	// As an image's VM does, it gets this host's kernel and agent.
-	o, err := h.open(ctx, Source{Frozen: &store.Frozen{Dir: stage.Dir, Bundle: bundle}})
-	if err != nil {
-		return nil, err
-	}
-	record.Source, record.Cloned = path, true
-	v, claim, err := h.instantiate(ctx, o, record)
-	if err != nil {
-		return nil, err
-	}
-	return v, claim.Close()
-}

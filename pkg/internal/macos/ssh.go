@@ -22,21 +22,31 @@ const handshakeTimeout = 20 * time.Second
 // Dialer connects to a guest's port 22.
 type Dialer func(context.Context) (io.ReadWriteCloser, error)
 
-// ThroughSSH waits until a provisioned guest lets the account log in, and
-// reaches it that way until it has an agent.
-func ThroughSSH(ctx context.Context, account hypervisor.Account, dial Dialer) (Guest, io.Closer, error) {
-	for {
+// Login is a guest that is reached by SSH.
+type Login struct {
+	Guest
+	io.Closer
+	// Account is the one that logged in.
+	Account hypervisor.Account
+}
+
+// ThroughSSH waits until a guest lets one of the accounts log in, and reaches it
+// that way until it has an agent.
+func ThroughSSH(ctx context.Context, dial Dialer, accounts ...hypervisor.Account) (Login, error) {
+	for try := 0; ; try++ {
+		account := accounts[try%len(accounts)]
 		client, err := logIn(ctx, account, dial)
 		if err == nil {
-			return func(ctx context.Context, command Command) (int, error) {
+			guest := func(ctx context.Context, command Command) (int, error) {
 				return runWithSudo(ctx, client, account.Password, command)
-			}, client, nil
+			}
+			return Login{Guest: guest, Closer: client, Account: account}, nil
 		}
 		if errdefs.Is(err, errdefs.WrongState) {
-			return nil, nil, err // the VM has gone
+			return Login{}, err // the VM has gone
 		}
 		if cause := pause(ctx, pollInterval); cause != nil {
-			return nil, nil, errdefs.New(errdefs.From(cause).Code, "the guest's Remote Login did not come up: %w", err)
+			return Login{}, errdefs.New(errdefs.From(cause).Code, "the guest's Remote Login did not come up: %w", err)
 		}
 	}
 }

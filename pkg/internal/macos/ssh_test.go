@@ -111,9 +111,9 @@ func TestThePasswordNeverReachesACommand(t *testing.T) {
 			if c.nopasswd {
 				m.Set("volume" + nopasswdRule)
 			}
-			guest, connection, err := ThroughSSH(t.Context(), admin, m.serveSSH())
+			guest, err := ThroughSSH(t.Context(), m.serveSSH(), admin)
 			m.must(err)
-			defer connection.Close()
+			defer guest.Close()
 			_, err = guest.run(t.Context(), Command{
 				User:  c.user,
 				Argv:  []string{"sh", "-c", `umask 077 && cat >"$1"`, "sh", "/input"},
@@ -128,15 +128,15 @@ func TestThePasswordNeverReachesACommand(t *testing.T) {
 func TestTheAgentComesBySSH(t *testing.T) {
 	m := newMac(t)
 	dial, booting := m.serveSSH(), true
-	guest, connection, err := ThroughSSH(t.Context(), admin, func(ctx context.Context) (io.ReadWriteCloser, error) {
+	guest, err := ThroughSSH(t.Context(), func(ctx context.Context) (io.ReadWriteCloser, error) {
 		if booting {
 			booting = false
 			return nil, errdefs.New(errdefs.Unavailable, "still booting")
 		}
 		return dial(ctx)
-	})
+	}, admin)
 	m.must(err)
-	defer connection.Close()
+	defer guest.Close()
 	program := strings.Repeat("\x00\n\xff'", 1<<18)
 	m.must(guest.InstallAgent(t.Context(), m.agent(program)))
 	m.hasFile("/usr/local/libexec/mirage-guest", 0o755, program)
@@ -151,6 +151,6 @@ func TestSSHThatNeverComesTimesOut(t *testing.T) {
 	defer cancel()
 	stranger := admin
 	stranger.Password = "another"
-	_, _, err := ThroughSSH(ctx, stranger, m.serveSSH())
+	_, err := ThroughSSH(ctx, m.serveSSH(), stranger)
 	m.expect(err, errdefs.Timeout, "Remote Login did not come up")
 }

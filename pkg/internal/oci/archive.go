@@ -72,8 +72,8 @@ func OpenArchive(ctx context.Context, file, scratch string, choice Choice) (*Ima
 }
 
 func errNotAnImage() error {
-	return errdefs.New(errdefs.InvalidArgument, "it is not an OCI layout, a docker-save archive or a tar").
-		WithHint("For a raw or qcow2 disk, use `mirage create NAME --disk FILE` (vm_create).")
+	return errdefs.New(errdefs.InvalidArgument, "it is not an OCI layout, a docker-save archive, a tar, or the folder of a Tart or Lume VM").
+		WithHint("For a raw or qcow2 disk, use `mirage create NAME --disk FILE` (vm_create). Unpack a .tvm file with `tart import` first.")
 }
 
 func openFolder(dir string) (*archive, error) {
@@ -243,6 +243,16 @@ func (a *archive) member(name string) (io.ReadCloser, int64, error) {
 func (a *archive) document(_ context.Context, desc v1.Descriptor) (io.ReadCloser, error) {
 	content, _, err := a.member(blobPath(desc.Digest))
 	return content, err
+}
+
+func (a *archive) once(_ context.Context, l layer, advance func(int64), use func(io.Reader) error) error {
+	content, _, err := a.member(l.path)
+	if err != nil {
+		return err
+	}
+	defer content.Close()
+	defer advance(l.Size)
+	return use(content)
 }
 
 func (a *archive) each(ctx context.Context, image *Image, use func(layer, io.Reader) error) error {

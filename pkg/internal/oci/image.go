@@ -2,7 +2,7 @@
 // world: registries, OCI layouts, docker-save archives and root tars.
 //
 // An image is either a container image, whose layers are flattened into one
-// ext4 disk, or a machine: a whole VM disk in chunks, as an OCI artifact. All
+// ext4 disk, or a whole VM disk in chunks, in Mirage's format or in Tart's. All
 // that is read is hostile. Each blob is checked against its digest, no name in
 // it ever becomes a path on the host, and memory does not grow with content.
 package oci
@@ -34,11 +34,16 @@ type Image struct {
 	// Tag is what an OCI layout calls the image.
 	Tag string
 
+	// ResumeIn is a private cache on the file system of Unpack's folder. An interrupted
+	// Unpack of a Tart image leaves its disk there for the next one. It may be empty.
+	ResumeIn string
+
 	name      string // for messages
 	blobs     blobSource
 	layers    []layer
 	container *v1.ConfigFile
 	machine   *machineConfig
+	tart      *tartImage
 	// archUnstated is set for a root tar whose programs are to decide.
 	archUnstated bool
 }
@@ -61,6 +66,9 @@ type blobSource interface {
 	document(ctx context.Context, desc v1.Descriptor) (io.ReadCloser, error)
 	// each calls use with the content of each layer in turn.
 	each(ctx context.Context, image *Image, use func(layer, io.Reader) error) error
+	// once calls use with the content of a layer that will not be needed again, and
+	// counts its bytes with advance. Several calls may run at a time.
+	once(ctx context.Context, l layer, advance func(int64), use func(io.Reader) error) error
 	io.Closer
 }
 
@@ -68,9 +76,12 @@ type blobSource interface {
 // that has no kernel. A container image's has no CPUs or memory either, and its
 // disk is little larger than its content.
 func (image *Image) Unpack(ctx context.Context, dir string) (bundle vm.Bundle, err error) {
-	if image.machine != nil {
+	switch {
+	case image.machine != nil:
 		bundle, err = image.unpackMachine(ctx, dir)
-	} else {
+	case image.tart != nil:
+		bundle, err = image.unpackTart(ctx, dir)
+	default:
 		bundle, err = image.unpackContainer(ctx, dir)
 	}
 	switch {
@@ -167,6 +178,10 @@ func (image *Image) configure(ctx context.Context, found *manifest, arch vm.Arch
 		image.layers = append(image.layers, layer{Descriptor: desc, path: blobPath(desc.Digest)})
 	}
 	switch kind := found.Config.MediaType; {
+	case image.hasLayerOf(tartTypePrefix): // its configuration looks like a container's
+		return image.configureTart(ctx, arch)
+	case image.hasLayerOf(lumeTypePrefix):
+		return errLumeImage(image.name)
 	case kind == machineConfigType:
 		if image.machine, err = readDocument[machineConfig](ctx, image.blobs, found.Config); err != nil {
 			return err
@@ -179,7 +194,7 @@ func (image *Image) configure(ctx context.Context, found *manifest, arch vm.Arch
 		return image.checkContainer(arch)
 	default:
 		return errdefs.New(errdefs.Unsupported, "%s is an artifact of type %.100q, not an image", image.name, kind).
-			WithHint("Name a container image, or a VM that Mirage pushed or exported.")
+			WithHint("Name a container image, a Tart image, or a VM that Mirage pushed or exported.")
 	}
 }
 

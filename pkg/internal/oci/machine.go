@@ -103,7 +103,7 @@ func (m *machineConfig) bundle() (vm.Bundle, error) {
 // nothing, and reads little.
 func OpenMachine(ctx context.Context, file string) (*Image, error) {
 	image, err := OpenArchive(ctx, file, "", Choice{})
-	if err == nil && image.machine == nil {
+	if err == nil && !image.IsMachine() {
 		_ = image.Close()
 		return nil, errdefs.New(errdefs.InvalidArgument, "%s is not an exported VM", image.name).
 			WithHint("For a container image or a root tar, use `mirage image import FILE NAME` (image_import).")
@@ -111,8 +111,14 @@ func OpenMachine(ctx context.Context, file string) (*Image, error) {
 	return image, err
 }
 
-// MachineConfig returns the configuration of an image from OpenMachine.
+// IsMachine reports whether the image is a whole VM, and not a container image.
+func (image *Image) IsMachine() bool { return image.machine != nil || image.tart != nil }
+
+// MachineConfig returns the configuration of an image that IsMachine.
 func (image *Image) MachineConfig() (vm.Config, error) {
+	if image.tart != nil {
+		return image.tart.bundle.Config, nil
+	}
 	bundle, err := image.machine.bundle()
 	return bundle.Config, err
 }

@@ -129,6 +129,17 @@ func (r *repository) each(ctx context.Context, image *Image, use func(layer, io.
 	return nil
 }
 
+func (r *repository) once(ctx context.Context, l layer, advance func(int64), use func(io.Reader) error) error {
+	if err := r.fetch(ctx, l, advance); err != nil {
+		return err
+	}
+	err := r.useCached(ctx, l, func(_ layer, content io.Reader) error { return use(content) })
+	if ctx.Err() == nil { // an interrupted pull will want it again
+		_ = os.RemoveAll(r.folder(l).Path("."))
+	}
+	return err
+}
+
 func (r *repository) useCached(ctx context.Context, l layer, use func(layer, io.Reader) error) error {
 	folder := r.folder(l)
 	file, err := os.Open(folder.Path(layerFile))

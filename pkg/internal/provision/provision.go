@@ -8,6 +8,7 @@ import (
 	"bytes"
 	"context"
 	_ "embed"
+	"errors"
 	"io"
 	"strings"
 	"time"
@@ -30,6 +31,9 @@ var (
 // script returns a whole shell script that can call install_agent.
 func script(body string) string { return "#!/bin/sh\nset -eu\n" + installScript + "\n" + body }
 
+// ErrNoSystem is the cause when a disk has no system that the agent could be put in.
+var ErrNoSystem = errors.New("cannot install the agent on the disk")
+
 // Prepared describes a system that has the agent.
 type Prepared struct {
 	// System is the distribution's own name for itself.
@@ -51,7 +55,7 @@ func Prep(ctx context.Context, helper *client.Client, agent io.Reader) (Prepared
 	case exit.Code != 0 && strings.Contains(complaint, "No space left"):
 		return Prepared{}, errdefs.New(errdefs.NoSpace, "the system's root has no room for the agent").WithHint("Free 10 MiB in the guest, and try again.")
 	case exit.Code != 0:
-		return Prepared{}, errdefs.New(errdefs.Unsupported, "cannot install the agent on the disk: %s", complaint).
+		return Prepared{}, errdefs.New(errdefs.Unsupported, "%w: %s", ErrNoSystem, complaint).
 			WithHint("The disk is unchanged. Finish the installation first, without LVM or encryption, or install the agent by hand as docs/systems.md shows.")
 	}
 	manager, system, _ := strings.Cut(stdout.String(), "\n")

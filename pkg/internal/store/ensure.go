@@ -4,6 +4,7 @@ import (
 	"context"
 	"crypto/sha256"
 	"fmt"
+	"os"
 	"strings"
 
 	"github.com/mirage/mirage/pkg/internal/hostfs"
@@ -15,9 +16,7 @@ func (s Shelf) Ensure(ctx context.Context, name, digest string, fill func(*Stage
 	if frozen, err := s.Get(name); err == nil && frozen.Digest == digest {
 		return frozen, nil
 	}
-	// Lock files cannot be removed safely, so a shelf's names share a few.
-	slot := sha256.Sum256([]byte(strings.ToLower(name)))[0]
-	lock, err := hostfs.Lock(ctx, s.home.Path("locks", fmt.Sprintf("%s-%02x", s.noun, slot)))
+	lock, err := s.lockName(ctx, name)
 	if err != nil {
 		return Frozen{}, err
 	}
@@ -37,4 +36,11 @@ func (s Shelf) Ensure(ctx context.Context, name, digest string, fill func(*Stage
 	}
 	frozen.Name, frozen.Digest = name, digest
 	return s.Put(ctx, stage, frozen, true)
+}
+
+// lockName keeps others from making or revising the entry called name.
+func (s Shelf) lockName(ctx context.Context, name string) (*os.File, error) {
+	// Lock files cannot be removed safely, so a shelf's names share a few.
+	slot := sha256.Sum256([]byte(strings.ToLower(name)))[0]
+	return hostfs.Lock(ctx, s.home.Path("locks", fmt.Sprintf("%s-%02x", s.noun, slot)))
 }

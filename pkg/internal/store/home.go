@@ -53,6 +53,10 @@ func Locate() (Home, error) {
 	return home, nil
 }
 
+// PrivateCache is for downloads that must be on the home's file system, and that no
+// other user may write. It is the same as Cache, unless MIRAGE_CACHE is set.
+func (h Home) PrivateCache() string { return h.Path("cache") }
+
 type homeRecord struct {
 	Format int `json:"format"`
 }

@@ -24,6 +24,9 @@ const newestRecordFormat = format + RecordRevision
 var addedIn = map[string]int{
 	"anonymous":                       1,
 	"inherited":                       1,
+	"config.agent_pending":            1,
+	"config.mac.min_cpus":             1,
+	"config.mac.min_memory_mb":        1,
 	"config.mounts.agent_hide":        1,
 	"config.mounts.credentials":       1,
 	"config.mounts.shown_credentials": 1,

@@ -58,10 +58,10 @@ func (s *Supervisor) startSpec(spec hypervisor.Spec) (hypervisor.Machine, error)
 	return machine, err
 }
 
-// networkOf returns the rules in force. A provisioning boot needs the private
-// network for SSH, and gets nothing beyond it.
+// networkOf returns the rules in force. A boot that brings the agent by SSH
+// needs the private network, and gets nothing beyond it.
 func networkOf(record store.Record) vm.Network {
-	if record.Provisioning() {
+	if record.AwaitsAgentBySSH() {
 		return vm.Network{Mode: vm.NetAllowlist}
 	}
 	return record.Config.Network
@@ -71,8 +71,8 @@ func (s *Supervisor) openSSH(ctx context.Context) (io.ReadWriteCloser, error) {
 	if err := s.Ready(ctx); err != nil {
 		return nil, err
 	}
-	if record := s.record(); !record.Provisioning() {
-		return nil, errdefs.New(errdefs.WrongState, "%s is not being provisioned", record.Name)
+	if record := s.record(); !record.AwaitsAgentBySSH() {
+		return nil, errdefs.New(errdefs.WrongState, "%s is not waiting for its agent", record.Name)
 	}
 	return s.uplink.network.Dial(ctx, 22)
 }

@@ -44,6 +44,9 @@ type Config struct {
 	Hardware
 	// Agent says that the guest runs mirage-guest, so a start waits for it.
 	Agent bool `json:"agent"`
+	// AgentPending says that the system was made by another tool, and is to get
+	// the agent before it first runs.
+	AgentPending bool `json:"agent_pending,omitempty"`
 	// Init is a program, such as systemd, to which the agent hands PID 1.
 	Init    string  `json:"init,omitempty"`
 	Process Process `json:"process,omitzero"`

@@ -7,6 +7,9 @@ type Mac struct {
 	// Provision says that prep can have macOS make the account, which it does
 	// only on its very first boot. It stays set until that prep has finished.
 	Provision bool `json:"provision,omitempty"`
+	// MinCPUs and MinMemoryMB are the least that the system boots with, if that is known.
+	MinCPUs     int `json:"min_cpus,omitempty"`
+	MinMemoryMB int `json:"min_memory_mb,omitempty"`
 }
 
 // MacDisplay is the screen of a macOS guest that was given none.
@@ -16,4 +19,9 @@ func MacDisplay() Display { return Display{Width: 1920, Height: 1200} }
 // make the account, and reaches the guest by SSH.
 func (b Bundle) Provisioning() bool {
 	return b.Config.Mac.Provision && b.Files.Password != "" && !b.Config.Agent
+}
+
+// AwaitsAgentBySSH reports whether the next boot is only for sending the agent by SSH.
+func (b Bundle) AwaitsAgentBySSH() bool {
+	return b.Provisioning() || b.Config.OS == MacOS && b.Config.AgentPending
 }

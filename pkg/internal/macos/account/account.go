@@ -19,7 +19,12 @@ const Name = "admin"
 // New writes a random password to the file. It has 100 bits, and no character
 // that needs a modifier key.
 func New(path string) error {
-	return hostfs.WriteFile(path, []byte(strings.ToLower(rand.Text()[:20])+"\n"))
+	return Write(path, strings.ToLower(rand.Text()[:20]))
+}
+
+// Write records the password that the administrator has already.
+func Write(path, password string) error {
+	return hostfs.WriteFile(path, []byte(password+"\n"))
 }
 
 // Read returns the administrator whose password is in the file.
