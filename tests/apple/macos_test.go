@@ -144,10 +144,15 @@ func provisioning(t *testing.T, m mac) {
 // bootableImage returns an IPSW of a Linux that has stand-ins for macOS's programs.
 func bootableImage(t *testing.T, m mac) string {
 	m.Run("create", "donor", "--start")
+	return writeImage(t, stopAsMacOS(t, m, "donor"))
+}
+
+// stopAsMacOS gives a running Linux the stand-ins for macOS's programs, and stops it.
+func stopAsMacOS(t *testing.T, m mac, donor string) framework.Image {
 	tools := succeed(t, "tar", "-cC", standIn("guesttools"), ".")
-	m.Pipe(strings.NewReader(tools), "exec", "-i", "donor", "--", "mkdir -p /usr/local/sbin && tar -xC /usr/local/sbin")
-	m.Run("stop", "donor")
-	dir := m.Info("donor").Dir
+	m.Pipe(strings.NewReader(tools), "exec", "-i", donor, "--", "mkdir -p /usr/local/sbin && tar -xC /usr/local/sbin")
+	m.Run("stop", donor)
+	dir := m.Info(donor).Dir
 	text, err := os.ReadFile(filepath.Join(dir, "vm.json"))
 	must(t, err)
 	var record struct {
@@ -155,7 +160,7 @@ func bootableImage(t *testing.T, m mac) string {
 	}
 	must(t, json.Unmarshal(text, &record))
 	dir, files := dir+"/", record.Files
-	return writeImage(t, framework.Image{Release: "26.3", Kernel: dir + files.Kernel, Initrd: dir + files.Initrd, Modules: dir + files.Modules, Root: dir + files.Disk})
+	return framework.Image{Release: "26.3", Kernel: dir + files.Kernel, Initrd: dir + files.Initrd, Modules: dir + files.Modules, Root: dir + files.Disk}
 }
 
 func macOSPath(t *testing.T, m mac) {

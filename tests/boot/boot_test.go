@@ -84,6 +84,7 @@ func TestCloudInit(t *testing.T) {
 	})
 }
 
+// TestTartLinux boots a disk that has been prepared in the same way.
 func TestPrep(t *testing.T) {
 	home, disk := rig.New(t), rig.DebianDisk(t)
 	server := home.MCP(filepath.Dir(disk))
@@ -94,18 +95,8 @@ func TestPrep(t *testing.T) {
 	if vms := home.VMs(); len(vms) != 1 || vms[0].State != "stopped" {
 		t.Errorf("after prep there are %+v", vms)
 	}
-
-	home.Run("start", "own")
-	if got := home.Sh("own", "cat /proc/1/comm; test -d /sys/firmware/efi && echo efi; uname -r | grep -o cloud; ls /var/lib/cloud 2> /dev/null; true"); got != "systemd\nefi\ncloud" {
-		t.Errorf("got %q", got)
-	}
-	home.Run("clone", "own", "fork", "--start")
-	if got := home.Sh("fork", "hostname"); got != "fork" {
-		t.Errorf("the fork calls itself %q", got)
-	}
-	if stopped := home.Try("stop", "own"); stopped.Code != 0 || stopped.Stderr != "" {
-		t.Errorf("stop gave %+v", stopped)
-	}
+	const agentOnTheDisk = `cd "$1"; qemu-img dd -f qcow2 if="$(ls *.qcow2)" of="$2" bs=1M skip=9 count=1033; debugfs -R "stat /usr/bin/mirage-guest" "$2"`
+	rig.Contains(t, sh(t, agentOnTheDisk, home.Info("own").Dir, filepath.Join(t.TempDir(), "root")), "Mode:  0755")
 }
 
 // call returns the text of a tool's result, waiting for its job if it became one.

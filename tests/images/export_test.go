@@ -56,11 +56,11 @@ func TestAMachineTravels(t *testing.T) {
 		there.Run("rm", "--purge", "copy")
 
 		r.put(t, "oci-archive:"+filepath.Join(dir, "before.mirage"), "web:1")
-		r.logIn(t, there)
-		rig.Call[image](server, "image_pull", `{"reference":%q}`, r.host+"/web:1")
-		pushed := rig.Call[struct{ Disk bool }](server, "image_push", `{"image":%q,"reference":%q,"disk":true}`, r.host+"/web:1", r.host+"/again:1")
+		r.LogIn(t, there)
+		rig.Call[image](server, "image_pull", `{"reference":%q}`, r.Host+"/web:1")
+		pushed := rig.Call[struct{ Disk bool }](server, "image_push", `{"image":%q,"reference":%q,"disk":true}`, r.Host+"/web:1", r.Host+"/again:1")
 		rig.Equal(t, "pushed as a disk", pushed.Disk, true)
-		rig.Equal(t, "its files", there.Run("run", r.host+"/again:1", "--cold", "--", "cat /root/note; ls /root"), "before\nnote\n")
+		rig.Equal(t, "its files", there.Run("run", r.Host+"/again:1", "--cold", "--", "cat /root/note; ls /root"), "before\nnote\n")
 	})
 
 	t.Run("a damaged file keeps nothing", func(t *testing.T) {

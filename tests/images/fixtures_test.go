@@ -5,10 +5,8 @@ package images
 import (
 	"archive/tar"
 	"bytes"
-	"encoding/base64"
 	"fmt"
 	"io"
-	"net"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -21,7 +19,6 @@ import (
 	"github.com/google/go-containerregistry/pkg/v1/mutate"
 	"github.com/google/go-containerregistry/pkg/v1/tarball"
 	"github.com/google/go-containerregistry/pkg/v1/types"
-	"golang.org/x/crypto/bcrypt"
 
 	"github.com/mirage/mirage/tests/rig"
 )
@@ -118,66 +115,23 @@ func layoutOf(t *testing.T, config v1.Config, layers ...v1.Layer) string {
 // debianRoot is a Debian that can boot systemd.
 func debianRoot(t *testing.T) string { return rig.DebianRoot(t, "systemd-sysv") }
 
-// serverRoot also has SSH servers, and the programs that make and check file systems.
-func serverRoot(t *testing.T) string {
-	return rig.DebianRoot(t, "systemd-sysv", "openssh-server", "dropbear-bin", "ca-certificates",
-		"e2fsprogs", "xfsprogs", "btrfs-progs", "dosfstools", "lvm2", "cryptsetup-bin", "fdisk")
-}
+// registry is a rig.Registry that skopeo copies to and from.
+type registry struct{ rig.Registry }
 
-// registry is Docker's registry on loopback, which lets only one user in.
-type registry struct {
-	host string
-	stop func()
-}
+func startRegistry(t *testing.T) registry { return registry{rig.StartRegistry(t)} }
 
-const user, password = "ann", "sesame"
-
-func startRegistry(t *testing.T) registry {
-	listener, err := new(net.ListenConfig).Listen(t.Context(), "tcp", "127.0.0.1:0")
-	rig.Must(t, err)
-	host, dir := listener.Addr().String(), t.TempDir()
-	rig.Must(t, listener.Close())
-
-	hash, err := bcrypt.GenerateFromPassword([]byte(password), bcrypt.MinCost)
-	rig.Must(t, err)
-	rig.Must(t, os.WriteFile(dir+"/htpasswd", fmt.Appendf(nil, "%s:%s\n", user, hash), 0o600))
-	rig.Must(t, os.WriteFile(dir+"/config.yml", fmt.Appendf(nil, `version: 0.1
-storage: {filesystem: {rootdirectory: "%[1]s/data"}}
-auth: {htpasswd: {realm: test, path: "%[1]s/htpasswd"}}
-http: {addr: %[2]q}
-`, dir, host), 0o600))
-
-	server := exec.CommandContext(t.Context(), "docker-registry", "serve", dir+"/config.yml")
-	rig.Must(t, server.Start())
-	r := registry{host, func() {
-		_ = server.Process.Kill()
-		_ = server.Wait()
-	}}
-	t.Cleanup(r.stop)
-	rig.Eventually(t, "the registry listens", func() bool {
-		conn, err := new(net.Dialer).DialContext(t.Context(), "tcp", host)
-		return err == nil && conn.Close() == nil
-	})
-	return r
-}
-
-// logIn does to a home what `docker login` does.
-func (r registry) logIn(t *testing.T, h *rig.Home) {
-	rig.Must(t, os.MkdirAll(h.Path("docker"), 0o700))
-	secret := base64.StdEncoding.EncodeToString([]byte(user + ":" + password))
-	rig.Must(t, os.WriteFile(h.Path("docker", "config.json"), fmt.Appendf(nil, `{"auths":{%q:{"auth":%q}}}`, r.host, secret), 0o600))
-}
+const credentials = rig.RegistryUser + ":" + rig.RegistryPassword
 
 // put and get have skopeo copy an image to and from the registry.
 func (r registry) put(t *testing.T, source, name string) {
 	t.Helper()
-	skopeo(t, "copy", "--dest-tls-verify=false", "--dest-creds", user+":"+password, source, "docker://"+r.host+"/"+name)
+	skopeo(t, "copy", "--dest-tls-verify=false", "--dest-creds", credentials, source, "docker://"+r.Host+"/"+name)
 }
 
 func (r registry) get(t *testing.T, name string) (layoutDir string) {
 	t.Helper()
 	layoutDir = t.TempDir()
-	skopeo(t, "copy", "--src-tls-verify=false", "--src-creds", user+":"+password, "docker://"+r.host+"/"+name, "oci:"+layoutDir+":v1")
+	skopeo(t, "copy", "--src-tls-verify=false", "--src-creds", credentials, "docker://"+r.Host+"/"+name, "oci:"+layoutDir+":v1")
 	return layoutDir
 }
 

@@ -75,8 +75,8 @@ func TestRandomStacksMatchUmoci(t *testing.T) {
 
 	t.Run("a push gives umoci the same tree again", func(t *testing.T) {
 		h, r := h.In(t), startRegistry(t)
-		r.logIn(t, h)
-		h.Run("image", "push", "bare", r.host+"/bare:1")
+		r.LogIn(t, h)
+		h.Run("image", "push", "bare", r.Host+"/bare:1")
 		// As Docker's do, its layers keep whole seconds.
 		sameTree(t, describe(r.get(t, "bare:1")), regexp.MustCompile(`\.\d+ links=`).ReplaceAllString(want, ".0 links="))
 	})

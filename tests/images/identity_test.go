@@ -71,9 +71,9 @@ const (
 func TestAServerIsCopiedAndPublished(t *testing.T) {
 	h, r, dir := newHome(t), startRegistry(t), t.TempDir()
 	ownLayerCache(t, h)
-	r.logIn(t, h)
+	r.LogIn(t, h)
 	giveSecret(t, h)
-	h.Run("image", "import", serverRoot(t), "server", "--init", "/sbin/init")
+	h.Run("image", "import", rig.ServerRoot(t), "server", "--init", "/sbin/init")
 	h.Run("create", "source", "--image", "server", "--secret", "TOKEN", "--start")
 	h.Sh("source", `set -e
 		systemctl is-system-running --wait || true
@@ -144,8 +144,8 @@ func TestAServerIsCopiedAndPublished(t *testing.T) {
 
 	t.Run("a pushed disk", func(t *testing.T) {
 		h := h.In(t)
-		rig.Contains(t, rig.JSON[sent](h, "image", "push", "prepared", r.host+"/disk:1", "--disk").removed(), wantRemoved...)
-		h.Run("create", "pulled", "--image", r.host+"/disk:1")
+		rig.Contains(t, rig.JSON[sent](h, "image", "push", "prepared", r.Host+"/disk:1", "--disk").removed(), wantRemoved...)
+		h.Run("create", "pulled", "--image", r.Host+"/disk:1")
 		wantNone(t, rawDisk(t, h, "pulled"), private...)
 		h.Run("start", "pulled")
 		ledger.add(t, h, "pulled")
@@ -155,7 +155,7 @@ func TestAServerIsCopiedAndPublished(t *testing.T) {
 
 	t.Run("a pushed container", func(t *testing.T) {
 		h := h.In(t)
-		rig.Contains(t, h.Run("image", "push", "prepared", r.host+"/files:1"), "Removed ssh_host_key: /etc/keys/own")
+		rig.Contains(t, h.Run("image", "push", "prepared", r.Host+"/files:1"), "Removed ssh_host_key: /etc/keys/own")
 		layers := filepath.Join(dir, "layers")
 		tool(t, "sh", "-c", `gzip -dcf "$1"/blobs/sha256/* >"$2"`, "sh", r.get(t, "files:1"), layers)
 		rig.Equal(t, "it has the files", holds(t, layers, []byte("HostKey /etc/keys/own")), true)

@@ -126,7 +126,7 @@ func wantNone(t *testing.T, path string, unwanted ...[]byte) {
 func TestDeletedDataStaysBehind(t *testing.T) {
 	h, r, dir := newHome(t), startRegistry(t), t.TempDir()
 	ownLayerCache(t, h)
-	r.logIn(t, h)
+	r.LogIn(t, h)
 	h.Run("create", "source", "--disk-size", "64G", "--start")
 	script(t, h, "source", "litter /root/files; used_swap /swap; swapon /swap; hold_deleted /root")
 	// The canaries are now in a layer below the one that is written.
@@ -165,12 +165,12 @@ func TestDeletedDataStaysBehind(t *testing.T) {
 	h.Run("image", "commit", "source", "image")
 	t.Run("pushed as a disk", func(t *testing.T) {
 		h := h.In(t)
-		h.Run("image", "push", "image", r.host+"/disk:1", "--disk")
-		h.Run("create", "pulled", "--image", r.host+"/disk:1")
+		h.Run("image", "push", "image", r.Host+"/disk:1", "--disk")
+		h.Run("create", "pulled", "--image", r.Host+"/disk:1")
 		check(t, "pulled")
 	})
 	t.Run("pushed as a container", func(t *testing.T) {
-		h.In(t).Run("image", "push", "image", r.host+"/files:1")
+		h.In(t).Run("image", "push", "image", r.Host+"/files:1")
 		swap := filepath.Join(umociRoot(t, r.get(t, "files:1")), "swap")
 		rig.Equal(t, "canaries in the swap file", canariesIn(t, swap), "")
 		rig.Equal(t, "it has its header", holds(t, swap, []byte("SWAPSPACE2")), true)
@@ -183,7 +183,7 @@ func TestDeletedDataStaysBehind(t *testing.T) {
 func TestDeletedDataStaysBehindOnEveryLayout(t *testing.T) {
 	h, dir := newHome(t), t.TempDir()
 	giveSecret(t, h)
-	h.Run("image", "import", serverRoot(t), "server")
+	h.Run("image", "import", rig.ServerRoot(t), "server")
 	h.Run("create", "tools", "--image", "server", "--secret", "TOKEN", "--start")
 	authority := authorityOf(t, h, "tools")
 	script(t, h, "tools", "make_disk")

@@ -39,12 +39,12 @@ func TestDebianThroughARegistry(t *testing.T) {
 		file("etc/passwd", "root:x:0:0::/root:/bin/sh\napp:x:1000:1000::/home/app:/bin/sh\n"),
 		file("opt/tools/whoelse", "#!/bin/sh\necho $(id -u) $HOME $GREETING $PWD\n"),
 	)), "app:1")
-	ref := r.host + "/app:1"
+	ref := r.Host + "/app:1"
 	const settings = "1000 /home/app hello /srv/missing"
 
-	rig.Contains(t, h.Refused("denied", "run", ref), "docker login "+r.host)
-	r.logIn(t, h)
-	h.Refused("not_found", "run", r.host+"/app:2")
+	rig.Contains(t, h.Refused("denied", "run", ref), "docker login "+r.Host)
+	r.LogIn(t, h)
+	h.Refused("not_found", "run", r.Host+"/app:2")
 	rig.Equal(t, "the image's own command", h.Run("run", ref), settings+"\n")
 
 	h.Run("create", "app", "--image", ref, "--start")
@@ -64,13 +64,13 @@ func TestDebianThroughARegistry(t *testing.T) {
 	// Nothing syncs this: the commit has to.
 	h.Run("exec", "app", "-u", "root", "--", "echo changed >/srv/note && rm /usr/bin/perl")
 	h.Run("image", "commit", "app", "prepared")
-	h.Run("image", "push", "prepared", r.host+"/app:2")
+	h.Run("image", "push", "prepared", r.Host+"/app:2")
 	pushed := r.get(t, "app:2")
 	root := umociRoot(t, pushed)
 	rig.Equal(t, "what umoci unpacks", tool(t, "sh", "-c", `cd "$1" && cat srv/note etc/machine-id && ls -d usr/bin/bash usr/bin/perl 2>&- || :`, "sh", root), "changed\nusr/bin/bash\n")
 	rig.Contains(t, skopeo(t, "inspect", "--config", "oci:"+pushed+":v1"), `"User": "app"`, `"GREETING=hello"`, `"WorkingDir": "/srv/missing"`, `"whoelse"`)
 
-	r.stop()
+	r.Stop()
 	rig.Equal(t, "offline", h.Run("run", ref), settings+"\n")
 	rig.Contains(t, h.Refused("unavailable", "image", "pull", ref), "work offline")
 	rig.Equal(t, "the images", imageNames(h), ref+" default prepared")
@@ -83,8 +83,8 @@ func TestDebianThroughARegistry(t *testing.T) {
 func TestNamesAndTags(t *testing.T) {
 	h, r := newHome(t), startRegistry(t)
 	cache := ownLayerCache(t, h)
-	r.logIn(t, h)
-	h.Env = append(h.Env, "MIRAGE_REGISTRY_MIRROR="+r.host)
+	r.LogIn(t, h)
+	h.Env = append(h.Env, "MIRAGE_REGISTRY_MIRROR="+r.Host)
 	publish := func(name, content string) {
 		r.put(t, "oci:"+layoutOf(t, v1.Config{}, layerOf(t, file("version", content))), name)
 	}
@@ -150,7 +150,7 @@ func TestNamesAndTags(t *testing.T) {
 func TestAPullOutlivesItsFront(t *testing.T) {
 	h, r := newHome(t), startRegistry(t)
 	cache := ownLayerCache(t, h)
-	r.logIn(t, h)
+	r.LogIn(t, h)
 	layer := layerOf(t, file("version", "1"))
 	r.put(t, "oci:"+layoutOf(t, v1.Config{}, layer), "app:1")
 
@@ -163,7 +163,7 @@ func TestAPullOutlivesItsFront(t *testing.T) {
 	rig.Must(t, err)
 	rig.Must(t, syscall.Flock(int(lock.Fd()), syscall.LOCK_EX))
 
-	front := h.Command("image", "pull", r.host+"/app:1")
+	front := h.Command("image", "pull", r.Host+"/app:1")
 	stderr, err := front.StderrPipe()
 	rig.Must(t, err)
 	rig.Must(t, front.Start())
@@ -175,5 +175,5 @@ func TestAPullOutlivesItsFront(t *testing.T) {
 	_ = front.Wait()
 	rig.Must(t, lock.Close())
 	h.Run("job", "get", job, "--follow")
-	rig.Equal(t, "the images", imageNames(h), r.host+"/app:1 default")
+	rig.Equal(t, "the images", imageNames(h), r.Host+"/app:1 default")
 }

@@ -31,6 +31,13 @@ func DeveloperRoot(t testing.TB) string {
 	return DebianRoot(t, "apt", "curl", "git", "libc6-dev", "make", "tcc")
 }
 
+// ServerRoot has systemd, SSH servers, sudo, and the programs that make and check file systems.
+func ServerRoot(t testing.TB) string {
+	t.Helper()
+	return DebianRoot(t, "systemd-sysv", "openssh-server", "dropbear-bin", "sudo", "ca-certificates",
+		"e2fsprogs", "xfsprogs", "btrfs-progs", "dosfstools", "lvm2", "cryptsetup-bin", "fdisk")
+}
+
 // DebianReleaseRoot is DebianRoot for the release with the given code name.
 func DebianReleaseRoot(t testing.TB, release string, packages ...string) string {
 	t.Helper()

@@ -20,6 +20,8 @@ import (
 type Image struct {
 	Release                       string
 	Kernel, Initrd, Modules, Root string
+	// Init is a program of Root that plays launchd. It may be empty.
+	Init string
 	// Endless keeps the installer at one half until it is cancelled.
 	Endless bool
 }
@@ -91,6 +93,9 @@ func bootInstalled(config Config) Config {
 		return config
 	}
 	config.Loader = Loader{Kernel: image.Kernel, Initrd: image.Initrd, Cmdline: "console=hvc0 quiet"}
+	if image.Init != "" {
+		config.Loader.Cmdline += " mirage.init=" + image.Init
+	}
 	config.Devices = maps.Clone(config.Devices)
 	config.Devices["storage"] = append(slices.Clone(config.Devices["storage"]), Device{Path: image.Modules, ReadOnly: true})
 	return config
