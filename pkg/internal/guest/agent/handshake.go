@@ -15,14 +15,20 @@ const greetingTimeout = 30 * time.Second
 
 // admit holds the handshake on a new connection.
 func (s *Server) admit(conn net.Conn, carrier *wire.Carrier, peer Peer) bool {
-	if peer == Stranger || conn.SetReadDeadline(time.Now().Add(greetingTimeout)) != nil {
+	if peer == Stranger {
 		return false
 	}
+	// A timer, since a connection in a macOS guest has no deadlines.
+	hangUp := time.AfterFunc(greetingTimeout, func() { _ = conn.Close() })
 	greeting, err := wire.ReadGreeting(carrier.Reader)
-	if err != nil || greeting.Verb != wire.UseVsock || (peer != Owner && !s.isToken(greeting.Token)) {
+	inTime := hangUp.Stop()
+	if err != nil || !inTime || greeting.Verb != wire.UseVsock {
 		return false
 	}
-	return conn.SetReadDeadline(time.Time{}) == nil && greet(conn, wire.Ready, greeting.Token) == nil
+	if peer != Owner && !s.isToken(greeting.Token) {
+		return false
+	}
+	return greet(conn, wire.Ready, greeting.Token) == nil
 }
 
 func (s *Server) isToken(shown string) bool {

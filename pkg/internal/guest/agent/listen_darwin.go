@@ -9,6 +9,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/mirage/mirage/pkg/internal/guest/blockingconn"
 	"github.com/mirage/mirage/pkg/internal/guest/wire"
 )
 
@@ -27,22 +28,16 @@ func (s *Server) ListenAndServe() error {
 	})
 }
 
-// Neither package net nor mdlayher/vsock knows this address family on darwin. A
-// non-blocking os.File gives the deadlines.
+// Neither package net nor mdlayher/vsock knows this address family on darwin. The
+// listener does not block, so that it never holds up a fork. Its connections must.
 type (
 	vsockAddr     uint32
 	vsockListener struct{ *os.File }
-	vsockConn     struct {
-		*os.File
-		peer vsockAddr
-	}
 )
 
-func (vsockAddr) Network() string        { return "vsock" }
-func (a vsockAddr) String() string       { return fmt.Sprintf("vm(%d)", uint32(a)) }
-func (vsockListener) Addr() net.Addr     { return vsockAddr(unix.VMADDR_CID_ANY) }
-func (vsockConn) LocalAddr() net.Addr    { return vsockAddr(unix.VMADDR_CID_ANY) }
-func (c vsockConn) RemoteAddr() net.Addr { return c.peer }
+func (vsockAddr) Network() string    { return "vsock" }
+func (a vsockAddr) String() string   { return fmt.Sprintf("vm(%d)", uint32(a)) }
+func (vsockListener) Addr() net.Addr { return vsockAddr(unix.VMADDR_CID_ANY) }
 
 func listenVsock() (net.Listener, error) {
 	fd, err := privately(func() (int, error) { return unix.Socket(unix.AF_VSOCK, unix.SOCK_STREAM, 0) })
@@ -81,9 +76,13 @@ func (l vsockListener) Accept() (net.Conn, error) {
 	if pollErr := raw.Read(accept); pollErr != nil || err != nil {
 		return nil, errors.Join(pollErr, err)
 	}
-	conn := vsockConn{File: os.NewFile(uintptr(fd), "vsock")}
+	var remote vsockAddr
 	if address, ok := peer.(*unix.SockaddrVM); ok {
-		conn.peer = vsockAddr(address.CID)
+		remote = vsockAddr(address.CID)
+	}
+	conn, err := blockingconn.New(fd, l.Addr(), remote)
+	if err != nil {
+		return nil, err
 	}
 	return conn, nil
 }
