@@ -6,12 +6,16 @@ import (
 	"syscall"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/mirage/mirage/pkg/internal/byterange"
 )
 
-// Meter adds up the blocks that files really take: holes are free, and a file
-// with several links counts where it is met first. The zero value is ready.
+// Meter adds up the blocks that files really take: holes are free, and what several links
+// or clones share counts where it is met first. The zero value is ready.
 type Meter struct {
 	seen map[inode]bool
+	// cloned holds, for each device, where the data of the clones met so far is.
+	cloned map[uint64]byterange.Set
 }
 
 type inode struct{ device, number uint64 }
@@ -20,24 +24,46 @@ type inode struct{ device, number uint64 }
 func (m *Meter) Add(root string) (total int64) {
 	if m.seen == nil {
 		m.seen = map[inode]bool{}
+		m.cloned = map[uint64]byterange.Set{}
 	}
-	walkFiles(root, func(stat *syscall.Stat_t) {
-		if id := (inode{uint64(stat.Dev), stat.Ino}); !m.seen[id] { //nolint:unconvert // narrower on macOS
+	walkFiles(root, func(path string, stat *syscall.Stat_t) {
+		id := inode{uint64(stat.Dev), stat.Ino} //nolint:unconvert // narrower on macOS
+		if !m.seen[id] {
 			m.seen[id] = true
-			total += stat.Blocks * 512
+			total += m.addFile(path, stat, id.device)
 		}
 	})
 	return total
 }
 
+// addFile returns the bytes of a file that no clone has been counted for. The private
+// size alone will not do: by that, nobody would pay for what two clones share.
+func (m *Meter) addFile(path string, stat *syscall.Stat_t, device uint64) int64 {
+	size := allocatedBytes(stat)
+	if privateBytes(path, stat) == size {
+		return size
+	}
+	ranges, err := deviceRanges(path)
+	if err != nil {
+		return size
+	}
+	for _, counted := range ranges.Intersect(m.cloned[device]) {
+		size -= counted.Len()
+	}
+	m.cloned[device] = byterange.Union(m.cloned[device], ranges)
+	return max(size, 0)
+}
+
 // Exclusive returns the bytes that deleting the roots would free: those of the files
-// with no link outside them.
+// with no link outside them. It leaves out what a file shares with a clone, even with one
+// under the roots, so on a Mac more may be freed.
 func Exclusive(roots ...string) (total int64) {
 	met := map[uint64]int{}
 	for _, root := range roots {
-		walkFiles(root, func(stat *syscall.Stat_t) {
-			if met[stat.Ino]++; met[stat.Ino] == int(stat.Nlink) {
-				total += stat.Blocks * 512
+		walkFiles(root, func(path string, stat *syscall.Stat_t) {
+			met[stat.Ino]++
+			if met[stat.Ino] == int(stat.Nlink) {
+				total += privateBytes(path, stat)
 			}
 		})
 	}
@@ -45,11 +71,11 @@ func Exclusive(roots ...string) (total int64) {
 }
 
 // walkFiles passes over what vanishes or cannot be read.
-func walkFiles(root string, visit func(*syscall.Stat_t)) {
-	_ = filepath.WalkDir(root, func(_ string, entry fs.DirEntry, err error) error {
+func walkFiles(root string, visit func(path string, stat *syscall.Stat_t)) {
+	_ = filepath.WalkDir(root, func(path string, entry fs.DirEntry, err error) error {
 		if err == nil && entry.Type().IsRegular() {
 			if info, err := entry.Info(); err == nil {
-				visit(info.Sys().(*syscall.Stat_t))
+				visit(path, info.Sys().(*syscall.Stat_t))
 			}
 		}
 		return nil
