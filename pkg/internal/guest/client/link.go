@@ -18,9 +18,16 @@ const (
 	redialPause = 20 * time.Millisecond
 	// greetingPause limits what a guest that greets without end costs the host.
 	greetingPause = 20 * time.Millisecond
+	// After a restore, a vsock connection may open and then carry nothing. The wait for the
+	// agent's answer starts short, and doubles so that a slow guest gets through too.
+	firstAnswerTimeout = 2 * time.Second
+	maxAnswerTimeout   = 32 * time.Second
 )
 
-var errAgentGone = errors.New("the agent has restarted")
+var (
+	errAgentGone = errors.New("the agent has restarted")
+	errNoAnswer  = errors.New("the agent did not answer the greeting")
+)
 
 // Link makes sessions on the line of one machine, one at a time.
 type Link struct {
@@ -176,10 +183,14 @@ func (l *Link) connectVsock(ctx context.Context, current *attempt) (*Session, er
 			return nil, err
 		}
 	}
+	answerTimeout := firstAnswerTimeout
 	for {
-		session, err := l.dialVsock(ctx, current.token)
+		session, err := l.dialVsock(ctx, current.token, answerTimeout)
 		if err == nil {
 			return session, nil
+		}
+		if errors.Is(err, errNoAnswer) {
+			answerTimeout = min(2*answerTimeout, maxAnswerTimeout)
 		}
 		select {
 		case <-time.After(redialPause):
@@ -189,11 +200,13 @@ func (l *Link) connectVsock(ctx context.Context, current *attempt) (*Session, er
 	}
 }
 
-func (l *Link) dialVsock(ctx context.Context, token string) (*Session, error) {
+func (l *Link) dialVsock(ctx context.Context, token string, answerTimeout time.Duration) (*Session, error) {
 	conn, err := l.line.Vsock(ctx)
 	if err != nil {
 		return nil, err
 	}
+	ctx, cancel := context.WithTimeoutCause(ctx, answerTimeout, errNoAnswer)
+	defer cancel()
 	carrier := wire.Own(conn)
 	var answer wire.Greeting
 	err = interruptibly(ctx, carrier.Close, func() (err error) {
@@ -204,7 +217,7 @@ func (l *Link) dialVsock(ctx context.Context, token string) (*Session, error) {
 	})
 	if err != nil {
 		_ = carrier.Close()
-		return nil, err
+		return nil, blame(ctx, err)
 	}
 	return newSession(carrier, answer.Version)
 }
