@@ -104,6 +104,9 @@ func (c Config) shape() string {
 
 // Validate checks what validateWithError: does.
 func (c Config) Validate() error {
+	if err := checkHardware(); err != nil {
+		return err
+	}
 	tags := map[string]bool{}
 	for _, share := range c.Devices["sharing"] {
 		tags[share.What] = true

@@ -25,6 +25,15 @@ type Settings struct {
 	Nested, RosettaInstalled     bool
 	// NoVNC takes the private VNC server away, as an update might.
 	NoVNC bool
+	// NoVirtualization makes the Mac one that can run no VM.
+	NoVirtualization bool
+	// NoInstallService fails the service through which restore images are found and read.
+	NoInstallService bool
+	// SaveWrites has a save write LateWrite over the start of a macOS guest's files.
+	SaveWrites bool
+	// UnsteadyVsock has a save break the open connections, and leaves the first one after
+	// a restore unanswered.
+	UnsteadyVsock bool
 	// VsockDevice gives guests a real vsock device, with which QEMU cannot save.
 	// Otherwise connections are carried over the agent's serial ports.
 	VsockDevice bool
@@ -82,7 +91,7 @@ func (m Mac) Note(format string, args ...any) {
 }
 
 // Notes returns the rest of each line that begins with the given word. The words
-// are start, restore, install, account and window.
+// are start, restore, install, account, window and setup-assistant.
 func (m Mac) Notes(word string) (notes []string) {
 	text, _ := os.ReadFile(m.path("notes"))
 	for line := range strings.Lines(string(text)) {

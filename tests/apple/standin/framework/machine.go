@@ -37,6 +37,7 @@ type Machine struct {
 	config Config
 	// Changes is one queue of states, which two readers would steal from each other.
 	Changes chan State
+	vsock   unsteadyVsock
 
 	mu    sync.Mutex
 	state State
@@ -103,6 +104,7 @@ func (m *Machine) Start() error {
 			return err
 		}
 		Current().Note("start %s", m.config)
+		m.noticeNewIdentifier()
 		return m.launch(nil)
 	})
 }
@@ -217,7 +219,7 @@ func (m *Machine) Connect(port uint32) (net.Conn, error) {
 	if guest == nil {
 		select {}
 	}
-	return guest.connect(port)
+	return m.vsock.connect(guest, port)
 }
 
 // ServeScreen holds a VNC session on conn.
@@ -260,6 +262,8 @@ func (m *Machine) Save(path string) error {
 		if err != nil {
 			return Fail(11, "The virtual machine failed to save: "+err.Error())
 		}
+		m.flushDuringSave()
+		m.vsock.saves.Add(1)
 		return nil
 	})
 }
@@ -288,6 +292,7 @@ func (m *Machine) Restore(path string) error {
 			return Fail(12, "The virtual machine failed to restore with error “invalid argument”.")
 		}
 		Current().Note("restore %s", m.config)
+		m.vsock.justRestored.Store(Current().Settings().UnsteadyVsock)
 		return nil
 	})
 }

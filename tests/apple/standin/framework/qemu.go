@@ -135,7 +135,13 @@ func (q *qemu) devices(config Config) {
 	}
 	for _, screen := range config.Devices["graphics"] {
 		q.add("-device virtio-gpu-pci,xres=%d,yres=%d -vnc none,password=on", screen.Width, screen.Height)
-		q.add("-device virtio-keyboard-pci -device virtio-tablet-pci")
+	}
+	// The VNC server is known to work only the USB devices.
+	if config.has("usb keyboard") {
+		q.add("-device virtio-keyboard-pci")
+	}
+	if config.has("usb pointer") {
+		q.add("-device virtio-tablet-pci")
 	}
 	if Current().Settings().VsockDevice {
 		q.connect = serveVsock(q.socket("vsock")).connect

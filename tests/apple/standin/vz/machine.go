@@ -110,6 +110,9 @@ func (d *VirtioSocketDevice) Connect(port uint32) (*VirtioSocketConnection, erro
 }
 
 func GetLatestSupportedMacOSRestoreImageURL() (string, error) {
+	if settings().NoInstallService {
+		return "", framework.CatalogServiceFailure()
+	}
 	if url := settings().LatestImage; url != "" {
 		return url, nil
 	}
@@ -120,6 +123,9 @@ func GetLatestSupportedMacOSRestoreImageURL() (string, error) {
 type restoreImage struct{ framework.Image }
 
 func LoadMacOSRestoreImageFromPath(path string) (*restoreImage, error) {
+	if settings().NoInstallService {
+		return nil, framework.ImageServiceFailure()
+	}
 	image, err := framework.LoadImage(path)
 	return &restoreImage{image}, err
 }
