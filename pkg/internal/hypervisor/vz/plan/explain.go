@@ -73,6 +73,12 @@ func (f Failure) Explain(now Circumstances) error {
 	case f.mentions("com.apple.security.virtualization"):
 		return errdefs.New(errdefs.Denied, "mirage-supervisor is not signed for virtualization").
 			WithHint("Run `make build` again, or `codesign --force --sign - --entitlements entitlements.plist` on it.")
+	case f.mentions("virtualization is not available"):
+		return errdefs.New(errdefs.Unsupported, "this Mac cannot run VMs: virtualization is not available on its hardware").
+			WithHint("It is probably a VM itself, as GitHub's Apple Silicon runners are. Use a physical Mac.")
+	case (f.Code == codeCatalogLoad || f.Code == codeImageLoad) && f.mentions("installation service"):
+		return errdefs.New(errdefs.Unavailable, "macOS's installation service failed: %s", said).
+			WithHint("Try again, and restart or update the Mac if it goes on. %s", systemLogHint)
 	case f.Busy():
 		return errdefs.New(errdefs.WrongState, "another program holds the VM's disk: %s", said).
 			WithHint("See with `hdiutil info` whether the disk is attached to this Mac, and detach it.")
