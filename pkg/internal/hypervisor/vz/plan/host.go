@@ -78,6 +78,7 @@ func (h Host) Probe(hardware vm.Hardware) (hypervisor.Host, error) {
 	return hypervisor.Host{
 		Driver:      "vz",
 		Accelerator: "vz",
+		Notices:     notices(hardware),
 		Fingerprint: fmt.Sprintf("vz %s layout %d", h.Build, layout),
 		MTU:         1500,
 	}, nil
