@@ -59,11 +59,13 @@ func (s *Supervisor) unchanging(bundle vm.Bundle) vm.Bundle {
 	return bundle
 }
 
+// saveWithDisk pauses the machine for as long as it takes to put its memory, its disk and
+// its NVRAM in dir.
 func (s *Supervisor) saveWithDisk(ctx context.Context, saver hypervisor.Saver, dir string, bundle *vm.Bundle) (pause time.Duration, err error) {
-	freeze := func() error { return s.cloneInto(dir, &bundle.Files.Disk, disk.NewRawName()) }
+	redirect := func() error { return nil }
 	if s.host.Overlays {
 		var undo func()
-		if freeze, undo, err = s.prepareRedirect(ctx); err != nil {
+		if redirect, undo, err = s.prepareRedirect(ctx); err != nil {
 			return 0, err
 		}
 		defer undo()
@@ -73,15 +75,39 @@ func (s *Supervisor) saveWithDisk(ctx context.Context, saver hypervisor.Saver, d
 	if err != nil {
 		return 0, err
 	}
-	if err = freeze(); err == nil && bundle.Files.NVRAM != "" {
-		err = s.cloneInto(dir, &bundle.Files.NVRAM, vm.NewID()+".nvram")
-	}
+	err = redirect()
 	if err == nil {
-		bundle.Memory, err = s.saveMemory(ctx, saver, dir)
+		err = s.saveThenClone(ctx, saver, dir, bundle)
 	}
 	err = errors.Join(err, resume())
 	pause = time.Since(began)
-	return pause, errors.Join(err, s.refresh(ctx))
+	s.refreshAfterSave(ctx)
+	return pause, err
+}
+
+// saveThenClone clones a raw disk and the NVRAM last, since a save may still write to them.
+func (s *Supervisor) saveThenClone(ctx context.Context, saver hypervisor.Saver, dir string, bundle *vm.Bundle) (err error) {
+	bundle.Memory, err = s.saveMemory(ctx, saver, dir)
+	if err != nil {
+		return err
+	}
+	if !s.host.Overlays {
+		if err := s.cloneInto(dir, &bundle.Files.Disk, disk.NewRawName()); err != nil {
+			return err
+		}
+	}
+	if bundle.Files.NVRAM == "" {
+		return nil
+	}
+	return s.cloneInto(dir, &bundle.Files.NVRAM, vm.NewID()+".nvram")
+}
+
+// refreshAfterSave puts the guest's clock right. A failure says nothing about what was
+// saved: the save may have broken the session, and the next one sets the guest up again.
+func (s *Supervisor) refreshAfterSave(ctx context.Context) {
+	if err := s.refresh(ctx); err != nil {
+		s.log.Warn("the guest was not set up again after a save", zap.Error(err))
+	}
 }
 
 // prepareRedirect does the slow part of freezing an overlay before the pause.
@@ -217,7 +243,9 @@ func (s *Supervisor) suspend(ctx context.Context, reason string) error {
 		}
 		if err != nil {
 			s.tidy()
-			return errors.Join(err, resume(), s.refresh(ctx))
+			err = errors.Join(err, resume())
+			s.refreshAfterSave(ctx)
+			return err
 		}
 		s.end(ending{memory: memory, unsynced: !synced, reason: reason})
 		return nil
