@@ -133,6 +133,9 @@ func (s *Supervisor) connect(link *client.Link, service *serviceAgent) (*client.
 	if err == nil {
 		err = s.renewIdentity(s.life, guest)
 	}
+	if err == nil {
+		err = s.awaitMacBoot(session)
+	}
 	if err != nil {
 		_ = session.Close()
 		return nil, err

@@ -224,6 +224,7 @@ func (s *Supervisor) expire() {
 // whether the guest did so in time.
 func (s *Supervisor) shutDown(grace time.Duration, e ending) bool {
 	defer s.activity.begin()() // or the idle limit could suspend it half-way
+	s.shutdownAsked.Store(true)
 	ctx, cancel := context.WithTimeout(s.life, grace)
 	defer cancel()
 	if s.Ready(ctx) == nil && s.Resume(ctx) == nil {

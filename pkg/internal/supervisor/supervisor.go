@@ -48,6 +48,8 @@ type Supervisor struct {
 	held     atomic.Bool
 	// stopping is how the VM ends once a guest that was asked to shut down has done so.
 	stopping atomic.Pointer[ending]
+	// shutdownAsked is set as soon as a shutdown is wanted, even of a guest that is not ready.
+	shutdownAsked atomic.Bool
 
 	loggedEnding, destroyed sync.Once
 
