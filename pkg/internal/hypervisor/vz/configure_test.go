@@ -69,6 +69,14 @@ func TestConfiguration(t *testing.T) {
 			},
 		},
 		{
+			name: "macOS with VNC", boot: vm.BootMacOS,
+			change: func(_ mac, s *hypervisor.Spec) { s.Hardware.Extras.VNC = true },
+			want: []string{
+				"macos", "mac vm.nvram", size, "mac graphics 1920x1200 at 80 ppi", "usb keyboard", "mac keyboard", card,
+				"usb pointer", "mac trackpad", "console", "vsock", "virtio disk vm.raw automatic+full",
+			},
+		},
+		{
 			name: "macOS on the oldest host", release: "13.6", boot: vm.BootMacOS,
 			change: func(_ mac, s *hypervisor.Spec) { s.Hardware.Display = vm.Display{Width: 1024, Height: 768} },
 			want: []string{

@@ -183,14 +183,29 @@ func (b *builder) virtioGraphics() error {
 }
 
 func (b *builder) input() error {
-	var (
-		keyboard                vz.KeyboardConfiguration
-		pointer                 vz.PointingDeviceConfiguration
-		keyboardErr, pointerErr error
-	)
-	switch b.Input {
-	case plan.NoInput:
+	if len(b.Inputs) == 0 {
 		return nil
+	}
+	var (
+		keyboards []vz.KeyboardConfiguration
+		pointers  []vz.PointingDeviceConfiguration
+	)
+	for _, kind := range b.Inputs {
+		keyboard, pointer, err := newInput(kind)
+		if err != nil {
+			return err
+		}
+		keyboards = append(keyboards, keyboard)
+		pointers = append(pointers, pointer)
+	}
+	b.config.SetKeyboardsVirtualMachineConfiguration(keyboards)
+	b.config.SetPointingDevicesVirtualMachineConfiguration(pointers)
+	return nil
+}
+
+func newInput(kind plan.Input) (keyboard vz.KeyboardConfiguration, pointer vz.PointingDeviceConfiguration, err error) {
+	var keyboardErr, pointerErr error
+	switch kind {
 	case plan.MacInput:
 		keyboard, keyboardErr = vz.NewMacKeyboardConfiguration()
 		pointer, pointerErr = vz.NewMacTrackpadConfiguration()
@@ -198,12 +213,7 @@ func (b *builder) input() error {
 		keyboard, keyboardErr = vz.NewUSBKeyboardConfiguration()
 		pointer, pointerErr = vz.NewUSBScreenCoordinatePointingDeviceConfiguration()
 	}
-	if err := errors.Join(keyboardErr, pointerErr); err != nil {
-		return err
-	}
-	b.config.SetKeyboardsVirtualMachineConfiguration([]vz.KeyboardConfiguration{keyboard})
-	b.config.SetPointingDevicesVirtualMachineConfiguration([]vz.PointingDeviceConfiguration{pointer})
-	return nil
+	return keyboard, pointer, errors.Join(keyboardErr, pointerErr)
 }
 
 func (b *builder) sound() error {

@@ -27,7 +27,8 @@ type Plan struct {
 	Folders []Folder
 	// Screen is the zero value for a machine without a screen.
 	Screen vm.Display
-	Input  Input
+	// Inputs lists each kind of keyboard and pointer that the machine has.
+	Inputs []Input
 	// Entropy adds a random number device.
 	Entropy bool
 }
@@ -64,8 +65,7 @@ type Input int
 
 // The kinds of input.
 const (
-	NoInput Input = iota
-	USBInput
+	USBInput Input = iota
 	// MacInput, unlike USBInput, is known to survive a save and a restore.
 	MacInput
 )
@@ -87,11 +87,15 @@ func (h Host) Make(spec hypervisor.Spec) (Plan, error) {
 		// macOS does not come up properly without a screen.
 		plan.Screen = cmp.Or(plan.Screen, vm.MacDisplay())
 	}
+	macInput := mac && major(h.Release) >= macKeyboardSince
 	switch {
-	case mac && major(h.Release) >= macKeyboardSince:
-		plan.Input = MacInput
+	case macInput && spec.Hardware.Extras.VNC:
+		// The VNC server is known to work only where the USB devices are there too.
+		plan.Inputs = []Input{USBInput, MacInput}
+	case macInput:
+		plan.Inputs = []Input{MacInput}
 	case plan.Screen != vm.Display{}:
-		plan.Input = USBInput
+		plan.Inputs = []Input{USBInput}
 	}
 	for _, step := range []func() error{plan.boot, plan.network, plan.drives, plan.folders} {
 		if err := step(); err != nil {
@@ -106,8 +110,11 @@ func (h Host) Make(spec hypervisor.Spec) (Plan, error) {
 func checkIdentity(spec hypervisor.Spec) error {
 	magic := []byte("bplist")
 	if !bytes.HasPrefix(spec.Identity.Machine, magic) {
-		return errdefs.New(errdefs.Corrupt, "%s has no valid machine identifier", spec.Name).
-			WithHint("Give it a new one by cloning it while stopped: `mirage clone %s NEW` (vm_clone).", spec.Name)
+		err := errdefs.New(errdefs.Corrupt, "%s has no valid machine identifier", spec.Name)
+		if spec.Hardware.Boot == vm.BootMacOS {
+			return err.WithHint("Delete identity.machine from its vm.json to get a new one. macOS may then show Setup Assistant.")
+		}
+		return err.WithHint("Give it a new one by cloning it while stopped: `mirage clone %s NEW` (vm_clone).", spec.Name)
 	}
 	if spec.Hardware.Boot == vm.BootMacOS && !bytes.HasPrefix(spec.Identity.Model, magic) {
 		return errdefs.New(errdefs.Corrupt, "%s has no valid Mac hardware model", spec.Name).
