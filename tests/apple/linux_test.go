@@ -32,7 +32,7 @@ func linuxGuests(t *testing.T, m mac) {
 	expectPicture(t, picture, 800)
 
 	m.Sh("web", "echo remembered >/dev/shm/word; echo written >/word")
-	m.Run("clone", "web", "fork", "--start")
+	forkOverAnUnsteadyVsock(t, m)
 	expect(t, m.Sh("fork", "cat /dev/shm/word /word; hostname"), "remembered\nwritten\nfork")
 
 	exportWithoutOverlays(t, m)

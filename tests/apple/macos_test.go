@@ -113,7 +113,7 @@ func limitOfTwo(t *testing.T, m mac) {
 	if m.Run("start", "first"); !m.Info("first").Restored {
 		t.Error("the memory was lost")
 	}
-	m.Run("start", "fork") // boots beside it, with an identity of its own
+	m.Run("start", "fork") // boots beside it, from its disk
 }
 
 // provisioning follows prep on macOS 27 as far as the wait for SSH, which a guest
@@ -190,7 +190,9 @@ func macOSPath(t *testing.T, m mac) {
 		strings.TrimSpace(string(password)), "launchctl enable system/com.openssh.sshd", "-screenLock off", "idleTime")
 	screenThroughTheAgent(t, m)
 
-	expect(t, m.run("base", "--", "hostname").String(), "cold vz run-", "cannot run beside")
+	// A boot, which is also how a template is made, lasts until the desktop is there.
+	cold := m.run("base", "--", "hostname; cat /dev/shm/desktop || true")
+	expect(t, cold.String(), "cold vz run-", "cannot run beside", "logged in")
 	m.Run("suspend", "base")
 	expect(t, m.run("base", "--", "hostname").String(), "warm vz run-")
 	macOSLeavesTheHost(t, m)

@@ -13,8 +13,8 @@ import (
 var ErrRestoreLater = fmt.Errorf("%w for now", ErrRestore)
 
 // ErrIdentityInUse marks a start that was refused because a machine with the same
-// vm.Identity is running. A cold boot can take a new one.
-var ErrIdentityInUse = errors.New("a macOS guest cannot run beside another with its identity")
+// vm.Identity, MAC address included, is running. A cold boot can take a new address.
+var ErrIdentityInUse = errors.New("a macOS guest cannot run beside another that came from the same memory")
 
 // RosettaTag is the virtiofs tag under which a guest finds Rosetta.
 const RosettaTag = "rosetta"

@@ -184,7 +184,7 @@ func (h *Host) disksOf(ctx context.Context, source Source) (*store.Stage, vm.Bun
 	config := o.bundle.Config
 	bundle := vm.Bundle{
 		Config:   vm.Config{Hardware: config.Hardware, Agent: config.Agent, Init: config.Init, Process: config.Process},
-		Identity: vm.Identity{Model: o.bundle.Identity.Model},
+		Identity: o.bundle.Identity.OfDisk(),
 		Files:    vm.Files{Disk: o.bundle.Files.Disk, NVRAM: o.bundle.Files.NVRAM, Unsynced: o.bundle.Files.Unsynced},
 	}
 	bundle.Config.AgentPending = config.AgentPending

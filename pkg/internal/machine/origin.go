@@ -90,7 +90,7 @@ func (h *Host) instantiate(ctx context.Context, o origin, record store.Record) (
 		record.Memory, record.Identity = o.bundle.Memory, o.bundle.Identity
 	} else {
 		o = o.cold()
-		record.Identity = vm.Identity{Model: o.bundle.Identity.Model}
+		record.Identity = o.bundle.Identity.OfDisk()
 	}
 	record.Files = o.files()
 	record.Inherited = record.Config.Agent && record.Role != store.Helper && !o.bundle.Anonymous

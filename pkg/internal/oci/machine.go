@@ -1,6 +1,7 @@
 package oci
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"io"
@@ -24,7 +25,7 @@ const (
 
 	maxDisk   = 8 << 40
 	maxNVRAM  = 256 << 20
-	maxModel  = 64 << 10
+	maxModel  = 64 << 10 // for the machine identifier too
 	maxChunks = maxDisk/chunkSpan + 1
 )
 
@@ -45,16 +46,19 @@ type machineConfig struct {
 	Process  vm.Process `json:"process,omitzero"`
 	// Model is a Mac's hardware model, without which its system does not boot.
 	Model []byte `json:"model,omitempty"`
+	// Machine is a Mac's machine identifier, without which its system shows Setup Assistant.
+	Machine []byte `json:"machine_id,omitempty"`
 	// DiskSize is less than DiskMB for a disk that grows at its next start.
 	DiskSize  int64 `json:"disk_size"`
 	NVRAMSize int64 `json:"nvram_size,omitempty"`
 }
 
 func machineConfigOf(bundle vm.Bundle) machineConfig {
-	c := bundle.Config
+	c, identity := bundle.Config, bundle.Identity.OfDisk()
 	return machineConfig{
 		Format: machineFormat, OS: c.OS, Arch: c.Arch, Boot: c.Boot, CPUs: c.CPUs, MemoryMB: c.MemoryMB, DiskMB: c.DiskMB,
-		Display: c.Display.String(), Agent: c.Agent, Init: c.Init, Process: c.Process, Model: bundle.Identity.Model,
+		Display: c.Display.String(), Agent: c.Agent, Init: c.Init, Process: c.Process,
+		Model: identity.Model, Machine: identity.Machine,
 	}
 }
 
@@ -82,6 +86,7 @@ func (m *machineConfig) bundle() (vm.Bundle, error) {
 		{"display", displayErr == nil},
 		{"init", CheckInit(m.Init) == nil},
 		{"model", len(m.Model) <= maxModel},
+		{"machine_id", len(m.Machine) == 0 || m.Boot == vm.BootMacOS && isIdentifier(m.Machine)},
 		{"disk_size", m.DiskSize > 0 && m.DiskSize <= maxDisk && m.DiskSize%512 == 0},
 		{"nvram_size", m.NVRAMSize >= 0 && m.NVRAMSize <= maxNVRAM},
 	} {
@@ -95,8 +100,13 @@ func (m *machineConfig) bundle() (vm.Bundle, error) {
 			Hardware: vm.Hardware{OS: m.OS, Arch: m.Arch, Boot: m.Boot, CPUs: m.CPUs, MemoryMB: m.MemoryMB, DiskMB: diskMB, Display: display},
 			Agent:    m.Agent, Init: m.Init, Process: m.Process,
 		},
-		Identity: vm.Identity{Model: m.Model},
+		Identity: vm.Identity{Model: m.Model, Machine: m.Machine},
 	}, nil
+}
+
+// isIdentifier reports whether data can be a machine identifier, which is a binary property list.
+func isIdentifier(data []byte) bool {
+	return len(data) <= maxModel && bytes.HasPrefix(data, []byte("bplist"))
 }
 
 // OpenMachine opens the file of an exported VM. Unlike OpenArchive it writes

@@ -31,7 +31,7 @@ func mac(dir string) vm.Bundle {
 		Config: vm.Config{Agent: true, Hardware: vm.Hardware{
 			OS: vm.MacOS, Arch: vm.ARM64, Boot: vm.BootMacOS, CPUs: 4, MemoryMB: 8192, DiskMB: 96 << 10, Display: vm.Display{Width: 1280, Height: 800},
 		}},
-		Identity: vm.Identity{Model: []byte("model")},
+		Identity: vm.Identity{Model: []byte("model"), Machine: []byte("bplist00identifier")},
 		Files:    vm.Files{Disk: "disk.raw", NVRAM: "aux.nvram"},
 	}
 	file := must(os.Create(filepath.Join(dir, "disk.raw")))
@@ -178,6 +178,7 @@ func block(offset int64, data []byte) []byte {
 }
 
 func TestForgedMachines(t *testing.T) {
+	const aMac = `,"os":"macos","boot":"macos","architecture":"arm64","model":"bW9kZWw=","nvram_size":1`
 	t.Run("what has no place is dropped", func(t *testing.T) {
 		overlay := filepath.Join(t.TempDir(), "overlay.qcow2")
 		check(disk.NewOverlay(overlay, fileOf(t, []byte("a file of the host")), 1<<20))
@@ -198,6 +199,7 @@ func TestForgedMachines(t *testing.T) {
 		"kernel arguments":    {`,"init":"/bin/sh x=y"`, nil, errdefs.Corrupt, "init"},
 		"an endless disk":     {`,"disk_size":9000000000000000`, nil, errdefs.Corrupt, "disk_size"},
 		"a Mac with no model": {`,"os":"macos","boot":"macos"`, nil, errdefs.Corrupt, "boot"},
+		"a false identifier":  {aMac + `,"machine_id":"bm9pc2U="`, nil, errdefs.Corrupt, "machine_id"},
 		"a block beyond":      {"", block(1<<40, nil), errdefs.Corrupt, "out of place"},
 		"a block before":      {"", block(-65536, nil), errdefs.Corrupt, "out of place"},
 		"a block again":       {"", append(block(0, nil), block(0, nil)...), errdefs.Corrupt, "out of place"},

@@ -36,8 +36,10 @@ func shownIdentity(record store.Record) vm.Identity {
 	return record.Identity
 }
 
-func ownMAC(record store.Record) string {
-	own := sha256.Sum256([]byte(record.ID))
+func ownMAC(record store.Record) string { return macFrom(record.ID) }
+
+func macFrom(seed string) string {
+	own := sha256.Sum256([]byte(seed))
 	own[0] = own[0]&^1 | 2 // unicast, locally administered
 	return net.HardwareAddr(own[:6]).String()
 }

@@ -18,8 +18,8 @@ import (
 // hypervisorStartTime leaves room to read a large memory back from a slow disk.
 const hypervisorStartTime = 10 * time.Minute
 
-// bootCold boots from the disk. A clone that has kept its source's identity for
-// the sake of a memory takes one of its own if the source is running.
+// bootCold boots from the disk. A macOS fork has its source's MAC address for the sake
+// of their memory, so whichever of the two boots beside the other takes a new one.
 func (s *Supervisor) bootCold(notices []string) error {
 	if err := s.renewInitrd(); err != nil {
 		notices = append(notices, keptAgentNotice(err))
@@ -28,7 +28,7 @@ func (s *Supervisor) bootCold(notices []string) error {
 	if !errors.Is(err, hypervisor.ErrIdentityInUse) {
 		return err
 	}
-	if err := s.update(func(r *store.Record) { r.Identity = vm.Identity{Model: r.Identity.Model} }); err != nil {
+	if err := s.update(func(r *store.Record) { r.Identity.MAC = macFrom(vm.NewID()) }); err != nil {
 		return err
 	}
 	return s.startMachine(nil, notices)

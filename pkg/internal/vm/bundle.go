@@ -15,14 +15,23 @@ type Bundle struct {
 	Anonymous bool `json:"anonymous,omitempty"`
 }
 
-// Identity is what a restore must keep and a cold clone must renew.
+// Identity is what a restore must keep.
 type Identity struct {
 	MAC string `json:"mac,omitempty"`
 	// Machine is the hypervisor's opaque machine identifier, if it has one.
 	Machine []byte `json:"machine,omitempty"`
-	// Model is the Mac hardware model. It belongs to the installed system, so
-	// cold clones keep it too.
+	// Model is the Mac hardware model.
 	Model []byte `json:"model,omitempty"`
+}
+
+// OfDisk returns the part that belongs to the installed system, which every copy of its disk
+// keeps. Only macOS has one: it does not boot on another model, and from 26.4 on it shows
+// Setup Assistant on another machine.
+func (i Identity) OfDisk() Identity {
+	if len(i.Model) == 0 {
+		return Identity{}
+	}
+	return Identity{Machine: i.Machine, Model: i.Model}
 }
 
 // Files names a bundle's files, relative to its folder. A name stands for one

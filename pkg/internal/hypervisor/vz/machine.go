@@ -71,8 +71,9 @@ func newMachine(host plan.Host, planned plan.Plan) (*machine, error) {
 	return m, nil
 }
 
-// claimSlot lists a macOS guest. Apple leaves the behaviour of two that run with
-// one identifier undefined, so the second is refused.
+// claimSlot lists a macOS guest. Apple calls two that run with one identifier undefined.
+// That is common practice for copies of a disk, but untried for forks of one memory, so
+// the second of those is refused.
 func (m *machine) claimSlot() error {
 	if m.plan.Hardware.Boot != vm.BootMacOS {
 		return nil
@@ -81,11 +82,12 @@ func (m *machine) claimSlot() error {
 	if err != nil {
 		return err
 	}
-	release, err := table.Claim(m.plan.Name, m.plan.Identity.Machine)
+	key := slots.Key{Machine: m.plan.Identity.Machine, MAC: m.plan.Identity.MAC, Bridge: m.plan.Bridge}
+	release, err := table.Claim(m.plan.Name, key)
 	switch {
 	case errors.Is(err, slots.ErrTaken) && m.plan.Restore != nil:
 		return errdefs.New(errdefs.WrongState, "%w: %w", hypervisor.ErrRestoreLater, hypervisor.ErrIdentityInUse).
-			WithHint("Stop or suspend the other one. Or drop this one's memory with `mirage stop %s` (vm_stop), and it boots with an identity of its own.", m.plan.Name)
+			WithHint("Stop or suspend the other one. Or drop this one's memory with `mirage stop --force %s` (vm_stop with force), and it boots from its disk.", m.plan.Name)
 	case errors.Is(err, slots.ErrTaken):
 		return errdefs.New(errdefs.WrongState, "%w", hypervisor.ErrIdentityInUse).WithHint("Stop the other one first.")
 	case err != nil:
@@ -304,7 +306,7 @@ func (m *machine) canSave() error {
 	}
 	if ok, err := m.config.ValidateSaveRestoreSupport(); !ok {
 		return errdefs.New(errdefs.Unsupported, "this macOS cannot save the memory of a VM with these devices: %v", explain(err)).
-			WithHint("Stop the VM to snapshot its disk alone, or turn off audio, microphone and display with `mirage set` (vm_configure).")
+			WithHint("Stop the VM to snapshot its disk alone, or turn off audio, microphone, VNC and display with `mirage set` (vm_configure).")
 	}
 	return nil
 }

@@ -86,6 +86,8 @@ func TestAMacForkDoesNotRunBesideItsSource(t *testing.T) {
 	if err := m.refuse(cold, errdefs.WrongState, "cannot run beside"); !errors.Is(err, hypervisor.ErrIdentityInUse) {
 		t.Errorf("got %v, want ErrIdentityInUse", err)
 	}
+	cold.Identity.MAC = "02:00:00:00:00:02"
+	m.stop(m.start(cold)) // the machine identifier alone is no obstacle
 	m.stop(source)
 	m.start(fork)
 }

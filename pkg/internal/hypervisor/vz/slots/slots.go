@@ -8,6 +8,7 @@ import (
 	"crypto/sha256"
 	"encoding/hex"
 	"errors"
+	"fmt"
 	"os"
 	"path/filepath"
 	"slices"
@@ -15,11 +16,25 @@ import (
 	"github.com/mirage/mirage/pkg/internal/hostfs"
 )
 
-// ErrTaken says that a guest with the same machine identifier is running.
+// ErrTaken says that a guest with the same Key is running.
 var ErrTaken = errors.New("a guest of the same identity is running")
 
+// Key is what two running guests must not have in common. Every copy of a disk has the same
+// machine identifier, and only the forks of one memory have the same MAC address too.
+type Key struct {
+	Machine []byte
+	MAC     string
+	// Bridge tells a guest on a bridge, which cannot be forked, from its earlier forks.
+	Bridge string
+}
+
+func (k Key) fileName() string {
+	sum := sha256.Sum256(fmt.Appendf(nil, "%x %s %s", k.Machine, k.MAC, k.Bridge))
+	return hex.EncodeToString(sum[:12])
+}
+
 // Table is a folder with one locked file for each running guest, named after
-// its machine identifier. A guest whose process dies is no longer listed.
+// its Key. A guest whose process dies is no longer listed.
 type Table string
 
 // OfUser returns the current user's table.
@@ -29,15 +44,14 @@ func OfUser() (Table, error) {
 }
 
 // Claim lists a guest until release is called.
-func (t Table) Claim(name string, machineID []byte) (release func(), err error) {
+func (t Table) Claim(name string, key Key) (release func(), err error) {
 	unlock, err := t.lock()
 	if err != nil {
 		return nil, err
 	}
 	defer unlock()
 	t.sweep()
-	sum := sha256.Sum256(machineID)
-	file, err := hostfs.TryLock(filepath.Join(string(t), hex.EncodeToString(sum[:12])))
+	file, err := hostfs.TryLock(filepath.Join(string(t), key.fileName()))
 	if errors.Is(err, hostfs.ErrLocked) {
 		return nil, ErrTaken
 	} else if err != nil {
