@@ -73,8 +73,8 @@ func TestOnAPretendedMac(t *testing.T) {
 	t.Run("Linux guests", func(t *testing.T) { linuxGuests(t, newMac(t, bin)) })
 	t.Run("arm64 over a real vsock", func(t *testing.T) { arm64Guest(t, newMac(t, bin)) })
 	t.Run("installing", func(t *testing.T) { installing(t, newMac(t, bin)) })
-	t.Run("copies of macOS", func(t *testing.T) { copiesOfMacOS(t, newMac(t, bin)) })
 	t.Run("the limit of two", func(t *testing.T) { limitOfTwo(t, newMac(t, bin)) })
+	t.Run("copies of macOS", func(t *testing.T) { copiesOfMacOS(t, newMac(t, bin)) })
 	t.Run("provisioning", func(t *testing.T) { provisioning(t, newMac(t, bin)) })
 	t.Run("the macOS path", func(t *testing.T) { macOSPath(t, newMac(t, bin)) })
 }

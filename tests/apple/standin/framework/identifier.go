@@ -11,8 +11,8 @@ import (
 )
 
 // noticeNewIdentifier does what a guest does from macOS 26.4 on. When it boots with
-// another machine identifier than the last time, it shows Setup Assistant, which is a
-// note here. The guest's memory of the identifier is in its auxiliary storage.
+// another machine identifier than the last time, it shows Setup Assistant, which here
+// is the note setup-assistant. The guest keeps the identifier in its auxiliary storage.
 func (m *Machine) noticeNewIdentifier() {
 	if !m.config.isMac() {
 		return

@@ -78,8 +78,8 @@ func (h Host) Probe(hardware vm.Hardware) (hypervisor.Host, error) {
 	return hypervisor.Host{
 		Driver:      "vz",
 		Accelerator: "vz",
-		Notices:     notices(hardware),
 		Fingerprint: fmt.Sprintf("vz %s layout %d", h.Build, layout),
+		Notices:     notices(hardware),
 		MTU:         1500,
 	}, nil
 }
