@@ -37,8 +37,8 @@ func dialectOf(desktopName string) dialect {
 		// seconds, until there is input. Releasing a key that does not exist counts.
 		return dialect{mergesRequests: true, nudge: keyMessage(voidSymbol, false), queuesKeys: true, scalesPointer: true}
 	}
-	// Apple's server, as other clients of it describe it. They disagree on
-	// Command: some send Super_L for it, and Alt_L for Option.
+	// Apple's server, as other clients use it. It takes Alt_L for Command, which is
+	// how Tart's images are built, and Meta_L for Option.
 	return dialect{sleeps: true, keysyms: map[screen.Key]uint32{screen.Super: altLeft, screen.Alt: metaLeft}}
 }
 
