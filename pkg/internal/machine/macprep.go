@@ -117,6 +117,9 @@ func (p *macPrep) provision(ctx context.Context) error {
 			return err
 		}
 		defer system.Close()
+		if err := system.AwaitProvisioning(ctx); err != nil {
+			return err
+		}
 		if err := system.InstallAgent(ctx, p.agent); err != nil {
 			return err
 		}

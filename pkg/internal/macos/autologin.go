@@ -2,9 +2,12 @@ package macos
 
 import (
 	"context"
+	"errors"
 	"maps"
 	"path"
 	"time"
+
+	"go.uber.org/zap"
 
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/hypervisor"
@@ -26,7 +29,7 @@ func (g Guest) EnableAutologin(ctx context.Context, account hypervisor.Account) 
 	if err := g.write(ctx, file{"/private/etc/kcpassword", 0o600, kcpassword(account.Password)}); err != nil {
 		return err
 	}
-	err = g.editPreferences(ctx, "", "/Library/Preferences/com.apple.loginwindow", func(values preferences) {
+	err = g.editPreferences(ctx, domain{name: "/Library/Preferences/com.apple.loginwindow"}, func(values preferences) {
 		values["autoLoginUser"], values["autoLoginUserScreenLocked"] = account.Name, false
 		if info, ok := values["AccountInfo"].(preferences); ok {
 			delete(info, "FirstLogins")
@@ -35,15 +38,26 @@ func (g Guest) EnableAutologin(ctx context.Context, account hypervisor.Account) 
 	if err != nil {
 		return err
 	}
-	// These are not -currentHost, since every clone is another host.
-	for domain, values := range map[string]preferences{
-		"com.apple.SetupAssistant": setupSeen(release, build),
-		"com.apple.loginwindow":    {"MiniBuddyLaunch": false, "TALLogoutSavesState": false},
-		"com.apple.screensaver":    {"idleTime": 0, "askForPassword": 0},
+	for domain, values := range map[domain]preferences{
+		{user: account.Name, name: "com.apple.SetupAssistant"}: setupSeen(release, build),
+		{user: account.Name, name: "com.apple.loginwindow"}:    {"MiniBuddyLaunch": false, "TALLogoutSavesState": false},
+		// The screen saver reads the preferences of this host. The user's plain ones
+		// are for a copy that gets another machine identifier.
+		{user: account.Name, name: "com.apple.screensaver", currentHost: true}: {"idleTime": 0},
+		{user: account.Name, name: "com.apple.screensaver"}:                    {"idleTime": 0, "askForPassword": 0},
+		// Software Update asks at the first login unless it has an answer.
+		{name: "/Library/Preferences/com.apple.SoftwareUpdate"}: {"AutomaticDownload": false},
 	} {
-		if err := g.setPreferences(ctx, account.Name, domain, values); err != nil {
+		if err := g.setPreferences(ctx, domain, values); err != nil {
 			return err
 		}
+	}
+	// This answers the question about analytics. Some releases protect the file, and
+	// the screen is marked as seen anyway, so a refusal is no reason to stop.
+	analytics := domain{name: "/Library/Application Support/CrashReporter/DiagnosticMessagesHistory"}
+	err = g.setPreferences(ctx, analytics, preferences{"AutoSubmit": false})
+	if err != nil && !errors.Is(err, errFailed) {
+		return err
 	}
 	return g.StayAwake(ctx)
 }
@@ -61,9 +75,14 @@ func (g Guest) FinishAutologin(ctx context.Context, account hypervisor.Account) 
 	if err != nil {
 		return err
 	}
+	// Without this grant the desktop still works, and osascript asks for consent.
+	if err := g.grantAppleEvents(ctx); err != nil {
+		zap.L().Warn("the agent was not granted Apple events", zap.Error(err))
+	}
 	// From macOS 15 on, a dialog interrupts screen recording once this date has passed.
 	approvals := path.Join("/Users", account.Name, "Library/Group Containers/group.com.apple.replayd/ScreenCaptureApprovals")
-	return g.setPreferences(ctx, account.Name, approvals, preferences{agentPath: time.Date(2999, 1, 1, 0, 0, 0, 0, time.UTC)})
+	never := time.Date(2999, 1, 1, 0, 0, 0, 0, time.UTC)
+	return g.setPreferences(ctx, domain{user: account.Name, name: approvals}, preferences{agentPath: never})
 }
 
 // LoggedIn reports whether the account has the screen.
@@ -87,22 +106,28 @@ func (g Guest) awaitDesktop(ctx context.Context, account hypervisor.Account) err
 	}
 }
 
-func (g Guest) setPreferences(ctx context.Context, user, domain string, wanted preferences) error {
-	return g.editPreferences(ctx, user, domain, func(values preferences) { maps.Copy(values, wanted) })
+func (g Guest) setPreferences(ctx context.Context, domain domain, wanted preferences) error {
+	return g.editPreferences(ctx, domain, func(values preferences) { maps.Copy(values, wanted) })
 }
 
 // setupSeen marks the screens that follow a first login as done.
 func setupSeen(release, build string) preferences {
 	values := preferences{
-		"LastSeenCloudProductVersion":       release,
-		"LastSeenBuddyBuildVersion":         build,
-		"LastPreLoginTasksPerformedVersion": release,
-		"LastPreLoginTasksPerformedBuild":   build,
-		"MiniBuddyLaunchReason":             0,
+		"LastSeenCloudProductVersion":             release,
+		"LastSeenAgeRangeSelectionProductVersion": release,
+		"LastSeenDiagnosticsProductVersion":       release,
+		"LastSeenBuddyBuildVersion":               build,
+		"LastPreLoginTasksPerformedVersion":       release,
+		"LastPreLoginTasksPerformedBuild":         build,
+		"MiniBuddyLaunchReason":                   0,
+		"MiniBuddyShouldLaunchToResumeSetup":      false,
+		"SkipExpressSettingsUpdating":             true,
+		"SkipFirstLoginOptimization":              true,
 	}
 	for _, screen := range []string{
 		"Accessibility", "ActivationLock", "AppStore", "AppearanceSetup", "ApplePaySetup", "CloudSetup", "LockdownMode", "Privacy",
-		"ScreenTime", "SiriSetup", "SyncSetup", "SyncSetup2", "TermsOfAddress", "TouchIDSetup", "TrueTone", "iCloudLoginForStorageServices",
+		"ScreenTime", "SetupSequence", "SiriSetup", "SyncSetup", "SyncSetup2",
+		"TermsOfAddress", "TouchIDSetup", "TrueTone", "iCloudLoginForStorageServices",
 	} {
 		values["DidSee"+screen] = true
 	}

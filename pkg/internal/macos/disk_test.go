@@ -76,7 +76,7 @@ func TestGrantPrivacy(t *testing.T) {
 	signature, err := codesign.Read(agent)
 	m.must(err)
 	want := "kTCCServiceCamera|com.example|0|2|2||0"
-	for _, service := range []string{"Accessibility", "PostEvent", "ScreenCapture", "SystemPolicyAllFiles"} {
+	for _, service := range []string{"Accessibility", "AppleEvents", "PostEvent", "ScreenCapture", "SystemPolicyAllFiles"} {
 		want += fmt.Sprintf("\nkTCCService%s|/usr/local/libexec/mirage-guest|1|2|4|FADE0C0000000028000000010000000800000014%X|1", service, signature.Hash)
 	}
 	got := m.output("sqlite3", database, "SELECT service, client, client_type, auth_value, auth_reason, hex(csreq), last_reminded > 0 FROM access ORDER BY client DESC, service")

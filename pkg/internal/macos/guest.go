@@ -78,26 +78,45 @@ func (g Guest) write(ctx context.Context, f file) error {
 // preferences is a property list, whose values may be of any type.
 type preferences = map[string]any
 
+// domain names one set of preferences.
+type domain struct {
+	// user is root when empty.
+	user string
+	// name is an identifier, or the path of a file without its ".plist".
+	name string
+	// currentHost picks the set that holds only on this hardware.
+	currentHost bool
+}
+
+// defaults returns the command that exports or imports the domain.
+func (d domain) defaults(verb string, stdin []byte) Command {
+	argv := []string{"defaults"}
+	if d.currentHost {
+		argv = append(argv, "-currentHost")
+	}
+	return Command{User: d.user, Argv: append(argv, verb, d.name, "-"), Stdin: stdin}
+}
+
 // editPreferences goes through the defaults command, because macOS caches
 // preferences and may ignore a file that changes behind its back.
-func (g Guest) editPreferences(ctx context.Context, user, domain string, edit func(preferences)) error {
-	exported, err := g.run(ctx, Command{User: user, Argv: []string{"defaults", "export", domain, "-"}})
+func (g Guest) editPreferences(ctx context.Context, domain domain, edit func(preferences)) error {
+	exported, err := g.run(ctx, domain.defaults("export", nil))
 	if err != nil {
 		return err
 	}
 	values := preferences{}
 	// Only XML, whose nesting the size bounds, is taken from a guest.
 	if exported != "" && !strings.HasPrefix(exported, "<?xml") {
-		return errdefs.New(errdefs.Corrupt, "the guest's preferences %s are not an XML property list", domain)
+		return errdefs.New(errdefs.Corrupt, "the guest's preferences %s are not an XML property list", domain.name)
 	}
 	if _, err := plist.Unmarshal([]byte(exported), &values); err != nil {
-		return errdefs.New(errdefs.Corrupt, "the guest's preferences %s: %s", domain, wire.Printable(err.Error()))
+		return errdefs.New(errdefs.Corrupt, "the guest's preferences %s: %s", domain.name, wire.Printable(err.Error()))
 	}
 	edit(values)
 	edited, err := plist.Marshal(values, plist.XMLFormat)
 	if err != nil {
 		return err
 	}
-	_, err = g.run(ctx, Command{User: user, Argv: []string{"defaults", "import", domain, "-"}, Stdin: edited})
+	_, err = g.run(ctx, domain.defaults("import", edited))
 	return err
 }

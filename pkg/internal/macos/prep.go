@@ -10,9 +10,27 @@ import (
 )
 
 const (
-	accountTries = 10
-	pollInterval = 2 * time.Second
+	accountTries        = 10
+	pollInterval        = 2 * time.Second
+	provisioningTimeout = 2 * time.Minute
 )
+
+// AwaitProvisioning waits until macOS has finished setting up a provisioned guest.
+// SSH may answer before that, and a guest that is shut down then could come back
+// to Setup Assistant.
+func (g Guest) AwaitProvisioning(ctx context.Context) error {
+	deadline := time.Now().Add(provisioningTimeout)
+	for time.Now().Before(deadline) {
+		_, err := g.root(ctx, "stat", "/private/var/db/.AppleSetupDone")
+		if !errors.Is(err, errFailed) {
+			return err
+		}
+		if err := pause(ctx, pollInterval); err != nil {
+			return err
+		}
+	}
+	return errdefs.New(errdefs.Timeout, "macOS did not finish setting itself up in %s", provisioningTimeout)
+}
 
 // InstallAgent puts the agent at hostPath in the guest, or in the place of an
 // older one. It runs from the next boot on.

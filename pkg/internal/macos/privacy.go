@@ -2,6 +2,7 @@ package macos
 
 import (
 	"context"
+	"encoding/hex"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -9,19 +10,45 @@ import (
 	"path/filepath"
 	"strings"
 
+	"go.uber.org/zap"
+
 	"github.com/mirage/mirage/pkg/internal/errdefs"
+	"github.com/mirage/mirage/pkg/internal/macos/account"
 	"github.com/mirage/mirage/pkg/internal/macos/codesign"
 )
 
 const (
-	privacyDatabase = "Library/Application Support/com.apple.TCC/TCC.db"
-	maxDatabase     = 64 << 20
+	privacyDatabase     = "Library/Application Support/com.apple.TCC/TCC.db"
+	userPrivacyDatabase = "Users/" + account.Name + "/" + privacyDatabase
+	maxDatabase         = 64 << 20
+)
+
+// permission is one thing for which macOS would ask in a dialog.
+type permission struct {
+	service string
+	// app is the bundle id of the app that Apple events may control.
+	app string
+}
+
+// systemEvents is the app through which osascript drives windows and menus. macOS
+// grants Apple events for each app and each user.
+var systemEvents = permission{service: "AppleEvents", app: "com.apple.systemevents"}
+
+var (
+	systemGrants = []permission{
+		{service: "ScreenCapture"},
+		{service: "Accessibility"},
+		{service: "PostEvent"},
+		{service: "SystemPolicyAllFiles"},
+		systemEvents,
+	}
+	userGrants = []permission{systemEvents}
 )
 
 // GrantPrivacy edits the raw disk of a stopped guest, so that the agent and its
-// commands may record the screen, send input and read every folder without a
-// dialog. The grant names this build of the agent. The guest must have booted
-// once, which makes the database. It needs no sudo.
+// commands may record the screen, send input, control System Events and read every
+// folder without a dialog. The grant names this build of the agent. The guest must
+// have booted once, which makes the database. It needs no sudo.
 func GrantPrivacy(ctx context.Context, disk, agent string) error {
 	signature, err := codesign.Read(agent)
 	if err != nil {
@@ -32,9 +59,49 @@ func GrantPrivacy(ctx context.Context, disk, agent string) error {
 	})
 }
 
-// grant works on a copy of the database, where sqlite3 can follow no link of the
-// guest's, and writes it back in place, which keeps its owner.
+// grant writes the agent's rows into the system's database and the administrator's.
 func grant(ctx context.Context, root *os.Root, requirement []byte) error {
+	if err := grantIn(ctx, root, privacyDatabase, systemGrants, requirement); err != nil {
+		return err
+	}
+	// A user's database is missing before the first login, and grantAppleEvents then
+	// fills it. Whatever else is wrong with it costs only a dialog.
+	if err := grantIn(ctx, root, userPrivacyDatabase, userGrants, requirement); err != nil {
+		zap.L().Info("the agent was not granted Apple events", zap.Error(err))
+	}
+	return context.Cause(ctx)
+}
+
+// grantAppleEvents copies the agent's grant into the database that the administrator's
+// first login makes. The agent may write there because it has full disk access.
+func (g Guest) grantAppleEvents(ctx context.Context) error {
+	query := fmt.Sprintf("SELECT hex(csreq) FROM access WHERE client = '%s' LIMIT 1", agentPath)
+	granted, err := g.root(ctx, "sqlite3", "file:/"+privacyDatabase+"?mode=ro", query)
+	if err != nil {
+		return err
+	}
+	requirement, err := hex.DecodeString(granted)
+	if err != nil || len(requirement) == 0 {
+		return errors.New("the agent has no grants to copy")
+	}
+	// The database comes a little after the desktop. With mode=rw, sqlite3 does not
+	// make an empty one of root's in its place.
+	const tries = 5
+	database := "file:/" + userPrivacyDatabase + "?mode=rw"
+	for try := 1; ; try++ {
+		_, err := g.root(ctx, "sqlite3", database, grantStatements(userGrants, requirement, false))
+		if try == tries || !errors.Is(err, errFailed) {
+			return err
+		}
+		if err := pause(ctx, pollInterval); err != nil {
+			return err
+		}
+	}
+}
+
+// grantIn works on a copy of a database, where sqlite3 can follow no link of the
+// guest's, and writes it back in place, which keeps its owner.
+func grantIn(ctx context.Context, root *os.Root, name string, grants []permission, requirement []byte) error {
 	dir, err := os.MkdirTemp("", "mirage-privacy-")
 	if err != nil {
 		return err
@@ -43,7 +110,7 @@ func grant(ctx context.Context, root *os.Root, requirement []byte) error {
 	database := filepath.Join(dir, "TCC.db")
 	var copied []string
 	for _, suffix := range []string{"", "-wal", "-journal"} {
-		switch err := copyOut(root, privacyDatabase+suffix, database+suffix); {
+		switch err := copyOut(root, name+suffix, database+suffix); {
 		case err == nil:
 			copied = append(copied, suffix)
 		case !errors.Is(err, fs.ErrNotExist):
@@ -55,9 +122,9 @@ func grant(ctx context.Context, root *os.Root, requirement []byte) error {
 		return err
 	}
 	if !strings.Contains(columns, "auth_value") {
-		return errdefs.New(errdefs.Unsupported, "the guest has no privacy database of a known form at /%s", privacyDatabase)
+		return errdefs.New(errdefs.Unsupported, "the guest has no privacy database of a known form at /%s", name)
 	}
-	if _, err := sqlite(ctx, database, grantStatements(requirement, strings.Contains(columns, "last_reminded"))); err != nil {
+	if _, err := sqlite(ctx, database, grantStatements(grants, requirement, strings.Contains(columns, "last_reminded"))); err != nil {
 		return err
 	}
 	content, err := os.ReadFile(database)
@@ -65,7 +132,7 @@ func grant(ctx context.Context, root *os.Root, requirement []byte) error {
 		return err
 	}
 	for _, suffix := range copied {
-		if err := root.WriteFile(privacyDatabase+suffix, content, 0o644); err != nil {
+		if err := root.WriteFile(name+suffix, content, 0o644); err != nil {
 			return err
 		}
 		content = nil // the database now holds all that its journals did
@@ -92,12 +159,18 @@ func copyOut(root *os.Root, name, to string) error {
 }
 
 // grantStatements writes the rows that a click on Allow would.
-func grantStatements(requirement []byte, reminders bool) string {
-	const byPath, allowed, setBySystem = 1, 2, 4
+func grantStatements(grants []permission, requirement []byte, reminders bool) string {
+	const byPath, allowed, setBySystem, byBundleID = 1, 2, 4, 0
 	var sql strings.Builder
-	for _, service := range []string{"ScreenCapture", "Accessibility", "PostEvent", "SystemPolicyAllFiles"} {
-		fmt.Fprintf(&sql, "INSERT OR REPLACE INTO access (service, client, client_type, auth_value, auth_reason, auth_version, csreq, flags) "+
-			"VALUES ('kTCCService%s', '%s', %d, %d, %d, 1, X'%x', 0);\n", service, agentPath, byPath, allowed, setBySystem, requirement)
+	for _, grant := range grants {
+		columns := "service, client, client_type, auth_value, auth_reason, auth_version, csreq, flags"
+		values := fmt.Sprintf("'kTCCService%s', '%s', %d, %d, %d, 1, X'%x', 0",
+			grant.service, agentPath, byPath, allowed, setBySystem, requirement)
+		if grant.app != "" {
+			columns += ", indirect_object_identifier_type, indirect_object_identifier"
+			values += fmt.Sprintf(", %d, '%s'", byBundleID, grant.app)
+		}
+		fmt.Fprintf(&sql, "INSERT OR REPLACE INTO access (%s) VALUES (%s);\n", columns, values)
 	}
 	if reminders {
 		fmt.Fprintf(&sql, "UPDATE access SET last_reminded = strftime('%%s', 'now') WHERE client = '%s';\n", agentPath)

@@ -24,14 +24,29 @@ func (m Mac) MakeVolume() {
 	} {
 		must(os.MkdirAll(filepath.Join(m.Volume(), dir), 0o755))
 	}
+	m.makePrivacyDatabase(PrivacyDatabase)
+}
+
+// UserPrivacyDatabase has the grants that TCC keeps for each user, such as those
+// for Apple events. It is missing until the user has logged in.
+const UserPrivacyDatabase = "Users/admin/" + PrivacyDatabase
+
+// LogIn leaves on the volume what the administrator's first login does.
+func (m Mac) LogIn() {
+	must(os.MkdirAll(filepath.Join(m.Volume(), filepath.Dir(UserPrivacyDatabase)), 0o755))
+	m.makePrivacyDatabase(UserPrivacyDatabase)
+}
+
+func (m Mac) makePrivacyDatabase(name string) {
 	const schema = `
 		CREATE TABLE access (
 			service TEXT NOT NULL, client TEXT NOT NULL, client_type INTEGER NOT NULL,
 			auth_value INTEGER NOT NULL, auth_reason INTEGER NOT NULL, auth_version INTEGER NOT NULL, csreq BLOB,
+			indirect_object_identifier_type INTEGER,
 			indirect_object_identifier TEXT NOT NULL DEFAULT 'UNUSED', flags INTEGER, last_reminded INTEGER NOT NULL DEFAULT 0,
 			PRIMARY KEY (service, client, client_type, indirect_object_identifier));
-		INSERT INTO access VALUES ('kTCCServiceCamera', 'com.example', 0, 2, 2, 1, NULL, 'UNUSED', 0, 0);`
-	if output, err := exec.CommandContext(context.Background(), "sqlite3", filepath.Join(m.Volume(), PrivacyDatabase), schema).CombinedOutput(); err != nil {
+		INSERT INTO access VALUES ('kTCCServiceCamera', 'com.example', 0, 2, 2, 1, NULL, NULL, 'UNUSED', 0, 0);`
+	if output, err := exec.CommandContext(context.Background(), "sqlite3", filepath.Join(m.Volume(), name), schema).CombinedOutput(); err != nil {
 		panic(fmt.Sprintf("sqlite3: %v: %s", err, output))
 	}
 }
