@@ -19,6 +19,20 @@ type progressBar struct {
 	mu    sync.Mutex
 	named map[string]bool
 	drawn bool
+	// warned is the warning that was last shown.
+	warned string
+}
+
+// warn shows a warning once, on a line that stays. The caller holds mu.
+func (p *progressBar) warn(warning string) {
+	if warning == "" || warning == p.warned {
+		return
+	}
+	p.warned = warning
+	if p.drawn {
+		fmt.Fprint(os.Stderr, "\r\x1b[K")
+	}
+	fmt.Fprintln(os.Stderr, "mirage:", escape.Line(warning))
 }
 
 func (a *app) showProgress(event progress.Event) {
@@ -33,6 +47,7 @@ func (a *app) showProgress(event progress.Event) {
 	p, step := &a.progress, escape.Line(event.Step)
 	p.mu.Lock()
 	defer p.mu.Unlock()
+	p.warn(event.Warning)
 	if columns, _, err := term.GetSize(int(os.Stderr.Fd())); err == nil {
 		line := []rune(step + "  " + gauge(event))
 		fmt.Fprintf(os.Stderr, "\r%s\x1b[K", string(line[:min(len(line), max(columns-1, 40))]))

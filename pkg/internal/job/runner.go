@@ -85,6 +85,9 @@ func (j *Job) answerEarly() (op.Result, bool) {
 	}
 	next := "Follow it with job_get (`mirage job get " + j.record.ID + "`), or end it with job_cancel."
 	if step := j.record.Progress; step != nil && !step.Finished {
+		if step.Warning != "" {
+			next = step.Warning + " " + next
+		}
 		next = step.Step + ". " + next
 	}
 	answer, err := op.NewResult(op.Pending{Job: j.record.ID, Running: true, Next: next})

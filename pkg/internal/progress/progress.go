@@ -15,6 +15,8 @@ type Event struct {
 	Done     int64 `json:"done,omitempty" desc:"Bytes handled so far."`
 	Total    int64 `json:"total,omitempty" desc:"Bytes in all, when known."`
 	Finished bool  `json:"finished,omitempty" desc:"Whether the step has ended."`
+	// Warning comes from WithWarning.
+	Warning string `json:"warning,omitempty" desc:"Why it may fail."`
 }
 
 // Listener receives events, possibly from several goroutines.
