@@ -53,6 +53,7 @@ func installing(t *testing.T, m mac) {
 	m.Change(func(s *framework.Settings) { s.LatestImage = apple.URL + "/macos.ipsw" })
 	expect(t, m.Run(append([]string{"--json"}, create("new", "latest")...)...), "macOS 26.1", "stopped")
 	m.Refused("already_exists", create("new", "latest")...)
+	expect(t, m.Refused("invalid_argument", create("folder", t.TempDir())...), "not a regular file")
 	entry := fmt.Sprintf("[[system]]\nid = 'mac'\nos = 'macos'\nkind = 'ipsw'\n%s.url = 'latest'\n", runtime.GOARCH)
 	must(t, os.WriteFile(m.Path("systems.toml"), []byte(entry), 0o600))
 	m.Set("locked") // ends the prep as soon as it has begun

@@ -61,6 +61,9 @@ func TestNotices(t *testing.T) {
 			t.Errorf("%s: got %+v", stdin, result)
 		}
 	}
+	autoinstall := write(t, "#cloud-config\nautoinstall:\n  version: 1\n")
+	unattended := home.Try("create", "unattended", "--iso", greetingISO(t), "--cloud-init", autoinstall)
+	rig.Contains(t, unattended.Stderr, "waits for a confirmation", "`mirage input unattended type --enter yes`")
 }
 
 func TestADiskWithoutCloudInitSaysTheWayOut(t *testing.T) {

@@ -92,6 +92,7 @@ func planMedium(c *call, in CreateArgs) (plan mediumPlan, err error) {
 			return plan, err
 		}
 		plan.record.Source, plan.medium.OS, plan.medium.ISO = system.ID, system.OS, system.Kind == systems.ISO
+		plan.medium.MacWarning = system.MacWarning
 		if plan.medium.Download, err = system.Source(plan.medium.Arch); err != nil {
 			return plan, err
 		}

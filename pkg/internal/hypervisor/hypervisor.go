@@ -26,6 +26,8 @@ type Driver interface {
 type Host struct {
 	Driver      string
 	Accelerator string
+	// MacRelease is the host's version of macOS, such as 15.3.1. It is empty elsewhere.
+	MacRelease string
 	// Emulated says that the guest runs without the processor's isolation.
 	Emulated bool
 	// Notices tell the user of any downgrade, and how to undo it.

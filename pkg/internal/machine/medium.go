@@ -12,6 +12,7 @@ import (
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/hostfs"
 	"github.com/mirage/mirage/pkg/internal/programs"
+	"github.com/mirage/mirage/pkg/internal/progress"
 	"github.com/mirage/mirage/pkg/internal/provision"
 	"github.com/mirage/mirage/pkg/internal/store"
 	"github.com/mirage/mirage/pkg/internal/systems"
@@ -31,6 +32,8 @@ type Medium struct {
 	UserData string
 	// NoAgent leaves the agent out of a disk's seed.
 	NoAgent bool
+	// MacWarning is what a Mac's user should know before the download.
+	MacWarning string
 }
 
 // Config returns what a VM inherits from the medium.
@@ -55,12 +58,19 @@ func (h *Host) CreateFromMedium(ctx context.Context, m Medium, record store.Reco
 	if err := cmp.Or(h.Home.CheckFree(record.Name), h.CheckMounts(record.Config)); err != nil {
 		return nil, nil, err
 	}
-	if _, err := h.Probe(ctx, record.Config.Hardware); err != nil {
+	host, err := h.Probe(ctx, record.Config.Hardware)
+	if err != nil {
 		return nil, nil, err
 	}
-	if m.Download.URL == systems.Latest {
-		m.Path = LatestMacOS
-	} else if m.Path == "" {
+	if host.MacRelease != "" && m.MacWarning != "" {
+		ctx = progress.WithWarning(ctx, m.MacWarning)
+		notices = append(notices, m.MacWarning)
+	}
+	if m.OS == vm.MacOS {
+		v, more, err := h.installMac(ctx, m, record, host.MacRelease)
+		return v, append(notices, more...), err
+	}
+	if m.Path == "" {
 		file, err := m.Download.Fetch(ctx, h.Home.Cache)
 		if err != nil {
 			return nil, nil, err
@@ -68,10 +78,6 @@ func (h *Host) CreateFromMedium(ctx context.Context, m Medium, record store.Reco
 		if m.Path = file.Path; file.Notice != "" {
 			notices = append(notices, file.Notice)
 		}
-	}
-	if m.OS == vm.MacOS {
-		v, err = h.installMac(ctx, record, m.Path)
-		return v, notices, err
 	}
 	v, more, err := h.createEFI(ctx, m, record)
 	return v, append(notices, more...), err
@@ -92,6 +98,9 @@ func (h *Host) createEFI(ctx context.Context, m Medium, record store.Record) (v 
 		record.Files.ISO = vm.NewID() + ".iso"
 		if err := m.placeISO(ctx, stage.Path(record.Files.ISO)); err != nil {
 			return nil, nil, err
+		}
+		if provision.Autoinstalls(m.UserData) {
+			notices = append(notices, provision.AutoinstallNotice(record.Name))
 		}
 		err = os.WriteFile(root, nil, 0o600)
 	} else {

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"regexp"
 	"strings"
 
 	"github.com/kdomanski/iso9660"
@@ -53,4 +54,20 @@ func (s Seed) Write(path string) error {
 		err = hostfs.Replace(path, 0o600, func(file *os.File) error { return image.WriteTo(file, "cidata") })
 	}
 	return errors.Join(err, image.Cleanup())
+}
+
+// autoinstallKey is a pattern rather than a parser, so it also finds the key in a
+// template or in a MIME archive.
+var autoinstallKey = regexp.MustCompile(`(?m)^[^#\n]*\bautoinstall["']?[ \t]*:`)
+
+// Autoinstalls reports whether user data has answers for Ubuntu's installer.
+func Autoinstalls(userData string) bool { return autoinstallKey.MatchString(userData) }
+
+// AutoinstallNotice says how to go on with such an installation. The installer skips its
+// question only with autoinstall on the kernel's command line, which the ISO's own boot
+// loader sets and a seed cannot.
+func AutoinstallNotice(vmName string) string {
+	return fmt.Sprintf("Ubuntu's installer waits for a confirmation before it uses the autoinstall data. "+
+		"When the screen asks \"Continue with autoinstall?\", run `mirage input %[1]s type --enter yes` (vm_input). "+
+		"In the desktop installer, click Install in `mirage view %[1]s`.", vmName)
 }

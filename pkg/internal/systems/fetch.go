@@ -58,6 +58,22 @@ func (s Source) Fetch(ctx context.Context, cacheRoot string) (File, error) {
 	return File{Path: path}, nil
 }
 
+// Measure returns the size of the file that Fetch would download.
+func (s Source) Measure(ctx context.Context, cacheRoot string) (download.Size, error) {
+	if s.Sums == "" {
+		return download.Measure(ctx, cacheRoot, download.Request{URL: s.URL, Digest: s.Digest})
+	}
+	list, err := download.Bytes(ctx, s.Sums, maxList)
+	if err != nil {
+		return download.Size{}, err
+	}
+	request, err := s.resolve(string(list))
+	if err != nil {
+		return download.Size{}, err
+	}
+	return download.Measure(ctx, cacheRoot, request)
+}
+
 // Cached returns the file that Fetch last returned, if it is still there. It
 // uses no network.
 func (s Source) Cached(cacheRoot string) (string, bool) {

@@ -1,5 +1,5 @@
 // Package systems is the catalog of operating systems that Mirage can download.
-// An entry names its publisher's checksum list rather than a file, so it follows
+// Most entries name their publisher's checksum list rather than a file, so they follow
 // the publisher's updates and every download is verified.
 package systems
 
@@ -42,6 +42,8 @@ type System struct {
 	Kind  Kind    `toml:"kind"`
 	AMD64 *Source `toml:"amd64"`
 	ARM64 *Source `toml:"arm64"`
+	// MacWarning is shown on a Mac, before the download.
+	MacWarning string `toml:"mac_warning"`
 }
 
 // Source is where one architecture's file is found: by Sums and File, or by URL
@@ -161,7 +163,7 @@ func locate(err error) error {
 		line, _ := unknown.Errors[0].Position()
 		key := unknown.Errors[0].Key()
 		name := key[len(key)-1]
-		if matches := near.Matches(name, strings.Fields("format system id name os kind amd64 arm64 sums file url digest")); len(matches) > 0 {
+		if matches := near.Matches(name, strings.Fields("format system id name os kind amd64 arm64 sums file url digest mac_warning")); len(matches) > 0 {
 			return fmt.Errorf("line %d: unknown key %.80q; did you mean %s?", line, name, matches[0])
 		}
 		return fmt.Errorf("line %d: unknown key %.80q", line, name)

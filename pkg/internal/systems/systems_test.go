@@ -40,10 +40,16 @@ func TestBuiltinCatalog(t *testing.T) {
 		if !strings.Contains(string(manual), "`"+system.ID+"`") {
 			t.Errorf("docs/systems.md lacks %s", system.ID)
 		}
+		if strings.HasPrefix(system.ID, "freebsd-15") && system.MacWarning == "" {
+			t.Errorf("%s does not say that it may not boot on a Mac", system.ID)
+		}
 		for _, arch := range system.Arches() {
 			source, _ := system.Source(arch)
 			if address := source.Sums + source.URL; address != Latest && !strings.HasPrefix(address, "https://") {
 				t.Errorf("nothing vouches for %s", address)
+			}
+			if strings.Contains(source.Sums, "download.fedoraproject.org") {
+				t.Errorf("any volunteer's mirror may answer for %s", source.Sums)
 			}
 		}
 	}
@@ -140,6 +146,10 @@ func TestFetchFollowsThePublisher(t *testing.T) {
 	}
 	for _, content := range []string{"first", "second"} {
 		publish(content, content)
+		size, err := source.Measure(t.Context(), root)
+		if err != nil || size.Missing != int64(len(content)) {
+			t.Errorf("%q measures %+v, %v", content, size, err)
+		}
 		expect(content, false)
 	}
 	publish("changed", "third")

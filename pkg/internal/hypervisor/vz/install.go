@@ -15,11 +15,15 @@ import (
 	"github.com/Code-Hex/vz/v3"
 
 	"github.com/mirage/mirage/pkg/internal/errdefs"
+	"github.com/mirage/mirage/pkg/internal/hostfs"
 	"github.com/mirage/mirage/pkg/internal/hypervisor"
 	"github.com/mirage/mirage/pkg/internal/hypervisor/vz/plan"
 	"github.com/mirage/mirage/pkg/internal/progress"
 	"github.com/mirage/mirage/pkg/internal/vm"
 )
+
+// installerShutdownTimeout is how long a guest may go on after its installation.
+const installerShutdownTimeout = 30 * time.Second
 
 func (driver) LatestImage(ctx context.Context) (string, error) {
 	var url string
@@ -49,11 +53,11 @@ func (d driver) Install(ctx context.Context, job hypervisor.Installation) (hyper
 }
 
 func (d driver) install(ctx context.Context, host plan.Host, job hypervisor.Installation) (installed hypervisor.Installed, err error) {
-	// The framework fails on a path with a symbolic link in it.
-	path, err := filepath.EvalSymlinks(job.Image)
+	path, remove, err := loadablePath(job)
 	if err != nil {
 		return installed, err
 	}
+	defer remove()
 	image, err := vz.LoadMacOSRestoreImageFromPath(path)
 	if err != nil {
 		return installed, err
@@ -94,7 +98,33 @@ func (d driver) install(ctx context.Context, host plan.Host, job hypervisor.Inst
 		return installed, err
 	}
 	defer m.end(nil)
-	return installed, explainStart(m.runInstaller(ctx, path, installed.Release), host, spec.Hardware)
+	ctx = progress.WithWarning(ctx, hypervisor.ReleaseWarning(installed.Release, host.Release))
+	err = m.runInstaller(ctx, path, installed.Release)
+	if failure, ok := asFailure(err); ok && failure.Code == plan.CodeInstallation {
+		return installed, host.InstallationFailed(installed.Release, failure)
+	}
+	return installed, explainStart(err, host, spec.Hardware)
+}
+
+// loadablePath returns a path of the image that the framework takes: one that has no
+// symbolic link in it, and ends in .ipsw. remove deletes what was made for that.
+func loadablePath(job hypervisor.Installation) (path string, remove func(), err error) {
+	image, err := filepath.EvalSymlinks(job.Image)
+	if err != nil {
+		return "", nil, err
+	}
+	if filepath.Ext(image) == ".ipsw" {
+		return image, func() {}, nil
+	}
+	folder, err := filepath.EvalSymlinks(filepath.Dir(job.Disk))
+	if err != nil {
+		return "", nil, err
+	}
+	link := filepath.Join(folder, vm.NewID()+".ipsw")
+	if err := hostfs.Share(image, link); err != nil {
+		return "", nil, fmt.Errorf("give the restore image a name that ends in .ipsw: %w", err)
+	}
+	return link, func() { _ = os.Remove(link) }, nil
 }
 
 // runInstaller leaves starting the machine to the installer. Its progress is
@@ -120,12 +150,25 @@ func (m *machine) runInstaller(ctx context.Context, image, release string) error
 			}
 			step.Add(info.Size() - reported)
 			go m.watch()
-			m.Kill()
-			return m.Wait()
+			return m.awaitShutdown(ctx, installerShutdownTimeout)
 		case <-time.After(250 * time.Millisecond):
 			done := int64(installer.FractionCompleted() * float64(info.Size()))
 			step.Add(done - reported)
 			reported = done
 		}
 	}
+}
+
+// awaitShutdown lets a guest finish its last writes and stop by itself. It cuts the
+// power of one that is still on after the timeout.
+func (m *machine) awaitShutdown(ctx context.Context, timeout time.Duration) error {
+	select {
+	case <-m.ended:
+	case <-time.After(timeout):
+		m.Kill()
+	case <-ctx.Done():
+		m.Kill()
+		return context.Cause(ctx)
+	}
+	return m.Wait()
 }

@@ -6,6 +6,7 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
+	"fmt"
 	"maps"
 	"os"
 	"os/exec"
@@ -24,6 +25,10 @@ type Image struct {
 	Init string
 	// Endless keeps the installer at one half until it is cancelled.
 	Endless bool
+	// Fails has the installer fail late, as it does for an image newer than the host.
+	Fails bool
+	// HeldFor is how long Apple's process keeps the disk locked after the installation.
+	HeldFor time.Duration
 }
 
 // What every Image needs.
@@ -32,11 +37,18 @@ const (
 	ImageMemory = 256 << 20
 )
 
-// LoadImage reads an Image. Like the framework, it fails on a symbolic link.
+// LoadImage reads an Image. Like the framework, it fails on a symbolic link, and on
+// a name that does not end in .ipsw.
 func LoadImage(path string) (image Image, err error) {
+	if info, err := os.Stat(path); err == nil && info.Size() > 1<<20 {
+		return image, Fail(10005, "The restore image is invalid.") // a test's huge, sparse file
+	}
 	text, err := os.ReadFile(path)
 	if resolved, _ := filepath.EvalSymlinks(path); err != nil || resolved != path {
 		return image, Fail(10004, "The restore image failed to load.")
+	}
+	if filepath.Ext(path) != ".ipsw" {
+		return image, Fail(10005, "The restore image is invalid. The restore image is the wrong file type.")
 	}
 	if json.Unmarshal(text, &image) != nil || image.Release == "" {
 		return image, Fail(10005, "The restore image is invalid.")
@@ -52,8 +64,24 @@ func Supported(model []byte) bool {
 	return Current().Settings().Has(majorOf(string(model[len("bplist00"):])))
 }
 
-// Install needs a machine that has not been started, and leaves it running.
+// Install needs a machine that has not been started. It returns while the machine
+// still runs, which stops by itself a moment later.
 func (m *Machine) Install(ctx context.Context, path string, report func(fraction float64)) error {
+	if err := m.restoreImage(ctx, path, report); err != nil {
+		return err
+	}
+	time.AfterFunc(50*time.Millisecond, func() {
+		m.mu.Lock()
+		defer m.mu.Unlock()
+		if m.state == Running {
+			Current().Note("shutdown after the installation")
+			m.settle(Stopped)
+		}
+	})
+	return nil
+}
+
+func (m *Machine) restoreImage(ctx context.Context, path string, report func(fraction float64)) error {
 	return m.move([]State{Stopped}, Starting, Running, Stopped, func(*qemu) error {
 		image, err := LoadImage(path)
 		if err != nil {
@@ -73,8 +101,32 @@ func (m *Machine) Install(ctx context.Context, path string, report func(fraction
 		if ctx.Err() != nil {
 			return ctx.Err()
 		}
+		if image.Fails || isNewer(image.Release, Current().Settings().Release) {
+			return Fail(10007, "An error occurred during installation. Installation failed.")
+		}
+		if image.HeldFor > 0 {
+			m.holdDisk(image.HeldFor)
+		}
 		return errors.Join(copyOver(ctx, image.Root, m.config.Devices["storage"][0].Path), copyOver(ctx, path, m.config.Platform.Storage))
 	})
+}
+
+// isNewer compares two releases, in which a missing part counts as 0.
+func isNewer(release, than string) bool {
+	numbers := func(release string) []int {
+		parts := make([]int, 3)
+		_, _ = fmt.Sscanf(release, "%d.%d.%d", &parts[0], &parts[1], &parts[2])
+		return parts
+	}
+	return slices.Compare(numbers(release), numbers(than)) > 0
+}
+
+// holdDisk shares the disk's lock with a process that can outlive this one.
+func (m *Machine) holdDisk(length time.Duration) {
+	holder := exec.CommandContext(context.Background(), "sleep", fmt.Sprint(length.Seconds()))
+	holder.ExtraFiles = m.locks[len(m.locks)-1:] // acquire locks the disk last
+	must(holder.Start())
+	go func() { _ = holder.Wait() }()
 }
 
 func copyOver(ctx context.Context, from, to string) error {

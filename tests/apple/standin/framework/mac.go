@@ -91,7 +91,7 @@ func (m Mac) Note(format string, args ...any) {
 }
 
 // Notes returns the rest of each line that begins with the given word. The words
-// are start, restore, install, account and window.
+// are start, restore, install, shutdown, account and window.
 func (m Mac) Notes(word string) (notes []string) {
 	text, _ := os.ReadFile(m.path("notes"))
 	for line := range strings.Lines(string(text)) {

@@ -78,6 +78,7 @@ func (h Host) Probe(hardware vm.Hardware) (hypervisor.Host, error) {
 	return hypervisor.Host{
 		Driver:      "vz",
 		Accelerator: "vz",
+		MacRelease:  h.Release,
 		Fingerprint: fmt.Sprintf("vz %s layout %d", h.Build, layout),
 		Notices:     notices(hardware),
 		MTU:         1500,
