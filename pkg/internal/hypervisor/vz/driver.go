@@ -78,13 +78,29 @@ func (driver) NewMachineID(os vm.OS) ([]byte, error) {
 
 func (driver) Start(ctx context.Context, spec hypervisor.Spec) (hypervisor.Machine, error) {
 	host := thisHost()
+	planned, err := host.Make(spec)
+	if err != nil {
+		return nil, err
+	}
+	started, err := startOnceFree(ctx, host, planned)
+	// A memory does not say whether its guest had USB input beside the Mac's own.
+	doesNotFit := errors.Is(err, hypervisor.ErrRestore) && !errors.Is(err, hypervisor.ErrRestoreLater)
+	if doesNotFit && len(planned.Inputs) > 1 {
+		planned.Inputs = []plan.Input{plan.MacInput}
+		return startOnceFree(ctx, host, planned)
+	}
+	return started, err
+}
+
+// startOnceFree waits for a machine that has just stopped to let go of its files.
+func startOnceFree(ctx context.Context, host plan.Host, planned plan.Plan) (hypervisor.Machine, error) {
 	for attempt := 0; ; attempt++ {
-		started, err := start(ctx, host, spec)
+		started, err := start(ctx, host, planned)
 		if err == nil {
 			return started, nil
 		}
 		if failure, ok := asFailure(err); !ok || !failure.Busy() || attempt == busyRetries {
-			return nil, explainStart(err, host, spec.Hardware)
+			return nil, explainStart(err, host, planned.Hardware)
 		}
 		// The lock may be our own: vz releases a failed machine only in a finalizer.
 		runtime.GC()
@@ -96,13 +112,9 @@ func (driver) Start(ctx context.Context, spec hypervisor.Spec) (hypervisor.Machi
 	}
 }
 
-func start(ctx context.Context, host plan.Host, spec hypervisor.Spec) (*machine, error) {
+func start(ctx context.Context, host plan.Host, planned plan.Plan) (*machine, error) {
 	if ctx.Err() != nil {
 		return nil, context.Cause(ctx)
-	}
-	planned, err := host.Make(spec)
-	if err != nil {
-		return nil, err
 	}
 	m, err := newMachine(host, planned)
 	if err != nil {

@@ -73,6 +73,16 @@ func TestARestoreNeedsTheSameMachine(t *testing.T) {
 	m.start(fork)
 }
 
+// The first release gave a macOS guest with VNC the same devices as one without.
+func TestAMemoryWithoutUSBInputIsRestoredWithVNC(t *testing.T) {
+	m := newMac(t, nil)
+	saved := m.saved(m.guest("vm", vm.BootMacOS))
+	saved.Hardware.Extras.VNC = true
+	if inputs := m.start(saved).plan.Inputs; len(inputs) != 1 {
+		t.Errorf("it has the inputs %v", inputs)
+	}
+}
+
 func TestAMacForkDoesNotRunBesideItsSource(t *testing.T) {
 	m := newMac(t, nil)
 	saved, fork := m.saved(m.guest("source", vm.BootMacOS)), m.guest("fork", vm.BootMacOS)
