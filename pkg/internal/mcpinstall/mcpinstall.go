@@ -54,7 +54,7 @@ func Clients() []Client {
 		{"claude-desktop", filepath.Join(apps, "Claude", "claude_desktop_config.json"), "mcpServers", false},
 		{"codex", filepath.Join(cmp.Or(os.Getenv("CODEX_HOME"), filepath.Join(home, ".codex")), "config.toml"), "mcp_servers", false},
 		{"cursor", filepath.Join(home, ".cursor", "mcp.json"), "mcpServers", false},
-		{"gemini-cli", filepath.Join(home, ".gemini", "settings.json"), "mcpServers", false},
+		{"gemini-cli", filepath.Join(cmp.Or(os.Getenv("GEMINI_CLI_HOME"), home), ".gemini", "settings.json"), "mcpServers", false},
 		{"vscode", filepath.Join(apps, "Code", "User", "mcp.json"), "servers", true},
 	}
 }

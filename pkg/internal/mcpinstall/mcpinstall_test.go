@@ -64,6 +64,20 @@ func TestInstallKeepsTheRest(t *testing.T) {
 	}
 }
 
+func TestGeminiHomeReplacesTheUsers(t *testing.T) {
+	t.Setenv("HOME", "/home/ann")
+	for value, want := range map[string]string{
+		"":           "/home/ann/.gemini/settings.json",
+		"/elsewhere": "/elsewhere/.gemini/settings.json",
+	} {
+		t.Setenv("GEMINI_CLI_HOME", value)
+		client, err := Find("gemini-cli")
+		if err != nil || client.File != want {
+			t.Errorf("got %s (%v), want %s", client.File, err, want)
+		}
+	}
+}
+
 func TestInstallKeepsUTF16(t *testing.T) {
 	client := clientWith(t, "cursor", string(textfile.UTF16LE.Encode([]byte(`{"mine": "é"}`))))
 	if _, err := client.Install(server); err != nil {
