@@ -104,6 +104,11 @@ func (a *app) fleetStatus(cmd *cobra.Command, home store.Home, _ []string) error
 		t.row(h.Name, h.State, pick(h.OS != "", h.OS+"/"+string(h.Arch), ""), h.Accelerator, h.Version, strconv.Itoa(h.Allocations), h.Reason)
 	}
 	t.flush()
+	for _, h := range status.Hosts {
+		if h.Warning != "" {
+			a.notify("no VM fits on " + h.Name + ": " + h.Warning)
+		}
+	}
 	if status.Waiting > 0 {
 		fmt.Println("Waiting for room:", plural(status.Waiting, "request"))
 	}

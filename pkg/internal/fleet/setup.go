@@ -3,6 +3,7 @@ package fleet
 import (
 	"context"
 	"fmt"
+	"runtime"
 	"time"
 
 	nomad "github.com/hashicorp/nomad/api"
@@ -25,16 +26,23 @@ const (
 	identityItem = "identity"
 	// suspendTime is how long a task that is told to end has for suspending VMs.
 	suspendTime = 5 * time.Minute
+	// mhzPerMacCore is about what Nomad measures on the Macs that it gets right.
+	mhzPerMacCore = 3000
 )
 
 func meta(key string) string { return "${meta." + key + "}" }
 
 // ClientConfig returns what a host adds to its Nomad client's configuration.
 func ClientConfig(home, program string, macOS bool) string {
+	var compute string
+	if macOS {
+		compute = "\n  # Nomad measures some Macs at a few MHz, and then places nothing on them.\n" +
+			fmt.Sprintf("  cpu_total_compute = %d\n\n", runtime.NumCPU()*mhzPerMacCore)
+	}
 	return fmt.Sprintf(`client {
   enabled          = true
   max_kill_timeout = %q
-  meta {
+%s  meta {
     %q    = %q
     %q = %q
     %q   = "%t"
@@ -46,7 +54,7 @@ plugin "raw_exec" {
     enabled = true
   }
 }
-`, suspendTime, metaHome, home, metaProgram, program, metaMacOS, macOS)
+`, suspendTime, compute, metaHome, home, metaProgram, program, metaMacOS, macOS)
 }
 
 // hostGroup returns a group of one task that runs mirage on a Mirage host. When

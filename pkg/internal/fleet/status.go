@@ -2,8 +2,11 @@ package fleet
 
 import (
 	"context"
+	"fmt"
 	"slices"
 	"strings"
+
+	nomad "github.com/hashicorp/nomad/api"
 
 	"github.com/mirage/mirage/pkg/internal/catalog"
 	"github.com/mirage/mirage/pkg/internal/op"
@@ -29,6 +32,8 @@ type HostStatus struct {
 	Version     string  `json:"version,omitempty"`
 	// Allocations counts its running VMs as Nomad sees them.
 	Allocations int `json:"allocations"`
+	// Warning says why Nomad can place no VM there, whatever its state.
+	Warning string `json:"warning,omitempty"`
 }
 
 // Status asks Nomad and every host.
@@ -37,7 +42,9 @@ func (f *Fleet) Status(ctx context.Context, client op.Client) (status Status, er
 	if err != nil {
 		return status, err
 	}
-	nodes, _, err := f.nomad.Nodes().List(reading(ctx))
+	withResources := reading(ctx)
+	withResources.Params = map[string]string{"resources": "true"}
+	nodes, _, err := f.nomad.Nodes().List(withResources)
 	if err != nil {
 		return status, nomadError(err)
 	}
@@ -62,6 +69,7 @@ func (f *Fleet) Status(ctx context.Context, client op.Client) (status Status, er
 		} else if node.SchedulingEligibility != "eligible" {
 			host.State = "ineligible"
 		}
+		host.Warning = cpuWarning(node)
 		for _, allocation := range allocations {
 			if allocation.NodeID == node.ID {
 				host.Allocations++
@@ -76,4 +84,15 @@ func (f *Fleet) Status(ctx context.Context, client op.Client) (status Status, er
 	evaluations, _, err := f.nomad.Evaluations().List(queued)
 	status.Waiting = len(evaluations)
 	return status, nomadError(err)
+}
+
+// cpuWarning is for a node too small for a VM of one CPU. That is Nomad's mistake: it
+// measures Macs from the M4 on at a few MHz.
+func cpuWarning(node *nomad.NodeListStub) string {
+	if node.NodeResources == nil || node.NodeResources.Cpu.CpuShares >= mhzPerCPU {
+		return ""
+	}
+	return fmt.Sprintf("Nomad counts only %d MHz on it, and each CPU of a VM needs %d. "+
+		"Set cpu_total_compute in the client block of its Nomad configuration, and restart Nomad there.",
+		node.NodeResources.Cpu.CpuShares, mhzPerCPU)
 }
