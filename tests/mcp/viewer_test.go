@@ -70,11 +70,14 @@ func trustIssuer(t *testing.T, home *rig.Home) (issue func(life time.Duration) s
 	rig.Must(t, err)
 	path := filepath.Join(t.TempDir(), "keys.json")
 	rig.Must(t, os.WriteFile(path, set, 0o600))
-	home.Configure(fmt.Sprintf("[http.jwt]\njwks = %q\naudience = 'mirage'\nsubjects = ['ann']\nprofile = 'default'\n", path))
+	const settings = "[http.jwt]\njwks = %q\nissuer = 'acme'\naudience = 'mirage'\nsubjects = ['ann']\nprofile = 'default'\n"
+	home.Configure(fmt.Sprintf(settings, path))
 	signer, err := jose.NewSigner(jose.SigningKey{Algorithm: jose.EdDSA, Key: private}, nil)
 	rig.Must(t, err)
 	return func(life time.Duration) string {
-		token, err := jwt.Signed(signer).Claims(jwt.Claims{Subject: "ann", Audience: jwt.Audience{"mirage"}, Expiry: jwt.NewNumericDate(time.Now().Add(life))}).Serialize()
+		expiry := jwt.NewNumericDate(time.Now().Add(life))
+		claims := jwt.Claims{Issuer: "acme", Subject: "ann", Audience: jwt.Audience{"mirage"}, Expiry: expiry}
+		token, err := jwt.Signed(signer).Claims(claims).Serialize()
 		rig.Must(t, err)
 		return token
 	}

@@ -38,8 +38,8 @@ type Verifier struct {
 	keySets keySetCache
 }
 
-// Verify returns the caller that a token stands for.
-func (v *Verifier) Verify(ctx context.Context, settings config.HTTP, token string) (op.Client, error) {
+// Verify returns the caller that a token stands for. profiles are the names of those that exist.
+func (v *Verifier) Verify(ctx context.Context, settings config.HTTP, profiles []string, token string) (op.Client, error) {
 	shown := op.Token{SHA256: Hash(token)}
 	for name, known := range settings.Tokens {
 		if token != "" && subtle.ConstantTimeCompare([]byte(shown.SHA256), []byte(strings.ToLower(known.SHA256))) == 1 {
@@ -47,7 +47,7 @@ func (v *Verifier) Verify(ctx context.Context, settings config.HTTP, token strin
 		}
 	}
 	if settings.JWT.Accepted() && strings.Count(token, ".") == 2 {
-		return v.verifyJWT(ctx, settings.JWT, token)
+		return v.verifyJWT(ctx, settings.JWT, profiles, token)
 	}
 	return op.Client{}, refuse("it is missing or unknown")
 }

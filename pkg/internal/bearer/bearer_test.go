@@ -35,14 +35,18 @@ func newKey(id string) jose.JSONWebKey {
 	return jose.JSONWebKey{Key: private, KeyID: id, Algorithm: string(jose.EdDSA)}
 }
 
+var profiles = []string{"readonly", "sandbox", "full"}
+
 type claims = map[string]any
 
 // sign returns a good token with the given claims changed. A nil one is left out.
-func sign(key jose.JSONWebKey, changes claims) string {
+func sign(key jose.JSONWebKey, changes claims) string { return signWith(key, nil, changes) }
+
+func signWith(key jose.JSONWebKey, options *jose.SignerOptions, changes claims) string {
 	all := claims{"sub": "ann", "iss": "issuer", "aud": "mirage", "exp": time.Now().Add(time.Hour).Unix(), "role": "sandbox"}
 	maps.Copy(all, changes)
 	maps.DeleteFunc(all, func(_ string, value any) bool { return value == nil })
-	signer := must(jose.NewSigner(jose.SigningKey{Algorithm: jose.SignatureAlgorithm(key.Algorithm), Key: key}, nil))
+	signer := must(jose.NewSigner(jose.SigningKey{Algorithm: jose.SignatureAlgorithm(key.Algorithm), Key: key}, options))
 	return must(jwt.Signed(signer).Claims(all).Serialize())
 }
 
@@ -54,11 +58,11 @@ func TestStaticTokens(t *testing.T) {
 		"empty":      {SHA256: Hash(""), Profile: "full"},
 	}}
 	var verifier Verifier
-	if got, err := verifier.Verify(t.Context(), settings, token); err != nil || got != (op.Client{Name: "token:ci", Profile: "sandbox", Token: op.Token{SHA256: Hash(token)}}) {
+	if got, err := verifier.Verify(t.Context(), settings, profiles, token); err != nil || got != (op.Client{Name: "token:ci", Profile: "sandbox", Token: op.Token{SHA256: Hash(token)}}) {
 		t.Errorf("got %+v, %v", got, err)
 	}
 	for _, bad := range []string{"", "other", token + "x", Hash(token)} {
-		if _, err := verifier.Verify(t.Context(), settings, bad); !errdefs.Is(err, errdefs.Denied) {
+		if _, err := verifier.Verify(t.Context(), settings, profiles, bad); !errdefs.Is(err, errdefs.Denied) {
 			t.Errorf("%q: %v", bad, err)
 		}
 	}
@@ -73,7 +77,7 @@ func TestJWTAgainstAKey(t *testing.T) {
 	settings := config.HTTP{JWT: config.JWT{Key: path, Issuer: "issuer", Audience: "mirage", Subjects: []string{"ann"}, ProfileClaim: "role"}}
 	var verifier Verifier
 	signed := sign(key, nil)
-	got, err := verifier.Verify(t.Context(), settings, signed)
+	got, err := verifier.Verify(t.Context(), settings, profiles, signed)
 	want := op.Client{Name: "jwt:ann", Profile: "sandbox", Token: op.Token{SHA256: Hash(signed), Expires: got.Token.Expires, Settings: hashSettings(settings.JWT)}}
 	if err != nil || got != want || got.Token.Expires <= time.Now().Unix() {
 		t.Errorf("got %+v, %v", got, err)
@@ -90,7 +94,7 @@ func TestJWTAgainstAKey(t *testing.T) {
 		"no profile":       sign(key, claims{"role": nil}),
 		"empty profile":    sign(key, claims{"role": ""}),
 	} {
-		if _, err := verifier.Verify(t.Context(), settings, token); !errdefs.Is(err, errdefs.Denied) {
+		if _, err := verifier.Verify(t.Context(), settings, profiles, token); !errdefs.Is(err, errdefs.Denied) {
 			t.Errorf("%s: %v", name, err)
 		}
 	}
@@ -108,7 +112,8 @@ func TestJWKSFollowsARotation(t *testing.T) {
 	defer issuer.Close()
 	var verifier Verifier
 	accepts := func(key jose.JSONWebKey) bool {
-		_, err := verifier.Verify(t.Context(), config.HTTP{JWT: config.JWT{JWKS: issuer.URL, Audience: "mirage", PrivateIssuer: true, Profile: "readonly"}}, sign(key, nil))
+		settings := config.JWT{JWKS: issuer.URL, Issuer: "issuer", Audience: "mirage", PrivateIssuer: true, Profile: "readonly"}
+		_, err := verifier.Verify(t.Context(), config.HTTP{JWT: settings}, profiles, sign(key, nil))
 		return err == nil
 	}
 
@@ -124,8 +129,9 @@ func TestJWKSFollowsARotation(t *testing.T) {
 
 func TestUnsafeJWTSettingsAreRefused(t *testing.T) {
 	for _, settings := range []config.JWT{
-		{JWKS: "https://issuer.test/keys", PrivateIssuer: true},
-		{JWKS: "http://issuer.test/keys", Audience: "mirage", PrivateIssuer: true},
+		{JWKS: "https://issuer.test/keys", Issuer: "issuer", PrivateIssuer: true},
+		{JWKS: "https://issuer.test/keys", Audience: "mirage", PrivateIssuer: true},
+		{JWKS: "http://issuer.test/keys", Issuer: "issuer", Audience: "mirage", PrivateIssuer: true},
 	} {
 		if err := CheckJWT(settings); !errdefs.Is(err, errdefs.InvalidArgument) {
 			t.Errorf("%+v: %v", settings, err)
@@ -139,8 +145,8 @@ func TestJWKSMayListKeysOfUnknownKinds(t *testing.T) {
 	if err := os.WriteFile(path, []byte(set), 0o600); err != nil {
 		t.Fatal(err)
 	}
-	settings := config.HTTP{JWT: config.JWT{JWKS: path, Audience: "mirage", PrivateIssuer: true, Profile: "readonly"}}
-	if _, err := new(Verifier).Verify(t.Context(), settings, sign(key, nil)); err != nil {
+	settings := config.HTTP{JWT: config.JWT{JWKS: path, Issuer: "issuer", Audience: "mirage", PrivateIssuer: true, Profile: "readonly"}}
+	if _, err := new(Verifier).Verify(t.Context(), settings, profiles, sign(key, nil)); err != nil {
 		t.Error(err)
 	}
 }

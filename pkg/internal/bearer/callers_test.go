@@ -39,20 +39,19 @@ func (s sharedIssuer) write(name, text string) {
 
 // configure writes the table http.jwt with these further lines, and loads it.
 func (s sharedIssuer) configure(lines string) config.HTTP {
-	const table = "[http.jwt]\njwks = %q\naudience = 'mirage'\nprofile = 'sandbox'\n%s"
+	const table = "[http.jwt]\njwks = %q\nissuer = 'issuer'\naudience = 'mirage'\nprofile = 'sandbox'\n%s"
 	s.write("config.toml", fmt.Sprintf(table, filepath.Join(s.home, "keys.json"), lines))
 	return must(config.Load(s.home)).HTTP
 }
 
 func (s sharedIssuer) verify(lines string, changes claims) (op.Client, error) {
-	return new(Verifier).Verify(s.Context(), s.configure(lines), sign(s.key, changes))
+	return new(Verifier).Verify(s.Context(), s.configure(lines), profiles, sign(s.key, changes))
 }
 
 func TestJWTSettingsMustNameTheirCallers(t *testing.T) {
 	issuer := newSharedIssuer(t)
 	for lines, safe := range map[string]bool{
 		"":                                      false,
-		"issuer = 'issuer'":                     false,
 		"subjects = []":                         false,
 		"subjects = '*'":                        false,
 		"subjects = ['**']":                     false,
@@ -159,13 +158,13 @@ func TestRecheckFollowsTheJWTSettings(t *testing.T) {
 		t.Fatal(err)
 	}
 	for lines, holds := range map[string]bool{
-		"subjects = 'ann'" + ref:                   true,
-		"subjects = ['bob', 'ann']" + ref:          true,
-		"subjects = 'bob'" + ref:                   false,
-		"subjects = '**'" + ref:                    false,
-		ref:                                        false,
-		"subjects = 'ann'\nclaims.ref = 'other'":   false,
-		"subjects = 'ann'\nissuer = 'other'" + ref: false,
+		"subjects = 'ann'" + ref:                 true,
+		"subjects = ['bob', 'ann']" + ref:        true,
+		"subjects = 'bob'" + ref:                 false,
+		"subjects = '**'" + ref:                  false,
+		ref:                                      false,
+		"subjects = 'ann'\nclaims.ref = 'other'": false,
+		"subjects = 'ann'\ntype = 'other'" + ref: false,
 	} {
 		issuer.configure(lines)
 		err := Recheck(issuer.home, client)

@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 
@@ -44,7 +45,7 @@ func FuzzToken(f *testing.F) {
 	f.Add(`{"payload":"..","signatures":[]}`)
 	var verifier Verifier
 	f.Fuzz(func(t *testing.T, token string) {
-		if caller, err := verifier.Verify(t.Context(), settings, token); !errdefs.Is(err, errdefs.Denied) {
+		if caller, err := verifier.Verify(t.Context(), settings, profiles, token); !errdefs.Is(err, errdefs.Denied) {
 			t.Fatalf("got %+v, %v", caller, err)
 		}
 	})
@@ -58,12 +59,13 @@ func FuzzClaims(f *testing.F) {
 	const good = `{"sub":"ann","iss":"issuer","aud":"mirage","exp":9999999999,"role":"sandbox","team":["x","dev"]}`
 	f.Add(good)
 	f.Add(strings.Replace(good, `"sandbox"`, "null", 1))
+	f.Add(strings.Replace(good, `"sandbox"`, `["staff","sandbox"]`, 1))
 	f.Add(strings.Replace(good, `"iss"`, `"SUB":"bob","iss"`, 1))
 	f.Add(strings.Replace(good, "9999999999", "1e30", 1))
 	var verifier Verifier
 	f.Fuzz(func(t *testing.T, payload string) {
 		token := must(must(signer.Sign([]byte(payload))).CompactSerialize())
-		caller, err := verifier.Verify(t.Context(), settings, token)
+		caller, err := verifier.Verify(t.Context(), settings, profiles, token)
 		if err != nil {
 			if payload == good || !errdefs.Is(err, errdefs.Denied) {
 				t.Fatal(err)
@@ -75,7 +77,9 @@ func FuzzClaims(f *testing.F) {
 			return // It has a number that no float holds.
 		}
 		inTeam := strings.Contains(string(must(json.Marshal(signed["team"]))), `"dev"`)
-		if caller.Name != "jwt:ann" || signed["sub"] != "ann" || signed["role"] != caller.Profile || !inTeam {
+		roles, _ := signed["role"].([]any)
+		hasRole := signed["role"] == caller.Profile || slices.Contains(roles, any(caller.Profile))
+		if caller.Name != "jwt:ann" || signed["sub"] != "ann" || !hasRole || !inTeam {
 			t.Fatalf("%+v got in", caller)
 		}
 	})
@@ -88,7 +92,7 @@ func FuzzKeySet(f *testing.F) {
 	f.Add([]byte(`{"keys":[{"kty":"OKP","crv":"Ed25519","x":"AQAB","kid":"key"}]}`))
 	token := sign(fuzzKey(2), claims{"team": "dev"})
 	f.Fuzz(func(t *testing.T, keySet []byte) {
-		caller, err := new(Verifier).Verify(t.Context(), trusting(t, keySet), token)
+		caller, err := new(Verifier).Verify(t.Context(), trusting(t, keySet), profiles, token)
 		if !errdefs.Is(err, errdefs.Denied) && !errdefs.Is(err, errdefs.Unavailable) {
 			t.Fatalf("got %+v, %v", caller, err)
 		}

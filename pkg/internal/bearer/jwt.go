@@ -5,6 +5,8 @@ import (
 	"crypto/x509"
 	"encoding/json"
 	"encoding/pem"
+	"slices"
+	"strings"
 	"time"
 
 	"github.com/go-jose/go-jose/v4"
@@ -28,6 +30,12 @@ func CheckJWT(settings config.JWT) error {
 	if settings.Audience == "" || settings.Key != "" && settings.JWKS != "" {
 		return errdefs.New(errdefs.InvalidArgument, "http.jwt needs an audience, and either key or jwks").WithHint("Correct config.toml.")
 	}
+	// Some services sign for many issuers with one key set, so a signature alone does not
+	// say which of them made a token.
+	if settings.JWKS != "" && settings.Issuer == "" {
+		return errdefs.New(errdefs.InvalidArgument, "http.jwt.jwks needs http.jwt.issuer").
+			WithHint("Run `mirage config set http.jwt.issuer ISSUER`, with the iss claim of your tokens.")
+	}
 	if err := checkCallers(settings); err != nil {
 		return err
 	}
@@ -38,7 +46,7 @@ func CheckJWT(settings config.JWT) error {
 	return checkKeySetAddress(settings.JWKS)
 }
 
-func (v *Verifier) verifyJWT(ctx context.Context, settings config.JWT, text string) (op.Client, error) {
+func (v *Verifier) verifyJWT(ctx context.Context, settings config.JWT, profiles []string, text string) (op.Client, error) {
 	if err := CheckJWT(settings); err != nil {
 		return op.Client{}, err
 	}
@@ -48,6 +56,9 @@ func (v *Verifier) verifyJWT(ctx context.Context, settings config.JWT, text stri
 	})
 	if err != nil {
 		return op.Client{}, refuse("it is not a JWT signed with a public-key algorithm")
+	}
+	if err := checkType(settings, token.Headers[0]); err != nil {
+		return op.Client{}, err
 	}
 	keys, err := v.keysFor(ctx, settings, token.Headers[0].KeyID)
 	if err != nil {
@@ -59,13 +70,30 @@ func (v *Verifier) verifyJWT(ctx context.Context, settings config.JWT, text stri
 			others map[string]json.RawMessage
 		)
 		if key.IsPublic() && token.Claims(key, &claims, &others) == nil {
-			return callerOf(settings, text, claims, others)
+			return callerOf(settings, profiles, text, claims, others)
 		}
 	}
 	return op.Client{}, refuse("no known key signed it")
 }
 
-func callerOf(settings config.JWT, token string, claims jwt.Claims, others map[string]json.RawMessage) (op.Client, error) {
+// checkType keeps out an issuer's other tokens, such as the ID token of a sign-in.
+func checkType(settings config.JWT, header jose.Header) error {
+	given, _ := header.ExtraHeaders[jose.HeaderType].(string)
+	if settings.Type != "" && mediaType(given) != mediaType(settings.Type) {
+		return refuse("its header typ is not %s", settings.Type)
+	}
+	return nil
+}
+
+// mediaType returns one spelling of a typ. RFC 7515 lets it have any letter case, and leave
+// out "application/".
+func mediaType(typ string) string {
+	return strings.TrimPrefix(strings.ToLower(typ), "application/")
+}
+
+func callerOf(
+	settings config.JWT, profiles []string, token string, claims jwt.Claims, others map[string]json.RawMessage,
+) (op.Client, error) {
 	if claims.Expiry == nil || claims.Subject == "" || len(claims.Subject) > maxSubjectSize {
 		return op.Client{}, refuse("it needs the claims exp and sub")
 	}
@@ -78,12 +106,40 @@ func callerOf(settings config.JWT, token string, claims jwt.Claims, others map[s
 	if err := checkClaims(settings, others); err != nil {
 		return op.Client{}, err
 	}
-	profile := settings.Profile
-	if claim, ok := others[settings.ProfileClaim]; ok && json.Unmarshal(claim, &profile) != nil {
-		return op.Client{}, refuse("its claim %s is not a string", settings.ProfileClaim)
+	profile, err := profileOf(settings, profiles, others[settings.ProfileClaim])
+	if err != nil {
+		return op.Client{}, err
 	}
 	shown := op.Token{SHA256: Hash(token), Expires: claims.Expiry.Time().Unix(), Settings: hashSettings(settings)}
 	return caller(jwtPrefix+claims.Subject, profile, shown)
+}
+
+// profileOf returns the profile that a claim selects. claim is nil if the token lacks it.
+// A list, such as groups or roles, may also hold names that are no profile here.
+func profileOf(settings config.JWT, profiles []string, claim json.RawMessage) (string, error) {
+	profile := settings.Profile
+	if claim == nil || json.Unmarshal(claim, &profile) == nil {
+		return profile, nil
+	}
+	var names []string
+	if json.Unmarshal(claim, &names) != nil {
+		return "", refuse("its claim %s is neither a string nor a list of strings", settings.ProfileClaim)
+	}
+	var selected []string
+	for _, name := range names {
+		if slices.Contains(profiles, name) && !slices.Contains(selected, name) {
+			selected = append(selected, name)
+		}
+	}
+	switch len(selected) {
+	case 0:
+		return settings.Profile, nil
+	case 1:
+		return selected[0], nil
+	}
+	// Profiles have no order from narrow to wide, and an issuer lists groups in any order.
+	return "", refuse("its claim %s names more than one profile: %s",
+		settings.ProfileClaim, strings.Join(selected, ", "))
 }
 
 func (v *Verifier) keysFor(ctx context.Context, settings config.JWT, id string) ([]jose.JSONWebKey, error) {

@@ -94,12 +94,12 @@ func (h *HTTP) keys() []key {
 		{"requests_per_minute", count(&h.RequestsPerMinute, 1), "Requests that each caller may make."},
 		{"jwt.key", file(&h.JWT.Key), "PEM file with the public key that signs tokens."},
 		{"jwt.jwks", text(&h.JWT.JWKS), "File or https URL of a JSON Web Key Set."},
-		{"jwt.issuer", text(&h.JWT.Issuer), "Required iss claim."},
+		{"jwt.issuer", text(&h.JWT.Issuer), "Required iss claim. It must be set with jwks."},
 		{"jwt.type", text(&h.JWT.Type), "Required typ header, such as at+jwt. Empty: any."},
 		{"jwt.audience", text(&h.JWT.Audience), "Required aud claim."},
 		{"jwt.subjects", list(&h.JWT.Subjects, anyWord), "Patterns, of which the sub claim must match one."},
 		{"jwt.private_issuer", boolean(&h.JWT.PrivateIssuer), "Trust everyone who can get a token, so that no subject or claim need be named."},
-		{"jwt.profile_claim", text(&h.JWT.ProfileClaim), "Claim that names the profile."},
+		{"jwt.profile_claim", text(&h.JWT.ProfileClaim), "Claim that names the profile, or is a list with one profile in it."},
 		{"jwt.profile", text(&h.JWT.Profile), "Profile of a token without that claim. Empty: such a token is refused."},
 	})
 }

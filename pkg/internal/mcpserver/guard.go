@@ -4,6 +4,7 @@ import (
 	"crypto/tls"
 	"encoding/json"
 	"log"
+	"maps"
 	"net"
 	"net/http"
 	"net/netip"
@@ -42,21 +43,24 @@ func (g *guard) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		return
 	}
 	settings := all.HTTP
+	wantsMetadata := r.URL.Path == metadataPath && hasMetadata(settings.JWT)
 	switch origin := r.Header.Get("Origin"); {
 	case !g.knowsHost(settings, r.Host):
 		reject(w, http.StatusForbidden, errdefs.New(errdefs.Denied, "this server is not known as %.80q", r.Host).WithHint("Add the name to http.hosts."))
 	case origin != "" && !allowsOrigin(settings, origin, r.Host):
 		reject(w, http.StatusForbidden, errdefs.New(errdefs.Denied, "pages from %.80q may not call", origin).WithHint("Add the origin to http.origins."))
-	case r.URL.Path != endpoint:
+	case r.URL.Path != endpoint && !wantsMetadata:
 		reject(w, http.StatusNotFound, errdefs.New(errdefs.NotFound, "nothing is served at this path").WithHint("Use %s.", endpoint))
 	case origin != "" && shareWith(w, r):
 		w.WriteHeader(http.StatusNoContent)
+	case wantsMetadata:
+		serveMetadata(w, r, settings.JWT)
 	default:
-		g.authenticate(w, r, settings)
+		g.authenticate(w, r, settings, slices.Collect(maps.Keys(all.Profiles)))
 	}
 }
 
-func (g *guard) authenticate(w http.ResponseWriter, r *http.Request, settings config.HTTP) {
+func (g *guard) authenticate(w http.ResponseWriter, r *http.Request, settings config.HTTP, profiles []string) {
 	if g.options.Token != nil {
 		settings.Tokens[bearer.OwnToken] = g.options.Token
 	}
@@ -64,13 +68,13 @@ func (g *guard) authenticate(w http.ResponseWriter, r *http.Request, settings co
 	if !strings.EqualFold(scheme, "Bearer") {
 		token = ""
 	}
-	caller, err := g.tokens.Verify(r.Context(), settings, strings.TrimSpace(token))
+	caller, err := g.tokens.Verify(r.Context(), settings, profiles, strings.TrimSpace(token))
 	peer, _, _ := net.SplitHostPort(r.RemoteAddr)
 	switch {
 	case err != nil && !g.failures.allow(peer, failuresPerMinute):
 		slowDown(w, failuresPerMinute)
 	case errdefs.Is(err, errdefs.Denied):
-		w.Header().Set("WWW-Authenticate", `Bearer realm="mirage"`)
+		w.Header().Set("WWW-Authenticate", challenge(r, settings.JWT, token != ""))
 		reject(w, http.StatusUnauthorized, err)
 	case err != nil:
 		fail(w, err)
