@@ -138,6 +138,7 @@ func testPictures(t *testing.T, h *rig.Home) {
 		shown, err := png.DecodeConfig(bytes.NewReader(result.Content[len(result.Content)-1].Data))
 		rig.Must(t, err)
 		rig.Equal(t, fmt.Sprint("the width of a picture of ", width), shown.Width, want)
+		rig.Equal(t, "structured content beside a picture", string(result.StructuredContent), "")
 	}
 	h.Pipe(bytes.NewReader(file.Bytes()[:60]), "file", "write", "box", "/picture")
 	rig.Equal(t, "a damaged picture", rig.Call[piece](s, "file_read", `{"name":"box","path":"/picture"}`).Encoding, "base64")

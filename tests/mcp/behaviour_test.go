@@ -76,16 +76,46 @@ func TestListsOfAnEmptyHome(t *testing.T) {
 func TestBadArgumentsSayWhatToSend(t *testing.T) {
 	server := rig.New(t).MCP(t.TempDir())
 	for arguments, want := range map[string]string{
-		`{"cmd":"true"}`:                     "Did you mean command?",
-		`{"timeout":1}`:                      "Did you mean timeout_s?",
-		`{"comand":"true"}`:                  "Did you mean command?",
-		`{"command":"true","cpus":0}`:        "cpus must be at least 1",
-		`{"command":"true","cpus":"two"}`:    "cpus must be a number",
-		`{"command":"true","arch":"mips"}`:   "amd64",
-		`{"command":"true","argv":["true"]}`: "both command and argv",
+		`{"cmd":"true"}`:                              "Did you mean command?",
+		`{"timeout":1}`:                               "Did you mean timeout_s?",
+		`{"comand":"true"}`:                           "Did you mean command?",
+		`{"command":"true","cpus":-1}`:                "cpus must be at least 1",
+		`{"cwd":"` + strings.Repeat("x", 4097) + `"}`: "cwd must be at most 4096 characters",
+		`{"command":"true","cpus":"two"}`:             "cpus must be a number",
+		`{"command":"true","arch":"mips"}`:            "amd64",
+		`{"command":"true","argv":["true"]}`:          "both command and argv",
 	} {
 		contains(t, refused(t, "invalid_argument", server.Try("vm_run", "%s", arguments)), want)
 	}
+}
+
+// zeroArguments returns what a model that leaves nothing out sends for each argument.
+func zeroArguments(input *schema) map[string]json.RawMessage {
+	zeros := map[string]string{"string": `""`, "integer": "0", "number": "0", "boolean": "false", "array": "[]"}
+	arguments := map[string]json.RawMessage{"wait_for_previous": json.RawMessage("true")}
+	for name, property := range input.Properties {
+		arguments[name] = json.RawMessage(zeros[property.Type])
+	}
+	return arguments
+}
+
+func TestAModelThatFillsInEveryArgument(t *testing.T) {
+	server := rig.New(t).MCP(t.TempDir(), "--toolsets", "all")
+	tools := listTools(t, server)
+	try := func(name, given string) rig.ToolResult {
+		arguments := zeroArguments(parseSchema(t, tools[slices.Index(namesOf(tools), name)].InputSchema))
+		rig.Must(t, json.Unmarshal([]byte(given), &arguments))
+		encoded, err := json.Marshal(arguments)
+		rig.Must(t, err)
+		return server.Try(name, "%s", encoded)
+	}
+	contains(t, try("vm_list", `{}`).Text(), `{"vms":[]}`)
+	// These get as far as looking for the VM.
+	refused(t, "not_found", try("vm_exec", `{"name":"absent","command":"true"}`))
+	refused(t, "not_found", try("file_read", `{"name":"absent","path":"/a"}`))
+	refused(t, "not_found", try("vm_clone", `{"source":"absent","name":"copy"}`))
+	// Without a name this would empty the whole trash.
+	contains(t, refused(t, "invalid_argument", try("vm_purge", `{"confirm":true}`)), "name is empty")
 }
 
 func TestVMsThatNeverStart(t *testing.T) {

@@ -19,6 +19,8 @@ const (
 	maxDefaultBytes = 48_000
 	maxSchemaBytes  = 5_000
 	maxInstructions = 2_000
+	// maxListedLength keeps the grammar that llama.cpp makes of a schema within its limit.
+	maxListedLength = 999
 )
 
 type tool struct {
@@ -60,6 +62,23 @@ func (s *schema) each(visit func(name string, property *schema)) {
 	if s.Items != nil {
 		s.Items.each(visit)
 	}
+}
+
+func (s *schema) hasLoosePattern() bool {
+	if s.Items != nil {
+		return s.Items.hasLoosePattern()
+	}
+	anchored := strings.HasPrefix(s.Pattern, "^") && strings.HasSuffix(s.Pattern, "$")
+	return s.Pattern != "" && !anchored
+}
+
+func (s *schema) hasLargeLength() bool {
+	for _, bound := range []*int{s.MaxLength, s.MaxItems} {
+		if bound != nil && *bound > maxListedLength {
+			return true
+		}
+	}
+	return s.Items != nil && s.Items.hasLargeLength()
 }
 
 func listTools(t *testing.T, server *rig.Server) []tool {
@@ -193,7 +212,9 @@ func lintInput(t *testing.T, tool tool) {
 			"needs a description":                    s.Description == "",
 			"is a number without bounds":             (s.Type == "integer" || s.Type == "number") && (s.Minimum == nil || s.Maximum == nil),
 			"is a name without a pattern and length": (name == "name" || name == "new_name") && (s.Pattern == "" || s.MaxLength == nil),
-			"is a list without items or a limit":     s.Type == "array" && (s.Items == nil || s.MaxItems == nil),
+			"is a list without items":                s.Type == "array" && s.Items == nil,
+			"has a pattern without ^ and $":          s.hasLoosePattern(),
+			"lists a length that llama.cpp refuses":  s.hasLargeLength(),
 			"has a format that some models refuse":   s.Format != "" && s.Format != "date-time",
 			"does not state its default in words":    s.Default != nil && !strings.Contains(s.Description, strings.Trim(string(s.Default), `"`)),
 		} {
@@ -207,7 +228,7 @@ func lintInput(t *testing.T, tool tool) {
 func lintOutput(t *testing.T, tool tool) {
 	t.Helper()
 	// Some clients lose an image that comes beside structured content.
-	returnsImage := tool.Name == "vm_screenshot" || tool.Name == "vm_input"
+	returnsImage := slices.Contains([]string{"vm_screenshot", "vm_input", "file_read"}, tool.Name)
 	if (tool.OutputSchema == nil) != returnsImage {
 		t.Fatal("exactly the tools that return no image have an output schema")
 	}

@@ -46,8 +46,13 @@ func node(t *testing.T, home *rig.Home, env []string, script string, args ...str
 // serveHTTP starts a server with no token in its settings, and returns the one that it makes.
 func serveHTTP(t *testing.T, home *rig.Home) (address, token string) {
 	t.Helper()
+	return serveHTTPIn(t, home, t.TempDir())
+}
+
+func serveHTTPIn(t *testing.T, home *rig.Home, dir string) (address, token string) {
+	t.Helper()
 	cmd := home.Command("mcp", "--http", "0", "--toolsets", "all")
-	cmd.Dir = t.TempDir()
+	cmd.Dir = dir
 	stderr, err := cmd.StderrPipe()
 	if err == nil {
 		err = cmd.Start()
@@ -93,6 +98,19 @@ func TestOfficialClientsAskForApproval(t *testing.T) {
 				node(t, home, []string{"CLIENT=" + generation, "MCP_URL=" + target, "MCP_TOKEN=" + token}, "clients/approvals.js")
 			})
 		}
+	}
+}
+
+func TestRootsOfTheOfficialClients(t *testing.T) {
+	home := rig.New(t)
+	home.Configure("profiles.default.ask = ['vm_list']")
+	address, token := serveHTTPIn(t, home, "/")
+	for _, env := range [][]string{
+		{"CLIENT=1.x"},
+		{"CLIENT=2.x"},
+		{"CLIENT=2.x", "MCP_URL=" + address, "MCP_TOKEN=" + token},
+	} {
+		node(t, home, env, "clients/roots.js")
 	}
 }
 

@@ -333,7 +333,7 @@ func TestSavedSettings(t *testing.T) {
 
 func TestInstall(t *testing.T) {
 	home, user := rig.New(t), t.TempDir()
-	home.Env = append(home.Env, "HOME="+user, "XDG_CONFIG_HOME=", "CODEX_HOME=", "CLAUDE_CONFIG_DIR=")
+	home.Env = append(home.Env, "HOME="+user, "XDG_CONFIG_HOME=", "CODEX_HOME=", "CLAUDE_CONFIG_DIR=", "GEMINI_CLI_HOME=")
 	for client, file := range map[string]string{
 		"claude-code": ".claude.json", "claude-desktop": ".config/Claude/claude_desktop_config.json", "codex": ".codex/config.toml",
 		"cursor": ".cursor/mcp.json", "gemini-cli": ".gemini/settings.json", "vscode": ".config/Code/User/mcp.json",
@@ -356,4 +356,26 @@ func TestInstall(t *testing.T) {
 		rig.Must(t, err)
 		contains(t, string(written), `["mcp", "--profile", "readonly", "--toolsets", "vm"]`)
 	}
+}
+
+func TestTheFolderOfAServer(t *testing.T) {
+	user, err := filepath.EvalSymlinks(t.TempDir())
+	rig.Must(t, err)
+	app := filepath.Join(user, "my app")
+	rig.Must(t, os.Mkdir(app, 0o700))
+	home := rig.New(t)
+	home.Env = append(home.Env, "HOME="+user)
+
+	// The client starts the server elsewhere, so the entry needs an absolute path.
+	install := home.Command("mcp", "install", "cursor", "--dir", "my app")
+	install.Dir = user
+	rig.Must(t, install.Run())
+	contains(t, home.Run("mcp", "install", "cursor", "--print"), `["mcp", "--dir", "`+app+`"]`)
+
+	contains(t, home.Try("mcp", "install", "cursor", "--print", "--dir", user).Stderr, "no host files")
+	contains(t, home.Refused("invalid_argument", "mcp", "--dir", app+"/absent"), "not a folder")
+
+	// It is the same caller as a server that was started there.
+	home.MCP("/", "--dir", app).Try("vm_list", "{}")
+	contains(t, home.Run("audit", "--json"), `"stdio:`+app+`"`)
 }

@@ -30,7 +30,7 @@ const (
 type CommandArgs struct {
 	Command    string   `json:"command,omitempty" desc:"A shell command line or script, such as: cd /src && make. Give this or argv." max:"131000"`
 	Argv       []string `json:"argv,omitempty" desc:"A program and its arguments, passed unchanged with no shell." max:"100000"`
-	Env        []string `json:"env,omitempty" desc:"Extra environment, each KEY=VALUE." pattern:"^[^=]+=" max:"10000"`
+	Env        []string `json:"env,omitempty" desc:"Extra environment, each KEY=VALUE." pattern:"^[^=]+(=[^=]*)+$" max:"10000"`
 	Cwd        string   `json:"cwd,omitempty" desc:"Working folder in the guest. Default: the image's." max:"4096"`
 	User       string   `json:"user,omitempty" desc:"USER, UID or USER:GROUP. Default: the image's, usually root." max:"256"`
 	Stdin      string   `json:"stdin,omitempty" desc:"Text for the command's standard input."`

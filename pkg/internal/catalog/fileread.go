@@ -56,7 +56,7 @@ type FileReadArgs struct {
 
 // FileReadResult is the result of file_read.
 type FileReadResult struct {
-	op.Illustration
+	op.Attachment
 	Path       string   `json:"path" desc:"The file's absolute path."`
 	Size       int64    `json:"size" desc:"Its size in bytes."`
 	Encoding   string   `json:"encoding" desc:"What content is. With image it is empty, and the picture comes beside the result." enum:"text,base64,image"`

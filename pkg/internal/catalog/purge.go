@@ -14,6 +14,7 @@ import (
 var Purge = &def[PurgeArgs, PurgeResult]{
 	Info: op.Info{
 		Name: "vm_purge", Title: "Empty the trash", Toolset: op.Manage, Effect: op.Destroy, Idempotent: true,
+		NeverEmpty: []string{"name"},
 		Description: "Remove deleted VMs, snapshots and replaced host files from the trash for good and free their space: one by name or id, or all. " +
 			"After this vm_recover cannot bring them back, so a person approves it for what you did not make. Requires confirm, except for a " +
 			"dry_run. Returns what was removed, or would be.",

@@ -25,11 +25,37 @@ import (
 )
 
 // serverFlags say what an MCP server offers.
-type serverFlags struct{ profile, toolsets string }
+type serverFlags struct{ profile, toolsets, dir string }
 
 func (f *serverFlags) add(cmd *cobra.Command) {
 	cmd.Flags().StringVar(&f.profile, "profile", config.DefaultProfile, "what the client may do: readonly, sandbox, default, full, or a profile in config.toml")
 	cmd.Flags().StringVar(&f.toolsets, "toolsets", "default", "the tools to offer: all, or some of default, vm, files, desktop, manage and images between commas")
+	cmd.Flags().StringVar(&f.dir, "dir", "",
+		"the project's `FOLDER`, which the default profile may read and write (default: where the server starts)")
+	_ = cmd.MarkFlagDirname("dir") // fails only for a flag that does not exist
+}
+
+// projectDir returns the folder of --dir as an absolute path, or "" without that flag.
+func (a *app) projectDir(flags serverFlags) (string, error) {
+	if flags.dir == "" {
+		return "", nil
+	}
+	// No shell expands ~ in a client's settings, so Resolve does.
+	dir, err := request().Client.Resolve(flags.dir)
+	if err != nil {
+		return "", errdefs.New(errdefs.InvalidArgument, "--dir: %w", err).
+			WithHint("Give a folder that exists.")
+	}
+	info, err := os.Stat(dir)
+	if err != nil || !info.IsDir() {
+		return "", errdefs.New(errdefs.InvalidArgument, "--dir %s is not a folder", dir).
+			WithHint("Give a folder that exists.")
+	}
+	if !policy.IsProject(dir) {
+		a.notify(dir + " is or holds your home folder, so the default profile gets no host files. " +
+			"Give --dir a project's folder.")
+	}
+	return dir, nil
 }
 
 // check refuses a profile or toolset that does not exist, and a misspelt rule.
@@ -54,11 +80,21 @@ func (a *app) mcpCommand() *cobra.Command {
 		Use: "mcp", Short: "Serve AI agents by the Model Context Protocol", Args: takes(0, 0),
 		Example: `  mirage mcp install claude-code
   mirage mcp --profile sandbox
+  mirage mcp --dir ~/src/app
   mirage mcp --http 8765 --toolsets all`,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			home, toolsets, err := flags.check()
 			if err != nil {
 				return err
+			}
+			dir, err := a.projectDir(flags)
+			if err != nil {
+				return err
+			}
+			useRoots := false
+			if dir == "" {
+				dir, _ = os.Getwd() // without one, a profile's "." is no folder
+				useRoots = !policy.IsProject(dir)
 			}
 			caller, err := a.detachedCaller()
 			if err != nil {
@@ -66,8 +102,8 @@ func (a *app) mcpCommand() *cobra.Command {
 			}
 			server := mcpserver.New(mcpserver.Options{
 				Version: programs.Version(), Home: home.Dir, Caller: caller, Operations: tools(home), Toolsets: toolsets,
+				UseRoots: useRoots,
 			})
-			dir, _ := os.Getwd() // without one, a profile's "." is no folder
 			if cmd.Flags().Changed("http") {
 				return a.serveHTTP(withoutProgressBar(cmd.Context()), server, mcpserver.HTTPOptions{Address: address, Dir: dir}, flags.profile)
 			}

@@ -31,7 +31,7 @@ func (a *app) installCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use: "install CLIENT", Short: "Add Mirage to an AI client's settings", Args: takes(1, 1), ValidArgs: mcpinstall.Names(),
 		Long: "Add Mirage to the settings of one of these clients, and leave the rest of its file as it is:\n" + strings.Join(mcpinstall.Names(), ", ") + ".\n\n" +
-			"An entry that is there already keeps its profile, toolsets and all else that is not given anew.",
+			"An entry that is there already keeps its profile, toolsets, folder and all else that is not given anew.",
 		RunE: func(cmd *cobra.Command, args []string) error {
 			client, err := mcpinstall.Find(args[0])
 			if err != nil {
@@ -44,6 +44,10 @@ func (a *app) installCommand() *cobra.Command {
 				if client.File, err = filepath.Abs(file); err != nil {
 					return err
 				}
+			}
+			flags.dir, err = a.projectDir(flags)
+			if err != nil {
+				return err
 			}
 			server, err := flags.server(cmd)
 			if err != nil {
@@ -103,7 +107,7 @@ func (f *serverFlags) server(cmd *cobra.Command) (mcpinstall.Server, error) {
 		return mcpinstall.Server{}, err
 	}
 	server := mcpinstall.Server{Env: environmentOf(home)}
-	for _, name := range []string{"profile", "toolsets"} {
+	for _, name := range []string{"profile", "toolsets", "dir"} {
 		if flag := cmd.Flag(name); flag.Changed {
 			server.Flags = append(server.Flags, mcpinstall.Flag{Name: name, Value: flag.Value.String()})
 		}

@@ -13,14 +13,19 @@ import (
 
 const (
 	questionID = "approval"
-	// noFields makes the client's own accept and decline the whole answer.
-	noFields = `{"type":"object","properties":{}}`
+	allowField = "allow"
+	// approvalForm has a field because some clients accept a form without one by themselves.
+	approvalForm = `{"type":"object","required":["` + allowField + `"],"properties":{` +
+		`"` + allowField + `":{"type":"boolean","title":"Allow this call","default":false}}}`
 )
 
 // askApproval returns the question for the person behind the client, or nil when
 // err needs none or the client cannot ask it.
-func (s *Server) askApproval(ctx context.Context, err error) *mcp.CallToolResult {
+func (s *Server) askApproval(ctx context.Context, call mcp.CallToolRequest, err error) *mcp.CallToolResult {
 	id := errdefs.From(err).Approval
+	if id == call.Params.RequestState {
+		return nil // The client has had this question, and its answer decided nothing.
+	}
 	_, can := peerOf(ctx)
 	// A capability that names no mode means forms.
 	if id == "" || can.Elicitation == nil || can.Elicitation.Form == nil && can.Elicitation.URL != nil {
@@ -32,7 +37,7 @@ func (s *Server) askApproval(ctx context.Context, err error) *mcp.CallToolResult
 	}
 	return server.NewInputRequestBuilder(id).Elicit(questionID, mcp.ElicitationParams{
 		Message:         "Allow this?\n" + request.Question() + "\n\n" + request.Call(),
-		RequestedSchema: json.RawMessage(noFields),
+		RequestedSchema: json.RawMessage(approvalForm),
 	}).ToolResult()
 }
 
@@ -44,6 +49,14 @@ func (s *Server) takeAnswer(ctx context.Context, request mcp.CallToolRequest) er
 	if answer == nil {
 		return nil
 	}
-	granted := answer.Action == mcp.ElicitationResponseActionAccept
+	var granted bool
+	if answer.Action == mcp.ElicitationResponseActionAccept {
+		fields, _ := answer.Content.(map[string]any)
+		allowed, filledIn := fields[allowField].(bool)
+		if !filledIn {
+			return nil // No person saw the form, so the request goes on waiting for one.
+		}
+		granted = allowed
+	}
 	return approval.In(s.Home).AnswerThrough(ctx, clientOf(ctx), request.Params.RequestState, granted)
 }

@@ -59,6 +59,7 @@ type logsArgs struct {
 }
 
 func (s *Server) readWorkspace(ctx context.Context, _ mcp.ReadResourceRequest) ([]mcp.ResourceContents, error) {
+	rootsOf(ctx).refresh(ctx)
 	profile, err := policy.Load(s.Home, clientOf(ctx))
 	if err != nil {
 		return nil, err

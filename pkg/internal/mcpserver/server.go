@@ -35,6 +35,8 @@ type Options struct {
 	Caller     op.Caller
 	Operations []op.Description
 	Toolsets   []op.Toolset
+	// UseRoots lets a client on stdio name its project by MCP roots. It has no effect on HTTP.
+	UseRoots bool
 }
 
 // Server is an MCP server that is not yet on a transport.
@@ -92,13 +94,24 @@ func clientOf(ctx context.Context) op.Client {
 	client := ctx.Value(clientKey{}).(op.Client)
 	program, _ := peerOf(ctx)
 	client.Program = program.Name
+	// The name stays, so a client cannot become another owner by changing its roots.
+	if project := rootsOf(ctx).folder(); project != "" {
+		client.Dir = project
+	}
 	return client
+}
+
+// isModern reports whether a request is of revision 2026-07-28 or later.
+func isModern(ctx context.Context) bool {
+	info := server.RequestProtocolInfoFromContext(ctx)
+	return info != nil && info.Modern
 }
 
 // peerOf returns what the client said of itself: in this request, or in the
 // handshake of the older revisions.
 func peerOf(ctx context.Context) (program mcp.Implementation, can mcp.ClientCapabilities) {
-	if info := server.RequestProtocolInfoFromContext(ctx); info != nil && info.Modern {
+	if isModern(ctx) {
+		info := server.RequestProtocolInfoFromContext(ctx)
 		if info.ClientInfo != nil {
 			program = *info.ClientInfo
 		}

@@ -40,6 +40,9 @@ type stream struct {
 
 // ServeStream serves one client until its input or ctx ends.
 func (s *Server) ServeStream(ctx context.Context, client op.Client, in io.Reader, out io.Writer) error {
+	if s.UseRoots {
+		ctx = withRoots(ctx, &roots{protocol: s.protocol})
+	}
 	ctx, cancel := context.WithCancel(withClient(ctx, client))
 	defer cancel()
 	others, library := io.Pipe()
@@ -112,6 +115,9 @@ func (s *stream) dispatch(ctx context.Context, received *message) {
 			s.refusals <- protocolError(mcp.RequestId{}, err)
 		}
 		return
+	}
+	if envelope.Method == rootsChangedMethod {
+		rootsOf(ctx).changed() // The library would handle it too late for the next line's call.
 	}
 	if len(bytes.TrimSpace(received.text)) > 0 {
 		_, _ = s.library.Write(append(received.text, '\n')) // fails only once the server has ended

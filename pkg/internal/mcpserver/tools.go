@@ -6,7 +6,6 @@ import (
 	"encoding/base64"
 	"encoding/json"
 	"fmt"
-	"maps"
 	"slices"
 
 	"github.com/google/jsonschema-go/jsonschema"
@@ -40,7 +39,7 @@ func toolOf(operation op.Description) mcp.Tool {
 		Title:           info.Title,
 		Description:     info.Description,
 		RawInputSchema:  encodeSchema(ListedInput(operation)),
-		RawOutputSchema: encodeSchema(operation.OutputSchema()),
+		RawOutputSchema: listedOutput(operation),
 		Annotations: mcp.ToolAnnotation{
 			Title:           info.Title,
 			ReadOnlyHint:    new(info.Effect == op.Read),
@@ -53,17 +52,47 @@ func toolOf(operation op.Description) mcp.Tool {
 
 // ListedInput returns the schema of the arguments that a tool advertises.
 func ListedInput(operation op.Description) *jsonschema.Schema {
-	listed, unlisted := *operation.InputSchema(), operation.Describe().Unlisted
-	listed.Properties = maps.Clone(listed.Properties)
-	maps.DeleteFunc(listed.Properties, func(name string, _ *jsonschema.Schema) bool { return slices.Contains(unlisted, name) })
-	listed.PropertyOrder = slices.DeleteFunc(slices.Clone(listed.PropertyOrder), func(name string) bool { return listed.Properties[name] == nil })
-	return &listed
+	listed := operation.InputSchema().CloneSchemas()
+	for _, name := range operation.Describe().Unlisted {
+		delete(listed.Properties, name)
+	}
+	listed.PropertyOrder = slices.DeleteFunc(slices.Clone(listed.PropertyOrder), func(name string) bool {
+		return listed.Properties[name] == nil
+	})
+	dropLargeLengths(listed)
+	return listed
+}
+
+// largeLength is the first bound on a length that is enforced but not advertised.
+// llama.cpp makes a grammar rule for each character or item that a bound allows, and fails
+// the whole request at 2,000 rules. Half of that leaves room for the rules around them.
+const largeLength = 1000
+
+func dropLargeLengths(schema *jsonschema.Schema) {
+	if schema.MaxLength != nil && *schema.MaxLength >= largeLength {
+		schema.MaxLength = nil
+	}
+	if schema.MaxItems != nil && *schema.MaxItems >= largeLength {
+		schema.MaxItems = nil
+	}
+	if schema.Items != nil {
+		dropLargeLengths(schema.Items)
+	}
+	for _, property := range schema.Properties {
+		dropLargeLengths(property)
+	}
+}
+
+// listedOutput is nil for a tool that may return a picture. An output schema would oblige
+// every result to have structured content: see success.
+func listedOutput(operation op.Description) json.RawMessage {
+	if operation.MayReturnPicture() {
+		return nil
+	}
+	return encodeSchema(operation.OutputSchema())
 }
 
 func encodeSchema(schema *jsonschema.Schema) json.RawMessage {
-	if schema == nil {
-		return nil
-	}
 	encoded, err := json.Marshal(schema)
 	if err != nil {
 		panic(err) // Schemas come from struct tags, so a test meets this first.
@@ -72,13 +101,16 @@ func encodeSchema(schema *jsonschema.Schema) json.RawMessage {
 }
 
 func (s *Server) callTool(ctx context.Context, request mcp.CallToolRequest) (*mcp.CallToolResult, error) {
+	if question := rootsOf(ctx).update(ctx, request); question != nil {
+		return question, nil
+	}
 	if err := s.takeAnswer(ctx, request); err != nil {
 		return failure(err), nil
 	}
 	name := request.Params.Name
 	result, err := s.Caller.Call(s.withProgress(ctx, request), op.Request{Op: name, Args: request.Params.RawArguments, Client: clientOf(ctx)})
 	if err != nil {
-		if question := s.askApproval(ctx, err); question != nil {
+		if question := s.askApproval(ctx, request, err); question != nil {
 			return question, nil
 		}
 		return failure(err), nil
@@ -87,19 +119,20 @@ func (s *Server) callTool(ctx context.Context, request mcp.CallToolRequest) (*mc
 		return failure(errdefs.New(errdefs.LimitExceeded, "%s ran, but its result of %s is too large to send", name, vm.FormatBytes(int64(size))).
 			WithHint("Ask for less at a time.")), nil
 	}
-	return success(result, s.protocol.GetTool(name).Tool.RawOutputSchema != nil), nil
+	return success(result), nil
 }
 
 // success carries the result as text and as structure, because clients differ in
-// which of the two they show. Some lose an image that comes beside structure.
-func success(result op.Result, structured bool) *mcp.CallToolResult {
+// which of the two they show. Some lose an image that comes beside structure, so a
+// result with a picture has none.
+func success(result op.Result) *mcp.CallToolResult {
 	reply := mcp.NewToolResultText(string(result.Value))
-	if structured {
+	if result.Picture == nil {
 		reply.RawStructuredContent = result.Value
+		return reply
 	}
-	if picture := result.Picture; picture != nil {
-		reply.Content = append(reply.Content, mcp.NewImageContent(base64.StdEncoding.EncodeToString(picture.Data), picture.MIME))
-	}
+	data := base64.StdEncoding.EncodeToString(result.Picture.Data)
+	reply.Content = append(reply.Content, mcp.NewImageContent(data, result.Picture.MIME))
 	return reply
 }
 

@@ -18,9 +18,13 @@ import (
 	"github.com/mirage/mirage/pkg/internal/vm"
 )
 
+// schedulingArgument is one that Gemini CLI adds to every tool for its own use, and
+// then passes on.
+const schedulingArgument = "wait_for_previous"
+
 // decode checks arguments against their schema and fills in defaults. A general
 // validator would say where a schema failed; this says what to send instead, and
-// forgives what models commonly send: null for absent, and 2.0 for 2.
+// forgives what models commonly send: null or a placeholder for absent, and 2.0 for 2.
 func decode[In any](schema *jsonschema.Schema, args json.RawMessage) (in In, err error) {
 	if isAbsent(args) {
 		args = json.RawMessage("{}")
@@ -62,6 +66,9 @@ func conformObject(schema *jsonschema.Schema, path string, value json.RawMessage
 	if schema.Properties == nil {
 		return value, nil
 	}
+	if path == "" {
+		delete(fields, schedulingArgument)
+	}
 	for _, name := range slices.Sorted(maps.Keys(fields)) {
 		if schema.Properties[name] == nil {
 			return nil, errdefs.New(errdefs.InvalidArgument, "unknown argument %.80q", member(path, name)).
@@ -70,13 +77,17 @@ func conformObject(schema *jsonschema.Schema, path string, value json.RawMessage
 	}
 	for _, name := range schema.PropertyOrder {
 		property := schema.Properties[name]
+		required := slices.Contains(schema.Required, name)
+		if !required && isPlaceholder(property, fields[name]) {
+			delete(fields, name)
+		}
 		var err error
 		switch {
 		case !isAbsent(fields[name]):
 			fields[name], err = conform(property, member(path, name), fields[name])
 		case property.Default != nil:
 			fields[name] = property.Default
-		case slices.Contains(schema.Required, name):
+		case required:
 			err = mismatch(property, member(path, name), "is required")
 		}
 		if err != nil {

@@ -58,14 +58,18 @@ type Info struct {
 	// Unlisted are arguments that the tool accepts but does not advertise, since
 	// every one costs a model context. They are there for the command line.
 	Unlisted []string
+	// NeverEmpty are optional arguments without which a call destroys more. For these, ""
+	// is refused and not taken for absent, since it may come from a script's unset variable.
+	NeverEmpty []string
 }
 
 // Description is an operation as a face sees it.
 type Description interface {
 	Describe() Info
 	InputSchema() *jsonschema.Schema
-	// OutputSchema is nil for an operation whose result embeds Attachment itself.
 	OutputSchema() *jsonschema.Schema
+	// MayReturnPicture reports whether the result embeds Attachment.
+	MayReturnPicture() bool
 }
 
 // Operation is a Def with its input and output types erased. H is whatever the
@@ -99,12 +103,10 @@ func (d *Def[H, In, Out]) InputSchema() *jsonschema.Schema {
 }
 
 // OutputSchema returns the schema of the result.
-func (d *Def[H, In, Out]) OutputSchema() *jsonschema.Schema {
-	if _, mostlyText := any(new(Out)).(interface{ illustrated() }); !mostlyText && attachmentOf(new(Out)) != nil {
-		return nil
-	}
-	return resultSchema[Out]()
-}
+func (d *Def[H, In, Out]) OutputSchema() *jsonschema.Schema { return resultSchema[Out]() }
+
+// MayReturnPicture reports whether a picture can come beside the result.
+func (d *Def[H, In, Out]) MayReturnPicture() bool { return attachmentOf(new(Out)) != nil }
 
 // Invoke calls the operation through caller. req supplies all but Op and Args.
 func (d *Def[H, In, Out]) Invoke(ctx context.Context, caller Caller, req Request, in In) (out Out, err error) {
@@ -136,6 +138,10 @@ func lostBytes(encoded []byte) bool {
 
 // Decode checks arguments and fills in their defaults.
 func (d *Def[H, In, Out]) Decode(args json.RawMessage) (In, error) {
+	if err := refuseEmpty(d.NeverEmpty, args); err != nil {
+		var none In
+		return none, err
+	}
 	return decode[In](d.InputSchema(), args)
 }
 

@@ -119,6 +119,7 @@ func TestResolvePath(t *testing.T) {
 func FuzzDecode(f *testing.F) {
 	f.Add(`{"name":"a","steps":[{"kind":"wait","count":2}],"env":["A=b"]}`)
 	f.Add(`{"name":"a","steps":[null],"force":null}`)
+	f.Add(`{"name":"a","steps":[{"kind":"wait","count":0}],"wait_for_previous":true}`)
 	schema := Schema[sampleArgs]()
 	resolved, err := schema.Resolve(nil)
 	if err != nil {

@@ -27,12 +27,6 @@ type Attachment struct {
 
 func (a *Attachment) attachment() *Attachment { return a }
 
-// Illustration is the Attachment of an output that only now and then has a
-// picture, and so keeps its schema.
-type Illustration struct{ Attachment }
-
-func (*Illustration) illustrated() {}
-
 func attachmentOf[Out any](out *Out) *Attachment {
 	if holder, ok := any(out).(interface{ attachment() *Attachment }); ok {
 		return holder.attachment()

@@ -24,7 +24,8 @@ import (
 //	default:"5"    filled in when the argument is absent
 //	pattern:"…"    a regular expression; "name" stands for vm.NamePattern
 //
-// On a list, enum and pattern apply to the items.
+// On a list, enum and pattern apply to the items. A pattern must begin with ^ and end
+// with $, or llama.cpp refuses every request.
 func Schema[T any]() *jsonschema.Schema { return schemaOf(reflect.TypeFor[T]()) }
 
 // resultSchema admits Pending in place of Out, so nothing is required, and it

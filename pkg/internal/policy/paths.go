@@ -8,6 +8,7 @@ import (
 
 	"github.com/mirage/mirage/pkg/internal/config"
 	"github.com/mirage/mirage/pkg/internal/hostfs"
+	"github.com/mirage/mirage/pkg/internal/op"
 	"github.com/mirage/mirage/pkg/internal/programs"
 )
 
@@ -20,9 +21,7 @@ func (p Profile) Folders() (read, write []string) {
 func (p Profile) resolveAll(folders []string) []string {
 	resolved := []string{}
 	for _, folder := range folders {
-		// Desktop applications start servers in / or in the home folder, which is
-		// nobody's choice of what to share.
-		if strings.HasPrefix(folder, config.StartFolder) && holdsUserHome(p.client.Dir) {
+		if strings.HasPrefix(folder, config.StartFolder) && !IsProject(p.client.Dir) {
 			continue
 		}
 		if path, err := p.client.Resolve(folder); err == nil {
@@ -32,8 +31,7 @@ func (p Profile) resolveAll(folders []string) []string {
 	return resolved
 }
 
-// project returns the folder that the caller's server was started in, unless that
-// is nobody's project.
+// project returns the folder that the caller works in, unless that is nobody's project.
 func (p Profile) project() string {
 	if folders := p.resolveAll([]string{config.StartFolder}); len(folders) > 0 {
 		return folders[0]
@@ -41,9 +39,24 @@ func (p Profile) project() string {
 	return ""
 }
 
-func holdsUserHome(dir string) bool {
+// IsProject reports whether a profile's "." may stand for a folder. It may not if the folder
+// is or holds the user's home: desktop applications start servers there or in /, which is
+// nobody's choice of what to share.
+func IsProject(dir string) bool {
+	resolved, err := op.Client{}.Resolve(dir)
+	if err != nil || resolved == "/" {
+		return false
+	}
 	home, err := os.UserHomeDir()
-	return dir == "/" || err == nil && hostfs.Within(home, dir)
+	if err != nil {
+		return true
+	}
+	// A link may lie on the way to either, as where /home leads to /var/home.
+	resolvedHome, err := filepath.EvalSymlinks(home)
+	if err == nil && hostfs.Within(resolvedHome, resolved) {
+		return false
+	}
+	return !hostfs.Within(home, dir)
 }
 
 // checkPath refuses a host path outside the profile's folders, and any path that
@@ -62,7 +75,8 @@ func (p Profile) checkPath(path string, writing bool, state []string) error {
 	if !slices.ContainsFunc(allowed, func(folder string) bool { return hostfs.Within(path, folder) }) {
 		refusal := p.refuse("does not allow %s %s on the host", verb, path)
 		if len(allowed) == 0 {
-			return refusal.WithHint("It has no folder for that. A person can start the server in a project's folder, or add one to the profile in config.toml.")
+			return refusal.WithHint("It has no folder for that. A person can name a project's folder " +
+				"with `mirage mcp install CLIENT --dir FOLDER`, or add one to the profile in config.toml.")
 		}
 		return refusal.WithHint("Use a path under %s.", strings.Join(allowed, " or "))
 	}

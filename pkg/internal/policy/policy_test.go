@@ -156,6 +156,11 @@ func TestHostFolders(t *testing.T) {
 
 	t.Setenv("HOME", project)
 	s.expect(errdefs.Denied, "file_copy", op.Needs{Reads: []string{project + "/file"}})
+	s.client.Dir = filepath.Join(project, "link") // which holds the home
+	s.expect(errdefs.Denied, "file_copy", op.Needs{Reads: []string{outside + "/file"}})
+	t.Setenv("HOME", filepath.Join(project, "link"))
+	s.client.Dir = outside // which is the home
+	s.expect(errdefs.Denied, "file_copy", op.Needs{Reads: []string{outside + "/file"}})
 	s.client.Dir = "/"
 	s.expect(errdefs.Denied, "file_copy", op.Needs{Reads: []string{outside + "/file"}})
 

@@ -50,9 +50,7 @@ func (p *page) tool(operation op.Description) {
 	p.block("%s", prose(info.Description))
 	p.block("Toolset `%s`. Effect `@%s`. Safe to repeat: %s.", info.Toolset, info.Effect, yesNo(info.Idempotent))
 	p.table(fields("", mcpserver.ListedInput(operation)), "Argument", "Type", "Meaning")
-	if output := operation.OutputSchema(); output != nil {
-		p.table(fields("", withoutPending(output)), "Result", "Type", "Meaning")
-	}
+	p.table(fields("", withoutPending(operation.OutputSchema())), "Result", "Type", "Meaning")
 }
 
 // withoutPending drops the fields that every result has only for the sake of jobs.

@@ -7,13 +7,14 @@ const identity = { name: 'mirage-tests', version: '1' };
 // Each generation gives a client, its transports, and the places where they differ.
 const generations = {
   async '1.x'(capabilities) {
-    const [{ Client }, { StdioClientTransport }, { StreamableHTTPClientTransport }, { ElicitRequestSchema }] = await Promise.all(
+    const [{ Client }, { StdioClientTransport }, { StreamableHTTPClientTransport }, { ElicitRequestSchema, ListRootsRequestSchema }] = await Promise.all(
       ['client/index.js', 'client/stdio.js', 'client/streamableHttp.js', 'types.js'].map((path) => import(`@modelcontextprotocol/sdk/${path}`)),
     );
     const client = new Client(identity, { capabilities });
     return {
       client, StdioClientTransport, StreamableHTTPClientTransport,
       elicitation: ElicitRequestSchema,
+      listRoots: ListRootsRequestSchema,
       callTool: (params, options) => client.callTool(params, undefined, options),
     };
   },
@@ -24,20 +25,25 @@ const generations = {
     return {
       client, StdioClientTransport, StreamableHTTPClientTransport,
       elicitation: 'elicitation/create',
+      listRoots: 'roots/list',
       callTool: (params, options) => client.callTool(params, options),
     };
   },
 };
 
-// connect reaches the server at MCP_URL, or starts MIRAGE with the given flags.
-export async function connect({ flags = [], onQuestion } = {}) {
+// connect reaches the server at MCP_URL, or starts MIRAGE with the given flags in cwd.
+export async function connect({ flags = [], cwd, onQuestion, roots } = {}) {
   const { env } = process;
-  const sdk = await generations[env.CLIENT](onQuestion ? { elicitation: { form: {} } } : {});
+  const capabilities = {};
+  if (onQuestion) capabilities.elicitation = { form: {} };
+  if (roots) capabilities.roots = {};
+  const sdk = await generations[env.CLIENT](capabilities);
   const { client } = sdk;
   if (onQuestion) client.setRequestHandler(sdk.elicitation, (request) => onQuestion(request.params));
+  if (roots) client.setRequestHandler(sdk.listRoots, () => ({ roots }));
   await client.connect(env.MCP_URL
     ? new sdk.StreamableHTTPClientTransport(new URL(env.MCP_URL), { requestInit: { headers: { Authorization: `Bearer ${env.MCP_TOKEN}` } } })
-    : new sdk.StdioClientTransport({ command: env.MIRAGE, args: ['mcp', ...flags], env }));
+    : new sdk.StdioClientTransport({ command: env.MIRAGE, args: ['mcp', ...flags], env, cwd }));
   const faults = [];
   client.onerror = (error) => faults.push(error);
   const { tools } = await client.listTools();
@@ -74,6 +80,11 @@ export async function connect({ flags = [], onQuestion } = {}) {
     if (code === 'unsupported') untried.delete(name);
   }
 
+  async function workspace() {
+    const { contents } = await client.readResource({ uri: 'mirage://workspace' });
+    return JSON.parse(contents[0].text);
+  }
+
   async function close() {
     // The protocol lets progress arrive just after its result.
     const real = faults.filter((fault) => !/progress notification for an unknown token/.test(fault.message));
@@ -81,5 +92,5 @@ export async function connect({ flags = [], onQuestion } = {}) {
     assert.deepEqual(real, []);
   }
 
-  return { call, finish, refused, close, untried, steps };
+  return { call, finish, refused, workspace, close, untried, steps };
 }
