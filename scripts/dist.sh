@@ -27,7 +27,7 @@ fill() {
 fill packaging/mirage.rb > "$out/mirage.rb"
 
 mkdir "$work/bundle"
-cp -R "$tree/bin" "$tree/libexec" LICENSE "$work/bundle"
+cp -R "$tree/bin" "$tree/libexec" packaging/launch.sh LICENSE "$work/bundle"
 fill packaging/manifest.json > "$work/bundle/manifest.json"
 rm -f "$out/$name.mcpb"
 (cd "$work/bundle" && zip -qr -1 "$out/$name.mcpb" .)

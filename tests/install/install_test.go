@@ -46,14 +46,33 @@ func TestInstall(t *testing.T) {
 		runs(t, user.Dir+"/link")
 	})
 	t.Run("from the MCP bundle", func(t *testing.T) {
-		root := user.Dir + "/bundle"
+		root := user.Dir + "/my bundle"
 		var manifest struct {
 			Server struct {
-				Config struct{ Command string } `json:"mcp_config"`
+				Config struct {
+					Command string
+					Args    []string
+				} `json:"mcp_config"`
 			}
 		}
-		rig.Must(t, json.Unmarshal([]byte(sh(t, `unzip -q "$1"/*.mcpb -d "$2"; cat "$2/manifest.json"`, dist, root)), &manifest))
-		runs(t, strings.ReplaceAll(manifest.Server.Config.Command, "${__dirname}", root))
+		sh(t, `cp "$1"/*.mcpb "$2/bundle.zip"; chmod a+r "$2/bundle.zip"`, dist, user.Dir)
+		// Claude Desktop gives every file this mode.
+		const unpack = `unzip -q bundle.zip -d "$1"; find "$1" -type f -exec chmod 600 {} +; cat "$1/manifest.json"`
+		rig.Must(t, json.Unmarshal([]byte(user.In(t).Run("sh", "-ec", unpack, "sh", root)), &manifest))
+
+		// launch starts the server as a client does. It ends at once, having no input.
+		launch := func(folder string) string {
+			config := manifest.Server.Config
+			fill := strings.NewReplacer("${__dirname}", root, "${user_config.folder}", folder)
+			var args []string
+			for _, arg := range config.Args {
+				args = append(args, fill.Replace(arg))
+			}
+			return user.In(t).Run(fill.Replace(config.Command), args...)
+		}
+		rig.Equal(t, "output with no folder chosen", launch("${user_config.folder}"), "")
+		rig.Contains(t, launch(user.Dir), user.Dir+" is or holds your home folder")
+		runs(t, root+"/bin/mirage")
 	})
 	t.Run("from a clone", func(t *testing.T) {
 		sh(t, `git clone -q "file://$PWD" "$1"; make -C "$1" install PREFIX="$2"; rm -rf "$1"`, t.TempDir()+"/clone", user.Dir+"/prefix")
