@@ -51,7 +51,7 @@ func IsProject(dir string) bool {
 	if err != nil {
 		return true
 	}
-	// A link may lie on the way to either, as where /home leads to /var/home.
+	// The home can be a link, and then other folders hold it than its path names.
 	resolvedHome, err := filepath.EvalSymlinks(home)
 	if err == nil && hostfs.Within(resolvedHome, resolved) {
 		return false

@@ -156,11 +156,11 @@ func TestHostFolders(t *testing.T) {
 
 	t.Setenv("HOME", project)
 	s.expect(errdefs.Denied, "file_copy", op.Needs{Reads: []string{project + "/file"}})
-	s.client.Dir = filepath.Join(project, "link") // which holds the home
-	s.expect(errdefs.Denied, "file_copy", op.Needs{Reads: []string{outside + "/file"}})
-	t.Setenv("HOME", filepath.Join(project, "link"))
-	s.client.Dir = outside // which is the home
-	s.expect(errdefs.Denied, "file_copy", op.Needs{Reads: []string{outside + "/file"}})
+	linkedHome := filepath.Join(t.TempDir(), "ann")
+	check(t, os.Mkdir(project+"/ann", 0o700))
+	check(t, os.Symlink(project+"/ann", linkedHome))
+	t.Setenv("HOME", linkedHome)
+	s.expect(errdefs.Denied, "file_copy", op.Needs{Reads: []string{project + "/ann/file"}})
 	s.client.Dir = "/"
 	s.expect(errdefs.Denied, "file_copy", op.Needs{Reads: []string{outside + "/file"}})
 
