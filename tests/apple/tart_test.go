@@ -19,7 +19,7 @@ import (
 )
 
 // likeTartsImages gives a Debian what Tart's images have: the account admin, a sudo that asks
-// for no password, and an SSH server that runs from the start.
+// for no password, and an SSH server that runs once DHCP has given it an address.
 const likeTartsImages = `set -e
 useradd --create-home --shell /bin/sh admin
 usermod --password "$(openssl passwd -1 admin)" admin
@@ -27,19 +27,26 @@ echo 'admin ALL=(ALL) NOPASSWD: ALL' >/etc/sudoers.d/admin
 echo 'Defaults !fqdn, !pam_session' >>/etc/sudoers.d/admin
 cat >/sbin/launchd <<'END'
 #!/bin/sh
+until /busybox ip link set eth0 up; do sleep 0.2; done
+/busybox udhcpc -q -i eth0 -s /sbin/take-lease
 mkdir -p /run/sshd
 exec /usr/sbin/sshd -D -o UsePAM=no
+END
+cat >/sbin/take-lease <<'END'
+#!/bin/sh
+[ "$1" != bound ] || /busybox ip address add "$ip/$mask" dev eth0
 END
 cat >/usr/local/sbin/shutdown <<'END'
 #!/bin/sh
 echo o >/proc/sysrq-trigger
 END
-chmod +x /sbin/launchd /usr/local/sbin/shutdown`
+chmod +x /sbin/launchd /sbin/take-lease /usr/local/sbin/shutdown`
 
 // tartMac returns the folder of a macOS VM of Tart's, and its machine identifier.
 func tartMac(t *testing.T, m mac, root string) (folder string, identifier []byte) {
 	m.Run("image", "import", root, "server")
 	m.Run("create", "donor", "--image", "server", "--memory", "256M", "--disk-size", "1G", "--start")
+	m.Run("cp", "/bin/busybox", "donor:/busybox")
 	m.Sh("donor", likeTartsImages)
 	system := stopAsMacOS(t, m, "donor")
 	system.Init = "/sbin/launchd"

@@ -12,6 +12,7 @@ import (
 	"github.com/mirage/mirage/pkg/internal/control"
 	"github.com/mirage/mirage/pkg/internal/disk"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
+	"github.com/mirage/mirage/pkg/internal/guest/wire"
 	"github.com/mirage/mirage/pkg/internal/hostfs"
 	"github.com/mirage/mirage/pkg/internal/hypervisor"
 	"github.com/mirage/mirage/pkg/internal/macos"
@@ -25,7 +26,7 @@ import (
 // remoteLoginTimeout is how long a system that is set up already may take to answer SSH.
 const remoteLoginTimeout = 3 * time.Minute
 
-var errNoRemoteLogin = errors.New("its Remote Login took neither Tart's account nor Lume's")
+var errNoRemoteLogin = errors.New("neither Tart's account nor Lume's could log in")
 
 // publishedAccounts are the administrators that Tart's and Lume's images come with.
 func publishedAccounts() []hypervisor.Account {
@@ -94,7 +95,7 @@ func (h *Host) installBySSH(ctx context.Context, o origin, record store.Record, 
 	defer cancel()
 	login, err := macos.ThroughSSH(waiting, helper.dialSSH, publishedAccounts()...)
 	if ctx.Err() == nil && errdefs.Is(err, errdefs.Timeout) {
-		return hypervisor.Account{}, errdefs.New(errdefs.Unsupported, "%w", errNoRemoteLogin).
+		return hypervisor.Account{}, errdefs.New(errdefs.Unsupported, "%w: %s", errNoRemoteLogin, wire.Printable(err.Error())).
 			WithHint("Make a VM of it, and run `mirage prep NAME` (vm_prep), which edits the disk instead.")
 	}
 	if err != nil {
