@@ -1,28 +1,26 @@
 package oci
 
 import (
-	"archive/tar"
 	"bufio"
+	"cmp"
 	"context"
 	"crypto/sha256"
 	"encoding/hex"
 	"encoding/json"
-	"errors"
 	"hash"
 	"io"
 	"math"
+	"os"
 	"path/filepath"
 	"time"
 
 	v1 "github.com/google/go-containerregistry/pkg/v1"
 	"github.com/google/go-containerregistry/pkg/v1/types"
-	"github.com/klauspost/compress/gzip"
 	"golang.org/x/sync/errgroup"
 
 	"github.com/mirage/mirage/pkg/internal/byterange"
 	"github.com/mirage/mirage/pkg/internal/disk"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
-	"github.com/mirage/mirage/pkg/internal/ext4"
 	"github.com/mirage/mirage/pkg/internal/hostfs"
 	"github.com/mirage/mirage/pkg/internal/panics"
 	"github.com/mirage/mirage/pkg/internal/progress"
@@ -34,6 +32,8 @@ type Packer struct {
 	sink
 	// scratch is the folder in which a blob waits until its digest is known.
 	scratch string
+	// layerSize replaces the constant of that name in tests.
+	layerSize int64
 }
 
 type sink interface {
@@ -55,27 +55,50 @@ func digestOf(sum hash.Hash) v1.Hash {
 	return v1.Hash{Algorithm: "sha256", Hex: hex.EncodeToString(sum.Sum(nil))}
 }
 
-// blob stores what write produces.
-func (p *Packer) blob(ctx context.Context, kind types.MediaType, write func(io.Writer) error) (v1.Descriptor, error) {
-	desc := v1.Descriptor{MediaType: kind}
-	file, err := hostfs.Unnamed(p.scratch)
+// pendingBlob is a blob that waits in a file until its digest is known.
+type pendingBlob struct {
+	file     *os.File
+	buffered *bufio.Writer
+	sum      hash.Hash
+	size     int64
+}
+
+func newPendingBlob(scratch string) (*pendingBlob, error) {
+	file, err := hostfs.Unnamed(scratch)
 	if err != nil {
-		return desc, err
+		return nil, err
 	}
-	defer file.Close()
 	sum := sha256.New()
 	buffered := bufio.NewWriterSize(io.MultiWriter(file, sum), bufferSize)
-	if err := write(buffered); err != nil {
-		return desc, err
+	return &pendingBlob{file: file, buffered: buffered, sum: sum}, nil
+}
+
+func (b *pendingBlob) Write(data []byte) (int, error) {
+	n, err := b.buffered.Write(data)
+	b.size += int64(n)
+	return n, err
+}
+
+// store sends a blob that is complete.
+func (p *Packer) store(ctx context.Context, kind types.MediaType, blob *pendingBlob) (v1.Descriptor, error) {
+	if err := blob.buffered.Flush(); err != nil {
+		return v1.Descriptor{}, err
 	}
-	if err := buffered.Flush(); err != nil {
-		return desc, err
+	desc := v1.Descriptor{MediaType: kind, Digest: digestOf(blob.sum), Size: blob.size}
+	return desc, p.putBlob(ctx, desc, blob.file)
+}
+
+// blob stores what write produces.
+func (p *Packer) blob(ctx context.Context, kind types.MediaType, write func(io.Writer) error) (v1.Descriptor, error) {
+	blob, err := newPendingBlob(p.scratch)
+	if err != nil {
+		return v1.Descriptor{}, err
 	}
-	desc.Digest = digestOf(sum)
-	if desc.Size, err = file.Seek(0, io.SeekCurrent); err != nil {
-		return desc, err
+	defer blob.file.Close()
+	if err := write(blob); err != nil {
+		return v1.Descriptor{}, err
 	}
-	return desc, p.putBlob(ctx, desc, file)
+	return p.store(ctx, kind, blob)
 }
 
 // finish stores the configuration and the manifest.
@@ -151,61 +174,47 @@ func (p *Packer) chunks(ctx context.Context, kind types.MediaType, path string, 
 	return reader.Size(), err
 }
 
-// Container writes a container image of one layer. root calls its argument with
-// a tar of the file system, which may come from a guest.
+// Container writes a container image, in as many layers as its size calls for. root
+// calls its argument with a tar of the file system, which may come from a guest.
 func (p *Packer) Container(ctx context.Context, config vm.Config, created time.Time, root func(read func(io.Reader) error) error) (Packed, error) {
-	diffID := sha256.New()
-	desc, err := p.blob(ctx, types.OCILayer, func(w io.Writer) error {
-		step := progress.Begin(ctx, "Packing the file system", 0)
-		defer step.End()
-		compressed := gzip.NewWriter(w)
-		err := root(func(archive io.Reader) error {
-			return copyTar(io.MultiWriter(compressed, diffID, step), archive, int64(config.DiskMB)<<20)
-		})
-		return errors.Join(err, compressed.Close())
-	})
+	step := progress.Begin(ctx, "Packing the file system", 0)
+	parts := newSplitter(p.scratch, cmp.Or(p.layerSize, layerSize), step)
+	defer parts.discard()
+	err := root(func(archive io.Reader) error { return parts.split(archive, int64(config.DiskMB)<<20) })
+	step.End()
 	if err != nil {
 		return Packed{}, err
 	}
 	process := config.Process
 	file := v1.ConfigFile{
 		OS: "linux", Architecture: string(config.Arch), Created: v1.Time{Time: created},
-		Config:  v1.Config{User: process.User, Env: process.Env, WorkingDir: process.Dir, Entrypoint: process.Entrypoint, Cmd: process.Cmd},
-		RootFS:  v1.RootFS{Type: "layers", DiffIDs: []v1.Hash{digestOf(diffID)}},
-		History: []v1.History{{Created: v1.Time{Time: created}, CreatedBy: "mirage image push"}},
+		Config: v1.Config{User: process.User, Env: process.Env, WorkingDir: process.Dir, Entrypoint: process.Entrypoint, Cmd: process.Cmd},
+		RootFS: v1.RootFS{Type: "layers"},
 	}
 	if config.Init != "" {
 		file.Config.Labels = map[string]string{initLabel: config.Init}
 	}
-	return finish(ctx, p, types.OCIConfigJSON, file, []v1.Descriptor{desc})
+	var layers []v1.Descriptor
+	for _, l := range parts.layers {
+		desc, err := p.store(ctx, types.OCILayer, l.pendingBlob)
+		if err != nil {
+			return Packed{}, explainLargeLayer(err, l.size, parts.layerSize)
+		}
+		layers = append(layers, desc)
+		file.RootFS.DiffIDs = append(file.RootFS.DiffIDs, digestOf(l.diffID))
+		file.History = append(file.History, v1.History{Created: file.Created, CreatedBy: "mirage image push"})
+	}
+	return finish(ctx, p, types.OCIConfigJSON, file, layers)
 }
 
-// copyTar writes a tar anew, so that what is published is well-formed and holds
-// at most limit bytes of content.
-func copyTar(out io.Writer, in io.Reader, limit int64) error {
-	reader, writer := tar.NewReader(in), tar.NewWriter(out)
-	for range ext4.MaxEntries {
-		header, err := reader.Next()
-		if errors.Is(err, io.EOF) {
-			return writer.Close()
-		} else if err != nil {
-			return malformed(err)
-		}
-		cost := max(header.Size, 0)
-		for key, value := range header.PAXRecords {
-			limit -= int64(len(key) + len(value))
-		}
-		if cost > limit {
-			break
-		}
-		limit -= cost
-		if err := writer.WriteHeader(header); err != nil {
-			return malformed(err)
-		}
-		if _, err := io.Copy(writer, reader); err != nil {
-			return malformed(err)
-		}
+// explainLargeLayer names the way out when a registry fails at a layer that is far above
+// the usual size, as one with a huge file is.
+func explainLargeLayer(err error, size, usual int64) error {
+	byRegistry := errdefs.Is(err, errdefs.Unavailable) || errdefs.Is(err, errdefs.Unsupported) || errdefs.Is(err, errdefs.Denied)
+	if !byRegistry || size < 2*usual {
+		return err
 	}
-	return errdefs.New(errdefs.LimitExceeded, "the files are larger than their disk, as sparse files can be, or more than %d", ext4.MaxEntries).
-		WithHint("Push the disk itself, with --disk (disk).")
+	cause := errdefs.From(err)
+	return cause.WithHint("%s This layer has %s, and registries limit a layer's size and time. "+
+		"With --disk (disk) the image goes in small chunks, though only Mirage can run it then.", cause.Hint, vm.FormatBytes(size))
 }
