@@ -36,6 +36,13 @@ func (g *Gate) Resolves(name string) bool {
 	return name == HostName || g.policy.Load().resolves(name)
 }
 
+// GoesByName reports whether a connection to a clean name is tied to the name that the
+// guest looked up, and not only to its address: by an allowlist, or since a proxy is
+// given that name.
+func (g *Gate) GoesByName(name string) bool {
+	return g.policy.Load().mode == vm.NetAllowlist || g.outside.Proxy.serves(name)
+}
+
 // Resolver returns the host's resolver for a question about a clean name that
 // is not for its addresses.
 func (g *Gate) Resolver(name string) (Resolver, error) {

@@ -23,6 +23,9 @@ type record = dnsmessage.ResourceBody
 
 // lookUp finds the records of one type for a clean name.
 func lookUp(ctx context.Context, gate *egress.Gate, name string, kind dnsmessage.Type) ([]record, error) {
+	if kind == dnsmessage.TypeSRV && hidesService(gate, name) {
+		return nil, nil
+	}
 	switch kind {
 	case dnsmessage.TypeA:
 		addrs, err := gate.Resolve(ctx, name)
@@ -35,10 +38,24 @@ func lookUp(ctx context.Context, gate *egress.Gate, name string, kind dnsmessage
 		return lookUpOther(ctx, resolver, name, kind)
 	}
 	// The guest's network has no IPv6, and the host's resolver tells no other type.
+	// HTTPS and SVCB records must stay empty even if it could: they carry the keys of
+	// Encrypted Client Hello, with which a browser sends a cover name that no rule matches.
 	if !gate.Resolves(name) {
 		return nil, egress.ErrRefused
 	}
 	return nil, nil
+}
+
+// hidesService reports whether the SRV records of a name are kept from the guest. apt
+// connects to the target of a web server's record, but still sends the first name as its
+// Host. Without a record it looks up the name that it sends, as other clients do.
+func hidesService(gate *egress.Gate, name string) bool {
+	for _, prefix := range []string{"_http._tcp.", "_https._tcp."} {
+		if host, ok := strings.CutPrefix(name, prefix); ok {
+			return gate.GoesByName(host)
+		}
+	}
+	return false
 }
 
 func lookUpOther(ctx context.Context, resolver egress.Resolver, name string, kind dnsmessage.Type) ([]record, error) {
