@@ -120,8 +120,13 @@ func testSecret(t *testing.T, h *rig.Home, canary string, requests *journal) {
 	if got := requests.with(canary); len(got) != 3 {
 		t.Errorf("the fork did not send the value: %v", got)
 	}
-	if other := h.Run("run", "--net", "allowlist", "--secret", "TOKEN", "--", "cat", authority); strings.TrimSpace(other) == h.Sh("dev", "cat "+authority) {
+	// The default image has no bundle, so Mirage makes it.
+	other := h.Run("run", "--net", "allowlist", "--secret", "TOKEN", "--", "cat $SSL_CERT_FILE")
+	if strings.Contains(other, h.Sh("dev", "cat "+authority)) {
 		t.Error("two VMs share an authority")
+	}
+	if n := strings.Count(other, "BEGIN CERTIFICATE"); n < 50 {
+		t.Errorf("the bundle has %d certificates, so it lacks the public roots", n)
 	}
 
 	if strings.Contains(seen, canary) {

@@ -128,6 +128,9 @@ func (s *Supervisor) applyRules() error {
 func (s *Supervisor) describeNetwork(setup *wire.Setup) {
 	placeholders, trust := s.uplink.secrets.ForGuest()
 	setup.Env, setup.TrustPEM = append(setup.Env, placeholders...), trust
+	if trust != nil {
+		setup.PublicRootsPEM = publicRoots()
+	}
 	switch {
 	case s.uplink.bridge != "":
 		setup.Network = &wire.Network{DHCP: true}

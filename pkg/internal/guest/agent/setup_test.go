@@ -131,8 +131,11 @@ func TestTrustHoldsWhateverTheImageSets(t *testing.T) {
 	}
 	for _, name := range trustVariables {
 		want := "OWN\nMIRAGE\n"
-		if name == nodeVariable {
+		switch name {
+		case "NODE_EXTRA_CA_CERTS":
 			want = "NODE\nMIRAGE\n"
+		case "DENO_CERT":
+			want = "MIRAGE\n"
 		}
 		if path, _ := program.env.get(name); readSmall(path) != want {
 			t.Errorf("%s names %s, which holds %q", name, path, readSmall(path))

@@ -2,6 +2,7 @@ package agent
 
 import (
 	"errors"
+	"io/fs"
 	"os"
 	"path/filepath"
 	"slices"
@@ -14,24 +15,35 @@ import (
 // survive the installation of a distribution's own.
 const trustAnchor = "usr/local/share/ca-certificates/mirage.crt"
 
+// otherAnchors are the same for the other families of distributions. Each is written
+// only where its folder exists.
+var otherAnchors = []string{
+	"etc/pki/ca-trust/source/anchors/mirage.crt",          // Fedora and its kin
+	"etc/pki/trust/anchors/mirage.crt",                    // SUSE
+	"etc/ca-certificates/trust-source/anchors/mirage.crt", // Arch
+}
+
 // systemBundles are the distributions' lists of authorities. The first is made
 // in an image that has none.
 var systemBundles = []string{
 	"etc/ssl/certs/ca-certificates.crt",
 	"etc/pki/tls/certs/ca-bundle.crt",
+	"etc/pki/ca-trust/extracted/pem/tls-ca-bundle.pem",
 	"etc/ssl/ca-bundle.pem",
 	"etc/ssl/cert.pem",
 }
 
-const (
-	// openSSLVariable names the list that most programs go by.
-	openSSLVariable = "SSL_CERT_FILE"
-	// nodeVariable names certificates that Node.js trusts besides its own.
-	nodeVariable = "NODE_EXTRA_CA_CERTS"
-)
+// openSSLVariable names the list that most programs go by.
+const openSSLVariable = "SSL_CERT_FILE"
+
+// extraVariables name certificates that a program trusts besides its own.
+var extraVariables = []string{"NODE_EXTRA_CA_CERTS", "DENO_CERT"}
 
 // trustVariables point programs to a list of authorities.
-var trustVariables = []string{openSSLVariable, "CURL_CA_BUNDLE", "REQUESTS_CA_BUNDLE", "PIP_CERT", "GIT_SSL_CAINFO", nodeVariable}
+var trustVariables = append([]string{
+	openSSLVariable, "CURL_CA_BUNDLE", "REQUESTS_CA_BUNDLE", "PIP_CERT", "GIT_SSL_CAINFO",
+	"GRPC_DEFAULT_SSL_ROOTS_FILE_PATH",
+}, extraVariables...)
 
 // trust is the host's certificates as they are installed in a guest.
 type trust struct {
@@ -63,16 +75,24 @@ func (t *trust) apply(root string, setup wire.Setup) error {
 	bundles := findBundles(root)
 	var errs []error
 	for _, bundle := range bundles {
-		errs = append(errs, install(bundle))
+		errs = append(errs, editFile(bundle, func(old string) string {
+			// The variables put this list in the place of a program's built-in roots. So if
+			// it had only Mirage's authority, no other server would be trusted.
+			if strings.TrimSpace(strings.ReplaceAll(old, previous, "")) == "" {
+				old = string(setup.PublicRootsPEM)
+			}
+			return replaceCertificates(old, previous, pem)
+		}))
 	}
 	// An image's own list may hold authorities that the system's lacks, so it stays in use.
 	usual := bundles[0]
 	for _, name := range trustVariables {
 		bundle, own := imageBundle(root, setup, name)
-		switch own = own && install(bundle) == nil; {
+		own = own && install(bundle) == nil
+		switch {
 		case own && name == openSSLVariable:
 			usual = bundle
-		case !own && name == nodeVariable:
+		case !own && slices.Contains(extraVariables, name):
 			bundle = anchor
 		case !own:
 			bundle = usual
@@ -81,10 +101,25 @@ func (t *trust) apply(root string, setup wire.Setup) error {
 			t.env = append(t.env, name+"="+bundle)
 		}
 	}
-	if pem == "" {
-		return errors.Join(append(errs, os.Remove(anchor))...)
+	for _, other := range otherAnchors {
+		other = filepath.Join(root, other)
+		if _, err := os.Stat(filepath.Dir(other)); err == nil {
+			errs = append(errs, writeAnchor(other, pem))
+		}
 	}
-	return errors.Join(append(errs, overwrite(anchor, pem))...)
+	return errors.Join(append(errs, writeAnchor(anchor, pem))...)
+}
+
+// writeAnchor removes the file when there are no certificates.
+func writeAnchor(path, pem string) error {
+	if pem != "" {
+		return overwrite(path, pem)
+	}
+	err := os.Remove(path)
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil
+	}
+	return err
 }
 
 // imageBundle returns the file that a variable of the image names. One in a

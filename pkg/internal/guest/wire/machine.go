@@ -39,6 +39,8 @@ type Setup struct {
 	Rosetta string
 	// Mounts are the places of the host folders to keep. Others are unmounted.
 	Mounts []string
+	// PublicRootsPEM comes with TrustPEM, for a guest that has no list of authorities.
+	PublicRootsPEM []byte
 }
 
 // Network configures the guest's network card.
