@@ -98,12 +98,14 @@ func sites(t *testing.T, files, canary string, requests *journal) http.HandlerFu
 
 func testSecret(t *testing.T, h *rig.Home, canary string, requests *journal) {
 	h.Refused("invalid_argument", "secret", "set", "TOKEN", canary, "--host", "api.test")
+	h.Refused("invalid_argument", "secret", "set", "TOKEN", "--placeholder", canary, "--host", "api.test")
 	h.Refused("not_found", "set", "dev", "--secret", "TOKEN")
-	stored := h.Pipe(strings.NewReader(canary+"\r\n"), "secret", "set", "TOKEN", "--host", "api.test", "--host", "git.test")
+	stored := h.Pipe(strings.NewReader(canary+"\r\n"), "secret", "set", "TOKEN", "--host", "api.test", "--host", "git.test", "--placeholder", "tk_{hex:40}")
 	h.Run("set", "dev", "--secret", "TOKEN")
 
 	seen := stored.Stdout + stored.Stderr + h.Run("secret", "ls") + h.Run("--json", "secret", "ls") + h.Run("--json", "info", "dev")
 	placeholder := h.Sh("dev", "echo $TOKEN")
+	rig.Equal(t, "the placeholder's prefix and length", fmt.Sprintf("%.3s %d", placeholder, len(placeholder)), "tk_ 43")
 	seen += h.Sh("dev", `curl -fsSL -H "Token: $TOKEN" https://api.test/ http://api.test/ https://api.test/?to=https://cdn.test/
 		git clone -q https://me:$TOKEN@git.test/private.git /tmp/private && cat /tmp/private/README && env`)
 	rig.Contains(t, seen, "api.test, git.test", "api.test got "+placeholder, "cdn.test got "+placeholder, "from git")

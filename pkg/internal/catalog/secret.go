@@ -29,14 +29,15 @@ var SecretSet = &def[SecretSetArgs, secret.Info]{
 				return secret.Info{}, err
 			}
 		}
-		return secrets(c).Set(in.Name, in.Hosts, value)
+		return secrets(c).Set(in.Name, in.Hosts, value, in.Placeholder)
 	},
 }
 
 // SecretSetArgs are the arguments of SecretSet.
 type SecretSetArgs struct {
 	SecretArg
-	Hosts []string `json:"hosts,omitempty" desc:"The hosts that may receive the value."`
+	Hosts       []string `json:"hosts,omitempty" desc:"The hosts that may receive the value."`
+	Placeholder *string  `json:"placeholder,omitempty" desc:"The form of the placeholder. Empty: the default. Left out: as it is."`
 }
 
 // SecretArg names a secret.

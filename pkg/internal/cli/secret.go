@@ -54,14 +54,21 @@ func (a *app) secretCommand() *cobra.Command {
 
 func (a *app) secretSetCommand() *cobra.Command {
 	var in catalog.SecretSetArgs
+	var form string
 	cmd := &cobra.Command{
 		Use:   "set NAME --host HOST",
 		Short: "Store a secret, from stdin or a prompt",
 		Long: `Store a secret, or replace it. The value is read from stdin or asked for.
 
 A VM with --secret NAME finds a placeholder in the variable NAME. Mirage puts the
-value in its place in the headers of HTTPS requests to HOST, and nowhere else.`,
-		Example: `  gh auth token | mirage secret set GITHUB_TOKEN --host api.github.com --host github.com`,
+value in its place in the headers of HTTPS requests to HOST, and nowhere else.
+So a key that signs requests, as those of AWS do, cannot be a secret.
+
+If a client checks the shape of its token, give that shape with --placeholder.
+Mirage fills in each {hex:N} and {digits:N}. A new value keeps the form, and
+--placeholder '' goes back to the default.`,
+		Example: `  gh auth token | mirage secret set GITHUB_TOKEN --host api.github.com --host github.com
+  mirage secret set SUPABASE_ACCESS_TOKEN --host api.supabase.com --placeholder 'sbp_{hex:40}'`,
 		// These checks come before the call, so that a value typed in the wrong place
 		// stays out of the audit trail.
 		Args: func(cmd *cobra.Command, args []string) error {
@@ -75,10 +82,16 @@ value in its place in the headers of HTTPS requests to HOST, and nowhere else.`,
 			if _, err := secret.CheckHosts(in.Hosts); err != nil {
 				return err
 			}
+			if err := secret.CheckForm(form); err != nil {
+				return err
+			}
 			return secret.CheckName(args[0])
 		},
 		RunE: func(cmd *cobra.Command, args []string) error {
 			in.Name = args[0]
+			if cmd.Flags().Changed("placeholder") {
+				in.Placeholder = &form
+			}
 			value, err := readSecret(cmd.Context(), in.Name)
 			if err != nil {
 				return err
@@ -90,6 +103,7 @@ value in its place in the headers of HTTPS requests to HOST, and nowhere else.`,
 		},
 	}
 	cmd.Flags().Var(listFlag("HOST[:PORT]", &in.Hosts), "host", "a host, or *.domain, that may receive the value (repeatable)")
+	cmd.Flags().StringVar(&form, "placeholder", "", "the `FORM` of what the guest holds, such as sbp_{hex:40}")
 	return cmd
 }
 

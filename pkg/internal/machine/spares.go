@@ -12,6 +12,7 @@ import (
 	"github.com/mirage/mirage/pkg/internal/control"
 	"github.com/mirage/mirage/pkg/internal/hostfs"
 	"github.com/mirage/mirage/pkg/internal/panics"
+	"github.com/mirage/mirage/pkg/internal/secret"
 	"github.com/mirage/mirage/pkg/internal/store"
 	"github.com/mirage/mirage/pkg/internal/vm"
 )
@@ -43,11 +44,15 @@ func (h *Host) spareKeeper(o origin, record store.Record) spareKeeper {
 
 // spareKey stands for all that a spare was started with.
 func (h *Host) spareKey(o origin, record store.Record) string {
+	var placeholders []string
+	for _, name := range record.Config.Network.Secrets {
+		placeholders = append(placeholders, secret.NewStore(h.Home.Dir).Placeholder(name))
+	}
 	return digestOf(struct {
 		Memory, Owner, Source string
 		Config                vm.Config
-		Proxies               []string
-	}{o.bundle.Memory.State, record.Owner, record.Source, record.Config, h.proxyEnv()})
+		Proxies, Placeholders []string
+	}{o.bundle.Memory.State, record.Owner, record.Source, record.Config, h.proxyEnv(), placeholders})
 }
 
 // takeSpare returns a ready spare, made over to a run, or nil.

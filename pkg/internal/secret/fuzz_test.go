@@ -45,7 +45,7 @@ func (s *quotingServer) RoundTrip(request *http.Request) (*http.Response, error)
 // Whatever a guest asks, the value goes only to its host and never comes back.
 func FuzzRequest(f *testing.F) {
 	store := NewStore(f.TempDir())
-	if _, err := store.Set("TOKEN", []string{"example.com"}, []byte(canary)); err != nil {
+	if _, err := store.Set("TOKEN", []string{"example.com"}, []byte(canary), nil); err != nil {
 		f.Fatal(err)
 	}
 	injector := NewInjector(store, "test")
@@ -89,7 +89,7 @@ func FuzzValue(f *testing.F) {
 	}
 	store := NewStore(f.TempDir())
 	f.Fuzz(func(t *testing.T, value []byte) {
-		if _, err := store.Set("TOKEN", []string{"example.com"}, value); err != nil {
+		if _, err := store.Set("TOKEN", []string{"example.com"}, value, nil); err != nil {
 			return
 		}
 		stored, err := store.load("TOKEN")

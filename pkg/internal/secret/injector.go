@@ -49,7 +49,7 @@ func (i *Injector) ForGuest() (env []string, trustPEM []byte) {
 		return nil, nil
 	}
 	for _, name := range i.names {
-		env = append(env, name+"="+Placeholder(name))
+		env = append(env, name+"="+i.store.Placeholder(name))
 	}
 	return env, pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: i.authority.certificate.Raw})
 }

@@ -42,9 +42,9 @@ func intercept(t *testing.T, http2 bool) (*http.Client, *Injector, <-chan *http.
 	t.Cleanup(server.Close)
 
 	store := NewStore(t.TempDir())
-	_, _ = store.Set("TOKEN", []string{"example.com"}, []byte(canary))
-	_, _ = store.Set("ELSEWHERE", []string{"other.test"}, []byte("elsewhere's value"))
-	_, _ = store.Set("NOT_GIVEN", []string{"example.com"}, []byte("another VM's value"))
+	_, _ = store.Set("TOKEN", []string{"example.com"}, []byte(canary), nil)
+	_, _ = store.Set("ELSEWHERE", []string{"other.test"}, []byte("elsewhere's value"), nil)
+	_, _ = store.Set("NOT_GIVEN", []string{"example.com"}, []byte("another VM's value"), nil)
 	injector := NewInjector(store, "test")
 	injector.roots = x509.NewCertPool()
 	injector.roots.AddCert(server.Certificate())

@@ -38,6 +38,7 @@ type Info struct {
 	Name    string    `json:"name" desc:"Name of the secret, and of the variable that holds its placeholder."`
 	Hosts   []string  `json:"hosts" desc:"Hosts that receive the value."`
 	Updated time.Time `json:"updated" desc:"When it was last set."`
+	Form    string    `json:"placeholder,omitempty" desc:"The form of its placeholder, if one was chosen."`
 }
 
 type record struct {
@@ -51,14 +52,6 @@ type Store struct{ dir string }
 
 // NewStore returns the store in Mirage's home.
 func NewStore(home string) Store { return Store{filepath.Join(home, "secrets")} }
-
-// Placeholder is what a guest holds for a secret. It is no credential, since
-// only a VM that was given the secret can use it. It depends on the name alone,
-// so it stays right in a running process through forks and changes of the value.
-func Placeholder(name string) string {
-	sum := sha256.Sum256([]byte(name))
-	return fmt.Sprintf("mirage-secret-%x", sum[:12])
-}
 
 // CheckName refuses a name that a shell could not use for a variable.
 func CheckName(name string) error {
@@ -94,8 +87,9 @@ func CheckHosts(hosts []string) ([]string, error) {
 }
 
 // Set stores a secret, or replaces it. Space around the value and a byte-order
-// mark are dropped, as editors and echo add them.
-func (s Store) Set(name string, hosts []string, value []byte) (Info, error) {
+// mark are dropped, as editors and echo add them. A nil form keeps the one
+// that the secret has, so that a new value disturbs no running program.
+func (s Store) Set(name string, hosts []string, value []byte, form *string) (Info, error) {
 	if err := CheckName(name); err != nil {
 		return Info{}, err
 	}
@@ -114,15 +108,27 @@ func (s Store) Set(name string, hosts []string, value []byte) (Info, error) {
 		return Info{}, errdefs.New(errdefs.InvalidArgument, "the value has a line break or a control character").
 			WithHint("A secret has to fit in an HTTP header.")
 	}
-	if old, err := hostfs.ReadJSON[record](s.path(name), format); errdefs.Is(err, errdefs.Unsupported) {
+	old, err := hostfs.ReadJSON[record](s.path(name), format)
+	if errdefs.Is(err, errdefs.Unsupported) {
 		return Info{}, err
-	} else if err == nil && old.Name != name {
+	}
+	if err == nil && old.Name != name {
 		return Info{}, errdefs.New(errdefs.AlreadyExists, "there is a secret %s, and names may not differ only in letter case", old.Name)
+	}
+	info := Info{Name: name, Hosts: hosts, Updated: time.Now().UTC().Truncate(time.Second), Form: old.Form}
+	if form != nil {
+		info.Form = *form
+	}
+	if err := CheckForm(info.Form); err != nil {
+		return Info{}, err
+	}
+	if len(value) >= minHiddenSize && strings.Contains(info.Form, string(value)) {
+		return Info{}, errdefs.New(errdefs.InvalidArgument, "the placeholder would show the value to the guest").
+			WithHint("Keep only the token's public prefix in the form, as in 'sbp_{hex:40}'.")
 	}
 	if err := os.MkdirAll(s.dir, 0o700); err != nil {
 		return Info{}, err
 	}
-	info := Info{Name: name, Hosts: hosts, Updated: time.Now().UTC().Truncate(time.Second)}
 	return info, hostfs.WriteJSON(s.path(name), record{format, info, value})
 }
 

@@ -12,7 +12,7 @@ import (
 
 func TestSetKeepsTheOldValueOnBadInput(t *testing.T) {
 	store := NewStore(t.TempDir())
-	if _, err := store.Set("TOKEN", []string{"API.test"}, textfile.UTF16LE.Encode([]byte("good value \r\n"))); err != nil {
+	if _, err := store.Set("TOKEN", []string{"API.test"}, textfile.UTF16LE.Encode([]byte("good value \r\n")), nil); err != nil {
 		t.Fatal(err)
 	}
 	for _, c := range []struct{ name, host, value string }{
@@ -25,7 +25,7 @@ func TestSetKeepsTheOldValueOnBadInput(t *testing.T) {
 		{"../TOKEN", "api.test", "value"},
 		{"TOKEN=hunter2", "api.test", "value"},
 	} {
-		if _, err := store.Set(c.name, []string{c.host}, []byte(c.value)); err == nil || strings.Contains(err.Error(), "hunter2") {
+		if _, err := store.Set(c.name, []string{c.host}, []byte(c.value), nil); err == nil || strings.Contains(err.Error(), "hunter2") {
 			t.Errorf("%.40v: %v", c, err)
 		}
 	}
@@ -39,7 +39,7 @@ func TestSetKeepsTheOldValueOnBadInput(t *testing.T) {
 
 func TestADamagedSecretHidesNoOtherAndCanBeRemoved(t *testing.T) {
 	store := NewStore(t.TempDir())
-	_, _ = store.Set("GOOD", []string{"api.test"}, []byte("value"))
+	_, _ = store.Set("GOOD", []string{"api.test"}, []byte("value"), nil)
 	_ = os.WriteFile(store.path("BAD"), []byte("{"), 0o600)
 	if all, err := store.List(); len(all) != 1 || err != nil {
 		t.Errorf("listed %v, %v", all, err)

@@ -27,8 +27,10 @@ func newSwap(secrets []record) *swap {
 	s := new(swap)
 	var replacements []string
 	for _, secret := range secrets {
-		replacements = append(replacements, Placeholder(secret.Name), string(secret.Value))
-		s.conceal(string(secret.Value), Placeholder(secret.Name))
+		value, placeholder := string(secret.Value), secret.Placeholder()
+		// A program that started before a form was chosen holds the default placeholder.
+		replacements = append(replacements, placeholder, value, Placeholder(secret.Name), value)
+		s.conceal(value, placeholder)
 	}
 	s.injecting = strings.NewReplacer(replacements...)
 	return s
