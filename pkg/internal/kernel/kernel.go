@@ -101,13 +101,17 @@ func makeBuild(ctx context.Context, archive debian.Archive, arch vm.Arch, folder
 	if err != nil {
 		return build{}, err
 	}
+	packages, err := withParts(ctx, index, pkg)
+	if err != nil {
+		return build{}, err
+	}
 	folder.Sweep("*", 0)
 
 	b := build{Format: format, Package: pkg.Name, Version: pkg.Version}
 	stem := "linux-" + strings.TrimPrefix(pkg.Name, "linux-image-") + "-" + vm.NewID()
 	var image, boot []byte
 	err = b.Modules.put(folder, stem+".modules", func(file *os.File) (err error) {
-		image, boot, err = unpackPackage(ctx, index, pkg, file)
+		image, boot, err = unpackPackages(ctx, index, packages, file)
 		return err
 	})
 	if err != nil {
@@ -147,17 +151,39 @@ func findPackage(ctx context.Context, index *debian.Index, arch vm.Arch) (debian
 	return debian.Package{}, errdefs.New(errdefs.Unsupported, "%s %s depends on no kernel package", meta.Name, meta.Version)
 }
 
-// unpackPackage writes the modules disk in one pass over the package. It returns
+// withParts returns a kernel package and those of its dependencies that hold parts of
+// the kernel. Up to Debian 13 there are none. Later releases have the image in
+// linux-binary-RELEASE, the modules in linux-modules-RELEASE, and the lists of modules
+// in linux-base-RELEASE.
+func withParts(ctx context.Context, index *debian.Index, pkg debian.Package) ([]debian.Package, error) {
+	release := strings.TrimPrefix(pkg.Name, "linux-image-")
+	packages := []debian.Package{pkg}
+	for _, name := range pkg.Depends {
+		if !strings.HasPrefix(name, "linux-") || !strings.HasSuffix(name, "-"+release) {
+			continue
+		}
+		dependency, err := index.Find(ctx, name)
+		if err != nil {
+			return nil, err
+		}
+		packages = append(packages, dependency)
+	}
+	return packages, nil
+}
+
+// unpackPackages writes the modules disk in one pass over the packages. It returns
 // the packed kernel and the boot modules' piece of the initramfs.
-func unpackPackage(ctx context.Context, index *debian.Index, pkg debian.Package, file *os.File) (image, boot []byte, err error) {
+func unpackPackages(ctx context.Context, index *debian.Index, packages []debian.Package, file *os.File) (image, boot []byte, err error) {
 	disk, err := newModulesDisk(file)
 	if err != nil {
 		return nil, nil, err
 	}
 	defer disk.release()
-	inModules := regexp.MustCompile(`^(?:usr/)?lib/modules/[^/]+/(.+)`)
-	err = index.Unpack(ctx, pkg, func(header *tar.Header, r io.Reader) error {
-		isImage, match := strings.HasPrefix(header.Name, "boot/vmlinuz-"), inModules.FindStringSubmatch(header.Name)
+	imagePath := regexp.MustCompile(`^(boot/vmlinuz-.*|(usr/)?lib/modules/[^/]+/vmlinuz)$`)
+	modulePath := regexp.MustCompile(`^(?:usr/)?lib/modules/[^/]+/(.+)`)
+	visit := func(header *tar.Header, r io.Reader) error {
+		isImage := imagePath.MatchString(header.Name)
+		match := modulePath.FindStringSubmatch(header.Name)
 		if header.Typeflag != tar.TypeReg || (!isImage && match == nil) {
 			return nil
 		}
@@ -173,9 +199,11 @@ func unpackPackage(ctx context.Context, index *debian.Index, pkg debian.Package,
 			return nil
 		}
 		return disk.add(match[1], data)
-	})
-	if err != nil {
-		return nil, nil, err
+	}
+	for _, pkg := range packages {
+		if err := index.Unpack(ctx, pkg, visit); err != nil {
+			return nil, nil, err
+		}
 	}
 	boot, err = disk.finish()
 	return image, boot, err

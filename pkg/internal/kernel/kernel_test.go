@@ -148,6 +148,43 @@ func TestEnsure(t *testing.T) {
 	}
 }
 
+// Debian 14 spreads a kernel over three packages, and has nothing in /boot.
+func TestAKernelInSeveralPackages(t *testing.T) {
+	const release = "7.2+deb14-arm64"
+	const modules = "usr/lib/modules/" + release + "/"
+	mirror := debiantest.New(t, vm.ARM64,
+		debiantest.Package{Name: "linux-image-arm64", Depends: "linux-base-arm64, linux-image-" + release},
+		debiantest.Package{
+			Name: "linux-image-" + release,
+			Depends: "dracut | initramfs-tools, linux-base (>= 4), linux-base-" + release +
+				" (= 1), linux-binary-" + release + " (= 1), linux-modules-" + release + " (= 1)",
+		},
+		debiantest.Package{Name: "linux-base-" + release, Files: map[string]string{
+			modules + "modules.builtin": "kernel/fs/proc.ko\n",
+		}},
+		debiantest.Package{Name: "linux-binary-" + release, Files: map[string]string{
+			modules + "vmlinuz": string(zboot(gzipped(armImage))),
+		}},
+		debiantest.Package{Name: "linux-modules-" + release, Depends: "kmod", Files: map[string]string{
+			modules + "kernel/fs/ext4.ko": string(object("depends=")),
+		}},
+	)
+	files, err := Ensure(t.Context(), mirror.Archive, vm.ARM64, writeAgent(t, "agent"))
+	if err != nil {
+		t.Fatal(err)
+	}
+	for script, want := range map[string]string{
+		`cat "$1"`:                              string(armImage),
+		`cpio -i --to-stdout '*/order' <"$2"`:   "ext4.ko\n",
+		`debugfs -R 'cat modules.builtin' "$3"`: "kernel/fs/proc.ko\n",
+		`debugfs -R 'cat vmlinuz' "$3"`:         "",
+	} {
+		if got := sh(t, script, files.Kernel, files.Initrd, files.Modules); got != want {
+			t.Errorf("%s: got %q, want %q", script, got, want)
+		}
+	}
+}
+
 func TestBadPackageLeavesNothing(t *testing.T) {
 	mirror := debiantest.New(t, vm.ARM64,
 		debiantest.Package{Name: "linux-image-arm64", Depends: "linux-image-6-arm64"},
