@@ -40,9 +40,20 @@ func (a Archive) aptSources(ctx context.Context) []string {
 	if codename == "" {
 		return nil
 	}
-	targets, _ := exec.CommandContext(ctx, "apt-get", "indextargets", "--no-release-info",
-		"--format", "$(REPO_URI) $(RELEASE)", "Identifier: Packages", "Component: main").Output()
-	return releaseSources(string(targets), codename)
+	// apt knows the origin only of the sources whose lists it has, and container images
+	// often have none. So it takes one question to find the sources, and one for their origins.
+	targets := indexTargets(ctx, "$(REPO_URI) $(RELEASE)", "--no-release-info")
+	origins := indexTargets(ctx, "$(REPO_URI) $(RELEASE) $(ORIGIN)")
+	return releaseSources(targets, origins, codename)
+}
+
+// indexTargets has apt print a line for each list of packages in a component "main".
+// It prints none if it fails.
+func indexTargets(ctx context.Context, format string, flags ...string) string {
+	args := slices.Concat([]string{"indextargets", "--format", format}, flags)
+	args = append(args, "Identifier: Packages", "Component: main")
+	lines, _ := exec.CommandContext(ctx, "apt-get", args...).Output()
+	return string(lines)
 }
 
 // debianCodename returns "" for any system but Debian.
@@ -55,16 +66,38 @@ func debianCodename(osRelease string) string {
 }
 
 // releaseSources leaves out backports and other vendors' repositories, which
-// could be slow, be down, or offer a kernel of their own.
-func releaseSources(targets, codename string) []string {
-	var sources []string
-	for line := range strings.Lines(targets) {
-		uri, suite, _ := strings.Cut(strings.TrimSpace(line), " ")
-		release := strings.TrimSuffix(strings.TrimSuffix(suite, "-security"), "-updates")
-		source := fmt.Sprintf("deb [target=Packages signed-by=%s] %s %s main\n", hostKeyring, uri, suite)
-		if slices.Contains([]string{codename, "stable", "oldstable"}, release) && !slices.Contains(sources, source) {
-			sources = append(sources, source)
+// could be slow, be down, or offer a kernel of their own. targets has lines of
+// "URI SUITE", and origins has lines of "URI SUITE ORIGIN" for some of those.
+func releaseSources(targets, origins, codename string) []string {
+	isDebians := map[string]bool{} // by "URI SUITE", where the origin is known
+	for line := range strings.Lines(origins) {
+		if fields := strings.SplitN(strings.TrimSpace(line), " ", 3); len(fields) == 3 {
+			isDebians[fields[0]+" "+fields[1]] = fields[2] == "Debian"
 		}
+	}
+
+	// Many vendors call their suite "stable", so without an origin that name is a last resort.
+	var sources, doubtful []string
+	for line := range strings.Lines(targets) {
+		target := strings.TrimSpace(line)
+		_, suite, _ := strings.Cut(target, " ")
+		release := strings.TrimSuffix(strings.TrimSuffix(suite, "-security"), "-updates")
+		if !slices.Contains([]string{codename, "stable", "oldstable"}, release) {
+			continue
+		}
+		source := fmt.Sprintf("deb [target=Packages signed-by=%s] %s main\n", hostKeyring, target)
+		if slices.Contains(sources, source) || slices.Contains(doubtful, source) {
+			continue
+		}
+		switch debians, known := isDebians[target]; {
+		case debians, !known && release == codename:
+			sources = append(sources, source)
+		case !known:
+			doubtful = append(doubtful, source)
+		}
+	}
+	if len(sources) == 0 {
+		return doubtful
 	}
 	return sources
 }

@@ -97,7 +97,7 @@ http://a.test/security/ trixie-security
 http://a.test/debian/ trixie-backports
 http://a.test/debian/ sid
 https://vendor.test/ nodistro
-`, "trixie")
+`, "", "trixie")
 	if len(sources) != 2 || !strings.HasSuffix(sources[1], "] http://a.test/security/ trixie-security main\n") {
 		t.Errorf("got %q", sources)
 	}
@@ -110,6 +110,63 @@ https://vendor.test/ nodistro
 			t.Errorf("%q: got %q, want %q", osRelease, got, want)
 		}
 	}
+}
+
+// TestOtherVendorsAreNoSource asks the real apt about made-up sources and lists.
+func TestOtherVendorsAreNoSource(t *testing.T) {
+	osRelease, err := os.ReadFile("/etc/os-release")
+	if err != nil {
+		t.Fatal(err)
+	}
+	codename := debianCodename(string(osRelease))
+	for name, c := range map[string]struct {
+		suite    string
+		hasLists bool
+	}{
+		"by codename":              {codename, true},
+		"as stable":                {"stable", true},
+		"with apt's lists cleared": {codename, false},
+	} {
+		t.Run(name, func(t *testing.T) {
+			sources := []madeUpSource{{"mirror.test", c.suite, "Debian"}, {"browser.test", "stable", "Google LLC"}}
+			if c.hasLists {
+				sources = append(sources, madeUpSource{"vpn.test", codename, ""})
+			}
+			configureApt(t, sources, c.hasLists)
+			got := Archive{}.aptSources(t.Context())
+			if len(got) != 1 || !strings.Contains(got[0], "mirror.test") {
+				t.Errorf("got %q, want only mirror.test", got)
+			}
+		})
+	}
+}
+
+type madeUpSource struct{ host, suite, origin string }
+
+// configureApt has apt see only these sources until the test ends. Nothing is fetched from them.
+func configureApt(t *testing.T, sources []madeUpSource, withLists bool) {
+	dir := t.TempDir()
+	files := map[string]string{"status": ""}
+	files["apt.conf"] = fmt.Sprintf(`Dir::Etc::sourcelist "%[1]s/sources.list"; Dir::Etc::sourceparts "-";
+		Dir::State::lists "%[1]s"; Dir::State::status "%[1]s/status"; Dir::Cache "%[1]s";`, dir)
+	for _, source := range sources {
+		files["sources.list"] += fmt.Sprintf("deb [trusted=yes] http://%s/apt %s main\n", source.host, source.suite)
+		if !withLists {
+			continue
+		}
+		prefix := fmt.Sprintf("%s_apt_dists_%s_", source.host, source.suite)
+		files[prefix+"main_binary-"+string(vm.HostArch)+"_Packages"] = ""
+		files[prefix+"Release"] = "Suite: " + source.suite + "\n"
+		if source.origin != "" {
+			files[prefix+"Release"] += "Origin: " + source.origin + "\n"
+		}
+	}
+	for name, content := range files {
+		if err := os.WriteFile(filepath.Join(dir, name), []byte(content), 0o600); err != nil {
+			t.Fatal(err)
+		}
+	}
+	t.Setenv("APT_CONFIG", filepath.Join(dir, "apt.conf"))
 }
 
 func TestNewestIgnoresOrder(t *testing.T) {
