@@ -1,16 +1,42 @@
 package supervisor
 
 import (
+	"context"
 	"os"
 
+	"github.com/mirage/mirage/pkg/internal/config"
+	"github.com/mirage/mirage/pkg/internal/control"
+	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/hypervisor"
 	"github.com/mirage/mirage/pkg/internal/hypervisor/qemu"
 	"github.com/mirage/mirage/pkg/internal/hypervisor/vz"
+	"github.com/mirage/mirage/pkg/internal/vm"
 )
 
 func newDriver() hypervisor.Driver {
+	transport := config.Transport(os.Getenv(control.TransportVariable))
 	if vz.Preferred {
+		return macDriver(transport)
+	}
+	return qemu.New(os.Getenv("MIRAGE_ACCEL"), transport)
+}
+
+func macDriver(transport config.Transport) hypervisor.Driver {
+	if transport != config.TransportSerial {
 		return vz.New()
 	}
-	return qemu.New(os.Getenv("MIRAGE_ACCEL"))
+	return refusingDriver{errdefs.New(errdefs.Unsupported, "the setting transport is serial, and a Mac reaches its guests only over vsock").
+		WithHint("Run `mirage config set transport auto` (config_set). A Mac's vsock leads only to " +
+			"the VM's own supervisor, so a guest cannot reach other services of the host through it.")}
+}
+
+// refusingDriver answers every call with one error.
+type refusingDriver struct{ err error }
+
+func (d refusingDriver) Probe(context.Context, vm.Hardware) (hypervisor.Host, error) {
+	return hypervisor.Host{}, d.err
+}
+
+func (d refusingDriver) Start(context.Context, hypervisor.Spec) (hypervisor.Machine, error) {
+	return nil, d.err
 }

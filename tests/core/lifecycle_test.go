@@ -129,7 +129,7 @@ func TestTrash(t *testing.T) {
 	id := h.Info("old").ID
 	h.Run("rm", "--force", "old", "box")
 	rig.Must(t, os.Chtimes(h.Path("trash", id), longAgo, longAgo))
-	rig.Contains(t, h.Run("doctor"), "past its time in the trash")
+	rig.Contains(t, h.Run("doctor"), "past its time in the trash", "serial, because the guest is emulated")
 	h.Run("prune")
 	rig.Equal(t, "trash after its retention", h.Run("ls", "--deleted", "-q"), "box\n")
 	h.Run("purge")

@@ -36,7 +36,7 @@ func TestInstall(t *testing.T) {
 
 	t.Run("from the .deb", func(t *testing.T) {
 		root := user.Dir + "/deb"
-		rig.Contains(t, sh(t, `dpkg-deb -x "$1"/*.deb "$2"; dpkg-deb -f "$1"/*.deb Depends`, dist, root), "qemu-utils")
+		rig.Contains(t, sh(t, `dpkg-deb -x "$1"/*.deb "$2"; dpkg-deb -f "$1"/*.deb Depends`, dist, root), "(>= 1:7.2), qemu-utils")
 		rig.Contains(t, sh(t, `zcat "$1"/usr/share/man/man1/mirage-run.1.gz`, root), "destroy the VM", `\fB--cold\fP`)
 		rig.Contains(t, sh(t, `cat "$1"/usr/share/bash-completion/completions/mirage`, root), "__start_mirage")
 		runs(t, root+"/usr/bin/mirage")

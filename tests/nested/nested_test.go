@@ -86,6 +86,30 @@ func TestMirageInsideMirage(t *testing.T) {
 		same(t, "its memory", h.Sh("fork", "cat /dev/shm/note"), "in memory")
 	})
 
+	t.Run("doctor names a vsock listener", func(t *testing.T) {
+		rig.Contains(t, inner.In(t).Try("doctor").Stdout, "vsock, because the setting transport is vsock\n")
+		// The listener lasts as long as the command that perl runs.
+		const listen = `socket(S, 40, 1, 0) or die $!; bind(S, pack("SSIII", 40, 0, 2222, 0xffffffff, 0)) or die $!; ` +
+			`listen(S, 1) or die $!; system(@ARGV)`
+		doctor := fmt.Sprintf("MIRAGE_ACCEL=kvm perl -e '%s' %s doctor", listen, rig.Bin(t, "mirage"))
+		rig.Contains(t, host.In(t).Sh(outer, doctor), "vsock port 2222")
+	})
+
+	t.Run("a saved memory keeps vsock when a boot would get serial", func(t *testing.T) {
+		h := inner.In(t)
+		h.Run("config", "set", "transport", "auto")
+		defer h.Run("config", "set", "transport", "vsock")
+		rig.Contains(t, h.Try("doctor").Stdout, "serial, because this host is a VM")
+		for range 2 { // the second restores what was saved under the new setting
+			h.Run("suspend", "fork")
+			h.Run("start", "fork")
+		}
+		fork := h.Info("fork")
+		wantFast(t, fork, true)
+		rig.Contains(t, strings.Join(fork.Notices, " "), "The guest keeps vsock")
+		same(t, "its memory", h.Sh("fork", "cat /dev/shm/note"), "in memory")
+	})
+
 	t.Run("the VMs end", func(t *testing.T) {
 		h := inner.In(t)
 		h.Run("stop", "fork")
@@ -101,5 +125,14 @@ func TestMirageInsideMirage(t *testing.T) {
 				t.Errorf("got %+v", got)
 			}
 		}
+	})
+
+	t.Run("a run does not keep its template's vsock", func(t *testing.T) {
+		h := inner.In(t)
+		h.Run("config", "set", "transport", "auto")
+		type result struct{ Stdout, Accelerator string }
+		got := rig.JSON[result](h, "run", "--", "cat /sys/class/virtio-ports/*/name")
+		rig.Contains(t, got.Stdout, "org.mirage.data")
+		same(t, "the accelerator", got.Accelerator, "kvm")
 	})
 }

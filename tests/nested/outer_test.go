@@ -25,6 +25,8 @@ func startOuter(t *testing.T) (host, inner *rig.Home) {
 
 	inner = host.In(t)
 	inner.Prefix = []string{rig.Bin(t, "mirage"), "exec", outer, "-i", "-e", "MIRAGE_ACCEL=kvm", "--"}
+	// On a host that is a VM, the default is serial.
+	inner.Run("config", "set", "transport", "vsock")
 	return host, inner
 }
 

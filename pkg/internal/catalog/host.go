@@ -127,6 +127,9 @@ func (r *HostInfoResult) checkGuests(ctx context.Context, h *machine.Host) {
 		if main {
 			r.Driver, r.Accelerator = host.Driver, host.Accelerator
 		}
+		if main && host.Transport != "" {
+			r.Checks = append(r.Checks, Check{"Transport", Pass, host.Transport + ", because " + host.TransportReason})
+		}
 	}
 }
 

@@ -26,6 +26,9 @@ const Protocol = 1
 // A Mac's supervisor may be a signed copy, with no agent beside it.
 const AgentVariable = "MIRAGE_SUPERVISOR_AGENT"
 
+// TransportVariable holds, in a supervisor's environment, the value of the setting transport.
+const TransportVariable = "MIRAGE_SUPERVISOR_TRANSPORT"
+
 // DeletionGrace is how long a guest has to shut down before its VM goes to the trash.
 const DeletionGrace = 8 * time.Second
 
@@ -56,6 +59,8 @@ type Launch struct {
 	// WarmUp runs a command before the VM counts as ready, so that the next one
 	// finds its code loaded and, under emulation, translated.
 	WarmUp bool
+	// FromTemplate says that the VM's saved memory is a template's, which nobody would miss.
+	FromTemplate bool
 	// Unheld is how long a scratch VM waits for its holder.
 	Unheld time.Duration
 }

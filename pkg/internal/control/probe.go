@@ -23,8 +23,8 @@ type Report struct {
 }
 
 // Probe asks how this host would run the hardware. Only the supervisor links a
-// driver, so it takes a run of that program.
-func Probe(ctx context.Context, supervisor string, hardware vm.Hardware) (hypervisor.Host, error) {
+// driver, so it takes a run of that program. env adds to its environment.
+func Probe(ctx context.Context, supervisor string, env []string, hardware vm.Hardware) (hypervisor.Host, error) {
 	question, err := json.Marshal(hardware)
 	if err != nil {
 		return hypervisor.Host{}, err
@@ -32,6 +32,7 @@ func Probe(ctx context.Context, supervisor string, hardware vm.Hardware) (hyperv
 	ctx, cancel := context.WithTimeout(ctx, quickTimeout)
 	defer cancel()
 	cmd := exec.CommandContext(ctx, supervisor, ProbeArgument)
+	cmd.Env = append(cmd.Environ(), env...)
 	cmd.Stdin = bytes.NewReader(question)
 	answer, err := cmd.Output()
 	var report Report

@@ -68,7 +68,7 @@ func reply(err error) (*empty, error) { return &empty{}, toStatus(err) }
 func (s server) Start(ctx context.Context, r *controlpb.StartRequest) (*empty, error) {
 	return reply(s.service.Start(ctx, Launch{
 		Dir: r.GetDir(), Socket: r.GetSocket(), GUI: r.GetGui(), WarmUp: r.GetWarmUp(),
-		Unheld: time.Duration(r.GetUnheldMs()) * time.Millisecond,
+		Unheld: time.Duration(r.GetUnheldMs()) * time.Millisecond, FromTemplate: r.GetFromTemplate(),
 	}))
 }
 

@@ -65,6 +65,7 @@ func Spawn(ctx context.Context, process Process, launch Launch) (*Client, error)
 	// the claim while it waits for one.
 	_, err = ask(context.WithoutCancel(ctx), client, quickTimeout, client.rpc.Start, &controlpb.StartRequest{
 		Dir: launch.Dir, Socket: address.String(), Gui: launch.GUI, WarmUp: launch.WarmUp, UnheldMs: launch.Unheld.Milliseconds(),
+		FromTemplate: launch.FromTemplate,
 	})
 	if err != nil {
 		return nil, errors.Join(err, client.Close())

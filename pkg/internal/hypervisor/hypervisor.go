@@ -30,10 +30,16 @@ type Host struct {
 	MacRelease string
 	// Emulated says that the guest runs without the processor's isolation.
 	Emulated bool
+	// Transport is how the agent of a guest that boots now is reached: vsock or serial.
+	// TransportReason completes the sentence "It is used because ...".
+	Transport, TransportReason string
 	// Notices tell the user of any downgrade, and how to undo it.
 	Notices []string
 	// Fingerprint changes whenever saved memories may stop being restorable.
 	Fingerprint string
+	// OtherFingerprints are those of memories that can be restored too, though a new VM
+	// would get other devices. A driver that lists any has machines that are Reporters.
+	OtherFingerprints []string
 	// Overlays says that the driver reads qcow2 chains and is a Redirector.
 	// Otherwise its disks are raw, and are cloned whole.
 	Overlays bool
@@ -52,6 +58,20 @@ type Machine interface {
 	// Wait blocks until the machine has ended and let go of its files. It
 	// returns nil after a power-off or a Kill, and otherwise why it crashed.
 	Wait() error
+}
+
+// Reporter is a Machine whose start can differ from what Probe announced, to suit its
+// saved memory or its NVRAM.
+type Reporter interface {
+	Report() Report
+}
+
+// Report describes how a machine was started.
+type Report struct {
+	// Fingerprint takes the place of the Host's, for memories saved from this machine.
+	Fingerprint string
+	// Notices add to the Host's.
+	Notices []string
 }
 
 // Pinger is a Machine whose hypervisor is a process that can freeze by itself.
@@ -162,4 +182,12 @@ type Disk struct {
 // SavedMemory is the place of a saved memory. Restoring never changes the files.
 type SavedMemory struct {
 	State, RAM string
+
+	// The rest serves only a restore.
+
+	// Fingerprint is that of the machine that was saved. Empty means the Host's.
+	Fingerprint string
+	// Disposable says that the memory only saves time, as a template's does. A driver
+	// refuses it rather than keep a transport that a boot would no longer get.
+	Disposable bool
 }

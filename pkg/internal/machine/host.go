@@ -52,7 +52,15 @@ func (h *Host) Probe(ctx context.Context, hardware vm.Hardware) (hypervisor.Host
 	if err != nil {
 		return hypervisor.Host{}, err
 	}
-	return control.Probe(ctx, supervisor, hardware)
+	return control.Probe(ctx, supervisor, h.driverEnv(), hardware)
+}
+
+// driverEnv holds the variables that a driver reads, beside MIRAGE_ACCEL.
+func (h *Host) driverEnv() []string {
+	return []string{
+		control.TransportVariable + "=" + string(h.Settings.Transport),
+		"GITHUB_ACTIONS=" + os.Getenv("GITHUB_ACTIONS"), // it changes the advice on /dev/kvm
+	}
 }
 
 // Litter finds what crashes left behind and what has outlived its retention.

@@ -162,6 +162,7 @@ func (h *Host) launch(ctx context.Context, o origin, record store.Record, launch
 		return nil, err
 	}
 	defer claim.Close()
+	launch.FromTemplate = h.isTemplate(o)
 	supervisor, err := h.spawn(ctx, v, claim, launch)
 	if err != nil {
 		return nil, errors.Join(err, v.Destroy(ctx))

@@ -52,7 +52,8 @@ func (h *Host) spareKey(o origin, record store.Record) string {
 		Memory, Owner, Source string
 		Config                vm.Config
 		Proxies, Placeholders []string
-	}{o.bundle.Memory.State, record.Owner, record.Source, record.Config, h.proxyEnv(), placeholders})
+		Transport             config.Transport
+	}{o.bundle.Memory.State, record.Owner, record.Source, record.Config, h.proxyEnv(), placeholders, h.Settings.Transport})
 }
 
 // takeSpare returns a ready spare, made over to a run, or nil.

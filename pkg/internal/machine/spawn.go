@@ -45,6 +45,7 @@ func (h *Host) spawn(ctx context.Context, v *store.VM, claim *os.File, launch co
 	}
 	launch.Dir = v.Dir
 	env := append(h.supervisorEnv(), control.AgentVariable+"="+agentFor(v.Config))
+	env = append(env, h.driverEnv()...)
 	return control.Spawn(ctx, control.Process{Path: path, Env: env, SocketDir: sockets, Claim: claim, Stderr: log}, launch)
 }
 

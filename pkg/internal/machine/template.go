@@ -97,9 +97,13 @@ func (h *Host) evictTemplates(ctx context.Context, keep string) {
 // dropIfTemplate removes a template that could not be restored, so that the next
 // run makes a new one.
 func (h *Host) dropIfTemplate(ctx context.Context, o origin) {
-	if filepath.Dir(o.dir) == h.Home.Path("templates") {
+	if h.isTemplate(o) {
 		_ = h.Home.Templates().Remove(ctx, filepath.Base(o.dir))
 	}
+}
+
+func (h *Host) isTemplate(o origin) bool {
+	return filepath.Dir(o.dir) == h.Home.Path("templates")
 }
 
 func digestOf[T any](value T) string {

@@ -84,10 +84,25 @@ func (s *Supervisor) startMachine(memory *vm.Memory, notices []string) error {
 		return err
 	}
 	s.machine = machine
+	s.takeReport()
 	s.restoreJobs(memory)
 	s.log.Info("machine started", zap.String("driver", s.host.Driver), zap.String("accelerator", s.host.Accelerator),
 		zap.Bool("restored", memory != nil), zap.Int("cpus", hardware.CPUs), zap.Int("memory_mb", hardware.MemoryMB))
 	return nil
+}
+
+// takeReport notes how the machine's start differs from what the driver's probe announced.
+func (s *Supervisor) takeReport() {
+	reporter, ok := s.machine.(hypervisor.Reporter)
+	if !ok {
+		return
+	}
+	report := reporter.Report()
+	s.host.Fingerprint = report.Fingerprint
+	for _, notice := range report.Notices {
+		s.log.Warn("the start differs from the probe", zap.String("notice", notice))
+		_ = s.update(func(r *store.Record) { r.Status.Notices = append(r.Status.Notices, notice) })
+	}
 }
 
 func (s *Supervisor) spec(hardware vm.Hardware, memory *vm.Memory) hypervisor.Spec {
@@ -111,7 +126,10 @@ func (s *Supervisor) spec(hardware vm.Hardware, memory *vm.Memory) hypervisor.Sp
 		spec.Disks = append(spec.Disks, hypervisor.Disk{Path: record.Attached, Overlay: disk.IsOverlay(record.Attached)})
 	}
 	if memory != nil {
-		spec.Restore = &hypervisor.SavedMemory{State: s.path(memory.State), RAM: s.path(memory.RAM)}
+		spec.Restore = &hypervisor.SavedMemory{
+			State: s.path(memory.State), RAM: s.path(memory.RAM),
+			Fingerprint: memory.Fingerprint, Disposable: s.launch.FromTemplate,
+		}
 	}
 	return spec
 }

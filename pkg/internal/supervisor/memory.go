@@ -7,6 +7,7 @@ import (
 	"io"
 	"os"
 	"path/filepath"
+	"slices"
 
 	"github.com/mirage/mirage/pkg/internal/hypervisor"
 	"github.com/mirage/mirage/pkg/internal/vm"
@@ -37,7 +38,7 @@ func (s *Supervisor) saveMemory(ctx context.Context, saver hypervisor.Saver, dir
 
 // checkMemory refuses a saved memory that a hypervisor would misread.
 func (s *Supervisor) checkMemory(memory vm.Memory) error {
-	if memory.Fingerprint != s.host.Fingerprint {
+	if memory.Fingerprint != s.host.Fingerprint && !slices.Contains(s.host.OtherFingerprints, memory.Fingerprint) {
 		return fmt.Errorf("%w: the hypervisor or the host has changed since it was saved", hypervisor.ErrRestore)
 	}
 	if memory.Network.Bridged != (s.uplink.bridge != "") {

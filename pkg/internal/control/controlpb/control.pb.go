@@ -67,6 +67,7 @@ type StartRequest struct {
 	Gui           bool                   `protobuf:"varint,3,opt,name=gui,proto3" json:"gui,omitempty"`
 	WarmUp        bool                   `protobuf:"varint,4,opt,name=warm_up,json=warmUp,proto3" json:"warm_up,omitempty"`
 	UnheldMs      int64                  `protobuf:"varint,5,opt,name=unheld_ms,json=unheldMs,proto3" json:"unheld_ms,omitempty"`
+	FromTemplate  bool                   `protobuf:"varint,6,opt,name=from_template,json=fromTemplate,proto3" json:"from_template,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -134,6 +135,13 @@ func (x *StartRequest) GetUnheldMs() int64 {
 		return x.UnheldMs
 	}
 	return 0
+}
+
+func (x *StartRequest) GetFromTemplate() bool {
+	if x != nil {
+		return x.FromTemplate
+	}
+	return false
 }
 
 type StopRequest struct {
@@ -650,13 +658,14 @@ var File_control_proto protoreflect.FileDescriptor
 const file_control_proto_rawDesc = "" +
 	"\n" +
 	"\rcontrol.proto\x12\x11mirage.control.v1\"\a\n" +
-	"\x05Empty\"\x80\x01\n" +
+	"\x05Empty\"\xa5\x01\n" +
 	"\fStartRequest\x12\x10\n" +
 	"\x03dir\x18\x01 \x01(\tR\x03dir\x12\x16\n" +
 	"\x06socket\x18\x02 \x01(\tR\x06socket\x12\x10\n" +
 	"\x03gui\x18\x03 \x01(\bR\x03gui\x12\x17\n" +
 	"\awarm_up\x18\x04 \x01(\bR\x06warmUp\x12\x1b\n" +
-	"\tunheld_ms\x18\x05 \x01(\x03R\bunheldMs\"#\n" +
+	"\tunheld_ms\x18\x05 \x01(\x03R\bunheldMs\x12#\n" +
+	"\rfrom_template\x18\x06 \x01(\bR\ffromTemplate\"#\n" +
 	"\vStopRequest\x12\x14\n" +
 	"\x05force\x18\x01 \x01(\bR\x05force\"#\n" +
 	"\tStopReply\x12\x16\n" +

@@ -79,7 +79,7 @@ func (c *commandLine) process() {
 	c.add("-sandbox", "on,obsolete=deny,elevateprivileges=deny,spawn=deny,resourcecontrol=deny")
 	c.add("-display", "none")
 	c.add("-chardev", "socket,id=monitor,fd=%d", fdMonitor)
-	c.add("-mon", "chardev=monitor,mode=control")
+	c.add("-qmp", "chardev:monitor")
 	c.add("-chardev", "socket,id=console,fd=%d", fdConsole)
 	c.add("-serial", "chardev:console")
 }
@@ -93,7 +93,12 @@ func (c *commandLine) board() {
 		c.add("-global", "ICH9-LPC.acpi-pci-hotplug-with-bridge-support=off")
 		c.add("-global", "apic-common.vapic=off")
 	} else {
-		c.add("-machine", "virt,%s,gic-version=max,virtualization=%s", common, onOff(c.Hardware.Extras.Nested))
+		board := "virt," + common + ",gic-version=max"
+		// Red Hat's QEMU refuses this option even when it is off.
+		if c.Hardware.Extras.Nested {
+			board += ",virtualization=on"
+		}
+		c.add("-machine", "%s", board)
 	}
 	c.add("-accel", "%s", c.name())
 	c.add("-cpu", "%s", c.cpuModel())
@@ -110,6 +115,9 @@ func (c *commandLine) cpuModel() string {
 		// Emulated, "fast" string copies move one byte at a time, and a fifth
 		// level of page tables lengthens every walk.
 		return "max,erms=off,fsrm=off,la57=off"
+	case c.isRedHats():
+		// It has no neoverse-n1.
+		return "max,pauth=off,sve=off"
 	default:
 		// The pointer authentication and vectors of "max" are very slow to emulate.
 		return "neoverse-n1"
@@ -132,7 +140,7 @@ func (c *commandLine) memory() {
 
 func (c *commandLine) boot() {
 	if c.efi() {
-		c.add("-drive", "if=pflash,unit=0,readonly=on,%s", image("raw", c.firmware.code))
+		c.add("-drive", "if=pflash,unit=0,readonly=on,%s", image(c.firmware.code.Format, c.firmware.code.Filename))
 		c.add("-drive", "if=pflash,unit=1,%s", image("raw", c.NVRAM))
 		c.virtio("virtio-rng-pci")
 		return

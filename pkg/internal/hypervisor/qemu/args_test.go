@@ -33,15 +33,17 @@ func TestArguments(t *testing.T) {
 	fork := func(s *hypervisor.Spec) {
 		s.Restore, s.Disks[0].Scratch = &hypervisor.SavedMemory{State: home + "state", RAM: home + "ram"}, true
 	}
-	emulated := platform{firmware: firmware{code: "/usr/share/a,b/code.fd"}}
+	emulated := platform{firmware: firmware{code: flashImage{"/usr/share/a,b/code.fd", "raw"}}}
 	accelerated := emulated
 	accelerated.kvm, accelerated.vsock = true, true
+	redHats := platform{program: program{target: redHatQEMU}, firmware: firmware{code: flashImage{"/usr/share/code.qcow2", "qcow2"}}}
 
 	for name, args := range map[string][]string{
 		"amd64-tcg-kernel-display": arguments(emulated, spec(vm.AMD64, vm.BootKernel, desktop), 0),
 		"amd64-kvm-kernel-restore": arguments(accelerated, spec(vm.AMD64, vm.BootKernel, fork), 77),
 		"amd64-tcg-efi":            arguments(emulated, spec(vm.AMD64, vm.BootEFI, installer), 0),
 		"arm64-tcg-kernel-restore": arguments(emulated, spec(vm.ARM64, vm.BootKernel, fork), 0),
+		"arm64-tcg-efi-redhat":     arguments(redHats, spec(vm.ARM64, vm.BootEFI, installer), 0),
 		"arm64-kvm-efi":            arguments(accelerated, spec(vm.ARM64, vm.BootEFI, installer), 77),
 	} {
 		got := strings.ReplaceAll(strings.Join(args, " "), " -", "\n-") + "\n"

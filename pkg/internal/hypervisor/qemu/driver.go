@@ -10,12 +10,10 @@ package qemu
 
 import (
 	"context"
-	"crypto/sha256"
-	"fmt"
-	"os"
-	"os/exec"
+	"errors"
 	"runtime"
 
+	"github.com/mirage/mirage/pkg/internal/config"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/hypervisor"
 	"github.com/mirage/mirage/pkg/internal/vm"
@@ -35,39 +33,38 @@ const (
 const maxWidth, maxHeight = 2560, 2048
 
 type driver struct {
-	accel string
-	host  hostFiles
+	accel     string
+	transport config.Transport
+	host      hostFiles
+	// listeners returns the host's vsock ports on which something listens.
+	listeners func() ([]uint32, error)
 }
 
-// New returns the driver. accel is the value of MIRAGE_ACCEL.
-func New(accel string) hypervisor.Driver {
-	return driver{accel: accel, host: "/"}
-}
-
-// platform is how this host runs one kind of hardware.
-type platform struct {
-	acceleration
-	binary   string
-	firmware firmware // only for vm.BootEFI
+// New returns the driver. accel is the value of MIRAGE_ACCEL. An empty transport is auto.
+func New(accel string, transport config.Transport) hypervisor.Driver {
+	return driver{accel: accel, transport: transport, host: "/", listeners: hostVsockListeners}
 }
 
 func (d driver) Probe(_ context.Context, hardware vm.Hardware) (hypervisor.Host, error) {
-	p, err := d.platform(hardware, "")
+	s, err := d.survey(hardware)
 	if err != nil {
 		return hypervisor.Host{}, err
 	}
-	fingerprint, err := p.fingerprint()
+	fingerprints, err := s.fingerprints()
 	if err != nil {
 		return hypervisor.Host{}, err
 	}
 	return hypervisor.Host{
-		Driver:      "qemu",
-		Accelerator: p.name(),
-		Emulated:    !p.kvm,
-		Notices:     p.notices,
-		Fingerprint: fingerprint,
-		Overlays:    true,
-		MTU:         mtu(hardware),
+		Driver:            "qemu",
+		Accelerator:       s.name(),
+		Emulated:          !s.kvm,
+		Transport:         transportName(s.transport.vsock),
+		TransportReason:   s.transport.reason,
+		Notices:           s.downgrades(hardware),
+		Fingerprint:       fingerprints[0],
+		OtherFingerprints: fingerprints[1:],
+		Overlays:          true,
+		MTU:               mtu(hardware),
 	}, nil
 }
 
@@ -76,14 +73,17 @@ func (d driver) Start(ctx context.Context, spec hypervisor.Spec) (hypervisor.Mac
 		return nil, errdefs.New(errdefs.Unsupported, "on QEMU only a guest with Mirage's agent can mount host folders").
 			WithHint("Install the agent with `mirage prep` (vm_prep).")
 	}
-	p, err := d.platform(spec.Hardware, spec.NVRAM)
+	s, err := d.survey(spec.Hardware)
 	if err != nil {
 		return nil, err
 	}
-	if spec.Hardware.Boot == vm.BootEFI {
-		if err := p.firmware.ensureNVRAM(spec.NVRAM); err != nil {
-			return nil, err
-		}
+	p, err := d.choose(s, spec)
+	if err != nil {
+		return nil, err
+	}
+	report, err := s.report(p)
+	if err != nil {
+		return nil, err
 	}
 	if spec.Bridge != "" {
 		if spec.Frames, err = openTap(ctx, spec.Bridge); err != nil {
@@ -91,47 +91,26 @@ func (d driver) Start(ctx context.Context, spec hypervisor.Spec) (hypervisor.Mac
 		}
 		defer spec.Frames.Close()
 	}
+	var keptVariables string
+	if spec.Hardware.Boot == vm.BootEFI {
+		keptVariables, err = p.firmware.prepareVariables(spec.NVRAM)
+		if err != nil {
+			return nil, err
+		}
+	}
 	m, err := start(ctx, p, spec)
 	if err != nil {
+		// A failed start has no notices, so the next one has to find the old store and tell of it.
+		if keptVariables != "" {
+			err = errors.Join(err, putBackVariables(keptVariables, spec.NVRAM))
+		}
 		return nil, err
 	}
+	if keptVariables != "" {
+		report.Notices = append(report.Notices, replacedVariablesNotice(keptVariables))
+	}
+	m.report = report
 	return m, nil
-}
-
-// platform looks at the host without running anything, since every start waits
-// for it. The firmware that it picks fits the variable store nvram, if that exists.
-func (d driver) platform(hardware vm.Hardware, nvram string) (p platform, err error) {
-	if err := checkHardware(hardware); err != nil {
-		return p, err
-	}
-	if p.acceleration, err = d.host.acceleration(d.accel, hardware); err != nil {
-		return p, err
-	}
-	program := "qemu-system-" + archName(hardware.Arch)
-	if p.binary, err = exec.LookPath(program); err != nil {
-		return p, errdefs.New(errdefs.MissingDependency, "QEMU is not installed: there is no %s on the PATH", program).
-			WithHint("%s", d.host.installHint(emulatorPackage, hardware.Arch))
-	}
-	if hardware.Boot == vm.BootEFI {
-		p.firmware, err = d.host.firmware(hardware.Arch, p.binary, nvram)
-	}
-	return p, err
-}
-
-func (p platform) fingerprint() (string, error) {
-	sum := sha256.New()
-	fmt.Fprintln(sum, layoutVersion, p.kvm, p.vsock, p.processor)
-	for _, path := range []string{p.binary, p.firmware.code} {
-		if path == "" {
-			continue
-		}
-		info, err := os.Stat(path)
-		if err != nil {
-			return "", err
-		}
-		fmt.Fprintln(sum, info.Name(), info.Size(), info.ModTime().UnixNano())
-	}
-	return fmt.Sprintf("qemu-%s-%x", p.name(), sum.Sum(nil)[:8]), nil
 }
 
 func checkHardware(hardware vm.Hardware) error {

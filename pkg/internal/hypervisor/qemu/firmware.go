@@ -2,68 +2,93 @@ package qemu
 
 import (
 	"encoding/json"
-	"errors"
 	"io"
-	"io/fs"
 	"os"
 	"path/filepath"
 	"slices"
 	"strings"
 
+	"github.com/lima-vm/go-qcow2reader/image/qcow2"
+
 	"github.com/mirage/mirage/pkg/internal/errdefs"
-	"github.com/mirage/mirage/pkg/internal/hostfs"
 	"github.com/mirage/mirage/pkg/internal/vm"
 )
 
 // firmware is a build of EDK II and the empty variable store that goes with it.
-type firmware struct{ code, vars string }
-
-// firmware finds UEFI firmware through the descriptors that distributions
-// install for the purpose (docs/interop/firmware.json in QEMU).
-func (h hostFiles) firmware(arch vm.Arch, binary, nvram string) (firmware, error) {
-	store, _ := os.Stat(nvram)
-	misfit := false
-	for _, dir := range []string{"/etc/qemu/firmware", filepath.Join(binary, "../../share/qemu/firmware"), "/usr/share/qemu/firmware"} {
-		entries, _ := os.ReadDir(h.path(dir))
-		for _, entry := range entries {
-			var d descriptor
-			if json.Unmarshal([]byte(h.read(filepath.Join(dir, entry.Name()))), &d) != nil || !d.suits(arch) {
-				continue
-			}
-			found := firmware{h.path(d.Mapping.Executable.Filename), h.path(d.Mapping.Template.Filename)}
-			// Debian 12 describes a build that it does not ship.
-			_, errCode := os.Stat(found.code)
-			template, errVars := os.Stat(found.vars)
-			if errCode != nil || errVars != nil {
-				continue
-			}
-			if store == nil || store.Size() == template.Size() {
-				return found, nil
-			}
-			misfit = true
-		}
-	}
-	if misfit {
-		return firmware{}, errdefs.New(errdefs.Unsupported, "no UEFI firmware on this host fits the variable store %s", nvram).
-			WithHint("It was made by other firmware. Delete that file to start with empty variables.")
-	}
-	return firmware{}, errdefs.New(errdefs.MissingDependency, "UEFI firmware for %s guests is not installed", arch).
-		WithHint("%s", h.installHint(firmwarePackage, arch))
+type firmware struct {
+	code, vars flashImage
+	// varsSize is the size of the variable store as a guest sees it.
+	varsSize int64
 }
 
-func (f firmware) ensureNVRAM(path string) error {
-	if _, err := os.Stat(path); !errors.Is(err, fs.ErrNotExist) {
-		return err
+// firmwares lists the host's UEFI firmware, best first, from the descriptors that
+// distributions install for the purpose (docs/interop/firmware.json in QEMU).
+func (h hostFiles) firmwares(arch vm.Arch, qemu program) ([]firmware, error) {
+	// A build with Secure Boot but no keys starts any system too, so it is the second choice.
+	var plain, secure []firmware
+	for _, d := range h.descriptors(qemu) {
+		if !d.suits(arch) {
+			continue
+		}
+		found, err := h.installedFirmware(d)
+		if err != nil {
+			continue // Debian 12 describes a build that it does not ship
+		}
+		if slices.Contains(d.Features, "secure-boot") {
+			secure = append(secure, found)
+		} else {
+			plain = append(plain, found)
+		}
 	}
-	template, err := os.Open(f.vars)
+	if len(plain)+len(secure) == 0 {
+		return nil, errdefs.New(errdefs.MissingDependency, "UEFI firmware for %s guests is not installed", arch).
+			WithHint("%s", h.installHint(firmwarePackage, arch))
+	}
+	return append(plain, secure...), nil
+}
+
+// descriptors returns those that can be read, in the order of their priority.
+func (h hostFiles) descriptors(qemu program) []descriptor {
+	const besideBin = "../../share/qemu/firmware"
+	dirs := []string{
+		h.path("/etc/qemu/firmware"),
+		filepath.Join(qemu.binary, besideBin),
+		filepath.Join(qemu.target, besideBin),
+		h.path("/usr/share/qemu/firmware"),
+	}
+	var all []descriptor
+	for _, dir := range slices.Compact(dirs) {
+		entries, _ := os.ReadDir(dir)
+		for _, entry := range entries {
+			var d descriptor
+			data, err := os.ReadFile(filepath.Join(dir, entry.Name()))
+			if err == nil && json.Unmarshal(data, &d) == nil {
+				all = append(all, d)
+			}
+		}
+	}
+	return all
+}
+
+// installedFirmware fails unless both files of a descriptor are there.
+func (h hostFiles) installedFirmware(d descriptor) (firmware, error) {
+	found := firmware{code: d.Mapping.Executable, vars: d.Mapping.Template}
+	found.code.Filename = h.path(found.code.Filename)
+	found.vars.Filename = h.path(found.vars.Filename)
+	if _, err := os.Stat(found.code.Filename); err != nil {
+		return firmware{}, err
+	}
+	file, err := os.Open(found.vars.Filename)
 	if err != nil {
-		return err
+		return firmware{}, err
 	}
-	defer template.Close()
-	return hostfs.Replace(path, 0o600, func(store *os.File) error {
-		_, err := io.Copy(store, template)
-		return err
-	})
+	defer file.Close()
+	template, err := found.vars.content(file)
+	if err != nil {
+		return firmware{}, err
+	}
+	found.varsSize = template.Size()
+	return found, nil
 }
 
 type descriptor struct {
@@ -86,10 +111,31 @@ type flashImage struct {
 	Format   string `json:"format"`
 }
 
-// suits accepts plain UEFI only: Secure Boot would refuse unsigned systems.
+func (f flashImage) hasKnownFormat() bool { return f.Format == "raw" || f.Format == "qcow2" }
+
+// content returns what a guest sees of the image, given its open file.
+func (f flashImage) content(file *os.File) (*io.SectionReader, error) {
+	if f.Format == "raw" {
+		info, err := file.Stat()
+		if err != nil {
+			return nil, err
+		}
+		return io.NewSectionReader(file, 0, info.Size()), nil
+	}
+	image, err := qcow2.Open(file, nil)
+	if err != nil {
+		return nil, err
+	}
+	if err := image.Readable(); err != nil {
+		return nil, err
+	}
+	return io.NewSectionReader(image, 0, image.Size()), nil
+}
+
+// suits refuses firmware with enrolled keys, which would not start unsigned systems.
 func (d descriptor) suits(arch vm.Arch) bool {
 	return slices.Contains(d.Interfaces, "uefi") &&
-		d.Mapping.Executable.Format == "raw" && d.Mapping.Template.Format == "raw" &&
+		d.Mapping.Executable.hasKnownFormat() && d.Mapping.Template.hasKnownFormat() &&
 		!slices.Contains(d.Features, "enrolled-keys") && !slices.Contains(d.Features, "requires-smm") &&
 		slices.ContainsFunc(d.Targets, func(t target) bool {
 			return t.Architecture == archName(arch) && slices.ContainsFunc(t.Machines, func(machine string) bool {

@@ -1,7 +1,6 @@
 package qemu
 
 import (
-	"bufio"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -39,12 +38,10 @@ func (h hostFiles) opens(device string) error {
 	return file.Close()
 }
 
-// acceleration is the choice between KVM and emulation, and what follows from it.
+// acceleration is the choice between KVM and emulation.
 type acceleration struct {
-	kvm, vsock bool
-	// processor describes the host's CPU where the guest sees it, under KVM.
-	processor string
-	notices   []string
+	kvm     bool
+	notices []string
 }
 
 func (a acceleration) name() string {
@@ -71,20 +68,25 @@ func (h hostFiles) acceleration(choice string, hardware vm.Hardware) (accelerati
 	default:
 		return acceleration{}, errdefs.New(errdefs.InvalidArgument, "MIRAGE_ACCEL is %q", choice).WithHint("Set it to auto, kvm or tcg.")
 	}
-	processor := h.processor()
-	if blocked := h.kvmObstacle(hardware.Arch, processor); blocked != nil {
+	if blocked := h.kvmObstacle(hardware.Arch, h.processor()); blocked != nil {
 		if choice == "kvm" {
 			return acceleration{}, errdefs.New(errdefs.Unsupported, "MIRAGE_ACCEL is kvm, but %s", blocked.reason).
 				WithHint("%s Or unset MIRAGE_ACCEL to emulate the guest.", blocked.remedy)
 		}
 		return blocked.emulation(), nil
 	}
+	if hardware.Extras.Nested && hardware.Arch != vm.AMD64 {
+		return acceleration{}, errdefs.New(errdefs.Unsupported, "under KVM, Mirage has nested virtualization only on x86-64").
+			WithHint("%s", withoutNestingHint)
+	}
 	if hardware.Extras.Nested && !h.nests() {
 		return acceleration{}, errdefs.New(errdefs.Unsupported, "KVM on this host does not allow nested virtualization").
-			WithHint("On x86-64, load kvm_intel or kvm_amd with nested=1.")
+			WithHint("Load kvm_intel or kvm_amd with nested=1.")
 	}
-	return acceleration{kvm: true, vsock: h.opens(vsockDevice) == nil, processor: processor}, nil
+	return acceleration{kvm: true}, nil
 }
+
+const withoutNestingHint = "Leave out --nested, or turn it off with `mirage set NAME --nested=false` (vm_configure)."
 
 func (h hostFiles) kvmObstacle(arch vm.Arch, processor string) *obstacle {
 	if arch != vm.HostArch {
@@ -94,33 +96,22 @@ func (h hostFiles) kvmObstacle(arch vm.Arch, processor string) *obstacle {
 	if flags := strings.Fields(processor); arch == vm.AMD64 && !slices.Contains(flags, "vmx") && !slices.Contains(flags, "svm") {
 		return &obstacle{"the processor shows neither vmx nor svm", "Turn on virtualization in the firmware, or nested virtualization if this host is a VM."}
 	}
-	switch err := h.opens(kvmDevice); {
+	return kvmDeviceObstacle(h.opens(kvmDevice))
+}
+
+// kvmDeviceObstacle explains the outcome of opening the KVM device.
+func kvmDeviceObstacle(err error) *obstacle {
+	switch {
 	case err == nil:
 		return nil
+	case errors.Is(err, fs.ErrPermission) && os.Getenv("GITHUB_ACTIONS") == "true":
+		// A job cannot log in again, so a new group would not reach it.
+		return &obstacle{"this user may not open " + kvmDevice, "Run `sudo chmod 666 " + kvmDevice + "` in an earlier step of the job."}
 	case errors.Is(err, fs.ErrPermission):
 		return &obstacle{"this user may not open " + kvmDevice, "Run `sudo usermod -aG kvm $USER` and log in again."}
 	default:
 		return &obstacle{"there is no working " + kvmDevice, "Load the kvm module, or pass " + kvmDevice + " into this container."}
 	}
-}
-
-// processor returns the lines of /proc/cpuinfo that tell one model from
-// another. It stops after the first core, since the kernel is slow to list all.
-func (h hostFiles) processor() string {
-	file, err := os.Open(h.path("/proc/cpuinfo"))
-	if err != nil {
-		return ""
-	}
-	defer file.Close()
-	var model []string
-	for lines := bufio.NewScanner(file); lines.Scan() && lines.Text() != ""; {
-		key, value, _ := strings.Cut(lines.Text(), ":")
-		switch strings.TrimSpace(key) {
-		case "model name", "flags", "CPU implementer", "CPU part", "Features":
-			model = append(model, value)
-		}
-	}
-	return strings.Join(model, "\n")
 }
 
 func (h hostFiles) nests() bool {

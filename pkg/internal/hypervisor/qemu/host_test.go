@@ -3,7 +3,8 @@
 package qemu
 
 import (
-	"fmt"
+	"errors"
+	"io/fs"
 	"os"
 	"path/filepath"
 	"strings"
@@ -18,18 +19,38 @@ import (
 // fakeHost is a root of plain files, whose /bin is the whole PATH.
 func fakeHost(t *testing.T, files map[string]string) hostFiles {
 	host := hostFiles(t.TempDir())
-	for name, content := range files {
-		must(t, os.MkdirAll(filepath.Dir(host.path(name)), 0o755))
-		must(t, os.WriteFile(host.path(name), []byte(content), 0o755))
-	}
+	addFiles(t, host, files)
 	t.Setenv("PATH", host.path("/bin"))
 	return host
 }
 
+func addFiles(t *testing.T, host hostFiles, files map[string]string) {
+	for name, content := range files {
+		must(t, os.MkdirAll(filepath.Dir(host.path(name)), 0o755))
+		must(t, os.WriteFile(host.path(name), []byte(content), 0o755))
+	}
+}
+
+// fakeDriver runs on a fake host, where nothing listens on vsock.
+func fakeDriver(accel string, host hostFiles) driver {
+	return driver{accel: accel, host: host, listeners: func() ([]uint32, error) { return nil, nil }}
+}
+
+// nativeQEMU is where a fake host has the QEMU for its own architecture.
+var nativeQEMU = "/bin/qemu-system-" + archName(vm.HostArch)
+
+// complaining is a QEMU that says something and fails.
+func complaining(words string) string {
+	return "#!/bin/sh\necho \"" + words + "\" >&2; exit 1\n"
+}
+
+const firstNamespaceSign = "/proc/sys/net/core/netdev_max_backlog"
+
 func capableHost(t *testing.T) hostFiles {
 	return fakeHost(t, map[string]string{
 		"/bin/qemu-system-x86_64": "", "/bin/qemu-system-aarch64": "", kvmDevice: "", vsockDevice: "",
-		"/proc/cpuinfo": "processor\t: 0\ncpu MHz\t: 2400\nflags\t\t: fpu vmx sse\n\nprocessor\t: 1\n",
+		firstNamespaceSign: "",
+		"/proc/cpuinfo":    "processor\t: 0\ncpu MHz\t: 2400\nflags\t\t: fpu vmx sse\n\nprocessor\t: 1\n",
 	})
 }
 
@@ -61,7 +82,7 @@ func TestAcceleration(t *testing.T) {
 		if c.arch != "" {
 			hardware.Arch = c.arch
 		}
-		found, err := driver{c.accel, host}.Probe(t.Context(), hardware)
+		found, err := fakeDriver(c.accel, host).Probe(t.Context(), hardware)
 		got, said := found.Accelerator, strings.Join(found.Notices, " ")
 		if err != nil {
 			got, said = string(errdefs.From(err).Code), err.Error()+errdefs.From(err).Hint
@@ -83,7 +104,7 @@ func TestFingerprintFollowsWhatARestoreNeeds(t *testing.T) {
 	host := capableHost(t)
 	seen := map[string]string{}
 	expectNew := func(change, accel string) {
-		found, err := driver{accel, host}.Probe(t.Context(), nativeGuest())
+		found, err := fakeDriver(accel, host).Probe(t.Context(), nativeGuest())
 		must(t, err)
 		if earlier, ok := seen[found.Fingerprint]; ok {
 			t.Errorf("%s has the fingerprint of %s", change, earlier)
@@ -109,15 +130,71 @@ func TestMissingDependenciesNameTheCommand(t *testing.T) {
 		{"ID=nixos\n", "other", "from your distribution"},
 	} {
 		host := fakeHost(t, map[string]string{"/etc/os-release": c.release, "/bin/" + c.binary: ""})
-		_, err := driver{"tcg", host}.Probe(t.Context(), vm.Hardware{Arch: vm.ARM64, Boot: vm.BootEFI})
+		_, err := fakeDriver("tcg", host).Probe(t.Context(), vm.Hardware{Arch: vm.ARM64, Boot: vm.BootEFI})
 		if !errdefs.Is(err, errdefs.MissingDependency) || !strings.Contains(errdefs.From(err).Hint, c.want) {
 			t.Errorf("%q: got %#v, want a hint %s", c.release, err, c.want)
 		}
 	}
 }
 
+func TestAGitHubJobIsNotToldToLogInAgain(t *testing.T) {
+	for value, want := range map[string]string{"true": "sudo chmod 666 /dev/kvm", "": "log in again"} {
+		t.Setenv("GITHUB_ACTIONS", value)
+		if remedy := kvmDeviceObstacle(fs.ErrPermission).remedy; !strings.Contains(remedy, want) {
+			t.Errorf("with GITHUB_ACTIONS=%q: got %q, want %q", value, remedy, want)
+		}
+	}
+}
+
+func TestRedHatsQEMU(t *testing.T) {
+	foreignGuest := nativeGuest()
+	foreignGuest.Arch = map[vm.Arch]vm.Arch{vm.AMD64: vm.ARM64, vm.ARM64: vm.AMD64}[vm.HostArch]
+	host := fakeHost(t, map[string]string{"/etc/os-release": "ID=almalinux\nID_LIKE=\"rhel centos fedora\"\n"})
+	d := fakeDriver("tcg", host)
+	wantHint := func(hardware vm.Hardware, want string) {
+		t.Helper()
+		_, err := d.Probe(t.Context(), hardware)
+		if !errdefs.Is(err, errdefs.MissingDependency) || !strings.Contains(errdefs.From(err).Hint, want) {
+			t.Errorf("got %#v, want the hint %q", err, want)
+		}
+	}
+	wantHint(nativeGuest(), "`sudo dnf install qemu-kvm`")
+
+	addFiles(t, host, map[string]string{redHatQEMU: complaining("'virtio-gpu-pci' is not a valid device model name")})
+	wantHint(foreignGuest, "runs only "+string(vm.HostArch)+" guests")
+	_, err := d.Start(t.Context(), hypervisor.Spec{Hardware: nativeGuest()})
+	if !errdefs.Is(err, errdefs.MissingDependency) || !strings.Contains(err.Error(), "virtio-gpu-pci") {
+		t.Errorf("without a device: %v", err)
+	}
+
+	// Users often give it the usual name with a link.
+	must(t, os.Mkdir(host.path("/bin"), 0o755))
+	must(t, os.Symlink(host.path(redHatQEMU), host.path("/bin/qemu-system-aarch64")))
+	nested := vm.Hardware{OS: vm.Linux, Arch: vm.ARM64, Extras: vm.Extras{Nested: true}}
+	if _, err := d.Probe(t.Context(), nested); !errdefs.Is(err, errdefs.Unsupported) {
+		t.Errorf("nested on arm64: %v", err)
+	}
+}
+
+func TestRefusedRegistersGiveWayToABoot(t *testing.T) {
+	for words, isRestore := range map[string]bool{
+		"Failed to put registers after init: Invalid argument":   true,
+		"Restoring resisters after init: Failed to set MSRs":     true,
+		"Could not open 'disk.qcow2': No such file or directory": false,
+	} {
+		host := fakeHost(t, map[string]string{nativeQEMU: complaining(words), "/state": "", "/ram": ""})
+		spec := hypervisor.Spec{Hardware: nativeGuest()}
+		spec.Restore = &hypervisor.SavedMemory{State: host.path("/state"), RAM: host.path("/ram")}
+		must(t, os.Truncate(spec.Restore.RAM, int64(spec.Hardware.MemoryMB)<<20))
+		_, err := fakeDriver("tcg", host).Start(t.Context(), spec)
+		if err == nil || !strings.Contains(err.Error(), words) || errors.Is(err, hypervisor.ErrRestore) != isRestore {
+			t.Errorf("got %v, want ErrRestore to be %t", err, isRestore)
+		}
+	}
+}
+
 func TestUnsupportedGuests(t *testing.T) {
-	d := driver{"auto", capableHost(t)}
+	d := fakeDriver("auto", capableHost(t))
 	for name, change := range map[string]func(*hypervisor.Spec){
 		"macOS":     func(s *hypervisor.Spec) { s.Hardware.OS = vm.MacOS },
 		"riscv64":   func(s *hypervisor.Spec) { s.Hardware.Arch = "riscv64" },
@@ -135,37 +212,10 @@ func TestUnsupportedGuests(t *testing.T) {
 	}
 }
 
-func TestFirmwareIsPlainAndFitsTheVariables(t *testing.T) {
-	describe := func(name, format, feature string) string {
-		return fmt.Sprintf(`{"interface-types": ["uefi"], "features": [%q],
-			"targets": [{"architecture": "x86_64", "machines": ["pc-i440fx-*", "pc-q35-*"]}],
-			"mapping": {"executable": {"filename": "/%[2]s.code", "format": %[3]q}, "nvram-template": {"filename": "/%[2]s.vars", "format": %[3]q}}}`,
-			feature, name, format)
-	}
-	const dir = "/usr/share/qemu/firmware/"
-	host := fakeHost(t, map[string]string{
-		dir + "10.json": "{",
-		dir + "20.json": describe("large", "raw", "enrolled-keys"),
-		dir + "30.json": describe("small", "qcow2", ""),
-		dir + "40.json": describe("absent", "raw", ""),
-		dir + "50.json": describe("large", "raw", "acpi-s3"),
-		dir + "60.json": describe("small", "raw", ""),
-		"/large.code":   "", "/large.vars": "1234", "/small.code": "", "/small.vars": "12", "/old": "ab", "/alien": "abc",
-	})
-	for nvram, want := range map[string]string{"/new": "/large.code", "/old": "/small.code"} {
-		if found, err := host.firmware(vm.AMD64, "/bin/qemu", host.path(nvram)); found.code != host.path(want) {
-			t.Errorf("%s: got %v, %v, want %s", nvram, found, err, want)
-		}
-	}
-	if _, err := host.firmware(vm.AMD64, "/bin/qemu", host.path("/alien")); !errdefs.Is(err, errdefs.Unsupported) {
-		t.Errorf("variables of other firmware: %v", err)
-	}
-}
-
 func TestFailedStartQuotesTheEndOfStderr(t *testing.T) {
 	script := "#!/bin/sh\ni=0; while [ $i -lt 2000 ]; do echo complaint $i >&2; i=$((i+1)); done; exit 3\n"
 	host := fakeHost(t, map[string]string{"/bin/qemu-system-" + archName(vm.HostArch): script})
-	_, err := driver{"tcg", host}.Start(t.Context(), hypervisor.Spec{Hardware: nativeGuest()})
+	_, err := fakeDriver("tcg", host).Start(t.Context(), hypervisor.Spec{Hardware: nativeGuest()})
 	if !errdefs.Is(err, errdefs.BootFailed) || !strings.HasSuffix(err.Error(), "complaint 1999") || len(err.Error()) > 2*tailSize {
 		t.Errorf("got %v", err)
 	}

@@ -25,6 +25,10 @@ type distribution struct {
 func (h hostFiles) installHint(missing dependency, arch vm.Arch) string {
 	distributions := []distribution{
 		{"debian", "apt-get install", [2]string{"qemu-system-x86", "ovmf"}, [2]string{"qemu-system-arm", "qemu-efi-aarch64"}},
+		// These come before Fedora, which they also name as their origin.
+		{"rhel", "dnf install", redHatPackages(vm.AMD64, "edk2-ovmf"), redHatPackages(vm.ARM64, "edk2-aarch64")},
+		{"centos", "dnf install", redHatPackages(vm.AMD64, "edk2-ovmf"), redHatPackages(vm.ARM64, "edk2-aarch64")},
+		{"ol", "dnf install", redHatPackages(vm.AMD64, "edk2-ovmf"), redHatPackages(vm.ARM64, "edk2-aarch64")},
 		{"fedora", "dnf install", [2]string{"qemu-system-x86", "edk2-ovmf"}, [2]string{"qemu-system-aarch64", "edk2-aarch64"}},
 		{"arch", "pacman -S", [2]string{"qemu-system-x86", "edk2-ovmf"}, [2]string{"qemu-system-aarch64", "edk2-aarch64"}},
 		{"suse", "zypper install", [2]string{"qemu-x86", "qemu-ovmf-x86_64"}, [2]string{"qemu-arm", "qemu-uefi-aarch64"}},
@@ -39,7 +43,18 @@ func (h hostFiles) installHint(missing dependency, arch vm.Arch) string {
 	if arch == vm.ARM64 {
 		packages = chosen.arm64
 	}
+	if packages[missing] == "" {
+		return fmt.Sprintf("This distribution's QEMU runs only %s guests. Leave out --arch, or build QEMU yourself.", vm.HostArch)
+	}
 	return fmt.Sprintf("%s `sudo %s %s`.", opening, chosen.install, packages[missing])
+}
+
+// redHatPackages has no emulator for an architecture other than the host's.
+func redHatPackages(arch vm.Arch, firmware string) [2]string {
+	if arch != vm.HostArch {
+		return [2]string{"", firmware}
+	}
+	return [2]string{"qemu-kvm", firmware}
 }
 
 // family lists the host's distribution and those that it derives from.

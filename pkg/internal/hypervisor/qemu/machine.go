@@ -20,6 +20,7 @@ type machine struct {
 	line    wire.Line
 	process *process
 	monitor *monitor
+	report  hypervisor.Report
 
 	// storage admits one of Save, Redirect and Shorten at a time.
 	storage sync.Mutex
@@ -36,6 +37,7 @@ type machine struct {
 
 var _ interface {
 	hypervisor.Machine
+	hypervisor.Reporter
 	hypervisor.Pinger
 	hypervisor.Saver
 	hypervisor.SavePreparer
@@ -46,6 +48,8 @@ var _ interface {
 } = (*machine)(nil)
 
 func (m *machine) Line() wire.Line { return m.line }
+
+func (m *machine) Report() hypervisor.Report { return m.report }
 
 func (m *machine) Ping(ctx context.Context) error { return m.monitor.ping(ctx) }
 

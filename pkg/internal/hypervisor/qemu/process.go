@@ -5,6 +5,7 @@ import (
 	"os"
 	"os/exec"
 	"runtime"
+	"slices"
 	"strings"
 	"syscall"
 )
@@ -18,7 +19,8 @@ type process struct {
 	err    error
 }
 
-func spawn(binary string, args []string, files []*os.File) (*process, error) {
+// spawn starts QEMU. Unless cores is empty, QEMU runs only on those.
+func spawn(binary string, args []string, files []*os.File, cores []int) (*process, error) {
 	p := &process{cmd: exec.Command(binary, args...), exited: make(chan struct{})} //nolint:noctx // it outlives the context of its start
 	p.cmd.Stderr, p.cmd.ExtraFiles, p.cmd.SysProcAttr = &p.stderr, files, dieWithParent()
 	started := make(chan error)
@@ -28,7 +30,7 @@ func spawn(binary string, args []string, files []*os.File) (*process, error) {
 		runtime.LockOSThread()
 		defer runtime.UnlockOSThread()
 		defer close(p.exited)
-		err := p.cmd.Start()
+		err := startOnCores(p.cmd, cores)
 		started <- err
 		if err == nil {
 			p.err = p.cmd.Wait()
@@ -44,7 +46,22 @@ func (p *process) signal() syscall.Signal {
 
 // rejectedState reports whether a process that has exited choked on saved state.
 func (p *process) rejectedState() bool {
-	return p.signal() == syscall.SIGABRT || p.signal() == syscall.SIGSEGV || strings.Contains(p.stderr.String(), "load of migration failed")
+	if p.signal() == syscall.SIGABRT || p.signal() == syscall.SIGSEGV {
+		return true
+	}
+	complaints := []string{
+		"load of migration failed",
+		// KVM refused the saved registers. Some releases of QEMU misspell the word.
+		"registers after init",
+		"resisters after init",
+	}
+	words := p.stderr.String()
+	return slices.ContainsFunc(complaints, func(complaint string) bool { return strings.Contains(words, complaint) })
+}
+
+// lacksDevice reports whether a process that has exited was built or installed without a device.
+func (p *process) lacksDevice() bool {
+	return strings.Contains(p.stderr.String(), "is not a valid device model name")
 }
 
 // obituary says how a process that has exited ended, with its last words.

@@ -15,6 +15,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/mirage/mirage/pkg/internal/config"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/hostfs"
 	"github.com/mirage/mirage/pkg/internal/hypervisor"
@@ -22,7 +23,7 @@ import (
 	"github.com/mirage/mirage/pkg/internal/vm"
 )
 
-func emulator() hypervisor.Driver { return New("tcg") }
+func emulator() hypervisor.Driver { return New("tcg", config.TransportAuto) }
 
 func TestConformance(t *testing.T) { drivertest.Run(t, emulator, drivertest.Bootable(t, vm.HostArch)) }
 

@@ -32,6 +32,11 @@ func start(ctx context.Context, p platform, spec hypervisor.Spec) (*machine, err
 	if spec.Restore != nil && m.process.rejectedState() {
 		return nil, errdefs.New(errdefs.Corrupt, "%w: %s", hypervisor.ErrRestore, m.process.obituary())
 	}
+	if m.process.lacksDevice() {
+		return nil, errdefs.New(errdefs.MissingDependency, "this host's QEMU lacks a device: %s", m.process.obituary()).
+			WithHint("Some distributions package devices apart from QEMU. Install the full set: " +
+				"qemu-kvm on RHEL, qemu on Fedora, qemu-full on Arch.")
+	}
 	return nil, errdefs.New(errdefs.BootFailed, "QEMU did not start: %s", m.process.obituary()).
 		WithHint("Mirage needs QEMU 7.2 or later; check the host with `mirage doctor` (host_info).")
 }
@@ -52,7 +57,7 @@ func launch(p platform, spec hypervisor.Spec) (*machine, error) {
 	}
 	var qemu *process
 	if w.err == nil {
-		qemu, w.err = spawn(p.binary, arguments(p, spec, cid), w.inherited[:])
+		qemu, w.err = spawn(p.binary, arguments(p, spec, cid), w.inherited[:], p.pinned)
 	}
 	if w.err != nil {
 		w.ours.close()

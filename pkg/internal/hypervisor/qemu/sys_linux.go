@@ -5,6 +5,7 @@ import (
 	"math"
 	"math/rand/v2"
 	"os"
+	"os/exec"
 	"syscall"
 	"unsafe"
 
@@ -16,6 +17,29 @@ import (
 // dieWithParent also keeps a terminal's Ctrl-C away from QEMU.
 func dieWithParent() *syscall.SysProcAttr {
 	return &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL, Setpgid: true}
+}
+
+// startOnCores starts a process that may run only on some cores, or on any if cores is
+// empty. A process inherits that limit from the thread that starts it, so the caller
+// must be locked to its thread.
+func startOnCores(cmd *exec.Cmd, cores []int) error {
+	if len(cores) == 0 {
+		return cmd.Start()
+	}
+	const thisThread = 0
+	var before, pinned unix.CPUSet
+	if err := unix.SchedGetaffinity(thisThread, &before); err != nil {
+		return os.NewSyscallError("sched_getaffinity", err)
+	}
+	for _, core := range cores {
+		pinned.Set(core)
+	}
+	if err := unix.SchedSetaffinity(thisThread, &pinned); err != nil {
+		return os.NewSyscallError("keep QEMU on one kind of core", err)
+	}
+	// A thread that stays pinned costs only speed.
+	defer func() { _ = unix.SchedSetaffinity(thisThread, &before) }()
+	return cmd.Start()
 }
 
 // setGuestCID is VHOST_VSOCK_SET_GUEST_CID.

@@ -5,6 +5,7 @@ package qemu
 import (
 	"errors"
 	"os"
+	"os/exec"
 	"syscall"
 )
 
@@ -12,6 +13,8 @@ import (
 // Linux can promise that QEMU dies with its supervisor.
 
 func dieWithParent() *syscall.SysProcAttr { return nil }
+
+func startOnCores(*exec.Cmd, []int) error { return errors.ErrUnsupported }
 
 func claimCID() (*os.File, uint32, error) { return nil, 0, errors.ErrUnsupported }
 

@@ -82,6 +82,9 @@ func (h Host) Probe(hardware vm.Hardware) (hypervisor.Host, error) {
 		Fingerprint: fmt.Sprintf("vz %s layout %d", h.Build, layout),
 		Notices:     notices(hardware),
 		MTU:         1500,
+
+		Transport:       "vsock",
+		TransportReason: "on a Mac it leads only to the VM's own supervisor",
 	}, nil
 }
 
