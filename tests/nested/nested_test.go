@@ -64,6 +64,17 @@ func TestMirageInsideMirage(t *testing.T) {
 		same(t, "the owner's session", inner.In(t).Sh("web", "echo alive"), "alive")
 	})
 
+	t.Run("doctor names a vsock listener", func(t *testing.T) {
+		// The listener lasts as long as the command that perl runs.
+		const listen = `socket(S, 40, 1, 0) or die $!; bind(S, pack("SSIII", 40, 0, 2222, 0xffffffff, 0)) or die $!; ` +
+			`listen(S, 1) or die $!; system(@ARGV)`
+		doctor := fmt.Sprintf("MIRAGE_ACCEL=kvm perl -e '%s' %s doctor", listen, rig.Bin(t, "mirage"))
+		rig.Contains(t, host.In(t).Sh(outer, doctor), "vsock, because the setting", "vsock port 2222")
+	})
+
+	// A boot now gets serial, since this host is a VM. Saved memories keep their vsock.
+	inner.Run("config", "set", "transport", "auto")
+
 	t.Run("fork", func(t *testing.T) {
 		h := inner.In(t)
 		sleeper := h.Sh("web", "echo in memory >/dev/shm/note; sleep 1000 >/dev/null 2>&1 & echo $!")
@@ -82,31 +93,9 @@ func TestMirageInsideMirage(t *testing.T) {
 		for _, verb := range []string{"pause", "resume", "suspend", "start"} {
 			h.Run(verb, "fork")
 		}
-		wantFast(t, h.Info("fork"), true)
-		same(t, "its memory", h.Sh("fork", "cat /dev/shm/note"), "in memory")
-	})
-
-	t.Run("doctor names a vsock listener", func(t *testing.T) {
-		rig.Contains(t, inner.In(t).Try("doctor").Stdout, "vsock, because the setting transport is vsock\n")
-		// The listener lasts as long as the command that perl runs.
-		const listen = `socket(S, 40, 1, 0) or die $!; bind(S, pack("SSIII", 40, 0, 2222, 0xffffffff, 0)) or die $!; ` +
-			`listen(S, 1) or die $!; system(@ARGV)`
-		doctor := fmt.Sprintf("MIRAGE_ACCEL=kvm perl -e '%s' %s doctor", listen, rig.Bin(t, "mirage"))
-		rig.Contains(t, host.In(t).Sh(outer, doctor), "vsock port 2222")
-	})
-
-	t.Run("a saved memory keeps vsock when a boot would get serial", func(t *testing.T) {
-		h := inner.In(t)
-		h.Run("config", "set", "transport", "auto")
-		defer h.Run("config", "set", "transport", "vsock")
-		rig.Contains(t, h.Try("doctor").Stdout, "serial, because this host is a VM")
-		for range 2 { // the second restores what was saved under the new setting
-			h.Run("suspend", "fork")
-			h.Run("start", "fork")
-		}
 		fork := h.Info("fork")
 		wantFast(t, fork, true)
-		rig.Contains(t, strings.Join(fork.Notices, " "), "The guest keeps vsock")
+		rig.Contains(t, strings.Join(fork.Notices, " "), "The guest keeps vsock", "because this host is a VM")
 		same(t, "its memory", h.Sh("fork", "cat /dev/shm/note"), "in memory")
 	})
 
@@ -118,21 +107,20 @@ func TestMirageInsideMirage(t *testing.T) {
 		same(t, "the state", h.Info("web").State, "crashed")
 	})
 
-	t.Run("warm run", func(t *testing.T) {
+	t.Run("a run is warm until the transport changes", func(t *testing.T) {
+		h := inner.In(t)
 		type result struct{ Stdout, Start, Accelerator string }
-		for range 2 { // the first makes the template
-			if got := rig.JSON[result](inner.In(t), "run", "--", "echo", "hello"); got != (result{"hello\n", "warm", "kvm"}) {
-				t.Errorf("got %+v", got)
+		for _, step := range []struct {
+			transport string
+			want      result
+		}{
+			{"vsock", result{"org.mirage.control\n", "warm", "kvm"}},
+			{"auto", result{"org.mirage.control\norg.mirage.data\n", "cold", "kvm"}},
+		} {
+			h.Run("config", "set", "transport", step.transport)
+			if got := rig.JSON[result](h, "run", "--", "cat /sys/class/virtio-ports/*/name"); got != step.want {
+				t.Errorf("with %s: got %+v, want %+v", step.transport, got, step.want)
 			}
 		}
-	})
-
-	t.Run("a run does not keep its template's vsock", func(t *testing.T) {
-		h := inner.In(t)
-		h.Run("config", "set", "transport", "auto")
-		type result struct{ Stdout, Accelerator string }
-		got := rig.JSON[result](h, "run", "--", "cat /sys/class/virtio-ports/*/name")
-		rig.Contains(t, got.Stdout, "org.mirage.data")
-		same(t, "the accelerator", got.Accelerator, "kvm")
 	})
 }

@@ -22,11 +22,11 @@ func startOuter(t *testing.T) (host, inner *rig.Home) {
 	host.Run("create", outer, "--image", "debian", "--cpus", "1", "--memory", "3G", "--start")
 	// QEMU emulates AMD's virtualization, whoever made the host's processor.
 	host.Sh(outer, `/run/mirage/modprobe kvm_amd && echo 'network = "none"' >/root/.mirage/config.toml`)
+	// On a host that is a VM, the default transport is serial.
+	host.Sh(outer, `echo 'transport = "vsock"' >>/root/.mirage/config.toml`)
 
 	inner = host.In(t)
 	inner.Prefix = []string{rig.Bin(t, "mirage"), "exec", outer, "-i", "-e", "MIRAGE_ACCEL=kvm", "--"}
-	// On a host that is a VM, the default is serial.
-	inner.Run("config", "set", "transport", "vsock")
 	return host, inner
 }
 
