@@ -16,9 +16,10 @@ export GOFLAGS := $(shell go env GOFLAGS) -trimpath
 # With -trimpath every checkout has the same cache keys, but a cached finding names one checkout's files.
 export GOLANGCI_LINT_CACHE := $(CURDIR)/.cache/lint
 
-# A Mac runs Linux and macOS guests of its own architecture; QEMU emulates the other one too.
+# A Mac runs Linux guests of its own architecture, and on Apple Silicon macOS guests.
+# QEMU emulates the other architecture too.
 ifeq ($(GOOS),darwin)
-AGENTS ?= linux-arm64 darwin-arm64
+AGENTS ?= linux-$(GOARCH) $(filter darwin-arm64,darwin-$(GOARCH))
 SUPERVISOR_CGO := 1
 else
 AGENTS ?= linux-amd64 linux-arm64

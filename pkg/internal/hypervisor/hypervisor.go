@@ -43,6 +43,9 @@ type Host struct {
 	// Overlays says that the driver reads qcow2 chains and is a Redirector.
 	// Otherwise its disks are raw, and are cloned whole.
 	Overlays bool
+	// CannotSave says why this host saves no guest's memory, even if its machines are
+	// Savers. It is empty if the host does.
+	CannotSave string
 	// MTU is the largest IP packet that the guest's network card can carry.
 	MTU int
 }

@@ -9,9 +9,19 @@ import (
 	"github.com/mirage/mirage/pkg/internal/vm"
 )
 
+// bootableImage returns the kernel in the form that the hypervisor of the host
+// system boots. An Intel Mac gets the bzImage as it is, since that is the form
+// which Virtualization.framework is known to load there.
+func bootableImage(image []byte, arch vm.Arch, hostOS string) ([]byte, error) {
+	if hostOS == "darwin" && arch == vm.AMD64 && has(image, 0x202, "HdrS") {
+		return image, nil
+	}
+	return unpackImage(image, arch)
+}
+
 // unpackImage peels a kernel down to an ELF file on x86 and an Image on Arm.
 // A guest that unpacks its own kernel spends seconds on it under emulation, and
-// Apple's hypervisor takes nothing but an Image.
+// Apple Silicon takes nothing but an Image.
 func unpackImage(image []byte, arch vm.Arch) ([]byte, error) {
 	// No format has more than a wrapper around a compressed stream.
 	for range 3 {

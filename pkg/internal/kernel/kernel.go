@@ -12,6 +12,7 @@ import (
 	"io"
 	"os"
 	"regexp"
+	"runtime"
 	"slices"
 	"strings"
 
@@ -117,7 +118,7 @@ func makeBuild(ctx context.Context, archive debian.Archive, arch vm.Arch, folder
 	if err != nil {
 		return build{}, err
 	}
-	if image, err = unpackImage(image, arch); err != nil {
+	if image, err = bootableImage(image, arch, runtime.GOOS); err != nil {
 		return build{}, fmt.Errorf("%s: %w", pkg.Name, err)
 	}
 	if err := errors.Join(b.Kernel.put(folder, stem+".kernel", content(image)), b.Boot.put(folder, stem+".boot", content(boot))); err != nil {

@@ -5,6 +5,7 @@ import (
 	"crypto/sha256"
 	"encoding/hex"
 	"encoding/json"
+	"errors"
 	"os"
 	"path/filepath"
 	"slices"
@@ -41,6 +42,9 @@ func (h *Host) template(ctx context.Context, o origin, record store.Record) (ori
 
 	booted, filled := false, false
 	template, err := h.Home.Templates().Ensure(ctx, key, "", func(stage *store.Stage) (store.Frozen, error) {
+		if err := h.checkCanSave(ctx, record.Config.Hardware); err != nil {
+			return store.Frozen{}, err
+		}
 		defer progress.Begin(ctx, "Booting "+record.Source+" once, so that later runs start warm", 0).End()
 		guest, err := h.launchHeld(ctx, o, record, control.Launch{WarmUp: true})
 		if err != nil {
@@ -66,6 +70,18 @@ func (h *Host) template(ctx context.Context, o origin, record store.Record) (ori
 		h.evictTemplates(ctx, key)
 	}
 	return frozenOrigin(template), nil
+}
+
+// checkCanSave spares a host that cannot save memory the boot of a template before each run.
+func (h *Host) checkCanSave(ctx context.Context, hardware vm.Hardware) error {
+	host, err := h.Probe(ctx, hardware)
+	if err != nil {
+		return err
+	}
+	if host.CannotSave != "" {
+		return &saveError{errors.New(host.CannotSave)}
+	}
+	return nil
 }
 
 // evictTemplates removes the least recently used until the rest fit the cap.

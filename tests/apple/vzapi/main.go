@@ -1,8 +1,8 @@
 // Vzapi writes a copy of github.com/Code-Hex/vz that has its API and nothing
-// else: every type, constant and signature of darwin/arm64, with no cgo and no
-// bodies. Code that vets against the copy uses the real library's API rightly.
+// else: every type, constant and signature of one architecture of darwin, with
+// no cgo and no bodies. Code that vets against the copy uses the real API rightly.
 //
-//	vzapi SOURCE-FOLDER TARGET-FOLDER
+//	vzapi GOARCH SOURCE-FOLDER TARGET-FOLDER
 package main
 
 import (
@@ -25,12 +25,12 @@ const goMod = "module github.com/Code-Hex/vz/v3\n\ngo 1.22\n"
 
 func main() {
 	log.SetFlags(0)
-	if len(os.Args) != 3 {
-		log.Fatal("usage: vzapi SOURCE-FOLDER TARGET-FOLDER")
+	if len(os.Args) != 4 {
+		log.Fatal("usage: vzapi GOARCH SOURCE-FOLDER TARGET-FOLDER")
 	}
-	source, target := os.Args[1], os.Args[2]
+	arch, source, target := os.Args[1], os.Args[2], os.Args[3]
 	for _, pkg := range []string{".", "internal/objc", "internal/progress"} {
-		if err := copyPackage(filepath.Join(source, pkg), filepath.Join(target, pkg)); err != nil {
+		if err := copyPackage(arch, filepath.Join(source, pkg), filepath.Join(target, pkg)); err != nil {
 			log.Fatal(err)
 		}
 	}
@@ -39,9 +39,9 @@ func main() {
 	}
 }
 
-func copyPackage(source, target string) error {
+func copyPackage(arch, source, target string) error {
 	mac := build.Default
-	mac.GOOS, mac.GOARCH, mac.CgoEnabled = "darwin", "arm64", true
+	mac.GOOS, mac.GOARCH, mac.CgoEnabled = "darwin", arch, true
 	pkg, err := mac.ImportDir(source, 0)
 	if err != nil {
 		return err

@@ -97,7 +97,7 @@ func (s suite) life(t *testing.T) {
 		t.Run("pause", func(t *testing.T) { g.standsStill(t, pauser) })
 	}
 	// A machine that can be saved reboots after a restore, which is the harder case.
-	if _, saves := g.Machine.(hypervisor.Saver); !saves {
+	if !g.saves() {
 		t.Run("reboot", g.survivesAReboot)
 	}
 	t.Run("power-off", func(t *testing.T) {

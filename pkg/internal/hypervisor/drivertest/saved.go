@@ -16,7 +16,8 @@ import (
 // its memory and on its disk that must stay its own.
 func (s suite) savedMemory(t *testing.T) {
 	source := s.start(t, s.freshSpec(t))
-	if _, ok := source.Machine.(hypervisor.Saver); !ok {
+	if !source.saves() {
+		source.refusesToSave(t)
 		source.Kill()
 		source.endsCleanly(t)
 		return
@@ -70,6 +71,25 @@ func (g *guest) remember(t *testing.T, word string) {
 func (g *guest) recall(t *testing.T, word string) {
 	t.Helper()
 	g.expect(t, "md5sum -c /memory/sum >&2 && echo 1 >/proc/sys/vm/drop_caches && cat /memory/word /word", word+"\n"+word)
+}
+
+func (g *guest) saves() bool {
+	_, isSaver := g.Machine.(hypervisor.Saver)
+	return isSaver && g.host.CannotSave == ""
+}
+
+// refusesToSave holds a Saver to the word of a host that cannot save.
+func (g *guest) refusesToSave(t *testing.T) {
+	saver, ok := g.Machine.(hypervisor.Saver)
+	if !ok {
+		return
+	}
+	check(t, saver.Pause(patient(t)))
+	if err := saver.Save(patient(t), *placeForMemory(t.TempDir())); !isUnsupported(err) {
+		t.Errorf("the host says %q, and a save answers %v", g.host.CannotSave, err)
+	}
+	check(t, saver.Resume(patient(t)))
+	g.expect(t, "echo unharmed", "unharmed")
 }
 
 func (g *guest) saver() hypervisor.Saver { return g.Machine.(hypervisor.Saver) }

@@ -1,4 +1,4 @@
-//go:build !((darwin && arm64 && cgo) || vzstub)
+//go:build !((darwin && cgo) || vzstub)
 
 package vz
 
@@ -31,10 +31,9 @@ func (absent) Start(context.Context, hypervisor.Spec) (hypervisor.Machine, error
 }
 
 func reason() error {
-	if runtime.GOOS == "darwin" && runtime.GOARCH == "arm64" {
+	if runtime.GOOS == "darwin" {
 		return errdefs.New(errdefs.Unsupported, "mirage-supervisor was built without cgo, so it cannot reach Virtualization.framework").
 			WithHint("Install Apple's tools with `xcode-select --install`, then run `make build`.")
 	}
-	return errdefs.New(errdefs.Unsupported, "Mirage uses Virtualization.framework only on Apple Silicon").
-		WithHint("On such a Mac, build Mirage with an arm64 Go, outside Rosetta.")
+	return errdefs.New(errdefs.Unsupported, "only a Mac has Virtualization.framework")
 }

@@ -1,4 +1,4 @@
-//go:build (darwin && arm64 && cgo) || vzstub
+//go:build (darwin && cgo) || vzstub
 
 package vz
 
@@ -54,7 +54,7 @@ func configure(planned plan.Plan, console serialFiles) (*vz.VirtualMachineConfig
 func (b *builder) bootLoader() (vz.BootLoader, error) {
 	switch b.Hardware.Boot {
 	case vm.BootMacOS:
-		return vz.NewMacOSBootLoader()
+		return newMacBootLoader()
 	case vm.BootEFI:
 		var options []vz.NewEFIVariableStoreOption
 		if b.CreateNVRAM {
@@ -87,30 +87,6 @@ func (b *builder) genericPlatform() error {
 		if err := platform.SetNestedVirtualizationEnabled(true); err != nil {
 			return err
 		}
-	}
-	b.config.SetPlatformVirtualMachineConfiguration(platform)
-	return nil
-}
-
-func (b *builder) macPlatform() error {
-	model, err := vz.NewMacHardwareModelWithData(b.Identity.Model)
-	if err != nil {
-		return err
-	}
-	if !model.Supported() {
-		return plan.HostOlderThanImage()
-	}
-	id, err := vz.NewMacMachineIdentifierWithData(b.Identity.Machine)
-	if err != nil {
-		return err
-	}
-	storage, err := vz.NewMacAuxiliaryStorage(b.NVRAM)
-	if err != nil {
-		return err
-	}
-	platform, err := vz.NewMacPlatformConfiguration(vz.WithMacHardwareModel(model), vz.WithMacMachineIdentifier(id), vz.WithMacAuxiliaryStorage(storage))
-	if err != nil {
-		return err
 	}
 	b.config.SetPlatformVirtualMachineConfiguration(platform)
 	return nil

@@ -1,4 +1,4 @@
-//go:build (darwin && arm64 && cgo) || vzstub
+//go:build (darwin && cgo) || vzstub
 
 package vz
 
@@ -139,7 +139,7 @@ func (b *builder) sharing() error {
 		}
 	}
 	if b.Hardware.Extras.Rosetta {
-		share, err := vz.NewLinuxRosettaDirectoryShare()
+		share, err := newRosettaShare()
 		if err != nil {
 			return err
 		}
@@ -148,20 +148,6 @@ func (b *builder) sharing() error {
 		}
 	}
 	b.config.SetDirectorySharingDevicesVirtualMachineConfiguration(devices)
-	return nil
-}
-
-func (b *builder) macGraphics() error {
-	display, err := vz.NewMacGraphicsDisplayConfiguration(int64(b.Screen.Width), int64(b.Screen.Height), plan.PixelsPerInch)
-	if err != nil {
-		return err
-	}
-	card, err := vz.NewMacGraphicsDeviceConfiguration()
-	if err != nil {
-		return err
-	}
-	card.SetDisplays(display)
-	b.config.SetGraphicsDevicesVirtualMachineConfiguration([]vz.GraphicsDeviceConfiguration{card})
 	return nil
 }
 
@@ -207,8 +193,8 @@ func newInput(kind plan.Input) (keyboard vz.KeyboardConfiguration, pointer vz.Po
 	var keyboardErr, pointerErr error
 	switch kind {
 	case plan.MacInput:
-		keyboard, keyboardErr = vz.NewMacKeyboardConfiguration()
-		pointer, pointerErr = vz.NewMacTrackpadConfiguration()
+		keyboard, keyboardErr = newMacKeyboard()
+		pointer, pointerErr = newMacTrackpad()
 	case plan.USBInput:
 		keyboard, keyboardErr = vz.NewUSBKeyboardConfiguration()
 		pointer, pointerErr = vz.NewUSBScreenCoordinatePointingDeviceConfiguration()

@@ -3,5 +3,8 @@
 //
 // The build tag vzstub compiles the driver on any host, against a stand-in for
 // that library: see docs/platforms.md. Without the tag, the driver of any host
-// but an Apple Silicon Mac only says why it cannot run.
+// but a Mac only says why it cannot run.
+//
+// The library's Intel build lacks macOS guests, saved memory and Rosetta. Calls
+// to those belong in silicon.go or install.go, which an Intel build leaves out.
 package vz

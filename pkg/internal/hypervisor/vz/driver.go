@@ -1,4 +1,4 @@
-//go:build (darwin && arm64 && cgo) || vzstub
+//go:build (darwin && cgo) || vzstub
 
 package vz
 
@@ -32,10 +32,7 @@ func New() hypervisor.Driver { return driver{} }
 
 type driver struct{}
 
-var (
-	_ hypervisor.Identifier = driver{}
-	_ hypervisor.Installer  = driver{}
-)
+var _ hypervisor.Identifier = driver{}
 
 func thisHost() plan.Host {
 	host := plan.Host{
@@ -43,16 +40,13 @@ func thisHost() plan.Host {
 		MaxCPUs:     int(vz.VirtualMachineConfigurationMaximumAllowedCPUCount()),
 		MaxMemoryMB: int(vz.VirtualMachineConfigurationMaximumAllowedMemorySize() >> 20),
 		Nested:      vz.IsNestedVirtualizationSupported(),
+		Rosetta:     rosettaState(),
+		Translated:  native.Translated(),
+	}
+	if host.Arch == "x86_64" {
+		host.Arch, host.Intel = vm.AMD64, true
 	}
 	host.Release, host.Build = native.Release()
-	switch vz.LinuxRosettaDirectoryShareAvailability() {
-	case vz.LinuxRosettaAvailabilityInstalled:
-		host.Rosetta = plan.RosettaInstalled
-	case vz.LinuxRosettaAvailabilityNotInstalled:
-		host.Rosetta = plan.RosettaMissing
-	case vz.LinuxRosettaAvailabilityNotSupported:
-		host.Rosetta = plan.RosettaUnsupported
-	}
 	return host
 }
 
@@ -63,11 +57,7 @@ func (driver) Probe(_ context.Context, hardware vm.Hardware) (hypervisor.Host, e
 // NewMachineID copies the bytes, which vz leaves in Objective-C's memory.
 func (driver) NewMachineID(os vm.OS) ([]byte, error) {
 	if os == vm.MacOS {
-		id, err := vz.NewMacMachineIdentifier()
-		if err != nil {
-			return nil, explain(err)
-		}
-		return bytes.Clone(id.DataRepresentation()), nil
+		return newMacMachineID()
 	}
 	id, err := vz.NewGenericMachineIdentifier()
 	if err != nil {

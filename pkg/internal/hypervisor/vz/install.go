@@ -1,4 +1,4 @@
-//go:build (darwin && arm64 && cgo) || vzstub
+//go:build (darwin && arm64 && cgo) || (vzstub && !(darwin && amd64))
 
 package vz
 

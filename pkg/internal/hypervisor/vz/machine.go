@@ -1,4 +1,4 @@
-//go:build (darwin && arm64 && cgo) || vzstub
+//go:build (darwin && cgo) || vzstub
 
 package vz
 
@@ -195,7 +195,7 @@ func (m *machine) restore(state string) error {
 	if _, err := os.Stat(state); err != nil {
 		return fmt.Errorf("%w: %w", hypervisor.ErrRestore, err)
 	}
-	if err := m.vm.RestoreMachineStateFromURL(state); err != nil {
+	if err := restoreState(m.vm, state); err != nil {
 		return err
 	}
 	return m.vm.Resume()
@@ -304,7 +304,7 @@ func (m *machine) canSave() error {
 	if err := m.host.CanSave(); err != nil {
 		return err
 	}
-	if ok, err := m.config.ValidateSaveRestoreSupport(); !ok {
+	if ok, err := validateSave(m.config); !ok {
 		return errdefs.New(errdefs.Unsupported, "this macOS cannot save the memory of a VM with these devices: %v", explain(err)).
 			WithHint("Stop the VM to snapshot its disk alone, or turn off audio, microphone, VNC and display with `mirage set` (vm_configure).")
 	}
@@ -315,7 +315,7 @@ func (m *machine) Save(ctx context.Context, to hypervisor.SavedMemory) error {
 	if err := m.canSave(); err != nil {
 		return err
 	}
-	if err := await(ctx, func() error { return m.vm.SaveMachineStateToPath(to.State) }); err != nil {
+	if err := await(ctx, func() error { return saveState(m.vm, to.State) }); err != nil {
 		return explain(err)
 	}
 	// The caller clones the disks next, and a clone has only what was flushed.

@@ -1,4 +1,4 @@
-//go:build (darwin && arm64 && cgo) || vzstub
+//go:build (darwin && cgo) || vzstub
 
 package native
 
@@ -17,8 +17,14 @@ func Release() (release, build string) {
 	return sysctl("kern.osproductversion"), sysctl("kern.osversion")
 }
 
-// Processor returns the host's architecture, such as arm64.
+// Processor returns the host's architecture: arm64 or x86_64.
 func Processor() string { return sysctl("hw.machine") }
+
+// Translated reports whether this is an Intel program that Rosetta runs on Apple Silicon.
+func Translated() bool {
+	// The value is a little-endian integer. Intel Macs lack the name.
+	return sysctl("sysctl.proc_translated") == "\x01"
+}
 
 func sysctl(name string) string {
 	var value [64]byte

@@ -1,4 +1,4 @@
-//go:build (darwin && arm64 && cgo) || vzstub
+//go:build (darwin && cgo) || vzstub
 
 package native
 

@@ -44,6 +44,9 @@ type Host struct {
 	MaxCPUs, MaxMemoryMB int
 	Nested               bool
 	Rosetta              Rosetta
+	// Intel says that Mirage sees an x86-64 processor, and Translated that this is
+	// only Rosetta's imitation of one.
+	Intel, Translated bool
 }
 
 func major(release string) int {
@@ -54,6 +57,9 @@ func major(release string) int {
 
 // CanSave says why this host cannot save a guest's memory, if it cannot.
 func (h Host) CanSave() error {
+	if h.Intel {
+		return IntelCannotSave()
+	}
 	if major(h.Release) < savingSince {
 		return h.tooOld("saving a VM's memory", savingSince)
 	}
@@ -75,7 +81,7 @@ func (h Host) Probe(hardware vm.Hardware) (hypervisor.Host, error) {
 	if err := h.check(hardware); err != nil {
 		return hypervisor.Host{}, err
 	}
-	return hypervisor.Host{
+	host := hypervisor.Host{
 		Driver:      "vz",
 		Accelerator: "vz",
 		MacRelease:  h.Release,
@@ -85,10 +91,19 @@ func (h Host) Probe(hardware vm.Hardware) (hypervisor.Host, error) {
 
 		Transport:       "vsock",
 		TransportReason: "on a Mac it leads only to the VM's own supervisor",
-	}, nil
+	}
+	if err := h.CanSave(); err != nil {
+		host.CannotSave = err.Error()
+	}
+	return host, nil
 }
 
 func (h Host) check(hardware vm.Hardware) error {
+	if h.Intel {
+		if err := h.checkIntel(hardware); err != nil {
+			return err
+		}
+	}
 	extras := hardware.Extras
 	switch {
 	case major(h.Release) < oldestHost:
