@@ -42,6 +42,8 @@ func TestNoRecordKeepsACommandsPassword(t *testing.T) {
 		t.Errorf("the password is shown:\n%s", shown)
 	}
 
+	t.Run("nor does a bug report", func(t *testing.T) { reportHasNoSecrets(t, h.In(t)) })
+
 	// The guest's disk has it by right.
 	agent.Close()
 	h.Run("stop", "--force", "box")

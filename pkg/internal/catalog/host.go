@@ -17,6 +17,7 @@ import (
 	"github.com/mirage/mirage/pkg/internal/config"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/hostfs"
+	"github.com/mirage/mirage/pkg/internal/hypervisor"
 	"github.com/mirage/mirage/pkg/internal/machine"
 	"github.com/mirage/mirage/pkg/internal/op"
 	"github.com/mirage/mirage/pkg/internal/panics"
@@ -25,14 +26,15 @@ import (
 )
 
 // HostInfo is host_info.
-var HostInfo = &def[struct{}, HostInfoResult]{
+var HostInfo = &def[HostInfoArgs, HostInfoResult]{
 	Info: op.Info{
 		Name: "host_info", Title: "Describe the host", Toolset: op.VM, Effect: op.Read, Idempotent: true,
 		Description: "Describe the machine that runs the VMs: Mirage's version, processors, free memory and disk, network interfaces, and a list of " +
 			"checks that say which kinds of guest it can run, how fast, and how to mend what is missing. Call it before asking vm_create for " +
 			"something large or for macOS, or when a start fails.",
 	},
-	Run: hostInfo,
+	Resolve: resolveReport,
+	Run:     hostInfo,
 }
 
 // HostInfoResult is the result of host_info.
@@ -51,6 +53,10 @@ type HostInfoResult struct {
 	Interfaces        []string `json:"interfaces" desc:"Network interfaces that are up, for bridged:IFACE."`
 	OK                bool     `json:"ok" desc:"Whether no check has failed."`
 	Checks            []Check  `json:"checks" desc:"What works here and what does not."`
+	Report            string   `json:"report,omitempty" desc:"The bug report that was written."`
+
+	// host is what the driver said of Linux guests.
+	host hypervisor.Host
 }
 
 // Verdict is the outcome of a Check.
@@ -79,7 +85,7 @@ func failed(name string, status Verdict, err error) Check {
 	return Check{name, status, strings.TrimSpace(e.Message + ". " + e.Hint)}
 }
 
-func hostInfo(ctx context.Context, c *call, _ struct{}) (HostInfoResult, error) {
+func hostInfo(ctx context.Context, c *call, in HostInfoArgs) (HostInfoResult, error) {
 	h := c.Host
 	free, err := hostfs.Free(h.Home.Dir)
 	result := HostInfoResult{
@@ -91,7 +97,11 @@ func hostInfo(ctx context.Context, c *call, _ struct{}) (HostInfoResult, error) 
 	result.Checks = append(result.Checks, checkSpace(free), checkLitter(h), checkVMs(c), checkLog(result.Log))
 	result.Checks = append(result.Checks, checkAnswers(ctx, c)...)
 	result.OK = !slices.ContainsFunc(result.Checks, func(check Check) bool { return check.Status == Fail })
-	return result, err
+	if err != nil || in.Report == "" {
+		return result, err
+	}
+	result.Report = in.Report
+	return result, writeReport(ctx, c, in, result)
 }
 
 func (r *HostInfoResult) checkGuests(ctx context.Context, h *machine.Host) {
@@ -126,6 +136,7 @@ func (r *HostInfoResult) checkGuests(ctx context.Context, h *machine.Host) {
 		r.Checks = append(r.Checks, check)
 		if main {
 			r.Driver, r.Accelerator = host.Driver, host.Accelerator
+			r.host = host
 		}
 		if main && host.Transport != "" {
 			r.Checks = append(r.Checks, Check{"Transport", Pass, host.Transport + ", because " + host.TransportReason})

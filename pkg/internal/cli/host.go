@@ -8,15 +8,33 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/mirage/mirage/pkg/internal/catalog"
+	"github.com/mirage/mirage/pkg/internal/escape"
 	"github.com/mirage/mirage/pkg/internal/programs"
 	"github.com/mirage/mirage/pkg/internal/vm"
 )
 
+const defaultReport = "mirage-report.txt"
+
 func (a *app) doctorCommand() *cobra.Command {
-	return &cobra.Command{
-		Use: "doctor", Short: "Check what this host can run, and say how to mend what it cannot", Args: takes(0, 0),
-		RunE: func(cmd *cobra.Command, _ []string) error {
-			r, err := invoke(cmd, a, catalog.HostInfo, struct{}{})
+	var in catalog.HostInfoArgs
+	cmd := &cobra.Command{
+		Use: "doctor [--report [FILE]]", Short: "Check what this host can run, and say how to mend what it cannot", Args: takes(0, 1),
+		Long: "Check what this host can run, and say how to mend what it cannot.\n\n" +
+			"With --report, also write one file to attach to a bug report: versions, these\n" +
+			"checks, settings, the states of VMs and the ends of logs. It has no secrets,\n" +
+			"commands or output of guests. Only you can read it, and it replaces no file.",
+		RunE: func(cmd *cobra.Command, args []string) error {
+			// A flag whose value is optional takes one only after an equals sign.
+			if len(args) > 0 && in.Report != defaultReport {
+				return usageError(cmd, "too many arguments")
+			}
+			if len(args) > 0 {
+				in.Report = args[0]
+			}
+			if cmd.Flags().Changed("report") && in.Report == "" {
+				return usageError(cmd, "the name of the report's file is empty")
+			}
+			r, err := invoke(cmd, a, catalog.HostInfo, in)
 			switch {
 			case err != nil:
 				return err
@@ -29,6 +47,9 @@ func (a *app) doctorCommand() *cobra.Command {
 					t.row(string(check.Status), check.Check, check.Detail)
 				}
 				t.flush()
+				if r.Report != "" {
+					fmt.Printf("\nWrote %s. Read it before you share it.\n", escape.Line(r.Report))
+				}
 			}
 			if err == nil && !r.OK {
 				return exitStatus(exitFailure)
@@ -36,6 +57,9 @@ func (a *app) doctorCommand() *cobra.Command {
 			return err
 		},
 	}
+	cmd.Flags().StringVar(&in.Report, "report", "", "write a bug report to a new `FILE`")
+	cmd.Flags().Lookup("report").NoOptDefVal = defaultReport
+	return cmd
 }
 
 func (a *app) dfCommand() *cobra.Command {

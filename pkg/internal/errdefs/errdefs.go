@@ -63,7 +63,7 @@ func Classes() []Class {
 		{BootFailed, false, "The hypervisor or the guest did not come up.", "Read `mirage logs NAME --source console` (vm_logs)."},
 		{MissingDependency, false, "A program or file that Mirage needs is not installed.", "Run `mirage doctor` (host_info) to see what to install."},
 		{Corrupt, false, "Stored or downloaded data is damaged.", "Delete the damaged item and make it again."},
-		{Internal, false, "A fault in Mirage.", "Report it with the output of `mirage doctor` and the VM's logs."},
+		{Internal, false, "A fault in Mirage.", "Report it with the file that `mirage doctor --report` writes."},
 	}
 }
 

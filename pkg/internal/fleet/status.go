@@ -55,7 +55,7 @@ func (f *Fleet) Status(ctx context.Context, client op.Client) (status Status, er
 		return status, nomadError(err)
 	}
 	infos, errs := onEach(ctx, hosts, func(ctx context.Context, host Host) (catalog.HostInfoResult, error) {
-		return catalog.HostInfo.Invoke(ctx, f.remote(host), op.Request{Client: client}, struct{}{})
+		return catalog.HostInfo.Invoke(ctx, f.remote(host), op.Request{Client: client}, catalog.HostInfoArgs{})
 	})
 	for _, node := range nodes {
 		host := HostStatus{Name: node.Name, State: "unreachable", Reason: "it runs no endpoint; see `nomad job status " + serviceName + "`"}

@@ -43,6 +43,8 @@ type Host struct {
 	// Overlays says that the driver reads qcow2 chains and is a Redirector.
 	// Otherwise its disks are raw, and are cloned whole.
 	Overlays bool
+	// Program is the path of the hypervisor's program, if it has one.
+	Program string
 	// CannotSave says why this host saves no guest's memory, even if its machines are
 	// Savers. It is empty if the host does.
 	CannotSave string

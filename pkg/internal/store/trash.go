@@ -32,7 +32,7 @@ func (v *VM) Trash(ctx context.Context) error {
 }
 
 // Destroy deletes a claimed or trashed VM for good. The logs of a run stay, for
-// Sweep to remove.
+// Sweep to remove. So do those of a helper that did not start, for a bug report.
 func (v *VM) Destroy(ctx context.Context) error {
 	if err := v.CheckTurn(); err != nil {
 		return err
@@ -41,7 +41,7 @@ func (v *VM) Destroy(ctx context.Context) error {
 	if err := v.home.discard(v.Dir); err != nil {
 		return err
 	}
-	if v.Role == Run {
+	if v.Role == Run || v.Role == Helper && v.Status.Failure != nil {
 		v.keepLogs()
 	} else {
 		_ = os.RemoveAll(v.LogDir())

@@ -132,7 +132,12 @@ func (s *Supervisor) recordEnding(e *ending) {
 func (s *Supervisor) destroy() {
 	s.destroyed.Do(func() {
 		s.logEnding()
-		if err := s.withVM(func(v *store.VM) error { return v.Destroy(context.Background()) }); err != nil {
+		err := s.withVM(func(v *store.VM) error {
+			// A failure keeps the logs, and a stop can get here before it is recorded.
+			v.Status.Failure = s.ending().failure
+			return v.Destroy(context.Background())
+		})
+		if err != nil {
 			s.log.Error("could not destroy the VM", zap.Error(err))
 		}
 	})

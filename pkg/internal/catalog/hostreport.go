@@ -1,0 +1,131 @@
+package catalog
+
+import (
+	"context"
+	"errors"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+
+	"github.com/mirage/mirage/pkg/internal/bugreport"
+	"github.com/mirage/mirage/pkg/internal/config"
+	"github.com/mirage/mirage/pkg/internal/copyout"
+	"github.com/mirage/mirage/pkg/internal/errdefs"
+	"github.com/mirage/mirage/pkg/internal/op"
+	"github.com/mirage/mirage/pkg/internal/store"
+	"github.com/mirage/mirage/pkg/internal/vm"
+	"github.com/mirage/mirage/pkg/internal/vmlog"
+)
+
+// HostInfoArgs are the arguments of host_info.
+type HostInfoArgs struct {
+	Report string `json:"report,omitempty" desc:"A new host file to write a bug report to." max:"4096"`
+
+	// logs are the supervisors' logs that Resolve has chosen, and the gate has judged.
+	logs []bugreport.Log
+}
+
+// The most VMs, and the most ended runs, whose logs a report has.
+const (
+	reportedVMs  = 5
+	reportedRuns = 3
+)
+
+// resolveReport asks for the permissions of the tools whose work a report does.
+func resolveReport(_ context.Context, c *call, in *HostInfoArgs) (op.Needs, error) {
+	if in.Report == "" {
+		return op.Needs{}, nil
+	}
+	if err := c.ResolvePath(&in.Report); err != nil {
+		return op.Needs{}, err
+	}
+	needs := op.Needs{
+		Writes:   []string{in.Report},
+		Requires: []string{"file_copy", "vm_list", "vm_logs", "config_get"},
+	}
+	in.logs = logsToReport(c)
+	for _, log := range in.logs {
+		needs.VMs = append(needs.VMs, log.Of)
+	}
+	return needs, nil
+}
+
+// logsToReport picks the VMs in most trouble and the latest runs. An agent gets only
+// its own, so that a rule about somebody else's VM does not refuse the whole report.
+func logsToReport(c *call) (logs []bugreport.Log) {
+	isOthers := func(name, owner string) bool {
+		return c.Client.Profile != "" && (owner != c.Client.Owner() || !c.Scope.Sees(name, owner))
+	}
+	add := func(name, dir string) {
+		logs = append(logs, bugreport.Log{Of: name, Path: vmlog.Path(dir, vmlog.Supervisor)})
+	}
+
+	vms := slices.DeleteFunc(troubledFirst(visibleVMs(c)), func(v *store.VM) bool { return isOthers(v.Name, v.Owner) })
+	for _, v := range vms[:min(len(vms), reportedVMs)] {
+		add(v.Name, v.LogDir())
+	}
+	runs := slices.DeleteFunc(c.Host.Home.EndedRuns(), func(run store.EndedRun) bool { return isOthers(run.Name, run.Owner) })
+	for _, run := range runs[:min(len(runs), reportedRuns)] {
+		add(run.Name, run.LogDir)
+	}
+	return logs
+}
+
+// troubledFirst sorts VMs: those that have failed, then the live ones, then the rest.
+func troubledFirst(vms []*store.VM) []*store.VM {
+	rank := func(v *store.VM) int {
+		switch state := v.Status.State; {
+		case state == vm.Crashed, state == vm.Broken, v.Status.Failure != nil:
+			return 0
+		case state.Live():
+			return 1
+		default:
+			return 2
+		}
+	}
+	slices.SortStableFunc(vms, func(a, b *store.VM) int { return rank(a) - rank(b) })
+	return vms
+}
+
+func writeReport(ctx context.Context, c *call, in HostInfoArgs, found HostInfoResult) error {
+	settings, err := c.Host.Settings.Get("")
+	if err != nil {
+		return err
+	}
+	frontLog := bugreport.Log{Of: "mirage itself", Path: found.Log, Caller: c.Client.Owner()}
+	report := bugreport.Report{
+		Driver:   found.host,
+		Settings: slices.DeleteFunc(settings, func(e config.Entry) bool { return checkUnguarded(c, e.Key) != nil }),
+		VMs:      troubledFirst(visibleVMs(c)),
+		Logs:     append(in.logs, frontLog),
+	}
+	for _, check := range found.Checks {
+		report.Checks = append(report.Checks, bugreport.Check{Status: string(check.Status), Name: check.Check, Detail: check.Detail})
+	}
+	return createPrivateFile(in.Report, report.Text(ctx))
+}
+
+// createPrivateFile writes a new file that only its owner can read.
+func createPrivateFile(path, text string) error {
+	if _, err := os.Stat(filepath.Dir(path)); err != nil {
+		return errdefs.From(err).WithHint("Name a file in a folder that exists.")
+	}
+	if err := copyout.CheckFile(path); err != nil {
+		return err
+	}
+	file, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
+	if errors.Is(err, fs.ErrExist) {
+		return errdefs.New(errdefs.AlreadyExists, "%s exists already", path).
+			WithHint("Name a new file, as in `mirage doctor --report FILE` (report).")
+	}
+	if err != nil {
+		return errdefs.From(err).WithHint("Name a file in a folder that you can write.")
+	}
+	_, writeErr := file.WriteString(text)
+	if err := errors.Join(writeErr, file.Close()); err != nil {
+		_ = os.Remove(path) // Half a report would stand in the way of the next try.
+		return err
+	}
+	return nil
+}
