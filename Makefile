@@ -1,7 +1,8 @@
 PREFIX  ?= /usr/local
 VERSION ?= $(shell git describe --tags --match 'v*' --dirty 2>/dev/null || echo dev)
-GOOS    := $(shell go env GOOS)
-GOARCH  := $(shell go env GOARCH)
+# Go may be missing where `make test-kvm` runs prebuilt suites.
+GOOS    := $(shell go env GOOS 2>/dev/null)
+GOARCH  := $(shell go env GOARCH 2>/dev/null)
 BIN     ?= bin
 DIST    ?= dist
 # The compiler and the linters otherwise spend much of their time collecting garbage.
@@ -12,9 +13,11 @@ TOOLS   := $(CURDIR)/.cache/tools/bin
 export PATH := $(PATH):$(TOOLS):/usr/sbin:/sbin
 # One build cache for the programs, the tests and the linters.
 export CGO_ENABLED := 0
-export GOFLAGS := $(shell go env GOFLAGS) -trimpath
+export GOFLAGS := $(shell go env GOFLAGS 2>/dev/null) -trimpath
 # With -trimpath every checkout has the same cache keys, but a cached finding names one checkout's files.
 export GOLANGCI_LINT_CACHE := $(CURDIR)/.cache/lint
+# Tests emulate their guests unless this is set, which only scripts/test-kvm.sh may do.
+unexport MIRAGE_TEST_KVM
 
 # A Mac runs Linux guests of its own architecture, and on Apple Silicon macOS guests.
 # QEMU emulates the other architecture too.
@@ -27,7 +30,7 @@ SUPERVISOR_CGO := 0
 endif
 NATIVE := $(GOOS)-$(GOARCH)
 
-.PHONY: build native man install uninstall dist vulncheck run setup test test-race test-quick test-fleet lint bench soak fuzz proto clean
+.PHONY: build native man install uninstall dist vulncheck run setup test test-race test-quick test-fleet test-kvm lint bench soak fuzz proto clean
 
 build: native $(addprefix agent-,$(filter-out $(NATIVE),$(AGENTS)))
 
@@ -84,6 +87,10 @@ test-quick: native
 test-fleet: setup build
 	go test -count=1 -v ./pkg/internal/fleet
 
+# It has no prerequisites, so that a host without KVM is refused before anything is installed.
+test-kvm:
+	SUITES='$(SUITES)' RUN='$(value RUN)' PREBUILT='$(PREBUILT)' scripts/test-kvm.sh
+
 lint: setup check-darwin
 	$(LESS_GC) golangci-lint run
 	actionlint
@@ -96,6 +103,8 @@ soak: setup build
 	go test -count=1 -tags soak -timeout 120m -v ./tests/soak
 	go test -count=1 -timeout 120m ./tests/model -histories 12 -rounds 12
 	go test -count=1 -tags soak -run TheModelFinds ./tests/compat
+	go test -count=1 -tags soak -timeout 60m -v -run TestMakeTestKVM ./tests/nested
+	go test -count=1 -tags soak -timeout 30m -run TestTheIntelRunnersSuite ./tests/apple
 	go test -count=1 -timeout 60m ./tests/crash -every-step
 
 fuzz:

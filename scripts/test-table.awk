@@ -7,4 +7,6 @@ $1 == "---" && $2 ~ /^(PASS|FAIL):$/ {
 }
 /^(panic: |FAIL|SIG[A-Z]+: )/ { failed = 1 }
 /^(panic: |SIG[A-Z]+: )/ { print "| " $0 " | **crashed** | |" }
+# The scripts write this line, since a suite that is killed says nothing itself.
+/^FAIL: / { print "| " substr($0, 7) " | **failed** | |" }
 END { exit failed || !rows }

@@ -67,9 +67,13 @@ func (g bareGuest) start(memory string, args ...string) *bareRun {
 	rig.Must(g.t, err)
 	port, theirPort := pair()
 	qmp, theirQMP := pair()
+	cpu, kernelOptions := "max,erms=off", "quiet mitigations=off cryptomgr.notests no_timer_check"
+	if rig.Accelerator() == "kvm" {
+		cpu, kernelOptions = "host", "quiet"
+	}
 	cmd := exec.CommandContext(g.t.Context(), "qemu-system-x86_64", append([]string{
-		"-nodefaults", "-display", "none", "-accel", "tcg", "-cpu", "max,erms=off", "-m", "512", "-M", "q35,memory-backend=ram", "-object", memory + ",id=ram,size=512M",
-		"-kernel", g.kernel, "-initrd", g.initrd, "-append", "quiet mitigations=off cryptomgr.notests no_timer_check",
+		"-nodefaults", "-display", "none", "-accel", rig.Accelerator(), "-cpu", cpu, "-m", "512", "-M", "q35,memory-backend=ram", "-object", memory + ",id=ram,size=512M",
+		"-kernel", g.kernel, "-initrd", g.initrd, "-append", kernelOptions,
 		"-device", "virtio-serial-pci", "-chardev", "socket,id=port,fd=3", "-device", "virtserialport,chardev=port",
 		"-chardev", "socket,id=qmp,fd=4", "-mon", "chardev=qmp,mode=control",
 	}, args...)...)

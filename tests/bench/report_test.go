@@ -9,6 +9,8 @@ import (
 	"strings"
 	"testing"
 	"time"
+
+	"github.com/mirage/mirage/tests/rig"
 )
 
 // row is one figure beside its baseline from the same run. A missed target is
@@ -32,7 +34,7 @@ func report(t *testing.T, r row) {
 
 func TestMain(m *testing.M) {
 	status := m.Run()
-	fmt.Println("\nAccelerator: tcg (emulation)\n\n| Measure | Figure | Baseline | Target | Met |\n|---|---|---|---|---|")
+	fmt.Println("\nAccelerator: " + rig.Accelerator() + "\n\n| Measure | Figure | Baseline | Target | Met |\n|---|---|---|---|---|")
 	for _, r := range rows {
 		met := map[bool]string{true: "yes", false: "no"}[r.Met]
 		if r.Target == "" {

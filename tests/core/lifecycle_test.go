@@ -27,7 +27,10 @@ func TestLifeOfAVM(t *testing.T) {
 	rig.Contains(t, h.Refused("wrong_state", "exec", name, "--", "true"), "mirage start")
 	h.Run("start", strings.ToLower(name))
 	info := h.Info(name)
-	rig.Equal(t, "state, accelerator and transport", info.State+" "+info.Accelerator+" "+info.Transport, "running tcg serial")
+	rig.Equal(t, "state and accelerator", info.State+" "+info.Accelerator, "running "+rig.Accelerator())
+	if info.Accelerator == "tcg" { // Under KVM it depends on the host.
+		rig.Equal(t, "transport", info.Transport, "serial")
+	}
 	rig.Equal(t, "name by the start of the id", h.Info(info.ID[:8]).Name, name)
 	h.Run("start", name)
 	rig.Equal(t, "supervisor after a second start", h.Info(name).SupervisorPID, info.SupervisorPID)

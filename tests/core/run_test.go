@@ -45,7 +45,8 @@ func TestRun(t *testing.T) {
 		result := h.Try("run", "--", "echo out; echo err >&2; exit 7")
 		rig.Equal(t, "status", result.Code, 7)
 		rig.Equal(t, "stdout", result.Stdout, "out\n")
-		rig.Contains(t, result.Stderr, "err\n", "emulated")
+		rig.Contains(t, result.Stderr, "err\n")
+		rig.Equal(t, "it warns of emulation", strings.Contains(result.Stderr, "emulated"), rig.Accelerator() == "tcg")
 		rig.Equal(t, "a time-out", h.Try("run", "--timeout", "0.2", "--", "sleep 600").Code, 124)
 		rig.Equal(t, "Mirage's own failure", h.Try("run", "dafault", "--", "true").Code, 125)
 		rig.Equal(t, "a bad flag", h.Try("run", "--memory", "lots", "--", "true").Code, 125)
@@ -56,7 +57,7 @@ func TestRun(t *testing.T) {
 		first := rig.JSON[runResult](h, "run", "--", "touch /mark /run/mark; sync; cat /etc/machine-id")
 		second := rig.JSON[runResult](h, "run", "--", "test ! -e /mark -a ! -e /run/mark && cat /etc/machine-id")
 		rig.Equal(t, "start", second.Start, "warm")
-		rig.Equal(t, "accelerator", second.Accelerator, "tcg")
+		rig.Equal(t, "accelerator", second.Accelerator, rig.Accelerator())
 		if len(first.Stdout) != 33 || first.Stdout == second.Stdout {
 			t.Errorf("machine ids %q and %q", first.Stdout, second.Stdout)
 		}

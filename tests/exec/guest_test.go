@@ -82,6 +82,11 @@ func orderlyStop(t *testing.T, h *rig.Home) {
 
 // impostor is the last case, since the real agent does not come back from it.
 func impostor(t *testing.T, h *rig.Home) {
+	// It takes over the serial ports, and under KVM the agent may be on vsock.
+	if h.Info(box).Transport != "serial" {
+		h.Configure(`transport = "serial"`)
+		h.Run("restart", box)
+	}
 	path := filepath.Join(t.TempDir(), "impostor")
 	build := exec.CommandContext(t.Context(), "go", "build", "-ldflags=-s -w", "-o", path, "./impostor")
 	build.Env = append(os.Environ(), "GOOS=linux", "CGO_ENABLED=0")

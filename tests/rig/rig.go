@@ -1,6 +1,6 @@
 // Package rig runs the real programs in bin/ for black-box tests. Every guest is
-// emulated, and has no network unless its test asks for one inside a network
-// namespace of its own.
+// emulated, except under `make test-kvm`. It has no network unless its test asks
+// for one inside a network namespace of its own.
 package rig
 
 import (
@@ -118,7 +118,7 @@ func (h *Home) Environ() (env []string) {
 			env = append(env, entry)
 		}
 	}
-	return append(append(env, h.Env...), "MIRAGE_HOME="+h.Dir, "MIRAGE_ACCEL=tcg")
+	return append(append(env, h.Env...), "MIRAGE_HOME="+h.Dir, "MIRAGE_ACCEL="+AccelSetting())
 }
 
 // Result is how a command ended.

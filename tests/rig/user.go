@@ -44,7 +44,7 @@ func NewUser(t testing.TB) *User {
 // Command returns a program to run as the user, with nothing of the tests' environment.
 func (u *User) Command(program string, args ...string) *exec.Cmd {
 	cmd := exec.CommandContext(u.t.Context(), program, args...)
-	cmd.Dir, cmd.Env = u.Dir, []string{"HOME=" + u.Dir, "PATH=/usr/bin:/bin", "MIRAGE_ACCEL=tcg"}
+	cmd.Dir, cmd.Env = u.Dir, []string{"HOME=" + u.Dir, "PATH=/usr/bin:/bin", "MIRAGE_ACCEL=" + AccelSetting()}
 	cmd.SysProcAttr = &syscall.SysProcAttr{Credential: u.credential}
 	return cmd
 }

@@ -105,7 +105,7 @@ async function images() {
 }
 
 async function host() {
-  assert.equal((await call('host_info')).accelerator, 'tcg');
+  assert.equal((await call('host_info')).accelerator, process.env.MIRAGE_ACCEL === 'tcg' ? 'tcg' : 'kvm');
   assert.ok((await call('host_usage')).total_bytes > 0);
   await call('host_prune', { all: true });
   await call('config_set', { key: 'trash_retention', value: '240h' });

@@ -21,11 +21,15 @@ import (
 	"github.com/mirage/mirage/pkg/internal/hypervisor"
 	"github.com/mirage/mirage/pkg/internal/hypervisor/drivertest"
 	"github.com/mirage/mirage/pkg/internal/vm"
+	"github.com/mirage/mirage/tests/rig"
 )
 
 func emulator() hypervisor.Driver { return New("tcg", config.TransportAuto) }
 
-func TestConformance(t *testing.T) { drivertest.Run(t, emulator, drivertest.Bootable(t, vm.HostArch)) }
+func TestConformance(t *testing.T) {
+	newDriver := func() hypervisor.Driver { return New(rig.AccelSetting()) }
+	drivertest.Run(t, newDriver, drivertest.Bootable(t, vm.HostArch))
+}
 
 // firmwareOnly is a machine with nothing to boot.
 func firmwareOnly(dir string, arch vm.Arch) hypervisor.Spec {

@@ -1,0 +1,24 @@
+package rig
+
+import "os"
+
+// kvmVariable is set by `make test-kvm` alone, once it has found that the host has KVM.
+const kvmVariable = "MIRAGE_TEST_KVM"
+
+// Accelerator names what runs the tests' guests of the host's architecture: tcg,
+// which is emulation, or kvm.
+func Accelerator() string {
+	if os.Getenv(kvmVariable) == "1" {
+		return "kvm"
+	}
+	return "tcg"
+}
+
+// AccelSetting is the value of MIRAGE_ACCEL that brings that about. It is never
+// kvm, which would refuse guests of the other architecture.
+func AccelSetting() string {
+	if Accelerator() == "kvm" {
+		return "auto"
+	}
+	return "tcg"
+}
