@@ -1,5 +1,5 @@
 # What concerns a Mac. docs/platforms.md says what each check covers.
-.PHONY: sign check-darwin test-mac
+.PHONY: sign check-darwin test-mac test-mac-no-vms
 
 ifeq ($(GOOS),darwin)
 build: sign
@@ -13,4 +13,7 @@ check-darwin:
 	$(LESS_GC) scripts/check-darwin.sh
 
 test-mac: build
-	scripts/test-mac.sh
+	scripts/test-mac.sh vms
+
+test-mac-no-vms: build
+	scripts/test-mac.sh no-vms

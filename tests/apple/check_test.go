@@ -38,31 +38,73 @@ func succeed(t testing.TB, argv ...string) string {
 	return output
 }
 
-// A wrong build tag would have vet skip the Mac's code, and pass.
-func TestCheckDarwinFindsSeededMistakes(t *testing.T) {
-	mistakes := []struct{ file, right, wrong, complaint string }{
-		{"hypervisor/vz/devices.go", "drive.ReadOnly, caching, flush)", "drive.ReadOnly, flush, caching)", "DiskImageCachingMode"},
-		{"guest/agent/listen_darwin.go", "unix.Accept(int(listener))", "unix.Accept4(int(listener), 0)", "Accept4"},
-	}
-	check := []string{"scripts/check-darwin.sh", "./pkg/internal/hypervisor/vz", "./pkg/internal/guest/agent"}
-	succeed(t, check...)
+// mistake is a change to a file of the repository that check-darwin must complain of.
+type mistake struct{ file, right, wrong, complaint string }
 
-	dir, overlay := t.TempDir(), struct{ Replace map[string]string }{map[string]string{}}
+// overlayOf returns a file for go's -overlay flag that makes the mistakes.
+func overlayOf(t *testing.T, mistakes []mistake) string {
+	dir := t.TempDir()
+	overlay := struct{ Replace map[string]string }{map[string]string{}}
 	for _, mistake := range mistakes {
-		path, seeded := filepath.Join(rig.Checkout(), "pkg/internal", mistake.file), filepath.Join(dir, filepath.Base(mistake.file))
+		path := filepath.Join(rig.Checkout(), mistake.file)
 		source, err := os.ReadFile(path)
 		must(t, err)
-		must(t, os.WriteFile(seeded, []byte(strings.Replace(string(source), mistake.right, mistake.wrong, 1)), 0o600))
-		overlay.Replace[path] = seeded
+		rig.Contains(t, string(source), mistake.right)
+		seeded := strings.Replace(string(source), mistake.right, mistake.wrong, 1)
+		overlay.Replace[path] = filepath.Join(dir, filepath.Base(path))
+		must(t, os.WriteFile(overlay.Replace[path], []byte(seeded), 0o600))
 	}
 	text, err := json.Marshal(overlay)
 	must(t, err)
-	must(t, os.WriteFile(filepath.Join(dir, "overlay.json"), text, 0o600))
-	output, err := inCheckout(t, append([]string{check[0], "-overlay", filepath.Join(dir, "overlay.json")}, check[1:]...)...)
-	for _, mistake := range mistakes {
-		if err == nil || !strings.Contains(output, mistake.complaint) {
-			t.Errorf("%s went unnoticed in %s: %v\n%s", mistake.wrong, mistake.file, err, output)
+	path := filepath.Join(dir, "overlay.json")
+	must(t, os.WriteFile(path, text, 0o600))
+	return path
+}
+
+// A wrong build tag would have the check skip the Mac's code, and pass.
+func TestCheckDarwinFindsSeededMistakes(t *testing.T) {
+	const (
+		devices = "pkg/internal/hypervisor/vz/devices.go"
+		agent   = "pkg/internal/guest/agent/machine_darwin.go"
+		// The compiler and vet accept this. Only the linker looks for the function.
+		unlinkable = "\nimport _ \"unsafe\"\n\n//go:linkname missing nowhere.Missing\nfunc missing()\n\n" +
+			"func init() { missing() }\n\nfunc main() {"
+	)
+	for _, c := range []struct {
+		name, arch, vet string
+		mistakes        []mistake
+	}{
+		{"wrong calls", "arm64", "./pkg/internal/hypervisor/vz ./pkg/internal/guest/agent", []mistake{
+			{devices, "ReadOnly, caching, flush)", "ReadOnly, flush, caching)", "DiskImageCachingMode"},
+			{agent, "unix.Sync()", "unix.Syncfs(0)", "Syncfs"},
+		}},
+		{"a call that Intel lacks", "amd64", "./pkg/internal/hypervisor/vz", []mistake{
+			{devices, "newRosettaShare()", "vz.NewLinuxRosettaDirectoryShare()", "undefined: vz.NewLinuxRosetta"},
+		}},
+		{"a missing symbol", "arm64", "./pkg/internal/guest/agent", []mistake{
+			{"cmd/mirage-guest/main.go", "\nfunc main() {", unlinkable, "nowhere.Missing not defined"},
+		}},
+	} {
+		t.Run(c.name, func(t *testing.T) {
+			t.Setenv("GOFLAGS", os.Getenv("GOFLAGS")+" -overlay="+overlayOf(t, c.mistakes))
+			output, err := inCheckout(t, "env", "ARCHS="+c.arch, "VET="+c.vet, "LINK=./cmd/mirage-guest", "scripts/check-darwin.sh")
+			for _, mistake := range c.mistakes {
+				if err == nil || !strings.Contains(output, mistake.complaint) {
+					t.Errorf("%q went unnoticed in %s: %v\n%s", mistake.wrong, mistake.file, err, output)
+				}
+			}
+		})
+	}
+}
+
+// check-darwin selects the driver by the tag vzstub, and a Mac by its having cgo.
+func TestAMacBuildsTheFilesThatAreChecked(t *testing.T) {
+	for _, arch := range []string{"arm64", "amd64"} {
+		files := func(cgo, tags string) string {
+			return succeed(t, "env", "GOOS=darwin", "GOARCH="+arch, "CGO_ENABLED="+cgo,
+				"go", "list", "-find", "-tags="+tags, "-f", "{{.GoFiles}}", "./pkg/internal/hypervisor/vz/...")
 		}
+		rig.Equal(t, "the files for "+arch, files("1", ""), files("0", "vzstub"))
 	}
 }
 
@@ -88,6 +130,23 @@ func TestTheBuildSignsOnAMac(t *testing.T) {
 		t.Errorf("the build is\n%s", steps)
 	}
 	succeed(t, "python3", "-c", "import plistlib; assert plistlib.load(open('entitlements.plist', 'rb')) == {'com.apple.security.virtualization': True}")
+}
+
+func TestEachMacGetsTheAgentsOfItsGuests(t *testing.T) {
+	// The agent of the host's own kind is plain mirage-guest.
+	for arch, want := range map[string]string{"arm64": "linux-arm64", "amd64": "linux-amd64"} {
+		steps := succeed(t, "make", "--dry-run", "build", "GOOS=darwin", "GOARCH="+arch)
+		agents := regexp.MustCompile(`bin/mirage-guest-\S+`).FindAllString(steps, -1)
+		rig.Equal(t, "the agents on "+arch, strings.Join(agents, " "), "bin/mirage-guest-"+want)
+	}
+}
+
+func TestTheTableFailsForASuiteThatWasKilled(t *testing.T) {
+	log := filepath.Join(t.TempDir(), "log")
+	must(t, os.WriteFile(log, []byte("--- PASS: TestOne (1.00s)\nFAIL: tests/core ended with status 137\n"), 0o600))
+	table, err := inCheckout(t, "awk", "-f", "scripts/test-table.awk", log)
+	rig.Equal(t, "the table fails", err != nil, true)
+	rig.Contains(t, table, "| One | ok | 1.00s |", "| tests/core ended with status 137 | **failed** |")
 }
 
 // The driver's own tests include the conformance suite. Their output also tries

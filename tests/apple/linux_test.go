@@ -89,7 +89,9 @@ func expectPicture(t *testing.T, path string, width int) {
 // console is hvc0, and the only way to the agent is a vsock at CID 3.
 func arm64Guest(t *testing.T, m mac) {
 	m.Change(func(s *framework.Settings) { s.Arch, s.VsockDevice = "arm64", true })
+	m.UseMacMirror()
 	m.Run("create", "arm", "--arch", "arm64", "--start")
+	expect(t, m.Sh("arm", "uname -r"), "+deb13")
 	expect(t, m.Sh("arm", "uname -m; readlink /proc/1/fd/2; grep -o ^vmw_vsock_virtio_transport /proc/modules; echo greetings >/dev/console"),
 		"aarch64\n/dev/console\nvmw_vsock")
 	if size := len(m.Run("exec", "arm", "--", "head", "-c", "2000000", "/dev/zero")); size != 2000000 {
@@ -100,7 +102,9 @@ func arm64Guest(t *testing.T, m mac) {
 }
 
 func TestArm64UnderQEMU(t *testing.T) {
-	expect(t, rig.New(t).Run("run", "--arch", "arm64", "--cold", "--", "uname", "-m"), "aarch64")
+	h := rig.New(t)
+	h.UseMacMirror() // which spares fetching a second arm64 kernel
+	expect(t, h.Run("run", "--arch", "arm64", "--cold", "--", "uname", "-m"), "aarch64")
 }
 
 func TestLinuxHostsRefuseWhatNeedsAMac(t *testing.T) {

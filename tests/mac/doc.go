@@ -1,2 +1,2 @@
-// Package mac tests Mirage on a real Apple Silicon Mac. `make test-mac` runs it.
+// Package mac tests Mirage on a real Mac of either kind. `make test-mac` runs it.
 package mac

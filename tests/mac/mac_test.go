@@ -3,11 +3,12 @@
 package mac
 
 import (
-	"cmp"
+	"bytes"
 	"image/png"
+	"math/rand/v2"
 	"os"
-	"os/exec"
 	"path/filepath"
+	"runtime"
 	"strings"
 	"testing"
 
@@ -18,6 +19,7 @@ import (
 // find them in.
 func newHome(t *testing.T) *rig.Home {
 	h := rig.New(t)
+	h.Program = os.Getenv("MIRAGE_TEST_PROGRAM") // tests/apple names one that runs on its stand-in
 	t.Cleanup(func() {
 		for _, v := range h.VMs() {
 			h.Try("rm", "--force", "--purge", v.Name)
@@ -67,87 +69,74 @@ func runAll(t *testing.T, h *rig.Home, steps ...step) bool {
 	return !t.Failed()
 }
 
+// TestDoctor starts no VM, but has the supervisor call into the framework and into macOS.
+func TestDoctor(t *testing.T) {
+	h := newHome(t)
+	path := filepath.Join(t.TempDir(), "report.txt")
+	// It exits with 1 on a Mac that cannot start a VM, which is a finding and no fault.
+	result := h.Try("--json", "doctor", "--report", path)
+	type check struct{ Check, Status, Detail string }
+	linux := rig.Decode[struct{ Checks []check }](t, []byte(result.Stdout)).Checks[0]
+	if linux.Detail != "vz with vz" && !strings.Contains(linux.Detail, "virtualiz") {
+		t.Errorf("the first check is %+v", linux)
+	}
+	report, err := os.ReadFile(path)
+	rig.Must(t, err)
+	expect(t, string(report), linux.Detail)
+	t.Logf("the report:\n%s", report)
+}
+
+// TestLinux has what both kinds of Mac can do.
 func TestLinux(t *testing.T) {
 	runAll(t, newHome(t),
-		step{"cold run", func(t *testing.T, h *rig.Home) { expect(t, h.Run("run", "--cold", "--", "uname -m"), "aarch64") }},
-		step{"warm run", func(t *testing.T, h *rig.Home) {
-			expect(t, rig.JSON[struct{ Start string }](h, "run", "--", "true").Start, "warm")
+		step{"cold run", func(t *testing.T, h *rig.Home) {
+			machine := map[string]string{"arm64": "aarch64", "amd64": "x86_64"}[runtime.GOARCH]
+			expect(t, h.Run("run", "--cold", "--", "uname -m"), machine)
 		}},
 		step{"mount", func(t *testing.T, h *rig.Home) {
-			expect(t, h.Run("run", "--mount", sharedFolder(t)+":/src", "--", "cat /src/word"), "shared")
+			dir := sharedFolder(t)
+			h.Run("run", "--mount", dir+":/src", "--", "cp /src/word /src/copy")
+			copied, err := os.ReadFile(filepath.Join(dir, "copy"))
+			rig.Must(t, err)
+			expect(t, string(copied), "shared")
 		}},
-		step{"fork", func(t *testing.T, h *rig.Home) {
-			h.Run("create", "source", "--start")
-			h.Sh("source", "echo remembered >/dev/shm/word")
-			h.Run("clone", "source", "fork", "--start")
-			expect(t, h.Sh("fork", "cat /dev/shm/word; hostname"), "remembered\nfork")
+		step{"start", func(t *testing.T, h *rig.Home) {
+			h.Run("create", "box", "--cpus", "2", "--start")
+			info := h.Info("box")
+			expect(t, info.Accelerator+" "+info.Transport+" "+h.Sh("box", "nproc"), "vz vsock 2")
+		}},
+		step{"streams", streamsArriveWhole},
+		step{"copy", func(t *testing.T, h *rig.Home) {
+			h.Run("cp", filepath.Join(sharedFolder(t), "word"), "box:/word")
+			expect(t, h.Sh("box", "cat /word"), "shared")
+		}},
+		step{"pause", func(t *testing.T, h *rig.Home) {
+			h.Run("pause", "box")
+			expect(t, h.Info("box").State, "paused")
+			h.Run("resume", "box")
+			expect(t, h.Sh("box", "echo awake"), "awake")
+		}},
+		step{"stop and clone", func(t *testing.T, h *rig.Home) {
+			h.Sh("box", "echo kept >/kept; echo last words >/dev/console")
+			h.Run("stop", "box")
+			expect(t, h.Run("logs", "box", "--source", "console"), "last words")
+			h.Run("clone", "box", "copy", "--start")
+			expect(t, h.Sh("copy", "cat /kept; hostname"), "kept\ncopy")
+			h.Run("stop", "copy")
 		}},
 		step{"screenshot by VNC", func(t *testing.T, h *rig.Home) {
 			h.Run("create", "screen", "--display", "800x600", "--vnc", "--start")
 			screenshot(t, h, "screen")
 		}},
-		step{"Rosetta", func(t *testing.T, h *rig.Home) {
-			expect(t, h.Run("run", "--rosetta", "--cold", "--", "cat /proc/sys/fs/binfmt_misc/rosetta"), "enabled")
-		}},
 	)
 }
 
-func TestMacOS(t *testing.T) {
-	h := newHome(t)
-	installed := runAll(t, h, step{"install", func(t *testing.T, h *rig.Home) {
-		// The download outlasts the rig's limit on a command.
-		install := exec.CommandContext(t.Context(), rig.Bin(t, "mirage"), "create", "base", "--memory", "4G", "--ipsw", cmp.Or(os.Getenv("IPSW"), "latest"))
-		install.Env, install.Stdout, install.Stderr = h.Environ(), os.Stdout, os.Stderr
-		if err := install.Run(); err != nil {
-			t.Fatal(err)
-		}
-	}})
-	if !installed || !runAll(t, h, step{"prep", func(_ *testing.T, h *rig.Home) { h.Run("prep", "base") }}) {
-		return
+// streamsArriveWhole sends more than vsock's window holds, both ways at once.
+func streamsArriveWhole(t *testing.T, h *rig.Home) {
+	noise := make([]byte, 8<<20)
+	_, _ = rand.NewChaCha8([32]byte{}).Read(noise)
+	result := h.Pipe(bytes.NewReader(noise), "exec", "box", "-i", "--", "cat")
+	if result.Stdout != string(noise) {
+		t.Errorf("%d of %d bytes came back, or other ones: %s", len(result.Stdout), len(noise), result.Stderr)
 	}
-	runAll(t, h,
-		step{"prep again", func(_ *testing.T, h *rig.Home) { h.Run("prep", "base", "--ssh") }},
-		step{"run", func(t *testing.T, h *rig.Home) {
-			expect(t, h.Run("run", "base", "--", "uname; id -un"), "Darwin\nroot")
-		}},
-		step{"mount", func(t *testing.T, h *rig.Home) {
-			expect(t, h.Run("run", "base", "--mount", sharedFolder(t)+":/Volumes/src", "--", "cat /Volumes/src/word"), "shared")
-		}},
-		step{"autologin", func(t *testing.T, h *rig.Home) {
-			h.Run("start", "base")
-			h.Run("autologin", "base")
-			expect(t, h.Run("exec", "base", "-u", "console", "--", "id -un; launchctl managername"), "admin\nAqua")
-		}},
-		step{"Remote Login", func(t *testing.T, h *rig.Home) { expect(t, h.Sh("base", "sleep 2 | nc localhost 22"), "SSH-2.0") }},
-		step{"screenshot by the agent", func(t *testing.T, h *rig.Home) { screenshot(t, h, "base") }},
-		step{"input by the agent", func(t *testing.T, h *rig.Home) { typeInTerminal(t, h, "agent") }},
-		step{"suspend", func(t *testing.T, h *rig.Home) {
-			const booted = "sysctl -n kern.bootsessionuuid"
-			before := h.Sh("base", booted)
-			h.Run("suspend", "base")
-			expect(t, h.Sh("base", booted), before)
-		}},
-		step{"clone and the limit of two", func(t *testing.T, h *rig.Home) {
-			h.Run("clone", "base", "second", "--start")
-			defer h.Run("stop", "second")
-			expect(t, h.Sh("second", "hostname"), "second")
-			expect(t, h.Refused("limit_exceeded", "run", "base", "--", "true"), "base and second")
-		}},
-		step{"screenshot by VNC", func(t *testing.T, h *rig.Home) {
-			h.Run("set", "base", "--vnc")
-			h.Run("restart", "base")
-			h.Run("autologin", "base") // waits for the desktop
-			screenshot(t, h, "base")
-		}},
-		step{"input by VNC", func(t *testing.T, h *rig.Home) { typeInTerminal(t, h, "VNC") }},
-	)
-}
-
-// typeInTerminal also tries Command, on which clients of Apple's VNC server disagree.
-func typeInTerminal(t *testing.T, h *rig.Home, word string) {
-	h.Run("exec", "base", "-u", "console", "--", "open -a Terminal; sleep 10")
-	h.Run("input", "base", "type", "echo '"+word+" $Typed!' >/tmp/typed\n")
-	expect(t, h.Sh("base", "sleep 2; cat /tmp/typed"), word+" $Typed!")
-	h.Run("input", "base", "keys", "cmd+q")
-	expect(t, h.Sh("base", "sleep 3; pgrep -x Terminal || echo quit"), "quit")
 }

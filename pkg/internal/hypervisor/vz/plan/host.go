@@ -66,6 +66,13 @@ func (h Host) CanSave() error {
 	return nil
 }
 
+func (h Host) whyNoSave() string {
+	if err := h.CanSave(); err != nil {
+		return err.Error()
+	}
+	return ""
+}
+
 // Provisions reports whether macOS makes the first account of a guest by itself.
 func (h Host) Provisions(guestRelease string) bool {
 	return min(major(h.Release), major(guestRelease)) >= provisionSince
@@ -81,7 +88,8 @@ func (h Host) Probe(hardware vm.Hardware) (hypervisor.Host, error) {
 	if err := h.check(hardware); err != nil {
 		return hypervisor.Host{}, err
 	}
-	host := hypervisor.Host{
+	return hypervisor.Host{
+		CannotSave:  h.whyNoSave(),
 		Driver:      "vz",
 		Accelerator: "vz",
 		MacRelease:  h.Release,
@@ -91,11 +99,7 @@ func (h Host) Probe(hardware vm.Hardware) (hypervisor.Host, error) {
 
 		Transport:       "vsock",
 		TransportReason: "on a Mac it leads only to the VM's own supervisor",
-	}
-	if err := h.CanSave(); err != nil {
-		host.CannotSave = err.Error()
-	}
-	return host, nil
+	}, nil
 }
 
 func (h Host) check(hardware vm.Hardware) error {
