@@ -10,7 +10,6 @@ class Mirage < Formula
   depends_on "go" => :build
 
   on_macos do
-    depends_on arch: :arm64
     depends_on macos: :sonoma
   end
 

@@ -80,7 +80,7 @@ func TestTheReportIsANewPrivateFile(t *testing.T) {
 	output, err := doctor.Output()
 	rig.Must(t, err)
 	path := filepath.Join(dir, "mirage-report.txt")
-	rig.Contains(t, string(output), "Linux guests", "Wrote "+path)
+	rig.Contains(t, string(output), "Linux guests", "Wrote mirage-report.txt")
 	info, err := os.Stat(path)
 	rig.Must(t, err)
 	rig.Equal(t, "its mode", info.Mode(), 0o600)
@@ -122,22 +122,13 @@ extends = "default"
 deny = ["vm_logs"]
 `)
 	h.Run("create", "persons")
-	refused := func(server *rig.Server, path, says string) {
-		t.Helper()
-		result := server.Try("host_info", `{"report":%q}`, path)
-		rig.Equal(t, "it is refused", result.IsError, true)
-		rig.Contains(t, result.Text(), says)
-	}
-	refused(h.MCP(dir, "--profile", "readonly"), "report", "does not allow file_copy")
-	refused(h.MCP(dir, "--profile", "nologs"), "report", "does not allow vm_logs")
+	refused := h.MCP(dir, "--profile", "nologs").Try("host_info", `{"report":true}`)
+	rig.Equal(t, "it is refused", refused.IsError, true)
+	rig.Contains(t, refused.Text(), "does not allow vm_logs")
 
 	agent := h.MCP(dir, "--profile", "narrow")
-	rig.Must(t, os.MkdirAll(dir+"/.git/hooks", 0o700))
-	refused(agent, filepath.Join(t.TempDir(), "report"), "does not allow writing")
-	refused(agent, ".git/hooks/pre-commit", "protected")
-
 	rig.Call[struct{}](agent, "vm_create", `{"name":"agents","start":false}`)
-	report := readReport(t, rig.Call[struct{ Report string }](agent, "host_info", `{"report":"report"}`).Report)
+	report := rig.Call[struct{ Report string }](agent, "host_info", `{"report":true}`).Report
 	rig.Contains(t, report, "agents: stopped", "End of the log of agents", `"op":"vm_create"`)
 	lacks(t, report, "persons", "profiles", `"msg":"started"`)
 }

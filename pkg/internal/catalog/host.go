@@ -53,7 +53,7 @@ type HostInfoResult struct {
 	Interfaces        []string `json:"interfaces" desc:"Network interfaces that are up, for bridged:IFACE."`
 	OK                bool     `json:"ok" desc:"Whether no check has failed."`
 	Checks            []Check  `json:"checks" desc:"What works here and what does not."`
-	Report            string   `json:"report,omitempty" desc:"The bug report that was written."`
+	Report            string   `json:"report,omitempty" desc:"The text for a bug report, which holds no secrets."`
 
 	// host is what the driver said of Linux guests.
 	host hypervisor.Host
@@ -97,11 +97,11 @@ func hostInfo(ctx context.Context, c *call, in HostInfoArgs) (HostInfoResult, er
 	result.Checks = append(result.Checks, checkSpace(free), checkLitter(h), checkVMs(c), checkLog(result.Log))
 	result.Checks = append(result.Checks, checkAnswers(ctx, c)...)
 	result.OK = !slices.ContainsFunc(result.Checks, func(check Check) bool { return check.Status == Fail })
-	if err != nil || in.Report == "" {
+	if err != nil || !in.Report {
 		return result, err
 	}
-	result.Report = in.Report
-	return result, writeReport(ctx, c, in, result)
+	result.Report, err = composeReport(ctx, c, in, result)
+	return result, err
 }
 
 func (r *HostInfoResult) checkGuests(ctx context.Context, h *machine.Host) {

@@ -2,16 +2,10 @@ package catalog
 
 import (
 	"context"
-	"errors"
-	"io/fs"
-	"os"
-	"path/filepath"
 	"slices"
 
 	"github.com/mirage/mirage/pkg/internal/bugreport"
 	"github.com/mirage/mirage/pkg/internal/config"
-	"github.com/mirage/mirage/pkg/internal/copyout"
-	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/op"
 	"github.com/mirage/mirage/pkg/internal/store"
 	"github.com/mirage/mirage/pkg/internal/vm"
@@ -20,7 +14,7 @@ import (
 
 // HostInfoArgs are the arguments of host_info.
 type HostInfoArgs struct {
-	Report string `json:"report,omitempty" desc:"A new host file to write a bug report to." max:"4096"`
+	Report bool `json:"report,omitempty" desc:"Also return a text for a bug report."`
 
 	// logs are the supervisors' logs that Resolve has chosen, and the gate has judged.
 	logs []bugreport.Log
@@ -34,16 +28,10 @@ const (
 
 // resolveReport asks for the permissions of the tools whose work a report does.
 func resolveReport(_ context.Context, c *call, in *HostInfoArgs) (op.Needs, error) {
-	if in.Report == "" {
+	if !in.Report {
 		return op.Needs{}, nil
 	}
-	if err := c.ResolvePath(&in.Report); err != nil {
-		return op.Needs{}, err
-	}
-	needs := op.Needs{
-		Writes:   []string{in.Report},
-		Requires: []string{"file_copy", "vm_list", "vm_logs", "config_get"},
-	}
+	needs := op.Needs{Requires: []string{"vm_list", "vm_logs", "config_get"}}
 	in.logs = logsToReport(c)
 	for _, log := range in.logs {
 		needs.VMs = append(needs.VMs, log.Of)
@@ -88,10 +76,10 @@ func troubledFirst(vms []*store.VM) []*store.VM {
 	return vms
 }
 
-func writeReport(ctx context.Context, c *call, in HostInfoArgs, found HostInfoResult) error {
+func composeReport(ctx context.Context, c *call, in HostInfoArgs, found HostInfoResult) (string, error) {
 	settings, err := c.Host.Settings.Get("")
 	if err != nil {
-		return err
+		return "", err
 	}
 	frontLog := bugreport.Log{Of: "mirage itself", Path: found.Log, Caller: c.Client.Owner()}
 	report := bugreport.Report{
@@ -103,29 +91,5 @@ func writeReport(ctx context.Context, c *call, in HostInfoArgs, found HostInfoRe
 	for _, check := range found.Checks {
 		report.Checks = append(report.Checks, bugreport.Check{Status: string(check.Status), Name: check.Check, Detail: check.Detail})
 	}
-	return createPrivateFile(in.Report, report.Text(ctx))
-}
-
-// createPrivateFile writes a new file that only its owner can read.
-func createPrivateFile(path, text string) error {
-	if _, err := os.Stat(filepath.Dir(path)); err != nil {
-		return errdefs.From(err).WithHint("Name a file in a folder that exists.")
-	}
-	if err := copyout.CheckFile(path); err != nil {
-		return err
-	}
-	file, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
-	if errors.Is(err, fs.ErrExist) {
-		return errdefs.New(errdefs.AlreadyExists, "%s exists already", path).
-			WithHint("Name a new file, as in `mirage doctor --report FILE` (report).")
-	}
-	if err != nil {
-		return errdefs.From(err).WithHint("Name a file in a folder that you can write.")
-	}
-	_, writeErr := file.WriteString(text)
-	if err := errors.Join(writeErr, file.Close()); err != nil {
-		_ = os.Remove(path) // Half a report would stand in the way of the next try.
-		return err
-	}
-	return nil
+	return report.Text(ctx), nil
 }

@@ -1,13 +1,17 @@
 package cli
 
 import (
+	"errors"
 	"fmt"
+	"io/fs"
+	"os"
 	"runtime"
 	"strconv"
 
 	"github.com/spf13/cobra"
 
 	"github.com/mirage/mirage/pkg/internal/catalog"
+	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/escape"
 	"github.com/mirage/mirage/pkg/internal/programs"
 	"github.com/mirage/mirage/pkg/internal/vm"
@@ -16,7 +20,7 @@ import (
 const defaultReport = "mirage-report.txt"
 
 func (a *app) doctorCommand() *cobra.Command {
-	var in catalog.HostInfoArgs
+	var reportPath string
 	cmd := &cobra.Command{
 		Use: "doctor [--report [FILE]]", Short: "Check what this host can run, and say how to mend what it cannot", Args: takes(0, 1),
 		Long: "Check what this host can run, and say how to mend what it cannot.\n\n" +
@@ -25,16 +29,19 @@ func (a *app) doctorCommand() *cobra.Command {
 			"commands or output of guests. Only you can read it, and it replaces no file.",
 		RunE: func(cmd *cobra.Command, args []string) error {
 			// A flag whose value is optional takes one only after an equals sign.
-			if len(args) > 0 && in.Report != defaultReport {
+			if len(args) > 0 && reportPath != defaultReport {
 				return usageError(cmd, "too many arguments")
 			}
 			if len(args) > 0 {
-				in.Report = args[0]
+				reportPath = args[0]
 			}
-			if cmd.Flags().Changed("report") && in.Report == "" {
+			if cmd.Flags().Changed("report") && reportPath == "" {
 				return usageError(cmd, "the name of the report's file is empty")
 			}
-			r, err := invoke(cmd, a, catalog.HostInfo, in)
+			r, err := invoke(cmd, a, catalog.HostInfo, catalog.HostInfoArgs{Report: reportPath != ""})
+			if err == nil && reportPath != "" {
+				err = createPrivateFile(reportPath, r.Report)
+			}
 			switch {
 			case err != nil:
 				return err
@@ -47,8 +54,8 @@ func (a *app) doctorCommand() *cobra.Command {
 					t.row(string(check.Status), check.Check, check.Detail)
 				}
 				t.flush()
-				if r.Report != "" {
-					fmt.Printf("\nWrote %s. Read it before you share it.\n", escape.Line(r.Report))
+				if reportPath != "" {
+					fmt.Printf("\nWrote %s. Read it before you share it.\n", escape.Line(reportPath))
 				}
 			}
 			if err == nil && !r.OK {
@@ -57,9 +64,27 @@ func (a *app) doctorCommand() *cobra.Command {
 			return err
 		},
 	}
-	cmd.Flags().StringVar(&in.Report, "report", "", "write a bug report to a new `FILE`")
+	cmd.Flags().StringVar(&reportPath, "report", "", "write a bug report to a new `FILE`")
 	cmd.Flags().Lookup("report").NoOptDefVal = defaultReport
 	return cmd
+}
+
+// createPrivateFile writes a new file that only its owner can read.
+func createPrivateFile(path, text string) error {
+	file, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
+	if errors.Is(err, fs.ErrExist) {
+		return errdefs.New(errdefs.AlreadyExists, "%s exists already", path).
+			WithHint("Name a new file, as in `mirage doctor --report FILE`.")
+	}
+	if err != nil {
+		return errdefs.From(err).WithHint("Name a file in a folder that exists, and that you can write.")
+	}
+	_, writeErr := file.WriteString(text)
+	if err := errors.Join(writeErr, file.Close()); err != nil {
+		_ = os.Remove(path) // Half a report would stand in the way of the next try.
+		return err
+	}
+	return nil
 }
 
 func (a *app) dfCommand() *cobra.Command {

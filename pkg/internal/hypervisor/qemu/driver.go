@@ -55,7 +55,7 @@ func (d driver) Probe(_ context.Context, hardware vm.Hardware) (hypervisor.Host,
 		return hypervisor.Host{}, err
 	}
 	return hypervisor.Host{
-		Program:           s.binary,
+		Program:           s.program.binary,
 		Driver:            "qemu",
 		Accelerator:       s.name(),
 		Emulated:          !s.kvm,
