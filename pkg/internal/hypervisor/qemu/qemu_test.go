@@ -27,7 +27,7 @@ import (
 func emulator() hypervisor.Driver { return New("tcg", config.TransportAuto) }
 
 func TestConformance(t *testing.T) {
-	newDriver := func() hypervisor.Driver { return New(rig.AccelSetting()) }
+	newDriver := func() hypervisor.Driver { return New(rig.AccelSetting(), config.TransportAuto) }
 	drivertest.Run(t, newDriver, drivertest.Bootable(t, vm.HostArch))
 }
 
