@@ -104,4 +104,3 @@ func (h *Host) Export(ctx context.Context, source Source, path string, withFreeS
 	})
 	return o.sent(packed), err
 }
-
