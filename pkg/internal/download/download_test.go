@@ -241,9 +241,9 @@ func TestTLS(t *testing.T) {
 		t.Errorf("an unknown authority gave %v", err)
 	}
 
-	standard := transport
-	defer func() { transport = standard }()
-	transport = secure.Client().Transport.(*http.Transport)
+	standard := Transport
+	defer func() { Transport = standard }()
+	Transport = secure.Client().Transport.(*http.Transport)
 	if _, err := Bytes(t.Context(), secure.URL, size); !errdefs.Is(err, errdefs.Denied) || !strings.Contains(err.Error(), "plain HTTP") {
 		t.Errorf("a redirect out of TLS gave %v", err)
 	}

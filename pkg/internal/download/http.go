@@ -75,7 +75,7 @@ func send(ctx context.Context, address *url.URL, header http.Header) (*http.Resp
 				"and try again. The download carries on where it stopped.")
 	}
 	stall := time.AfterFunc(stallLimit, cancel)
-	reply, err := (&http.Client{Transport: transport, CheckRedirect: checkRedirect}).Do(request)
+	reply, err := (&http.Client{Transport: Transport, CheckRedirect: checkRedirect}).Do(request)
 	stall.Stop()
 	if err != nil {
 		defer cancel()

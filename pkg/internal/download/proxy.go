@@ -62,8 +62,8 @@ func spellForApt(proxy string) string {
 	return proxy
 }
 
-// transport is shared by all downloads, so that they reuse connections.
-var transport = newTransport()
+// Transport follows WithProxy. All downloads share it, so that they reuse connections.
+var Transport = newTransport()
 
 func newTransport() *http.Transport {
 	t := http.DefaultTransport.(*http.Transport).Clone()

@@ -17,6 +17,7 @@ import (
 
 	"github.com/mirage/mirage/pkg/internal/bearer"
 	"github.com/mirage/mirage/pkg/internal/config"
+	"github.com/mirage/mirage/pkg/internal/download"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 )
 
@@ -56,11 +57,12 @@ func (g *guard) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	case wantsMetadata:
 		serveMetadata(w, r, settings.JWT)
 	default:
-		g.authenticate(w, r, settings, slices.Collect(maps.Keys(all.Profiles)))
+		g.authenticate(w, r, all)
 	}
 }
 
-func (g *guard) authenticate(w http.ResponseWriter, r *http.Request, settings config.HTTP, profiles []string) {
+func (g *guard) authenticate(w http.ResponseWriter, r *http.Request, all config.Settings) {
+	settings := all.HTTP
 	if g.options.Token != nil {
 		settings.Tokens[bearer.OwnToken] = g.options.Token
 	}
@@ -68,7 +70,9 @@ func (g *guard) authenticate(w http.ResponseWriter, r *http.Request, settings co
 	if !strings.EqualFold(scheme, "Bearer") {
 		token = ""
 	}
-	caller, err := g.tokens.Verify(r.Context(), settings, profiles, strings.TrimSpace(token))
+	ctx := download.WithProxy(r.Context(), all.Proxy) // for the issuer's key set
+	profiles := slices.Collect(maps.Keys(all.Profiles))
+	caller, err := g.tokens.Verify(ctx, settings, profiles, strings.TrimSpace(token))
 	peer, _, _ := net.SplitHostPort(r.RemoteAddr)
 	switch {
 	case err != nil && !g.failures.allow(peer, failuresPerMinute):
