@@ -75,7 +75,7 @@ func (g bareGuest) start(memory string, args ...string) *bareRun {
 		"-nodefaults", "-display", "none", "-accel", rig.Accelerator(), "-cpu", cpu, "-m", "512", "-M", "q35,memory-backend=ram", "-object", memory + ",id=ram,size=512M",
 		"-kernel", g.kernel, "-initrd", g.initrd, "-append", kernelOptions,
 		"-device", "virtio-serial-pci", "-chardev", "socket,id=port,fd=3", "-device", "virtserialport,chardev=port",
-		"-chardev", "socket,id=qmp,fd=4", "-mon", "chardev=qmp,mode=control",
+		"-chardev", "socket,id=qmp,fd=4", "-qmp", "chardev:qmp",
 	}, args...)...)
 	cmd.ExtraFiles, cmd.Stderr = []*os.File{theirPort, theirQMP, state}, os.Stderr
 	rig.Must(g.t, cmd.Start())

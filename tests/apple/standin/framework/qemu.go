@@ -40,7 +40,7 @@ func startQEMU(config Config, memory *os.File) (*qemu, error) {
 	q.board(config)
 	q.monitor = q.socket("monitor")
 	q.replies = json.NewDecoder(q.monitor)
-	q.add("-mon chardev=monitor,mode=control")
+	q.add("-qmp chardev:monitor")
 	q.devices(config)
 	if memory != nil {
 		q.add("-S -incoming fd:%d", q.pass(int(memory.Fd())))
