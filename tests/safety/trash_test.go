@@ -30,6 +30,7 @@ func TestWhatARevertReplacesComesBack(t *testing.T) {
 	expect("after a revert", "early")
 	h.Run("revert", "dev", "--undo")
 	expect("after the undo", "late")
+	h.Refused("invalid_argument", "purge", "")
 	rig.Equal(t, "items", len(itemsInTrash(h)), 1)
 	h.Run("purge")
 

@@ -69,6 +69,10 @@ func (a *app) purgeCommand() *cobra.Command {
 		Use: "purge [NAME|ID]", Short: "Empty the trash, or remove one thing from it", Args: takes(0, 1), ValidArgsFunction: cobra.NoFileCompletions,
 		RunE: func(cmd *cobra.Command, args []string) error {
 			in.Name = argument(args, 0)
+			// A script's unset variable must not empty the whole trash.
+			if len(args) == 1 && in.Name == "" {
+				return usageError(cmd, "the name is empty")
+			}
 			return show(cmd, a, catalog.Purge, in, func(r catalog.PurgeResult) {
 				for _, v := range r.VMs {
 					fmt.Println(pick(r.DryRun, "Would purge", "Purged"), describeRemoved(v))
