@@ -116,6 +116,10 @@ func TestAModelThatFillsInEveryArgument(t *testing.T) {
 	refused(t, "not_found", try("vm_clone", `{"source":"absent","name":"copy"}`))
 	// Without a name this would empty the whole trash.
 	contains(t, refused(t, "invalid_argument", try("vm_purge", `{"confirm":true}`)), "name is empty")
+	// This would drop the VM's mounts, secrets and rules along the way.
+	contains(t, refused(t, "invalid_argument", try("vm_configure", `{"name":"absent","cpus":2}`)), "secrets, mounts")
+	refused(t, "not_found", server.Try("vm_configure", `{"name":"absent","cpus":2,"net":"","memory_mb":0}`))
+	refused(t, "not_found", server.Try("vm_configure", `{"name":"absent","net":null,"mounts":[],"ttl_s":0}`))
 }
 
 func TestVMsThatNeverStart(t *testing.T) {

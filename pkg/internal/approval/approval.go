@@ -122,7 +122,7 @@ func (s Store) Spend(ctx context.Context, intent op.Intent, risks []op.Risk, hos
 		}
 		request := Request{
 			Format: format, ID: vm.NewID(), State: Pending, Expires: s.now().Add(Lifetime),
-			Caller: caller, Op: intent.Op.Name, Args: intent.Args, Digest: digest, HostOnly: hostOnly,
+			Caller: caller, Op: intent.Op.Name, Args: intent.ShownArgs(), Digest: digest, HostOnly: hostOnly,
 		}
 		request.Page, _ = intent.Needs.ID(op.PageTarget, "")
 		for _, risk := range s.Ungranted(intent.Client, risks) {

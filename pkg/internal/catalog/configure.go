@@ -20,6 +20,7 @@ import (
 var Configure = &def[ConfigureArgs, ConfigureResult]{
 	Info: op.Info{
 		Name: "vm_configure", Title: "Change a VM's settings", Toolset: op.Manage, Effect: op.Change, Overwrites: true, Idempotent: true,
+		EmptyClears: true,
 		Description: "Change an existing VM: its size, screen, network rules, mounts, lifetime or name. What is left out stays as it is, and a list " +
 			"replaces the old one, but mounts are added. Network rules, mounts, lifetime and name change at once, also on a running VM. Hardware changes at the next " +
 			"boot (vm_restart), and the result lists what is waiting for that. A Linux guest's file system grows with its disk.",

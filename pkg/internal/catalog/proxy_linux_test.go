@@ -11,6 +11,7 @@ import (
 	"sync"
 	"testing"
 
+	"github.com/mirage/mirage/pkg/internal/approval"
 	"github.com/mirage/mirage/pkg/internal/config"
 	"github.com/mirage/mirage/pkg/internal/download"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
@@ -84,19 +85,51 @@ func TestAnAgentNeitherSeesAProxysPasswordNorSetsOneUnasked(t *testing.T) {
 	for key, value := range map[string]string{
 		"proxy.http": "me:hunter2@other.test", "proxy.https": "http://me:hunter2@other.test",
 		"proxy.no_proxy": "other.test", "registry.mirror": "other.test", "registry.insecure": "other.test",
+		"transport": "vsock", // which leads past the network rules too
 	} {
 		args := fmt.Sprintf(`{"key": %q, "value": %q}`, key, value)
 		rig.Equal(t, key, errdefs.Is(call(config.DefaultProfile, "config_set", args), errdefs.ApprovalRequired), true)
 		rig.Equal(t, key, errdefs.Is(call("narrow", "config_set", args), errdefs.Denied), true)
 		rig.Must(t, call(config.FullProfile, "config_set", args))
 	}
-	for _, path := range rig.Glob(t, filepath.Join(home.Path("audit"), "*")) {
-		trail, err := os.ReadFile(path)
-		rig.Must(t, err)
-		shown.Write(trail)
+	rig.Must(t, call("narrow", "config_set", `{"key": "transport", "value": "serial"}`))
+	// The table's name in the place of a key is a likely slip.
+	slip := call(config.DefaultProfile, "config_set", `{"key": "proxy", "value": "me:hunter2@other.test"}`)
+	rig.Equal(t, "a slip fails", slip != nil, true)
+
+	for _, pattern := range []string{"audit/*", "approvals/*.json"} {
+		for _, path := range rig.Glob(t, filepath.Join(home.Dir, pattern)) {
+			record, err := os.ReadFile(path)
+			rig.Must(t, err)
+			shown.Write(record)
+		}
 	}
-	rig.Contains(t, shown.String(), `"config_set"`)
+	rig.Contains(t, shown.String(), `"config_set"`, `"pending"`)
 	if strings.Contains(shown.String(), "hunter2") {
 		t.Errorf("the password shows in:\n%s", &shown)
 	}
+}
+
+func TestAnApprovalCoversThePasswordThatItHides(t *testing.T) {
+	home := machinetest.New(t).Home
+	local, err := ForCommand(nil)
+	rig.Must(t, err)
+	defer local.Close()
+	client := op.Client{Name: "agent", Profile: config.DefaultProfile, Dir: t.TempDir()}
+	setProxy := func(address string) error {
+		_, err := ConfigSet.Invoke(t.Context(), local, op.Request{Client: client},
+			ConfigSetArgs{Key: "proxy.https", Value: address})
+		return err
+	}
+	const asked = "http://me:hunter2@proxy.test"
+	request, err := approval.In(home.Dir).Answer(t.Context(), errdefs.From(setProxy(asked)).Approval, true)
+	rig.Must(t, err)
+	rig.Contains(t, request.Call(), "http://***@proxy.test")
+
+	other := setProxy("http://me:other@proxy.test")
+	rig.Equal(t, "another password waits", errdefs.Is(other, errdefs.ApprovalRequired), true)
+	rig.Must(t, setProxy(asked))
+	settings, err := config.Load(home.Dir)
+	rig.Must(t, err)
+	rig.Equal(t, "the proxy", settings.Proxy.HTTPS, asked)
 }

@@ -61,6 +61,11 @@ var ConfigSet = &def[ConfigSetArgs, ConfigResult]{
 		case "mirror", "registry.mirror", "registry.insecure", "proxy.http", "proxy.https", "proxy.no_proxy":
 			// These decide which servers the host connects to, and those may be anywhere.
 			needs.Config = &vm.Config{Network: vm.Network{Mode: vm.NetOpen}}
+		case "transport":
+			// Over vsock, a guest can reach services of the host past all network rules.
+			if !strings.EqualFold(strings.TrimSpace(in.Value), string(config.TransportSerial)) {
+				needs.Config = &vm.Config{Network: vm.Network{Mode: vm.NetOpen}}
+			}
 		case "mirror_keyring":
 			if in.Value != "" {
 				if err := c.ResolvePath(&in.Value); err != nil {
@@ -87,6 +92,7 @@ var ConfigSet = &def[ConfigSetArgs, ConfigResult]{
 		entries, err := settings.Get(strings.TrimSuffix(in.Key, ".extends"))
 		return ConfigResult{entries}, err
 	},
+	Conceal: withoutLogin,
 }
 
 // risksOfSetting returns none for the settings that only trade room for speed.
@@ -101,7 +107,7 @@ func risksOfSetting(c *call, in ConfigSetArgs) []op.Risk {
 	}
 	if in.Key != "trash_retention" {
 		return []op.Risk{op.NewRisk(config.RiskSettings, "Change Mirage's setting %s from %q to %q, for every caller. %s",
-			in.Key, entries[0].Value, shownValue(in), entries[0].Doc)}
+			in.Key, entries[0].Value, withoutLogin(in).Value, entries[0].Doc)}
 	}
 	if wanted, err := vm.ParseDuration(strings.TrimSpace(in.Value)); err == nil && wanted >= c.Host.Settings.TrashRetention {
 		return nil
@@ -109,13 +115,14 @@ func risksOfSetting(c *call, in ConfigSetArgs) []op.Risk {
 	return []op.Risk{op.NewRisk(config.RiskLoss, "Keep the trash for %q in place of %s. Whatever is older is then deleted for good.", in.Value, entries[0].Value)}
 }
 
-// shownValue keeps a server's password out of the question, which errors and the audit
-// trail repeat. These settings refuse a value in which that could hide anything else.
-func shownValue(in ConfigSetArgs) string {
-	if strings.HasPrefix(in.Key, "proxy.") || strings.HasPrefix(in.Key, "registry.") {
-		return config.HideLogin(in.Value)
+// withoutLogin keeps a server's password out of a request for approval, which errors and the
+// audit trail repeat. These settings refuse a value in which that could hide anything else.
+func withoutLogin(in ConfigSetArgs) ConfigSetArgs {
+	table, _, _ := strings.Cut(in.Key, ".")
+	if table == "proxy" || table == "registry" {
+		in.Value = config.HideLogin(in.Value)
 	}
-	return in.Value
+	return in
 }
 
 // ConfigSetArgs are the arguments of config_set.

@@ -61,6 +61,9 @@ type Info struct {
 	// NeverEmpty are optional arguments without which a call destroys more. For these, ""
 	// is refused and not taken for absent, since it may come from a script's unset variable.
 	NeverEmpty []string
+	// EmptyClears says that [], 0 and false take away settings that exist. A call that has
+	// those beside a placeholder is refused, since they may be placeholders too.
+	EmptyClears bool
 }
 
 // Description is an operation as a face sees it.
@@ -88,6 +91,9 @@ type Def[H, In, Out any] struct {
 	Resolve func(context.Context, *Call[H], *In) (Needs, error)
 	// Run blocks until the work is done or the context ends.
 	Run func(context.Context, *Call[H], In) (Out, error)
+	// Conceal returns the input without a password that it may hold, for a request for
+	// approval. It may be nil.
+	Conceal func(In) In
 
 	once  sync.Once
 	input *jsonschema.Schema
@@ -138,18 +144,24 @@ func lostBytes(encoded []byte) bool {
 
 // Decode checks arguments and fills in their defaults.
 func (d *Def[H, In, Out]) Decode(args json.RawMessage) (In, error) {
+	var none In
 	if err := refuseEmpty(d.NeverEmpty, args); err != nil {
-		var none In
 		return none, err
+	}
+	if d.EmptyClears {
+		if err := refuseDoubtfulClearing(d.InputSchema(), args); err != nil {
+			return none, err
+		}
 	}
 	return decode[In](d.InputSchema(), args)
 }
 
 // prepared is a call that has been decoded and resolved, but not yet allowed.
 type prepared struct {
-	args  json.RawMessage
-	needs Needs
-	run   func(context.Context) (Result, error)
+	args      json.RawMessage
+	concealed json.RawMessage
+	needs     Needs
+	run       func(context.Context) (Result, error)
 }
 
 //nolint:unused // it is called through Operation
@@ -170,6 +182,12 @@ func (d *Def[H, In, Out]) prepare(ctx context.Context, call *Call[H], args json.
 			return Result{}, err
 		}
 		return NewResult(out)
+	}
+	if d.Conceal != nil {
+		p.concealed, err = json.Marshal(d.Conceal(in))
+		if err != nil {
+			return p, err
+		}
 	}
 	p.args, err = json.Marshal(in)
 	return p, err

@@ -50,6 +50,17 @@ type Intent struct {
 	Client Client
 	Args   json.RawMessage
 	Needs  Needs
+
+	// concealed is nil unless the operation has Def.Conceal.
+	concealed json.RawMessage
+}
+
+// ShownArgs returns the arguments as a person who is asked for approval sees them.
+func (i Intent) ShownArgs() json.RawMessage {
+	if i.concealed != nil {
+		return i.concealed
+	}
+	return i.Args
 }
 
 // Scope is the part of the host that a caller knows of. The zero value is all of it.
@@ -142,7 +153,7 @@ func (p *Pipeline[H]) call(ctx context.Context, req Request) (result Result, err
 	if err != nil {
 		return Result{}, err
 	}
-	intent.Args, intent.Needs = ready.args, ready.needs
+	intent.Args, intent.concealed, intent.Needs = ready.args, ready.concealed, ready.needs
 	if p.Gate != nil {
 		if call.Grant, err = p.Gate.Authorize(ctx, intent); err != nil {
 			return Result{}, err

@@ -2,6 +2,8 @@ package op
 
 import (
 	"encoding/json"
+	"slices"
+	"strings"
 
 	"github.com/google/jsonschema-go/jsonschema"
 
@@ -58,4 +60,35 @@ func refuseEmpty(names []string, args json.RawMessage) error {
 		}
 	}
 	return nil
+}
+
+// refuseDoubtfulClearing enforces Info.EmptyClears.
+func refuseDoubtfulClearing(schema *jsonschema.Schema, args json.RawMessage) error {
+	var fields map[string]json.RawMessage
+	_ = json.Unmarshal(args, &fields) // decode says what is wrong with them
+	var placeholders, clearing []string
+	for _, name := range schema.PropertyOrder {
+		property, value := schema.Properties[name], fields[name]
+		if isAbsent(value) || slices.Contains(schema.Required, name) {
+			continue
+		}
+		switch {
+		case isPlaceholder(property, value):
+			placeholders = append(placeholders, name)
+		case isZero(property, value), isEmptyList(value), string(value) == "false":
+			clearing = append(clearing, name)
+		}
+	}
+	if len(placeholders) == 0 || len(clearing) == 0 {
+		return nil
+	}
+	return errdefs.New(errdefs.InvalidArgument,
+		"%s is sent empty, so it is unclear whether these are meant to be cleared: %s",
+		placeholders[0], strings.Join(clearing, ", ")).
+		WithHint("Leave out each argument that is to stay as it is, or send null for it.")
+}
+
+func isEmptyList(value json.RawMessage) bool {
+	var items []json.RawMessage
+	return json.Unmarshal(value, &items) == nil && len(items) == 0
 }
