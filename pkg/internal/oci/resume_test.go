@@ -111,6 +111,33 @@ func TestALayerResumesAtTheServerThatARedirectNames(t *testing.T) {
 	s.wantRanges(t, "", "bytes=1500-")
 }
 
+func TestCredentialsDoNotFollowALayersRedirect(t *testing.T) {
+	s := newLayerServer(t)
+	settings := fmt.Sprintf(`{"auths":{%q:{"username":"me","password":"hunter2"}}}`, s.ref("app:1").Registry())
+	check(os.WriteFile(filepath.Join(os.Getenv("DOCKER_CONFIG"), "config.json"), []byte(settings), 0o600))
+	storage := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, request *http.Request) {
+		if login := request.Header.Get("Authorization"); login != "" {
+			t.Errorf("the storage got %q", login)
+		}
+		s.cutAfter(1500)(w, request)
+	}))
+	defer storage.Close()
+	s.fail(func(w http.ResponseWriter, request *http.Request) bool {
+		_, password, _ := request.BasicAuth()
+		switch {
+		case password != "hunter2":
+			w.Header().Set("WWW-Authenticate", `Basic realm="registry"`)
+			w.WriteHeader(http.StatusUnauthorized)
+		case strings.HasSuffix(request.URL.Path, s.digest.Hex):
+			http.Redirect(w, request, storage.URL, http.StatusTemporaryRedirect)
+		default:
+			return false
+		}
+		return true
+	})
+	must(s.pull(t, "app:1", "")).wantFiles(t, "file=content")
+}
+
 func TestALayerResumesAfterAReplyThatEndsEarlyWithoutAnError(t *testing.T) {
 	s := newLayerServer(t)
 	ofNoLength := func(w http.ResponseWriter, _ *http.Request) {
