@@ -3,11 +3,13 @@ package store
 import (
 	"context"
 	"crypto/sha256"
+	"errors"
 	"fmt"
 	"os"
 	"strings"
 
 	"github.com/mirage/mirage/pkg/internal/hostfs"
+	"github.com/mirage/mirage/pkg/internal/progress"
 )
 
 // Ensure returns the entry called name if its Digest is digest. Otherwise it has
@@ -16,7 +18,7 @@ func (s Shelf) Ensure(ctx context.Context, name, digest string, fill func(*Stage
 	if frozen, err := s.Get(name); err == nil && frozen.Digest == digest {
 		return frozen, nil
 	}
-	lock, err := s.lockName(ctx, name)
+	lock, err := s.lockName(ctx, s.noun, name)
 	if err != nil {
 		return Frozen{}, err
 	}
@@ -38,9 +40,17 @@ func (s Shelf) Ensure(ctx context.Context, name, digest string, fill func(*Stage
 	return s.Put(ctx, stage, frozen, true)
 }
 
-// lockName keeps others from making or revising the entry called name.
-func (s Shelf) lockName(ctx context.Context, name string) (*os.File, error) {
-	// Lock files cannot be removed safely, so a shelf's names share a few.
+// lockName keeps others from doing the same kind of work on the entry called name. Lock
+// files cannot be removed safely, so names share a few. Whoever holds one must therefore
+// not ask for another of the same kind.
+func (s Shelf) lockName(ctx context.Context, kind, name string) (*os.File, error) {
 	slot := sha256.Sum256([]byte(strings.ToLower(name)))[0]
-	return hostfs.Lock(ctx, s.home.Path("locks", fmt.Sprintf("%s-%02x", s.noun, slot)))
+	path := s.home.Path("locks", fmt.Sprintf("%s-%02x", kind, slot))
+	lock, err := hostfs.TryLock(path)
+	if !errors.Is(err, hostfs.ErrLocked) {
+		return lock, err
+	}
+	// The pull of a macOS image can take an hour.
+	defer progress.Begin(ctx, "Waiting for the "+s.noun+" that another call is preparing", 0).End()
+	return hostfs.Lock(ctx, path)
 }

@@ -8,7 +8,8 @@ import (
 // callers at once only one does the work. The entry keeps its id and all else that
 // revise does not change, and revise fills the stage with its files.
 func (s Shelf) Revise(ctx context.Context, entry Frozen, isDone func(Frozen) bool, revise func(*Stage, *Frozen) error) (Frozen, error) {
-	lock, err := s.lockName(ctx, entry.Name)
+	// The lock is not that of Ensure, since revise may need another entry to be made.
+	lock, err := s.lockName(ctx, s.noun+"-revision", entry.Name)
 	if err != nil {
 		return Frozen{}, err
 	}
