@@ -321,12 +321,13 @@ var ImagePrune = &def[ImagePruneArgs, ImageDeleteResult]{
 	},
 }
 
+// cachedLayers leaves out the folders that a pull is filling, which it would begin anew.
 func cachedLayers(home store.Home) []string {
 	folders := oci.CachedLayers(home.Cache)
 	if home.PrivateCache() != home.Cache {
 		folders = append(folders, oci.CachedLayers(home.PrivateCache())...)
 	}
-	return folders
+	return slices.DeleteFunc(folders, hostfs.Held)
 }
 
 // ImagePruneArgs are the arguments of image_prune.
