@@ -44,6 +44,11 @@ type machineConfig struct {
 	Agent    bool       `json:"agent"`
 	Init     string     `json:"init,omitempty"`
 	Process  vm.Process `json:"process,omitzero"`
+	// AgentPending is set for a system of Tart's or Lume's that Mirage has never started.
+	AgentPending bool `json:"agent_pending,omitempty"`
+	// MinCPUs and MinMemoryMB are the least that a macOS system boots with, if that is known.
+	MinCPUs     int `json:"min_cpus,omitempty"`
+	MinMemoryMB int `json:"min_memory_mb,omitempty"`
 	// Model is a Mac's hardware model, without which its system does not boot.
 	Model []byte `json:"model,omitempty"`
 	// Machine is a Mac's machine identifier, without which its system shows Setup Assistant.
@@ -58,6 +63,7 @@ func machineConfigOf(bundle vm.Bundle) machineConfig {
 	return machineConfig{
 		Format: machineFormat, OS: c.OS, Arch: c.Arch, Boot: c.Boot, CPUs: c.CPUs, MemoryMB: c.MemoryMB, DiskMB: c.DiskMB,
 		Display: c.Display.String(), Agent: c.Agent, Init: c.Init, Process: c.Process,
+		AgentPending: c.AgentPending, MinCPUs: c.Mac.MinCPUs, MinMemoryMB: c.Mac.MinMemoryMB,
 		Model: identity.Model, Machine: identity.Machine,
 	}
 }
@@ -82,6 +88,9 @@ func (m *machineConfig) bundle() (vm.Bundle, error) {
 		{"boot", boots},
 		{"cpus", m.CPUs >= 0 && m.CPUs <= 1024},
 		{"memory_mb", m.MemoryMB >= 0 && m.MemoryMB <= 4<<20},
+		{"agent_pending", !m.AgentPending || !m.Agent && m.OS != vm.Other},
+		{"min_cpus", m.MinCPUs >= 0 && m.MinCPUs <= 1024},
+		{"min_memory_mb", m.MinMemoryMB >= 0 && m.MinMemoryMB <= 4<<20},
 		{"disk_mb", m.DiskMB >= 0 && m.DiskMB <= maxDisk>>20},
 		{"display", displayErr == nil},
 		{"init", CheckInit(m.Init) == nil},
@@ -98,7 +107,8 @@ func (m *machineConfig) bundle() (vm.Bundle, error) {
 	return vm.Bundle{
 		Config: vm.Config{
 			Hardware: vm.Hardware{OS: m.OS, Arch: m.Arch, Boot: m.Boot, CPUs: m.CPUs, MemoryMB: m.MemoryMB, DiskMB: diskMB, Display: display},
-			Agent:    m.Agent, Init: m.Init, Process: m.Process,
+			Agent:    m.Agent, AgentPending: m.AgentPending, Init: m.Init, Process: m.Process,
+			Mac: vm.Mac{MinCPUs: m.MinCPUs, MinMemoryMB: m.MinMemoryMB},
 		},
 		Identity: vm.Identity{Model: m.Model, Machine: m.Machine},
 	}, nil

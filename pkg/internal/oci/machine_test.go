@@ -160,6 +160,17 @@ func TestExportCarriesNothingOfTheHost(t *testing.T) {
 	}
 }
 
+func TestASystemOfTartsIsStillToGetTheAgentAfterAnExport(t *testing.T) {
+	dir := t.TempDir()
+	want := mac(dir)
+	want.Config.Agent, want.Config.AgentPending = false, true
+	want.Config.Mac = vm.Mac{MinCPUs: 2, MinMemoryMB: 4096}
+	got := must(importFile(t, export(t, dir, want), oci.Choice{}))
+	if !reflect.DeepEqual(got.Config, want.Config) {
+		t.Errorf("got %+v, want %+v", got.Config, want.Config)
+	}
+}
+
 // forged returns a machine's file with the given settings added, and one chunk.
 func forged(t testing.TB, settings string, chunk []byte) string {
 	var members []string
@@ -200,6 +211,10 @@ func TestForgedMachines(t *testing.T) {
 		"an endless disk":     {`,"disk_size":9000000000000000`, nil, errdefs.Corrupt, "disk_size"},
 		"a Mac with no model": {`,"os":"macos","boot":"macos"`, nil, errdefs.Corrupt, "boot"},
 		"a false identifier":  {aMac + `,"machine_id":"bm9pc2U="`, nil, errdefs.Corrupt, "machine_id"},
+		"a second agent":      {`,"agent":true,"agent_pending":true`, nil, errdefs.Corrupt, "agent_pending"},
+		"no system for it":    {`,"os":"other","agent_pending":true`, nil, errdefs.Corrupt, "agent_pending"},
+		"endless CPUs":        {aMac + `,"min_cpus":5000`, nil, errdefs.Corrupt, "min_cpus"},
+		"negative memory":     {aMac + `,"min_memory_mb":-1`, nil, errdefs.Corrupt, "min_memory_mb"},
 		"a block beyond":      {"", block(1<<40, nil), errdefs.Corrupt, "out of place"},
 		"a block before":      {"", block(-65536, nil), errdefs.Corrupt, "out of place"},
 		"a block again":       {"", append(block(0, nil), block(0, nil)...), errdefs.Corrupt, "out of place"},
