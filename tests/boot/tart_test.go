@@ -70,6 +70,10 @@ func TestATartVMThatCannotTakeTheAgentStillStarts(t *testing.T) {
 	call(home.MCP(filepath.Dir(folder), "--toolsets", "all"), "vm_import", `{"path": "blank"}`)
 	rig.Contains(t, home.Refused("unsupported", "run", "blank", "--", "true"), "no installed Linux")
 
+	home.Run("image", "import", folder, "empty")
+	mount := t.TempDir() + ":/src"
+	rig.Contains(t, home.Refused("unsupported", "create", "mounting", "--image", "empty", "--mount", mount), "no installed Linux")
+
 	started := home.Try("start", "blank")
 	rig.Equal(t, "the status of start", started.Code, 0)
 	rig.Contains(t, started.Stderr, "blank has no agent", "no installed Linux")

@@ -131,7 +131,7 @@ func closedForwards(v *store.VM) (notices []string) {
 func addForward(ctx context.Context, c *call, v *store.VM, in ForwardArgs) (result ForwardResult, err error) {
 	added := vm.Forward{Bind: in.Bind, GuestPort: in.GuestPort}
 	switch i := slices.IndexFunc(v.Forwards, in.matches); {
-	case v.Err == nil && !v.Config.Agent:
+	case v.Err == nil && !v.Config.BootsWithAgent():
 		return result, errdefs.New(errdefs.AgentUnreachable, "%s has no agent, and a forward goes through the agent", v.Name).
 			WithHint("Install it with `mirage prep %s` (vm_prep).", v.Name)
 	case i >= 0:

@@ -57,7 +57,7 @@ func (h *Host) adoptInto(ctx context.Context, stage *store.Stage, bundle *vm.Bun
 // cannotAdopt reports whether an adoption failed because of the system itself, so that
 // another try would fail too.
 func cannotAdopt(err error) bool {
-	return errors.Is(err, errNoRemoteLogin) || errors.Is(err, provision.ErrNoSystem)
+	return errors.Is(err, errNoRemoteLogin) || errors.Is(err, errAgentRefused) || errors.Is(err, provision.ErrNoSystem)
 }
 
 func notAdoptedNotice(name string, cause error) string {
@@ -87,6 +87,9 @@ func (h *Host) tryAdoptImage(ctx context.Context, o origin, record *store.Record
 		record.Config.AgentPending = false
 		return adopted, nil, nil
 	case cannotAdopt(err):
+		if len(record.Config.Mounts) > 0 && record.Config.OS != vm.MacOS {
+			return origin{}, nil, err // these mounts need the agent
+		}
 		record.Config.AgentPending = false
 		return o, []string{notAdoptedNotice(record.Source, err)}, nil
 	case errdefs.Is(err, errdefs.LimitExceeded):

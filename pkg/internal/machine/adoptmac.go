@@ -26,7 +26,13 @@ import (
 // remoteLoginTimeout is how long a system that is set up already may take to answer SSH.
 const remoteLoginTimeout = 3 * time.Minute
 
-var errNoRemoteLogin = errors.New("neither Tart's account nor Lume's could log in")
+// The reasons for which a macOS system cannot get the agent by SSH.
+var (
+	errNoRemoteLogin = errors.New("neither Tart's account nor Lume's could log in")
+	errAgentRefused  = errors.New("its account could not install the agent")
+)
+
+const prepInsteadHint = "Run `mirage prep NAME` (vm_prep) on a VM of it, which edits the disk instead."
 
 // publishedAccounts are the administrators that Tart's and Lume's images come with.
 func publishedAccounts() []hypervisor.Account {
@@ -96,23 +102,33 @@ func (h *Host) installBySSH(ctx context.Context, o origin, record store.Record, 
 	login, err := macos.ThroughSSH(waiting, helper.dialSSH, publishedAccounts()...)
 	if ctx.Err() == nil && errdefs.Is(err, errdefs.Timeout) {
 		return hypervisor.Account{}, errdefs.New(errdefs.Unsupported, "%w: %s", errNoRemoteLogin, wire.Printable(err.Error())).
-			WithHint("Make a VM of it, and run `mirage prep NAME` (vm_prep), which edits the disk instead.")
+			WithHint(prepInsteadHint)
 	}
 	if err != nil {
 		return hypervisor.Account{}, helper.Explain(err)
 	}
 	defer login.Close()
-	if err := login.StayAwake(ctx); err != nil {
-		return hypervisor.Account{}, err
-	}
-	if err := login.InstallAgent(ctx, agent); err != nil {
-		return hypervisor.Account{}, err
-	}
-	if err := login.PowerOff(ctx); err != nil {
+	if err := sendAgent(ctx, login.Guest, agent); err != nil {
 		return hypervisor.Account{}, err
 	}
 	_, err = helper.Supervisor.Stop(ctx, false)
 	return login.Account, err
+}
+
+// sendAgent installs the agent, and begins a shutdown.
+func sendAgent(ctx context.Context, guest macos.Guest, agent string) error {
+	err := guest.StayAwake(ctx)
+	if err == nil {
+		err = guest.InstallAgent(ctx, agent)
+	}
+	if err == nil {
+		err = guest.PowerOff(ctx)
+	}
+	// The account may not be allowed to use sudo, or the guest's disk may be full.
+	if macos.CommandFailed(err) {
+		return errdefs.New(errdefs.Unsupported, "%w: %s", errAgentRefused, err.Error()).WithHint(prepInsteadHint)
+	}
+	return err
 }
 
 func (g *Guest) dialSSH(ctx context.Context) (io.ReadWriteCloser, error) {

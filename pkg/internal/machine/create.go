@@ -37,7 +37,7 @@ func (h *Host) Create(ctx context.Context, b Blueprint, lifetime store.Lifetime,
 	if o.stage != nil && o.bundle.Files.Unsynced {
 		notices = append(notices, vm.UnsyncedSaveNotice)
 	}
-	if !record.Config.Agent && !record.Config.AgentPending {
+	if !record.Config.BootsWithAgent() {
 		notices = append(notices, "Without an agent, the copy keeps any SSH host keys of its source.")
 	}
 	if beside := len(names) > 1 || b.Source.VM != nil && b.Source.VM.Status.State.Live(); beside && record.Config.OS == vm.MacOS && o.forkable(record.Config) {

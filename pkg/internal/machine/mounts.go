@@ -12,7 +12,7 @@ func (h *Host) CheckMounts(config vm.Config) error {
 	switch {
 	case len(config.Mounts) == 0:
 		return nil
-	case !config.Agent && config.OS != vm.MacOS:
+	case !config.BootsWithAgent() && config.OS != vm.MacOS:
 		return errdefs.New(errdefs.Unsupported, "only a guest with Mirage's agent can mount host folders").
 			WithHint("Install the agent with `mirage prep` (vm_prep), then add the mount with `mirage set` (vm_configure).")
 	}

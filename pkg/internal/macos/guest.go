@@ -47,6 +47,9 @@ func ThroughAgent(agent *client.Client) Guest {
 // errFailed marks a command that ran, and ended with a status other than 0.
 var errFailed = errors.New("failed")
 
+// CommandFailed reports whether err is that of such a command, and not of the way to the guest.
+func CommandFailed(err error) bool { return errors.Is(err, errFailed) }
+
 // run returns the output of a command that succeeded.
 func (g Guest) run(ctx context.Context, command Command) (string, error) {
 	ctx, cancel := context.WithTimeout(ctx, commandTimeout)

@@ -52,14 +52,21 @@ func Prep(ctx context.Context, helper *client.Client, agent io.Reader) (Prepared
 		return Prepared{}, err
 	case exit.TimedOut:
 		return Prepared{}, errdefs.New(errdefs.Timeout, "preparing the disk took more than %s", command.Timeout)
-	case exit.Code != 0 && strings.Contains(complaint, "No space left"):
-		return Prepared{}, errdefs.New(errdefs.NoSpace, "the system's root has no room for the agent").WithHint("Free 10 MiB in the guest, and try again.")
 	case exit.Code != 0:
-		return Prepared{}, errdefs.New(errdefs.Unsupported, "%w: %s", ErrNoSystem, complaint).
-			WithHint("The disk is unchanged. Finish the installation first, without LVM or encryption, or install the agent by hand as docs/systems.md shows.")
+		return Prepared{}, errPrepFailed(complaint)
 	}
 	manager, system, _ := strings.Cut(stdout.String(), "\n")
 	return Prepared{System: oneLine(system), Manager: oneLine(manager)}, nil
+}
+
+// errPrepFailed explains what the script wrote before it failed.
+func errPrepFailed(complaint string) error {
+	if strings.Contains(complaint, "No space left") {
+		return errdefs.New(errdefs.NoSpace, "%w: its root has no room", ErrNoSystem).
+			WithHint("Free 10 MiB in the guest, and try again.")
+	}
+	return errdefs.New(errdefs.Unsupported, "%w: %s", ErrNoSystem, complaint).
+		WithHint("The disk is unchanged. Finish the installation first, without LVM or encryption, or install the agent by hand as docs/systems.md shows.")
 }
 
 // excerpt keeps the start of a guest's output.

@@ -2,6 +2,7 @@ package provision
 
 import (
 	"encoding/binary"
+	"errors"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -41,6 +42,14 @@ func TestInstallFindsTheServiceManager(t *testing.T) {
 		if got != test.want {
 			t.Errorf("%s: got %q, want %q", test.system, got, test.want)
 		}
+	}
+}
+
+// A VM of Tart's starts without the agent only after ErrNoSystem, and it must start to free room.
+func TestAFullRootCannotTakeTheAgent(t *testing.T) {
+	err := errPrepFailed("cat: write error: No space left on device")
+	if !errors.Is(err, ErrNoSystem) || !errdefs.Is(err, errdefs.NoSpace) {
+		t.Errorf("got %v", err)
 	}
 }
 

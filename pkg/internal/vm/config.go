@@ -93,3 +93,6 @@ type Process struct {
 	Entrypoint []string `json:"entrypoint,omitempty"`
 	Cmd        []string `json:"cmd,omitempty"`
 }
+
+// BootsWithAgent reports whether the guest has the agent, or is to get it before it starts.
+func (c Config) BootsWithAgent() bool { return c.Agent || c.AgentPending }
