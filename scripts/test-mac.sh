@@ -3,7 +3,8 @@
 #
 #   test-mac.sh vms     the drivers' conformance suite, Linux guests, and on Apple Silicon
 #                       the whole macOS path. IPSW names a restore image; the default
-#                       downloads the latest.
+#                       downloads the latest. TART names an image of Tart's, or the
+#                       absolute path of a VM's folder.
 #   test-mac.sh no-vms  what a Mac that cannot start a VM can still show: the agent as a
 #                       native program, and prep's edits of a real APFS disk.
 set -eu
@@ -28,7 +29,7 @@ vms)
 	codesign --force --sign - --entitlements entitlements.plist "$driver"
 	{
 		attempt "the driver's suite" "$driver" -test.v -test.timeout 30m
-		attempt tests/mac go test -v -tags mac -count 1 -timeout 4h ./tests/mac
+		attempt tests/mac go test -v -tags mac -count 1 -timeout 6h ./tests/mac
 	} 2>&1 | tee "$log"
 	;;
 no-vms)

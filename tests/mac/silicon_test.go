@@ -6,6 +6,7 @@ import (
 	"cmp"
 	"os"
 	"os/exec"
+	"path/filepath"
 	"testing"
 
 	"github.com/mirage/mirage/tests/rig"
@@ -28,15 +29,43 @@ func TestLinuxOnAppleSilicon(t *testing.T) {
 	)
 }
 
+// runLong runs a command whose download outlasts the rig's limit, and shows its progress.
+func runLong(t *testing.T, h *rig.Home, args ...string) {
+	cmd := exec.CommandContext(t.Context(), rig.Bin(t, "mirage"), args...)
+	cmd.Env, cmd.Stdout, cmd.Stderr = h.Environ(), os.Stdout, os.Stderr
+	rig.Must(t, cmd.Run())
+}
+
+// TestTart takes an image that Tart made, which no test on Linux does.
+func TestTart(t *testing.T) {
+	h := newHome(t)
+	source := cmp.Or(os.Getenv("TART"), "ghcr.io/cirruslabs/macos-sequoia-base:latest")
+	image, get := source, []string{"image", "pull", source}
+	if filepath.IsAbs(source) {
+		image, get = "tart", []string{"image", "import", source, "tart"}
+	}
+	if !runAll(t, h, step{"get the image", func(t *testing.T, h *rig.Home) { runLong(t, h, get...) }}) {
+		return
+	}
+	runAll(t, h,
+		step{"first run", func(t *testing.T, h *rig.Home) {
+			expect(t, h.Run("run", image, "--", "sw_vers"), "macOS")
+		}},
+		step{"warm run", func(t *testing.T, h *rig.Home) {
+			expect(t, rig.JSON[struct{ Start string }](h, "run", image, "--", "true").Start, "warm")
+		}},
+		step{"desktop", func(t *testing.T, h *rig.Home) {
+			h.Run("create", "dev", "--image", image, "--start")
+			expect(t, h.Run("exec", "dev", "-u", "console", "--", "launchctl managername"), "Aqua")
+			screenshot(t, h, "dev")
+		}},
+	)
+}
+
 func TestMacOS(t *testing.T) {
 	h := newHome(t)
 	installed := runAll(t, h, step{"install", func(t *testing.T, h *rig.Home) {
-		// The download outlasts the rig's limit on a command.
-		install := exec.CommandContext(t.Context(), rig.Bin(t, "mirage"), "create", "base", "--memory", "4G", "--ipsw", cmp.Or(os.Getenv("IPSW"), "latest"))
-		install.Env, install.Stdout, install.Stderr = h.Environ(), os.Stdout, os.Stderr
-		if err := install.Run(); err != nil {
-			t.Fatal(err)
-		}
+		runLong(t, h, "create", "base", "--memory", "4G", "--ipsw", cmp.Or(os.Getenv("IPSW"), "latest"))
 	}})
 	if !installed || !runAll(t, h, step{"prep", func(_ *testing.T, h *rig.Home) { h.Run("prep", "base") }}) {
 		return
