@@ -29,12 +29,14 @@ func TestARevisionCanMakeAnImageOfAnyName(t *testing.T) {
 	impatient, cancel := context.WithCancel(t.Context())
 	cancel()
 	errReached := errors.New("the fill was reached")
-	reach := func(*store.Stage) (store.Frozen, error) { return store.Frozen{}, errReached }
 
 	_, err = images.Revise(t.Context(), image, neverDone, func(*store.Stage, *store.Frozen) error {
 		// Names share locks, and this many reach each of them.
 		for i := range 2000 {
-			if _, err := images.Ensure(impatient, fmt.Sprint("helper", i), "", reach); !errors.Is(err, errReached) {
+			_, err := images.Ensure(impatient, fmt.Sprint("helper", i), "", func(*store.Stage) (store.Frozen, error) {
+				return store.Frozen{}, errReached
+			})
+			if !errors.Is(err, errReached) {
 				return fmt.Errorf("helper%d: %w", i, err)
 			}
 		}
