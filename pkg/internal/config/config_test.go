@@ -164,7 +164,7 @@ func TestGetReturnsWhatWasSet(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		text, want := []byte(sample), map[string]string{}
 		for range rapid.IntRange(1, 8).Draw(t, "edits") {
-			key, value := "mirror", strings.TrimSpace(rapid.String().Draw(t, "text"))
+			key, value := "http.jwt.audience", strings.TrimSpace(rapid.String().Draw(t, "text"))
 			if rapid.Bool().Draw(t, "number") {
 				key = rapid.SampledFrom([]string{"spares.max", "sizes.linux.cpus", "sizes.macos.cpus", "profiles.new.max_vms", "http.requests_per_minute"}).Draw(t, "key")
 				value = strconv.Itoa(rapid.IntRange(1, 99).Draw(t, "value"))

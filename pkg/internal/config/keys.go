@@ -42,7 +42,7 @@ func (s *Settings) generalKeys() []key {
 	return slices.Concat(
 		[]key{
 			{"network", mode(&s.Network, vm.NetOpen), "Network mode of a VM that asks for none."},
-			{"mirror", text(&s.Mirror), "Debian mirror for the kernel and the default image. Empty: apt on Debian, ftp.debian.org elsewhere."},
+			{"mirror", server(&s.Mirror, anyWord), "Debian mirror for the kernel and the default image. Empty: apt on Debian, ftp.debian.org elsewhere."},
 			{"mirror_keyring", file(&s.MirrorKeyring), "File with the OpenPGP keys of a mirror that does not sign with Debian's."},
 			{"proxy.http", server(&s.Proxy.HTTP, checkProxy), "Proxy for plain HTTP, where HTTP_PROXY is not set."},
 			{"proxy.https", server(&s.Proxy.HTTPS, checkProxy), "Proxy for everything else, where HTTPS_PROXY is not set."},

@@ -57,6 +57,15 @@ func TestABadAddressIsRefusedWithoutItsPassword(t *testing.T) {
 	}
 }
 
+func TestAMirrorsPasswordIsNotShown(t *testing.T) {
+	settings := Defaults()
+	settings.Mirror = "https://me:hunter2@mirror.test/debian"
+	entries, err := settings.Get("mirror")
+	if err != nil || entries[0].Value != "https://***@mirror.test/debian" {
+		t.Errorf("got %+v, %v", entries, err)
+	}
+}
+
 func FuzzAProxysPasswordIsNeverShown(f *testing.F) {
 	f.Add("http://me:", "@proxy.test:3128")
 	f.Add("me:a@", "://b@proxy.test")
