@@ -17,7 +17,7 @@ var shownSettings = []string{
 // notedVariables change what Mirage does. The report says only which of them are set.
 var notedVariables = []string{
 	"MIRAGE_HOME", "MIRAGE_CACHE", "MIRAGE_LOG_DIR", "MIRAGE_ACCEL",
-	"MIRAGE_REGISTRY_MIRROR", "MIRAGE_INSECURE_REGISTRIES", "DOCKER_CONFIG", "NOMAD_ADDR",
+	config.RegistryMirrorVariable, config.InsecureRegistriesVariable, "DOCKER_CONFIG", "NOMAD_ADDR",
 	"HTTP_PROXY", "HTTPS_PROXY", "NO_PROXY", "http_proxy", "https_proxy", "no_proxy",
 }
 

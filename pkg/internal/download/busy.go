@@ -10,6 +10,7 @@ import (
 
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/progress"
+	"github.com/mirage/mirage/pkg/internal/sleep"
 )
 
 const (
@@ -46,7 +47,7 @@ func WaitWhileBusy(ctx context.Context, host string, send func() (*http.Response
 		}
 		left -= wait
 		step := progress.Begin(ctx, fmt.Sprintf("Waiting %s, since %s is busy", wait, host), 0)
-		err = sleep(ctx, wait)
+		err = sleep.For(ctx, wait)
 		step.End()
 		if err != nil {
 			return nil, err
@@ -73,13 +74,4 @@ func retryAfter(reply *http.Response) (wait time.Duration, asked bool) {
 		now = time.Now()
 	}
 	return max(until.Sub(now), 0).Round(time.Second), true
-}
-
-func sleep(ctx context.Context, wait time.Duration) error {
-	select {
-	case <-ctx.Done():
-		return context.Cause(ctx)
-	case <-time.After(wait):
-		return nil
-	}
 }

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/mirage/mirage/pkg/internal/errdefs"
+	"github.com/mirage/mirage/pkg/internal/sleep"
 )
 
 // stallLimit is how long a server may stay silent before it is asked again.
@@ -135,7 +136,7 @@ func retry(ctx context.Context, try func() (advanced bool, err error)) error {
 		if !errdefs.Is(err, errdefs.Unavailable) || errors.Is(err, ErrBusy) || fruitless == 3 {
 			return err
 		}
-		if err := sleep(ctx, 100*time.Millisecond<<(2*fruitless)); err != nil {
+		if err := sleep.For(ctx, 100*time.Millisecond<<(2*fruitless)); err != nil {
 			return err
 		}
 	}

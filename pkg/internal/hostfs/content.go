@@ -96,4 +96,6 @@ func SameContent(a, b *os.File) bool {
 }
 
 // Allocated returns the bytes that a file takes on its disk.
-func Allocated(info fs.FileInfo) int64 { return info.Sys().(*syscall.Stat_t).Blocks * 512 }
+func Allocated(info fs.FileInfo) int64 { return allocatedBytes(info.Sys().(*syscall.Stat_t)) }
+
+func allocatedBytes(stat *syscall.Stat_t) int64 { return stat.Blocks * 512 }

@@ -26,8 +26,6 @@ var clones cloneInfo = hostClones{}
 // smallFile is the size below which a file is counted in full, to save the questions.
 const smallFile = 1 << 20
 
-func allocatedBytes(stat *syscall.Stat_t) int64 { return stat.Blocks * 512 }
-
 // privateBytes returns what deleting a file's last link would free.
 func privateBytes(path string, stat *syscall.Stat_t) int64 {
 	allocated := allocatedBytes(stat)

@@ -15,6 +15,7 @@ import (
 	"howett.net/plist"
 
 	"github.com/mirage/mirage/pkg/internal/errdefs"
+	"github.com/mirage/mirage/pkg/internal/sleep"
 )
 
 // A disk stays busy for a moment after its VM has stopped, and after an unmount.
@@ -48,7 +49,7 @@ func patiently(ctx context.Context, argv ...string) ([]byte, error) {
 		if try == busyTries || !said(err, "resource busy", "temporarily unavailable") {
 			return output, err
 		}
-		if err := pause(ctx, busyPause); err != nil {
+		if err := sleep.For(ctx, busyPause); err != nil {
 			return nil, err
 		}
 	}
@@ -57,15 +58,6 @@ func patiently(ctx context.Context, argv ...string) ([]byte, error) {
 // said reports whether a program failed with one of these lower-case phrases.
 func said(err error, phrases ...string) bool {
 	return err != nil && slices.ContainsFunc(phrases, func(phrase string) bool { return strings.Contains(strings.ToLower(err.Error()), phrase) })
-}
-
-func pause(ctx context.Context, length time.Duration) error {
-	select {
-	case <-time.After(length):
-		return nil
-	case <-ctx.Done():
-		return context.Cause(ctx)
-	}
 }
 
 // dataVolume is the device, such as disk6s5, that holds all that a guest can change.

@@ -11,6 +11,7 @@ import (
 
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/hypervisor"
+	"github.com/mirage/mirage/pkg/internal/sleep"
 )
 
 const desktopTimeout = 5 * time.Minute
@@ -100,7 +101,7 @@ func (g Guest) awaitDesktop(ctx context.Context, account hypervisor.Account) err
 		if there, err := g.LoggedIn(ctx, account); there || err != nil && ctx.Err() == nil {
 			return err
 		}
-		if err := pause(ctx, pollInterval); err != nil {
+		if err := sleep.For(ctx, pollInterval); err != nil {
 			return err
 		}
 	}

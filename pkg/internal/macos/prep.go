@@ -7,6 +7,7 @@ import (
 
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/hypervisor"
+	"github.com/mirage/mirage/pkg/internal/sleep"
 )
 
 const (
@@ -25,7 +26,7 @@ func (g Guest) AwaitProvisioning(ctx context.Context) error {
 		if !errors.Is(err, errFailed) {
 			return err
 		}
-		if err := pause(ctx, pollInterval); err != nil {
+		if err := sleep.For(ctx, pollInterval); err != nil {
 			return err
 		}
 	}
@@ -59,7 +60,7 @@ func (g Guest) EnsureAccount(ctx context.Context, account hypervisor.Account) er
 		} else if !errors.Is(err, errFailed) {
 			return err
 		}
-		if err := pause(ctx, min(time.Duration(try), 1)*pollInterval); err != nil {
+		if err := sleep.For(ctx, min(time.Duration(try), 1)*pollInterval); err != nil {
 			return err
 		}
 		_, err := g.run(ctx, Command{

@@ -15,6 +15,7 @@ import (
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/macos/account"
 	"github.com/mirage/mirage/pkg/internal/macos/codesign"
+	"github.com/mirage/mirage/pkg/internal/sleep"
 )
 
 const (
@@ -93,7 +94,7 @@ func (g Guest) grantAppleEvents(ctx context.Context) error {
 		if try == tries || !errors.Is(err, errFailed) {
 			return err
 		}
-		if err := pause(ctx, pollInterval); err != nil {
+		if err := sleep.For(ctx, pollInterval); err != nil {
 			return err
 		}
 	}

@@ -15,6 +15,7 @@ import (
 
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/hypervisor"
+	"github.com/mirage/mirage/pkg/internal/sleep"
 )
 
 const handshakeTimeout = 20 * time.Second
@@ -45,7 +46,7 @@ func ThroughSSH(ctx context.Context, dial Dialer, accounts ...hypervisor.Account
 		if errdefs.Is(err, errdefs.WrongState) {
 			return Login{}, err // the VM has gone
 		}
-		if cause := pause(ctx, pollInterval); cause != nil {
+		if cause := sleep.For(ctx, pollInterval); cause != nil {
 			return Login{}, errdefs.New(errdefs.From(cause).Code, "the guest's Remote Login did not come up: %w", err)
 		}
 	}

@@ -14,6 +14,7 @@ import (
 	"github.com/mirage/mirage/pkg/internal/guest/wire"
 	"github.com/mirage/mirage/pkg/internal/jobdir"
 	"github.com/mirage/mirage/pkg/internal/redact"
+	"github.com/mirage/mirage/pkg/internal/sleep"
 	"github.com/mirage/mirage/pkg/internal/vm"
 	"github.com/mirage/mirage/pkg/internal/vmlog"
 )
@@ -132,7 +133,7 @@ func (s *Supervisor) awaitExit(j *job, first client.Stream) (wire.Exit, error) {
 		if !errors.Is(err, wire.ErrBroken) {
 			return exit, err
 		}
-		sleep(j.life, reattachPause)
+		_ = sleep.For(j.life, reattachPause)
 	}
 	return wire.Exit{}, j.life.Err()
 }
@@ -167,14 +168,4 @@ func (s *Supervisor) logDir() string {
 	s.vmMu.Lock()
 	defer s.vmMu.Unlock()
 	return s.vm.LogDir()
-}
-
-// sleep reports whether the time passed before ctx ended.
-func sleep(ctx context.Context, pause time.Duration) bool {
-	select {
-	case <-time.After(pause):
-		return true
-	case <-ctx.Done():
-		return false
-	}
 }

@@ -14,6 +14,7 @@ import (
 	"github.com/mirage/mirage/pkg/internal/guest/client"
 	"github.com/mirage/mirage/pkg/internal/guest/wire"
 	"github.com/mirage/mirage/pkg/internal/jobdir"
+	"github.com/mirage/mirage/pkg/internal/sleep"
 	"github.com/mirage/mirage/pkg/internal/store"
 	"github.com/mirage/mirage/pkg/internal/vm"
 )
@@ -127,7 +128,7 @@ func (s *Supervisor) recordJobEnding(id string, ending *jobdir.Ending) {
 			return
 		}
 		s.log.Warn("could not record the end of a job", zap.String("job", id), zap.Error(err))
-		if !errdefs.Is(err, errdefs.NoSpace) || !sleep(s.life, time.Second) {
+		if !errdefs.Is(err, errdefs.NoSpace) || sleep.For(s.life, time.Second) != nil {
 			return
 		}
 	}
