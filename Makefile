@@ -44,7 +44,7 @@ agent-%:
 
 man:
 	mkdir -p $(BIN)/man
-	go run ./pkg/internal/cli/manpages $(BIN)/man
+	go run ./pkg/internal/front/cli/manpages $(BIN)/man
 
 install: build man
 	scripts/install.sh $(BIN) "$(DESTDIR)$(PREFIX:~/%=$(HOME)/%)"
@@ -67,9 +67,9 @@ setup:
 	scripts/setup.sh test
 
 # The packages that test the front and the supervisor on the fake driver.
-ON_FAKE := $(addprefix ./pkg/internal/,hypervisor/fake machine store control policy)
+ON_FAKE := $(addprefix ./pkg/internal/,supervisor/hypervisor/fake front/machine front/access/policy state/store proto/control)
 # All others. The fleet's tests spend long waiting, so they come first and overlap with the rest.
-NOT_ON_FAKE = $(filter-out $(shell go list $(ON_FAKE)),$(shell go list ./pkg/internal/fleet ./tests/... ./pkg/... ./cmd/...))
+NOT_ON_FAKE = $(filter-out $(shell go list $(ON_FAKE)),$(shell go list ./pkg/internal/front/fleet ./tests/... ./pkg/... ./cmd/...))
 # `make lint` has vetted the code. The tests themselves run with Go's usual collector.
 TEST := $(LESS_GC) go test -count=1 -vet=off -exec 'env -u GOGC'
 
@@ -82,10 +82,10 @@ test-race: setup
 	CGO_ENABLED=1 $(TEST) -race $(ON_FAKE)
 
 test-quick: native
-	go test -count=1 $(ON_FAKE) ./pkg/internal/op ./pkg/internal/disk ./pkg/internal/job ./pkg/internal/relay ./tests/exec ./tests/layout
+	go test -count=1 $(ON_FAKE) ./pkg/internal/front/op ./pkg/internal/state/disk ./pkg/internal/front/job ./pkg/internal/front/relay ./tests/exec ./tests/layout
 
 test-fleet: setup build
-	go test -count=1 -v ./pkg/internal/fleet
+	go test -count=1 -v ./pkg/internal/front/fleet
 
 # It has no prerequisites, so that a host without KVM is refused before anything is installed.
 test-kvm:
@@ -114,7 +114,7 @@ fuzz:
 proto:
 	GOBIN="$(TOOLS)" go install google.golang.org/protobuf/cmd/protoc-gen-go@v1.36.12
 	GOBIN="$(TOOLS)" go install google.golang.org/grpc/cmd/protoc-gen-go-grpc@v1.6.2
-	cd pkg/internal/control/controlpb && protoc --go_out=paths=source_relative:. --go-grpc_out=paths=source_relative:. control.proto
+	cd pkg/internal/proto/control/controlpb && protoc --go_out=paths=source_relative:. --go-grpc_out=paths=source_relative:. control.proto
 
 clean:
 	rm -rf bin dist

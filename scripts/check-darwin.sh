@@ -35,7 +35,7 @@ for_mac() {
 for arch in ${ARCHS:-arm64 amd64}; do
 	case $arch in
 	arm64) packages=./... ;;
-	*) packages="./pkg/internal/hypervisor/vz ./tests/mac" ;; # all that differs from arm64
+	*) packages="./pkg/internal/supervisor/hypervisor/vz ./tests/mac" ;; # all that differs from arm64
 	esac
 	# shellcheck disable=SC2086 # The variables hold several words.
 	for_mac vet ${VET:-$packages}

@@ -2,4 +2,4 @@
 
 # Rewrites docs/reference. A test fails while it is stale.
 generate:
-	go run ./pkg/internal/reference
+	go run ./pkg/internal/front/reference

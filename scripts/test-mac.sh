@@ -25,7 +25,7 @@ attempt() {
 case $part in
 vms)
 	driver=$PWD/.cache/vz.test
-	CGO_ENABLED=1 go test -c -tags mac -o "$driver" ./pkg/internal/hypervisor/vz
+	CGO_ENABLED=1 go test -c -tags mac -o "$driver" ./pkg/internal/supervisor/hypervisor/vz
 	codesign --force --sign - --entitlements entitlements.plist "$driver"
 	{
 		attempt "the driver's suite" "$driver" -test.v -test.timeout 30m

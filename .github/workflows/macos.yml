@@ -49,7 +49,7 @@ jobs:
         run: go vet -tags mac ./...
       - name: Run the unit tests
         run: >-
-          go test ./pkg/internal/hostfs ./pkg/internal/hypervisor/vz/plan
+          go test ./pkg/internal/hostfs ./pkg/internal/supervisor/hypervisor/vz/plan
           ./pkg/internal/macos/... ./pkg/internal/screen/macagent
       - run: make ${{ matrix.target }}
         if: ${{ !cancelled() }}

@@ -4,7 +4,7 @@ package front
 import (
 	"os"
 
-	"github.com/mirage/mirage/pkg/internal/cli"
+	"github.com/mirage/mirage/pkg/internal/front/cli"
 )
 
 // Main runs the program and returns its exit status.

@@ -13,7 +13,7 @@ import (
 
 	"github.com/mirage/mirage/pkg/internal/guest/agent"
 	"github.com/mirage/mirage/pkg/internal/guest/boot"
-	"github.com/mirage/mirage/pkg/internal/guest/slack"
+	"github.com/mirage/mirage/pkg/internal/guest/timerslack"
 )
 
 // coldplugDelay keeps the drivers that no command needs out of the way of the
@@ -72,7 +72,7 @@ func serveManaged() error {
 // end. It then stays for the commands that are ending too: their exits and their
 // mounts go through it.
 func serve(server *agent.Server, machine *agent.Linux, chores func(context.Context)) error {
-	slack.Loosen()
+	timerslack.Loosen()
 	failed := make(chan error, 1)
 	go func() { failed <- server.ListenAndServe() }()
 	ctx, stop := signal.NotifyContext(context.Background(), syscall.SIGTERM, syscall.SIGHUP, syscall.SIGINT)

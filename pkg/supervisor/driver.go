@@ -4,12 +4,12 @@ import (
 	"context"
 	"os"
 
-	"github.com/mirage/mirage/pkg/internal/config"
-	"github.com/mirage/mirage/pkg/internal/control"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
-	"github.com/mirage/mirage/pkg/internal/hypervisor"
-	"github.com/mirage/mirage/pkg/internal/hypervisor/qemu"
-	"github.com/mirage/mirage/pkg/internal/hypervisor/vz"
+	"github.com/mirage/mirage/pkg/internal/proto/control"
+	"github.com/mirage/mirage/pkg/internal/state/config"
+	"github.com/mirage/mirage/pkg/internal/supervisor/hypervisor"
+	"github.com/mirage/mirage/pkg/internal/supervisor/hypervisor/qemu"
+	"github.com/mirage/mirage/pkg/internal/supervisor/hypervisor/vz"
 	"github.com/mirage/mirage/pkg/internal/vm"
 )
 
@@ -33,8 +33,8 @@ func macDriver(transport config.Transport) hypervisor.Driver {
 // refusingDriver answers every call with one error.
 type refusingDriver struct{ err error }
 
-func (d refusingDriver) Probe(context.Context, vm.Hardware) (hypervisor.Host, error) {
-	return hypervisor.Host{}, d.err
+func (d refusingDriver) Probe(context.Context, vm.Hardware) (vm.Hypervisor, error) {
+	return vm.Hypervisor{}, d.err
 }
 
 func (d refusingDriver) Start(context.Context, hypervisor.Spec) (hypervisor.Machine, error) {

@@ -4,8 +4,8 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/mirage/mirage/pkg/internal/config"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
+	"github.com/mirage/mirage/pkg/internal/state/config"
 	"github.com/mirage/mirage/pkg/internal/vm"
 )
 

@@ -9,11 +9,11 @@ import (
 	"os/signal"
 	"syscall"
 
-	"github.com/mirage/mirage/pkg/internal/control"
-	"github.com/mirage/mirage/pkg/internal/hypervisor/vz"
-	"github.com/mirage/mirage/pkg/internal/macos/installer"
 	"github.com/mirage/mirage/pkg/internal/programs"
+	"github.com/mirage/mirage/pkg/internal/proto/control"
 	"github.com/mirage/mirage/pkg/internal/supervisor"
+	"github.com/mirage/mirage/pkg/internal/supervisor/hypervisor/vz"
+	"github.com/mirage/mirage/pkg/internal/supervisor/macinstaller"
 )
 
 // Main runs the program and returns its exit status. Only main.main may call it,
@@ -27,7 +27,7 @@ func run() int {
 		err = supervisor.Serve(newDriver())
 	case len(os.Args) == 2 && os.Args[1] == control.ProbeArgument:
 		err = control.AnswerProbe(newDriver(), os.Stdin, os.Stdout)
-	case len(os.Args) == 2 && os.Args[1] == installer.Argument:
+	case len(os.Args) == 2 && os.Args[1] == macinstaller.Argument:
 		err = install()
 	default:
 		err = fmt.Errorf("version %s; mirage starts this program, once for each VM", programs.Version())
@@ -43,5 +43,5 @@ func run() int {
 // signal, so that it cleans up after a front that was interrupted or killed.
 func install() error {
 	signal.Ignore(syscall.SIGINT, syscall.SIGPIPE, syscall.SIGHUP)
-	return installer.Serve(context.Background(), newDriver(), os.Stdin, os.Stdout)
+	return macinstaller.Serve(context.Background(), newDriver(), os.Stdin, os.Stdout)
 }

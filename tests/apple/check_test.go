@@ -64,7 +64,7 @@ func overlayOf(t *testing.T, mistakes []mistake) string {
 // A wrong build tag would have the check skip the Mac's code, and pass.
 func TestCheckDarwinFindsSeededMistakes(t *testing.T) {
 	const (
-		devices = "pkg/internal/hypervisor/vz/devices.go"
+		devices = "pkg/internal/supervisor/hypervisor/vz/devices.go"
 		agent   = "pkg/internal/guest/agent/machine_darwin.go"
 		// The compiler and vet accept this. Only the linker looks for the function.
 		unlinkable = "\nimport _ \"unsafe\"\n\n//go:linkname missing nowhere.Missing\nfunc missing()\n\n" +
@@ -74,11 +74,11 @@ func TestCheckDarwinFindsSeededMistakes(t *testing.T) {
 		name, arch, vet string
 		mistakes        []mistake
 	}{
-		{"wrong calls", "arm64", "./pkg/internal/hypervisor/vz ./pkg/internal/guest/agent", []mistake{
+		{"wrong calls", "arm64", "./pkg/internal/supervisor/hypervisor/vz ./pkg/internal/guest/agent", []mistake{
 			{devices, "ReadOnly, caching, flush)", "ReadOnly, flush, caching)", "DiskImageCachingMode"},
 			{agent, "unix.Sync()", "unix.Syncfs(0)", "Syncfs"},
 		}},
-		{"a call that Intel lacks", "amd64", "./pkg/internal/hypervisor/vz", []mistake{
+		{"a call that Intel lacks", "amd64", "./pkg/internal/supervisor/hypervisor/vz", []mistake{
 			{devices, "newRosettaShare()", "vz.NewLinuxRosettaDirectoryShare()", "undefined: vz.NewLinuxRosetta"},
 		}},
 		{"a missing symbol", "arm64", "./pkg/internal/guest/agent", []mistake{
@@ -102,7 +102,7 @@ func TestAMacBuildsTheFilesThatAreChecked(t *testing.T) {
 	for _, arch := range []string{"arm64", "amd64"} {
 		files := func(cgo, tags string) string {
 			return succeed(t, "env", "GOOS=darwin", "GOARCH="+arch, "CGO_ENABLED="+cgo,
-				"go", "list", "-find", "-tags="+tags, "-f", "{{.GoFiles}}", "./pkg/internal/hypervisor/vz/...")
+				"go", "list", "-find", "-tags="+tags, "-f", "{{.GoFiles}}", "./pkg/internal/supervisor/hypervisor/vz/...")
 		}
 		rig.Equal(t, "the files for "+arch, files("1", ""), files("0", "vzstub"))
 	}
@@ -153,7 +153,7 @@ func TestTheTableFailsForASuiteThatWasKilled(t *testing.T) {
 // the table of `make test-mac`.
 func TestTheDriverOnTheStandIn(t *testing.T) {
 	log := filepath.Join(t.TempDir(), "log")
-	output := succeed(t, standIn("go.sh"), "test", "-v", "-count=1", "./pkg/internal/hypervisor/vz")
+	output := succeed(t, standIn("go.sh"), "test", "-v", "-count=1", "./pkg/internal/supervisor/hypervisor/vz")
 	must(t, os.WriteFile(log, []byte(output), 0o600))
 	if table := succeed(t, "awk", "-f", "scripts/test-table.awk", log); !strings.Contains(table, "| Conformance/saved memory | ok |") {
 		t.Errorf("the table is\n%s", table)

@@ -23,5 +23,5 @@ func TestTheIntelRunnersSuite(t *testing.T) {
 	t.Setenv("MIRAGE_TEST_PROGRAM", program)
 	t.Log(succeed(t, "go", "test", "-v", "-count=1", "-tags", "mac", "./tests/mac"))
 	t.Log(succeed(t, standIn("go.sh"), "test", "-v", "-count=1", "-tags", "vzstub,soak",
-		"-run", "TestConformanceOnIntel", "./pkg/internal/hypervisor/vz"))
+		"-run", "TestConformanceOnIntel", "./pkg/internal/supervisor/hypervisor/vz"))
 }

@@ -15,7 +15,7 @@ import (
 func TestNothingDocumentedGoesWithoutAnUpgradeStep(t *testing.T) {
 	changelog := readFile(t, rig.Checkout(), "CHANGELOG.md")
 	today := readReference(t, func(page string) string {
-		return readFile(t, rig.Checkout(), "docs/reference", page) // pkg/internal/reference keeps it current
+		return readFile(t, rig.Checkout(), "docs/reference", page) // pkg/internal/front/reference keeps it current
 	})
 	for _, r := range releases {
 		then := readReference(t, func(page string) string {

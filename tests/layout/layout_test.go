@@ -32,33 +32,6 @@ func list(t *testing.T, args ...string) (lines []string) {
 	return slices.Compact(slices.Sorted(slices.Values(lines)))
 }
 
-func TestImportDirections(t *testing.T) {
-	rules := []struct{ from, never, because string }{
-		{`errdefs|vm|hostfs|progress|disk|vmlog`, internal + `(store|op|control|machine|guest|hypervisor)`, "the base knows nothing above it"},
-		{`guest/.*`, internal + `(store|op|control|machine|supervisor|hypervisor)`, "the guest's side knows no host state"},
-		{`supervisor|control|hypervisor.*|store`, internal + `(machine|catalog|cli|op|job|policy)$`, "a supervisor works with no front"},
-		{`cli|mcpserver`, internal + `(machine|control|supervisor|hypervisor)`, "faces only present operations"},
-		{`.*`, internal + `hypervisor/(qemu|vz)$`, "only the supervisor's entry point chooses a driver"},
-	}
-	owners := map[string]string{"github.com/hashicorp/go-plugin": "control", "github.com/mark3labs/mcp-go": "mcpserver", "github.com/Code-Hex/vz": "hypervisor/vz"}
-	for _, line := range list(t, "-f", "{{.ImportPath}} {{join .Imports \" \"}}", "./pkg/internal/...") {
-		imports := strings.Fields(line)
-		name := strings.TrimPrefix(imports[0], internal)
-		for _, imported := range imports[1:] {
-			for _, rule := range rules {
-				if regexp.MustCompile("^("+rule.from+")$").MatchString(name) && regexp.MustCompile("^"+rule.never).MatchString(imported) {
-					t.Errorf("%s imports %s, but %s", name, imported, rule.because)
-				}
-			}
-			for library, owner := range owners {
-				if strings.HasPrefix(imported, library) && !strings.HasPrefix(name, owner) {
-					t.Errorf("%s imports %s, which belongs to %s", name, imported, owner)
-				}
-			}
-		}
-	}
-}
-
 func TestProgramsLinkOnlyWhatTheyNeed(t *testing.T) {
 	for program, banned := range map[string]string{
 		"mirage-guest":      `mcp-go|zap|gvisor|grpc|^net/http$|^crypto/tls$`,

@@ -10,7 +10,7 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/mirage/mirage/pkg/internal/errdefs"
-	"github.com/mirage/mirage/pkg/internal/hypervisor"
+	"github.com/mirage/mirage/pkg/internal/macos/account"
 	"github.com/mirage/mirage/pkg/internal/sleep"
 )
 
@@ -18,7 +18,7 @@ const desktopTimeout = 5 * time.Minute
 
 // EnableAutologin has the guest boot to the account's desktop, with no setup
 // screens and no screen saver. FinishAutologin follows after a restart.
-func (g Guest) EnableAutologin(ctx context.Context, account hypervisor.Account) error {
+func (g Guest) EnableAutologin(ctx context.Context, user account.Account) error {
 	release, err := g.root(ctx, "sw_vers", "-productVersion")
 	if err != nil {
 		return err
@@ -27,11 +27,11 @@ func (g Guest) EnableAutologin(ctx context.Context, account hypervisor.Account) 
 	if err != nil {
 		return err
 	}
-	if err := g.write(ctx, file{"/private/etc/kcpassword", 0o600, kcpassword(account.Password)}); err != nil {
+	if err := g.write(ctx, file{"/private/etc/kcpassword", 0o600, kcpassword(user.Password)}); err != nil {
 		return err
 	}
 	err = g.editPreferences(ctx, domain{name: "/Library/Preferences/com.apple.loginwindow"}, func(values preferences) {
-		values["autoLoginUser"], values["autoLoginUserScreenLocked"] = account.Name, false
+		values["autoLoginUser"], values["autoLoginUserScreenLocked"] = user.Name, false
 		if info, ok := values["AccountInfo"].(preferences); ok {
 			delete(info, "FirstLogins")
 		}
@@ -40,12 +40,12 @@ func (g Guest) EnableAutologin(ctx context.Context, account hypervisor.Account) 
 		return err
 	}
 	for domain, values := range map[domain]preferences{
-		{user: account.Name, name: "com.apple.SetupAssistant"}: setupSeen(release, build),
-		{user: account.Name, name: "com.apple.loginwindow"}:    {"MiniBuddyLaunch": false, "TALLogoutSavesState": false},
+		{user: user.Name, name: "com.apple.SetupAssistant"}: setupSeen(release, build),
+		{user: user.Name, name: "com.apple.loginwindow"}:    {"MiniBuddyLaunch": false, "TALLogoutSavesState": false},
 		// The screen saver reads the preferences of this host. The user's plain ones
 		// are for a copy that gets another machine identifier.
-		{user: account.Name, name: "com.apple.screensaver", currentHost: true}: {"idleTime": 0},
-		{user: account.Name, name: "com.apple.screensaver"}:                    {"idleTime": 0, "askForPassword": 0},
+		{user: user.Name, name: "com.apple.screensaver", currentHost: true}: {"idleTime": 0},
+		{user: user.Name, name: "com.apple.screensaver"}:                    {"idleTime": 0, "askForPassword": 0},
 		// Software Update asks at the first login unless it has an answer.
 		{name: "/Library/Preferences/com.apple.SoftwareUpdate"}: {"AutomaticDownload": false},
 	} {
@@ -64,14 +64,14 @@ func (g Guest) EnableAutologin(ctx context.Context, account hypervisor.Account) 
 }
 
 // FinishAutologin waits for the desktop, and makes the settings that need one.
-func (g Guest) FinishAutologin(ctx context.Context, account hypervisor.Account) error {
-	if err := g.awaitDesktop(ctx, account); err != nil {
+func (g Guest) FinishAutologin(ctx context.Context, user account.Account) error {
+	if err := g.awaitDesktop(ctx, user); err != nil {
 		return err
 	}
 	_, err := g.run(ctx, Command{
-		User:  account.Name,
+		User:  user.Name,
 		Argv:  []string{"sysadminctl", "-screenLock", "off", "-password", "-"},
-		Stdin: []byte(account.Password),
+		Stdin: []byte(user.Password),
 	})
 	if err != nil {
 		return err
@@ -81,24 +81,24 @@ func (g Guest) FinishAutologin(ctx context.Context, account hypervisor.Account) 
 		zap.L().Warn("the agent was not granted Apple events", zap.Error(err))
 	}
 	// From macOS 15 on, a dialog interrupts screen recording once this date has passed.
-	approvals := path.Join("/Users", account.Name, "Library/Group Containers/group.com.apple.replayd/ScreenCaptureApprovals")
+	approvals := path.Join("/Users", user.Name, "Library/Group Containers/group.com.apple.replayd/ScreenCaptureApprovals")
 	never := time.Date(2999, 1, 1, 0, 0, 0, 0, time.UTC)
-	return g.setPreferences(ctx, domain{user: account.Name, name: approvals}, preferences{agentPath: never})
+	return g.setPreferences(ctx, domain{user: user.Name, name: approvals}, preferences{agentPath: never})
 }
 
 // LoggedIn reports whether the account has the screen.
-func (g Guest) LoggedIn(ctx context.Context, account hypervisor.Account) (bool, error) {
+func (g Guest) LoggedIn(ctx context.Context, user account.Account) (bool, error) {
 	owner, err := g.root(ctx, "stat", "-f", "%Su", "/dev/console")
-	return owner == account.Name, err
+	return owner == user.Name, err
 }
 
-func (g Guest) awaitDesktop(ctx context.Context, account hypervisor.Account) error {
+func (g Guest) awaitDesktop(ctx context.Context, user account.Account) error {
 	ctx, cancel := context.WithTimeoutCause(ctx, desktopTimeout,
-		errdefs.New(errdefs.Timeout, "macOS did not log %s in by itself", account.Name).
+		errdefs.New(errdefs.Timeout, "macOS did not log %s in by itself", user.Name).
 			WithHint("Log in once by hand, with `mirage start NAME --gui` and the password in the file that `mirage prep` named. Then repeat this."))
 	defer cancel()
 	for {
-		if there, err := g.LoggedIn(ctx, account); there || err != nil && ctx.Err() == nil {
+		if there, err := g.LoggedIn(ctx, user); there || err != nil && ctx.Err() == nil {
 			return err
 		}
 		if err := sleep.For(ctx, pollInterval); err != nil {

@@ -14,8 +14,8 @@ import (
 
 	"github.com/mirage/mirage/pkg/internal/bounded"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
-	"github.com/mirage/mirage/pkg/internal/guest/client"
-	"github.com/mirage/mirage/pkg/internal/guest/wire"
+	"github.com/mirage/mirage/pkg/internal/proto/agentclient"
+	"github.com/mirage/mirage/pkg/internal/proto/wire"
 )
 
 const (
@@ -36,10 +36,10 @@ type Command struct {
 type Guest func(context.Context, Command) (status int, err error)
 
 // ThroughAgent reaches a guest that has been prepared.
-func ThroughAgent(agent *client.Client) Guest {
+func ThroughAgent(agent *agentclient.Client) Guest {
 	return func(ctx context.Context, command Command) (int, error) {
 		exit, err := agent.Exec(ctx, wire.Exec{Argv: command.Argv, User: cmp.Or(command.User, "root")},
-			client.Stdio{Stdin: bytes.NewReader(command.Stdin), Stdout: command.Stdout, Stderr: command.Stderr})
+			agentclient.Stdio{Stdin: bytes.NewReader(command.Stdin), Stdout: command.Stdout, Stderr: command.Stderr})
 		return exit.Code, err
 	}
 }

@@ -7,7 +7,7 @@ package macos
 import (
 	"howett.net/plist"
 
-	"github.com/mirage/mirage/pkg/internal/guest/wire"
+	"github.com/mirage/mirage/pkg/internal/proto/wire"
 )
 
 // Where the agent lives in a guest.

@@ -6,7 +6,7 @@ import (
 	"time"
 
 	"github.com/mirage/mirage/pkg/internal/errdefs"
-	"github.com/mirage/mirage/pkg/internal/hypervisor"
+	"github.com/mirage/mirage/pkg/internal/macos/account"
 	"github.com/mirage/mirage/pkg/internal/sleep"
 )
 
@@ -50,12 +50,12 @@ func (g Guest) InstallAgent(ctx context.Context, hostPath string) error {
 
 // EnsureAccount makes the administrator, unless the guest has a user of that
 // name. Only an account that a running macOS made can log in by itself.
-func (g Guest) EnsureAccount(ctx context.Context, account hypervisor.Account) error {
+func (g Guest) EnsureAccount(ctx context.Context, user account.Account) error {
 	// Early in a first boot the directory service is not ready, and sysadminctl
 	// reports success whatever happened.
 	for try := range accountTries + 1 {
-		if _, err := g.root(ctx, "id", "-u", account.Name); err == nil {
-			_, err = g.root(ctx, "createhomedir", "-c", "-u", account.Name)
+		if _, err := g.root(ctx, "id", "-u", user.Name); err == nil {
+			_, err = g.root(ctx, "createhomedir", "-c", "-u", user.Name)
 			return err
 		} else if !errors.Is(err, errFailed) {
 			return err
@@ -64,14 +64,14 @@ func (g Guest) EnsureAccount(ctx context.Context, account hypervisor.Account) er
 			return err
 		}
 		_, err := g.run(ctx, Command{
-			Argv:  []string{"sysadminctl", "-addUser", account.Name, "-fullName", account.Name, "-admin", "-password", "-"},
-			Stdin: []byte(account.Password),
+			Argv:  []string{"sysadminctl", "-addUser", user.Name, "-fullName", user.Name, "-admin", "-password", "-"},
+			Stdin: []byte(user.Password),
 		})
 		if err != nil && (try == accountTries || !errors.Is(err, errFailed)) {
 			return err
 		}
 	}
-	return errdefs.New(errdefs.Internal, "sysadminctl did not make the user %s in the guest", account.Name)
+	return errdefs.New(errdefs.Internal, "sysadminctl did not make the user %s in the guest", user.Name)
 }
 
 // StayAwake keeps the guest from sleeping, in which it would not answer.

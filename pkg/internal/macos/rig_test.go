@@ -14,11 +14,11 @@ import (
 	"testing"
 
 	"github.com/mirage/mirage/pkg/internal/errdefs"
-	"github.com/mirage/mirage/pkg/internal/hypervisor"
+	"github.com/mirage/mirage/pkg/internal/macos/account"
 	"github.com/mirage/mirage/tests/apple/standin/framework"
 )
 
-var admin = hypervisor.Account{Name: "admin", Password: "it's 12 long"}
+var admin = account.Account{Name: "admin", Password: "it's 12 long"}
 
 // mac is a pretended host, with one guest whose data volume is a folder.
 type mac struct {

@@ -14,7 +14,7 @@ import (
 	"golang.org/x/crypto/ssh"
 
 	"github.com/mirage/mirage/pkg/internal/errdefs"
-	"github.com/mirage/mirage/pkg/internal/hypervisor"
+	"github.com/mirage/mirage/pkg/internal/macos/account"
 	"github.com/mirage/mirage/pkg/internal/sleep"
 )
 
@@ -28,20 +28,20 @@ type Login struct {
 	Guest
 	io.Closer
 	// Account is the one that logged in.
-	Account hypervisor.Account
+	Account account.Account
 }
 
 // ThroughSSH waits until a guest lets one of the accounts log in, and reaches it
 // that way until it has an agent.
-func ThroughSSH(ctx context.Context, dial Dialer, accounts ...hypervisor.Account) (Login, error) {
+func ThroughSSH(ctx context.Context, dial Dialer, accounts ...account.Account) (Login, error) {
 	for try := 0; ; try++ {
-		account := accounts[try%len(accounts)]
-		client, err := logIn(ctx, account, dial)
+		user := accounts[try%len(accounts)]
+		client, err := logIn(ctx, user, dial)
 		if err == nil {
 			guest := func(ctx context.Context, command Command) (int, error) {
-				return runWithSudo(ctx, client, account.Password, command)
+				return runWithSudo(ctx, client, user.Password, command)
 			}
-			return Login{Guest: guest, Closer: client, Account: account}, nil
+			return Login{Guest: guest, Closer: client, Account: user}, nil
 		}
 		if errdefs.Is(err, errdefs.WrongState) {
 			return Login{}, err // the VM has gone
@@ -52,7 +52,7 @@ func ThroughSSH(ctx context.Context, dial Dialer, accounts ...hypervisor.Account
 	}
 }
 
-func logIn(ctx context.Context, account hypervisor.Account, dial Dialer) (*ssh.Client, error) {
+func logIn(ctx context.Context, user account.Account, dial Dialer) (*ssh.Client, error) {
 	ctx, cancel := context.WithTimeout(ctx, handshakeTimeout)
 	defer cancel()
 	conn, err := dial(ctx)
@@ -61,11 +61,11 @@ func logIn(ctx context.Context, account hypervisor.Account, dial Dialer) (*ssh.C
 	}
 	defer context.AfterFunc(ctx, func() { _ = conn.Close() })()
 	answer := func(_, _ string, questions []string, _ []bool) ([]string, error) {
-		return slices.Repeat([]string{account.Password}, len(questions)), nil
+		return slices.Repeat([]string{user.Password}, len(questions)), nil
 	}
 	session, channels, requests, err := ssh.NewClientConn(tunnel{conn}, "guest", &ssh.ClientConfig{
-		User: account.Name,
-		Auth: []ssh.AuthMethod{ssh.Password(account.Password), ssh.KeyboardInteractive(answer)},
+		User: user.Name,
+		Auth: []ssh.AuthMethod{ssh.Password(user.Password), ssh.KeyboardInteractive(answer)},
 		// The key was made seconds ago, and only this guest is on its private network.
 		HostKeyCallback: ssh.InsecureIgnoreHostKey(),
 	})

@@ -11,8 +11,8 @@ import (
 	"syscall"
 
 	"github.com/mirage/mirage/pkg/internal/byterange"
-	"github.com/mirage/mirage/pkg/internal/guest/diskmap"
 	"github.com/mirage/mirage/pkg/internal/hostfs"
+	"github.com/mirage/mirage/pkg/internal/sanitize/diskmap"
 )
 
 // maxList is the size of the largest file that is edited as a list of certificates.

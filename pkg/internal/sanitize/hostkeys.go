@@ -8,7 +8,7 @@ import (
 	"strings"
 	"syscall"
 
-	"github.com/mirage/mirage/pkg/internal/hostkeys"
+	"github.com/mirage/mirage/pkg/internal/sanitize/hostkeys"
 )
 
 // maxAlgorithmName is the limit in RFC 4251.

@@ -15,8 +15,8 @@ import (
 	"testing"
 
 	"github.com/mirage/mirage/pkg/internal/byterange"
-	"github.com/mirage/mirage/pkg/internal/hostkeys"
-	"github.com/mirage/mirage/pkg/internal/secret"
+	"github.com/mirage/mirage/pkg/internal/net/secret"
+	"github.com/mirage/mirage/pkg/internal/sanitize/hostkeys"
 )
 
 func must(t testing.TB, err error) {

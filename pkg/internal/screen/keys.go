@@ -9,7 +9,7 @@ import (
 	"unicode/utf8"
 
 	"github.com/mirage/mirage/pkg/internal/errdefs"
-	"github.com/mirage/mirage/pkg/internal/near"
+	"github.com/mirage/mirage/pkg/internal/suggest"
 )
 
 // Key is an X11 keysym. That of a printable ASCII character is its code.
@@ -83,7 +83,7 @@ func parseKey(name string) (Key, error) {
 	}
 	return 0, errdefs.New(errdefs.InvalidArgument, "there is no key %.40q", name).
 		WithHint("%sJoin keys with +, as in ctrl+shift+t. A key is one character, or a name such as enter, tab, esc, space, up, pagedown or f5.",
-			near.Suggest(plain, slices.Sorted(maps.Keys(names))))
+			suggest.Name(plain, slices.Sorted(maps.Keys(names))))
 }
 
 func characterKey(char rune) (Key, error) {

@@ -9,9 +9,9 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/mirage/mirage/pkg/internal/errdefs"
-	"github.com/mirage/mirage/pkg/internal/guest/client"
-	"github.com/mirage/mirage/pkg/internal/guest/wire"
-	"github.com/mirage/mirage/pkg/internal/store"
+	"github.com/mirage/mirage/pkg/internal/proto/agentclient"
+	"github.com/mirage/mirage/pkg/internal/proto/wire"
+	"github.com/mirage/mirage/pkg/internal/state/store"
 	"github.com/mirage/mirage/pkg/internal/vm"
 )
 
@@ -25,11 +25,11 @@ const (
 // agent holds the current session with the guest's agent, if there is one.
 type agent struct {
 	mu      sync.Mutex
-	session *client.Session
+	session *agentclient.Session
 	changed chan struct{}
 }
 
-func (a *agent) set(session *client.Session) {
+func (a *agent) set(session *agentclient.Session) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	if a.changed != nil {
@@ -40,7 +40,7 @@ func (a *agent) set(session *client.Session) {
 
 // current returns the session, or nil and a channel that closes when there may
 // be one.
-func (a *agent) current() (*client.Session, <-chan struct{}) {
+func (a *agent) current() (*agentclient.Session, <-chan struct{}) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	if a.changed == nil {
@@ -57,9 +57,9 @@ func (a *agent) current() (*client.Session, <-chan struct{}) {
 }
 
 // client returns nil while the agent is not connected.
-func (a *agent) client() *client.Client {
+func (a *agent) client() *agentclient.Client {
 	if session, _ := a.current(); session != nil {
-		return client.New(session.Open)
+		return agentclient.New(session.Open)
 	}
 	return nil
 }
@@ -74,7 +74,7 @@ func (s *Supervisor) attend() {
 	} else {
 		ready() // an agent may still be installed by hand, so keep listening
 	}
-	link := client.NewLink(s.machine.Line())
+	link := agentclient.NewLink(s.machine.Line())
 	var service serviceAgent
 	for s.life.Err() == nil {
 		session, err := s.connect(link, &service)
@@ -116,14 +116,14 @@ func (s *Supervisor) pauseAfter(err error) {
 	}
 }
 
-func (s *Supervisor) connect(link *client.Link, service *serviceAgent) (*client.Session, error) {
+func (s *Supervisor) connect(link *agentclient.Link, service *serviceAgent) (*agentclient.Session, error) {
 	session, err := link.Connect(s.life)
 	if err != nil {
 		return nil, err
 	}
 	s.log.Info("agent connected", zap.String("transport", s.machine.Line().Transport()), zap.Int("protocol", session.Version()))
 	s.jobs.agent.set(session)
-	guest := client.New(session.Open)
+	guest := agentclient.New(session.Open)
 	if err = s.setUp(s.life, guest); err == nil {
 		err = s.renewService(session, service)
 	}
@@ -142,7 +142,7 @@ func (s *Supervisor) connect(link *client.Link, service *serviceAgent) (*client.
 	}
 	if s.launch.WarmUp && !s.isReady() {
 		// Its result does not matter: an image need not have a shell.
-		_, _ = guest.Exec(s.life, wire.Exec{Command: "true", Timeout: time.Minute}, client.Stdio{})
+		_, _ = guest.Exec(s.life, wire.Exec{Command: "true", Timeout: time.Minute}, agentclient.Stdio{})
 	}
 	return session, nil
 }
@@ -177,7 +177,7 @@ func (s *Supervisor) becomeReady() {
 }
 
 // awaitSession waits out a reboot of the guest.
-func (s *Supervisor) awaitSession(ctx context.Context) (*client.Session, error) {
+func (s *Supervisor) awaitSession(ctx context.Context) (*agentclient.Session, error) {
 	const patience = time.Minute
 	timeout := time.After(patience)
 	for {

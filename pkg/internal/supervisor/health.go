@@ -7,7 +7,7 @@ import (
 
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/health"
-	"github.com/mirage/mirage/pkg/internal/hypervisor"
+	"github.com/mirage/mirage/pkg/internal/supervisor/hypervisor"
 )
 
 // How long the hypervisor and the agent may be silent. The agent gets longer, since it

@@ -4,8 +4,8 @@ import (
 	"crypto/sha256"
 	"net"
 
-	"github.com/mirage/mirage/pkg/internal/hypervisor"
-	"github.com/mirage/mirage/pkg/internal/store"
+	"github.com/mirage/mirage/pkg/internal/state/store"
+	"github.com/mirage/mirage/pkg/internal/supervisor/hypervisor"
 	"github.com/mirage/mirage/pkg/internal/vm"
 )
 

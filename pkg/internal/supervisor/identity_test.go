@@ -3,7 +3,7 @@ package supervisor
 import (
 	"testing"
 
-	"github.com/mirage/mirage/pkg/internal/store"
+	"github.com/mirage/mirage/pkg/internal/state/store"
 	"github.com/mirage/mirage/pkg/internal/vm"
 )
 

@@ -7,16 +7,16 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/mirage/mirage/pkg/internal/egress"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
-	"github.com/mirage/mirage/pkg/internal/fileserver"
-	"github.com/mirage/mirage/pkg/internal/guest/client"
-	"github.com/mirage/mirage/pkg/internal/guest/wire"
-	"github.com/mirage/mirage/pkg/internal/jobdir"
+	"github.com/mirage/mirage/pkg/internal/net/egress"
+	"github.com/mirage/mirage/pkg/internal/proto/agentclient"
+	"github.com/mirage/mirage/pkg/internal/proto/wire"
 	"github.com/mirage/mirage/pkg/internal/redact"
 	"github.com/mirage/mirage/pkg/internal/sleep"
+	"github.com/mirage/mirage/pkg/internal/state/vmlog"
+	"github.com/mirage/mirage/pkg/internal/supervisor/fileserver"
+	"github.com/mirage/mirage/pkg/internal/supervisor/jobdir"
 	"github.com/mirage/mirage/pkg/internal/vm"
-	"github.com/mirage/mirage/pkg/internal/vmlog"
 )
 
 const (
@@ -34,7 +34,7 @@ type job struct {
 	id       string
 	dir      jobdir.Dir
 	began    time.Time
-	follower *client.Follower
+	follower *agentclient.Follower
 	output   *jobdir.Spool
 	// logged is output.End, for other goroutines.
 	logged atomic.Int64
@@ -58,11 +58,11 @@ func (s *Supervisor) newJob(saved vm.Job) (*job, error) {
 	}
 	j.output = j.dir.Append()
 	j.logged.Store(j.output.End())
-	at := client.Position{
+	at := agentclient.Position{
 		Output: saved.Output, Lost: saved.Lost,
 		Input: saved.Input, Pending: pending, InputEnded: saved.InputEnded,
 	}
-	j.follower = client.NewFollower(j.id, at, jobWriter{j, jobdir.Stdout}, jobWriter{j, jobdir.Stderr})
+	j.follower = agentclient.NewFollower(j.id, at, jobWriter{j, jobdir.Stdout}, jobWriter{j, jobdir.Stderr})
 	j.life, j.hangUp = context.WithCancel(s.life)
 	return j, nil
 }
@@ -100,7 +100,7 @@ func (w jobWriter) Write(p []byte) (int, error) {
 
 // follow collects a command's output until it ends, or the VM does. first is the stream
 // that started it, or nil. A VM with a job is not idle.
-func (s *Supervisor) follow(j *job, first client.Stream) {
+func (s *Supervisor) follow(j *job, first agentclient.Stream) {
 	defer s.activity.begin()()
 	defer j.close()
 	exit, err := s.awaitExit(j, first)
@@ -114,7 +114,7 @@ func (s *Supervisor) follow(j *job, first client.Stream) {
 }
 
 // awaitExit returns to the command whenever its stream breaks.
-func (s *Supervisor) awaitExit(j *job, first client.Stream) (wire.Exit, error) {
+func (s *Supervisor) awaitExit(j *job, first agentclient.Stream) (wire.Exit, error) {
 	if first != nil {
 		if exit, err := first(); !errors.Is(err, wire.ErrBroken) {
 			return exit, err
@@ -129,7 +129,7 @@ func (s *Supervisor) awaitExit(j *job, first client.Stream) (wire.Exit, error) {
 			}
 			continue
 		}
-		exit, err := j.follower.Resume(j.life, client.New(session.Open))
+		exit, err := j.follower.Resume(j.life, agentclient.New(session.Open))
 		if !errors.Is(err, wire.ErrBroken) {
 			return exit, err
 		}

@@ -9,13 +9,13 @@ import (
 
 	"go.uber.org/zap"
 
-	"github.com/mirage/mirage/pkg/internal/control"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
-	"github.com/mirage/mirage/pkg/internal/guest/client"
-	"github.com/mirage/mirage/pkg/internal/guest/wire"
-	"github.com/mirage/mirage/pkg/internal/jobdir"
+	"github.com/mirage/mirage/pkg/internal/proto/agentclient"
+	"github.com/mirage/mirage/pkg/internal/proto/control"
+	"github.com/mirage/mirage/pkg/internal/proto/wire"
 	"github.com/mirage/mirage/pkg/internal/sleep"
-	"github.com/mirage/mirage/pkg/internal/store"
+	"github.com/mirage/mirage/pkg/internal/state/store"
+	"github.com/mirage/mirage/pkg/internal/supervisor/jobdir"
 	"github.com/mirage/mirage/pkg/internal/vm"
 )
 
@@ -51,7 +51,7 @@ func (s *Supervisor) FollowJob(ctx context.Context, saved vm.Job, exec *wire.Exe
 			j.close()
 			return err
 		}
-		var first client.Stream
+		var first agentclient.Stream
 		if exec != nil {
 			if first, err = s.startCommand(ctx, j, *exec); err != nil {
 				j.close()
@@ -65,7 +65,7 @@ func (s *Supervisor) FollowJob(ctx context.Context, saved vm.Job, exec *wire.Exe
 
 // startCommand opens a stream that no health probe ends. Closing it would kill the
 // command, and a job can wait for a guest that is stuck for a while.
-func (s *Supervisor) startCommand(ctx context.Context, j *job, exec wire.Exec) (client.Stream, error) {
+func (s *Supervisor) startCommand(ctx context.Context, j *job, exec wire.Exec) (agentclient.Stream, error) {
 	if s.paused() {
 		return nil, errdefs.New(errdefs.WrongState, "%s has just been paused", s.record().Name)
 	}
@@ -74,9 +74,9 @@ func (s *Supervisor) startCommand(ctx context.Context, j *job, exec wire.Exec) (
 	defer cancel()
 	defer context.AfterFunc(ctx, j.hangUp)()
 	session, err := s.awaitSession(ctx)
-	var stream client.Stream
+	var stream agentclient.Stream
 	if err == nil {
-		stream, err = j.follower.Start(j.life, client.New(session.Open), exec)
+		stream, err = j.follower.Start(j.life, agentclient.New(session.Open), exec)
 	}
 	if err != nil && ctx.Err() != nil {
 		return nil, context.Cause(ctx)
@@ -96,7 +96,7 @@ func (s *Supervisor) restoreJobs(memory *vm.Memory) {
 	}
 }
 
-func (s *Supervisor) adopt(j *job, first client.Stream) {
+func (s *Supervisor) adopt(j *job, first agentclient.Stream) {
 	s.jobs.mu.Lock()
 	defer s.jobs.mu.Unlock()
 	if s.jobs.byID == nil {

@@ -7,8 +7,8 @@ import (
 	"slices"
 	"time"
 
-	"github.com/mirage/mirage/pkg/internal/guest/client"
-	"github.com/mirage/mirage/pkg/internal/guest/wire"
+	"github.com/mirage/mirage/pkg/internal/proto/agentclient"
+	"github.com/mirage/mirage/pkg/internal/proto/wire"
 	"github.com/mirage/mirage/pkg/internal/vm"
 )
 
@@ -23,7 +23,7 @@ const (
 
 // awaitMacBoot waits for the rest of a macOS guest's cold boot. What does not come in time
 // is only a notice. It fails if the session ends meanwhile, as when the guest restarts.
-func (s *Supervisor) awaitMacBoot(session *client.Session) error {
+func (s *Supervisor) awaitMacBoot(session *agentclient.Session) error {
 	record := s.record()
 	if record.Config.OS != vm.MacOS || record.Status.Restored || s.isReady() {
 		return nil
@@ -38,7 +38,7 @@ func (s *Supervisor) awaitMacBoot(session *client.Session) error {
 		}
 	}()
 	boot := macBoot{
-		guest:    client.New(session.Open),
+		guest:    agentclient.New(session.Open),
 		name:     record.Name,
 		online:   s.uplink.bridge != "" || s.uplink.gate.Policy().Online(),
 		needless: s.shutdownAsked.Load,
@@ -56,7 +56,7 @@ func (s *Supervisor) awaitMacBoot(session *client.Session) error {
 // bootingGuest is the part of client.Client that macBoot uses.
 type bootingGuest interface {
 	Info(context.Context) (wire.Info, error)
-	Exec(context.Context, wire.Exec, client.Stdio) (wire.Exit, error)
+	Exec(context.Context, wire.Exec, agentclient.Stdio) (wire.Exit, error)
 }
 
 // macBoot watches one boot of macOS.
@@ -103,7 +103,7 @@ func (b macBoot) hasDesktop(ctx context.Context) bool {
 }
 
 func (b macBoot) succeeds(ctx context.Context, argv ...string) bool {
-	exit, err := b.guest.Exec(ctx, wire.Exec{Argv: argv, User: "root", Dir: "/"}, client.Stdio{})
+	exit, err := b.guest.Exec(ctx, wire.Exec{Argv: argv, User: "root", Dir: "/"}, agentclient.Stdio{})
 	return err == nil && exit.Code == 0
 }
 

@@ -8,8 +8,8 @@ import (
 	"testing/synctest"
 	"time"
 
-	"github.com/mirage/mirage/pkg/internal/guest/client"
-	"github.com/mirage/mirage/pkg/internal/guest/wire"
+	"github.com/mirage/mirage/pkg/internal/proto/agentclient"
+	"github.com/mirage/mirage/pkg/internal/proto/wire"
 )
 
 // bootingMac is a macOS whose address and desktop come some time after its agent.
@@ -32,7 +32,7 @@ func (m bootingMac) Info(ctx context.Context) (wire.Info, error) {
 	return info, nil
 }
 
-func (m bootingMac) Exec(ctx context.Context, command wire.Exec, _ client.Stdio) (wire.Exit, error) {
+func (m bootingMac) Exec(ctx context.Context, command wire.Exec, _ agentclient.Stdio) (wire.Exit, error) {
 	if m.frozen {
 		<-ctx.Done()
 		return wire.Exit{}, ctx.Err()

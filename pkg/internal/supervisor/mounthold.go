@@ -11,8 +11,8 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/mirage/mirage/pkg/internal/errdefs"
-	"github.com/mirage/mirage/pkg/internal/guest/client"
-	"github.com/mirage/mirage/pkg/internal/hypervisor"
+	"github.com/mirage/mirage/pkg/internal/proto/agentclient"
+	"github.com/mirage/mirage/pkg/internal/supervisor/hypervisor"
 )
 
 // A mount's stream, and the host's handles with it, do not outlast a save: a restored
@@ -146,7 +146,7 @@ func (s *Supervisor) drainMounts(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	if err := client.New(session.Open).Ping(ctx); err != nil {
+	if err := agentclient.New(session.Open).Ping(ctx); err != nil {
 		return err
 	}
 	s.mounts.hold.confirmed = changes

@@ -16,11 +16,11 @@ import (
 
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	guestagent "github.com/mirage/mirage/pkg/internal/guest/agent"
-	"github.com/mirage/mirage/pkg/internal/guest/client"
-	"github.com/mirage/mirage/pkg/internal/guest/remotefs"
-	"github.com/mirage/mirage/pkg/internal/guest/wire"
-	"github.com/mirage/mirage/pkg/internal/hypervisor"
-	"github.com/mirage/mirage/pkg/internal/store"
+	"github.com/mirage/mirage/pkg/internal/proto/agentclient"
+	"github.com/mirage/mirage/pkg/internal/proto/remotefs"
+	"github.com/mirage/mirage/pkg/internal/proto/wire"
+	"github.com/mirage/mirage/pkg/internal/state/store"
+	"github.com/mirage/mirage/pkg/internal/supervisor/hypervisor"
 	"github.com/mirage/mirage/pkg/internal/vm"
 	"github.com/mirage/mirage/tests/rig"
 )
@@ -31,7 +31,7 @@ type mountingGuest struct {
 	guestagent.Basic
 	t          *testing.T
 	supervisor *Supervisor
-	link       *client.Link
+	link       *agentclient.Link
 	// dir is the host's folder.
 	dir string
 	// valve stops what is on its way to the guest, while it is locked.
@@ -84,7 +84,7 @@ func newMountingGuest(t *testing.T) *mountingGuest {
 		Serial: func() (wire.Port, error) { return valvedPort{guestData, &g.valve}, nil },
 	}
 	go func() { _ = guestagent.New(g).ServeControl(guestControl, transports) }()
-	g.link = client.NewLink(wire.Line{Control: hostControl, Serial: hostData})
+	g.link = agentclient.NewLink(wire.Line{Control: hostControl, Serial: hostData})
 	g.connect()
 	return g
 }
@@ -93,7 +93,7 @@ func newMountingGuest(t *testing.T) *mountingGuest {
 func (g *mountingGuest) connect() {
 	session, err := g.link.Connect(g.t.Context())
 	rig.Must(g.t, err)
-	rig.Must(g.t, g.supervisor.mountOnConnect(client.New(session.Open)))
+	rig.Must(g.t, g.supervisor.mountOnConnect(agentclient.New(session.Open)))
 	g.supervisor.agent.set(session)
 	g.conn = remotefs.NewConn(<-g.streams)
 }

@@ -10,12 +10,12 @@ import (
 
 	"go.uber.org/zap"
 
-	"github.com/mirage/mirage/pkg/internal/credential"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
-	"github.com/mirage/mirage/pkg/internal/fileserver"
-	"github.com/mirage/mirage/pkg/internal/guest/client"
-	"github.com/mirage/mirage/pkg/internal/guest/wire"
-	"github.com/mirage/mirage/pkg/internal/hypervisor"
+	"github.com/mirage/mirage/pkg/internal/filetree/credential"
+	"github.com/mirage/mirage/pkg/internal/proto/agentclient"
+	"github.com/mirage/mirage/pkg/internal/proto/wire"
+	"github.com/mirage/mirage/pkg/internal/supervisor/fileserver"
+	"github.com/mirage/mirage/pkg/internal/supervisor/hypervisor"
 	"github.com/mirage/mirage/pkg/internal/vm"
 )
 
@@ -88,7 +88,7 @@ func (m *mounts) takeOver(ctx context.Context, dir string) (*fileserver.Journal,
 }
 
 // serveMount gives a mount a new server. ctx bounds only the beginning.
-func (s *Supervisor) serveMount(ctx context.Context, guest *client.Client, mount vm.Mount) error {
+func (s *Supervisor) serveMount(ctx context.Context, guest *agentclient.Client, mount vm.Mount) error {
 	journal, err := s.mounts.takeOver(ctx, mount.Guest)
 	if err != nil {
 		return err
@@ -159,7 +159,7 @@ func mountPoints(config vm.Config) (dirs []string) {
 }
 
 // mountAll mounts what the record names and the guest lacks.
-func (s *Supervisor) mountAll(ctx context.Context, guest *client.Client) error {
+func (s *Supervisor) mountAll(ctx context.Context, guest *agentclient.Client) error {
 	ctx, cancel := context.WithTimeout(ctx, setUpTime)
 	defer cancel()
 	config := s.record().Config
@@ -176,7 +176,7 @@ func (s *Supervisor) mountAll(ctx context.Context, guest *client.Client) error {
 
 // mountOnConnect gives a new session its mounts. One that fails fails a start,
 // but does not keep a guest that has rebooted from running commands.
-func (s *Supervisor) mountOnConnect(guest *client.Client) error {
+func (s *Supervisor) mountOnConnect(guest *agentclient.Client) error {
 	s.mounts.withdraw(nil)
 	err := s.mountAll(s.life, guest)
 	if err == nil || errors.Is(err, wire.ErrBroken) {
@@ -200,9 +200,9 @@ func (s *Supervisor) remount(ctx context.Context) error {
 
 // mountShare mounts a virtiofs device in a macOS guest, unless a restored one
 // has it mounted already.
-func mountShare(ctx context.Context, guest *client.Client, tag, dir string) error {
+func mountShare(ctx context.Context, guest *agentclient.Client, tag, dir string) error {
 	const script = `mkdir -p "$2" && { /sbin/mount | grep -qF " on $(cd "$2" && pwd -P) (" || /sbin/mount_virtiofs "$1" "$2"; }`
-	exit, err := guest.Exec(ctx, wire.Exec{Argv: []string{"/bin/sh", "-c", script, "sh", tag, dir}, User: "0", Timeout: time.Minute}, client.Stdio{})
+	exit, err := guest.Exec(ctx, wire.Exec{Argv: []string{"/bin/sh", "-c", script, "sh", tag, dir}, User: "0", Timeout: time.Minute}, agentclient.Stdio{})
 	if err == nil && exit.Code != 0 {
 		return errdefs.New(errdefs.InvalidArgument, "the guest cannot mount a folder at %s (exit status %d)", dir, exit.Code).
 			WithHint("The root of macOS is read-only. Mount under /Volumes, /Users or /opt.")

@@ -8,18 +8,18 @@ import (
 	"os"
 	"slices"
 
-	"github.com/mirage/mirage/pkg/internal/control"
-	"github.com/mirage/mirage/pkg/internal/egress"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
-	"github.com/mirage/mirage/pkg/internal/forward"
-	"github.com/mirage/mirage/pkg/internal/guest/client"
-	"github.com/mirage/mirage/pkg/internal/guest/wire"
-	"github.com/mirage/mirage/pkg/internal/hypervisor"
-	"github.com/mirage/mirage/pkg/internal/network"
-	"github.com/mirage/mirage/pkg/internal/secret"
-	"github.com/mirage/mirage/pkg/internal/store"
+	"github.com/mirage/mirage/pkg/internal/net/egress"
+	"github.com/mirage/mirage/pkg/internal/net/forward"
+	"github.com/mirage/mirage/pkg/internal/net/netstack"
+	"github.com/mirage/mirage/pkg/internal/net/secret"
+	"github.com/mirage/mirage/pkg/internal/proto/agentclient"
+	"github.com/mirage/mirage/pkg/internal/proto/control"
+	"github.com/mirage/mirage/pkg/internal/proto/wire"
+	"github.com/mirage/mirage/pkg/internal/state/store"
+	"github.com/mirage/mirage/pkg/internal/state/vmlog"
+	"github.com/mirage/mirage/pkg/internal/supervisor/hypervisor"
 	"github.com/mirage/mirage/pkg/internal/vm"
-	"github.com/mirage/mirage/pkg/internal/vmlog"
 )
 
 // uplink is all that connects the guest to the world: its network, its secrets
@@ -31,7 +31,7 @@ type uplink struct {
 	bridge   string
 	log      *vmlog.Writer
 	gate     *egress.Gate
-	network  *network.Network
+	network  *netstack.Network
 	secrets  *secret.Injector
 	forwards *forward.Set
 }
@@ -57,7 +57,7 @@ func (s *Supervisor) plugIn() (notices []string, err error) {
 	}
 	u.gate = egress.NewGate(egress.Host(), egress.LogTo(u.log))
 	u.gate.Remember(remembered.Answers)
-	u.network = network.Serve(network.Config{Frames: hostEnd, MTU: s.host.MTU, Gate: u.gate, Secrets: u.secrets})
+	u.network = netstack.Serve(netstack.Config{Frames: hostEnd, MTU: s.host.MTU, Gate: u.gate, Secrets: u.secrets})
 	s.uplink = u
 
 	if err := s.applyRules(); err != nil {
@@ -143,7 +143,7 @@ func (s *Supervisor) describeNetwork(setup *wire.Setup) {
 // dialGuest goes through the agent, and so needs no network. The VM is not idle
 // while the connection lasts.
 func (s *Supervisor) dialGuest(ctx context.Context, port int) (io.ReadWriteCloser, error) {
-	return client.New(func(ctx context.Context) (io.ReadWriteCloser, error) {
+	return agentclient.New(func(ctx context.Context) (io.ReadWriteCloser, error) {
 		stream, _, err := s.Open(ctx, control.Agent)
 		return stream, err
 	}).Dial(ctx, port)

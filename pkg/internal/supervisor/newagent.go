@@ -8,12 +8,12 @@ import (
 
 	"go.uber.org/zap"
 
-	"github.com/mirage/mirage/pkg/internal/control"
-	"github.com/mirage/mirage/pkg/internal/guest/client"
-	"github.com/mirage/mirage/pkg/internal/kernel"
+	"github.com/mirage/mirage/pkg/internal/image/kernel"
+	"github.com/mirage/mirage/pkg/internal/image/provision"
 	"github.com/mirage/mirage/pkg/internal/programs"
-	"github.com/mirage/mirage/pkg/internal/provision"
-	"github.com/mirage/mirage/pkg/internal/store"
+	"github.com/mirage/mirage/pkg/internal/proto/agentclient"
+	"github.com/mirage/mirage/pkg/internal/proto/control"
+	"github.com/mirage/mirage/pkg/internal/state/store"
 	"github.com/mirage/mirage/pkg/internal/vm"
 )
 
@@ -71,14 +71,14 @@ type serviceAgent struct {
 
 // renewService gives the current agent to a system that has just booted by itself, before any
 // command runs in it. It returns errAgentReplaced when the session is over for that reason.
-func (s *Supervisor) renewService(session *client.Session, known *serviceAgent) error {
+func (s *Supervisor) renewService(session *agentclient.Session, known *serviceAgent) error {
 	record := s.record()
 	if known.handled || record.Config.Boot != vm.BootEFI {
 		return nil
 	}
 	ctx, cancel := context.WithTimeout(s.life, 2*setUpTime)
 	defer cancel()
-	guest := client.New(session.Open)
+	guest := agentclient.New(session.Open)
 	if record.Status.Restored && !known.hasRebooted(ctx, guest) {
 		return nil
 	}
@@ -100,7 +100,7 @@ func (s *Supervisor) renewService(session *client.Session, known *serviceAgent) 
 }
 
 // hasRebooted tells a new boot from the saved memory, whose agent has commands to look after.
-func (a *serviceAgent) hasRebooted(ctx context.Context, guest *client.Client) bool {
+func (a *serviceAgent) hasRebooted(ctx context.Context, guest *agentclient.Client) bool {
 	info, err := guest.Info(ctx)
 	if err != nil {
 		return false
@@ -111,7 +111,7 @@ func (a *serviceAgent) hasRebooted(ctx context.Context, guest *client.Client) bo
 	return info.Uptime < a.restoredUptime
 }
 
-func (s *Supervisor) replaceService(ctx context.Context, guest *client.Client) (restarting bool, err error) {
+func (s *Supervisor) replaceService(ctx context.Context, guest *agentclient.Client) (restarting bool, err error) {
 	agent, err := currentAgent(s.record().Config)
 	if err != nil {
 		return false, err

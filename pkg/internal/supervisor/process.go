@@ -5,9 +5,9 @@ import (
 	"os/signal"
 	"syscall"
 
-	"github.com/mirage/mirage/pkg/internal/control"
-	"github.com/mirage/mirage/pkg/internal/hypervisor"
-	"github.com/mirage/mirage/pkg/internal/store"
+	"github.com/mirage/mirage/pkg/internal/proto/control"
+	"github.com/mirage/mirage/pkg/internal/state/store"
+	"github.com/mirage/mirage/pkg/internal/supervisor/hypervisor"
 )
 
 // Serve is the whole life of a process that control.Spawn has started.

@@ -10,11 +10,11 @@ import (
 
 	"go.uber.org/zap"
 
-	"github.com/mirage/mirage/pkg/internal/guest/client"
-	"github.com/mirage/mirage/pkg/internal/guest/wire"
-	"github.com/mirage/mirage/pkg/internal/identity"
-	"github.com/mirage/mirage/pkg/internal/secret"
-	"github.com/mirage/mirage/pkg/internal/store"
+	"github.com/mirage/mirage/pkg/internal/net/secret"
+	"github.com/mirage/mirage/pkg/internal/proto/agentclient"
+	"github.com/mirage/mirage/pkg/internal/proto/wire"
+	"github.com/mirage/mirage/pkg/internal/state/store"
+	"github.com/mirage/mirage/pkg/internal/supervisor/identity"
 	"github.com/mirage/mirage/pkg/internal/vm"
 )
 
@@ -22,7 +22,7 @@ const setUpTime = 2 * time.Minute
 
 // setUp brings the guest in line with the host and the record. It runs after
 // every boot, restore, resume and reconfiguration.
-func (s *Supervisor) setUp(ctx context.Context, guest *client.Client) error {
+func (s *Supervisor) setUp(ctx context.Context, guest *agentclient.Client) error {
 	ctx, cancel := context.WithTimeout(ctx, setUpTime)
 	defer cancel()
 	ctx, stopWatching := s.agentHealth.Watch(ctx)
@@ -44,7 +44,7 @@ func (s *Supervisor) setUp(ctx context.Context, guest *client.Client) error {
 }
 
 // renewIdentity runs once in the life of a copy, so keys that its user installs stay.
-func (s *Supervisor) renewIdentity(ctx context.Context, guest *client.Client) error {
+func (s *Supervisor) renewIdentity(ctx context.Context, guest *agentclient.Client) error {
 	record := s.record()
 	ctx, cancel := context.WithTimeout(ctx, setUpTime)
 	defer cancel()
@@ -77,7 +77,7 @@ func hasOwnInit(config vm.Config) bool { return config.Init != "" || config.Boot
 
 // markIfAnonymous saves each warm run of most images the renewal. The kernel makes its
 // boot id when it is first read, and without an init system nothing has read it.
-func (s *Supervisor) markIfAnonymous(ctx context.Context, guest *client.Client, config vm.Config) error {
+func (s *Supervisor) markIfAnonymous(ctx context.Context, guest *agentclient.Client, config vm.Config) error {
 	if config.Boot != vm.BootKernel || hasOwnInit(config) {
 		return nil
 	}

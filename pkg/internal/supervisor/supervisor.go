@@ -16,14 +16,14 @@ import (
 	"go.uber.org/zap"
 	"go.uber.org/zap/zapcore"
 
-	"github.com/mirage/mirage/pkg/internal/control"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/health"
-	"github.com/mirage/mirage/pkg/internal/hypervisor"
 	"github.com/mirage/mirage/pkg/internal/programs"
-	"github.com/mirage/mirage/pkg/internal/store"
+	"github.com/mirage/mirage/pkg/internal/proto/control"
+	"github.com/mirage/mirage/pkg/internal/state/store"
+	"github.com/mirage/mirage/pkg/internal/state/vmlog"
+	"github.com/mirage/mirage/pkg/internal/supervisor/hypervisor"
 	"github.com/mirage/mirage/pkg/internal/vm"
-	"github.com/mirage/mirage/pkg/internal/vmlog"
 )
 
 // orphanWait is how long a supervisor waits for the front that spawned it.
@@ -61,7 +61,7 @@ type Supervisor struct {
 	mountLog *vmlog.Writer
 
 	// These are set before started is closed.
-	host    hypervisor.Host
+	host    vm.Hypervisor
 	machine hypervisor.Machine
 	uplink  *uplink
 

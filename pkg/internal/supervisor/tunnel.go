@@ -6,9 +6,9 @@ import (
 	"io"
 	"sync"
 
-	"github.com/mirage/mirage/pkg/internal/control"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
-	"github.com/mirage/mirage/pkg/internal/hypervisor"
+	"github.com/mirage/mirage/pkg/internal/proto/control"
+	"github.com/mirage/mirage/pkg/internal/supervisor/hypervisor"
 )
 
 // Open connects a front to the guest's agent or to its screen. The VM is not

@@ -6,7 +6,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/mirage/mirage/pkg/internal/guest/wire"
+	"github.com/mirage/mirage/pkg/internal/proto/wire"
 )
 
 // SetBootID mounts a file over the kernel's boot id, which cannot be changed. Container

@@ -5,7 +5,7 @@ import (
 	"os"
 	"runtime"
 
-	"github.com/mirage/mirage/pkg/internal/guest/wire"
+	"github.com/mirage/mirage/pkg/internal/proto/wire"
 )
 
 func (s *Server) build(context.Context, wire.None) (wire.Build, error) {

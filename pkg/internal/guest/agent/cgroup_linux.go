@@ -10,7 +10,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/mirage/mirage/pkg/internal/guest/slack"
+	"github.com/mirage/mirage/pkg/internal/guest/timerslack"
 )
 
 const (
@@ -79,7 +79,7 @@ func (m *Linux) Deserted() bool {
 func (p *cgroups) forkExec(path string, argv []string, attr *syscall.ProcAttr) (int, error) {
 	p.forking.Lock()
 	defer p.forking.Unlock()
-	defer slack.Tighten()()
+	defer timerslack.Tighten()()
 	_ = p.oomScore.write("0") // The agent works without the shield.
 	defer func() { _ = p.oomScore.write("-1000") }()
 	return syscall.ForkExec(path, argv, attr)

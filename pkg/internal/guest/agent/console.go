@@ -6,7 +6,7 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/mirage/mirage/pkg/internal/guest/wire"
+	"github.com/mirage/mirage/pkg/internal/proto/wire"
 )
 
 // KeepShell keeps a root shell on a terminal device, such as the screen's. It

@@ -9,7 +9,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/mirage/mirage/pkg/internal/guest/wire"
+	"github.com/mirage/mirage/pkg/internal/proto/wire"
 )
 
 // This is as much of DHCP (RFC 2131) as a guest on a bridged network needs. A

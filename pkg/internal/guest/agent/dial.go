@@ -7,7 +7,7 @@ import (
 	"net/netip"
 
 	"github.com/mirage/mirage/pkg/internal/errdefs"
-	"github.com/mirage/mirage/pkg/internal/guest/wire"
+	"github.com/mirage/mirage/pkg/internal/proto/wire"
 )
 
 // dial joins the call to a server on the guest's loopback. Each direction ends

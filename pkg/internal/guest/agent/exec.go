@@ -6,7 +6,7 @@ import (
 	"time"
 
 	"github.com/mirage/mirage/pkg/internal/errdefs"
-	"github.com/mirage/mirage/pkg/internal/guest/wire"
+	"github.com/mirage/mirage/pkg/internal/proto/wire"
 )
 
 // What is remembered of commands that have ended, for a host that retries.

@@ -19,15 +19,15 @@ import (
 
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/guest/agenttest"
-	"github.com/mirage/mirage/pkg/internal/guest/client"
-	"github.com/mirage/mirage/pkg/internal/guest/wire"
+	"github.com/mirage/mirage/pkg/internal/proto/agentclient"
+	"github.com/mirage/mirage/pkg/internal/proto/wire"
 	"github.com/mirage/mirage/pkg/internal/vm"
 )
 
-func output(t *testing.T, guest *client.Client, exec wire.Exec) (string, wire.Exit) {
+func output(t *testing.T, guest *agentclient.Client, exec wire.Exec) (string, wire.Exit) {
 	t.Helper()
 	var out bytes.Buffer
-	exit, err := guest.Exec(t.Context(), exec, client.Stdio{Stdout: &out, Stderr: &out})
+	exit, err := guest.Exec(t.Context(), exec, agentclient.Stdio{Stdout: &out, Stderr: &out})
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -44,7 +44,7 @@ func eventually(t *testing.T, what string, holds func() bool) {
 }
 
 // background runs a command and returns its output by lines, and a wait for its end.
-func background(ctx context.Context, guest *client.Client, exec wire.Exec, stdio client.Stdio) (*bufio.Scanner, func() (wire.Exit, error)) {
+func background(ctx context.Context, guest *agentclient.Client, exec wire.Exec, stdio agentclient.Stdio) (*bufio.Scanner, func() (wire.Exit, error)) {
 	read, write := io.Pipe()
 	stdio.Stdout = write
 	var exit wire.Exit
@@ -118,7 +118,7 @@ func TestBadRequests(t *testing.T) {
 		{wire.Exec{Argv: []string{"true"}, Command: "true"}, errdefs.InvalidArgument, "not both"},
 		{wire.Exec{Command: strings.Repeat("x", wire.MaxFrame)}, errdefs.LimitExceeded, "over the limit"},
 	} {
-		if _, err := guest.Exec(t.Context(), c.exec, client.Stdio{}); !errdefs.Is(err, c.code) || !strings.Contains(err.Error(), c.says) {
+		if _, err := guest.Exec(t.Context(), c.exec, agentclient.Stdio{}); !errdefs.Is(err, c.code) || !strings.Contains(err.Error(), c.says) {
 			t.Errorf("wanted %s with %q, got %v", c.code, c.says, err)
 		}
 	}
@@ -145,7 +145,7 @@ func TestTerminal(t *testing.T) {
 	resize := make(chan wire.Size, 1)
 	script := `trap 'stty size' WINCH; trap 'exit 3' INT; stty size </dev/tty; while :; do sleep 0.05; done`
 	lines, wait := background(t.Context(), agenttest.Start(t), wire.Exec{Command: script, Terminal: &wire.Size{Rows: 24, Columns: 80}},
-		client.Stdio{Stdin: keys, Resize: resize})
+		agentclient.Stdio{Stdin: keys, Resize: resize})
 	expectLine(t, lines, "24 80")
 	resize <- wire.Size{Rows: 50, Columns: 132}
 	expectLine(t, lines, "50 132")
@@ -160,7 +160,7 @@ func TestTerminal(t *testing.T) {
 func TestTerminalGetsEndOfInput(t *testing.T) {
 	var out bytes.Buffer
 	_, err := agenttest.Start(t).Exec(t.Context(), wire.Exec{Command: "wc -c", Terminal: &wire.Size{}},
-		client.Stdio{Stdin: strings.NewReader("no newline"), Stdout: &out})
+		agentclient.Stdio{Stdin: strings.NewReader("no newline"), Stdout: &out})
 	if err != nil || !strings.HasSuffix(out.String(), "10\r\n") {
 		t.Fatalf("got %q, %v", &out, err)
 	}
@@ -177,7 +177,7 @@ func (e *endless) Read(p []byte) (int, error) {
 func TestSignalOvertakesInputThatNobodyReads(t *testing.T) {
 	var input endless
 	signals := make(chan wire.Signal, 1)
-	_, wait := background(t.Context(), agenttest.Start(t), wire.Exec{Argv: []string{"sleep", "60"}}, client.Stdio{Stdin: &input, Signals: signals})
+	_, wait := background(t.Context(), agenttest.Start(t), wire.Exec{Argv: []string{"sleep", "60"}}, agentclient.Stdio{Stdin: &input, Signals: signals})
 	eventually(t, "the input backs up", func() bool { return input.read.Load() > wire.InputWindow/2 })
 	signals <- "SIGTERM"
 	if exit, err := wait(); exit.Code != 143 || err != nil {
@@ -190,7 +190,7 @@ func TestSignalOvertakesInputThatNobodyReads(t *testing.T) {
 
 func TestFailedInputIsNotEndOfInput(t *testing.T) {
 	fault := errors.New("bad sector")
-	_, err := agenttest.Start(t).Exec(t.Context(), wire.Exec{Command: "cat"}, client.Stdio{Stdin: iotest.ErrReader(fault)})
+	_, err := agenttest.Start(t).Exec(t.Context(), wire.Exec{Command: "cat"}, agentclient.Stdio{Stdin: iotest.ErrReader(fault)})
 	if !errors.Is(err, fault) {
 		t.Fatalf("got %v", err)
 	}
@@ -199,7 +199,7 @@ func TestFailedInputIsNotEndOfInput(t *testing.T) {
 func TestHangingUpKills(t *testing.T) {
 	ctx, cancel := context.WithCancel(t.Context())
 	defer cancel()
-	lines, wait := background(ctx, agenttest.Start(t), wire.Exec{Command: "echo $$; exec yes"}, client.Stdio{Stdin: &endless{}})
+	lines, wait := background(ctx, agenttest.Start(t), wire.Exec{Command: "echo $$; exec yes"}, agentclient.Stdio{Stdin: &endless{}})
 	lines.Scan()
 	pid, err := strconv.Atoi(lines.Text())
 	if err != nil {
@@ -259,18 +259,18 @@ func TestRetryNeverRunsTwice(t *testing.T) {
 
 // switchboard is a client whose session can be swapped, as a supervisor's is.
 type switchboard struct {
-	*client.Client
-	session atomic.Pointer[client.Session]
+	*agentclient.Client
+	session atomic.Pointer[agentclient.Session]
 }
 
-func newSwitchboard(t *testing.T, link *client.Link) *switchboard {
+func newSwitchboard(t *testing.T, link *agentclient.Link) *switchboard {
 	s := &switchboard{}
-	s.Client = client.New(func(ctx context.Context) (io.ReadWriteCloser, error) { return s.session.Load().Open(ctx) })
+	s.Client = agentclient.New(func(ctx context.Context) (io.ReadWriteCloser, error) { return s.session.Load().Open(ctx) })
 	s.connect(t, link)
 	return s
 }
 
-func (s *switchboard) connect(t *testing.T, link *client.Link) {
+func (s *switchboard) connect(t *testing.T, link *agentclient.Link) {
 	t.Helper()
 	session, err := link.Connect(t.Context())
 	if err != nil {
@@ -284,13 +284,13 @@ type writerFunc func([]byte) (int, error)
 func (f writerFunc) Write(p []byte) (int, error) { return f(p) }
 
 func TestStreamsSurviveLostSessions(t *testing.T) {
-	link := client.NewLink(agenttest.Line(t))
+	link := agentclient.NewLink(agenttest.Line(t))
 	guest := newSwitchboard(t, link)
 	sent := make([]byte, 24<<20)
 	_, _ = rand.NewChaCha8([32]byte{1}).Read(sent)
 	var got []byte
 	const breakEvery = 3 << 20
-	exit, err := guest.Exec(t.Context(), wire.Exec{Command: "cat"}, client.Stdio{
+	exit, err := guest.Exec(t.Context(), wire.Exec{Command: "cat"}, agentclient.Stdio{
 		Stdin: bytes.NewReader(sent),
 		Stdout: writerFunc(func(p []byte) (int, error) {
 			if len(got)/breakEvery != (len(got)+len(p))/breakEvery {
@@ -307,11 +307,11 @@ func TestStreamsSurviveLostSessions(t *testing.T) {
 
 func TestCommandCarriesOnWithoutItsHost(t *testing.T) {
 	t.Parallel()
-	link, dir := client.NewLink(agenttest.Line(t)), t.TempDir()
+	link, dir := agentclient.NewLink(agenttest.Line(t)), t.TempDir()
 	first := newSwitchboard(t, link)
 	const size = 10 << 20
 	exec := wire.Exec{ID: "orphan", Dir: dir, Command: "echo started; until [ -e go ]; do sleep 0.05; done; head -c " + strconv.Itoa(size) + " /dev/zero; touch done"}
-	lines, wait := background(t.Context(), first.Client, exec, client.Stdio{})
+	lines, wait := background(t.Context(), first.Client, exec, agentclient.Stdio{})
 	expectLine(t, lines, "started")
 	fork := newSwitchboard(t, link)
 	if _, err := wait(); !errdefs.Is(err, errdefs.AgentUnreachable) {
@@ -326,12 +326,12 @@ func TestCommandCarriesOnWithoutItsHost(t *testing.T) {
 }
 
 func TestNewAgentDoesNotRunAnInterruptedCommand(t *testing.T) {
-	old := client.NewLink(agenttest.Line(t))
+	old := agentclient.NewLink(agenttest.Line(t))
 	guest, dir := newSwitchboard(t, old), t.TempDir()
-	lines, wait := background(t.Context(), guest.Client, wire.Exec{Dir: dir, Command: "echo run >>log; echo started; sleep 1"}, client.Stdio{})
+	lines, wait := background(t.Context(), guest.Client, wire.Exec{Dir: dir, Command: "echo run >>log; echo started; sleep 1"}, agentclient.Stdio{})
 	expectLine(t, lines, "started")
 	lost := guest.session.Load()
-	guest.connect(t, client.NewLink(agenttest.Line(t)))
+	guest.connect(t, agentclient.NewLink(agenttest.Line(t)))
 	_ = lost.Close()
 	if _, err := wait(); !errdefs.Is(err, errdefs.AgentUnreachable) || !strings.Contains(err.Error(), "lost") {
 		t.Errorf("got %v", err)

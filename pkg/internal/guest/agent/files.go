@@ -5,9 +5,9 @@ import (
 	"io"
 	"os"
 
-	"github.com/mirage/mirage/pkg/internal/archive"
+	"github.com/mirage/mirage/pkg/internal/filetree/archive"
 	"github.com/mirage/mirage/pkg/internal/guest/files"
-	"github.com/mirage/mirage/pkg/internal/guest/wire"
+	"github.com/mirage/mirage/pkg/internal/proto/wire"
 )
 
 func (s *Server) fileRoutes() []route {

@@ -12,8 +12,8 @@ import (
 
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/guest/agenttest"
-	"github.com/mirage/mirage/pkg/internal/guest/client"
-	"github.com/mirage/mirage/pkg/internal/guest/wire"
+	"github.com/mirage/mirage/pkg/internal/proto/agentclient"
+	"github.com/mirage/mirage/pkg/internal/proto/wire"
 )
 
 // Each session has a follower of its own, which knows only the position of the last one,
@@ -36,10 +36,10 @@ func TestFollowersInTurnLoseAndRepeatNothing(t *testing.T) {
 			unsent = unsent[n:]
 		}
 
-		link := client.NewLink(agenttest.Line(t))
+		link := agentclient.NewLink(agenttest.Line(t))
 		guest := newSwitchboard(t, link)
 		var got bytes.Buffer
-		follower := client.NewFollower("cat", client.Position{}, &got, io.Discard)
+		follower := agentclient.NewFollower("cat", agentclient.Position{}, &got, io.Discard)
 		stream, err := follower.Start(t.Context(), guest.Client, wire.Exec{Command: "echo; cat"})
 		if err != nil {
 			t.Fatal(err)
@@ -59,8 +59,8 @@ func TestFollowersInTurnLoseAndRepeatNothing(t *testing.T) {
 			}
 			position := follower.Position()
 			offer(position.Accept)
-			follower = client.NewFollower("cat", position, &got, io.Discard)
-			session := client.New(guest.session.Load().Open)
+			follower = agentclient.NewFollower("cat", position, &got, io.Discard)
+			session := agentclient.New(guest.session.Load().Open)
 			stream = func() (wire.Exit, error) { return follower.Resume(t.Context(), session) }
 		}
 		if err != nil || !bytes.Equal(got.Bytes()[1:], sent) {
@@ -74,16 +74,16 @@ func TestAFollowerTakesOverFromExec(t *testing.T) {
 	guest, dir := agenttest.Start(t), t.TempDir()
 	input := make([]byte, 3*wire.InputWindow)
 	exec := wire.Exec{ID: "slow", Dir: dir, Command: "echo started; until [ -e go ]; do sleep 0.05; done; wc -c"}
-	lines, wait := background(t.Context(), guest, exec, client.Stdio{Stdin: bytes.NewReader(input)})
+	lines, wait := background(t.Context(), guest, exec, agentclient.Stdio{Stdin: bytes.NewReader(input)})
 	expectLine(t, lines, "started")
 
 	var got bytes.Buffer
-	position := client.Position{Output: int64(len("started\n")), Pending: input, InputEnded: true}
+	position := agentclient.Position{Output: int64(len("started\n")), Pending: input, InputEnded: true}
 	ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
 	defer cancel()
 	ended := make(chan error)
 	go func() {
-		_, err := client.NewFollower("slow", position, &got, io.Discard).Resume(ctx, guest)
+		_, err := agentclient.NewFollower("slow", position, &got, io.Discard).Resume(ctx, guest)
 		ended <- err
 	}()
 	if _, err := wait(); !errdefs.Is(err, errdefs.WrongState) {

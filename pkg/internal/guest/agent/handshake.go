@@ -7,7 +7,7 @@ import (
 	"net"
 	"time"
 
-	"github.com/mirage/mirage/pkg/internal/guest/wire"
+	"github.com/mirage/mirage/pkg/internal/proto/wire"
 )
 
 // greetingTimeout is how long a peer that has not shown the token may stay.

@@ -11,7 +11,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/mirage/mirage/pkg/internal/guest/wire"
+	"github.com/mirage/mirage/pkg/internal/proto/wire"
 )
 
 // When the leader of a terminal's session exits, the kernel sends SIGHUP to the

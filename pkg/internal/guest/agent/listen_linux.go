@@ -13,7 +13,7 @@ import (
 	"github.com/mdlayher/vsock"
 	"golang.org/x/sys/unix"
 
-	"github.com/mirage/mirage/pkg/internal/guest/wire"
+	"github.com/mirage/mirage/pkg/internal/proto/wire"
 )
 
 // devicePatience is how long a transport that the host asks for may take to appear.

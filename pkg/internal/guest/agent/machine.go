@@ -9,7 +9,7 @@ import (
 	"syscall"
 
 	"github.com/mirage/mirage/pkg/internal/errdefs"
-	"github.com/mirage/mirage/pkg/internal/guest/wire"
+	"github.com/mirage/mirage/pkg/internal/proto/wire"
 )
 
 // Machine is the operating system under a Server. Embed Basic to make one.

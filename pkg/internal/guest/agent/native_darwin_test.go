@@ -6,7 +6,7 @@ import (
 	"fmt"
 
 	"github.com/mirage/mirage/pkg/internal/guest/agent"
-	"github.com/mirage/mirage/pkg/internal/guest/wire"
+	"github.com/mirage/mirage/pkg/internal/proto/wire"
 )
 
 func nativeMachine() agent.Machine { return &agent.MacOS{} }

@@ -4,7 +4,7 @@ package agent_test
 
 import (
 	"github.com/mirage/mirage/pkg/internal/guest/agent"
-	"github.com/mirage/mirage/pkg/internal/guest/wire"
+	"github.com/mirage/mirage/pkg/internal/proto/wire"
 )
 
 // This file lets TestNativeAgent itself be tried without a Mac.

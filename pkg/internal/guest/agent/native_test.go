@@ -18,8 +18,8 @@ import (
 
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/guest/agent"
-	"github.com/mirage/mirage/pkg/internal/guest/client"
-	"github.com/mirage/mirage/pkg/internal/guest/wire"
+	"github.com/mirage/mirage/pkg/internal/proto/agentclient"
+	"github.com/mirage/mirage/pkg/internal/proto/wire"
 	"github.com/mirage/mirage/tests/rig"
 )
 
@@ -31,7 +31,7 @@ func (harmless) Setup(wire.Setup) ([]string, error) { return nil, nil }
 func (harmless) Shutdown() error                    { return errors.ErrUnsupported }
 
 // startNativeAgent serves this system's agent on a socket that only root can reach.
-func startNativeAgent(t *testing.T) *client.Client {
+func startNativeAgent(t *testing.T) *agentclient.Client {
 	if os.Geteuid() != 0 {
 		t.Fatal("the agent runs as root: use `make test-mac-no-vms`, or `go test -exec sudo`")
 	}
@@ -49,9 +49,9 @@ func startNativeAgent(t *testing.T) *client.Client {
 	line := wire.Line{Vsock: func(ctx context.Context) (net.Conn, error) {
 		return new(net.Dialer).DialContext(ctx, "unix", socket)
 	}}
-	session, err := client.NewLink(line).Connect(t.Context())
+	session, err := agentclient.NewLink(line).Connect(t.Context())
 	rig.Must(t, err)
-	return client.New(session.Open)
+	return agentclient.New(session.Open)
 }
 
 // TestNativeAgent runs the agent of a macOS guest on the Mac itself, which needs no VM.
@@ -76,7 +76,7 @@ func TestNativeAgent(t *testing.T) {
 		rig.Equal(t, "the default", printed(t, wire.Exec{Command: "id -un"}), "root")
 		rig.Equal(t, "by name", printed(t, wire.Exec{Command: "id -un", User: "daemon", Dir: "/"}), "daemon")
 		rig.Equal(t, "by number", printed(t, wire.Exec{Command: "id -u; id -g", User: "4711:4712", Dir: "/"}), "4711\n4712")
-		_, err := guest.Exec(t.Context(), wire.Exec{Command: "true", User: "no-such-user"}, client.Stdio{})
+		_, err := guest.Exec(t.Context(), wire.Exec{Command: "true", User: "no-such-user"}, agentclient.Stdio{})
 		rig.Equal(t, "an unknown user is not found", errdefs.Is(err, errdefs.NotFound), true)
 	})
 
@@ -89,7 +89,7 @@ func TestNativeAgent(t *testing.T) {
 		noise := make([]byte, 16<<20)
 		_, _ = rand.NewChaCha8([32]byte{}).Read(noise)
 		var back bytes.Buffer
-		_, err := guest.Exec(t.Context(), wire.Exec{Argv: []string{"cat"}}, client.Stdio{Stdin: bytes.NewReader(noise), Stdout: &back})
+		_, err := guest.Exec(t.Context(), wire.Exec{Argv: []string{"cat"}}, agentclient.Stdio{Stdin: bytes.NewReader(noise), Stdout: &back})
 		rig.Must(t, err)
 		rig.Equal(t, "all came back", bytes.Equal(back.Bytes(), noise), true)
 	})

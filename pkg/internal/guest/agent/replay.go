@@ -3,7 +3,7 @@ package agent
 import (
 	"slices"
 
-	"github.com/mirage/mirage/pkg/internal/guest/wire"
+	"github.com/mirage/mirage/pkg/internal/proto/wire"
 )
 
 const (

@@ -6,7 +6,7 @@ import (
 	"io"
 	"slices"
 
-	"github.com/mirage/mirage/pkg/internal/guest/wire"
+	"github.com/mirage/mirage/pkg/internal/proto/wire"
 )
 
 // routes lists every call that the agent answers.

@@ -6,7 +6,7 @@ import (
 	"io"
 
 	"github.com/mirage/mirage/pkg/internal/guest/scrub"
-	"github.com/mirage/mirage/pkg/internal/guest/wire"
+	"github.com/mirage/mirage/pkg/internal/proto/wire"
 )
 
 // helperRoutes are the calls of a helper VM. Only a guest that Mirage booted can be one.

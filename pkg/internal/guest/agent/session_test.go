@@ -12,8 +12,8 @@ import (
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/guest/agent"
 	"github.com/mirage/mirage/pkg/internal/guest/agenttest"
-	"github.com/mirage/mirage/pkg/internal/guest/client"
-	"github.com/mirage/mirage/pkg/internal/guest/wire"
+	"github.com/mirage/mirage/pkg/internal/proto/agentclient"
+	"github.com/mirage/mirage/pkg/internal/proto/wire"
 )
 
 func listen(t *testing.T) *net.TCPListener {
@@ -86,7 +86,7 @@ func TestSharedVsockNeedsTheCurrentToken(t *testing.T) {
 	control := &tap{Conn: host}
 	line.Control = control
 	go func() { _ = server.ServeControl(guest, agent.Transports{Vsock: func() error { return nil }}) }()
-	link := client.NewLink(line)
+	link := agentclient.NewLink(line)
 	board := newSwitchboard(t, link)
 	old := control.lastToken()
 	board.connect(t, link)
@@ -103,7 +103,7 @@ func TestSharedVsockNeedsTheCurrentToken(t *testing.T) {
 
 func TestPrivateVsockNeedsNoTokenButTheHost(t *testing.T) {
 	_, line := vsockAgent(t, agent.Owner)
-	if err := newSwitchboard(t, client.NewLink(line)).Ping(t.Context()); err != nil {
+	if err := newSwitchboard(t, agentclient.NewLink(line)).Ping(t.Context()); err != nil {
 		t.Error(err)
 	}
 	if _, line := vsockAgent(t, agent.Stranger); admitted(t, line, "any") {
@@ -128,7 +128,7 @@ func TestSerialLineOutlivesAgents(t *testing.T) {
 			<-ended
 		}
 	}
-	link := client.NewLink(wire.Line{Control: hostControl, Serial: hostData})
+	link := agentclient.NewLink(wire.Line{Control: hostControl, Serial: hostData})
 	impatient, cancel := context.WithTimeout(t.Context(), 10*time.Millisecond)
 	defer cancel()
 	if _, err := link.Connect(impatient); !errdefs.Is(err, errdefs.Timeout) {
@@ -152,7 +152,7 @@ func TestSerialLineOutlivesAgents(t *testing.T) {
 }
 
 func TestUnknownCallIsUnsupported(t *testing.T) {
-	stream, err := newSwitchboard(t, client.NewLink(agenttest.Line(t))).session.Load().Open(t.Context())
+	stream, err := newSwitchboard(t, agentclient.NewLink(agenttest.Line(t))).session.Load().Open(t.Context())
 	if err != nil {
 		t.Fatal(err)
 	}

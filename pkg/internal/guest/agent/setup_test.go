@@ -12,7 +12,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/mirage/mirage/pkg/internal/guest/wire"
+	"github.com/mirage/mirage/pkg/internal/proto/wire"
 )
 
 const (

@@ -8,7 +8,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/mirage/mirage/pkg/internal/guest/wire"
+	"github.com/mirage/mirage/pkg/internal/proto/wire"
 )
 
 // trustAnchor is where update-ca-certificates looks, so the certificates also

@@ -8,8 +8,8 @@ import (
 	"testing"
 
 	"github.com/mirage/mirage/pkg/internal/guest/agent"
-	"github.com/mirage/mirage/pkg/internal/guest/client"
-	"github.com/mirage/mirage/pkg/internal/guest/wire"
+	"github.com/mirage/mirage/pkg/internal/proto/agentclient"
+	"github.com/mirage/mirage/pkg/internal/proto/wire"
 )
 
 // Line starts an agent that lasts as long as the test, and returns the way to it.
@@ -27,11 +27,11 @@ func Line(t testing.TB) wire.Line {
 }
 
 // Start returns a client of a new agent.
-func Start(t testing.TB) *client.Client {
+func Start(t testing.TB) *agentclient.Client {
 	t.Helper()
-	session, err := client.NewLink(Line(t)).Connect(context.WithoutCancel(t.Context()))
+	session, err := agentclient.NewLink(Line(t)).Connect(context.WithoutCancel(t.Context()))
 	if err != nil {
 		t.Fatal(err)
 	}
-	return client.New(session.Open)
+	return agentclient.New(session.Open)
 }

@@ -7,7 +7,7 @@ import (
 	"path/filepath"
 	"syscall"
 
-	"github.com/mirage/mirage/pkg/internal/guest/slack"
+	"github.com/mirage/mirage/pkg/internal/guest/timerslack"
 )
 
 const (
@@ -49,7 +49,7 @@ func handOver(program string) error {
 	} else if err := errors.Join(installUnit(), maskUnits(filepath.Dir(target))); err != nil {
 		return err
 	}
-	defer slack.Tighten()()
+	defer timerslack.Tighten()()
 	return fmt.Errorf("starting %s: %w", program, syscall.Exec(program, []string{program}, []string{"TERM=linux"}))
 }
 

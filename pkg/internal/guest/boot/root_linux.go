@@ -14,7 +14,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/mirage/mirage/pkg/internal/guest/slack"
+	"github.com/mirage/mirage/pkg/internal/guest/timerslack"
 )
 
 const (
@@ -59,7 +59,7 @@ func enterRoot() error {
 	if err := processes.mount(); err != nil {
 		return err
 	}
-	slack.Loosen()
+	timerslack.Loosen()
 	if err := loadBootModules(); err != nil {
 		return err
 	}

@@ -8,8 +8,8 @@ import (
 	"syscall"
 
 	"github.com/mirage/mirage/pkg/internal/errdefs"
-	"github.com/mirage/mirage/pkg/internal/guest/wire"
-	"github.com/mirage/mirage/pkg/internal/tree"
+	"github.com/mirage/mirage/pkg/internal/filetree/pathfilter"
+	"github.com/mirage/mirage/pkg/internal/proto/wire"
 )
 
 // Delete removes a file, a link or a folder. It looks at everything first, and
@@ -46,7 +46,7 @@ func survey(ctx context.Context, deleted *wire.Deleted, recursive bool) error {
 	if err := count(deleted.Path, info); err != nil || !info.IsDir() {
 		return err
 	}
-	return tree.Walk(deleted.Path, tree.Filter{}, func(entry tree.Entry) error {
+	return pathfilter.Walk(deleted.Path, pathfilter.Filter{}, func(entry pathfilter.Entry) error {
 		if !recursive {
 			return errdefs.New(errdefs.InvalidArgument, "the folder %s is not empty", deleted.Path).
 				WithHint("Delete it with all that it holds by adding --recursive (recursive).")

@@ -11,11 +11,11 @@ import (
 	"strings"
 	"syscall"
 
-	"github.com/mirage/mirage/pkg/internal/archive"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
-	"github.com/mirage/mirage/pkg/internal/gitrepo"
-	"github.com/mirage/mirage/pkg/internal/guest/wire"
-	"github.com/mirage/mirage/pkg/internal/near"
+	"github.com/mirage/mirage/pkg/internal/filetree/archive"
+	"github.com/mirage/mirage/pkg/internal/filetree/gitrepo"
+	"github.com/mirage/mirage/pkg/internal/proto/wire"
+	"github.com/mirage/mirage/pkg/internal/suggest"
 )
 
 // User is the one for whom calls are made. They have the agent's own rights.
@@ -71,7 +71,7 @@ func explain(err error) error {
 	const listHint = "Look around with `mirage file ls` (file_list)."
 	switch errno, _ := errors.AsType[syscall.Errno](err); errno {
 	case syscall.ENOENT:
-		return errdefs.New(errdefs.NotFound, "%s does not exist in the guest", failure.Path).WithHint("%s%s", suggest(failure.Path), listHint)
+		return errdefs.New(errdefs.NotFound, "%s does not exist in the guest", failure.Path).WithHint("%s%s", suggestName(failure.Path), listHint)
 	case syscall.EISDIR, syscall.ENOTDIR, syscall.ELOOP, syscall.ENAMETOOLONG, syscall.EINVAL:
 		return errdefs.New(errdefs.InvalidArgument, "%s in the guest: %w", failure.Path, errno).WithHint(listHint)
 	case syscall.EIO, syscall.ENODEV, syscall.ENODATA, syscall.EOPNOTSUPP, syscall.ESPIPE, syscall.ESRCH:
@@ -85,14 +85,14 @@ func explain(err error) error {
 	}
 }
 
-func suggest(missing string) string {
+func suggestName(missing string) string {
 	dir, err := os.OpenFile(filepath.Dir(missing), os.O_RDONLY|syscall.O_DIRECTORY, 0)
 	if err != nil {
 		return ""
 	}
 	defer dir.Close()
 	names, _ := dir.Readdirnames(1000)
-	return near.Suggest(filepath.Base(missing), names)
+	return suggest.Name(filepath.Base(missing), names)
 }
 
 // openRegular refuses pipes and devices, which could block or never end.

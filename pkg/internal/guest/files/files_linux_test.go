@@ -14,7 +14,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/mirage/mirage/pkg/internal/guest/files"
-	"github.com/mirage/mirage/pkg/internal/guest/wire"
+	"github.com/mirage/mirage/pkg/internal/proto/wire"
 )
 
 // denyGroup7 is the ACL user::rw-,group::r--,group:7:---,mask::r--,other::r--.

@@ -17,9 +17,9 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/mirage/mirage/pkg/internal/errdefs"
+	"github.com/mirage/mirage/pkg/internal/filetree/pathfilter"
 	"github.com/mirage/mirage/pkg/internal/guest/files"
-	"github.com/mirage/mirage/pkg/internal/guest/wire"
-	"github.com/mirage/mirage/pkg/internal/tree"
+	"github.com/mirage/mirage/pkg/internal/proto/wire"
 )
 
 // userWith returns a user whose working directory holds the given names and contents.
@@ -157,7 +157,7 @@ func TestPagesAddUp(t *testing.T) {
 		{wire.ListFiles{Glob: "*.c"}, "a.c"},
 		{wire.ListFiles{Glob: "*/*.{c,h}"}, "a/x.c a-b/z.h"},
 		{wire.ListFiles{Glob: "**/*.c"}, "a/b/y.c a/x.c a.c"},
-		{wire.ListFiles{Recursive: true, Filter: tree.Filter{Exclude: []string{".git", "a-b"}}}, "a a/b a/b/y.c a/x.c a.c bin"},
+		{wire.ListFiles{Recursive: true, Filter: pathfilter.Filter{Exclude: []string{".git", "a-b"}}}, "a a/b a/b/y.c a/x.c a.c bin"},
 	}
 	rapid.Check(t, func(r *rapid.T) {
 		page := wire.Page{Items: rapid.IntRange(1, 7).Draw(r, "items"), Bytes: rapid.IntRange(1, 500).Draw(r, "bytes")}

@@ -6,7 +6,7 @@ import (
 	"io"
 	"regexp"
 
-	"github.com/mirage/mirage/pkg/internal/guest/wire"
+	"github.com/mirage/mirage/pkg/internal/proto/wire"
 	"github.com/mirage/mirage/pkg/internal/textfile"
 )
 

@@ -7,8 +7,8 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/mirage/mirage/pkg/internal/guest/wire"
-	"github.com/mirage/mirage/pkg/internal/tree"
+	"github.com/mirage/mirage/pkg/internal/filetree/pathfilter"
+	"github.com/mirage/mirage/pkg/internal/proto/wire"
 )
 
 // List describes a path and, if it is or leads to a folder, a page of its content.
@@ -33,7 +33,7 @@ func (u User) List(ctx context.Context, request wire.ListFiles) (wire.Listing, e
 	walk.from, walk.skip = request.After, listing.Skips.Add
 	// What is skipped after the page's last entry is met again by the next page.
 	var reported wire.Skips
-	listing.More, err = walk.each(ctx, func(entry tree.Entry) bool {
+	listing.More, err = walk.each(ctx, func(entry pathfilter.Entry) bool {
 		if entry.Path == request.After {
 			return true
 		}

@@ -7,7 +7,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/mirage/mirage/pkg/internal/tree"
+	"github.com/mirage/mirage/pkg/internal/filetree/pathfilter"
 )
 
 // The names of a large folder are kept from one page to the next, or each page
@@ -42,7 +42,7 @@ func (s selection) names(dir *os.File) ([]string, error) {
 			return names, nil
 		}
 	}
-	names, err := tree.SortedNames(dir)
+	names, err := pathfilter.SortedNames(dir)
 	if err == nil && len(names) >= minKeptNames {
 		keepNames(&keptFolder{info, names})
 	}

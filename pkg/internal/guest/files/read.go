@@ -5,7 +5,7 @@ import (
 	"context"
 	"io"
 
-	"github.com/mirage/mirage/pkg/internal/guest/wire"
+	"github.com/mirage/mirage/pkg/internal/proto/wire"
 )
 
 // Read returns a piece of a file.

@@ -9,9 +9,9 @@ import (
 	"sync"
 	"syscall"
 
-	"github.com/mirage/mirage/pkg/internal/archive"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
-	"github.com/mirage/mirage/pkg/internal/gitrepo"
+	"github.com/mirage/mirage/pkg/internal/filetree/archive"
+	"github.com/mirage/mirage/pkg/internal/filetree/gitrepo"
 	"github.com/mirage/mirage/pkg/internal/hostfs"
 )
 

@@ -13,8 +13,8 @@ import (
 	"unicode/utf8"
 
 	"github.com/mirage/mirage/pkg/internal/errdefs"
-	"github.com/mirage/mirage/pkg/internal/guest/wire"
-	"github.com/mirage/mirage/pkg/internal/tree"
+	"github.com/mirage/mirage/pkg/internal/filetree/pathfilter"
+	"github.com/mirage/mirage/pkg/internal/proto/wire"
 )
 
 // Search returns a page of the lines that match. In a folder it leaves out .git,
@@ -76,7 +76,7 @@ func (s *searcher) searchFolder(ctx context.Context, path string) error {
 	walk.from, walk.skip = s.request.AfterPath, s.skip
 	s.found.Folder = path
 	s.found.NoneSelected = s.request.AfterPath == ""
-	_, err = walk.each(ctx, func(entry tree.Entry) bool {
+	_, err = walk.each(ctx, func(entry pathfilter.Entry) bool {
 		if !entry.IsDir() {
 			s.found.NoneSelected = false
 			s.searchEntry(ctx, entry)
@@ -86,7 +86,7 @@ func (s *searcher) searchFolder(ctx context.Context, path string) error {
 	return err
 }
 
-func (s *searcher) searchEntry(ctx context.Context, entry tree.Entry) {
+func (s *searcher) searchEntry(ctx context.Context, entry pathfilter.Entry) {
 	if entry.Mode().Type() == fs.ModeSymlink {
 		s.skip(entry.Path, "a link")
 		return

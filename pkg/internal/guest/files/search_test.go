@@ -13,10 +13,10 @@ import (
 
 	"pgregory.net/rapid"
 
+	"github.com/mirage/mirage/pkg/internal/filetree/pathfilter"
 	"github.com/mirage/mirage/pkg/internal/guest/files"
-	"github.com/mirage/mirage/pkg/internal/guest/wire"
+	"github.com/mirage/mirage/pkg/internal/proto/wire"
 	"github.com/mirage/mirage/pkg/internal/textfile"
-	"github.com/mirage/mirage/pkg/internal/tree"
 )
 
 var (
@@ -131,7 +131,7 @@ func TestAGlobMayBeginWithThePath(t *testing.T) {
 		{top, "/elsewhere/*.c", "", ""},
 		{top, "*.go", "", ""},
 	} {
-		filter := tree.Filter{Exclude: strings.Fields(c.exclude)}
+		filter := pathfilter.Filter{Exclude: strings.Fields(c.exclude)}
 		var listed, searched []string
 		listing, err := user.List(t.Context(), wire.ListFiles{Path: c.path, Glob: c.glob, Filter: filter, Page: largePage})
 		must(t, err)

@@ -8,18 +8,18 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/mirage/mirage/pkg/internal/gitrepo"
-	"github.com/mirage/mirage/pkg/internal/tree"
+	"github.com/mirage/mirage/pkg/internal/filetree/gitrepo"
+	"github.com/mirage/mirage/pkg/internal/filetree/pathfilter"
 )
 
 // selection is a walk that can be taken up again.
 type selection struct {
 	top    string
-	filter tree.Filter
+	filter pathfilter.Filter
 	gitEnv gitrepo.Environment
 	// globs are the readings of the caller's glob, and wanted is their rules.
 	globs  []string
-	wanted tree.Rules
+	wanted pathfilter.Rules
 	// from is the first path to visit.
 	from string
 	// depth is how many levels to visit, or 0 for all.
@@ -29,7 +29,7 @@ type selection struct {
 }
 
 // newSelection selects in the folder top, which the caller wrote as written.
-func (u User) newSelection(top, written, glob string, filter tree.Filter) (selection, error) {
+func (u User) newSelection(top, written, glob string, filter pathfilter.Filter) (selection, error) {
 	s := selection{top: top, filter: filter, gitEnv: u.Env}
 	s.filter.Exclude, s.filter.SkipUnreadable = nil, true
 	for _, exclude := range filter.Exclude {
@@ -40,7 +40,7 @@ func (u User) newSelection(top, written, glob string, filter tree.Filter) (selec
 	}
 	s.globs = readings(glob, top, written)
 	var err error
-	s.wanted, err = tree.Compile(s.globs...)
+	s.wanted, err = pathfilter.Compile(s.globs...)
 	return s, err
 }
 
@@ -77,16 +77,16 @@ func (s selection) globDepth() int {
 }
 
 // each visits the selected entries until visit returns false, and reports whether it did.
-func (s selection) each(ctx context.Context, visit func(tree.Entry) bool) (stopped bool, err error) {
-	walker := tree.Walker{
+func (s selection) each(ctx context.Context, visit func(pathfilter.Entry) bool) (stopped bool, err error) {
+	walker := pathfilter.Walker{
 		Filter:     s.filter,
 		GitEnv:     s.gitEnv,
 		From:       s.from,
 		Names:      s.names,
 		Unreadable: func(path string, err error) { s.skip(path, unreadable(err)) },
 	}
-	err = walker.Walk(s.top, func(entry tree.Entry) error {
-		behind := tree.Compare(entry.Path, s.from) < 0
+	err = walker.Walk(s.top, func(entry pathfilter.Entry) error {
+		behind := pathfilter.Compare(entry.Path, s.from) < 0
 		if !behind && (s.wanted == nil || s.wanted.Match(entry.Path, entry.IsDir())) && !visit(entry) {
 			stopped = true
 			return fs.SkipAll

@@ -4,7 +4,7 @@ import (
 	"strings"
 
 	"github.com/mirage/mirage/pkg/internal/errdefs"
-	"github.com/mirage/mirage/pkg/internal/guest/wire"
+	"github.com/mirage/mirage/pkg/internal/proto/wire"
 )
 
 // apply makes an edit. A newline in the old text matches LF and CRLF alike, and

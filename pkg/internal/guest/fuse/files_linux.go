@@ -7,7 +7,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/mirage/mirage/pkg/internal/guest/remotefs"
+	"github.com/mirage/mirage/pkg/internal/proto/remotefs"
 )
 
 // file is an open file, with what it takes to open it again on another link.

@@ -9,7 +9,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/mirage/mirage/pkg/internal/guest/remotefs"
+	"github.com/mirage/mirage/pkg/internal/proto/remotefs"
 )
 
 // host is the way to the file server, across any number of streams.

@@ -12,8 +12,8 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/mirage/mirage/pkg/internal/credential"
-	"github.com/mirage/mirage/pkg/internal/fileserver"
+	"github.com/mirage/mirage/pkg/internal/filetree/credential"
+	"github.com/mirage/mirage/pkg/internal/supervisor/fileserver"
 	"github.com/mirage/mirage/pkg/internal/vm"
 )
 

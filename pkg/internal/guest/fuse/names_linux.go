@@ -5,7 +5,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/mirage/mirage/pkg/internal/guest/remotefs"
+	"github.com/mirage/mirage/pkg/internal/proto/remotefs"
 )
 
 func (m *Mount) lookup(dir *node, name string) error {

@@ -8,7 +8,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/mirage/mirage/pkg/internal/guest/remotefs"
+	"github.com/mirage/mirage/pkg/internal/proto/remotefs"
 )
 
 // cacheSeconds is how long the kernel may trust a name or an attribute.

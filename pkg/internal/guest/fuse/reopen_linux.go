@@ -3,7 +3,7 @@ package fuse
 import (
 	"errors"
 
-	"github.com/mirage/mirage/pkg/internal/guest/remotefs"
+	"github.com/mirage/mirage/pkg/internal/proto/remotefs"
 )
 
 // On a new link an open file has no handle, and can get one only while it has a name.

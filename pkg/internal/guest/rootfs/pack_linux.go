@@ -12,7 +12,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/mirage/mirage/pkg/internal/guest/diskmap"
+	"github.com/mirage/mirage/pkg/internal/sanitize/diskmap"
 )
 
 // maxXattrs is the most that Linux returns of a value, or of a list of names.

@@ -12,7 +12,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/mirage/mirage/pkg/internal/guest/diskmap"
+	"github.com/mirage/mirage/pkg/internal/sanitize/diskmap"
 )
 
 // The requests of the kernel's include/uapi/linux/btrfs.h.

@@ -8,7 +8,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/mirage/mirage/pkg/internal/guest/diskmap"
+	"github.com/mirage/mirage/pkg/internal/sanitize/diskmap"
 )
 
 // mappedVolume is a device of the kernel's device mapper. It shows a partition or a logical

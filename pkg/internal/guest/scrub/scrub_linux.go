@@ -10,10 +10,10 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/mirage/mirage/pkg/internal/byterange"
-	"github.com/mirage/mirage/pkg/internal/guest/diskmap"
 	"github.com/mirage/mirage/pkg/internal/guest/rootfs"
-	"github.com/mirage/mirage/pkg/internal/guest/wire"
+	"github.com/mirage/mirage/pkg/internal/proto/wire"
 	"github.com/mirage/mirage/pkg/internal/sanitize"
+	"github.com/mirage/mirage/pkg/internal/sanitize/diskmap"
 )
 
 // diskPath is the helper's third disk.

@@ -9,12 +9,16 @@ import (
 
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/hostfs"
-	"github.com/mirage/mirage/pkg/internal/hypervisor"
 	"github.com/mirage/mirage/pkg/internal/textfile"
 )
 
 // Name is the administrator that prep makes.
 const Name = "admin"
+
+// Account is the first user of a macOS guest.
+type Account struct {
+	Name, Password string
+}
 
 // New writes a random password to the file. It has 100 bits, and no character
 // that needs a modifier key.
@@ -28,15 +32,15 @@ func Write(path, password string) error {
 }
 
 // Read returns the administrator whose password is in the file.
-func Read(path string) (hypervisor.Account, error) {
+func Read(path string) (Account, error) {
 	text, err := textfile.ReadFile(path, 4<<10)
 	if err != nil {
-		return hypervisor.Account{}, fmt.Errorf("reading the guest's password: %w", err)
+		return Account{}, fmt.Errorf("reading the guest's password: %w", err)
 	}
 	password := strings.TrimSpace(string(text))
 	if password == "" || strings.ContainsAny(password, "\r\n\x00") {
-		return hypervisor.Account{}, errdefs.New(errdefs.Corrupt, "%s does not hold a password", path).
+		return Account{}, errdefs.New(errdefs.Corrupt, "%s does not hold a password", path).
 			WithHint("Write the password of the guest's user %s into it, on one line.", Name)
 	}
-	return hypervisor.Account{Name: Name, Password: password}, nil
+	return Account{Name: Name, Password: password}, nil
 }

@@ -15,9 +15,9 @@ import (
 
 	"github.com/mirage/mirage/pkg/internal/bounded"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
-	"github.com/mirage/mirage/pkg/internal/guest/client"
-	"github.com/mirage/mirage/pkg/internal/guest/wire"
 	"github.com/mirage/mirage/pkg/internal/panics"
+	"github.com/mirage/mirage/pkg/internal/proto/agentclient"
+	"github.com/mirage/mirage/pkg/internal/proto/wire"
 	"github.com/mirage/mirage/pkg/internal/screen"
 )
 
@@ -28,7 +28,7 @@ const (
 )
 
 // Exec runs a command in the guest, as (*client.Client).Exec does.
-type Exec func(context.Context, wire.Exec, client.Stdio) (wire.Exit, error)
+type Exec func(context.Context, wire.Exec, agentclient.Stdio) (wire.Exit, error)
 
 // New returns the screen of the guest with that name.
 func New(name string, exec Exec) screen.Screen { return &desktop{name: name, exec: exec} }
@@ -45,7 +45,7 @@ type desktop struct {
 // run runs one of the agent's roles to its end.
 func (d *desktop) run(ctx context.Context, flag string, stdin io.Reader, stdout io.Writer) error {
 	stderr := bounded.Buffer{Limit: maxWords}
-	exit, err := d.exec(ctx, wire.Exec{Argv: []string{wire.MacAgentPath, flag}, User: "root"}, client.Stdio{Stdin: stdin, Stdout: stdout, Stderr: &stderr})
+	exit, err := d.exec(ctx, wire.Exec{Argv: []string{wire.MacAgentPath, flag}, User: "root"}, agentclient.Stdio{Stdin: stdin, Stdout: stdout, Stderr: &stderr})
 	said := wire.Printable(stderr.Text())
 	switch {
 	case err != nil, exit.Code == 0:

@@ -13,8 +13,8 @@ import (
 	"time"
 
 	"github.com/mirage/mirage/pkg/internal/errdefs"
-	"github.com/mirage/mirage/pkg/internal/guest/client"
-	"github.com/mirage/mirage/pkg/internal/guest/wire"
+	"github.com/mirage/mirage/pkg/internal/proto/agentclient"
+	"github.com/mirage/mirage/pkg/internal/proto/wire"
 	"github.com/mirage/mirage/pkg/internal/screen"
 )
 
@@ -26,7 +26,7 @@ type guest struct {
 	posters int
 }
 
-func (g *guest) exec(_ context.Context, exec wire.Exec, stdio client.Stdio) (wire.Exit, error) {
+func (g *guest) exec(_ context.Context, exec wire.Exec, stdio agentclient.Stdio) (wire.Exit, error) {
 	switch {
 	case g.status != 0:
 		_, err := io.WriteString(stdio.Stderr, "refused\x1b[2J")

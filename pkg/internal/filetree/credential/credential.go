@@ -1,0 +1,190 @@
+// Package credential finds the host files that usually hold a password, a token or
+// a private key, so that an agent's mounts and copies can leave them out.
+package credential
+
+import (
+	"bytes"
+	"encoding/pem"
+	"io/fs"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/mirage/mirage/pkg/internal/filetree/gitrepo"
+	"github.com/mirage/mirage/pkg/internal/filetree/guestmark"
+	"github.com/mirage/mirage/pkg/internal/filetree/pathfilter"
+	"github.com/mirage/mirage/pkg/internal/filetree/pathfold"
+)
+
+// Kind says why a file is kept from an agent.
+type Kind int
+
+// The kinds.
+const (
+	// None is an ordinary file.
+	None Kind = iota
+	// File is a credential as a whole.
+	File
+	// GitConfig is a repository's configuration with a token in it. Git cannot work
+	// without the rest of it.
+	GitConfig
+)
+
+// File sizes. No credential file is as large as the first.
+const (
+	maxFileSize = 16 << 20
+	minKeySize  = 100
+	maxKeySize  = 16 << 10
+)
+
+// Finder tells credential files from others. It is not safe for concurrent use.
+type Finder struct {
+	names, exceptions pathfilter.Rules
+	ledger            Ledger
+	// indexes caches each repository's index, by its path.
+	indexes map[string]cachedIndex
+}
+
+// NewFinder returns a finder of the files that the globs name. A glob matches at any
+// depth unless it starts with / or ~, one that ends in / matches all in that folder,
+// and one that starts with ! makes an exception.
+func NewFinder(globs []string, ledger Ledger) (*Finder, error) {
+	var names, exceptions []string
+	for _, glob := range globs {
+		glob, excepts := strings.CutPrefix(glob, "!")
+		glob = pathfold.Fold(fromRoot(glob))
+		if excepts {
+			exceptions = append(exceptions, glob)
+			glob = "!" + glob
+		}
+		names = append(names, glob)
+	}
+	finder := &Finder{ledger: ledger, indexes: map[string]cachedIndex{}}
+	var err error
+	if finder.names, err = pathfilter.Compile(names...); err != nil {
+		return nil, err
+	}
+	finder.exceptions, err = pathfilter.Compile(exceptions...)
+	return finder, err
+}
+
+// fromRoot rewrites a glob so that it matches absolute paths.
+func fromRoot(glob string) string {
+	if strings.HasSuffix(glob, "/") {
+		glob += "**"
+	}
+	switch {
+	case strings.HasPrefix(glob, "~/"):
+		return pathfilter.Quote(gitrepo.Resolve("/", "~/")) + glob[1:]
+	case strings.Contains(glob, "/") && !strings.HasPrefix(glob, "/"):
+		return "**/" + strings.TrimPrefix(glob, "./")
+	default:
+		return glob
+	}
+}
+
+func matches(rules pathfilter.Rules, path string) bool {
+	return rules.Match(pathfold.Fold(strings.TrimPrefix(path, "/")), false)
+}
+
+// Named reports whether a glob names the absolute path. A branch may be called
+// anything, so nothing in a Git folder counts.
+func (f *Finder) Named(path string) bool { return matches(f.names, path) && !inGitFolder(path) }
+
+func inGitFolder(path string) bool { return strings.Contains(pathfold.Fold(path), "/.git/") }
+
+// Facts are what a listing says of a regular file.
+type Facts struct {
+	guestmark.Version
+	Mode fs.FileMode
+}
+
+// Describe returns the facts of a file.
+func Describe(info fs.FileInfo) Facts {
+	return Facts{guestmark.Version{Size: info.Size(), Modified: info.ModTime()}, info.Mode()}
+}
+
+// Suspect reports, without reading the disk, whether a regular file could be a
+// credential.
+func (f *Finder) Suspect(path string, facts Facts) bool {
+	if len(f.names) == 0 {
+		return false
+	}
+	return f.Named(path) || isGitConfig(path) || f.couldBeKey(path, facts)
+}
+
+// keyExtensions are those that people give a private key whose name does not show it.
+var keyExtensions = []string{"", ".asc", ".bak", ".json", ".old", ".priv", ".private", ".txt"}
+
+// couldBeKey picks the files in which to look for a private key, which spares reading
+// all the others. ssh demands that only a key's owner can read it.
+func (f *Finder) couldBeKey(path string, facts Facts) bool {
+	likely := facts.Mode&0o077 == 0 || slices.Contains(keyExtensions, strings.ToLower(filepath.Ext(path)))
+	return likely && facts.Size >= minKeySize && facts.Size <= maxKeySize && !inGitFolder(path) && !f.Excepted(path)
+}
+
+// Excepted reports whether a glob makes an exception of the path, as of an example.
+func (f *Finder) Excepted(path string) bool { return matches(f.exceptions, path) }
+
+// Check says what the regular file at an absolute path is.
+func (f *Finder) Check(path string, facts Facts) Kind {
+	kind, tracked := f.classify(path, facts)
+	if tracked {
+		return None
+	}
+	return kind
+}
+
+// classify returns what a file is by itself, and whether Git tracks it. What a guest
+// wrote is no secret from a guest.
+func (f *Finder) classify(path string, facts Facts) (kind Kind, tracked bool) {
+	if !f.Suspect(path, facts) || guestmark.Written(path, facts.Version) {
+		return None, false
+	}
+	content, err := gitrepo.ReadFile(path, maxFileSize)
+	switch named := f.Named(path); {
+	case named && err != nil:
+		return File, false
+	case named && !isOnlyPublic(content), holdsPrivateKey(content):
+		return File, f.tracked(path, content)
+	case isGitConfig(path) && hasToken(content):
+		return GitConfig, false
+	default:
+		return None, false
+	}
+}
+
+// holdsPrivateKey recognises a file that begins with one, and a cloud's key file in JSON.
+// A text that only speaks of keys is neither.
+func holdsPrivateKey(content []byte) bool {
+	isKeyFile := bytes.HasPrefix(content, []byte("-----BEGIN ")) || bytes.Contains(content, []byte(`"private_key"`))
+	return isKeyFile && bytes.Contains(content, []byte("PRIVATE KEY"))
+}
+
+// isOnlyPublic reports whether a file is certificates and public keys, which share
+// their usual extensions with private keys.
+func isOnlyPublic(content []byte) bool {
+	public := []string{"CERTIFICATE", "CERTIFICATE REQUEST", "TRUSTED CERTIFICATE", "X509 CRL", "PUBLIC KEY"}
+	isComment := func(line []byte) bool { return len(bytes.TrimSpace(line)) == 0 || line[0] == '#' }
+	found := false
+	for rest := content; len(rest) > 0; {
+		if line, after, _ := bytes.Cut(rest, []byte("\n")); isComment(line) {
+			rest = after
+			continue
+		}
+		block, after := pem.Decode(rest)
+		if !bytes.HasPrefix(rest, []byte("-----BEGIN ")) || block == nil || !slices.Contains(public, block.Type) {
+			return false
+		}
+		found, rest = true, after
+	}
+	// pem.Decode passes over a block that it cannot read.
+	return found && !bytes.Contains(content, []byte("PRIVATE KEY"))
+}
+
+// isGitConfig goes by the path: the folder of a repository, bare or not, ends in .git.
+func isGitConfig(path string) bool {
+	name := pathfold.Fold(filepath.Base(path))
+	isConfig := name == "config" || name == "config.worktree"
+	return name == ".gitconfig" || isConfig && strings.Contains(pathfold.Fold(path), ".git/")
+}

@@ -1,0 +1,198 @@
+package pathfilter
+
+import (
+	"errors"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"syscall"
+
+	"github.com/mirage/mirage/pkg/internal/errdefs"
+	"github.com/mirage/mirage/pkg/internal/filetree/gitrepo"
+)
+
+// MaxDepth is the deepest nesting of folders that is walked or unpacked.
+const MaxDepth = 256
+
+// Filter says what a walk leaves out. Nothing is left out inside a Git folder, which would
+// corrupt its repository, unless a glob names that folder.
+//
+// It travels to the guest, so fields are only ever appended.
+type Filter struct {
+	Exclude []string
+	// Gitignore also leaves out what Git ignores: see package gitignore.
+	Gitignore bool
+	// SkipUnreadable passes over the content of folders that cannot be opened.
+	SkipUnreadable bool
+}
+
+// Walker is a Filter, with what a walk needs to know of the machine that it runs on.
+type Walker struct {
+	Filter Filter
+	// GitEnv leads to the user's own Git settings and ignore file.
+	GitEnv gitrepo.Environment
+	// From is a path at which to take up a walk. Of what comes before it, only the
+	// folders that lead to it are visited.
+	From string
+	// Names stands in for SortedNames if it is set.
+	Names func(dir *os.File) ([]string, error)
+	// Unreadable, if it is set, is told of what Filter.SkipUnreadable passes over.
+	Unreadable func(path string, err error)
+}
+
+// Entry is one file, folder or link. It is valid while it is being visited.
+type Entry struct {
+	fs.FileInfo
+	// Path is slash-separated and relative to the top.
+	Path   string
+	parent *os.Root
+}
+
+// Open opens the entry for reading. It never waits, even if a pipe has taken
+// the entry's place.
+func (e Entry) Open() (*os.File, error) { return open(e.parent, e.Name()) }
+
+// Readlink returns the target of a link.
+func (e Entry) Readlink() (string, error) { return e.parent.Readlink(e.Name()) }
+
+func open(dir *os.Root, name string) (*os.File, error) {
+	return dir.OpenFile(name, os.O_RDONLY|syscall.O_NONBLOCK, 0)
+}
+
+// Walk is Walker.Walk for the user of this process.
+func Walk(top string, filter Filter, visit func(Entry) error) error {
+	return Walker{Filter: filter}.Walk(top, visit)
+}
+
+// Walk visits everything under top in the order of Compare, and follows no link
+// below it. When visit returns fs.SkipDir a folder is not entered, and
+// fs.SkipAll ends the walk.
+func (options Walker) Walk(top string, visit func(Entry) error) error {
+	exclude, err := Compile(options.Filter.Exclude...)
+	if err != nil {
+		return err
+	}
+	root, err := os.OpenRoot(top)
+	if err != nil {
+		return err
+	}
+	defer root.Close()
+	w := walker{Walker: options, top: top, exclude: exclude, visit: visit}
+	rules, err := w.topScope()
+	if err != nil {
+		return err
+	}
+	if err := w.walk(root, "", rules); !errors.Is(err, fs.SkipAll) {
+		return err
+	}
+	return nil
+}
+
+// Compare orders paths by name, each folder right before its content.
+func Compare(a, b string) int {
+	return strings.Compare(strings.ReplaceAll(a, "/", "\x00"), strings.ReplaceAll(b, "/", "\x00"))
+}
+
+// walker is a walk under way.
+type walker struct {
+	Walker
+	top     string
+	exclude Rules
+	visit   func(Entry) error
+}
+
+// walk visits the content of dir, whose path is base: empty, or with a final slash.
+func (w *walker) walk(dir *os.Root, base string, rules scope) error {
+	if strings.Count(base, "/") >= MaxDepth {
+		return errdefs.New(errdefs.LimitExceeded, "folders are nested more than %d deep at %.100s", MaxDepth, base)
+	}
+	names, err := w.namesLeft(dir, base)
+	if err != nil {
+		if base != "" && w.passesOver(base, err) {
+			return nil
+		}
+		return err
+	}
+	for _, name := range names {
+		info, err := dir.Lstat(name)
+		if err != nil {
+			if w.passesOver(base+name, err) {
+				continue
+			}
+			return &fs.PathError{Op: "lstat", Path: filepath.Join(w.top, base, name), Err: errors.Unwrap(err)}
+		}
+		entry := Entry{FileInfo: info, Path: base + name, parent: dir}
+		leftOut, err := rules.leavesOut(entry)
+		if err != nil {
+			return err
+		}
+		if leftOut {
+			continue
+		}
+		err = w.visit(entry)
+		if err == nil && info.IsDir() {
+			err = w.enter(entry, rules)
+		}
+		if err != nil && !errors.Is(err, fs.SkipDir) {
+			return err
+		}
+	}
+	return nil
+}
+
+func (w *walker) enter(entry Entry, outer scope) error {
+	dir, err := entry.parent.OpenRoot(entry.Name())
+	if err != nil && w.passesOver(entry.Path+"/", err) {
+		return nil
+	}
+	if err != nil {
+		path := filepath.Join(entry.parent.Name(), entry.Name())
+		return errdefs.New(errdefs.From(err).Code, "cannot read the folder %s: %w", path, errors.Unwrap(err))
+	}
+	defer dir.Close()
+	rules, err := w.innerScope(outer, entry)
+	if err != nil {
+		return err
+	}
+	return w.walk(dir, entry.Path+"/", rules)
+}
+
+// passesOver reports whether the walk goes on without a path that it cannot read.
+func (w *walker) passesOver(path string, err error) bool {
+	if errors.Is(err, fs.ErrNotExist) {
+		return true
+	}
+	if w.Filter.SkipUnreadable && w.Unreadable != nil {
+		w.Unreadable(path, err)
+	}
+	return w.Filter.SkipUnreadable
+}
+
+// namesLeft returns the names in dir, whose path is base, without those before From.
+func (w *walker) namesLeft(dir *os.Root, base string) ([]string, error) {
+	file, err := open(dir, ".")
+	if err != nil {
+		return nil, err
+	}
+	defer file.Close()
+	list := w.Names
+	if list == nil {
+		list = SortedNames
+	}
+	names, err := list(file)
+	if rest, ok := strings.CutPrefix(w.From, base); ok {
+		first, _, _ := strings.Cut(rest, "/")
+		at, _ := slices.BinarySearch(names, first)
+		names = names[at:]
+	}
+	return names, err
+}
+
+// SortedNames returns the names in a folder, in the order of a walk.
+func SortedNames(dir *os.File) ([]string, error) {
+	names, err := dir.Readdirnames(-1)
+	slices.Sort(names)
+	return names, err
+}

@@ -1,0 +1,262 @@
+// Package approval keeps the calls that wait for a person. An approval covers one
+// caller and one exact call, expires, and is spent by its first use. Only the use of
+// a secret is granted for longer.
+package approval
+
+import (
+	"context"
+	"crypto/sha256"
+	"encoding/hex"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"time"
+	"unicode"
+
+	"github.com/mirage/mirage/pkg/internal/errdefs"
+	"github.com/mirage/mirage/pkg/internal/front/op"
+	"github.com/mirage/mirage/pkg/internal/hostfs"
+	"github.com/mirage/mirage/pkg/internal/vm"
+)
+
+const (
+	format = 1
+	// Lifetime is how long a request waits, and then how long its answer holds.
+	Lifetime = 15 * time.Minute
+	// maxPending keeps one caller from burying the person in requests.
+	maxPending = 20
+	// maxShown is as much of a call as a person can be expected to read.
+	maxShown = 16 << 10
+)
+
+// ErrRefused is in the error of a call that a person has denied.
+var ErrRefused = errors.New("a person refused")
+
+// State is where a request stands.
+type State string
+
+// The states.
+const (
+	Pending State = "pending"
+	Granted State = "granted"
+	Refused State = "refused"
+)
+
+// Request is one call that a profile wants a person to see.
+type Request struct {
+	Format  int             `json:"format"`
+	ID      string          `json:"id"`
+	State   State           `json:"state"`
+	Expires time.Time       `json:"expires"`
+	Caller  string          `json:"caller"`
+	Op      string          `json:"op"`
+	Args    json.RawMessage `json:"args"`
+	// Grants say in plain sentences what the person would be granting.
+	Grants []string `json:"grants"`
+	// Lasting has the keys of the grants that go on after the call.
+	Lasting []string `json:"lasting,omitempty"`
+	// Digest binds the request to the caller, the arguments and all they resolved to.
+	Digest string `json:"digest"`
+	// Page is the id of the viewer's page that asks, if one does.
+	Page string `json:"page,omitempty"`
+	// HostOnly says that the caller's own client may not bring the answer.
+	HostOnly bool `json:"host_only,omitempty"`
+}
+
+// Call shows the call on one line.
+func (r Request) Call() string {
+	compact, _ := json.Marshal(r.Args) // valid, as it was decoded
+	return r.Op + " " + visible(strings.NewReplacer(`\u003c`, "<", `\u003e`, ">", `\u0026`, "&", `\\`, `\\`).Replace(string(compact)))
+}
+
+// Question shows what the person would be granting, on one line.
+func (r Request) Question() string { return visible(strings.Join(r.Grants, " ")) }
+
+// visible spells out whatever could hide a part of a caller's text.
+func visible(text string) string {
+	var shown strings.Builder
+	for _, c := range text {
+		if unicode.IsGraphic(c) {
+			shown.WriteRune(c)
+		} else {
+			fmt.Fprintf(&shown, `\u%04x`, c)
+		}
+	}
+	return shown.String()
+}
+
+// Store is the folder of requests.
+type Store struct {
+	dir string
+	now func() time.Time
+}
+
+// In returns the store of a Mirage home.
+func In(home string) Store { return Store{dir: filepath.Join(home, "approvals"), now: time.Now} }
+
+// Spend returns nil, once, for a call that a person has granted. Otherwise it
+// files a request, or finds the one on file, and returns the error for the caller.
+// risks are all that the call has, whether or not a lasting grant covers them.
+func (s Store) Spend(ctx context.Context, intent op.Intent, risks []op.Risk, hostOnly bool) error {
+	if len(intent.Args) > maxShown {
+		return errdefs.New(errdefs.LimitExceeded, "%s needs approval, and its arguments are too long for a person to read", intent.Op.Name).
+			WithHint("Keep them under %s.", vm.FormatBytes(maxShown))
+	}
+	digest, err := digestOf(intent, risks)
+	if err != nil {
+		return err
+	}
+	return s.locked(ctx, func(requests []Request) error {
+		if i := slices.IndexFunc(requests, func(r Request) bool { return r.Digest == digest }); i >= 0 {
+			return s.settle(requests[i])
+		}
+		caller := intent.Client.Owner()
+		if len(slices.DeleteFunc(requests, func(r Request) bool { return r.Caller != caller })) >= maxPending {
+			return errdefs.New(errdefs.LimitExceeded, "%d calls already wait for approval", maxPending).
+				WithHint("Have a person answer them with `mirage approve`.")
+		}
+		request := Request{
+			Format: format, ID: vm.NewID(), State: Pending, Expires: s.now().Add(Lifetime),
+			Caller: caller, Op: intent.Op.Name, Args: intent.ShownArgs(), Digest: digest, HostOnly: hostOnly,
+		}
+		request.Page, _ = intent.Needs.ID(op.PageTarget, "")
+		for _, risk := range s.Ungranted(intent.Client, risks) {
+			request.Grants = append(request.Grants, risk.Sentence)
+			if risk.Lasting != "" {
+				request.Lasting = append(request.Lasting, risk.Lasting)
+			}
+		}
+		if err := hostfs.WriteJSON(s.path(request.ID), request); err != nil {
+			return err
+		}
+		return s.settle(request)
+	})
+}
+
+func (s Store) settle(request Request) error {
+	if request.State == Pending {
+		err := errdefs.New(errdefs.ApprovalRequired, "a person has to approve this call of %s: %s", request.Op, strings.TrimSuffix(request.Question(), ".")).
+			WithHint("Ask them to run `mirage approve %s` on the host within %.0f minutes, then repeat the call with the same arguments.",
+				request.ID, request.Expires.Sub(s.now()).Minutes())
+		err.Approval = request.ID
+		return err
+	}
+	if err := os.Remove(s.path(request.ID)); err != nil {
+		return err
+	}
+	if request.State != Granted {
+		return errdefs.New(errdefs.Denied, "%w this call of %s", ErrRefused, request.Op).WithHint("Ask them what to do instead.")
+	}
+	return nil
+}
+
+func digestOf(intent op.Intent, risks []op.Risk) (string, error) {
+	hash := sha256.New()
+	fmt.Fprintf(hash, "%q", risks)
+	err := json.NewEncoder(hash).Encode(op.Intent{
+		Op:     op.Info{Name: intent.Op.Name},
+		Client: op.Client{Name: intent.Client.Name, Profile: intent.Client.Profile},
+		Args:   intent.Args,
+		Needs:  intent.Needs,
+	})
+	return hex.EncodeToString(hash.Sum(nil)), err
+}
+
+// Answer records the decision of a person at the host.
+func (s Store) Answer(ctx context.Context, id string, granted bool) (Request, error) {
+	return s.answer(ctx, id, granted, func(Request) bool { return true })
+}
+
+// AnswerThrough records a decision that the caller's own MCP client collected.
+func (s Store) AnswerThrough(ctx context.Context, client op.Client, id string, granted bool) error {
+	_, err := s.answer(ctx, id, granted, func(r Request) bool { return r.Caller == client.Owner() && !r.HostOnly })
+	return err
+}
+
+func (s Store) answer(ctx context.Context, id string, granted bool, mayAnswer func(Request) bool) (request Request, err error) {
+	err = s.locked(ctx, func([]Request) error {
+		if request, err = s.Get(id); err != nil {
+			return err
+		}
+		if !mayAnswer(request) {
+			return notWaiting(id)
+		}
+		request.State, request.Expires = Refused, s.now().Add(Lifetime)
+		if granted {
+			request.State = Granted
+			if err := s.grantLasting(request); err != nil {
+				return err
+			}
+		}
+		return hostfs.RewriteJSON(s.path(id), request)
+	})
+	return request, err
+}
+
+// Get returns the request with the given id, if it still waits.
+func (s Store) Get(id string) (Request, error) {
+	requests, err := s.Waiting()
+	if err != nil {
+		return Request{}, err
+	}
+	if i := slices.IndexFunc(requests, func(r Request) bool { return r.ID == id }); i >= 0 {
+		return requests[i], nil
+	}
+	return Request{}, notWaiting(id)
+}
+
+func notWaiting(id string) error {
+	return errdefs.New(errdefs.NotFound, "no request %.40q waits for approval", id).
+		WithHint("It was answered or has expired. Repeat the call to ask again; `mirage approve` lists what waits.")
+}
+
+// Waiting returns the unanswered requests, oldest first.
+func (s Store) Waiting() ([]Request, error) {
+	requests, err := s.current()
+	return slices.DeleteFunc(requests, func(r Request) bool { return r.State != Pending }), err
+}
+
+// current returns the requests that have not expired, and removes the others.
+func (s Store) current() ([]Request, error) {
+	files, err := os.ReadDir(s.dir)
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return nil, err
+	}
+	requests := []Request{}
+	for _, file := range files {
+		request, err := hostfs.ReadJSON[Request](filepath.Join(s.dir, file.Name()), format)
+		switch {
+		case err != nil || file.Name() != request.ID+".json":
+			// What cannot be read grants nothing.
+		case s.now().After(request.Expires):
+			_ = os.Remove(s.path(request.ID))
+		default:
+			requests = append(requests, request)
+		}
+	}
+	slices.SortFunc(requests, func(a, b Request) int { return a.Expires.Compare(b.Expires) })
+	return requests, nil
+}
+
+func (s Store) locked(ctx context.Context, work func([]Request) error) error {
+	if err := os.MkdirAll(s.dir, 0o700); err != nil {
+		return err
+	}
+	lock, err := hostfs.Lock(ctx, s.dir)
+	if err != nil {
+		return err
+	}
+	defer lock.Close()
+	requests, err := s.current()
+	if err != nil {
+		return err
+	}
+	return work(requests)
+}
+
+func (s Store) path(id string) string { return filepath.Join(s.dir, id+".json") }

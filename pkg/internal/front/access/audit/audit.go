@@ -1,0 +1,183 @@
+// Package audit keeps the append-only record of who did what, and with which
+// result.
+package audit
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"time"
+
+	"github.com/mirage/mirage/pkg/internal/errdefs"
+	"github.com/mirage/mirage/pkg/internal/front/op"
+	"github.com/mirage/mirage/pkg/internal/hostfs"
+	"github.com/mirage/mirage/pkg/internal/state/config"
+)
+
+const (
+	format      = 1
+	currentFile = "audit.jsonl"
+	lockTimeout = 30 * time.Second
+)
+
+// The results that are not error codes.
+const (
+	// Started marks a call that has not ended, or whose process died.
+	Started = "started"
+	OK      = "ok"
+)
+
+// Entry is one line of the trail. A call that changes something has two, with
+// one ID: the first is written before it runs.
+type Entry struct {
+	Format  int             `json:"format"`
+	Time    time.Time       `json:"time"`
+	ID      string          `json:"id"`
+	Caller  string          `json:"caller"`
+	Profile string          `json:"profile,omitempty"`
+	Program string          `json:"program,omitempty"`
+	Op      string          `json:"op"`
+	VMs     []string        `json:"vms,omitempty"`
+	Args    json.RawMessage `json:"args,omitempty"`
+	// Result is Started, OK or an error code.
+	Result   string `json:"result"`
+	Error    string `json:"error,omitempty"`
+	ExitCode *int   `json:"exit_code,omitempty"`
+}
+
+// Trail is the audit trail of one home, and an op.Recorder. Any number of
+// processes may write to it at once.
+type Trail struct {
+	dir      string
+	maxBytes int64
+	maxFiles int
+	// home is the open state directory, for a trail that follows it.
+	home *os.File
+}
+
+// In returns the trail of a Mirage home.
+func In(home string, limits config.Audit) Trail {
+	return Trail{dir: filepath.Join(home, "audit"), maxBytes: int64(limits.FileMB) << 20, maxFiles: limits.Files}
+}
+
+// Following returns a trail that writes into the open state directory, also if that is
+// moved before a long call ends.
+func (t Trail) Following(home *os.File) Trail {
+	t.home = home
+	return t
+}
+
+// Begin records a call before it changes anything.
+func (t Trail) Begin(intent op.Intent) error {
+	if intent.Op.Effect == op.Read {
+		return nil
+	}
+	err := t.append(entryOf(intent, Started))
+	// A person has to be able to free a full disk. An agent could fill one to act
+	// unseen.
+	if err == nil || intent.Client.Profile == "" && errdefs.Is(err, errdefs.NoSpace) {
+		return nil
+	}
+	return fmt.Errorf("the audit trail cannot be written, so nothing was done: %w", err)
+}
+
+// End records how a call went.
+func (t Trail) End(intent op.Intent, result op.Result, outcome error) {
+	// A person's listings, and the shell's completions, would bury all else.
+	if intent.Client.Profile == "" && intent.Op.Effect == op.Read {
+		return
+	}
+	entry := entryOf(intent, OK)
+	if outcome != nil {
+		entry.Result, entry.Error = string(errdefs.From(outcome).Code), scrubMessage(outcome.Error())
+	}
+	var command struct {
+		ExitCode *int `json:"exit_code"`
+	}
+	if json.Unmarshal(result.Value, &command) == nil {
+		entry.ExitCode = command.ExitCode
+	}
+	// The work is done by now. If this line is lost, the call stays "started".
+	_ = t.append(entry)
+}
+
+func entryOf(intent op.Intent, result string) Entry {
+	return Entry{
+		Format: format, Time: time.Now().UTC().Truncate(time.Millisecond), ID: intent.ID,
+		Caller: intent.Client.Name, Profile: intent.Client.Profile, Program: scrub(intent.Client.Program),
+		Op: intent.Op.Name, VMs: slices.Concat(intent.Needs.VMs, intent.Needs.Creates), Args: redactArgs(intent.Args),
+		Result: result,
+	}
+}
+
+func (t Trail) append(entry Entry) error {
+	line, err := json.Marshal(entry)
+	if err != nil {
+		return err
+	}
+	if t.home != nil {
+		t.dir = filepath.Join(hostfs.PathOf(t.home), filepath.Base(t.dir))
+	}
+	if err := os.MkdirAll(t.dir, 0o700); err != nil {
+		return err
+	}
+	ctx, cancel := context.WithTimeout(context.Background(), lockTimeout)
+	defer cancel()
+	lock, err := hostfs.Lock(ctx, t.dir)
+	if err != nil {
+		return err
+	}
+	defer lock.Close()
+
+	file, err := os.OpenFile(filepath.Join(t.dir, currentFile), os.O_RDWR|os.O_APPEND|os.O_CREATE, 0o600)
+	if err != nil {
+		return err
+	}
+	defer file.Close()
+	info, err := file.Stat()
+	if err != nil {
+		return err
+	}
+	// A full disk or a power cut can leave half a line, which must not spoil this one.
+	var last [1]byte
+	if n, _ := file.ReadAt(last[:], info.Size()-1); n == 1 && last[0] != '\n' {
+		line = slices.Insert(line, 0, '\n')
+	}
+	if _, err := file.Write(append(line, '\n')); err != nil {
+		return err
+	}
+	if info.Size()+int64(len(line)) < t.maxBytes {
+		return nil
+	}
+	return t.rotate()
+}
+
+// rotate numbers the full file and drops the oldest beyond the limit. A number is
+// never reused, so a log shipper can follow.
+func (t Trail) rotate() error {
+	full, newest := t.fullFiles(), 0
+	if len(full) > 0 {
+		_, _ = fmt.Sscanf(filepath.Base(full[len(full)-1]), "audit-%d", &newest)
+	}
+	err := os.Rename(filepath.Join(t.dir, currentFile), filepath.Join(t.dir, fmt.Sprintf("audit-%08d.jsonl", newest+1)))
+	for _, old := range full[:max(0, len(full)+1-t.maxFiles)] {
+		err = errors.Join(err, os.Remove(old))
+	}
+	return err
+}
+
+// fullFiles lists the rotated files, oldest first.
+func (t Trail) fullFiles() []string {
+	entries, _ := os.ReadDir(t.dir) // A trail without a folder has no files.
+	var paths []string
+	for _, entry := range entries {
+		if ok, _ := filepath.Match("audit-*.jsonl", entry.Name()); ok {
+			paths = append(paths, filepath.Join(t.dir, entry.Name()))
+		}
+	}
+	return paths
+}

@@ -1,0 +1,66 @@
+// Package bearer turns the bearer token of an HTTP request into a caller and its
+// profile. Tokens are static, or JWTs signed by a known key.
+package bearer
+
+import (
+	"context"
+	"crypto/rand"
+	"crypto/sha256"
+	"crypto/subtle"
+	"encoding/hex"
+	"strings"
+
+	"github.com/mirage/mirage/pkg/internal/errdefs"
+	"github.com/mirage/mirage/pkg/internal/front/op"
+	"github.com/mirage/mirage/pkg/internal/state/config"
+)
+
+// OwnToken names the token that a server accepts beside those in the settings.
+const OwnToken = "(server)"
+
+// The names of callers begin with the kind of their token.
+const (
+	staticPrefix = "token:"
+	jwtPrefix    = "jwt:"
+)
+
+// NewToken returns a random static token.
+func NewToken() string { return "mirage_" + rand.Text() }
+
+// Hash returns what is stored of a static token.
+func Hash(token string) string {
+	sum := sha256.Sum256([]byte(token))
+	return hex.EncodeToString(sum[:])
+}
+
+// Verifier checks tokens. It is safe for concurrent use.
+type Verifier struct {
+	keySets keySetCache
+}
+
+// Verify returns the caller that a token stands for. profiles are the names of those that exist.
+func (v *Verifier) Verify(ctx context.Context, settings config.HTTP, profiles []string, token string) (op.Client, error) {
+	shown := op.Token{SHA256: Hash(token)}
+	for name, known := range settings.Tokens {
+		if token != "" && subtle.ConstantTimeCompare([]byte(shown.SHA256), []byte(strings.ToLower(known.SHA256))) == 1 {
+			return caller(staticPrefix+name, known.Profile, shown)
+		}
+	}
+	if settings.JWT.Accepted() && strings.Count(token, ".") == 2 {
+		return v.verifyJWT(ctx, settings.JWT, profiles, token)
+	}
+	return op.Client{}, refuse("it is missing or unknown")
+}
+
+// caller insists on a profile, since a Client without one is a person at the CLI.
+func caller(name, profile string, token op.Token) (op.Client, error) {
+	if profile == "" {
+		return op.Client{}, refuse("it selects no profile")
+	}
+	return op.Client{Name: name, Profile: profile, Token: token}, nil
+}
+
+func refuse(format string, args ...any) error {
+	return errdefs.New(errdefs.Denied, "the bearer token is refused: "+format, args...).
+		WithHint("Send the header Authorization: Bearer TOKEN. A person makes a token with `mirage mcp token`.")
+}

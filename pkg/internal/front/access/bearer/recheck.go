@@ -1,0 +1,86 @@
+package bearer
+
+import (
+	"encoding/json"
+	"path/filepath"
+	"strings"
+	"time"
+
+	"github.com/mirage/mirage/pkg/internal/front/op"
+	"github.com/mirage/mirage/pkg/internal/hostfs"
+	"github.com/mirage/mirage/pkg/internal/state/config"
+)
+
+const ownFormat = 1
+
+// ownRecord stands in for the settings' entry, which OwnToken does not have.
+type ownRecord struct {
+	Format  int    `json:"format"`
+	SHA256  string `json:"sha256,omitempty"`
+	Profile string `json:"profile,omitempty"`
+}
+
+func ownPath(home string) string { return filepath.Join(home, "server-token.json") }
+
+// NoteOwn records the token that a starting server accepts as OwnToken, or nil for
+// none. It replaces that of the server before.
+func NoteOwn(home string, token *config.Token) error {
+	record := ownRecord{Format: ownFormat}
+	if token != nil {
+		record.SHA256, record.Profile = token.SHA256, token.Profile
+	}
+	return hostfs.WriteJSON(ownPath(home), record)
+}
+
+// Recheck is for what outlives its request. It refuses a caller whose token has
+// since expired, or been deleted, replaced or given another profile, or is a JWT
+// that the settings may no longer accept.
+func Recheck(home string, client op.Client) error {
+	name, static := strings.CutPrefix(client.Name, staticPrefix)
+	if !static && !strings.HasPrefix(client.Name, jwtPrefix) {
+		return nil
+	}
+	settings, err := config.Load(home)
+	if err != nil {
+		return err
+	}
+	var holds bool
+	switch {
+	case !static:
+		holds = jwtHolds(settings.HTTP.JWT, client)
+	case name == OwnToken:
+		own, err := hostfs.ReadJSON[ownRecord](ownPath(home), ownFormat)
+		holds = err == nil && standsFor(&config.Token{SHA256: own.SHA256, Profile: own.Profile}, client)
+	default:
+		holds = standsFor(settings.HTTP.Tokens[name], client)
+	}
+	if !holds {
+		return refuse("it has expired or been revoked")
+	}
+	return nil
+}
+
+func jwtHolds(settings config.JWT, client op.Client) bool {
+	if time.Now().Unix() >= client.Token.Expires {
+		return false
+	}
+	// Only the subject is kept of a token's claims, so it cannot be judged by other
+	// settings than those that accepted it.
+	if client.Token.Settings != hashSettings(settings) {
+		return false
+	}
+	subject := strings.TrimPrefix(client.Name, jwtPrefix)
+	return checkCallers(settings) == nil && acceptsSubject(settings, subject)
+}
+
+// hashSettings leaves out the subjects, so that adding or removing one caller does
+// not end the pages of the others.
+func hashSettings(settings config.JWT) string {
+	settings.Subjects = nil
+	text, _ := json.Marshal(settings) // strings and maps of them cannot fail
+	return Hash(string(text))
+}
+
+func standsFor(known *config.Token, client op.Client) bool {
+	return known != nil && known.Profile == client.Profile && strings.EqualFold(known.SHA256, client.Token.SHA256)
+}

@@ -1,0 +1,76 @@
+package policy
+
+import (
+	"bytes"
+	"context"
+	"encoding/json"
+	"os/exec"
+	"syscall"
+	"time"
+
+	"github.com/mirage/mirage/pkg/internal/bounded"
+	"github.com/mirage/mirage/pkg/internal/front/op"
+)
+
+const (
+	commandTimeout = 10 * time.Second
+	maxAnswerSize  = 64 << 10
+)
+
+// question is what the external command reads on its standard input.
+type question struct {
+	Format  int             `json:"format"`
+	Caller  string          `json:"caller"`
+	Profile string          `json:"profile"`
+	Op      string          `json:"op"`
+	Effect  op.Effect       `json:"effect"`
+	Args    json.RawMessage `json:"args"`
+	Needs   op.Needs        `json:"needs"`
+}
+
+// answer is what it prints.
+type answer struct {
+	Decision string `json:"decision"`
+	Reason   string `json:"reason"`
+}
+
+// consult asks the profile's command, if it has one. Anything but a clear answer
+// is a refusal.
+func (p Profile) consult(ctx context.Context, dir string, intent op.Intent) (verdict, error) {
+	if len(p.Command) == 0 {
+		return allow, nil
+	}
+	reply, err := runCommand(ctx, p.Command, dir, question{
+		Format: 1, Caller: intent.Client.Name, Profile: intent.Client.Profile,
+		Op: intent.Op.Name, Effect: intent.Op.Effect, Args: intent.Args, Needs: intent.Needs,
+	})
+	switch {
+	case err != nil:
+		return deny, p.refuse("has a policy command that gave no answer: %v", err).WithHint("A person has to mend %s.", p.Command[0])
+	case reply.Decision == "allow":
+		return allow, nil
+	case reply.Decision == "ask":
+		return ask, nil
+	}
+	return deny, p.refuse("has a policy command that answered %.20q: %.500s", reply.Decision, reply.Reason)
+}
+
+func runCommand(ctx context.Context, argv []string, dir string, asked question) (reply answer, err error) {
+	input, err := json.Marshal(asked)
+	if err != nil {
+		return reply, err
+	}
+	ctx, cancel := context.WithTimeout(ctx, commandTimeout)
+	defer cancel()
+	output := &bounded.Buffer{Limit: maxAnswerSize}
+	cmd := exec.CommandContext(ctx, argv[0], argv[1:]...)
+	// The server's own folder may be one that the caller can write.
+	cmd.Dir, cmd.Stdin, cmd.Stdout = dir, bytes.NewReader(input), output
+	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
+	cmd.Cancel = func() error { return syscall.Kill(-cmd.Process.Pid, syscall.SIGKILL) }
+	cmd.WaitDelay = time.Second
+	if err := cmd.Run(); err != nil {
+		return reply, err
+	}
+	return reply, json.Unmarshal(output.Bytes(), &reply)
+}

@@ -1,0 +1,75 @@
+package policy_test
+
+import (
+	"os"
+	"testing"
+
+	"github.com/mirage/mirage/pkg/internal/errdefs"
+	"github.com/mirage/mirage/pkg/internal/front/ops"
+	"github.com/mirage/mirage/pkg/internal/front/viewer"
+	"github.com/mirage/mirage/tests/rig"
+)
+
+// passedTheGate is how a page's call ends once it is allowed, since its VM is stopped.
+const passedTheGate = errdefs.WrongState
+
+func newPageWorld(t *testing.T) (*world, viewer.Host) {
+	w := newWorld(t)
+	w.person.do("vm_create", `{"name":"desk"}`)
+	w.profile("ask = ['vm_screenshot']")
+	return w, ops.ViewerHost(w.agent.client, "first")
+}
+
+// reconnect is what a page does each second, and returns the last outcome.
+func reconnect(t *testing.T, page viewer.Host, want errdefs.Code) (err error) {
+	t.Helper()
+	for range 3 {
+		_, err = page.Watch(t.Context(), "desk", false)
+		expectCode(t, "watching", err, want)
+	}
+	return err
+}
+
+func TestAPagesDenialHoldsAndIsRecordedOnce(t *testing.T) {
+	w, page := newPageWorld(t)
+	w.answer(reconnect(t, page, errdefs.ApprovalRequired), false)
+	rig.Contains(t, reconnect(t, page, errdefs.Denied).Error(), "a person refused")
+	rig.Equal(t, "requests", len(w.waiting()), 0)
+	expectList(t, "the audit trail", w.results("vm_screenshot"), "approval_required", "denied")
+
+	_, err := page.Watch(t.Context(), "desk", true)
+	w.answer(err, true)
+	_, err = page.Watch(t.Context(), "desk", false)
+	expectCode(t, "watching once approved", err, passedTheGate)
+	// That approval is spent. It has not expired, and nobody has refused.
+	_ = reconnect(t, page, errdefs.ApprovalRequired)
+}
+
+func TestAPageDoesNotRenewARequestThatHasExpired(t *testing.T) {
+	w, page := newPageWorld(t)
+	request := errdefs.From(reconnect(t, page, errdefs.ApprovalRequired)).Approval
+	rig.Must(t, os.Remove(w.host.Home.Path("approvals", request+".json")))
+	_ = reconnect(t, page, errdefs.Denied)
+	rig.Equal(t, "requests", len(w.waiting()), 0)
+
+	w.profile("deny = ['vm_screenshot']")
+	_ = reconnect(t, page, errdefs.Denied)
+	w.profile("")
+	_ = reconnect(t, page, passedTheGate)
+	expectList(t, "the audit trail", w.results("vm_screenshot"), "approval_required", "denied", "wrong_state")
+}
+
+func TestAPagesApprovalIsBoundToItsVMAndToThePage(t *testing.T) {
+	w, page := newPageWorld(t)
+	w.answer(reconnect(t, page, errdefs.ApprovalRequired), true)
+	w.person.do("vm_delete", `{"name":"desk","confirm":true,"purge":true}`)
+	w.person.do("vm_create", `{"name":"desk"}`)
+	w.answer(reconnect(t, page, errdefs.ApprovalRequired), true)
+
+	next := ops.ViewerHost(w.agent.client, "second")
+	_ = reconnect(t, next, errdefs.ApprovalRequired)
+	rig.Must(t, next.End(t.Context()))
+	rig.Equal(t, "requests of a page that has ended", len(w.waiting()), 0)
+	_, err := page.Watch(t.Context(), "desk", false)
+	expectCode(t, "the first page", err, passedTheGate)
+}

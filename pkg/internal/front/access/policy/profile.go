@@ -1,0 +1,131 @@
+// Package policy decides what a caller may do. It is the one gate of the
+// operation pipeline, and checks in this order: rules, host folders, network,
+// secrets, the external command, quotas, and last what a person has to approve.
+package policy
+
+import (
+	"maps"
+	"path"
+	"slices"
+	"strings"
+
+	"github.com/mirage/mirage/pkg/internal/errdefs"
+	"github.com/mirage/mirage/pkg/internal/front/op"
+	"github.com/mirage/mirage/pkg/internal/state/config"
+)
+
+// verdict is what the rules say of a call. A greater one is stricter.
+type verdict int
+
+const (
+	allow verdict = iota
+	ask
+	deny
+)
+
+// Profile is the profile of one caller.
+type Profile struct {
+	config.Profile
+	client op.Client
+	// trusted are the files outside Mirage's home that decide who may do what.
+	trusted []string
+	// credentialFiles is the host's setting of that name.
+	credentialFiles []string
+}
+
+// Load reads the caller's profile. It does so on every call, so that an edit
+// takes effect at once, and a broken file allows nothing.
+func Load(home string, client op.Client) (Profile, error) {
+	settings, err := config.Load(home)
+	if err != nil {
+		return Profile{}, err
+	}
+	profile, ok := settings.Profiles[client.Profile]
+	if !ok {
+		return Profile{}, errdefs.New(errdefs.NotFound, "there is no profile %.80q", client.Profile).
+			WithHint("The profiles are %s. Add one to %s.", strings.Join(slices.Sorted(maps.Keys(settings.Profiles)), ", "), config.Path(home))
+	}
+	trusted := []string{config.Path(home), settings.HTTP.TLSKey, settings.HTTP.JWT.Key, settings.HTTP.JWT.JWKS}
+	for _, other := range settings.Profiles {
+		trusted = append(trusted, other.Command...)
+	}
+	return Profile{Profile: *profile, client: client, trusted: trusted, credentialFiles: settings.CredentialFiles}, nil
+}
+
+// Offers reports whether any call of the operation could be allowed.
+func (p Profile) Offers(operation op.Description) bool {
+	info := asJudged(operation.Describe())
+	if info.Toolset == op.NoToolset || p.restriction(info, "") == deny {
+		return false
+	}
+	namesVM := operation.InputSchema().Properties["name"] != nil || info.Name == "vm_run" || info.Toolset == op.Jobs
+	return slices.ContainsFunc(slices.Concat(p.Allow, p.Ask), func(rule string) bool {
+		operations, names := split(rule)
+		return matchesOperation(operations, info) && (namesVM || names == "*")
+	})
+}
+
+func asJudged(info op.Info) op.Info {
+	if info.JudgedAs != "" {
+		info.Name, info.Toolset = info.JudgedAs, op.VM
+	}
+	return info
+}
+
+// judge applies the rules to an operation on one VM, or on none when name is empty.
+func (p Profile) judge(info op.Info, name string) verdict {
+	if !anyMatches(p.Allow, info, name) && !anyMatches(p.Ask, info, name) {
+		return deny
+	}
+	return p.restriction(info, name)
+}
+
+// restriction is what the deny and ask rules say of an operation and of all those
+// whose work it always does. The latter need no allow rule of their own, so that
+// allowing vm_run alone means something.
+func (p Profile) restriction(info op.Info, name string) verdict {
+	parts := []op.Info{info}
+	for _, part := range partsOf(info.Name) {
+		parts = append(parts, infoOf(part))
+	}
+	strictest := allow
+	for _, part := range parts {
+		switch {
+		case anyMatches(p.Deny, part, name):
+			return deny
+		case anyMatches(p.Ask, part, name):
+			strictest = ask
+		}
+	}
+	return strictest
+}
+
+func anyMatches(rules []string, info op.Info, name string) bool {
+	return slices.ContainsFunc(rules, func(rule string) bool {
+		operations, names := split(rule)
+		return matchesOperation(operations, info) && glob(names, name)
+	})
+}
+
+func split(rule string) (operations, names string) {
+	operations, names, scoped := strings.Cut(rule, ":")
+	if !scoped {
+		names = "*"
+	}
+	return operations, names
+}
+
+func matchesOperation(pattern string, info op.Info) bool {
+	return strings.EqualFold(pattern, "@"+string(info.Effect)) || glob(pattern, info.Name)
+}
+
+// glob ignores letter case, as the names of VMs do.
+func glob(pattern, word string) bool {
+	matched, _ := path.Match(strings.ToLower(pattern), strings.ToLower(word)) // config has checked the pattern
+	return matched
+}
+
+func (p Profile) refuse(format string, args ...any) *errdefs.Error {
+	return errdefs.New(errdefs.Denied, "profile %q "+format, append([]any{p.client.Profile}, args...)...).
+		WithHint("The resource mirage://workspace says what is allowed. Only a person can change that, in config.toml.")
+}

@@ -1,0 +1,192 @@
+package policy
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/mirage/mirage/pkg/internal/front/op"
+)
+
+// ruling is what the rules say of a call that they do not deny.
+type ruling struct {
+	verdict verdict
+	// askedParts are the other operations whose work the call does, and that a rule asks about.
+	askedParts []string
+}
+
+// checkRules returns the strictest verdict over every VM that the call names and
+// every operation whose work it does.
+func (p Profile) checkRules(intent op.Intent) (ruling, error) {
+	needs := intent.Needs
+	names := slices.Concat(needs.VMs, needs.Creates)
+	if len(names) == 0 {
+		names = []string{""}
+	}
+	var result ruling
+	for _, name := range names {
+		result.verdict = max(result.verdict, p.judge(asJudged(intent.Op), name))
+		if result.verdict == deny {
+			return result, p.refuse("does not allow %s%s", intent.Op.Name, on(name))
+		}
+	}
+	for _, part := range amountsTo(intent, names) {
+		verdict := p.judgePart(part)
+		result.verdict = max(result.verdict, verdict)
+		if verdict == deny {
+			return result, p.refuse("does not allow %s%s, which this call of %s amounts to", part.operation, part.where(), intent.Op.Name)
+		}
+		if verdict == ask && !slices.Contains(result.askedParts, part.operation) {
+			result.askedParts = append(result.askedParts, part.operation)
+		}
+	}
+	return result, p.checkRename(needs)
+}
+
+// part is the work of another operation that a call does.
+type part struct {
+	operation string
+	// vm is empty for work on no VM, or on one that has no name yet.
+	vm string
+	// anyVM says that the work can reach every VM.
+	anyVM bool
+	// required says that it has to be allowed. Otherwise it only must not be denied.
+	required bool
+}
+
+func (p part) where() string {
+	if p.anyVM {
+		return " on every VM"
+	}
+	return on(p.vm)
+}
+
+func (p Profile) judgePart(part part) verdict {
+	info := infoOf(part.operation)
+	switch {
+	case part.anyVM:
+		p.Deny, p.Ask = withoutNames(p.Deny), withoutNames(p.Ask)
+		return p.restriction(info, "")
+	case part.required:
+		return p.judge(info, part.vm)
+	default:
+		return p.restriction(info, part.vm)
+	}
+}
+
+func withoutNames(rules []string) []string {
+	unscoped := make([]string, len(rules))
+	for i, rule := range rules {
+		unscoped[i], _ = split(rule)
+	}
+	return unscoped
+}
+
+// amountsTo returns the work of other operations that a call does on its VMs.
+func amountsTo(intent op.Intent, names []string) (parts []part) {
+	needs := intent.Needs
+	add := func(name string, required, implied []string) {
+		for _, operation := range required {
+			parts = append(parts, part{operation: operation, vm: name, required: true})
+		}
+		for _, operation := range implied {
+			parts = append(parts, part{operation: operation, vm: name, anyVM: needs.AllVMs})
+		}
+	}
+	for _, name := range names {
+		switch {
+		case intent.Op.Effect == op.Read:
+			// Reading a suspended VM wakes it, so the caller also needs vm_start.
+			add(name, slices.Concat(needs.Requires, needs.Implies), nil)
+		case !makesVMs(intent) || needs.Renames:
+			add(name, needs.Requires, needs.Implies)
+		case slices.Contains(needs.VMs, name):
+			// The VM is a source, and whoever has a copy can read it.
+			add(name, []string{"vm_clone"}, []string{"file_read"})
+			if len(needs.Creates) == 0 {
+				add("", nil, needs.Implies) // the copy is the VM of a run
+			}
+		default:
+			add(name, needs.Requires, append([]string{"vm_create"}, needs.Implies...))
+		}
+	}
+	return parts
+}
+
+// partsOf returns the operations whose work the named one does on every call.
+func partsOf(name string) []string {
+	switch name {
+	case "vm_run":
+		return []string{"vm_create", "vm_start", "vm_exec"}
+	case "vm_matrix":
+		return append([]string{"vm_run"}, partsOf("vm_run")...)
+	case "vm_import":
+		return []string{"vm_create"}
+	case "vm_restart":
+		return []string{"vm_stop", "vm_start"}
+	case "vm_suspend":
+		return []string{"vm_stop"}
+	case "vm_purge":
+		return []string{"vm_delete"}
+	case "job_input", "vm_input", "vm_prep", "vm_autologin":
+		return []string{"vm_exec"}
+	case "file_edit":
+		return []string{"file_read", "file_write"}
+	case "file_search":
+		return []string{"file_read"}
+	case "vm_export", "image_commit":
+		return []string{"vm_clone", "file_read"}
+	}
+	return nil
+}
+
+// infoOf describes an operation whose work another does, so that a rule on its
+// effect holds for that work too.
+func infoOf(name string) op.Info {
+	switch name {
+	case "vm_revert", "vm_delete", "vm_purge", "snapshot_delete", "image_delete":
+		return op.Info{Name: name, Effect: op.Destroy}
+	case "file_read", "vm_screenshot":
+		return op.Info{Name: name, Effect: op.Read}
+	default:
+		return op.Info{Name: name, Effect: op.Change}
+	}
+}
+
+// askedByRule words the request for a call that an ask rule or the policy command holds.
+func askedByRule(intent op.Intent, askedParts []string) op.Risk {
+	sentence := intent.Op.Title
+	if names := slices.Concat(intent.Needs.VMs, intent.Needs.Creates); len(names) > 0 {
+		sentence += ": " + op.Enumerate(names)
+	}
+	if len(askedParts) > 0 {
+		sentence += ". It amounts to " + strings.Join(askedParts, " and ")
+	}
+	return op.Risk{Sentence: sentence + "."}
+}
+
+// checkRename keeps a VM from leaving a rule behind along with its name.
+func (p Profile) checkRename(needs op.Needs) error {
+	if !needs.Renames {
+		return nil
+	}
+	from, to := needs.VMs[0], needs.Creates[0]
+	for _, rule := range slices.Concat(p.Deny, p.Ask) {
+		if _, names := split(rule); glob(names, from) && !glob(names, to) {
+			return p.refuse("has the rule %s, which the VM %s would escape as %s", rule, from, to)
+		}
+	}
+	for _, rule := range slices.Concat(p.Allow, p.Ask) {
+		if _, names := split(rule); !glob(names, from) && glob(names, to) {
+			return p.refuse("has the rule %s, which the VM %s would gain as %s", rule, from, to)
+		}
+	}
+	return nil
+}
+
+func on(name string) string {
+	if name == "" {
+		return ""
+	}
+	return fmt.Sprintf(" on the VM %q", name)
+}

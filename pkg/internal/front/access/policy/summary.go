@@ -1,0 +1,37 @@
+package policy
+
+import (
+	"github.com/mirage/mirage/pkg/internal/state/config"
+	"github.com/mirage/mirage/pkg/internal/vm"
+)
+
+// Summary is a profile as its caller may see it.
+type Summary struct {
+	Name         string         `json:"name"`
+	Allow        []string       `json:"allow"`
+	Ask          []string       `json:"ask"`
+	Deny         []string       `json:"deny"`
+	AskAbout     []config.Risk  `json:"ask_about"`
+	OwnOnly      bool           `json:"own_vms_only"`
+	ReadFolders  []string       `json:"host_folders_read_only"`
+	WriteFolders []string       `json:"host_folders_writable"`
+	Network      vm.NetworkMode `json:"widest_network"`
+	Hosts        []string       `json:"hosts"`
+	Secrets      []string       `json:"secrets"`
+	MaxVMs       int            `json:"max_vms,omitempty"`
+	MaxCPUs      int            `json:"max_cpus,omitempty"`
+	MaxMemoryMB  int            `json:"max_memory_mb,omitempty"`
+	MaxDiskMB    int            `json:"max_disk_mb,omitempty"`
+	TTLSeconds   int            `json:"ttl_s,omitempty"`
+}
+
+// Summary tells a caller what it may do, so that it need not find out by trying.
+func (p Profile) Summary() Summary {
+	read, write := p.Folders()
+	return Summary{
+		Name: p.client.Profile, Allow: p.Allow, Ask: p.Ask, Deny: p.Deny, AskAbout: p.AskedRisks(), OwnOnly: p.OwnOnly,
+		ReadFolders: read, WriteFolders: write, Network: p.Network, Hosts: p.Hosts, Secrets: p.Secrets,
+		MaxVMs: p.Quota.VMs, MaxCPUs: p.Quota.CPUs, MaxMemoryMB: p.Quota.MemoryMB, MaxDiskMB: p.Quota.DiskMB,
+		TTLSeconds: int(p.TTL.Seconds()),
+	}
+}

@@ -1,0 +1,99 @@
+package cli
+
+import (
+	"cmp"
+	"fmt"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/mirage/mirage/pkg/internal/errdefs"
+	"github.com/mirage/mirage/pkg/internal/escape"
+	"github.com/mirage/mirage/pkg/internal/front/ops"
+	"github.com/mirage/mirage/pkg/internal/vm"
+)
+
+func (a *app) copyCommand() *cobra.Command {
+	var in ops.FileCopyArgs
+	cmd := &cobra.Command{
+		Use:   "cp SOURCE TARGET",
+		Short: "Copy a file or a folder between the host and a VM",
+		Long: `Copy a file or a folder between the host and a VM. One side is NAME:PATH.
+
+As with docker cp, the source goes inside the target if that is an existing
+folder, and otherwise becomes the target. End the source with /. to copy only
+a folder's content. Write a host path that holds a colon as ./a:b.
+
+A copy out puts each host file that it replaces in the trash. It leaves a .git
+that exists as it is, and writes no Git hook and no editor's settings.`,
+		Example: `  mirage cp ./app dev:/src --exclude node_modules
+  mirage cp dev:/src/dist .`,
+		Args: func(cmd *cobra.Command, args []string) error {
+			if err := takes(2, 2)(cmd, args); err != nil {
+				return err
+			}
+			fromVM, from := splitPlace(args[0])
+			toVM, to := splitPlace(args[1])
+			switch {
+			case fromVM == "" && toVM == "":
+				return usageError(cmd, "one side must be NAME:PATH")
+			case fromVM != "" && toVM != "":
+				return errdefs.New(errdefs.InvalidArgument, "one side must be a path of the host").
+					WithHint("Copy out and then in, or pipe: mirage exec A -- tar c PATH | mirage exec B -i -- tar x")
+			case fromVM == "":
+				in.Name, in.Direction, in.HostPath, in.GuestPath = toVM, ops.CopyIn, from, to
+			default:
+				in.Name, in.Direction, in.HostPath, in.GuestPath = fromVM, ops.CopyOut, to, from
+			}
+			return nil
+		},
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			return show(cmd, a, ops.FileCopy, in, func(r ops.Copied) {
+				a.notify(r.Notices...)
+				printCopied(r, pick(in.Direction == ops.CopyIn, in.Name+":", ""))
+			})
+		},
+	}
+	filterFlags(cmd, &in.FilterArgs)
+	writableFlag(cmd, &in.WritableArg)
+	cmd.Flags().BoolVar(&in.DryRun, "dry-run", false, "only say what a copy out would do")
+	return cmd
+}
+
+func printCopied(r ops.Copied, targetVM string) {
+	fmt.Printf("%s %s (%s) to %s%s\n", pick(r.DryRun, "Would copy", "Copied"), plural(r.Files, "file"), vm.FormatBytes(r.Bytes),
+		targetVM, escape.Line(r.Target))
+	if !r.DryRun {
+		return
+	}
+	for _, path := range r.Replaced {
+		fmt.Printf("Would replace %q\n", path)
+	}
+	if more := r.ReplacedCount - len(r.Replaced); more > 0 {
+		fmt.Printf("Would replace %d more\n", more)
+	}
+}
+
+// splitPlace reads NAME:PATH. The name is empty for a path on the host.
+func splitPlace(place string) (name, path string) {
+	if name, path, found := strings.Cut(place, ":"); found && vm.CheckName(name) == nil {
+		return name, cmp.Or(path, ".")
+	}
+	return "", place
+}
+
+func runCopyFlags(cmd *cobra.Command, args *ops.RunCopyArgs) {
+	flags := cmd.Flags()
+	flags.StringArrayVar(&args.CopyIn, "copy-in", nil, "copy `HOST:GUEST` in before the command (repeatable)")
+	flags.StringArrayVar(&args.CopyOut, "copy-out", nil, "copy `GUEST:HOST` out after the command (repeatable)")
+	flags.StringArrayVar(&args.Exclude, "exclude", nil, "leave what matches this `GLOB` out of --copy-in (repeatable)")
+	flags.BoolVar(&args.Gitignore, "gitignore", false, "leave what Git ignores out of --copy-in")
+}
+
+// runOutcome keeps a run from seeming to have succeeded when its results are lost.
+func runOutcome(r ops.RunResult) ops.CommandResult {
+	if len(r.FailedCopies) > 0 && r.ExitCode == 0 {
+		r.ExitCode = exitMirageFailed
+	}
+	return r.CommandResult
+}

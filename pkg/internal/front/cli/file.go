@@ -1,0 +1,241 @@
+package cli
+
+import (
+	"fmt"
+	"io"
+	"os"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/mirage/mirage/pkg/internal/escape"
+	"github.com/mirage/mirage/pkg/internal/front/op"
+	"github.com/mirage/mirage/pkg/internal/front/ops"
+	"github.com/mirage/mirage/pkg/internal/vm"
+)
+
+func (a *app) fileCommand() *cobra.Command {
+	return parent("file", "Read, write, edit, list, search and delete files in a VM",
+		a.fileReadCommand(), a.fileWriteCommand(), a.fileEditCommand(), a.fileListCommand(), a.fileSearchCommand(), a.fileRemoveCommand())
+}
+
+// invokeWith is invoke for an operation that uses this process's own streams.
+func invokeWith[H, In, Out any](cmd *cobra.Command, a *app, streams op.Streams, operation *op.Def[H, In, Out], in In) (out Out, err error) {
+	caller, err := a.caller()
+	if err != nil {
+		return out, err
+	}
+	req := request()
+	req.Streams = &streams
+	return operation.Invoke(cmd.Context(), caller, req, in)
+}
+
+func (a *app) fileReadCommand() *cobra.Command {
+	var in ops.FileReadArgs
+	var raw bool
+	cmd := &cobra.Command{
+		Use: "read NAME PATH", Aliases: []string{"cat"}, Short: "Print a file, or a part of it",
+		Example: `  mirage file read dev /etc/os-release
+  mirage file read dev /var/log/app.log --offset -2000`,
+		Args: takes(2, 2), ValidArgsFunction: a.completeVMs(1),
+		RunE: func(cmd *cobra.Command, args []string) error {
+			in.Name, in.Path = args[0], args[1]
+			if raw {
+				in.Encoding = "base64"
+			}
+			if a.json {
+				return show(cmd, a, ops.FileRead, in, nil)
+			}
+			stdout, _ := a.guest.writers()
+			if isTerminal(os.Stdout) && !raw {
+				stdout = escapingWriter{stdout}
+			}
+			result, err := invokeWith(cmd, a, op.Streams{Stdout: stdout}, ops.FileRead, in)
+			a.notify(result.Notices...)
+			return err
+		},
+	}
+	flags := cmd.Flags()
+	flags.IntVar(&in.StartLine, "line", 0, "begin at line `N`")
+	flags.IntVarP(&in.MaxLines, "lines", "n", 0, "print at most `N` lines")
+	flags.Int64Var(&in.Offset, "offset", 0, "begin at byte `N`; negative counts from the end")
+	flags.IntVarP(&in.MaxBytes, "bytes", "c", 0, "print at most `N` bytes")
+	flags.StringVar(&in.Encoding, "encoding", "", "with --json: auto or base64")
+	flags.BoolVar(&raw, "raw", false, "print the exact bytes, also of UTF-16 and on a terminal")
+	return cmd
+}
+
+// escapingWriter keeps a file's content from driving the terminal that shows it.
+type escapingWriter struct{ terminal io.Writer }
+
+func (w escapingWriter) Write(p []byte) (int, error) {
+	if _, err := io.WriteString(w.terminal, escape.Text(string(p))); err != nil {
+		return 0, err
+	}
+	return len(p), nil
+}
+
+func (a *app) fileWriteCommand() *cobra.Command {
+	var in ops.FileWriteArgs
+	cmd := &cobra.Command{
+		Use: "write NAME PATH", Short: "Replace a file with what comes on stdin, or make a folder",
+		Example: `  echo 'port = 80' | mirage file write dev /etc/app/config.toml
+  mirage file write dev /usr/local/bin/deploy --mode 755 < deploy.sh`,
+		Args: takes(2, 2), ValidArgsFunction: a.completeVMs(1),
+		RunE: func(cmd *cobra.Command, args []string) error {
+			in.Name, in.Path = args[0], args[1]
+			written, err := invokeWith(cmd, a, op.Streams{Stdin: os.Stdin}, ops.FileWrite, in)
+			if err != nil || !a.json {
+				return err
+			}
+			return printJSON(written)
+		},
+	}
+	cmd.Flags().StringVar(&in.Mode, "mode", "", "permissions in `octal`, such as 755")
+	cmd.Flags().BoolVarP(&in.Append, "append", "a", false, "add to the end of the file")
+	cmd.Flags().BoolVar(&in.Folder, "folder", false, "make a folder instead")
+	return cmd
+}
+
+func (a *app) fileEditCommand() *cobra.Command {
+	var in ops.FileEditArgs
+	cmd := &cobra.Command{
+		Use: "edit NAME PATH OLD NEW", Short: "Replace text that occurs once in a file",
+		Example: `  mirage file edit dev /etc/app/config.toml 'port = 80' 'port = 8080'`,
+		Args:    takes(4, 4), ValidArgsFunction: a.completeVMs(1),
+		RunE: func(cmd *cobra.Command, args []string) error {
+			in.Name, in.Path, in.OldText, in.NewText = args[0], args[1], args[2], args[3]
+			return show(cmd, a, ops.FileEdit, in, func(r ops.FileEditResult) {
+				fmt.Printf("%s:%d: %s\n", escape.Name(r.Path), r.Line, plural(r.Replacements, "replacement"))
+			})
+		},
+	}
+	cmd.Flags().BoolVar(&in.ReplaceAll, "all", false, "replace every occurrence")
+	return cmd
+}
+
+func filterFlags(cmd *cobra.Command, args *ops.FilterArgs) {
+	cmd.Flags().StringArrayVar(&args.Exclude, "exclude", nil, "leave out what matches this `GLOB`, as in .gitignore (repeatable)")
+	cmd.Flags().BoolVar(&args.Gitignore, "gitignore", false, "leave out what Git ignores")
+}
+
+func filePagingFlags(cmd *cobra.Command, paging *ops.FilePaging) {
+	cmd.Flags().IntVar(&paging.Limit, "limit", 0, "print one page of at most `N` results")
+	cmd.Flags().StringVar(&paging.Cursor, "cursor", "", "continue from the next_cursor of --json")
+}
+
+// showPages prints one page if JSON or a limit was asked for, and otherwise all.
+// paging points into in, and text returns the next cursor.
+func showPages[H, In, Out any](cmd *cobra.Command, a *app, operation *op.Def[H, In, Out], in *In, paging *ops.FilePaging, text func(Out) string) error {
+	all := paging.Limit == 0 && !a.json
+	if paging.Limit == 0 {
+		paging.Limit = 1000
+	}
+	for {
+		page, err := invokeWith(cmd, a, op.Streams{}, operation, *in)
+		switch {
+		case err != nil:
+			return err
+		case a.json:
+			return printJSON(page)
+		}
+		if paging.Cursor = text(page); paging.Cursor == "" || !all {
+			return nil
+		}
+	}
+}
+
+func (a *app) fileListCommand() *cobra.Command {
+	var in ops.FileListArgs
+	cmd := &cobra.Command{
+		Use: "ls NAME [PATH]", Aliases: []string{"list"}, Short: "List a folder, or describe a file",
+		Example: `  mirage file ls dev /src
+  mirage file ls dev /src --glob '**/*.c'`,
+		Args: takes(1, 2), ValidArgsFunction: a.completeVMs(1),
+		RunE: func(cmd *cobra.Command, args []string) error {
+			in.Name, in.Path = args[0], argument(args, 1)
+			return showPages(cmd, a, ops.FileList, &in, &in.FilePaging, a.printListing)
+		},
+	}
+	cmd.Flags().StringVarP(&in.Glob, "glob", "g", "", "list only what matches this `GLOB`")
+	cmd.Flags().BoolVarP(&in.Recursive, "recursive", "r", false, "include the content of subfolders")
+	filterFlags(cmd, &in.FilterArgs)
+	filePagingFlags(cmd, &in.FilePaging)
+	return cmd
+}
+
+func (a *app) printListing(r ops.FileListResult) (cursor string) {
+	if r.Type != "folder" && len(r.Entries) == 0 {
+		r.Entries = []ops.FileEntry{r.FileEntry}
+	}
+	t := newTable()
+	for _, entry := range r.Entries {
+		name := escape.Name(entry.Path) + pick(entry.Type == "folder", "/", "") + pick(entry.Type == "link", " -> "+escape.Name(entry.Target), "")
+		t.row(entry.Mode, entry.Owner, pick(entry.Type == "file", vm.FormatBytes(entry.Size), "-"), entry.Modified.Local().Format(time.DateTime), name)
+	}
+	t.flush()
+	a.notify(r.Notices...)
+	return r.NextCursor
+}
+
+func (a *app) fileSearchCommand() *cobra.Command {
+	var in ops.FileSearchArgs
+	cmd := &cobra.Command{
+		Use: "search NAME PATTERN [PATH]", Aliases: []string{"grep"}, Short: "Find the lines that match a regular expression",
+		Example: `  mirage file search dev 'TODO|FIXME' /src -C 2 --glob '*.go'`,
+		Args:    takes(2, 3), ValidArgsFunction: a.completeVMs(1),
+		RunE: func(cmd *cobra.Command, args []string) error {
+			in.Name, in.Pattern, in.Path = args[0], args[1], argument(args, 2)
+			return showPages(cmd, a, ops.FileSearch, &in, &in.FilePaging, a.printMatches)
+		},
+	}
+	flags := cmd.Flags()
+	flags.StringVarP(&in.Glob, "glob", "g", "", "search only the files that match this `GLOB`")
+	flags.BoolVarP(&in.IgnoreCase, "ignore-case", "i", false, "match in any letter case")
+	flags.BoolVarP(&in.Literal, "literal", "F", false, "take the pattern as plain text")
+	flags.IntVarP(&in.Context, "context", "C", 0, "show `N` lines before and after each match")
+	filterFlags(cmd, &in.FilterArgs)
+	filePagingFlags(cmd, &in.FilePaging)
+	return cmd
+}
+
+// printMatches prints as grep -n does.
+func (a *app) printMatches(r ops.FileSearchResult) (cursor string) {
+	var page strings.Builder
+	for _, match := range r.Matches {
+		lines := slices.Concat(match.Before, []string{match.Text}, match.After)
+		for i, line := range lines {
+			mark := pick(i == len(match.Before), ":", "-")
+			number := strconv.Itoa(match.Line - len(match.Before) + i)
+			fmt.Fprintln(&page, escape.Name(match.Path)+mark+number+mark+escape.Line(line))
+		}
+		if len(lines) > 1 {
+			fmt.Fprintln(&page, "--")
+		}
+	}
+	fmt.Print(page.String())
+	a.notify(r.Notices...)
+	return r.NextCursor
+}
+
+func (a *app) fileRemoveCommand() *cobra.Command {
+	var in ops.FileDeleteArgs
+	cmd := &cobra.Command{
+		Use: "rm NAME PATH", Aliases: []string{"delete"}, Short: "Delete a file or a folder",
+		Example: `  mirage file rm dev /src/build -r`,
+		Args:    takes(2, 2), ValidArgsFunction: a.completeVMs(1),
+		RunE: func(cmd *cobra.Command, args []string) error {
+			in.Name, in.Path = args[0], args[1]
+			return show(cmd, a, ops.FileDelete, in, func(r ops.FileDeleteResult) {
+				fmt.Printf("%s %s: %s, %s, %s\n", pick(r.DryRun, "Would delete", "Deleted"), escape.Name(r.Path),
+					plural(r.Files, "file"), plural(r.Folders, "folder"), vm.FormatBytes(r.Bytes))
+			})
+		},
+	}
+	cmd.Flags().BoolVarP(&in.Recursive, "recursive", "r", false, "delete a folder with all that it holds")
+	cmd.Flags().BoolVar(&in.DryRun, "dry-run", false, "only count what would be deleted")
+	return cmd
+}

@@ -1,0 +1,153 @@
+package cli
+
+import (
+	"math"
+	"slices"
+	"strconv"
+	"time"
+
+	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
+
+	"github.com/mirage/mirage/pkg/internal/errdefs"
+	"github.com/mirage/mirage/pkg/internal/front/ops"
+	"github.com/mirage/mirage/pkg/internal/vm"
+)
+
+// parsedFlag is a flag whose text a function takes.
+type parsedFlag struct {
+	kind string
+	set  func(string) error
+}
+
+func (f parsedFlag) String() string        { return "" }
+func (f parsedFlag) Type() string          { return f.kind }
+func (f parsedFlag) Set(text string) error { return f.set(text) }
+
+func sizeFlag(mb *int) pflag.Value {
+	return parsedFlag{"size", func(text string) (err error) {
+		*mb, err = vm.ParseMB(text)
+		return err
+	}}
+}
+
+func durationFlag(set func(time.Duration)) pflag.Value {
+	return parsedFlag{"duration", func(text string) error {
+		duration, err := vm.ParseDuration(text)
+		set(duration)
+		return err
+	}}
+}
+
+func secondsFlag(seconds **int) pflag.Value {
+	return durationFlag(func(d time.Duration) { *seconds = new(int(math.Ceil(d.Seconds()))) })
+}
+
+// listFlag collects repeated values. An empty value makes an empty list, which
+// is how `set` clears one.
+func listFlag(kind string, list *[]string) pflag.Value {
+	return parsedFlag{kind, func(text string) error {
+		if *list == nil {
+			*list = []string{}
+		}
+		if text != "" {
+			*list = append(*list, text)
+		}
+		return nil
+	}}
+}
+
+// optionalBool adds a flag that tells "false" from "not given".
+func optionalBool(flags *pflag.FlagSet, value **bool, name, usage string) {
+	flags.Var(parsedFlag{"bool", func(text string) error {
+		parsed, err := strconv.ParseBool(text)
+		*value = &parsed
+		return err
+	}}, name, usage)
+	flags.Lookup(name).NoOptDefVal = "true"
+}
+
+func machineFlags(cmd *cobra.Command, args *ops.MachineArgs) {
+	flags := cmd.Flags()
+	flags.SortFlags = false
+	flags.IntVar(&args.CPUs, "cpus", 0, "processors")
+	flags.Var(sizeFlag(&args.MemoryMB), "memory", "memory, such as 512M or 4G")
+	flags.Var(sizeFlag(&args.DiskMB), "disk-size", "size of the sparse disk, such as 100G")
+	flags.StringVar(&args.Display, "display", "", "give it a screen of `WxH` pixels, or none")
+	flags.StringVar(&args.Net, "net", "", "network `mode`: none, public, allowlist, open or bridged:IFACE")
+	flags.Var(listFlag("HOST[:PORT]", &args.Allow), "allow", "let the guest reach a host, *.domain or CIDR; a new VM then reaches no other (repeatable)")
+	flags.Var(listFlag("NAME", &args.Secrets), "secret", "give the guest the use of a stored secret (repeatable)")
+	extraFlags(cmd, &args.ExtraArgs)
+	flags.Var(listFlag("HOST:GUEST[:ro]", &args.Mounts), "mount", "show a host folder in the guest (repeatable)")
+	flags.Var(listFlag("GLOB", &args.Hide), "hide", "keep what matches, such as .env, out of the mounts (repeatable)")
+	writableFlag(cmd, &args.WritableArg)
+	completeFlag(cmd, "net", "none", "public", "allowlist", "open", "bridged:")
+}
+
+func writableFlag(cmd *cobra.Command, arg *ops.WritableArg) {
+	cmd.Flags().Var(listFlag("GLOB", &arg.Writable), "writable", "let the guest change protected host files that match, such as .git/hooks (repeatable)")
+}
+
+func purgeFlag(cmd *cobra.Command, arg *ops.PurgeArg, what string) {
+	cmd.Flags().BoolVar(&arg.Purge, "purge", false, "delete "+what+" for good, with no stay in the trash")
+}
+
+func archFlag(cmd *cobra.Command, arg *ops.ArchArg) {
+	cmd.Flags().StringVar((*string)(&arg.Arch), "arch", "", "`architecture` of the image: amd64 or arm64")
+	completeFlag(cmd, "arch", "amd64", "arm64")
+}
+
+func lifetimeFlags(cmd *cobra.Command, args *ops.LifetimeArgs) {
+	cmd.Flags().Var(secondsFlag(&args.TTLS), "ttl", "delete the VM this long after it is first ready")
+	cmd.Flags().Var(secondsFlag(&args.IdleS), "idle", "suspend the VM when nothing has used it for this long")
+}
+
+func completeFlag(cmd *cobra.Command, name string, values ...string) {
+	_ = cmd.RegisterFlagCompletionFunc(name, cobra.FixedCompletions(values, cobra.ShellCompDirectiveNoFileComp))
+}
+
+// completeVMs completes the first n arguments with the names of VMs; all of them
+// if n is negative.
+func (a *app) completeVMs(n int) cobra.CompletionFunc {
+	return func(cmd *cobra.Command, args []string, _ string) (names []string, _ cobra.ShellCompDirective) {
+		if n < 0 || len(args) < n {
+			listed, _ := invoke(cmd, a, ops.List, ops.ListArgs{Paging: ops.Everything})
+			for _, v := range listed.VMs {
+				if !slices.Contains(args, v.Name) {
+					names = append(names, cobra.CompletionWithDesc(v.Name, string(v.State)))
+				}
+			}
+		}
+		return names, cobra.ShellCompDirectiveNoFileComp
+	}
+}
+
+// takes checks the number of arguments, and shows the usage line when it is wrong.
+// most is negative for no limit.
+func takes(least, most int) cobra.PositionalArgs {
+	return func(cmd *cobra.Command, args []string) error {
+		if len(args) < least || most >= 0 && len(args) > most {
+			return usageError(cmd, pick(len(args) < least, "too few arguments", "too many arguments"))
+		}
+		return nil
+	}
+}
+
+func usageError(cmd *cobra.Command, problem string) error {
+	return errdefs.New(errdefs.InvalidArgument, "%s", problem).WithHint("Usage: %s", cmd.UseLine())
+}
+
+// argument returns the i-th argument, or "" if there is none.
+func argument(args []string, i int) string {
+	if i < len(args) {
+		return args[i]
+	}
+	return ""
+}
+
+// parent returns a command that only holds others.
+func parent(use, short string, children ...*cobra.Command) *cobra.Command {
+	cmd := &cobra.Command{Use: use, Short: short, Args: cobra.NoArgs, RunE: func(cmd *cobra.Command, _ []string) error { return cmd.Help() }}
+	cmd.AddCommand(children...)
+	return cmd
+}

@@ -1,0 +1,151 @@
+package cli
+
+import (
+	"encoding/json"
+	"image"
+	"io"
+	"os"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/mirage/mirage/pkg/internal/errdefs"
+	"github.com/mirage/mirage/pkg/internal/front/ops"
+	"github.com/mirage/mirage/pkg/internal/screen"
+	"github.com/mirage/mirage/pkg/internal/textfile"
+	"github.com/mirage/mirage/pkg/internal/vm"
+)
+
+const inputHelp = `Work a VM's keyboard and pointer. Points are pixels of the picture from
+` + "`mirage screenshot`" + `. The actions:
+
+  type TEXT                    printable ASCII; a newline is Return; - reads stdin
+  keys COMBO…                  such as enter, ctrl+alt+f2 or cmd+shift+4
+  click X Y
+  move X Y
+  drag X Y TO_X TO_Y
+  scroll X Y DIRECTION [N]     up, down, left or right, by N notches (default 3)
+  wait DURATION
+  -                            a JSON list of actions from stdin, as vm_input takes`
+
+const maxInputSize = 1 << 20
+
+func (a *app) inputCommand() *cobra.Command {
+	var in ops.InputArgs
+	var options screen.Action
+	var file string
+	var enter bool
+	cmd := &cobra.Command{
+		Use: "input NAME ACTION [ARGUMENT…]", Short: "Type, click, drag and scroll in a VM", Long: inputHelp, Args: takes(2, -1),
+		Example: `  mirage input desk type --enter 'uname -a'
+  mirage input desk keys ctrl+c
+  mirage input desk click 640 400 --count 2 -o after.png`,
+		ValidArgsFunction: func(cmd *cobra.Command, args []string, word string) ([]string, cobra.ShellCompDirective) {
+			if len(args) == 1 {
+				return []string{"type", "keys", "click", "move", "drag", "scroll", "wait"}, cobra.ShellCompDirectiveNoFileComp
+			}
+			return a.completeVMs(1)(cmd, args, word)
+		},
+		RunE: func(cmd *cobra.Command, args []string) (err error) {
+			in.Name, in.Screenshot, options.Type = args[0], file != "", args[1]
+			if in.Actions, err = parseActions(options, args[2:]); err != nil {
+				return errdefs.From(err).WithHint("See `mirage input --help`.")
+			}
+			if enter {
+				in.Actions = append(in.Actions, screen.Action{Type: "keys", Keys: "enter"})
+			}
+			out, err := invoke(cmd, a, ops.Input, in)
+			if err == nil && in.Screenshot {
+				err = a.savePicture(file, out.Picture, *out.Screenshot)
+			}
+			if err != nil || !a.json || file == "-" {
+				return err
+			}
+			return printJSON(out)
+		},
+	}
+	flags := cmd.Flags()
+	flags.SortFlags = false
+	flags.BoolVar(&enter, "enter", false, "press Return afterwards")
+	flags.StringVar(&options.Button, "button", "", "the button to click or drag with: left, middle or right")
+	flags.IntVar(&options.Count, "count", 0, "how many times to click, or to press the keys")
+	flags.StringVar(&options.Keys, "hold", "", "`KEYS` to hold while clicking, dragging or scrolling, such as shift")
+	flags.StringVarP(&file, "output", "o", "", "save a screenshot to `FILE` once the screen has settled")
+	flags.Var(durationFlag(func(d time.Duration) { in.SettleMS = new(int(d.Milliseconds())) }), "settle", "how long the screen must stand still for that (default 500ms)")
+	framingFlags(flags, &in.Framing)
+	completeFlag(cmd, "button", "left", "middle", "right")
+	return cmd
+}
+
+// parseActions completes an action, which has its type and flags, from its words.
+func parseActions(action screen.Action, words []string) (_ []screen.Action, err error) {
+	var n []int
+	switch text := strings.Join(words, " "); action.Type {
+	case "-":
+		return readActions()
+	case "type":
+		if action.Text = text; text == "-" {
+			action.Text, err = readInput()
+		}
+	case "keys":
+		action.Keys = text
+	case "wait":
+		var pause time.Duration
+		pause, err = vm.ParseDuration(text)
+		action.MS = int(pause.Milliseconds())
+	case "click", "move":
+		if n, err = numbers(words, "X", "Y"); err == nil {
+			action.X, action.Y = &n[0], &n[1]
+		}
+	case "drag":
+		if n, err = numbers(words, "X", "Y", "TO_X", "TO_Y"); err == nil {
+			action.X, action.Y, action.ToX, action.ToY = &n[0], &n[1], &n[2], &n[3]
+		}
+	case "scroll":
+		err = parseScroll(&action, words)
+	default:
+		err = errdefs.New(errdefs.InvalidArgument, "there is no action %q: use type, keys, click, move, drag, scroll or wait", action.Type)
+	}
+	return []screen.Action{action}, err
+}
+
+func parseScroll(action *screen.Action, words []string) error {
+	directions := map[string]image.Point{"up": {0, -1}, "down": {0, 1}, "left": {-1, 0}, "right": {1, 0}}
+	if len(words) == 3 {
+		words = append(words, "3")
+	}
+	if len(words) != 4 || directions[words[2]] == (image.Point{}) {
+		return errdefs.New(errdefs.InvalidArgument, "scroll takes X, Y, one of up, down, left and right, and perhaps a number of notches")
+	}
+	n, err := numbers([]string{words[0], words[1], words[3]}, "X", "Y", "N")
+	if err == nil {
+		by := directions[words[2]].Mul(n[2])
+		action.X, action.Y, action.DX, action.DY = &n[0], &n[1], by.X, by.Y
+	}
+	return err
+}
+
+func readActions() (actions []screen.Action, _ error) {
+	text, err := readInput()
+	if err != nil {
+		return nil, err
+	}
+	decoder := json.NewDecoder(strings.NewReader(text))
+	decoder.DisallowUnknownFields()
+	if err := decoder.Decode(&actions); err != nil {
+		return nil, errdefs.New(errdefs.InvalidArgument, "stdin is not a JSON list of actions: %w", err)
+	}
+	if strings.TrimSpace(text[decoder.InputOffset():]) != "" {
+		return nil, errdefs.New(errdefs.InvalidArgument, "stdin goes on after its list of actions")
+	}
+	return actions, nil
+}
+
+func readInput() (string, error) {
+	data, err := io.ReadAll(io.LimitReader(textfile.NewReader(os.Stdin), maxInputSize+1))
+	if len(data) > maxInputSize {
+		return "", errdefs.New(errdefs.LimitExceeded, "stdin holds more than %s", vm.FormatBytes(maxInputSize))
+	}
+	return string(data), err
+}

@@ -1,0 +1,181 @@
+package cli
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"os"
+	"strconv"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/mirage/mirage/pkg/internal/escape"
+	"github.com/mirage/mirage/pkg/internal/front/job"
+	"github.com/mirage/mirage/pkg/internal/front/op"
+	"github.com/mirage/mirage/pkg/internal/front/ops"
+	"github.com/mirage/mirage/pkg/internal/vm"
+)
+
+func (a *app) jobCommand() *cobra.Command {
+	return parent("job", "Follow, feed and cancel background work", a.jobListCommand(), a.jobGetCommand(), a.jobInputCommand(), a.jobCancelCommand())
+}
+
+func jobState(j ops.JobSummary) string {
+	switch {
+	case j.ExitCode != nil:
+		return "exit " + strconv.Itoa(*j.ExitCode)
+	case j.Waiting != "":
+		return fmt.Sprintf("%s (VM %s)", j.State, j.Waiting)
+	case j.Progress != nil && !j.Progress.Finished:
+		return escape.Line(j.Progress.Step) + " " + gauge(*j.Progress)
+	}
+	return string(j.State)
+}
+
+func (a *app) jobListCommand() *cobra.Command {
+	in := ops.JobListArgs{Paging: ops.Everything}
+	cmd := &cobra.Command{
+		Use: "ls", Short: "List jobs, newest first", Args: takes(0, 0),
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			return show(cmd, a, ops.JobList, in, func(r ops.JobListResult) {
+				t := newTable("JOB", "STATE", "VM", "STARTED", "COMMAND")
+				for _, j := range r.Jobs {
+					t.row(j.Job, jobState(j), j.Name, relative(j.Started), shorten(cmp.Or(j.Command, j.Tool), 60))
+				}
+				t.flush()
+			})
+		},
+	}
+	cmd.Flags().BoolVar(&in.Running, "running", false, "only those that are still running")
+	return cmd
+}
+
+func (a *app) jobGetCommand() *cobra.Command {
+	var in ops.JobGetArgs
+	var follow bool
+	var wait *int
+	cmd := &cobra.Command{
+		Use: "get JOB", Short: "Print a job's output and state", Args: takes(1, 1),
+		Long: "Print a job's output so far, and its state. With --follow, wait for its end and exit as it did.",
+		RunE: func(cmd *cobra.Command, args []string) error {
+			if in.Job = args[0]; wait != nil {
+				in.WaitS = *wait
+			}
+			if a.json && !follow {
+				return show(cmd, a, ops.JobGet, in, nil)
+			}
+			last, err := a.printJob(cmd, in, follow)
+			switch {
+			case err != nil:
+				return err
+			case a.json:
+				err = printJSON(last)
+			case !follow || last.ExitCode == nil:
+				a.notify(last.Notices...)
+				a.printJobState(last)
+			default:
+				a.notify(last.Notices...)
+			}
+			return cmp.Or(err, jobStatus(last.JobSummary, follow))
+		},
+	}
+	cmd.Flags().BoolVarP(&follow, "follow", "f", false, "keep printing until the job ends")
+	cmd.Flags().Int64Var(&in.Offset, "offset", 0, "start at this `byte` of the output; negative counts from the end")
+	cmd.Flags().Var(secondsFlag(&wait), "wait", "wait up to this long, at most 45s, for it to end")
+	return cmd
+}
+
+// printJobState says how a job stands. Only one that went wrong is named under --quiet.
+func (a *app) printJobState(last ops.JobGetResult) {
+	state := fmt.Sprintf("%s: %s", last.Job, cmp.Or(last.Error, jobState(last.JobSummary)))
+	succeeded := last.State == job.Finished && (last.ExitCode == nil || *last.ExitCode == 0)
+	if last.Running || succeeded {
+		a.remark(state)
+	} else {
+		a.notify(state)
+	}
+}
+
+func jobStatus(j ops.JobSummary, followed bool) error {
+	switch {
+	case !followed:
+		return nil
+	case j.ExitCode != nil:
+		return exitStatus(*j.ExitCode)
+	case j.State != job.Finished:
+		return exitStatus(exitFailure)
+	}
+	return nil
+}
+
+// printJob prints a job's output page by page, and returns the last page.
+func (a *app) printJob(cmd *cobra.Command, in ops.JobGetArgs, follow bool) (ops.JobGetResult, error) {
+	caller, err := a.caller()
+	if err != nil {
+		return ops.JobGetResult{}, err
+	}
+	toOut, toErr := a.guest.writers()
+	var waited vm.State
+	for in.MaxBytes = 1_000_000; ; {
+		page, err := ops.JobGet.Invoke(cmd.Context(), caller, request(), in)
+		if err != nil {
+			return page, err
+		}
+		if page.LostBytes > 0 {
+			a.notify(fmt.Sprintf("%d bytes of output are no longer kept.", page.LostBytes))
+		}
+		if stdout, stderr := page.Exact(); !a.json && len(stdout)+len(stderr) > 0 {
+			a.progress.clear()
+			_, outErr := toOut.Write(stdout)
+			_, errErr := toErr.Write(stderr)
+			err = errors.Join(outErr, errErr)
+		}
+		if follow && page.Waiting != "" && page.Waiting != waited {
+			a.notify(fmt.Sprintf("%s is %s. The job goes on after `mirage resume %[1]s`.", page.Name, page.Waiting))
+		}
+		waited = page.Waiting
+		if err != nil || !page.More && (!follow || !page.Running) {
+			return page, err
+		}
+		if in.Offset, in.WaitS = page.NextOffset, 0; follow {
+			in.WaitS = 1
+		}
+	}
+}
+
+func (a *app) jobInputCommand() *cobra.Command {
+	var in ops.JobInputArgs
+	cmd := &cobra.Command{
+		Use: "input JOB [LINE]", Short: "Send a line, or stdin, to a background command", Args: takes(1, 2),
+		RunE: func(cmd *cobra.Command, args []string) error {
+			in.Job = args[0]
+			req := request()
+			if len(args) == 2 {
+				// As a stream, a line need not be UTF-8.
+				req.Streams = &op.Streams{Stdin: strings.NewReader(args[1] + "\n")}
+			} else if !in.EOF || !isTerminal(os.Stdin) {
+				req.Streams = &op.Streams{Stdin: os.Stdin}
+			}
+			caller, err := a.caller()
+			if err != nil {
+				return err
+			}
+			result, err := ops.JobInput.Invoke(cmd.Context(), caller, req, in)
+			return present(a, result, err, func(ops.JobInputResult) {})
+		},
+	}
+	cmd.Flags().BoolVar(&in.EOF, "eof", false, "close its input afterwards")
+	return cmd
+}
+
+func (a *app) jobCancelCommand() *cobra.Command {
+	return &cobra.Command{
+		Use: "cancel JOB…", Short: "End jobs", Args: takes(1, -1),
+		RunE: func(cmd *cobra.Command, args []string) error {
+			return a.each(cmd, args, func(id string) error {
+				return show(cmd, a, ops.JobCancel, ops.JobCancelArgs{Job: id}, func(j ops.JobSummary) { fmt.Println(j.Job+":", jobState(j)) })
+			})
+		},
+	}
+}

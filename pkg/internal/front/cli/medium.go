@@ -1,0 +1,92 @@
+package cli
+
+import (
+	"fmt"
+	"io"
+	"os"
+	"slices"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/mirage/mirage/pkg/internal/front/ops"
+	"github.com/mirage/mirage/pkg/internal/image/provision"
+	"github.com/mirage/mirage/pkg/internal/image/systems"
+	"github.com/mirage/mirage/pkg/internal/state/store"
+	"github.com/mirage/mirage/pkg/internal/textfile"
+	"github.com/mirage/mirage/pkg/internal/vm"
+)
+
+func mediumFlags(cmd *cobra.Command, args *ops.MediumArgs) {
+	flags := cmd.Flags()
+	flags.StringVar(&args.System, "system", "", "download the system with this `id`; see mirage image catalog")
+	flags.StringVar(&args.Disk, "disk", "", "copy a raw or qcow2 disk `file`, such as a cloud image")
+	flags.StringVar(&args.ISO, "iso", "", "boot an installer `file`, with an empty disk")
+	flags.StringVar(&args.IPSW, "ipsw", "", "install macOS from a restore image `file`, or from the latest")
+	flags.BoolVar(&args.Headless, "headless", false, "prepare the new macOS too, so that it runs commands")
+	flags.Var(parsedFlag{"file", func(path string) error { return setUserData(args, path) }}, "cloud-init", "user data for cloud-init, or - for standard input")
+	flags.BoolVar(&args.NoAgent, "no-agent", false, "do not install the agent through cloud-init, as for a disk that lacks it")
+}
+
+// setUserData reads what only this process can, such as the /dev/fd/63 of a
+// shell's <(…). Any other file is left to the operation.
+func setUserData(args *ops.MediumArgs, path string) (err error) {
+	source := os.Stdin
+	switch {
+	case path == "-", path == "/dev/stdin":
+	case strings.HasPrefix(path, "/dev/fd/"), strings.HasPrefix(path, "/proc/self/fd/"):
+		if source, err = os.Open(path); err != nil {
+			return err
+		}
+		defer source.Close()
+	default:
+		args.CloudInit = path
+		return nil
+	}
+	data, err := io.ReadAll(io.LimitReader(textfile.NewReader(source), provision.MaxUserData+1))
+	args.UserData = string(data)
+	return err
+}
+
+// createAsJob makes a VM of a system or a restore image. The prep of a new
+// macOS, and so its start, happen here instead, where sudo can ask for a password.
+func (a *app) createAsJob(cmd *cobra.Command, in ops.CreateArgs) error {
+	inJob, prepHere := in, in.Headless && isMacOS(in.MediumArgs)
+	if prepHere {
+		inJob.Headless, inJob.Start = false, false
+	}
+	made, err := invokeAsJob(cmd, a, ops.Create, inJob)
+	if err == nil && prepHere {
+		if made, err = a.prepNew(cmd, made, in.Start); err != nil {
+			return fmt.Errorf("%s was created, but: %w", in.Name, err)
+		}
+	}
+	return present(a, made, err, a.printChanged)
+}
+
+// isMacOS is false for whatever is wrong with a system, which vm_create then explains.
+func isMacOS(args ops.MediumArgs) bool {
+	home, _ := store.Locate()
+	known, _ := systems.Load(home.Dir)
+	system, _ := known.Find(args.System)
+	return args.IPSW != "" || system.OS == vm.MacOS
+}
+
+// prepNew returns the VM with the notices of all the steps.
+func (a *app) prepNew(cmd *cobra.Command, made ops.Changed, start bool) (ops.Changed, error) {
+	now, err := invoke(cmd, a, ops.Prep, ops.PrepArgs{Name: made.Name})
+	notices := slices.Concat(made.Notices, now.Notices)
+	if start && err == nil {
+		now, err = invoke(cmd, a, ops.Start, ops.StartArgs{Name: made.Name})
+		notices = append(notices, now.Notices...)
+	}
+	now.Notices = notices
+	return now, err
+}
+
+func (a *app) prepCommand() *cobra.Command {
+	var in ops.PrepArgs
+	cmd := powerCommand(a, "prep", "Install the agent on a stopped VM's disk, so that it can run commands", ops.Prep, &in, &in.Name)
+	cmd.Flags().BoolVar(&in.SSH, "ssh", false, "turn a macOS guest's Remote Login on")
+	return cmd
+}

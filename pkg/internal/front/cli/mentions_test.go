@@ -1,0 +1,65 @@
+package cli
+
+import (
+	"io/fs"
+	"os"
+	"path/filepath"
+	"regexp"
+	"strings"
+	"testing"
+
+	"github.com/spf13/cobra"
+)
+
+var (
+	quotedCommand = regexp.MustCompile("`mirage ([a-z][^`|\"\n]*)")
+	longFlag      = regexp.MustCompile(`^--([a-z-]+)`)
+	lowerCaseWord = regexp.MustCompile(`^[a-z]+$`)
+)
+
+func TestHintsAndDocsQuoteRealCommands(t *testing.T) {
+	root, checkout, checked := Root(), os.DirFS("../../../.."), 0
+	root.InitDefaultCompletionCmd()
+	root.InitDefaultHelpCmd()
+	for _, folder := range []string{"pkg", "docs", "README.md"} {
+		err := fs.WalkDir(checkout, folder, func(path string, _ fs.DirEntry, err error) error {
+			if kind := filepath.Ext(path); err != nil || kind != ".go" && kind != ".md" || strings.HasSuffix(path, "_test.go") {
+				return err
+			}
+			text, err := fs.ReadFile(checkout, path)
+			for _, quote := range quotedCommand.FindAllStringSubmatch(string(text), -1) {
+				line, _, _ := strings.Cut(quote[1], " -- ")
+				if checked++; !isCommand(root, strings.Fields(line)) {
+					t.Errorf("%s: there is no `mirage %s`", path, line)
+				}
+			}
+			return err
+		})
+		if err != nil {
+			t.Fatal(err)
+		}
+	}
+	if checked < 100 {
+		t.Errorf("only %d commands were found", checked)
+	}
+}
+
+// isCommand takes a plain word for a subcommand where one may stand, and after
+// snapshot, which is easily confused with snapshots.
+func isCommand(root *cobra.Command, words []string) bool {
+	cmd, rest, err := root.Find(words)
+	if err != nil {
+		return false
+	}
+	takesNoWord := cmd.HasSubCommands() && !strings.Contains(cmd.Use, " ") || cmd.Name() == "snapshot"
+	if takesNoWord && len(rest) > 0 && lowerCaseWord.MatchString(rest[0]) {
+		return false
+	}
+	cmd.InitDefaultHelpFlag()
+	for _, word := range rest {
+		if flag := longFlag.FindStringSubmatch(word); flag != nil && cmd.Flag(flag[1]) == nil {
+			return false
+		}
+	}
+	return true
+}

@@ -1,0 +1,37 @@
+package cli
+
+import (
+	"os"
+
+	"github.com/spf13/cobra"
+
+	"github.com/mirage/mirage/pkg/internal/front/ops"
+)
+
+func (a *app) shellCommand() *cobra.Command {
+	var flags execFlags
+	cmd := &cobra.Command{
+		Use:   "shell NAME",
+		Short: "Open a shell in a running VM",
+		Long: `Open the user's shell in a running VM, and exit as it does. A suspended VM is
+woken first. When stdin is not a terminal, the shell reads its commands from it.
+
+To leave a guest that no longer answers, press Ctrl-] three times.`,
+		Example: `  mirage shell dev
+  mirage shell dev -u app -w /src
+  mirage shell dev < setup.sh`,
+		Args: takes(1, 1), ValidArgsFunction: a.completeVMs(1),
+		RunE: func(cmd *cobra.Command, args []string) error {
+			flags.interactive, flags.TTY = true, isTerminal(os.Stdin)
+			return a.execIn(cmd, args[0], &flags, nil)
+		},
+	}
+	flags.registerSetting(cmd)
+	return cmd
+}
+
+// execIn runs words as a command in an existing VM. No words mean the user's shell.
+func (a *app) execIn(cmd *cobra.Command, name string, flags *execFlags, words []string) error {
+	in := ops.ExecArgs{Name: name, CommandArgs: flags.command(words)}
+	return execute(cmd, a, flags, ops.Exec, in, func(r ops.CommandResult) ops.CommandResult { return r })
+}

@@ -1,0 +1,122 @@
+package fleet
+
+import (
+	"context"
+	"encoding/json"
+	"slices"
+	"strings"
+	"sync"
+
+	"github.com/mirage/mirage/pkg/internal/errdefs"
+	"github.com/mirage/mirage/pkg/internal/front/op"
+	"github.com/mirage/mirage/pkg/internal/front/ops"
+	"github.com/mirage/mirage/pkg/internal/panics"
+)
+
+// A host knows only its own VMs, so two calls could give one name to VMs on two hosts. To
+// prevent that, a front claims a name for as long as its call lasts, and only then looks
+// whether the name is free. A claim is a call that stays open, so it ends with its front.
+
+const (
+	claimOp = "fleet_claim"
+	// arbiters is how many hosts take each claim: the first that answer, in order of name.
+	// With two, fronts still meet at one of them when a host comes or goes.
+	arbiters = 2
+	// maxNewNames is above what any operation allows.
+	maxNewNames = 1000
+)
+
+// newNames returns the names that the call gives to VMs.
+func (s *session) newNames() []string {
+	var names []string
+	switch s.req.Op {
+	case ops.Create.Name, ops.Clone.Name:
+		names = ops.CloneArgs{Name: s.args.Name, Count: min(s.args.Count, maxNewNames)}.Names()
+	case ops.Import.Name:
+		names = []string{s.args.Name}
+	case ops.Configure.Name, ops.Recover.Name:
+		// A change of case keeps the name, and a snapshot's new name is no VM's.
+		if !strings.EqualFold(s.args.NewName, s.args.Name) && !strings.Contains(s.args.Name, "@") {
+			names = []string{s.args.NewName}
+		}
+	}
+	return slices.DeleteFunc(names, func(name string) bool { return name == "" })
+}
+
+// claim keeps the names from other calls until release is called, which it must be even
+// after an error.
+func (s *session) claim(ctx context.Context, names []string) (release func(), err error) {
+	ctx, cancel := context.WithCancel(ctx)
+	var open sync.WaitGroup
+	release = func() {
+		cancel()
+		open.Wait()
+	}
+	taken := 0
+	for _, host := range s.hosts {
+		outcome := make(chan error, 2)
+		begins := sync.OnceFunc(func() { outcome <- nil })
+		request := op.Request{Op: claimOp, Args: encode(names), Client: s.client, Streams: &op.Streams{Begins: begins}}
+		open.Go(func() {
+			outcome <- panics.Catch(func() error {
+				_, err := s.remote(host).Call(ctx, request)
+				return err
+			})
+		})
+		// A host that cannot take a claim is passed over, and the call itself says why.
+		switch err := <-outcome; {
+		case errdefs.Is(err, errdefs.AlreadyExists):
+			return release, err
+		case err == nil:
+			taken++
+		}
+		if taken == arbiters {
+			break
+		}
+	}
+	return release, s.checkFree(ctx, names...)
+}
+
+// claims are the names that fronts hold on this host.
+type claims struct {
+	mu   sync.Mutex
+	held map[string]bool
+}
+
+// hold handles a call of claimOp.
+func (c *claims) hold(ctx context.Context, req op.Request) (op.Result, error) {
+	var names []string
+	if json.Unmarshal(req.Args, &names) != nil || len(names) > maxNewNames || req.Streams == nil {
+		return op.Result{}, errdefs.New(errdefs.InvalidArgument, "a claim needs streams and at most %d names", maxNewNames)
+	}
+	if err := c.take(names); err != nil {
+		return op.Result{}, err
+	}
+	defer c.drop(names)
+	req.Streams.Begins()
+	<-ctx.Done()
+	return op.Result{}, ctx.Err()
+}
+
+func (c *claims) take(names []string) error {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	for _, name := range names {
+		if c.held[strings.ToLower(name)] {
+			return errdefs.New(errdefs.AlreadyExists, "another call is making a VM called %.80q", name).
+				WithHint("Pick another name, or see how that call ends with `mirage ls` (vm_list).")
+		}
+	}
+	for _, name := range names {
+		c.held[strings.ToLower(name)] = true
+	}
+	return nil
+}
+
+func (c *claims) drop(names []string) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	for _, name := range names {
+		delete(c.held, strings.ToLower(name))
+	}
+}

@@ -1,0 +1,98 @@
+package fleet
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+
+	nomad "github.com/hashicorp/nomad/api"
+
+	"github.com/mirage/mirage/pkg/internal/front/op"
+	"github.com/mirage/mirage/pkg/internal/front/ops"
+	"github.com/mirage/mirage/pkg/internal/vm"
+)
+
+// Status is the state of a fleet.
+type Status struct {
+	Hosts []HostStatus `json:"hosts"`
+	// Waiting counts the requests that queue for room.
+	Waiting int `json:"waiting"`
+}
+
+// HostStatus is the state of one of Nomad's nodes.
+type HostStatus struct {
+	Name string `json:"name"`
+	// State is ready, draining, ineligible or unreachable.
+	State       string  `json:"state"`
+	Reason      string  `json:"reason,omitempty"`
+	OS          string  `json:"os,omitempty"`
+	Arch        vm.Arch `json:"arch,omitempty"`
+	Accelerator string  `json:"accelerator,omitempty"`
+	Version     string  `json:"version,omitempty"`
+	// Allocations counts its running VMs as Nomad sees them.
+	Allocations int `json:"allocations"`
+	// Warning says why Nomad can place no VM there, whatever its state.
+	Warning string `json:"warning,omitempty"`
+}
+
+// Status asks Nomad and every host.
+func (f *Fleet) Status(ctx context.Context, client op.Client) (status Status, err error) {
+	hosts, err := f.hosts(ctx)
+	if err != nil {
+		return status, err
+	}
+	withResources := reading(ctx)
+	withResources.Params = map[string]string{"resources": "true"}
+	nodes, _, err := f.nomad.Nodes().List(withResources)
+	if err != nil {
+		return status, nomadError(err)
+	}
+	running := reading(ctx)
+	running.Filter = `JobID matches "^` + jobPrefix + `" and (ClientStatus == "running" or ClientStatus == "pending" or ClientStatus == "unknown")`
+	allocations, _, err := f.nomad.Allocations().List(running)
+	if err != nil {
+		return status, nomadError(err)
+	}
+	infos, errs := onEach(ctx, hosts, func(ctx context.Context, host Host) (ops.HostInfoResult, error) {
+		return ops.HostInfo.Invoke(ctx, f.remote(host), op.Request{Client: client}, ops.HostInfoArgs{})
+	})
+	for _, node := range nodes {
+		host := HostStatus{Name: node.Name, State: "unreachable", Reason: "it runs no endpoint; see `nomad job status " + serviceName + "`"}
+		if i := slices.IndexFunc(hosts, func(h Host) bool { return h.NodeID == node.ID }); i >= 0 && errs[i] != nil {
+			host.Reason = errs[i].Error()
+		} else if i >= 0 {
+			host = HostStatus{Name: node.Name, State: "ready", OS: infos[i].OS, Arch: infos[i].Arch, Accelerator: infos[i].Accelerator, Version: infos[i].Version}
+		}
+		if node.Drain {
+			host.State = "draining"
+		} else if node.SchedulingEligibility != "eligible" {
+			host.State = "ineligible"
+		}
+		host.Warning = cpuWarning(node)
+		for _, allocation := range allocations {
+			if allocation.NodeID == node.ID {
+				host.Allocations++
+			}
+		}
+		status.Hosts = append(status.Hosts, host)
+	}
+	slices.SortFunc(status.Hosts, func(a, b HostStatus) int { return strings.Compare(a.Name, b.Name) })
+
+	queued := reading(ctx)
+	queued.Filter = `JobID matches "^` + jobPrefix + `" and Status == "blocked"`
+	evaluations, _, err := f.nomad.Evaluations().List(queued)
+	status.Waiting = len(evaluations)
+	return status, nomadError(err)
+}
+
+// cpuWarning is for a node too small for a VM of one CPU. That is Nomad's mistake: it
+// measures Macs from the M4 on at a few MHz.
+func cpuWarning(node *nomad.NodeListStub) string {
+	if node.NodeResources == nil || node.NodeResources.Cpu.CpuShares >= mhzPerCPU {
+		return ""
+	}
+	return fmt.Sprintf("Nomad counts only %d MHz on it, and each CPU of a VM needs %d. "+
+		"Set cpu_total_compute in the client block of its Nomad configuration, and restart Nomad there.",
+		node.NodeResources.Cpu.CpuShares, mhzPerCPU)
+}

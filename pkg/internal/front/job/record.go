@@ -1,0 +1,181 @@
+// Package job lets a call outlive its caller. Every call runs as a Job, which
+// stays in memory unless it goes on in the background or its output is too long
+// for its result. Then it gets a folder, through which any front can follow,
+// feed and cancel it:
+//
+//	job.json      the Record
+//	stdin         a FIFO to its input
+//	control       a FIFO of one-byte orders
+//	worker.lock   a lock whose holder the kernel can name
+//	cancelling    the worker's sign that it has read the order to cancel
+//
+// and the files of package jobdir. The process that runs a job holds a lock on its
+// folder, until the job ends or it hands the job over to the supervisor of a VM.
+package job
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+	"time"
+
+	"github.com/mirage/mirage/pkg/internal/errdefs"
+	"github.com/mirage/mirage/pkg/internal/hostfs"
+	"github.com/mirage/mirage/pkg/internal/progress"
+	"github.com/mirage/mirage/pkg/internal/supervisor/jobdir"
+	"github.com/mirage/mirage/pkg/internal/vm"
+)
+
+const (
+	format     = 1
+	recordFile = "job.json"
+
+	// Finished jobs are kept for retention, and no more than maxFinished of them.
+	retention   = 24 * time.Hour
+	maxFinished = 200
+)
+
+// State is how far a job is.
+type State string
+
+// The states. A command that exits with a failure status has Finished too.
+const (
+	Running   State = "running"
+	Finished  State = "finished"
+	Failed    State = "failed"
+	Cancelled State = "cancelled"
+)
+
+// Record is the content of job.json.
+type Record struct {
+	Format  int    `json:"format"`
+	ID      string `json:"id"`
+	Op      string `json:"op"`
+	Owner   string `json:"owner,omitempty"`
+	VM      string `json:"vm,omitempty"`
+	Command string `json:"command,omitempty"`
+	// VMID is set for a command that was handed over to that VM's supervisor. State
+	// then stays Running here, and machine.Host.Job works out the real one.
+	VMID string `json:"vm_id,omitempty"`
+	// TakesInput says that the command was started with its stdin left open.
+	TakesInput bool `json:"takes_input,omitempty"`
+
+	State    State           `json:"state"`
+	Started  time.Time       `json:"started"`
+	Ended    time.Time       `json:"ended,omitzero"`
+	Progress *progress.Event `json:"progress,omitempty"`
+	Result   json.RawMessage `json:"result,omitempty"`
+	Error    *errdefs.Error  `json:"error,omitempty"`
+}
+
+// Folder is where jobs are kept.
+type Folder string
+
+func (f Folder) dir(id string) string { return filepath.Join(string(f), id) }
+
+// Dir returns the folder of one job.
+func (f Folder) Dir(id string) jobdir.Dir { return jobdir.Dir(f.dir(id)) }
+
+// Get reads a job. One whose process has died reads as failed.
+func (f Folder) Get(id string) (Record, error) {
+	if vm.CheckName(id) != nil {
+		return Record{}, NotFound(id)
+	}
+	// Asked first, since a job writes its last record before it lets go.
+	held := hostfs.Held(f.dir(id))
+	record, err := hostfs.ReadJSON[Record](filepath.Join(f.dir(id), recordFile), format)
+	if errors.Is(err, fs.ErrNotExist) {
+		return Record{}, NotFound(id)
+	}
+	if err == nil && record.State == Running && record.VMID == "" && !held {
+		record.State, record.Ended = Failed, record.Started
+		record.Error = errdefs.From(errdefs.New(errdefs.Cancelled, "the process that ran this job was killed, or the host restarted").
+			WithHint("Nothing runs it again by itself. Check what it had done, then repeat the call."))
+	}
+	return record, err
+}
+
+// NotFound is the error for an unknown job.
+func NotFound(id string) error {
+	return errdefs.New(errdefs.NotFound, "there is no job %.80q", id).
+		WithHint("See them with `mirage job ls` (job_list). A finished job is kept for a day.")
+}
+
+// List returns the jobs that can be read, newest first.
+func (f Folder) List() []Record {
+	entries, _ := os.ReadDir(string(f))
+	var records []Record
+	for _, entry := range entries {
+		if record, err := f.Get(entry.Name()); err == nil {
+			records = append(records, record)
+		}
+	}
+	slices.SortFunc(records, func(a, b Record) int { return b.Started.Compare(a.Started) })
+	return records
+}
+
+// Expired returns the folders of the jobs that are past their retention. It leaves out
+// those that are needed.
+func (f Folder) Expired(needed map[string]bool) []string {
+	type finished struct {
+		dir     string
+		changed time.Time
+	}
+	var jobs []finished
+	entries, _ := os.ReadDir(string(f))
+	for _, entry := range entries {
+		if info, err := entry.Info(); err == nil && !needed[entry.Name()] && !hostfs.Held(f.dir(entry.Name())) {
+			jobs = append(jobs, finished{f.dir(entry.Name()), info.ModTime()})
+		}
+	}
+	slices.SortFunc(jobs, func(a, b finished) int { return b.changed.Compare(a.changed) })
+	var dirs []string
+	for i, job := range jobs {
+		if i >= maxFinished || time.Since(job.changed) > retention {
+			dirs = append(dirs, job.dir)
+		}
+	}
+	return dirs
+}
+
+// Await reads a job that a worker runs again and again, until it has ended or been handed
+// over, or the wait is over.
+func (f Folder) Await(ctx context.Context, id string, wait time.Duration) (record Record, err error) {
+	err = Poll(ctx, wait, func() (bool, error) {
+		record, err = f.Get(id)
+		record.ReportProgress(ctx)
+		return record.State != Running || record.VMID != "", err
+	})
+	return record, err
+}
+
+// ReportProgress shows the step that a running job is at to whoever waits for it.
+func (r Record) ReportProgress(ctx context.Context) {
+	if r.State == Running && r.Progress != nil {
+		progress.Report(ctx, *r.Progress)
+	}
+}
+
+// Poll calls done until it says so or fails, or the wait is over. It calls it at least
+// once, and less often as time passes.
+func Poll(ctx context.Context, wait time.Duration, done func() (bool, error)) error {
+	const (
+		shortestPause = time.Millisecond
+		longestPause  = 250 * time.Millisecond
+	)
+	for began := time.Now(); ; {
+		ended, err := done()
+		if err != nil || ended || time.Since(began) >= wait {
+			return err
+		}
+		select {
+		case <-ctx.Done():
+			return ctx.Err()
+		case <-time.After(min(shortestPause+time.Since(began)/10, longestPause)):
+		}
+	}
+}

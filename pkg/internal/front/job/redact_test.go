@@ -1,0 +1,35 @@
+package job
+
+import (
+	"context"
+	"testing"
+
+	"github.com/mirage/mirage/pkg/internal/errdefs"
+	"github.com/mirage/mirage/pkg/internal/front/op"
+)
+
+// failing keeps its job, and fails with an error that quotes its command.
+type failing struct{}
+
+func (failing) Call(ctx context.Context, _ op.Request) (op.Result, error) {
+	const command = "curl -u a:canary x"
+	Current(ctx).Describe("box", command)
+	if _, err := Current(ctx).Keep(); err != nil {
+		return op.Result{}, err
+	}
+	return op.Result{}, errdefs.New(errdefs.Internal, "%q failed", command).WithHint("Try `%s` again.", command)
+}
+
+func TestARecordedErrorHoldsNoPassword(t *testing.T) {
+	runner := Runner{Next: failing{}, Folder: Folder(t.TempDir())}
+	_, _ = runner.Call(t.Context(), op.Request{})
+	records := runner.Folder.List()
+	if len(records) != 1 || records[0].Error == nil {
+		t.Fatalf("got %+v", records)
+	}
+	const want = "curl -u a:[redacted] x"
+	record := records[0]
+	if record.Command != want || record.Error.Message != `"`+want+`" failed` || record.Error.Hint != "Try `"+want+"` again." {
+		t.Errorf("got %q and %+v", record.Command, record.Error)
+	}
+}

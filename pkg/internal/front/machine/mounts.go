@@ -1,0 +1,20 @@
+package machine
+
+import (
+	"github.com/mirage/mirage/pkg/internal/errdefs"
+	"github.com/mirage/mirage/pkg/internal/supervisor/fileserver"
+	"github.com/mirage/mirage/pkg/internal/vm"
+)
+
+// CheckMounts returns why a VM cannot have the mounts of config. It looks at the
+// host's folders, so it comes after a call has been authorized.
+func (h *Host) CheckMounts(config vm.Config) error {
+	switch {
+	case len(config.Mounts) == 0:
+		return nil
+	case !config.BootsWithAgent() && config.OS != vm.MacOS:
+		return errdefs.New(errdefs.Unsupported, "only a guest with Mirage's agent can mount host folders").
+			WithHint("Install the agent with `mirage prep` (vm_prep), then add the mount with `mirage set` (vm_configure).")
+	}
+	return fileserver.Check(config.Mounts, config.OS, h.Home.Private())
+}

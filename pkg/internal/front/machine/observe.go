@@ -1,0 +1,83 @@
+package machine
+
+import (
+	"context"
+	"io"
+	"time"
+
+	"github.com/mirage/mirage/pkg/internal/errdefs"
+	"github.com/mirage/mirage/pkg/internal/proto/agentclient"
+	"github.com/mirage/mirage/pkg/internal/proto/control"
+	"github.com/mirage/mirage/pkg/internal/proto/wire"
+	"github.com/mirage/mirage/pkg/internal/state/store"
+	"github.com/mirage/mirage/pkg/internal/vm"
+)
+
+const observeTimeout = 5 * time.Second
+
+// Observation is what a running guest says of itself.
+type Observation struct {
+	wire.Info
+	// OlderAgent says that its agent is not the one that a boot would bring.
+	OlderAgent bool
+}
+
+// Observe asks a running guest about itself. That does not count as use, so a VM
+// that is only watched still reaches its idle limit.
+func Observe(ctx context.Context, v *store.VM) (Observation, error) {
+	supervisor, err := control.Attach(v.Status.Socket, v.Status.Protocol)
+	if err != nil {
+		return Observation{}, explain(v, err)
+	}
+	defer supervisor.Close()
+	if err := supervisor.Ping(ctx); err != nil {
+		return Observation{}, explain(v, err)
+	}
+	ctx, cancel := observing(ctx, v)
+	defer cancel()
+	guest := observer(supervisor)
+	info, err := guest.Info(ctx)
+	if err != nil {
+		return Observation{}, err
+	}
+	// Without an agent on the host to compare with, the guest's is not known to be older.
+	isCurrent, err := guest.IsBuildOf(ctx, agentFor(v.Config))
+	return Observation{Info: info, OlderAgent: err == nil && !isCurrent}, nil
+}
+
+// Diagnose returns an error, within a few seconds, if a live VM does not answer.
+func Diagnose(ctx context.Context, v *store.VM) error {
+	if !v.Status.State.Live() {
+		return nil
+	}
+	supervisor, err := attachAndPing(ctx, v)
+	if err != nil {
+		return explain(v, err)
+	}
+	defer supervisor.Close()
+	hasBooted := v.Status.State == vm.Running || v.Status.State == vm.Paused
+	if !hasBooted || !v.Config.Agent {
+		return nil
+	}
+	ctx, cancel := observing(ctx, v)
+	defer cancel()
+	err = observer(supervisor).Ping(ctx)
+	if errdefs.Is(err, errdefs.WrongState) {
+		return nil // It is paused, and its hypervisor has answered.
+	}
+	return err
+}
+
+// observing keeps a stuck guest from holding up a report.
+func observing(ctx context.Context, v *store.VM) (context.Context, context.CancelFunc) {
+	silent := errdefs.New(errdefs.AgentUnreachable, "the guest of %s has not answered for %s", v.Name, observeTimeout).
+		WithHint("If it stays so, end it with `mirage stop --force %s` (vm_stop with force).", v.Name)
+	return context.WithTimeoutCause(ctx, observeTimeout, silent)
+}
+
+func observer(supervisor *control.Client) *agentclient.Client {
+	return agentclient.New(func(ctx context.Context) (io.ReadWriteCloser, error) {
+		conn, _, err := supervisor.Open(ctx, control.Observer)
+		return conn, err
+	})
+}

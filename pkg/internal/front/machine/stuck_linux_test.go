@@ -1,0 +1,52 @@
+package machine_test
+
+import (
+	"context"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/mirage/mirage/pkg/internal/front/machine"
+	"github.com/mirage/mirage/pkg/internal/front/machine/machinetest"
+	"github.com/mirage/mirage/pkg/internal/state/store"
+	"github.com/mirage/mirage/pkg/internal/vm"
+	"github.com/mirage/mirage/tests/rig"
+)
+
+// A supervisor also holds its VM just before it records a start, and just after it has
+// recorded the end.
+func TestForcedCallsEndASupervisorThatTheRecordDoesNotShow(t *testing.T) {
+	host := machinetest.New(t)
+	for name, call := range map[string]func(context.Context, *store.VM, store.Frozen) error{
+		"stop": func(ctx context.Context, v *store.VM, _ store.Frozen) error {
+			_, err := host.Stop(ctx, v, true)
+			return err
+		},
+		"rm": func(ctx context.Context, v *store.VM, _ store.Frozen) error {
+			return host.Remove(ctx, v, machine.RemoveOptions{Force: true})
+		},
+		"revert": func(ctx context.Context, v *store.VM, snapshot store.Frozen) error {
+			_, err := host.Revert(ctx, v, snapshot, false)
+			return err
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			v := machinetest.Running(t, host, name)
+			snapshot, _, err := host.Snapshot(t.Context(), v, "")
+			rig.Must(t, err)
+			supervisor := v.Status.PID
+			machinetest.Freeze(t, v)
+			rig.Must(t, v.Update(func(r *store.Record) { r.Status = store.Status{State: vm.Stopped} }))
+
+			ctx, cancel := context.WithTimeout(t.Context(), 30*time.Second)
+			defer cancel()
+			urgency := store.Forced
+			if name == "revert" {
+				urgency = store.InOrder
+			}
+			rig.Must(t, host.InTurn(ctx, v, name, urgency, func(*machine.Host) error { return call(ctx, v, snapshot) }))
+			rig.Eventually(t, "the supervisor has ended", func() bool { return syscall.Kill(supervisor, 0) != nil })
+		})
+	}
+}

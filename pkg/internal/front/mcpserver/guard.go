@@ -1,0 +1,138 @@
+package mcpserver
+
+import (
+	"crypto/tls"
+	"encoding/json"
+	"log"
+	"maps"
+	"net"
+	"net/http"
+	"net/netip"
+	"net/url"
+	"slices"
+	"strconv"
+	"strings"
+
+	"go.uber.org/zap"
+
+	"github.com/mirage/mirage/pkg/internal/errdefs"
+	"github.com/mirage/mirage/pkg/internal/front/access/bearer"
+	"github.com/mirage/mirage/pkg/internal/image/download"
+	"github.com/mirage/mirage/pkg/internal/state/config"
+)
+
+// failuresPerMinute is how often one address may present a bad token.
+const failuresPerMinute = 60
+
+// guard lets a request reach the protocol only with a known Host, an allowed Origin
+// and a valid token, and within the caller's rate.
+type guard struct {
+	home        string
+	options     HTTPOptions
+	certificate *tls.Certificate
+	next        http.Handler
+
+	tokens             bearer.Verifier
+	requests, failures limiters
+}
+
+func (g *guard) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	// Read on every request, so that a token is revoked by deleting it.
+	all, err := config.Load(g.home)
+	if err != nil {
+		fail(w, err)
+		return
+	}
+	settings := all.HTTP
+	wantsMetadata := r.URL.Path == metadataPath && hasMetadata(settings.JWT)
+	switch origin := r.Header.Get("Origin"); {
+	case !g.knowsHost(settings, r.Host):
+		reject(w, http.StatusForbidden, errdefs.New(errdefs.Denied, "this server is not known as %.80q", r.Host).WithHint("Add the name to http.hosts."))
+	case origin != "" && !allowsOrigin(settings, origin, r.Host):
+		reject(w, http.StatusForbidden, errdefs.New(errdefs.Denied, "pages from %.80q may not call", origin).WithHint("Add the origin to http.origins."))
+	case r.URL.Path != endpoint && !wantsMetadata:
+		reject(w, http.StatusNotFound, errdefs.New(errdefs.NotFound, "nothing is served at this path").WithHint("Use %s.", endpoint))
+	case origin != "" && shareWith(w, r):
+		w.WriteHeader(http.StatusNoContent)
+	case wantsMetadata:
+		serveMetadata(w, r, settings.JWT)
+	default:
+		g.authenticate(w, r, all)
+	}
+}
+
+func (g *guard) authenticate(w http.ResponseWriter, r *http.Request, all config.Settings) {
+	settings := all.HTTP
+	if g.options.Token != nil {
+		settings.Tokens[bearer.OwnToken] = g.options.Token
+	}
+	scheme, token, _ := strings.Cut(r.Header.Get("Authorization"), " ")
+	if !strings.EqualFold(scheme, "Bearer") {
+		token = ""
+	}
+	ctx := download.WithProxy(r.Context(), all.Proxy) // for the issuer's key set
+	profiles := slices.Collect(maps.Keys(all.Profiles))
+	caller, err := g.tokens.Verify(ctx, settings, profiles, strings.TrimSpace(token))
+	peer, _, _ := net.SplitHostPort(r.RemoteAddr)
+	switch {
+	case err != nil && !g.failures.allow(peer, failuresPerMinute):
+		slowDown(w, failuresPerMinute)
+	case errdefs.Is(err, errdefs.Denied):
+		w.Header().Set("WWW-Authenticate", challenge(r, settings.JWT, token != ""))
+		reject(w, http.StatusUnauthorized, err)
+	case err != nil:
+		fail(w, err)
+	case !g.requests.allow(caller.Name, settings.RequestsPerMinute):
+		slowDown(w, settings.RequestsPerMinute)
+	default:
+		caller.Dir = g.options.Dir
+		g.next.ServeHTTP(w, r.WithContext(withClient(r.Context(), caller)))
+	}
+}
+
+// knowsHost stops DNS rebinding, by which a page reaches this server under the
+// page's own name.
+func (g *guard) knowsHost(settings config.HTTP, hostPort string) bool {
+	host := (&url.URL{Host: strings.ToLower(hostPort)}).Hostname()
+	ip, _ := netip.ParseAddr(host)
+	return host == "localhost" || ip.IsLoopback() || containsFold(settings.Hosts, host) || containsFold(settings.Hosts, hostPort) ||
+		g.certificate != nil && g.certificate.Leaf.VerifyHostname(host) == nil
+}
+
+func allowsOrigin(settings config.HTTP, origin, host string) bool {
+	return containsFold(append([]string{"http://" + host, "https://" + host}, settings.Origins...), origin)
+}
+
+func containsFold(words []string, word string) bool {
+	return slices.ContainsFunc(words, func(w string) bool { return strings.EqualFold(strings.TrimSuffix(w, "/"), word) })
+}
+
+// shareWith lets an allowed page read the reply, and reports whether the request is
+// only the browser asking for that, which it does without the token.
+func shareWith(w http.ResponseWriter, r *http.Request) (preflight bool) {
+	header := w.Header()
+	header.Set("Vary", "Origin")
+	header.Set("Access-Control-Allow-Origin", r.Header.Get("Origin"))
+	header.Set("Access-Control-Allow-Methods", "GET, POST, DELETE")
+	header.Set("Access-Control-Allow-Headers", r.Header.Get("Access-Control-Request-Headers"))
+	header.Set("Access-Control-Expose-Headers", "Mcp-Session-Id, WWW-Authenticate")
+	return r.Method == http.MethodOptions
+}
+
+func reject(w http.ResponseWriter, status int, err error) {
+	w.Header().Set("Content-Type", "application/json")
+	w.WriteHeader(status)
+	_ = json.NewEncoder(w).Encode(errdefs.From(err)) // the client may have left
+}
+
+// fail tells the operator the cause, and a caller who may be a stranger none of it.
+func fail(w http.ResponseWriter, err error) {
+	log.Printf("mirage: cannot check a request: %v", err)
+	zap.L().Error("cannot check a request", zap.Error(err))
+	reject(w, http.StatusServiceUnavailable, errdefs.New(errdefs.Unavailable, "the server cannot check tokens now").WithHint("Its operator can see why in its log."))
+}
+
+func slowDown(w http.ResponseWriter, perMinute int) {
+	w.Header().Set("Retry-After", strconv.Itoa(1+60/perMinute))
+	reject(w, http.StatusTooManyRequests, errdefs.New(errdefs.LimitExceeded, "more than %d requests a minute", perMinute).WithHint("Wait, then try again."))
+}

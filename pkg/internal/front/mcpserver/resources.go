@@ -1,0 +1,148 @@
+package mcpserver
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"strings"
+
+	"github.com/mark3labs/mcp-go/mcp"
+
+	"github.com/mirage/mirage/pkg/internal/errdefs"
+	"github.com/mirage/mirage/pkg/internal/front/access/policy"
+	"github.com/mirage/mirage/pkg/internal/front/op"
+)
+
+const (
+	workspaceURI = "mirage://workspace"
+	logsURI      = "mirage://vms/{name}/logs/{source}"
+	jsonType     = "application/json"
+	// maxCompletions is the protocol's limit.
+	maxCompletions = 100
+)
+
+// Resources are read by calling operations, so the profile and the audit trail
+// apply to them as to tools.
+func (s *Server) addResources() {
+	s.protocol.AddResource(mcp.NewResource(workspaceURI, "workspace", mcp.WithMIMEType(jsonType),
+		mcp.WithResourceDescription("The map of the workspace: the VMs with their mounts and network rules, and what the caller's profile allows."),
+	), s.readWorkspace)
+	s.protocol.AddResourceTemplate(mcp.NewResourceTemplate(logsURI, "vm-logs", mcp.WithTemplateMIMEType(jsonType),
+		mcp.WithTemplateDescription("The end of one log of a VM, as vm_logs returns it. The source is supervisor, console or network."),
+	), s.readLogs)
+}
+
+// workspace is the content of workspaceURI.
+type workspace struct {
+	Profile policy.Summary    `json:"profile"`
+	VMs     []json.RawMessage `json:"vms"`
+	Note    string            `json:"note,omitempty"`
+}
+
+type vmName struct {
+	Name string `json:"name"`
+}
+
+// vmPage is the result of vm_list, with as much of each VM as is wanted.
+type vmPage[VM any] struct {
+	VMs        []VM   `json:"vms"`
+	NextCursor string `json:"next_cursor"`
+}
+
+type listArgs struct {
+	Cursor string `json:"cursor,omitempty"`
+}
+
+type logsArgs struct {
+	Name   string `json:"name"`
+	Source string `json:"source"`
+}
+
+func (s *Server) readWorkspace(ctx context.Context, _ mcp.ReadResourceRequest) ([]mcp.ResourceContents, error) {
+	rootsOf(ctx).refresh(ctx)
+	profile, err := policy.Load(s.Home, clientOf(ctx))
+	if err != nil {
+		return nil, err
+	}
+	space := workspace{Profile: profile.Summary(), VMs: []json.RawMessage{}}
+	page, err := call[vmPage[json.RawMessage]](ctx, s, "vm_list", listArgs{})
+	if err != nil {
+		space.Note = "The VMs are not listed: " + err.Error()
+	} else if page.NextCursor != "" {
+		space.Note = "There are more VMs. Page through them with vm_list."
+	}
+	for _, entry := range page.VMs {
+		var listed vmName
+		if err := json.Unmarshal(entry, &listed); err != nil {
+			return nil, err
+		}
+		// A VM whose details are not allowed keeps its line of the list.
+		if details, err := call[json.RawMessage](ctx, s, "vm_info", listed); err == nil {
+			entry = details
+		}
+		space.VMs = append(space.VMs, entry)
+	}
+	return contents(workspaceURI, space)
+}
+
+func (s *Server) readLogs(ctx context.Context, request mcp.ReadResourceRequest) ([]mcp.ResourceContents, error) {
+	variable := func(name string) string {
+		values, _ := request.Params.Arguments[name].([]string)
+		return strings.Join(values, ",")
+	}
+	page, err := call[json.RawMessage](ctx, s, "vm_logs", logsArgs{variable("name"), variable("source")})
+	if err != nil {
+		return nil, fmt.Errorf("%s: %w", errdefs.From(err).Code, err)
+	}
+	return contents(request.Params.URI, page)
+}
+
+func contents[T any](uri string, value T) ([]mcp.ResourceContents, error) {
+	result, err := op.NewResult(value)
+	return []mcp.ResourceContents{mcp.TextResourceContents{URI: uri, MIMEType: jsonType, Text: string(result.Value)}}, err
+}
+
+func call[Out, In any](ctx context.Context, s *Server, operation string, in In) (out Out, err error) {
+	args, err := json.Marshal(in)
+	if err != nil {
+		return out, err
+	}
+	result, err := s.Caller.Call(ctx, op.Request{Op: operation, Args: args, Client: clientOf(ctx)})
+	if err != nil {
+		return out, err
+	}
+	return out, json.Unmarshal(result.Value, &out)
+}
+
+// completer completes the variables of logsURI.
+type completer struct{ server *Server }
+
+func (c completer) CompleteResourceArgument(ctx context.Context, _ string, argument mcp.CompleteArgument, _ mcp.CompleteContext) (*mcp.Completion, error) {
+	var candidates []string
+	switch argument.Name {
+	case "source":
+		candidates = []string{"console", "network", "supervisor"}
+	case "name":
+		candidates = c.server.vmNames(ctx)
+	}
+	matches := []string{}
+	for _, candidate := range candidates {
+		if strings.HasPrefix(strings.ToLower(candidate), strings.ToLower(argument.Value)) {
+			matches = append(matches, candidate)
+		}
+	}
+	return &mcp.Completion{Values: matches[:min(len(matches), maxCompletions)], Total: len(matches), HasMore: len(matches) > maxCompletions}, nil
+}
+
+// vmNames returns the names that the caller may list, which may be none.
+func (s *Server) vmNames(ctx context.Context) (names []string) {
+	for cursor := ""; ; {
+		page, _ := call[vmPage[vmName]](ctx, s, "vm_list", listArgs{cursor})
+		for _, listed := range page.VMs {
+			names = append(names, listed.Name)
+		}
+		if cursor = page.NextCursor; cursor == "" {
+			return names
+		}
+	}
+}

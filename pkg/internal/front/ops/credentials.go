@@ -1,0 +1,111 @@
+package ops
+
+import (
+	"fmt"
+	"path/filepath"
+	"slices"
+	"strconv"
+
+	"github.com/mirage/mirage/pkg/internal/filetree/archive"
+	"github.com/mirage/mirage/pkg/internal/filetree/credential"
+	"github.com/mirage/mirage/pkg/internal/filetree/pathfilter"
+	"github.com/mirage/mirage/pkg/internal/front/op"
+	"github.com/mirage/mirage/pkg/internal/supervisor/fileserver"
+	"github.com/mirage/mirage/pkg/internal/vm"
+)
+
+// screening is what a search of a host folder for credentials has found.
+type screening struct {
+	// globs name the credential files there, under all their names.
+	globs []string
+	found credential.Found
+}
+
+func ledger(c *call) credential.Ledger { return credential.Ledger(c.Host.Home.LedgerDir()) }
+
+// screenFolder finds nothing for a caller who may read credentials.
+func screenFolder(c *call, folder string) (screening, error) {
+	globs := c.Host.Settings.CredentialFiles
+	if !c.Scope.HidesCredentials || len(globs) == 0 || !c.Scope.SeesPath(folder) {
+		return screening{}, nil
+	}
+	finder, err := credential.NewFinder(globs, ledger(c))
+	if err != nil {
+		return screening{}, err
+	}
+	found := finder.Scan(folder, c.Scope.Project)
+	return screening{globs: slices.Concat(globs, found.AliasGlobs()), found: found}, nil
+}
+
+// screen has an agent's mount hide the credential files in its folder. Git cannot work
+// without its configuration, so one with a token is shown, which the gate asks about.
+func (m *newMount) screen(c *call) (err error) {
+	if m.screening, err = screenFolder(c, m.Host); err != nil {
+		return err
+	}
+	m.Credentials = m.globs
+	m.ShownCredentials, err = fileserver.NotHidden(m.Mount, m.found.GitConfigs)
+	return err
+}
+
+// beginMounts comes before a guest gets the mounts that a call adds.
+func (a MountArgs) beginMounts(c *call) error {
+	for _, mount := range a.added {
+		if !mount.ReadOnly {
+			if err := ledger(c).NoteWritable(mount.Host, mount.found.Tracked); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+// hiddenCredentials names what the mounts that a call has added keep from the guest.
+func (a MountArgs) hiddenCredentials(config vm.Config) (notices []string) {
+	for _, mount := range a.added {
+		if config.OS != vm.MacOS && len(mount.found.Files) > 0 {
+			notices = append(notices, fmt.Sprintf("The mount %s hides these credential files: %s. %s",
+				mount.Guest, quoteBelow(mount.Host, mount.found.Files), askByName))
+		}
+	}
+	return append(notices, a.hiddenByPerson(config)...)
+}
+
+const askByName = "If one is needed, copy it in by its own path with file_copy, which a person approves."
+
+// quoteBelow lists host paths from a folder.
+func quoteBelow(folder string, paths []string) string {
+	names := make([]string, len(paths))
+	for i, path := range paths {
+		relative, _ := filepath.Rel(folder, path) // both are absolute
+		names[i] = strconv.Quote(relative)
+	}
+	return op.Enumerate(names)
+}
+
+// screenCopy returns what keeps the credential files out of a copy of a folder, or
+// nil. It names each in the report.
+func screenCopy(c *call, folder string, left *archive.Report) (func(pathfilter.Entry) (archive.Screening, error), error) {
+	screened, err := screenFolder(c, folder)
+	if err != nil || len(screened.globs) == 0 {
+		return nil, err
+	}
+	finder, err := credential.NewFinder(screened.globs, ledger(c))
+	if err != nil {
+		return nil, err
+	}
+	return func(entry pathfilter.Entry) (archive.Screening, error) {
+		path := filepath.Join(folder, entry.Path)
+		switch finder.Check(path, credential.Describe(entry)) {
+		case credential.File:
+			left.Skip(entry.Path, "a credential file")
+			return archive.Screening{LeaveOut: true}, nil
+		case credential.GitConfig:
+			left.Skip(entry.Path, "only the token in it")
+			content, err := credential.ReadWithoutTokens(path)
+			return archive.Screening{Substitute: append([]byte{}, content...)}, err
+		default:
+			return archive.Screening{}, nil
+		}
+	}, nil
+}

@@ -1,0 +1,206 @@
+package ops
+
+import (
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/mirage/mirage/pkg/internal/errdefs"
+	"github.com/mirage/mirage/pkg/internal/filetree/archive"
+	"github.com/mirage/mirage/pkg/internal/filetree/pathfilter"
+	"github.com/mirage/mirage/pkg/internal/front/access/hiding"
+	"github.com/mirage/mirage/pkg/internal/front/op"
+	"github.com/mirage/mirage/pkg/internal/state/config"
+	"github.com/mirage/mirage/pkg/internal/state/store"
+	"github.com/mirage/mirage/pkg/internal/supervisor/fileserver"
+	"github.com/mirage/mirage/pkg/internal/vm"
+)
+
+// What a person has hidden in a host folder stays hidden in an agent's mounts and copies.
+
+// hiddenFrom returns what is hidden from the caller. For a person that is nothing.
+func hiddenFrom(c *call) (*hiding.Hidden, error) {
+	if !c.Scope.KeepsHidden {
+		return &hiding.Hidden{}, nil
+	}
+	return hiding.Load(c.Host.Home)
+}
+
+// hiddenIn returns the globs that the caller's mount or copy of a host folder has to hide.
+func hiddenIn(c *call, folder string) ([]string, error) {
+	if !c.Scope.SeesPath(folder) {
+		return nil, nil // the gate refuses the call
+	}
+	hidden, err := hiddenFrom(c)
+	if err != nil {
+		return nil, err
+	}
+	return hidden.Globs(folder)
+}
+
+// globAuthor is the caller who sets a mount's globs.
+type globAuthor struct {
+	isAgent bool
+	// keepsHidden says that the mount has to hide what a person hid.
+	keepsHidden bool
+	hidden      *hiding.Hidden
+}
+
+func newGlobAuthor(c *call) (globAuthor, error) {
+	hidden, err := hiddenFrom(c)
+	return globAuthor{isAgent: !atTerminal(c), keepsHidden: c.Scope.KeepsHidden, hidden: hidden}, err
+}
+
+// settle completes the globs that a call gives a mount, and notes whose they are.
+// persons are those that a person had given it.
+func (a globAuthor) settle(mount *vm.Mount, persons []string) error {
+	if !a.isAgent {
+		return nil
+	}
+	if a.keepsHidden {
+		required, err := a.hidden.Globs(mount.Host)
+		if err != nil {
+			return err
+		}
+		mount.Hide = hiding.Join(append(without(mount.Hide, persons), persons...), required)
+	}
+	mount.AgentHide = without(mount.Hide, persons)
+	return nil
+}
+
+// keepHidden comes before a VM's mounts change, under the lock of its record.
+func (a MountArgs) keepHidden(v *store.VM, before, after []vm.Mount) error {
+	if a.author.isAgent {
+		return hiding.Remember(v, before, after)
+	}
+	var hosts []string
+	for _, mount := range a.added {
+		hosts = append(hosts, mount.Host)
+	}
+	for _, old := range before {
+		if !slices.ContainsFunc(after, func(mount vm.Mount) bool { return mount.Host == old.Host }) {
+			hosts = append(hosts, old.Host)
+		}
+	}
+	if len(hosts) == 0 {
+		return nil
+	}
+	return hiding.Forget(v, hosts)
+}
+
+// hiddenByPerson names the globs that a call's mounts have beyond those that it asked for.
+func (a MountArgs) hiddenByPerson(config vm.Config) (notices []string) {
+	for _, mount := range config.Mounts {
+		isNew := slices.ContainsFunc(a.added, func(added newMount) bool { return added.Guest == mount.Guest })
+		if !isNew || !a.author.keepsHidden || config.OS == vm.MacOS {
+			continue
+		}
+		if globs, _ := a.author.hidden.Globs(mount.Host); len(globs) > 0 { // an error has failed the call
+			notices = append(notices, fmt.Sprintf("The mount %s hides what a person has hidden in that folder: %s. %s",
+				mount.Guest, op.Enumerate(globs), askByName))
+		}
+	}
+	return notices
+}
+
+// lossOfHiding is the risk of deleting for good the last VMs that say what a person hid.
+// For a VM that is not the caller's own, the loss itself asks.
+func lossOfHiding(c *call, vms ...*store.VM) ([]op.Risk, error) {
+	var ids []string
+	for _, v := range vms {
+		ids = append(ids, v.ID)
+	}
+	if !slices.ContainsFunc(vms, func(v *store.VM) bool { return v.Owner == c.Client.Owner() }) {
+		return nil, nil
+	}
+	hidden, err := hiddenFrom(c)
+	if err != nil {
+		return nil, err
+	}
+	folders := hidden.LastKeptBy(ids...)
+	if len(folders) == 0 {
+		return nil, nil
+	}
+	return []op.Risk{op.NewRisk(config.RiskHidden, "Forget what you have hidden in %s, along with the VM that you set it on.", op.Enumerate(folders))}, nil
+}
+
+// withholdFromCopy leaves out of the copy of a folder what a person has hidden there.
+func withholdFromCopy(c *call, source *archive.Source) (notices []string, err error) {
+	globs, err := hiddenIn(c, source.Path)
+	if err != nil || len(globs) == 0 {
+		return nil, err
+	}
+	hides, err := fileserver.Hides(globs)
+	if err != nil {
+		return nil, err
+	}
+	// The filter keeps whole folders out. The screen matches as a mount does, in any letter case.
+	source.Exclude = hiding.Join(source.Exclude, globs)
+	next := source.Screen
+	source.Screen = func(entry pathfilter.Entry) (archive.Screening, error) {
+		if hidden := hides(entry.Path); hidden || next == nil {
+			return archive.Screening{LeaveOut: hidden}, nil
+		}
+		return next(entry)
+	}
+	return []string{fmt.Sprintf("The copy leaves out what a person has hidden in that folder: %s. %s", op.Enumerate(globs), askByName)}, nil
+}
+
+// withholdFromHost deletes from a staged copy what would land on a hidden path. Otherwise
+// the result would tell whether a guess matches a hidden file, and replacing a hidden link
+// would uncover the file that it leads to.
+func withholdFromHost(c *call, staged string, target archive.Target) (withheld archive.Report, err error) {
+	info, err := os.Lstat(staged)
+	if err != nil {
+		return withheld, err
+	}
+	landing, err := target.Landing(info.IsDir())
+	if err != nil {
+		return withheld, err
+	}
+	hidden, err := hiddenFrom(c)
+	if err != nil {
+		return withheld, err
+	}
+	if err := checkNamed(hidden, landing, target); err != nil || !info.IsDir() {
+		return withheld, err
+	}
+	globs, err := hidden.Globs(landing)
+	if err != nil || len(globs) == 0 {
+		return withheld, err
+	}
+	hides, err := fileserver.Hides(globs)
+	if err != nil {
+		return withheld, err
+	}
+	err = filepath.WalkDir(staged, func(path string, entry fs.DirEntry, err error) error {
+		name, isBelow := strings.CutPrefix(path, staged+"/")
+		if err != nil || !isBelow || !hides(name) {
+			return err
+		}
+		withheld.Skip(name, "a person has hidden that path on the host; a copy to it by name waits for approval")
+		if err := os.RemoveAll(path); err != nil || !entry.IsDir() {
+			return err
+		}
+		return fs.SkipDir
+	})
+	return withheld, err
+}
+
+// checkNamed refuses a copy that lands on a hidden path which the gate has not seen,
+// because the call named only the folder above it.
+func checkNamed(hidden *hiding.Hidden, landing string, target archive.Target) error {
+	landsHidden, err := hidden.Covers(landing)
+	if err != nil || !landsHidden {
+		return err
+	}
+	named, err := hidden.Covers(filepath.Clean(target.Path))
+	if err != nil || named {
+		return err
+	}
+	return errdefs.New(errdefs.Denied, "the copy would land on %s, which a person has hidden", landing).
+		WithHint("Copy to another path, or name that one as the host path, which a person approves.")
+}

@@ -1,0 +1,27 @@
+package ops
+
+import (
+	"os"
+	"testing"
+
+	"github.com/mirage/mirage/pkg/internal/front/op"
+	"github.com/mirage/mirage/pkg/internal/state/store"
+	"github.com/mirage/mirage/tests/rig"
+)
+
+func TestOnlyTheFirstCallOfACommandSweeps(t *testing.T) {
+	t.Setenv("MIRAGE_HOME", t.TempDir())
+	home, err := store.Open()
+	rig.Must(t, err)
+	local, err := ForCommand(nil)
+	rig.Must(t, err)
+	staleMark := home.Path("expiry", "0123456789abcdef")
+	rig.Must(t, os.WriteFile(staleMark, nil, 0o600))
+
+	_, err = List.Invoke(AlreadySwept(t.Context()), local, op.Request{}, ListArgs{})
+	rig.Must(t, err)
+	rig.Equal(t, "marks after a later call", len(rig.Glob(t, staleMark)), 1)
+	_, err = List.Invoke(t.Context(), local, op.Request{}, ListArgs{})
+	rig.Must(t, err)
+	rig.Equal(t, "marks after a first call", len(rig.Glob(t, staleMark)), 0)
+}

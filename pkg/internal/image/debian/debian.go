@@ -1,0 +1,115 @@
+// Package debian fetches and reads Debian's packages, without root or dpkg. A
+// Debian host gets them through apt, and so through its own mirrors and proxies.
+// Any other host reads a mirror and checks the archive's signature itself.
+package debian
+
+import (
+	"archive/tar"
+	"context"
+	"crypto/sha256"
+	"encoding/hex"
+	"fmt"
+	"io"
+
+	"github.com/mirage/mirage/pkg/internal/errdefs"
+	"github.com/mirage/mirage/pkg/internal/image/cache"
+	"github.com/mirage/mirage/pkg/internal/image/download"
+	"github.com/mirage/mirage/pkg/internal/vm"
+)
+
+// Archive says where packages come from.
+type Archive struct {
+	// Cache is the root of the cache.
+	Cache string
+	// Mirror is a host name or the address of the folder that holds dists/.
+	// Empty means apt on a Debian host, and DefaultMirror elsewhere.
+	Mirror string
+	// Keyring is a file of OpenPGP keys, binary or armored, that replace
+	// Debian's for a Mirror that signs with its own.
+	Keyring string
+}
+
+// Folder returns the part of the cache for something made from this archive's
+// packages. Homes that trust different archives never use each other's.
+func (a Archive) Folder(what string, arch vm.Arch) cache.Folder {
+	name := what + "-" + string(arch)
+	if a.Mirror != "" || a.Keyring != "" {
+		sum := sha256.Sum256([]byte(a.Mirror + "\n" + a.Keyring))
+		name += "-" + hex.EncodeToString(sum[:8])
+	}
+	return cache.Folder{Root: a.Cache, Name: name}
+}
+
+// Package is one version of a package.
+type Package struct {
+	Name, Version string
+	// Depends names the first choice of each dependency.
+	Depends []string
+
+	filename string
+	size     int64
+	digest   download.Digest
+}
+
+// route is one way to an archive's packages of one architecture.
+type route interface {
+	// find returns the zero Package for a name that the archive lacks.
+	find(ctx context.Context, name string) (Package, error)
+	// fetch returns a verified .deb, and a function that deletes it.
+	fetch(ctx context.Context, pkg Package) (path string, discard func(), err error)
+}
+
+// Index is an archive's current list of packages for one architecture.
+type Index struct {
+	route route
+	arch  vm.Arch
+}
+
+// Open brings the list of packages up to date.
+func (a Archive) Open(ctx context.Context, arch vm.Arch) (*Index, error) {
+	if arch != vm.AMD64 && arch != vm.ARM64 {
+		return nil, errdefs.New(errdefs.Unsupported, "Mirage has no Linux for the architecture %q", arch).WithHint("Use amd64 or arm64.")
+	}
+	var (
+		way route
+		err error
+	)
+	if sources := a.aptSources(ctx); len(sources) > 0 {
+		way, err = openApt(ctx, a, arch, sources)
+	} else {
+		way, err = openMirror(ctx, a, arch)
+	}
+	if err != nil {
+		return nil, fmt.Errorf("read Debian's list of packages: %w", err)
+	}
+	return &Index{way, arch}, nil
+}
+
+// Find returns the newest version of a package.
+func (i *Index) Find(ctx context.Context, name string) (Package, error) {
+	pkg, err := i.route.find(ctx, name)
+	if err == nil && pkg.Name == "" {
+		err = errdefs.New(errdefs.NotFound, "the Debian archive has no package %s for %s", name, i.arch).WithHint("%s", mirrorHint)
+	}
+	return pkg, err
+}
+
+// Visitor receives one file of a package. The header's name is clean and
+// relative, as in "usr/bin/busybox".
+type Visitor func(header *tar.Header, content io.Reader) error
+
+// Unpack downloads a package and shows visit each of its files. The download
+// is deleted once it has served.
+func (i *Index) Unpack(ctx context.Context, pkg Package, visit Visitor) error {
+	path, discard, err := i.route.fetch(ctx, pkg)
+	if err != nil {
+		return err
+	}
+	if err := walkFile(ctx, path, "Unpacking "+pkg.Name, visit); err != nil {
+		return fmt.Errorf("unpack %s: %w", pkg.Name, err)
+	}
+	discard()
+	return nil
+}
+
+const mirrorHint = "Try again, or name another Debian mirror with `mirage config set mirror URL` (config_set)."

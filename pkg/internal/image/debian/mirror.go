@@ -1,0 +1,96 @@
+package debian
+
+import (
+	"cmp"
+	"context"
+	"os"
+	"path"
+	"path/filepath"
+	"strings"
+	"time"
+
+	"github.com/mirage/mirage/pkg/internal/errdefs"
+	"github.com/mirage/mirage/pkg/internal/image/decompress"
+	"github.com/mirage/mirage/pkg/internal/image/download"
+	"github.com/mirage/mirage/pkg/internal/vm"
+)
+
+const (
+	// DefaultMirror serves hosts without apt. Plain HTTP is enough, since all
+	// that it sends is checked against the archive's signature.
+	DefaultMirror = "http://ftp.debian.org/debian"
+	// Suite is the release that is read from a mirror. Move it and keys/ together.
+	Suite = "trixie"
+)
+
+// mirrorRoute reads an archive over HTTP. Trust runs from the keyring to
+// InRelease, from there to the list of packages, and from there to each package.
+type mirrorRoute struct {
+	cache, root string
+	// list is the verified, compressed list of packages.
+	list string
+}
+
+func openMirror(ctx context.Context, archive Archive, arch vm.Arch) (*mirrorRoute, error) {
+	r := &mirrorRoute{cache: archive.Cache, root: mirrorRoot(archive.Mirror)}
+	keyring, err := loadKeyring(archive.Keyring)
+	if err != nil {
+		return nil, err
+	}
+	dist := r.root + "/dists/" + Suite
+	signed, err := download.Bytes(ctx, dist+"/InRelease", maxParagraph)
+	if err != nil {
+		return nil, blameMirror(err)
+	}
+	release, err := verifyRelease(signed, keyring, time.Now())
+	if err != nil {
+		return nil, err
+	}
+	list, err := release.packageList(arch)
+	if err != nil {
+		return nil, err
+	}
+	list.URL = dist + "/" + list.URL
+	r.list, err = download.File(ctx, r.cache, list)
+	return r, blameMirror(err)
+}
+
+// mirrorRoot completes a bare host name to the usual address of its archive.
+func mirrorRoot(mirror string) string {
+	root := strings.TrimRight(cmp.Or(strings.TrimSpace(mirror), DefaultMirror), "/")
+	if strings.Contains(root, "://") {
+		return root
+	}
+	if !strings.Contains(root, "/") {
+		root += "/debian"
+	}
+	return "http://" + root
+}
+
+func (r *mirrorRoute) find(ctx context.Context, name string) (Package, error) {
+	file, err := os.Open(r.list)
+	if err != nil {
+		return Package{}, err
+	}
+	defer file.Close()
+	list, err := decompress.Stream(ctx, file)
+	if err != nil {
+		return Package{}, err
+	}
+	defer list.Close()
+	return newest(list, name)
+}
+
+func (r *mirrorRoute) fetch(ctx context.Context, pkg Package) (string, func(), error) {
+	request := download.Request{URL: r.root + "/" + path.Clean(pkg.filename), Digest: pkg.digest, Size: pkg.size}
+	deb, err := download.File(ctx, r.cache, request)
+	return deb, func() { _ = os.RemoveAll(filepath.Dir(deb)) }, blameMirror(err)
+}
+
+// blameMirror points a failed download at the setting that can mend it.
+func blameMirror(err error) error {
+	if errdefs.Is(err, errdefs.Unavailable) || errdefs.Is(err, errdefs.NotFound) {
+		return errdefs.From(err).WithHint("%s", mirrorHint)
+	}
+	return err
+}

@@ -1,0 +1,45 @@
+package debian
+
+import (
+	"net/http"
+	"net/http/httptest"
+	"os"
+	"path/filepath"
+	"strings"
+	"sync/atomic"
+	"testing"
+
+	"github.com/mirage/mirage/pkg/internal/image/download"
+	"github.com/mirage/mirage/pkg/internal/state/config"
+	"github.com/mirage/mirage/pkg/internal/vm"
+)
+
+func TestAptFollowsTheProxyOfTheSettings(t *testing.T) {
+	for _, name := range []string{"HTTP_PROXY", "http_proxy", "NO_PROXY", "no_proxy"} {
+		t.Setenv(name, "")
+	}
+	// A proxy in the host's own settings for apt would come first.
+	aptSettings := filepath.Join(t.TempDir(), "apt.conf")
+	if err := os.WriteFile(aptSettings, []byte(`Dir::Etc "`+t.TempDir()+`";`), 0o600); err != nil {
+		t.Fatal(err)
+	}
+	t.Setenv("APT_CONFIG", aptSettings)
+	var asked atomic.Bool
+	proxy := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if r.URL.Host == "127.0.0.1:1" && r.Header.Get("Proxy-Authorization") != "" {
+			asked.Store(true)
+		}
+		w.WriteHeader(http.StatusForbidden)
+	}))
+	defer proxy.Close()
+
+	ctx := download.WithProxy(t.Context(), config.Proxy{HTTP: "me:hunter2@" + proxy.Listener.Addr().String()})
+	sources := []string{"deb http://127.0.0.1:1/debian trixie main\n"}
+	route, err := openApt(ctx, Archive{Cache: t.TempDir()}, vm.HostArch, sources)
+	if err != nil {
+		t.Fatal(err)
+	}
+	if !asked.Load() || route.trouble == nil || strings.Contains(route.trouble.Error(), "hunter2") {
+		t.Errorf("the proxy was asked: %t; apt said %v", asked.Load(), route.trouble)
+	}
+}

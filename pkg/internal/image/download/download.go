@@ -1,0 +1,107 @@
+// Package download fetches files over HTTP into the cache. A download is
+// verified, carries on after a cancel, a crash or a broken connection, and is
+// made once however many processes ask for it.
+package download
+
+import (
+	"cmp"
+	"context"
+	"crypto/sha256"
+	"encoding/hex"
+	"net/url"
+	"os"
+	"path"
+	"regexp"
+	"strings"
+
+	"github.com/mirage/mirage/pkg/internal/errdefs"
+	"github.com/mirage/mirage/pkg/internal/image/cache"
+	"github.com/mirage/mirage/pkg/internal/progress"
+)
+
+// maxSize bounds a file whose size nobody stated.
+const maxSize = 256 << 30
+
+// Request names one file.
+type Request struct {
+	URL string
+	// Digest is the checksum that the publisher lists. Without one, only TLS
+	// vouches for the file, and its address must always serve the same content.
+	Digest Digest
+	// Size is the length in bytes, when it is known.
+	Size int64
+	// Name is the file's name in the cache and in progress reports. The default
+	// is the end of the URL.
+	Name string
+}
+
+// File returns the path of the requested file in the cache whose root is
+// cacheRoot, downloading what is missing of it. The file is read-only.
+func File(ctx context.Context, cacheRoot string, request Request) (string, error) {
+	address, err := parseURL(request.URL)
+	if err != nil {
+		return "", err
+	}
+	if request.Digest != "" {
+		if !request.Digest.Valid() {
+			return "", errdefs.New(errdefs.InvalidArgument, "%.200q is not a SHA-256 or SHA-512 checksum", request.Digest)
+		}
+		ctx = context.WithValue(ctx, checksummed{}, true)
+	}
+	folder, name := request.place(cacheRoot, address)
+	err = folder.Fill(ctx, func() bool { return request.isAt(folder.Path(name)) }, func() error {
+		meter := &meter{ctx: ctx, label: "Downloading " + name}
+		defer meter.end()
+		return Into(ctx, folder, name, request.source(address, meter.show))
+	})
+	if err != nil {
+		return "", err
+	}
+	return folder.Path(name), nil
+}
+
+// Cached returns the path of a file that File would return without a download.
+func Cached(cacheRoot string, request Request) (string, bool) {
+	address, err := parseURL(request.URL)
+	if err != nil {
+		return "", false
+	}
+	folder, name := request.place(cacheRoot, address)
+	return folder.Path(name), request.isAt(folder.Path(name))
+}
+
+func (r Request) isAt(path string) bool {
+	info, err := os.Stat(path)
+	return err == nil && (r.Size == 0 || r.Size == info.Size())
+}
+
+// place keys a file by its checksum, so that all its mirrors share one copy.
+func (r Request) place(cacheRoot string, address *url.URL) (folder cache.Folder, name string) {
+	key := sha256.Sum256([]byte(cmp.Or(strings.ToLower(string(r.Digest)), r.URL)))
+	name = regexp.MustCompile(`^\W+|[^\w.+-]`).ReplaceAllString(cmp.Or(r.Name, path.Base(address.Path)), "_")
+	return cache.Folder{Root: cacheRoot, Name: "download-" + hex.EncodeToString(key[:16])}, name[:min(len(name), 150)]
+}
+
+// meter reports a download's progress across tries, which may start over.
+type meter struct {
+	ctx   context.Context
+	label string
+	step  *progress.Step
+	total int64
+	shown int64
+}
+
+func (m *meter) show(done, total int64) {
+	if m.step == nil || total != m.total {
+		m.end()
+		m.step, m.total, m.shown = progress.Begin(m.ctx, m.label, total), total, 0
+	}
+	m.step.Add(done - m.shown)
+	m.shown = done
+}
+
+func (m *meter) end() {
+	if m.step != nil {
+		m.step.End()
+	}
+}

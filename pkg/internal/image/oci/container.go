@@ -1,0 +1,156 @@
+package oci
+
+import (
+	"archive/tar"
+	"cmp"
+	"context"
+	"errors"
+	"io"
+	"os"
+	"path"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"strings"
+
+	v1 "github.com/google/go-containerregistry/pkg/v1"
+
+	"github.com/mirage/mirage/pkg/internal/errdefs"
+	"github.com/mirage/mirage/pkg/internal/hostfs"
+	"github.com/mirage/mirage/pkg/internal/image/ext4"
+	"github.com/mirage/mirage/pkg/internal/state/disk"
+	"github.com/mirage/mirage/pkg/internal/vm"
+)
+
+const (
+	maxLayers = 512
+	// maxContent bounds the sizes of all the files in all the layers together.
+	maxContent = 1 << 40
+
+	whiteoutPrefix = ".wh."
+	opaqueMarker   = ".wh..wh..opq"
+
+	// initLabel carries Config.Init in a container image.
+	initLabel = "mirage.init"
+)
+
+func (image *Image) checkContainer(wanted vm.Arch) error {
+	config := image.container
+	config.OS = cmp.Or(config.OS, "linux")
+	config.Architecture = cmp.Or(config.Architecture, string(wanted), string(vm.HostArch))
+	if arch := vm.Arch(config.Architecture); config.OS != "linux" || !runs(arch, wanted) {
+		return image.wrongPlatform(config.OS+"/"+config.Architecture, cmp.Or(wanted, vm.HostArch))
+	}
+	if len(image.layers) > maxLayers {
+		return errdefs.New(errdefs.LimitExceeded, "%s has more than %d layers", image.name, maxLayers)
+	}
+	return CheckInit(config.Config.Labels[initLabel])
+}
+
+// runs reports whether arch is one that Mirage runs, and the wanted one if any is.
+func runs(arch, wanted vm.Arch) bool {
+	return (arch == vm.AMD64 || arch == vm.ARM64) && (wanted == "" || arch == wanted)
+}
+
+// CheckInit refuses a Config.Init that could be more than one word of a kernel's
+// command line.
+func CheckInit(program string) error {
+	if program != "" && !regexp.MustCompile(`^/[\w./+-]{1,200}$`).MatchString(program) {
+		return errdefs.New(errdefs.InvalidArgument, "%.80q cannot be the init program", program).
+			WithHint("Give an absolute path of letters, digits and ./_+-, such as /sbin/init.")
+	}
+	return nil
+}
+
+func (image *Image) unpackContainer(ctx context.Context, dir string) (vm.Bundle, error) {
+	bundle := vm.Bundle{Files: vm.Files{Disk: disk.NewRawName()}}
+	err := hostfs.Replace(filepath.Join(dir, bundle.Files.Disk), 0o400, func(file *os.File) error {
+		writer, err := ext4.NewWriter(file, ext4.Options{Label: "root"})
+		if err != nil {
+			return err
+		}
+		root := flattener{Writer: writer, programs: programCounts{}}
+		err = image.blobs.each(ctx, image, func(l layer, content io.Reader) error {
+			return expand(ctx, verify(content, l.Digest), func(archive io.Reader) error {
+				return root.apply(l, verify(archive, l.diffID))
+			})
+		})
+		if err != nil {
+			return err
+		}
+		bundle.Config = configOf(image.container, writer)
+		if image.archUnstated {
+			bundle.Config.Arch = root.programs.mostCommon()
+		}
+		if err := writer.Close(); err != nil {
+			return err
+		}
+		size, err := file.Seek(0, io.SeekEnd)
+		bundle.Config.DiskMB = int(size >> 20)
+		return err
+	})
+	return bundle, err
+}
+
+// configOf translates a container's settings. As in Podman, an image whose
+// command is an init system boots it.
+func configOf(file *v1.ConfigFile, root *ext4.Writer) vm.Config {
+	settings := file.Config
+	config := vm.Config{
+		Hardware: vm.Hardware{OS: vm.Linux, Arch: vm.Arch(file.Architecture), Boot: vm.BootKernel},
+		Agent:    true,
+		Init:     settings.Labels[initLabel],
+		Process:  vm.Process{User: settings.User, Env: settings.Env, Dir: settings.WorkingDir, Entrypoint: settings.Entrypoint, Cmd: settings.Cmd},
+	}
+	inits := []string{"/sbin/init", "/usr/sbin/init", "/lib/systemd/systemd", "/usr/lib/systemd/systemd"}
+	if command := slices.Concat(settings.Entrypoint, settings.Cmd); len(command) > 0 && slices.Contains(inits, command[0]) && root.Executable(command[0]) {
+		config.Init, config.Process.Entrypoint, config.Process.Cmd = command[0], nil, nil
+	}
+	return config
+}
+
+// flattener stacks layers, lowest first, in one file system.
+type flattener struct {
+	*ext4.Writer
+	content  int64
+	programs programCounts
+}
+
+func (f *flattener) apply(l layer, archive io.Reader) error {
+	f.BeginLayer()
+	for entries := tar.NewReader(archive); ; {
+		header, err := entries.Next()
+		if errors.Is(err, io.EOF) {
+			return drain(archive)
+		} else if err != nil {
+			return err
+		}
+		if header.Size > maxContent-f.content {
+			return errdefs.New(errdefs.LimitExceeded, "the files of an image may have at most %s in all", vm.FormatBytes(maxContent))
+		}
+		f.content += max(header.Size, 0)
+		if l.whole {
+			err = f.Add(header, f.programs.count(header, entries))
+		} else if !f.whiteout(header.Name) {
+			err = f.Add(header, entries)
+		}
+		if err != nil {
+			return err
+		}
+	}
+}
+
+// whiteout carries out the deletion that name stands for, if it is a marker.
+func (f *flattener) whiteout(name string) bool {
+	dir, base := path.Split(path.Clean("/" + name))
+	switch hidden, marked := strings.CutPrefix(base, whiteoutPrefix); {
+	case strings.Contains(dir, "/"+whiteoutPrefix): // the book-keeping of AUFS
+	case base == opaqueMarker:
+		f.Empty(dir)
+	case !marked:
+		return false
+	case hidden != "" && hidden != "." && hidden != "..":
+		f.Remove(dir + hidden)
+	}
+	return true
+}

@@ -1,0 +1,96 @@
+package oci
+
+import (
+	"context"
+	"crypto/tls"
+	"errors"
+	"io/fs"
+	"net/http"
+	"net/url"
+	"regexp"
+
+	"github.com/google/go-containerregistry/pkg/v1/remote/transport"
+
+	"github.com/mirage/mirage/pkg/internal/errdefs"
+	"github.com/mirage/mirage/pkg/internal/image/download"
+)
+
+// explain classifies what went wrong in talking to the registry. The words of a
+// registry are quoted, so that a terminal shows them as text.
+func (e *endpoint) explain(ctx context.Context, err error) error {
+	if err == nil {
+		return nil
+	}
+	if own, ok := errors.AsType[*errdefs.Error](err); ok && errors.Is(own, download.ErrBusy) {
+		// What the library wraps around it has the address, which may be a signed one.
+		return own.WithHint("%s", e.rateLimitHint())
+	}
+	if _, ofHost := errors.AsType[*fs.PathError](err); ofHost || classified(err) {
+		return err
+	}
+	if ctx.Err() != nil {
+		return context.Cause(ctx)
+	}
+	host := e.host()
+	if _, untrusted := errors.AsType[*tls.CertificateVerificationError](err); untrusted {
+		return errdefs.New(errdefs.Denied, "cannot trust %s: %.300q", host, err).
+			WithHint("Put its certificate authority in ~/.docker/certs.d/%s/ca.crt, or in this host's trust store.", host)
+	}
+	if refusal, ok := errors.AsType[*transport.Error](err); ok {
+		return e.explainRefusal(refusal)
+	}
+	if address := refusedAddress(err); address != "" {
+		return errdefs.New(errdefs.Unsupported, "%s names a server at the private address %.100q, which Mirage does not follow", host, address).
+			WithHint("That server, for tokens or for blobs, needs a DNS name. Give it one, and put that in the registry's settings.")
+	}
+	if failure, ok := err.(*url.Error); ok { //nolint:errorlint // only the outermost repeats the address
+		err = failure.Err
+	}
+	return errdefs.New(errdefs.Unavailable, "the exchange with %s about %s failed: %.400q", host, e.ref, err).
+		WithHint("Check the connection, or HTTPS_PROXY (the setting proxy.https), and try again; " +
+			"finished parts are not sent twice. Images that were pulled before work offline.")
+}
+
+func (e *endpoint) host() string { return e.target.Context().RegistryStr() }
+
+// refusedAddress returns the private IP address that the library or checkRedirect would
+// not go to, if that is the error. The library has no type for it.
+func refusedAddress(err error) string {
+	refusals := regexp.MustCompile(`host "([^"]*)" is a private or link-local address|private/link-local host "([^"]*)"`)
+	match := refusals.FindStringSubmatch(err.Error())
+	if match == nil {
+		return ""
+	}
+	return match[1] + match[2]
+}
+
+func (e *endpoint) explainRefusal(refusal *transport.Error) error {
+	code, hint := errdefs.Unavailable, "The registry has a fault or is busy. Try again later."
+	switch refusal.StatusCode {
+	case http.StatusNotFound:
+		code, hint = errdefs.NotFound, "Check the name and the tag. `mirage image ls` (image_list) shows the local images."
+	case http.StatusUnauthorized, http.StatusForbidden:
+		code = errdefs.Denied
+		hint = "Check the name, since registries also say this of an image that does not exist. " +
+			"For a private one, log in with `docker login " + e.host() + "`."
+	case http.StatusTooManyRequests:
+		hint = e.rateLimitHint()
+	case http.StatusBadRequest, http.StatusMethodNotAllowed, http.StatusUnsupportedMediaType:
+		code, hint = errdefs.Unsupported, "The registry does not take this request; it may be read-only, or refuse artifacts."
+	}
+	answer := errdefs.New(code, "%s answered %d %s for %s", e.host(), refusal.StatusCode, http.StatusText(refusal.StatusCode), e.ref)
+	if len(refusal.Errors) > 0 {
+		answer = errdefs.New(code, "%w: %.200q", answer, refusal.Errors[0].Message)
+	}
+	if code == errdefs.Denied && e.credentials.failure != nil {
+		answer = errdefs.New(code, "%w. It was asked without credentials, since Docker's could not be read: %.300q", answer, e.credentials.failure)
+		hint = "Check the image's name. If it is right, check credsStore and credHelpers in ~/.docker/config.json, " +
+			"and that the credential helper is on the PATH."
+	}
+	return answer.WithHint("%s", hint)
+}
+
+func (e *endpoint) rateLimitHint() string {
+	return "The registry limits how often it is asked. Wait, or log in with `docker login " + e.host() + "`. " +
+		"Images that were pulled before work offline."
+}

@@ -1,0 +1,174 @@
+package tart
+
+import (
+	"context"
+	"crypto/sha256"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"path/filepath"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/mirage/mirage/pkg/internal/errdefs"
+	"github.com/mirage/mirage/pkg/internal/hostfs"
+	"github.com/mirage/mirage/pkg/internal/progress"
+	"github.com/mirage/mirage/pkg/internal/state/disk"
+	"github.com/mirage/mirage/pkg/internal/textfile"
+	"github.com/mirage/mirage/pkg/internal/vm"
+)
+
+// The files of a VM's folder.
+const (
+	configFile = "config.json"
+	diskFile   = "disk.img"
+	nvramFile  = "nvram.bin"
+	// memoryFile is there while Tart has the VM suspended.
+	memoryFile = "state.vzvmsave"
+)
+
+// asifMagic begins a disk in Apple's sparse image format.
+const asifMagic = "shdw"
+
+// Folder is the folder of a VM that Tart or Lume made. While it is open, they
+// cannot start that VM.
+type Folder struct {
+	// Bundle describes the VM, and names no files.
+	Bundle vm.Bundle
+	// Digest stands for Bundle. It does not cover the disk's content.
+	Digest string
+
+	path                string
+	config, disk, nvram *os.File
+}
+
+// IsFolder reports whether path is meant to be a VM's folder. Open says what it lacks.
+func IsFolder(path string) bool {
+	return exists(filepath.Join(path, diskFile)) || exists(filepath.Join(path, nvramFile))
+}
+
+func exists(path string) bool {
+	_, err := os.Lstat(path)
+	return err == nil
+}
+
+// Open reads a VM's folder. The caller closes it.
+func Open(path string) (*Folder, error) {
+	folder := &Folder{path: path}
+	if err := folder.open(); err != nil {
+		_ = folder.Close()
+		return nil, fmt.Errorf("%s: %w", path, err)
+	}
+	return folder, nil
+}
+
+func (f *Folder) open() (err error) {
+	if f.config, _, err = f.openFile(configFile, MaxConfig); err != nil {
+		return err
+	}
+	if err := f.lock(); err != nil {
+		return err
+	}
+	configJSON, err := io.ReadAll(textfile.NewReader(io.LimitReader(f.config, MaxConfig)))
+	if err != nil {
+		return err
+	}
+	var diskSize int64
+	if f.disk, diskSize, err = f.openFile(diskFile, MaxDisk); err != nil {
+		return err
+	}
+	magic := make([]byte, len(asifMagic))
+	if _, err := f.disk.ReadAt(magic, 0); err != nil && !errors.Is(err, io.EOF) {
+		return err
+	}
+	if string(magic) == asifMagic {
+		return errDiskFormat("asif")
+	}
+	if f.Bundle, err = Describe(configJSON, diskSize); err != nil {
+		return err
+	}
+	// The saved memory stays behind, and with it what the guest had yet to write.
+	f.Bundle.Files.Unsynced = exists(filepath.Join(f.path, memoryFile))
+	f.Digest = fmt.Sprintf("sha256:%x", sha256.Sum256(fmt.Append(configJSON, diskSize)))
+
+	if !KeepsNVRAM(f.Bundle) {
+		return nil
+	}
+	f.nvram, _, err = f.openFile(nvramFile, MaxNVRAM)
+	return err
+}
+
+// openFile refuses a link, which could show a guest any file of the host.
+func (f *Folder) openFile(name string, limit int64) (*os.File, int64, error) {
+	// Without O_NONBLOCK, opening a pipe would wait for a writer.
+	file, err := os.OpenFile(filepath.Join(f.path, name), os.O_RDONLY|unix.O_NOFOLLOW|unix.O_NONBLOCK, 0)
+	switch {
+	case errors.Is(err, fs.ErrNotExist):
+		return nil, 0, errdefs.New(errdefs.InvalidArgument, "it has no %s", name).
+			WithHint("Name the folder of one VM, such as ~/.tart/vms/NAME or ~/.lume/NAME.")
+	case errors.Is(err, unix.ELOOP):
+		return nil, 0, errNotRegular(name)
+	case err != nil:
+		return nil, 0, err
+	}
+	info, err := file.Stat()
+	if err == nil && !info.Mode().IsRegular() {
+		err = errNotRegular(name)
+	} else if err == nil && info.Size() > limit {
+		err = errdefs.New(errdefs.LimitExceeded, "its %s may have at most %s", name, vm.FormatBytes(limit))
+	}
+	if err != nil {
+		_ = file.Close()
+		return nil, 0, err
+	}
+	return file, info.Size(), nil
+}
+
+func errNotRegular(name string) error {
+	return errdefs.New(errdefs.InvalidArgument, "its %s is not a regular file", name).
+		WithHint("Put the file itself in the folder. Mirage follows no link there.")
+}
+
+// lock refuses a VM that is running, since a copy of its disk would be torn. Both
+// programs lock config.json while they run a VM: Tart with fcntl, and Lume with flock.
+func (f *Folder) lock() error {
+	err := unix.FcntlFlock(f.config.Fd(), unix.F_SETLK, &unix.Flock_t{Type: unix.F_RDLCK})
+	if err == nil {
+		err = unix.Flock(int(f.config.Fd()), unix.LOCK_SH|unix.LOCK_NB)
+	}
+	if errors.Is(err, unix.EAGAIN) || errors.Is(err, unix.EACCES) {
+		return errdefs.New(errdefs.WrongState, "the VM is running").
+			WithHint("Stop it with `tart stop` or `lume stop`, and import it again.")
+	}
+	// On a file system that has no locks, neither program can be running the VM.
+	return nil
+}
+
+// CloneInto gives dir independent copies of the VM's disks, which share their
+// blocks with the originals where the file system allows it.
+func (f *Folder) CloneInto(ctx context.Context, dir string) (vm.Bundle, error) {
+	defer progress.Begin(ctx, "Copying the disk of "+filepath.Base(f.path), 0).End()
+	bundle := f.Bundle
+	bundle.Files.Disk = disk.NewRawName()
+	if err := hostfs.CloneFile(ctx, f.disk, filepath.Join(dir, bundle.Files.Disk)); err != nil {
+		return vm.Bundle{}, err
+	}
+	if f.nvram == nil {
+		return bundle, nil
+	}
+	bundle.Files.NVRAM = vm.NewID() + ".nvram"
+	return bundle, hostfs.CloneFile(ctx, f.nvram, filepath.Join(dir, bundle.Files.NVRAM))
+}
+
+// Close lets Tart or Lume start the VM again.
+func (f *Folder) Close() error {
+	var err error
+	for _, file := range []*os.File{f.config, f.disk, f.nvram} {
+		if file != nil {
+			err = errors.Join(err, file.Close())
+		}
+	}
+	return err
+}

@@ -1,9 +1,0 @@
-package machine_test
-
-import (
-	"testing"
-
-	"github.com/mirage/mirage/pkg/internal/machine/machinetest"
-)
-
-func TestMain(m *testing.M) { machinetest.Main(m) }

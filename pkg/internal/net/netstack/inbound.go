@@ -1,0 +1,27 @@
+package netstack
+
+import (
+	"context"
+	"net"
+
+	"gvisor.dev/gvisor/pkg/tcpip"
+	"gvisor.dev/gvisor/pkg/tcpip/adapters/gonet"
+	"gvisor.dev/gvisor/pkg/tcpip/network/ipv4"
+
+	"github.com/mirage/mirage/pkg/internal/errdefs"
+	"github.com/mirage/mirage/pkg/internal/net/egress"
+)
+
+// Dial connects from the gateway to a TCP port of a guest that has no agent to
+// ask. The guest's first packet says that it is there, and at which MAC address.
+func (n *Network) Dial(ctx context.Context, port uint16) (net.Conn, error) {
+	// The address is stored after the stack is made, which is then safe to read.
+	if n.link.guestMAC.Load() == nil {
+		return nil, errdefs.New(errdefs.Unavailable, "the guest has not joined its network yet")
+	}
+	conn, err := gonet.DialContextTCP(ctx, n.stack, tcpip.FullAddress{NIC: nic, Addr: fromAddr(egress.GuestAddr().Addr()), Port: port}, ipv4.ProtocolNumber)
+	if err != nil {
+		return nil, errdefs.New(errdefs.Unavailable, "port %d of the guest: %w", port, err)
+	}
+	return conn, nil
+}

@@ -1,0 +1,205 @@
+package agentclient
+
+import (
+	"context"
+	"crypto/rand"
+	"errors"
+	"io"
+	"sync"
+	"time"
+
+	"github.com/mirage/mirage/pkg/internal/errdefs"
+	"github.com/mirage/mirage/pkg/internal/panics"
+	"github.com/mirage/mirage/pkg/internal/proto/wire"
+)
+
+// How a command whose stream broke is sought again.
+const (
+	reattachTries = 5
+	reattachPause = 100 * time.Millisecond
+)
+
+// Stdio connects a command to its caller. Every field may be nil.
+type Stdio struct {
+	// Stdin is read in the background. A Read that blocks outlasts Exec.
+	Stdin          io.Reader
+	Stdout, Stderr io.Writer
+	// Resize and Signals act on the command while it runs.
+	Resize  <-chan wire.Size
+	Signals <-chan wire.Signal
+}
+
+// Exec runs a command to its end. The command and all it started are killed
+// when ctx ends or a write of its output fails. When the stream breaks, Exec
+// takes the command up again where it was; it never starts it twice.
+func (c *Client) Exec(ctx context.Context, exec wire.Exec, stdio Stdio) (wire.Exit, error) {
+	if exec.ID == "" {
+		exec.ID = rand.Text()
+	}
+	ctx, cancel := context.WithCancelCause(ctx)
+	defer cancel(nil)
+	run := &execution{stdio: stdio, request: wire.Attach{Exec: exec, Stdin: stdio.Stdin != nil}}
+	if stdio.Stdin != nil {
+		run.input = newInput(ctx, stdio.Stdin, cancel)
+	}
+	x, err := begin(ctx, c, wire.CallExec, run.request)
+	if err != nil {
+		return wire.Exit{}, err
+	}
+	run.backstop = newBackstop(exec.Timeout, cancel)
+	defer run.backstop.stop()
+	exit, err := run.follow(ctx, x)
+	if errors.Is(err, wire.ErrBroken) {
+		exit, err = run.reattach(ctx, c, err)
+	}
+	if err = blame(ctx, err); errors.Is(err, errOverdue) {
+		return wire.Exit{Code: wire.ExitTimedOut, TimedOut: true, Reason: err.Error(), LostBytes: run.lost}, nil
+	}
+	return exit, err
+}
+
+// execution is what the host knows of one command, across streams.
+type execution struct {
+	stdio    Stdio
+	request  wire.Attach
+	input    *input
+	lost     int64
+	backstop *backstop
+	// receiving is held while output is counted and delivered, so that a Follower
+	// can read its position meanwhile.
+	receiving sync.Mutex
+}
+
+// reattach follows the command on new streams for as long as they bring news.
+func (e *execution) reattach(ctx context.Context, c *Client, cause error) (wire.Exit, error) {
+	e.request.Exec, e.request.Resume = wire.Exec{ID: e.request.Exec.ID}, true
+	for try := 0; try < reattachTries; try++ {
+		select {
+		case <-time.After(time.Duration(try) * reattachPause):
+		case <-ctx.Done():
+			return wire.Exit{}, cause
+		}
+		if e.input != nil {
+			e.request.InputOffset = e.input.rewind()
+		}
+		x, err := begin(ctx, c, wire.CallExec, e.request)
+		if err != nil {
+			continue
+		}
+		before := e.request.OutputOffset
+		exit, err := e.follow(ctx, x)
+		if errdefs.Is(err, errdefs.NotFound) {
+			return exit, commandLost()
+		}
+		if !errors.Is(err, wire.ErrBroken) {
+			return exit, err
+		}
+		if e.request.OutputOffset > before {
+			try = 0
+		}
+	}
+	return wire.Exit{}, cause
+}
+
+func commandLost() error {
+	return errdefs.New(errdefs.AgentUnreachable, "the command was lost: the guest or its agent started afresh while it ran").
+		WithHint("See why with `mirage logs NAME --source console` (vm_logs), then run it again.")
+}
+
+// follow serves one stream until the command or the stream ends.
+func (e *execution) follow(ctx context.Context, x *exchange) (wire.Exit, error) {
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	defer x.Close()
+	if e.input != nil {
+		go e.input.send(ctx, x.Conn, e.request.InputOffset)
+	}
+	if e.stdio.Resize != nil || e.stdio.Signals != nil {
+		go e.sendControls(ctx, x.Conn)
+	}
+	for {
+		kind, payload, err := x.ReadFrame()
+		if err != nil {
+			return wire.Exit{}, err
+		}
+		var exit *wire.Exit
+		switch kind {
+		case wire.KindData:
+			err = e.deliver(e.stdio.Stdout, payload)
+		case wire.KindStderr:
+			err = e.deliver(e.stdio.Stderr, payload)
+		case wire.KindMessage:
+			exit, err = e.note(payload)
+		default:
+			err = wire.Unexpected(kind)
+		}
+		if err != nil {
+			return wire.Exit{}, err
+		}
+		if exit != nil {
+			return *exit, nil
+		}
+	}
+}
+
+func (e *execution) deliver(to io.Writer, output []byte) (err error) {
+	e.receiving.Lock()
+	defer e.receiving.Unlock()
+	e.request.OutputOffset += int64(len(output))
+	if to != nil {
+		e.backstop.excuse(func() { _, err = to.Write(output) })
+	}
+	return err
+}
+
+// note takes in an event, and returns the exit if it holds one.
+func (e *execution) note(payload []byte) (*wire.Exit, error) {
+	var event wire.ExecEvent
+	if err := wire.Unmarshal(payload, &event); err != nil {
+		return nil, err
+	}
+	if e.input != nil {
+		e.input.acknowledge(event.InputOffset)
+	}
+	e.receiving.Lock()
+	defer e.receiving.Unlock()
+	e.request.OutputOffset += max(event.Skipped, 0)
+	e.lost += max(event.Skipped, 0)
+	exit := event.Exit
+	if exit == nil {
+		return nil, nil
+	}
+	// The host's own exit status has eight bits, and 256 must not read as success.
+	if exit.Code < 0 || exit.Code > 255 {
+		exit.Code = 255
+	}
+	exit.Reason, exit.LostBytes = wire.Printable(exit.Reason), e.lost
+	return exit, nil
+}
+
+func (e *execution) sendControls(ctx context.Context, conn *wire.Conn) {
+	defer panics.Log()
+	resize, signals := e.stdio.Resize, e.stdio.Signals
+	for {
+		var control wire.ExecControl
+		select {
+		case size, open := <-resize:
+			if !open {
+				resize = nil
+				continue
+			}
+			control.Resize = &size
+		case signal, open := <-signals:
+			if !open {
+				signals = nil
+				continue
+			}
+			control.Signal = signal
+		case <-ctx.Done():
+			return
+		}
+		if conn.Send(&control) != nil {
+			return
+		}
+	}
+}

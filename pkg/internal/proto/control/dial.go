@@ -1,0 +1,88 @@
+package control
+
+import (
+	"context"
+	"errors"
+	"net"
+	"syscall"
+	"time"
+
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/credentials/insecure"
+	"google.golang.org/grpc/health/grpc_health_v1"
+
+	"github.com/mirage/mirage/pkg/internal/errdefs"
+	"github.com/mirage/mirage/pkg/internal/proto/control/controlpb"
+)
+
+// A supervisor answers a probe at once, whatever else it is doing.
+const (
+	probeInterval = time.Second
+	probeTimeout  = 10 * time.Second
+	// pingTimeout is for a caller that has another way if there is no answer.
+	pingTimeout = 4 * time.Second
+)
+
+// ErrUnresponsive says that the supervisor is there but does not answer, as when it has
+// been stopped by a signal.
+var ErrUnresponsive = errors.New("the VM's supervisor does not answer")
+
+func unresponsive() error {
+	return errdefs.New(errdefs.Timeout, "%w", ErrUnresponsive).
+		WithHint("End the VM with `mirage stop --force NAME` (vm_stop with force).")
+}
+
+// Attach connects to a supervisor that any front spawned. The socket's folder
+// is private and named at random for one supervisor, so whatever answers there
+// is the right one.
+func Attach(socket string, protocol int) (*Client, error) {
+	if protocol > Protocol {
+		return nil, errdefs.New(errdefs.Unsupported, "this VM was started by a newer Mirage").WithHint("Upgrade Mirage.")
+	}
+	// gRPC dials lazily, and would not notice a dead socket before the first call.
+	probe, err := net.Dial("unix", socket) //nolint:noctx // a Unix socket answers at once
+	if errors.Is(err, syscall.EAGAIN) {
+		return nil, unresponsive() // it has let its queue of connections fill up
+	}
+	if err != nil {
+		return nil, errdefs.New(errdefs.WrongState, "%w", ErrGone)
+	}
+	_ = probe.Close()
+	return dial(socket)
+}
+
+// dial passes go-plugin's client by, whose first call waits for the peer without a deadline.
+func dial(socket string) (*Client, error) {
+	connect := func(ctx context.Context, _ string) (net.Conn, error) {
+		return new(net.Dialer).DialContext(ctx, "unix", socket)
+	}
+	conn, err := grpc.NewClient("passthrough:///"+pluginName,
+		grpc.WithContextDialer(connect),
+		grpc.WithTransportCredentials(insecure.NewCredentials()),
+		grpc.WithStaticStreamWindowSize(window),
+		grpc.WithStaticConnWindowSize(window),
+		grpc.WithIdleTimeout(0),
+	)
+	if err != nil {
+		return nil, err
+	}
+	c := &Client{conn: conn, rpc: controlpb.NewSupervisorClient(conn)}
+	c.health.Interval = probeInterval
+	c.health.Timeout = probeTimeout
+	c.health.Probe = func() { _ = c.probe(context.Background()) }
+	c.health.Failure = unresponsive
+	return c, nil
+}
+
+// probe asks the health service that go-plugin gives every supervisor.
+func (c *Client) probe(ctx context.Context) error {
+	_, err := grpc_health_v1.NewHealthClient(c.conn).Check(ctx, &grpc_health_v1.HealthCheckRequest{})
+	return err
+}
+
+// Ping returns ErrUnresponsive unless the supervisor answers within a few seconds.
+func (c *Client) Ping(ctx context.Context) error {
+	ctx, cancel := context.WithTimeoutCause(ctx, pingTimeout, unresponsive())
+	defer cancel()
+	return outcome(ctx, c.probe(ctx))
+}

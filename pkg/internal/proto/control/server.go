@@ -1,0 +1,148 @@
+package control
+
+import (
+	"context"
+	"encoding/json"
+	"io"
+	"os"
+	"path/filepath"
+	"time"
+
+	"github.com/hashicorp/go-hclog"
+	"github.com/hashicorp/go-plugin"
+	"google.golang.org/grpc"
+
+	"github.com/mirage/mirage/pkg/internal/errdefs"
+	"github.com/mirage/mirage/pkg/internal/proto/control/controlpb"
+)
+
+// lastReplies is how long a finished supervisor waits for its fronts to hang up.
+const lastReplies = 500 * time.Millisecond
+
+// Spawned reports whether Spawn started this process, rather than a person.
+func Spawned() bool { return os.Getenv(handshake.MagicCookieKey) == handshake.MagicCookieValue }
+
+// Serve answers fronts until done is closed. From then on os.Stdout and
+// os.Stderr are pipes that nobody may be reading: never print to them.
+func Serve(service Service, done <-chan struct{}) {
+	servers := make(chan *grpc.Server, 1)
+	go plugin.Serve(&plugin.ServeConfig{
+		HandshakeConfig: handshake,
+		Plugins:         plugin.PluginSet{pluginName: supervisorPlugin{service: service}},
+		Logger:          hclog.NewNullLogger(),
+		GRPCServer: func(options []grpc.ServerOption) *grpc.Server {
+			s := grpc.NewServer(append(options, grpc.StaticStreamWindowSize(window), grpc.StaticConnWindowSize(window))...)
+			servers <- s
+			return s
+		},
+	})
+	s := <-servers
+	// The socket's folder is removed through its parent, which may be moved meanwhile.
+	socketDir := os.Getenv(plugin.EnvUnixSocketDir)
+	parent, err := os.OpenRoot(filepath.Dir(socketDir))
+	<-done
+
+	if err == nil && filepath.IsAbs(socketDir) {
+		_ = parent.RemoveAll(filepath.Base(socketDir))
+	}
+	stopped := make(chan struct{})
+	go func() {
+		s.GracefulStop()
+		close(stopped)
+	}()
+	select {
+	case <-stopped:
+	case <-time.After(lastReplies):
+	}
+}
+
+type server struct {
+	controlpb.UnimplementedSupervisorServer
+	service Service
+}
+
+type empty = controlpb.Empty
+
+func reply(err error) (*empty, error) { return &empty{}, toStatus(err) }
+
+func (s server) Start(ctx context.Context, r *controlpb.StartRequest) (*empty, error) {
+	return reply(s.service.Start(ctx, Launch{
+		Dir: r.GetDir(), Socket: r.GetSocket(), GUI: r.GetGui(), WarmUp: r.GetWarmUp(),
+		Unheld: time.Duration(r.GetUnheldMs()) * time.Millisecond, FromTemplate: r.GetFromTemplate(),
+	}))
+}
+
+func (s server) Ready(ctx context.Context, _ *empty) (*empty, error) {
+	return reply(s.service.Ready(ctx))
+}
+
+func (s server) Pause(ctx context.Context, _ *empty) (*empty, error) {
+	return reply(s.service.Pause(ctx))
+}
+
+func (s server) Resume(ctx context.Context, _ *empty) (*empty, error) {
+	return reply(s.service.Resume(ctx))
+}
+
+func (s server) Suspend(ctx context.Context, _ *empty) (*empty, error) {
+	return reply(s.service.Suspend(ctx))
+}
+
+func (s server) Reconfigure(ctx context.Context, _ *empty) (*empty, error) {
+	return reply(s.service.Reconfigure(ctx))
+}
+
+func (s server) Eject(ctx context.Context, _ *empty) (*empty, error) {
+	return reply(s.service.Eject(ctx))
+}
+
+func (s server) Stop(ctx context.Context, r *controlpb.StopRequest) (*controlpb.StopReply, error) {
+	forced, err := s.service.Stop(ctx, r.GetForce())
+	return &controlpb.StopReply{Forced: forced}, toStatus(err)
+}
+
+func (s server) Capture(ctx context.Context, r *controlpb.CaptureRequest) (*controlpb.CaptureReply, error) {
+	capture, err := s.service.Capture(ctx, r.GetDir())
+	if err != nil {
+		return nil, toStatus(err)
+	}
+	bundle, err := json.Marshal(capture.Bundle)
+	return &controlpb.CaptureReply{Bundle: bundle, PauseUs: capture.Pause.Microseconds()}, toStatus(err)
+}
+
+func (s server) Hold(_ *empty, stream grpc.ServerStreamingServer[empty]) error {
+	release, err := s.service.Hold()
+	if err != nil {
+		return toStatus(err)
+	}
+	defer release()
+	if err := stream.Send(&empty{}); err != nil {
+		return err
+	}
+	<-stream.Context().Done()
+	return nil
+}
+
+func (s server) Tunnel(stream grpc.BidiStreamingServer[controlpb.Chunk, controlpb.Chunk]) error {
+	first, err := stream.Recv()
+	if err != nil {
+		return err
+	}
+	conn, password, err := s.service.Open(stream.Context(), Target(first.GetTarget()))
+	if err != nil {
+		return toStatus(err)
+	}
+	// The stream's context ends when either side leaves, and that frees both copies.
+	context.AfterFunc(stream.Context(), func() { _ = conn.Close() })
+	if err := stream.Send(&controlpb.Chunk{Password: password}); err != nil {
+		return err
+	}
+	front := &tunnel{stream: stream, lifetime: stream.Context()}
+	go func() { _, _ = io.Copy(conn, front) }()
+	_, err = io.CopyBuffer(front, conn, make([]byte, pooledChunk))
+	// A stream that merely broke ends like any other, and its reader may take it up again.
+	if errdefs.Is(err, errdefs.Timeout) || errdefs.Is(err, errdefs.AgentUnreachable) {
+		return toStatus(err)
+	}
+	return nil
+}

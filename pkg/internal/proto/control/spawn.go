@@ -1,0 +1,115 @@
+package control
+
+import (
+	"context"
+	"errors"
+	"io"
+	"os"
+	"os/exec"
+	"strconv"
+	"strings"
+	"syscall"
+
+	"github.com/hashicorp/go-hclog"
+	"github.com/hashicorp/go-plugin"
+	"github.com/hashicorp/go-plugin/runner"
+
+	"github.com/mirage/mirage/pkg/internal/errdefs"
+	"github.com/mirage/mirage/pkg/internal/proto/control/controlpb"
+)
+
+// Process describes a supervisor to spawn.
+type Process struct {
+	Path string
+	// Env is its whole environment.
+	Env       []string
+	SocketDir string
+	// Claim is the VM's lock, which it inherits: see InheritedClaim.
+	Claim *os.File
+	// Stderr takes the last words of a supervisor that panics.
+	Stderr *os.File
+}
+
+// claimFD is the descriptor in which a supervisor has Process.Claim.
+const claimFD = 3
+
+// InheritedClaim returns Process.Claim inside the supervisor.
+func InheritedClaim() *os.File {
+	syscall.CloseOnExec(claimFD)
+	return os.NewFile(claimFD, "claim")
+}
+
+// Spawn starts a detached supervisor and hands it a VM.
+func Spawn(ctx context.Context, process Process, launch Launch) (*Client, error) {
+	config := clientConfig()
+	config.SkipHostEnv = true
+	config.UnixSocketConfig = &plugin.UnixSocketConfig{TempDir: process.SocketDir}
+	config.RunnerFunc = func(_ hclog.Logger, template *exec.Cmd, socketDir string) (runner.Runner, error) {
+		cmd := exec.Command(process.Path) //nolint:noctx // it outlives every context here
+		cmd.Env, cmd.Dir = append(template.Env, process.Env...), "/"
+		cmd.ExtraFiles, cmd.Stderr = []*os.File{process.Claim}, process.Stderr
+		cmd.SysProcAttr = &syscall.SysProcAttr{Setsid: true}
+		stdout, err := cmd.StdoutPipe() // for the handshake alone
+		return &child{cmd: cmd, stdout: stdout, socketDir: socketDir}, err
+	}
+	spawned := plugin.NewClient(config)
+	address, err := spawned.Start()
+	if err != nil {
+		return nil, errdefs.New(errdefs.BootFailed, "%s did not start: %w", process.Path, err).WithHint("Read %s.", process.Stderr.Name())
+	}
+	client, err := dial(address.String())
+	if err != nil {
+		return nil, err
+	}
+	// Once spawned it gets its VM even if the caller gives up, or it would hold
+	// the claim while it waits for one.
+	_, err = ask(context.WithoutCancel(ctx), client, quickTimeout, client.rpc.Start, &controlpb.StartRequest{
+		Dir: launch.Dir, Socket: address.String(), Gui: launch.GUI, WarmUp: launch.WarmUp, UnheldMs: launch.Unheld.Milliseconds(),
+		FromTemplate: launch.FromTemplate,
+	})
+	if err != nil {
+		return nil, errors.Join(err, client.Close())
+	}
+	return client, nil
+}
+
+func clientConfig() *plugin.ClientConfig {
+	return &plugin.ClientConfig{
+		HandshakeConfig:  handshake,
+		Plugins:          plugin.PluginSet{pluginName: supervisorPlugin{}},
+		AllowedProtocols: []plugin.Protocol{plugin.ProtocolGRPC},
+		Logger:           hclog.NewNullLogger(),
+		StartTimeout:     quickTimeout,
+	}
+}
+
+type sameHost struct{}
+
+func (sameHost) PluginToHost(network, address string) (string, string, error) {
+	return network, address, nil
+}
+
+func (sameHost) HostToPlugin(network, address string) (string, string, error) {
+	return network, address, nil
+}
+
+// child runs a supervisor that shares no terminal, stdin or stderr with its front.
+type child struct {
+	sameHost
+	cmd       *exec.Cmd
+	stdout    io.ReadCloser
+	socketDir string
+}
+
+func (c *child) Start(context.Context) error     { return c.cmd.Start() }
+func (c *child) Wait(context.Context) error      { return c.cmd.Wait() }
+func (c *child) Diagnose(context.Context) string { return "" }
+func (c *child) Stdout() io.ReadCloser           { return c.stdout }
+func (c *child) Stderr() io.ReadCloser           { return io.NopCloser(strings.NewReader("")) }
+func (c *child) Name() string                    { return c.cmd.Path }
+func (c *child) ID() string                      { return strconv.Itoa(c.cmd.Process.Pid) }
+
+// Kill is reached only when the handshake fails.
+func (c *child) Kill(context.Context) error {
+	return errors.Join(c.cmd.Process.Kill(), os.RemoveAll(c.socketDir))
+}

@@ -1,0 +1,110 @@
+package store
+
+import (
+	"context"
+	"errors"
+	"io/fs"
+	"os"
+	"path/filepath"
+
+	"github.com/mirage/mirage/pkg/internal/errdefs"
+	"github.com/mirage/mirage/pkg/internal/hostfs"
+	"github.com/mirage/mirage/pkg/internal/state/disk"
+	"github.com/mirage/mirage/pkg/internal/vm"
+)
+
+// Stage is a private folder in which a VM, snapshot or image is put together
+// before one rename makes it exist. Its maker holds a lock on it, so a stage
+// that nobody holds is litter.
+type Stage struct {
+	Dir  string
+	home Home
+	lock *os.File
+}
+
+// Stage makes an empty stage. The caller defers Discard.
+func (h Home) Stage() (*Stage, error) {
+	dir := h.Path("tmp", vm.NewID())
+	if err := os.Mkdir(dir, 0o700); err != nil {
+		return nil, err
+	}
+	lock, err := hostfs.Lock(context.Background(), dir)
+	if err != nil {
+		return nil, errors.Join(err, os.Remove(dir))
+	}
+	return &Stage{Dir: dir, home: h, lock: lock}, nil
+}
+
+// Path returns the path of a file in the stage.
+func (s *Stage) Path(name string) string { return filepath.Join(s.Dir, name) }
+
+// Discard removes the stage, unless it was committed.
+func (s *Stage) Discard() {
+	_ = os.RemoveAll(s.Dir)
+	_ = s.lock.Close()
+}
+
+// sync makes the stage's content durable.
+func (s *Stage) sync() error {
+	for _, name := range entries(s.Dir) {
+		if err := hostfs.Sync(s.Path(name)); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// moveTo commits the stage and lets go of it.
+func (s *Stage) moveTo(path string) error {
+	defer s.lock.Close()
+	return hostfs.Rename(s.Dir, path)
+}
+
+// discard makes a folder vanish at once, then frees its space.
+func (h Home) discard(dir string) error {
+	litter := h.Path("tmp", vm.NewID())
+	if err := os.Rename(dir, litter); errdefs.Is(err, errdefs.NoSpace) {
+		litter = dir // on a full disk even a rename can fail, and deleting must not
+	} else if err != nil {
+		return err
+	}
+	return os.RemoveAll(litter)
+}
+
+// FilesOf returns the name of every file that a bundle in dir needs.
+func FilesOf(dir string, bundle vm.Bundle) ([]string, error) {
+	names, err := disk.Chain(dir, bundle.Files.Disk)
+	files := bundle.Files
+	others := []string{files.NVRAM, files.Kernel, files.Initrd, files.Modules, files.ISO, files.Seed, files.Password}
+	if bundle.Memory != nil {
+		others = append(others, bundle.Memory.State, bundle.Memory.RAM)
+	}
+	for _, name := range others {
+		if name != "" {
+			names = append(names, name)
+		}
+	}
+	return names, err
+}
+
+// Link gives the folder to all the files of a frozen bundle in from. That is
+// the whole of a clone: the file system counts the references.
+func Link(from, to string, bundle vm.Bundle) error {
+	names, err := FilesOf(from, bundle)
+	if err != nil {
+		return err
+	}
+	for _, name := range names {
+		if err := ignoreExist(os.Link(filepath.Join(from, name), filepath.Join(to, name))); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func ignoreExist(err error) error {
+	if errors.Is(err, fs.ErrExist) {
+		return nil
+	}
+	return err
+}

@@ -1,0 +1,144 @@
+package fileserver
+
+import (
+	"errors"
+	"io/fs"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/mirage/mirage/pkg/internal/filetree/protect"
+	"github.com/mirage/mirage/pkg/internal/proto/remotefs"
+)
+
+// permissionBits is all of a mode that a guest can set: never setuid or setgid.
+const permissionBits = 0o777 | unix.S_ISVTX
+
+func (s *Server) mkdir(at place, mode uint32) error {
+	if _, err := at.stat(); err == nil {
+		return unix.EEXIST // mkdir -p relies on this, also for a protected folder
+	}
+	return s.guard.Create(s.hostPath(at.path), protect.Entry{Type: fs.ModeDir}, func() error {
+		return unix.Mkdirat(at.dir, at.name, mode&permissionBits)
+	})
+}
+
+func (s *Server) symlink(at place, target string) error {
+	if err := s.credentials.allowLink(at.path, target); err != nil {
+		return err
+	}
+	return s.guard.Create(s.hostPath(at.path), protect.Entry{Type: fs.ModeSymlink, Target: target}, func() error {
+		return unix.Symlinkat(target, at.dir, at.name)
+	})
+}
+
+func (s *Server) remove(at place, flags int) error {
+	return s.guard.Remove(s.hostPath(at.path), func() error { return unix.Unlinkat(at.dir, at.name, flags) })
+}
+
+func (s *Server) rename(from place, newPath string) error {
+	to, err := s.locateNew(newPath)
+	if err != nil {
+		return err
+	}
+	defer to.close()
+	if from.path == "" || to.path == "" {
+		return unix.EBUSY
+	}
+	if err := s.hidden.allowMove(from, newPath); err != nil {
+		return err
+	}
+	if err := s.credentials.allowMove(from, newPath); err != nil {
+		return err
+	}
+	err = s.guard.Rename(s.hostPath(from.path), s.hostPath(to.path), func() error {
+		return unix.Renameat(from.dir, from.name, to.dir, to.name)
+	})
+	if err == nil {
+		s.credentials.noteMove(to)
+	}
+	return err
+}
+
+func (s *Server) link(to place, oldPath string) error {
+	from, err := s.locate(oldPath)
+	if err != nil {
+		return err
+	}
+	defer from.close()
+	stat, err := s.statChangeable(from)
+	if err != nil {
+		return err
+	}
+	if !isRegular(stat) || stat.Mode&(unix.S_ISUID|unix.S_ISGID) != 0 {
+		return unix.EPERM
+	}
+	if err := errors.Join(s.credentials.allowLink(from.path, ""), s.credentials.allowLink(to.path, "")); err != nil {
+		return err
+	}
+	err = s.guard.Link(s.hostPath(from.path), s.hostPath(to.path), func() error {
+		return unix.Linkat(from.dir, from.name, to.dir, to.name, 0)
+	})
+	if err != nil {
+		return err
+	}
+	stat.Nlink++
+	s.hidden.clear(stat)
+	return nil
+}
+
+// statChangeable refuses the files that the guest may see but not touch.
+func (s *Server) statChangeable(at place) (*unix.Stat_t, error) {
+	stat, err := at.stat()
+	if err != nil {
+		return nil, err
+	}
+	if !isRegular(stat) && !isFolder(stat) && !isSymlink(stat) {
+		return nil, unix.EPERM
+	}
+	return stat, s.hidden.allowFile(s.top(), stat)
+}
+
+func (s *Server) set(at place, q remotefs.Request) error {
+	stat, err := s.statChangeable(at)
+	switch {
+	case err != nil:
+		return err
+	case q.Op == remotefs.SetTimes:
+		return unix.UtimesNanoAt(at.dir, at.name, times(q, stat), unix.AT_SYMLINK_NOFOLLOW)
+	case q.Op == remotefs.SetMode:
+		if err := s.allowChmod(at.path, stat, q.Mode); err != nil {
+			return err
+		}
+		return chmodAt(at, q.Mode&permissionBits)
+	}
+	h, err := s.openFile(at, remotefs.ForWriting, 0)
+	if err != nil {
+		return err
+	}
+	defer unix.Close(h.fd)
+	return s.truncate(h, q.Offset)
+}
+
+// allowChmod lets a chmod that changes nothing pass, as one of a whole tree often is.
+func (s *Server) allowChmod(path string, stat *unix.Stat_t, mode uint32) error {
+	wanted := fs.FileMode(mode).Perm()
+	if wanted == permissionsOf(stat) {
+		return nil
+	}
+	if isFolder(stat) {
+		wanted |= fs.ModeDir
+	}
+	return s.guard.Chmod(s.hostPath(path), wanted)
+}
+
+// times returns the times that a SetTimes request gives a file.
+func times(q remotefs.Request, stat *unix.Stat_t) []unix.Timespec {
+	both := []unix.Timespec{stat.Atim, stat.Mtim}
+	for i, nanos := range []int64{q.Accessed, q.Modified} {
+		if nanos != remotefs.KeepTime {
+			both[i], _ = unix.TimeToTimespec(time.Unix(0, nanos))
+		}
+	}
+	return both
+}

@@ -1,0 +1,181 @@
+package drivertest
+
+import (
+	"bytes"
+	"context"
+	"net"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/mirage/mirage/pkg/internal/errdefs"
+	"github.com/mirage/mirage/pkg/internal/hostfs"
+	"github.com/mirage/mirage/pkg/internal/proto/agentclient"
+	"github.com/mirage/mirage/pkg/internal/proto/wire"
+	"github.com/mirage/mirage/pkg/internal/state/disk"
+	"github.com/mirage/mirage/pkg/internal/supervisor/hypervisor"
+	"github.com/mirage/mirage/pkg/internal/vm"
+)
+
+// patience bounds each step, with room for emulation on a busy host.
+const patience = 2 * time.Minute
+
+// guest is a started machine, and the host's ends of all its devices.
+type guest struct {
+	hypervisor.Machine
+	host    vm.Hypervisor
+	spec    hypervisor.Spec
+	console console
+	// wire is the other end of the network card. It leads nowhere else.
+	wire net.Conn
+
+	link    *agentclient.Link
+	session *agentclient.Session
+	agent   *agentclient.Client
+}
+
+// freshSpec is the bootable guest with an identity and a root disk of its own,
+// in a folder whose name needs quoting.
+func (s suite) freshSpec(t *testing.T) hypervisor.Spec {
+	t.Helper()
+	spec := s.bootable
+	spec.Identity = vm.Identity{MAC: "52:54:00:12:34:ab"}
+	if identifier, ok := s.newDriver().(hypervisor.Identifier); ok {
+		var err error
+		spec.Identity.Machine, err = identifier.NewMachineID(spec.Hardware.OS)
+		check(t, err)
+	}
+	dir := filepath.Join(t.TempDir(), "a b,c=d:e")
+	check(t, os.Mkdir(dir, 0o700))
+	root := filepath.Join(dir, disk.NewRawName())
+	check(t, hostfs.Clone(spec.Disks[0].Path, root))
+	return withRoot(spec, root)
+}
+
+func withRoot(spec hypervisor.Spec, path string) hypervisor.Spec {
+	spec.Disks = slices.Clone(spec.Disks)
+	spec.Disks[0] = hypervisor.Disk{Path: path, Overlay: disk.IsOverlay(path)}
+	return spec
+}
+
+func (s suite) tryStart(ctx context.Context, t *testing.T, spec hypervisor.Spec) (*guest, error) {
+	t.Helper()
+	driver, g := s.newDriver(), &guest{spec: spec}
+	var err error
+	g.host, err = driver.Probe(t.Context(), spec.Hardware)
+	check(t, err)
+	g.spec.Lock, err = hostfs.TryLock(filepath.Join(t.TempDir(), "lock"))
+	check(t, err)
+	g.spec.Console = &g.console
+	g.spec.Frames, g.wire = datagramPair(t)
+	if g.Machine, err = driver.Start(ctx, g.spec); err != nil {
+		check(t, g.spec.Lock.Close())
+		if hostfs.Held(g.spec.Lock.Name()) {
+			t.Errorf("a process outlives the failed start: %v", err)
+		}
+		return nil, err
+	}
+	t.Cleanup(func() {
+		g.Kill()
+		if err := g.Wait(); t.Failed() {
+			t.Logf("the machine ended with %v; its console:\n%s", err, g.console.text.String())
+		}
+		_ = g.spec.Lock.Close()
+	})
+	return g, nil
+}
+
+// start returns a guest that is ready for commands.
+func (s suite) start(t *testing.T, spec hypervisor.Spec) *guest {
+	t.Helper()
+	ctx, cancel := context.WithTimeout(t.Context(), patience)
+	g, err := s.tryStart(ctx, t, spec)
+	cancel() // The context bounds only the start.
+	check(t, err)
+	g.link = agentclient.NewLink(g.Line())
+	g.connect(t)
+	return g
+}
+
+// refuse returns the error of a start that must fail.
+func (s suite) refuse(ctx context.Context, t *testing.T, spec hypervisor.Spec) error {
+	t.Helper()
+	_, err := s.tryStart(ctx, t, spec)
+	if err == nil {
+		t.Fatal("the machine started")
+	}
+	return err
+}
+
+func (g *guest) connect(t *testing.T) {
+	t.Helper()
+	var err error
+	g.session, err = g.link.Connect(patient(t))
+	check(t, err)
+	g.agent = agentclient.New(g.session.Open)
+	check(t, g.agent.Setup(patient(t), wire.Setup{Time: time.Now()}))
+}
+
+// sh returns the trimmed output of a command that must succeed.
+func (g *guest) sh(t *testing.T, command string) string {
+	t.Helper()
+	var stdout, stderr bytes.Buffer
+	exit, err := g.agent.Exec(patient(t), wire.Exec{Command: command}, agentclient.Stdio{Stdout: &stdout, Stderr: &stderr})
+	if err != nil || exit.Code != 0 {
+		t.Fatalf("%s: %v, %+v: %s", command, err, exit, &stderr)
+	}
+	return strings.TrimSpace(stdout.String())
+}
+
+func (g *guest) expect(t *testing.T, command, want string) {
+	t.Helper()
+	if got := g.sh(t, command); got != want {
+		t.Errorf("%s printed %q, want %q", command, got, want)
+	}
+}
+
+type console struct {
+	mu   sync.Mutex
+	text strings.Builder
+}
+
+func (c *console) Write(p []byte) (int, error) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.text.Write(p)
+}
+
+func (c *console) contains(text string) bool {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return strings.Contains(c.text.String(), text)
+}
+
+func datagramPair(t *testing.T) (card *os.File, peer net.Conn) {
+	t.Helper()
+	peer, card, err := hypervisor.NewCable()
+	check(t, err)
+	t.Cleanup(func() { _, _ = card.Close(), peer.Close() })
+	return card, peer
+}
+
+func patient(t *testing.T) context.Context {
+	ctx, cancel := context.WithTimeout(t.Context(), patience)
+	t.Cleanup(cancel)
+	return ctx
+}
+
+func check(t *testing.T, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
+
+func isUnsupported(err error) bool {
+	return errdefs.Is(err, errdefs.Unsupported)
+}

@@ -1,0 +1,268 @@
+package qemu
+
+import (
+	"fmt"
+	"math/bits"
+	"strings"
+
+	"github.com/mirage/mirage/pkg/internal/proto/wire"
+	"github.com/mirage/mirage/pkg/internal/supervisor/hypervisor"
+	"github.com/mirage/mirage/pkg/internal/vm"
+)
+
+// The descriptors that QEMU inherits.
+const (
+	fdMonitor = 3 + iota
+	fdConsole
+	fdControl
+	fdData // the agent's data port, or the vhost-vsock device
+	fdFrames
+	fdState
+	fdLock
+	fdFilm
+	fdEnd
+)
+
+// Names by which the monitor and the migration stream know parts of a machine.
+const (
+	mainRAM  = "ram"
+	rootDisk = "disk0"
+	cdDrive  = "cdrom"
+)
+
+// commandLine builds QEMU's arguments. Each device costs time at every restore,
+// so a guest gets only those that its way of booting needs.
+type commandLine struct {
+	platform
+	hypervisor.Spec
+	// cid is the guest's address when the platform has vsock.
+	cid  uint32
+	args []string
+}
+
+func arguments(p platform, spec hypervisor.Spec, cid uint32) []string {
+	c := commandLine{platform: p, Spec: spec, cid: cid}
+	c.process()
+	c.board()
+	c.memory()
+	c.boot()
+	c.agentLine()
+	c.network()
+	c.screen()
+	c.disks()
+	return c.args
+}
+
+// literal is text from outside that becomes one value in an option.
+type literal string
+
+func (l literal) String() string { return strings.ReplaceAll(string(l), ",", ",,") }
+
+func (c *commandLine) add(flag, format string, values ...any) {
+	c.args = append(c.args, flag, fmt.Sprintf(format, values...))
+}
+
+// virtio adds a virtio device. Mirage's own kernel needs no legacy interface.
+func (c *commandLine) virtio(format string, values ...any) {
+	if !c.efi() {
+		format += ",disable-legacy=on"
+	}
+	c.add("-device", format, values...)
+}
+
+func (c *commandLine) x86() bool { return c.Hardware.Arch == vm.AMD64 }
+func (c *commandLine) efi() bool { return c.Hardware.Boot == vm.BootEFI }
+
+func (c *commandLine) process() {
+	c.args = append(c.args, "-nodefaults", "-no-user-config")
+	c.add("-name", "guest=%s", literal(c.Name))
+	c.add("-sandbox", "on,obsolete=deny,elevateprivileges=deny,spawn=deny,resourcecontrol=deny")
+	c.add("-display", "none")
+	c.add("-chardev", "socket,id=monitor,fd=%d", fdMonitor)
+	c.add("-qmp", "chardev:monitor")
+	c.add("-chardev", "socket,id=console,fd=%d", fdConsole)
+	c.add("-serial", "chardev:console")
+}
+
+func (c *commandLine) board() {
+	const common = "memory-backend=" + mainRAM + ",dump-guest-core=off,mem-merge=off,suppress-vmdesc=on"
+	if c.x86() {
+		c.add("-machine", "q35,%s,smm=off,vmport=off,smbus=off,i8042=off,sata=%s", common, onOff(c.efi()))
+		// Nothing would wake a guest that went to sleep.
+		c.add("-global", "ICH9-LPC.disable_s3=1")
+		c.add("-global", "ICH9-LPC.acpi-pci-hotplug-with-bridge-support=off")
+		c.add("-global", "apic-common.vapic=off")
+	} else {
+		board := "virt," + common + ",gic-version=max"
+		// Red Hat's QEMU refuses this option even when it is off.
+		if c.Hardware.Extras.Nested {
+			board += ",virtualization=on"
+		}
+		c.add("-machine", "%s", board)
+	}
+	c.add("-accel", "%s", c.name())
+	c.add("-cpu", "%s", c.cpuModel())
+	c.add("-smp", "%d", c.Hardware.CPUs)
+}
+
+func (c *commandLine) cpuModel() string {
+	switch {
+	case c.kvm && c.x86() && !c.Hardware.Extras.Nested:
+		return "host,vmx=off,svm=off"
+	case c.kvm:
+		return "host"
+	case c.x86():
+		// Emulated, "fast" string copies move one byte at a time, and a fifth
+		// level of page tables lengthens every walk.
+		return "max,erms=off,fsrm=off,la57=off"
+	case c.isRedHats():
+		// It has no neoverse-n1.
+		return "max,pauth=off,sve=off"
+	default:
+		// The pointer authentication and vectors of "max" are very slow to emulate.
+		return "neoverse-n1"
+	}
+}
+
+func (c *commandLine) memory() {
+	c.add("-m", "%dM", c.Hardware.MemoryMB)
+	// A save that does not record its pause runs as soon as it is loaded.
+	c.add("-global", "migration.store-global-state=off")
+	if c.Restore == nil {
+		c.add("-object", "memory-backend-ram,id=%s,size=%dM", mainRAM, c.Hardware.MemoryMB)
+		return
+	}
+	c.add("-object", "memory-backend-file,id=%s,size=%dM,share=off,mem-path=%s", mainRAM, c.Hardware.MemoryMB, literal(c.Restore.RAM))
+	// There is no switch that needs to hear of the move.
+	c.add("-global", "migration.announce-rounds=0")
+	c.add("-incoming", "fd:%d", fdState)
+}
+
+func (c *commandLine) boot() {
+	if c.efi() {
+		c.add("-drive", "if=pflash,unit=0,readonly=on,%s", image(c.firmware.code.Format, c.firmware.code.Filename))
+		c.add("-drive", "if=pflash,unit=1,%s", image("raw", c.NVRAM))
+		c.virtio("virtio-rng-pci")
+		return
+	}
+	words := "console=ttyAMA0"
+	if c.x86() {
+		words = "console=ttyS0"
+	}
+	if !c.kvm {
+		// An emulator does not speculate, and is too slow for the self-tests.
+		words += " mitigations=off cryptomgr.notests no_timer_check noreplace-smp initcall_blacklist=crypto_kdf108_init,blake2s_mod_init"
+		// These would wake an idle guest several times a second.
+		words += " tsc=nowatchdog nowatchdog sysctl.vm.compaction_proactiveness=0"
+	}
+	// These three take their value whole, commas and all.
+	c.args = append(c.args, "-kernel", c.Kernel, "-initrd", c.Initrd, "-append", strings.TrimSpace(words+" "+c.Cmdline))
+}
+
+func (c *commandLine) agentLine() {
+	c.virtio("virtio-serial-pci,max_ports=3")
+	c.add("-chardev", "socket,id=control,fd=%d", fdControl)
+	c.add("-device", "virtserialport,chardev=control,name=%s", wire.ControlPort)
+	if c.vsock {
+		c.add("-device", "vhost-vsock-pci,vhostfd=%d,guest-cid=%d", fdData, c.cid)
+		return
+	}
+	c.add("-chardev", "socket,id=data,fd=%d", fdData)
+	c.add("-device", "virtserialport,chardev=data,name=%s", wire.DataPort)
+}
+
+func (c *commandLine) network() {
+	if c.Frames == nil {
+		return
+	}
+	backend, size := "socket", mtu(c.Hardware)
+	if c.Bridge != "" {
+		backend, size = "tap", ethernetMTU
+	}
+	// With announcements offered but no rounds of them, QEMU crashes when a
+	// restored guest reboots.
+	card := fmt.Sprintf("virtio-net-pci,netdev=net,romfile=,guest_announce=off,host_mtu=%d", size)
+	if c.Identity.MAC != "" {
+		card += ",mac=" + literal(c.Identity.MAC).String()
+	}
+	c.add("-netdev", "%s,id=net,fd=%d", backend, fdFrames)
+	c.virtio("%s", card)
+}
+
+func (c *commandLine) screen() {
+	size := c.Hardware.Display
+	if size == (vm.Display{}) {
+		return
+	}
+	// The server listens nowhere, and its clients pace their own keys.
+	c.add("-vnc", "none,key-delay-ms=0")
+	if c.x86() {
+		c.add("-device", "bochs-display,romfile=,xres=%d,yres=%d,vgamem=%d", size.Width, size.Height, videoMemory(size))
+	} else {
+		c.virtio("virtio-gpu-pci,xres=%d,yres=%d", size.Width, size.Height)
+	}
+	if c.efi() {
+		// Firmware and installers drive USB, but seldom virtio input.
+		c.add("-device", "qemu-xhci")
+		c.add("-device", "usb-kbd")
+		c.add("-device", "usb-tablet")
+	} else {
+		c.virtio("virtio-keyboard-pci")
+		c.virtio("virtio-tablet-pci")
+	}
+}
+
+// videoMemory is a power of two that holds two frames, as Linux demands of a
+// mode before it offers it.
+func videoMemory(size vm.Display) int {
+	const bytesPerPixel, least = 4, 16 << 20
+	return max(1<<bits.Len(uint(2*bytesPerPixel*size.Width*size.Height)), least)
+}
+
+func (c *commandLine) disks() {
+	for i, disk := range c.Disks {
+		format := "raw"
+		if disk.Overlay {
+			format = "qcow2"
+		}
+		// By default a full host disk would silently pause the guest.
+		c.add("-drive", "if=none,id=disk%d,readonly=%s,cache.no-flush=%s,discard=unmap,werror=report,%s",
+			i, onOff(disk.ReadOnly), onOff(disk.Scratch), image(format, disk.Path))
+		if i == 0 && c.efi() {
+			// An empty disk falls through to the ISO, and an installed one wins over it.
+			c.virtio("virtio-blk-pci,drive=disk0,bootindex=0")
+		} else {
+			c.virtio("virtio-blk-pci,drive=disk%d", i)
+		}
+	}
+	if c.efi() {
+		c.cd()
+	}
+}
+
+// cd adds the drive even when it is empty, so that ejecting changes no hardware.
+func (c *commandLine) cd() {
+	medium := ""
+	if c.ISO != "" {
+		medium = "," + image("raw", c.ISO)
+	}
+	c.add("-drive", "if=none,id=iso,media=cdrom,readonly=on%s", medium)
+	if c.x86() {
+		c.add("-device", "ide-cd,id=%s,drive=iso,bootindex=1", cdDrive)
+		return
+	}
+	c.virtio("virtio-scsi-pci")
+	c.add("-device", "scsi-cd,id=%s,drive=iso,bootindex=1", cdDrive)
+}
+
+// image states a file's format and protocol, so that QEMU guesses neither.
+func image(format, path string) string {
+	return fmt.Sprintf("driver=%s,file.driver=file,file.filename=%s", format, literal(path))
+}
+
+func onOff(on bool) string {
+	if on {
+		return "on"
+	}
+	return "off"
+}

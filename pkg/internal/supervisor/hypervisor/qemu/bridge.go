@@ -1,0 +1,54 @@
+package qemu
+
+import (
+	"context"
+	"errors"
+	"os"
+	"os/exec"
+	"strings"
+	"syscall"
+
+	"github.com/mirage/mirage/pkg/internal/errdefs"
+	"github.com/mirage/mirage/pkg/internal/supervisor/hypervisor"
+)
+
+// openTap returns a tap device on a bridge. QEMU's helper makes it, as the
+// host's administrator permits; QEMU's sandbox keeps QEMU from running that itself.
+func openTap(ctx context.Context, bridge string) (*os.File, error) {
+	helper, err := findBridgeHelper()
+	if err != nil {
+		return nil, err
+	}
+	ours, theirs, err := hypervisor.NewStream()
+	if err != nil {
+		return nil, err
+	}
+	defer ours.Close()
+	cmd := exec.CommandContext(ctx, helper, "--fd=3", "--br="+bridge)
+	cmd.ExtraFiles = []*os.File{theirs}
+	complaint, err := cmd.CombinedOutput()
+	_ = theirs.Close()
+	if err != nil {
+		return nil, errdefs.New(errdefs.Unsupported, "this host does not let QEMU join the bridge %s: %s", bridge, strings.TrimSpace(string(complaint))).
+			WithHint("An administrator has to make that bridge, add `allow %s` to /etc/qemu/bridge.conf, and make %s setuid. "+
+				"To reach a port of the guest, `mirage forward` (vm_forward) needs none of that.", bridge, helper)
+	}
+	rights := make([]byte, syscall.CmsgSpace(4))
+	_, size, _, _, err := ours.ReadMsgUnix(make([]byte, 1), rights)
+	if messages, _ := syscall.ParseSocketControlMessage(rights[:size]); err == nil && len(messages) == 1 {
+		if fds, _ := syscall.ParseUnixRights(&messages[0]); len(fds) == 1 {
+			return os.NewFile(uintptr(fds[0]), "tap"), nil
+		}
+	}
+	return nil, errors.Join(errors.New(helper+" sent no tap device"), err)
+}
+
+func findBridgeHelper() (string, error) {
+	for _, dir := range []string{"/usr/lib/qemu", "/usr/libexec", "/usr/lib", "/usr/local/libexec"} {
+		if helper, err := exec.LookPath(dir + "/qemu-bridge-helper"); err == nil {
+			return helper, nil
+		}
+	}
+	return "", errdefs.New(errdefs.Unsupported, "a bridged network needs qemu-bridge-helper, and this user can run none").
+		WithHint("To reach a port of the guest, use `mirage forward` (vm_forward).")
+}

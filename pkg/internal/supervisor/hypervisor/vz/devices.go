@@ -1,0 +1,256 @@
+//go:build (darwin && cgo) || vzstub
+
+package vz
+
+import (
+	"errors"
+
+	"github.com/Code-Hex/vz/v3"
+
+	"github.com/mirage/mirage/pkg/internal/errdefs"
+	"github.com/mirage/mirage/pkg/internal/supervisor/hypervisor"
+	"github.com/mirage/mirage/pkg/internal/supervisor/hypervisor/vz/plan"
+	"github.com/mirage/mirage/pkg/internal/vm"
+)
+
+func (b *builder) storage() error {
+	var devices []vz.StorageDeviceConfiguration
+	for _, drive := range b.Drives {
+		device, err := newDrive(drive)
+		if err != nil {
+			return err
+		}
+		devices = append(devices, device)
+	}
+	b.config.SetStorageDevicesVirtualMachineConfiguration(devices)
+	return nil
+}
+
+func newDrive(drive plan.Drive) (vz.StorageDeviceConfiguration, error) {
+	caching := vz.DiskImageCachingModeAutomatic
+	if drive.Cached {
+		caching = vz.DiskImageCachingModeCached
+	}
+	flush := [...]vz.DiskImageSynchronizationMode{
+		plan.FlushNever:    vz.DiskImageSynchronizationModeNone,
+		plan.FlushToDrive:  vz.DiskImageSynchronizationModeFsync,
+		plan.FlushToMedium: vz.DiskImageSynchronizationModeFull,
+	}[drive.Flush]
+	image, err := vz.NewDiskImageStorageDeviceAttachmentWithCacheAndSync(drive.Path, drive.ReadOnly, caching, flush)
+	if err != nil {
+		return nil, err
+	}
+	if drive.USB {
+		return vz.NewUSBMassStorageDeviceConfiguration(image)
+	}
+	return vz.NewVirtioBlockDeviceConfiguration(image)
+}
+
+func (b *builder) network() error {
+	if b.MAC == nil {
+		return nil
+	}
+	attachment, err := b.networkAttachment()
+	if err != nil {
+		return err
+	}
+	card, err := vz.NewVirtioNetworkDeviceConfiguration(attachment)
+	if err != nil {
+		return err
+	}
+	address, err := vz.NewMACAddress(b.MAC)
+	if err != nil {
+		return err
+	}
+	card.SetMACAddress(address)
+	b.config.SetNetworkDevicesVirtualMachineConfiguration([]*vz.VirtioNetworkDeviceConfiguration{card})
+	return nil
+}
+
+func (b *builder) networkAttachment() (vz.NetworkDeviceAttachment, error) {
+	if b.Bridge == "" {
+		return vz.NewFileHandleNetworkDeviceAttachment(b.Frames)
+	}
+	for _, candidate := range vz.NetworkInterfaces() {
+		if candidate.Identifier() == b.Bridge {
+			return vz.NewBridgedNetworkDeviceAttachment(candidate)
+		}
+	}
+	return nil, errdefs.New(errdefs.NotFound, "this Mac cannot bridge to %q", b.Bridge).
+		WithHint("`networksetup -listallhardwareports` lists its interfaces.")
+}
+
+func (b *builder) serialPort() error {
+	files, err := vz.NewFileHandleSerialPortAttachment(b.console.input, b.console.output)
+	if err != nil {
+		return err
+	}
+	port, err := vz.NewVirtioConsoleDeviceSerialPortConfiguration(files)
+	if err != nil {
+		return err
+	}
+	b.config.SetSerialPortsVirtualMachineConfiguration([]*vz.VirtioConsoleDeviceSerialPortConfiguration{port})
+	return nil
+}
+
+func (b *builder) vsock() error {
+	device, err := vz.NewVirtioSocketDeviceConfiguration()
+	if err != nil {
+		return err
+	}
+	b.config.SetSocketDevicesVirtualMachineConfiguration([]vz.SocketDeviceConfiguration{device})
+	return nil
+}
+
+func (b *builder) entropy() error {
+	if !b.Entropy {
+		return nil
+	}
+	device, err := vz.NewVirtioEntropyDeviceConfiguration()
+	if err != nil {
+		return err
+	}
+	b.config.SetEntropyDevicesVirtualMachineConfiguration([]*vz.VirtioEntropyDeviceConfiguration{device})
+	return nil
+}
+
+func (b *builder) sharing() error {
+	var devices []vz.DirectorySharingDeviceConfiguration
+	add := func(tag string, share vz.DirectoryShare) error {
+		device, err := vz.NewVirtioFileSystemDeviceConfiguration(tag)
+		if err != nil {
+			return err
+		}
+		device.SetDirectoryShare(share)
+		devices = append(devices, device)
+		return nil
+	}
+	for _, folder := range b.Folders {
+		directory, err := vz.NewSharedDirectory(folder.Path, folder.ReadOnly)
+		if err != nil {
+			return err
+		}
+		share, err := vz.NewSingleDirectoryShare(directory)
+		if err != nil {
+			return err
+		}
+		if err := add(folder.Tag, share); err != nil {
+			return err
+		}
+	}
+	if b.Hardware.Extras.Rosetta {
+		share, err := newRosettaShare()
+		if err != nil {
+			return err
+		}
+		if err := add(hypervisor.RosettaTag, share); err != nil {
+			return err
+		}
+	}
+	b.config.SetDirectorySharingDevicesVirtualMachineConfiguration(devices)
+	return nil
+}
+
+func (b *builder) virtioGraphics() error {
+	if b.Screen == (vm.Display{}) {
+		return nil
+	}
+	scanout, err := vz.NewVirtioGraphicsScanoutConfiguration(int64(b.Screen.Width), int64(b.Screen.Height))
+	if err != nil {
+		return err
+	}
+	card, err := vz.NewVirtioGraphicsDeviceConfiguration()
+	if err != nil {
+		return err
+	}
+	card.SetScanouts(scanout)
+	b.config.SetGraphicsDevicesVirtualMachineConfiguration([]vz.GraphicsDeviceConfiguration{card})
+	return nil
+}
+
+func (b *builder) input() error {
+	if len(b.Inputs) == 0 {
+		return nil
+	}
+	var (
+		keyboards []vz.KeyboardConfiguration
+		pointers  []vz.PointingDeviceConfiguration
+	)
+	for _, kind := range b.Inputs {
+		keyboard, pointer, err := newInput(kind)
+		if err != nil {
+			return err
+		}
+		keyboards = append(keyboards, keyboard)
+		pointers = append(pointers, pointer)
+	}
+	b.config.SetKeyboardsVirtualMachineConfiguration(keyboards)
+	b.config.SetPointingDevicesVirtualMachineConfiguration(pointers)
+	return nil
+}
+
+func newInput(kind plan.Input) (keyboard vz.KeyboardConfiguration, pointer vz.PointingDeviceConfiguration, err error) {
+	var keyboardErr, pointerErr error
+	switch kind {
+	case plan.MacInput:
+		keyboard, keyboardErr = newMacKeyboard()
+		pointer, pointerErr = newMacTrackpad()
+	case plan.USBInput:
+		keyboard, keyboardErr = vz.NewUSBKeyboardConfiguration()
+		pointer, pointerErr = vz.NewUSBScreenCoordinatePointingDeviceConfiguration()
+	}
+	return keyboard, pointer, errors.Join(keyboardErr, pointerErr)
+}
+
+func (b *builder) sound() error {
+	var streams []vz.VirtioSoundDeviceStreamConfiguration
+	if b.Hardware.Extras.Audio {
+		speaker, err := vz.NewVirtioSoundDeviceHostOutputStreamConfiguration()
+		if err != nil {
+			return err
+		}
+		streams = append(streams, speaker)
+	}
+	if b.Hardware.Extras.Microphone {
+		microphone, err := vz.NewVirtioSoundDeviceHostInputStreamConfiguration()
+		if err != nil {
+			return err
+		}
+		streams = append(streams, microphone)
+	}
+	if len(streams) == 0 {
+		return nil
+	}
+	card, err := vz.NewVirtioSoundDeviceConfiguration()
+	if err != nil {
+		return err
+	}
+	card.SetStreams(streams...)
+	b.config.SetAudioDevicesVirtualMachineConfiguration([]vz.AudioDeviceConfiguration{card})
+	return nil
+}
+
+func (b *builder) clipboard() error {
+	if !b.Hardware.Extras.Clipboard {
+		return nil
+	}
+	name, err := vz.SpiceAgentPortAttachmentName()
+	if err != nil {
+		return err
+	}
+	spice, err := vz.NewSpiceAgentPortAttachment()
+	if err != nil {
+		return err
+	}
+	port, err := vz.NewVirtioConsolePortConfiguration(vz.WithVirtioConsolePortConfigurationName(name), vz.WithVirtioConsolePortConfigurationAttachment(spice))
+	if err != nil {
+		return err
+	}
+	device, err := vz.NewVirtioConsoleDeviceConfiguration()
+	if err != nil {
+		return err
+	}
+	device.SetVirtioConsolePortConfiguration(0, port)
+	b.config.SetConsoleDevicesVirtualMachineConfiguration([]vz.ConsoleDeviceConfiguration{device})
+	return nil
+}

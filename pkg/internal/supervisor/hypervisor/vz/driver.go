@@ -1,0 +1,178 @@
+//go:build (darwin && cgo) || vzstub
+
+package vz
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"runtime"
+	"time"
+
+	"github.com/Code-Hex/vz/v3"
+
+	"github.com/mirage/mirage/pkg/internal/errdefs"
+	"github.com/mirage/mirage/pkg/internal/supervisor/hypervisor"
+	"github.com/mirage/mirage/pkg/internal/supervisor/hypervisor/vz/native"
+	"github.com/mirage/mirage/pkg/internal/supervisor/hypervisor/vz/plan"
+	"github.com/mirage/mirage/pkg/internal/vm"
+)
+
+// Preferred says that this is the driver for the host that the program was built for.
+const Preferred = true
+
+// A machine that has just stopped can keep its files locked for a few seconds.
+const (
+	busyRetries = 15
+	busyPause   = 500 * time.Millisecond
+)
+
+// New returns the driver.
+func New() hypervisor.Driver { return driver{} }
+
+type driver struct{}
+
+var _ hypervisor.Identifier = driver{}
+
+func thisHost() plan.Host {
+	host := plan.Host{
+		Arch:        vm.Arch(native.Processor()),
+		MaxCPUs:     int(vz.VirtualMachineConfigurationMaximumAllowedCPUCount()),
+		MaxMemoryMB: int(vz.VirtualMachineConfigurationMaximumAllowedMemorySize() >> 20),
+		Nested:      vz.IsNestedVirtualizationSupported(),
+		Rosetta:     rosettaState(),
+		Translated:  native.Translated(),
+	}
+	if host.Arch == "x86_64" {
+		host.Arch, host.Intel = vm.AMD64, true
+	}
+	host.Release, host.Build = native.Release()
+	return host
+}
+
+func (driver) Probe(_ context.Context, hardware vm.Hardware) (vm.Hypervisor, error) {
+	return thisHost().Probe(hardware)
+}
+
+// NewMachineID copies the bytes, which vz leaves in Objective-C's memory.
+func (driver) NewMachineID(os vm.OS) ([]byte, error) {
+	if os == vm.MacOS {
+		return newMacMachineID()
+	}
+	id, err := vz.NewGenericMachineIdentifier()
+	if err != nil {
+		return nil, explain(err)
+	}
+	return bytes.Clone(id.DataRepresentation()), nil
+}
+
+func (driver) Start(ctx context.Context, spec hypervisor.Spec) (hypervisor.Machine, error) {
+	host := thisHost()
+	planned, err := host.Make(spec)
+	if err != nil {
+		return nil, err
+	}
+	started, err := startOnceFree(ctx, host, planned)
+	// A memory does not say whether its guest had USB input beside the Mac's own.
+	doesNotFit := errors.Is(err, hypervisor.ErrRestore) && !errors.Is(err, hypervisor.ErrRestoreLater)
+	if doesNotFit && len(planned.Inputs) > 1 {
+		planned.Inputs = []plan.Input{plan.MacInput}
+		return startOnceFree(ctx, host, planned)
+	}
+	return started, err
+}
+
+// startOnceFree waits for a machine that has just stopped to let go of its files.
+func startOnceFree(ctx context.Context, host plan.Host, planned plan.Plan) (hypervisor.Machine, error) {
+	for attempt := 0; ; attempt++ {
+		started, err := start(ctx, host, planned)
+		if err == nil {
+			return started, nil
+		}
+		if failure, ok := asFailure(err); !ok || !failure.Busy() || attempt == busyRetries {
+			return nil, explainStart(err, host, planned.Hardware)
+		}
+		// The lock may be our own: vz releases a failed machine only in a finalizer.
+		runtime.GC()
+		select {
+		case <-ctx.Done():
+			return nil, context.Cause(ctx)
+		case <-time.After(busyPause):
+		}
+	}
+}
+
+func start(ctx context.Context, host plan.Host, planned plan.Plan) (*machine, error) {
+	if ctx.Err() != nil {
+		return nil, context.Cause(ctx)
+	}
+	m, err := newMachine(host, planned)
+	if err != nil {
+		return nil, err
+	}
+	if err := m.powerOn(ctx); err != nil {
+		return nil, err
+	}
+	return m, nil
+}
+
+func asFailure(err error) (plan.Failure, bool) {
+	raw, ok := errors.AsType[*vz.NSError](err)
+	if !ok {
+		return plan.Failure{}, false
+	}
+	failure := plan.Failure{Description: raw.LocalizedDescription, Details: raw.UserInfo}
+	if raw.Domain == "VZErrorDomain" {
+		failure.Code = raw.Code
+	}
+	return failure, true
+}
+
+// explainStart is explain for the one step that a locked keychain can fail.
+func explainStart(err error, host plan.Host, hardware vm.Hardware) error {
+	failure, ok := asFailure(err)
+	if !ok {
+		return explain(err)
+	}
+	now := circumstances()
+	now.KeychainLocked = host.NeedsKeychain(hardware) && native.KeychainLocked()
+	return failure.Explain(now)
+}
+
+func circumstances() plan.Circumstances {
+	return plan.Circumstances{ScreenLocked: native.ScreenLocked(), MacGuests: macGuests()}
+}
+
+// explain words an error of vz for users, and passes any other on.
+func explain(err error) error {
+	if failure, ok := asFailure(err); ok {
+		return failure.Explain(circumstances())
+	}
+	switch {
+	case errors.Is(err, vz.ErrUnsupportedOSVersion):
+		release, _ := native.Release()
+		return errdefs.New(errdefs.Unsupported, "macOS %s is too old for this", release).WithHint("Update macOS in System Settings.")
+	case errors.Is(err, vz.ErrBuildTargetOSVersion):
+		return errdefs.New(errdefs.Unsupported, "Mirage was built with too old a macOS SDK: %w", err).
+			WithHint("Update Xcode or its Command Line Tools, then run `go clean -cache` and `make build`.")
+	}
+	return err
+}
+
+// await bounds a call of the framework, which takes no context and has been
+// seen to hang. The call itself carries on.
+func await(ctx context.Context, call func() error) error {
+	if ctx.Err() != nil {
+		return context.Cause(ctx)
+	}
+	ctx, cancel := context.WithTimeoutCause(ctx, 10*time.Minute, errdefs.New(errdefs.Timeout, "Virtualization.framework does not answer"))
+	defer cancel()
+	answer := make(chan error, 1)
+	go func() { answer <- call() }()
+	select {
+	case err := <-answer:
+		return err
+	case <-ctx.Done():
+		return context.Cause(ctx)
+	}
+}

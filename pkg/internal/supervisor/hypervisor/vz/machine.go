@@ -1,0 +1,377 @@
+//go:build (darwin && cgo) || vzstub
+
+package vz
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"os"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/Code-Hex/vz/v3"
+
+	"github.com/mirage/mirage/pkg/internal/errdefs"
+	"github.com/mirage/mirage/pkg/internal/hostfs"
+	"github.com/mirage/mirage/pkg/internal/proto/wire"
+	"github.com/mirage/mirage/pkg/internal/supervisor/hypervisor"
+	"github.com/mirage/mirage/pkg/internal/supervisor/hypervisor/vz/native"
+	"github.com/mirage/mirage/pkg/internal/supervisor/hypervisor/vz/plan"
+	"github.com/mirage/mirage/pkg/internal/supervisor/hypervisor/vz/slots"
+	"github.com/mirage/mirage/pkg/internal/vm"
+)
+
+const (
+	// connectTimeout ends a vsock call that nobody in the guest answers.
+	connectTimeout = 2 * time.Second
+	stopTimeout    = 20 * time.Second
+	pollInterval   = 20 * time.Millisecond
+)
+
+// machine also keeps alive what vz uses without holding on to: the files of the
+// plan and of the console.
+type machine struct {
+	host   plan.Host
+	plan   plan.Plan
+	config *vz.VirtualMachineConfiguration
+	vm     *vz.VirtualMachine
+	vsock  *vz.VirtioSocketDevice
+	screen screen
+
+	// refusals counts the calls to the agent that have failed in a row.
+	refusals    atomic.Int64
+	windowShown atomic.Bool
+	killOnce    sync.Once
+	endOnce     sync.Once
+	cleanups    []func()
+	ended       chan struct{}
+	crash       error
+}
+
+var (
+	_ hypervisor.Saver    = (*machine)(nil)
+	_ hypervisor.Screener = (*machine)(nil)
+	_ hypervisor.Windower = (*machine)(nil)
+)
+
+// newMachine returns a machine that has yet to be started.
+func newMachine(host plan.Host, planned plan.Plan) (*machine, error) {
+	m := &machine{host: host, plan: planned, ended: make(chan struct{})}
+	for _, step := range []func() error{m.claimSlot, m.build, m.serveScreen} {
+		if err := step(); err != nil {
+			m.end(nil)
+			return nil, err
+		}
+	}
+	return m, nil
+}
+
+// claimSlot lists a macOS guest. Apple calls two that run with one identifier undefined.
+// That is common practice for copies of a disk, but untried for forks of one memory, so
+// the second of those is refused.
+func (m *machine) claimSlot() error {
+	if m.plan.Hardware.Boot != vm.BootMacOS {
+		return nil
+	}
+	table, err := slots.OfUser()
+	if err != nil {
+		return err
+	}
+	key := slots.Key{Machine: m.plan.Identity.Machine, MAC: m.plan.Identity.MAC, Bridge: m.plan.Bridge}
+	release, err := table.Claim(m.plan.Name, key)
+	switch {
+	case errors.Is(err, slots.ErrTaken) && m.plan.Restore != nil:
+		return errdefs.New(errdefs.WrongState, "%w: %w", hypervisor.ErrRestoreLater, hypervisor.ErrIdentityInUse).
+			WithHint("Stop or suspend the other one. Or drop this one's memory with `mirage stop --force %s` (vm_stop with force), and it boots from its disk.", m.plan.Name)
+	case errors.Is(err, slots.ErrTaken):
+		return errdefs.New(errdefs.WrongState, "%w", hypervisor.ErrIdentityInUse).WithHint("Stop the other one first.")
+	case err != nil:
+		return err
+	}
+	m.cleanups = append(m.cleanups, release)
+	return nil
+}
+
+func macGuests() []string {
+	table, err := slots.OfUser()
+	if err != nil {
+		return nil
+	}
+	return table.Holders()
+}
+
+func (m *machine) build() error {
+	console, err := m.openConsole()
+	if err != nil {
+		return err
+	}
+	if m.config, err = configure(m.plan, console); err != nil {
+		return err
+	}
+	if m.vm, err = vz.NewVirtualMachine(m.config); err != nil {
+		return err
+	}
+	m.vsock = m.vm.SocketDevices()[0]
+	return nil
+}
+
+// openConsole copies the guest's console to the plan's. Its input stays open
+// and silent.
+func (m *machine) openConsole() (serialFiles, error) {
+	input, silence, err := os.Pipe()
+	if err != nil {
+		return serialFiles{}, err
+	}
+	m.cleanups = append(m.cleanups, func() { _, _ = input.Close(), silence.Close() })
+	log, output, err := os.Pipe()
+	if err != nil {
+		return serialFiles{}, err
+	}
+	sink, copied := m.plan.Console, make(chan struct{})
+	if sink == nil {
+		sink = io.Discard
+	}
+	go func() {
+		defer close(copied)
+		_, _ = io.Copy(sink, log)
+		_, _ = io.Copy(io.Discard, log) // a full log must not block the guest
+	}()
+	m.cleanups = append(m.cleanups, func() {
+		// Apple's helper process has a copy of output, and may be slow to close it.
+		_, _ = output.Close(), log.SetReadDeadline(time.Now().Add(100*time.Millisecond))
+		<-copied
+		_ = log.Close()
+	})
+	return serialFiles{input, output}, nil
+}
+
+// powerOn boots or restores the machine. After an error the machine has ended,
+// or ends as soon as the framework answers.
+func (m *machine) powerOn(ctx context.Context) error {
+	var bootErr error
+	booted := make(chan struct{})
+	go func() {
+		defer close(booted)
+		bootErr = m.boot()
+		go m.watch()
+		if bootErr != nil {
+			m.Kill()
+			<-m.ended
+		}
+	}()
+	err := await(ctx, func() error {
+		<-booted
+		return bootErr
+	})
+	if err != nil {
+		go func() {
+			<-booted
+			m.Kill()
+		}()
+	}
+	return err
+}
+
+func (m *machine) boot() error {
+	switch {
+	case m.plan.Restore != nil:
+		return m.restore(m.plan.Restore.State)
+	case m.plan.Account != nil:
+		return native.StartProvisioned(m.vm, *m.plan.Account)
+	default:
+		return m.vm.Start()
+	}
+}
+
+func (m *machine) restore(state string) error {
+	if err := m.canSave(); err != nil {
+		return fmt.Errorf("%w: %w", hypervisor.ErrRestore, err)
+	}
+	if _, err := os.Stat(state); err != nil {
+		return fmt.Errorf("%w: %w", hypervisor.ErrRestore, err)
+	}
+	if err := restoreState(m.vm, state); err != nil {
+		return err
+	}
+	return m.vm.Resume()
+}
+
+// watch is the one reader of vz's queue of states. The queue may hold old ones,
+// so each only prompts a look at the present state.
+func (m *machine) watch() {
+	for {
+		switch m.vm.State() {
+		case vz.VirtualMachineStateStopped:
+			m.end(nil)
+		case vz.VirtualMachineStateError:
+			m.end(plan.Crashed())
+		default:
+		}
+		select {
+		case <-m.vm.StateChangedNotify():
+		case <-m.ended:
+			return
+		}
+	}
+}
+
+func (m *machine) end(crash error) {
+	m.endOnce.Do(func() {
+		for _, cleanup := range slices.Backward(m.cleanups) {
+			cleanup()
+		}
+		m.crash = crash
+		close(m.ended)
+	})
+}
+
+func (m *machine) Wait() error {
+	<-m.ended
+	return m.crash
+}
+
+func (m *machine) Kill() {
+	m.killOnce.Do(func() {
+		giveUp := time.AfterFunc(stopTimeout, func() {
+			m.end(errdefs.New(errdefs.Timeout, "Virtualization.framework did not stop the VM, which now ends with its supervisor"))
+		})
+		go func() {
+			defer giveUp.Stop()
+			// Stop is refused while a pause or a save is under way.
+			for {
+				if m.vm.CanStop() {
+					_ = m.vm.Stop()
+				}
+				select {
+				case <-m.ended:
+					return
+				case <-time.After(pollInterval):
+				}
+			}
+		}()
+	})
+}
+
+func (m *machine) PowerButton(ctx context.Context) error {
+	return explain(await(ctx, func() error {
+		_, err := m.vm.RequestStop()
+		return err
+	}))
+}
+
+func (m *machine) Pause(ctx context.Context) error {
+	if m.vm.State() == vz.VirtualMachineStatePaused {
+		return nil
+	}
+	return explain(await(ctx, m.vm.Pause))
+}
+
+// Resume first lets a pause or a save end whose caller stopped waiting for it.
+func (m *machine) Resume(ctx context.Context) error {
+	for {
+		switch m.vm.State() {
+		case vz.VirtualMachineStateRunning:
+			return nil
+		case vz.VirtualMachineStatePausing, vz.VirtualMachineStateSaving:
+			if err := m.sleep(ctx); err != nil {
+				return err
+			}
+		default:
+			return explain(await(ctx, m.vm.Resume))
+		}
+	}
+}
+
+func (m *machine) sleep(ctx context.Context) error {
+	select {
+	case <-time.After(pollInterval):
+		return nil
+	case <-m.ended:
+		return errEnded()
+	case <-ctx.Done():
+		return context.Cause(ctx)
+	}
+}
+
+func errEnded() error { return errdefs.New(errdefs.WrongState, "the VM has stopped") }
+
+func (m *machine) canSave() error {
+	if err := m.host.CanSave(); err != nil {
+		return err
+	}
+	if ok, err := validateSave(m.config); !ok {
+		return errdefs.New(errdefs.Unsupported, "this macOS cannot save the memory of a VM with these devices: %v", explain(err)).
+			WithHint("Stop the VM to snapshot its disk alone, or turn off audio, microphone, VNC and display with `mirage set` (vm_configure).")
+	}
+	return nil
+}
+
+func (m *machine) Save(ctx context.Context, to hypervisor.SavedMemory) error {
+	if err := m.canSave(); err != nil {
+		return err
+	}
+	if err := await(ctx, func() error { return saveState(m.vm, to.State) }); err != nil {
+		return explain(err)
+	}
+	// The caller clones the disks next, and a clone has only what was flushed.
+	for _, drive := range m.plan.Drives {
+		if !drive.ReadOnly {
+			if err := hostfs.Sync(drive.Path); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+func (m *machine) Line() wire.Line { return wire.Line{Vsock: m.dialAgent} }
+
+// dialAgent slows down as refusals mount, since a guest without an agent is
+// dialled for as long as it runs.
+func (m *machine) dialAgent(ctx context.Context) (net.Conn, error) {
+	select {
+	case <-time.After(min(time.Duration(m.refusals.Load())*time.Millisecond, time.Second)):
+	case <-ctx.Done():
+	}
+	conn, err := m.connect(ctx)
+	if m.refusals.Add(1); err == nil {
+		m.refusals.Store(0)
+	}
+	return conn, err
+}
+
+// connect makes one attempt. With nobody listening, the framework either answers
+// with an error or does not answer.
+func (m *machine) connect(ctx context.Context) (net.Conn, error) {
+	if m.vm.State() != vz.VirtualMachineStateRunning {
+		return nil, errdefs.New(errdefs.AgentUnreachable, "the VM is not running")
+	}
+	ctx, cancel := context.WithTimeout(ctx, connectTimeout)
+	defer cancel()
+	connected, failed := make(chan net.Conn), make(chan error, 1)
+	go func() {
+		conn, err := m.vsock.Connect(wire.VsockPort)
+		if err != nil {
+			failed <- err
+			return
+		}
+		select {
+		case connected <- conn:
+		case <-ctx.Done():
+			_ = conn.Close()
+		}
+	}()
+	select {
+	case conn := <-connected:
+		return conn, nil
+	case err := <-failed:
+		return nil, errdefs.New(errdefs.AgentUnreachable, "the agent does not listen: %v", err)
+	case <-ctx.Done():
+		return nil, errdefs.New(errdefs.AgentUnreachable, "the agent does not listen: %w", context.Cause(ctx))
+	}
+}

@@ -1,0 +1,157 @@
+package plan
+
+import (
+	"fmt"
+	"strings"
+
+	"github.com/mirage/mirage/pkg/internal/errdefs"
+	"github.com/mirage/mirage/pkg/internal/supervisor/hypervisor"
+)
+
+// The codes of VZErrorDomain that have an explanation.
+const (
+	codeInternal         = 1
+	codeConfiguration    = 2
+	codeState            = 3
+	codeTransition       = 4
+	codeDiskImage        = 5
+	codeGuestLimit       = 6
+	codeNetwork          = 7
+	codeDiskFull         = 8
+	codeCancelled        = 9
+	codeNotSupported     = 10
+	codeSave             = 11
+	codeRestore          = 12
+	codeCatalogLoad      = 10001
+	codeCatalogInvalid   = 10002
+	codeCatalogEmpty     = 10003
+	codeImageLoad        = 10004
+	codeImageInvalid     = 10005
+	codeHostUpdateNeeded = 10006
+	codeAccountFirst     = 40001
+	codeAccountLast      = 40003
+)
+
+const systemLogHint = "The cause is in the system log: `log show --last 5m --predicate 'process CONTAINS \"Virtualization\"'`."
+
+// Failure is an error of the framework.
+type Failure struct {
+	// Code belongs to VZErrorDomain, and is 0 for any other domain.
+	Code int
+	// Description is one sentence. Details is a dump of the underlying errors.
+	Description, Details string
+}
+
+// Circumstances is what the host looked like just after a Failure.
+type Circumstances struct {
+	ScreenLocked bool
+	// KeychainLocked is set only after a start that needed the keychain. Over SSH
+	// it is nearly always locked, whatever else went wrong.
+	KeychainLocked bool
+	// MacGuests names the macOS guests that Mirage runs for this user.
+	MacGuests []string
+}
+
+func (f Failure) mentions(phrase string) bool {
+	return strings.Contains(strings.ToLower(f.Description+" "+f.Details), phrase)
+}
+
+// Busy reports whether a file is still locked by a machine that has just
+// stopped, which passes within seconds.
+func (f Failure) Busy() bool {
+	return f.Code != codeGuestLimit && (f.mentions("temporarily unavailable") || f.mentions("failed to lock"))
+}
+
+// Explain turns the failure into an error with a cause and a next step.
+func (f Failure) Explain(now Circumstances) error {
+	said := strings.TrimSuffix(f.Description, ".")
+	screenLocked := now.ScreenLocked || f.mentions("permission denied")
+	switch {
+	case f.mentions("com.apple.vm.networking"):
+		return errdefs.New(errdefs.Unsupported, "a bridged network needs the entitlement com.apple.vm.networking, which only Apple grants").
+			WithHint("Use `--net open` and `mirage forward` (vm_forward), or sign mirage-supervisor with a profile that has it.")
+	case f.mentions("com.apple.security.virtualization"):
+		return errdefs.New(errdefs.Denied, "mirage-supervisor is not signed for virtualization").
+			WithHint("Run `make build` again, or `codesign --force --sign - --entitlements entitlements.plist` on it.")
+	case f.mentions("virtualization is not available"):
+		return errdefs.New(errdefs.Unsupported, "this Mac cannot run VMs: virtualization is not available on its hardware").
+			WithHint("It is probably a VM itself, as GitHub's Apple Silicon runners are. Use a physical Mac.")
+	case (f.Code == codeCatalogLoad || f.Code == codeImageLoad) && f.mentions("installation service"):
+		return errdefs.New(errdefs.Unavailable, "macOS's installation service failed: %s", said).
+			WithHint("Try again, and restart or update the Mac if it goes on. %s", systemLogHint)
+	case f.Busy():
+		return errdefs.New(errdefs.WrongState, "another program holds the VM's disk: %s", said).
+			WithHint("See with `hdiutil info` whether the disk is attached to this Mac, and detach it.")
+	case f.Code == codeRestore && screenLocked:
+		return errdefs.New(errdefs.Unavailable, "%w: the Mac's screen is locked, and the key with it", hypervisor.ErrRestoreLater).
+			WithHint("Unlock the screen and try again. The saved memory and the disk are intact.")
+	case f.Code == codeSave && screenLocked:
+		return errdefs.New(errdefs.Unavailable, "a VM's memory cannot be saved while the Mac's screen is locked").
+			WithHint("Unlock the screen and try again. The VM is unharmed.")
+	case f.Code == codeInternal && now.KeychainLocked:
+		return errdefs.New(errdefs.Denied, "the login keychain, which a macOS guest needs to start, is locked or missing: %s", said).
+			WithHint("Run `security unlock-keychain login.keychain`. If there is none, log in at the Mac's screen once.")
+	case f.Code >= codeAccountFirst && f.Code <= codeAccountLast:
+		return errdefs.New(errdefs.InvalidArgument, "macOS refused the account: %s", said)
+	}
+	return f.explainCode(said, now)
+}
+
+func (f Failure) explainCode(said string, now Circumstances) error {
+	switch f.Code {
+	case codeGuestLimit:
+		return guestLimit(now.MacGuests)
+	case codeRestore:
+		return errdefs.New(errdefs.BootFailed, "%w: %s", hypervisor.ErrRestore, said).
+			WithHint("It was saved on another Mac, by another macOS or with other devices. The disk is intact and can be booted.")
+	case codeConfiguration:
+		return errdefs.New(errdefs.InvalidArgument, "Virtualization.framework refuses the VM's settings: %s", said).
+			WithHint("Change them with `mirage set` (vm_configure).")
+	case codeState, codeTransition:
+		return errdefs.New(errdefs.WrongState, "%s", said)
+	case codeDiskImage:
+		return errdefs.New(errdefs.Corrupt, "a disk of the VM is not a raw image: %s", said)
+	case codeDiskFull:
+		return errdefs.New(errdefs.NoSpace, "the Mac's disk is full")
+	case codeCancelled:
+		return errdefs.New(errdefs.Cancelled, "%s", said)
+	case codeNotSupported:
+		return errdefs.New(errdefs.Unsupported, "%s", said)
+	case codeNetwork, codeCatalogLoad, codeCatalogInvalid:
+		return errdefs.New(errdefs.Unavailable, "Apple's servers could not be reached: %s", said)
+	case codeImageLoad, codeImageInvalid:
+		return errdefs.New(errdefs.InvalidArgument, "the file is not a macOS restore image: %s", said).
+			WithHint("Give a whole UniversalMac IPSW, or let Mirage fetch one with `--ipsw latest`.")
+	case codeCatalogEmpty, codeHostUpdateNeeded:
+		return HostOlderThanImage()
+	default:
+		return errdefs.New(errdefs.BootFailed, "Virtualization.framework failed with code %d: %s", f.Code, said).WithHint("%s", systemLogHint)
+	}
+}
+
+// HostOlderThanImage is the error for a restore image that this Mac cannot run.
+func HostOlderThanImage() error {
+	return errdefs.New(errdefs.Unsupported, "this Mac's macOS is too old for the restore image").
+		WithHint("Update macOS in System Settings, or give --ipsw the image of a release no newer than the host's.")
+}
+
+// Crashed is the error for a machine that ended in the framework's error state,
+// which comes with no reason.
+func Crashed() error {
+	return errdefs.New(errdefs.Internal, "Virtualization.framework stopped the VM with an error").WithHint("%s", systemLogHint)
+}
+
+func guestLimit(ours []string) error {
+	const leak = "If nothing else runs one, macOS has leaked a slot, and only restarting the Mac frees it."
+	holders, hint := "other apps hold both slots", "Quit their VMs. "+leak
+	if len(ours) > 0 {
+		hint = fmt.Sprintf("Free one with `mirage suspend %s` or `mirage stop %[1]s` (vm_stop), or have `start` or `run` queue with --wait-for-slot (wait_for_slot).", ours[0])
+		holders = strings.Join(ours, " and ") + " hold the slots"
+	}
+	if len(ours) == 1 {
+		holders, hint = ours[0]+" holds one slot and another app the other", hint+" "+leak
+	}
+	err := errdefs.New(errdefs.LimitExceeded, "a Mac runs at most two macOS guests: %s", holders).WithHint("%s", hint)
+	err.Retryable = true
+	return err
+}

@@ -1,0 +1,146 @@
+// Package plan makes the Apple driver's decisions: what a Mac can run, which
+// devices a guest gets, and what the framework's errors mean. It never calls
+// the framework, so it builds and is tested everywhere.
+package plan
+
+import (
+	"fmt"
+	"strconv"
+	"strings"
+
+	"github.com/mirage/mirage/pkg/internal/errdefs"
+	"github.com/mirage/mirage/pkg/internal/vm"
+)
+
+// The first releases of macOS with each ability.
+const (
+	oldestHost       = 13
+	savingSince      = 14
+	macKeyboardSince = 14
+	keychainSince    = 15
+	provisionSince   = 27
+)
+
+// layout counts the changes to the devices that Make picks. A memory saved
+// with other devices cannot be restored.
+const layout = 1
+
+// Rosetta is how far a host is from translating x86-64 programs for Linux.
+type Rosetta int
+
+// The states of Rosetta.
+const (
+	RosettaUnsupported Rosetta = iota
+	RosettaMissing
+	RosettaInstalled
+)
+
+// Host holds the facts about a Mac that decisions rest on.
+type Host struct {
+	// Release and Build are the version of macOS, such as 15.3.1 and 24D70.
+	Release, Build       string
+	Arch                 vm.Arch
+	MaxCPUs, MaxMemoryMB int
+	Nested               bool
+	Rosetta              Rosetta
+	// Intel says that Mirage sees an x86-64 processor, and Translated that this is
+	// only Rosetta's imitation of one.
+	Intel, Translated bool
+}
+
+func major(release string) int {
+	first, _, _ := strings.Cut(release, ".")
+	number, _ := strconv.Atoi(first) // an unreadable release counts as the oldest
+	return number
+}
+
+// CanSave says why this host cannot save a guest's memory, if it cannot.
+func (h Host) CanSave() error {
+	if h.Intel {
+		return IntelCannotSave()
+	}
+	if major(h.Release) < savingSince {
+		return h.tooOld("saving a VM's memory", savingSince)
+	}
+	return nil
+}
+
+func (h Host) whyNoSave() string {
+	if err := h.CanSave(); err != nil {
+		return err.Error()
+	}
+	return ""
+}
+
+// Provisions reports whether macOS makes the first account of a guest by itself.
+func (h Host) Provisions(guestRelease string) bool {
+	return min(major(h.Release), major(guestRelease)) >= provisionSince
+}
+
+// NeedsKeychain reports whether starting the hardware takes an unlocked login keychain.
+func (h Host) NeedsKeychain(hardware vm.Hardware) bool {
+	return hardware.Boot == vm.BootMacOS && major(h.Release) >= keychainSince
+}
+
+// Probe says how this host would run the hardware, or why it cannot.
+func (h Host) Probe(hardware vm.Hardware) (vm.Hypervisor, error) {
+	if err := h.check(hardware); err != nil {
+		return vm.Hypervisor{}, err
+	}
+	return vm.Hypervisor{
+		CannotSave:  h.whyNoSave(),
+		Driver:      "vz",
+		Accelerator: "vz",
+		MacRelease:  h.Release,
+		Fingerprint: fmt.Sprintf("vz %s layout %d", h.Build, layout),
+		Notices:     notices(hardware),
+		MTU:         1500,
+
+		Transport:       "vsock",
+		TransportReason: "on a Mac it leads only to the VM's own supervisor",
+	}, nil
+}
+
+func (h Host) check(hardware vm.Hardware) error {
+	if h.Intel {
+		if err := h.checkIntel(hardware); err != nil {
+			return err
+		}
+	}
+	extras := hardware.Extras
+	switch {
+	case major(h.Release) < oldestHost:
+		return h.tooOld("Mirage", oldestHost)
+	case hardware.Arch != h.Arch:
+		return errdefs.New(errdefs.Unsupported, "Virtualization.framework runs only %s guests, not %s", h.Arch, hardware.Arch).
+			WithHint("Leave out --arch. With --rosetta, a Linux guest can run x86-64 programs.")
+	case hardware.CPUs > h.MaxCPUs:
+		return errdefs.New(errdefs.LimitExceeded, "%d CPUs were asked for, and this Mac allows %d", hardware.CPUs, h.MaxCPUs).
+			WithHint("Ask for fewer with --cpus (cpus).")
+	case hardware.MemoryMB > h.MaxMemoryMB:
+		return errdefs.New(errdefs.LimitExceeded, "%d MiB of memory were asked for, and this Mac allows %d", hardware.MemoryMB, h.MaxMemoryMB).
+			WithHint("Ask for less with --memory (memory_mb).")
+	case extras.Nested && hardware.OS == vm.MacOS:
+		return refuse("a macOS guest cannot run VMs of its own", "--nested")
+	case extras.Nested && !h.Nested:
+		return refuse("nested virtualization needs macOS 15 and an M3 or newer", "--nested")
+	case extras.Rosetta && hardware.OS != vm.Linux:
+		return refuse("only Linux guests can borrow the host's Rosetta", "--rosetta")
+	case extras.Rosetta && h.Rosetta == RosettaUnsupported:
+		return refuse("this Mac has no Rosetta for Linux", "--rosetta")
+	case extras.Rosetta && h.Rosetta == RosettaMissing:
+		return errdefs.New(errdefs.MissingDependency, "Rosetta is not installed").
+			WithHint("Install it with `softwareupdate --install-rosetta`.")
+	}
+	return nil
+}
+
+func refuse(reason, flag string) error {
+	return errdefs.New(errdefs.Unsupported, "%s", reason).
+		WithHint("Leave out %s, or turn it off with `mirage set NAME %[1]s=false` (vm_configure).", flag)
+}
+
+func (h Host) tooOld(what string, needs int) error {
+	return errdefs.New(errdefs.Unsupported, "%s needs macOS %d or newer, and this Mac has %s", what, needs, h.Release).
+		WithHint("Update macOS in System Settings.")
+}

@@ -1,0 +1,220 @@
+package plan
+
+import (
+	"bytes"
+	"cmp"
+	"errors"
+	"io"
+	"io/fs"
+	"net"
+	"os"
+	"strings"
+
+	"github.com/mirage/mirage/pkg/internal/errdefs"
+	"github.com/mirage/mirage/pkg/internal/supervisor/hypervisor"
+	"github.com/mirage/mirage/pkg/internal/vm"
+)
+
+// Plan is a checked Spec, with all that it leaves open decided.
+type Plan struct {
+	hypervisor.Spec
+	// CreateNVRAM says that the EFI variable store has yet to be made. Making
+	// it again would forget the boot entries of the installed system.
+	CreateNVRAM bool
+	// MAC is nil for a machine without a network card.
+	MAC     net.HardwareAddr
+	Drives  []Drive
+	Folders []Folder
+	// Screen is the zero value for a machine without a screen.
+	Screen vm.Display
+	// Inputs lists each kind of keyboard and pointer that the machine has.
+	Inputs []Input
+	// Entropy adds a random number device.
+	Entropy bool
+}
+
+// Drive is a disk image and the way it is attached.
+type Drive struct {
+	Path     string
+	ReadOnly bool
+	USB      bool
+	// Cached forces the host's page cache, without which the framework has
+	// corrupted Linux file systems.
+	Cached bool
+	Flush  Flush
+}
+
+// Flush is how far a guest's flush is carried.
+type Flush int
+
+// The depths of a flush.
+const (
+	FlushNever Flush = iota
+	FlushToDrive
+	FlushToMedium
+)
+
+// Folder is a host folder under a virtiofs tag.
+type Folder struct {
+	Tag, Path string
+	ReadOnly  bool
+}
+
+// Input is a kind of keyboard and pointer.
+type Input int
+
+// The kinds of input.
+const (
+	USBInput Input = iota
+	// MacInput, unlike USBInput, is known to survive a save and a restore.
+	MacInput
+)
+
+// PixelsPerInch keeps a macOS guest at one pixel a point.
+const PixelsPerInch = 80
+
+// Make plans the machine of spec.
+func (h Host) Make(spec hypervisor.Spec) (Plan, error) {
+	if err := h.check(spec.Hardware); err != nil {
+		return Plan{}, err
+	}
+	if err := checkIdentity(spec); err != nil {
+		return Plan{}, err
+	}
+	mac := spec.Hardware.Boot == vm.BootMacOS
+	plan := Plan{Spec: spec, Screen: spec.Hardware.Display, Entropy: !mac}
+	if mac {
+		// macOS does not come up properly without a screen.
+		plan.Screen = cmp.Or(plan.Screen, vm.MacDisplay())
+	}
+	macInput := mac && major(h.Release) >= macKeyboardSince
+	switch {
+	case macInput && spec.Hardware.Extras.VNC:
+		// The VNC server is known to work only where the USB devices are there too.
+		plan.Inputs = []Input{USBInput, MacInput}
+	case macInput:
+		plan.Inputs = []Input{MacInput}
+	case plan.Screen != vm.Display{}:
+		plan.Inputs = []Input{USBInput}
+	}
+	for _, step := range []func() error{plan.boot, plan.network, plan.drives, plan.folders} {
+		if err := step(); err != nil {
+			return Plan{}, err
+		}
+	}
+	return plan, nil
+}
+
+// checkIdentity stands before vz, which panics on an empty identifier and takes
+// any other bytes without a word. The real ones are binary property lists.
+func checkIdentity(spec hypervisor.Spec) error {
+	magic := []byte("bplist")
+	if !bytes.HasPrefix(spec.Identity.Machine, magic) {
+		err := errdefs.New(errdefs.Corrupt, "%s has no valid machine identifier", spec.Name)
+		if spec.Hardware.Boot == vm.BootMacOS {
+			return err.WithHint("Delete identity.machine from its vm.json to get a new one. macOS may then show Setup Assistant.")
+		}
+		return err.WithHint("Give it a new one by cloning it while stopped: `mirage clone %s NEW` (vm_clone).", spec.Name)
+	}
+	if spec.Hardware.Boot == vm.BootMacOS && !bytes.HasPrefix(spec.Identity.Model, magic) {
+		return errdefs.New(errdefs.Corrupt, "%s has no valid Mac hardware model", spec.Name).
+			WithHint("Install macOS again with `mirage create NEW --ipsw latest` (vm_create).")
+	}
+	return nil
+}
+
+func (p *Plan) boot() error {
+	switch p.Hardware.Boot {
+	case vm.BootKernel:
+		p.Cmdline = strings.TrimSpace("console=hvc0 " + p.Cmdline)
+		return checkKernel(p.Kernel, p.Hardware.Arch)
+	case vm.BootEFI:
+		_, err := os.Stat(p.NVRAM)
+		if p.CreateNVRAM = errors.Is(err, fs.ErrNotExist); p.CreateNVRAM {
+			return nil
+		}
+		return err
+	case vm.BootMacOS:
+		_, err := os.Stat(p.NVRAM)
+		return err
+	default:
+		return errdefs.New(errdefs.Unsupported, "%q is not a way to boot", p.Hardware.Boot)
+	}
+}
+
+// checkKernel refuses a packed arm64 kernel, on which the framework fails with
+// nothing but an internal error.
+func checkKernel(path string, arch vm.Arch) error {
+	file, err := os.Open(path)
+	if err != nil {
+		return err
+	}
+	defer file.Close()
+	var magic [4]byte
+	if _, err := file.ReadAt(magic[:], 0x38); err != nil && !errors.Is(err, io.EOF) {
+		return err
+	}
+	if arch == vm.ARM64 && string(magic[:]) != "ARMd" {
+		return errdefs.New(errdefs.Corrupt, "%s is not an uncompressed arm64 kernel", path)
+	}
+	return nil
+}
+
+func (p *Plan) network() (err error) {
+	if p.Frames == nil && p.Bridge == "" {
+		return nil
+	}
+	if p.MAC, err = net.ParseMAC(p.Identity.MAC); err != nil || len(p.MAC) != 6 {
+		return errdefs.New(errdefs.Corrupt, "%s has no valid MAC address: %q", p.Name, p.Identity.MAC)
+	}
+	return nil
+}
+
+func (p *Plan) drives() error {
+	mac := p.Hardware.Boot == vm.BootMacOS
+	for _, disk := range p.Disks {
+		if disk.Overlay {
+			return errdefs.New(errdefs.Unsupported, "%s is a qcow2 disk, and Virtualization.framework reads only raw ones", disk.Path).
+				WithHint("Move a VM between hosts with `mirage export` and `mirage import`, which convert its disk.")
+		}
+		drive := Drive{Path: disk.Path, ReadOnly: disk.ReadOnly, Cached: !mac, Flush: FlushToDrive}
+		switch {
+		case disk.Scratch:
+			drive.Flush = FlushNever
+		case mac:
+			drive.Flush = FlushToMedium
+		}
+		p.Drives = append(p.Drives, drive)
+	}
+	if p.ISO != "" {
+		p.Drives = append(p.Drives, Drive{Path: p.ISO, ReadOnly: true, USB: true, Cached: true, Flush: FlushToDrive})
+	}
+	return nil
+}
+
+func (p *Plan) folders() error {
+	for i, share := range p.Shares {
+		if len(share.Hide) > 0 {
+			return errdefs.New(errdefs.Unsupported, "Virtualization.framework cannot hide paths in the shared folder %s", share.Host).
+				WithHint("Mount a narrower folder, or copy the files in with `mirage cp --exclude` (file_copy).")
+		}
+		p.Folders = append(p.Folders, Folder{Tag: hypervisor.ShareTag(i), Path: share.Host, ReadOnly: share.ReadOnly})
+	}
+	return nil
+}
+
+// installCPUs is the fewest with which the installer is not known to freeze.
+const installCPUs = 4
+
+// ForInstall returns the hardware that the installer runs on. It refuses what is
+// too small for the restore image and does not raise it, since the caller's
+// quota was checked against that size.
+func (h Host) ForInstall(hardware vm.Hardware, minCPUs, minMemoryMB int) (vm.Hardware, error) {
+	if hardware.CPUs < minCPUs || hardware.MemoryMB < minMemoryMB {
+		return hardware, errdefs.New(errdefs.InvalidArgument, "this macOS needs at least %d CPUs and %d MiB of memory, and the VM would have %d and %d MiB",
+			minCPUs, minMemoryMB, hardware.CPUs, hardware.MemoryMB).
+			WithHint("Repeat with --cpus %d --memory %dM (cpus, memory_mb). A download is not made again.", max(hardware.CPUs, minCPUs), max(hardware.MemoryMB, minMemoryMB))
+	}
+	hardware.CPUs, hardware.Extras = max(hardware.CPUs, min(installCPUs, h.MaxCPUs)), vm.Extras{}
+	return hardware, nil
+}
