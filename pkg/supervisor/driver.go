@@ -4,6 +4,7 @@ import (
 	"context"
 	"os"
 
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/proto/control"
 	"github.com/mirage/mirage/pkg/internal/state/config"
@@ -25,7 +26,7 @@ func macDriver(transport config.Transport) hypervisor.Driver {
 	if transport != config.TransportSerial {
 		return vz.New()
 	}
-	return refusingDriver{errdefs.New(errdefs.Unsupported, "the setting transport is serial, and a Mac reaches its guests only over vsock").
+	return refusingDriver{errdefs.New(api.CodeUnsupported, "the setting transport is serial, and a Mac reaches its guests only over vsock").
 		WithHint("Run `mirage config set transport auto` (config_set). A Mac's vsock leads only to " +
 			"the VM's own supervisor, so a guest cannot reach other services of the host through it.")}
 }

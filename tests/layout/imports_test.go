@@ -14,7 +14,7 @@ const leaves = "leaves"
 // import. Every group may also import its own packages, the leaves and pkg/api.
 var mayImport = map[string][]string{
 	"front":      {"supervisor", "screen", "macos", "image", "net", "proto", "state", "filetree", "sanitize"},
-	"supervisor": {"guest", "screen", "macos", "image", "net", "proto", "state", "filetree"},
+	"supervisor": {"guest", "screen", "macos", "image", "net", "proto", "state", "filetree", "sanitize"},
 	"guest":      {"proto", "filetree", "sanitize"},
 	"screen":     {"proto"},
 	"macos":      {"proto", "sanitize"},

@@ -5,6 +5,7 @@ package bounded
 import (
 	"bytes"
 
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 )
 
@@ -16,7 +17,7 @@ type Buffer struct {
 
 func (b *Buffer) Write(p []byte) (int, error) {
 	if len(b.data)+len(p) > b.Limit {
-		return 0, errdefs.New(errdefs.LimitExceeded, "the output is longer than %d bytes", b.Limit)
+		return 0, errdefs.New(api.CodeLimitExceeded, "the output is longer than %d bytes", b.Limit)
 	}
 	b.data = append(b.data, p...)
 	return len(p), nil

@@ -10,6 +10,7 @@ import (
 	"os"
 	"path/filepath"
 
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 )
 
@@ -99,14 +100,14 @@ func ReadJSON[T any](path string, newest int) (T, error) {
 		Format int `json:"format"`
 	}
 	if err := json.Unmarshal(data, &header); err != nil || header.Format < 1 {
-		return record, errdefs.New(errdefs.Corrupt, "%s is not a Mirage record", path)
+		return record, errdefs.New(api.CodeCorrupt, "%s is not a Mirage record", path)
 	}
 	if header.Format > newest {
-		return record, errdefs.New(errdefs.Unsupported, "%s has format %d, and this Mirage reads up to %d", path, header.Format, newest).
+		return record, errdefs.New(api.CodeUnsupported, "%s has format %d, and this Mirage reads up to %d", path, header.Format, newest).
 			WithHint("A newer Mirage wrote it. Upgrade Mirage; the file was left as it is.")
 	}
 	if err := json.Unmarshal(data, &record); err != nil {
-		return record, errdefs.New(errdefs.Corrupt, "%s is damaged: %w", path, err)
+		return record, errdefs.New(api.CodeCorrupt, "%s is damaged: %w", path, err)
 	}
 	return record, nil
 }

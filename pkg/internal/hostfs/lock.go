@@ -8,6 +8,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 )
 
@@ -71,7 +72,7 @@ func flock(file *os.File, how int) error {
 	case errors.Is(err, unix.EWOULDBLOCK):
 		return ErrLocked
 	default:
-		return errdefs.New(errdefs.Unsupported, "the file system of %s has no locks: %w", file.Name(), err).
+		return errdefs.New(api.CodeUnsupported, "the file system of %s has no locks: %w", file.Name(), err).
 			WithHint("Set MIRAGE_HOME to a folder on a local disk.")
 	}
 }

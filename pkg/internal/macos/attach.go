@@ -14,6 +14,7 @@ import (
 
 	"howett.net/plist"
 
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/sleep"
 )
@@ -36,7 +37,7 @@ func tool(ctx context.Context, argv ...string) ([]byte, error) {
 	case ctx.Err() != nil:
 		return nil, context.Cause(ctx)
 	case errors.Is(err, exec.ErrNotFound):
-		return nil, errdefs.New(errdefs.MissingDependency, "%s is not on the PATH", argv[0]).
+		return nil, errdefs.New(api.CodeMissingDependency, "%s is not on the PATH", argv[0]).
 			WithHint("It is part of macOS. Put /usr/bin, /usr/sbin and /sbin on the PATH.")
 	}
 	return nil, fmt.Errorf("%s: %w: %s", argv[0], err, bytes.TrimSpace(stderr.Bytes()))
@@ -142,13 +143,13 @@ func findDataVolume(listing []byte, devices []string) (dataVolume, error) {
 				continue
 			}
 			if volume.Locked {
-				return "", errdefs.New(errdefs.Unsupported, "%w, so the host cannot edit it", ErrEncrypted).
+				return "", errdefs.New(api.CodeUnsupported, "%w, so the host cannot edit it", ErrEncrypted).
 					WithHint("Turn FileVault off in the guest.")
 			}
 			return dataVolume(volume.DeviceIdentifier), nil
 		}
 	}
-	return "", errdefs.New(errdefs.Corrupt, "the disk has no macOS data volume").
+	return "", errdefs.New(api.CodeCorrupt, "the disk has no macOS data volume").
 		WithHint("Install macOS with `mirage create NAME --ipsw latest` (vm_create).")
 }
 
@@ -171,7 +172,7 @@ func (v dataVolume) mount(ctx context.Context, options string, use func(dir stri
 	steady := context.WithoutCancel(ctx)
 	argv := []string{"mount", "-t", "apfs", "-o", options, "/dev/" + string(v), dir}
 	if _, err := patiently(steady, argv...); said(err, "not permitted", "permission denied") {
-		return errdefs.New(errdefs.Denied, "this Mac refused `%s`: %w", strings.Join(argv, " "), err).
+		return errdefs.New(api.CodeDenied, "this Mac refused `%s`: %w", strings.Join(argv, " "), err).
 			WithHint("That normally takes no sudo. Try again in a terminal at the Mac, and ask whoever manages it whether disk images may be mounted.")
 	} else if err != nil {
 		return err

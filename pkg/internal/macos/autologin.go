@@ -9,6 +9,7 @@ import (
 
 	"go.uber.org/zap"
 
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/macos/account"
 	"github.com/mirage/mirage/pkg/internal/sleep"
@@ -94,7 +95,7 @@ func (g Guest) LoggedIn(ctx context.Context, user account.Account) (bool, error)
 
 func (g Guest) awaitDesktop(ctx context.Context, user account.Account) error {
 	ctx, cancel := context.WithTimeoutCause(ctx, desktopTimeout,
-		errdefs.New(errdefs.Timeout, "macOS did not log %s in by itself", user.Name).
+		errdefs.New(api.CodeTimeout, "macOS did not log %s in by itself", user.Name).
 			WithHint("Log in once by hand, with `mirage start NAME --gui` and the password in the file that `mirage prep` named. Then repeat this."))
 	defer cancel()
 	for {

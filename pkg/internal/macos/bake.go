@@ -9,6 +9,7 @@ import (
 	"path/filepath"
 	"strings"
 
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 )
 
@@ -89,7 +90,7 @@ func refuseLinks(root *os.Root, name string) error {
 			continue
 		}
 		if err != nil || part == name && !info.Mode().IsRegular() || part != name && !info.IsDir() {
-			return errdefs.New(errdefs.Corrupt, "in the guest, a link or a special file is in the way of /%s", name).
+			return errdefs.New(api.CodeCorrupt, "in the guest, a link or a special file is in the way of /%s", name).
 				WithHint("Remove it in the guest, or install macOS again.")
 		}
 	}
@@ -109,13 +110,13 @@ func (s Sudo) giveToRoot(ctx context.Context, dir string, guestPaths []string) e
 		if ctx.Err() != nil {
 			return err
 		}
-		return errdefs.New(errdefs.Denied, "the agent's files must belong to root, which takes `sudo chown -h 0:0` on the guest's disk: %w", err).
+		return errdefs.New(api.CodeDenied, "the agent's files must belong to root, which takes `sudo chown -h 0:0` on the guest's disk: %w", err).
 			WithHint("Have an administrator of this Mac run `%s` in a terminal, where sudo can ask for a password.", s.Instead)
 	}
 	// A volume that ignores owners lets chown succeed and forgets it.
 	others, err := tool(ctx, append(append([]string{"find"}, paths...), "-prune", "!", "-user", "root")...)
 	if err == nil && len(others) > 0 {
-		return errdefs.New(errdefs.Internal, "macOS mounted the guest's disk without owners, so root does not own the agent")
+		return errdefs.New(api.CodeInternal, "macOS mounted the guest's disk without owners, so root does not own the agent")
 	}
 	return err
 }

@@ -11,7 +11,7 @@ import (
 	"testing"
 	"testing/synctest"
 
-	"github.com/mirage/mirage/pkg/internal/errdefs"
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/macos/codesign"
 	"github.com/mirage/mirage/pkg/internal/macos/codesign/codesigntest"
 	"github.com/mirage/mirage/tests/apple/standin/framework"
@@ -112,7 +112,7 @@ func TestANewAgentGetsAppleEventsToo(t *testing.T) {
 func TestProvisioningIsAwaited(t *testing.T) {
 	m := newMac(t)
 	synctest.Test(t, func(t *testing.T) {
-		m.expect(m.guest().AwaitProvisioning(t.Context()), errdefs.Timeout, "did not finish")
+		m.expect(m.guest().AwaitProvisioning(t.Context()), api.CodeTimeout, "did not finish")
 
 		m.Unset("volume/calls")
 		m.Set("volume/provisioning")

@@ -10,7 +10,7 @@ import (
 	"syscall"
 	"testing"
 
-	"github.com/mirage/mirage/pkg/internal/errdefs"
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/macos/codesign"
 	"github.com/mirage/mirage/pkg/internal/macos/codesign/codesigntest"
 	"github.com/mirage/mirage/tests/apple/standin/framework"
@@ -39,18 +39,18 @@ func TestBakeAgent(t *testing.T) {
 func TestSudoAsksOnlyAPerson(t *testing.T) {
 	m := newMac(t)
 	m.Set("nosudo")
-	m.expect(BakeAgent(t.Context(), m.disk, m.agent(""), Sudo{Instead: "mirage prep base"}), errdefs.Denied, "`mirage prep base` in a terminal")
+	m.expect(BakeAgent(t.Context(), m.disk, m.agent(""), Sudo{Instead: "mirage prep base"}), api.CodeDenied, "`mirage prep base` in a terminal")
 	m.must(BakeAgent(t.Context(), m.disk, m.agent(""), Sudo{Prompt: true}))
 }
 
 func TestVolumesThatCannotBeEdited(t *testing.T) {
 	m := newMac(t)
 	m.Set("noowners")
-	m.expect(BakeAgent(t.Context(), m.disk, m.agent(""), Sudo{}), errdefs.Internal, "without owners")
+	m.expect(BakeAgent(t.Context(), m.disk, m.agent(""), Sudo{}), api.CodeInternal, "without owners")
 	m.Set("nomount")
-	m.expect(BakeAgent(t.Context(), m.disk, m.agent(""), Sudo{}), errdefs.Denied, "`mount -t apfs -o nobrowse,noowners /dev/disk6s5 /")
+	m.expect(BakeAgent(t.Context(), m.disk, m.agent(""), Sudo{}), api.CodeDenied, "`mount -t apfs -o nobrowse,noowners /dev/disk6s5 /")
 	m.Set("locked")
-	m.expect(BakeAgent(t.Context(), m.disk, m.agent(""), Sudo{}), errdefs.Unsupported, "FileVault")
+	m.expect(BakeAgent(t.Context(), m.disk, m.agent(""), Sudo{}), api.CodeUnsupported, "FileVault")
 }
 
 func TestLinksInAGuestAreNotFollowed(t *testing.T) {
@@ -58,7 +58,7 @@ func TestLinksInAGuestAreNotFollowed(t *testing.T) {
 		m, outside := newMac(t), t.TempDir()
 		m.must(os.RemoveAll(m.inGuest(link)))
 		m.must(os.Symlink(outside, m.inGuest(link)))
-		m.expect(BakeAgent(t.Context(), m.disk, m.agent(""), Sudo{}), errdefs.Corrupt, "a link")
+		m.expect(BakeAgent(t.Context(), m.disk, m.agent(""), Sudo{}), api.CodeCorrupt, "a link")
 		if written, _ := os.ReadDir(outside); len(written) > 0 || strings.Contains(m.Read("calls"), "sudo") {
 			t.Errorf("with a link at %s, wrote %v and ran\n%s", link, written, m.Read("calls"))
 		}
@@ -87,7 +87,7 @@ func TestGrantPrivacy(t *testing.T) {
 	m.output("sqlite3", database, "ALTER TABLE access DROP COLUMN last_reminded")
 	m.must(GrantPrivacy(t.Context(), m.disk, agent))
 	m.must(os.Remove(database))
-	m.expect(GrantPrivacy(t.Context(), m.disk, agent), errdefs.Unsupported, "no privacy database")
+	m.expect(GrantPrivacy(t.Context(), m.disk, agent), api.CodeUnsupported, "no privacy database")
 	if made, _ := os.ReadDir(filepath.Dir(database)); len(made) > 0 {
 		t.Errorf("left %v", made)
 	}

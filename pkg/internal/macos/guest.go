@@ -12,6 +12,7 @@ import (
 
 	"howett.net/plist"
 
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/bounded"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/proto/agentclient"
@@ -61,7 +62,7 @@ func (g Guest) run(ctx context.Context, command Command) (string, error) {
 		return "", fmt.Errorf("%s in the guest: %w", command.Argv[0], err)
 	}
 	if status != 0 {
-		return "", errdefs.New(errdefs.Internal, "%s %w in the guest with status %d: %s", command.Argv[0], errFailed, status, wire.Printable(stderr.Text()))
+		return "", errdefs.New(api.CodeInternal, "%s %w in the guest with status %d: %s", command.Argv[0], errFailed, status, wire.Printable(stderr.Text()))
 	}
 	return stdout.Text(), nil
 }
@@ -110,10 +111,10 @@ func (g Guest) editPreferences(ctx context.Context, domain domain, edit func(pre
 	values := preferences{}
 	// Only XML, whose nesting the size bounds, is taken from a guest.
 	if exported != "" && !strings.HasPrefix(exported, "<?xml") {
-		return errdefs.New(errdefs.Corrupt, "the guest's preferences %s are not an XML property list", domain.name)
+		return errdefs.New(api.CodeCorrupt, "the guest's preferences %s are not an XML property list", domain.name)
 	}
 	if _, err := plist.Unmarshal([]byte(exported), &values); err != nil {
-		return errdefs.New(errdefs.Corrupt, "the guest's preferences %s: %s", domain.name, wire.Printable(err.Error()))
+		return errdefs.New(api.CodeCorrupt, "the guest's preferences %s: %s", domain.name, wire.Printable(err.Error()))
 	}
 	edit(values)
 	edited, err := plist.Marshal(values, plist.XMLFormat)

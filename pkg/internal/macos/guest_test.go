@@ -13,6 +13,7 @@ import (
 
 	"pgregory.net/rapid"
 
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 )
 
@@ -64,7 +65,7 @@ plistlib.dump({"Kept": [b"<&>", 1.5, -7, datetime.datetime(2020, 1, 2), "é <x>"
 	}
 
 	m.must(os.WriteFile(m.inGuest(loginWindow), []byte("bplist00"), 0o600))
-	m.expect(guest.EnableAutologin(t.Context(), admin), errdefs.Corrupt, "not an XML property list")
+	m.expect(guest.EnableAutologin(t.Context(), admin), api.CodeCorrupt, "not an XML property list")
 }
 
 func TestKcpassword(t *testing.T) {
@@ -92,7 +93,7 @@ func TestEndlessOutputIsRefused(t *testing.T) {
 			}
 		}
 	})
-	if err := chatty.StayAwake(t.Context()); !errdefs.Is(err, errdefs.LimitExceeded) {
+	if err := chatty.StayAwake(t.Context()); !errdefs.Is(err, api.CodeLimitExceeded) {
 		t.Errorf("got %v", err)
 	}
 }

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"time"
 
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/macos/account"
 	"github.com/mirage/mirage/pkg/internal/sleep"
@@ -30,7 +31,7 @@ func (g Guest) AwaitProvisioning(ctx context.Context) error {
 			return err
 		}
 	}
-	return errdefs.New(errdefs.Timeout, "macOS did not finish setting itself up in %s", provisioningTimeout)
+	return errdefs.New(api.CodeTimeout, "macOS did not finish setting itself up in %s", provisioningTimeout)
 }
 
 // InstallAgent puts the agent at hostPath in the guest, or in the place of an
@@ -71,7 +72,7 @@ func (g Guest) EnsureAccount(ctx context.Context, user account.Account) error {
 			return err
 		}
 	}
-	return errdefs.New(errdefs.Internal, "sysadminctl did not make the user %s in the guest", user.Name)
+	return errdefs.New(api.CodeInternal, "sysadminctl did not make the user %s in the guest", user.Name)
 }
 
 // StayAwake keeps the guest from sleeping, in which it would not answer.

@@ -12,6 +12,7 @@ import (
 
 	"go.uber.org/zap"
 
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/macos/account"
 	"github.com/mirage/mirage/pkg/internal/macos/codesign"
@@ -123,7 +124,7 @@ func grantIn(ctx context.Context, root *os.Root, name string, grants []permissio
 		return err
 	}
 	if !strings.Contains(columns, "auth_value") {
-		return errdefs.New(errdefs.Unsupported, "the guest has no privacy database of a known form at /%s", name)
+		return errdefs.New(api.CodeUnsupported, "the guest has no privacy database of a known form at /%s", name)
 	}
 	if _, err := sqlite(ctx, database, grantStatements(grants, requirement, strings.Contains(columns, "last_reminded"))); err != nil {
 		return err
@@ -150,7 +151,7 @@ func copyOut(root *os.Root, name, to string) error {
 		return err
 	}
 	if info.Size() > maxDatabase {
-		return errdefs.New(errdefs.LimitExceeded, "the guest's /%s is larger than %d MiB", name, maxDatabase>>20)
+		return errdefs.New(api.CodeLimitExceeded, "the guest's /%s is larger than %d MiB", name, maxDatabase>>20)
 	}
 	content, err := root.ReadFile(name)
 	if err != nil {

@@ -13,6 +13,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/macos/account"
 	"github.com/mirage/mirage/tests/apple/standin/framework"
@@ -51,7 +52,7 @@ func (m mac) must(err error) {
 	}
 }
 
-func (m mac) expect(err error, code errdefs.Code, words string) {
+func (m mac) expect(err error, code api.Code, words string) {
 	m.Helper()
 	if !errdefs.Is(err, code) || !strings.Contains(err.Error()+errdefs.From(err).Hint, words) {
 		m.Fatalf("got %v, want %s with %q", err, code, words)

@@ -13,6 +13,7 @@ import (
 
 	"golang.org/x/crypto/ssh"
 
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/macos/account"
 	"github.com/mirage/mirage/pkg/internal/sleep"
@@ -43,7 +44,7 @@ func ThroughSSH(ctx context.Context, dial Dialer, accounts ...account.Account) (
 			}
 			return Login{Guest: guest, Closer: client, Account: user}, nil
 		}
-		if errdefs.Is(err, errdefs.WrongState) {
+		if errdefs.Is(err, api.CodeWrongState) {
 			return Login{}, err // the VM has gone
 		}
 		if cause := sleep.For(ctx, pollInterval); cause != nil {

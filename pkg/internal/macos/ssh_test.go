@@ -17,6 +17,7 @@ import (
 
 	"golang.org/x/crypto/ssh"
 
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 )
 
@@ -131,7 +132,7 @@ func TestTheAgentComesBySSH(t *testing.T) {
 	guest, err := ThroughSSH(t.Context(), func(ctx context.Context) (io.ReadWriteCloser, error) {
 		if booting {
 			booting = false
-			return nil, errdefs.New(errdefs.Unavailable, "still booting")
+			return nil, errdefs.New(api.CodeUnavailable, "still booting")
 		}
 		return dial(ctx)
 	}, admin)
@@ -142,7 +143,7 @@ func TestTheAgentComesBySSH(t *testing.T) {
 	m.hasFile("/usr/local/libexec/mirage-guest", 0o755, program)
 	m.hasDaemon()
 	_, err = guest.root(t.Context(), "pmset", "it's wrong")
-	m.expect(err, errdefs.Internal, "status 1: pmset: unexpected arguments")
+	m.expect(err, api.CodeInternal, "status 1: pmset: unexpected arguments")
 }
 
 func TestSSHThatNeverComesTimesOut(t *testing.T) {
@@ -152,5 +153,5 @@ func TestSSHThatNeverComesTimesOut(t *testing.T) {
 	stranger := admin
 	stranger.Password = "another"
 	_, err := ThroughSSH(ctx, m.serveSSH(), stranger)
-	m.expect(err, errdefs.Timeout, "Remote Login did not come up")
+	m.expect(err, api.CodeTimeout, "Remote Login did not come up")
 }

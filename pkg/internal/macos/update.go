@@ -5,6 +5,7 @@ import (
 	"os"
 	"strings"
 
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/macos/codesign"
 )
@@ -27,7 +28,7 @@ func UpdateAgent(ctx context.Context, disk, hostPath string) error {
 				return err
 			}
 			// Without a database of a known form, the old agent had no grant either.
-			if err := grant(ctx, root, signature.Requirement()); !errdefs.Is(err, errdefs.Unsupported) {
+			if err := grant(ctx, root, signature.Requirement()); !errdefs.Is(err, api.CodeUnsupported) {
 				return err
 			}
 			return nil

@@ -8,7 +8,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/mirage/mirage/pkg/internal/errdefs"
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/macos/codesign"
 	"github.com/mirage/mirage/pkg/internal/macos/codesign/codesigntest"
 	"github.com/mirage/mirage/tests/apple/standin/framework"
@@ -16,7 +16,7 @@ import (
 
 func TestUpdateAgentRenewsTheProgramAndItsGrantWithoutSudo(t *testing.T) {
 	m, agent := newMac(t), codesigntest.Program(t)
-	m.expect(UpdateAgent(t.Context(), m.disk, agent), errdefs.NotFound, "")
+	m.expect(UpdateAgent(t.Context(), m.disk, agent), api.CodeNotFound, "")
 
 	m.must(BakeAgent(t.Context(), m.disk, m.agent("the old agent"), Sudo{}))
 	m.Unset("calls")

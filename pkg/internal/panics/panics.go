@@ -11,6 +11,7 @@ import (
 
 	"go.uber.org/zap"
 
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/vm"
 )
@@ -41,7 +42,7 @@ func Report(value any) error {
 	id := vm.NewID()[:8]
 	// This level adds the stack, and does not panic again outside zap's development mode.
 	zap.L().DPanic("panic", zap.String("id", id), zap.String("value", fmt.Sprint(value)))
-	return errdefs.New(errdefs.Internal, "a fault in Mirage ended this call (panic %s)", id).
+	return errdefs.New(api.CodeInternal, "a fault in Mirage ended this call (panic %s)", id).
 		WithHint("The call may have had part of its effect. Report the fault with its stack, " +
 			"which is in the log that `mirage doctor` (host_info) names.")
 }

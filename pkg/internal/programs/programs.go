@@ -9,6 +9,7 @@ import (
 	"runtime"
 	"runtime/debug"
 
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/vm"
 )
@@ -43,10 +44,10 @@ func Supervisor() (string, error) {
 }
 
 // Guest returns the path of the agent for a kind of guest.
-func Guest(system vm.OS, arch vm.Arch) (string, error) {
-	goos := "linux"
-	if system == vm.MacOS {
-		goos = "darwin"
+func Guest(system api.OS, arch api.Arch) (string, error) {
+	goos := vm.SystemOf(system).AgentGOOS
+	if goos == "" {
+		return "", errdefs.New(api.CodeUnsupported, "Mirage has no agent for this system")
 	}
 	name := fmt.Sprintf("mirage-guest-%s-%s", goos, arch)
 	// `go install` puts a cross-compiled program in a folder named for its target.
@@ -60,7 +61,7 @@ func Guest(system vm.OS, arch vm.Arch) (string, error) {
 		return "", missing(name, install)
 	}
 	if goos == "linux" && !static(path) {
-		return "", errdefs.New(errdefs.MissingDependency, "%s needs a C library, which a guest may not have", path).
+		return "", errdefs.New(api.CodeMissingDependency, "%s needs a C library, which a guest may not have", path).
 			WithHint("Build it again with `%s`.", install)
 	}
 	return path, nil
@@ -93,6 +94,6 @@ func missing(name, install string) error {
 	if replaced() {
 		return errReplaced()
 	}
-	return errdefs.New(errdefs.MissingDependency, "%s is not installed beside mirage", name).
+	return errdefs.New(api.CodeMissingDependency, "%s is not installed beside mirage", name).
 		WithHint("Run `%s`, or `make install` in a checkout.", install)
 }

@@ -7,6 +7,7 @@ import (
 	"path/filepath"
 	"runtime"
 
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 )
 
@@ -54,6 +55,6 @@ func Self(args ...string) (*exec.Cmd, error) {
 }
 
 func errReplaced() error {
-	return errdefs.New(errdefs.MissingDependency, "Mirage was upgraded or removed in %s while this process ran", filepath.Dir(startPath)).
+	return errdefs.New(api.CodeMissingDependency, "Mirage was upgraded or removed in %s while this process ran", filepath.Dir(startPath)).
 		WithHint("Restart the MCP server or the command. Running VMs are not affected.")
 }

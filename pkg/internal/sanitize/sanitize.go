@@ -11,6 +11,7 @@ import (
 	"strings"
 	"syscall"
 
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 )
 
@@ -150,7 +151,7 @@ func (t tree) change(kind Kind, name string, edit func() error) error {
 		err = edit()
 	}
 	if err != nil {
-		return errdefs.New(errdefs.Unsupported, "%s must not leave this host, and cannot be removed: %w", item.Path, err).
+		return errdefs.New(api.CodeUnsupported, "%s must not leave this host, and cannot be removed: %w", item.Path, err).
 			WithHint("Delete that file in the guest, and try again.")
 	}
 	t.Removed = append(t.Removed, item)

@@ -17,6 +17,7 @@ import (
 	"github.com/mirage/mirage/pkg/internal/byterange"
 	"github.com/mirage/mirage/pkg/internal/net/secret"
 	"github.com/mirage/mirage/pkg/internal/sanitize/hostkeys"
+	"github.com/mirage/mirage/pkg/internal/state/store"
 )
 
 func must(t testing.TB, err error) {
@@ -28,7 +29,7 @@ func must(t testing.TB, err error) {
 
 // newAuthority returns what a VM with secrets is told to trust.
 func newAuthority(t testing.TB) (text, der string) {
-	injector := secret.NewInjector(secret.NewStore(t.TempDir()), "0123456789abcdef")
+	injector := secret.NewInjector(secret.NewStore(store.Home{Dir: t.TempDir()}), "0123456789abcdef")
 	must(t, injector.Give(t.Context(), []string{"TOKEN"}))
 	_, trusted := injector.ForGuest()
 	block, _ := pem.Decode(trusted)

@@ -7,24 +7,9 @@ import (
 	"strings"
 	"time"
 
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 )
-
-// Action is one thing to do with the keyboard or the pointer.
-type Action struct {
-	Type   string `json:"type" enum:"click,move,drag,scroll,type,keys,wait" desc:"What to do."`
-	X      *int   `json:"x,omitempty" min:"0" max:"7680" desc:"click, move, drag, scroll: pixels from the left of the screenshot."`
-	Y      *int   `json:"y,omitempty" min:"0" max:"7680" desc:"click, move, drag, scroll: pixels from the top of the screenshot."`
-	ToX    *int   `json:"to_x,omitempty" min:"0" max:"7680" desc:"drag: where it ends."`
-	ToY    *int   `json:"to_y,omitempty" min:"0" max:"7680" desc:"drag: where it ends."`
-	Button string `json:"button,omitempty" enum:"left,middle,right" desc:"click, drag: the button; left if absent."`
-	Count  int    `json:"count,omitempty" min:"0" max:"100" desc:"click, keys: how many times; 2 is a double click."`
-	DX     int    `json:"dx,omitempty" min:"-100" max:"100" desc:"scroll: notches to the right; negative is left."`
-	DY     int    `json:"dy,omitempty" min:"-100" max:"100" desc:"scroll: notches down; negative is up."`
-	Text   string `json:"text,omitempty" desc:"type: printable ASCII. A newline presses Return."`
-	Keys   string `json:"keys,omitempty" desc:"keys: combinations parted by spaces, such as \"ctrl+a delete\" or \"cmd+shift+4\". click, drag, scroll: one combination to hold meanwhile."`
-	MS     int    `json:"ms,omitempty" min:"0" max:"60000" desc:"wait: milliseconds."`
-}
 
 const (
 	// maxSteps bounds one call to some ten minutes of typing.
@@ -48,7 +33,7 @@ type planner struct {
 	steps []step
 }
 
-func plan(actions []Action, view projection) ([]step, error) {
+func plan(actions []api.InputAction, view projection) ([]step, error) {
 	p := planner{view: view}
 	for i, action := range actions {
 		if err := p.action(action); err != nil {
@@ -58,9 +43,11 @@ func plan(actions []Action, view projection) ([]step, error) {
 	return p.steps, nil
 }
 
-func (a Action) usesPointer() bool { return a.Type != "type" && a.Type != "keys" && a.Type != "wait" }
+func usesPointer(a api.InputAction) bool {
+	return a.Type != "type" && a.Type != "keys" && a.Type != "wait"
+}
 
-func (p *planner) action(a Action) error {
+func (p *planner) action(a api.InputAction) error {
 	if a.Text != "" && a.Type != "type" {
 		return invalid("only a type action has text")
 	}
@@ -82,7 +69,7 @@ func (p *planner) action(a Action) error {
 
 func (p *planner) add(pause time.Duration, events ...Event) error {
 	if len(p.steps) >= maxSteps {
-		return errdefs.New(errdefs.LimitExceeded, "one call takes at most %d keystrokes and pointer moves", maxSteps).
+		return errdefs.New(api.CodeLimitExceeded, "one call takes at most %d keystrokes and pointer moves", maxSteps).
 			WithHint("Put long text in a file with `mirage cp` (file_write).")
 	}
 	p.steps = append(p.steps, step{events, pause})
@@ -123,7 +110,7 @@ func (p *planner) keys(combinations string, count int) error {
 	return nil
 }
 
-func (p *planner) pointer(a Action) error {
+func (p *planner) pointer(a api.InputAction) error {
 	at, err := p.point(a.X, a.Y, "x and y")
 	if err != nil {
 		return err
@@ -207,5 +194,5 @@ func drag(from, to image.Point, button Buttons) (moves []PointerEvent) {
 }
 
 func invalid(format string, args ...any) error {
-	return errdefs.New(errdefs.InvalidArgument, format, args...)
+	return errdefs.New(api.CodeInvalidArgument, format, args...)
 }

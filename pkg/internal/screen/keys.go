@@ -8,6 +8,7 @@ import (
 	"unicode"
 	"unicode/utf8"
 
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/suggest"
 )
@@ -81,7 +82,7 @@ func parseKey(name string) (Key, error) {
 	if key, ok := names[plain]; ok {
 		return key, nil
 	}
-	return 0, errdefs.New(errdefs.InvalidArgument, "there is no key %.40q", name).
+	return 0, errdefs.New(api.CodeInvalidArgument, "there is no key %.40q", name).
 		WithHint("%sJoin keys with +, as in ctrl+shift+t. A key is one character, or a name such as enter, tab, esc, space, up, pagedown or f5.",
 			suggest.Name(plain, slices.Sorted(maps.Keys(names))))
 }
@@ -95,7 +96,7 @@ func characterKey(char rune) (Key, error) {
 	case char >= ' ' && char <= '~':
 		return Key(char), nil
 	}
-	return 0, errdefs.New(errdefs.InvalidArgument, "the character %q (%U) cannot be typed", char, char).
+	return 0, errdefs.New(api.CodeInvalidArgument, "the character %q (%U) cannot be typed", char, char).
 		WithHint("The keyboard has printable ASCII, tab and newline. Put other text in a file with `mirage cp` (file_write).")
 }
 
@@ -114,7 +115,7 @@ func parseChord(text string) (chord, error) {
 		names = append(names[:len(names)-2], "+")
 	}
 	if len(names) > maxCombination {
-		return nil, errdefs.New(errdefs.InvalidArgument, "%.40q has more than %d keys", text, maxCombination)
+		return nil, errdefs.New(api.CodeInvalidArgument, "%.40q has more than %d keys", text, maxCombination)
 	}
 	var keys chord
 	for _, name := range names {

@@ -5,13 +5,15 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+
+	"github.com/mirage/mirage/pkg/api"
 )
 
 // Perform checks all the actions, and only then carries them out. Their points
 // are pixels of view's picture. However it ends, it leaves nothing held down.
-func Perform(ctx context.Context, s Screen, view View, actions []Action) (err error) {
+func Perform(ctx context.Context, s Screen, view View, actions []api.InputAction) (err error) {
 	var picture projection
-	if !view.Region.Empty() || slices.ContainsFunc(actions, Action.usesPointer) {
+	if !view.Region.Empty() || slices.ContainsFunc(actions, usesPointer) {
 		frame, err := s.Capture(ctx)
 		if err != nil {
 			return err

@@ -11,6 +11,7 @@ import (
 
 	"pgregory.net/rapid"
 
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 )
 
@@ -69,7 +70,7 @@ func (r *recorder) holdsNothing() bool {
 	return len(down) == 0 && buttons == 0
 }
 
-func actions(t *testing.T, list string) (all []Action) {
+func actions(t *testing.T, list string) (all []api.InputAction) {
 	if err := json.Unmarshal([]byte("["+list+"]"), &all); err != nil {
 		t.Fatal(err)
 	}
@@ -117,7 +118,7 @@ func TestOneBadActionSendsNothing(t *testing.T) {
 	} {
 		var screen recorder
 		err := Perform(t.Context(), &screen, View{}, actions(t, `{"type":"type","text":"rm"},`+action))
-		if err == nil || errdefs.Is(err, errdefs.Internal) || !strings.HasPrefix(err.Error(), "action 2 ") || !strings.Contains(err.Error(), want) {
+		if err == nil || errdefs.Is(err, api.CodeInternal) || !strings.HasPrefix(err.Error(), "action 2 ") || !strings.Contains(err.Error(), want) {
 			t.Errorf("%s: got %v, want %s", action, err, want)
 		}
 		if len(screen.events) > 0 {
@@ -163,7 +164,7 @@ func FuzzParseChord(f *testing.F) {
 	}
 	f.Fuzz(func(t *testing.T, text string) {
 		keys, err := parseChord(text)
-		if (err == nil) != (len(keys) > 0) || (err != nil && !errdefs.Is(err, errdefs.InvalidArgument)) {
+		if (err == nil) != (len(keys) > 0) || (err != nil && !errdefs.Is(err, api.CodeInvalidArgument)) {
 			t.Errorf("%q gives %v, %v", text, keys, err)
 		}
 	})

@@ -8,6 +8,7 @@ import (
 	"io"
 	"math"
 
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 )
 
@@ -33,7 +34,7 @@ func (v View) RenderPPM(r io.Reader) (*image.RGBA, Origin, error) {
 	}
 	size := image.Pt(int(width), int(height))
 	if pixels := size.X * size.Y; pixels == 0 || pixels > MaxPixels {
-		return nil, Origin{}, errdefs.New(errdefs.LimitExceeded, "a screen of %dx%d cannot be shown", width, height)
+		return nil, Origin{}, errdefs.New(api.CodeLimitExceeded, "a screen of %dx%d cannot be shown", width, height)
 	}
 	// The spare byte lets the last pixel of a row be read as a word too.
 	rows := ppmRows{in: in, packed: make([]byte, 3*size.X+1), pixels: make([]byte, 4*size.X)}

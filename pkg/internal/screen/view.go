@@ -3,6 +3,7 @@ package screen
 import (
 	"image"
 
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 )
 
@@ -33,7 +34,7 @@ func (v View) project(screen image.Rectangle) (projection, error) {
 		return whole, nil
 	}
 	if !v.Region.In(image.Rectangle{Max: whole.size}) {
-		return projection{}, errdefs.New(errdefs.InvalidArgument, "the region of %dx%d at %d,%d is not inside the picture of %dx%d",
+		return projection{}, errdefs.New(api.CodeInvalidArgument, "the region of %dx%d at %d,%d is not inside the picture of %dx%d",
 			v.Region.Dx(), v.Region.Dy(), v.Region.Min.X, v.Region.Min.Y, whole.size.X, whole.size.Y).
 			WithHint("Give the region in the pixels of a screenshot of the whole screen.")
 	}
@@ -57,7 +58,7 @@ func (v View) fit(source image.Rectangle) projection {
 // locate returns the screen's pixel at the centre of a pixel of the picture.
 func (p projection) locate(at image.Point) (image.Point, error) {
 	if !at.In(image.Rectangle{Max: p.size}) {
-		return at, errdefs.New(errdefs.InvalidArgument, "the point %d,%d is off the screen, whose picture is %dx%d", at.X, at.Y, p.size.X, p.size.Y).
+		return at, errdefs.New(api.CodeInvalidArgument, "the point %d,%d is off the screen, whose picture is %dx%d", at.X, at.Y, p.size.X, p.size.Y).
 			WithHint("Points are pixels of the picture from `mirage screenshot` (vm_screenshot), counted from 0,0 at the top left.")
 	}
 	return p.source.Min.Add(image.Pt((2*at.X+1)*p.source.Dx()/(2*p.size.X), (2*at.Y+1)*p.source.Dy()/(2*p.size.Y))), nil

@@ -15,6 +15,7 @@ import (
 
 	"pgregory.net/rapid"
 
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 )
 
@@ -80,7 +81,7 @@ func TestShrinkingKeepsColours(t *testing.T) {
 
 func TestARegionMustBeOnThePicture(t *testing.T) {
 	_, _, err := View{Region: image.Rect(1000, 0, 1281, 10)}.Render(filled(1920, 1080, color.Black))
-	if !errdefs.Is(err, errdefs.InvalidArgument) {
+	if !errdefs.Is(err, api.CodeInvalidArgument) {
 		t.Errorf("got %v", err)
 	}
 }

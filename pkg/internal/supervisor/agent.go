@@ -8,6 +8,7 @@ import (
 
 	"go.uber.org/zap"
 
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/proto/agentclient"
 	"github.com/mirage/mirage/pkg/internal/proto/wire"
@@ -155,7 +156,7 @@ func (s *Supervisor) becomeReady() {
 	}
 	connected := s.agent.client() != nil
 	err := s.update(func(r *store.Record) {
-		r.Status.State, r.Status.Transport = vm.Running, s.machine.Line().Transport()
+		r.Status.State, r.Status.Transport = api.StateRunning, s.machine.Line().Transport()
 		if !connected {
 			r.Status.Notices = append(r.Status.Notices, noAgent(r.Name).Message+". "+noAgent(r.Name).Hint)
 		}
@@ -195,12 +196,12 @@ func (s *Supervisor) awaitSession(ctx context.Context) (*agentclient.Session, er
 		case <-ctx.Done():
 			return nil, context.Cause(ctx)
 		case <-timeout:
-			return nil, errdefs.New(errdefs.AgentUnreachable, "the agent in %s has not answered for %s", s.record().Name, patience)
+			return nil, errdefs.New(api.CodeAgentUnreachable, "the agent in %s has not answered for %s", s.record().Name, patience)
 		}
 	}
 }
 
-func noAgent(name string) *errdefs.Error {
-	return errdefs.New(errdefs.AgentUnreachable, "No agent answers in %s, so it cannot run commands", name).
+func noAgent(name string) *api.Error {
+	return errdefs.New(api.CodeAgentUnreachable, "No agent answers in %s, so it cannot run commands", name).
 		WithHint("Use its screen, or install the agent with `mirage prep %s` (vm_prep).", name)
 }

@@ -8,6 +8,7 @@ import (
 
 	"go.uber.org/zap"
 
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/hostfs"
 	"github.com/mirage/mirage/pkg/internal/proto/control"
@@ -229,7 +230,7 @@ func (s *Supervisor) suspend(ctx context.Context, reason string) error {
 			return err
 		}
 		if record := s.record(); record.Role != store.Kept {
-			return errdefs.New(errdefs.WrongState, "%s ends with its command, so it cannot be suspended", record.Name).
+			return errdefs.New(api.CodeWrongState, "%s ends with its command, so it cannot be suspended", record.Name).
 				WithHint("Keep a copy with `mirage clone %s NAME` (vm_clone).", record.Name)
 		}
 		synced := s.syncGuest(ctx)

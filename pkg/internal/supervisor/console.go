@@ -8,9 +8,9 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/proto/wire"
 	"github.com/mirage/mirage/pkg/internal/state/vmlog"
-	"github.com/mirage/mirage/pkg/internal/vm"
 )
 
 const (
@@ -71,7 +71,7 @@ func (s *Supervisor) confirmPanic(message string) {
 	switch {
 	case !s.isReady():
 		s.failStart(errors.New(message))
-	case s.record().Status.State == vm.Running:
+	case s.record().Status.State == api.StateRunning:
 		s.end(ending{crashed: true, reason: message})
 	}
 }

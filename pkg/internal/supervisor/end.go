@@ -8,6 +8,7 @@ import (
 
 	"go.uber.org/zap"
 
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/proto/control"
 	"github.com/mirage/mirage/pkg/internal/state/store"
@@ -26,7 +27,7 @@ type ending struct {
 	crashed bool
 	reason  string
 	// failure is the error of a start that did not succeed.
-	failure *errdefs.Error
+	failure *api.Error
 	// memory makes it a suspension.
 	memory *vm.Memory
 	// unsynced says that the guest had not flushed its caches by then.
@@ -48,8 +49,8 @@ func (s *Supervisor) ending() *ending {
 // failStart ends a VM that never became ready, and shows the end of its console.
 func (s *Supervisor) failStart(err error) {
 	failure := errdefs.From(err)
-	if failure.Code == errdefs.Internal {
-		failure = errdefs.From(errdefs.New(errdefs.BootFailed, "%s did not start: %w", s.record().Name, err))
+	if failure.Code == api.CodeInternal {
+		failure = errdefs.From(errdefs.New(api.CodeBootFailed, "%s did not start: %w", s.record().Name, err))
 	}
 	reason := failure.Message
 	if tail := s.console.tail(); tail != "" {
@@ -68,12 +69,12 @@ func (s *Supervisor) checkAlive() error {
 	case e.failure != nil:
 		return e.failure
 	case e.memory != nil:
-		return errdefs.New(errdefs.WrongState, "%s was suspended or reverted during this call", s.record().Name).
+		return errdefs.New(api.CodeWrongState, "%s was suspended or reverted during this call", s.record().Name).
 			WithHint("Call again, which wakes it.")
 	case e.reason == "":
-		return errdefs.New(errdefs.WrongState, "%s has been stopped", s.record().Name)
+		return errdefs.New(api.CodeWrongState, "%s has been stopped", s.record().Name)
 	default:
-		return errdefs.New(errdefs.WrongState, "%s has ended: %s", s.record().Name, e.reason)
+		return errdefs.New(api.CodeWrongState, "%s has ended: %s", s.record().Name, e.reason)
 	}
 }
 
@@ -112,7 +113,7 @@ func (s *Supervisor) recordEnding(e *ending) {
 		r.Status = store.AtRest(r.Bundle)
 		r.Status.Reason, r.Status.Failure = e.reason, e.failure
 		if e.crashed {
-			r.Status.State = vm.Crashed
+			r.Status.State = api.StateCrashed
 		}
 	})
 	if s.record().Role != store.Kept {
@@ -146,7 +147,7 @@ func (s *Supervisor) destroy() {
 // Hold makes the caller the holder of a scratch VM.
 func (s *Supervisor) Hold() (release func(), err error) {
 	if s.record().Role == store.Kept || !s.held.CompareAndSwap(false, true) {
-		return nil, errdefs.New(errdefs.WrongState, "%s is not free to take", s.record().Name)
+		return nil, errdefs.New(api.CodeWrongState, "%s is not free to take", s.record().Name)
 	}
 	return s.release, nil
 }
@@ -176,7 +177,7 @@ func (s *Supervisor) Stop(ctx context.Context, force bool) (forced bool, err err
 	s.release()
 	// A run need not wait for its hypervisor to free its memory, unless the next
 	// one may need its slot on a Mac.
-	if record := s.record(); record.Role == store.Run && record.Config.OS != vm.MacOS && s.isReady() {
+	if record := s.record(); record.Role == store.Run && !record.Config.System().NeedsSlot && s.isReady() {
 		s.machine.Kill()
 		s.destroy()
 		return forced, nil

@@ -5,6 +5,7 @@ import (
 	"io"
 	"time"
 
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/health"
 	"github.com/mirage/mirage/pkg/internal/supervisor/hypervisor"
@@ -26,7 +27,7 @@ func (s *Supervisor) setUpMonitors() {
 		Timeout:  hypervisorTimeout,
 		Failure: func() error {
 			name := s.record().Name
-			return errdefs.New(errdefs.Timeout, "the hypervisor of %s does not answer", name).
+			return errdefs.New(api.CodeTimeout, "the hypervisor of %s does not answer", name).
 				WithHint("End the VM with `mirage stop --force %s` (vm_stop with force).", name)
 		},
 	}
@@ -37,7 +38,7 @@ func (s *Supervisor) setUpMonitors() {
 		Excused:  s.halted.Load,
 		Failure: func() error {
 			name := s.record().Name
-			return errdefs.New(errdefs.AgentUnreachable, "the agent in %s has not answered for %s", name, agentTimeout).
+			return errdefs.New(api.CodeAgentUnreachable, "the agent in %s has not answered for %s", name, agentTimeout).
 				WithHint("The guest may be out of memory. Wait for it, or restart it with `mirage restart --force %s` (vm_restart).", name)
 		},
 	}

@@ -4,6 +4,7 @@ import (
 	"crypto/sha256"
 	"net"
 
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/state/store"
 	"github.com/mirage/mirage/pkg/internal/supervisor/hypervisor"
 	"github.com/mirage/mirage/pkg/internal/vm"
@@ -30,7 +31,7 @@ func (s *Supervisor) completeIdentity(record store.Record) (identity vm.Identity
 // shownIdentity is what the machine gets. Only on a bridge can two VMs meet, and
 // there a shared address will not do. The record keeps it for when the VM leaves.
 func shownIdentity(record store.Record) vm.Identity {
-	if record.Config.Network.Mode == vm.NetBridged {
+	if record.Config.Network.Mode == api.NetBridged {
 		record.Identity.MAC = ownMAC(record)
 	}
 	return record.Identity

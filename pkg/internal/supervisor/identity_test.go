@@ -3,6 +3,7 @@ package supervisor
 import (
 	"testing"
 
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/state/store"
 	"github.com/mirage/mirage/pkg/internal/vm"
 )
@@ -11,17 +12,17 @@ func TestWhichVMsShareAMAC(t *testing.T) {
 	const inherited = "02:00:00:00:00:01"
 	for _, c := range []struct {
 		boot   vm.Boot
-		mode   vm.NetworkMode
+		mode   api.NetworkMode
 		had    string
 		shared bool
 	}{
-		{vm.BootEFI, vm.NetPublic, "", true},
-		{vm.BootEFI, vm.NetBridged, "", false},
-		{vm.BootEFI, vm.NetBridged, commonMAC, false},
-		{vm.BootKernel, vm.NetPublic, "", false},
-		{vm.BootKernel, vm.NetPublic, inherited, true},
-		{vm.BootKernel, vm.NetBridged, inherited, false},
-		{vm.BootMacOS, vm.NetPublic, "", false},
+		{vm.BootEFI, api.NetPublic, "", true},
+		{vm.BootEFI, api.NetBridged, "", false},
+		{vm.BootEFI, api.NetBridged, commonMAC, false},
+		{vm.BootKernel, api.NetPublic, "", false},
+		{vm.BootKernel, api.NetPublic, inherited, true},
+		{vm.BootKernel, api.NetBridged, inherited, false},
+		{vm.BootMacOS, api.NetPublic, "", false},
 	} {
 		macOf := func(id string) string {
 			record := store.Record{ID: id}
@@ -36,9 +37,9 @@ func TestWhichVMsShareAMAC(t *testing.T) {
 
 func TestAMACOutlastsABridge(t *testing.T) {
 	record := store.Record{ID: "1"}
-	record.Config.Boot, record.Config.Network.Mode = vm.BootEFI, vm.NetBridged
+	record.Config.Boot, record.Config.Network.Mode = vm.BootEFI, api.NetBridged
 	bridged := boot(t, &record)
-	record.Config.Network.Mode = vm.NetPublic
+	record.Config.Network.Mode = api.NetPublic
 	if after := boot(t, &record); bridged == commonMAC || after != commonMAC {
 		t.Errorf("%s on the bridge, %s after it", bridged, after)
 	}

@@ -9,6 +9,7 @@ import (
 
 	"go.uber.org/zap"
 
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/proto/agentclient"
 	"github.com/mirage/mirage/pkg/internal/proto/control"
@@ -67,7 +68,7 @@ func (s *Supervisor) FollowJob(ctx context.Context, saved vm.Job, exec *wire.Exe
 // command, and a job can wait for a guest that is stuck for a while.
 func (s *Supervisor) startCommand(ctx context.Context, j *job, exec wire.Exec) (agentclient.Stream, error) {
 	if s.paused() {
-		return nil, errdefs.New(errdefs.WrongState, "%s has just been paused", s.record().Name)
+		return nil, errdefs.New(api.CodeWrongState, "%s has just been paused", s.record().Name)
 	}
 	// A guest that takes nothing must not hold up every other transition.
 	ctx, cancel := context.WithTimeoutCause(ctx, agentTimeout, s.agentHealth.Failure())
@@ -121,14 +122,14 @@ func (s *Supervisor) noteJob(id string, running bool) error {
 func (s *Supervisor) recordJobEnding(id string, ending *jobdir.Ending) {
 	for {
 		err := s.writeJobEnding(id, ending)
-		if !errdefs.Is(err, errdefs.NoSpace) {
+		if !errdefs.Is(err, api.CodeNoSpace) {
 			err = errors.Join(err, s.noteJob(id, false))
 		}
 		if err == nil {
 			return
 		}
 		s.log.Warn("could not record the end of a job", zap.String("job", id), zap.Error(err))
-		if !errdefs.Is(err, errdefs.NoSpace) || sleep.For(s.life, time.Second) != nil {
+		if !errdefs.Is(err, api.CodeNoSpace) || sleep.For(s.life, time.Second) != nil {
 			return
 		}
 	}
@@ -176,7 +177,7 @@ func (s *Supervisor) endJobs(e *ending) {
 }
 
 func endedWithVM(cause error) *jobdir.Ending {
-	return jobdir.Failed(errdefs.New(errdefs.WrongState, "the command ended with its VM: %v", cause).
+	return jobdir.Failed(errdefs.New(api.CodeWrongState, "the command ended with its VM: %v", cause).
 		WithHint("Nothing runs it again by itself. Check what it had done, then repeat the call."))
 }
 

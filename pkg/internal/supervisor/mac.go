@@ -8,6 +8,7 @@ import (
 
 	"go.uber.org/zap"
 
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/macos/account"
 	"github.com/mirage/mirage/pkg/internal/state/store"
@@ -44,7 +45,7 @@ func (s *Supervisor) startSpec(spec hypervisor.Spec) (hypervisor.Machine, error)
 		}
 		spec.Account = &admin
 	}
-	stuck := errdefs.New(errdefs.BootFailed, "the hypervisor did not start %s within %s", record.Name, hypervisorStartTime)
+	stuck := errdefs.New(api.CodeBootFailed, "the hypervisor did not start %s within %s", record.Name, hypervisorStartTime)
 	ctx, cancel := context.WithTimeoutCause(s.life, hypervisorStartTime, stuck)
 	defer cancel()
 	machine, err := s.driver.Start(ctx, spec)
@@ -62,7 +63,7 @@ func (s *Supervisor) startSpec(spec hypervisor.Spec) (hypervisor.Machine, error)
 // needs the private network, and gets nothing beyond it.
 func networkOf(record store.Record) vm.Network {
 	if record.AwaitsAgentBySSH() {
-		return vm.Network{Mode: vm.NetAllowlist}
+		return vm.Network{Mode: api.NetAllowlist}
 	}
 	return record.Config.Network
 }
@@ -72,7 +73,7 @@ func (s *Supervisor) openSSH(ctx context.Context) (io.ReadWriteCloser, error) {
 		return nil, err
 	}
 	if record := s.record(); !record.AwaitsAgentBySSH() {
-		return nil, errdefs.New(errdefs.WrongState, "%s is not waiting for its agent", record.Name)
+		return nil, errdefs.New(api.CodeWrongState, "%s is not waiting for its agent", record.Name)
 	}
 	return s.uplink.network.Dial(ctx, 22)
 }

@@ -9,7 +9,6 @@ import (
 
 	"github.com/mirage/mirage/pkg/internal/proto/agentclient"
 	"github.com/mirage/mirage/pkg/internal/proto/wire"
-	"github.com/mirage/mirage/pkg/internal/vm"
 )
 
 // macOS starts the agent early in its boot. Its address comes later, and its desktop about
@@ -25,7 +24,7 @@ const (
 // is only a notice. It fails if the session ends meanwhile, as when the guest restarts.
 func (s *Supervisor) awaitMacBoot(session *agentclient.Session) error {
 	record := s.record()
-	if record.Config.OS != vm.MacOS || record.Status.Restored || s.isReady() {
+	if !record.Config.System().BootsPastAgent || record.Status.Restored || s.isReady() {
 		return nil
 	}
 	ctx, cancel := context.WithCancelCause(s.life)

@@ -10,6 +10,7 @@ import (
 
 	"go.uber.org/zap"
 
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/proto/agentclient"
 	"github.com/mirage/mirage/pkg/internal/supervisor/hypervisor"
@@ -76,7 +77,7 @@ func (s *Supervisor) checkMountsHeld() error {
 		return nil
 	}
 	cause := errdefs.From(s.mounts.hold.failure)
-	return errdefs.New(errdefs.WrongState, "%s was paused before its mounts were ready for a save: %s", s.record().Name, cause.Message).
+	return errdefs.New(api.CodeWrongState, "%s was paused before its mounts were ready for a save: %s", s.record().Name, cause.Message).
 		WithHint("Let it run with `mirage resume %s` (vm_resume), and try again.", s.record().Name)
 }
 
@@ -90,7 +91,7 @@ func (s *Supervisor) holdMounts(ctx context.Context) error {
 func (s *Supervisor) holdMountsAt(ctx context.Context, dirs []string) error {
 	guestErr := s.holdInGuest(ctx, dirs)
 	if err := s.drainMounts(ctx); err != nil {
-		return errdefs.New(errdefs.Timeout,
+		return errdefs.New(api.CodeTimeout,
 			"the guest has not confirmed its last changes in a mounted folder, so a restore could repeat one: %w", err).
 			WithHint("Try again. If the guest hangs, end it with `mirage stop %s` (vm_stop).", s.record().Name)
 	}
@@ -118,10 +119,10 @@ func (s *Supervisor) holdInGuest(ctx context.Context, dirs []string) error {
 	case err == nil:
 		s.mounts.hold.guest = hold
 		return nil
-	case errdefs.Is(err, errdefs.Unsupported):
+	case errdefs.Is(err, api.CodeUnsupported):
 		return nil
 	case errors.Is(err, context.DeadlineExceeded):
-		return errdefs.New(errdefs.Timeout, "the guest took too long to copy the deleted files that are open in its mounts").
+		return errdefs.New(api.CodeTimeout, "the guest took too long to copy the deleted files that are open in its mounts").
 			WithHint("End the processes that have them open, and try again.")
 	default:
 		return err

@@ -14,6 +14,7 @@ import (
 
 	"go.uber.org/zap"
 
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	guestagent "github.com/mirage/mirage/pkg/internal/guest/agent"
 	"github.com/mirage/mirage/pkg/internal/proto/agentclient"
@@ -182,7 +183,7 @@ func TestAWithdrawnMountDropsTheChangeThatWaited(t *testing.T) {
 }
 
 func TestMountsCarryOnAfterASaveThatCouldNotBegin(t *testing.T) {
-	full := errdefs.New(errdefs.NoSpace, "full")
+	full := errdefs.New(api.CodeNoSpace, "full")
 	for name, failures := range map[string]struct{ hold, pause error }{
 		"in the guest": {hold: full}, "in the hypervisor": {pause: full},
 	} {
@@ -191,7 +192,7 @@ func TestMountsCarryOnAfterASaveThatCouldNotBegin(t *testing.T) {
 			g.holdError = failures.hold
 			machine := &processors{pauseError: failures.pause}
 			_, err := g.supervisor.halt(t.Context(), machine)
-			rig.Equal(t, "the cause is reported", errdefs.Is(err, errdefs.NoSpace), true)
+			rig.Equal(t, "the cause is reported", errdefs.Is(err, api.CodeNoSpace), true)
 			rig.Equal(t, "paused", machine.paused, false)
 			rig.Must(t, <-g.mkdir("next"))
 		})
@@ -201,7 +202,7 @@ func TestMountsCarryOnAfterASaveThatCouldNotBegin(t *testing.T) {
 func TestAPauseAlwaysWorksButMayRuleOutASave(t *testing.T) {
 	g := newMountingGuest(t)
 	s, machine := g.supervisor, &processors{}
-	s.vm.Status.State = vm.Paused
+	s.vm.Status.State = api.StatePaused
 	g.stallReply()
 	rig.Must(t, s.pauseWithMounts(briefly(t), machine))
 	rig.Equal(t, "paused", machine.paused, true)

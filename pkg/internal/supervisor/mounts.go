@@ -10,6 +10,7 @@ import (
 
 	"go.uber.org/zap"
 
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/filetree/credential"
 	"github.com/mirage/mirage/pkg/internal/proto/agentclient"
@@ -83,7 +84,7 @@ func (m *mounts) takeOver(ctx context.Context, dir string) (*fileserver.Journal,
 	case <-previous.finished:
 		return previous.journal, nil
 	case <-ctx.Done():
-		return nil, errdefs.New(errdefs.Timeout, "the host is still busy with a request for the mount at %s", dir)
+		return nil, errdefs.New(api.CodeTimeout, "the host is still busy with a request for the mount at %s", dir)
 	}
 }
 
@@ -145,7 +146,7 @@ func (s *Supervisor) checkMounts() error {
 
 // shares returns the mounts that the hypervisor serves: those of a guest without FUSE.
 func shares(config vm.Config) []vm.Mount {
-	if config.OS == vm.MacOS {
+	if config.System().MountsAreDevices {
 		return config.Mounts
 	}
 	return nil
@@ -204,7 +205,7 @@ func mountShare(ctx context.Context, guest *agentclient.Client, tag, dir string)
 	const script = `mkdir -p "$2" && { /sbin/mount | grep -qF " on $(cd "$2" && pwd -P) (" || /sbin/mount_virtiofs "$1" "$2"; }`
 	exit, err := guest.Exec(ctx, wire.Exec{Argv: []string{"/bin/sh", "-c", script, "sh", tag, dir}, User: "0", Timeout: time.Minute}, agentclient.Stdio{})
 	if err == nil && exit.Code != 0 {
-		return errdefs.New(errdefs.InvalidArgument, "the guest cannot mount a folder at %s (exit status %d)", dir, exit.Code).
+		return errdefs.New(api.CodeInvalidArgument, "the guest cannot mount a folder at %s (exit status %d)", dir, exit.Code).
 			WithHint("The root of macOS is read-only. Mount under /Volumes, /Users or /opt.")
 	}
 	return err

@@ -8,6 +8,7 @@ import (
 	"os"
 	"slices"
 
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/net/egress"
 	"github.com/mirage/mirage/pkg/internal/net/forward"
@@ -47,7 +48,7 @@ func (s *Supervisor) plugIn() (notices []string, err error) {
 	if err != nil {
 		return nil, err
 	}
-	secrets := secret.NewStore(s.home.Dir)
+	secrets := secret.NewStore(s.home)
 	u := &uplink{
 		frames:   guestEnd,
 		bridge:   bridgeOf(networkOf(record)),
@@ -66,7 +67,7 @@ func (s *Supervisor) plugIn() (notices []string, err error) {
 	if u.bridge != "" {
 		notices = append(notices, "The guest is bridged to "+u.bridge+": network rules do not apply, secrets are not injected, and no connection is logged.")
 	}
-	if rules := networkOf(record); rules.Mode == vm.NetNone && len(rules.Allow) > 0 {
+	if rules := networkOf(record); rules.Mode == api.NetNone && len(rules.Allow) > 0 {
 		notices = append(notices, "The guest has no network, so it cannot reach the allowed hosts. To let it, add --net allowlist (net).")
 	}
 	if u.gate.Policy().Unenforced() {
@@ -83,7 +84,7 @@ func (s *Supervisor) plugIn() (notices []string, err error) {
 
 // bridgeOf goes by the mode, since that is what a profile authorizes.
 func bridgeOf(rules vm.Network) string {
-	if rules.Mode != vm.NetBridged {
+	if rules.Mode != api.NetBridged {
 		return ""
 	}
 	return rules.Bridge
@@ -93,7 +94,7 @@ func bridgeOf(rules vm.Network) string {
 func (s *Supervisor) applyNetwork() error {
 	record := s.record()
 	if bridgeOf(networkOf(record)) != s.uplink.bridge {
-		return errdefs.New(errdefs.WrongState, "%s must be stopped to join or leave a bridge", record.Name).
+		return errdefs.New(api.CodeWrongState, "%s must be stopped to join or leave a bridge", record.Name).
 			WithHint("Stop it with `mirage stop %s` (vm_stop).", record.Name)
 	}
 	if err := s.applyRules(); err != nil {

@@ -5,10 +5,10 @@ import (
 	"errors"
 	"time"
 
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/state/store"
 	"github.com/mirage/mirage/pkg/internal/supervisor/hypervisor"
-	"github.com/mirage/mirage/pkg/internal/vm"
 )
 
 // transit runs one change of a ready machine. Once begun it runs to its end,
@@ -54,7 +54,7 @@ func (s *Supervisor) startProcessors(ctx context.Context, pauser hypervisor.Paus
 func ability[T any](s *Supervisor, verb string) (T, error) {
 	machine, ok := s.machine.(T)
 	if !ok {
-		return machine, errdefs.New(errdefs.Unsupported, "%s cannot %s this machine", s.host.Driver, verb)
+		return machine, errdefs.New(api.CodeUnsupported, "%s cannot %s this machine", s.host.Driver, verb)
 	}
 	return machine, nil
 }
@@ -76,7 +76,7 @@ func (s *Supervisor) Pause(ctx context.Context) error {
 		if err := s.pauseWithMounts(ctx, pauser); err != nil {
 			return err
 		}
-		if err := s.setState(vm.Paused, !synced); err != nil {
+		if err := s.setState(api.StatePaused, !synced); err != nil {
 			return errors.Join(err, s.resumeWithMounts(ctx, pauser))
 		}
 		return nil
@@ -97,7 +97,7 @@ func (s *Supervisor) Resume(ctx context.Context) error {
 		if guest := s.agent.client(); guest != nil {
 			err = errors.Join(s.setUp(ctx, guest), s.mountAll(ctx, guest))
 		}
-		return errors.Join(err, s.setState(vm.Running, false))
+		return errors.Join(err, s.setState(api.StateRunning, false))
 	})
 }
 
@@ -112,11 +112,11 @@ func (s *Supervisor) Eject(ctx context.Context) error {
 	})
 }
 
-func (s *Supervisor) paused() bool { return s.record().Status.State == vm.Paused }
+func (s *Supervisor) paused() bool { return s.record().Status.State == api.StatePaused }
 
 // setState also records that a paused guest has not synced, so that the next boot says
 // so if the guest never runs again.
-func (s *Supervisor) setState(state vm.State, unsynced bool) error {
+func (s *Supervisor) setState(state api.State, unsynced bool) error {
 	s.log.Info(string(state))
 	return s.update(func(r *store.Record) {
 		r.Status.State = state

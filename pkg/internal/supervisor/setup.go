@@ -10,6 +10,7 @@ import (
 
 	"go.uber.org/zap"
 
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/net/secret"
 	"github.com/mirage/mirage/pkg/internal/proto/agentclient"
 	"github.com/mirage/mirage/pkg/internal/proto/wire"
@@ -54,14 +55,14 @@ func (s *Supervisor) renewIdentity(ctx context.Context, guest *agentclient.Clien
 	if !record.Inherited {
 		return nil
 	}
-	secrets := secret.NewStore(s.home.Dir)
+	secrets := secret.NewStore(s.home)
 	notices, err := identity.Copy{
 		Guest: guest,
 		Secret: func(ctx context.Context, label string) ([]byte, error) {
 			return secrets.Derive(ctx, record.ID+" "+label)
 		},
 		Mounts:  mountPoints(record.Config),
-		Forked:  record.Status.Restored && record.Config.OS == vm.Linux,
+		Forked:  record.Status.Restored && record.Config.System().RenewsIdentityInMemory,
 		OwnInit: hasOwnInit(record.Config),
 	}.Renew(ctx)
 	if err != nil {
@@ -87,7 +88,7 @@ func (s *Supervisor) markIfAnonymous(ctx context.Context, guest *agentclient.Cli
 
 // refresh repeats setUp, if the agent is there and the guest runs.
 func (s *Supervisor) refresh(ctx context.Context) error {
-	if guest := s.agent.client(); guest != nil && s.record().Status.State == vm.Running {
+	if guest := s.agent.client(); guest != nil && s.record().Status.State == api.StateRunning {
 		return s.setUp(ctx, guest)
 	}
 	return nil

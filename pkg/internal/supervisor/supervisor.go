@@ -16,6 +16,7 @@ import (
 	"go.uber.org/zap"
 	"go.uber.org/zap/zapcore"
 
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/health"
 	"github.com/mirage/mirage/pkg/internal/programs"
@@ -102,7 +103,7 @@ func (s *Supervisor) Done() <-chan struct{} { return s.done }
 // Start takes charge of a VM and boots it in the background.
 func (s *Supervisor) Start(_ context.Context, launch control.Launch) (err error) {
 	if !s.orphan.Stop() {
-		return errdefs.New(errdefs.WrongState, "this supervisor takes no VM any more")
+		return errdefs.New(api.CodeWrongState, "this supervisor takes no VM any more")
 	}
 	defer func() {
 		if err != nil {
@@ -120,7 +121,7 @@ func (s *Supervisor) Start(_ context.Context, launch control.Launch) (err error)
 	s.vmMu.Unlock()
 	err = s.update(func(r *store.Record) {
 		r.Status = store.Status{
-			State: vm.Starting, Started: time.Now().UTC(),
+			State: api.StateStarting, Started: time.Now().UTC(),
 			PID: os.Getpid(), Socket: launch.Socket, Protocol: control.Protocol, Revision: store.RecordRevision,
 		}
 	})

@@ -5,6 +5,7 @@ import (
 
 	"go.uber.org/zap"
 
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/hostfs"
 	"github.com/mirage/mirage/pkg/internal/state/disk"
@@ -42,7 +43,7 @@ func (s *Supervisor) thaw(record store.Record, hardware vm.Hardware) (vm.Files, 
 
 func (s *Supervisor) thawRaw(files vm.Files, size int64) (string, error) {
 	if disk.IsOverlay(files.Disk) {
-		return "", errdefs.New(errdefs.Unsupported, "this disk is a qcow2 chain, which %s cannot read", s.host.Driver).
+		return "", errdefs.New(api.CodeUnsupported, "this disk is a qcow2 chain, which %s cannot read", s.host.Driver).
 			WithHint("Move VMs between kinds of host with `mirage export` and `mirage import`.")
 	}
 	name := files.Disk

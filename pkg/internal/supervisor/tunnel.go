@@ -6,6 +6,7 @@ import (
 	"io"
 	"sync"
 
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/proto/control"
 	"github.com/mirage/mirage/pkg/internal/supervisor/hypervisor"
@@ -27,7 +28,7 @@ func (s *Supervisor) Open(ctx context.Context, target control.Target) (conn io.R
 	case control.SSH:
 		conn, err = s.openSSH(ctx)
 	default:
-		err = errdefs.New(errdefs.Unsupported, "this supervisor has no tunnel to %.40q", target)
+		err = errdefs.New(api.CodeUnsupported, "this supervisor has no tunnel to %.40q", target)
 	}
 	if err != nil {
 		return nil, "", err
@@ -45,7 +46,7 @@ func (s *Supervisor) openAgent(ctx context.Context) (io.ReadWriteCloser, error) 
 		if err := s.checkHypervisor(); err != nil {
 			return nil, err
 		}
-		return nil, errdefs.New(errdefs.WrongState, "%s is paused", record.Name).
+		return nil, errdefs.New(api.CodeWrongState, "%s is paused", record.Name).
 			WithHint("Let it run with `mirage resume %s` (vm_start).", record.Name)
 	}
 	ctx, stopOpening := s.watchAgent(ctx)

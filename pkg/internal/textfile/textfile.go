@@ -11,6 +11,7 @@ import (
 	"golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
 
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 )
 
@@ -61,6 +62,6 @@ func TooLarge(path string, limit int) error {
 	if limit%(1<<20) == 0 {
 		size, unit = limit>>20, "MiB"
 	}
-	return errdefs.New(errdefs.LimitExceeded, "%s is larger than %d %s", path, size, unit).
+	return errdefs.New(api.CodeLimitExceeded, "%s is larger than %d %s", path, size, unit).
 		WithHint("Check that it is the right file, and shorten it.")
 }

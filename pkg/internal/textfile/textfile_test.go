@@ -9,6 +9,7 @@ import (
 
 	"pgregory.net/rapid"
 
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/textfile"
 )
@@ -61,7 +62,7 @@ func TestReadFileHoldsTheTextToItsLimit(t *testing.T) {
 		t.Errorf("got %.20q, %v", got, err)
 	}
 	_, err := textfile.ReadFile("/dev/zero", 1<<20)
-	if !errdefs.Is(err, errdefs.LimitExceeded) || !strings.Contains(err.Error(), "1 MiB") {
+	if !errdefs.Is(err, api.CodeLimitExceeded) || !strings.Contains(err.Error(), "1 MiB") {
 		t.Errorf("an endless file: got %v", err)
 	}
 }

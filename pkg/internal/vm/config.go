@@ -2,29 +2,14 @@
 // stored on disk, so fields are only ever added.
 package vm
 
-import "runtime"
+import (
+	"runtime"
 
-// OS is the family of a guest's operating system.
-type OS string
-
-// The guest families. Other covers BSDs and whatever else boots by EFI.
-const (
-	Linux OS = "linux"
-	MacOS OS = "macos"
-	Other OS = "other"
-)
-
-// Arch is a processor architecture, named as Go and OCI name it.
-type Arch string
-
-// The supported architectures.
-const (
-	AMD64 Arch = "amd64"
-	ARM64 Arch = "arm64"
+	"github.com/mirage/mirage/pkg/api"
 )
 
 // HostArch is the architecture that this host runs at full speed.
-const HostArch = Arch(runtime.GOARCH)
+const HostArch = api.Arch(runtime.GOARCH)
 
 // Boot is the way a guest starts.
 type Boot string
@@ -57,14 +42,14 @@ type Config struct {
 
 // Hardware is all that must be the same for a saved memory to be restored.
 type Hardware struct {
-	OS       OS      `json:"os"`
-	Arch     Arch    `json:"arch"`
-	Boot     Boot    `json:"boot"`
-	CPUs     int     `json:"cpus"`
-	MemoryMB int     `json:"memory_mb"`
-	DiskMB   int     `json:"disk_mb"`
-	Display  Display `json:"display,omitzero"`
-	Extras   Extras  `json:"extras,omitzero"`
+	OS       api.OS   `json:"os"`
+	Arch     api.Arch `json:"arch"`
+	Boot     Boot     `json:"boot"`
+	CPUs     int      `json:"cpus"`
+	MemoryMB int      `json:"memory_mb"`
+	DiskMB   int      `json:"disk_mb"`
+	Display  Display  `json:"display,omitzero"`
+	Extras   Extras   `json:"extras,omitzero"`
 }
 
 // Display is the size of the screen in pixels. The zero value is no screen.

@@ -12,9 +12,6 @@ type Mac struct {
 	MinMemoryMB int `json:"min_memory_mb,omitempty"`
 }
 
-// MacDisplay is the screen of a macOS guest that was given none.
-func MacDisplay() Display { return Display{Width: 1920, Height: 1200} }
-
 // Provisioning reports whether the next boot is the one in which prep has macOS
 // make the account, and reaches the guest by SSH.
 func (b Bundle) Provisioning() bool {
@@ -23,5 +20,5 @@ func (b Bundle) Provisioning() bool {
 
 // AwaitsAgentBySSH reports whether the next boot is only for sending the agent by SSH.
 func (b Bundle) AwaitsAgentBySSH() bool {
-	return b.Provisioning() || b.Config.OS == MacOS && b.Config.AgentPending
+	return b.Provisioning() || b.Config.System().DiskEditedOnHost && b.Config.AgentPending
 }

@@ -7,21 +7,18 @@ import (
 	"strings"
 	"sync"
 
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 )
 
-// NamePattern is the rule for the names of VMs, snapshots and local images. Such
-// a name is safe as a file name and never looks like a flag.
-const NamePattern = `^[A-Za-z0-9][A-Za-z0-9._-]{0,62}$`
-
 var namePattern = sync.OnceValue(func() *regexp.Regexp {
-	return regexp.MustCompile(NamePattern)
+	return regexp.MustCompile(api.NamePattern)
 })
 
-// CheckName refuses a name that breaks NamePattern.
+// CheckName refuses a name that breaks api.NamePattern.
 func CheckName(name string) error {
 	if !namePattern().MatchString(name) {
-		return errdefs.New(errdefs.InvalidArgument, "%.80q is not a valid name", name).
+		return errdefs.New(api.CodeInvalidArgument, "%.80q is not a valid name", name).
 			WithHint("Use 1 to 63 letters, digits, dots, dashes and underscores, starting with a letter or digit.")
 	}
 	return nil

@@ -2,35 +2,14 @@ package vm
 
 import (
 	"net"
-	"slices"
 	"strconv"
+
+	"github.com/mirage/mirage/pkg/api"
 )
-
-// NetworkMode says how much of the world a guest may reach.
-type NetworkMode string
-
-// The modes, from narrowest to widest.
-const (
-	NetNone      NetworkMode = "none"
-	NetAllowlist NetworkMode = "allowlist"
-	NetPublic    NetworkMode = "public"
-	NetOpen      NetworkMode = "open"
-	NetBridged   NetworkMode = "bridged"
-)
-
-// NetworkModes lists the modes from narrowest to widest.
-func NetworkModes() []NetworkMode {
-	return []NetworkMode{NetNone, NetAllowlist, NetPublic, NetOpen, NetBridged}
-}
-
-// Wider reports whether m lets a guest reach more than other does.
-func (m NetworkMode) Wider(other NetworkMode) bool {
-	return slices.Index(NetworkModes(), m) > slices.Index(NetworkModes(), other)
-}
 
 // Network holds a VM's egress rules.
 type Network struct {
-	Mode NetworkMode `json:"mode"`
+	Mode api.NetworkMode `json:"mode"`
 	// Bridge is the host interface of NetBridged.
 	Bridge string   `json:"bridge,omitempty"`
 	Allow  []string `json:"allow,omitempty"`
@@ -53,7 +32,7 @@ const (
 
 // Confined reports whether a person has kept the network narrower than the internet.
 // An agent needs approval to widen it.
-func (n Network) Confined() bool { return n.Author == ByPerson && NetPublic.Wider(n.Mode) }
+func (n Network) Confined() bool { return n.Author == ByPerson && api.NetPublic.Wider(n.Mode) }
 
 // Forward carries connections from a host address to a port in the guest.
 type Forward struct {

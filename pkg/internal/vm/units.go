@@ -9,6 +9,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 )
 
@@ -21,7 +22,7 @@ var sizePattern = sync.OnceValue(func() *regexp.Regexp {
 func ParseMB(text string) (int, error) {
 	parts := sizePattern().FindStringSubmatch(strings.ToLower(strings.TrimSpace(text)))
 	if parts == nil {
-		return 0, errdefs.New(errdefs.InvalidArgument, "%q is not a size", text).WithHint("Write a size such as 512M, 2G or 1.5GiB.")
+		return 0, errdefs.New(api.CodeInvalidArgument, "%q is not a size", text).WithHint("Write a size such as 512M, 2G or 1.5GiB.")
 	}
 	number, err := strconv.ParseFloat(parts[1], 64)
 	if err != nil {
@@ -41,7 +42,7 @@ func ParseDuration(text string) (time.Duration, error) {
 	}
 	duration, err := time.ParseDuration(spelled)
 	if err != nil || duration < 0 || duration > math.MaxInt64/scale {
-		return 0, errdefs.New(errdefs.InvalidArgument, "%q is not a duration", text).WithHint("Write a duration such as 90, 90s, 5m, 1h30m or 7d.")
+		return 0, errdefs.New(api.CodeInvalidArgument, "%q is not a duration", text).WithHint("Write a duration such as 90, 90s, 5m, 1h30m or 7d.")
 	}
 	return duration * scale, nil
 }
@@ -52,7 +53,7 @@ func ParseDisplay(text string) (Display, error) {
 	width, errWidth := strconv.Atoi(w)
 	height, errHeight := strconv.Atoi(h)
 	if errWidth != nil || errHeight != nil || width < 640 || height < 480 || width > 7680 || height > 4320 {
-		return Display{}, errdefs.New(errdefs.InvalidArgument, "%q is not a display size", text).
+		return Display{}, errdefs.New(api.CodeInvalidArgument, "%q is not a display size", text).
 			WithHint("Write WIDTHxHEIGHT, from 640x480 to 7680x4320.")
 	}
 	return Display{width, height}, nil

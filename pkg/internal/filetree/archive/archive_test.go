@@ -17,6 +17,7 @@ import (
 	"golang.org/x/sys/unix"
 	"pgregory.net/rapid"
 
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/filetree/pathfilter"
 )
@@ -200,18 +201,18 @@ func TestPackLeavesOut(t *testing.T) {
 
 var hostileStreams = []struct {
 	name, entries string
-	code          errdefs.Code
+	code          api.Code
 	skipped       int
 }{
-	{"a parent", "./ ../outside/x", errdefs.Corrupt, 0},
-	{"an absolute name", "./ /x", errdefs.Corrupt, 0},
-	{"a parent in the middle", "./ a/ a/../../x", errdefs.Corrupt, 0},
-	{"an unrequested name", "sibling", errdefs.Corrupt, 0},
-	{"a link as the root", ".->../outside", errdefs.Corrupt, 0},
-	{"a second root", "./ ./", errdefs.Corrupt, 0},
-	{"a write through its own link", "./ l->n l/x", errdefs.Corrupt, 0},
+	{"a parent", "./ ../outside/x", api.CodeCorrupt, 0},
+	{"an absolute name", "./ /x", api.CodeCorrupt, 0},
+	{"a parent in the middle", "./ a/ a/../../x", api.CodeCorrupt, 0},
+	{"an unrequested name", "sibling", api.CodeCorrupt, 0},
+	{"a link as the root", ".->../outside", api.CodeCorrupt, 0},
+	{"a second root", "./ ./", api.CodeCorrupt, 0},
+	{"a write through its own link", "./ l->n l/x", api.CodeCorrupt, 0},
 	{"a folder over its own link", "./ n/ n/l->. n/l/ n/l/x", "", 1},
-	{"a write through an existing link", "./ exit/ exit/x", errdefs.AlreadyExists, 0},
+	{"a write through an existing link", "./ exit/ exit/x", api.CodeAlreadyExists, 0},
 	{"a file over an existing link", "./ exit", "", 0},
 	{"outward links", "./ a->/etc b->../outside d/ d/c->../..", "", 3},
 	{"chained links", "./ d/ d/e/ d/e/up->.. out->d/e/up/..", "", 1},
@@ -221,7 +222,7 @@ var hostileStreams = []struct {
 	{"hard links and devices", "./ h=>../outside/file null!", "", 2},
 	{"one name twice", "./ x x n/ n/y n/y", "", 2},
 	{"a fenced folder", "./ state/ state/config.toml", "", 1},
-	{"too many entries", "./ a b c d e f g h i j", errdefs.LimitExceeded, 0},
+	{"too many entries", "./ a b c d e f g h i j", api.CodeLimitExceeded, 0},
 }
 
 // unpackConfined fails the test if the stream changes or reaches anything but its target.
@@ -274,7 +275,7 @@ func TestALinkThatIsThereAlreadyIsNotSkipped(t *testing.T) {
 func TestSizeBombsAreRefusedByTheirHeader(t *testing.T) {
 	var stream bytes.Buffer
 	check(t, tar.NewWriter(&stream).WriteHeader(&tar.Header{Name: rootName, Size: 1 << 55}))
-	for limit, want := range map[int64]errdefs.Code{0: errdefs.LimitExceeded, 1 << 60: errdefs.NoSpace} {
+	for limit, want := range map[int64]api.Code{0: api.CodeLimitExceeded, 1 << 60: api.CodeNoSpace} {
 		top := scratch(t)
 		if _, _, err := Unpack(bytes.NewReader(stream.Bytes()), Target{Path: top + "/bomb", MaxBytes: limit}); !errdefs.Is(err, want) || names(t, top) != "" {
 			t.Errorf("got %v, want %s", err, want)
@@ -298,7 +299,7 @@ func TestASpecialFileIsNotReplaced(t *testing.T) {
 	var stream bytes.Buffer
 	_, err := Pack(&stream, Source{Path: top + "/file"})
 	check(t, err)
-	if _, _, err := Unpack(&stream, Target{Path: top + "/pipe", Name: "file"}); !errdefs.Is(err, errdefs.InvalidArgument) {
+	if _, _, err := Unpack(&stream, Target{Path: top + "/pipe", Name: "file"}); !errdefs.Is(err, api.CodeInvalidArgument) {
 		t.Errorf("the copy ended with %v", err)
 	}
 	if info, err := os.Lstat(top + "/pipe"); err != nil || info.Mode().Type() != fs.ModeNamedPipe {

@@ -12,6 +12,7 @@ import (
 
 	"pgregory.net/rapid"
 
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/filetree/pathfilter"
 	"github.com/mirage/mirage/pkg/internal/hostfs"
@@ -161,14 +162,14 @@ func forgePieces(t failer, numbers ...int64) []byte {
 
 var hostilePieces = map[string]struct {
 	numbers []int64
-	code    errdefs.Code
+	code    api.Code
 }{
-	"too much data is announced": {[]int64{1 << 41}, errdefs.LimitExceeded},
-	"more than was announced":    {[]int64{0, 0, 1 << 41}, errdefs.LimitExceeded},
-	"an absurd size":             {[]int64{0, 1 << 62, 0}, errdefs.LimitExceeded},
-	"a negative offset":          {[]int64{0, -1, 8, 7}, errdefs.Corrupt},
-	"pieces that overlap":        {[]int64{0, 0, 8, 7, 4, 8, 7}, errdefs.Corrupt},
-	"an end before the data":     {[]int64{0, 0, 8, 7, 4, 0}, errdefs.Corrupt},
+	"too much data is announced": {[]int64{1 << 41}, api.CodeLimitExceeded},
+	"more than was announced":    {[]int64{0, 0, 1 << 41}, api.CodeLimitExceeded},
+	"an absurd size":             {[]int64{0, 1 << 62, 0}, api.CodeLimitExceeded},
+	"a negative offset":          {[]int64{0, -1, 8, 7}, api.CodeCorrupt},
+	"pieces that overlap":        {[]int64{0, 0, 8, 7, 4, 8, 7}, api.CodeCorrupt},
+	"an end before the data":     {[]int64{0, 0, 8, 7, 4, 0}, api.CodeCorrupt},
 }
 
 func TestHostilePieces(t *testing.T) {

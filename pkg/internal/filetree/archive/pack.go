@@ -9,6 +9,7 @@ import (
 	"os"
 	"syscall"
 
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/filetree/gitrepo"
 	"github.com/mirage/mirage/pkg/internal/filetree/pathfilter"
@@ -88,7 +89,7 @@ func (p *packer) addRoot(source Source) error {
 		}
 		return p.addFile(rootName, file)
 	default:
-		return errdefs.New(errdefs.InvalidArgument, "%s is %s", source.Path, skipSpecial).WithHint("Copy a file or a folder.")
+		return errdefs.New(api.CodeInvalidArgument, "%s is %s", source.Path, skipSpecial).WithHint("Copy a file or a folder.")
 	}
 }
 

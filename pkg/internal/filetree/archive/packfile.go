@@ -9,6 +9,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/hostfs"
 )
@@ -158,7 +159,7 @@ func (f *largeFile) sendAll(take func(int64, []byte) error) (int64, error) {
 	// The size has not changed, so anything more shows that it is untrue.
 	limit := stated + min(maxGenerated, math.MaxInt64-stated)
 	if size, err = f.each(size, limit, take); err == nil && size == limit {
-		err = errdefs.New(errdefs.LimitExceeded, "%s holds over %d bytes more than its size says", f.file.Name(), maxGenerated).
+		err = errdefs.New(api.CodeLimitExceeded, "%s holds over %d bytes more than its size says", f.file.Name(), maxGenerated).
 			WithHint("Exclude it, or read a part of it with a command.")
 	}
 	return size, err
@@ -196,7 +197,7 @@ func (p *packer) sendPlain(f *largeFile) (int64, error) {
 		return err
 	})
 	if err == nil && (size < entry.Size || entry.Size < bufferSize) {
-		err = errdefs.New(errdefs.WrongState, "%s does not have the size that it had when its copy began", f.file.Name()).
+		err = errdefs.New(api.CodeWrongState, "%s does not have the size that it had when its copy began", f.file.Name()).
 			WithHint("Wait until nothing writes to it, then copy again.")
 	}
 	return size, err

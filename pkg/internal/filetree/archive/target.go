@@ -8,6 +8,7 @@ import (
 	"strings"
 	"syscall"
 
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 )
 
@@ -60,7 +61,7 @@ func (t Target) Landing(isDir bool) (string, error) {
 // is "." for a merge into the folder itself.
 func (t Target) place(isDir bool) (parent, name string, err error) {
 	if t.Name != "" && !validName(t.Name) {
-		return "", "", errdefs.New(errdefs.InvalidArgument, "%q is not a file name", t.Name)
+		return "", "", errdefs.New(api.CodeInvalidArgument, "%q is not a file name", t.Name)
 	}
 	path := filepath.Clean(t.Path)
 	info, err := os.Stat(path)
@@ -70,10 +71,10 @@ func (t Target) place(isDir bool) (parent, name string, err error) {
 	exists, wantsFolder := err == nil, strings.HasSuffix(t.Path, "/") || strings.HasSuffix(t.Path, "/.")
 	switch {
 	case exists && !info.IsDir() && (isDir || wantsFolder):
-		return "", "", errdefs.New(errdefs.AlreadyExists, "%s exists and is not a folder", path).WithHint("Copy to another path, or delete it first.")
+		return "", "", errdefs.New(api.CodeAlreadyExists, "%s exists and is not a folder", path).WithHint("Copy to another path, or delete it first.")
 	case exists && !info.IsDir() && !info.Mode().IsRegular():
 		// The copy would take its name, and root would lose /dev/null.
-		return "", "", errdefs.New(errdefs.InvalidArgument, "%s is %s", path, skipSpecial).WithHint("Copy to a file or a folder.")
+		return "", "", errdefs.New(api.CodeInvalidArgument, "%s is %s", path, skipSpecial).WithHint("Copy to a file or a folder.")
 	case exists && !info.IsDir():
 		path, err = filepath.EvalSymlinks(path)
 		return filepath.Dir(path), filepath.Base(path), err
@@ -84,7 +85,7 @@ func (t Target) place(isDir bool) (parent, name string, err error) {
 	case isDir:
 		return path, ".", nil
 	default:
-		return "", "", errdefs.New(errdefs.InvalidArgument, "the source is a file, but was named as a folder").WithHint("Leave the final /. off the source.")
+		return "", "", errdefs.New(api.CodeInvalidArgument, "the source is a file, but was named as a folder").WithHint("Leave the final /. off the source.")
 	}
 }
 

@@ -12,6 +12,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/filetree/pathfilter"
 )
@@ -44,7 +45,7 @@ type endless struct{ io.Reader }
 func (e endless) Read(p []byte) (int, error) {
 	n, err := e.Reader.Read(p)
 	if errors.Is(err, io.EOF) {
-		err = errdefs.New(errdefs.Corrupt, "the copy broke off before its end").WithHint("Copy again.")
+		err = errdefs.New(api.CodeCorrupt, "the copy broke off before its end").WithHint("Copy again.")
 	}
 	return n, err
 }
@@ -138,7 +139,7 @@ func (u *unpacker) addNext(entry *tar.Header) error {
 }
 
 func malformed(format string, args ...any) error {
-	return errdefs.New(errdefs.Corrupt, "the copy was refused: "+format, args...).
+	return errdefs.New(api.CodeCorrupt, "the copy was refused: "+format, args...).
 		WithHint("Mirage's agent does not send this. Distrust the guest, and use a fresh VM.")
 }
 
@@ -146,13 +147,13 @@ func malformed(format string, args ...any) error {
 func (u *unpacker) admit(entry *tar.Header) error {
 	maxEntries := cmp.Or(u.target.MaxEntries, defaultMaxEntries)
 	if u.entries++; u.entries > maxEntries {
-		return errdefs.New(errdefs.LimitExceeded, "the copy has more than %d entries", maxEntries).WithHint("Copy it in parts.")
+		return errdefs.New(api.CodeLimitExceeded, "the copy has more than %d entries", maxEntries).WithHint("Copy it in parts.")
 	}
 	if err := u.checkData(entry.Size); err != nil {
 		return err
 	}
 	if len(entry.Name) > maxPathLength || len(entry.Linkname) > maxPathLength {
-		return errdefs.New(errdefs.LimitExceeded, "the path %.100q… is longer than %d bytes", entry.Name, maxPathLength)
+		return errdefs.New(api.CodeLimitExceeded, "the path %.100q… is longer than %d bytes", entry.Name, maxPathLength)
 	}
 	// A sparse entry would turn a few bytes of stream into any amount of disk.
 	sparse := entry.Typeflag == tar.TypeGNUSparse
@@ -174,7 +175,7 @@ func (u *unpacker) checkData(size int64) error {
 }
 
 func tooLarge(limit int64) error {
-	return errdefs.New(errdefs.LimitExceeded, "the copy is larger than %d bytes", limit).WithHint("Copy it in parts.")
+	return errdefs.New(api.CodeLimitExceeded, "the copy is larger than %d bytes", limit).WithHint("Copy it in parts.")
 }
 
 func (u *unpacker) addRoot(entry *tar.Header) error {
@@ -195,7 +196,7 @@ func (u *unpacker) addRoot(entry *tar.Header) error {
 	u.open, u.landing = []*folder{dir}, filepath.Join(parent, name)
 	switch err = u.add(dir, name, entry); {
 	case err == nil && u.pruned != "":
-		err = errdefs.New(errdefs.Denied, "%s is %s", u.landing, skipFenced).WithHint("Copy to another path.")
+		err = errdefs.New(api.CodeDenied, "%s is %s", u.landing, skipFenced).WithHint("Copy to another path.")
 	case err == nil && len(u.open) > 1 && !u.open[1].fresh && !u.target.Trusted:
 		u.exits, err = newExits(u.landing)
 	}
@@ -212,7 +213,7 @@ func (u *unpacker) addBelow(entry *tar.Header) error {
 	depth := len(names)
 	switch {
 	case depth > pathfilter.MaxDepth:
-		return errdefs.New(errdefs.LimitExceeded, "folders are nested more than %d deep at %.100q", pathfilter.MaxDepth, entry.Name)
+		return errdefs.New(api.CodeLimitExceeded, "folders are nested more than %d deep at %.100q", pathfilter.MaxDepth, entry.Name)
 	case u.pruned != "" && strings.HasPrefix(entry.Name, u.pruned):
 		return nil
 	case depth >= len(u.open) || u.open[depth].entry.Name != path.Dir(entry.Name):
@@ -263,7 +264,7 @@ func (u *unpacker) explain(entry *tar.Header, err error) error {
 	}
 	at := filepath.Join(u.landing, entry.Name)
 	if errno == unix.EISDIR || errno == unix.ENOTDIR || errno == unix.ELOOP {
-		return errdefs.New(errdefs.AlreadyExists, "%.300q exists, and only one of it and its replacement is a folder", at).
+		return errdefs.New(api.CodeAlreadyExists, "%.300q exists, and only one of it and its replacement is a folder", at).
 			WithHint("Copy to another path, or delete it first.")
 	}
 	return errdefs.New(errdefs.From(errno).Code, "cannot write %.300q: %w", at, errno)
@@ -290,7 +291,7 @@ func (u *unpacker) checkSpace(dir *folder, size int64) error {
 	}
 	free, total := disk.Bavail*uint64(disk.Bsize), disk.Blocks*uint64(disk.Bsize)
 	if total > 0 && uint64(size)+min(total/50, maxReserve) > free {
-		return errdefs.New(errdefs.NoSpace, "the copy would fill the disk of %s", u.landing)
+		return errdefs.New(api.CodeNoSpace, "the copy would fill the disk of %s", u.landing)
 	}
 	return nil
 }

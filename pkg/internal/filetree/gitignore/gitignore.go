@@ -9,6 +9,7 @@ import (
 	"path/filepath"
 	"strings"
 
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/filetree/gitrepo"
 )
@@ -143,9 +144,9 @@ func explain(err error) error {
 	if err == nil {
 		return nil
 	}
-	code := errdefs.InvalidArgument
+	code := api.CodeInvalidArgument
 	if errors.Is(err, gitrepo.ErrTooLarge) {
-		code = errdefs.LimitExceeded
+		code = api.CodeLimitExceeded
 	}
 	return errdefs.New(code, "cannot tell what Git ignores: %w", err).
 		WithHint("Mend that file, or use --exclude (exclude) in place of --gitignore (gitignore).")

@@ -10,6 +10,7 @@ import (
 
 	"pgregory.net/rapid"
 
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/filetree/gitignore"
 	"github.com/mirage/mirage/pkg/internal/filetree/gitrepo/gittest"
@@ -191,11 +192,11 @@ func TestGitignoreOutsideARepository(t *testing.T) {
 }
 
 func TestGitignoreDoesNotGuess(t *testing.T) {
-	for script, want := range map[string]errdefs.Code{
-		"echo damaged > .git/index":                                       errdefs.InvalidArgument,
-		"echo damaged > .git/config":                                      errdefs.InvalidArgument,
-		"git config include.path config":                                  errdefs.InvalidArgument,
-		fmt.Sprintf("truncate -s %d .gitignore", gitignore.MaxFileSize+1): errdefs.LimitExceeded,
+	for script, want := range map[string]api.Code{
+		"echo damaged > .git/index":                                       api.CodeInvalidArgument,
+		"echo damaged > .git/config":                                      api.CodeInvalidArgument,
+		"git config include.path config":                                  api.CodeInvalidArgument,
+		fmt.Sprintf("truncate -s %d .gitignore", gitignore.MaxFileSize+1): api.CodeLimitExceeded,
 	} {
 		home := newHome(t, t.TempDir(), "git init -q; echo '*' > .gitignore; "+script)
 		walker := Walker{Filter: Filter{Gitignore: true}, GitEnv: userEnv(home)}

@@ -4,6 +4,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 )
 
@@ -37,7 +38,7 @@ func TestMatch(t *testing.T) {
 
 func TestCompileRefusesBadGlobs(t *testing.T) {
 	for _, glob := range []string{"", "[", "{a", "!", strings.Repeat("a", MaxGlobLength+1), strings.Repeat("{a,b}", 30)} {
-		if _, err := Compile(glob); !errdefs.Is(err, errdefs.InvalidArgument) {
+		if _, err := Compile(glob); !errdefs.Is(err, api.CodeInvalidArgument) {
 			t.Errorf("%.20q: got %v", glob, err)
 		}
 	}

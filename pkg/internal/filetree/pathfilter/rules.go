@@ -9,6 +9,7 @@ import (
 
 	"github.com/bmatcuk/doublestar/v4"
 
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/filetree/wildmatch"
 )
@@ -34,7 +35,7 @@ type rule struct {
 // Compile reads globs that a user gave. They may also hold {a,b} groups.
 func Compile(globs ...string) (Rules, error) {
 	if len(globs) > MaxGlobs {
-		return nil, errdefs.New(errdefs.LimitExceeded, "%d globs are more than the limit of %d", len(globs), MaxGlobs)
+		return nil, errdefs.New(api.CodeLimitExceeded, "%d globs are more than the limit of %d", len(globs), MaxGlobs)
 	}
 	var rules Rules
 	for _, glob := range globs {
@@ -44,7 +45,7 @@ func Compile(globs ...string) (Rules, error) {
 		}
 		parsed, ok := parseRule(text)
 		if !ok || strings.Count(glob, "{") > maxAlternatives {
-			return nil, errdefs.New(errdefs.InvalidArgument, "%.100q is not a glob", glob).
+			return nil, errdefs.New(api.CodeInvalidArgument, "%.100q is not a glob", glob).
 				WithHint("Write a glob such as .env, *.log, build/ or src/**/*.{c,h}, of at most %d bytes and %d {…} groups.", MaxGlobLength, maxAlternatives)
 		}
 		rules = append(rules, parsed)

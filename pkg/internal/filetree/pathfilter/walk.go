@@ -9,6 +9,7 @@ import (
 	"strings"
 	"syscall"
 
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/filetree/gitrepo"
 )
@@ -106,7 +107,7 @@ type walker struct {
 // walk visits the content of dir, whose path is base: empty, or with a final slash.
 func (w *walker) walk(dir *os.Root, base string, rules scope) error {
 	if strings.Count(base, "/") >= MaxDepth {
-		return errdefs.New(errdefs.LimitExceeded, "folders are nested more than %d deep at %.100s", MaxDepth, base)
+		return errdefs.New(api.CodeLimitExceeded, "folders are nested more than %d deep at %.100s", MaxDepth, base)
 	}
 	names, err := w.namesLeft(dir, base)
 	if err != nil {

@@ -16,6 +16,7 @@ import (
 	"strings"
 	"sync"
 
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/filetree/pathfilter"
 	"github.com/mirage/mirage/pkg/internal/filetree/pathfold"
@@ -52,7 +53,7 @@ func New(top string, writable []string) (*Guard, error) {
 func CheckGlobs(writable []string) error {
 	for _, glob := range writable {
 		if strings.HasPrefix(glob, "!") {
-			return errdefs.New(errdefs.InvalidArgument, "%.100q is an exception, and what is writable takes none", glob).
+			return errdefs.New(api.CodeInvalidArgument, "%.100q is an exception, and what is writable takes none", glob).
 				WithHint("Name only the paths that the guest may change.")
 		}
 	}

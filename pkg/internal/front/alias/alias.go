@@ -14,8 +14,10 @@ import (
 	"strings"
 	"unicode/utf8"
 
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/hostfs"
+	"github.com/mirage/mirage/pkg/internal/state/store"
 	"github.com/mirage/mirage/pkg/internal/suggest"
 	"github.com/mirage/mirage/pkg/internal/vm"
 )
@@ -60,7 +62,7 @@ func GuestDir(mounts []vm.Mount, hostDir string) (dir string) {
 type Folder string
 
 // In returns the aliases of a Mirage home.
-func In(home string) Folder { return Folder(filepath.Join(home, "bin")) }
+func In(home store.Home) Folder { return Folder(home.AliasesDir()) }
 
 // Script returns the path of an alias's script.
 func (f Folder) Script(name string) string { return filepath.Join(string(f), name) }
@@ -74,10 +76,10 @@ func (f Folder) Set(alias Alias, launcher []string) error {
 		return err
 	}
 	if !utf8.ValidString(strings.Join(alias.Command, " ")) {
-		return errdefs.New(errdefs.InvalidArgument, "the command of an alias must be UTF-8 text")
+		return errdefs.New(api.CodeInvalidArgument, "the command of an alias must be UTF-8 text")
 	}
 	if exists(f.Script(alias.Name)) && !exists(f.record(alias.Name)) {
-		return errdefs.New(errdefs.AlreadyExists, "%s is there already, and is not an alias", f.Script(alias.Name))
+		return errdefs.New(api.CodeAlreadyExists, "%s is there already, and is not an alias", f.Script(alias.Name))
 	}
 	if err := os.MkdirAll(string(f), 0o700); err != nil {
 		return err
@@ -144,9 +146,9 @@ func (f Folder) Get(name string) (Alias, error) {
 	stored, err := hostfs.ReadJSON[record](f.record(name), format)
 	switch {
 	case errors.Is(err, fs.ErrNotExist):
-		return Alias{}, errdefs.New(errdefs.NotFound, "there is no alias %q", name).WithHint("%sSee them with `mirage alias ls`.", suggest.Name(name, f.Names()))
+		return Alias{}, errdefs.New(api.CodeNotFound, "there is no alias %q", name).WithHint("%sSee them with `mirage alias ls`.", suggest.Name(name, f.Names()))
 	case err == nil && len(stored.Command) == 0:
-		return Alias{}, errdefs.New(errdefs.Corrupt, "the alias %s has no command", name)
+		return Alias{}, errdefs.New(api.CodeCorrupt, "the alias %s has no command", name)
 	}
 	return stored.Alias, err
 }

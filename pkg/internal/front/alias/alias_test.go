@@ -7,7 +7,9 @@ import (
 	"slices"
 	"testing"
 
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
+	"github.com/mirage/mirage/pkg/internal/state/store"
 	"github.com/mirage/mirage/pkg/internal/vm"
 	"github.com/mirage/mirage/tests/rig"
 )
@@ -37,14 +39,14 @@ func TestScriptFindsTheHomeThatHoldsIt(t *testing.T) {
 	parent, err := filepath.EvalSymlinks(t.TempDir())
 	rig.Must(t, err)
 	first, moved := filepath.Join(parent, "it's first"), filepath.Join(parent, "moved $HOME")
-	rig.Must(t, In(first).Set(Alias{Name: "py", Command: []string{"python"}}, []string{"sh", "-c", `printf %s "$MIRAGE_HOME"`}))
+	rig.Must(t, In(store.Home{Dir: first}).Set(Alias{Name: "py", Command: []string{"python"}}, []string{"sh", "-c", `printf %s "$MIRAGE_HOME"`}))
 	rig.Must(t, os.WriteFile(filepath.Join(first, "home.json"), nil, 0o600))
 	rig.Must(t, os.Rename(first, moved))
 
 	link, loose := filepath.Join(parent, "link"), filepath.Join(parent, "loose")
-	rig.Must(t, os.Symlink(In(moved).Script("py"), link))
-	rig.Must(t, os.Link(In(moved).Script("py"), loose))
-	for script, want := range map[string]string{In(moved).Script("py"): moved, link: moved, loose: first} {
+	rig.Must(t, os.Symlink(In(store.Home{Dir: moved}).Script("py"), link))
+	rig.Must(t, os.Link(In(store.Home{Dir: moved}).Script("py"), loose))
+	for script, want := range map[string]string{In(store.Home{Dir: moved}).Script("py"): moved, link: moved, loose: first} {
 		home, err := exec.CommandContext(t.Context(), script).Output()
 		rig.Must(t, err)
 		rig.Equal(t, "the home of "+script, string(home), want)
@@ -56,12 +58,12 @@ func TestOtherFilesAreLeftAlone(t *testing.T) {
 	if err := os.WriteFile(folder.Script("mine"), nil, 0o600); err != nil {
 		t.Fatal(err)
 	}
-	for name, want := range map[string]errdefs.Code{"mine": errdefs.AlreadyExists, "../up": errdefs.InvalidArgument} {
+	for name, want := range map[string]api.Code{"mine": api.CodeAlreadyExists, "../up": api.CodeInvalidArgument} {
 		if err := folder.Set(Alias{Name: name, Command: []string{"true"}}, nil); !errdefs.Is(err, want) {
 			t.Errorf("setting %s: got %v", name, err)
 		}
 	}
-	if err := folder.Remove("mine"); !errdefs.Is(err, errdefs.NotFound) || !exists(folder.Script("mine")) || !slices.Equal(folder.Names(), nil) {
+	if err := folder.Remove("mine"); !errdefs.Is(err, api.CodeNotFound) || !exists(folder.Script("mine")) || !slices.Equal(folder.Names(), nil) {
 		t.Errorf("removing a file that is no alias: got %v", err)
 	}
 }

@@ -20,7 +20,7 @@ func withAliases(run func(*cobra.Command, []string, store.Home, alias.Folder) er
 		if err != nil {
 			return err
 		}
-		return run(cmd, args, home, alias.In(home.Dir))
+		return run(cmd, args, home, alias.In(home))
 	}
 }
 

@@ -32,7 +32,7 @@ func (a *app) auditCommand() *cobra.Command {
 				return err
 			}
 			// The limits matter only for writing, and broken settings must not hide the trail.
-			trail := audit.In(home.Dir, config.Audit{})
+			trail := audit.In(home, config.Audit{})
 			if a.json {
 				return printAuditJSON(trail, query)
 			}
@@ -118,7 +118,7 @@ func (a *app) listApprovals() error {
 	if err != nil {
 		return err
 	}
-	requests, err := approval.In(home.Dir).Waiting()
+	requests, err := approval.In(home).Waiting()
 	switch {
 	case err != nil:
 		return err

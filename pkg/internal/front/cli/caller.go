@@ -8,6 +8,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/front/fleet"
 	"github.com/mirage/mirage/pkg/internal/front/op"
@@ -44,7 +45,7 @@ func (a *app) detachedCaller() (op.Caller, error) {
 // directed applies --on.
 func (a *app) directed(home store.Home, caller op.Caller) (op.Caller, error) {
 	if a.host != "" && !fleet.Configured(home) {
-		return nil, errdefs.New(errdefs.InvalidArgument, "--on needs a fleet, and none is configured").WithHint("Set NOMAD_ADDR, and see `mirage fleet --help`.")
+		return nil, errdefs.New(api.CodeInvalidArgument, "--on needs a fleet, and none is configured").WithHint("Set NOMAD_ADDR, and see `mirage fleet --help`.")
 	}
 	return onHost{caller, a.host}, nil
 }

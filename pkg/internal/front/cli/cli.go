@@ -15,6 +15,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/front/op"
 	"github.com/mirage/mirage/pkg/internal/programs"
@@ -82,7 +83,7 @@ func Main(args []string) int {
 	}
 	status := exitFailure
 	if !a.began {
-		if _, explained := errors.AsType[*errdefs.Error](err); !explained {
+		if _, explained := errors.AsType[*api.Error](err); !explained {
 			err = fromCobra(cmd, err)
 		}
 		status = exitUsage
@@ -97,7 +98,7 @@ func Main(args []string) int {
 // fromCobra turns an error of cobra's into Mirage's, with its list of suggestions as the hint.
 func fromCobra(cmd *cobra.Command, err error) error {
 	message, suggestions, _ := strings.Cut(err.Error(), "\n\nDid you mean this?")
-	return errdefs.New(errdefs.InvalidArgument, "%s", message).
+	return errdefs.New(api.CodeInvalidArgument, "%s", message).
 		WithHint("%sSee `%s --help`.", suggest.Offer(strings.Fields(suggestions)), cmd.CommandPath())
 }
 

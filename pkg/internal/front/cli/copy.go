@@ -7,6 +7,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/escape"
 	"github.com/mirage/mirage/pkg/internal/front/ops"
@@ -38,7 +39,7 @@ that exists as it is, and writes no Git hook and no editor's settings.`,
 			case fromVM == "" && toVM == "":
 				return usageError(cmd, "one side must be NAME:PATH")
 			case fromVM != "" && toVM != "":
-				return errdefs.New(errdefs.InvalidArgument, "one side must be a path of the host").
+				return errdefs.New(api.CodeInvalidArgument, "one side must be a path of the host").
 					WithHint("Copy out and then in, or pipe: mirage exec A -- tar c PATH | mirage exec B -i -- tar x")
 			case fromVM == "":
 				in.Name, in.Direction, in.HostPath, in.GuestPath = toVM, ops.CopyIn, from, to

@@ -8,6 +8,7 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 )
 
@@ -69,12 +70,12 @@ func explainRunFlag(cmd *cobra.Command, err error) error {
 	if instead := dockerFlags[unknown.GetSpecifiedName()]; instead != "" && cmd.Flags().NArg() < 2 {
 		hint = instead
 	}
-	return errdefs.New(errdefs.InvalidArgument, "%w", err).WithHint("%s", hint)
+	return errdefs.New(api.CodeInvalidArgument, "%w", err).WithHint("%s", hint)
 }
 
 // explainLoneWord adds to the error of `run WORD` that the word was taken for a source.
 func explainLoneWord(word string, err error) error {
-	if !errdefs.Is(err, errdefs.NotFound) {
+	if !errdefs.Is(err, api.CodeNotFound) {
 		return err
 	}
 	e := errdefs.From(err)

@@ -10,6 +10,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/front/job"
 	"github.com/mirage/mirage/pkg/internal/front/op"
@@ -46,7 +47,7 @@ func (a *app) awaitResult(cmd *cobra.Command, id string) (json.RawMessage, error
 	if err != nil {
 		return nil, err
 	}
-	for ctx, jobs := cmd.Context(), job.Folder(home.Path("jobs")); ; {
+	for ctx, jobs := cmd.Context(), job.Folder(home.JobsDir()); ; {
 		record, err := jobs.Await(ctx, id, time.Hour)
 		switch {
 		case errors.Is(context.Cause(ctx), interrupted(syscall.SIGINT)):
@@ -57,10 +58,10 @@ func (a *app) awaitResult(cmd *cobra.Command, id string) (json.RawMessage, error
 			return nil, err
 		case record.Error != nil:
 			return nil, record.Error
-		case record.State == job.Finished:
+		case record.State == api.JobFinished:
 			return record.Result, nil
-		case record.State != job.Running:
-			return nil, errdefs.New(errdefs.Cancelled, "%s was cancelled", id).WithHint("Repeat the command. What was downloaded is kept.")
+		case record.State != api.JobRunning:
+			return nil, errdefs.New(api.CodeCancelled, "%s was cancelled", id).WithHint("Repeat the command. What was downloaded is kept.")
 		}
 	}
 }

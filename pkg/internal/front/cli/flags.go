@@ -9,6 +9,7 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/front/ops"
 	"github.com/mirage/mirage/pkg/internal/vm"
@@ -134,7 +135,7 @@ func takes(least, most int) cobra.PositionalArgs {
 }
 
 func usageError(cmd *cobra.Command, problem string) error {
-	return errdefs.New(errdefs.InvalidArgument, "%s", problem).WithHint("Usage: %s", cmd.UseLine())
+	return errdefs.New(api.CodeInvalidArgument, "%s", problem).WithHint("Usage: %s", cmd.UseLine())
 }
 
 // argument returns the i-th argument, or "" if there is none.

@@ -45,7 +45,7 @@ func (a *app) fleetCommand() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			return a.printText("The fleet is set up. Back up " + home.Path("fleet") + ", and see the hosts with `mirage fleet status`.\n")
+			return a.printText("The fleet is set up. Back up " + home.FleetDir() + ", and see the hosts with `mirage fleet status`.\n")
 		}),
 		a.fleetGrantCommand(),
 		homeCommand("join FILE", "Take an identity from mirage fleet grant as your own", 1, func(_ *cobra.Command, home store.Home, args []string) error {

@@ -10,6 +10,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/escape"
 	"github.com/mirage/mirage/pkg/internal/front/ops"
@@ -73,7 +74,7 @@ func (a *app) doctorCommand() *cobra.Command {
 func createPrivateFile(path, text string) error {
 	file, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
 	if errors.Is(err, fs.ErrExist) {
-		return errdefs.New(errdefs.AlreadyExists, "%s exists already", path).
+		return errdefs.New(api.CodeAlreadyExists, "%s exists already", path).
 			WithHint("Name a new file, as in `mirage doctor --report FILE`.")
 	}
 	if err != nil {
@@ -111,8 +112,8 @@ func (a *app) pruneCommand() *cobra.Command {
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			return show(cmd, a, ops.Prune, in, func(r ops.PruneResult) {
 				t := newTable()
-				for _, litter := range r.Removed {
-					t.row(litter.Kind, litter.Path)
+				for _, garbage := range r.Removed {
+					t.row(garbage.Kind, garbage.Path)
 				}
 				t.flush()
 				fmt.Printf("%s %s (%s)\n", pick(r.DryRun, "Would clear", "Cleared"), plural(len(r.Removed), "item"), vm.FormatBytes(r.Bytes))

@@ -10,9 +10,9 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/front/ops"
-	"github.com/mirage/mirage/pkg/internal/screen"
 	"github.com/mirage/mirage/pkg/internal/textfile"
 	"github.com/mirage/mirage/pkg/internal/vm"
 )
@@ -33,7 +33,7 @@ const maxInputSize = 1 << 20
 
 func (a *app) inputCommand() *cobra.Command {
 	var in ops.InputArgs
-	var options screen.Action
+	var options api.InputAction
 	var file string
 	var enter bool
 	cmd := &cobra.Command{
@@ -53,7 +53,7 @@ func (a *app) inputCommand() *cobra.Command {
 				return errdefs.From(err).WithHint("See `mirage input --help`.")
 			}
 			if enter {
-				in.Actions = append(in.Actions, screen.Action{Type: "keys", Keys: "enter"})
+				in.Actions = append(in.Actions, api.InputAction{Type: "keys", Keys: "enter"})
 			}
 			out, err := invoke(cmd, a, ops.Input, in)
 			if err == nil && in.Screenshot {
@@ -79,7 +79,7 @@ func (a *app) inputCommand() *cobra.Command {
 }
 
 // parseActions completes an action, which has its type and flags, from its words.
-func parseActions(action screen.Action, words []string) (_ []screen.Action, err error) {
+func parseActions(action api.InputAction, words []string) (_ []api.InputAction, err error) {
 	var n []int
 	switch text := strings.Join(words, " "); action.Type {
 	case "-":
@@ -105,18 +105,18 @@ func parseActions(action screen.Action, words []string) (_ []screen.Action, err 
 	case "scroll":
 		err = parseScroll(&action, words)
 	default:
-		err = errdefs.New(errdefs.InvalidArgument, "there is no action %q: use type, keys, click, move, drag, scroll or wait", action.Type)
+		err = errdefs.New(api.CodeInvalidArgument, "there is no action %q: use type, keys, click, move, drag, scroll or wait", action.Type)
 	}
-	return []screen.Action{action}, err
+	return []api.InputAction{action}, err
 }
 
-func parseScroll(action *screen.Action, words []string) error {
+func parseScroll(action *api.InputAction, words []string) error {
 	directions := map[string]image.Point{"up": {0, -1}, "down": {0, 1}, "left": {-1, 0}, "right": {1, 0}}
 	if len(words) == 3 {
 		words = append(words, "3")
 	}
 	if len(words) != 4 || directions[words[2]] == (image.Point{}) {
-		return errdefs.New(errdefs.InvalidArgument, "scroll takes X, Y, one of up, down, left and right, and perhaps a number of notches")
+		return errdefs.New(api.CodeInvalidArgument, "scroll takes X, Y, one of up, down, left and right, and perhaps a number of notches")
 	}
 	n, err := numbers([]string{words[0], words[1], words[3]}, "X", "Y", "N")
 	if err == nil {
@@ -126,7 +126,7 @@ func parseScroll(action *screen.Action, words []string) error {
 	return err
 }
 
-func readActions() (actions []screen.Action, _ error) {
+func readActions() (actions []api.InputAction, _ error) {
 	text, err := readInput()
 	if err != nil {
 		return nil, err
@@ -134,10 +134,10 @@ func readActions() (actions []screen.Action, _ error) {
 	decoder := json.NewDecoder(strings.NewReader(text))
 	decoder.DisallowUnknownFields()
 	if err := decoder.Decode(&actions); err != nil {
-		return nil, errdefs.New(errdefs.InvalidArgument, "stdin is not a JSON list of actions: %w", err)
+		return nil, errdefs.New(api.CodeInvalidArgument, "stdin is not a JSON list of actions: %w", err)
 	}
 	if strings.TrimSpace(text[decoder.InputOffset():]) != "" {
-		return nil, errdefs.New(errdefs.InvalidArgument, "stdin goes on after its list of actions")
+		return nil, errdefs.New(api.CodeInvalidArgument, "stdin goes on after its list of actions")
 	}
 	return actions, nil
 }
@@ -145,7 +145,7 @@ func readActions() (actions []screen.Action, _ error) {
 func readInput() (string, error) {
 	data, err := io.ReadAll(io.LimitReader(textfile.NewReader(os.Stdin), maxInputSize+1))
 	if len(data) > maxInputSize {
-		return "", errdefs.New(errdefs.LimitExceeded, "stdin holds more than %s", vm.FormatBytes(maxInputSize))
+		return "", errdefs.New(api.CodeLimitExceeded, "stdin holds more than %s", vm.FormatBytes(maxInputSize))
 	}
 	return string(data), err
 }

@@ -9,6 +9,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/front/ops"
 	"github.com/mirage/mirage/pkg/internal/vm"
 )
@@ -60,7 +61,7 @@ func (a *app) infoCommand() *cobra.Command {
 			in.Name = args[0]
 			for deadline := time.Now().Add(wait); time.Now().Before(deadline); {
 				r, err := invoke(cmd, a, ops.Info, ops.InfoArgs{Name: in.Name, WaitS: 1})
-				if err != nil || r.State == vm.Running {
+				if err != nil || r.State == api.StateRunning {
 					break
 				}
 			}

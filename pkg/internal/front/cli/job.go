@@ -10,11 +10,10 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/escape"
-	"github.com/mirage/mirage/pkg/internal/front/job"
 	"github.com/mirage/mirage/pkg/internal/front/op"
 	"github.com/mirage/mirage/pkg/internal/front/ops"
-	"github.com/mirage/mirage/pkg/internal/vm"
 )
 
 func (a *app) jobCommand() *cobra.Command {
@@ -89,7 +88,7 @@ func (a *app) jobGetCommand() *cobra.Command {
 // printJobState says how a job stands. Only one that went wrong is named under --quiet.
 func (a *app) printJobState(last ops.JobGetResult) {
 	state := fmt.Sprintf("%s: %s", last.Job, cmp.Or(last.Error, jobState(last.JobSummary)))
-	succeeded := last.State == job.Finished && (last.ExitCode == nil || *last.ExitCode == 0)
+	succeeded := last.State == api.JobFinished && (last.ExitCode == nil || *last.ExitCode == 0)
 	if last.Running || succeeded {
 		a.remark(state)
 	} else {
@@ -103,7 +102,7 @@ func jobStatus(j ops.JobSummary, followed bool) error {
 		return nil
 	case j.ExitCode != nil:
 		return exitStatus(*j.ExitCode)
-	case j.State != job.Finished:
+	case j.State != api.JobFinished:
 		return exitStatus(exitFailure)
 	}
 	return nil
@@ -116,7 +115,7 @@ func (a *app) printJob(cmd *cobra.Command, in ops.JobGetArgs, follow bool) (ops.
 		return ops.JobGetResult{}, err
 	}
 	toOut, toErr := a.guest.writers()
-	var waited vm.State
+	var waited api.State
 	for in.MaxBytes = 1_000_000; ; {
 		page, err := ops.JobGet.Invoke(cmd.Context(), caller, request(), in)
 		if err != nil {

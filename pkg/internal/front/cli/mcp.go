@@ -10,6 +10,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/front/access/bearer"
 	"github.com/mirage/mirage/pkg/internal/front/access/policy"
@@ -43,12 +44,12 @@ func (a *app) projectDir(flags serverFlags) (string, error) {
 	// No shell expands ~ in a client's settings, so Resolve does.
 	dir, err := request().Client.Resolve(flags.dir)
 	if err != nil {
-		return "", errdefs.New(errdefs.InvalidArgument, "--dir: %w", err).
+		return "", errdefs.New(api.CodeInvalidArgument, "--dir: %w", err).
 			WithHint("Give a folder that exists.")
 	}
 	info, err := os.Stat(dir)
 	if err != nil || !info.IsDir() {
-		return "", errdefs.New(errdefs.InvalidArgument, "--dir %s is not a folder", dir).
+		return "", errdefs.New(api.CodeInvalidArgument, "--dir %s is not a folder", dir).
 			WithHint("Give a folder that exists.")
 	}
 	if !policy.IsProject(dir) {
@@ -63,10 +64,10 @@ func (f *serverFlags) check() (home store.Home, toolsets []op.Toolset, err error
 	if home, err = store.Locate(); err != nil {
 		return home, nil, err
 	}
-	if _, err := policy.Load(home.Dir, op.Client{Profile: f.profile}); err != nil {
+	if _, err := policy.Load(home, op.Client{Profile: f.profile}); err != nil {
 		return home, nil, err
 	}
-	if err := policy.CheckSpelling(home.Dir, ops.Operations()); err != nil {
+	if err := policy.CheckSpelling(home, ops.Operations()); err != nil {
 		return home, nil, err
 	}
 	toolsets, err = mcpserver.ParseToolsets(f.toolsets)
@@ -101,7 +102,7 @@ func (a *app) mcpCommand() *cobra.Command {
 				return err
 			}
 			server := mcpserver.New(mcpserver.Options{
-				Version: programs.Version(), Home: home.Dir, Caller: caller, Operations: tools(home), Toolsets: toolsets,
+				Version: programs.Version(), Home: home, Caller: caller, Operations: tools(home), Toolsets: toolsets,
 				UseRoots: useRoots,
 			})
 			if cmd.Flags().Changed("http") {
@@ -147,11 +148,11 @@ func (a *app) serverToken() (string, error) {
 	if err != nil {
 		return "", err
 	}
-	settings, err := config.Load(home.Dir)
+	settings, err := config.Load(home)
 	if err != nil {
 		return "", err
 	}
-	token, path := os.Getenv(variable), home.Path("mcp-token")
+	token, path := os.Getenv(variable), home.ServerTokenFile()
 	_ = os.Unsetenv(variable) // no child needs it
 	if token == "" {
 		stored, err := textfile.ReadFile(path, 64<<10)
@@ -169,7 +170,7 @@ func (a *app) serverToken() (string, error) {
 		a.remark("the bearer token is in " + path)
 	}
 	if token = strings.TrimSpace(token); len(token) < shortest {
-		return "", errdefs.New(errdefs.InvalidArgument, "the bearer token has fewer than %d characters", shortest).
+		return "", errdefs.New(api.CodeInvalidArgument, "the bearer token has fewer than %d characters", shortest).
 			WithHint("Use a longer one, or unset %s and remove %s to have one made.", variable, path)
 	}
 	return token, nil

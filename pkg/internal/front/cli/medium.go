@@ -9,12 +9,12 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/front/ops"
 	"github.com/mirage/mirage/pkg/internal/image/provision"
 	"github.com/mirage/mirage/pkg/internal/image/systems"
 	"github.com/mirage/mirage/pkg/internal/state/store"
 	"github.com/mirage/mirage/pkg/internal/textfile"
-	"github.com/mirage/mirage/pkg/internal/vm"
 )
 
 func mediumFlags(cmd *cobra.Command, args *ops.MediumArgs) {
@@ -67,9 +67,9 @@ func (a *app) createAsJob(cmd *cobra.Command, in ops.CreateArgs) error {
 // isMacOS is false for whatever is wrong with a system, which vm_create then explains.
 func isMacOS(args ops.MediumArgs) bool {
 	home, _ := store.Locate()
-	known, _ := systems.Load(home.Dir)
+	known, _ := systems.Load(home)
 	system, _ := known.Find(args.System)
-	return args.IPSW != "" || system.OS == vm.MacOS
+	return args.IPSW != "" || system.OS == api.MacOS
 }
 
 // prepNew returns the VM with the notices of all the steps.

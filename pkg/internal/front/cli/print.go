@@ -10,6 +10,7 @@ import (
 	"text/tabwriter"
 	"time"
 
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/escape"
 	"github.com/mirage/mirage/pkg/internal/front/op"
@@ -34,7 +35,7 @@ func (a *app) printError(err error) {
 	e := errdefs.From(err)
 	if a.json {
 		_ = printJSON(struct {
-			Error *errdefs.Error `json:"error"`
+			Error *api.Error `json:"error"`
 		}{e})
 	}
 	a.guest.endLine()

@@ -13,6 +13,7 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/front/op"
 	"github.com/mirage/mirage/pkg/internal/front/ops"
@@ -31,7 +32,7 @@ func (a *app) screenshotCommand() *cobra.Command {
   mirage screenshot desk --region 0,0,400,300 -o - | tesseract - -`,
 		RunE: func(cmd *cobra.Command, args []string) error {
 			if file == "" {
-				return errdefs.New(errdefs.InvalidArgument, "the picture has nowhere to go").WithHint("Name a file with -o, or stdout with -o -.")
+				return errdefs.New(api.CodeInvalidArgument, "the picture has nowhere to go").WithHint("Name a file with -o, or stdout with -o -.")
 			}
 			if err := request().Client.CheckHostPath(file); err != nil {
 				return err
@@ -81,7 +82,7 @@ func numbers(words []string, names ...string) ([]int, error) {
 		valid = valid && err == nil
 	}
 	if !valid {
-		return nil, errdefs.New(errdefs.InvalidArgument, "expected the whole numbers %s, not %q", strings.Join(names, " "), strings.Join(words, " "))
+		return nil, errdefs.New(api.CodeInvalidArgument, "expected the whole numbers %s, not %q", strings.Join(names, " "), strings.Join(words, " "))
 	}
 	return values, nil
 }
@@ -144,7 +145,7 @@ func serveViewerCommand() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			return viewer.In(home.Dir).Serve(cmd.Context(), args[0], ops.ViewerHost)
+			return viewer.In(home).Serve(cmd.Context(), args[0], ops.ViewerHost)
 		},
 	}
 }

@@ -11,6 +11,7 @@ import (
 	"github.com/spf13/cobra"
 	"golang.org/x/term"
 
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/front/op"
 	"github.com/mirage/mirage/pkg/internal/front/ops"
@@ -73,7 +74,7 @@ Mirage fills in each {hex:N} and {digits:N}. A new value keeps the form, and
 		// stays out of the audit trail.
 		Args: func(cmd *cobra.Command, args []string) error {
 			if len(args) > 1 || strings.Contains(argument(args, 0), "=") {
-				return errdefs.New(errdefs.InvalidArgument, "a value is never taken as an argument, which other programs can read").
+				return errdefs.New(api.CodeInvalidArgument, "a value is never taken as an argument, which other programs can read").
 					WithHint("Give only the name; then type the value at the prompt, or pipe it in.")
 			}
 			if err := takes(1, 1)(cmd, args); err != nil {
@@ -120,9 +121,9 @@ func readSecret(ctx context.Context, name string) (value []byte, err error) {
 		read = func() ([]byte, error) {
 			line, err := prompt.ReadPassword("Value of " + name + ": ")
 			if err != nil {
-				return nil, errdefs.New(errdefs.Cancelled, "no value was given")
+				return nil, errdefs.New(api.CodeCancelled, "no value was given")
 			} else if len(line) >= maxTypedSize {
-				return nil, errdefs.New(errdefs.LimitExceeded, "the value is too long for the prompt").WithHint("Pipe it in.")
+				return nil, errdefs.New(api.CodeLimitExceeded, "the value is too long for the prompt").WithHint("Pipe it in.")
 			}
 			return []byte(line), nil
 		}

@@ -9,6 +9,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/front/ops"
 	"github.com/mirage/mirage/pkg/internal/vm"
@@ -38,7 +39,7 @@ func (a *app) snapshotCommand() *cobra.Command {
 			a.notify(r.Notices...)
 			fmt.Printf("Took %s@%s (%s)\n", r.Name, r.Snapshot, pick(r.Memory, "disk and memory", "disk"))
 		})
-		if errdefs.Is(err, errdefs.NotFound) && slices.Contains([]string{"ls", "list", "rm", "delete"}, in.Name) {
+		if errdefs.Is(err, api.CodeNotFound) && slices.Contains([]string{"ls", "list", "rm", "delete"}, in.Name) {
 			return errdefs.From(err).WithHint("To list, rename or delete snapshots, see `mirage snapshots --help`.")
 		}
 		return err

@@ -6,6 +6,7 @@ import (
 	"os"
 	"path/filepath"
 
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/filetree/archive"
 	"github.com/mirage/mirage/pkg/internal/filetree/protect"
@@ -47,7 +48,7 @@ func checkWritable(folder string) error {
 	}
 	probe, err := hostfs.Unnamed(existing)
 	if err != nil {
-		return errdefs.New(errdefs.Denied, "cannot write in %s on the host: %w", existing, errors.Unwrap(err)).
+		return errdefs.New(api.CodeDenied, "cannot write in %s on the host: %w", existing, errors.Unwrap(err)).
 			WithHint("Copy to a folder that you can write.")
 	}
 	return probe.Close()
@@ -62,7 +63,7 @@ func CheckFile(path string) error {
 	}
 	err = guard.Put(path, func() error { return nil })
 	if refusal, ok := errors.AsType[*protect.Refusal](err); ok {
-		return errdefs.New(errdefs.Denied, "%w", refusal).WithHint("Name another file.")
+		return errdefs.New(api.CodeDenied, "%w", refusal).WithHint("Name another file.")
 	}
 	return err
 }

@@ -11,6 +11,7 @@ import (
 	"path/filepath"
 	"slices"
 
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/filetree/archive"
 	"github.com/mirage/mirage/pkg/internal/filetree/protect"
@@ -143,11 +144,11 @@ func makeParents(guard *protect.Guard, path string, dryRun bool) error {
 // explain gives the next step to a refusal of the copy as a whole.
 func explain(err error) error {
 	if refusal, ok := errors.AsType[*protect.Refusal](err); ok {
-		return errdefs.New(errdefs.Denied, "%w", refusal).
+		return errdefs.New(api.CodeDenied, "%w", refusal).
 			WithHint("Copy to another path, or allow it with %s.", protect.Flags(refusal.Glob))
 	}
 	if errors.Is(err, protect.ErrExistingRepository) {
-		return errdefs.New(errdefs.Denied, "the target is, or lies in, a Git folder that exists, and a copy leaves those as they are").
+		return errdefs.New(api.CodeDenied, "the target is, or lies in, a Git folder that exists, and a copy leaves those as they are").
 			WithHint("Copy the guest's to a new folder and `git fetch` from that, or allow it with %s.", protect.Flags(".git"))
 	}
 	return err

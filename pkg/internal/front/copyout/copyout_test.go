@@ -8,6 +8,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/filetree/archive"
 	"github.com/mirage/mirage/pkg/internal/filetree/gitrepo/gittest"
@@ -108,7 +109,7 @@ func TestANewRepositoryArrivesWholeAndRunsNothing(t *testing.T) {
 func TestAProtectedTargetIsRefused(t *testing.T) {
 	s := newSite(t, "mkdir -p half/objects; echo 'ref: refs/heads/main' > half/HEAD; printf '[core]\\npager = x' > half/config", "echo planted > f")
 	for _, to := range []string{".mcp.json", ".VSCode/tasks.json", ".vscode", ".git/hooks/update", ".git/config", ".git/HEAD", "new/.git/hooks/x", "half/refs/x"} {
-		if _, err := s.copy("f", to, Options{}); !errdefs.Is(err, errdefs.Denied) || !strings.Contains(errdefs.From(err).Hint, "--writable") {
+		if _, err := s.copy("f", to, Options{}); !errdefs.Is(err, api.CodeDenied) || !strings.Contains(errdefs.From(err).Hint, "--writable") {
 			t.Errorf("%s: got %v", to, err)
 		}
 	}
@@ -121,7 +122,7 @@ func TestAProtectedTargetIsRefused(t *testing.T) {
 
 func TestAConflictOfTypesChangesNothing(t *testing.T) {
 	s := newSite(t, "mkdir later", "echo theirs | tee edited later >/dev/null")
-	if _, err := s.copy(".", "", Options{}); !errdefs.Is(err, errdefs.AlreadyExists) {
+	if _, err := s.copy(".", "", Options{}); !errdefs.Is(err, api.CodeAlreadyExists) {
 		t.Errorf("got %v", err)
 	}
 	s.expect("cat edited", "old")

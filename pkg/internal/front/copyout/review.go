@@ -8,6 +8,7 @@ import (
 	"path/filepath"
 	"strings"
 
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/filetree/archive"
 	"github.com/mirage/mirage/pkg/internal/filetree/gitrepo"
@@ -65,7 +66,7 @@ func (r *review) count(staged string, entry fs.DirEntry) error {
 	old, err := os.Lstat(path)
 	exists := err == nil
 	if exists && old.IsDir() != entry.IsDir() {
-		return errdefs.New(errdefs.AlreadyExists, "%.300q exists, and only one of it and its replacement is a folder", path).
+		return errdefs.New(api.CodeAlreadyExists, "%.300q exists, and only one of it and its replacement is a folder", path).
 			WithHint("Copy to another path, or delete it first. Nothing was copied.")
 	}
 	info, err := entry.Info()

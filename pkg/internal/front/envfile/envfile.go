@@ -10,6 +10,7 @@ import (
 	"strings"
 	"unicode"
 
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/textfile"
 )
@@ -27,15 +28,15 @@ func Read(path string, lookup func(key string) (string, bool)) ([]string, error)
 	defer file.Close()
 	text, err := io.ReadAll(io.LimitReader(textfile.NewReader(file), MaxSize+1))
 	if err != nil {
-		return nil, errdefs.New(errdefs.InvalidArgument, "reading the env file: %w", err)
+		return nil, errdefs.New(api.CodeInvalidArgument, "reading the env file: %w", err)
 	}
 	if len(text) > MaxSize {
-		return nil, errdefs.New(errdefs.LimitExceeded, "the env file %s is larger than 1 MiB", path).
+		return nil, errdefs.New(api.CodeLimitExceeded, "the env file %s is larger than 1 MiB", path).
 			WithHint("Copy large values in as files, with `mirage cp` (file_copy).")
 	}
 	variables, line, err := parse(string(text), lookup)
 	if err != nil {
-		return nil, errdefs.New(errdefs.InvalidArgument, "%s, line %d: %w", path, line, err).
+		return nil, errdefs.New(api.CodeInvalidArgument, "%s, line %d: %w", path, line, err).
 			WithHint("Write one KEY=VALUE a line, in UTF-8, with quotes around a value that spans lines.")
 	}
 	return variables, nil

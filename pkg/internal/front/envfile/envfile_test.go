@@ -10,6 +10,7 @@ import (
 	"golang.org/x/text/encoding/unicode"
 	"pgregory.net/rapid"
 
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 )
 
@@ -71,11 +72,11 @@ func TestErrorsNameTheLineAndNoSecret(t *testing.T) {
 		"A\x00=\x00":             "line 1: it holds a NUL",
 	} {
 		_, err := read(t, content)
-		if !errdefs.Is(err, errdefs.InvalidArgument) || !strings.Contains(err.Error(), want) || strings.Contains(err.Error(), "secret") {
+		if !errdefs.Is(err, api.CodeInvalidArgument) || !strings.Contains(err.Error(), want) || strings.Contains(err.Error(), "secret") {
 			t.Errorf("%q: got %v", content, err)
 		}
 	}
-	if _, err := Read("/dev/zero", host); !errdefs.Is(err, errdefs.LimitExceeded) {
+	if _, err := Read("/dev/zero", host); !errdefs.Is(err, api.CodeLimitExceeded) {
 		t.Errorf("an endless file gave %v", err)
 	}
 }

@@ -7,8 +7,8 @@ import (
 
 	"github.com/google/jsonschema-go/jsonschema"
 
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/front/op"
-	"github.com/mirage/mirage/pkg/internal/vm"
 )
 
 // arguments are those that bear on the choice of a host, whatever the operation.
@@ -18,7 +18,7 @@ type arguments struct {
 	System, IPSW              string
 	Count, CPUs               int
 	MemoryMB                  int `json:"memory_mb"`
-	Arch                      vm.Arch
+	Arch                      api.Arch
 	Start                     bool
 
 	// These name files, and would mean those of the host.

@@ -6,6 +6,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/hostfs"
 	"github.com/mirage/mirage/pkg/internal/state/store"
@@ -95,7 +96,7 @@ func (b *bookings) await(ctx context.Context, ticket Ticket) error {
 		case <-placed:
 			overdue = time.After(timeouts.scheduling)
 		case <-overdue:
-			return errdefs.New(errdefs.Unavailable, "Nomad booked room for %s, and has not started its task within %s", ticket.VM, timeouts.scheduling).
+			return errdefs.New(api.CodeUnavailable, "Nomad booked room for %s, and has not started its task within %s", ticket.VM, timeouts.scheduling).
 				WithHint("Check Nomad's client on that host, and `nomad job status %s%s`.", jobPrefix, ticket.ID)
 		case <-ctx.Done():
 			return ctx.Err()
@@ -108,7 +109,7 @@ func (b *bookings) await(ctx context.Context, ticket Ticket) error {
 // releaseOld parts a VM from the ticket of its last start, whose Hold may not have
 // noticed so short a stop.
 func (b *bookings) releaseOld(v *store.VM) {
-	paths, _ := os.ReadDir(b.home.Path("tickets"))
+	paths, _ := os.ReadDir(b.home.TicketsDir())
 	for _, path := range paths {
 		if dir, _ := os.ReadFile(ticketPath(b.home, path.Name())); string(dir) == v.Dir {
 			_ = os.Truncate(ticketPath(b.home, path.Name()), 0)

@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/front/machine"
 	"github.com/mirage/mirage/pkg/internal/front/op"
@@ -44,7 +45,7 @@ func (s *session) place(ctx context.Context) (op.Result, error) {
 	}
 	i := slices.IndexFunc(s.hosts, func(host Host) bool { return host.NodeID == nodeID })
 	if i < 0 {
-		return op.Result{}, errdefs.New(errdefs.Unavailable, "Nomad chose node %.8s, whose endpoint is not running", nodeID).WithHint("Nothing was done. See `mirage fleet status`.")
+		return op.Result{}, errdefs.New(api.CodeUnavailable, "Nomad chose node %.8s, whose endpoint is not running", nodeID).WithHint("Nothing was done. See `mirage fleet status`.")
 	}
 	if s.req.Ticket, err = json.Marshal(ticket); err != nil {
 		return op.Result{}, err
@@ -55,10 +56,10 @@ func (s *session) place(ctx context.Context) (op.Result, error) {
 // ticketFor sizes a VM by this front's settings. If its host makes it larger, the
 // host asks for more room.
 func (s *session) ticketFor(ctx context.Context, image string) (Ticket, Preference, error) {
-	settings, err := config.Load(s.home.Dir)
-	ticket := Ticket{ID: vm.NewID(), VM: s.args.Name, OS: vm.Linux, Arch: s.args.Arch}
+	settings, err := config.Load(s.home)
+	ticket := Ticket{ID: vm.NewID(), VM: s.args.Name, OS: api.Linux, Arch: s.args.Arch}
 	if s.args.IPSW != "" || strings.HasPrefix(s.args.System, "macos") {
-		ticket.OS = vm.MacOS
+		ticket.OS = api.MacOS
 	}
 	var preference Preference
 	size := settings.Sizes.Linux
@@ -67,7 +68,7 @@ func (s *session) ticketFor(ctx context.Context, image string) (Ticket, Preferen
 	} else if image != "" {
 		preference = s.findImage(ctx, image, &ticket)
 	}
-	if ticket.OS == vm.MacOS {
+	if ticket.OS == api.MacOS {
 		size = settings.Sizes.MacOS
 	}
 	// A VM that stays stopped needs a host, and no room there.

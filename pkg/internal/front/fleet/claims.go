@@ -7,6 +7,7 @@ import (
 	"strings"
 	"sync"
 
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/front/op"
 	"github.com/mirage/mirage/pkg/internal/front/ops"
@@ -65,7 +66,7 @@ func (s *session) claim(ctx context.Context, names []string) (release func(), er
 		})
 		// A host that cannot take a claim is passed over, and the call itself says why.
 		switch err := <-outcome; {
-		case errdefs.Is(err, errdefs.AlreadyExists):
+		case errdefs.Is(err, api.CodeAlreadyExists):
 			return release, err
 		case err == nil:
 			taken++
@@ -87,7 +88,7 @@ type claims struct {
 func (c *claims) hold(ctx context.Context, req op.Request) (op.Result, error) {
 	var names []string
 	if json.Unmarshal(req.Args, &names) != nil || len(names) > maxNewNames || req.Streams == nil {
-		return op.Result{}, errdefs.New(errdefs.InvalidArgument, "a claim needs streams and at most %d names", maxNewNames)
+		return op.Result{}, errdefs.New(api.CodeInvalidArgument, "a claim needs streams and at most %d names", maxNewNames)
 	}
 	if err := c.take(names); err != nil {
 		return op.Result{}, err
@@ -103,7 +104,7 @@ func (c *claims) take(names []string) error {
 	defer c.mu.Unlock()
 	for _, name := range names {
 		if c.held[strings.ToLower(name)] {
-			return errdefs.New(errdefs.AlreadyExists, "another call is making a VM called %.80q", name).
+			return errdefs.New(api.CodeAlreadyExists, "another call is making a VM called %.80q", name).
 				WithHint("Pick another name, or see how that call ends with `mirage ls` (vm_list).")
 		}
 	}

@@ -5,16 +5,17 @@ import (
 	"crypto/sha256"
 	"encoding/json"
 	"fmt"
+	"path/filepath"
 	"slices"
 	"strings"
 
 	nomad "github.com/hashicorp/nomad/api"
 
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/front/op"
 	"github.com/mirage/mirage/pkg/internal/front/ops"
 	"github.com/mirage/mirage/pkg/internal/hostfs"
-	"github.com/mirage/mirage/pkg/internal/vm"
 )
 
 // directory is where a caller last saw each VM. It is only a cache: it saves asking
@@ -26,7 +27,7 @@ type directory struct {
 
 func (s *session) directoryPath() string {
 	owner := sha256.Sum256([]byte(s.client.Owner()))
-	return s.home.Path("fleet", fmt.Sprintf("directory-%x.json", owner[:8]))
+	return filepath.Join(s.home.FleetDir(), fmt.Sprintf("directory-%x.json", owner[:8]))
 }
 
 func (s *session) remembered() []ops.Summary {
@@ -51,7 +52,7 @@ func (s *session) listWithItems(ctx context.Context, in ops.ListArgs) (all ops.L
 	for i, answer := range answers {
 		if errs[i] == nil {
 			answered = append(answered, s.hosts[i].Name)
-		} else if !errdefs.Is(errs[i], errdefs.Unavailable) {
+		} else if !errdefs.Is(errs[i], api.CodeUnavailable) {
 			return all, errs[i]
 		}
 		for _, v := range answer.VMs {
@@ -84,7 +85,7 @@ func (s *session) unreachableVMs(ctx context.Context, answered []string) []ops.S
 		})
 	}
 	for i := range lost {
-		lost[i].State, lost[i].Reason = vm.Unreachable, "its host does not answer"
+		lost[i].State, lost[i].Reason = api.StateUnreachable, "its host does not answer"
 	}
 	return lost
 }
@@ -108,7 +109,7 @@ func (s *session) learn(ctx context.Context, result json.RawMessage) {
 
 // remember notes VMs that were just made or changed.
 func (s *session) remember(ctx context.Context, changed ...ops.Summary) {
-	lock, err := hostfs.LockDir(ctx, s.home.Path("fleet"))
+	lock, err := hostfs.LockDir(ctx, s.home.FleetDir())
 	if err != nil {
 		return
 	}
@@ -138,7 +139,7 @@ func (s *session) locate(ctx context.Context, name string, fresh bool) (ops.Summ
 		found = named(all, name)
 	}
 	if len(found) > 1 {
-		return ops.Summary{}, errdefs.New(errdefs.InvalidArgument, "both %s and %s have a VM called %s", found[0].Host, found[1].Host, name).
+		return ops.Summary{}, errdefs.New(api.CodeInvalidArgument, "both %s and %s have a VM called %s", found[0].Host, found[1].Host, name).
 			WithHint("Use its id, or choose with --on (host).")
 	}
 	return append(found, ops.Summary{})[0], nil

@@ -22,6 +22,7 @@ import (
 	nomad "github.com/hashicorp/nomad/api"
 	"golang.org/x/sync/errgroup"
 
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/panics"
 	"github.com/mirage/mirage/pkg/internal/state/store"
@@ -73,7 +74,7 @@ func Configured(home store.Home) bool {
 // Open reaches Nomad by NOMAD_ADDR and its companions.
 func Open(home store.Home) (*Fleet, error) {
 	if os.Getenv("NOMAD_ADDR") == "" {
-		return nil, errdefs.New(errdefs.InvalidArgument, "NOMAD_ADDR is not set").WithHint("Set it to the address of a Nomad server, such as https://nomad.example:4646.")
+		return nil, errdefs.New(api.CodeInvalidArgument, "NOMAD_ADDR is not set").WithHint("Set it to the address of a Nomad server, such as https://nomad.example:4646.")
 	}
 	client, err := nomad.NewClient(nomad.DefaultConfig())
 	return &Fleet{home, client}, nomadError(err)
@@ -84,13 +85,13 @@ func nomadError(err error) error {
 		return err
 	}
 	if errors.Is(err, context.DeadlineExceeded) {
-		return errdefs.New(errdefs.Unavailable, "Nomad did not answer within %s", timeouts.nomad).
+		return errdefs.New(api.CodeUnavailable, "Nomad did not answer within %s", timeouts.nomad).
 			WithHint("Check the server at NOMAD_ADDR, or unset that to use this host alone.")
 	}
 	if refusal, ok := errors.AsType[nomad.UnexpectedResponseError](err); ok && refusal.StatusCode() == http.StatusForbidden {
-		return errdefs.New(errdefs.Denied, "Nomad refused: %w", err).WithHint("Set NOMAD_TOKEN to a token with submit-job, read-job and read access to nodes. `mirage fleet init` also reads and writes the variable %s.", variablePath)
+		return errdefs.New(api.CodeDenied, "Nomad refused: %w", err).WithHint("Set NOMAD_TOKEN to a token with submit-job, read-job and read access to nodes. `mirage fleet init` also reads and writes the variable %s.", variablePath)
 	}
-	return errdefs.New(errdefs.Unavailable, "Nomad: %w", err).WithHint("Check NOMAD_ADDR, or unset it to use this host alone.")
+	return errdefs.New(api.CodeUnavailable, "Nomad: %w", err).WithHint("Check NOMAD_ADDR, or unset it to use this host alone.")
 }
 
 func reading(ctx context.Context) *nomad.QueryOptions {

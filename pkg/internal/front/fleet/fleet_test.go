@@ -13,6 +13,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/front/fleet"
 	"github.com/mirage/mirage/pkg/internal/progress"
 	"github.com/mirage/mirage/pkg/internal/state/store"
@@ -124,7 +125,7 @@ func testSlots(t *testing.T, c *cluster, h *rig.Home) {
 	t.Setenv("NOMAD_TOKEN", c.frontToken)
 	f, err := fleet.Open(store.Home{Dir: h.Dir})
 	rig.Must(t, err)
-	place := func(system vm.OS) (node, waitedFor string) {
+	place := func(system api.OS) (node, waitedFor string) {
 		ctx := progress.With(t.Context(), func(e progress.Event) { waitedFor = e.Step })
 		node, err := f.Place(ctx, fleet.Ticket{ID: vm.NewID(), OS: system}, fleet.Preference{})
 		rig.Must(t, err)
@@ -133,16 +134,16 @@ func testSlots(t *testing.T, c *cluster, h *rig.Home) {
 	var times []time.Duration
 	for range 5 {
 		began := time.Now()
-		place(vm.Linux)
+		place(api.Linux)
 		times = append(times, time.Since(began))
 	}
 	slices.Sort(times)
 	t.Logf("placement: median %v of %v", times[2], times)
 
-	mac, waited := place(vm.MacOS)
-	second, waitedToo := place(vm.MacOS)
+	mac, waited := place(api.MacOS)
+	second, waitedToo := place(api.MacOS)
 	rig.Equal(t, "the second's node, and the waits", second+waited+waitedToo, mac)
-	third, waited := place(vm.MacOS)
+	third, waited := place(api.MacOS)
 	rig.Equal(t, "the third's node", third, mac)
 	rig.Contains(t, waited, "1 with both macOS slots taken")
 }

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"os"
+	"path/filepath"
 	"time"
 
 	"github.com/mirage/mirage/pkg/internal/front/op"
@@ -16,12 +17,12 @@ import (
 // On a host, a ticket is a file in tickets/. It names the folder of the VM that
 // uses it, and the call that brought it holds a lock on it. Hold locks a second
 // file beside it, to say that the room is booked.
-func ticketPath(home store.Home, id string) string { return home.Path("tickets", id) }
+func ticketPath(home store.Home, id string) string { return filepath.Join(home.TicketsDir(), id) }
 func bookedPath(home store.Home, id string) string { return ticketPath(home, id) + ".booked" }
 
 // prepareTicket checks an id that came from another machine, and makes its folder.
 func prepareTicket(home store.Home, id string) error {
-	return cmp.Or(vm.CheckName(id), os.MkdirAll(home.Path("tickets"), 0o700))
+	return cmp.Or(vm.CheckName(id), os.MkdirAll(home.TicketsDir(), 0o700))
 }
 
 const (

@@ -11,9 +11,11 @@ import (
 	"errors"
 	"io/fs"
 	"os"
+	"path/filepath"
 	"slices"
 	"time"
 
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/hostfs"
 	"github.com/mirage/mirage/pkg/internal/state/store"
@@ -29,8 +31,8 @@ const (
 	authorityLife = 20 * 365 * 24 * time.Hour
 )
 
-func identityPath(home store.Home) string  { return home.Path("fleet", "identity.pem") }
-func authorityPath(home store.Home) string { return home.Path("fleet", "authority.pem") }
+func identityPath(home store.Home) string  { return filepath.Join(home.FleetDir(), "identity.pem") }
+func authorityPath(home store.Home) string { return filepath.Join(home.FleetDir(), "authority.pem") }
 
 // identity is a key with its certificate, followed by that of the fleet's
 // authority. It is stored as one PEM file.
@@ -48,7 +50,7 @@ func loadIdentity(path string) (identity, error) {
 	}
 	id, err := parseIdentity(data)
 	if err != nil {
-		return identity{}, errdefs.New(errdefs.Corrupt, "%s is not a fleet identity: %w", path, err).WithHint("Make another with `mirage fleet grant`.")
+		return identity{}, errdefs.New(api.CodeCorrupt, "%s is not a fleet identity: %w", path, err).WithHint("Make another with `mirage fleet grant`.")
 	}
 	return id, nil
 }
@@ -129,7 +131,7 @@ func ensureAuthority(home store.Home) (identity, error) {
 		Subject: pkix.Name{CommonName: "Mirage fleet"}, IsCA: true, BasicConstraintsValid: true, KeyUsage: x509.KeyUsageCertSign,
 	}, authorityLife)
 	if err == nil {
-		err = os.MkdirAll(home.Path("fleet"), 0o700)
+		err = os.MkdirAll(home.FleetDir(), 0o700)
 	}
 	if err == nil {
 		err = hostfs.WriteFile(authorityPath(home), file)
@@ -144,7 +146,7 @@ func ensureAuthority(home store.Home) (identity, error) {
 func Grant(home store.Home, name, profile string, life time.Duration) ([]byte, error) {
 	authority, err := loadIdentity(authorityPath(home))
 	if errors.Is(err, fs.ErrNotExist) {
-		return nil, errdefs.New(errdefs.NotFound, "this machine does not hold the fleet's authority").WithHint("Run this where `mirage fleet init` ran.")
+		return nil, errdefs.New(api.CodeNotFound, "this machine does not hold the fleet's authority").WithHint("Run this where `mirage fleet init` ran.")
 	} else if err != nil {
 		return nil, err
 	}
@@ -157,7 +159,7 @@ func Join(home store.Home, path string) error {
 		return err
 	}
 	data, err := textfile.ReadFile(path, maxIdentitySize)
-	if err = errors.Join(err, os.MkdirAll(home.Path("fleet"), 0o700)); err != nil {
+	if err = errors.Join(err, os.MkdirAll(home.FleetDir(), 0o700)); err != nil {
 		return err
 	}
 	return hostfs.WriteFile(identityPath(home), data)

@@ -3,6 +3,7 @@ package fleet
 import (
 	"context"
 
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/front/op"
 	"github.com/mirage/mirage/pkg/internal/front/ops"
@@ -14,7 +15,7 @@ func (s *session) images(ctx context.Context) (all ops.ImageListResult, err erro
 		return ops.ImageList.Invoke(ctx, s.remote(host), op.Request{Client: s.client}, ops.ImageListArgs{Paging: ops.Everything})
 	})
 	for i, answer := range answers {
-		if errs[i] != nil && !errdefs.Is(errs[i], errdefs.Unavailable) {
+		if errs[i] != nil && !errdefs.Is(errs[i], api.CodeUnavailable) {
 			err = errs[i]
 		}
 		for _, image := range answer.Images {

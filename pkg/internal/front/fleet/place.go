@@ -11,6 +11,7 @@ import (
 
 	nomad "github.com/hashicorp/nomad/api"
 
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/progress"
 	"github.com/mirage/mirage/pkg/internal/vm"
@@ -31,16 +32,16 @@ var macOSSlots = []int{48701, 48702}
 // Ticket is a claim to room for one VM. Nomad runs Hold for it on the host that
 // it chooses, and the room is booked for as long as that runs.
 type Ticket struct {
-	ID       string  `json:"id"`
-	VM       string  `json:"vm,omitempty"`
-	OS       vm.OS   `json:"os"`
-	Arch     vm.Arch `json:"arch,omitempty"`
-	CPUs     int     `json:"cpus"`
-	MemoryMB int     `json:"memory_mb"`
+	ID       string   `json:"id"`
+	VM       string   `json:"vm,omitempty"`
+	OS       api.OS   `json:"os"`
+	Arch     api.Arch `json:"arch,omitempty"`
+	CPUs     int      `json:"cpus"`
+	MemoryMB int      `json:"memory_mb"`
 }
 
 func (t Ticket) covers(hardware vm.Hardware) bool {
-	return t.ID != "" && t.CPUs >= hardware.CPUs && t.MemoryMB >= hardware.MemoryMB && (t.OS == vm.MacOS || hardware.OS != vm.MacOS)
+	return t.ID != "" && t.CPUs >= hardware.CPUs && t.MemoryMB >= hardware.MemoryMB && (t.OS == api.MacOS || hardware.OS != api.MacOS)
 }
 
 // Preference narrows the choice of a host, by the ids of Nomad's nodes.
@@ -56,7 +57,7 @@ type Preference struct {
 // jobs returns the jobs of which any one would honour the ticket.
 func (t Ticket) jobs(preference Preference) (jobs []*nomad.Job) {
 	slots := []int{0}
-	if t.OS == vm.MacOS {
+	if t.OS == api.MacOS {
 		slots = macOSSlots
 	}
 	for i, port := range slots {
@@ -120,7 +121,7 @@ func (f *Fleet) Place(ctx context.Context, ticket Ticket, preference Preference)
 		if reason != "" {
 			lastWord = time.Now()
 		} else if time.Since(lastWord) > timeouts.scheduling {
-			return "", errdefs.New(errdefs.Unavailable, "Nomad took the job %s, and has not scheduled it within %s", waiting[0], timeouts.scheduling).
+			return "", errdefs.New(api.CodeUnavailable, "Nomad took the job %s, and has not scheduled it within %s", waiting[0], timeouts.scheduling).
 				WithHint("Nothing was done. Check that Nomad's servers have a leader and that scheduling is not paused.")
 		}
 		if reason != "" && len(jobs) == 0 {
@@ -146,7 +147,7 @@ func (f *Fleet) outcome(ctx context.Context, id string) (nodeID, reason string, 
 	evaluations, _, err := f.nomad.Jobs().Evaluations(id, reading(ctx))
 	for _, evaluation := range evaluations {
 		if evaluation.TriggeredBy == "job-deregister" {
-			return "", "", errdefs.New(errdefs.Cancelled, "the job %s was stopped in Nomad while it waited", id)
+			return "", "", errdefs.New(api.CodeCancelled, "the job %s was stopped in Nomad while it waited", id)
 		}
 		for _, metric := range evaluation.FailedTGAllocs {
 			reason = cmp.Or(reason, explain(metric))

@@ -5,7 +5,7 @@ import (
 	"encoding/json"
 	"sync"
 
-	"github.com/mirage/mirage/pkg/internal/errdefs"
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/front/op"
 	"github.com/mirage/mirage/pkg/internal/front/ops"
 	"github.com/mirage/mirage/pkg/internal/front/relay"
@@ -25,7 +25,7 @@ type question struct {
 type answer struct {
 	ID    string         `json:"id"`
 	Copy  ops.CopyAnswer `json:"copy"`
-	Error *errdefs.Error `json:"error,omitempty"`
+	Error *api.Error     `json:"error,omitempty"`
 }
 
 // questions are those that wait for an answer on one connection.

@@ -10,6 +10,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/front/op"
 	"github.com/mirage/mirage/pkg/internal/front/ops"
@@ -34,7 +35,7 @@ func (r remote) WithCopier(copier ops.Copier) op.Caller {
 }
 
 func unreachable(host string, cause error) error {
-	return errdefs.New(errdefs.Unavailable, "the host %s is unreachable: %w", host, cause).
+	return errdefs.New(api.CodeUnavailable, "the host %s is unreachable: %w", host, cause).
 		WithHint("Nothing was done. Its VMs return with it; see `mirage fleet status`.")
 }
 
@@ -61,7 +62,7 @@ func (r remote) Call(ctx context.Context, req op.Request) (op.Result, error) {
 			}
 		})
 	}), req)
-	if ctx.Err() != nil && (errdefs.Is(err, errdefs.Cancelled) || errdefs.Is(err, errdefs.Unavailable)) {
+	if ctx.Err() != nil && (errdefs.Is(err, api.CodeCancelled) || errdefs.Is(err, api.CodeUnavailable)) {
 		return result, context.Cause(ctx)
 	} else if err != nil {
 		return result, fmt.Errorf("on %s: %w", r.host.Name, err)
@@ -83,7 +84,7 @@ func (r remote) answer(ctx context.Context, host op.Caller, message json.RawMess
 			return err
 		}
 	case r.copier == nil:
-		return errdefs.New(errdefs.InvalidArgument, "%s asked for a copy that is no part of the call", r.host.Name)
+		return errdefs.New(api.CodeInvalidArgument, "%s asked for a copy that is no part of the call", r.host.Name)
 	default:
 		if given.Copy, err = r.copier(ctx, host, *asked.Copy); err != nil {
 			given.Error = errdefs.From(err)
@@ -100,7 +101,7 @@ func (r remote) dial(ctx context.Context) (*relay.Client, error) {
 		return nil, err
 	}
 	if time.Now().After(id.Leaf.NotAfter) {
-		return nil, errdefs.New(errdefs.Denied, "your fleet identity has expired").WithHint("Ask the operator for a new one from `mirage fleet grant`.")
+		return nil, errdefs.New(api.CodeDenied, "your fleet identity has expired").WithHint("Ask the operator for a new one from `mirage fleet grant`.")
 	}
 	conn, err := (&net.Dialer{Timeout: timeouts.connect}).DialContext(ctx, "tcp", r.host.Address)
 	if err != nil {
@@ -112,7 +113,7 @@ func (r remote) dial(ctx context.Context) (*relay.Client, error) {
 	if err := secure.HandshakeContext(handshake); err != nil {
 		_ = conn.Close()
 		if errors.As(err, new(*tls.CertificateVerificationError)) {
-			return nil, errdefs.New(errdefs.Denied, "%s is not of the fleet that your identity is for: %w", r.host.Name, err).
+			return nil, errdefs.New(api.CodeDenied, "%s is not of the fleet that your identity is for: %w", r.host.Name, err).
 				WithHint("Ask the operator for an identity from `mirage fleet grant`.")
 		}
 		return nil, unreachable(r.host.Name, err)

@@ -9,6 +9,7 @@ import (
 	"strings"
 	"sync"
 
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/front/op"
 	"github.com/mirage/mirage/pkg/internal/front/ops"
@@ -99,7 +100,7 @@ func (r router) Call(ctx context.Context, req op.Request) (op.Result, error) {
 	// A copy asks for approval on this machine, and what it replaces is in this trash.
 	takesID := (req.Op == ops.Recover.Name || req.Op == ops.Purge.Name) && s.args.Name != ""
 	if s.args.Host == "" && (takesID || req.Op == ops.Approve.Name) {
-		if result, err := r.local.Call(ctx, s.req); !errdefs.Is(err, errdefs.NotFound) {
+		if result, err := r.local.Call(ctx, s.req); !errdefs.Is(err, api.CodeNotFound) {
 			return result, err
 		}
 	}
@@ -124,7 +125,7 @@ func (s *session) route(ctx context.Context) (op.Result, error) {
 	how := routeOf(s.req.Op)
 	switch {
 	case s.args.Host == "" && s.args.namesFiles():
-		return op.Result{}, errdefs.New(errdefs.Unsupported, "in a fleet, the paths of this call would be those of the VM's host, not yours").
+		return op.Result{}, errdefs.New(api.CodeUnsupported, "in a fleet, the paths of this call would be those of the VM's host, not yours").
 			WithHint("Move files with `mirage cp` (file_copy) or a run's --copy-in (copy_in), or name the host whose files you mean with --on (host).")
 	case how == byPlacement:
 		return s.place(ctx)
@@ -137,7 +138,7 @@ func (s *session) route(ctx context.Context) (op.Result, error) {
 	case how == toAll:
 		return s.merge(ctx)
 	}
-	return op.Result{}, errdefs.New(errdefs.InvalidArgument, "%s acts on one host of the fleet", s.req.Op).
+	return op.Result{}, errdefs.New(api.CodeInvalidArgument, "%s acts on one host of the fleet", s.req.Op).
 		WithHint("Name it with --on (host): %s.", strings.Join(s.hostNames(), ", "))
 }
 
@@ -153,7 +154,7 @@ func (s *session) host(name string) (Host, error) {
 		return s.hosts[i], nil
 	}
 	if name == s.args.Host {
-		return Host{}, errdefs.New(errdefs.NotFound, "the fleet has no host %.80q now", name).WithHint("%sSee `mirage fleet status`.", suggest.Name(name, s.hostNames()))
+		return Host{}, errdefs.New(api.CodeNotFound, "the fleet has no host %.80q now", name).WithHint("%sSee `mirage fleet status`.", suggest.Name(name, s.hostNames()))
 	}
 	return Host{}, unreachable(name, errors.New("it is down or drained"))
 }
@@ -170,7 +171,7 @@ func (s *session) callOnOwner(ctx context.Context, name string) (result op.Resul
 	} else if v.Host == "" {
 		return result, s.notFound()
 	}
-	if result, err = s.callOn(ctx, v.Host); errdefs.Is(err, errdefs.NotFound) {
+	if result, err = s.callOn(ctx, v.Host); errdefs.Is(err, api.CodeNotFound) {
 		if now, _ := s.locate(ctx, name, true); now.Host != "" && now.ID != v.ID && now.Host != v.Host {
 			return s.callOn(ctx, now.Host)
 		}
@@ -180,7 +181,7 @@ func (s *session) callOnOwner(ctx context.Context, name string) (result op.Resul
 
 func (s *session) search(ctx context.Context) (op.Result, error) {
 	for _, host := range s.hosts {
-		if result, err := s.callOn(ctx, host.Name); !errdefs.Is(err, errdefs.NotFound) && !errdefs.Is(err, errdefs.Unavailable) {
+		if result, err := s.callOn(ctx, host.Name); !errdefs.Is(err, api.CodeNotFound) && !errdefs.Is(err, api.CodeUnavailable) {
 			return result, err
 		}
 	}
@@ -189,13 +190,13 @@ func (s *session) search(ctx context.Context) (op.Result, error) {
 
 func (s *session) notFound() error {
 	if s.req.Op == ops.Approve.Name {
-		return errdefs.New(errdefs.NotFound, "no host that answers has such a request waiting").WithHint("It was answered or has expired. Repeat the call to ask again.")
+		return errdefs.New(api.CodeNotFound, "no host that answers has such a request waiting").WithHint("It was answered or has expired. Repeat the call to ask again.")
 	}
 	var names []string
 	for _, v := range s.remembered() {
 		names = append(names, v.Name)
 	}
-	return errdefs.New(errdefs.NotFound, "no host that answers has %.80q", s.args.Name).
+	return errdefs.New(api.CodeNotFound, "no host that answers has %.80q", s.args.Name).
 		WithHint("%sSee `mirage ls` (vm_list).", suggest.Name(s.args.Name, names))
 }
 
@@ -203,7 +204,7 @@ func (s *session) checkFree(ctx context.Context, names ...string) error {
 	all, err := s.list(ctx, ops.ListArgs{})
 	for _, name := range names {
 		if taken := named(all, name); len(taken) > 0 {
-			return errdefs.New(errdefs.AlreadyExists, "the VM %q exists already, on %s", taken[0].Name, taken[0].Host)
+			return errdefs.New(api.CodeAlreadyExists, "the VM %q exists already, on %s", taken[0].Name, taken[0].Host)
 		}
 	}
 	return err

@@ -16,6 +16,7 @@ import (
 
 	"go.uber.org/zap"
 
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/front/machine"
 	"github.com/mirage/mirage/pkg/internal/front/op"
@@ -106,7 +107,7 @@ func (f front) Call(ctx context.Context, req op.Request) (_ op.Result, err error
 	// The certificate decides. One with no profile may choose one, to narrow itself.
 	req.Client.Name, req.Client.Dir = "fleet:"+f.name+"/"+req.Client.Name, ""
 	if req.Client.Profile = cmp.Or(req.Client.Profile, f.profile); f.profile != "" && req.Client.Profile != f.profile {
-		return op.Result{}, errdefs.New(errdefs.Denied, "your fleet identity is held to the profile %s, and cannot act as %s", f.profile, req.Client.Profile).
+		return op.Result{}, errdefs.New(api.CodeDenied, "your fleet identity is held to the profile %s, and cannot act as %s", f.profile, req.Client.Profile).
 			WithHint("Start the server with --profile %s, or ask the operator for another identity.", f.profile)
 	}
 

@@ -8,6 +8,7 @@ import (
 
 	nomad "github.com/hashicorp/nomad/api"
 
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/hostfs"
 	"github.com/mirage/mirage/pkg/internal/programs"
@@ -101,7 +102,7 @@ func (f *Fleet) Init(ctx context.Context, operator string) error {
 		return nomadError(err)
 	}
 	if stored != nil && !issuedHere(f.home, stored.Items[identityItem]) {
-		return errdefs.New(errdefs.AlreadyExists, "this Nomad has a fleet already, set up from another machine").
+		return errdefs.New(api.CodeAlreadyExists, "this Nomad has a fleet already, set up from another machine").
 			WithHint("Run `mirage fleet grant` there and `mirage fleet join` here. If its authority is lost, run `nomad var purge %s` first.", variablePath)
 	}
 	authority, err := ensureAuthority(f.home)

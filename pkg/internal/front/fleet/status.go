@@ -8,9 +8,9 @@ import (
 
 	nomad "github.com/hashicorp/nomad/api"
 
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/front/op"
 	"github.com/mirage/mirage/pkg/internal/front/ops"
-	"github.com/mirage/mirage/pkg/internal/vm"
 )
 
 // Status is the state of a fleet.
@@ -24,12 +24,12 @@ type Status struct {
 type HostStatus struct {
 	Name string `json:"name"`
 	// State is ready, draining, ineligible or unreachable.
-	State       string  `json:"state"`
-	Reason      string  `json:"reason,omitempty"`
-	OS          string  `json:"os,omitempty"`
-	Arch        vm.Arch `json:"arch,omitempty"`
-	Accelerator string  `json:"accelerator,omitempty"`
-	Version     string  `json:"version,omitempty"`
+	State       string   `json:"state"`
+	Reason      string   `json:"reason,omitempty"`
+	OS          string   `json:"os,omitempty"`
+	Arch        api.Arch `json:"arch,omitempty"`
+	Accelerator string   `json:"accelerator,omitempty"`
+	Version     string   `json:"version,omitempty"`
 	// Allocations counts its running VMs as Nomad sees them.
 	Allocations int `json:"allocations"`
 	// Warning says why Nomad can place no VM there, whatever its state.

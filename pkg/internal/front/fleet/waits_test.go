@@ -12,6 +12,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/front/op"
 	"github.com/mirage/mirage/pkg/internal/front/ops"
@@ -28,7 +29,7 @@ func shorten(t *testing.T, timeout *time.Duration) {
 	t.Cleanup(func() { *timeout = before })
 }
 
-func expectError(t *testing.T, err error, code errdefs.Code, text string) {
+func expectError(t *testing.T, err error, code api.Code, text string) {
 	t.Helper()
 	if !errdefs.Is(err, code) || !strings.Contains(err.Error(), text) {
 		t.Errorf("want %s with %q, got %v", code, text, err)
@@ -104,9 +105,9 @@ func TestARequestToNomadHasADeadline(t *testing.T) {
 			<-r.Context().Done()
 		})
 		_, err := f.hosts(t.Context())
-		expectError(t, err, errdefs.Unavailable, "Nomad did not answer")
+		expectError(t, err, api.CodeUnavailable, "Nomad did not answer")
 		_, err = f.Place(t.Context(), Ticket{ID: vm.NewID()}, Preference{})
-		expectError(t, err, errdefs.Unavailable, "Nomad did not answer")
+		expectError(t, err, api.CodeUnavailable, "Nomad did not answer")
 	}
 }
 
@@ -114,7 +115,7 @@ func TestAJobThatIsNeverScheduledFails(t *testing.T) {
 	shorten(t, &timeouts.scheduling)
 	f, _ := frontOf(t, idleNomad)
 	_, err := f.Place(t.Context(), Ticket{ID: vm.NewID()}, Preference{})
-	expectError(t, err, errdefs.Unavailable, "has not scheduled it")
+	expectError(t, err, api.CodeUnavailable, "has not scheduled it")
 }
 
 func TestABookingWhoseTaskNeverStartsFails(t *testing.T) {
@@ -137,7 +138,7 @@ func TestABookingWhoseTaskNeverStartsFails(t *testing.T) {
 		return op.Result{}, b.request(ctx, Ticket{ID: vm.NewID(), VM: "box"}, false)
 	})
 	_, err := f.remote(host).Call(t.Context(), op.Request{Op: ops.Start.Name})
-	expectError(t, err, errdefs.Unavailable, "has not started its task")
+	expectError(t, err, api.CodeUnavailable, "has not started its task")
 }
 
 func TestAHostThatOnlyAnswersPingsIsGivenUp(t *testing.T) {
@@ -154,8 +155,8 @@ func TestAHostThatOnlyAnswersPingsIsGivenUp(t *testing.T) {
 		}
 		return f.remote(host).Call(ctx, op.Request{Op: ops.List.Name})
 	})
-	expectError(t, errs[0], errdefs.Unavailable, "unreachable")
-	expectError(t, errs[1], errdefs.Internal, "a fault in Mirage")
+	expectError(t, errs[0], api.CodeUnavailable, "unreachable")
+	expectError(t, errs[1], api.CodeInternal, "a fault in Mirage")
 }
 
 func TestAHostOutlivesAPanic(t *testing.T) {
@@ -164,7 +165,7 @@ func TestAHostOutlivesAPanic(t *testing.T) {
 	host := hostThat(t, id, faulty.Call)
 	for range 2 {
 		_, err := f.remote(host).Call(t.Context(), op.Request{Op: ops.List.Name})
-		expectError(t, err, errdefs.Internal, "a fault in Mirage")
+		expectError(t, err, api.CodeInternal, "a fault in Mirage")
 	}
 }
 
@@ -187,7 +188,7 @@ func TestAClaimHoldsUntilItsCallEnds(t *testing.T) {
 	for _, seen := range [][]Host{hosts, cutOff} {
 		releaseSecond, err := claim(seen, "other", "WEB-2")
 		releaseSecond()
-		expectError(t, err, errdefs.AlreadyExists, "WEB-2")
+		expectError(t, err, api.CodeAlreadyExists, "WEB-2")
 	}
 	release()
 	release, err = claim(hosts, "other", "web-2")

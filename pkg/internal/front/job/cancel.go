@@ -9,6 +9,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/hostfs"
 )
 
@@ -34,7 +35,7 @@ func (f Folder) Cancel(ctx context.Context, id string) (Record, error) {
 	// This fails only if the job has ended.
 	_, _ = f.send(ctx, id, controlPipe, []byte{orderCancel})
 	record, err := f.Await(ctx, id, continueAfter)
-	if err != nil || record.State != Running || record.VMID != "" {
+	if err != nil || record.State != api.JobRunning || record.VMID != "" {
 		return record, err
 	}
 	// A worker that is merely stopped gets to end the job in order, and keeps its other jobs.
@@ -70,10 +71,10 @@ func (f Folder) markCancelled(ctx context.Context, id string) (Record, error) {
 	}
 	defer lock.Close()
 	record, err := f.Get(id)
-	if err != nil || record.State != Running {
+	if err != nil || record.State != api.JobRunning {
 		return record, err
 	}
-	record.State, record.Progress, record.Ended = Cancelled, nil, time.Now().UTC()
+	record.State, record.Progress, record.Ended = api.JobCancelled, nil, time.Now().UTC()
 	return record, hostfs.RewriteJSON(filepath.Join(f.dir(id), recordFile), record)
 }
 

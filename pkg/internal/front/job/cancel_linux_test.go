@@ -11,6 +11,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/front/op"
 	"github.com/mirage/mirage/tests/rig"
 )
@@ -64,7 +65,7 @@ func TestCancelEndsTheJobOfAWorkerThatDoesNotListen(t *testing.T) {
 			rig.Freeze(t, worker.Process.Pid)
 
 			record, err := folder.Cancel(t.Context(), strings.TrimSpace(id))
-			if err != nil || record.State != Cancelled {
+			if err != nil || record.State != api.JobCancelled {
 				t.Fatalf("got %+v, %v", record, err)
 			}
 			_ = worker.Wait()

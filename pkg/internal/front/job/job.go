@@ -11,6 +11,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/front/op"
 	"github.com/mirage/mirage/pkg/internal/hostfs"
@@ -207,13 +208,13 @@ func (j *Job) noteProgress(event progress.Event) {
 func (j *Job) finish(result json.RawMessage, err error, cancelled bool) {
 	j.mu.Lock()
 	defer j.mu.Unlock()
-	j.record.State, j.record.Result, j.record.Progress, j.record.Ended = Finished, result, nil, time.Now().UTC()
+	j.record.State, j.record.Result, j.record.Progress, j.record.Ended = api.JobFinished, result, nil, time.Now().UTC()
 	if err != nil {
-		j.record.State, j.record.Error = Failed, errdefs.From(err)
+		j.record.State, j.record.Error = api.JobFailed, errdefs.From(err)
 		j.record.Error.Message = redact.Message(j.record.Error.Message, maxMessage)
 		j.record.Error.Hint = redact.Message(j.record.Error.Hint, maxMessage)
 		if cancelled {
-			j.record.State, j.record.Error = Cancelled, nil
+			j.record.State, j.record.Error = api.JobCancelled, nil
 		}
 	}
 	_ = j.save()

@@ -17,6 +17,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/front/job"
 	"github.com/mirage/mirage/pkg/internal/front/machine"
@@ -25,7 +26,6 @@ import (
 	"github.com/mirage/mirage/pkg/internal/front/ops"
 	"github.com/mirage/mirage/pkg/internal/proto/wire"
 	"github.com/mirage/mirage/pkg/internal/state/store"
-	"github.com/mirage/mirage/pkg/internal/vm"
 	"github.com/mirage/mirage/tests/rig"
 )
 
@@ -86,7 +86,7 @@ func (r jobRig) stream(ctx context.Context, id string, stdin io.Reader) error {
 	return err
 }
 
-func (r jobRig) vmState() vm.State {
+func (r jobRig) vmState() api.State {
 	rig.Must(r.t, r.box.Reload())
 	return r.box.Status.State
 }
@@ -150,9 +150,9 @@ func TestCancelsAtOnceLeaveAPausedVMPaused(t *testing.T) {
 		})
 	}
 	cancels.Wait()
-	rig.Equal(t, "the VM", r.vmState(), vm.Paused)
+	rig.Equal(t, "the VM", r.vmState(), api.StatePaused)
 	for _, id := range ids {
-		rig.Equal(t, "state", r.get(id, 0).State, job.Cancelled)
+		rig.Equal(t, "state", r.get(id, 0).State, api.JobCancelled)
 	}
 	r.do("vm_resume", `{"name":"box"}`)
 	rig.Equal(t, "processes", machinetest.Sh(t, r.host, r.box, "ps -o args | grep -c '^sleep 100[1]'; true"), "0")
@@ -162,7 +162,7 @@ func TestARunSaysThatItsVMIsPaused(t *testing.T) {
 	r := newJobRig(t)
 	id := rig.Decode[op.Pending](t, r.do("vm_run", `{"background":true,"cold":true,"command":"sleep 1000"}`)).Job
 	r.do("vm_pause", `{"name":%q}`, r.get(id, 0).Name)
-	rig.Equal(t, "what it waits for", r.get(id, 0).Waiting, vm.Paused)
+	rig.Equal(t, "what it waits for", r.get(id, 0).Waiting, api.StatePaused)
 	rig.Contains(t, string(r.do("job_cancel", `{"job":%q}`, id)), `"state":"cancelled"`)
 }
 
@@ -178,7 +178,7 @@ func TestARevertOfAStuckVMWaitsForNoOtherCall(t *testing.T) {
 
 	r.do("vm_revert", `{"name":"box"}`)
 	rig.Contains(t, fmt.Sprint(ahead.CheckTurn()), "cut short by vm_revert")
-	rig.Equal(t, "state", r.vmState(), vm.Running)
+	rig.Equal(t, "state", r.vmState(), api.StateRunning)
 }
 
 // A supervisor that is killed writes no ending.
@@ -238,7 +238,7 @@ func (y *yes) Read(p []byte) (int, error) {
 func TestEndlessInputIsReadOnlyAsTheCommandTakesIt(t *testing.T) {
 	r := newJobRig(t)
 	err := r.stream(t.Context(), r.start("head -c 3000000 >/dev/null"), &yes{})
-	rig.Equal(t, "refused once the command has ended", errdefs.Is(err, errdefs.WrongState), true)
+	rig.Equal(t, "refused once the command has ended", errdefs.Is(err, api.CodeWrongState), true)
 
 	running, suspended := r.start("sleep 1000"), r.start("sleep 1000")
 	for _, id := range []string{running, suspended} {
@@ -256,25 +256,25 @@ func TestEndlessInputIsReadOnlyAsTheCommandTakesIt(t *testing.T) {
 			t.Errorf("%d bytes were read for a command that takes none: %v", input.read.Load(), err)
 		}
 	}
-	rig.Equal(t, "the VM", r.vmState(), vm.Suspended)
+	rig.Equal(t, "the VM", r.vmState(), api.StateSuspended)
 }
 
 func TestAJobIsKeptWhileAMemoryHasIt(t *testing.T) {
 	r := newJobRig(t)
 	id := r.start("sleep 1000")
-	isLitter := func() bool {
+	isGarbage := func() bool {
 		dir := r.host.Home.JobDir(id)
 		rig.Must(t, os.Chtimes(dir, time.Time{}, time.Now().AddDate(0, 0, -2)))
-		return slices.ContainsFunc(r.host.Litter(), func(litter store.Litter) bool { return litter.Path == dir })
+		return slices.ContainsFunc(r.host.Garbage(), func(garbage store.Garbage) bool { return garbage.Path == dir })
 	}
-	rig.Equal(t, "litter while it runs", isLitter(), false)
+	rig.Equal(t, "garbage while it runs", isGarbage(), false)
 	r.do("vm_snapshot", `{"name":"box","snapshot":"during"}`)
 	r.do("job_cancel", `{"job":%q}`, id)
-	rig.Equal(t, "litter while a snapshot has it", isLitter(), false)
+	rig.Equal(t, "garbage while a snapshot has it", isGarbage(), false)
 	r.do("snapshot_delete", `{"name":"box","snapshot":"during"}`)
-	rig.Equal(t, "litter while the trash has it", isLitter(), false)
+	rig.Equal(t, "garbage while the trash has it", isGarbage(), false)
 	for _, item := range r.host.Home.Items() {
 		rig.Must(t, item.Purge(t.Context()))
 	}
-	rig.Equal(t, "litter at last", isLitter(), true)
+	rig.Equal(t, "garbage at last", isGarbage(), true)
 }

@@ -10,6 +10,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 )
 
@@ -117,6 +118,6 @@ func (f Folder) Feed(ctx context.Context, id string, data []byte, last bool) (in
 
 // InputClosed is the error for input to a job that has ended, or whose input has.
 func InputClosed(id string) error {
-	return errdefs.New(errdefs.WrongState, "the input of %s is closed", id).
+	return errdefs.New(api.CodeWrongState, "the input of %s is closed", id).
 		WithHint("See its state with `mirage job get %s` (job_get).", id)
 }

@@ -23,6 +23,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/hostfs"
 	"github.com/mirage/mirage/pkg/internal/progress"
@@ -39,17 +40,6 @@ const (
 	maxFinished = 200
 )
 
-// State is how far a job is.
-type State string
-
-// The states. A command that exits with a failure status has Finished too.
-const (
-	Running   State = "running"
-	Finished  State = "finished"
-	Failed    State = "failed"
-	Cancelled State = "cancelled"
-)
-
 // Record is the content of job.json.
 type Record struct {
 	Format  int    `json:"format"`
@@ -64,12 +54,12 @@ type Record struct {
 	// TakesInput says that the command was started with its stdin left open.
 	TakesInput bool `json:"takes_input,omitempty"`
 
-	State    State           `json:"state"`
+	State    api.JobState    `json:"state"`
 	Started  time.Time       `json:"started"`
 	Ended    time.Time       `json:"ended,omitzero"`
 	Progress *progress.Event `json:"progress,omitempty"`
 	Result   json.RawMessage `json:"result,omitempty"`
-	Error    *errdefs.Error  `json:"error,omitempty"`
+	Error    *api.Error      `json:"error,omitempty"`
 }
 
 // Folder is where jobs are kept.
@@ -91,9 +81,9 @@ func (f Folder) Get(id string) (Record, error) {
 	if errors.Is(err, fs.ErrNotExist) {
 		return Record{}, NotFound(id)
 	}
-	if err == nil && record.State == Running && record.VMID == "" && !held {
-		record.State, record.Ended = Failed, record.Started
-		record.Error = errdefs.From(errdefs.New(errdefs.Cancelled, "the process that ran this job was killed, or the host restarted").
+	if err == nil && record.State == api.JobRunning && record.VMID == "" && !held {
+		record.State, record.Ended = api.JobFailed, record.Started
+		record.Error = errdefs.From(errdefs.New(api.CodeCancelled, "the process that ran this job was killed, or the host restarted").
 			WithHint("Nothing runs it again by itself. Check what it had done, then repeat the call."))
 	}
 	return record, err
@@ -101,7 +91,7 @@ func (f Folder) Get(id string) (Record, error) {
 
 // NotFound is the error for an unknown job.
 func NotFound(id string) error {
-	return errdefs.New(errdefs.NotFound, "there is no job %.80q", id).
+	return errdefs.New(api.CodeNotFound, "there is no job %.80q", id).
 		WithHint("See them with `mirage job ls` (job_list). A finished job is kept for a day.")
 }
 
@@ -148,14 +138,14 @@ func (f Folder) Await(ctx context.Context, id string, wait time.Duration) (recor
 	err = Poll(ctx, wait, func() (bool, error) {
 		record, err = f.Get(id)
 		record.ReportProgress(ctx)
-		return record.State != Running || record.VMID != "", err
+		return record.State != api.JobRunning || record.VMID != "", err
 	})
 	return record, err
 }
 
 // ReportProgress shows the step that a running job is at to whoever waits for it.
 func (r Record) ReportProgress(ctx context.Context) {
-	if r.State == Running && r.Progress != nil {
+	if r.State == api.JobRunning && r.Progress != nil {
 		progress.Report(ctx, *r.Progress)
 	}
 }

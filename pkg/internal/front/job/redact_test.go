@@ -4,6 +4,7 @@ import (
 	"context"
 	"testing"
 
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/front/op"
 )
@@ -17,7 +18,7 @@ func (failing) Call(ctx context.Context, _ op.Request) (op.Result, error) {
 	if _, err := Current(ctx).Keep(); err != nil {
 		return op.Result{}, err
 	}
-	return op.Result{}, errdefs.New(errdefs.Internal, "%q failed", command).WithHint("Try `%s` again.", command)
+	return op.Result{}, errdefs.New(api.CodeInternal, "%q failed", command).WithHint("Try `%s` again.", command)
 }
 
 func TestARecordedErrorHoldsNoPassword(t *testing.T) {

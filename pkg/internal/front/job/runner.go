@@ -5,6 +5,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/front/op"
 	"github.com/mirage/mirage/pkg/internal/panics"
 	"github.com/mirage/mirage/pkg/internal/progress"
@@ -31,7 +32,7 @@ func (r *Runner) Call(ctx context.Context, req op.Request) (op.Result, error) {
 	work, cancel := context.WithCancel(context.WithoutCancel(ctx))
 	j := &Job{
 		runner: r, folder: r.Folder, cancel: cancel, detached: make(chan struct{}),
-		record: Record{Format: format, ID: "job-" + vm.NewID()[:12], Op: req.Op, Owner: req.Client.Owner(), State: Running, Started: time.Now().UTC()},
+		record: Record{Format: format, ID: "job-" + vm.NewID()[:12], Op: req.Op, Owner: req.Client.Owner(), State: api.JobRunning, Started: time.Now().UTC()},
 	}
 	j.detach = sync.OnceFunc(func() { close(j.detached) })
 	attended, leave := context.WithCancel(ctx)
@@ -77,7 +78,7 @@ func (j *Job) answerEarly() (op.Result, bool) {
 	j.mu.Lock()
 	defer j.mu.Unlock()
 	// A background command answers with its id even if it has ended.
-	if running := j.record.State == Running; running && j.keep() != nil || !running && !j.record.TakesInput {
+	if running := j.record.State == api.JobRunning; running && j.keep() != nil || !running && !j.record.TakesInput {
 		return op.Result{}, false
 	}
 	if j.answer != nil {

@@ -6,6 +6,7 @@ import (
 	"os"
 	"strings"
 
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/hostfs"
 	"github.com/mirage/mirage/pkg/internal/state/config"
@@ -36,12 +37,12 @@ func (h *Host) admit(ctx context.Context, v *store.VM) error {
 		}
 	}
 	if available := AvailableMemoryMB(); available > 0 && v.Config.MemoryMB > available {
-		return errdefs.New(errdefs.LimitExceeded, "the VM needs %s of memory, and the host has %s available",
+		return errdefs.New(api.CodeLimitExceeded, "the VM needs %s of memory, and the host has %s available",
 			vm.FormatBytes(int64(v.Config.MemoryMB)<<20), vm.FormatBytes(int64(available)<<20)).
 			WithHint("Give it less with --memory (memory_mb), or stop another VM.")
 	}
 	if free, err := hostfs.Free(v.Dir); err == nil && free < diskReserve {
-		return errdefs.New(errdefs.NoSpace, "only %s is free in %s, and a VM needs %s to start", vm.FormatBytes(free), h.Home.Dir, vm.FormatBytes(diskReserve)).
+		return errdefs.New(api.CodeNoSpace, "only %s is free in %s, and a VM needs %s to start", vm.FormatBytes(free), h.Home.Dir, vm.FormatBytes(diskReserve)).
 			WithHint("See what takes the space with `mirage df`, and free some with `mirage purge` or `mirage prune`.")
 	}
 	return nil

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/image/provision"
 	"github.com/mirage/mirage/pkg/internal/proto/control"
@@ -35,7 +36,7 @@ func (h *Host) adoptInto(ctx context.Context, stage *store.Stage, bundle *vm.Bun
 	if _, err := h.Probe(ctx, record.Config.Hardware); err != nil {
 		return err
 	}
-	if bundle.Config.OS == vm.MacOS {
+	if bundle.Config.OS == api.MacOS {
 		if err := h.adoptMac(ctx, stage, bundle, dir, record); err != nil {
 			return err
 		}
@@ -87,12 +88,12 @@ func (h *Host) tryAdoptImage(ctx context.Context, o origin, record *store.Record
 		record.Config.AgentPending = false
 		return adopted, nil, nil
 	case cannotAdopt(err):
-		if len(record.Config.Mounts) > 0 && record.Config.OS != vm.MacOS {
+		if len(record.Config.Mounts) > 0 && record.Config.OS != api.MacOS {
 			return origin{}, nil, err // these mounts need the agent
 		}
 		record.Config.AgentPending = false
 		return o, []string{notAdoptedNotice(record.Source, err)}, nil
-	case errdefs.Is(err, errdefs.LimitExceeded):
+	case errdefs.Is(err, api.CodeLimitExceeded):
 		// The host has no room to boot it now, so the VM's first start does this.
 		return o, nil, nil
 	default:

@@ -7,6 +7,7 @@ import (
 	"os"
 	"testing"
 
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/macos"
 	"github.com/mirage/mirage/tests/rig"
@@ -24,7 +25,7 @@ func TestOnlyAMacThatRefusesTheAgentStartsWithoutIt(t *testing.T) {
 	err = sendAgent(t.Context(), noSudo, agent)
 	rig.Equal(t, "a refusal lasts", cannotAdopt(err), true)
 	refusal := errdefs.From(err)
-	rig.Equal(t, "the code", refusal.Code, errdefs.Unsupported)
+	rig.Equal(t, "the code", refusal.Code, api.CodeUnsupported)
 	rig.Contains(t, refusal.Message+refusal.Hint, "not in the sudoers file", "mirage prep")
 
 	broken := func(context.Context, macos.Command) (int, error) { return 0, io.ErrUnexpectedEOF }

@@ -9,6 +9,7 @@ import (
 
 	"go.uber.org/zap"
 
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/hostfs"
 	"github.com/mirage/mirage/pkg/internal/macos"
@@ -41,7 +42,7 @@ func publishedAccounts() []account.Account {
 // adoptMac boots a copy of a macOS system, and sends it the agent by SSH. Unlike an edit
 // of its disk, that needs no sudo on the host.
 func (h *Host) adoptMac(ctx context.Context, stage *store.Stage, bundle *vm.Bundle, dir string, record store.Record) error {
-	agent, err := programs.Guest(vm.MacOS, vm.ARM64)
+	agent, err := programs.Guest(api.MacOS, api.ARM64)
 	if err != nil {
 		return err
 	}
@@ -84,7 +85,7 @@ func (h *Host) installBySSH(ctx context.Context, o origin, record store.Record, 
 	helperRecord.Config = o.bundle.Config
 	helperRecord.Config.CPUs = record.Config.CPUs
 	helperRecord.Config.MemoryMB = record.Config.MemoryMB
-	helperRecord.Config.Network = vm.Network{Mode: vm.NetNone}
+	helperRecord.Config.Network = vm.Network{Mode: api.NetNone}
 	helperRecord.Config.Mounts = nil
 	helperRecord.Config.Extras = vm.Extras{}
 	helper, err := h.launchHeld(ctx, o, helperRecord, control.Launch{})
@@ -99,8 +100,8 @@ func (h *Host) installBySSH(ctx context.Context, o origin, record store.Record, 
 	waiting, cancel := context.WithTimeout(ctx, remoteLoginTimeout)
 	defer cancel()
 	login, err := macos.ThroughSSH(waiting, helper.dialSSH, publishedAccounts()...)
-	if ctx.Err() == nil && errdefs.Is(err, errdefs.Timeout) {
-		return account.Account{}, errdefs.New(errdefs.Unsupported, "%w: %s", errNoRemoteLogin, wire.Printable(err.Error())).
+	if ctx.Err() == nil && errdefs.Is(err, api.CodeTimeout) {
+		return account.Account{}, errdefs.New(api.CodeUnsupported, "%w: %s", errNoRemoteLogin, wire.Printable(err.Error())).
 			WithHint(prepInsteadHint)
 	}
 	if err != nil {
@@ -125,7 +126,7 @@ func sendAgent(ctx context.Context, guest macos.Guest, agent string) error {
 	}
 	// The account may not be allowed to use sudo, or the guest's disk may be full.
 	if macos.CommandFailed(err) {
-		return errdefs.New(errdefs.Unsupported, "%w: %s", errAgentRefused, err.Error()).WithHint(prepInsteadHint)
+		return errdefs.New(api.CodeUnsupported, "%w: %s", errAgentRefused, err.Error()).WithHint(prepInsteadHint)
 	}
 	return err
 }

@@ -3,6 +3,7 @@ package machine
 import (
 	"context"
 
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/macos"
 	"github.com/mirage/mirage/pkg/internal/programs"
 	"github.com/mirage/mirage/pkg/internal/progress"
@@ -14,8 +15,8 @@ import (
 // agentFor returns the path of the current agent for a guest, or "" if none is installed.
 func agentFor(config vm.Config) string {
 	arch := config.Arch
-	if config.OS == vm.MacOS {
-		arch = vm.ARM64
+	if config.OS == api.MacOS {
+		arch = api.ARM64
 	}
 	path, _ := programs.Guest(config.OS, arch)
 	return path
@@ -30,10 +31,10 @@ func agentBuild(config vm.Config) string {
 // renewMacAgent gives the current agent to a claimed macOS guest that is about to boot. That
 // cannot wait until it runs: only from outside can a new agent be granted the screen.
 func renewMacAgent(ctx context.Context, v *store.VM) error {
-	if v.Config.OS != vm.MacOS || !v.Config.Agent || v.Memory != nil {
+	if v.Config.OS != api.MacOS || !v.Config.Agent || v.Memory != nil {
 		return nil
 	}
-	agent, err := programs.Guest(vm.MacOS, vm.ARM64)
+	agent, err := programs.Guest(api.MacOS, api.ARM64)
 	if err != nil {
 		return err
 	}

@@ -19,7 +19,7 @@ func arrive(home store.Home) error {
 	defer cancel()
 	// Neither of these is worth the failure of an unrelated command, and both can be set again.
 	return home.Arrive(ctx, func(former string, moved bool) {
-		aliases := alias.In(home.Dir)
+		aliases := alias.In(home)
 		// A folder that is a link is shared with the original of a copy.
 		info, err := os.Lstat(string(aliases))
 		if err == nil && (info.IsDir() || moved) {

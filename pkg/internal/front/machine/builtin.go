@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"path/filepath"
 
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/hostfs"
 	"github.com/mirage/mirage/pkg/internal/image/busybox"
 	"github.com/mirage/mirage/pkg/internal/image/kernel"
@@ -16,22 +17,22 @@ import (
 )
 
 // defaultImageName cannot clash with a user's name, which holds no @.
-func defaultImageName(arch vm.Arch) string {
+func defaultImageName(arch api.Arch) string {
 	if arch == vm.HostArch {
 		return DefaultImage
 	}
 	return DefaultImage + "@" + string(arch)
 }
 
-func (h *Host) makeDefaultImage(ctx context.Context, arch vm.Arch) (store.Frozen, error) {
+func (h *Host) makeDefaultImage(ctx context.Context, arch api.Arch) (store.Frozen, error) {
 	// A host that could not run it should say so before the download, not after.
-	if _, err := h.Probe(ctx, vm.Hardware{OS: vm.Linux, Arch: arch, Boot: vm.BootKernel, CPUs: 1, MemoryMB: h.Settings.Sizes.Default.MemoryMB}); err != nil {
+	if _, err := h.Probe(ctx, vm.Hardware{OS: api.Linux, Arch: arch, Boot: vm.BootKernel, CPUs: 1, MemoryMB: h.Settings.Sizes.Default.MemoryMB}); err != nil {
 		return store.Frozen{}, err
 	}
 	return h.Home.Images().Ensure(ctx, defaultImageName(arch), "", func(stage *store.Stage) (image store.Frozen, err error) {
 		image.Origin, image.Files.Disk = "busybox", disk.NewRawName()
 		image.Config = vm.Config{
-			Hardware: vm.Hardware{OS: vm.Linux, Arch: arch, Boot: vm.BootKernel, DiskMB: h.Settings.Sizes.Default.DiskMB},
+			Hardware: vm.Hardware{OS: api.Linux, Arch: arch, Boot: vm.BootKernel, DiskMB: h.Settings.Sizes.Default.DiskMB},
 			Agent:    true,
 		}
 		image.Config.Process, err = busybox.WriteDisk(ctx, h.Archive(), arch, stage.Path(image.Files.Disk), image.Config.DiskMB)
@@ -41,8 +42,8 @@ func (h *Host) makeDefaultImage(ctx context.Context, arch vm.Arch) (store.Frozen
 
 // Kernel returns the boot files that new Linux VMs get. They are made again when the agent
 // has changed. If no kernel can be fetched for that, as offline, the old one gets the new agent.
-func (h *Host) Kernel(ctx context.Context, arch vm.Arch) (store.Frozen, error) {
-	agent, err := programs.Guest(vm.Linux, arch)
+func (h *Host) Kernel(ctx context.Context, arch api.Arch) (store.Frozen, error) {
+	agent, err := programs.Guest(api.Linux, arch)
 	if err != nil {
 		return store.Frozen{}, err
 	}

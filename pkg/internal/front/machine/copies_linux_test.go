@@ -5,6 +5,7 @@ import (
 	"path/filepath"
 	"testing"
 
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/front/machine"
 	"github.com/mirage/mirage/pkg/internal/front/machine/machinetest"
 	"github.com/mirage/mirage/pkg/internal/state/store"
@@ -19,7 +20,7 @@ func TestCloneOfARunningVMHasItsMemoryAndGoesItsOwnWay(t *testing.T) {
 	machinetest.Sh(t, host, source, "echo first | tee /run/word >word")
 
 	clone := machinetest.Create(t, host, "source", "clone")
-	rig.Equal(t, "state", clone.Status.State, vm.Suspended)
+	rig.Equal(t, "state", clone.Status.State, api.StateSuspended)
 	rig.Equal(t, "the clone", machinetest.Sh(t, host, clone, "cat /run/word word; hostname"), "first\nfirst\nclone")
 
 	machinetest.Sh(t, host, clone, "echo second >word")
@@ -53,7 +54,7 @@ func TestFailedSaveLeavesTheVMRunningAndNothingBehind(t *testing.T) {
 
 	rig.Equal(t, "output", machinetest.Sh(t, host, v, "echo alive"), "alive")
 	rig.Equal(t, "snapshots", len(v.Snapshots().Names()), 0)
-	rig.Equal(t, "stages", len(rig.Glob(t, host.Home.Path("tmp", "*"))), 0)
+	rig.Equal(t, "stages", len(rig.Glob(t, filepath.Join(host.Home.Dir, "tmp", "*"))), 0)
 }
 
 func TestScratchVMEndsWithItsHolder(t *testing.T) {
@@ -62,7 +63,7 @@ func TestScratchVMEndsWithItsHolder(t *testing.T) {
 	rig.Must(t, err)
 	scratch, err := host.Scratch(t.Context(), machine.Blueprint{Source: source}, false)
 	rig.Must(t, err)
-	rig.Equal(t, "warmth", scratch.Warmth, machine.Warm)
+	rig.Equal(t, "warmth", scratch.Warmth, api.Warm)
 
 	rig.Must(t, scratch.Supervisor.Close())
 	rig.Eventually(t, "its folder is gone", func() bool {

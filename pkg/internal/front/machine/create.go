@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/state/store"
 	"github.com/mirage/mirage/pkg/internal/vm"
 )
@@ -40,7 +41,7 @@ func (h *Host) Create(ctx context.Context, b Blueprint, lifetime store.Lifetime,
 	if !record.Config.BootsWithAgent() {
 		notices = append(notices, "Without an agent, the copy keeps any SSH host keys of its source.")
 	}
-	if beside := len(names) > 1 || b.Source.VM != nil && b.Source.VM.Status.State.Live(); beside && record.Config.OS == vm.MacOS && o.forkable(record.Config) {
+	if beside := len(names) > 1 || b.Source.VM != nil && b.Source.VM.Status.State.Live(); beside && record.Config.OS == api.MacOS && o.forkable(record.Config) {
 		o, notices = o.cold(), append(notices, "Two macOS guests cannot run from one memory, so this boots from its disk.")
 	}
 	for _, record.Name = range names {

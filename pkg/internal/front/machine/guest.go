@@ -6,12 +6,12 @@ import (
 	"os"
 	"time"
 
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/proto/agentclient"
 	"github.com/mirage/mirage/pkg/internal/proto/control"
 	"github.com/mirage/mirage/pkg/internal/proto/wire"
 	"github.com/mirage/mirage/pkg/internal/state/store"
-	"github.com/mirage/mirage/pkg/internal/vm"
 )
 
 // Guest is a connection to a live VM. Its embedded Client calls the agent.
@@ -48,7 +48,7 @@ func (h *Host) Connect(ctx context.Context, v *store.VM) (*Guest, error) {
 // operation, such as a revert, is left to that.
 func (h *Host) wake(ctx context.Context, v *store.VM) error {
 	// Resuming a VM that runs counts as a use, and waits out a suspension that has begun.
-	if v.Status.State == vm.Running && v.Lifetime.IdleSeconds > 0 {
+	if v.Status.State == api.StateRunning && v.Lifetime.IdleSeconds > 0 {
 		atRest := func() error { return nil }
 		err := h.either(ctx, v, atRest, func(supervisor *control.Client) error { return supervisor.Resume(ctx) })
 		if v.Status.State.Live() {
@@ -59,7 +59,7 @@ func (h *Host) wake(ctx context.Context, v *store.VM) error {
 		return nil
 	}
 	return h.InTurn(ctx, v, "a wake-up (vm_start)", store.InOrder, func(h *Host) error {
-		if v.Status.State != vm.Suspended {
+		if v.Status.State != api.StateSuspended {
 			return nil
 		}
 		return h.Start(ctx, v, StartOptions{})
@@ -80,7 +80,7 @@ func explain(v *store.VM, err error) error {
 	// A dying VM's lock outlasts its socket by a moment.
 	for range 50 {
 		if err := v.Reload(); err != nil {
-			return errdefs.New(errdefs.WrongState, "%s was deleted while in use", v.Name)
+			return errdefs.New(api.CodeWrongState, "%s was deleted while in use", v.Name)
 		}
 		if v.Status.Failure != nil {
 			return v.Status.Failure
@@ -89,7 +89,7 @@ func explain(v *store.VM, err error) error {
 			return NotRunning(v)
 		}
 		if used != "" && v.Status.Socket != used {
-			return errdefs.New(errdefs.WrongState, "%s was reverted, restarted or suspended while in use, and is %s again", v.Name, v.Status.State).
+			return errdefs.New(api.CodeWrongState, "%s was reverted, restarted or suspended while in use, and is %s again", v.Name, v.Status.State).
 				WithHint("See what is left of the work before you repeat it: a command carries on through a suspension.")
 		}
 		time.Sleep(10 * time.Millisecond)
@@ -101,7 +101,7 @@ func explain(v *store.VM, err error) error {
 }
 
 func unresponsive(v *store.VM) error {
-	return errdefs.New(errdefs.Timeout, "%s is stuck: %w", v.Name, control.ErrUnresponsive).
+	return errdefs.New(api.CodeTimeout, "%s is stuck: %w", v.Name, control.ErrUnresponsive).
 		WithHint("End it with `mirage stop --force %s` (vm_stop with force). Its disk keeps what the guest has synced.", v.Name)
 }
 
@@ -114,15 +114,15 @@ func NotRunning(v *store.VM) error {
 	if v.Status.Reason != "" {
 		state += ": " + v.Status.Reason
 	}
-	return errdefs.New(errdefs.WrongState, "%s is %s", v.Name, state).WithHint("Start it with `mirage start %s` (vm_start).", v.Name)
+	return errdefs.New(api.CodeWrongState, "%s is %s", v.Name, state).WithHint("Start it with `mirage start %s` (vm_start).", v.Name)
 }
 
 func broken(v *store.VM) error {
 	cause := errdefs.From(v.Err)
-	if cause.Code == errdefs.Unsupported {
+	if cause.Code == api.CodeUnsupported {
 		return cause
 	}
-	return errdefs.New(errdefs.Corrupt, "%s is broken: %w", v.Name, v.Err).
+	return errdefs.New(api.CodeCorrupt, "%s is broken: %w", v.Name, v.Err).
 		WithHint("Its files are untouched in %s. Mend the record there, or delete the VM with `mirage rm %s` (vm_delete).", v.Dir, v.Name)
 }
 

@@ -7,6 +7,7 @@ import (
 	"os"
 	"path/filepath"
 
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/hostfs"
 	"github.com/mirage/mirage/pkg/internal/image/provision"
@@ -41,7 +42,7 @@ func (h *Host) PrepLinux(ctx context.Context, v *store.VM) (prepared provision.P
 // prepLinuxDisk puts a copy that has the agent beside the disk called top, and returns
 // its name. record describes the VM that the disk is for.
 func (h *Host) prepLinuxDisk(ctx context.Context, dir, top string, record store.Record) (copied string, prepared provision.Prepared, err error) {
-	agentPath, err := programs.Guest(vm.Linux, record.Config.Arch)
+	agentPath, err := programs.Guest(api.Linux, record.Config.Arch)
 	if err != nil {
 		return "", prepared, err
 	}
@@ -69,7 +70,7 @@ func (h *Host) prepLinuxDisk(ctx context.Context, dir, top string, record store.
 }
 
 // copyDisk puts a copy-on-write copy beside the disk called top, for a helper with the
-// given hardware. In a VM's folder it is litter that Tidy removes, until the record names it.
+// given hardware. In a VM's folder it is garbage that Tidy removes, until the record names it.
 func (h *Host) copyDisk(ctx context.Context, helper vm.Hardware, dir, top string) (name string, err error) {
 	host, err := h.Probe(ctx, helper)
 	if err != nil {
@@ -95,7 +96,7 @@ func (h *Host) startHelper(ctx context.Context, b Blueprint, attached string) (*
 		return nil, err
 	}
 	defer o.close()
-	b.Network = vm.NetNone
+	b.Network = api.NetNone
 	record, err := h.recordFor(b, o)
 	if err != nil {
 		return nil, err
@@ -114,7 +115,7 @@ func (h *Host) startHelper(ctx context.Context, b Blueprint, attached string) (*
 func (h *Host) whileStopped(ctx context.Context, v *store.VM, change func() error) error {
 	return h.AtRest(ctx, v, "be prepared", func() error {
 		if v.Memory != nil {
-			return errdefs.New(errdefs.WrongState, "%s is suspended, and must be stopped to be prepared", v.Name).
+			return errdefs.New(api.CodeWrongState, "%s is suspended, and must be stopped to be prepared", v.Name).
 				WithHint("Shut it down: `mirage start %[1]s` (vm_start), then `mirage stop %[1]s` (vm_stop).", v.Name)
 		}
 		return change()

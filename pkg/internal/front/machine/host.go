@@ -33,7 +33,7 @@ func Open(spares *Spares) (*Host, error) {
 	if err := arrive(home); err != nil {
 		return nil, err
 	}
-	settings, err := config.Load(home.Dir)
+	settings, err := config.Load(home)
 	return &Host{Home: home, Settings: settings, Spares: spares}, err
 }
 
@@ -43,7 +43,7 @@ func (h *Host) Archive() debian.Archive {
 }
 
 // Jobs returns the folder of jobs.
-func (h *Host) Jobs() job.Folder { return job.Folder(h.Home.Path("jobs")) }
+func (h *Host) Jobs() job.Folder { return job.Folder(h.Home.JobsDir()) }
 
 // Probe says how this host would run the hardware.
 func (h *Host) Probe(ctx context.Context, hardware vm.Hardware) (vm.Hypervisor, error) {
@@ -62,16 +62,16 @@ func (h *Host) driverEnv() []string {
 	}
 }
 
-// Litter finds what crashes left behind and what has outlived its retention.
-func (h *Host) Litter() []store.Litter {
-	litter := h.Home.Litter(store.Retention{Trash: h.Settings.TrashRetention, RunLogs: h.Settings.RunLogRetention})
+// Garbage finds what crashes left behind and what has outlived its retention.
+func (h *Host) Garbage() []store.Garbage {
+	garbage := h.Home.Garbage(store.Retention{Trash: h.Settings.TrashRetention, RunLogs: h.Settings.RunLogRetention})
 	for _, dir := range h.Jobs().Expired(h.Home.JobsInMemories()) {
-		litter = append(litter, store.Litter{Kind: "old job", Path: dir})
+		garbage = append(garbage, store.Garbage{Kind: "old job", Path: dir})
 	}
-	return litter
+	return garbage
 }
 
-// sweepInterval is how often a command pays for a search for litter.
+// sweepInterval is how often a command pays for a search for garbage.
 const sweepInterval = 10 * time.Minute
 
 // sweepLockWait keeps a frozen process that has a lock from holding up every command.
@@ -80,14 +80,14 @@ const sweepLockWait = 250 * time.Millisecond
 // Sweep does the chores that need a process and that no supervisor is there
 // for. Every command begins with it. What fails is left for the next.
 func (h *Host) Sweep(ctx context.Context) {
-	find, stamp := h.Home.Overdue, h.Home.Path("swept")
+	find, stamp := h.Home.Overdue, h.Home.SweepStamp()
 	if info, err := os.Stat(stamp); err != nil || time.Since(info.ModTime()) > sweepInterval {
 		_ = os.WriteFile(stamp, nil, 0o600)
-		find = h.Litter
+		find = h.Garbage
 	}
-	for _, litter := range find() {
+	for _, garbage := range find() {
 		brief, cancel := context.WithTimeout(ctx, sweepLockWait)
-		_ = litter.Clear(brief)
+		_ = garbage.Clear(brief)
 		cancel()
 	}
 }

@@ -6,6 +6,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/front/machine"
 	"github.com/mirage/mirage/pkg/internal/front/machine/machinetest"
@@ -55,7 +56,7 @@ func TestAnImageIsFoundInAnyCaseWithItsUsers(t *testing.T) {
 	}
 	for _, name := range []string{"mixd", "..", "../images/Mixed", "pulled"} {
 		_, err := host.FindImage(name, "")
-		rig.Equal(t, name+" is not found", errdefs.Is(err, errdefs.NotFound), true)
+		rig.Equal(t, name+" is not found", errdefs.Is(err, api.CodeNotFound), true)
 	}
 
 	image, err := host.FindImage("default", "")

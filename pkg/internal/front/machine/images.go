@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/hostfs"
 	"github.com/mirage/mirage/pkg/internal/image/oci"
@@ -29,12 +30,12 @@ func ImageName(image store.Frozen) string {
 
 // FindImage returns the local image with a name or a reference, whether or not it
 // can be read. An empty arch prefers the host's.
-func (h *Host) FindImage(name string, arch vm.Arch) (store.Frozen, error) {
+func (h *Host) FindImage(name string, arch api.Arch) (store.Frozen, error) {
 	spellings := []string{name}
 	var pulled []string
 	if ref, err := oci.ParseReference(name); err == nil {
 		spellings = append(spellings, ref.String())
-		pulled = []string{pulledName(ref, vm.AMD64), pulledName(ref, vm.ARM64)}
+		pulled = []string{pulledName(ref, api.AMD64), pulledName(ref, api.ARM64)}
 	}
 	images := h.imagesStoredAs(name, pulled)
 	for _, spelling := range spellings {
@@ -57,7 +58,7 @@ func (h *Host) FindImage(name string, arch vm.Arch) (store.Frozen, error) {
 		}
 		names = append(names, ImageName(image))
 	}
-	return store.Frozen{}, errdefs.New(errdefs.NotFound, "there is no local image %.200q", name).
+	return store.Frozen{}, errdefs.New(api.CodeNotFound, "there is no local image %.200q", name).
 		WithHint("%sSee them with `mirage image ls` (image_list).", suggest.Name(name, slices.Compact(names)))
 }
 
@@ -106,7 +107,7 @@ func (h *Host) CheckNewImage(image NewImage) error {
 		return err
 	}
 	if strings.EqualFold(image.Name, DefaultImage) {
-		return errdefs.New(errdefs.AlreadyExists, "the name %q is that of the built-in image", image.Name).WithHint("Pick another name.")
+		return errdefs.New(api.CodeAlreadyExists, "the name %q is that of the built-in image", image.Name).WithHint("Pick another name.")
 	}
 	if err := h.Home.Images().CheckFree(image.Name); err != nil && !image.Replace {
 		return errdefs.From(err).WithHint("Pick another name, or pass --replace (replace). VMs made from the old image are unharmed.")

@@ -6,6 +6,7 @@ import (
 	"io"
 	"path/filepath"
 
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/image/oci"
 	"github.com/mirage/mirage/pkg/internal/image/tart"
@@ -93,7 +94,7 @@ func (h *Host) Import(ctx context.Context, path string, inspected Exported, reco
 	}
 	defer file.Close()
 	if file.Digest != inspected.Digest {
-		return nil, errdefs.New(errdefs.WrongState, "%s changed while it was being read", path).WithHint("Wait until it is complete, and import it again.")
+		return nil, errdefs.New(api.CodeWrongState, "%s changed while it was being read", path).WithHint("Wait until it is complete, and import it again.")
 	}
 	stage, err := h.Home.Stage()
 	if err != nil {

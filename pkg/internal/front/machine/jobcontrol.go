@@ -6,6 +6,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/front/job"
 	"github.com/mirage/mirage/pkg/internal/proto/agentclient"
@@ -56,13 +57,13 @@ func (h *Host) FeedJob(ctx context.Context, j Job, data []byte, last bool, wait 
 	var refusal error
 	err = job.Poll(ctx, wait, func() (bool, error) {
 		j = h.withState(j.Record)
-		if j.State != job.Running || j.Machine == nil {
+		if j.State != api.JobRunning || j.Machine == nil {
 			return false, job.InputClosed(j.ID)
 		}
 		n, err := h.offerInput(ctx, j, data[sent:], last)
 		sent += n
 		refusal = nil
-		if errdefs.Is(err, errdefs.NotFound) {
+		if errdefs.Is(err, api.CodeNotFound) {
 			refusal = err
 			return false, nil
 		}
@@ -125,7 +126,7 @@ func (h *Host) CancelJob(ctx context.Context, j Job) (Job, error) {
 		j.Record = record // It was handed over meanwhile.
 	}
 	err := job.Poll(ctx, cancelTimeout, func() (bool, error) {
-		if j = h.withState(j.Record); j.State != job.Running {
+		if j = h.withState(j.Record); j.State != api.JobRunning {
 			return true, nil
 		}
 		if j.Machine == nil {
@@ -135,11 +136,11 @@ func (h *Host) CancelJob(ctx context.Context, j Job) (Job, error) {
 		err := h.InTurn(ctx, j.Machine, "job_cancel", store.InOrder, func(h *Host) error {
 			return h.killCommand(ctx, j.Machine, j.ID)
 		})
-		if errdefs.Is(err, errdefs.NotFound) {
+		if errdefs.Is(err, api.CodeNotFound) {
 			err = nil // The job or its VM has just changed state.
 		}
 		j = h.withState(j.Record)
-		return j.State != job.Running, err
+		return j.State != api.JobRunning, err
 	})
 	return j, err
 }
@@ -150,12 +151,12 @@ func (h *Host) killCommand(ctx context.Context, v *store.VM, id string) (err err
 	if !slices.Contains(v.Jobs(), id) {
 		return control.ErrNoJob
 	}
-	if state := v.Status.State; state == vm.Paused || state == vm.Suspended {
+	if state := v.Status.State; state == api.StatePaused || state == api.StateSuspended {
 		if err := h.Resume(ctx, v); err != nil {
 			return err
 		}
 		haltAgain := h.Pause
-		if state == vm.Suspended {
+		if state == api.StateSuspended {
 			haltAgain = h.Suspend
 		}
 		defer func() {

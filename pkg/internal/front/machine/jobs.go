@@ -6,12 +6,12 @@ import (
 	"slices"
 	"time"
 
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/front/job"
 	"github.com/mirage/mirage/pkg/internal/hostfs"
 	"github.com/mirage/mirage/pkg/internal/state/store"
 	"github.com/mirage/mirage/pkg/internal/supervisor/jobdir"
-	"github.com/mirage/mirage/pkg/internal/vm"
 )
 
 // Job is a job as it stands. A command that was handed over to a supervisor runs for
@@ -26,11 +26,11 @@ type Job struct {
 }
 
 // Waiting returns the state of a running job's VM if that is paused or suspended.
-func (j Job) Waiting() vm.State {
-	if j.State != job.Running || j.Machine == nil {
+func (j Job) Waiting() api.State {
+	if j.State != api.JobRunning || j.Machine == nil {
 		return ""
 	}
-	if state := j.Machine.Status.State; state == vm.Paused || state == vm.Suspended {
+	if state := j.Machine.Status.State; state == api.StatePaused || state == api.StateSuspended {
 		return state
 	}
 	return ""
@@ -61,7 +61,7 @@ func (h *Host) AwaitJob(ctx context.Context, id string, wait time.Duration, enou
 			return false, err
 		}
 		j.ReportProgress(ctx)
-		return j.State != job.Running || enough(j), nil
+		return j.State != api.JobRunning || enough(j), nil
 	})
 	return j, err
 }
@@ -72,7 +72,7 @@ func (h *Host) withState(record job.Record) Job {
 		j.Machine = h.vmOfRun(record)
 		return j
 	}
-	j.State, j.Ended, j.Error = job.Running, time.Time{}, nil
+	j.State, j.Ended, j.Error = api.JobRunning, time.Time{}, nil
 	dir := h.Jobs().Dir(j.ID)
 	// A front holds the folder while it hands the job over, and while it reverts the VM.
 	changing := hostfs.Held(string(dir))
@@ -101,7 +101,7 @@ func (h *Host) withState(record job.Record) Job {
 
 // vmOfRun returns the throw-away VM that a worker runs a job in, or nil.
 func (h *Host) vmOfRun(record job.Record) *store.VM {
-	if record.State != job.Running || record.VM == "" {
+	if record.State != api.JobRunning || record.VM == "" {
 		return nil
 	}
 	v, err := h.Home.Find(record.VM)
@@ -115,25 +115,25 @@ func (j *Job) end(ending *jobdir.Ending) {
 	j.Ended, j.Error, j.Progress = ending.Time, ending.Error, nil
 	switch {
 	case ending.Cancelled:
-		j.State = job.Cancelled
+		j.State = api.JobCancelled
 	case ending.Exit != nil:
-		j.State = job.Finished
+		j.State = api.JobFinished
 	default:
-		j.State = job.Failed
+		j.State = api.JobFailed
 	}
 }
 
 // explainLoss says what became of a command that no supervisor saw end.
-func (j Job) explainLoss() *errdefs.Error {
+func (j Job) explainLoss() *api.Error {
 	if j.Machine == nil {
-		return errdefs.New(errdefs.WrongState, "its VM %s was deleted", j.VM).
+		return errdefs.New(api.CodeWrongState, "its VM %s was deleted", j.VM).
 			WithHint("If the VM was suspended, `mirage recover %s` (vm_recover) brings the command back too.", j.VM)
 	}
 	cause := "was stopped, or booted without the memory that held the command"
-	if status := j.Machine.Status; status.State == vm.Crashed || status.State == vm.Broken {
+	if status := j.Machine.Status; status.State == api.StateCrashed || status.State == api.StateBroken {
 		cause = "is " + string(status.State) + ": " + status.Reason
 	}
-	return errdefs.New(errdefs.WrongState, "its VM %s %s", j.VM, cause).
+	return errdefs.New(api.CodeWrongState, "its VM %s %s", j.VM, cause).
 		WithHint("Nothing runs it again by itself. Check what it had done, then repeat the call.")
 }
 
@@ -205,6 +205,6 @@ func endedByRevert(v *store.VM, target store.Frozen) error {
 	if target.Memory == nil {
 		why = "which has no memory and so no running command"
 	}
-	return errdefs.New(errdefs.WrongState, "%s was reverted to %s, %s", v.Name, target.Name, why).
+	return errdefs.New(api.CodeWrongState, "%s was reverted to %s, %s", v.Name, target.Name, why).
 		WithHint("Unless that was purged, `mirage revert %s --undo` (vm_revert with undo) brings the command back.", v.Name)
 }

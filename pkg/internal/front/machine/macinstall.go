@@ -6,6 +6,7 @@ import (
 	"regexp"
 	"time"
 
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/hostfs"
 	"github.com/mirage/mirage/pkg/internal/image/download"
@@ -92,7 +93,7 @@ func (h *Host) restoreImage(ctx context.Context, m Medium, hostRelease string) (
 			return systems.File{}, err
 		}
 		if !info.Mode().IsRegular() {
-			return systems.File{}, errdefs.New(errdefs.InvalidArgument, "%s is not a regular file", m.Path).
+			return systems.File{}, errdefs.New(api.CodeInvalidArgument, "%s is not a regular file", m.Path).
 				WithHint("Give --ipsw (ipsw) a whole UniversalMac IPSW, or latest.")
 		}
 		return systems.File{Path: m.Path}, h.checkRoomForMac(download.Size{Total: info.Size()})
@@ -132,7 +133,7 @@ const slotPause = 3 * time.Second
 // AwaitSlot calls start, and with wait calls it again for as long as the host's
 // limit of two macOS guests is all that stands in its way.
 func AwaitSlot(ctx context.Context, wait bool, start func() error) error {
-	full := func(err error) bool { return errdefs.Is(err, errdefs.LimitExceeded) && errdefs.From(err).Retryable }
+	full := func(err error) bool { return errdefs.Is(err, api.CodeLimitExceeded) && errdefs.From(err).Retryable }
 	err := start()
 	if !wait || !full(err) {
 		return err

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"time"
 
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/hostfs"
 	"github.com/mirage/mirage/pkg/internal/macos"
@@ -43,7 +44,7 @@ type macPrep struct {
 // failure, and otherwise only brings the agent up to date.
 func (h *Host) PrepMac(ctx context.Context, v *store.VM, options MacPrep) (notices []string, err error) {
 	p := &macPrep{Host: h, MacPrep: options, vm: v}
-	if p.agent, err = programs.Guest(vm.MacOS, vm.ARM64); err != nil {
+	if p.agent, err = programs.Guest(api.MacOS, api.ARM64); err != nil {
 		return nil, err
 	}
 	for _, step := range []func(context.Context) error{p.adoptBySSH, p.makePassword, p.provision, p.bake, p.configure, p.grantPrivacy} {
@@ -127,7 +128,7 @@ func (p *macPrep) provision(ctx context.Context) error {
 	switch {
 	case err == nil:
 		return p.vm.Update(func(r *store.Record) { r.Config.Agent, r.Files.AgentBuild = true, agentBuild(r.Config) })
-	case ctx.Err() == nil && (errdefs.Is(err, errdefs.Timeout) || errdefs.Is(err, errdefs.Unsupported)):
+	case ctx.Err() == nil && (errdefs.Is(err, api.CodeTimeout) || errdefs.Is(err, api.CodeUnsupported)):
 		p.notices = append(p.notices, "The disk was edited instead, because provisioning failed: "+err.Error()+".")
 		return p.vm.Update(func(r *store.Record) { r.Config.Mac.Provision = false })
 	}
@@ -204,7 +205,7 @@ func (p *macPrep) grantPrivacy(ctx context.Context) error {
 // that is not there yet, and leaves a stopped one stopped.
 func (h *Host) Autologin(ctx context.Context, v *store.VM) error {
 	if !v.Config.Agent || v.Files.Password == "" {
-		return errdefs.New(errdefs.WrongState, "%s has no account to log in to", v.Name).WithHint("Make one with `mirage prep %s` (vm_prep).", v.Name)
+		return errdefs.New(api.CodeWrongState, "%s has no account to log in to", v.Name).WithHint("Make one with `mirage prep %s` (vm_prep).", v.Name)
 	}
 	admin, err := account.Read(v.Path(v.Files.Password))
 	if err != nil {

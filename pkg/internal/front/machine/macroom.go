@@ -5,6 +5,7 @@ import (
 	"path/filepath"
 	"syscall"
 
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/hostfs"
 	"github.com/mirage/mirage/pkg/internal/image/download"
@@ -37,7 +38,7 @@ func checkRoom(folder string, needed int64, what string) error {
 	if free >= needed {
 		return nil
 	}
-	return errdefs.New(errdefs.NoSpace, "installing macOS needs about %s for %s, and the disk of %s has %s free",
+	return errdefs.New(api.CodeNoSpace, "installing macOS needs about %s for %s, and the disk of %s has %s free",
 		vm.FormatBytes(needed), what, folder, vm.FormatBytes(free)).
 		WithHint("Free some space; `mirage df` shows what Mirage uses. " +
 			"Or use another disk: MIRAGE_CACHE holds downloads, and MIRAGE_HOME holds VMs.")

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"os"
 
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/hostfs"
 	"github.com/mirage/mirage/pkg/internal/image/diskimage"
@@ -21,8 +22,8 @@ import (
 
 // Medium is a disk, an installer or a restore image whose system boots by itself.
 type Medium struct {
-	OS   vm.OS
-	Arch vm.Arch
+	OS   api.OS
+	Arch api.Arch
 	// ISO says that it is an installer, which gets an empty disk to fill.
 	ISO bool
 	// Path is a file of the user's. Without it, the file comes from Download.
@@ -38,12 +39,12 @@ type Medium struct {
 
 // Config returns what a VM inherits from the medium.
 func (m Medium) Config() vm.Config {
-	if m.OS == vm.MacOS {
-		return vm.Config{Hardware: vm.Hardware{OS: m.OS, Arch: m.Arch, Boot: vm.BootMacOS, Display: vm.MacDisplay()}}
+	if m.OS == api.MacOS {
+		return vm.Config{Hardware: vm.Hardware{OS: m.OS, Arch: m.Arch, Boot: vm.BootMacOS, Display: vm.SystemOf(api.MacOS).Display}}
 	}
 	config := vm.Config{
 		Hardware: vm.Hardware{OS: m.OS, Arch: m.Arch, Boot: vm.BootEFI},
-		Agent:    m.OS == vm.Linux && !m.ISO && !m.NoAgent,
+		Agent:    m.OS == api.Linux && !m.ISO && !m.NoAgent,
 	}
 	if !config.Agent {
 		// The screen is then the only way in.
@@ -66,7 +67,7 @@ func (h *Host) CreateFromMedium(ctx context.Context, m Medium, record store.Reco
 		ctx = progress.WithWarning(ctx, m.MacWarning)
 		notices = append(notices, m.MacWarning)
 	}
-	if m.OS == vm.MacOS {
+	if m.OS == api.MacOS {
 		v, more, err := h.installMac(ctx, m, record, host.MacRelease)
 		return v, append(notices, more...), err
 	}
@@ -134,7 +135,7 @@ func (m Medium) placeISO(ctx context.Context, path string) error {
 func writeSeed(stage *store.Stage, m Medium, record store.Record) (name string, err error) {
 	seed := provision.Seed{Hostname: vm.Hostname(record.Name), UserData: m.UserData}
 	if record.Config.Agent {
-		if seed.Agent, err = programs.Guest(vm.Linux, record.Config.Arch); err != nil {
+		if seed.Agent, err = programs.Guest(api.Linux, record.Config.Arch); err != nil {
 			return "", err
 		}
 	} else if m.UserData == "" {
@@ -156,7 +157,7 @@ func (h *Host) Eject(ctx context.Context, v *store.VM) error {
 	return h.either(ctx, v,
 		func() error {
 			if v.Memory != nil {
-				return errdefs.New(errdefs.WrongState, "%s is suspended with the ISO in its drive", v.Name).
+				return errdefs.New(api.CodeWrongState, "%s is suspended with the ISO in its drive", v.Name).
 					WithHint("Resume it with `mirage start %s` (vm_start), and eject then.", v.Name)
 			}
 			defer v.Tidy()

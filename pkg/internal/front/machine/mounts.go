@@ -1,6 +1,7 @@
 package machine
 
 import (
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/supervisor/fileserver"
 	"github.com/mirage/mirage/pkg/internal/vm"
@@ -12,8 +13,8 @@ func (h *Host) CheckMounts(config vm.Config) error {
 	switch {
 	case len(config.Mounts) == 0:
 		return nil
-	case !config.BootsWithAgent() && config.OS != vm.MacOS:
-		return errdefs.New(errdefs.Unsupported, "only a guest with Mirage's agent can mount host folders").
+	case !config.BootsWithAgent() && config.OS != api.MacOS:
+		return errdefs.New(api.CodeUnsupported, "only a guest with Mirage's agent can mount host folders").
 			WithHint("Install the agent with `mirage prep` (vm_prep), then add the mount with `mirage set` (vm_configure).")
 	}
 	return fileserver.Check(config.Mounts, config.OS, h.Home.Private())

@@ -5,12 +5,12 @@ import (
 	"io"
 	"time"
 
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/proto/agentclient"
 	"github.com/mirage/mirage/pkg/internal/proto/control"
 	"github.com/mirage/mirage/pkg/internal/proto/wire"
 	"github.com/mirage/mirage/pkg/internal/state/store"
-	"github.com/mirage/mirage/pkg/internal/vm"
 )
 
 const observeTimeout = 5 * time.Second
@@ -55,14 +55,14 @@ func Diagnose(ctx context.Context, v *store.VM) error {
 		return explain(v, err)
 	}
 	defer supervisor.Close()
-	hasBooted := v.Status.State == vm.Running || v.Status.State == vm.Paused
+	hasBooted := v.Status.State == api.StateRunning || v.Status.State == api.StatePaused
 	if !hasBooted || !v.Config.Agent {
 		return nil
 	}
 	ctx, cancel := observing(ctx, v)
 	defer cancel()
 	err = observer(supervisor).Ping(ctx)
-	if errdefs.Is(err, errdefs.WrongState) {
+	if errdefs.Is(err, api.CodeWrongState) {
 		return nil // It is paused, and its hypervisor has answered.
 	}
 	return err
@@ -70,7 +70,7 @@ func Diagnose(ctx context.Context, v *store.VM) error {
 
 // observing keeps a stuck guest from holding up a report.
 func observing(ctx context.Context, v *store.VM) (context.Context, context.CancelFunc) {
-	silent := errdefs.New(errdefs.AgentUnreachable, "the guest of %s has not answered for %s", v.Name, observeTimeout).
+	silent := errdefs.New(api.CodeAgentUnreachable, "the guest of %s has not answered for %s", v.Name, observeTimeout).
 		WithHint("If it stays so, end it with `mirage stop --force %s` (vm_stop with force).", v.Name)
 	return context.WithTimeoutCause(ctx, observeTimeout, silent)
 }

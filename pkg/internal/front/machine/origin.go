@@ -4,6 +4,7 @@ import (
 	"context"
 	"os"
 
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/proto/control"
 	"github.com/mirage/mirage/pkg/internal/state/store"
 	"github.com/mirage/mirage/pkg/internal/vm"
@@ -74,7 +75,7 @@ func (o origin) files() vm.Files {
 // Forks share a MAC address, so they cannot share a bridge.
 func (o origin) forkable(config vm.Config) bool {
 	return o.bundle.Memory != nil && o.bundle.Config.Hardware == config.Hardware &&
-		config.Network.Mode != vm.NetBridged && !o.bundle.Memory.Network.Bridged
+		config.Network.Mode != api.NetBridged && !o.bundle.Memory.Network.Bridged
 }
 
 // cold returns the origin without its memory.

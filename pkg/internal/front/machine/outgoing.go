@@ -8,6 +8,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/byterange"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/hostfs"
@@ -47,7 +48,7 @@ func (o *outgoing) path() string { return o.stage.Path(o.bundle.Files.Disk) }
 
 // cleanWholeDisk returns the ranges of the disk that are to be sent.
 func (h *Host) cleanWholeDisk(ctx context.Context, o *outgoing, withFreeSpace bool) (byterange.Set, error) {
-	if o.bundle.Config.OS == vm.MacOS {
+	if o.bundle.Config.OS == api.MacOS {
 		if err := o.cleanMac(ctx, withFreeSpace); err != nil {
 			return nil, err
 		}
@@ -82,7 +83,7 @@ func (h *Host) cleanInHelper(ctx context.Context, o *outgoing) (*Guest, error) {
 		config.CPUs, config.MemoryMB = 1, helperMemoryMB
 		return nil
 	}}
-	hardware := vm.Hardware{OS: vm.Linux, Arch: vm.HostArch, Boot: vm.BootKernel, CPUs: 1, MemoryMB: helperMemoryMB}
+	hardware := vm.Hardware{OS: api.Linux, Arch: vm.HostArch, Boot: vm.BootKernel, CPUs: 1, MemoryMB: helperMemoryMB}
 	if o.bundle.Files.Disk, err = h.copyDisk(ctx, hardware, o.stage.Dir, o.bundle.Files.Disk); err != nil {
 		return nil, err
 	}
@@ -142,8 +143,8 @@ func (o *outgoing) cleanMac(ctx context.Context, withFreeSpace bool) error {
 	switch {
 	case errors.Is(err, macos.ErrEncrypted):
 		o.Opaque[0].Cause = "it is encrypted with FileVault"
-	case errdefs.Is(err, errdefs.MissingDependency):
-		return errdefs.New(errdefs.Unsupported, "only a Mac can take private files out of a macOS disk: %w", err).
+	case errdefs.Is(err, api.CodeMissingDependency):
+		return errdefs.New(api.CodeUnsupported, "only a Mac can take private files out of a macOS disk: %w", err).
 			WithHint("Do this on a Mac. To copy an image between registries as it is, use skopeo.")
 	case err != nil:
 		return err
@@ -202,7 +203,7 @@ func describeOpaque(volumes []wire.OpaqueVolume) string {
 }
 
 func errFreeSpace(volumes []wire.OpaqueVolume) error {
-	return errdefs.New(errdefs.Unsupported, "Mirage cannot leave out the free space of %s", describeOpaque(volumes)).
+	return errdefs.New(api.CodeUnsupported, "Mirage cannot leave out the free space of %s", describeOpaque(volumes)).
 		WithHint("Free space can hold deleted files. To send it all the same, pass --with-free-space (with_free_space).")
 }
 

@@ -4,6 +4,7 @@ import (
 	"context"
 	"os"
 
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/progress"
 	"github.com/mirage/mirage/pkg/internal/proto/control"
@@ -49,7 +50,7 @@ func (h *Host) Start(ctx context.Context, v *store.VM, options StartOptions) err
 			return err
 		},
 		func(supervisor *control.Client) error {
-			if v.Status.State == vm.Starting {
+			if v.Status.State == api.StateStarting {
 				v.EndTurn() // this only waits for another's start
 			}
 			return supervisor.Resume(ctx)
@@ -63,7 +64,7 @@ func (h *Host) Pause(ctx context.Context, v *store.VM) error {
 
 // Resume lets a paused or suspended VM carry on.
 func (h *Host) Resume(ctx context.Context, v *store.VM) error {
-	if !v.Status.State.Live() && v.Status.State != vm.Suspended {
+	if !v.Status.State.Live() && v.Status.State != api.StateSuspended {
 		return NotRunning(v)
 	}
 	return h.Start(ctx, v, StartOptions{})
@@ -73,7 +74,7 @@ func (h *Host) Resume(ctx context.Context, v *store.VM) error {
 func (h *Host) Suspend(ctx context.Context, v *store.VM) error {
 	return h.either(ctx, v,
 		func() error {
-			if v.Status.State == vm.Suspended {
+			if v.Status.State == api.StateSuspended {
 				return nil
 			}
 			return NotRunning(v)
@@ -85,7 +86,7 @@ func (h *Host) Suspend(ctx context.Context, v *store.VM) error {
 // the change for that error.
 func (h *Host) AtRest(ctx context.Context, v *store.VM, doing string, change func() error) error {
 	return h.either(ctx, v, change, func(*control.Client) error {
-		return errdefs.New(errdefs.WrongState, "%s is %s, and must be stopped to %s", v.Name, v.Status.State, doing).
+		return errdefs.New(api.CodeWrongState, "%s is %s, and must be stopped to %s", v.Name, v.Status.State, doing).
 			WithHint("Stop it with `mirage stop %s` (vm_stop).", v.Name)
 	})
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"strings"
 
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/image/oci"
 	"github.com/mirage/mirage/pkg/internal/state/store"
@@ -14,7 +15,7 @@ import (
 // The @ keeps that apart from users' names.
 const pulledPrefix = "pulled@"
 
-func pulledName(ref oci.Reference, arch vm.Arch) string {
+func pulledName(ref oci.Reference, arch api.Arch) string {
 	return pulledPrefix + digestOf([]string{ref.String(), string(arch)})
 }
 
@@ -24,7 +25,7 @@ func IsPulled(image store.Frozen) bool { return strings.HasPrefix(image.Name, pu
 // findReference resolves a name that no VM or local image has. An image that was
 // pulled before is used without asking its registry. If the name is a near miss
 // of a local one, or no reference at all, the answer is notFound.
-func (h *Host) findReference(source Source, nearMiss bool, notFound *errdefs.Error) (Source, error) {
+func (h *Host) findReference(source Source, nearMiss bool, notFound *api.Error) (Source, error) {
 	bare := vm.CheckName(source.Name) == nil
 	ref, err := oci.ParseReference(source.Name)
 	if err != nil && bare {
@@ -59,8 +60,8 @@ func (h *Host) fetch(ctx context.Context, source Source) (store.Frozen, error) {
 	case err == nil || local == nil:
 		return image, err
 	// Docker Hub says "unauthorized" of what does not exist.
-	case errdefs.Is(err, errdefs.NotFound), errdefs.Is(err, errdefs.Denied):
-		return image, errdefs.New(errdefs.NotFound, "%w, and %w", local, errdefs.From(err)).WithHint("%s", local.Hint)
+	case errdefs.Is(err, api.CodeNotFound), errdefs.Is(err, api.CodeDenied):
+		return image, errdefs.New(api.CodeNotFound, "%w, and %w", local, errdefs.From(err)).WithHint("%s", local.Hint)
 	default:
 		cause := errdefs.From(err)
 		return image, errdefs.New(cause.Code, "%w, and %w", local, cause).WithHint("%s", cause.Hint)
@@ -68,7 +69,7 @@ func (h *Host) fetch(ctx context.Context, source Source) (store.Frozen, error) {
 }
 
 // Pull brings the local copy of ref up to date with its registry.
-func (h *Host) Pull(ctx context.Context, ref oci.Reference, arch vm.Arch) (image store.Frozen, changed bool, err error) {
+func (h *Host) Pull(ctx context.Context, ref oci.Reference, arch api.Arch) (image store.Frozen, changed bool, err error) {
 	return h.pull(ctx, ref, arch, func(*oci.Image) error { return nil })
 }
 
@@ -88,7 +89,7 @@ func (h *Host) checkRunnable(ctx context.Context, remote *oci.Image) error {
 }
 
 // pull is Pull with a check of the image before its content is downloaded.
-func (h *Host) pull(ctx context.Context, ref oci.Reference, arch vm.Arch, check func(*oci.Image) error) (image store.Frozen, changed bool, err error) {
+func (h *Host) pull(ctx context.Context, ref oci.Reference, arch api.Arch, check func(*oci.Image) error) (image store.Frozen, changed bool, err error) {
 	name := pulledName(ref, arch)
 	old, err := h.Home.Images().Get(name)
 	if err == nil && ref.Pinned() {
@@ -115,7 +116,7 @@ func (h *Host) pull(ctx context.Context, ref oci.Reference, arch vm.Arch, check 
 
 // PulledCopy returns the local copy of ref, and whether a pull would replace it. It
 // returns nil if there is none that can be read.
-func (h *Host) PulledCopy(ctx context.Context, ref oci.Reference, arch vm.Arch) (local *store.Frozen, outdated bool, err error) {
+func (h *Host) PulledCopy(ctx context.Context, ref oci.Reference, arch api.Arch) (local *store.Frozen, outdated bool, err error) {
 	image, err := h.Home.Images().Get(pulledName(ref, arch))
 	if err != nil {
 		return nil, false, nil //nolint:nilerr // a pull mends a damaged copy
@@ -140,6 +141,6 @@ func (h *Host) checkForeseen(b Blueprint, actual vm.Config) error {
 	if foreseen, err := h.Config(b); err != nil || foreseen.Hardware == actual.Hardware {
 		return err
 	}
-	return errdefs.New(errdefs.WrongState, "%s is now pulled, and needs other hardware than a container image does", b.Source.Name).
+	return errdefs.New(api.CodeWrongState, "%s is now pulled, and needs other hardware than a container image does", b.Source.Name).
 		WithHint("Repeat the call, so that your profile is checked against that hardware.")
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"time"
 
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/proto/control"
 	"github.com/mirage/mirage/pkg/internal/state/store"
@@ -20,7 +21,7 @@ type RemoveOptions struct {
 // CheckRemove returns the error that Remove would begin with.
 func CheckRemove(v *store.VM, options RemoveOptions) error {
 	if v.Status.State.Live() && !options.Force {
-		return errdefs.New(errdefs.WrongState, "%s is %s", v.Name, v.Status.State).
+		return errdefs.New(api.CodeWrongState, "%s is %s", v.Name, v.Status.State).
 			WithHint("Stop it with `mirage stop %s` (vm_stop), or pass --force (force).", v.Name)
 	}
 	return nil
@@ -42,7 +43,7 @@ func (h *Host) Remove(ctx context.Context, v *store.VM, options RemoveOptions) e
 		h.shutDownBriefly(ctx, v)
 	}
 	_, err := h.cutPower(ctx, v, remove)
-	if v.Role != store.Kept && errdefs.Is(err, errdefs.NotFound) {
+	if v.Role != store.Kept && errdefs.Is(err, api.CodeNotFound) {
 		return nil // its supervisor has destroyed it
 	}
 	return err

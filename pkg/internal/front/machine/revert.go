@@ -4,10 +4,10 @@ import (
 	"context"
 	"slices"
 
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/proto/control"
 	"github.com/mirage/mirage/pkg/internal/state/store"
-	"github.com/mirage/mirage/pkg/internal/vm"
 )
 
 // Reverted is what became of the state that a revert replaced.
@@ -28,7 +28,7 @@ func (h *Host) Revert(ctx context.Context, v *store.VM, snapshot store.Frozen, p
 	}
 	running := v.Jobs()
 	defer h.holdJobs(ctx, running)()
-	if state := v.Status.State; !purge && (state == vm.Running || state == vm.Paused) {
+	if state := v.Status.State; !purge && (state == api.StateRunning || state == api.StatePaused) {
 		// A revert is also the way out of a guest that is too broken to be saved.
 		if err := h.suspendIfResponsive(ctx, v); err != nil {
 			reverted.Notices = append(reverted.Notices, "The trash has only the replaced disk, since the memory could not be saved: "+err.Error()+".")
@@ -87,7 +87,7 @@ func LastReplacedState(v *store.VM) (store.Item, error) {
 	items := v.Items()
 	i := slices.IndexFunc(items, func(item store.Item) bool { return item.Kind == store.ReplacedState })
 	if i < 0 {
-		return store.Item{}, errdefs.New(errdefs.NotFound, "the trash has no state that a revert of %s replaced", v.Name).
+		return store.Item{}, errdefs.New(api.CodeNotFound, "the trash has no state that a revert of %s replaced", v.Name).
 			WithHint("See the trash with `mirage ls --deleted` (vm_list with deleted).")
 	}
 	return items[i], nil

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/hostfs"
 	"github.com/mirage/mirage/pkg/internal/notice"
@@ -15,23 +16,13 @@ import (
 	"github.com/mirage/mirage/pkg/internal/vm"
 )
 
-// Warmth says how a scratch VM came to be ready.
-type Warmth string
-
-// From fastest to slowest.
-const (
-	FromSpare Warmth = "spare"
-	Warm      Warmth = "warm"
-	Cold      Warmth = "cold"
-)
-
 // holdTime is how long a scratch VM waits for the front that spawned it.
 const holdTime = 10 * time.Second
 
 // Scratch is a ready VM that is destroyed by Close, or by the end of this process.
 type Scratch struct {
 	*Guest
-	Warmth  Warmth
+	Warmth  api.Warmth
 	Notices []string
 
 	refill func()
@@ -79,16 +70,16 @@ func (h *Host) Scratch(ctx context.Context, b Blueprint, cold bool) (*Scratch, e
 		return nil, err
 	}
 	if !record.Config.Agent {
-		return nil, errdefs.New(errdefs.AgentUnreachable, "%s has no agent, so it cannot run commands", b.Source.Name).
+		return nil, errdefs.New(api.CodeAgentUnreachable, "%s has no agent, so it cannot run commands", b.Source.Name).
 			WithHint("Install one with `mirage prep` (vm_prep).")
 	}
 	record.Role = store.Run
 
 	var notices []string
 	switch {
-	case cold, record.Config.Network.Mode == vm.NetBridged:
+	case cold, record.Config.Network.Mode == api.NetBridged:
 		o = o.cold()
-	case record.Config.OS == vm.MacOS && len(record.Config.Mounts) > 0:
+	case record.Config.OS == api.MacOS && len(record.Config.Mounts) > 0:
 		o, notices = o.cold(), append(notices, notice.Remark("Booted cold, because a macOS guest gets its mounts at boot."))
 	case o.forkable(record.Config):
 		notices = adviseSnapshot(b.Source, o)
@@ -128,7 +119,7 @@ func adviseSnapshot(source Source, o origin) []string {
 }
 
 func (h *Host) startScratch(ctx context.Context, o origin, record store.Record, notices []string) (*Scratch, error) {
-	scratch := &Scratch{Warmth: FromSpare}
+	scratch := &Scratch{Warmth: api.FromSpare}
 	if keeper := h.spareKeeper(o, record); keeper != nil {
 		record.SpareKey = h.spareKey(o, record)
 		scratch.Guest = takeSpare(ctx, keeper, record.SpareKey)
@@ -142,12 +133,12 @@ func (h *Host) startScratch(ctx context.Context, o origin, record store.Record, 
 		if err := guest.awaitReady(ctx); err != nil {
 			return nil, err
 		}
-		scratch.Guest, scratch.Warmth = guest, Warm
+		scratch.Guest, scratch.Warmth = guest, api.Warm
 	}
 	status := scratch.VM.Status
 	scratch.Notices = append(notices, status.Notices...)
 	if !status.Restored {
-		scratch.Warmth, scratch.refill = Cold, nil
+		scratch.Warmth, scratch.refill = api.Cold, nil
 		if !status.MemoryStillGood {
 			h.dropIfTemplate(ctx, o)
 		}

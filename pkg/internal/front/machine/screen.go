@@ -4,6 +4,7 @@ import (
 	"context"
 	"image"
 
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/proto/control"
 	"github.com/mirage/mirage/pkg/internal/screen"
@@ -15,16 +16,16 @@ import (
 // Screen connects to the VM's display, keyboard and pointer.
 func (g *Guest) Screen(ctx context.Context) (screen.Screen, error) {
 	if g.VM.Status.Hardware.Display == (vm.Display{}) {
-		return nil, errdefs.New(errdefs.Unsupported, "%s has no display", g.VM.Name).
+		return nil, errdefs.New(api.CodeUnsupported, "%s has no display", g.VM.Name).
 			WithHint("Give it one with `mirage set %s --display 1280x800` (vm_configure), then restart it.", g.VM.Name)
 	}
 	// A Mac's VNC server is opt-in, and the agent can do without it.
-	hasMacAgent := g.VM.Config.OS == vm.MacOS && g.VM.Config.Agent
+	hasMacAgent := g.VM.Config.OS == api.MacOS && g.VM.Config.Agent
 	if hasMacAgent && !g.VM.Status.Hardware.Extras.VNC {
 		return macagent.New(g.VM.Name, g.Exec), nil
 	}
 	conn, password, err := g.Supervisor.Open(ctx, control.Screen)
-	if hasMacAgent && errdefs.Is(err, errdefs.Unsupported) {
+	if hasMacAgent && errdefs.Is(err, api.CodeUnsupported) {
 		return macagent.New(g.VM.Name, g.Exec), nil
 	}
 	if err != nil {
@@ -40,7 +41,7 @@ func (g *Guest) Screenshot(ctx context.Context, view screen.View) (*image.RGBA, 
 		defer ppm.Close()
 		return view.RenderPPM(ppm)
 	}
-	if !errdefs.Is(err, errdefs.Unsupported) {
+	if !errdefs.Is(err, api.CodeUnsupported) {
 		return nil, screen.Origin{}, err
 	}
 	frame, err := g.capture(ctx)

@@ -7,6 +7,7 @@ import (
 	"strconv"
 	"time"
 
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/state/store"
 )
@@ -23,10 +24,10 @@ func (h *Host) Snapshot(ctx context.Context, v *store.VM, name string) (_ store.
 	case v.Err != nil:
 		return store.Frozen{}, 0, broken(v)
 	case v.Role != store.Kept:
-		return store.Frozen{}, 0, errdefs.New(errdefs.WrongState, "%s ends with its command, and its snapshots would too", v.Name).
+		return store.Frozen{}, 0, errdefs.New(api.CodeWrongState, "%s ends with its command, and its snapshots would too", v.Name).
 			WithHint("Keep a copy with `mirage clone %s NAME` (vm_clone).", v.Name)
 	case taken >= MaxSnapshots:
-		return store.Frozen{}, 0, errdefs.New(errdefs.LimitExceeded, "%s has %d snapshots, which is the most", v.Name, taken).
+		return store.Frozen{}, 0, errdefs.New(api.CodeLimitExceeded, "%s has %d snapshots, which is the most", v.Name, taken).
 			WithHint("Delete some with `mirage snapshots rm` (snapshot_delete).")
 	case name != "":
 		if err := shelf.CheckFree(name); err != nil {
@@ -41,7 +42,7 @@ func (h *Host) Snapshot(ctx context.Context, v *store.VM, name string) (_ store.
 	for n := taken + 1; ; n++ {
 		snapshot := store.Frozen{Name: cmp.Or(name, "snap-"+strconv.Itoa(n)), Bundle: copied.Bundle}
 		snapshot, err = shelf.Put(ctx, copied.Stage, snapshot, false)
-		if name != "" || !errdefs.Is(err, errdefs.AlreadyExists) {
+		if name != "" || !errdefs.Is(err, api.CodeAlreadyExists) {
 			return snapshot, copied.Pause, err
 		}
 	}
@@ -62,7 +63,7 @@ func FindSnapshot(v *store.VM, name string, withMemory bool) (store.Frozen, erro
 	if withMemory {
 		kind = "snapshot that was taken while it ran"
 	}
-	return store.Frozen{}, errdefs.New(errdefs.NotFound, "%s has no %s", v.Name, kind).
+	return store.Frozen{}, errdefs.New(api.CodeNotFound, "%s has no %s", v.Name, kind).
 		WithHint("Take one with `mirage snapshot %s` (vm_snapshot).", v.Name)
 }
 
@@ -74,7 +75,7 @@ func (h *Host) RemoveSnapshot(ctx context.Context, v *store.VM, snapshot store.F
 		return store.Item{}, v.Snapshots().RemoveEntry(ctx, snapshot)
 	}
 	item, err := v.TrashSnapshot(ctx, snapshot)
-	if errdefs.Is(err, errdefs.NoSpace) {
+	if errdefs.Is(err, api.CodeNoSpace) {
 		err = errdefs.From(err).WithHint("The trash needs a little room. To delete it for good, pass --purge (purge).")
 	}
 	return item, err

@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/image/oci"
 	"github.com/mirage/mirage/pkg/internal/state/store"
@@ -25,24 +26,24 @@ type Source struct {
 	// Frozen is set for a snapshot, and for an image that is here already.
 	Frozen *store.Frozen
 	// Arch is the architecture asked of an image.
-	Arch vm.Arch
+	Arch api.Arch
 	// Pull is set for an image that has to come from a registry.
 	Pull *oci.Reference
 
 	// unlessOfficial is the answer for a bare word that Docker Hub does not know.
-	unlessOfficial *errdefs.Error
+	unlessOfficial *api.Error
 }
 
 // FindSource resolves a VM, VM@SNAPSHOT, a local image or an OCI reference, in that
 // order. find looks up VMs, so that the caller decides which ones exist.
-func (h *Host) FindSource(name string, arch vm.Arch, find func(string) (*store.VM, error)) (Source, error) {
+func (h *Host) FindSource(name string, arch api.Arch, find func(string) (*store.VM, error)) (Source, error) {
 	source := Source{Name: cmp.Or(name, DefaultImage), Arch: cmp.Or(arch, vm.HostArch)}
 	vmName, snapshot, hasSnapshot := strings.Cut(source.Name, "@")
 	if vm.CheckName(vmName) != nil || strings.Contains(snapshot, ":") || name == "" {
 		return h.findImage(source, nil)
 	}
 	v, err := find(vmName)
-	if errdefs.Is(err, errdefs.NotFound) && !hasSnapshot {
+	if errdefs.Is(err, api.CodeNotFound) && !hasSnapshot {
 		return h.findImage(source, find)
 	} else if err != nil {
 		return source, err
@@ -67,13 +68,13 @@ func (h *Host) findImage(source Source, find func(string) (*store.VM, error)) (S
 	case err == nil:
 		source.Frozen = &frozen
 		return source, nil
-	case !errdefs.Is(err, errdefs.NotFound):
+	case !errdefs.Is(err, api.CodeNotFound):
 		return source, err
 	case isDefault:
 		return source, nil
 	}
 	suggestion := suggest.Name(source.Name, h.localNames(find))
-	return h.findReference(source, suggestion != "", errdefs.New(errdefs.NotFound, "there is no VM or image %.80q", source.Name).
+	return h.findReference(source, suggestion != "", errdefs.New(api.CodeNotFound, "there is no VM or image %.80q", source.Name).
 		WithHint("%sSee `mirage ls` (vm_list) and `mirage image ls` (image_list).", suggestion))
 }
 
@@ -100,13 +101,13 @@ type Blueprint struct {
 	// Adjust applies the caller's wishes to the source's configuration.
 	Adjust func(*vm.Config) error
 	// Network is the mode of a VM whose source, an image, has none.
-	Network vm.NetworkMode
+	Network api.NetworkMode
 	Owner   string
 }
 
 // Config returns the configuration that the VM will have.
 func (h *Host) Config(b Blueprint) (vm.Config, error) {
-	inherited := vm.Config{Hardware: vm.Hardware{OS: vm.Linux, Arch: b.Source.Arch, Boot: vm.BootKernel}, Agent: true}
+	inherited := vm.Config{Hardware: vm.Hardware{OS: api.Linux, Arch: b.Source.Arch, Boot: vm.BootKernel}, Agent: true}
 	switch {
 	case b.Source.Frozen != nil:
 		inherited = b.Source.Frozen.Config
@@ -122,7 +123,7 @@ func (h *Host) Config(b Blueprint) (vm.Config, error) {
 func (h *Host) Complete(b Blueprint, config vm.Config) (vm.Config, error) {
 	size := h.Settings.Sizes.Linux
 	switch {
-	case config.OS == vm.MacOS:
+	case config.OS == api.MacOS:
 		size = h.Settings.Sizes.MacOS
 	case b.Source.VM == nil && b.Source.Name == DefaultImage:
 		size = h.Settings.Sizes.Default
@@ -130,7 +131,7 @@ func (h *Host) Complete(b Blueprint, config vm.Config) (vm.Config, error) {
 	smallest := config.DiskMB
 	config.CPUs = cmp.Or(config.CPUs, max(size.CPUs, config.Mac.MinCPUs))
 	config.MemoryMB = cmp.Or(config.MemoryMB, max(size.MemoryMB, config.Mac.MinMemoryMB))
-	if b.Source.VM == nil && (config.OS != vm.MacOS || smallest == 0) {
+	if b.Source.VM == nil && (config.OS != api.MacOS || smallest == 0) {
 		config.DiskMB = max(smallest, size.DiskMB)
 	}
 	config.Network.Mode = cmp.Or(config.Network.Mode, b.Network, h.Settings.Network)
@@ -145,7 +146,7 @@ func (h *Host) Complete(b Blueprint, config vm.Config) (vm.Config, error) {
 func CheckMinimum(config vm.Config) error {
 	mac := config.Mac
 	if config.CPUs < mac.MinCPUs || config.MemoryMB < mac.MinMemoryMB {
-		return errdefs.New(errdefs.InvalidArgument, "this macOS needs at least %d CPUs and %d MiB of memory", mac.MinCPUs, mac.MinMemoryMB).
+		return errdefs.New(api.CodeInvalidArgument, "this macOS needs at least %d CPUs and %d MiB of memory", mac.MinCPUs, mac.MinMemoryMB).
 			WithHint("Ask for more with --cpus (cpus) and --memory (memory_mb).")
 	}
 	return nil
@@ -154,7 +155,7 @@ func CheckMinimum(config vm.Config) error {
 // CheckGrowth refuses to shrink a disk.
 func CheckGrowth(fromMB, toMB int) error {
 	if toMB < fromMB {
-		return errdefs.New(errdefs.InvalidArgument, "a disk of %s cannot shrink", vm.FormatBytes(int64(fromMB)<<20)).
+		return errdefs.New(api.CodeInvalidArgument, "a disk of %s cannot shrink", vm.FormatBytes(int64(fromMB)<<20)).
 			WithHint("Ask for at least that. A disk takes only the space that its data needs.")
 	}
 	return nil

@@ -27,7 +27,7 @@ func TestASpareIsNotUsedAfterItsPlaceholderHasChanged(t *testing.T) {
 	var record store.Record
 	record.Config.Network.Secrets = []string{"TOKEN"}
 	before := host.spareKey(source, record)
-	_, err := secret.NewStore(host.Home.Dir).Set("TOKEN", []string{"api.test"}, []byte("value"), new("tk_{hex:20}"))
+	_, err := secret.NewStore(host.Home).Set("TOKEN", []string{"api.test"}, []byte("value"), new("tk_{hex:20}"))
 	if err != nil {
 		t.Fatal(err)
 	}

@@ -8,6 +8,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/hostfs"
 	"github.com/mirage/mirage/pkg/internal/net/secret"
 	"github.com/mirage/mirage/pkg/internal/panics"
@@ -31,7 +32,7 @@ func (h *Host) spareKeeper(o origin, record store.Record) spareKeeper {
 	switch {
 	// A macOS spare would take one of a Mac's two slots, and a staged origin is
 	// gone before it could serve again.
-	case record.Config.OS == vm.MacOS, o.stage != nil, !o.forkable(record.Config),
+	case record.Config.OS == api.MacOS, o.stage != nil, !o.forkable(record.Config),
 		limits.Max == 0, record.Config.MemoryMB > limits.MemoryMB:
 		return nil
 	case h.Spares != nil:
@@ -46,7 +47,7 @@ func (h *Host) spareKeeper(o origin, record store.Record) spareKeeper {
 func (h *Host) spareKey(o origin, record store.Record) string {
 	var placeholders []string
 	for _, name := range record.Config.Network.Secrets {
-		placeholders = append(placeholders, secret.NewStore(h.Home.Dir).Placeholder(name))
+		placeholders = append(placeholders, secret.NewStore(h.Home).Placeholder(name))
 	}
 	return digestOf(struct {
 		Memory, Owner, Source string
@@ -209,7 +210,7 @@ func hold(ctx context.Context, v *store.VM) *Guest {
 
 func (l looseSpares) refill(h *Host, o origin, record store.Record) {
 	ctx := context.Background()
-	lock, err := hostfs.Lock(ctx, l.home.Path("locks", "spares"))
+	lock, err := hostfs.Lock(ctx, l.home.SparesLock())
 	if err != nil {
 		return
 	}

@@ -56,7 +56,7 @@ func (h *Host) supervisor(ctx context.Context) (string, error) {
 	if err != nil || runtime.GOOS != "darwin" {
 		return path, err
 	}
-	return codesign.Entitled(ctx, path, h.Home.Path("signed"))
+	return codesign.Entitled(ctx, path, h.Home.SignedDir())
 }
 
 // supervisorEnv leaves out the tokens and keys that a front's environment may

@@ -5,10 +5,10 @@ import (
 	"errors"
 	"time"
 
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/proto/control"
 	"github.com/mirage/mirage/pkg/internal/state/store"
-	"github.com/mirage/mirage/pkg/internal/vm"
 )
 
 const (
@@ -70,12 +70,12 @@ func (h *Host) forceStop(ctx context.Context, v *store.VM) (stopped Stopped, err
 		}
 		stopped.MemoryDropped = v.Memory != nil
 		err := markStopped(v)
-		if errdefs.Is(err, errdefs.NoSpace) && v.Memory == nil {
+		if errdefs.Is(err, api.CodeNoSpace) && v.Memory == nil {
 			return nil // The power is off. Only the record still calls that a crash.
 		}
 		return err
 	})
-	if v.Role != store.Kept && errdefs.Is(err, errdefs.NotFound) {
+	if v.Role != store.Kept && errdefs.Is(err, api.CodeNotFound) {
 		return stopped, nil // its supervisor has destroyed it
 	}
 	return stopped, err
@@ -86,13 +86,13 @@ func markStopped(v *store.VM) error {
 	if v.Err != nil {
 		return broken(v)
 	}
-	if v.Status.State == vm.Stopped {
+	if v.Status.State == api.StateStopped {
 		return nil
 	}
 	defer v.Tidy()
 	return v.Update(func(r *store.Record) {
 		r.Memory = nil
-		r.Status = store.Status{State: vm.Stopped}
+		r.Status = store.Status{State: api.StateStopped}
 	})
 }
 
@@ -142,7 +142,7 @@ func kill(ctx context.Context, v *store.VM) error {
 	if err := control.Kill(v.ClaimPath(), v.Status.Socket); err != nil {
 		return err
 	}
-	stuck := errdefs.New(errdefs.Timeout, "a process still holds %s, %s after its supervisor was killed", v.Name, deathTimeout).
+	stuck := errdefs.New(api.CodeTimeout, "a process still holds %s, %s after its supervisor was killed", v.Name, deathTimeout).
 		WithHint("Find it with `lsof %s`. One that cannot be killed waits for a disk or a network file system.", v.ClaimPath())
 	ctx, cancel := context.WithTimeoutCause(ctx, deathTimeout, stuck)
 	defer cancel()

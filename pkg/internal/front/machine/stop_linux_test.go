@@ -7,12 +7,12 @@ import (
 	"syscall"
 	"testing"
 
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/front/machine"
 	"github.com/mirage/mirage/pkg/internal/front/machine/machinetest"
 	"github.com/mirage/mirage/pkg/internal/state/store"
 	"github.com/mirage/mirage/pkg/internal/supervisor/hypervisor/fake"
-	"github.com/mirage/mirage/pkg/internal/vm"
 	"github.com/mirage/mirage/tests/rig"
 )
 
@@ -40,7 +40,7 @@ func TestWriteSurvivesEveryWayOfEndingAPausedVM(t *testing.T) {
 			for _, step := range steps {
 				rig.Must(t, step(t.Context(), v))
 			}
-			rig.Equal(t, "state", v.Status.State, vm.Stopped)
+			rig.Equal(t, "state", v.Status.State, api.StateStopped)
 			rig.Must(t, host.Start(t.Context(), v, machine.StartOptions{}))
 			rig.Equal(t, "the file", machinetest.Sh(t, host, v, "cat file"), "kept")
 		})
@@ -79,7 +79,7 @@ func TestOnlyAForcedStopDropsASavedMemory(t *testing.T) {
 		stopped, err := host.Stop(t.Context(), v, force)
 		rig.Must(t, err)
 		rig.Equal(t, name+" stop", stopped, machine.Stopped{MemoryDropped: force})
-		rig.Equal(t, "state", v.Status.State, vm.Stopped)
+		rig.Equal(t, "state", v.Status.State, api.StateStopped)
 		rig.Equal(t, "saved memories", len(rig.Glob(t, v.Path("*.state"))), 0)
 	}
 }
@@ -89,12 +89,12 @@ func TestSuspendedVMThatCannotWakeKeepsItsMemory(t *testing.T) {
 	v := machinetest.Running(t, host, "box")
 	rig.Must(t, host.Suspend(t.Context(), v))
 	noRoom := machine.WithAdmission(t.Context(), func(context.Context, *store.VM) error {
-		return errdefs.New(errdefs.LimitExceeded, "no room")
+		return errdefs.New(api.CodeLimitExceeded, "no room")
 	})
 	_, err := host.Stop(noRoom, v, false)
 	rig.Contains(t, errdefs.From(err).Hint, "stop --force box")
 	rig.Must(t, v.Reload())
-	rig.Equal(t, "state", v.Status.State, vm.Suspended)
+	rig.Equal(t, "state", v.Status.State, api.StateSuspended)
 }
 
 func TestForcedCallsEndAStuckVM(t *testing.T) {
@@ -104,12 +104,12 @@ func TestForcedCallsEndAStuckVM(t *testing.T) {
 			stopped, err := host.Stop(t.Context(), v, true)
 			rig.Must(t, err)
 			rig.Equal(t, "the cost", stopped, machine.Stopped{Killed: true})
-			rig.Equal(t, "state", v.Status.State, vm.Stopped)
+			rig.Equal(t, "state", v.Status.State, api.StateStopped)
 		},
 		"rm": func(t *testing.T, v *store.VM, _ store.Frozen) {
 			rig.Must(t, host.Remove(t.Context(), v, machine.RemoveOptions{Force: true}))
 			_, err := host.Home.Find(v.Name)
-			rig.Equal(t, "it has gone", errdefs.Is(err, errdefs.NotFound), true)
+			rig.Equal(t, "it has gone", errdefs.Is(err, api.CodeNotFound), true)
 		},
 		"revert": func(t *testing.T, v *store.VM, snapshot store.Frozen) {
 			reverted, err := host.Revert(t.Context(), v, snapshot, false)

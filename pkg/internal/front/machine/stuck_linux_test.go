@@ -6,10 +6,10 @@ import (
 	"testing"
 	"time"
 
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/front/machine"
 	"github.com/mirage/mirage/pkg/internal/front/machine/machinetest"
 	"github.com/mirage/mirage/pkg/internal/state/store"
-	"github.com/mirage/mirage/pkg/internal/vm"
 	"github.com/mirage/mirage/tests/rig"
 )
 
@@ -37,7 +37,7 @@ func TestForcedCallsEndASupervisorThatTheRecordDoesNotShow(t *testing.T) {
 			rig.Must(t, err)
 			supervisor := v.Status.PID
 			machinetest.Freeze(t, v)
-			rig.Must(t, v.Update(func(r *store.Record) { r.Status = store.Status{State: vm.Stopped} }))
+			rig.Must(t, v.Update(func(r *store.Record) { r.Status = store.Status{State: api.StateStopped} }))
 
 			ctx, cancel := context.WithTimeout(t.Context(), 30*time.Second)
 			defer cancel()

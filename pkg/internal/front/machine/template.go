@@ -11,6 +11,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/hostfs"
 	"github.com/mirage/mirage/pkg/internal/progress"
 	"github.com/mirage/mirage/pkg/internal/proto/control"
@@ -26,9 +27,9 @@ type saveError struct{ error }
 func (h *Host) template(ctx context.Context, o origin, record store.Record) (origin, error) {
 	record.Role, record.Config.Mounts = store.Helper, nil
 	// With the link up but nothing allowed, forks find their network configured.
-	network := vm.Network{Mode: vm.NetAllowlist}
-	if record.Config.Network.Mode == vm.NetNone {
-		network.Mode = vm.NetNone
+	network := vm.Network{Mode: api.NetAllowlist}
+	if record.Config.Network.Mode == api.NetNone {
+		network.Mode = api.NetNone
 	}
 	record.Config.Network = network
 	// File names stand for contents, so they cover the disk and the kernel. A boot brings the
@@ -99,8 +100,8 @@ func (h *Host) evictTemplates(ctx context.Context, keep string) {
 
 	// What they share with images and VMs is not theirs to pay for.
 	var meter hostfs.Meter
-	for _, owner := range []string{"boot", "images", "vms"} {
-		meter.Add(h.Home.Path(owner))
+	for _, dir := range []string{h.Home.Kernels().Dir(), h.Home.Images().Dir(), h.Home.KeptVMsDir()} {
+		meter.Add(dir)
 	}
 	var total int64
 	for _, template := range templates {
@@ -119,7 +120,7 @@ func (h *Host) dropIfTemplate(ctx context.Context, o origin) {
 }
 
 func (h *Host) isTemplate(o origin) bool {
-	return filepath.Dir(o.dir) == h.Home.Path("templates")
+	return filepath.Dir(o.dir) == h.Home.Templates().Dir()
 }
 
 func digestOf[T any](value T) string {

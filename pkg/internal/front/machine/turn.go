@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/state/store"
 )
@@ -27,7 +28,7 @@ func (h *Host) InTurn(ctx context.Context, v *store.VM, operation string, urgenc
 	}
 	// The supervisor has ended the call, as it does when a time to live runs out.
 	if errors.Is(err, context.Canceled) && ctx.Err() == nil {
-		return errdefs.New(errdefs.WrongState, "%s ended during %s", v.Name, operation).
+		return errdefs.New(api.CodeWrongState, "%s ended during %s", v.Name, operation).
 			WithHint("See why with `mirage info %s` (vm_info).", v.Name)
 	}
 	return err

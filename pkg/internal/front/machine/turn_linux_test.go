@@ -3,6 +3,7 @@ package machine_test
 import (
 	"testing"
 
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/front/machine"
 	"github.com/mirage/mirage/pkg/internal/front/machine/machinetest"
 	"github.com/mirage/mirage/pkg/internal/state/store"
@@ -12,7 +13,7 @@ import (
 
 // unservable is a change that a supervisor refuses.
 func unservable(r *store.Record) error {
-	r.Config.Network = vm.Network{Mode: vm.NetAllowlist, Allow: []string{"not a host"}}
+	r.Config.Network = vm.Network{Mode: api.NetAllowlist, Allow: []string{"not a host"}}
 	r.Config.MemoryMB++
 	return nil
 }

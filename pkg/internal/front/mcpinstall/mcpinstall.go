@@ -12,6 +12,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/filetree/partialfile"
 	"github.com/mirage/mirage/pkg/internal/suggest"
@@ -75,7 +76,7 @@ func Find(name string) (Client, error) {
 	if i := slices.IndexFunc(clients, func(c Client) bool { return plain(c.Name) == plain(strings.ToLower(name)) }); i >= 0 {
 		return clients[i], nil
 	}
-	return Client{}, errdefs.New(errdefs.NotFound, "%.80q is not a known client", name).
+	return Client{}, errdefs.New(api.CodeNotFound, "%.80q is not a known client", name).
 		WithHint("%sThe clients are %s.", suggest.Name(name, Names()), strings.Join(Names(), ", "))
 }
 
@@ -132,11 +133,11 @@ const maxFileSize = 32 << 20
 // plan returns the file's new content, or nil if it needs no change.
 func (c Client) plan(server Server) (Outcome, []byte, error) {
 	if !filepath.IsAbs(c.File) {
-		return Outcome{}, nil, errdefs.New(errdefs.InvalidArgument, "cannot tell where %s keeps its settings", c.Name).
+		return Outcome{}, nil, errdefs.New(api.CodeInvalidArgument, "cannot tell where %s keeps its settings", c.Name).
 			WithHint("Set HOME, or give --file.")
 	}
 	before, err := textfile.ReadRaw(c.File, maxFileSize)
-	if errdefs.Is(err, errdefs.LimitExceeded) {
+	if errdefs.Is(err, api.CodeLimitExceeded) {
 		return Outcome{}, nil, errdefs.From(err).
 			WithHint("It was left as it is. `mirage mcp install %s --print` shows an entry to add by hand.", c.Name)
 	}
@@ -146,7 +147,7 @@ func (c Client) plan(server Server) (Outcome, []byte, error) {
 	text := textfile.Decode(before)
 	outcome, merged, err := c.merge(text, server)
 	if err != nil {
-		return Outcome{}, nil, errdefs.New(errdefs.InvalidArgument, "%s was left as it is: %w", c.File, err).
+		return Outcome{}, nil, errdefs.New(api.CodeInvalidArgument, "%s was left as it is: %w", c.File, err).
 			WithHint("Edit the file by hand. `mirage mcp install %s --print` shows an entry for it.", c.Name)
 	}
 	if bytes.Equal(merged, text) {

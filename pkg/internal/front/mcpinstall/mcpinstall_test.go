@@ -8,6 +8,7 @@ import (
 
 	"github.com/tailscale/hujson"
 
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/textfile"
 )
@@ -94,7 +95,7 @@ func TestBrokenFileIsLeftAlone(t *testing.T) {
 	for name, text := range map[string]string{"cursor": `{"mcpServers": [`, "claude-code": `{"mcpServers": []}`, "codex": "mcp_servers = { a = 1 }"} {
 		client := clientWith(t, name, text)
 		_, err := client.Install(server)
-		if got, _ := os.ReadFile(client.File); !errdefs.Is(err, errdefs.InvalidArgument) || string(got) != text {
+		if got, _ := os.ReadFile(client.File); !errdefs.Is(err, api.CodeInvalidArgument) || string(got) != text {
 			t.Errorf("%s: %v, and the file is now %s", name, err, got)
 		}
 	}

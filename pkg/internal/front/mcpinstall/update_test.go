@@ -8,6 +8,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/state/tomledit"
 )
@@ -106,7 +107,7 @@ func TestAnEntryThatCannotBeKeptIsLeftAlone(t *testing.T) {
 		text := `{"mcpServers": {"mirage": {` + fields + `}}}`
 		client := clientWith(t, "cursor", text)
 		_, got, err := install(t, client, readOnly)
-		if !errdefs.Is(err, errdefs.InvalidArgument) || !strings.Contains(err.Error(), cause) || got != text {
+		if !errdefs.Is(err, api.CodeInvalidArgument) || !strings.Contains(err.Error(), cause) || got != text {
 			t.Errorf("%s: %v, and the file is now %s", fields, err, got)
 		}
 		if outcome, err := client.Preview(readOnly); err == nil || !strings.Contains(string(outcome.Snippet), `"readonly"`) {

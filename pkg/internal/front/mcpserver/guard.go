@@ -15,10 +15,12 @@ import (
 
 	"go.uber.org/zap"
 
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/front/access/bearer"
 	"github.com/mirage/mirage/pkg/internal/image/download"
 	"github.com/mirage/mirage/pkg/internal/state/config"
+	"github.com/mirage/mirage/pkg/internal/state/store"
 )
 
 // failuresPerMinute is how often one address may present a bad token.
@@ -27,7 +29,7 @@ const failuresPerMinute = 60
 // guard lets a request reach the protocol only with a known Host, an allowed Origin
 // and a valid token, and within the caller's rate.
 type guard struct {
-	home        string
+	home        store.Home
 	options     HTTPOptions
 	certificate *tls.Certificate
 	next        http.Handler
@@ -47,11 +49,11 @@ func (g *guard) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	wantsMetadata := r.URL.Path == metadataPath && hasMetadata(settings.JWT)
 	switch origin := r.Header.Get("Origin"); {
 	case !g.knowsHost(settings, r.Host):
-		reject(w, http.StatusForbidden, errdefs.New(errdefs.Denied, "this server is not known as %.80q", r.Host).WithHint("Add the name to http.hosts."))
+		reject(w, http.StatusForbidden, errdefs.New(api.CodeDenied, "this server is not known as %.80q", r.Host).WithHint("Add the name to http.hosts."))
 	case origin != "" && !allowsOrigin(settings, origin, r.Host):
-		reject(w, http.StatusForbidden, errdefs.New(errdefs.Denied, "pages from %.80q may not call", origin).WithHint("Add the origin to http.origins."))
+		reject(w, http.StatusForbidden, errdefs.New(api.CodeDenied, "pages from %.80q may not call", origin).WithHint("Add the origin to http.origins."))
 	case r.URL.Path != endpoint && !wantsMetadata:
-		reject(w, http.StatusNotFound, errdefs.New(errdefs.NotFound, "nothing is served at this path").WithHint("Use %s.", endpoint))
+		reject(w, http.StatusNotFound, errdefs.New(api.CodeNotFound, "nothing is served at this path").WithHint("Use %s.", endpoint))
 	case origin != "" && shareWith(w, r):
 		w.WriteHeader(http.StatusNoContent)
 	case wantsMetadata:
@@ -77,7 +79,7 @@ func (g *guard) authenticate(w http.ResponseWriter, r *http.Request, all config.
 	switch {
 	case err != nil && !g.failures.allow(peer, failuresPerMinute):
 		slowDown(w, failuresPerMinute)
-	case errdefs.Is(err, errdefs.Denied):
+	case errdefs.Is(err, api.CodeDenied):
 		w.Header().Set("WWW-Authenticate", challenge(r, settings.JWT, token != ""))
 		reject(w, http.StatusUnauthorized, err)
 	case err != nil:
@@ -129,10 +131,10 @@ func reject(w http.ResponseWriter, status int, err error) {
 func fail(w http.ResponseWriter, err error) {
 	log.Printf("mirage: cannot check a request: %v", err)
 	zap.L().Error("cannot check a request", zap.Error(err))
-	reject(w, http.StatusServiceUnavailable, errdefs.New(errdefs.Unavailable, "the server cannot check tokens now").WithHint("Its operator can see why in its log."))
+	reject(w, http.StatusServiceUnavailable, errdefs.New(api.CodeUnavailable, "the server cannot check tokens now").WithHint("Its operator can see why in its log."))
 }
 
 func slowDown(w http.ResponseWriter, perMinute int) {
 	w.Header().Set("Retry-After", strconv.Itoa(1+60/perMinute))
-	reject(w, http.StatusTooManyRequests, errdefs.New(errdefs.LimitExceeded, "more than %d requests a minute", perMinute).WithHint("Wait, then try again."))
+	reject(w, http.StatusTooManyRequests, errdefs.New(api.CodeLimitExceeded, "more than %d requests a minute", perMinute).WithHint("Wait, then try again."))
 }

@@ -15,6 +15,7 @@ import (
 	"github.com/mark3labs/mcp-go/server"
 	"go.uber.org/zap"
 
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/front/access/bearer"
 	"github.com/mirage/mirage/pkg/internal/panics"
@@ -98,7 +99,7 @@ func (s *Server) withinLimits(next http.Handler) http.Handler {
 		received := s.load.receive(owner)
 		defer received.release()
 		if err := readBody(received, w, r); err != nil {
-			reject(w, http.StatusBadRequest, errdefs.New(errdefs.InvalidArgument, "read the request: %w", err))
+			reject(w, http.StatusBadRequest, errdefs.New(api.CodeInvalidArgument, "read the request: %w", err))
 			return
 		}
 		if err := received.admit(received.envelope()); err != nil {
@@ -134,7 +135,7 @@ func loadCertificate(settings config.HTTP) (*tls.Certificate, error) {
 	}
 	certificate, err := readKeyPair(settings.TLSCert, settings.TLSKey)
 	if err != nil {
-		return nil, errdefs.New(errdefs.InvalidArgument, "load the TLS certificate: %w", err).
+		return nil, errdefs.New(api.CodeInvalidArgument, "load the TLS certificate: %w", err).
 			WithHint("Set http.tls_cert and http.tls_key to PEM files with `mirage config set`.")
 	}
 	return &certificate, nil
@@ -162,15 +163,15 @@ func listen(address string, certificate *tls.Certificate) (_ net.Listener, url s
 	}
 	local, err := net.ResolveTCPAddr("tcp", address)
 	if err != nil {
-		return nil, "", errdefs.New(errdefs.InvalidArgument, "%w", err).WithHint("Give a port, or an address such as 127.0.0.1:8765.")
+		return nil, "", errdefs.New(api.CodeInvalidArgument, "%w", err).WithHint("Give a port, or an address such as 127.0.0.1:8765.")
 	}
 	if !local.IP.IsLoopback() && certificate == nil {
-		return nil, "", errdefs.New(errdefs.InvalidArgument, "%s can be reached from other machines, so it needs TLS", address).
+		return nil, "", errdefs.New(api.CodeInvalidArgument, "%s can be reached from other machines, so it needs TLS", address).
 			WithHint("Set http.tls_cert and http.tls_key with `mirage config set`, or listen on 127.0.0.1.")
 	}
 	listener, err := net.ListenTCP("tcp", local)
 	if err != nil {
-		return nil, "", errdefs.New(errdefs.Unavailable, "%w", err).WithHint("Pick another port, or 0 for a free one.")
+		return nil, "", errdefs.New(api.CodeUnavailable, "%w", err).WithHint("Pick another port, or 0 for a free one.")
 	}
 	url = "://" + listener.Addr().String() + endpoint
 	if certificate == nil {

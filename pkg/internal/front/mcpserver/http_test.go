@@ -15,10 +15,12 @@ import (
 	"sync/atomic"
 	"testing"
 
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/front/access/bearer"
 	"github.com/mirage/mirage/pkg/internal/front/op"
 	"github.com/mirage/mirage/pkg/internal/state/config"
+	"github.com/mirage/mirage/pkg/internal/state/store"
 )
 
 // endpointUnderTest serves one tool, which tells a caller who it is.
@@ -39,7 +41,7 @@ func serve(t *testing.T, address, settings string) (*endpointUnderTest, error) {
 	for name, profile := range map[string]string{"ann": "full", "bob": "readonly"} {
 		settings += fmt.Sprintf("\n[http.tokens.%s]\nsha256 = %q\nprofile = %q", name, bearer.Hash(name+"-token"), profile)
 	}
-	check(t, os.WriteFile(config.Path(e.home), []byte(settings), 0o600))
+	check(t, os.WriteFile(store.Home{Dir: e.home}.SettingsFile(), []byte(settings), 0o600))
 	whoami := &op.Def[struct{}, struct{}, identity]{
 		Info: op.Info{Name: "whoami", Toolset: op.VM, Effect: op.Change},
 		Run: func(_ context.Context, call *op.Call[struct{}], _ struct{}) (identity, error) {
@@ -48,7 +50,7 @@ func serve(t *testing.T, address, settings string) (*endpointUnderTest, error) {
 		},
 	}
 	s := New(Options{
-		Home: e.home, Toolsets: AllToolsets(), Operations: []op.Description{whoami},
+		Home: store.Home{Dir: e.home}, Toolsets: AllToolsets(), Operations: []op.Description{whoami},
 		Caller: &op.Pipeline[struct{}]{Operations: []op.Operation[struct{}]{whoami}},
 	})
 	ready, ended := make(chan string), make(chan error, 1)
@@ -120,7 +122,7 @@ func TestRequestsAreCheckedBeforeDispatch(t *testing.T) {
 	e.expect(http.StatusForbidden, headers{"Origin": "null"})
 	e.expect(http.StatusForbidden, headers{"Host": "other.test", "Origin": "http://other.test"})
 
-	check(t, config.Unset(t.Context(), e.home, "http.tokens.ann"))
+	check(t, config.Unset(t.Context(), store.Home{Dir: e.home}, "http.tokens.ann"))
 	e.expect(http.StatusUnauthorized, nil)
 }
 
@@ -146,7 +148,7 @@ func TestEachCallerHasItsOwnRate(t *testing.T) {
 }
 
 func TestTLS(t *testing.T) {
-	if _, err := serve(t, "0.0.0.0:0", ""); !errdefs.Is(err, errdefs.InvalidArgument) {
+	if _, err := serve(t, "0.0.0.0:0", ""); !errdefs.Is(err, api.CodeInvalidArgument) {
 		t.Errorf("plain HTTP off loopback: %v", err)
 	}
 

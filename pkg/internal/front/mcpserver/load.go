@@ -5,6 +5,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/front/op"
 	"github.com/mirage/mirage/pkg/internal/vm"
@@ -79,7 +80,7 @@ func (m *message) Write(chunk []byte) (int, error) {
 	defer m.load.mu.Unlock()
 	switch {
 	case len(m.text)+len(chunk) > m.load.messageSize:
-		m.refusal = errdefs.New(errdefs.LimitExceeded, "the message is longer than %s", vm.FormatBytes(int64(m.load.messageSize))).
+		m.refusal = errdefs.New(api.CodeLimitExceeded, "the message is longer than %s", vm.FormatBytes(int64(m.load.messageSize))).
 			WithHint("Nothing was done. Send a large file with file_copy, or in several calls.")
 	case m.caller.bytes+len(chunk) > m.load.bytes:
 		m.refusal = errBusy("your requests under way hold %s", vm.FormatBytes(int64(m.load.bytes)))
@@ -132,7 +133,7 @@ func (m *message) release() {
 }
 
 func errBusy(format string, args ...any) error {
-	err := errdefs.New(errdefs.LimitExceeded, format, args...).
+	err := errdefs.New(api.CodeLimitExceeded, format, args...).
 		WithHint("Nothing was done. Repeat the call when others have been answered.")
 	err.Retryable = true
 	return err

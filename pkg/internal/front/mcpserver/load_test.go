@@ -19,7 +19,7 @@ import (
 
 	"github.com/mirage/mirage/pkg/internal/front/access/bearer"
 	"github.com/mirage/mirage/pkg/internal/front/op"
-	"github.com/mirage/mirage/pkg/internal/state/config"
+	"github.com/mirage/mirage/pkg/internal/state/store"
 )
 
 // scripted is a caller whose tools do what their names say.
@@ -50,7 +50,7 @@ func scriptedServer(t *testing.T, limits limits) (*Server, scripted) {
 	for _, name := range []string{"quick", "wait", "panic"} {
 		operations = append(operations, &op.Def[struct{}, struct{}, identity]{Info: op.Info{Name: name, Toolset: op.VM}})
 	}
-	s := New(Options{Home: t.TempDir(), Toolsets: AllToolsets(), Operations: operations, Caller: caller})
+	s := New(Options{Home: store.Home{Dir: t.TempDir()}, Toolsets: AllToolsets(), Operations: operations, Caller: caller})
 	s.load.limits = limits
 	t.Cleanup(func() {
 		for deadline := time.Now().Add(time.Minute); time.Now().Before(deadline); time.Sleep(time.Millisecond) {
@@ -287,7 +287,7 @@ func listenScripted(t *testing.T, s *Server) func(who, method, name, body string
 	for _, name := range []string{"ann", "bob"} {
 		settings += fmt.Sprintf("\n[http.tokens.%s]\nsha256 = %q\nprofile = 'full'", name, bearer.Hash(name))
 	}
-	check(t, os.WriteFile(config.Path(s.Home), []byte(settings), 0o600))
+	check(t, os.WriteFile(s.Home.SettingsFile(), []byte(settings), 0o600))
 	ready, ended := make(chan string), make(chan error, 1)
 	go func() {
 		ended <- s.ListenAndServe(t.Context(), HTTPOptions{Address: "0", Ready: func(url string) { ready <- url }})

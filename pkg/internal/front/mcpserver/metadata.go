@@ -6,6 +6,7 @@ import (
 	"net/url"
 	"strings"
 
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/state/config"
 )
@@ -35,7 +36,7 @@ func hasMetadata(settings config.JWT) bool {
 func serveMetadata(w http.ResponseWriter, r *http.Request, settings config.JWT) {
 	if r.Method != http.MethodGet && r.Method != http.MethodHead {
 		w.Header().Set("Allow", "GET, HEAD")
-		reject(w, http.StatusMethodNotAllowed, errdefs.New(errdefs.InvalidArgument, "this path can only be read").
+		reject(w, http.StatusMethodNotAllowed, errdefs.New(api.CodeInvalidArgument, "this path can only be read").
 			WithHint("Use GET, or send calls to %s.", endpoint))
 		return
 	}

@@ -10,6 +10,7 @@ import (
 
 	"github.com/mirage/mirage/pkg/internal/front/access/policy"
 	"github.com/mirage/mirage/pkg/internal/front/op"
+	"github.com/mirage/mirage/pkg/internal/state/store"
 )
 
 // newUserHome sets HOME to a folder with a project, a file and a link to itself.
@@ -80,7 +81,7 @@ func TestRootsAreAskedForAgainAfterAChange(t *testing.T) {
 	app := newUserHome(t) + "/my app"
 	tool := &op.Def[struct{}, struct{}, identity]{Info: op.Info{Name: "where", Toolset: op.VM}}
 	c := connect(t, New(Options{
-		Home: t.TempDir(), Toolsets: AllToolsets(), Operations: []op.Description{tool},
+		Home: store.Home{Dir: t.TempDir()}, Toolsets: AllToolsets(), Operations: []op.Description{tool},
 		Caller: folderTeller{}, UseRoots: true,
 	}))
 	c.send(`{"jsonrpc":"2.0","id":1,"method":"initialize","params":{"protocolVersion":"2025-11-25",` +

@@ -12,6 +12,7 @@ import (
 
 	"github.com/mirage/mirage/pkg/internal/front/access/policy"
 	"github.com/mirage/mirage/pkg/internal/front/op"
+	"github.com/mirage/mirage/pkg/internal/state/store"
 )
 
 // instructions is what a model is told before its first call.
@@ -31,7 +32,7 @@ const instructions = `Mirage runs commands in real, throw-away Linux and macOS v
 type Options struct {
 	Version string
 	// Home holds the profiles and the pending approvals.
-	Home       string
+	Home       store.Home
 	Caller     op.Caller
 	Operations []op.Description
 	Toolsets   []op.Toolset

@@ -13,6 +13,7 @@ import (
 	"github.com/mark3labs/mcp-go/server"
 	"go.uber.org/zap"
 
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/front/op"
 	"github.com/mirage/mirage/pkg/internal/panics"
@@ -177,7 +178,7 @@ func (s *stream) send(response mcp.JSONRPCMessage) {
 // protocolError is the answer to a request that reached no tool.
 func protocolError(id mcp.RequestId, err error) mcp.JSONRPCMessage {
 	code := mcp.INVALID_REQUEST
-	if errdefs.Is(err, errdefs.Internal) {
+	if errdefs.Is(err, api.CodeInternal) {
 		code = mcp.INTERNAL_ERROR
 	}
 	return mcp.NewJSONRPCError(id, code, mcp.GetTextFromContent(failure(err).Content[0]), errdefs.From(err))

@@ -11,6 +11,7 @@ import (
 	"github.com/google/jsonschema-go/jsonschema"
 	"github.com/mark3labs/mcp-go/mcp"
 
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/escape"
 	"github.com/mirage/mirage/pkg/internal/front/op"
@@ -116,7 +117,7 @@ func (s *Server) callTool(ctx context.Context, request mcp.CallToolRequest) (*mc
 		return failure(err), nil
 	}
 	if size := len(result.Value); size > maxResultSize {
-		return failure(errdefs.New(errdefs.LimitExceeded, "%s ran, but its result of %s is too large to send", name, vm.FormatBytes(int64(size))).
+		return failure(errdefs.New(api.CodeLimitExceeded, "%s ran, but its result of %s is too large to send", name, vm.FormatBytes(int64(size))).
 			WithHint("Ask for less at a time.")), nil
 	}
 	return success(result), nil

@@ -4,6 +4,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/front/op"
 )
@@ -27,7 +28,7 @@ func ParseToolsets(list string) ([]op.Toolset, error) {
 		case slices.Contains(AllToolsets(), name):
 			toolsets = append(toolsets, name)
 		default:
-			return nil, errdefs.New(errdefs.InvalidArgument, "there is no toolset %q", word).
+			return nil, errdefs.New(api.CodeInvalidArgument, "there is no toolset %q", word).
 				WithHint("Give all, default, or some of %v between commas.", AllToolsets())
 		}
 	}

@@ -10,6 +10,7 @@ import (
 	"path/filepath"
 	"strings"
 
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 )
 
@@ -122,7 +123,7 @@ func (c Client) Resolve(path string) (string, error) {
 	}
 	if !filepath.IsAbs(path) {
 		if path == "" || c.Dir == "" {
-			return "", errdefs.New(errdefs.InvalidArgument, "cannot place the host path %q", path).WithHint("Give an absolute path.")
+			return "", errdefs.New(api.CodeInvalidArgument, "cannot place the host path %q", path).WithHint("Give an absolute path.")
 		}
 		path = filepath.Join(c.Dir, path)
 	}
@@ -135,7 +136,7 @@ func followLinks(path string) (string, error) {
 		return resolved, err
 	}
 	if target, err := os.Readlink(path); err == nil {
-		return "", errdefs.New(errdefs.NotFound, "%s is a link to %s, which does not exist", path, target)
+		return "", errdefs.New(api.CodeNotFound, "%s is a link to %s, which does not exist", path, target)
 	}
 	parent, err := followLinks(filepath.Dir(path))
 	return filepath.Join(parent, filepath.Base(path)), err

@@ -13,6 +13,7 @@ import (
 
 	"github.com/google/jsonschema-go/jsonschema"
 
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/suggest"
 	"github.com/mirage/mirage/pkg/internal/vm"
@@ -33,7 +34,7 @@ func decode[In any](schema *jsonschema.Schema, args json.RawMessage) (in In, err
 		return in, err
 	}
 	if err := json.Unmarshal(args, &in); err != nil {
-		return in, errdefs.New(errdefs.InvalidArgument, "arguments: %w", err)
+		return in, errdefs.New(api.CodeInvalidArgument, "arguments: %w", err)
 	}
 	return in, nil
 }
@@ -71,7 +72,7 @@ func conformObject(schema *jsonschema.Schema, path string, value json.RawMessage
 	}
 	for _, name := range slices.Sorted(maps.Keys(fields)) {
 		if schema.Properties[name] == nil {
-			return nil, errdefs.New(errdefs.InvalidArgument, "unknown argument %.80q", member(path, name)).
+			return nil, errdefs.New(api.CodeInvalidArgument, "unknown argument %.80q", member(path, name)).
 				WithHint("%sThe arguments are: %s.", suggest.Argument(name, schema.PropertyOrder), strings.Join(schema.PropertyOrder, ", "))
 		}
 	}
@@ -129,7 +130,7 @@ func checkString(schema *jsonschema.Schema, path string, value json.RawMessage) 
 	switch {
 	case json.Unmarshal(value, &text) != nil:
 		return mismatch(schema, path, "must be a string")
-	case schema.Pattern == vm.NamePattern:
+	case schema.Pattern == api.NamePattern:
 		return vm.CheckName(text)
 	case schema.Pattern != "" && !regexp.MustCompile(schema.Pattern).MatchString(text):
 		return mismatch(schema, path, fmt.Sprintf("must match %s, and %.80q does not", schema.Pattern, text))
@@ -153,7 +154,7 @@ func mismatch(schema *jsonschema.Schema, path, problem string) error {
 	if path == "" {
 		path = "the arguments"
 	}
-	return errdefs.New(errdefs.InvalidArgument, "%s %s", path, problem).WithHint("%s", schema.Description)
+	return errdefs.New(api.CodeInvalidArgument, "%s %s", path, problem).WithHint("%s", schema.Description)
 }
 
 func member(path, name string) string { return strings.TrimPrefix(path+"."+name, ".") }

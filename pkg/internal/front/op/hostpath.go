@@ -6,6 +6,7 @@ import (
 	"regexp"
 	"strings"
 
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 )
 
@@ -23,7 +24,7 @@ func (c Client) CheckHostPath(path string) error {
 			return nil
 		}
 	}
-	return errdefs.New(errdefs.InvalidArgument, "%.200q reads as a place on another machine, where a path on the host is needed", path).
+	return errdefs.New(api.CodeInvalidArgument, "%.200q reads as a place on another machine, where a path on the host is needed", path).
 		WithHint("To reach a VM's file, copy it to the host first with `mirage cp` (file_copy). "+
 			"If this is a host path, write it as %.200q.", "./"+path)
 }

@@ -5,6 +5,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 )
 
@@ -17,7 +18,7 @@ func TestAPlaceElsewhereIsNoHostPath(t *testing.T) {
 	}
 	for path := range strings.FieldsSeq(`other-vm:/tmp/f vm: vm:f vm:~/f vm2:. vm@ready:/f me@a.test:f https://a.test/f
 		vm1:2.txt web2:2024.log C:\Users made-by-mistake: made-by-mistake:/f`) {
-		if err := call.ResolvePath(&path); !errdefs.Is(err, errdefs.InvalidArgument) || !strings.Contains(errdefs.From(err).Hint, `"./`) {
+		if err := call.ResolvePath(&path); !errdefs.Is(err, api.CodeInvalidArgument) || !strings.Contains(errdefs.From(err).Hint, `"./`) {
 			t.Errorf("%s: got %v", path, err)
 		}
 	}

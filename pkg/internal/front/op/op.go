@@ -11,6 +11,7 @@ import (
 
 	"github.com/google/jsonschema-go/jsonschema"
 
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 )
 
@@ -121,7 +122,7 @@ func (d *Def[H, In, Out]) Invoke(ctx context.Context, caller Caller, req Request
 		return out, err
 	}
 	if lostBytes(req.Args) {
-		return out, errdefs.New(errdefs.InvalidArgument, "an argument is not UTF-8").
+		return out, errdefs.New(api.CodeInvalidArgument, "an argument is not UTF-8").
 			WithHint("Rename the file, or name its folder. In a guest, `mirage exec` takes any bytes, as for mv or sed.")
 	}
 	result, err := caller.Call(ctx, req)

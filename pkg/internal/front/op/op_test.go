@@ -9,6 +9,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 )
 
@@ -83,7 +84,7 @@ func TestArguments(t *testing.T) {
 		if err != nil {
 			got = err.Error() + " " + errdefs.From(err).Hint
 		}
-		if !strings.Contains(got, want) || err != nil && !errdefs.Is(err, errdefs.InvalidArgument) {
+		if !strings.Contains(got, want) || err != nil && !errdefs.Is(err, api.CodeInvalidArgument) {
 			t.Errorf("%s: got %s, want %s", args, got, want)
 		}
 	}

@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"time"
 
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/panics"
 	"github.com/mirage/mirage/pkg/internal/suggest"
@@ -69,7 +70,7 @@ type Scope struct {
 	Hides func(name, owner string) bool
 	// Network is the widest mode allowed, to which a default is narrowed. Empty
 	// means any.
-	Network vm.NetworkMode
+	Network api.NetworkMode
 	// HidesSecret is nil when the caller may know of every secret.
 	HidesSecret func(name string) bool
 	// HidesPath is nil when the caller may know of every host path.
@@ -124,7 +125,7 @@ type Pipeline[H any] struct {
 	Recorder Recorder
 }
 
-// Call runs one request. Every error that it returns is an *errdefs.Error.
+// Call runs one request. Every error that it returns is an *api.Error.
 func (p *Pipeline[H]) Call(ctx context.Context, req Request) (Result, error) {
 	result, err := p.call(ctx, req)
 	if err != nil {
@@ -178,6 +179,6 @@ func (p *Pipeline[H]) find(name string) (Operation[H], error) {
 		}
 		names = append(names, operation.Describe().Name)
 	}
-	return nil, errdefs.New(errdefs.NotFound, "there is no operation %.80q", name).
+	return nil, errdefs.New(api.CodeNotFound, "there is no operation %.80q", name).
 		WithHint("%sSee the list of tools.", suggest.Name(name, names))
 }

@@ -7,6 +7,7 @@ import (
 
 	"github.com/google/jsonschema-go/jsonschema"
 
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 )
 
@@ -55,7 +56,7 @@ func refuseEmpty(names []string, args json.RawMessage) error {
 	_ = json.Unmarshal(args, &fields) // decode says what is wrong with them
 	for _, name := range names {
 		if string(fields[name]) == `""` {
-			return errdefs.New(errdefs.InvalidArgument, "%s is empty", name).
+			return errdefs.New(api.CodeInvalidArgument, "%s is empty", name).
 				WithHint("Give a value. To mean all, leave %s out or send null.", name)
 		}
 	}
@@ -82,7 +83,7 @@ func refuseDoubtfulClearing(schema *jsonschema.Schema, args json.RawMessage) err
 	if len(placeholders) == 0 || len(clearing) == 0 {
 		return nil
 	}
-	return errdefs.New(errdefs.InvalidArgument,
+	return errdefs.New(api.CodeInvalidArgument,
 		"%s is sent empty, so it is unclear whether these are meant to be cleared: %s",
 		placeholders[0], strings.Join(clearing, ", ")).
 		WithHint("Leave out each argument that is to stay as it is, or send null for it.")

@@ -10,7 +10,7 @@ import (
 
 	"github.com/google/jsonschema-go/jsonschema"
 
-	"github.com/mirage/mirage/pkg/internal/vm"
+	"github.com/mirage/mirage/pkg/api"
 )
 
 // Schema derives a schema from a struct, in the subset that every MCP client
@@ -22,7 +22,7 @@ import (
 //	enum:"a,b"     the allowed strings
 //	min:"1" max:"9" bounds of a number, or of the length of a string or list
 //	default:"5"    filled in when the argument is absent
-//	pattern:"…"    a regular expression; "name" stands for vm.NamePattern
+//	pattern:"…"    a regular expression; "name" stands for api.NamePattern
 //
 // On a list, enum and pattern apply to the items. A pattern must begin with ^ and end
 // with $, or llama.cpp refuses every request.
@@ -112,7 +112,7 @@ func fieldSchema(field reflect.StructField) *jsonschema.Schema {
 		schema.Minimum, schema.Maximum = asFloat(low), asFloat(high)
 	}
 	if item.Pattern = field.Tag.Get("pattern"); item.Pattern == "name" {
-		item.Pattern, item.MaxLength = vm.NamePattern, new(63)
+		item.Pattern, item.MaxLength = api.NamePattern, new(63)
 	}
 	if values, ok := field.Tag.Lookup("enum"); ok {
 		for value := range strings.SplitSeq(values, ",") {

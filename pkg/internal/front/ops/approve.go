@@ -12,7 +12,7 @@ import (
 var Approve = &def[ApproveArgs, approval.Request]{
 	Info: op.Info{Name: "approval_answer", Effect: op.Change},
 	Run: func(ctx context.Context, c *call, in ApproveArgs) (approval.Request, error) {
-		return approval.In(c.Host.Home.Dir).Answer(ctx, in.ID, in.Granted)
+		return approval.In(c.Host.Home).Answer(ctx, in.ID, in.Granted)
 	},
 }
 

@@ -7,12 +7,11 @@ import (
 	"math"
 	"time"
 
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
-	"github.com/mirage/mirage/pkg/internal/front/job"
 	"github.com/mirage/mirage/pkg/internal/front/machine"
 	"github.com/mirage/mirage/pkg/internal/front/op"
 	"github.com/mirage/mirage/pkg/internal/proto/wire"
-	"github.com/mirage/mirage/pkg/internal/vm"
 )
 
 // runLastingCommand is runCommand in a VM that outlives the call. Once the command is a
@@ -35,7 +34,7 @@ func runLastingCommand(ctx context.Context, c *call, guest *machine.Guest, args 
 func (c *command) runInBackground(ctx context.Context) (CommandResult, error) {
 	handed := machine.HandedCommand{Exec: &c.exec, Began: time.Now(), Stdin: []byte(c.args.Stdin), MoreInput: true}
 	err := c.call.Host.HandOverJob(ctx, c.guest, c.job, handed)
-	if errdefs.Is(err, errdefs.Unsupported) {
+	if errdefs.Is(err, api.CodeUnsupported) {
 		// The VM has run since before an upgrade. Then the job depends on this process.
 		return c.run(ctx)
 	}
@@ -76,7 +75,7 @@ func (c *command) runUntilDetached(ctx context.Context) (CommandResult, error) {
 func (c *command) awaitSupervisor(ctx context.Context) (CommandResult, error) {
 	host := c.call.Host
 	_ = c.guest.Close() // An ending supervisor waits for its fronts to hang up.
-	suspended := func(j machine.Job) bool { return j.Waiting() == vm.Suspended }
+	suspended := func(j machine.Job) bool { return j.Waiting() == api.StateSuspended }
 	j, err := host.AwaitJob(ctx, c.job.ID(), math.MaxInt64, suspended)
 	if ctx.Err() != nil {
 		// The caller gave up before it had the job's id.
@@ -85,20 +84,20 @@ func (c *command) awaitSupervisor(ctx context.Context) (CommandResult, error) {
 	switch {
 	case err != nil:
 		return CommandResult{}, err
-	case j.State == job.Finished:
+	case j.State == api.JobFinished:
 		return commandResultOf(j), nil
-	case j.State == job.Failed:
+	case j.State == api.JobFailed:
 		return CommandResult{}, j.Error
-	case j.State == job.Cancelled:
+	case j.State == api.JobCancelled:
 		return CommandResult{}, context.Canceled
 	default:
-		return CommandResult{}, errdefs.New(errdefs.WrongState, "%s was suspended, and %s waits with it", j.VM, j.ID)
+		return CommandResult{}, errdefs.New(api.CodeWrongState, "%s was suspended, and %s waits with it", j.VM, j.ID)
 	}
 }
 
 // resultOf returns what a job's call has returned, if it has.
 func resultOf(j machine.Job) json.RawMessage {
-	if j.VMID == "" || j.State != job.Finished {
+	if j.VMID == "" || j.State != api.JobFinished {
 		return j.Result
 	}
 	result, _ := op.NewResult(commandResultOf(j)) // plain data

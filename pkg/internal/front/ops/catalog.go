@@ -75,7 +75,7 @@ func newLocal(patience time.Duration, spares *machine.Spares, router Router) (*L
 	if router != nil {
 		next = router(next)
 	}
-	return &Local{&job.Runner{Next: contained{next}, Folder: job.Folder(home.Path("jobs")), Patience: patience}, spares}, err
+	return &Local{&job.Runner{Next: contained{next}, Folder: job.Folder(home.JobsDir()), Patience: patience}, spares}, err
 }
 
 // Close ends the spares, and returns when the jobs have ended.
@@ -89,7 +89,7 @@ func (l *Local) Close() {
 type sweptKey struct{}
 
 // AlreadySwept marks the later calls of a command that makes one for each of many names.
-// They skip the search for litter, which reads every VM that has a time to live.
+// They skip the search for garbage, which reads every VM that has a time to live.
 func AlreadySwept(ctx context.Context) context.Context {
 	return context.WithValue(ctx, sweptKey{}, true)
 }
@@ -110,7 +110,7 @@ func (p pipeline) Call(ctx context.Context, req op.Request) (op.Result, error) {
 	if err != nil {
 		return op.Result{}, errdefs.From(err)
 	}
-	// These two report and clear litter themselves.
+	// These two report and clear garbage themselves.
 	if req.Op != HostInfo.Name && req.Op != Prune.Name && ctx.Value(sweptKey{}) == nil {
 		host.Sweep(ctx)
 	}
@@ -119,7 +119,7 @@ func (p pipeline) Call(ctx context.Context, req op.Request) (op.Result, error) {
 		return op.Result{}, errdefs.From(err)
 	}
 	defer home.Close()
-	trail := audit.In(host.Home.Dir, host.Settings.Audit).Following(home)
+	trail := audit.In(host.Home, host.Settings.Audit).Following(home)
 	return (&op.Pipeline[*machine.Host]{
 		Host:       host,
 		Operations: p.operations,

@@ -10,6 +10,7 @@ import (
 	"time"
 	"unicode/utf8"
 
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/front/job"
 	"github.com/mirage/mirage/pkg/internal/front/machine"
@@ -42,7 +43,7 @@ type CommandArgs struct {
 
 func (a CommandArgs) check() error {
 	if a.Command != "" && len(a.Argv) > 0 {
-		return errdefs.New(errdefs.InvalidArgument, "both command and argv were given").WithHint("Give command for a shell line, or argv for a program.")
+		return errdefs.New(api.CodeInvalidArgument, "both command and argv were given").WithHint("Give command for a shell line, or argv for a program.")
 	}
 	_, err := a.exec(nil)
 	return err

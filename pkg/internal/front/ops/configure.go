@@ -8,6 +8,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/front/machine"
 	"github.com/mirage/mirage/pkg/internal/front/op"
@@ -88,7 +89,7 @@ func (a ConfigureArgs) applyTo(c *call, r *store.Record) error {
 	renewed := time.Now().UTC().Add(time.Duration(*a.TTLS) * time.Second)
 	switch limited := c.Grant.TTL > 0 && !expires.IsZero(); {
 	case limited && renewed.After(expires):
-		return errdefs.New(errdefs.Denied, "your profile does not let a VM's life be extended").WithHint("Carry on in a copy from vm_clone.")
+		return errdefs.New(api.CodeDenied, "your profile does not let a VM's life be extended").WithHint("Carry on in a copy from vm_clone.")
 	case *a.TTLS > 0 && (limited || r.Status.State.Live()):
 		r.Lifetime.Expires = renewed
 	default:
@@ -121,7 +122,7 @@ func configure(ctx context.Context, c *call, in ConfigureArgs) (result Configure
 		return result, err
 	}
 	if v.Role != store.Kept && in.NewName != "" {
-		return result, errdefs.New(errdefs.WrongState, "%s ends with its command, so it cannot be renamed", v.Name).
+		return result, errdefs.New(api.CodeWrongState, "%s ends with its command, so it cannot be renamed", v.Name).
 			WithHint("Keep a copy with `mirage clone %s %s` (vm_clone).", v.Name, in.NewName)
 	}
 	before, wanted := v.Config.Network, v.Record

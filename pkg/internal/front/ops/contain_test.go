@@ -8,10 +8,12 @@ import (
 	"go.uber.org/zap"
 	"go.uber.org/zap/zaptest/observer"
 
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/front/access/audit"
 	"github.com/mirage/mirage/pkg/internal/front/op"
 	"github.com/mirage/mirage/pkg/internal/state/config"
+	"github.com/mirage/mirage/pkg/internal/state/store"
 )
 
 type faultyRouter struct{}
@@ -37,7 +39,7 @@ func TestAPanicIsAnInternalErrorOnRecord(t *testing.T) {
 		}
 		_, err = faulty.Invoke(t.Context(), worker, op.Request{}, struct{}{})
 		worker.Close()
-		if !errdefs.Is(err, errdefs.Internal) || strings.Contains(err.Error(), "private") {
+		if !errdefs.Is(err, api.CodeInternal) || strings.Contains(err.Error(), "private") {
 			t.Errorf("got %v", err)
 		}
 	}
@@ -45,7 +47,7 @@ func TestAPanicIsAnInternalErrorOnRecord(t *testing.T) {
 		t.Errorf("the log has %v", logged)
 	}
 	var results []string
-	err := audit.In(home, config.Audit{}).Each(audit.Query{}, func(entry audit.Entry) error {
+	err := audit.In(store.Home{Dir: home}, config.Audit{}).Each(audit.Query{}, func(entry audit.Entry) error {
 		results = append(results, entry.Result)
 		return nil
 	})

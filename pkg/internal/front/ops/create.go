@@ -8,6 +8,7 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/front/machine"
 	"github.com/mirage/mirage/pkg/internal/front/op"
@@ -64,7 +65,7 @@ func (a LifetimeArgs) lifetime(c *call) (store.Lifetime, error) {
 
 func (a LifetimeArgs) apply(c *call, lifetime *store.Lifetime) error {
 	if longest := int(c.Grant.TTL.Seconds()); a.TTLS != nil && longest > 0 && (*a.TTLS == 0 || *a.TTLS > longest) {
-		return errdefs.New(errdefs.Denied, "your profile lets a VM live for at most %d s", longest).WithHint("Ask for a shorter ttl_s, or leave it out.")
+		return errdefs.New(api.CodeDenied, "your profile lets a VM live for at most %d s", longest).WithHint("Ask for a shorter ttl_s, or leave it out.")
 	}
 	lifetime.TTLSeconds = *cmp.Or(a.TTLS, &lifetime.TTLSeconds)
 	lifetime.IdleSeconds = *cmp.Or(a.IdleS, &lifetime.IdleSeconds)

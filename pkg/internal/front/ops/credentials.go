@@ -63,7 +63,7 @@ func (a MountArgs) beginMounts(c *call) error {
 // hiddenCredentials names what the mounts that a call has added keep from the guest.
 func (a MountArgs) hiddenCredentials(config vm.Config) (notices []string) {
 	for _, mount := range a.added {
-		if config.OS != vm.MacOS && len(mount.found.Files) > 0 {
+		if !config.System().MountsAreDevices && len(mount.found.Files) > 0 {
 			notices = append(notices, fmt.Sprintf("The mount %s hides these credential files: %s. %s",
 				mount.Guest, quoteBelow(mount.Host, mount.found.Files), askByName))
 		}

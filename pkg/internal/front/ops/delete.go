@@ -4,6 +4,7 @@ import (
 	"context"
 	"time"
 
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/front/machine"
 	"github.com/mirage/mirage/pkg/internal/front/op"
@@ -74,7 +75,7 @@ func removed(v *store.VM) Removed {
 
 func confirmed(confirm, dryRun bool) error {
 	if !confirm && !dryRun {
-		return errdefs.New(errdefs.InvalidArgument, "this deletes data, and confirm is not true").
+		return errdefs.New(api.CodeInvalidArgument, "this deletes data, and confirm is not true").
 			WithHint("Call again with confirm set to true, or with dry_run to see what would go.")
 	}
 	return nil

@@ -10,6 +10,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/escape"
 	"github.com/mirage/mirage/pkg/internal/filetree/pathfilter"
@@ -91,7 +92,7 @@ func (p FilePaging) cursor() (fileCursor, error) {
 	c.path = string(path)
 	_, _ = fmt.Sscanf(resume, "%x.%x.%x", &c.resume.Line, &c.resume.Offset, &c.resume.Stamp)
 	if c.String() != p.Cursor || c.path == "" || c.resume.Offset < 0 {
-		return fileCursor{}, errdefs.New(errdefs.InvalidArgument, "%.80q is not a cursor", p.Cursor).
+		return fileCursor{}, errdefs.New(api.CodeInvalidArgument, "%.80q is not a cursor", p.Cursor).
 			WithHint("Pass the next_cursor of the previous page as it is.")
 	}
 	return c, nil

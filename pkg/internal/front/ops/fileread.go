@@ -9,6 +9,7 @@ import (
 	"io"
 	"unicode/utf8"
 
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/front/machine"
 	"github.com/mirage/mirage/pkg/internal/front/op"
@@ -28,7 +29,7 @@ var FileRead = &def[FileReadArgs, FileReadResult]{
 	},
 	Resolve: func(_ context.Context, c *call, in *FileReadArgs) (op.Needs, error) {
 		if in.StartLine != 0 && in.Offset != 0 {
-			return op.Needs{}, errdefs.New(errdefs.InvalidArgument, "a read starts at a line or at an offset, not both").WithHint("Leave one out.")
+			return op.Needs{}, errdefs.New(api.CodeInvalidArgument, "a read starts at a line or at an offset, not both").WithHint("Leave one out.")
 		}
 		return needGuest(c, &in.Name)
 	},

@@ -10,6 +10,7 @@ import (
 	"strings"
 	"unicode/utf8"
 
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/escape"
 	"github.com/mirage/mirage/pkg/internal/front/machine"
@@ -59,19 +60,19 @@ type FileWriteArgs struct {
 func (in FileWriteArgs) source(c *call) (io.Reader, error) {
 	switch {
 	case in.Folder && (in.Append || in.Content != nil && *in.Content != ""):
-		return nil, errdefs.New(errdefs.InvalidArgument, "a folder takes no content").WithHint("To write a file leave folder out; its parents are made anyway.")
+		return nil, errdefs.New(api.CodeInvalidArgument, "a folder takes no content").WithHint("To write a file leave folder out; its parents are made anyway.")
 	case in.Folder:
 		return strings.NewReader(""), nil
 	case in.Content == nil && c.Streams != nil && c.Streams.Stdin != nil:
 		return c.Streams.Stdin, nil
 	case in.Content == nil:
-		return nil, errdefs.New(errdefs.InvalidArgument, "content is required").WithHint(`Give "" for an empty file, or set folder to make a folder.`)
+		return nil, errdefs.New(api.CodeInvalidArgument, "content is required").WithHint(`Give "" for an empty file, or set folder to make a folder.`)
 	case in.Encoding != "base64":
 		return strings.NewReader(*in.Content), nil
 	}
 	data, err := base64.RawStdEncoding.DecodeString(strings.TrimRight(*in.Content, "= \r\n"))
 	if err != nil {
-		return nil, errdefs.New(errdefs.InvalidArgument, "content is not base64: %w", err).WithHint("Use the standard alphabet, or leave encoding out for text.")
+		return nil, errdefs.New(api.CodeInvalidArgument, "content is not base64: %w", err).WithHint("Use the standard alphabet, or leave encoding out for text.")
 	}
 	return bytes.NewReader(data), nil
 }
@@ -114,7 +115,7 @@ func checkAgentCanEdit(ctx context.Context, guest *machine.Guest, in FileEditArg
 	if text := textfile.UTF8.Whole(head.Data); utf8.Valid(text) && !textfile.IsBinary(text) {
 		return nil
 	}
-	return errdefs.New(errdefs.Unsupported, "%s is not UTF-8 text, which is all that this VM's agent can edit", escape.Name(head.Path)).
+	return errdefs.New(api.CodeUnsupported, "%s is not UTF-8 text, which is all that this VM's agent can edit", escape.Name(head.Path)).
 		WithHint(oldAgentHint)
 }
 

@@ -5,6 +5,7 @@ import (
 	"context"
 	"slices"
 
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/front/op"
 	"github.com/mirage/mirage/pkg/internal/net/forward"
@@ -63,9 +64,9 @@ func (a *ForwardArgs) resolve() (exposes bool, err error) {
 	}
 	switch {
 	case a.Action == AddForward && a.GuestPort == 0:
-		return false, errdefs.New(errdefs.InvalidArgument, "there is no port to forward to").WithHint("Give the guest's port (guest_port).")
+		return false, errdefs.New(api.CodeInvalidArgument, "there is no port to forward to").WithHint("Give the guest's port (guest_port).")
 	case a.Action == RemoveForward && !hasPort:
-		return false, errdefs.New(errdefs.InvalidArgument, "no forward to remove was named").WithHint("Give its port on the host (host_port).")
+		return false, errdefs.New(api.CodeInvalidArgument, "no forward to remove was named").WithHint("Give its port on the host (host_port).")
 	case a.Action != AddForward && a.Bind == "":
 		return false, nil
 	}
@@ -108,7 +109,7 @@ func changeForwards(ctx context.Context, c *call, in ForwardArgs) (result Forwar
 		result, err = addForward(ctx, c, v, in)
 	case RemoveForward:
 		if !slices.ContainsFunc(v.Forwards, in.matches) {
-			return result, errdefs.New(errdefs.NotFound, "%s has no such forward", v.Name).WithHint("List them with `mirage forward %s` (vm_forward).", v.Name)
+			return result, errdefs.New(api.CodeNotFound, "%s has no such forward", v.Name).WithHint("List them with `mirage forward %s` (vm_forward).", v.Name)
 		}
 		err = c.Host.Reconfigure(ctx, v, func(r *store.Record) { r.Forwards = slices.DeleteFunc(slices.Clone(r.Forwards), in.matches) })
 	case ListForwards:
@@ -132,15 +133,15 @@ func addForward(ctx context.Context, c *call, v *store.VM, in ForwardArgs) (resu
 	added := vm.Forward{Bind: in.Bind, GuestPort: in.GuestPort}
 	switch i := slices.IndexFunc(v.Forwards, in.matches); {
 	case v.Err == nil && !v.Config.BootsWithAgent():
-		return result, errdefs.New(errdefs.AgentUnreachable, "%s has no agent, and a forward goes through the agent", v.Name).
+		return result, errdefs.New(api.CodeAgentUnreachable, "%s has no agent, and a forward goes through the agent", v.Name).
 			WithHint("Install it with `mirage prep %s` (vm_prep).", v.Name)
 	case i >= 0:
 		added = v.Forwards[i]
 	case len(v.Forwards) >= maxForwards:
-		return result, errdefs.New(errdefs.LimitExceeded, "%s already has %d forwards", v.Name, maxForwards).
+		return result, errdefs.New(api.CodeLimitExceeded, "%s already has %d forwards", v.Name, maxForwards).
 			WithHint("Remove one with `mirage forward %s --rm PORT` (vm_forward).", v.Name)
 	case slices.ContainsFunc(v.Forwards, ForwardArgs{Bind: in.Bind, HostPort: in.HostPort}.matches) && in.HostPort != 0:
-		return result, errdefs.New(errdefs.AlreadyExists, "host port %d already leads to another port of %s", in.HostPort, v.Name).
+		return result, errdefs.New(api.CodeAlreadyExists, "host port %d already leads to another port of %s", in.HostPort, v.Name).
 			WithHint("Remove that forward with `mirage forward %s --rm %d` (vm_forward).", v.Name, in.HostPort)
 	default:
 		if added.HostPort, err = forward.Probe(in.Bind, in.HostPort); err != nil {
@@ -157,7 +158,7 @@ func addForward(ctx context.Context, c *call, v *store.VM, in ForwardArgs) (resu
 	}
 	// The supervisor has tried again, but fails only for a forward that is new to it.
 	if i := slices.IndexFunc(v.Status.Closed, func(c vm.ClosedForward) bool { return c.Forward == added }); i >= 0 {
-		return result, errdefs.New(errdefs.Unavailable, "the forward exists but is not open: %s", v.Status.Closed[i].Cause).
+		return result, errdefs.New(api.CodeUnavailable, "the forward exists but is not open: %s", v.Status.Closed[i].Cause).
 			WithHint("Free that port and repeat this, or remove the forward with `mirage forward %s --rm %d` (vm_forward) and add another.", v.Name, added.HostPort)
 	}
 	return ForwardResult{HostPort: added.HostPort, Address: added.Address()}, nil

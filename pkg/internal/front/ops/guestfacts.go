@@ -4,10 +4,10 @@ import (
 	"context"
 	"time"
 
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/front/machine"
 	"github.com/mirage/mirage/pkg/internal/state/store"
-	"github.com/mirage/mirage/pkg/internal/vm"
 )
 
 // GuestFacts is what a running guest says of itself.
@@ -27,7 +27,7 @@ type GuestFacts struct {
 
 // addGuestFacts asks a running guest, and makes a notice of its silence.
 func (r *InfoResult) addGuestFacts(ctx context.Context, v *store.VM) {
-	if v.Status.State != vm.Running || !v.Config.Agent {
+	if v.Status.State != api.StateRunning || !v.Config.Agent {
 		return
 	}
 	info, err := machine.Observe(ctx, v)

@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/filetree/archive"
 	"github.com/mirage/mirage/pkg/internal/filetree/pathfilter"
@@ -95,7 +96,7 @@ func (a MountArgs) keepHidden(v *store.VM, before, after []vm.Mount) error {
 func (a MountArgs) hiddenByPerson(config vm.Config) (notices []string) {
 	for _, mount := range config.Mounts {
 		isNew := slices.ContainsFunc(a.added, func(added newMount) bool { return added.Guest == mount.Guest })
-		if !isNew || !a.author.keepsHidden || config.OS == vm.MacOS {
+		if !isNew || !a.author.keepsHidden || config.System().MountsAreDevices {
 			continue
 		}
 		if globs, _ := a.author.hidden.Globs(mount.Host); len(globs) > 0 { // an error has failed the call
@@ -201,6 +202,6 @@ func checkNamed(hidden *hiding.Hidden, landing string, target archive.Target) er
 	if err != nil || named {
 		return err
 	}
-	return errdefs.New(errdefs.Denied, "the copy would land on %s, which a person has hidden", landing).
+	return errdefs.New(api.CodeDenied, "the copy would land on %s, which a person has hidden", landing).
 		WithHint("Copy to another path, or name that one as the host path, which a person approves.")
 }

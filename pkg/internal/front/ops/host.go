@@ -14,6 +14,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/front/machine"
 	"github.com/mirage/mirage/pkg/internal/front/op"
@@ -40,7 +41,7 @@ var HostInfo = &def[HostInfoArgs, HostInfoResult]{
 type HostInfoResult struct {
 	Version           string   `json:"version" desc:"Mirage's version."`
 	OS                string   `json:"os" desc:"The host's system: linux or darwin."`
-	Arch              vm.Arch  `json:"arch" desc:"The architecture that it runs at full speed."`
+	Arch              api.Arch `json:"arch" desc:"The architecture that it runs at full speed."`
 	CPUs              int      `json:"cpus" desc:"Its processors."`
 	MemoryMB          int      `json:"memory_mb" desc:"Its memory in MiB."`
 	AvailableMemoryMB int      `json:"available_memory_mb" desc:"Memory that a new VM could have."`
@@ -78,7 +79,7 @@ type Check struct {
 
 func failed(name string, status Verdict, err error) Check {
 	e := errdefs.From(err)
-	if e.Code == errdefs.Unsupported && e.Hint == e.Code.Class().Hint {
+	if e.Code == api.CodeUnsupported && e.Hint == e.Code.Class().Hint {
 		e.Hint = "" // it would send the reader here
 	}
 	return Check{name, status, strings.TrimSpace(e.Message + ". " + e.Hint)}
@@ -93,7 +94,7 @@ func hostInfo(ctx context.Context, c *call, in HostInfoArgs) (HostInfoResult, er
 		Home: h.Home.Dir, Log: h.Home.FrontLog(), Interfaces: interfacesUp(),
 	}
 	result.checkGuests(ctx, h)
-	result.Checks = append(result.Checks, checkSpace(free), checkLitter(h), checkVMs(c), checkLog(result.Log))
+	result.Checks = append(result.Checks, checkSpace(free), checkGarbage(h), checkVMs(c), checkLog(result.Log))
 	result.Checks = append(result.Checks, checkAnswers(ctx, c)...)
 	result.OK = !slices.ContainsFunc(result.Checks, func(check Check) bool { return check.Status == Fail })
 	if err != nil || !in.Report {
@@ -104,18 +105,18 @@ func hostInfo(ctx context.Context, c *call, in HostInfoArgs) (HostInfoResult, er
 }
 
 func (r *HostInfoResult) checkGuests(ctx context.Context, h *machine.Host) {
-	otherArch := vm.ARM64
-	if vm.HostArch == vm.ARM64 {
-		otherArch = vm.AMD64
+	otherArch := api.ARM64
+	if vm.HostArch == api.ARM64 {
+		otherArch = api.AMD64
 	}
 	for i, kind := range []struct {
 		name     string
 		hardware vm.Hardware
 	}{
-		{"Linux guests", vm.Hardware{OS: vm.Linux, Arch: vm.HostArch, Boot: vm.BootKernel}},
-		{"ISOs and cloud disks", vm.Hardware{OS: vm.Linux, Arch: vm.HostArch, Boot: vm.BootEFI}},
-		{string(otherArch) + " guests", vm.Hardware{OS: vm.Linux, Arch: otherArch, Boot: vm.BootKernel}},
-		{"macOS guests", vm.Hardware{OS: vm.MacOS, Arch: vm.ARM64, Boot: vm.BootMacOS}},
+		{"Linux guests", vm.Hardware{OS: api.Linux, Arch: vm.HostArch, Boot: vm.BootKernel}},
+		{"ISOs and cloud disks", vm.Hardware{OS: api.Linux, Arch: vm.HostArch, Boot: vm.BootEFI}},
+		{string(otherArch) + " guests", vm.Hardware{OS: api.Linux, Arch: otherArch, Boot: vm.BootKernel}},
+		{"macOS guests", vm.Hardware{OS: api.MacOS, Arch: api.ARM64, Boot: vm.BootMacOS}},
 	} {
 		main := i == 0
 		kind.hardware.CPUs, kind.hardware.MemoryMB = 1, h.Settings.Sizes.Default.MemoryMB
@@ -162,16 +163,16 @@ func checkLog(path string) Check {
 	return Check{"Log", Pass, path}
 }
 
-func checkLitter(h *machine.Host) Check {
+func checkGarbage(h *machine.Host) Check {
 	var kinds []string
-	litter := h.Litter()
-	for _, item := range litter {
+	garbage := h.Garbage()
+	for _, item := range garbage {
 		if !slices.Contains(kinds, item.Kind) {
 			kinds = append(kinds, item.Kind)
 		}
 	}
-	if len(litter) > 0 {
-		return Check{"Leftovers", Warn, fmt.Sprintf("%d (%s). Clear them with `mirage prune`.", len(litter), strings.Join(kinds, ", "))}
+	if len(garbage) > 0 {
+		return Check{"Leftovers", Warn, fmt.Sprintf("%d (%s). Clear them with `mirage prune`.", len(garbage), strings.Join(kinds, ", "))}
 	}
 	return Check{"Leftovers", Pass, "none"}
 }
@@ -180,7 +181,7 @@ func checkVMs(c *call) Check {
 	var troubled []string
 	vms := visibleVMs(c)
 	for _, v := range vms {
-		if state := v.Status.State; state == vm.Crashed || state == vm.Broken {
+		if state := v.Status.State; state == api.StateCrashed || state == api.StateBroken {
 			troubled = append(troubled, v.Name+" is "+string(state))
 		}
 	}
@@ -207,7 +208,7 @@ func checkAnswers(ctx context.Context, c *call) []Check {
 	var checks []Check
 	for i, err := range findings {
 		// Any other error is that of a VM which has just been paused or stopped.
-		if errdefs.Is(err, errdefs.Timeout) || errdefs.Is(err, errdefs.AgentUnreachable) {
+		if errdefs.Is(err, api.CodeTimeout) || errdefs.Is(err, api.CodeAgentUnreachable) {
 			checks = append(checks, failed("VM "+vms[i].Name, Warn, err))
 		}
 	}

@@ -4,12 +4,12 @@ import (
 	"context"
 	"slices"
 
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/front/bugreport"
 	"github.com/mirage/mirage/pkg/internal/front/op"
 	"github.com/mirage/mirage/pkg/internal/state/config"
 	"github.com/mirage/mirage/pkg/internal/state/store"
 	"github.com/mirage/mirage/pkg/internal/state/vmlog"
-	"github.com/mirage/mirage/pkg/internal/vm"
 )
 
 // HostInfoArgs are the arguments of host_info.
@@ -64,7 +64,7 @@ func logsToReport(c *call) (logs []bugreport.Log) {
 func troubledFirst(vms []*store.VM) []*store.VM {
 	rank := func(v *store.VM) int {
 		switch state := v.Status.State; {
-		case state == vm.Crashed, state == vm.Broken, v.Status.Failure != nil:
+		case state == api.StateCrashed, state == api.StateBroken, v.Status.Failure != nil:
 			return 0
 		case state.Live():
 			return 1

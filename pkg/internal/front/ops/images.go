@@ -10,6 +10,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/front/machine"
 	"github.com/mirage/mirage/pkg/internal/front/op"
@@ -23,8 +24,8 @@ import (
 type Image struct {
 	Host    string    `json:"host,omitempty" desc:"The host that has it, in a fleet."`
 	Name    string    `json:"name" desc:"Its name or reference, for the image of vm_run and vm_create."`
-	OS      vm.OS     `json:"os,omitempty" desc:"linux, macos or other."`
-	Arch    vm.Arch   `json:"arch,omitempty" desc:"amd64 or arm64."`
+	OS      api.OS    `json:"os,omitempty" desc:"linux, macos or other."`
+	Arch    api.Arch  `json:"arch,omitempty" desc:"amd64 or arm64."`
 	Origin  string    `json:"origin,omitempty" desc:"The reference, file or VM that it came from."`
 	Digest  string    `json:"digest,omitempty" desc:"Digest of its manifest, if it had one."`
 	Created time.Time `json:"created,omitzero" desc:"When it was put on this host."`
@@ -75,7 +76,7 @@ func listImages(_ context.Context, c *call, in ImageListArgs) (result ImageListR
 	images := c.Host.Home.Images().List()
 	if !slices.ContainsFunc(images, func(image store.Frozen) bool { return image.Name == machine.DefaultImage }) {
 		unmade := store.Frozen{Name: machine.DefaultImage, Origin: "busybox, made on first use"}
-		unmade.Config.OS, unmade.Config.Arch = vm.Linux, vm.HostArch
+		unmade.Config.OS, unmade.Config.Arch = api.Linux, vm.HostArch
 		images = append(images, unmade)
 	}
 	images, result.NextCursor = Page(images, in.Paging, func(image store.Frozen) string {
@@ -121,7 +122,7 @@ func (a *NewImageArgs) need(c *call, needs op.Needs) (op.Needs, error) {
 }
 
 // findImage finds a local image, and the same one each time that a call asks.
-func findImage(c *call, name string, arch vm.Arch) (store.Frozen, error) {
+func findImage(c *call, name string, arch api.Arch) (store.Frozen, error) {
 	image, err := c.Host.FindImage(name, arch)
 	if err != nil {
 		return image, err
@@ -286,7 +287,7 @@ func deleteImage(ctx context.Context, c *call, in ImageDeleteArgs) (result Image
 	}
 	if len(c.Host.ImageUsers(image)) > 0 && !in.Force {
 		described := describeImage(c, image)
-		return result, errdefs.New(errdefs.WrongState, "%s is in use by %.200s", described.Name, cmp.Or(strings.Join(described.UsedBy, ", "), "others' VMs")).
+		return result, errdefs.New(api.CodeWrongState, "%s is in use by %.200s", described.Name, cmp.Or(strings.Join(described.UsedBy, ", "), "others' VMs")).
 			WithHint("Delete those with `mirage rm` (vm_delete) first, or pass --force (force), which leaves them working.")
 	}
 	result.DryRun = in.DryRun

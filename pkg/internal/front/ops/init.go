@@ -3,6 +3,7 @@ package ops
 import (
 	"cmp"
 
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/front/machine"
 	"github.com/mirage/mirage/pkg/internal/image/oci"
@@ -10,7 +11,7 @@ import (
 )
 
 func errInitNeedsImage() error {
-	return errdefs.New(errdefs.InvalidArgument, "only a container image can be given an init program").
+	return errdefs.New(api.CodeInvalidArgument, "only a container image can be given an init program").
 		WithHint("Leave --init (init) out, or make an image of the VM with `mirage image commit` (image_commit).")
 }
 

@@ -5,6 +5,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/front/op"
 	"github.com/mirage/mirage/pkg/internal/hostfs"
 	"github.com/mirage/mirage/pkg/internal/state/store"
@@ -155,7 +156,7 @@ func info(ctx context.Context, c *call, in InfoArgs) (InfoResult, error) {
 func awaitRunning(ctx context.Context, v *store.VM, wait time.Duration) error {
 	return poll(ctx, wait, func() (bool, error) {
 		err := v.Reload()
-		return v.Status.State == vm.Running, err
+		return v.Status.State == api.StateRunning, err
 	})
 }
 

@@ -6,6 +6,7 @@ import (
 	"io"
 	"time"
 
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/front/machine"
 	"github.com/mirage/mirage/pkg/internal/front/op"
@@ -53,7 +54,7 @@ func feedJob(ctx context.Context, c *call, in JobInputArgs) (JobInputResult, err
 		return JobInputResult{}, err
 	}
 	if !record.TakesInput {
-		return JobInputResult{}, errdefs.New(errdefs.WrongState, "%s takes no input", record.ID).
+		return JobInputResult{}, errdefs.New(api.CodeWrongState, "%s takes no input", record.ID).
 			WithHint("Only a command that was started with `mirage exec -d` (background) does.")
 	}
 	input := &inputSender{host: c.Host, job: record}
@@ -103,7 +104,7 @@ func (i *inputSender) send(ctx context.Context, data []byte, last bool) error {
 	if err != nil || taken == len(data) {
 		return err
 	}
-	full := errdefs.New(errdefs.Timeout, "the command took only the first %d bytes of this input", i.sent)
+	full := errdefs.New(api.CodeTimeout, "the command took only the first %d bytes of this input", i.sent)
 	if now, err := i.host.Job(i.job.ID); err == nil && now.Waiting() != "" {
 		return full.WithHint("Its VM is %s. Send the rest after `mirage resume %s` (vm_resume).", now.Waiting(), now.VM)
 	}

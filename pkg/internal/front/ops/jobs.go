@@ -7,12 +7,12 @@ import (
 	"math"
 	"time"
 
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/front/job"
 	"github.com/mirage/mirage/pkg/internal/front/machine"
 	"github.com/mirage/mirage/pkg/internal/front/op"
 	"github.com/mirage/mirage/pkg/internal/progress"
 	"github.com/mirage/mirage/pkg/internal/state/store"
-	"github.com/mirage/mirage/pkg/internal/vm"
 )
 
 // JobSummary is what every result says of a job.
@@ -21,9 +21,9 @@ type JobSummary struct {
 	Tool     string          `json:"tool" desc:"The tool whose call it is."`
 	Name     string          `json:"name,omitempty" desc:"The VM that it runs in."`
 	Command  string          `json:"command,omitempty" desc:"The start of its command."`
-	State    job.State       `json:"state" desc:"finished covers any exit code; failed means that Mirage could not do the work." enum:"running,finished,failed,cancelled"`
+	State    api.JobState    `json:"state" desc:"finished covers any exit code; failed means that Mirage could not do the work." enum:"running,finished,failed,cancelled"`
 	Running  bool            `json:"running" desc:"Whether it is still running."`
-	Waiting  vm.State        `json:"waiting,omitempty" desc:"Set while it stands still because its VM does. vm_resume lets it go on." enum:"paused,suspended"`
+	Waiting  api.State       `json:"waiting,omitempty" desc:"Set while it stands still because its VM does. vm_resume lets it go on." enum:"paused,suspended"`
 	ExitCode *int            `json:"exit_code,omitempty" desc:"The command's exit status, once it has one."`
 	TimedOut bool            `json:"timed_out,omitempty" desc:"Whether the command was killed at its timeout_s."`
 	Started  time.Time       `json:"started" desc:"When it began."`
@@ -47,7 +47,7 @@ func outcomeOf(r machine.Job) (outcome commandOutcome) {
 func summarizeJob(r machine.Job) JobSummary {
 	outcome := outcomeOf(r)
 	summary := JobSummary{
-		Job: r.ID, Tool: r.Op, Name: r.VM, Command: r.Command, State: r.State, Running: r.State == job.Running,
+		Job: r.ID, Tool: r.Op, Name: r.VM, Command: r.Command, State: r.State, Running: r.State == api.JobRunning,
 		Waiting:  r.Waiting(),
 		ExitCode: outcome.ExitCode, TimedOut: outcome.TimedOut, Started: r.Started, Ended: r.Ended, Progress: r.Progress,
 	}
@@ -136,7 +136,7 @@ func getJob(ctx context.Context, c *call, in JobGetArgs) (JobGetResult, error) {
 		in.Offset = max(output.End()+in.Offset, 0)
 	}
 	window := output.Read(in.Offset, in.MaxBytes)
-	if record.State == job.Running && len(window.Stderr) == 0 {
+	if record.State == api.JobRunning && len(window.Stderr) == 0 {
 		whole := job.TrimPartialRune(window.Stdout) // its end may be yet to come
 		window.Stdout, window.Next = whole, window.Next-int64(len(window.Stdout)-len(whole))
 	}
@@ -170,7 +170,7 @@ var JobList = &def[JobListArgs, JobListResult]{
 	Run: func(_ context.Context, c *call, in JobListArgs) (result JobListResult, _ error) {
 		var all []JobSummary
 		for _, record := range c.Host.ListJobs() {
-			if seesJob(c, record) && (!in.Running || record.State == job.Running) {
+			if seesJob(c, record) && (!in.Running || record.State == api.JobRunning) {
 				all = append(all, summarizeJob(record))
 			}
 		}

@@ -5,6 +5,7 @@ import (
 	"strconv"
 	"time"
 
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/front/op"
 	"github.com/mirage/mirage/pkg/internal/state/vmlog"
@@ -52,7 +53,7 @@ func logDir(c *call, name *string) (string, error) {
 		*name = v.Name
 		return v.LogDir(), nil
 	}
-	if dir, owner, ok := c.Host.Home.RunLogs(*name); ok && errdefs.Is(err, errdefs.NotFound) && c.Scope.Sees(*name, owner) {
+	if dir, owner, ok := c.Host.Home.RunLogs(*name); ok && errdefs.Is(err, api.CodeNotFound) && c.Scope.Sees(*name, owner) {
 		return dir, nil
 	}
 	return "", err

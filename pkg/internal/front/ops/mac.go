@@ -5,6 +5,7 @@ import (
 	"context"
 	"fmt"
 
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/front/machine"
 	"github.com/mirage/mirage/pkg/internal/front/op"
@@ -41,7 +42,7 @@ type SlotArg struct {
 }
 
 func errHeadless() error {
-	return errdefs.New(errdefs.InvalidArgument, "headless prepares a new macOS, and this is not one").
+	return errdefs.New(api.CodeInvalidArgument, "headless prepares a new macOS, and this is not one").
 		WithHint("Leave it out: no VM opens a window unless it is started with --gui (gui).")
 }
 
@@ -71,8 +72,8 @@ var Autologin = &def[AutologinArgs, Changed]{
 	},
 	Run: func(ctx context.Context, c *call, in AutologinArgs) (Changed, error) {
 		return transition(ctx, c, in.Name, func(ctx context.Context, v *store.VM) error {
-			if v.Err == nil && v.Config.OS != vm.MacOS {
-				return errdefs.New(errdefs.Unsupported, "%s is not a macOS guest", v.Name).
+			if v.Err == nil && v.Config.OS != api.MacOS {
+				return errdefs.New(api.CodeUnsupported, "%s is not a macOS guest", v.Name).
 					WithHint("Other systems set that up in their own display manager, which `mirage exec` (vm_exec) can configure.")
 			}
 			return c.Host.Autologin(ctx, v)

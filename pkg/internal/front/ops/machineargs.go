@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"slices"
 
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/front/machine"
 	"github.com/mirage/mirage/pkg/internal/front/op"
@@ -68,15 +69,15 @@ func (a MachineArgs) applyNetwork(network *vm.Network) (err error) {
 
 // ArchArg chooses among an image's architectures.
 type ArchArg struct {
-	Arch vm.Arch `json:"arch,omitempty" desc:"Default: the host's; the other is emulated and slow." enum:"amd64,arm64"`
+	Arch api.Arch `json:"arch,omitempty" desc:"Default: the host's; the other is emulated and slow." enum:"amd64,arm64"`
 }
 
 // blueprint finds a source and joins it with the caller's wishes.
-func blueprint(c *call, source string, arch vm.Arch, args MachineArgs) (machine.Blueprint, error) {
+func blueprint(c *call, source string, arch api.Arch, args MachineArgs) (machine.Blueprint, error) {
 	found, err := args.findSource(c, source, arch)
 	adjust := func(config *vm.Config) error {
 		if arch != "" && arch != config.Arch {
-			return errdefs.New(errdefs.InvalidArgument, "%s is for %s, not %s", found.Name, config.Arch, arch).WithHint("Leave the architecture out.")
+			return errdefs.New(api.CodeInvalidArgument, "%s is for %s, not %s", found.Name, config.Arch, arch).WithHint("Leave the architecture out.")
 		}
 		inherit(c, found, config)
 		return args.shapeNew(c)(config)
@@ -85,7 +86,7 @@ func blueprint(c *call, source string, arch vm.Arch, args MachineArgs) (machine.
 }
 
 // findSource looks a source up once. After that it only makes sure that it is still there.
-func (a MachineArgs) findSource(c *call, name string, arch vm.Arch) (machine.Source, error) {
+func (a MachineArgs) findSource(c *call, name string, arch api.Arch) (machine.Source, error) {
 	if a.source == nil {
 		return c.Host.FindSource(name, arch, func(name string) (*store.VM, error) { return lookUpVM(c, name) })
 	}
@@ -129,7 +130,7 @@ func (a MachineArgs) shapeNew(c *call) func(*vm.Config) error {
 		a.noteAuthor(c, inherited, &config.Network)
 		// Whoever names the public hosts that a VM may reach means no others.
 		if a.Net == "" && a.allowIsUnenforced(config.Network) {
-			config.Network.Mode, config.Network.Bridge = vm.NetAllowlist, ""
+			config.Network.Mode, config.Network.Bridge = api.NetAllowlist, ""
 		}
 		return nil
 	}
@@ -146,7 +147,7 @@ func (a MachineArgs) allowIsUnenforced(network vm.Network) bool {
 func fromNothing(c *call) *vm.Config { return &vm.Config{Network: vm.Network{Mode: defaultNetwork(c)}} }
 
 // defaultNetwork is the host's default mode, narrowed to what the caller may have.
-func defaultNetwork(c *call) vm.NetworkMode {
+func defaultNetwork(c *call) api.NetworkMode {
 	mode, widest := c.Host.Settings.Network, c.Scope.Network
 	if widest != "" && mode.Wider(widest) {
 		return widest
@@ -155,7 +156,7 @@ func defaultNetwork(c *call) vm.NetworkMode {
 }
 
 // needSource resolves the source and the arguments of a call that makes VMs.
-func needSource(c *call, source *string, arch vm.Arch, args *MachineArgs) (needs op.Needs, err error) {
+func needSource(c *call, source *string, arch api.Arch, args *MachineArgs) (needs op.Needs, err error) {
 	if err := args.resolve(c); err != nil {
 		return needs, err
 	}

@@ -7,6 +7,7 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/front/job"
 	"github.com/mirage/mirage/pkg/internal/front/op"
@@ -23,7 +24,7 @@ var Matrix = &def[MatrixArgs, MatrixResult]{
 	},
 	Resolve: func(_ context.Context, _ *call, in *MatrixArgs) (op.Needs, error) {
 		if in.Background {
-			return op.Needs{}, errdefs.New(errdefs.InvalidArgument, "a matrix cannot take input in the background").WithHint("Leave background out. A slow call becomes a job by itself.")
+			return op.Needs{}, errdefs.New(api.CodeInvalidArgument, "a matrix cannot take input in the background").WithHint("Leave background out. A slow call becomes a job by itself.")
 		}
 		return op.Needs{}, in.check()
 	},
@@ -76,6 +77,6 @@ func matrix(ctx context.Context, c *call, in MatrixArgs) (MatrixResult, error) {
 	return MatrixResult{rows, !failed}, ctx.Err()
 }
 
-func describeError(e *errdefs.Error) string {
+func describeError(e *api.Error) string {
 	return fmt.Sprintf("%s: %s. %s", e.Code, e.Message, e.Hint)
 }

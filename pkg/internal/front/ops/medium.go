@@ -9,6 +9,7 @@ import (
 	"path/filepath"
 	"slices"
 
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/front/machine"
 	"github.com/mirage/mirage/pkg/internal/front/op"
@@ -42,14 +43,14 @@ func resolveMedium(c *call, in *CreateArgs) (needs op.Needs, err error) {
 	sources := slices.DeleteFunc([]string{in.Image, in.System, in.Disk, in.ISO, in.IPSW}, func(source string) bool { return source == "" })
 	switch {
 	case len(sources) > 1:
-		return needs, errdefs.New(errdefs.InvalidArgument, "a VM is made from only one of image, system, disk, iso and ipsw").WithHint("Leave the others out.")
+		return needs, errdefs.New(api.CodeInvalidArgument, "a VM is made from only one of image, system, disk, iso and ipsw").WithHint("Leave the others out.")
 	case in.Headless && in.IPSW == "" && in.System == "":
 		return needs, errHeadless()
 	case len(sources) == 0 || in.Image != "":
-		return needs, errdefs.New(errdefs.InvalidArgument, "an image does not run cloud-init, and always has the agent").
+		return needs, errdefs.New(api.CodeInvalidArgument, "an image does not run cloud-init, and always has the agent").
 			WithHint("Give --system (system), --disk (disk) or --iso (iso); or set the VM up with `mirage exec` (vm_exec).")
 	case in.CloudInit != "" && in.UserData != "":
-		return needs, errdefs.New(errdefs.InvalidArgument, "cloud_init and user_data are two ways to give the same data").WithHint("Leave one out.")
+		return needs, errdefs.New(api.CodeInvalidArgument, "cloud_init and user_data are two ways to give the same data").WithHint("Leave one out.")
 	}
 	if err := in.resolve(c); err != nil {
 		return needs, err
@@ -77,13 +78,13 @@ func resolveMedium(c *call, in *CreateArgs) (needs op.Needs, err error) {
 // planMedium opens none of the caller's files, since it also runs before the
 // call is authorized.
 func planMedium(c *call, in CreateArgs) (plan mediumPlan, err error) {
-	plan.medium = machine.Medium{OS: vm.Linux, Arch: cmp.Or(in.Arch, vm.HostArch), ISO: in.ISO != "", Path: cmp.Or(in.Disk, in.ISO, in.IPSW), NoAgent: in.NoAgent}
+	plan.medium = machine.Medium{OS: api.Linux, Arch: cmp.Or(in.Arch, vm.HostArch), ISO: in.ISO != "", Path: cmp.Or(in.Disk, in.ISO, in.IPSW), NoAgent: in.NoAgent}
 	plan.record = store.Record{Name: in.Name, Source: filepath.Base(plan.medium.Path), Owner: c.Client.Owner()}
 	if in.IPSW != "" {
-		plan.medium.OS = vm.MacOS
+		plan.medium.OS = api.MacOS
 	}
 	if in.System != "" {
-		known, err := systems.Load(c.Host.Home.Dir)
+		known, err := systems.Load(c.Host.Home)
 		if err != nil {
 			return plan, err
 		}
@@ -97,11 +98,11 @@ func planMedium(c *call, in CreateArgs) (plan mediumPlan, err error) {
 			return plan, err
 		}
 	}
-	switch mac := plan.medium.OS == vm.MacOS; {
+	switch mac := plan.medium.OS == api.MacOS; {
 	case !mac && in.Headless:
 		return plan, errHeadless()
 	case mac && (in.CloudInit != "" || in.UserData != ""):
-		return plan, errdefs.New(errdefs.InvalidArgument, "macOS does not run cloud-init").WithHint("Set it up with `mirage prep` (vm_prep) and `mirage exec` (vm_exec).")
+		return plan, errdefs.New(api.CodeInvalidArgument, "macOS does not run cloud-init").WithHint("Set it up with `mirage prep` (vm_prep) and `mirage exec` (vm_exec).")
 	}
 	plan.record.Config, err = c.Host.Complete(machine.Blueprint{Adjust: in.shapeNew(c), Network: defaultNetwork(c)}, plan.medium.Config())
 	return plan, err
@@ -120,7 +121,7 @@ func createFromMedium(ctx context.Context, c *call, in CreateArgs) (Changed, err
 		return Changed{}, err
 	}
 	// An agent first waits as for any call, except for macOS, which always takes minutes.
-	if plan.medium.OS == vm.MacOS || in.System != "" && atTerminal(c) {
+	if plan.medium.OS == api.MacOS || in.System != "" && atTerminal(c) {
 		ctx = asJobOnceBusy(ctx, in.Name, "create from "+plan.record.Source)
 	}
 	v, more, err := c.Host.CreateFromMedium(ctx, plan.medium, plan.record)
@@ -151,7 +152,7 @@ func (a MediumArgs) userData() (text string, warnings []string, err error) {
 		return provision.ParseUserData([]byte(a.UserData))
 	}
 	if info, err := os.Stat(a.CloudInit); err == nil && !info.Mode().IsRegular() {
-		return "", nil, errdefs.New(errdefs.InvalidArgument, "%s is not a regular file", a.CloudInit)
+		return "", nil, errdefs.New(api.CodeInvalidArgument, "%s is not a regular file", a.CloudInit)
 	}
 	file, err := os.Open(a.CloudInit)
 	if err != nil {

@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/filetree/protect"
 	"github.com/mirage/mirage/pkg/internal/notice"
@@ -51,7 +52,7 @@ func (a *MountArgs) resolveMounts(c *call) error {
 		paths, readOnly := strings.CutSuffix(spec, ":ro")
 		host, guest := cutLastColon(strings.TrimSuffix(paths, ":rw"))
 		if host == "" || !path.IsAbs(guest) {
-			return errdefs.New(errdefs.InvalidArgument, "%.200q is not a mount", spec).
+			return errdefs.New(api.CodeInvalidArgument, "%.200q is not a mount", spec).
 				WithHint("Write HOST:GUEST or HOST:GUEST:ro with an absolute guest path, such as .:/work.")
 		}
 		if err := c.ResolvePath(&host); err != nil {
@@ -90,7 +91,7 @@ func (a MountArgs) applyMounts(config *vm.Config) error {
 				mount.Writable = config.Mounts[i].Writable
 			}
 		}
-		if config.OS == vm.MacOS {
+		if config.System().MountsAreDevices {
 			mount.Credentials, mount.ShownCredentials = nil, nil // it cannot hide them, so the gate asks
 		} else if err := a.author.settle(&mount, persons); err != nil {
 			return err
@@ -106,10 +107,10 @@ func (a MountArgs) addGlobs(mounts []vm.Mount) error {
 	switch {
 	case len(mounts) > 0:
 	case len(a.Hide) > 0:
-		return errdefs.New(errdefs.InvalidArgument, "there is no mount to hide anything in").
+		return errdefs.New(api.CodeInvalidArgument, "there is no mount to hide anything in").
 			WithHint("Add one with --mount (mounts). To leave files out of a copy, use --exclude (exclude).")
 	case len(a.Writable) > 0 && !a.writableHasOtherUse:
-		return errdefs.New(errdefs.InvalidArgument, "there is no mount to make anything writable in").
+		return errdefs.New(api.CodeInvalidArgument, "there is no mount to make anything writable in").
 			WithHint("Add one with --mount (mounts).")
 	}
 	for i, mount := range mounts {
@@ -147,12 +148,12 @@ func checkRemount(c *call, v *store.VM, config vm.Config) error {
 	}
 	sameDevice := func(a, b vm.Mount) bool { return a.Host == b.Host && a.Guest == b.Guest && a.ReadOnly == b.ReadOnly }
 	inMemory := v.Status.State.Live() || v.Memory != nil
-	if config.OS == vm.MacOS && inMemory && !slices.EqualFunc(v.Config.Mounts, config.Mounts, sameDevice) {
-		return errdefs.New(errdefs.Unsupported, "the mounts of a macOS guest are devices, which cannot change while it is in memory").
+	if config.System().MountsAreDevices && inMemory && !slices.EqualFunc(v.Config.Mounts, config.Mounts, sameDevice) {
+		return errdefs.New(api.CodeUnsupported, "the mounts of a macOS guest are devices, which cannot change while it is in memory").
 			WithHint("Stop it first with `mirage stop %s` (vm_stop).", v.Name)
 	}
 	if len(config.Mounts) > 0 && v.HasOlderSupervisor() {
-		return errdefs.New(errdefs.WrongState, "%s was started by an older Mirage, whose mounts protect nothing", v.Name).
+		return errdefs.New(api.CodeWrongState, "%s was started by an older Mirage, whose mounts protect nothing", v.Name).
 			WithHint("Hand it to this one with `mirage suspend %[1]s` (vm_suspend) and `mirage start %[1]s` (vm_start). Its processes carry on.", v.Name)
 	}
 	return c.Host.CheckMounts(config)

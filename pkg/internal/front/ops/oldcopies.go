@@ -4,6 +4,7 @@ import (
 	"io/fs"
 	"path/filepath"
 
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/filetree/archive"
 )
@@ -18,7 +19,7 @@ const (
 )
 
 func oldAgentCannot(what string) error {
-	return errdefs.New(errdefs.Unsupported, "the guest has an older agent, which cannot %s", what).
+	return errdefs.New(api.CodeUnsupported, "the guest has an older agent, which cannot %s", what).
 		WithHint("Copy without it. Or %s", getCurrentAgent)
 }
 

@@ -6,6 +6,7 @@ import (
 	"os"
 	"path/filepath"
 
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/front/copyout"
 	"github.com/mirage/mirage/pkg/internal/front/machine"
@@ -53,7 +54,7 @@ func writeExport(ctx context.Context, c *call, in ExportArgs, write func() error
 		return nil, write()
 	}
 	if !in.Replace || !info.Mode().IsRegular() {
-		return nil, errdefs.New(errdefs.AlreadyExists, "%s exists already", in.Path).
+		return nil, errdefs.New(api.CodeAlreadyExists, "%s exists already", in.Path).
 			WithHint("Name a new file, or pass --replace (replace) to overwrite a regular one.")
 	}
 	keeper := c.Host.Home.KeepFiles(filepath.Dir(in.Path))

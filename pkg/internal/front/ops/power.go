@@ -3,12 +3,12 @@ package ops
 import (
 	"context"
 
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/front/machine"
 	"github.com/mirage/mirage/pkg/internal/front/op"
 	"github.com/mirage/mirage/pkg/internal/notice"
 	"github.com/mirage/mirage/pkg/internal/state/store"
-	"github.com/mirage/mirage/pkg/internal/vm"
 )
 
 // Start is vm_start.
@@ -25,7 +25,7 @@ var Start = &def[StartArgs, Changed]{
 			return needs, err
 		}
 		needs.Config = &v.Config
-		in.reverts = in.Restore && v.Status.State != vm.Suspended
+		in.reverts = in.Restore && v.Status.State != api.StateSuspended
 		if in.reverts {
 			needs.Implies = []string{"vm_revert"}
 			needs.Before = given(v.Record)
@@ -69,9 +69,9 @@ func start(ctx context.Context, c *call, in StartArgs) (Changed, error) {
 	}
 	var notices []string
 	if state := v.Status.State; in.Restore && state.Live() {
-		return Changed{}, errdefs.New(errdefs.WrongState, "%s is %s already", v.Name, state).
+		return Changed{}, errdefs.New(api.CodeWrongState, "%s is %s already", v.Name, state).
 			WithHint("Take it back to a snapshot with `mirage revert %s` (vm_revert).", v.Name)
-	} else if in.reverts && state != vm.Suspended {
+	} else if in.reverts && state != api.StateSuspended {
 		snapshot, err := machine.FindSnapshot(v, "", true)
 		if err != nil {
 			return Changed{}, err
@@ -109,7 +109,7 @@ var Stop = &def[StopArgs, Changed]{
 			return needs, err
 		}
 		// The guest runs while it shuts down, with its network and mounts.
-		if v.Status.State == vm.Suspended && !in.Force {
+		if v.Status.State == api.StateSuspended && !in.Force {
 			needs.Config, needs.Implies = &v.Config, []string{"vm_start"}
 		}
 		needLossByStop(c, &needs, v)
@@ -151,7 +151,7 @@ func stop(ctx context.Context, c *call, v *store.VM, force bool) (notices []stri
 		notices = append(notices, "Its supervisor did not answer, and was killed.")
 	}
 	if v.Role != store.Kept {
-		v.Status = store.Status{State: vm.Stopped, Reason: "it was the VM of a run, and has been destroyed"}
+		v.Status = store.Status{State: api.StateStopped, Reason: "it was the VM of a run, and has been destroyed"}
 	}
 	return notices, err
 }

@@ -5,6 +5,7 @@ import (
 	"context"
 	"fmt"
 
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/front/op"
 	"github.com/mirage/mirage/pkg/internal/notice"
@@ -22,7 +23,7 @@ var Prep = &def[PrepArgs, Changed]{
 	},
 	Resolve: func(_ context.Context, c *call, in *PrepArgs) (op.Needs, error) {
 		v, needs, err := resolveVM(c, &in.Name)
-		if err == nil && v.Config.OS == vm.MacOS {
+		if err == nil && v.Config.OS == api.MacOS {
 			needs.Implies = []string{"vm_start", "vm_stop"}
 		}
 		return needs, err
@@ -43,16 +44,16 @@ func prep(ctx context.Context, c *call, in PrepArgs) (Changed, error) {
 		return Changed{}, err
 	case v.Err != nil:
 		return Changed{}, v.Err
-	case v.Config.OS == vm.MacOS:
+	case v.Config.OS == api.MacOS:
 		notices, err := prepMac(ctx, c, v, in.SSH)
 		return changed(v, notices...), err
 	case in.SSH:
-		return Changed{}, errdefs.New(errdefs.Unsupported, "only macOS comes with an SSH server to turn on").
+		return Changed{}, errdefs.New(api.CodeUnsupported, "only macOS comes with an SSH server to turn on").
 			WithHint("Leave ssh out, and install one with `mirage exec %s` (vm_exec).", v.Name)
 	case v.Config.Boot == vm.BootKernel:
 		return changed(v, "Nothing was changed: a VM that is made from an image always has the agent."), nil
-	case v.Config.OS != vm.Linux:
-		return Changed{}, errdefs.New(errdefs.Unsupported, "there is no agent for the system of %s", v.Name).
+	case v.Config.OS != api.Linux:
+		return Changed{}, errdefs.New(api.CodeUnsupported, "there is no agent for the system of %s", v.Name).
 			WithHint("Use its screen: `mirage view %s` (vm_screenshot, vm_input).", v.Name)
 	}
 	prepared, err := c.Host.PrepLinux(ctx, v)

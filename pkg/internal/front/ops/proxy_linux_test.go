@@ -11,6 +11,7 @@ import (
 	"sync"
 	"testing"
 
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/front/access/approval"
 	"github.com/mirage/mirage/pkg/internal/front/machine"
@@ -44,7 +45,7 @@ func TestPullsAndDownloadsFollowTheSettings(t *testing.T) {
 		"proxy.http": address, "proxy.https": address,
 		"registry.mirror": "hub.test", "registry.insecure": "hub.test",
 	} {
-		rig.Must(t, config.Set(t.Context(), home.Dir, key, value))
+		rig.Must(t, config.Set(t.Context(), home, key, value))
 	}
 
 	pullErr := callLine(t, `image_pull {"reference": "alpine:3"}`)
@@ -52,7 +53,7 @@ func TestPullsAndDownloadsFollowTheSettings(t *testing.T) {
 	rig.Must(t, err)
 	_, downloadErr := download.Bytes(host.WithNetworkSettings(t.Context()), "http://files.test/list", 1)
 	for _, err := range []error{pullErr, downloadErr} {
-		if !errdefs.Is(err, errdefs.NotFound) || strings.Contains(err.Error(), "hunter2") {
+		if !errdefs.Is(err, api.CodeNotFound) || strings.Contains(err.Error(), "hunter2") {
 			t.Errorf("got %v", err)
 		}
 	}
@@ -65,10 +66,10 @@ func TestPullsAndDownloadsFollowTheSettings(t *testing.T) {
 
 func TestAnAgentNeitherSeesAProxysPasswordNorSetsOneUnasked(t *testing.T) {
 	home := machinetest.New(t).Home
-	rig.Must(t, config.Set(t.Context(), home.Dir, "proxy.https", "http://me:hunter2@proxy.test"))
+	rig.Must(t, config.Set(t.Context(), home, "proxy.https", "http://me:hunter2@proxy.test"))
 	// This profile asks about nothing, but keeps to the public internet.
-	rig.Must(t, config.Set(t.Context(), home.Dir, "profiles.narrow.extends", config.FullProfile))
-	rig.Must(t, config.Set(t.Context(), home.Dir, "profiles.narrow.network", "public"))
+	rig.Must(t, config.Set(t.Context(), home, "profiles.narrow.extends", config.FullProfile))
+	rig.Must(t, config.Set(t.Context(), home, "profiles.narrow.network", "public"))
 	local, err := ForCommand(nil)
 	rig.Must(t, err)
 	defer local.Close()
@@ -88,8 +89,8 @@ func TestAnAgentNeitherSeesAProxysPasswordNorSetsOneUnasked(t *testing.T) {
 		"transport": "vsock", // which leads past the network rules too
 	} {
 		args := fmt.Sprintf(`{"key": %q, "value": %q}`, key, value)
-		rig.Equal(t, key, errdefs.Is(call(config.DefaultProfile, "config_set", args), errdefs.ApprovalRequired), true)
-		rig.Equal(t, key, errdefs.Is(call("narrow", "config_set", args), errdefs.Denied), true)
+		rig.Equal(t, key, errdefs.Is(call(config.DefaultProfile, "config_set", args), api.CodeApprovalRequired), true)
+		rig.Equal(t, key, errdefs.Is(call("narrow", "config_set", args), api.CodeDenied), true)
 		rig.Must(t, call(config.FullProfile, "config_set", args))
 	}
 	rig.Must(t, call("narrow", "config_set", `{"key": "transport", "value": "serial"}`))
@@ -122,14 +123,14 @@ func TestAnApprovalCoversThePasswordThatItHides(t *testing.T) {
 		return err
 	}
 	const asked = "http://me:hunter2@proxy.test"
-	request, err := approval.In(home.Dir).Answer(t.Context(), errdefs.From(setProxy(asked)).Approval, true)
+	request, err := approval.In(home).Answer(t.Context(), errdefs.From(setProxy(asked)).Approval, true)
 	rig.Must(t, err)
 	rig.Contains(t, request.Call(), "http://***@proxy.test")
 
 	other := setProxy("http://me:other@proxy.test")
-	rig.Equal(t, "another password waits", errdefs.Is(other, errdefs.ApprovalRequired), true)
+	rig.Equal(t, "another password waits", errdefs.Is(other, api.CodeApprovalRequired), true)
 	rig.Must(t, setProxy(asked))
-	settings, err := config.Load(home.Dir)
+	settings, err := config.Load(home)
 	rig.Must(t, err)
 	rig.Equal(t, "the proxy", settings.Proxy.HTTPS, asked)
 }

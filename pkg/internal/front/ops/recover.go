@@ -7,6 +7,7 @@ import (
 	"path/filepath"
 	"strconv"
 
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/filetree/archive"
 	"github.com/mirage/mirage/pkg/internal/front/copyout"
@@ -63,7 +64,7 @@ func resolveRecover(_ context.Context, c *call, in *RecoverArgs) (op.Needs, erro
 	case isItem && item.vm != nil:
 		return op.Needs{VMs: []string{item.vm.Name}, Implies: []string{"vm_snapshot"}}, nil
 	case isItem && in.NewName != "":
-		return op.Needs{}, errdefs.New(errdefs.InvalidArgument, "a file goes back to its own path").WithHint("Leave the new name out.")
+		return op.Needs{}, errdefs.New(api.CodeInvalidArgument, "a file goes back to its own path").WithHint("Leave the new name out.")
 	case isItem:
 		return op.Needs{Writes: []string{item.Name}}, nil
 	}
@@ -122,7 +123,7 @@ func recoverFiles(ctx context.Context, c *call, item trashed) (result RecoverRes
 		return result, err
 	}
 	if outcome.SkippedCount > 0 {
-		return result, errdefs.New(errdefs.Denied, "%q was not recovered: %s", filepath.Join(item.Name, outcome.Skipped[0].Path), outcome.Skipped[0].Reason).
+		return result, errdefs.New(api.CodeDenied, "%q was not recovered: %s", filepath.Join(item.Name, outcome.Skipped[0].Path), outcome.Skipped[0].Reason).
 			WithHint("It is still in the trash. A person can bring it back with `mirage recover %s`.", item.ID)
 	}
 

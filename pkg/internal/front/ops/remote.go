@@ -10,6 +10,7 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/front/job"
 	"github.com/mirage/mirage/pkg/internal/front/machine"
@@ -57,7 +58,7 @@ var Tunnel = &def[TunnelArgs, struct{}]{
 	},
 	Resolve: func(_ context.Context, c *call, in *TunnelArgs) (op.Needs, error) {
 		if !canTunnel(c.Streams) {
-			return op.Needs{}, errdefs.New(errdefs.InvalidArgument, "a tunnel needs streams")
+			return op.Needs{}, errdefs.New(api.CodeInvalidArgument, "a tunnel needs streams")
 		}
 		return needGuest(c, &in.Name)
 	},
@@ -162,7 +163,7 @@ func remoteForward(host op.Caller) *def[ForwardArgs, ForwardResult] {
 			for _, record := range c.Host.Jobs().List() {
 				f, err := forward.Parse(record.Command)
 				switch {
-				case err != nil || record.Op != Forward.Name || record.State != job.Running || !strings.EqualFold(record.VM, in.Name) || !c.Scope.Sees(record.VM, record.Owner):
+				case err != nil || record.Op != Forward.Name || record.State != api.JobRunning || !strings.EqualFold(record.VM, in.Name) || !c.Scope.Sees(record.VM, record.Owner):
 				case in.Action == RemoveForward && in.matches(f):
 					if _, err := c.Host.Jobs().Cancel(ctx, record.ID); err != nil {
 						return result, err
@@ -174,7 +175,7 @@ func remoteForward(host op.Caller) *def[ForwardArgs, ForwardResult] {
 			}
 			switch i := slices.IndexFunc(result.Forwards, in.matches); {
 			case in.Action == RemoveForward && !removed:
-				return result, errdefs.New(errdefs.NotFound, "%s has no such forward from this machine", in.Name)
+				return result, errdefs.New(api.CodeNotFound, "%s has no such forward from this machine", in.Name)
 			case in.Action != AddForward:
 				return result, nil
 			case i >= 0:

@@ -7,6 +7,7 @@ import (
 	"sync"
 	"sync/atomic"
 
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/front/machine"
 	"github.com/mirage/mirage/pkg/internal/front/op"
@@ -104,7 +105,7 @@ func copierFor(c *call, transfers []transfer) Copier {
 		mu.Lock()
 		defer mu.Unlock()
 		if index != next || next == len(transfers) {
-			return CopyAnswer{}, errdefs.New(errdefs.Denied, "the host asked for copy %d out of turn", index)
+			return CopyAnswer{}, errdefs.New(api.CodeDenied, "the host asked for copy %d out of turn", index)
 		}
 		next++
 		copied, err := transfers[index].run(ctx, c, &machine.Guest{Client: remoteAgent(connection, c.Client, "")})

@@ -6,12 +6,12 @@ import (
 	"strings"
 	"time"
 
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/front/machine"
 	"github.com/mirage/mirage/pkg/internal/front/op"
 	"github.com/mirage/mirage/pkg/internal/state/store"
 	"github.com/mirage/mirage/pkg/internal/suggest"
-	"github.com/mirage/mirage/pkg/internal/vm"
 )
 
 // findVM looks a VM up among those that the caller may know of. Within one call a name
@@ -21,7 +21,7 @@ func findVM(c *call, name string) (*store.VM, error) {
 		return pinnedVM(c, name, id)
 	}
 	v, err := lookUpVM(c, name)
-	if errdefs.Is(err, errdefs.NotFound) {
+	if errdefs.Is(err, api.CodeNotFound) {
 		c.Pins.Pin(op.VMTarget, name, "")
 	}
 	if err != nil {
@@ -40,7 +40,7 @@ func pinnedVM(c *call, name, id string) (*store.VM, error) {
 	}
 	v, err := c.Host.Home.ByID(id)
 	if err != nil || !c.Scope.Sees(v.Name, v.Owner) {
-		return nil, errdefs.New(errdefs.NotFound, "the VM %.80q that this call began with is gone", name).
+		return nil, errdefs.New(api.CodeNotFound, "the VM %.80q that this call began with is gone", name).
 			WithHint("Another may have its name by now. See `mirage ls` (vm_list).")
 	}
 	return v, nil
@@ -69,7 +69,7 @@ func lookUpVM(c *call, name string) (*store.VM, error) {
 	for _, v := range visibleVMs(c) {
 		names = append(names, v.Name)
 	}
-	return nil, errdefs.New(errdefs.NotFound, "there is no VM %.80q", name).WithHint("%sSee them with vm_list.", suggest.Name(name, names))
+	return nil, errdefs.New(api.CodeNotFound, "there is no VM %.80q", name).WithHint("%sSee them with vm_list.", suggest.Name(name, names))
 }
 
 func visibleVMs(c *call) []*store.VM {
@@ -99,7 +99,7 @@ func needGuest(c *call, name *string) (op.Needs, error) {
 	if err != nil {
 		return needs, err
 	}
-	if needs.Config = &v.Config; v.Status.State == vm.Suspended {
+	if needs.Config = &v.Config; v.Status.State == api.StateSuspended {
 		needs.Implies = []string{"vm_start"}
 	}
 	return needs, nil
@@ -127,7 +127,7 @@ func withGuest[Out any](ctx context.Context, c *call, name string, use func(*mac
 	defer guest.Close()
 	began := time.Now()
 	out, err = use(guest)
-	if errdefs.Is(err, errdefs.Denied) {
+	if errdefs.Is(err, api.CodeDenied) {
 		if refusals := explainMountRefusals(v, began); len(refusals) > 0 {
 			return out, errdefs.From(err).WithHint("%s", strings.Join(refusals, " "))
 		}

@@ -6,6 +6,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/front/machine"
 	"github.com/mirage/mirage/pkg/internal/front/op"
@@ -80,7 +81,7 @@ func (a *RevertArgs) findTarget(v *store.VM) (err error) {
 		return err
 	}
 	if a.Snapshot != "" {
-		return errdefs.New(errdefs.InvalidArgument, "an undo takes no snapshot").WithHint("Leave one of the two out.")
+		return errdefs.New(api.CodeInvalidArgument, "an undo takes no snapshot").WithHint("Leave one of the two out.")
 	}
 	if a.undone, err = machine.LastReplacedState(v); err != nil {
 		return err

@@ -4,6 +4,7 @@ import (
 	"context"
 	"slices"
 
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/front/machine"
 	"github.com/mirage/mirage/pkg/internal/front/op"
@@ -51,9 +52,9 @@ type RunArgs struct {
 // RunResult is the result of vm_run.
 type RunResult struct {
 	CommandResult
-	Name        string         `json:"name" desc:"The name that the VM had, for vm_logs."`
-	Start       machine.Warmth `json:"start" desc:"How the VM came to be ready." enum:"spare,warm,cold"`
-	Accelerator string         `json:"accelerator" desc:"What ran it: kvm, vz, or tcg for emulation."`
+	Name        string     `json:"name" desc:"The name that the VM had, for vm_logs."`
+	Start       api.Warmth `json:"start" desc:"How the VM came to be ready." enum:"spare,warm,cold"`
+	Accelerator string     `json:"accelerator" desc:"What ran it: kvm, vz, or tcg for emulation."`
 	RunCopies
 }
 
@@ -87,7 +88,7 @@ func run(ctx context.Context, c *call, in RunArgs) (result RunResult, err error)
 	}()
 	if process := scratch.VM.Config.Process; in.empty() {
 		if in.Argv = slices.Concat(process.Entrypoint, process.Cmd); in.empty() {
-			return result, errdefs.New(errdefs.InvalidArgument, "%s has no command of its own", b.Source.Name).WithHint("Give one after -- (command or argv).")
+			return result, errdefs.New(api.CodeInvalidArgument, "%s has no command of its own", b.Source.Name).WithHint("Give one after -- (command or argv).")
 		}
 	}
 	result = RunResult{Name: scratch.VM.Name, Start: scratch.Warmth, Accelerator: scratch.VM.Status.Accelerator}
@@ -118,7 +119,7 @@ var Exec = &def[ExecArgs, CommandResult]{
 			return op.Needs{}, err
 		}
 		if in.empty() && c.Streams == nil {
-			return op.Needs{}, errdefs.New(errdefs.InvalidArgument, "no command was given").WithHint("Give command for a shell line, or argv for a program.")
+			return op.Needs{}, errdefs.New(api.CodeInvalidArgument, "no command was given").WithHint("Give command for a shell line, or argv for a program.")
 		}
 		return needGuest(c, &in.Name)
 	},

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"strings"
 
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/front/machine"
 	"github.com/mirage/mirage/pkg/internal/front/op"
@@ -32,7 +33,7 @@ type RunCopies struct {
 func (a *RunCopyArgs) planCopies(c *call, needs *op.Needs, writable []string) error {
 	add := func(spec string, t transfer) error {
 		if t.host == "" || t.guest == "" {
-			return errdefs.New(errdefs.InvalidArgument, "%.200q is not a pair of paths", spec).
+			return errdefs.New(api.CodeInvalidArgument, "%.200q is not a pair of paths", spec).
 				WithHint("Write HOST:GUEST to copy in, such as .:/src, and GUEST:HOST to copy out.")
 		}
 		err := t.plan(c, needs)
@@ -99,7 +100,7 @@ func (a RunCopyArgs) copyOut(ctx context.Context, c *call, scratch *machine.Scra
 		copied, err := t.run(ctx, c, scratch.Guest)
 		if err != nil || copied.leftInGuest {
 			leftInGuest = true
-			onlyMissing = onlyMissing && errdefs.Is(err, errdefs.NotFound)
+			onlyMissing = onlyMissing && errdefs.Is(err, api.CodeNotFound)
 		}
 		if err != nil {
 			made.FailedCopies = append(made.FailedCopies, t.guest)

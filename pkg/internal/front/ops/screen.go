@@ -6,11 +6,11 @@ import (
 	"math"
 	"time"
 
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/front/machine"
 	"github.com/mirage/mirage/pkg/internal/front/op"
 	"github.com/mirage/mirage/pkg/internal/screen"
-	"github.com/mirage/mirage/pkg/internal/vm"
 )
 
 // A model's provider refuses a larger picture, and then every later turn too.
@@ -126,10 +126,10 @@ var Input = &def[InputArgs, InputResult]{
 
 // InputArgs are the arguments of vm_input.
 type InputArgs struct {
-	Name       string          `json:"name" desc:"The VM to work, from vm_list." pattern:"name"`
-	Actions    []screen.Action `json:"actions" desc:"What to do, in order." min:"1" max:"1000"`
-	Screenshot bool            `json:"screenshot,omitempty" desc:"Return a picture afterwards."`
-	SettleMS   *int            `json:"settle_ms,omitempty" desc:"How long the screen must stand still before that picture. It is taken anyway 5 s later. Default 500." min:"0" max:"30000" default:"500"`
+	Name       string            `json:"name" desc:"The VM to work, from vm_list." pattern:"name"`
+	Actions    []api.InputAction `json:"actions" desc:"What to do, in order." min:"1" max:"1000"`
+	Screenshot bool              `json:"screenshot,omitempty" desc:"Return a picture afterwards."`
+	SettleMS   *int              `json:"settle_ms,omitempty" desc:"How long the screen must stand still before that picture. It is taken anyway 5 s later. Default 500." min:"0" max:"30000" default:"500"`
 	Framing
 }
 
@@ -144,8 +144,8 @@ type InputResult struct {
 
 func input(ctx context.Context, c *call, guest *machine.Guest, in InputArgs) (InputResult, error) {
 	result := InputResult{Name: in.Name, Actions: len(in.Actions)}
-	if guest.VM.Status.State == vm.Paused {
-		return result, errdefs.New(errdefs.WrongState, "%s is paused, and would miss the input", in.Name).
+	if guest.VM.Status.State == api.StatePaused {
+		return result, errdefs.New(api.CodeWrongState, "%s is paused, and would miss the input", in.Name).
 			WithHint("Let it run with `mirage resume %s` (vm_start).", in.Name)
 	}
 	turn, err := guest.VM.LockInput(ctx)

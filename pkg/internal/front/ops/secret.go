@@ -5,6 +5,7 @@ import (
 	"io"
 	"slices"
 
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/front/op"
 	"github.com/mirage/mirage/pkg/internal/net/secret"
@@ -79,7 +80,7 @@ type SecretDeleteResult struct {
 	VMs  []string `json:"vms" desc:"The VMs that are left with only its placeholder."`
 }
 
-func secrets(c *call) secret.Store { return secret.NewStore(c.Host.Home.Dir) }
+func secrets(c *call) secret.Store { return secret.NewStore(c.Host.Home) }
 
 // checkSecrets refuses the name of a secret that does not exist. A caller learns
 // nothing here of the secrets that it may not use.
@@ -89,7 +90,7 @@ func checkSecrets(c *call, names []string) error {
 			continue
 		}
 		_, err := secrets(c).Get(name)
-		if errdefs.Is(err, errdefs.NotFound) && c.Scope.HidesSecret != nil {
+		if errdefs.Is(err, api.CodeNotFound) && c.Scope.HidesSecret != nil {
 			return errdefs.From(err).WithHint("A person can add it with `mirage secret set %s --host HOST`.", name)
 		} else if err != nil {
 			return err

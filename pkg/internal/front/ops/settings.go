@@ -5,6 +5,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/front/access/bearer"
 	"github.com/mirage/mirage/pkg/internal/front/op"
@@ -41,7 +42,7 @@ type ConfigResult struct {
 
 func checkUnguarded(c *call, key string) error {
 	if c.Client.Profile != "" && config.Guarded(key) {
-		return errdefs.New(errdefs.Denied, "%s decides what callers may do, so it is for people only", key).WithHint("A person can use `mirage config`.")
+		return errdefs.New(api.CodeDenied, "%s decides what callers may do, so it is for people only", key).WithHint("A person can use `mirage config`.")
 	}
 	return nil
 }
@@ -57,14 +58,14 @@ var ConfigSet = &def[ConfigSetArgs, ConfigResult]{
 		// Some settings would do for a caller what its profile does not let it do.
 		switch in.Key {
 		case "network":
-			needs.Config = &vm.Config{Network: vm.Network{Mode: vm.NetworkMode(strings.ToLower(strings.TrimSpace(in.Value)))}}
+			needs.Config = &vm.Config{Network: vm.Network{Mode: api.NetworkMode(strings.ToLower(strings.TrimSpace(in.Value)))}}
 		case "mirror", "registry.mirror", "registry.insecure", "proxy.http", "proxy.https", "proxy.no_proxy":
 			// These decide which servers the host connects to, and those may be anywhere.
-			needs.Config = &vm.Config{Network: vm.Network{Mode: vm.NetOpen}}
+			needs.Config = &vm.Config{Network: vm.Network{Mode: api.NetOpen}}
 		case "transport":
 			// Over vsock, a guest can reach services of the host past all network rules.
 			if !strings.EqualFold(strings.TrimSpace(in.Value), string(config.TransportSerial)) {
-				needs.Config = &vm.Config{Network: vm.Network{Mode: vm.NetOpen}}
+				needs.Config = &vm.Config{Network: vm.Network{Mode: api.NetOpen}}
 			}
 		case "mirror_keyring":
 			if in.Value != "" {
@@ -82,10 +83,10 @@ var ConfigSet = &def[ConfigSetArgs, ConfigResult]{
 		return needs, checkUnguarded(c, in.Key)
 	},
 	Run: func(ctx context.Context, c *call, in ConfigSetArgs) (ConfigResult, error) {
-		if err := config.Set(ctx, c.Host.Home.Dir, in.Key, in.Value); err != nil {
+		if err := config.Set(ctx, c.Host.Home, in.Key, in.Value); err != nil {
 			return ConfigResult{}, err
 		}
-		settings, err := config.Load(c.Host.Home.Dir)
+		settings, err := config.Load(c.Host.Home)
 		if err != nil {
 			return ConfigResult{}, err
 		}
@@ -135,7 +136,7 @@ type ConfigSetArgs struct {
 var ConfigUnset = &def[ConfigUnsetArgs, ConfigUnsetArgs]{
 	Info: op.Info{Name: "config_unset", Effect: op.Change},
 	Run: func(ctx context.Context, c *call, in ConfigUnsetArgs) (ConfigUnsetArgs, error) {
-		return in, config.Unset(ctx, c.Host.Home.Dir, in.Key)
+		return in, config.Unset(ctx, c.Host.Home, in.Key)
 	},
 }
 
@@ -150,10 +151,10 @@ var TokenCreate = &def[TokenArgs, TokenResult]{
 	Run: func(ctx context.Context, c *call, in TokenArgs) (TokenResult, error) {
 		token, table := bearer.NewToken(), "http.tokens."+in.Name
 		// The hash comes first: a token that this replaces must never get the new profile.
-		if err := config.Set(ctx, c.Host.Home.Dir, table+".sha256", bearer.Hash(token)); err != nil {
+		if err := config.Set(ctx, c.Host.Home, table+".sha256", bearer.Hash(token)); err != nil {
 			return TokenResult{}, err
 		}
-		return TokenResult{in, token}, config.Set(ctx, c.Host.Home.Dir, table+".profile", in.Profile)
+		return TokenResult{in, token}, config.Set(ctx, c.Host.Home, table+".profile", in.Profile)
 	},
 }
 

@@ -51,17 +51,17 @@ func diskUsage(home store.Home) (result DiskUsageResult, err error) {
 			vmFiles = append(vmFiles, v.Path(name))
 		}
 		for _, name := range v.Snapshots().Names() {
-			snapshots = append(snapshots, filepath.Join(v.Path("snapshots"), name))
+			snapshots = append(snapshots, filepath.Join(v.Snapshots().Dir(), name))
 		}
 	}
-	add("images", len(home.Images().Names()), home.Path("images"))
-	add("kernels", len(home.Kernels().Names()), home.Path("boot"))
+	add("images", len(home.Images().Names()), home.Images().Dir())
+	add("kernels", len(home.Kernels().Names()), home.Kernels().Dir())
 	add("vms", len(vms), vmFiles...)
 	add("snapshots", len(snapshots), snapshots...)
-	add("templates", len(home.Templates().Names()), home.Path("templates"), home.Path("scratch"))
-	add("trash", len(home.Trashed())+len(home.Items()), home.Path("trash"), home.ItemsDir())
+	add("templates", len(home.Templates().Names()), home.Templates().Dir(), home.ScratchDir())
+	add("trash", len(home.Trashed())+len(home.Items()), home.TrashDir(), home.ItemsDir())
 	add("cache", 0, home.Cache, home.PrivateCache())
-	add("logs", 0, home.LogDir, home.Path("jobs"), home.Path("audit"))
+	add("logs", 0, home.LogDir, home.JobsDir(), home.AuditDir())
 	add("other", 0, home.Dir)
 	result.FreeBytes, err = hostfs.Free(home.Dir)
 	return result, err
@@ -85,20 +85,20 @@ type PruneArgs struct {
 
 // PruneResult is the result of host_prune.
 type PruneResult struct {
-	Removed []store.Litter `json:"removed" desc:"What was cleared."`
-	Bytes   int64          `json:"bytes" desc:"About how much space that frees."`
-	DryRun  bool           `json:"dry_run" desc:"Whether nothing was changed."`
+	Removed []store.Garbage `json:"removed" desc:"What was cleared."`
+	Bytes   int64           `json:"bytes" desc:"About how much space that frees."`
+	DryRun  bool            `json:"dry_run" desc:"Whether nothing was changed."`
 }
 
 func prune(ctx context.Context, c *call, in PruneArgs) (result PruneResult, err error) {
-	result = PruneResult{Removed: c.Host.Litter(), DryRun: in.DryRun}
+	result = PruneResult{Removed: c.Host.Garbage(), DryRun: in.DryRun}
 	if in.All {
 		for _, template := range c.Host.Home.Templates().List() {
-			result.Removed = append(result.Removed, store.Litter{Kind: "warm template", Path: template.Dir})
+			result.Removed = append(result.Removed, store.Garbage{Kind: "warm template", Path: template.Dir})
 		}
 	}
-	for _, litter := range result.Removed {
-		result.Bytes += hostfs.Exclusive(litter.Path)
+	for _, garbage := range result.Removed {
+		result.Bytes += hostfs.Exclusive(garbage.Path)
 	}
 	if in.DryRun {
 		return result, nil
@@ -106,8 +106,8 @@ func prune(ctx context.Context, c *call, in PruneArgs) (result PruneResult, err 
 	if in.All {
 		c.Host.DropCaches(ctx)
 	}
-	for _, litter := range result.Removed {
-		err = errors.Join(err, litter.Clear(ctx))
+	for _, garbage := range result.Removed {
+		err = errors.Join(err, garbage.Clear(ctx))
 	}
 	c.Host.Home.TidyCrashed(ctx)
 	return result, err

@@ -2,6 +2,7 @@ package ops
 
 import (
 	"os"
+	"path/filepath"
 	"testing"
 
 	"github.com/mirage/mirage/pkg/internal/front/op"
@@ -15,7 +16,7 @@ func TestOnlyTheFirstCallOfACommandSweeps(t *testing.T) {
 	rig.Must(t, err)
 	local, err := ForCommand(nil)
 	rig.Must(t, err)
-	staleMark := home.Path("expiry", "0123456789abcdef")
+	staleMark := filepath.Join(home.Dir, "expiry", "0123456789abcdef")
 	rig.Must(t, os.WriteFile(staleMark, nil, 0o600))
 
 	_, err = List.Invoke(AlreadySwept(t.Context()), local, op.Request{}, ListArgs{})

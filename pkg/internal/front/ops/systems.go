@@ -1,6 +1,7 @@
 package ops
 
 import (
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/image/systems"
 	"github.com/mirage/mirage/pkg/internal/vm"
 )
@@ -9,14 +10,14 @@ import (
 type System struct {
 	ID         string       `json:"id" desc:"Give this as system to vm_create."`
 	Name       string       `json:"name" desc:"What it is."`
-	OS         vm.OS        `json:"os" desc:"linux, macos or other."`
+	OS         api.OS       `json:"os" desc:"linux, macos or other."`
 	Kind       systems.Kind `json:"kind" desc:"disk (ready to boot, with cloud-init), iso (an installer) or ipsw (macOS)."`
-	Arches     []vm.Arch    `json:"arches" desc:"The architectures for which it is published."`
+	Arches     []api.Arch   `json:"arches" desc:"The architectures for which it is published."`
 	Downloaded bool         `json:"downloaded" desc:"Whether this host has a copy for its own architecture."`
 }
 
 func listSystems(c *call) ([]System, error) {
-	known, err := systems.Load(c.Host.Home.Dir)
+	known, err := systems.Load(c.Host.Home)
 	list := make([]System, len(known))
 	for i, system := range known {
 		list[i] = System{ID: system.ID, Name: system.Name, OS: system.OS, Kind: system.Kind, Arches: system.Arches()}

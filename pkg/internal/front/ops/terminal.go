@@ -10,6 +10,7 @@ import (
 	"time"
 	"unicode/utf8"
 
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/front/op"
 	"github.com/mirage/mirage/pkg/internal/panics"
@@ -55,7 +56,7 @@ func (a CommandArgs) unescaped() (_ CommandArgs, err error) {
 func (a CommandArgs) exec(streams *op.Streams) (exec wire.Exec, err error) {
 	a, err = a.unescaped()
 	if err != nil {
-		return exec, errdefs.New(errdefs.InvalidArgument, "with escaped, each %% must begin a byte: %w", err).WithHint("Write a percent sign as %%25.")
+		return exec, errdefs.New(api.CodeInvalidArgument, "with escaped, each %% must begin a byte: %w", err).WithHint("Write a percent sign as %%25.")
 	}
 	exec = wire.Exec{
 		Command: a.Command, Argv: a.Argv, Env: a.Env, Dir: a.Cwd, User: a.User,

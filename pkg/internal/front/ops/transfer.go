@@ -5,6 +5,7 @@ import (
 	"context"
 	"os"
 
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/front/machine"
 	"github.com/mirage/mirage/pkg/internal/front/op"
@@ -257,12 +258,12 @@ func (in ImportArgs) plan(ctx context.Context, c *call) (exported machine.Export
 		return exported, record, err
 	}
 	if in.Digest != "" && in.Digest != exported.Digest {
-		return exported, record, errdefs.New(errdefs.Corrupt, "%s has the digest %s, not %s", in.Path, exported.Digest, in.Digest).
+		return exported, record, errdefs.New(api.CodeCorrupt, "%s has the digest %s, not %s", in.Path, exported.Digest, in.Digest).
 			WithHint("It is another file, or it has changed. Check where it came from.")
 	}
 	record = store.Record{Name: cmp.Or(in.Name, exported.Name), Owner: c.Client.Owner()}
 	if record.Name == "" {
-		return exported, record, errdefs.New(errdefs.InvalidArgument, "%s holds no valid name for its VM", in.Path).WithHint("Give one.")
+		return exported, record, errdefs.New(api.CodeInvalidArgument, "%s holds no valid name for its VM", in.Path).WithHint("Give one.")
 	}
 	record.Config, err = c.Host.ImportConfig(machine.Blueprint{Adjust: in.shapeNew(c), Network: defaultNetwork(c)}, exported)
 	return exported, record, err

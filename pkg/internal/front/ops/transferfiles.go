@@ -10,6 +10,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/filetree/archive"
 	"github.com/mirage/mirage/pkg/internal/filetree/pathfilter"
@@ -47,7 +48,7 @@ func (t *transfer) plan(c *call, needs *op.Needs) error {
 		return err
 	}
 	if name, rest, _ := strings.Cut(t.guest, ":"); vm.CheckName(name) == nil && strings.HasPrefix(rest, "/") {
-		return errdefs.New(errdefs.InvalidArgument, "%.200q names a VM, where only a path in the guest is needed", t.guest).
+		return errdefs.New(api.CodeInvalidArgument, "%.200q names a VM, where only a path in the guest is needed", t.guest).
 			WithHint("Leave out %q. If it is a part of the path, put ./ before it.", name+":")
 	}
 	written := t.host
@@ -56,7 +57,7 @@ func (t *transfer) plan(c *call, needs *op.Needs) error {
 	}
 	if t.direction == CopyIn {
 		if t.dryRun || len(t.writable) > 0 {
-			return errdefs.New(errdefs.InvalidArgument, "dry_run and writable are for a copy out").WithHint("Leave them out.")
+			return errdefs.New(api.CodeInvalidArgument, "dry_run and writable are for a copy out").WithHint("Leave them out.")
 		}
 		t.name = archive.NameOf(written)
 		needs.Reads = append(needs.Reads, t.host)

@@ -5,6 +5,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/front/op"
 	"github.com/mirage/mirage/pkg/internal/hostfs"
@@ -107,8 +108,8 @@ func findItem(c *call, id string) (trashed, bool) {
 // liveVM returns the VM of a snapshot or a state, unless that is in the trash too.
 func (t trashed) liveVM(c *call) (*store.VM, error) {
 	v, err := pinnedVM(c, t.vm.Name, t.VMID)
-	if errdefs.Is(err, errdefs.NotFound) {
-		return nil, errdefs.New(errdefs.WrongState, "it belongs to %s, which is in the trash too", t.vm.Name).
+	if errdefs.Is(err, api.CodeNotFound) {
+		return nil, errdefs.New(api.CodeWrongState, "it belongs to %s, which is in the trash too", t.vm.Name).
 			WithHint("First bring that back with `mirage recover %s` (vm_recover).", t.VMID)
 	}
 	return v, err

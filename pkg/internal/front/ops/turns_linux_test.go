@@ -9,11 +9,11 @@ import (
 	"testing"
 	"time"
 
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/front/machine/machinetest"
 	"github.com/mirage/mirage/pkg/internal/front/op"
 	"github.com/mirage/mirage/pkg/internal/state/store"
-	"github.com/mirage/mirage/pkg/internal/vm"
 	"github.com/mirage/mirage/tests/rig"
 )
 
@@ -78,8 +78,8 @@ func TestCallsDuringAnotherOperationWaitOrNameIt(t *testing.T) {
 // wantClear allows a call to find its VM gone, or to be cut short by its deletion.
 func wantClear(t *testing.T, err error, deleting bool) {
 	t.Helper()
-	renamedFirst := errdefs.Is(err, errdefs.NotFound) && strings.Contains(err.Error(), `no VM "d"`)
-	gone := errdefs.Is(err, errdefs.NotFound) || err != nil && strings.Contains(err.Error(), "vm_delete")
+	renamedFirst := errdefs.Is(err, api.CodeNotFound) && strings.Contains(err.Error(), `no VM "d"`)
+	gone := errdefs.Is(err, api.CodeNotFound) || err != nil && strings.Contains(err.Error(), "vm_delete")
 	if err != nil && !renamedFirst && (!deleting || !gone) {
 		t.Errorf("a call failed with %q", err)
 	}
@@ -109,13 +109,13 @@ func TestEveryChangeOfAVMWaitsForItsTurn(t *testing.T) {
 		brief, cancel := context.WithTimeout(t.Context(), 100*time.Millisecond)
 		_, err := local.Call(brief, op.Request{Op: name, Args: json.RawMessage(args)})
 		cancel()
-		rig.Equal(t, fmt.Sprintf("%s is ended while it waits (%v)", name, err), errdefs.Is(err, errdefs.Timeout) || errdefs.Is(err, errdefs.Cancelled), true)
+		rig.Equal(t, fmt.Sprintf("%s is ended while it waits (%v)", name, err), errdefs.Is(err, api.CodeTimeout) || errdefs.Is(err, api.CodeCancelled), true)
 	}
 	rig.Must(t, callLine(t, `vm_revert {"name": "d", "dry_run": true}`))
 	rig.Equal(t, "a command", machinetest.Sh(t, host, v, "hostname"), "d")
 
 	rig.Must(t, callLine(t, `vm_stop {"name": "d", "force": true}`))
 	rig.Must(t, v.Reload())
-	rig.Equal(t, "state", v.Status.State, vm.Stopped)
+	rig.Equal(t, "state", v.Status.State, api.StateStopped)
 	rig.Equal(t, "the other operation is told", errors.Is(v.CheckTurn(), store.ErrOvertaken), true)
 }

@@ -3,6 +3,7 @@ package ops
 import (
 	"context"
 
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/front/op"
 	"github.com/mirage/mirage/pkg/internal/front/viewer"
@@ -21,7 +22,7 @@ var View = &def[ViewArgs, ViewResult]{
 			return op.Needs{}, nil
 		}
 		needs, err := needVM(c, &in.Name)
-		if in.Stop && errdefs.Is(err, errdefs.NotFound) {
+		if in.Stop && errdefs.Is(err, api.CodeNotFound) {
 			return op.Needs{VMs: []string{in.Name}}, nil // a page outlives the VM that it was opened for
 		}
 		return needs, err
@@ -43,7 +44,7 @@ type ViewResult struct {
 }
 
 func view(ctx context.Context, c *call, in ViewArgs) (ViewResult, error) {
-	viewers := viewer.In(c.Host.Home.Dir)
+	viewers := viewer.In(c.Host.Home)
 	if in.Stop {
 		return ViewResult{}, viewers.Stop(ctx, c.Client)
 	}

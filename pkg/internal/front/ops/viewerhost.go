@@ -84,7 +84,7 @@ func (h *viewerHost) call(ctx context.Context, p pageCall, name string, run func
 	gate := policy.Gate{Home: host.Home, Unattended: !p.asks}
 	pipeline := &op.Pipeline[*machine.Host]{Host: host, Operations: []op.Operation[*machine.Host]{operation}, Gate: gate}
 	if p.records != nil {
-		pipeline.Recorder = selective{audit.In(host.Home.Dir, host.Settings.Audit), p.records}
+		pipeline.Recorder = selective{audit.In(host.Home, host.Settings.Audit), p.records}
 	}
 	_, err = operation.Invoke(ctx, pipeline, op.Request{Client: h.client}, pageArgs{name, true})
 	return err
@@ -161,5 +161,5 @@ func (h *viewerHost) End(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	return approval.In(home.Dir).WithdrawPage(ctx, h.page)
+	return approval.In(home).WithdrawPage(ctx, h.page)
 }

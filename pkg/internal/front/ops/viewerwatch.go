@@ -5,6 +5,7 @@ import (
 	"errors"
 	"sync"
 
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/front/access/approval"
 	"github.com/mirage/mirage/pkg/internal/front/machine"
@@ -41,7 +42,7 @@ func (a *attempts) try(approvals approval.Store, askAgain bool, call func(pageCa
 	defer a.mu.Unlock()
 	if a.request != "" && !approvals.Has(a.request) {
 		a.request = ""
-		a.refusal = errdefs.New(errdefs.Denied, "the request to watch this screen has expired").WithHint(askAgainHint)
+		a.refusal = errdefs.New(api.CodeDenied, "the request to watch this screen has expired").WithHint(askAgainHint)
 	}
 	if askAgain && a.request == "" {
 		a.refusal, a.recorded = nil, ""
@@ -49,13 +50,13 @@ func (a *attempts) try(approvals approval.Store, askAgain bool, call func(pageCa
 
 	err := call(pageCall{asks: a.refusal == nil, records: a.isNews})
 	switch {
-	case errdefs.Is(err, errdefs.ApprovalRequired) && a.refusal != nil:
+	case errdefs.Is(err, api.CodeApprovalRequired) && a.refusal != nil:
 		return a.refusal
-	case errdefs.Is(err, errdefs.ApprovalRequired):
+	case errdefs.Is(err, api.CodeApprovalRequired):
 		a.request = errdefs.From(err).Approval
 	case errors.Is(err, approval.ErrRefused):
 		a.request = ""
-		a.refusal = errdefs.New(errdefs.Denied, "a person refused to let this page watch the screen").WithHint(askAgainHint)
+		a.refusal = errdefs.New(api.CodeDenied, "a person refused to let this page watch the screen").WithHint(askAgainHint)
 		return a.refusal
 	case err == nil:
 		a.request, a.refusal = "", nil
@@ -73,7 +74,7 @@ func (a *attempts) isNews(outcome error) bool {
 		a.recorded = ""
 		return true
 	}
-	if a.refusal != nil && errdefs.Is(outcome, errdefs.ApprovalRequired) {
+	if a.refusal != nil && errdefs.Is(outcome, api.CodeApprovalRequired) {
 		return false
 	}
 	repeated := outcome.Error() == a.recorded
@@ -101,7 +102,7 @@ func (h *viewerHost) Watch(ctx context.Context, name string, askAgain bool) (vie
 		vmID = v.ID
 	}
 	w := &watch{host: h}
-	err = h.attemptsOn(vmID).try(approval.In(home.Dir), askAgain, func(p pageCall) error {
+	err = h.attemptsOn(vmID).try(approval.In(home), askAgain, func(p pageCall) error {
 		p.as = Screenshot.Info
 		return h.withVM(ctx, p, name, func(c *call, v *store.VM) error { return w.open(ctx, c, v) })
 	})
@@ -142,7 +143,7 @@ func (w *watch) TakeOver(ctx context.Context) error {
 
 func (w *watch) KeepControl(ctx context.Context) error {
 	err := w.judge(ctx, pageCall{as: Input.Info, need: needRunning}, &w.controlApproved)
-	if err == nil || w.controlApproved && errdefs.Is(err, errdefs.ApprovalRequired) {
+	if err == nil || w.controlApproved && errdefs.Is(err, api.CodeApprovalRequired) {
 		return nil // an approval holds for as long as what it began
 	}
 	// The profile has changed. This records the refusal, or files a request.
@@ -151,14 +152,14 @@ func (w *watch) KeepControl(ctx context.Context) error {
 
 func (w *watch) KeepWatching(ctx context.Context) error {
 	err := w.judge(ctx, pageCall{as: Screenshot.Info, need: needVM}, &w.watchApproved)
-	if err == nil || w.watchApproved && errdefs.Is(err, errdefs.ApprovalRequired) {
+	if err == nil || w.watchApproved && errdefs.Is(err, api.CodeApprovalRequired) {
 		return nil
 	}
 	home, err := store.Open()
 	if err != nil {
 		return err
 	}
-	return w.host.attemptsOn(w.vm.ID).try(approval.In(home.Dir), false, func(p pageCall) error {
+	return w.host.attemptsOn(w.vm.ID).try(approval.In(home), false, func(p pageCall) error {
 		p.as, p.need = Screenshot.Info, needVM
 		return w.judge(ctx, p, &w.watchApproved)
 	})

@@ -7,7 +7,7 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
-	"github.com/mirage/mirage/pkg/internal/errdefs"
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/front/cli"
 	"github.com/mirage/mirage/pkg/internal/state/config"
 )
@@ -65,7 +65,7 @@ func errorsPage() string {
 		"`{\"error\": {\"code\", \"message\", \"hint\", \"retryable\"}}` too. An MCP tool returns them as the text of an `isError` result. "+
 		"A code is never renamed.")
 	var rows [][]string
-	for _, class := range errdefs.Classes() {
+	for _, class := range api.ErrorClasses() {
 		rows = append(rows, []string{code(string(class.Code)), class.Meaning, yesNo(class.Retryable), class.Hint})
 	}
 	p.table(rows, "Code", "Meaning", "A retry can help", "Usual next step")

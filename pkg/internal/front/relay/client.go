@@ -10,6 +10,7 @@ import (
 
 	"github.com/hashicorp/yamux"
 
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/front/op"
 	"github.com/mirage/mirage/pkg/internal/progress"
@@ -124,7 +125,7 @@ func sendEvents(ctx context.Context, out *sender, events <-chan op.Event) {
 }
 
 func lost(err error) error {
-	e := errdefs.New(errdefs.Unavailable, "the process that ran the call has gone: %w", err).
+	e := errdefs.New(api.CodeUnavailable, "the process that ran the call has gone: %w", err).
 		WithHint("The call may have had its effect. Look before you repeat it.")
 	e.Retryable = false
 	return e

@@ -12,6 +12,7 @@ import (
 
 	"github.com/hashicorp/yamux"
 
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/front/op"
 	"github.com/mirage/mirage/pkg/internal/progress"
@@ -35,7 +36,7 @@ func FuzzFromCaller(f *testing.F) {
 		request{Op: "vm_exec", Streams: true, Stdin: true, Output: true},
 		toCallee{Event: &op.Event{Signal: "SIGINT"}}, toCallee{Input: []byte("text")}, toCallee{InputEnd: true},
 	))
-	f.Add(encodeFrames(f, request{Streams: true, Stdin: true}, toCallee{InputError: &errdefs.Error{}}))
+	f.Add(encodeFrames(f, request{Streams: true, Stdin: true}, toCallee{InputError: &api.Error{}}))
 	f.Fuzz(func(t *testing.T, sent []byte) {
 		var replies bytes.Buffer
 		calls := 0
@@ -70,7 +71,7 @@ func FuzzFromCaller(f *testing.F) {
 // Whatever a callee sends, the call returns, and succeeds only with a result.
 func FuzzFromCallee(f *testing.F) {
 	for _, last := range []toCaller{
-		{Result: &op.Result{Value: []byte("{}")}}, {Error: errdefs.New(errdefs.Timeout, "late")}, {},
+		{Result: &op.Result{Value: []byte("{}")}}, {Error: errdefs.New(api.CodeTimeout, "late")}, {},
 	} {
 		stream := encodeFrames(f,
 			toCaller{Begins: true}, toCaller{Stdout: []byte("out")}, toCaller{Stderr: []byte("err")},

@@ -11,7 +11,7 @@ import (
 
 	"github.com/hashicorp/yamux"
 
-	"github.com/mirage/mirage/pkg/internal/errdefs"
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/front/op"
 	"github.com/mirage/mirage/pkg/internal/progress"
 )
@@ -35,7 +35,7 @@ type toCallee struct {
 	InputEnd bool
 	Event    *op.Event
 	// InputError is why the input ended early.
-	InputError *errdefs.Error
+	InputError *api.Error
 }
 
 // toCaller is a frame from the callee. The last has a Result or an Error.
@@ -46,7 +46,7 @@ type toCaller struct {
 	Progress       *progress.Event
 	Message        []byte
 	Result         *op.Result
-	Error          *errdefs.Error
+	Error          *api.Error
 }
 
 // inputChunk is the most input that one frame carries.

@@ -9,6 +9,7 @@ import (
 	"testing"
 	"testing/iotest"
 
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/front/op"
 	"github.com/mirage/mirage/pkg/internal/progress"
@@ -35,7 +36,7 @@ func TestStreamsProgressAndErrorsCross(t *testing.T) {
 			return op.Result{}, err
 		}
 		_, _ = io.WriteString(req.Streams.Stderr, (<-req.Streams.Events).Signal)
-		return op.Result{}, errdefs.New(errdefs.Timeout, "late").WithHint("Hurry, %s.", req.Client.Name)
+		return op.Result{}, errdefs.New(api.CodeTimeout, "late").WithHint("Hurry, %s.", req.Client.Name)
 	})
 	input, events := bytes.Repeat([]byte{0, 0xff, 1}, inputChunk), make(chan op.Event, 1)
 	events <- op.Event{Signal: "SIGINT"}
@@ -45,7 +46,7 @@ func TestStreamsProgressAndErrorsCross(t *testing.T) {
 		Op: "copy", Client: op.Client{Name: "agent"},
 		Streams: &op.Streams{Stdin: bytes.NewReader(input), Stdout: &stdout, Stderr: &stderr, Events: events},
 	})
-	if e := errdefs.From(err); e.Code != errdefs.Timeout || e.Hint != "Hurry, agent." || !e.Retryable {
+	if e := errdefs.From(err); e.Code != api.CodeTimeout || e.Hint != "Hurry, agent." || !e.Retryable {
 		t.Errorf("error %+v", e)
 	}
 	if !bytes.Equal(stdout.Bytes(), input) || stderr.String() != "SIGINT" || step != "copy" {
@@ -58,8 +59,8 @@ func TestInputThatFailsDoesNotJustEnd(t *testing.T) {
 		_, err := io.ReadAll(req.Streams.Stdin)
 		return op.Result{Value: []byte("{}")}, err
 	})
-	stdin := io.MultiReader(strings.NewReader("half"), iotest.ErrReader(errdefs.New(errdefs.Corrupt, "bad block")))
-	if _, err := client.Call(t.Context(), op.Request{Streams: &op.Streams{Stdin: stdin}}); !errdefs.Is(err, errdefs.Corrupt) {
+	stdin := io.MultiReader(strings.NewReader("half"), iotest.ErrReader(errdefs.New(api.CodeCorrupt, "bad block")))
+	if _, err := client.Call(t.Context(), op.Request{Streams: &op.Streams{Stdin: stdin}}); !errdefs.Is(err, api.CodeCorrupt) {
 		t.Errorf("got %v", err)
 	}
 }
@@ -79,7 +80,7 @@ func TestEitherEndMayLeave(t *testing.T) {
 			leave()
 		}()
 		_, err := client.Call(ctx, op.Request{})
-		if want := []errdefs.Code{errdefs.Cancelled, errdefs.Unavailable}[i]; !errdefs.Is(err, want) {
+		if want := []api.Code{api.CodeCancelled, api.CodeUnavailable}[i]; !errdefs.Is(err, want) {
 			t.Errorf("got %v, want %s", err, want)
 		}
 		<-ended

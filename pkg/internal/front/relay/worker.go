@@ -9,6 +9,7 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/front/op"
 	"github.com/mirage/mirage/pkg/internal/health"
@@ -69,8 +70,8 @@ func (p *probedClient) Call(ctx context.Context, req op.Request) (op.Result, err
 	_, stop := p.health.Watch(ctx)
 	defer stop()
 	result, err := p.Client.Call(ctx, req)
-	if errdefs.Is(err, errdefs.Unavailable) && p.frozen.Load() {
-		frozen := errdefs.New(errdefs.Unavailable, "the worker process has not answered for %s", p.health.Timeout).
+	if errdefs.Is(err, api.CodeUnavailable) && p.frozen.Load() {
+		frozen := errdefs.New(api.CodeUnavailable, "the worker process has not answered for %s", p.health.Timeout).
 			WithHint("The next call gets a new worker. This one may have had its effect, so look before you repeat it.")
 		frozen.Retryable = false
 		return result, frozen

@@ -8,6 +8,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/front/op"
 )
@@ -38,7 +39,7 @@ func TestALongCallLastsOnlyWhileItsWorkerAnswers(t *testing.T) {
 		"reads nothing":   func(net.Conn) {},
 	} {
 		client, err := call(serve)
-		if !errdefs.Is(err, errdefs.Unavailable) || !strings.Contains(err.Error(), "has not answered") || !client.Closed() {
+		if !errdefs.Is(err, api.CodeUnavailable) || !strings.Contains(err.Error(), "has not answered") || !client.Closed() {
 			t.Errorf("a call to a worker that %s got %v", name, err)
 		}
 	}

@@ -13,6 +13,7 @@ import (
 	"github.com/coder/websocket"
 	"github.com/coder/websocket/wsjson"
 
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/panics"
 	"github.com/mirage/mirage/pkg/internal/screen"
@@ -45,8 +46,8 @@ type request struct {
 
 // notice is a text message to the page. A binary one is a patch of the picture.
 type notice struct {
-	InControl bool           `json:"in_control"`
-	Error     *errdefs.Error `json:"error,omitempty"`
+	InControl bool       `json:"in_control"`
+	Error     *api.Error `json:"error,omitempty"`
 }
 
 // session is one page's live connection to one screen.
@@ -139,7 +140,7 @@ func presses(event screen.Event) bool {
 }
 
 func errOnlyWatching() error {
-	return errdefs.New(errdefs.WrongState, "the page only watches").WithHint("Take over first.")
+	return errdefs.New(api.CodeWrongState, "the page only watches").WithHint("Take over first.")
 }
 
 // recheck ends the page's control once it may not have it, and returns once it may no
@@ -232,9 +233,9 @@ func (s *session) handle(ctx context.Context, r request) error {
 	case p != nil:
 		return s.hands.Point(ctx, screen.PointerEvent{At: image.Pt(p.X, p.Y), Buttons: p.Buttons}, p.Keys)
 	case r.Keys != "":
-		return screen.Perform(ctx, s.hands.Screen, screen.View{}, []screen.Action{{Type: "keys", Keys: r.Keys}})
+		return screen.Perform(ctx, s.hands.Screen, screen.View{}, []api.InputAction{{Type: "keys", Keys: r.Keys}})
 	default:
-		return screen.Perform(ctx, s.hands.Screen, screen.View{}, []screen.Action{{Type: "type", Text: r.Text}})
+		return screen.Perform(ctx, s.hands.Screen, screen.View{}, []api.InputAction{{Type: "type", Text: r.Text}})
 	}
 }
 

@@ -7,7 +7,7 @@ import (
 
 	"github.com/coder/websocket/wsjson"
 
-	"github.com/mirage/mirage/pkg/internal/errdefs"
+	"github.com/mirage/mirage/pkg/api"
 )
 
 type faultyHost struct{ *fakeHost }
@@ -26,7 +26,7 @@ func TestAPanicEndsOnlyItsPage(t *testing.T) {
 		p.send(`{"take_over": true}`)
 		var got notice
 		must(t, wsjson.Read(t.Context(), p.Conn, &got))
-		if got.Error == nil || got.Error.Code != errdefs.Internal {
+		if got.Error == nil || got.Error.Code != api.CodeInternal {
 			t.Errorf("the page was told %+v", got.Error)
 		}
 		must(t, p.CloseNow())

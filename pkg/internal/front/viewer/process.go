@@ -17,12 +17,14 @@ import (
 
 	"go.uber.org/zap"
 
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/front/access/bearer"
 	"github.com/mirage/mirage/pkg/internal/front/op"
 	"github.com/mirage/mirage/pkg/internal/hostfs"
 	"github.com/mirage/mirage/pkg/internal/panics"
 	"github.com/mirage/mirage/pkg/internal/programs"
+	"github.com/mirage/mirage/pkg/internal/state/store"
 )
 
 // Command is the hidden subcommand that must call Folder.Serve with its one argument.
@@ -54,10 +56,13 @@ func (r record) id() string { return fmt.Sprintf("%.8x", sha256.Sum256([]byte(r.
 
 // Folder holds the records of a home's viewers. There is one for each caller,
 // because a page can do no more than the caller who asked for it.
-type Folder struct{ home, dir string }
+type Folder struct {
+	home store.Home
+	dir  string
+}
 
 // In returns the viewers of a Mirage home.
-func In(home string) Folder { return Folder{home, filepath.Join(home, "viewers")} }
+func In(home store.Home) Folder { return Folder{home, home.ViewersDir()} }
 
 func (f Folder) path(client op.Client) string {
 	return filepath.Join(f.dir, fmt.Sprintf("%.8x.json", sha256.Sum256([]byte(client.Owner()))))
@@ -204,7 +209,7 @@ func (f Folder) awaitEnd(ctx context.Context, path string, self record, used *at
 			return
 		}
 		// Settings that cannot be read allow nothing, but may be mended.
-		if errdefs.Is(bearer.Recheck(f.home, self.Client), errdefs.Denied) {
+		if errdefs.Is(bearer.Recheck(f.home, self.Client), api.CodeDenied) {
 			return
 		}
 	}

@@ -20,6 +20,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/screen"
 	"github.com/mirage/mirage/pkg/internal/state/vmlog"
@@ -54,10 +55,10 @@ type Watch interface {
 
 // VM is one entry in the page's list.
 type VM struct {
-	ID     string   `json:"id"`
-	Name   string   `json:"name"`
-	State  vm.State `json:"state"`
-	Source string   `json:"source"`
+	ID     string    `json:"id"`
+	Name   string    `json:"name"`
+	State  api.State `json:"state"`
+	Source string    `json:"source"`
 	vm.Hardware
 }
 
@@ -152,7 +153,7 @@ func (s server) serveLog(w http.ResponseWriter, r *http.Request) {
 	source := vmlog.Source(r.PathValue("source"))
 	cursor, err := strconv.ParseInt(r.URL.Query().Get("cursor"), 10, 64)
 	if err != nil || cursor < 0 || (source != vmlog.Console && source != vmlog.Supervisor && source != vmlog.Network) {
-		fail(w, errdefs.New(errdefs.InvalidArgument, "there is no such log or cursor"))
+		fail(w, errdefs.New(api.CodeInvalidArgument, "there is no such log or cursor"))
 		return
 	}
 	dir, err := s.host.LogDir(r.Context(), r.PathValue("name"))
@@ -194,11 +195,11 @@ func reply[T any](w http.ResponseWriter, value T, err error) {
 func fail(w http.ResponseWriter, err error) {
 	problem, status := errdefs.From(err), http.StatusConflict
 	switch problem.Code {
-	case errdefs.InvalidArgument:
+	case api.CodeInvalidArgument:
 		status = http.StatusBadRequest
-	case errdefs.NotFound:
+	case api.CodeNotFound:
 		status = http.StatusNotFound
-	case errdefs.Denied, errdefs.ApprovalRequired:
+	case api.CodeDenied, api.CodeApprovalRequired:
 		status = http.StatusForbidden
 	default:
 	}

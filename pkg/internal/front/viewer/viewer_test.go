@@ -24,8 +24,10 @@ import (
 	"github.com/coder/websocket"
 	"github.com/coder/websocket/wsjson"
 
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/screen"
+	"github.com/mirage/mirage/pkg/internal/state/store"
 	"github.com/mirage/mirage/pkg/internal/state/vmlog"
 )
 
@@ -63,7 +65,7 @@ func (h *fakeHost) TakeOver(context.Context) error     { return deniedIf(h.mayNo
 
 func deniedIf(denied bool) error {
 	if denied {
-		return errdefs.New(errdefs.Denied, "not this one")
+		return errdefs.New(api.CodeDenied, "not this one")
 	}
 	return nil
 }
@@ -192,10 +194,10 @@ func (p page) expectPatch(header string, size image.Point) {
 	}
 }
 
-func (p page) expectNotice(request string, inControl bool, code errdefs.Code) {
+func (p page) expectNotice(request string, inControl bool, code api.Code) {
 	p.Helper()
 	p.send(request)
-	got := notice{Error: &errdefs.Error{}}
+	got := notice{Error: &api.Error{}}
 	must(p.T, wsjson.Read(p.Context(), p.Conn, &got))
 	if got.InControl != inControl || got.Error.Code != code {
 		p.Errorf("%s: got %v and %+v", request, got.InControl, got.Error)
@@ -205,9 +207,9 @@ func (p page) expectNotice(request string, inControl bool, code errdefs.Code) {
 func TestAPageOnlyWatchesUnlessItMayTakeOver(t *testing.T) {
 	host, base := serve(t)
 	p := openPage(t, base, "locked")
-	p.expectNotice(`{"text": "a"}`, false, errdefs.WrongState)
-	p.expectNotice(`{"take_over": true}`, false, errdefs.Denied)
-	p.expectNotice(`{"pointer": {"buttons": 1}}`, false, errdefs.WrongState)
+	p.expectNotice(`{"text": "a"}`, false, api.CodeWrongState)
+	p.expectNotice(`{"take_over": true}`, false, api.CodeDenied)
+	p.expectNotice(`{"pointer": {"buttons": 1}}`, false, api.CodeWrongState)
 	if events := host.received(); len(events) > 0 {
 		t.Errorf("the screen got %v", events)
 	}
@@ -220,7 +222,7 @@ func TestAPageThatLeavesLetsGo(t *testing.T) {
 	p.send(`{"text": "a"}`)
 	p.expectPatch("\x01\x2c\x00\xc8\x00a\x00\x05", image.Pt(1, 1))
 	p.send(`{"pointer": {"x": 7, "y": 8, "buttons": 1, "keys": "ctrl"}}`)
-	p.expectNotice(`{"text": "é"}`, true, errdefs.InvalidArgument)
+	p.expectNotice(`{"text": "é"}`, true, api.CodeInvalidArgument)
 	must(t, p.CloseNow())
 	<-host.closed
 
@@ -268,14 +270,14 @@ func (p page) awaitRefusal() {
 		}
 		var got notice
 		must(p.T, json.Unmarshal(data, &got))
-		if got.Error != nil && got.Error.Code == errdefs.Denied && !got.InControl {
+		if got.Error != nil && got.Error.Code == api.CodeDenied && !got.InControl {
 			return
 		}
 	}
 }
 
 func TestAViewerThatIsStoppedBeforeItStartsHasNotFailed(t *testing.T) {
-	viewers := In(t.TempDir())
+	viewers := In(store.Home{Dir: t.TempDir()})
 	if err := viewers.Serve(t.Context(), filepath.Join(viewers.dir, "gone.json"), nil); err != nil {
 		t.Error(err)
 	}

@@ -6,6 +6,7 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 )
 
@@ -37,7 +38,7 @@ func resolveAccount(spec, passwd, groups string) (Account, error) {
 	account := Account{Home: "/"}
 	uid, entry, found := findEntry(passwd, user)
 	if !found {
-		return Account{}, errdefs.New(errdefs.NotFound, "the guest has no user %q", user).
+		return Account{}, errdefs.New(api.CodeNotFound, "the guest has no user %q", user).
 			WithHint("Name a user from its /etc/passwd, or give a numeric id.")
 	}
 	account.UID = uid
@@ -55,7 +56,7 @@ func resolveAccount(spec, passwd, groups string) (Account, error) {
 		return account, nil
 	}
 	if account.GID, _, found = findEntry(groups, group); !found {
-		return Account{}, errdefs.New(errdefs.NotFound, "the guest has no group %q", group).
+		return Account{}, errdefs.New(api.CodeNotFound, "the guest has no group %q", group).
 			WithHint("Name a group from its /etc/group, or give a numeric id.")
 	}
 	account.Groups = []uint32{account.GID}

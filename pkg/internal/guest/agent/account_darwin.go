@@ -9,6 +9,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/guest/desktop"
 )
@@ -32,7 +33,7 @@ func (*MacOS) Account(spec string) (Account, error) {
 	}
 	gid, ok := parseID(group)
 	if !ok {
-		return Account{}, errdefs.New(errdefs.NotFound, "the guest has no group %q", group).WithHint("Name one of its groups, or give a numeric id.")
+		return Account{}, errdefs.New(api.CodeNotFound, "the guest has no group %q", group).WithHint("Name one of its groups, or give a numeric id.")
 	}
 	account.GID, account.Groups = gid, []uint32{gid}
 	return account, nil
@@ -45,7 +46,7 @@ func findUser(name string) (Account, error) {
 	case consoleUser:
 		uid, loggedIn := desktop.User()
 		if !loggedIn {
-			return Account{}, errdefs.New(errdefs.WrongState, "nobody is logged in to the guest").
+			return Account{}, errdefs.New(api.CodeWrongState, "nobody is logged in to the guest").
 				WithHint("The desktop takes half a minute after a boot, and needs `mirage autologin NAME` (vm_autologin) once.")
 		}
 		name = fmt.Sprint(uid)
@@ -59,7 +60,7 @@ func findUser(name string) (Account, error) {
 	if err != nil && numeric {
 		return Account{UID: uid, Groups: []uint32{0}, Home: "/"}, nil
 	} else if err != nil {
-		return Account{}, errdefs.New(errdefs.NotFound, "the guest has no user %q", name).
+		return Account{}, errdefs.New(api.CodeNotFound, "the guest has no user %q", name).
 			WithHint("Name one of its users, or %s for the one who is logged in.", consoleUser)
 	}
 	account := Account{Name: found.Username, Home: found.HomeDir, Shell: "/bin/zsh"}

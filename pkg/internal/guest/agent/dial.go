@@ -6,6 +6,7 @@ import (
 	"net"
 	"net/netip"
 
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/proto/wire"
 )
@@ -23,7 +24,7 @@ func (s *Server) dial(c *call, request wire.Dial) error {
 	}
 	go func() {
 		if _, err := io.Copy(c, server); err != nil {
-			_ = c.Fail(errdefs.New(errdefs.Unavailable, "the server in the guest dropped the connection: %w", err))
+			_ = c.Fail(errdefs.New(api.CodeUnavailable, "the server in the guest dropped the connection: %w", err))
 		} else {
 			_ = c.CloseWrite()
 		}
@@ -41,7 +42,7 @@ func (s *Server) dial(c *call, request wire.Dial) error {
 
 func dialLoopback(port int) (*net.TCPConn, error) {
 	if port < 1 || port > 65535 {
-		return nil, errdefs.New(errdefs.InvalidArgument, "%d is not a TCP port", port)
+		return nil, errdefs.New(api.CodeInvalidArgument, "%d is not a TCP port", port)
 	}
 	dialer := net.Dialer{KeepAlive: -1}
 	var first error
@@ -54,6 +55,6 @@ func dialLoopback(port int) (*net.TCPConn, error) {
 			first = err
 		}
 	}
-	return nil, errdefs.New(errdefs.Unavailable, "nothing in the guest answers on port %d: %w", port, first).
+	return nil, errdefs.New(api.CodeUnavailable, "nothing in the guest answers on port %d: %w", port, first).
 		WithHint("Start the server there, listening on localhost or on all addresses.")
 }

@@ -5,6 +5,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/proto/wire"
 )
@@ -56,11 +57,11 @@ func (s *Server) attach(request wire.Attach, reader *follower) (*command, error)
 	known := table.byID[id]
 	switch {
 	case id == "":
-		return nil, errdefs.New(errdefs.InvalidArgument, "a command needs an id")
+		return nil, errdefs.New(api.CodeInvalidArgument, "a command needs an id")
 	case known != nil && known.takeOver(request, reader):
 		return known, nil
 	case known != nil, request.Resume:
-		return nil, errdefs.New(errdefs.NotFound, "the guest knows nothing of the command %s at that point", id)
+		return nil, errdefs.New(api.CodeNotFound, "the guest knows nothing of the command %s at that point", id)
 	}
 	started, err := s.start(request, reader, table.retire)
 	if err != nil {
@@ -194,4 +195,4 @@ func (c *command) nextNews(reader *follower) (piece, wire.ExecEvent, error) {
 	return piece{}, wire.ExecEvent{}, errReplaced
 }
 
-var errReplaced = &errdefs.Error{Code: errdefs.WrongState, Message: "another caller has taken the command over"}
+var errReplaced = &api.Error{Code: api.CodeWrongState, Message: "another caller has taken the command over"}

@@ -17,6 +17,7 @@ import (
 	"testing/iotest"
 	"time"
 
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/guest/agenttest"
 	"github.com/mirage/mirage/pkg/internal/proto/agentclient"
@@ -107,16 +108,16 @@ func TestBadRequests(t *testing.T) {
 	guest := agenttest.Start(t)
 	for _, c := range []struct {
 		exec wire.Exec
-		code errdefs.Code
+		code api.Code
 		says string
 	}{
-		{wire.Exec{Command: "true", Dir: "/no/such/dir"}, errdefs.NotFound, "/no/such/dir"},
-		{wire.Exec{Command: "true", Dir: os.DevNull}, errdefs.InvalidArgument, "not a directory"},
-		{wire.Exec{Command: "true", User: "no-such-user"}, errdefs.NotFound, "no-such-user"},
-		{wire.Exec{Command: "true", Env: []string{"=x"}}, errdefs.InvalidArgument, "KEY=VALUE"},
-		{wire.Exec{Argv: []string{"echo", "a\x00b"}}, errdefs.InvalidArgument, "NUL"},
-		{wire.Exec{Argv: []string{"true"}, Command: "true"}, errdefs.InvalidArgument, "not both"},
-		{wire.Exec{Command: strings.Repeat("x", wire.MaxFrame)}, errdefs.LimitExceeded, "over the limit"},
+		{wire.Exec{Command: "true", Dir: "/no/such/dir"}, api.CodeNotFound, "/no/such/dir"},
+		{wire.Exec{Command: "true", Dir: os.DevNull}, api.CodeInvalidArgument, "not a directory"},
+		{wire.Exec{Command: "true", User: "no-such-user"}, api.CodeNotFound, "no-such-user"},
+		{wire.Exec{Command: "true", Env: []string{"=x"}}, api.CodeInvalidArgument, "KEY=VALUE"},
+		{wire.Exec{Argv: []string{"echo", "a\x00b"}}, api.CodeInvalidArgument, "NUL"},
+		{wire.Exec{Argv: []string{"true"}, Command: "true"}, api.CodeInvalidArgument, "not both"},
+		{wire.Exec{Command: strings.Repeat("x", wire.MaxFrame)}, api.CodeLimitExceeded, "over the limit"},
 	} {
 		if _, err := guest.Exec(t.Context(), c.exec, agentclient.Stdio{}); !errdefs.Is(err, c.code) || !strings.Contains(err.Error(), c.says) {
 			t.Errorf("wanted %s with %q, got %v", c.code, c.says, err)
@@ -314,7 +315,7 @@ func TestCommandCarriesOnWithoutItsHost(t *testing.T) {
 	lines, wait := background(t.Context(), first.Client, exec, agentclient.Stdio{})
 	expectLine(t, lines, "started")
 	fork := newSwitchboard(t, link)
-	if _, err := wait(); !errdefs.Is(err, errdefs.AgentUnreachable) {
+	if _, err := wait(); !errdefs.Is(err, api.CodeAgentUnreachable) {
 		t.Errorf("the first host got %v", err)
 	}
 	output(t, fork.Client, wire.Exec{Dir: dir, Command: "touch go"})
@@ -333,7 +334,7 @@ func TestNewAgentDoesNotRunAnInterruptedCommand(t *testing.T) {
 	lost := guest.session.Load()
 	guest.connect(t, agentclient.NewLink(agenttest.Line(t)))
 	_ = lost.Close()
-	if _, err := wait(); !errdefs.Is(err, errdefs.AgentUnreachable) || !strings.Contains(err.Error(), "lost") {
+	if _, err := wait(); !errdefs.Is(err, api.CodeAgentUnreachable) || !strings.Contains(err.Error(), "lost") {
 		t.Errorf("got %v", err)
 	}
 	if log, _ := os.ReadFile(dir + "/log"); string(log) != "run\n" {

@@ -10,6 +10,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/guest/agenttest"
 	"github.com/mirage/mirage/pkg/internal/proto/agentclient"
@@ -86,7 +87,7 @@ func TestAFollowerTakesOverFromExec(t *testing.T) {
 		_, err := agentclient.NewFollower("slow", position, &got, io.Discard).Resume(ctx, guest)
 		ended <- err
 	}()
-	if _, err := wait(); !errdefs.Is(err, errdefs.WrongState) {
+	if _, err := wait(); !errdefs.Is(err, api.CodeWrongState) {
 		t.Errorf("the first host got %v", err)
 	}
 	output(t, guest, wire.Exec{Dir: dir, Command: "touch go"})

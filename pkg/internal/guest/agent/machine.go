@@ -8,6 +8,7 @@ import (
 	"slices"
 	"syscall"
 
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/proto/wire"
 )
@@ -39,7 +40,7 @@ func (Basic) Sync() error { return nil }
 
 // Shutdown refuses.
 func (Basic) Shutdown() error {
-	return errdefs.New(errdefs.Unsupported, "this agent cannot power its machine off")
+	return errdefs.New(api.CodeUnsupported, "this agent cannot power its machine off")
 }
 
 // Info gives the host name and the addresses.
@@ -81,7 +82,7 @@ type bootIDSetter interface {
 func (s *Server) setBootID(_ context.Context, request wire.BootID) (wire.None, error) {
 	setter, ok := s.machine.(bootIDSetter)
 	if !ok {
-		return wire.None{}, errdefs.New(errdefs.Unsupported, "this guest has no boot id")
+		return wire.None{}, errdefs.New(api.CodeUnsupported, "this guest has no boot id")
 	}
 	return wire.None{}, setter.SetBootID(request.ID)
 }

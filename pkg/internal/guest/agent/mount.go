@@ -5,6 +5,7 @@ import (
 	"io"
 	"time"
 
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/proto/wire"
 )
@@ -23,7 +24,7 @@ type Mounter interface {
 func (s *Server) mount(c *call, mount wire.Mount) error {
 	mounter, ok := s.machine.(Mounter)
 	if !ok {
-		return errdefs.New(errdefs.Unsupported, "the agent in this guest cannot mount folders").WithHint("Copy the folder in with `mirage cp` (file_copy).")
+		return errdefs.New(api.CodeUnsupported, "the agent in this guest cannot mount folders").WithHint("Copy the folder in with `mirage cp` (file_copy).")
 	}
 	owner, _ := s.account("") // root, if the image's user does not exist
 	attach, err := mounter.Mount(mount, int(owner.UID), int(owner.GID))

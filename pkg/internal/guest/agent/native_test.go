@@ -16,6 +16,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/guest/agent"
 	"github.com/mirage/mirage/pkg/internal/proto/agentclient"
@@ -77,7 +78,7 @@ func TestNativeAgent(t *testing.T) {
 		rig.Equal(t, "by name", printed(t, wire.Exec{Command: "id -un", User: "daemon", Dir: "/"}), "daemon")
 		rig.Equal(t, "by number", printed(t, wire.Exec{Command: "id -u; id -g", User: "4711:4712", Dir: "/"}), "4711\n4712")
 		_, err := guest.Exec(t.Context(), wire.Exec{Command: "true", User: "no-such-user"}, agentclient.Stdio{})
-		rig.Equal(t, "an unknown user is not found", errdefs.Is(err, errdefs.NotFound), true)
+		rig.Equal(t, "an unknown user is not found", errdefs.Is(err, api.CodeNotFound), true)
 	})
 
 	t.Run("a terminal", func(t *testing.T) {

@@ -13,6 +13,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/proto/wire"
 )
@@ -68,13 +69,13 @@ func findCard() (string, error) {
 			return entry.Name(), nil
 		}
 	}
-	return "", errdefs.New(errdefs.NotFound, "the guest has no network card")
+	return "", errdefs.New(api.CodeNotFound, "the guest has no network card")
 }
 
 // configure gives an interface a fixed address, a default route and resolvers.
 func configure(name string, network wire.Network) error {
 	if !network.Address.Addr().Is4() {
-		return errdefs.New(errdefs.InvalidArgument, "%s is not an IPv4 address with a prefix", network.Address)
+		return errdefs.New(api.CodeInvalidArgument, "%s is not an IPv4 address with a prefix", network.Address)
 	}
 	err := withInterface(name, func(i netInterface) error {
 		if network.MTU > 0 {

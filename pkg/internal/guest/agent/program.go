@@ -11,6 +11,7 @@ import (
 	"strings"
 	"syscall"
 
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/proto/wire"
 )
@@ -103,17 +104,17 @@ func (s *Server) resolve(exec wire.Exec) (p program, err error) {
 
 func checkExec(exec wire.Exec) error {
 	if len(exec.Argv) > 0 && exec.Command != "" {
-		return errdefs.New(errdefs.InvalidArgument, "a command is either an argv or a shell line, not both")
+		return errdefs.New(api.CodeInvalidArgument, "a command is either an argv or a shell line, not both")
 	}
 	for _, word := range slices.Concat(exec.Argv, exec.Env, []string{exec.Command, exec.Dir}) {
 		if strings.Contains(word, "\x00") {
-			return errdefs.New(errdefs.InvalidArgument, "a command, its directory and its environment cannot hold a NUL byte").
+			return errdefs.New(api.CodeInvalidArgument, "a command, its directory and its environment cannot hold a NUL byte").
 				WithHint("Pass such data on stdin.")
 		}
 	}
 	for _, variable := range exec.Env {
 		if strings.Index(variable, "=") < 1 {
-			return errdefs.New(errdefs.InvalidArgument, "the variable %q is not KEY=VALUE", variable)
+			return errdefs.New(api.CodeInvalidArgument, "the variable %q is not KEY=VALUE", variable)
 		}
 	}
 	return nil
@@ -127,10 +128,10 @@ func (s *Server) workingDir(requested string) (string, error) {
 	case missing && dir == s.absolute(""):
 		return dir, s.makeWorkingDir(dir)
 	case missing:
-		return "", errdefs.New(errdefs.NotFound, "the working directory %q does not exist in the guest", dir).
+		return "", errdefs.New(api.CodeNotFound, "the working directory %q does not exist in the guest", dir).
 			WithHint("Make it first, or name another with -w (cwd).")
 	case err == nil && !info.IsDir(), errors.Is(err, syscall.ENOTDIR):
-		return "", errdefs.New(errdefs.InvalidArgument, "the working directory %q is not a directory", dir)
+		return "", errdefs.New(api.CodeInvalidArgument, "the working directory %q is not a directory", dir)
 	}
 	return dir, err
 }
@@ -208,7 +209,7 @@ func (p *program) lookPath(name string) (string, error) {
 func (p *program) explain(err error) error {
 	switch {
 	case errors.Is(err, syscall.EAGAIN), errors.Is(err, syscall.ENOMEM):
-		return errdefs.New(errdefs.LimitExceeded, "the guest has no room for another process: %w", err).
+		return errdefs.New(api.CodeLimitExceeded, "the guest has no room for another process: %w", err).
 			WithHint("End some of its processes, or restart it with `mirage restart NAME` (vm_restart).")
 	case errors.Is(err, syscall.ENOENT):
 		return &refusal{wire.ExitNotFound, p.path + ": its interpreter or dynamic loader is missing"}

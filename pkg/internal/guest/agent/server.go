@@ -13,6 +13,7 @@ import (
 
 	"github.com/hashicorp/yamux"
 
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/proto/wire"
 )
@@ -126,13 +127,13 @@ func (s *Server) dispatch(c *call) (err error) {
 	}
 	handle, known := s.handlers[name]
 	if !known {
-		return errdefs.New(errdefs.Unsupported, "the agent in this guest does not know the call %q", name).
+		return errdefs.New(api.CodeUnsupported, "the agent in this guest does not know the call %q", name).
 			WithHint("A cold start with `mirage restart NAME` (vm_restart) may bring a newer agent.")
 	}
 	defer func() {
 		if fault := recover(); fault != nil {
 			debug.PrintStack()
-			err = errdefs.New(errdefs.Internal, "the guest's agent failed in the call %q: %v", name, fault)
+			err = errdefs.New(api.CodeInternal, "the guest's agent failed in the call %q: %v", name, fault)
 		}
 	}()
 	return handle(c, request)

@@ -9,6 +9,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/guest/agent"
 	"github.com/mirage/mirage/pkg/internal/guest/agenttest"
@@ -131,7 +132,7 @@ func TestSerialLineOutlivesAgents(t *testing.T) {
 	link := agentclient.NewLink(wire.Line{Control: hostControl, Serial: hostData})
 	impatient, cancel := context.WithTimeout(t.Context(), 10*time.Millisecond)
 	defer cancel()
-	if _, err := link.Connect(impatient); !errdefs.Is(err, errdefs.Timeout) {
+	if _, err := link.Connect(impatient); !errdefs.Is(err, api.CodeTimeout) {
 		t.Fatalf("with no agent, got %v", err)
 	}
 	crash := startAgent()
@@ -146,7 +147,7 @@ func TestSerialLineOutlivesAgents(t *testing.T) {
 	}
 	crash()
 	_ = guestControl.Close()
-	if _, err := link.Connect(t.Context()); !errdefs.Is(err, errdefs.AgentUnreachable) {
+	if _, err := link.Connect(t.Context()); !errdefs.Is(err, api.CodeAgentUnreachable) {
 		t.Fatalf("with no machine, got %v", err)
 	}
 }
@@ -160,7 +161,7 @@ func TestUnknownCallIsUnsupported(t *testing.T) {
 	if err := wire.Call[wire.None, wire.None]("teleport").Begin(conn, wire.None{}); err != nil {
 		t.Fatal(err)
 	}
-	if err := conn.Receive(&wire.None{}); !errdefs.Is(err, errdefs.Unsupported) {
+	if err := conn.Receive(&wire.None{}); !errdefs.Is(err, api.CodeUnsupported) {
 		t.Fatalf("got %v", err)
 	}
 }
@@ -186,7 +187,7 @@ func TestDialCarriesHalfClose(t *testing.T) {
 	if reply, err := io.ReadAll(conn); string(reply) != "ping pong" || err != nil {
 		t.Errorf("got %q, %v", reply, err)
 	}
-	if _, err := guest.Dial(t.Context(), 70000); !errdefs.Is(err, errdefs.InvalidArgument) {
+	if _, err := guest.Dial(t.Context(), 70000); !errdefs.Is(err, api.CodeInvalidArgument) {
 		t.Errorf("a port out of range gave %v", err)
 	}
 }

@@ -7,6 +7,7 @@ import (
 	"path/filepath"
 	"syscall"
 
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/filetree/pathfilter"
 	"github.com/mirage/mirage/pkg/internal/proto/wire"
@@ -36,7 +37,7 @@ func survey(ctx context.Context, deleted *wire.Deleted, recursive bool) error {
 		case !info.IsDir():
 			deleted.Files, deleted.Bytes = deleted.Files+1, deleted.Bytes+info.Size()
 		case path == "/" || !sameDevice(info, parent):
-			return errdefs.New(errdefs.InvalidArgument, "%s is where a file system is mounted, so nothing was deleted", path).
+			return errdefs.New(api.CodeInvalidArgument, "%s is where a file system is mounted, so nothing was deleted", path).
 				WithHint("Delete the entries inside it one by one, or unmount it first.")
 		default:
 			deleted.Folders++
@@ -48,7 +49,7 @@ func survey(ctx context.Context, deleted *wire.Deleted, recursive bool) error {
 	}
 	return pathfilter.Walk(deleted.Path, pathfilter.Filter{}, func(entry pathfilter.Entry) error {
 		if !recursive {
-			return errdefs.New(errdefs.InvalidArgument, "the folder %s is not empty", deleted.Path).
+			return errdefs.New(api.CodeInvalidArgument, "the folder %s is not empty", deleted.Path).
 				WithHint("Delete it with all that it holds by adding --recursive (recursive).")
 		}
 		return count(filepath.Join(deleted.Path, entry.Path), entry.FileInfo)

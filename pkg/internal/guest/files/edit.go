@@ -10,6 +10,7 @@ import (
 
 	"golang.org/x/text/transform"
 
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/proto/wire"
 	"github.com/mirage/mirage/pkg/internal/textfile"
@@ -71,10 +72,10 @@ func readText(path string) (string, textfile.Encoding, error) {
 	}
 	const hint = "Replace it whole with `mirage file write` (file_write), or change it with a command."
 	if textfile.IsBinary(text) {
-		return "", "", errdefs.New(errdefs.InvalidArgument, "%s is a binary file, and only text can be edited", path).WithHint(hint)
+		return "", "", errdefs.New(api.CodeInvalidArgument, "%s is a binary file, and only text can be edited", path).WithHint(hint)
 	}
 	if encoding.IsUTF16() && !bytes.Equal(encoding.Encode(text), data) {
-		return "", "", errdefs.New(errdefs.InvalidArgument, "%s begins as UTF-16 does, but is binary or damaged", path).WithHint(hint)
+		return "", "", errdefs.New(api.CodeInvalidArgument, "%s begins as UTF-16 does, but is binary or damaged", path).WithHint(hint)
 	}
 	return string(text), encoding, nil
 }
@@ -89,20 +90,20 @@ func checkOneEncoding(text string, edit wire.EditFile) error {
 	added := map[rune]int{}
 	for _, r := range edit.Old {
 		if r >= utf8.RuneSelf && added[r] == 0 && !strings.Contains(text, string(r)) {
-			return errdefs.New(errdefs.InvalidArgument, "%s is not UTF-8, so %q cannot be found in it", edit.Path, r).WithHint(hint)
+			return errdefs.New(api.CodeInvalidArgument, "%s is not UTF-8, so %q cannot be found in it", edit.Path, r).WithHint(hint)
 		}
 		added[r]--
 	}
 	for _, r := range edit.New {
 		added[r]++
 		if r >= utf8.RuneSelf && added[r] > 0 {
-			return errdefs.New(errdefs.InvalidArgument, "%s is not UTF-8, so adding %q would mix two encodings", edit.Path, r).WithHint(hint)
+			return errdefs.New(api.CodeInvalidArgument, "%s is not UTF-8, so adding %q would mix two encodings", edit.Path, r).WithHint(hint)
 		}
 	}
 	return nil
 }
 
 func tooLarge(path string) error {
-	return errdefs.New(errdefs.LimitExceeded, "%s is, or would become, larger than the %d MiB that can be edited", path, wire.MaxEdited>>20).
+	return errdefs.New(api.CodeLimitExceeded, "%s is, or would become, larger than the %d MiB that can be edited", path, wire.MaxEdited>>20).
 		WithHint("Change it with a command, through `mirage exec` (vm_exec).")
 }

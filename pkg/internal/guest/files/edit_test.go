@@ -7,6 +7,7 @@ import (
 
 	"pgregory.net/rapid"
 
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/proto/wire"
 	"github.com/mirage/mirage/pkg/internal/textfile"
@@ -38,7 +39,7 @@ func TestEditRefusesWhatItWouldCorrupt(t *testing.T) {
 	} {
 		user := userWith(t, "f", c.text)
 		_, err := user.Edit(wire.EditFile{Path: "f", Old: c.old, New: c.replacement})
-		if !errdefs.Is(err, errdefs.InvalidArgument) || !strings.Contains(err.Error(), c.cause) || content(user, "f") != c.text {
+		if !errdefs.Is(err, api.CodeInvalidArgument) || !strings.Contains(err.Error(), c.cause) || content(user, "f") != c.text {
 			t.Errorf("%.20q: got %v, and the file is %.20q", c.text, err, content(user, "f"))
 		}
 	}
@@ -104,7 +105,7 @@ func TestAppendedTextDoesNotMixEncodings(t *testing.T) {
 		if c.refused {
 			want = c.file
 		}
-		if errdefs.Is(err, errdefs.InvalidArgument) != c.refused || content(user, "f") != want {
+		if errdefs.Is(err, api.CodeInvalidArgument) != c.refused || content(user, "f") != want {
 			t.Errorf("%.20q after %.20q: got %v, and the file is %.40q", c.added, c.file, err, content(user, "f"))
 		}
 	}

@@ -11,6 +11,7 @@ import (
 	"strings"
 	"syscall"
 
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/filetree/archive"
 	"github.com/mirage/mirage/pkg/internal/filetree/gitrepo"
@@ -65,20 +66,20 @@ func (u User) Unpack(request wire.Unpack, r io.Reader) (wire.Unpacked, error) {
 // explain says what went wrong with a path in terms of the call, not the system call.
 func explain(err error) error {
 	failure, ok := errors.AsType[*fs.PathError](err)
-	if _, explained := errors.AsType[*errdefs.Error](err); explained || !ok {
+	if _, explained := errors.AsType[*api.Error](err); explained || !ok {
 		return err
 	}
 	const listHint = "Look around with `mirage file ls` (file_list)."
 	switch errno, _ := errors.AsType[syscall.Errno](err); errno {
 	case syscall.ENOENT:
-		return errdefs.New(errdefs.NotFound, "%s does not exist in the guest", failure.Path).WithHint("%s%s", suggestName(failure.Path), listHint)
+		return errdefs.New(api.CodeNotFound, "%s does not exist in the guest", failure.Path).WithHint("%s%s", suggestName(failure.Path), listHint)
 	case syscall.EISDIR, syscall.ENOTDIR, syscall.ELOOP, syscall.ENAMETOOLONG, syscall.EINVAL:
-		return errdefs.New(errdefs.InvalidArgument, "%s in the guest: %w", failure.Path, errno).WithHint(listHint)
+		return errdefs.New(api.CodeInvalidArgument, "%s in the guest: %w", failure.Path, errno).WithHint(listHint)
 	case syscall.EIO, syscall.ENODEV, syscall.ENODATA, syscall.EOPNOTSUPP, syscall.ESPIPE, syscall.ESRCH:
-		return errdefs.New(errdefs.Unsupported, "the guest's kernel cannot %s %s: %w", failure.Op, failure.Path, errno).
+		return errdefs.New(api.CodeUnsupported, "the guest's kernel cannot %s %s: %w", failure.Op, failure.Path, errno).
 			WithHint("Many files in /proc and /sys answer so. For another, see the kernel's log with `mirage logs NAME --source console` (vm_logs).")
 	case syscall.ENOSPC:
-		return errdefs.New(errdefs.NoSpace, "the guest has no space left for %s", failure.Path).
+		return errdefs.New(api.CodeNoSpace, "the guest has no space left for %s", failure.Path).
 			WithHint("Delete files there, or grow its disk with `mirage set NAME --disk-size` (vm_configure).")
 	default:
 		return errdefs.From(err)
@@ -111,9 +112,9 @@ func openRegular(path string) (*os.File, fs.FileInfo, error) {
 func requireRegular(path string, info fs.FileInfo) error {
 	switch {
 	case info.IsDir():
-		return errdefs.New(errdefs.InvalidArgument, "%s is a folder", path).WithHint("See what it holds with `mirage file ls` (file_list).")
+		return errdefs.New(api.CodeInvalidArgument, "%s is a folder", path).WithHint("See what it holds with `mirage file ls` (file_list).")
 	case !info.Mode().IsRegular():
-		return errdefs.New(errdefs.InvalidArgument, "%s is a device, pipe or socket", path).WithHint("Use it from a command, with `mirage exec` (vm_exec).")
+		return errdefs.New(api.CodeInvalidArgument, "%s is a device, pipe or socket", path).WithHint("Use it from a command, with `mirage exec` (vm_exec).")
 	}
 	return nil
 }

@@ -16,6 +16,7 @@ import (
 
 	"pgregory.net/rapid"
 
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/filetree/pathfilter"
 	"github.com/mirage/mirage/pkg/internal/guest/files"
@@ -67,7 +68,7 @@ func TestRead(t *testing.T) {
 	if err := syscall.Mkfifo(user.Dir+"/pipe", 0o600); err != nil {
 		t.Fatal(err)
 	}
-	for path, want := range map[string]errdefs.Code{"pipe": errdefs.InvalidArgument, ".": errdefs.InvalidArgument, "f/x": errdefs.InvalidArgument, "g": errdefs.NotFound} {
+	for path, want := range map[string]api.Code{"pipe": api.CodeInvalidArgument, ".": api.CodeInvalidArgument, "f/x": api.CodeInvalidArgument, "g": api.CodeNotFound} {
 		if _, err := user.Read(t.Context(), wire.ReadFile{Path: path}); !errdefs.Is(err, want) {
 			t.Errorf("%s: got %v, want %s", path, err, want)
 		}
@@ -198,7 +199,7 @@ func TestDelete(t *testing.T) {
 	if err := os.Symlink("../kept", user.Dir+"/d/link"); err != nil {
 		t.Fatal(err)
 	}
-	if _, err := user.Delete(t.Context(), wire.DeleteFile{Path: "d"}); !errdefs.Is(err, errdefs.InvalidArgument) {
+	if _, err := user.Delete(t.Context(), wire.DeleteFile{Path: "d"}); !errdefs.Is(err, api.CodeInvalidArgument) {
 		t.Errorf("a full folder: got %v", err)
 	}
 	for _, dry := range []bool{true, false} {

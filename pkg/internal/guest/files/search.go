@@ -12,6 +12,7 @@ import (
 	"syscall"
 	"unicode/utf8"
 
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/filetree/pathfilter"
 	"github.com/mirage/mirage/pkg/internal/proto/wire"
@@ -22,7 +23,7 @@ import (
 func (u User) Search(ctx context.Context, request wire.Search) (wire.Found, error) {
 	pattern, err := regexp.Compile(request.Pattern)
 	if err != nil {
-		return wire.Found{}, errdefs.New(errdefs.InvalidArgument, "%w", err).
+		return wire.Found{}, errdefs.New(api.CodeInvalidArgument, "%w", err).
 			WithHint("Patterns have RE2 syntax, without look-around or back-references. For plain text use --literal (literal).")
 	}
 	s := searcher{user: u, request: request, pattern: pattern, lineBuffer: make([]byte, pieceSize)}

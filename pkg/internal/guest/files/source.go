@@ -11,6 +11,7 @@ import (
 	"os"
 	"syscall"
 
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/textfile"
 )
@@ -95,7 +96,7 @@ func (s *source) measure() error {
 		return err
 	}
 	if size == maxMeasured {
-		return errdefs.New(errdefs.LimitExceeded, "the file states no size, and does not end within %d MiB", maxMeasured>>20).
+		return errdefs.New(api.CodeLimitExceeded, "the file states no size, and does not end within %d MiB", maxMeasured>>20).
 			WithHint("Give an offset from its start.")
 	}
 	s.size, s.measured = size, true

@@ -3,6 +3,7 @@ package files
 import (
 	"strings"
 
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/proto/wire"
 )
@@ -20,10 +21,10 @@ func apply(text string, edit wire.EditFile) (string, wire.Edited, error) {
 	lineAt := func(offset int) int { return 1 + strings.Count(searched[:offset], "\n") }
 	switch {
 	case old == "" || first < 0:
-		return "", wire.Edited{}, errdefs.New(errdefs.NotFound, "the text to replace is not in %s", edit.Path).
+		return "", wire.Edited{}, errdefs.New(api.CodeNotFound, "the text to replace is not in %s", edit.Path).
 			WithHint("It has to match exactly, spaces and tabs included. Read the file again with `mirage file read` (file_read).")
 	case !edit.All && last != first:
-		return "", wire.Edited{}, errdefs.New(errdefs.InvalidArgument,
+		return "", wire.Edited{}, errdefs.New(api.CodeInvalidArgument,
 			"the text to replace occurs %d times in %s, first on line %d and last on line %d",
 			max(count, 2), edit.Path, lineAt(first), lineAt(last)).
 			WithHint("Add the lines around it until it is unique, or replace all occurrences with --all (replace_all).")

@@ -12,6 +12,7 @@ import (
 	"syscall"
 	"unicode/utf8"
 
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/proto/wire"
 	"github.com/mirage/mirage/pkg/internal/textfile"
@@ -25,7 +26,7 @@ func (u User) Write(request wire.WriteFile, content io.Reader) (wire.FileInfo, e
 	case request.Folder:
 		err = u.Owner.MkdirAll(path)
 	case strings.HasSuffix(request.Path, "/"):
-		err = errdefs.New(errdefs.InvalidArgument, "%s names a folder", request.Path).WithHint("Add the file's name, or ask for a folder.")
+		err = errdefs.New(api.CodeInvalidArgument, "%s names a folder", request.Path).WithHint("Add the file's name, or ask for a folder.")
 	case request.Append:
 		err = u.extend(path, request, content)
 	default:
@@ -116,7 +117,7 @@ func encodeToMatch(path string, content io.Reader) (io.Reader, error) {
 		return encode(textfile.NewReader(buffered), encoding), nil
 	}
 	if !isASCII(string(start)) {
-		return nil, errdefs.New(errdefs.InvalidArgument, "%s is not UTF-8, so adding text beyond ASCII would mix two encodings", path).
+		return nil, errdefs.New(api.CodeInvalidArgument, "%s is not UTF-8, so adding text beyond ASCII would mix two encodings", path).
 			WithHint("Convert the file first, as with `iconv -f ITS-ENCODING -t UTF-8`, or append with a command.")
 	}
 	return buffered, nil

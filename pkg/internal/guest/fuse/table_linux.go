@@ -12,6 +12,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/proto/wire"
 )
@@ -45,7 +46,7 @@ func (t *Table) Mount(of wire.Mount, uid, gid int) (attach func(io.ReadWriter), 
 	if !found {
 		options := Options{Dir: of.Guest, ReadOnly: of.ReadOnly, UID: uid, GID: gid, CopyDir: "/"}
 		if m.Mount, err = t.mount(options); err != nil {
-			return nil, errdefs.New(errdefs.InvalidArgument, "the guest cannot mount a folder at %s: %w", of.Guest, err).
+			return nil, errdefs.New(api.CodeInvalidArgument, "the guest cannot mount a folder at %s: %w", of.Guest, err).
 				WithHint("Choose a path that is a folder or does not exist. The guest's kernel needs FUSE.")
 		}
 	} else if m.of.ReadOnly != of.ReadOnly {

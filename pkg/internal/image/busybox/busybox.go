@@ -9,6 +9,7 @@ import (
 	"io"
 	"os"
 
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/hostfs"
 	"github.com/mirage/mirage/pkg/internal/image/debian"
@@ -18,7 +19,7 @@ import (
 
 // WriteDisk writes the image to dst as a sparse ext4 of sizeMB, and returns its
 // defaults for commands. It needs the archive only the first time.
-func WriteDisk(ctx context.Context, archive debian.Archive, arch vm.Arch, dst string, sizeMB int) (vm.Process, error) {
+func WriteDisk(ctx context.Context, archive debian.Archive, arch api.Arch, dst string, sizeMB int) (vm.Process, error) {
 	program, err := load(ctx, archive, arch)
 	if err != nil {
 		return vm.Process{}, fmt.Errorf("prepare the default image: %w", err)
@@ -42,7 +43,7 @@ const (
 )
 
 // load returns the busybox program.
-func load(ctx context.Context, archive debian.Archive, arch vm.Arch) (program []byte, err error) {
+func load(ctx context.Context, archive debian.Archive, arch api.Arch) (program []byte, err error) {
 	folder := archive.Folder("busybox", arch)
 	ready := func() bool {
 		program, _ = os.ReadFile(folder.Path("busybox"))
@@ -57,7 +58,7 @@ func load(ctx context.Context, archive debian.Archive, arch vm.Arch) (program []
 	return program, err
 }
 
-func fetch(ctx context.Context, archive debian.Archive, arch vm.Arch) (program []byte, err error) {
+func fetch(ctx context.Context, archive debian.Archive, arch api.Arch) (program []byte, err error) {
 	index, err := archive.Open(ctx, arch)
 	if err != nil {
 		return nil, err
@@ -73,7 +74,7 @@ func fetch(ctx context.Context, archive debian.Archive, arch vm.Arch) (program [
 		return err
 	})
 	if err == nil && len(applets(program)) == 0 {
-		err = errdefs.New(errdefs.Unsupported, "%s %s holds no busybox with a shell", pkg.Name, pkg.Version)
+		err = errdefs.New(api.CodeUnsupported, "%s %s holds no busybox with a shell", pkg.Name, pkg.Version)
 	}
 	return program, err
 }

@@ -9,6 +9,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/image/debian"
 	"github.com/mirage/mirage/pkg/internal/image/debian/debiantest"
@@ -34,10 +35,10 @@ func TestEveryAppletIsLinked(t *testing.T) {
 }
 
 func TestOneDownloadServesEveryHome(t *testing.T) {
-	mirror := debiantest.New(t, vm.ARM64, debiantest.Package{Name: "busybox-static", Files: map[string]string{"usr/bin/busybox": "[\x00[[\x00sh\x00"}})
+	mirror := debiantest.New(t, api.ARM64, debiantest.Package{Name: "busybox-static", Files: map[string]string{"usr/bin/busybox": "[\x00[[\x00sh\x00"}})
 	for range 2 {
 		disk := filepath.Join(t.TempDir(), "disk")
-		if _, err := WriteDisk(t.Context(), mirror.Archive, vm.ARM64, disk, 100); err != nil {
+		if _, err := WriteDisk(t.Context(), mirror.Archive, api.ARM64, disk, 100); err != nil {
 			t.Fatal(err)
 		}
 		if info, err := os.Stat(disk); err != nil || info.Size() != 100<<20 {
@@ -50,8 +51,8 @@ func TestOneDownloadServesEveryHome(t *testing.T) {
 }
 
 func TestPackageWithoutBusybox(t *testing.T) {
-	mirror := debiantest.New(t, vm.ARM64, debiantest.Package{Name: "busybox-static"})
-	if _, err := WriteDisk(t.Context(), mirror.Archive, vm.ARM64, filepath.Join(t.TempDir(), "disk"), 100); !errdefs.Is(err, errdefs.Unsupported) {
+	mirror := debiantest.New(t, api.ARM64, debiantest.Package{Name: "busybox-static"})
+	if _, err := WriteDisk(t.Context(), mirror.Archive, api.ARM64, filepath.Join(t.TempDir(), "disk"), 100); !errdefs.Is(err, api.CodeUnsupported) {
 		t.Fatalf("got %v", err)
 	}
 }

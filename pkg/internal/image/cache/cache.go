@@ -12,6 +12,7 @@ import (
 	"path/filepath"
 	"time"
 
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/hostfs"
 	"github.com/mirage/mirage/pkg/internal/progress"
@@ -41,9 +42,9 @@ func (f Folder) Fill(ctx context.Context, ready func() bool, fill func() error) 
 		// The cache was deleted under us.
 		err = f.fillLocked(ctx, ready, fill)
 	}
-	if errdefs.Is(err, errdefs.Denied) {
-		if _, classified := errors.AsType[*errdefs.Error](err); !classified {
-			return errdefs.New(errdefs.Denied, "cannot add to the cache: %w", err).
+	if errdefs.Is(err, api.CodeDenied) {
+		if _, classified := errors.AsType[*api.Error](err); !classified {
+			return errdefs.New(api.CodeDenied, "cannot add to the cache: %w", err).
 				WithHint("Set MIRAGE_CACHE to a folder that you can write. To share one, make it writable for a group (chmod -R g+rwX) that holds all its users.")
 		}
 	}

@@ -7,6 +7,7 @@ import (
 	"syscall"
 	"testing"
 
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/progress"
 )
@@ -36,7 +37,7 @@ func TestWaitingIsShownAndCanBeCancelled(t *testing.T) {
 		ctx, cancel := context.WithCancel(t.Context())
 		defer cancel()
 		ctx = progress.With(ctx, func(progress.Event) { cancel() })
-		if err := fillWith(ctx, folder, func() { t.Error("two fills ran at once") }); !errdefs.Is(err, errdefs.Cancelled) {
+		if err := fillWith(ctx, folder, func() { t.Error("two fills ran at once") }); !errdefs.Is(err, api.CodeCancelled) {
 			t.Errorf("the second fill gave %v", err)
 		}
 	})
@@ -61,12 +62,12 @@ func TestSharedWhateverTheUmask(t *testing.T) {
 	}
 }
 
-func TestLitterOfAKilledFillIsRemoved(t *testing.T) {
+func TestGarbageOfAKilledFillIsRemoved(t *testing.T) {
 	folder := Folder{t.TempDir(), "folder"}
 	if err := os.MkdirAll(folder.Path(".partial-1"), 0o700); err != nil {
 		t.Fatal(err)
 	}
 	if err := fillWith(t.Context(), folder, func() {}); err != nil || folder.Has(".partial-1") {
-		t.Fatalf("litter remains, or %v", err)
+		t.Fatalf("garbage remains, or %v", err)
 	}
 }

@@ -13,12 +13,12 @@ import (
 	"strings"
 	"time"
 
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/image/cache"
 	"github.com/mirage/mirage/pkg/internal/image/download"
 	"github.com/mirage/mirage/pkg/internal/panics"
 	"github.com/mirage/mirage/pkg/internal/progress"
-	"github.com/mirage/mirage/pkg/internal/vm"
 )
 
 const (
@@ -106,13 +106,13 @@ func releaseSources(targets, origins, codename string) []string {
 // root and can be of any architecture.
 type aptRoute struct {
 	folder cache.Folder
-	arch   vm.Arch
+	arch   api.Arch
 	// trouble is what the update complained of. It matters only if a package is
 	// then missing, since one source of several may be down.
 	trouble error
 }
 
-func openApt(ctx context.Context, archive Archive, arch vm.Arch, sources []string) (*aptRoute, error) {
+func openApt(ctx context.Context, archive Archive, arch api.Arch, sources []string) (*aptRoute, error) {
 	// apt insists on owning its folders, so each user has a set.
 	r := &aptRoute{folder: archive.Folder(fmt.Sprintf("apt-%d", os.Getuid()), arch), arch: arch}
 	fresh := func() bool {
@@ -227,9 +227,9 @@ func (r *aptRoute) run(ctx context.Context, dir, program string, args ...string)
 	case err == nil:
 		return stdout, nil
 	case strings.Contains(stderr.String(), "No space left on device"):
-		return nil, errdefs.New(errdefs.NoSpace, "%s %s: the disk of %s is full", program, args[0], r.folder.Root)
+		return nil, errdefs.New(api.CodeNoSpace, "%s %s: the disk of %s is full", program, args[0], r.folder.Root)
 	}
 	complaints := regexp.MustCompile(`(?m)^E: .{0,300}`).FindAllString(stderr.String(), 3)
-	return nil, errdefs.New(errdefs.Unavailable, "%s %s failed (%w): %s", program, args[0], err, strings.Join(complaints, "; ")).
+	return nil, errdefs.New(api.CodeUnavailable, "%s %s failed (%w): %s", program, args[0], err, strings.Join(complaints, "; ")).
 		WithHint("Check that `apt-get update` works on this host. %s", mirrorHint)
 }

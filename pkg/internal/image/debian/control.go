@@ -12,6 +12,7 @@ import (
 
 	"pault.ag/go/debian/version"
 
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/image/download"
 )
@@ -43,7 +44,7 @@ func paragraphs(r io.Reader) iter.Seq2[paragraph, error] {
 			}
 		}
 		if err := scanner.Err(); err != nil {
-			yield(nil, errdefs.New(errdefs.Corrupt, "cannot read the list of packages: %w", err))
+			yield(nil, errdefs.New(api.CodeCorrupt, "cannot read the list of packages: %w", err))
 		}
 	}
 }
@@ -88,7 +89,7 @@ func newest(list io.Reader, name string) (Package, error) {
 		pkg.size, _ = strconv.ParseInt(record.field("Size"), 10, 64)
 		parsed, err := version.Parse(pkg.Version)
 		if err != nil || pkg.size <= 0 || !pkg.digest.Valid() || !fs.ValidPath(strings.TrimPrefix(pkg.filename, "./")) {
-			return Package{}, errdefs.New(errdefs.Corrupt, "the archive lists %s without a valid version, file name, size and SHA-256", name).
+			return Package{}, errdefs.New(api.CodeCorrupt, "the archive lists %s without a valid version, file name, size and SHA-256", name).
 				WithHint("%s", mirrorHint)
 		}
 		if best.Name == "" || version.Compare(parsed, bestVersion) > 0 {

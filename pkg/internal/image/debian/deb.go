@@ -10,6 +10,7 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/image/decompress"
 	"github.com/mirage/mirage/pkg/internal/progress"
@@ -36,13 +37,13 @@ func dataMember(deb io.ReaderAt) (*io.SectionReader, error) {
 	const magic = "!<arch>\n"
 	var header [60]byte
 	if _, err := deb.ReadAt(header[:len(magic)], 0); err != nil || string(header[:len(magic)]) != magic {
-		return nil, errdefs.New(errdefs.Corrupt, "it is not a Debian package")
+		return nil, errdefs.New(api.CodeCorrupt, "it is not a Debian package")
 	}
 	for offset := int64(len(magic)); ; {
 		_, readErr := deb.ReadAt(header[:], offset)
 		size, err := strconv.ParseInt(strings.TrimSpace(string(header[48:58])), 10, 64)
 		if readErr != nil || err != nil || size < 0 {
-			return nil, errdefs.New(errdefs.Corrupt, "the package has no data")
+			return nil, errdefs.New(api.CodeCorrupt, "the package has no data")
 		}
 		offset += int64(len(header))
 		if strings.HasPrefix(string(header[:16]), "data.tar") {
@@ -66,7 +67,7 @@ func walk(ctx context.Context, data io.Reader, visit Visitor) error {
 			return err
 		}
 		if err != nil && ctx.Err() == nil {
-			return errdefs.New(errdefs.Corrupt, "the package is damaged: %w", err)
+			return errdefs.New(api.CodeCorrupt, "the package is damaged: %w", err)
 		}
 		if err != nil {
 			break

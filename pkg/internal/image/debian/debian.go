@@ -11,10 +11,10 @@ import (
 	"fmt"
 	"io"
 
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/image/cache"
 	"github.com/mirage/mirage/pkg/internal/image/download"
-	"github.com/mirage/mirage/pkg/internal/vm"
 )
 
 // Archive says where packages come from.
@@ -31,7 +31,7 @@ type Archive struct {
 
 // Folder returns the part of the cache for something made from this archive's
 // packages. Homes that trust different archives never use each other's.
-func (a Archive) Folder(what string, arch vm.Arch) cache.Folder {
+func (a Archive) Folder(what string, arch api.Arch) cache.Folder {
 	name := what + "-" + string(arch)
 	if a.Mirror != "" || a.Keyring != "" {
 		sum := sha256.Sum256([]byte(a.Mirror + "\n" + a.Keyring))
@@ -62,13 +62,13 @@ type route interface {
 // Index is an archive's current list of packages for one architecture.
 type Index struct {
 	route route
-	arch  vm.Arch
+	arch  api.Arch
 }
 
 // Open brings the list of packages up to date.
-func (a Archive) Open(ctx context.Context, arch vm.Arch) (*Index, error) {
-	if arch != vm.AMD64 && arch != vm.ARM64 {
-		return nil, errdefs.New(errdefs.Unsupported, "Mirage has no Linux for the architecture %q", arch).WithHint("Use amd64 or arm64.")
+func (a Archive) Open(ctx context.Context, arch api.Arch) (*Index, error) {
+	if arch != api.AMD64 && arch != api.ARM64 {
+		return nil, errdefs.New(api.CodeUnsupported, "Mirage has no Linux for the architecture %q", arch).WithHint("Use amd64 or arm64.")
 	}
 	var (
 		way route
@@ -89,7 +89,7 @@ func (a Archive) Open(ctx context.Context, arch vm.Arch) (*Index, error) {
 func (i *Index) Find(ctx context.Context, name string) (Package, error) {
 	pkg, err := i.route.find(ctx, name)
 	if err == nil && pkg.Name == "" {
-		err = errdefs.New(errdefs.NotFound, "the Debian archive has no package %s for %s", name, i.arch).WithHint("%s", mirrorHint)
+		err = errdefs.New(api.CodeNotFound, "the Debian archive has no package %s for %s", name, i.arch).WithHint("%s", mirrorHint)
 	}
 	return pkg, err
 }

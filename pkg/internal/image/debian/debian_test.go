@@ -18,6 +18,7 @@ import (
 	"github.com/ProtonMail/go-crypto/openpgp/clearsign"
 	"pgregory.net/rapid"
 
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/vm"
 )
@@ -27,7 +28,7 @@ func TestAptFetchesAnotherArchitecture(t *testing.T) {
 	if len(archive.aptSources(t.Context())) == 0 {
 		t.Fatal("this test needs a Debian host")
 	}
-	index, err := archive.Open(t.Context(), vm.ARM64)
+	index, err := archive.Open(t.Context(), api.ARM64)
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -48,7 +49,7 @@ func TestAptFetchesAnotherArchitecture(t *testing.T) {
 	if file, err := elf.NewFile(bytes.NewReader(program)); err != nil || file.Machine != elf.EM_AARCH64 {
 		t.Errorf("busybox is not for arm64: %v", err)
 	}
-	if _, err := index.Find(t.Context(), "busybox-stati."); !errdefs.Is(err, errdefs.NotFound) {
+	if _, err := index.Find(t.Context(), "busybox-stati."); !errdefs.Is(err, api.CodeNotFound) {
 		t.Errorf("a name that is not in the archive gave %v", err)
 	}
 

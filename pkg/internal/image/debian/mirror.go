@@ -9,10 +9,10 @@ import (
 	"strings"
 	"time"
 
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/image/decompress"
 	"github.com/mirage/mirage/pkg/internal/image/download"
-	"github.com/mirage/mirage/pkg/internal/vm"
 )
 
 const (
@@ -31,7 +31,7 @@ type mirrorRoute struct {
 	list string
 }
 
-func openMirror(ctx context.Context, archive Archive, arch vm.Arch) (*mirrorRoute, error) {
+func openMirror(ctx context.Context, archive Archive, arch api.Arch) (*mirrorRoute, error) {
 	r := &mirrorRoute{cache: archive.Cache, root: mirrorRoot(archive.Mirror)}
 	keyring, err := loadKeyring(archive.Keyring)
 	if err != nil {
@@ -89,7 +89,7 @@ func (r *mirrorRoute) fetch(ctx context.Context, pkg Package) (string, func(), e
 
 // blameMirror points a failed download at the setting that can mend it.
 func blameMirror(err error) error {
-	if errdefs.Is(err, errdefs.Unavailable) || errdefs.Is(err, errdefs.NotFound) {
+	if errdefs.Is(err, api.CodeUnavailable) || errdefs.Is(err, api.CodeNotFound) {
 		return errdefs.From(err).WithHint("%s", mirrorHint)
 	}
 	return err

@@ -11,16 +11,16 @@ import (
 	"testing"
 	"time"
 
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/image/debian"
 	"github.com/mirage/mirage/pkg/internal/image/debian/debiantest"
-	"github.com/mirage/mirage/pkg/internal/vm"
 )
 
 var helloFiles = map[string]string{"usr/bin/hello": "new", "etc/hello.conf": ""}
 
 func helloMirror(t *testing.T) *debiantest.Mirror {
-	return debiantest.New(t, vm.ARM64,
+	return debiantest.New(t, api.ARM64,
 		debiantest.Package{Name: "hello", Version: "1.9", Files: map[string]string{"usr/bin/hello": "old"}},
 		debiantest.Package{Name: "hello", Version: "1.10", Files: helloFiles},
 		debiantest.Package{Name: "hello", Version: "1.10~rc1"},
@@ -28,7 +28,7 @@ func helloMirror(t *testing.T) *debiantest.Mirror {
 	)
 }
 
-func unpack(t *testing.T, archive debian.Archive, arch vm.Arch, name string) (map[string]string, error) {
+func unpack(t *testing.T, archive debian.Archive, arch api.Arch, name string) (map[string]string, error) {
 	index, err := archive.Open(t.Context(), arch)
 	if err != nil {
 		return nil, err
@@ -68,7 +68,7 @@ func TestMirrorGivesTheNewestVersion(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			mirror := helloMirror(t)
 			prepare(t, mirror)
-			files, err := unpack(t, mirror.Archive, vm.ARM64, "hello")
+			files, err := unpack(t, mirror.Archive, api.ARM64, "hello")
 			if err != nil || !maps.Equal(files, helloFiles) {
 				t.Fatalf("got %q, %v", files, err)
 			}
@@ -90,35 +90,35 @@ func TestMirrorRefusals(t *testing.T) {
 	}
 	for name, test := range map[string]struct {
 		spoil func(*testing.T, *debiantest.Mirror)
-		code  errdefs.Code
+		code  api.Code
 		says  string
 	}{
-		"not Debian's key": {func(_ *testing.T, m *debiantest.Mirror) { m.Archive.Keyring = "" }, errdefs.Corrupt, "no valid signature"},
+		"not Debian's key": {func(_ *testing.T, m *debiantest.Mirror) { m.Archive.Keyring = "" }, api.CodeCorrupt, "no valid signature"},
 		"another key": {func(t *testing.T, m *debiantest.Mirror) {
 			publish(m, debiantest.Sign(t, m.Release, debiantest.NewKey(t)))
-		}, errdefs.Corrupt, "no valid signature"},
-		"unsigned": {func(_ *testing.T, m *debiantest.Mirror) { publish(m, []byte(m.Release)) }, errdefs.Corrupt, "not a signed file"},
+		}, api.CodeCorrupt, "no valid signature"},
+		"unsigned": {func(_ *testing.T, m *debiantest.Mirror) { publish(m, []byte(m.Release)) }, api.CodeCorrupt, "not a signed file"},
 		"edited after signing": {func(_ *testing.T, m *debiantest.Mirror) {
 			m.Edit(debiantest.InRelease, func(data []byte) []byte { return bytes.Replace(data, []byte("yes"), []byte("no"), 1) })
-		}, errdefs.Corrupt, "no valid signature"},
+		}, api.CodeCorrupt, "no valid signature"},
 		"expired": {func(t *testing.T, m *debiantest.Mirror) {
 			publish(m, debiantest.Sign(t, "Valid-Until: "+time.Now().Add(-time.Minute).UTC().Format(time.RFC1123)+"\nCodename: "+debian.Suite+"\n", m.Key))
-		}, errdefs.Corrupt, "expired"},
+		}, api.CodeCorrupt, "expired"},
 		"another release": {func(t *testing.T, m *debiantest.Mirror) {
 			publish(m, debiantest.Sign(t, strings.Replace(m.Release, debian.Suite, "buster", 1), m.Key))
-		}, errdefs.Corrupt, "buster"},
+		}, api.CodeCorrupt, "buster"},
 		"another architecture": {func(t *testing.T, m *debiantest.Mirror) {
 			publish(m, debiantest.Sign(t, strings.Replace(m.Release, "arm64", "s390x", 1), m.Key))
-		}, errdefs.NotFound, "no packages for arm64"},
-		"changed list":    {func(_ *testing.T, m *debiantest.Mirror) { m.Edit("by-hash", flip) }, errdefs.Corrupt, "checksum"},
-		"changed package": {func(_ *testing.T, m *debiantest.Mirror) { m.Edit(".deb", flip) }, errdefs.Corrupt, "checksum"},
-		"no archive":      {func(_ *testing.T, m *debiantest.Mirror) { m.Archive.Mirror += "nothing" }, errdefs.NotFound, "404"},
-		"no keyring":      {func(_ *testing.T, m *debiantest.Mirror) { m.Archive.Keyring += "x" }, errdefs.InvalidArgument, "keyring"},
+		}, api.CodeNotFound, "no packages for arm64"},
+		"changed list":    {func(_ *testing.T, m *debiantest.Mirror) { m.Edit("by-hash", flip) }, api.CodeCorrupt, "checksum"},
+		"changed package": {func(_ *testing.T, m *debiantest.Mirror) { m.Edit(".deb", flip) }, api.CodeCorrupt, "checksum"},
+		"no archive":      {func(_ *testing.T, m *debiantest.Mirror) { m.Archive.Mirror += "nothing" }, api.CodeNotFound, "404"},
+		"no keyring":      {func(_ *testing.T, m *debiantest.Mirror) { m.Archive.Keyring += "x" }, api.CodeInvalidArgument, "keyring"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			mirror := helloMirror(t)
 			test.spoil(t, mirror)
-			files, err := unpack(t, mirror.Archive, vm.ARM64, "hello")
+			files, err := unpack(t, mirror.Archive, api.ARM64, "hello")
 			if !errdefs.Is(err, test.code) || !strings.Contains(err.Error(), test.says) || len(files) > 0 {
 				t.Fatalf("got %q and %v; want no files, and %s about %q", files, err, test.code, test.says)
 			}
@@ -127,7 +127,7 @@ func TestMirrorRefusals(t *testing.T) {
 }
 
 func TestMissingPackage(t *testing.T) {
-	if _, err := unpack(t, helloMirror(t).Archive, vm.ARM64, "hell"); !errdefs.Is(err, errdefs.NotFound) {
+	if _, err := unpack(t, helloMirror(t).Archive, api.ARM64, "hell"); !errdefs.Is(err, api.CodeNotFound) {
 		t.Fatalf("got %v", err)
 	}
 }

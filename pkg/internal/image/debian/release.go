@@ -14,10 +14,10 @@ import (
 	"github.com/ProtonMail/go-crypto/openpgp/clearsign"
 	"github.com/ProtonMail/go-crypto/openpgp/packet"
 
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/image/download"
 	"github.com/mirage/mirage/pkg/internal/textfile"
-	"github.com/mirage/mirage/pkg/internal/vm"
 )
 
 //go:embed keys/*.gpg
@@ -52,7 +52,7 @@ func loadKeyring(file string) (openpgp.EntityList, error) {
 		err = errors.New("it holds no key")
 	}
 	if err != nil {
-		return nil, errdefs.New(errdefs.InvalidArgument, "cannot read the keyring %s: %w", file, err).
+		return nil, errdefs.New(api.CodeInvalidArgument, "cannot read the keyring %s: %w", file, err).
 			WithHint("Set mirror_keyring to a file made by `gpg --export`, with or without --armor.")
 	}
 	return keyring, nil
@@ -66,16 +66,16 @@ type release struct{ paragraph }
 func verifyRelease(signed []byte, keyring openpgp.EntityList, now time.Time) (release, error) {
 	block, _ := clearsign.Decode(signed)
 	if block == nil {
-		return release{}, errdefs.New(errdefs.Corrupt, "the mirror's InRelease is not a signed file").
+		return release{}, errdefs.New(api.CodeCorrupt, "the mirror's InRelease is not a signed file").
 			WithHint("A proxy or a sign-in page may have answered in its place. %s", mirrorHint)
 	}
 	if err := checkSignatures(block, keyring, now); err != nil {
-		return release{}, errdefs.New(errdefs.Corrupt, "the mirror's InRelease has no valid signature by a trusted key: %w", err).
+		return release{}, errdefs.New(api.CodeCorrupt, "the mirror's InRelease has no valid signature by a trusted key: %w", err).
 			WithHint("Check this host's clock. If the mirror signs with its own key, name that in the setting mirror_keyring.")
 	}
 	r := release{block.Plaintext}
 	if codename := r.field("Codename"); codename != Suite {
-		return release{}, errdefs.New(errdefs.Corrupt, "the mirror serves the release %.40q in the place of %s", codename, Suite).WithHint("%s", mirrorHint)
+		return release{}, errdefs.New(api.CodeCorrupt, "the mirror serves the release %.40q in the place of %s", codename, Suite).WithHint("%s", mirrorHint)
 	}
 	if text := r.field("Valid-Until"); text != "" {
 		until, err := time.Parse("Mon, 2 Jan 2006 15:04:05 MST", text)
@@ -83,7 +83,7 @@ func verifyRelease(signed []byte, keyring openpgp.EntityList, now time.Time) (re
 			until, err = time.Parse("Mon, 2 Jan 2006 15:04:05 -0700", text)
 		}
 		if err != nil || now.After(until) {
-			return release{}, errdefs.New(errdefs.Corrupt, "the mirror's InRelease expired on %.40s", text).
+			return release{}, errdefs.New(api.CodeCorrupt, "the mirror's InRelease expired on %.40s", text).
 				WithHint("The mirror is out of date, or this host's clock is wrong. %s", mirrorHint)
 		}
 	}
@@ -110,7 +110,7 @@ func checkSignatures(block *clearsign.Block, keyring openpgp.EntityList, now tim
 }
 
 // packageList names the list of main's packages, relative to InRelease.
-func (r release) packageList(arch vm.Arch) (download.Request, error) {
+func (r release) packageList(arch api.Arch) (download.Request, error) {
 	sums := r.field("SHA256")
 	for _, name := range []string{"Packages.xz", "Packages.gz", "Packages"} {
 		file := "main/binary-" + string(arch) + "/" + name
@@ -130,5 +130,5 @@ func (r release) packageList(arch vm.Arch) (download.Request, error) {
 			return download.Request{URL: file, Digest: download.Digest(words[0]), Size: size, Name: name}, nil
 		}
 	}
-	return download.Request{}, errdefs.New(errdefs.NotFound, "the mirror has no packages for %s", arch).WithHint("%s", mirrorHint)
+	return download.Request{}, errdefs.New(api.CodeNotFound, "the mirror has no packages for %s", arch).WithHint("%s", mirrorHint)
 }

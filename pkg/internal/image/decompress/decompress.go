@@ -16,6 +16,7 @@ import (
 	"github.com/klauspost/compress/zstd"
 	"github.com/mikelolasagasti/xz"
 
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 )
 
@@ -76,9 +77,9 @@ func Bytes(data []byte, limit int64) ([]byte, error) {
 	content := bytes.NewBuffer(make([]byte, 0, min(6*int64(len(data)), limit)))
 	switch size, err := content.ReadFrom(io.LimitReader(r, limit+1)); {
 	case err != nil:
-		return nil, errdefs.New(errdefs.Corrupt, "cannot decompress: %w", err)
+		return nil, errdefs.New(api.CodeCorrupt, "cannot decompress: %w", err)
 	case size > limit:
-		return nil, errdefs.New(errdefs.LimitExceeded, "it decompresses to more than %d bytes", limit)
+		return nil, errdefs.New(api.CodeLimitExceeded, "it decompresses to more than %d bytes", limit)
 	}
 	return content.Bytes(), nil
 }
@@ -99,7 +100,7 @@ func open(head []byte, r io.Reader) (content io.ReadCloser, err error) {
 		return decoder.IOReadCloser(), nil
 	}
 	if err != nil {
-		return nil, errdefs.New(errdefs.Corrupt, "cannot decompress: %w", err)
+		return nil, errdefs.New(api.CodeCorrupt, "cannot decompress: %w", err)
 	}
 	return io.NopCloser(r), nil
 }
@@ -146,7 +147,7 @@ func (p *xzProcess) wait(readErr error) error {
 	case p.ctx.Err() != nil:
 		return context.Cause(p.ctx)
 	case err != nil:
-		return errdefs.New(errdefs.Corrupt, "cannot decompress: %s (%w)", strings.TrimSpace(p.stderr.String()), err)
+		return errdefs.New(api.CodeCorrupt, "cannot decompress: %s (%w)", strings.TrimSpace(p.stderr.String()), err)
 	}
 	return readErr
 }

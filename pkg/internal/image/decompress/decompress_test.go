@@ -6,6 +6,7 @@ import (
 	"os/exec"
 	"testing"
 
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 )
 
@@ -40,7 +41,7 @@ func TestFormats(t *testing.T) {
 			if got, err := Bytes(data, int64(len(text))); err != nil || !bytes.Equal(got, text) {
 				t.Errorf("Bytes: %d bytes, %v", len(got), err)
 			}
-			if _, err := Bytes(data, int64(len(text)-1)); !errdefs.Is(err, errdefs.LimitExceeded) {
+			if _, err := Bytes(data, int64(len(text)-1)); !errdefs.Is(err, api.CodeLimitExceeded) {
 				t.Errorf("past the limit: %v", err)
 			}
 			if got, err := readStream(t, data); err != nil || !bytes.Equal(got, text) {

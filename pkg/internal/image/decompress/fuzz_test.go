@@ -8,6 +8,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 )
 
@@ -30,7 +31,7 @@ func FuzzBytes(f *testing.F) {
 		}
 		content, err := Bytes(data, limit)
 		switch {
-		case err != nil && !errdefs.Is(err, errdefs.Corrupt) && !errdefs.Is(err, errdefs.LimitExceeded):
+		case err != nil && !errdefs.Is(err, api.CodeCorrupt) && !errdefs.Is(err, api.CodeLimitExceeded):
 			t.Fatalf("an unclassified error: %v", err)
 		case len(content) > limit:
 			t.Fatalf("%d bytes passed the limit", len(content))

@@ -12,6 +12,7 @@ import (
 	"os"
 	"path/filepath"
 
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/hostfs"
 	"github.com/mirage/mirage/pkg/internal/image/decompress"
@@ -71,7 +72,7 @@ func open(path string) (source, error) {
 		return source{}, err
 	}
 	if !info.Mode().IsRegular() {
-		return source{}, errdefs.New(errdefs.InvalidArgument, "%s is not a regular file", path)
+		return source{}, errdefs.New(api.CodeInvalidArgument, "%s is not a regular file", path)
 	}
 	file, err := os.Open(path)
 	return source{File: file, label: filepath.Base(path), size: info.Size()}, err
@@ -152,7 +153,7 @@ func read(file io.ReaderAt, offset int64, size int) []byte {
 
 func (s source) checkSize(size int64) error {
 	if size > s.limit {
-		return errdefs.New(errdefs.LimitExceeded, "it needs at least %s, and may have %s", vm.FormatBytes(size), vm.FormatBytes(s.limit)).
+		return errdefs.New(api.CodeLimitExceeded, "it needs at least %s, and may have %s", vm.FormatBytes(size), vm.FormatBytes(s.limit)).
 			WithHint("If it is a disk, give the VM a larger one with --disk-size (disk_mb).")
 	}
 	return nil

@@ -12,6 +12,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/hostfs"
 )
@@ -82,27 +83,27 @@ func TestSystemPartition(t *testing.T) {
 func TestRefusals(t *testing.T) {
 	for _, test := range []struct {
 		script string
-		code   errdefs.Code
+		code   api.Code
 		says   string
 	}{
-		{`qemu-img create -f qcow2 -F raw -b "$PWD/raw" in`, errdefs.InvalidArgument, "backing file"},
-		{`qemu-img create -f qcow2 -F raw -b "$PWD/raw" inner; xz < inner > in`, errdefs.InvalidArgument, "backing file"},
-		{"qemu-img convert -O qcow2 -o data_file=data raw in", errdefs.InvalidArgument, "external data file"},
-		{"qemu-img convert -O qcow2 -o extended_l2=on raw in", errdefs.Unsupported, "subclusters"},
-		{"qemu-img create -f qcow2 in 17T", errdefs.LimitExceeded, "32 MiB"},
-		{"cp raw in; truncate -s 1T in", errdefs.LimitExceeded, "32 MiB"},
-		{"truncate -s 33M raw; zstd < raw > in", errdefs.LimitExceeded, "32 MiB"},
-		{"qemu-img convert -O qcow2 raw in; truncate -s -1000 in", errdefs.Corrupt, "incomplete"},
-		{"qemu-img convert -O qcow2 -c raw in; truncate -s 400K in", errdefs.Corrupt, "incomplete"},
-		{"gzip < raw | head -c 200000 > in", errdefs.Corrupt, "incomplete"},
-		{"xz -0 < raw | head -c 200000 > in", errdefs.Corrupt, "incomplete"},
-		{"gzip < raw | head -c 12 > in", errdefs.Corrupt, "incomplete"},
-		{"qemu-img convert -O vmdk raw in", errdefs.Unsupported, "VMDK"},
-		{"qemu-img convert -O vdi raw in", errdefs.Unsupported, "VDI"},
-		{"echo '<html>' > in", errdefs.InvalidArgument, "no partition table"},
-		{": > in", errdefs.InvalidArgument, "no partition table"},
-		{"mkfifo in", errdefs.InvalidArgument, "regular file"},
-		{"true", errdefs.NotFound, "no such file"},
+		{`qemu-img create -f qcow2 -F raw -b "$PWD/raw" in`, api.CodeInvalidArgument, "backing file"},
+		{`qemu-img create -f qcow2 -F raw -b "$PWD/raw" inner; xz < inner > in`, api.CodeInvalidArgument, "backing file"},
+		{"qemu-img convert -O qcow2 -o data_file=data raw in", api.CodeInvalidArgument, "external data file"},
+		{"qemu-img convert -O qcow2 -o extended_l2=on raw in", api.CodeUnsupported, "subclusters"},
+		{"qemu-img create -f qcow2 in 17T", api.CodeLimitExceeded, "32 MiB"},
+		{"cp raw in; truncate -s 1T in", api.CodeLimitExceeded, "32 MiB"},
+		{"truncate -s 33M raw; zstd < raw > in", api.CodeLimitExceeded, "32 MiB"},
+		{"qemu-img convert -O qcow2 raw in; truncate -s -1000 in", api.CodeCorrupt, "incomplete"},
+		{"qemu-img convert -O qcow2 -c raw in; truncate -s 400K in", api.CodeCorrupt, "incomplete"},
+		{"gzip < raw | head -c 200000 > in", api.CodeCorrupt, "incomplete"},
+		{"xz -0 < raw | head -c 200000 > in", api.CodeCorrupt, "incomplete"},
+		{"gzip < raw | head -c 12 > in", api.CodeCorrupt, "incomplete"},
+		{"qemu-img convert -O vmdk raw in", api.CodeUnsupported, "VMDK"},
+		{"qemu-img convert -O vdi raw in", api.CodeUnsupported, "VDI"},
+		{"echo '<html>' > in", api.CodeInvalidArgument, "no partition table"},
+		{": > in", api.CodeInvalidArgument, "no partition table"},
+		{"mkfifo in", api.CodeInvalidArgument, "regular file"},
+		{"true", api.CodeNotFound, "no such file"},
 	} {
 		t.Run(test.script, func(t *testing.T) {
 			in, out := derive(t, test.script)
@@ -121,7 +122,7 @@ func TestCancel(t *testing.T) {
 	cancel()
 	for _, script := range []string{"cp raw in", "xz -0 < raw > in", "qemu-img convert -O qcow2 raw in"} {
 		in, out := derive(t, script)
-		if _, err := Import(ctx, in, out, limit); !errdefs.Is(err, errdefs.Cancelled) {
+		if _, err := Import(ctx, in, out, limit); !errdefs.Is(err, api.CodeCancelled) {
 			t.Errorf("%s: got %v", script, err)
 		}
 	}
@@ -154,7 +155,7 @@ func FuzzImport(f *testing.F) {
 		if err := os.WriteFile(dir+"/in", data, 0o600); err != nil {
 			t.Fatal(err)
 		}
-		if _, err := Import(t.Context(), dir+"/in", dir+"/out", limit); errdefs.Is(err, errdefs.Internal) {
+		if _, err := Import(t.Context(), dir+"/in", dir+"/out", limit); errdefs.Is(err, api.CodeInternal) {
 			t.Fatalf("unclassified: %v", err)
 		}
 	})

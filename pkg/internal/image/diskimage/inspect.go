@@ -7,6 +7,7 @@ import (
 	"os"
 	"slices"
 
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 )
 
@@ -19,7 +20,7 @@ func inspect(file *os.File) (Disk, error) {
 		return Disk{}, err
 	}
 	if format := foreignFormat(file); format != "" {
-		return Disk{}, errdefs.New(errdefs.Unsupported, "the disk is in %s format, and Mirage reads raw and qcow2", format).
+		return Disk{}, errdefs.New(api.CodeUnsupported, "the disk is in %s format, and Mirage reads raw and qcow2", format).
 			WithHint("Convert it with `qemu-img convert -O raw FILE disk.raw`.")
 	}
 	if !has(file, 510, "\x55\xaa") {
@@ -27,7 +28,7 @@ func inspect(file *os.File) (Disk, error) {
 		if isISO(file) {
 			hint = "It is a CD image: give it as --iso (iso)."
 		}
-		return Disk{}, errdefs.New(errdefs.InvalidArgument, "it has no partition table, so it cannot boot").WithHint("%s", hint)
+		return Disk{}, errdefs.New(api.CodeInvalidArgument, "it has no partition table, so it cannot boot").WithHint("%s", hint)
 	}
 	return Disk{Size: info.Size(), EFI: hasSystemPartition(file)}, nil
 }
@@ -83,7 +84,7 @@ func checkISO(file io.ReaderAt) error {
 	if has(file, 0, qcow2Magic) || has(file, 510, "\x55\xaa") {
 		hint = "It is a disk: give it as --disk (disk)."
 	}
-	return errdefs.New(errdefs.InvalidArgument, "it is not a CD or DVD image").WithHint("%s", hint)
+	return errdefs.New(api.CodeInvalidArgument, "it is not a CD or DVD image").WithHint("%s", hint)
 }
 
 func has(file io.ReaderAt, offset int64, magic string) bool {

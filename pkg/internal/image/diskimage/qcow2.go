@@ -16,6 +16,7 @@ import (
 	"github.com/lima-vm/go-qcow2reader/image/qcow2"
 	qcow2log "github.com/lima-vm/go-qcow2reader/log"
 
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/progress"
 )
@@ -79,15 +80,15 @@ func checkQcow2(data []byte) (int64, error) {
 	const flattenHint = "If you trust it, make a disk that stands alone with `qemu-img convert -O raw FILE disk.raw`, and use that."
 	switch {
 	case header.Version != 2 && header.Version != 3:
-		return 0, errdefs.New(errdefs.Unsupported, "the disk is qcow version %d", header.Version).WithHint(flattenHint)
+		return 0, errdefs.New(api.CodeUnsupported, "the disk is qcow version %d", header.Version).WithHint(flattenHint)
 	case header.BackingFileOffset != 0:
-		return 0, errdefs.New(errdefs.InvalidArgument, "the disk names a backing file, through which a guest could read a file of this host").WithHint(flattenHint)
+		return 0, errdefs.New(api.CodeInvalidArgument, "the disk names a backing file, through which a guest could read a file of this host").WithHint(flattenHint)
 	case has(qcow2.IncompatibleFeaturesExternalDataFileBit):
-		return 0, errdefs.New(errdefs.InvalidArgument, "the disk names an external data file, through which a guest could read a file of this host").WithHint(flattenHint)
+		return 0, errdefs.New(api.CodeInvalidArgument, "the disk names an external data file, through which a guest could read a file of this host").WithHint(flattenHint)
 	case header.CryptMethod != qcow2.CryptMethodNone:
-		return 0, errdefs.New(errdefs.Unsupported, "the disk is encrypted").WithHint(flattenHint)
+		return 0, errdefs.New(api.CodeUnsupported, "the disk is encrypted").WithHint(flattenHint)
 	case has(qcow2.IncompatibleFeaturesExtendedL2EntriesBit):
-		return 0, errdefs.New(errdefs.Unsupported, "the disk has subclusters (extended_l2)").WithHint(flattenHint)
+		return 0, errdefs.New(api.CodeUnsupported, "the disk has subclusters (extended_l2)").WithHint(flattenHint)
 	case has(qcow2.IncompatibleFeaturesCorruptBit):
 		return 0, errDamaged(errors.New("QEMU has marked it as corrupt"))
 	case header.ClusterBits < 9 || header.ClusterBits > 21 || header.L1Size > 4<<20 || uint64(header.L1Size)<<(2*header.ClusterBits-3) < header.Size:

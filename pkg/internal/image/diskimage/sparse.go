@@ -7,6 +7,7 @@ import (
 	"io"
 	"os"
 
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/hostfs"
 	"github.com/mirage/mirage/pkg/internal/progress"
@@ -73,5 +74,5 @@ func (s source) writeStream(ctx context.Context, out *os.File, content io.Reader
 }
 
 func errDamaged(cause error) error {
-	return errdefs.New(errdefs.Corrupt, "the disk is damaged or incomplete: %w", cause).WithHint("Download it again, and compare its checksum with the publisher's.")
+	return errdefs.New(api.CodeCorrupt, "the disk is damaged or incomplete: %w", cause).WithHint("Download it again, and compare its checksum with the publisher's.")
 }

@@ -8,6 +8,7 @@ import (
 	"strconv"
 	"time"
 
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/progress"
 	"github.com/mirage/mirage/pkg/internal/sleep"
@@ -42,7 +43,7 @@ func WaitWhileBusy(ctx context.Context, host string, send func() (*http.Response
 		wait := max(asked, least)
 		if wait > left {
 			status := fmt.Sprintf("%d %s", reply.StatusCode, http.StatusText(reply.StatusCode))
-			return nil, errdefs.New(errdefs.Unavailable, "%s answered %s: %w, and asks for a wait of %s", host, status, ErrBusy, asked).
+			return nil, errdefs.New(api.CodeUnavailable, "%s answered %s: %w, and asks for a wait of %s", host, status, ErrBusy, asked).
 				WithHint("Try again after that. Mirage itself waits at most %s for one request.", maxBusyWait)
 		}
 		left -= wait

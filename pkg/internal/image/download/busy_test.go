@@ -10,6 +10,7 @@ import (
 	"testing/synctest"
 	"time"
 
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/progress"
 )
@@ -84,7 +85,7 @@ func TestAWaitIsShownAndCanBeCancelled(t *testing.T) {
 	})
 	_, err := Bytes(ctx, s.url, size)
 	shown := slices.ContainsFunc(steps, func(step string) bool { return strings.HasPrefix(step, "Waiting 1m0s") })
-	if !errdefs.Is(err, errdefs.Cancelled) || !shown {
+	if !errdefs.Is(err, api.CodeCancelled) || !shown {
 		t.Errorf("got %v after %q", err, steps)
 	}
 }
@@ -92,7 +93,7 @@ func TestAWaitIsShownAndCanBeCancelled(t *testing.T) {
 func TestAServerThatAsksForALongWaitIsLeftAlone(t *testing.T) {
 	s := serve(t, busy("3600"))
 	_, err := File(t.Context(), t.TempDir(), Request{URL: s.url})
-	if !errdefs.Is(err, errdefs.Unavailable) || !strings.Contains(err.Error(), "1h0m0s") {
+	if !errdefs.Is(err, api.CodeUnavailable) || !strings.Contains(err.Error(), "1h0m0s") {
 		t.Errorf("got %v", err)
 	}
 	s.expect(t, "")

@@ -14,6 +14,7 @@ import (
 	"regexp"
 	"strings"
 
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/image/cache"
 	"github.com/mirage/mirage/pkg/internal/progress"
@@ -44,7 +45,7 @@ func File(ctx context.Context, cacheRoot string, request Request) (string, error
 	}
 	if request.Digest != "" {
 		if !request.Digest.Valid() {
-			return "", errdefs.New(errdefs.InvalidArgument, "%.200q is not a SHA-256 or SHA-512 checksum", request.Digest)
+			return "", errdefs.New(api.CodeInvalidArgument, "%.200q is not a SHA-256 or SHA-512 checksum", request.Digest)
 		}
 		ctx = context.WithValue(ctx, checksummed{}, true)
 	}

@@ -17,6 +17,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/progress"
 )
@@ -127,17 +128,17 @@ func TestRefusals(t *testing.T) {
 	for name, test := range map[string]struct {
 		request Request
 		handler http.HandlerFunc
-		code    errdefs.Code
+		code    api.Code
 	}{
-		"wrong checksum":   {Request{Digest: sum(nil)}, whole(data), errdefs.Corrupt},
-		"too short":        {Request{Size: size + 1}, whole(data), errdefs.Corrupt},
-		"too long":         {Request{Size: size - 1}, whole(data), errdefs.LimitExceeded},
-		"too long, untold": {Request{Size: size - 1}, rangeless(data), errdefs.LimitExceeded},
-		"not a checksum":   {Request{Digest: "abc"}, whole(data), errdefs.InvalidArgument},
-		"missing":          {Request{}, status(404), errdefs.NotFound},
-		"forbidden":        {Request{}, status(403), errdefs.Denied},
-		"always failing":   {Request{}, status(503), errdefs.Unavailable},
-		"always half":      {Request{}, half(data), errdefs.Unavailable},
+		"wrong checksum":   {Request{Digest: sum(nil)}, whole(data), api.CodeCorrupt},
+		"too short":        {Request{Size: size + 1}, whole(data), api.CodeCorrupt},
+		"too long":         {Request{Size: size - 1}, whole(data), api.CodeLimitExceeded},
+		"too long, untold": {Request{Size: size - 1}, rangeless(data), api.CodeLimitExceeded},
+		"not a checksum":   {Request{Digest: "abc"}, whole(data), api.CodeInvalidArgument},
+		"missing":          {Request{}, status(404), api.CodeNotFound},
+		"forbidden":        {Request{}, status(403), api.CodeDenied},
+		"always failing":   {Request{}, status(503), api.CodeUnavailable},
+		"always half":      {Request{}, half(data), api.CodeUnavailable},
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
@@ -170,7 +171,7 @@ func cancelHalfWay(t *testing.T, root string, data []byte) (*server, Request, st
 	request := Request{URL: s.url, Digest: sum(data)}
 	path, _ := Cached(root, request)
 	part = filepath.Join(filepath.Dir(path), partialName)
-	if _, err := File(ctx, root, request); !errdefs.Is(err, errdefs.Cancelled) {
+	if _, err := File(ctx, root, request); !errdefs.Is(err, api.CodeCancelled) {
 		t.Fatalf("got %v", err)
 	}
 	return s, request, part
@@ -225,10 +226,10 @@ func TestBytes(t *testing.T) {
 	if data, err := Bytes(t.Context(), s.url, 4); err != nil || string(data) != "list" {
 		t.Errorf("got %q, %v", data, err)
 	}
-	if _, err := Bytes(t.Context(), s.url, 3); !errdefs.Is(err, errdefs.LimitExceeded) {
+	if _, err := Bytes(t.Context(), s.url, 3); !errdefs.Is(err, api.CodeLimitExceeded) {
 		t.Errorf("past the limit: %v", err)
 	}
-	if _, err := Bytes(t.Context(), "file:///list", 4); !errdefs.Is(err, errdefs.InvalidArgument) {
+	if _, err := Bytes(t.Context(), "file:///list", 4); !errdefs.Is(err, api.CodeInvalidArgument) {
 		t.Errorf("not HTTP: %v", err)
 	}
 }
@@ -237,14 +238,14 @@ func TestTLS(t *testing.T) {
 	data := noise(1)
 	secure := httptest.NewTLSServer(http.RedirectHandler(serve(t, whole(data)).url, http.StatusFound))
 	defer secure.Close()
-	if _, err := Bytes(t.Context(), secure.URL, size); !errdefs.Is(err, errdefs.Denied) {
+	if _, err := Bytes(t.Context(), secure.URL, size); !errdefs.Is(err, api.CodeDenied) {
 		t.Errorf("an unknown authority gave %v", err)
 	}
 
 	standard := Transport
 	defer func() { Transport = standard }()
 	Transport = secure.Client().Transport.(*http.Transport)
-	if _, err := Bytes(t.Context(), secure.URL, size); !errdefs.Is(err, errdefs.Denied) || !strings.Contains(err.Error(), "plain HTTP") {
+	if _, err := Bytes(t.Context(), secure.URL, size); !errdefs.Is(err, api.CodeDenied) || !strings.Contains(err.Error(), "plain HTTP") {
 		t.Errorf("a redirect out of TLS gave %v", err)
 	}
 	expectFile(t, t.TempDir(), Request{URL: secure.URL, Digest: sum(data)}, data)

@@ -9,6 +9,7 @@ import (
 	"net/url"
 	"time"
 
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/sleep"
 )
@@ -66,12 +67,12 @@ func send(ctx context.Context, address *url.URL, header http.Header) (*http.Resp
 		case ctx.Err() != nil:
 			return context.Cause(ctx)
 		case untrusted, errors.Is(err, errDowngrade):
-			return errdefs.New(errdefs.Denied, "cannot trust %s: %w", address.Redacted(), err).
+			return errdefs.New(api.CodeDenied, "cannot trust %s: %w", address.Redacted(), err).
 				WithHint("If your network inspects TLS, add its certificate authority to this host's trust store.")
 		case watched.Err() != nil:
 			err = errors.New("the server stopped answering")
 		}
-		return errdefs.New(errdefs.Unavailable, "cannot download %s: %w", address.Redacted(), err).
+		return errdefs.New(api.CodeUnavailable, "cannot download %s: %w", address.Redacted(), err).
 			WithHint("Check the connection, or the proxy (HTTP_PROXY and HTTPS_PROXY, or the settings proxy.http and proxy.https), " +
 				"and try again. The download carries on where it stopped.")
 	}
@@ -105,12 +106,12 @@ type checksummed struct{}
 
 // refusal explains a reply that has no content for us.
 func refusal(address *url.URL, reply *http.Response) error {
-	code, hint := errdefs.Unavailable, "The server has a fault or is busy. Try again later."
+	code, hint := api.CodeUnavailable, "The server has a fault or is busy. Try again later."
 	switch reply.StatusCode {
 	case http.StatusNotFound, http.StatusGone:
-		code, hint = errdefs.NotFound, "Check the address; its publisher may have moved or retired the file."
+		code, hint = api.CodeNotFound, "Check the address; its publisher may have moved or retired the file."
 	case http.StatusUnauthorized, http.StatusForbidden, http.StatusProxyAuthRequired:
-		code, hint = errdefs.Denied, "The server or a proxy refuses this host. Check the address and its credentials."
+		code, hint = api.CodeDenied, "The server or a proxy refuses this host. Check the address and its credentials."
 	}
 	return errdefs.New(code, "cannot download %s: the server answered %d %s", address.Redacted(), reply.StatusCode, http.StatusText(reply.StatusCode)).
 		WithHint("%s", hint)
@@ -119,7 +120,7 @@ func refusal(address *url.URL, reply *http.Response) error {
 func parseURL(text string) (*url.URL, error) {
 	address, err := url.Parse(text)
 	if err != nil || address.Host == "" || (address.Scheme != "http" && address.Scheme != "https") {
-		return nil, errdefs.New(errdefs.InvalidArgument, "%.200q is not an http or https address", text)
+		return nil, errdefs.New(api.CodeInvalidArgument, "%.200q is not an http or https address", text)
 	}
 	return address, nil
 }
@@ -133,7 +134,7 @@ func retry(ctx context.Context, try func() (advanced bool, err error)) error {
 		if advanced {
 			fruitless = 0
 		}
-		if !errdefs.Is(err, errdefs.Unavailable) || errors.Is(err, ErrBusy) || fruitless == 3 {
+		if !errdefs.Is(err, api.CodeUnavailable) || errors.Is(err, ErrBusy) || fruitless == 3 {
 			return err
 		}
 		if err := sleep.For(ctx, 100*time.Millisecond<<(2*fruitless)); err != nil {
@@ -170,6 +171,6 @@ func Bytes(ctx context.Context, link string, limit int64) (data []byte, err erro
 }
 
 func tooLarge(name string, limit int64) error {
-	return errdefs.New(errdefs.LimitExceeded, "%s is larger than the %d bytes that it may have", name, limit).
+	return errdefs.New(api.CodeLimitExceeded, "%s is larger than the %d bytes that it may have", name, limit).
 		WithHint("Check that the address names the right file.")
 }

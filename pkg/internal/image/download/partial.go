@@ -11,6 +11,7 @@ import (
 	"os"
 	"strings"
 
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/hostfs"
 	"github.com/mirage/mirage/pkg/internal/image/cache"
@@ -56,7 +57,7 @@ func (p *partial) complete(ctx context.Context, name string) error {
 	}
 	resumed := p.size > 0
 	err := p.fetchAndVerify(ctx)
-	if resumed && errdefs.Is(err, errdefs.Corrupt) {
+	if resumed && errdefs.Is(err, api.CodeCorrupt) {
 		// A power cut may have spoilt the part that was on the disk.
 		err = p.fetchAndVerify(ctx)
 	}
@@ -111,9 +112,9 @@ func (p *partial) fetchAndVerify(ctx context.Context) error {
 		err = p.source.Digest.check(p.hash, p.source.Name)
 	}
 	if err == nil && p.source.Size != UnknownSize && p.size != p.source.Size {
-		err = errdefs.New(errdefs.Corrupt, "%s has %d bytes, but its publisher lists %d", p.source.Name, p.size, p.source.Size)
+		err = errdefs.New(api.CodeCorrupt, "%s has %d bytes, but its publisher lists %d", p.source.Name, p.size, p.source.Size)
 	}
-	if errdefs.Is(err, errdefs.Corrupt) || errdefs.Is(err, errdefs.LimitExceeded) {
+	if errdefs.Is(err, api.CodeCorrupt) || errdefs.Is(err, api.CodeLimitExceeded) {
 		return errors.Join(err, p.reset())
 	}
 	return err
@@ -196,7 +197,7 @@ func (p *partial) receive(reply *http.Response) error {
 	// no length can break off without an error.
 	mayBePart := reply.StatusCode == http.StatusPartialContent || reply.ContentLength < 0
 	if mayBePart && p.size < p.source.Size {
-		return errdefs.New(errdefs.Unavailable, "%s broke off after %d of %d bytes", p.source.Name, p.size, p.source.Size).
+		return errdefs.New(api.CodeUnavailable, "%s broke off after %d of %d bytes", p.source.Name, p.size, p.source.Size).
 			WithHint("Try again. The download carries on where it stopped.")
 	}
 	return nil

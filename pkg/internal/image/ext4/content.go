@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 )
 
@@ -47,7 +48,7 @@ func (w *Writer) storeContent(node *inode, content io.Reader, size int64) error 
 
 func (w *Writer) storeTarget(node *inode, target string) error {
 	if target == "" || strings.ContainsRune(target, 0) {
-		return errdefs.New(errdefs.InvalidArgument, "the symbolic link has no valid target")
+		return errdefs.New(api.CodeInvalidArgument, "the symbolic link has no valid target")
 	}
 	node.target = strings.Clone(target)
 	if !node.hasExtents() {

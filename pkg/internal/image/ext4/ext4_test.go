@@ -15,6 +15,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/image/ext4"
 )
@@ -242,19 +243,19 @@ func TestBadEntriesAreRefused(t *testing.T) {
 	m.add(tar.Header{Name: "loop", Typeflag: tar.TypeSymlink, Linkname: "loop"})
 	for _, c := range []struct {
 		header tar.Header
-		want   errdefs.Code
+		want   api.Code
 	}{
-		{tar.Header{Name: "/"}, errdefs.InvalidArgument},
-		{tar.Header{Name: "file/below"}, errdefs.InvalidArgument},
-		{tar.Header{Name: "loop/below"}, errdefs.InvalidArgument},
-		{tar.Header{Name: strings.Repeat("n", 256)}, errdefs.InvalidArgument},
-		{tar.Header{Name: strings.Repeat("d/", 3000)}, errdefs.LimitExceeded},
-		{tar.Header{Name: "a", Typeflag: tar.TypeLink, Linkname: "missing"}, errdefs.InvalidArgument},
-		{tar.Header{Name: "a", Typeflag: tar.TypeLink, Linkname: "/"}, errdefs.InvalidArgument},
-		{tar.Header{Name: "a", Typeflag: tar.TypeSymlink}, errdefs.InvalidArgument},
-		{tar.Header{Name: "a", Uid: -1}, errdefs.InvalidArgument},
-		{tar.Header{Name: "a", Size: 1 << 60}, errdefs.LimitExceeded},
-		{tar.Header{Name: "a", PAXRecords: map[string]string{"SCHILY.xattr.user.big": strings.Repeat("v", 5000)}}, errdefs.LimitExceeded},
+		{tar.Header{Name: "/"}, api.CodeInvalidArgument},
+		{tar.Header{Name: "file/below"}, api.CodeInvalidArgument},
+		{tar.Header{Name: "loop/below"}, api.CodeInvalidArgument},
+		{tar.Header{Name: strings.Repeat("n", 256)}, api.CodeInvalidArgument},
+		{tar.Header{Name: strings.Repeat("d/", 3000)}, api.CodeLimitExceeded},
+		{tar.Header{Name: "a", Typeflag: tar.TypeLink, Linkname: "missing"}, api.CodeInvalidArgument},
+		{tar.Header{Name: "a", Typeflag: tar.TypeLink, Linkname: "/"}, api.CodeInvalidArgument},
+		{tar.Header{Name: "a", Typeflag: tar.TypeSymlink}, api.CodeInvalidArgument},
+		{tar.Header{Name: "a", Uid: -1}, api.CodeInvalidArgument},
+		{tar.Header{Name: "a", Size: 1 << 60}, api.CodeLimitExceeded},
+		{tar.Header{Name: "a", PAXRecords: map[string]string{"SCHILY.xattr.user.big": strings.Repeat("v", 5000)}}, api.CodeLimitExceeded},
 	} {
 		if err := m.Add(&c.header, nil); !errdefs.Is(err, c.want) {
 			t.Errorf("%.60q: got %v, want %s", c.header.Name, err, c.want)
@@ -278,7 +279,7 @@ func FuzzAdd(f *testing.F) {
 			Name: name, Linkname: link, Typeflag: kind, Mode: number, Devminor: number, ModTime: time.Unix(number, 0),
 			PAXRecords: map[string]string{"SCHILY.xattr." + attr: link},
 		}
-		if err := m.Add(&header, nil); errdefs.Is(err, errdefs.Internal) {
+		if err := m.Add(&header, nil); errdefs.Is(err, api.CodeInternal) {
 			t.Errorf("unclassified refusal: %v", err)
 		}
 		m.finish()

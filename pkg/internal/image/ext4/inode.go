@@ -6,6 +6,7 @@ import (
 	"math"
 	"time"
 
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 )
 
@@ -59,7 +60,7 @@ func newDir(perm uint16, when stamp) *inode {
 
 func newInode(header *tar.Header) (*inode, error) {
 	if uint64(header.Uid) >= math.MaxUint32 || uint64(header.Gid) >= math.MaxUint32 {
-		return nil, errdefs.New(errdefs.InvalidArgument, "the owner %d:%d is out of range", header.Uid, header.Gid)
+		return nil, errdefs.New(api.CodeInvalidArgument, "the owner %d:%d is out of range", header.Uid, header.Gid)
 	}
 	node := &inode{
 		mode: uint16(header.Mode & 0o7777), uid: uint32(header.Uid), gid: uint32(header.Gid),
@@ -83,14 +84,14 @@ func newInode(header *tar.Header) (*inode, error) {
 	case tar.TypeBlock:
 		return node, node.setDevice(typeBlock, header.Devmajor, header.Devminor)
 	default:
-		return nil, errdefs.New(errdefs.Unsupported, "the tar entry type %q is unknown", header.Typeflag)
+		return nil, errdefs.New(api.CodeUnsupported, "the tar entry type %q is unknown", header.Typeflag)
 	}
 	return node, nil
 }
 
 func (n *inode) setDevice(kind uint16, major, minor int64) error {
 	if uint64(major) >= 1<<12 || uint64(minor) >= 1<<20 {
-		return errdefs.New(errdefs.InvalidArgument, "the device number %d:%d is out of range", major, minor)
+		return errdefs.New(api.CodeInvalidArgument, "the device number %d:%d is out of range", major, minor)
 	}
 	n.mode |= kind
 	n.device = uint32(minor&0xFF | major<<8 | minor>>8<<20)

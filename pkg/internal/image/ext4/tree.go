@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 )
 
@@ -81,7 +82,7 @@ func (t *tree) resolve(name string) ([]string, error) {
 		case node == nil || node.target == "":
 			names, nodes = append(names, next), append(nodes, node)
 		case hops == maxSymlinkHops:
-			return nil, errdefs.New(errdefs.InvalidArgument, "its path has a loop of symbolic links")
+			return nil, errdefs.New(api.CodeInvalidArgument, "its path has a loop of symbolic links")
 		default:
 			hops++
 			rest = node.target + "/" + rest
@@ -98,7 +99,7 @@ func (t *tree) put(name string, node *inode) error {
 	parent, base := splitPath(name)
 	if base == "" {
 		if !node.isDir() {
-			return errdefs.New(errdefs.InvalidArgument, "the root must be a folder")
+			return errdefs.New(api.CodeInvalidArgument, "the root must be a folder")
 		}
 		node.children, t.root = t.root.children, node
 		return nil
@@ -125,7 +126,7 @@ func (t *tree) makeDirs(name string, when stamp) (*inode, error) {
 		if node == nil {
 			node = newDir(0o755, when)
 		} else if !node.isDir() {
-			return nil, errdefs.New(errdefs.InvalidArgument, "its parent %q is not a folder", name)
+			return nil, errdefs.New(api.CodeInvalidArgument, "its parent %q is not a folder", name)
 		}
 		if err := t.link(dir, name, node); err != nil {
 			return nil, err
@@ -141,12 +142,12 @@ func (t *tree) link(dir *inode, name string, node *inode) error {
 		return nil
 	}
 	if len(name) > maxName || strings.ContainsRune(name, 0) {
-		return errdefs.New(errdefs.InvalidArgument, "a name may have at most %d bytes, none of them NUL", maxName)
+		return errdefs.New(api.CodeInvalidArgument, "a name may have at most %d bytes, none of them NUL", maxName)
 	}
 	if old.node != node {
 		// A long target takes the memory of several entries.
 		if t.entries += 1 + len(node.target)/256; t.entries > MaxEntries {
-			return errdefs.New(errdefs.LimitExceeded, "a file system may be built from at most %d entries", MaxEntries)
+			return errdefs.New(api.CodeLimitExceeded, "a file system may be built from at most %d entries", MaxEntries)
 		}
 	}
 	// The clone lets go of the whole path, of which name is a part.
@@ -183,7 +184,7 @@ func (t *tree) number() ([]*inode, error) {
 				node.number = uint32(len(inodes))
 			}
 			if node.links++; node.links > maxLinks {
-				return nil, errdefs.New(errdefs.LimitExceeded, "%q has more than %d hard links", name, maxLinks)
+				return nil, errdefs.New(api.CodeLimitExceeded, "%q has more than %d hard links", name, maxLinks)
 			}
 			if node.isDir() {
 				dir.links++ // for its ".."

@@ -20,6 +20,7 @@ import (
 	"path"
 	"time"
 
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 )
 
@@ -57,7 +58,7 @@ type Writer struct {
 // NewWriter starts a file system in file, whose content it discards.
 func NewWriter(file *os.File, opts Options) (*Writer, error) {
 	if len(opts.Label) > 16 {
-		return nil, errdefs.New(errdefs.InvalidArgument, "the label %q is longer than 16 bytes", opts.Label)
+		return nil, errdefs.New(api.CodeInvalidArgument, "the label %q is longer than 16 bytes", opts.Label)
 	}
 	if opts.MinSize > MaxSize {
 		return nil, errTooLarge()
@@ -88,12 +89,12 @@ func (w *Writer) Add(header *tar.Header, content io.Reader) error {
 
 func (w *Writer) add(header *tar.Header, content io.Reader) error {
 	if len(header.Name) > maxPath || len(header.Linkname) > maxPath {
-		return errdefs.New(errdefs.LimitExceeded, "a path may have at most %d bytes", maxPath)
+		return errdefs.New(api.CodeLimitExceeded, "a path may have at most %d bytes", maxPath)
 	}
 	if header.Typeflag == tar.TypeLink {
 		target := w.tree.find(header.Linkname)
 		if target == nil || target.isDir() {
-			return errdefs.New(errdefs.InvalidArgument, "the hard link's target %.200q is missing or a folder", header.Linkname)
+			return errdefs.New(api.CodeInvalidArgument, "the hard link's target %.200q is missing or a folder", header.Linkname)
 		}
 		return w.tree.put(header.Name, target)
 	}
@@ -166,5 +167,5 @@ func (w *Writer) Close() error {
 }
 
 func errTooLarge() error {
-	return errdefs.New(errdefs.LimitExceeded, "a file system may hold at most %d TiB", MaxSize>>40)
+	return errdefs.New(api.CodeLimitExceeded, "a file system may hold at most %d TiB", MaxSize>>40)
 }

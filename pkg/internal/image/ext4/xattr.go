@@ -5,6 +5,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 )
 
@@ -45,7 +46,7 @@ func (w *Writer) storeXattrs(node *inode, records map[string]string) error {
 	le.PutUint32(block[4:], 1) // references
 	le.PutUint32(block[8:], 1) // blocks
 	if !packXattrs(block, xattrBlockHeader, attrs) {
-		return errdefs.New(errdefs.LimitExceeded, "the extended attributes of one file may take at most %d bytes", blockSize)
+		return errdefs.New(api.CodeLimitExceeded, "the extended attributes of one file may take at most %d bytes", blockSize)
 	}
 	node.xattrBlock, err = w.blocks.store(block)
 	return err
@@ -67,7 +68,7 @@ func xattrsOf(records map[string]string) ([]xattr, error) {
 			value, ok = diskACL([]byte(value))
 		}
 		if !ok || isACL != (name == "") || len(full) > maxName || strings.ContainsRune(name, 0) {
-			return nil, errdefs.New(errdefs.InvalidArgument, "the extended attribute %.80q is malformed", full)
+			return nil, errdefs.New(api.CodeInvalidArgument, "the extended attribute %.80q is malformed", full)
 		}
 		attrs = append(attrs, xattr{byte(index), name, value})
 	}

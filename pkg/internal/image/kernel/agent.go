@@ -6,6 +6,7 @@ import (
 	"os"
 	"path/filepath"
 
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/hostfs"
 	"github.com/mirage/mirage/pkg/internal/proto/wire"
@@ -84,5 +85,5 @@ func skipToAgent(initrd *os.File) (size int64, err error) {
 }
 
 func damaged(initrd string) error {
-	return errdefs.New(errdefs.Corrupt, "%s is not a whole initramfs of Mirage's", initrd)
+	return errdefs.New(api.CodeCorrupt, "%s is not a whole initramfs of Mirage's", initrd)
 }

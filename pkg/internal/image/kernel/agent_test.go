@@ -7,6 +7,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/tests/rig"
 )
@@ -55,7 +56,7 @@ func FuzzReplaceAgent(f *testing.F) {
 	f.Fuzz(func(t *testing.T, initrd []byte) {
 		agent, dir := fileWith(t, []byte("new")), t.TempDir()
 		name, err := ReplaceAgent(fileWith(t, initrd), agent, dir, dir)
-		if errdefs.Is(err, errdefs.Corrupt) {
+		if errdefs.Is(err, api.CodeCorrupt) {
 			return
 		}
 		rig.Must(t, err)

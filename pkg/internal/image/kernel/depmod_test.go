@@ -12,14 +12,14 @@ import (
 
 	"pgregory.net/rapid"
 
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/image/debian"
-	"github.com/mirage/mirage/pkg/internal/vm"
 )
 
 // TestDebianKernel holds our indexes of the real kernel against depmod's.
 func TestDebianKernel(t *testing.T) {
 	archive := debian.Archive{Cache: cmp.Or(os.Getenv("MIRAGE_CACHE"), t.TempDir())}
-	files, err := Ensure(t.Context(), archive, vm.AMD64, writeAgent(t, "agent"))
+	files, err := Ensure(t.Context(), archive, api.AMD64, writeAgent(t, "agent"))
 	if err != nil {
 		t.Fatal(err)
 	}

@@ -4,16 +4,16 @@ import (
 	"bytes"
 	"encoding/binary"
 
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/image/decompress"
-	"github.com/mirage/mirage/pkg/internal/vm"
 )
 
 // bootableImage returns the kernel in the form that the hypervisor of the host
 // system boots. An Intel Mac gets the bzImage as it is, since that is the form
 // which Virtualization.framework is known to load there.
-func bootableImage(image []byte, arch vm.Arch, hostOS string) ([]byte, error) {
-	if hostOS == "darwin" && arch == vm.AMD64 && has(image, 0x202, "HdrS") {
+func bootableImage(image []byte, arch api.Arch, hostOS string) ([]byte, error) {
+	if hostOS == "darwin" && arch == api.AMD64 && has(image, 0x202, "HdrS") {
 		return image, nil
 	}
 	return unpackImage(image, arch)
@@ -22,12 +22,12 @@ func bootableImage(image []byte, arch vm.Arch, hostOS string) ([]byte, error) {
 // unpackImage peels a kernel down to an ELF file on x86 and an Image on Arm.
 // A guest that unpacks its own kernel spends seconds on it under emulation, and
 // Apple Silicon takes nothing but an Image.
-func unpackImage(image []byte, arch vm.Arch) ([]byte, error) {
+func unpackImage(image []byte, arch api.Arch) ([]byte, error) {
 	// No format has more than a wrapper around a compressed stream.
 	for range 3 {
 		var err error
 		switch {
-		case arch == vm.AMD64 && has(image, 0, "\x7fELF"), arch == vm.ARM64 && has(image, 0x38, "ARMd"):
+		case arch == api.AMD64 && has(image, 0, "\x7fELF"), arch == api.ARM64 && has(image, 0x38, "ARMd"):
 			return image, nil
 		case decompress.Compressed(image):
 			image, err = decompress.Bytes(image, maxFile)
@@ -41,7 +41,7 @@ func unpackImage(image []byte, arch vm.Arch) ([]byte, error) {
 			return nil, err
 		}
 	}
-	return nil, errdefs.New(errdefs.Unsupported, "it holds no %s kernel in a form that Mirage can unpack", arch).
+	return nil, errdefs.New(api.CodeUnsupported, "it holds no %s kernel in a form that Mirage can unpack", arch).
 		WithHint("Upgrade Mirage, or use the kernel of Debian's stable release with `mirage config set mirror ftp.debian.org` (config_set).")
 }
 

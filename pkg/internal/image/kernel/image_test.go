@@ -5,7 +5,7 @@ import (
 	"encoding/binary"
 	"testing"
 
-	"github.com/mirage/mirage/pkg/internal/vm"
+	"github.com/mirage/mirage/pkg/api"
 )
 
 func TestOnlyAnIntelMacKeepsTheBzImage(t *testing.T) {
@@ -17,7 +17,7 @@ func TestOnlyAnIntelMacKeepsTheBzImage(t *testing.T) {
 	bzImage = append(bzImage, elf+sizeField...)
 
 	for hostOS, want := range map[string][]byte{"darwin": bzImage, "linux": []byte(elf)} {
-		got, err := bootableImage(bzImage, vm.AMD64, hostOS)
+		got, err := bootableImage(bzImage, api.AMD64, hostOS)
 		if err != nil || !bytes.Equal(got, want) {
 			t.Errorf("%s: got %.20q, %v", hostOS, got, err)
 		}

@@ -9,6 +9,7 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/image/cache"
 )
@@ -22,7 +23,7 @@ const initrdLifetime = 7 * 24 * time.Hour
 func ensureInitrd(ctx context.Context, folder cache.Folder, b build, agentPath string) (string, error) {
 	info, err := os.Stat(agentPath)
 	if err != nil {
-		return "", errdefs.New(errdefs.MissingDependency, "the guest agent is missing: %w", err).
+		return "", errdefs.New(api.CodeMissingDependency, "the guest agent is missing: %w", err).
 			WithHint("Install all of Mirage with `make install`, or build it with `make build`.")
 	}
 	identity := sha256.Sum256(fmt.Append(nil, b.Boot.Name, info.Sys().(*syscall.Stat_t).Ino, info.Size(), info.ModTime().UnixNano()))
@@ -42,7 +43,7 @@ func ensureInitrd(ctx context.Context, folder cache.Folder, b build, agentPath s
 		folder.Sweep(link, 0)
 		return os.Symlink(name, folder.Path(link))
 	}
-	if err := folder.Fill(ctx, ready, fill); errdefs.Is(err, errdefs.Denied) {
+	if err := folder.Fill(ctx, ready, fill); errdefs.Is(err, api.CodeDenied) {
 		// A cache that we cannot write may still hold the initramfs of this agent.
 		if name, _, _ = assembleInitrd(folder, b, agentPath); name == "" || !folder.Has(name) {
 			return "", err

@@ -16,6 +16,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/hostfs"
 	"github.com/mirage/mirage/pkg/internal/image/cache"
@@ -29,7 +30,7 @@ type Files struct{ Kernel, Initrd, Modules string }
 // Ensure returns the boot files for arch, with the program at agentPath as
 // /init. It needs the archive only the first time: a new agent costs just a new
 // initramfs.
-func Ensure(ctx context.Context, archive debian.Archive, arch vm.Arch, agentPath string) (Files, error) {
+func Ensure(ctx context.Context, archive debian.Archive, arch api.Arch, agentPath string) (Files, error) {
 	folder := archive.Folder(fmt.Sprintf("kernel%d", format), arch)
 	var current build
 	err := folder.Fill(ctx, func() (ok bool) {
@@ -93,7 +94,7 @@ func (p *part) put(folder cache.Folder, name string, write func(*os.File) error)
 	})
 }
 
-func makeBuild(ctx context.Context, archive debian.Archive, arch vm.Arch, folder cache.Folder) (build, error) {
+func makeBuild(ctx context.Context, archive debian.Archive, arch api.Arch, folder cache.Folder) (build, error) {
 	index, err := archive.Open(ctx, arch)
 	if err != nil {
 		return build{}, err
@@ -139,7 +140,7 @@ func content(data []byte) func(*os.File) error {
 }
 
 // findPackage follows the meta-package that names the release's current kernel.
-func findPackage(ctx context.Context, index *debian.Index, arch vm.Arch) (debian.Package, error) {
+func findPackage(ctx context.Context, index *debian.Index, arch api.Arch) (debian.Package, error) {
 	meta, err := index.Find(ctx, "linux-image-"+string(arch))
 	if err != nil {
 		return debian.Package{}, err
@@ -149,7 +150,7 @@ func findPackage(ctx context.Context, index *debian.Index, arch vm.Arch) (debian
 			return index.Find(ctx, name)
 		}
 	}
-	return debian.Package{}, errdefs.New(errdefs.Unsupported, "%s %s depends on no kernel package", meta.Name, meta.Version)
+	return debian.Package{}, errdefs.New(api.CodeUnsupported, "%s %s depends on no kernel package", meta.Name, meta.Version)
 }
 
 // withParts returns a kernel package and those of its dependencies that hold parts of
@@ -189,7 +190,7 @@ func unpackPackages(ctx context.Context, index *debian.Index, packages []debian.
 			return nil
 		}
 		if header.Size > maxFile {
-			return errdefs.New(errdefs.LimitExceeded, "%q is larger than %s", header.Name, vm.FormatBytes(maxFile))
+			return errdefs.New(api.CodeLimitExceeded, "%q is larger than %s", header.Name, vm.FormatBytes(maxFile))
 		}
 		data := make([]byte, header.Size)
 		if _, err := io.ReadFull(r, data); err != nil {

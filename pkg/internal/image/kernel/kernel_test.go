@@ -13,9 +13,9 @@ import (
 	"sync"
 	"testing"
 
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/image/debian/debiantest"
-	"github.com/mirage/mirage/pkg/internal/vm"
 )
 
 var armImage = append(make([]byte, 0x38), "ARMd and the kernel"...)
@@ -58,7 +58,7 @@ func mockKernel(t *testing.T) *debiantest.Mirror {
 		signature := "abc" + "\x00\x00\x00\x00\x00\x00\x00\x00\x00\x00\x00\x03" + "~Module signature appended~\n"
 		return string(debiantest.XZ(t, append(object(info...), signature...)))
 	}
-	return debiantest.New(t, vm.ARM64,
+	return debiantest.New(t, api.ARM64,
 		debiantest.Package{Name: "linux-image-arm64", Depends: "linux-base (>= 4), linux-image-6.12-arm64 (= 1)"},
 		debiantest.Package{Name: "linux-image-6.12-arm64", Files: map[string]string{
 			"boot/vmlinuz-6.12-arm64":    string(zboot(gzipped(armImage))),
@@ -94,7 +94,7 @@ func sh(t *testing.T, script string, args ...string) string {
 func TestEnsure(t *testing.T) {
 	mirror, agent := mockKernel(t), writeAgent(t, "agent")
 	ensure := func(agent string) Files {
-		files, err := Ensure(t.Context(), mirror.Archive, vm.ARM64, agent)
+		files, err := Ensure(t.Context(), mirror.Archive, api.ARM64, agent)
 		if err != nil {
 			t.Error(err)
 		}
@@ -152,7 +152,7 @@ func TestEnsure(t *testing.T) {
 func TestAKernelInSeveralPackages(t *testing.T) {
 	const release = "7.2+deb14-arm64"
 	const modules = "usr/lib/modules/" + release + "/"
-	mirror := debiantest.New(t, vm.ARM64,
+	mirror := debiantest.New(t, api.ARM64,
 		debiantest.Package{Name: "linux-image-arm64", Depends: "linux-base-arm64, linux-image-" + release},
 		debiantest.Package{
 			Name: "linux-image-" + release,
@@ -169,7 +169,7 @@ func TestAKernelInSeveralPackages(t *testing.T) {
 			modules + "kernel/fs/ext4.ko": string(object("depends=")),
 		}},
 	)
-	files, err := Ensure(t.Context(), mirror.Archive, vm.ARM64, writeAgent(t, "agent"))
+	files, err := Ensure(t.Context(), mirror.Archive, api.ARM64, writeAgent(t, "agent"))
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -186,11 +186,11 @@ func TestAKernelInSeveralPackages(t *testing.T) {
 }
 
 func TestBadPackageLeavesNothing(t *testing.T) {
-	mirror := debiantest.New(t, vm.ARM64,
+	mirror := debiantest.New(t, api.ARM64,
 		debiantest.Package{Name: "linux-image-arm64", Depends: "linux-image-6-arm64"},
 		debiantest.Package{Name: "linux-image-6-arm64", Files: map[string]string{"lib/modules/6/kernel/a.ko": "no ELF"}},
 	)
-	if _, err := Ensure(t.Context(), mirror.Archive, vm.ARM64, writeAgent(t, "")); !errdefs.Is(err, errdefs.Corrupt) {
+	if _, err := Ensure(t.Context(), mirror.Archive, api.ARM64, writeAgent(t, "")); !errdefs.Is(err, api.CodeCorrupt) {
 		t.Errorf("got %v", err)
 	}
 	if left := sh(t, `ls -A "$1"/kernel*`, mirror.Archive.Cache); left != "" {
@@ -203,7 +203,7 @@ func FuzzUnpackImage(f *testing.F) {
 	f.Add(gzipped(armImage))
 	f.Add(append(make([]byte, 0x202), "HdrS"...))
 	f.Fuzz(func(t *testing.T, packed []byte) {
-		if image, err := unpackImage(packed, vm.ARM64); err == nil && !has(image, 0x38, "ARMd") {
+		if image, err := unpackImage(packed, api.ARM64); err == nil && !has(image, 0x38, "ARMd") {
 			t.Fatalf("accepted %q", image)
 		}
 	})

@@ -7,6 +7,7 @@ import (
 	"path"
 	"strings"
 
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 )
 
@@ -26,20 +27,20 @@ func moduleName(file string) string {
 func parseModule(file string, data []byte) (*module, error) {
 	object, err := elf.NewFile(bytes.NewReader(data))
 	if err != nil {
-		return nil, errdefs.New(errdefs.Corrupt, "it is not a kernel module: %w", err)
+		return nil, errdefs.New(api.CodeCorrupt, "it is not a kernel module: %w", err)
 	}
 	m := &module{path: file}
 	if section := object.Section(".modinfo"); section != nil {
 		info, err := section.Data()
 		if err != nil {
-			return nil, errdefs.New(errdefs.Corrupt, "its .modinfo is damaged: %w", err)
+			return nil, errdefs.New(api.CodeCorrupt, "its .modinfo is damaged: %w", err)
 		}
 		m.readInfo(string(info))
 	}
 	if object.Section("__ksymtab_strings") != nil {
 		symbols, err := object.Symbols()
 		if err != nil {
-			return nil, errdefs.New(errdefs.Corrupt, "its symbols are damaged: %w", err)
+			return nil, errdefs.New(api.CodeCorrupt, "its symbols are damaged: %w", err)
 		}
 		for _, symbol := range symbols {
 			if name, ok := strings.CutPrefix(symbol.Name, "__ksymtab_"); ok {

@@ -15,6 +15,7 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/hostfs"
 	"github.com/mirage/mirage/pkg/internal/image/decompress"
@@ -127,7 +128,7 @@ func (d *modulesDisk) finish() ([]byte, error) {
 		return nil, err
 	}
 	if len(d.tree.modules) == 0 {
-		return nil, errdefs.New(errdefs.Unsupported, "the kernel package holds no modules")
+		return nil, errdefs.New(api.CodeUnsupported, "the kernel package holds no modules")
 	}
 
 	var boot cpio

@@ -17,11 +17,11 @@ import (
 
 	v1 "github.com/google/go-containerregistry/pkg/v1"
 
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/hostfs"
 	"github.com/mirage/mirage/pkg/internal/image/decompress"
 	"github.com/mirage/mirage/pkg/internal/progress"
-	"github.com/mirage/mirage/pkg/internal/vm"
 )
 
 const maxMembers = 100_000
@@ -39,7 +39,7 @@ type Choice struct {
 	Tag string
 	// Arch may be empty to prefer the host's. For a root tar, it says what the
 	// programs in it are for, and empty lets them decide.
-	Arch vm.Arch
+	Arch api.Arch
 }
 
 // OpenArchive opens an OCI layout, a docker-save archive or a root tar. A tar
@@ -72,7 +72,7 @@ func OpenArchive(ctx context.Context, file, scratch string, choice Choice) (*Ima
 }
 
 func errNotAnImage() error {
-	return errdefs.New(errdefs.InvalidArgument, "it is not an OCI layout, a docker-save archive, a tar, or the folder of a Tart or Lume VM").
+	return errdefs.New(api.CodeInvalidArgument, "it is not an OCI layout, a docker-save archive, a tar, or the folder of a Tart or Lume VM").
 		WithHint("For a raw or qcow2 disk, use `mirage create NAME --disk FILE` (vm_create). Unpack a .tvm file with `tart import` first.")
 }
 
@@ -130,7 +130,7 @@ func openTar(ctx context.Context, name, scratch string) (files *archive, err err
 	case !decompress.Compressed(head):
 		return indexTar(file)
 	case scratch == "":
-		return nil, errdefs.New(errdefs.InvalidArgument, "it is compressed").WithHint("Decompress it first. The disk inside an exported VM is compressed already.")
+		return nil, errdefs.New(api.CodeInvalidArgument, "it is compressed").WithHint("Decompress it first. The disk inside an exported VM is compressed already.")
 	}
 
 	expanded, err := hostfs.Unnamed(scratch)
@@ -193,7 +193,7 @@ func indexTar(file *os.File) (*archive, error) {
 			return nil, malformed(err)
 		}
 		if len(members) == maxMembers || len(header.Name)+len(header.Linkname) > 1024 {
-			return nil, errdefs.New(errdefs.LimitExceeded, "an image's archive may have at most %d members, with short names", maxMembers)
+			return nil, errdefs.New(api.CodeLimitExceeded, "an image's archive may have at most %d members, with short names", maxMembers)
 		}
 		name := path.Clean("/" + header.Name)
 		switch header.Typeflag {
@@ -233,7 +233,7 @@ func (a *archive) has(name string) bool {
 func (a *archive) member(name string) (io.ReadCloser, int64, error) {
 	content, size, err := a.open(name)
 	if err != nil && !errors.Is(err, fs.ErrPermission) {
-		return nil, 0, errdefs.New(errdefs.Corrupt, "the archive lacks %.200q", name).
+		return nil, 0, errdefs.New(api.CodeCorrupt, "the archive lacks %.200q", name).
 			WithHint("Nothing was kept. The file may be cut short, so get it anew. " +
 				"If `docker save` wrote it, pull the image again before you save it, or copy it with skopeo.")
 	}

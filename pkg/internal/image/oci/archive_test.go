@@ -17,6 +17,7 @@ import (
 	"github.com/google/go-containerregistry/pkg/v1/mutate"
 	"github.com/google/go-containerregistry/pkg/v1/tarball"
 
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/image/oci"
 	"github.com/mirage/mirage/pkg/internal/vm"
@@ -60,12 +61,12 @@ func TestARootTarIsForWhatItsProgramsAreFor(t *testing.T) {
 	x86, arm := elf+"\x3e\x00", elf+"\xb7\x00"
 	for _, c := range []struct {
 		files       []string
-		asked, want vm.Arch
+		asked, want api.Arch
 	}{
-		{files: []string{"a=" + x86, "b=" + arm, "c=" + arm}, want: vm.ARM64},
-		{files: []string{"a=" + x86, "b=" + x86, "c=" + arm}, want: vm.AMD64},
+		{files: []string{"a=" + x86, "b=" + arm, "c=" + arm}, want: api.ARM64},
+		{files: []string{"a=" + x86, "b=" + x86, "c=" + arm}, want: api.AMD64},
 		{files: []string{"a=#!/bin/sh"}, want: vm.HostArch},
-		{files: []string{"a=" + x86}, asked: vm.ARM64, want: vm.ARM64},
+		{files: []string{"a=" + x86}, asked: api.ARM64, want: api.ARM64},
 	} {
 		image := must(importFile(t, fileOf(t, tarOf(c.files...)), oci.Choice{Arch: c.asked}))
 		image.wantFiles(t, c.files...)
@@ -82,9 +83,9 @@ func TestImportChoosesATag(t *testing.T) {
 	for _, path := range []string{layoutOf(t, map[string]v1.Image{"one": one, "two": two}), fileOf(t, saved.Bytes())} {
 		must(importFile(t, path, oci.Choice{Tag: "two"})).wantFiles(t, "a=2")
 		_, err := importFile(t, path, oci.Choice{})
-		wantCode(t, err, errdefs.InvalidArgument, "two")
+		wantCode(t, err, api.CodeInvalidArgument, "two")
 		_, err = importFile(t, path, oci.Choice{Tag: "three"})
-		wantCode(t, err, errdefs.NotFound, "one")
+		wantCode(t, err, api.CodeNotFound, "one")
 	}
 	must(importFile(t, layoutOf(t, map[string]v1.Image{"one": one, "latest": one}), oci.Choice{})).wantFiles(t, "a=1")
 }
@@ -100,7 +101,7 @@ func TestImportOfUntaggedImages(t *testing.T) {
 	ours, digest := &v1.Platform{OS: "linux", Architecture: string(vm.HostArch)}, must(two.Digest()).String()
 	for _, path := range []string{untagged(nil, nil), untagged(ours, ours), untagged(ours, nil)} {
 		_, err := importFile(t, path, oci.Choice{})
-		wantCode(t, err, errdefs.InvalidArgument, digest)
+		wantCode(t, err, api.CodeInvalidArgument, digest)
 		must(importFile(t, path, oci.Choice{Tag: digest})).wantFiles(t, "a=2")
 	}
 	for _, other := range []*v1.Platform{{OS: "linux", Architecture: "s390x"}, {OS: "unknown", Architecture: "unknown"}} {
@@ -124,7 +125,7 @@ func TestAnInitCommandBootsIt(t *testing.T) {
 		t.Errorf("with another command: %+v", got)
 	}
 	_, err := importOf(v1.Config{Labels: map[string]string{"mirage.init": "/sbin/init rdinit=/bin/sh"}})
-	wantCode(t, err, errdefs.InvalidArgument, "init program")
+	wantCode(t, err, api.CodeInvalidArgument, "init program")
 }
 
 func TestImportRefusesBadArchives(t *testing.T) {
@@ -139,17 +140,17 @@ func TestImportRefusesBadArchives(t *testing.T) {
 	badSum[len(badSum)-6]++
 	for name, c := range map[string]struct {
 		content []byte
-		code    errdefs.Code
+		code    api.Code
 		text    string
 	}{
-		"empty":             {nil, errdefs.InvalidArgument, "not an OCI layout"},
-		"text":              {bytes.Repeat([]byte("text\n"), 1000), errdefs.InvalidArgument, "not an OCI layout"},
-		"cut short":         {root[:4000], errdefs.Corrupt, "cut short"},
-		"a wrong checksum":  {badSum, errdefs.Corrupt, "checksum"},
-		"a size bomb":       {huge.Bytes(), errdefs.LimitExceeded, "1 TiB"},
-		"a changed layer":   {saved("l"), errdefs.Corrupt, "does not match"},
-		"a layer elsewhere": {saved("../../" + fileOf(t, tarOf("a=1"))), errdefs.Corrupt, "lacks"},
-		"malformed JSON":    {tarOf("index.json={"), errdefs.Corrupt, "malformed"},
+		"empty":             {nil, api.CodeInvalidArgument, "not an OCI layout"},
+		"text":              {bytes.Repeat([]byte("text\n"), 1000), api.CodeInvalidArgument, "not an OCI layout"},
+		"cut short":         {root[:4000], api.CodeCorrupt, "cut short"},
+		"a wrong checksum":  {badSum, api.CodeCorrupt, "checksum"},
+		"a size bomb":       {huge.Bytes(), api.CodeLimitExceeded, "1 TiB"},
+		"a changed layer":   {saved("l"), api.CodeCorrupt, "does not match"},
+		"a layer elsewhere": {saved("../../" + fileOf(t, tarOf("a=1"))), api.CodeCorrupt, "lacks"},
+		"malformed JSON":    {tarOf("index.json={"), api.CodeCorrupt, "malformed"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			_, err := importFile(t, fileOf(t, c.content), oci.Choice{})
@@ -164,7 +165,7 @@ func TestImportRefusesBadArchives(t *testing.T) {
 		check(os.Rename(blob, outside))
 		check(os.Symlink(outside, blob))
 		_, err := importFile(t, dir, oci.Choice{})
-		wantCode(t, err, errdefs.Corrupt, "lacks")
+		wantCode(t, err, api.CodeCorrupt, "lacks")
 	})
 }
 
@@ -174,7 +175,7 @@ func FuzzImport(f *testing.F) {
 	f.Add(tarOf(`manifest.json=[{"Config":"c","Layers":[]}]`, `c={"config":{"Cmd":["/sbin/init"]}}`))
 	f.Add(tarOf(`index.json={"manifests":[{}]}`))
 	f.Fuzz(func(t *testing.T, content []byte) {
-		if _, err := importFile(t, fileOf(t, content), oci.Choice{}); errdefs.Is(err, errdefs.Internal) {
+		if _, err := importFile(t, fileOf(t, content), oci.Choice{}); errdefs.Is(err, api.CodeInternal) {
 			t.Errorf("unclassified: %v", err)
 		}
 	})

@@ -15,6 +15,7 @@ import (
 
 	v1 "github.com/google/go-containerregistry/pkg/v1"
 
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/hostfs"
 	"github.com/mirage/mirage/pkg/internal/image/ext4"
@@ -34,29 +35,29 @@ const (
 	initLabel = "mirage.init"
 )
 
-func (image *Image) checkContainer(wanted vm.Arch) error {
+func (image *Image) checkContainer(wanted api.Arch) error {
 	config := image.container
 	config.OS = cmp.Or(config.OS, "linux")
 	config.Architecture = cmp.Or(config.Architecture, string(wanted), string(vm.HostArch))
-	if arch := vm.Arch(config.Architecture); config.OS != "linux" || !runs(arch, wanted) {
+	if arch := api.Arch(config.Architecture); config.OS != "linux" || !runs(arch, wanted) {
 		return image.wrongPlatform(config.OS+"/"+config.Architecture, cmp.Or(wanted, vm.HostArch))
 	}
 	if len(image.layers) > maxLayers {
-		return errdefs.New(errdefs.LimitExceeded, "%s has more than %d layers", image.name, maxLayers)
+		return errdefs.New(api.CodeLimitExceeded, "%s has more than %d layers", image.name, maxLayers)
 	}
 	return CheckInit(config.Config.Labels[initLabel])
 }
 
 // runs reports whether arch is one that Mirage runs, and the wanted one if any is.
-func runs(arch, wanted vm.Arch) bool {
-	return (arch == vm.AMD64 || arch == vm.ARM64) && (wanted == "" || arch == wanted)
+func runs(arch, wanted api.Arch) bool {
+	return (arch == api.AMD64 || arch == api.ARM64) && (wanted == "" || arch == wanted)
 }
 
 // CheckInit refuses a Config.Init that could be more than one word of a kernel's
 // command line.
 func CheckInit(program string) error {
 	if program != "" && !regexp.MustCompile(`^/[\w./+-]{1,200}$`).MatchString(program) {
-		return errdefs.New(errdefs.InvalidArgument, "%.80q cannot be the init program", program).
+		return errdefs.New(api.CodeInvalidArgument, "%.80q cannot be the init program", program).
 			WithHint("Give an absolute path of letters, digits and ./_+-, such as /sbin/init.")
 	}
 	return nil
@@ -97,7 +98,7 @@ func (image *Image) unpackContainer(ctx context.Context, dir string) (vm.Bundle,
 func configOf(file *v1.ConfigFile, root *ext4.Writer) vm.Config {
 	settings := file.Config
 	config := vm.Config{
-		Hardware: vm.Hardware{OS: vm.Linux, Arch: vm.Arch(file.Architecture), Boot: vm.BootKernel},
+		Hardware: vm.Hardware{OS: api.Linux, Arch: api.Arch(file.Architecture), Boot: vm.BootKernel},
 		Agent:    true,
 		Init:     settings.Labels[initLabel],
 		Process:  vm.Process{User: settings.User, Env: settings.Env, Dir: settings.WorkingDir, Entrypoint: settings.Entrypoint, Cmd: settings.Cmd},
@@ -126,7 +127,7 @@ func (f *flattener) apply(l layer, archive io.Reader) error {
 			return err
 		}
 		if header.Size > maxContent-f.content {
-			return errdefs.New(errdefs.LimitExceeded, "the files of an image may have at most %s in all", vm.FormatBytes(maxContent))
+			return errdefs.New(api.CodeLimitExceeded, "the files of an image may have at most %s in all", vm.FormatBytes(maxContent))
 		}
 		f.content += max(header.Size, 0)
 		if l.whole {

@@ -11,6 +11,7 @@ import (
 
 	"github.com/google/go-containerregistry/pkg/v1/remote/transport"
 
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/image/download"
 )
@@ -21,7 +22,7 @@ func (e *endpoint) explain(ctx context.Context, err error) error {
 	if err == nil {
 		return nil
 	}
-	if own, ok := errors.AsType[*errdefs.Error](err); ok && errors.Is(own, download.ErrBusy) {
+	if own, ok := errors.AsType[*api.Error](err); ok && errors.Is(own, download.ErrBusy) {
 		// What the library wraps around it has the address, which may be a signed one.
 		return own.WithHint("%s", e.rateLimitHint())
 	}
@@ -33,20 +34,20 @@ func (e *endpoint) explain(ctx context.Context, err error) error {
 	}
 	host := e.host()
 	if _, untrusted := errors.AsType[*tls.CertificateVerificationError](err); untrusted {
-		return errdefs.New(errdefs.Denied, "cannot trust %s: %.300q", host, err).
+		return errdefs.New(api.CodeDenied, "cannot trust %s: %.300q", host, err).
 			WithHint("Put its certificate authority in ~/.docker/certs.d/%s/ca.crt, or in this host's trust store.", host)
 	}
 	if refusal, ok := errors.AsType[*transport.Error](err); ok {
 		return e.explainRefusal(refusal)
 	}
 	if address := refusedAddress(err); address != "" {
-		return errdefs.New(errdefs.Unsupported, "%s names a server at the private address %.100q, which Mirage does not follow", host, address).
+		return errdefs.New(api.CodeUnsupported, "%s names a server at the private address %.100q, which Mirage does not follow", host, address).
 			WithHint("That server, for tokens or for blobs, needs a DNS name. Give it one, and put that in the registry's settings.")
 	}
 	if failure, ok := err.(*url.Error); ok { //nolint:errorlint // only the outermost repeats the address
 		err = failure.Err
 	}
-	return errdefs.New(errdefs.Unavailable, "the exchange with %s about %s failed: %.400q", host, e.ref, err).
+	return errdefs.New(api.CodeUnavailable, "the exchange with %s about %s failed: %.400q", host, e.ref, err).
 		WithHint("Check the connection, or HTTPS_PROXY (the setting proxy.https), and try again; " +
 			"finished parts are not sent twice. Images that were pulled before work offline.")
 }
@@ -65,24 +66,24 @@ func refusedAddress(err error) string {
 }
 
 func (e *endpoint) explainRefusal(refusal *transport.Error) error {
-	code, hint := errdefs.Unavailable, "The registry has a fault or is busy. Try again later."
+	code, hint := api.CodeUnavailable, "The registry has a fault or is busy. Try again later."
 	switch refusal.StatusCode {
 	case http.StatusNotFound:
-		code, hint = errdefs.NotFound, "Check the name and the tag. `mirage image ls` (image_list) shows the local images."
+		code, hint = api.CodeNotFound, "Check the name and the tag. `mirage image ls` (image_list) shows the local images."
 	case http.StatusUnauthorized, http.StatusForbidden:
-		code = errdefs.Denied
+		code = api.CodeDenied
 		hint = "Check the name, since registries also say this of an image that does not exist. " +
 			"For a private one, log in with `docker login " + e.host() + "`."
 	case http.StatusTooManyRequests:
 		hint = e.rateLimitHint()
 	case http.StatusBadRequest, http.StatusMethodNotAllowed, http.StatusUnsupportedMediaType:
-		code, hint = errdefs.Unsupported, "The registry does not take this request; it may be read-only, or refuse artifacts."
+		code, hint = api.CodeUnsupported, "The registry does not take this request; it may be read-only, or refuse artifacts."
 	}
 	answer := errdefs.New(code, "%s answered %d %s for %s", e.host(), refusal.StatusCode, http.StatusText(refusal.StatusCode), e.ref)
 	if len(refusal.Errors) > 0 {
 		answer = errdefs.New(code, "%w: %.200q", answer, refusal.Errors[0].Message)
 	}
-	if code == errdefs.Denied && e.credentials.failure != nil {
+	if code == api.CodeDenied && e.credentials.failure != nil {
 		answer = errdefs.New(code, "%w. It was asked without credentials, since Docker's could not be read: %.300q", answer, e.credentials.failure)
 		hint = "Check the image's name. If it is right, check credsStore and credHelpers in ~/.docker/config.json, " +
 			"and that the credential helper is on the PATH."

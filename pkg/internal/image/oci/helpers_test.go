@@ -22,6 +22,7 @@ import (
 	"github.com/google/go-containerregistry/pkg/v1/remote"
 	"github.com/google/go-containerregistry/pkg/v1/tarball"
 
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/image/oci"
 	"github.com/mirage/mirage/pkg/internal/vm"
@@ -39,7 +40,7 @@ func check(err error) {
 	}
 }
 
-func wantCode(t *testing.T, err error, code errdefs.Code, text string) {
+func wantCode(t *testing.T, err error, code api.Code, text string) {
 	t.Helper()
 	if !errdefs.Is(err, code) || !strings.Contains(err.Error(), text) {
 		t.Errorf("got %v, want %s with %q", err, code, text)
@@ -68,7 +69,7 @@ func layerOf(archive []byte, opts ...tarball.LayerOption) v1.Layer {
 	return must(tarball.LayerFromOpener(func() (io.ReadCloser, error) { return io.NopCloser(bytes.NewReader(archive)), nil }, opts...))
 }
 
-func imageOf(arch vm.Arch, config v1.Config, layers ...v1.Layer) v1.Image {
+func imageOf(arch api.Arch, config v1.Config, layers ...v1.Layer) v1.Image {
 	base := must(mutate.ConfigFile(empty.Image, &v1.ConfigFile{OS: "linux", Architecture: string(arch), Config: config}))
 	return must(mutate.AppendLayers(base, layers...))
 }
@@ -182,7 +183,7 @@ func (r *mockRegistry) publish(path string, image remote.Taggable) {
 	check(remote.Push(must(name.ParseReference(r.host()+"/"+path)), image, remote.WithTransport(r.Client().Transport)))
 }
 
-func (r *mockRegistry) pull(t *testing.T, path string, arch vm.Arch) (unpacked, error) {
+func (r *mockRegistry) pull(t *testing.T, path string, arch api.Arch) (unpacked, error) {
 	t.Helper()
 	image, err := oci.Find(t.Context(), r.ref(path), arch, r.cache)
 	return unpack(t, image, err)

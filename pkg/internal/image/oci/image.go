@@ -18,6 +18,7 @@ import (
 
 	v1 "github.com/google/go-containerregistry/pkg/v1"
 
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/vm"
 )
@@ -108,14 +109,14 @@ type manifest struct {
 
 // load follows indexes from desc down to the image for arch, and reads its
 // configuration. An empty arch prefers the host's.
-func (image *Image) load(ctx context.Context, desc v1.Descriptor, arch vm.Arch) error {
+func (image *Image) load(ctx context.Context, desc v1.Descriptor, arch api.Arch) error {
 	for range maxIndexDepth {
 		found, err := readDocument[manifest](ctx, image.blobs, desc)
 		if err != nil {
 			return err
 		}
 		if found.SchemaVersion != 2 {
-			return errdefs.New(errdefs.Unsupported, "%s has a manifest of schema %d", image.name, found.SchemaVersion).
+			return errdefs.New(api.CodeUnsupported, "%s has a manifest of schema %d", image.name, found.SchemaVersion).
 				WithHint("Convert it with `skopeo copy --format oci`.")
 		}
 		if found.Config.Digest != (v1.Hash{}) {
@@ -126,10 +127,10 @@ func (image *Image) load(ctx context.Context, desc v1.Descriptor, arch vm.Arch) 
 			return err
 		}
 	}
-	return errdefs.New(errdefs.LimitExceeded, "%s nests more than %d indexes", image.name, maxIndexDepth)
+	return errdefs.New(api.CodeLimitExceeded, "%s nests more than %d indexes", image.name, maxIndexDepth)
 }
 
-func (image *Image) pickPlatform(choices []v1.Descriptor, arch vm.Arch) (v1.Descriptor, error) {
+func (image *Image) pickPlatform(choices []v1.Descriptor, arch api.Arch) (v1.Descriptor, error) {
 	if files, ok := image.blobs.(*archive); ok {
 		present := files.present(choices)
 		if arch == "" && len(present) == 1 && len(choices) > 1 {
@@ -165,12 +166,12 @@ func (image *Image) pickPlatform(choices []v1.Descriptor, arch vm.Arch) (v1.Desc
 	return best, nil
 }
 
-func (image *Image) wrongPlatform(offered string, wanted vm.Arch) error {
-	return errdefs.New(errdefs.Unsupported, "%s is for %.300q, not for linux/%s", image.name, offered, wanted).
+func (image *Image) wrongPlatform(offered string, wanted api.Arch) error {
+	return errdefs.New(api.CodeUnsupported, "%s is for %.300q, not for linux/%s", image.name, offered, wanted).
 		WithHint("Mirage runs linux/amd64 and linux/arm64 images. Choose with --arch (arch); the one that is not the host's is emulated.")
 }
 
-func (image *Image) configure(ctx context.Context, found *manifest, arch vm.Arch) (err error) {
+func (image *Image) configure(ctx context.Context, found *manifest, arch api.Arch) (err error) {
 	for _, desc := range found.Layers {
 		if desc.Digest.Hex == "" || desc.Size < 0 || desc.Size > maxContent {
 			return damaged("%s lists a layer without a digest or a valid size", image.name)
@@ -193,7 +194,7 @@ func (image *Image) configure(ctx context.Context, found *manifest, arch vm.Arch
 		}
 		return image.checkContainer(arch)
 	default:
-		return errdefs.New(errdefs.Unsupported, "%s is an artifact of type %.100q, not an image", image.name, kind).
+		return errdefs.New(api.CodeUnsupported, "%s is an artifact of type %.100q, not an image", image.name, kind).
 			WithHint("Name a container image, a Tart image, or a VM that Mirage pushed or exported.")
 	}
 }
@@ -213,7 +214,7 @@ func decodeDocument[T any](content io.Reader) (*T, error) {
 		return nil, err
 	}
 	if len(data) > maxDocument {
-		return nil, errdefs.New(errdefs.LimitExceeded, "a manifest or a configuration may have at most %s", vm.FormatBytes(maxDocument))
+		return nil, errdefs.New(api.CodeLimitExceeded, "a manifest or a configuration may have at most %s", vm.FormatBytes(maxDocument))
 	}
 	document := new(T)
 	if err := json.Unmarshal(data, document); err != nil {
@@ -223,11 +224,11 @@ func decodeDocument[T any](content io.Reader) (*T, error) {
 }
 
 func damaged(format string, args ...any) error {
-	return errdefs.New(errdefs.Corrupt, format, args...).WithHint("Nothing was kept. Try again, or get the image anew from its source.")
+	return errdefs.New(api.CodeCorrupt, format, args...).WithHint("Nothing was kept. Try again, or get the image anew from its source.")
 }
 
 // classified reports whether err already has a code and a hint of its own.
 func classified(err error) bool {
-	_, ok := errors.AsType[*errdefs.Error](err)
+	_, ok := errors.AsType[*api.Error](err)
 	return ok
 }

@@ -11,6 +11,7 @@ import (
 	v1 "github.com/google/go-containerregistry/pkg/v1"
 	"github.com/google/go-containerregistry/pkg/v1/types"
 
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 )
 
@@ -115,7 +116,7 @@ func isAttachment(desc v1.Descriptor) bool {
 }
 
 func (image *Image) several(names []string) error {
-	return errdefs.New(errdefs.InvalidArgument, "%s holds several images: %.1000q", image.name, strings.Join(names, ", ")).
+	return errdefs.New(api.CodeInvalidArgument, "%s holds several images: %.1000q", image.name, strings.Join(names, ", ")).
 		WithHint("Choose one of those with --tag (tag).")
 }
 
@@ -175,7 +176,7 @@ func pickTag[T any](image *Image, byName map[string]T, tag string, same func(a, 
 		picked, found = byName[name], true
 	}
 	if !found {
-		return picked, errdefs.New(errdefs.NotFound, "%s holds no image %q, only %.500q", image.name, tag, strings.Join(names, ", ")).
+		return picked, errdefs.New(api.CodeNotFound, "%s holds no image %q, only %.500q", image.name, tag, strings.Join(names, ", ")).
 			WithHint("Choose one of those with --tag (tag).")
 	}
 	return picked, nil

@@ -10,6 +10,7 @@ import (
 
 	"github.com/google/go-containerregistry/pkg/v1/types"
 
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/state/disk"
 	"github.com/mirage/mirage/pkg/internal/vm"
@@ -34,8 +35,8 @@ const (
 // stranger's machine can bring none.
 type machineConfig struct {
 	Format   int        `json:"format"`
-	OS       vm.OS      `json:"os"`
-	Arch     vm.Arch    `json:"architecture"`
+	OS       api.OS     `json:"os"`
+	Arch     api.Arch   `json:"architecture"`
 	Boot     vm.Boot    `json:"boot"`
 	CPUs     int        `json:"cpus"`
 	MemoryMB int        `json:"memory_mb"`
@@ -77,9 +78,9 @@ func (m *machineConfig) bundle() (vm.Bundle, error) {
 	if m.Display != "" {
 		display, displayErr = vm.ParseDisplay(m.Display)
 	}
-	boots := m.Boot == vm.BootKernel && m.OS == vm.Linux && m.Agent && m.NVRAMSize == 0 ||
-		m.Boot == vm.BootEFI && (m.OS == vm.Linux || m.OS == vm.Other) ||
-		m.Boot == vm.BootMacOS && m.OS == vm.MacOS && m.Arch == vm.ARM64 && len(m.Model) > 0 && m.NVRAMSize > 0
+	boots := m.Boot == vm.BootKernel && m.OS == api.Linux && m.Agent && m.NVRAMSize == 0 ||
+		m.Boot == vm.BootEFI && (m.OS == api.Linux || m.OS == api.OtherOS) ||
+		m.Boot == vm.BootMacOS && m.OS == api.MacOS && m.Arch == api.ARM64 && len(m.Model) > 0 && m.NVRAMSize > 0
 	for _, field := range []struct {
 		name  string
 		valid bool
@@ -88,7 +89,7 @@ func (m *machineConfig) bundle() (vm.Bundle, error) {
 		{"boot", boots},
 		{"cpus", m.CPUs >= 0 && m.CPUs <= 1024},
 		{"memory_mb", m.MemoryMB >= 0 && m.MemoryMB <= 4<<20},
-		{"agent_pending", !m.AgentPending || !m.Agent && m.OS != vm.Other},
+		{"agent_pending", !m.AgentPending || !m.Agent && m.OS != api.OtherOS},
 		{"min_cpus", m.MinCPUs >= 0 && m.MinCPUs <= 1024},
 		{"min_memory_mb", m.MinMemoryMB >= 0 && m.MinMemoryMB <= 4<<20},
 		{"disk_mb", m.DiskMB >= 0 && m.DiskMB <= maxDisk>>20},
@@ -125,7 +126,7 @@ func OpenMachine(ctx context.Context, file string) (*Image, error) {
 	image, err := OpenArchive(ctx, file, "", Choice{})
 	if err == nil && !image.IsMachine() {
 		_ = image.Close()
-		return nil, errdefs.New(errdefs.InvalidArgument, "%s is not an exported VM", image.name).
+		return nil, errdefs.New(api.CodeInvalidArgument, "%s is not an exported VM", image.name).
 			WithHint("For a container image or a root tar, use `mirage image import FILE NAME` (image_import).")
 	}
 	return image, err
@@ -143,17 +144,17 @@ func (image *Image) MachineConfig() (vm.Config, error) {
 	return bundle.Config, err
 }
 
-func (image *Image) checkMachine(wanted vm.Arch) error {
+func (image *Image) checkMachine(wanted api.Arch) error {
 	m := image.machine
 	if m.Format > machineFormat {
-		return errdefs.New(errdefs.Unsupported, "%s has format %d, and this Mirage reads up to %d", image.name, m.Format, machineFormat).
+		return errdefs.New(api.CodeUnsupported, "%s has format %d, and this Mirage reads up to %d", image.name, m.Format, machineFormat).
 			WithHint("A newer Mirage wrote it. Upgrade Mirage.")
 	}
 	if !runs(m.Arch, wanted) {
 		return image.wrongPlatform(string(m.OS)+"/"+string(m.Arch), wanted)
 	}
 	if len(image.layers) > maxChunks {
-		return errdefs.New(errdefs.LimitExceeded, "%s has more than %d chunks", image.name, maxChunks)
+		return errdefs.New(api.CodeLimitExceeded, "%s has more than %d chunks", image.name, maxChunks)
 	}
 	for _, l := range image.layers {
 		if l.MediaType != diskChunkType && (l.MediaType != nvramChunkType || m.NVRAMSize == 0) {

@@ -16,6 +16,7 @@ import (
 
 	"pgregory.net/rapid"
 
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/byterange"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/image/oci"
@@ -29,7 +30,7 @@ var wholeDisk = byterange.Set{{End: 1 << 60}}
 func mac(dir string) vm.Bundle {
 	bundle := vm.Bundle{
 		Config: vm.Config{Agent: true, Hardware: vm.Hardware{
-			OS: vm.MacOS, Arch: vm.ARM64, Boot: vm.BootMacOS, CPUs: 4, MemoryMB: 8192, DiskMB: 96 << 10, Display: vm.Display{Width: 1280, Height: 800},
+			OS: api.MacOS, Arch: api.ARM64, Boot: vm.BootMacOS, CPUs: 4, MemoryMB: 8192, DiskMB: 96 << 10, Display: vm.Display{Width: 1280, Height: 800},
 		}},
 		Identity: vm.Identity{Model: []byte("model"), Machine: []byte("bplist00identifier")},
 		Files:    vm.Files{Disk: "disk.raw", NVRAM: "aux.nvram"},
@@ -79,7 +80,7 @@ func TestMachinePushAndPullResume(t *testing.T) {
 		}
 		return full
 	})
-	wantCode(t, push(), errdefs.Unavailable, "507")
+	wantCode(t, push(), api.CodeUnavailable, "507")
 	r.heal()
 	check(push())
 	if n := r.blobPuts.Load(); n != 7 {
@@ -94,7 +95,7 @@ func TestMachinePushAndPullResume(t *testing.T) {
 		return busy
 	})
 	_, err := r.pull(t, "mac:1", "")
-	wantCode(t, err, errdefs.Unavailable, "503")
+	wantCode(t, err, api.CodeUnavailable, "503")
 	r.heal()
 	r.blobGets.Store(0)
 	kept := len(must(filepath.Glob(r.cache + "/*/blob")))
@@ -138,7 +139,7 @@ func TestExportFlattensAnyChain(t *testing.T) {
 			}
 			output(nil, append(argv, filepath.Join(dir, top))...)
 		}
-		bundle := vm.Bundle{Config: vm.Config{Hardware: vm.Hardware{OS: vm.Other, Arch: vm.AMD64, Boot: vm.BootEFI}}, Files: vm.Files{Disk: top}}
+		bundle := vm.Bundle{Config: vm.Config{Hardware: vm.Hardware{OS: api.OtherOS, Arch: api.AMD64, Boot: vm.BootEFI}}, Files: vm.Files{Disk: top}}
 		sameDisk(filepath.Join(dir, top), must(importFile(t, export(t, dir, bundle), oci.Choice{})))
 	}
 }
@@ -148,7 +149,7 @@ func TestExportCarriesNothingOfTheHost(t *testing.T) {
 	want := mac(dir)
 	bundle := want
 	bundle.Config.Mounts = []vm.Mount{{Host: "/home/canary", Guest: "/work"}}
-	bundle.Config.Network = vm.Network{Mode: vm.NetOpen, Secrets: []string{"canary"}}
+	bundle.Config.Network = vm.Network{Mode: api.NetOpen, Secrets: []string{"canary"}}
 	bundle.Config.Extras.Microphone, bundle.Identity.MAC, bundle.Files.ISO = true, "canary", "canary.iso"
 	file := export(t, dir, bundle)
 	if bytes.Contains(must(os.ReadFile(file)), []byte("canary")) {
@@ -195,7 +196,7 @@ func TestForgedMachines(t *testing.T) {
 		check(disk.NewOverlay(overlay, fileOf(t, []byte("a file of the host")), 1<<20))
 		const smuggled = `,"mounts":[{"host":"/","guest":"/host"}],"network":{"mode":"open","secrets":["token"]},"extras":{"vnc":true},"files":{"disk":"../x.qcow2","kernel":"../x"}`
 		got := must(importFile(t, forged(t, smuggled, block(0, must(os.ReadFile(overlay))[:4096])), oci.Choice{}))
-		want := vm.Bundle{Config: vm.Config{Hardware: vm.Hardware{OS: vm.Linux, Arch: vm.AMD64, Boot: vm.BootEFI, DiskMB: 1}}, Files: vm.Files{Disk: got.Files.Disk}}
+		want := vm.Bundle{Config: vm.Config{Hardware: vm.Hardware{OS: api.Linux, Arch: api.AMD64, Boot: vm.BootEFI, DiskMB: 1}}, Files: vm.Files{Disk: got.Files.Disk}}
 		if chain := must(disk.Chain(got.dir, got.Files.Disk)); !reflect.DeepEqual(got.Bundle, want) || len(chain) != 1 || !strings.HasSuffix(chain[0], ".raw") {
 			t.Errorf("got %+v with the layers %v", got.Bundle, chain)
 		}
@@ -203,22 +204,22 @@ func TestForgedMachines(t *testing.T) {
 	for name, c := range map[string]struct {
 		settings string
 		chunk    []byte
-		code     errdefs.Code
+		code     api.Code
 		text     string
 	}{
-		"a newer format":      {`,"format":2`, nil, errdefs.Unsupported, "format 2"},
-		"kernel arguments":    {`,"init":"/bin/sh x=y"`, nil, errdefs.Corrupt, "init"},
-		"an endless disk":     {`,"disk_size":9000000000000000`, nil, errdefs.Corrupt, "disk_size"},
-		"a Mac with no model": {`,"os":"macos","boot":"macos"`, nil, errdefs.Corrupt, "boot"},
-		"a false identifier":  {aMac + `,"machine_id":"bm9pc2U="`, nil, errdefs.Corrupt, "machine_id"},
-		"a second agent":      {`,"agent":true,"agent_pending":true`, nil, errdefs.Corrupt, "agent_pending"},
-		"no system for it":    {`,"os":"other","agent_pending":true`, nil, errdefs.Corrupt, "agent_pending"},
-		"endless CPUs":        {aMac + `,"min_cpus":5000`, nil, errdefs.Corrupt, "min_cpus"},
-		"negative memory":     {aMac + `,"min_memory_mb":-1`, nil, errdefs.Corrupt, "min_memory_mb"},
-		"a block beyond":      {"", block(1<<40, nil), errdefs.Corrupt, "out of place"},
-		"a block before":      {"", block(-65536, nil), errdefs.Corrupt, "out of place"},
-		"a block again":       {"", append(block(0, nil), block(0, nil)...), errdefs.Corrupt, "out of place"},
-		"half a block":        {"", block(0, nil)[:100], errdefs.Corrupt, "cut short"},
+		"a newer format":      {`,"format":2`, nil, api.CodeUnsupported, "format 2"},
+		"kernel arguments":    {`,"init":"/bin/sh x=y"`, nil, api.CodeCorrupt, "init"},
+		"an endless disk":     {`,"disk_size":9000000000000000`, nil, api.CodeCorrupt, "disk_size"},
+		"a Mac with no model": {`,"os":"macos","boot":"macos"`, nil, api.CodeCorrupt, "boot"},
+		"a false identifier":  {aMac + `,"machine_id":"bm9pc2U="`, nil, api.CodeCorrupt, "machine_id"},
+		"a second agent":      {`,"agent":true,"agent_pending":true`, nil, api.CodeCorrupt, "agent_pending"},
+		"no system for it":    {`,"os":"other","agent_pending":true`, nil, api.CodeCorrupt, "agent_pending"},
+		"endless CPUs":        {aMac + `,"min_cpus":5000`, nil, api.CodeCorrupt, "min_cpus"},
+		"negative memory":     {aMac + `,"min_memory_mb":-1`, nil, api.CodeCorrupt, "min_memory_mb"},
+		"a block beyond":      {"", block(1<<40, nil), api.CodeCorrupt, "out of place"},
+		"a block before":      {"", block(-65536, nil), api.CodeCorrupt, "out of place"},
+		"a block again":       {"", append(block(0, nil), block(0, nil)...), api.CodeCorrupt, "out of place"},
+		"half a block":        {"", block(0, nil)[:100], api.CodeCorrupt, "cut short"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			_, err := importFile(t, forged(t, c.settings, c.chunk), oci.Choice{})
@@ -231,7 +232,7 @@ func FuzzMachine(f *testing.F) {
 	f.Add(`,"disk_size":512,"nvram_size":1,"display":"800x600"`, block(0, []byte("data"))[:520])
 	f.Fuzz(func(t *testing.T, settings string, chunk []byte) {
 		got, err := importFile(t, forged(t, settings, chunk), oci.Choice{})
-		if errdefs.Is(err, errdefs.Internal) || len(got.Config.Mounts) > 0 {
+		if errdefs.Is(err, api.CodeInternal) || len(got.Config.Mounts) > 0 {
 			t.Errorf("got %+v, %v", got.Bundle, err)
 		}
 	})

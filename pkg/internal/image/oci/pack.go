@@ -18,6 +18,7 @@ import (
 	"github.com/google/go-containerregistry/pkg/v1/types"
 	"golang.org/x/sync/errgroup"
 
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/byterange"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/hostfs"
@@ -210,7 +211,7 @@ func (p *Packer) Container(ctx context.Context, config vm.Config, created time.T
 // explainLargeLayer names the way out when a registry fails at a layer that is far above
 // the usual size, as one with a huge file is.
 func explainLargeLayer(err error, size, usual int64) error {
-	byRegistry := errdefs.Is(err, errdefs.Unavailable) || errdefs.Is(err, errdefs.Unsupported) || errdefs.Is(err, errdefs.Denied)
+	byRegistry := errdefs.Is(err, api.CodeUnavailable) || errdefs.Is(err, api.CodeUnsupported) || errdefs.Is(err, api.CodeDenied)
 	if !byRegistry || size < 2*usual {
 		return err
 	}

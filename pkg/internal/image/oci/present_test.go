@@ -11,24 +11,25 @@ import (
 	"github.com/google/go-containerregistry/pkg/v1/layout"
 	"github.com/google/go-containerregistry/pkg/v1/mutate"
 
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/image/oci"
 	"github.com/mirage/mirage/pkg/internal/vm"
 )
 
 func TestImportChoosesAmongThePlatformsThatWereSaved(t *testing.T) {
-	other := vm.ARM64
-	if vm.HostArch == vm.ARM64 {
-		other = vm.AMD64
+	other := api.ARM64
+	if vm.HostArch == api.ARM64 {
+		other = api.AMD64
 	}
 	for name, leftOut := range map[string]func(v1.Image) v1.Hash{
 		"no manifest": func(image v1.Image) v1.Hash { return must(image.Digest()) },
 		"no layer":    func(image v1.Image) v1.Hash { return must(must(image.Layers())[0].Digest()) },
 	} {
 		t.Run(name, func(t *testing.T) {
-			images := map[vm.Arch]v1.Image{}
+			images := map[api.Arch]v1.Image{}
 			var index v1.ImageIndex = empty.Index
-			for _, arch := range []vm.Arch{vm.HostArch, other, "s390x"} {
+			for _, arch := range []api.Arch{vm.HostArch, other, "s390x"} {
 				images[arch] = imageOf(arch, v1.Config{}, layerOf(tarOf("for="+string(arch))))
 				entry := v1.Descriptor{Platform: &v1.Platform{OS: "linux", Architecture: string(arch)}}
 				index = mutate.AppendManifests(index, mutate.IndexAddendum{Add: images[arch], Descriptor: entry})
@@ -36,22 +37,22 @@ func TestImportChoosesAmongThePlatformsThatWereSaved(t *testing.T) {
 			saved := must(layout.Write(t.TempDir(), empty.Index))
 			check(saved.AppendIndex(index))
 			dir := string(saved)
-			leaveOut := func(arch vm.Arch) {
+			leaveOut := func(arch api.Arch) {
 				check(os.Remove(filepath.Join(dir, "blobs/sha256", leftOut(images[arch]).Hex)))
 			}
 
 			leaveOut(vm.HostArch)
 			_, err := importFile(t, dir, oci.Choice{})
-			wantCode(t, err, errdefs.Unsupported, `"linux/`+string(other)+`, linux/s390x"`)
+			wantCode(t, err, api.CodeUnsupported, `"linux/`+string(other)+`, linux/s390x"`)
 
 			leaveOut("s390x")
 			must(importFile(t, dir, oci.Choice{})).wantFiles(t, "for="+string(other))
 			_, err = importFile(t, dir, oci.Choice{Arch: vm.HostArch})
-			wantCode(t, err, errdefs.Unsupported, `"linux/`+string(other)+`"`)
+			wantCode(t, err, api.CodeUnsupported, `"linux/`+string(other)+`"`)
 
 			leaveOut(other)
 			_, err = importFile(t, dir, oci.Choice{})
-			wantCode(t, err, errdefs.Corrupt, "lacks")
+			wantCode(t, err, api.CodeCorrupt, "lacks")
 			if !strings.Contains(errdefs.From(err).Hint, "docker save") {
 				t.Errorf("the hint is %q", errdefs.From(err).Hint)
 			}

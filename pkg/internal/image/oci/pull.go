@@ -14,11 +14,11 @@ import (
 	v1 "github.com/google/go-containerregistry/pkg/v1"
 	"github.com/google/go-containerregistry/pkg/v1/remote"
 
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/image/cache"
 	"github.com/mirage/mirage/pkg/internal/image/download"
 	"github.com/mirage/mirage/pkg/internal/panics"
 	"github.com/mirage/mirage/pkg/internal/progress"
-	"github.com/mirage/mirage/pkg/internal/vm"
 )
 
 // Each cached layer has a folder of its own, since a folder is what is locked.
@@ -42,7 +42,7 @@ type repository struct {
 
 // Find asks the registry what ref stands for now. An empty arch prefers the
 // host's. Unpacking the image downloads the layers that cacheRoot lacks.
-func Find(ctx context.Context, ref Reference, arch vm.Arch, cacheRoot string) (*Image, error) {
+func Find(ctx context.Context, ref Reference, arch api.Arch, cacheRoot string) (*Image, error) {
 	endpoint, err := newEndpoint(ref, pullSettings(ctx))
 	if err != nil {
 		return nil, err

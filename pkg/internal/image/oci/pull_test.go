@@ -19,7 +19,7 @@ import (
 	"github.com/google/go-containerregistry/pkg/v1/tarball"
 	"github.com/google/go-containerregistry/pkg/v1/types"
 
-	"github.com/mirage/mirage/pkg/internal/errdefs"
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/image/oci"
 	"github.com/mirage/mirage/pkg/internal/vm"
 )
@@ -50,24 +50,24 @@ func TestPullPicksThePlatform(t *testing.T) {
 		var index v1.ImageIndex = empty.Index
 		for _, text := range platforms {
 			platform := must(v1.ParsePlatform(text))
-			image := imageOf(vm.Arch(platform.Architecture), v1.Config{}, layerOf(tarOf("for="+text)))
+			image := imageOf(api.Arch(platform.Architecture), v1.Config{}, layerOf(tarOf("for="+text)))
 			index = mutate.AppendManifests(index, mutate.IndexAddendum{Add: image, Descriptor: v1.Descriptor{Platform: platform}})
 		}
 		return index
 	}
 	r.publish("multi:1", index("unknown/unknown", "windows/amd64", "linux/amd64/v3", "linux/arm/v7", "linux/arm64/v8", "linux/amd64"))
-	must(r.pull(t, "multi:1", vm.AMD64)).wantFiles(t, "for=linux/amd64")
-	must(r.pull(t, "multi:1", vm.ARM64)).wantFiles(t, "for=linux/arm64/v8")
+	must(r.pull(t, "multi:1", api.AMD64)).wantFiles(t, "for=linux/amd64")
+	must(r.pull(t, "multi:1", api.ARM64)).wantFiles(t, "for=linux/arm64/v8")
 	if got := must(r.pull(t, "multi:1", "")).Config.Arch; got != vm.HostArch {
 		t.Errorf("without a choice got %s", got)
 	}
 
 	r.publish("other:1", index("linux/s390x"))
 	_, err := r.pull(t, "other:1", "")
-	wantCode(t, err, errdefs.Unsupported, "linux/s390x")
-	r.publish("single:1", imageOf(vm.ARM64, v1.Config{}))
-	_, err = r.pull(t, "single:1", vm.AMD64)
-	wantCode(t, err, errdefs.Unsupported, "linux/arm64")
+	wantCode(t, err, api.CodeUnsupported, "linux/s390x")
+	r.publish("single:1", imageOf(api.ARM64, v1.Config{}))
+	_, err = r.pull(t, "single:1", api.AMD64)
+	wantCode(t, err, api.CodeUnsupported, "linux/arm64")
 }
 
 func TestPullFromAFaultyRegistry(t *testing.T) {
@@ -96,14 +96,14 @@ func TestPullFromAFaultyRegistry(t *testing.T) {
 	for _, c := range []struct {
 		name  string
 		fault func(http.ResponseWriter, *http.Request) bool
-		code  errdefs.Code
+		code  api.Code
 		text  string
 	}{
-		{"half a blob", serveLayer(blob[:len(blob)/2]), errdefs.Unavailable, "unexpected EOF"},
-		{"another blob", serveLayer(tarOf("file=CONTENT")), errdefs.Corrupt, "does not match"},
-		{"too many requests", answer(http.StatusTooManyRequests), errdefs.Unavailable, "429"},
-		{"no such tag", answer(http.StatusNotFound), errdefs.NotFound, `"\x1b[2J"`},
-		{"private", answer(http.StatusForbidden), errdefs.Denied, "403"},
+		{"half a blob", serveLayer(blob[:len(blob)/2]), api.CodeUnavailable, "unexpected EOF"},
+		{"another blob", serveLayer(tarOf("file=CONTENT")), api.CodeCorrupt, "does not match"},
+		{"too many requests", answer(http.StatusTooManyRequests), api.CodeUnavailable, "429"},
+		{"no such tag", answer(http.StatusNotFound), api.CodeNotFound, `"\x1b[2J"`},
+		{"private", answer(http.StatusForbidden), api.CodeDenied, "403"},
 	} {
 		t.Run(c.name, func(t *testing.T) {
 			r.fail(c.fault)
@@ -122,13 +122,13 @@ func TestPullFromAFaultyRegistry(t *testing.T) {
 		check(os.Remove(cached))
 		check(os.WriteFile(cached, tarOf("file=CONTENT"), 0o600))
 		_, err := r.pull(t, "app:1", "")
-		wantCode(t, err, errdefs.Corrupt, "does not match")
+		wantCode(t, err, api.CodeCorrupt, "does not match")
 		must(r.pull(t, "app:1", "")).wantFiles(t, "file=content")
 	})
 
 	r.Close()
 	_, err := r.pull(t, "app:1", "")
-	wantCode(t, err, errdefs.Unavailable, "refused")
+	wantCode(t, err, api.CodeUnavailable, "refused")
 }
 
 func TestPullWithDockersSettings(t *testing.T) {
@@ -150,17 +150,17 @@ func TestPullWithDockersSettings(t *testing.T) {
 	docker := os.Getenv("DOCKER_CONFIG")
 
 	_, err := pull()
-	wantCode(t, err, errdefs.Denied, "cannot trust")
+	wantCode(t, err, api.CodeDenied, "cannot trust")
 
 	certs := filepath.Join(docker, "certs.d", r.host())
 	check(os.MkdirAll(certs, 0o700))
 	check(os.WriteFile(filepath.Join(certs, "ca.crt"), pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: r.Certificate().Raw}), 0o600))
 	_, err = pull()
-	wantCode(t, err, errdefs.Denied, "401")
+	wantCode(t, err, api.CodeDenied, "401")
 
 	check(os.WriteFile(filepath.Join(docker, "config.json"), []byte(`{"credsStore":"test"}`), 0o600))
 	_, err = pull()
-	wantCode(t, err, errdefs.Denied, "docker-credential-test")
+	wantCode(t, err, api.CodeDenied, "docker-credential-test")
 
 	check(os.WriteFile(filepath.Join(docker, "docker-credential-test"), []byte("#!/bin/sh\necho '{\"Username\":\"ann\",\"Secret\":\"sesame\"}'\n"), 0o700))
 	t.Setenv("PATH", docker+":"+os.Getenv("PATH"))

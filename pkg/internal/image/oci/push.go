@@ -10,6 +10,7 @@ import (
 	"github.com/google/go-containerregistry/pkg/v1/static"
 	"github.com/google/go-containerregistry/pkg/v1/types"
 
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/progress"
 )
@@ -18,7 +19,7 @@ import (
 // are not sent, so a push that is repeated carries on where it stopped.
 func ToRegistry(ctx context.Context, ref Reference, scratch string) (*Packer, error) {
 	if ref.Pinned() {
-		return nil, errdefs.New(errdefs.InvalidArgument, "%s names a digest, which only the content can decide", ref).WithHint("Push to a tag.")
+		return nil, errdefs.New(api.CodeInvalidArgument, "%s names a digest, which only the content can decide", ref).WithHint("Push to a tag.")
 	}
 	endpoint, err := newEndpoint(ref, pushSettings(ctx))
 	if err != nil {

@@ -6,6 +6,7 @@ import (
 
 	"github.com/google/go-containerregistry/pkg/name"
 
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 )
 
@@ -26,7 +27,7 @@ func ParseReference(text string) (Reference, error) {
 	grammar := regexp.MustCompile(`^(` + host + `)?` + component + `(/` + component + `)*(` + tag + `)?(` + digest + `)?$`)
 	parsed, err := name.ParseReference(text)
 	if err != nil || len(text) > maxRefSize || !grammar.MatchString(text) {
-		return Reference{}, errdefs.New(errdefs.InvalidArgument, "%.200q is not an OCI reference", text).
+		return Reference{}, errdefs.New(api.CodeInvalidArgument, "%.200q is not an OCI reference", text).
 			WithHint("Write [REGISTRY/]NAME[:TAG][@DIGEST] with the name in lower case, such as python:3.12 or ghcr.io/owner/image:v1.")
 	}
 	return Reference{parsed}, nil

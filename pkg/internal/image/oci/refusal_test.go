@@ -9,6 +9,7 @@ import (
 	"sync/atomic"
 	"testing"
 
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/image/oci"
 )
@@ -41,7 +42,7 @@ func TestAPullWaitsForABusyRegistry(t *testing.T) {
 	for _, matches := range []func(*http.Request) bool{forManifest, forLayer} {
 		asked := s.beBusy(10, "21600", matches)
 		_, err := s.pull(t, "app:1", "")
-		wantCode(t, err, errdefs.Unavailable, "6h0m0s")
+		wantCode(t, err, api.CodeUnavailable, "6h0m0s")
 		wantHint(t, err, "docker login")
 		if asked.Load() != 1 {
 			t.Errorf("a registry that wants hours of peace was asked %d times", asked.Load())
@@ -90,7 +91,7 @@ func TestAnotherPrivateAddressNeedsADNSName(t *testing.T) {
 			s.fail(fault)
 			image, err := oci.Find(t.Context(), ref, "", s.cache)
 			_, err = unpack(t, image, err)
-			wantCode(t, err, errdefs.Unsupported, "127.0.0.1")
+			wantCode(t, err, api.CodeUnsupported, "127.0.0.1")
 			wantHint(t, err, "DNS name")
 			if strings.Contains(err.Error(), "hidden") {
 				t.Errorf("the error has the signed address: %v", err)
@@ -105,15 +106,15 @@ func TestAMissingCredentialHelperMattersOnlyIfTheRegistryRefuses(t *testing.T) {
 	check(os.WriteFile(settings, []byte(`{"credsStore":"gone"}`), 0o600))
 	must(s.pull(t, "app:1", "")).wantFiles(t, "file=content")
 	_, err := s.pull(t, "app:2", "")
-	wantCode(t, err, errdefs.NotFound, "404")
+	wantCode(t, err, api.CodeNotFound, "404")
 
 	s.fail(func(w http.ResponseWriter, _ *http.Request) bool {
 		w.WriteHeader(http.StatusUnauthorized)
 		return true
 	})
 	_, err = s.pull(t, "app:1", "")
-	wantCode(t, err, errdefs.Denied, "docker-credential-gone")
+	wantCode(t, err, api.CodeDenied, "docker-credential-gone")
 	// Without the credentials, a refusal does not show that the tag is free.
 	_, err = oci.TagExists(t.Context(), s.ref("app:1"))
-	wantCode(t, err, errdefs.Denied, "docker-credential-gone")
+	wantCode(t, err, api.CodeDenied, "docker-credential-gone")
 }

@@ -18,6 +18,7 @@ import (
 	"github.com/google/go-containerregistry/pkg/name"
 	"github.com/google/go-containerregistry/pkg/v1/remote"
 
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/image/download"
 	"github.com/mirage/mirage/pkg/internal/state/config"
@@ -75,7 +76,7 @@ func newEndpoint(ref Reference, settings config.Registry) (*endpoint, error) {
 	target, err := name.ParseReference(host+strings.TrimPrefix(ref.name.Name(), ref.Registry()), flags...)
 	// The library takes a name without a dot or a port for an account on Docker Hub.
 	if first, _, _ := strings.Cut(host, "/"); err != nil || !strings.ContainsAny(first, ".:") && target.Context().RegistryStr() != first {
-		return nil, errdefs.New(errdefs.InvalidArgument, "the mirror %q is not a registry", config.HideLogin(mirror)).
+		return nil, errdefs.New(api.CodeInvalidArgument, "the mirror %q is not a registry", config.HideLogin(mirror)).
 			WithHint("Write HOST:PORT, or a HOST with a dot in it, in %s or the setting registry.mirror.", config.RegistryMirrorVariable)
 	}
 	if err := checkCredentialFiles(); err != nil {
@@ -124,7 +125,7 @@ func authoritiesFor(registry string) (pool *x509.CertPool, err error) {
 				return nil, err
 			}
 			if !pool.AppendCertsFromPEM(pem) {
-				return nil, errdefs.New(errdefs.InvalidArgument, "%s holds no PEM certificate", filepath.Join(dir, file))
+				return nil, errdefs.New(api.CodeInvalidArgument, "%s holds no PEM certificate", filepath.Join(dir, file))
 			}
 		}
 	}

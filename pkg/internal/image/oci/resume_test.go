@@ -18,7 +18,7 @@ import (
 	"github.com/google/go-containerregistry/pkg/v1/static"
 	"github.com/google/go-containerregistry/pkg/v1/types"
 
-	"github.com/mirage/mirage/pkg/internal/errdefs"
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/image/oci"
 	"github.com/mirage/mirage/pkg/internal/vm"
 )
@@ -157,7 +157,7 @@ func TestACancelledPullIsCarriedOnByTheNext(t *testing.T) {
 	image := must(oci.Find(ctx, s.ref("app:1"), "", s.cache))
 	defer image.Close()
 	_, err := image.Unpack(ctx, t.TempDir())
-	wantCode(t, err, errdefs.Cancelled, "")
+	wantCode(t, err, api.CodeCancelled, "")
 
 	must(s.pull(t, "app:1", "")).wantFiles(t, "file=content")
 	s.wantRanges(t, "", "bytes=600-", "bytes=600-")
@@ -187,9 +187,9 @@ func TestWhatAKilledPullLeftIsCheckedAndUsed(t *testing.T) {
 }
 
 func TestALayerThatIsWrongOrTooLongIsNotKept(t *testing.T) {
-	for code, blob := range map[errdefs.Code][]byte{
-		errdefs.Corrupt:       tarOf("file=CONTENT"),
-		errdefs.LimitExceeded: tarOf("file=content", "more=content"),
+	for code, blob := range map[api.Code][]byte{
+		api.CodeCorrupt:       tarOf("file=CONTENT"),
+		api.CodeLimitExceeded: tarOf("file=content", "more=content"),
 	} {
 		t.Run(fmt.Sprint(code), func(t *testing.T) {
 			s := newLayerServer(t)

@@ -6,12 +6,13 @@ import (
 	"encoding/binary"
 	"io"
 
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/vm"
 )
 
 // programCounts counts the programs of each architecture in a root tar, which does not
 // say what it is for.
-type programCounts map[vm.Arch]int
+type programCounts map[api.Arch]int
 
 // count looks at the start of an entry, and returns a reader of all of it.
 func (c programCounts) count(header *tar.Header, content io.Reader) io.Reader {
@@ -24,9 +25,9 @@ func (c programCounts) count(header *tar.Header, content io.Reader) io.Reader {
 	if bytes.HasPrefix(start, []byte("\x7fELF")) {
 		switch binary.LittleEndian.Uint16(start[machineAt:]) {
 		case x86:
-			c[vm.AMD64]++
+			c[api.AMD64]++
 		case arm:
-			c[vm.ARM64]++
+			c[api.ARM64]++
 		}
 	}
 	return io.MultiReader(bytes.NewReader(start[:n]), content)
@@ -34,7 +35,7 @@ func (c programCounts) count(header *tar.Header, content io.Reader) io.Reader {
 
 // mostCommon goes by numbers, since a system may hold a few foreign programs, such as an
 // emulator.
-func (c programCounts) mostCommon() vm.Arch {
+func (c programCounts) mostCommon() api.Arch {
 	arch := vm.HostArch
 	for other, count := range c {
 		if count > c[arch] {

@@ -13,6 +13,7 @@ import (
 
 	"github.com/klauspost/compress/gzip"
 
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/image/ext4"
 )
@@ -95,7 +96,7 @@ func (s *splitter) split(root io.Reader, limit int64) error {
 			return malformed(err)
 		}
 	}
-	return errdefs.New(errdefs.LimitExceeded, "the files are larger than their disk, as sparse files can be, or more than %d", ext4.MaxEntries).
+	return errdefs.New(api.CodeLimitExceeded, "the files are larger than their disk, as sparse files can be, or more than %d", ext4.MaxEntries).
 		WithHint("Push the disk itself, with --disk (disk).")
 }
 
@@ -169,7 +170,7 @@ func (s *splitter) enterFolder(header *tar.Header, index int) error {
 		held += s.folders[len(s.folders)-1].held
 	}
 	if held > maxFolderHeaders {
-		return errdefs.New(errdefs.LimitExceeded, "the folders above %.200q are nested too deep", header.Name).
+		return errdefs.New(api.CodeLimitExceeded, "the folders above %.200q are nested too deep", header.Name).
 			WithHint("Push the disk itself, with --disk (disk).")
 	}
 	s.folders = append(s.folders, &folder{header: header, held: held, layers: []int{index}})

@@ -20,7 +20,7 @@ import (
 	v1 "github.com/google/go-containerregistry/pkg/v1"
 	"github.com/google/go-containerregistry/pkg/v1/remote"
 
-	"github.com/mirage/mirage/pkg/internal/errdefs"
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/image/oci"
 	"github.com/mirage/mirage/pkg/internal/vm"
 )
@@ -117,5 +117,5 @@ func TestAPushRefusesFoldersWithoutEnd(t *testing.T) {
 	for depth := range 30 {
 		folders = append(folders, strings.Repeat(strings.Repeat("x", 20<<10)+"/", depth+1))
 	}
-	wantCode(t, r.pushRoot(t, tarOf(folders...)), errdefs.LimitExceeded, "nested too deep")
+	wantCode(t, r.pushRoot(t, tarOf(folders...)), api.CodeLimitExceeded, "nested too deep")
 }

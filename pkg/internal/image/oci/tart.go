@@ -14,6 +14,7 @@ import (
 	v1 "github.com/google/go-containerregistry/pkg/v1"
 	"github.com/google/go-containerregistry/pkg/v1/types"
 
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/image/tart"
 	"github.com/mirage/mirage/pkg/internal/state/disk"
@@ -59,12 +60,12 @@ func (image *Image) hasLayerOf(typePrefix string) bool {
 }
 
 func errLumeImage(name string) error {
-	return errdefs.New(errdefs.Unsupported, "%s is in Lume's own registry format", name).
+	return errdefs.New(api.CodeUnsupported, "%s is in Lume's own registry format", name).
 		WithHint("Get it with `lume pull`, then use `mirage import ~/.lume/NAME` (vm_import).")
 }
 
 // configureTart refuses what Mirage cannot run before any of the disk is fetched.
-func (image *Image) configureTart(ctx context.Context, wanted vm.Arch) error {
+func (image *Image) configureTart(ctx context.Context, wanted api.Arch) error {
 	var configs, nvrams, disks []layer
 	for _, l := range image.layers {
 		switch l.MediaType {
@@ -75,7 +76,7 @@ func (image *Image) configureTart(ctx context.Context, wanted vm.Arch) error {
 		case tartDiskType:
 			disks = append(disks, l)
 		default:
-			return errdefs.New(errdefs.Unsupported, "%s has a layer of the type %.100q", image.name, l.MediaType).
+			return errdefs.New(api.CodeUnsupported, "%s has a layer of the type %.100q", image.name, l.MediaType).
 				WithHint("Mirage reads the disk.v2 layers that Tart writes today. Have a current Tart push the image again.")
 		}
 	}
@@ -83,7 +84,7 @@ func (image *Image) configureTart(ctx context.Context, wanted vm.Arch) error {
 		return damaged("%s does not have one config.json, one nvram.bin and a disk", image.name)
 	}
 	if configs[0].Size > tart.MaxConfig || nvrams[0].Size > tart.MaxNVRAM || len(disks) > maxChunks {
-		return errdefs.New(errdefs.LimitExceeded, "%s may have a config.json of %s, an nvram.bin of %s and %d chunks",
+		return errdefs.New(api.CodeLimitExceeded, "%s may have a config.json of %s, an nvram.bin of %s and %d chunks",
 			image.name, vm.FormatBytes(tart.MaxConfig), vm.FormatBytes(tart.MaxNVRAM), maxChunks)
 	}
 
@@ -103,13 +104,13 @@ func (image *Image) configureTart(ctx context.Context, wanted vm.Arch) error {
 	return image.checkTartPlatform(wanted)
 }
 
-func (image *Image) checkTartPlatform(wanted vm.Arch) error {
+func (image *Image) checkTartPlatform(wanted api.Arch) error {
 	config := image.tart.bundle.Config
 	switch {
 	case runs(config.Arch, wanted):
 		return nil
-	case config.OS == vm.MacOS:
-		return errdefs.New(errdefs.Unsupported, "%s is macOS, which runs only on a Mac with Apple Silicon", image.name).
+	case config.OS == api.MacOS:
+		return errdefs.New(api.CodeUnsupported, "%s is macOS, which runs only on a Mac with Apple Silicon", image.name).
 			WithHint("On this host, use a Linux image.")
 	default:
 		return image.wrongPlatform("linux/"+string(config.Arch), wanted)

@@ -17,7 +17,7 @@ import (
 	"github.com/google/go-containerregistry/pkg/v1/mutate"
 	"github.com/google/go-containerregistry/pkg/v1/static"
 
-	"github.com/mirage/mirage/pkg/internal/errdefs"
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/hostfs"
 	"github.com/mirage/mirage/pkg/internal/image/oci"
 	"github.com/mirage/mirage/pkg/internal/vm"
@@ -64,7 +64,7 @@ func newTartRegistry(t *testing.T, layers []mutate.Addendum) tartRegistry {
 
 func (r tartRegistry) pull(t *testing.T) (unpacked, error) {
 	t.Helper()
-	image, err := oci.Find(t.Context(), r.ref("vm:1"), vm.ARM64, r.cache)
+	image, err := oci.Find(t.Context(), r.ref("vm:1"), api.ARM64, r.cache)
 	if err == nil {
 		image.ResumeIn = r.resumeIn
 	}
@@ -100,7 +100,7 @@ func TestATartImageIsPulledSparse(t *testing.T) {
 		t.Errorf("the disk takes %d bytes", taken)
 	}
 	nvram := string(must(os.ReadFile(filepath.Join(got.dir, got.Files.NVRAM))))
-	if got.Config.OS != vm.MacOS || !got.Config.AgentPending || string(got.Identity.Machine) != "id" || nvram != "variables" {
+	if got.Config.OS != api.MacOS || !got.Config.AgentPending || string(got.Identity.Machine) != "id" || nvram != "variables" {
 		t.Errorf("got %+v with the NVRAM %q", got.Bundle, nvram)
 	}
 	// The configuration, the NVRAM, a, b, c, the zeros and the end.
@@ -146,7 +146,7 @@ func (r tartRegistry) interrupt(t *testing.T, layers []mutate.Addendum) (unfinis
 		return true
 	})
 	_, err := r.pull(t)
-	wantCode(t, err, errdefs.Denied, "403")
+	wantCode(t, err, api.CodeDenied, "403")
 	r.heal()
 	r.blobGets.Store(0)
 	return filepath.Join(oci.CachedLayers(r.resumeIn)[0], "disk")
@@ -180,7 +180,7 @@ func TestAnUnfinishedDiskThatRottedIsDropped(t *testing.T) {
 	overwrite(r.interrupt(t, layers), tartChunk-100, "not zeros")
 
 	_, err := r.pull(t)
-	wantCode(t, err, errdefs.Corrupt, "does not match")
+	wantCode(t, err, api.CodeCorrupt, "does not match")
 	must(r.pull(t)).wantDisk(t, disk)
 }
 
@@ -200,8 +200,8 @@ func TestATartChunkThatIsNotWhatItStates(t *testing.T) {
 		layers[2] = tartimage.Chunk(t, content, blob)
 		r := newTartRegistry(t, layers)
 		_, err := r.pull(t)
-		wantCode(t, err, errdefs.Corrupt, want)
-		wantCode(t, err, errdefs.Corrupt, "the chunk at byte 1048576 of its disk")
+		wantCode(t, err, api.CodeCorrupt, want)
+		wantCode(t, err, api.CodeCorrupt, "the chunk at byte 1048576 of its disk")
 		r.wantNoUnfinishedDisk(t)
 	}
 }
@@ -222,24 +222,24 @@ func TestTartImagesThatAreRefusedBeforeAnyChunk(t *testing.T) {
 	}
 	for _, c := range []struct {
 		change func(layers) layers
-		code   errdefs.Code
+		code   api.Code
 		text   string
 	}{
-		{withConfig(`{"os": "linux", "diskFormat": "asif"}`), errdefs.Unsupported, `"asif"`},
-		{withConfig(tartimage.LinuxConfig("amd64")), errdefs.Unsupported, `is for "linux/amd64"`},
-		{withConfig(`{"arch": "amd64", "hardwareModel": "aWQ="}`), errdefs.Unsupported, "only on a Mac"},
-		{withSize(""), errdefs.Corrupt, "does not state"},
-		{withSize("-512"), errdefs.Corrupt, "does not state"},
-		{withSize("512"), errdefs.Corrupt, "two different contents"},
-		{func(l layers) layers { return l[1:] }, errdefs.Corrupt, "one config.json"},
-		{func(l layers) layers { return l[:len(l)-1] }, errdefs.Corrupt, "one nvram.bin"},
+		{withConfig(`{"os": "linux", "diskFormat": "asif"}`), api.CodeUnsupported, `"asif"`},
+		{withConfig(tartimage.LinuxConfig("amd64")), api.CodeUnsupported, `is for "linux/amd64"`},
+		{withConfig(`{"arch": "amd64", "hardwareModel": "aWQ="}`), api.CodeUnsupported, "only on a Mac"},
+		{withSize(""), api.CodeCorrupt, "does not state"},
+		{withSize("-512"), api.CodeCorrupt, "does not state"},
+		{withSize("512"), api.CodeCorrupt, "two different contents"},
+		{func(l layers) layers { return l[1:] }, api.CodeCorrupt, "one config.json"},
+		{func(l layers) layers { return l[:len(l)-1] }, api.CodeCorrupt, "one nvram.bin"},
 		{func(l layers) layers {
 			l[1].MediaType = "application/vnd.cirruslabs.tart.disk.v1"
 			return l
-		}, errdefs.Unsupported, "disk.v1"},
+		}, api.CodeUnsupported, "disk.v1"},
 		{func(layers) layers {
 			return layers{{Layer: static.NewLayer([]byte("disk"), "application/vnd.trycua.lume.disk.v1")}}
-		}, errdefs.Unsupported, "Lume's own"},
+		}, api.CodeUnsupported, "Lume's own"},
 	} {
 		r := newTartRegistry(t, c.change(tartLayers(t, tartMacConfig, tartDisk("aa"))))
 		_, err := r.pull(t)
@@ -257,7 +257,7 @@ func TestATartImageInALayoutIsImported(t *testing.T) {
 
 	got := must(importFile(t, dir, oci.Choice{}))
 	got.wantDisk(t, disk)
-	if got.Config.Boot != vm.BootEFI || got.Config.Arch != vm.AMD64 || len(must(os.ReadDir(got.dir))) != 1 {
+	if got.Config.Boot != vm.BootEFI || got.Config.Arch != api.AMD64 || len(must(os.ReadDir(got.dir))) != 1 {
 		t.Errorf("got %+v, in %v", got.Bundle, must(os.ReadDir(got.dir)))
 	}
 }

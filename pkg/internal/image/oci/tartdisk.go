@@ -12,6 +12,7 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/hostfs"
 	"github.com/mirage/mirage/pkg/internal/image/applelz4"
@@ -47,7 +48,7 @@ func (image *Image) assembleDisk(ctx context.Context, path string) error {
 			err = hostfs.Share(folder.Path(unfinishedDisk), path)
 		}
 		// Another try cannot finish the disk of an image that is damaged.
-		if err == nil || image.ResumeIn == "" || errdefs.Is(err, errdefs.Corrupt) {
+		if err == nil || image.ResumeIn == "" || errdefs.Is(err, api.CodeCorrupt) {
 			_ = os.RemoveAll(folder.Path("."))
 		}
 		return err
@@ -106,7 +107,7 @@ func checkRoom(file *os.File, compressed int64) error {
 		return err
 	}
 	if needed := compressed - hostfs.Allocated(info); needed > free {
-		return errdefs.New(errdefs.NoSpace, "its disk needs at least %s more, and %s is free", vm.FormatBytes(needed), vm.FormatBytes(free)).
+		return errdefs.New(api.CodeNoSpace, "its disk needs at least %s more, and %s is free", vm.FormatBytes(needed), vm.FormatBytes(free)).
 			WithHint("See what takes the space with `mirage df`, or set MIRAGE_HOME to a folder on a larger disk.")
 	}
 	return nil
@@ -142,7 +143,7 @@ func (image *Image) finishChunk(ctx context.Context, file *os.File, chunk tartCh
 		step.Add(chunk.Size)
 		return nil
 	}
-	if !errdefs.Is(err, errdefs.Corrupt) {
+	if !errdefs.Is(err, api.CodeCorrupt) {
 		return err
 	}
 	if err := image.writeChunk(ctx, file, chunk, step); err != nil {

@@ -14,6 +14,7 @@ import (
 	"time"
 	"unicode"
 
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/proto/agentclient"
 	"github.com/mirage/mirage/pkg/internal/proto/wire"
@@ -51,7 +52,7 @@ func Prep(ctx context.Context, helper *agentclient.Client, agent io.Reader) (Pre
 	case err != nil:
 		return Prepared{}, err
 	case exit.TimedOut:
-		return Prepared{}, errdefs.New(errdefs.Timeout, "preparing the disk took more than %s", command.Timeout)
+		return Prepared{}, errdefs.New(api.CodeTimeout, "preparing the disk took more than %s", command.Timeout)
 	case exit.Code != 0:
 		return Prepared{}, errPrepFailed(complaint)
 	}
@@ -62,10 +63,10 @@ func Prep(ctx context.Context, helper *agentclient.Client, agent io.Reader) (Pre
 // errPrepFailed explains what the script wrote before it failed.
 func errPrepFailed(complaint string) error {
 	if strings.Contains(complaint, "No space left") {
-		return errdefs.New(errdefs.NoSpace, "%w: its root has no room", ErrNoSystem).
+		return errdefs.New(api.CodeNoSpace, "%w: its root has no room", ErrNoSystem).
 			WithHint("Free 10 MiB in the guest, and try again.")
 	}
-	return errdefs.New(errdefs.Unsupported, "%w: %s", ErrNoSystem, complaint).
+	return errdefs.New(api.CodeUnsupported, "%w: %s", ErrNoSystem, complaint).
 		WithHint("The disk is unchanged. Finish the installation first, without LVM or encryption, or install the agent by hand as docs/systems.md shows.")
 }
 

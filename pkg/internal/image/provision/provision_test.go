@@ -13,6 +13,7 @@ import (
 
 	"pgregory.net/rapid"
 
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 )
 
@@ -48,7 +49,7 @@ func TestInstallFindsTheServiceManager(t *testing.T) {
 // A VM of Tart's starts without the agent only after ErrNoSystem, and it must start to free room.
 func TestAFullRootCannotTakeTheAgent(t *testing.T) {
 	err := errPrepFailed("cat: write error: No space left on device")
-	if !errors.Is(err, ErrNoSystem) || !errdefs.Is(err, errdefs.NoSpace) {
+	if !errors.Is(err, ErrNoSystem) || !errdefs.Is(err, api.CodeNoSpace) {
 		t.Errorf("got %v", err)
 	}
 }
@@ -113,7 +114,7 @@ func FuzzParseUserData(f *testing.F) {
 	f.Add([]byte("  a: &x 1\n  b: *x\n"))
 	f.Fuzz(func(t *testing.T, data []byte) {
 		text, _, err := ParseUserData(data)
-		if errdefs.Is(err, errdefs.Internal) || (text != "" && !strings.ContainsAny(text[:1], "#CcMm")) {
+		if errdefs.Is(err, api.CodeInternal) || (text != "" && !strings.ContainsAny(text[:1], "#CcMm")) {
 			t.Fatalf("got %q, %v", text, err)
 		}
 	})

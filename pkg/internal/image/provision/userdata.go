@@ -10,6 +10,7 @@ import (
 
 	"go.yaml.in/yaml/v3"
 
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/image/decompress"
 	"github.com/mirage/mirage/pkg/internal/suggest"
@@ -37,7 +38,7 @@ func ParseUserData(data []byte) (text string, warnings []string, err error) {
 		}
 	}
 	if len(data) > MaxUserData {
-		return "", nil, errdefs.New(errdefs.LimitExceeded, "the cloud-init data is larger than %d MiB", MaxUserData>>20).
+		return "", nil, errdefs.New(api.CodeLimitExceeded, "the cloud-init data is larger than %d MiB", MaxUserData>>20).
 			WithHint("Copy large files in with `mirage cp` (file_copy) once the VM runs.")
 	}
 	data = textfile.Decode(data)
@@ -92,6 +93,6 @@ func checkCloudConfig(text string) (warnings []string, err error) {
 }
 
 func invalid(complaint string) error {
-	return errdefs.New(errdefs.InvalidArgument, "the cloud-init data %s", complaint).
+	return errdefs.New(api.CodeInvalidArgument, "the cloud-init data %s", complaint).
 		WithHint("Give YAML that starts with #cloud-config, a script that starts with #!, or a MIME archive of both.")
 }

@@ -13,6 +13,7 @@ import (
 
 	"pault.ag/go/debian/version"
 
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/image/cache"
 	"github.com/mirage/mirage/pkg/internal/image/download"
@@ -36,7 +37,7 @@ func (s Source) Fetch(ctx context.Context, cacheRoot string) (File, error) {
 		return File{Path: path}, err
 	}
 	list, err := download.Bytes(ctx, s.Sums, maxList)
-	if errdefs.Is(err, errdefs.Unavailable) {
+	if errdefs.Is(err, api.CodeUnavailable) {
 		if path, ok := s.Cached(cacheRoot); ok {
 			return File{path, fmt.Sprintf("Used an earlier download, which may not be the newest: %v.", err)}, nil
 		}
@@ -106,7 +107,7 @@ func (s Source) resolve(list string) (download.Request, error) {
 	}
 	base, err := url.Parse(s.Sums)
 	if err != nil || best.name == "" {
-		return download.Request{}, errdefs.New(errdefs.NotFound, "%s lists no SHA-256 or SHA-512 for a file like %s", base.Redacted(), s.File).
+		return download.Request{}, errdefs.New(api.CodeNotFound, "%s lists no SHA-256 or SHA-512 for a file like %s", base.Redacted(), s.File).
 			WithHint("The publisher may have renamed it. Upgrade Mirage, or correct the entry in systems.toml in MIRAGE_HOME.")
 	}
 	return download.Request{URL: base.ResolveReference(&url.URL{Path: best.name}).String(), Digest: best.digest}, nil

@@ -10,14 +10,15 @@ import (
 	"fmt"
 	"io/fs"
 	"path"
-	"path/filepath"
 	"slices"
 	"strings"
 
 	"github.com/pelletier/go-toml/v2"
 
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/image/download"
+	"github.com/mirage/mirage/pkg/internal/state/store"
 	"github.com/mirage/mirage/pkg/internal/suggest"
 	"github.com/mirage/mirage/pkg/internal/textfile"
 	"github.com/mirage/mirage/pkg/internal/vm"
@@ -38,7 +39,7 @@ const (
 type System struct {
 	ID    string  `toml:"id"`
 	Name  string  `toml:"name"`
-	OS    vm.OS   `toml:"os"`
+	OS    api.OS  `toml:"os"`
 	Kind  Kind    `toml:"kind"`
 	AMD64 *Source `toml:"amd64"`
 	ARM64 *Source `toml:"arm64"`
@@ -61,27 +62,25 @@ type Source struct {
 const Latest = "latest"
 
 // Arches lists the architectures for which the system is published.
-func (s System) Arches() []vm.Arch {
-	return slices.DeleteFunc([]vm.Arch{vm.AMD64, vm.ARM64}, func(arch vm.Arch) bool { return s.source(arch) == nil })
+func (s System) Arches() []api.Arch {
+	return slices.DeleteFunc([]api.Arch{api.AMD64, api.ARM64}, func(arch api.Arch) bool { return s.source(arch) == nil })
 }
 
 // Source returns where to find the system for arch.
-func (s System) Source(arch vm.Arch) (Source, error) {
+func (s System) Source(arch api.Arch) (Source, error) {
 	if source := s.source(arch); source != nil {
 		return *source, nil
 	}
-	return Source{}, errdefs.New(errdefs.Unsupported, "%s is published only for %s", s.ID, s.Arches()[0]).
+	return Source{}, errdefs.New(api.CodeUnsupported, "%s is published only for %s", s.ID, s.Arches()[0]).
 		WithHint("Pick another system from `mirage image catalog` (image_list), or ask for that architecture with --arch.")
 }
 
-func (s System) source(arch vm.Arch) *Source {
-	return map[vm.Arch]*Source{vm.AMD64: s.AMD64, vm.ARM64: s.ARM64}[arch]
+func (s System) source(arch api.Arch) *Source {
+	return map[api.Arch]*Source{api.AMD64: s.AMD64, api.ARM64: s.ARM64}[arch]
 }
 
 // Catalog is a list of systems with distinct ids.
 type Catalog []System
-
-const fileName = "systems.toml"
 
 //go:embed systems.toml
 var builtin []byte
@@ -91,12 +90,12 @@ const maxFileSize = 1 << 20
 
 // Load returns Mirage's systems with those of the home's systems.toml, which
 // replace any of the same id.
-func Load(home string) (Catalog, error) {
+func Load(home store.Home) (Catalog, error) {
 	catalog, err := parse(builtin)
 	if err != nil {
 		return nil, err
 	}
-	file := filepath.Join(home, fileName)
+	file := home.SystemsFile()
 	text, err := textfile.ReadFile(file, maxFileSize)
 	if errors.Is(err, fs.ErrNotExist) {
 		return catalog, nil
@@ -105,7 +104,7 @@ func Load(home string) (Catalog, error) {
 	}
 	own, err := parse(text)
 	if err != nil {
-		return nil, errdefs.New(errdefs.InvalidArgument, "%s: %w", file, err).WithHint("Correct the file; docs/systems.md describes it.")
+		return nil, errdefs.New(api.CodeInvalidArgument, "%s: %w", file, err).WithHint("Correct the file; docs/systems.md describes it.")
 	}
 	return append(slices.DeleteFunc(catalog, func(s System) bool { return own.index(s.ID) >= 0 }), own...), nil
 }
@@ -126,7 +125,7 @@ func (c Catalog) Find(id string) (System, error) {
 	if family != nil {
 		suggestion = "It has " + strings.Join(family, ", ") + ". "
 	}
-	return System{}, errdefs.New(errdefs.NotFound, "the catalog has no system %.80q", id).
+	return System{}, errdefs.New(api.CodeNotFound, "the catalog has no system %.80q", id).
 		WithHint("%sSee them all with `mirage image catalog` (image_list).", suggestion)
 }
 
@@ -179,9 +178,9 @@ func (s System) check() error {
 	switch {
 	case vm.CheckName(s.ID) != nil:
 		return errors.New("id must be letters, digits, dots, dashes and underscores")
-	case !slices.Contains([]vm.OS{vm.Linux, vm.MacOS, vm.Other}, s.OS):
+	case !slices.Contains([]api.OS{api.Linux, api.MacOS, api.OtherOS}, s.OS):
 		return errors.New("os must be linux, macos or other")
-	case !slices.Contains([]Kind{Disk, ISO, IPSW}, s.Kind) || (s.Kind == IPSW) != (s.OS == vm.MacOS):
+	case !slices.Contains([]Kind{Disk, ISO, IPSW}, s.Kind) || (s.Kind == IPSW) != (s.OS == api.MacOS):
 		return errors.New("kind must be ipsw for macos, and otherwise disk or iso")
 	case len(s.Arches()) == 0:
 		return errors.New("it needs a source for amd64 or arm64")

@@ -7,28 +7,28 @@ import (
 	"net/http/httptest"
 	"os"
 	"path"
-	"path/filepath"
 	"slices"
 	"strings"
 	"testing"
 
 	"pgregory.net/rapid"
 
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
+	"github.com/mirage/mirage/pkg/internal/state/store"
 	"github.com/mirage/mirage/pkg/internal/textfile"
-	"github.com/mirage/mirage/pkg/internal/vm"
 )
 
 func load(t *testing.T, own string) (Catalog, error) {
 	home := t.TempDir()
-	if err := os.WriteFile(filepath.Join(home, fileName), []byte(own), 0o600); err != nil {
+	if err := os.WriteFile(store.Home{Dir: home}.SystemsFile(), []byte(own), 0o600); err != nil {
 		t.Fatal(err)
 	}
-	return Load(home)
+	return Load(store.Home{Dir: home})
 }
 
 func TestBuiltinCatalog(t *testing.T) {
-	catalog, err := Load(t.TempDir())
+	catalog, err := Load(store.Home{Dir: t.TempDir()})
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -54,11 +54,11 @@ func TestBuiltinCatalog(t *testing.T) {
 		}
 	}
 	for id, want := range map[string]string{"ubuntu": "ubuntu-24.04", "debain-13": "debian-13"} {
-		if _, err := catalog.Find(id); !errdefs.Is(err, errdefs.NotFound) || !strings.Contains(errdefs.From(err).Hint, want) {
+		if _, err := catalog.Find(id); !errdefs.Is(err, api.CodeNotFound) || !strings.Contains(errdefs.From(err).Hint, want) {
 			t.Errorf("%s: %v does not suggest %s", id, err, want)
 		}
 	}
-	if mac, _ := catalog.Find("macOS"); !slices.Equal(mac.Arches(), []vm.Arch{vm.ARM64}) {
+	if mac, _ := catalog.Find("macOS"); !slices.Equal(mac.Arches(), []api.Arch{api.ARM64}) {
 		t.Errorf("macOS is %+v", mac)
 	}
 }
@@ -71,7 +71,7 @@ func TestOwnCatalog(t *testing.T) {
 		t.Fatal(err)
 	}
 	system, _ := catalog.Find("debian-13")
-	if _, err := system.Source(vm.ARM64); system.Kind != ISO || !errdefs.Is(err, errdefs.Unsupported) {
+	if _, err := system.Source(api.ARM64); system.Kind != ISO || !errdefs.Is(err, api.CodeUnsupported) {
 		t.Errorf("the entry was not replaced: %+v, %v", system, err)
 	}
 	for text, says := range map[string]string{
@@ -85,7 +85,7 @@ func TestOwnCatalog(t *testing.T) {
 		strings.Replace(entry, "*.iso", "[", 1):       "amd64 needs",
 		strings.Replace(entry, "debian-13", "a/b", 1): "id must be",
 	} {
-		if _, err := load(t, text); !errdefs.Is(err, errdefs.InvalidArgument) || !strings.Contains(err.Error(), says) {
+		if _, err := load(t, text); !errdefs.Is(err, api.CodeInvalidArgument) || !strings.Contains(err.Error(), says) {
 			t.Errorf("%q: got %v, want %q", text, err, says)
 		}
 	}
@@ -104,7 +104,7 @@ func TestListFormats(t *testing.T) {
 		"-----BEGIN PGP SIGNED MESSAGE-----\nHash: SHA256\n\n# a.img: 3 bytes\nSHA256 (a.img) = " + sum + "\n-----BEGIN PGP SIGNATURE-----\n": sum,
 	} {
 		request, err := Source{Sums: "https://own.test/v1/a.img.sha?x", File: "a.img"}.resolve(list)
-		if string(request.Digest) != want || (want == "") != errdefs.Is(err, errdefs.NotFound) || (err == nil && request.URL != "https://own.test/v1/a.img") {
+		if string(request.Digest) != want || (want == "") != errdefs.Is(err, api.CodeNotFound) || (err == nil && request.URL != "https://own.test/v1/a.img") {
 			t.Errorf("%q: got %+v, %v", list, request, err)
 		}
 	}
@@ -153,7 +153,7 @@ func TestFetchFollowsThePublisher(t *testing.T) {
 		expect(content, false)
 	}
 	publish("changed", "third")
-	if _, err := source.Fetch(t.Context(), root); !errdefs.Is(err, errdefs.Corrupt) {
+	if _, err := source.Fetch(t.Context(), root); !errdefs.Is(err, api.CodeCorrupt) {
 		t.Errorf("a file that differs from its checksum gave %v", err)
 	}
 	server.Close()

@@ -10,6 +10,7 @@ import (
 	"runtime"
 	"strings"
 
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/vm"
 )
@@ -32,11 +33,11 @@ const (
 // config is config.json in Tart's dialect or Lume's. What is not here is ignored,
 // so a stranger's VM can bring no path, network or device of the host.
 type config struct {
-	Version    int     `json:"version"`
-	OS         string  `json:"os"`
-	Arch       vm.Arch `json:"arch"`
-	DiskFormat string  `json:"diskFormat"`
-	Display    display `json:"display"`
+	Version    int      `json:"version"`
+	OS         string   `json:"os"`
+	Arch       api.Arch `json:"arch"`
+	DiskFormat string   `json:"diskFormat"`
+	Display    display  `json:"display"`
 
 	CPUs      int   `json:"cpuCount"`
 	MinCPUs   int   `json:"cpuCountMin"`
@@ -83,8 +84,8 @@ func Describe(configJSON []byte, diskSize int64) (vm.Bundle, error) {
 	}
 	bundle := vm.Bundle{Config: vm.Config{
 		Hardware: vm.Hardware{
-			OS:       vm.Linux,
-			Arch:     cmp.Or(c.Arch, vm.ARM64),
+			OS:       api.Linux,
+			Arch:     cmp.Or(c.Arch, api.ARM64),
 			Boot:     vm.BootEFI,
 			CPUs:     c.CPUs,
 			MemoryMB: wholeMiB(c.Memory),
@@ -94,7 +95,7 @@ func Describe(configJSON []byte, diskSize int64) (vm.Bundle, error) {
 		AgentPending: true,
 	}}
 	if c.isMac() {
-		bundle.Config.OS = vm.MacOS
+		bundle.Config.OS = api.MacOS
 		bundle.Config.Boot = vm.BootMacOS
 		bundle.Config.Mac = vm.Mac{MinCPUs: c.MinCPUs, MinMemoryMB: wholeMiB(c.MinMemory)}
 		bundle.Identity = vm.Identity{Model: c.HardwareModel, Machine: c.identifier()}
@@ -116,14 +117,14 @@ func (c config) identifier() []byte {
 func (c config) check() error {
 	switch {
 	case c.Version > newestVersion:
-		return errdefs.New(errdefs.Unsupported, "its config.json has version %d, and Mirage reads up to %d", c.Version, newestVersion).
+		return errdefs.New(api.CodeUnsupported, "its config.json has version %d, and Mirage reads up to %d", c.Version, newestVersion).
 			WithHint("Upgrade Mirage.")
 	case c.DiskFormat != "" && c.DiskFormat != "raw":
 		return errDiskFormat(c.DiskFormat)
 	case !c.isMac() && !strings.EqualFold(c.OS, "linux"):
-		return errdefs.New(errdefs.Unsupported, "it is for the system %.40q", c.OS).
+		return errdefs.New(api.CodeUnsupported, "it is for the system %.40q", c.OS).
 			WithHint("Mirage reads the macOS and Linux VMs of Tart and Lume.")
-	case c.Arch != "" && c.Arch != vm.ARM64 && c.Arch != vm.AMD64:
+	case c.Arch != "" && c.Arch != api.ARM64 && c.Arch != api.AMD64:
 		return errInvalid("%.40q is not an architecture", c.Arch)
 	case min(c.CPUs, c.MinCPUs) < 0 || max(c.CPUs, c.MinCPUs) > maxCPUs:
 		return errInvalid("the number of CPUs is not from 0 to %d", maxCPUs)
@@ -137,10 +138,10 @@ func (c config) check() error {
 
 func checkDiskSize(size int64) error {
 	if size > MaxDisk {
-		return errdefs.New(errdefs.LimitExceeded, "its disk has %s, and may have %s", vm.FormatBytes(size), vm.FormatBytes(MaxDisk))
+		return errdefs.New(api.CodeLimitExceeded, "its disk has %s, and may have %s", vm.FormatBytes(size), vm.FormatBytes(MaxDisk))
 	}
 	if size <= 0 || size%sectorSize != 0 {
-		return errdefs.New(errdefs.Corrupt, "its disk has %d bytes, which is not a whole number of sectors", size).
+		return errdefs.New(api.CodeCorrupt, "its disk has %d bytes, which is not a whole number of sectors", size).
 			WithHint("The disk may be cut short. Get the VM anew from its source.")
 	}
 	return nil
@@ -149,7 +150,7 @@ func checkDiskSize(size int64) error {
 // KeepsNVRAM reports whether a VM's nvram.bin is of use on this host. A Linux VM's
 // has the EFI variables in a form that only Apple's firmware reads.
 func KeepsNVRAM(bundle vm.Bundle) bool {
-	return bundle.Config.OS == vm.MacOS || runtime.GOOS == "darwin"
+	return bundle.Config.OS == api.MacOS || runtime.GOOS == "darwin"
 }
 
 func wholeMiB(size int64) int {
@@ -158,11 +159,11 @@ func wholeMiB(size int64) int {
 }
 
 func errInvalid(format string, args ...any) error {
-	return errdefs.New(errdefs.Corrupt, "its config.json is not that of a Tart or Lume VM: %s", fmt.Sprintf(format, args...)).
+	return errdefs.New(api.CodeCorrupt, "its config.json is not that of a Tart or Lume VM: %s", fmt.Sprintf(format, args...)).
 		WithHint("Get the VM anew from its source.")
 }
 
 func errDiskFormat(format string) error {
-	return errdefs.New(errdefs.Unsupported, "its disk has the format %.40q, and Mirage reads only raw disks", format).
+	return errdefs.New(api.CodeUnsupported, "its disk has the format %.40q, and Mirage reads only raw disks", format).
 		WithHint("Use an image with a raw disk, which is what Tart makes by default.")
 }

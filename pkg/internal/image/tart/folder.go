@@ -12,6 +12,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/hostfs"
 	"github.com/mirage/mirage/pkg/internal/progress"
@@ -106,7 +107,7 @@ func (f *Folder) openFile(name string, limit int64) (*os.File, int64, error) {
 	file, err := os.OpenFile(filepath.Join(f.path, name), os.O_RDONLY|unix.O_NOFOLLOW|unix.O_NONBLOCK, 0)
 	switch {
 	case errors.Is(err, fs.ErrNotExist):
-		return nil, 0, errdefs.New(errdefs.InvalidArgument, "it has no %s", name).
+		return nil, 0, errdefs.New(api.CodeInvalidArgument, "it has no %s", name).
 			WithHint("Name the folder of one VM, such as ~/.tart/vms/NAME or ~/.lume/NAME.")
 	case errors.Is(err, unix.ELOOP):
 		return nil, 0, errNotRegular(name)
@@ -117,7 +118,7 @@ func (f *Folder) openFile(name string, limit int64) (*os.File, int64, error) {
 	if err == nil && !info.Mode().IsRegular() {
 		err = errNotRegular(name)
 	} else if err == nil && info.Size() > limit {
-		err = errdefs.New(errdefs.LimitExceeded, "its %s may have at most %s", name, vm.FormatBytes(limit))
+		err = errdefs.New(api.CodeLimitExceeded, "its %s may have at most %s", name, vm.FormatBytes(limit))
 	}
 	if err != nil {
 		_ = file.Close()
@@ -127,7 +128,7 @@ func (f *Folder) openFile(name string, limit int64) (*os.File, int64, error) {
 }
 
 func errNotRegular(name string) error {
-	return errdefs.New(errdefs.InvalidArgument, "its %s is not a regular file", name).
+	return errdefs.New(api.CodeInvalidArgument, "its %s is not a regular file", name).
 		WithHint("Put the file itself in the folder. Mirage follows no link there.")
 }
 
@@ -139,7 +140,7 @@ func (f *Folder) lock() error {
 		err = unix.Flock(int(f.config.Fd()), unix.LOCK_SH|unix.LOCK_NB)
 	}
 	if errors.Is(err, unix.EAGAIN) || errors.Is(err, unix.EACCES) {
-		return errdefs.New(errdefs.WrongState, "the VM is running").
+		return errdefs.New(api.CodeWrongState, "the VM is running").
 			WithHint("Stop it with `tart stop` or `lume stop`, and import it again.")
 	}
 	// On a file system that has no locks, neither program can be running the VM.

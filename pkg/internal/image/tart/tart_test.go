@@ -10,6 +10,7 @@ import (
 	"syscall"
 	"testing"
 
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/hostfs"
 	"github.com/mirage/mirage/pkg/internal/vm"
@@ -31,7 +32,7 @@ func must(t *testing.T, err error) {
 	}
 }
 
-func wantError(t *testing.T, err error, code errdefs.Code, text string) {
+func wantError(t *testing.T, err error, code api.Code, text string) {
 	t.Helper()
 	if !errdefs.Is(err, code) || !strings.Contains(err.Error(), text) {
 		t.Errorf("got %v, want %s with %q", err, code, text)
@@ -40,11 +41,11 @@ func wantError(t *testing.T, err error, code errdefs.Code, text string) {
 
 func TestBothDialectsAreRead(t *testing.T) {
 	mac := vm.Hardware{
-		OS: vm.MacOS, Arch: vm.ARM64, Boot: vm.BootMacOS, CPUs: 4, MemoryMB: 8192, DiskMB: 47684,
+		OS: api.MacOS, Arch: api.ARM64, Boot: vm.BootMacOS, CPUs: 4, MemoryMB: 8192, DiskMB: 47684,
 		Display: vm.Display{Width: 1440, Height: 900},
 	}
 	identity := vm.Identity{Model: []byte("model"), Machine: []byte("id")}
-	linux := vm.Hardware{OS: vm.Linux, Arch: vm.ARM64, Boot: vm.BootEFI, DiskMB: 47684, Display: vm.Display{Width: 1024, Height: 768}}
+	linux := vm.Hardware{OS: api.Linux, Arch: api.ARM64, Boot: vm.BootEFI, DiskMB: 47684, Display: vm.Display{Width: 1024, Height: 768}}
 	for config, want := range map[string]vm.Bundle{
 		tartMac: {Config: vm.Config{Hardware: mac, Mac: vm.Mac{MinCPUs: 2, MinMemoryMB: 4096}}, Identity: identity},
 		lumeMac: {Config: vm.Config{Hardware: mac}, Identity: identity},
@@ -64,20 +65,20 @@ func TestConfigurationsThatAreRefused(t *testing.T) {
 	for _, c := range []struct {
 		config   string
 		diskSize int64
-		code     errdefs.Code
+		code     api.Code
 		text     string
 	}{
-		{`{"os": "linux"`, 512, errdefs.Corrupt, "malformed"},
-		{`{}`, 512, errdefs.Corrupt, "hardwareModel"},
-		{`{"version": 2}`, 512, errdefs.Unsupported, "version 2"},
-		{`{"os": "linux", "diskFormat": "asif"}`, 512, errdefs.Unsupported, `"asif"`},
-		{`{"os": "windows\u001b"}`, 512, errdefs.Unsupported, `"windows\x1b"`},
-		{`{"os": "linux", "arch": "riscv64"}`, 512, errdefs.Corrupt, "architecture"},
-		{`{"os": "linux", "cpuCountMin": -1}`, 512, errdefs.Corrupt, "CPUs"},
-		{`{"os": "linux", "memorySize": 9223372036854775807}`, 512, errdefs.Corrupt, "memory"},
-		{`{"os": "linux"}`, 513, errdefs.Corrupt, "sectors"},
-		{`{"os": "linux"}`, 0, errdefs.Corrupt, "sectors"},
-		{`{"os": "linux"}`, 2 * MaxDisk, errdefs.LimitExceeded, "8 TiB"},
+		{`{"os": "linux"`, 512, api.CodeCorrupt, "malformed"},
+		{`{}`, 512, api.CodeCorrupt, "hardwareModel"},
+		{`{"version": 2}`, 512, api.CodeUnsupported, "version 2"},
+		{`{"os": "linux", "diskFormat": "asif"}`, 512, api.CodeUnsupported, `"asif"`},
+		{`{"os": "windows\u001b"}`, 512, api.CodeUnsupported, `"windows\x1b"`},
+		{`{"os": "linux", "arch": "riscv64"}`, 512, api.CodeCorrupt, "architecture"},
+		{`{"os": "linux", "cpuCountMin": -1}`, 512, api.CodeCorrupt, "CPUs"},
+		{`{"os": "linux", "memorySize": 9223372036854775807}`, 512, api.CodeCorrupt, "memory"},
+		{`{"os": "linux"}`, 513, api.CodeCorrupt, "sectors"},
+		{`{"os": "linux"}`, 0, api.CodeCorrupt, "sectors"},
+		{`{"os": "linux"}`, 2 * MaxDisk, api.CodeLimitExceeded, "8 TiB"},
 	} {
 		_, err := Describe([]byte(c.config), c.diskSize)
 		wantError(t, err, c.code, c.text)
@@ -146,16 +147,16 @@ func TestFoldersThatAreRefused(t *testing.T) {
 	for _, c := range []struct {
 		file    string
 		replace func(path string) error
-		code    errdefs.Code
+		code    api.Code
 		text    string
 	}{
-		{configFile, func(string) error { return nil }, errdefs.InvalidArgument, "has no config.json"},
-		{nvramFile, func(string) error { return nil }, errdefs.InvalidArgument, "has no nvram.bin"},
-		{diskFile, func(path string) error { return os.Symlink(elsewhere, path) }, errdefs.InvalidArgument, "not a regular file"},
-		{nvramFile, func(path string) error { return os.Symlink(elsewhere, path) }, errdefs.InvalidArgument, "not a regular file"},
-		{diskFile, func(path string) error { return syscall.Mkfifo(path, 0o600) }, errdefs.InvalidArgument, "not a regular file"},
-		{diskFile, func(path string) error { return os.WriteFile(path, []byte("shdw"), 0o600) }, errdefs.Unsupported, "asif"},
-		{configFile, func(path string) error { return os.Link(elsewhere, path) }, errdefs.LimitExceeded, "at most 1 MiB"},
+		{configFile, func(string) error { return nil }, api.CodeInvalidArgument, "has no config.json"},
+		{nvramFile, func(string) error { return nil }, api.CodeInvalidArgument, "has no nvram.bin"},
+		{diskFile, func(path string) error { return os.Symlink(elsewhere, path) }, api.CodeInvalidArgument, "not a regular file"},
+		{nvramFile, func(path string) error { return os.Symlink(elsewhere, path) }, api.CodeInvalidArgument, "not a regular file"},
+		{diskFile, func(path string) error { return syscall.Mkfifo(path, 0o600) }, api.CodeInvalidArgument, "not a regular file"},
+		{diskFile, func(path string) error { return os.WriteFile(path, []byte("shdw"), 0o600) }, api.CodeUnsupported, "asif"},
+		{configFile, func(path string) error { return os.Link(elsewhere, path) }, api.CodeLimitExceeded, "at most 1 MiB"},
 	} {
 		dir := newFolder(t, tartMac)
 		must(t, os.Remove(filepath.Join(dir, c.file)))
@@ -181,7 +182,7 @@ func TestARunningVMIsRefused(t *testing.T) {
 			must(t, err)
 
 			_, err = Open(dir)
-			wantError(t, err, errdefs.WrongState, "is running")
+			wantError(t, err, api.CodeWrongState, "is running")
 
 			must(t, stdin.Close())
 			_ = holder.Wait()

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"strings"
 
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/hostfs"
 	"github.com/mirage/mirage/pkg/internal/textfile"
@@ -39,7 +40,7 @@ func Read(path string) (Account, error) {
 	}
 	password := strings.TrimSpace(string(text))
 	if password == "" || strings.ContainsAny(password, "\r\n\x00") {
-		return Account{}, errdefs.New(errdefs.Corrupt, "%s does not hold a password", path).
+		return Account{}, errdefs.New(api.CodeCorrupt, "%s does not hold a password", path).
 			WithHint("Write the password of the guest's user %s into it, on one line.", Name)
 	}
 	return Account{Name: Name, Password: password}, nil

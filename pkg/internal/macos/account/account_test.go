@@ -5,6 +5,7 @@ import (
 	"path/filepath"
 	"testing"
 
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 )
 
@@ -25,7 +26,7 @@ func TestAnEditedPassword(t *testing.T) {
 		if err := os.WriteFile(path, []byte(text), 0o600); err != nil {
 			t.Fatal(err)
 		}
-		if admin, err := Read(path); admin.Password != want || errdefs.Is(err, errdefs.Corrupt) != (want == "") {
+		if admin, err := Read(path); admin.Password != want || errdefs.Is(err, api.CodeCorrupt) != (want == "") {
 			t.Errorf("%q read as %q, %v", text, admin.Password, err)
 		}
 	}

@@ -11,6 +11,7 @@ import (
 	"sync"
 	"testing"
 
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/macos/codesign/codesigntest"
 )
@@ -41,7 +42,7 @@ func TestReadALinkersSignature(t *testing.T) {
 		t.Errorf("read %x, %v; want %x without the entitlement", signature.Hash, signature.Virtualization, sum[:20])
 	}
 	must(t, os.Truncate(program, int64(len(content)-100)))
-	if _, err := Read(program); !errdefs.Is(err, errdefs.Corrupt) {
+	if _, err := Read(program); !errdefs.Is(err, api.CodeCorrupt) {
 		t.Errorf("a program that was cut short: %v", err)
 	}
 }
@@ -81,7 +82,7 @@ func TestACopyIsSignedOnce(t *testing.T) {
 	codesign := func(script string) { must(t, os.WriteFile(tools+"/codesign", []byte("#!/bin/sh\n"+script), 0o700)) }
 
 	codesign("echo no tools >&2; exit 1")
-	if _, err := Entitled(t.Context(), program, dir); !errdefs.Is(err, errdefs.MissingDependency) {
+	if _, err := Entitled(t.Context(), program, dir); !errdefs.Is(err, api.CodeMissingDependency) {
 		t.Fatalf("a failing codesign: %v", err)
 	}
 	codesign(`echo "$1 $2 $3 $4" >>"$0.calls"; cat "$5" >>"$6"`)

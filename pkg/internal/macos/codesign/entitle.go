@@ -9,6 +9,7 @@ import (
 	"path/filepath"
 	"time"
 
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/hostfs"
 )
@@ -35,7 +36,7 @@ const staleAfter = 24 * time.Hour
 // What is not a thin Mac program is returned as it is.
 func Entitled(ctx context.Context, program, dir string) (string, error) {
 	signature, err := Read(program)
-	if errdefs.Is(err, errdefs.Corrupt) || signature.Virtualization {
+	if errdefs.Is(err, api.CodeCorrupt) || signature.Virtualization {
 		return program, nil
 	} else if err != nil {
 		return "", err
@@ -93,7 +94,7 @@ func signCopy(ctx context.Context, program, build string) error {
 	}
 	output, err := exec.CommandContext(ctx, "codesign", "--force", "--sign", "-", "--entitlements", plist, copied).CombinedOutput()
 	if err != nil {
-		return errdefs.New(errdefs.MissingDependency, "cannot sign a copy of %s: %w: %s", program, err, bytes.TrimSpace(output)).
+		return errdefs.New(api.CodeMissingDependency, "cannot sign a copy of %s: %w: %s", program, err, bytes.TrimSpace(output)).
 			WithHint("Install Apple's tools with `xcode-select --install`.")
 	}
 	if err := hostfs.Sync(copied); err != nil {

@@ -10,6 +10,7 @@ import (
 	"os"
 	"regexp"
 
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 )
 
@@ -45,7 +46,7 @@ func Read(path string) (Signature, error) {
 	defer file.Close()
 	program, err := macho.NewFile(file)
 	if err != nil {
-		return Signature{}, errdefs.New(errdefs.Corrupt, "%s is not a Mac program: %w", path, err)
+		return Signature{}, errdefs.New(api.CodeCorrupt, "%s is not a Mac program: %w", path, err)
 	}
 	for _, load := range program.Loads {
 		command := load.Raw()
@@ -61,7 +62,7 @@ func Read(path string) (Signature, error) {
 			return signature, nil
 		}
 	}
-	return Signature{}, errdefs.New(errdefs.Corrupt, "%s has no readable code signature", path).WithHint("Build it again with `make build`.")
+	return Signature{}, errdefs.New(api.CodeCorrupt, "%s has no readable code signature", path).WithHint("Build it again with `make build`.")
 }
 
 func parse(data []byte) (signature Signature, ok bool) {

@@ -10,7 +10,7 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/mirage/mirage/pkg/internal/vm"
+	"github.com/mirage/mirage/pkg/api"
 )
 
 // ErrRefused says that the rules forbid a lookup or a connection.
@@ -169,7 +169,7 @@ func (g *Gate) judge(flow Flow) (Pass, *refusal) {
 		return Pass{}, &refusal{reason: "the VM has no network"}
 	case addr == HostAddr():
 		pass := Pass{Names: []string{HostName}, targets: []netip.Addr{netip.AddrFrom4([4]byte{127, 0, 0, 1}), netip.IPv6Loopback()}}
-		if policy.mode != vm.NetOpen && !policy.allowsName(HostName, port) {
+		if policy.mode != api.NetOpen && !policy.allowsName(HostName, port) {
 			return pass, &refusal{"it is a port of the host", ruleFor(HostName, port)}
 		}
 		return pass, nil
@@ -179,13 +179,13 @@ func (g *Gate) judge(flow Flow) (Pass, *refusal) {
 	if claim, _ := CleanName(flow.Claim); slices.Contains(names, claim) {
 		names = []string{claim}
 	}
-	pass := Pass{Names: names, targets: targets, ByName: len(targets) == 0 && policy.mode == vm.NetAllowlist}
+	pass := Pass{Names: names, targets: targets, ByName: len(targets) == 0 && policy.mode == api.NetAllowlist}
 	for _, target := range targets {
 		to, class := netip.AddrPortFrom(target, port), g.classify(target)
 		switch {
 		case class == unroutable:
 			return pass, &refusal{reason: "it is " + string(class)}
-		case policy.mode == vm.NetOpen, policy.mode == vm.NetPublic && class == public:
+		case policy.mode == api.NetOpen, policy.mode == api.NetPublic && class == public:
 		case slices.ContainsFunc(policy.rules, func(rule Rule) bool { return rule.opens(to, class) }):
 		case class == public:
 			pass.ByName = true

@@ -12,9 +12,9 @@ import (
 
 	"pgregory.net/rapid"
 
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/net/egress"
 	"github.com/mirage/mirage/pkg/internal/net/egress/egresstest"
-	"github.com/mirage/mirage/pkg/internal/vm"
 )
 
 var guarded = []string{
@@ -38,7 +38,7 @@ func resolve(t *testing.T, gate *egress.Gate, name string) netip.Addr {
 }
 
 func TestGuardedAddressesAreNeverDialled(t *testing.T) {
-	for _, mode := range []vm.NetworkMode{vm.NetPublic, vm.NetAllowlist} {
+	for _, mode := range []api.NetworkMode{api.NetPublic, api.NetAllowlist} {
 		for _, addr := range guarded {
 			world := egresstest.NewWorld()
 			world.Name("rebound.test", addr)
@@ -59,26 +59,26 @@ func TestGuardedAddressesAreNeverDialled(t *testing.T) {
 
 func TestWhatEachRuleOpens(t *testing.T) {
 	for _, c := range []struct {
-		mode           vm.NetworkMode
+		mode           api.NetworkMode
 		rule, to, dial string
 	}{
-		{vm.NetPublic, "a.test", "203.0.113.1:22", "203.0.113.1:22"},
-		{vm.NetPublic, "10.0.0.0/8:5432", "10.1.2.3:5432", "10.1.2.3:5432"},
-		{vm.NetPublic, "10.0.0.0/8:5432", "10.1.2.3:22", ""},
-		{vm.NetPublic, "169.254.0.0/16", "169.254.169.254:80", ""},
-		{vm.NetPublic, "169.254.169.254", "169.254.169.254:80", "169.254.169.254:80"},
-		{vm.NetPublic, "198.51.100.0/24", egresstest.OwnAddress + ":80", egresstest.OwnAddress + ":80"},
-		{vm.NetPublic, "host.mirage.internal:81", "192.168.127.254:81", "127.0.0.1:81 [::1]:81"},
-		{vm.NetAllowlist, "host.mirage.internal:81", "192.168.127.254:81", "127.0.0.1:81 [::1]:81"},
-		{vm.NetAllowlist, "host.mirage.internal:81", "192.168.127.254:82", ""},
-		{vm.NetAllowlist, "*.internal", "192.168.127.254:81", ""},
-		{vm.NetAllowlist, "192.168.0.0/16", "192.168.127.254:81", ""},
-		{vm.NetAllowlist, "203.0.113.0/24:80-90", "203.0.113.1:90", "203.0.113.1:90"},
-		{vm.NetAllowlist, "a.test", "203.0.113.1:80", ""},
-		{vm.NetOpen, "a.test", "10.1.2.3:22", "10.1.2.3:22"},
-		{vm.NetOpen, "a.test", "192.168.127.254:22", "127.0.0.1:22 [::1]:22"},
-		{vm.NetOpen, "a.test", "0.0.0.0:22", ""},
-		{vm.NetNone, "203.0.113.1", "203.0.113.1:80", ""},
+		{api.NetPublic, "a.test", "203.0.113.1:22", "203.0.113.1:22"},
+		{api.NetPublic, "10.0.0.0/8:5432", "10.1.2.3:5432", "10.1.2.3:5432"},
+		{api.NetPublic, "10.0.0.0/8:5432", "10.1.2.3:22", ""},
+		{api.NetPublic, "169.254.0.0/16", "169.254.169.254:80", ""},
+		{api.NetPublic, "169.254.169.254", "169.254.169.254:80", "169.254.169.254:80"},
+		{api.NetPublic, "198.51.100.0/24", egresstest.OwnAddress + ":80", egresstest.OwnAddress + ":80"},
+		{api.NetPublic, "host.mirage.internal:81", "192.168.127.254:81", "127.0.0.1:81 [::1]:81"},
+		{api.NetAllowlist, "host.mirage.internal:81", "192.168.127.254:81", "127.0.0.1:81 [::1]:81"},
+		{api.NetAllowlist, "host.mirage.internal:81", "192.168.127.254:82", ""},
+		{api.NetAllowlist, "*.internal", "192.168.127.254:81", ""},
+		{api.NetAllowlist, "192.168.0.0/16", "192.168.127.254:81", ""},
+		{api.NetAllowlist, "203.0.113.0/24:80-90", "203.0.113.1:90", "203.0.113.1:90"},
+		{api.NetAllowlist, "a.test", "203.0.113.1:80", ""},
+		{api.NetOpen, "a.test", "10.1.2.3:22", "10.1.2.3:22"},
+		{api.NetOpen, "a.test", "192.168.127.254:22", "127.0.0.1:22 [::1]:22"},
+		{api.NetOpen, "a.test", "0.0.0.0:22", ""},
+		{api.NetNone, "203.0.113.1", "203.0.113.1:80", ""},
 	} {
 		world := egresstest.NewWorld()
 		_, _ = world.Gate(egresstest.Policy(t, c.mode, c.rule), egress.Proxy{}).Dial(t.Context(), tcpTo(c.to))
@@ -92,7 +92,7 @@ func TestANameAdmitsOnlyWhatThisVMResolved(t *testing.T) {
 	world := egresstest.NewWorld()
 	world.Name("a.test", "203.0.113.1")
 	world.Name("b.test", "203.0.113.2")
-	policy := egresstest.Policy(t, vm.NetAllowlist, "a.test:443", "b.test")
+	policy := egresstest.Policy(t, api.NetAllowlist, "a.test:443", "b.test")
 	gate, other := world.Gate(policy, egress.Proxy{}), world.Gate(policy, egress.Proxy{})
 	resolve(t, gate, "a.test")
 	resolve(t, gate, "b.test")
@@ -117,7 +117,7 @@ func TestANameAdmitsOnlyWhatThisVMResolved(t *testing.T) {
 	if _, err := other.Check(tcpTo("203.0.113.1:443")); err != nil {
 		t.Errorf("a fork lost its source's answer: %v", err)
 	}
-	gate.SetPolicy(egresstest.Policy(t, vm.NetAllowlist, "b.test"))
+	gate.SetPolicy(egresstest.Policy(t, api.NetAllowlist, "b.test"))
 	if _, err := gate.Check(tcpTo("203.0.113.1:443")); err == nil {
 		t.Error("an answer outlived its rule")
 	}
@@ -125,7 +125,7 @@ func TestANameAdmitsOnlyWhatThisVMResolved(t *testing.T) {
 
 func TestOtherNamesNeverReachTheResolver(t *testing.T) {
 	world := egresstest.NewWorld()
-	gate := world.Gate(egresstest.Policy(t, vm.NetAllowlist, "a.test"), egress.Proxy{})
+	gate := world.Gate(egresstest.Policy(t, api.NetAllowlist, "a.test"), egress.Proxy{})
 	_, addressErr := gate.Resolve(t.Context(), "data.a.test")
 	_, textErr := gate.Resolver("data.b.test")
 	if !errors.Is(addressErr, egress.ErrRefused) || !errors.Is(textErr, egress.ErrRefused) || len(world.Lookups()) > 0 {
@@ -136,7 +136,7 @@ func TestOtherNamesNeverReachTheResolver(t *testing.T) {
 func TestAnIPv6OnlyHostGetsAStandIn(t *testing.T) {
 	world := egresstest.NewWorld()
 	world.Name("six.test", "2001:db8::6")
-	gate := world.Gate(egresstest.Policy(t, vm.NetAllowlist, "six.test"), egress.Proxy{})
+	gate := world.Gate(egresstest.Policy(t, api.NetAllowlist, "six.test"), egress.Proxy{})
 	_, _ = gate.Dial(t.Context(), egress.Flow{Protocol: egress.TCP, To: netip.AddrPortFrom(resolve(t, gate, "six.test"), 22)})
 	if got := world.Dials(); !slices.Equal(got, []string{"[2001:db8::6]:22"}) {
 		t.Errorf("dialled %v", got)
@@ -149,7 +149,7 @@ func TestTheOfferedRuleLiftsTheRefusal(t *testing.T) {
 			rapid.Map(rapid.SampledFrom(guarded), netip.MustParseAddr),
 			rapid.Map(rapid.SliceOfN(rapid.Byte(), 4, 4), func(raw []byte) netip.Addr { return netip.AddrFrom4([4]byte(raw)) }),
 		).Draw(rt, "addr")
-		mode := rapid.SampledFrom([]vm.NetworkMode{vm.NetPublic, vm.NetAllowlist}).Draw(rt, "mode")
+		mode := rapid.SampledFrom([]api.NetworkMode{api.NetPublic, api.NetAllowlist}).Draw(rt, "mode")
 		world := egresstest.NewWorld()
 		world.Name("a.test", addr.String())
 		gate := world.Gate(egresstest.Policy(t, mode, "a.test:443"), egress.Proxy{})

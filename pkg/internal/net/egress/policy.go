@@ -4,6 +4,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/suggest"
 	"github.com/mirage/mirage/pkg/internal/vm"
@@ -14,24 +15,24 @@ const maxRules = 1024
 // Policy is a VM's mode and rules, ready for a Gate. The zero value refuses
 // everything.
 type Policy struct {
-	mode  vm.NetworkMode
+	mode  api.NetworkMode
 	rules []Rule
 }
 
-// ParseMode reads the value of --net. Only vm.NetBridged has a bridge.
-func ParseMode(text string) (mode vm.NetworkMode, bridge string, err error) {
+// ParseMode reads the value of --net. Only api.NetBridged has a bridge.
+func ParseMode(text string) (mode api.NetworkMode, bridge string, err error) {
 	word, bridge, hasBridge := strings.Cut(strings.TrimSpace(text), ":")
-	switch mode = vm.NetworkMode(word); mode {
-	case vm.NetNone, vm.NetAllowlist, vm.NetPublic, vm.NetOpen:
+	switch mode = api.NetworkMode(word); mode {
+	case api.NetNone, api.NetAllowlist, api.NetPublic, api.NetOpen:
 		if !hasBridge {
 			return mode, "", nil
 		}
-	case vm.NetBridged:
+	case api.NetBridged:
 		if _, ok := CleanName(bridge + ".if"); ok {
 			return mode, bridge, nil
 		}
 	}
-	return "", "", errdefs.New(errdefs.InvalidArgument, "%.80q is not a network mode", text).
+	return "", "", errdefs.New(api.CodeInvalidArgument, "%.80q is not a network mode", text).
 		WithHint("%sUse none, public, allowlist, open or bridged:INTERFACE.",
 			suggest.Name(word, []string{"none", "public", "allowlist", "open"}))
 }
@@ -39,7 +40,7 @@ func ParseMode(text string) (mode vm.NetworkMode, bridge string, err error) {
 // NewPolicy checks a VM's rules.
 func NewPolicy(network vm.Network) (Policy, error) {
 	if len(network.Allow) > maxRules {
-		return Policy{}, errdefs.New(errdefs.LimitExceeded, "there are %d network rules, and a VM can have %d", len(network.Allow), maxRules).
+		return Policy{}, errdefs.New(api.CodeLimitExceeded, "there are %d network rules, and a VM can have %d", len(network.Allow), maxRules).
 			WithHint("Join them with *.DOMAIN or a CIDR block.")
 	}
 	policy := Policy{mode: network.Mode}
@@ -49,7 +50,7 @@ func NewPolicy(network vm.Network) (Policy, error) {
 			return Policy{}, err
 		}
 		if rule.hasName(HostName) && rule.first == 0 {
-			return Policy{}, errdefs.New(errdefs.InvalidArgument, "%s needs a port", HostName).
+			return Policy{}, errdefs.New(api.CodeInvalidArgument, "%s needs a port", HostName).
 				WithHint("Name the one that the guest needs, as in %s:8080.", HostName)
 		}
 		if !slices.Contains(policy.rules, rule) {
@@ -70,17 +71,17 @@ func (p Policy) Rules() []string {
 
 // Online reports whether the guest has Mirage's network at all.
 func (p Policy) Online() bool {
-	return p.mode == vm.NetAllowlist || p.mode == vm.NetPublic || p.mode == vm.NetOpen
+	return p.mode == api.NetAllowlist || p.mode == api.NetPublic || p.mode == api.NetOpen
 }
 
 // Unenforced reports whether the rules name a public host although the mode allows
 // them all, which suggests that an allowlist was meant.
 func (p Policy) Unenforced() bool {
-	return p.mode.Wider(vm.NetAllowlist) && slices.ContainsFunc(p.rules, func(rule Rule) bool { return !rule.OpensPrivate() })
+	return p.mode.Wider(api.NetAllowlist) && slices.ContainsFunc(p.rules, func(rule Rule) bool { return !rule.OpensPrivate() })
 }
 
 func (p Policy) resolves(name string) bool {
-	if p.mode == vm.NetAllowlist {
+	if p.mode == api.NetAllowlist {
 		return slices.ContainsFunc(p.rules, func(rule Rule) bool { return rule.hasName(name) })
 	}
 	return p.Online()

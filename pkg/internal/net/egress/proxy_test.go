@@ -11,9 +11,9 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/net/egress"
 	"github.com/mirage/mirage/pkg/internal/net/egress/egresstest"
-	"github.com/mirage/mirage/pkg/internal/vm"
 )
 
 func greetingFrom(t *testing.T, gate *egress.Gate, name string) (string, error) {
@@ -38,7 +38,7 @@ func TestHTTPProxy(t *testing.T) {
 		}
 		_, _ = fmt.Fprintf(conn, "HTTP/1.1 200 OK\r\n\r\n%s %s %s", request.Method, request.Host, request.Header.Get("Proxy-Authorization"))
 	})
-	gate := world.Gate(egresstest.Policy(t, vm.NetPublic), egress.NewProxy("", "http://me:hunter2@proxy.test:3128", "near.test"))
+	gate := world.Gate(egresstest.Policy(t, api.NetPublic), egress.NewProxy("", "http://me:hunter2@proxy.test:3128", "near.test"))
 
 	if got, err := greetingFrom(t, gate, "far.test"); got != "CONNECT far.test:22 Basic bWU6aHVudGVyMg==" {
 		t.Errorf("a name that only the proxy knows: %q, %v", got, err)
@@ -66,7 +66,7 @@ func TestSOCKSProxy(t *testing.T) {
 		_, _ = io.ReadFull(conn, request)
 		_, _ = conn.Write(append([]byte{5, 0, 0, 1, 0, 0, 0, 0, 0, 0}, request[5:]...))
 	})
-	gate := world.Gate(egresstest.Policy(t, vm.NetPublic), egress.NewProxy("", "socks5://proxy.test", ""))
+	gate := world.Gate(egresstest.Policy(t, api.NetPublic), egress.NewProxy("", "socks5://proxy.test", ""))
 	if got, err := greetingFrom(t, gate, "far.test"); got != "far.test\x00\x16" {
 		t.Errorf("got %q, %v", got, err)
 	}

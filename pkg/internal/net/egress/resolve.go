@@ -11,6 +11,7 @@ import (
 	"strings"
 	"sync"
 
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/vm"
 )
 
@@ -40,7 +41,7 @@ func (g *Gate) Resolves(name string) bool {
 // guest looked up, and not only to its address: by an allowlist, or since a proxy is
 // given that name.
 func (g *Gate) GoesByName(name string) bool {
-	return g.policy.Load().mode == vm.NetAllowlist || g.outside.Proxy.serves(name)
+	return g.policy.Load().mode == api.NetAllowlist || g.outside.Proxy.serves(name)
 }
 
 // Resolver returns the host's resolver for a question about a clean name that

@@ -12,6 +12,7 @@ import (
 
 	"golang.org/x/net/idna"
 
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 )
 
@@ -39,7 +40,7 @@ type Rule struct {
 func ParseRule(text string) (Rule, error) {
 	rule, err := parseRule(strings.TrimSpace(text))
 	if err != nil {
-		return Rule{}, errdefs.New(errdefs.InvalidArgument, "%.80q is not a valid destination: %w", text, err).
+		return Rule{}, errdefs.New(api.CodeInvalidArgument, "%.80q is not a valid destination: %w", text, err).
 			WithHint("Write example.com, example.com:443, *.example.com, 10.0.0.0/8:5432 or %s:8080.", HostName)
 	}
 	return rule, nil

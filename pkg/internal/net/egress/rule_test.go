@@ -6,6 +6,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/vm"
 )
@@ -38,7 +39,7 @@ func TestBadRulesAreRefused(t *testing.T) {
 		"example.com:", "example.com:0", "example.com:65536", "example.com:9-1", "10.0.0.0/33", "1.2.3", "0x7f.0x1", "2130706433",
 		"localhost:80", "127.0.0.1:80", "::1", "::ffff:127.0.0.1", "fe80::1%eth0", strings.Repeat("a", 64) + ".com", strings.Repeat("a.", 1<<20),
 	} {
-		if rule, err := ParseRule(text); !errdefs.Is(err, errdefs.InvalidArgument) {
+		if rule, err := ParseRule(text); !errdefs.Is(err, api.CodeInvalidArgument) {
 			t.Errorf("ParseRule(%.40q) = %v, %v", text, rule, err)
 		}
 	}
@@ -54,11 +55,11 @@ func TestWildcardCoversOnlyHostsUnderTheDomain(t *testing.T) {
 }
 
 func TestParseMode(t *testing.T) {
-	if mode, bridge, err := ParseMode("bridged:en0"); mode != vm.NetBridged || bridge != "en0" || err != nil {
+	if mode, bridge, err := ParseMode("bridged:en0"); mode != api.NetBridged || bridge != "en0" || err != nil {
 		t.Errorf("got %q, %q, %v", mode, bridge, err)
 	}
 	for _, text := range []string{"", "bridged", "bridged:", "bridged:a,helper=x", "public:x", "nat"} {
-		if _, _, err := ParseMode(text); !errdefs.Is(err, errdefs.InvalidArgument) {
+		if _, _, err := ParseMode(text); !errdefs.Is(err, api.CodeInvalidArgument) {
 			t.Errorf("ParseMode(%q): %v", text, err)
 		}
 	}
@@ -72,14 +73,14 @@ func TestNewPolicy(t *testing.T) {
 	if err != nil || !slices.Equal(policy.Rules(), []string{"a.test", "b.test:1"}) {
 		t.Errorf("got %v, %v", policy.Rules(), err)
 	}
-	if _, err := NewPolicy(vm.Network{Allow: []string{HostName}}); !errdefs.Is(err, errdefs.InvalidArgument) {
+	if _, err := NewPolicy(vm.Network{Allow: []string{HostName}}); !errdefs.Is(err, api.CodeInvalidArgument) {
 		t.Errorf("the host without a port: %v", err)
 	}
 	var many []string
 	for i := range maxRules + 1 {
 		many = append(many, fmt.Sprintf("h%d.test", i))
 	}
-	if _, err := NewPolicy(vm.Network{Allow: many}); !errdefs.Is(err, errdefs.LimitExceeded) {
+	if _, err := NewPolicy(vm.Network{Allow: many}); !errdefs.Is(err, api.CodeLimitExceeded) {
 		t.Errorf("too many rules: %v", err)
 	}
 }

@@ -8,6 +8,7 @@ import (
 	"strconv"
 	"testing"
 
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/vm"
 )
@@ -47,7 +48,7 @@ func TestApplyOpensAndCloses(t *testing.T) {
 		t.Fatal(err)
 	}
 	taken := vm.Forward{Bind: "127.0.0.1", HostPort: port, GuestPort: 9}
-	if err := set.Apply([]vm.Forward{{Bind: Loopback, HostPort: port, GuestPort: 7}, taken}); !errdefs.Is(err, errdefs.AlreadyExists) {
+	if err := set.Apply([]vm.Forward{{Bind: Loopback, HostPort: port, GuestPort: 7}, taken}); !errdefs.Is(err, api.CodeAlreadyExists) {
 		t.Errorf("two forwards on one port: %v", err)
 	}
 	conn, err := new(net.Dialer).DialContext(t.Context(), "tcp", "127.0.0.1:"+strconv.Itoa(port))

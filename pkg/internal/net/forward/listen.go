@@ -8,6 +8,7 @@ import (
 	"strings"
 	"syscall"
 
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/vm"
 )
@@ -35,7 +36,7 @@ func Parse(text string) (vm.Forward, error) {
 		host, err = strconv.ParseUint(hostPort, 10, 16)
 	}
 	if err != nil || guest == 0 {
-		return vm.Forward{}, errdefs.New(errdefs.InvalidArgument, "%.80q is not a port forward", text).
+		return vm.Forward{}, errdefs.New(api.CodeInvalidArgument, "%.80q is not a port forward", text).
 			WithHint("Write GUESTPORT, HOSTPORT:GUESTPORT or ADDRESS:HOSTPORT:GUESTPORT, with ports from 1 to 65535.")
 	}
 	forward.HostPort, forward.GuestPort = int(host), int(guest)
@@ -50,7 +51,7 @@ func CleanBind(bind string) (clean string, local bool, err error) {
 	}
 	addr, err := netip.ParseAddr(bind)
 	if err != nil {
-		return "", false, errdefs.New(errdefs.InvalidArgument, "%.80q is not an address to listen on", bind).
+		return "", false, errdefs.New(api.CodeInvalidArgument, "%.80q is not an address to listen on", bind).
 			WithHint("Use localhost, an IP address of this host, or 0.0.0.0 for all of them.")
 	}
 	return addr.Unmap().String(), addr.IsLoopback(), nil
@@ -102,12 +103,12 @@ func listenError(bind string, port int, err error) error {
 	address := net.JoinHostPort(bind, strconv.Itoa(port))
 	switch {
 	case errors.Is(err, syscall.EADDRINUSE):
-		return errdefs.New(errdefs.AlreadyExists, "%s is in use on the host", address).
+		return errdefs.New(api.CodeAlreadyExists, "%s is in use on the host", address).
 			WithHint("Pick another host port, or leave it out to get a free one.")
 	case errors.Is(err, syscall.EACCES):
-		return errdefs.New(errdefs.Denied, "this user may not listen on %s", address).WithHint("Pick a host port from 1024 up.")
+		return errdefs.New(api.CodeDenied, "this user may not listen on %s", address).WithHint("Pick a host port from 1024 up.")
 	default:
-		return errdefs.New(errdefs.InvalidArgument, "cannot listen on %s: %w", address, err).
+		return errdefs.New(api.CodeInvalidArgument, "cannot listen on %s: %w", address, err).
 			WithHint("Use localhost, an IP address of this host, or 0.0.0.0 for all of them.")
 	}
 }

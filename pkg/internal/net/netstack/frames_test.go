@@ -16,9 +16,9 @@ import (
 	"golang.org/x/net/dns/dnsmessage"
 	"gvisor.dev/gvisor/pkg/tcpip/header"
 
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/net/egress"
 	"github.com/mirage/mirage/pkg/internal/net/egress/egresstest"
-	"github.com/mirage/mirage/pkg/internal/vm"
 )
 
 const udpHeaders = header.EthernetMinimumSize + header.IPv4MinimumSize + header.UDPMinimumSize
@@ -38,7 +38,7 @@ func dhcpFrame(message *dhcpv4.DHCPv4) []byte {
 }
 
 func TestDHCPNeedsNoStack(t *testing.T) {
-	network, frames := serve(t, egresstest.NewWorld().Gate(egresstest.Policy(t, vm.NetPublic), egress.Proxy{}))
+	network, frames := serve(t, egresstest.NewWorld().Gate(egresstest.Policy(t, api.NetPublic), egress.Proxy{}))
 	_ = frames.SetDeadline(time.Now().Add(patience))
 	ask := func(request *dhcpv4.DHCPv4, _ error) *dhcpv4.DHCPv4 {
 		_, _ = frames.Write(udpFrame(egress.GuestAddr().Addr(), netip.MustParseAddrPort("224.0.0.251:5353"), nil))
@@ -143,7 +143,7 @@ func FuzzFrames(f *testing.F) {
 	f.Add(udpFrame(egress.GuestAddr().Addr(), netip.AddrPortFrom(egress.GatewayAddr(), portDNS), query))
 	f.Add(udpFrame(egress.GuestAddr().Addr(), netip.MustParseAddrPort("203.0.113.1:9"), nil))
 	world := egresstest.NewWorld()
-	network, frames := serve(f, world.Gate(egresstest.Policy(f, vm.NetAllowlist), egress.Proxy{}))
+	network, frames := serve(f, world.Gate(egresstest.Policy(f, api.NetAllowlist), egress.Proxy{}))
 	_ = frames.Close()
 	f.Fuzz(func(t *testing.T, frame []byte) {
 		network.receive(frame)

@@ -24,6 +24,7 @@ import (
 	"github.com/mirage/mirage/pkg/internal/net/egress"
 	"github.com/mirage/mirage/pkg/internal/net/egress/egresstest"
 	"github.com/mirage/mirage/pkg/internal/net/secret"
+	"github.com/mirage/mirage/pkg/internal/state/store"
 )
 
 const (
@@ -62,7 +63,7 @@ func framePair(t testing.TB) (ends [2]net.Conn) {
 func serve(t testing.TB, gate *egress.Gate) (*Network, net.Conn) {
 	t.Helper()
 	ends := framePair(t)
-	network := Serve(Config{Frames: ends[0], MTU: testMTU, Gate: gate, Secrets: secret.NewInjector(secret.NewStore(t.TempDir()), "test")})
+	network := Serve(Config{Frames: ends[0], MTU: testMTU, Gate: gate, Secrets: secret.NewInjector(secret.NewStore(store.Home{Dir: t.TempDir()}), "test")})
 	t.Cleanup(network.Close)
 	return network, ends[1]
 }

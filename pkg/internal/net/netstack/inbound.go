@@ -8,6 +8,7 @@ import (
 	"gvisor.dev/gvisor/pkg/tcpip/adapters/gonet"
 	"gvisor.dev/gvisor/pkg/tcpip/network/ipv4"
 
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/net/egress"
 )
@@ -17,11 +18,11 @@ import (
 func (n *Network) Dial(ctx context.Context, port uint16) (net.Conn, error) {
 	// The address is stored after the stack is made, which is then safe to read.
 	if n.link.guestMAC.Load() == nil {
-		return nil, errdefs.New(errdefs.Unavailable, "the guest has not joined its network yet")
+		return nil, errdefs.New(api.CodeUnavailable, "the guest has not joined its network yet")
 	}
 	conn, err := gonet.DialContextTCP(ctx, n.stack, tcpip.FullAddress{NIC: nic, Addr: fromAddr(egress.GuestAddr().Addr()), Port: port}, ipv4.ProtocolNumber)
 	if err != nil {
-		return nil, errdefs.New(errdefs.Unavailable, "port %d of the guest: %w", port, err)
+		return nil, errdefs.New(api.CodeUnavailable, "port %d of the guest: %w", port, err)
 	}
 	return conn, nil
 }

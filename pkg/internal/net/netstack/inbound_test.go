@@ -8,12 +8,13 @@ import (
 	"gvisor.dev/gvisor/pkg/tcpip/adapters/gonet"
 	"gvisor.dev/gvisor/pkg/tcpip/network/ipv4"
 
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 )
 
 func TestDialReachesAGuestThatMayReachNothing(t *testing.T) {
 	_, g := allowing(t)
-	if _, err := g.network.Dial(t.Context(), 22); !errdefs.Is(err, errdefs.Unavailable) {
+	if _, err := g.network.Dial(t.Context(), 22); !errdefs.Is(err, api.CodeUnavailable) {
 		t.Errorf("a guest that has sent nothing: %v", err)
 	}
 	listener, err := gonet.ListenTCP(g.stack, tcpip.FullAddress{Port: 22}, ipv4.ProtocolNumber)

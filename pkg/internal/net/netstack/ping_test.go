@@ -7,9 +7,9 @@ import (
 
 	"gvisor.dev/gvisor/pkg/tcpip/header"
 
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/net/egress"
 	"github.com/mirage/mirage/pkg/internal/net/egress/egresstest"
-	"github.com/mirage/mirage/pkg/internal/vm"
 )
 
 func pingFrame(to netip.Addr) []byte {
@@ -30,7 +30,7 @@ func pingFrame(to netip.Addr) []byte {
 }
 
 func TestOnlyTheGatewayAndTheHostAnswerAPing(t *testing.T) {
-	_, frames := serve(t, egresstest.NewWorld().Gate(egresstest.Policy(t, vm.NetPublic), egress.Proxy{}))
+	_, frames := serve(t, egresstest.NewWorld().Gate(egresstest.Policy(t, api.NetPublic), egress.Proxy{}))
 	_ = frames.SetDeadline(time.Now().Add(10 * time.Second))
 	for _, to := range []netip.Addr{egress.GatewayAddr(), egress.HostAddr()} {
 		_, _ = frames.Write(pingFrame(netip.MustParseAddr("203.0.113.1")))

@@ -7,9 +7,9 @@ import (
 
 	"golang.org/x/net/dns/dnsmessage"
 
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/net/egress"
 	"github.com/mirage/mirage/pkg/internal/net/egress/egresstest"
-	"github.com/mirage/mirage/pkg/internal/vm"
 )
 
 // mirrorRecords point to a CDN's name, as those of deb.debian.org do.
@@ -40,17 +40,17 @@ func TestAptReachesAMirrorWhoseServiceRecordNamesACDN(t *testing.T) {
 func TestWebServiceRecordsAreHiddenWhereAConnectionGoesByItsName(t *testing.T) {
 	proxy := egress.NewProxy("proxy.test:3128", "proxy.test:3128", "near.test")
 	for _, c := range []struct {
-		mode  vm.NetworkMode
+		mode  api.NetworkMode
 		proxy egress.Proxy
 		name  string
 		want  int
 	}{
-		{vm.NetAllowlist, egress.Proxy{}, "_http._tcp.far.test", 0},
-		{vm.NetAllowlist, egress.Proxy{}, "_https._tcp.far.test", 0},
-		{vm.NetAllowlist, egress.Proxy{}, "_db._tcp.far.test", 1},
-		{vm.NetPublic, proxy, "_http._tcp.far.test", 0},
-		{vm.NetPublic, proxy, "_http._tcp.near.test", 1},
-		{vm.NetPublic, egress.Proxy{}, "_http._tcp.far.test", 1},
+		{api.NetAllowlist, egress.Proxy{}, "_http._tcp.far.test", 0},
+		{api.NetAllowlist, egress.Proxy{}, "_https._tcp.far.test", 0},
+		{api.NetAllowlist, egress.Proxy{}, "_db._tcp.far.test", 1},
+		{api.NetPublic, proxy, "_http._tcp.far.test", 0},
+		{api.NetPublic, proxy, "_http._tcp.near.test", 1},
+		{api.NetPublic, egress.Proxy{}, "_http._tcp.far.test", 1},
 	} {
 		world := egresstest.NewWorld()
 		world.Resolver = mirrorRecords{}
@@ -64,7 +64,7 @@ func TestWebServiceRecordsAreHiddenWhereAConnectionGoesByItsName(t *testing.T) {
 func TestRecordsThatCouldHideAServersNameAreAlwaysEmpty(t *testing.T) {
 	world := egresstest.NewWorld()
 	world.Name("www.test", "203.0.113.1")
-	server := newNameServer(world.Gate(egresstest.Policy(t, vm.NetAllowlist, "www.test"), egress.Proxy{}))
+	server := newNameServer(world.Gate(egresstest.Policy(t, api.NetAllowlist, "www.test"), egress.Proxy{}))
 	for _, kind := range []dnsmessage.Type{dnsmessage.TypeHTTPS, dnsmessage.TypeSVCB} {
 		question := dnsmessage.Question{Name: wireName("www.test"), Type: kind, Class: dnsmessage.ClassINET}
 		if answers, code := server.resolve(t.Context(), question); len(answers) > 0 || code != dnsmessage.RCodeSuccess {

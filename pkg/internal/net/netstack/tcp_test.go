@@ -18,9 +18,9 @@ import (
 	"golang.org/x/net/http2"
 	"golang.org/x/net/http2/hpack"
 
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/net/egress"
 	"github.com/mirage/mirage/pkg/internal/net/egress/egresstest"
-	"github.com/mirage/mirage/pkg/internal/vm"
 )
 
 // echoAtEnd answers only once the client has half-closed.
@@ -45,7 +45,7 @@ func allowing(t *testing.T, rules ...string) (*egresstest.World, *guest) {
 	t.Helper()
 	world := egresstest.NewWorld()
 	world.Name("example.com", "203.0.113.1")
-	return world, boot(t, world, egresstest.Policy(t, vm.NetAllowlist, rules...), egress.Proxy{})
+	return world, boot(t, world, egresstest.Policy(t, api.NetAllowlist, rules...), egress.Proxy{})
 }
 
 func TestAHalfClosedClientGetsTheWholeReply(t *testing.T) {
@@ -98,7 +98,7 @@ func TestFailuresLookLikeFailures(t *testing.T) {
 
 func TestRefusedFlowsCauseNoDial(t *testing.T) {
 	world := egresstest.NewWorld()
-	guest := boot(t, world, egresstest.Policy(t, vm.NetPublic), egress.Proxy{})
+	guest := boot(t, world, egresstest.Policy(t, api.NetPublic), egress.Proxy{})
 	addresses := []string{"10.0.0.1:80", "169.254.169.254:80", "192.168.127.1:80", "192.168.127.254:80", egresstest.OwnAddress + ":80"}
 	for _, address := range addresses {
 		if _, err := guest.dial(t.Context(), "tcp", address); err == nil {
@@ -266,7 +266,7 @@ func TestPlainHTTPThroughAProxyNamesTheCheckedHost(t *testing.T) {
 	world := egresstest.NewWorld()
 	world.Name("example.com", "203.0.113.1")
 	world.Serve(t, "proxy.test:80", echoAtEnd)
-	guest := boot(t, world, egresstest.Policy(t, vm.NetPublic), egress.NewProxy("proxy.test", "", ""))
+	guest := boot(t, world, egresstest.Policy(t, api.NetPublic), egress.NewProxy("proxy.test", "", ""))
 	got, err := guest.exchange("example.com:80", "GET /a?b HTTP/1.1\r\nHost: example.com\r\n\r\nGET http://10.0.0.1/ HTTP/1.1\r\n\r\n")
 	if want := "GET http://example.com/a?b HTTP/1.1\r\nHost: example.com\r\n\r\nGET http://example.com/ HTTP/1.1\r\n\r\n"; got != want {
 		t.Errorf("the proxy got %q, %v", got, err)
@@ -286,7 +286,7 @@ func TestNewRulesEndOnlyTheFlowsThatTheyForbid(t *testing.T) {
 	world.Serve(t, "203.0.113.1:7", echo)
 	world.Serve(t, "203.0.113.2:7", echo)
 	kept, ended := guest.connect("203.0.113.1:7"), guest.connect("203.0.113.2:7")
-	guest.network.SetPolicy(egresstest.Policy(t, vm.NetAllowlist, "203.0.113.1"))
+	guest.network.SetPolicy(egresstest.Policy(t, api.NetAllowlist, "203.0.113.1"))
 	if _, err := ended.Read(make([]byte, 1)); err == nil || !strings.Contains(err.Error(), "reset") {
 		t.Errorf("the forbidden flow: %v", err)
 	}

@@ -17,6 +17,7 @@ import (
 	"path/filepath"
 	"time"
 
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/hostfs"
 )
@@ -98,7 +99,7 @@ func (s Store) seed(ctx context.Context) ([]byte, error) {
 		err = hostfs.WriteJSON(path, stored)
 	}
 	if err == nil && len(stored.Seed) != seedSize {
-		err = errdefs.New(errdefs.Corrupt, "%s is damaged", path)
+		err = errdefs.New(api.CodeCorrupt, "%s is damaged", path)
 	}
 	return stored.Seed, err
 }

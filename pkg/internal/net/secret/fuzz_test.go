@@ -15,6 +15,7 @@ import (
 	"golang.org/x/net/http/httpguts"
 
 	"github.com/mirage/mirage/pkg/internal/net/egress"
+	"github.com/mirage/mirage/pkg/internal/state/store"
 )
 
 // quotingServer stands in for the network. It reads each request as a server
@@ -44,7 +45,7 @@ func (s *quotingServer) RoundTrip(request *http.Request) (*http.Response, error)
 
 // Whatever a guest asks, the value goes only to its host and never comes back.
 func FuzzRequest(f *testing.F) {
-	store := NewStore(f.TempDir())
+	store := NewStore(store.Home{Dir: f.TempDir()})
 	if _, err := store.Set("TOKEN", []string{"example.com"}, []byte(canary), nil); err != nil {
 		f.Fatal(err)
 	}
@@ -87,7 +88,7 @@ func FuzzValue(f *testing.F) {
 	for _, seed := range []string{canary, "\xef\xbb\xbf token\r\n", "\xff\xfet\x00", "a\nb", "\u0085"} {
 		f.Add([]byte(seed))
 	}
-	store := NewStore(f.TempDir())
+	store := NewStore(store.Home{Dir: f.TempDir()})
 	f.Fuzz(func(t *testing.T, value []byte) {
 		if _, err := store.Set("TOKEN", []string{"example.com"}, value, nil); err != nil {
 			return

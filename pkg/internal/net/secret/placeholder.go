@@ -7,6 +7,7 @@ import (
 	"regexp"
 	"strconv"
 
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 )
 
@@ -49,7 +50,7 @@ func CheckForm(form string) error {
 		return nil
 	}
 	// The form is not repeated: it may be the value, typed in the wrong place.
-	return errdefs.New(errdefs.InvalidArgument, "that is not a valid form for a placeholder").
+	return errdefs.New(api.CodeInvalidArgument, "that is not a valid form for a placeholder").
 		WithHint("Write the token's shape, as in 'sbp_{hex:40}'. {hex:N} and {digits:N} must give %d characters or more. "+
 			"The rest may have letters, digits and _.:+/=~-, up to %d characters in all.", minGenerated, maxPlaceholderSize)
 }

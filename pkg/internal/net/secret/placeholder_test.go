@@ -9,11 +9,13 @@ import (
 
 	"golang.org/x/net/http/httpguts"
 
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
+	"github.com/mirage/mirage/pkg/internal/state/store"
 )
 
 func TestAPlaceholderHasTheChosenFormAndIsReplaced(t *testing.T) {
-	store := NewStore(t.TempDir())
+	store := NewStore(store.Home{Dir: t.TempDir()})
 	injector := NewInjector(store, "vm")
 	if err := injector.Give(t.Context(), []string{"TOKEN"}); err != nil {
 		t.Fatal(err)
@@ -54,13 +56,13 @@ func TestTwoSecretsOfOneFormDiffer(t *testing.T) {
 }
 
 func TestABadFormIsRefusedAndNotRepeated(t *testing.T) {
-	store := NewStore(t.TempDir())
+	store := NewStore(store.Home{Dir: t.TempDir()})
 	for _, form := range []string{
 		"hunter2", "hunter2{hex:15}", "hunter2 {hex:40}", "hunter2{hex:40}\n", "hunter2{hex:2000}",
 		"hunter2{base64:40}", "hunter2{hex:40", "the-hunter2-value{hex:16}",
 	} {
 		_, err := store.Set("TOKEN", []string{"api.test"}, []byte("the-hunter2-value"), &form)
-		if !errdefs.Is(err, errdefs.InvalidArgument) || strings.Contains(err.Error(), "hunter2") {
+		if !errdefs.Is(err, api.CodeInvalidArgument) || strings.Contains(err.Error(), "hunter2") {
 			t.Errorf("%q: %v", form, err)
 		}
 	}

@@ -17,6 +17,8 @@ import (
 	"testing/iotest"
 
 	"pgregory.net/rapid"
+
+	"github.com/mirage/mirage/pkg/internal/state/store"
 )
 
 const canary = "canary-8f14e45fceea"
@@ -41,7 +43,7 @@ func intercept(t *testing.T, http2 bool) (*http.Client, *Injector, <-chan *http.
 	server.StartTLS()
 	t.Cleanup(server.Close)
 
-	store := NewStore(t.TempDir())
+	store := NewStore(store.Home{Dir: t.TempDir()})
 	_, _ = store.Set("TOKEN", []string{"example.com"}, []byte(canary), nil)
 	_, _ = store.Set("ELSEWHERE", []string{"other.test"}, []byte("elsewhere's value"), nil)
 	_, _ = store.Set("NOT_GIVEN", []string{"example.com"}, []byte("another VM's value"), nil)

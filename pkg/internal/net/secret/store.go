@@ -16,9 +16,11 @@ import (
 	"strings"
 	"time"
 
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/hostfs"
 	"github.com/mirage/mirage/pkg/internal/net/egress"
+	"github.com/mirage/mirage/pkg/internal/state/store"
 	"github.com/mirage/mirage/pkg/internal/suggest"
 	"github.com/mirage/mirage/pkg/internal/textfile"
 )
@@ -51,13 +53,13 @@ type record struct {
 type Store struct{ dir string }
 
 // NewStore returns the store in Mirage's home.
-func NewStore(home string) Store { return Store{filepath.Join(home, "secrets")} }
+func NewStore(home store.Home) Store { return Store{home.SecretsDir()} }
 
 // CheckName refuses a name that a shell could not use for a variable.
 func CheckName(name string) error {
 	if ok, _ := regexp.MatchString(namePattern, name); !ok {
 		// The text is not repeated: it may be NAME=VALUE.
-		return errdefs.New(errdefs.InvalidArgument, "that is not a valid name for a secret").
+		return errdefs.New(api.CodeInvalidArgument, "that is not a valid name for a secret").
 			WithHint("It becomes a variable in the guest, so use up to 128 letters, digits and underscores, as in GITHUB_TOKEN.")
 	}
 	return nil
@@ -66,7 +68,7 @@ func CheckName(name string) error {
 // CheckHosts returns the hosts of a secret in their stored spelling.
 func CheckHosts(hosts []string) ([]string, error) {
 	if len(hosts) == 0 || len(hosts) > maxHosts {
-		return nil, errdefs.New(errdefs.InvalidArgument, "a secret needs between 1 and %d hosts", maxHosts).
+		return nil, errdefs.New(api.CodeInvalidArgument, "a secret needs between 1 and %d hosts", maxHosts).
 			WithHint("Name each host that may receive it, as in --host api.github.com.")
 	}
 	var checked []string
@@ -76,7 +78,7 @@ func CheckHosts(hosts []string) ([]string, error) {
 			return nil, err
 		}
 		if !rule.Named() {
-			return nil, errdefs.New(errdefs.InvalidArgument, "a secret is bound to a name, and %s is an address", rule).
+			return nil, errdefs.New(api.CodeInvalidArgument, "a secret is bound to a name, and %s is an address", rule).
 				WithHint("Use the name in the server's certificate, as in --host api.github.com.")
 		}
 		if !slices.Contains(checked, rule.String()) {
@@ -100,20 +102,20 @@ func (s Store) Set(name string, hosts []string, value []byte, form *string) (Inf
 	value = bytes.TrimSpace(textfile.Decode(value))
 	switch {
 	case len(value) == 0:
-		return Info{}, errdefs.New(errdefs.InvalidArgument, "the value is empty").WithHint("Type it at the prompt, or pipe it in.")
+		return Info{}, errdefs.New(api.CodeInvalidArgument, "the value is empty").WithHint("Type it at the prompt, or pipe it in.")
 	case len(value) > MaxValueSize:
-		return Info{}, errdefs.New(errdefs.LimitExceeded, "the value is longer than %d bytes", MaxValueSize).
+		return Info{}, errdefs.New(api.CodeLimitExceeded, "the value is longer than %d bytes", MaxValueSize).
 			WithHint("A secret has to fit in an HTTP header.")
 	case bytes.ContainsFunc(value, func(r rune) bool { return r < ' ' || r == 0x7f }):
-		return Info{}, errdefs.New(errdefs.InvalidArgument, "the value has a line break or a control character").
+		return Info{}, errdefs.New(api.CodeInvalidArgument, "the value has a line break or a control character").
 			WithHint("A secret has to fit in an HTTP header.")
 	}
 	old, err := hostfs.ReadJSON[record](s.path(name), format)
-	if errdefs.Is(err, errdefs.Unsupported) {
+	if errdefs.Is(err, api.CodeUnsupported) {
 		return Info{}, err
 	}
 	if err == nil && old.Name != name {
-		return Info{}, errdefs.New(errdefs.AlreadyExists, "there is a secret %s, and names may not differ only in letter case", old.Name)
+		return Info{}, errdefs.New(api.CodeAlreadyExists, "there is a secret %s, and names may not differ only in letter case", old.Name)
 	}
 	info := Info{Name: name, Hosts: hosts, Updated: time.Now().UTC().Truncate(time.Second), Form: old.Form}
 	if form != nil {
@@ -123,7 +125,7 @@ func (s Store) Set(name string, hosts []string, value []byte, form *string) (Inf
 		return Info{}, err
 	}
 	if len(value) >= minHiddenSize && strings.Contains(info.Form, string(value)) {
-		return Info{}, errdefs.New(errdefs.InvalidArgument, "the placeholder would show the value to the guest").
+		return Info{}, errdefs.New(api.CodeInvalidArgument, "the placeholder would show the value to the guest").
 			WithHint("Keep only the token's public prefix in the form, as in 'sbp_{hex:40}'.")
 	}
 	if err := os.MkdirAll(s.dir, 0o700); err != nil {
@@ -141,7 +143,7 @@ func (s Store) Get(name string) (Info, error) {
 		for _, info := range all {
 			names = append(names, info.Name)
 		}
-		return Info{}, errdefs.New(errdefs.NotFound, "there is no secret %s", name).
+		return Info{}, errdefs.New(api.CodeNotFound, "there is no secret %s", name).
 			WithHint("%sA person can add it with `mirage secret set %s --host HOST`.", suggest.Name(name, names), name)
 	}
 	return secret.Info, err
@@ -177,7 +179,7 @@ func (s Store) List() ([]Info, error) {
 
 // Remove deletes a secret, even a damaged one.
 func (s Store) Remove(name string) error {
-	if _, err := s.Get(name); err != nil && !errdefs.Is(err, errdefs.Corrupt) {
+	if _, err := s.Get(name); err != nil && !errdefs.Is(err, api.CodeCorrupt) {
 		return err
 	}
 	return os.Remove(s.path(name))

@@ -6,12 +6,14 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
+	"github.com/mirage/mirage/pkg/internal/state/store"
 	"github.com/mirage/mirage/pkg/internal/textfile"
 )
 
 func TestSetKeepsTheOldValueOnBadInput(t *testing.T) {
-	store := NewStore(t.TempDir())
+	store := NewStore(store.Home{Dir: t.TempDir()})
 	if _, err := store.Set("TOKEN", []string{"API.test"}, textfile.UTF16LE.Encode([]byte("good value \r\n")), nil); err != nil {
 		t.Fatal(err)
 	}
@@ -38,7 +40,7 @@ func TestSetKeepsTheOldValueOnBadInput(t *testing.T) {
 }
 
 func TestADamagedSecretHidesNoOtherAndCanBeRemoved(t *testing.T) {
-	store := NewStore(t.TempDir())
+	store := NewStore(store.Home{Dir: t.TempDir()})
 	_, _ = store.Set("GOOD", []string{"api.test"}, []byte("value"), nil)
 	_ = os.WriteFile(store.path("BAD"), []byte("{"), 0o600)
 	if all, err := store.List(); len(all) != 1 || err != nil {
@@ -47,14 +49,14 @@ func TestADamagedSecretHidesNoOtherAndCanBeRemoved(t *testing.T) {
 	if err := store.Remove("BAD"); err != nil {
 		t.Error(err)
 	}
-	if err := store.Remove("GOOT"); !errdefs.Is(err, errdefs.NotFound) || !strings.Contains(errdefs.From(err).Hint, "GOOD") {
+	if err := store.Remove("GOOT"); !errdefs.Is(err, api.CodeNotFound) || !strings.Contains(errdefs.From(err).Hint, "GOOD") {
 		t.Errorf("a mistyped name: %v", err)
 	}
 }
 
 func TestAnAuthorityDependsOnItsHomeAndID(t *testing.T) {
 	trust := func(home, id string) []byte {
-		injector := NewInjector(NewStore(home), id)
+		injector := NewInjector(NewStore(store.Home{Dir: home}), id)
 		if err := injector.Give(t.Context(), []string{"TOKEN"}); err != nil {
 			t.Fatal(err)
 		}

@@ -8,6 +8,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/panics"
 	"github.com/mirage/mirage/pkg/internal/proto/wire"
@@ -88,7 +89,7 @@ func (e *execution) reattach(ctx context.Context, c *Client, cause error) (wire.
 		}
 		before := e.request.OutputOffset
 		exit, err := e.follow(ctx, x)
-		if errdefs.Is(err, errdefs.NotFound) {
+		if errdefs.Is(err, api.CodeNotFound) {
 			return exit, commandLost()
 		}
 		if !errors.Is(err, wire.ErrBroken) {
@@ -102,7 +103,7 @@ func (e *execution) reattach(ctx context.Context, c *Client, cause error) (wire.
 }
 
 func commandLost() error {
-	return errdefs.New(errdefs.AgentUnreachable, "the command was lost: the guest or its agent started afresh while it ran").
+	return errdefs.New(api.CodeAgentUnreachable, "the command was lost: the guest or its agent started afresh while it ran").
 		WithHint("See why with `mirage logs NAME --source console` (vm_logs), then run it again.")
 }
 

@@ -5,6 +5,7 @@ import (
 	"io"
 	"slices"
 
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/filetree/archive"
 	"github.com/mirage/mirage/pkg/internal/progress"
@@ -81,7 +82,7 @@ func tooLong(paths ...string) bool {
 }
 
 func outOfBounds() error {
-	return errdefs.New(errdefs.Corrupt, "the guest's answer is outside the bounds of the request").
+	return errdefs.New(api.CodeCorrupt, "the guest's answer is outside the bounds of the request").
 		WithHint("Mirage's agent does not send this. Distrust the guest, and use a fresh VM.")
 }
 

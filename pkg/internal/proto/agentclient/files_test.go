@@ -11,6 +11,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/filetree/archive"
 	"github.com/mirage/mirage/pkg/internal/proto/agentclient"
@@ -52,19 +53,19 @@ func entries(headers ...*tar.Header) func(int) *tar.Header {
 func TestALyingGuestWritesNothingOnTheHost(t *testing.T) {
 	for name, c := range map[string]struct {
 		lie  func(*wire.Conn, io.Writer)
-		want errdefs.Code
+		want api.Code
 	}{
-		"an escaping path": {sending(entries(&tar.Header{Name: "../escaped"})), errdefs.Corrupt},
+		"an escaping path": {sending(entries(&tar.Header{Name: "../escaped"})), api.CodeCorrupt},
 		"a path through a link": {
-			sending(entries(&tar.Header{Typeflag: tar.TypeSymlink, Name: "up", Linkname: ".."}, &tar.Header{Name: "up/escaped"})), errdefs.Corrupt,
+			sending(entries(&tar.Header{Typeflag: tar.TypeSymlink, Name: "up", Linkname: ".."}, &tar.Header{Name: "up/escaped"})), api.CodeCorrupt,
 		},
-		"an end in the middle": {sending(entries(&tar.Header{Name: "whole", Size: 9})), errdefs.AgentUnreachable},
-		"endless entries":      {sending(func(i int) *tar.Header { return &tar.Header{Name: strconv.Itoa(i)} }), errdefs.LimitExceeded},
-		"endless bytes":        {sending(func(i int) *tar.Header { return &tar.Header{Name: strconv.Itoa(i), Size: 1 << 20} }), errdefs.LimitExceeded},
+		"an end in the middle": {sending(entries(&tar.Header{Name: "whole", Size: 9})), api.CodeAgentUnreachable},
+		"endless entries":      {sending(func(i int) *tar.Header { return &tar.Header{Name: strconv.Itoa(i)} }), api.CodeLimitExceeded},
+		"endless bytes":        {sending(func(i int) *tar.Header { return &tar.Header{Name: strconv.Itoa(i), Size: 1 << 20} }), api.CodeLimitExceeded},
 		"an oversized frame": {
 			func(_ *wire.Conn, raw io.Writer) {
 				_, _ = raw.Write([]byte{byte(wire.KindData), 0xff, 0xff, 0xff, 0xff})
-			}, errdefs.LimitExceeded,
+			}, api.CodeLimitExceeded,
 		},
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -87,7 +88,7 @@ func TestAnswersAreHeldToTheirRequests(t *testing.T) {
 	_, many := answering(&wire.Listing{Entries: make([]wire.FileInfo, 3)}).ListFiles(ctx, wire.ListFiles{Page: page})
 	_, wide := answering(&wire.Found{Matches: []wire.Match{{Text: strings.Repeat("x", 1<<20)}}}).Search(ctx, wire.Search{Page: page})
 	for _, err := range []error{long, endless, many, wide} {
-		if !errdefs.Is(err, errdefs.Corrupt) {
+		if !errdefs.Is(err, api.CodeCorrupt) {
 			t.Errorf("not all of these were refused: %v", errors.Join(long, endless, many, wide))
 		}
 	}

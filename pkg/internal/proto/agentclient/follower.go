@@ -5,6 +5,7 @@ import (
 	"io"
 	"slices"
 
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/proto/wire"
 )
@@ -25,7 +26,7 @@ type Position struct {
 // returns how much that is. With last, the input ends once all of data is in.
 func (p *Position) Accept(data []byte, last bool) (int, error) {
 	if p.InputEnded {
-		return 0, errdefs.New(errdefs.WrongState, "the command's input is closed").
+		return 0, errdefs.New(api.CodeWrongState, "the command's input is closed").
 			WithHint("An earlier call closed it with --eof (eof).")
 	}
 	n := min(len(data), max(wire.InputWindow-len(p.Pending), 0))
@@ -79,7 +80,7 @@ func (f *Follower) Resume(ctx context.Context, c *Client) (wire.Exit, error) {
 		return wire.Exit{}, err
 	}
 	exit, err := f.run.follow(ctx, x)
-	if errdefs.Is(err, errdefs.NotFound) {
+	if errdefs.Is(err, api.CodeNotFound) {
 		return exit, commandLost()
 	}
 	return exit, err

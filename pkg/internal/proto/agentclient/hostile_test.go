@@ -9,6 +9,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/proto/wire"
 )
@@ -29,12 +30,12 @@ func fakeGuest(misbehave func(raw net.Conn, conn *wire.Conn)) *Client {
 }
 
 func TestMalformedRepliesAreErrors(t *testing.T) {
-	for reply, want := range map[string]errdefs.Code{
-		"\x04\x7f\xff\xff\xff":             errdefs.LimitExceeded,
-		"\x63\x00\x00\x00\x00":             errdefs.Corrupt,
-		"\x03\x00\x00\x00\x01\xff":         errdefs.Corrupt,
-		"\x02\x00\x00\x00\x04\x03new":      errdefs.Internal,
-		"\x04\x00\x00\x10\x00half a frame": errdefs.AgentUnreachable,
+	for reply, want := range map[string]api.Code{
+		"\x04\x7f\xff\xff\xff":             api.CodeLimitExceeded,
+		"\x63\x00\x00\x00\x00":             api.CodeCorrupt,
+		"\x03\x00\x00\x00\x01\xff":         api.CodeCorrupt,
+		"\x02\x00\x00\x00\x04\x03new":      api.CodeInternal,
+		"\x04\x00\x00\x10\x00half a frame": api.CodeAgentUnreachable,
 	} {
 		guest := fakeGuest(func(raw net.Conn, _ *wire.Conn) { _, _ = io.WriteString(raw, reply) })
 		if _, err := guest.Exec(t.Context(), wire.Exec{Command: "true"}, Stdio{}); !errdefs.Is(err, want) {

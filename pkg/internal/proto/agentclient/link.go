@@ -9,6 +9,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/proto/wire"
 )
@@ -68,7 +69,7 @@ func (l *Link) watchControl() error {
 	for {
 		greeting, err := wire.ReadGreeting(control)
 		if err != nil {
-			return errdefs.New(errdefs.AgentUnreachable, "the line to the guest has closed")
+			return errdefs.New(api.CodeAgentUnreachable, "the line to the guest has closed")
 		}
 		l.mu.Lock()
 		current := l.current
@@ -125,7 +126,7 @@ func (l *Link) try(ctx context.Context) (*Session, error) {
 	}
 	session, err := connect(alive, current)
 	if err != nil {
-		return nil, blame(ctx, blame(alive, errdefs.New(errdefs.AgentUnreachable, "greeting the guest's agent: %w", err)))
+		return nil, blame(ctx, blame(alive, errdefs.New(api.CodeAgentUnreachable, "greeting the guest's agent: %w", err)))
 	}
 	context.AfterFunc(alive, func() { _ = session.Close() })
 	return session, nil

@@ -3,6 +3,7 @@ package agentclient
 import (
 	"context"
 
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/proto/wire"
 )
@@ -60,7 +61,7 @@ func (c *Client) IsBuildOf(ctx context.Context, path string) (bool, error) {
 		return false, err
 	}
 	running, err := ask(ctx, c, wire.CallBuild, wire.None{})
-	if errdefs.Is(err, errdefs.Unsupported) {
+	if errdefs.Is(err, api.CodeUnsupported) {
 		return false, nil // it is older than the call
 	}
 	return running == wanted, err

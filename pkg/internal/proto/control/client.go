@@ -8,6 +8,7 @@ import (
 
 	"google.golang.org/grpc"
 
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/health"
 	"github.com/mirage/mirage/pkg/internal/proto/control/controlpb"
@@ -57,7 +58,7 @@ func (c *Client) command(ctx context.Context, timeout time.Duration, send method
 }
 
 func overdue(timeout time.Duration) error {
-	return errdefs.New(errdefs.Timeout, "the VM's supervisor has not finished within %s", timeout).
+	return errdefs.New(api.CodeTimeout, "the VM's supervisor has not finished within %s", timeout).
 		WithHint("See what it is doing with `mirage logs NAME` (vm_logs), or end it with `mirage stop --force NAME`.")
 }
 

@@ -14,6 +14,7 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/proto/control/controlpb"
 	"github.com/mirage/mirage/pkg/internal/vm"
@@ -131,7 +132,7 @@ func fromStatus(err error) error {
 	}
 	for _, detail := range s.Details() {
 		if e, ok := detail.(*controlpb.Error); ok {
-			return &errdefs.Error{Code: errdefs.Code(e.GetCode()), Message: s.Message(), Hint: e.GetHint(), Retryable: e.GetRetryable()}
+			return &api.Error{Code: api.Code(e.GetCode()), Message: s.Message(), Hint: e.GetHint(), Retryable: e.GetRetryable()}
 		}
 	}
 	switch s.Code() {
@@ -140,9 +141,9 @@ func fromStatus(err error) error {
 	case codes.DeadlineExceeded:
 		return context.DeadlineExceeded
 	case codes.Unavailable:
-		return errdefs.New(errdefs.WrongState, "%w", ErrGone)
+		return errdefs.New(api.CodeWrongState, "%w", ErrGone)
 	case codes.Unimplemented:
-		return errdefs.New(errdefs.Unsupported, "this VM was started by an older Mirage, which cannot do that").
+		return errdefs.New(api.CodeUnsupported, "this VM was started by an older Mirage, which cannot do that").
 			WithHint("Restart it with `mirage restart` (vm_restart).")
 	default:
 		return err

@@ -10,6 +10,7 @@ import (
 	"syscall"
 	"testing"
 
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/front/machine"
 	"github.com/mirage/mirage/pkg/internal/front/machine/machinetest"
@@ -18,7 +19,6 @@ import (
 	"github.com/mirage/mirage/pkg/internal/proto/wire"
 	"github.com/mirage/mirage/pkg/internal/state/store"
 	"github.com/mirage/mirage/pkg/internal/state/vmlog"
-	"github.com/mirage/mirage/pkg/internal/vm"
 	"github.com/mirage/mirage/tests/rig"
 )
 
@@ -36,10 +36,10 @@ func TestErrorsKeepTheirCodeAndHint(t *testing.T) {
 	supervisor := attach(t, machinetest.Running(t, machinetest.New(t), "box"))
 	rig.Must(t, supervisor.Pause(t.Context()))
 	_, err := supervisor.OpenAgent(t.Context())
-	rig.Equal(t, "code", errdefs.From(err).Code, errdefs.WrongState)
+	rig.Equal(t, "code", errdefs.From(err).Code, api.CodeWrongState)
 	rig.Contains(t, errdefs.From(err).Hint, "mirage resume box")
 
-	rig.Equal(t, "code of an ability that the driver lacks", errdefs.From(supervisor.Eject(t.Context())).Code, errdefs.Unsupported)
+	rig.Equal(t, "code of an ability that the driver lacks", errdefs.From(supervisor.Eject(t.Context())).Code, api.CodeUnsupported)
 }
 
 func TestTunnelCarriesBulkDataBothWays(t *testing.T) {
@@ -64,7 +64,7 @@ func TestEndedSupervisorIsGone(t *testing.T) {
 
 func TestNewerSupervisorIsRefused(t *testing.T) {
 	_, err := control.Attach("unused", control.Protocol+1)
-	rig.Equal(t, "code", errdefs.From(err).Code, errdefs.Unsupported)
+	rig.Equal(t, "code", errdefs.From(err).Code, api.CodeUnsupported)
 }
 
 func TestEveryCallToAFrozenSupervisorEnds(t *testing.T) {
@@ -130,6 +130,6 @@ func TestSupervisorEndsCleanlyOnSIGTERMWhileItStarts(t *testing.T) {
 		rig.Must(t, watcher.Reload())
 		log, err := os.ReadFile(vmlog.Path(watcher.LogDir(), vmlog.Supervisor))
 		rig.Must(t, err)
-		rig.Equal(t, "state, after\n"+string(log), watcher.Status.State, vm.Stopped)
+		rig.Equal(t, "state, after\n"+string(log), watcher.Status.State, api.StateStopped)
 	}
 }

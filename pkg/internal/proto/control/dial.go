@@ -11,6 +11,7 @@ import (
 	"google.golang.org/grpc/credentials/insecure"
 	"google.golang.org/grpc/health/grpc_health_v1"
 
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/proto/control/controlpb"
 )
@@ -28,7 +29,7 @@ const (
 var ErrUnresponsive = errors.New("the VM's supervisor does not answer")
 
 func unresponsive() error {
-	return errdefs.New(errdefs.Timeout, "%w", ErrUnresponsive).
+	return errdefs.New(api.CodeTimeout, "%w", ErrUnresponsive).
 		WithHint("End the VM with `mirage stop --force NAME` (vm_stop with force).")
 }
 
@@ -37,7 +38,7 @@ func unresponsive() error {
 // is the right one.
 func Attach(socket string, protocol int) (*Client, error) {
 	if protocol > Protocol {
-		return nil, errdefs.New(errdefs.Unsupported, "this VM was started by a newer Mirage").WithHint("Upgrade Mirage.")
+		return nil, errdefs.New(api.CodeUnsupported, "this VM was started by a newer Mirage").WithHint("Upgrade Mirage.")
 	}
 	// gRPC dials lazily, and would not notice a dead socket before the first call.
 	probe, err := net.Dial("unix", socket) //nolint:noctx // a Unix socket answers at once
@@ -45,7 +46,7 @@ func Attach(socket string, protocol int) (*Client, error) {
 		return nil, unresponsive() // it has let its queue of connections fill up
 	}
 	if err != nil {
-		return nil, errdefs.New(errdefs.WrongState, "%w", ErrGone)
+		return nil, errdefs.New(api.CodeWrongState, "%w", ErrGone)
 	}
 	_ = probe.Close()
 	return dial(socket)

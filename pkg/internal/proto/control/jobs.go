@@ -4,7 +4,7 @@ import (
 	"context"
 	"encoding/json"
 
-	"github.com/mirage/mirage/pkg/internal/errdefs"
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/proto/control/controlpb"
 	"github.com/mirage/mirage/pkg/internal/proto/wire"
 	"github.com/mirage/mirage/pkg/internal/vm"
@@ -18,8 +18,8 @@ type JobService interface {
 }
 
 // ErrNoJob says that the job has ended, or that its VM has changed state since the front
-// looked. It crosses to the front as an error with the code errdefs.NotFound.
-var ErrNoJob error = &errdefs.Error{Code: errdefs.NotFound, Message: "the job does not run in this VM at the moment"}
+// looked. It crosses to the front as an error with the code api.CodeNotFound.
+var ErrNoJob error = &api.Error{Code: api.CodeNotFound, Message: "the job does not run in this VM at the moment"}
 
 // FollowJob puts the supervisor in charge of a job. It starts exec, or without one
 // takes over the command that runs already.

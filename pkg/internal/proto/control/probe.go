@@ -8,6 +8,7 @@ import (
 	"io"
 	"os/exec"
 
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/vm"
 )
@@ -18,7 +19,7 @@ const ProbeArgument = "probe"
 // Report is a driver's answer to a probe.
 type Report struct {
 	Host  vm.Hypervisor
-	Error *errdefs.Error
+	Error *api.Error
 }
 
 // Probe asks how this host would run the hardware. Only the supervisor links a

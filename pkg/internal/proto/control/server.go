@@ -12,6 +12,7 @@ import (
 	"github.com/hashicorp/go-plugin"
 	"google.golang.org/grpc"
 
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/proto/control/controlpb"
 )
@@ -141,7 +142,7 @@ func (s server) Tunnel(stream grpc.BidiStreamingServer[controlpb.Chunk, controlp
 	go func() { _, _ = io.Copy(conn, front) }()
 	_, err = io.CopyBuffer(front, conn, make([]byte, pooledChunk))
 	// A stream that merely broke ends like any other, and its reader may take it up again.
-	if errdefs.Is(err, errdefs.Timeout) || errdefs.Is(err, errdefs.AgentUnreachable) {
+	if errdefs.Is(err, api.CodeTimeout) || errdefs.Is(err, api.CodeAgentUnreachable) {
 		return toStatus(err)
 	}
 	return nil

@@ -14,6 +14,7 @@ import (
 	"github.com/hashicorp/go-plugin"
 	"github.com/hashicorp/go-plugin/runner"
 
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/proto/control/controlpb"
 )
@@ -55,7 +56,7 @@ func Spawn(ctx context.Context, process Process, launch Launch) (*Client, error)
 	spawned := plugin.NewClient(config)
 	address, err := spawned.Start()
 	if err != nil {
-		return nil, errdefs.New(errdefs.BootFailed, "%s did not start: %w", process.Path, err).WithHint("Read %s.", process.Stderr.Name())
+		return nil, errdefs.New(api.CodeBootFailed, "%s did not start: %w", process.Path, err).WithHint("Read %s.", process.Stderr.Name())
 	}
 	client, err := dial(address.String())
 	if err != nil {

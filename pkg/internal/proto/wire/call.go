@@ -8,6 +8,7 @@ import (
 	"strings"
 	"unicode/utf8"
 
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/escape"
 )
@@ -40,9 +41,9 @@ func (c *Conn) Accept() (name string, request []byte, err error) {
 	return call.Name, call.Request, err
 }
 
-// failure is an errdefs.Error in transit.
+// failure is an api.Error in transit.
 type failure struct {
-	Code          errdefs.Code
+	Code          api.Code
 	Message, Hint string
 }
 

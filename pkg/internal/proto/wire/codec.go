@@ -6,6 +6,7 @@ import (
 	"reflect"
 	"time"
 
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 )
 
@@ -29,7 +30,7 @@ func Unmarshal(data []byte, message any) error {
 	d := decoder{data: data, budget: maxDecoded}
 	d.fields(reflect.ValueOf(message).Elem())
 	if d.failed {
-		return errdefs.New(errdefs.Corrupt, "a message between the host and the guest's agent is malformed").WithHint(restartHint)
+		return errdefs.New(api.CodeCorrupt, "a message between the host and the guest's agent is malformed").WithHint(restartHint)
 	}
 	return nil
 }

@@ -7,6 +7,7 @@ import (
 	"slices"
 	"sync"
 
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 )
 
@@ -38,7 +39,7 @@ const restartHint = "Restart the VM with `mirage restart NAME` (vm_restart)."
 
 // ErrBroken is, or is wrapped by, the error of a call whose stream ended before
 // it did.
-var ErrBroken error = &errdefs.Error{Code: errdefs.AgentUnreachable, Message: "the connection to the guest's agent broke", Retryable: true}
+var ErrBroken error = &api.Error{Code: api.CodeAgentUnreachable, Message: "the connection to the guest's agent broke", Retryable: true}
 
 // Conn carries the frames of one call. Any number of goroutines may write to
 // it, and one may read. A failure sent by the peer is the error of the next read.
@@ -179,11 +180,11 @@ func (c *Conn) Read(p []byte) (int, error) {
 
 // Unexpected is the error for a frame that has no place where it came.
 func Unexpected(kind Kind) error {
-	return errdefs.New(errdefs.Corrupt, "a frame of kind %d is out of place between the host and the guest's agent", kind).WithHint(restartHint)
+	return errdefs.New(api.CodeCorrupt, "a frame of kind %d is out of place between the host and the guest's agent", kind).WithHint(restartHint)
 }
 
 func tooLarge(size uint64) error {
-	return errdefs.New(errdefs.LimitExceeded, "a message of %d bytes between the host and the guest's agent is over the limit of %d", size, MaxFrame)
+	return errdefs.New(api.CodeLimitExceeded, "a message of %d bytes between the host and the guest's agent is over the limit of %d", size, MaxFrame)
 }
 
 // broken classifies the error of a stream, unless its maker already has. It
@@ -192,11 +193,11 @@ func broken(err error) error {
 	if err == nil {
 		return nil
 	}
-	if _, classified := errors.AsType[*errdefs.Error](err); classified {
+	if _, classified := errors.AsType[*api.Error](err); classified {
 		return err
 	}
 	if errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) {
 		return ErrBroken
 	}
-	return errdefs.New(errdefs.AgentUnreachable, "%w: %w", ErrBroken, err)
+	return errdefs.New(api.CodeAgentUnreachable, "%w: %w", ErrBroken, err)
 }

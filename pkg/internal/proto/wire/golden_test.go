@@ -12,6 +12,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/filetree/archive"
 )
@@ -87,7 +88,7 @@ func TestGolden(t *testing.T) {
 	began := CallDial.Begin(conn, Dial{Port: 80})
 	_, wrote := conn.Write([]byte("out"))
 	err := errors.Join(greeted, began, wrote, conn.WriteFrame(KindStderr, []byte("err")), conn.CloseWrite(), conn.Send(&None{}),
-		conn.Fail(errdefs.New(errdefs.Denied, "no").WithHint("Ask.")))
+		conn.Fail(errdefs.New(api.CodeDenied, "no").WithHint("Ask.")))
 	if err != nil {
 		t.Fatal(err)
 	}

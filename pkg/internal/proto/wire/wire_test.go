@@ -13,6 +13,7 @@ import (
 
 	"pgregory.net/rapid"
 
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 )
 
@@ -67,7 +68,7 @@ func TestZeroTimeStaysZero(t *testing.T) {
 
 func TestSmallMessageCannotClaimMuchMemory(t *testing.T) {
 	data := Marshal(&struct{ Items []None }{make([]None, 1<<20)})
-	if err := Unmarshal(data, &struct{ Items []Setup }{}); !errdefs.Is(err, errdefs.Corrupt) {
+	if err := Unmarshal(data, &struct{ Items []Setup }{}); !errdefs.Is(err, api.CodeCorrupt) {
 		t.Fatalf("got %v", err)
 	}
 }
@@ -92,17 +93,17 @@ func TestByteStreamEndsOnlyWhenItsWriterSays(t *testing.T) {
 
 func TestFailureKeepsItsClassAndLosesItsEscapes(t *testing.T) {
 	conn := NewConn(&bytes.Buffer{})
-	if err := conn.Fail(errdefs.New(errdefs.NoSpace, "full\x1b[2J\n").WithHint("Free some.")); err != nil {
+	if err := conn.Fail(errdefs.New(api.CodeNoSpace, "full\x1b[2J\n").WithHint("Free some.")); err != nil {
 		t.Fatal(err)
 	}
 	got := errdefs.From(conn.Receive(&None{}))
-	if got.Code != errdefs.NoSpace || got.Message != `full\x1b[2J\n` || got.Hint != "Free some." {
+	if got.Code != api.CodeNoSpace || got.Message != `full\x1b[2J\n` || got.Hint != "Free some." {
 		t.Fatalf("got %+v", got)
 	}
 }
 
 func TestOversizedFrameIsRefusedUnread(t *testing.T) {
-	if _, _, err := NewConn(bytes.NewBufferString("\x04\xff\xff\xff\xff")).ReadFrame(); !errdefs.Is(err, errdefs.LimitExceeded) {
+	if _, _, err := NewConn(bytes.NewBufferString("\x04\xff\xff\xff\xff")).ReadFrame(); !errdefs.Is(err, api.CodeLimitExceeded) {
 		t.Fatalf("got %v", err)
 	}
 }

@@ -13,6 +13,7 @@ import (
 	"io"
 	"time"
 
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/bounded"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/panics"
@@ -51,13 +52,13 @@ func (d *desktop) run(ctx context.Context, flag string, stdin io.Reader, stdout 
 	case err != nil, exit.Code == 0:
 		return err
 	case exit.Code == wire.ExitNoDesktop:
-		return errdefs.New(errdefs.WrongState, "nobody is logged in to %s, so its agent cannot reach the screen", d.name).
+		return errdefs.New(api.CodeWrongState, "nobody is logged in to %s, so its agent cannot reach the screen", d.name).
 			WithHint("After a boot, wait half a minute. Otherwise run `mirage autologin %s` (vm_autologin), or turn VNC on with `mirage set %[1]s --vnc && mirage restart %[1]s`.", d.name)
 	case exit.Code == wire.ExitNotPermitted:
-		return errdefs.New(errdefs.Denied, "macOS keeps the agent of %s from the screen: %s", d.name, said).
+		return errdefs.New(api.CodeDenied, "macOS keeps the agent of %s from the screen: %s", d.name, said).
 			WithHint("Grant it again with `mirage prep %s` (vm_prep), or turn VNC on with `mirage set %[1]s --vnc && mirage restart %[1]s`.", d.name)
 	}
-	return errdefs.New(errdefs.Internal, "the agent of %s failed at the screen with status %d: %s", d.name, exit.Code, said)
+	return errdefs.New(api.CodeInternal, "the agent of %s failed at the screen with status %d: %s", d.name, exit.Code, said)
 }
 
 func (d *desktop) Capture(ctx context.Context) (*image.RGBA, error) {
@@ -69,11 +70,11 @@ func (d *desktop) Capture(ctx context.Context) (*image.RGBA, error) {
 	}
 	size, err := png.DecodeConfig(bytes.NewReader(file.Bytes()))
 	if err == nil && size.Width*size.Height > screen.MaxPixels {
-		return nil, errdefs.New(errdefs.LimitExceeded, "the guest's screenshot is %dx%d, larger than any display", size.Width, size.Height)
+		return nil, errdefs.New(api.CodeLimitExceeded, "the guest's screenshot is %dx%d, larger than any display", size.Width, size.Height)
 	}
 	picture, err := png.Decode(bytes.NewReader(file.Bytes()))
 	if err != nil {
-		return nil, errdefs.New(errdefs.Corrupt, "the guest's screenshot: %w", err).WithHint("Take another.")
+		return nil, errdefs.New(api.CodeCorrupt, "the guest's screenshot: %w", err).WithHint("Take another.")
 	}
 	frame := image.NewRGBA(picture.Bounds())
 	draw.Draw(frame, frame.Rect, image.Black, image.Point{}, draw.Src)
@@ -136,7 +137,7 @@ func (d *desktop) startPoster(ctx context.Context) *poster {
 
 // post returns once the guest has posted the event.
 func (p *poster) post(event wire.MacEvent) error {
-	defer time.AfterFunc(callTimeout, func() { p.stop(errdefs.New(errdefs.Timeout, "the guest does not take input")) }).Stop()
+	defer time.AfterFunc(callTimeout, func() { p.stop(errdefs.New(api.CodeTimeout, "the guest does not take input")) }).Stop()
 	var reply [1]byte
 	if !p.ready {
 		if _, err := io.ReadFull(p.replies, reply[:]); err != nil {

@@ -12,6 +12,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/proto/agentclient"
 	"github.com/mirage/mirage/pkg/internal/proto/wire"
@@ -54,7 +55,7 @@ func TestCaptureIsOpaque(t *testing.T) {
 		t.Errorf("got %v, %v", frame, err)
 	}
 	huge := &guest{picture: image.NewPaletted(image.Rect(0, 0, 8000, 4400), color.Palette{color.Black})}
-	if _, err := New("mac", huge.exec).Capture(t.Context()); !errdefs.Is(err, errdefs.LimitExceeded) {
+	if _, err := New("mac", huge.exec).Capture(t.Context()); !errdefs.Is(err, api.CodeLimitExceeded) {
 		t.Errorf("a picture larger than any display: %v", err)
 	}
 }

@@ -5,6 +5,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/proto/wire"
 	"github.com/mirage/mirage/pkg/internal/screen"
@@ -92,7 +93,7 @@ func (t *translator) translate(event screen.Event, now time.Time) ([]wire.MacEve
 func (t *translator) key(event screen.KeyEvent) ([]wire.MacEvent, error) {
 	key, ok := findKey(event.Key)
 	if !ok {
-		return nil, errdefs.New(errdefs.InvalidArgument, "a Mac's keyboard has no key %#x", uint32(event.Key))
+		return nil, errdefs.New(api.CodeInvalidArgument, "a Mac's keyboard has no key %#x", uint32(event.Key))
 	}
 	kind := uint32(wire.MacKeyUp)
 	if t.flags &^= key.holds; event.Down {

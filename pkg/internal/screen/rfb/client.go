@@ -14,6 +14,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/panics"
 	"github.com/mirage/mirage/pkg/internal/screen"
@@ -114,7 +115,7 @@ func (c *client) fetch(ctx context.Context) (*image.RGBA, error) {
 		case <-c.broken:
 			return nil, c.err
 		case <-deadline:
-			return nil, errdefs.New(errdefs.Timeout, "the screen sent no picture in %v", patience)
+			return nil, errdefs.New(api.CodeTimeout, "the screen sent no picture in %v", patience)
 		case <-ctx.Done():
 			return nil, ctx.Err()
 		}
@@ -202,6 +203,6 @@ func isBlack(frame *image.RGBA) bool {
 }
 
 func lost(err error) error {
-	return errdefs.New(errdefs.Unavailable, "the connection to the screen was lost: %w", err).
+	return errdefs.New(api.CodeUnavailable, "the connection to the screen was lost: %w", err).
 		WithHint("See whether the VM still runs with `mirage info` (vm_info).")
 }

@@ -12,6 +12,7 @@ import (
 	"testing"
 	"testing/synctest"
 
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/screen"
 )
@@ -123,14 +124,14 @@ func TestCloseWaitsForEventsToArrive(t *testing.T) {
 
 func TestRefusals(t *testing.T) {
 	const hello, request = "> " + version38 + "< " + version38, "< 0300 0000000000020001"
-	for conversation, want := range map[string]errdefs.Code{
-		"> 485454502f312e3120343030": errdefs.Unsupported,
-		hello + "> 011e":             errdefs.Unsupported,
-		hello + "> 0102 < 02 > 000102030405060708090a0b0c0d0e0f < b866924125c8eebb9debc1db61c538e2 > 00000001": errdefs.Denied,
-		opening + "7fffffff": errdefs.Unsupported,
-		opening + asApple + request + "> 0000 0001 00000000ffffffff ffffff21":    errdefs.Unsupported,
-		opening + asApple + request + "> 0000 0001 0000000000020001 00000010":    errdefs.Unsupported,
-		opening + asApple + request + "> 0000 0001 0000000000020001 00000000 00": errdefs.Unavailable,
+	for conversation, want := range map[string]api.Code{
+		"> 485454502f312e3120343030": api.CodeUnsupported,
+		hello + "> 011e":             api.CodeUnsupported,
+		hello + "> 0102 < 02 > 000102030405060708090a0b0c0d0e0f < b866924125c8eebb9debc1db61c538e2 > 00000001": api.CodeDenied,
+		opening + "7fffffff": api.CodeUnsupported,
+		opening + asApple + request + "> 0000 0001 00000000ffffffff ffffff21":    api.CodeUnsupported,
+		opening + asApple + request + "> 0000 0001 0000000000020001 00000010":    api.CodeUnsupported,
+		opening + asApple + request + "> 0000 0001 0000000000020001 00000000 00": api.CodeUnavailable,
 	} {
 		converse(t, conversation, func(t *testing.T, s screen.Screen, err error) {
 			if err == nil {
@@ -160,7 +161,7 @@ func FuzzServer(f *testing.F) {
 				t.Fatalf("a frame of %v", frame.Rect)
 			}
 		}
-		if errdefs.Is(err, errdefs.Internal) {
+		if errdefs.Is(err, api.CodeInternal) {
 			t.Errorf("an error of no class: %v", err)
 		}
 	})

@@ -9,6 +9,7 @@ import (
 	"math/bits"
 	"slices"
 
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 )
 
@@ -81,7 +82,7 @@ func (g *greeter) authenticate(password string) {
 		g.send(answer(g.bytes(16), password))
 	}
 	if (security == securityPassword || g.minor == 8) && g.number(4) != 0 {
-		g.fail(errdefs.New(errdefs.Denied, "the screen's server refused the password"))
+		g.fail(errdefs.New(api.CodeDenied, "the screen's server refused the password"))
 	}
 }
 

@@ -9,6 +9,7 @@ import (
 	"math/bits"
 	"slices"
 
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/screen"
 )
@@ -159,7 +160,7 @@ func (r *reader) checkSize(size image.Point) {
 }
 
 func (r *reader) refuse(format string, args ...any) {
-	r.fail(errdefs.New(errdefs.Unsupported, "the screen's server sent %s, which Mirage cannot use", fmt.Sprintf(format, args...)))
+	r.fail(errdefs.New(api.CodeUnsupported, "the screen's server sent %s, which Mirage cannot use", fmt.Sprintf(format, args...)))
 }
 
 func (r *reader) fail(err error) {

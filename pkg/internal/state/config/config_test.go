@@ -11,9 +11,10 @@ import (
 	"golang.org/x/text/encoding/unicode"
 	"pgregory.net/rapid"
 
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
+	"github.com/mirage/mirage/pkg/internal/state/store"
 	"github.com/mirage/mirage/pkg/internal/state/tomledit"
-	"github.com/mirage/mirage/pkg/internal/vm"
 )
 
 const sample = `# My settings
@@ -37,7 +38,7 @@ extends = "sandbox"
 func homeWith(t testing.TB, text string) string {
 	t.Helper()
 	home := t.TempDir()
-	if err := os.WriteFile(Path(home), []byte(text), 0o600); err != nil {
+	if err := os.WriteFile(store.Home{Dir: home}.SettingsFile(), []byte(text), 0o600); err != nil {
 		t.Fatal(err)
 	}
 	return home
@@ -45,7 +46,7 @@ func homeWith(t testing.TB, text string) string {
 
 func TestSavedFilesReadLikeCleanOnes(t *testing.T) {
 	want := Defaults()
-	want.Network, want.TrashRetention, want.Spares.Max = vm.NetNone, 90*time.Second, 1
+	want.Network, want.TrashRetention, want.Spares.Max = api.NetNone, 90*time.Second, 1
 	want.Sizes.Linux.CPUs, want.Sizes.Linux.MemoryMB = 2, 1536
 	want.Profiles["ci"] = builtinProfiles()[SandboxProfile]
 	want.Profiles["ci"].Deny = []string{"vm_delete:prod-*"}
@@ -65,7 +66,7 @@ func TestSavedFilesReadLikeCleanOnes(t *testing.T) {
 		"quoted number":    strings.Replace(sample, "cpus = 2", `cpus = "2"`, 1),
 		"inline table":     strings.Replace(sample, "spares.max = 1", "spares = { max = 1 }", 1),
 	} {
-		if got, err := Load(homeWith(t, text)); err != nil || !reflect.DeepEqual(got, want) {
+		if got, err := Load(store.Home{Dir: homeWith(t, text)}); err != nil || !reflect.DeepEqual(got, want) {
 			t.Errorf("%s: got %+v, %v", name, got, err)
 		}
 	}
@@ -96,7 +97,7 @@ func TestMistakesAreNamed(t *testing.T) {
 		"format = 2\nnew_key = 1":                {"format 2", "Upgrade"},
 		"#" + strings.Repeat("x", maxFileSize):   {"larger than 256 KiB"},
 	} {
-		_, err := Load(homeWith(t, text))
+		_, err := Load(store.Home{Dir: homeWith(t, text)})
 		if err == nil {
 			t.Errorf("%.50q was accepted", text)
 			continue
@@ -121,11 +122,11 @@ func TestSetChangesOnlyItsValue(t *testing.T) {
 	} {
 		for _, newline := range []string{"\n", "\r\n"} {
 			home := homeWith(t, strings.ReplaceAll(sample, "\n", newline))
-			if err := Set(t.Context(), home, test.key, test.value); err != nil {
+			if err := Set(t.Context(), store.Home{Dir: home}, test.key, test.value); err != nil {
 				t.Fatal(err)
 			}
 			want := strings.ReplaceAll(strings.Replace(sample, test.old, test.new, 1), "\n", newline)
-			if got, _ := os.ReadFile(Path(home)); string(got) != want {
+			if got, _ := os.ReadFile(store.Home{Dir: home}.SettingsFile()); string(got) != want {
 				t.Errorf("set %s: got\n%s\nwant\n%s", test.key, got, want)
 			}
 		}
@@ -134,16 +135,16 @@ func TestSetChangesOnlyItsValue(t *testing.T) {
 
 func TestUnset(t *testing.T) {
 	home := homeWith(t, sample+"[sizes]\nmacos = { cpus = 2, disk = '1G' }\n")
-	if err := Unset(t.Context(), home, "sizes.macos.cpus"); !errdefs.Is(err, errdefs.Unsupported) {
+	if err := Unset(t.Context(), store.Home{Dir: home}, "sizes.macos.cpus"); !errdefs.Is(err, api.CodeUnsupported) {
 		t.Errorf("a part of a line: %v", err)
 	}
 	for _, key := range []string{"sizes", "profiles.ci", "network"} {
-		if err := Unset(t.Context(), home, key); err != nil {
+		if err := Unset(t.Context(), store.Home{Dir: home}, key); err != nil {
 			t.Fatal(err)
 		}
 	}
 	want := "# My settings\nformat = 1\ntrash_retention = 90\nspares.max = 1\n\n\n# For the build agent\n"
-	if got, _ := os.ReadFile(Path(home)); string(got) != want {
+	if got, _ := os.ReadFile(store.Home{Dir: home}.SettingsFile()); string(got) != want {
 		t.Errorf("the file became\n%s", got)
 	}
 }
@@ -151,11 +152,11 @@ func TestUnset(t *testing.T) {
 func TestRefusedSetLosesNothing(t *testing.T) {
 	home := homeWith(t, sample)
 	for key, value := range map[string]string{"netwrk": "none", "network": "wide", "profiles.ci.extends": "x", "profiles.ci.ask": "[1,"} {
-		if err := Set(t.Context(), home, key, value); !errdefs.Is(err, errdefs.InvalidArgument) {
+		if err := Set(t.Context(), store.Home{Dir: home}, key, value); !errdefs.Is(err, api.CodeInvalidArgument) {
 			t.Errorf("set %s: %v", key, err)
 		}
 	}
-	if got, _ := os.ReadFile(Path(home)); string(got) != sample {
+	if got, _ := os.ReadFile(store.Home{Dir: home}.SettingsFile()); string(got) != sample {
 		t.Errorf("the file became\n%s", got)
 	}
 }
@@ -195,7 +196,7 @@ func FuzzParse(f *testing.F) {
 	f.Add([]byte(sample))
 	f.Fuzz(func(t *testing.T, text []byte) {
 		if _, err := parse(text); err != nil {
-			if errdefs.Is(err, errdefs.Internal) {
+			if errdefs.Is(err, api.CodeInternal) {
 				t.Fatalf("unclassified: %v", err)
 			}
 			return

@@ -8,8 +8,10 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/hostfs"
+	"github.com/mirage/mirage/pkg/internal/state/store"
 	"github.com/mirage/mirage/pkg/internal/state/tomledit"
 )
 
@@ -53,7 +55,7 @@ func Guarded(name string) bool {
 
 // Set stores one setting and leaves the rest of the file, comments included, as
 // it was. A list is given in TOML's brackets or as words between commas.
-func Set(ctx context.Context, home, name, value string) error {
+func Set(ctx context.Context, home store.Home, name, value string) error {
 	literal, err := literalOf(name, value)
 	if err != nil {
 		return err
@@ -62,31 +64,31 @@ func Set(ctx context.Context, home, name, value string) error {
 }
 
 // Unset removes a setting, or a whole table such as "http.tokens.ci".
-func Unset(ctx context.Context, home, name string) error {
+func Unset(ctx context.Context, home store.Home, name string) error {
 	return edit(ctx, home, func(doc *tomledit.Document) ([]byte, error) {
 		if !slices.ContainsFunc(doc.Entries, func(e tomledit.Entry) bool { return strings.HasPrefix(e.Key+".", name+".") }) {
-			return nil, errdefs.New(errdefs.NotFound, "%s does not set %.100q", Path(home), name).WithHint("See the settings with `mirage config get`.")
+			return nil, errdefs.New(api.CodeNotFound, "%s does not set %.100q", home.SettingsFile(), name).WithHint("See the settings with `mirage config get`.")
 		}
 		text, ok := doc.Without(name)
 		if !ok {
-			return nil, errdefs.New(errdefs.Unsupported, "%s shares a line with other settings", name).WithHint("Edit %s by hand.", Path(home))
+			return nil, errdefs.New(api.CodeUnsupported, "%s shares a line with other settings", name).WithHint("Edit %s by hand.", home.SettingsFile())
 		}
 		return text, nil
 	})
 }
 
 // edit stores a changed text, if that is valid.
-func edit(ctx context.Context, home string, change func(*tomledit.Document) ([]byte, error)) error {
-	if err := os.MkdirAll(home, 0o700); err != nil {
+func edit(ctx context.Context, home store.Home, change func(*tomledit.Document) ([]byte, error)) error {
+	if err := os.MkdirAll(home.Dir, 0o700); err != nil {
 		return err
 	}
-	lock, err := hostfs.Lock(ctx, filepath.Join(home, "config.lock"))
+	lock, err := hostfs.Lock(ctx, home.SettingsLock())
 	if err != nil {
 		return err
 	}
 	defer lock.Close()
 
-	path := Path(home)
+	path := home.SettingsFile()
 	if target, err := filepath.EvalSymlinks(path); err == nil {
 		path = target // People link their settings from a repository of dotfiles.
 	}
@@ -105,7 +107,7 @@ func edit(ctx context.Context, home string, change func(*tomledit.Document) ([]b
 		return err
 	}
 	if _, err := parse(text); err != nil {
-		return errdefs.New(errdefs.InvalidArgument, "%s would not be valid after this change: %w", path, err).
+		return errdefs.New(api.CodeInvalidArgument, "%s would not be valid after this change: %w", path, err).
 			WithHint("Nothing was changed. Edit the file by hand.")
 	}
 	return hostfs.WriteFile(path, text)
@@ -138,7 +140,7 @@ func splitList(value string) ([]string, error) {
 	if strings.HasPrefix(value, "[") {
 		doc, err := tomledit.Parse([]byte("list = " + value))
 		if err != nil {
-			return nil, errdefs.New(errdefs.InvalidArgument, "%.100q is not a list", value).WithHint(`Write a,b or ["a", "b"].`)
+			return nil, errdefs.New(api.CodeInvalidArgument, "%.100q is not a list", value).WithHint(`Write a,b or ["a", "b"].`)
 		}
 		return doc.Entries[0].Words, nil
 	}

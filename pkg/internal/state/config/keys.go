@@ -4,7 +4,7 @@ import (
 	"maps"
 	"slices"
 
-	"github.com/mirage/mirage/pkg/internal/vm"
+	"github.com/mirage/mirage/pkg/api"
 )
 
 // key ties a dotted name in the file to a field of Settings.
@@ -41,7 +41,7 @@ func (s *Settings) keys() []key {
 func (s *Settings) generalKeys() []key {
 	return slices.Concat(
 		[]key{
-			{"network", mode(&s.Network, vm.NetOpen), "Network mode of a VM that asks for none."},
+			{"network", mode(&s.Network, api.NetOpen), "Network mode of a VM that asks for none."},
 			{"mirror", server(&s.Mirror, anyWord), "Debian mirror for the kernel and the default image. Empty: apt on Debian, ftp.debian.org elsewhere."},
 			{"mirror_keyring", file(&s.MirrorKeyring), "File with the OpenPGP keys of a mirror that does not sign with Debian's."},
 			{"proxy.http", server(&s.Proxy.HTTP, checkProxy), "Proxy for plain HTTP, where HTTP_PROXY is not set."},
@@ -121,7 +121,7 @@ func (p *Profile) keys() []key {
 		{"own_only", boolean(&p.OwnOnly), "Hide every VM that the caller did not make."},
 		{"read", list(&p.Read, checkFolder), "Host folders that may be read."},
 		{"write", list(&p.Write, checkFolder), "Host folders that may be read and written."},
-		{"network", mode(&p.Network, vm.NetBridged), "Widest network mode."},
+		{"network", mode(&p.Network, api.NetBridged), "Widest network mode."},
 		{"hosts", list(&p.Hosts, checkGlob), "What an allowlist may name, beyond what the widest mode reaches anyway."},
 		{"secrets", list(&p.Secrets, checkGlob), "Secrets that a VM may be given."},
 		{"expose", boolean(&p.Expose), "Allow ports that other machines can reach, and the host's microphone and clipboard."},

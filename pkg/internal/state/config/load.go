@@ -7,12 +7,13 @@ import (
 	"fmt"
 	"io/fs"
 	"maps"
-	"path/filepath"
 	"slices"
 	"strconv"
 	"strings"
 
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
+	"github.com/mirage/mirage/pkg/internal/state/store"
 	"github.com/mirage/mirage/pkg/internal/state/tomledit"
 	"github.com/mirage/mirage/pkg/internal/suggest"
 	"github.com/mirage/mirage/pkg/internal/textfile"
@@ -26,18 +27,15 @@ const (
 	extendsKey  = ".extends"
 )
 
-// Path returns where home keeps its settings.
-func Path(home string) string { return filepath.Join(home, "config.toml") }
-
 // Load reads the settings of home. A missing file gives the defaults.
-func Load(home string) (Settings, error) {
-	text, err := read(Path(home))
+func Load(home store.Home) (Settings, error) {
+	text, err := read(home.SettingsFile())
 	if err != nil {
 		return Settings{}, err
 	}
 	settings, err := parse(text)
 	if err != nil {
-		return Settings{}, fmt.Errorf("%s, %w", Path(home), err)
+		return Settings{}, fmt.Errorf("%s, %w", home.SettingsFile(), err)
 	}
 	return settings, nil
 }
@@ -80,7 +78,7 @@ func parse(text []byte) (Settings, error) {
 			continue
 		}
 		if entry.Nested {
-			return Settings{}, errdefs.New(errdefs.InvalidArgument, "line %d: %s may hold only plain values", entry.Line, entry.Key)
+			return Settings{}, errdefs.New(api.CodeInvalidArgument, "line %d: %s may hold only plain values", entry.Line, entry.Key)
 		}
 		if err := assign(keys, entry.Key, entry.Words); err != nil {
 			return Settings{}, fmt.Errorf("line %d: %w", entry.Line, err)
@@ -94,13 +92,13 @@ func (s *Settings) checkProfileName(entry tomledit.Entry) error {
 	known := slices.Sorted(maps.Keys(s.Profiles))
 	if name, ok := named(profilesTable, entry.Key); ok {
 		if twin := first(known, func(other string) bool { return other != name && strings.EqualFold(other, name) }); twin != "" {
-			return errdefs.New(errdefs.InvalidArgument, "the profiles %s and %s differ only in letter case", name, twin).WithHint("Spell them alike, or rename one.")
+			return errdefs.New(api.CodeInvalidArgument, "the profiles %s and %s differ only in letter case", name, twin).WithHint("Spell them alike, or rename one.")
 		}
 	}
 	isClaim := strings.HasPrefix(entry.Key, claimsTable)
 	if strings.HasPrefix(entry.Key, "http.") && strings.HasSuffix(entry.Key, ".profile") && !isClaim {
 		if name := strings.TrimSpace(strings.Join(entry.Words, " ")); name != "" && s.Profiles[name] == nil {
-			return errdefs.New(errdefs.InvalidArgument, "%s: there is no profile %.80q", entry.Key, name).WithHint("The profiles are %s.", strings.Join(known, ", "))
+			return errdefs.New(api.CodeInvalidArgument, "%s: there is no profile %.80q", entry.Key, name).WithHint("The profiles are %s.", strings.Join(known, ", "))
 		}
 	}
 	return nil
@@ -113,9 +111,9 @@ func checkFormat(doc *tomledit.Document) error {
 	}
 	switch n, err := strconv.Atoi(strings.Join(entry.Words, " ")); {
 	case err != nil || n < 1:
-		return errdefs.New(errdefs.InvalidArgument, "line %d: format is not a version number", entry.Line).WithHint("Write format = %d.", format)
+		return errdefs.New(api.CodeInvalidArgument, "line %d: format is not a version number", entry.Line).WithHint("Write format = %d.", format)
 	case n > format:
-		return errdefs.New(errdefs.Unsupported, "line %d: the file has format %d, and this Mirage reads up to %d", entry.Line, n, format).
+		return errdefs.New(api.CodeUnsupported, "line %d: the file has format %d, and this Mirage reads up to %d", entry.Line, n, format).
 			WithHint("Upgrade Mirage.")
 	}
 	return nil
@@ -126,7 +124,7 @@ func checkFormat(doc *tomledit.Document) error {
 func (s *Settings) declareAll(doc *tomledit.Document) error {
 	for _, table := range doc.Tables {
 		if table.Repeated {
-			return errdefs.New(errdefs.InvalidArgument, "line %d: no setting is a list of tables", table.Line).
+			return errdefs.New(api.CodeInvalidArgument, "line %d: no setting is a list of tables", table.Line).
 				WithHint("Write [%s] with single brackets.", table.Key)
 		}
 		s.declare(table.Key + ".")
@@ -138,7 +136,7 @@ func (s *Settings) declareAll(doc *tomledit.Document) error {
 		}
 		builtins, parent := builtinProfiles(), strings.ToLower(strings.Join(entry.Words, " "))
 		if builtins[parent] == nil {
-			return errdefs.New(errdefs.InvalidArgument, "line %d: %q is not a built-in profile", entry.Line, parent).
+			return errdefs.New(api.CodeInvalidArgument, "line %d: %q is not a built-in profile", entry.Line, parent).
 				WithHint("Extend one of %s.", strings.Join(slices.Sorted(maps.Keys(builtins)), ", "))
 		}
 		name, _ := named(profilesTable, entry.Key)
@@ -149,7 +147,7 @@ func (s *Settings) declareAll(doc *tomledit.Document) error {
 
 func (s *Settings) declare(key string) {
 	if name, ok := named(profilesTable, key); ok && s.Profiles[name] == nil {
-		s.Profiles[name] = &Profile{Network: vm.NetNone, WithoutApproval: grantedByKey()}
+		s.Profiles[name] = &Profile{Network: api.NetNone, WithoutApproval: grantedByKey()}
 	}
 	if name, ok := named(tokensTable, key); ok && s.HTTP.Tokens[name] == nil {
 		s.HTTP.Tokens[name] = &Token{}
@@ -179,10 +177,10 @@ func assign(keys []key, name string, words []string) error {
 	}
 	if err := key.value.parse(words); err != nil {
 		hint := "Correct the value."
-		if classified, ok := errors.AsType[*errdefs.Error](err); ok {
+		if classified, ok := errors.AsType[*api.Error](err); ok {
 			hint = classified.Hint
 		}
-		return errdefs.New(errdefs.InvalidArgument, "%s: %w", name, err).WithHint("%s", hint)
+		return errdefs.New(api.CodeInvalidArgument, "%s: %w", name, err).WithHint("%s", hint)
 	}
 	return nil
 }
@@ -191,7 +189,7 @@ func lookUp(keys []key, name string) (key, error) {
 	if i := slices.IndexFunc(keys, func(k key) bool { return k.name == name }); i >= 0 {
 		return keys[i], nil
 	}
-	return key{}, errdefs.New(errdefs.InvalidArgument, "unknown key %.100q", name).
+	return key{}, errdefs.New(api.CodeInvalidArgument, "unknown key %.100q", name).
 		WithHint("%sList the keys with `mirage config get` (config_get).", suggestKey(name, keys))
 }
 

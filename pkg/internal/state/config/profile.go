@@ -3,7 +3,7 @@ package config
 import (
 	"time"
 
-	"github.com/mirage/mirage/pkg/internal/vm"
+	"github.com/mirage/mirage/pkg/api"
 )
 
 // The built-in profiles.
@@ -33,7 +33,7 @@ type Profile struct {
 	// Read and Write are host folders. What may be written may be read.
 	Read, Write []string
 	// Network is the widest mode.
-	Network vm.NetworkMode
+	Network api.NetworkMode
 	// Hosts are globs of what an allowlist may name beyond what Network reaches.
 	Hosts []string
 	// Secrets are globs of the secrets that a VM may be given.
@@ -56,7 +56,7 @@ type Quota struct {
 func builtinProfiles() map[string]*Profile {
 	all := []string{"*"}
 	return map[string]*Profile{
-		ReadOnlyProfile: {Allow: []string{"@read", "vm_view"}, Network: vm.NetNone, WithoutApproval: grantedByKey()},
+		ReadOnlyProfile: {Allow: []string{"@read", "vm_view"}, Network: api.NetNone, WithoutApproval: grantedByKey()},
 		SandboxProfile: {
 			Allow: []string{
 				"vm_run", "vm_create", "vm_clone", "vm_start", "vm_stop", "vm_delete", "vm_exec", "vm_snapshot", "vm_revert",
@@ -65,11 +65,11 @@ func builtinProfiles() map[string]*Profile {
 			},
 			WithoutApproval: grantedByKey(),
 			OwnOnly:         true,
-			Network:         vm.NetPublic,
+			Network:         api.NetPublic,
 			Quota:           Quota{VMs: 8, CPUs: 16, MemoryMB: 16 * gib, DiskMB: 256 * gib},
 			TTL:             time.Hour,
 		},
-		DefaultProfile: {Allow: all, Write: []string{StartFolder}, Network: vm.NetBridged, Secrets: all, Expose: true},
-		FullProfile:    {Allow: all, Write: []string{"/"}, Network: vm.NetBridged, Secrets: all, Expose: true, WithoutApproval: all},
+		DefaultProfile: {Allow: all, Write: []string{StartFolder}, Network: api.NetBridged, Secrets: all, Expose: true},
+		FullProfile:    {Allow: all, Write: []string{"/"}, Network: api.NetBridged, Secrets: all, Expose: true, WithoutApproval: all},
 	}
 }

@@ -5,6 +5,8 @@ import (
 	"reflect"
 	"strings"
 	"testing"
+
+	"github.com/mirage/mirage/pkg/internal/state/store"
 )
 
 func TestAVariableComesBeforeItsSetting(t *testing.T) {
@@ -50,7 +52,7 @@ func TestABadAddressIsRefusedWithoutItsPassword(t *testing.T) {
 		{"registry.mirror", "https://me:hunter2@cache.test"},
 		{"registry.insecure", "http://cache.test"},
 	} {
-		err := Set(t.Context(), t.TempDir(), c.key, c.value)
+		err := Set(t.Context(), store.Home{Dir: t.TempDir()}, c.key, c.value)
 		if err == nil || strings.Contains(err.Error(), "hunter2") {
 			t.Errorf("%s = %q: %v", c.key, c.value, err)
 		}

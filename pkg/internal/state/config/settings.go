@@ -6,14 +6,14 @@ import (
 	"runtime"
 	"time"
 
-	"github.com/mirage/mirage/pkg/internal/vm"
+	"github.com/mirage/mirage/pkg/api"
 )
 
 // Settings is config.toml with the defaults filled in.
 type Settings struct {
 	Sizes Sizes
 	// Network is the mode of a VM that asks for none.
-	Network vm.NetworkMode
+	Network api.NetworkMode
 	// Mirror is a Debian mirror. Empty means apt on a Debian host, and the
 	// default mirror elsewhere.
 	Mirror string
@@ -162,7 +162,7 @@ func defaults(hostMemoryMB int) Settings {
 			},
 		},
 		Transport:       TransportAuto,
-		Network:         vm.NetPublic,
+		Network:         api.NetPublic,
 		TemplateCacheMB: 8 * gib,
 		Spares:          Spares{Max: 2, MemoryMB: 8 * gib},
 		TrashRetention:  7 * 24 * time.Hour,

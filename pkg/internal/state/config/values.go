@@ -10,6 +10,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/state/tomledit"
 	"github.com/mirage/mirage/pkg/internal/vm"
 )
@@ -109,8 +110,8 @@ func duration(field *time.Duration) value {
 	}, tomledit.Quote)
 }
 
-func mode(field *vm.NetworkMode, widest vm.NetworkMode) value {
-	modes := vm.NetworkModes()
+func mode(field *api.NetworkMode, widest api.NetworkMode) value {
+	modes := api.NetworkModes()
 	return oneOf(field, modes[:slices.Index(modes, widest)+1]...)
 }
 

@@ -13,6 +13,7 @@ import (
 	"path/filepath"
 	"strings"
 
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/vm"
 )
@@ -38,7 +39,7 @@ func Chain(dir, top string) ([]string, error) {
 	var chain []string
 	for name := top; name != ""; {
 		if chain = append(chain, name); len(chain) > maxChain {
-			return nil, errdefs.New(errdefs.Corrupt, "the disk in %s has more than %d layers", dir, maxChain)
+			return nil, errdefs.New(api.CodeCorrupt, "the disk in %s has more than %d layers", dir, maxChain)
 		}
 		var err error
 		if _, name, err = inspect(filepath.Join(dir, name)); err != nil {
@@ -57,7 +58,7 @@ func Size(path string) (int64, error) {
 func inspect(path string) (size int64, backing string, err error) {
 	file, err := os.Open(path)
 	if errors.Is(err, fs.ErrNotExist) {
-		return 0, "", errdefs.New(errdefs.Corrupt, "a disk layer is missing: %w", err)
+		return 0, "", errdefs.New(api.CodeCorrupt, "a disk layer is missing: %w", err)
 	} else if err != nil {
 		return 0, "", err
 	}
@@ -70,7 +71,7 @@ func inspect(path string) (size int64, backing string, err error) {
 		return info.Size(), "", nil
 	}
 	if size, backing, err = readOverlay(file); err != nil {
-		return 0, "", errdefs.New(errdefs.Corrupt, "disk layer %s: %w", path, err)
+		return 0, "", errdefs.New(api.CodeCorrupt, "disk layer %s: %w", path, err)
 	}
 	return size, backing, nil
 }
@@ -85,7 +86,7 @@ func Squash(ctx context.Context, dir, top, base string) error {
 	cmd := exec.CommandContext(ctx, "qemu-img", "rebase", "-f", "qcow2", "-F", format, "-b", base, top)
 	cmd.Dir = dir
 	if output, err := cmd.CombinedOutput(); err != nil {
-		return errdefs.New(errdefs.Internal, "qemu-img rebase: %w: %s", err, output)
+		return errdefs.New(api.CodeInternal, "qemu-img rebase: %w: %s", err, output)
 	}
 	return nil
 }

@@ -9,6 +9,7 @@ import (
 	"slices"
 	"testing"
 
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 )
 
@@ -43,7 +44,7 @@ func TestChainRefusesWhatLeavesItsFolderOrNeverEnds(t *testing.T) {
 		if err := NewOverlay(filepath.Join(dir, "top.qcow2"), backing, 1<<20); err != nil {
 			t.Fatal(err)
 		}
-		if _, err := Chain(dir, "top.qcow2"); !errdefs.Is(err, errdefs.Corrupt) {
+		if _, err := Chain(dir, "top.qcow2"); !errdefs.Is(err, api.CodeCorrupt) {
 			t.Errorf("%s: %v", backing, err)
 		}
 	}

@@ -8,6 +8,7 @@ import (
 	"os"
 	"path/filepath"
 
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 )
 
@@ -97,14 +98,14 @@ func NewOverlay(path, backing string, size int64) error {
 func readOverlay(file io.ReaderAt) (size int64, backing string, err error) {
 	var h header
 	if err := binary.Read(io.NewSectionReader(file, 0, clusterSize), binary.BigEndian, &h); err != nil || h.Magic != qcow2Magic {
-		return 0, "", errdefs.New(errdefs.Corrupt, "not a qcow2 file")
+		return 0, "", errdefs.New(api.CodeCorrupt, "not a qcow2 file")
 	}
 	name := make([]byte, min(h.BackingSize, maxBackingName))
 	if _, err := file.ReadAt(name, int64(h.BackingOffset)); err != nil {
-		return 0, "", errdefs.New(errdefs.Corrupt, "its header is cut short")
+		return 0, "", errdefs.New(api.CodeCorrupt, "its header is cut short")
 	}
 	if backing = string(name); backing != "" && (backing == "." || !filepath.IsLocal(backing) || filepath.Base(backing) != backing) {
-		return 0, "", errdefs.New(errdefs.Corrupt, "it rests on %q, which is outside its folder", backing)
+		return 0, "", errdefs.New(api.CodeCorrupt, "it rests on %q, which is outside its folder", backing)
 	}
 	return int64(h.Size), backing, nil
 }

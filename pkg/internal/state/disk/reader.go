@@ -10,6 +10,7 @@ import (
 	"github.com/lima-vm/go-qcow2reader/image"
 	"github.com/lima-vm/go-qcow2reader/image/qcow2"
 
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/byterange"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/hostfs"
@@ -32,7 +33,7 @@ func Open(path string) (*Reader, error) {
 	top, _ := openLayer(file, "")
 	if err := top.Readable(); err != nil {
 		_ = top.Close()
-		return nil, errdefs.New(errdefs.Corrupt, "disk layer %s: %w", path, err)
+		return nil, errdefs.New(api.CodeCorrupt, "disk layer %s: %w", path, err)
 	}
 	return &Reader{top}, nil
 }

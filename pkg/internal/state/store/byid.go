@@ -1,6 +1,7 @@
 package store
 
 import (
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/vm"
 )
@@ -9,10 +10,10 @@ import (
 func (h Home) ByID(id string) (*VM, error) {
 	if vm.CheckName(id) == nil {
 		for _, parent := range []string{"vms", "scratch"} {
-			if v, err := h.Load(h.Path(parent, id)); err == nil && v.Listed() {
+			if v, err := h.Load(h.path(parent, id)); err == nil && v.Listed() {
 				return v, nil
 			}
 		}
 	}
-	return nil, errdefs.New(errdefs.NotFound, "there is no VM with the id %.80q", id)
+	return nil, errdefs.New(api.CodeNotFound, "there is no VM with the id %.80q", id)
 }

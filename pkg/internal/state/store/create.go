@@ -36,14 +36,14 @@ func (h Home) Create(ctx context.Context, stage *Stage, record Record) (*VM, *os
 
 func (v *VM) commit(ctx context.Context, stage *Stage) error {
 	if v.Role != Kept {
-		v.Dir = v.home.Path("scratch", v.ID)
+		v.Dir = v.home.path("scratch", v.ID)
 		if err := v.write(stage.Dir); err != nil {
 			return err
 		}
 		defer stage.lock.Close()
 		return os.Rename(stage.Dir, v.Dir)
 	}
-	v.Dir = v.home.Path("vms", v.ID)
+	v.Dir = v.home.path("vms", v.ID)
 	if err := stage.sync(); err != nil {
 		return err
 	}

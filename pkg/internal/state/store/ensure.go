@@ -14,7 +14,7 @@ import (
 
 // Ensure returns the entry called name if its Digest is digest. Otherwise it has
 // fill put one together, and of many callers at once only one does.
-func (s Shelf) Ensure(ctx context.Context, name, digest string, fill func(*Stage) (Frozen, error)) (Frozen, error) {
+func (s BundleStore) Ensure(ctx context.Context, name, digest string, fill func(*Stage) (Frozen, error)) (Frozen, error) {
 	if frozen, err := s.Get(name); err == nil && frozen.Digest == digest {
 		return frozen, nil
 	}
@@ -43,9 +43,9 @@ func (s Shelf) Ensure(ctx context.Context, name, digest string, fill func(*Stage
 // lockName keeps others from doing the same kind of work on the entry called name. Lock
 // files cannot be removed safely, so names share a few. Whoever holds one must therefore
 // not ask for another of the same kind.
-func (s Shelf) lockName(ctx context.Context, kind, name string) (*os.File, error) {
+func (s BundleStore) lockName(ctx context.Context, kind, name string) (*os.File, error) {
 	slot := sha256.Sum256([]byte(strings.ToLower(name)))[0]
-	path := s.home.Path("locks", fmt.Sprintf("%s-%02x", kind, slot))
+	path := s.home.path("locks", fmt.Sprintf("%s-%02x", kind, slot))
 	lock, err := hostfs.TryLock(path)
 	if !errors.Is(err, hostfs.ErrLocked) {
 		return lock, err

@@ -8,6 +8,7 @@ import (
 	"os"
 	"time"
 
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 )
 
@@ -69,10 +70,10 @@ func (h *holder) overdue(name string) error {
 	case h.since.IsZero():
 		return nil
 	case time.Since(h.alive) > frozenAfter:
-		return errdefs.New(errdefs.Timeout, "%s is busy with %s, whose process %d does not run", name, h.operation(), h.note.PID).
+		return errdefs.New(api.CodeTimeout, "%s is busy with %s, whose process %d does not run", name, h.operation(), h.note.PID).
 			WithHint("Let that process carry on with `kill -CONT %[2]d`, or end it. "+force, name, h.note.PID)
 	case time.Since(h.since) > longestWait:
-		return errdefs.New(errdefs.Timeout, "%s has been busy with %s for more than %s", name, h.operation(), longestWait).
+		return errdefs.New(api.CodeTimeout, "%s has been busy with %s for more than %s", name, h.operation(), longestWait).
 			WithHint("Call again when that has finished. "+force, name)
 	}
 	return nil

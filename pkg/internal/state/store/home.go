@@ -12,6 +12,7 @@ import (
 	"path/filepath"
 	"syscall"
 
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/hostfs"
 )
@@ -35,7 +36,7 @@ func Locate() (Home, error) {
 	if dir == "" {
 		user, err := os.UserHomeDir()
 		if err != nil {
-			return Home{}, errdefs.New(errdefs.InvalidArgument, "no place for Mirage's state: %w", err).WithHint("Set MIRAGE_HOME or HOME.")
+			return Home{}, errdefs.New(api.CodeInvalidArgument, "no place for Mirage's state: %w", err).WithHint("Set MIRAGE_HOME or HOME.")
 		}
 		dir = filepath.Join(user, ".mirage")
 	}
@@ -53,10 +54,6 @@ func Locate() (Home, error) {
 	return home, nil
 }
 
-// PrivateCache is for downloads that must be on the home's file system, and that no
-// other user may write. It is the same as Cache, unless MIRAGE_CACHE is set.
-func (h Home) PrivateCache() string { return h.Path("cache") }
-
 type homeRecord struct {
 	Format int `json:"format"`
 }
@@ -70,36 +67,22 @@ func Open() (Home, error) {
 	if err := home.checkOwner(); err != nil {
 		return Home{}, err
 	}
-	_, err = hostfs.ReadJSON[homeRecord](home.Path("home.json"), format)
+	_, err = hostfs.ReadJSON[homeRecord](home.path("home.json"), format)
 	if errors.Is(err, fs.ErrNotExist) {
 		err = home.initialize()
 	}
 	return home, err
 }
 
-// Path returns the path of something in the state directory.
-func (h Home) Path(elements ...string) string {
-	return filepath.Join(h.Dir, filepath.Join(elements...))
-}
-
-// FrontLog returns the log that all fronts share.
-func (h Home) FrontLog() string { return filepath.Join(h.LogDir, "front.log") }
-
-// LockDir returns the folder of the locks that have no other file to live on.
-func (h Home) LockDir() string { return h.Path("locks") }
-
-// LedgerDir returns the folder that records which host folders agents could write.
-func (h Home) LedgerDir() string { return h.Path("ledger") }
-
 func (h Home) checkOwner() error {
 	// The folder may be a user's own while sudo made what is in it.
-	for _, path := range []string{h.Path("home.json"), h.Dir} {
+	for _, path := range []string{h.path("home.json"), h.Dir} {
 		info, err := os.Stat(path)
 		if err != nil {
 			continue
 		}
 		if owner := ownerOf(info); owner != os.Geteuid() {
-			return errdefs.New(errdefs.Denied, "%s belongs to user %d, and you are user %d", path, owner, os.Geteuid()).
+			return errdefs.New(api.CodeDenied, "%s belongs to user %d, and you are user %d", path, owner, os.Geteuid()).
 				WithHint("If sudo left it so, run `sudo chown -R %d %q`. Otherwise set MIRAGE_HOME to a folder of your own.", os.Geteuid(), h.Dir)
 		}
 		return nil
@@ -111,7 +94,7 @@ func ownerOf(info fs.FileInfo) int { return int(info.Sys().(*syscall.Stat_t).Uid
 
 func (h Home) initialize() error {
 	for _, dir := range []string{"vms", "scratch", "names", "expiry", "images", "templates", "boot", "trash", "tmp", "locks", "jobs"} {
-		if err := os.MkdirAll(h.Path(dir), 0o700); err != nil {
+		if err := os.MkdirAll(h.path(dir), 0o700); err != nil {
 			return fmt.Errorf("make the state directory: %w", err)
 		}
 	}
@@ -124,10 +107,10 @@ func (h Home) initialize() error {
 		return err
 	}
 	if err := errors.Join(os.Link(stage.Path("file"), stage.Path("hard")), os.Symlink("file", stage.Path("soft"))); err != nil {
-		return errdefs.New(errdefs.Unsupported, "the file system of %s has no links: %w", h.Dir, err).
+		return errdefs.New(api.CodeUnsupported, "the file system of %s has no links: %w", h.Dir, err).
 			WithHint("Set MIRAGE_HOME to a folder on a local disk that is not FAT or exFAT.")
 	}
-	return hostfs.WriteJSON(h.Path("home.json"), homeRecord{format})
+	return hostfs.WriteJSON(h.path("home.json"), homeRecord{format})
 }
 
 // Private lists the folders of Mirage's own, which no guest may see or change.

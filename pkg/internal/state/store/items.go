@@ -47,10 +47,10 @@ type Item struct {
 }
 
 // ItemsDir returns the folder of all items.
-func (h Home) ItemsDir() string { return h.Path(itemsDir) }
+func (h Home) ItemsDir() string { return h.path(itemsDir) }
 
 // Dir returns the item's folder.
-func (i Item) Dir() string { return i.home.Path(itemsDir, i.ID) }
+func (i Item) Dir() string { return i.home.path(itemsDir, i.ID) }
 
 // Content returns the folder of the bundle, or of the tree of files.
 func (i Item) Content() string { return filepath.Join(i.Dir(), itemContent) }
@@ -85,7 +85,7 @@ func (h Home) addItem(item Item, fill func(content *Stage) error) (Item, error) 
 // Items lists the items in the trash, the latest first.
 func (h Home) Items() []Item {
 	var items []Item
-	for _, id := range entries(h.Path(itemsDir)) {
+	for _, id := range entries(h.path(itemsDir)) {
 		if item, err := h.readItem(id); err == nil {
 			items = append(items, item)
 		}
@@ -95,7 +95,7 @@ func (h Home) Items() []Item {
 }
 
 func (h Home) readItem(id string) (Item, error) {
-	item, err := hostfs.ReadJSON[Item](h.Path(itemsDir, id, itemFile), format)
+	item, err := hostfs.ReadJSON[Item](h.path(itemsDir, id, itemFile), format)
 	if err != nil {
 		return Item{}, err
 	}
@@ -114,7 +114,7 @@ func (i Item) Purge(context.Context) error { return i.home.discard(i.Dir()) }
 
 // Bundle reads the content of a snapshot or a state.
 func (i Item) Bundle() (Frozen, error) {
-	frozen := Shelf{dir: i.Dir()}.read(itemContent)
+	frozen := BundleStore{dir: i.Dir()}.read(itemContent)
 	frozen.Name = i.Name
 	return frozen, frozen.Err
 }
@@ -161,32 +161,32 @@ func (v *VM) TrashState() (Item, error) {
 
 // RecoverSnapshot makes a snapshot of an item, which leaves the trash.
 func (v *VM) RecoverSnapshot(ctx context.Context, item Item, name string) (Frozen, error) {
-	shelf := v.Snapshots()
-	err := shelf.locked(ctx, func() error {
-		if err := shelf.CheckFree(name); err != nil {
+	bundles := v.Snapshots()
+	err := bundles.locked(ctx, func() error {
+		if err := bundles.CheckFree(name); err != nil {
 			return errdefs.From(err).WithHint("Give it another name with --name (new_name).")
 		}
-		return hostfs.Rename(item.Content(), filepath.Join(shelf.dir, name))
+		return hostfs.Rename(item.Content(), filepath.Join(bundles.dir, name))
 	})
 	if err != nil {
 		return Frozen{}, err
 	}
 	_ = item.Purge(ctx) // only its record is left, which Sweep finds
-	return shelf.Get(name)
+	return bundles.Get(name)
 }
 
-// itemLitter finds the items that are past their time, and those that a crash left
+// itemGarbage finds the items that are past their time, and those that a crash left
 // behind when their content had been recovered.
-func (h Home) itemLitter(retention time.Duration) []Litter {
-	var litter []Litter
-	for _, id := range entries(h.Path(itemsDir)) {
+func (h Home) itemGarbage(retention time.Duration) []Garbage {
+	var garbage []Garbage
+	for _, id := range entries(h.path(itemsDir)) {
 		item, err := h.readItem(id)
-		switch dir := h.Path(itemsDir, id); {
+		switch dir := h.path(itemsDir, id); {
 		case errors.Is(err, os.ErrNotExist):
-			litter = append(litter, Litter{Kind: "unfinished work", Path: dir})
+			garbage = append(garbage, Garbage{Kind: "unfinished work", Path: dir})
 		case err == nil && time.Since(item.Deleted) > retention:
-			litter = append(litter, Litter{"item past its time in the trash", dir, item.Purge})
+			garbage = append(garbage, Garbage{"item past its time in the trash", dir, item.Purge})
 		}
 	}
-	return litter
+	return garbage
 }

@@ -1,7 +1,7 @@
 package store
 
 // JobDir returns the folder of one job.
-func (h Home) JobDir(id string) string { return h.Path("jobs", id) }
+func (h Home) JobDir(id string) string { return h.path("jobs", id) }
 
 // Jobs returns the ids of the jobs whose process is in the VM's memory, live or saved.
 func (r Record) Jobs() []string {

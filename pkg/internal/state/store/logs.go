@@ -22,11 +22,11 @@ func (v *VM) LogDir() string {
 	case v.Logs == "":
 		return filepath.Join(v.home.LogDir, v.Name+"."+v.ID)
 	case !filepath.IsAbs(v.Logs):
-		return v.home.Path(v.Logs)
+		return v.home.path(v.Logs)
 	}
 	// A VM and its twin in a copy of the home have the same record.
 	if other, found := v.home.otherHomeOf(v.Logs); found && other.has(v.ID) {
-		return v.home.Path("logs", filepath.Base(v.Logs))
+		return v.home.path("logs", filepath.Base(v.Logs))
 	}
 	return v.Logs
 }
@@ -45,13 +45,13 @@ func (h Home) otherHomeOf(logDir string) (other Home, found bool) {
 		return Home{}, false
 	}
 	other = Home{Dir: string(path)}
-	_, err = os.Stat(other.Path("home.json"))
+	_, err = os.Stat(other.path("home.json"))
 	return other, err == nil
 }
 
 // has reports whether the home holds a VM, if only in its trash.
 func (h Home) has(id string) bool {
-	_, err := os.Stat(h.Path("trash", id))
+	_, err := os.Stat(h.path("trash", id))
 	return err == nil || h.exists(id)
 }
 

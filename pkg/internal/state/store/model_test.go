@@ -11,6 +11,7 @@ import (
 
 	"pgregory.net/rapid"
 
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/state/store"
 	"github.com/mirage/mirage/tests/rig"
@@ -78,7 +79,7 @@ func (m *model) holderOf(name string) *modelVM {
 // named checks the outcome of giving v a name, and reports whether it got it.
 func (m *model) named(r *rapid.T, v *modelVM, name string, err error) bool {
 	if holder := m.holderOf(name); holder != nil && holder != v {
-		if !errdefs.Is(err, errdefs.AlreadyExists) {
+		if !errdefs.Is(err, api.CodeAlreadyExists) {
 			r.Fatalf("taking the name of %s: got %v", holder.name, err)
 		}
 		return false
@@ -167,7 +168,7 @@ func (m *model) destroy(r *rapid.T) {
 }
 
 func (m *model) sweep(*rapid.T) {
-	clearAll(m.test, m.home.Litter(store.Retention{Trash: time.Hour}))
+	clearAll(m.test, m.home.Garbage(store.Retention{Trash: time.Hour}))
 }
 
 func (m *model) check(r *rapid.T) {

@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/hostfs"
 	"github.com/mirage/mirage/pkg/internal/suggest"
@@ -20,7 +21,7 @@ const MinIDPrefix = 8
 // The folder names/ is an index of links from lower-case names to ids. A link
 // counts only while the record that it leads to agrees, so one that a crash left
 // behind is harmless.
-func (h Home) nameLink(name string) string { return h.Path("names", strings.ToLower(name)) }
+func (h Home) nameLink(name string) string { return h.path("names", strings.ToLower(name)) }
 
 func (h Home) byName(name string) *VM {
 	if vm.CheckName(name) != nil {
@@ -30,7 +31,7 @@ func (h Home) byName(name string) *VM {
 	if err != nil {
 		return nil
 	}
-	if v, err := h.Load(h.Path("vms", id)); err == nil && strings.EqualFold(v.Name, name) {
+	if v, err := h.Load(h.path("vms", id)); err == nil && strings.EqualFold(v.Name, name) {
 		return v
 	}
 	return nil
@@ -47,12 +48,12 @@ func (h Home) nameOf(id string) string {
 }
 
 // Names lists the names of the kept VMs in lower case, without reading a record.
-func (h Home) Names() []string { return entries(h.Path("names")) }
+func (h Home) Names() []string { return entries(h.path("names")) }
 
 // CheckFree refuses a name that a VM has, before work is spent on it.
 func (h Home) CheckFree(name string) error {
 	if other := h.byName(name); other != nil {
-		return errdefs.New(errdefs.AlreadyExists, "the VM %q exists already", other.Name).
+		return errdefs.New(api.CodeAlreadyExists, "the VM %q exists already", other.Name).
 			WithHint("Use it as it is, pick another name, or delete it with `mirage rm %s` (vm_delete).", other.Name)
 	}
 	return vm.CheckName(name)
@@ -60,7 +61,7 @@ func (h Home) CheckFree(name string) error {
 
 // underName points a name at id and runs the commit that makes it true.
 func (h Home) underName(ctx context.Context, name, id string, commit func() error) error {
-	return h.withLock(ctx, h.Path("names"), func() error {
+	return h.withLock(ctx, h.path("names"), func() error {
 		if other := h.byName(name); other != nil && other.ID == id {
 			return commit()
 		}
@@ -71,7 +72,7 @@ func (h Home) underName(ctx context.Context, name, id string, commit func() erro
 		if err := os.Symlink(id, h.nameLink(name)); err != nil {
 			return err
 		}
-		err := hostfs.Sync(h.Path("names"))
+		err := hostfs.Sync(h.path("names"))
 		if err == nil {
 			err = commit()
 		}
@@ -85,7 +86,7 @@ func (h Home) underName(ctx context.Context, name, id string, commit func() erro
 
 // releaseName removes a name's link if no VM has that name.
 func (h Home) releaseName(ctx context.Context, name string) error {
-	return h.withLock(ctx, h.Path("names"), func() error {
+	return h.withLock(ctx, h.path("names"), func() error {
 		if h.byName(name) == nil {
 			_ = os.Remove(h.nameLink(name))
 		}
@@ -138,18 +139,18 @@ func (h Home) Find(name string) (*VM, error) {
 	}
 	switch len(found) {
 	case 0:
-		return nil, errdefs.New(errdefs.NotFound, "there is no VM %.80q", name).
+		return nil, errdefs.New(api.CodeNotFound, "there is no VM %.80q", name).
 			WithHint("%sSee them with `mirage ls` (vm_list).", suggest.Name(name, h.Names()))
 	case 1:
 		return found[0], nil
 	default:
-		return nil, errdefs.New(errdefs.InvalidArgument, "%d VMs have an id that starts with %s", len(found), name).WithHint("Give more of the id.")
+		return nil, errdefs.New(api.CodeInvalidArgument, "%d VMs have an id that starts with %s", len(found), name).WithHint("Give more of the id.")
 	}
 }
 
 // Listed reports whether users see the VM: it is theirs, or runs their command.
 func (v *VM) Listed() bool {
-	scratch := filepath.Dir(v.Dir) == v.home.Path("scratch")
+	scratch := filepath.Dir(v.Dir) == v.home.path("scratch")
 	return !scratch || v.Role == Run && v.Status.State.Live()
 }
 
@@ -166,9 +167,9 @@ func (h Home) List() []*VM {
 func (h Home) Scratch() []*VM { return h.loadAll("scratch") }
 
 func (h Home) folders(parent string) []string {
-	dirs := entries(h.Path(parent))
+	dirs := entries(h.path(parent))
 	for i, name := range dirs {
-		dirs[i] = h.Path(parent, name)
+		dirs[i] = h.path(parent, name)
 	}
 	return dirs
 }

@@ -8,6 +8,7 @@ import (
 	"path/filepath"
 	"syscall"
 
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/hostfs"
 	"github.com/mirage/mirage/pkg/internal/vm"
 )
@@ -55,7 +56,7 @@ func (h Home) Absolute() Home {
 
 // VMDir returns the folder of a VM in this home, given the path by which another process knows it.
 func (h Home) VMDir(path string) string {
-	return h.Path(filepath.Base(filepath.Dir(path)), filepath.Base(path))
+	return h.path(filepath.Base(filepath.Dir(path)), filepath.Base(path))
 }
 
 // Arrive does what a home needs on its first use in a new place, and nothing after that.
@@ -83,14 +84,14 @@ func (h Home) Arrive(ctx context.Context, follow func(former string, moved bool)
 		}
 		follow(last.Path, moved)
 		// A full or read-only disk must not keep a user from looking or deleting.
-		_ = hostfs.WriteJSON(h.Path(placeFile), here)
+		_ = hostfs.WriteJSON(h.path(placeFile), here)
 		return nil
 	})
 }
 
 // lastPlace also reports whether that place is this one, under any of its names.
 func (h Home) lastPlace() (last place, isHere bool) {
-	last, err := hostfs.ReadJSON[place](h.Path(placeFile), format)
+	last, err := hostfs.ReadJSON[place](h.path(placeFile), format)
 	if err != nil {
 		return place{}, false
 	}
@@ -100,7 +101,7 @@ func (h Home) lastPlace() (last place, isHere bool) {
 // separate cuts the ties of a copy to its original. A copy that was made with hard links
 // shares even its locks, logs and writable disks.
 func (h Home) separate() error {
-	changing := []string{h.LockDir(), h.Path("logs"), h.Path("audit"), h.Path("jobs"), h.Path("viewers")}
+	changing := []string{h.LockDir(), h.path("logs"), h.path("audit"), h.path("jobs"), h.path("viewers")}
 	vms := append(append(h.loadAll("vms"), h.loadAll("trash")...), h.Scratch()...)
 	for _, v := range vms {
 		names, _ := fs.Glob(os.DirFS(v.Dir), "*.lock")
@@ -117,7 +118,7 @@ func (h Home) separate() error {
 		}
 	}
 	for _, v := range vms {
-		if v.Status.State.Live() || v.Status.State == vm.Crashed {
+		if v.Status.State.Live() || v.Status.State == api.StateCrashed {
 			v.forgetSupervisor()
 		}
 	}
@@ -148,7 +149,7 @@ func (v *VM) forgetSupervisor() {
 	// If this fails, the VM still reads as crashed.
 	_ = v.Update(func(r *Record) {
 		if r.Status.State.Live() {
-			r.Status = Status{State: vm.Crashed, Reason: "it was running when this state directory was copied"}
+			r.Status = Status{State: api.StateCrashed, Reason: "it was running when this state directory was copied"}
 		}
 	})
 }

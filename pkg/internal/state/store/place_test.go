@@ -9,6 +9,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/state/store"
 	"github.com/mirage/mirage/pkg/internal/vm"
 	"github.com/mirage/mirage/tests/rig"
@@ -39,7 +40,7 @@ func running(t *testing.T, home store.Home, name string) *store.VM {
 func wantReachable(t *testing.T, home store.Home, name string) {
 	t.Helper()
 	v := find(t, home, name)
-	rig.Equal(t, "state", v.Status.State, vm.Running)
+	rig.Equal(t, "state", v.Status.State, api.StateRunning)
 	conn, err := new(net.Dialer).DialContext(t.Context(), "unix", v.Status.Socket)
 	rig.Must(t, err)
 	rig.Must(t, conn.Close())
@@ -76,13 +77,13 @@ func TestACopyLeavesItsOriginalAlone(t *testing.T) {
 			copied := openHome(t, copyHome(t, original, c.flags))
 
 			twin := find(t, copied, "box")
-			rig.Equal(t, "the state in the copy", twin.Status.State, vm.Crashed)
+			rig.Equal(t, "the state in the copy", twin.Status.State, api.StateCrashed)
 			claim, err := twin.Claim(t.Context())
 			rig.Must(t, err)
 			defer claim.Close()
 			rig.Must(t, os.WriteFile(twin.Path(twin.Files.Disk), []byte("written in the copy"), 0o600))
 			rig.Must(t, twin.Destroy(t.Context()))
-			clearAll(t, copied.Litter(store.Retention{}))
+			clearAll(t, copied.Garbage(store.Retention{}))
 
 			wantReachable(t, original, "box")
 			rig.Equal(t, "the original's disk", read(t, v.Path(v.Files.Disk)), "disk of box")
@@ -105,7 +106,7 @@ func TestAMovedHomeReachesItsRunningVM(t *testing.T) {
 				rig.Must(t, os.Rename(home.Dir, filepath.Join(parent, folder)))
 				home = openHome(t, filepath.Join(parent, folder))
 				rig.Must(t, find(t, home, "box").Update(func(r *store.Record) { r.Config.CPUs++ }))
-				clearAll(t, home.Litter(store.Retention{}))
+				clearAll(t, home.Garbage(store.Retention{}))
 				wantReachable(t, home, "box")
 				removeLinksTo(t, home)
 			}
@@ -117,7 +118,7 @@ func TestAMovedHomeReachesItsRunningVM(t *testing.T) {
 func removeLinksTo(t *testing.T, home store.Home) {
 	t.Cleanup(func() {
 		rig.Must(t, os.RemoveAll(home.Path("run")))
-		clearAll(t, home.Litter(store.Retention{}))
+		clearAll(t, home.Garbage(store.Retention{}))
 	})
 }
 
@@ -159,7 +160,7 @@ func TestHomesThatShareALogFolderKeepTheirLogsApart(t *testing.T) {
 	rig.Contains(t, twin.LogDir(), copied.Dir)
 	rig.Must(t, twin.Destroy(t.Context()))
 	for range 2 { // the first sweep removes the run, and the second would remove its logs
-		clearAll(t, copied.Litter(store.Retention{}))
+		clearAll(t, copied.Garbage(store.Retention{}))
 	}
 	rig.Equal(t, "the original's logs are there", exists(logs) && exists(run.LogDir()), true)
 

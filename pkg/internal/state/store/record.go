@@ -3,7 +3,7 @@ package store
 import (
 	"time"
 
-	"github.com/mirage/mirage/pkg/internal/errdefs"
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/vm"
 )
 
@@ -91,11 +91,11 @@ func (r *Record) awaitStart() {
 
 // Status is what a VM's supervisor last said of it.
 type Status struct {
-	State vm.State `json:"state"`
+	State api.State `json:"state"`
 	// Reason says why the VM is in that state, unless a caller asked for it.
 	Reason string `json:"reason,omitempty"`
 	// Failure is the error that ended its last start.
-	Failure *errdefs.Error `json:"failure,omitempty"`
+	Failure *api.Error `json:"failure,omitempty"`
 
 	// The rest describes a live VM.
 	Started  time.Time `json:"started,omitzero"`
@@ -125,7 +125,7 @@ type Status struct {
 // AtRest is the status of a VM with this bundle that nothing runs.
 func AtRest(bundle vm.Bundle) Status {
 	if bundle.Memory != nil {
-		return Status{State: vm.Suspended}
+		return Status{State: api.StateSuspended}
 	}
-	return Status{State: vm.Stopped}
+	return Status{State: api.StateStopped}
 }

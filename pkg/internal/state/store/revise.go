@@ -7,7 +7,7 @@ import (
 // Revise gives an entry other files, unless isDone holds for it by then. Of many
 // callers at once only one does the work. The entry keeps its id and all else that
 // revise does not change, and revise fills the stage with its files.
-func (s Shelf) Revise(ctx context.Context, entry Frozen, isDone func(Frozen) bool, revise func(*Stage, *Frozen) error) (Frozen, error) {
+func (s BundleStore) Revise(ctx context.Context, entry Frozen, isDone func(Frozen) bool, revise func(*Stage, *Frozen) error) (Frozen, error) {
 	// The lock is not that of Ensure, since revise may need another entry to be made.
 	lock, err := s.lockName(ctx, s.noun+"-revision", entry.Name)
 	if err != nil {

@@ -5,6 +5,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 )
 
@@ -85,7 +86,7 @@ func (r Record) neededFormat() int {
 func (r Record) checkSupervisorKnows(fieldsBefore []string) error {
 	for _, path := range r.newFields() {
 		if addedIn[path] > r.Status.Revision && !slices.Contains(fieldsBefore, path) {
-			return errdefs.New(errdefs.WrongState, "%s was started by an older Mirage, which would erase %s", r.Name, path).
+			return errdefs.New(api.CodeWrongState, "%s was started by an older Mirage, which would erase %s", r.Name, path).
 				WithHint("Restart it first, or keep its processes with `mirage suspend %[1]s` (vm_suspend) and "+
 					"`mirage start %[1]s` (vm_start). Nothing was changed.", r.Name)
 		}

@@ -11,6 +11,7 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 )
 
@@ -26,7 +27,7 @@ const (
 // SocketDir returns an owner-only folder whose path is short enough for Unix
 // sockets: in the home if that fits, and otherwise in /tmp.
 func (h Home) SocketDir() (string, error) {
-	dir := h.Absolute().Path(runDir)
+	dir := h.Absolute().path(runDir)
 	if len(dir) > maxSocketDir {
 		dir = sharedSocketDir()
 	}
@@ -45,7 +46,7 @@ func makePrivate(dir string) error {
 		return err
 	}
 	if !info.IsDir() || info.Mode().Perm() != 0o700 || ownerOf(info) != os.Geteuid() {
-		return errdefs.New(errdefs.Denied, "%s is not a private folder of yours", dir).
+		return errdefs.New(api.CodeDenied, "%s is not a private folder of yours", dir).
 			WithHint("Remove it, and Mirage makes it again.")
 	}
 	return nil
@@ -58,13 +59,13 @@ func (h Home) ownSocket(recorded string) string {
 	if filepath.Base(filepath.Dir(folder)) != runDir {
 		return recorded
 	}
-	return h.Absolute().Path(runDir, filepath.Base(folder), filepath.Base(recorded))
+	return h.Absolute().path(runDir, filepath.Base(folder), filepath.Base(recorded))
 }
 
 // dialable returns a path to a socket that is short enough to connect to. A home that
 // has moved to a long path reaches the sockets that it brought through a link.
 func (h Home) dialable(socket string) string {
-	run := h.Absolute().Path(runDir)
+	run := h.Absolute().path(runDir)
 	inRun, err := filepath.Rel(run, socket)
 	if len(socket) <= maxSocketPath || err != nil || makePrivate(sharedSocketDir()) != nil {
 		return socket
@@ -97,9 +98,9 @@ func (h Home) removeDeadSocket(socket string) {
 	}
 }
 
-// socketLitter finds what supervisors that were killed have left in the home.
-func (h Home) socketLitter() []Litter {
-	var litter []Litter
+// socketGarbage finds what supervisors that were killed have left in the home.
+func (h Home) socketGarbage() []Garbage {
+	var garbage []Garbage
 	folders := h.folders(runDir)
 	for _, dir := range folders {
 		dead := olderThan(dir, time.Minute)
@@ -107,11 +108,11 @@ func (h Home) socketLitter() []Litter {
 			dead = dead && h.isDead(filepath.Join(dir, name))
 		}
 		if dead {
-			litter = append(litter, Litter{Kind: "dead socket", Path: dir})
+			garbage = append(garbage, Garbage{Kind: "dead socket", Path: dir})
 		}
 	}
 	if len(folders) == 0 && olderThan(h.socketLink(), 0) {
-		litter = append(litter, Litter{Kind: "dead socket", Path: h.socketLink()})
+		garbage = append(garbage, Garbage{Kind: "dead socket", Path: h.socketLink()})
 	}
-	return litter
+	return garbage
 }

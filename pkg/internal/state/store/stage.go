@@ -7,6 +7,7 @@ import (
 	"os"
 	"path/filepath"
 
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/hostfs"
 	"github.com/mirage/mirage/pkg/internal/state/disk"
@@ -15,7 +16,7 @@ import (
 
 // Stage is a private folder in which a VM, snapshot or image is put together
 // before one rename makes it exist. Its maker holds a lock on it, so a stage
-// that nobody holds is litter.
+// that nobody holds is garbage.
 type Stage struct {
 	Dir  string
 	home Home
@@ -24,7 +25,7 @@ type Stage struct {
 
 // Stage makes an empty stage. The caller defers Discard.
 func (h Home) Stage() (*Stage, error) {
-	dir := h.Path("tmp", vm.NewID())
+	dir := h.path("tmp", vm.NewID())
 	if err := os.Mkdir(dir, 0o700); err != nil {
 		return nil, err
 	}
@@ -62,13 +63,13 @@ func (s *Stage) moveTo(path string) error {
 
 // discard makes a folder vanish at once, then frees its space.
 func (h Home) discard(dir string) error {
-	litter := h.Path("tmp", vm.NewID())
-	if err := os.Rename(dir, litter); errdefs.Is(err, errdefs.NoSpace) {
-		litter = dir // on a full disk even a rename can fail, and deleting must not
+	garbage := h.path("tmp", vm.NewID())
+	if err := os.Rename(dir, garbage); errdefs.Is(err, api.CodeNoSpace) {
+		garbage = dir // on a full disk even a rename can fail, and deleting must not
 	} else if err != nil {
 		return err
 	}
-	return os.RemoveAll(litter)
+	return os.RemoveAll(garbage)
 }
 
 // FilesOf returns the name of every file that a bundle in dir needs.

@@ -6,10 +6,10 @@ import (
 	"slices"
 	"testing"
 
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/state/disk"
 	"github.com/mirage/mirage/pkg/internal/state/store"
-	"github.com/mirage/mirage/pkg/internal/vm"
 	"github.com/mirage/mirage/tests/rig"
 )
 
@@ -74,7 +74,7 @@ func supervise(t *testing.T, v *store.VM, status store.Status) *os.File {
 	claim, err := v.Claim(t.Context())
 	rig.Must(t, err)
 	t.Cleanup(func() { _ = claim.Close() })
-	status.State = vm.Running
+	status.State = api.StateRunning
 	rig.Must(t, v.Update(func(r *store.Record) { r.Status = status }))
 	return claim
 }
@@ -91,7 +91,7 @@ func exists(path string) bool {
 	return err == nil
 }
 
-func wantError(t *testing.T, err error, code errdefs.Code, words ...string) {
+func wantError(t *testing.T, err error, code api.Code, words ...string) {
 	t.Helper()
 	if !errdefs.Is(err, code) {
 		t.Fatalf("got %v, want an error of the class %s", err, code)
@@ -99,9 +99,9 @@ func wantError(t *testing.T, err error, code errdefs.Code, words ...string) {
 	rig.Contains(t, err.Error()+" "+errdefs.From(err).Hint, words...)
 }
 
-func clearAll(t *testing.T, litter []store.Litter) {
+func clearAll(t *testing.T, garbage []store.Garbage) {
 	t.Helper()
-	for _, one := range litter {
+	for _, one := range garbage {
 		rig.Must(t, one.Clear(t.Context()))
 	}
 }
@@ -114,7 +114,7 @@ func TestAVMIsFoundByNameInAnyCaseOrByID(t *testing.T) {
 	}
 	for _, name := range []string{"boxx", "", "..", "../names/box", v.ID[:store.MinIDPrefix-1]} {
 		_, err := home.Find(name)
-		wantError(t, err, errdefs.NotFound)
+		wantError(t, err, api.CodeNotFound)
 	}
 }
 
@@ -131,7 +131,7 @@ func TestOfManyCreatesOfOneNameOneWins(t *testing.T) {
 	refused := 0
 	for range makers {
 		if err := <-results; err != nil {
-			wantError(t, err, errdefs.AlreadyExists)
+			wantError(t, err, api.CodeAlreadyExists)
 			refused++
 		}
 	}
@@ -163,18 +163,18 @@ func TestTheClaimTellsALiveVMFromACrashedOne(t *testing.T) {
 	rig.Equal(t, "claiming a live VM", err, store.ErrLive)
 
 	rig.Must(t, claim.Close())
-	rig.Equal(t, "state", find(t, home, "box").Status.State, vm.Crashed)
+	rig.Equal(t, "state", find(t, home, "box").Status.State, api.StateCrashed)
 	claim, err = v.Claim(t.Context())
 	rig.Must(t, err)
 	defer claim.Close()
-	rig.Equal(t, "state under the new claim", find(t, home, "box").Status.State, vm.Crashed)
+	rig.Equal(t, "state under the new claim", find(t, home, "box").Status.State, api.StateCrashed)
 }
 
 func TestABrokenRecordHidesNoOtherAndIsLeftAlone(t *testing.T) {
-	for text, code := range map[string]errdefs.Code{
-		"":                             errdefs.Corrupt,
-		`{"format": 1, "id": "other"}`: errdefs.Corrupt,
-		`{"format": 99}`:               errdefs.Unsupported,
+	for text, code := range map[string]api.Code{
+		"":                             api.CodeCorrupt,
+		`{"format": 1, "id": "other"}`: api.CodeCorrupt,
+		`{"format": 99}`:               api.CodeUnsupported,
 	} {
 		home := newHome(t)
 		create(t, home, "sound")
@@ -183,10 +183,10 @@ func TestABrokenRecordHidesNoOtherAndIsLeftAlone(t *testing.T) {
 
 		rig.Equal(t, "VMs", len(home.List()), 2)
 		v := find(t, home, "broken")
-		rig.Equal(t, "state", v.Status.State, vm.Broken)
+		rig.Equal(t, "state", v.Status.State, api.StateBroken)
 		wantError(t, v.Update(func(*store.Record) {}), code)
 		v.Tidy()
-		clearAll(t, home.Litter(store.Retention{}))
+		clearAll(t, home.Garbage(store.Retention{}))
 		rig.Equal(t, "the record", read(t, record), text)
 		rig.Equal(t, "disks", len(rig.Glob(t, v.Path("*.raw"))), 1)
 		rig.Must(t, v.Trash(t.Context()))
@@ -219,14 +219,14 @@ func TestASnapshotComesBackFromTheTrash(t *testing.T) {
 	first, err := snapshot(t, home, v, "First")
 	rig.Must(t, err)
 	_, err = snapshot(t, home, v, "first")
-	wantError(t, err, errdefs.AlreadyExists)
+	wantError(t, err, api.CodeAlreadyExists)
 
 	item, err := v.TrashSnapshot(t.Context(), first)
 	rig.Must(t, err)
 	_, err = snapshot(t, home, v, "first")
 	rig.Must(t, err)
 	_, err = v.RecoverSnapshot(t.Context(), item, item.Name)
-	wantError(t, err, errdefs.AlreadyExists, "another name")
+	wantError(t, err, api.CodeAlreadyExists, "another name")
 
 	recovered, err := v.RecoverSnapshot(t.Context(), item, "old")
 	rig.Must(t, err)

@@ -8,20 +8,20 @@ import (
 	"path/filepath"
 	"time"
 
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/hostfs"
-	"github.com/mirage/mirage/pkg/internal/vm"
 )
 
-// Litter is something that a crash left, or that has outlived its retention.
-type Litter struct {
+// Garbage is something that a crash left, or that has outlived its retention.
+type Garbage struct {
 	Kind string `json:"kind" desc:"What it is."`
 	Path string `json:"path" desc:"Where it is."`
 
 	clear func(context.Context) error
 }
 
-// Clear removes the litter.
-func (l Litter) Clear(ctx context.Context) error {
+// Clear removes the garbage.
+func (l Garbage) Clear(ctx context.Context) error {
 	if l.clear != nil {
 		return l.clear(ctx)
 	}
@@ -39,29 +39,29 @@ const briefly = 50 * time.Millisecond
 
 // Overdue finds the VMs that should be gone but had no supervisor to see to it.
 // It is cheap enough for every command.
-func (h Home) Overdue() []Litter {
-	var litter []Litter
+func (h Home) Overdue() []Garbage {
+	var garbage []Garbage
 	for _, dir := range h.folders("scratch") {
 		if !hostfs.Held(filepath.Join(dir, claimFile)) {
-			litter = append(litter, Litter{"abandoned throw-away VM", dir, h.removal(dir)})
+			garbage = append(garbage, Garbage{"abandoned throw-away VM", dir, h.removal(dir)})
 		}
 	}
-	for _, id := range entries(h.Path("expiry")) {
-		v, err := h.Load(h.Path("vms", id))
+	for _, id := range entries(h.path("expiry")) {
+		v, err := h.Load(h.path("vms", id))
 		switch {
 		case err != nil || v.Err == nil && v.Lifetime.TTLSeconds == 0:
 			if !h.isArriving() {
-				litter = append(litter, Litter{"stale expiry mark", h.Path("expiry", id), h.unmarking(id)})
+				garbage = append(garbage, Garbage{"stale expiry mark", h.path("expiry", id), h.unmarking(id)})
 			}
 		case v.Lifetime.Expired() && !v.Status.State.Live():
-			litter = append(litter, Litter{"expired VM", v.Dir, h.removal(v.Dir)})
+			garbage = append(garbage, Garbage{"expired VM", v.Dir, h.removal(v.Dir)})
 		}
 	}
-	return litter
+	return garbage
 }
 
 // isArriving reports whether a VM may be on its way into vms/, with its mark ahead of it.
-func (h Home) isArriving() bool { return hostfs.Held(h.Path("names")) }
+func (h Home) isArriving() bool { return hostfs.Held(h.path("names")) }
 
 func (h Home) unmarking(id string) func(context.Context) error {
 	return func(ctx context.Context) error {
@@ -75,8 +75,8 @@ func (h Home) unmarking(id string) func(context.Context) error {
 // needs it, under the lock of the names for a VM that is new or recovered and under the
 // VM's own lock otherwise. So it is judged with both held.
 func (h Home) unmark(ctx context.Context, id string) error {
-	mark, dir := h.Path("expiry", id), h.Path("vms", id)
-	return h.withLock(ctx, h.Path("names"), func() error {
+	mark, dir := h.path("expiry", id), h.path("vms", id)
+	return h.withLock(ctx, h.path("names"), func() error {
 		if _, err := os.Stat(dir); errors.Is(err, fs.ErrNotExist) {
 			return os.RemoveAll(mark)
 		}
@@ -103,7 +103,7 @@ func (h Home) removal(dir string) func(context.Context) error {
 			return nil //nolint:nilerr // its holder sees to it
 		}
 		defer claim.Close()
-		if filepath.Dir(dir) == h.Path("scratch") {
+		if filepath.Dir(dir) == h.path("scratch") {
 			return v.Destroy(ctx)
 		}
 		if v.Lifetime.Expired() {
@@ -114,29 +114,29 @@ func (h Home) removal(dir string) func(context.Context) error {
 }
 
 // unmarkedExpiries finds the VMs that are to expire but have lost their mark.
-func (h Home) unmarkedExpiries() []Litter {
-	var litter []Litter
+func (h Home) unmarkedExpiries() []Garbage {
+	var garbage []Garbage
 	for _, v := range h.loadAll("vms") {
 		if v.Lifetime.Deadline().IsZero() {
 			continue
 		}
-		if _, err := os.Stat(h.Path("expiry", v.ID)); err == nil {
+		if _, err := os.Stat(h.path("expiry", v.ID)); err == nil {
 			continue
 		}
-		litter = append(litter, Litter{"missing expiry mark", v.Dir, func(ctx context.Context) error {
+		garbage = append(garbage, Garbage{"missing expiry mark", v.Dir, func(ctx context.Context) error {
 			if err := v.markExpiry(); err != nil || !v.Lifetime.Expired() {
 				return err
 			}
 			return h.removal(v.Dir)(ctx)
 		}})
 	}
-	return litter
+	return garbage
 }
 
-// Litter finds everything that nothing needs any more.
-func (h Home) Litter(keep Retention) []Litter {
-	litter := append(h.Overdue(), h.unmarkedExpiries()...)
-	add := func(kind, path string) { litter = append(litter, Litter{Kind: kind, Path: path}) }
+// Garbage finds everything that nothing needs any more.
+func (h Home) Garbage(keep Retention) []Garbage {
+	garbage := append(h.Overdue(), h.unmarkedExpiries()...)
+	add := func(kind, path string) { garbage = append(garbage, Garbage{Kind: kind, Path: path}) }
 
 	for _, dir := range h.folders("tmp") {
 		if olderThan(dir, settling) && !hostfs.Held(dir) {
@@ -145,10 +145,10 @@ func (h Home) Litter(keep Retention) []Litter {
 	}
 	for _, t := range h.Trashed() {
 		if time.Since(t.Deleted) > keep.Trash {
-			litter = append(litter, Litter{"VM past its time in the trash", t.Dir, t.Destroy})
+			garbage = append(garbage, Garbage{"VM past its time in the trash", t.Dir, t.Destroy})
 		}
 	}
-	litter = append(litter, h.itemLitter(keep.Trash)...)
+	garbage = append(garbage, h.itemGarbage(keep.Trash)...)
 	for _, dir := range h.runLogs() {
 		id := runLogFolder.FindStringSubmatch(filepath.Base(dir))[1]
 		if olderThan(dir, max(keep.RunLogs, settling)) && !h.exists(id) {
@@ -157,16 +157,16 @@ func (h Home) Litter(keep Retention) []Litter {
 	}
 	for _, name := range h.Names() {
 		if id, _ := os.Readlink(h.nameLink(name)); !h.exists(id) {
-			litter = append(litter, Litter{"stale name", h.nameLink(name), func(ctx context.Context) error { return h.releaseName(ctx, name) }})
+			garbage = append(garbage, Garbage{"stale name", h.nameLink(name), func(ctx context.Context) error { return h.releaseName(ctx, name) }})
 		}
 	}
-	return append(litter, h.socketLitter()...)
+	return append(garbage, h.socketGarbage()...)
 }
 
 // TidyCrashed clears what dead supervisors left in and around their VMs.
 func (h Home) TidyCrashed(ctx context.Context) {
 	for _, v := range h.loadAll("vms") {
-		if v.Status.State != vm.Crashed {
+		if v.Status.State != api.StateCrashed {
 			continue
 		}
 		brief, cancel := context.WithTimeout(ctx, briefly)
@@ -181,7 +181,7 @@ func (h Home) TidyCrashed(ctx context.Context) {
 
 func (h Home) exists(id string) bool {
 	for _, parent := range []string{"vms", "scratch"} {
-		if _, err := os.Stat(h.Path(parent, id)); err == nil && id != "" {
+		if _, err := os.Stat(h.path(parent, id)); err == nil && id != "" {
 			return true
 		}
 	}

@@ -5,7 +5,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/mirage/mirage/pkg/internal/errdefs"
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/state/store"
 	"github.com/mirage/mirage/tests/rig"
 )
@@ -23,13 +23,13 @@ func wantExpiry(t *testing.T, home store.Home) {
 }
 
 func TestASweepKeepsAMarkThatIsNeededAgain(t *testing.T) {
-	for name, meanwhile := range map[string]func(*testing.T, store.Home, *store.VM) []store.Litter{
-		"a time to live is set": func(t *testing.T, home store.Home, v *store.VM) []store.Litter {
+	for name, meanwhile := range map[string]func(*testing.T, store.Home, *store.VM) []store.Garbage{
+		"a time to live is set": func(t *testing.T, home store.Home, v *store.VM) []store.Garbage {
 			found := home.Overdue()
 			rig.Must(t, v.Update(expire))
 			return found
 		},
-		"the VM is recovered": func(t *testing.T, home store.Home, v *store.VM) []store.Litter {
+		"the VM is recovered": func(t *testing.T, home store.Home, v *store.VM) []store.Garbage {
 			rig.Must(t, os.Rename(v.Dir, home.Path("trash", v.ID)))
 			found := home.Overdue()
 			rig.Must(t, home.Trashed()[0].Update(expire))
@@ -60,8 +60,8 @@ func TestSweepsDuringCreatesLoseNoMark(t *testing.T) {
 				return
 			default:
 			}
-			for _, litter := range home.Overdue() {
-				_ = litter.Clear(t.Context())
+			for _, garbage := range home.Overdue() {
+				_ = garbage.Clear(t.Context())
 			}
 		}
 	}()
@@ -80,7 +80,7 @@ func TestAVMThatLostItsMarkStillExpires(t *testing.T) {
 	v := create(t, home, "box")
 	rig.Must(t, v.Update(expire))
 	rig.Must(t, os.Remove(home.Path("expiry", v.ID)))
-	clearAll(t, home.Litter(store.Retention{Trash: time.Hour}))
+	clearAll(t, home.Garbage(store.Retention{Trash: time.Hour}))
 	wantExpiry(t, home)
 }
 
@@ -100,7 +100,7 @@ func TestASweepClearsWhatCrashesLeaveAndNothingElse(t *testing.T) {
 		rig.Must(t, os.Chtimes(dir, time.Time{}, time.Now().Add(-time.Hour)))
 	}
 
-	clearAll(t, home.Litter(store.Retention{}))
+	clearAll(t, home.Garbage(store.Retention{}))
 	for path, want := range map[string]bool{held.Dir: true, abandoned: false, mark: false, name: false, run.Dir: false} {
 		rig.Equal(t, path+" is there", exists(path), want)
 	}
@@ -110,9 +110,9 @@ func TestASweepClearsWhatCrashesLeaveAndNothingElse(t *testing.T) {
 func TestTheTrashKeepsAVMForItsRetention(t *testing.T) {
 	home := newHome(t)
 	rig.Must(t, create(t, home, "box").Trash(t.Context()))
-	clearAll(t, home.Litter(store.Retention{Trash: time.Hour}))
+	clearAll(t, home.Garbage(store.Retention{Trash: time.Hour}))
 	rig.Equal(t, "in the trash within its time", len(home.Trashed()), 1)
-	clearAll(t, home.Litter(store.Retention{}))
+	clearAll(t, home.Garbage(store.Retention{}))
 	rig.Equal(t, "in the trash after its time", len(home.Trashed()), 0)
 }
 
@@ -121,5 +121,5 @@ func TestASecondRecoverySaysThatTheVMIsBack(t *testing.T) {
 	rig.Must(t, create(t, home, "box").Trash(t.Context()))
 	first, second := home.Trashed()[0], home.Trashed()[0]
 	rig.Must(t, first.Recover(t.Context(), "box", 0))
-	wantError(t, second.Recover(t.Context(), "box", 0), errdefs.NotFound, "has recovered it")
+	wantError(t, second.Recover(t.Context(), "box", 0), api.CodeNotFound, "has recovered it")
 }

@@ -8,6 +8,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/hostfs"
 	"github.com/mirage/mirage/pkg/internal/suggest"
@@ -23,7 +24,7 @@ func (v *VM) Trash(ctx context.Context) error {
 	if err := os.Chtimes(v.Dir, time.Time{}, time.Now()); err != nil {
 		return err
 	}
-	origins, dir := v.origins(), v.home.Path("trash", v.ID)
+	origins, dir := v.origins(), v.home.path("trash", v.ID)
 	if err := hostfs.Rename(v.Dir, dir); err != nil {
 		return err
 	}
@@ -99,7 +100,7 @@ func FindTrashed(trash []Trashed, name string) (Trashed, error) {
 		}
 		names = append(names, t.Name)
 	}
-	return Trashed{}, errdefs.New(errdefs.NotFound, "there is no %.80q in the trash", name).
+	return Trashed{}, errdefs.New(api.CodeNotFound, "there is no %.80q in the trash", name).
 		WithHint("%sSee the trash with `mirage ls --deleted` (vm_list with deleted).", suggest.Name(name, names))
 }
 
@@ -108,7 +109,7 @@ func FindTrashed(trash []Trashed, name string) (Trashed, error) {
 func (t Trashed) Recover(ctx context.Context, name string, ttl time.Duration) error {
 	return t.home.underName(ctx, name, t.ID, func() error {
 		if t.home.exists(t.ID) {
-			return errdefs.New(errdefs.NotFound, "%s has left the trash, since another call has recovered it", t.Name)
+			return errdefs.New(api.CodeNotFound, "%s has left the trash, since another call has recovered it", t.Name)
 		}
 		err := t.Update(func(r *Record) {
 			r.Name, r.Lifetime.TTLSeconds, r.Lifetime.Expires = name, int(ttl.Seconds()), time.Time{}
@@ -117,7 +118,7 @@ func (t Trashed) Recover(ctx context.Context, name string, ttl time.Duration) er
 		if err != nil {
 			return err
 		}
-		dir := t.home.Path("vms", filepath.Base(t.Dir))
+		dir := t.home.path("vms", filepath.Base(t.Dir))
 		if err := hostfs.Rename(t.Dir, dir); err != nil {
 			return err
 		}

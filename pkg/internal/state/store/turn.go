@@ -10,6 +10,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/hostfs"
 	"github.com/mirage/mirage/pkg/internal/progress"
@@ -69,7 +70,7 @@ func (v *VM) TakeTurn(ctx context.Context, operation string, urgency Urgency) (e
 	turn := &Turn{vmID: v.ID, vmName: v.Name, operation: operation, urgency: urgency, ended: make(chan struct{})}
 	previous, err := turn.acquire(ctx, v.Path(turnFile))
 	// On a full disk there may be no room for the lock, and deleting must still work.
-	if errdefs.Is(err, errdefs.NoSpace) {
+	if errdefs.Is(err, api.CodeNoSpace) {
 		return func() {}, v.Reload()
 	}
 	if err == nil {
@@ -88,9 +89,9 @@ func (v *VM) TakeTurn(ctx context.Context, operation string, urgency Urgency) (e
 
 func deletedBy(name, operation string) error {
 	if operation == "" {
-		return errdefs.New(errdefs.NotFound, "the VM %s has been deleted", name)
+		return errdefs.New(api.CodeNotFound, "the VM %s has been deleted", name)
 	}
-	return errdefs.New(errdefs.NotFound, "the VM %s was deleted while this call waited for %s", name, operation).
+	return errdefs.New(api.CodeNotFound, "the VM %s was deleted while this call waited for %s", name, operation).
 		WithHint("This call changed nothing. See the trash with `mirage ls --deleted` (vm_list with deleted).")
 }
 
@@ -247,7 +248,7 @@ func (v *VM) CheckTurn() error {
 	if by == "" {
 		return nil
 	}
-	return errdefs.New(errdefs.WrongState, "%s of %s was %w by %s", turn.operation, turn.vmName, ErrOvertaken, by).
+	return errdefs.New(api.CodeWrongState, "%s of %s was %w by %s", turn.operation, turn.vmName, ErrOvertaken, by).
 		WithHint("See its state with `mirage info %s` (vm_info), and call again if you still mean it.", turn.vmName)
 }
 
@@ -268,7 +269,7 @@ func (v *VM) Seize(ctx context.Context) (release func(), err error) {
 var errHeldUp = errors.New("held up by another Mirage process")
 
 func heldUp(what string) error {
-	return errdefs.New(errdefs.Timeout, "%s is %w", what, errHeldUp).
+	return errdefs.New(api.CodeTimeout, "%s is %w", what, errHeldUp).
 		WithHint("Let a stopped `mirage` carry on with `fg` or `kill -CONT`, or end it. Then call again.")
 }
 

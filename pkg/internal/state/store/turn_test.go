@@ -6,10 +6,9 @@ import (
 	"testing/synctest"
 	"time"
 
-	"github.com/mirage/mirage/pkg/internal/errdefs"
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/hostfs"
 	"github.com/mirage/mirage/pkg/internal/state/store"
-	"github.com/mirage/mirage/pkg/internal/vm"
 	"github.com/mirage/mirage/tests/rig"
 )
 
@@ -50,14 +49,14 @@ func TestAWaitThatFailsNamesTheOtherOperation(t *testing.T) {
 		}
 		cancelled, cancel := context.WithCancel(t.Context())
 		time.AfterFunc(time.Second, cancel)
-		wantError(t, wait(cancelled), errdefs.Cancelled, "waited for vm_delete")
-		wantError(t, wait(t.Context()), errdefs.Timeout, "busy with vm_delete for more than")
+		wantError(t, wait(cancelled), api.CodeCancelled, "waited for vm_delete")
+		wantError(t, wait(t.Context()), api.CodeTimeout, "busy with vm_delete for more than")
 
 		time.AfterFunc(time.Second, func() {
 			_ = first.Trash(t.Context())
 			first.EndTurn()
 		})
-		wantError(t, wait(t.Context()), errdefs.NotFound, "deleted while this call waited for vm_delete")
+		wantError(t, wait(t.Context()), api.CodeNotFound, "deleted while this call waited for vm_delete")
 	})
 }
 
@@ -71,7 +70,7 @@ func TestAFrozenHolderIsNamedAndOvertaken(t *testing.T) {
 
 		began := time.Now()
 		_, err = find(t, home, "box").TakeTurn(t.Context(), "vm_start", store.InOrder)
-		wantError(t, err, errdefs.Timeout, "vm_revert", "kill -CONT", "stop --force")
+		wantError(t, err, api.CodeTimeout, "vm_revert", "kill -CONT", "stop --force")
 		takeTurn(t, home, "vm_stop with force", store.Forced).EndTurn()
 		takeTurn(t, home, "vm_start", store.InOrder)
 		rig.Equal(t, "all that took less than 15 s", time.Since(began) < 15*time.Second, true)
@@ -96,10 +95,10 @@ func TestAnOvertakenOperationCommitsNothingMore(t *testing.T) {
 		release()
 
 		const cause = "vm_revert of box was cut short by vm_stop with force"
-		wantError(t, slow.Update(func(r *store.Record) { r.Config.CPUs = 8 }), errdefs.WrongState, cause)
-		wantError(t, slow.Destroy(t.Context()), errdefs.WrongState, cause)
+		wantError(t, slow.Update(func(r *store.Record) { r.Config.CPUs = 8 }), api.CodeWrongState, cause)
+		wantError(t, slow.Destroy(t.Context()), api.CodeWrongState, cause)
 		_, err = slow.Claim(t.Context())
-		wantError(t, err, errdefs.WrongState, cause)
+		wantError(t, err, api.CodeWrongState, cause)
 		rig.Must(t, undo())
 		rig.Equal(t, "CPUs", find(t, home, "box").Config.CPUs, 0)
 	})
@@ -116,8 +115,8 @@ func TestAForcedOperationNeverWaitsLongForALock(t *testing.T) {
 		began := time.Now()
 		// It has overtaken nobody, so the holder of the claim could still commit.
 		_, err := v.Seize(t.Context())
-		wantError(t, err, errdefs.Timeout, "held up by another")
-		wantError(t, v.Update(func(*store.Record) {}), errdefs.Timeout, "held up by another")
+		wantError(t, err, api.CodeTimeout, "held up by another")
+		wantError(t, v.Update(func(*store.Record) {}), api.CodeTimeout, "held up by another")
 		rig.Must(t, v.Trash(t.Context()))
 		rig.Equal(t, "all that took less than 3 s", time.Since(began) < 3*time.Second, true)
 	})
@@ -126,7 +125,7 @@ func TestAForcedOperationNeverWaitsLongForALock(t *testing.T) {
 func TestNoCallerWaitsForEverForAClaim(t *testing.T) {
 	withBox(t, func(t *testing.T, home store.Home) {
 		v := find(t, home, "box")
-		rig.Must(t, v.Update(func(r *store.Record) { r.Status.State = vm.Crashed }))
+		rig.Must(t, v.Update(func(r *store.Record) { r.Status.State = api.StateCrashed }))
 		frozen, err := v.Claim(t.Context())
 		rig.Must(t, err)
 		defer frozen.Close()
@@ -135,6 +134,6 @@ func TestNoCallerWaitsForEverForAClaim(t *testing.T) {
 		home.TidyCrashed(t.Context())
 		rig.Equal(t, "a sweep passes it by", time.Since(began) < time.Second, true)
 		_, err = find(t, home, "box").Claim(t.Context())
-		wantError(t, err, errdefs.Timeout, "box is held up by another", "kill -CONT")
+		wantError(t, err, api.CodeTimeout, "box is held up by another", "kill -CONT")
 	})
 }

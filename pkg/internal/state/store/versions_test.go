@@ -5,7 +5,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/mirage/mirage/pkg/internal/errdefs"
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/state/store"
 	"github.com/mirage/mirage/pkg/internal/vm"
 	"github.com/mirage/mirage/tests/rig"
@@ -29,7 +29,7 @@ func TestNoFieldIsSetThatTheSupervisorWouldErase(t *testing.T) {
 	v := create(t, newHome(t), "box")
 	claim := supervise(t, v, store.Status{Revision: 0})
 	before := read(t, v.Path("vm.json"))
-	wantError(t, v.Update(mountWritable), errdefs.WrongState, "config.mounts.writable", "Restart it first")
+	wantError(t, v.Update(mountWritable), api.CodeWrongState, "config.mounts.writable", "Restart it first")
 	rig.Equal(t, "the record", read(t, v.Path("vm.json")), before)
 	rig.Equal(t, "mounts in memory", len(v.Config.Mounts), 0)
 	rig.Must(t, v.Update(func(r *store.Record) { r.Config.CPUs = 3 }))
@@ -56,7 +56,7 @@ func TestAnUpdateKeepsFieldsThatItDoesNotKnow(t *testing.T) {
 
 		rig.Must(t, v.Update(func(r *store.Record) {
 			r.Config.Mounts, r.Memory = r.Config.Mounts[1:], nil
-			r.Config.Network.Mode, r.Lifetime.IdleSeconds = vm.NetNone, 5
+			r.Config.Network.Mode, r.Lifetime.IdleSeconds = api.NetNone, 5
 		}))
 		rig.Must(t, v.Update(func(r *store.Record) { r.Status.Reason = "again" }))
 		record := read(t, v.Path("vm.json"))

@@ -9,9 +9,9 @@ import (
 	"slices"
 	"time"
 
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/hostfs"
-	"github.com/mirage/mirage/pkg/internal/vm"
 )
 
 const (
@@ -24,7 +24,7 @@ const (
 type VM struct {
 	Record
 	Dir string
-	// Err is why a VM is vm.Broken.
+	// Err is why a VM is api.StateBroken.
 	Err error
 
 	home Home
@@ -60,7 +60,7 @@ func (v *VM) Reload() error {
 }
 
 func abandoned() Status {
-	return Status{State: vm.Crashed, Reason: "its supervisor was killed, or the host restarted"}
+	return Status{State: api.StateCrashed, Reason: "its supervisor was killed, or the host restarted"}
 }
 
 // read loads the record, with the path at which this process can reach its socket.
@@ -82,14 +82,14 @@ func (v *VM) locateSocket() {
 func (v *VM) readStored() error {
 	record, err := hostfs.ReadJSON[Record](v.Path(recordFile), newestRecordFormat)
 	if err == nil && (record.ID != filepath.Base(v.Dir) || record.Name == "") {
-		err = errdefs.New(errdefs.Corrupt, "%s is not this VM's record", v.Path(recordFile))
+		err = errdefs.New(api.CodeCorrupt, "%s is not this VM's record", v.Path(recordFile))
 	}
 	if err != nil {
 		if _, gone := os.Stat(v.Dir); gone != nil {
-			return errdefs.New(errdefs.NotFound, "the VM %s has been deleted", v.Name)
+			return errdefs.New(api.CodeNotFound, "the VM %s has been deleted", v.Name)
 		}
 		id := filepath.Base(v.Dir)
-		record = Record{ID: id, Name: v.home.nameOf(id), Status: Status{State: vm.Broken, Reason: err.Error()}}
+		record = Record{ID: id, Name: v.home.nameOf(id), Status: Status{State: api.StateBroken, Reason: err.Error()}}
 	}
 	v.Record, v.Err = record, err
 	return nil
@@ -155,7 +155,7 @@ func (v *VM) write(dir string) error {
 // markExpiry tells sweeps to look at the VM. The mark must survive a power cut whenever
 // the record does.
 func (v *VM) markExpiry() error {
-	mark := v.home.Path("expiry", v.ID)
+	mark := v.home.path("expiry", v.ID)
 	if _, err := os.Stat(mark); err == nil {
 		return nil
 	}
@@ -196,7 +196,7 @@ func (v *VM) Claim(ctx context.Context) (*os.File, error) {
 		if !errors.Is(err, hostfs.ErrLocked) {
 			return nil, err
 		}
-		if v.Status.State.Live() || v.Status.State == vm.Broken {
+		if v.Status.State.Live() || v.Status.State == api.StateBroken {
 			return nil, ErrLive
 		}
 		select {

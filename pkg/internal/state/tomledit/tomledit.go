@@ -13,6 +13,7 @@ import (
 	"github.com/pelletier/go-toml/v2"
 	"github.com/pelletier/go-toml/v2/unstable"
 
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 )
 
@@ -89,7 +90,7 @@ func explain(text []byte, err error) error {
 			}
 		}
 	}
-	return errdefs.New(errdefs.InvalidArgument, "line %d: %s", line, cause).
+	return errdefs.New(api.CodeInvalidArgument, "line %d: %s", line, cause).
 		WithHint(`Write each setting once, as key = "value", with plain spaces and straight quotes.`)
 }
 

@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/filetree/protect"
 	"github.com/mirage/mirage/pkg/internal/hostfs"
@@ -17,9 +18,9 @@ const MaxMounts = 32
 
 // Check returns why a guest cannot have these mounts, whose host paths are free
 // of links. state lists Mirage's own folders.
-func Check(mounts []vm.Mount, guest vm.OS, state []string) error {
+func Check(mounts []vm.Mount, guest api.OS, state []string) error {
 	if len(mounts) > MaxMounts {
-		return errdefs.New(errdefs.LimitExceeded, "%d mounts are more than the limit of %d", len(mounts), MaxMounts).WithHint("Mount a folder that holds several of them.")
+		return errdefs.New(api.CodeLimitExceeded, "%d mounts are more than the limit of %d", len(mounts), MaxMounts).WithHint("Mount a folder that holds several of them.")
 	}
 	for i, mount := range mounts {
 		if err := checkGuestSide(mount, mounts[:i], guest); err != nil {
@@ -30,7 +31,7 @@ func Check(mounts []vm.Mount, guest vm.OS, state []string) error {
 		}
 		for _, private := range state {
 			if holds(mount.Host, private) {
-				return errdefs.New(errdefs.Denied, "%s holds Mirage's own %s, which no guest may see", mount.Host, private).WithHint("Mount a folder beside it.")
+				return errdefs.New(api.CodeDenied, "%s holds Mirage's own %s, which no guest may see", mount.Host, private).WithHint("Mount a folder beside it.")
 			}
 		}
 		if err := checkHostSide(mount); err != nil {
@@ -58,7 +59,7 @@ func checkHostSide(mount vm.Mount) error {
 func CheckOutside(path string, state []string) error {
 	for _, private := range state {
 		if hostfs.Within(path, private) {
-			return errdefs.New(errdefs.Denied, "%s is part of Mirage's own state, which no guest may see or change", path).WithHint("Use a path outside %s.", private)
+			return errdefs.New(api.CodeDenied, "%s is part of Mirage's own state, which no guest may see or change", path).WithHint("Use a path outside %s.", private)
 		}
 	}
 	return nil
@@ -70,24 +71,24 @@ func holds(folder, private string) bool {
 	return hostfs.Within(private, folder) || err == nil && hostfs.Within(resolved, folder)
 }
 
-func checkGuestSide(mount vm.Mount, others []vm.Mount, guest vm.OS) error {
+func checkGuestSide(mount vm.Mount, others []vm.Mount, guest api.OS) error {
 	dir := mount.Guest
 	under := func(parent string) bool { return strings.HasPrefix(dir+"/", parent+"/") }
 	switch {
 	case !path.IsAbs(dir) || dir != path.Clean(dir) || strings.Contains(dir, "\x00"):
-		return errdefs.New(errdefs.InvalidArgument, "%q is not an absolute path in the guest", dir).WithHint("Write the mount as HOST:GUEST[:ro], such as .:/work.")
+		return errdefs.New(api.CodeInvalidArgument, "%q is not an absolute path in the guest", dir).WithHint("Write the mount as HOST:GUEST[:ro], such as .:/work.")
 	case dir == "/" || dir == "/etc" || dir == "/run" || slices.ContainsFunc([]string{"/dev", "/proc", "/sys"}, under):
-		return errdefs.New(errdefs.InvalidArgument, "the guest cannot run with a folder mounted at %s", dir).WithHint("Mount it elsewhere, such as at /work.")
-	case guest == vm.MacOS && len(mount.Hide) > 0:
-		return errdefs.New(errdefs.Unsupported, "a macOS guest mounts with virtiofs, which cannot hide paths").
+		return errdefs.New(api.CodeInvalidArgument, "the guest cannot run with a folder mounted at %s", dir).WithHint("Mount it elsewhere, such as at /work.")
+	case vm.SystemOf(guest).MountsAreDevices && len(mount.Hide) > 0:
+		return errdefs.New(api.CodeUnsupported, "a macOS guest mounts with virtiofs, which cannot hide paths").
 			WithHint("Copy the folder in with `mirage cp --exclude` (file_copy).")
-	case guest == vm.MacOS && !mount.ReadOnly && !protect.LiftsAll(mount.Writable):
-		return errdefs.New(errdefs.Unsupported, "a macOS guest mounts with virtiofs, which cannot protect Git's hooks and other settings in %s", mount.Host).
+	case vm.SystemOf(guest).MountsAreDevices && !mount.ReadOnly && !protect.LiftsAll(mount.Writable):
+		return errdefs.New(api.CodeUnsupported, "a macOS guest mounts with virtiofs, which cannot protect Git's hooks and other settings in %s", mount.Host).
 			WithHint("Mount it with :ro, or let the guest change everything there with --writable '*' (writable). `mirage set` does either for a VM that has the mount.")
 	}
 	for _, other := range others {
 		if under(other.Guest) || strings.HasPrefix(other.Guest, dir+"/") {
-			return errdefs.New(errdefs.InvalidArgument, "the mounts at %s and %s overlap", other.Guest, dir).WithHint("Mount the folders side by side.")
+			return errdefs.New(api.CodeInvalidArgument, "the mounts at %s and %s overlap", other.Guest, dir).WithHint("Mount the folders side by side.")
 		}
 	}
 	return nil

@@ -17,6 +17,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/filetree/credential"
 	"github.com/mirage/mirage/pkg/internal/filetree/protect"
@@ -114,7 +115,7 @@ func (s *Server) follow() error {
 func openResolved(path string) (*os.File, error) {
 	folder, err := os.OpenFile(path, os.O_RDONLY|unix.O_DIRECTORY, 0)
 	if errors.Is(err, unix.ENOTDIR) {
-		return nil, errdefs.New(errdefs.InvalidArgument, "cannot mount %s: %w", path, unix.ENOTDIR).WithHint("Mount its folder, or copy it in with `mirage cp` (file_copy).")
+		return nil, errdefs.New(api.CodeInvalidArgument, "cannot mount %s: %w", path, unix.ENOTDIR).WithHint("Mount its folder, or copy it in with `mirage cp` (file_copy).")
 	}
 	if err != nil {
 		return nil, errdefs.New(errdefs.From(err).Code, "cannot mount %s: %w", path, errors.Unwrap(err)).WithHint(unmountHint)
@@ -124,7 +125,7 @@ func openResolved(path string) (*os.File, error) {
 	named, errNamed := os.Lstat(path)
 	if errors.Join(errOpened, errResolved, errNamed) != nil || resolved != path || !os.SameFile(opened, named) {
 		_ = folder.Close()
-		return nil, errdefs.New(errdefs.Denied, "cannot mount %s: a link has taken the place of a folder in that path", path).WithHint(unmountHint)
+		return nil, errdefs.New(api.CodeDenied, "cannot mount %s: a link has taken the place of a folder in that path", path).WithHint(unmountHint)
 	}
 	return folder, nil
 }

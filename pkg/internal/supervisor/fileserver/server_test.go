@@ -15,6 +15,7 @@ import (
 	"golang.org/x/sys/unix"
 	"pgregory.net/rapid"
 
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/filetree/credential"
 	"github.com/mirage/mirage/pkg/internal/proto/remotefs"
@@ -278,7 +279,7 @@ func TestOpenFilesAreLimited(t *testing.T) {
 func TestALinkInPlaceOfTheFolderIsRefused(t *testing.T) {
 	mount := layOut(t, t.TempDir())
 	mount.Host += "/exit"
-	if _, err := New(mount, optionsFor(t, mount)); !errdefs.Is(err, errdefs.Denied) {
+	if _, err := New(mount, optionsFor(t, mount)); !errdefs.Is(err, api.CodeDenied) {
 		t.Errorf("got %v", err)
 	}
 }

@@ -9,6 +9,7 @@ import (
 	"net"
 	"os"
 
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/macos/account"
 	"github.com/mirage/mirage/pkg/internal/proto/wire"
 	"github.com/mirage/mirage/pkg/internal/vm"
@@ -107,7 +108,7 @@ type Ejecter interface {
 
 // Identifier is a Driver whose machines need a vm.Identity.Machine.
 type Identifier interface {
-	NewMachineID(os vm.OS) ([]byte, error)
+	NewMachineID(os api.OS) ([]byte, error)
 }
 
 // Spec is everything a driver needs. Paths are absolute.

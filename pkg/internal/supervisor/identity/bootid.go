@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/proto/wire"
 )
@@ -45,7 +46,7 @@ func (c Copy) replaceBootID(ctx context.Context) error {
 	}
 	id := formatUUID(random)
 	err = c.Guest.SetBootID(ctx, id)
-	if errdefs.Is(err, errdefs.Unsupported) {
+	if errdefs.Is(err, api.CodeUnsupported) {
 		return c.runScript(ctx, setBootID, id)
 	}
 	return err

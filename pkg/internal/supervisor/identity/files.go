@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/proto/wire"
 	"github.com/mirage/mirage/pkg/internal/sanitize/hostkeys"
@@ -47,7 +48,7 @@ func (c Copy) inMount(ctx context.Context, file string) (bool, error) {
 
 // isAbsent reports whether a path is missing, or is not the kind of file that was expected.
 func isAbsent(err error) bool {
-	return errdefs.Is(err, errdefs.NotFound) || errdefs.Is(err, errdefs.InvalidArgument)
+	return errdefs.Is(err, api.CodeNotFound) || errdefs.Is(err, api.CodeInvalidArgument)
 }
 
 // list returns the paths in a folder, and none if there is no such folder.

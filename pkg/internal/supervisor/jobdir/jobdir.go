@@ -17,6 +17,7 @@ import (
 	"path/filepath"
 	"time"
 
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/hostfs"
 	"github.com/mirage/mirage/pkg/internal/net/egress"
@@ -47,10 +48,10 @@ type Status struct {
 
 // Ending is how a command ended: with an Exit, with an Error, or Cancelled.
 type Ending struct {
-	Time      time.Time      `json:"time"`
-	Exit      *Exit          `json:"exit,omitempty"`
-	Error     *errdefs.Error `json:"error,omitempty"`
-	Cancelled bool           `json:"cancelled,omitempty"`
+	Time      time.Time  `json:"time"`
+	Exit      *Exit      `json:"exit,omitempty"`
+	Error     *api.Error `json:"error,omitempty"`
+	Cancelled bool       `json:"cancelled,omitempty"`
 }
 
 // Exit is what the guest reported of a command's end, and what explains it.
@@ -83,7 +84,7 @@ func (d Dir) Status() (Status, error) {
 // Update changes the status. One that is damaged starts afresh.
 func (d Dir) Update(change func(*Status)) error {
 	status, err := d.Status()
-	if err != nil && !errdefs.Is(err, errdefs.Corrupt) {
+	if err != nil && !errdefs.Is(err, api.CodeCorrupt) {
 		return err
 	}
 	change(&status)

@@ -13,6 +13,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/progress"
 	"github.com/mirage/mirage/pkg/internal/supervisor/hypervisor"
@@ -33,7 +34,7 @@ type request struct {
 // answer is progress, or else the last word.
 type answer struct {
 	Progress  *progress.Event      `json:"progress,omitempty"`
-	Error     *errdefs.Error       `json:"error,omitempty"`
+	Error     *api.Error           `json:"error,omitempty"`
 	URL       string               `json:"url,omitempty"`
 	Installed hypervisor.Installed `json:"installed,omitzero"`
 }
@@ -78,7 +79,7 @@ func (p Process) ask(ctx context.Context, req request) (answer, error) {
 	case ctx.Err() != nil:
 		return answer{}, context.Cause(ctx)
 	case readErr != nil:
-		return answer{}, errdefs.New(errdefs.Internal, "the installer ended without an answer (%v): %.2000s", exitErr, bytes.TrimSpace(stderr.Bytes()))
+		return answer{}, errdefs.New(api.CodeInternal, "the installer ended without an answer (%v): %.2000s", exitErr, bytes.TrimSpace(stderr.Bytes()))
 	case last.Error != nil:
 		return answer{}, last.Error
 	}
@@ -124,10 +125,10 @@ func carryOut(ctx context.Context, driver hypervisor.Driver, req request) (last 
 	installer, ok := driver.(hypervisor.Installer)
 	if !ok {
 		// A driver that cannot run at all has a better reason to give.
-		if _, err := driver.Probe(ctx, vm.Hardware{OS: vm.MacOS, Arch: vm.HostArch, Boot: vm.BootMacOS}); err != nil {
+		if _, err := driver.Probe(ctx, vm.Hardware{OS: api.MacOS, Arch: vm.HostArch, Boot: vm.BootMacOS}); err != nil {
 			return last, err
 		}
-		return last, errdefs.New(errdefs.Unsupported, "macOS can be installed only on an Apple Silicon Mac")
+		return last, errdefs.New(api.CodeUnsupported, "macOS can be installed only on an Apple Silicon Mac")
 	}
 	if req.Install == nil {
 		last.URL, err = installer.LatestImage(ctx)

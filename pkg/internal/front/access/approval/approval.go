@@ -18,9 +18,11 @@ import (
 	"time"
 	"unicode"
 
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/front/op"
 	"github.com/mirage/mirage/pkg/internal/hostfs"
+	"github.com/mirage/mirage/pkg/internal/state/store"
 	"github.com/mirage/mirage/pkg/internal/vm"
 )
 
@@ -97,14 +99,14 @@ type Store struct {
 }
 
 // In returns the store of a Mirage home.
-func In(home string) Store { return Store{dir: filepath.Join(home, "approvals"), now: time.Now} }
+func In(home store.Home) Store { return Store{dir: home.ApprovalsDir(), now: time.Now} }
 
 // Spend returns nil, once, for a call that a person has granted. Otherwise it
 // files a request, or finds the one on file, and returns the error for the caller.
 // risks are all that the call has, whether or not a lasting grant covers them.
 func (s Store) Spend(ctx context.Context, intent op.Intent, risks []op.Risk, hostOnly bool) error {
 	if len(intent.Args) > maxShown {
-		return errdefs.New(errdefs.LimitExceeded, "%s needs approval, and its arguments are too long for a person to read", intent.Op.Name).
+		return errdefs.New(api.CodeLimitExceeded, "%s needs approval, and its arguments are too long for a person to read", intent.Op.Name).
 			WithHint("Keep them under %s.", vm.FormatBytes(maxShown))
 	}
 	digest, err := digestOf(intent, risks)
@@ -117,7 +119,7 @@ func (s Store) Spend(ctx context.Context, intent op.Intent, risks []op.Risk, hos
 		}
 		caller := intent.Client.Owner()
 		if len(slices.DeleteFunc(requests, func(r Request) bool { return r.Caller != caller })) >= maxPending {
-			return errdefs.New(errdefs.LimitExceeded, "%d calls already wait for approval", maxPending).
+			return errdefs.New(api.CodeLimitExceeded, "%d calls already wait for approval", maxPending).
 				WithHint("Have a person answer them with `mirage approve`.")
 		}
 		request := Request{
@@ -140,7 +142,7 @@ func (s Store) Spend(ctx context.Context, intent op.Intent, risks []op.Risk, hos
 
 func (s Store) settle(request Request) error {
 	if request.State == Pending {
-		err := errdefs.New(errdefs.ApprovalRequired, "a person has to approve this call of %s: %s", request.Op, strings.TrimSuffix(request.Question(), ".")).
+		err := errdefs.New(api.CodeApprovalRequired, "a person has to approve this call of %s: %s", request.Op, strings.TrimSuffix(request.Question(), ".")).
 			WithHint("Ask them to run `mirage approve %s` on the host within %.0f minutes, then repeat the call with the same arguments.",
 				request.ID, request.Expires.Sub(s.now()).Minutes())
 		err.Approval = request.ID
@@ -150,7 +152,7 @@ func (s Store) settle(request Request) error {
 		return err
 	}
 	if request.State != Granted {
-		return errdefs.New(errdefs.Denied, "%w this call of %s", ErrRefused, request.Op).WithHint("Ask them what to do instead.")
+		return errdefs.New(api.CodeDenied, "%w this call of %s", ErrRefused, request.Op).WithHint("Ask them what to do instead.")
 	}
 	return nil
 }
@@ -211,7 +213,7 @@ func (s Store) Get(id string) (Request, error) {
 }
 
 func notWaiting(id string) error {
-	return errdefs.New(errdefs.NotFound, "no request %.40q waits for approval", id).
+	return errdefs.New(api.CodeNotFound, "no request %.40q waits for approval", id).
 		WithHint("It was answered or has expired. Repeat the call to ask again; `mirage approve` lists what waits.")
 }
 

@@ -7,8 +7,10 @@ import (
 	"testing"
 	"time"
 
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/front/op"
+	"github.com/mirage/mirage/pkg/internal/state/store"
 )
 
 func deletion(caller, name string) op.Intent {
@@ -23,7 +25,7 @@ func deletion(caller, name string) op.Intent {
 func ask(t *testing.T, store Store, intent op.Intent, hostOnly bool) string {
 	t.Helper()
 	err := store.Spend(t.Context(), intent, nil, hostOnly)
-	if !errdefs.Is(err, errdefs.ApprovalRequired) {
+	if !errdefs.Is(err, api.CodeApprovalRequired) {
 		t.Fatalf("got %v, want a request for approval", err)
 	}
 	return errdefs.From(err).Approval
@@ -37,7 +39,7 @@ func answer(t *testing.T, store Store, id string, granted bool) {
 }
 
 func TestApprovalIsBoundToItsCallAndSpentOnce(t *testing.T) {
-	store, call := In(t.TempDir()), deletion("ann", "web")
+	store, call := In(store.Home{Dir: t.TempDir()}), deletion("ann", "web")
 	id := ask(t, store, call, false)
 	if again := ask(t, store, call, false); again != id {
 		t.Errorf("a retry filed %s beside %s", again, id)
@@ -63,32 +65,32 @@ func TestApprovalIsBoundToItsCallAndSpentOnce(t *testing.T) {
 	if passed.Load() != 1 {
 		t.Errorf("%d calls ran on one approval", passed.Load())
 	}
-	if err := store.AnswerThrough(t.Context(), call.Client, id, true); !errdefs.Is(err, errdefs.NotFound) {
+	if err := store.AnswerThrough(t.Context(), call.Client, id, true); !errdefs.Is(err, api.CodeNotFound) {
 		t.Errorf("replayed answer: %v", err)
 	}
 }
 
 func TestApprovalExpires(t *testing.T) {
-	store, call := In(t.TempDir()), deletion("ann", "web")
+	store, call := In(store.Home{Dir: t.TempDir()}), deletion("ann", "web")
 	answer(t, store, ask(t, store, call, false), true)
 	store.now = func() time.Time { return time.Now().Add(Lifetime + time.Second) }
 	ask(t, store, call, false)
 }
 
 func TestRefusalCannotBeOverturnedByTheClient(t *testing.T) {
-	store, call := In(t.TempDir()), deletion("ann", "web")
+	store, call := In(store.Home{Dir: t.TempDir()}), deletion("ann", "web")
 	id := ask(t, store, call, false)
 	answer(t, store, id, false)
 	if store.AnswerThrough(t.Context(), call.Client, id, true) == nil {
 		t.Error("the client answered again")
 	}
-	if err := store.Spend(t.Context(), call, nil, false); !errdefs.Is(err, errdefs.Denied) {
+	if err := store.Spend(t.Context(), call, nil, false); !errdefs.Is(err, api.CodeDenied) {
 		t.Errorf("got %v, want denied", err)
 	}
 }
 
 func TestWhoMayAnswer(t *testing.T) {
-	store, call := In(t.TempDir()), deletion("ann", "web")
+	store, call := In(store.Home{Dir: t.TempDir()}), deletion("ann", "web")
 	if store.AnswerThrough(t.Context(), deletion("bob", "").Client, ask(t, store, call, false), true) == nil {
 		t.Error("another caller answered")
 	}
@@ -98,11 +100,11 @@ func TestWhoMayAnswer(t *testing.T) {
 }
 
 func TestPendingRequestsAreBounded(t *testing.T) {
-	store := In(t.TempDir())
+	store := In(store.Home{Dir: t.TempDir()})
 	for i := range maxPending {
 		ask(t, store, deletion("ann", fmt.Sprint(i)), false)
 	}
-	if err := store.Spend(t.Context(), deletion("ann", "more"), nil, false); !errdefs.Is(err, errdefs.LimitExceeded) {
+	if err := store.Spend(t.Context(), deletion("ann", "more"), nil, false); !errdefs.Is(err, api.CodeLimitExceeded) {
 		t.Errorf("got %v", err)
 	}
 	ask(t, store, deletion("bob", "web"), false)

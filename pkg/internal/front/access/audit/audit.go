@@ -12,10 +12,12 @@ import (
 	"slices"
 	"time"
 
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/front/op"
 	"github.com/mirage/mirage/pkg/internal/hostfs"
 	"github.com/mirage/mirage/pkg/internal/state/config"
+	"github.com/mirage/mirage/pkg/internal/state/store"
 )
 
 const (
@@ -60,8 +62,8 @@ type Trail struct {
 }
 
 // In returns the trail of a Mirage home.
-func In(home string, limits config.Audit) Trail {
-	return Trail{dir: filepath.Join(home, "audit"), maxBytes: int64(limits.FileMB) << 20, maxFiles: limits.Files}
+func In(home store.Home, limits config.Audit) Trail {
+	return Trail{dir: home.AuditDir(), maxBytes: int64(limits.FileMB) << 20, maxFiles: limits.Files}
 }
 
 // Following returns a trail that writes into the open state directory, also if that is
@@ -79,7 +81,7 @@ func (t Trail) Begin(intent op.Intent) error {
 	err := t.append(entryOf(intent, Started))
 	// A person has to be able to free a full disk. An agent could fill one to act
 	// unseen.
-	if err == nil || intent.Client.Profile == "" && errdefs.Is(err, errdefs.NoSpace) {
+	if err == nil || intent.Client.Profile == "" && errdefs.Is(err, api.CodeNoSpace) {
 		return nil
 	}
 	return fmt.Errorf("the audit trail cannot be written, so nothing was done: %w", err)

@@ -9,9 +9,11 @@ import (
 	"sync"
 	"testing"
 
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/front/op"
 	"github.com/mirage/mirage/pkg/internal/state/config"
+	"github.com/mirage/mirage/pkg/internal/state/store"
 )
 
 func execIn(id, name string) op.Intent {
@@ -43,14 +45,14 @@ func results(t *testing.T, trail Trail, query Query) string {
 }
 
 func TestEachCallShowsItsLastState(t *testing.T) {
-	trail := In(t.TempDir(), config.Defaults().Audit)
+	trail := In(store.Home{Dir: t.TempDir()}, config.Defaults().Audit)
 	for _, id := range []string{"a", "b"} {
 		if err := trail.Begin(execIn(id, "web")); err != nil {
 			t.Fatal(err)
 		}
 	}
 	trail.End(execIn("a", "web"), op.Result{Value: []byte(`{"exit_code":7}`)}, nil)
-	trail.End(execIn("c", "db"), op.Result{}, errdefs.New(errdefs.Denied, "no"))
+	trail.End(execIn("c", "db"), op.Result{}, errdefs.New(api.CodeDenied, "no"))
 
 	for query, want := range map[Query]string{
 		{}:                  "b:started a:ok7 c:denied",

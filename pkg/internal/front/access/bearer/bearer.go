@@ -10,6 +10,7 @@ import (
 	"encoding/hex"
 	"strings"
 
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/front/op"
 	"github.com/mirage/mirage/pkg/internal/state/config"
@@ -61,6 +62,6 @@ func caller(name, profile string, token op.Token) (op.Client, error) {
 }
 
 func refuse(format string, args ...any) error {
-	return errdefs.New(errdefs.Denied, "the bearer token is refused: "+format, args...).
+	return errdefs.New(api.CodeDenied, "the bearer token is refused: "+format, args...).
 		WithHint("Send the header Authorization: Bearer TOKEN. A person makes a token with `mirage mcp token`.")
 }

@@ -18,9 +18,11 @@ import (
 	"github.com/go-jose/go-jose/v4"
 	"github.com/go-jose/go-jose/v4/jwt"
 
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/front/op"
 	"github.com/mirage/mirage/pkg/internal/state/config"
+	"github.com/mirage/mirage/pkg/internal/state/store"
 )
 
 func must[T any](value T, err error) T {
@@ -62,7 +64,7 @@ func TestStaticTokens(t *testing.T) {
 		t.Errorf("got %+v, %v", got, err)
 	}
 	for _, bad := range []string{"", "other", token + "x", Hash(token)} {
-		if _, err := verifier.Verify(t.Context(), settings, profiles, bad); !errdefs.Is(err, errdefs.Denied) {
+		if _, err := verifier.Verify(t.Context(), settings, profiles, bad); !errdefs.Is(err, api.CodeDenied) {
 			t.Errorf("%q: %v", bad, err)
 		}
 	}
@@ -94,7 +96,7 @@ func TestJWTAgainstAKey(t *testing.T) {
 		"no profile":       sign(key, claims{"role": nil}),
 		"empty profile":    sign(key, claims{"role": ""}),
 	} {
-		if _, err := verifier.Verify(t.Context(), settings, profiles, token); !errdefs.Is(err, errdefs.Denied) {
+		if _, err := verifier.Verify(t.Context(), settings, profiles, token); !errdefs.Is(err, api.CodeDenied) {
 			t.Errorf("%s: %v", name, err)
 		}
 	}
@@ -133,7 +135,7 @@ func TestUnsafeJWTSettingsAreRefused(t *testing.T) {
 		{JWKS: "https://issuer.test/keys", Audience: "mirage", PrivateIssuer: true},
 		{JWKS: "http://issuer.test/keys", Issuer: "issuer", Audience: "mirage", PrivateIssuer: true},
 	} {
-		if err := CheckJWT(settings); !errdefs.Is(err, errdefs.InvalidArgument) {
+		if err := CheckJWT(settings); !errdefs.Is(err, api.CodeInvalidArgument) {
 			t.Errorf("%+v: %v", settings, err)
 		}
 	}
@@ -154,7 +156,7 @@ func TestJWKSMayListKeysOfUnknownKinds(t *testing.T) {
 func TestRecheckRefusesATokenThatHasEnded(t *testing.T) {
 	home := t.TempDir()
 	settings := "http.tokens.ci = { sha256 = 'AB', profile = 'sandbox' }"
-	if err := errors.Join(os.WriteFile(config.Path(home), []byte(settings), 0o600), NoteOwn(home, &config.Token{SHA256: "cd", Profile: "full"})); err != nil {
+	if err := errors.Join(os.WriteFile(store.Home{Dir: home}.SettingsFile(), []byte(settings), 0o600), NoteOwn(store.Home{Dir: home}, &config.Token{SHA256: "cd", Profile: "full"})); err != nil {
 		t.Fatal(err)
 	}
 	for _, test := range []struct {
@@ -170,8 +172,8 @@ func TestRecheckRefusesATokenThatHasEnded(t *testing.T) {
 		{"token:" + OwnToken, "full", op.Token{SHA256: "cd"}, true},
 		{"token:" + OwnToken, "full", op.Token{SHA256: "replaced"}, false},
 	} {
-		err := Recheck(home, op.Client{Name: test.name, Profile: test.profile, Token: test.token})
-		if test.holds && err != nil || !test.holds && !errdefs.Is(err, errdefs.Denied) {
+		err := Recheck(store.Home{Dir: home}, op.Client{Name: test.name, Profile: test.profile, Token: test.token})
+		if test.holds && err != nil || !test.holds && !errdefs.Is(err, api.CodeDenied) {
 			t.Errorf("%+v: %v", test, err)
 		}
 	}

@@ -8,6 +8,7 @@ import (
 	"strings"
 	"unicode"
 
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/state/config"
 )
@@ -45,7 +46,7 @@ func checkCallers(settings config.JWT) error {
 	} else if len(settings.Claims) > 0 {
 		cause = "http.jwt.claims has no claim that tells your callers from others"
 	}
-	return errdefs.New(errdefs.InvalidArgument, "%s, so any customer of the issuer could get in", cause).
+	return errdefs.New(api.CodeInvalidArgument, "%s, so any customer of the issuer could get in", cause).
 		WithHint("Name yours, as in `mirage config set http.jwt.subjects 'repo:acme/app:**'` or " +
 			"`mirage config set http.jwt.claims.repository_owner_id 1234`. " +
 			"If the issuer signs only for callers whom you trust, set http.jwt.private_issuer to true.")

@@ -12,9 +12,11 @@ import (
 
 	"github.com/go-jose/go-jose/v4"
 
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/front/op"
 	"github.com/mirage/mirage/pkg/internal/state/config"
+	"github.com/mirage/mirage/pkg/internal/state/store"
 )
 
 // sharedIssuer is a home that trusts one key, which signs for anybody.
@@ -41,7 +43,7 @@ func (s sharedIssuer) write(name, text string) {
 func (s sharedIssuer) configure(lines string) config.HTTP {
 	const table = "[http.jwt]\njwks = %q\nissuer = 'issuer'\naudience = 'mirage'\nprofile = 'sandbox'\n%s"
 	s.write("config.toml", fmt.Sprintf(table, filepath.Join(s.home, "keys.json"), lines))
-	return must(config.Load(s.home)).HTTP
+	return must(config.Load(store.Home{Dir: s.home})).HTTP
 }
 
 func (s sharedIssuer) verify(lines string, changes claims) (op.Client, error) {
@@ -90,7 +92,7 @@ func TestJWTSettingsMustNameTheirCallers(t *testing.T) {
 			}
 			continue
 		}
-		if !errdefs.Is(err, errdefs.InvalidArgument) || !strings.Contains(errdefs.From(err).Hint, "http.jwt.subjects") {
+		if !errdefs.Is(err, api.CodeInvalidArgument) || !strings.Contains(errdefs.From(err).Hint, "http.jwt.subjects") {
 			t.Errorf("%q: got %v, want a refusal with the next step", lines, err)
 		}
 		// A running server meets such settings only when it checks a token.
@@ -144,7 +146,7 @@ func TestOnlyNamedSubjectsAndClaimsGetIn(t *testing.T) {
 		{"private_issuer = true\nsubjects = 'bob'", claims{"sub": "ann"}, false},
 	} {
 		_, err := issuer.verify(test.lines, test.token)
-		if test.accepted && err != nil || !test.accepted && !errdefs.Is(err, errdefs.Denied) {
+		if test.accepted && err != nil || !test.accepted && !errdefs.Is(err, api.CodeDenied) {
 			t.Errorf("%+v: %v", test, err)
 		}
 	}
@@ -167,8 +169,8 @@ func TestRecheckFollowsTheJWTSettings(t *testing.T) {
 		"subjects = 'ann'\ntype = 'other'" + ref: false,
 	} {
 		issuer.configure(lines)
-		err := Recheck(issuer.home, client)
-		if holds && err != nil || !holds && !errdefs.Is(err, errdefs.Denied) {
+		err := Recheck(store.Home{Dir: issuer.home}, client)
+		if holds && err != nil || !holds && !errdefs.Is(err, api.CodeDenied) {
 			t.Errorf("%q: %v", lines, err)
 		}
 	}
@@ -176,11 +178,11 @@ func TestRecheckFollowsTheJWTSettings(t *testing.T) {
 	issuer.configure("subjects = 'ann'" + ref)
 	expired := client
 	expired.Token.Expires = time.Now().Unix() - 1
-	if err := Recheck(issuer.home, expired); !errdefs.Is(err, errdefs.Denied) {
+	if err := Recheck(store.Home{Dir: issuer.home}, expired); !errdefs.Is(err, api.CodeDenied) {
 		t.Errorf("an expired token: %v", err)
 	}
 	issuer.write("config.toml", "")
-	if err := Recheck(issuer.home, client); !errdefs.Is(err, errdefs.Denied) {
+	if err := Recheck(store.Home{Dir: issuer.home}, client); !errdefs.Is(err, api.CodeDenied) {
 		t.Errorf("with no JWT settings: %v", err)
 	}
 }

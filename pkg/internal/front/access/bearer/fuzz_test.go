@@ -11,6 +11,7 @@ import (
 
 	"github.com/go-jose/go-jose/v4"
 
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/state/config"
 )
@@ -45,7 +46,7 @@ func FuzzToken(f *testing.F) {
 	f.Add(`{"payload":"..","signatures":[]}`)
 	var verifier Verifier
 	f.Fuzz(func(t *testing.T, token string) {
-		if caller, err := verifier.Verify(t.Context(), settings, profiles, token); !errdefs.Is(err, errdefs.Denied) {
+		if caller, err := verifier.Verify(t.Context(), settings, profiles, token); !errdefs.Is(err, api.CodeDenied) {
 			t.Fatalf("got %+v, %v", caller, err)
 		}
 	})
@@ -67,7 +68,7 @@ func FuzzClaims(f *testing.F) {
 		token := must(must(signer.Sign([]byte(payload))).CompactSerialize())
 		caller, err := verifier.Verify(t.Context(), settings, profiles, token)
 		if err != nil {
-			if payload == good || !errdefs.Is(err, errdefs.Denied) {
+			if payload == good || !errdefs.Is(err, api.CodeDenied) {
 				t.Fatal(err)
 			}
 			return
@@ -93,7 +94,7 @@ func FuzzKeySet(f *testing.F) {
 	token := sign(fuzzKey(2), claims{"team": "dev"})
 	f.Fuzz(func(t *testing.T, keySet []byte) {
 		caller, err := new(Verifier).Verify(t.Context(), trusting(t, keySet), profiles, token)
-		if !errdefs.Is(err, errdefs.Denied) && !errdefs.Is(err, errdefs.Unavailable) {
+		if !errdefs.Is(err, api.CodeDenied) && !errdefs.Is(err, api.CodeUnavailable) {
 			t.Fatalf("got %+v, %v", caller, err)
 		}
 	})

@@ -15,6 +15,7 @@ import (
 
 	"github.com/go-jose/go-jose/v4"
 
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/image/download"
 	"github.com/mirage/mirage/pkg/internal/textfile"
@@ -56,7 +57,7 @@ func (c *keySetCache) find(ctx context.Context, address, id string) ([]jose.JSON
 		}
 	}
 	if stale() {
-		return nil, errdefs.New(errdefs.Unavailable, "cannot read the key set %s: %w", address, c.err)
+		return nil, errdefs.New(api.CodeUnavailable, "cannot read the key set %s: %w", address, c.err)
 	}
 	return c.keys(id), nil
 }
@@ -77,7 +78,7 @@ func checkKeySetAddress(address string) error {
 			return nil
 		}
 	}
-	return errdefs.New(errdefs.InvalidArgument, "http.jwt.jwks is neither an absolute path nor an https URL").WithHint("Correct config.toml.")
+	return errdefs.New(api.CodeInvalidArgument, "http.jwt.jwks is neither an absolute path nor an https URL").WithHint("Correct config.toml.")
 }
 
 func readKeySet(ctx context.Context, address string) (set jose.JSONWebKeySet, err error) {

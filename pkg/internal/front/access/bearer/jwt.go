@@ -12,6 +12,7 @@ import (
 	"github.com/go-jose/go-jose/v4"
 	"github.com/go-jose/go-jose/v4/jwt"
 
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/front/op"
 	"github.com/mirage/mirage/pkg/internal/state/config"
@@ -28,12 +29,12 @@ func CheckJWT(settings config.JWT) error {
 	// An issuer signs tokens for many services. Only the audience says that one
 	// was meant for this.
 	if settings.Audience == "" || settings.Key != "" && settings.JWKS != "" {
-		return errdefs.New(errdefs.InvalidArgument, "http.jwt needs an audience, and either key or jwks").WithHint("Correct config.toml.")
+		return errdefs.New(api.CodeInvalidArgument, "http.jwt needs an audience, and either key or jwks").WithHint("Correct config.toml.")
 	}
 	// Some services sign for many issuers with one key set, so a signature alone does not
 	// say which of them made a token.
 	if settings.JWKS != "" && settings.Issuer == "" {
-		return errdefs.New(errdefs.InvalidArgument, "http.jwt.jwks needs http.jwt.issuer").
+		return errdefs.New(api.CodeInvalidArgument, "http.jwt.jwks needs http.jwt.issuer").
 			WithHint("Run `mirage config set http.jwt.issuer ISSUER`, with the iss claim of your tokens.")
 	}
 	if err := checkCallers(settings); err != nil {
@@ -160,6 +161,6 @@ func readPublicKey(path string) (key jose.JSONWebKey, err error) {
 			return key, nil
 		}
 	}
-	return key, errdefs.New(errdefs.InvalidArgument, "%s holds no PEM block of type PUBLIC KEY", path).
+	return key, errdefs.New(api.CodeInvalidArgument, "%s holds no PEM block of type PUBLIC KEY", path).
 		WithHint("Write one with `openssl pkey -in PRIVATE.pem -pubout`.")
 }

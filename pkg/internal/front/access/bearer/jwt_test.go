@@ -5,6 +5,7 @@ import (
 
 	"github.com/go-jose/go-jose/v4"
 
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 )
 
@@ -28,7 +29,7 @@ func TestTypeOfAToken(t *testing.T) {
 		}
 		settings := issuer.configure("subjects = 'ann'\ntype = '" + test.setting + "'")
 		_, err := new(Verifier).Verify(t.Context(), settings, profiles, signWith(issuer.key, options, nil))
-		if test.accepted && err != nil || !test.accepted && !errdefs.Is(err, errdefs.Denied) {
+		if test.accepted && err != nil || !test.accepted && !errdefs.Is(err, api.CodeDenied) {
 			t.Errorf("%+v: %v", test, err)
 		}
 	}
@@ -49,7 +50,7 @@ func TestAListSelectsAProfile(t *testing.T) {
 		{[]any{"full", 1}, refused},
 	} {
 		caller, err := issuer.verify("subjects = 'ann'\nprofile_claim = 'groups'", claims{"groups": test.groups})
-		if caller.Profile != test.profile || errdefs.Is(err, errdefs.Denied) != (test.profile == refused) {
+		if caller.Profile != test.profile || errdefs.Is(err, api.CodeDenied) != (test.profile == refused) {
 			t.Errorf("%v: got %q, %v", test.groups, caller.Profile, err)
 		}
 	}

@@ -2,13 +2,13 @@ package bearer
 
 import (
 	"encoding/json"
-	"path/filepath"
 	"strings"
 	"time"
 
 	"github.com/mirage/mirage/pkg/internal/front/op"
 	"github.com/mirage/mirage/pkg/internal/hostfs"
 	"github.com/mirage/mirage/pkg/internal/state/config"
+	"github.com/mirage/mirage/pkg/internal/state/store"
 )
 
 const ownFormat = 1
@@ -20,22 +20,20 @@ type ownRecord struct {
 	Profile string `json:"profile,omitempty"`
 }
 
-func ownPath(home string) string { return filepath.Join(home, "server-token.json") }
-
 // NoteOwn records the token that a starting server accepts as OwnToken, or nil for
 // none. It replaces that of the server before.
-func NoteOwn(home string, token *config.Token) error {
+func NoteOwn(home store.Home, token *config.Token) error {
 	record := ownRecord{Format: ownFormat}
 	if token != nil {
 		record.SHA256, record.Profile = token.SHA256, token.Profile
 	}
-	return hostfs.WriteJSON(ownPath(home), record)
+	return hostfs.WriteJSON(home.ServerTokenHashFile(), record)
 }
 
 // Recheck is for what outlives its request. It refuses a caller whose token has
 // since expired, or been deleted, replaced or given another profile, or is a JWT
 // that the settings may no longer accept.
-func Recheck(home string, client op.Client) error {
+func Recheck(home store.Home, client op.Client) error {
 	name, static := strings.CutPrefix(client.Name, staticPrefix)
 	if !static && !strings.HasPrefix(client.Name, jwtPrefix) {
 		return nil
@@ -49,7 +47,7 @@ func Recheck(home string, client op.Client) error {
 	case !static:
 		holds = jwtHolds(settings.HTTP.JWT, client)
 	case name == OwnToken:
-		own, err := hostfs.ReadJSON[ownRecord](ownPath(home), ownFormat)
+		own, err := hostfs.ReadJSON[ownRecord](home.ServerTokenHashFile(), ownFormat)
 		holds = err == nil && standsFor(&config.Token{SHA256: own.SHA256, Profile: own.Profile}, client)
 	default:
 		holds = standsFor(settings.HTTP.Tokens[name], client)

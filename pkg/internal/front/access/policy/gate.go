@@ -4,6 +4,7 @@ import (
 	"context"
 	"slices"
 
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/front/access/approval"
 	"github.com/mirage/mirage/pkg/internal/front/op"
@@ -27,7 +28,7 @@ func (g Gate) Admit(client op.Client, operation op.Description) (op.Scope, error
 	if client.Profile == "" {
 		return op.Scope{}, nil
 	}
-	profile, err := Load(g.Home.Dir, client)
+	profile, err := Load(g.Home, client)
 	if err != nil {
 		return op.Scope{}, err
 	}
@@ -58,7 +59,7 @@ func (g Gate) Authorize(ctx context.Context, intent op.Intent) (op.Grant, error)
 	if intent.Client.Profile == "" {
 		return op.Grant{}, nil
 	}
-	profile, err := Load(g.Home.Dir, intent.Client)
+	profile, err := Load(g.Home, intent.Client)
 	if err != nil {
 		return op.Grant{}, err
 	}
@@ -89,7 +90,7 @@ func (g Gate) Authorize(ctx context.Context, intent op.Intent) (op.Grant, error)
 		return op.Grant{}, err
 	}
 	// This comes last, so that nobody is asked about a call that would be refused.
-	needsApproval := len(approval.In(g.Home.Dir).Ungranted(intent.Client, risks)) > 0
+	needsApproval := len(approval.In(g.Home).Ungranted(intent.Client, risks)) > 0
 	if needsApproval {
 		err = g.approve(ctx, profile, intent, risks)
 	}
@@ -105,10 +106,10 @@ func (g Gate) Authorize(ctx context.Context, intent op.Intent) (op.Grant, error)
 
 func (g Gate) approve(ctx context.Context, profile Profile, intent op.Intent, risks []op.Risk) error {
 	if g.Unattended {
-		return errdefs.New(errdefs.ApprovalRequired, "a person has to approve each call of %s, and this one would repeat by itself", intent.Op.Name).
+		return errdefs.New(api.CodeApprovalRequired, "a person has to approve each call of %s, and this one would repeat by itself", intent.Op.Name).
 			WithHint("Use the tool, or allow it in the profile %q.", intent.Client.Profile)
 	}
-	return approval.In(g.Home.Dir).Spend(ctx, intent, risks, profile.ApproveAtHost)
+	return approval.In(g.Home).Spend(ctx, intent, risks, profile.ApproveAtHost)
 }
 
 func makesVMs(intent op.Intent) bool {
@@ -124,7 +125,7 @@ func (p Profile) checkNames(home store.Home, needs op.Needs) error {
 			continue
 		}
 		if other, err := home.Find(name); err == nil && p.hides(other.Name, other.Owner) {
-			return errdefs.New(errdefs.AlreadyExists, "the name %q is taken by a VM that is not yours", name).WithHint("Pick another name.")
+			return errdefs.New(api.CodeAlreadyExists, "the name %q is taken by a VM that is not yours", name).WithHint("Pick another name.")
 		}
 	}
 	return nil

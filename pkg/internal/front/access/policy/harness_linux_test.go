@@ -10,6 +10,7 @@ import (
 	"syscall"
 	"testing"
 
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/front/access/approval"
 	"github.com/mirage/mirage/pkg/internal/front/access/audit"
@@ -17,7 +18,6 @@ import (
 	"github.com/mirage/mirage/pkg/internal/front/machine/machinetest"
 	"github.com/mirage/mirage/pkg/internal/front/op"
 	"github.com/mirage/mirage/pkg/internal/front/ops"
-	"github.com/mirage/mirage/pkg/internal/state/config"
 	"github.com/mirage/mirage/pkg/internal/state/store"
 	"github.com/mirage/mirage/tests/rig"
 )
@@ -45,7 +45,7 @@ func newWorld(t *testing.T) *world {
 	w.local, err = ops.ForCommand(nil)
 	rig.Must(t, err)
 	t.Cleanup(w.local.Close)
-	settings, err := os.ReadFile(config.Path(w.host.Home.Dir))
+	settings, err := os.ReadFile(w.host.Home.SettingsFile())
 	rig.Must(t, err)
 	w.settings = string(settings) + "sizes.default.disk = '64M'\n"
 	w.person = caller{w, op.Client{Name: "cli", Dir: w.project}}
@@ -61,7 +61,7 @@ func (w *world) under(profile string) caller {
 // profile replaces the keys of the agent's profile.
 func (w *world) profile(keys string) {
 	w.t.Helper()
-	path := config.Path(w.host.Home.Dir)
+	path := w.host.Home.SettingsFile()
 	rig.Must(w.t, os.WriteFile(path+".new", []byte(w.settings+"[profiles.test]\nextends = 'default'\n"+keys), 0o600))
 	rig.Must(w.t, os.Rename(path+".new", path))
 }
@@ -94,7 +94,7 @@ func (w *world) imageID(name string) string {
 
 func (w *world) waiting() []approval.Request {
 	w.t.Helper()
-	requests, err := approval.In(w.host.Home.Dir).Waiting()
+	requests, err := approval.In(w.host.Home).Waiting()
 	rig.Must(w.t, err)
 	return requests
 }
@@ -102,14 +102,14 @@ func (w *world) waiting() []approval.Request {
 // answer decides the request that a call has ended with.
 func (w *world) answer(outcome error, granted bool) {
 	w.t.Helper()
-	expectCode(w.t, "the call that was to ask", outcome, errdefs.ApprovalRequired)
+	expectCode(w.t, "the call that was to ask", outcome, api.CodeApprovalRequired)
 	w.person.do("approval_answer", `{"id":%q,"granted":%t}`, errdefs.From(outcome).Approval, granted)
 }
 
 // results returns how each recorded call of an operation by the agent has ended.
 func (w *world) results(operation string) (results []string) {
 	w.t.Helper()
-	trail, err := os.ReadFile(w.host.Home.Path("audit", "audit.jsonl"))
+	trail, err := os.ReadFile(filepath.Join(w.host.Home.AuditDir(), "audit.jsonl"))
 	rig.Must(w.t, err)
 	for line := range bytes.Lines(trail) {
 		var entry audit.Entry
@@ -169,7 +169,7 @@ func (c caller) do(operation, format string, values ...any) string {
 	return result
 }
 
-func (c caller) refused(code errdefs.Code, operation, format string, values ...any) {
+func (c caller) refused(code api.Code, operation, format string, values ...any) {
 	c.world.t.Helper()
 	_, err := c.try(operation, format, values...)
 	expectCode(c.world.t, operation+" "+fmt.Sprintf(format, values...), err, code)
@@ -179,11 +179,11 @@ func (c caller) refused(code errdefs.Code, operation, format string, values ...a
 func (c caller) asks(operation, format string, values ...any) error {
 	c.world.t.Helper()
 	_, err := c.try(operation, format, values...)
-	expectCode(c.world.t, operation+" "+fmt.Sprintf(format, values...), err, errdefs.ApprovalRequired)
+	expectCode(c.world.t, operation+" "+fmt.Sprintf(format, values...), err, api.CodeApprovalRequired)
 	return err
 }
 
-func expectCode(t *testing.T, what string, err error, code errdefs.Code) {
+func expectCode(t *testing.T, what string, err error, code api.Code) {
 	t.Helper()
 	if !errdefs.Is(err, code) {
 		t.Fatalf("%s: got %v, want %s", what, err, code)

@@ -36,7 +36,7 @@ func hiddenRisks(home store.Home, needs op.Needs) (risks []op.Risk, err error) {
 		}
 		risks = append(risks, op.NewRisk(config.RiskHidden, "Let the agent %s %s, which you have hidden in a mount.", use, path))
 	}
-	if len(mounted) == 0 || needs.Config.OS != vm.MacOS {
+	if len(mounted) == 0 || !needs.Config.System().MountsAreDevices {
 		return risks, nil
 	}
 	for _, folder := range mounted {

@@ -7,7 +7,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/mirage/mirage/pkg/internal/errdefs"
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/tests/rig"
 )
 
@@ -99,8 +99,8 @@ func TestNamingWhatIsHiddenAsks(t *testing.T) {
 	w.person.do("vm_stop", `{"name":"dev"}`)
 	rig.Must(t, os.Symlink("app/vault", filepath.Join(w.project, "way")))
 	for _, path := range []string{"app/notes.priv", "app/vault", "way/key", "app/src/real"} {
-		w.agent.refused(errdefs.ApprovalRequired, "vm_run", `{"command":"true","copy_in":["%s:/f"]}`, path)
-		w.agent.refused(errdefs.ApprovalRequired, "vm_create", `{"name":"new","disk":%q}`, path)
+		w.agent.refused(api.CodeApprovalRequired, "vm_run", `{"command":"true","copy_in":["%s:/f"]}`, path)
+		w.agent.refused(api.CodeApprovalRequired, "vm_create", `{"name":"new","disk":%q}`, path)
 	}
 	const mount = `{"command":"cat /m/key","mounts":["way:/m"]}`
 	w.answer(w.agent.asks("vm_run", mount), true)
@@ -122,10 +122,10 @@ func TestACopyOutLeavesWhatIsHiddenAlone(t *testing.T) {
 	for _, paths := range [][2]string{{"/o/.", "."}, {"/o/app", "."}, {"/o/app/.", "app"}, {"/o/app/src", "app"}} {
 		rig.Contains(t, w.agent.do("file_copy", copyOut, paths[0], paths[1]), "a person has hidden")
 	}
-	w.agent.refused(errdefs.Denied, "file_copy", copyOut, "/o/app/notes.priv", "app")
-	w.agent.refused(errdefs.Denied, "file_copy", copyOut, "/o/app/vault", "app/")
-	w.agent.refused(errdefs.ApprovalRequired, "file_copy", copyOut, "/o/app/notes.priv", "app/vault/new/file")
-	w.agent.refused(errdefs.ApprovalRequired, "vm_export", `{"name":"dev","path":"app/notes.priv"}`)
+	w.agent.refused(api.CodeDenied, "file_copy", copyOut, "/o/app/notes.priv", "app")
+	w.agent.refused(api.CodeDenied, "file_copy", copyOut, "/o/app/vault", "app/")
+	w.agent.refused(api.CodeApprovalRequired, "file_copy", copyOut, "/o/app/notes.priv", "app/vault/new/file")
+	w.agent.refused(api.CodeApprovalRequired, "vm_export", `{"name":"dev","path":"app/notes.priv"}`)
 	rig.Equal(t, "the file that is not hidden", content("app/src/new.c"), "guest\n")
 	for _, name := range []string{"app/notes.priv", "app/src/link.priv", "app/vault/key"} {
 		rig.Contains(t, content(name), "HIDDEN")
@@ -166,7 +166,7 @@ func TestAnAgentAsksBeforeItPurgesTheLastWordOnIt(t *testing.T) {
 	w.person.do("vm_configure", `{"name":"own","hide":["*.priv"]}`)
 	w.agent.do("vm_clone", `{"source":"own","name":"copy"}`)
 	w.agent.do("vm_delete", `{"name":"copy","confirm":true,"purge":true}`)
-	w.agent.refused(errdefs.ApprovalRequired, "vm_delete", `{"name":"own","confirm":true,"purge":true}`)
+	w.agent.refused(api.CodeApprovalRequired, "vm_delete", `{"name":"own","confirm":true,"purge":true}`)
 	w.agent.do("vm_delete", `{"name":"own","confirm":true}`)
-	w.agent.refused(errdefs.ApprovalRequired, "vm_purge", `{"confirm":true}`)
+	w.agent.refused(api.CodeApprovalRequired, "vm_purge", `{"confirm":true}`)
 }

@@ -2,8 +2,10 @@ package policy_test
 
 import (
 	"os"
+	"path/filepath"
 	"testing"
 
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/front/ops"
 	"github.com/mirage/mirage/pkg/internal/front/viewer"
@@ -11,7 +13,7 @@ import (
 )
 
 // passedTheGate is how a page's call ends once it is allowed, since its VM is stopped.
-const passedTheGate = errdefs.WrongState
+const passedTheGate = api.CodeWrongState
 
 func newPageWorld(t *testing.T) (*world, viewer.Host) {
 	w := newWorld(t)
@@ -21,7 +23,7 @@ func newPageWorld(t *testing.T) (*world, viewer.Host) {
 }
 
 // reconnect is what a page does each second, and returns the last outcome.
-func reconnect(t *testing.T, page viewer.Host, want errdefs.Code) (err error) {
+func reconnect(t *testing.T, page viewer.Host, want api.Code) (err error) {
 	t.Helper()
 	for range 3 {
 		_, err = page.Watch(t.Context(), "desk", false)
@@ -32,8 +34,8 @@ func reconnect(t *testing.T, page viewer.Host, want errdefs.Code) (err error) {
 
 func TestAPagesDenialHoldsAndIsRecordedOnce(t *testing.T) {
 	w, page := newPageWorld(t)
-	w.answer(reconnect(t, page, errdefs.ApprovalRequired), false)
-	rig.Contains(t, reconnect(t, page, errdefs.Denied).Error(), "a person refused")
+	w.answer(reconnect(t, page, api.CodeApprovalRequired), false)
+	rig.Contains(t, reconnect(t, page, api.CodeDenied).Error(), "a person refused")
 	rig.Equal(t, "requests", len(w.waiting()), 0)
 	expectList(t, "the audit trail", w.results("vm_screenshot"), "approval_required", "denied")
 
@@ -42,18 +44,18 @@ func TestAPagesDenialHoldsAndIsRecordedOnce(t *testing.T) {
 	_, err = page.Watch(t.Context(), "desk", false)
 	expectCode(t, "watching once approved", err, passedTheGate)
 	// That approval is spent. It has not expired, and nobody has refused.
-	_ = reconnect(t, page, errdefs.ApprovalRequired)
+	_ = reconnect(t, page, api.CodeApprovalRequired)
 }
 
 func TestAPageDoesNotRenewARequestThatHasExpired(t *testing.T) {
 	w, page := newPageWorld(t)
-	request := errdefs.From(reconnect(t, page, errdefs.ApprovalRequired)).Approval
-	rig.Must(t, os.Remove(w.host.Home.Path("approvals", request+".json")))
-	_ = reconnect(t, page, errdefs.Denied)
+	request := errdefs.From(reconnect(t, page, api.CodeApprovalRequired)).Approval
+	rig.Must(t, os.Remove(filepath.Join(w.host.Home.ApprovalsDir(), request+".json")))
+	_ = reconnect(t, page, api.CodeDenied)
 	rig.Equal(t, "requests", len(w.waiting()), 0)
 
 	w.profile("deny = ['vm_screenshot']")
-	_ = reconnect(t, page, errdefs.Denied)
+	_ = reconnect(t, page, api.CodeDenied)
 	w.profile("")
 	_ = reconnect(t, page, passedTheGate)
 	expectList(t, "the audit trail", w.results("vm_screenshot"), "approval_required", "denied", "wrong_state")
@@ -61,13 +63,13 @@ func TestAPageDoesNotRenewARequestThatHasExpired(t *testing.T) {
 
 func TestAPagesApprovalIsBoundToItsVMAndToThePage(t *testing.T) {
 	w, page := newPageWorld(t)
-	w.answer(reconnect(t, page, errdefs.ApprovalRequired), true)
+	w.answer(reconnect(t, page, api.CodeApprovalRequired), true)
 	w.person.do("vm_delete", `{"name":"desk","confirm":true,"purge":true}`)
 	w.person.do("vm_create", `{"name":"desk"}`)
-	w.answer(reconnect(t, page, errdefs.ApprovalRequired), true)
+	w.answer(reconnect(t, page, api.CodeApprovalRequired), true)
 
 	next := ops.ViewerHost(w.agent.client, "second")
-	_ = reconnect(t, next, errdefs.ApprovalRequired)
+	_ = reconnect(t, next, api.CodeApprovalRequired)
 	rig.Must(t, next.End(t.Context()))
 	rig.Equal(t, "requests of a page that has ended", len(w.waiting()), 0)
 	_, err := page.Watch(t.Context(), "desk", false)

@@ -4,9 +4,8 @@ import (
 	"encoding/json"
 	"testing"
 
-	"github.com/mirage/mirage/pkg/internal/errdefs"
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/front/op"
-	"github.com/mirage/mirage/pkg/internal/vm"
 	"github.com/mirage/mirage/tests/rig"
 )
 
@@ -64,7 +63,7 @@ func TestTheVMThatWasJudgedIsUsed(t *testing.T) {
 	swap()
 	call("vm_delete", `{"name":"a","confirm":true,"force":true}`)
 	rig.Equal(t, "the VM in the trash", w.host.Home.Trashed()[0].ID, judged.ID)
-	rig.Equal(t, "the other VM", w.vm(other.ID).Status.State, vm.Running)
+	rig.Equal(t, "the other VM", w.vm(other.ID).Status.State, api.StateRunning)
 }
 
 func TestNothingTakesThePlaceOfWhatWasJudged(t *testing.T) {
@@ -85,21 +84,21 @@ func TestNothingTakesThePlaceOfWhatWasJudged(t *testing.T) {
 	for _, c := range []struct {
 		change          func(*world)
 		operation, args string
-		want            errdefs.Code
+		want            api.Code
 	}{
-		{remakeVM, "vm_delete", `{"name":"box","confirm":true}`, errdefs.NotFound},
-		{remakeVM, "vm_clone", `{"source":"box","name":"copy"}`, errdefs.NotFound},
-		{swapSnapshots, "snapshot_delete", `{"name":"box","snapshot":"old","purge":true}`, errdefs.WrongState},
-		{swapSnapshots, "snapshot_rename", `{"name":"box","snapshot":"old","new_name":"y"}`, errdefs.WrongState},
-		{swapSnapshots, "vm_revert", `{"name":"box","snapshot":"old"}`, errdefs.WrongState},
-		{swapSnapshots, "vm_clone", `{"source":"box@old","name":"copy"}`, errdefs.WrongState},
-		{swapSnapshots, "image_commit", `{"name":"box","snapshot":"old","image":"i"}`, errdefs.WrongState},
-		{swapSnapshots, "vm_export", `{"name":"box","snapshot":"old","path":"f"}`, errdefs.WrongState},
-		{commit("base"), "image_delete", `{"image":"base","confirm":true,"force":true}`, errdefs.WrongState},
-		{commit("base"), "image_commit", `{"name":"box","image":"base","replace":true}`, errdefs.WrongState},
-		{commit("base"), "image_push", `{"image":"base","reference":"127.0.0.1:1/a","dry_run":true}`, errdefs.WrongState},
-		{commit("base"), "vm_create", `{"name":"copy","image":"base"}`, errdefs.WrongState},
-		{commit("free"), "image_commit", `{"name":"box","image":"free","replace":true}`, errdefs.AlreadyExists},
+		{remakeVM, "vm_delete", `{"name":"box","confirm":true}`, api.CodeNotFound},
+		{remakeVM, "vm_clone", `{"source":"box","name":"copy"}`, api.CodeNotFound},
+		{swapSnapshots, "snapshot_delete", `{"name":"box","snapshot":"old","purge":true}`, api.CodeWrongState},
+		{swapSnapshots, "snapshot_rename", `{"name":"box","snapshot":"old","new_name":"y"}`, api.CodeWrongState},
+		{swapSnapshots, "vm_revert", `{"name":"box","snapshot":"old"}`, api.CodeWrongState},
+		{swapSnapshots, "vm_clone", `{"source":"box@old","name":"copy"}`, api.CodeWrongState},
+		{swapSnapshots, "image_commit", `{"name":"box","snapshot":"old","image":"i"}`, api.CodeWrongState},
+		{swapSnapshots, "vm_export", `{"name":"box","snapshot":"old","path":"f"}`, api.CodeWrongState},
+		{commit("base"), "image_delete", `{"image":"base","confirm":true,"force":true}`, api.CodeWrongState},
+		{commit("base"), "image_commit", `{"name":"box","image":"base","replace":true}`, api.CodeWrongState},
+		{commit("base"), "image_push", `{"image":"base","reference":"127.0.0.1:1/a","dry_run":true}`, api.CodeWrongState},
+		{commit("base"), "vm_create", `{"name":"copy","image":"base"}`, api.CodeWrongState},
+		{commit("free"), "image_commit", `{"name":"box","image":"free","replace":true}`, api.CodeAlreadyExists},
 	} {
 		t.Run(c.operation, func(t *testing.T) {
 			w := newWorld(t)
@@ -202,6 +201,6 @@ func TestAJobIsJudgedByTheVMThatItRunsIn(t *testing.T) {
 	w.agent.do("job_input", `{"job":%q,"stdin":"a"}`, started.Job)
 
 	w.person.do("vm_configure", `{"name":"renamed","mounts":["%s:/outside"]}`, t.TempDir())
-	w.agent.refused(errdefs.Denied, "job_input", `{"job":%q,"stdin":"a"}`, started.Job)
+	w.agent.refused(api.CodeDenied, "job_input", `{"job":%q,"stdin":"a"}`, started.Job)
 	w.person.do("job_cancel", `{"job":%q}`, started.Job)
 }

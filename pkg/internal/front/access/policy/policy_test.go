@@ -11,6 +11,7 @@ import (
 
 	"pgregory.net/rapid"
 
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/front/op"
 	"github.com/mirage/mirage/pkg/internal/state/config"
@@ -33,7 +34,7 @@ func newSite(t *testing.T, profile string) site {
 	t.Setenv("MIRAGE_HOME", filepath.Join(root, "project", "state"))
 	home, err := store.Open()
 	check(t, err)
-	check(t, os.WriteFile(config.Path(home.Dir), []byte("[profiles.test]\n"+profile), 0o600))
+	check(t, os.WriteFile(home.SettingsFile(), []byte("[profiles.test]\n"+profile), 0o600))
 	return site{t, Gate{Home: home}, op.Client{Name: "agent", Profile: "test", Dir: filepath.Dir(home.Dir)}}
 }
 
@@ -63,9 +64,9 @@ func (s site) authorize(operation string, needs op.Needs) (op.Grant, error) {
 	return s.gate.Authorize(s.Context(), op.Intent{ID: vm.NewID(), Op: info, Client: s.client, Args: []byte("{}"), Needs: needs})
 }
 
-const allowed errdefs.Code = ""
+const allowed api.Code = ""
 
-func (s site) expect(want errdefs.Code, operation string, needs op.Needs) {
+func (s site) expect(want api.Code, operation string, needs op.Needs) {
 	s.Helper()
 	grant, err := s.authorize(operation, needs)
 	if err == nil {
@@ -87,16 +88,16 @@ func TestRules(t *testing.T) {
 ask = ["@destroy:ci-*"]
 deny = ["vm_delete:ci-keep"]`)
 	s.expect(allowed, "vm_exec", using("CI-1"))
-	s.expect(errdefs.Denied, "vm_exec", using("base"))
-	s.expect(errdefs.Denied, "file_read", using("ci-1"))
-	s.expect(errdefs.Denied, "vm_run", op.Needs{})
+	s.expect(api.CodeDenied, "vm_exec", using("base"))
+	s.expect(api.CodeDenied, "file_read", using("ci-1"))
+	s.expect(api.CodeDenied, "vm_run", op.Needs{})
 	s.expect(allowed, "vm_clone", making("ci-2", vm.Config{}, "base"))
-	s.expect(errdefs.Denied, "vm_clone", making("mine", vm.Config{}, "base"))
-	s.expect(errdefs.Denied, "job_get", op.Needs{VMs: []string{"ci-1"}, Requires: []string{"file_read"}})
+	s.expect(api.CodeDenied, "vm_clone", making("mine", vm.Config{}, "base"))
+	s.expect(api.CodeDenied, "job_get", op.Needs{VMs: []string{"ci-1"}, Requires: []string{"file_read"}})
 	s.expect(allowed, "job_get", op.Needs{VMs: []string{"ci-1"}, Requires: []string{"vm_exec"}})
-	s.expect(errdefs.Denied, "vm_create", making("ci-3", vm.Config{}, "private"))
-	s.expect(errdefs.ApprovalRequired, "vm_delete", using("ci-1"))
-	s.expect(errdefs.Denied, "vm_delete", using("ci-keep"))
+	s.expect(api.CodeDenied, "vm_create", making("ci-3", vm.Config{}, "private"))
+	s.expect(api.CodeApprovalRequired, "vm_delete", using("ci-1"))
+	s.expect(api.CodeDenied, "vm_delete", using("ci-keep"))
 }
 
 func TestNoOtherOperationGetsRoundADenial(t *testing.T) {
@@ -104,16 +105,16 @@ func TestNoOtherOperationGetsRoundADenial(t *testing.T) {
 ask = ["vm_start:slow"]
 deny = ["vm_exec:prod", "file_read:vault", "vm_clone:unique", "image_pull", "vm_create:x*"]`)
 	s.expect(allowed, "vm_run", op.Needs{})
-	s.expect(errdefs.Denied, "vm_run", using("prod"))
-	s.expect(errdefs.Denied, "vm_run", using("unique"))
-	s.expect(errdefs.Denied, "vm_run", op.Needs{Implies: []string{"image_pull"}})
-	s.expect(errdefs.Denied, "job_input", using("prod"))
-	s.expect(errdefs.Denied, "vm_clone", making("copy", vm.Config{}, "vault"))
-	s.expect(errdefs.Denied, "vm_clone", making("x1", vm.Config{}, "web"))
-	s.expect(errdefs.Denied, "vm_create", making("copy", vm.Config{}, "unique"))
-	s.expect(errdefs.Denied, "vm_export", using("vault"))
-	s.expect(errdefs.ApprovalRequired, "vm_restart", using("slow"))
-	s.expect(errdefs.Denied, "vm_configure", op.Needs{VMs: []string{"prod"}, Creates: []string{"free"}, Renames: true})
+	s.expect(api.CodeDenied, "vm_run", using("prod"))
+	s.expect(api.CodeDenied, "vm_run", using("unique"))
+	s.expect(api.CodeDenied, "vm_run", op.Needs{Implies: []string{"image_pull"}})
+	s.expect(api.CodeDenied, "job_input", using("prod"))
+	s.expect(api.CodeDenied, "vm_clone", making("copy", vm.Config{}, "vault"))
+	s.expect(api.CodeDenied, "vm_clone", making("x1", vm.Config{}, "web"))
+	s.expect(api.CodeDenied, "vm_create", making("copy", vm.Config{}, "unique"))
+	s.expect(api.CodeDenied, "vm_export", using("vault"))
+	s.expect(api.CodeApprovalRequired, "vm_restart", using("slow"))
+	s.expect(api.CodeDenied, "vm_configure", op.Needs{VMs: []string{"prod"}, Creates: []string{"free"}, Renames: true})
 	s.expect(allowed, "vm_configure", op.Needs{VMs: []string{"web"}, Creates: []string{"www"}, Renames: true})
 }
 
@@ -142,31 +143,31 @@ func TestHostFolders(t *testing.T) {
 	s := newSite(t, `extends = "default"`)
 	project, outside := s.client.Dir, filepath.Dir(s.client.Dir)
 	check(t, os.Symlink(outside, filepath.Join(project, "link")))
-	for path, want := range map[string]errdefs.Code{
+	for path, want := range map[string]api.Code{
 		project + "/new/file":          allowed,
 		project + "/state-notes":       allowed,
-		project + "-other":             errdefs.Denied,
-		project + "/link/file":         errdefs.Denied,
-		project + "/state/config.toml": errdefs.Denied,
-		project:                        errdefs.Denied, // it holds the state
+		project + "-other":             api.CodeDenied,
+		project + "/link/file":         api.CodeDenied,
+		project + "/state/config.toml": api.CodeDenied,
+		project:                        api.CodeDenied, // it holds the state
 	} {
 		s.expect(want, "file_copy", op.Needs{Writes: []string{path}})
 		s.expect(want, "vm_create", making("web", vm.Config{Mounts: []vm.Mount{{Host: path, ReadOnly: true}}}))
 	}
 
 	t.Setenv("HOME", project)
-	s.expect(errdefs.Denied, "file_copy", op.Needs{Reads: []string{project + "/file"}})
+	s.expect(api.CodeDenied, "file_copy", op.Needs{Reads: []string{project + "/file"}})
 	linkedHome := filepath.Join(t.TempDir(), "ann")
 	check(t, os.Mkdir(project+"/ann", 0o700))
 	check(t, os.Symlink(project+"/ann", linkedHome))
 	t.Setenv("HOME", linkedHome)
-	s.expect(errdefs.Denied, "file_copy", op.Needs{Reads: []string{project + "/ann/file"}})
+	s.expect(api.CodeDenied, "file_copy", op.Needs{Reads: []string{project + "/ann/file"}})
 	s.client.Dir = "/"
-	s.expect(errdefs.Denied, "file_copy", op.Needs{Reads: []string{outside + "/file"}})
+	s.expect(api.CodeDenied, "file_copy", op.Needs{Reads: []string{outside + "/file"}})
 
 	s.client.Profile = config.FullProfile
 	s.expect(allowed, "file_copy", op.Needs{Writes: []string{outside + "/file"}})
-	s.expect(errdefs.Denied, "file_copy", op.Needs{Reads: []string{project + "/state/audit"}})
+	s.expect(api.CodeDenied, "file_copy", op.Needs{Reads: []string{project + "/state/audit"}})
 }
 
 func TestGrantsOfAVM(t *testing.T) {
@@ -177,21 +178,21 @@ hosts = ["10.1.2.3:5432"]
 secrets = ["CI_*"]`)
 	docs := filepath.Join(s.client.Dir, "docs")
 	allowlist := func(host string) vm.Config {
-		return vm.Config{Network: vm.Network{Mode: vm.NetAllowlist, Allow: []string{host}}}
+		return vm.Config{Network: vm.Network{Mode: api.NetAllowlist, Allow: []string{host}}}
 	}
 	for i, test := range []struct {
-		want    errdefs.Code
+		want    api.Code
 		machine vm.Config
 	}{
 		{allowed, allowlist("example.com:443")},
 		{allowed, allowlist("10.1.2.3:5432")},
-		{errdefs.Denied, allowlist("10.1.2.3")},
-		{errdefs.Denied, allowlist("HOST.mirage.internal.:22")},
-		{errdefs.Denied, vm.Config{Network: vm.Network{Mode: vm.NetOpen}}},
+		{api.CodeDenied, allowlist("10.1.2.3")},
+		{api.CodeDenied, allowlist("HOST.mirage.internal.:22")},
+		{api.CodeDenied, vm.Config{Network: vm.Network{Mode: api.NetOpen}}},
 		{allowed, vm.Config{Network: vm.Network{Secrets: []string{"CI_TOKEN"}}}},
-		{errdefs.Denied, vm.Config{Network: vm.Network{Secrets: []string{"PROD"}}}},
+		{api.CodeDenied, vm.Config{Network: vm.Network{Secrets: []string{"PROD"}}}},
 		{allowed, vm.Config{Mounts: []vm.Mount{{Host: docs, ReadOnly: true}}}},
-		{errdefs.Denied, vm.Config{Mounts: []vm.Mount{{Host: docs}}}},
+		{api.CodeDenied, vm.Config{Mounts: []vm.Mount{{Host: docs}}}},
 	} {
 		theirs := fmt.Sprint("theirs", i)
 		s.addVM(theirs, "", test.machine)
@@ -199,17 +200,17 @@ secrets = ["CI_*"]`)
 		s.expect(test.want, "vm_exec", using(theirs))
 		s.expect(allowed, "vm_stop", using(theirs))
 	}
-	s.expect(errdefs.Denied, "vm_forward", op.Needs{Exposes: true})
+	s.expect(api.CodeDenied, "vm_forward", op.Needs{Exposes: true})
 }
 
 func TestReadOnlyProfile(t *testing.T) {
 	s := newSite(t, `extends = "readonly"`)
-	s.addVM("online", "", vm.Config{Network: vm.Network{Mode: vm.NetOpen}})
+	s.addVM("online", "", vm.Config{Network: vm.Network{Mode: api.NetOpen}})
 	s.addVM("mounted", "", vm.Config{Mounts: []vm.Mount{{Host: t.TempDir(), ReadOnly: true}}})
 	s.expect(allowed, "file_read", using("online"))
-	s.expect(errdefs.Denied, "file_read", using("mounted"))
-	s.expect(errdefs.Denied, "file_read", op.Needs{VMs: []string{"online"}, Implies: []string{"vm_start"}})
-	s.expect(errdefs.Denied, "vm_stop", using("online"))
+	s.expect(api.CodeDenied, "file_read", using("mounted"))
+	s.expect(api.CodeDenied, "file_read", op.Needs{VMs: []string{"online"}, Implies: []string{"vm_start"}})
+	s.expect(api.CodeDenied, "vm_stop", using("online"))
 }
 
 func TestQuotaHoldsUnderParallelCalls(t *testing.T) {
@@ -217,10 +218,10 @@ func TestQuotaHoldsUnderParallelCalls(t *testing.T) {
 	sized := func(mb int) vm.Config { return vm.Config{Hardware: vm.Hardware{MemoryMB: mb}} }
 	s.addVM("mine", s.client.Owner(), sized(1024))
 	s.addVM("theirs", "", sized(8192))
-	s.expect(errdefs.LimitExceeded, "vm_create", making("big", sized(1025)))
+	s.expect(api.CodeLimitExceeded, "vm_create", making("big", sized(1025)))
 	s.expect(allowed, "vm_configure", op.Needs{VMs: []string{"mine"}, Config: new(sized(2048))})
 	s.expect(allowed, "vm_start", op.Needs{VMs: []string{"theirs"}, Config: new(sized(8192))})
-	s.expect(errdefs.LimitExceeded, "vm_configure", op.Needs{VMs: []string{"theirs"}, Config: new(sized(16384))})
+	s.expect(api.CodeLimitExceeded, "vm_configure", op.Needs{VMs: []string{"theirs"}, Config: new(sized(16384))})
 
 	var (
 		admitted atomic.Int32
@@ -253,7 +254,7 @@ func TestACallUnderWayFreesNoQuota(t *testing.T) {
 	doomed, err := s.authorize("vm_create", making("mine", vm.Config{Hardware: vm.Hardware{MemoryMB: 128}}))
 	check(t, err)
 	defer doomed.Release()
-	s.expect(errdefs.LimitExceeded, "vm_create", making("more", vm.Config{Hardware: vm.Hardware{MemoryMB: 1024}}))
+	s.expect(api.CodeLimitExceeded, "vm_create", making("more", vm.Config{Hardware: vm.Hardware{MemoryMB: 1024}}))
 }
 
 func TestExternalCommand(t *testing.T) {
@@ -267,18 +268,18 @@ func TestExternalCommand(t *testing.T) {
 esac`), 0o600))
 	s := newSite(t, fmt.Sprintf("extends = 'full'\ndeny = ['vm_delete']\ncommand = ['sh', %q]", script))
 	s.expect(allowed, "vm_exec", using("ok"))
-	s.expect(errdefs.Denied, "vm_delete", using("ok"))
-	s.expect(errdefs.ApprovalRequired, "vm_exec", using("unsure"))
-	s.expect(errdefs.Denied, "vm_exec", using("crash"))
-	s.expect(errdefs.Denied, "vm_exec", using("endless"))
-	s.expect(errdefs.Denied, "file_copy", op.Needs{VMs: []string{"ok"}, Writes: []string{script}})
+	s.expect(api.CodeDenied, "vm_delete", using("ok"))
+	s.expect(api.CodeApprovalRequired, "vm_exec", using("unsure"))
+	s.expect(api.CodeDenied, "vm_exec", using("crash"))
+	s.expect(api.CodeDenied, "vm_exec", using("endless"))
+	s.expect(api.CodeDenied, "file_copy", op.Needs{VMs: []string{"ok"}, Writes: []string{script}})
 	if _, err := s.authorize("vm_exec", using("other")); !strings.Contains(fmt.Sprint(err), "not on Fridays") {
 		t.Errorf("the reason is lost: %v", err)
 	}
 }
 
 func TestBrokenSettingsAllowNothing(t *testing.T) {
-	newSite(t, "allow = ['*']\ndenny = ['vm_exec']").expect(errdefs.InvalidArgument, "vm_exec", using("web"))
+	newSite(t, "allow = ['*']\ndenny = ['vm_exec']").expect(api.CodeInvalidArgument, "vm_exec", using("web"))
 }
 
 func TestADeviceCountsUntilTheGuestBootsWithoutIt(t *testing.T) {
@@ -292,8 +293,8 @@ func TestADeviceCountsUntilTheGuestBootsWithoutIt(t *testing.T) {
 	check(t, v.Update(func(r *store.Record) {
 		r.Memory = &vm.Memory{Hardware: vm.Hardware{Extras: vm.Extras{Clipboard: true}}}
 	}))
-	s.expect(errdefs.Denied, "vm_exec", use)
-	s.expect(errdefs.Denied, "vm_start", use)
+	s.expect(api.CodeDenied, "vm_exec", use)
+	s.expect(api.CodeDenied, "vm_start", use)
 	s.expect(allowed, "vm_restart", use)
 	s.expect(allowed, "vm_stop", using("desk"))
 }

@@ -9,9 +9,11 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/front/op"
 	"github.com/mirage/mirage/pkg/internal/state/config"
+	"github.com/mirage/mirage/pkg/internal/state/store"
 )
 
 // verdict is what the rules say of a call. A greater one is stricter.
@@ -35,17 +37,17 @@ type Profile struct {
 
 // Load reads the caller's profile. It does so on every call, so that an edit
 // takes effect at once, and a broken file allows nothing.
-func Load(home string, client op.Client) (Profile, error) {
+func Load(home store.Home, client op.Client) (Profile, error) {
 	settings, err := config.Load(home)
 	if err != nil {
 		return Profile{}, err
 	}
 	profile, ok := settings.Profiles[client.Profile]
 	if !ok {
-		return Profile{}, errdefs.New(errdefs.NotFound, "there is no profile %.80q", client.Profile).
-			WithHint("The profiles are %s. Add one to %s.", strings.Join(slices.Sorted(maps.Keys(settings.Profiles)), ", "), config.Path(home))
+		return Profile{}, errdefs.New(api.CodeNotFound, "there is no profile %.80q", client.Profile).
+			WithHint("The profiles are %s. Add one to %s.", strings.Join(slices.Sorted(maps.Keys(settings.Profiles)), ", "), home.SettingsFile())
 	}
-	trusted := []string{config.Path(home), settings.HTTP.TLSKey, settings.HTTP.JWT.Key, settings.HTTP.JWT.JWKS}
+	trusted := []string{home.SettingsFile(), settings.HTTP.TLSKey, settings.HTTP.JWT.Key, settings.HTTP.JWT.JWKS}
 	for _, other := range settings.Profiles {
 		trusted = append(trusted, other.Command...)
 	}
@@ -125,7 +127,7 @@ func glob(pattern, word string) bool {
 	return matched
 }
 
-func (p Profile) refuse(format string, args ...any) *errdefs.Error {
-	return errdefs.New(errdefs.Denied, "profile %q "+format, append([]any{p.client.Profile}, args...)...).
+func (p Profile) refuse(format string, args ...any) *api.Error {
+	return errdefs.New(api.CodeDenied, "profile %q "+format, append([]any{p.client.Profile}, args...)...).
 		WithHint("The resource mirage://workspace says what is allowed. Only a person can change that, in config.toml.")
 }

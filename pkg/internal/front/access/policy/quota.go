@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/front/op"
 	"github.com/mirage/mirage/pkg/internal/hostfs"
@@ -59,7 +60,7 @@ func (p Profile) reserve(ctx context.Context, home store.Home, intent op.Intent,
 	if len(wanted.Names) == 0 && !p.takesSpace(intent) {
 		return func() {}, nil
 	}
-	dir := home.Path("quota")
+	dir := home.QuotaDir()
 	if err := os.MkdirAll(dir, 0o700); err != nil {
 		return nil, err
 	}
@@ -153,7 +154,7 @@ func (p Profile) checkQuota(before, after config.Quota) error {
 		{"MiB of disk", p.Quota.DiskMB, before.DiskMB, after.DiskMB},
 	} {
 		if limit.most > 0 && limit.after > max(limit.most, limit.before) {
-			return errdefs.New(errdefs.LimitExceeded, "profile %q allows %d %s: you have %d, and this call would make it %d",
+			return errdefs.New(api.CodeLimitExceeded, "profile %q allows %d %s: you have %d, and this call would make it %d",
 				p.client.Profile, limit.most, limit.unit, limit.before, limit.after).
 				WithHint("Ask for less, or delete one of your VMs with vm_delete.")
 		}

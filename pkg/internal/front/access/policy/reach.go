@@ -5,6 +5,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/front/op"
 	"github.com/mirage/mirage/pkg/internal/net/egress"
 	"github.com/mirage/mirage/pkg/internal/state/store"
@@ -76,7 +77,7 @@ func (p Profile) checkGrants(machine vm.Config, state []string) error {
 		return p.refuse("does not allow the network mode %s", network.Mode).WithHint("The widest that it allows is %s.", p.Network)
 	}
 	for _, host := range network.Allow {
-		if network.Mode != vm.NetNone && !p.allowsHost(host) {
+		if network.Mode != api.NetNone && !p.allowsHost(host) {
 			return p.refuse("does not allow a VM to reach %s", host).WithHint("It allows the mode %s, and the hosts %q.", p.Network, p.Hosts)
 		}
 	}
@@ -123,11 +124,11 @@ func (p Profile) allowsHost(destination string) bool {
 	rule, err := egress.ParseRule(destination)
 	name, _, _ := strings.Cut(rule.String(), ":")
 	switch {
-	case p.Network == vm.NetOpen, p.Network == vm.NetBridged:
+	case p.Network == api.NetOpen, p.Network == api.NetBridged:
 		return true
 	case err != nil:
 		return false
-	case p.Network == vm.NetPublic && rule.Named() && !strings.HasSuffix(name, ".internal"):
+	case p.Network == api.NetPublic && rule.Named() && !strings.HasSuffix(name, ".internal"):
 		return true
 	}
 	return p.namesHost(rule)

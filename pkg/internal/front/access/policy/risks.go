@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/filetree/credential"
 	"github.com/mirage/mirage/pkg/internal/front/op"
 	"github.com/mirage/mirage/pkg/internal/net/egress"
@@ -34,7 +35,7 @@ func (p Profile) risksOf(home store.Home, needs op.Needs) ([]op.Risk, error) {
 	}
 	if needs.Before != nil && needs.Config != nil {
 		change := change{before: *needs.Before, after: *needs.Config, subject: subjectOf(needs)}
-		secrets, err := change.secretRisks(secret.NewStore(home.Dir))
+		secrets, err := change.secretRisks(secret.NewStore(home))
 		if err != nil {
 			return nil, err
 		}
@@ -88,17 +89,17 @@ func (c change) networkRisks(p Profile) (risks []op.Risk) {
 		return op.NewRisk(config.RiskWidening, "Let %s reach %s. It has the files of a VM whose network you have limited.", c.subject, what)
 	}
 	switch {
-	case after.Mode == vm.NetBridged && (before.Mode != after.Mode || before.Bridge != after.Bridge):
+	case after.Mode == api.NetBridged && (before.Mode != after.Mode || before.Bridge != after.Bridge):
 		return []op.Risk{op.NewRisk(config.RiskNetwork, "Put %s directly on your network at %s, with no rule and no log.", c.subject, after.Bridge)}
-	case before.Mode.Wider(vm.NetPublic):
+	case before.Mode.Wider(api.NetPublic):
 		return nil // it reaches everything already
-	case after.Mode == vm.NetOpen:
+	case after.Mode == api.NetOpen:
 		risks = append(risks, op.NewRisk(config.RiskNetwork, "Let %s reach every port of this computer, and your private network.", c.subject))
 	}
 	switch {
 	case !confined || !after.Mode.Wider(before.Mode):
-	case after.Mode == vm.NetAllowlist && len(after.Allow) == 0:
-	case after.Mode == vm.NetAllowlist:
+	case after.Mode == api.NetAllowlist && len(after.Allow) == 0:
+	case after.Mode == api.NetAllowlist:
 		risks = append(risks, widening(op.Enumerate(after.Allow)))
 		confined = false // that sentence covers the new rules
 	default:
@@ -169,7 +170,7 @@ func (c change) mountRisks(p Profile) (risks []op.Risk) {
 		if files := added(old.ShownCredentials, mount.ShownCredentials); len(files) > 0 {
 			risks = append(risks, op.NewRisk(config.RiskCredentials, "Let %s read the token in %s.", c.subject, op.Enumerate(files)))
 		}
-		if c.after.OS == vm.MacOS && old.Host == "" && len(p.credentialFiles) > 0 {
+		if c.after.System().MountsAreDevices && old.Host == "" && len(p.credentialFiles) > 0 {
 			risks = append(risks, op.NewRisk(config.RiskCredentials,
 				"Let %s read all of %s, with any .env file or key in it. A macOS guest's mount cannot hide them.", c.subject, mount.Host))
 		}

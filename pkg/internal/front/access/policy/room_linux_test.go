@@ -7,7 +7,7 @@ import (
 	"path/filepath"
 	"testing"
 
-	"github.com/mirage/mirage/pkg/internal/errdefs"
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/tests/rig"
 )
 
@@ -36,7 +36,7 @@ esac`, decision)))
 			if decision == "allow" {
 				w.agent.do("vm_create", `{"name":"next"}`)
 			} else {
-				w.agent.refused(errdefs.LimitExceeded, "vm_create", `{"name":"next"}`)
+				w.agent.refused(api.CodeLimitExceeded, "vm_create", `{"name":"next"}`)
 			}
 			rig.Equal(t, "the trash is empty", len(w.host.Home.Trashed()) == 0, decision == "allow")
 			expectList(t, "the recorded purges", w.results("vm_purge"), want)
@@ -58,9 +58,9 @@ func TestACallersImagesCountTowardItsQuota(t *testing.T) {
 	w.agent.do("vm_create", `{"name":"box"}`)
 	w.agent.do("image_import", `{"path":"large.tar","image":"own"}`)
 
-	w.agent.refused(errdefs.LimitExceeded, "image_import", `{"path":"small.tar","image":"more"}`)
-	w.agent.refused(errdefs.LimitExceeded, "image_commit", `{"name":"box","image":"more"}`)
-	w.agent.refused(errdefs.LimitExceeded, "vm_snapshot", `{"name":"box"}`)
+	w.agent.refused(api.CodeLimitExceeded, "image_import", `{"path":"small.tar","image":"more"}`)
+	w.agent.refused(api.CodeLimitExceeded, "image_commit", `{"name":"box","image":"more"}`)
+	w.agent.refused(api.CodeLimitExceeded, "vm_snapshot", `{"name":"box"}`)
 	w.agent.do("image_delete", `{"image":"own","confirm":true}`)
 	w.agent.do("image_commit", `{"name":"box","image":"more"}`)
 }

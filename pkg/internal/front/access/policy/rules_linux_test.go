@@ -18,7 +18,7 @@ import (
 	"github.com/google/go-containerregistry/pkg/v1/random"
 	"github.com/google/go-containerregistry/pkg/v1/remote"
 
-	"github.com/mirage/mirage/pkg/internal/errdefs"
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/front/access/policy"
 	"github.com/mirage/mirage/pkg/internal/front/op"
 	"github.com/mirage/mirage/pkg/internal/front/ops"
@@ -41,10 +41,10 @@ func (w *world) eachVerdict(rule, operation, args string) {
 	w.t.Helper()
 	defer w.profile("")
 	w.profile(fmt.Sprintf("without_approval = ['*']\ndeny = [%q]", rule))
-	w.agent.refused(errdefs.Denied, operation, "%s", args)
+	w.agent.refused(api.CodeDenied, operation, "%s", args)
 	w.profile(fmt.Sprintf("without_approval = ['*']\nask = [%q]", rule))
 	w.answer(w.agent.asks(operation, "%s", args), false)
-	w.agent.refused(errdefs.Denied, operation, "%s", args) // this spends the answer
+	w.agent.refused(api.CodeDenied, operation, "%s", args) // this spends the answer
 }
 
 func TestARuleHoldsForTheSameEffectThroughAnyTool(t *testing.T) {

@@ -3,6 +3,7 @@ package policy
 import (
 	"slices"
 
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/front/op"
 	"github.com/mirage/mirage/pkg/internal/hostfs"
@@ -40,7 +41,7 @@ func growthMB(home store.Home, intent op.Intent) int {
 // without them.
 func (p Profile) spaceOf(home store.Home, vms []*store.VM, trash []deleted, plan room) (meter *hostfs.Meter, taken int64) {
 	meter = new(hostfs.Meter)
-	meter.Add(home.Path("boot"))
+	meter.Add(home.Kernels().Dir())
 	var dirs []string
 	for _, image := range home.Images().List() {
 		if image.Owner == p.client.Owner() {
@@ -68,14 +69,14 @@ func (p Profile) checkSpace(home store.Home, owned []*store.VM, held []reservati
 	_, taken := p.spaceOf(home, owned, p.trash(home, owned), plan)
 	most := int64(p.Quota.DiskMB) << 20
 	if taken >= most {
-		return errdefs.New(errdefs.LimitExceeded, "profile %q allows %s of disk, and your VMs take %s with their snapshots, your images and the trash",
+		return errdefs.New(api.CodeLimitExceeded, "profile %q allows %s of disk, and your VMs take %s with their snapshots, your images and the trash",
 			p.client.Profile, vm.FormatBytes(most), vm.FormatBytes(taken)).
 			WithHint("Free some with `mirage purge` (vm_purge) or `mirage image rm` (image_delete), or with the purge of vm_delete, vm_revert or snapshot_delete.")
 	}
 	for _, r := range held {
 		taken += int64(r.SnapshotMB) << 20
 		if taken >= most {
-			return errdefs.New(errdefs.LimitExceeded, "profile %q allows %s of disk, which your snapshots and imports under way may fill",
+			return errdefs.New(api.CodeLimitExceeded, "profile %q allows %s of disk, which your snapshots and imports under way may fill",
 				p.client.Profile, vm.FormatBytes(most)).
 				WithHint("Try again when they are done.")
 		}

@@ -8,7 +8,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/mirage/mirage/pkg/internal/errdefs"
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/vm"
 )
 
@@ -28,15 +28,15 @@ func TestOnlyAThrowAwayTrashGivesWay(t *testing.T) {
 	all := []string{"new", "old", "theirs"}
 	for _, c := range []struct {
 		profile, operation string
-		want               errdefs.Code
+		want               api.Code
 		left               []string
 	}{
 		{"ttl = '1h'", "vm_create", allowed, []string{"new", "theirs"}},
 		{"ttl = '1h'", "vm_recover", allowed, all},
-		{"ttl = '1h'\nask = ['vm_create']", "vm_create", errdefs.ApprovalRequired, all},
-		{"ttl = '1h'\nask = ['@destroy']", "vm_create", errdefs.LimitExceeded, all},
+		{"ttl = '1h'\nask = ['vm_create']", "vm_create", api.CodeApprovalRequired, all},
+		{"ttl = '1h'\nask = ['@destroy']", "vm_create", api.CodeLimitExceeded, all},
 		{"ttl = '1h'\ndeny = ['vm_purge:old']", "vm_create", allowed, []string{"old", "theirs"}},
-		{"", "vm_create", errdefs.LimitExceeded, all},
+		{"", "vm_create", api.CodeLimitExceeded, all},
 	} {
 		s := newSite(t, "allow = ['*']\nmax_disk = '2M'\n"+c.profile)
 		s.addDeleted("new", s.client.Owner(), time.Minute)
@@ -61,7 +61,7 @@ func TestSnapshotsUnderWayCount(t *testing.T) {
 	second, err := s.authorize("vm_snapshot", using("mine"))
 	check(t, err)
 	defer second.Release()
-	s.expect(errdefs.LimitExceeded, "vm_snapshot", using("mine"))
+	s.expect(api.CodeLimitExceeded, "vm_snapshot", using("mine"))
 	first.Release()
 	s.expect(allowed, "vm_snapshot", using("mine"))
 }

@@ -4,15 +4,17 @@ import (
 	"maps"
 	"slices"
 
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/front/op"
 	"github.com/mirage/mirage/pkg/internal/state/config"
+	"github.com/mirage/mirage/pkg/internal/state/store"
 	"github.com/mirage/mirage/pkg/internal/suggest"
 )
 
 // CheckSpelling refuses a deny or ask rule that matches no operation, and so leaves
 // open what it was meant to close.
-func CheckSpelling(home string, operations []op.Description) error {
+func CheckSpelling(home store.Home, operations []op.Description) error {
 	settings, err := config.Load(home)
 	if err != nil {
 		return err
@@ -25,8 +27,8 @@ func CheckSpelling(home string, operations []op.Description) error {
 		for _, rule := range slices.Concat(settings.Profiles[name].Deny, settings.Profiles[name].Ask) {
 			pattern, _ := split(rule)
 			if !slices.ContainsFunc(operations, func(d op.Description) bool { return matchesOperation(pattern, asJudged(d.Describe())) }) {
-				return errdefs.New(errdefs.InvalidArgument, "the rule %q of the profile %q matches no tool", rule, name).
-					WithHint("%sCorrect it in %s.", suggest.Name(pattern, known), config.Path(home))
+				return errdefs.New(api.CodeInvalidArgument, "the rule %q of the profile %q matches no tool", rule, name).
+					WithHint("%sCorrect it in %s.", suggest.Name(pattern, known), home.SettingsFile())
 			}
 		}
 	}

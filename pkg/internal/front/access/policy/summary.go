@@ -1,28 +1,28 @@
 package policy
 
 import (
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/state/config"
-	"github.com/mirage/mirage/pkg/internal/vm"
 )
 
 // Summary is a profile as its caller may see it.
 type Summary struct {
-	Name         string         `json:"name"`
-	Allow        []string       `json:"allow"`
-	Ask          []string       `json:"ask"`
-	Deny         []string       `json:"deny"`
-	AskAbout     []config.Risk  `json:"ask_about"`
-	OwnOnly      bool           `json:"own_vms_only"`
-	ReadFolders  []string       `json:"host_folders_read_only"`
-	WriteFolders []string       `json:"host_folders_writable"`
-	Network      vm.NetworkMode `json:"widest_network"`
-	Hosts        []string       `json:"hosts"`
-	Secrets      []string       `json:"secrets"`
-	MaxVMs       int            `json:"max_vms,omitempty"`
-	MaxCPUs      int            `json:"max_cpus,omitempty"`
-	MaxMemoryMB  int            `json:"max_memory_mb,omitempty"`
-	MaxDiskMB    int            `json:"max_disk_mb,omitempty"`
-	TTLSeconds   int            `json:"ttl_s,omitempty"`
+	Name         string          `json:"name"`
+	Allow        []string        `json:"allow"`
+	Ask          []string        `json:"ask"`
+	Deny         []string        `json:"deny"`
+	AskAbout     []config.Risk   `json:"ask_about"`
+	OwnOnly      bool            `json:"own_vms_only"`
+	ReadFolders  []string        `json:"host_folders_read_only"`
+	WriteFolders []string        `json:"host_folders_writable"`
+	Network      api.NetworkMode `json:"widest_network"`
+	Hosts        []string        `json:"hosts"`
+	Secrets      []string        `json:"secrets"`
+	MaxVMs       int             `json:"max_vms,omitempty"`
+	MaxCPUs      int             `json:"max_cpus,omitempty"`
+	MaxMemoryMB  int             `json:"max_memory_mb,omitempty"`
+	MaxDiskMB    int             `json:"max_disk_mb,omitempty"`
+	TTLSeconds   int             `json:"ttl_s,omitempty"`
 }
 
 // Summary tells a caller what it may do, so that it need not find out by trying.

@@ -10,6 +10,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/front/machine"
 	"github.com/mirage/mirage/pkg/internal/proto/agentclient"
 	"github.com/mirage/mirage/pkg/internal/proto/control"
@@ -94,7 +95,7 @@ func writeImage(stage *store.Stage) (store.Frozen, error) {
 	image := store.Frozen{Origin: "fake"}
 	image.Files = vm.Files{Disk: disk.NewRawName(), Kernel: "fake.kernel"}
 	image.Config = vm.Config{
-		Hardware: vm.Hardware{OS: vm.Linux, Arch: vm.HostArch, Boot: vm.BootKernel, DiskMB: diskMB},
+		Hardware: vm.Hardware{OS: api.Linux, Arch: vm.HostArch, Boot: vm.BootKernel, DiskMB: diskMB},
 		Agent:    true,
 		Process:  vm.Process{Env: []string{"PATH=/bin"}, Dir: "/root", Cmd: []string{"/bin/sh"}},
 	}

@@ -24,8 +24,8 @@ import (
 	"github.com/ProtonMail/go-crypto/openpgp/packet"
 	"github.com/ulikunitz/xz"
 
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/image/debian"
-	"github.com/mirage/mirage/pkg/internal/vm"
 )
 
 // Package is a package to publish. Its Version is 1 unless stated.
@@ -52,7 +52,7 @@ type Mirror struct {
 }
 
 // New publishes the packages until the test ends.
-func New(t testing.TB, arch vm.Arch, packages ...Package) *Mirror {
+func New(t testing.TB, arch api.Arch, packages ...Package) *Mirror {
 	t.Helper()
 	m := &Mirror{Key: NewKey(t), files: map[string][]byte{}}
 	var list []byte

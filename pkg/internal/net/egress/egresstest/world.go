@@ -11,6 +11,7 @@ import (
 	"syscall"
 	"testing"
 
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/net/egress"
 	"github.com/mirage/mirage/pkg/internal/vm"
 )
@@ -54,7 +55,7 @@ func (w *World) Gate(policy egress.Policy, proxy egress.Proxy) *egress.Gate {
 }
 
 // Policy parses rules that must be valid.
-func Policy(t testing.TB, mode vm.NetworkMode, allow ...string) egress.Policy {
+func Policy(t testing.TB, mode api.NetworkMode, allow ...string) egress.Policy {
 	t.Helper()
 	policy, err := egress.NewPolicy(vm.Network{Mode: mode, Allow: allow})
 	if err != nil {

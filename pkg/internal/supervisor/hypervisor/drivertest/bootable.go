@@ -7,6 +7,7 @@ import (
 	"path/filepath"
 	"testing"
 
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/image/busybox"
 	"github.com/mirage/mirage/pkg/internal/image/debian"
 	"github.com/mirage/mirage/pkg/internal/image/kernel"
@@ -17,7 +18,7 @@ import (
 
 // Bootable returns a guest for Run: the default image, with an agent built from
 // this tree.
-func Bootable(t testing.TB, arch vm.Arch) hypervisor.Spec {
+func Bootable(t testing.TB, arch api.Arch) hypervisor.Spec {
 	archive := debian.Archive{Cache: rig.CachedFixture(t, "mirage", func(_ context.Context, path string) error { return os.Mkdir(path, 0o700) })}
 	agent, root := filepath.Join(t.TempDir(), "agent"), filepath.Join(t.TempDir(), "root.raw")
 	build := exec.CommandContext(t.Context(), "go", "build", "-ldflags=-s -w", "-o", agent, "github.com/mirage/mirage/cmd/mirage-guest")
@@ -35,7 +36,7 @@ func Bootable(t testing.TB, arch vm.Arch) hypervisor.Spec {
 	}
 	return hypervisor.Spec{
 		Name:     "test",
-		Hardware: vm.Hardware{OS: vm.Linux, Arch: arch, Boot: vm.BootKernel, CPUs: 1, MemoryMB: 256},
+		Hardware: vm.Hardware{OS: api.Linux, Arch: arch, Boot: vm.BootKernel, CPUs: 1, MemoryMB: 256},
 		Kernel:   files.Kernel, Initrd: files.Initrd, Cmdline: "quiet",
 		Disks: []hypervisor.Disk{{Path: root}, {Path: files.Modules, ReadOnly: true}},
 	}

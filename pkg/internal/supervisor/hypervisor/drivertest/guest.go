@@ -12,6 +12,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/hostfs"
 	"github.com/mirage/mirage/pkg/internal/proto/agentclient"
@@ -177,5 +178,5 @@ func check(t *testing.T, err error) {
 }
 
 func isUnsupported(err error) bool {
-	return errdefs.Is(err, errdefs.Unsupported)
+	return errdefs.Is(err, api.CodeUnsupported)
 }

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"os"
 
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/supervisor/hypervisor"
 	"github.com/mirage/mirage/pkg/internal/vm"
@@ -21,11 +22,11 @@ type Driver struct{}
 
 // Probe accepts Linux guests of the host's own architecture.
 func (Driver) Probe(_ context.Context, hardware vm.Hardware) (vm.Hypervisor, error) {
-	if hardware.OS != vm.Linux || hardware.Arch != vm.HostArch {
-		return vm.Hypervisor{}, errdefs.New(errdefs.Unsupported, "the fake driver runs only Linux on %s", vm.HostArch)
+	if hardware.OS != api.Linux || hardware.Arch != vm.HostArch {
+		return vm.Hypervisor{}, errdefs.New(api.CodeUnsupported, "the fake driver runs only Linux on %s", vm.HostArch)
 	}
 	if _, err := os.Stat(busybox); err != nil {
-		return vm.Hypervisor{}, errdefs.New(errdefs.MissingDependency, "the fake driver needs busybox: %w", err).
+		return vm.Hypervisor{}, errdefs.New(api.CodeMissingDependency, "the fake driver needs busybox: %w", err).
 			WithHint("Run `make setup`.")
 	}
 	return vm.Hypervisor{Driver: "fake", Accelerator: "namespaces", Fingerprint: "fake 1", MTU: mtu}, nil

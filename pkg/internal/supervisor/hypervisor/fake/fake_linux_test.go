@@ -5,6 +5,7 @@ import (
 	"path/filepath"
 	"testing"
 
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/supervisor/hypervisor"
 	"github.com/mirage/mirage/pkg/internal/supervisor/hypervisor/drivertest"
 	"github.com/mirage/mirage/pkg/internal/supervisor/hypervisor/fake"
@@ -23,7 +24,7 @@ func TestConformance(t *testing.T) {
 	}
 	drivertest.Run(t, func() hypervisor.Driver { return fake.Driver{} }, hypervisor.Spec{
 		Name:     "test",
-		Hardware: vm.Hardware{OS: vm.Linux, Arch: vm.HostArch, Boot: vm.BootKernel, CPUs: 1, MemoryMB: 256},
+		Hardware: vm.Hardware{OS: api.Linux, Arch: vm.HostArch, Boot: vm.BootKernel, CPUs: 1, MemoryMB: 256},
 		Disks:    []hypervisor.Disk{{Path: emptyDisk}, {Path: emptyDisk, ReadOnly: true}},
 	})
 }

@@ -9,6 +9,7 @@ import (
 	"sync"
 	"syscall"
 
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/proto/wire"
 	"github.com/mirage/mirage/pkg/internal/supervisor/hypervisor"
@@ -93,7 +94,7 @@ func (m *machine) finishBoot() (again bool, err error) {
 	case m.killed:
 		return false, nil
 	case ending == crashed:
-		return false, errdefs.New(errdefs.Internal, "the fake guest ended unexpectedly")
+		return false, errdefs.New(api.CodeInternal, "the fake guest ended unexpectedly")
 	}
 	if err := m.current.writeDisk(m.spec.Disks[0].Path); err != nil {
 		return false, err
@@ -160,7 +161,7 @@ func (m *machine) Save(ctx context.Context, to hypervisor.SavedMemory) error {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	if !m.paused {
-		return errdefs.New(errdefs.WrongState, "the machine is not paused")
+		return errdefs.New(api.CodeWrongState, "the machine is not paused")
 	}
 	if _, err := os.Stat(m.current.path(FailSaves)); err == nil {
 		return errors.New("the save fails on request")

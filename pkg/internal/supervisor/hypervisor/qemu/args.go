@@ -5,6 +5,7 @@ import (
 	"math/bits"
 	"strings"
 
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/proto/wire"
 	"github.com/mirage/mirage/pkg/internal/supervisor/hypervisor"
 	"github.com/mirage/mirage/pkg/internal/vm"
@@ -70,7 +71,7 @@ func (c *commandLine) virtio(format string, values ...any) {
 	c.add("-device", format, values...)
 }
 
-func (c *commandLine) x86() bool { return c.Hardware.Arch == vm.AMD64 }
+func (c *commandLine) x86() bool { return c.Hardware.Arch == api.AMD64 }
 func (c *commandLine) efi() bool { return c.Hardware.Boot == vm.BootEFI }
 
 func (c *commandLine) process() {

@@ -8,6 +8,7 @@ import (
 	"strings"
 	"syscall"
 
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/supervisor/hypervisor"
 )
@@ -29,7 +30,7 @@ func openTap(ctx context.Context, bridge string) (*os.File, error) {
 	complaint, err := cmd.CombinedOutput()
 	_ = theirs.Close()
 	if err != nil {
-		return nil, errdefs.New(errdefs.Unsupported, "this host does not let QEMU join the bridge %s: %s", bridge, strings.TrimSpace(string(complaint))).
+		return nil, errdefs.New(api.CodeUnsupported, "this host does not let QEMU join the bridge %s: %s", bridge, strings.TrimSpace(string(complaint))).
 			WithHint("An administrator has to make that bridge, add `allow %s` to /etc/qemu/bridge.conf, and make %s setuid. "+
 				"To reach a port of the guest, `mirage forward` (vm_forward) needs none of that.", bridge, helper)
 	}
@@ -49,6 +50,6 @@ func findBridgeHelper() (string, error) {
 			return helper, nil
 		}
 	}
-	return "", errdefs.New(errdefs.Unsupported, "a bridged network needs qemu-bridge-helper, and this user can run none").
+	return "", errdefs.New(api.CodeUnsupported, "a bridged network needs qemu-bridge-helper, and this user can run none").
 		WithHint("To reach a port of the guest, use `mirage forward` (vm_forward).")
 }

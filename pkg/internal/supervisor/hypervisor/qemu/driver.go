@@ -13,6 +13,7 @@ import (
 	"errors"
 	"runtime"
 
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/state/config"
 	"github.com/mirage/mirage/pkg/internal/supervisor/hypervisor"
@@ -71,7 +72,7 @@ func (d driver) Probe(_ context.Context, hardware vm.Hardware) (vm.Hypervisor, e
 
 func (d driver) Start(ctx context.Context, spec hypervisor.Spec) (hypervisor.Machine, error) {
 	if len(spec.Shares) > 0 {
-		return nil, errdefs.New(errdefs.Unsupported, "on QEMU only a guest with Mirage's agent can mount host folders").
+		return nil, errdefs.New(api.CodeUnsupported, "on QEMU only a guest with Mirage's agent can mount host folders").
 			WithHint("Install the agent with `mirage prep` (vm_prep).")
 	}
 	s, err := d.survey(spec.Hardware)
@@ -117,14 +118,14 @@ func (d driver) Start(ctx context.Context, spec hypervisor.Spec) (hypervisor.Mac
 func checkHardware(hardware vm.Hardware) error {
 	switch {
 	case runtime.GOOS != "linux":
-		return errdefs.New(errdefs.Unsupported, "Mirage drives QEMU only on Linux")
-	case hardware.OS == vm.MacOS || hardware.Boot == vm.BootMacOS:
-		return errdefs.New(errdefs.Unsupported, "macOS guests run only on a Mac with Apple silicon").
+		return errdefs.New(api.CodeUnsupported, "Mirage drives QEMU only on Linux")
+	case hardware.OS == api.MacOS || hardware.Boot == vm.BootMacOS:
+		return errdefs.New(api.CodeUnsupported, "macOS guests run only on a Mac with Apple silicon").
 			WithHint("Use a Linux guest here, or run Mirage on a Mac.")
 	case archName(hardware.Arch) == "":
-		return errdefs.New(errdefs.Unsupported, "there is no architecture %q", hardware.Arch).WithHint("Use amd64 or arm64.")
+		return errdefs.New(api.CodeUnsupported, "there is no architecture %q", hardware.Arch).WithHint("Use amd64 or arm64.")
 	case hardware.Display.Width > maxWidth || hardware.Display.Height > maxHeight:
-		return errdefs.New(errdefs.Unsupported, "a display of %s is larger than the %dx%d that QEMU can show", hardware.Display, maxWidth, maxHeight).
+		return errdefs.New(api.CodeUnsupported, "a display of %s is larger than the %dx%d that QEMU can show", hardware.Display, maxWidth, maxHeight).
 			WithHint("Pick a smaller one with `mirage set NAME --display WxH` (vm_configure).")
 	}
 	for _, extra := range []struct {
@@ -137,7 +138,7 @@ func checkHardware(hardware vm.Hardware) error {
 		{"a shared clipboard", hardware.Extras.Clipboard},
 	} {
 		if extra.wanted {
-			return errdefs.New(errdefs.Unsupported, "only a VM on a Mac can have %s", extra.name).
+			return errdefs.New(api.CodeUnsupported, "only a VM on a Mac can have %s", extra.name).
 				WithHint("Turn it off with `mirage set` (vm_configure).")
 		}
 	}
@@ -145,12 +146,12 @@ func checkHardware(hardware vm.Hardware) error {
 }
 
 // archName is QEMU's name for arch, or empty.
-func archName(arch vm.Arch) string {
-	return map[vm.Arch]string{vm.AMD64: "x86_64", vm.ARM64: "aarch64"}[arch]
+func archName(arch api.Arch) string {
+	return map[api.Arch]string{api.AMD64: "x86_64", api.ARM64: "aarch64"}[arch]
 }
 
 func mtu(hardware vm.Hardware) int {
-	if hardware.OS == vm.Linux {
+	if hardware.OS == api.Linux {
 		return largeMTU
 	}
 	return ethernetMTU

@@ -10,8 +10,8 @@ import (
 
 	"github.com/lima-vm/go-qcow2reader/image/qcow2"
 
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
-	"github.com/mirage/mirage/pkg/internal/vm"
 )
 
 // firmware is a build of EDK II and the empty variable store that goes with it.
@@ -23,7 +23,7 @@ type firmware struct {
 
 // firmwares lists the host's UEFI firmware, best first, from the descriptors that
 // distributions install for the purpose (docs/interop/firmware.json in QEMU).
-func (h hostFiles) firmwares(arch vm.Arch, qemu program) ([]firmware, error) {
+func (h hostFiles) firmwares(arch api.Arch, qemu program) ([]firmware, error) {
 	// A build with Secure Boot but no keys starts any system too, so it is the second choice.
 	var plain, secure []firmware
 	for _, d := range h.descriptors(qemu) {
@@ -41,7 +41,7 @@ func (h hostFiles) firmwares(arch vm.Arch, qemu program) ([]firmware, error) {
 		}
 	}
 	if len(plain)+len(secure) == 0 {
-		return nil, errdefs.New(errdefs.MissingDependency, "UEFI firmware for %s guests is not installed", arch).
+		return nil, errdefs.New(api.CodeMissingDependency, "UEFI firmware for %s guests is not installed", arch).
 			WithHint("%s", h.installHint(firmwarePackage, arch))
 	}
 	return append(plain, secure...), nil
@@ -133,7 +133,7 @@ func (f flashImage) content(file *os.File) (*io.SectionReader, error) {
 }
 
 // suits refuses firmware with enrolled keys, which would not start unsigned systems.
-func (d descriptor) suits(arch vm.Arch) bool {
+func (d descriptor) suits(arch api.Arch) bool {
 	return slices.Contains(d.Interfaces, "uefi") &&
 		d.Mapping.Executable.hasKnownFormat() && d.Mapping.Template.hasKnownFormat() &&
 		!slices.Contains(d.Features, "enrolled-keys") && !slices.Contains(d.Features, "requires-smm") &&

@@ -12,8 +12,8 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/supervisor/hypervisor"
-	"github.com/mirage/mirage/pkg/internal/vm"
 )
 
 const descriptorDir = "/usr/share/qemu/firmware/"
@@ -27,7 +27,7 @@ func describe(name, format, feature string) string {
 }
 
 func efiSpec(nvram string) hypervisor.Spec {
-	spec := firmwareOnly("", vm.AMD64)
+	spec := firmwareOnly("", api.AMD64)
 	spec.NVRAM = nvram
 	return spec
 }

@@ -9,6 +9,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/notice"
 	"github.com/mirage/mirage/pkg/internal/vm"
@@ -66,21 +67,21 @@ func (h hostFiles) acceleration(choice string, hardware vm.Hardware) (accelerati
 		return obstacle{"MIRAGE_ACCEL is tcg", "Unset it to use KVM where the host has it."}.emulation(), nil
 	case "", "auto", "kvm":
 	default:
-		return acceleration{}, errdefs.New(errdefs.InvalidArgument, "MIRAGE_ACCEL is %q", choice).WithHint("Set it to auto, kvm or tcg.")
+		return acceleration{}, errdefs.New(api.CodeInvalidArgument, "MIRAGE_ACCEL is %q", choice).WithHint("Set it to auto, kvm or tcg.")
 	}
 	if blocked := h.kvmObstacle(hardware.Arch, h.processor()); blocked != nil {
 		if choice == "kvm" {
-			return acceleration{}, errdefs.New(errdefs.Unsupported, "MIRAGE_ACCEL is kvm, but %s", blocked.reason).
+			return acceleration{}, errdefs.New(api.CodeUnsupported, "MIRAGE_ACCEL is kvm, but %s", blocked.reason).
 				WithHint("%s Or unset MIRAGE_ACCEL to emulate the guest.", blocked.remedy)
 		}
 		return blocked.emulation(), nil
 	}
-	if hardware.Extras.Nested && hardware.Arch != vm.AMD64 {
-		return acceleration{}, errdefs.New(errdefs.Unsupported, "under KVM, Mirage has nested virtualization only on x86-64").
+	if hardware.Extras.Nested && hardware.Arch != api.AMD64 {
+		return acceleration{}, errdefs.New(api.CodeUnsupported, "under KVM, Mirage has nested virtualization only on x86-64").
 			WithHint("%s", withoutNestingHint)
 	}
 	if hardware.Extras.Nested && !h.nests() {
-		return acceleration{}, errdefs.New(errdefs.Unsupported, "KVM on this host does not allow nested virtualization").
+		return acceleration{}, errdefs.New(api.CodeUnsupported, "KVM on this host does not allow nested virtualization").
 			WithHint("Load kvm_intel or kvm_amd with nested=1.")
 	}
 	return acceleration{kvm: true}, nil
@@ -88,12 +89,12 @@ func (h hostFiles) acceleration(choice string, hardware vm.Hardware) (accelerati
 
 const withoutNestingHint = "Leave out --nested, or turn it off with `mirage set NAME --nested=false` (vm_configure)."
 
-func (h hostFiles) kvmObstacle(arch vm.Arch, processor string) *obstacle {
+func (h hostFiles) kvmObstacle(arch api.Arch, processor string) *obstacle {
 	if arch != vm.HostArch {
 		return &obstacle{fmt.Sprintf("the guest is %s and the host is %s", arch, vm.HostArch), fmt.Sprintf("KVM runs only %s guests here.", vm.HostArch)}
 	}
 	// Some sandboxes have a /dev/kvm that the processor cannot back.
-	if flags := strings.Fields(processor); arch == vm.AMD64 && !slices.Contains(flags, "vmx") && !slices.Contains(flags, "svm") {
+	if flags := strings.Fields(processor); arch == api.AMD64 && !slices.Contains(flags, "vmx") && !slices.Contains(flags, "svm") {
 		return &obstacle{"the processor shows neither vmx nor svm", "Turn on virtualization in the firmware, or nested virtualization if this host is a VM."}
 	}
 	return kvmDeviceObstacle(h.opens(kvmDevice))

@@ -11,6 +11,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/supervisor/hypervisor"
 	"github.com/mirage/mirage/pkg/internal/vm"
@@ -55,14 +56,14 @@ func capableHost(t *testing.T) hostFiles {
 }
 
 func nativeGuest() vm.Hardware {
-	return vm.Hardware{OS: vm.Linux, Arch: vm.HostArch, Boot: vm.BootKernel, CPUs: 1, MemoryMB: 512}
+	return vm.Hardware{OS: api.Linux, Arch: vm.HostArch, Boot: vm.BootKernel, CPUs: 1, MemoryMB: 512}
 }
 
 func TestAcceleration(t *testing.T) {
-	foreign := map[vm.Arch]vm.Arch{vm.AMD64: vm.ARM64, vm.ARM64: vm.AMD64}[vm.HostArch]
+	foreign := map[api.Arch]api.Arch{api.AMD64: api.ARM64, api.ARM64: api.AMD64}[vm.HostArch]
 	for _, c := range []struct {
 		accel, remove string
-		arch          vm.Arch
+		arch          api.Arch
 		want, says    string
 	}{
 		{accel: "", want: "kvm"},
@@ -95,7 +96,7 @@ func TestAcceleration(t *testing.T) {
 
 func TestKVMNeedsTheProcessorFlagOnX86(t *testing.T) {
 	blocked := capableHost(t).kvmObstacle(vm.HostArch, "fpu hypervisor svm_lock")
-	if (blocked != nil) != (vm.HostArch == vm.AMD64) {
+	if (blocked != nil) != (vm.HostArch == api.AMD64) {
 		t.Errorf("got the obstacle %v on %s", blocked, vm.HostArch)
 	}
 }
@@ -130,8 +131,8 @@ func TestMissingDependenciesNameTheCommand(t *testing.T) {
 		{"ID=nixos\n", "other", "from your distribution"},
 	} {
 		host := fakeHost(t, map[string]string{"/etc/os-release": c.release, "/bin/" + c.binary: ""})
-		_, err := fakeDriver("tcg", host).Probe(t.Context(), vm.Hardware{Arch: vm.ARM64, Boot: vm.BootEFI})
-		if !errdefs.Is(err, errdefs.MissingDependency) || !strings.Contains(errdefs.From(err).Hint, c.want) {
+		_, err := fakeDriver("tcg", host).Probe(t.Context(), vm.Hardware{Arch: api.ARM64, Boot: vm.BootEFI})
+		if !errdefs.Is(err, api.CodeMissingDependency) || !strings.Contains(errdefs.From(err).Hint, c.want) {
 			t.Errorf("%q: got %#v, want a hint %s", c.release, err, c.want)
 		}
 	}
@@ -148,13 +149,13 @@ func TestAGitHubJobIsNotToldToLogInAgain(t *testing.T) {
 
 func TestRedHatsQEMU(t *testing.T) {
 	foreignGuest := nativeGuest()
-	foreignGuest.Arch = map[vm.Arch]vm.Arch{vm.AMD64: vm.ARM64, vm.ARM64: vm.AMD64}[vm.HostArch]
+	foreignGuest.Arch = map[api.Arch]api.Arch{api.AMD64: api.ARM64, api.ARM64: api.AMD64}[vm.HostArch]
 	host := fakeHost(t, map[string]string{"/etc/os-release": "ID=almalinux\nID_LIKE=\"rhel centos fedora\"\n"})
 	d := fakeDriver("tcg", host)
 	wantHint := func(hardware vm.Hardware, want string) {
 		t.Helper()
 		_, err := d.Probe(t.Context(), hardware)
-		if !errdefs.Is(err, errdefs.MissingDependency) || !strings.Contains(errdefs.From(err).Hint, want) {
+		if !errdefs.Is(err, api.CodeMissingDependency) || !strings.Contains(errdefs.From(err).Hint, want) {
 			t.Errorf("got %#v, want the hint %q", err, want)
 		}
 	}
@@ -163,15 +164,15 @@ func TestRedHatsQEMU(t *testing.T) {
 	addFiles(t, host, map[string]string{redHatQEMU: complaining("'virtio-gpu-pci' is not a valid device model name")})
 	wantHint(foreignGuest, "runs only "+string(vm.HostArch)+" guests")
 	_, err := d.Start(t.Context(), hypervisor.Spec{Hardware: nativeGuest()})
-	if !errdefs.Is(err, errdefs.MissingDependency) || !strings.Contains(err.Error(), "virtio-gpu-pci") {
+	if !errdefs.Is(err, api.CodeMissingDependency) || !strings.Contains(err.Error(), "virtio-gpu-pci") {
 		t.Errorf("without a device: %v", err)
 	}
 
 	// Users often give it the usual name with a link.
 	must(t, os.Mkdir(host.path("/bin"), 0o755))
 	must(t, os.Symlink(host.path(redHatQEMU), host.path("/bin/qemu-system-aarch64")))
-	nested := vm.Hardware{OS: vm.Linux, Arch: vm.ARM64, Extras: vm.Extras{Nested: true}}
-	if _, err := d.Probe(t.Context(), nested); !errdefs.Is(err, errdefs.Unsupported) {
+	nested := vm.Hardware{OS: api.Linux, Arch: api.ARM64, Extras: vm.Extras{Nested: true}}
+	if _, err := d.Probe(t.Context(), nested); !errdefs.Is(err, api.CodeUnsupported) {
 		t.Errorf("nested on arm64: %v", err)
 	}
 }
@@ -196,7 +197,7 @@ func TestRefusedRegistersGiveWayToABoot(t *testing.T) {
 func TestUnsupportedGuests(t *testing.T) {
 	d := fakeDriver("auto", capableHost(t))
 	for name, change := range map[string]func(*hypervisor.Spec){
-		"macOS":     func(s *hypervisor.Spec) { s.Hardware.OS = vm.MacOS },
+		"macOS":     func(s *hypervisor.Spec) { s.Hardware.OS = api.MacOS },
 		"riscv64":   func(s *hypervisor.Spec) { s.Hardware.Arch = "riscv64" },
 		"Rosetta":   func(s *hypervisor.Spec) { s.Hardware.Extras.Rosetta = true },
 		"clipboard": func(s *hypervisor.Spec) { s.Hardware.Extras.Clipboard = true },
@@ -206,7 +207,7 @@ func TestUnsupportedGuests(t *testing.T) {
 	} {
 		spec := hypervisor.Spec{Hardware: nativeGuest()}
 		change(&spec)
-		if _, err := d.Start(t.Context(), spec); !errdefs.Is(err, errdefs.Unsupported) || !strings.Contains(err.Error(), name) {
+		if _, err := d.Start(t.Context(), spec); !errdefs.Is(err, api.CodeUnsupported) || !strings.Contains(err.Error(), name) {
 			t.Errorf("%s: %v", name, err)
 		}
 	}
@@ -216,7 +217,7 @@ func TestFailedStartQuotesTheEndOfStderr(t *testing.T) {
 	script := "#!/bin/sh\ni=0; while [ $i -lt 2000 ]; do echo complaint $i >&2; i=$((i+1)); done; exit 3\n"
 	host := fakeHost(t, map[string]string{"/bin/qemu-system-" + archName(vm.HostArch): script})
 	_, err := fakeDriver("tcg", host).Start(t.Context(), hypervisor.Spec{Hardware: nativeGuest()})
-	if !errdefs.Is(err, errdefs.BootFailed) || !strings.HasSuffix(err.Error(), "complaint 1999") || len(err.Error()) > 2*tailSize {
+	if !errdefs.Is(err, api.CodeBootFailed) || !strings.HasSuffix(err.Error(), "complaint 1999") || len(err.Error()) > 2*tailSize {
 		t.Errorf("got %v", err)
 	}
 }

@@ -5,6 +5,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/vm"
 )
 
@@ -22,13 +23,13 @@ type distribution struct {
 }
 
 // installHint names the command that installs what is missing on this host.
-func (h hostFiles) installHint(missing dependency, arch vm.Arch) string {
+func (h hostFiles) installHint(missing dependency, arch api.Arch) string {
 	distributions := []distribution{
 		{"debian", "apt-get install", [2]string{"qemu-system-x86", "ovmf"}, [2]string{"qemu-system-arm", "qemu-efi-aarch64"}},
 		// These come before Fedora, which they also name as their origin.
-		{"rhel", "dnf install", redHatPackages(vm.AMD64, "edk2-ovmf"), redHatPackages(vm.ARM64, "edk2-aarch64")},
-		{"centos", "dnf install", redHatPackages(vm.AMD64, "edk2-ovmf"), redHatPackages(vm.ARM64, "edk2-aarch64")},
-		{"ol", "dnf install", redHatPackages(vm.AMD64, "edk2-ovmf"), redHatPackages(vm.ARM64, "edk2-aarch64")},
+		{"rhel", "dnf install", redHatPackages(api.AMD64, "edk2-ovmf"), redHatPackages(api.ARM64, "edk2-aarch64")},
+		{"centos", "dnf install", redHatPackages(api.AMD64, "edk2-ovmf"), redHatPackages(api.ARM64, "edk2-aarch64")},
+		{"ol", "dnf install", redHatPackages(api.AMD64, "edk2-ovmf"), redHatPackages(api.ARM64, "edk2-aarch64")},
 		{"fedora", "dnf install", [2]string{"qemu-system-x86", "edk2-ovmf"}, [2]string{"qemu-system-aarch64", "edk2-aarch64"}},
 		{"arch", "pacman -S", [2]string{"qemu-system-x86", "edk2-ovmf"}, [2]string{"qemu-system-aarch64", "edk2-aarch64"}},
 		{"suse", "zypper install", [2]string{"qemu-x86", "qemu-ovmf-x86_64"}, [2]string{"qemu-arm", "qemu-uefi-aarch64"}},
@@ -40,7 +41,7 @@ func (h hostFiles) installHint(missing dependency, arch vm.Arch) string {
 		chosen, opening = distributions[i], "Install it with"
 	}
 	packages := chosen.amd64
-	if arch == vm.ARM64 {
+	if arch == api.ARM64 {
 		packages = chosen.arm64
 	}
 	if packages[missing] == "" {
@@ -50,7 +51,7 @@ func (h hostFiles) installHint(missing dependency, arch vm.Arch) string {
 }
 
 // redHatPackages has no emulator for an architecture other than the host's.
-func redHatPackages(arch vm.Arch, firmware string) [2]string {
+func redHatPackages(arch api.Arch, firmware string) [2]string {
 	if arch != vm.HostArch {
 		return [2]string{"", firmware}
 	}

@@ -7,6 +7,7 @@ import (
 	"sync/atomic"
 	"syscall"
 
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/proto/wire"
 	"github.com/mirage/mirage/pkg/internal/supervisor/hypervisor"
@@ -77,13 +78,13 @@ func (m *machine) reap(shutdown <-chan message) {
 		return
 	}
 	if command := m.monitor.overdue.Load(); command != nil {
-		m.err = errdefs.New(errdefs.Timeout, "QEMU was ended, since it did not answer %s within %s", *command, commandTimeout)
+		m.err = errdefs.New(api.CodeTimeout, "QEMU was ended, since it did not answer %s within %s", *command, commandTimeout)
 		return
 	}
 	// QEMU also exits with 0 when a stranger sends it SIGTERM.
 	event, _ := receive(context.Background(), m.monitor, shutdown)
 	if m.process.err != nil || event.Data.Reason == "host-signal" {
-		m.err = errdefs.New(errdefs.Internal, "QEMU ended unexpectedly: %s", m.process.obituary())
+		m.err = errdefs.New(api.CodeInternal, "QEMU ended unexpectedly: %s", m.process.obituary())
 	}
 }
 
@@ -115,7 +116,7 @@ func (m *machine) runState(ctx context.Context) (string, error) {
 
 func (m *machine) Eject(ctx context.Context) error {
 	if m.hardware.Boot != vm.BootEFI {
-		return errdefs.New(errdefs.Unsupported, "the VM has no drive for an ISO")
+		return errdefs.New(api.CodeUnsupported, "the VM has no drive for an ISO")
 	}
 	return m.monitor.run(ctx, "eject", struct {
 		ID    string `json:"id"`

@@ -6,6 +6,7 @@ import (
 	"os"
 	"slices"
 
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/notice"
 	"github.com/mirage/mirage/pkg/internal/supervisor/hypervisor"
@@ -183,5 +184,5 @@ func (s survey) report(p platform) (hypervisor.Report, error) {
 }
 
 func errRestore(reason string) error {
-	return errdefs.New(errdefs.Corrupt, "%w: %s", hypervisor.ErrRestore, reason)
+	return errdefs.New(api.CodeCorrupt, "%w: %s", hypervisor.ErrRestore, reason)
 }

@@ -4,6 +4,7 @@ import (
 	"os/exec"
 	"path/filepath"
 
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/vm"
 )
@@ -31,7 +32,7 @@ func (h hostFiles) findQEMU(hardware vm.Hardware) (program, error) {
 		binary, err = exec.LookPath(h.path(redHatQEMU))
 	}
 	if err != nil {
-		return program{}, errdefs.New(errdefs.MissingDependency, "QEMU is not installed: there is no %s on the PATH", name).
+		return program{}, errdefs.New(api.CodeMissingDependency, "QEMU is not installed: there is no %s on the PATH", name).
 			WithHint("%s", h.installHint(emulatorPackage, hardware.Arch))
 	}
 	target, err := filepath.EvalSymlinks(binary)
@@ -39,8 +40,8 @@ func (h hostFiles) findQEMU(hardware vm.Hardware) (program, error) {
 		return program{}, err
 	}
 	found := program{binary: binary, target: target}
-	if found.isRedHats() && hardware.Arch == vm.ARM64 && hardware.Extras.Nested {
-		return program{}, errdefs.New(errdefs.Unsupported, "Red Hat's QEMU has no nested virtualization for arm64").
+	if found.isRedHats() && hardware.Arch == api.ARM64 && hardware.Extras.Nested {
+		return program{}, errdefs.New(api.CodeUnsupported, "Red Hat's QEMU has no nested virtualization for arm64").
 			WithHint("%s", withoutNestingHint)
 	}
 	return found, nil

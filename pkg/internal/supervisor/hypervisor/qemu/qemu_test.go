@@ -15,6 +15,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/hostfs"
 	"github.com/mirage/mirage/pkg/internal/state/config"
@@ -32,10 +33,10 @@ func TestConformance(t *testing.T) {
 }
 
 // firmwareOnly is a machine with nothing to boot.
-func firmwareOnly(dir string, arch vm.Arch) hypervisor.Spec {
+func firmwareOnly(dir string, arch api.Arch) hypervisor.Spec {
 	return hypervisor.Spec{
 		Name:     "test",
-		Hardware: vm.Hardware{OS: vm.Other, Arch: arch, Boot: vm.BootEFI, CPUs: 1, MemoryMB: 256},
+		Hardware: vm.Hardware{OS: api.OtherOS, Arch: arch, Boot: vm.BootEFI, CPUs: 1, MemoryMB: 256},
 		NVRAM:    filepath.Join(dir, "nv,ram"),
 	}
 }
@@ -51,7 +52,7 @@ func startMachine(t testing.TB, spec hypervisor.Spec) *machine {
 // TestFirmware saves each architecture's firmware as it starts, takes its ISO
 // out, and has the restored copy carry on to its search for a system.
 func TestFirmware(t *testing.T) {
-	for _, arch := range []vm.Arch{vm.AMD64, vm.ARM64} {
+	for _, arch := range []api.Arch{api.AMD64, api.ARM64} {
 		t.Run(string(arch), func(t *testing.T) {
 			dir := t.TempDir()
 			spec := firmwareOnly(dir, arch)
@@ -62,7 +63,7 @@ func TestFirmware(t *testing.T) {
 			saved := hypervisor.SavedMemory{State: filepath.Join(dir, "state"), RAM: filepath.Join(dir, "ram")}
 
 			m := startMachine(t, spec)
-			if err := m.Save(t.Context(), saved); !errdefs.Is(err, errdefs.WrongState) {
+			if err := m.Save(t.Context(), saved); !errdefs.Is(err, api.CodeWrongState) {
 				t.Errorf("saving a running machine: %v", err)
 			}
 			must(t, m.Eject(t.Context()))
@@ -86,11 +87,11 @@ func TestFirmware(t *testing.T) {
 }
 
 func TestAMachineResumesAfterItsStreamIsRefused(t *testing.T) {
-	m := startMachine(t, firmwareOnly(t.TempDir(), vm.AMD64))
+	m := startMachine(t, firmwareOnly(t.TempDir(), api.AMD64))
 	for range 2 {
 		must(t, m.Pause(t.Context()))
 		err := m.migrate(t.Context(), func(stream io.Reader) error { return split(stream, io.Discard, fullDisk{}, 256<<20) })
-		if !errdefs.Is(err, errdefs.NoSpace) {
+		if !errdefs.Is(err, api.CodeNoSpace) {
 			t.Errorf("got %v", err)
 		}
 		must(t, m.Resume(t.Context()))
@@ -99,7 +100,7 @@ func TestAMachineResumesAfterItsStreamIsRefused(t *testing.T) {
 
 func TestAStrangersSignalIsACrash(t *testing.T) {
 	for signal, want := range map[syscall.Signal]string{syscall.SIGKILL: "killed", syscall.SIGTERM: "terminating on signal 15"} {
-		m := startMachine(t, firmwareOnly(t.TempDir(), vm.AMD64))
+		m := startMachine(t, firmwareOnly(t.TempDir(), api.AMD64))
 		must(t, m.process.cmd.Process.Signal(signal))
 		if err := m.Wait(); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("after %v: %v", signal, err)
@@ -114,7 +115,7 @@ func TestAStrangersSignalIsACrash(t *testing.T) {
 func TestQEMUDiesWithItsParent(t *testing.T) {
 	const variable = "MIRAGE_TEST_PARENT_DIR"
 	if dir := os.Getenv(variable); dir != "" {
-		spec := firmwareOnly(dir, vm.AMD64)
+		spec := firmwareOnly(dir, api.AMD64)
 		var err error
 		spec.Lock, err = hostfs.TryLock(filepath.Join(dir, "lock"))
 		must(t, err)

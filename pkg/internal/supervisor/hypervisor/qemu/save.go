@@ -7,6 +7,7 @@ import (
 	"io"
 	"os"
 
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/supervisor/hypervisor"
 )
@@ -101,7 +102,7 @@ func (c cancellable) Read(p []byte) (int, error) {
 func (m *machine) requirePaused(ctx context.Context) error {
 	state, err := m.reclaim(ctx)
 	if err == nil && state != "paused" {
-		return errdefs.New(errdefs.WrongState, "the machine is %s, not paused", state)
+		return errdefs.New(api.CodeWrongState, "the machine is %s, not paused", state)
 	}
 	return err
 }

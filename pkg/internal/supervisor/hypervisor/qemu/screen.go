@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"net"
 
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 )
 
@@ -12,7 +13,7 @@ func (m *machine) requireScreen() error {
 	if m.film != nil {
 		return nil
 	}
-	return errdefs.New(errdefs.Unsupported, "the VM has no display").
+	return errdefs.New(api.CodeUnsupported, "the VM has no display").
 		WithHint("Give it one with `mirage set NAME --display 1280x800` (vm_configure), then restart it.")
 }
 

@@ -9,6 +9,7 @@ import (
 
 	"github.com/mdlayher/vsock"
 
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/proto/wire"
 	"github.com/mirage/mirage/pkg/internal/supervisor/hypervisor"
@@ -30,14 +31,14 @@ func start(ctx context.Context, p platform, spec hypervisor.Spec) (*machine, err
 	}
 	<-m.ended
 	if spec.Restore != nil && m.process.rejectedState() {
-		return nil, errdefs.New(errdefs.Corrupt, "%w: %s", hypervisor.ErrRestore, m.process.obituary())
+		return nil, errdefs.New(api.CodeCorrupt, "%w: %s", hypervisor.ErrRestore, m.process.obituary())
 	}
 	if m.process.lacksDevice() {
-		return nil, errdefs.New(errdefs.MissingDependency, "this host's QEMU lacks a device: %s", m.process.obituary()).
+		return nil, errdefs.New(api.CodeMissingDependency, "this host's QEMU lacks a device: %s", m.process.obituary()).
 			WithHint("Some distributions package devices apart from QEMU. Install the full set: " +
 				"qemu-kvm on RHEL, qemu on Fedora, qemu-full on Arch.")
 	}
-	return nil, errdefs.New(errdefs.BootFailed, "QEMU did not start: %s", m.process.obituary()).
+	return nil, errdefs.New(api.CodeBootFailed, "QEMU did not start: %s", m.process.obituary()).
 		WithHint("Mirage needs QEMU 7.2 or later; check the host with `mirage doctor` (host_info).")
 }
 
@@ -174,7 +175,7 @@ func (w *wiring) restore(saved hypervisor.SavedMemory, memoryMB int) (image *os.
 	}
 	// QEMU would grow an empty image rather than refuse it.
 	if info, err := image.Stat(); err != nil || info.Size() != int64(memoryMB)<<20 {
-		w.err = errdefs.New(errdefs.Corrupt, "%w: its RAM image does not hold %d MiB", hypervisor.ErrRestore, memoryMB)
+		w.err = errdefs.New(api.CodeCorrupt, "%w: its RAM image does not hold %d MiB", hypervisor.ErrRestore, memoryMB)
 		return nil
 	}
 	go func() {
@@ -192,7 +193,7 @@ func (w *wiring) openSaved(path string) *os.File {
 	}
 	file, err := os.Open(path)
 	if err != nil {
-		w.err = errdefs.New(errdefs.Corrupt, "%w: %w", hypervisor.ErrRestore, err)
+		w.err = errdefs.New(api.CodeCorrupt, "%w: %w", hypervisor.ErrRestore, err)
 		return nil
 	}
 	w.ours = append(w.ours, file)

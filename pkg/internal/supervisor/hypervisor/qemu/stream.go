@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io"
 
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 )
 
@@ -212,7 +213,7 @@ func (s *splitter) expect(what string, got, want uint64) {
 
 func (s *splitter) refuse(format string, args ...any) {
 	if s.err == nil {
-		s.err = errdefs.New(errdefs.Unsupported, "this QEMU saves memory in a way that Mirage does not know: it sent %s", fmt.Sprintf(format, args...)).
+		s.err = errdefs.New(api.CodeUnsupported, "this QEMU saves memory in a way that Mirage does not know: it sent %s", fmt.Sprintf(format, args...)).
 			WithHint("Use QEMU 7.2 to 10, or a newer Mirage. Snapshots of a stopped VM still work.")
 	}
 }

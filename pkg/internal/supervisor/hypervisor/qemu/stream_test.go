@@ -11,6 +11,7 @@ import (
 
 	"pgregory.net/rapid"
 
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 )
 
@@ -147,7 +148,7 @@ func TestSplitRefusesWhatItDoesNotKnow(t *testing.T) {
 		"footer":             {"\x10\x7e", "\x10\x7f"},
 	} {
 		_, _, err := splitBytes(bytes.Replace(good, []byte(change[0]), []byte(change[1]), 1))
-		if !errdefs.Is(err, errdefs.Unsupported) {
+		if !errdefs.Is(err, api.CodeUnsupported) {
 			t.Errorf("%s: %v", name, err)
 		}
 	}
@@ -164,7 +165,7 @@ func (fullDisk) WriteAt([]byte, int64) (int, error) { return 0, syscall.ENOSPC }
 
 func TestSplitReportsAFullDisk(t *testing.T) {
 	stream := bytes.NewReader(encode([]record{{mainRAM, 0, 1}}))
-	if err := split(stream, io.Discard, fullDisk{}, testRAM); !errdefs.Is(err, errdefs.NoSpace) {
+	if err := split(stream, io.Discard, fullDisk{}, testRAM); !errdefs.Is(err, api.CodeNoSpace) {
 		t.Errorf("got %v", err)
 	}
 }

@@ -6,6 +6,7 @@ import (
 	"context"
 	"runtime"
 
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/supervisor/hypervisor"
 	"github.com/mirage/mirage/pkg/internal/vm"
@@ -32,8 +33,8 @@ func (absent) Start(context.Context, hypervisor.Spec) (hypervisor.Machine, error
 
 func reason() error {
 	if runtime.GOOS == "darwin" {
-		return errdefs.New(errdefs.Unsupported, "mirage-supervisor was built without cgo, so it cannot reach Virtualization.framework").
+		return errdefs.New(api.CodeUnsupported, "mirage-supervisor was built without cgo, so it cannot reach Virtualization.framework").
 			WithHint("Install Apple's tools with `xcode-select --install`, then run `make build`.")
 	}
-	return errdefs.New(errdefs.Unsupported, "only a Mac has Virtualization.framework")
+	return errdefs.New(api.CodeUnsupported, "only a Mac has Virtualization.framework")
 }

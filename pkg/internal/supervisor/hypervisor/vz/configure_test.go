@@ -8,7 +8,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/mirage/mirage/pkg/internal/errdefs"
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/supervisor/hypervisor"
 	"github.com/mirage/mirage/pkg/internal/vm"
 	"github.com/mirage/mirage/tests/apple/standin/framework"
@@ -108,20 +108,20 @@ func TestRefusedSpecs(t *testing.T) {
 	for _, c := range []struct {
 		boot   vm.Boot
 		change func(*hypervisor.Spec)
-		code   errdefs.Code
+		code   api.Code
 		words  string
 	}{
-		{vm.BootEFI, func(s *hypervisor.Spec) { s.Identity.Machine = nil }, errdefs.Corrupt, "machine identifier"},
-		{vm.BootMacOS, func(s *hypervisor.Spec) { s.Identity.Model = []byte("noise") }, errdefs.Corrupt, "hardware model"},
-		{vm.BootMacOS, func(s *hypervisor.Spec) { s.Identity.Model = framework.Image{Release: "28.0"}.Model() }, errdefs.Unsupported, "too old"},
-		{vm.BootMacOS, func(s *hypervisor.Spec) { s.NVRAM += ".gone" }, errdefs.NotFound, ".gone"},
-		{vm.BootEFI, func(s *hypervisor.Spec) { s.Identity.MAC = "02:00" }, errdefs.Corrupt, "MAC address"},
-		{vm.BootEFI, func(s *hypervisor.Spec) { s.Disks[0].Overlay = true }, errdefs.Unsupported, "mirage export"},
-		{vm.BootEFI, func(s *hypervisor.Spec) { _ = os.Truncate(s.Disks[0].Path, 100) }, errdefs.Corrupt, "not a raw image"},
-		{vm.BootEFI, func(s *hypervisor.Spec) { s.Bridge = "en0" }, errdefs.Unsupported, "only Apple grants"},
-		{vm.BootEFI, func(s *hypervisor.Spec) { s.Bridge = "en9" }, errdefs.NotFound, "en9"},
-		{vm.BootEFI, func(s *hypervisor.Spec) { s.Hardware.Extras.Rosetta = true }, errdefs.MissingDependency, "--install-rosetta"},
-		{vm.BootMacOS, func(s *hypervisor.Spec) { s.Shares = []vm.Mount{{Host: "/", Hide: []string{".env"}}} }, errdefs.Unsupported, "cannot hide"},
+		{vm.BootEFI, func(s *hypervisor.Spec) { s.Identity.Machine = nil }, api.CodeCorrupt, "machine identifier"},
+		{vm.BootMacOS, func(s *hypervisor.Spec) { s.Identity.Model = []byte("noise") }, api.CodeCorrupt, "hardware model"},
+		{vm.BootMacOS, func(s *hypervisor.Spec) { s.Identity.Model = framework.Image{Release: "28.0"}.Model() }, api.CodeUnsupported, "too old"},
+		{vm.BootMacOS, func(s *hypervisor.Spec) { s.NVRAM += ".gone" }, api.CodeNotFound, ".gone"},
+		{vm.BootEFI, func(s *hypervisor.Spec) { s.Identity.MAC = "02:00" }, api.CodeCorrupt, "MAC address"},
+		{vm.BootEFI, func(s *hypervisor.Spec) { s.Disks[0].Overlay = true }, api.CodeUnsupported, "mirage export"},
+		{vm.BootEFI, func(s *hypervisor.Spec) { _ = os.Truncate(s.Disks[0].Path, 100) }, api.CodeCorrupt, "not a raw image"},
+		{vm.BootEFI, func(s *hypervisor.Spec) { s.Bridge = "en0" }, api.CodeUnsupported, "only Apple grants"},
+		{vm.BootEFI, func(s *hypervisor.Spec) { s.Bridge = "en9" }, api.CodeNotFound, "en9"},
+		{vm.BootEFI, func(s *hypervisor.Spec) { s.Hardware.Extras.Rosetta = true }, api.CodeMissingDependency, "--install-rosetta"},
+		{vm.BootMacOS, func(s *hypervisor.Spec) { s.Shares = []vm.Mount{{Host: "/", Hide: []string{".env"}}} }, api.CodeUnsupported, "cannot hide"},
 	} {
 		t.Run(c.words, func(t *testing.T) {
 			m := newMac(t, nil)

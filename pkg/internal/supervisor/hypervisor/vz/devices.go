@@ -7,6 +7,7 @@ import (
 
 	"github.com/Code-Hex/vz/v3"
 
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/supervisor/hypervisor"
 	"github.com/mirage/mirage/pkg/internal/supervisor/hypervisor/vz/plan"
@@ -76,7 +77,7 @@ func (b *builder) networkAttachment() (vz.NetworkDeviceAttachment, error) {
 			return vz.NewBridgedNetworkDeviceAttachment(candidate)
 		}
 	}
-	return nil, errdefs.New(errdefs.NotFound, "this Mac cannot bridge to %q", b.Bridge).
+	return nil, errdefs.New(api.CodeNotFound, "this Mac cannot bridge to %q", b.Bridge).
 		WithHint("`networksetup -listallhardwareports` lists its interfaces.")
 }
 

@@ -11,6 +11,7 @@ import (
 
 	"github.com/Code-Hex/vz/v3"
 
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/supervisor/hypervisor"
 	"github.com/mirage/mirage/pkg/internal/supervisor/hypervisor/vz/native"
@@ -36,7 +37,7 @@ var _ hypervisor.Identifier = driver{}
 
 func thisHost() plan.Host {
 	host := plan.Host{
-		Arch:        vm.Arch(native.Processor()),
+		Arch:        api.Arch(native.Processor()),
 		MaxCPUs:     int(vz.VirtualMachineConfigurationMaximumAllowedCPUCount()),
 		MaxMemoryMB: int(vz.VirtualMachineConfigurationMaximumAllowedMemorySize() >> 20),
 		Nested:      vz.IsNestedVirtualizationSupported(),
@@ -44,7 +45,7 @@ func thisHost() plan.Host {
 		Translated:  native.Translated(),
 	}
 	if host.Arch == "x86_64" {
-		host.Arch, host.Intel = vm.AMD64, true
+		host.Arch, host.Intel = api.AMD64, true
 	}
 	host.Release, host.Build = native.Release()
 	return host
@@ -55,8 +56,8 @@ func (driver) Probe(_ context.Context, hardware vm.Hardware) (vm.Hypervisor, err
 }
 
 // NewMachineID copies the bytes, which vz leaves in Objective-C's memory.
-func (driver) NewMachineID(os vm.OS) ([]byte, error) {
-	if os == vm.MacOS {
+func (driver) NewMachineID(os api.OS) ([]byte, error) {
+	if os == api.MacOS {
 		return newMacMachineID()
 	}
 	id, err := vz.NewGenericMachineIdentifier()
@@ -151,9 +152,9 @@ func explain(err error) error {
 	switch {
 	case errors.Is(err, vz.ErrUnsupportedOSVersion):
 		release, _ := native.Release()
-		return errdefs.New(errdefs.Unsupported, "macOS %s is too old for this", release).WithHint("Update macOS in System Settings.")
+		return errdefs.New(api.CodeUnsupported, "macOS %s is too old for this", release).WithHint("Update macOS in System Settings.")
 	case errors.Is(err, vz.ErrBuildTargetOSVersion):
-		return errdefs.New(errdefs.Unsupported, "Mirage was built with too old a macOS SDK: %w", err).
+		return errdefs.New(api.CodeUnsupported, "Mirage was built with too old a macOS SDK: %w", err).
 			WithHint("Update Xcode or its Command Line Tools, then run `go clean -cache` and `make build`.")
 	}
 	return err
@@ -165,7 +166,7 @@ func await(ctx context.Context, call func() error) error {
 	if ctx.Err() != nil {
 		return context.Cause(ctx)
 	}
-	ctx, cancel := context.WithTimeoutCause(ctx, 10*time.Minute, errdefs.New(errdefs.Timeout, "Virtualization.framework does not answer"))
+	ctx, cancel := context.WithTimeoutCause(ctx, 10*time.Minute, errdefs.New(api.CodeTimeout, "Virtualization.framework does not answer"))
 	defer cancel()
 	answer := make(chan error, 1)
 	go func() { answer <- call() }()

@@ -14,6 +14,7 @@ import (
 
 	"github.com/Code-Hex/vz/v3"
 
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/hostfs"
 	"github.com/mirage/mirage/pkg/internal/progress"
@@ -41,7 +42,7 @@ func (d driver) Install(ctx context.Context, job hypervisor.Installation) (hyper
 	// vz would overwrite the auxiliary storage of an installed system.
 	for _, path := range []string{job.Disk, job.NVRAM} {
 		if _, err := os.Lstat(path); !errors.Is(err, fs.ErrNotExist) {
-			return hypervisor.Installed{}, errdefs.New(errdefs.AlreadyExists, "%s is in the way of the installation", path)
+			return hypervisor.Installed{}, errdefs.New(api.CodeAlreadyExists, "%s is in the way of the installation", path)
 		}
 	}
 	installed, err := d.install(ctx, thisHost(), job)
@@ -70,7 +71,7 @@ func (d driver) install(ctx context.Context, host plan.Host, job hypervisor.Inst
 	installed.Model = bytes.Clone(model.DataRepresentation())
 	installed.Release = image.OperatingSystemVersion().String()
 	installed.Provisionable = host.Provisions(installed.Release)
-	if installed.Machine, err = d.NewMachineID(vm.MacOS); err != nil {
+	if installed.Machine, err = d.NewMachineID(api.MacOS); err != nil {
 		return installed, err
 	}
 	spec := hypervisor.Spec{

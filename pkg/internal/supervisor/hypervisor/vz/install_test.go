@@ -9,7 +9,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/mirage/mirage/pkg/internal/errdefs"
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/progress"
 	"github.com/mirage/mirage/pkg/internal/vm"
 	"github.com/mirage/mirage/tests/apple/standin/framework"
@@ -20,7 +20,7 @@ func TestANewerPointReleaseIsExplained(t *testing.T) {
 	var warning string
 	ctx := progress.With(t.Context(), func(event progress.Event) { warning = event.Warning })
 	_, err := driver{}.Install(ctx, m.installation(m.image(framework.Image{Release: "26.10.0"})))
-	m.expect(err, errdefs.Unsupported, "macOS 26.10.0 is newer than this Mac's 26.5.2")
+	m.expect(err, api.CodeUnsupported, "macOS 26.10.0 is newer than this Mac's 26.5.2")
 	if !strings.Contains(warning, "26.10.0") {
 		t.Errorf("the installation began with the warning %q", warning)
 	}
@@ -29,7 +29,7 @@ func TestANewerPointReleaseIsExplained(t *testing.T) {
 func TestOtherFailuresAreNotBlamedOnTheRelease(t *testing.T) {
 	m := newMac(t, func(s *framework.Settings) { s.Release = "26.5" })
 	_, err := driver{}.Install(t.Context(), m.installation(m.image(framework.Image{Release: "26.5.0", Fails: true})))
-	m.expect(err, errdefs.BootFailed, "installing macOS 26.5.0 on this Mac's 26.5 failed")
+	m.expect(err, api.CodeBootFailed, "installing macOS 26.5.0 on this Mac's 26.5 failed")
 }
 
 func TestTheInstalledGuestShutsDownByItself(t *testing.T) {

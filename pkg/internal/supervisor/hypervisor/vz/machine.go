@@ -16,6 +16,7 @@ import (
 
 	"github.com/Code-Hex/vz/v3"
 
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/hostfs"
 	"github.com/mirage/mirage/pkg/internal/proto/wire"
@@ -86,10 +87,10 @@ func (m *machine) claimSlot() error {
 	release, err := table.Claim(m.plan.Name, key)
 	switch {
 	case errors.Is(err, slots.ErrTaken) && m.plan.Restore != nil:
-		return errdefs.New(errdefs.WrongState, "%w: %w", hypervisor.ErrRestoreLater, hypervisor.ErrIdentityInUse).
+		return errdefs.New(api.CodeWrongState, "%w: %w", hypervisor.ErrRestoreLater, hypervisor.ErrIdentityInUse).
 			WithHint("Stop or suspend the other one. Or drop this one's memory with `mirage stop --force %s` (vm_stop with force), and it boots from its disk.", m.plan.Name)
 	case errors.Is(err, slots.ErrTaken):
-		return errdefs.New(errdefs.WrongState, "%w", hypervisor.ErrIdentityInUse).WithHint("Stop the other one first.")
+		return errdefs.New(api.CodeWrongState, "%w", hypervisor.ErrIdentityInUse).WithHint("Stop the other one first.")
 	case err != nil:
 		return err
 	}
@@ -238,7 +239,7 @@ func (m *machine) Wait() error {
 func (m *machine) Kill() {
 	m.killOnce.Do(func() {
 		giveUp := time.AfterFunc(stopTimeout, func() {
-			m.end(errdefs.New(errdefs.Timeout, "Virtualization.framework did not stop the VM, which now ends with its supervisor"))
+			m.end(errdefs.New(api.CodeTimeout, "Virtualization.framework did not stop the VM, which now ends with its supervisor"))
 		})
 		go func() {
 			defer giveUp.Stop()
@@ -298,14 +299,14 @@ func (m *machine) sleep(ctx context.Context) error {
 	}
 }
 
-func errEnded() error { return errdefs.New(errdefs.WrongState, "the VM has stopped") }
+func errEnded() error { return errdefs.New(api.CodeWrongState, "the VM has stopped") }
 
 func (m *machine) canSave() error {
 	if err := m.host.CanSave(); err != nil {
 		return err
 	}
 	if ok, err := validateSave(m.config); !ok {
-		return errdefs.New(errdefs.Unsupported, "this macOS cannot save the memory of a VM with these devices: %v", explain(err)).
+		return errdefs.New(api.CodeUnsupported, "this macOS cannot save the memory of a VM with these devices: %v", explain(err)).
 			WithHint("Stop the VM to snapshot its disk alone, or turn off audio, microphone, VNC and display with `mirage set` (vm_configure).")
 	}
 	return nil
@@ -349,7 +350,7 @@ func (m *machine) dialAgent(ctx context.Context) (net.Conn, error) {
 // with an error or does not answer.
 func (m *machine) connect(ctx context.Context) (net.Conn, error) {
 	if m.vm.State() != vz.VirtualMachineStateRunning {
-		return nil, errdefs.New(errdefs.AgentUnreachable, "the VM is not running")
+		return nil, errdefs.New(api.CodeAgentUnreachable, "the VM is not running")
 	}
 	ctx, cancel := context.WithTimeout(ctx, connectTimeout)
 	defer cancel()
@@ -370,8 +371,8 @@ func (m *machine) connect(ctx context.Context) (net.Conn, error) {
 	case conn := <-connected:
 		return conn, nil
 	case err := <-failed:
-		return nil, errdefs.New(errdefs.AgentUnreachable, "the agent does not listen: %v", err)
+		return nil, errdefs.New(api.CodeAgentUnreachable, "the agent does not listen: %v", err)
 	case <-ctx.Done():
-		return nil, errdefs.New(errdefs.AgentUnreachable, "the agent does not listen: %w", context.Cause(ctx))
+		return nil, errdefs.New(api.CodeAgentUnreachable, "the agent does not listen: %w", context.Cause(ctx))
 	}
 }

@@ -12,6 +12,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/hostfs"
 	"github.com/mirage/mirage/pkg/internal/macos/account"
@@ -26,30 +27,30 @@ func TestTwoMacGuests(t *testing.T) {
 	first, third := m.start(m.guest("first", vm.BootMacOS)), m.guest("third", vm.BootMacOS)
 	m.start(m.guest("second", vm.BootMacOS))
 	m.start(m.guest("linux", vm.BootEFI))
-	if err := m.refuse(third, errdefs.LimitExceeded, "first and second hold the slots"); !errdefs.From(err).Retryable {
+	if err := m.refuse(third, api.CodeLimitExceeded, "first and second hold the slots"); !errdefs.From(err).Retryable {
 		t.Error("the limit does not invite a retry")
 	}
 	m.stop(first)
 
 	otherApp, err := hostfs.TryLock(filepath.Join(string(m.Mac), "slot-1"))
 	m.must(err)
-	m.refuse(third, errdefs.LimitExceeded, "second holds one slot and another app the other")
+	m.refuse(third, api.CodeLimitExceeded, "second holds one slot and another app the other")
 	m.must(otherApp.Close())
 	m.start(third)
 }
 
 func TestALockedKeychain(t *testing.T) {
 	m := newMac(t, func(s *framework.Settings) { s.KeychainLocked = true })
-	m.refuse(m.guest("vm", vm.BootMacOS), errdefs.Denied, "security unlock-keychain")
+	m.refuse(m.guest("vm", vm.BootMacOS), api.CodeDenied, "security unlock-keychain")
 	_, err := driver{}.Install(t.Context(), m.installation(m.image(framework.Image{Release: "26.0"})))
-	m.expect(err, errdefs.Denied, "security unlock-keychain")
+	m.expect(err, api.CodeDenied, "security unlock-keychain")
 
 	// It is not blamed for the internal errors of what does not need it.
 	internal := framework.Fail(1, "Internal Virtualization error.")
-	m.expect(explain(internal), errdefs.BootFailed, "system log")
-	m.expect(explainStart(internal, thisHost(), vm.Hardware{Boot: vm.BootEFI}), errdefs.BootFailed, "system log")
+	m.expect(explain(internal), api.CodeBootFailed, "system log")
+	m.expect(explainStart(internal, thisHost(), vm.Hardware{Boot: vm.BootEFI}), api.CodeBootFailed, "system log")
 	m.Change(func(s *framework.Settings) { s.Release = "14.7" })
-	m.expect(explainStart(internal, thisHost(), vm.Hardware{Boot: vm.BootMacOS}), errdefs.BootFailed, "system log")
+	m.expect(explainStart(internal, thisHost(), vm.Hardware{Boot: vm.BootMacOS}), api.CodeBootFailed, "system log")
 }
 
 func TestARestoreNeedsTheSameMachine(t *testing.T) {
@@ -63,7 +64,7 @@ func TestARestoreNeedsTheSameMachine(t *testing.T) {
 	} {
 		spec := saved
 		change(&spec)
-		if err := m.refuse(spec, errdefs.BootFailed, "The disk is intact"); !errors.Is(err, hypervisor.ErrRestore) || errors.Is(err, hypervisor.ErrRestoreLater) {
+		if err := m.refuse(spec, api.CodeBootFailed, "The disk is intact"); !errors.Is(err, hypervisor.ErrRestore) || errors.Is(err, hypervisor.ErrRestoreLater) {
 			t.Errorf("another %s: %v", what, err)
 		}
 	}
@@ -89,12 +90,12 @@ func TestAMacForkDoesNotRunBesideItsSource(t *testing.T) {
 	saved, fork := m.saved(m.guest("source", vm.BootMacOS)), m.guest("fork", vm.BootMacOS)
 	fork.Identity, fork.Restore = saved.Identity, saved.Restore
 	source := m.start(saved)
-	if err := m.refuse(fork, errdefs.WrongState, "cannot run beside"); !errors.Is(err, hypervisor.ErrRestoreLater) {
+	if err := m.refuse(fork, api.CodeWrongState, "cannot run beside"); !errors.Is(err, hypervisor.ErrRestoreLater) {
 		t.Errorf("got %v, want ErrRestoreLater", err)
 	}
 	cold := fork
 	cold.Restore = nil
-	if err := m.refuse(cold, errdefs.WrongState, "cannot run beside"); !errors.Is(err, hypervisor.ErrIdentityInUse) {
+	if err := m.refuse(cold, api.CodeWrongState, "cannot run beside"); !errors.Is(err, hypervisor.ErrIdentityInUse) {
 		t.Errorf("got %v, want ErrIdentityInUse", err)
 	}
 	cold.Identity.MAC = "02:00:00:00:00:02"
@@ -108,11 +109,11 @@ func TestALockedScreenPasses(t *testing.T) {
 	saved, running := m.saved(m.guest("saved", vm.BootMacOS)), m.start(m.guest("running", vm.BootMacOS))
 
 	m.Change(func(s *framework.Settings) { s.ScreenLocked = true })
-	if err := m.refuse(saved, errdefs.Unavailable, "Unlock the screen"); !errors.Is(err, hypervisor.ErrRestoreLater) {
+	if err := m.refuse(saved, api.CodeUnavailable, "Unlock the screen"); !errors.Is(err, hypervisor.ErrRestoreLater) {
 		t.Errorf("got %v, want ErrRestoreLater", err)
 	}
 	m.must(running.Pause(t.Context()))
-	m.expect(running.Save(t.Context(), hypervisor.SavedMemory{State: filepath.Join(m.dir, "state")}), errdefs.Unavailable, "screen is locked")
+	m.expect(running.Save(t.Context(), hypervisor.SavedMemory{State: filepath.Join(m.dir, "state")}), api.CodeUnavailable, "screen is locked")
 	m.must(running.Resume(t.Context()))
 
 	m.Change(func(s *framework.Settings) { s.ScreenLocked = false })
@@ -122,15 +123,15 @@ func TestALockedScreenPasses(t *testing.T) {
 func TestSavesThatCannotWork(t *testing.T) {
 	m := newMac(t, nil)
 	to := hypervisor.SavedMemory{State: filepath.Join(m.dir, "state")}
-	m.expect(m.start(m.guest("unpaused", vm.BootEFI)).Save(t.Context(), to), errdefs.WrongState, "transition")
+	m.expect(m.start(m.guest("unpaused", vm.BootEFI)).Save(t.Context(), to), api.CodeWrongState, "transition")
 
 	loud := m.guest("loud", vm.BootEFI)
 	loud.Hardware.Extras.Audio = true
-	m.expect(m.start(loud).Save(t.Context(), to), errdefs.Unsupported, "sound device")
+	m.expect(m.start(loud).Save(t.Context(), to), api.CodeUnsupported, "sound device")
 
 	saved := m.saved(m.guest("old", vm.BootEFI))
 	m.Change(func(s *framework.Settings) { s.Release = "13.6" })
-	if err := m.refuse(saved, errdefs.Unsupported, "needs macOS 14"); !errors.Is(err, hypervisor.ErrRestore) {
+	if err := m.refuse(saved, api.CodeUnsupported, "needs macOS 14"); !errors.Is(err, hypervisor.ErrRestore) {
 		t.Errorf("got %v, want ErrRestore", err)
 	}
 }
@@ -152,7 +153,7 @@ func TestASilentVsockEndsWithItsContext(t *testing.T) {
 	ctx, cancel := context.WithTimeout(t.Context(), 20*time.Millisecond)
 	defer cancel()
 	conn, err := m.start(m.guest("vm", vm.BootEFI)).Line().Vsock(ctx)
-	if m.expect(err, errdefs.AgentUnreachable, "does not listen"); conn != nil {
+	if m.expect(err, api.CodeAgentUnreachable, "does not listen"); conn != nil {
 		t.Errorf("a connection comes with the error: %#v", conn)
 	}
 }
@@ -169,7 +170,7 @@ func TestVNCIsOptIn(t *testing.T) {
 		return password, err
 	}
 	_, err := dial("closed", false)
-	m.expect(err, errdefs.Unsupported, "`mirage set closed --vnc && mirage restart closed`")
+	m.expect(err, api.CodeUnsupported, "`mirage set closed --vnc && mirage restart closed`")
 	one, errOne := dial("one", true)
 	two, errTwo := dial("two", true)
 	if m.must(errors.Join(errOne, errTwo)); len(one) != 8 || one == two {
@@ -177,16 +178,16 @@ func TestVNCIsOptIn(t *testing.T) {
 	}
 	m.Change(func(s *framework.Settings) { s.NoVNC = true })
 	_, err = dial("updated", true)
-	m.expect(err, errdefs.Unsupported, "has no _VZVNCServer")
+	m.expect(err, api.CodeUnsupported, "has no _VZVNCServer")
 }
 
 func TestProvisioning(t *testing.T) {
 	m := newMac(t, nil)
 	spec := m.guest("vm", vm.BootMacOS)
 	spec.Account = &account.Account{Name: "root", Password: "secret"}
-	m.refuse(spec, errdefs.Unsupported, "has no VZMacGuestProvisioningOptions")
+	m.refuse(spec, api.CodeUnsupported, "has no VZMacGuestProvisioningOptions")
 	m.Change(func(s *framework.Settings) { s.Release = "27.0" })
-	m.refuse(spec, errdefs.InvalidArgument, "The user name is not valid")
+	m.refuse(spec, api.CodeInvalidArgument, "The user name is not valid")
 	spec.Account.Name = "admin"
 	m.start(spec)
 	if got := m.Notes("account"); !slices.Equal(got, []string{"admin:secret with Remote Login"}) {
@@ -197,7 +198,7 @@ func TestProvisioning(t *testing.T) {
 func (m mac) installation(image string) hypervisor.Installation {
 	return hypervisor.Installation{
 		Name: "new", Image: image, Disk: filepath.Join(m.dir, "new.raw"), NVRAM: filepath.Join(m.dir, "new.nvram"),
-		Hardware: vm.Hardware{OS: vm.MacOS, Arch: vm.HostArch, Boot: vm.BootMacOS, CPUs: framework.ImageCPUs, MemoryMB: framework.ImageMemory >> 20, DiskMB: 64},
+		Hardware: vm.Hardware{OS: api.MacOS, Arch: vm.HostArch, Boot: vm.BootMacOS, CPUs: framework.ImageCPUs, MemoryMB: framework.ImageMemory >> 20, DiskMB: 64},
 	}
 }
 
@@ -208,7 +209,7 @@ func TestInstallRefusesTooSmallAMachine(t *testing.T) {
 	fewCPUs.Hardware.CPUs, littleMemory.Hardware.MemoryMB = 1, 128
 	for _, job := range []hypervisor.Installation{fewCPUs, littleMemory} {
 		_, err := driver{}.Install(t.Context(), job)
-		m.expect(err, errdefs.InvalidArgument, "--cpus 2 --memory 256M")
+		m.expect(err, api.CodeInvalidArgument, "--cpus 2 --memory 256M")
 	}
 }
 
@@ -230,7 +231,7 @@ func TestInstall(t *testing.T) {
 	spec.Disks[0].Path, spec.NVRAM, spec.Identity.Machine, spec.Identity.Model = job.Disk, job.NVRAM, installed.Machine, installed.Model
 	m.start(spec)
 	_, err = driver{}.Install(t.Context(), job)
-	m.expect(err, errdefs.AlreadyExists, "in the way")
+	m.expect(err, api.CodeAlreadyExists, "in the way")
 	if info, err := os.Stat(job.Disk); err != nil || info.Size() != 64<<20 {
 		t.Errorf("the installed disk: %v, %v", info, err)
 	}
@@ -239,12 +240,12 @@ func TestInstall(t *testing.T) {
 func TestAFailedInstallLeavesNothing(t *testing.T) {
 	for _, c := range []struct {
 		image framework.Image
-		code  errdefs.Code
+		code  api.Code
 		words string
 	}{
-		{framework.Image{}, errdefs.InvalidArgument, "not a macOS restore image"},
-		{framework.Image{Release: "28.0"}, errdefs.Unsupported, "too old for the restore image"},
-		{framework.Image{Release: "26.0", Endless: true}, errdefs.Cancelled, ""},
+		{framework.Image{}, api.CodeInvalidArgument, "not a macOS restore image"},
+		{framework.Image{Release: "28.0"}, api.CodeUnsupported, "too old for the restore image"},
+		{framework.Image{Release: "26.0", Endless: true}, api.CodeCancelled, ""},
 	} {
 		m := newMac(t, nil)
 		job := m.installation(m.image(c.image))

@@ -14,6 +14,7 @@ import (
 
 	"github.com/Code-Hex/vz/v3"
 
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/supervisor/hypervisor/vz/native"
 	"github.com/mirage/mirage/pkg/internal/vm"
@@ -34,7 +35,7 @@ func (m *machine) serveScreen() error {
 		return nil
 	}
 	if !m.plan.Hardware.Extras.VNC {
-		m.screen.missing = errdefs.New(errdefs.Unsupported, "%s has no VNC server, which on a Mac is opt-in because it listens on every interface", m.plan.Name).
+		m.screen.missing = errdefs.New(api.CodeUnsupported, "%s has no VNC server, which on a Mac is opt-in because it listens on every interface", m.plan.Name).
 			WithHint("Turn it on with `mirage set %s --vnc && mirage restart %[1]s` (vm_configure, vm_restart).", m.plan.Name)
 		return nil
 	}
@@ -49,7 +50,7 @@ func (m *machine) serveScreen() error {
 
 func (m *machine) needDisplay() error {
 	if m.plan.Screen == (vm.Display{}) {
-		return errdefs.New(errdefs.Unsupported, "%s has no display", m.plan.Name).
+		return errdefs.New(api.CodeUnsupported, "%s has no display", m.plan.Name).
 			WithHint("Give it one with `mirage set %s --display 1280x800 --vnc` (vm_configure), for the next start.", m.plan.Name)
 	}
 	return nil
@@ -59,7 +60,7 @@ func (m *machine) DialScreen(ctx context.Context) (net.Conn, string, error) {
 	if m.screen.missing != nil {
 		return nil, "", m.screen.missing
 	}
-	ctx, cancel := context.WithTimeoutCause(ctx, 10*time.Second, errdefs.New(errdefs.Timeout, "the framework's VNC server does not listen"))
+	ctx, cancel := context.WithTimeoutCause(ctx, 10*time.Second, errdefs.New(api.CodeTimeout, "the framework's VNC server does not listen"))
 	defer cancel()
 	for m.screen.server.Port() == 0 {
 		if err := m.sleep(ctx); err != nil {
@@ -91,7 +92,7 @@ func (m *machine) ShowWindow(title string) (<-chan struct{}, error) {
 		return nil, err
 	}
 	if m.windowShown.Swap(true) {
-		return nil, errdefs.New(errdefs.AlreadyExists, "%s already has a window", m.plan.Name).WithHint("Look for it in the Dock.")
+		return nil, errdefs.New(api.CodeAlreadyExists, "%s already has a window", m.plan.Name).WithHint("Look for it in the Dock.")
 	}
 	closed := make(chan struct{})
 	mainThread <- func() {

@@ -12,6 +12,7 @@ import (
 	"syscall"
 	"testing"
 
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/supervisor/hypervisor"
 	"github.com/mirage/mirage/pkg/internal/vm"
@@ -70,7 +71,7 @@ func (m mac) guest(name string, boot vm.Boot) hypervisor.Spec {
 	m.must(err)
 	spec := hypervisor.Spec{
 		Name:     name,
-		Hardware: vm.Hardware{OS: vm.Linux, Arch: vm.HostArch, Boot: boot, CPUs: 2, MemoryMB: 512},
+		Hardware: vm.Hardware{OS: api.Linux, Arch: vm.HostArch, Boot: boot, CPUs: 2, MemoryMB: 512},
 		Identity: vm.Identity{MAC: "02:00:00:00:00:01"},
 		NVRAM:    filepath.Join(m.dir, name+".nvram"),
 		Disks:    []hypervisor.Disk{{Path: m.file(name+".raw", make([]byte, 512))}},
@@ -78,7 +79,7 @@ func (m mac) guest(name string, boot vm.Boot) hypervisor.Spec {
 	}
 	m.Cleanup(func() { _, _ = spec.Frames.Close(), syscall.Close(fds[1]) })
 	if boot == vm.BootMacOS {
-		spec.Hardware.OS, spec.Identity.Model = vm.MacOS, framework.Image{Release: "13.6"}.Model()
+		spec.Hardware.OS, spec.Identity.Model = api.MacOS, framework.Image{Release: "13.6"}.Model()
 		m.file(name+".nvram", nil)
 	}
 	spec.Identity.Machine, err = driver{}.NewMachineID(spec.Hardware.OS)
@@ -100,7 +101,7 @@ func (m mac) stop(started hypervisor.Machine) {
 }
 
 // refuse returns the error of a start that must fail with the code and the words.
-func (m mac) refuse(spec hypervisor.Spec, code errdefs.Code, words string) error {
+func (m mac) refuse(spec hypervisor.Spec, code api.Code, words string) error {
 	m.Helper()
 	started, err := New().Start(m.Context(), spec)
 	if err == nil {
@@ -110,7 +111,7 @@ func (m mac) refuse(spec hypervisor.Spec, code errdefs.Code, words string) error
 	return err
 }
 
-func (m mac) expect(err error, code errdefs.Code, words string) {
+func (m mac) expect(err error, code api.Code, words string) {
 	m.Helper()
 	if err == nil {
 		m.Fatalf("no error, want %s with %q", code, words)

@@ -11,6 +11,7 @@ import (
 	"github.com/ebitengine/purego"
 	"github.com/ebitengine/purego/objc"
 
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 )
 
@@ -46,11 +47,11 @@ func onQueue(machine *vz.VirtualMachine, use func(objc.ID)) {
 func alloc(className string, selectors ...string) (objc.ID, error) {
 	class := objc.ID(objc.GetClass(className))
 	if class == 0 {
-		return 0, errdefs.New(errdefs.Unsupported, "this macOS has no %s", className)
+		return 0, errdefs.New(api.CodeUnsupported, "this macOS has no %s", className)
 	}
 	for _, selector := range selectors {
 		if !objc.Send[bool](class, sel("instancesRespondToSelector:"), sel(selector)) {
-			return 0, errdefs.New(errdefs.Unsupported, "on this macOS, %s has no %s", className, selector)
+			return 0, errdefs.New(api.CodeUnsupported, "on this macOS, %s has no %s", className, selector)
 		}
 	}
 	return class.Send(sel("alloc")), nil

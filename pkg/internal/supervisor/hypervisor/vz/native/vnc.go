@@ -6,6 +6,7 @@ import (
 	"github.com/Code-Hex/vz/v3"
 	"github.com/ebitengine/purego/objc"
 
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 )
 
@@ -29,7 +30,7 @@ func StartVNC(machine *vz.VirtualMachine, password string) (*VNCServer, error) {
 	security = security.Send(sel("initWithPassword:"), newString(password))
 	server = server.Send(sel(initServer), uint16(0), system().globalQueue(0, 0), security)
 	if server == 0 {
-		return nil, errdefs.New(errdefs.Unsupported, "this macOS refused to make a VNC server")
+		return nil, errdefs.New(api.CodeUnsupported, "this macOS refused to make a VNC server")
 	}
 	onQueue(machine, func(object objc.ID) { server.Send(sel("setVirtualMachine:"), object) })
 	server.Send(sel("start"))

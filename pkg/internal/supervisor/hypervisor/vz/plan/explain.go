@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"strings"
 
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/supervisor/hypervisor"
 )
@@ -68,31 +69,31 @@ func (f Failure) Explain(now Circumstances) error {
 	screenLocked := now.ScreenLocked || f.mentions("permission denied")
 	switch {
 	case f.mentions("com.apple.vm.networking"):
-		return errdefs.New(errdefs.Unsupported, "a bridged network needs the entitlement com.apple.vm.networking, which only Apple grants").
+		return errdefs.New(api.CodeUnsupported, "a bridged network needs the entitlement com.apple.vm.networking, which only Apple grants").
 			WithHint("Use `--net open` and `mirage forward` (vm_forward), or sign mirage-supervisor with a profile that has it.")
 	case f.mentions("com.apple.security.virtualization"):
-		return errdefs.New(errdefs.Denied, "mirage-supervisor is not signed for virtualization").
+		return errdefs.New(api.CodeDenied, "mirage-supervisor is not signed for virtualization").
 			WithHint("Run `make build` again, or `codesign --force --sign - --entitlements entitlements.plist` on it.")
 	case f.mentions("virtualization is not available"):
-		return errdefs.New(errdefs.Unsupported, "this Mac cannot run VMs: virtualization is not available on its hardware").
+		return errdefs.New(api.CodeUnsupported, "this Mac cannot run VMs: virtualization is not available on its hardware").
 			WithHint("It is probably a VM itself, as GitHub's Apple Silicon runners are. Use a physical Mac.")
 	case (f.Code == codeCatalogLoad || f.Code == codeImageLoad) && f.mentions("installation service"):
-		return errdefs.New(errdefs.Unavailable, "macOS's installation service failed: %s", said).
+		return errdefs.New(api.CodeUnavailable, "macOS's installation service failed: %s", said).
 			WithHint("Try again, and restart or update the Mac if it goes on. %s", systemLogHint)
 	case f.Busy():
-		return errdefs.New(errdefs.WrongState, "another program holds the VM's disk: %s", said).
+		return errdefs.New(api.CodeWrongState, "another program holds the VM's disk: %s", said).
 			WithHint("See with `hdiutil info` whether the disk is attached to this Mac, and detach it.")
 	case f.Code == codeRestore && screenLocked:
-		return errdefs.New(errdefs.Unavailable, "%w: the Mac's screen is locked, and the key with it", hypervisor.ErrRestoreLater).
+		return errdefs.New(api.CodeUnavailable, "%w: the Mac's screen is locked, and the key with it", hypervisor.ErrRestoreLater).
 			WithHint("Unlock the screen and try again. The saved memory and the disk are intact.")
 	case f.Code == codeSave && screenLocked:
-		return errdefs.New(errdefs.Unavailable, "a VM's memory cannot be saved while the Mac's screen is locked").
+		return errdefs.New(api.CodeUnavailable, "a VM's memory cannot be saved while the Mac's screen is locked").
 			WithHint("Unlock the screen and try again. The VM is unharmed.")
 	case f.Code == codeInternal && now.KeychainLocked:
-		return errdefs.New(errdefs.Denied, "the login keychain, which a macOS guest needs to start, is locked or missing: %s", said).
+		return errdefs.New(api.CodeDenied, "the login keychain, which a macOS guest needs to start, is locked or missing: %s", said).
 			WithHint("Run `security unlock-keychain login.keychain`. If there is none, log in at the Mac's screen once.")
 	case f.Code >= codeAccountFirst && f.Code <= codeAccountLast:
-		return errdefs.New(errdefs.InvalidArgument, "macOS refused the account: %s", said)
+		return errdefs.New(api.CodeInvalidArgument, "macOS refused the account: %s", said)
 	}
 	return f.explainCode(said, now)
 }
@@ -102,43 +103,43 @@ func (f Failure) explainCode(said string, now Circumstances) error {
 	case codeGuestLimit:
 		return guestLimit(now.MacGuests)
 	case codeRestore:
-		return errdefs.New(errdefs.BootFailed, "%w: %s", hypervisor.ErrRestore, said).
+		return errdefs.New(api.CodeBootFailed, "%w: %s", hypervisor.ErrRestore, said).
 			WithHint("It was saved on another Mac, by another macOS or with other devices. The disk is intact and can be booted.")
 	case codeConfiguration:
-		return errdefs.New(errdefs.InvalidArgument, "Virtualization.framework refuses the VM's settings: %s", said).
+		return errdefs.New(api.CodeInvalidArgument, "Virtualization.framework refuses the VM's settings: %s", said).
 			WithHint("Change them with `mirage set` (vm_configure).")
 	case codeState, codeTransition:
-		return errdefs.New(errdefs.WrongState, "%s", said)
+		return errdefs.New(api.CodeWrongState, "%s", said)
 	case codeDiskImage:
-		return errdefs.New(errdefs.Corrupt, "a disk of the VM is not a raw image: %s", said)
+		return errdefs.New(api.CodeCorrupt, "a disk of the VM is not a raw image: %s", said)
 	case codeDiskFull:
-		return errdefs.New(errdefs.NoSpace, "the Mac's disk is full")
+		return errdefs.New(api.CodeNoSpace, "the Mac's disk is full")
 	case codeCancelled:
-		return errdefs.New(errdefs.Cancelled, "%s", said)
+		return errdefs.New(api.CodeCancelled, "%s", said)
 	case codeNotSupported:
-		return errdefs.New(errdefs.Unsupported, "%s", said)
+		return errdefs.New(api.CodeUnsupported, "%s", said)
 	case codeNetwork, codeCatalogLoad, codeCatalogInvalid:
-		return errdefs.New(errdefs.Unavailable, "Apple's servers could not be reached: %s", said)
+		return errdefs.New(api.CodeUnavailable, "Apple's servers could not be reached: %s", said)
 	case codeImageLoad, codeImageInvalid:
-		return errdefs.New(errdefs.InvalidArgument, "the file is not a macOS restore image: %s", said).
+		return errdefs.New(api.CodeInvalidArgument, "the file is not a macOS restore image: %s", said).
 			WithHint("Give a whole UniversalMac IPSW, or let Mirage fetch one with `--ipsw latest`.")
 	case codeCatalogEmpty, codeHostUpdateNeeded:
 		return HostOlderThanImage()
 	default:
-		return errdefs.New(errdefs.BootFailed, "Virtualization.framework failed with code %d: %s", f.Code, said).WithHint("%s", systemLogHint)
+		return errdefs.New(api.CodeBootFailed, "Virtualization.framework failed with code %d: %s", f.Code, said).WithHint("%s", systemLogHint)
 	}
 }
 
 // HostOlderThanImage is the error for a restore image that this Mac cannot run.
 func HostOlderThanImage() error {
-	return errdefs.New(errdefs.Unsupported, "this Mac's macOS is too old for the restore image").
+	return errdefs.New(api.CodeUnsupported, "this Mac's macOS is too old for the restore image").
 		WithHint("Update macOS in System Settings, or give --ipsw the image of a release no newer than the host's.")
 }
 
 // Crashed is the error for a machine that ended in the framework's error state,
 // which comes with no reason.
 func Crashed() error {
-	return errdefs.New(errdefs.Internal, "Virtualization.framework stopped the VM with an error").WithHint("%s", systemLogHint)
+	return errdefs.New(api.CodeInternal, "Virtualization.framework stopped the VM with an error").WithHint("%s", systemLogHint)
 }
 
 func guestLimit(ours []string) error {
@@ -151,7 +152,7 @@ func guestLimit(ours []string) error {
 	if len(ours) == 1 {
 		holders, hint = ours[0]+" holds one slot and another app the other", hint+" "+leak
 	}
-	err := errdefs.New(errdefs.LimitExceeded, "a Mac runs at most two macOS guests: %s", holders).WithHint("%s", hint)
+	err := errdefs.New(api.CodeLimitExceeded, "a Mac runs at most two macOS guests: %s", holders).WithHint("%s", hint)
 	err.Retryable = true
 	return err
 }

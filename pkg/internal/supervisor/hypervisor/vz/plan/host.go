@@ -8,6 +8,7 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/vm"
 )
@@ -39,7 +40,7 @@ const (
 type Host struct {
 	// Release and Build are the version of macOS, such as 15.3.1 and 24D70.
 	Release, Build       string
-	Arch                 vm.Arch
+	Arch                 api.Arch
 	MaxCPUs, MaxMemoryMB int
 	Nested               bool
 	Rosetta              Rosetta
@@ -112,35 +113,35 @@ func (h Host) check(hardware vm.Hardware) error {
 	case major(h.Release) < oldestHost:
 		return h.tooOld("Mirage", oldestHost)
 	case hardware.Arch != h.Arch:
-		return errdefs.New(errdefs.Unsupported, "Virtualization.framework runs only %s guests, not %s", h.Arch, hardware.Arch).
+		return errdefs.New(api.CodeUnsupported, "Virtualization.framework runs only %s guests, not %s", h.Arch, hardware.Arch).
 			WithHint("Leave out --arch. With --rosetta, a Linux guest can run x86-64 programs.")
 	case hardware.CPUs > h.MaxCPUs:
-		return errdefs.New(errdefs.LimitExceeded, "%d CPUs were asked for, and this Mac allows %d", hardware.CPUs, h.MaxCPUs).
+		return errdefs.New(api.CodeLimitExceeded, "%d CPUs were asked for, and this Mac allows %d", hardware.CPUs, h.MaxCPUs).
 			WithHint("Ask for fewer with --cpus (cpus).")
 	case hardware.MemoryMB > h.MaxMemoryMB:
-		return errdefs.New(errdefs.LimitExceeded, "%d MiB of memory were asked for, and this Mac allows %d", hardware.MemoryMB, h.MaxMemoryMB).
+		return errdefs.New(api.CodeLimitExceeded, "%d MiB of memory were asked for, and this Mac allows %d", hardware.MemoryMB, h.MaxMemoryMB).
 			WithHint("Ask for less with --memory (memory_mb).")
-	case extras.Nested && hardware.OS == vm.MacOS:
+	case extras.Nested && hardware.OS == api.MacOS:
 		return refuse("a macOS guest cannot run VMs of its own", "--nested")
 	case extras.Nested && !h.Nested:
 		return refuse("nested virtualization needs macOS 15 and an M3 or newer", "--nested")
-	case extras.Rosetta && hardware.OS != vm.Linux:
+	case extras.Rosetta && hardware.OS != api.Linux:
 		return refuse("only Linux guests can borrow the host's Rosetta", "--rosetta")
 	case extras.Rosetta && h.Rosetta == RosettaUnsupported:
 		return refuse("this Mac has no Rosetta for Linux", "--rosetta")
 	case extras.Rosetta && h.Rosetta == RosettaMissing:
-		return errdefs.New(errdefs.MissingDependency, "Rosetta is not installed").
+		return errdefs.New(api.CodeMissingDependency, "Rosetta is not installed").
 			WithHint("Install it with `softwareupdate --install-rosetta`.")
 	}
 	return nil
 }
 
 func refuse(reason, flag string) error {
-	return errdefs.New(errdefs.Unsupported, "%s", reason).
+	return errdefs.New(api.CodeUnsupported, "%s", reason).
 		WithHint("Leave out %s, or turn it off with `mirage set NAME %[1]s=false` (vm_configure).", flag)
 }
 
 func (h Host) tooOld(what string, needs int) error {
-	return errdefs.New(errdefs.Unsupported, "%s needs macOS %d or newer, and this Mac has %s", what, needs, h.Release).
+	return errdefs.New(api.CodeUnsupported, "%s needs macOS %d or newer, and this Mac has %s", what, needs, h.Release).
 		WithHint("Update macOS in System Settings.")
 }

@@ -3,6 +3,7 @@ package plan
 import (
 	"strings"
 
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/supervisor/hypervisor"
 )
@@ -14,12 +15,12 @@ const CodeInstallation = 10007
 // cause, and the usual one is an image that is newer than the host.
 func (h Host) InstallationFailed(release string, failure Failure) error {
 	if hypervisor.NewerRelease(release, h.Release) {
-		return errdefs.New(errdefs.Unsupported, "the installation failed, most likely because macOS %s is newer than this Mac's %s",
+		return errdefs.New(api.CodeUnsupported, "the installation failed, most likely because macOS %s is newer than this Mac's %s",
 			release, h.Release).
 			WithHint("Update macOS in System Settings and repeat this, which downloads nothing again. " +
 				"Or give --ipsw (ipsw) the image of a release no newer than the host's.")
 	}
-	return errdefs.New(errdefs.BootFailed, "installing macOS %s on this Mac's %s failed: %s",
+	return errdefs.New(api.CodeBootFailed, "installing macOS %s on this Mac's %s failed: %s",
 		release, h.Release, strings.TrimSuffix(failure.Description, ".")).
 		WithHint("The installer needs free space and a connection to Apple. %s", systemLogHint)
 }

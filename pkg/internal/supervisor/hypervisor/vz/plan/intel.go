@@ -1,19 +1,20 @@
 package plan
 
 import (
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/vm"
 )
 
 // IntelHasNoMacOS is an Intel Mac's answer to a macOS guest.
 func IntelHasNoMacOS() error {
-	return errdefs.New(errdefs.Unsupported, "macOS guests need Apple Silicon, and this is an Intel Mac").
+	return errdefs.New(api.CodeUnsupported, "macOS guests need Apple Silicon, and this is an Intel Mac").
 		WithHint("This Mac can run Linux guests.")
 }
 
 // IntelCannotSave is an Intel Mac's answer to a save or a restore.
 func IntelCannotSave() error {
-	return errdefs.New(errdefs.Unsupported, "saving a VM's memory needs Apple Silicon, and this is an Intel Mac").
+	return errdefs.New(api.CodeUnsupported, "saving a VM's memory needs Apple Silicon, and this is an Intel Mac").
 		WithHint("Stop the VM to snapshot or clone its disk alone.")
 }
 
@@ -26,12 +27,12 @@ func IntelHasNoRosetta() error {
 func (h Host) checkIntel(hardware vm.Hardware) error {
 	switch {
 	case h.Translated:
-		return errdefs.New(errdefs.Unsupported, "this Mirage was built for Intel Macs, and cannot start VMs under Rosetta").
+		return errdefs.New(api.CodeUnsupported, "this Mirage was built for Intel Macs, and cannot start VMs under Rosetta").
 			WithHint("Install the arm64 build, or build Mirage with an arm64 Go.")
-	case hardware.OS == vm.MacOS:
+	case hardware.OS == api.MacOS:
 		return IntelHasNoMacOS()
 	case hardware.Arch != h.Arch:
-		return errdefs.New(errdefs.Unsupported, "an Intel Mac runs only %s guests, not %s", h.Arch, hardware.Arch).
+		return errdefs.New(api.CodeUnsupported, "an Intel Mac runs only %s guests, not %s", h.Arch, hardware.Arch).
 			WithHint("Leave out --arch.")
 	case hardware.Extras.Rosetta:
 		return IntelHasNoRosetta()

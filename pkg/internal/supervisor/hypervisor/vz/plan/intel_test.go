@@ -4,15 +4,16 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/vm"
 )
 
 func TestAnIntelMacSaysWhatItLacks(t *testing.T) {
-	intel := Host{Release: "15.7", Arch: vm.AMD64, Intel: true}
+	intel := Host{Release: "15.7", Arch: api.AMD64, Intel: true}
 	translated := intel
 	translated.Translated = true
-	linux := vm.Hardware{OS: vm.Linux, Arch: vm.AMD64}
+	linux := vm.Hardware{OS: api.Linux, Arch: api.AMD64}
 	withRosetta := linux
 	withRosetta.Extras.Rosetta = true
 
@@ -21,14 +22,14 @@ func TestAnIntelMacSaysWhatItLacks(t *testing.T) {
 		hardware vm.Hardware
 		reason   string
 	}{
-		{intel, vm.Hardware{OS: vm.MacOS, Arch: vm.ARM64}, "macOS guests need Apple Silicon"},
-		{intel, vm.Hardware{OS: vm.MacOS, Arch: vm.AMD64}, "macOS guests need Apple Silicon"},
-		{intel, vm.Hardware{OS: vm.Linux, Arch: vm.ARM64}, "runs only amd64 guests"},
+		{intel, vm.Hardware{OS: api.MacOS, Arch: api.ARM64}, "macOS guests need Apple Silicon"},
+		{intel, vm.Hardware{OS: api.MacOS, Arch: api.AMD64}, "macOS guests need Apple Silicon"},
+		{intel, vm.Hardware{OS: api.Linux, Arch: api.ARM64}, "runs only amd64 guests"},
 		{intel, withRosetta, "Rosetta needs Apple Silicon"},
 		{translated, linux, "under Rosetta"},
 	} {
 		_, err := c.host.Probe(c.hardware)
-		if !errdefs.Is(err, errdefs.Unsupported) || !strings.Contains(err.Error(), c.reason) {
+		if !errdefs.Is(err, api.CodeUnsupported) || !strings.Contains(err.Error(), c.reason) {
 			t.Errorf("got %v, want unsupported with %q", err, c.reason)
 		}
 	}

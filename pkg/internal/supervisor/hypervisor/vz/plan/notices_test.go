@@ -4,19 +4,20 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/vm"
 )
 
 func TestTheClipboardOfAMacOSGuestGetsANotice(t *testing.T) {
 	for _, c := range []struct {
-		os                vm.OS
+		os                api.OS
 		clipboard, notice bool
 	}{
-		{os: vm.MacOS, clipboard: true, notice: true},
-		{os: vm.MacOS},
-		{os: vm.Linux, clipboard: true},
+		{os: api.MacOS, clipboard: true, notice: true},
+		{os: api.MacOS},
+		{os: api.Linux, clipboard: true},
 	} {
-		host, err := m1.Probe(vm.Hardware{OS: c.os, Arch: vm.ARM64, Extras: vm.Extras{Clipboard: c.clipboard}})
+		host, err := m1.Probe(vm.Hardware{OS: c.os, Arch: api.ARM64, Extras: vm.Extras{Clipboard: c.clipboard}})
 		if err != nil {
 			t.Fatal(err)
 		}

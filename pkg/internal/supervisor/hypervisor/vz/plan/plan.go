@@ -10,6 +10,7 @@ import (
 	"os"
 	"strings"
 
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/supervisor/hypervisor"
 	"github.com/mirage/mirage/pkg/internal/vm"
@@ -85,7 +86,7 @@ func (h Host) Make(spec hypervisor.Spec) (Plan, error) {
 	plan := Plan{Spec: spec, Screen: spec.Hardware.Display, Entropy: !mac}
 	if mac {
 		// macOS does not come up properly without a screen.
-		plan.Screen = cmp.Or(plan.Screen, vm.MacDisplay())
+		plan.Screen = cmp.Or(plan.Screen, vm.SystemOf(api.MacOS).Display)
 	}
 	macInput := mac && major(h.Release) >= macKeyboardSince
 	switch {
@@ -110,14 +111,14 @@ func (h Host) Make(spec hypervisor.Spec) (Plan, error) {
 func checkIdentity(spec hypervisor.Spec) error {
 	magic := []byte("bplist")
 	if !bytes.HasPrefix(spec.Identity.Machine, magic) {
-		err := errdefs.New(errdefs.Corrupt, "%s has no valid machine identifier", spec.Name)
+		err := errdefs.New(api.CodeCorrupt, "%s has no valid machine identifier", spec.Name)
 		if spec.Hardware.Boot == vm.BootMacOS {
 			return err.WithHint("Delete identity.machine from its vm.json to get a new one. macOS may then show Setup Assistant.")
 		}
 		return err.WithHint("Give it a new one by cloning it while stopped: `mirage clone %s NEW` (vm_clone).", spec.Name)
 	}
 	if spec.Hardware.Boot == vm.BootMacOS && !bytes.HasPrefix(spec.Identity.Model, magic) {
-		return errdefs.New(errdefs.Corrupt, "%s has no valid Mac hardware model", spec.Name).
+		return errdefs.New(api.CodeCorrupt, "%s has no valid Mac hardware model", spec.Name).
 			WithHint("Install macOS again with `mirage create NEW --ipsw latest` (vm_create).")
 	}
 	return nil
@@ -138,13 +139,13 @@ func (p *Plan) boot() error {
 		_, err := os.Stat(p.NVRAM)
 		return err
 	default:
-		return errdefs.New(errdefs.Unsupported, "%q is not a way to boot", p.Hardware.Boot)
+		return errdefs.New(api.CodeUnsupported, "%q is not a way to boot", p.Hardware.Boot)
 	}
 }
 
 // checkKernel refuses a packed arm64 kernel, on which the framework fails with
 // nothing but an internal error.
-func checkKernel(path string, arch vm.Arch) error {
+func checkKernel(path string, arch api.Arch) error {
 	file, err := os.Open(path)
 	if err != nil {
 		return err
@@ -154,8 +155,8 @@ func checkKernel(path string, arch vm.Arch) error {
 	if _, err := file.ReadAt(magic[:], 0x38); err != nil && !errors.Is(err, io.EOF) {
 		return err
 	}
-	if arch == vm.ARM64 && string(magic[:]) != "ARMd" {
-		return errdefs.New(errdefs.Corrupt, "%s is not an uncompressed arm64 kernel", path)
+	if arch == api.ARM64 && string(magic[:]) != "ARMd" {
+		return errdefs.New(api.CodeCorrupt, "%s is not an uncompressed arm64 kernel", path)
 	}
 	return nil
 }
@@ -165,7 +166,7 @@ func (p *Plan) network() (err error) {
 		return nil
 	}
 	if p.MAC, err = net.ParseMAC(p.Identity.MAC); err != nil || len(p.MAC) != 6 {
-		return errdefs.New(errdefs.Corrupt, "%s has no valid MAC address: %q", p.Name, p.Identity.MAC)
+		return errdefs.New(api.CodeCorrupt, "%s has no valid MAC address: %q", p.Name, p.Identity.MAC)
 	}
 	return nil
 }
@@ -174,7 +175,7 @@ func (p *Plan) drives() error {
 	mac := p.Hardware.Boot == vm.BootMacOS
 	for _, disk := range p.Disks {
 		if disk.Overlay {
-			return errdefs.New(errdefs.Unsupported, "%s is a qcow2 disk, and Virtualization.framework reads only raw ones", disk.Path).
+			return errdefs.New(api.CodeUnsupported, "%s is a qcow2 disk, and Virtualization.framework reads only raw ones", disk.Path).
 				WithHint("Move a VM between hosts with `mirage export` and `mirage import`, which convert its disk.")
 		}
 		drive := Drive{Path: disk.Path, ReadOnly: disk.ReadOnly, Cached: !mac, Flush: FlushToDrive}
@@ -195,7 +196,7 @@ func (p *Plan) drives() error {
 func (p *Plan) folders() error {
 	for i, share := range p.Shares {
 		if len(share.Hide) > 0 {
-			return errdefs.New(errdefs.Unsupported, "Virtualization.framework cannot hide paths in the shared folder %s", share.Host).
+			return errdefs.New(api.CodeUnsupported, "Virtualization.framework cannot hide paths in the shared folder %s", share.Host).
 				WithHint("Mount a narrower folder, or copy the files in with `mirage cp --exclude` (file_copy).")
 		}
 		p.Folders = append(p.Folders, Folder{Tag: hypervisor.ShareTag(i), Path: share.Host, ReadOnly: share.ReadOnly})
@@ -211,7 +212,7 @@ const installCPUs = 4
 // quota was checked against that size.
 func (h Host) ForInstall(hardware vm.Hardware, minCPUs, minMemoryMB int) (vm.Hardware, error) {
 	if hardware.CPUs < minCPUs || hardware.MemoryMB < minMemoryMB {
-		return hardware, errdefs.New(errdefs.InvalidArgument, "this macOS needs at least %d CPUs and %d MiB of memory, and the VM would have %d and %d MiB",
+		return hardware, errdefs.New(api.CodeInvalidArgument, "this macOS needs at least %d CPUs and %d MiB of memory, and the VM would have %d and %d MiB",
 			minCPUs, minMemoryMB, hardware.CPUs, hardware.MemoryMB).
 			WithHint("Repeat with --cpus %d --memory %dM (cpus, memory_mb). A download is not made again.", max(hardware.CPUs, minCPUs), max(hardware.MemoryMB, minMemoryMB))
 	}

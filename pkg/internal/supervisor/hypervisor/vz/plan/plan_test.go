@@ -9,25 +9,26 @@ import (
 
 	"pgregory.net/rapid"
 
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/supervisor/hypervisor"
 	"github.com/mirage/mirage/pkg/internal/vm"
 )
 
-var m1 = Host{Release: "15.3.1", Build: "24D70", Arch: vm.ARM64, MaxCPUs: 8, MaxMemoryMB: 16384}
+var m1 = Host{Release: "15.3.1", Build: "24D70", Arch: api.ARM64, MaxCPUs: 8, MaxMemoryMB: 16384}
 
 func TestProbe(t *testing.T) {
 	for words, change := range map[string]func(*Host, *vm.Hardware){
 		"needs macOS 13 or newer, and this Mac has 12.7": func(h *Host, _ *vm.Hardware) { h.Release = "12.7" },
-		"only arm64 guests":         func(_ *Host, w *vm.Hardware) { w.Arch = vm.AMD64 },
+		"only arm64 guests":         func(_ *Host, w *vm.Hardware) { w.Arch = api.AMD64 },
 		"this Mac allows 8":         func(_ *Host, w *vm.Hardware) { w.CPUs = 9 },
 		"this Mac allows 16384":     func(_ *Host, w *vm.Hardware) { w.MemoryMB = 16385 },
 		"an M3 or newer":            func(_ *Host, w *vm.Hardware) { w.Extras.Nested = true },
-		"cannot run VMs of its own": func(h *Host, w *vm.Hardware) { h.Nested, w.OS, w.Extras.Nested = true, vm.MacOS, true },
-		"only Linux guests":         func(_ *Host, w *vm.Hardware) { w.OS, w.Extras.Rosetta = vm.MacOS, true },
+		"cannot run VMs of its own": func(h *Host, w *vm.Hardware) { h.Nested, w.OS, w.Extras.Nested = true, api.MacOS, true },
+		"only Linux guests":         func(_ *Host, w *vm.Hardware) { w.OS, w.Extras.Rosetta = api.MacOS, true },
 		"has no Rosetta":            func(_ *Host, w *vm.Hardware) { w.Extras.Rosetta = true },
 	} {
-		host, hardware := m1, vm.Hardware{OS: vm.Linux, Arch: vm.ARM64, CPUs: 8, MemoryMB: 16384}
+		host, hardware := m1, vm.Hardware{OS: api.Linux, Arch: api.ARM64, CPUs: 8, MemoryMB: 16384}
 		if _, err := host.Probe(hardware); err != nil {
 			t.Fatal(err)
 		}
@@ -47,7 +48,7 @@ func TestProvisioningNeedsBothSides(t *testing.T) {
 func TestAPackedKernelIsRefused(t *testing.T) {
 	kernel := filepath.Join(t.TempDir(), "kernel")
 	for content, usable := range map[string]bool{strings.Repeat("\x00", 0x38) + "ARMd": true, "\x1f\x8b": false, "MZ\x00\x00zimg" + strings.Repeat("\x00", 64): false} {
-		if err := errors.Join(os.WriteFile(kernel, []byte(content), 0o600), checkKernel(kernel, vm.ARM64)); (err == nil) != usable {
+		if err := errors.Join(os.WriteFile(kernel, []byte(content), 0o600), checkKernel(kernel, api.ARM64)); (err == nil) != usable {
 			t.Errorf("%q: %v", content, err)
 		}
 	}
@@ -65,7 +66,7 @@ func TestEveryFailureIsExplained(t *testing.T) {
 			MacGuests: rapid.SliceOfN(rapid.Just("web"), 0, 2).Draw(t, "guests"),
 		}
 		err := failure.Explain(now)
-		if explained := errdefs.From(err); explained.Code == errdefs.Internal || strings.Contains(explained.Message+explained.Hint, "%!") {
+		if explained := errdefs.From(err); explained.Code == api.CodeInternal || strings.Contains(explained.Message+explained.Hint, "%!") {
 			t.Fatalf("explained as %+v", explained)
 		}
 		restore := failure.Code == codeRestore

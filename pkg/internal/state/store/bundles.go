@@ -11,6 +11,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/hostfs"
 	"github.com/mirage/mirage/pkg/internal/suggest"
@@ -42,7 +43,7 @@ type Frozen struct {
 
 // CheckUnchanged refuses a bundle that is no longer where it was read.
 func (f Frozen) CheckUnchanged() error {
-	now := Shelf{dir: filepath.Dir(f.Dir)}.read(filepath.Base(f.Dir))
+	now := BundleStore{dir: filepath.Dir(f.Dir)}.read(filepath.Base(f.Dir))
 	if now.ID != f.ID {
 		return Superseded(cmp.Or(f.Name, f.ID))
 	}
@@ -51,42 +52,42 @@ func (f Frozen) CheckUnchanged() error {
 
 // Superseded is the error of a call whose snapshot or image has lost its name meanwhile.
 func Superseded(name string) error {
-	return errdefs.New(errdefs.WrongState, "%s was replaced, renamed or deleted after this call began", name).
+	return errdefs.New(api.CodeWrongState, "%s was replaced, renamed or deleted after this call began", name).
 		WithHint("Look at what has that name now, and repeat the call if you still mean it.")
 }
 
-// Shelf is a folder of frozen bundles, whose names differ in more than case.
-type Shelf struct {
+// BundleStore is a folder of frozen bundles, whose names differ in more than case.
+type BundleStore struct {
 	home Home
 	dir  string
 	noun string
-	// listHint says how to see what is on the shelf.
+	// listHint says how to see what is on the bundles.
 	listHint string
 }
 
-// Images returns the shelf of local images.
-func (h Home) Images() Shelf {
-	return Shelf{h, h.Path("images"), "image", "See them with `mirage image ls` (image_list)."}
+// Images returns the bundles of local images.
+func (h Home) Images() BundleStore {
+	return BundleStore{h, h.path("images"), "image", "See them with `mirage image ls` (image_list)."}
 }
 
-// Templates returns the shelf of warm templates.
-func (h Home) Templates() Shelf { return Shelf{h, h.Path("templates"), "template", ""} }
+// Templates returns the bundles of warm templates.
+func (h Home) Templates() BundleStore { return BundleStore{h, h.path("templates"), "template", ""} }
 
-// Kernels returns the shelf that has, for each architecture, the boot files that
+// Kernels returns the bundles that has, for each architecture, the boot files that
 // new Linux VMs get. It makes them independent of the cache.
-func (h Home) Kernels() Shelf { return Shelf{h, h.Path("boot"), "kernel", ""} }
+func (h Home) Kernels() BundleStore { return BundleStore{h, h.path("boot"), "kernel", ""} }
 
-// Snapshots returns the shelf of a VM's snapshots.
-func (v *VM) Snapshots() Shelf {
-	return Shelf{v.home, v.Path("snapshots"), "snapshot", "See them with `mirage snapshots ls " + v.Name + "` (vm_info)."}
+// Snapshots returns the bundles of a VM's snapshots.
+func (v *VM) Snapshots() BundleStore {
+	return BundleStore{v.home, v.Path("snapshots"), "snapshot", "See them with `mirage snapshots ls " + v.Name + "` (vm_info)."}
 }
 
 // Names lists the entries without reading them.
-func (s Shelf) Names() []string { return entries(s.dir) }
+func (s BundleStore) Names() []string { return entries(s.dir) }
 
 // Has reports whether an entry is sure to have exactly this name, without listing the
-// shelf. On a file system that ignores case it cannot be sure.
-func (s Shelf) Has(name string) bool {
+// bundles. On a file system that ignores case it cannot be sure.
+func (s BundleStore) Has(name string) bool {
 	if name == "" || name[0] == '.' || strings.Contains(name, "/") {
 		return false
 	}
@@ -104,7 +105,7 @@ func (s Shelf) Has(name string) bool {
 }
 
 // find returns the stored spelling of name.
-func (s Shelf) find(name string) (string, error) {
+func (s BundleStore) find(name string) (string, error) {
 	if s.Has(name) {
 		return name, nil
 	}
@@ -112,11 +113,11 @@ func (s Shelf) find(name string) (string, error) {
 	if i := slices.IndexFunc(names, func(stored string) bool { return strings.EqualFold(stored, name) }); i >= 0 {
 		return names[i], nil
 	}
-	return "", errdefs.New(errdefs.NotFound, "there is no %s %.80q", s.noun, name).WithHint("%s%s", suggest.Name(name, names), s.listHint)
+	return "", errdefs.New(api.CodeNotFound, "there is no %s %.80q", s.noun, name).WithHint("%s%s", suggest.Name(name, names), s.listHint)
 }
 
 // Get reads one entry.
-func (s Shelf) Get(name string) (Frozen, error) {
+func (s BundleStore) Get(name string) (Frozen, error) {
 	name, err := s.find(name)
 	if err != nil {
 		return Frozen{}, err
@@ -125,7 +126,7 @@ func (s Shelf) Get(name string) (Frozen, error) {
 	return frozen, frozen.Err
 }
 
-func (s Shelf) read(name string) Frozen {
+func (s BundleStore) read(name string) Frozen {
 	dir := filepath.Join(s.dir, name)
 	frozen, err := hostfs.ReadJSON[Frozen](filepath.Join(dir, frozenFile), format)
 	frozen.Name, frozen.Dir, frozen.Err = name, dir, err
@@ -133,10 +134,10 @@ func (s Shelf) read(name string) Frozen {
 }
 
 // List reads every entry, oldest first.
-func (s Shelf) List() []Frozen { return s.Read(s.Names()...) }
+func (s BundleStore) List() []Frozen { return s.Read(s.Names()...) }
 
 // Read is List for some of the names that Names gives.
-func (s Shelf) Read(names ...string) []Frozen {
+func (s BundleStore) Read(names ...string) []Frozen {
 	var list []Frozen
 	for _, name := range names {
 		list = append(list, s.read(name))
@@ -147,7 +148,7 @@ func (s Shelf) Read(names ...string) []Frozen {
 
 // Put commits a stage, which holds the files of frozen, under frozen.Name.
 // With replace, an entry of that name gives way.
-func (s Shelf) Put(ctx context.Context, stage *Stage, frozen Frozen, replace bool) (Frozen, error) {
+func (s BundleStore) Put(ctx context.Context, stage *Stage, frozen Frozen, replace bool) (Frozen, error) {
 	frozen, err := stage.seal(frozen)
 	if err != nil {
 		return Frozen{}, err
@@ -165,7 +166,7 @@ func (s Shelf) Put(ctx context.Context, stage *Stage, frozen Frozen, replace boo
 }
 
 // Replace is Put in the place of old, and of no other entry that has its name by now.
-func (s Shelf) Replace(ctx context.Context, stage *Stage, frozen, old Frozen) (Frozen, error) {
+func (s BundleStore) Replace(ctx context.Context, stage *Stage, frozen, old Frozen) (Frozen, error) {
 	frozen, err := stage.seal(frozen)
 	if err != nil {
 		return Frozen{}, err
@@ -191,7 +192,7 @@ func (s *Stage) seal(frozen Frozen) (Frozen, error) {
 
 // swap puts a stage in the place of an entry with no moment in which there is
 // neither. The stage is left holding the old entry, for its Discard.
-func (s Shelf) swap(stage *Stage, old, dir string) error {
+func (s BundleStore) swap(stage *Stage, old, dir string) error {
 	if err := os.Rename(filepath.Join(s.dir, old), dir); err != nil && filepath.Base(dir) != old {
 		return err
 	}
@@ -199,19 +200,19 @@ func (s Shelf) swap(stage *Stage, old, dir string) error {
 }
 
 // CheckFree refuses a name that is taken, before work is spent on it.
-func (s Shelf) CheckFree(name string) error {
+func (s BundleStore) CheckFree(name string) error {
 	if old, err := s.find(name); err == nil {
 		return s.taken(old)
 	}
 	return nil
 }
 
-func (s Shelf) taken(name string) error {
-	return errdefs.New(errdefs.AlreadyExists, "the %s %q exists already", s.noun, name)
+func (s BundleStore) taken(name string) error {
+	return errdefs.New(api.CodeAlreadyExists, "the %s %q exists already", s.noun, name)
 }
 
 // Rename gives an entry another name.
-func (s Shelf) Rename(ctx context.Context, entry Frozen, to string) error {
+func (s BundleStore) Rename(ctx context.Context, entry Frozen, to string) error {
 	return s.locked(ctx, func() error {
 		from, err := s.find(entry.Name)
 		if err != nil {
@@ -229,13 +230,13 @@ func (s Shelf) Rename(ctx context.Context, entry Frozen, to string) error {
 
 // Remove deletes an entry, readable or not, and the templates made from it.
 // Whatever else was made from it is unharmed.
-func (s Shelf) Remove(ctx context.Context, name string) error {
+func (s BundleStore) Remove(ctx context.Context, name string) error {
 	return s.take(ctx, name, func(entry Frozen) error { return s.home.discard(entry.Dir) })
 }
 
 // RemoveEntry is Remove for an entry that was read earlier. One that has taken its name
 // since is left alone.
-func (s Shelf) RemoveEntry(ctx context.Context, entry Frozen) error {
+func (s BundleStore) RemoveEntry(ctx context.Context, entry Frozen) error {
 	return s.take(ctx, entry.Name, func(Frozen) error {
 		if err := entry.CheckUnchanged(); err != nil {
 			return err
@@ -244,8 +245,8 @@ func (s Shelf) RemoveEntry(ctx context.Context, entry Frozen) error {
 	})
 }
 
-// take has move get an entry off the shelf, and drops the templates made from it.
-func (s Shelf) take(ctx context.Context, name string, move func(Frozen) error) error {
+// take has move get an entry off the bundles, and drops the templates made from it.
+func (s BundleStore) take(ctx context.Context, name string, move func(Frozen) error) error {
 	var removed Frozen
 	err := s.locked(ctx, func() error {
 		name, err := s.find(name)
@@ -264,7 +265,7 @@ func (s Shelf) take(ctx context.Context, name string, move func(Frozen) error) e
 func (h Home) dropTemplates(ctx context.Context, origins ...string) error {
 	for _, template := range h.Templates().List() {
 		if template.Origin != "" && slices.Contains(origins, template.Origin) {
-			if err := h.Templates().Remove(ctx, template.Name); err != nil && !errdefs.Is(err, errdefs.NotFound) {
+			if err := h.Templates().Remove(ctx, template.Name); err != nil && !errdefs.Is(err, api.CodeNotFound) {
 				return err
 			}
 		}
@@ -272,7 +273,7 @@ func (h Home) dropTemplates(ctx context.Context, origins ...string) error {
 	return nil
 }
 
-func (s Shelf) locked(ctx context.Context, change func() error) error {
+func (s BundleStore) locked(ctx context.Context, change func() error) error {
 	if err := os.Mkdir(s.dir, 0o700); err != nil && !errors.Is(err, fs.ErrExist) {
 		return err
 	}
@@ -287,3 +288,6 @@ func withLock(ctx context.Context, dir string, change func() error) error {
 	defer lock.Close()
 	return change()
 }
+
+// Dir returns the folder that holds the bundles.
+func (s BundleStore) Dir() string { return s.dir }

@@ -1,0 +1,83 @@
+package store
+
+import "path/filepath"
+
+// This file names what other packages keep in the state directory. No other package
+// builds a path from Home.Dir.
+
+func (h Home) path(elements ...string) string {
+	return filepath.Join(h.Dir, filepath.Join(elements...))
+}
+
+// SettingsFile returns the file of the host's settings.
+func (h Home) SettingsFile() string { return h.path("config.toml") }
+
+// SettingsLock returns the lock that an edit of SettingsFile holds.
+func (h Home) SettingsLock() string { return h.path("config.lock") }
+
+// SystemsFile returns the user's additions to the catalog of systems.
+func (h Home) SystemsFile() string { return h.path("systems.toml") }
+
+// SecretsDir returns the folder of the stored secrets.
+func (h Home) SecretsDir() string { return h.path("secrets") }
+
+// JobsDir returns the folder that has a folder for each job.
+func (h Home) JobsDir() string { return h.path("jobs") }
+
+// AuditDir returns the folder of the audit trail.
+func (h Home) AuditDir() string { return h.path("audit") }
+
+// ApprovalsDir returns the folder of the requests for approval.
+func (h Home) ApprovalsDir() string { return h.path("approvals") }
+
+// QuotaDir returns the folder of the quota that calls under way have reserved.
+func (h Home) QuotaDir() string { return h.path("quota") }
+
+// LedgerDir returns the folder that records which host folders agents could write.
+func (h Home) LedgerDir() string { return h.path("ledger") }
+
+// ViewersDir returns the folder that records the pages being served.
+func (h Home) ViewersDir() string { return h.path("viewers") }
+
+// ServerTokenFile returns the file of the HTTP server's own token.
+func (h Home) ServerTokenFile() string { return h.path("mcp-token") }
+
+// ServerTokenHashFile returns the file that says which such token is in force.
+func (h Home) ServerTokenHashFile() string { return h.path("server-token.json") }
+
+// FleetDir returns the folder of a front's keys, and of its cache of where VMs are.
+func (h Home) FleetDir() string { return h.path("fleet") }
+
+// TicketsDir returns the folder of the room that a fleet has booked on this host.
+func (h Home) TicketsDir() string { return h.path("tickets") }
+
+// AliasesDir returns the folder of the programs that `mirage alias` makes.
+func (h Home) AliasesDir() string { return h.path("bin") }
+
+// SignedDir returns the folder of the supervisors that were signed on first use, on a Mac.
+func (h Home) SignedDir() string { return h.path("signed") }
+
+// KeptVMsDir returns the folder of the VMs that last until they are deleted.
+func (h Home) KeptVMsDir() string { return h.path("vms") }
+
+// ScratchDir returns the folder of the VMs of runs, spares and helpers.
+func (h Home) ScratchDir() string { return h.path("scratch") }
+
+// TrashDir returns the folder of the deleted VMs.
+func (h Home) TrashDir() string { return h.path("trash") }
+
+// SweepStamp returns the file whose time is that of the last search for garbage.
+func (h Home) SweepStamp() string { return h.path("swept") }
+
+// LockDir returns the folder of the locks that have no other file to live on.
+func (h Home) LockDir() string { return h.path("locks") }
+
+// SparesLock returns the lock that the keeper of the command line's spares holds.
+func (h Home) SparesLock() string { return h.path("locks", "spares") }
+
+// PrivateCache is for downloads that must be on the home's file system, and that no
+// other user may write. It is the same as Cache, unless MIRAGE_CACHE is set.
+func (h Home) PrivateCache() string { return h.path("cache") }
+
+// FrontLog returns the log that all fronts share.
+func (h Home) FrontLog() string { return filepath.Join(h.LogDir, "front.log") }
