@@ -67,7 +67,7 @@ setup:
 	scripts/setup.sh test
 
 # The packages that test the front and the supervisor on the fake driver.
-ON_FAKE := $(addprefix ./pkg/internal/,supervisor/hypervisor/fake front/machine front/access/policy state/store proto/control)
+ON_FAKE := $(addprefix ./pkg/internal/,supervisor/hypervisor/fake front/machine front/ops front/access/policy state/store proto/control)
 # All others. The fleet's tests spend long waiting, so they come first and overlap with the rest.
 NOT_ON_FAKE = $(filter-out $(shell go list $(ON_FAKE)),$(shell go list ./pkg/internal/front/fleet ./tests/... ./pkg/... ./cmd/...))
 # `make lint` has vetted the code. The tests themselves run with Go's usual collector.
@@ -82,7 +82,7 @@ test-race: setup
 	CGO_ENABLED=1 $(TEST) -race $(ON_FAKE)
 
 test-quick: native
-	go test -count=1 $(ON_FAKE) ./pkg/internal/front/op ./pkg/internal/state/disk ./pkg/internal/front/job ./pkg/internal/front/relay ./tests/exec ./tests/layout
+	go test -count=1 $(ON_FAKE) ./pkg/internal/front/op ./pkg/internal/state/disk ./pkg/internal/front/job ./pkg/internal/front/rpc ./tests/exec ./tests/layout
 
 test-fleet: setup build
 	go test -count=1 -v ./pkg/internal/front/fleet
@@ -115,6 +115,7 @@ proto:
 	GOBIN="$(TOOLS)" go install google.golang.org/protobuf/cmd/protoc-gen-go@v1.36.12
 	GOBIN="$(TOOLS)" go install google.golang.org/grpc/cmd/protoc-gen-go-grpc@v1.6.2
 	cd pkg/internal/proto/control/controlpb && protoc --go_out=paths=source_relative:. --go-grpc_out=paths=source_relative:. control.proto
+	cd pkg/internal/proto/callpb && protoc --go_out=paths=source_relative:. --go-grpc_out=paths=source_relative:. call.proto
 
 clean:
 	rm -rf bin dist

@@ -1,5 +1,7 @@
 package api
 
+import "time"
+
 // JobState is how far a job is.
 type JobState string
 
@@ -10,3 +12,36 @@ const (
 	JobFailed    JobState = "failed"
 	JobCancelled JobState = "cancelled"
 )
+
+// Pending stands in for the result of any call that goes on as a job.
+type Pending struct {
+	Job     string `json:"job,omitempty" desc:"Id to pass to job_get, when the work goes on or its output was cut."`
+	Running bool   `json:"running,omitempty" desc:"True when the work has not finished. The result then comes from job_get."`
+	Next    string `json:"next,omitempty" desc:"What to call next, when there is more to fetch."`
+}
+
+// JobSummary is what every result says of a job.
+type JobSummary struct {
+	Job      string    `json:"job" desc:"The job's id."`
+	Tool     string    `json:"tool" desc:"The tool whose call it is."`
+	Name     string    `json:"name,omitempty" desc:"The VM that it runs in."`
+	Command  string    `json:"command,omitempty" desc:"The start of its command."`
+	State    JobState  `json:"state" desc:"finished covers any exit code; failed means that Mirage could not do the work." enum:"running,finished,failed,cancelled"`
+	Running  bool      `json:"running" desc:"Whether it is still running."`
+	Waiting  State     `json:"waiting,omitempty" desc:"Set while it stands still because its VM does. vm_resume lets it go on." enum:"paused,suspended"`
+	ExitCode *int      `json:"exit_code,omitempty" desc:"The command's exit status, once it has one."`
+	TimedOut bool      `json:"timed_out,omitempty" desc:"Whether the command was killed at its timeout_s."`
+	Started  time.Time `json:"started" desc:"When it began."`
+	Ended    time.Time `json:"ended,omitzero" desc:"When it ended."`
+	Progress *Progress `json:"progress,omitempty" desc:"The step that it is at."`
+	Error    string    `json:"error,omitempty" desc:"Why it failed: the code, the cause and what to do."`
+}
+
+// Progress is the state of one step of slow work.
+type Progress struct {
+	Step     string `json:"step" desc:"What is being done."`
+	Done     int64  `json:"done,omitempty" desc:"Bytes handled so far."`
+	Total    int64  `json:"total,omitempty" desc:"Bytes in all, when known."`
+	Finished bool   `json:"finished,omitempty" desc:"Whether the step has ended."`
+	Warning  string `json:"warning,omitempty" desc:"Why it may fail."`
+}

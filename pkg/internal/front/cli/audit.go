@@ -11,11 +11,11 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/escape"
 	"github.com/mirage/mirage/pkg/internal/front/access/approval"
 	"github.com/mirage/mirage/pkg/internal/front/access/audit"
 	"github.com/mirage/mirage/pkg/internal/front/op"
-	"github.com/mirage/mirage/pkg/internal/front/ops"
 	"github.com/mirage/mirage/pkg/internal/state/config"
 	"github.com/mirage/mirage/pkg/internal/state/store"
 )
@@ -104,8 +104,8 @@ func (a *app) approveCommand() *cobra.Command {
 			if len(args) == 0 {
 				return a.listApprovals()
 			}
-			return show(cmd, a, ops.Approve, ops.ApproveArgs{ID: args[0], Granted: !deny}, func(r approval.Request) {
-				fmt.Println(pick(deny, "Refused:", "Allowed:"), r.Question())
+			return show(cmd, a, api.ApprovalAnswer, api.ApproveArgs{ID: args[0], Granted: !deny}, func(r api.Approval) {
+				fmt.Println(pick(deny, "Refused:", "Allowed:"), approval.Request(r).Question())
 			})
 		},
 	}

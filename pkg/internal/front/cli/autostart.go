@@ -5,8 +5,8 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/front/autostart"
-	"github.com/mirage/mirage/pkg/internal/front/ops"
 	"github.com/mirage/mirage/pkg/internal/state/store"
 )
 
@@ -14,7 +14,7 @@ func (a *app) autostartCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use: "autostart", Short: "Start the VMs that are set to start at login", Args: takes(0, 0),
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			listed, err := invoke(cmd, a, ops.List, ops.ListArgs{Autostart: true, Paging: ops.Everything})
+			listed, err := invoke(cmd, a, api.VMList, api.ListArgs{Autostart: true, Paging: api.Everything()})
 			if err != nil {
 				return err
 			}
@@ -23,7 +23,7 @@ func (a *app) autostartCommand() *cobra.Command {
 				names = append(names, v.Name)
 			}
 			return a.each(cmd, names, func(name string) error {
-				return show(cmd, a, ops.Start, ops.StartArgs{Name: name}, a.printChanged)
+				return show(cmd, a, api.VMStart, api.StartArgs{Name: name}, a.printChanged)
 			})
 		},
 	}

@@ -52,6 +52,8 @@ type app struct {
 	host  string
 	// lasting has calls made in a worker, for work that goes on after its answer.
 	lasting bool
+	// swept is set after the first of many calls, which has cleared the garbage.
+	swept bool
 	// began is set once the arguments have parsed.
 	began    bool
 	signals  chan os.Signal
@@ -184,17 +186,17 @@ func request() op.Request {
 }
 
 // invoke calls an operation and prints nothing.
-func invoke[H, In, Out any](cmd *cobra.Command, a *app, operation *op.Def[H, In, Out], in In) (out Out, err error) {
+func invoke[In, Out any](cmd *cobra.Command, a *app, operation api.Operation[In, Out], in In) (out Out, err error) {
 	caller, err := a.caller()
 	if err != nil {
 		return out, err
 	}
 	defer a.progress.clear()
-	return operation.Invoke(cmd.Context(), caller, request(), in)
+	return op.Invoke(cmd.Context(), caller, request(), operation, in)
 }
 
 // show calls an operation and prints its result: as JSON, or through text.
-func show[H, In, Out any](cmd *cobra.Command, a *app, operation *op.Def[H, In, Out], in In, text func(Out)) error {
+func show[In, Out any](cmd *cobra.Command, a *app, operation api.Operation[In, Out], in In, text func(Out)) error {
 	out, err := invoke(cmd, a, operation, in)
 	return present(a, out, err, text)
 }

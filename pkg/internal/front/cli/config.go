@@ -6,7 +6,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/mirage/mirage/pkg/internal/front/ops"
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/state/config"
 )
 
@@ -16,7 +16,7 @@ func (a *app) configCommand() *cobra.Command {
 		Use: "get [KEY]", Aliases: []string{"ls"}, Short: "Print a setting, a table of them, or all", Args: takes(0, 1), ValidArgsFunction: completeSettings,
 		RunE: func(cmd *cobra.Command, args []string) error {
 			key := argument(args, 0)
-			return show(cmd, a, ops.ConfigGet, ops.ConfigGetArgs{Key: key}, func(r ops.ConfigResult) {
+			return show(cmd, a, api.ConfigGet, api.ConfigGetArgs{Key: key}, func(r api.ConfigResult) {
 				if r.Settings[0].Key == key {
 					fmt.Println(r.Settings[0].Value)
 					return
@@ -29,18 +29,18 @@ func (a *app) configCommand() *cobra.Command {
 		Example: `  mirage config set sizes.linux.memory 8G
   mirage config set profiles.default.ask '@destroy,image_push'`,
 		RunE: func(cmd *cobra.Command, args []string) error {
-			return show(cmd, a, ops.ConfigSet, ops.ConfigSetArgs{Key: args[0], Value: args[1]}, printSettings)
+			return show(cmd, a, api.ConfigSet, api.ConfigSetArgs{Key: args[0], Value: args[1]}, printSettings)
 		},
 	}, &cobra.Command{
 		Use: "unset KEY", Short: "Remove a setting, a profile or a token", Args: takes(1, 1), ValidArgsFunction: completeSettings,
 		RunE: func(cmd *cobra.Command, args []string) error {
-			return show(cmd, a, ops.ConfigUnset, ops.ConfigUnsetArgs{Key: args[0]}, func(r ops.ConfigUnsetArgs) { fmt.Println("Removed", r.Key) })
+			return show(cmd, a, api.ConfigUnset, api.ConfigUnsetArgs{Key: args[0]}, func(r api.ConfigUnsetArgs) { fmt.Println("Removed", r.Key) })
 		},
 	})
 	return cmd
 }
 
-func printSettings(r ops.ConfigResult) {
+func printSettings(r api.ConfigResult) {
 	t := newTable()
 	for _, setting := range r.Settings {
 		t.row(setting.Key, cmp.Or(setting.Value, `""`))

@@ -10,12 +10,11 @@ import (
 	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/escape"
-	"github.com/mirage/mirage/pkg/internal/front/ops"
 	"github.com/mirage/mirage/pkg/internal/vm"
 )
 
 func (a *app) copyCommand() *cobra.Command {
-	var in ops.FileCopyArgs
+	var in api.FileCopyArgs
 	cmd := &cobra.Command{
 		Use:   "cp SOURCE TARGET",
 		Short: "Copy a file or a folder between the host and a VM",
@@ -42,26 +41,26 @@ that exists as it is, and writes no Git hook and no editor's settings.`,
 				return errdefs.New(api.CodeInvalidArgument, "one side must be a path of the host").
 					WithHint("Copy out and then in, or pipe: mirage exec A -- tar c PATH | mirage exec B -i -- tar x")
 			case fromVM == "":
-				in.Name, in.Direction, in.HostPath, in.GuestPath = toVM, ops.CopyIn, from, to
+				in.Name, in.Direction, in.HostPath, in.GuestPath = toVM, api.CopyIn, from, to
 			default:
-				in.Name, in.Direction, in.HostPath, in.GuestPath = fromVM, ops.CopyOut, to, from
+				in.Name, in.Direction, in.HostPath, in.GuestPath = fromVM, api.CopyOut, to, from
 			}
 			return nil
 		},
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			return show(cmd, a, ops.FileCopy, in, func(r ops.Copied) {
+			return show(cmd, a, api.FileCopy, in, func(r api.CopyResult) {
 				a.notify(r.Notices...)
-				printCopied(r, pick(in.Direction == ops.CopyIn, in.Name+":", ""))
+				printCopied(r, pick(in.Direction == api.CopyIn, in.Name+":", ""))
 			})
 		},
 	}
 	filterFlags(cmd, &in.FilterArgs)
-	writableFlag(cmd, &in.WritableArg)
+	taggedFlags(cmd, &in.WritableArg)
 	cmd.Flags().BoolVar(&in.DryRun, "dry-run", false, "only say what a copy out would do")
 	return cmd
 }
 
-func printCopied(r ops.Copied, targetVM string) {
+func printCopied(r api.CopyResult, targetVM string) {
 	fmt.Printf("%s %s (%s) to %s%s\n", pick(r.DryRun, "Would copy", "Copied"), plural(r.Files, "file"), vm.FormatBytes(r.Bytes),
 		targetVM, escape.Line(r.Target))
 	if !r.DryRun {
@@ -83,7 +82,7 @@ func splitPlace(place string) (name, path string) {
 	return "", place
 }
 
-func runCopyFlags(cmd *cobra.Command, args *ops.RunCopyArgs) {
+func runCopyFlags(cmd *cobra.Command, args *api.RunCopyArgs) {
 	flags := cmd.Flags()
 	flags.StringArrayVar(&args.CopyIn, "copy-in", nil, "copy `HOST:GUEST` in before the command (repeatable)")
 	flags.StringArrayVar(&args.CopyOut, "copy-out", nil, "copy `GUEST:HOST` out after the command (repeatable)")
@@ -92,7 +91,7 @@ func runCopyFlags(cmd *cobra.Command, args *ops.RunCopyArgs) {
 }
 
 // runOutcome keeps a run from seeming to have succeeded when its results are lost.
-func runOutcome(r ops.RunResult) ops.CommandResult {
+func runOutcome(r api.RunResult) api.CommandResult {
 	if len(r.FailedCopies) > 0 && r.ExitCode == 0 {
 		r.ExitCode = exitMirageFailed
 	}

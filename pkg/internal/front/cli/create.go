@@ -6,16 +6,16 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/mirage/mirage/pkg/internal/front/ops"
+	"github.com/mirage/mirage/pkg/api"
 )
 
-func (a *app) printChanged(v ops.Changed) {
+func (a *app) printChanged(v api.VMResult) {
 	a.notify(v.Notices...)
 	fmt.Printf("%s is %s%s\n", v.Name, v.State, pick(v.Host != "", " on "+v.Host, ""))
 }
 
 func (a *app) createCommand() *cobra.Command {
-	var in ops.CreateArgs
+	var in api.CreateArgs
 	cmd := &cobra.Command{
 		Use:   "create NAME",
 		Short: "Create a VM that lasts until it is deleted",
@@ -28,7 +28,7 @@ func (a *app) createCommand() *cobra.Command {
 			if in.Name = args[0]; in.IPSW != "" || in.System != "" {
 				return a.createAsJob(cmd, in)
 			}
-			return show(cmd, a, ops.Create, in, a.printChanged)
+			return show(cmd, a, api.VMCreate, in, a.printChanged)
 		},
 	}
 	cmd.Flags().StringVar(&in.Image, "image", "", "local image or OCI `reference` (default: a small busybox system)")
@@ -42,7 +42,7 @@ func (a *app) createCommand() *cobra.Command {
 }
 
 func (a *app) cloneCommand() *cobra.Command {
-	var in ops.CloneArgs
+	var in api.CloneArgs
 	cmd := &cobra.Command{
 		Use:   "clone SOURCE NAME",
 		Short: "Copy a VM or a snapshot; fork it if it is running",
@@ -54,10 +54,10 @@ suspended until it is started or used.`,
 		Args: takes(2, 2), ValidArgsFunction: a.completeVMs(1),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			in.Source, in.Name = args[0], args[1]
-			return show(cmd, a, ops.Clone, in, func(r ops.CloneResult) {
+			return show(cmd, a, api.VMClone, in, func(r api.CloneResult) {
 				a.notify(r.Notices...)
 				for _, v := range r.VMs {
-					a.printChanged(ops.Changed{Summary: v})
+					a.printChanged(api.VMResult{VMSummary: v})
 				}
 			})
 		},
@@ -70,7 +70,7 @@ suspended until it is started or used.`,
 }
 
 func (a *app) setCommand() *cobra.Command {
-	var in ops.ConfigureArgs
+	var in api.ConfigureArgs
 	cmd := &cobra.Command{
 		Use:   "set NAME",
 		Short: "Change a VM's size, network, mounts, lifetime or name",
@@ -82,7 +82,7 @@ value clears it; only --mount and --hide add to what is there.`,
 		Args: takes(1, 1), ValidArgsFunction: a.completeVMs(1),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			in.Name = args[0]
-			return show(cmd, a, ops.Configure, in, func(r ops.ConfigureResult) {
+			return show(cmd, a, api.VMConfigure, in, func(r api.ConfigureResult) {
 				a.notify(r.Notices...)
 				fmt.Println("Changed", r.Name)
 				if len(r.Pending) > 0 {

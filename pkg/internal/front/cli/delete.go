@@ -5,27 +5,27 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/mirage/mirage/pkg/internal/front/ops"
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/vm"
 )
 
-func describeRemoved(r ops.Removed) string {
+func describeRemoved(r api.RemovedVM) string {
 	return fmt.Sprintf("%s (%s%s)", r.Name, vm.FormatBytes(r.Bytes), pick(len(r.Snapshots) > 0, ", "+plural(len(r.Snapshots), "snapshot"), ""))
 }
 
 func (a *app) removeCommand() *cobra.Command {
-	in := ops.DeleteArgs{Confirm: true}
+	in := api.DeleteArgs{Confirm: true}
 	cmd := &cobra.Command{
 		Use: "rm NAME…", Aliases: []string{"delete"}, Short: "Move VMs to the trash", Args: takes(1, -1), ValidArgsFunction: a.completeVMs(-1),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			return a.each(cmd, args, func(name string) error {
 				in.Name = name
-				return show(cmd, a, ops.Delete, in, func(r ops.DeleteResult) {
+				return show(cmd, a, api.VMDelete, in, func(r api.DeleteResult) {
 					fate := " for good"
 					if !r.RecoverableUntil.IsZero() {
 						fate = fmt.Sprintf("; `mirage recover %s` undoes that until %s", r.Name, r.RecoverableUntil.Local().Format("Jan 2 15:04"))
 					}
-					fmt.Println(pick(r.DryRun, "Would delete", "Deleted"), describeRemoved(r.Removed)+fate)
+					fmt.Println(pick(r.DryRun, "Would delete", "Deleted"), describeRemoved(r.RemovedVM)+fate)
 				})
 			})
 		},
@@ -37,21 +37,21 @@ func (a *app) removeCommand() *cobra.Command {
 }
 
 func (a *app) recoverCommand() *cobra.Command {
-	var in ops.RecoverArgs
+	var in api.RecoverArgs
 	cmd := &cobra.Command{
 		Use: "recover NAME|ID", Short: "Bring a VM, a snapshot or replaced host files back from the trash", Args: takes(1, 1), ValidArgsFunction: cobra.NoFileCompletions,
 		RunE: func(cmd *cobra.Command, args []string) error {
 			in.Name = args[0]
-			return show(cmd, a, ops.Recover, in, a.printRecovered)
+			return show(cmd, a, api.VMRecover, in, a.printRecovered)
 		},
 	}
 	cmd.Flags().StringVar(&in.NewName, "name", "", "give it another name")
 	return cmd
 }
 
-func (a *app) printRecovered(r ops.RecoverResult) {
+func (a *app) printRecovered(r api.RecoverResult) {
 	if r.Snapshot == "" && len(r.Files) == 0 {
-		a.printChanged(r.Changed)
+		a.printChanged(r.VMResult)
 		return
 	}
 	a.notify(r.Notices...)
@@ -64,7 +64,7 @@ func (a *app) printRecovered(r ops.RecoverResult) {
 }
 
 func (a *app) purgeCommand() *cobra.Command {
-	in := ops.PurgeArgs{Confirm: true}
+	in := api.PurgeArgs{Confirm: true}
 	cmd := &cobra.Command{
 		Use: "purge [NAME|ID]", Short: "Empty the trash, or remove one thing from it", Args: takes(0, 1), ValidArgsFunction: cobra.NoFileCompletions,
 		RunE: func(cmd *cobra.Command, args []string) error {
@@ -73,7 +73,7 @@ func (a *app) purgeCommand() *cobra.Command {
 			if len(args) == 1 && in.Name == "" {
 				return usageError(cmd, "the name is empty")
 			}
-			return show(cmd, a, ops.Purge, in, func(r ops.PurgeResult) {
+			return show(cmd, a, api.VMPurge, in, func(r api.PurgeResult) {
 				for _, v := range r.VMs {
 					fmt.Println(pick(r.DryRun, "Would purge", "Purged"), describeRemoved(v))
 				}

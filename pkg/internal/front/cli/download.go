@@ -14,22 +14,21 @@ import (
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/front/job"
 	"github.com/mirage/mirage/pkg/internal/front/op"
-	"github.com/mirage/mirage/pkg/internal/front/ops"
 	"github.com/mirage/mirage/pkg/internal/state/store"
 )
 
 // invokeAsJob is invoke for a download or an installation. It runs in a worker,
 // so that it outlives this terminal.
-func invokeAsJob[H, In, Out any](cmd *cobra.Command, a *app, operation *op.Def[H, In, Out], in In) (out Out, err error) {
+func invokeAsJob[In, Out any](cmd *cobra.Command, a *app, operation api.Operation[In, Out], in In) (out Out, err error) {
 	caller, err := a.detachedCaller()
 	if err != nil {
 		return out, err
 	}
 	defer a.progress.clear()
 	// The answer is a job, unless the work was over before it could become one.
-	undecoded := &op.Def[H, In, json.RawMessage]{Info: operation.Info}
-	answer, err := undecoded.Invoke(cmd.Context(), caller, request(), in)
-	if pending := (op.Pending{}); err == nil && json.Unmarshal(answer, &pending) == nil && pending.Running {
+	undecoded := api.Operation[In, json.RawMessage](operation)
+	answer, err := op.Invoke(cmd.Context(), caller, request(), undecoded, in)
+	if pending := (api.Pending{}); err == nil && json.Unmarshal(answer, &pending) == nil && pending.Running {
 		a.progress.clear()
 		a.remark(fmt.Sprintf("This is %s. It carries on if the terminal closes, and Ctrl-C cancels it.", pending.Job))
 		answer, err = a.awaitResult(cmd, pending.Job)
@@ -52,7 +51,7 @@ func (a *app) awaitResult(cmd *cobra.Command, id string) (json.RawMessage, error
 		switch {
 		case errors.Is(context.Cause(ctx), interrupted(syscall.SIGINT)):
 			cmd.SetContext(context.WithoutCancel(ctx))
-			_, err = invoke(cmd, a, ops.JobCancel, ops.JobCancelArgs{Job: id})
+			_, err = invoke(cmd, a, api.JobCancel, api.JobCancelArgs{Job: id})
 			return nil, errors.Join(ctx.Err(), err)
 		case err != nil:
 			return nil, err

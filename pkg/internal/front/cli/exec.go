@@ -11,9 +11,9 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/front/envfile"
 	"github.com/mirage/mirage/pkg/internal/front/op"
-	"github.com/mirage/mirage/pkg/internal/front/ops"
 )
 
 const commandHelp = `After --, several words are a program and its arguments, and arrive unchanged.
@@ -24,7 +24,7 @@ and 127 as in a shell, and 125 when Mirage itself failed.`
 
 // execFlags are the flags that run and exec share.
 type execFlags struct {
-	ops.CommandArgs
+	api.CommandArgs
 	interactive bool
 	// fileEnv comes before Env, wherever its flag stood.
 	fileEnv []string
@@ -67,7 +67,7 @@ func (f *execFlags) addEnvFile(path string) error {
 }
 
 // command returns the arguments for the words that followed --.
-func (f *execFlags) command(words []string) ops.CommandArgs {
+func (f *execFlags) command(words []string) api.CommandArgs {
 	args := f.CommandArgs
 	if len(words) == 1 {
 		args.Command = words[0]
@@ -81,7 +81,7 @@ func (f *execFlags) command(words []string) ops.CommandArgs {
 }
 
 // execute runs an operation that runs a command, and exits as the command did.
-func execute[H, In, Out any](cmd *cobra.Command, a *app, f *execFlags, operation *op.Def[H, In, Out], in In, outcome func(Out) ops.CommandResult) error {
+func execute[In, Out any](cmd *cobra.Command, a *app, f *execFlags, operation api.Operation[In, Out], in In, outcome func(Out) api.CommandResult) error {
 	if f.Background {
 		return detach(cmd, a, operation, in)
 	}
@@ -92,7 +92,7 @@ func execute[H, In, Out any](cmd *cobra.Command, a *app, f *execFlags, operation
 	req := request()
 	var release func()
 	req.Streams, release = a.attach(f.interactive, f.TTY)
-	out, err := operation.Invoke(cmd.Context(), caller, req, in)
+	out, err := op.Invoke(cmd.Context(), caller, req, operation, in)
 	release()
 	if closed, ok := errors.AsType[*os.PathError](err); ok && closed.Path == os.Stdout.Name() && errors.Is(err, syscall.EPIPE) {
 		return exitStatus(exitSignalled + syscall.SIGPIPE)
@@ -110,24 +110,23 @@ func execute[H, In, Out any](cmd *cobra.Command, a *app, f *execFlags, operation
 }
 
 // detach begins a call that goes on as a job, and prints the job's id.
-func detach[H, In, Out any](cmd *cobra.Command, a *app, operation *op.Def[H, In, Out], in In) error {
+func detach[In, Out any](cmd *cobra.Command, a *app, operation api.Operation[In, Out], in In) error {
 	pending, err := begin(cmd, a, operation, in)
-	return present(a, pending, err, func(pending op.Pending) { fmt.Println(pending.Job) })
+	return present(a, pending, err, func(pending api.Pending) { fmt.Println(pending.Job) })
 }
 
 // begin makes a call in a worker, and returns when that has become a job.
-func begin[H, In, Out any](cmd *cobra.Command, a *app, operation *op.Def[H, In, Out], in In) (op.Pending, error) {
+func begin[In, Out any](cmd *cobra.Command, a *app, operation api.Operation[In, Out], in In) (api.Pending, error) {
 	caller, err := a.detachedCaller()
 	if err != nil {
-		return op.Pending{}, err
+		return api.Pending{}, err
 	}
-	asJob := &op.Def[H, In, op.Pending]{Info: operation.Info}
-	return asJob.Invoke(cmd.Context(), caller, request(), in)
+	return op.Invoke(cmd.Context(), caller, request(), api.Operation[In, api.Pending](operation), in)
 }
 
 func (a *app) runCommand() *cobra.Command {
 	var flags execFlags
-	var in ops.RunArgs
+	var in api.RunArgs
 	cmd := &cobra.Command{
 		Use:   "run [SOURCE…] [flags] [-- COMMAND]",
 		Short: "Run a command in a fresh VM, then destroy the VM",
@@ -154,7 +153,7 @@ several sources the command runs in all at once, and a table gives the results.
 			if len(before) > 1 {
 				return a.runMatrix(cmd, before, &flags, in)
 			}
-			err := execute(cmd, a, &flags, ops.Run, in, runOutcome)
+			err := execute(cmd, a, &flags, api.VMRun, in, runOutcome)
 			if len(args) == 1 && len(words) == 0 {
 				return explainLoneWord(in.Image, err)
 			}

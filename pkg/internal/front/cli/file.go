@@ -11,9 +11,9 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/escape"
 	"github.com/mirage/mirage/pkg/internal/front/op"
-	"github.com/mirage/mirage/pkg/internal/front/ops"
 	"github.com/mirage/mirage/pkg/internal/vm"
 )
 
@@ -23,18 +23,18 @@ func (a *app) fileCommand() *cobra.Command {
 }
 
 // invokeWith is invoke for an operation that uses this process's own streams.
-func invokeWith[H, In, Out any](cmd *cobra.Command, a *app, streams op.Streams, operation *op.Def[H, In, Out], in In) (out Out, err error) {
+func invokeWith[In, Out any](cmd *cobra.Command, a *app, streams op.Streams, operation api.Operation[In, Out], in In) (out Out, err error) {
 	caller, err := a.caller()
 	if err != nil {
 		return out, err
 	}
 	req := request()
 	req.Streams = &streams
-	return operation.Invoke(cmd.Context(), caller, req, in)
+	return op.Invoke(cmd.Context(), caller, req, operation, in)
 }
 
 func (a *app) fileReadCommand() *cobra.Command {
-	var in ops.FileReadArgs
+	var in api.FileReadArgs
 	var raw bool
 	cmd := &cobra.Command{
 		Use: "read NAME PATH", Aliases: []string{"cat"}, Short: "Print a file, or a part of it",
@@ -47,13 +47,13 @@ func (a *app) fileReadCommand() *cobra.Command {
 				in.Encoding = "base64"
 			}
 			if a.json {
-				return show(cmd, a, ops.FileRead, in, nil)
+				return show(cmd, a, api.FileRead, in, nil)
 			}
 			stdout, _ := a.guest.writers()
 			if isTerminal(os.Stdout) && !raw {
 				stdout = escapingWriter{stdout}
 			}
-			result, err := invokeWith(cmd, a, op.Streams{Stdout: stdout}, ops.FileRead, in)
+			result, err := invokeWith(cmd, a, op.Streams{Stdout: stdout}, api.FileRead, in)
 			a.notify(result.Notices...)
 			return err
 		},
@@ -79,7 +79,7 @@ func (w escapingWriter) Write(p []byte) (int, error) {
 }
 
 func (a *app) fileWriteCommand() *cobra.Command {
-	var in ops.FileWriteArgs
+	var in api.FileWriteArgs
 	cmd := &cobra.Command{
 		Use: "write NAME PATH", Short: "Replace a file with what comes on stdin, or make a folder",
 		Example: `  echo 'port = 80' | mirage file write dev /etc/app/config.toml
@@ -87,7 +87,7 @@ func (a *app) fileWriteCommand() *cobra.Command {
 		Args: takes(2, 2), ValidArgsFunction: a.completeVMs(1),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			in.Name, in.Path = args[0], args[1]
-			written, err := invokeWith(cmd, a, op.Streams{Stdin: os.Stdin}, ops.FileWrite, in)
+			written, err := invokeWith(cmd, a, op.Streams{Stdin: os.Stdin}, api.FileWrite, in)
 			if err != nil || !a.json {
 				return err
 			}
@@ -101,14 +101,14 @@ func (a *app) fileWriteCommand() *cobra.Command {
 }
 
 func (a *app) fileEditCommand() *cobra.Command {
-	var in ops.FileEditArgs
+	var in api.FileEditArgs
 	cmd := &cobra.Command{
 		Use: "edit NAME PATH OLD NEW", Short: "Replace text that occurs once in a file",
 		Example: `  mirage file edit dev /etc/app/config.toml 'port = 80' 'port = 8080'`,
 		Args:    takes(4, 4), ValidArgsFunction: a.completeVMs(1),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			in.Name, in.Path, in.OldText, in.NewText = args[0], args[1], args[2], args[3]
-			return show(cmd, a, ops.FileEdit, in, func(r ops.FileEditResult) {
+			return show(cmd, a, api.FileEdit, in, func(r api.FileEditResult) {
 				fmt.Printf("%s:%d: %s\n", escape.Name(r.Path), r.Line, plural(r.Replacements, "replacement"))
 			})
 		},
@@ -117,19 +117,19 @@ func (a *app) fileEditCommand() *cobra.Command {
 	return cmd
 }
 
-func filterFlags(cmd *cobra.Command, args *ops.FilterArgs) {
+func filterFlags(cmd *cobra.Command, args *api.FilterArgs) {
 	cmd.Flags().StringArrayVar(&args.Exclude, "exclude", nil, "leave out what matches this `GLOB`, as in .gitignore (repeatable)")
 	cmd.Flags().BoolVar(&args.Gitignore, "gitignore", false, "leave out what Git ignores")
 }
 
-func filePagingFlags(cmd *cobra.Command, paging *ops.FilePaging) {
+func filePagingFlags(cmd *cobra.Command, paging *api.FilePaging) {
 	cmd.Flags().IntVar(&paging.Limit, "limit", 0, "print one page of at most `N` results")
 	cmd.Flags().StringVar(&paging.Cursor, "cursor", "", "continue from the next_cursor of --json")
 }
 
 // showPages prints one page if JSON or a limit was asked for, and otherwise all.
 // paging points into in, and text returns the next cursor.
-func showPages[H, In, Out any](cmd *cobra.Command, a *app, operation *op.Def[H, In, Out], in *In, paging *ops.FilePaging, text func(Out) string) error {
+func showPages[In, Out any](cmd *cobra.Command, a *app, operation api.Operation[In, Out], in *In, paging *api.FilePaging, text func(Out) string) error {
 	all := paging.Limit == 0 && !a.json
 	if paging.Limit == 0 {
 		paging.Limit = 1000
@@ -149,7 +149,7 @@ func showPages[H, In, Out any](cmd *cobra.Command, a *app, operation *op.Def[H, 
 }
 
 func (a *app) fileListCommand() *cobra.Command {
-	var in ops.FileListArgs
+	var in api.FileListArgs
 	cmd := &cobra.Command{
 		Use: "ls NAME [PATH]", Aliases: []string{"list"}, Short: "List a folder, or describe a file",
 		Example: `  mirage file ls dev /src
@@ -157,7 +157,7 @@ func (a *app) fileListCommand() *cobra.Command {
 		Args: takes(1, 2), ValidArgsFunction: a.completeVMs(1),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			in.Name, in.Path = args[0], argument(args, 1)
-			return showPages(cmd, a, ops.FileList, &in, &in.FilePaging, a.printListing)
+			return showPages(cmd, a, api.FileList, &in, &in.FilePaging, a.printListing)
 		},
 	}
 	cmd.Flags().StringVarP(&in.Glob, "glob", "g", "", "list only what matches this `GLOB`")
@@ -167,9 +167,9 @@ func (a *app) fileListCommand() *cobra.Command {
 	return cmd
 }
 
-func (a *app) printListing(r ops.FileListResult) (cursor string) {
+func (a *app) printListing(r api.FileListResult) (cursor string) {
 	if r.Type != "folder" && len(r.Entries) == 0 {
-		r.Entries = []ops.FileEntry{r.FileEntry}
+		r.Entries = []api.FileEntry{r.FileEntry}
 	}
 	t := newTable()
 	for _, entry := range r.Entries {
@@ -182,14 +182,14 @@ func (a *app) printListing(r ops.FileListResult) (cursor string) {
 }
 
 func (a *app) fileSearchCommand() *cobra.Command {
-	var in ops.FileSearchArgs
+	var in api.FileSearchArgs
 	cmd := &cobra.Command{
 		Use: "search NAME PATTERN [PATH]", Aliases: []string{"grep"}, Short: "Find the lines that match a regular expression",
 		Example: `  mirage file search dev 'TODO|FIXME' /src -C 2 --glob '*.go'`,
 		Args:    takes(2, 3), ValidArgsFunction: a.completeVMs(1),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			in.Name, in.Pattern, in.Path = args[0], args[1], argument(args, 2)
-			return showPages(cmd, a, ops.FileSearch, &in, &in.FilePaging, a.printMatches)
+			return showPages(cmd, a, api.FileSearch, &in, &in.FilePaging, a.printMatches)
 		},
 	}
 	flags := cmd.Flags()
@@ -203,7 +203,7 @@ func (a *app) fileSearchCommand() *cobra.Command {
 }
 
 // printMatches prints as grep -n does.
-func (a *app) printMatches(r ops.FileSearchResult) (cursor string) {
+func (a *app) printMatches(r api.FileSearchResult) (cursor string) {
 	var page strings.Builder
 	for _, match := range r.Matches {
 		lines := slices.Concat(match.Before, []string{match.Text}, match.After)
@@ -222,14 +222,14 @@ func (a *app) printMatches(r ops.FileSearchResult) (cursor string) {
 }
 
 func (a *app) fileRemoveCommand() *cobra.Command {
-	var in ops.FileDeleteArgs
+	var in api.FileDeleteArgs
 	cmd := &cobra.Command{
 		Use: "rm NAME PATH", Aliases: []string{"delete"}, Short: "Delete a file or a folder",
 		Example: `  mirage file rm dev /src/build -r`,
 		Args:    takes(2, 2), ValidArgsFunction: a.completeVMs(1),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			in.Name, in.Path = args[0], args[1]
-			return show(cmd, a, ops.FileDelete, in, func(r ops.FileDeleteResult) {
+			return show(cmd, a, api.FileDelete, in, func(r api.FileDeleteResult) {
 				fmt.Printf("%s %s: %s, %s, %s\n", pick(r.DryRun, "Would delete", "Deleted"), escape.Name(r.Path),
 					plural(r.Files, "file"), plural(r.Folders, "folder"), vm.FormatBytes(r.Bytes))
 			})

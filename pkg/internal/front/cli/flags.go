@@ -1,9 +1,13 @@
 package cli
 
 import (
+	"cmp"
+	"fmt"
 	"math"
+	"reflect"
 	"slices"
 	"strconv"
+	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -11,7 +15,6 @@ import (
 
 	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
-	"github.com/mirage/mirage/pkg/internal/front/ops"
 	"github.com/mirage/mirage/pkg/internal/vm"
 )
 
@@ -29,6 +32,13 @@ func sizeFlag(mb *int) pflag.Value {
 	return parsedFlag{"size", func(text string) (err error) {
 		*mb, err = vm.ParseMB(text)
 		return err
+	}}
+}
+
+func textFlag(kind string, value *string) pflag.Value {
+	return parsedFlag{kind, func(text string) error {
+		*value = text
+		return nil
 	}}
 }
 
@@ -68,37 +78,57 @@ func optionalBool(flags *pflag.FlagSet, value **bool, name, usage string) {
 	flags.Lookup(name).NoOptDefVal = "true"
 }
 
-func machineFlags(cmd *cobra.Command, args *ops.MachineArgs) {
-	flags := cmd.Flags()
-	flags.SortFlags = false
-	flags.IntVar(&args.CPUs, "cpus", 0, "processors")
-	flags.Var(sizeFlag(&args.MemoryMB), "memory", "memory, such as 512M or 4G")
-	flags.Var(sizeFlag(&args.DiskMB), "disk-size", "size of the sparse disk, such as 100G")
-	flags.StringVar(&args.Display, "display", "", "give it a screen of `WxH` pixels, or none")
-	flags.StringVar(&args.Net, "net", "", "network `mode`: none, public, allowlist, open or bridged:IFACE")
-	flags.Var(listFlag("HOST[:PORT]", &args.Allow), "allow", "let the guest reach a host, *.domain or CIDR; a new VM then reaches no other (repeatable)")
-	flags.Var(listFlag("NAME", &args.Secrets), "secret", "give the guest the use of a stored secret (repeatable)")
-	extraFlags(cmd, &args.ExtraArgs)
-	flags.Var(listFlag("HOST:GUEST[:ro]", &args.Mounts), "mount", "show a host folder in the guest (repeatable)")
-	flags.Var(listFlag("GLOB", &args.Hide), "hide", "keep what matches, such as .env, out of the mounts (repeatable)")
-	writableFlag(cmd, &args.WritableArg)
+func machineFlags(cmd *cobra.Command, args *api.MachineArgs) {
+	cmd.Flags().SortFlags = false
+	taggedFlags(cmd, args)
+	taggedFlags(cmd, &args.ExtraArgs)
+	taggedFlags(cmd, &args.MountArgs)
+	taggedFlags(cmd, &args.WritableArg)
 	completeFlag(cmd, "net", "none", "public", "allowlist", "open", "bridged:")
 }
 
-func writableFlag(cmd *cobra.Command, arg *ops.WritableArg) {
-	cmd.Flags().Var(listFlag("GLOB", &arg.Writable), "writable", "let the guest change protected host files that match, such as .git/hooks (repeatable)")
+// taggedFlags adds a flag for each of a struct's own fields that has the tag flag.
+// pkg/api/machine.go describes that tag.
+func taggedFlags[Args any](cmd *cobra.Command, args *Args) {
+	flags := cmd.Flags()
+	fields := reflect.ValueOf(args).Elem()
+	for i := range fields.NumField() {
+		tag := fields.Type().Field(i).Tag
+		name, valueName, _ := strings.Cut(tag.Get("flag"), " ")
+		if name == "" {
+			continue
+		}
+		usage := tag.Get("usage")
+		switch field := fields.Field(i).Addr().Interface().(type) {
+		case *int:
+			if valueName == "size" {
+				flags.Var(sizeFlag(field), name, usage)
+			} else {
+				flags.IntVar(field, name, 0, usage)
+			}
+		case *string:
+			flags.Var(textFlag(cmp.Or(valueName, "string"), field), name, usage)
+		case *[]string:
+			flags.Var(listFlag(cmp.Or(valueName, "string"), field), name, usage)
+		case **bool:
+			optionalBool(flags, field, name, usage)
+		default:
+			// Every test of a command meets this first.
+			panic(fmt.Sprintf("cli: the flag %s has the type %T, for which there is no parser", name, field))
+		}
+	}
 }
 
-func purgeFlag(cmd *cobra.Command, arg *ops.PurgeArg, what string) {
+func purgeFlag(cmd *cobra.Command, arg *api.PurgeArg, what string) {
 	cmd.Flags().BoolVar(&arg.Purge, "purge", false, "delete "+what+" for good, with no stay in the trash")
 }
 
-func archFlag(cmd *cobra.Command, arg *ops.ArchArg) {
+func archFlag(cmd *cobra.Command, arg *api.ArchArg) {
 	cmd.Flags().StringVar((*string)(&arg.Arch), "arch", "", "`architecture` of the image: amd64 or arm64")
 	completeFlag(cmd, "arch", "amd64", "arm64")
 }
 
-func lifetimeFlags(cmd *cobra.Command, args *ops.LifetimeArgs) {
+func lifetimeFlags(cmd *cobra.Command, args *api.LifetimeArgs) {
 	cmd.Flags().Var(secondsFlag(&args.TTLS), "ttl", "delete the VM this long after it is first ready")
 	cmd.Flags().Var(secondsFlag(&args.IdleS), "idle", "suspend the VM when nothing has used it for this long")
 }
@@ -112,7 +142,7 @@ func completeFlag(cmd *cobra.Command, name string, values ...string) {
 func (a *app) completeVMs(n int) cobra.CompletionFunc {
 	return func(cmd *cobra.Command, args []string, _ string) (names []string, _ cobra.ShellCompDirective) {
 		if n < 0 || len(args) < n {
-			listed, _ := invoke(cmd, a, ops.List, ops.ListArgs{Paging: ops.Everything})
+			listed, _ := invoke(cmd, a, api.VMList, api.ListArgs{Paging: api.Everything()})
 			for _, v := range listed.VMs {
 				if !slices.Contains(args, v.Name) {
 					names = append(names, cobra.CompletionWithDesc(v.Name, string(v.State)))

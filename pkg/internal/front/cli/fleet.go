@@ -9,6 +9,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/mirage/mirage/pkg/internal/front/engine"
 	"github.com/mirage/mirage/pkg/internal/front/fleet"
 	"github.com/mirage/mirage/pkg/internal/state/store"
 	"github.com/mirage/mirage/pkg/internal/vm"
@@ -121,7 +122,11 @@ func fleetServeCommand() *cobra.Command {
 	var port int
 	var identity string
 	cmd := homeCommand("serve", "", 0, func(cmd *cobra.Command, home store.Home, _ []string) error {
-		return fleet.Serve(withoutProgressBar(cmd.Context()), home, port, identity)
+		local, err := engine.New(engine.Options{})
+		if err != nil {
+			return err
+		}
+		return fleet.Serve(withoutProgressBar(cmd.Context()), home, local, port, identity)
 	})
 	cmd.Hidden = true
 	cmd.Flags().IntVar(&port, "port", 0, "")
@@ -131,7 +136,11 @@ func fleetServeCommand() *cobra.Command {
 
 func fleetHoldCommand() *cobra.Command {
 	cmd := homeCommand("hold TICKET", "", 1, func(cmd *cobra.Command, home store.Home, args []string) error {
-		return fleet.Hold(cmd.Context(), home, args[0])
+		local, err := engine.New(engine.Options{})
+		if err != nil {
+			return err
+		}
+		return fleet.Hold(cmd.Context(), home, local, args[0])
 	})
 	cmd.Hidden = true
 	return cmd

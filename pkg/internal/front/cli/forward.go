@@ -7,7 +7,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/mirage/mirage/pkg/internal/front/ops"
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/net/forward"
 )
 
@@ -32,7 +32,7 @@ connect. A forward reaches servers on the guest's 127.0.0.1, works with
 				return err
 			}
 			a.lasting = true // in a fleet, this machine does the listening
-			return show(cmd, a, ops.Forward, in, func(r ops.ForwardResult) {
+			return show(cmd, a, api.VMForward, in, func(r api.ForwardResult) {
 				a.notify(r.Notices...)
 				switch {
 				case remove:
@@ -53,10 +53,10 @@ connect. A forward reaches servers on the guest's 127.0.0.1, works with
 	return cmd
 }
 
-func forwardArgs(args []string, remove bool) (ops.ForwardArgs, error) {
-	in := ops.ForwardArgs{Name: args[0]}
+func forwardArgs(args []string, remove bool) (api.ForwardArgs, error) {
+	in := api.ForwardArgs{Name: args[0]}
 	if remove {
-		in.Action = ops.RemoveForward
+		in.Action = api.RemoveForward
 	}
 	if len(args) == 1 {
 		return in, nil

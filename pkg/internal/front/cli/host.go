@@ -13,7 +13,6 @@ import (
 	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/escape"
-	"github.com/mirage/mirage/pkg/internal/front/ops"
 	"github.com/mirage/mirage/pkg/internal/programs"
 	"github.com/mirage/mirage/pkg/internal/vm"
 )
@@ -39,7 +38,7 @@ func (a *app) doctorCommand() *cobra.Command {
 			if cmd.Flags().Changed("report") && reportPath == "" {
 				return usageError(cmd, "the name of the report's file is empty")
 			}
-			r, err := invoke(cmd, a, ops.HostInfo, ops.HostInfoArgs{Report: reportPath != ""})
+			r, err := invoke(cmd, a, api.HostInfo, api.HostInfoArgs{Report: reportPath != ""})
 			if err == nil && reportPath != "" {
 				err = createPrivateFile(reportPath, r.Report)
 			}
@@ -93,7 +92,7 @@ func (a *app) dfCommand() *cobra.Command {
 		Use: "df", Short: "Show the disk space that Mirage really uses", Args: takes(0, 0),
 		Long: "Show the disk space that Mirage really uses. What is shared counts once, in the\nfirst row that uses it.",
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			return show(cmd, a, ops.DiskUsage, struct{}{}, func(r ops.DiskUsageResult) {
+			return show(cmd, a, api.HostUsage, struct{}{}, func(r api.DiskUsageResult) {
 				t := newTable("KIND", "COUNT", "SPACE")
 				for _, u := range r.Usage {
 					t.row(u.Kind, pick(u.Count > 0, strconv.Itoa(u.Count), ""), vm.FormatBytes(u.Bytes))
@@ -106,11 +105,11 @@ func (a *app) dfCommand() *cobra.Command {
 }
 
 func (a *app) pruneCommand() *cobra.Command {
-	var in ops.PruneArgs
+	var in api.PruneArgs
 	cmd := &cobra.Command{
 		Use: "prune", Short: "Clear what crashes left and what has expired", Args: takes(0, 0),
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			return show(cmd, a, ops.Prune, in, func(r ops.PruneResult) {
+			return show(cmd, a, api.HostPrune, in, func(r api.PruneResult) {
 				t := newTable()
 				for _, garbage := range r.Removed {
 					t.row(garbage.Kind, garbage.Path)

@@ -8,8 +8,8 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/escape"
-	"github.com/mirage/mirage/pkg/internal/front/ops"
 	"github.com/mirage/mirage/pkg/internal/vm"
 )
 
@@ -33,7 +33,7 @@ func (a *app) imageCommand() *cobra.Command {
 func (a *app) completeImages(n int) cobra.CompletionFunc {
 	return func(cmd *cobra.Command, args []string, _ string) (names []string, _ cobra.ShellCompDirective) {
 		if n < 0 || len(args) < n {
-			listed, _ := invoke(cmd, a, ops.ImageList, ops.ImageListArgs{Paging: ops.Everything})
+			listed, _ := invoke(cmd, a, api.ImageList, api.ImageListArgs{Paging: api.Everything()})
 			for _, image := range listed.Images {
 				if !slices.Contains(args, image.Name) {
 					names = append(names, image.Name)
@@ -49,12 +49,12 @@ func (a *app) imageListCommand() *cobra.Command {
 		Use: "ls", Aliases: []string{"list"}, Short: "List the local images", Args: takes(0, 0), ValidArgsFunction: cobra.NoFileCompletions,
 		Long: "List the local images. With --quiet, print only their names.",
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			return show(cmd, a, ops.ImageList, ops.ImageListArgs{Paging: ops.Everything}, a.printImages)
+			return show(cmd, a, api.ImageList, api.ImageListArgs{Paging: api.Everything()}, a.printImages)
 		},
 	}
 }
 
-func (a *app) printImages(r ops.ImageListResult) {
+func (a *app) printImages(r api.ImageListResult) {
 	if a.quiet {
 		for _, image := range r.Images {
 			fmt.Println(image.Name)
@@ -76,7 +76,7 @@ func (a *app) imageCatalogCommand() *cobra.Command {
 	return &cobra.Command{
 		Use: "catalog", Short: "List the systems that create --system can install", Args: takes(0, 0), ValidArgsFunction: cobra.NoFileCompletions,
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			return show(cmd, a, ops.ImageList, ops.ImageListArgs{Paging: ops.Everything}, func(r ops.ImageListResult) {
+			return show(cmd, a, api.ImageList, api.ImageListArgs{Paging: api.Everything()}, func(r api.ImageListResult) {
 				t := newTable("ID", "NAME", "KIND", "ARCHITECTURES", "DOWNLOADED")
 				for _, system := range r.Systems {
 					t.row(system.ID, system.Name, string(system.Kind), strings.Trim(fmt.Sprint(system.Arches), "[]"), pick(system.Downloaded, "yes", ""))
@@ -88,14 +88,14 @@ func (a *app) imageCatalogCommand() *cobra.Command {
 }
 
 func (a *app) imagePullCommand() *cobra.Command {
-	var in ops.ImagePullArgs
+	var in api.ImagePullArgs
 	cmd := &cobra.Command{
 		Use: "pull REF", Short: "Download an image from a registry, or update its tag", Args: takes(1, 1), ValidArgsFunction: a.completeImages(1),
 		Example: "  mirage image pull python:3.13",
 		RunE: func(cmd *cobra.Command, args []string) error {
 			in.Reference = args[0]
-			r, err := invokeAsJob(cmd, a, ops.ImagePull, in)
-			return present(a, r, err, func(r ops.ImagePullResult) {
+			r, err := invokeAsJob(cmd, a, api.ImagePull, in)
+			return present(a, r, err, func(r api.ImagePullResult) {
 				fmt.Printf("%s %s (%s, %s)\n", pick(r.Changed, "Pulled", "Already up to date:"), r.Name, shortDigest(r.Digest), vm.FormatBytes(r.Bytes))
 			})
 		},
@@ -104,19 +104,19 @@ func (a *app) imagePullCommand() *cobra.Command {
 	return cmd
 }
 
-func printNewImage(image ops.Image) {
+func printNewImage(image api.Image) {
 	fmt.Printf("Made the image %s (%s)\n", image.Name, vm.FormatBytes(image.Bytes))
 }
 
 func (a *app) imageImportCommand() *cobra.Command {
-	var in ops.ImageImportArgs
+	var in api.ImageImportArgs
 	cmd := &cobra.Command{
 		Use: "import FILE NAME", Short: "Make an image of a docker save archive, an OCI layout or a root tar", Args: takes(2, 2),
 		Example: `  mirage image import app.tar.gz app
   mirage image import debian.tar server --init /sbin/init`,
 		RunE: func(cmd *cobra.Command, args []string) error {
 			in.Path, in.Image = args[0], args[1]
-			return show(cmd, a, ops.ImageImport, in, printNewImage)
+			return show(cmd, a, api.ImageImport, in, printNewImage)
 		},
 	}
 	cmd.Flags().StringVar(&in.Tag, "tag", "", "which image to take from an archive that holds several")
@@ -127,14 +127,14 @@ func (a *app) imageImportCommand() *cobra.Command {
 }
 
 func (a *app) imageCommitCommand() *cobra.Command {
-	var in ops.ImageCommitArgs
+	var in api.ImageCommitArgs
 	cmd := &cobra.Command{
 		Use: "commit VM[@SNAPSHOT] NAME", Short: "Make an image of a VM's disk", Args: takes(2, 2), ValidArgsFunction: a.completeVMs(1),
 		Example: "  mirage image commit build with-gcc && mirage run with-gcc -- gcc --version",
 		RunE: func(cmd *cobra.Command, args []string) error {
 			in.Name, in.Snapshot, _ = strings.Cut(args[0], "@")
 			in.Image = args[1]
-			return show(cmd, a, ops.ImageCommit, in, printNewImage)
+			return show(cmd, a, api.ImageCommit, in, printNewImage)
 		},
 	}
 	cmd.Flags().BoolVar(&in.Replace, "replace", false, "replace an image with that name")
@@ -142,7 +142,7 @@ func (a *app) imageCommitCommand() *cobra.Command {
 }
 
 func (a *app) imagePushCommand() *cobra.Command {
-	var in ops.ImagePushArgs
+	var in api.ImagePushArgs
 	cmd := &cobra.Command{
 		Use: "push NAME REF", Short: "Send an image to a registry", Args: takes(2, 2), ValidArgsFunction: a.completeImages(1),
 		Long: `Send a local image to a registry. A Linux image becomes a container image that
@@ -154,7 +154,7 @@ Mirage's certificate authority and free space are left out. The image keeps them
 		Example: "  mirage image push with-gcc ghcr.io/me/with-gcc:1",
 		RunE: func(cmd *cobra.Command, args []string) error {
 			in.Image, in.Reference = args[0], args[1]
-			return show(cmd, a, ops.ImagePush, in, func(r ops.ImagePushResult) {
+			return show(cmd, a, api.ImagePush, in, func(r api.ImagePushResult) {
 				fmt.Printf("Pushed %s@%s as a %s (%s)\n", r.Reference, r.Digest, pick(r.Disk, "whole disk", "container image"), vm.FormatBytes(r.Bytes))
 				a.printLeftOut(r.LeftOut)
 			})
@@ -166,12 +166,12 @@ Mirage's certificate authority and free space are left out. The image keeps them
 	return cmd
 }
 
-func freeSpaceFlag(cmd *cobra.Command, in *ops.FreeSpaceArg) {
+func freeSpaceFlag(cmd *cobra.Command, in *api.FreeSpaceArg) {
 	cmd.Flags().BoolVar(&in.WithFreeSpace, "with-free-space", false,
 		"send a partition whose free space cannot be left out, with any deleted files in it")
 }
 
-func (a *app) printLeftOut(r ops.LeftOut) {
+func (a *app) printLeftOut(r api.LeftOut) {
 	for _, file := range r.Removed {
 		place := file.Path + pick(file.Volume == "", "", " on "+file.Volume)
 		fmt.Printf("Removed %s: %s\n", file.Kind, escape.Line(place))
@@ -179,7 +179,7 @@ func (a *app) printLeftOut(r ops.LeftOut) {
 	a.notify(r.Notices...)
 }
 
-func printDeletedImages(r ops.ImageDeleteResult) {
+func printDeletedImages(r api.ImageDeleteResult) {
 	for _, name := range r.Images {
 		fmt.Println(pick(r.DryRun, "Would delete", "Deleted"), name)
 	}
@@ -187,13 +187,13 @@ func printDeletedImages(r ops.ImageDeleteResult) {
 }
 
 func (a *app) imageRemoveCommand() *cobra.Command {
-	in := ops.ImageDeleteArgs{Confirm: true}
+	in := api.ImageDeleteArgs{Confirm: true}
 	cmd := &cobra.Command{
 		Use: "rm NAME…", Aliases: []string{"delete"}, Short: "Delete images for good", Args: takes(1, -1), ValidArgsFunction: a.completeImages(-1),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			return a.each(cmd, args, func(name string) error {
 				in.Image = name
-				return show(cmd, a, ops.ImageDelete, in, printDeletedImages)
+				return show(cmd, a, api.ImageDelete, in, printDeletedImages)
 			})
 		},
 	}
@@ -204,11 +204,11 @@ func (a *app) imageRemoveCommand() *cobra.Command {
 }
 
 func (a *app) imagePruneCommand() *cobra.Command {
-	in := ops.ImagePruneArgs{Confirm: true}
+	in := api.ImagePruneArgs{Confirm: true}
 	cmd := &cobra.Command{
 		Use: "prune", Short: "Delete the pulled images that no VM uses, and the cached layers", Args: takes(0, 0), ValidArgsFunction: cobra.NoFileCompletions,
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			return show(cmd, a, ops.ImagePrune, in, printDeletedImages)
+			return show(cmd, a, api.ImagePrune, in, printDeletedImages)
 		},
 	}
 	cmd.Flags().BoolVar(&in.DryRun, "dry-run", false, "only say what would be deleted")
@@ -216,7 +216,7 @@ func (a *app) imagePruneCommand() *cobra.Command {
 }
 
 func (a *app) exportCommand() *cobra.Command {
-	var in ops.ExportArgs
+	var in api.ExportArgs
 	cmd := &cobra.Command{
 		Use: "export NAME[@SNAPSHOT] FILE", Short: "Write a VM to one file", Args: takes(2, 2),
 		Long: `Write a VM's disk to one file, without its free space and without Mirage's
@@ -231,7 +231,7 @@ certificate authority. The VM is not changed.`,
 		RunE: func(cmd *cobra.Command, args []string) error {
 			in.Name, in.Snapshot, _ = strings.Cut(args[0], "@")
 			in.Path = args[1]
-			return show(cmd, a, ops.Export, in, func(r ops.ExportResult) {
+			return show(cmd, a, api.VMExport, in, func(r api.ExportResult) {
 				fmt.Printf("Wrote %s (%s, %s)\n", r.Path, vm.FormatBytes(r.Bytes), r.Digest)
 				a.printLeftOut(r.LeftOut)
 			})
@@ -243,13 +243,13 @@ certificate authority. The VM is not changed.`,
 }
 
 func (a *app) importCommand() *cobra.Command {
-	var in ops.ImportArgs
+	var in api.ImportArgs
 	cmd := &cobra.Command{
 		Use: "import FILE [NAME]", Short: "Make a VM of an exported file, or of the folder of a Tart or Lume VM", Args: takes(1, 2),
 		Example: "  mirage import web.mirage web2 --net none\n  mirage import ~/.tart/vms/sequoia",
 		RunE: func(cmd *cobra.Command, args []string) error {
 			in.Path, in.Name = args[0], argument(args, 1)
-			return show(cmd, a, ops.Import, in, a.printChanged)
+			return show(cmd, a, api.VMImport, in, a.printChanged)
 		},
 	}
 	cmd.Flags().StringVar(&in.Digest, "digest", "", "refuse the file unless it has the digest that export printed")

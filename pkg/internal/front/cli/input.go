@@ -12,7 +12,6 @@ import (
 
 	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
-	"github.com/mirage/mirage/pkg/internal/front/ops"
 	"github.com/mirage/mirage/pkg/internal/textfile"
 	"github.com/mirage/mirage/pkg/internal/vm"
 )
@@ -32,7 +31,7 @@ const inputHelp = `Work a VM's keyboard and pointer. Points are pixels of the pi
 const maxInputSize = 1 << 20
 
 func (a *app) inputCommand() *cobra.Command {
-	var in ops.InputArgs
+	var in api.InputArgs
 	var options api.InputAction
 	var file string
 	var enter bool
@@ -55,7 +54,7 @@ func (a *app) inputCommand() *cobra.Command {
 			if enter {
 				in.Actions = append(in.Actions, api.InputAction{Type: "keys", Keys: "enter"})
 			}
-			out, err := invoke(cmd, a, ops.Input, in)
+			out, err := invoke(cmd, a, api.VMInput, in)
 			if err == nil && in.Screenshot {
 				err = a.savePicture(file, out.Picture, *out.Screenshot)
 			}

@@ -10,24 +10,23 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/mirage/mirage/pkg/api"
-	"github.com/mirage/mirage/pkg/internal/front/ops"
 	"github.com/mirage/mirage/pkg/internal/vm"
 )
 
 func (a *app) listCommand() *cobra.Command {
-	in := ops.ListArgs{Paging: ops.Everything}
+	in := api.ListArgs{Paging: api.Everything()}
 	cmd := &cobra.Command{
 		Use: "ls", Aliases: []string{"list", "ps"}, Short: "List VMs", Args: takes(0, 0), ValidArgsFunction: cobra.NoFileCompletions,
 		Long: "List VMs. With --quiet, print only their names.",
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			return show(cmd, a, ops.List, in, func(r ops.ListResult) { a.printList(r, in.Deleted) })
+			return show(cmd, a, api.VMList, in, func(r api.ListResult) { a.printList(r, in.Deleted) })
 		},
 	}
 	cmd.Flags().BoolVar(&in.Deleted, "deleted", false, "list the trash: VMs, snapshots and replaced host files")
 	return cmd
 }
 
-func (a *app) printList(list ops.ListResult, deleted bool) {
+func (a *app) printList(list api.ListResult, deleted bool) {
 	vms := list.VMs
 	switch {
 	case a.quiet:
@@ -53,26 +52,26 @@ func (a *app) printList(list ops.ListResult, deleted bool) {
 }
 
 func (a *app) infoCommand() *cobra.Command {
-	var in ops.InfoArgs
+	var in api.InfoArgs
 	var wait time.Duration
 	cmd := &cobra.Command{
 		Use: "info NAME", Short: "Describe a VM", Args: takes(1, 1), ValidArgsFunction: a.completeVMs(1),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			in.Name = args[0]
 			for deadline := time.Now().Add(wait); time.Now().Before(deadline); {
-				r, err := invoke(cmd, a, ops.Info, ops.InfoArgs{Name: in.Name, WaitS: 1})
+				r, err := invoke(cmd, a, api.VMInfo, api.InfoArgs{Name: in.Name, WaitS: 1})
 				if err != nil || r.State == api.StateRunning {
 					break
 				}
 			}
-			return show(cmd, a, ops.Info, in, printInfo)
+			return show(cmd, a, api.VMInfo, in, printInfo)
 		},
 	}
 	cmd.Flags().Var(durationFlag(func(d time.Duration) { wait = d }), "wait", "first wait this long for it to be running")
 	return cmd
 }
 
-func describeMount(m ops.MountSummary) string {
+func describeMount(m api.MountSummary) string {
 	parts := []string{m.Host + " → " + m.Guest}
 	if m.ReadOnly {
 		parts = append(parts, "read-only")
@@ -89,7 +88,7 @@ func describeMount(m ops.MountSummary) string {
 	return strings.Join(parts, ", ")
 }
 
-func printInfo(r ops.InfoResult) {
+func printInfo(r api.InfoResult) {
 	t := newTable()
 	defer t.flush()
 	t.field("Name", r.Name)
@@ -139,7 +138,7 @@ func printInfo(r ops.InfoResult) {
 }
 
 func (a *app) logsCommand() *cobra.Command {
-	var in ops.LogsArgs
+	var in api.LogsArgs
 	var follow bool
 	var tail int
 	cmd := &cobra.Command{
@@ -164,9 +163,9 @@ func (a *app) logsCommand() *cobra.Command {
 }
 
 // printLog prints page after page. As JSON it prints one, unless it is to follow.
-func (a *app) printLog(cmd *cobra.Command, in ops.LogsArgs, follow bool) error {
+func (a *app) printLog(cmd *cobra.Command, in api.LogsArgs, follow bool) error {
 	for {
-		page, err := invoke(cmd, a, ops.Logs, in)
+		page, err := invoke(cmd, a, api.VMLogs, in)
 		switch {
 		case err != nil:
 			return err

@@ -13,31 +13,31 @@ import (
 	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/escape"
 	"github.com/mirage/mirage/pkg/internal/front/op"
-	"github.com/mirage/mirage/pkg/internal/front/ops"
+	"github.com/mirage/mirage/pkg/internal/progress"
 )
 
 func (a *app) jobCommand() *cobra.Command {
 	return parent("job", "Follow, feed and cancel background work", a.jobListCommand(), a.jobGetCommand(), a.jobInputCommand(), a.jobCancelCommand())
 }
 
-func jobState(j ops.JobSummary) string {
+func jobState(j api.JobSummary) string {
 	switch {
 	case j.ExitCode != nil:
 		return "exit " + strconv.Itoa(*j.ExitCode)
 	case j.Waiting != "":
 		return fmt.Sprintf("%s (VM %s)", j.State, j.Waiting)
 	case j.Progress != nil && !j.Progress.Finished:
-		return escape.Line(j.Progress.Step) + " " + gauge(*j.Progress)
+		return escape.Line(j.Progress.Step) + " " + gauge(progress.Event(*j.Progress))
 	}
 	return string(j.State)
 }
 
 func (a *app) jobListCommand() *cobra.Command {
-	in := ops.JobListArgs{Paging: ops.Everything}
+	in := api.JobListArgs{Paging: api.Everything()}
 	cmd := &cobra.Command{
 		Use: "ls", Short: "List jobs, newest first", Args: takes(0, 0),
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			return show(cmd, a, ops.JobList, in, func(r ops.JobListResult) {
+			return show(cmd, a, api.JobList, in, func(r api.JobListResult) {
 				t := newTable("JOB", "STATE", "VM", "STARTED", "COMMAND")
 				for _, j := range r.Jobs {
 					t.row(j.Job, jobState(j), j.Name, relative(j.Started), shorten(cmp.Or(j.Command, j.Tool), 60))
@@ -51,7 +51,7 @@ func (a *app) jobListCommand() *cobra.Command {
 }
 
 func (a *app) jobGetCommand() *cobra.Command {
-	var in ops.JobGetArgs
+	var in api.JobGetArgs
 	var follow bool
 	var wait *int
 	cmd := &cobra.Command{
@@ -62,7 +62,7 @@ func (a *app) jobGetCommand() *cobra.Command {
 				in.WaitS = *wait
 			}
 			if a.json && !follow {
-				return show(cmd, a, ops.JobGet, in, nil)
+				return show(cmd, a, api.JobGet, in, nil)
 			}
 			last, err := a.printJob(cmd, in, follow)
 			switch {
@@ -86,7 +86,7 @@ func (a *app) jobGetCommand() *cobra.Command {
 }
 
 // printJobState says how a job stands. Only one that went wrong is named under --quiet.
-func (a *app) printJobState(last ops.JobGetResult) {
+func (a *app) printJobState(last api.JobGetResult) {
 	state := fmt.Sprintf("%s: %s", last.Job, cmp.Or(last.Error, jobState(last.JobSummary)))
 	succeeded := last.State == api.JobFinished && (last.ExitCode == nil || *last.ExitCode == 0)
 	if last.Running || succeeded {
@@ -96,7 +96,7 @@ func (a *app) printJobState(last ops.JobGetResult) {
 	}
 }
 
-func jobStatus(j ops.JobSummary, followed bool) error {
+func jobStatus(j api.JobSummary, followed bool) error {
 	switch {
 	case !followed:
 		return nil
@@ -109,15 +109,15 @@ func jobStatus(j ops.JobSummary, followed bool) error {
 }
 
 // printJob prints a job's output page by page, and returns the last page.
-func (a *app) printJob(cmd *cobra.Command, in ops.JobGetArgs, follow bool) (ops.JobGetResult, error) {
+func (a *app) printJob(cmd *cobra.Command, in api.JobGetArgs, follow bool) (api.JobGetResult, error) {
 	caller, err := a.caller()
 	if err != nil {
-		return ops.JobGetResult{}, err
+		return api.JobGetResult{}, err
 	}
 	toOut, toErr := a.guest.writers()
 	var waited api.State
 	for in.MaxBytes = 1_000_000; ; {
-		page, err := ops.JobGet.Invoke(cmd.Context(), caller, request(), in)
+		page, err := op.Invoke(cmd.Context(), caller, request(), api.JobGet, in)
 		if err != nil {
 			return page, err
 		}
@@ -144,7 +144,7 @@ func (a *app) printJob(cmd *cobra.Command, in ops.JobGetArgs, follow bool) (ops.
 }
 
 func (a *app) jobInputCommand() *cobra.Command {
-	var in ops.JobInputArgs
+	var in api.JobInputArgs
 	cmd := &cobra.Command{
 		Use: "input JOB [LINE]", Short: "Send a line, or stdin, to a background command", Args: takes(1, 2),
 		RunE: func(cmd *cobra.Command, args []string) error {
@@ -160,8 +160,8 @@ func (a *app) jobInputCommand() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			result, err := ops.JobInput.Invoke(cmd.Context(), caller, req, in)
-			return present(a, result, err, func(ops.JobInputResult) {})
+			result, err := op.Invoke(cmd.Context(), caller, req, api.JobInput, in)
+			return present(a, result, err, func(api.JobInputResult) {})
 		},
 	}
 	cmd.Flags().BoolVar(&in.EOF, "eof", false, "close its input afterwards")
@@ -173,7 +173,7 @@ func (a *app) jobCancelCommand() *cobra.Command {
 		Use: "cancel JOB…", Short: "End jobs", Args: takes(1, -1),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			return a.each(cmd, args, func(id string) error {
-				return show(cmd, a, ops.JobCancel, ops.JobCancelArgs{Job: id}, func(j ops.JobSummary) { fmt.Println(j.Job+":", jobState(j)) })
+				return show(cmd, a, api.JobCancel, api.JobCancelArgs{Job: id}, func(j api.JobSummary) { fmt.Println(j.Job+":", jobState(j)) })
 			})
 		},
 	}

@@ -9,18 +9,18 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/escape"
-	"github.com/mirage/mirage/pkg/internal/front/ops"
 	"github.com/mirage/mirage/pkg/internal/state/vmlog"
 )
 
 // runMatrix runs a command in several sources. It prints the output of each, then
 // a table, and fails if any did.
-func (a *app) runMatrix(cmd *cobra.Command, sources []string, flags *execFlags, run ops.RunArgs) error {
+func (a *app) runMatrix(cmd *cobra.Command, sources []string, flags *execFlags, run api.RunArgs) error {
 	if flags.interactive || run.TTY || run.Cold || run.Arch != "" || len(run.CopyOut)+len(run.Exclude) > 0 || run.Gitignore {
 		return usageError(cmd, "-i, -t, --cold, --arch, --copy-out, --exclude and --gitignore take a single source")
 	}
-	result, err := invoke(cmd, a, ops.Matrix, ops.MatrixArgs{Images: sources, CommandArgs: run.CommandArgs, MachineArgs: run.MachineArgs, CopyIn: run.CopyIn})
+	result, err := invoke(cmd, a, api.VMMatrix, api.MatrixArgs{Images: sources, CommandArgs: run.CommandArgs, MachineArgs: run.MachineArgs, CopyIn: run.CopyIn})
 	switch {
 	case err != nil:
 		return err
@@ -35,8 +35,8 @@ func (a *app) runMatrix(cmd *cobra.Command, sources []string, flags *execFlags, 
 	return err
 }
 
-func (a *app) printMatrix(rows []ops.MatrixRow) {
-	inFleet := func(row ops.MatrixRow) bool { return row.Result != nil && row.Result.Host != "" }
+func (a *app) printMatrix(rows []api.MatrixRow) {
+	inFleet := func(row api.MatrixRow) bool { return row.Result != nil && row.Result.Host != "" }
 	t := newTable("SOURCE", "RESULT", "TIME", pick(slices.ContainsFunc(rows, inFleet), "HOST", ""))
 	for i, row := range rows {
 		r := row.Result
@@ -61,8 +61,8 @@ func (a *app) printMatrix(rows []ops.MatrixRow) {
 	t.flush()
 }
 
-func everywhere(rows []ops.MatrixRow, notice string) bool {
-	return !slices.ContainsFunc(rows, func(row ops.MatrixRow) bool {
+func everywhere(rows []api.MatrixRow, notice string) bool {
+	return !slices.ContainsFunc(rows, func(row api.MatrixRow) bool {
 		return row.Result == nil || !slices.Contains(row.Result.Notices, notice)
 	})
 }

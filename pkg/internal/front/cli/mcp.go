@@ -14,9 +14,9 @@ import (
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/front/access/bearer"
 	"github.com/mirage/mirage/pkg/internal/front/access/policy"
+	"github.com/mirage/mirage/pkg/internal/front/engine"
 	"github.com/mirage/mirage/pkg/internal/front/mcpserver"
 	"github.com/mirage/mirage/pkg/internal/front/op"
-	"github.com/mirage/mirage/pkg/internal/front/ops"
 	"github.com/mirage/mirage/pkg/internal/hostfs"
 	"github.com/mirage/mirage/pkg/internal/programs"
 	"github.com/mirage/mirage/pkg/internal/progress"
@@ -64,10 +64,10 @@ func (f *serverFlags) check() (home store.Home, toolsets []op.Toolset, err error
 	if home, err = store.Locate(); err != nil {
 		return home, nil, err
 	}
-	if _, err := policy.Load(home, op.Client{Profile: f.profile}); err != nil {
+	if _, err := policy.Load(home, engine.Catalog(home), op.Client{Profile: f.profile}); err != nil {
 		return home, nil, err
 	}
-	if err := policy.CheckSpelling(home, ops.Operations()); err != nil {
+	if err := policy.CheckSpelling(home, engine.Catalog(home)); err != nil {
 		return home, nil, err
 	}
 	toolsets, err = mcpserver.ParseToolsets(f.toolsets)
@@ -102,7 +102,7 @@ func (a *app) mcpCommand() *cobra.Command {
 				return err
 			}
 			server := mcpserver.New(mcpserver.Options{
-				Version: programs.Version(), Home: home, Caller: caller, Operations: tools(home), Toolsets: toolsets,
+				Version: programs.Version(), Home: home, Caller: caller, Operations: engine.Catalog(home), Toolsets: toolsets,
 				UseRoots: useRoots,
 			})
 			if cmd.Flags().Changed("http") {
@@ -186,7 +186,7 @@ func (a *app) tokenCommand() *cobra.Command {
 			if _, _, err := flags.check(); err != nil {
 				return err
 			}
-			return show(cmd, a, ops.TokenCreate, ops.TokenArgs{Name: args[0], Profile: flags.profile}, func(r ops.TokenResult) { fmt.Println(r.Token) })
+			return show(cmd, a, api.TokenCreate, api.TokenArgs{Name: args[0], Profile: flags.profile}, func(r api.TokenResult) { fmt.Println(r.Token) })
 		},
 	}
 	cmd.Flags().StringVar(&flags.profile, "profile", config.SandboxProfile, "what the holder may do")

@@ -10,14 +10,13 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/mirage/mirage/pkg/api"
-	"github.com/mirage/mirage/pkg/internal/front/ops"
 	"github.com/mirage/mirage/pkg/internal/image/provision"
 	"github.com/mirage/mirage/pkg/internal/image/systems"
 	"github.com/mirage/mirage/pkg/internal/state/store"
 	"github.com/mirage/mirage/pkg/internal/textfile"
 )
 
-func mediumFlags(cmd *cobra.Command, args *ops.MediumArgs) {
+func mediumFlags(cmd *cobra.Command, args *api.MediumArgs) {
 	flags := cmd.Flags()
 	flags.StringVar(&args.System, "system", "", "download the system with this `id`; see mirage image catalog")
 	flags.StringVar(&args.Disk, "disk", "", "copy a raw or qcow2 disk `file`, such as a cloud image")
@@ -30,7 +29,7 @@ func mediumFlags(cmd *cobra.Command, args *ops.MediumArgs) {
 
 // setUserData reads what only this process can, such as the /dev/fd/63 of a
 // shell's <(…). Any other file is left to the operation.
-func setUserData(args *ops.MediumArgs, path string) (err error) {
+func setUserData(args *api.MediumArgs, path string) (err error) {
 	source := os.Stdin
 	switch {
 	case path == "-", path == "/dev/stdin":
@@ -50,12 +49,12 @@ func setUserData(args *ops.MediumArgs, path string) (err error) {
 
 // createAsJob makes a VM of a system or a restore image. The prep of a new
 // macOS, and so its start, happen here instead, where sudo can ask for a password.
-func (a *app) createAsJob(cmd *cobra.Command, in ops.CreateArgs) error {
+func (a *app) createAsJob(cmd *cobra.Command, in api.CreateArgs) error {
 	inJob, prepHere := in, in.Headless && isMacOS(in.MediumArgs)
 	if prepHere {
 		inJob.Headless, inJob.Start = false, false
 	}
-	made, err := invokeAsJob(cmd, a, ops.Create, inJob)
+	made, err := invokeAsJob(cmd, a, api.VMCreate, inJob)
 	if err == nil && prepHere {
 		if made, err = a.prepNew(cmd, made, in.Start); err != nil {
 			return fmt.Errorf("%s was created, but: %w", in.Name, err)
@@ -65,7 +64,7 @@ func (a *app) createAsJob(cmd *cobra.Command, in ops.CreateArgs) error {
 }
 
 // isMacOS is false for whatever is wrong with a system, which vm_create then explains.
-func isMacOS(args ops.MediumArgs) bool {
+func isMacOS(args api.MediumArgs) bool {
 	home, _ := store.Locate()
 	known, _ := systems.Load(home)
 	system, _ := known.Find(args.System)
@@ -73,11 +72,11 @@ func isMacOS(args ops.MediumArgs) bool {
 }
 
 // prepNew returns the VM with the notices of all the steps.
-func (a *app) prepNew(cmd *cobra.Command, made ops.Changed, start bool) (ops.Changed, error) {
-	now, err := invoke(cmd, a, ops.Prep, ops.PrepArgs{Name: made.Name})
+func (a *app) prepNew(cmd *cobra.Command, made api.VMResult, start bool) (api.VMResult, error) {
+	now, err := invoke(cmd, a, api.VMPrep, api.PrepArgs{Name: made.Name})
 	notices := slices.Concat(made.Notices, now.Notices)
 	if start && err == nil {
-		now, err = invoke(cmd, a, ops.Start, ops.StartArgs{Name: made.Name})
+		now, err = invoke(cmd, a, api.VMStart, api.StartArgs{Name: made.Name})
 		notices = append(notices, now.Notices...)
 	}
 	now.Notices = notices
@@ -85,8 +84,8 @@ func (a *app) prepNew(cmd *cobra.Command, made ops.Changed, start bool) (ops.Cha
 }
 
 func (a *app) prepCommand() *cobra.Command {
-	var in ops.PrepArgs
-	cmd := powerCommand(a, "prep", "Install the agent on a stopped VM's disk, so that it can run commands", ops.Prep, &in, &in.Name)
+	var in api.PrepArgs
+	cmd := powerCommand(a, "prep", "Install the agent on a stopped VM's disk, so that it can run commands", api.VMPrep, &in, &in.Name)
 	cmd.Flags().BoolVar(&in.SSH, "ssh", false, "turn a macOS guest's Remote Login on")
 	return cmd
 }

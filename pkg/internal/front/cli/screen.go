@@ -15,15 +15,13 @@ import (
 
 	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
-	"github.com/mirage/mirage/pkg/internal/front/op"
-	"github.com/mirage/mirage/pkg/internal/front/ops"
+	"github.com/mirage/mirage/pkg/internal/front/page"
 	"github.com/mirage/mirage/pkg/internal/front/viewer"
 	"github.com/mirage/mirage/pkg/internal/screen"
-	"github.com/mirage/mirage/pkg/internal/state/store"
 )
 
 func (a *app) screenshotCommand() *cobra.Command {
-	var in ops.ScreenshotArgs
+	var in api.ScreenshotArgs
 	var file string
 	cmd := &cobra.Command{
 		Use: "screenshot NAME -o FILE", Short: "Save a picture of a VM's screen", Args: takes(1, 1), ValidArgsFunction: a.completeVMs(1),
@@ -38,9 +36,9 @@ func (a *app) screenshotCommand() *cobra.Command {
 				return err
 			}
 			in.Name = args[0]
-			out, err := invoke(cmd, a, ops.Screenshot, in)
+			out, err := invoke(cmd, a, api.VMScreenshot, in)
 			if err == nil {
-				err = a.savePicture(file, out.Picture, out.Shot)
+				err = a.savePicture(file, out.Picture, out.PictureInfo)
 			}
 			if err != nil || !a.json || file == "-" {
 				return err
@@ -53,7 +51,7 @@ func (a *app) screenshotCommand() *cobra.Command {
 	return cmd
 }
 
-func framingFlags(flags *pflag.FlagSet, framing *ops.Framing) {
+func framingFlags(flags *pflag.FlagSet, framing *api.Framing) {
 	const largestScreen = 7680
 	flags.Var(parsedFlag{"PIXELS", func(text string) (err error) {
 		if text == "full" {
@@ -66,7 +64,7 @@ func framingFlags(flags *pflag.FlagSet, framing *ops.Framing) {
 	flags.Var(parsedFlag{"X,Y,W,H", func(text string) error {
 		n, err := numbers(strings.Split(text, ","), "X", "Y", "W", "H")
 		if err == nil {
-			framing.Region = &ops.Region{X: n[0], Y: n[1], Width: n[2], Height: n[3]}
+			framing.Region = &api.Region{X: n[0], Y: n[1], Width: n[2], Height: n[3]}
 		}
 		return err
 	}}, "region", "zoom in on this part of the whole screen's picture")
@@ -87,7 +85,7 @@ func numbers(words []string, names ...string) ([]int, error) {
 	return values, nil
 }
 
-func (a *app) savePicture(file string, picture *op.Picture, shot ops.Shot) (err error) {
+func (a *app) savePicture(file string, picture *api.Picture, shot api.PictureInfo) (err error) {
 	data := picture.Data
 	if extension := strings.ToLower(filepath.Ext(file)); picture.MIME == screen.PNG && (extension == ".jpg" || extension == ".jpeg") {
 		if data, err = toJPEG(data); err != nil {
@@ -117,7 +115,7 @@ func toJPEG(data []byte) ([]byte, error) {
 }
 
 func (a *app) viewCommand() *cobra.Command {
-	var in ops.ViewArgs
+	var in api.ViewArgs
 	var noOpen bool
 	cmd := &cobra.Command{
 		Use: "view [NAME]", Short: "Watch VMs in a browser, and take over", Args: takes(0, 1), ValidArgsFunction: a.completeVMs(1),
@@ -125,7 +123,7 @@ func (a *app) viewCommand() *cobra.Command {
 			"The page is served on loopback, behind the token in\nthat address, until none has been open for 30 minutes.",
 		RunE: func(cmd *cobra.Command, args []string) error {
 			in.Name, in.Open = strings.Join(args, ""), !noOpen && !a.json
-			return show(cmd, a, ops.View, in, func(out ops.ViewResult) {
+			return show(cmd, a, api.VMView, in, func(out api.ViewResult) {
 				if out.URL != "" {
 					fmt.Println(out.URL)
 				}
@@ -141,11 +139,7 @@ func serveViewerCommand() *cobra.Command {
 	return &cobra.Command{
 		Use: viewer.Command, Hidden: true, Args: cobra.ExactArgs(1),
 		RunE: func(cmd *cobra.Command, args []string) error {
-			home, err := store.Locate()
-			if err != nil {
-				return err
-			}
-			return viewer.In(home).Serve(cmd.Context(), args[0], ops.ViewerHost)
+			return page.Serve(cmd.Context(), args[0])
 		},
 	}
 }

@@ -5,14 +5,13 @@ import (
 	"path/filepath"
 	"testing"
 
-	"github.com/mirage/mirage/pkg/internal/front/op"
-	"github.com/mirage/mirage/pkg/internal/front/ops"
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/screen"
 )
 
 func TestAJPEGIsSavedAsItCame(t *testing.T) {
 	file := filepath.Join(t.TempDir(), "shot.jpg")
-	err := new(app).savePicture(file, &op.Picture{MIME: screen.JPEG, Data: []byte("\xff\xd8")}, ops.Shot{Scale: 1})
+	err := new(app).savePicture(file, &api.Picture{MIME: screen.JPEG, Data: []byte("\xff\xd8")}, api.PictureInfo{Scale: 1})
 	if saved, _ := os.ReadFile(file); err != nil || string(saved) != "\xff\xd8" {
 		t.Errorf("saved %q, %v", saved, err)
 	}

@@ -14,7 +14,6 @@ import (
 	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/front/op"
-	"github.com/mirage/mirage/pkg/internal/front/ops"
 	"github.com/mirage/mirage/pkg/internal/net/secret"
 )
 
@@ -25,7 +24,7 @@ func (a *app) secretCommand() *cobra.Command {
 	list := &cobra.Command{
 		Use: "ls", Short: "List the secrets, without their values", Args: takes(0, 0),
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			return show(cmd, a, ops.SecretList, struct{}{}, func(r ops.SecretListResult) {
+			return show(cmd, a, api.SecretList, struct{}{}, func(r api.SecretListResult) {
 				t := newTable("NAME", "HOSTS", "SET")
 				for _, s := range r.Secrets {
 					t.row(s.Name, strings.Join(s.Hosts, ", "), relative(s.Updated))
@@ -41,7 +40,7 @@ func (a *app) secretCommand() *cobra.Command {
 				if err := secret.CheckName(name); err != nil {
 					return err
 				}
-				return show(cmd, a, ops.SecretDelete, ops.SecretArg{Name: name}, func(r ops.SecretDeleteResult) {
+				return show(cmd, a, api.SecretDelete, api.SecretArg{Name: name}, func(r api.SecretDeleteResult) {
 					if len(r.VMs) > 0 {
 						a.notify("Only its placeholder is left in " + strings.Join(r.VMs, ", ") + ".")
 					}
@@ -54,7 +53,7 @@ func (a *app) secretCommand() *cobra.Command {
 }
 
 func (a *app) secretSetCommand() *cobra.Command {
-	var in ops.SecretSetArgs
+	var in api.SecretSetArgs
 	var form string
 	cmd := &cobra.Command{
 		Use:   "set NAME --host HOST",
@@ -97,8 +96,8 @@ Mirage fills in each {hex:N} and {digits:N}. A new value keeps the form, and
 			if err != nil {
 				return err
 			}
-			stored, err := invokeWith(cmd, a, op.Streams{Stdin: bytes.NewReader(value)}, ops.SecretSet, in)
-			return present(a, stored, err, func(stored secret.Info) {
+			stored, err := invokeWith(cmd, a, op.Streams{Stdin: bytes.NewReader(value)}, api.SecretSet, in)
+			return present(a, stored, err, func(stored api.Secret) {
 				fmt.Printf("Stored the secret %s for %s\n", stored.Name, strings.Join(stored.Hosts, ", "))
 			})
 		},

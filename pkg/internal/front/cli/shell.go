@@ -5,7 +5,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/mirage/mirage/pkg/internal/front/ops"
+	"github.com/mirage/mirage/pkg/api"
 )
 
 func (a *app) shellCommand() *cobra.Command {
@@ -32,6 +32,6 @@ To leave a guest that no longer answers, press Ctrl-] three times.`,
 
 // execIn runs words as a command in an existing VM. No words mean the user's shell.
 func (a *app) execIn(cmd *cobra.Command, name string, flags *execFlags, words []string) error {
-	in := ops.ExecArgs{Name: name, CommandArgs: flags.command(words)}
-	return execute(cmd, a, flags, ops.Exec, in, func(r ops.CommandResult) ops.CommandResult { return r })
+	in := api.ExecArgs{Name: name, CommandArgs: flags.command(words)}
+	return execute(cmd, a, flags, api.VMExec, in, func(r api.CommandResult) api.CommandResult { return r })
 }

@@ -11,7 +11,6 @@ import (
 
 	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
-	"github.com/mirage/mirage/pkg/internal/front/ops"
 	"github.com/mirage/mirage/pkg/internal/vm"
 )
 
@@ -34,8 +33,8 @@ func (a *app) snapshotVerb(use, short string, least, most int, run func(cmd *cob
 
 func (a *app) snapshotCommand() *cobra.Command {
 	return a.snapshotVerb("snapshot NAME [SNAPSHOT]", "Keep a VM's disk, and its memory if it runs", 1, 2, func(cmd *cobra.Command, words []string) error {
-		in := ops.SnapshotArgs{Name: words[0], Snapshot: argument(words, 1)}
-		err := show(cmd, a, ops.Snapshot, in, func(r ops.SnapshotResult) {
+		in := api.SnapshotArgs{Name: words[0], Snapshot: argument(words, 1)}
+		err := show(cmd, a, api.VMSnapshot, in, func(r api.SnapshotResult) {
 			a.notify(r.Notices...)
 			fmt.Printf("Took %s@%s (%s)\n", r.Name, r.Snapshot, pick(r.Memory, "disk and memory", "disk"))
 		})
@@ -47,10 +46,10 @@ func (a *app) snapshotCommand() *cobra.Command {
 }
 
 func (a *app) revertCommand() *cobra.Command {
-	var in ops.RevertArgs
+	var in api.RevertArgs
 	cmd := a.snapshotVerb("revert NAME [SNAPSHOT]", "Put a VM back to a snapshot, by default its latest", 1, 2, func(cmd *cobra.Command, words []string) error {
 		in.Name, in.Snapshot = words[0], argument(words, 1)
-		return show(cmd, a, ops.Revert, in, func(r ops.RevertResult) {
+		return show(cmd, a, api.VMRevert, in, func(r api.RevertResult) {
 			a.notify(r.Notices...)
 			target := pick(in.Undo, "the last state that a revert put in the trash", r.Snapshot)
 			fmt.Printf("%s %s to %s; it is %s\n", pick(r.DryRun, "Would revert", "Reverted"), r.Name, target, r.State)
@@ -73,7 +72,7 @@ func (a *app) revertCommand() *cobra.Command {
 
 func (a *app) snapshotsCommand() *cobra.Command {
 	list := a.snapshotVerb("ls NAME", "List a VM's snapshots", 1, 1, func(cmd *cobra.Command, words []string) error {
-		return show(cmd, a, ops.SnapshotList, ops.SnapshotListArgs{Name: words[0], Paging: ops.Everything}, func(r ops.SnapshotListResult) {
+		return show(cmd, a, api.SnapshotList, api.SnapshotListArgs{Name: words[0], Paging: api.Everything()}, func(r api.SnapshotListResult) {
 			t := newTable("SNAPSHOT", "HOLDS", "TAKEN", "OWN SPACE")
 			for _, s := range r.Snapshots {
 				t.row(s.Snapshot, cmp.Or(s.Error, pick(s.Memory, "disk and memory", "disk")), relative(s.Created), vm.FormatBytes(s.Bytes))
@@ -82,14 +81,14 @@ func (a *app) snapshotsCommand() *cobra.Command {
 		})
 	})
 	rename := a.snapshotVerb("rename NAME SNAPSHOT NEW", "Rename a snapshot", 3, 3, func(cmd *cobra.Command, words []string) error {
-		in := ops.SnapshotRenameArgs{Name: words[0], Snapshot: words[1], NewName: words[2]}
-		return show(cmd, a, ops.SnapshotRename, in, func(r ops.SnapshotResult) { fmt.Printf("Renamed it to %s@%s\n", r.Name, r.Snapshot) })
+		in := api.SnapshotRenameArgs{Name: words[0], Snapshot: words[1], NewName: words[2]}
+		return show(cmd, a, api.SnapshotRename, in, func(r api.SnapshotResult) { fmt.Printf("Renamed it to %s@%s\n", r.Name, r.Snapshot) })
 	})
-	var deletion ops.SnapshotDeleteArgs
+	var deletion api.SnapshotDeleteArgs
 	remove := a.snapshotVerb("rm NAME SNAPSHOT…", "Move snapshots to the trash", 2, -1, func(cmd *cobra.Command, words []string) error {
 		return a.each(cmd, words[1:], func(snapshot string) error {
 			deletion.Name, deletion.Snapshot = words[0], snapshot
-			return show(cmd, a, ops.SnapshotDelete, deletion, func(r ops.SnapshotResult) {
+			return show(cmd, a, api.SnapshotDelete, deletion, func(r api.SnapshotResult) {
 				undo := pick(r.TrashID != "", "; `mirage recover "+r.TrashID+"` undoes that", "")
 				fmt.Printf("%s %s@%s (%s)%s\n", pick(r.DryRun, "Would delete", "Deleted"), r.Name, r.Snapshot, vm.FormatBytes(r.Bytes), undo)
 			})

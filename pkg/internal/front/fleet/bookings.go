@@ -2,26 +2,49 @@ package fleet
 
 import (
 	"context"
+	"encoding/json"
 	"os"
 	"sync"
 	"time"
 
 	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
+	"github.com/mirage/mirage/pkg/internal/front/op"
 	"github.com/mirage/mirage/pkg/internal/hostfs"
+	"github.com/mirage/mirage/pkg/internal/sleep"
 	"github.com/mirage/mirage/pkg/internal/state/store"
 	"github.com/mirage/mirage/pkg/internal/vm"
 )
 
 // bookings are the tickets of one call on a host.
 type bookings struct {
-	home  store.Home
-	front *questions
+	home store.Home
+	// ask puts a question to the front.
+	ask func(context.Context, json.RawMessage) (json.RawMessage, error)
 
 	mu sync.Mutex
 	// brought came with the call, and is zero once a VM has taken it.
 	brought Ticket
 	locks   map[string]*os.File
+}
+
+// newBookings takes the ticket that a call has brought, if any.
+func newBookings(home store.Home, req op.Request) (*bookings, error) {
+	if req.Ask == nil {
+		return nil, errdefs.New(api.CodeInvalidArgument, "a front has to answer its host's questions")
+	}
+	b := &bookings{home: home, ask: req.Ask, locks: map[string]*os.File{}}
+	if len(req.Ticket) == 0 {
+		return b, nil
+	}
+	if err := json.Unmarshal(req.Ticket, &b.brought); err != nil {
+		return nil, err
+	}
+	if err := b.open(b.brought.ID); err != nil {
+		b.close()
+		return nil, err
+	}
+	return b, nil
 }
 
 func (b *bookings) open(id string) error {
@@ -45,9 +68,9 @@ func (b *bookings) close() {
 	}
 }
 
-// admit gives a VM that is about to start the ticket that came with the call, if
+// Admit gives a VM that is about to start the ticket that came with the call, if
 // that is free and large enough. Otherwise it has the front book room here.
-func (b *bookings) admit(ctx context.Context, v *store.VM) error {
+func (b *bookings) Admit(ctx context.Context, v *store.VM) error {
 	b.releaseOld(v)
 	b.mu.Lock()
 	ticket := b.brought
@@ -86,21 +109,18 @@ func (b *bookings) request(ctx context.Context, ticket Ticket, reusable bool) er
 // await has the front book the ticket, and returns when its Hold runs. The wait for room has
 // no end, but the wait for a task that Nomad has placed does.
 func (b *bookings) await(ctx context.Context, ticket Ticket) error {
-	placed, err := b.front.send(ctx, question{Ticket: ticket})
-	if err != nil {
+	if _, err := b.ask(ctx, op.Encode(question{Room: &ticket})); err != nil {
 		return err
 	}
-	var overdue <-chan time.Time
+	deadline := time.Now().Add(timeouts.scheduling)
 	for !hostfs.Held(bookedPath(b.home, ticket.ID)) {
-		select {
-		case <-placed:
-			overdue = time.After(timeouts.scheduling)
-		case <-overdue:
-			return errdefs.New(api.CodeUnavailable, "Nomad booked room for %s, and has not started its task within %s", ticket.VM, timeouts.scheduling).
+		if time.Now().After(deadline) {
+			const format = "Nomad booked room for %s, and has not started its task within %s"
+			return errdefs.New(api.CodeUnavailable, format, ticket.VM, timeouts.scheduling).
 				WithHint("Check Nomad's client on that host, and `nomad job status %s%s`.", jobPrefix, ticket.ID)
-		case <-ctx.Done():
-			return ctx.Err()
-		case <-time.After(10 * time.Millisecond):
+		}
+		if err := sleep.For(ctx, 10*time.Millisecond); err != nil {
+			return err
 		}
 	}
 	return nil

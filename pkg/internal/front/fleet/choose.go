@@ -3,7 +3,6 @@ package fleet
 import (
 	"cmp"
 	"context"
-	"encoding/json"
 	"slices"
 	"strings"
 
@@ -11,7 +10,6 @@ import (
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/front/machine"
 	"github.com/mirage/mirage/pkg/internal/front/op"
-	"github.com/mirage/mirage/pkg/internal/front/ops"
 	"github.com/mirage/mirage/pkg/internal/state/config"
 	"github.com/mirage/mirage/pkg/internal/vm"
 )
@@ -19,8 +17,9 @@ import (
 // place routes a call that makes VMs. A copy stays with the disk that it copies;
 // a VM from an image goes where Nomad finds room.
 func (s *session) place(ctx context.Context) (op.Result, error) {
-	source := cmp.Or(s.args.Source, s.args.Image)
-	if name, _, _ := strings.Cut(source, "@"); s.args.Host == "" && source != machine.DefaultImage && vm.CheckName(name) == nil {
+	source := s.view.Placement.Source
+	name, _, _ := strings.Cut(source, "@")
+	if source != machine.DefaultImage && vm.CheckName(name) == nil {
 		v, err := s.locate(ctx, name, true)
 		if err != nil {
 			return op.Result{}, err
@@ -29,10 +28,8 @@ func (s *session) place(ctx context.Context) (op.Result, error) {
 			return s.callOn(ctx, v.Host)
 		}
 	}
-	if s.args.Host != "" {
-		return s.callOn(ctx, s.args.Host)
-	}
-	ticket, preference, err := s.ticketFor(ctx, source)
+
+	ticket, preference, err := s.ticketFor(ctx, s.view.Placement)
 	if err != nil {
 		return op.Result{}, err
 	}
@@ -40,53 +37,56 @@ func (s *session) place(ctx context.Context) (op.Result, error) {
 	if err != nil {
 		return op.Result{}, err
 	}
-	if s.hosts, err = s.Fleet.hosts(ctx); err != nil { // the wait may have been long
+	// The wait may have been long.
+	s.hosts, err = s.Fleet.hosts(ctx)
+	if err != nil {
 		return op.Result{}, err
 	}
 	i := slices.IndexFunc(s.hosts, func(host Host) bool { return host.NodeID == nodeID })
 	if i < 0 {
-		return op.Result{}, errdefs.New(api.CodeUnavailable, "Nomad chose node %.8s, whose endpoint is not running", nodeID).WithHint("Nothing was done. See `mirage fleet status`.")
+		const format = "Nomad chose node %.8s, whose endpoint is not running"
+		return op.Result{}, errdefs.New(api.CodeUnavailable, format, nodeID).
+			WithHint("Nothing was done. See `mirage fleet status`.")
 	}
-	if s.req.Ticket, err = json.Marshal(ticket); err != nil {
-		return op.Result{}, err
-	}
+	s.req.Ticket = op.Encode(ticket)
 	return s.callOn(ctx, s.hosts[i].Name)
 }
 
 // ticketFor sizes a VM by this front's settings. If its host makes it larger, the
 // host asks for more room.
-func (s *session) ticketFor(ctx context.Context, image string) (Ticket, Preference, error) {
+func (s *session) ticketFor(ctx context.Context, wanted op.Placement) (Ticket, Preference, error) {
 	settings, err := config.Load(s.home)
-	ticket := Ticket{ID: vm.NewID(), VM: s.args.Name, OS: api.Linux, Arch: s.args.Arch}
-	if s.args.IPSW != "" || strings.HasPrefix(s.args.System, "macos") {
-		ticket.OS = api.MacOS
+	if err != nil {
+		return Ticket{}, Preference{}, err
 	}
+	ticket := Ticket{ID: vm.NewID(), VM: s.name, OS: wanted.OS, Arch: wanted.Arch}
+	isDefault := !wanted.FromMedium && (wanted.Source == "" || wanted.Source == machine.DefaultImage)
 	var preference Preference
-	size := settings.Sizes.Linux
-	if s.args.System+s.args.IPSW == "" && (image == "" || image == machine.DefaultImage) {
-		size = settings.Sizes.Default
-	} else if image != "" {
-		preference = s.findImage(ctx, image, &ticket)
+	if !isDefault && wanted.Source != "" {
+		preference = s.findImage(ctx, wanted.Source, &ticket)
 	}
-	if ticket.OS == api.MacOS {
-		size = settings.Sizes.MacOS
+	if wanted.Runs {
+		size := settings.Sizes.For(ticket.OS, isDefault)
+		ticket.CPUs = cmp.Or(wanted.CPUs, size.CPUs)
+		ticket.MemoryMB = cmp.Or(wanted.MemoryMB, size.MemoryMB)
 	}
-	// A VM that stays stopped needs a host, and no room there.
-	if s.req.Op == ops.Run.Name || s.args.Start || s.args.IPSW != "" {
-		ticket.CPUs, ticket.MemoryMB = cmp.Or(s.args.CPUs, size.CPUs), cmp.Or(s.args.MemoryMB, size.MemoryMB)
-	}
-	return ticket, preference, err
+	return ticket, preference, nil
 }
 
 // findImage learns from the hosts that have an image what kind of guest it is.
-func (s *session) findImage(ctx context.Context, name string, ticket *Ticket) (preference Preference) {
-	images, _ := s.images(ctx)
-	for _, image := range images.Images {
-		if host, err := s.host(image.Host); err == nil && (strings.EqualFold(image.Name, name) || image.Name == name+":latest") {
-			preference.HaveImage = append(preference.HaveImage, host.NodeID)
-			// No registry has a local name, so then no other host will do.
-			ticket.OS, preference.NeedsImage = cmp.Or(image.OS, ticket.OS), !strings.ContainsAny(image.Name, ":/@")
+func (s *session) findImage(ctx context.Context, name string, ticket *Ticket) Preference {
+	var preference Preference
+	all, _ := s.images(ctx)
+	for _, image := range all.Images {
+		host, err := s.host(image.Host)
+		isNamed := strings.EqualFold(image.Name, name) || image.Name == name+":latest"
+		if err != nil || !isNamed {
+			continue
 		}
+		ticket.OS = cmp.Or(image.OS, ticket.OS)
+		preference.HaveImage = append(preference.HaveImage, host.NodeID)
+		// No registry has a local name, so then no other host will do.
+		preference.NeedsImage = !strings.ContainsAny(image.Name, ":/@")
 	}
 	return preference
 }

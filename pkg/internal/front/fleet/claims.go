@@ -10,7 +10,6 @@ import (
 	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/front/op"
-	"github.com/mirage/mirage/pkg/internal/front/ops"
 	"github.com/mirage/mirage/pkg/internal/panics"
 )
 
@@ -19,7 +18,7 @@ import (
 // whether the name is free. A claim is a call that stays open, so it ends with its front.
 
 const (
-	claimOp = "fleet_claim"
+	claimCall = "fleet_claim"
 	// arbiters is how many hosts take each claim: the first that answer, in order of name.
 	// With two, fronts still meet at one of them when a host comes or goes.
 	arbiters = 2
@@ -29,19 +28,7 @@ const (
 
 // newNames returns the names that the call gives to VMs.
 func (s *session) newNames() []string {
-	var names []string
-	switch s.req.Op {
-	case ops.Create.Name, ops.Clone.Name:
-		names = ops.CloneArgs{Name: s.args.Name, Count: min(s.args.Count, maxNewNames)}.Names()
-	case ops.Import.Name:
-		names = []string{s.args.Name}
-	case ops.Configure.Name, ops.Recover.Name:
-		// A change of case keeps the name, and a snapshot's new name is no VM's.
-		if !strings.EqualFold(s.args.NewName, s.args.Name) && !strings.Contains(s.args.Name, "@") {
-			names = []string{s.args.NewName}
-		}
-	}
-	return slices.DeleteFunc(names, func(name string) bool { return name == "" })
+	return slices.DeleteFunc(slices.Clone(s.view.NewNames), func(name string) bool { return name == "" })
 }
 
 // claim keeps the names from other calls until release is called, which it must be even
@@ -57,7 +44,7 @@ func (s *session) claim(ctx context.Context, names []string) (release func(), er
 	for _, host := range s.hosts {
 		outcome := make(chan error, 2)
 		begins := sync.OnceFunc(func() { outcome <- nil })
-		request := op.Request{Op: claimOp, Args: encode(names), Client: s.client, Streams: &op.Streams{Begins: begins}}
+		request := op.Request{Op: claimCall, Args: op.Encode(names), Client: s.req.Client, Streams: &op.Streams{Begins: begins}}
 		open.Go(func() {
 			outcome <- panics.Catch(func() error {
 				_, err := s.remote(host).Call(ctx, request)
@@ -78,25 +65,38 @@ func (s *session) claim(ctx context.Context, names []string) (release func(), er
 	return release, s.checkFree(ctx, names...)
 }
 
+func (s *session) checkFree(ctx context.Context, names ...string) error {
+	all, err := s.list(ctx, api.ListArgs{})
+	for _, name := range names {
+		if taken := named(all, name); len(taken) > 0 {
+			const format = "the VM %q exists already, on %s"
+			return errdefs.New(api.CodeAlreadyExists, format, taken[0].Name, taken[0].Host)
+		}
+	}
+	return err
+}
+
 // claims are the names that fronts hold on this host.
 type claims struct {
 	mu   sync.Mutex
 	held map[string]bool
 }
 
-// hold handles a call of claimOp.
-func (c *claims) hold(ctx context.Context, req op.Request) (op.Result, error) {
+func newClaims() *claims { return &claims{held: map[string]bool{}} }
+
+// hold handles a call of claimCall.
+func (c *claims) hold(ctx context.Context, req op.Request) error {
 	var names []string
 	if json.Unmarshal(req.Args, &names) != nil || len(names) > maxNewNames || req.Streams == nil {
-		return op.Result{}, errdefs.New(api.CodeInvalidArgument, "a claim needs streams and at most %d names", maxNewNames)
+		return errdefs.New(api.CodeInvalidArgument, "a claim needs streams and at most %d names", maxNewNames)
 	}
 	if err := c.take(names); err != nil {
-		return op.Result{}, err
+		return err
 	}
 	defer c.drop(names)
 	req.Streams.Begins()
 	<-ctx.Done()
-	return op.Result{}, ctx.Err()
+	return ctx.Err()
 }
 
 func (c *claims) take(names []string) error {

@@ -7,8 +7,8 @@ import (
 	"path/filepath"
 	"time"
 
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/front/op"
-	"github.com/mirage/mirage/pkg/internal/front/ops"
 	"github.com/mirage/mirage/pkg/internal/hostfs"
 	"github.com/mirage/mirage/pkg/internal/state/store"
 	"github.com/mirage/mirage/pkg/internal/vm"
@@ -33,7 +33,7 @@ const (
 
 // Hold is the task of a VM's allocation. It lasts while the ticket's call or its
 // VM does. If Nomad ends it first, as in a drain, it suspends the VM.
-func Hold(ctx context.Context, home store.Home, id string) error {
+func Hold(ctx context.Context, home store.Home, local op.Caller, id string) error {
 	if err := prepareTicket(home, id); err != nil {
 		return err
 	}
@@ -58,7 +58,7 @@ func Hold(ctx context.Context, home store.Home, id string) error {
 				return nil
 			}
 			defer os.Remove(ticketPath(home, id))
-			return evacuate(v)
+			return evacuate(local, v)
 		case <-time.After(ticketPoll):
 		}
 	}
@@ -72,19 +72,15 @@ func liveVM(home store.Home, dir string) *store.VM {
 }
 
 // evacuate suspends a VM, or stops one that cannot be.
-func evacuate(v *store.VM) error {
+func evacuate(local op.Caller, v *store.VM) error {
 	ctx, cancel := context.WithTimeout(context.Background(), suspendTime)
 	defer cancel()
-	local, err := ops.ForCommand(nil)
-	if err != nil {
-		return err
-	}
 	req := op.Request{Client: op.Client{Name: "nomad"}}
-	_, err = ops.Suspend.Invoke(ctx, local, req, ops.SuspendArgs{Name: v.ID})
+	_, err := op.Invoke(ctx, local, req, api.VMSuspend, api.SuspendArgs{Name: v.ID})
 	// The endpoint may have suspended it first, and a stop would then drop its memory.
 	if err == nil || v.Reload() != nil || !v.Status.State.Live() {
 		return nil //nolint:nilerr // it no longer runs, which was the aim
 	}
-	_, err = ops.Stop.Invoke(ctx, local, req, ops.StopArgs{Name: v.ID, Force: v.Role != store.Kept})
+	_, err = op.Invoke(ctx, local, req, api.VMStop, api.StopArgs{Name: v.ID, Force: v.Role != store.Kept})
 	return err
 }

@@ -25,8 +25,6 @@ import (
 const (
 	// hostName is in every host's certificate. Nomad says which host is where.
 	hostName = "host.mirage.internal"
-	// protocol is negotiated in the handshake, so that it can change.
-	protocol = "mirage-relay/1"
 
 	authorityLife = 20 * 365 * 24 * time.Hour
 )
@@ -73,7 +71,7 @@ func parseIdentity(data []byte) (identity, error) {
 // for one side only, so a host cannot call another.
 func (id identity) config() *tls.Config {
 	return &tls.Config{
-		MinVersion: tls.VersionTLS13, NextProtos: []string{protocol}, Certificates: []tls.Certificate{id.Certificate},
+		MinVersion: tls.VersionTLS13, NextProtos: []string{protocol, formerProtocol}, Certificates: []tls.Certificate{id.Certificate},
 		ServerName: hostName, RootCAs: id.roots, ClientCAs: id.roots, ClientAuth: tls.RequireAndVerifyClientCert,
 	}
 }

@@ -6,13 +6,13 @@ import (
 	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/front/op"
-	"github.com/mirage/mirage/pkg/internal/front/ops"
 )
 
 // images asks every host for its images, and passes over those that do not answer.
-func (s *session) images(ctx context.Context) (all ops.ImageListResult, err error) {
-	answers, errs := onEach(ctx, s.hosts, func(ctx context.Context, host Host) (ops.ImageListResult, error) {
-		return ops.ImageList.Invoke(ctx, s.remote(host), op.Request{Client: s.client}, ops.ImageListArgs{Paging: ops.Everything})
+func (s *session) images(ctx context.Context) (all api.ImageListResult, err error) {
+	answers, errs := onEach(ctx, s.hosts, func(ctx context.Context, host Host) (api.ImageListResult, error) {
+		args := api.ImageListArgs{Paging: api.Everything()}
+		return op.Invoke(ctx, s.remote(host), op.Request{Client: s.req.Client}, api.ImageList, args)
 	})
 	for i, answer := range answers {
 		if errs[i] != nil && !errdefs.Is(errs[i], api.CodeUnavailable) {
@@ -29,36 +29,48 @@ func (s *session) images(ctx context.Context) (all ops.ImageListResult, err erro
 	return all, err
 }
 
-// merge answers a list for the whole fleet.
-func (s *session) merge(ctx context.Context) (op.Result, error) {
-	in, err := ops.List.Decode(s.req.Args)
+// mergeImages answers a list of images for the whole fleet.
+func (s *session) mergeImages(ctx context.Context) (op.Result, error) {
+	args, err := op.Decode[api.ImageListArgs](s.operation, s.req.Args)
 	if err != nil {
 		return op.Result{}, err
 	}
-	if s.req.Op == ops.ImageList.Name {
-		all, err := s.images(ctx)
+	all, err := s.images(ctx)
+	if err != nil {
+		return op.Result{}, err
+	}
+	byName := func(image api.Image) string { return image.Name + " " + image.Host }
+	all.Images, all.NextCursor = op.Page(all.Images, args.Paging, byName)
+	return op.NewResult(all)
+}
+
+// mergeVMs answers a list of VMs, or of the trash, for the whole fleet.
+func (s *session) mergeVMs(ctx context.Context) (op.Result, error) {
+	args, err := op.Decode[api.ListArgs](s.operation, s.req.Args)
+	if err != nil {
+		return op.Result{}, err
+	}
+	all, err := s.listWithItems(ctx, args)
+	if err != nil {
+		return op.Result{}, err
+	}
+	if args.Deleted {
+		all.Items, err = s.addLocalFiles(ctx, all.Items)
 		if err != nil {
 			return op.Result{}, err
 		}
-		all.Images, all.NextCursor = ops.Page(all.Images, in.Paging, func(i ops.Image) string { return i.Name + " " + i.Host })
-		return op.NewResult(all)
 	}
-	all, err := s.listWithItems(ctx, in)
-	if err != nil {
-		return op.Result{}, err
-	}
-	if in.Deleted {
-		if all.Items, err = s.addLocalFiles(ctx, all.Items); err != nil {
-			return op.Result{}, err
-		}
-	}
-	return op.NewResult(all.Page(in.Paging))
+	return op.NewResult(op.PageOfVMs(all, args.Paging))
 }
 
 // addLocalFiles adds the files that copies have replaced on this machine, which are in
 // its own trash.
-func (s *session) addLocalFiles(ctx context.Context, items []ops.TrashedItem) ([]ops.TrashedItem, error) {
-	local, err := ops.List.Invoke(ctx, s.local, op.Request{Client: s.client}, ops.ListArgs{Deleted: true, Paging: ops.Everything})
+func (s *session) addLocalFiles(ctx context.Context, items []api.TrashedItem) ([]api.TrashedItem, error) {
+	args := api.ListArgs{Deleted: true, Paging: api.Everything()}
+	local, err := op.Invoke(ctx, s.front, op.Request{Client: s.req.Client}, api.VMList, args)
+	if err != nil {
+		return nil, err
+	}
 	listed := map[string]bool{}
 	for _, item := range items {
 		listed[item.ID] = true
@@ -68,5 +80,5 @@ func (s *session) addLocalFiles(ctx context.Context, items []ops.TrashedItem) ([
 			items = append(items, item)
 		}
 	}
-	return items, err
+	return items, nil
 }

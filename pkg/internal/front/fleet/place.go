@@ -41,7 +41,7 @@ type Ticket struct {
 }
 
 func (t Ticket) covers(hardware vm.Hardware) bool {
-	return t.ID != "" && t.CPUs >= hardware.CPUs && t.MemoryMB >= hardware.MemoryMB && (t.OS == api.MacOS || hardware.OS != api.MacOS)
+	return t.ID != "" && t.CPUs >= hardware.CPUs && t.MemoryMB >= hardware.MemoryMB && (vm.SystemOf(t.OS).NeedsSlot || !hardware.System().NeedsSlot)
 }
 
 // Preference narrows the choice of a host, by the ids of Nomad's nodes.
@@ -57,7 +57,7 @@ type Preference struct {
 // jobs returns the jobs of which any one would honour the ticket.
 func (t Ticket) jobs(preference Preference) (jobs []*nomad.Job) {
 	slots := []int{0}
-	if t.OS == api.MacOS {
+	if vm.SystemOf(t.OS).NeedsSlot {
 		slots = macOSSlots
 	}
 	for i, port := range slots {

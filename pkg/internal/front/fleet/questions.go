@@ -3,68 +3,64 @@ package fleet
 import (
 	"context"
 	"encoding/json"
-	"sync"
 
 	"github.com/mirage/mirage/pkg/api"
+	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/front/op"
-	"github.com/mirage/mirage/pkg/internal/front/ops"
-	"github.com/mirage/mirage/pkg/internal/front/relay"
-	"github.com/mirage/mirage/pkg/internal/vm"
 )
 
-// answerOp is the call, on the same connection, with which a front answers a question.
-const answerOp = "fleet_answer"
+// lentAgentCall is the call, on the connection of a run, with which the front reaches that
+// run's agent while the host waits for a copy. It is no operation: the gate has allowed
+// the run with its copies, and the VM is the run's own.
+const lentAgentCall = "fleet_lent_agent"
 
-// question is what a host needs of its front in the middle of a call: the copy of an
-// index or, without one, room for the ticket.
+// question is what a host needs of its front in the middle of a call. One field is set.
 type question struct {
-	Ticket
+	// Room is to be booked on that host. The answer is empty.
+	Room *Ticket `json:"room,omitempty"`
+	// Copy is the index of a run's copy. The answer is an op.CopyOutcome.
 	Copy *int `json:"copy,omitempty"`
 }
 
-type answer struct {
-	ID    string         `json:"id"`
-	Copy  ops.CopyAnswer `json:"copy"`
-	Error *api.Error     `json:"error,omitempty"`
-}
-
-// questions are those that wait for an answer on one connection.
-type questions struct {
-	waiting sync.Map // from the id to a chan answer
-}
-
-// send returns where the answer will arrive.
-func (q *questions) send(ctx context.Context, asked question) (<-chan answer, error) {
-	reply := make(chan answer, 1)
-	q.waiting.Store(asked.ID, reply)
-	return reply, relay.Tell(ctx, asked)
-}
-
-// take handles a call of answerOp.
-func (q *questions) take(args json.RawMessage) (op.Result, error) {
-	var given answer
-	if err := json.Unmarshal(args, &given); err != nil {
-		return op.Result{}, err
+// answer is the front's side. connection is the one that the call is made on.
+func (r remote) answer(ctx context.Context, connection op.Caller, encoded json.RawMessage) (json.RawMessage, error) {
+	var asked question
+	if err := json.Unmarshal(encoded, &asked); err != nil {
+		return nil, err
 	}
-	if reply, ok := q.waiting.LoadAndDelete(given.ID); ok {
-		reply.(chan answer) <- given
+	if asked.Room != nil {
+		_, err := r.Place(ctx, *asked.Room, Preference{Only: r.host.NodeID})
+		return nil, err
 	}
-	return op.NewResult(struct{}{})
-}
-
-// copy is a catalog.AskForCopy. A copy may take any time, and ends with the connection.
-func (q *questions) copy(ctx context.Context, index int) (ops.CopyAnswer, error) {
-	reply, err := q.send(ctx, question{Ticket: Ticket{ID: vm.NewID()}, Copy: &index})
+	if asked.Copy == nil || r.copier == nil {
+		return nil, errdefs.New(api.CodeInvalidArgument, "%s asked for a copy that is no part of the call", r.host.Name)
+	}
+	lentAgent := func(ctx context.Context, streams *op.Streams) error {
+		_, err := connection.Call(ctx, op.Request{Op: lentAgentCall, Streams: streams})
+		return err
+	}
+	outcome, err := r.copier(ctx, lentAgent, *asked.Copy)
 	if err != nil {
-		return ops.CopyAnswer{}, err
+		return nil, err
 	}
-	select {
-	case <-ctx.Done():
-		return ops.CopyAnswer{}, ctx.Err()
-	case given := <-reply:
-		if given.Error != nil {
-			return given.Copy, given.Error
-		}
-		return given.Copy, nil
+	return json.Marshal(outcome)
+}
+
+// callingFront is the host's side: the op.Front of one call.
+type callingFront struct {
+	*bookings
+	connection *connection
+}
+
+// Copy may take any time, and ends with the connection.
+func (f callingFront) Copy(ctx context.Context, agent op.Tunnel, index int) (op.CopyOutcome, error) {
+	f.connection.lentAgent.Store(&agent)
+	defer f.connection.lentAgent.Store(nil)
+	var outcome op.CopyOutcome
+	answer, err := f.ask(ctx, op.Encode(question{Copy: &index}))
+	if err != nil {
+		return outcome, err
 	}
+	err = json.Unmarshal(answer, &outcome)
+	return outcome, err
 }

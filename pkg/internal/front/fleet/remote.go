@@ -7,15 +7,12 @@ import (
 	"errors"
 	"fmt"
 	"net"
-	"sync"
 	"time"
 
 	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/front/op"
-	"github.com/mirage/mirage/pkg/internal/front/ops"
-	"github.com/mirage/mirage/pkg/internal/front/relay"
-	"github.com/mirage/mirage/pkg/internal/panics"
+	"github.com/mirage/mirage/pkg/internal/front/rpc"
 )
 
 // remote is the op.Caller of one host. Each call has a connection of its own, and
@@ -24,12 +21,12 @@ type remote struct {
 	*Fleet
 	host Host
 	// copier is nil for a call that has no copies to make.
-	copier ops.Copier
+	copier op.Copier
 }
 
 func (f *Fleet) remote(host Host) remote { return remote{Fleet: f, host: host} }
 
-func (r remote) WithCopier(copier ops.Copier) op.Caller {
+func (r remote) WithCopier(copier op.Copier) op.Caller {
 	r.copier = copier
 	return r
 }
@@ -46,56 +43,29 @@ func (r remote) Call(ctx context.Context, req op.Request) (op.Result, error) {
 	}
 	defer client.Close()
 	req.Client.Token = op.Token{} // the host goes by our certificate
+	req.AlreadySwept = false      // it may be this host's first call of the command
 
-	ctx, fail := context.WithCancelCause(ctx)
-	var answering sync.WaitGroup
-	defer answering.Wait()
-	defer fail(nil)
+	req.Ask = func(ctx context.Context, question json.RawMessage) (json.RawMessage, error) {
+		return r.answer(ctx, client, question)
+	}
 	go client.KeepAlive(timeouts.ping)
-	defer context.AfterFunc(ctx, func() {
+	// A host gets some time to end a call that was cancelled, but not for ever.
+	stop := context.AfterFunc(ctx, func() {
 		time.AfterFunc(timeouts.windDown, func() { _ = client.Close() })
-	})()
-	result, err := client.Call(relay.Listen(ctx, func(message json.RawMessage) {
-		answering.Go(func() {
-			if err := panics.Catch(func() error { return r.answer(ctx, client, message) }); err != nil {
-				fail(err)
-			}
-		})
-	}), req)
+	})
+	defer stop()
+
+	result, err := client.Call(ctx, req)
 	if ctx.Err() != nil && (errdefs.Is(err, api.CodeCancelled) || errdefs.Is(err, api.CodeUnavailable)) {
 		return result, context.Cause(ctx)
-	} else if err != nil {
+	}
+	if err != nil {
 		return result, fmt.Errorf("on %s: %w", r.host.Name, err)
 	}
 	return result, nil
 }
 
-// answer does what the host has asked for. Its error ends the call.
-func (r remote) answer(ctx context.Context, host op.Caller, message json.RawMessage) error {
-	var asked question
-	if err := json.Unmarshal(message, &asked); err != nil {
-		return err
-	}
-	given := answer{ID: asked.ID}
-	var err error
-	switch {
-	case asked.Copy == nil:
-		if _, err := r.Place(ctx, asked.Ticket, Preference{Only: r.host.NodeID}); err != nil {
-			return err
-		}
-	case r.copier == nil:
-		return errdefs.New(api.CodeInvalidArgument, "%s asked for a copy that is no part of the call", r.host.Name)
-	default:
-		if given.Copy, err = r.copier(ctx, host, *asked.Copy); err != nil {
-			given.Error = errdefs.From(err)
-		}
-	}
-	// If the connection has failed, the call reports that itself.
-	_, _ = host.Call(ctx, op.Request{Op: answerOp, Args: encode(given)})
-	return nil
-}
-
-func (r remote) dial(ctx context.Context) (*relay.Client, error) {
+func (r remote) dial(ctx context.Context) (*rpc.Client, error) {
 	id, err := loadIdentity(identityPath(r.home))
 	if err != nil {
 		return nil, err
@@ -118,5 +88,9 @@ func (r remote) dial(ctx context.Context) (*relay.Client, error) {
 		}
 		return nil, unreachable(r.host.Name, err)
 	}
-	return relay.NewClient(secure)
+	if secure.ConnectionState().NegotiatedProtocol == formerProtocol {
+		_ = secure.Close()
+		return nil, errOldHost(r.host.Name)
+	}
+	return rpc.NewClient(secure)
 }

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"crypto/tls"
-	"encoding/json"
 	"errors"
 	"net"
 	"os"
@@ -12,63 +11,70 @@ import (
 	"strconv"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"go.uber.org/zap"
 
 	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
-	"github.com/mirage/mirage/pkg/internal/front/machine"
 	"github.com/mirage/mirage/pkg/internal/front/op"
-	"github.com/mirage/mirage/pkg/internal/front/ops"
-	"github.com/mirage/mirage/pkg/internal/front/relay"
+	"github.com/mirage/mirage/pkg/internal/front/rpc"
 	"github.com/mirage/mirage/pkg/internal/panics"
 	"github.com/mirage/mirage/pkg/internal/state/store"
 )
 
-// Serve is a host's endpoint. When ctx ends it suspends the host's VMs, since Nomad
-// ends a task's children with it.
-func Serve(ctx context.Context, home store.Home, port int, identityFile string) error {
+// Serve is a host's endpoint, which runs its fronts' calls through local. When ctx ends it
+// suspends the host's VMs, since Nomad ends a task's children with it.
+func Serve(ctx context.Context, home store.Home, local op.Caller, port int, identityFile string) error {
 	id, err := loadIdentity(identityFile)
 	if err != nil {
 		return err
 	}
-	listener, err := new(net.ListenConfig).Listen(ctx, "tcp", net.JoinHostPort(os.Getenv("NOMAD_IP_mirage"), strconv.Itoa(port)))
+	address := net.JoinHostPort(os.Getenv("NOMAD_IP_mirage"), strconv.Itoa(port))
+	listener, err := new(net.ListenConfig).Listen(ctx, "tcp", address)
 	if err != nil {
 		return err
 	}
 	context.AfterFunc(ctx, func() { _ = listener.Close() })
 
-	host := endpoint{home: home, identity: id, claims: &claims{held: map[string]bool{}}}
-	var work sync.WaitGroup
+	host := endpoint{home: home, local: local, identity: id, claims: newClaims()}
+	var connections sync.WaitGroup
 	for ctx.Err() == nil {
 		conn, err := listener.Accept()
 		if err != nil {
 			time.Sleep(100 * time.Millisecond) // out of descriptors, or ending
 			continue
 		}
-		work.Go(func() {
+		connections.Go(func() {
 			if err := host.serve(ctx, conn); err != nil {
 				zap.L().Warn("a connection failed", zap.String("peer", conn.RemoteAddr().String()), zap.Error(err))
 			}
 		})
 	}
-	work.Wait()
-
-	vms := slices.DeleteFunc(home.List(), func(v *store.VM) bool { return !v.Status.State.Live() })
-	errs := make([]error, len(vms))
-	for i, v := range vms {
-		work.Go(func() { errs[i] = panics.Catch(func() error { return evacuate(v) }) })
-	}
-	work.Wait()
-	return errors.Join(errs...)
+	connections.Wait()
+	return host.evacuateAll()
 }
 
 // endpoint is what the connections of a host share.
 type endpoint struct {
 	home     store.Home
+	local    op.Caller
 	identity identity
 	claims   *claims
+}
+
+func (e endpoint) evacuateAll() error {
+	vms := slices.DeleteFunc(e.home.List(), func(v *store.VM) bool { return !v.Status.State.Live() })
+	errs := make([]error, len(vms))
+	var evacuations sync.WaitGroup
+	for i, v := range vms {
+		evacuations.Go(func() {
+			errs[i] = panics.Catch(func() error { return evacuate(e.local, v) })
+		})
+	}
+	evacuations.Wait()
+	return errors.Join(errs...)
 }
 
 func (e endpoint) serve(ctx context.Context, conn net.Conn) (err error) {
@@ -80,45 +86,68 @@ func (e endpoint) serve(ctx context.Context, conn net.Conn) (err error) {
 	if err := secure.HandshakeContext(handshake); err != nil {
 		return err
 	}
-	subject := secure.ConnectionState().PeerCertificates[0].Subject
-	peer := front{endpoint: e, questions: &questions{}, name: subject.CommonName, profile: strings.Join(subject.OrganizationalUnit, "")}
-	if peer.local, err = ops.ForCommand(ops.ServeFront(peer.questions.copy)); err != nil {
-		return err
+	state := secure.ConnectionState()
+	if state.NegotiatedProtocol == formerProtocol {
+		return refuseOldFront(handshake, secure)
 	}
-	return relay.Serve(ctx, secure, peer)
+	subject := state.PeerCertificates[0].Subject
+	rpc.Serve(ctx, secure, &connection{
+		endpoint: e,
+		name:     subject.CommonName,
+		profile:  strings.Join(subject.OrganizationalUnit, ""),
+	})
+	return nil
 }
 
-// front runs the calls of one authenticated connection.
-type front struct {
+// connection runs the calls of one authenticated front. That makes one call of an operation
+// on each connection.
+type connection struct {
 	endpoint
-	local         op.Caller
-	questions     *questions
+	// name and profile come from the front's certificate.
 	name, profile string
+	// lentAgent is set while a run waits for the front to make a copy.
+	lentAgent atomic.Pointer[op.Tunnel]
 }
 
-func (f front) Call(ctx context.Context, req op.Request) (_ op.Result, err error) {
-	defer panics.Recover(&err)
+func (c *connection) Call(ctx context.Context, req op.Request) (op.Result, error) {
 	switch req.Op {
-	case answerOp:
-		return f.questions.take(req.Args)
-	case claimOp:
-		return f.claims.hold(ctx, req)
-	}
-	// The certificate decides. One with no profile may choose one, to narrow itself.
-	req.Client.Name, req.Client.Dir = "fleet:"+f.name+"/"+req.Client.Name, ""
-	if req.Client.Profile = cmp.Or(req.Client.Profile, f.profile); f.profile != "" && req.Client.Profile != f.profile {
-		return op.Result{}, errdefs.New(api.CodeDenied, "your fleet identity is held to the profile %s, and cannot act as %s", f.profile, req.Client.Profile).
-			WithHint("Start the server with --profile %s, or ask the operator for another identity.", f.profile)
+	case claimCall:
+		return op.Result{}, c.claims.hold(ctx, req)
+	case lentAgentCall:
+		agent := c.lentAgent.Load()
+		if agent == nil {
+			return op.Result{}, errdefs.New(api.CodeWrongState, "no run waits for a copy")
+		}
+		return op.Result{}, (*agent)(ctx, req.Streams)
 	}
 
-	b := &bookings{home: f.home, front: f.questions, locks: map[string]*os.File{}}
-	defer b.close()
-	if req.Ticket != nil {
-		if err := errors.Join(json.Unmarshal(req.Ticket, &b.brought), b.open(b.brought.ID)); err != nil {
-			return op.Result{}, err
-		}
+	client, err := c.clientOf(req.Client)
+	if err != nil {
+		return op.Result{}, err
 	}
-	return f.local.Call(machine.WithAdmission(ctx, b.admit), req)
+	req.Client = client
+	booked, err := newBookings(c.home, req)
+	if err != nil {
+		return op.Result{}, err
+	}
+	defer booked.close()
+	req.Front = callingFront{bookings: booked, connection: c}
+	return c.local.Call(ctx, req)
+}
+
+// clientOf lets the certificate decide who calls. A front whose certificate has no profile
+// may choose one, to narrow itself.
+func (c *connection) clientOf(claimed op.Client) (op.Client, error) {
+	client := claimed
+	client.Name = "fleet:" + c.name + "/" + claimed.Name
+	client.Dir = "" // the front's folder means nothing here
+	client.Profile = cmp.Or(claimed.Profile, c.profile)
+	if c.profile != "" && client.Profile != c.profile {
+		const format = "your fleet identity is held to the profile %s, and cannot act as %s"
+		return client, errdefs.New(api.CodeDenied, format, c.profile, client.Profile).
+			WithHint("Start the server with --profile %s, or ask the operator for another identity.", c.profile)
+	}
+	return client, nil
 }
 
 // watched is a connection that fails when its peer falls silent.

@@ -10,7 +10,6 @@ import (
 
 	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/front/op"
-	"github.com/mirage/mirage/pkg/internal/front/ops"
 )
 
 // Status is the state of a fleet.
@@ -54,8 +53,8 @@ func (f *Fleet) Status(ctx context.Context, client op.Client) (status Status, er
 	if err != nil {
 		return status, nomadError(err)
 	}
-	infos, errs := onEach(ctx, hosts, func(ctx context.Context, host Host) (ops.HostInfoResult, error) {
-		return ops.HostInfo.Invoke(ctx, f.remote(host), op.Request{Client: client}, ops.HostInfoArgs{})
+	infos, errs := onEach(ctx, hosts, func(ctx context.Context, host Host) (api.HostInfoResult, error) {
+		return op.Invoke(ctx, f.remote(host), op.Request{Client: client}, api.HostInfo, api.HostInfoArgs{})
 	})
 	for _, node := range nodes {
 		host := HostStatus{Name: node.Name, State: "unreachable", Reason: "it runs no endpoint; see `nomad job status " + serviceName + "`"}

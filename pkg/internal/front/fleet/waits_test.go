@@ -7,7 +7,6 @@ import (
 	"net"
 	"net/http"
 	"net/http/httptest"
-	"os"
 	"strings"
 	"testing"
 	"time"
@@ -15,8 +14,7 @@ import (
 	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/front/op"
-	"github.com/mirage/mirage/pkg/internal/front/ops"
-	"github.com/mirage/mirage/pkg/internal/front/relay"
+	"github.com/mirage/mirage/pkg/internal/front/rpc"
 	"github.com/mirage/mirage/pkg/internal/hostfs"
 	"github.com/mirage/mirage/pkg/internal/state/store"
 	"github.com/mirage/mirage/pkg/internal/vm"
@@ -65,10 +63,6 @@ func idleNomad(w http.ResponseWriter, _ *http.Request) {
 	_, _ = io.WriteString(w, "null")
 }
 
-type callerFunc func(context.Context, op.Request) (op.Result, error)
-
-func (f callerFunc) Call(ctx context.Context, req op.Request) (op.Result, error) { return f(ctx, req) }
-
 // listenAs returns a host on loopback, which gives each connection to serve.
 func listenAs(t *testing.T, name string, serve func(net.Conn)) Host {
 	t.Helper()
@@ -87,9 +81,9 @@ func listenAs(t *testing.T, name string, serve func(net.Conn)) Host {
 	return Host{Name: name, Address: listener.Addr().String()}
 }
 
-func hostThat(t *testing.T, id identity, call callerFunc) Host {
+func hostThat(t *testing.T, id identity, call op.CallerFunc) Host {
 	t.Helper()
-	return listenAs(t, "host", func(conn net.Conn) { _ = relay.Serve(t.Context(), tls.Server(conn, id.config()), call) })
+	return listenAs(t, "host", func(conn net.Conn) { rpc.Serve(t.Context(), tls.Server(conn, id.config()), call) })
 }
 
 func TestARequestToNomadHasADeadline(t *testing.T) {
@@ -129,15 +123,15 @@ func TestABookingWhoseTaskNeverStartsFails(t *testing.T) {
 		w.Header().Set("X-Nomad-LastContact", "0")
 		_, _ = io.WriteString(w, `[{"NodeID":"node"}]`)
 	})
-	b := &bookings{home: f.home, front: &questions{}, locks: map[string]*os.File{}}
-	defer b.close()
 	host := hostThat(t, id, func(ctx context.Context, req op.Request) (op.Result, error) {
-		if req.Op == answerOp {
-			return b.front.take(req.Args)
+		b, err := newBookings(f.home, req)
+		if err != nil {
+			return op.Result{}, err
 		}
+		defer b.close()
 		return op.Result{}, b.request(ctx, Ticket{ID: vm.NewID(), VM: "box"}, false)
 	})
-	_, err := f.remote(host).Call(t.Context(), op.Request{Op: ops.Start.Name})
+	_, err := f.remote(host).Call(t.Context(), op.Request{Op: api.VMStart.Name()})
 	expectError(t, err, api.CodeUnavailable, "has not started its task")
 }
 
@@ -153,7 +147,7 @@ func TestAHostThatOnlyAnswersPingsIsGivenUp(t *testing.T) {
 		if host.Name == "" {
 			panic("a fault")
 		}
-		return f.remote(host).Call(ctx, op.Request{Op: ops.List.Name})
+		return f.remote(host).Call(ctx, op.Request{Op: api.VMList.Name()})
 	})
 	expectError(t, errs[0], api.CodeUnavailable, "unreachable")
 	expectError(t, errs[1], api.CodeInternal, "a fault in Mirage")
@@ -161,20 +155,22 @@ func TestAHostThatOnlyAnswersPingsIsGivenUp(t *testing.T) {
 
 func TestAHostOutlivesAPanic(t *testing.T) {
 	f, id := frontOf(t, idleNomad)
-	faulty := front{local: callerFunc(func(context.Context, op.Request) (op.Result, error) { panic("a fault") })}
+	faulty := &connection{endpoint: endpoint{local: op.CallerFunc(func(context.Context, op.Request) (op.Result, error) { panic("a fault") })}}
 	host := hostThat(t, id, faulty.Call)
 	for range 2 {
-		_, err := f.remote(host).Call(t.Context(), op.Request{Op: ops.List.Name})
+		_, err := f.remote(host).Call(t.Context(), op.Request{Op: api.VMList.Name()})
 		expectError(t, err, api.CodeInternal, "a fault in Mirage")
 	}
 }
 
 func TestAClaimHoldsUntilItsCallEnds(t *testing.T) {
 	f, id := frontOf(t, idleNomad)
-	t.Setenv("MIRAGE_HOME", f.home.Dir)
+	local := op.CallerFunc(func(context.Context, op.Request) (op.Result, error) {
+		return op.NewResult(api.ListResult{})
+	})
 	var hosts []Host
 	for _, name := range []string{"a", "b", "c"} {
-		host := endpoint{home: f.home, identity: id, claims: &claims{held: map[string]bool{}}}
+		host := endpoint{home: f.home, identity: id, local: local, claims: newClaims()}
 		hosts = append(hosts, listenAs(t, name, func(conn net.Conn) { _ = host.serve(t.Context(), conn) }))
 	}
 	claim := func(hosts []Host, names ...string) (func(), error) {

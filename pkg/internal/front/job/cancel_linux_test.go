@@ -21,16 +21,16 @@ func RunWorkerIfAsked() {
 	if len(os.Args) != 4 || os.Args[1] != "worker" {
 		return
 	}
-	runner := Runner{Next: waiting{deaf: os.Args[2] == "stuck"}, Folder: Folder(os.Args[3])}
-	_, _ = runner.Call(context.Background(), op.Request{})
+	runner := Runner{Folder: Folder(os.Args[3])}
+	work := waiting{deaf: os.Args[2] == "stuck"}
+	_, _ = runner.Run(context.Background(), op.Request{}, work.run)
 	os.Exit(0)
 }
 
 // waiting is a call that prints its job's id, and lasts until it is cancelled.
 type waiting struct{ deaf bool }
 
-func (w waiting) Call(ctx context.Context, _ op.Request) (op.Result, error) {
-	current := Current(ctx)
+func (w waiting) run(ctx context.Context, current *Job, _ op.Request) (op.Result, error) {
 	id, err := current.Keep()
 	if err != nil {
 		return op.Result{}, err

@@ -22,11 +22,11 @@ import (
 
 // Job is a call as seen from the process that runs it.
 type Job struct {
-	folder   Folder
-	cancel   context.CancelFunc
-	detached chan struct{}
-	detach   func()
-	runner   *Runner
+	folder     Folder
+	cancel     context.CancelFunc
+	detached   chan struct{}
+	detach     func()
+	followable bool
 
 	mu     sync.Mutex
 	record Record
@@ -36,16 +36,11 @@ type Job struct {
 	pipes      *pipes
 	output     jobdir.Spool
 	saved      time.Time
-	// answer replaces the op.Pending of a detached job.
+	// answer replaces the api.Pending of a detached job.
 	answer *op.Result
 	// handedOver says that a supervisor has taken the folder over.
 	handedOver bool
 }
-
-type jobKey struct{}
-
-// Current returns the job of the call that ctx belongs to.
-func Current(ctx context.Context) *Job { return ctx.Value(jobKey{}).(*Job) }
 
 // How much of its command, and of an error's message, a job's record holds.
 const (
@@ -72,7 +67,7 @@ func (j *Job) describe(vm, command string) {
 
 // Followable reports whether the caller can come back for the job. One that waits
 // for ever cannot: it is a command, or on another host.
-func (j *Job) Followable() bool { return j.runner.Patience > 0 }
+func (j *Job) Followable() bool { return j.followable }
 
 // Detach answers the caller now, with the job's id. The handler carries on.
 func (j *Job) Detach() { j.detach() }
@@ -114,9 +109,6 @@ func (j *Job) HandOver(vmID string, follow func(logged int64) error) error {
 	j.release()
 	return nil
 }
-
-// Caller returns a caller for the calls that make up this one. It waits for each.
-func (j *Job) Caller() op.Caller { return &Runner{Next: j.runner.Next, Folder: j.folder} }
 
 // Keep gives the job a folder, if it has none yet, and returns its id.
 func (j *Job) Keep() (string, error) {

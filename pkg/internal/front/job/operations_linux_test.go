@@ -19,11 +19,11 @@ import (
 
 	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
+	"github.com/mirage/mirage/pkg/internal/front/engine"
 	"github.com/mirage/mirage/pkg/internal/front/job"
 	"github.com/mirage/mirage/pkg/internal/front/machine"
 	"github.com/mirage/mirage/pkg/internal/front/machine/machinetest"
 	"github.com/mirage/mirage/pkg/internal/front/op"
-	"github.com/mirage/mirage/pkg/internal/front/ops"
 	"github.com/mirage/mirage/pkg/internal/proto/wire"
 	"github.com/mirage/mirage/pkg/internal/state/store"
 	"github.com/mirage/mirage/tests/rig"
@@ -40,12 +40,12 @@ type jobRig struct {
 	t      *testing.T
 	host   *machine.Host
 	box    *store.VM
-	caller *ops.Local
+	caller *engine.Engine
 }
 
 func newJobRig(t *testing.T) jobRig {
 	host := machinetest.New(t)
-	caller, err := ops.ForServer(nil)
+	caller, err := engine.New(engine.Options{DetachAfter: time.Minute})
 	rig.Must(t, err)
 	r := jobRig{t, host, machinetest.Running(t, host, "box"), caller}
 	t.Cleanup(func() {
@@ -72,17 +72,17 @@ func (r jobRig) do(operation, format string, args ...any) []byte {
 func (r jobRig) start(line string) string {
 	r.t.Helper()
 	answer := r.do("vm_exec", `{"name":"box","background":true,"command":%q}`, line)
-	return rig.Decode[op.Pending](r.t, answer).Job
+	return rig.Decode[api.Pending](r.t, answer).Job
 }
 
-func (r jobRig) get(id string, waitS int) ops.JobGetResult {
+func (r jobRig) get(id string, waitS int) api.JobGetResult {
 	r.t.Helper()
-	return rig.Decode[ops.JobGetResult](r.t, r.do("job_get", `{"job":%q,"wait_s":%d}`, id, waitS))
+	return rig.Decode[api.JobGetResult](r.t, r.do("job_get", `{"job":%q,"wait_s":%d}`, id, waitS))
 }
 
 func (r jobRig) stream(ctx context.Context, id string, stdin io.Reader) error {
 	request := op.Request{Streams: &op.Streams{Stdin: stdin}}
-	_, err := ops.JobInput.Invoke(ctx, r.caller, request, ops.JobInputArgs{Job: id, EOF: true})
+	_, err := op.Invoke(ctx, r.caller, request, api.JobInput, api.JobInputArgs{Job: id, EOF: true})
 	return err
 }
 
@@ -131,7 +131,7 @@ func TestAJobsStateFollowsTheMemoryOfItsVM(t *testing.T) {
 			got := r.get(id, 0)
 			rig.Equal(t, "state", strings.TrimSpace(fmt.Sprint(got.State, " ", got.Waiting)), c.state)
 			rig.Contains(t, got.Error, c.says)
-			listed := rig.Decode[ops.JobListResult](t, r.do("job_list", `{"running":true}`))
+			listed := rig.Decode[api.JobListResult](t, r.do("job_list", `{"running":true}`))
 			rig.Equal(t, "it is listed as running", len(listed.Jobs) == 1, got.Running)
 		})
 	}
@@ -160,7 +160,7 @@ func TestCancelsAtOnceLeaveAPausedVMPaused(t *testing.T) {
 
 func TestARunSaysThatItsVMIsPaused(t *testing.T) {
 	r := newJobRig(t)
-	id := rig.Decode[op.Pending](t, r.do("vm_run", `{"background":true,"cold":true,"command":"sleep 1000"}`)).Job
+	id := rig.Decode[api.Pending](t, r.do("vm_run", `{"background":true,"cold":true,"command":"sleep 1000"}`)).Job
 	r.do("vm_pause", `{"name":%q}`, r.get(id, 0).Name)
 	rig.Equal(t, "what it waits for", r.get(id, 0).Waiting, api.StatePaused)
 	rig.Contains(t, string(r.do("job_cancel", `{"job":%q}`, id)), `"state":"cancelled"`)
@@ -194,23 +194,26 @@ func TestAJobFailsWithItsSupervisor(t *testing.T) {
 
 func TestAJobKeepsItsResult(t *testing.T) {
 	r := newJobRig(t)
-	late := rig.Decode[op.Pending](t, r.do("vm_exec", `{"name":"box","background":true,"command":"sleep 9","timeout_s":0.1}`))
+	late := rig.Decode[api.Pending](t, r.do("vm_exec", `{"name":"box","background":true,"command":"sleep 9","timeout_s":0.1}`))
 	got := r.get(late.Job, 45)
 	rig.Equal(t, "a time-out", fmt.Sprint(got.State, *got.ExitCode, got.TimedOut), "finished124 true")
 	rig.Contains(t, string(got.Result), `"exit_code":124`)
 
-	lost := rig.Decode[op.Pending](t, r.do("vm_exec", `{"name":"box","background":true,"command":"true","cwd":"/none"}`))
+	lost := rig.Decode[api.Pending](t, r.do("vm_exec", `{"name":"box","background":true,"command":"true","cwd":"/none"}`))
 	rig.Contains(t, r.get(lost.Job, 45).Error, "not_found", "/none")
 	rig.Contains(t, strings.Join(r.get(r.start("sleep 1000 &"), 45).Notices, " "), "still holds its output")
 }
 
 func TestASlowCallIsHandedOverWithItsInputAndOutput(t *testing.T) {
 	r := newJobRig(t)
-	r.caller.Patience = 500 * time.Millisecond
+	impatient := r
+	var err error
+	impatient.caller, err = engine.New(engine.Options{DetachAfter: 500 * time.Millisecond})
+	rig.Must(t, err)
+	defer impatient.caller.Close()
 	const line = "echo early; until [ -e /go ]; do sleep 0.05; done; wc -c; exit 4"
 	input := strings.Repeat("x", 2*wire.InputWindow)
-	id := rig.Decode[op.Pending](t, r.do("vm_exec", `{"name":"box","command":%q,"stdin":%q}`, line, input)).Job
-	r.caller.Patience = time.Minute
+	id := rig.Decode[api.Pending](t, impatient.do("vm_exec", `{"name":"box","command":%q,"stdin":%q}`, line, input)).Job
 	rig.Eventually(t, "the supervisor has it", func() bool { return r.box.Reload() == nil && slices.Contains(r.box.Jobs(), id) })
 	machinetest.Sh(t, r.host, r.box, "touch /go")
 	got := r.get(id, 45)

@@ -10,20 +10,18 @@ import (
 )
 
 // failing keeps its job, and fails with an error that quotes its command.
-type failing struct{}
-
-func (failing) Call(ctx context.Context, _ op.Request) (op.Result, error) {
+func failing(_ context.Context, j *Job, _ op.Request) (op.Result, error) {
 	const command = "curl -u a:canary x"
-	Current(ctx).Describe("box", command)
-	if _, err := Current(ctx).Keep(); err != nil {
+	j.Describe("box", command)
+	if _, err := j.Keep(); err != nil {
 		return op.Result{}, err
 	}
 	return op.Result{}, errdefs.New(api.CodeInternal, "%q failed", command).WithHint("Try `%s` again.", command)
 }
 
 func TestARecordedErrorHoldsNoPassword(t *testing.T) {
-	runner := Runner{Next: failing{}, Folder: Folder(t.TempDir())}
-	_, _ = runner.Call(t.Context(), op.Request{})
+	runner := Runner{Folder: Folder(t.TempDir())}
+	_, _ = runner.Run(t.Context(), op.Request{}, failing)
 	records := runner.Folder.List()
 	if len(records) != 1 || records[0].Error == nil {
 		t.Fatalf("got %+v", records)

@@ -12,13 +12,15 @@ import (
 	"github.com/mirage/mirage/pkg/internal/vm"
 )
 
+// Work is what a job does.
+type Work func(ctx context.Context, j *Job, req op.Request) (op.Result, error)
+
 // Runner runs each call as a Job.
 type Runner struct {
-	Next   op.Caller
 	Folder Folder
-	// Patience is how long a caller waits before it gets the job's id instead of
+	// DetachAfter is how long a caller waits before it gets the job's id instead of
 	// the result. Zero is for ever.
-	Patience time.Duration
+	DetachAfter time.Duration
 
 	running sync.WaitGroup
 }
@@ -26,20 +28,17 @@ type Runner struct {
 // Wait returns when no job is running.
 func (r *Runner) Wait() { r.running.Wait() }
 
-// Call returns the call's result, or an op.Pending. Until then the end of ctx
+// Run returns the work's result, or an api.Pending. Until then the end of ctx
 // cancels the job; afterwards only Folder.Cancel does.
-func (r *Runner) Call(ctx context.Context, req op.Request) (op.Result, error) {
-	work, cancel := context.WithCancel(context.WithoutCancel(ctx))
-	j := &Job{
-		runner: r, folder: r.Folder, cancel: cancel, detached: make(chan struct{}),
-		record: Record{Format: format, ID: "job-" + vm.NewID()[:12], Op: req.Op, Owner: req.Client.Owner(), State: api.JobRunning, Started: time.Now().UTC()},
-	}
-	j.detach = sync.OnceFunc(func() { close(j.detached) })
-	attended, leave := context.WithCancel(ctx)
-	defer leave()
-	work = progress.With(context.WithValue(work, jobKey{}, j), func(event progress.Event) {
+func (r *Runner) Run(ctx context.Context, req op.Request, work Work) (op.Result, error) {
+	workCtx, cancel := context.WithCancel(context.WithoutCancel(ctx))
+	j := r.newJob(req, cancel)
+	// Progress reaches the caller only until it has been answered.
+	waiting, stopWaiting := context.WithCancel(ctx)
+	defer stopWaiting()
+	workCtx = progress.With(workCtx, func(event progress.Event) {
 		j.noteProgress(event)
-		if attended.Err() == nil {
+		if waiting.Err() == nil {
 			progress.Report(ctx, event)
 		}
 	})
@@ -51,12 +50,13 @@ func (r *Runner) Call(ctx context.Context, req op.Request) (op.Result, error) {
 		defer close(done)
 		defer cancel()
 		defer panics.Recover(&err)
-		result, err = r.Next.Call(work, req)
-		j.finish(result.Value, err, work.Err() != nil)
+		result, err = work(workCtx, j, req)
+		j.finish(result.Value, err, workCtx.Err() != nil)
 	})
 	// Streams end with their caller, so such a call cannot go on without it.
-	if r.Patience > 0 && req.Streams == nil {
-		defer time.AfterFunc(r.Patience, j.Detach).Stop()
+	if r.DetachAfter > 0 && req.Streams == nil {
+		timer := time.AfterFunc(r.DetachAfter, j.Detach)
+		defer timer.Stop()
 	}
 
 	select {
@@ -67,9 +67,29 @@ func (r *Runner) Call(ctx context.Context, req op.Request) (op.Result, error) {
 			return answer, nil
 		}
 	}
-	defer context.AfterFunc(ctx, cancel)()
+	stop := context.AfterFunc(ctx, cancel)
+	defer stop()
 	<-done
 	return result, err
+}
+
+func (r *Runner) newJob(req op.Request, cancel context.CancelFunc) *Job {
+	j := &Job{
+		folder:     r.Folder,
+		cancel:     cancel,
+		followable: r.DetachAfter > 0,
+		detached:   make(chan struct{}),
+		record: Record{
+			Format:  format,
+			ID:      "job-" + vm.NewID()[:12],
+			Op:      req.Op,
+			Owner:   req.Client.Owner(),
+			State:   api.JobRunning,
+			Started: time.Now().UTC(),
+		},
+	}
+	j.detach = sync.OnceFunc(func() { close(j.detached) })
+	return j
 }
 
 // answerEarly fails for a job that has ended, and on a full disk. Then the caller
@@ -77,13 +97,18 @@ func (r *Runner) Call(ctx context.Context, req op.Request) (op.Result, error) {
 func (j *Job) answerEarly() (op.Result, bool) {
 	j.mu.Lock()
 	defer j.mu.Unlock()
+	isRunning := j.record.State == api.JobRunning
+	if isRunning && j.keep() != nil {
+		return op.Result{}, false
+	}
 	// A background command answers with its id even if it has ended.
-	if running := j.record.State == api.JobRunning; running && j.keep() != nil || !running && !j.record.TakesInput {
+	if !isRunning && !j.record.TakesInput {
 		return op.Result{}, false
 	}
 	if j.answer != nil {
 		return *j.answer, true
 	}
+
 	next := "Follow it with job_get (`mirage job get " + j.record.ID + "`), or end it with job_cancel."
 	if step := j.record.Progress; step != nil && !step.Finished {
 		if step.Warning != "" {
@@ -91,6 +116,6 @@ func (j *Job) answerEarly() (op.Result, bool) {
 		}
 		next = step.Step + ". " + next
 	}
-	answer, err := op.NewResult(op.Pending{Job: j.record.ID, Running: true, Next: next})
+	answer, err := op.NewResult(api.Pending{Job: j.record.ID, Running: true, Next: next})
 	return answer, err == nil
 }

@@ -42,16 +42,14 @@ func serve(t *testing.T, address, settings string) (*endpointUnderTest, error) {
 		settings += fmt.Sprintf("\n[http.tokens.%s]\nsha256 = %q\nprofile = %q", name, bearer.Hash(name+"-token"), profile)
 	}
 	check(t, os.WriteFile(store.Home{Dir: e.home}.SettingsFile(), []byte(settings), 0o600))
-	whoami := &op.Def[struct{}, struct{}, identity]{
-		Info: op.Info{Name: "whoami", Toolset: op.VM, Effect: op.Change},
-		Run: func(_ context.Context, call *op.Call[struct{}], _ struct{}) (identity, error) {
-			e.calls.Add(1)
-			return identity{call.Client.Owner()}, nil
-		},
-	}
+	whoami := op.Describe[struct{}, identity](op.Facts{Name: "whoami", Toolset: op.VM, Effect: op.Change})
+	answer := op.CallerFunc(func(_ context.Context, req op.Request) (op.Result, error) {
+		e.calls.Add(1)
+		return op.NewResult(identity{req.Client.Owner()})
+	})
 	s := New(Options{
-		Home: store.Home{Dir: e.home}, Toolsets: AllToolsets(), Operations: []op.Description{whoami},
-		Caller: &op.Pipeline[struct{}]{Operations: []op.Operation[struct{}]{whoami}},
+		Home: store.Home{Dir: e.home}, Toolsets: AllToolsets(), Operations: op.Catalog{whoami},
+		Caller: answer,
 	})
 	ready, ended := make(chan string), make(chan error, 1)
 	go func() {

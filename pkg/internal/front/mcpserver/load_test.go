@@ -46,9 +46,9 @@ func (s scripted) Call(ctx context.Context, req op.Request) (op.Result, error) {
 func scriptedServer(t *testing.T, limits limits) (*Server, scripted) {
 	t.Helper()
 	caller := scripted{make(chan struct{}, 10_000), make(chan struct{})}
-	var operations []op.Description
+	var operations op.Catalog
 	for _, name := range []string{"quick", "wait", "panic"} {
-		operations = append(operations, &op.Def[struct{}, struct{}, identity]{Info: op.Info{Name: name, Toolset: op.VM}})
+		operations = append(operations, op.Describe[struct{}, identity](op.Facts{Name: name, Toolset: op.VM}))
 	}
 	s := New(Options{Home: store.Home{Dir: t.TempDir()}, Toolsets: AllToolsets(), Operations: operations, Caller: caller})
 	s.load.limits = limits

@@ -8,6 +8,7 @@ import (
 
 	"github.com/mark3labs/mcp-go/mcp"
 
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/front/access/policy"
 	"github.com/mirage/mirage/pkg/internal/front/op"
@@ -60,12 +61,12 @@ type logsArgs struct {
 
 func (s *Server) readWorkspace(ctx context.Context, _ mcp.ReadResourceRequest) ([]mcp.ResourceContents, error) {
 	rootsOf(ctx).refresh(ctx)
-	profile, err := policy.Load(s.Home, clientOf(ctx))
+	profile, err := policy.Load(s.Home, s.Operations, clientOf(ctx))
 	if err != nil {
 		return nil, err
 	}
 	space := workspace{Profile: profile.Summary(), VMs: []json.RawMessage{}}
-	page, err := call[vmPage[json.RawMessage]](ctx, s, "vm_list", listArgs{})
+	page, err := call[vmPage[json.RawMessage]](ctx, s, api.VMList, listArgs{})
 	if err != nil {
 		space.Note = "The VMs are not listed: " + err.Error()
 	} else if page.NextCursor != "" {
@@ -77,7 +78,7 @@ func (s *Server) readWorkspace(ctx context.Context, _ mcp.ReadResourceRequest) (
 			return nil, err
 		}
 		// A VM whose details are not allowed keeps its line of the list.
-		if details, err := call[json.RawMessage](ctx, s, "vm_info", listed); err == nil {
+		if details, err := call[json.RawMessage](ctx, s, api.VMInfo, listed); err == nil {
 			entry = details
 		}
 		space.VMs = append(space.VMs, entry)
@@ -90,7 +91,7 @@ func (s *Server) readLogs(ctx context.Context, request mcp.ReadResourceRequest) 
 		values, _ := request.Params.Arguments[name].([]string)
 		return strings.Join(values, ",")
 	}
-	page, err := call[json.RawMessage](ctx, s, "vm_logs", logsArgs{variable("name"), variable("source")})
+	page, err := call[json.RawMessage](ctx, s, api.VMLogs, logsArgs{variable("name"), variable("source")})
 	if err != nil {
 		return nil, fmt.Errorf("%s: %w", errdefs.From(err).Code, err)
 	}
@@ -102,12 +103,12 @@ func contents[T any](uri string, value T) ([]mcp.ResourceContents, error) {
 	return []mcp.ResourceContents{mcp.TextResourceContents{URI: uri, MIMEType: jsonType, Text: string(result.Value)}}, err
 }
 
-func call[Out, In any](ctx context.Context, s *Server, operation string, in In) (out Out, err error) {
+func call[Out, In any](ctx context.Context, s *Server, operation api.Named, in In) (out Out, err error) {
 	args, err := json.Marshal(in)
 	if err != nil {
 		return out, err
 	}
-	result, err := s.Caller.Call(ctx, op.Request{Op: operation, Args: args, Client: clientOf(ctx)})
+	result, err := s.Caller.Call(ctx, op.Request{Op: operation.Name(), Args: args, Client: clientOf(ctx)})
 	if err != nil {
 		return out, err
 	}
@@ -137,7 +138,7 @@ func (c completer) CompleteResourceArgument(ctx context.Context, _ string, argum
 // vmNames returns the names that the caller may list, which may be none.
 func (s *Server) vmNames(ctx context.Context) (names []string) {
 	for cursor := ""; ; {
-		page, _ := call[vmPage[vmName]](ctx, s, "vm_list", listArgs{cursor})
+		page, _ := call[vmPage[vmName]](ctx, s, api.VMList, listArgs{cursor})
 		for _, listed := range page.VMs {
 			names = append(names, listed.Name)
 		}

@@ -79,9 +79,9 @@ func (folderTeller) Call(_ context.Context, req op.Request) (op.Result, error) {
 
 func TestRootsAreAskedForAgainAfterAChange(t *testing.T) {
 	app := newUserHome(t) + "/my app"
-	tool := &op.Def[struct{}, struct{}, identity]{Info: op.Info{Name: "where", Toolset: op.VM}}
+	tool := op.Describe[struct{}, identity](op.Facts{Name: "where", Toolset: op.VM})
 	c := connect(t, New(Options{
-		Home: store.Home{Dir: t.TempDir()}, Toolsets: AllToolsets(), Operations: []op.Description{tool},
+		Home: store.Home{Dir: t.TempDir()}, Toolsets: AllToolsets(), Operations: op.Catalog{tool},
 		Caller: folderTeller{}, UseRoots: true,
 	}))
 	c.send(`{"jsonrpc":"2.0","id":1,"method":"initialize","params":{"protocolVersion":"2025-11-25",` +

@@ -34,7 +34,7 @@ type Options struct {
 	// Home holds the profiles and the pending approvals.
 	Home       store.Home
 	Caller     op.Caller
-	Operations []op.Description
+	Operations op.Catalog
 	Toolsets   []op.Toolset
 	// UseRoots lets a client on stdio name its project by MCP roots. It has no effect on HTTP.
 	UseRoots bool
@@ -76,9 +76,9 @@ func New(options Options) *Server {
 // tool stays registered, so that a call to it is refused with a reason and leaves
 // a record.
 func (s *Server) hideDenied(ctx context.Context, _ any, _ *mcp.ListToolsRequest, list *mcp.ListToolsResult) {
-	profile, err := policy.Load(s.Home, clientOf(ctx))
+	profile, err := policy.Load(s.Home, s.Operations, clientOf(ctx))
 	list.Tools = slices.DeleteFunc(list.Tools, func(tool mcp.Tool) bool {
-		i := slices.IndexFunc(s.Operations, func(d op.Description) bool { return d.Describe().Name == tool.Name })
+		i := slices.IndexFunc(s.Operations, func(d op.Description) bool { return d.Facts().Name == tool.Name })
 		return err != nil || !profile.Offers(s.Operations[i])
 	})
 }

@@ -23,9 +23,9 @@ import (
 const maxResultSize = 3 << 20
 
 // Tools returns what tools/list says of the operations in the given toolsets.
-func Tools(operations []op.Description, toolsets []op.Toolset) (tools []mcp.Tool) {
+func Tools(operations op.Catalog, toolsets []op.Toolset) (tools []mcp.Tool) {
 	for _, operation := range operations {
-		if slices.Contains(toolsets, operation.Describe().Toolset) {
+		if slices.Contains(toolsets, operation.Facts().Toolset) {
 			tools = append(tools, toolOf(operation))
 		}
 	}
@@ -34,7 +34,7 @@ func Tools(operations []op.Description, toolsets []op.Toolset) (tools []mcp.Tool
 }
 
 func toolOf(operation op.Description) mcp.Tool {
-	info := operation.Describe()
+	info := operation.Facts()
 	return mcp.Tool{
 		Name:            info.Name,
 		Title:           info.Title,
@@ -54,7 +54,7 @@ func toolOf(operation op.Description) mcp.Tool {
 // ListedInput returns the schema of the arguments that a tool advertises.
 func ListedInput(operation op.Description) *jsonschema.Schema {
 	listed := operation.InputSchema().CloneSchemas()
-	for _, name := range operation.Describe().Unlisted {
+	for _, name := range operation.Facts().Unlisted {
 		delete(listed.Properties, name)
 	}
 	listed.PropertyOrder = slices.DeleteFunc(slices.Clone(listed.PropertyOrder), func(name string) bool {

@@ -7,6 +7,7 @@ import (
 
 	"github.com/google/jsonschema-go/jsonschema"
 
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/front/op"
 	"github.com/mirage/mirage/pkg/internal/front/ops"
 )
@@ -24,19 +25,21 @@ func TestEveryListHasALimitThoughItMayNotBeListed(t *testing.T) {
 			visit(path+"."+name, property)
 		}
 	}
-	for _, operation := range ops.Operations() {
-		if len(Tools([]op.Description{operation}, AllToolsets())) > 0 {
-			visit(operation.Describe().Name, operation.InputSchema())
+	for _, operation := range ops.Catalog() {
+		if len(Tools(op.Catalog{operation}, AllToolsets())) > 0 {
+			visit(operation.Facts().Name, operation.InputSchema())
 		}
 	}
 }
 
 func TestEnvironmentPattern(t *testing.T) {
+	exec, err := ops.Find(api.VMExec.Name())
+	check(t, err)
 	for entry, valid := range map[string]bool{
 		`A=`: true, `A==b=`: true, `A=two\nlines\n`: true,
 		`A`: false, `=b`: false,
 	} {
-		_, err := ops.Exec.Decode(json.RawMessage(`{"name":"a","env":["` + entry + `"]}`))
+		_, err := op.Decode[api.ExecArgs](exec, json.RawMessage(`{"name":"a","env":["`+entry+`"]}`))
 		if valid && err != nil || !valid && (err == nil || !strings.Contains(err.Error(), "env[0]")) {
 			t.Errorf("%s: %v", entry, err)
 		}

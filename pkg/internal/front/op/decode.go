@@ -23,6 +23,21 @@ import (
 // then passes on.
 const schedulingArgument = "wait_for_previous"
 
+// Decode checks an operation's arguments and fills in their defaults.
+func Decode[Args any](operation Description, args json.RawMessage) (Args, error) {
+	var none Args
+	facts := operation.Facts()
+	if err := refuseEmpty(facts.NeverEmpty, args); err != nil {
+		return none, err
+	}
+	if facts.EmptyClears {
+		if err := refuseDoubtfulClearing(operation.InputSchema(), args); err != nil {
+			return none, err
+		}
+	}
+	return decode[Args](operation.InputSchema(), args)
+}
+
 // decode checks arguments against their schema and fills in defaults. A general
 // validator would say where a schema failed; this says what to send instead, and
 // forgives what models commonly send: null or a placeholder for absent, and 2.0 for 2.
@@ -72,7 +87,7 @@ func conformObject(schema *jsonschema.Schema, path string, value json.RawMessage
 	}
 	for _, name := range slices.Sorted(maps.Keys(fields)) {
 		if schema.Properties[name] == nil {
-			return nil, errdefs.New(api.CodeInvalidArgument, "unknown argument %.80q", member(path, name)).
+			return nil, errdefs.New(api.CodeInvalidArgument, "unknown argument %.80q", MemberPath(path, name)).
 				WithHint("%sThe arguments are: %s.", suggest.Argument(name, schema.PropertyOrder), strings.Join(schema.PropertyOrder, ", "))
 		}
 	}
@@ -85,11 +100,11 @@ func conformObject(schema *jsonschema.Schema, path string, value json.RawMessage
 		var err error
 		switch {
 		case !isAbsent(fields[name]):
-			fields[name], err = conform(property, member(path, name), fields[name])
+			fields[name], err = conform(property, MemberPath(path, name), fields[name])
 		case property.Default != nil:
 			fields[name] = property.Default
 		case required:
-			err = mismatch(property, member(path, name), "is required")
+			err = mismatch(property, MemberPath(path, name), "is required")
 		}
 		if err != nil {
 			return nil, err
@@ -156,5 +171,3 @@ func mismatch(schema *jsonschema.Schema, path, problem string) error {
 	}
 	return errdefs.New(api.CodeInvalidArgument, "%s %s", path, problem).WithHint("%s", schema.Description)
 }
-
-func member(path, name string) string { return strings.TrimPrefix(path+"."+name, ".") }

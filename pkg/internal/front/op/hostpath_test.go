@@ -10,20 +10,20 @@ import (
 )
 
 func TestAPlaceElsewhereIsNoHostPath(t *testing.T) {
-	call := Call[struct{}]{Client: Client{Dir: t.TempDir()}}
+	client := Client{Dir: t.TempDir()}
 	for _, name := range []string{"python:slim.tar", "made-by-mistake:"} {
-		if err := os.Mkdir(call.Client.Dir+"/"+name, 0o755); err != nil {
+		if err := os.Mkdir(client.Dir+"/"+name, 0o755); err != nil {
 			t.Fatal(err)
 		}
 	}
 	for path := range strings.FieldsSeq(`other-vm:/tmp/f vm: vm:f vm:~/f vm2:. vm@ready:/f me@a.test:f https://a.test/f
 		vm1:2.txt web2:2024.log C:\Users made-by-mistake: made-by-mistake:/f`) {
-		if err := call.ResolvePath(&path); !errdefs.Is(err, api.CodeInvalidArgument) || !strings.Contains(errdefs.From(err).Hint, `"./`) {
+		if _, err := client.ResolveArgument(path); !errdefs.Is(err, api.CodeInvalidArgument) || !strings.Contains(errdefs.From(err).Hint, `"./`) {
 			t.Errorf("%s: got %v", path, err)
 		}
 	}
 	for path := range strings.FieldsSeq("./other-vm:/tmp/f /tmp/a:b d/a:b ~/a:b :a backup-12:30.mirage python:slim.tar") {
-		if err := call.ResolvePath(&path); err != nil {
+		if _, err := client.ResolveArgument(path); err != nil {
 			t.Errorf("%s: got %v", path, err)
 		}
 	}

@@ -1,7 +1,6 @@
 package op
 
 import (
-	"context"
 	"encoding/json"
 	"errors"
 	"os"
@@ -25,45 +24,9 @@ type sampleArgs struct {
 	Force bool     `json:"force,omitempty"`
 }
 
-// journal is a Gate and a Recorder that notes what happens to a call, in order.
-type journal struct {
-	events          []string
-	deny, diskIsBad bool
-}
-
-func (j *journal) note(event string, fails bool) error {
-	if j.events = append(j.events, event); fails {
-		return errors.New(event + " failed")
-	}
-	return nil
-}
-
-func (j *journal) Admit(Client, Description) (Scope, error) { return Scope{}, j.note("admit", false) }
-func (j *journal) Begin(Intent) error                       { return j.note("begin", j.diskIsBad) }
-func (j *journal) End(Intent, Result, error)                { _ = j.note("end", false) }
-
-func (j *journal) Authorize(_ context.Context, intent Intent) (Grant, error) {
-	return Grant{}, j.note("authorize "+intent.Needs.VMs[0], j.deny)
-}
-
-func (j *journal) call(ctx context.Context, args string) (Result, error) {
-	echo := &Def[*journal, sampleArgs, sampleArgs]{
-		Info: Info{Name: "echo"},
-		Resolve: func(_ context.Context, _ *Call[*journal], in *sampleArgs) (Needs, error) {
-			in.Name = strings.ToLower(in.Name)
-			return Needs{VMs: []string{in.Name}}, nil
-		},
-		Run: func(_ context.Context, _ *Call[*journal], in sampleArgs) (sampleArgs, error) {
-			return in, j.note("run", false)
-		},
-	}
-	pipeline := Pipeline[*journal]{Host: j, Operations: []Operation[*journal]{echo}, Gate: j, Recorder: j}
-	return pipeline.Call(ctx, Request{Op: "echo", Args: json.RawMessage(args)})
-}
-
 func TestArguments(t *testing.T) {
 	for args, want := range map[string]string{
-		`{"name":"A","steps":[]}`: `{"name":"a","steps":[]}`,
+		`{"name":"a","steps":[]}`: `{"name":"a","steps":[]}`,
 		`{"name":"a","steps":[{"kind":"wait"},{"kind":"click","count":2.0}],"force":null}`: `[{"kind":"wait","count":1},{"kind":"click","count":2}]`,
 		`{"name":"a","steps":[],"env":["A=<&>"]}`:                                          `"A=<&>"`,
 		`null`:                                   "name is required",
@@ -79,7 +42,8 @@ func TestArguments(t *testing.T) {
 		`{"name":"a","steps":[],"env":["=","=","="]}`:        "at most 2 items",
 		`{"name":"a","steps":[],"force":"yes"}`:              "true or false",
 	} {
-		result, err := new(journal).call(t.Context(), args)
+		in, err := decode[sampleArgs](Schema[sampleArgs](), json.RawMessage(args))
+		result, _ := NewResult(in)
 		got := string(result.Value)
 		if err != nil {
 			got = err.Error() + " " + errdefs.From(err).Hint
@@ -90,28 +54,16 @@ func TestArguments(t *testing.T) {
 	}
 }
 
-func TestNothingRunsUnauthorizedOrUnrecorded(t *testing.T) {
-	for want, j := range map[string]*journal{
-		"admit, authorize box, begin, run, end": {},
-		"admit, authorize box, end":             {deny: true},
-		"admit, authorize box, begin, end":      {diskIsBad: true},
-	} {
-		_, err := j.call(t.Context(), `{"name":"BOX","steps":[]}`)
-		if got := strings.Join(j.events, ", "); got != want || (err != nil) != (j.deny || j.diskIsBad) {
-			t.Errorf("got %s (%v), want %s", got, err, want)
-		}
-	}
-}
-
 func TestResolvePath(t *testing.T) {
 	dir, err := filepath.EvalSymlinks(t.TempDir())
 	if err = errors.Join(err, os.Mkdir(dir+"/real", 0o700), os.Symlink("real", dir+"/link"), os.Symlink("/nowhere", dir+"/dangling")); err != nil {
 		t.Fatal(err)
 	}
-	call := Call[int]{Client: Client{Dir: dir}}
+	client := Client{Dir: dir}
 	for path, want := range map[string]string{"link/new/file": dir + "/real/new/file", dir + "/link": dir + "/real", "dangling/file": "", "": ""} {
-		if err := call.ResolvePath(&path); (err != nil) != (want == "") || err == nil && path != want {
-			t.Errorf("got %q (%v), want %q", path, err, want)
+		got, err := client.ResolveArgument(path)
+		if (err != nil) != (want == "") || err == nil && got != want {
+			t.Errorf("got %q (%v), want %q", got, err, want)
 		}
 	}
 }

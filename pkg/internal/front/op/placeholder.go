@@ -47,7 +47,7 @@ func isZero(schema *jsonschema.Schema, value json.RawMessage) bool {
 	return false
 }
 
-// refuseEmpty refuses "" for the arguments in Info.NeverEmpty.
+// refuseEmpty refuses "" for the arguments in Facts.NeverEmpty.
 func refuseEmpty(names []string, args json.RawMessage) error {
 	if len(names) == 0 {
 		return nil
@@ -63,7 +63,7 @@ func refuseEmpty(names []string, args json.RawMessage) error {
 	return nil
 }
 
-// refuseDoubtfulClearing enforces Info.EmptyClears.
+// refuseDoubtfulClearing enforces Facts.EmptyClears.
 func refuseDoubtfulClearing(schema *jsonschema.Schema, args json.RawMessage) error {
 	var fields map[string]json.RawMessage
 	_ = json.Unmarshal(args, &fields) // decode says what is wrong with them

@@ -26,7 +26,7 @@ type optionalArgs struct {
 
 func TestWhatClientsAddToArguments(t *testing.T) {
 	const defaults = `{"name":"a","encoding":"text","limit":50,"timeout":60}`
-	operation := &Def[struct{}, optionalArgs, struct{}]{Info: Info{NeverEmpty: []string{"trash"}}}
+	operation := Describe[optionalArgs, struct{}](Facts{NeverEmpty: []string{"trash"}})
 	for args, want := range map[string]string{
 		`"wait_for_previous":true`:             defaults,
 		`"snapshot":"","encoding":""`:          defaults,
@@ -47,7 +47,7 @@ func TestWhatClientsAddToArguments(t *testing.T) {
 		`"steps":[{"kind":""}]`:            "steps[0].kind must be one of",
 		`"trash":""`:                       "trash is empty",
 	} {
-		in, err := operation.Decode(json.RawMessage(`{"name":"a",` + args + `}`))
+		in, err := Decode[optionalArgs](operation, json.RawMessage(`{"name":"a",`+args+`}`))
 		result, _ := NewResult(in)
 		got := string(result.Value)
 		if err != nil {

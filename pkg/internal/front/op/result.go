@@ -5,40 +5,14 @@ import (
 	"encoding/json"
 	"reflect"
 
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/escape"
 )
 
 // Result is an operation's output, ready to present.
 type Result struct {
-	Value   json.RawMessage `json:"value"`
-	Picture *Picture        `json:"picture,omitempty"`
-}
-
-// Picture is an encoded image.
-type Picture struct {
-	MIME string `json:"mime"`
-	Data []byte `json:"data"`
-}
-
-// Attachment lets a picture travel beside the JSON of an output that embeds it.
-type Attachment struct {
-	Picture *Picture `json:"-"`
-}
-
-func (a *Attachment) attachment() *Attachment { return a }
-
-func attachmentOf[Out any](out *Out) *Attachment {
-	if holder, ok := any(out).(interface{ attachment() *Attachment }); ok {
-		return holder.attachment()
-	}
-	return nil
-}
-
-// Pending stands in for the result of any call that goes on as a job.
-type Pending struct {
-	Job     string `json:"job,omitempty" desc:"Id to pass to job_get, when the work goes on or its output was cut."`
-	Running bool   `json:"running,omitempty" desc:"True when the work has not finished. The result then comes from job_get."`
-	Next    string `json:"next,omitempty" desc:"What to call next, when there is more to fetch."`
+	Value   json.RawMessage
+	Picture *api.Picture
 }
 
 // NewResult encodes an output. Lists are never null, and shell output stays
@@ -56,6 +30,14 @@ func NewResult[Out any](out Out) (Result, error) {
 		result.Picture = attachment.Picture
 	}
 	return result, nil
+}
+
+// attachmentOf returns the attachment that an output embeds, or nil.
+func attachmentOf[Out any](out *Out) *api.Attachment {
+	if holder, ok := any(out).(interface{ Attached() *api.Attachment }); ok {
+		return holder.Attached()
+	}
+	return nil
 }
 
 func emptyNilSlices(value reflect.Value) {

@@ -15,23 +15,13 @@ import (
 
 // Schema derives a schema from a struct, in the subset that every MCP client
 // and model provider accepts: one type a property, no references, no unions.
-//
-// A field is required unless its json tag has omitempty or omitzero. Other tags:
-//
-//	desc:"…"       the description
-//	enum:"a,b"     the allowed strings
-//	min:"1" max:"9" bounds of a number, or of the length of a string or list
-//	default:"5"    filled in when the argument is absent
-//	pattern:"…"    a regular expression; "name" stands for api.NamePattern
-//
-// On a list, enum and pattern apply to the items. A pattern must begin with ^ and end
-// with $, or llama.cpp refuses every request.
+// The comment of package api lists the tags.
 func Schema[T any]() *jsonschema.Schema { return schemaOf(reflect.TypeFor[T]()) }
 
 // resultSchema admits Pending in place of Out, so nothing is required, and it
 // admits unknown fields, so that a release can add some.
 func resultSchema[Out any]() *jsonschema.Schema {
-	schema, pending := Schema[Out](), Schema[Pending]()
+	schema, pending := Schema[Out](), Schema[api.Pending]()
 	for _, name := range pending.PropertyOrder {
 		if schema.Properties[name] == nil {
 			schema.Properties[name] = pending.Properties[name]

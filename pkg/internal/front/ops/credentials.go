@@ -21,10 +21,10 @@ type screening struct {
 	found credential.Found
 }
 
-func ledger(c *call) credential.Ledger { return credential.Ledger(c.Host.Home.LedgerDir()) }
+func ledger(c *Call) credential.Ledger { return credential.Ledger(c.Host.Home.LedgerDir()) }
 
 // screenFolder finds nothing for a caller who may read credentials.
-func screenFolder(c *call, folder string) (screening, error) {
+func screenFolder(c *Call, folder string) (screening, error) {
 	globs := c.Host.Settings.CredentialFiles
 	if !c.Scope.HidesCredentials || len(globs) == 0 || !c.Scope.SeesPath(folder) {
 		return screening{}, nil
@@ -39,7 +39,7 @@ func screenFolder(c *call, folder string) (screening, error) {
 
 // screen has an agent's mount hide the credential files in its folder. Git cannot work
 // without its configuration, so one with a token is shown, which the gate asks about.
-func (m *newMount) screen(c *call) (err error) {
+func (m *newMount) screen(c *Call) (err error) {
 	if m.screening, err = screenFolder(c, m.Host); err != nil {
 		return err
 	}
@@ -48,9 +48,9 @@ func (m *newMount) screen(c *call) (err error) {
 	return err
 }
 
-// beginMounts comes before a guest gets the mounts that a call adds.
-func (a MountArgs) beginMounts(c *call) error {
-	for _, mount := range a.added {
+// noteWritable comes before a guest gets the mounts that a call adds.
+func (m mountChange) noteWritable(c *Call) error {
+	for _, mount := range m.added {
 		if !mount.ReadOnly {
 			if err := ledger(c).NoteWritable(mount.Host, mount.found.Tracked); err != nil {
 				return err
@@ -60,15 +60,15 @@ func (a MountArgs) beginMounts(c *call) error {
 	return nil
 }
 
-// hiddenCredentials names what the mounts that a call has added keep from the guest.
-func (a MountArgs) hiddenCredentials(config vm.Config) (notices []string) {
-	for _, mount := range a.added {
+// hiddenNotices names what the mounts that a call has added keep from the guest.
+func (m mountChange) hiddenNotices(config vm.Config) (notices []string) {
+	for _, mount := range m.added {
 		if !config.System().MountsAreDevices && len(mount.found.Files) > 0 {
 			notices = append(notices, fmt.Sprintf("The mount %s hides these credential files: %s. %s",
 				mount.Guest, quoteBelow(mount.Host, mount.found.Files), askByName))
 		}
 	}
-	return append(notices, a.hiddenByPerson(config)...)
+	return append(notices, m.hiddenByPerson(config)...)
 }
 
 const askByName = "If one is needed, copy it in by its own path with file_copy, which a person approves."
@@ -85,7 +85,7 @@ func quoteBelow(folder string, paths []string) string {
 
 // screenCopy returns what keeps the credential files out of a copy of a folder, or
 // nil. It names each in the report.
-func screenCopy(c *call, folder string, left *archive.Report) (func(pathfilter.Entry) (archive.Screening, error), error) {
+func screenCopy(c *Call, folder string, left *archive.Report) (func(pathfilter.Entry) (archive.Screening, error), error) {
 	screened, err := screenFolder(c, folder)
 	if err != nil || len(screened.globs) == 0 {
 		return nil, err

@@ -11,11 +11,12 @@ import (
 	"github.com/google/go-containerregistry/pkg/v1/empty"
 	"github.com/google/go-containerregistry/pkg/v1/remote"
 
+	"github.com/mirage/mirage/pkg/api"
+	"github.com/mirage/mirage/pkg/internal/front/engine"
 	"github.com/mirage/mirage/pkg/internal/front/op"
-	"github.com/mirage/mirage/pkg/internal/front/ops"
 )
 
-// A fleet's host serves its fronts through ForCommand, and they cannot see its jobs.
+// A fleet's host serves its fronts through an engine that never detaches, and they cannot see its jobs.
 func TestOnlyAWorkerAnswersADownloadWithAJob(t *testing.T) {
 	for _, variable := range []string{"MIRAGE_HOME", "MIRAGE_CACHE", "DOCKER_CONFIG", "HOME"} {
 		t.Setenv(variable, t.TempDir())
@@ -29,12 +30,12 @@ func TestOnlyAWorkerAnswersADownloadWithAJob(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	host, err := ops.ForCommand(nil)
+	host, err := engine.New(engine.Options{})
 	if err != nil {
 		t.Fatal(err)
 	}
 	defer host.Close()
-	pulled, err := ops.ImagePull.Invoke(t.Context(), host, op.Request{}, ops.ImagePullArgs{Reference: ref.String()})
+	pulled, err := op.Invoke(t.Context(), host, op.Request{}, api.ImagePull, api.ImagePullArgs{Reference: ref.String()})
 	if err != nil || !pulled.Changed {
 		t.Errorf("got %+v, %v", pulled, err)
 	}

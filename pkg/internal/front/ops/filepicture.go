@@ -6,7 +6,7 @@ import (
 	"image/draw"
 	_ "image/gif" // Package screen brings the PNG and JPEG decoders.
 
-	"github.com/mirage/mirage/pkg/internal/front/op"
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/proto/wire"
 	"github.com/mirage/mirage/pkg/internal/screen"
 )
@@ -30,7 +30,7 @@ func mayBePicture(start wire.FileContent) bool {
 
 // fitPicture returns a picture that models accept, or nil. It decodes even a
 // small one, because one refused image can break every later turn of a chat.
-func fitPicture(file []byte) *op.Picture {
+func fitPicture(file []byte) *api.Picture {
 	config, format, err := image.DecodeConfig(bytes.NewReader(file))
 	if err != nil || config.Width < 1 || config.Height < 1 || config.Width > maxPicturePixels/config.Height {
 		return nil
@@ -40,7 +40,7 @@ func fitPicture(file []byte) *op.Picture {
 		return nil
 	}
 	if format != "gif" && len(file) <= pictureFileBudget && max(config.Width, config.Height) <= screen.DefaultSize {
-		return &op.Picture{MIME: "image/" + format, Data: file}
+		return &api.Picture{MIME: "image/" + format, Data: file}
 	}
 	opaque := image.NewRGBA(image.Rectangle{Max: decoded.Bounds().Size()})
 	draw.Draw(opaque, opaque.Rect, image.White, image.Point{}, draw.Src)
@@ -53,5 +53,5 @@ func fitPicture(file []byte) *op.Picture {
 	if err != nil {
 		return nil
 	}
-	return &op.Picture{MIME: mime, Data: data}
+	return &api.Picture{MIME: mime, Data: data}
 }

@@ -11,6 +11,7 @@ import (
 
 	"pgregory.net/rapid"
 
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/front/machine"
 	"github.com/mirage/mirage/pkg/internal/guest/agenttest"
 	"github.com/mirage/mirage/pkg/internal/proto/wire"
@@ -33,7 +34,7 @@ func (f guestFile) write(t rapid.TB, content []byte) {
 	}
 }
 
-func (f guestFile) read(t rapid.TB, in FileReadArgs) FileReadResult {
+func (f guestFile) read(t rapid.TB, in api.FileReadArgs) api.FileReadResult {
 	in.Path = f.path
 	result, err := readFile(context.Background(), f.guest, in)
 	if err != nil {
@@ -42,7 +43,7 @@ func (f guestFile) read(t rapid.TB, in FileReadArgs) FileReadResult {
 	return result
 }
 
-func (f guestFile) stream(t rapid.TB, in FileReadArgs) (string, []string) {
+func (f guestFile) stream(t rapid.TB, in api.FileReadArgs) (string, []string) {
 	in.Path = f.path
 	var printed bytes.Buffer
 	notices, err := streamFile(context.Background(), f.guest, in, &printed)
@@ -61,21 +62,21 @@ func TestTextReadsAlikeInEachEncoding(t *testing.T) {
 
 		var joined string
 		size := rapid.IntRange(4, 30).Draw(t, "page")
-		for page := (FileReadResult{Truncated: true}); page.Truncated; joined += page.Content {
-			page = file.read(t, FileReadArgs{Offset: page.NextOffset, MaxBytes: size})
+		for page := (api.FileReadResult{Truncated: true}); page.Truncated; joined += page.Content {
+			page = file.read(t, api.FileReadArgs{Offset: page.NextOffset, MaxBytes: size})
 		}
-		if printed, _ := file.stream(t, FileReadArgs{}); joined != text || printed != text {
+		if printed, _ := file.stream(t, api.FileReadArgs{}); joined != text || printed != text {
 			t.Fatalf("the pages give %q, and the stream %q", joined, printed)
 		}
 
 		lines := strings.SplitAfter(text, "\n")
-		part := FileReadArgs{StartLine: rapid.IntRange(1, len(lines)).Draw(t, "line"), MaxLines: 1}
+		part := api.FileReadArgs{StartLine: rapid.IntRange(1, len(lines)).Draw(t, "line"), MaxLines: 1}
 		printed, _ := file.stream(t, part)
 		if got, want := file.read(t, part), lines[part.StartLine-1]; got.Content != want || printed != want {
 			t.Fatalf("the line reads as %+v, and prints as %q", got, printed)
 		}
 
-		tail := file.read(t, FileReadArgs{Offset: -int64(rapid.IntRange(7, 30).Draw(t, "tail"))})
+		tail := file.read(t, api.FileReadArgs{Offset: -int64(rapid.IntRange(7, 30).Draw(t, "tail"))})
 		if tail.Encoding != "text" || !strings.HasSuffix(text, tail.Content) {
 			t.Fatalf("the tail reads as %+v", tail)
 		}
@@ -96,10 +97,10 @@ func TestReadSaysWhatIsNotUTF8(t *testing.T) {
 		{"\xff\xfe\x01\xd8\x01\x01", "base64", nil},
 	} {
 		file.write(t, []byte(c.content))
-		if got := file.read(t, FileReadArgs{}); got.Encoding != c.encoding || !slices.Equal(got.Notices, c.notices) {
+		if got := file.read(t, api.FileReadArgs{}); got.Encoding != c.encoding || !slices.Equal(got.Notices, c.notices) {
 			t.Errorf("%q reads as %+v", c.content, got)
 		}
-		if printed, notices := file.stream(t, FileReadArgs{}); printed != c.content || !slices.Equal(notices, c.notices) {
+		if printed, notices := file.stream(t, api.FileReadArgs{}); printed != c.content || !slices.Equal(notices, c.notices) {
 			t.Errorf("%q prints as %q, with %q", c.content, printed, notices)
 		}
 	}
@@ -109,15 +110,15 @@ func TestAStreamCutsNoCharacter(t *testing.T) {
 	file := newGuestFile(t)
 	text := "ab" + strings.Repeat("😀", wire.MaxRead/4+9)
 	file.write(t, []byte(text))
-	if printed, notices := file.stream(t, FileReadArgs{}); printed != text || notices != nil {
+	if printed, notices := file.stream(t, api.FileReadArgs{}); printed != text || notices != nil {
 		t.Errorf("UTF-8 changed, or has the notices %q", notices)
 	}
 	wide := textfile.UTF16BE.Encode([]byte(text))
 	file.write(t, wide)
-	if printed, notices := file.stream(t, FileReadArgs{}); printed != text || !slices.Equal(notices, []string{utf16Notice}) {
+	if printed, notices := file.stream(t, api.FileReadArgs{}); printed != text || !slices.Equal(notices, []string{utf16Notice}) {
 		t.Errorf("UTF-16 changed, or has the notices %q", notices)
 	}
-	if printed, _ := file.stream(t, FileReadArgs{Encoding: "base64"}); printed != string(wide) {
+	if printed, _ := file.stream(t, api.FileReadArgs{Encoding: "base64"}); printed != string(wide) {
 		t.Error("the exact bytes changed")
 	}
 }
@@ -127,12 +128,12 @@ func TestFileCursors(t *testing.T) {
 		{path: "a.b/\xff\n"},
 		{"f", 7, wire.LineStart{Line: 6, Offset: 1 << 40, Stamp: -5}},
 	} {
-		if got, err := (FilePaging{Cursor: want.String()}).cursor(); err != nil || got != want {
+		if got, err := parseFileCursor(want.String()); err != nil || got != want {
 			t.Errorf("%+v came back as %+v, %v", want, got, err)
 		}
 	}
 	for _, text := range []string{"x", "1.", "1.!", "x.Zg", "1.Zg.1", "1.Zg.1.-1.1", "1.Zg.1.1.1.1"} {
-		if got, err := (FilePaging{Cursor: text}).cursor(); err == nil {
+		if got, err := parseFileCursor(text); err == nil {
 			t.Errorf("%q was taken for %+v", text, got)
 		}
 	}

@@ -23,7 +23,7 @@ import (
 // What a person has hidden in a host folder stays hidden in an agent's mounts and copies.
 
 // hiddenFrom returns what is hidden from the caller. For a person that is nothing.
-func hiddenFrom(c *call) (*hiding.Hidden, error) {
+func hiddenFrom(c *Call) (*hiding.Hidden, error) {
 	if !c.Scope.KeepsHidden {
 		return &hiding.Hidden{}, nil
 	}
@@ -31,7 +31,7 @@ func hiddenFrom(c *call) (*hiding.Hidden, error) {
 }
 
 // hiddenIn returns the globs that the caller's mount or copy of a host folder has to hide.
-func hiddenIn(c *call, folder string) ([]string, error) {
+func hiddenIn(c *Call, folder string) ([]string, error) {
 	if !c.Scope.SeesPath(folder) {
 		return nil, nil // the gate refuses the call
 	}
@@ -50,9 +50,9 @@ type globAuthor struct {
 	hidden      *hiding.Hidden
 }
 
-func newGlobAuthor(c *call) (globAuthor, error) {
+func newGlobAuthor(c *Call) (globAuthor, error) {
 	hidden, err := hiddenFrom(c)
-	return globAuthor{isAgent: !atTerminal(c), keepsHidden: c.Scope.KeepsHidden, hidden: hidden}, err
+	return globAuthor{isAgent: !c.Client.IsPerson(), keepsHidden: c.Scope.KeepsHidden, hidden: hidden}, err
 }
 
 // settle completes the globs that a call gives a mount, and notes whose they are.
@@ -73,12 +73,12 @@ func (a globAuthor) settle(mount *vm.Mount, persons []string) error {
 }
 
 // keepHidden comes before a VM's mounts change, under the lock of its record.
-func (a MountArgs) keepHidden(v *store.VM, before, after []vm.Mount) error {
-	if a.author.isAgent {
+func (m mountChange) keepHidden(v *store.VM, before, after []vm.Mount) error {
+	if m.author.isAgent {
 		return hiding.Remember(v, before, after)
 	}
 	var hosts []string
-	for _, mount := range a.added {
+	for _, mount := range m.added {
 		hosts = append(hosts, mount.Host)
 	}
 	for _, old := range before {
@@ -93,13 +93,13 @@ func (a MountArgs) keepHidden(v *store.VM, before, after []vm.Mount) error {
 }
 
 // hiddenByPerson names the globs that a call's mounts have beyond those that it asked for.
-func (a MountArgs) hiddenByPerson(config vm.Config) (notices []string) {
+func (m mountChange) hiddenByPerson(config vm.Config) (notices []string) {
 	for _, mount := range config.Mounts {
-		isNew := slices.ContainsFunc(a.added, func(added newMount) bool { return added.Guest == mount.Guest })
-		if !isNew || !a.author.keepsHidden || config.System().MountsAreDevices {
+		isNew := slices.ContainsFunc(m.added, func(added newMount) bool { return added.Guest == mount.Guest })
+		if !isNew || !m.author.keepsHidden || config.System().MountsAreDevices {
 			continue
 		}
-		if globs, _ := a.author.hidden.Globs(mount.Host); len(globs) > 0 { // an error has failed the call
+		if globs, _ := m.author.hidden.Globs(mount.Host); len(globs) > 0 { // an error has failed the call
 			notices = append(notices, fmt.Sprintf("The mount %s hides what a person has hidden in that folder: %s. %s",
 				mount.Guest, op.Enumerate(globs), askByName))
 		}
@@ -109,7 +109,7 @@ func (a MountArgs) hiddenByPerson(config vm.Config) (notices []string) {
 
 // lossOfHiding is the risk of deleting for good the last VMs that say what a person hid.
 // For a VM that is not the caller's own, the loss itself asks.
-func lossOfHiding(c *call, vms ...*store.VM) ([]op.Risk, error) {
+func lossOfHiding(c *Call, vms ...*store.VM) ([]op.Risk, error) {
 	var ids []string
 	for _, v := range vms {
 		ids = append(ids, v.ID)
@@ -129,7 +129,7 @@ func lossOfHiding(c *call, vms ...*store.VM) ([]op.Risk, error) {
 }
 
 // withholdFromCopy leaves out of the copy of a folder what a person has hidden there.
-func withholdFromCopy(c *call, source *archive.Source) (notices []string, err error) {
+func withholdFromCopy(c *Call, source *archive.Source) (notices []string, err error) {
 	globs, err := hiddenIn(c, source.Path)
 	if err != nil || len(globs) == 0 {
 		return nil, err
@@ -153,7 +153,7 @@ func withholdFromCopy(c *call, source *archive.Source) (notices []string, err er
 // withholdFromHost deletes from a staged copy what would land on a hidden path. Otherwise
 // the result would tell whether a guess matches a hidden file, and replacing a hidden link
 // would uncover the file that it leads to.
-func withholdFromHost(c *call, staged string, target archive.Target) (withheld archive.Report, err error) {
+func withholdFromHost(c *Call, staged string, target archive.Target) (withheld archive.Report, err error) {
 	info, err := os.Lstat(staged)
 	if err != nil {
 		return withheld, err

@@ -1,4 +1,4 @@
-package ops
+package ops_test
 
 import (
 	"encoding/json"
@@ -14,6 +14,7 @@ import (
 	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/front/access/approval"
+	"github.com/mirage/mirage/pkg/internal/front/engine"
 	"github.com/mirage/mirage/pkg/internal/front/machine"
 	"github.com/mirage/mirage/pkg/internal/front/machine/machinetest"
 	"github.com/mirage/mirage/pkg/internal/front/op"
@@ -70,7 +71,7 @@ func TestAnAgentNeitherSeesAProxysPasswordNorSetsOneUnasked(t *testing.T) {
 	// This profile asks about nothing, but keeps to the public internet.
 	rig.Must(t, config.Set(t.Context(), home, "profiles.narrow.extends", config.FullProfile))
 	rig.Must(t, config.Set(t.Context(), home, "profiles.narrow.network", "public"))
-	local, err := ForCommand(nil)
+	local, err := engine.New(engine.Options{})
 	rig.Must(t, err)
 	defer local.Close()
 	var shown strings.Builder
@@ -113,13 +114,13 @@ func TestAnAgentNeitherSeesAProxysPasswordNorSetsOneUnasked(t *testing.T) {
 
 func TestAnApprovalCoversThePasswordThatItHides(t *testing.T) {
 	home := machinetest.New(t).Home
-	local, err := ForCommand(nil)
+	local, err := engine.New(engine.Options{})
 	rig.Must(t, err)
 	defer local.Close()
 	client := op.Client{Name: "agent", Profile: config.DefaultProfile, Dir: t.TempDir()}
 	setProxy := func(address string) error {
-		_, err := ConfigSet.Invoke(t.Context(), local, op.Request{Client: client},
-			ConfigSetArgs{Key: "proxy.https", Value: address})
+		_, err := op.Invoke(t.Context(), local, op.Request{Client: client}, api.ConfigSet,
+			api.ConfigSetArgs{Key: "proxy.https", Value: address})
 		return err
 	}
 	const asked = "http://me:hunter2@proxy.test"

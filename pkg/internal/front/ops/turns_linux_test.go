@@ -1,4 +1,4 @@
-package ops
+package ops_test
 
 import (
 	"context"
@@ -11,6 +11,7 @@ import (
 
 	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
+	"github.com/mirage/mirage/pkg/internal/front/engine"
 	"github.com/mirage/mirage/pkg/internal/front/machine/machinetest"
 	"github.com/mirage/mirage/pkg/internal/front/op"
 	"github.com/mirage/mirage/pkg/internal/state/store"
@@ -19,7 +20,7 @@ import (
 
 // callLine makes a call that is written as an operation's name and its arguments.
 func callLine(t *testing.T, line string) error {
-	local, err := ForCommand(nil)
+	local, err := engine.New(engine.Options{})
 	if err != nil {
 		return err
 	}
@@ -93,7 +94,7 @@ func TestEveryChangeOfAVMWaitsForItsTurn(t *testing.T) {
 	rig.Must(t, err)
 	defer end()
 
-	local, err := ForCommand(nil)
+	local, err := engine.New(engine.Options{})
 	rig.Must(t, err)
 	defer local.Close()
 	for name, args := range map[string]string{

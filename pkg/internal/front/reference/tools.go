@@ -8,19 +8,20 @@ import (
 
 	"github.com/google/jsonschema-go/jsonschema"
 
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/front/mcpserver"
 	"github.com/mirage/mirage/pkg/internal/front/op"
 	"github.com/mirage/mirage/pkg/internal/front/ops"
 )
 
-func toolsOf(toolset op.Toolset) []op.Description {
-	return slices.DeleteFunc(ops.Operations(), func(d op.Description) bool { return d.Describe().Toolset != toolset })
+func toolsOf(toolset op.Toolset) op.Catalog {
+	return slices.DeleteFunc(ops.Catalog(), func(d op.Description) bool { return d.Facts().Toolset != toolset })
 }
 
 // toolsJSON is tools/list with every toolset, so that a review shows each change
 // to what clients are told.
 func toolsJSON() (string, error) {
-	text, err := json.MarshalIndent(mcpserver.Tools(ops.Operations(), mcpserver.AllToolsets()), "", "  ")
+	text, err := json.MarshalIndent(mcpserver.Tools(ops.Catalog(), mcpserver.AllToolsets()), "", "  ")
 	return string(text) + "\n", err
 }
 
@@ -31,7 +32,7 @@ func toolsPage() string {
 	for _, toolset := range mcpserver.AllToolsets() {
 		var links []string
 		for _, operation := range toolsOf(toolset) {
-			links = append(links, fmt.Sprintf("[`%s`](#%[1]s)", operation.Describe().Name))
+			links = append(links, fmt.Sprintf("[`%s`](#%[1]s)", operation.Facts().Name))
 		}
 		index = append(index, []string{code(string(toolset)), yesNo(slices.Contains(mcpserver.DefaultToolsets(), toolset)), strings.Join(links, " ")})
 	}
@@ -45,7 +46,7 @@ func toolsPage() string {
 }
 
 func (p *page) tool(operation op.Description) {
-	info := operation.Describe()
+	info := operation.Facts()
 	p.block("## %s", info.Name)
 	p.block("%s", prose(info.Description))
 	p.block("Toolset `%s`. Effect `@%s`. Safe to repeat: %s.", info.Toolset, info.Effect, yesNo(info.Idempotent))
@@ -55,7 +56,7 @@ func (p *page) tool(operation op.Description) {
 
 // withoutPending drops the fields that every result has only for the sake of jobs.
 func withoutPending(output *jsonschema.Schema) *jsonschema.Schema {
-	pending := op.Schema[op.Pending]()
+	pending := op.Schema[api.Pending]()
 	output.PropertyOrder = slices.DeleteFunc(output.PropertyOrder, func(name string) bool {
 		shared := pending.Properties[name]
 		return shared != nil && shared.Description == output.Properties[name].Description

@@ -14,6 +14,9 @@ const (
 	FullProfile     = "full"
 )
 
+// SandboxRule matches the operations that declare themselves fit for the profile sandbox.
+const SandboxRule = "@sandbox"
+
 // StartFolder stands, in Profile.Read and Profile.Write, for the folder in which
 // the server was started.
 const StartFolder = "."
@@ -56,13 +59,9 @@ type Quota struct {
 func builtinProfiles() map[string]*Profile {
 	all := []string{"*"}
 	return map[string]*Profile{
-		ReadOnlyProfile: {Allow: []string{"@read", "vm_view"}, Network: api.NetNone, WithoutApproval: grantedByKey()},
+		ReadOnlyProfile: {Allow: []string{"@read", api.VMView.Name()}, Network: api.NetNone, WithoutApproval: grantedByKey()},
 		SandboxProfile: {
-			Allow: []string{
-				"vm_run", "vm_create", "vm_clone", "vm_start", "vm_stop", "vm_delete", "vm_exec", "vm_snapshot", "vm_revert",
-				"vm_list", "vm_info", "vm_logs", "vm_screenshot", "vm_input", "vm_view",
-				"image_list", "image_pull", "host_info", "file_*", "job_*",
-			},
+			Allow:           []string{SandboxRule},
 			WithoutApproval: grantedByKey(),
 			OwnOnly:         true,
 			Network:         api.NetPublic,

@@ -39,36 +39,8 @@ const (
 // ErrRefused is in the error of a call that a person has denied.
 var ErrRefused = errors.New("a person refused")
 
-// State is where a request stands.
-type State string
-
-// The states.
-const (
-	Pending State = "pending"
-	Granted State = "granted"
-	Refused State = "refused"
-)
-
 // Request is one call that a profile wants a person to see.
-type Request struct {
-	Format  int             `json:"format"`
-	ID      string          `json:"id"`
-	State   State           `json:"state"`
-	Expires time.Time       `json:"expires"`
-	Caller  string          `json:"caller"`
-	Op      string          `json:"op"`
-	Args    json.RawMessage `json:"args"`
-	// Grants say in plain sentences what the person would be granting.
-	Grants []string `json:"grants"`
-	// Lasting has the keys of the grants that go on after the call.
-	Lasting []string `json:"lasting,omitempty"`
-	// Digest binds the request to the caller, the arguments and all they resolved to.
-	Digest string `json:"digest"`
-	// Page is the id of the viewer's page that asks, if one does.
-	Page string `json:"page,omitempty"`
-	// HostOnly says that the caller's own client may not bring the answer.
-	HostOnly bool `json:"host_only,omitempty"`
-}
+type Request api.Approval
 
 // Call shows the call on one line.
 func (r Request) Call() string {
@@ -123,8 +95,8 @@ func (s Store) Spend(ctx context.Context, intent op.Intent, risks []op.Risk, hos
 				WithHint("Have a person answer them with `mirage approve`.")
 		}
 		request := Request{
-			Format: format, ID: vm.NewID(), State: Pending, Expires: s.now().Add(Lifetime),
-			Caller: caller, Op: intent.Op.Name, Args: intent.ShownArgs(), Digest: digest, HostOnly: hostOnly,
+			Format: format, ID: vm.NewID(), State: api.ApprovalPending, Expires: s.now().Add(Lifetime),
+			Caller: caller, Op: intent.Op.Name, Args: intent.ShownArgs, Digest: digest, HostOnly: hostOnly,
 		}
 		request.Page, _ = intent.Needs.ID(op.PageTarget, "")
 		for _, risk := range s.Ungranted(intent.Client, risks) {
@@ -141,7 +113,7 @@ func (s Store) Spend(ctx context.Context, intent op.Intent, risks []op.Risk, hos
 }
 
 func (s Store) settle(request Request) error {
-	if request.State == Pending {
+	if request.State == api.ApprovalPending {
 		err := errdefs.New(api.CodeApprovalRequired, "a person has to approve this call of %s: %s", request.Op, strings.TrimSuffix(request.Question(), ".")).
 			WithHint("Ask them to run `mirage approve %s` on the host within %.0f minutes, then repeat the call with the same arguments.",
 				request.ID, request.Expires.Sub(s.now()).Minutes())
@@ -151,7 +123,7 @@ func (s Store) settle(request Request) error {
 	if err := os.Remove(s.path(request.ID)); err != nil {
 		return err
 	}
-	if request.State != Granted {
+	if request.State != api.ApprovalGranted {
 		return errdefs.New(api.CodeDenied, "%w this call of %s", ErrRefused, request.Op).WithHint("Ask them what to do instead.")
 	}
 	return nil
@@ -161,7 +133,7 @@ func digestOf(intent op.Intent, risks []op.Risk) (string, error) {
 	hash := sha256.New()
 	fmt.Fprintf(hash, "%q", risks)
 	err := json.NewEncoder(hash).Encode(op.Intent{
-		Op:     op.Info{Name: intent.Op.Name},
+		Op:     op.Facts{Name: intent.Op.Name},
 		Client: op.Client{Name: intent.Client.Name, Profile: intent.Client.Profile},
 		Args:   intent.Args,
 		Needs:  intent.Needs,
@@ -188,9 +160,9 @@ func (s Store) answer(ctx context.Context, id string, granted bool, mayAnswer fu
 		if !mayAnswer(request) {
 			return notWaiting(id)
 		}
-		request.State, request.Expires = Refused, s.now().Add(Lifetime)
+		request.State, request.Expires = api.ApprovalRefused, s.now().Add(Lifetime)
 		if granted {
-			request.State = Granted
+			request.State = api.ApprovalGranted
 			if err := s.grantLasting(request); err != nil {
 				return err
 			}
@@ -220,7 +192,7 @@ func notWaiting(id string) error {
 // Waiting returns the unanswered requests, oldest first.
 func (s Store) Waiting() ([]Request, error) {
 	requests, err := s.current()
-	return slices.DeleteFunc(requests, func(r Request) bool { return r.State != Pending }), err
+	return slices.DeleteFunc(requests, func(r Request) bool { return r.State != api.ApprovalPending }), err
 }
 
 // current returns the requests that have not expired, and removes the others.

@@ -15,7 +15,7 @@ import (
 
 func deletion(caller, name string) op.Intent {
 	return op.Intent{
-		Op:     op.Info{Name: "vm_delete"},
+		Op:     op.Facts{Name: "vm_delete"},
 		Client: op.Client{Name: caller, Profile: "careful"},
 		Args:   fmt.Appendf(nil, `{"name":%q}`, name),
 	}

@@ -81,7 +81,7 @@ func (t Trail) Begin(intent op.Intent) error {
 	err := t.append(entryOf(intent, Started))
 	// A person has to be able to free a full disk. An agent could fill one to act
 	// unseen.
-	if err == nil || intent.Client.Profile == "" && errdefs.Is(err, api.CodeNoSpace) {
+	if err == nil || intent.Client.IsPerson() && errdefs.Is(err, api.CodeNoSpace) {
 		return nil
 	}
 	return fmt.Errorf("the audit trail cannot be written, so nothing was done: %w", err)
@@ -90,7 +90,7 @@ func (t Trail) Begin(intent op.Intent) error {
 // End records how a call went.
 func (t Trail) End(intent op.Intent, result op.Result, outcome error) {
 	// A person's listings, and the shell's completions, would bury all else.
-	if intent.Client.Profile == "" && intent.Op.Effect == op.Read {
+	if intent.Client.IsPerson() && intent.Op.Effect == op.Read {
 		return
 	}
 	entry := entryOf(intent, OK)
@@ -111,7 +111,7 @@ func entryOf(intent op.Intent, result string) Entry {
 	return Entry{
 		Format: format, Time: time.Now().UTC().Truncate(time.Millisecond), ID: intent.ID,
 		Caller: intent.Client.Name, Profile: intent.Client.Profile, Program: scrub(intent.Client.Program),
-		Op: intent.Op.Name, VMs: slices.Concat(intent.Needs.VMs, intent.Needs.Creates), Args: redactArgs(intent.Args),
+		Op: intent.Op.Name, VMs: slices.Concat(intent.Needs.VMs, intent.Needs.Creates), Args: redactArgs(intent.Args, intent.Contents),
 		Result: result,
 	}
 }

@@ -18,7 +18,7 @@ import (
 
 func execIn(id, name string) op.Intent {
 	return op.Intent{
-		ID: id, Op: op.Info{Name: "vm_exec", Effect: op.Change},
+		ID: id, Op: op.Facts{Name: "vm_exec", Effect: op.Change},
 		Client: op.Client{Name: "stdio:/src/app", Profile: "default"}, Needs: op.Needs{VMs: []string{name}},
 	}
 }
@@ -110,9 +110,16 @@ func TestChangeIsRefusedWithoutATrail(t *testing.T) {
 	}
 }
 
+// testContents has arguments of every kind.
+var testContents = op.ContentsOf[struct {
+	api.RunArgs
+	api.InputArgs
+}]()
+
 func TestRedaction(t *testing.T) {
 	for args, want := range map[string]string{
 		`{"env":["A=canary"],"stdin":"canary"}`:                   `{"env":["A=[redacted]"],"stdin":"[6 bytes]"}`,
+		`{"undeclared":"canary"}`:                                 `{"undeclared":"[6 bytes]"}`,
 		`{"actions":[{"text":"canary"}]}`:                         `{"actions":[{"text":"[6 bytes]"}]}`,
 		`{"argv":["login","--password","canary","-v"]}`:           `{"argv":["login","--password","[redacted]","-v"]}`,
 		`{"command":"API_TOKEN='can ary' make"}`:                  `{"command":"API_TOKEN='[redacted]' make"}`,
@@ -124,7 +131,7 @@ func TestRedaction(t *testing.T) {
 		`{"command":"echo ghp_0123456789abcdefghij"}`:             `{"command":"echo [redacted]"}`,
 		`{"command":"curl http://web:8080/","secrets":["CI"]}`:    `{"command":"curl http://web:8080/","secrets":["CI"]}`,
 	} {
-		if got := string(redactArgs([]byte(args))); got != want {
+		if got := string(redactArgs([]byte(args), testContents)); got != want {
 			t.Errorf("got  %s\nwant %s", got, want)
 		}
 	}
@@ -133,7 +140,7 @@ func TestRedaction(t *testing.T) {
 func FuzzRedact(f *testing.F) {
 	f.Add(`{"argv":["a","--token","b"],"env":["x"],"command":"` + strings.Repeat("é", maxText) + `"}`)
 	f.Fuzz(func(t *testing.T, args string) {
-		if got := redactArgs([]byte(args)); got != nil && (!json.Valid(got) || len(got) > maxArgs) {
+		if got := redactArgs([]byte(args), testContents); got != nil && (!json.Valid(got) || len(got) > maxArgs) {
 			t.Fatalf("%d bytes: %.200s", len(got), got)
 		}
 	})

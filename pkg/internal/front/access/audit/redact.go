@@ -7,6 +7,8 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/mirage/mirage/pkg/api"
+	"github.com/mirage/mirage/pkg/internal/front/op"
 	"github.com/mirage/mirage/pkg/internal/redact"
 )
 
@@ -17,19 +19,13 @@ const (
 	maxArgs  = 32 << 10
 )
 
-// isPayload recognises the arguments that are data rather than instructions. Only
-// their size is recorded.
-func isPayload(name string) bool {
-	return slices.Contains([]string{"content", "stdin", "input", "text", "value", "password", "user_data", "old_text", "new_text"}, name)
-}
-
-// redactArgs returns arguments as they may be stored.
-func redactArgs(args json.RawMessage) json.RawMessage {
+// redactArgs returns arguments as they may be stored. contents says what each text is.
+func redactArgs(args json.RawMessage, contents op.Contents) json.RawMessage {
 	var tree any
 	if json.Unmarshal(args, &tree) != nil {
 		return nil
 	}
-	clean, err := json.Marshal(redactor{}.value("", tree))
+	clean, err := json.Marshal(redactor{contents: contents}.value("", tree))
 	if err != nil || len(clean) > maxArgs {
 		return fmt.Appendf(nil, `{"omitted":"[%d bytes]"}`, len(args))
 	}
@@ -38,43 +34,50 @@ func redactArgs(args json.RawMessage) json.RawMessage {
 
 // redactor cleans the values of one object.
 type redactor struct {
+	contents op.Contents
 	// escaped says that its command is written with %XX for some bytes.
 	escaped bool
 }
 
-func (r redactor) value(name string, value any) any {
+// value cleans any decoded JSON. path says where it is among the arguments.
+func (r redactor) value(path string, value any) any {
 	switch value := value.(type) {
 	case map[string]any:
-		members := redactor{escaped: value["escaped"] == true}
+		members := redactor{contents: r.contents, escaped: value["escaped"] == true}
 		for name, member := range value {
-			value[name] = members.value(name, member)
+			value[name] = members.value(op.MemberPath(path, name), member)
 		}
 	case []any:
-		return r.list(name, value)
+		return r.list(path, value)
 	case string:
-		if isPayload(name) {
-			return fmt.Sprintf("[%d bytes]", len(value))
-		}
-		if name == "env" {
-			variable, _, _ := strings.Cut(value, "=")
-			return scrub(variable) + "=" + redact.Mark
-		}
-		if name == "command" {
-			line := r.unescape(value)
-			return r.escape(redact.Line(line, maxText)) + noteCut(line)
-		}
-		return scrub(value)
+		return r.text(r.contents[path].Holds, value)
 	}
 	return value
 }
 
-func (r redactor) list(name string, items []any) []any {
+func (r redactor) text(holds api.Content, text string) string {
+	switch holds {
+	case api.HoldsText, api.HoldsHostPath, api.HoldsFrontPath:
+		return scrub(text)
+	case api.HoldsEnv:
+		variable, _, _ := strings.Cut(text, "=")
+		return scrub(variable) + "=" + redact.Mark
+	case api.HoldsCommand:
+		line := r.unescape(text)
+		return r.escape(redact.Line(line, maxText)) + noteCut(line)
+	default:
+		// It is data, or nobody has said what it is.
+		return fmt.Sprintf("[%d bytes]", len(text))
+	}
+}
+
+func (r redactor) list(path string, items []any) []any {
 	kept := slices.Clone(items[:min(len(items), maxItems)])
-	if name == "argv" {
+	if r.contents[path].Holds == api.HoldsArgv {
 		r.argv(kept)
 	} else {
 		for i, item := range kept {
-			kept[i] = r.value(name, item)
+			kept[i] = r.value(path, item)
 		}
 	}
 	if more := len(items) - len(kept); more > 0 {

@@ -7,6 +7,7 @@ import (
 	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/front/access/approval"
+	"github.com/mirage/mirage/pkg/internal/front/access/quota"
 	"github.com/mirage/mirage/pkg/internal/front/op"
 	"github.com/mirage/mirage/pkg/internal/state/config"
 	"github.com/mirage/mirage/pkg/internal/state/store"
@@ -16,6 +17,8 @@ import (
 // edit the profiles anyway.
 type Gate struct {
 	Home store.Home
+	// Catalog has the facts of the operations whose work a call does too.
+	Catalog op.Catalog
 	// Recorder gets the purges that a quota causes. It may be nil.
 	Recorder op.Recorder
 	// Unattended is for calls that repeat by themselves. One that needs approval is
@@ -25,23 +28,21 @@ type Gate struct {
 
 // Admit refuses an operation that the caller's profile does not offer.
 func (g Gate) Admit(client op.Client, operation op.Description) (op.Scope, error) {
-	if client.Profile == "" {
+	if client.IsPerson() {
 		return op.Scope{}, nil
 	}
-	profile, err := Load(g.Home, client)
+	profile, err := Load(g.Home, g.Catalog, client)
 	if err != nil {
 		return op.Scope{}, err
 	}
 	if !profile.Offers(operation) {
-		return op.Scope{}, profile.refuse("does not allow %s", operation.Describe().Name)
+		return op.Scope{}, profile.refuse("does not allow %s", operation.Facts().Name)
 	}
-	hidesSecret := func(name string) bool { return !anyGlob(profile.Secrets, name) }
-	hidesPath := func(path string) bool { return profile.checkPath(path, false, g.Home.Private()) != nil }
 	return op.Scope{
 		Hides:            profile.hides,
 		Network:          profile.Network,
-		HidesSecret:      hidesSecret,
-		HidesPath:        hidesPath,
+		HidesSecret:      func(name string) bool { return !anyGlob(profile.Secrets, name) },
+		HidesPath:        func(path string) bool { return profile.checkPath(path, false, g.Home.Private()) != nil },
 		HidesCredentials: profile.AsksAbout(config.RiskCredentials),
 		KeepsHidden:      profile.AsksAbout(config.RiskHidden),
 		Project:          profile.project(),
@@ -51,90 +52,99 @@ func (g Gate) Admit(client op.Client, operation op.Description) (op.Scope, error
 // hides takes from view other callers' VMs, if the profile says so, and the VMs
 // that it closes to every operation.
 func (p Profile) hides(name, owner string) bool {
-	return p.OwnOnly && owner != p.client.Owner() || anyMatches(p.Deny, op.Info{}, name)
+	// Only a rule for all operations matches one that has no facts.
+	return p.OwnOnly && owner != p.client.Owner() || anyMatches(p.Deny, op.Facts{}, name)
 }
 
 // Authorize decides on a call whose names and paths are resolved.
 func (g Gate) Authorize(ctx context.Context, intent op.Intent) (op.Grant, error) {
-	if intent.Client.Profile == "" {
+	if intent.Client.IsPerson() {
 		return op.Grant{}, nil
 	}
-	profile, err := Load(g.Home, intent.Client)
+	profile, err := Load(g.Home, g.Catalog, intent.Client)
 	if err != nil {
 		return op.Grant{}, err
 	}
-	byRules, err := profile.checkRules(intent)
+	risks, err := g.judge(ctx, profile, intent)
 	if err != nil {
 		return op.Grant{}, err
 	}
-	if err := profile.checkReach(g.Home, intent); err != nil {
-		return op.Grant{}, err
+
+	account := quota.Account{
+		Home:          g.Home,
+		Client:        intent.Client,
+		Limits:        profile.Quota,
+		TrashGivesWay: profile.TTL > 0,
 	}
-	if err := profile.checkNames(g.Home, intent.Needs); err != nil {
-		return op.Grant{}, err
-	}
-	byCommand, err := profile.consult(ctx, g.Home.Dir, intent)
+	room := account.PlanRoom(intent, g.mayPurge(ctx, profile, intent))
+	release, err := account.Reserve(ctx, intent, room)
 	if err != nil {
 		return op.Grant{}, err
 	}
-	risks, err := profile.risksOf(g.Home, intent.Needs)
-	if err != nil {
-		return op.Grant{}, err
-	}
-	if max(byRules.verdict, byCommand) == ask {
-		risks = slices.Insert(risks, 0, askedByRule(intent, byRules.askedParts))
-	}
-	room := g.planRoom(ctx, profile, intent)
-	release, err := profile.reserve(ctx, g.Home, intent, room)
-	if err != nil {
-		return op.Grant{}, err
-	}
-	// This comes last, so that nobody is asked about a call that would be refused.
-	needsApproval := len(approval.In(g.Home).Ungranted(intent.Client, risks)) > 0
-	if needsApproval {
-		err = g.approve(ctx, profile, intent, risks)
-	}
-	if err == nil {
-		err = g.makeRoom(ctx, room, intent)
-	}
+	// This comes after all checks, so that nobody is asked about a call that would be refused.
+	approved, err := g.approve(ctx, profile, intent, risks)
 	if err != nil {
 		release()
 		return op.Grant{}, err
 	}
-	return op.Grant{TTL: profile.TTL, Approved: needsApproval, Release: release}, nil
+	if err := g.makeRoom(ctx, profile, room, intent); err != nil {
+		release()
+		return op.Grant{}, err
+	}
+	return op.Grant{TTL: profile.TTL, Approved: approved, Release: release}, nil
 }
 
-func (g Gate) approve(ctx context.Context, profile Profile, intent op.Intent, risks []op.Risk) error {
+// judge refuses what the profile does not allow, and returns what a person has to agree to.
+func (g Gate) judge(ctx context.Context, profile Profile, intent op.Intent) ([]op.Risk, error) {
+	byRules, err := profile.checkRules(intent)
+	if err != nil {
+		return nil, err
+	}
+	if err := profile.checkReach(g.Home, intent); err != nil {
+		return nil, err
+	}
+	if err := profile.checkNames(g.Home, intent.Needs); err != nil {
+		return nil, err
+	}
+	byCommand, err := profile.consult(ctx, g.Home.Dir, intent)
+	if err != nil {
+		return nil, err
+	}
+	risks, err := profile.risksOf(g.Home, intent)
+	if err != nil {
+		return nil, err
+	}
+	if max(byRules.verdict, byCommand) == ask {
+		risks = slices.Insert(risks, 0, askedByRule(intent, byRules.askedParts))
+	}
+	return risks, nil
+}
+
+// approve spends a person's approval, if the call needs one, and reports whether it did.
+func (g Gate) approve(ctx context.Context, profile Profile, intent op.Intent, risks []op.Risk) (bool, error) {
+	approvals := approval.In(g.Home)
+	if len(approvals.Ungranted(intent.Client, risks)) == 0 {
+		return false, nil
+	}
 	if g.Unattended {
-		return errdefs.New(api.CodeApprovalRequired, "a person has to approve each call of %s, and this one would repeat by itself", intent.Op.Name).
+		const format = "a person has to approve each call of %s, and this one would repeat by itself"
+		return false, errdefs.New(api.CodeApprovalRequired, format, intent.Op.Name).
 			WithHint("Use the tool, or allow it in the profile %q.", intent.Client.Profile)
 	}
-	return approval.In(g.Home).Spend(ctx, intent, risks, profile.ApproveAtHost)
+	return true, approvals.Spend(ctx, intent, risks, profile.ApproveAtHost)
 }
 
-func makesVMs(intent op.Intent) bool {
-	return intent.Op.Name == "vm_run" || intent.Op.Name == "vm_recover" || namesNewVMs(intent.Needs)
-}
-
-func namesNewVMs(needs op.Needs) bool { return len(needs.Creates) > 0 && !needs.Renames }
-
-// checkNames spares a caller the usual advice, to use or delete the VM that has the name.
+// checkNames refuses a new name that a hidden VM has. The usual advice, to use or delete
+// that VM, would be of no help to this caller.
 func (p Profile) checkNames(home store.Home, needs op.Needs) error {
 	for _, name := range needs.Creates {
 		if home.CheckFree(name) == nil {
 			continue
 		}
 		if other, err := home.Find(name); err == nil && p.hides(other.Name, other.Owner) {
-			return errdefs.New(api.CodeAlreadyExists, "the name %q is taken by a VM that is not yours", name).WithHint("Pick another name.")
+			return errdefs.New(api.CodeAlreadyExists, "the name %q is taken by a VM that is not yours", name).
+				WithHint("Pick another name.")
 		}
 	}
 	return nil
-}
-
-// judgedVM returns the VM that a name stood for when the call was resolved.
-func judgedVM(home store.Home, needs op.Needs, name string) (*store.VM, error) {
-	if id, pinned := needs.ID(op.VMTarget, name); pinned {
-		return home.ByID(id)
-	}
-	return home.Find(name) // a call on a job has the name from that job's record
 }

@@ -14,10 +14,10 @@ import (
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/front/access/approval"
 	"github.com/mirage/mirage/pkg/internal/front/access/audit"
+	"github.com/mirage/mirage/pkg/internal/front/engine"
 	"github.com/mirage/mirage/pkg/internal/front/machine"
 	"github.com/mirage/mirage/pkg/internal/front/machine/machinetest"
 	"github.com/mirage/mirage/pkg/internal/front/op"
-	"github.com/mirage/mirage/pkg/internal/front/ops"
 	"github.com/mirage/mirage/pkg/internal/state/store"
 	"github.com/mirage/mirage/tests/rig"
 )
@@ -28,7 +28,7 @@ func TestMain(m *testing.M) { machinetest.Main(m) }
 type world struct {
 	t       *testing.T
 	host    *machine.Host
-	local   *ops.Local
+	local   *engine.Engine
 	project string
 	// settings are those of the home before any profile.
 	settings      string
@@ -42,7 +42,7 @@ func newWorld(t *testing.T) *world {
 	var err error
 	w.project, err = filepath.EvalSymlinks(t.TempDir())
 	rig.Must(t, err)
-	w.local, err = ops.ForCommand(nil)
+	w.local, err = engine.New(engine.Options{})
 	rig.Must(t, err)
 	t.Cleanup(w.local.Close)
 	settings, err := os.ReadFile(w.host.Home.SettingsFile())

@@ -5,7 +5,6 @@ import (
 	"testing"
 
 	"github.com/mirage/mirage/pkg/api"
-	"github.com/mirage/mirage/pkg/internal/front/op"
 	"github.com/mirage/mirage/tests/rig"
 )
 
@@ -194,7 +193,7 @@ func TestAnApprovalIsBoundToIDs(t *testing.T) {
 func TestAJobIsJudgedByTheVMThatItRunsIn(t *testing.T) {
 	w := newWorld(t)
 	w.agent.do("vm_create", `{"name":"box","start":true}`)
-	var started op.Pending
+	var started api.Pending
 	rig.Must(t, json.Unmarshal([]byte(w.agent.do("vm_exec", `{"name":"box","command":"cat","background":true}`)), &started))
 	w.person.do("vm_configure", `{"name":"box","new_name":"renamed"}`)
 	w.person.do("vm_create", `{"name":"box"}`)
@@ -203,4 +202,18 @@ func TestAJobIsJudgedByTheVMThatItRunsIn(t *testing.T) {
 	w.person.do("vm_configure", `{"name":"renamed","mounts":["%s:/outside"]}`, t.TempDir())
 	w.agent.refused(api.CodeDenied, "job_input", `{"job":%q,"stdin":"a"}`, started.Job)
 	w.person.do("job_cancel", `{"job":%q}`, started.Job)
+}
+
+func TestACopyGetsTheSettingsThatWereJudged(t *testing.T) {
+	w := newWorld(t)
+	w.person.do("vm_create", `{"name":"box","net":"none"}`)
+	widen := func() {
+		w.person.do("vm_configure", `{"name":"box","net":"open","cpus":3,"mounts":["%s:/outside"]}`, t.TempDir())
+	}
+	_, err := w.meanwhile(widen, "vm_clone", `{"source":"box","name":"copy"}`)
+	rig.Must(t, err)
+	config := w.vm("copy").Config
+	rig.Equal(t, "the network", config.Network.Mode, api.NetNone)
+	rig.Equal(t, "the mounts", len(config.Mounts), 0)
+	rig.Equal(t, "the CPUs", config.CPUs, 1)
 }

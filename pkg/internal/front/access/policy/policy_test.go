@@ -14,6 +14,7 @@ import (
 	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/front/op"
+	"github.com/mirage/mirage/pkg/internal/front/ops"
 	"github.com/mirage/mirage/pkg/internal/state/config"
 	"github.com/mirage/mirage/pkg/internal/state/store"
 	"github.com/mirage/mirage/pkg/internal/vm"
@@ -35,7 +36,7 @@ func newSite(t *testing.T, profile string) site {
 	home, err := store.Open()
 	check(t, err)
 	check(t, os.WriteFile(home.SettingsFile(), []byte("[profiles.test]\n"+profile), 0o600))
-	return site{t, Gate{Home: home}, op.Client{Name: "agent", Profile: "test", Dir: filepath.Dir(home.Dir)}}
+	return site{t, Gate{Home: home, Catalog: ops.Catalog()}, op.Client{Name: "agent", Profile: "test", Dir: filepath.Dir(home.Dir)}}
 }
 
 func check(t *testing.T, err error) {
@@ -54,14 +55,9 @@ func (s site) addVM(name, owner string, machine vm.Config) {
 }
 
 func (s site) authorize(operation string, needs op.Needs) (op.Grant, error) {
-	info := op.Info{Name: operation, Effect: op.Change}
-	switch operation {
-	case "vm_delete":
-		info.Effect = op.Destroy
-	case "file_read":
-		info.Effect = op.Read
-	}
-	return s.gate.Authorize(s.Context(), op.Intent{ID: vm.NewID(), Op: info, Client: s.client, Args: []byte("{}"), Needs: needs})
+	described, err := s.gate.Catalog.Find(operation)
+	check(s.T, err)
+	return s.gate.Authorize(s.Context(), op.Intent{ID: vm.NewID(), Op: described.Facts(), Client: s.client, Args: []byte("{}"), Needs: needs})
 }
 
 const allowed api.Code = ""
@@ -127,8 +123,9 @@ func TestAddingADenyRuleNeverAllowsMore(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		rules := rapid.SliceOfN(rule, 0, 4)
 		p := Profile{Profile: config.Profile{Allow: rules.Draw(t, "allow"), Ask: rules.Draw(t, "ask"), Deny: rules.Draw(t, "deny")}}
+		p.catalog = ops.Catalog()
 		intent := op.Intent{
-			Op:    op.Info{Name: rapid.SampledFrom(operations).Draw(t, "call"), Effect: op.Change},
+			Op:    p.factsOf(rapid.SampledFrom(operations).Draw(t, "call")),
 			Needs: rapid.SampledFrom([]op.Needs{{}, using("a"), making("b", vm.Config{}, "a")}).Draw(t, "needs"),
 		}
 		before, _ := p.checkRules(intent)

@@ -28,7 +28,8 @@ const (
 // Profile is the profile of one caller.
 type Profile struct {
 	config.Profile
-	client op.Client
+	client  op.Client
+	catalog op.Catalog
 	// trusted are the files outside Mirage's home that decide who may do what.
 	trusted []string
 	// credentialFiles is the host's setting of that name.
@@ -37,7 +38,7 @@ type Profile struct {
 
 // Load reads the caller's profile. It does so on every call, so that an edit
 // takes effect at once, and a broken file allows nothing.
-func Load(home store.Home, client op.Client) (Profile, error) {
+func Load(home store.Home, catalog op.Catalog, client op.Client) (Profile, error) {
 	settings, err := config.Load(home)
 	if err != nil {
 		return Profile{}, err
@@ -51,61 +52,77 @@ func Load(home store.Home, client op.Client) (Profile, error) {
 	for _, other := range settings.Profiles {
 		trusted = append(trusted, other.Command...)
 	}
-	return Profile{Profile: *profile, client: client, trusted: trusted, credentialFiles: settings.CredentialFiles}, nil
+	return Profile{
+		Profile:         *profile,
+		client:          client,
+		catalog:         catalog,
+		trusted:         trusted,
+		credentialFiles: settings.CredentialFiles,
+	}, nil
 }
 
 // Offers reports whether any call of the operation could be allowed.
 func (p Profile) Offers(operation op.Description) bool {
-	info := asJudged(operation.Describe())
-	if info.Toolset == op.NoToolset || p.restriction(info, "") == deny {
+	facts := p.asJudged(operation.Facts())
+	if !facts.IsTool() || p.restriction(facts, "") == deny {
 		return false
 	}
-	namesVM := operation.InputSchema().Properties["name"] != nil || info.Name == "vm_run" || info.Toolset == op.Jobs
+	// A rule for some VMs can allow only an operation whose calls can be about a VM.
+	concernsVMs := operation.InputSchema().Properties["name"] != nil ||
+		facts.Making != nil || facts.Toolset == op.Jobs
 	return slices.ContainsFunc(slices.Concat(p.Allow, p.Ask), func(rule string) bool {
 		operations, names := split(rule)
-		return matchesOperation(operations, info) && (namesVM || names == "*")
+		return matchesOperation(operations, facts) && (concernsVMs || names == "*")
 	})
 }
 
-func asJudged(info op.Info) op.Info {
-	if info.JudgedAs != "" {
-		info.Name, info.Toolset = info.JudgedAs, op.VM
+// factsOf describes an operation that another names, so that a rule on its effect holds
+// for that work too.
+func (p Profile) factsOf(name string) op.Facts {
+	operation, err := p.catalog.Find(name)
+	if err != nil {
+		panic(err) // these names come from pkg/api, and a test finds each in the catalog
 	}
-	return info
+	return operation.Facts()
+}
+
+// asJudged returns the facts that the rules are matched against.
+func (p Profile) asJudged(facts op.Facts) op.Facts {
+	if facts.JudgedAs != "" {
+		return p.factsOf(facts.JudgedAs)
+	}
+	return facts
 }
 
 // judge applies the rules to an operation on one VM, or on none when name is empty.
-func (p Profile) judge(info op.Info, name string) verdict {
-	if !anyMatches(p.Allow, info, name) && !anyMatches(p.Ask, info, name) {
+func (p Profile) judge(facts op.Facts, name string) verdict {
+	if !anyMatches(p.Allow, facts, name) && !anyMatches(p.Ask, facts, name) {
 		return deny
 	}
-	return p.restriction(info, name)
+	return p.restriction(facts, name)
 }
 
 // restriction is what the deny and ask rules say of an operation and of all those
 // whose work it always does. The latter need no allow rule of their own, so that
 // allowing vm_run alone means something.
-func (p Profile) restriction(info op.Info, name string) verdict {
-	parts := []op.Info{info}
-	for _, part := range partsOf(info.Name) {
-		parts = append(parts, infoOf(part))
-	}
+func (p Profile) restriction(facts op.Facts, name string) verdict {
 	strictest := allow
-	for _, part := range parts {
-		switch {
-		case anyMatches(p.Deny, part, name):
-			return deny
-		case anyMatches(p.Ask, part, name):
-			strictest = ask
-		}
+	switch {
+	case anyMatches(p.Deny, facts, name):
+		return deny
+	case anyMatches(p.Ask, facts, name):
+		strictest = ask
+	}
+	for _, part := range facts.AmountsTo {
+		strictest = max(strictest, p.restriction(p.factsOf(part), name))
 	}
 	return strictest
 }
 
-func anyMatches(rules []string, info op.Info, name string) bool {
+func anyMatches(rules []string, facts op.Facts, name string) bool {
 	return slices.ContainsFunc(rules, func(rule string) bool {
 		operations, names := split(rule)
-		return matchesOperation(operations, info) && glob(names, name)
+		return matchesOperation(operations, facts) && glob(names, name)
 	})
 }
 
@@ -117,8 +134,12 @@ func split(rule string) (operations, names string) {
 	return operations, names
 }
 
-func matchesOperation(pattern string, info op.Info) bool {
-	return strings.EqualFold(pattern, "@"+string(info.Effect)) || glob(pattern, info.Name)
+// matchesOperation takes a glob of names, an effect such as @read, or config.SandboxRule.
+func matchesOperation(pattern string, facts op.Facts) bool {
+	if strings.EqualFold(pattern, config.SandboxRule) {
+		return facts.Sandbox == op.InSandbox
+	}
+	return strings.EqualFold(pattern, "@"+string(facts.Effect)) || glob(pattern, facts.Name)
 }
 
 // glob ignores letter case, as the names of VMs do.

@@ -6,6 +6,7 @@ import (
 	"strings"
 
 	"github.com/mirage/mirage/pkg/api"
+	"github.com/mirage/mirage/pkg/internal/front/access/hostpath"
 	"github.com/mirage/mirage/pkg/internal/front/op"
 	"github.com/mirage/mirage/pkg/internal/net/egress"
 	"github.com/mirage/mirage/pkg/internal/state/store"
@@ -20,7 +21,7 @@ func (p Profile) checkReach(home store.Home, intent op.Intent) error {
 		if err := p.checkPath(path, slices.Contains(needs.Writes, path), state); err != nil {
 			return err
 		}
-		if err := CheckSteady(home, path); err != nil {
+		if err := hostpath.CheckSteady(home, path); err != nil {
 			return err
 		}
 	}
@@ -36,27 +37,18 @@ func (p Profile) checkReach(home store.Home, intent op.Intent) error {
 	if needs.Config != nil {
 		return check(*needs.Config, state)
 	}
-	if staysOutside(intent.Op.Name) {
+	if intent.Op.Reach == op.StaysOutside {
 		return nil
 	}
 	for _, name := range needs.VMs {
 		// A VM that is not found, such as one in the trash, reaches nothing.
-		if v, err := judgedVM(home, needs, name); err == nil {
+		if v, err := needs.FindVM(home, name); err == nil {
 			if err := check(v.Config, state); err != nil {
 				return fmt.Errorf("the VM %q has more than you may use: %w", name, err)
 			}
 		}
 	}
 	return nil
-}
-
-// staysOutside recognises the operations that get nothing from a VM's mounts,
-// network or secrets. One that is not listed counts as using them.
-func staysOutside(operation string) bool {
-	return slices.Contains([]string{
-		"vm_info", "vm_logs", "vm_stop", "vm_pause", "vm_suspend", "vm_delete", "vm_purge", "vm_recover",
-		"vm_screenshot", "vm_view", "vm_snapshot", "snapshot_list", "snapshot_rename", "snapshot_delete", "job_list", "job_cancel",
-	}, operation)
 }
 
 // checkReadable is for a call that only reads in a VM. That makes no use of its
@@ -104,12 +96,13 @@ func (p Profile) checkDevices(extras vm.Extras) error {
 // checkDevicesInUse looks past a VM's settings, since a guest that is in memory
 // keeps a device that was turned off until it boots again.
 func (p Profile) checkDevicesInUse(home store.Home, intent op.Intent) error {
-	name := intent.Op.Name
-	if staysOutside(name) || makesVMs(intent) || slices.Contains([]string{"vm_configure", "vm_restart", "vm_revert"}, name) {
+	// A new VM gets the devices that its settings give, whatever its source has in use.
+	reach := intent.Op.Reach
+	if reach == op.StaysOutside || reach == op.UsesSettings || intent.Op.Making != nil {
 		return nil
 	}
 	for _, name := range intent.Needs.VMs {
-		if v, err := judgedVM(home, intent.Needs, name); err == nil && v.Hardware().Extras != v.Config.Extras {
+		if v, err := intent.Needs.FindVM(home, name); err == nil && v.Hardware().Extras != v.Config.Extras {
 			if err := p.checkDevices(v.Hardware().Extras); err != nil {
 				return fmt.Errorf("until it is stopped, the VM %q has more than you may use: %w", name, err)
 			}

@@ -17,7 +17,8 @@ import (
 )
 
 // risksOf returns what a person has to agree to before an allowed call runs.
-func (p Profile) risksOf(home store.Home, needs op.Needs) ([]op.Risk, error) {
+func (p Profile) risksOf(home store.Home, intent op.Intent) ([]op.Risk, error) {
+	needs := intent.Needs
 	risks := slices.Clone(needs.Risks)
 	if p.AsksAbout(config.RiskCredentials) {
 		named, err := p.namedCredentials(home, needs.Reads)
@@ -34,7 +35,7 @@ func (p Profile) risksOf(home store.Home, needs op.Needs) ([]op.Risk, error) {
 		risks = append(risks, named...)
 	}
 	if needs.Before != nil && needs.Config != nil {
-		change := change{before: *needs.Before, after: *needs.Config, subject: subjectOf(needs)}
+		change := change{before: *needs.Before, after: *needs.Config, subject: subjectOf(intent)}
 		secrets, err := change.secretRisks(secret.NewStore(home))
 		if err != nil {
 			return nil, err
@@ -69,13 +70,14 @@ type change struct {
 	subject string
 }
 
-func subjectOf(needs op.Needs) string {
+func subjectOf(intent op.Intent) string {
+	needs := intent.Needs
 	switch {
-	case namesNewVMs(needs) && len(needs.Creates) > 1:
+	case needs.NamesNewVMs() && len(needs.Creates) > 1:
 		return fmt.Sprintf("%d new VMs", len(needs.Creates))
-	case namesNewVMs(needs):
+	case needs.NamesNewVMs():
 		return "the new VM " + needs.Creates[0]
-	case len(needs.VMs) > 0 && !slices.Contains(needs.Implies, "vm_clone"):
+	case len(needs.VMs) > 0 && intent.Op.Making == nil:
 		return "the VM " + needs.VMs[0]
 	default:
 		return "a throw-away VM"

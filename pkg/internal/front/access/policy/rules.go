@@ -25,7 +25,7 @@ func (p Profile) checkRules(intent op.Intent) (ruling, error) {
 	}
 	var result ruling
 	for _, name := range names {
-		result.verdict = max(result.verdict, p.judge(asJudged(intent.Op), name))
+		result.verdict = max(result.verdict, p.judge(p.asJudged(intent.Op), name))
 		if result.verdict == deny {
 			return result, p.refuse("does not allow %s%s", intent.Op.Name, on(name))
 		}
@@ -62,15 +62,15 @@ func (p part) where() string {
 }
 
 func (p Profile) judgePart(part part) verdict {
-	info := infoOf(part.operation)
+	facts := p.factsOf(part.operation)
 	switch {
 	case part.anyVM:
 		p.Deny, p.Ask = withoutNames(p.Deny), withoutNames(p.Ask)
-		return p.restriction(info, "")
+		return p.restriction(facts, "")
 	case part.required:
-		return p.judge(info, part.vm)
+		return p.judge(facts, part.vm)
 	default:
-		return p.restriction(info, part.vm)
+		return p.restriction(facts, part.vm)
 	}
 }
 
@@ -84,7 +84,7 @@ func withoutNames(rules []string) []string {
 
 // amountsTo returns the work of other operations that a call does on its VMs.
 func amountsTo(intent op.Intent, names []string) (parts []part) {
-	needs := intent.Needs
+	needs, making := intent.Needs, intent.Op.Making
 	add := func(name string, required, implied []string) {
 		for _, operation := range required {
 			parts = append(parts, part{operation: operation, vm: name, required: true})
@@ -98,59 +98,19 @@ func amountsTo(intent op.Intent, names []string) (parts []part) {
 		case intent.Op.Effect == op.Read:
 			// Reading a suspended VM wakes it, so the caller also needs vm_start.
 			add(name, slices.Concat(needs.Requires, needs.Implies), nil)
-		case !makesVMs(intent) || needs.Renames:
+		case making == nil || needs.Renames:
 			add(name, needs.Requires, needs.Implies)
 		case slices.Contains(needs.VMs, name):
-			// The VM is a source, and whoever has a copy can read it.
-			add(name, []string{"vm_clone"}, []string{"file_read"})
+			// The VM is a source.
+			add(name, making.SourceRequires, making.SourceImplies)
 			if len(needs.Creates) == 0 {
-				add("", nil, needs.Implies) // the copy is the VM of a run
+				add("", nil, needs.Implies) // the copy is the VM of a run, which has no name
 			}
 		default:
-			add(name, needs.Requires, append([]string{"vm_create"}, needs.Implies...))
+			add(name, needs.Requires, slices.Concat(making.NewImplies, needs.Implies))
 		}
 	}
 	return parts
-}
-
-// partsOf returns the operations whose work the named one does on every call.
-func partsOf(name string) []string {
-	switch name {
-	case "vm_run":
-		return []string{"vm_create", "vm_start", "vm_exec"}
-	case "vm_matrix":
-		return append([]string{"vm_run"}, partsOf("vm_run")...)
-	case "vm_import":
-		return []string{"vm_create"}
-	case "vm_restart":
-		return []string{"vm_stop", "vm_start"}
-	case "vm_suspend":
-		return []string{"vm_stop"}
-	case "vm_purge":
-		return []string{"vm_delete"}
-	case "job_input", "vm_input", "vm_prep", "vm_autologin":
-		return []string{"vm_exec"}
-	case "file_edit":
-		return []string{"file_read", "file_write"}
-	case "file_search":
-		return []string{"file_read"}
-	case "vm_export", "image_commit":
-		return []string{"vm_clone", "file_read"}
-	}
-	return nil
-}
-
-// infoOf describes an operation whose work another does, so that a rule on its
-// effect holds for that work too.
-func infoOf(name string) op.Info {
-	switch name {
-	case "vm_revert", "vm_delete", "vm_purge", "snapshot_delete", "image_delete":
-		return op.Info{Name: name, Effect: op.Destroy}
-	case "file_read", "vm_screenshot":
-		return op.Info{Name: name, Effect: op.Read}
-	default:
-		return op.Info{Name: name, Effect: op.Change}
-	}
 }
 
 // askedByRule words the request for a call that an ask rule or the policy command holds.

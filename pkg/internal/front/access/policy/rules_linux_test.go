@@ -19,9 +19,6 @@ import (
 	"github.com/google/go-containerregistry/pkg/v1/remote"
 
 	"github.com/mirage/mirage/pkg/api"
-	"github.com/mirage/mirage/pkg/internal/front/access/policy"
-	"github.com/mirage/mirage/pkg/internal/front/op"
-	"github.com/mirage/mirage/pkg/internal/front/ops"
 	"github.com/mirage/mirage/tests/rig"
 )
 
@@ -160,15 +157,17 @@ func TestAPullThatUpdatesATagReplacesAnImage(t *testing.T) {
 }
 
 func TestImpliedWorkHasItsToolsEffect(t *testing.T) {
-	for _, operation := range ops.Operations() {
-		info := operation.Describe()
-		switch {
-		case info.Toolset == op.NoToolset:
-		case info.Effect == op.Read && info.Name != "file_read" && info.Name != "vm_screenshot":
-		case info.Name == "file_delete", info.Name == "image_push", info.Name == "image_prune", info.Name == "host_prune":
-			// No other call does the work of these.
-		default:
-			rig.Equal(t, "the effect of "+info.Name, policy.InfoOf(info.Name).Effect, info.Effect)
-		}
-	}
+	w := newWorld(t)
+	// A report does the work of three tools, which all only read.
+	w.under("readonly").do("host_info", `{"report":true}`)
+	w.under("sandbox").refused(api.CodeDenied, "host_info", `{"report":true}`)
+}
+
+func TestARuleOnTheSandboxCoversItsTools(t *testing.T) {
+	w := newWorld(t)
+	w.profile("deny = ['@sandbox']")
+	w.agent.refused(api.CodeDenied, "vm_list", "{}")
+	w.agent.do("host_usage", "{}")
+	w.under("sandbox").do("vm_list", "{}")
+	w.under("sandbox").refused(api.CodeDenied, "host_usage", "{}")
 }

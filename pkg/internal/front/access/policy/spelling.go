@@ -14,23 +14,40 @@ import (
 
 // CheckSpelling refuses a deny or ask rule that matches no operation, and so leaves
 // open what it was meant to close.
-func CheckSpelling(home store.Home, operations []op.Description) error {
+func CheckSpelling(home store.Home, catalog op.Catalog) error {
 	settings, err := config.Load(home)
 	if err != nil {
 		return err
 	}
+	// An operation that is judged as another has no rules of its own.
+	catalog = slices.DeleteFunc(slices.Clone(catalog), func(operation op.Description) bool {
+		return operation.Facts().JudgedAs != ""
+	})
 	known := []string{"@" + string(op.Read), "@" + string(op.Change), "@" + string(op.Destroy)}
-	for _, operation := range operations {
-		known = append(known, asJudged(operation.Describe()).Name)
+	for _, operation := range catalog {
+		known = append(known, operation.Facts().Name)
 	}
+
 	for _, name := range slices.Sorted(maps.Keys(settings.Profiles)) {
 		for _, rule := range slices.Concat(settings.Profiles[name].Deny, settings.Profiles[name].Ask) {
 			pattern, _ := split(rule)
-			if !slices.ContainsFunc(operations, func(d op.Description) bool { return matchesOperation(pattern, asJudged(d.Describe())) }) {
-				return errdefs.New(api.CodeInvalidArgument, "the rule %q of the profile %q matches no tool", rule, name).
+			if len(matching(catalog, pattern)) == 0 {
+				const format = "the rule %q of the profile %q matches no tool"
+				return errdefs.New(api.CodeInvalidArgument, format, rule, name).
 					WithHint("%sCorrect it in %s.", suggest.Name(pattern, known), home.SettingsFile())
 			}
 		}
 	}
 	return nil
+}
+
+// matching returns the names of the operations that the first part of a rule matches.
+func matching(catalog op.Catalog, pattern string) []string {
+	var names []string
+	for _, operation := range catalog {
+		if matchesOperation(pattern, operation.Facts()) {
+			names = append(names, operation.Facts().Name)
+		}
+	}
+	return names
 }

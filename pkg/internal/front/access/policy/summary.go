@@ -1,6 +1,8 @@
 package policy
 
 import (
+	"slices"
+
 	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/state/config"
 )
@@ -29,9 +31,19 @@ type Summary struct {
 func (p Profile) Summary() Summary {
 	read, write := p.Folders()
 	return Summary{
-		Name: p.client.Profile, Allow: p.Allow, Ask: p.Ask, Deny: p.Deny, AskAbout: p.AskedRisks(), OwnOnly: p.OwnOnly,
+		Name: p.client.Profile, Allow: p.spelledOut(p.Allow), Ask: p.Ask, Deny: p.Deny, AskAbout: p.AskedRisks(), OwnOnly: p.OwnOnly,
 		ReadFolders: read, WriteFolders: write, Network: p.Network, Hosts: p.Hosts, Secrets: p.Secrets,
 		MaxVMs: p.Quota.VMs, MaxCPUs: p.Quota.CPUs, MaxMemoryMB: p.Quota.MemoryMB, MaxDiskMB: p.Quota.DiskMB,
 		TTLSeconds: int(p.TTL.Seconds()),
 	}
+}
+
+// spelledOut puts the names of the operations in place of config.SandboxRule, which would
+// tell a caller nothing.
+func (p Profile) spelledOut(rules []string) []string {
+	i := slices.Index(rules, config.SandboxRule)
+	if i < 0 {
+		return rules
+	}
+	return slices.Concat(rules[:i], matching(p.catalog, config.SandboxRule), rules[i+1:])
 }

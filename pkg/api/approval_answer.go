@@ -1,0 +1,46 @@
+package api
+
+import (
+	"encoding/json"
+	"time"
+)
+
+// ApprovalAnswer is a person's answer to a request for approval.
+const ApprovalAnswer Operation[ApproveArgs, Approval] = "approval_answer"
+
+// ApproveArgs are a person's answer to one request.
+type ApproveArgs struct {
+	ID      string `json:"id" holds:"text"`
+	Granted bool   `json:"granted"`
+}
+
+// ApprovalState is where a request for approval stands.
+type ApprovalState string
+
+// The states.
+const (
+	ApprovalPending ApprovalState = "pending"
+	ApprovalGranted ApprovalState = "granted"
+	ApprovalRefused ApprovalState = "refused"
+)
+
+// Approval is the request for one call that a profile wants a person to see.
+type Approval struct {
+	Format  int             `json:"format"`
+	ID      string          `json:"id"`
+	State   ApprovalState   `json:"state"`
+	Expires time.Time       `json:"expires"`
+	Caller  string          `json:"caller"`
+	Op      string          `json:"op"`
+	Args    json.RawMessage `json:"args"`
+	// Grants say in plain sentences what the person would be granting.
+	Grants []string `json:"grants"`
+	// Lasting has the keys of the grants that go on after the call.
+	Lasting []string `json:"lasting,omitempty"`
+	// Digest binds the request to the caller, the arguments and all they resolved to.
+	Digest string `json:"digest"`
+	// Page is the id of the viewer's page that asks, if one does.
+	Page string `json:"page,omitempty"`
+	// HostOnly says that the caller's own client may not bring the answer.
+	HostOnly bool `json:"host_only,omitempty"`
+}

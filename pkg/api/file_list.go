@@ -1,0 +1,41 @@
+package api
+
+import "time"
+
+// FileList describes a path in a guest, and lists it if it is a folder.
+const FileList Operation[FileListArgs, FileListResult] = "file_list"
+
+// FileListArgs are the arguments of file_list.
+type FileListArgs struct {
+	Name      string `json:"name" desc:"The VM to look in." pattern:"name"`
+	Path      string `json:"path,omitempty" desc:"File or folder to describe, such as /src. Default: the image's working folder." max:"4096" holds:"text"`
+	Glob      string `json:"glob,omitempty" desc:"List only what matches below path, such as *.c, or **/*.{c,h} for any depth." max:"1024" holds:"text"`
+	Recursive bool   `json:"recursive,omitempty" desc:"Include the content of subfolders."`
+	FilterArgs
+	FilePaging
+}
+
+// FileListResult is the result of file_list.
+type FileListResult struct {
+	FileEntry
+	Entries    []FileEntry `json:"entries" desc:"What the folder holds."`
+	NextCursor string      `json:"next_cursor,omitempty" desc:"Present when there are more: pass it as cursor."`
+	Notices    []string    `json:"notices,omitempty" desc:"What was not listed, and why."`
+}
+
+// FileEntry describes a file.
+type FileEntry struct {
+	Path     string    `json:"path" desc:"Its path. In entries, relative to the listed folder."`
+	Type     string    `json:"type" desc:"What it is." enum:"file,folder,link,other"`
+	Size     int64     `json:"size" desc:"Its size in bytes."`
+	Mode     string    `json:"mode" desc:"Its permissions in octal."`
+	Owner    string    `json:"owner" desc:"Its user and group, as UID:GID."`
+	Modified time.Time `json:"modified" desc:"When it was last changed."`
+	Target   string    `json:"target,omitempty" desc:"Where a link leads."`
+}
+
+// FilterArgs leave files out of a listing, a search or a copy.
+type FilterArgs struct {
+	Exclude   []string `json:"exclude,omitempty" desc:"Globs to leave out, as in .gitignore, such as node_modules or *.o." max:"1000" holds:"text"`
+	Gitignore bool     `json:"gitignore,omitempty" desc:"Also leave out what Git ignores."`
+}

@@ -1,0 +1,30 @@
+package api
+
+// FileRead reads a file in a guest.
+const FileRead Operation[FileReadArgs, FileReadResult] = "file_read"
+
+// FileReadArgs are the arguments of file_read.
+type FileReadArgs struct {
+	Name      string `json:"name" desc:"The VM that has the file." pattern:"name"`
+	Path      string `json:"path" desc:"File to read, such as /etc/os-release. A relative path starts from the image's working folder." min:"1" max:"4096" holds:"text"`
+	StartLine int    `json:"start_line,omitempty" desc:"First line to return, counting from 1." min:"1" max:"2000000000"`
+	MaxLines  int    `json:"max_lines,omitempty" desc:"Most lines to return. Default: as many as fit." min:"1" max:"2000000000"`
+	Offset    int64  `json:"offset,omitempty" desc:"First byte to return, such as a next_offset. Negative counts from the end. Default 0." min:"-1000000000000000" max:"1000000000000000"`
+	MaxBytes  int    `json:"max_bytes,omitempty" desc:"Most bytes to return. Default 10000. Many clients cut a result above 30000." min:"1" max:"262144"`
+	Encoding  string `json:"encoding,omitempty" desc:"base64 returns the exact bytes, whatever they are. Default auto." enum:"auto,base64" default:"auto"`
+}
+
+// FileReadResult is the result of file_read.
+type FileReadResult struct {
+	Attachment
+	Path       string   `json:"path" desc:"The file's absolute path."`
+	Size       int64    `json:"size" desc:"Its size in bytes."`
+	Encoding   string   `json:"encoding" desc:"What content is. With image it is empty, and the picture comes beside the result." enum:"text,base64,image"`
+	Offset     int64    `json:"offset" desc:"The byte at which content begins."`
+	Content    string   `json:"content" desc:"What was read."`
+	Truncated  bool     `json:"truncated" desc:"Whether the file goes on after content."`
+	NextOffset int64    `json:"next_offset,omitempty" desc:"The offset from which to read the rest."`
+	NextLine   int      `json:"next_line,omitempty" desc:"The start_line from which to read the rest, when that is known."`
+	Next       string   `json:"next,omitempty" desc:"What to call to get more."`
+	Notices    []string `json:"notices,omitempty" desc:"What to know of the file's encoding."`
+}

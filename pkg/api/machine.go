@@ -1,0 +1,64 @@
+package api
+
+// A machine setting is declared once, as a field of one of the structs in this file.
+// vm_create, vm_run, vm_clone, vm_import and vm_configure all embed MachineArgs. Two more
+// tags give their commands the flag:
+//
+//	flag:"name VALUE"  its name, and what the help calls its value; "size" takes 512M or 4G
+//	usage:"…"          its line in the help
+
+// MachineArgs shape a VM. Whatever is left out stays as the source has it.
+type MachineArgs struct {
+	CPUs     int      `json:"cpus,omitempty" desc:"Processors. Default: the source's or the host's setting." min:"1" max:"256" flag:"cpus" usage:"processors"`
+	MemoryMB int      `json:"memory_mb,omitempty" desc:"Memory. Default: 512 for the default image, else up to 4096." min:"128" max:"4194304" flag:"memory size" usage:"memory, such as 512M or 4G"`
+	DiskMB   int      `json:"disk_mb,omitempty" desc:"Size of the sparse disk in MiB. It can only grow." min:"64" max:"8388608" flag:"disk-size size" usage:"size of the sparse disk, such as 100G"`
+	Display  string   `json:"display,omitempty" desc:"Screen size such as 1280x800, or none." pattern:"^([0-9]+[xX][0-9]+|none)$" holds:"text" flag:"display WxH" usage:"give it a screen of WxH pixels, or none"`
+	Net      string   `json:"net,omitempty" desc:"none, public (no private addresses; the usual default), allowlist (only allow), open or bridged:IFACE." pattern:"^(none|public|allowlist|open|bridged:.+)$" holds:"text" flag:"net mode" usage:"network mode: none, public, allowlist, open or bridged:IFACE"`
+	Allow    []string `json:"allow,omitzero" desc:"What it may reach, which makes a new VM's net allowlist: pypi.org, *.github.com:443, 10.0.0.0/8 or host.mirage.internal:PORT (the host)." max:"1024" holds:"text" flag:"allow HOST[:PORT]" usage:"let the guest reach a host, *.domain or CIDR; a new VM then reaches no other (repeatable)"`
+	Secrets  []string `json:"secrets,omitzero" desc:"Names from mirage secret set. The guest sees only placeholders." max:"64" holds:"text" flag:"secret NAME" usage:"give the guest the use of a stored secret (repeatable)"`
+	MountArgs
+	ExtraArgs
+}
+
+// MountArgs add host folders to a VM.
+type MountArgs struct {
+	Mounts []string `json:"mounts,omitzero" desc:"Host folders to add, as HOST:GUEST or HOST:GUEST:ro, such as .:/work. [] drops all." max:"32" holds:"host_path" flag:"mount HOST:GUEST[:ro]" usage:"show a host folder in the guest (repeatable)"`
+	Hide   []string `json:"hide,omitempty" desc:"Globs that the guest cannot see in the mounts." max:"1000" holds:"text" flag:"hide GLOB" usage:"keep what matches, such as .env, out of the mounts (repeatable)"`
+	WritableArg
+}
+
+// WritableArg lifts the protection of the host files that the host's tools run or obey.
+type WritableArg struct {
+	Writable []string `json:"writable,omitzero" desc:"Globs of protected host files, such as Git hooks, that the guest may change. A person approves it." max:"1000" holds:"text" flag:"writable GLOB" usage:"let the guest change protected host files that match, such as .git/hooks (repeatable)"`
+}
+
+// ExtraArgs turn on the devices and abilities that a VM lacks by default.
+type ExtraArgs struct {
+	Nested     *bool `json:"nested,omitempty" desc:"Let a Linux guest run VMs." flag:"nested" usage:"let a Linux guest run VMs of its own"`
+	Rosetta    *bool `json:"rosetta,omitempty" desc:"Mac host: run x86-64 Linux programs." flag:"rosetta" usage:"on a Mac, let a Linux guest run x86-64 programs"`
+	Audio      *bool `json:"audio,omitempty" desc:"Mac host: play on its speakers." flag:"audio" usage:"on a Mac, play the guest's sound"`
+	Microphone *bool `json:"microphone,omitempty" desc:"Mac host: use its microphone." flag:"microphone" usage:"on a Mac, give the guest the microphone"`
+	Clipboard  *bool `json:"clipboard,omitempty" desc:"Mac host: share its clipboard." flag:"clipboard" usage:"on a Mac, share the clipboard with a SPICE agent in the guest"`
+	VNC        *bool `json:"vnc,omitempty" desc:"Mac host: reach the screen by a VNC port that its network can see." flag:"vnc" usage:"on a Mac, reach the screen by a VNC server, which listens on every interface"`
+}
+
+// LifetimeArgs say when a VM ends by itself.
+type LifetimeArgs struct {
+	TTLS  *int `json:"ttl_s,omitempty" desc:"Delete it this long after it is first ready; 0 for never. Default: the profile's." min:"0" max:"315360000"`
+	IdleS *int `json:"idle_s,omitempty" desc:"Suspend it after this long without a call; 0 for never, the usual default." min:"0" max:"315360000"`
+}
+
+// ArchArg chooses among an image's architectures.
+type ArchArg struct {
+	Arch Arch `json:"arch,omitempty" desc:"Default: the host's; the other is emulated and slow." enum:"amd64,arm64"`
+}
+
+// SlotArg is the choice of a call that may meet a Mac's limit of two macOS guests.
+type SlotArg struct {
+	WaitForSlot bool `json:"wait_for_slot,omitempty" desc:"If two macOS guests run already, wait rather than fail."`
+}
+
+// PurgeArg is the choice of a call that would put something in the trash.
+type PurgeArg struct {
+	Purge bool `json:"purge,omitempty" desc:"Keep nothing in the trash."`
+}

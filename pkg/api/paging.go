@@ -1,0 +1,16 @@
+package api
+
+// Paging are the arguments of every list.
+type Paging struct {
+	Limit  int    `json:"limit,omitempty" desc:"Most entries to return. Default 50." min:"1" max:"100000" default:"50"`
+	Cursor string `json:"cursor,omitempty" desc:"The next_cursor of the previous page. Leave out for the first." max:"512" holds:"text"`
+}
+
+// FilePaging is Paging for what a guest pages itself.
+type FilePaging struct {
+	Limit  int    `json:"limit,omitempty" desc:"Most results to return. Default 100. A page also ends at about 10 KB." min:"1" max:"1000" default:"100"`
+	Cursor string `json:"cursor,omitempty" desc:"The next_cursor of the previous page. Leave out for the first." max:"8192" holds:"text"`
+}
+
+// Everything returns the Paging that fetches a whole list at once.
+func Everything() Paging { return Paging{Limit: 100000} }

@@ -1,0 +1,17 @@
+package api
+
+// VMRecover brings something back from the trash.
+const VMRecover Operation[RecoverArgs, RecoverResult] = "vm_recover"
+
+// RecoverArgs are the arguments of vm_recover.
+type RecoverArgs struct {
+	Name    string `json:"name" desc:"An id from the trash, or a deleted VM's name. Of several with one name, the latest is taken." pattern:"name"`
+	NewName string `json:"new_name,omitempty" desc:"The name to give a VM or a snapshot. Default: its old one." pattern:"name"`
+}
+
+// RecoverResult is the result of vm_recover. For host files it describes no VM.
+type RecoverResult struct {
+	VMResult
+	Snapshot string   `json:"snapshot,omitempty" desc:"The snapshot that came back."`
+	Files    []string `json:"files,omitempty" desc:"The host files that came back."`
+}

@@ -1,0 +1,9 @@
+package api
+
+// VMTunnel joins its caller's streams to one call to a VM's agent.
+const VMTunnel Operation[TunnelArgs, struct{}] = "vm_tunnel"
+
+// TunnelArgs are the arguments of vm_tunnel.
+type TunnelArgs struct {
+	Name string `json:"name" desc:"The VM whose agent to reach." pattern:"name"`
+}

@@ -1,4 +1,0 @@
-package policy
-
-// InfoOf lets the tests that know the catalog check it.
-var InfoOf = infoOf

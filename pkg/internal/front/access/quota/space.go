@@ -1,0 +1,92 @@
+package quota
+
+import (
+	"github.com/mirage/mirage/pkg/api"
+	"github.com/mirage/mirage/pkg/internal/errdefs"
+	"github.com/mirage/mirage/pkg/internal/front/op"
+	"github.com/mirage/mirage/pkg/internal/hostfs"
+	"github.com/mirage/mirage/pkg/internal/state/store"
+	"github.com/mirage/mirage/pkg/internal/vm"
+)
+
+// Snapshots, images and the trash have no size that could be reserved. So the disk quota also
+// limits the host space that a caller's things really take.
+
+// takesSpace reports whether a call is held to that limit.
+func (a Account) takesSpace(intent op.Intent) bool {
+	if a.Limits.DiskMB == 0 || intent.Op.Cost == op.Free {
+		return false
+	}
+	// A revert that purges keeps nothing, and must stay open to a caller who is out of room.
+	return intent.Op.Cost != op.KeepsReplacedState || intent.Needs.TrashesState
+}
+
+// growthMB is about how much the call adds, where that can be known.
+func (a Account) growthMB(intent op.Intent) int {
+	needs := intent.Needs
+	switch intent.Op.Cost {
+	case op.KeepsMemory:
+		v, err := needs.FindVM(a.Home, needs.VMs[0])
+		if err != nil {
+			return 0
+		}
+		return v.Hardware().MemoryMB
+	case op.KeepsFile:
+		return int(new(hostfs.Meter).Add(needs.Reads[0]) >> 20)
+	default:
+		return 0
+	}
+}
+
+func (a Account) limitBytes() int64 { return int64(a.Limits.DiskMB) << 20 }
+
+// measure returns the host space of the caller's VMs and images, and of the trash that does
+// not give way. What they share with a kernel or with another's image would be there
+// without them.
+func (a Account) measure(owned []*store.VM, trash []Deleted, room Room) (meter *hostfs.Meter, taken int64) {
+	meter = new(hostfs.Meter)
+	meter.Add(a.Home.Kernels().Dir())
+	var dirs []string
+	for _, image := range a.Home.Images().List() {
+		if image.Owner == a.Client.Owner() {
+			dirs = append(dirs, image.Dir)
+		} else {
+			meter.Add(image.Dir)
+		}
+	}
+	for _, v := range owned {
+		dirs = append(dirs, v.Dir)
+	}
+	for _, thing := range trash {
+		if !a.givesWay(room, thing) {
+			dirs = append(dirs, thing.dir)
+		}
+	}
+	for _, dir := range dirs {
+		taken += meter.Add(dir)
+	}
+	return meter, taken
+}
+
+// checkSpace counts the snapshots and imports under way at their largest.
+func (a Account) checkSpace(owned []*store.VM, reserved []reservation, room Room) error {
+	_, taken := a.measure(owned, a.trash(owned), room)
+	most := a.limitBytes()
+	if taken >= most {
+		return errdefs.New(api.CodeLimitExceeded,
+			"profile %q allows %s of disk, and your VMs take %s with their snapshots, your images and the trash",
+			a.Client.Profile, vm.FormatBytes(most), vm.FormatBytes(taken)).
+			WithHint("Free some with `mirage purge` (vm_purge) or `mirage image rm` (image_delete), " +
+				"or with the purge of vm_delete, vm_revert or snapshot_delete.")
+	}
+	for _, r := range reserved {
+		taken += int64(r.SpaceMB) << 20
+	}
+	if taken >= most {
+		return errdefs.New(api.CodeLimitExceeded,
+			"profile %q allows %s of disk, which your snapshots and imports under way may fill",
+			a.Client.Profile, vm.FormatBytes(most)).
+			WithHint("Try again when they are done.")
+	}
+	return nil
+}

@@ -1,0 +1,87 @@
+package op
+
+import (
+	"errors"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"strings"
+
+	"github.com/mirage/mirage/pkg/api"
+	"github.com/mirage/mirage/pkg/internal/errdefs"
+)
+
+// Client says who is calling. Only a face fills it in, never an argument.
+type Client struct {
+	// Name appears in the audit trail.
+	Name string `json:"name"`
+	// Profile names the permissions that apply. A person at the CLI has none.
+	Profile string `json:"profile,omitempty"`
+	// Dir is the folder that relative host paths start from.
+	Dir string `json:"dir,omitempty"`
+	// Program is what an MCP client calls itself. No decision depends on it.
+	Program string `json:"program,omitempty"`
+	// Token is zero for a caller that needs none.
+	Token Token `json:"token,omitzero"`
+}
+
+// Token identifies the bearer token of a call, so that what outlives the call can
+// still end with it.
+type Token struct {
+	SHA256 string `json:"sha256"`
+	// Expires is in Unix seconds, and zero for a static token.
+	Expires int64 `json:"expires,omitempty"`
+	// Settings is a hash of the settings that accepted a JWT.
+	Settings string `json:"settings,omitempty"`
+}
+
+// IsPerson reports whether the caller is a person at the CLI. Any other is an agent.
+func (c Client) IsPerson() bool { return c.Profile == "" }
+
+// Owner is the mark that this caller's VMs and jobs bear. It is empty for a person.
+func (c Client) Owner() string {
+	if c.IsPerson() {
+		return ""
+	}
+	return c.Name + " as " + c.Profile
+}
+
+// ResolveArgument is Resolve for a path that the caller has typed as an argument.
+func (c Client) ResolveArgument(path string) (string, error) {
+	if err := c.CheckHostPath(path); err != nil {
+		return "", err
+	}
+	return c.Resolve(path)
+}
+
+// Resolve makes a host path absolute and free of symbolic links, so that what is
+// authorized is what is opened. The path need not exist.
+func (c Client) Resolve(path string) (string, error) {
+	if path == "~" || strings.HasPrefix(path, "~/") {
+		home, err := os.UserHomeDir()
+		if err != nil {
+			return "", err
+		}
+		path = home + path[1:]
+	}
+	if !filepath.IsAbs(path) {
+		if path == "" || c.Dir == "" {
+			return "", errdefs.New(api.CodeInvalidArgument, "cannot place the host path %q", path).
+				WithHint("Give an absolute path.")
+		}
+		path = filepath.Join(c.Dir, path)
+	}
+	return followLinks(filepath.Clean(path))
+}
+
+func followLinks(path string) (string, error) {
+	resolved, err := filepath.EvalSymlinks(path)
+	if !errors.Is(err, fs.ErrNotExist) {
+		return resolved, err
+	}
+	if target, err := os.Readlink(path); err == nil {
+		return "", errdefs.New(api.CodeNotFound, "%s is a link to %s, which does not exist", path, target)
+	}
+	parent, err := followLinks(filepath.Dir(path))
+	return filepath.Join(parent, filepath.Base(path)), err
+}

@@ -1,0 +1,139 @@
+package op
+
+import "github.com/mirage/mirage/pkg/api"
+
+// Facts is all that an operation declares about itself. The gate, the quotas, the audit
+// trail, a fleet's router and the faces go by these, and never by its name.
+type Facts struct {
+	Name        string
+	Title       string
+	Description string
+
+	// Every operation declares these. A test fails for one that leaves any out.
+
+	Toolset Toolset
+	Effect  Effect
+	// AmountsTo names the operations whose work it does in every call, so that a rule which
+	// denies one of those denies this too. Work that depends on the arguments goes in Needs.
+	AmountsTo []string
+	Reach     Reach
+	Sandbox   Sandbox
+	Cost      Cost
+	Route     Route
+
+	// The rest is for the few operations that it concerns.
+
+	// Making is set for an operation that makes VMs.
+	Making *Making
+	// JudgedAs is the tool whose permissions an operation of PeopleOnly shares. Without
+	// one, no profile allows it.
+	JudgedAs string
+	// Overwrites says that an operation of the effect Change can replace or end
+	// something, and not only add. MCP clients are told that it is destructive.
+	Overwrites bool
+	// Idempotent says that repeating a call changes nothing more.
+	Idempotent bool
+	// OpenWorld says that a call may reach beyond this host and its VMs.
+	OpenWorld bool
+	// Unlisted are arguments that the tool accepts but does not advertise, since
+	// every one costs a model context. They are there for the command line.
+	Unlisted []string
+	// NeverEmpty are optional arguments without which a call destroys more. For these, ""
+	// is refused and not taken for absent, since it may come from a script's unset variable.
+	NeverEmpty []string
+	// EmptyClears says that [], 0 and false take away settings that exist. A call that has
+	// those beside a placeholder is refused, since they may be placeholders too.
+	EmptyClears bool
+	// ReportsGarbage says that the garbage must not be swept before a call, as it is
+	// before all others.
+	ReportsGarbage bool
+}
+
+// Names returns the names of operations, for Facts and Needs.
+func Names(operations ...api.Named) []string {
+	names := make([]string, len(operations))
+	for i, operation := range operations {
+		names[i] = operation.Name()
+	}
+	return names
+}
+
+// OnlyItself is the AmountsTo of an operation that does no other's work in every call.
+func OnlyItself() []string { return []string{} }
+
+// Toolset is a group of tools that an MCP server offers together.
+type Toolset string
+
+// The toolsets. The operations of PeopleOnly are never tools.
+const (
+	VM         Toolset = "vm"
+	Jobs       Toolset = "jobs"
+	Files      Toolset = "files"
+	Desktop    Toolset = "desktop"
+	Manage     Toolset = "manage"
+	Images     Toolset = "images"
+	PeopleOnly Toolset = "none"
+)
+
+// IsTool reports whether an agent can be offered the operation.
+func (f Facts) IsTool() bool { return f.Toolset != PeopleOnly && f.Toolset != "" }
+
+// Effect is the most that an operation can do to its target.
+type Effect string
+
+// The effects.
+const (
+	Read    Effect = "read"
+	Change  Effect = "change"
+	Destroy Effect = "destroy"
+)
+
+// Reach says what a call gets from the mounts, network, secrets and devices of the VMs that
+// it names. The gate refuses a call that would get more from them than its profile allows.
+type Reach int
+
+const (
+	// UsesGuest gets all that the guest has. That includes a device which was turned off,
+	// until the next boot removes it.
+	UsesGuest Reach = iota + 1
+	// UsesSettings gets what the VM's settings give, since it only changes them or leads
+	// to a new boot.
+	UsesSettings
+	// StaysOutside gets nothing from them.
+	StaysOutside
+)
+
+// Sandbox says whether the built-in profile sandbox allows an operation.
+type Sandbox int
+
+// The rule @sandbox matches the operations that are InSandbox.
+const (
+	InSandbox Sandbox = iota + 1
+	NotInSandbox
+)
+
+// Cost says what a call takes from its caller's disk quota. The quota of CPUs and memory
+// needs no declaration, since it goes by Needs.Config.
+type Cost int
+
+const (
+	// Free leaves nothing new on the host's disk.
+	Free Cost = iota + 1
+	// KeepsDisks keeps new VMs or an image, whose size is not known beforehand.
+	KeepsDisks
+	// KeepsMemory keeps about as much as the memory of the VM that it names.
+	KeepsMemory
+	// KeepsFile keeps about as much as the host file that it reads.
+	KeepsFile
+	// KeepsReplacedState takes room only in a call that sets Needs.TrashesState.
+	KeepsReplacedState
+)
+
+// Making says whose work it is to make VMs, so that no rule can be passed by making a copy.
+type Making struct {
+	// SourceRequires must be allowed on each VM that is copied, and SourceImplies must not
+	// be denied on it.
+	SourceRequires, SourceImplies []string
+	// NewImplies must not be denied on each new VM.
+	NewImplies []string
+}

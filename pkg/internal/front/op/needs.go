@@ -1,0 +1,134 @@
+package op
+
+import (
+	"strings"
+
+	"github.com/mirage/mirage/pkg/api"
+	"github.com/mirage/mirage/pkg/internal/state/store"
+	"github.com/mirage/mirage/pkg/internal/vm"
+)
+
+// Needs is the part of a plan that the gate judges: everything that the call will touch,
+// in canonical form. A profile's policy command reads it as JSON.
+type Needs struct {
+	// VMs are the existing VMs that it acts on or copies from.
+	VMs []string `json:"vms,omitempty"`
+	// AllVMs says that the work in Implies can reach any VM, as that of a setting does.
+	AllVMs bool `json:"all_vms,omitempty"`
+	// Targets has the ids of what the call names. An approval serves only those.
+	Targets []Target `json:"targets,omitempty"`
+	// Creates are the names that it gives to VMs.
+	Creates []string `json:"creates,omitempty"`
+	// Renames says that the one name in Creates replaces the one in VMs.
+	Renames bool `json:"renames,omitempty"`
+	// Reads and Writes are host paths.
+	Reads  []string `json:"reads,omitempty"`
+	Writes []string `json:"writes,omitempty"`
+	// Implies are the operations whose work this call does too. No rule may deny them.
+	Implies []string `json:"implies,omitempty"`
+	// Requires are like Implies, but must be allowed in their own right.
+	Requires []string `json:"requires,omitempty"`
+	// Config is what the VM that it makes, starts or changes will have,
+	// inherited network rules and mounts included.
+	Config *vm.Config `json:"config,omitempty"`
+	// Before is what that VM would have without the call's arguments: what a person
+	// gave it, or set as the default. It is nil if the call cannot change that.
+	Before *vm.Config `json:"before,omitempty"`
+	// Risks are those that the gate cannot tell from the other fields.
+	Risks []Risk `json:"risks,omitempty"`
+	// Exposes says that it listens where other machines can connect.
+	Exposes bool `json:"exposes,omitempty"`
+
+	// TrashesState says that the VM's present state goes to the trash, where it takes room.
+	TrashesState bool `json:"-"`
+	// Marks are shown and recorded as if they were arguments.
+	Marks Marks `json:"-"`
+}
+
+// Marks are what the host of a fleet knows of a call besides its arguments.
+type Marks struct {
+	// OpenStdin says that the front can send input while the command runs. An approval of
+	// a command without input must not serve one with input that nobody has seen.
+	OpenStdin bool `json:"open_stdin,omitempty"`
+	// FrontFiles is Request.FrontFiles.
+	FrontFiles bool `json:"front_files,omitempty"`
+}
+
+// Plan is what an operation makes of its arguments before anything is changed. A struct
+// becomes one by embedding Needs.
+type Plan interface {
+	Judged() Needs
+}
+
+// Judged returns the part of a plan that the gate judges.
+func (n Needs) Judged() Needs { return n }
+
+// Imply adds operations whose work the call does too.
+func (n *Needs) Imply(operations ...api.Named) {
+	n.Implies = append(n.Implies, Names(operations...)...)
+}
+
+// Require adds operations that must be allowed for the call to be.
+func (n *Needs) Require(operations ...api.Named) {
+	n.Requires = append(n.Requires, Names(operations...)...)
+}
+
+// AddRisks adds what a person may have to agree to.
+func (n *Needs) AddRisks(risks ...Risk) { n.Risks = append(n.Risks, risks...) }
+
+// AddVM adds an existing VM that the call acts on or copies from.
+func (n *Needs) AddVM(v *store.VM) {
+	n.VMs = append(n.VMs, v.Name)
+	n.AddTarget(VMTarget, v.Name, v.ID)
+}
+
+// AddTarget notes what a name stands for. An empty id, which says that nothing has the
+// name, is left out.
+func (n *Needs) AddTarget(kind TargetKind, name, id string) {
+	if id != "" {
+		n.Targets = append(n.Targets, Target{Kind: kind, Name: name, ID: id})
+	}
+}
+
+// ID returns the id of what a name stood for when the call was resolved.
+func (n Needs) ID(kind TargetKind, name string) (id string, found bool) {
+	for _, target := range n.Targets {
+		if target.Kind == kind && strings.EqualFold(target.Name, name) {
+			return target.ID, true
+		}
+	}
+	return "", false
+}
+
+// FindVM reads the VM that one of the names in VMs stood for.
+func (n Needs) FindVM(home store.Home, name string) (*store.VM, error) {
+	if id, found := n.ID(VMTarget, name); found {
+		return home.ByID(id)
+	}
+	// A call on a job has only the name, from that job's record.
+	return home.Find(name)
+}
+
+// NamesNewVMs reports whether the names in Creates are those of new VMs.
+func (n Needs) NamesNewVMs() bool { return len(n.Creates) > 0 && !n.Renames }
+
+// Target is something that a call acts on. Its name can pass to another thing at any
+// moment, and its id cannot.
+type Target struct {
+	Kind TargetKind `json:"kind"`
+	Name string     `json:"name,omitempty"`
+	ID   string     `json:"id"`
+}
+
+// TargetKind says what a Target is.
+type TargetKind string
+
+// The kinds.
+const (
+	VMTarget       TargetKind = "vm"
+	SnapshotTarget TargetKind = "snapshot"
+	ImageTarget    TargetKind = "image"
+	TrashTarget    TargetKind = "trash"
+	// PageTarget is the viewer's page from which a call comes.
+	PageTarget TargetKind = "page"
+)

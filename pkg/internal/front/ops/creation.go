@@ -1,0 +1,226 @@
+package ops
+
+import (
+	"context"
+	"fmt"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/mirage/mirage/pkg/api"
+	"github.com/mirage/mirage/pkg/internal/errdefs"
+	"github.com/mirage/mirage/pkg/internal/front/machine"
+	"github.com/mirage/mirage/pkg/internal/front/op"
+	"github.com/mirage/mirage/pkg/internal/panics"
+	"github.com/mirage/mirage/pkg/internal/state/store"
+	"github.com/mirage/mirage/pkg/internal/vm"
+)
+
+// making is the op.Making of every operation that makes VMs. Whoever has a copy of a VM can
+// read its files.
+var making = op.Making{
+	SourceRequires: op.Names(api.VMClone),
+	SourceImplies:  op.Names(api.FileRead),
+	NewImplies:     op.Names(api.VMCreate),
+}
+
+// creation is the part of a plan that says what VMs to make from a source.
+type creation struct {
+	source   sourceRef
+	settings machineSettings
+	// arch and init are empty unless the caller has asked for them.
+	arch api.Arch
+	init string
+	// config is the configuration that the gate judges.
+	config vm.Config
+}
+
+// resolve finds the source, and works out the configuration. name becomes canonical.
+func (p *creation) resolve(c *Call, needs *op.Needs, name *string) error {
+	source, err := c.Host.FindSource(*name, p.arch, c.findVM)
+	if err != nil {
+		return err
+	}
+	if source.VM != nil {
+		needs.AddVM(source.VM)
+		needs.Imply(api.VMClone)
+	}
+	p.source = needSource(needs, source)
+	if source.Pull != nil {
+		// The name stays as it was written, which decides how a failed pull is worded.
+		needs.Imply(api.ImagePull)
+	} else if *name != "" {
+		*name = source.Name
+	}
+
+	p.config, err = c.Host.Config(newBlueprint(c, source, p.applyArguments))
+	if err != nil {
+		return err
+	}
+	before, err := c.Host.Config(newBlueprint(c, source, p.applyNoArguments))
+	if err != nil {
+		return err
+	}
+	needs.Config = new(p.config)
+	needs.Before = &before
+	return nil
+}
+
+func newBlueprint(c *Call, source machine.Source, adjust func(*vm.Config) error) machine.Blueprint {
+	return machine.Blueprint{
+		Source:  source,
+		Adjust:  adjust,
+		Network: defaultNetwork(c),
+		Owner:   c.Client.Owner(),
+	}
+}
+
+// applyArguments turns the source's configuration into that of the new VMs.
+func (p *creation) applyArguments(config *vm.Config) error {
+	if p.arch != "" && p.arch != config.Arch {
+		name := p.source.found.Name
+		return errdefs.New(api.CodeInvalidArgument, "%s is for %s, not %s", name, config.Arch, p.arch).
+			WithHint("Leave the architecture out.")
+	}
+	if p.init != "" {
+		// A copy of a VM may carry on without a boot, and any other system boots its own.
+		if p.source.found.VM != nil || config.Boot != vm.BootKernel {
+			return errInitNeedsImage()
+		}
+		config.Init = p.init
+	}
+	p.inherit(config)
+	return p.settings.applyToNew(config)
+}
+
+// applyNoArguments leaves what the new VMs would have without asking anyone.
+func (p *creation) applyNoArguments(config *vm.Config) error {
+	p.inherit(config)
+	// Each new VM needs a present grant for the secrets that an agent asked for.
+	config.Network.Secrets = without(config.Network.Secrets, config.Network.AgentSecrets)
+	return nil
+}
+
+// inherit gives an agent's copy of a VM the network and the mounts that the VM has now.
+// A snapshot may have some that a person has taken away since.
+func (p *creation) inherit(config *vm.Config) {
+	source := p.source.found.VM
+	if source == nil || p.settings.byPerson {
+		return
+	}
+	present := givenConfig(source.Record)
+	config.Network = present.Network
+	config.Mounts = present.Mounts
+}
+
+// applyJudged gives the new VMs exactly what the gate has judged, whatever their source has
+// been given since. Only what describes the content of the disk comes from the copy.
+func (p *creation) applyJudged(config *vm.Config) error {
+	ofDisk := *config
+	*config = p.config
+	config.Agent = ofDisk.Agent
+	config.AgentPending = ofDisk.AgentPending
+	config.Process = ofDisk.Process
+	config.Mac = ofDisk.Mac
+	return nil
+}
+
+// blueprint is the first step of a run.
+func (p *creation) blueprint(c *Call) (machine.Blueprint, error) {
+	source, err := p.source.load(c)
+	if err != nil {
+		return machine.Blueprint{}, err
+	}
+	if p.source.isHere() {
+		return newBlueprint(c, source, p.applyJudged), nil
+	}
+	// The image is only known once it has been pulled. If it then needs other hardware than
+	// the gate has judged, an agent's call is refused.
+	return newBlueprint(c, source, p.applyArguments), nil
+}
+
+func errInitNeedsImage() error {
+	return errdefs.New(api.CodeInvalidArgument, "only a container image can be given an init program").
+		WithHint("Leave --init (init) out, " +
+			"or make an image of the VM with `mirage image commit` (image_commit).")
+}
+
+// needNewVMs adds to needs what it takes to make VMs that last.
+func needNewVMs(c *Call, needs *op.Needs, lifetime api.LifetimeArgs, start bool, names ...string) {
+	needs.Creates = names
+	if start {
+		needs.Imply(api.VMStart)
+	}
+	deletion := []api.Named{api.VMDelete}
+	if skipsTrash(c, false) {
+		deletion = append(deletion, api.VMPurge)
+	}
+	needLifetime(needs, lifetime, deletion)
+}
+
+// create makes a VM for each name, or none at all, and starts them if asked.
+func (p *creation) create(
+	ctx context.Context, c *Call, args api.LifetimeArgs, start bool, names ...string,
+) (made []*store.VM, notices []string, err error) {
+	blueprint, err := p.blueprint(c)
+	if err != nil {
+		return nil, nil, err
+	}
+	if err := p.settings.mounts.noteWritable(c); err != nil {
+		return nil, nil, err
+	}
+	lifetime, err := newLifetime(c, args)
+	if err != nil {
+		return nil, nil, err
+	}
+	made, notices, err = c.Host.Create(ctx, blueprint, lifetime, names...)
+	if err != nil {
+		return nil, nil, err
+	}
+
+	config := made[0].Config
+	if blueprint.Source.VM != nil || len(made) > 1 {
+		notices = append(notices, sharedFolderNotices(config)...)
+	}
+	if start {
+		ofStart, err := startNew(ctx, c, made...)
+		if err != nil {
+			return nil, nil, err
+		}
+		notices = append(notices, ofStart...)
+	}
+	return made, append(notices, p.settings.mounts.hiddenNotices(config)...), nil
+}
+
+// startNew starts VMs that were just made, a few at a time.
+func startNew(ctx context.Context, c *Call, made ...*store.VM) (notices []string, err error) {
+	var starts errgroup.Group
+	starts.SetLimit(8)
+	for _, v := range made {
+		starts.Go(func() (err error) {
+			defer panics.Recover(&err)
+			if err := c.Host.Start(ctx, v, machine.StartOptions{}); err != nil {
+				return fmt.Errorf("%s was created, but: %w", v.Name, err)
+			}
+			return nil
+		})
+	}
+	if err := starts.Wait(); err != nil {
+		return nil, err
+	}
+	for _, v := range made {
+		notices = append(notices, without(v.Status.Notices, notices)...)
+	}
+	return notices, nil
+}
+
+// placementOf describes, for a fleet, a VM that is made from a source.
+func placementOf(source string, arch api.Arch, args api.MachineArgs, runs bool) op.Placement {
+	return op.Placement{
+		Source:   source,
+		OS:       api.Linux,
+		Arch:     arch,
+		CPUs:     args.CPUs,
+		MemoryMB: args.MemoryMB,
+		Runs:     runs,
+	}
+}

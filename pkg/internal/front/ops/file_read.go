@@ -1,0 +1,239 @@
+package ops
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"encoding/base64"
+	"fmt"
+	"io"
+	"unicode/utf8"
+
+	"github.com/mirage/mirage/pkg/api"
+	"github.com/mirage/mirage/pkg/internal/errdefs"
+	"github.com/mirage/mirage/pkg/internal/front/machine"
+	"github.com/mirage/mirage/pkg/internal/front/op"
+	"github.com/mirage/mirage/pkg/internal/proto/wire"
+	"github.com/mirage/mirage/pkg/internal/textfile"
+)
+
+func init() {
+	register(api.FileRead, &definition[api.FileReadArgs, vmPlan[api.FileReadArgs], api.FileReadResult]{
+		facts: op.Facts{
+			Title: "Read a file in a VM",
+			Description: "Read a file in a running VM, by lines or by bytes. Returns up to 10,000 " +
+				"bytes and where the rest begins. Text comes as it is, other data as base64, and a PNG, " +
+				"JPEG or GIF as an image. To find the place to read, use file_search; to take a whole " +
+				"file to the host, file_copy.",
+			Toolset:    op.Files,
+			Effect:     op.Read,
+			AmountsTo:  op.OnlyItself(),
+			Reach:      op.UsesGuest,
+			Sandbox:    op.InSandbox,
+			Cost:       op.Free,
+			Route:      op.ToOwner,
+			Idempotent: true,
+		},
+		resolve: resolveFileRead,
+		run:     runFileRead,
+	})
+}
+
+func resolveFileRead(
+	_ context.Context, c *Call, args *api.FileReadArgs,
+) (vmPlan[api.FileReadArgs], error) {
+	if args.StartLine != 0 && args.Offset != 0 {
+		err := errdefs.New(api.CodeInvalidArgument, "a read starts at a line or at an offset, not both")
+		return vmPlan[api.FileReadArgs]{}, err.WithHint("Leave one out.")
+	}
+	return planInGuest(c, args, &args.Name)
+}
+
+func runFileRead(
+	ctx context.Context, c *Call, plan vmPlan[api.FileReadArgs],
+) (api.FileReadResult, error) {
+	return withGuest(ctx, c, plan.vm, func(guest *machine.Guest) (api.FileReadResult, error) {
+		if c.Streams.TakesOutput() {
+			notices, err := streamFile(ctx, guest, plan.args, c.Streams.Stdout)
+			return api.FileReadResult{Notices: notices}, err
+		}
+		return readFile(ctx, guest, plan.args)
+	})
+}
+
+func readRequest(args api.FileReadArgs, limit int) wire.ReadFile {
+	return wire.ReadFile{
+		Path:      args.Path,
+		Offset:    args.Offset,
+		SkipLines: max(args.StartLine-1, 0),
+		Limit:     limit,
+	}
+}
+
+func readFile(ctx context.Context, guest *machine.Guest, in api.FileReadArgs) (api.FileReadResult, error) {
+	piece, err := guest.ReadFile(ctx, readRequest(in, cmp.Or(in.MaxBytes, pageBytes)))
+	if err != nil {
+		return api.FileReadResult{}, err
+	}
+	if whole := (api.FileReadArgs{Name: in.Name, Path: in.Path, Encoding: "auto"}); in == whole && mayBePicture(piece) {
+		var file bytes.Buffer
+		whole.MaxBytes = maxPictureFile
+		if _, err := streamFile(ctx, guest, whole, &file); err != nil {
+			return api.FileReadResult{}, err
+		}
+		if picture := fitPicture(file.Bytes()); picture != nil {
+			result := api.FileReadResult{Path: piece.Path, Size: piece.Size, Encoding: "image"}
+			result.Picture = picture
+			return result, nil
+		}
+	}
+	return present(piece, in), nil
+}
+
+// What a read says about a file's encoding.
+const (
+	utf16Notice   = "The file is UTF-16, and was converted. Offsets and sizes count its own bytes."
+	notUTF8Notice = "Some of this text is not UTF-8. No encoding was guessed, so those bytes may show as \ufffd."
+	oldAgentHint  = "Restart the VM with `mirage restart` (vm_restart), which gives it the current agent."
+)
+
+// present cuts a piece of a file where a reader would, and encodes it.
+func present(piece wire.FileContent, in api.FileReadArgs) api.FileReadResult {
+	result := api.FileReadResult{Path: piece.Path, Size: piece.Size}
+	data, ok := presentText(piece, in, &result)
+	if !ok {
+		data, _ = firstLines(piece.Data, in.MaxLines, piece.Encoding)
+		result.Encoding, result.Content, result.Offset = "base64", base64.StdEncoding.EncodeToString(data), piece.Offset
+		result.Truncated = piece.More || len(data) < len(piece.Data)
+		if needsNewerAgent(piece) && in.Encoding != "base64" {
+			result.Notices = []string{"This VM's agent does not read UTF-16 as text. " + oldAgentHint}
+		}
+	}
+	if result.Truncated {
+		result.NextOffset = result.Offset + int64(len(data))
+		result.Next = fmt.Sprintf("The file goes on. Call file_read with offset %d.", result.NextOffset)
+	}
+	return result
+}
+
+// presentText fills in result if the piece is text, and returns the bytes that it shows.
+func presentText(piece wire.FileContent, in api.FileReadArgs, result *api.FileReadResult) (data []byte, ok bool) {
+	encoding := piece.Encoding
+	skipped := 0
+	// In another encoding, what looks like the rest of a UTF-8 character is a character.
+	// So it is left out only where the caller has not chosen the first byte.
+	if encoding.IsUTF16() || in.Offset < 0 && piece.Offset > 0 {
+		skipped = encoding.Leftover(piece.Data, piece.Offset)
+	}
+	data, lines := firstLines(piece.Data[skipped:], in.MaxLines, encoding)
+	truncated := piece.More || skipped+len(data) < len(piece.Data)
+	if truncated {
+		data = encoding.Whole(data)
+	}
+	if in.Encoding == "base64" || len(data) == 0 && len(piece.Data) > 0 ||
+		textfile.IsBinary(decode(data, piece.Offset, encoding)) {
+		return nil, false
+	}
+	byLines := in.MaxBytes == 0 || in.StartLine != 0 || in.MaxLines != 0
+	if truncated && byLines && lines > 0 {
+		data, _ = firstLines(data, lines, encoding)
+		if in.Offset == 0 {
+			result.NextLine = max(in.StartLine, 1) + lines
+		}
+	}
+	text := decode(data, piece.Offset, encoding)
+	result.Encoding, result.Content, result.Notices = "text", string(text), encodingNotices(text, encoding)
+	result.Offset, result.Truncated = piece.Offset+int64(skipped), truncated
+	return data, true
+}
+
+// decode converts UTF-16 that lies at offset in its file. Other data stays as it is.
+func decode(data []byte, offset int64, encoding textfile.Encoding) []byte {
+	if !encoding.IsUTF16() {
+		return data
+	}
+	if offset > 0 {
+		data = append([]byte(encoding), data...)
+	}
+	return textfile.Decode(data)
+}
+
+func encodingNotices(text []byte, encoding textfile.Encoding) []string {
+	switch {
+	case encoding.IsUTF16():
+		return []string{utf16Notice}
+	case !utf8.Valid(text):
+		return []string{notUTF8Notice}
+	}
+	return nil
+}
+
+// needsNewerAgent reports whether a file begins as UTF-16 does, and its agent took no notice.
+func needsNewerAgent(piece wire.FileContent) bool {
+	return !piece.KnowsEncodings && piece.Offset == 0 && textfile.EncodingOf(piece.Data).IsUTF16()
+}
+
+// firstLines returns the first n lines of data, or all of it if n is 0, and the
+// number of line ends in that.
+func firstLines(data []byte, n int, encoding textfile.Encoding) (first []byte, lines int) {
+	for end := 0; ; {
+		length := encoding.LineEnd(data[end:])
+		if length < 0 {
+			return data, lines
+		}
+		end += length
+		lines++
+		if lines == n {
+			return data[:end], lines
+		}
+	}
+}
+
+// streamFile writes all that was asked for to w, without paging. It converts
+// UTF-16 unless the exact bytes are wanted, and changes nothing else.
+func streamFile(ctx context.Context, guest *machine.Guest, in api.FileReadArgs, w io.Writer) (notices []string, err error) {
+	asText := in.Encoding != "base64"
+	for {
+		piece, err := guest.ReadFile(ctx, readRequest(in, min(cmp.Or(in.MaxBytes, wire.MaxRead), wire.MaxRead)))
+		if err != nil {
+			return nil, err
+		}
+		encoding := piece.Encoding
+		convert := asText && encoding.IsUTF16()
+		skipped := 0
+		if convert {
+			skipped = encoding.Leftover(piece.Data, piece.Offset)
+		}
+		data, lines := firstLines(piece.Data[skipped:], in.MaxLines, encoding)
+		last := !piece.More || len(piece.Data) == in.MaxBytes || in.MaxLines > 0 && lines == in.MaxLines
+		if whole := encoding.Whole(data); piece.More && len(whole) > 0 && (convert || !last) {
+			data = whole // The next piece begins with the character that was cut.
+		}
+		shown := data
+		if convert {
+			shown = decode(data, piece.Offset, encoding)
+		} else if asText && textfile.IsBinary(data) {
+			asText, notices = false, nil
+		}
+		if asText && notices == nil {
+			notices = encodingNotices(withoutCuts(data, piece), encoding)
+		}
+		if _, err := w.Write(shown); err != nil || last {
+			return notices, err
+		}
+		used := skipped + len(data)
+		in.StartLine, in.Offset = 0, piece.Offset+int64(used)
+		in.MaxBytes, in.MaxLines = max(in.MaxBytes-used, 0), max(in.MaxLines-lines, 0)
+	}
+}
+
+// withoutCuts drops the parts of characters at those ends of data where piece was cut from its file.
+func withoutCuts(data []byte, piece wire.FileContent) []byte {
+	if piece.Offset > 0 {
+		data = data[piece.Encoding.Leftover(data, piece.Offset):]
+	}
+	if piece.More {
+		data = piece.Encoding.Whole(data)
+	}
+	return data
+}

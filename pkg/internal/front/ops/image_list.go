@@ -1,0 +1,83 @@
+package ops
+
+import (
+	"context"
+	"slices"
+
+	"github.com/mirage/mirage/pkg/api"
+	"github.com/mirage/mirage/pkg/internal/front/machine"
+	"github.com/mirage/mirage/pkg/internal/front/op"
+	"github.com/mirage/mirage/pkg/internal/image/systems"
+	"github.com/mirage/mirage/pkg/internal/state/store"
+	"github.com/mirage/mirage/pkg/internal/vm"
+)
+
+func init() {
+	register(api.ImageList, &definition[api.ImageListArgs, plainPlan[api.ImageListArgs], api.ImageListResult]{
+		facts: op.Facts{
+			Title: "List images",
+			Description: "List what VMs can be made from: the images on this host, which work " +
+				"offline, and the catalog of installable systems for the system argument of vm_create. " +
+				"It asks no registry; any OCI reference such as python:3.13 also works as an image " +
+				"without being listed. For existing VMs, use vm_list. Images come in pages by name, and " +
+				"the catalog with the first page.",
+			Toolset:    op.VM,
+			Effect:     op.Read,
+			AmountsTo:  op.OnlyItself(),
+			Reach:      op.StaysOutside,
+			Sandbox:    op.InSandbox,
+			Cost:       op.Free,
+			Route:      op.ToAllForImages,
+			Idempotent: true,
+		},
+		resolve: takeArgs[api.ImageListArgs],
+		run:     runImageList,
+	})
+}
+
+func runImageList(
+	_ context.Context, c *Call, plan plainPlan[api.ImageListArgs],
+) (api.ImageListResult, error) {
+	images := c.Host.Home.Images().List()
+	isDefault := func(image store.Frozen) bool { return image.Name == machine.DefaultImage }
+	if !slices.ContainsFunc(images, isDefault) {
+		unmade := store.Frozen{Name: machine.DefaultImage, Origin: "busybox, made on first use"}
+		unmade.Config.OS = api.Linux
+		unmade.Config.Arch = vm.HostArch
+		images = append(images, unmade)
+	}
+	images, next := op.Page(images, plan.args.Paging, func(image store.Frozen) string {
+		return machine.ImageName(image) + " " + string(image.Config.Arch)
+	})
+
+	result := api.ImageListResult{NextCursor: next}
+	for _, image := range images {
+		result.Images = append(result.Images, describeImage(c, image))
+	}
+	// The catalog comes with the first page.
+	if plan.args.Cursor != "" {
+		return result, nil
+	}
+	catalog, err := systems.Load(c.Host.Home)
+	if err != nil {
+		return result, err
+	}
+	for _, system := range catalog {
+		result.Systems = append(result.Systems, describeSystem(c, system))
+	}
+	return result, nil
+}
+
+func describeSystem(c *Call, system systems.System) api.System {
+	described := api.System{
+		ID:     system.ID,
+		Name:   system.Name,
+		OS:     system.OS,
+		Kind:   string(system.Kind),
+		Arches: system.Arches(),
+	}
+	if source, err := system.Source(vm.HostArch); err == nil {
+		_, described.Downloaded = source.Cached(c.Host.Home.Cache)
+	}
+	return described
+}

@@ -1,0 +1,115 @@
+package ops
+
+import (
+	"context"
+
+	"github.com/mirage/mirage/pkg/api"
+	"github.com/mirage/mirage/pkg/internal/front/machine"
+	"github.com/mirage/mirage/pkg/internal/front/op"
+	"github.com/mirage/mirage/pkg/internal/image/oci"
+	"github.com/mirage/mirage/pkg/internal/state/config"
+)
+
+func init() {
+	register(api.ImagePush, &definition[api.ImagePushArgs, imagePushPlan, api.ImagePushResult]{
+		facts: op.Facts{
+			Title: "Push an image",
+			Description: "Publish a local image to an OCI registry with the host's Docker " +
+				"credentials, overwriting that tag there. To publish a VM, image_commit it first. A " +
+				"Linux image becomes a container image that Docker can run; macOS and EFI images travel " +
+				"as whole disks, without their free space. SSH host keys, cloud-init data, machine ids, " +
+				"the login password and Mirage's certificate authority are left out. Returns the digest " +
+				"and what was removed, or a job if it takes long.",
+			Toolset:    op.Images,
+			Effect:     op.Destroy,
+			AmountsTo:  op.OnlyItself(),
+			Reach:      op.StaysOutside,
+			Sandbox:    op.NotInSandbox,
+			Cost:       op.Free,
+			Route:      op.ToChosen,
+			Idempotent: true,
+			OpenWorld:  true,
+		},
+		resolve: resolveImagePush,
+		run:     runImagePush,
+	})
+}
+
+type imagePushPlan struct {
+	op.Needs
+	image     imageRef
+	reference oci.Reference
+	options   machine.PushOptions
+	dryRun    bool
+}
+
+func resolveImagePush(ctx context.Context, c *Call, args *api.ImagePushArgs) (imagePushPlan, error) {
+	plan := imagePushPlan{
+		options: machine.PushOptions{WholeDisk: args.Disk, WithFreeSpace: args.WithFreeSpace},
+		dryRun:  args.DryRun,
+	}
+	var err error
+	plan.image, err = needImage(c, &plan.Needs, args.Image, args.Arch)
+	if err != nil {
+		return plan, err
+	}
+	if plan.image.found.Err != nil {
+		return plan, plan.image.found.Err
+	}
+	plan.reference, err = oci.ParseReference(args.Reference)
+	if err != nil {
+		return plan, err
+	}
+	args.Reference = plan.reference.String()
+	// Finding the risks takes a request to the registry, and a person is asked about none.
+	if c.Client.IsPerson() || args.DryRun {
+		return plan, nil
+	}
+	err = plan.findRisks(ctx, c)
+	return plan, err
+}
+
+func (p *imagePushPlan) findRisks(ctx context.Context, c *Call) error {
+	image := p.image.found
+	name := machine.ImageName(image)
+	if network := image.Config.Network; network.Confined() {
+		p.AddRisks(op.NewRisk(config.RiskWidening,
+			"Publish the image %s at %s. It has the files of a VM whose network you set to %s.",
+			name, p.reference, network.Mode))
+	}
+	isTaken, err := oci.TagExists(ctx, p.reference)
+	if err != nil {
+		return err
+	}
+	if isTaken {
+		p.AddRisks(op.NewRisk(config.RiskLoss,
+			"Replace the image that the registry has at %s, using your credentials.", p.reference))
+	}
+	if p.options.WithFreeSpace {
+		p.AddRisks(riskOfFreeSpace(c, image.Owner, "the image "+name, p.reference.String())...)
+	}
+	return nil
+}
+
+func runImagePush(ctx context.Context, c *Call, plan imagePushPlan) (api.ImagePushResult, error) {
+	image, err := plan.image.load(c)
+	if err != nil {
+		return api.ImagePushResult{}, err
+	}
+	result := api.ImagePushResult{
+		Reference: plan.reference.String(),
+		Disk:      machine.PushesDisk(image, plan.options.WholeDisk),
+		DryRun:    plan.dryRun,
+	}
+	if plan.dryRun {
+		return result, nil
+	}
+	sent, err := c.Host.Push(ctx, image, plan.reference, plan.options)
+	if err != nil {
+		return result, err
+	}
+	result.Digest = sent.Digest
+	result.Bytes = sent.Size
+	result.LeftOut = describeLeftOut(sent)
+	return result, nil
+}

@@ -1,0 +1,118 @@
+package ops
+
+import (
+	"context"
+	"errors"
+	"io"
+	"time"
+
+	"github.com/mirage/mirage/pkg/api"
+	"github.com/mirage/mirage/pkg/internal/errdefs"
+	"github.com/mirage/mirage/pkg/internal/front/machine"
+	"github.com/mirage/mirage/pkg/internal/front/op"
+)
+
+func init() {
+	register(api.JobInput, &definition[api.JobInputArgs, jobPlan[api.JobInputArgs], api.JobInputResult]{
+		facts: op.Facts{
+			Title: "Send input to a job",
+			Description: "Write to the standard input of a running command that vm_exec or vm_run " +
+				"started with background, for example to answer a prompt. Nothing is added, so end a " +
+				"line with a newline. Set eof to close the input. Returns how many bytes the command " +
+				"took; read its answer with job_get.",
+			Toolset:    op.Jobs,
+			Effect:     op.Change,
+			AmountsTo:  op.Names(api.VMExec),
+			Reach:      op.UsesGuest,
+			Sandbox:    op.InSandbox,
+			Cost:       op.Free,
+			Route:      op.ToFront,
+			Overwrites: true,
+			OpenWorld:  true,
+		},
+		resolve: resolveJobInput,
+		run:     runJobInput,
+	})
+}
+
+const (
+	// inputTimeout is how long a command has to make room for its input.
+	inputTimeout = 30 * time.Second
+	// inputChunk is how much of a caller's stream is in memory at once.
+	inputChunk = 256 << 10
+)
+
+func resolveJobInput(
+	_ context.Context, c *Call, args *api.JobInputArgs,
+) (jobPlan[api.JobInputArgs], error) {
+	plan, _, err := planOnJob(c, *args, args.Job, api.VMExec)
+	return plan, err
+}
+
+// runJobInput sends the caller's stdin if that is attached, and then the text.
+func runJobInput(
+	ctx context.Context, c *Call, plan jobPlan[api.JobInputArgs],
+) (api.JobInputResult, error) {
+	j, err := c.Host.Job(plan.jobID)
+	if err != nil {
+		return api.JobInputResult{}, err
+	}
+	if !j.TakesInput {
+		return api.JobInputResult{}, errdefs.New(api.CodeWrongState, "%s takes no input", j.ID).
+			WithHint("Only a command that was started with `mirage exec -d` (background) does.")
+	}
+	input := &inputSender{host: c.Host, job: j}
+	if c.Streams.HasInput() {
+		if err := input.stream(ctx, c.Streams.Stdin); err != nil {
+			return api.JobInputResult{}, err
+		}
+	}
+	if err := input.send(ctx, []byte(plan.args.Stdin), plan.args.EOF); err != nil {
+		return api.JobInputResult{}, err
+	}
+	return api.JobInputResult{Job: j.ID, Bytes: input.sent, EOF: plan.args.EOF}, nil
+}
+
+// inputSender counts what one call sends to a job.
+type inputSender struct {
+	host *machine.Host
+	job  machine.Job
+	sent int
+}
+
+// stream passes source on as it comes, and no faster than the command reads.
+func (i *inputSender) stream(ctx context.Context, source io.Reader) error {
+	// A read of a terminal cannot be interrupted, but one of this pipe can.
+	reader, writer := io.Pipe()
+	defer reader.Close()
+	defer context.AfterFunc(ctx, func() { writer.CloseWithError(ctx.Err()) })()
+	go func() {
+		_, err := io.CopyBuffer(writer, struct{ io.Reader }{source}, make([]byte, inputChunk))
+		writer.CloseWithError(err)
+	}()
+	for chunk := make([]byte, inputChunk); ; {
+		n, err := reader.Read(chunk)
+		if errors.Is(err, io.EOF) {
+			return nil
+		}
+		if err != nil {
+			return err
+		}
+		if err := i.send(ctx, chunk[:n], false); err != nil {
+			return err
+		}
+	}
+}
+
+func (i *inputSender) send(ctx context.Context, data []byte, last bool) error {
+	taken, err := i.host.FeedJob(ctx, i.job, data, last, inputTimeout)
+	i.sent += taken
+	if err != nil || taken == len(data) {
+		return err
+	}
+	full := errdefs.New(api.CodeTimeout, "the command took only the first %d bytes of this input", i.sent)
+	if now, err := i.host.Job(i.job.ID); err == nil && now.Waiting() != "" {
+		return full.WithHint("Its VM is %s. Send the rest after `mirage resume %s` (vm_resume).", now.Waiting(), now.VM)
+	}
+	return full.WithHint("Send the rest once it is reading again.")
+}

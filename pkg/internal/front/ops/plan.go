@@ -1,0 +1,127 @@
+package ops
+
+import (
+	"context"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/mirage/mirage/pkg/api"
+	"github.com/mirage/mirage/pkg/internal/errdefs"
+	"github.com/mirage/mirage/pkg/internal/front/machine"
+	"github.com/mirage/mirage/pkg/internal/front/op"
+	"github.com/mirage/mirage/pkg/internal/state/store"
+	"github.com/mirage/mirage/pkg/internal/suggest"
+)
+
+// plainPlan is the plan of a call that names nothing which could be looked up.
+type plainPlan[Args any] struct {
+	op.Needs
+	args Args
+}
+
+// takeArgs is the resolve of an operation that needs only its own permission.
+func takeArgs[Args any](_ context.Context, _ *Call, args *Args) (plainPlan[Args], error) {
+	return plainPlan[Args]{args: *args}, nil
+}
+
+// vmPlan is the plan of a call on one existing VM.
+type vmPlan[Args any] struct {
+	op.Needs
+	vm   vmRef
+	args Args
+}
+
+// planOnVM begins the plan of a call on the VM that name gives. name points into args,
+// and becomes canonical. The VM is returned as it is now, for the rest of the plan.
+func planOnVM[Args any](c *Call, args *Args, name *string) (vmPlan[Args], *store.VM, error) {
+	v, err := c.findVM(*name)
+	if err != nil {
+		return vmPlan[Args]{}, nil, err
+	}
+	*name = v.Name
+	plan := vmPlan[Args]{vm: refTo(v), args: *args}
+	plan.AddVM(v)
+	return plan, v, nil
+}
+
+// planInGuest is planOnVM for a call that goes on to withGuest. Such a call has the use
+// of the VM's network and mounts, and wakes the VM if it is suspended.
+func planInGuest[Args any](c *Call, args *Args, name *string) (vmPlan[Args], error) {
+	plan, v, err := planOnVM(c, args, name)
+	if err != nil {
+		return plan, err
+	}
+	plan.Config = &v.Config
+	if v.Status.State == api.StateSuspended {
+		plan.Imply(api.VMStart)
+	}
+	return plan, nil
+}
+
+// findVM returns the VM that has a name at this moment, among those that the caller may
+// know of. It is for resolve. A plan keeps a vmRef.
+func (c *Call) findVM(name string) (*store.VM, error) {
+	v, err := c.Host.Home.Find(name)
+	if c.Scope.Hides == nil || err == nil && c.Scope.Sees(v.Name, v.Owner) {
+		return v, err
+	}
+	var names []string
+	for _, v := range c.VisibleVMs() {
+		names = append(names, v.Name)
+	}
+	return nil, errdefs.New(api.CodeNotFound, "there is no VM %.80q", name).
+		WithHint("%sSee them with vm_list.", suggest.Name(name, names))
+}
+
+// VisibleVMs returns the VMs that the caller may know of.
+func (c *Call) VisibleVMs() []*store.VM {
+	return slices.DeleteFunc(c.Host.Home.List(), func(v *store.VM) bool {
+		return !c.Scope.Sees(v.Name, v.Owner)
+	})
+}
+
+// vmRef is a VM in a plan. It holds to the id, whatever has the name by the time of the run.
+type vmRef struct {
+	id string
+	// name is the one that it had, for messages.
+	name string
+}
+
+func refTo(v *store.VM) vmRef { return vmRef{id: v.ID, name: v.Name} }
+
+// load reads the VM's record afresh.
+func (r vmRef) load(c *Call) (*store.VM, error) {
+	v, err := c.Host.Home.ByID(r.id)
+	if err != nil || !c.Scope.Sees(v.Name, v.Owner) {
+		const format = "the VM %.80q that this call began with is gone"
+		return nil, errdefs.New(api.CodeNotFound, format, r.name).
+			WithHint("Another may have its name by now. See `mirage ls` (vm_list).")
+	}
+	return v, nil
+}
+
+// withGuest runs use with a connection to the VM, which it wakes if need be.
+func withGuest[Out any](
+	ctx context.Context, c *Call, ref vmRef, use func(*machine.Guest) (Out, error),
+) (Out, error) {
+	var none Out
+	v, err := ref.load(c)
+	if err != nil {
+		return none, err
+	}
+	guest, err := c.Host.Connect(ctx, v)
+	if err != nil {
+		return none, err
+	}
+	defer guest.Close()
+
+	began := time.Now()
+	out, err := use(guest)
+	if errdefs.Is(err, api.CodeDenied) {
+		if refusals := explainMountRefusals(v, began); len(refusals) > 0 {
+			return none, errdefs.From(err).WithHint("%s", strings.Join(refusals, " "))
+		}
+	}
+	return out, guest.Explain(err)
+}

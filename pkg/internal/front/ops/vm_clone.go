@@ -1,0 +1,84 @@
+package ops
+
+import (
+	"context"
+
+	"github.com/mirage/mirage/pkg/api"
+	"github.com/mirage/mirage/pkg/internal/front/op"
+)
+
+func init() {
+	register(api.VMClone, &definition[api.CloneArgs, clonePlan, api.CloneResult]{
+		facts: op.Facts{
+			Title: "Clone or fork a VM",
+			Description: "Copy a VM or a snapshot into one or more new, independent VMs, in a moment " +
+				"whatever its size. A running source is forked: it pauses briefly, and each copy carries " +
+				"on with the same processes in memory, under its own host name. Use it to try several " +
+				"things from one state; to go back within one VM, use vm_snapshot. Copies inherit " +
+				"network rules and mounts. Either all are made or none; a name that is taken is refused. " +
+				"Returns the new VMs.",
+			Toolset:   op.VM,
+			Effect:    op.Change,
+			AmountsTo: op.OnlyItself(),
+			Reach:     op.UsesGuest,
+			Sandbox:   op.InSandbox,
+			Cost:      op.KeepsDisks,
+			Route:     op.ToPlacement,
+			OpenWorld: true,
+			Unlisted:  []string{"disk_mb", "display", "nested", "rosetta", "audio", "microphone", "clipboard", "vnc"},
+			Making:    &making,
+		},
+		resolve:   resolveClone,
+		run:       runClone,
+		fleetView: cloneInFleet,
+	})
+}
+
+// maxClones is the max of the argument count.
+const maxClones = 1000
+
+type clonePlan struct {
+	op.Needs
+	creation creation
+	lifetime api.LifetimeArgs
+	start    bool
+}
+
+func resolveClone(_ context.Context, c *Call, args *api.CloneArgs) (clonePlan, error) {
+	plan := clonePlan{lifetime: args.LifetimeArgs, start: args.Start}
+	settings, err := resolveSettings(c, args.MachineArgs)
+	if err != nil {
+		return plan, err
+	}
+	plan.creation.settings = settings
+	if err := plan.creation.resolve(c, &plan.Needs, &args.Source); err != nil {
+		return plan, err
+	}
+	// The source is an image.
+	if len(plan.VMs) == 0 {
+		plan.Imply(api.VMCreate)
+	}
+	needNewVMs(c, &plan.Needs, args.LifetimeArgs, args.Start, args.Names()...)
+	return plan, nil
+}
+
+func runClone(ctx context.Context, c *Call, plan clonePlan) (api.CloneResult, error) {
+	made, notices, err := plan.creation.create(ctx, c, plan.lifetime, plan.start, plan.Creates...)
+	if err != nil {
+		return api.CloneResult{}, err
+	}
+	result := api.CloneResult{Notices: notices}
+	for _, v := range made {
+		result.VMs = append(result.VMs, summarize(v))
+	}
+	return result, nil
+}
+
+func cloneInFleet(args api.CloneArgs) op.FleetView {
+	// The host refuses a count that is out of range.
+	args.Count = min(max(args.Count, 0), maxClones)
+	return op.FleetView{
+		NewNames:  args.Names(),
+		Placement: placementOf(args.Source, "", args.MachineArgs, args.Start),
+	}
+}

@@ -1,0 +1,100 @@
+package ops
+
+import (
+	"context"
+	"strings"
+
+	"github.com/mirage/mirage/pkg/api"
+	"github.com/mirage/mirage/pkg/internal/front/op"
+	"github.com/mirage/mirage/pkg/internal/image/oci"
+)
+
+func init() {
+	register(api.VMCreate, &definition[api.CreateArgs, createPlan, api.VMResult]{
+		facts: op.Facts{
+			Title: "Create a VM",
+			Description: "Create a named VM whose disk lasts until vm_delete, for work that takes " +
+				"several steps. For one command, vm_run is simpler; to copy an existing VM, use " +
+				"vm_clone. With start, it returns when vm_exec can be called. A name that is taken is " +
+				"refused, so a repeated call never makes a second VM. If only the start fails, the VM " +
+				"stays. A slow download or install returns a job.",
+			Toolset:   op.VM,
+			Effect:    op.Change,
+			AmountsTo: op.OnlyItself(),
+			Reach:     op.UsesGuest,
+			Sandbox:   op.InSandbox,
+			Cost:      op.KeepsDisks,
+			Route:     op.ToPlacement,
+			OpenWorld: true,
+			Unlisted:  []string{"audio", "microphone", "clipboard"},
+			Making:    &making,
+		},
+		resolve:   resolveCreate,
+		run:       runCreate,
+		fleetView: createInFleet,
+	})
+}
+
+// createPlan has either a source or a medium.
+type createPlan struct {
+	op.Needs
+	args       api.CreateArgs
+	fromSource *creation
+	fromMedium *installation
+}
+
+func resolveCreate(_ context.Context, c *Call, args *api.CreateArgs) (createPlan, error) {
+	var plan createPlan
+	hasMedium := args.MediumArgs != (api.MediumArgs{})
+	if args.Init != "" && hasMedium {
+		return plan, errInitNeedsImage()
+	}
+	if err := oci.CheckInit(args.Init); err != nil {
+		return plan, err
+	}
+	if hasMedium {
+		if err := checkMedium(*args); err != nil {
+			return plan, err
+		}
+	}
+	settings, err := resolveSettings(c, args.MachineArgs)
+	if err != nil {
+		return plan, err
+	}
+
+	if hasMedium {
+		plan.fromMedium = &installation{settings: settings}
+		err = plan.fromMedium.resolve(c, &plan.Needs, args)
+	} else {
+		plan.fromSource = &creation{settings: settings, arch: args.Arch, init: args.Init}
+		err = plan.fromSource.resolve(c, &plan.Needs, &args.Image)
+	}
+	if err != nil {
+		return plan, err
+	}
+	needNewVMs(c, &plan.Needs, args.LifetimeArgs, args.Start, args.Name)
+	plan.args = *args
+	return plan, nil
+}
+
+func runCreate(ctx context.Context, c *Call, plan createPlan) (api.VMResult, error) {
+	args := plan.args
+	if plan.fromMedium != nil {
+		return plan.fromMedium.create(ctx, c, args)
+	}
+	made, notices, err := plan.fromSource.create(ctx, c, args.LifetimeArgs, args.Start, args.Name)
+	if err != nil {
+		return api.VMResult{}, err
+	}
+	return vmResult(made[0], notices...), nil
+}
+
+func createInFleet(args api.CreateArgs) op.FleetView {
+	// An installation from a restore image runs the VM, even if it is left stopped.
+	placement := placementOf(args.Image, args.Arch, args.MachineArgs, args.Start || args.IPSW != "")
+	placement.FromMedium = args.System != "" || args.IPSW != ""
+	if args.IPSW != "" || strings.HasPrefix(args.System, "macos") {
+		placement.OS = api.MacOS
+	}
+	return op.FleetView{NewNames: []string{args.Name}, Placement: placement}
+}

@@ -1,0 +1,86 @@
+package ops
+
+import (
+	"context"
+	"encoding/json"
+
+	"github.com/mirage/mirage/pkg/api"
+	"github.com/mirage/mirage/pkg/internal/errdefs"
+	"github.com/mirage/mirage/pkg/internal/front/machine"
+	"github.com/mirage/mirage/pkg/internal/front/op"
+)
+
+func init() {
+	register(api.VMExec, &definition[api.ExecArgs, vmPlan[api.ExecArgs], api.CommandResult]{
+		facts: op.Facts{
+			Title: "Run a command in a VM",
+			Description: "Run a command in an existing VM and return its exit code and output. Files " +
+				"stay between calls, but the working folder and variables do not. The VM must be running " +
+				"(vm_start); a suspended one is woken. For a single command in a clean VM, use vm_run. " +
+				"Long output keeps its start and end, and job_get has the rest. With background, or " +
+				"after 50 s, the call returns a job to follow with job_get.",
+			Toolset:    op.VM,
+			Effect:     op.Change,
+			AmountsTo:  op.OnlyItself(),
+			Reach:      op.UsesGuest,
+			Sandbox:    op.InSandbox,
+			Cost:       op.Free,
+			Route:      op.ToOwner,
+			Overwrites: true,
+			OpenWorld:  true,
+			Unlisted:   []string{"escaped"},
+		},
+		resolve: resolveExec,
+		run:     runExec,
+		relay:   relayExec,
+	})
+}
+
+func resolveExec(_ context.Context, c *Call, args *api.ExecArgs) (vmPlan[api.ExecArgs], error) {
+	if err := checkExec(args.CommandArgs, c.Streams); err != nil {
+		return vmPlan[api.ExecArgs]{}, err
+	}
+	plan, err := planInGuest(c, args, &args.Name)
+	plan.Marks = commandMarks(c)
+	return plan, err
+}
+
+// checkExec lets a caller with streams give no command, which gets it a shell.
+func checkExec(args api.CommandArgs, streams *op.Streams) error {
+	if !hasCommand(args) && streams == nil {
+		return errdefs.New(api.CodeInvalidArgument, "no command was given").
+			WithHint("Give command for a shell line, or argv for a program.")
+	}
+	return checkCommand(args)
+}
+
+// runExec leaves a command that becomes a job to the VM's supervisor. It then lasts exactly
+// as long as its process does, whatever happens to this one.
+func runExec(ctx context.Context, c *Call, plan vmPlan[api.ExecArgs]) (api.CommandResult, error) {
+	args := plan.args.CommandArgs
+	return withGuest(ctx, c, plan.vm, func(guest *machine.Guest) (api.CommandResult, error) {
+		switch {
+		case becomesJob(c.Streams, args):
+			return runUnderSupervisor(ctx, c, guest, args)
+		case c.Streams == nil && c.Job.Followable():
+			return runUntilDetached(ctx, c, guest, args)
+		default:
+			return runCommand(ctx, c, guest, args)
+		}
+	})
+}
+
+func relayExec(ctx context.Context, r Relay) (op.Result, error) {
+	var args api.ExecArgs
+	// The host will see a caller with streams, so it would take no command for a shell. It
+	// gets such a call as it is, and refuses it.
+	if json.Unmarshal(r.Request.Args, &args) != nil || checkExec(args.CommandArgs, r.Request.Streams) != nil {
+		return r.Host.Call(ctx, r.Request)
+	}
+	whole := func(result *api.CommandResult) *api.CommandResult { return result }
+	result, err := relayCommand(ctx, r, r.Host, whole)
+	if err != nil {
+		return op.Result{}, err
+	}
+	return op.NewResult(result)
+}

@@ -1,0 +1,57 @@
+package ops
+
+import (
+	"context"
+
+	"github.com/mirage/mirage/pkg/api"
+	"github.com/mirage/mirage/pkg/internal/front/op"
+)
+
+func init() {
+	register(api.VMList, &definition[api.ListArgs, plainPlan[api.ListArgs], api.ListResult]{
+		facts: op.Facts{
+			Title: "List VMs",
+			Description: "List the VMs in order of name, each with its state, size, source and " +
+				"expiry. Call it to find a name for the other tools; vm_info gives the details of one " +
+				"VM, and image_list what new ones can be made from. With deleted it lists the trash " +
+				"instead.",
+			Toolset:    op.VM,
+			Effect:     op.Read,
+			AmountsTo:  op.OnlyItself(),
+			Reach:      op.StaysOutside,
+			Sandbox:    op.InSandbox,
+			Cost:       op.Free,
+			Route:      op.ToAllForVMs,
+			Idempotent: true,
+		},
+		resolve: takeArgs[api.ListArgs],
+		run:     runList,
+	})
+}
+
+func runList(_ context.Context, c *Call, plan plainPlan[api.ListArgs]) (api.ListResult, error) {
+	if plan.args.Deleted {
+		return op.PageOfVMs(listTrash(c), plan.args.Paging), nil
+	}
+	var all api.ListResult
+	for _, v := range c.VisibleVMs() {
+		if v.Lifetime.Autostart || !plan.args.Autostart {
+			all.VMs = append(all.VMs, summarize(v))
+		}
+	}
+	return op.PageOfVMs(all, plan.args.Paging), nil
+}
+
+func listTrash(c *Call) api.ListResult {
+	var all api.ListResult
+	for _, deleted := range visibleTrash(c) {
+		summary := summarize(deleted.VM)
+		summary.Deleted = deleted.Deleted
+		summary.Expires = deleted.Deleted.Add(c.Host.Settings.TrashRetention)
+		all.VMs = append(all.VMs, summary)
+	}
+	for _, item := range visibleItems(c) {
+		all.Items = append(all.Items, item.describe(c)...)
+	}
+	return all
+}

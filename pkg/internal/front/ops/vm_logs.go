@@ -1,0 +1,87 @@
+package ops
+
+import (
+	"context"
+	"strconv"
+	"time"
+
+	"github.com/mirage/mirage/pkg/api"
+	"github.com/mirage/mirage/pkg/internal/errdefs"
+	"github.com/mirage/mirage/pkg/internal/front/op"
+	"github.com/mirage/mirage/pkg/internal/state/vmlog"
+)
+
+func init() {
+	register(api.VMLogs, &definition[api.LogsArgs, logsPlan, api.LogsResult]{
+		facts: op.Facts{
+			Title: "Read a VM's logs",
+			Description: "Read one of a VM's logs: supervisor for its starts, stops and faults, " +
+				"console for the guest's boot messages, network for the connections that were allowed " +
+				"and refused. It works for stopped and crashed VMs, and for an hour after a vm_run. " +
+				"Without a cursor it returns the last lines. To follow a log, pass next_cursor back with " +
+				"wait_s. A command's output is not here: see job_get.",
+			Toolset:    op.VM,
+			Effect:     op.Read,
+			AmountsTo:  op.OnlyItself(),
+			Reach:      op.StaysOutside,
+			Sandbox:    op.InSandbox,
+			Cost:       op.Free,
+			Route:      op.ToOwnerOrAny,
+			Idempotent: true,
+		},
+		resolve: resolveLogs,
+		run:     runLogs,
+	})
+}
+
+type logsPlan struct {
+	// The VM has no id if it is that of a run which has ended.
+	vmPlan[api.LogsArgs]
+	dir string
+}
+
+func resolveLogs(_ context.Context, c *Call, args *api.LogsArgs) (logsPlan, error) {
+	onVM, v, err := planOnVM(c, args, &args.Name)
+	if err == nil {
+		return logsPlan{vmPlan: onVM, dir: v.LogDir()}, nil
+	}
+	dir, owner, wasRun := c.Host.Home.RunLogs(args.Name)
+	if !wasRun || !errdefs.Is(err, api.CodeNotFound) || !c.Scope.Sees(args.Name, owner) {
+		return logsPlan{}, err
+	}
+	plan := logsPlan{dir: dir}
+	plan.args = *args
+	plan.VMs = []string{args.Name}
+	return plan, nil
+}
+
+func runLogs(ctx context.Context, c *Call, plan logsPlan) (api.LogsResult, error) {
+	args := plan.args
+	read := vmlog.Read
+	if args.Cursor == "" {
+		read = vmlog.Tail
+	}
+	cursor, _ := strconv.ParseInt(args.Cursor, 10, 64) // the schema has checked it
+
+	var page vmlog.Page
+	var gone bool
+	err := poll(ctx, time.Duration(args.WaitS)*time.Second, func() (bool, error) {
+		// This is asked first, so that the last lines of a VM that ends meanwhile are read.
+		_, err := plan.vm.load(c)
+		gone = err != nil
+		page, err = read(plan.dir, vmlog.Source(args.Source), cursor, args.Limit)
+		return page.Next > cursor || gone, err
+	})
+	if err != nil {
+		return api.LogsResult{}, err
+	}
+	return api.LogsResult{
+		Name:       args.Name,
+		Source:     args.Source,
+		Text:       page.Text,
+		NextCursor: strconv.FormatInt(page.Next, 10),
+		More:       page.More,
+		LostBytes:  page.Lost,
+		Gone:       gone,
+	}, nil
+}

@@ -1,0 +1,165 @@
+package ops
+
+import (
+	"context"
+	"slices"
+
+	"github.com/mirage/mirage/pkg/api"
+	"github.com/mirage/mirage/pkg/internal/errdefs"
+	"github.com/mirage/mirage/pkg/internal/front/machine"
+	"github.com/mirage/mirage/pkg/internal/front/op"
+	"github.com/mirage/mirage/pkg/internal/vm"
+)
+
+func init() {
+	register(api.VMRun, &definition[api.RunArgs, runPlan, api.RunResult]{
+		facts: op.Facts{
+			Title: "Run a command in a fresh VM",
+			Description: "Run one command in a fresh, throw-away VM and return its exit code and " +
+				"output. It needs no set-up, and nothing from one run is visible to the next; for steps " +
+				"that share files, use vm_create and vm_exec. Without a command it runs the image's own. " +
+				"The VM is destroyed on success, failure, time-out, cancellation, and if this server is " +
+				"killed. Only its logs stay, for an hour, with any image that was pulled. After 50 s the " +
+				"call returns a job instead, and the VM ends with that job. If a copy_in fails the " +
+				"command does not run. If a copy_out fails, the VM goes to the trash instead, with its " +
+				"files.",
+			Toolset:    op.VM,
+			Effect:     op.Change,
+			AmountsTo:  op.Names(api.VMCreate, api.VMStart, api.VMExec),
+			Reach:      op.UsesGuest,
+			Sandbox:    op.InSandbox,
+			Cost:       op.Free,
+			Route:      op.ToPlacement,
+			Overwrites: true,
+			OpenWorld:  true,
+			Unlisted:   []string{"escaped", "display", "audio", "microphone", "clipboard", "vnc"},
+			Making:     &making,
+		},
+		resolve:   resolveRun,
+		run:       runInFreshVM,
+		fleetView: runInFleet,
+		relay:     relayRun,
+	})
+}
+
+type runPlan struct {
+	op.Needs
+	creation    creation
+	copies      runCopies
+	command     api.CommandArgs
+	cold        bool
+	waitForSlot bool
+}
+
+func resolveRun(_ context.Context, c *Call, args *api.RunArgs) (runPlan, error) {
+	plan := runPlan{command: args.CommandArgs, cold: args.Cold, waitForSlot: args.WaitForSlot}
+	plan.Marks = commandMarks(c)
+	if err := checkCommand(args.CommandArgs); err != nil {
+		return plan, err
+	}
+
+	machineArgs := args.MachineArgs
+	if plan.Marks.FrontFiles && len(args.CopyOut) > 0 {
+		machineArgs.Writable = nil // it is about the front's files then
+	}
+	settings, err := resolveSettings(c, machineArgs)
+	if err != nil {
+		return plan, err
+	}
+	settings.mounts.writableHasOtherUse = len(args.CopyOut) > 0
+	plan.creation = creation{settings: settings, arch: args.Arch}
+	if err := plan.creation.resolve(c, &plan.Needs, &args.Image); err != nil {
+		return plan, err
+	}
+	// The command sees all that the source VM holds.
+	if len(plan.VMs) > 0 {
+		plan.Imply(api.VMExec)
+	}
+
+	if plan.Marks.FrontFiles {
+		plan.copies = planCopiesOnFront(&plan.Needs, args.RunCopyArgs)
+		return plan, nil
+	}
+	plan.copies, err = planRunCopies(c, &plan.Needs, *args)
+	return plan, err
+}
+
+func runInFreshVM(ctx context.Context, c *Call, plan runPlan) (result api.RunResult, err error) {
+	scratch, err := plan.startVM(ctx, c)
+	if err != nil {
+		return result, err
+	}
+	defer func() {
+		if err := scratch.Close(); err != nil {
+			result.Notices = append(result.Notices,
+				"The VM is left for its supervisor to destroy: "+err.Error()+".")
+		}
+	}()
+	config := scratch.VM.Config
+	command, err := plan.commandFor(c, config.Process)
+	if err != nil {
+		return result, err
+	}
+
+	result.Name = scratch.VM.Name
+	result.Start = scratch.Warmth
+	result.Accelerator = scratch.VM.Status.Accelerator
+	if err := plan.copies.copyIn(ctx, c, scratch.Guest, &result.RunCopies); err != nil {
+		return result, err
+	}
+	result.CommandResult, err = runCommand(ctx, c, scratch.Guest, command)
+	if err != nil {
+		return result, err
+	}
+	ofCopies := plan.copies.copyOut(ctx, c, scratch, &result.RunCopies)
+
+	hidden := plan.creation.settings.mounts.hiddenNotices(config)
+	result.Notices = slices.Concat(scratch.Notices, hidden, result.Notices, ofCopies)
+	if plan.creation.source.found.VM != nil {
+		result.Notices = append(result.Notices, sharedFolderNotices(config)...)
+	}
+	return result, nil
+}
+
+// startVM returns a VM that is ready, and that is destroyed when it is closed.
+func (p runPlan) startVM(ctx context.Context, c *Call) (*machine.Scratch, error) {
+	blueprint, err := p.creation.blueprint(c)
+	if err != nil {
+		return nil, err
+	}
+	if err := p.copies.check(c); err != nil {
+		return nil, err
+	}
+	if err := p.creation.settings.mounts.noteWritable(c); err != nil {
+		return nil, err
+	}
+	var scratch *machine.Scratch
+	err = machine.AwaitSlot(ctx, p.waitForSlot, func() (err error) {
+		scratch, err = c.Host.Scratch(ctx, blueprint, p.cold)
+		return err
+	})
+	return scratch, err
+}
+
+// commandFor returns the caller's command or else the image's own, within the caller's limit.
+func (p runPlan) commandFor(c *Call, image vm.Process) (api.CommandArgs, error) {
+	command := p.command
+	if !hasCommand(command) {
+		command.Argv = slices.Concat(image.Entrypoint, image.Cmd)
+	}
+	if !hasCommand(command) {
+		name := p.creation.source.found.Name
+		return command, errdefs.New(api.CodeInvalidArgument, "%s has no command of its own", name).
+			WithHint("Give one after -- (command or argv).")
+	}
+	// A profile's time to live holds for the VM of a run too.
+	longest := c.Grant.TTL.Seconds()
+	if longest > 0 && (*command.TimeoutS == 0 || *command.TimeoutS > longest) {
+		command.TimeoutS = &longest
+	}
+	return command, nil
+}
+
+func runInFleet(args api.RunArgs) op.FleetView {
+	return op.FleetView{Placement: placementOf(args.Image, args.Arch, args.MachineArgs, true)}
+}

@@ -1,0 +1,70 @@
+package ops
+
+import (
+	"context"
+	"encoding/json"
+	"sync"
+
+	"github.com/mirage/mirage/pkg/api"
+	"github.com/mirage/mirage/pkg/internal/errdefs"
+	"github.com/mirage/mirage/pkg/internal/front/op"
+)
+
+// In a fleet, the copies of a run use the front's files, unless the caller has named the host.
+// The host runs its usual steps, and at each copy asks the front to make it.
+
+func relayRun(ctx context.Context, r Relay) (op.Result, error) {
+	var args api.RunArgs
+	if json.Unmarshal(r.Request.Args, &args) != nil {
+		return r.Host.Call(ctx, r.Request) // the host says what is wrong with them
+	}
+	hasCopies := len(args.CopyIn)+len(args.CopyOut) > 0
+	if hasCopies && r.Request.Host == "" {
+		return relayRunWithCopies(ctx, r)
+	}
+	result, err := relayCommand(ctx, r, r.Host, commandOfRun)
+	if err != nil {
+		return op.Result{}, err
+	}
+	return op.NewResult(result)
+}
+
+func commandOfRun(result *api.RunResult) *api.CommandResult { return &result.CommandResult }
+
+// frontCopiesPlan is what the front's gate judges of a run.
+type frontCopiesPlan struct {
+	op.Needs
+	copies runCopies
+}
+
+func relayRunWithCopies(ctx context.Context, r Relay) (op.Result, error) {
+	resolve := func(_ context.Context, c *Call, args *api.RunArgs) (plan frontCopiesPlan, err error) {
+		plan.copies, err = planRunCopies(c, &plan.Needs, *args)
+		return plan, err
+	}
+	run := func(ctx context.Context, c *Call, plan frontCopiesPlan) (api.RunResult, error) {
+		if err := plan.copies.check(c); err != nil {
+			return api.RunResult{}, err
+		}
+		r.Request.FrontFiles = true
+		host := r.Host.WithCopier(copierOf(c, plan.copies.all()))
+		return relayCommand(ctx, r, host, commandOfRun)
+	}
+	return runFrontHalf(ctx, r, resolve, run)
+}
+
+// copierOf makes each of the planned copies once and in order, whatever the host asks for.
+func copierOf(c *Call, copies []runCopy) op.Copier {
+	var mu sync.Mutex
+	next := 0
+	return func(ctx context.Context, agent op.Tunnel, index int) (op.CopyOutcome, error) {
+		mu.Lock()
+		defer mu.Unlock()
+		if index != next || next == len(copies) {
+			const format = "the host asked for copy %d out of turn"
+			return op.CopyOutcome{}, errdefs.New(api.CodeDenied, format, index)
+		}
+		next++
+		return copies[index].here.run(ctx, c, agentThrough(agent))
+	}
+}

@@ -1,0 +1,55 @@
+package ops
+
+import (
+	"context"
+
+	"github.com/mirage/mirage/pkg/api"
+	"github.com/mirage/mirage/pkg/internal/front/op"
+	"github.com/mirage/mirage/pkg/internal/state/store"
+)
+
+func init() {
+	register(api.VMSnapshot, &definition[api.SnapshotArgs, vmPlan[api.SnapshotArgs], api.SnapshotResult]{
+		facts: op.Facts{
+			Title: "Take a snapshot",
+			Description: "Keep a VM's present state under a name: its disk, and if it runs its memory " +
+				"too, from one brief pause. Take one before a risky step, then go back with vm_revert. " +
+				"VM@SNAPSHOT is also a source for vm_run and vm_clone, which makes a prepared " +
+				"environment start at once. Mounted host folders are not included. vm_info lists a VM's " +
+				"snapshots. Returns the snapshot's name.",
+			Toolset:   op.VM,
+			Effect:    op.Change,
+			AmountsTo: op.OnlyItself(),
+			Reach:     op.StaysOutside,
+			Sandbox:   op.InSandbox,
+			Cost:      op.KeepsMemory,
+			Route:     op.ToOwner,
+		},
+		resolve: resolveSnapshot,
+		run:     runSnapshot,
+	})
+}
+
+func resolveSnapshot(
+	_ context.Context, c *Call, args *api.SnapshotArgs,
+) (vmPlan[api.SnapshotArgs], error) {
+	plan, _, err := planOnVM(c, args, &args.Name)
+	return plan, err
+}
+
+func runSnapshot(
+	ctx context.Context, c *Call, plan vmPlan[api.SnapshotArgs],
+) (api.SnapshotResult, error) {
+	return inTurn(ctx, c, plan.vm, inOrder, func(c *Call, v *store.VM) (api.SnapshotResult, error) {
+		snapshot, pause, err := c.Host.Snapshot(ctx, v, plan.args.Snapshot)
+		if err != nil {
+			return api.SnapshotResult{}, err
+		}
+		return api.SnapshotResult{
+			Name:            v.Name,
+			SnapshotSummary: summarizeSnapshot(snapshot),
+			PauseMS:         float64(pause.Microseconds()) / 1000,
+			Notices:         append(unsyncedNotices(snapshot.Files), sharedFolderNotices(v.Config)...),
+		}, nil
+	})
+}
