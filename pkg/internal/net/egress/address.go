@@ -32,9 +32,12 @@ const (
 	unroutable class = "not an address that a guest can dial"
 )
 
-// narrowBlock is the fewest bits of a rule that opens more than public
-// addresses, so that 0.0.0.0/0:22 means "SSH to the internet".
+// narrowBlock is the shortest prefix with which a rule opens private addresses. A wider
+// rule opens only public ones, so that 0.0.0.0/0:22 means "SSH to the internet".
 const narrowBlock = 7
+
+// nat64 holds the IPv6 addresses that lead to the IPv4 address in their last four bytes.
+var nat64 = netip.MustParsePrefix("64:ff9b::/96")
 
 type classBlock struct {
 	netip.Prefix
@@ -49,10 +52,14 @@ var classBlocks = sync.OnceValue(func() (blocks []classBlock) {
 			blocks = append(blocks, classBlock{netip.MustParsePrefix(prefix), class})
 		}
 	}
-	add(metadata, "169.254.169.254/32", "169.254.170.0/24", "100.100.100.200/32", "168.63.129.16/32",
+	add(metadata,
+		"169.254.169.254/32", "169.254.170.0/24", "100.100.100.200/32", "168.63.129.16/32",
 		"192.0.0.192/32", "fd00:ec2::/32", "fd20:ce::254/128")
-	add(unroutable, "0.0.0.0/8", "127.0.0.0/8", "224.0.0.0/4", "255.255.255.255/32", GuestAddr().Masked().String())
-	add(private, "10.0.0.0/8", "172.16.0.0/12", "192.168.0.0/16", "100.64.0.0/10", "169.254.0.0/16",
+	add(unroutable,
+		"0.0.0.0/8", "127.0.0.0/8", "224.0.0.0/4", "255.255.255.255/32",
+		GuestAddr().Masked().String())
+	add(private,
+		"10.0.0.0/8", "172.16.0.0/12", "192.168.0.0/16", "100.64.0.0/10", "169.254.0.0/16",
 		"192.0.0.0/24", "240.0.0.0/4", "fc00::/7", "2001::/32", "2002::/16")
 	add(public, "0.0.0.0/0", "2000::/3")
 	return blocks
@@ -61,8 +68,9 @@ var classBlocks = sync.OnceValue(func() (blocks []classBlock) {
 // classify says what kind of address addr is anywhere in the world.
 func classify(addr netip.Addr) class {
 	addr = addr.Unmap()
-	if raw := addr.As16(); addr.Is6() && [12]byte(raw[:12]) == [12]byte{0, 0x64, 0xff, 0x9b} {
-		addr = netip.AddrFrom4([4]byte(raw[12:])) // NAT64 leads to this IPv4 address
+	if nat64.Contains(addr.WithZone("")) {
+		raw := addr.As16()
+		addr = netip.AddrFrom4([4]byte(raw[12:]))
 	}
 	for _, block := range classBlocks() {
 		if block.Contains(addr) {
@@ -90,22 +98,26 @@ func (r Rule) opens(to netip.AddrPort, class class) bool {
 }
 
 // OpensPrivate reports whether the rule opens what the public mode keeps closed: the
-// host, a private network or a metadata service. No name but the host's can.
+// host, a private network or a metadata service. A rule with a name can do that only for
+// HostName. If the host's addresses cannot be listed, the answer is yes.
 func (r Rule) OpensPrivate() bool {
 	if r.Named() || r.block.Bits() < narrowBlock {
 		return r.name == HostName
 	}
-	closed := []netip.Prefix{netip.MustParsePrefix("64:ff9b::/96")} // NAT64 leads to any IPv4 address
+	closed := []netip.Prefix{nat64} // it can lead to a private IPv4 address
 	for _, block := range classBlocks() {
 		if block.class == private || block.class == metadata {
 			closed = append(closed, block.Prefix)
 		}
 	}
 	own, err := interfaceAddresses()
+	if err != nil {
+		return true
+	}
 	for _, addr := range own {
 		closed = append(closed, netip.PrefixFrom(addr, min(addr.BitLen(), 64)))
 	}
-	return err != nil || slices.ContainsFunc(closed, r.block.Overlaps)
+	return slices.ContainsFunc(closed, r.block.Overlaps)
 }
 
 // ownAddresses remembers the host's addresses for a moment: asking costs more
@@ -120,7 +132,8 @@ type ownAddresses struct {
 
 const ownAddressesLifetime = time.Second
 
-// contains errs on the side of yes.
+// contains reports whether addr is the host's. If the addresses cannot be listed it says
+// yes, which refuses the connection.
 func (o *ownAddresses) contains(addr netip.Addr) bool {
 	o.mu.Lock()
 	defer o.mu.Unlock()
@@ -129,11 +142,16 @@ func (o *ownAddresses) contains(addr netip.Addr) bool {
 		if err != nil {
 			return true
 		}
-		o.addrs, o.asked = addrs, time.Now()
+		o.addrs = addrs
+		o.asked = time.Now()
 	}
 	return slices.ContainsFunc(o.addrs, func(own netip.Addr) bool {
-		// With IPv6 the host's neighbours, and its own next addresses, are public too.
-		return own == addr || own.Is6() && classify(own) == public && netip.PrefixFrom(own, 64).Contains(addr)
+		if own == addr {
+			return true
+		}
+		// With IPv6, the host's neighbours and its own future addresses look public, so its
+		// whole /64 counts as the host's.
+		return own.Is6() && classify(own) == public && netip.PrefixFrom(own, 64).Contains(addr)
 	})
 }
 

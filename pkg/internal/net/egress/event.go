@@ -56,11 +56,12 @@ func LogTo(log io.Writer) func(Event) {
 
 const maxRefusals = 5
 
-// Refusals returns the last few distinct refusals that the log at path has
-// explained since a moment. A log that cannot be read has none.
+// Refusals returns the last few distinct refusals since a moment, from the log at path. It
+// leaves out those without a reason. A log that cannot be read has none.
 func Refusals(path string, since time.Time) []Event {
 	var refusals []Event
-	for _, line := range slices.Backward(bytes.Split(vmlog.Recent(path, since), []byte("\n"))) {
+	lines := bytes.Split(vmlog.Recent(path, since), []byte("\n"))
+	for _, line := range slices.Backward(lines) {
 		var event Event
 		if json.Unmarshal(line, &event) != nil {
 			continue

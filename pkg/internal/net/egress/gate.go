@@ -6,11 +6,8 @@ import (
 	"fmt"
 	"net"
 	"net/netip"
-	"slices"
 	"sync/atomic"
 	"time"
-
-	"github.com/mirage/mirage/pkg/api"
 )
 
 // ErrRefused says that the rules forbid a lookup or a connection.
@@ -100,9 +97,6 @@ type Pass struct {
 	targets []netip.Addr
 }
 
-// refusal says why a flow has no Pass, and which rule would give it one.
-type refusal struct{ reason, rule string }
-
 // Check judges a flow without dialling, and records a refusal.
 func (g *Gate) Check(flow Flow) (Pass, error) {
 	pass, refused := g.judge(flow)
@@ -140,13 +134,17 @@ func (g *Gate) Dial(ctx context.Context, flow Flow) (net.Conn, error) {
 	return conn, err
 }
 
+// connect tries each of the pass's targets in turn, and returns the last error if none answers.
 func (g *Gate) connect(ctx context.Context, flow Flow, pass Pass) (conn net.Conn, err error) {
 	if pass.Proxied {
 		return g.outside.Proxy.connect(ctx, g.outside.Dial, pass.host(flow), flow.To.Port())
 	}
-	err = errors.New("the host cannot resolve the name, and no proxy serves this connection")
+	if len(pass.targets) == 0 {
+		return nil, errors.New("the host cannot resolve the name, and no proxy serves this connection")
+	}
 	for _, target := range pass.targets {
-		conn, err = g.outside.Dial(ctx, string(flow.Protocol), netip.AddrPortFrom(target, flow.To.Port()).String())
+		address := netip.AddrPortFrom(target, flow.To.Port())
+		conn, err = g.outside.Dial(ctx, string(flow.Protocol), address.String())
 		if err == nil {
 			break
 		}
@@ -154,87 +152,11 @@ func (g *Gate) connect(ctx context.Context, flow Flow, pass Pass) (conn net.Conn
 	return conn, err
 }
 
-// host is what a proxy is asked for. It is never the guest's bare claim.
+// host returns the destination to ask a proxy for: a name that the guest has resolved, or
+// else the address. It is never a name that the guest has only claimed.
 func (p Pass) host(flow Flow) string {
 	if len(p.Names) > 0 {
 		return p.Names[0]
 	}
 	return flow.To.Addr().String()
-}
-
-func (g *Gate) judge(flow Flow) (Pass, *refusal) {
-	policy, addr, port := g.policy.Load(), flow.To.Addr().Unmap(), flow.To.Port()
-	switch {
-	case !policy.Online():
-		return Pass{}, &refusal{reason: "the VM has no network"}
-	case addr == HostAddr():
-		pass := Pass{Names: []string{HostName}, targets: []netip.Addr{netip.AddrFrom4([4]byte{127, 0, 0, 1}), netip.IPv6Loopback()}}
-		if policy.mode != api.NetOpen && !policy.allowsName(HostName, port) {
-			return pass, &refusal{"it is a port of the host", ruleFor(HostName, port)}
-		}
-		return pass, nil
-	}
-
-	names, targets := g.answers.find(addr)
-	if claim, _ := CleanName(flow.Claim); slices.Contains(names, claim) {
-		names = []string{claim}
-	}
-	pass := Pass{Names: names, targets: targets, ByName: len(targets) == 0 && policy.mode == api.NetAllowlist}
-	for _, target := range targets {
-		to, class := netip.AddrPortFrom(target, port), g.classify(target)
-		switch {
-		case class == unroutable:
-			return pass, &refusal{reason: "it is " + string(class)}
-		case policy.mode == api.NetOpen, policy.mode == api.NetPublic && class == public:
-		case slices.ContainsFunc(policy.rules, func(rule Rule) bool { return rule.opens(to, class) }):
-		case class == public:
-			pass.ByName = true
-		default:
-			// Whoever owns a name can point it anywhere, so no name opens these.
-			return pass, &refusal{fmt.Sprintf("%s is %s", target, class), to.String()}
-		}
-	}
-	if pass.ByName {
-		var refused *refusal
-		if pass.Names, refused = policy.judgeNames(flow, names); refused != nil {
-			return pass, refused
-		}
-	}
-	pass.Proxied = flow.Protocol == TCP && g.outside.Proxy.route(pass.host(flow), port) != nil
-	return pass, nil
-}
-
-// judgeNames narrows the names of a flow's address to those that admit it.
-func (p Policy) judgeNames(flow Flow, names []string) ([]string, *refusal) {
-	port := flow.To.Port()
-	allowed := slices.DeleteFunc(slices.Clone(names), func(name string) bool { return !p.allowsName(name, port) })
-	claim, claimIsName := CleanName(flow.Claim)
-	switch {
-	case len(names) == 0:
-		return names, &refusal{"no rule names this address, and the VM resolved no allowed name to it", flow.To.String()}
-	case len(allowed) == 0:
-		return names, &refusal{"no rule names this host and port", ruleFor(names[0], port)}
-	case flow.Protocol == UDP && port == PortHTTPS:
-		return names, &refusal{reason: "the server name of QUIC is not checked, so clients must use TCP"}
-	case flow.Claim == "" || slices.Contains(allowed, claim):
-		return allowed, nil
-	case !claimIsName:
-		return names, &refusal{"the request names no host", flow.To.String()}
-	case p.allowsName(claim, port):
-		return names, &refusal{reason: "the VM did not resolve that name to this address"}
-	default:
-		return names, &refusal{"the request names another host than " + allowed[0], ruleFor(claim, port)}
-	}
-}
-
-func (g *Gate) classify(addr netip.Addr) class {
-	class := classify(addr)
-	if (class == public || class == private) && g.own.contains(addr) {
-		return hostsOwn
-	}
-	return class
-}
-
-func ruleFor(name string, port uint16) string {
-	return Rule{name: name, first: port, last: port}.String()
 }

@@ -18,9 +18,11 @@ import (
 )
 
 var guarded = []string{
-	"127.0.0.1", "127.8.8.8", "0.0.0.0", "10.1.2.3", "172.16.0.1", "192.168.1.1", "100.64.0.1", "169.254.1.1", "169.254.169.254",
-	"168.63.129.16", "100.100.100.200", "224.0.0.1", "255.255.255.255", "192.168.127.1", egresstest.OwnAddress,
-	"::", "::1", "fe80::1", "fd00:ec2::254", "fc00::1", "::ffff:127.0.0.1", "::ffff:10.0.0.1", "::ffff:" + egresstest.OwnAddress, egresstest.Neighbour,
+	"127.0.0.1", "127.8.8.8", "0.0.0.0", "10.1.2.3", "172.16.0.1", "192.168.1.1", "100.64.0.1",
+	"169.254.1.1", "169.254.169.254", "168.63.129.16", "100.100.100.200", "224.0.0.1",
+	"255.255.255.255", "192.168.127.1", egresstest.OwnAddress,
+	"::", "::1", "fe80::1", "fd00:ec2::254", "fc00::1", "::ffff:127.0.0.1", "::ffff:10.0.0.1",
+	"::ffff:" + egresstest.OwnAddress, egresstest.Neighbour,
 	"64:ff9b::a00:1", "2002:a00:1::", "::10.0.0.1",
 }
 
@@ -42,10 +44,12 @@ func TestGuardedAddressesAreNeverDialled(t *testing.T) {
 		for _, addr := range guarded {
 			world := egresstest.NewWorld()
 			world.Name("rebound.test", addr)
-			gate := world.Gate(egresstest.Policy(t, mode, "rebound.test", "0.0.0.0/0", "::/0"), egress.NewProxy("proxy.test", "proxy.test", ""))
+			policy := egresstest.Policy(t, mode, "rebound.test", "0.0.0.0/0", "::/0")
+			gate := world.Gate(policy, egress.NewProxy("proxy.test", "proxy.test", ""))
 			for _, to := range []netip.Addr{netip.MustParseAddr(addr), resolve(t, gate, "rebound.test")} {
 				for _, protocol := range []egress.Protocol{egress.TCP, egress.UDP} {
-					if _, err := gate.Dial(t.Context(), egress.Flow{Protocol: protocol, To: netip.AddrPortFrom(to, 80)}); !errors.Is(err, egress.ErrRefused) {
+					flow := egress.Flow{Protocol: protocol, To: netip.AddrPortFrom(to, 80)}
+					if _, err := gate.Dial(t.Context(), flow); !errors.Is(err, egress.ErrRefused) {
 						t.Errorf("%s, %s to %s as %s: %v", mode, protocol, addr, to, err)
 					}
 				}
@@ -82,7 +86,8 @@ func TestWhatEachRuleOpens(t *testing.T) {
 	} {
 		world := egresstest.NewWorld()
 		_, _ = world.Gate(egresstest.Policy(t, c.mode, c.rule), egress.Proxy{}).Dial(t.Context(), tcpTo(c.to))
-		if got := strings.Join(world.Dials(), " "); got != c.dial || (world.Last().Verdict == egress.Refused) != (c.dial == "") {
+		got := strings.Join(world.Dials(), " ")
+		if got != c.dial || (world.Last().Verdict == egress.Refused) != (c.dial == "") {
 			t.Errorf("%+v: dialled %q, logged %+v", c, got, world.Last())
 		}
 	}
@@ -97,7 +102,9 @@ func TestANameAdmitsOnlyWhatThisVMResolved(t *testing.T) {
 	resolve(t, gate, "a.test")
 	resolve(t, gate, "b.test")
 
-	for claim, want := range map[string]bool{"": true, "A.Test.": true, "b.test": false, "c.test": false, "203.0.113.1": false} {
+	for claim, want := range map[string]bool{
+		"": true, "A.Test.": true, "b.test": false, "c.test": false, "203.0.113.1": false,
+	} {
 		flow := tcpTo("203.0.113.1:443")
 		flow.Claim = claim
 		if pass, err := gate.Check(flow); (err == nil) != want || pass.ByName != want {
@@ -107,7 +114,8 @@ func TestANameAdmitsOnlyWhatThisVMResolved(t *testing.T) {
 	if _, err := gate.Check(tcpTo("203.0.113.1:22")); err == nil || world.Last().Allow != "a.test:22" {
 		t.Errorf("another port: %v, logged %+v", err, world.Last())
 	}
-	if _, err := gate.Check(egress.Flow{Protocol: egress.UDP, To: netip.MustParseAddrPort("203.0.113.1:443")}); err == nil {
+	quic := egress.Flow{Protocol: egress.UDP, To: netip.MustParseAddrPort("203.0.113.1:443")}
+	if _, err := gate.Check(quic); err == nil {
 		t.Error("QUIC got round the check of names")
 	}
 	if _, err := other.Check(tcpTo("203.0.113.1:443")); err == nil {
@@ -137,7 +145,8 @@ func TestAnIPv6OnlyHostGetsAStandIn(t *testing.T) {
 	world := egresstest.NewWorld()
 	world.Name("six.test", "2001:db8::6")
 	gate := world.Gate(egresstest.Policy(t, api.NetAllowlist, "six.test"), egress.Proxy{})
-	_, _ = gate.Dial(t.Context(), egress.Flow{Protocol: egress.TCP, To: netip.AddrPortFrom(resolve(t, gate, "six.test"), 22)})
+	standIn := netip.AddrPortFrom(resolve(t, gate, "six.test"), 22)
+	_, _ = gate.Dial(t.Context(), egress.Flow{Protocol: egress.TCP, To: standIn})
 	if got := world.Dials(); !slices.Equal(got, []string{"[2001:db8::6]:22"}) {
 		t.Errorf("dialled %v", got)
 	}
@@ -147,7 +156,9 @@ func TestTheOfferedRuleLiftsTheRefusal(t *testing.T) {
 	rapid.Check(t, func(rt *rapid.T) {
 		addr := rapid.OneOf(
 			rapid.Map(rapid.SampledFrom(guarded), netip.MustParseAddr),
-			rapid.Map(rapid.SliceOfN(rapid.Byte(), 4, 4), func(raw []byte) netip.Addr { return netip.AddrFrom4([4]byte(raw)) }),
+			rapid.Map(rapid.SliceOfN(rapid.Byte(), 4, 4), func(raw []byte) netip.Addr {
+				return netip.AddrFrom4([4]byte(raw))
+			}),
 		).Draw(rt, "addr")
 		mode := rapid.SampledFrom([]api.NetworkMode{api.NetPublic, api.NetAllowlist}).Draw(rt, "mode")
 		world := egresstest.NewWorld()
@@ -174,10 +185,17 @@ func TestRefusalsExplainsWhatIsNewInTheLog(t *testing.T) {
 		t.Fatal(err)
 	}
 	defer log.Close()
-	_, _ = log.WriteString(`{"time":"2020-01-01T00:00:00Z","verdict":"refused","host":"old.test","reason":"long ago"}` + "\n")
+	const old = `{"time":"2020-01-01T00:00:00Z","verdict":"refused","host":"old.test","reason":"long ago"}`
+	_, _ = log.WriteString(old + "\n")
 	record, since := egress.LogTo(log), time.Now().Add(-time.Minute)
 	for range 2 {
-		record(egress.Event{Verdict: egress.Refused, Host: "a.test", Address: "203.0.113.1:22", Reason: "why", Allow: "a.test:22"})
+		record(egress.Event{
+			Verdict: egress.Refused,
+			Host:    "a.test",
+			Address: "203.0.113.1:22",
+			Reason:  "why",
+			Allow:   "a.test:22",
+		})
 		record(egress.Event{Verdict: egress.Refused, Protocol: egress.DNS, Host: "_http._tcp.a.test"})
 		record(egress.Event{Verdict: egress.Allowed, Host: "b.test"})
 	}

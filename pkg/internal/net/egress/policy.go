@@ -22,12 +22,15 @@ type Policy struct {
 // ParseMode reads the value of --net. Only api.NetBridged has a bridge.
 func ParseMode(text string) (mode api.NetworkMode, bridge string, err error) {
 	word, bridge, hasBridge := strings.Cut(strings.TrimSpace(text), ":")
-	switch mode = api.NetworkMode(word); mode {
+	mode = api.NetworkMode(word)
+	switch mode {
 	case api.NetNone, api.NetAllowlist, api.NetPublic, api.NetOpen:
 		if !hasBridge {
 			return mode, "", nil
 		}
 	case api.NetBridged:
+		// An interface's name has the characters of a host name. The suffix lets one pass
+		// that CleanName would take for an address.
 		if _, ok := CleanName(bridge + ".if"); ok {
 			return mode, bridge, nil
 		}
@@ -40,7 +43,8 @@ func ParseMode(text string) (mode api.NetworkMode, bridge string, err error) {
 // NewPolicy checks a VM's rules.
 func NewPolicy(network vm.Network) (Policy, error) {
 	if len(network.Allow) > maxRules {
-		return Policy{}, errdefs.New(api.CodeLimitExceeded, "there are %d network rules, and a VM can have %d", len(network.Allow), maxRules).
+		return Policy{}, errdefs.New(api.CodeLimitExceeded,
+			"there are %d network rules, and a VM can have %d", len(network.Allow), maxRules).
 			WithHint("Join them with *.DOMAIN or a CIDR block.")
 	}
 	policy := Policy{mode: network.Mode}
@@ -77,7 +81,8 @@ func (p Policy) Online() bool {
 // Unenforced reports whether the rules name a public host although the mode allows
 // them all, which suggests that an allowlist was meant.
 func (p Policy) Unenforced() bool {
-	return p.mode.Wider(api.NetAllowlist) && slices.ContainsFunc(p.rules, func(rule Rule) bool { return !rule.OpensPrivate() })
+	isPublic := func(rule Rule) bool { return !rule.OpensPrivate() }
+	return p.mode.Wider(api.NetAllowlist) && slices.ContainsFunc(p.rules, isPublic)
 }
 
 func (p Policy) resolves(name string) bool {

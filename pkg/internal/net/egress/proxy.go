@@ -69,7 +69,9 @@ func (f dialFunc) Dial(network, address string) (net.Conn, error) {
 	return f(context.Background(), network, address)
 }
 
-func (p Proxy) connect(ctx context.Context, dial dialFunc, host string, port uint16) (net.Conn, error) {
+func (p Proxy) connect(
+	ctx context.Context, dial dialFunc, host string, port uint16,
+) (net.Conn, error) {
 	via := p.route(host, port)
 	conn, err := connectVia(ctx, dial, via, host, port)
 	if err != nil {
@@ -78,25 +80,43 @@ func (p Proxy) connect(ctx context.Context, dial dialFunc, host string, port uin
 	return conn, nil
 }
 
-func connectVia(ctx context.Context, dial dialFunc, via *url.URL, host string, port uint16) (net.Conn, error) {
-	defaultPort, ok := map[string]string{"http": "80", "https": "443", "socks5": "1080", "socks5h": "1080"}[via.Scheme]
+// defaultProxyPorts has a port for each scheme that a proxy may have.
+var defaultProxyPorts = map[string]string{
+	"http":    "80",
+	"https":   "443",
+	"socks5":  "1080",
+	"socks5h": "1080",
+}
+
+func connectVia(
+	ctx context.Context, dial dialFunc, via *url.URL, host string, port uint16,
+) (net.Conn, error) {
+	defaultPort, ok := defaultProxyPorts[via.Scheme]
 	if !ok {
 		return nil, fmt.Errorf("its scheme %q is none of http, https and socks5", via.Scheme)
 	}
-	conn, err := dial(ctx, "tcp", net.JoinHostPort(via.Hostname(), cmp.Or(via.Port(), defaultPort)))
+	address := net.JoinHostPort(via.Hostname(), cmp.Or(via.Port(), defaultPort))
+	socket, err := dial(ctx, "tcp", address)
 	if err != nil {
 		return nil, err
 	}
-	socket := conn
-	defer context.AfterFunc(ctx, func() { _ = socket.Close() })()
+	// The handshakes below take no context, so closing the socket is what interrupts them.
+	disarm := context.AfterFunc(ctx, func() { _ = socket.Close() })
+	defer disarm()
+	conn := socket
 	if via.Scheme == "https" {
-		conn = tls.Client(conn, &tls.Config{ServerName: via.Hostname(), MinVersion: tls.VersionTLS12})
+		config := &tls.Config{ServerName: via.Hostname(), MinVersion: tls.VersionTLS12}
+		conn = tls.Client(socket, config)
 	}
 	switch {
 	case via.Scheme == "socks5" || via.Scheme == "socks5h":
 		err = socksTunnel(conn, via, hostPort(host, port))
 	case port == PortHTTP:
-		return &HTTPProxyConn{Conn: conn, origin: "http://" + host, authorization: authorization(via)}, nil
+		return &HTTPProxyConn{
+			Conn:          conn,
+			origin:        "http://" + host,
+			authorization: authorization(via),
+		}, nil
 	default:
 		err = httpTunnel(conn, via, hostPort(host, port))
 	}
@@ -108,28 +128,27 @@ func connectVia(ctx context.Context, dial dialFunc, via *url.URL, host string, p
 }
 
 func socksTunnel(conn net.Conn, via *url.URL, target string) error {
-	socks, err := proxy.FromURL(via, dialFunc(func(context.Context, string, string) (net.Conn, error) { return conn, nil }))
-	if err == nil {
-		_, err = socks.Dial("tcp", target)
+	useConn := func(context.Context, string, string) (net.Conn, error) { return conn, nil }
+	socks, err := proxy.FromURL(via, dialFunc(useConn))
+	if err != nil {
+		return err
 	}
+	_, err = socks.Dial("tcp", target)
 	return err
 }
 
 func httpTunnel(conn net.Conn, via *url.URL, target string) error {
-	if _, err := fmt.Fprintf(conn, "CONNECT %s HTTP/1.1\r\nHost: %[1]s\r\n%s\r\n", target, authorization(via)); err != nil {
+	_, err := fmt.Fprintf(conn,
+		"CONNECT %s HTTP/1.1\r\nHost: %[1]s\r\n%s\r\n", target, authorization(via))
+	if err != nil {
 		return err
 	}
-	// Byte by byte, because what follows the reply is the server's.
-	var head []byte
-	for next := make([]byte, 1); !bytes.HasSuffix(head, []byte("\n\r\n")) && !bytes.HasSuffix(head, []byte("\n\n")); head = append(head, next[0]) {
-		if len(head) == maxProxyReply {
-			return errors.New("its reply is too long")
-		}
-		if _, err := io.ReadFull(conn, next); err != nil {
-			return err
-		}
+	head, err := readReplyHead(conn)
+	if err != nil {
+		return err
 	}
-	reply, err := http.ReadResponse(bufio.NewReader(bytes.NewReader(head)), &http.Request{Method: http.MethodConnect})
+	request := &http.Request{Method: http.MethodConnect}
+	reply, err := http.ReadResponse(bufio.NewReader(bytes.NewReader(head)), request)
 	if err != nil {
 		return err
 	}
@@ -140,13 +159,31 @@ func httpTunnel(conn net.Conn, via *url.URL, target string) error {
 	return nil
 }
 
-// authorization returns a header line, or nothing.
+// readReplyHead reads up to and including the first blank line. It reads one byte at a time,
+// because what follows belongs to the tunnel.
+func readReplyHead(conn io.Reader) ([]byte, error) {
+	var head []byte
+	next := make([]byte, 1)
+	for !bytes.HasSuffix(head, []byte("\n\r\n")) && !bytes.HasSuffix(head, []byte("\n\n")) {
+		if len(head) == maxProxyReply {
+			return nil, errors.New("its reply is too long")
+		}
+		if _, err := io.ReadFull(conn, next); err != nil {
+			return nil, err
+		}
+		head = append(head, next[0])
+	}
+	return head, nil
+}
+
+// authorization returns the header line with the proxy's credentials, or "" if it has none.
 func authorization(via *url.URL) string {
 	if via.User == nil {
 		return ""
 	}
 	password, _ := via.User.Password()
-	return "Proxy-Authorization: Basic " + base64.StdEncoding.EncodeToString([]byte(via.User.Username()+":"+password)) + "\r\n"
+	credentials := []byte(via.User.Username() + ":" + password)
+	return "Proxy-Authorization: Basic " + base64.StdEncoding.EncodeToString(credentials) + "\r\n"
 }
 
 func hostPort(host string, port uint16) string {
@@ -163,7 +200,7 @@ type HTTPProxyConn struct {
 
 // CloseWrite passes a half-close on to the proxy.
 func (c *HTTPProxyConn) CloseWrite() error {
-	splice.End(c.Conn)
+	splice.CloseWrite(c.Conn)
 	return nil
 }
 
@@ -173,5 +210,6 @@ func (c *HTTPProxyConn) RequestLine(request *http.Request) string {
 	if path[0] != '/' {
 		path = "/"
 	}
-	return fmt.Sprintf("%s %s%s %s\r\n%s", request.Method, c.origin, path, request.Proto, c.authorization)
+	return fmt.Sprintf("%s %s%s %s\r\n%s",
+		request.Method, c.origin, path, request.Proto, c.authorization)
 }

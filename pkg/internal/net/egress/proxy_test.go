@@ -18,7 +18,8 @@ import (
 
 func greetingFrom(t *testing.T, gate *egress.Gate, name string) (string, error) {
 	t.Helper()
-	conn, err := gate.Dial(t.Context(), egress.Flow{Protocol: egress.TCP, To: netip.AddrPortFrom(resolve(t, gate, name), 22)})
+	to := netip.AddrPortFrom(resolve(t, gate, name), 22)
+	conn, err := gate.Dial(t.Context(), egress.Flow{Protocol: egress.TCP, To: to})
 	if err != nil {
 		return "", err
 	}
@@ -36,14 +37,18 @@ func TestHTTPProxy(t *testing.T) {
 			_, _ = io.WriteString(conn, "HTTP/1.1 403 Forbidden\r\n\r\n")
 			return
 		}
-		_, _ = fmt.Fprintf(conn, "HTTP/1.1 200 OK\r\n\r\n%s %s %s", request.Method, request.Host, request.Header.Get("Proxy-Authorization"))
+		_, _ = fmt.Fprintf(conn, "HTTP/1.1 200 OK\r\n\r\n%s %s %s",
+			request.Method, request.Host, request.Header.Get("Proxy-Authorization"))
 	})
-	gate := world.Gate(egresstest.Policy(t, api.NetPublic), egress.NewProxy("", "http://me:hunter2@proxy.test:3128", "near.test"))
+	proxy := egress.NewProxy("", "http://me:hunter2@proxy.test:3128", "near.test")
+	gate := world.Gate(egresstest.Policy(t, api.NetPublic), proxy)
 
 	if got, err := greetingFrom(t, gate, "far.test"); got != "CONNECT far.test:22 Basic bWU6aHVudGVyMg==" {
 		t.Errorf("a name that only the proxy knows: %q, %v", got, err)
 	}
-	if _, err := greetingFrom(t, gate, "banned.test"); err == nil || !strings.Contains(world.Last().Error, "403") || strings.Contains(world.Last().Error, "hunter2") {
+	_, err := greetingFrom(t, gate, "banned.test")
+	logged := world.Last().Error
+	if err == nil || !strings.Contains(logged, "403") || strings.Contains(logged, "hunter2") {
 		t.Errorf("a refusal by the proxy: %v, logged %+v", err, world.Last())
 	}
 	_, _ = greetingFrom(t, gate, "near.test")

@@ -25,6 +25,9 @@ const (
 	maxRuleLength  = 512
 )
 
+var errLoopback = errors.New(
+	"in a guest that is the guest itself, and the host's loopback is " + HostName)
+
 // Rule names destinations: a host, the hosts under a domain, or a block of
 // addresses, on one port, a range of ports or all of them.
 type Rule struct {
@@ -40,8 +43,10 @@ type Rule struct {
 func ParseRule(text string) (Rule, error) {
 	rule, err := parseRule(strings.TrimSpace(text))
 	if err != nil {
-		return Rule{}, errdefs.New(api.CodeInvalidArgument, "%.80q is not a valid destination: %w", text, err).
-			WithHint("Write example.com, example.com:443, *.example.com, 10.0.0.0/8:5432 or %s:8080.", HostName)
+		return Rule{}, errdefs.New(api.CodeInvalidArgument,
+			"%.80q is not a valid destination: %w", text, err).
+			WithHint("Write example.com, example.com:443, *.example.com, 10.0.0.0/8:5432 or %s:8080.",
+				HostName)
 	}
 	return rule, nil
 }
@@ -55,14 +60,15 @@ func parseRule(text string) (rule Rule, err error) {
 	}
 	host, ports, hasPorts := splitPorts(text)
 	if hasPorts {
-		if rule.first, rule.last, err = parsePorts(ports); err != nil {
+		rule.first, rule.last, err = parsePorts(ports)
+		if err != nil {
 			return rule, err
 		}
 	}
 	if block, ok := parseBlock(host); ok {
 		rule.block = block
 		if block.Addr().IsLoopback() {
-			return rule, fmt.Errorf("in a guest that is the guest itself, and the host's loopback is %s", HostName)
+			return rule, errLoopback
 		}
 		return rule, nil
 	}
@@ -70,13 +76,14 @@ func parseRule(text string) (rule Rule, err error) {
 	if ascii, err := idna.Lookup.ToASCII(host); err == nil {
 		host = ascii
 	}
-	var ok bool
-	switch rule.name, ok = CleanName(host); {
-	case !ok:
+	name, ok := CleanName(host)
+	if !ok {
 		return rule, errors.New("it is no host name, address or CIDR block")
-	case rule.name == "localhost":
-		return rule, fmt.Errorf("in a guest that is the guest itself, and the host's loopback is %s", HostName)
 	}
+	if name == "localhost" {
+		return rule, errLoopback
+	}
+	rule.name = name
 	return rule, nil
 }
 
@@ -108,6 +115,7 @@ func parsePorts(text string) (first, last uint16, err error) {
 	return uint16(low), uint16(high), nil
 }
 
+// parseBlock reads a CIDR block, or an address as a block of one.
 func parseBlock(text string) (netip.Prefix, bool) {
 	block, err := netip.ParsePrefix(text)
 	if addr, addrErr := netip.ParseAddr(text); addrErr == nil && addr.Zone() == "" {
@@ -116,7 +124,8 @@ func parseBlock(text string) (netip.Prefix, bool) {
 	if err != nil {
 		return netip.Prefix{}, false
 	}
-	if block = block.Masked(); block.Addr().Is4In6() {
+	block = block.Masked()
+	if block.Addr().Is4In6() {
 		block = netip.PrefixFrom(block.Addr().Unmap(), block.Bits()-96)
 	}
 	return block, true
@@ -136,6 +145,7 @@ func CleanName(name string) (string, bool) {
 			return "", false
 		}
 	}
+	// label is now the last one, which is a number only in an address.
 	if strings.Trim(label, "0123456789") == "" || strings.HasPrefix(label, "0x") {
 		return "", false
 	}
@@ -143,7 +153,9 @@ func CleanName(name string) (string, bool) {
 }
 
 func notInName(r rune) bool {
-	return (r < 'a' || r > 'z') && (r < 'A' || r > 'Z') && (r < '0' || r > '9') && r != '-' && r != '_' && r != '.'
+	isLetter := ('a' <= r && r <= 'z') || ('A' <= r && r <= 'Z')
+	isDigit := '0' <= r && r <= '9'
+	return !isLetter && !isDigit && r != '-' && r != '_' && r != '.'
 }
 
 // String returns the rule in the one spelling in which it is stored.
@@ -185,5 +197,5 @@ func (r Rule) hasName(name string) bool {
 }
 
 func (r Rule) hasPort(port uint16) bool {
-	return r.first == 0 || r.first <= port && port <= r.last
+	return r.first == 0 || (r.first <= port && port <= r.last)
 }

@@ -35,9 +35,12 @@ func TestRulesHaveOneSpelling(t *testing.T) {
 
 func TestBadRulesAreRefused(t *testing.T) {
 	for _, text := range []string{
-		"", "*", "*.", "a.*.com", "a..b", "-x.com", "a b", "a,b", "$(id).com", "https://example.com", "example.com/path",
-		"example.com:", "example.com:0", "example.com:65536", "example.com:9-1", "10.0.0.0/33", "1.2.3", "0x7f.0x1", "2130706433",
-		"localhost:80", "127.0.0.1:80", "::1", "::ffff:127.0.0.1", "fe80::1%eth0", strings.Repeat("a", 64) + ".com", strings.Repeat("a.", 1<<20),
+		"", "*", "*.", "a.*.com", "a..b", "-x.com", "a b", "a,b", "$(id).com",
+		"https://example.com", "example.com/path",
+		"example.com:", "example.com:0", "example.com:65536", "example.com:9-1",
+		"10.0.0.0/33", "1.2.3", "0x7f.0x1", "2130706433",
+		"localhost:80", "127.0.0.1:80", "::1", "::ffff:127.0.0.1", "fe80::1%eth0",
+		strings.Repeat("a", 64) + ".com", strings.Repeat("a.", 1<<20),
 	} {
 		if rule, err := ParseRule(text); !errdefs.Is(err, api.CodeInvalidArgument) {
 			t.Errorf("ParseRule(%.40q) = %v, %v", text, rule, err)
@@ -47,7 +50,9 @@ func TestBadRulesAreRefused(t *testing.T) {
 
 func TestWildcardCoversOnlyHostsUnderTheDomain(t *testing.T) {
 	rule, _ := ParseRule("*.example.com:443")
-	for name, want := range map[string]bool{"a.example.com": true, "a.b.example.com": true, "example.com": false, "badexample.com": false} {
+	for name, want := range map[string]bool{
+		"a.example.com": true, "a.b.example.com": true, "example.com": false, "badexample.com": false,
+	} {
 		if rule.Matches(name, 443) != want || rule.Matches(name, 80) {
 			t.Errorf("%s: want %v on port 443 alone", name, want)
 		}

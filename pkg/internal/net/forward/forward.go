@@ -17,9 +17,9 @@ import (
 
 const (
 	// maxConnections is for all of a VM's forwards. More wait their turn.
-	maxConnections = 256
-	dialTimeout    = 30 * time.Second
-	acceptPause    = 100 * time.Millisecond
+	maxConnections   = 256
+	dialTimeout      = 30 * time.Second
+	acceptRetryDelay = 100 * time.Millisecond
 )
 
 // DialGuest connects to a port on the guest's loopback.
@@ -27,10 +27,12 @@ type DialGuest func(ctx context.Context, port int) (io.ReadWriteCloser, error)
 
 // Set is the forwards of one running VM.
 type Set struct {
-	dial  DialGuest
-	turns chan struct{}
+	dial DialGuest
+	// slots has an element for each connection that is being carried.
+	slots chan struct{}
 
-	mu   sync.Mutex
+	mu sync.Mutex
+	// open has the function that closes each open forward.
 	open map[vm.Forward]func()
 	// closed holds why each of the other wanted forwards is not open.
 	closed map[vm.Forward]error
@@ -38,12 +40,16 @@ type Set struct {
 
 // NewSet returns an empty set.
 func NewSet(dial DialGuest) *Set {
-	return &Set{dial: dial, turns: make(chan struct{}, maxConnections), open: map[vm.Forward]func(){}}
+	return &Set{
+		dial:  dial,
+		slots: make(chan struct{}, maxConnections),
+		open:  map[vm.Forward]func(){},
+	}
 }
 
-// Apply opens and closes forwards until just the wanted ones are open. Closing
-// one ends its connections. One that cannot open does not hold up the others: it
-// fails the first call that wants it, and each later one tries it again.
+// Apply opens and closes forwards until just the wanted ones are open. Closing one ends its
+// connections. A forward that cannot be opened does not hold up the others. Each call tries
+// it again, but only the first returns its error; Closed lists it from then on.
 func (s *Set) Apply(wanted []vm.Forward) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -60,7 +66,8 @@ func (s *Set) Apply(wanted []vm.Forward) error {
 			continue
 		}
 		if err := s.start(forward); err != nil {
-			if closed[forward] = err; s.closed[forward] == nil {
+			closed[forward] = err
+			if s.closed[forward] == nil {
 				failures = append(failures, err)
 			}
 		}
@@ -76,7 +83,9 @@ func (s *Set) Closed() (closed []vm.ClosedForward) {
 	for forward, cause := range s.closed {
 		closed = append(closed, vm.ClosedForward{Forward: forward, Cause: cause.Error()})
 	}
-	slices.SortFunc(closed, func(a, b vm.ClosedForward) int { return strings.Compare(a.Address(), b.Address()) })
+	slices.SortFunc(closed, func(a, b vm.ClosedForward) int {
+		return strings.Compare(a.Address(), b.Address())
+	})
 	return closed
 }
 
@@ -100,13 +109,13 @@ func (s *Set) accept(ctx context.Context, listener net.Listener, port int) {
 	for ctx.Err() == nil {
 		client, err := listener.Accept()
 		if err != nil {
-			time.Sleep(acceptPause) // closed, or out of descriptors for now
+			time.Sleep(acceptRetryDelay) // closed, or out of descriptors for now
 			continue
 		}
 		select {
-		case s.turns <- struct{}{}:
+		case s.slots <- struct{}{}:
 			go func() {
-				defer func() { <-s.turns }()
+				defer func() { <-s.slots }()
 				s.carry(ctx, client, port)
 			}()
 		case <-ctx.Done():
@@ -115,16 +124,20 @@ func (s *Set) accept(ctx context.Context, listener net.Listener, port int) {
 	}
 }
 
+// carry connects one client to the guest, and copies both ways until they are done.
 func (s *Set) carry(ctx context.Context, client net.Conn, port int) {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
-	patience := time.AfterFunc(dialTimeout, cancel)
+	dialTimer := time.AfterFunc(dialTimeout, cancel)
 	guest, err := s.dial(ctx, port)
-	patience.Stop()
+	dialTimer.Stop()
 	if err != nil {
 		splice.Abort(client)
 		return
 	}
-	context.AfterFunc(ctx, func() { _, _ = client.Close(), guest.Close() })
+	context.AfterFunc(ctx, func() {
+		_ = client.Close()
+		_ = guest.Close()
+	})
 	splice.Join(client, guest)
 }

@@ -31,7 +31,9 @@ func TestParse(t *testing.T) {
 func FuzzParse(f *testing.F) {
 	f.Add("[::1]:8080:80")
 	f.Fuzz(func(t *testing.T, text string) {
-		if got, err := Parse(text); err == nil && (got.GuestPort < 1 || got.GuestPort > 65535 || got.HostPort < 0 || got.HostPort > 65535) {
+		got, err := Parse(text)
+		inRange := 1 <= got.GuestPort && got.GuestPort <= 65535 && 0 <= got.HostPort && got.HostPort <= 65535
+		if err == nil && !inRange {
 			t.Errorf("Parse(%q) = %+v", text, got)
 		}
 	})
@@ -48,7 +50,8 @@ func TestApplyOpensAndCloses(t *testing.T) {
 		t.Fatal(err)
 	}
 	taken := vm.Forward{Bind: "127.0.0.1", HostPort: port, GuestPort: 9}
-	if err := set.Apply([]vm.Forward{{Bind: Loopback, HostPort: port, GuestPort: 7}, taken}); !errdefs.Is(err, api.CodeAlreadyExists) {
+	free := vm.Forward{Bind: Loopback, HostPort: port, GuestPort: 7}
+	if err := set.Apply([]vm.Forward{free, taken}); !errdefs.Is(err, api.CodeAlreadyExists) {
 		t.Errorf("two forwards on one port: %v", err)
 	}
 	conn, err := new(net.Dialer).DialContext(t.Context(), "tcp", "127.0.0.1:"+strconv.Itoa(port))

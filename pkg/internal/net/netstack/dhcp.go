@@ -24,15 +24,24 @@ func (n *Network) answerDHCP(from tcpip.LinkAddress, message []byte) {
 	if reply == nil {
 		return
 	}
-	to := fromAddr(egress.GuestAddr().Addr())
+	toIP := fromAddr(egress.GuestAddr().Addr())
+	toMAC := from
 	if request.IsBroadcast() || reply.MessageType() == dhcpv4.MessageTypeNak {
-		to, from = header.IPv4Broadcast, header.EthernetBroadcastAddress
+		toIP = header.IPv4Broadcast
+		toMAC = header.EthernetBroadcastAddress
 	}
 	payload := reply.ToBytes()
+	headers := dhcpHeaders(toIP, len(payload))
+	_ = n.link.send(toMAC, header.IPv4ProtocolNumber, headers, payload) // the guest asks again
+}
+
+// dhcpHeaders returns the IP and UDP headers of a reply. DHCP does not go through the
+// stack, which starts only with the guest's first other packet.
+func dhcpHeaders(to tcpip.Address, payloadSize int) []byte {
 	headers := make([]byte, header.IPv4MinimumSize+header.UDPMinimumSize)
 	ip := header.IPv4(headers)
 	ip.Encode(&header.IPv4Fields{
-		TotalLength: uint16(len(headers) + len(payload)),
+		TotalLength: uint16(len(headers) + payloadSize),
 		TTL:         64,
 		Protocol:    uint8(header.UDPProtocolNumber),
 		SrcAddr:     fromAddr(egress.GatewayAddr()),
@@ -42,24 +51,23 @@ func (n *Network) answerDHCP(from tcpip.LinkAddress, message []byte) {
 	header.UDP(headers[header.IPv4MinimumSize:]).Encode(&header.UDPFields{
 		SrcPort: dhcpv4.ServerPort,
 		DstPort: dhcpv4.ClientPort,
-		Length:  uint16(header.UDPMinimumSize + len(payload)),
+		Length:  uint16(header.UDPMinimumSize + payloadSize),
 	})
-	_ = n.link.send(from, header.IPv4ProtocolNumber, headers, payload) // the guest asks again
+	return headers
 }
 
+// dhcpReply returns nil for a message that needs no answer.
 func dhcpReply(request *dhcpv4.DHCPv4, mtu int) *dhcpv4.DHCPv4 {
-	gateway, guest := net.IP(egress.GatewayAddr().AsSlice()), net.IP(egress.GuestAddr().Addr().AsSlice())
-	kind := dhcpv4.MessageTypeOffer
-	switch wanted := request.RequestedIPAddress(); {
-	case request.MessageType() == dhcpv4.MessageTypeDiscover:
-	case request.MessageType() != dhcpv4.MessageTypeRequest:
+	gateway := net.IP(egress.GatewayAddr().AsSlice())
+	guest := net.IP(egress.GuestAddr().Addr().AsSlice())
+	kind, ok := dhcpReplyType(request, guest)
+	if !ok {
 		return nil
-	case wanted.Equal(guest), wanted == nil && request.ClientIPAddr.Equal(guest):
-		kind = dhcpv4.MessageTypeAck
-	default:
-		kind = dhcpv4.MessageTypeNak // a lease from another network, as in an imported disk
 	}
-	options := []dhcpv4.Modifier{dhcpv4.WithMessageType(kind), dhcpv4.WithOption(dhcpv4.OptServerIdentifier(gateway))}
+	options := []dhcpv4.Modifier{
+		dhcpv4.WithMessageType(kind),
+		dhcpv4.WithOption(dhcpv4.OptServerIdentifier(gateway)),
+	}
 	if kind != dhcpv4.MessageTypeNak {
 		options = append(options,
 			dhcpv4.WithYourIP(guest),
@@ -67,9 +75,32 @@ func dhcpReply(request *dhcpv4.DHCPv4, mtu int) *dhcpv4.DHCPv4 {
 			dhcpv4.WithRouter(gateway),
 			dhcpv4.WithDNS(gateway),
 			dhcpv4.WithLeaseTime(leaseSeconds),
-			dhcpv4.WithOption(dhcpv4.Option{Code: dhcpv4.OptionInterfaceMTU, Value: dhcpv4.Uint16(min(mtu, math.MaxUint16))}),
+			dhcpv4.WithOption(dhcpv4.Option{
+				Code:  dhcpv4.OptionInterfaceMTU,
+				Value: dhcpv4.Uint16(min(mtu, math.MaxUint16)),
+			}),
 		)
 	}
-	reply, _ := dhcpv4.NewReplyFromRequest(request, options...) // fails only without entropy, and then is nil
+	// This fails only without entropy, and then reply is nil.
+	reply, _ := dhcpv4.NewReplyFromRequest(request, options...)
 	return reply
+}
+
+func dhcpReplyType(request *dhcpv4.DHCPv4, guest net.IP) (kind dhcpv4.MessageType, ok bool) {
+	switch request.MessageType() {
+	case dhcpv4.MessageTypeDiscover:
+		return dhcpv4.MessageTypeOffer, true
+	case dhcpv4.MessageTypeRequest:
+		wanted := request.RequestedIPAddress()
+		if wanted == nil {
+			wanted = request.ClientIPAddr // a renewal
+		}
+		if !wanted.Equal(guest) {
+			// It has a lease from another network, as an imported disk may.
+			return dhcpv4.MessageTypeNak, true
+		}
+		return dhcpv4.MessageTypeAck, true
+	default:
+		return dhcpv4.MessageTypeNone, false
+	}
 }

@@ -18,8 +18,8 @@ import (
 const (
 	portDNS = 53
 	// lookupTimeout is just under the five seconds after which C libraries ask again.
-	lookupTimeout = 4 * time.Second
-	streamIdle    = 10 * time.Second
+	lookupTimeout     = 4 * time.Second
+	streamIdleTimeout = 10 * time.Second
 
 	maxQuerySize       = 1500
 	maxDatagramAnswer  = 512
@@ -30,17 +30,24 @@ const (
 // packets, so nothing but an allowed name can leave in one.
 type nameServer struct {
 	gate    *egress.Gate
-	pace    *rate.Limiter
+	limiter *rate.Limiter
+	// lookups has an element for each lookup that is under way.
 	lookups chan struct{}
 }
 
 func newNameServer(gate *egress.Gate) nameServer {
-	return nameServer{gate, rate.NewLimiter(lookupsPerSecond, 2*lookupsPerSecond), make(chan struct{}, maxLookups)}
+	return nameServer{
+		gate:    gate,
+		limiter: rate.NewLimiter(lookupsPerSecond, 2*lookupsPerSecond),
+		lookups: make(chan struct{}, maxLookups),
+	}
 }
 
+// servePackets answers queries over UDP until ctx ends.
 func (s nameServer) servePackets(ctx context.Context, conn net.PacketConn) {
-	defer context.AfterFunc(ctx, func() { _ = conn.Close() })()
-	for s.pace.Wait(ctx) == nil {
+	disarm := context.AfterFunc(ctx, func() { _ = conn.Close() })
+	defer disarm()
+	for s.limiter.Wait(ctx) == nil {
 		query := make([]byte, maxQuerySize)
 		size, from, err := conn.ReadFrom(query)
 		if err != nil {
@@ -60,8 +67,12 @@ func (s nameServer) servePackets(ctx context.Context, conn net.PacketConn) {
 	}
 }
 
+// serveStream answers the queries on one TCP connection. Each message follows its length.
 func (s nameServer) serveStream(ctx context.Context, conn net.Conn) {
-	for s.pace.Wait(ctx) == nil && conn.SetDeadline(time.Now().Add(streamIdle)) == nil {
+	for s.limiter.Wait(ctx) == nil {
+		if err := conn.SetDeadline(time.Now().Add(streamIdleTimeout)); err != nil {
+			return
+		}
 		var size uint16
 		if err := binary.Read(conn, binary.BigEndian, &size); err != nil || size > maxQuerySize {
 			return
@@ -76,7 +87,8 @@ func (s nameServer) serveStream(ctx context.Context, conn net.Conn) {
 		if reply == nil {
 			return
 		}
-		if _, err := conn.Write(append(binary.BigEndian.AppendUint16(nil, uint16(len(reply))), reply...)); err != nil {
+		length := binary.BigEndian.AppendUint16(nil, uint16(len(reply)))
+		if _, err := conn.Write(append(length, reply...)); err != nil {
 			return
 		}
 	}
@@ -90,29 +102,46 @@ func (s nameServer) answer(ctx context.Context, query []byte, limit int) []byte 
 		return nil
 	}
 	reply := dnsmessage.Message{Header: dnsmessage.Header{
-		ID: asked.ID, OpCode: asked.OpCode, Response: true, RecursionDesired: asked.RecursionDesired, RecursionAvailable: true,
+		ID:                 asked.ID,
+		OpCode:             asked.OpCode,
+		Response:           true,
+		RecursionDesired:   asked.RecursionDesired,
+		RecursionAvailable: true,
 	}}
 	question, err := parser.Question()
 	switch {
 	case err != nil:
 		reply.RCode = dnsmessage.RCodeFormatError
 	case asked.OpCode != 0 || question.Class != dnsmessage.ClassINET:
-		reply.Questions, reply.RCode = []dnsmessage.Question{question}, dnsmessage.RCodeNotImplemented
+		reply.Questions = []dnsmessage.Question{question}
+		reply.RCode = dnsmessage.RCodeNotImplemented
 	default:
 		reply.Questions = []dnsmessage.Question{question}
 		reply.Answers, reply.RCode = s.resolve(ctx, question)
 	}
+	return packReply(reply, limit)
+}
+
+// packReply encodes a reply. If its answers cannot be encoded it reports a failure in their
+// place. If they pass limit it marks the reply as truncated, and the guest asks again over TCP.
+func packReply(reply dnsmessage.Message, limit int) []byte {
 	packed, err := reply.Pack()
-	if err != nil || len(packed) > limit {
-		if reply.Answers, reply.Truncated = nil, err == nil; err != nil {
-			reply.RCode = dnsmessage.RCodeServerFailure
-		}
-		packed, _ = reply.Pack()
+	switch {
+	case err != nil:
+		reply.RCode = dnsmessage.RCodeServerFailure
+	case len(packed) > limit:
+		reply.Truncated = true
+	default:
+		return packed
 	}
+	reply.Answers = nil
+	packed, _ = reply.Pack()
 	return packed
 }
 
-func (s nameServer) resolve(ctx context.Context, question dnsmessage.Question) ([]dnsmessage.Resource, dnsmessage.RCode) {
+func (s nameServer) resolve(
+	ctx context.Context, question dnsmessage.Question,
+) ([]dnsmessage.Resource, dnsmessage.RCode) {
 	name, ok := egress.CleanName(question.Name.String())
 	if !ok {
 		return nil, dnsmessage.RCodeNameError
@@ -121,17 +150,24 @@ func (s nameServer) resolve(ctx context.Context, question dnsmessage.Question) (
 	defer cancel()
 	records, err := lookUp(ctx, s.gate, name, question.Type)
 	failure, _ := errors.AsType[*net.DNSError](err)
-	switch notFound := failure != nil && failure.IsNotFound; {
+	// The host's resolver does not tell a missing name from a missing record. So only a
+	// missing A record counts as a missing name, and any other gives an empty answer.
+	notFound := failure != nil && failure.IsNotFound
+	switch {
 	case errors.Is(err, egress.ErrRefused), notFound && question.Type == dnsmessage.TypeA:
 		return nil, dnsmessage.RCodeNameError
-	case err != nil && !notFound: // the resolver does not tell a missing name from a missing record
+	case err != nil && !notFound:
 		return nil, dnsmessage.RCodeServerFailure
 	}
 	var answers []dnsmessage.Resource
 	for _, record := range records[:min(len(records), maxRecordsInAnswer)] {
 		answers = append(answers, dnsmessage.Resource{
-			Header: dnsmessage.ResourceHeader{Name: question.Name, Class: question.Class, TTL: answerSeconds},
-			Body:   record,
+			Header: dnsmessage.ResourceHeader{
+				Name:  question.Name,
+				Class: question.Class,
+				TTL:   answerSeconds,
+			},
+			Body: record,
 		})
 	}
 	return answers, dnsmessage.RCodeSuccess

@@ -13,7 +13,8 @@ import (
 // flows counts a guest's open flows, and ends those that new rules forbid.
 type flows struct {
 	gate *egress.Gate
-	pace *rate.Limiter
+	// limiter slows down the opening of new flows.
+	limiter *rate.Limiter
 
 	mu   sync.Mutex
 	open map[egress.Protocol]map[*flow]struct{}
@@ -27,8 +28,8 @@ type flow struct {
 	abort context.CancelFunc
 }
 
-// add enters a flow unless there are too many. Enter it before checking it, so
-// that no change of rules falls in between.
+// add lists a flow unless there are too many. Call it before check, so that recheck sees
+// the flow if the rules change in between.
 func (f *flows) add(added *flow, limit int) bool {
 	f.mu.Lock()
 	defer f.mu.Unlock()
@@ -36,7 +37,8 @@ func (f *flows) add(added *flow, limit int) bool {
 		f.open = map[egress.Protocol]map[*flow]struct{}{egress.TCP: {}, egress.UDP: {}}
 	}
 	if len(f.open[added.Protocol]) >= limit {
-		f.gate.Refuse(added.Flow, fmt.Sprintf("the VM already has %d open flows of this protocol", limit))
+		reason := fmt.Sprintf("the VM already has %d open flows of this protocol", limit)
+		f.gate.Refuse(added.Flow, reason)
 		return false
 	}
 	f.open[added.Protocol][added] = struct{}{}
@@ -66,23 +68,33 @@ func (f *flows) claim(claiming *flow, name string) (egress.Pass, error) {
 	return f.gate.Check(claiming.Flow)
 }
 
+// recheck ends the open flows that the gate's current rules forbid.
 func (f *flows) recheck() {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	for _, open := range f.open {
 		for flow := range open {
-			if isNameServer(flow.Flow) {
-				continue
-			}
-			pass, err := f.gate.Check(flow.Flow)
-			if err == nil && pass.ByName && !flow.byName && flow.Protocol == egress.TCP {
-				f.gate.Refuse(flow.Flow, "it was opened before the rules changed, so its server name is unknown")
-				flow.abort()
-			} else if err != nil {
+			if !f.stillAllowed(flow) {
 				flow.abort()
 			}
 		}
 	}
+}
+
+func (f *flows) stillAllowed(open *flow) bool {
+	if isNameServer(open.Flow) {
+		return true
+	}
+	pass, err := f.gate.Check(open.Flow)
+	if err != nil {
+		return false
+	}
+	if pass.ByName && !open.byName && open.Protocol == egress.TCP {
+		f.gate.Refuse(open.Flow,
+			"it was opened before the rules changed, so its server name is unknown")
+		return false
+	}
+	return true
 }
 
 func isNameServer(flow egress.Flow) bool {

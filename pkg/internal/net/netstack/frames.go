@@ -24,8 +24,8 @@ func (n *Network) readFrames() {
 	}
 }
 
-// receive is all the Ethernet that a link with two parties needs. It spares the
-// stack a neighbour table and its timers.
+// receive handles one Ethernet frame. With only two parties on the link that takes little,
+// and doing it here spares the stack a neighbour table and its timers.
 func (n *Network) receive(frame header.Ethernet) {
 	if len(frame) < header.EthernetMinimumSize {
 		return
@@ -41,37 +41,59 @@ func (n *Network) receive(frame header.Ethernet) {
 	}
 }
 
+// receiveIP answers DHCP, and hands the stack the packets that it should see.
 func (n *Network) receiveIP(from tcpip.LinkAddress, packet header.IPv4) {
-	source, to := toAddr(packet.SourceAddress()), toAddr(packet.DestinationAddress())
-	local := to == egress.GatewayAddr() || to == egress.HostAddr()
-	switch protocol := packet.TransportProtocol(); {
-	case protocol == header.UDPProtocolNumber && isDHCP(packet):
+	// Even a guest without a network gets a lease: a distribution's boot would wait minutes
+	// for one.
+	if isDHCP(packet) {
 		n.answerDHCP(from, header.UDP(packet.Payload()).Payload())
-	case !n.gate.Policy().Online():
-		// Even so it gets a lease, for which a distribution's boot would wait minutes.
-	case source != egress.GuestAddr().Addr():
-	case !local && (!to.IsGlobalUnicast() && !to.IsLinkLocalUnicast() || egress.GuestAddr().Contains(to)):
-		// Broadcasts and multicasts are chatter that nobody is here to hear.
-	case protocol == header.ICMPv4ProtocolNumber && !local:
-		// The stack would answer a ping in the name of any host.
-	default:
-		if n.stack == nil && n.startStack() != nil {
+		return
+	}
+	if !n.gate.Policy().Online() || !isForStack(packet) {
+		return
+	}
+	if n.stack == nil {
+		if err := n.startStack(); err != nil {
 			return
 		}
-		n.link.deliver(from, packet)
+	}
+	n.link.deliver(from, packet)
+}
+
+func isForStack(packet header.IPv4) bool {
+	to := toAddr(packet.DestinationAddress())
+	switch {
+	case toAddr(packet.SourceAddress()) != egress.GuestAddr().Addr():
+		return false
+	case isOwnAddress(to):
+		return true
+	case !to.IsGlobalUnicast() && !to.IsLinkLocalUnicast(), egress.GuestAddr().Contains(to):
+		// Nobody else is on the guest's network to hear a broadcast or a multicast.
+		return false
+	default:
+		// The stack would answer a ping in the name of any host.
+		return packet.TransportProtocol() != header.ICMPv4ProtocolNumber
 	}
 }
 
+// isOwnAddress reports whether addr is one of the two that Mirage has on the guest's network.
+func isOwnAddress(addr netip.Addr) bool {
+	return addr == egress.GatewayAddr() || addr == egress.HostAddr()
+}
+
 func isDHCP(packet header.IPv4) bool {
+	if packet.TransportProtocol() != header.UDPProtocolNumber || packet.FragmentOffset() != 0 {
+		return false
+	}
 	datagram := header.UDP(packet.Payload())
-	return packet.FragmentOffset() == 0 && len(datagram) >= header.UDPMinimumSize && datagram.DestinationPort() == dhcpv4.ServerPort
+	return len(datagram) >= header.UDPMinimumSize && datagram.DestinationPort() == dhcpv4.ServerPort
 }
 
 func (n *Network) answerARP(from tcpip.LinkAddress, request header.ARP) {
 	if !request.IsValid() || request.Op() != header.ARPRequest {
 		return
 	}
-	if wanted, _ := netip.AddrFromSlice(request.ProtocolAddressTarget()); wanted != egress.GatewayAddr() && wanted != egress.HostAddr() {
+	if wanted, _ := netip.AddrFromSlice(request.ProtocolAddressTarget()); !isOwnAddress(wanted) {
 		return
 	}
 	reply := make(header.ARP, header.ARPSize)

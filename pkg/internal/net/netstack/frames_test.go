@@ -25,11 +25,25 @@ const udpHeaders = header.EthernetMinimumSize + header.IPv4MinimumSize + header.
 
 func udpFrame(from netip.Addr, to netip.AddrPort, payload []byte) []byte {
 	frame := append(make([]byte, udpHeaders), payload...)
-	header.Ethernet(frame).Encode(&header.EthernetFields{SrcAddr: guestMAC, DstAddr: gatewayMAC, Type: header.IPv4ProtocolNumber})
+	header.Ethernet(frame).Encode(&header.EthernetFields{
+		SrcAddr: guestMAC,
+		DstAddr: gatewayMAC,
+		Type:    header.IPv4ProtocolNumber,
+	})
 	ip := header.IPv4(frame[header.EthernetMinimumSize:])
-	ip.Encode(&header.IPv4Fields{TotalLength: uint16(len(ip)), TTL: 1, Protocol: uint8(header.UDPProtocolNumber), SrcAddr: fromAddr(from), DstAddr: fromAddr(to.Addr())})
+	ip.Encode(&header.IPv4Fields{
+		TotalLength: uint16(len(ip)),
+		TTL:         1,
+		Protocol:    uint8(header.UDPProtocolNumber),
+		SrcAddr:     fromAddr(from),
+		DstAddr:     fromAddr(to.Addr()),
+	})
 	ip.SetChecksum(^ip.CalculateChecksum())
-	header.UDP(ip.Payload()).Encode(&header.UDPFields{SrcPort: dhcpv4.ClientPort, DstPort: to.Port(), Length: uint16(len(ip.Payload()))})
+	header.UDP(ip.Payload()).Encode(&header.UDPFields{
+		SrcPort: dhcpv4.ClientPort,
+		DstPort: to.Port(),
+		Length:  uint16(len(ip.Payload())),
+	})
 	return frame
 }
 
@@ -57,7 +71,8 @@ func TestDHCPNeedsNoStack(t *testing.T) {
 	offer := ask(dhcpv4.NewDiscovery(net.HardwareAddr(guestMAC)))
 	lease := ask(dhcpv4.NewRequestFromOffer(offer))
 	mtu, _ := dhcpv4.GetUint16(dhcpv4.OptionInterfaceMTU, lease.Options)
-	if got := fmt.Sprint(lease.MessageType(), lease.YourIPAddr, lease.Router(), lease.DNS(), mtu); got != "ACK 192.168.127.2 [192.168.127.1] [192.168.127.1] 9000" {
+	got := fmt.Sprint(lease.MessageType(), lease.YourIPAddr, lease.Router(), lease.DNS(), mtu)
+	if got != "ACK 192.168.127.2 [192.168.127.1] [192.168.127.1] 9000" {
 		t.Errorf("the lease is %s", got)
 	}
 	if got := ask(dhcpv4.NewRenewFromAck(lease)).MessageType(); got != dhcpv4.MessageTypeAck {
@@ -93,7 +108,8 @@ func TestDNS(t *testing.T) {
 	world.Name("www.a.test", "203.0.113.1", "2001:db8::1", "::ffff:203.0.113.2")
 	resolver, ctx := guest.resolver(), t.Context()
 
-	if got, err := resolver.LookupHost(ctx, "WWW.a.test."); !slices.Equal(slices.Sorted(slices.Values(got)), []string{"203.0.113.1", "203.0.113.2"}) {
+	want := []string{"203.0.113.1", "203.0.113.2"}
+	if got, err := resolver.LookupHost(ctx, "WWW.a.test."); !slices.Equal(slices.Sorted(slices.Values(got)), want) {
 		t.Errorf("addresses: %v, %v", got, err)
 	}
 	if got, err := resolver.LookupTXT(ctx, "www.a.test."); !slices.Equal(got, []string{strings.Repeat("long", 300)}) {
@@ -130,7 +146,8 @@ func (s *fullSocket) Write(frame []byte) (int, error) {
 
 func TestAFullSocketIsRetriedButNotForEver(t *testing.T) {
 	for failures, sent := range map[int]bool{3: true, 1000: false} {
-		if err := (&link{frames: &fullSocket{failures: failures}}).send(guestMAC, header.IPv4ProtocolNumber); (err == nil) != sent {
+		line := &link{frames: &fullSocket{failures: failures}}
+		if err := line.send(guestMAC, header.IPv4ProtocolNumber); (err == nil) != sent {
 			t.Errorf("after %d failures: %v", failures, err)
 		}
 	}
@@ -138,7 +155,8 @@ func TestAFullSocketIsRetriedButNotForEver(t *testing.T) {
 
 func FuzzFrames(f *testing.F) {
 	discover, _ := dhcpv4.NewDiscovery(net.HardwareAddr(guestMAC))
-	query, _ := (&dnsmessage.Message{Questions: []dnsmessage.Question{{Name: wireName("a.test"), Type: dnsmessage.TypeA, Class: dnsmessage.ClassINET}}}).Pack()
+	question := dnsmessage.Question{Name: wireName("a.test"), Type: dnsmessage.TypeA, Class: dnsmessage.ClassINET}
+	query, _ := (&dnsmessage.Message{Questions: []dnsmessage.Question{question}}).Pack()
 	f.Add(dhcpFrame(discover))
 	f.Add(udpFrame(egress.GuestAddr().Addr(), netip.AddrPortFrom(egress.GatewayAddr(), portDNS), query))
 	f.Add(udpFrame(egress.GuestAddr().Addr(), netip.MustParseAddrPort("203.0.113.1:9"), nil))

@@ -63,7 +63,8 @@ func framePair(t testing.TB) (ends [2]net.Conn) {
 func serve(t testing.TB, gate *egress.Gate) (*Network, net.Conn) {
 	t.Helper()
 	ends := framePair(t)
-	network := Serve(Config{Frames: ends[0], MTU: testMTU, Gate: gate, Secrets: secret.NewInjector(secret.NewStore(store.Home{Dir: t.TempDir()}), "test")})
+	secrets := secret.NewInjector(secret.NewStore(store.Home{Dir: t.TempDir()}), "test")
+	network := Serve(Config{Frames: ends[0], MTU: testMTU, Gate: gate, Secrets: secrets})
 	t.Cleanup(network.Close)
 	return network, ends[1]
 }
@@ -77,11 +78,12 @@ func boot(t *testing.T, world *egresstest.World, policy egress.Policy, proxy egr
 		TransportProtocols: []stack.TransportProtocolFactory{tcp.NewProtocol, udp.NewProtocol},
 	})
 	t.Cleanup(s.Close)
-	address := tcpip.ProtocolAddress{Protocol: ipv4.ProtocolNumber, AddressWithPrefix: fromAddr(egress.GuestAddr().Addr()).WithPrefix()}
-	if s.CreateNIC(nic, ethernet.New(card)) != nil || s.AddProtocolAddress(nic, address, stack.AddressProperties{}) != nil {
+	if s.CreateNIC(nic, ethernet.New(card)) != nil ||
+		addAddress(s, egress.GuestAddr().Addr(), stack.CanBePrimaryEndpoint) != nil {
 		t.Fatal("the guest's stack did not come up")
 	}
-	s.SetRouteTable([]tcpip.Route{{Destination: header.IPv4EmptySubnet, Gateway: fromAddr(egress.GatewayAddr()), NIC: nic}})
+	route := tcpip.Route{Destination: header.IPv4EmptySubnet, Gateway: fromAddr(egress.GatewayAddr()), NIC: nic}
+	s.SetRouteTable([]tcpip.Route{route})
 	go func() {
 		for packet := card.ReadContext(t.Context()); packet != nil; packet = card.ReadContext(t.Context()) {
 			_, _ = frames.Write(packet.ToView().AsSlice())
@@ -91,7 +93,8 @@ func boot(t *testing.T, world *egresstest.World, policy egress.Policy, proxy egr
 	go func() {
 		frame := make([]byte, 2*testMTU)
 		for size, err := frames.Read(frame); err == nil; size, err = frames.Read(frame) {
-			card.InjectInbound(0, stack.NewPacketBuffer(stack.PacketBufferOptions{Payload: buffer.MakeWithData(frame[:size])}))
+			options := stack.PacketBufferOptions{Payload: buffer.MakeWithData(frame[:size])}
+			card.InjectInbound(0, stack.NewPacketBuffer(options))
 		}
 	}()
 	return &guest{t, s, network}

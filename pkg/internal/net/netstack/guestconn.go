@@ -11,7 +11,8 @@ import (
 	"gvisor.dev/gvisor/pkg/waiter"
 )
 
-// keepAliveIdle is how soon a flow is found that the guest forgot in a reboot.
+// keepAliveIdle is the silence after which a connection is probed. That finds the ones that
+// the guest has forgotten in a reboot.
 const keepAliveIdle = 2 * time.Minute
 
 // guestConn is the stack's end of a guest's TCP connection.
@@ -20,8 +21,8 @@ type guestConn struct {
 	endpoint tcpip.Endpoint
 }
 
-// accept completes the guest's handshake. It calls broken if the guest resets
-// the connection or vanishes, which nobody may be reading to find out.
+// accept completes the guest's handshake. It calls broken if the guest resets the connection
+// or vanishes, because at that moment nothing may be reading from it.
 func accept(request *tcp.ForwarderRequest, broken context.CancelFunc) (*guestConn, error) {
 	var events waiter.Queue
 	endpoint, err := request.CreateEndpoint(&events)
@@ -37,11 +38,12 @@ func accept(request *tcp.ForwarderRequest, broken context.CancelFunc) (*guestCon
 		}
 	})
 	events.EventRegister(&failure)
-	return &guestConn{gonet.NewTCPConn(&events, endpoint), endpoint}, nil
+	return &guestConn{TCPConn: gonet.NewTCPConn(&events, endpoint), endpoint: endpoint}, nil
 }
 
 // SetLinger lets splice.Abort reset the connection.
 func (c *guestConn) SetLinger(seconds int) error {
-	c.endpoint.SocketOptions().SetLinger(tcpip.LingerOption{Enabled: true, Timeout: time.Duration(seconds) * time.Second})
+	linger := tcpip.LingerOption{Enabled: true, Timeout: time.Duration(seconds) * time.Second}
+	c.endpoint.SocketOptions().SetLinger(linger)
 	return nil
 }

@@ -6,42 +6,38 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"io"
 	"net/http"
 	"net/url"
-	"strconv"
-	"strings"
 
 	"github.com/mirage/mirage/pkg/internal/net/splice"
 )
 
 const maxHeadSize = 128 << 10
 
-// errBadRequest marks bytes in which a server might find another request than we do.
-var errBadRequest = errors.New("it is not a well-formed HTTP request")
-
-// relayHTTP passes on plain HTTP byte for byte, and checks the host of each
-// request, not only the first. Replies flow back unread. Unless certain, what the
-// guest says may be another protocol, which passes unchecked.
-func (s *stream) relayHTTP(ctx context.Context, in *bufio.Reader, certain bool) error {
-	switch err := s.relayRequests(ctx, in, certain); {
+// relayHTTP passes on plain HTTP byte for byte, and checks the host of each request, not only
+// the first. Replies flow back unread. Unless mustBeHTTP is set, the guest may turn out to
+// speak another protocol, which passes unchecked.
+func (s *stream) relayHTTP(ctx context.Context, in *bufio.Reader, mustBeHTTP bool) error {
+	err := s.relayRequests(ctx, in, mustBeHTTP)
+	switch {
 	case errors.Is(err, errBadRequest):
 		return s.refuse(errBadRequest.Error())
 	case errors.Is(err, io.EOF), errors.Is(err, errServerGone):
-		splice.End(s.server)
+		splice.CloseWrite(s.server)
 		return nil
 	default:
 		return err
 	}
 }
 
-func (s *stream) relayRequests(ctx context.Context, in *bufio.Reader, certain bool) error {
+func (s *stream) relayRequests(ctx context.Context, in *bufio.Reader, mustBeHTTP bool) error {
 	for {
 		var passed []byte
-		if !certain {
+		if !mustBeHTTP {
 			var err error
-			switch passed, err = passFirstLine(serverWriter{s.server}, in); {
+			passed, err = passFirstLine(serverWriter{s.server}, in)
+			switch {
 			case err != nil:
 				return err
 			case string(passed) == http2FirstLine:
@@ -54,14 +50,14 @@ func (s *stream) relayRequests(ctx context.Context, in *bufio.Reader, certain bo
 		if err != nil {
 			return err
 		}
-		// If the server declined an upgrade, another request follows.
-		certain = request.Header.Get("Upgrade") == "" || !s.mayLeaveHTTP(in)
+		// After an upgrade another protocol may follow, or another request if the server declined.
+		mustBeHTTP = request.Header.Get("Upgrade") == "" || !s.mayLeaveHTTP(in)
 	}
 }
 
-// mayLeaveHTTP reports whether what follows an upgrade may be another protocol.
-// Where names must agree on a web port, that is only HTTP/2 or a WebSocket frame,
-// whose mask bit no request has.
+// mayLeaveHTTP reports whether what follows an upgrade may be another protocol. On a web port
+// that is allowed by name, only HTTP/2 and WebSocket may follow. A client's WebSocket frame
+// has the mask bit set in its second byte, which no request has.
 func (s *stream) mayLeaveHTTP(in *bufio.Reader) bool {
 	const maskBit = 0x80
 	if s.httpProxy() != nil {
@@ -85,9 +81,11 @@ func (s *stream) claimHost(authority string) error {
 	return err
 }
 
-// relayRequest returns io.EOF when the guest has no more to say. passed is the
-// start of the request that the server has already.
-func (s *stream) relayRequest(ctx context.Context, in *bufio.Reader, passed []byte) (*http.Request, error) {
+// relayRequest checks one request and passes it on. It returns io.EOF when the guest has no
+// more to send. passed is the start of the request, which the server has been sent already.
+func (s *stream) relayRequest(
+	ctx context.Context, in *bufio.Reader, passed []byte,
+) (*http.Request, error) {
 	head, request, err := readHead(in, passed)
 	if err != nil {
 		return nil, err
@@ -116,104 +114,11 @@ func (s *stream) relayRequest(ctx context.Context, in *bufio.Reader, passed []by
 	return request, err
 }
 
-// readHead reads a request up to its body. begun is the start of its first line.
-func readHead(in *bufio.Reader, begun []byte) ([]byte, *http.Request, error) {
-	head, err := readLines(in, begun)
-	for blank := 0; err == nil && isBlank(head) && blank < 2; blank++ {
-		head, err = readLines(in, nil) // some clients end a body with a line break too many
-	}
-	if err != nil {
-		return nil, nil, err
-	}
-	request, err := http.ReadRequest(bufio.NewReader(bytes.NewReader(head)))
-	if err != nil || request.ProtoMajor != 1 {
-		return nil, nil, errBadRequest
-	}
-	// net/http settles these disagreements one way, and the server may another.
-	var lengths int
-	for line := range strings.Lines(strings.ToLower(string(head))) {
-		name, value, _ := strings.Cut(line, ":")
-		switch {
-		case line[0] == ' ' || line[0] == '\t' || strings.Contains(strings.TrimSuffix(line, "\r\n"), "\r"):
-			return nil, nil, errBadRequest
-		case strings.TrimSpace(name) == "host" && !strings.EqualFold(strings.TrimSpace(value), request.Host):
-			return nil, nil, errBadRequest
-		case strings.TrimSpace(name) == "transfer-encoding" && len(request.TransferEncoding) == 0:
-			return nil, nil, errBadRequest
-		case strings.TrimSpace(name) == "content-length" || name == "transfer-encoding":
-			if lengths++; lengths > 1 || name != strings.TrimSpace(name) {
-				return nil, nil, errBadRequest
-			}
-		}
-	}
-	return head, request, nil
-}
-
-// readLines adds to lines up to and including a blank line.
-func readLines(in *bufio.Reader, lines []byte) ([]byte, error) {
-	for start := 0; len(lines) <= maxHeadSize; {
-		part, err := in.ReadSlice('\n')
-		lines = append(lines, part...)
-		switch {
-		case errors.Is(err, bufio.ErrBufferFull):
-		case err == io.EOF && len(lines) > 0:
-			return nil, errBadRequest
-		case err != nil:
-			return nil, err
-		case isBlank(lines[start:]):
-			return lines, nil
-		default:
-			start = len(lines)
-		}
-	}
-	return nil, errBadRequest
-}
-
-func isBlank(line []byte) bool { return string(line) == "\r\n" || string(line) == "\n" }
-
-// copyChunks copies a chunked body with its trailers. It drops chunk extensions,
-// on whose end parsers differ.
-func copyChunks(out io.Writer, in *bufio.Reader) error {
-	for {
-		line, err := in.ReadSlice('\n')
-		if err != nil {
-			return err
-		}
-		digits, _, _ := strings.Cut(strings.TrimSpace(string(line)), ";")
-		size, err := strconv.ParseUint(digits, 16, 62)
-		if err != nil {
-			return errBadRequest
-		}
-		if size == 0 {
-			trailers, err := readLines(in, nil)
-			if err != nil {
-				return err
-			}
-			if bytes.Count(trailers, []byte("\r\n")) != bytes.Count(trailers, []byte("\n")) {
-				return errBadRequest
-			}
-			_, err = fmt.Fprintf(out, "0\r\n%s", trailers)
-			return err
-		}
-		if _, err := fmt.Fprintf(out, "%x\r\n", size); err != nil {
-			return err
-		}
-		if _, err := io.CopyN(out, in, int64(size)); err != nil {
-			return err
-		}
-		if end, err := in.Peek(2); err != nil || string(end) != "\r\n" {
-			return errBadRequest
-		}
-		if _, err := io.CopyN(out, in, 2); err != nil {
-			return err
-		}
-	}
-}
-
-// errServerGone tells a server that stopped listening, whose reply may still be
-// on its way, from a guest that failed.
+// errServerGone says that the server has stopped reading. Unlike a failure of the guest, that
+// must not reset the connection, because the server's reply may still be on its way.
 var errServerGone = errors.New("the server closed the connection")
 
+// serverWriter turns each failure of a write into errServerGone.
 type serverWriter struct{ io.Writer }
 
 func (w serverWriter) Write(p []byte) (int, error) {

@@ -29,19 +29,22 @@ func (s *stream) relayFrames(in *bufio.Reader) error {
 	}
 	fields := hpack.NewDecoder(initialTableSize, nil)
 	fields.SetAllowedMaxDynamicTableSize(maxTableSize)
-	for unchecked := len(rest); ; {
-		if _, err := io.CopyN(out, in, int64(unchecked)); err != nil {
-			return err
-		}
+	if _, err := io.CopyN(out, in, int64(len(rest))); err != nil {
+		return err
+	}
+	for {
 		start, err := in.Peek(frameHeaderSize)
 		if err != nil {
 			return err
 		}
 		header, _ := http2.ReadFrameHeader(bytes.NewReader(start)) // it is all there
-		if unchecked = frameHeaderSize + int(header.Length); header.Type == http2.FrameHeaders {
-			if unchecked, err = 0, s.relayHeaders(out, in, fields); err != nil {
-				return err
-			}
+		if header.Type == http2.FrameHeaders {
+			err = s.relayHeaders(out, in, fields)
+		} else {
+			_, err = io.CopyN(out, in, frameHeaderSize+int64(header.Length))
+		}
+		if err != nil {
+			return err
 		}
 	}
 }
@@ -51,7 +54,8 @@ func (s *stream) relayFrames(in *bufio.Reader) error {
 func (s *stream) relayHeaders(out io.Writer, in io.Reader, fields *hpack.Decoder) error {
 	var held bytes.Buffer
 	framer := http2.NewFramer(nil, io.TeeReader(io.LimitReader(in, maxHeadSize), &held))
-	framer.ReadMetaHeaders, framer.MaxHeaderListSize = fields, maxHeadSize
+	framer.ReadMetaHeaders = fields
+	framer.MaxHeaderListSize = maxHeadSize
 	framer.SetMaxReadFrameSize(maxHeadSize)
 	frame, err := framer.ReadFrame()
 	headers, ok := frame.(*http2.MetaHeadersFrame)
@@ -64,8 +68,9 @@ func (s *stream) relayHeaders(out io.Writer, in io.Reader, fields *hpack.Decoder
 			hosts = append(hosts, field.Value)
 		}
 	}
-	if isRequest := len(headers.PseudoFields()) > 0; isRequest && hosts == nil {
-		hosts = []string{""}
+	isRequest := len(headers.PseudoFields()) > 0 // trailers have none
+	if isRequest && hosts == nil {
+		hosts = []string{""} // A request that names no host is checked by its address.
 	}
 	for _, host := range hosts {
 		if err := s.claimHost(host); err != nil {

@@ -28,26 +28,33 @@ type link struct {
 	guestMAC   atomic.Pointer[tcpip.LinkAddress]
 	dispatcher atomic.Pointer[stack.NetworkDispatcher]
 
+	// sending guards frame, the buffer in which each frame is put together.
 	sending sync.Mutex
 	frame   []byte
 }
 
+// deliver hands the stack a packet from the guest, and notes where to send the replies.
 func (l *link) deliver(from tcpip.LinkAddress, packet []byte) {
 	if known := l.guestMAC.Load(); known == nil || *known != from {
 		l.guestMAC.Store(new(from))
 	}
 	if dispatcher := l.dispatcher.Load(); dispatcher != nil && *dispatcher != nil {
-		buffered := stack.NewPacketBuffer(stack.PacketBufferOptions{Payload: buffer.MakeWithData(packet)})
+		options := stack.PacketBufferOptions{Payload: buffer.MakeWithData(packet)}
+		buffered := stack.NewPacketBuffer(options)
 		(*dispatcher).DeliverNetworkPacket(header.IPv4ProtocolNumber, buffered)
 		buffered.DecRef()
 	}
 }
 
-func (l *link) send(to tcpip.LinkAddress, protocol tcpip.NetworkProtocolNumber, parts ...[]byte) error {
+// send writes one frame to the guest, with the joined parts as its payload.
+func (l *link) send(
+	to tcpip.LinkAddress, protocol tcpip.NetworkProtocolNumber, parts ...[]byte,
+) error {
 	l.sending.Lock()
 	defer l.sending.Unlock()
 	l.frame = append(l.frame[:0], make([]byte, header.EthernetMinimumSize)...)
-	header.Ethernet(l.frame).Encode(&header.EthernetFields{SrcAddr: gatewayMAC, DstAddr: to, Type: protocol})
+	fields := header.EthernetFields{SrcAddr: gatewayMAC, DstAddr: to, Type: protocol}
+	header.Ethernet(l.frame).Encode(&fields)
 	for _, part := range parts {
 		l.frame = append(l.frame, part...)
 	}
@@ -63,17 +70,21 @@ func (l *link) send(to tcpip.LinkAddress, protocol tcpip.NetworkProtocolNumber, 
 // WritePackets reports a dropped frame as sent, as a wire would.
 func (l *link) WritePackets(packets stack.PacketBufferList) (int, tcpip.Error) {
 	for sent, packet := range packets.AsSlice() {
-		if err := l.send(*l.guestMAC.Load(), packet.NetworkProtocolNumber, packet.AsSlices()...); errors.Is(err, net.ErrClosed) {
+		err := l.send(*l.guestMAC.Load(), packet.NetworkProtocolNumber, packet.AsSlices()...)
+		if errors.Is(err, net.ErrClosed) {
 			return sent, &tcpip.ErrClosedForSend{}
 		}
 	}
 	return packets.Len(), nil
 }
 
-// Capabilities spares the stack the guest's checksums: no bit flips in a socket.
+// Capabilities tells the stack not to verify the guest's checksums, since a local socket
+// does not corrupt data.
 func (l *link) Capabilities() stack.LinkEndpointCapabilities {
 	return stack.CapabilityRXChecksumOffload
 }
+
+// The rest of stack.LinkEndpoint has little to do on a line without addresses or headers.
 
 func (l *link) Attach(dispatcher stack.NetworkDispatcher) { l.dispatcher.Store(&dispatcher) }
 func (l *link) IsAttached() bool                          { return l.dispatcher.Load() != nil }

@@ -1,6 +1,7 @@
 // Package netstack is a VM's private network, in user space. It takes the
-// guest's Ethernet frames, answers ARP, DHCP and DNS itself, and ends every TCP
-// and UDP flow in gVisor's stack, to make it again through an egress.Gate.
+// guest's Ethernet frames, answers ARP, DHCP and DNS itself, and terminates every
+// TCP and UDP flow in gVisor's stack. It then opens a matching connection from the
+// host through an egress.Gate, and copies between the two.
 package netstack
 
 import (
@@ -57,8 +58,11 @@ func Serve(config Config) *Network {
 		gate:    config.Gate,
 		secrets: config.Secrets,
 		link:    &link{frames: config.Frames, mtu: config.MTU},
-		flows:   flows{gate: config.Gate, pace: rate.NewLimiter(flowsPerSecond, 2*flowsPerSecond)},
-		names:   newNameServer(config.Gate),
+		flows: flows{
+			gate:    config.Gate,
+			limiter: rate.NewLimiter(flowsPerSecond, 2*flowsPerSecond),
+		},
+		names: newNameServer(config.Gate),
 	}
 	n.ctx, n.cancel = context.WithCancel(context.Background())
 	n.reading.Go(n.readFrames)

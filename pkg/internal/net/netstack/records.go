@@ -22,22 +22,25 @@ const (
 type record = dnsmessage.ResourceBody
 
 // lookUp finds the records of one type for a clean name.
-func lookUp(ctx context.Context, gate *egress.Gate, name string, kind dnsmessage.Type) ([]record, error) {
+func lookUp(
+	ctx context.Context, gate *egress.Gate, name string, kind dnsmessage.Type,
+) ([]record, error) {
 	if kind == dnsmessage.TypeSRV && hidesService(gate, name) {
 		return nil, nil
 	}
 	switch kind {
 	case dnsmessage.TypeA:
 		addrs, err := gate.Resolve(ctx, name)
-		return convert(addrs, func(addr netip.Addr) record { return &dnsmessage.AResource{A: addr.As4()} }), err
-	case dnsmessage.TypeCNAME, dnsmessage.TypeMX, dnsmessage.TypeNS, dnsmessage.TypePTR, dnsmessage.TypeSRV, dnsmessage.TypeTXT:
+		return convert(addrs, addressRecord), err
+	case dnsmessage.TypeCNAME, dnsmessage.TypeMX, dnsmessage.TypeNS,
+		dnsmessage.TypePTR, dnsmessage.TypeSRV, dnsmessage.TypeTXT:
 		resolver, err := gate.Resolver(name)
 		if err != nil {
 			return nil, err
 		}
 		return lookUpOther(ctx, resolver, name, kind)
 	}
-	// The guest's network has no IPv6, and the host's resolver tells no other type.
+	// The guest's network has no IPv6, and the host's resolver has no other types.
 	// HTTPS and SVCB records must stay empty even if it could: they carry the keys of
 	// Encrypted Client Hello, with which a browser sends a cover name that no rule matches.
 	if !gate.Resolves(name) {
@@ -58,7 +61,10 @@ func hidesService(gate *egress.Gate, name string) bool {
 	return false
 }
 
-func lookUpOther(ctx context.Context, resolver egress.Resolver, name string, kind dnsmessage.Type) ([]record, error) {
+// lookUpOther asks the host's resolver for the records of a type other than A.
+func lookUpOther(
+	ctx context.Context, resolver egress.Resolver, name string, kind dnsmessage.Type,
+) ([]record, error) {
 	switch kind {
 	case dnsmessage.TypeCNAME:
 		target, err := resolver.LookupCNAME(ctx, name)
@@ -68,19 +74,24 @@ func lookUpOther(ctx context.Context, resolver egress.Resolver, name string, kin
 		return []record{&dnsmessage.CNAMEResource{CNAME: wireName(target)}}, nil
 	case dnsmessage.TypeMX:
 		found, err := resolver.LookupMX(ctx, name)
-		return convert(found, func(mx *net.MX) record { return &dnsmessage.MXResource{Pref: mx.Pref, MX: wireName(mx.Host)} }), err
+		return convert(found, mailRecord), err
 	case dnsmessage.TypeNS:
 		found, err := resolver.LookupNS(ctx, name)
-		return convert(found, func(ns *net.NS) record { return &dnsmessage.NSResource{NS: wireName(ns.Host)} }), err
+		return convert(found, nameServerRecord), err
 	case dnsmessage.TypeSRV:
 		_, found, err := resolver.LookupSRV(ctx, "", "", name)
-		return convert(found, func(srv *net.SRV) record {
-			return &dnsmessage.SRVResource{Priority: srv.Priority, Weight: srv.Weight, Port: srv.Port, Target: wireName(srv.Target)}
-		}), err
+		return convert(found, serviceRecord), err
 	case dnsmessage.TypeTXT:
 		found, err := resolver.LookupTXT(ctx, name)
 		return convert(found, textRecord), err
+	default:
+		return lookUpReverse(ctx, resolver, name)
 	}
+}
+
+// lookUpReverse finds the PTR records of a name such as 4.3.2.1.in-addr.arpa. The guest's own
+// network has none.
+func lookUpReverse(ctx context.Context, resolver egress.Resolver, name string) ([]record, error) {
 	reversed, ok := strings.CutSuffix(name, ".in-addr.arpa")
 	octets := strings.Split(reversed, ".")
 	slices.Reverse(octets)
@@ -89,13 +100,33 @@ func lookUpOther(ctx context.Context, resolver egress.Resolver, name string, kin
 		return nil, &net.DNSError{Name: name, IsNotFound: true}
 	}
 	found, err := resolver.LookupAddr(ctx, addr.String())
-	return convert(found, func(host string) record { return &dnsmessage.PTRResource{PTR: wireName(host)} }), err
+	return convert(found, pointerRecord), err
+}
+
+func addressRecord(addr netip.Addr) record { return &dnsmessage.AResource{A: addr.As4()} }
+
+func nameServerRecord(ns *net.NS) record { return &dnsmessage.NSResource{NS: wireName(ns.Host)} }
+
+func pointerRecord(host string) record { return &dnsmessage.PTRResource{PTR: wireName(host)} }
+
+func mailRecord(mx *net.MX) record {
+	return &dnsmessage.MXResource{Pref: mx.Pref, MX: wireName(mx.Host)}
+}
+
+func serviceRecord(srv *net.SRV) record {
+	return &dnsmessage.SRVResource{
+		Priority: srv.Priority,
+		Weight:   srv.Weight,
+		Port:     srv.Port,
+		Target:   wireName(srv.Target),
+	}
 }
 
 func textRecord(text string) record {
 	var chunks []string
-	for ; len(text) > maxTextChunk; text = text[maxTextChunk:] {
+	for len(text) > maxTextChunk {
 		chunks = append(chunks, text[:maxTextChunk])
+		text = text[maxTextChunk:]
 	}
 	return &dnsmessage.TXTResource{TXT: append(chunks, text)}
 }

@@ -1,7 +1,6 @@
 package netstack
 
 import (
-	"cmp"
 	"errors"
 	"net/netip"
 
@@ -28,43 +27,83 @@ func (n *Network) startStack() error {
 		NetworkProtocols:   []stack.NetworkProtocolFactory{ipv4.NewProtocol},
 		TransportProtocols: []stack.TransportProtocolFactory{tcp.NewProtocol, udp.NewProtocol},
 	})
-	gateway := fromAddr(egress.GatewayAddr())
-	host := tcpip.ProtocolAddress{
-		Protocol: ipv4.ProtocolNumber, AddressWithPrefix: fromAddr(egress.HostAddr()).WithPrefix(),
-	}
-	if err := cmp.Or(
-		s.SetTransportProtocolOption(tcp.ProtocolNumber, &tcpip.TCPSendBufferSizeRangeOption{Min: tcp.MinBufferSize, Default: tcpBuffer, Max: tcpBuffer}),
-		s.SetTransportProtocolOption(tcp.ProtocolNumber, &tcpip.TCPReceiveBufferSizeRangeOption{Min: tcp.MinBufferSize, Default: tcpBuffer, Max: tcpBuffer}),
-		// No segment lingers on this line, and none is reordered. A guest that is
-		// merely slow to answer would make RACK's probes resend whole windows.
-		s.SetTransportProtocolOption(tcp.ProtocolNumber, new(tcpip.TCPTimeWaitTimeoutOption(0))),
-		s.SetTransportProtocolOption(tcp.ProtocolNumber, new(tcpip.TCPRecovery(0))),
-		s.CreateNIC(nic, n.link),
-		s.AddProtocolAddress(nic, tcpip.ProtocolAddress{Protocol: ipv4.ProtocolNumber, AddressWithPrefix: gateway.WithPrefix()}, stack.AddressProperties{}),
-		// The stack answers a ping only at an address of its own.
-		s.AddProtocolAddress(nic, host, stack.AddressProperties{PEB: stack.NeverPrimaryEndpoint}),
-		// Together these let the stack stand in for every destination.
-		s.SetPromiscuousMode(nic, true),
-		s.SetSpoofing(nic, true),
-	); err != nil {
+	if err := configureStack(s, n.link); err != nil {
 		s.Close()
 		return errors.New(err.String())
 	}
-	s.SetRouteTable([]tcpip.Route{{Destination: header.IPv4EmptySubnet, NIC: nic}})
 
-	queries, err := gonet.DialUDP(s, &tcpip.FullAddress{NIC: nic, Addr: gateway, Port: portDNS}, nil, ipv4.ProtocolNumber)
+	nameServer := tcpip.FullAddress{NIC: nic, Addr: fromAddr(egress.GatewayAddr()), Port: portDNS}
+	queries, err := gonet.DialUDP(s, &nameServer, nil, ipv4.ProtocolNumber)
 	if err != nil {
 		s.Close()
 		return err
 	}
 	go n.names.servePackets(n.ctx, queries)
 
-	s.SetTransportProtocolHandler(tcp.ProtocolNumber, tcp.NewForwarder(s, tcpBuffer, maxHandshakes, n.serveTCP).HandlePacket)
+	forwarder := tcp.NewForwarder(s, tcpBuffer, maxHandshakes, n.serveTCP)
+	s.SetTransportProtocolHandler(tcp.ProtocolNumber, forwarder.HandlePacket)
 	s.SetTransportProtocolHandler(udp.ProtocolNumber, n.admitUDP)
 	n.stack = s
 	return nil
 }
 
+// configureStack has the stack accept the guest's packets for every destination.
+func configureStack(s *stack.Stack, link *link) tcpip.Error {
+	if err := setTCPOptions(s); err != nil {
+		return err
+	}
+	if err := s.CreateNIC(nic, link); err != nil {
+		return err
+	}
+	if err := addAddress(s, egress.GatewayAddr(), stack.CanBePrimaryEndpoint); err != nil {
+		return err
+	}
+	// The stack answers a ping only at an address of its own.
+	if err := addAddress(s, egress.HostAddr(), stack.NeverPrimaryEndpoint); err != nil {
+		return err
+	}
+	// Together these two let the stack stand in for every destination.
+	if err := s.SetPromiscuousMode(nic, true); err != nil {
+		return err
+	}
+	if err := s.SetSpoofing(nic, true); err != nil {
+		return err
+	}
+	s.SetRouteTable([]tcpip.Route{{Destination: header.IPv4EmptySubnet, NIC: nic}})
+	return nil
+}
+
+func setTCPOptions(s *stack.Stack) tcpip.Error {
+	options := []tcpip.SettableTransportProtocolOption{
+		&tcpip.TCPSendBufferSizeRangeOption{
+			Min: tcp.MinBufferSize, Default: tcpBuffer, Max: tcpBuffer,
+		},
+		&tcpip.TCPReceiveBufferSizeRangeOption{
+			Min: tcp.MinBufferSize, Default: tcpBuffer, Max: tcpBuffer,
+		},
+		// No segment arrives late on this line, so a closed connection need not wait for any.
+		new(tcpip.TCPTimeWaitTimeoutOption(0)),
+		// None is reordered either, so RACK's loss detection is turned off. With it, a guest
+		// that is merely slow to answer would be sent whole windows again.
+		new(tcpip.TCPRecovery(0)),
+	}
+	for _, option := range options {
+		if err := s.SetTransportProtocolOption(tcp.ProtocolNumber, option); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func addAddress(s *stack.Stack, addr netip.Addr, use stack.PrimaryEndpointBehavior) tcpip.Error {
+	address := tcpip.ProtocolAddress{
+		Protocol:          ipv4.ProtocolNumber,
+		AddressWithPrefix: fromAddr(addr).WithPrefix(),
+	}
+	return s.AddProtocolAddress(nic, address, stack.AddressProperties{PEB: use})
+}
+
+// destination returns where the guest wants to connect, which is the stack's local end.
 func destination(id stack.TransportEndpointID) netip.AddrPort {
 	return netip.AddrPortFrom(toAddr(id.LocalAddress), id.LocalPort)
 }

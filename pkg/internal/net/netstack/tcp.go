@@ -16,6 +16,9 @@ import (
 	"github.com/mirage/mirage/pkg/internal/net/splice"
 )
 
+// sendReset has ForwarderRequest.Complete refuse the guest's connection.
+const sendReset = true
+
 // stream is one TCP flow on its way through.
 type stream struct {
 	flow
@@ -25,43 +28,50 @@ type stream struct {
 	proxied bool
 	// replies runs while the server's bytes go to the guest.
 	replies sync.WaitGroup
+	// dropped says that Mirage has closed server, in order to answer the guest itself.
 	dropped atomic.Bool
 }
 
+// serveTCP handles a connection from the guest, from its first SYN to its end.
 func (n *Network) serveTCP(request *tcp.ForwarderRequest) {
 	ctx, cancel := context.WithCancel(n.ctx)
 	defer cancel()
-	s := &stream{network: n, flow: flow{Flow: egress.Flow{Protocol: egress.TCP, To: destination(request.ID())}, abort: cancel}}
-	if n.flows.pace.Wait(ctx) != nil || !n.flows.add(&s.flow, maxTCPFlows) {
-		request.Complete(true)
+	wanted := egress.Flow{Protocol: egress.TCP, To: destination(request.ID())}
+	s := &stream{network: n, flow: flow{Flow: wanted, abort: cancel}}
+	if n.flows.limiter.Wait(ctx) != nil || !n.flows.add(&s.flow, maxTCPFlows) {
+		request.Complete(sendReset)
 		return
 	}
 	defer n.flows.remove(&s.flow)
 
 	serve, err := s.plan(ctx)
 	if err != nil {
-		request.Complete(true)
+		request.Complete(sendReset)
 		return
 	}
-	if s.guest, err = accept(request, cancel); err != nil {
+	s.guest, err = accept(request, cancel)
+	if err != nil {
 		return
 	}
-	stop := context.AfterFunc(ctx, func() { splice.Abort(s.guest) })
-	if serve(ctx) != nil {
+	// When ctx ends, which it does on return, both sides are reset. Only a flow that has
+	// ended in good order is closed before that.
+	disarmReset := context.AfterFunc(ctx, func() { splice.Abort(s.guest) })
+	if err := serve(ctx); err != nil {
 		return
 	}
-	// Cancelling resets both sides, unless both are closed in good order first.
-	if s.replies.Wait(); ctx.Err() == nil && stop() {
-		_ = s.guest.Close()
-		if s.server != nil {
-			_ = s.server.Close()
-		}
+	s.replies.Wait()
+	if ctx.Err() != nil || !disarmReset() {
+		return
+	}
+	_ = s.guest.Close()
+	if s.server != nil {
+		_ = s.server.Close()
 	}
 }
 
-// plan checks the flow and picks what serves it. It dials before the guest's
-// handshake completes, so that a closed port looks closed, unless the guest is
-// sure to speak first and what it says matters.
+// plan checks the flow and picks what serves it. It normally dials before the guest's
+// handshake completes, so that a closed port looks closed. On a web port the guest always
+// speaks first, so there the dial can wait if it depends on the name that the guest sends.
 func (s *stream) plan(ctx context.Context) (serve func(context.Context) error, err error) {
 	if isNameServer(s.Flow) {
 		return func(ctx context.Context) error {
@@ -74,7 +84,9 @@ func (s *stream) plan(ctx context.Context) (serve func(context.Context) error, e
 		return nil, err
 	}
 	s.proxied = pass.Proxied
-	hasSecret := slices.ContainsFunc(pass.Names, func(name string) bool { return s.network.secrets.Covers(name, s.To.Port()) })
+	hasSecret := slices.ContainsFunc(pass.Names, func(name string) bool {
+		return s.network.secrets.Covers(name, s.To.Port())
+	})
 	if s.onWebPort() && (pass.ByName || pass.Proxied || hasSecret) {
 		return s.inspect, nil
 	}
@@ -94,6 +106,7 @@ func (s *stream) onWebPort() bool {
 	return s.To.Port() == egress.PortHTTP || s.To.Port() == egress.PortHTTPS
 }
 
+// httpProxy returns the server's connection if it leads to an HTTP proxy, and otherwise nil.
 func (s *stream) httpProxy() *egress.HTTPProxyConn {
 	proxy, _ := s.server.(*egress.HTTPProxyConn)
 	return proxy
@@ -110,7 +123,7 @@ func (s *stream) dial(ctx context.Context) error {
 	return nil
 }
 
-// connect makes sure that there is a server, and that the guest hears it.
+// connect dials the server and starts to relay its replies, unless it is connected already.
 func (s *stream) connect(ctx context.Context) error {
 	if s.server != nil {
 		return nil
@@ -123,25 +136,25 @@ func (s *stream) connect(ctx context.Context) error {
 }
 
 func (s *stream) relayReplies() {
-	s.replies.Go(func() { splice.Pour(listener{s}, s.server) })
+	s.replies.Go(func() { splice.Copy(replyWriter{s}, s.server) })
 }
 
-// listener is the guest as the server sees it. The end of a server that was
-// dropped is not the guest's business.
-type listener struct{ *stream }
+// replyWriter takes the server's replies to the guest. It passes on the server's end or
+// failure too, unless Mirage has dropped that server itself.
+type replyWriter struct{ *stream }
 
-func (l listener) Write(p []byte) (int, error) { return l.guest.Write(p) }
+func (w replyWriter) Write(p []byte) (int, error) { return w.guest.Write(p) }
 
-func (l listener) CloseWrite() error {
-	if l.dropped.Load() {
+func (w replyWriter) CloseWrite() error {
+	if w.dropped.Load() {
 		return nil
 	}
-	return l.guest.CloseWrite()
+	return w.guest.CloseWrite()
 }
 
-func (l listener) Close() error {
-	if !l.dropped.Load() {
-		l.abort()
+func (w replyWriter) Close() error {
+	if !w.dropped.Load() {
+		w.abort()
 	}
 	return nil
 }
@@ -153,14 +166,17 @@ func (s *stream) inspect(ctx context.Context) error {
 		s.relayReplies()
 	}
 	in := bufio.NewReader(s.guest)
-	switch kind, err := sniff(in); {
-	case err != nil:
+	kind, err := sniff(in)
+	if err != nil {
 		return err
-	case kind == speaksOther && (s.byName || s.proxied && s.To.Port() == egress.PortHTTP):
+	}
+	proxiedHTTP := s.proxied && s.To.Port() == egress.PortHTTP
+	switch {
+	case kind == speaksOther && (s.byName || proxiedHTTP):
 		// A server on a web port may take anything for a request.
 		return s.relayHTTP(ctx, in, s.onWebPort())
 	case kind == speaksSSH && s.byName:
-		// The banner could begin the method of a request.
+		// A web server could take the banner for the method of a request, so check for one.
 		if err := s.connectRaw(ctx); err != nil {
 			return err
 		}
@@ -174,6 +190,8 @@ func (s *stream) inspect(ctx context.Context) error {
 	}
 }
 
+// relayTLS checks the name in the guest's ClientHello. If a secret is bound to that name, the
+// injector answers the guest in the server's place. Otherwise the bytes pass on unread.
 func (s *stream) relayTLS(ctx context.Context, in io.Reader) error {
 	name, in := serverName(in)
 	if name == "" {
@@ -188,13 +206,13 @@ func (s *stream) relayTLS(ctx context.Context, in io.Reader) error {
 		return s.relayRest(ctx, in)
 	}
 	if s.server != nil {
+		// The injector makes connections of its own.
 		s.dropped.Store(true)
 		_ = s.server.Close()
 		s.replies.Wait()
 	}
-	s.network.secrets.Serve(ctx, replayConn{s.guest, in}, name, s.To.Port(), func(ctx context.Context) (net.Conn, error) {
-		return s.network.gate.Dial(ctx, s.Flow)
-	})
+	dial := func(ctx context.Context) (net.Conn, error) { return s.network.gate.Dial(ctx, s.Flow) }
+	s.network.secrets.Serve(ctx, replayConn{Conn: s.guest, in: in}, name, s.To.Port(), dial)
 	return nil
 }
 
@@ -203,16 +221,19 @@ func (s *stream) relayRest(ctx context.Context, in io.Reader) error {
 	if err := s.connectRaw(ctx); err != nil {
 		return err
 	}
-	splice.Pour(s.server, in)
+	splice.Copy(s.server, in)
 	return nil
 }
 
 // connectRaw is connect for bytes that go out as they are.
 func (s *stream) connectRaw(ctx context.Context) error {
-	if err := s.connect(ctx); err != nil || s.httpProxy() == nil {
+	if err := s.connect(ctx); err != nil {
 		return err
 	}
-	return s.refuse("only HTTP/1 requests can go to port 80 through the host's proxy")
+	if s.httpProxy() != nil {
+		return s.refuse("only HTTP/1 requests can go to port 80 through the host's proxy")
+	}
+	return nil
 }
 
 func (s *stream) refuse(reason string) error {

@@ -52,9 +52,10 @@ func TestAHalfClosedClientGetsTheWholeReply(t *testing.T) {
 	body := make([]byte, 4<<20)
 	_, _ = rand.Read(body)
 	for address, request := range map[string]string{
-		"203.0.113.2:7":  string(body),
-		"example.com:7":  "\x00" + string(body),
-		"example.com:80": fmt.Sprintf("PUT / HTTP/1.1\r\nhOsT: example.com\r\nContent-Length: %d\r\n\r\n%s", len(body), body),
+		"203.0.113.2:7": string(body),
+		"example.com:7": "\x00" + string(body),
+		"example.com:80": fmt.Sprintf("PUT / HTTP/1.1\r\nhOsT: example.com\r\nContent-Length: %d\r\n\r\n%s",
+			len(body), body),
 	} {
 		world, guest := allowing(t, "example.com", "203.0.113.2")
 		world.Serve(t, strings.Replace(address, "example.com", "203.0.113.1", 1), echoAtEnd)
@@ -99,7 +100,10 @@ func TestFailuresLookLikeFailures(t *testing.T) {
 func TestRefusedFlowsCauseNoDial(t *testing.T) {
 	world := egresstest.NewWorld()
 	guest := boot(t, world, egresstest.Policy(t, api.NetPublic), egress.Proxy{})
-	addresses := []string{"10.0.0.1:80", "169.254.169.254:80", "192.168.127.1:80", "192.168.127.254:80", egresstest.OwnAddress + ":80"}
+	addresses := []string{
+		"10.0.0.1:80", "169.254.169.254:80", "192.168.127.1:80", "192.168.127.254:80",
+		egresstest.OwnAddress + ":80",
+	}
 	for _, address := range addresses {
 		if _, err := guest.dial(t.Context(), "tcp", address); err == nil {
 			t.Errorf("%s took a connection", address)
@@ -124,7 +128,9 @@ func TestARedirectIsCheckedLikeAnyRequest(t *testing.T) {
 	defer server.Close()
 	world.Place("203.0.113.1:80", server.Listener.Addr())
 	client := http.Client{Transport: &http.Transport{DialContext: guest.dial}}
-	for _, target := range []string{"http://169.254.169.254/", "http://other.test/", "http://host.mirage.internal:22/"} {
+	for _, target := range []string{
+		"http://169.254.169.254/", "http://other.test/", "http://host.mirage.internal:22/",
+	} {
 		request, _ := http.NewRequestWithContext(t.Context(), http.MethodGet, "http://example.com/?to="+target, nil)
 		if reply, err := client.Do(request); err == nil {
 			_ = reply.Body.Close()
@@ -150,7 +156,8 @@ func TestTheTLSNameMustAgree(t *testing.T) {
 			if port == "443" && len(world.Dials()) > 0 {
 				t.Errorf("dialled %v before any name agreed", world.Dials())
 			}
-			err := tls.Client(guest.connect("example.com:"+port), &tls.Config{ServerName: name, RootCAs: roots}).HandshakeContext(t.Context())
+			config := &tls.Config{ServerName: name, RootCAs: roots}
+			err := tls.Client(guest.connect("example.com:"+port), config).HandshakeContext(t.Context())
 			if want := name == "example.com"; (err == nil) != want || (world.Last().Verdict == egress.Allowed) != want {
 				t.Errorf("%s on %s: %v, logged %+v", name, port, err, world.Last())
 			}
@@ -160,7 +167,8 @@ func TestTheTLSNameMustAgree(t *testing.T) {
 
 func TestEveryHTTPRequestIsChecked(t *testing.T) {
 	const (
-		good    = "POST / HTTP/1.1\r\nHost: example.com:80\r\nTransfer-Encoding: chunked\r\n\r\n3\r\nabc\r\n0\r\nSum: 1\r\n\r\n"
+		good = "POST / HTTP/1.1\r\nHost: example.com:80\r\nTransfer-Encoding: chunked\r\n\r\n" +
+			"3\r\nabc\r\n0\r\nSum: 1\r\n\r\n"
 		upgrade = "GET / HTTP/1.1\r\nHost: example.com\r\nUpgrade: websocket\r\n\r\n"
 		bad     = "GET / HTTP/1.1\r\nHost: other.test\r\n\r\n"
 	)
@@ -182,7 +190,8 @@ func TestEveryHTTPRequestIsChecked(t *testing.T) {
 		{good, "\r\nget / HTTP/1.1\nhost: other.test\n\n"},
 		{good, "GET http://example.com/ HTTP/1.1\r\nHost: other.test\r\n\r\n"},
 		{good, "GET / HTTP/1.0\r\n\r\n"},
-		{good, "PUT / HTTP/1.1\r\nHost: example.com\r\nContent-Length: 5\r\nTransfer-Encoding: chunked\r\n\r\n0\r\n\r\n"},
+		{good, "PUT / HTTP/1.1\r\nHost: example.com\r\n" +
+			"Content-Length: 5\r\nTransfer-Encoding: chunked\r\n\r\n0\r\n\r\n"},
 		{good, "GET / HTTP/1.1\r\nHost: example.com\r\nX: " + strings.Repeat("x", maxHeadSize) + "\r\n\r\n"},
 	} {
 		_, err := guest.exchange("example.com:80", c.passed+c.held)
@@ -246,7 +255,9 @@ func TestHTTPIsCheckedOnEveryPort(t *testing.T) {
 	} {
 		_, err := guest.exchange("example.com:"+c.port, c.passed+c.held)
 		// A reset may overtake what was passed before it.
-		if got := string(<-received); !strings.HasPrefix(c.passed, got) || c.held == "" && got != c.passed || (err == nil) != (c.held == "") {
+		got := string(<-received)
+		allowed := c.held == ""
+		if !strings.HasPrefix(c.passed, got) || (allowed && got != c.passed) || (err == nil) != allowed {
 			t.Errorf("of %.60q and %.60q the server got %d bytes, and the guest %v", c.passed, c.held, len(got), err)
 		}
 	}
@@ -267,14 +278,20 @@ func TestPlainHTTPThroughAProxyNamesTheCheckedHost(t *testing.T) {
 	world.Name("example.com", "203.0.113.1")
 	world.Serve(t, "proxy.test:80", echoAtEnd)
 	guest := boot(t, world, egresstest.Policy(t, api.NetPublic), egress.NewProxy("proxy.test", "", ""))
-	got, err := guest.exchange("example.com:80", "GET /a?b HTTP/1.1\r\nHost: example.com\r\n\r\nGET http://10.0.0.1/ HTTP/1.1\r\n\r\n")
-	if want := "GET http://example.com/a?b HTTP/1.1\r\nHost: example.com\r\n\r\nGET http://example.com/ HTTP/1.1\r\n\r\n"; got != want {
+	got, err := guest.exchange("example.com:80",
+		"GET /a?b HTTP/1.1\r\nHost: example.com\r\n\r\nGET http://10.0.0.1/ HTTP/1.1\r\n\r\n")
+	want := "GET http://example.com/a?b HTTP/1.1\r\nHost: example.com\r\n\r\n" +
+		"GET http://example.com/ HTTP/1.1\r\n\r\n"
+	if got != want {
 		t.Errorf("the proxy got %q, %v", got, err)
 	}
-	if got, err := guest.exchange("example.com:80", "PROPFIND http://10.0.0.1/ HTTP/1.1\r\n\r\n"); got != "PROPFIND http://example.com/ HTTP/1.1\r\n\r\n" {
+	got, err = guest.exchange("example.com:80", "PROPFIND http://10.0.0.1/ HTTP/1.1\r\n\r\n")
+	if got != "PROPFIND http://example.com/ HTTP/1.1\r\n\r\n" {
 		t.Errorf("of a rare method the proxy got %q, %v", got, err)
 	}
-	for _, request := range []string{"CONNECT 10.0.0.1:22 HTTP/1.1\r\n\r\n", "GET http://10.0.0.1/\r\n\r\n", "SSH-2.0-x\r\n"} {
+	for _, request := range []string{
+		"CONNECT 10.0.0.1:22 HTTP/1.1\r\n\r\n", "GET http://10.0.0.1/\r\n\r\n", "SSH-2.0-x\r\n",
+	} {
 		if got, err := guest.exchange("example.com:80", request); got != "" || err == nil {
 			t.Errorf("the guest spoke to the proxy itself: %q, %v", got, err)
 		}

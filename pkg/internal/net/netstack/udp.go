@@ -17,17 +17,18 @@ import (
 	"github.com/mirage/mirage/pkg/internal/net/egress"
 )
 
-// A UDP flow ends by silence. One to a name server is a single question.
+// A UDP flow ends when it has been silent for this long. A flow to a name server is usually
+// a single question, so it gets less time.
 const (
-	udpIdle    = time.Minute
-	udpIdleDNS = 5 * time.Second
+	udpIdleTimeout = time.Minute
+	dnsIdleTimeout = 5 * time.Second
 )
 
 // admitUDP handles the first datagram of a flow. When it returns false, the
 // stack tells the guest that the port is unreachable.
 func (n *Network) admitUDP(id stack.TransportEndpointID, packet *stack.PacketBuffer) bool {
-	if !n.flows.pace.Allow() {
-		return true
+	if !n.flows.limiter.Allow() {
+		return true // dropped without an answer
 	}
 	ctx, cancel := context.WithCancel(n.ctx)
 	current := &flow{Flow: egress.Flow{Protocol: egress.UDP, To: destination(id)}, abort: cancel}
@@ -35,12 +36,15 @@ func (n *Network) admitUDP(id stack.TransportEndpointID, packet *stack.PacketBuf
 		cancel()
 		n.flows.remove(current)
 	}
-	var guest net.Conn
-	if n.flows.add(current, maxUDPFlows) {
-		if _, err := n.flows.check(current); err == nil {
-			guest = n.acceptUDP(id, packet)
-		}
+	if !n.flows.add(current, maxUDPFlows) {
+		finish()
+		return false
 	}
+	if _, err := n.flows.check(current); err != nil {
+		finish()
+		return false
+	}
+	guest := n.acceptUDP(id, packet)
 	if guest == nil {
 		finish()
 		return false
@@ -55,7 +59,9 @@ func (n *Network) admitUDP(id stack.TransportEndpointID, packet *stack.PacketBuf
 	return true
 }
 
-func (n *Network) acceptUDP(id stack.TransportEndpointID, packet *stack.PacketBuffer) (guest net.Conn) {
+// acceptUDP returns the guest's side of the flow that packet begins, or nil if that fails.
+func (n *Network) acceptUDP(id stack.TransportEndpointID, packet *stack.PacketBuffer) net.Conn {
+	var guest net.Conn
 	udp.NewForwarder(n.stack, func(request *udp.ForwarderRequest) bool {
 		var events waiter.Queue
 		if endpoint, err := request.CreateEndpoint(&events); err == nil {
@@ -67,11 +73,11 @@ func (n *Network) acceptUDP(id stack.TransportEndpointID, packet *stack.PacketBu
 }
 
 func relayDatagrams(ctx context.Context, current *flow, guest, server net.Conn) {
-	patience := udpIdle
+	timeout := udpIdleTimeout
 	if current.To.Port() == portDNS {
-		patience = udpIdleDNS
+		timeout = dnsIdleTimeout
 	}
-	idle := time.AfterFunc(patience, current.abort)
+	idle := time.AfterFunc(timeout, current.abort)
 	defer idle.Stop()
 	relay := func(dst, src net.Conn) {
 		defer current.abort()
@@ -80,10 +86,11 @@ func relayDatagrams(ctx context.Context, current *flow, guest, server net.Conn) 
 			size, err := src.Read(datagram)
 			if errors.Is(err, syscall.ECONNREFUSED) {
 				continue // the server may yet come up
-			} else if err != nil {
+			}
+			if err != nil {
 				return
 			}
-			idle.Reset(patience)
+			idle.Reset(timeout)
 			_, _ = dst.Write(datagram[:size]) // datagrams may be lost
 		}
 	}
@@ -91,6 +98,7 @@ func relayDatagrams(ctx context.Context, current *flow, guest, server net.Conn) 
 	relays.Go(func() { relay(guest, server) })
 	relays.Go(func() { relay(server, guest) })
 	<-ctx.Done()
-	_, _ = guest.Close(), server.Close()
+	_ = guest.Close()
+	_ = server.Close()
 	relays.Wait()
 }

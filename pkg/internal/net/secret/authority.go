@@ -10,16 +10,8 @@ import (
 	"crypto/tls"
 	"crypto/x509"
 	"crypto/x509/pkix"
-	"errors"
-	"io/fs"
 	"math/big"
-	"os"
-	"path/filepath"
 	"time"
-
-	"github.com/mirage/mirage/pkg/api"
-	"github.com/mirage/mirage/pkg/internal/errdefs"
-	"github.com/mirage/mirage/pkg/internal/hostfs"
 )
 
 const (
@@ -40,17 +32,14 @@ func (s Store) authority(ctx context.Context, id string) (*authority, error) {
 	if err != nil {
 		return nil, err
 	}
-	var key *ecdsa.PrivateKey
-	for label := "authority " + id; key == nil; label += "'" { // one scalar in 2^32 is out of range
-		scalar, err := hkdf.Key(sha256.New, seed, nil, label, seedSize)
-		if err != nil {
-			return nil, err
-		}
-		key, _ = ecdsa.ParseRawPrivateKey(elliptic.P256(), scalar)
+	key, err := deriveKey(seed, "authority "+id)
+	if err != nil {
+		return nil, err
 	}
+	subject := pkix.Name{Organization: []string{"Mirage"}, CommonName: "Mirage VM " + id}
 	template := &x509.Certificate{
 		SerialNumber:          big.NewInt(1),
-		Subject:               pkix.Name{Organization: []string{"Mirage"}, CommonName: "Mirage VM " + id},
+		Subject:               subject,
 		NotBefore:             time.Date(2020, 1, 1, 0, 0, 0, 0, time.UTC),
 		NotAfter:              time.Date(2100, 1, 1, 0, 0, 0, 0, time.UTC),
 		KeyUsage:              x509.KeyUsageCertSign,
@@ -65,45 +54,25 @@ func (s Store) authority(ctx context.Context, id string) (*authority, error) {
 		return nil, err
 	}
 	certificate, err := x509.ParseCertificate(der)
-	return &authority{certificate, key}, err
+	return &authority{certificate: certificate, key: key}, err
 }
 
-// Derive returns 32 secret bytes that depend only on the store's seed and on label.
-func (s Store) Derive(ctx context.Context, label string) ([]byte, error) {
-	seed, err := s.seed(ctx)
-	if err != nil {
-		return nil, err
+// deriveKey returns the P-256 key that follows from a seed and a label.
+func deriveKey(seed []byte, label string) (*ecdsa.PrivateKey, error) {
+	for {
+		scalar, err := hkdf.Key(sha256.New, seed, nil, label, seedSize)
+		if err != nil {
+			return nil, err
+		}
+		if key, err := ecdsa.ParseRawPrivateKey(elliptic.P256(), scalar); err == nil {
+			return key, nil
+		}
+		// One scalar in 2^32 is out of range. Then try again with another label.
+		label += "'"
 	}
-	return hkdf.Key(sha256.New, seed, nil, "derived "+label, seedSize)
 }
 
-type seedRecord struct {
-	Format int    `json:"format"`
-	Seed   []byte `json:"seed"`
-}
-
-func (s Store) seed(ctx context.Context) ([]byte, error) {
-	if err := os.MkdirAll(s.dir, 0o700); err != nil {
-		return nil, err
-	}
-	lock, err := hostfs.Lock(ctx, s.dir)
-	if err != nil {
-		return nil, err
-	}
-	defer lock.Close()
-	path := filepath.Join(s.dir, "authority.seed")
-	stored, err := hostfs.ReadJSON[seedRecord](path, format)
-	if errors.Is(err, fs.ErrNotExist) {
-		stored = seedRecord{format, make([]byte, seedSize)}
-		_, _ = rand.Read(stored.Seed) // never fails
-		err = hostfs.WriteJSON(path, stored)
-	}
-	if err == nil && len(stored.Seed) != seedSize {
-		err = errdefs.New(api.CodeCorrupt, "%s is damaged", path)
-	}
-	return stored.Seed, err
-}
-
+// issue returns a new server certificate for host.
 func (a *authority) issue(host string) (tls.Certificate, error) {
 	key, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
 	if err != nil {

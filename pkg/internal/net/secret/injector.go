@@ -32,7 +32,8 @@ func (i *Injector) Give(ctx context.Context, names []string) (err error) {
 	i.mu.Lock()
 	defer i.mu.Unlock()
 	if len(names) > 0 && i.authority == nil {
-		if i.authority, err = i.store.authority(ctx, i.authorityID); err != nil {
+		i.authority, err = i.store.authority(ctx, i.authorityID)
+		if err != nil {
 			return err
 		}
 	}
@@ -51,7 +52,8 @@ func (i *Injector) ForGuest() (env []string, trustPEM []byte) {
 	for _, name := range i.names {
 		env = append(env, name+"="+i.store.Placeholder(name))
 	}
-	return env, pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: i.authority.certificate.Raw})
+	block := &pem.Block{Type: "CERTIFICATE", Bytes: i.authority.certificate.Raw}
+	return env, pem.EncodeToMemory(block)
 }
 
 // Authority returns the id of the authority that the guest was told to trust,
@@ -70,6 +72,7 @@ func (i *Injector) Covers(host string, port uint16) bool {
 	return len(i.bound(host, port)) > 0
 }
 
+// bound returns those of the VM's secrets that may be sent to a host and port.
 func (i *Injector) bound(host string, port uint16) []record {
 	i.mu.Lock()
 	names := i.names

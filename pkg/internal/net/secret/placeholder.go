@@ -12,8 +12,8 @@ import (
 )
 
 const (
-	// minGenerated makes sure that a placeholder stands in no header by chance, and that
-	// no real token passes for a form.
+	// minGenerated is the fewest generated characters in a form. With that many, no header
+	// holds a placeholder by chance. It also refuses a real token that is typed as the form.
 	minGenerated       = 16
 	maxPlaceholderSize = 1024
 )
@@ -46,13 +46,16 @@ func CheckForm(form string) error {
 		generated += count
 	}
 	fixed := generatedPart.ReplaceAllString(form, "")
-	if fixedText.MatchString(fixed) && generated >= minGenerated && generated+len(fixed) <= maxPlaceholderSize {
+	sizeFits := generated >= minGenerated && generated+len(fixed) <= maxPlaceholderSize
+	if sizeFits && fixedText.MatchString(fixed) {
 		return nil
 	}
 	// The form is not repeated: it may be the value, typed in the wrong place.
 	return errdefs.New(api.CodeInvalidArgument, "that is not a valid form for a placeholder").
-		WithHint("Write the token's shape, as in 'sbp_{hex:40}'. {hex:N} and {digits:N} must give %d characters or more. "+
-			"The rest may have letters, digits and _.:+/=~-, up to %d characters in all.", minGenerated, maxPlaceholderSize)
+		WithHint("Write the token's shape, as in 'sbp_{hex:40}'. "+
+			"{hex:N} and {digits:N} must give %d characters or more. "+
+			"The rest may have letters, digits and _.:+/=~-, up to %d characters in all.",
+			minGenerated, maxPlaceholderSize)
 }
 
 // Placeholder is what a guest holds for the secret. It depends only on the name and the form.
@@ -60,6 +63,7 @@ func (i Info) Placeholder() string {
 	if i.Form == "" || CheckForm(i.Form) != nil {
 		return Placeholder(i.Name)
 	}
+	// The generated characters come from a hash of the name, so they are the same each time.
 	stream := sha3.NewSHAKE128()
 	_, _ = stream.Write([]byte(i.Name)) // a hash never fails
 	return generatedPart.ReplaceAllStringFunc(i.Form, func(text string) string {

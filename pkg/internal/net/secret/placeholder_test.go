@@ -70,12 +70,14 @@ func TestABadFormIsRefusedAndNotRepeated(t *testing.T) {
 
 func TestASecretStoredWithoutAFormKeepsItsPlaceholder(t *testing.T) {
 	store := Store{t.TempDir()}
-	const stored = `{"format":1,"name":"TOKEN","hosts":["api.test"],"updated":"2026-01-01T00:00:00Z","value":"dmFsdWU="}`
+	const stored = `{"format":1,"name":"TOKEN","hosts":["api.test"],` +
+		`"updated":"2026-01-01T00:00:00Z","value":"dmFsdWU="}`
 	if err := os.WriteFile(store.path("TOKEN"), []byte(stored), 0o600); err != nil {
 		t.Fatal(err)
 	}
 	secret, err := store.load("TOKEN")
-	if err != nil || string(secret.Value) != "value" || secret.Placeholder() != "mirage-secret-f98103e9217f099208569d29" {
+	const want = "mirage-secret-f98103e9217f099208569d29"
+	if err != nil || string(secret.Value) != "value" || secret.Placeholder() != want {
 		t.Errorf("got %+v with %s, %v", secret, secret.Placeholder(), err)
 	}
 }

@@ -24,10 +24,13 @@ const (
 	maxH2Streams = 100
 )
 
-// Serve answers a guest's TLS connection in the name of a host that the
-// injector Covers, and makes each request again to the real server, which dial
-// reaches and which must prove that name. It follows no redirect.
-func (i *Injector) Serve(ctx context.Context, guest net.Conn, host string, port uint16, dial func(context.Context) (net.Conn, error)) {
+// Serve answers a guest's TLS connection in the name of a host that the injector Covers. It
+// sends each request on to the real server, with the secrets put in. dial connects to that
+// server, whose certificate must be valid for host. Serve follows no redirect.
+func (i *Injector) Serve(
+	ctx context.Context, guest net.Conn, host string, port uint16,
+	dial func(context.Context) (net.Conn, error),
+) {
 	i.mu.Lock()
 	authority := i.authority
 	i.mu.Unlock()
@@ -36,8 +39,14 @@ func (i *Injector) Serve(ctx context.Context, guest net.Conn, host string, port 
 		return
 	}
 	transport := &http.Transport{
-		DialContext:         func(ctx context.Context, _, _ string) (net.Conn, error) { return dial(ctx) },
-		TLSClientConfig:     &tls.Config{ServerName: host, RootCAs: i.roots, MinVersion: tls.VersionTLS12},
+		DialContext: func(ctx context.Context, _, _ string) (net.Conn, error) {
+			return dial(ctx)
+		},
+		TLSClientConfig: &tls.Config{
+			ServerName: host,
+			RootCAs:    i.roots,
+			MinVersion: tls.VersionTLS12,
+		},
 		TLSHandshakeTimeout: headTimeout,
 		ForceAttemptHTTP2:   true,
 		MaxConnsPerHost:     4,
@@ -45,10 +54,14 @@ func (i *Injector) Serve(ctx context.Context, guest net.Conn, host string, port 
 	defer transport.CloseIdleConnections()
 
 	listener := newOneConn(guest)
-	defer context.AfterFunc(ctx, func() { _ = listener.Close() })()
+	disarm := context.AfterFunc(ctx, func() { _ = listener.Close() })
+	defer disarm()
 	server := &http.Server{
-		Handler:           relay{i, host, port, transport},
-		TLSConfig:         &tls.Config{Certificates: []tls.Certificate{leaf}, MinVersion: tls.VersionTLS12},
+		Handler: relay{injector: i, host: host, port: port, transport: transport},
+		TLSConfig: &tls.Config{
+			Certificates: []tls.Certificate{leaf},
+			MinVersion:   tls.VersionTLS12,
+		},
 		BaseContext:       func(net.Listener) context.Context { return ctx },
 		ReadHeaderTimeout: headTimeout,
 		IdleTimeout:       idleTimeout,
@@ -75,7 +88,8 @@ func (r relay) ServeHTTP(w http.ResponseWriter, request *http.Request) {
 	// An opaque target is sent on as it is. "a:https://other/" would name another host
 	// to a server that several share.
 	if name != r.host || request.Method == http.MethodConnect || request.URL.Opaque != "" {
-		http.Error(w, "mirage: this connection carries requests for "+r.host+" only", http.StatusMisdirectedRequest)
+		message := "mirage: this connection carries requests for " + r.host + " only"
+		http.Error(w, message, http.StatusMisdirectedRequest)
 		return
 	}
 	swap := newSwap(r.injector.bound(r.host, r.port))
@@ -84,27 +98,35 @@ func (r relay) ServeHTTP(w http.ResponseWriter, request *http.Request) {
 		ErrorLog:  silentLog(),
 		Rewrite: func(proxied *httputil.ProxyRequest) {
 			out := proxied.Out
-			out.URL.Scheme, out.URL.Host = "https", net.JoinHostPort(r.host, strconv.Itoa(int(r.port)))
-			out.URL.RawQuery = request.URL.RawQuery // ReverseProxy drops the parameters that it cannot parse
-			// The transport then asks for gzip and unpacks it, so the reply can be read.
+			out.URL.Scheme = "https"
+			out.URL.Host = net.JoinHostPort(r.host, strconv.Itoa(int(r.port)))
+			// ReverseProxy drops the parameters that it cannot parse, so put them back.
+			out.URL.RawQuery = request.URL.RawQuery
+			// Without this header the transport asks for gzip and unpacks it, so that the
+			// reply can be searched for secrets.
 			out.Header.Del("Accept-Encoding")
 			swap.inject(out.Header)
 		},
 		ModifyResponse: func(response *http.Response) error {
 			swap.hideInHeader(response.Header)
-			if response.StatusCode != http.StatusSwitchingProtocols && request.Method != http.MethodHead && response.ContentLength != 0 {
+			hasBody := response.StatusCode != http.StatusSwitchingProtocols &&
+				request.Method != http.MethodHead && response.ContentLength != 0
+			if hasBody {
+				// Hiding a value changes the length.
 				response.Header.Del("Content-Length")
-				response.ContentLength, response.Body = -1, swap.hideInBody(response.Body)
+				response.ContentLength = -1
+				response.Body = swap.hideInBody(response.Body)
 			}
 			return nil
 		},
 		ErrorHandler: func(w http.ResponseWriter, _ *http.Request, err error) {
-			http.Error(w, fmt.Sprintf("mirage: %s: %s", r.host, swap.hide(err.Error())), http.StatusBadGateway)
+			message := fmt.Sprintf("mirage: %s: %s", r.host, swap.hide(err.Error()))
+			http.Error(w, message, http.StatusBadGateway)
 		},
 	}
 	// Without this, an HTTP/1 reply that starts early cuts the request's body short.
 	_ = http.NewResponseController(w).EnableFullDuplex()
-	proxy.ServeHTTP(hidingWriter{w, swap}, request)
+	proxy.ServeHTTP(hidingWriter{ResponseWriter: w, swap: swap}, request)
 	swap.hideInHeader(w.Header()) // the trailers
 }
 
@@ -121,7 +143,8 @@ func (w hidingWriter) WriteHeader(status int) {
 
 func (w hidingWriter) Unwrap() http.ResponseWriter { return w.ResponseWriter }
 
-// oneConn is a connection, and a listener that yields it and closes with it.
+// oneConn is a connection and also a listener, because http.Server serves only listeners.
+// Accept returns the connection once, and then waits until it is closed.
 type oneConn struct {
 	net.Conn
 	accepted bool
@@ -129,7 +152,9 @@ type oneConn struct {
 	closed   chan struct{}
 }
 
-func newOneConn(conn net.Conn) *oneConn { return &oneConn{Conn: conn, closed: make(chan struct{})} }
+func newOneConn(conn net.Conn) *oneConn {
+	return &oneConn{Conn: conn, closed: make(chan struct{})}
+}
 
 func (c *oneConn) Accept() (net.Conn, error) {
 	if !c.accepted {

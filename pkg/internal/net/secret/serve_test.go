@@ -64,7 +64,8 @@ func intercept(t *testing.T, http2 bool) (*http.Client, *Injector, <-chan *http.
 			near, far := net.Pipe()
 			go func() {
 				defer far.Close()
-				injector.Serve(t.Context(), far, strings.TrimSuffix(address, ":443"), 443, func(ctx context.Context) (net.Conn, error) {
+				host := strings.TrimSuffix(address, ":443")
+				injector.Serve(t.Context(), far, host, 443, func(ctx context.Context) (net.Conn, error) {
 					return new(net.Dialer).DialContext(ctx, "tcp", server.Listener.Addr().String())
 				})
 			}()
@@ -95,7 +96,9 @@ func TestOnlyBoundSecretsGoIntoHeaders(t *testing.T) {
 	for _, http2 := range []bool{false, true} {
 		client, _, received := intercept(t, http2)
 		others := Placeholder("ELSEWHERE") + Placeholder("NOT_GIVEN")
-		seen := send(t, client, "https://example.com/?a;key="+Placeholder("TOKEN"), func(r *http.Request) { r.Header.Set("Others", others) })
+		seen := send(t, client, "https://example.com/?a;key="+Placeholder("TOKEN"), func(r *http.Request) {
+			r.Header.Set("Others", others)
+		})
 		got := <-received
 		if got.Header.Get("Authorization") != "Bearer "+canary || got.Header.Get("Others") != others ||
 			got.URL.RawQuery != "a;key="+Placeholder("TOKEN") || got.ProtoAtLeast(2, 0) != http2 {
@@ -109,19 +112,24 @@ func TestOnlyBoundSecretsGoIntoHeaders(t *testing.T) {
 
 func TestBasicAuthentication(t *testing.T) {
 	client, _, received := intercept(t, false)
-	seen := send(t, client, "https://example.com/", func(r *http.Request) { r.SetBasicAuth("git", Placeholder("TOKEN")) })
+	seen := send(t, client, "https://example.com/", func(r *http.Request) {
+		r.SetBasicAuth("git", Placeholder("TOKEN"))
+	})
 	got := <-received
-	if _, password, _ := got.BasicAuth(); password != canary || strings.Contains(seen, got.Header.Get("Authorization")) {
+	_, password, _ := got.BasicAuth()
+	if password != canary || strings.Contains(seen, got.Header.Get("Authorization")) {
 		t.Errorf("the server got %q, and the guest saw %s", password, seen)
 	}
 }
 
 func TestTheValueGoesNowhereElse(t *testing.T) {
 	client, injector, received := intercept(t, false)
-	if seen := send(t, client, "https://example.com/", func(r *http.Request) { r.Host = "other.test" }); !strings.Contains(seen, "421") {
+	seen := send(t, client, "https://example.com/", func(r *http.Request) { r.Host = "other.test" })
+	if !strings.Contains(seen, "421") {
 		t.Errorf("a request for another host got %s", seen)
 	}
-	if seen := send(t, client, "https://other.test/", func(*http.Request) {}); !strings.Contains(seen, "502") || !strings.Contains(seen, "certificate") {
+	seen = send(t, client, "https://other.test/", func(*http.Request) {})
+	if !strings.Contains(seen, "502") || !strings.Contains(seen, "certificate") {
 		t.Errorf("a server without the host's certificate got %s", seen)
 	}
 	if len(received) > 0 {
@@ -144,7 +152,8 @@ func TestHidingDoesNotDependOnHowABodyIsCut(t *testing.T) {
 		}
 		swap := newSwap([]record{{Info: Info{Name: "A"}, Value: []byte(value)}})
 		got, err := io.ReadAll(swap.hideInBody(io.NopCloser(io.MultiReader(readers...))))
-		if want := strings.ReplaceAll(strings.Join(parts, ""), value, Placeholder("A")); !bytes.Equal(got, []byte(want)) {
+		want := strings.ReplaceAll(strings.Join(parts, ""), value, Placeholder("A"))
+		if !bytes.Equal(got, []byte(want)) {
 			t.Fatalf("got %q, %v; want %q", got, err, want)
 		}
 	})

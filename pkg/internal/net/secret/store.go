@@ -60,7 +60,8 @@ func CheckName(name string) error {
 	if ok, _ := regexp.MatchString(namePattern, name); !ok {
 		// The text is not repeated: it may be NAME=VALUE.
 		return errdefs.New(api.CodeInvalidArgument, "that is not a valid name for a secret").
-			WithHint("It becomes a variable in the guest, so use up to 128 letters, digits and underscores, as in GITHUB_TOKEN.")
+			WithHint("It becomes a variable in the guest, " +
+				"so use up to 128 letters, digits and underscores, as in GITHUB_TOKEN.")
 	}
 	return nil
 }
@@ -68,7 +69,8 @@ func CheckName(name string) error {
 // CheckHosts returns the hosts of a secret in their stored spelling.
 func CheckHosts(hosts []string) ([]string, error) {
 	if len(hosts) == 0 || len(hosts) > maxHosts {
-		return nil, errdefs.New(api.CodeInvalidArgument, "a secret needs between 1 and %d hosts", maxHosts).
+		return nil, errdefs.New(api.CodeInvalidArgument,
+			"a secret needs between 1 and %d hosts", maxHosts).
 			WithHint("Name each host that may receive it, as in --host api.github.com.")
 	}
 	var checked []string
@@ -78,7 +80,8 @@ func CheckHosts(hosts []string) ([]string, error) {
 			return nil, err
 		}
 		if !rule.Named() {
-			return nil, errdefs.New(api.CodeInvalidArgument, "a secret is bound to a name, and %s is an address", rule).
+			return nil, errdefs.New(api.CodeInvalidArgument,
+				"a secret is bound to a name, and %s is an address", rule).
 				WithHint("Use the name in the server's certificate, as in --host api.github.com.")
 		}
 		if !slices.Contains(checked, rule.String()) {
@@ -100,24 +103,24 @@ func (s Store) Set(name string, hosts []string, value []byte, form *string) (Inf
 		return Info{}, err
 	}
 	value = bytes.TrimSpace(textfile.Decode(value))
-	switch {
-	case len(value) == 0:
-		return Info{}, errdefs.New(api.CodeInvalidArgument, "the value is empty").WithHint("Type it at the prompt, or pipe it in.")
-	case len(value) > MaxValueSize:
-		return Info{}, errdefs.New(api.CodeLimitExceeded, "the value is longer than %d bytes", MaxValueSize).
-			WithHint("A secret has to fit in an HTTP header.")
-	case bytes.ContainsFunc(value, func(r rune) bool { return r < ' ' || r == 0x7f }):
-		return Info{}, errdefs.New(api.CodeInvalidArgument, "the value has a line break or a control character").
-			WithHint("A secret has to fit in an HTTP header.")
+	if err := checkValue(value); err != nil {
+		return Info{}, err
 	}
+	// A missing or damaged secret is simply replaced. One from a newer Mirage is not.
 	old, err := hostfs.ReadJSON[record](s.path(name), format)
 	if errdefs.Is(err, api.CodeUnsupported) {
 		return Info{}, err
 	}
 	if err == nil && old.Name != name {
-		return Info{}, errdefs.New(api.CodeAlreadyExists, "there is a secret %s, and names may not differ only in letter case", old.Name)
+		return Info{}, errdefs.New(api.CodeAlreadyExists,
+			"there is a secret %s, and names may not differ only in letter case", old.Name)
 	}
-	info := Info{Name: name, Hosts: hosts, Updated: time.Now().UTC().Truncate(time.Second), Form: old.Form}
+	info := Info{
+		Name:    name,
+		Hosts:   hosts,
+		Updated: time.Now().UTC().Truncate(time.Second),
+		Form:    old.Form,
+	}
 	if form != nil {
 		info.Form = *form
 	}
@@ -125,13 +128,33 @@ func (s Store) Set(name string, hosts []string, value []byte, form *string) (Inf
 		return Info{}, err
 	}
 	if len(value) >= minHiddenSize && strings.Contains(info.Form, string(value)) {
-		return Info{}, errdefs.New(api.CodeInvalidArgument, "the placeholder would show the value to the guest").
+		return Info{}, errdefs.New(api.CodeInvalidArgument,
+			"the placeholder would show the value to the guest").
 			WithHint("Keep only the token's public prefix in the form, as in 'sbp_{hex:40}'.")
 	}
 	if err := os.MkdirAll(s.dir, 0o700); err != nil {
 		return Info{}, err
 	}
-	return info, hostfs.WriteJSON(s.path(name), record{format, info, value})
+	return info, hostfs.WriteJSON(s.path(name), record{Format: format, Info: info, Value: value})
+}
+
+// checkValue refuses a value that could not be sent in an HTTP header.
+func checkValue(value []byte) error {
+	isControl := func(r rune) bool { return r < ' ' || r == 0x7f }
+	switch {
+	case len(value) == 0:
+		return errdefs.New(api.CodeInvalidArgument, "the value is empty").
+			WithHint("Type it at the prompt, or pipe it in.")
+	case len(value) > MaxValueSize:
+		return errdefs.New(api.CodeLimitExceeded, "the value is longer than %d bytes", MaxValueSize).
+			WithHint("A secret has to fit in an HTTP header.")
+	case bytes.ContainsFunc(value, isControl):
+		return errdefs.New(api.CodeInvalidArgument,
+			"the value has a line break or a control character").
+			WithHint("A secret has to fit in an HTTP header.")
+	default:
+		return nil
+	}
 }
 
 // Get describes one secret.
@@ -144,7 +167,8 @@ func (s Store) Get(name string) (Info, error) {
 			names = append(names, info.Name)
 		}
 		return Info{}, errdefs.New(api.CodeNotFound, "there is no secret %s", name).
-			WithHint("%sA person can add it with `mirage secret set %s --host HOST`.", suggest.Name(name, names), name)
+			WithHint("%sA person can add it with `mirage secret set %s --host HOST`.",
+				suggest.Name(name, names), name)
 	}
 	return secret.Info, err
 }
@@ -157,7 +181,8 @@ func (s Store) Version(name string) (Info, string, error) {
 		return Info{}, "", err
 	}
 	secret, err := s.load(name)
-	return info, fmt.Sprintf("%x", sha256.Sum256(fmt.Appendf(nil, "%q %s %q", secret.Hosts, secret.Updated, secret.Value))), err
+	content := fmt.Appendf(nil, "%q %s %q", secret.Hosts, secret.Updated, secret.Value)
+	return info, fmt.Sprintf("%x", sha256.Sum256(content)), err
 }
 
 // List describes every secret that can be read, in order of name.
@@ -168,10 +193,12 @@ func (s Store) List() ([]Info, error) {
 	}
 	all := []Info{}
 	for _, entry := range entries {
-		if strings.HasSuffix(entry.Name(), ".json") {
-			if secret, err := hostfs.ReadJSON[record](filepath.Join(s.dir, entry.Name()), format); err == nil {
-				all = append(all, secret.Info)
-			}
+		if !strings.HasSuffix(entry.Name(), ".json") {
+			continue
+		}
+		secret, err := hostfs.ReadJSON[record](filepath.Join(s.dir, entry.Name()), format)
+		if err == nil {
+			all = append(all, secret.Info)
 		}
 	}
 	return all, nil
@@ -196,7 +223,8 @@ func (s Store) load(name string) (record, error) {
 	return secret, err
 }
 
-// path is the same on a file system that ignores case as on one that does not.
+// path returns the file of a secret. Its name is in lower case, so that the store behaves
+// the same whether or not the file system ignores case.
 func (s Store) path(name string) string {
 	return filepath.Join(s.dir, strings.ToLower(name)+".json")
 }

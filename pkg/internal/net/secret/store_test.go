@@ -14,7 +14,8 @@ import (
 
 func TestSetKeepsTheOldValueOnBadInput(t *testing.T) {
 	store := NewStore(store.Home{Dir: t.TempDir()})
-	if _, err := store.Set("TOKEN", []string{"API.test"}, textfile.UTF16LE.Encode([]byte("good value \r\n")), nil); err != nil {
+	fromNotepad := textfile.UTF16LE.Encode([]byte("good value \r\n"))
+	if _, err := store.Set("TOKEN", []string{"API.test"}, fromNotepad, nil); err != nil {
 		t.Fatal(err)
 	}
 	for _, c := range []struct{ name, host, value string }{
@@ -27,7 +28,8 @@ func TestSetKeepsTheOldValueOnBadInput(t *testing.T) {
 		{"../TOKEN", "api.test", "value"},
 		{"TOKEN=hunter2", "api.test", "value"},
 	} {
-		if _, err := store.Set(c.name, []string{c.host}, []byte(c.value), nil); err == nil || strings.Contains(err.Error(), "hunter2") {
+		_, err := store.Set(c.name, []string{c.host}, []byte(c.value), nil)
+		if err == nil || strings.Contains(err.Error(), "hunter2") {
 			t.Errorf("%.40v: %v", c, err)
 		}
 	}
@@ -49,7 +51,8 @@ func TestADamagedSecretHidesNoOtherAndCanBeRemoved(t *testing.T) {
 	if err := store.Remove("BAD"); err != nil {
 		t.Error(err)
 	}
-	if err := store.Remove("GOOT"); !errdefs.Is(err, api.CodeNotFound) || !strings.Contains(errdefs.From(err).Hint, "GOOD") {
+	if err := store.Remove("GOOT"); !errdefs.Is(err, api.CodeNotFound) ||
+		!strings.Contains(errdefs.From(err).Hint, "GOOD") {
 		t.Errorf("a mistyped name: %v", err)
 	}
 }
@@ -64,7 +67,9 @@ func TestAnAuthorityDependsOnItsHomeAndID(t *testing.T) {
 		return certificate
 	}
 	home := t.TempDir()
-	if first := trust(home, "a"); !bytes.Equal(first, trust(home, "a")) || bytes.Equal(first, trust(home, "b")) || bytes.Equal(first, trust(t.TempDir(), "a")) {
+	first := trust(home, "a")
+	if !bytes.Equal(first, trust(home, "a")) ||
+		bytes.Equal(first, trust(home, "b")) || bytes.Equal(first, trust(t.TempDir(), "a")) {
 		t.Error("want one authority for each home and id")
 	}
 }

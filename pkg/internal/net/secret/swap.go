@@ -27,7 +27,8 @@ func newSwap(secrets []record) *swap {
 	s := new(swap)
 	var replacements []string
 	for _, secret := range secrets {
-		value, placeholder := string(secret.Value), secret.Placeholder()
+		value := string(secret.Value)
+		placeholder := secret.Placeholder()
 		// A program that started before a form was chosen holds the default placeholder.
 		replacements = append(replacements, placeholder, value, Placeholder(secret.Name), value)
 		s.conceal(value, placeholder)
@@ -36,11 +37,14 @@ func newSwap(secrets []record) *swap {
 	return s
 }
 
+// conceal has replies show shown in the place of text.
 func (s *swap) conceal(text, shown string) {
-	if len(text) >= minHiddenSize {
-		s.hidden = append(s.hidden, pair{[]byte(text), []byte(shown)})
-		slices.SortStableFunc(s.hidden, func(a, b pair) int { return len(b.real) - len(a.real) })
+	if len(text) < minHiddenSize {
+		return
 	}
+	s.hidden = append(s.hidden, pair{real: []byte(text), shown: []byte(shown)})
+	// Longest first, so that a value wins over another that it begins with.
+	slices.SortStableFunc(s.hidden, func(a, b pair) int { return len(b.real) - len(a.real) })
 }
 
 func (s *swap) inject(header http.Header) {
@@ -83,37 +87,48 @@ func (s *swap) hideInHeader(header http.Header) {
 	}
 }
 
-// hideIn returns what can be shown of data. Unless data is the last, the rest is
-// a tail that may turn out to begin a value.
+// hideIn replaces the hidden texts in data. If more data follows, it returns as rest a tail
+// that may turn out to begin such a text. The caller puts that before the next data.
 func (s *swap) hideIn(data []byte, last bool) (shown, rest []byte) {
 	for {
-		at, found := len(data), pair{}
-		for _, hidden := range s.hidden {
-			if i := bytes.Index(data, hidden.real); i >= 0 && i < at {
-				at, found = i, hidden
-			}
+		at, found := s.firstHidden(data)
+		if partial := s.partialAtEnd(data); !last && partial <= at {
+			return append(shown, data[:partial]...), data[partial:]
 		}
-		if open := s.openEnd(data); !last && open <= at {
-			return append(shown, data[:open]...), data[open:]
-		}
-		shown = append(append(shown, data[:at]...), found.shown...)
-		if data = data[at+len(found.real):]; len(data) == 0 {
+		shown = append(shown, data[:at]...)
+		shown = append(shown, found.shown...)
+		data = data[at+len(found.real):]
+		if len(data) == 0 {
 			return shown, nil
 		}
 	}
 }
 
-// openEnd returns where the longest unfinished value starts, or the length of data.
-func (s *swap) openEnd(data []byte) int {
-	open := len(data)
+// firstHidden returns the first hidden text in data and where it starts. If there is none,
+// that is an empty pair at the end of data.
+func (s *swap) firstHidden(data []byte) (at int, found pair) {
+	at = len(data)
 	for _, hidden := range s.hidden {
-		for i := max(0, len(data)-len(hidden.real)+1); i < open; i++ {
+		if i := bytes.Index(data, hidden.real); i >= 0 && i < at {
+			at = i
+			found = hidden
+		}
+	}
+	return at, found
+}
+
+// partialAtEnd returns where the longest tail of data starts that begins a hidden text but
+// does not complete it. If there is none, it returns the length of data.
+func (s *swap) partialAtEnd(data []byte) int {
+	start := len(data)
+	for _, hidden := range s.hidden {
+		for i := max(0, len(data)-len(hidden.real)+1); i < start; i++ {
 			if bytes.HasPrefix(hidden.real, data[i:]) {
-				open = i
+				start = i
 			}
 		}
 	}
-	return open
+	return start
 }
 
 // hideInBody holds back no more than it must, so streamed replies stay live.
@@ -123,9 +138,11 @@ func (s *swap) hideInBody(body io.ReadCloser) io.ReadCloser {
 
 type hidingBody struct {
 	io.ReadCloser
-	swap        *swap
-	ready, held []byte
-	err         error
+	swap *swap
+	// ready can be given to the guest. held may begin a hidden text, so it waits for more.
+	ready []byte
+	held  []byte
+	err   error
 }
 
 func (b *hidingBody) Read(p []byte) (int, error) {
@@ -135,7 +152,8 @@ func (b *hidingBody) Read(p []byte) (int, error) {
 		b.ready, b.held = b.swap.hideIn(append(b.held, p[:n]...), errors.Is(b.err, io.EOF))
 	}
 	n := copy(p, b.ready)
-	if b.ready = b.ready[n:]; len(b.ready) > 0 {
+	b.ready = b.ready[n:]
+	if len(b.ready) > 0 {
 		return n, nil
 	}
 	return n, b.err

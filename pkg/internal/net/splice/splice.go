@@ -14,14 +14,14 @@ var buffers = sync.Pool{New: func() any { return new([bufferSize]byte) }}
 // Join copies both ways until both have ended. The caller closes the streams.
 func Join(a, b io.ReadWriteCloser) {
 	var other sync.WaitGroup
-	other.Go(func() { Pour(a, b) })
-	Pour(b, a)
+	other.Go(func() { Copy(a, b) })
+	Copy(b, a)
 	other.Wait()
 }
 
-// Pour copies one way, and then tells dst whether src ended or failed. When dst
-// stops listening, what it has already said can still be read.
-func Pour(dst io.WriteCloser, src io.Reader) {
+// Copy copies one way, and then tells dst whether src ended or failed. If a write to dst
+// fails it leaves dst open, so that what dst has already sent can still be read.
+func Copy(dst io.WriteCloser, src io.Reader) {
 	buffer := buffers.Get().(*[bufferSize]byte)
 	defer buffers.Put(buffer)
 	for {
@@ -33,7 +33,7 @@ func Pour(dst io.WriteCloser, src io.Reader) {
 		}
 		switch {
 		case err == io.EOF:
-			End(dst)
+			CloseWrite(dst)
 			return
 		case err != nil:
 			Abort(dst)
@@ -42,8 +42,8 @@ func Pour(dst io.WriteCloser, src io.Reader) {
 	}
 }
 
-// End says that nothing more will be written.
-func End(stream io.Closer) {
+// CloseWrite tells a stream's peer that nothing more will be written, if the stream can.
+func CloseWrite(stream io.Closer) {
 	if half, ok := stream.(interface{ CloseWrite() error }); ok {
 		_ = half.CloseWrite()
 	}

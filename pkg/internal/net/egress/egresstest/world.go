@@ -24,7 +24,7 @@ const Neighbour = "2001:db8:77::2"
 
 // World has names, and servers that the test runs on loopback.
 type World struct {
-	// Resolver answers what is not a question for addresses, if the test asks.
+	// Resolver answers the questions other than LookupNetIP. A test that asks them sets it.
 	egress.Resolver
 
 	mu      sync.Mutex
@@ -43,9 +43,13 @@ func NewWorld() *World {
 // Gate returns a gate into the world.
 func (w *World) Gate(policy egress.Policy, proxy egress.Proxy) *egress.Gate {
 	own := func() ([]netip.Addr, error) {
-		return []netip.Addr{netip.MustParseAddr(OwnAddress), netip.MustParseAddr(Neighbour).Prev()}, nil
+		return []netip.Addr{
+			netip.MustParseAddr(OwnAddress),
+			netip.MustParseAddr(Neighbour).Prev(),
+		}, nil
 	}
-	gate := egress.NewGate(egress.Outside{Resolver: w, Dial: w.dial, Addresses: own, Proxy: proxy}, func(event egress.Event) {
+	outside := egress.Outside{Resolver: w, Dial: w.dial, Addresses: own, Proxy: proxy}
+	gate := egress.NewGate(outside, func(event egress.Event) {
 		w.mu.Lock()
 		defer w.mu.Unlock()
 		w.events = append(w.events, event)
