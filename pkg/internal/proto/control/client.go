@@ -8,8 +8,6 @@ import (
 
 	"google.golang.org/grpc"
 
-	"github.com/mirage/mirage/pkg/api"
-	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/health"
 	"github.com/mirage/mirage/pkg/internal/proto/control/controlpb"
 )
@@ -39,48 +37,41 @@ func (c *Client) Close() error { return c.conn.Close() }
 // method is a request and its reply, as gRPC generates it.
 type method[Request, Reply any] func(context.Context, Request, ...grpc.CallOption) (Reply, error)
 
-// ask makes one request, with a deadline.
-func ask[Request, Reply any](
-	ctx context.Context, c *Client, timeout time.Duration, send method[Request, Reply], request Request,
+// call makes one request, with a deadline.
+func call[Request, Reply any](
+	ctx context.Context, c *Client, timeout time.Duration,
+	send method[Request, Reply], request Request,
 ) (Reply, error) {
-	ctx, cancel := context.WithTimeoutCause(ctx, timeout, overdue(timeout))
+	ctx, cancel := context.WithTimeoutCause(ctx, timeout, overdueError(timeout))
 	defer cancel()
 	ctx, stop := c.health.Watch(ctx)
 	defer stop()
 	reply, err := send(ctx, request)
-	return reply, outcome(ctx, err)
+	return reply, callError(ctx, err)
 }
 
-// command is ask for a request that has no arguments and no result.
-func (c *Client) command(ctx context.Context, timeout time.Duration, send method[*empty, *empty]) error {
-	_, err := ask(ctx, c, timeout, send, &empty{})
+// command makes a request that has no arguments and no result.
+func (c *Client) command(
+	ctx context.Context, timeout time.Duration, send method[*empty, *empty],
+) error {
+	_, err := call(ctx, c, timeout, send, &empty{})
 	return err
 }
 
-func overdue(timeout time.Duration) error {
-	return errdefs.New(api.CodeTimeout, "the VM's supervisor has not finished within %s", timeout).
-		WithHint("See what it is doing with `mirage logs NAME` (vm_logs), or end it with `mirage stop --force NAME`.")
-}
-
-// outcome returns the error of a call. For one that ctx cut off, that is the reason.
-func outcome(ctx context.Context, err error) error {
-	if deadline, ok := ctx.Deadline(); ok && err != nil && !time.Now().Before(deadline) {
-		<-ctx.Done() // the supervisor knows the deadline too, and can notice it first
-	}
-	if err != nil && ctx.Err() != nil {
-		return context.Cause(ctx)
-	}
-	return fromStatus(err)
-}
-
 // Ready waits until commands can run.
-func (c *Client) Ready(ctx context.Context) error { return c.command(ctx, slowTimeout, c.rpc.Ready) }
+func (c *Client) Ready(ctx context.Context) error {
+	return c.command(ctx, slowTimeout, c.rpc.Ready)
+}
 
 // Pause halts the guest's processors.
-func (c *Client) Pause(ctx context.Context) error { return c.command(ctx, changeTimeout, c.rpc.Pause) }
+func (c *Client) Pause(ctx context.Context) error {
+	return c.command(ctx, changeTimeout, c.rpc.Pause)
+}
 
 // Resume undoes Pause. It waits for a VM that is starting.
-func (c *Client) Resume(ctx context.Context) error { return c.command(ctx, slowTimeout, c.rpc.Resume) }
+func (c *Client) Resume(ctx context.Context) error {
+	return c.command(ctx, slowTimeout, c.rpc.Resume)
+}
 
 // Suspend saves the guest's memory in the VM's folder and ends the supervisor.
 func (c *Client) Suspend(ctx context.Context) error {
@@ -93,64 +84,85 @@ func (c *Client) Reconfigure(ctx context.Context) error {
 }
 
 // Eject takes the ISO out of the running machine.
-func (c *Client) Eject(ctx context.Context) error { return c.command(ctx, changeTimeout, c.rpc.Eject) }
+func (c *Client) Eject(ctx context.Context) error {
+	return c.command(ctx, changeTimeout, c.rpc.Eject)
+}
 
 // Stop returns once the VM is stopped, or destroyed if it is scratch. It reports
 // whether a guest that was asked to shut down had its power cut in the end.
 func (c *Client) Stop(ctx context.Context, force bool) (forced bool, err error) {
-	reply, err := ask(ctx, c, changeTimeout, c.rpc.Stop, &controlpb.StopRequest{Force: force})
+	reply, err := call(ctx, c, changeTimeout, c.rpc.Stop, &controlpb.StopRequest{Force: force})
 	return reply.GetForced(), err
 }
 
 // Capture fills dir with a frozen bundle of the machine as it is now.
 func (c *Client) Capture(ctx context.Context, dir string) (Capture, error) {
-	reply, err := ask(ctx, c, slowTimeout, c.rpc.Capture, &controlpb.CaptureRequest{Dir: dir})
+	reply, err := call(ctx, c, slowTimeout, c.rpc.Capture, &controlpb.CaptureRequest{Dir: dir})
 	if err != nil {
 		return Capture{}, err
 	}
 	capture := Capture{Pause: time.Duration(reply.GetPauseUs()) * time.Microsecond}
-	return capture, json.Unmarshal(reply.GetBundle(), &capture.Bundle)
+	err = json.Unmarshal(reply.GetBundle(), &capture.Bundle)
+	return capture, err
 }
 
 // Hold ties a scratch VM's life to this connection, so that it ends however the
 // front does. Only its beginning is probed, since a spare is held for hours.
 func (c *Client) Hold(ctx context.Context) error {
-	opening, cancel := context.WithTimeoutCause(ctx, quickTimeout, overdue(quickTimeout))
+	opening, cancel := context.WithTimeoutCause(ctx, quickTimeout, overdueError(quickTimeout))
 	defer cancel()
 	opening, stopWatching := c.health.Watch(opening)
 	defer stopWatching()
 	lifetime, hangUp := context.WithCancel(context.WithoutCancel(ctx))
-	defer context.AfterFunc(opening, hangUp)()
+	// The stream outlives this call, so hang up only if the opening is cut short.
+	disarm := context.AfterFunc(opening, hangUp)
+	defer disarm()
 
 	stream, err := c.rpc.Hold(lifetime, &empty{})
-	if err == nil {
-		_, err = stream.Recv()
+	if err != nil {
+		return callError(opening, err)
 	}
-	return outcome(opening, err)
+	_, err = stream.Recv()
+	return callError(opening, err)
 }
 
 // Open returns a byte stream to the target, and the password that it asks for,
 // if any. ctx bounds only the opening, and the stream has no deadline.
-func (c *Client) Open(ctx context.Context, target Target) (_ io.ReadWriteCloser, password string, err error) {
-	opening, cancel := context.WithTimeoutCause(ctx, slowTimeout, overdue(slowTimeout))
+func (c *Client) Open(
+	ctx context.Context, target Target,
+) (_ io.ReadWriteCloser, password string, err error) {
+	opening, cancel := context.WithTimeoutCause(ctx, slowTimeout, overdueError(slowTimeout))
 	defer cancel()
 	lifetime, hangUp := c.health.Watch(context.WithoutCancel(ctx))
-	defer context.AfterFunc(opening, hangUp)()
+	// The stream outlives this call, so hang up only if the opening is cut short.
+	disarm := context.AfterFunc(opening, hangUp)
+	defer disarm()
 
-	var opened *controlpb.Chunk
-	stream, err := c.rpc.Tunnel(lifetime)
-	if err == nil {
-		_ = stream.Send(&controlpb.Chunk{Target: string(target)}) // a failure shows in Recv
-		opened, err = stream.Recv()
-	}
+	stream, password, err := c.openTunnel(lifetime, target)
 	if err != nil {
-		defer hangUp()
+		defer hangUp() // not before callError has looked at lifetime
 		if opening.Err() != nil {
 			return nil, "", context.Cause(opening)
 		}
-		return nil, "", outcome(lifetime, err)
+		return nil, "", callError(lifetime, err)
 	}
-	return &tunnel{stream: stream, lifetime: lifetime, hangUp: hangUp}, opened.GetPassword(), nil
+	return &tunnel{stream: stream, lifetime: lifetime, hangUp: hangUp}, password, nil
+}
+
+// openTunnel begins a Tunnel call, and exchanges its first chunk each way.
+func (c *Client) openTunnel(
+	ctx context.Context, target Target,
+) (_ chunkStream, password string, err error) {
+	stream, err := c.rpc.Tunnel(ctx)
+	if err != nil {
+		return nil, "", err
+	}
+	_ = stream.Send(&controlpb.Chunk{Target: string(target)}) // a failure shows in Recv
+	opened, err := stream.Recv()
+	if err != nil {
+		return nil, "", err
+	}
+	return stream, opened.GetPassword(), nil
 }
 
 // OpenAgent is Open in the shape that the guest's client takes.

@@ -5,17 +5,12 @@ package control
 
 import (
 	"context"
-	"errors"
 	"io"
 	"time"
 
 	"github.com/hashicorp/go-plugin"
 	"google.golang.org/grpc"
-	"google.golang.org/grpc/codes"
-	"google.golang.org/grpc/status"
 
-	"github.com/mirage/mirage/pkg/api"
-	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/proto/control/controlpb"
 	"github.com/mirage/mirage/pkg/internal/vm"
 )
@@ -60,9 +55,9 @@ type Launch struct {
 	// WarmUp runs a command before the VM counts as ready, so that the next one
 	// finds its code loaded and, under emulation, translated.
 	WarmUp bool
-	// FromTemplate says that the VM's saved memory is a template's, which nobody would miss.
+	// FromTemplate says that the VM's saved memory is a warm template's, which can be made again.
 	FromTemplate bool
-	// Unheld is how long a scratch VM waits for its holder.
+	// Unheld is how long a scratch VM waits for a front to call Hold. Then it ends.
 	Unheld time.Duration
 }
 
@@ -87,17 +82,18 @@ const (
 	Photograph Target = "photograph"
 )
 
-// ErrGone says that the supervisor is not there, or left during the call.
-var ErrGone = errors.New("the VM's supervisor has gone")
-
 const (
 	pluginName = "supervisor"
-	// window is the flow-control window of a tunnel. A fixed one also stops
+	// windowSize is the flow-control window of a tunnel. A fixed one also stops
 	// gRPC's pings to measure the link.
-	window = 2 << 20
+	windowSize = 2 << 20
 )
 
-var handshake = plugin.HandshakeConfig{ProtocolVersion: Protocol, MagicCookieKey: "MIRAGE_PLUGIN", MagicCookieValue: pluginName}
+var handshake = plugin.HandshakeConfig{
+	ProtocolVersion:  Protocol,
+	MagicCookieKey:   "MIRAGE_PLUGIN",
+	MagicCookieValue: pluginName,
+}
 
 type supervisorPlugin struct {
 	plugin.NetRPCUnsupportedPlugin
@@ -109,43 +105,8 @@ func (p supervisorPlugin) GRPCServer(_ *plugin.GRPCBroker, s *grpc.Server) error
 	return nil
 }
 
-func (supervisorPlugin) GRPCClient(_ context.Context, _ *plugin.GRPCBroker, conn *grpc.ClientConn) (any, error) {
+func (supervisorPlugin) GRPCClient(
+	_ context.Context, _ *plugin.GRPCBroker, conn *grpc.ClientConn,
+) (any, error) {
 	return controlpb.NewSupervisorClient(conn), nil
-}
-
-func toStatus(err error) error {
-	if err == nil {
-		return nil
-	}
-	e := errdefs.From(err)
-	plain := status.New(codes.Unknown, e.Message)
-	if detailed, err := plain.WithDetails(&controlpb.Error{Code: string(e.Code), Hint: e.Hint, Retryable: e.Retryable}); err == nil {
-		return detailed.Err()
-	}
-	return plain.Err()
-}
-
-func fromStatus(err error) error {
-	s, ok := status.FromError(err)
-	if err == nil || !ok {
-		return err
-	}
-	for _, detail := range s.Details() {
-		if e, ok := detail.(*controlpb.Error); ok {
-			return &api.Error{Code: api.Code(e.GetCode()), Message: s.Message(), Hint: e.GetHint(), Retryable: e.GetRetryable()}
-		}
-	}
-	switch s.Code() {
-	case codes.Canceled:
-		return context.Canceled
-	case codes.DeadlineExceeded:
-		return context.DeadlineExceeded
-	case codes.Unavailable:
-		return errdefs.New(api.CodeWrongState, "%w", ErrGone)
-	case codes.Unimplemented:
-		return errdefs.New(api.CodeUnsupported, "this VM was started by an older Mirage, which cannot do that").
-			WithHint("Restart it with `mirage restart` (vm_restart).")
-	default:
-		return err
-	}
 }

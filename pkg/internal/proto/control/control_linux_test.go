@@ -39,7 +39,8 @@ func TestErrorsKeepTheirCodeAndHint(t *testing.T) {
 	rig.Equal(t, "code", errdefs.From(err).Code, api.CodeWrongState)
 	rig.Contains(t, errdefs.From(err).Hint, "mirage resume box")
 
-	rig.Equal(t, "code of an ability that the driver lacks", errdefs.From(supervisor.Eject(t.Context())).Code, api.CodeUnsupported)
+	rig.Equal(t, "code of an ability that the driver lacks",
+		errdefs.From(supervisor.Eject(t.Context())).Code, api.CodeUnsupported)
 }
 
 func TestTunnelCarriesBulkDataBothWays(t *testing.T) {

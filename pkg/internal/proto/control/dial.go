@@ -24,26 +24,18 @@ const (
 	pingTimeout = 4 * time.Second
 )
 
-// ErrUnresponsive says that the supervisor is there but does not answer, as when it has
-// been stopped by a signal.
-var ErrUnresponsive = errors.New("the VM's supervisor does not answer")
-
-func unresponsive() error {
-	return errdefs.New(api.CodeTimeout, "%w", ErrUnresponsive).
-		WithHint("End the VM with `mirage stop --force NAME` (vm_stop with force).")
-}
-
 // Attach connects to a supervisor that any front spawned. The socket's folder
 // is private and named at random for one supervisor, so whatever answers there
 // is the right one.
 func Attach(socket string, protocol int) (*Client, error) {
 	if protocol > Protocol {
-		return nil, errdefs.New(api.CodeUnsupported, "this VM was started by a newer Mirage").WithHint("Upgrade Mirage.")
+		return nil, errdefs.New(api.CodeUnsupported, "this VM was started by a newer Mirage").
+			WithHint("Upgrade Mirage.")
 	}
 	// gRPC dials lazily, and would not notice a dead socket before the first call.
 	probe, err := net.Dial("unix", socket) //nolint:noctx // a Unix socket answers at once
 	if errors.Is(err, syscall.EAGAIN) {
-		return nil, unresponsive() // it has let its queue of connections fill up
+		return nil, unresponsiveError() // it has let its queue of connections fill up
 	}
 	if err != nil {
 		return nil, errdefs.New(api.CodeWrongState, "%w", ErrGone)
@@ -52,7 +44,8 @@ func Attach(socket string, protocol int) (*Client, error) {
 	return dial(socket)
 }
 
-// dial passes go-plugin's client by, whose first call waits for the peer without a deadline.
+// dial connects with plain gRPC. go-plugin's own client would wait for the peer without a
+// deadline in its first call.
 func dial(socket string) (*Client, error) {
 	connect := func(ctx context.Context, _ string) (net.Conn, error) {
 		return new(net.Dialer).DialContext(ctx, "unix", socket)
@@ -60,8 +53,8 @@ func dial(socket string) (*Client, error) {
 	conn, err := grpc.NewClient("passthrough:///"+pluginName,
 		grpc.WithContextDialer(connect),
 		grpc.WithTransportCredentials(insecure.NewCredentials()),
-		grpc.WithStaticStreamWindowSize(window),
-		grpc.WithStaticConnWindowSize(window),
+		grpc.WithStaticStreamWindowSize(windowSize),
+		grpc.WithStaticConnWindowSize(windowSize),
 		grpc.WithIdleTimeout(0),
 	)
 	if err != nil {
@@ -71,19 +64,20 @@ func dial(socket string) (*Client, error) {
 	c.health.Interval = probeInterval
 	c.health.Timeout = probeTimeout
 	c.health.Probe = func() { _ = c.probe(context.Background()) }
-	c.health.Failure = unresponsive
+	c.health.Failure = unresponsiveError
 	return c, nil
 }
 
 // probe asks the health service that go-plugin gives every supervisor.
 func (c *Client) probe(ctx context.Context) error {
-	_, err := grpc_health_v1.NewHealthClient(c.conn).Check(ctx, &grpc_health_v1.HealthCheckRequest{})
+	service := grpc_health_v1.NewHealthClient(c.conn)
+	_, err := service.Check(ctx, &grpc_health_v1.HealthCheckRequest{})
 	return err
 }
 
 // Ping returns ErrUnresponsive unless the supervisor answers within a few seconds.
 func (c *Client) Ping(ctx context.Context) error {
-	ctx, cancel := context.WithTimeoutCause(ctx, pingTimeout, unresponsive())
+	ctx, cancel := context.WithTimeoutCause(ctx, pingTimeout, unresponsiveError())
 	defer cancel()
-	return outcome(ctx, c.probe(ctx))
+	return callError(ctx, c.probe(ctx))
 }

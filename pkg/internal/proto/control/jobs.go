@@ -19,7 +19,10 @@ type JobService interface {
 
 // ErrNoJob says that the job has ended, or that its VM has changed state since the front
 // looked. It crosses to the front as an error with the code api.CodeNotFound.
-var ErrNoJob error = &api.Error{Code: api.CodeNotFound, Message: "the job does not run in this VM at the moment"}
+var ErrNoJob error = &api.Error{
+	Code:    api.CodeNotFound,
+	Message: "the job does not run in this VM at the moment",
+}
 
 // FollowJob puts the supervisor in charge of a job. It starts exec, or without one
 // takes over the command that runs already.
@@ -32,21 +35,26 @@ func (c *Client) FollowJob(ctx context.Context, job vm.Job, exec *wire.Exec) err
 	if exec != nil {
 		request.Exec = wire.Marshal(exec)
 	}
-	_, err = ask(ctx, c, changeTimeout, c.rpc.FollowJob, request)
+	_, err = call(ctx, c, changeTimeout, c.rpc.FollowJob, request)
 	return err
 }
 
 // FeedJob adds to a job's input without waiting, and returns how much there was room for.
 // With last, the input ends once all of data is in.
 func (c *Client) FeedJob(ctx context.Context, id string, data []byte, last bool) (int, error) {
-	data, last = data[:min(len(data), wire.InputWindow)], last && len(data) <= wire.InputWindow
-	reply, err := ask(ctx, c, changeTimeout, c.rpc.FeedJob, &controlpb.FeedJobRequest{Id: id, Data: data, Last: last})
+	if len(data) > wire.InputWindow {
+		// There is never room for more, so the caller will come back with the rest.
+		data = data[:wire.InputWindow]
+		last = false
+	}
+	request := &controlpb.FeedJobRequest{Id: id, Data: data, Last: last}
+	reply, err := call(ctx, c, changeTimeout, c.rpc.FeedJob, request)
 	return int(reply.GetTaken()), err
 }
 
 // CancelJob kills a job's command, and returns when its end is recorded.
 func (c *Client) CancelJob(ctx context.Context, id string) error {
-	_, err := ask(ctx, c, changeTimeout, c.rpc.CancelJob, &controlpb.CancelJobRequest{Id: id})
+	_, err := call(ctx, c, changeTimeout, c.rpc.CancelJob, &controlpb.CancelJobRequest{Id: id})
 	return err
 }
 
@@ -65,7 +73,9 @@ func (s server) FollowJob(ctx context.Context, r *controlpb.FollowJobRequest) (*
 	return reply(s.service.FollowJob(ctx, job, exec))
 }
 
-func (s server) FeedJob(ctx context.Context, r *controlpb.FeedJobRequest) (*controlpb.FeedJobReply, error) {
+func (s server) FeedJob(
+	ctx context.Context, r *controlpb.FeedJobRequest,
+) (*controlpb.FeedJobReply, error) {
 	taken, err := s.service.FeedJob(ctx, r.GetId(), r.GetData(), r.GetLast())
 	return &controlpb.FeedJobReply{Taken: int64(taken)}, toStatus(err)
 }

@@ -25,7 +25,8 @@ func Kill(claim, socket string) error {
 		return err
 	}
 	defer process.Release() //nolint:errcheck // it only closes a descriptor
-	// On Linux, process now stands for one process whatever becomes of its id.
+	// On Linux, process is a handle that stays with one process even if its id is used again.
+	// Look once more, in case that happened before the handle was taken.
 	if again, found := findSupervisor(claim, socket); !found || again != pid {
 		return nil
 	}

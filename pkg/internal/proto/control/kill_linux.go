@@ -25,7 +25,7 @@ func findSupervisor(claim, _ string) (pid int, found bool) {
 }
 
 func holdsClaim(pid int, claim os.FileInfo) bool {
-	// The lock comes first, since a look at a stranger's file can hang on its file system.
+	// Check for a lock first, since a stat of another program's file can hang on its file system.
 	details, _ := os.ReadFile(fmt.Sprintf("/proc/%d/fdinfo/%d", pid, claimFD))
 	if !bytes.Contains(details, []byte("FLOCK")) {
 		return false
@@ -37,5 +37,6 @@ func holdsClaim(pid int, claim os.FileInfo) bool {
 // wasSpawned tells a supervisor from a front that has the claim in the same descriptor.
 func wasSpawned(pid int) bool {
 	environment, _ := os.ReadFile(fmt.Sprintf("/proc/%d/environ", pid))
-	return bytes.Contains(environment, []byte(handshake.MagicCookieKey+"="+handshake.MagicCookieValue+"\x00"))
+	cookie := handshake.MagicCookieKey + "=" + handshake.MagicCookieValue + "\x00"
+	return bytes.Contains(environment, []byte(cookie))
 }

@@ -24,7 +24,9 @@ type Report struct {
 
 // Probe asks how this host would run the hardware. Only the supervisor links a
 // driver, so it takes a run of that program. env adds to its environment.
-func Probe(ctx context.Context, supervisor string, env []string, hardware vm.Hardware) (vm.Hypervisor, error) {
+func Probe(
+	ctx context.Context, supervisor string, env []string, hardware vm.Hardware,
+) (vm.Hypervisor, error) {
 	question, err := json.Marshal(hardware)
 	if err != nil {
 		return vm.Hypervisor{}, err
@@ -35,14 +37,14 @@ func Probe(ctx context.Context, supervisor string, env []string, hardware vm.Har
 	cmd.Env = append(cmd.Environ(), env...)
 	cmd.Stdin = bytes.NewReader(question)
 	answer, err := cmd.Output()
-	var report Report
-	if err == nil {
-		err = json.Unmarshal(answer, &report)
-	}
-	switch {
-	case err != nil:
+	if err != nil {
 		return vm.Hypervisor{}, fmt.Errorf("%s: %w", supervisor, err)
-	case report.Error != nil:
+	}
+	var report Report
+	if err := json.Unmarshal(answer, &report); err != nil {
+		return vm.Hypervisor{}, fmt.Errorf("%s: %w", supervisor, err)
+	}
+	if report.Error != nil {
 		return vm.Hypervisor{}, report.Error
 	}
 	return report.Host, nil

@@ -17,8 +17,8 @@ import (
 	"github.com/mirage/mirage/pkg/internal/proto/control/controlpb"
 )
 
-// lastReplies is how long a finished supervisor waits for its fronts to hang up.
-const lastReplies = 500 * time.Millisecond
+// drainTimeout is how long a finished supervisor waits for its fronts to hang up.
+const drainTimeout = 500 * time.Millisecond
 
 // Spawned reports whether Spawn started this process, rather than a person.
 func Spawned() bool { return os.Getenv(handshake.MagicCookieKey) == handshake.MagicCookieValue }
@@ -32,13 +32,15 @@ func Serve(service Service, done <-chan struct{}) {
 		Plugins:         plugin.PluginSet{pluginName: supervisorPlugin{service: service}},
 		Logger:          hclog.NewNullLogger(),
 		GRPCServer: func(options []grpc.ServerOption) *grpc.Server {
-			s := grpc.NewServer(append(options, grpc.StaticStreamWindowSize(window), grpc.StaticConnWindowSize(window))...)
+			options = append(options,
+				grpc.StaticStreamWindowSize(windowSize), grpc.StaticConnWindowSize(windowSize))
+			s := grpc.NewServer(options...)
 			servers <- s
 			return s
 		},
 	})
 	s := <-servers
-	// The socket's folder is removed through its parent, which may be moved meanwhile.
+	// Open the parent of the socket's folder now, since the home may be moved before the end.
 	socketDir := os.Getenv(plugin.EnvUnixSocketDir)
 	parent, err := os.OpenRoot(filepath.Dir(socketDir))
 	<-done
@@ -53,10 +55,11 @@ func Serve(service Service, done <-chan struct{}) {
 	}()
 	select {
 	case <-stopped:
-	case <-time.After(lastReplies):
+	case <-time.After(drainTimeout):
 	}
 }
 
+// server turns gRPC requests into calls of a Service.
 type server struct {
 	controlpb.UnimplementedSupervisorServer
 	service Service
@@ -68,8 +71,12 @@ func reply(err error) (*empty, error) { return &empty{}, toStatus(err) }
 
 func (s server) Start(ctx context.Context, r *controlpb.StartRequest) (*empty, error) {
 	return reply(s.service.Start(ctx, Launch{
-		Dir: r.GetDir(), Socket: r.GetSocket(), GUI: r.GetGui(), WarmUp: r.GetWarmUp(),
-		Unheld: time.Duration(r.GetUnheldMs()) * time.Millisecond, FromTemplate: r.GetFromTemplate(),
+		Dir:          r.GetDir(),
+		Socket:       r.GetSocket(),
+		GUI:          r.GetGui(),
+		WarmUp:       r.GetWarmUp(),
+		FromTemplate: r.GetFromTemplate(),
+		Unheld:       time.Duration(r.GetUnheldMs()) * time.Millisecond,
 	}))
 }
 
@@ -102,13 +109,18 @@ func (s server) Stop(ctx context.Context, r *controlpb.StopRequest) (*controlpb.
 	return &controlpb.StopReply{Forced: forced}, toStatus(err)
 }
 
-func (s server) Capture(ctx context.Context, r *controlpb.CaptureRequest) (*controlpb.CaptureReply, error) {
+func (s server) Capture(
+	ctx context.Context, r *controlpb.CaptureRequest,
+) (*controlpb.CaptureReply, error) {
 	capture, err := s.service.Capture(ctx, r.GetDir())
 	if err != nil {
 		return nil, toStatus(err)
 	}
 	bundle, err := json.Marshal(capture.Bundle)
-	return &controlpb.CaptureReply{Bundle: bundle, PauseUs: capture.Pause.Microseconds()}, toStatus(err)
+	if err != nil {
+		return nil, toStatus(err)
+	}
+	return &controlpb.CaptureReply{Bundle: bundle, PauseUs: capture.Pause.Microseconds()}, nil
 }
 
 func (s server) Hold(_ *empty, stream grpc.ServerStreamingServer[empty]) error {
@@ -140,8 +152,9 @@ func (s server) Tunnel(stream grpc.BidiStreamingServer[controlpb.Chunk, controlp
 	}
 	front := &tunnel{stream: stream, lifetime: stream.Context()}
 	go func() { _, _ = io.Copy(conn, front) }()
-	_, err = io.CopyBuffer(front, conn, make([]byte, pooledChunk))
-	// A stream that merely broke ends like any other, and its reader may take it up again.
+	_, err = io.CopyBuffer(front, conn, make([]byte, pooledChunkSize))
+	// Only a silent agent or hypervisor is reported. Any other failure looks like the end of
+	// the stream, after which the front may reattach.
 	if errdefs.Is(err, api.CodeTimeout) || errdefs.Is(err, api.CodeAgentUnreachable) {
 		return toStatus(err)
 	}

@@ -6,6 +6,7 @@ import (
 	"io"
 	"os"
 	"os/exec"
+	"slices"
 	"strconv"
 	"strings"
 	"syscall"
@@ -27,7 +28,7 @@ type Process struct {
 	SocketDir string
 	// Claim is the VM's lock, which it inherits: see InheritedClaim.
 	Claim *os.File
-	// Stderr takes the last words of a supervisor that panics.
+	// Stderr receives the stack trace of a supervisor that panics.
 	Stderr *os.File
 }
 
@@ -45,33 +46,46 @@ func Spawn(ctx context.Context, process Process, launch Launch) (*Client, error)
 	config := clientConfig()
 	config.SkipHostEnv = true
 	config.UnixSocketConfig = &plugin.UnixSocketConfig{TempDir: process.SocketDir}
-	config.RunnerFunc = func(_ hclog.Logger, template *exec.Cmd, socketDir string) (runner.Runner, error) {
-		cmd := exec.Command(process.Path) //nolint:noctx // it outlives every context here
-		cmd.Env, cmd.Dir = append(template.Env, process.Env...), "/"
-		cmd.ExtraFiles, cmd.Stderr = []*os.File{process.Claim}, process.Stderr
-		cmd.SysProcAttr = &syscall.SysProcAttr{Setsid: true}
-		stdout, err := cmd.StdoutPipe() // for the handshake alone
-		return &child{cmd: cmd, stdout: stdout, socketDir: socketDir}, err
-	}
+	config.RunnerFunc = process.newRunner
 	spawned := plugin.NewClient(config)
 	address, err := spawned.Start()
 	if err != nil {
-		return nil, errdefs.New(api.CodeBootFailed, "%s did not start: %w", process.Path, err).WithHint("Read %s.", process.Stderr.Name())
+		return nil, errdefs.New(api.CodeBootFailed, "%s did not start: %w", process.Path, err).
+			WithHint("Read %s.", process.Stderr.Name())
 	}
 	client, err := dial(address.String())
 	if err != nil {
 		return nil, err
 	}
-	// Once spawned it gets its VM even if the caller gives up, or it would hold
-	// the claim while it waits for one.
-	_, err = ask(context.WithoutCancel(ctx), client, quickTimeout, client.rpc.Start, &controlpb.StartRequest{
-		Dir: launch.Dir, Socket: address.String(), Gui: launch.GUI, WarmUp: launch.WarmUp, UnheldMs: launch.Unheld.Milliseconds(),
+	request := &controlpb.StartRequest{
+		Dir:          launch.Dir,
+		Socket:       address.String(),
+		Gui:          launch.GUI,
+		WarmUp:       launch.WarmUp,
+		UnheldMs:     launch.Unheld.Milliseconds(),
 		FromTemplate: launch.FromTemplate,
-	})
+	}
+	// Send the request even if the caller has given up. Otherwise the supervisor would hold
+	// the claim while it waits for one.
+	_, err = call(context.WithoutCancel(ctx), client, quickTimeout, client.rpc.Start, request)
 	if err != nil {
 		return nil, errors.Join(err, client.Close())
 	}
 	return client, nil
+}
+
+// newRunner prepares the process for go-plugin. template has the environment of the handshake.
+func (p Process) newRunner(
+	_ hclog.Logger, template *exec.Cmd, socketDir string,
+) (runner.Runner, error) {
+	cmd := exec.Command(p.Path) //nolint:noctx // it outlives every context here
+	cmd.Env = slices.Concat(template.Env, p.Env)
+	cmd.Dir = "/"
+	cmd.ExtraFiles = []*os.File{p.Claim}
+	cmd.Stderr = p.Stderr
+	cmd.SysProcAttr = &syscall.SysProcAttr{Setsid: true}
+	stdout, err := cmd.StdoutPipe() // for the handshake alone
+	return &child{cmd: cmd, stdout: stdout, socketDir: socketDir}, err
 }
 
 func clientConfig() *plugin.ClientConfig {
@@ -84,6 +98,7 @@ func clientConfig() *plugin.ClientConfig {
 	}
 }
 
+// sameHost tells go-plugin that addresses need no translation, as they would for a container.
 type sameHost struct{}
 
 func (sameHost) PluginToHost(network, address string) (string, string, error) {

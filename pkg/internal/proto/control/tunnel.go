@@ -8,19 +8,22 @@ import (
 	"github.com/mirage/mirage/pkg/internal/proto/control/controlpb"
 )
 
-// maxChunk keeps a message well under gRPC's limit.
-const maxChunk = 256 << 10
+// maxChunkSize keeps a message well under gRPC's limit.
+const maxChunkSize = 256 << 10
 
-// pooledChunk keeps a message within 32 KiB. For a larger one gRPC clears a
+// pooledChunkSize keeps a message within 32 KiB. For a larger one gRPC clears a
 // buffer of 1 MiB at each end.
-const pooledChunk = 32<<10 - 16
+const pooledChunkSize = 32<<10 - 16
+
+// chunkStream is what the two ends of a Tunnel call have in common.
+type chunkStream interface {
+	Send(*controlpb.Chunk) error
+	Recv() (*controlpb.Chunk, error)
+}
 
 // tunnel is either end of a Tunnel call, as a byte stream.
 type tunnel struct {
-	stream interface {
-		Send(*controlpb.Chunk) error
-		Recv() (*controlpb.Chunk, error)
-	}
+	stream chunkStream
 	// lifetime ends with the stream, and its cause says why.
 	lifetime context.Context
 	hangUp   func()
@@ -29,11 +32,12 @@ type tunnel struct {
 	writing sync.Mutex
 }
 
+// fill waits until there is something unread.
 func (t *tunnel) fill() error {
 	for len(t.unread) == 0 {
 		chunk, err := t.stream.Recv()
 		if err != nil {
-			return outcome(t.lifetime, err)
+			return callError(t.lifetime, err)
 		}
 		t.unread = chunk.GetData()
 	}
@@ -53,13 +57,17 @@ func (t *tunnel) Read(p []byte) (int, error) {
 // cutting them to io.Copy's buffer would slow large transfers.
 func (t *tunnel) WriteTo(w io.Writer) (total int64, err error) {
 	for {
-		if err := t.fill(); err == io.EOF { //nolint:errorlint // gRPC returns it bare
+		err := t.fill()
+		if err == io.EOF { //nolint:errorlint // gRPC returns it bare
 			return total, nil
-		} else if err != nil {
+		}
+		if err != nil {
 			return total, err
 		}
 		n, err := w.Write(t.unread)
-		if t.unread, total = nil, total+int64(n); err != nil {
+		t.unread = nil
+		total += int64(n)
+		if err != nil {
 			return total, err
 		}
 	}
@@ -68,8 +76,9 @@ func (t *tunnel) WriteTo(w io.Writer) (total int64, err error) {
 func (t *tunnel) Write(p []byte) (int, error) {
 	t.writing.Lock()
 	defer t.writing.Unlock()
-	for sent := 0; sent < len(p); sent += maxChunk {
-		if err := t.stream.Send(&controlpb.Chunk{Data: p[sent:min(sent+maxChunk, len(p))]}); err != nil {
+	for sent := 0; sent < len(p); sent += maxChunkSize {
+		chunk := &controlpb.Chunk{Data: p[sent:min(sent+maxChunkSize, len(p))]}
+		if err := t.stream.Send(chunk); err != nil {
 			if t.lifetime.Err() != nil {
 				return sent, context.Cause(t.lifetime)
 			}
