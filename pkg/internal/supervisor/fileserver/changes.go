@@ -1,7 +1,6 @@
 package fileserver
 
 import (
-	"errors"
 	"io/fs"
 	"time"
 
@@ -27,13 +26,16 @@ func (s *Server) symlink(at place, target string) error {
 	if err := s.credentials.allowLink(at.path, target); err != nil {
 		return err
 	}
-	return s.guard.Create(s.hostPath(at.path), protect.Entry{Type: fs.ModeSymlink, Target: target}, func() error {
+	entry := protect.Entry{Type: fs.ModeSymlink, Target: target}
+	return s.guard.Create(s.hostPath(at.path), entry, func() error {
 		return unix.Symlinkat(target, at.dir, at.name)
 	})
 }
 
 func (s *Server) remove(at place, flags int) error {
-	return s.guard.Remove(s.hostPath(at.path), func() error { return unix.Unlinkat(at.dir, at.name, flags) })
+	return s.guard.Remove(s.hostPath(at.path), func() error {
+		return unix.Unlinkat(at.dir, at.name, flags)
+	})
 }
 
 func (s *Server) rename(from place, newPath string) error {
@@ -54,10 +56,11 @@ func (s *Server) rename(from place, newPath string) error {
 	err = s.guard.Rename(s.hostPath(from.path), s.hostPath(to.path), func() error {
 		return unix.Renameat(from.dir, from.name, to.dir, to.name)
 	})
-	if err == nil {
-		s.credentials.noteMove(to)
+	if err != nil {
+		return err
 	}
-	return err
+	s.credentials.noteMove(to)
+	return nil
 }
 
 func (s *Server) link(to place, oldPath string) error {
@@ -73,7 +76,10 @@ func (s *Server) link(to place, oldPath string) error {
 	if !isRegular(stat) || stat.Mode&(unix.S_ISUID|unix.S_ISGID) != 0 {
 		return unix.EPERM
 	}
-	if err := errors.Join(s.credentials.allowLink(from.path, ""), s.credentials.allowLink(to.path, "")); err != nil {
+	if err := s.credentials.allowLink(from.path, ""); err != nil {
+		return err
+	}
+	if err := s.credentials.allowLink(to.path, ""); err != nil {
 		return err
 	}
 	err = s.guard.Link(s.hostPath(from.path), s.hostPath(to.path), func() error {
@@ -82,8 +88,9 @@ func (s *Server) link(to place, oldPath string) error {
 	if err != nil {
 		return err
 	}
+	// The new name is visible too, so the file needs no search for a hidden one.
 	stat.Nlink++
-	s.hidden.clear(stat)
+	s.hidden.markCleared(stat)
 	return nil
 }
 
@@ -99,28 +106,32 @@ func (s *Server) statChangeable(at place) (*unix.Stat_t, error) {
 	return stat, s.hidden.allowFile(s.top(), stat)
 }
 
-func (s *Server) set(at place, q remotefs.Request) error {
+// setAttribute carries out a SetTimes, SetMode or SetSize request that names a path.
+func (s *Server) setAttribute(at place, request remotefs.Request) error {
 	stat, err := s.statChangeable(at)
-	switch {
-	case err != nil:
+	if err != nil {
 		return err
-	case q.Op == remotefs.SetTimes:
-		return unix.UtimesNanoAt(at.dir, at.name, times(q, stat), unix.AT_SYMLINK_NOFOLLOW)
-	case q.Op == remotefs.SetMode:
-		if err := s.allowChmod(at.path, stat, q.Mode); err != nil {
+	}
+	switch request.Op {
+	case remotefs.SetTimes:
+		times := requestedTimes(request, stat)
+		return unix.UtimesNanoAt(at.dir, at.name, times, unix.AT_SYMLINK_NOFOLLOW)
+	case remotefs.SetMode:
+		if err := s.allowChmod(at.path, stat, request.Mode); err != nil {
 			return err
 		}
-		return chmodAt(at, q.Mode&permissionBits)
+		return chmodAt(at, request.Mode&permissionBits)
 	}
 	h, err := s.openFile(at, remotefs.ForWriting, 0)
 	if err != nil {
 		return err
 	}
 	defer unix.Close(h.fd)
-	return s.truncate(h, q.Offset)
+	return s.truncate(h, request.Offset)
 }
 
-// allowChmod lets a chmod that changes nothing pass, as one of a whole tree often is.
+// allowChmod checks a change of mode. One that changes nothing always passes, so that
+// chmod -R works on a tree that has protected files.
 func (s *Server) allowChmod(path string, stat *unix.Stat_t, mode uint32) error {
 	wanted := fs.FileMode(mode).Perm()
 	if wanted == permissionsOf(stat) {
@@ -132,10 +143,10 @@ func (s *Server) allowChmod(path string, stat *unix.Stat_t, mode uint32) error {
 	return s.guard.Chmod(s.hostPath(path), wanted)
 }
 
-// times returns the times that a SetTimes request gives a file.
-func times(q remotefs.Request, stat *unix.Stat_t) []unix.Timespec {
+// requestedTimes returns the access and modification times that a SetTimes request gives a file.
+func requestedTimes(request remotefs.Request, stat *unix.Stat_t) []unix.Timespec {
 	both := []unix.Timespec{stat.Atim, stat.Mtim}
-	for i, nanos := range []int64{q.Accessed, q.Modified} {
+	for i, nanos := range []int64{request.Accessed, request.Modified} {
 		if nanos != remotefs.KeepTime {
 			both[i], _ = unix.TimeToTimespec(time.Unix(0, nanos))
 		}

@@ -3,7 +3,6 @@ package fileserver
 import (
 	"path"
 	"path/filepath"
-	"slices"
 	"strings"
 
 	"github.com/mirage/mirage/pkg/api"
@@ -20,7 +19,9 @@ const MaxMounts = 32
 // of links. state lists Mirage's own folders.
 func Check(mounts []vm.Mount, guest api.OS, state []string) error {
 	if len(mounts) > MaxMounts {
-		return errdefs.New(api.CodeLimitExceeded, "%d mounts are more than the limit of %d", len(mounts), MaxMounts).WithHint("Mount a folder that holds several of them.")
+		return errdefs.New(api.CodeLimitExceeded,
+			"%d mounts are more than the limit of %d", len(mounts), MaxMounts).
+			WithHint("Mount a folder that holds several of them.")
 	}
 	for i, mount := range mounts {
 		if err := checkGuestSide(mount, mounts[:i], guest); err != nil {
@@ -31,7 +32,9 @@ func Check(mounts []vm.Mount, guest api.OS, state []string) error {
 		}
 		for _, private := range state {
 			if holds(mount.Host, private) {
-				return errdefs.New(api.CodeDenied, "%s holds Mirage's own %s, which no guest may see", mount.Host, private).WithHint("Mount a folder beside it.")
+				return errdefs.New(api.CodeDenied,
+					"%s holds Mirage's own %s, which no guest may see", mount.Host, private).
+					WithHint("Mount a folder beside it.")
 			}
 		}
 		if err := checkHostSide(mount); err != nil {
@@ -59,37 +62,72 @@ func checkHostSide(mount vm.Mount) error {
 func CheckOutside(path string, state []string) error {
 	for _, private := range state {
 		if hostfs.Within(path, private) {
-			return errdefs.New(api.CodeDenied, "%s is part of Mirage's own state, which no guest may see or change", path).WithHint("Use a path outside %s.", private)
+			return errdefs.New(api.CodeDenied,
+				"%s is part of Mirage's own state, which no guest may see or change", path).
+				WithHint("Use a path outside %s.", private)
 		}
 	}
 	return nil
 }
 
-// holds looks at private as written too: a guest could replace a link on the way to it.
+// holds reports whether private lies in folder, with its links resolved or as written. The
+// second matters because a guest could replace a link on the way to it.
 func holds(folder, private string) bool {
+	if hostfs.Within(private, folder) {
+		return true
+	}
 	resolved, err := filepath.EvalSymlinks(private)
-	return hostfs.Within(private, folder) || err == nil && hostfs.Within(resolved, folder)
+	return err == nil && hostfs.Within(resolved, folder)
 }
 
 func checkGuestSide(mount vm.Mount, others []vm.Mount, guest api.OS) error {
 	dir := mount.Guest
-	under := func(parent string) bool { return strings.HasPrefix(dir+"/", parent+"/") }
-	switch {
-	case !path.IsAbs(dir) || dir != path.Clean(dir) || strings.Contains(dir, "\x00"):
-		return errdefs.New(api.CodeInvalidArgument, "%q is not an absolute path in the guest", dir).WithHint("Write the mount as HOST:GUEST[:ro], such as .:/work.")
-	case dir == "/" || dir == "/etc" || dir == "/run" || slices.ContainsFunc([]string{"/dev", "/proc", "/sys"}, under):
-		return errdefs.New(api.CodeInvalidArgument, "the guest cannot run with a folder mounted at %s", dir).WithHint("Mount it elsewhere, such as at /work.")
-	case vm.SystemOf(guest).MountsAreDevices && len(mount.Hide) > 0:
-		return errdefs.New(api.CodeUnsupported, "a macOS guest mounts with virtiofs, which cannot hide paths").
-			WithHint("Copy the folder in with `mirage cp --exclude` (file_copy).")
-	case vm.SystemOf(guest).MountsAreDevices && !mount.ReadOnly && !protect.LiftsAll(mount.Writable):
-		return errdefs.New(api.CodeUnsupported, "a macOS guest mounts with virtiofs, which cannot protect Git's hooks and other settings in %s", mount.Host).
-			WithHint("Mount it with :ro, or let the guest change everything there with --writable '*' (writable). `mirage set` does either for a VM that has the mount.")
+	if !path.IsAbs(dir) || dir != path.Clean(dir) || strings.Contains(dir, "\x00") {
+		return errdefs.New(api.CodeInvalidArgument, "%q is not an absolute path in the guest", dir).
+			WithHint("Write the mount as HOST:GUEST[:ro], such as .:/work.")
+	}
+	if isSystemDir(dir) {
+		return errdefs.New(api.CodeInvalidArgument,
+			"the guest cannot run with a folder mounted at %s", dir).
+			WithHint("Mount it elsewhere, such as at /work.")
+	}
+	if vm.SystemOf(guest).MountsAreDevices {
+		if err := checkDeviceMount(mount); err != nil {
+			return err
+		}
 	}
 	for _, other := range others {
-		if under(other.Guest) || strings.HasPrefix(other.Guest, dir+"/") {
-			return errdefs.New(api.CodeInvalidArgument, "the mounts at %s and %s overlap", other.Guest, dir).WithHint("Mount the folders side by side.")
+		if isWithin(dir, other.Guest) || isWithin(other.Guest, dir) {
+			return errdefs.New(api.CodeInvalidArgument,
+				"the mounts at %s and %s overlap", other.Guest, dir).
+				WithHint("Mount the folders side by side.")
 		}
 	}
 	return nil
 }
+
+// checkDeviceMount refuses the rules that only this package's server could enforce.
+func checkDeviceMount(mount vm.Mount) error {
+	if len(mount.Hide) > 0 {
+		return errdefs.New(api.CodeUnsupported,
+			"a macOS guest mounts with virtiofs, which cannot hide paths").
+			WithHint("Copy the folder in with `mirage cp --exclude` (file_copy).")
+	}
+	if !mount.ReadOnly && !protect.LiftsAll(mount.Writable) {
+		return errdefs.New(api.CodeUnsupported, "a macOS guest mounts with virtiofs, "+
+			"which cannot protect Git's hooks and other settings in %s", mount.Host).
+			WithHint("Mount it with :ro, " +
+				"or let the guest change everything there with --writable '*' (writable). " +
+				"`mirage set` does either for a VM that has the mount.")
+	}
+	return nil
+}
+
+// isSystemDir reports whether a mount at dir would cover files that the guest needs to run.
+func isSystemDir(dir string) bool {
+	return dir == "/" || dir == "/etc" || dir == "/run" ||
+		isWithin(dir, "/dev") || isWithin(dir, "/proc") || isWithin(dir, "/sys")
+}
+
+// isWithin reports whether a clean guest path is parent or lies below it.
+func isWithin(dir, parent string) bool { return strings.HasPrefix(dir+"/", parent+"/") }

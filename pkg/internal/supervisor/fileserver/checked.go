@@ -1,8 +1,6 @@
 package fileserver
 
 import (
-	"slices"
-
 	"golang.org/x/sys/unix"
 
 	"github.com/mirage/mirage/pkg/internal/filetree/protect"
@@ -12,16 +10,16 @@ import (
 // checkEdit judges a Write or a SetSize by the content that it would leave. It is for
 // the few small files, such as .git/config, whose content decides whether they are
 // harmless.
-func (s *Server) checkEdit(h *handle, q remotefs.Request) error {
+func (s *Server) checkEdit(h *handle, request remotefs.Request) error {
 	var stat unix.Stat_t
 	if err := unix.Fstat(h.fd, &stat); err != nil {
 		return err
 	}
-	offset := q.Offset
-	if q.Op == remotefs.Write && q.Flags&remotefs.Append != 0 {
+	offset := request.Offset
+	if request.Op == remotefs.Write && request.Flags&remotefs.Append != 0 {
 		offset = stat.Size
 	}
-	if offset < 0 || max(stat.Size, offset) > protect.MaxCheckedSize-int64(len(q.Data)) {
+	if offset < 0 || max(stat.Size, offset) > protect.MaxCheckedSize-int64(len(request.Data)) {
 		return unix.EFBIG
 	}
 	before := make([]byte, stat.Size)
@@ -30,10 +28,11 @@ func (s *Server) checkEdit(h *handle, q remotefs.Request) error {
 	}
 
 	end := int(offset)
-	if q.Op == remotefs.Write {
-		end = max(len(before), end+len(q.Data))
+	if request.Op == remotefs.Write {
+		end = max(len(before), end+len(request.Data))
 	}
-	after := slices.Concat(before, make([]byte, max(end-len(before), 0)))[:end]
-	copy(after[offset:], q.Data)
+	after := make([]byte, end)
+	copy(after, before)
+	copy(after[offset:], request.Data)
 	return s.guard.CheckWrite(s.hostPath(h.path), before, after)
 }

@@ -2,7 +2,6 @@ package fileserver
 
 import (
 	"fmt"
-	"io/fs"
 	"os"
 	"path/filepath"
 	"slices"
@@ -23,7 +22,7 @@ var errCredential = fmt.Errorf("a credential: %w", errHidden)
 type credentials struct {
 	finder *credential.Finder
 	mount  vm.Mount
-	// own has each such file as the guest last left it.
+	// own has each credential file that the guest made, in the version that it last wrote.
 	own map[inode]guestmark.Version
 }
 
@@ -46,9 +45,13 @@ func (c *credentials) hides(path string, stat *unix.Stat_t) bool {
 	if !c.enabled() || !isRegular(stat) || c.isOwn(stat) {
 		return false
 	}
-	path = c.hostPath(path)
-	return !slices.Contains(c.mount.ShownCredentials, path) &&
-		c.finder.Check(path, factsOf(stat)) != credential.None
+	return c.isGuarded(c.hostPath(path), stat)
+}
+
+// isGuarded reports whether a file is a credential that no person has shown to this guest.
+func (c *credentials) isGuarded(hostPath string, stat *unix.Stat_t) bool {
+	return !slices.Contains(c.mount.ShownCredentials, hostPath) &&
+		c.finder.Check(hostPath, factsOf(stat)) != credential.None
 }
 
 func (c *credentials) isOwn(stat *unix.Stat_t) bool {
@@ -71,8 +74,8 @@ func (c *credentials) noteChange(path string, stat *unix.Stat_t) {
 // mark lets later VMs see a file that the guest has finished changing.
 func (c *credentials) mark(path string, stat *unix.Stat_t) {
 	path = c.hostPath(path)
-	// A file that a person showed to this guest still holds the person's token.
-	if c.isOwn(stat) && !slices.Contains(c.mount.ShownCredentials, path) && c.finder.Check(path, factsOf(stat)) != credential.None {
+	// A file that a person showed to this guest gets no mark: it still holds their token.
+	if c.isOwn(stat) && c.isGuarded(path, stat) {
 		guestmark.SetWritten(path, factsOf(stat).Version)
 	}
 }
@@ -95,7 +98,7 @@ func (c *credentials) allowLink(path, target string) error {
 	if target != "" && (c.finder.Named(leadsTo) || c.finder.Excepted("/"+filepath.Base(target))) {
 		return nil
 	}
-	return &credentialRefusal{path, "a link under the name of a credential file"}
+	return &credentialRefusal{path: path, reason: "a link under the name of a credential file"}
 }
 
 // allowMove refuses to move a folder that holds a hidden credential, which might
@@ -106,7 +109,10 @@ func (c *credentials) allowMove(from place, newPath string) error {
 	}
 	return from.walk(func(at place, stat *unix.Stat_t) error {
 		if c.hides(at.path, stat) {
-			return &credentialRefusal{from.path, "a folder that holds one of the host's credential files"}
+			return &credentialRefusal{
+				path:   from.path,
+				reason: "a folder that holds one of the host's credential files",
+			}
 		}
 		if isSymlink(stat) && at.path == from.path {
 			target, _ := os.Readlink(c.hostPath(at.path)) // without one it is refused
@@ -118,17 +124,13 @@ func (c *credentials) allowMove(from place, newPath string) error {
 
 // noteMove keeps visible what the guest has moved.
 func (c *credentials) noteMove(to place) {
-	if c.enabled() {
-		_ = to.walk(func(at place, stat *unix.Stat_t) error { // what is missed stays hidden
-			c.noteChange(at.path, stat)
-			c.mark(at.path, stat)
-			return nil
-		})
+	if !c.enabled() {
+		return
 	}
+	// An error is harmless: what the walk misses stays hidden.
+	_ = to.walk(func(at place, stat *unix.Stat_t) error {
+		c.noteChange(at.path, stat)
+		c.mark(at.path, stat)
+		return nil
+	})
 }
-
-func isRegular(stat *unix.Stat_t) bool { return stat.Mode&unix.S_IFMT == unix.S_IFREG }
-func isSymlink(stat *unix.Stat_t) bool { return stat.Mode&unix.S_IFMT == unix.S_IFLNK }
-func isFolder(stat *unix.Stat_t) bool  { return stat.Mode&unix.S_IFMT == unix.S_IFDIR }
-
-func permissionsOf(stat *unix.Stat_t) fs.FileMode { return fs.FileMode(stat.Mode).Perm() }

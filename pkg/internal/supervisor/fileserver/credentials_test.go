@@ -38,7 +38,8 @@ func TestAnAgentsMountHidesCredentials(t *testing.T) {
 		{"link .netrc notes", unix.EACCES},
 		{"read .env.example; read web/.npmrc", 0},
 		{"append web/.npmrc more; mv web site; read site/.npmrc", 0},
-		{"mkdir clone; write clone/.env x; replace clone/key.pem y; mv clone moved; read moved/.env; read moved/key.pem; rm moved/.env", 0},
+		{"mkdir clone; write clone/.env x; replace clone/key.pem y; mv clone moved; " +
+			"read moved/.env; read moved/key.pem; rm moved/.env", 0},
 		{"mkdir .env.d; symlink site/.env ../.env; symlink .env.test .env.example", 0},
 	} {
 		if _, errno := g.run(c.script); errno != c.want {

@@ -78,5 +78,6 @@ func (g *guest) write(path string, flags uint32, content string) unix.Errno {
 		return unix.Errno(opened.Errno)
 	}
 	defer g.ask(remotefs.Request{Op: remotefs.Close, Handle: opened.Handle})
-	return unix.Errno(g.ask(remotefs.Request{Op: remotefs.Write, Handle: opened.Handle, Flags: remotefs.Append, Data: []byte(content)}).Errno)
+	write := remotefs.Request{Op: remotefs.Write, Handle: opened.Handle, Flags: remotefs.Append, Data: []byte(content)}
+	return unix.Errno(g.ask(write).Errno)
 }

@@ -62,16 +62,19 @@ func (s *Server) openFile(at place, flags, mode uint32) (_ *handle, err error) {
 	}
 	h := &handle{path: at.path}
 	if flags&remotefs.ForWriting != 0 {
-		if h.checked, err = s.guard.Write(s.hostPath(at.path)); err != nil {
+		h.checked, err = s.guard.Write(s.hostPath(at.path))
+		if err != nil {
 			return nil, err
 		}
 	}
 	if h.checked {
-		flags |= remotefs.ForReading
+		flags |= remotefs.ForReading // checkEdit reads the old content
 	}
 	open := func() (err error) {
-		// Reading too lets the guest copy the file through this handle once it has no name.
-		h.fd, err = unix.Openat(at.dir, at.name, hostFlags(flags|remotefs.ForReading), mode&permissionBits)
+		// Try to open it for reading too. Before a save, the agent copies an open file that
+		// has been deleted, and it can do that only through this handle.
+		readable := hostFlags(flags | remotefs.ForReading)
+		h.fd, err = unix.Openat(at.dir, at.name, readable, mode&permissionBits)
 		if errors.Is(err, unix.EACCES) && flags&remotefs.ForReading == 0 {
 			h.fd, err = unix.Openat(at.dir, at.name, hostFlags(flags), mode&permissionBits)
 		}
@@ -119,12 +122,16 @@ func (s *Server) prepare(h *handle, flags uint32) error {
 	if !isRegular(&stat) {
 		return unix.ESTALE
 	}
-	if err := s.hidden.allowFile(s.top(), &stat); err != nil || flags&remotefs.ForWriting == 0 {
+	if err := s.hidden.allowFile(s.top(), &stat); err != nil {
 		return err
 	}
-	// The kernel leaves these bits on when the writer is root.
+	if flags&remotefs.ForWriting == 0 {
+		return nil
+	}
+	// A write should clear setuid and setgid, but the kernel leaves them on for root.
 	if stat.Mode&(unix.S_ISUID|unix.S_ISGID) != 0 {
-		if err := unix.Fchmod(h.fd, uint32(stat.Mode&permissionBits)); err != nil { //nolint:unconvert // Mode is narrower on macOS.
+		mode := uint32(stat.Mode & permissionBits) //nolint:unconvert // Mode is narrower on macOS.
+		if err := unix.Fchmod(h.fd, mode); err != nil {
 			return err
 		}
 	}
@@ -136,20 +143,21 @@ func (s *Server) prepare(h *handle, flags uint32) error {
 
 func (s *Server) truncate(h *handle, size int64) error {
 	if h.checked {
-		if err := s.checkEdit(h, remotefs.Request{Op: remotefs.SetSize, Offset: size}); err != nil {
+		resize := remotefs.Request{Op: remotefs.SetSize, Offset: size}
+		if err := s.checkEdit(h, resize); err != nil {
 			return err
 		}
 	}
 	return unix.Ftruncate(h.fd, size)
 }
 
-func (s *Server) answerOnHandle(q remotefs.Request) (remotefs.Reply, error) {
-	h, ok := s.handles[q.Handle]
+func (s *Server) answerOnHandle(request remotefs.Request) (remotefs.Reply, error) {
+	h, ok := s.handles[request.Handle]
 	if !ok {
 		return remotefs.Reply{}, unix.EBADF
 	}
-	if q.Op == remotefs.Close {
-		delete(s.handles, q.Handle)
+	if request.Op == remotefs.Close {
+		delete(s.handles, request.Handle)
 		return remotefs.Reply{}, s.close(h)
 	}
 	var stat unix.Stat_t
@@ -160,19 +168,19 @@ func (s *Server) answerOnHandle(q remotefs.Request) (remotefs.Reply, error) {
 		return remotefs.Reply{}, unix.ESTALE
 	}
 
-	switch q.Op {
+	switch request.Op {
 	case remotefs.Stat:
 		// The agent asks this before a save, after which another server must show the file.
 		s.markOpenFile(h, &stat)
 		return remotefs.Reply{Attr: s.attrOf(&stat)}, nil
 	case remotefs.Read:
-		data := s.scratch(int(min(q.Size, remotefs.MaxData)))
-		n, err := unix.Pread(h.fd, data, q.Offset)
+		data := s.replyBuffer(int(min(request.Size, remotefs.MaxData)))
+		n, err := unix.Pread(h.fd, data, request.Offset)
 		return remotefs.Reply{Data: data[:max(n, 0)]}, err
 	case remotefs.Sync:
 		return remotefs.Reply{}, unix.Fsync(h.fd)
 	}
-	if err := s.change(h, &stat, q); err != nil {
+	if err := s.change(h, &stat, request); err != nil {
 		return remotefs.Reply{}, err
 	}
 	attr, err := s.describe(h, true)
@@ -189,36 +197,41 @@ func (s *Server) close(h *handle) error {
 
 // markOpenFile keeps a credential file that the guest wrote visible to later servers.
 func (s *Server) markOpenFile(h *handle, open *unix.Stat_t) {
+	if !s.credentials.isOwn(open) {
+		return
+	}
+	// The mark is set by path, so that path must still name this file.
 	var named unix.Stat_t
-	if s.credentials.isOwn(open) && unix.Lstat(s.hostPath(h.path), &named) == nil && inodeOf(&named) == inodeOf(open) {
+	if unix.Lstat(s.hostPath(h.path), &named) == nil && inodeOf(&named) == inodeOf(open) {
 		s.credentials.mark(h.path, open)
 	}
 }
 
-func (s *Server) change(h *handle, stat *unix.Stat_t, q remotefs.Request) error {
+// change carries out a request that changes an open file.
+func (s *Server) change(h *handle, stat *unix.Stat_t, request remotefs.Request) error {
 	if h.checked {
 		if err := s.acquireLock(); err != nil {
 			return err
 		}
 		defer s.lock.Release()
 	}
-	switch q.Op {
+	switch request.Op {
 	case remotefs.Write:
 		if h.checked {
-			if err := s.checkEdit(h, q); err != nil {
+			if err := s.checkEdit(h, request); err != nil {
 				return err
 			}
 		}
-		return h.write(q)
+		return h.write(request)
 	case remotefs.SetSize:
-		return s.truncate(h, q.Offset)
+		return s.truncate(h, request.Offset)
 	case remotefs.SetMode:
-		if err := s.allowChmod(h.path, stat, q.Mode); err != nil {
+		if err := s.allowChmod(h.path, stat, request.Mode); err != nil {
 			return err
 		}
-		return unix.Fchmod(h.fd, q.Mode&permissionBits)
+		return unix.Fchmod(h.fd, request.Mode&permissionBits)
 	case remotefs.SetTimes:
-		return setTimes(h.fd, times(q, stat))
+		return setTimes(h.fd, requestedTimes(request, stat))
 	default:
 		return unix.EINVAL
 	}
@@ -226,8 +239,9 @@ func (s *Server) change(h *handle, stat *unix.Stat_t, q remotefs.Request) error 
 
 // write appends on the host, because the guest's idea of the end is out of date
 // when the host or a fork writes to the same file.
-func (h *handle) write(q remotefs.Request) error {
-	if appending := q.Flags&remotefs.Append != 0; appending != h.appending {
+func (h *handle) write(request remotefs.Request) error {
+	appending := request.Flags&remotefs.Append != 0
+	if appending != h.appending {
 		status := 0
 		if appending {
 			status = unix.O_APPEND
@@ -237,10 +251,10 @@ func (h *handle) write(q remotefs.Request) error {
 		}
 		h.appending = appending
 	}
-	if _, err := unix.Seek(h.fd, q.Offset, io.SeekStart); err != nil {
+	if _, err := unix.Seek(h.fd, request.Offset, io.SeekStart); err != nil {
 		return err
 	}
-	for data := q.Data; len(data) > 0; {
+	for data := request.Data; len(data) > 0; {
 		n, err := unix.Write(h.fd, data)
 		if err != nil && !errors.Is(err, unix.EINTR) {
 			return err
@@ -250,8 +264,8 @@ func (h *handle) write(q remotefs.Request) error {
 	return nil
 }
 
-// scratch returns a buffer for the data of the next reply.
-func (s *Server) scratch(size int) []byte {
+// replyBuffer returns a buffer for the data of the next reply.
+func (s *Server) replyBuffer(size int) []byte {
 	s.buffer = slices.Grow(s.buffer[:0], size)
 	return s.buffer[:size]
 }

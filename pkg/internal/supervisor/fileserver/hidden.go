@@ -23,10 +23,12 @@ var errHidden = fmt.Errorf("hidden: %w", unix.ENOENT)
 type hidden struct {
 	rules pathfilter.Rules
 
-	// linked holds the hidden files that had several names at the time scanned.
+	// linked holds the hidden files that had several names (hard linkCount) at the last scan,
+	// and scanned says when that began.
 	linked  map[inode]bool
 	scanned time.Time
-	// cleared holds files found to have no hidden name, by their number of names.
+	// cleared holds the files that were found to have no hidden name, each with the number
+	// of names that it had then.
 	cleared map[inode]uint64
 }
 
@@ -34,7 +36,7 @@ func newHidden(mount vm.Mount) (*hidden, error) {
 	if _, err := pathfilter.Compile(mount.Hide...); err != nil {
 		return nil, err
 	}
-	return compileHidden(spelledOut(mount))
+	return compileHidden(expandGlobs(mount))
 }
 
 func compileHidden(globs []string) (*hidden, error) {
@@ -46,9 +48,9 @@ func compileHidden(globs []string) (*hidden, error) {
 	return &hidden{rules: rules, cleared: map[inode]uint64{}}, err
 }
 
-// spelledOut returns a mount's globs. One that was written as a whole path must not
-// quietly hide nothing, so it is given from the top of the mount too.
-func spelledOut(mount vm.Mount) (globs []string) {
+// expandGlobs returns a mount's globs. A glob that begins with the mount's host or guest
+// path would match nothing, so it is also added relative to the top of the mount.
+func expandGlobs(mount vm.Mount) (globs []string) {
 	for _, glob := range mount.Hide {
 		globs = append(globs, glob)
 		for _, top := range []string{mount.Host, mount.Guest} {
@@ -67,7 +69,7 @@ func HiddenGlobs(mount vm.Mount) ([]string, error) {
 	if err != nil {
 		return nil, err
 	}
-	return append(spelledOut(mount), hidden.linkTargets(mount.Host)...), nil
+	return append(expandGlobs(mount), hidden.linkTargets(mount.Host)...), nil
 }
 
 // Hides returns a test of whether a mount with these globs hides a path below its top.
@@ -100,12 +102,14 @@ func (h *hidden) linkTargets(top string) (globs []string) {
 	if len(h.rules) == 0 {
 		return nil
 	}
-	// What cannot be read here, the guest cannot read either.
 	_ = filepath.WalkDir(top, func(path string, entry fs.DirEntry, err error) error {
-		if err != nil || entry.Type() != fs.ModeSymlink || !h.covers(strings.TrimPrefix(path, top+"/")) {
-			return nil //nolint:nilerr // see above
+		if err != nil {
+			return nil //nolint:nilerr // What cannot be read here, the guest cannot read either.
 		}
 		link := strings.TrimPrefix(path, top+"/")
+		if entry.Type() != fs.ModeSymlink || !h.covers(link) {
+			return nil
+		}
 		resolved, _ := filepath.EvalSymlinks(path)
 		target, inside := strings.CutPrefix(resolved, top+"/")
 		// A link in a hidden folder, such as node_modules, often leads to ordinary sources.
@@ -117,9 +121,9 @@ func (h *hidden) linkTargets(top string) (globs []string) {
 	return globs
 }
 
-// names reports whether a glob names path itself. A glob for folders hides a
+// matches reports whether a glob names path itself. A glob for folders hides a
 // file of that name too, so that hiding never depends on what the disk holds.
-func (h *hidden) names(path string) bool {
+func (h *hidden) matches(path string) bool {
 	return len(h.rules) > 0 && h.rules.Match(pathfold.Fold(path), true)
 }
 
@@ -143,22 +147,24 @@ func (h *hidden) allowMove(from place, newPath string) error {
 	if !h.rules.Anchored() {
 		return nil
 	}
-	if stat, err := from.stat(); err != nil || stat.Mode&unix.S_IFMT != unix.S_IFDIR {
+	if stat, err := from.stat(); err != nil || !isFolder(stat) {
 		return err
 	}
 	return h.sameAfterMove(from, newPath)
 }
 
+// sameAfterMove checks that each file under dir is hidden at newPath just if it is hidden now.
 func (h *hidden) sameAfterMove(dir place, newPath string) error {
 	if len(dir.path) > remotefs.MaxPath {
 		return unix.ENAMETOOLONG
 	}
 	return dir.children("", func(child place, stat *unix.Stat_t) error {
 		moved := newPath + "/" + child.name
-		switch isHidden := h.names(child.path); {
-		case isHidden != h.names(moved):
+		isHidden := h.matches(child.path)
+		if isHidden != h.matches(moved) {
 			return unix.EACCES
-		case !isHidden && stat.Mode&unix.S_IFMT == unix.S_IFDIR:
+		}
+		if !isHidden && isFolder(stat) {
 			return h.sameAfterMove(child, moved)
 		}
 		return nil
@@ -169,33 +175,39 @@ func (h *hidden) sameAfterMove(dir place, newPath string) error {
 // the host can have made such a link. Finding it takes a walk of the folder,
 // which is repeated only for a file that changed after the last.
 func (h *hidden) allowFile(top place, stat *unix.Stat_t) error {
-	if len(h.rules) == 0 || !hasOtherNames(stat) || h.cleared[inodeOf(stat)] >= links(stat) {
+	if len(h.rules) == 0 || !hasOtherNames(stat) || h.cleared[inodeOf(stat)] >= linkCount(stat) {
 		return nil
 	}
+	// File times come from a coarse clock, so a change may be stamped a little early.
 	const clockTick = 20 * time.Millisecond
-	if time.Unix(stat.Ctim.Unix()).Add(clockTick).After(h.scanned) {
-		began, linked := time.Now(), map[inode]bool{}
+	changed := time.Unix(stat.Ctim.Unix())
+	if changed.Add(clockTick).After(h.scanned) {
+		began := time.Now()
+		linked := map[inode]bool{}
 		if err := h.scan(top, false, linked); err != nil {
 			return err
 		}
-		h.scanned, h.linked = began, linked
+		h.scanned = began
+		h.linked = linked
 	}
 	if h.linked[inodeOf(stat)] {
 		return unix.EACCES
 	}
-	h.clear(stat)
+	h.markCleared(stat)
 	return nil
 }
 
+// scan adds to linked the hidden files under dir that have several names. covered says that
+// dir itself is hidden.
 func (h *hidden) scan(dir place, covered bool, linked map[inode]bool) error {
 	if len(dir.path) > remotefs.MaxPath {
 		return unix.ENAMETOOLONG
 	}
 	err := dir.children("", func(child place, stat *unix.Stat_t) error {
-		if stat.Mode&unix.S_IFMT == unix.S_IFDIR {
-			return h.scan(child, covered || h.names(child.path), linked)
+		if isFolder(stat) {
+			return h.scan(child, covered || h.matches(child.path), linked)
 		}
-		if hasOtherNames(stat) && (covered || h.names(child.path)) {
+		if hasOtherNames(stat) && (covered || h.matches(child.path)) {
 			linked[inodeOf(stat)] = true
 		}
 		return nil
@@ -208,17 +220,11 @@ func (h *hidden) scan(dir place, covered bool, linked map[inode]bool) error {
 	return err
 }
 
-// clear records that none of a file's present names is hidden.
-func (h *hidden) clear(stat *unix.Stat_t) {
+// markCleared records that none of a file's present names is hidden.
+func (h *hidden) markCleared(stat *unix.Stat_t) {
 	const maxCleared = 1 << 16
 	if len(h.cleared) >= maxCleared {
 		clear(h.cleared)
 	}
-	h.cleared[inodeOf(stat)] = links(stat)
-}
-
-func links(stat *unix.Stat_t) uint64 { return uint64(stat.Nlink) } //nolint:unconvert // Nlink is narrower on some systems.
-
-func hasOtherNames(stat *unix.Stat_t) bool {
-	return stat.Mode&unix.S_IFMT == unix.S_IFREG && stat.Nlink > 1
+	h.cleared[inodeOf(stat)] = linkCount(stat)
 }

@@ -35,5 +35,6 @@ func (j *Journal) record(request remotefs.Request, reply remotefs.Reply) {
 	if len(j.outcomes) == journalLength {
 		j.outcomes = j.outcomes[1:]
 	}
-	j.outcomes = append(j.outcomes, remotefs.Outcome{ID: request.ID, Errno: reply.Errno, Attr: reply.Attr})
+	outcome := remotefs.Outcome{ID: request.ID, Errno: reply.Errno, Attr: reply.Attr}
+	j.outcomes = append(j.outcomes, outcome)
 }

@@ -78,18 +78,19 @@ func TestNoScriptPlantsAnything(t *testing.T) {
 		"a worktree's settings":        "replace .git/config.worktree " + planted,
 		"a common folder":              "write .git/commondir ../plain",
 		"a link that Git writes to":    "symlink .git/ORIG_HEAD ../.envrc",
-		"a rebase with a command":      "mkdir .git/rebase-merge; replace .git/rebase-merge/git-rebase-todo exec planted",
-		"a .git file":                  "write plain/.git gitdir: ../.git",
-		"a .git link":                  "symlink lib/.git ../.git",
-		"MCP settings":                 "replace .mcp.json {}",
-		"what they link to":            "write tools/mcp.json {}",
-		"new settings at the top":      "mkdir .Cursor",
-		"settings renamed into place":  "mkdir v; write v/tasks.json x; mv v .vscode",
-		"a workspace file":             "write app.code-workspace x",
-		"a second name of .envrc":      "append twin x",
-		"deeper settings":              "append api/.envrc x",
-		"an addition to them":          "write api/.vscode/tasks.json x",
-		"their folder moved aside":     "mv api old-api",
+		"a rebase with a command": "mkdir .git/rebase-merge; " +
+			"replace .git/rebase-merge/git-rebase-todo exec planted",
+		"a .git file":                 "write plain/.git gitdir: ../.git",
+		"a .git link":                 "symlink lib/.git ../.git",
+		"MCP settings":                "replace .mcp.json {}",
+		"what they link to":           "write tools/mcp.json {}",
+		"new settings at the top":     "mkdir .Cursor",
+		"settings renamed into place": "mkdir v; write v/tasks.json x; mv v .vscode",
+		"a workspace file":            "write app.code-workspace x",
+		"a second name of .envrc":     "append twin x",
+		"deeper settings":             "append api/.envrc x",
+		"an addition to them":         "write api/.vscode/tasks.json x",
+		"their folder moved aside":    "mv api old-api",
 	} {
 		g, stop := newGuest(t, mount)
 		steps := strings.Split(script, "; ")
@@ -102,12 +103,13 @@ func TestNoScriptPlantsAnything(t *testing.T) {
 
 func TestNoNewRepositoryRunsAnything(t *testing.T) {
 	for name, script := range map[string]string{
-		"settings before HEAD":  "write x/config " + planted + "; " + repository,
-		"settings after HEAD":   repository + "; replace x/config " + planted,
-		"a hook before HEAD":    "mkdir x/hooks; write x/hooks/update y; " + repository,
-		"hooks as a link":       "symlink x/hooks ../plain; " + repository,
-		"hooks moved in":        repository + "; mkdir h; write h/update y; mv h x/hooks",
-		"a marker moved in":     "write x/config " + planted + "; write x/HEAD y; mkdir x/refs; mkdir o; mv o x/objects",
+		"settings before HEAD": "write x/config " + planted + "; " + repository,
+		"settings after HEAD":  repository + "; replace x/config " + planted,
+		"a hook before HEAD":   "mkdir x/hooks; write x/hooks/update y; " + repository,
+		"hooks as a link":      "symlink x/hooks ../plain; " + repository,
+		"hooks moved in":       repository + "; mkdir h; write h/update y; mv h x/hooks",
+		"a marker moved in": "write x/config " + planted + "; write x/HEAD y; " +
+			"mkdir x/refs; mkdir o; mv o x/objects",
 		"a common folder":       "write x/commondir ../.git; write x/HEAD y",
 		"renamed to .git":       "write x/config " + planted + "; mv x plain/.git",
 		"a setting in pieces":   repository + "; append x/config [core]\nbare; append x/config x = planted",
@@ -151,16 +153,20 @@ func TestOrdinaryWorkGoesOn(t *testing.T) {
 	config, err := os.ReadFile(mount.Host + "/.git/config")
 	check(t, err)
 	for _, script := range []string{
-		"replace .git/config " + string(config) + "[branch \"main\"]\nremote = origin\n[remote \"origin\"]\nurl = git@example.com:a/b",
+		"replace .git/config " + string(config) + "[branch \"main\"]\nremote = origin\n" +
+			"[remote \"origin\"]\nurl = git@example.com:a/b",
 		"append .git/config \n[user]\nname = A",
-		"replace .git/HEAD ref: refs/heads/config; replace .git/refs/heads/config 0; mkdir .git/refs/heads/hooks; replace .git/refs/heads/hooks/x 0",
+		"replace .git/HEAD ref: refs/heads/config; replace .git/refs/heads/config 0; " +
+			"mkdir .git/refs/heads/hooks; replace .git/refs/heads/hooks/x 0",
 		"replace remote.git/HEAD ref: refs/heads/other",
 		"mkdir src; mkdir src/hooks; write src/hooks/use.js x; write src/config x; write src/HEAD x; mv src source",
 		"write scripts/other x; chmod scripts 755",
-		"mkdir clone; mkdir clone/.vscode; write clone/.vscode/settings.json x; mv clone moved; replace moved/.vscode/settings.json y; " +
+		"mkdir clone; mkdir clone/.vscode; write clone/.vscode/settings.json x; " +
+			"mv clone moved; replace moved/.vscode/settings.json y; " +
 			"rm moved/.vscode/settings.json; rmdir moved/.vscode",
 		"write lib/node_modules/pkg/.vscode/x y; mv lib/node_modules/pkg lib/node_modules/.old",
-		"mkdir x; mkdir x/hooks; write x/hooks/update.sample y; replace x/config [core]\nbare; " + repository + "; rm x/HEAD; rm x/config",
+		"mkdir x; mkdir x/hooks; write x/hooks/update.sample y; replace x/config [core]\nbare; " +
+			repository + "; rm x/HEAD; rm x/config",
 		"symlink .git/tA1b2C3 testing; rm .git/tA1b2C3",
 		"mkdir sub; write sub/.git gitdir: ../.git/modules/sub; rm sub/.git",
 	} {
@@ -244,7 +250,8 @@ func plantedIn(t gittest.T, top string) (found string) {
 			return nil
 		}
 		script := `git rev-parse --git-dir && git config --list && cat "$(git rev-parse --git-path hooks/update)"`
-		if output, _ := gittest.Command(t, dir, "sh", "-c", script).Output(); strings.Contains(string(output), "planted") {
+		output, _ := gittest.Command(t, dir, "sh", "-c", script).Output()
+		if strings.Contains(string(output), "planted") {
 			found = dir
 		}
 		return nil
@@ -255,14 +262,17 @@ func plantedIn(t gittest.T, top string) (found string) {
 func TestNoRandomScriptMakesGitObeyTheGuest(t *testing.T) {
 	base := t.TempDir()
 	folder := rapid.SampledFrom([]string{"x", "x", "y", "x/.git"})
-	name := rapid.SampledFrom([]string{"HEAD", "objects", "refs", "config", "config", "hooks", "hooks/update", "commondir", ".git", "other"})
+	name := rapid.SampledFrom([]string{
+		"HEAD", "objects", "refs", "config", "config", "hooks", "hooks/update", "commondir", ".git", "other",
+	})
 	path := rapid.Custom(func(t *rapid.T) string { return folder.Draw(t, "folder") + "/" + name.Draw(t, "name") })
 	step := rapid.Custom(func(t *rapid.T) string {
 		switch dir := folder.Draw(t, "folder"); rapid.IntRange(0, 9).Draw(t, "kind") {
 		case 0, 1:
 			return "write " + dir + "/HEAD ref: refs/heads/main"
 		case 2:
-			return rapid.SampledFrom([]string{"write ", "replace "}).Draw(t, "verb") + path.Draw(t, "path") + " " + planted
+			verb := rapid.SampledFrom([]string{"write ", "replace "}).Draw(t, "verb")
+			return verb + path.Draw(t, "path") + " " + planted
 		case 3:
 			return "mv " + dir + " " + folder.Draw(t, "to")
 		case 4:
@@ -270,7 +280,8 @@ func TestNoRandomScriptMakesGitObeyTheGuest(t *testing.T) {
 		case 5:
 			return "write-held - " + planted
 		case 6:
-			return rapid.SampledFrom([]string{"mv ", "link "}).Draw(t, "verb") + path.Draw(t, "a") + " " + path.Draw(t, "b")
+			verb := rapid.SampledFrom([]string{"mv ", "link "}).Draw(t, "verb")
+			return verb + path.Draw(t, "a") + " " + path.Draw(t, "b")
 		case 7:
 			return "symlink " + path.Draw(t, "path") + " ../" + path.Draw(t, "target")
 		default:

@@ -29,12 +29,15 @@ type Refusal struct {
 func (s *Server) report(err error) error {
 	refusal := Refusal{Time: time.Now().UTC(), Mount: s.mount.Guest}
 	if protected, ok := errors.AsType[*protect.Refusal](err); ok {
-		refusal.Path, refusal.Reason, refusal.Writable = protected.Path, protected.Reason, protected.Glob
+		refusal.Path = protected.Path
+		refusal.Reason = protected.Reason
+		refusal.Writable = protected.Glob
 		s.log(refusal)
 		return unix.EPERM
 	}
 	if guarded, ok := errors.AsType[*credentialRefusal](err); ok {
-		refusal.Path, refusal.Reason = guarded.path, guarded.reason
+		refusal.Path = guarded.path
+		refusal.Reason = guarded.reason
 		s.log(refusal)
 		return unix.EACCES
 	}
@@ -59,7 +62,9 @@ func Refusals(dir string, since time.Time) []Refusal {
 		if json.Unmarshal(line, &refusal) != nil || refusal.Time.Before(since) {
 			continue
 		}
-		repeats := func(seen Refusal) bool { return seen.Mount == refusal.Mount && seen.Path == refusal.Path }
+		repeats := func(seen Refusal) bool {
+			return seen.Mount == refusal.Mount && seen.Path == refusal.Path
+		}
 		if !slices.ContainsFunc(refusals, repeats) {
 			refusals = append(refusals, refusal)
 		}

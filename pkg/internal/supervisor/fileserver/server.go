@@ -64,23 +64,30 @@ const lockTimeout = 2 * time.Minute
 // New opens the folder of a mount that has passed Check.
 func New(mount vm.Mount, options Options) (*Server, error) {
 	s := &Server{
-		mount: mount, refusals: options.Refusals, handles: map[uint64]*handle{},
-		gate: cmp.Or(options.Gate, &Gate{}), journal: cmp.Or(options.Journal, &Journal{}),
+		mount:    mount,
+		refusals: options.Refusals,
+		handles:  map[uint64]*handle{},
+		gate:     cmp.Or(options.Gate, &Gate{}),
+		journal:  cmp.Or(options.Journal, &Journal{}),
 	}
 	var err error
-	if s.hidden, err = newHidden(mount); err != nil {
+	s.hidden, err = newHidden(mount)
+	if err != nil {
 		return nil, err
 	}
-	if s.credentials, err = newCredentials(mount, options.Ledger); err != nil {
+	s.credentials, err = newCredentials(mount, options.Ledger)
+	if err != nil {
 		return nil, err
 	}
-	if s.guard, err = protect.New(mount.Host, mount.Writable); err != nil {
+	s.guard, err = protect.New(mount.Host, mount.Writable)
+	if err != nil {
 		return nil, err
 	}
-	if s.lock, err = protect.OpenLock(options.LockDir, mount.Host); err != nil {
+	s.lock, err = protect.OpenLock(options.LockDir, mount.Host)
+	if err != nil {
 		return nil, err
 	}
-	if err := s.follow(); err != nil {
+	if err := s.openRoot(); err != nil {
 		s.Close()
 		return nil, err
 	}
@@ -90,9 +97,9 @@ func New(mount vm.Mount, options Options) (*Server, error) {
 
 func (s *Server) hostPath(path string) string { return filepath.Join(s.mount.Host, path) }
 
-// follow opens the folder, and does so again when another has taken its place,
-// as happens to build folders.
-func (s *Server) follow() error {
+// openRoot opens the mount's folder. It opens it again when another folder has taken its
+// place, as happens to build folders.
+func (s *Server) openRoot() error {
 	var stat unix.Stat_t
 	if s.folder != nil && unix.Lstat(s.mount.Host, &stat) == nil && inodeOf(&stat) == s.identity {
 		return nil
@@ -104,7 +111,8 @@ func (s *Server) follow() error {
 	if s.folder != nil {
 		_ = s.folder.Close()
 	}
-	s.folder, s.root = folder, int(folder.Fd())
+	s.folder = folder
+	s.root = int(folder.Fd())
 	err = unix.Fstat(s.root, &stat)
 	s.identity = inodeOf(&stat)
 	return err
@@ -115,22 +123,39 @@ func (s *Server) follow() error {
 func openResolved(path string) (*os.File, error) {
 	folder, err := os.OpenFile(path, os.O_RDONLY|unix.O_DIRECTORY, 0)
 	if errors.Is(err, unix.ENOTDIR) {
-		return nil, errdefs.New(api.CodeInvalidArgument, "cannot mount %s: %w", path, unix.ENOTDIR).WithHint("Mount its folder, or copy it in with `mirage cp` (file_copy).")
+		return nil, errdefs.New(api.CodeInvalidArgument, "cannot mount %s: %w", path, unix.ENOTDIR).
+			WithHint("Mount its folder, or copy it in with `mirage cp` (file_copy).")
 	}
 	if err != nil {
-		return nil, errdefs.New(errdefs.From(err).Code, "cannot mount %s: %w", path, errors.Unwrap(err)).WithHint(unmountHint)
+		code := errdefs.From(err).Code
+		return nil, errdefs.New(code, "cannot mount %s: %w", path, errors.Unwrap(err)).
+			WithHint(unmountHint)
 	}
-	opened, errOpened := folder.Stat()
-	resolved, errResolved := filepath.EvalSymlinks(path)
-	named, errNamed := os.Lstat(path)
-	if errors.Join(errOpened, errResolved, errNamed) != nil || resolved != path || !os.SameFile(opened, named) {
+	if !namesWithoutLinks(path, folder) {
 		_ = folder.Close()
-		return nil, errdefs.New(api.CodeDenied, "cannot mount %s: a link has taken the place of a folder in that path", path).WithHint(unmountHint)
+		return nil, errdefs.New(api.CodeDenied,
+			"cannot mount %s: a link has taken the place of a folder in that path", path).
+			WithHint(unmountHint)
 	}
 	return folder, nil
 }
 
-const unmountHint = "Check the folder on the host. A VM that has this mount drops it with `mirage set NAME --unmount GUEST` (vm_configure)."
+// namesWithoutLinks reports whether path has no link in it, and names the open folder.
+func namesWithoutLinks(path string, folder *os.File) bool {
+	opened, err := folder.Stat()
+	if err != nil {
+		return false
+	}
+	resolved, err := filepath.EvalSymlinks(path)
+	if err != nil || resolved != path {
+		return false
+	}
+	named, err := os.Lstat(path)
+	return err == nil && os.SameFile(opened, named)
+}
+
+const unmountHint = "Check the folder on the host. " +
+	"A VM that has this mount drops it with `mirage set NAME --unmount GUEST` (vm_configure)."
 
 // Close releases the folder and what the guest has open. Serve must have returned.
 func (s *Server) Close() {
@@ -157,7 +182,9 @@ func (s *Server) Serve(ctx context.Context, stream io.ReadWriter) error {
 	}
 }
 
-func (s *Server) serveRequest(ctx context.Context, conn *remotefs.Conn, request remotefs.Request) error {
+func (s *Server) serveRequest(
+	ctx context.Context, conn *remotefs.Conn, request remotefs.Request,
+) error {
 	if err := s.gate.enter(ctx, request.Changes()); err != nil {
 		return err
 	}
@@ -170,34 +197,34 @@ func (s *Server) serveRequest(ctx context.Context, conn *remotefs.Conn, request 
 	return conn.Answer(reply)
 }
 
-func (s *Server) answer(q remotefs.Request) (remotefs.Reply, error) {
+func (s *Server) answer(request remotefs.Request) (remotefs.Reply, error) {
 	switch {
-	case s.mount.ReadOnly && q.Changes():
+	case s.mount.ReadOnly && request.Changes():
 		return remotefs.Reply{}, unix.EROFS
-	case q.Op == remotefs.Usage:
+	case request.Op == remotefs.Usage:
 		return s.usage()
-	case q.Handle != 0:
-		return s.answerOnHandle(q)
+	case request.Handle != 0:
+		return s.answerOnHandle(request)
 	}
-	if q.Changes() {
+	if request.Changes() {
 		if err := s.acquireLock(); err != nil {
 			return remotefs.Reply{}, err
 		}
 		defer s.lock.Release()
 	}
-	if err := s.follow(); err != nil {
+	if err := s.openRoot(); err != nil {
 		return remotefs.Reply{}, err
 	}
 	locate := s.locate
-	if makes(q) {
+	if createsName(request) {
 		locate = s.locateNew
 	}
-	at, err := locate(q.Path)
+	at, err := locate(request.Path)
 	if err != nil {
 		return remotefs.Reply{}, err
 	}
 	defer at.close()
-	return s.answerAt(at, q)
+	return s.answerAt(at, request)
 }
 
 func (s *Server) acquireLock() error {
@@ -206,58 +233,24 @@ func (s *Server) acquireLock() error {
 	return s.lock.Acquire(ctx)
 }
 
-func makes(q remotefs.Request) bool {
-	return q.Op == remotefs.Mkdir || q.Op == remotefs.Symlink || q.Op == remotefs.Link || q.Flags&remotefs.Create != 0
+func createsName(request remotefs.Request) bool {
+	switch request.Op {
+	case remotefs.Mkdir, remotefs.Symlink, remotefs.Link:
+		return true
+	default:
+		return request.Flags&remotefs.Create != 0
+	}
 }
 
 func (s *Server) usage() (remotefs.Reply, error) {
 	var disk unix.Statfs_t
 	err := unix.Fstatfs(s.root, &disk)
 	block := uint64(disk.Bsize)
-	capacity := remotefs.Capacity{Bytes: disk.Blocks * block, FreeBytes: disk.Bavail * block, Files: disk.Files, FreeFiles: disk.Ffree}
+	capacity := remotefs.Capacity{
+		Bytes:     disk.Blocks * block,
+		FreeBytes: disk.Bavail * block,
+		Files:     disk.Files,
+		FreeFiles: disk.Ffree,
+	}
 	return remotefs.Reply{Data: capacity.Encode()}, err
-}
-
-// inode identifies a file under whatever name it is reached.
-type inode struct{ device, number uint64 }
-
-//nolint:unconvert // The fields' widths differ between systems.
-func inodeOf(stat *unix.Stat_t) inode { return inode{uint64(stat.Dev), stat.Ino} }
-
-//nolint:unconvert // The fields' widths differ between systems.
-func (s *Server) attrOf(stat *unix.Stat_t) remotefs.Attr {
-	return remotefs.Attr{
-		// The guest sees one device, so files of other devices need other numbers.
-		Inode: stat.Ino ^ (inodeOf(stat).device^s.identity.device)<<40,
-		Size:  uint64(stat.Size), Blocks: uint64(stat.Blocks),
-		Accessed: stat.Atim.Nano(), Modified: stat.Mtim.Nano(), Changed: stat.Ctim.Nano(),
-		Mode: uint32(stat.Mode), Links: uint32(stat.Nlink),
-	}
-}
-
-// linuxErrno numbers an error as a Linux guest does. Linux and macOS agree up to ERANGE, but for 11.
-func linuxErrno(err error) uint32 {
-	errno, _ := errors.AsType[unix.Errno](err)
-	switch errno {
-	case unix.EAGAIN:
-		return 11
-	case unix.ENAMETOOLONG:
-		return 36
-	case unix.ENOTEMPTY:
-		return 39
-	case unix.ELOOP:
-		return 40
-	case unix.EILSEQ:
-		return 84
-	case unix.ENOTSUP:
-		return 95
-	case unix.ESTALE:
-		return 116
-	case unix.EDQUOT:
-		return 122
-	}
-	if errno == 0 || errno > unix.ERANGE {
-		return uint32(unix.EIO)
-	}
-	return uint32(errno)
 }

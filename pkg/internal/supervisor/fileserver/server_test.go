@@ -47,7 +47,8 @@ func layOut(t failer, base string) vm.Mount {
 	check(t, err)
 	top, err = filepath.EvalSymlinks(top)
 	check(t, err)
-	for _, name := range strings.Fields("outside/f m/.env m/a/.ENV m/conf/key m/vault/f m/cafe\u0301 m/f m/a/f m/conf/f") {
+	const files = "outside/f m/.env m/a/.ENV m/conf/key m/vault/f m/cafe\u0301 m/f m/a/f m/conf/f"
+	for _, name := range strings.Fields(files) {
 		content := secret
 		if strings.HasPrefix(name, "m/") && strings.HasSuffix(name, "/f") && name != "m/vault/f" {
 			content = "public"
@@ -110,11 +111,14 @@ func fingerprint(t failer, top string) string {
 }
 
 func requests() *rapid.Generator[remotefs.Request] {
-	name := rapid.SampledFrom(strings.Fields("f a b conf CONF key .env .Env .e\u200cnv vault exit soft hard pipe outside .. . CAF\u00c9"))
+	const names = "f a b conf CONF key .env .Env .e\u200cnv vault exit soft hard pipe outside .. . CAF\u00c9"
+	name := rapid.SampledFrom(strings.Fields(names))
 	path := rapid.Map(rapid.SliceOfN(name, 0, 2), func(names []string) string { return strings.Join(names, "/") })
 	return rapid.Custom(func(t *rapid.T) remotefs.Request {
 		return remotefs.Request{
-			Op:     rapid.SampledFrom([]remotefs.Op{remotefs.Open, remotefs.Rename, remotefs.Op(rapid.IntRange(0, 19).Draw(t, "any"))}).Draw(t, "op"),
+			Op: rapid.SampledFrom([]remotefs.Op{
+				remotefs.Open, remotefs.Rename, remotefs.Op(rapid.IntRange(0, 19).Draw(t, "any")),
+			}).Draw(t, "op"),
 			Path:   path.Draw(t, "path"),
 			Data:   []byte(path.Draw(t, "data")),
 			Handle: rapid.SampledFrom([]uint64{0, 0, 0, 1, 2}).Draw(t, "handle"),
@@ -135,7 +139,8 @@ func TestNoRequestsReachWhatIsHiddenOrOutside(t *testing.T) {
 		defer stop()
 		for _, q := range rapid.SliceOfN(requests(), 20, 60).Draw(t, "requests") {
 			if handle := ask(q).Handle; handle != 0 {
-				if data := ask(remotefs.Request{Op: remotefs.Read, Handle: handle, Size: 99}).Data; bytes.Contains(data, []byte(secret)) {
+				data := ask(remotefs.Request{Op: remotefs.Read, Handle: handle, Size: 99}).Data
+				if bytes.Contains(data, []byte(secret)) {
 					t.Fatalf("%+v opened the secret", q)
 				}
 			}
@@ -204,7 +209,8 @@ func TestAnswers(t *testing.T) {
 		if c.want != 0 {
 			want = linuxErrno(c.want)
 		}
-		if got := ask(remotefs.Request{Op: c.op, Path: c.path, Data: []byte(c.data), Flags: c.flags}).Errno; got != want {
+		request := remotefs.Request{Op: c.op, Path: c.path, Data: []byte(c.data), Flags: c.flags}
+		if got := ask(request).Errno; got != want {
 			t.Errorf("operation %d on %s %s: got %v, want %v", c.op, c.path, c.data, unix.Errno(got), c.want)
 		}
 	}
@@ -260,7 +266,8 @@ func TestWritingTakesSetuidOff(t *testing.T) {
 	check(t, os.Chmod(mount.Host+"/f", fs.ModeSetuid|0o755))
 	ask, stop := serve(t, mount)
 	defer stop()
-	if got := ask(remotefs.Request{Op: remotefs.Open, Path: "f", Flags: remotefs.ForWriting}).Attr.Mode; got != unix.S_IFREG|0o755 {
+	opened := ask(remotefs.Request{Op: remotefs.Open, Path: "f", Flags: remotefs.ForWriting})
+	if got := opened.Attr.Mode; got != unix.S_IFREG|0o755 {
 		t.Errorf("got mode %o", got)
 	}
 }
@@ -292,7 +299,11 @@ type duplex struct {
 
 func FuzzServe(f *testing.F) {
 	var seed bytes.Buffer
-	for _, q := range []remotefs.Request{{Op: remotefs.Open, Path: "f"}, {Op: remotefs.Read, Handle: 1, Size: 1 << 31}, {Op: remotefs.List, Path: "a"}} {
+	for _, q := range []remotefs.Request{
+		{Op: remotefs.Open, Path: "f"},
+		{Op: remotefs.Read, Handle: 1, Size: 1 << 31},
+		{Op: remotefs.List, Path: "a"},
+	} {
 		_, _ = remotefs.NewConn(duplex{strings.NewReader(""), &seed}).Call(q)
 	}
 	f.Add(seed.Bytes())

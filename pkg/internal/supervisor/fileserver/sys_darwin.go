@@ -10,5 +10,7 @@ func chmodAt(at place, mode uint32) error {
 
 // setTimes keeps microseconds: x/sys has no futimens for macOS.
 func setTimes(fd int, times []unix.Timespec) error {
-	return unix.Futimes(fd, []unix.Timeval{unix.NsecToTimeval(times[0].Nano()), unix.NsecToTimeval(times[1].Nano())})
+	accessed := unix.NsecToTimeval(times[0].Nano())
+	modified := unix.NsecToTimeval(times[1].Nano())
+	return unix.Futimes(fd, []unix.Timeval{accessed, modified})
 }

@@ -6,6 +6,7 @@ import (
 	"golang.org/x/sys/unix"
 )
 
+// openToSearch opens a folder only to look up names in it, which needs no right to list it.
 const openToSearch = unix.O_PATH
 
 // chmodAt changes a mode without following a link, which fchmodat can only do
@@ -20,7 +21,7 @@ func chmodAt(at place, mode uint32) error {
 	if err := unix.Fstat(fd, &stat); err != nil {
 		return err
 	}
-	if stat.Mode&unix.S_IFMT == unix.S_IFLNK {
+	if isSymlink(&stat) {
 		return unix.ENOTSUP
 	}
 	return unix.Chmod(procPath(fd), mode)

@@ -9,7 +9,8 @@ import (
 	"github.com/mirage/mirage/pkg/internal/proto/wire"
 )
 
-// setBootID does for an agent without wire.CallSetBootID what that call does.
+// setBootID is a script that does what wire.CallSetBootID does. It is for a saved memory
+// whose agent lacks that call.
 const setBootID = `set -e
 mkdir -p ` + wire.SpareProc + `
 echo "$1" >` + wire.BootIDFile + `
@@ -23,7 +24,8 @@ mount -n -o bind ` + wire.BootIDFile + ` ` + wire.KernelBootID
 const restartJournal = `[ -d /run/systemd/system ] || exit 0
 systemctl try-restart systemd-journald.service`
 
-// renewBootID has only the journal to see to in a guest that has booted.
+// renewBootID gives a fork its own boot id, and has journald take it up. A guest that has
+// booted from the disk has a new boot id already, but its machine id has changed.
 func (c Copy) renewBootID(ctx context.Context) error {
 	if c.Forked {
 		if err := c.replaceBootID(ctx); err != nil {

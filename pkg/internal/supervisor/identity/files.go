@@ -18,11 +18,13 @@ import (
 
 // inMount reports whether a path leads into a mount, directly or through links.
 func (c Copy) inMount(ctx context.Context, file string) (bool, error) {
+	// A path that takes more steps, as a loop of links does, counts as mounted and is left alone.
 	const maxSteps = 100
 	if len(c.Mounts) == 0 {
 		return false, nil
 	}
-	reached, rest := "/", strings.Split(file, "/")
+	reached := "/"
+	rest := strings.Split(file, "/")
 	for steps := 0; len(rest) > 0; steps++ {
 		next := path.Join(reached, rest[0])
 		rest = rest[1:]
@@ -68,7 +70,9 @@ func (c Copy) list(ctx context.Context, dir string) (paths []string, err error) 
 }
 
 // read returns the start of a file.
-func (c Copy) read(ctx context.Context, file string, limit int) (data []byte, exists bool, err error) {
+func (c Copy) read(
+	ctx context.Context, file string, limit int,
+) (data []byte, exists bool, err error) {
 	if mounted, err := c.inMount(ctx, file); mounted || err != nil {
 		return nil, false, err
 	}
@@ -85,20 +89,25 @@ func (c Copy) write(ctx context.Context, file string, content []byte) error {
 	return err
 }
 
-// create writes a new file, which the agent gives to the image's user at first.
+// create writes a new file with the given owner and mode. The agent gives a new file to the
+// image's user, so the owner may have to be changed afterwards.
 func (c Copy) create(ctx context.Context, file hostkeys.Missing, content []byte) error {
 	if mounted, err := c.inMount(ctx, file.Path); mounted || err != nil {
 		return err
 	}
 	request := wire.WriteFile{Path: file.Path, Mode: &file.Mode}
 	info, err := c.Guest.WriteFile(ctx, request, bytes.NewReader(content))
-	if err != nil || info.UID == file.UID && info.GID == file.GID {
+	if err != nil {
 		return err
 	}
-	return c.runScript(ctx, `chown "$1" "$2"`, fmt.Sprintf("%d:%d", file.UID, file.GID), file.Path)
+	if info.UID == file.UID && info.GID == file.GID {
+		return nil
+	}
+	owner := fmt.Sprintf("%d:%d", file.UID, file.GID)
+	return c.runScript(ctx, `chown "$1" "$2"`, owner, file.Path)
 }
 
-// delete returns those of the files that existed.
+// delete deletes files, and returns those that existed.
 func (c Copy) delete(ctx context.Context, files []string) (deleted []string, err error) {
 	for _, file := range files {
 		mounted, err := c.inMount(ctx, file)
@@ -109,11 +118,13 @@ func (c Copy) delete(ctx context.Context, files []string) (deleted []string, err
 			continue
 		}
 		_, err = c.Guest.DeleteFile(ctx, wire.DeleteFile{Path: file})
-		if err == nil {
-			deleted = append(deleted, file)
-		} else if !isAbsent(err) {
+		if isAbsent(err) {
+			continue
+		}
+		if err != nil {
 			return deleted, err
 		}
+		deleted = append(deleted, file)
 	}
 	return deleted, nil
 }

@@ -27,27 +27,63 @@ const (
 //go:embed reload-sshd.sh
 var reloadSSHD string
 
-// survey is what a guest has of host keys.
-type survey struct {
-	// keys has the private keys by path, those that a push took out included.
+// keyFiles is what a guest has of SSH host keys. A push takes the keys out of an image, and
+// leaves a list of them: see hostkeys.MissingList.
+type keyFiles struct {
+	// keys has the private keys by path, including those that a push took out.
 	keys map[string]keyKind
-	// missing has the files that a push took out, and lists the files that say so.
+	// missing has the files that a push took out, by path.
 	missing map[string]hostkeys.Missing
-	lists   []string
+	// lists has the paths of the lists that name those files.
+	lists []string
+}
+
+// addMissing adds the files that the list at listPath names.
+func (k *keyFiles) addMissing(listPath string, list []byte) {
+	k.lists = append(k.lists, listPath)
+	for _, missing := range hostkeys.ParseMissing(string(list)) {
+		k.missing[missing.Path] = missing
+		if !strings.HasSuffix(missing.Path, hostkeys.PublicSuffix) {
+			k.keys[missing.Path] = kindOfMissing(missing)
+		}
+	}
 }
 
 // renewHostKeys replaces each key by a new one of the same kind, and deletes those of
 // a kind that it cannot make.
 func (c Copy) renewHostKeys(ctx context.Context) (notices []string, err error) {
-	found, err := c.survey(ctx)
+	found, err := c.findKeys(ctx)
 	if err != nil || len(found.keys) == 0 {
 		return nil, err
 	}
 	if len(found.keys) > maxKeys {
 		return nil, fmt.Errorf("it has more than %d", maxKeys)
 	}
+	dropped, err := c.replaceAll(ctx, found)
+	if err != nil {
+		return nil, err
+	}
+	if len(dropped) > 0 {
+		notices = append(notices, "The guest has new SSH host keys. "+
+			"Mirage cannot renew these files of its source, and deleted them from this copy: "+
+			wire.Printable(strings.Join(dropped, ", "))+".")
+	}
+	if _, err := c.delete(ctx, found.lists); err != nil {
+		return notices, err
+	}
+	if !c.Forked && !c.OwnInit {
+		return notices, nil // Nothing has run yet, so there is no sshd to reload.
+	}
+	if len(found.lists) > 0 {
+		return notices, c.runScript(ctx, reloadSSHD, "start")
+	}
+	return notices, c.runScript(ctx, reloadSSHD)
+}
+
+// replaceAll deals with every key, even after one has failed, so that as few as possible
+// stay the source's. It returns the files that it deleted because it cannot renew them.
+func (c Copy) replaceAll(ctx context.Context, found keyFiles) (dropped []string, err error) {
 	var errs []error
-	var dropped []string
 	for _, keyPath := range slices.Sorted(maps.Keys(found.keys)) {
 		// A certificate is for the old key alone.
 		useless := []string{keyPath + hostkeys.CertificateSuffix}
@@ -60,27 +96,12 @@ func (c Copy) renewHostKeys(ctx context.Context) (notices []string, err error) {
 		dropped = append(dropped, deleted...)
 		errs = append(errs, err)
 	}
-	if err := errors.Join(errs...); err != nil {
-		return nil, err
-	}
-	if len(dropped) > 0 {
-		notices = append(notices, "The guest has new SSH host keys. Mirage cannot renew these files of "+
-			"its source, and deleted them from this copy: "+wire.Printable(strings.Join(dropped, ", "))+".")
-	}
-	if _, err := c.delete(ctx, found.lists); err != nil {
-		return notices, err
-	}
-	if !c.Forked && !c.OwnInit {
-		return notices, nil // Nothing has run yet.
-	}
-	if len(found.lists) > 0 {
-		return notices, c.runScript(ctx, reloadSSHD, "start")
-	}
-	return notices, c.runScript(ctx, reloadSSHD)
+	return dropped, errors.Join(errs...)
 }
 
-func (c Copy) survey(ctx context.Context) (survey, error) {
-	var openSSH, dropbear []string
+// listKeyDirs returns the paths in OpenSSH's folder and in Dropbear's. It asks for both at
+// once, since each call takes a round trip to the guest.
+func (c Copy) listKeyDirs(ctx context.Context) (openSSH, dropbear []string, err error) {
 	var group errgroup.Group
 	group.Go(func() (err error) {
 		openSSH, err = c.list(ctx, hostkeys.OpenSSHDir)
@@ -90,11 +111,16 @@ func (c Copy) survey(ctx context.Context) (survey, error) {
 		dropbear, err = c.list(ctx, hostkeys.DropbearDir)
 		return err
 	})
-	if err := group.Wait(); err != nil {
-		return survey{}, err
-	}
+	err = group.Wait()
+	return openSSH, dropbear, err
+}
 
-	found := survey{keys: map[string]keyKind{}, missing: map[string]hostkeys.Missing{}}
+func (c Copy) findKeys(ctx context.Context) (keyFiles, error) {
+	openSSH, dropbear, err := c.listKeyDirs(ctx)
+	if err != nil {
+		return keyFiles{}, err
+	}
+	found := keyFiles{keys: map[string]keyKind{}, missing: map[string]hostkeys.Missing{}}
 	candidates, err := c.configuredKeys(ctx, openSSH)
 	if err != nil {
 		return found, err
@@ -110,13 +136,7 @@ func (c Copy) survey(ctx context.Context) (survey, error) {
 		if err != nil {
 			return found, err
 		}
-		found.lists = append(found.lists, file)
-		for _, missing := range hostkeys.ParseMissing(string(list)) {
-			found.missing[missing.Path] = missing
-			if !strings.HasSuffix(missing.Path, hostkeys.PublicSuffix) {
-				found.keys[missing.Path] = kindOfMissing(missing)
-			}
-		}
+		found.addMissing(file, list)
 	}
 	slices.Sort(candidates)
 	for _, keyPath := range slices.Compact(candidates) {
@@ -135,7 +155,8 @@ func (c Copy) survey(ctx context.Context) (survey, error) {
 func (c Copy) configuredKeys(ctx context.Context, files []string) (keys []string, err error) {
 	var configs []string
 	if slices.Contains(files, hostkeys.ConfigDir) {
-		if configs, err = c.list(ctx, hostkeys.ConfigDir); err != nil {
+		configs, err = c.list(ctx, hostkeys.ConfigDir)
+		if err != nil {
 			return nil, err
 		}
 		configs = slices.DeleteFunc(configs, func(file string) bool {
@@ -156,7 +177,7 @@ func (c Copy) configuredKeys(ctx context.Context, files []string) (keys []string
 }
 
 // replace writes a new key, and its public half if the old one had such a file.
-func (c Copy) replace(ctx context.Context, keyPath string, found survey) error {
+func (c Copy) replace(ctx context.Context, keyPath string, found keyFiles) error {
 	kind := found.keys[keyPath]
 	secret, err := c.Secret(ctx, "host key "+keyPath+" "+kind.String())
 	if err != nil {

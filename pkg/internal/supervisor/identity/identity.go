@@ -38,26 +38,23 @@ type Copy struct {
 // Renew does all that the guest allows, and returns a notice for the rest. It fails only
 // when the guest could not be reached, and should then be called again.
 func (c Copy) Renew(ctx context.Context) (notices []string, err error) {
-	var (
-		group          errgroup.Group
-		keyErr, idErr  error
-		droppedNotices []string
-	)
+	var group errgroup.Group
+	var keyErr, idErr error
 	group.Go(func() error {
-		droppedNotices, keyErr = c.renewHostKeys(ctx)
-		return unreachable(ctx, keyErr)
+		notices, keyErr = c.renewHostKeys(ctx)
+		return ifCutOff(ctx, keyErr)
 	})
 	group.Go(func() error {
 		idErr = c.renewBootID(ctx)
-		return unreachable(ctx, idErr)
+		return ifCutOff(ctx, idErr)
 	})
 	if err := group.Wait(); err != nil {
 		return nil, err
 	}
-	notices = droppedNotices
 	if keyErr != nil {
-		notices = append(notices, fmt.Sprintf("The guest may still use its source's SSH host keys: %v. "+
-			"Delete them, run `ssh-keygen -A` and restart sshd.", keyErr))
+		notices = append(notices, fmt.Sprintf(
+			"The guest may still use its source's SSH host keys: %v. "+
+				"Delete them, run `ssh-keygen -A` and restart sshd.", keyErr))
 	}
 	if idErr != nil {
 		notices = append(notices, fmt.Sprintf("Until the guest restarts, %v.", idErr))
@@ -67,12 +64,12 @@ func (c Copy) Renew(ctx context.Context) (notices []string, err error) {
 
 // HasHostKeys reports whether Renew would find any key to replace in a guest.
 func HasHostKeys(ctx context.Context, guest *agentclient.Client) (bool, error) {
-	found, err := Copy{Guest: guest}.survey(ctx)
+	found, err := Copy{Guest: guest}.findKeys(ctx)
 	return len(found.keys) > 0, err
 }
 
-// unreachable returns err if it says nothing about the guest but that the call was cut off.
-func unreachable(ctx context.Context, err error) error {
+// ifCutOff returns err if it means that the call was cut off, and otherwise nil.
+func ifCutOff(ctx context.Context, err error) error {
 	if errors.Is(err, wire.ErrBroken) || errors.Is(ctx.Err(), context.Canceled) {
 		return err
 	}
@@ -92,6 +89,6 @@ func (c Copy) runScript(ctx context.Context, script string, args ...string) erro
 	if err != nil || exit.Code == 0 {
 		return err
 	}
-	said := wire.Printable(strings.TrimSpace(exit.Reason + " " + stderr.Text()))
-	return fmt.Errorf("a script ended with status %d (%s)", exit.Code, said)
+	output := wire.Printable(strings.TrimSpace(exit.Reason + " " + stderr.Text()))
+	return fmt.Errorf("a script ended with status %d (%s)", exit.Code, output)
 }

@@ -46,10 +46,12 @@ func curveOf(algorithm string) elliptic.Curve {
 }
 
 func (k keyKind) canGenerate() bool {
-	return k.algorithm == ssh.KeyAlgoED25519 || k.algorithm == ssh.KeyAlgoRSA || curveOf(k.algorithm) != nil
+	return k.algorithm == ssh.KeyAlgoED25519 || k.algorithm == ssh.KeyAlgoRSA ||
+		curveOf(k.algorithm) != nil
 }
 
-// kindOf goes by a key's content, and by its name if that cannot be read.
+// kindOf returns the kind of a key from its content, or from its name if the content
+// cannot be parsed.
 func kindOf(keyPath string, private []byte) keyKind {
 	// Dropbear's format begins as a public key does.
 	var dropbear struct {
@@ -78,6 +80,8 @@ func kindOf(keyPath string, private []byte) keyKind {
 	return keyKind{algorithm: signer.PublicKey().Type()}
 }
 
+// kindOfMissing returns the kind of a key whose content is not at hand: from its algorithm
+// if that is known, and otherwise from its file name.
 func kindOfMissing(key hostkeys.Missing) keyKind {
 	name := path.Base(key.Path)
 	kind := keyKind{algorithm: key.Algorithm}
@@ -96,13 +100,14 @@ func kindOfMissing(key hostkeys.Missing) keyKind {
 	return kind
 }
 
+// rsaKind rounds a size up to one that Mirage makes.
 func rsaKind(bits int) keyKind {
 	const step = 1024
 	bits = (bits + step - 1) / step * step
 	return keyKind{algorithm: ssh.KeyAlgoRSA, rsaBits: min(max(bits, minRSABits), maxRSABits)}
 }
 
-// generate returns the two files of the key that a secret stands for.
+// generate derives a key from secret, and returns the content of its two files.
 func (k keyKind) generate(secret []byte, forDropbear bool) (private, public []byte, err error) {
 	var key crypto.Signer
 	switch k.algorithm {

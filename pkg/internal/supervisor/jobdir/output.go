@@ -32,15 +32,16 @@ const (
 	segmentSize = 8 << 20
 	maxSegments = 8
 
-	segmentPrefix = "output."
-	frameHeader   = 5
+	segmentPrefix   = "output."
+	frameHeaderSize = 5
 	// InMemory is the most output that a job without a folder holds.
 	InMemory = 64 << 10
 )
 
 // Spool writes a job's output: to memory, and after MoveTo to its folder.
 type Spool struct {
-	end     int64
+	end int64
+	// pending holds the frames that came before MoveTo.
 	pending []byte
 
 	dir     Dir
@@ -69,9 +70,11 @@ func (d Dir) Append() *Spool {
 // End returns how much output there has been.
 func (s *Spool) End() int64 { return s.end }
 
-// Add never fails, since a command should not die of the host's full disk.
+// Add appends output. It never fails: if the host's disk is full, the output is lost and the
+// command goes on.
 func (s *Spool) Add(stream Stream, data []byte) {
-	frame := append(binary.BigEndian.AppendUint32([]byte{byte(stream)}, uint32(len(data))), data...)
+	frame := binary.BigEndian.AppendUint32([]byte{byte(stream)}, uint32(len(data)))
+	frame = append(frame, data...)
 	if s.dir != "" {
 		s.write(frame)
 	} else if s.end+int64(len(data)) <= InMemory {
@@ -87,7 +90,8 @@ func (s *Spool) MoveTo(dir Dir) {
 	if s.segment != nil {
 		_, _ = s.segment.Write(s.pending)
 	}
-	if s.pending = nil; s.end > InMemory {
+	s.pending = nil
+	if s.end > InMemory {
 		s.Close() // some was dropped, so what follows needs an offset of its own
 	}
 }
@@ -107,11 +111,13 @@ func (s *Spool) write(frame []byte) {
 	}
 }
 
+// open begins a segment. To make room it deletes the oldest one after the first.
 func (s *Spool) open(start int64) {
 	if starts := s.dir.segments(); len(starts) >= maxSegments {
 		_ = os.Remove(s.dir.segmentPath(starts[1]))
 	}
 	s.start = start
+	// After a failure segment is nil, and the next write tries again.
 	s.segment, _ = os.OpenFile(s.dir.segmentPath(start), os.O_WRONLY|os.O_CREATE|os.O_TRUNC, 0o600)
 }
 
@@ -171,12 +177,15 @@ func (d Dir) Read(offset int64, limit int) Window {
 	return w
 }
 
-// readSegment stops at a frame that is still being written.
+// readSegment adds to the window from a segment that begins at position. It stops at a frame
+// that is still being written.
 func (w *Window) readSegment(r *bufio.Reader, position int64, limit int) {
 	if position > w.Next {
-		w.Lost, w.Next = w.Lost+position-w.Next, position
+		w.Lost += position - w.Next
+		w.Next = position
 	}
-	for header := make([]byte, frameHeader); ; {
+	header := make([]byte, frameHeaderSize)
+	for {
 		if _, err := io.ReadFull(r, header); err != nil {
 			return
 		}
@@ -195,11 +204,15 @@ func (w *Window) readSegment(r *bufio.Reader, position int64, limit int) {
 			if err != nil {
 				return
 			}
+			// Past the limit, stop before the next character. In output that is not UTF-8,
+			// stop after as many bytes as a character can have.
 			over := len(w.Stdout) + len(w.Stderr) - limit
-			if w.More = over >= 0 && utf8.RuneStart(b) || over >= utf8.UTFMax; w.More {
+			w.More = (over >= 0 && utf8.RuneStart(b)) || over >= utf8.UTFMax
+			if w.More {
 				return
 			}
-			*target, w.Next = append(*target, b), w.Next+1
+			*target = append(*target, b)
+			w.Next++
 		}
 	}
 }
@@ -223,8 +236,9 @@ func (d Dir) scanSegment(start int64) (end int64, whole bool) {
 	}
 	defer file.Close()
 	r := bufio.NewReader(file)
-	header := make([]byte, frameHeader)
-	for end = start; ; {
+	header := make([]byte, frameHeaderSize)
+	end = start
+	for {
 		if _, err := io.ReadFull(r, header); err != nil {
 			return end, errors.Is(err, io.EOF)
 		}

@@ -32,7 +32,8 @@ func TestPagesAddUpToWhatWasWritten(t *testing.T) {
 		var stdout, stderr []byte
 		w := Window{More: true}
 		for w.More {
-			if w = dir.Read(w.Next, 1+random.IntN(200)); !utf8.Valid(w.Stdout) || !utf8.Valid(w.Stderr) || w.Lost != 0 {
+			w = dir.Read(w.Next, 1+random.IntN(200))
+			if !utf8.Valid(w.Stdout) || !utf8.Valid(w.Stderr) || w.Lost != 0 {
 				t.Fatalf("seed %d: bad page %+v", seed, w)
 			}
 			stdout, stderr = append(stdout, w.Stdout...), append(stderr, w.Stderr...)
@@ -56,7 +57,8 @@ func TestEndlessOutputKeepsItsEndsAndReportsTheCut(t *testing.T) {
 		t.Errorf("it takes %d bytes", used)
 	}
 	across := dir.Read(segmentSize-1, 2)
-	if want := []byte{segmentSize/chunk - 1, byte((segmentSize + across.Lost) / chunk)}; across.Lost < chunk*chunks-segmentSize*maxSegments || !bytes.Equal(across.Stdout, want) {
+	want := []byte{segmentSize/chunk - 1, byte((segmentSize + across.Lost) / chunk)}
+	if across.Lost < chunk*chunks-segmentSize*maxSegments || !bytes.Equal(across.Stdout, want) {
 		t.Errorf("across the cut: %+v, want %v", across, want)
 	}
 	if last := dir.Read(chunk*chunks-1, 9); !bytes.Equal(last.Stdout, []byte{chunks - 1}) || last.More {
@@ -84,7 +86,7 @@ func TestOutputCarriesOnAfterATornWrite(t *testing.T) {
 		s.Add(Stdout, []byte("first"))
 		s.Add(Stdout, []byte("second"))
 		s.Close()
-		const whole = 2*frameHeader + int64(len("firstsecond"))
+		const whole = 2*frameHeaderSize + int64(len("firstsecond"))
 		if err := os.Truncate(dir.segmentPath(0), whole-cut); err != nil {
 			t.Fatal(err)
 		}
