@@ -14,6 +14,7 @@ import (
 	"github.com/mirage/mirage/pkg/internal/vm"
 )
 
+// newDriver returns the driver for this host.
 func newDriver() hypervisor.Driver {
 	transport := config.Transport(os.Getenv(control.TransportVariable))
 	if vz.Preferred {
@@ -26,12 +27,16 @@ func macDriver(transport config.Transport) hypervisor.Driver {
 	if transport != config.TransportSerial {
 		return vz.New()
 	}
-	return refusingDriver{errdefs.New(api.CodeUnsupported, "the setting transport is serial, and a Mac reaches its guests only over vsock").
-		WithHint("Run `mirage config set transport auto` (config_set). A Mac's vsock leads only to " +
-			"the VM's own supervisor, so a guest cannot reach other services of the host through it.")}
+	refusal := errdefs.New(api.CodeUnsupported,
+		"the setting transport is serial, and a Mac reaches its guests only over vsock").
+		WithHint("Run `mirage config set transport auto` (config_set). " +
+			"A Mac's vsock leads only to the VM's own supervisor, " +
+			"so a guest cannot reach other services of the host through it.")
+	return refusingDriver{err: refusal}
 }
 
-// refusingDriver answers every call with one error.
+// refusingDriver answers every call with one error. That is how the error reaches the
+// front, which only ever probes or starts a VM.
 type refusingDriver struct{ err error }
 
 func (d refusingDriver) Probe(context.Context, vm.Hardware) (vm.Hypervisor, error) {

@@ -30,7 +30,8 @@ func run() int {
 	case len(os.Args) == 2 && os.Args[1] == macinstaller.Argument:
 		err = install()
 	default:
-		err = fmt.Errorf("version %s; mirage starts this program, once for each VM", programs.Version())
+		err = fmt.Errorf("version %s; mirage starts this program, once for each VM",
+			programs.Version())
 	}
 	if err != nil {
 		fmt.Fprintln(os.Stderr, "mirage-supervisor:", err)
@@ -39,8 +40,9 @@ func run() int {
 	return 0
 }
 
-// install answers an installer.Process. It ends with its stdin rather than by a
-// signal, so that it cleans up after a front that was interrupted or killed.
+// install runs a macOS installation for the front that started this process. It ignores
+// signals and ends when its stdin closes, so that it can clean up after a front that was
+// interrupted or killed.
 func install() error {
 	signal.Ignore(syscall.SIGINT, syscall.SIGPIPE, syscall.SIGHUP)
 	return macinstaller.Serve(context.Background(), newDriver(), os.Stdin, os.Stdout)

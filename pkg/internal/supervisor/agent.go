@@ -16,62 +16,66 @@ import (
 	"github.com/mirage/mirage/pkg/internal/vm"
 )
 
-// How long a start waits for the agent. Both leave room for emulation on a busy
-// host.
 const (
-	kernelBootTime = 3 * time.Minute
-	systemBootTime = 15 * time.Minute
+	// How long a start waits for the agent. Both leave room for emulation on a busy host.
+	kernelBootTimeout = 3 * time.Minute
+	systemBootTimeout = 15 * time.Minute
+
+	// rebootTimeout is how long a call waits for an agent that has gone to return.
+	rebootTimeout = time.Minute
+	// reconnectDelay is the pause after a failed attempt to connect to the agent.
+	reconnectDelay = 500 * time.Millisecond
 )
 
-// agent holds the current session with the guest's agent, if there is one.
-type agent struct {
+// agentSession holds the current session with the guest's agent, if there is one.
+type agentSession struct {
 	mu      sync.Mutex
 	session *agentclient.Session
+	// changed is closed by the next call of set.
 	changed chan struct{}
 }
 
-func (a *agent) set(session *agentclient.Session) {
+func (a *agentSession) set(session *agentclient.Session) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	if a.changed != nil {
 		close(a.changed)
 	}
-	a.session, a.changed = session, nil
+	a.session = session
+	a.changed = nil
 }
 
 // current returns the session, or nil and a channel that closes when there may
 // be one.
-func (a *agent) current() (*agentclient.Session, <-chan struct{}) {
+func (a *agentSession) current() (*agentclient.Session, <-chan struct{}) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	if a.changed == nil {
 		a.changed = make(chan struct{})
 	}
-	if a.session != nil {
-		select {
-		case <-a.session.Done():
-		default:
-			return a.session, a.changed
-		}
+	if a.session == nil || isClosed(a.session.Done()) {
+		return nil, a.changed
 	}
-	return nil, a.changed
+	return a.session, a.changed
 }
 
 // client returns nil while the agent is not connected.
-func (a *agent) client() *agentclient.Client {
+func (a *agentSession) client() *agentclient.Client {
 	if session, _ := a.current(); session != nil {
 		return agentclient.New(session.Open)
 	}
 	return nil
 }
 
-// attend keeps a session with the agent for as long as the machine lives, across
-// reboots of the guest. No command runs before the guest has been set up.
-func (s *Supervisor) attend() {
+// stayConnected keeps a session with the agent for as long as the machine lives, across
+// reboots of the guest. It publishes a session only after the guest has been set up, so
+// no command runs before that.
+func (s *Supervisor) stayConnected() {
 	ready := sync.OnceFunc(s.becomeReady)
 	config := s.record().Config
 	if config.Agent {
-		defer s.limitBoot(config, ready).Stop()
+		bootTimer := s.startBootTimer(config, ready)
+		defer bootTimer.Stop()
 	} else {
 		ready() // an agent may still be installed by hand, so keep listening
 	}
@@ -80,7 +84,7 @@ func (s *Supervisor) attend() {
 	for s.life.Err() == nil {
 		session, err := s.connect(link, &service)
 		if err != nil {
-			s.pauseAfter(err)
+			s.waitToReconnect(err)
 			continue
 		}
 		s.agent.set(session)
@@ -95,59 +99,71 @@ func (s *Supervisor) attend() {
 	}
 }
 
-func (s *Supervisor) limitBoot(config vm.Config, ready func()) *time.Timer {
+// startBootTimer limits how long the start waits for the agent's first answer.
+func (s *Supervisor) startBootTimer(config vm.Config, ready func()) *time.Timer {
 	if config.Boot == vm.BootKernel {
-		return time.AfterFunc(kernelBootTime, func() {
+		return time.AfterFunc(kernelBootTimeout, func() {
 			if !s.isReady() {
-				s.failStart(fmt.Errorf("its agent did not answer within %s", kernelBootTime))
+				s.failStart(fmt.Errorf("its agent did not answer within %s", kernelBootTimeout))
 			}
 		})
 	}
-	// A system of its own may be busy updating itself, so it is left running.
-	return time.AfterFunc(systemBootTime, ready)
+	// A system that boots from its own disk may be busy updating itself, so it is left
+	// running, and counts as ready without its agent.
+	return time.AfterFunc(systemBootTimeout, ready)
 }
 
-func (s *Supervisor) pauseAfter(err error) {
+func (s *Supervisor) waitToReconnect(err error) {
 	if s.life.Err() == nil {
 		s.log.Warn("no session with the agent", zap.Error(err))
 	}
 	select {
 	case <-s.life.Done():
-	case <-time.After(500 * time.Millisecond):
+	case <-time.After(reconnectDelay):
 	}
 }
 
-func (s *Supervisor) connect(link *agentclient.Link, service *serviceAgent) (*agentclient.Session, error) {
+// connect waits for the agent, and returns a session with a guest that is ready for commands.
+func (s *Supervisor) connect(
+	link *agentclient.Link, service *serviceAgent,
+) (*agentclient.Session, error) {
 	session, err := link.Connect(s.life)
 	if err != nil {
 		return nil, err
 	}
-	s.log.Info("agent connected", zap.String("transport", s.machine.Line().Transport()), zap.Int("protocol", session.Version()))
+	s.log.Info("agent connected", zap.String("transport", s.machine.Line().Transport()))
 	s.jobs.agent.set(session)
-	guest := agentclient.New(session.Open)
-	if err = s.setUp(s.life, guest); err == nil {
-		err = s.renewService(session, service)
-	}
-	if err == nil {
-		err = s.mountOnConnect(guest)
-	}
-	if err == nil {
-		err = s.renewIdentity(s.life, guest)
-	}
-	if err == nil {
-		err = s.awaitMacBoot(session)
-	}
-	if err != nil {
+	if err := s.prepareGuest(session, service); err != nil {
 		_ = session.Close()
 		return nil, err
 	}
 	if s.launch.WarmUp && !s.isReady() {
 		// Its result does not matter: an image need not have a shell.
-		_, _ = guest.Exec(s.life, wire.Exec{Command: "true", Timeout: time.Minute}, agentclient.Stdio{})
+		warmUp := wire.Exec{Command: "true", Timeout: time.Minute}
+		_, _ = agentclient.New(session.Open).Exec(s.life, warmUp, agentclient.Stdio{})
 	}
 	return session, nil
 }
 
+// prepareGuest does all that must come before the first command of a new session.
+func (s *Supervisor) prepareGuest(session *agentclient.Session, service *serviceAgent) error {
+	guest := agentclient.New(session.Open)
+	if err := s.setUp(s.life, guest); err != nil {
+		return err
+	}
+	if err := s.renewService(session, service); err != nil {
+		return err
+	}
+	if err := s.mountOnConnect(guest); err != nil {
+		return err
+	}
+	if err := s.renewIdentity(s.life, guest); err != nil {
+		return err
+	}
+	return s.awaitMacBoot(session)
+}
+
+// becomeReady records that the start has succeeded, and wakes the callers of Ready.
 func (s *Supervisor) becomeReady() {
 	s.transition.Lock()
 	defer s.transition.Unlock()
@@ -156,12 +172,15 @@ func (s *Supervisor) becomeReady() {
 	}
 	connected := s.agent.client() != nil
 	err := s.update(func(r *store.Record) {
-		r.Status.State, r.Status.Transport = api.StateRunning, s.machine.Line().Transport()
+		r.Status.State = api.StateRunning
+		r.Status.Transport = s.machine.Line().Transport()
 		if !connected {
-			r.Status.Notices = append(r.Status.Notices, noAgent(r.Name).Message+". "+noAgent(r.Name).Hint)
+			missing := noAgent(r.Name)
+			r.Status.Notices = append(r.Status.Notices, missing.Message+". "+missing.Hint)
 		}
 		if r.Lifetime.TTLSeconds > 0 && r.Lifetime.Expires.IsZero() {
-			r.Lifetime.Expires = time.Now().UTC().Add(time.Duration(r.Lifetime.TTLSeconds) * time.Second)
+			timeToLive := time.Duration(r.Lifetime.TTLSeconds) * time.Second
+			r.Lifetime.Expires = time.Now().UTC().Add(timeToLive)
 		}
 	})
 	if err != nil {
@@ -177,10 +196,9 @@ func (s *Supervisor) becomeReady() {
 	close(s.ready)
 }
 
-// awaitSession waits out a reboot of the guest.
+// awaitSession returns the current session. If the guest is rebooting, it waits for the next.
 func (s *Supervisor) awaitSession(ctx context.Context) (*agentclient.Session, error) {
-	const patience = time.Minute
-	timeout := time.After(patience)
+	timeout := time.After(rebootTimeout)
 	for {
 		session, changed := s.agent.current()
 		if session != nil {
@@ -196,12 +214,14 @@ func (s *Supervisor) awaitSession(ctx context.Context) (*agentclient.Session, er
 		case <-ctx.Done():
 			return nil, context.Cause(ctx)
 		case <-timeout:
-			return nil, errdefs.New(api.CodeAgentUnreachable, "the agent in %s has not answered for %s", s.record().Name, patience)
+			return nil, errdefs.New(api.CodeAgentUnreachable,
+				"the agent in %s has not answered for %s", s.record().Name, rebootTimeout)
 		}
 	}
 }
 
 func noAgent(name string) *api.Error {
-	return errdefs.New(api.CodeAgentUnreachable, "No agent answers in %s, so it cannot run commands", name).
+	return errdefs.New(api.CodeAgentUnreachable,
+		"No agent answers in %s, so it cannot run commands", name).
 		WithHint("Use its screen, or install the agent with `mirage prep %s` (vm_prep).", name)
 }

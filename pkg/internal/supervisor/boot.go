@@ -1,12 +1,15 @@
 package supervisor
 
 import (
+	"context"
 	"errors"
-	"strings"
+	"time"
 
 	"go.uber.org/zap"
 
-	"github.com/mirage/mirage/pkg/internal/state/disk"
+	"github.com/mirage/mirage/pkg/api"
+	"github.com/mirage/mirage/pkg/internal/errdefs"
+	"github.com/mirage/mirage/pkg/internal/macos/account"
 	"github.com/mirage/mirage/pkg/internal/state/store"
 	"github.com/mirage/mirage/pkg/internal/supervisor/hypervisor"
 	"github.com/mirage/mirage/pkg/internal/vm"
@@ -14,42 +17,64 @@ import (
 
 // boot starts the machine: from its saved memory if it has one that still
 // works, and otherwise from its disk, with a notice that says so.
-func (s *Supervisor) boot() (err error) {
+func (s *Supervisor) boot() error {
 	if err := s.checkMounts(); err != nil {
 		return err
 	}
 	before := s.record().Bundle
-	if s.host, err = s.driver.Probe(s.life, before.Config.Hardware); err != nil {
-		return err
-	}
-	notices, err := s.plugIn()
+	var err error
+	s.driverInfo, err = s.driver.Probe(s.life, before.Config.Hardware)
 	if err != nil {
 		return err
 	}
-	notices = append(notices, s.host.Notices...)
+	notices, err := s.startUplink()
+	if err != nil {
+		return err
+	}
+	notices = append(notices, s.driverInfo.Notices...)
 	if before.Memory != nil {
-		if err = s.checkMemory(*before.Memory); err == nil {
-			err = s.startMachine(before.Memory, notices)
-		}
-		// A boot would void a memory that only has to wait, as for a locked screen.
-		// A scratch VM has it from a source that keeps it.
-		later := errors.Is(err, hypervisor.ErrRestoreLater)
-		if errors.Is(err, hypervisor.ErrRestore) && (!later || s.record().Role != store.Kept) {
-			s.log.Warn("booting cold", zap.Error(err))
-			_ = s.update(func(r *store.Record) { r.Status.MemoryStillGood = later })
-			notices = append(notices, "Booted from the disk, because "+err.Error()+".")
-			err = s.bootCold(notices)
-		}
+		err = s.restoreOrBootCold(before.Memory, notices)
 	} else {
 		err = s.bootCold(notices)
 	}
 	if err != nil {
 		// The guest never ran, so its memory is still good for another try.
-		_ = s.update(func(r *store.Record) { r.Files, r.Identity, r.Memory = before.Files, before.Identity, before.Memory })
+		_ = s.update(func(r *store.Record) {
+			r.Files = before.Files
+			r.Identity = before.Identity
+			r.Memory = before.Memory
+		})
 	}
 	return err
 }
 
+// restoreOrBootCold starts the machine from a saved memory, or from its disk if the
+// hypervisor cannot use that memory.
+func (s *Supervisor) restoreOrBootCold(memory *vm.Memory, notices []string) error {
+	err := s.restore(memory, notices)
+	if !errors.Is(err, hypervisor.ErrRestore) {
+		return err
+	}
+	// Some restores fail only for now, as while a Mac's screen is locked. A cold boot would
+	// change the disk and so spoil that memory, which is a kept VM's only copy. A scratch
+	// VM can boot, because its source still has the memory.
+	temporary := errors.Is(err, hypervisor.ErrRestoreLater)
+	if temporary && s.record().Role == store.Kept {
+		return err
+	}
+	s.log.Warn("booting cold", zap.Error(err))
+	_ = s.update(func(r *store.Record) { r.Status.MemoryStillGood = temporary })
+	return s.bootCold(append(notices, "Booted from the disk, because "+err.Error()+"."))
+}
+
+func (s *Supervisor) restore(memory *vm.Memory, notices []string) error {
+	if err := s.checkMemory(*memory); err != nil {
+		return err
+	}
+	return s.startMachine(memory, notices)
+}
+
+// startMachine makes the disk writable and starts the hypervisor. memory is nil for a cold boot.
 func (s *Supervisor) startMachine(memory *vm.Memory, notices []string) error {
 	record := s.record()
 	// Changes to the hardware wait for the next cold boot.
@@ -71,79 +96,94 @@ func (s *Supervisor) startMachine(memory *vm.Memory, notices []string) error {
 	// The memory leaves the record before the guest can write: it fits only the
 	// disk as it is now.
 	err = s.update(func(r *store.Record) {
-		r.Files, r.Identity, r.Memory = files, identity, nil
+		r.Files = files
+		r.Identity = identity
+		r.Memory = nil
 		r.Status.Jobs = memory.JobIDs(r.ID)
-		r.Status.Driver, r.Status.Accelerator, r.Status.Hardware = s.host.Driver, s.host.Accelerator, hardware
-		r.Status.Restored, r.Status.Notices, r.Status.Closed = memory != nil, notices, s.uplink.forwards.Closed()
+		r.Status.Driver = s.driverInfo.Driver
+		r.Status.Accelerator = s.driverInfo.Accelerator
+		r.Status.Hardware = hardware
+		r.Status.Restored = memory != nil
+		r.Status.Notices = notices
+		r.Status.Closed = s.uplink.forwards.Closed()
 	})
 	if err != nil {
 		return err
 	}
-	machine, err := s.startSpec(s.spec(hardware, memory))
+	machine, err := s.startHypervisor(s.spec(hardware, memory))
 	if err != nil {
 		return err
 	}
 	s.machine = machine
-	s.takeReport()
+	s.noteStartReport()
 	s.restoreJobs(memory)
-	s.log.Info("machine started", zap.String("driver", s.host.Driver), zap.String("accelerator", s.host.Accelerator),
-		zap.Bool("restored", memory != nil), zap.Int("cpus", hardware.CPUs), zap.Int("memory_mb", hardware.MemoryMB))
+	s.log.Info("machine started",
+		zap.String("driver", s.driverInfo.Driver),
+		zap.String("accelerator", s.driverInfo.Accelerator),
+		zap.Bool("restored", memory != nil),
+		zap.Int("cpus", hardware.CPUs),
+		zap.Int("memory_mb", hardware.MemoryMB))
 	return nil
 }
 
-// takeReport notes how the machine's start differs from what the driver's probe announced.
-func (s *Supervisor) takeReport() {
+// noteStartReport notes how the machine's start differs from what the driver's probe announced.
+func (s *Supervisor) noteStartReport() {
 	reporter, ok := s.machine.(hypervisor.Reporter)
 	if !ok {
 		return
 	}
 	report := reporter.Report()
-	s.host.Fingerprint = report.Fingerprint
+	s.driverInfo.Fingerprint = report.Fingerprint
 	for _, notice := range report.Notices {
 		s.log.Warn("the start differs from the probe", zap.String("notice", notice))
 		_ = s.update(func(r *store.Record) { r.Status.Notices = append(r.Status.Notices, notice) })
 	}
 }
 
-func (s *Supervisor) spec(hardware vm.Hardware, memory *vm.Memory) hypervisor.Spec {
-	record := s.record()
-	files := record.Files
-	spec := hypervisor.Spec{
-		Name: record.Name, Hardware: hardware, Identity: shownIdentity(record),
-		Kernel: s.path(files.Kernel), Initrd: s.path(files.Initrd), Cmdline: cmdline(record.Config, hardware),
-		NVRAM: s.path(files.NVRAM), ISO: s.path(files.ISO),
-		Disks: []hypervisor.Disk{{
-			Path: s.path(files.Disk), Overlay: disk.IsOverlay(files.Disk), Scratch: record.Role == store.Run || record.Role == store.Spare,
-		}},
-		Frames: s.uplink.frames, Bridge: s.uplink.bridge, Console: s.console, Lock: s.claim, Shares: shares(record.Config),
+// hypervisorStartTimeout leaves room to read a large memory back from a slow disk.
+const hypervisorStartTimeout = 10 * time.Minute
+
+// bootCold boots from the disk. A macOS fork shares its source's MAC address, because
+// their saved memory needs it. If the other of the two is running, this one takes a new
+// address and tries again.
+func (s *Supervisor) bootCold(notices []string) error {
+	if err := s.renewInitrd(); err != nil {
+		notices = append(notices, keptAgentNotice(err))
 	}
-	for _, name := range []string{files.Modules, files.Seed} {
-		if name != "" {
-			spec.Disks = append(spec.Disks, hypervisor.Disk{Path: s.path(name), ReadOnly: true})
-		}
+	err := s.startMachine(nil, notices)
+	if !errors.Is(err, hypervisor.ErrIdentityInUse) {
+		return err
 	}
-	if record.Attached != "" {
-		spec.Disks = append(spec.Disks, hypervisor.Disk{Path: record.Attached, Overlay: disk.IsOverlay(record.Attached)})
+	err = s.update(func(r *store.Record) { r.Identity.MAC = macFrom(vm.NewID()) })
+	if err != nil {
+		return err
 	}
-	if memory != nil {
-		spec.Restore = &hypervisor.SavedMemory{
-			State: s.path(memory.State), RAM: s.path(memory.RAM),
-			Fingerprint: memory.Fingerprint, Disposable: s.launch.FromTemplate,
-		}
-	}
-	return spec
+	return s.startMachine(nil, notices)
 }
 
-func cmdline(config vm.Config, hardware vm.Hardware) string {
-	if hardware.Boot != vm.BootKernel {
-		return ""
+// startHypervisor has the driver start the machine. A boot that provisions macOS is also
+// given the account to create.
+func (s *Supervisor) startHypervisor(spec hypervisor.Spec) (hypervisor.Machine, error) {
+	record := s.record()
+	if record.Provisioning() {
+		admin, err := account.Read(s.path(record.Files.Password))
+		if err != nil {
+			return nil, err
+		}
+		spec.Account = &admin
 	}
-	words := []string{"quiet"}
-	if config.Init != "" {
-		words = append(words, "mirage.init="+config.Init)
+	stuck := errdefs.New(api.CodeBootFailed,
+		"the hypervisor did not start %s within %s", record.Name, hypervisorStartTimeout)
+	ctx, cancel := context.WithTimeoutCause(s.life, hypervisorStartTimeout, stuck)
+	defer cancel()
+	machine, err := s.driver.Start(ctx, spec)
+	if err != nil && errors.Is(context.Cause(ctx), stuck) {
+		return nil, stuck
 	}
-	if hardware.Display != (vm.Display{}) {
-		words = append(words, "mirage.display=1")
+	if err == nil && record.Config.Mac.Provision && record.Files.Password == "" {
+		// macOS can be provisioned only at its first boot, and this was it. If the update
+		// fails, prep finds that out when its wait for the guest ends.
+		_ = s.update(func(r *store.Record) { r.Config.Mac.Provision = false })
 	}
-	return strings.Join(words, " ")
+	return machine, err
 }

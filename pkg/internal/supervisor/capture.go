@@ -8,8 +8,6 @@ import (
 
 	"go.uber.org/zap"
 
-	"github.com/mirage/mirage/pkg/api"
-	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/hostfs"
 	"github.com/mirage/mirage/pkg/internal/proto/control"
 	"github.com/mirage/mirage/pkg/internal/state/disk"
@@ -22,39 +20,47 @@ import (
 // the machine carry on.
 func (s *Supervisor) Capture(ctx context.Context, dir string) (control.Capture, error) {
 	var capture control.Capture
-	err := s.transit(ctx, func(ctx context.Context) error {
-		saver, err := ability[hypervisor.Saver](s, "save")
-		if err != nil {
-			return err
-		}
-		record := s.record()
-		capture.Bundle = record.Bundle
-		capture.Bundle.Config.Hardware, capture.Bundle.Files.Writable = record.Status.Hardware, false
-		if err := store.Link(s.launch.Dir, dir, s.unchanging(capture.Bundle)); err != nil {
-			return err
-		}
-		if preparer, ok := saver.(hypervisor.SavePreparer); ok && !s.paused() {
-			preparer.PrepareSave(ctx)
-		}
-		capture.Bundle.Files.Unsynced = !s.syncGuest(ctx)
-		if capture.Pause, err = s.saveWithDisk(ctx, saver, dir, &capture.Bundle); err != nil {
-			return err
-		}
-		s.log.Info("captured", zap.Duration("pause", capture.Pause))
-		s.shortenChain(ctx)
-		return nil
+	err := s.runTransition(ctx, func(ctx context.Context) (err error) {
+		capture, err = s.capture(ctx, dir)
+		return err
 	})
 	if err != nil {
-		return control.Capture{}, err // the change may still be writing to capture
+		// The transition may still be running, so capture is not safe to read.
+		return control.Capture{}, err
 	}
 	return capture, nil
 }
 
-// unchanging returns the part of a running machine's bundle that can be shared
+func (s *Supervisor) capture(ctx context.Context, dir string) (control.Capture, error) {
+	saver, err := machineAs[hypervisor.Saver](s, "save")
+	if err != nil {
+		return control.Capture{}, err
+	}
+	record := s.record()
+	bundle := record.Bundle
+	bundle.Config.Hardware = record.Status.Hardware
+	bundle.Files.Writable = false
+	if err := store.Link(s.launch.Dir, dir, s.linkablePart(bundle)); err != nil {
+		return control.Capture{}, err
+	}
+	if preparer, ok := saver.(hypervisor.SavePreparer); ok && !s.paused() {
+		preparer.PrepareSave(ctx)
+	}
+	bundle.Files.Unsynced = !s.syncGuest(ctx)
+	pause, err := s.saveWithDisk(ctx, saver, dir, &bundle)
+	if err != nil {
+		return control.Capture{}, err
+	}
+	s.log.Info("captured", zap.Duration("pause", pause))
+	s.shortenChain(ctx)
+	return control.Capture{Bundle: bundle, Pause: pause}, nil
+}
+
+// linkablePart returns the part of a running machine's bundle that can be shared
 // by links. An overlay counts, as the capture is about to freeze it.
-func (s *Supervisor) unchanging(bundle vm.Bundle) vm.Bundle {
+func (s *Supervisor) linkablePart(bundle vm.Bundle) vm.Bundle {
 	bundle.Files.NVRAM = ""
-	if !s.host.Overlays {
+	if !s.driverInfo.Overlays {
 		bundle.Files.Disk = ""
 	}
 	return bundle
@@ -62,11 +68,14 @@ func (s *Supervisor) unchanging(bundle vm.Bundle) vm.Bundle {
 
 // saveWithDisk pauses the machine for as long as it takes to put its memory, its disk and
 // its NVRAM in dir.
-func (s *Supervisor) saveWithDisk(ctx context.Context, saver hypervisor.Saver, dir string, bundle *vm.Bundle) (pause time.Duration, err error) {
+func (s *Supervisor) saveWithDisk(
+	ctx context.Context, saver hypervisor.Saver, dir string, bundle *vm.Bundle,
+) (pause time.Duration, err error) {
 	redirect := func() error { return nil }
-	if s.host.Overlays {
+	if s.driverInfo.Overlays {
 		var undo func()
-		if redirect, undo, err = s.prepareRedirect(ctx); err != nil {
+		redirect, undo, err = s.prepareRedirect(ctx)
+		if err != nil {
 			return 0, err
 		}
 		defer undo()
@@ -76,23 +85,26 @@ func (s *Supervisor) saveWithDisk(ctx context.Context, saver hypervisor.Saver, d
 	if err != nil {
 		return 0, err
 	}
-	err = redirect()
-	if err == nil {
-		err = s.saveThenClone(ctx, saver, dir, bundle)
+	if err := redirect(); err != nil {
+		return 0, errors.Join(err, s.resumeAfterSave(ctx, resume))
 	}
-	err = errors.Join(err, resume())
+	saveErr := s.saveThenClone(ctx, saver, dir, bundle)
+	resumeErr := resume() // also after a failed save
 	pause = time.Since(began)
 	s.refreshAfterSave(ctx)
-	return pause, err
+	return pause, errors.Join(saveErr, resumeErr)
 }
 
-// saveThenClone clones a raw disk and the NVRAM last, since a save may still write to them.
-func (s *Supervisor) saveThenClone(ctx context.Context, saver hypervisor.Saver, dir string, bundle *vm.Bundle) (err error) {
+// saveThenClone saves the memory, and then clones a raw disk and the NVRAM. The clones
+// come last because the save may still write to both.
+func (s *Supervisor) saveThenClone(
+	ctx context.Context, saver hypervisor.Saver, dir string, bundle *vm.Bundle,
+) (err error) {
 	bundle.Memory, err = s.saveMemory(ctx, saver, dir)
 	if err != nil {
 		return err
 	}
-	if !s.host.Overlays {
+	if !s.driverInfo.Overlays {
 		if err := s.cloneInto(dir, &bundle.Files.Disk, disk.NewRawName()); err != nil {
 			return err
 		}
@@ -103,6 +115,13 @@ func (s *Supervisor) saveThenClone(ctx context.Context, saver hypervisor.Saver, 
 	return s.cloneInto(dir, &bundle.Files.NVRAM, vm.NewID()+".nvram")
 }
 
+// resumeAfterSave undoes halt after a save that has failed.
+func (s *Supervisor) resumeAfterSave(ctx context.Context, resume func() error) error {
+	err := resume()
+	s.refreshAfterSave(ctx)
+	return err
+}
+
 // refreshAfterSave puts the guest's clock right. A failure says nothing about what was
 // saved: the save may have broken the session, and the next one sets the guest up again.
 func (s *Supervisor) refreshAfterSave(ctx context.Context) {
@@ -111,12 +130,21 @@ func (s *Supervisor) refreshAfterSave(ctx context.Context) {
 	}
 }
 
-// prepareRedirect does the slow part of freezing an overlay before the pause.
-// The record may name the new layer early: while that is empty, reading it is
-// reading the layer below. Unless redirect has succeeded, undo takes it back.
-func (s *Supervisor) prepareRedirect(ctx context.Context) (redirect func() error, undo func(), err error) {
-	top, next := s.record().Files.Disk, disk.NewOverlayName()
-	setTop := func(name string) error { return s.update(func(r *store.Record) { r.Files.Disk = name }) }
+// prepareRedirect makes a new, empty overlay on top of the running disk. That is the slow
+// part of freezing the disk, so it is done before the pause. During the pause, redirect
+// sends the guest's writes to the new overlay. undo puts the old one back in the record,
+// unless redirect has succeeded.
+//
+// The record can name the new overlay this early, because an empty overlay reads the same
+// as the layer below it.
+func (s *Supervisor) prepareRedirect(
+	ctx context.Context,
+) (redirect func() error, undo func(), err error) {
+	top := s.record().Files.Disk
+	next := disk.NewOverlayName()
+	setTop := func(name string) error {
+		return s.update(func(r *store.Record) { r.Files.Disk = name })
+	}
 	size, err := disk.Size(s.path(top))
 	if err != nil {
 		return nil, nil, err
@@ -142,13 +170,14 @@ func (s *Supervisor) prepareRedirect(ctx context.Context) (redirect func() error
 		}
 		if err := setTop(top); err != nil {
 			// A later capture would freeze a layer that is still being written.
-			s.end(ending{crashed: true, reason: "a failed snapshot could not be undone: " + err.Error()})
+			reason := "a failed snapshot could not be undone: " + err.Error()
+			s.end(ending{crashed: true, reason: reason})
 		}
 	}
 	return redirect, undo, nil
 }
 
-// cloneInto copies one of the VM's files into dir under a new name.
+// cloneInto copies the VM's file *name into dir as newName, and sets *name to that.
 func (s *Supervisor) cloneInto(dir string, name *string, newName string) error {
 	source := s.path(*name)
 	*name = newName
@@ -158,15 +187,18 @@ func (s *Supervisor) cloneInto(dir string, name *string, newName string) error {
 	return hostfs.Clone(source, filepath.Join(dir, newName))
 }
 
-// halt pauses the machine for a save, and returns what leaves it as it was found.
-func (s *Supervisor) halt(ctx context.Context, pauser hypervisor.Pauser) (resume func() error, err error) {
+// halt pauses the machine for a save. resume lets it run again, unless it was already paused.
+func (s *Supervisor) halt(
+	ctx context.Context, pauser hypervisor.Pauser,
+) (resume func() error, err error) {
 	if s.paused() {
 		return func() error { return nil }, s.checkMountsHeld()
 	}
-	if err = s.holdMounts(ctx); err == nil {
-		err = s.stopProcessors(ctx, pauser)
+	if err := s.holdMounts(ctx); err != nil {
+		s.releaseMounts()
+		return nil, err
 	}
-	if err != nil {
+	if err := s.stopProcessors(ctx, pauser); err != nil {
 		s.releaseMounts()
 		return nil, err
 	}
@@ -194,6 +226,7 @@ func (s *Supervisor) syncGuest(ctx context.Context) bool {
 	return err == nil
 }
 
+// shortenChain merges the overlays of a kept VM's disk once there are too many.
 func (s *Supervisor) shortenChain(ctx context.Context) {
 	chain, err := disk.Chain(s.launch.Dir, s.record().Files.Disk)
 	if err != nil || len(chain) <= disk.LongChain || s.record().Role != store.Kept {
@@ -203,61 +236,4 @@ func (s *Supervisor) shortenChain(ctx context.Context) {
 		s.log.Warn("the disk keeps its long chain", zap.Error(err))
 	}
 	s.tidy()
-}
-
-// Suspend saves the machine's memory beside its disk and ends it.
-func (s *Supervisor) Suspend(ctx context.Context) error {
-	err := s.suspend(ctx, "")
-	if s.awaitSuspension() {
-		return nil // perhaps by another caller
-	}
-	return err
-}
-
-// awaitSuspension reports whether the VM has been suspended, once its record says so.
-func (s *Supervisor) awaitSuspension() bool {
-	if e := s.ending(); e == nil || e.memory == nil {
-		return false
-	}
-	<-s.done
-	return true
-}
-
-func (s *Supervisor) suspend(ctx context.Context, reason string) error {
-	return s.transit(ctx, func(ctx context.Context) error {
-		saver, err := ability[hypervisor.Saver](s, "suspend")
-		if err != nil {
-			return err
-		}
-		if record := s.record(); record.Role != store.Kept {
-			return errdefs.New(api.CodeWrongState, "%s ends with its command, so it cannot be suspended", record.Name).
-				WithHint("Keep a copy with `mirage clone %s NAME` (vm_clone).", record.Name)
-		}
-		synced := s.syncGuest(ctx)
-		resume, err := s.halt(ctx, saver)
-		if err != nil {
-			return err
-		}
-		memory, err := s.saveMemory(ctx, saver, s.launch.Dir)
-		if err == nil {
-			err = s.syncFiles(memory.State, memory.RAM, s.record().Files.Disk)
-		}
-		if err != nil {
-			s.tidy()
-			err = errors.Join(err, resume())
-			s.refreshAfterSave(ctx)
-			return err
-		}
-		s.end(ending{memory: memory, unsynced: !synced, reason: reason})
-		return nil
-	})
-}
-
-func (s *Supervisor) syncFiles(names ...string) (err error) {
-	for _, name := range names {
-		if name != "" {
-			err = errors.Join(err, hostfs.Sync(s.path(name)))
-		}
-	}
-	return err
 }

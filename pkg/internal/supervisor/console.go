@@ -27,30 +27,44 @@ type console struct {
 	// start is where this boot begins in the log.
 	start int64
 
-	line     []byte
-	onPanic  func(message string)
+	// line is the start of the line that is being written.
+	line    []byte
+	onPanic func(message string)
+	// checking is set while onPanic runs, so that a guest cannot start many at once.
 	checking atomic.Bool
 }
 
 func newConsole(dir string, onPanic func(string)) *console {
-	return &console{Writer: vmlog.NewWriter(dir, vmlog.Console), dir: dir, start: vmlog.End(dir, vmlog.Console), onPanic: onPanic}
+	return &console{
+		Writer:  vmlog.NewWriter(dir, vmlog.Console),
+		dir:     dir,
+		start:   vmlog.End(dir, vmlog.Console),
+		onPanic: onPanic,
+	}
 }
 
 func (c *console) Write(p []byte) (int, error) {
 	for piece := range bytes.Lines(p) {
-		c.line = append(c.line, piece[:min(len(piece), maxLine-len(c.line))]...)
-		if !bytes.HasSuffix(piece, []byte("\n")) {
-			continue
+		room := maxLine - len(c.line)
+		c.line = append(c.line, piece[:min(len(piece), room)]...)
+		if bytes.HasSuffix(piece, []byte("\n")) {
+			c.checkForPanic(c.line)
+			c.line = c.line[:0]
 		}
-		if _, cause, found := bytes.Cut(c.line, []byte(panicMark)); found && c.checking.CompareAndSwap(false, true) {
-			go func(message string) {
-				defer c.checking.Store(false)
-				c.onPanic(message)
-			}("the guest's kernel panicked" + wire.Printable(strings.TrimSpace(string(cause))))
-		}
-		c.line = c.line[:0]
 	}
 	return c.Writer.Write(p)
+}
+
+func (c *console) checkForPanic(line []byte) {
+	_, cause, found := bytes.Cut(line, []byte(panicMark))
+	if !found || !c.checking.CompareAndSwap(false, true) {
+		return
+	}
+	message := "the guest's kernel panicked" + wire.Printable(strings.TrimSpace(string(cause)))
+	go func() {
+		defer c.checking.Store(false)
+		c.onPanic(message)
+	}()
 }
 
 // tail returns the last lines of this boot.
@@ -59,8 +73,8 @@ func (c *console) tail() string {
 	return strings.TrimSpace(page.Text)
 }
 
-// confirmPanic ends the VM, unless its agent answers: then the words on the
-// console were only someone's text.
+// confirmPanic ends the VM, unless its agent still answers. In that case a program has
+// merely printed the words of a panic.
 func (s *Supervisor) confirmPanic(message string) {
 	ctx, cancel := context.WithTimeout(s.life, 3*time.Second)
 	defer cancel()

@@ -3,23 +3,14 @@ package supervisor
 import (
 	"context"
 	"errors"
-	"fmt"
 	"time"
 
 	"go.uber.org/zap"
 
 	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
-	"github.com/mirage/mirage/pkg/internal/proto/control"
 	"github.com/mirage/mirage/pkg/internal/state/store"
 	"github.com/mirage/mirage/pkg/internal/vm"
-)
-
-// How long a guest has to shut down before its power is cut. A whole operating
-// system stops many services first.
-const (
-	agentGrace  = 30 * time.Second
-	systemGrace = 2 * time.Minute
 )
 
 // ending is how a VM's life ends. The zero value is a stop that was asked for.
@@ -36,11 +27,13 @@ type ending struct {
 	expired bool
 }
 
+// Error lets an ending be the cause of Supervisor.life.
 func (e *ending) Error() string { return e.reason }
 
 // end cuts the power, if it is still on. The first ending is the one that counts.
 func (s *Supervisor) end(e ending) { s.cancel(&e) }
 
+// ending returns how the VM has ended, or nil while it lives.
 func (s *Supervisor) ending() *ending {
 	e, _ := errors.AsType[*ending](context.Cause(s.life))
 	return e
@@ -50,17 +43,18 @@ func (s *Supervisor) ending() *ending {
 func (s *Supervisor) failStart(err error) {
 	failure := errdefs.From(err)
 	if failure.Code == api.CodeInternal {
-		failure = errdefs.From(errdefs.New(api.CodeBootFailed, "%s did not start: %w", s.record().Name, err))
+		wrapped := errdefs.New(api.CodeBootFailed, "%s did not start: %w", s.record().Name, err)
+		failure = errdefs.From(wrapped)
 	}
 	reason := failure.Message
 	if tail := s.console.tail(); tail != "" {
 		failure.Message += "\nThe end of its console:\n" + tail
 	}
-	// A VM whose hypervisor refused to start it is just as it was.
+	// If the hypervisor never started the machine, nothing has changed, so it is no crash.
 	s.end(ending{crashed: s.machine != nil, reason: reason, failure: failure})
 }
 
-// checkAlive returns the error for a call that came too late.
+// checkAlive returns nil while the VM lives, and afterwards an error that says how it ended.
 func (s *Supervisor) checkAlive() error {
 	e := s.ending()
 	switch {
@@ -69,7 +63,8 @@ func (s *Supervisor) checkAlive() error {
 	case e.failure != nil:
 		return e.failure
 	case e.memory != nil:
-		return errdefs.New(api.CodeWrongState, "%s was suspended or reverted during this call", s.record().Name).
+		return errdefs.New(api.CodeWrongState,
+			"%s was suspended or reverted during this call", s.record().Name).
 			WithHint("Call again, which wakes it.")
 	case e.reason == "":
 		return errdefs.New(api.CodeWrongState, "%s has been stopped", s.record().Name)
@@ -82,7 +77,7 @@ func (s *Supervisor) checkAlive() error {
 func (s *Supervisor) finish() {
 	defer close(s.done)
 	defer s.claim.Close()
-	// Wait out a change that is under way. No later one begins.
+	// Wait for a transition that is under way. Later ones see the ending, and do not begin.
 	s.transition.Lock()
 	e := s.ending()
 	s.transition.Unlock()
@@ -100,7 +95,10 @@ func (s *Supervisor) finish() {
 func (s *Supervisor) logEnding() {
 	s.loggedEnding.Do(func() {
 		e := s.ending()
-		s.log.Info("ended", zap.Bool("crashed", e.crashed), zap.Bool("suspended", e.memory != nil), zap.String("reason", e.reason))
+		s.log.Info("ended",
+			zap.Bool("crashed", e.crashed),
+			zap.Bool("suspended", e.memory != nil),
+			zap.String("reason", e.reason))
 	})
 }
 
@@ -108,10 +106,12 @@ func (s *Supervisor) recordEnding(e *ending) {
 	s.logEnding()
 	err := s.update(func(r *store.Record) {
 		if e.memory != nil {
-			r.Memory, r.Files.Unsynced = e.memory, e.unsynced
+			r.Memory = e.memory
+			r.Files.Unsynced = e.unsynced
 		}
 		r.Status = store.AtRest(r.Bundle)
-		r.Status.Reason, r.Status.Failure = e.reason, e.failure
+		r.Status.Reason = e.reason
+		r.Status.Failure = e.failure
 		if e.crashed {
 			r.Status.State = api.StateCrashed
 		}
@@ -134,7 +134,8 @@ func (s *Supervisor) destroy() {
 	s.destroyed.Do(func() {
 		s.logEnding()
 		err := s.withVM(func(v *store.VM) error {
-			// A failure keeps the logs, and a stop can get here before it is recorded.
+			// Destroy keeps the logs of a VM that failed to start. Stop can get here before
+			// recordEnding has noted that failure.
 			v.Status.Failure = s.ending().failure
 			return v.Destroy(context.Background())
 		})
@@ -144,7 +145,8 @@ func (s *Supervisor) destroy() {
 	})
 }
 
-// Hold makes the caller the holder of a scratch VM.
+// Hold makes the caller the holder of a scratch VM: the VM ends when release is called.
+// A VM has at most one holder in its life.
 func (s *Supervisor) Hold() (release func(), err error) {
 	if s.record().Role == store.Kept || !s.held.CompareAndSwap(false, true) {
 		return nil, errdefs.New(api.CodeWrongState, "%s is not free to take", s.record().Name)
@@ -161,104 +163,4 @@ func (s *Supervisor) awaitHolder() {
 	})
 	<-s.released
 	s.end(ending{reason: "whoever it ran for has gone"})
-}
-
-// Stop ends the VM, gently unless forced.
-func (s *Supervisor) Stop(ctx context.Context, force bool) (forced bool, err error) {
-	s.log.Info("stopping", zap.Bool("force", force))
-	if !force {
-		// A guest under a frozen hypervisor could only have its power cut, which was not asked for.
-		if err := s.checkHypervisor(); err != nil {
-			return false, err
-		}
-		forced = !s.shutDown(s.grace(), ending{})
-	}
-	s.end(ending{})
-	s.release()
-	// A run need not wait for its hypervisor to free its memory, unless the next
-	// one may need its slot on a Mac.
-	if record := s.record(); record.Role == store.Run && !record.Config.System().NeedsSlot && s.isReady() {
-		s.machine.Kill()
-		s.destroy()
-		return forced, nil
-	}
-	select {
-	case <-s.done:
-		return forced, nil
-	case <-ctx.Done():
-		return forced, ctx.Err()
-	}
-}
-
-// Terminate stops the VM because the process was told to end.
-func (s *Supervisor) Terminate() {
-	if s.orphan.Stop() {
-		close(s.done)
-		return
-	}
-	select {
-	case <-s.launched:
-	case <-s.done:
-		return
-	}
-	if _, err := s.Stop(context.Background(), s.record().Role != store.Kept); err != nil {
-		s.end(ending{reason: "its supervisor was told to end, and " + err.Error()})
-	}
-}
-
-func (s *Supervisor) grace() time.Duration {
-	if config := s.record().Config; !config.Agent || config.Boot == vm.BootKernel && config.Init == "" {
-		return agentGrace
-	}
-	return systemGrace
-}
-
-// expire ends a VM whose time is up. It can be recovered from the trash, so its
-// programs get a moment to put their files in order.
-func (s *Supervisor) expire() {
-	expired := ending{expired: true, reason: "its time to live ran out"}
-	if s.record().Role == store.Kept && !s.shutDown(control.DeletionGrace, expired) && s.isReady() {
-		_ = s.transit(s.life, func(ctx context.Context) error { // it may have ended meanwhile
-			s.syncGuest(ctx)
-			return nil
-		})
-	}
-	s.end(expired)
-}
-
-// shutDown asks the guest to power off, which ends the VM as e says. It reports
-// whether the guest did so in time.
-func (s *Supervisor) shutDown(grace time.Duration, e ending) bool {
-	defer s.activity.begin()() // or the idle limit could suspend it half-way
-	s.shutdownAsked.Store(true)
-	ctx, cancel := context.WithTimeout(s.life, grace)
-	defer cancel()
-	if s.Ready(ctx) == nil && s.Resume(ctx) == nil {
-		s.stopping.Store(&e)
-		s.askToPowerOff(ctx)
-	}
-	<-ctx.Done()
-	if s.life.Err() == nil {
-		s.log.Warn(fmt.Sprintf("the guest did not shut down within %s", grace))
-	}
-	return s.life.Err() != nil
-}
-
-func (s *Supervisor) askToPowerOff(ctx context.Context) {
-	const patience = 5 * time.Second
-	if guest := s.agent.client(); guest != nil {
-		call, cancel := context.WithTimeout(ctx, patience)
-		defer cancel()
-		if guest.Shutdown(call) == nil {
-			return
-		}
-	}
-	// A guest that is still booting misses the button, so press it again.
-	for ctx.Err() == nil {
-		_ = s.machine.PowerButton(ctx)
-		select {
-		case <-ctx.Done():
-		case <-time.After(patience):
-		}
-	}
 }

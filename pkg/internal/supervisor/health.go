@@ -38,17 +38,17 @@ func (s *Supervisor) setUpMonitors() {
 		Excused:  s.halted.Load,
 		Failure: func() error {
 			name := s.record().Name
-			return errdefs.New(api.CodeAgentUnreachable, "the agent in %s has not answered for %s", name, agentTimeout).
-				WithHint("The guest may be out of memory. Wait for it, or restart it with `mirage restart --force %s` (vm_restart).", name)
+			return errdefs.New(api.CodeAgentUnreachable,
+				"the agent in %s has not answered for %s", name, agentTimeout).
+				WithHint("The guest may be out of memory. Wait for it, "+
+					"or restart it with `mirage restart --force %s` (vm_restart).", name)
 		},
 	}
 }
 
 // pingHypervisor returns when the hypervisor has answered or has ended.
 func (s *Supervisor) pingHypervisor() {
-	select {
-	case <-s.started:
-	default:
+	if !isClosed(s.started) {
 		return // the start has a deadline of its own
 	}
 	if pinger, ok := s.machine.(hypervisor.Pinger); ok {

@@ -52,5 +52,5 @@ func boot(t *testing.T, record *store.Record) string {
 	if record.Identity, err = new(Supervisor).completeIdentity(*record); err != nil {
 		t.Fatal(err)
 	}
-	return shownIdentity(*record).MAC
+	return machineIdentity(*record).MAC
 }

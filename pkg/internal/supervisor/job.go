@@ -20,13 +20,14 @@ import (
 )
 
 const (
-	// reattachPause limits what a guest that breaks every stream costs the host.
-	reattachPause = 200 * time.Millisecond
-	// maxReason is how much a job keeps of the guest's words on its end.
+	// reattachDelay limits what a guest that breaks every stream costs the host.
+	reattachDelay = 200 * time.Millisecond
+	// maxReason is how much a job keeps of the guest's explanation of its end.
 	maxReason = 4 << 10
 	// maxMountRefusals bounds a job's status, whatever its command tried.
 	maxMountRefusals = 1000
-	exitKilled       = wire.ExitSignalled + 9
+	// exitKilled is the status of a command that SIGKILL has ended.
+	exitKilled = wire.ExitSignalled + 9
 )
 
 // job is one background command.
@@ -43,12 +44,17 @@ type job struct {
 	life      context.Context
 	hangUp    func()
 	cancelled atomic.Bool
-	// done is closed when it is followed no more.
+	// done is closed when the supervisor has stopped following the command.
 	done chan struct{}
 }
 
 func (s *Supervisor) newJob(saved vm.Job) (*job, error) {
-	j := &job{id: saved.ID, dir: jobdir.Dir(s.home.JobDir(saved.ID)), began: saved.Began, done: make(chan struct{})}
+	j := &job{
+		id:    saved.ID,
+		dir:   jobdir.Dir(s.home.JobDir(saved.ID)),
+		began: saved.Began,
+		done:  make(chan struct{}),
+	}
 	if _, err := os.Stat(string(j.dir)); err != nil {
 		return nil, err
 	}
@@ -58,11 +64,16 @@ func (s *Supervisor) newJob(saved vm.Job) (*job, error) {
 	}
 	j.output = j.dir.Append()
 	j.logged.Store(j.output.End())
-	at := agentclient.Position{
-		Output: saved.Output, Lost: saved.Lost,
-		Input: saved.Input, Pending: pending, InputEnded: saved.InputEnded,
+	position := agentclient.Position{
+		Output:     saved.Output,
+		Lost:       saved.Lost,
+		Input:      saved.Input,
+		Pending:    pending,
+		InputEnded: saved.InputEnded,
 	}
-	j.follower = agentclient.NewFollower(j.id, at, jobWriter{j, jobdir.Stdout}, jobWriter{j, jobdir.Stderr})
+	stdout := jobWriter{job: j, stream: jobdir.Stdout}
+	stderr := jobWriter{job: j, stream: jobdir.Stderr}
+	j.follower = agentclient.NewFollower(j.id, position, stdout, stderr)
 	j.life, j.hangUp = context.WithCancel(s.life)
 	return j, nil
 }
@@ -75,18 +86,25 @@ func (j *job) close() {
 
 // save returns what newJob needs to carry on.
 func (j *job) save(vmID string) (vm.Job, error) {
-	at := j.follower.Position()
-	pendingFile, err := j.dir.SaveInput(at.Pending)
+	position := j.follower.Position()
+	pendingFile, err := j.dir.SaveInput(position.Pending)
 	if errors.Is(err, os.ErrNotExist) {
 		err = nil // Somebody has deleted the job's folder, which must not stop a save.
 	}
 	return vm.Job{
-		ID: j.id, VMID: vmID, Began: j.began,
-		Output: at.Output, Lost: at.Lost, Logged: j.logged.Load(),
-		Input: at.Input, PendingFile: pendingFile, InputEnded: at.InputEnded,
+		ID:          j.id,
+		VMID:        vmID,
+		Began:       j.began,
+		Output:      position.Output,
+		Lost:        position.Lost,
+		Logged:      j.logged.Load(),
+		Input:       position.Input,
+		PendingFile: pendingFile,
+		InputEnded:  position.InputEnded,
 	}, err
 }
 
+// jobWriter adds one of a command's streams to its job's output.
 type jobWriter struct {
 	job    *job
 	stream jobdir.Stream
@@ -101,11 +119,12 @@ func (w jobWriter) Write(p []byte) (int, error) {
 // follow collects a command's output until it ends, or the VM does. first is the stream
 // that started it, or nil. A VM with a job is not idle.
 func (s *Supervisor) follow(j *job, first agentclient.Stream) {
-	defer s.activity.begin()()
+	s.activity.begin()
+	defer s.activity.end()
 	defer j.close()
 	exit, err := s.awaitExit(j, first)
 	if err != nil && s.life.Err() != nil {
-		return // endJobs knows what becomes of it
+		return // The VM has ended, so endJobs saves the job or fails it.
 	}
 	s.jobs.mu.Lock()
 	delete(s.jobs.byID, j.id)
@@ -113,7 +132,7 @@ func (s *Supervisor) follow(j *job, first agentclient.Stream) {
 	s.recordJobEnding(j.id, s.describeEnding(j, exit, err))
 }
 
-// awaitExit returns to the command whenever its stream breaks.
+// awaitExit waits for the command to end, and reattaches whenever its stream breaks.
 func (s *Supervisor) awaitExit(j *job, first agentclient.Stream) (wire.Exit, error) {
 	if first != nil {
 		if exit, err := first(); !errors.Is(err, wire.ErrBroken) {
@@ -133,7 +152,7 @@ func (s *Supervisor) awaitExit(j *job, first agentclient.Stream) (wire.Exit, err
 		if !errors.Is(err, wire.ErrBroken) {
 			return exit, err
 		}
-		_ = sleep.For(j.life, reattachPause)
+		_ = sleep.For(j.life, reattachDelay)
 	}
 	return wire.Exit{}, j.life.Err()
 }
@@ -155,17 +174,14 @@ func (s *Supervisor) describeEnding(j *job, exit wire.Exit, err error) *jobdir.E
 	logs := s.logDir()
 	mountRefusals := fileserver.Refusals(logs, j.began)
 	return &jobdir.Ending{Time: time.Now().UTC(), Exit: &jobdir.Exit{
-		Code: exit.Code, TimedOut: exit.TimedOut, OutOfMemory: exit.OutOfMemory, LostBytes: exit.LostBytes,
+		Code:            exit.Code,
+		TimedOut:        exit.TimedOut,
+		OutOfMemory:     exit.OutOfMemory,
+		LostBytes:       exit.LostBytes,
 		OutputHeld:      exit.OutputHeld,
 		Reason:          redact.Message(exit.Reason, maxReason),
 		MemoryMB:        record.Status.Hardware.MemoryMB,
 		NetworkRefusals: egress.Refusals(vmlog.Path(logs, vmlog.Network), j.began),
 		MountRefusals:   mountRefusals[:min(len(mountRefusals), maxMountRefusals)],
 	}}
-}
-
-func (s *Supervisor) logDir() string {
-	s.vmMu.Lock()
-	defer s.vmMu.Unlock()
-	return s.vm.LogDir()
 }

@@ -26,9 +26,9 @@ const killTimeout = 10 * time.Second
 // jobs are the background commands in the guest. The supervisor follows them, so they
 // depend on no front, and a saved memory lists them, so the next supervisor carries on.
 type jobs struct {
-	// agent has each session before the guest is set up. A command's output waits
-	// only a few seconds for its host.
-	agent agent
+	// agent gets each session earlier than Supervisor.agent, before the guest is set up.
+	// The guest holds back a command's output for only a few seconds.
+	agent agentSession
 
 	mu   sync.Mutex
 	byID map[string]*job
@@ -42,8 +42,8 @@ func (s *Supervisor) FollowJob(ctx context.Context, saved vm.Job, exec *wire.Exe
 	if err := vm.CheckName(saved.ID); err != nil {
 		return err
 	}
-	// As a transition, it is wholly before or wholly after any save.
-	return s.transit(ctx, func(context.Context) error {
+	// Running as a transition keeps a save from seeing a job that is half started.
+	return s.runTransition(ctx, func(context.Context) error {
 		j, err := s.newJob(saved)
 		if err != nil {
 			return err
@@ -54,7 +54,8 @@ func (s *Supervisor) FollowJob(ctx context.Context, saved vm.Job, exec *wire.Exe
 		}
 		var first agentclient.Stream
 		if exec != nil {
-			if first, err = s.startCommand(ctx, j, *exec); err != nil {
+			first, err = s.startCommand(ctx, j, *exec)
+			if err != nil {
 				j.close()
 				return errors.Join(err, s.noteJob(saved.ID, false))
 			}
@@ -66,23 +67,35 @@ func (s *Supervisor) FollowJob(ctx context.Context, saved vm.Job, exec *wire.Exe
 
 // startCommand opens a stream that no health probe ends. Closing it would kill the
 // command, and a job can wait for a guest that is stuck for a while.
-func (s *Supervisor) startCommand(ctx context.Context, j *job, exec wire.Exec) (agentclient.Stream, error) {
+func (s *Supervisor) startCommand(
+	ctx context.Context, j *job, exec wire.Exec,
+) (agentclient.Stream, error) {
 	if s.paused() {
 		return nil, errdefs.New(api.CodeWrongState, "%s has just been paused", s.record().Name)
 	}
-	// A guest that takes nothing must not hold up every other transition.
+	// A guest that never accepts the command must not hold up every other transition.
 	ctx, cancel := context.WithTimeoutCause(ctx, agentTimeout, s.agentHealth.Failure())
 	defer cancel()
-	defer context.AfterFunc(ctx, j.hangUp)()
+	// Hang up if ctx ends during the start, but not when it ends afterwards.
+	disarm := context.AfterFunc(ctx, j.hangUp)
+	defer disarm()
 	session, err := s.awaitSession(ctx)
-	var stream agentclient.Stream
-	if err == nil {
-		stream, err = j.follower.Start(j.life, agentclient.New(session.Open), exec)
+	if err != nil {
+		return nil, causeIfEnded(ctx, err)
 	}
-	if err != nil && ctx.Err() != nil {
-		return nil, context.Cause(ctx)
+	stream, err := j.follower.Start(j.life, agentclient.New(session.Open), exec)
+	if err != nil {
+		return nil, causeIfEnded(ctx, err)
 	}
-	return stream, err
+	return stream, nil
+}
+
+// causeIfEnded returns why ctx has ended, or err if it has not.
+func causeIfEnded(ctx context.Context, err error) error {
+	if ctx.Err() != nil {
+		return context.Cause(ctx)
+	}
+	return err
 }
 
 // restoreJobs follows the jobs in the memory that the machine has started from.
@@ -97,6 +110,7 @@ func (s *Supervisor) restoreJobs(memory *vm.Memory) {
 	}
 }
 
+// adopt lists a job and starts to follow it.
 func (s *Supervisor) adopt(j *job, first agentclient.Stream) {
 	s.jobs.mu.Lock()
 	defer s.jobs.mu.Unlock()
@@ -110,7 +124,8 @@ func (s *Supervisor) adopt(j *job, first agentclient.Stream) {
 // noteJob says in the VM's record whether a job runs.
 func (s *Supervisor) noteJob(id string, running bool) error {
 	return s.update(func(r *store.Record) {
-		r.Status.Jobs = slices.DeleteFunc(r.Status.Jobs, func(other string) bool { return other == id })
+		isThisJob := func(other string) bool { return other == id }
+		r.Status.Jobs = slices.DeleteFunc(r.Status.Jobs, isThisJob)
 		if running {
 			r.Status.Jobs = append(r.Status.Jobs, id)
 		}
@@ -136,7 +151,8 @@ func (s *Supervisor) recordJobEnding(id string, ending *jobdir.Ending) {
 }
 
 func (s *Supervisor) writeJobEnding(id string, ending *jobdir.Ending) error {
-	return jobdir.Dir(s.home.JobDir(id)).Update(func(status *jobdir.Status) { status.Ending = ending })
+	dir := jobdir.Dir(s.home.JobDir(id))
+	return dir.Update(func(status *jobdir.Status) { status.Ending = ending })
 }
 
 // saveJobs lists the jobs for the memory of a machine that is halted.
@@ -154,7 +170,8 @@ func (s *Supervisor) saveJobs() ([]vm.Job, error) {
 	return list, nil
 }
 
-// endJobs settles the jobs of a machine that has ended: they go with its memory, or fail.
+// endJobs deals with the jobs of a machine that has ended. After a suspension they are
+// saved with its memory. Otherwise they fail.
 func (s *Supervisor) endJobs(e *ending) {
 	s.jobs.following.Wait()
 	if e.memory != nil {
@@ -196,7 +213,9 @@ func (s *Supervisor) withJob(ctx context.Context, id string, use func(*job) erro
 }
 
 // FeedJob adds to a job's input as much as there is room for, and returns how much that is.
-func (s *Supervisor) FeedJob(ctx context.Context, id string, data []byte, last bool) (taken int, err error) {
+func (s *Supervisor) FeedJob(
+	ctx context.Context, id string, data []byte, last bool,
+) (taken int, err error) {
 	err = s.withJob(ctx, id, func(j *job) error {
 		taken, err = j.follower.Feed(data, last)
 		return err

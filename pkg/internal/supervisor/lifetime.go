@@ -21,17 +21,18 @@ type activity struct {
 }
 
 // begin marks the VM as in use until end is called.
-func (a *activity) begin() (end func()) {
-	a.add(1)
-	return func() { a.add(-1) }
-}
+func (a *activity) begin() { a.add(1) }
 
+func (a *activity) end() { a.add(-1) }
+
+// touch restarts the idle time.
 func (a *activity) touch() { a.add(0) }
 
 func (a *activity) add(users int) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	a.users, a.last = a.users+users, time.Now()
+	a.users += users
+	a.last = time.Now()
 }
 
 func (a *activity) idleFor() time.Duration {
@@ -49,16 +50,18 @@ func (a *activity) idleFor() time.Duration {
 func (s *Supervisor) watchLifetime() {
 	ticker := time.NewTicker(time.Second)
 	defer ticker.Stop()
-	for previous := time.Now(); ; {
+	previous := time.Now()
+	for {
 		select {
 		case <-s.life.Done():
 			return
 		case <-ticker.C:
 		}
-		now, record := time.Now(), s.record()
+		now := time.Now()
+		record := s.record()
 		idleLimit := time.Duration(record.Lifetime.IdleSeconds) * time.Second
 		switch {
-		case s.isHomeless():
+		case s.homeIsDeleted():
 			s.end(ending{crashed: true, reason: "its folder was deleted"})
 		case record.Lifetime.Expired():
 			s.expire()
@@ -68,7 +71,7 @@ func (s *Supervisor) watchLifetime() {
 			}
 		case clockJumped(previous, now):
 			s.log.Info("the host's clock jumped")
-			if err := s.transit(s.life, s.refresh); err != nil {
+			if err := s.runTransition(s.life, s.refresh); err != nil {
 				s.log.Warn("could not set the guest's clock", zap.Error(err))
 			}
 		}
@@ -76,16 +79,17 @@ func (s *Supervisor) watchLifetime() {
 	}
 }
 
-// isHomeless reports whether the home has been deleted, as a move to another file system
+// homeIsDeleted reports whether the home has been deleted, as a move to another file system
 // does. No front could find the VM any more, and its disk has gone.
-func (s *Supervisor) isHomeless() bool {
+func (s *Supervisor) homeIsDeleted() bool {
 	_, err := os.Stat(s.launch.Dir)
 	return errors.Is(err, fs.ErrNotExist)
 }
 
-// clockJumped reports whether more or less than a tick has passed on the wall
-// clock: the host slept, or its clock was set.
+// clockJumped reports whether the wall clock has gone back, or forward by much more than a
+// tick. Then the host has slept, or its clock was set.
 func clockJumped(previous, now time.Time) bool {
+	// Round(0) drops the monotonic reading, which shows neither.
 	wall := now.Round(0).Sub(previous.Round(0))
 	return wall < 0 || wall > 3*time.Second
 }

@@ -15,9 +15,9 @@ import (
 // half a minute later. A command, or a template, that did not wait would find neither.
 
 const (
-	macAddressTimeout = 30 * time.Second
-	macDesktopTimeout = 2 * time.Minute
-	macBootPoll       = 250 * time.Millisecond
+	macAddressTimeout   = 30 * time.Second
+	macDesktopTimeout   = 2 * time.Minute
+	macBootPollInterval = 250 * time.Millisecond
 )
 
 // awaitMacBoot waits for the rest of a macOS guest's cold boot. What does not come in time
@@ -37,10 +37,10 @@ func (s *Supervisor) awaitMacBoot(session *agentclient.Session) error {
 		}
 	}()
 	boot := macBoot{
-		guest:    agentclient.New(session.Open),
-		name:     record.Name,
-		online:   s.uplink.bridge != "" || s.uplink.gate.Policy().Online(),
-		needless: s.shutdownAsked.Load,
+		guest:     agentclient.New(session.Open),
+		name:      record.Name,
+		online:    s.uplink.bridge != "" || s.uplink.gate.Policy().Online(),
+		abandoned: s.shutdownAsked.Load,
 	}
 	notices := boot.await(ctx)
 	if ctx.Err() != nil {
@@ -52,7 +52,7 @@ func (s *Supervisor) awaitMacBoot(session *agentclient.Session) error {
 	return nil
 }
 
-// bootingGuest is the part of client.Client that macBoot uses.
+// bootingGuest is the part of agentclient.Client that macBoot uses.
 type bootingGuest interface {
 	Info(context.Context) (wire.Info, error)
 	Exec(context.Context, wire.Exec, agentclient.Stdio) (wire.Exit, error)
@@ -64,16 +64,17 @@ type macBoot struct {
 	name  string
 	// online says that the guest has a network that is worth the wait.
 	online bool
-	// needless ends the wait. A shutdown begins only once the guest is ready, and must not
-	// spend its time limit on this.
-	needless func() bool
+	// abandoned ends the wait early when a shutdown is wanted. The shutdown begins only once
+	// the guest is ready, and must not spend its time limit on this wait.
+	abandoned func() bool
 }
 
 // await returns a notice for each thing that it has given up on.
 func (b macBoot) await(ctx context.Context) (notices []string) {
 	if b.online && !b.pollUntil(ctx, macAddressTimeout, b.hasAddress) {
 		notices = append(notices, fmt.Sprintf(
-			"The guest got no IPv4 address within %s, so its network may not work yet.", macAddressTimeout))
+			"The guest got no IPv4 address within %s, so its network may not work yet.",
+			macAddressTimeout))
 	}
 	if b.logsInByItself(ctx) && !b.pollUntil(ctx, macDesktopTimeout, b.hasDesktop) {
 		notices = append(notices, fmt.Sprintf(
@@ -92,11 +93,13 @@ func (b macBoot) hasAddress(ctx context.Context) bool {
 func (b macBoot) logsInByItself(ctx context.Context) bool {
 	ctx, cancel := context.WithTimeout(ctx, time.Minute)
 	defer cancel()
+	const loginSettings = "/Library/Preferences/com.apple.loginwindow"
 	return b.succeeds(ctx, "test", "-e", "/private/etc/kcpassword") &&
-		b.succeeds(ctx, "defaults", "read", "/Library/Preferences/com.apple.loginwindow", "autoLoginUser")
+		b.succeeds(ctx, "defaults", "read", loginSettings, "autoLoginUser")
 }
 
-// hasDesktop goes by the Dock. The console changes its owner when a login only begins.
+// hasDesktop looks for the Dock. The owner of the console would not do, because it changes
+// as soon as a login begins.
 func (b macBoot) hasDesktop(ctx context.Context) bool {
 	return b.succeeds(ctx, "pgrep", "-x", "Dock")
 }
@@ -107,14 +110,16 @@ func (b macBoot) succeeds(ctx context.Context, argv ...string) bool {
 }
 
 // pollUntil reports whether the wait was over within the timeout.
-func (b macBoot) pollUntil(ctx context.Context, timeout time.Duration, done func(context.Context) bool) bool {
+func (b macBoot) pollUntil(
+	ctx context.Context, timeout time.Duration, done func(context.Context) bool,
+) bool {
 	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
-	for !b.needless() && !done(ctx) {
+	for !b.abandoned() && !done(ctx) {
 		select {
 		case <-ctx.Done():
 			return false
-		case <-time.After(macBootPoll):
+		case <-time.After(macBootPollInterval):
 		}
 	}
 	return true

@@ -97,7 +97,7 @@ func TestTheWaitForAMacOSBoot(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
 				c.guest.began = time.Now()
 				boot := macBoot{guest: c.guest, name: "vm", online: !c.offline}
-				boot.needless = func() bool { return c.stopAt > 0 && time.Since(c.guest.began) >= c.stopAt }
+				boot.abandoned = func() bool { return c.stopAt > 0 && time.Since(c.guest.began) >= c.stopAt }
 				notices := strings.Join(boot.await(t.Context()), " ")
 				if waited := time.Since(c.guest.began); waited != c.waits {
 					t.Errorf("waited %s, want %s", waited, c.waits)

@@ -26,7 +26,8 @@ import (
 //  3. A ping follows those replies on the same session, so its answer shows that they
 //     are all in the guest's memory.
 //
-// A request that waits at the gate has had no effect, so each copy makes it once.
+// A request that waits at the gate has had no effect yet. So the running guest and each
+// guest that is restored from the save can all safely make it.
 
 const (
 	// mountAnswerTimeout is how long a hold waits for a step that is quick in a healthy guest.
@@ -77,8 +78,10 @@ func (s *Supervisor) checkMountsHeld() error {
 		return nil
 	}
 	cause := errdefs.From(s.mounts.hold.failure)
-	return errdefs.New(api.CodeWrongState, "%s was paused before its mounts were ready for a save: %s", s.record().Name, cause.Message).
-		WithHint("Let it run with `mirage resume %s` (vm_resume), and try again.", s.record().Name)
+	name := s.record().Name
+	return errdefs.New(api.CodeWrongState,
+		"%s was paused before its mounts were ready for a save: %s", name, cause.Message).
+		WithHint("Let it run with `mirage resume %s` (vm_resume), and try again.", name)
 }
 
 // holdMounts readies every mount for a save of the running guest. Whatever it
@@ -92,8 +95,10 @@ func (s *Supervisor) holdMountsAt(ctx context.Context, dirs []string) error {
 	guestErr := s.holdInGuest(ctx, dirs)
 	if err := s.drainMounts(ctx); err != nil {
 		return errdefs.New(api.CodeTimeout,
-			"the guest has not confirmed its last changes in a mounted folder, so a restore could repeat one: %w", err).
-			WithHint("Try again. If the guest hangs, end it with `mirage stop %s` (vm_stop).", s.record().Name)
+			"the guest has not confirmed its last changes in a mounted folder, "+
+				"so a restore could repeat one: %w", err).
+			WithHint("Try again. If the guest hangs, end it with `mirage stop %s` (vm_stop).",
+				s.record().Name)
 	}
 	return guestErr
 }
@@ -122,7 +127,8 @@ func (s *Supervisor) holdInGuest(ctx context.Context, dirs []string) error {
 	case errdefs.Is(err, api.CodeUnsupported):
 		return nil
 	case errors.Is(err, context.DeadlineExceeded):
-		return errdefs.New(api.CodeTimeout, "the guest took too long to copy the deleted files that are open in its mounts").
+		return errdefs.New(api.CodeTimeout,
+			"the guest took too long to copy the deleted files that are open in its mounts").
 			WithHint("End the processes that have them open, and try again.")
 	default:
 		return err
@@ -142,7 +148,8 @@ func (s *Supervisor) drainMounts(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	// A session that began after a reply was lost has brought that reply's outcome.
+	// The ping may go over a newer session than the replies did. That confirms them too,
+	// since a new session gives the agent the outcomes in each mount's journal.
 	session, err := s.awaitSession(ctx)
 	if err != nil {
 		return err
@@ -160,13 +167,15 @@ func (s *Supervisor) releaseMounts() {
 	if hold.guest != nil {
 		_ = hold.guest.Close()
 	}
-	hold.guest, hold.failure = nil, nil
+	hold.guest = nil
+	hold.failure = nil
 	s.mounts.gate.Open()
 }
 
-// withdrawChangedMounts stops serving the mounts that the record no longer has as
-// they are. One that comes back with other rules gets a new server, so it is held
-// first. A guest cannot keep its old rules by failing to answer.
+// withdrawChangedMounts stops serving the mounts that were removed from the record or
+// changed in it. A changed mount gets a new server, so it is held first, as for a save.
+// It is withdrawn even if that fails, so that a guest cannot keep its old rules by not
+// answering.
 func (s *Supervisor) withdrawChangedMounts(ctx context.Context) {
 	keep := s.record().Config.Mounts
 	changed := s.mounts.allBut(keep)

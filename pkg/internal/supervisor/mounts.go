@@ -34,7 +34,7 @@ type mounts struct {
 // servedMount is a server on one stream.
 type servedMount struct {
 	vm.Mount
-	// journal passes from each server of a guest path to the next.
+	// journal is handed on to the next server of the same guest path.
 	journal *fileserver.Journal
 	// serving ends when the server takes no more requests, and stop ends it.
 	serving context.Context
@@ -48,14 +48,18 @@ func (m *mounts) active() map[string]*servedMount {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	active := maps.Clone(m.latest)
-	maps.DeleteFunc(active, func(_ string, served *servedMount) bool { return served.serving.Err() != nil })
+	maps.DeleteFunc(active, func(_ string, served *servedMount) bool {
+		return served.serving.Err() != nil
+	})
 	return active
 }
 
 // allBut returns the mounts that are being served and are not in keep.
 func (m *mounts) allBut(keep []vm.Mount) map[string]*servedMount {
 	others := m.active()
-	maps.DeleteFunc(others, func(_ string, served *servedMount) bool { return slices.ContainsFunc(keep, served.Equal) })
+	maps.DeleteFunc(others, func(_ string, served *servedMount) bool {
+		return slices.ContainsFunc(keep, served.Equal)
+	})
 	return others
 }
 
@@ -84,19 +88,25 @@ func (m *mounts) takeOver(ctx context.Context, dir string) (*fileserver.Journal,
 	case <-previous.finished:
 		return previous.journal, nil
 	case <-ctx.Done():
-		return nil, errdefs.New(api.CodeTimeout, "the host is still busy with a request for the mount at %s", dir)
+		return nil, errdefs.New(api.CodeTimeout,
+			"the host is still busy with a request for the mount at %s", dir)
 	}
 }
 
 // serveMount gives a mount a new server. ctx bounds only the beginning.
-func (s *Supervisor) serveMount(ctx context.Context, guest *agentclient.Client, mount vm.Mount) error {
+func (s *Supervisor) serveMount(
+	ctx context.Context, guest *agentclient.Client, mount vm.Mount,
+) error {
 	journal, err := s.mounts.takeOver(ctx, mount.Guest)
 	if err != nil {
 		return err
 	}
 	server, err := fileserver.New(mount, fileserver.Options{
-		LockDir: s.home.LockDir(), Ledger: credential.Ledger(s.home.LedgerDir()), Refusals: s.mountLog,
-		Gate: &s.mounts.gate, Journal: journal,
+		LockDir:  s.home.LockDir(),
+		Ledger:   credential.Ledger(s.home.LedgerDir()),
+		Refusals: s.mountLog,
+		Gate:     &s.mounts.gate,
+		Journal:  journal,
 	})
 	if err != nil {
 		return err
@@ -110,14 +120,18 @@ func (s *Supervisor) serveMount(ctx context.Context, guest *agentclient.Client, 
 	served.serving, served.stop = context.WithCancel(s.life)
 	context.AfterFunc(served.serving, func() { _ = stream.Close() })
 	s.mounts.add(served)
-	s.log.Info("mounted", zap.String("host", mount.Host), zap.String("guest", mount.Guest),
-		zap.Bool("read_only", mount.ReadOnly), zap.Strings("hide", mount.Hide))
+	s.log.Info("mounted",
+		zap.String("host", mount.Host),
+		zap.String("guest", mount.Guest),
+		zap.Bool("read_only", mount.ReadOnly),
+		zap.Strings("hide", mount.Hide))
 	go func() {
 		defer close(served.finished)
 		err := server.Serve(served.serving, stream)
 		served.stop()
 		server.Close()
-		s.log.Info("no longer serving a mount", zap.String("guest", mount.Guest), zap.NamedError("cause", err))
+		s.log.Info("no longer serving a mount",
+			zap.String("guest", mount.Guest), zap.NamedError("cause", err))
 	}()
 	return nil
 }
@@ -161,7 +175,7 @@ func mountPoints(config vm.Config) (dirs []string) {
 
 // mountAll mounts what the record names and the guest lacks.
 func (s *Supervisor) mountAll(ctx context.Context, guest *agentclient.Client) error {
-	ctx, cancel := context.WithTimeout(ctx, setUpTime)
+	ctx, cancel := context.WithTimeout(ctx, setUpTimeout)
 	defer cancel()
 	config := s.record().Config
 	var failures []error
@@ -175,8 +189,8 @@ func (s *Supervisor) mountAll(ctx context.Context, guest *agentclient.Client) er
 	return errors.Join(failures...)
 }
 
-// mountOnConnect gives a new session its mounts. One that fails fails a start,
-// but does not keep a guest that has rebooted from running commands.
+// mountOnConnect gives a new session its mounts. If one fails during the start, the start
+// fails. After a reboot of the guest it is only logged, so that commands can still run.
 func (s *Supervisor) mountOnConnect(guest *agentclient.Client) error {
 	s.mounts.withdraw(nil)
 	err := s.mountAll(s.life, guest)
@@ -202,11 +216,21 @@ func (s *Supervisor) remount(ctx context.Context) error {
 // mountShare mounts a virtiofs device in a macOS guest, unless a restored one
 // has it mounted already.
 func mountShare(ctx context.Context, guest *agentclient.Client, tag, dir string) error {
-	const script = `mkdir -p "$2" && { /sbin/mount | grep -qF " on $(cd "$2" && pwd -P) (" || /sbin/mount_virtiofs "$1" "$2"; }`
-	exit, err := guest.Exec(ctx, wire.Exec{Argv: []string{"/bin/sh", "-c", script, "sh", tag, dir}, User: "0", Timeout: time.Minute}, agentclient.Stdio{})
-	if err == nil && exit.Code != 0 {
-		return errdefs.New(api.CodeInvalidArgument, "the guest cannot mount a folder at %s (exit status %d)", dir, exit.Code).
+	const script = `mkdir -p "$2" && ` +
+		`{ /sbin/mount | grep -qF " on $(cd "$2" && pwd -P) (" || /sbin/mount_virtiofs "$1" "$2"; }`
+	command := wire.Exec{
+		Argv:    []string{"/bin/sh", "-c", script, "sh", tag, dir},
+		User:    "0",
+		Timeout: time.Minute,
+	}
+	exit, err := guest.Exec(ctx, command, agentclient.Stdio{})
+	if err != nil {
+		return err
+	}
+	if exit.Code != 0 {
+		return errdefs.New(api.CodeInvalidArgument,
+			"the guest cannot mount a folder at %s (exit status %d)", dir, exit.Code).
 			WithHint("The root of macOS is read-only. Mount under /Volumes, /Users or /opt.")
 	}
-	return err
+	return nil
 }

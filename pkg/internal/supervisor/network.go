@@ -26,7 +26,7 @@ import (
 // uplink is all that connects the guest to the world: its network, its secrets
 // and its forwards.
 type uplink struct {
-	// frames is the hypervisor's end of the cable.
+	// frames is the hypervisor's end of the socket pair that carries the Ethernet frames.
 	frames *os.File
 	// bridge is the host interface that the machine was started on, if any.
 	bridge   string
@@ -37,8 +37,8 @@ type uplink struct {
 	forwards *forward.Set
 }
 
-// plugIn makes the uplink, and returns what the user should know about it.
-func (s *Supervisor) plugIn() (notices []string, err error) {
+// startUplink makes the uplink, and returns what the user should know about it.
+func (s *Supervisor) startUplink() (notices []string, err error) {
 	record := s.record()
 	var remembered vm.NetworkMemory
 	if record.Memory != nil {
@@ -58,31 +58,47 @@ func (s *Supervisor) plugIn() (notices []string, err error) {
 	}
 	u.gate = egress.NewGate(egress.Host(), egress.LogTo(u.log))
 	u.gate.Remember(remembered.Answers)
-	u.network = netstack.Serve(netstack.Config{Frames: hostEnd, MTU: s.host.MTU, Gate: u.gate, Secrets: u.secrets})
+	u.network = netstack.Serve(netstack.Config{
+		Frames:  hostEnd,
+		MTU:     s.driverInfo.MTU,
+		Gate:    u.gate,
+		Secrets: u.secrets,
+	})
 	s.uplink = u
 
 	if err := s.applyRules(); err != nil {
 		return nil, err
 	}
+	notices = u.notices(record, secrets)
+	_ = u.forwards.Apply(record.Forwards) // a taken port is no reason not to start
+	return notices, nil
+}
+
+// notices returns the ways in which the network may differ from what the user expects.
+func (u *uplink) notices(record store.Record, secrets secret.Store) []string {
+	var notices []string
 	if u.bridge != "" {
-		notices = append(notices, "The guest is bridged to "+u.bridge+": network rules do not apply, secrets are not injected, and no connection is logged.")
+		notices = append(notices, "The guest is bridged to "+u.bridge+": "+
+			"network rules do not apply, secrets are not injected, and no connection is logged.")
 	}
 	if rules := networkOf(record); rules.Mode == api.NetNone && len(rules.Allow) > 0 {
-		notices = append(notices, "The guest has no network, so it cannot reach the allowed hosts. To let it, add --net allowlist (net).")
+		notices = append(notices, "The guest has no network, so it cannot reach the allowed hosts. "+
+			"To let it, add --net allowlist (net).")
 	}
 	if u.gate.Policy().Unenforced() {
-		notices = append(notices, "The guest can reach the whole internet. To hold it to the allowed hosts, add --net allowlist (net).")
+		notices = append(notices, "The guest can reach the whole internet. "+
+			"To hold it to the allowed hosts, add --net allowlist (net).")
 	}
 	for _, name := range record.Config.Network.Secrets {
 		if _, err := secrets.Get(name); err != nil {
 			notices = append(notices, "The guest has only a placeholder: "+err.Error()+".")
 		}
 	}
-	_ = u.forwards.Apply(record.Forwards) // a taken port is no reason not to start
-	return notices, nil
+	return notices
 }
 
-// bridgeOf goes by the mode, since that is what a profile authorizes.
+// bridgeOf returns the host interface to bridge to, if any. It ignores Bridge in any other
+// mode, because the mode is what a permission profile checks.
 func bridgeOf(rules vm.Network) string {
 	if rules.Mode != api.NetBridged {
 		return ""
@@ -94,7 +110,8 @@ func bridgeOf(rules vm.Network) string {
 func (s *Supervisor) applyNetwork() error {
 	record := s.record()
 	if bridgeOf(networkOf(record)) != s.uplink.bridge {
-		return errdefs.New(api.CodeWrongState, "%s must be stopped to join or leave a bridge", record.Name).
+		return errdefs.New(api.CodeWrongState,
+			"%s must be stopped to join or leave a bridge", record.Name).
 			WithHint("Stop it with `mirage stop %s` (vm_stop).", record.Name)
 	}
 	if err := s.applyRules(); err != nil {
@@ -103,7 +120,7 @@ func (s *Supervisor) applyNetwork() error {
 	return s.applyForwards(record)
 }
 
-// applyForwards keeps the status true to the forwards that are open.
+// applyForwards opens and closes forwards, and records those that could not be opened.
 func (s *Supervisor) applyForwards(record store.Record) error {
 	if err := s.uplink.forwards.Apply(record.Forwards); err != nil {
 		return err
@@ -128,7 +145,8 @@ func (s *Supervisor) applyRules() error {
 // describeNetwork tells the guest how to use the uplink.
 func (s *Supervisor) describeNetwork(setup *wire.Setup) {
 	placeholders, trust := s.uplink.secrets.ForGuest()
-	setup.Env, setup.TrustPEM = append(setup.Env, placeholders...), trust
+	setup.Env = append(setup.Env, placeholders...)
+	setup.TrustPEM = trust
 	if trust != nil {
 		setup.PublicRootsPEM = publicRoots()
 	}
@@ -137,7 +155,12 @@ func (s *Supervisor) describeNetwork(setup *wire.Setup) {
 		setup.Network = &wire.Network{DHCP: true}
 	case s.uplink.gate.Policy().Online():
 		gateway := egress.GatewayAddr()
-		setup.Network = &wire.Network{Address: egress.GuestAddr(), Gateway: gateway, DNS: []netip.Addr{gateway}, MTU: s.host.MTU}
+		setup.Network = &wire.Network{
+			Address: egress.GuestAddr(),
+			Gateway: gateway,
+			DNS:     []netip.Addr{gateway},
+			MTU:     s.driverInfo.MTU,
+		}
 	}
 }
 
@@ -150,14 +173,31 @@ func (s *Supervisor) dialGuest(ctx context.Context, port int) (io.ReadWriteClose
 	}).Dial(ctx, port)
 }
 
+// memory returns what a saved guest needs its next uplink to know.
 func (u *uplink) memory() vm.NetworkMemory {
-	return vm.NetworkMemory{Answers: u.gate.Answers(), Authority: u.secrets.Authority(), Bridged: u.bridge != ""}
+	return vm.NetworkMemory{
+		Answers:   u.gate.Answers(),
+		Authority: u.secrets.Authority(),
+		Bridged:   u.bridge != "",
+	}
 }
 
+// close accepts a nil uplink, which is what a start leaves that failed early.
 func (u *uplink) close() {
-	if u != nil {
-		_ = u.forwards.Apply(nil)
-		u.network.Close()
-		_, _ = u.frames.Close(), u.log.Close()
+	if u == nil {
+		return
 	}
+	_ = u.forwards.Apply(nil)
+	u.network.Close()
+	_ = u.frames.Close()
+	_ = u.log.Close()
+}
+
+// networkOf returns the rules in force. A boot that installs the agent over SSH needs the
+// private network, and gets nothing beyond it.
+func networkOf(record store.Record) vm.Network {
+	if record.AwaitsAgentBySSH() {
+		return vm.Network{Mode: api.NetAllowlist}
+	}
+	return record.Config.Network
 }

@@ -14,7 +14,8 @@ func publicRoots() []byte {
 	for root := range bundle.Roots() {
 		// A file of PEM cannot say that an authority is trusted only up to a date.
 		if root.Constraint == nil {
-			list = append(list, pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: root.Certificate})...)
+			block := &pem.Block{Type: "CERTIFICATE", Bytes: root.Certificate}
+			list = append(list, pem.EncodeToMemory(block)...)
 		}
 	}
 	return list

@@ -2,13 +2,16 @@
 // happens here, because a front can be killed at any moment: ending the
 // hypervisor, destroying a scratch VM whose holder has gone, expiry, and keeping
 // the record true.
+//
+// To follow a VM's life, start at Supervisor.Start and Supervisor.run. boot.go starts the
+// machine, agent.go connects to its agent, transition.go orders the changes to a running
+// machine, and end.go records how it ended.
 package supervisor
 
 import (
 	"context"
 	"errors"
 	"os"
-	"path/filepath"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -27,26 +30,32 @@ import (
 	"github.com/mirage/mirage/pkg/internal/vm"
 )
 
-// orphanWait is how long a supervisor waits for the front that spawned it.
-const orphanWait = 10 * time.Second
+// orphanTimeout is how long a supervisor waits for the front that spawned it.
+const orphanTimeout = 10 * time.Second
 
 // Supervisor implements control.Service.
 type Supervisor struct {
 	driver hypervisor.Driver
 	home   store.Home
-	claim  *os.File
+	// claim is the VM's lock.
+	claim *os.File
+	// orphan ends a supervisor whose front never calls Start.
 	orphan *time.Timer
 
 	// life ends when the VM does. Its cause is an *ending.
 	life   context.Context
 	cancel context.CancelCauseFunc
-	// These are closed in turn: when Start has taken a VM, when the machine runs,
-	// when the start has succeeded, and when all is over.
-	launched, started, ready, done chan struct{}
+
+	// These four are closed in this order.
+	launched chan struct{} // Start has taken a VM
+	started  chan struct{} // the hypervisor runs the machine
+	ready    chan struct{} // the start has succeeded
+	done     chan struct{} // the process may exit
 	// released is closed when the holder of a scratch VM has let go.
 	released chan struct{}
 	release  func()
-	held     atomic.Bool
+	// held is set once a scratch VM has a holder, or has waited too long for one.
+	held atomic.Bool
 	// stopping is how the VM ends once a guest that was asked to shut down has done so.
 	stopping atomic.Pointer[ending]
 	// shutdownAsked is set as soon as a shutdown is wanted, even of a guest that is not ready.
@@ -62,11 +71,11 @@ type Supervisor struct {
 	mountLog *vmlog.Writer
 
 	// These are set before started is closed.
-	host    vm.Hypervisor
-	machine hypervisor.Machine
-	uplink  *uplink
+	driverInfo vm.Hypervisor
+	machine    hypervisor.Machine
+	uplink     *uplink
 
-	agent    agent
+	agent    agentSession
 	mounts   mounts
 	activity activity
 	jobs     jobs
@@ -86,14 +95,19 @@ type Supervisor struct {
 // lock, until the VM has ended.
 func New(driver hypervisor.Driver, home store.Home, claim *os.File) *Supervisor {
 	s := &Supervisor{
-		driver: driver, home: home, claim: claim,
-		started: make(chan struct{}), ready: make(chan struct{}), done: make(chan struct{}), released: make(chan struct{}),
+		driver:   driver,
+		home:     home,
+		claim:    claim,
+		launched: make(chan struct{}),
+		started:  make(chan struct{}),
+		ready:    make(chan struct{}),
+		done:     make(chan struct{}),
+		released: make(chan struct{}),
 	}
-	s.launched = make(chan struct{})
 	s.setUpMonitors()
 	s.release = sync.OnceFunc(func() { close(s.released) })
 	s.life, s.cancel = context.WithCancelCause(context.Background())
-	s.orphan = time.AfterFunc(orphanWait, func() { close(s.done) })
+	s.orphan = time.AfterFunc(orphanTimeout, func() { close(s.done) })
 	return s
 }
 
@@ -121,16 +135,23 @@ func (s *Supervisor) Start(_ context.Context, launch control.Launch) (err error)
 	s.vmMu.Unlock()
 	err = s.update(func(r *store.Record) {
 		r.Status = store.Status{
-			State: api.StateStarting, Started: time.Now().UTC(),
-			PID: os.Getpid(), Socket: launch.Socket, Protocol: control.Protocol, Revision: store.RecordRevision,
+			State:    api.StateStarting,
+			Started:  time.Now().UTC(),
+			PID:      os.Getpid(),
+			Socket:   launch.Socket,
+			Protocol: control.Protocol,
+			Revision: store.RecordRevision,
 		}
 	})
 	if err != nil {
 		return err
 	}
 	s.openLogs(loaded.LogDir())
-	s.log.Info("starting", zap.String("vm", loaded.Name), zap.String("id", loaded.ID),
-		zap.String("version", programs.Version()), zap.Int("pid", os.Getpid()))
+	s.log.Info("starting",
+		zap.String("vm", loaded.Name),
+		zap.String("id", loaded.ID),
+		zap.String("version", programs.Version()),
+		zap.Int("pid", os.Getpid()))
 	close(s.launched)
 	if loaded.Role != store.Kept {
 		go s.awaitHolder()
@@ -144,9 +165,11 @@ func (s *Supervisor) Start(_ context.Context, launch control.Launch) (err error)
 
 func (s *Supervisor) openLogs(dir string) {
 	encoding := zap.NewProductionEncoderConfig()
-	encoding.EncodeTime, encoding.EncodeDuration = zapcore.ISO8601TimeEncoder, zapcore.StringDurationEncoder
+	encoding.EncodeTime = zapcore.ISO8601TimeEncoder
+	encoding.EncodeDuration = zapcore.StringDurationEncoder
+	encoder := zapcore.NewJSONEncoder(encoding)
 	s.logFile = vmlog.NewWriter(dir, vmlog.Supervisor)
-	s.log = zap.New(zapcore.NewCore(zapcore.NewJSONEncoder(encoding), zapcore.AddSync(s.logFile), zap.InfoLevel))
+	s.log = zap.New(zapcore.NewCore(encoder, zapcore.AddSync(s.logFile), zap.InfoLevel))
 	zap.ReplaceGlobals(s.log) // for the stack of a panic that a shared package catches
 	s.mountLog = vmlog.NewWriter(dir, vmlog.Mounts)
 	s.console = newConsole(dir, s.confirmPanic)
@@ -161,7 +184,7 @@ func (s *Supervisor) run() {
 	close(s.started)
 	context.AfterFunc(s.life, s.machine.Kill)
 	s.showWindow()
-	go s.attend()
+	go s.stayConnected()
 	go s.watchLifetime()
 
 	err := s.machine.Wait()
@@ -193,45 +216,13 @@ func (s *Supervisor) Ready(ctx context.Context) error {
 	return s.checkAlive()
 }
 
-func (s *Supervisor) isReady() bool {
+func (s *Supervisor) isReady() bool { return isClosed(s.ready) }
+
+func isClosed(signal <-chan struct{}) bool {
 	select {
-	case <-s.ready:
+	case <-signal:
 		return true
 	default:
 		return false
 	}
-}
-
-// record returns the VM's record as last read or written here.
-func (s *Supervisor) record() store.Record {
-	s.vmMu.Lock()
-	defer s.vmMu.Unlock()
-	return s.vm.Record
-}
-
-func (s *Supervisor) update(change func(*store.Record)) error {
-	return s.withVM(func(v *store.VM) error { return v.Update(change) })
-}
-
-func (s *Supervisor) withVM(use func(*store.VM) error) error {
-	s.vmMu.Lock()
-	defer s.vmMu.Unlock()
-	return use(s.vm)
-}
-
-// tidy frees the files that the record has stopped naming.
-func (s *Supervisor) tidy() {
-	_ = s.withVM(func(v *store.VM) error {
-		v.Tidy()
-		return nil
-	})
-}
-
-// path returns the path of one of the VM's files, or "" for the name "". It starts from
-// the working folder, which is the home: QEMU opens a disk again by its path at each save.
-func (s *Supervisor) path(name string) string {
-	if name == "" {
-		return ""
-	}
-	return filepath.Join(s.launch.Dir, name)
 }

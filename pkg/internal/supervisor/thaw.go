@@ -23,7 +23,7 @@ func (s *Supervisor) thaw(record store.Record, hardware vm.Hardware) (vm.Files, 
 	}
 	grown := max(size, int64(hardware.DiskMB)<<20)
 	switch {
-	case !s.host.Overlays:
+	case !s.driverInfo.Overlays:
 		files.Disk, err = s.thawRaw(files, grown)
 	case !files.Writable || !disk.IsOverlay(files.Disk) || grown > size:
 		files.Disk, err = s.thawOverlay(files.Disk, grown, record.Role)
@@ -33,17 +33,21 @@ func (s *Supervisor) thaw(record store.Record, hardware vm.Hardware) (vm.Files, 
 	}
 	if hardware.Boot != vm.BootKernel && (files.NVRAM == "" || !files.Writable) {
 		frozen := files.NVRAM
-		if files.NVRAM = vm.NewID() + ".nvram"; frozen != "" {
+		files.NVRAM = vm.NewID() + ".nvram"
+		if frozen != "" {
 			err = hostfs.Clone(s.path(frozen), s.path(files.NVRAM))
 		}
 	}
-	files.Writable, files.Unsynced = true, false
+	files.Writable = true
+	files.Unsynced = false
 	return files, err
 }
 
+// thawRaw returns the name of a writable raw disk of that size. A frozen one is cloned.
 func (s *Supervisor) thawRaw(files vm.Files, size int64) (string, error) {
 	if disk.IsOverlay(files.Disk) {
-		return "", errdefs.New(api.CodeUnsupported, "this disk is a qcow2 chain, which %s cannot read", s.host.Driver).
+		return "", errdefs.New(api.CodeUnsupported,
+			"this disk is a qcow2 chain, which %s cannot read", s.driverInfo.Driver).
 			WithHint("Move VMs between kinds of host with `mirage export` and `mirage import`.")
 	}
 	name := files.Disk
@@ -56,6 +60,8 @@ func (s *Supervisor) thawRaw(files vm.Files, size int64) (string, error) {
 	return name, os.Truncate(s.path(name), size)
 }
 
+// thawOverlay returns the name of a new overlay on a frozen disk. Only a kept VM's is worth
+// the time to merge a long chain and to flush the file.
 func (s *Supervisor) thawOverlay(frozen string, size int64, role store.Role) (string, error) {
 	name := disk.NewOverlayName()
 	if err := disk.NewOverlay(s.path(name), frozen, size); err != nil || role != store.Kept {

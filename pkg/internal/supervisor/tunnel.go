@@ -14,11 +14,14 @@ import (
 
 // Open connects a front to the guest's agent or to its screen. The VM is not
 // idle while the connection lasts.
-func (s *Supervisor) Open(ctx context.Context, target control.Target) (conn io.ReadWriteCloser, password string, err error) {
+func (s *Supervisor) Open(
+	ctx context.Context, target control.Target,
+) (conn io.ReadWriteCloser, password string, err error) {
 	switch target {
 	case control.Agent:
 		conn, err = s.openAgent(ctx)
 	case control.Observer:
+		// An observer does not keep the VM from being idle.
 		conn, err = s.openAgent(ctx)
 		return conn, "", err
 	case control.Screen:
@@ -33,7 +36,8 @@ func (s *Supervisor) Open(ctx context.Context, target control.Target) (conn io.R
 	if err != nil {
 		return nil, "", err
 	}
-	return activeConn{conn, sync.OnceFunc(s.activity.begin())}, password, nil
+	s.activity.begin()
+	return activeConn{ReadWriteCloser: conn, end: sync.OnceFunc(s.activity.end)}, password, nil
 }
 
 // openAgent returns a stream for one call to the agent.
@@ -41,13 +45,14 @@ func (s *Supervisor) openAgent(ctx context.Context) (io.ReadWriteCloser, error) 
 	if err := s.Ready(ctx); err != nil {
 		return nil, err
 	}
-	if record := s.record(); s.paused() {
-		// A resume is no cure under a frozen hypervisor.
+	if s.paused() {
+		// If the hypervisor is frozen, say that: the hint to resume would not help.
 		if err := s.checkHypervisor(); err != nil {
 			return nil, err
 		}
-		return nil, errdefs.New(api.CodeWrongState, "%s is paused", record.Name).
-			WithHint("Let it run with `mirage resume %s` (vm_start).", record.Name)
+		name := s.record().Name
+		return nil, errdefs.New(api.CodeWrongState, "%s is paused", name).
+			WithHint("Let it run with `mirage resume %s` (vm_start).", name)
 	}
 	ctx, stopOpening := s.watchAgent(ctx)
 	defer stopOpening()
@@ -64,11 +69,11 @@ func (s *Supervisor) openAgent(ctx context.Context) (io.ReadWriteCloser, error) 
 }
 
 func (s *Supervisor) openScreen(ctx context.Context) (io.ReadWriteCloser, string, error) {
-	screener, err := screenAbility[hypervisor.Screener](ctx, s)
+	screener, err := startedMachineAs[hypervisor.Screener](ctx, s)
 	if err != nil {
 		return nil, "", err
 	}
-	// Once asked, the hypervisor holds the screen until it has answered.
+	// Check first, since a request to a frozen hypervisor ties up the screen until it answers.
 	if err := s.checkHypervisor(); err != nil {
 		return nil, "", err
 	}
@@ -81,7 +86,7 @@ func (s *Supervisor) openScreen(ctx context.Context) (io.ReadWriteCloser, string
 }
 
 func (s *Supervisor) photograph(ctx context.Context) (io.ReadWriteCloser, error) {
-	photographer, err := screenAbility[hypervisor.Photographer](ctx, s)
+	photographer, err := startedMachineAs[hypervisor.Photographer](ctx, s)
 	if err != nil {
 		return nil, err
 	}
@@ -93,18 +98,21 @@ func (s *Supervisor) photograph(ctx context.Context) (io.ReadWriteCloser, error)
 	if err != nil {
 		return nil, err
 	}
-	return struct {
-		io.ReadCloser
-		io.Writer
-	}{io.NopCloser(bytes.NewReader(ppm)), io.Discard}, nil
+	return readOnlyConn{ReadCloser: io.NopCloser(bytes.NewReader(ppm)), Writer: io.Discard}, nil
 }
 
-// screenAbility does not wait for the agent: a screen is most wanted while the
-// guest is still booting.
-func screenAbility[T any](ctx context.Context, s *Supervisor) (machine T, err error) {
+// readOnlyConn is a stream with a fixed content, which ignores what is written to it.
+type readOnlyConn struct {
+	io.ReadCloser
+	io.Writer
+}
+
+// startedMachineAs is machineAs for the screen. It waits for the machine but not for its
+// agent, since a screen is most wanted while the guest is still booting.
+func startedMachineAs[T any](ctx context.Context, s *Supervisor) (machine T, err error) {
 	select {
 	case <-s.started:
-		return ability[T](s, "show the screen of")
+		return machineAs[T](s, "show the screen of")
 	case <-s.life.Done():
 		return machine, s.checkAlive()
 	case <-ctx.Done():
@@ -112,6 +120,7 @@ func screenAbility[T any](ctx context.Context, s *Supervisor) (machine T, err er
 	}
 }
 
+// activeConn counts as a use of the VM until it is closed.
 type activeConn struct {
 	io.ReadWriteCloser
 	end func()
@@ -120,4 +129,15 @@ type activeConn struct {
 func (c activeConn) Close() error {
 	c.end()
 	return c.ReadWriteCloser.Close()
+}
+
+// openSSH connects to the SSH server of a guest that waits for its agent to be installed.
+func (s *Supervisor) openSSH(ctx context.Context) (io.ReadWriteCloser, error) {
+	if err := s.Ready(ctx); err != nil {
+		return nil, err
+	}
+	if record := s.record(); !record.AwaitsAgentBySSH() {
+		return nil, errdefs.New(api.CodeWrongState, "%s is not waiting for its agent", record.Name)
+	}
+	return s.uplink.network.Dial(ctx, 22)
 }

@@ -6,8 +6,6 @@ import (
 	"os"
 	"time"
 
-	"go.uber.org/zap"
-
 	"github.com/mirage/mirage/pkg/internal/image/kernel"
 	"github.com/mirage/mirage/pkg/internal/image/provision"
 	"github.com/mirage/mirage/pkg/internal/programs"
@@ -18,10 +16,10 @@ import (
 )
 
 // A Linux guest gets the current agent whenever it boots. A failure is only a notice, since
-// the guest still works with the agent that it has. The front sees to a macOS guest.
+// the guest still works with the agent that it has. The front updates a macOS guest.
 
-// agentExitTime is how long an agent that has been replaced may take to end.
-const agentExitTime = 30 * time.Second
+// agentExitTimeout is how long an agent that has been replaced may take to end.
+const agentExitTimeout = 30 * time.Second
 
 var errAgentReplaced = errors.New("the agent is giving way to a newer one")
 
@@ -34,7 +32,8 @@ func currentAgent(config vm.Config) (string, error) {
 }
 
 func keptAgentNotice(cause error) string {
-	return "The guest keeps the agent that it had, because the current one could not be put in: " + cause.Error() + "."
+	return "The guest keeps the agent that it had, " +
+		"because the current one could not be put in: " + cause.Error() + "."
 }
 
 // renewInitrd gives the current agent to a guest that is about to boot Mirage's kernel.
@@ -61,11 +60,11 @@ func (s *Supervisor) renewInitrd() error {
 	return s.update(func(r *store.Record) { r.Files.Initrd = name })
 }
 
-// serviceAgent is what attend knows of an agent that is a service on the guest's own disk.
+// serviceAgent is what stayConnected knows of an agent that is a service on the guest's own disk.
 type serviceAgent struct {
-	// handled says that its replacement has been tried, or is needless.
+	// handled says that it has been found current, or that a replacement has been tried.
 	handled bool
-	// restoredUptime is the guest's when it came back from a saved memory.
+	// restoredUptime is the guest's uptime when it came back from a saved memory.
 	restoredUptime time.Duration
 }
 
@@ -76,7 +75,7 @@ func (s *Supervisor) renewService(session *agentclient.Session, known *serviceAg
 	if known.handled || record.Config.Boot != vm.BootEFI {
 		return nil
 	}
-	ctx, cancel := context.WithTimeout(s.life, 2*setUpTime)
+	ctx, cancel := context.WithTimeout(s.life, 2*setUpTimeout)
 	defer cancel()
 	guest := agentclient.New(session.Open)
 	if record.Status.Restored && !known.hasRebooted(ctx, guest) {
@@ -94,12 +93,13 @@ func (s *Supervisor) renewService(session *agentclient.Session, known *serviceAg
 	select {
 	case <-session.Done():
 	case <-ctx.Done():
-	case <-time.After(agentExitTime):
+	case <-time.After(agentExitTimeout):
 	}
 	return errAgentReplaced
 }
 
-// hasRebooted tells a new boot from the saved memory, whose agent has commands to look after.
+// hasRebooted reports whether a restored guest has booted since. Until then its agent
+// must not be replaced, because it may be running commands from the saved memory.
 func (a *serviceAgent) hasRebooted(ctx context.Context, guest *agentclient.Client) bool {
 	info, err := guest.Info(ctx)
 	if err != nil {
@@ -111,7 +111,10 @@ func (a *serviceAgent) hasRebooted(ctx context.Context, guest *agentclient.Clien
 	return info.Uptime < a.restoredUptime
 }
 
-func (s *Supervisor) replaceService(ctx context.Context, guest *agentclient.Client) (restarting bool, err error) {
+// replaceService installs the current agent, unless the guest has it already.
+func (s *Supervisor) replaceService(
+	ctx context.Context, guest *agentclient.Client,
+) (restarting bool, err error) {
 	agent, err := currentAgent(s.record().Config)
 	if err != nil {
 		return false, err
@@ -121,13 +124,8 @@ func (s *Supervisor) replaceService(ctx context.Context, guest *agentclient.Clie
 	}
 	restarting, err = provision.Update(ctx, guest, agent)
 	if err == nil && !restarting {
-		s.notify("The current agent is on the guest's disk now. Mirage did not make its service, so it runs from the next boot on.")
+		s.notify("The current agent is on the guest's disk now. " +
+			"Mirage did not make its service, so it runs from the next boot on.")
 	}
 	return restarting, err
-}
-
-// notify adds to what a start says of itself.
-func (s *Supervisor) notify(notice string) {
-	s.log.Warn("notice", zap.String("text", notice))
-	_ = s.update(func(r *store.Record) { r.Status.Notices = append(r.Status.Notices, notice) })
 }

@@ -1,0 +1,70 @@
+package supervisor
+
+import (
+	"strings"
+
+	"github.com/mirage/mirage/pkg/internal/state/disk"
+	"github.com/mirage/mirage/pkg/internal/state/store"
+	"github.com/mirage/mirage/pkg/internal/supervisor/hypervisor"
+	"github.com/mirage/mirage/pkg/internal/vm"
+)
+
+// spec describes the machine to the driver.
+func (s *Supervisor) spec(hardware vm.Hardware, memory *vm.Memory) hypervisor.Spec {
+	record := s.record()
+	files := record.Files
+	systemDisk := hypervisor.Disk{
+		Path:    s.path(files.Disk),
+		Overlay: disk.IsOverlay(files.Disk),
+		Scratch: record.Role == store.Run || record.Role == store.Spare,
+	}
+	spec := hypervisor.Spec{
+		Name:     record.Name,
+		Hardware: hardware,
+		Identity: machineIdentity(record),
+		Kernel:   s.path(files.Kernel),
+		Initrd:   s.path(files.Initrd),
+		Cmdline:  cmdline(record.Config, hardware),
+		NVRAM:    s.path(files.NVRAM),
+		ISO:      s.path(files.ISO),
+		Disks:    []hypervisor.Disk{systemDisk},
+		Frames:   s.uplink.frames,
+		Bridge:   s.uplink.bridge,
+		Console:  s.console,
+		Lock:     s.claim,
+		Shares:   shares(record.Config),
+	}
+	for _, name := range []string{files.Modules, files.Seed} {
+		if name != "" {
+			spec.Disks = append(spec.Disks, hypervisor.Disk{Path: s.path(name), ReadOnly: true})
+		}
+	}
+	if record.Attached != "" {
+		attached := hypervisor.Disk{Path: record.Attached, Overlay: disk.IsOverlay(record.Attached)}
+		spec.Disks = append(spec.Disks, attached)
+	}
+	if memory != nil {
+		spec.Restore = &hypervisor.SavedMemory{
+			State:       s.path(memory.State),
+			RAM:         s.path(memory.RAM),
+			Fingerprint: memory.Fingerprint,
+			Disposable:  s.launch.FromTemplate,
+		}
+	}
+	return spec
+}
+
+// cmdline returns the command line for Mirage's own kernel, and "" for any other boot.
+func cmdline(config vm.Config, hardware vm.Hardware) string {
+	if hardware.Boot != vm.BootKernel {
+		return ""
+	}
+	words := []string{"quiet"}
+	if config.Init != "" {
+		words = append(words, "mirage.init="+config.Init)
+	}
+	if hardware.Display != (vm.Display{}) {
+		words = append(words, "mirage.display=1")
+	}
+	return strings.Join(words, " ")
+}
