@@ -8,8 +8,6 @@ import (
 	"sync"
 	"unicode/utf8"
 
-	"golang.org/x/text/transform"
-
 	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/proto/wire"
@@ -40,13 +38,15 @@ func (u User) Edit(request wire.EditFile) (wire.Edited, error) {
 	if err != nil {
 		return wire.Edited{}, err
 	}
-	content := io.MultiReader(strings.NewReader(string(encoding)), encode(strings.NewReader(after), encoding))
-	return edited, explain(u.replace(path, nil, content))
+	return edited, explain(u.replace(path, nil, fileContent(after, encoding)))
 }
 
-// encode converts UTF-8 for a file of the given encoding.
-func encode(text io.Reader, encoding textfile.Encoding) io.Reader {
-	return transform.NewReader(text, encoding.Codec().NewEncoder())
+// fileContent returns the bytes of a file that holds text. It undoes readText.
+func fileContent(text string, encoding textfile.Encoding) io.Reader {
+	if !encoding.IsUTF16() {
+		return strings.NewReader(text)
+	}
+	return bytes.NewReader(encoding.Encode([]byte(text)))
 }
 
 // readText returns the text of a file, and the kind of UTF-16 that it was in.
@@ -64,20 +64,33 @@ func readText(path string) (string, textfile.Encoding, error) {
 	if len(data) > wire.MaxEdited {
 		return "", "", tooLarge(path)
 	}
-	text, encoding := data, textfile.EncodingOf(data)
-	if encoding.IsUTF16() {
-		text = textfile.Decode(data)
-	} else {
-		encoding = textfile.Unmarked // The mark of UTF-8 is shown by a read, so it is part of the text.
+	encoding := textfile.EncodingOf(data)
+	if !encoding.IsUTF16() {
+		// A read shows the byte-order mark of UTF-8, so an edit treats it as text too.
+		if textfile.IsBinary(data) {
+			return "", "", binaryFile(path)
+		}
+		return string(data), textfile.Unmarked, nil
 	}
-	const hint = "Replace it whole with `mirage file write` (file_write), or change it with a command."
+	text := textfile.Decode(data)
 	if textfile.IsBinary(text) {
-		return "", "", errdefs.New(api.CodeInvalidArgument, "%s is a binary file, and only text can be edited", path).WithHint(hint)
+		return "", "", binaryFile(path)
 	}
-	if encoding.IsUTF16() && !bytes.Equal(encoding.Encode(text), data) {
-		return "", "", errdefs.New(api.CodeInvalidArgument, "%s begins as UTF-16 does, but is binary or damaged", path).WithHint(hint)
+	if !bytes.Equal(encoding.Encode(text), data) {
+		return "", "", errdefs.New(api.CodeInvalidArgument,
+			"%s begins as UTF-16 does, but is binary or damaged", path).
+			WithHint(notTextHint)
 	}
 	return string(text), encoding, nil
+}
+
+const notTextHint = "Replace it whole with `mirage file write` (file_write), " +
+	"or change it with a command."
+
+func binaryFile(path string) error {
+	return errdefs.New(api.CodeInvalidArgument,
+		"%s is a binary file, and only text can be edited", path).
+		WithHint(notTextHint)
 }
 
 // checkOneEncoding refuses an edit of a file that is not UTF-8 if the outcome

@@ -23,10 +23,10 @@ type lineReader struct {
 	long bool
 }
 
-// newLineReader begins at offset, where a line has to begin.
+// newLineReader starts reading at offset, which must be the start of a line.
 func newLineReader(s source, offset int64, buffer []byte) *lineReader {
-	if mark := textfile.EncodingOf(s.head); offset == 0 && (mark == textfile.UTF8 || mark == s.encoding) {
-		offset = int64(len(mark))
+	if offset == 0 {
+		offset = s.textStart()
 	}
 	return &lineReader{source: s, pieces: s.pieces(offset, buffer), end: offset}
 }

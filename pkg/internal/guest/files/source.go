@@ -81,6 +81,15 @@ func utf16Of(head []byte) textfile.Encoding {
 	return encoding
 }
 
+// textStart returns the offset of the first line, which comes after any byte-order mark.
+func (s source) textStart() int64 {
+	mark := textfile.EncodingOf(s.head)
+	if mark.IsUTF16() && !s.encoding.IsUTF16() {
+		return 0 // The file is binary, and only happens to begin like a mark.
+	}
+	return int64(len(mark))
+}
+
 // from reads from offset to the file's real end.
 func (s source) from(offset int64) io.Reader {
 	return io.NewSectionReader(s.content, offset, math.MaxInt64-offset)

@@ -12,6 +12,8 @@ import (
 	"syscall"
 	"unicode/utf8"
 
+	"golang.org/x/text/transform"
+
 	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/proto/wire"
@@ -114,7 +116,7 @@ func encodeToMatch(path string, content io.Reader) (io.Reader, error) {
 		return buffered, nil
 	}
 	if encoding.IsUTF16() {
-		return encode(textfile.NewReader(buffered), encoding), nil
+		return transform.NewReader(textfile.NewReader(buffered), encoding.Codec().NewEncoder()), nil
 	}
 	if !isASCII(string(start)) {
 		return nil, errdefs.New(api.CodeInvalidArgument, "%s is not UTF-8, so adding text beyond ASCII would mix two encodings", path).
