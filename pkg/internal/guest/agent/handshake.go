@@ -45,7 +45,7 @@ func (s *Server) renewToken(token string) {
 }
 
 func greet(w io.Writer, verb wire.Verb, token string) error {
-	return wire.Greeting{Verb: verb, Version: wire.Version, Token: token}.Send(w)
+	return wire.Greeting{Verb: verb, Token: token}.Send(w)
 }
 
 // Transports opens whichever way to the agent the host asks for. Each function

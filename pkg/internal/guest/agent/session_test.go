@@ -57,7 +57,7 @@ func admitted(t *testing.T, line wire.Line, token string) bool {
 		t.Fatal(err)
 	}
 	defer conn.Close()
-	_ = wire.Greeting{Verb: wire.UseVsock, Version: wire.Version, Token: token}.Send(conn)
+	_ = wire.Greeting{Verb: wire.UseVsock, Token: token}.Send(conn)
 	_, err = wire.ReadGreeting(wire.Own(conn).Reader)
 	return err == nil
 }

@@ -83,7 +83,7 @@ func TestExitIsMadeSafe(t *testing.T) {
 // rawSession returns a session whose guest end is the test's to write.
 func rawSession(t *testing.T) (*Session, net.Conn) {
 	host, guest := net.Pipe()
-	session, err := newSession(wire.Own(host), wire.Version+1)
+	session, err := newSession(wire.Own(host))
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -109,8 +109,5 @@ func TestPausedGuestHoldsNoCaller(t *testing.T) {
 	defer cancel()
 	if err := New(session.Open).Ping(ctx); !errors.Is(err, context.DeadlineExceeded) {
 		t.Errorf("got %v", err)
-	}
-	if session.Version() != wire.Version {
-		t.Errorf("a session with a newer agent speaks version %d", session.Version())
 	}
 }

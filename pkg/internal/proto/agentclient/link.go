@@ -46,8 +46,8 @@ type Link struct {
 // attempt is one try at a session, and then that session's tie to its agent.
 type attempt struct {
 	token string
-	// ready delivers the agent's version once it has taken the token.
-	ready chan int
+	// ready receives a value once the agent has taken the token.
+	ready chan struct{}
 	end   context.CancelCauseFunc
 }
 
@@ -80,7 +80,7 @@ func (l *Link) watchControl() error {
 			current.end(errAgentGone)
 		case greeting.Verb == wire.Ready && greeting.Token == current.token:
 			select {
-			case current.ready <- greeting.Version:
+			case current.ready <- struct{}{}:
 			default:
 			}
 		}
@@ -110,7 +110,7 @@ func (l *Link) Connect(ctx context.Context) (*Session, error) {
 
 func (l *Link) try(ctx context.Context) (*Session, error) {
 	alive, end := context.WithCancelCause(l.closed)
-	current := &attempt{token: rand.Text(), ready: make(chan int, 1), end: end}
+	current := &attempt{token: rand.Text(), ready: make(chan struct{}, 1), end: end}
 	l.mu.Lock()
 	if l.current != nil {
 		l.current.end(nil)
@@ -132,31 +132,31 @@ func (l *Link) try(ctx context.Context) (*Session, error) {
 	return session, nil
 }
 
-// announce hands the token to the agent, and returns the agent's version.
-func (l *Link) announce(ctx context.Context, verb wire.Verb, current *attempt) (int, error) {
+// announce hands the token to the agent on the control port, and waits until it is taken.
+func (l *Link) announce(ctx context.Context, verb wire.Verb, current *attempt) error {
 	control := l.line.Control
 	if err := control.SetWriteDeadline(time.Time{}); err != nil {
-		return 0, err
+		return err
 	}
-	err := interruptibly(ctx, func() error { return control.SetWriteDeadline(time.Unix(1, 0)) }, func() error {
-		return wire.Greeting{Verb: verb, Version: wire.Version, Token: current.token}.Send(control)
+	interrupt := func() error { return control.SetWriteDeadline(time.Unix(1, 0)) }
+	err := interruptibly(ctx, interrupt, func() error {
+		return wire.Greeting{Verb: verb, Token: current.token}.Send(control)
 	})
 	if err != nil {
-		return 0, err
+		return err
 	}
 	select {
-	case version := <-current.ready:
-		return version, nil
+	case <-current.ready:
+		return nil
 	case <-ctx.Done():
-		return 0, ctx.Err()
+		return ctx.Err()
 	}
 }
 
 // connectSerial resets the data port. Each end writes the token there once its
 // old session has stopped, and discards all that precedes the other's.
 func (l *Link) connectSerial(ctx context.Context, current *attempt) (*Session, error) {
-	version, err := l.announce(ctx, wire.UseSerial, current)
-	if err != nil {
+	if err := l.announce(ctx, wire.UseSerial, current); err != nil {
 		return nil, err
 	}
 	carrier, err := wire.Borrow(l.line.Serial)
@@ -173,14 +173,14 @@ func (l *Link) connectSerial(ctx context.Context, current *attempt) (*Session, e
 	if err != nil {
 		return nil, err
 	}
-	return newSession(carrier, version)
+	return newSession(carrier)
 }
 
 // connectVsock dials until the agent answers. Early connections may be refused,
 // or open and then fail.
 func (l *Link) connectVsock(ctx context.Context, current *attempt) (*Session, error) {
 	if l.line.Control != nil {
-		if _, err := l.announce(ctx, wire.UseVsock, current); err != nil {
+		if err := l.announce(ctx, wire.UseVsock, current); err != nil {
 			return nil, err
 		}
 	}
@@ -209,18 +209,19 @@ func (l *Link) dialVsock(ctx context.Context, token string, answerTimeout time.D
 	ctx, cancel := context.WithTimeoutCause(ctx, answerTimeout, errNoAnswer)
 	defer cancel()
 	carrier := wire.Own(conn)
-	var answer wire.Greeting
-	err = interruptibly(ctx, carrier.Close, func() (err error) {
-		if err = (wire.Greeting{Verb: wire.UseVsock, Version: wire.Version, Token: token}).Send(carrier); err == nil {
-			answer, err = wire.ReadGreeting(carrier.Reader)
+	err = interruptibly(ctx, carrier.Close, func() error {
+		greeting := wire.Greeting{Verb: wire.UseVsock, Token: token}
+		if err := greeting.Send(carrier); err != nil {
+			return err
 		}
+		_, err := wire.ReadGreeting(carrier.Reader)
 		return err
 	})
 	if err != nil {
 		_ = carrier.Close()
 		return nil, blame(ctx, err)
 	}
-	return newSession(carrier, answer.Version)
+	return newSession(carrier)
 }
 
 // interruptibly runs work, and calls interrupt if ctx ends meanwhile. No

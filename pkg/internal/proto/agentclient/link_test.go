@@ -21,7 +21,7 @@ func answerAfter(guest net.Conn, delay time.Duration) {
 		return
 	}
 	answer := time.AfterFunc(delay, func() {
-		_ = wire.Greeting{Verb: wire.Ready, Version: wire.Version, Token: greeting.Token}.Send(guest)
+		_ = wire.Greeting{Verb: wire.Ready, Token: greeting.Token}.Send(guest)
 	})
 	defer answer.Stop()
 	_, _ = io.Copy(io.Discard, guest)

@@ -14,16 +14,15 @@ import (
 
 // Session is one connection to an agent, which carries any number of streams.
 type Session struct {
-	mux     *yamux.Session
-	version int
+	mux *yamux.Session
 }
 
-func newSession(carrier *wire.Carrier, agentVersion int) (*Session, error) {
+func newSession(carrier *wire.Carrier) (*Session, error) {
 	mux, err := wire.HostSession(carrier)
 	if err != nil {
 		return nil, err
 	}
-	return &Session{mux: mux, version: min(agentVersion, wire.Version)}, nil
+	return &Session{mux: mux}, nil
 }
 
 // Open returns a stream for one call. ctx bounds only the opening.
@@ -58,9 +57,6 @@ func (s *Session) Done() <-chan struct{} { return s.mux.CloseChan() }
 
 // Close ends the session. Commands in the guest carry on.
 func (s *Session) Close() error { return s.mux.Close() }
-
-// Version is the version of the protocol that both ends speak.
-func (s *Session) Version() int { return s.version }
 
 // stream is a multiplexed stream whose Close ends both directions at once, even
 // while the guest is paused.

@@ -13,10 +13,6 @@ import (
 	"github.com/mirage/mirage/pkg/internal/escape"
 )
 
-// Version counts the changes in meaning that a new call or field cannot express.
-// A session speaks the lower of its two ends' versions.
-const Version = 1
-
 // Call is the name of a call, typed with what it takes and what it returns.
 type Call[Request, Reply any] string
 

@@ -84,7 +84,7 @@ func TestGolden(t *testing.T) {
 	}
 	var stream bytes.Buffer
 	conn := NewConn(&stream)
-	greeted := Greeting{UseSerial, Version, "TOKEN"}.Send(&stream)
+	greeted := Greeting{Verb: UseSerial, Token: "TOKEN"}.Send(&stream)
 	began := CallDial.Begin(conn, Dial{Port: 80})
 	_, wrote := conn.Write([]byte("out"))
 	err := errors.Join(greeted, began, wrote, conn.WriteFrame(KindStderr, []byte("err")), conn.CloseWrite(), conn.Send(&None{}),

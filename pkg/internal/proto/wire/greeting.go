@@ -28,43 +28,57 @@ const (
 
 const (
 	greetingPrefix = "mirage"
-	maxGreeting    = 128
+	// greetingVersion is the third word of every greeting. Nothing depends on its value, but
+	// the agents in saved memories skip a line that has no positive number there.
+	greetingVersion = "1"
+	maxGreeting     = 128
 )
 
 // Greeting is one line of the handshake that precedes a session.
 type Greeting struct {
-	Verb    Verb
-	Version int
+	Verb Verb
 	// Token is new for each session. It is the password on vsock, and marks
 	// where the session begins on the data port.
 	Token string
 }
 
-// Send writes the line. A leading line break parts it from any half line that
-// a restored guest was in the middle of.
+// Send writes the line. It begins with a line break, because a restored guest may have been
+// saved in the middle of another line.
 func (g Greeting) Send(w io.Writer) error {
-	_, err := io.WriteString(w, "\n"+greetingPrefix+" "+string(g.Verb)+" "+strconv.Itoa(g.Version)+" "+g.Token+"\n")
+	words := []string{greetingPrefix, string(g.Verb), greetingVersion, g.Token}
+	_, err := io.WriteString(w, "\n"+strings.Join(words, " ")+"\n")
 	return err
 }
 
-// ReadGreeting returns the next well-formed line, and skips all else.
+// ReadGreeting returns the next well-formed line, and skips all others.
 func ReadGreeting(r *bufio.Reader) (Greeting, error) {
 	for {
 		line, err := r.ReadSlice('\n')
-		if err != nil && !errors.Is(err, bufio.ErrBufferFull) {
+		if errors.Is(err, bufio.ErrBufferFull) {
+			continue
+		}
+		if err != nil {
 			return Greeting{}, err
 		}
-		if err != nil || len(line) > maxGreeting {
-			continue
-		}
-		words := strings.Split(string(line[:len(line)-1]), " ")
-		if len(words) < 4 || words[0] != greetingPrefix {
-			continue
-		}
-		if version, err := strconv.Atoi(words[2]); err == nil && version > 0 {
-			return Greeting{Verb(words[1]), version, words[3]}, nil
+		if greeting, ok := parseGreeting(line); ok {
+			return greeting, nil
 		}
 	}
+}
+
+// parseGreeting reads "mirage VERB VERSION TOKEN\n".
+func parseGreeting(line []byte) (Greeting, bool) {
+	if len(line) > maxGreeting {
+		return Greeting{}, false
+	}
+	words := strings.Split(strings.TrimSuffix(string(line), "\n"), " ")
+	if len(words) < 4 || words[0] != greetingPrefix {
+		return Greeting{}, false
+	}
+	if version, err := strconv.Atoi(words[2]); err != nil || version < 1 {
+		return Greeting{}, false
+	}
+	return Greeting{Verb: Verb(words[1]), Token: words[3]}, true
 }
 
 // SkipPast discards what an earlier session left on the data port, up to and

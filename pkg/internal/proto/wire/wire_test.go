@@ -6,6 +6,7 @@ import (
 	"errors"
 	"io"
 	"reflect"
+	"regexp"
 	"strings"
 	"testing"
 	"testing/iotest"
@@ -121,7 +122,8 @@ func TestHandshakeFindsItsPlaceInStaleBytes(t *testing.T) {
 			t.Fatalf("the session begins with %q", rest)
 		}
 
-		control, sent := bytes.NewBuffer(stale), Greeting{Ready, Version, token}
+		control := bytes.NewBuffer(stale)
+		sent := Greeting{Verb: Ready, Token: token}
 		if err := sent.Send(control); err != nil {
 			t.Fatal(err)
 		}
@@ -158,8 +160,19 @@ func FuzzStream(f *testing.F) {
 		if len(read) > len(data) || err != nil && strings.ContainsAny(err.Error(), "\x1b\r\n") {
 			t.Fatalf("read %q, %q", read, err)
 		}
-		if greeting, err := ReadGreeting(bufio.NewReader(bytes.NewReader(data))); err == nil && greeting.Version < 1 {
+		greeting, err := ReadGreeting(bufio.NewReader(bytes.NewReader(data)))
+		if err == nil && !wellFormedGreeting.Match(data) {
 			t.Fatalf("accepted %+v", greeting)
 		}
 	})
+}
+
+var wellFormedGreeting = regexp.MustCompile(`mirage [^ ]* \+?0*[1-9][0-9]* `)
+
+func TestAGreetingNeedsAPositiveVersion(t *testing.T) {
+	const lines = "mirage up 0 A\nmirage up -1 B\nmirage up x C\nmirage up D\nmirage ready 2 E\n"
+	got, err := ReadGreeting(bufio.NewReader(strings.NewReader(lines)))
+	if want := (Greeting{Verb: Ready, Token: "E"}); err != nil || got != want {
+		t.Fatalf("got %+v, %v", got, err)
+	}
 }
