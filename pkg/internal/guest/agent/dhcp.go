@@ -1,152 +1,102 @@
 package agent
 
 import (
-	"encoding/binary"
 	"errors"
-	"math/rand/v2"
 	"net"
 	"net/netip"
-	"slices"
 	"time"
+
+	"github.com/insomniacslk/dhcp/dhcpv4"
 
 	"github.com/mirage/mirage/pkg/internal/proto/wire"
 )
 
-// This is as much of DHCP (RFC 2131) as a guest on a bridged network needs. A
-// full library would cost every other guest time at each boot.
-
-// The layout of a message.
 const (
-	dhcpOffsetID       = 4
-	dhcpOffsetFlags    = 10
-	dhcpOffsetAddress  = 16
-	dhcpOffsetHardware = 28
-	dhcpOffsetCookie   = 236
-	dhcpCookie         = "\x63\x82\x53\x63"
-	dhcpMinSize        = 300
+	// dhcpTimeout is how long a server has for each of its two replies.
+	dhcpTimeout = 3 * time.Second
+	// maxDHCPReply is the size of an Ethernet packet.
+	maxDHCPReply = 1500
 )
 
-// The types of message.
-const (
-	dhcpDiscover = 1
-	dhcpOffer    = 2
-	dhcpRequest  = 3
-	dhcpAck      = 5
-)
-
-// The options.
-const (
-	optionPad       = 0
-	optionMask      = 1
-	optionRouter    = 3
-	optionDNS       = 6
-	optionRequested = 50
-	optionLease     = 51
-	optionType      = 53
-	optionServer    = 54
-	optionWanted    = 55
-	optionEnd       = 255
-)
-
-const dhcpTimeout = 3 * time.Second
-
-// lease is a configuration, and how long it holds.
+// lease is a network configuration, and how long it is valid.
 type lease struct {
 	network  wire.Network
 	duration time.Duration
 }
 
-// dhcpReply is a server's message.
-type dhcpReply struct {
-	address netip.Addr
-	options map[byte][]byte
-}
-
-// acquireLease asks server, usually the broadcast address, for a lease.
+// acquireLease asks server, usually the broadcast address, for a lease. It takes the first offer.
+//
+// The library's own client is not used, because it needs a packet socket. Mirage asks for
+// replies by broadcast, which a UDP socket receives before the guest has an address.
 func acquireLease(conn net.PacketConn, server net.Addr, hardware net.HardwareAddr) (lease, error) {
-	id := rand.Uint32()
-	exchange := func(send, expect byte, options []byte) (dhcpReply, error) {
-		if err := conn.SetDeadline(time.Now().Add(dhcpTimeout)); err != nil {
-			return dhcpReply{}, err
-		}
-		if _, err := conn.WriteTo(dhcpMessage(id, hardware, send, options), server); err != nil {
-			return dhcpReply{}, err
-		}
-		for packet := make([]byte, 1500); ; {
-			n, _, err := conn.ReadFrom(packet)
-			if err != nil {
-				return dhcpReply{}, err
-			}
-			if reply, ok := parseDHCPReply(packet[:n], id); ok && slices.Equal(reply.options[optionType], []byte{expect}) {
-				return reply, nil
-			}
-		}
-	}
-	offer, err := exchange(dhcpDiscover, dhcpOffer, nil)
+	message, err := dhcpv4.New(
+		dhcpv4.WithMessageType(dhcpv4.MessageTypeDiscover),
+		dhcpv4.WithHwAddr(hardware),
+		dhcpv4.WithBroadcast(true),
+		dhcpv4.WithRequestedOptions(
+			dhcpv4.OptionSubnetMask, dhcpv4.OptionRouter, dhcpv4.OptionDomainNameServer),
+	)
 	if err != nil {
 		return lease{}, err
 	}
-	choice := slices.Concat(dhcpOption(optionRequested, offer.address.AsSlice()...), dhcpOption(optionServer, offer.options[optionServer]...))
-	ack, err := exchange(dhcpRequest, dhcpAck, choice)
+	offer, err := exchangeDHCP(conn, server, message, dhcpv4.MessageTypeOffer)
 	if err != nil {
 		return lease{}, err
 	}
-	return ack.lease()
-}
 
-func dhcpOption(code byte, value ...byte) []byte {
-	return append([]byte{code, byte(len(value))}, value...)
-}
-
-func dhcpMessage(id uint32, hardware net.HardwareAddr, kind byte, options []byte) []byte {
-	const request, ethernet, replyByBroadcast = 1, 1, 0x80
-	header := make([]byte, dhcpOffsetCookie)
-	header[0], header[1], header[2], header[dhcpOffsetFlags] = request, ethernet, byte(len(hardware)), replyByBroadcast
-	binary.BigEndian.PutUint32(header[dhcpOffsetID:], id)
-	copy(header[dhcpOffsetHardware:], hardware)
-	message := slices.Concat(header, []byte(dhcpCookie), dhcpOption(optionType, kind),
-		dhcpOption(optionWanted, optionMask, optionRouter, optionDNS), options, []byte{optionEnd})
-	return append(message, make([]byte, max(0, dhcpMinSize-len(message)))...)
-}
-
-func parseDHCPReply(packet []byte, id uint32) (dhcpReply, bool) {
-	const start = dhcpOffsetCookie + len(dhcpCookie)
-	if len(packet) < start || binary.BigEndian.Uint32(packet[dhcpOffsetID:]) != id || string(packet[dhcpOffsetCookie:start]) != dhcpCookie {
-		return dhcpReply{}, false
+	// The request repeats the first message, and names the offer that it accepts.
+	message.UpdateOption(dhcpv4.OptMessageType(dhcpv4.MessageTypeRequest))
+	message.UpdateOption(dhcpv4.OptRequestedIPAddress(offer.YourIPAddr))
+	dhcpv4.WithOptionCopied(offer, dhcpv4.OptionServerIdentifier)(message)
+	ack, err := exchangeDHCP(conn, server, message, dhcpv4.MessageTypeAck)
+	if err != nil {
+		return lease{}, err
 	}
-	reply := dhcpReply{netip.AddrFrom4([4]byte(packet[dhcpOffsetAddress:])), map[byte][]byte{}}
-	for rest := packet[start:]; len(rest) > 0 && rest[0] != optionEnd; {
-		if rest[0] == optionPad {
-			rest = rest[1:]
-			continue
+	return leaseOf(ack)
+}
+
+// exchangeDHCP sends a message, and waits for a reply to it of the wanted type. It skips all
+// other packets, since replies to other clients are broadcast too.
+func exchangeDHCP(
+	conn net.PacketConn, server net.Addr, message *dhcpv4.DHCPv4, wanted dhcpv4.MessageType,
+) (*dhcpv4.DHCPv4, error) {
+	if err := conn.SetDeadline(time.Now().Add(dhcpTimeout)); err != nil {
+		return nil, err
+	}
+	if _, err := conn.WriteTo(message.ToBytes(), server); err != nil {
+		return nil, err
+	}
+	packet := make([]byte, maxDHCPReply)
+	for {
+		n, _, err := conn.ReadFrom(packet)
+		if err != nil {
+			return nil, err
 		}
-		if len(rest) < 2 || len(rest) < 2+int(rest[1]) {
-			return dhcpReply{}, false
+		reply, err := dhcpv4.FromBytes(packet[:n])
+		if err == nil && reply.TransactionID == message.TransactionID && reply.MessageType() == wanted {
+			return reply, nil
 		}
-		end := 2 + int(rest[1])
-		reply.options[rest[0]], rest = rest[2:end], rest[end:]
 	}
-	return reply, true
 }
 
-func (r dhcpReply) addresses(option byte) (addresses []netip.Addr) {
-	for raw := r.options[option]; len(raw) >= 4; raw = raw[4:] {
-		addresses = append(addresses, netip.AddrFrom4([4]byte(raw)))
-	}
-	return addresses
-}
-
-func (r dhcpReply) lease() (lease, error) {
-	bits, size := net.IPMask(r.options[optionMask]).Size()
-	if size != 32 || len(r.options[optionLease]) != 4 {
+func leaseOf(ack *dhcpv4.DHCPv4) (lease, error) {
+	const noDuration = -1
+	duration := ack.IPAddressLeaseTime(noDuration)
+	prefixBits, maskBits := ack.SubnetMask().Size()
+	if maskBits != 32 || duration == noDuration {
 		return lease{}, errors.New("the lease lacks a subnet mask or a duration")
 	}
-	granted := lease{
-		network:  wire.Network{Address: netip.PrefixFrom(r.address, bits), DNS: r.addresses(optionDNS)},
-		duration: time.Duration(binary.BigEndian.Uint32(r.options[optionLease])) * time.Second,
+	network := wire.Network{Address: netip.PrefixFrom(ipv4Of(ack.YourIPAddr), prefixBits)}
+	if routers := ack.Router(); len(routers) > 0 {
+		network.Gateway = ipv4Of(routers[0])
 	}
-	if routers := r.addresses(optionRouter); len(routers) > 0 {
-		granted.network.Gateway = routers[0]
+	for _, server := range ack.DNS() {
+		network.DNS = append(network.DNS, ipv4Of(server))
 	}
-	return granted, nil
+	return lease{network: network, duration: duration}, nil
+}
+
+func ipv4Of(ip net.IP) netip.Addr {
+	address, _ := netip.AddrFromSlice(ip.To4()) // Every address in a DHCP message is IPv4.
+	return address
 }

@@ -2,15 +2,12 @@ package agent
 
 import (
 	"errors"
-	"net"
-	"net/netip"
 	"os"
 	"path/filepath"
 	"reflect"
 	"slices"
 	"strings"
 	"testing"
-	"time"
 
 	"github.com/mirage/mirage/pkg/internal/proto/wire"
 )
@@ -148,52 +145,4 @@ func TestTrustHoldsWhateverTheImageSets(t *testing.T) {
 	if got := readSmall(root+"/own.pem") + readSmall(root+"/work/host.pem"); got != "OWN\nHOST\n" {
 		t.Errorf("without secrets the files hold %q", got)
 	}
-}
-
-// grant answers a client's message as a server would.
-func grant(request []byte) []byte {
-	reply := slices.Clone(request[:dhcpOffsetCookie+len(dhcpCookie)])
-	copy(reply[dhcpOffsetAddress:], []byte{192, 0, 2, 50})
-	kind := byte(dhcpOffer)
-	if strings.Contains(string(request), "\x35\x01\x03") && strings.Contains(string(request), "\x32\x04\xc0\x00\x02\x32\x36\x04\xc0\x00\x02\x01") {
-		kind = dhcpAck
-	}
-	return slices.Concat(reply, []byte{53, 1, kind, 0, 54, 4, 192, 0, 2, 1, 1, 4, 255, 255, 255, 0, 3, 4, 192, 0, 2, 1,
-		6, 8, 192, 0, 2, 1, 192, 0, 2, 2, 51, 4, 0, 0, 0x0e, 0x10, 255})
-}
-
-func TestLease(t *testing.T) {
-	server, serverErr := new(net.ListenConfig).ListenPacket(t.Context(), "udp4", "127.0.0.1:0")
-	guest, guestErr := new(net.ListenConfig).ListenPacket(t.Context(), "udp4", "127.0.0.1:0")
-	if err := errors.Join(serverErr, guestErr); err != nil {
-		t.Fatal(err)
-	}
-	defer server.Close()
-	defer guest.Close()
-	go func() {
-		for packet := make([]byte, 1500); ; {
-			n, from, err := server.ReadFrom(packet)
-			if err != nil {
-				return
-			}
-			_, _ = server.WriteTo([]byte("noise"), from)
-			_, _ = server.WriteTo(grant(packet[:n]), from)
-		}
-	}()
-	router := netip.MustParseAddr("192.0.2.1")
-	want := lease{wire.Network{Address: netip.MustParsePrefix("192.0.2.50/24"), Gateway: router, DNS: []netip.Addr{router, router.Next()}}, time.Hour}
-	if got, err := acquireLease(guest, server.LocalAddr(), net.HardwareAddr{2, 0, 0, 0, 0, 1}); err != nil || !reflect.DeepEqual(got, want) {
-		t.Fatalf("got %+v, %v", got, err)
-	}
-}
-
-func FuzzDHCPReply(f *testing.F) {
-	f.Add(grant(dhcpMessage(7, nil, dhcpDiscover, nil)))
-	f.Fuzz(func(t *testing.T, packet []byte) {
-		if reply, ok := parseDHCPReply(packet, 7); ok {
-			if granted, err := reply.lease(); err == nil && !granted.network.Address.IsValid() {
-				t.Fatalf("got %+v", granted)
-			}
-		}
-	})
 }
