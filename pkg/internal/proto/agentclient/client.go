@@ -14,8 +14,8 @@ import (
 	"github.com/mirage/mirage/pkg/internal/proto/wire"
 )
 
-// bulkBuffer is the size of the frames in which an upload travels.
-const bulkBuffer = 128 << 10
+// streamBufferSize is the size of the frames in which an upload travels.
+const streamBufferSize = 128 << 10
 
 // Client makes calls to one guest's agent. It is safe for concurrent use.
 type Client struct {
@@ -38,36 +38,39 @@ type exchange struct {
 }
 
 // Close ends the call.
-func (x *exchange) Close() error {
-	x.detach()
-	return x.hangUp()
+func (stream *exchange) Close() error {
+	stream.detach()
+	return stream.hangUp()
 }
 
 // begin opens a call that lasts until it is closed or ctx ends.
-func begin[Request, Reply any](ctx context.Context, c *Client, call wire.Call[Request, Reply], request Request) (*exchange, error) {
-	stream, err := c.open(ctx)
+func begin[Request, Reply any](
+	ctx context.Context, c *Client, call wire.Call[Request, Reply], request Request,
+) (*exchange, error) {
+	raw, err := c.open(ctx)
 	if err != nil {
 		return nil, err
 	}
-	x := &exchange{Conn: wire.NewConn(stream), hangUp: sync.OnceValue(stream.Close)}
-	x.detach = context.AfterFunc(ctx, func() { _ = x.hangUp() })
+	stream := &exchange{Conn: wire.NewConn(raw), hangUp: sync.OnceValue(raw.Close)}
+	stream.detach = context.AfterFunc(ctx, func() { _ = stream.hangUp() })
 	// The multiplexer does not give up a write to a line that is full, even on Close.
 	sent := make(chan error, 1)
-	go func() { sent <- call.Begin(x.Conn, request) }()
+	go func() { sent <- call.Begin(stream.Conn, request) }()
 	select {
 	case err = <-sent:
 	case <-ctx.Done():
 		err = ctx.Err()
 	}
 	if err != nil {
-		_ = x.Close()
-		return nil, blame(ctx, err)
+		_ = stream.Close()
+		return nil, causeOr(ctx, err)
 	}
-	return x, nil
+	return stream, nil
 }
 
-// blame reports the end of ctx in place of the broken stream that it causes.
-func blame(ctx context.Context, err error) error {
+// causeOr returns the reason why ctx ended, if it has, in place of an error. The end of ctx
+// closes the stream, so err would only say that the stream broke.
+func causeOr(ctx context.Context, err error) error {
 	if err != nil && ctx.Err() != nil {
 		return context.Cause(ctx)
 	}
@@ -75,14 +78,16 @@ func blame(ctx context.Context, err error) error {
 }
 
 // ask makes a call that is only a request and a reply.
-func ask[Request, Reply any](ctx context.Context, c *Client, call wire.Call[Request, Reply], request Request) (reply Reply, err error) {
-	x, err := begin(ctx, c, call, request)
+func ask[Request, Reply any](
+	ctx context.Context, c *Client, call wire.Call[Request, Reply], request Request,
+) (reply Reply, err error) {
+	stream, err := begin(ctx, c, call, request)
 	if err != nil {
 		return reply, err
 	}
-	defer x.Close()
-	err = x.Receive(&reply)
-	return reply, blame(ctx, err)
+	defer stream.Close()
+	err = stream.Receive(&reply)
+	return reply, causeOr(ctx, err)
 }
 
 // Conn is the two byte streams of a call.
@@ -93,63 +98,73 @@ type Conn interface {
 }
 
 // connect makes a call whose byte streams follow its reply, and outlive ctx.
-func connect[Request any](ctx context.Context, c *Client, call wire.Call[Request, wire.None], request Request) (Conn, error) {
-	x, err := begin(ctx, c, call, request)
+func connect[Request any](
+	ctx context.Context, c *Client, call wire.Call[Request, wire.None], request Request,
+) (Conn, error) {
+	stream, err := begin(ctx, c, call, request)
 	if err != nil {
 		return nil, err
 	}
-	if err := x.Receive(&wire.None{}); err != nil {
-		_ = x.Close()
-		return nil, blame(ctx, err)
+	if err := stream.Receive(&wire.None{}); err != nil {
+		_ = stream.Close()
+		return nil, causeOr(ctx, err)
 	}
-	x.detach()
-	return x, nil
+	stream.detach()
+	return stream, nil
 }
 
 // download makes a call whose reply follows a byte stream from the guest. The
 // stream may be endless, so consume bounds what it takes.
-func download[Request, Reply any](ctx context.Context, c *Client, call wire.Call[Request, Reply], request Request, consume func(io.Reader) error) (reply Reply, err error) {
-	x, err := begin(ctx, c, call, request)
+func download[Request, Reply any](
+	ctx context.Context, c *Client, call wire.Call[Request, Reply], request Request,
+	consume func(io.Reader) error,
+) (reply Reply, err error) {
+	stream, err := begin(ctx, c, call, request)
 	if err != nil {
 		return reply, err
 	}
-	defer x.Close()
-	if err := consume(x); err != nil {
-		return reply, blame(ctx, err)
+	defer stream.Close()
+	if err := consume(stream); err != nil {
+		return reply, causeOr(ctx, err)
 	}
 	// A format that knows its own end may leave padding unread.
-	if _, err := io.Copy(io.Discard, io.LimitReader(x, bulkBuffer)); err != nil {
-		return reply, blame(ctx, err)
+	if _, err := io.Copy(io.Discard, io.LimitReader(stream, streamBufferSize)); err != nil {
+		return reply, causeOr(ctx, err)
 	}
-	err = x.Receive(&reply)
-	return reply, blame(ctx, err)
+	err = stream.Receive(&reply)
+	return reply, causeOr(ctx, err)
 }
 
 // upload makes a call whose reply follows a byte stream to the guest. When
 // produce fails, the guest sees a broken stream and never a complete one.
-func upload[Request, Reply any](ctx context.Context, c *Client, call wire.Call[Request, Reply], request Request, produce func(io.Writer) error) (reply Reply, err error) {
-	x, err := begin(ctx, c, call, request)
+func upload[Request, Reply any](
+	ctx context.Context, c *Client, call wire.Call[Request, Reply], request Request,
+	produce func(io.Writer) error,
+) (reply Reply, err error) {
+	stream, err := begin(ctx, c, call, request)
 	if err != nil {
 		return reply, err
 	}
 	// The guest may refuse early. Hanging up then stops produce.
 	answered := make(chan error, 1)
 	go func() {
-		answered <- panics.Catch(func() error { return x.Receive(&reply) })
-		_ = x.Close()
+		answered <- panics.Catch(func() error { return stream.Receive(&reply) })
+		_ = stream.Close()
 	}()
-	sendErr := sendAll(x.Conn, produce)
+	sendErr := sendAll(stream.Conn, produce)
 	if sendErr != nil {
-		_ = x.Close()
+		_ = stream.Close()
 	}
-	if err = <-answered; sendErr != nil && errors.Is(err, wire.ErrBroken) {
+	err = <-answered
+	// The guest's own refusal says most. A broken stream only follows from sendErr.
+	if sendErr != nil && errors.Is(err, wire.ErrBroken) {
 		err = sendErr
 	}
-	return reply, blame(ctx, err)
+	return reply, causeOr(ctx, err)
 }
 
 func sendAll(conn *wire.Conn, produce func(io.Writer) error) error {
-	buffered := bufio.NewWriterSize(conn, bulkBuffer)
+	buffered := bufio.NewWriterSize(conn, streamBufferSize)
 	if err := produce(buffered); err != nil {
 		return err
 	}

@@ -14,7 +14,7 @@ import (
 	"github.com/mirage/mirage/pkg/internal/proto/wire"
 )
 
-// How a command whose stream broke is sought again.
+// How often, and how soon, Exec returns to a command whose stream broke.
 const (
 	reattachTries = 5
 	reattachPause = 100 * time.Millisecond
@@ -43,37 +43,46 @@ func (c *Client) Exec(ctx context.Context, exec wire.Exec, stdio Stdio) (wire.Ex
 	if stdio.Stdin != nil {
 		run.input = newInput(ctx, stdio.Stdin, cancel)
 	}
-	x, err := begin(ctx, c, wire.CallExec, run.request)
+	stream, err := begin(ctx, c, wire.CallExec, run.request)
 	if err != nil {
 		return wire.Exit{}, err
 	}
-	run.backstop = newBackstop(exec.Timeout, cancel)
-	defer run.backstop.stop()
-	exit, err := run.follow(ctx, x)
+	run.watchdog = newWatchdog(exec.Timeout, cancel)
+	defer run.watchdog.stop()
+	exit, err := run.follow(ctx, stream)
 	if errors.Is(err, wire.ErrBroken) {
 		exit, err = run.reattach(ctx, c, err)
 	}
-	if err = blame(ctx, err); errors.Is(err, errOverdue) {
-		return wire.Exit{Code: wire.ExitTimedOut, TimedOut: true, Reason: err.Error(), LostBytes: run.lost}, nil
+	err = causeOr(ctx, err)
+	if errors.Is(err, errOverdue) {
+		return wire.Exit{
+			Code:      wire.ExitTimedOut,
+			TimedOut:  true,
+			Reason:    err.Error(),
+			LostBytes: run.lost,
+		}, nil
 	}
 	return exit, err
 }
 
 // execution is what the host knows of one command, across streams.
 type execution struct {
-	stdio    Stdio
-	request  wire.Attach
-	input    *input
+	stdio   Stdio
+	request wire.Attach
+	input   *input
+	// lost counts the output that the guest dropped while no host was attached.
 	lost     int64
-	backstop *backstop
+	watchdog *watchdog
 	// receiving is held while output is counted and delivered, so that a Follower
 	// can read its position meanwhile.
 	receiving sync.Mutex
 }
 
-// reattach follows the command on new streams for as long as they bring news.
+// reattach follows the command on new streams. It returns cause after reattachTries streams in
+// a row that brought no output.
 func (e *execution) reattach(ctx context.Context, c *Client, cause error) (wire.Exit, error) {
-	e.request.Exec, e.request.Resume = wire.Exec{ID: e.request.Exec.ID}, true
+	e.request.Exec = wire.Exec{ID: e.request.Exec.ID}
+	e.request.Resume = true
 	for try := 0; try < reattachTries; try++ {
 		select {
 		case <-time.After(time.Duration(try) * reattachPause):
@@ -83,12 +92,12 @@ func (e *execution) reattach(ctx context.Context, c *Client, cause error) (wire.
 		if e.input != nil {
 			e.request.InputOffset = e.input.rewind()
 		}
-		x, err := begin(ctx, c, wire.CallExec, e.request)
+		stream, err := begin(ctx, c, wire.CallExec, e.request)
 		if err != nil {
 			continue
 		}
 		before := e.request.OutputOffset
-		exit, err := e.follow(ctx, x)
+		exit, err := e.follow(ctx, stream)
 		if errdefs.Is(err, api.CodeNotFound) {
 			return exit, commandLost()
 		}
@@ -103,23 +112,24 @@ func (e *execution) reattach(ctx context.Context, c *Client, cause error) (wire.
 }
 
 func commandLost() error {
-	return errdefs.New(api.CodeAgentUnreachable, "the command was lost: the guest or its agent started afresh while it ran").
+	return errdefs.New(api.CodeAgentUnreachable,
+		"the command was lost: the guest or its agent started afresh while it ran").
 		WithHint("See why with `mirage logs NAME --source console` (vm_logs), then run it again.")
 }
 
 // follow serves one stream until the command or the stream ends.
-func (e *execution) follow(ctx context.Context, x *exchange) (wire.Exit, error) {
+func (e *execution) follow(ctx context.Context, stream *exchange) (wire.Exit, error) {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
-	defer x.Close()
+	defer stream.Close()
 	if e.input != nil {
-		go e.input.send(ctx, x.Conn, e.request.InputOffset)
+		go e.input.send(ctx, stream.Conn, e.request.InputOffset)
 	}
 	if e.stdio.Resize != nil || e.stdio.Signals != nil {
-		go e.sendControls(ctx, x.Conn)
+		go e.sendControls(ctx, stream.Conn)
 	}
 	for {
-		kind, payload, err := x.ReadFrame()
+		kind, payload, err := stream.ReadFrame()
 		if err != nil {
 			return wire.Exit{}, err
 		}
@@ -130,7 +140,7 @@ func (e *execution) follow(ctx context.Context, x *exchange) (wire.Exit, error) 
 		case wire.KindStderr:
 			err = e.deliver(e.stdio.Stderr, payload)
 		case wire.KindMessage:
-			exit, err = e.note(payload)
+			exit, err = e.handleEvent(payload)
 		default:
 			err = wire.Unexpected(kind)
 		}
@@ -148,13 +158,13 @@ func (e *execution) deliver(to io.Writer, output []byte) (err error) {
 	defer e.receiving.Unlock()
 	e.request.OutputOffset += int64(len(output))
 	if to != nil {
-		e.backstop.excuse(func() { _, err = to.Write(output) })
+		e.watchdog.pauseDuring(func() { _, err = to.Write(output) })
 	}
 	return err
 }
 
-// note takes in an event, and returns the exit if it holds one.
-func (e *execution) note(payload []byte) (*wire.Exit, error) {
+// handleEvent takes in an event, and returns the exit if it holds one.
+func (e *execution) handleEvent(payload []byte) (*wire.Exit, error) {
 	var event wire.ExecEvent
 	if err := wire.Unmarshal(payload, &event); err != nil {
 		return nil, err
@@ -174,13 +184,16 @@ func (e *execution) note(payload []byte) (*wire.Exit, error) {
 	if exit.Code < 0 || exit.Code > 255 {
 		exit.Code = 255
 	}
-	exit.Reason, exit.LostBytes = wire.Printable(exit.Reason), e.lost
+	exit.Reason = wire.Printable(exit.Reason)
+	exit.LostBytes = e.lost
 	return exit, nil
 }
 
 func (e *execution) sendControls(ctx context.Context, conn *wire.Conn) {
 	defer panics.Log()
-	resize, signals := e.stdio.Resize, e.stdio.Signals
+	// A channel that has closed is set to nil, on which select waits for ever.
+	resize := e.stdio.Resize
+	signals := e.stdio.Signals
 	for {
 		var control wire.ExecControl
 		select {

@@ -7,8 +7,6 @@ import (
 
 	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
-	"github.com/mirage/mirage/pkg/internal/filetree/archive"
-	"github.com/mirage/mirage/pkg/internal/progress"
 	"github.com/mirage/mirage/pkg/internal/proto/wire"
 	"github.com/mirage/mirage/pkg/internal/textfile"
 )
@@ -19,7 +17,9 @@ import (
 // ReadFile returns a piece of a file.
 func (c *Client) ReadFile(ctx context.Context, request wire.ReadFile) (wire.FileContent, error) {
 	content, err := ask(ctx, c, wire.CallReadFile, request)
-	if len(content.Data) > request.Limit || content.More && len(content.Data) == 0 || content.Offset < 0 || tooLong(content.Path) {
+	tooMuch := len(content.Data) > request.Limit
+	noProgress := content.More && len(content.Data) == 0
+	if tooMuch || noProgress || content.Offset < 0 || tooLong(content.Path) {
 		return wire.FileContent{}, outOfBounds()
 	}
 	if !content.Encoding.IsUTF16() {
@@ -29,7 +29,9 @@ func (c *Client) ReadFile(ctx context.Context, request wire.ReadFile) (wire.File
 }
 
 // WriteFile gives a file the content, all of it or none.
-func (c *Client) WriteFile(ctx context.Context, request wire.WriteFile, content io.Reader) (wire.FileInfo, error) {
+func (c *Client) WriteFile(
+	ctx context.Context, request wire.WriteFile, content io.Reader,
+) (wire.FileInfo, error) {
 	info, err := upload(ctx, c, wire.CallWriteFile, request, func(w io.Writer) error {
 		_, err := io.Copy(w, content)
 		return err
@@ -52,7 +54,8 @@ func (c *Client) EditFile(ctx context.Context, request wire.EditFile) (wire.Edit
 // ListFiles returns a page of a folder.
 func (c *Client) ListFiles(ctx context.Context, request wire.ListFiles) (wire.Listing, error) {
 	listing, err := ask(ctx, c, wire.CallListFiles, request)
-	if !wire.Fits(request.Page, listing.Entries, listing.More) || !listing.Skips.Fits() || tooLong(listing.Self.Path, listing.Self.Target) {
+	fits := wire.Fits(request.Page, listing.Entries, listing.More) && listing.Skips.Fits()
+	if !fits || tooLong(listing.Self.Path, listing.Self.Target) {
 		return wire.Listing{}, outOfBounds()
 	}
 	return listing, err
@@ -61,7 +64,8 @@ func (c *Client) ListFiles(ctx context.Context, request wire.ListFiles) (wire.Li
 // Search returns a page of matches. Their lines may hold anything.
 func (c *Client) Search(ctx context.Context, request wire.Search) (wire.Found, error) {
 	found, err := ask(ctx, c, wire.CallSearch, request)
-	if !wire.Fits(request.Page, found.Matches, found.More) || !found.Skips.Fits() || tooLong(found.Folder) || len(found.AfterPath) > wire.MaxCost {
+	fits := wire.Fits(request.Page, found.Matches, found.More) && found.Skips.Fits()
+	if !fits || tooLong(found.Folder) || len(found.AfterPath) > wire.MaxCost {
 		return wire.Found{}, outOfBounds()
 	}
 	return found, err
@@ -84,31 +88,4 @@ func tooLong(paths ...string) bool {
 func outOfBounds() error {
 	return errdefs.New(api.CodeCorrupt, "the guest's answer is outside the bounds of the request").
 		WithHint("Mirage's agent does not send this. Distrust the guest, and use a fresh VM.")
-}
-
-// CopyIn copies a host file or tree into the guest, and returns where it landed.
-func (c *Client) CopyIn(ctx context.Context, source archive.Source, target wire.Unpack) (string, archive.Report, error) {
-	step := progress.Begin(ctx, "Copying "+source.Path, 0)
-	defer step.End()
-	var sent archive.Report
-	unpacked, err := upload(ctx, c, wire.CallUnpack, target, func(w io.Writer) (err error) {
-		sent, err = archive.Pack(io.MultiWriter(w, step), source)
-		return err
-	})
-	sent.AddSkipped(unpacked.Report)
-	return wire.Printable(unpacked.Path), sent, err
-}
-
-// CopyOut copies a guest's file or tree to a private target on the host.
-func (c *Client) CopyOut(ctx context.Context, source wire.Pack, target archive.Target) (archive.Staged, archive.Report, error) {
-	step := progress.Begin(ctx, "Copying "+source.Path, 0)
-	defer step.End()
-	var staged archive.Staged
-	var received archive.Report
-	packed, err := download(ctx, c, wire.CallPack, source, func(r io.Reader) (err error) {
-		staged, received, err = archive.Stage(io.TeeReader(r, step), target)
-		return err
-	})
-	received.AddSkipped(packed)
-	return staged, received, err
 }

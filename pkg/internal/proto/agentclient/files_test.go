@@ -57,11 +57,21 @@ func TestALyingGuestWritesNothingOnTheHost(t *testing.T) {
 	}{
 		"an escaping path": {sending(entries(&tar.Header{Name: "../escaped"})), api.CodeCorrupt},
 		"a path through a link": {
-			sending(entries(&tar.Header{Typeflag: tar.TypeSymlink, Name: "up", Linkname: ".."}, &tar.Header{Name: "up/escaped"})), api.CodeCorrupt,
+			sending(entries(
+				&tar.Header{Typeflag: tar.TypeSymlink, Name: "up", Linkname: ".."},
+				&tar.Header{Name: "up/escaped"},
+			)),
+			api.CodeCorrupt,
 		},
 		"an end in the middle": {sending(entries(&tar.Header{Name: "whole", Size: 9})), api.CodeAgentUnreachable},
-		"endless entries":      {sending(func(i int) *tar.Header { return &tar.Header{Name: strconv.Itoa(i)} }), api.CodeLimitExceeded},
-		"endless bytes":        {sending(func(i int) *tar.Header { return &tar.Header{Name: strconv.Itoa(i), Size: 1 << 20} }), api.CodeLimitExceeded},
+		"endless entries": {
+			sending(func(i int) *tar.Header { return &tar.Header{Name: strconv.Itoa(i)} }),
+			api.CodeLimitExceeded,
+		},
+		"endless bytes": {
+			sending(func(i int) *tar.Header { return &tar.Header{Name: strconv.Itoa(i), Size: 1 << 20} }),
+			api.CodeLimitExceeded,
+		},
 		"an oversized frame": {
 			func(_ *wire.Conn, raw io.Writer) {
 				_, _ = raw.Write([]byte{byte(wire.KindData), 0xff, 0xff, 0xff, 0xff})
@@ -70,7 +80,8 @@ func TestALyingGuestWritesNothingOnTheHost(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			top := t.TempDir()
-			_, _, err := lyingGuest(c.lie).CopyOut(t.Context(), wire.Pack{Path: "/x"}, archive.Target{Path: top + "/copy", MaxEntries: 200, MaxBytes: 8 << 20})
+			target := archive.Target{Path: top + "/copy", MaxEntries: 200, MaxBytes: 8 << 20}
+			_, _, err := lyingGuest(c.lie).CopyOut(t.Context(), wire.Pack{Path: "/x"}, target)
 			if left, _ := os.ReadDir(top); !errdefs.Is(err, c.want) || len(left) != 0 {
 				t.Errorf("got %v, and %v was left; want %s", err, left, c.want)
 			}
@@ -86,7 +97,8 @@ func TestAnswersAreHeldToTheirRequests(t *testing.T) {
 	_, long := answering(&wire.FileContent{Data: make([]byte, 11)}).ReadFile(ctx, wire.ReadFile{Limit: 10})
 	_, endless := answering(&wire.FileContent{More: true}).ReadFile(ctx, wire.ReadFile{Limit: 10})
 	_, many := answering(&wire.Listing{Entries: make([]wire.FileInfo, 3)}).ListFiles(ctx, wire.ListFiles{Page: page})
-	_, wide := answering(&wire.Found{Matches: []wire.Match{{Text: strings.Repeat("x", 1<<20)}}}).Search(ctx, wire.Search{Page: page})
+	wideMatch := wire.Match{Text: strings.Repeat("x", 1<<20)}
+	_, wide := answering(&wire.Found{Matches: []wire.Match{wideMatch}}).Search(ctx, wire.Search{Page: page})
 	for _, err := range []error{long, endless, many, wide} {
 		if !errdefs.Is(err, api.CodeCorrupt) {
 			t.Errorf("not all of these were refused: %v", errors.Join(long, endless, many, wide))

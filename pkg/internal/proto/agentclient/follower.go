@@ -44,16 +44,27 @@ type Follower struct {
 
 // NewFollower returns a follower of the command with that id.
 func NewFollower(id string, at Position, stdout, stderr io.Writer) *Follower {
-	in := &input{held: at.Pending, start: at.Input, sent: at.Input, taken: at.Input, ended: at.InputEnded}
+	in := &input{
+		held:  at.Pending,
+		start: at.Input,
+		sent:  at.Input,
+		taken: at.Input,
+		ended: at.InputEnded,
+	}
 	in.changed.L = &in.mu
 	signals := make(chan wire.Signal, 1)
 	return &Follower{
 		signals: signals,
 		run: execution{
-			stdio:   Stdio{Stdout: stdout, Stderr: stderr, Signals: signals},
-			request: wire.Attach{Exec: wire.Exec{ID: id}, Resume: true, Stdin: true, OutputOffset: at.Output},
-			input:   in,
-			lost:    at.Lost,
+			stdio: Stdio{Stdout: stdout, Stderr: stderr, Signals: signals},
+			request: wire.Attach{
+				Exec:         wire.Exec{ID: id},
+				Resume:       true,
+				Stdin:        true,
+				OutputOffset: at.Output,
+			},
+			input: in,
+			lost:  at.Lost,
 		},
 	}
 }
@@ -64,22 +75,22 @@ type Stream func() (wire.Exit, error)
 // Start sends the command to the guest. The end of ctx kills it.
 func (f *Follower) Start(ctx context.Context, c *Client, exec wire.Exec) (Stream, error) {
 	exec.ID = f.run.request.Exec.ID
-	x, err := begin(ctx, c, wire.CallExec, wire.Attach{Exec: exec, Stdin: true})
+	stream, err := begin(ctx, c, wire.CallExec, wire.Attach{Exec: exec, Stdin: true})
 	if err != nil {
 		return nil, err
 	}
-	return func() (wire.Exit, error) { return f.run.follow(ctx, x) }, nil
+	return func() (wire.Exit, error) { return f.run.follow(ctx, stream) }, nil
 }
 
 // Resume returns to a command that the guest has, and follows it as a Stream does.
 // The end of ctx kills it.
 func (f *Follower) Resume(ctx context.Context, c *Client) (wire.Exit, error) {
 	f.run.request.InputOffset = f.run.input.rewind()
-	x, err := begin(ctx, c, wire.CallExec, f.run.request)
+	stream, err := begin(ctx, c, wire.CallExec, f.run.request)
 	if err != nil {
 		return wire.Exit{}, err
 	}
-	exit, err := f.run.follow(ctx, x)
+	exit, err := f.run.follow(ctx, stream)
 	if errdefs.Is(err, api.CodeNotFound) {
 		return exit, commandLost()
 	}
@@ -92,7 +103,8 @@ func (f *Follower) Feed(data []byte, last bool) (n int, err error) {
 	in.update(func() {
 		at := Position{Pending: in.held, InputEnded: in.ended}
 		n, err = at.Accept(data, last)
-		in.held, in.ended = at.Pending, at.InputEnded
+		in.held = at.Pending
+		in.ended = at.InputEnded
 	})
 	return n, err
 }
@@ -105,7 +117,7 @@ func (f *Follower) Kill() {
 	}
 }
 
-// Position may be called at any time.
+// Position returns how far the command has been followed. It may be called at any time.
 func (f *Follower) Position() Position {
 	f.run.receiving.Lock()
 	defer f.run.receiving.Unlock()
@@ -113,7 +125,10 @@ func (f *Follower) Position() Position {
 	in.mu.Lock()
 	defer in.mu.Unlock()
 	return Position{
-		Output: f.run.request.OutputOffset, Lost: f.run.lost,
-		Input: in.start, Pending: slices.Clip(in.held), InputEnded: in.ended,
+		Output:     f.run.request.OutputOffset,
+		Lost:       f.run.lost,
+		Input:      in.start,
+		Pending:    slices.Clip(in.held),
+		InputEnded: in.ended,
 	}
 }

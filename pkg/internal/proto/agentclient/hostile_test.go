@@ -92,7 +92,11 @@ func rawSession(t *testing.T) (*Session, net.Conn) {
 }
 
 func TestGuestMayNotPingOrOpenStreams(t *testing.T) {
-	for _, frame := range []string{"\x00\x02\x00\x01\x00\x00\x00\x00\x00\x00\x00\x07", "\x00\x01\x00\x01\x00\x00\x00\x02\x00\x00\x00\x00"} {
+	const (
+		ping       = "\x00\x02\x00\x01\x00\x00\x00\x00\x00\x00\x00\x07"
+		openStream = "\x00\x01\x00\x01\x00\x00\x00\x02\x00\x00\x00\x00"
+	)
+	for _, frame := range []string{ping, openStream} {
 		session, guest := rawSession(t)
 		_, _ = io.WriteString(guest, frame)
 		select {

@@ -23,7 +23,8 @@ type input struct {
 	// and cut at the front, so a slice of it stays valid.
 	held  []byte
 	start int64
-	// taken is ahead of sent when the caller retries a command.
+	// sent is the offset up to which this stream has sent, and taken that up to which the command
+	// has read. taken is ahead of sent when the caller retries a command.
 	sent, taken int64
 	ended       bool
 }
@@ -42,12 +43,17 @@ func newInput(ctx context.Context, source io.Reader, fail func(error)) *input {
 }
 
 func (in *input) fill(ctx context.Context, source io.Reader) error {
-	defer context.AfterFunc(ctx, in.wake)()
+	stopWaking := context.AfterFunc(ctx, in.wake)
+	defer stopWaking()
 	chunk := make([]byte, inputChunk)
-	for in.await(ctx, func() bool { return len(in.held)+len(chunk) <= wire.InputWindow }) {
+	hasRoom := func() bool { return len(in.held)+len(chunk) <= wire.InputWindow }
+	for in.await(ctx, hasRoom) {
 		n, err := source.Read(chunk)
 		ended := errors.Is(err, io.EOF)
-		in.update(func() { in.held, in.ended = append(in.held, chunk[:n]...), ended })
+		in.update(func() {
+			in.held = append(in.held, chunk[:n]...)
+			in.ended = ended
+		})
 		if ended {
 			break
 		}
@@ -61,14 +67,15 @@ func (in *input) fill(ctx context.Context, source io.Reader) error {
 // send writes stdin from offset on, until its end, a failure or the end of ctx.
 func (in *input) send(ctx context.Context, conn *wire.Conn, offset int64) {
 	defer panics.Log()
-	defer context.AfterFunc(ctx, in.wake)()
+	stopWaking := context.AfterFunc(ctx, in.wake)
+	defer stopWaking()
 	var unsent []byte
 	more := func() bool {
 		rest := in.held[offset-in.start:]
 		// Input that was handed over whole may be longer than the window.
 		room := max(in.start+wire.InputWindow-offset, 0)
 		unsent = rest[:min(int64(len(rest)), room)]
-		return len(unsent) > 0 || len(rest) == 0 && in.ended
+		return len(unsent) > 0 || (len(rest) == 0 && in.ended)
 	}
 	for in.await(ctx, more) {
 		if len(unsent) == 0 {
@@ -106,14 +113,15 @@ func (in *input) update(change func()) {
 	defer in.mu.Unlock()
 	change()
 	if done := min(in.sent, in.taken); done > in.start {
-		in.held, in.start = in.held[done-in.start:], done
+		in.held = in.held[done-in.start:]
+		in.start = done
 	}
 	in.changed.Broadcast()
 }
 
 func (in *input) wake() { in.update(func() {}) }
 
-// await reports whether ready, called under the lock, held before ctx ended.
+// await waits until ready, which it calls under the lock, is true. It returns false if ctx ends.
 func (in *input) await(ctx context.Context, ready func() bool) bool {
 	in.mu.Lock()
 	defer in.mu.Unlock()

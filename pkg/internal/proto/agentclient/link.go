@@ -43,7 +43,8 @@ type Link struct {
 	current *attempt
 }
 
-// attempt is one try at a session, and then that session's tie to its agent.
+// attempt is one try at a session. If it succeeds it lasts as long as that session, which it
+// ends when the agent announces a restart.
 type attempt struct {
 	token string
 	// ready receives a value once the agent has taken the token.
@@ -74,8 +75,10 @@ func (l *Link) watchControl() error {
 		l.mu.Lock()
 		current := l.current
 		l.mu.Unlock()
+		if current == nil {
+			continue
+		}
 		switch {
-		case current == nil:
 		case greeting.Verb == wire.Up, greeting.Verb == wire.Down:
 			current.end(errAgentGone)
 		case greeting.Verb == wire.Ready && greeting.Token == current.token:
@@ -126,7 +129,13 @@ func (l *Link) try(ctx context.Context) (*Session, error) {
 	}
 	session, err := connect(alive, current)
 	if err != nil {
-		return nil, blame(ctx, blame(alive, errdefs.New(api.CodeAgentUnreachable, "greeting the guest's agent: %w", err)))
+		if ctx.Err() != nil {
+			return nil, context.Cause(ctx)
+		}
+		if alive.Err() != nil {
+			return nil, context.Cause(alive)
+		}
+		return nil, errdefs.New(api.CodeAgentUnreachable, "greeting the guest's agent: %w", err)
 	}
 	context.AfterFunc(alive, func() { _ = session.Close() })
 	return session, nil
@@ -201,7 +210,9 @@ func (l *Link) connectVsock(ctx context.Context, current *attempt) (*Session, er
 	}
 }
 
-func (l *Link) dialVsock(ctx context.Context, token string, answerTimeout time.Duration) (*Session, error) {
+func (l *Link) dialVsock(
+	ctx context.Context, token string, answerTimeout time.Duration,
+) (*Session, error) {
 	conn, err := l.line.Vsock(ctx)
 	if err != nil {
 		return nil, err
@@ -219,7 +230,7 @@ func (l *Link) dialVsock(ctx context.Context, token string, answerTimeout time.D
 	})
 	if err != nil {
 		_ = carrier.Close()
-		return nil, blame(ctx, err)
+		return nil, causeOr(ctx, err)
 	}
 	return newSession(carrier)
 }

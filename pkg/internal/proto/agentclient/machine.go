@@ -46,7 +46,9 @@ func (c *Client) Shutdown(ctx context.Context) error {
 // Info returns what the guest says about itself, made fit to print.
 func (c *Client) Info(ctx context.Context) (wire.Info, error) {
 	info, err := ask(ctx, c, wire.CallInfo, wire.None{})
-	info.OS, info.Kernel, info.Hostname = wire.Printable(info.OS), wire.Printable(info.Kernel), wire.Printable(info.Hostname)
+	info.OS = wire.Printable(info.OS)
+	info.Kernel = wire.Printable(info.Kernel)
+	info.Hostname = wire.Printable(info.Hostname)
 	info.Addresses = info.Addresses[:min(len(info.Addresses), maxAddresses)]
 	for i, address := range info.Addresses {
 		info.Addresses[i] = address.WithZone("")

@@ -11,9 +11,15 @@ import (
 
 // Mount shows a folder in the guest, and returns the stream on which the guest
 // asks for its files. The stream outlives ctx.
-func (c *Client) Mount(ctx context.Context, mount vm.Mount, outcomes []remotefs.Outcome) (io.ReadWriteCloser, error) {
+func (c *Client) Mount(
+	ctx context.Context, mount vm.Mount, outcomes []remotefs.Outcome,
+) (io.ReadWriteCloser, error) {
 	request := wire.Mount{
-		Host: mount.Host, Guest: mount.Guest, ReadOnly: mount.ReadOnly, Hide: mount.Hide, Outcomes: outcomes,
+		Host:     mount.Host,
+		Guest:    mount.Guest,
+		ReadOnly: mount.ReadOnly,
+		Hide:     mount.Hide,
+		Outcomes: outcomes,
 	}
 	return connect(ctx, c, wire.CallMount, request)
 }

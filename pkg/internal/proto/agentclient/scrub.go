@@ -15,38 +15,57 @@ import (
 
 // Scrub has a helper VM clean its third disk, and returns the ranges that are in use.
 // They may lie anywhere, also beyond the disk. The reply's text is fit to print.
-func (c *Client) Scrub(ctx context.Context, request wire.Scrub) (wire.Scrubbed, byterange.Set, error) {
+func (c *Client) Scrub(
+	ctx context.Context, request wire.Scrub,
+) (wire.Scrubbed, byterange.Set, error) {
 	var used []byterange.Range
-	scrubbed, err := download(ctx, c, wire.CallScrub, request, func(stream io.Reader) error {
-		buffered := bufio.NewReader(stream)
-		var raw [16]byte
-		for len(used) <= diskmap.MaxRanges {
-			if _, err := io.ReadFull(buffered, raw[:]); errors.Is(err, io.EOF) {
-				return nil
-			} else if err != nil {
-				return err
-			}
-			start, end := binary.BigEndian.Uint64(raw[:]), binary.BigEndian.Uint64(raw[8:])
-			used = append(used, byterange.Range{Start: int64(start), End: int64(end)})
-		}
-		return outOfBounds()
+	scrubbed, err := download(ctx, c, wire.CallScrub, request, func(stream io.Reader) (err error) {
+		used, err = readRanges(stream)
+		return err
 	})
 	if err != nil {
 		return wire.Scrubbed{}, nil, err
 	}
-	if max(len(scrubbed.Removed), len(scrubbed.Kept)) > wire.MaxScrubbedFiles || len(scrubbed.Opaque) > diskmap.MaxVolumes {
+	tooManyFiles := max(len(scrubbed.Removed), len(scrubbed.Kept)) > wire.MaxScrubbedFiles
+	if tooManyFiles || len(scrubbed.Opaque) > diskmap.MaxVolumes {
 		return wire.Scrubbed{}, nil, outOfBounds()
 	}
-	for _, files := range [][]wire.PrivateFile{scrubbed.Removed, scrubbed.Kept} {
-		for i, file := range files {
-			files[i].Kind = sanitize.Kind(wire.Printable(string(file.Kind)))
-			files[i].Volume, files[i].Path = wire.Printable(file.Volume), wire.Printable(file.Path)
-		}
-	}
+	makePrintable(scrubbed.Removed)
+	makePrintable(scrubbed.Kept)
 	for i, volume := range scrubbed.Opaque {
-		scrubbed.Opaque[i].Name, scrubbed.Opaque[i].Cause = wire.Printable(volume.Name), wire.Printable(volume.Cause)
+		scrubbed.Opaque[i].Name = wire.Printable(volume.Name)
+		scrubbed.Opaque[i].Cause = wire.Printable(volume.Cause)
 	}
 	return scrubbed, byterange.Union(used), nil
+}
+
+// readRanges reads the byte stream of wire.CallScrub.
+func readRanges(stream io.Reader) ([]byterange.Range, error) {
+	buffered := bufio.NewReader(stream)
+	var ranges []byterange.Range
+	var raw [16]byte
+	for len(ranges) <= diskmap.MaxRanges {
+		_, err := io.ReadFull(buffered, raw[:])
+		if errors.Is(err, io.EOF) {
+			return ranges, nil
+		}
+		if err != nil {
+			return nil, err
+		}
+		ranges = append(ranges, byterange.Range{
+			Start: int64(binary.BigEndian.Uint64(raw[:8])),
+			End:   int64(binary.BigEndian.Uint64(raw[8:])),
+		})
+	}
+	return nil, outOfBounds()
+}
+
+func makePrintable(files []wire.PrivateFile) {
+	for i, file := range files {
+		files[i].Kind = sanitize.Kind(wire.Printable(string(file.Kind)))
+		files[i].Volume = wire.Printable(file.Volume)
+		files[i].Path = wire.Printable(file.Path)
+	}
 }
 
 // PackDisk hands consume a tar of the file system on a helper VM's third disk. consume

@@ -48,7 +48,7 @@ func (s *Session) Open(ctx context.Context) (io.ReadWriteCloser, error) {
 		}
 	case <-ctx.Done():
 	}
-	return nil, blame(ctx, wire.ErrBroken)
+	return nil, causeOr(ctx, wire.ErrBroken)
 }
 
 // Done is closed when the session ends: the guest rebooted, its agent was
@@ -83,6 +83,8 @@ func (s *stream) Close() error {
 	if s.closed.Swap(true) {
 		return nil
 	}
+	// Closing writes a frame, which waits while the guest is paused. The deadline in the past
+	// ends this end's reads and writes at once.
 	go s.raw.Close()
 	return s.raw.SetDeadline(time.Unix(1, 0))
 }

@@ -27,18 +27,31 @@ func NewConn(stream io.ReadWriter) *Conn {
 }
 
 // Call sends a request and returns its reply.
-func (c *Conn) Call(q Request) (Reply, error) {
-	// The first field has the operation in its low half, and the ID in its high half.
-	head := c.begin(uint64(q.ID)<<32|uint64(q.Op), uint64(q.Flags), uint64(q.Mode), uint64(q.Size), q.Handle,
-		uint64(q.Offset), uint64(q.Accessed), uint64(q.Modified), uint64(len(q.Path)))
-	if err := c.send(append(head, q.Path...), q.Data); err != nil {
+func (c *Conn) Call(request Request) (Reply, error) {
+	head := c.begin(
+		uint64(request.ID)<<32|uint64(request.Op), // These two share a field.
+		uint64(request.Flags),
+		uint64(request.Mode),
+		uint64(request.Size),
+		request.Handle,
+		uint64(request.Offset),
+		uint64(request.Accessed),
+		uint64(request.Modified),
+	)
+	if err := c.send(appendText(head, request.Path), request.Data); err != nil {
 		return Reply{}, err
 	}
 	d, err := c.receive()
 	if err != nil {
 		return Reply{}, err
 	}
-	reply := Reply{Errno: uint32(d.number()), More: d.number() != 0, Handle: d.number(), Attr: d.attr(), Data: d.rest}
+	reply := Reply{
+		Errno:  uint32(d.number()),
+		More:   d.number() != 0,
+		Handle: d.number(),
+		Attr:   d.attr(),
+	}
+	reply.Data = d.rest
 	return reply, d.err
 }
 
@@ -49,13 +62,20 @@ func (c *Conn) Next() (Request, error) {
 		return Request{}, err
 	}
 	first := d.number()
-	q := Request{
-		Op: Op(first), ID: uint32(first >> 32),
-		Flags: uint32(d.number()), Mode: uint32(d.number()), Size: uint32(d.number()), Handle: d.number(),
-		Offset: int64(d.number()), Accessed: int64(d.number()), Modified: int64(d.number()), Path: d.text(),
+	request := Request{
+		Op:       Op(first),
+		ID:       uint32(first >> 32),
+		Flags:    uint32(d.number()),
+		Mode:     uint32(d.number()),
+		Size:     uint32(d.number()),
+		Handle:   d.number(),
+		Offset:   int64(d.number()),
+		Accessed: int64(d.number()),
+		Modified: int64(d.number()),
+		Path:     d.text(),
 	}
-	q.Data = d.rest
-	return q, d.err
+	request.Data = d.rest
+	return request, d.err
 }
 
 // Answer replies to the last request.
@@ -64,25 +84,30 @@ func (c *Conn) Answer(reply Reply) error {
 	if reply.More {
 		more = 1
 	}
-	return c.send(appendAttr(c.begin(uint64(reply.Errno), more, reply.Handle), reply.Attr), reply.Data)
+	head := c.begin(uint64(reply.Errno), more, reply.Handle)
+	return c.send(appendAttr(head, reply.Attr), reply.Data)
 }
 
+// begin starts a message with room for its length, which send fills in.
 func (c *Conn) begin(fields ...uint64) []byte {
 	return appendNumbers(append(c.out[:0], 0, 0, 0, 0), fields...)
 }
 
-// send spares a small message a second write, and a large one a copy.
+// send writes a message. It joins small data to the head to save a write, and writes large data
+// apart to save a copy.
 func (c *Conn) send(head, data []byte) error {
 	const small = 32 << 10
 	binary.LittleEndian.PutUint32(head, uint32(len(head)-4+len(data)))
 	if len(data) <= small {
-		head, data = append(head, data...), nil
+		c.out = append(head, data...)
+		_, err := c.w.Write(c.out)
+		return err
 	}
 	c.out = head
-	_, err := c.w.Write(head)
-	if err == nil && len(data) > 0 {
-		_, err = c.w.Write(data)
+	if _, err := c.w.Write(head); err != nil {
+		return err
 	}
+	_, err := c.w.Write(data)
 	return err
 }
 
@@ -102,7 +127,7 @@ func (c *Conn) receive() (decoder, error) {
 
 // AppendEntry adds an entry to the Data of a reply to List.
 func AppendEntry(data []byte, entry Entry) []byte {
-	return appendAttr(append(appendNumbers(data, uint64(len(entry.Name))), entry.Name...), entry.Attr)
+	return appendAttr(appendText(data, entry.Name), entry.Attr)
 }
 
 // Entries reads the reply to List.
@@ -123,7 +148,12 @@ func (c Capacity) Encode() []byte {
 // Capacity reads the reply to Usage.
 func (r Reply) Capacity() (Capacity, error) {
 	d := decoder{rest: r.Data}
-	capacity := Capacity{d.number(), d.number(), d.number(), d.number()}
+	capacity := Capacity{
+		Bytes:     d.number(),
+		FreeBytes: d.number(),
+		Files:     d.number(),
+		FreeFiles: d.number(),
+	}
 	return capacity, d.err
 }
 
@@ -134,11 +164,26 @@ func appendNumbers(b []byte, numbers ...uint64) []byte {
 	return b
 }
 
-func appendAttr(b []byte, a Attr) []byte {
-	return appendNumbers(b, a.Inode, a.Size, a.Blocks, uint64(a.Accessed), uint64(a.Modified), uint64(a.Changed), uint64(a.Mode), uint64(a.Links))
+func appendText(b []byte, text string) []byte {
+	b = appendNumbers(b, uint64(len(text)))
+	return append(b, text...)
 }
 
-// decoder reads fields off a message. After a fault it yields zeros.
+func appendAttr(b []byte, a Attr) []byte {
+	return appendNumbers(b,
+		a.Inode,
+		a.Size,
+		a.Blocks,
+		uint64(a.Accessed),
+		uint64(a.Modified),
+		uint64(a.Changed),
+		uint64(a.Mode),
+		uint64(a.Links),
+	)
+}
+
+// decoder reads fields off a message. After a fault it yields zeros. Go makes the calls in a
+// struct literal from top to bottom, so the order of the keys there is the order on the wire.
 type decoder struct {
 	rest []byte
 	err  error
@@ -146,7 +191,7 @@ type decoder struct {
 
 func (d *decoder) number() uint64 {
 	if len(d.rest) < 8 {
-		d.rest, d.err = nil, ErrMalformed
+		d.fail()
 		return 0
 	}
 	n := binary.LittleEndian.Uint64(d.rest)
@@ -157,7 +202,7 @@ func (d *decoder) number() uint64 {
 func (d *decoder) text() string {
 	n := d.number()
 	if n > uint64(len(d.rest)) {
-		d.rest, d.err = nil, ErrMalformed
+		d.fail()
 		return ""
 	}
 	text := string(d.rest[:n])
@@ -166,5 +211,19 @@ func (d *decoder) text() string {
 }
 
 func (d *decoder) attr() Attr {
-	return Attr{d.number(), d.number(), d.number(), int64(d.number()), int64(d.number()), int64(d.number()), uint32(d.number()), uint32(d.number())}
+	return Attr{
+		Inode:    d.number(),
+		Size:     d.number(),
+		Blocks:   d.number(),
+		Accessed: int64(d.number()),
+		Modified: int64(d.number()),
+		Changed:  int64(d.number()),
+		Mode:     uint32(d.number()),
+		Links:    uint32(d.number()),
+	}
+}
+
+func (d *decoder) fail() {
+	d.rest = nil
+	d.err = ErrMalformed
 }

@@ -73,12 +73,12 @@ type Request struct {
 }
 
 // Changes reports whether the request may change something on the host.
-func (q Request) Changes() bool {
-	switch q.Op {
+func (r Request) Changes() bool {
+	switch r.Op {
 	case Stat, List, Readlink, Read, Close, Sync, Usage:
 		return false
 	case Open:
-		return q.Flags != ForReading
+		return r.Flags != ForReading
 	default:
 		return true
 	}

@@ -1,6 +1,7 @@
 // Package wire is the protocol between the host and the agent in a guest: how a
 // session begins, how a call is framed, and the messages. Snapshots keep old
 // agents alive, so a call is never renamed and fields are only ever appended.
+// A message is encoded by the order of its struct's fields: never reorder them.
 // docs/guest-protocol.md describes the bytes.
 package wire
 
@@ -27,7 +28,7 @@ type opening struct {
 
 // Begin opens the call on a new stream.
 func (call Call[Request, Reply]) Begin(conn *Conn, request Request) error {
-	return conn.send(kindCall, &opening{string(call), Marshal(&request)})
+	return conn.send(kindCall, &opening{Name: string(call), Request: Marshal(&request)})
 }
 
 // Accept reads the name and the encoded request of the call on a new stream.
@@ -46,11 +47,16 @@ type failure struct {
 // Fail ends a call with err in place of its reply.
 func (c *Conn) Fail(err error) error {
 	classified := errdefs.From(err)
-	return c.send(kindFailure, &failure{classified.Code, classified.Message, classified.Hint})
+	return c.send(kindFailure, &failure{
+		Code:    classified.Code,
+		Message: classified.Message,
+		Hint:    classified.Hint,
+	})
 }
 
 func (f failure) err() error {
-	return errdefs.New(f.Code.Class().Code, "%s", Printable(f.Message)).WithHint("%s", Printable(f.Hint))
+	return errdefs.New(f.Code.Class().Code, "%s", Printable(f.Message)).
+		WithHint("%s", Printable(f.Hint))
 }
 
 // Printable makes a guest's words fit to show as Mirage's own: one line of

@@ -5,34 +5,17 @@ import (
 	"net/netip"
 	"reflect"
 	"time"
-
-	"github.com/mirage/mirage/pkg/api"
-	"github.com/mirage/mirage/pkg/internal/errdefs"
 )
 
 // The encoding is Mirage's own for two reasons. Arguments and file names are
 // bytes, which JSON would mangle. And an emulated guest translates its code
 // afresh after every restore, so the size of a codec is paid on every run.
 
-// maxDecoded bounds the memory that the lists of one message may take.
-const maxDecoded = 32 << 20
-
 // Marshal encodes the struct that message points to. Its fields are booleans,
 // integers, strings, times, IP addresses and prefixes, and structs, slices and
 // pointers of these. Any other is a mistake in the program, and panics.
 func Marshal(message any) []byte {
 	return appendFields(nil, reflect.ValueOf(message).Elem())
-}
-
-// Unmarshal decodes data into the zero struct that message points to. Fields
-// that an older sender lacks stay zero, and those of a newer one are ignored.
-func Unmarshal(data []byte, message any) error {
-	d := decoder{data: data, budget: maxDecoded}
-	d.fields(reflect.ValueOf(message).Elem())
-	if d.failed {
-		return errdefs.New(api.CodeCorrupt, "a message between the host and the guest's agent is malformed").WithHint(restartHint)
-	}
-	return nil
 }
 
 func appendFields(out []byte, v reflect.Value) []byte {
@@ -43,7 +26,8 @@ func appendFields(out []byte, v reflect.Value) []byte {
 }
 
 func appendValue(out []byte, v reflect.Value) []byte {
-	switch kind := v.Kind(); {
+	kind := v.Kind()
+	switch {
 	case kind == reflect.Bool:
 		return appendBool(out, v.Bool())
 	case v.CanInt():
@@ -77,7 +61,7 @@ func marshalStruct(v reflect.Value) []byte {
 	var data []byte
 	switch value := v.Addr().Interface().(type) {
 	case *time.Time:
-		data = Marshal(&instant{value.Unix(), int64(value.Nanosecond())})
+		data = Marshal(&instant{Seconds: value.Unix(), Nanoseconds: int64(value.Nanosecond())})
 	case *netip.Addr:
 		data, _ = value.MarshalBinary() // It never fails.
 	case *netip.Prefix:
@@ -101,103 +85,4 @@ func appendSized[T string | []byte](out []byte, data T) []byte {
 
 func isBytes(v reflect.Value) bool {
 	return v.Kind() == reflect.Slice && v.Type().Elem().Kind() == reflect.Uint8
-}
-
-// decoder reads untrusted data. After a fault it yields only zeros.
-type decoder struct {
-	data   []byte
-	budget uint64
-	failed bool
-}
-
-func (d *decoder) require(ok bool) bool {
-	if !ok {
-		d.failed, d.data = true, nil
-	}
-	return ok
-}
-
-func (d *decoder) uvarint() uint64 {
-	value, size := binary.Uvarint(d.data)
-	if d.require(size > 0) {
-		d.data = d.data[size:]
-	}
-	return value
-}
-
-func (d *decoder) sized() (data []byte) {
-	if size := d.uvarint(); d.require(size <= uint64(len(d.data))) && size > 0 {
-		data, d.data = d.data[:size:size], d.data[size:]
-	}
-	return data
-}
-
-// afford charges for count values of type t before they are allocated.
-func (d *decoder) afford(count uint64, t reflect.Type) bool {
-	cost := count * uint64(t.Size())
-	if !d.require(count <= uint64(len(d.data)) && cost <= d.budget) {
-		return false
-	}
-	d.budget -= cost
-	return true
-}
-
-func (d *decoder) fields(v reflect.Value) {
-	for i := 0; i < v.NumField() && len(d.data) > 0; i++ {
-		d.value(v.Field(i))
-	}
-}
-
-func (d *decoder) value(v reflect.Value) {
-	switch kind := v.Kind(); {
-	case kind == reflect.Bool:
-		v.SetBool(d.uvarint() != 0)
-	case v.CanInt():
-		zigzag := d.uvarint()
-		v.SetInt(int64(zigzag>>1) ^ -int64(zigzag&1))
-	case v.CanUint():
-		v.SetUint(d.uvarint())
-	case kind == reflect.String:
-		v.SetString(string(d.sized()))
-	case kind == reflect.Struct:
-		d.structure(v)
-	case kind == reflect.Pointer:
-		if d.uvarint() != 0 && d.afford(1, v.Type().Elem()) {
-			v.Set(reflect.New(v.Type().Elem()))
-			d.value(v.Elem())
-		}
-	case isBytes(v):
-		v.SetBytes(append([]byte(nil), d.sized()...))
-	case kind == reflect.Slice:
-		if count := d.uvarint(); count > 0 && d.afford(count, v.Type().Elem()) {
-			v.Grow(int(count))
-			v.SetLen(int(count))
-			for i := range v.Len() {
-				d.value(v.Index(i))
-			}
-		}
-	default:
-		panic("wire: cannot decode " + v.Type().String())
-	}
-}
-
-func (d *decoder) structure(v reflect.Value) {
-	inner := d.sized()
-	rest := d.data
-	d.data = inner
-	switch value := v.Addr().Interface().(type) {
-	case *time.Time:
-		var at instant
-		d.fields(reflect.ValueOf(&at).Elem())
-		*value = time.Unix(at.Seconds, at.Nanoseconds).UTC()
-	case *netip.Addr:
-		d.require(value.UnmarshalBinary(inner) == nil)
-	case *netip.Prefix:
-		d.require(value.UnmarshalBinary(inner) == nil)
-	default:
-		d.fields(v)
-	}
-	if !d.failed {
-		d.data = rest
-	}
 }

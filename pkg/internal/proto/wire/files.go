@@ -99,10 +99,6 @@ type Edited struct {
 	Line int
 }
 
-// Page bounds a list by its length and by its size as text. The last item may
-// overrun the size.
-type Page struct{ Items, Bytes int }
-
 // ListFiles describes a path and, if it is a folder, what it holds.
 type ListFiles struct {
 	Path, Glob string
@@ -168,20 +164,25 @@ type Skip struct {
 	Paths  []string
 }
 
-// Add records one more. The last reason that there is room for takes all others.
+// Add records a skipped path. When only one more reason fits, all new reasons become "unreadable".
 func (s *Skips) Add(path, reason string) {
-	index := func() int { return slices.IndexFunc(*s, func(skip Skip) bool { return skip.Reason == reason }) }
-	if index() < 0 && len(*s) >= MaxSkipReasons-1 {
+	if s.index(reason) < 0 && len(*s) >= MaxSkipReasons-1 {
 		reason = "unreadable"
 	}
-	if index() < 0 {
+	i := s.index(reason)
+	if i < 0 {
+		i = len(*s)
 		*s = append(*s, Skip{Reason: reason})
 	}
-	skip := &(*s)[index()]
+	skip := &(*s)[i]
 	skip.Count++
 	if len(skip.Paths) < MaxSkipNames {
 		skip.Paths = append(skip.Paths, path)
 	}
+}
+
+func (s Skips) index(reason string) int {
+	return slices.IndexFunc(s, func(skip Skip) bool { return skip.Reason == reason })
 }
 
 // Fits reports whether an honest agent can have sent s.
@@ -230,41 +231,4 @@ type Unpack struct{ Path, Name string }
 type Unpacked struct {
 	Path   string
 	Report archive.Report
-}
-
-// MaxCost bounds an item, and a path.
-const MaxCost = 80 << 10
-
-// Item is something on a page. Its Cost is about the length of its JSON.
-type Item interface{ Cost() int }
-
-// Cost implements Item.
-func (f FileInfo) Cost() int { return 100 + len(f.Path) + len(f.Target) }
-
-// Cost implements Item.
-func (m Match) Cost() int {
-	cost := 50 + len(m.Path) + len(m.Text)
-	for _, line := range slices.Concat(m.Before, m.After) {
-		cost += 3 + len(line)
-	}
-	return cost
-}
-
-// Take makes room for item, and reports whether there was any.
-func (p *Page) Take(item Item) bool {
-	if p.Items <= 0 || p.Bytes <= 0 {
-		return false
-	}
-	p.Items, p.Bytes = p.Items-1, p.Bytes-item.Cost()
-	return true
-}
-
-// Fits reports whether an honest agent can have answered page with items.
-func Fits[T Item](page Page, items []T, more bool) bool {
-	for _, item := range items {
-		if item.Cost() > MaxCost || !page.Take(item) {
-			return false
-		}
-	}
-	return len(items) > 0 || !more
 }

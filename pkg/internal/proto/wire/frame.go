@@ -39,7 +39,11 @@ const restartHint = "Restart the VM with `mirage restart NAME` (vm_restart)."
 
 // ErrBroken is, or is wrapped by, the error of a call whose stream ended before
 // it did.
-var ErrBroken error = &api.Error{Code: api.CodeAgentUnreachable, Message: "the connection to the guest's agent broke", Retryable: true}
+var ErrBroken error = &api.Error{
+	Code:      api.CodeAgentUnreachable,
+	Message:   "the connection to the guest's agent broke",
+	Retryable: true,
+}
 
 // Conn carries the frames of one call. Any number of goroutines may write to
 // it, and one may read. A failure sent by the peer is the error of the next read.
@@ -90,7 +94,8 @@ func (c *Conn) WriteFrame(kind Kind, payload []byte) error {
 	}
 	c.writing.Lock()
 	defer c.writing.Unlock()
-	c.out = binary.BigEndian.AppendUint32(append(c.out[:0], byte(kind)), uint32(len(payload)))
+	c.out = append(c.out[:0], byte(kind))
+	c.out = binary.BigEndian.AppendUint32(c.out, uint32(len(payload)))
 	c.out = append(c.out, payload...)
 	_, err := c.stream.Write(c.out)
 	return broken(err)
@@ -111,7 +116,8 @@ func (c *Conn) readHeader() (Kind, int, error) {
 	if err != nil {
 		return 0, 0, err
 	}
-	kind, size := Kind(header[0]), binary.BigEndian.Uint32(header[1:])
+	kind := Kind(header[0])
+	size := binary.BigEndian.Uint32(header[1:])
 	if size > MaxFrame {
 		return 0, 0, tooLarge(uint64(size))
 	}
@@ -180,11 +186,15 @@ func (c *Conn) Read(p []byte) (int, error) {
 
 // Unexpected is the error for a frame that has no place where it came.
 func Unexpected(kind Kind) error {
-	return errdefs.New(api.CodeCorrupt, "a frame of kind %d is out of place between the host and the guest's agent", kind).WithHint(restartHint)
+	return errdefs.New(api.CodeCorrupt,
+		"a frame of kind %d is out of place between the host and the guest's agent", kind).
+		WithHint(restartHint)
 }
 
 func tooLarge(size uint64) error {
-	return errdefs.New(api.CodeLimitExceeded, "a message of %d bytes between the host and the guest's agent is over the limit of %d", size, MaxFrame)
+	return errdefs.New(api.CodeLimitExceeded,
+		"a message of %d bytes between the host and the guest's agent is over the limit of %d",
+		size, MaxFrame)
 }
 
 // broken classifies the error of a stream, unless its maker already has. It

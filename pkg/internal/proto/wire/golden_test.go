@@ -47,7 +47,8 @@ func fill(v reflect.Value, name string) {
 		*target = netip.MustParsePrefix("10.0.2.15/24")
 		return
 	}
-	switch kind := v.Kind(); {
+	kind := v.Kind()
+	switch {
 	case kind == reflect.Bool:
 		v.SetBool(number%2 == 0)
 	case v.CanInt():
@@ -87,7 +88,8 @@ func TestGolden(t *testing.T) {
 	greeted := Greeting{Verb: UseSerial, Token: "TOKEN"}.Send(&stream)
 	began := CallDial.Begin(conn, Dial{Port: 80})
 	_, wrote := conn.Write([]byte("out"))
-	err := errors.Join(greeted, began, wrote, conn.WriteFrame(KindStderr, []byte("err")), conn.CloseWrite(), conn.Send(&None{}),
+	err := errors.Join(greeted, began, wrote, conn.WriteFrame(KindStderr, []byte("err")),
+		conn.CloseWrite(), conn.Send(&None{}),
 		conn.Fail(errdefs.New(api.CodeDenied, "no").WithHint("Ask.")))
 	if err != nil {
 		t.Fatal(err)
@@ -102,6 +104,7 @@ func TestGolden(t *testing.T) {
 	}
 	want, err := os.ReadFile(path)
 	if err != nil || got.String() != string(want) {
-		t.Fatalf("the encoding changed (%v); if fields were only appended, run with -update\ngot:\n%s\nwant:\n%s", err, &got, want)
+		t.Fatalf("the encoding changed (%v); if fields were only appended, run with -update\n"+
+			"got:\n%s\nwant:\n%s", err, &got, want)
 	}
 }

@@ -14,8 +14,8 @@ type Verb string
 
 // The verbs.
 const (
-	// Up is the first word of a new agent, and Down the last of one whose guest
-	// is going down. Either ends the host's session.
+	// An agent sends Up when it starts, and Down when it is about to exit. Either ends the
+	// host's session.
 	Up   Verb = "up"
 	Down Verb = "down"
 	// UseSerial and UseVsock have the agent drop its session and expect the next

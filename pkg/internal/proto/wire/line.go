@@ -17,8 +17,8 @@ const (
 	PrivateCID = 3
 )
 
-// Line is the host's side of the ways to an agent. One of Serial and Vsock is
-// set. The connections last as long as the machine.
+// Line holds the host's connections to the agent of one machine, which last as long as the
+// machine. One of Serial and Vsock is set.
 type Line struct {
 	// Control is a private serial port that resets Serial and delivers the
 	// token for Vsock. It is nil for a guest at PrivateCID.

@@ -26,14 +26,16 @@ type Carrier struct {
 
 // Own returns a carrier that closes conn when its session ends.
 func Own(conn io.ReadWriteCloser) *Carrier {
-	return &Carrier{bufio.NewReader(conn), conn, conn.Close}
+	return &Carrier{Reader: bufio.NewReader(conn), Writer: conn, release: conn.Close}
 }
 
 // Borrow returns a carrier that leaves port open for the next session. Closing
 // it only interrupts its reads and writes.
 func Borrow(port Port) (*Carrier, error) {
 	interrupt := func() error { return port.SetDeadline(time.Unix(1, 0)) }
-	return &Carrier{bufio.NewReader(port), port, interrupt}, port.SetDeadline(time.Time{})
+	carrier := &Carrier{Reader: bufio.NewReader(port), Writer: port, release: interrupt}
+	// The last carrier's Close has left a deadline in the past.
+	return carrier, port.SetDeadline(time.Time{})
 }
 
 // Close releases the connection.
@@ -41,7 +43,8 @@ func (c *Carrier) Close() error { return c.release() }
 
 // HostSession multiplexes the host's end of a carrier.
 func HostSession(carrier *Carrier) (*yamux.Session, error) {
-	return yamux.Client(&guardedCarrier{packedCarrier: packedCarrier{Carrier: carrier}}, muxConfig())
+	guarded := &guardedCarrier{packedCarrier: packedCarrier{Carrier: carrier}}
+	return yamux.Client(guarded, muxConfig())
 }
 
 // GuestSession multiplexes the guest's end of a carrier.
@@ -65,13 +68,18 @@ func muxConfig() *yamux.Config {
 // muxHeader is the header of a frame, as yamux's specification lays it out.
 type muxHeader []byte
 
-const muxHeaderSize = 12
+const (
+	muxHeaderSize = 12
+	muxTypeData   = 0
+	muxTypePing   = 2
+	muxFlagSYN    = 1
+)
 
-func (h muxHeader) isPing() bool      { return h[1] == 2 }
-func (h muxHeader) opensStream() bool { return h[3]&1 != 0 }
+func (h muxHeader) isPing() bool      { return h[1] == muxTypePing }
+func (h muxHeader) opensStream() bool { return h[3]&muxFlagSYN != 0 }
 
 func (h muxHeader) bodySize() int {
-	if isData := h[1] == 0; !isData {
+	if h[1] != muxTypeData {
 		return 0
 	}
 	return int(binary.BigEndian.Uint32(h[8:]))
@@ -88,13 +96,16 @@ type packedCarrier struct {
 func (c *packedCarrier) Write(p []byte) (int, error) {
 	const small = 16 << 10
 	if !c.inBody && len(p) == muxHeaderSize && muxHeader(p).bodySize() > 0 {
-		c.header, c.inBody = append(c.header[:0], p...), true
+		c.header = append(c.header[:0], p...)
+		c.inBody = true
 		return len(p), nil
 	}
 	rest := p
 	if c.inBody {
 		joined := min(len(p), small)
-		c.header, c.inBody, rest = append(c.header, p[:joined]...), false, p[joined:]
+		c.header = append(c.header, p[:joined]...)
+		c.inBody = false
+		rest = p[joined:]
 		if _, err := c.Carrier.Write(c.header); err != nil {
 			return 0, err
 		}

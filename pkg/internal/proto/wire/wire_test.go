@@ -86,7 +86,8 @@ func TestByteStreamEndsOnlyWhenItsWriterSays(t *testing.T) {
 		t.Error(err)
 	}
 	for _, cut := range []int{0, 3, 100, len(whole) - headerSize, len(whole) - 1} {
-		if _, err := io.ReadAll(NewConn(bytes.NewBuffer(whole[:cut]))); !errors.Is(err, ErrBroken) || errors.Is(err, io.EOF) {
+		_, err := io.ReadAll(NewConn(bytes.NewBuffer(whole[:cut])))
+		if !errors.Is(err, ErrBroken) || errors.Is(err, io.EOF) {
 			t.Errorf("cut at %d: got %v", cut, err)
 		}
 	}
@@ -104,7 +105,8 @@ func TestFailureKeepsItsClassAndLosesItsEscapes(t *testing.T) {
 }
 
 func TestOversizedFrameIsRefusedUnread(t *testing.T) {
-	if _, _, err := NewConn(bytes.NewBufferString("\x04\xff\xff\xff\xff")).ReadFrame(); !errdefs.Is(err, api.CodeLimitExceeded) {
+	oversized := NewConn(bytes.NewBufferString("\x04\xff\xff\xff\xff"))
+	if _, _, err := oversized.ReadFrame(); !errdefs.Is(err, api.CodeLimitExceeded) {
 		t.Fatalf("got %v", err)
 	}
 }
@@ -144,7 +146,8 @@ func FuzzUnmarshal(f *testing.F) {
 			if Unmarshal(data, message) != nil {
 				continue
 			}
-			if err := Unmarshal(Marshal(message), again[i]); err != nil || !bytes.Equal(Marshal(again[i]), Marshal(message)) {
+			err := Unmarshal(Marshal(message), again[i])
+			if err != nil || !bytes.Equal(Marshal(again[i]), Marshal(message)) {
 				t.Fatalf("%+v came back as %+v, %v", message, again[i], err)
 			}
 		}
