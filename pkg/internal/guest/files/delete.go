@@ -17,13 +17,17 @@ import (
 // removes nothing if it meets a mount: that could be a folder of the host.
 func (u User) Delete(ctx context.Context, request wire.DeleteFile) (wire.Deleted, error) {
 	deleted := wire.Deleted{Path: u.clean(request.Path)}
-	if err := survey(ctx, &deleted, request.Recursive); err != nil || request.DryRun {
+	if err := countForDelete(ctx, &deleted, request.Recursive); err != nil {
 		return deleted, explain(err)
+	}
+	if request.DryRun {
+		return deleted, nil
 	}
 	return deleted, explain(os.RemoveAll(deleted.Path))
 }
 
-func survey(ctx context.Context, deleted *wire.Deleted, recursive bool) error {
+// countForDelete counts what is at deleted.Path into deleted. It fails if that may not be deleted.
+func countForDelete(ctx context.Context, deleted *wire.Deleted, recursive bool) error {
 	info, err := os.Lstat(deleted.Path)
 	if err != nil {
 		return err
@@ -35,17 +39,22 @@ func survey(ctx context.Context, deleted *wire.Deleted, recursive bool) error {
 	count := func(path string, info fs.FileInfo) error {
 		switch {
 		case !info.IsDir():
-			deleted.Files, deleted.Bytes = deleted.Files+1, deleted.Bytes+info.Size()
+			deleted.Files++
+			deleted.Bytes += info.Size()
 		case path == "/" || !sameDevice(info, parent):
-			return errdefs.New(api.CodeInvalidArgument, "%s is where a file system is mounted, so nothing was deleted", path).
+			return errdefs.New(api.CodeInvalidArgument,
+				"%s is where a file system is mounted, so nothing was deleted", path).
 				WithHint("Delete the entries inside it one by one, or unmount it first.")
 		default:
 			deleted.Folders++
 		}
 		return ctx.Err()
 	}
-	if err := count(deleted.Path, info); err != nil || !info.IsDir() {
+	if err := count(deleted.Path, info); err != nil {
 		return err
+	}
+	if !info.IsDir() {
+		return nil
 	}
 	return pathfilter.Walk(deleted.Path, pathfilter.Filter{}, func(entry pathfilter.Entry) error {
 		if !recursive {

@@ -93,30 +93,39 @@ func binaryFile(path string) error {
 		WithHint(notTextHint)
 }
 
-// checkOneEncoding refuses an edit of a file that is not UTF-8 if the outcome
-// depends on what it is instead.
+// checkOneEncoding refuses an edit of a file that is not UTF-8, if the right bytes for the edit
+// would depend on the file's unknown encoding.
 func checkOneEncoding(text string, edit wire.EditFile) error {
 	if utf8.ValidString(text) {
 		return nil
 	}
-	const hint = "Keep the edit to ASCII, or convert the file first, as with `iconv -f ITS-ENCODING -t UTF-8`."
+	const hint = "Keep the edit to ASCII, or convert the file first, " +
+		"as with `iconv -f ITS-ENCODING -t UTF-8`."
+	// The new text may reuse a character beyond ASCII as often as the old text has it. added
+	// counts how many more it has.
 	added := map[rune]int{}
 	for _, r := range edit.Old {
 		if r >= utf8.RuneSelf && added[r] == 0 && !strings.Contains(text, string(r)) {
-			return errdefs.New(api.CodeInvalidArgument, "%s is not UTF-8, so %q cannot be found in it", edit.Path, r).WithHint(hint)
+			return errdefs.New(api.CodeInvalidArgument,
+				"%s is not UTF-8, so %q cannot be found in it", edit.Path, r).
+				WithHint(hint)
 		}
 		added[r]--
 	}
 	for _, r := range edit.New {
 		added[r]++
 		if r >= utf8.RuneSelf && added[r] > 0 {
-			return errdefs.New(api.CodeInvalidArgument, "%s is not UTF-8, so adding %q would mix two encodings", edit.Path, r).WithHint(hint)
+			return errdefs.New(api.CodeInvalidArgument,
+				"%s is not UTF-8, so adding %q would mix two encodings", edit.Path, r).
+				WithHint(hint)
 		}
 	}
 	return nil
 }
 
 func tooLarge(path string) error {
-	return errdefs.New(api.CodeLimitExceeded, "%s is, or would become, larger than the %d MiB that can be edited", path, wire.MaxEdited>>20).
+	return errdefs.New(api.CodeLimitExceeded,
+		"%s is, or would become, larger than the %d MiB that can be edited",
+		path, wire.MaxEdited>>20).
 		WithHint("Change it with a command, through `mirage exec` (vm_exec).")
 }

@@ -17,7 +17,8 @@ func TestEditKeepsTheEncoding(t *testing.T) {
 	for _, encoding := range encodings {
 		user := userWith(t, "f", encoded(encoding, "é\r\none\r\n😀\r\n"))
 		edited, err := user.Edit(wire.EditFile{Path: "f", Old: "one\n😀", New: "€\n\u0a00"})
-		if got := content(user, "f"); err != nil || edited.Line != 2 || got != encoded(encoding, "é\r\n€\r\n\u0a00\r\n") {
+		got := content(user, "f")
+		if err != nil || edited.Line != 2 || got != encoded(encoding, "é\r\n€\r\n\u0a00\r\n") {
 			t.Errorf("%q: got %q, %+v, %v", encoding, got, edited, err)
 		}
 	}
@@ -39,7 +40,8 @@ func TestEditRefusesWhatItWouldCorrupt(t *testing.T) {
 	} {
 		user := userWith(t, "f", c.text)
 		_, err := user.Edit(wire.EditFile{Path: "f", Old: c.old, New: c.replacement})
-		if !errdefs.Is(err, api.CodeInvalidArgument) || !strings.Contains(err.Error(), c.cause) || content(user, "f") != c.text {
+		refused := errdefs.Is(err, api.CodeInvalidArgument) && strings.Contains(err.Error(), c.cause)
+		if !refused || content(user, "f") != c.text {
 			t.Errorf("%.20q: got %v, and the file is %.20q", c.text, err, content(user, "f"))
 		}
 	}
@@ -62,7 +64,8 @@ func TestANewlineMatchesEitherLineEnd(t *testing.T) {
 			return content(user, "f"), edited
 		}
 		after, edited := edit(replacement)
-		if toLF(after) != strings.ReplaceAll(toLF(before), old, replacement) || edited.Replacements != strings.Count(toLF(before), old) {
+		if toLF(after) != strings.ReplaceAll(toLF(before), old, replacement) ||
+			edited.Replacements != strings.Count(toLF(before), old) {
 			t.Fatalf("got %q, %+v", after, edited)
 		}
 		if after, _ = edit(strings.ToUpper(old)); strings.ToLower(after) != before {

@@ -61,9 +61,11 @@ func TestAChangeKeepsLinksAndAttributes(t *testing.T) {
 		_, err = user.Write(wire.WriteFile{Path: "f"}, strings.NewReader("short"))
 		must(t, err)
 		check("short")
-		_, _ = user.Write(wire.WriteFile{Path: "f"}, io.MultiReader(strings.NewReader("cut off"), iotest.ErrReader(errors.New("cut"))))
+		broken := io.MultiReader(strings.NewReader("cut off"), iotest.ErrReader(errors.New("cut")))
+		_, _ = user.Write(wire.WriteFile{Path: "f"}, broken)
 		check("short")
-		if info, err := user.Write(wire.WriteFile{Path: "f", Mode: new(fs.FileMode(0o600))}, strings.NewReader("")); info.Mode != 0o600 {
+		private := wire.WriteFile{Path: "f", Mode: new(fs.FileMode(0o600))}
+		if info, err := user.Write(private, strings.NewReader("")); info.Mode != 0o600 {
 			t.Errorf("%v: got the mode %v, %v", names, info.Mode, err)
 		}
 	}
@@ -95,7 +97,8 @@ func TestFilesWhoseSizeLies(t *testing.T) {
 			t.Errorf("%s: found %+v", path, found)
 		}
 	}
-	if found := search(t, user, wire.Search{Path: "/proc/self/cmdline", Pattern: filepath.Base(os.Args[0])}); len(found.Matches) != 1 {
+	ownName := wire.Search{Path: "/proc/self/cmdline", Pattern: filepath.Base(os.Args[0])}
+	if found := search(t, user, ownName); len(found.Matches) != 1 {
 		t.Errorf("the command line: found %+v", found)
 	}
 }
@@ -110,7 +113,8 @@ func TestSearchNamesAnUnreadableFile(t *testing.T) {
 	if !slices.ContainsFunc(found.Skips, isMem) {
 		t.Errorf("got %+v", found)
 	}
-	if _, err := user.Search(t.Context(), wire.Search{Path: "/proc/self/mem", Pattern: "x", Page: largePage}); err == nil {
+	inMemory := wire.Search{Path: "/proc/self/mem", Pattern: "x", Page: largePage}
+	if _, err := user.Search(t.Context(), inMemory); err == nil {
 		t.Error("a named file that cannot be read gave no error")
 	}
 }

@@ -61,14 +61,20 @@ func TestRead(t *testing.T) {
 		{wire.ReadFile{Offset: 1 << 30, Limit: 5}, "", false},
 	} {
 		c.request.Path = "f"
-		if got, err := user.Read(t.Context(), c.request); err != nil || string(got.Data) != c.want || got.More != c.more {
+		got, err := user.Read(t.Context(), c.request)
+		if err != nil || string(got.Data) != c.want || got.More != c.more {
 			t.Errorf("%+v: got %q, more %v, %v", c.request, got.Data, got.More, err)
 		}
 	}
 	if err := syscall.Mkfifo(user.Dir+"/pipe", 0o600); err != nil {
 		t.Fatal(err)
 	}
-	for path, want := range map[string]api.Code{"pipe": api.CodeInvalidArgument, ".": api.CodeInvalidArgument, "f/x": api.CodeInvalidArgument, "g": api.CodeNotFound} {
+	for path, want := range map[string]api.Code{
+		"pipe": api.CodeInvalidArgument,
+		".":    api.CodeInvalidArgument,
+		"f/x":  api.CodeInvalidArgument,
+		"g":    api.CodeNotFound,
+	} {
 		if _, err := user.Read(t.Context(), wire.ReadFile{Path: path}); !errdefs.Is(err, want) {
 			t.Errorf("%s: got %v, want %s", path, err, want)
 		}
@@ -77,7 +83,8 @@ func TestRead(t *testing.T) {
 
 func TestWriteIsAllOrNothing(t *testing.T) {
 	user := userWith(t, "f", "old")
-	_, err := user.Write(wire.WriteFile{Path: "f"}, io.MultiReader(strings.NewReader("new"), iotest.ErrReader(errors.New("cut"))))
+	broken := io.MultiReader(strings.NewReader("new"), iotest.ErrReader(errors.New("cut")))
+	_, err := user.Write(wire.WriteFile{Path: "f"}, broken)
 	if left, _ := os.ReadDir(user.Dir); err == nil || content(user, "f") != "old" || len(left) != 1 {
 		t.Errorf("got %v, %q and %v", err, content(user, "f"), left)
 	}
@@ -149,7 +156,14 @@ func TestEditsAtOnceAllHold(t *testing.T) {
 }
 
 func TestPagesAddUp(t *testing.T) {
-	user := userWith(t, "a/x.c", "hit\n", "a/b/y.c", "no\nhit\r\nhit", "a.c", "hit", "a-b/z.h", "hit", "bin", "hit\x00", ".git/x", "hit")
+	user := userWith(t,
+		"a/x.c", "hit\n",
+		"a/b/y.c", "no\nhit\r\nhit",
+		"a.c", "hit",
+		"a-b/z.h", "hit",
+		"bin", "hit\x00",
+		".git/x", "hit",
+	)
 	lists := []struct {
 		request wire.ListFiles
 		want    string
@@ -158,7 +172,10 @@ func TestPagesAddUp(t *testing.T) {
 		{wire.ListFiles{Glob: "*.c"}, "a.c"},
 		{wire.ListFiles{Glob: "*/*.{c,h}"}, "a/x.c a-b/z.h"},
 		{wire.ListFiles{Glob: "**/*.c"}, "a/b/y.c a/x.c a.c"},
-		{wire.ListFiles{Recursive: true, Filter: pathfilter.Filter{Exclude: []string{".git", "a-b"}}}, "a a/b a/b/y.c a/x.c a.c bin"},
+		{
+			wire.ListFiles{Recursive: true, Filter: pathfilter.Filter{Exclude: []string{".git", "a-b"}}},
+			"a a/b a/b/y.c a/x.c a.c bin",
+		},
 	}
 	rapid.Check(t, func(r *rapid.T) {
 		page := wire.Page{Items: rapid.IntRange(1, 7).Draw(r, "items"), Bytes: rapid.IntRange(1, 500).Draw(r, "bytes")}
@@ -185,10 +202,15 @@ func TestPagesAddUp(t *testing.T) {
 				r.Fatal(found, err)
 			}
 			for _, m := range found.Matches {
-				got, search.AfterPath, search.AfterLine = append(got, fmt.Sprint(m.Path, m.Line, m.Before, m.After)), m.Path, m.Line
+				got = append(got, fmt.Sprint(m.Path, m.Line, m.Before, m.After))
+				search.AfterPath = m.Path
+				search.AfterLine = m.Line
 			}
 		}
-		if want := []string{"a/b/y.c2 [no] [hit]", "a/b/y.c3 [hit] []", "a/x.c1 [] []", "a-b/z.h1 [] []", "a.c1 [] []"}; !slices.Equal(got, want) {
+		want := []string{
+			"a/b/y.c2 [no] [hit]", "a/b/y.c3 [hit] []", "a/x.c1 [] []", "a-b/z.h1 [] []", "a.c1 [] []",
+		}
+		if !slices.Equal(got, want) {
 			r.Fatalf("found %q, want %q", got, want)
 		}
 	})
@@ -204,7 +226,8 @@ func TestDelete(t *testing.T) {
 	}
 	for _, dry := range []bool{true, false} {
 		got, err := user.Delete(t.Context(), wire.DeleteFile{Path: "d", Recursive: true, DryRun: dry})
-		if err != nil || got.Files != 2 || got.Folders != 2 || (content(user, "d/e/f") != "") != dry || content(user, "kept/g") != "4" {
+		survived := content(user, "d/e/f") != ""
+		if err != nil || got.Files != 2 || got.Folders != 2 || survived != dry || content(user, "kept/g") != "4" {
 			t.Errorf("dry run %v: got %+v, %v", dry, got, err)
 		}
 	}

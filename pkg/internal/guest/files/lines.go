@@ -20,6 +20,7 @@ type lineReader struct {
 	start, end int64
 	// text is the present line, unless that is long.
 	text []byte
+	// long says that the line is longer than a piece, and has to be read with reread.
 	long bool
 }
 
@@ -47,7 +48,8 @@ func (r *lineReader) next() bool {
 	}
 	r.long = count > 1 || piece == nil
 	if r.source.encoding.IsUTF16() {
-		piece, _ = r.source.encoding.Codec().NewDecoder().Bytes(piece) // Bad UTF-16 becomes U+FFFD.
+		// This cannot fail, since bad UTF-16 becomes U+FFFD.
+		piece, _ = r.source.encoding.Codec().NewDecoder().Bytes(piece)
 	}
 	r.text = bytes.TrimSuffix(bytes.TrimSuffix(piece, []byte("\n")), []byte("\r"))
 	return count > 0
@@ -58,11 +60,14 @@ func (r *lineReader) err() error { return r.pieces.Err() }
 
 // reread returns the text of the present line from the file.
 func (r *lineReader) reread() *bufio.Reader {
-	codec, end := r.source.encoding.Codec(), r.end
+	codec := r.source.encoding.Codec()
+	// Leave out the LF or CRLF at the end.
+	end := r.end
 	for _, character := range []string{"\n", "\r"} {
 		encoded, _ := codec.NewEncoder().Bytes([]byte(character))
 		last := make([]byte, len(encoded))
-		if n, _ := r.source.content.ReadAt(last, end-int64(len(last))); bytes.Equal(last[:n], encoded) {
+		n, _ := r.source.content.ReadAt(last, end-int64(len(last)))
+		if bytes.Equal(last[:n], encoded) {
 			end -= int64(n)
 		}
 	}
@@ -120,6 +125,12 @@ func (r *lineReader) excerpt(at int) string {
 		line, _ = text.Peek(4 * wire.MaxMatchLine)
 		at -= skipped
 	}
+	return cutAround(line, at)
+}
+
+// cutAround shortens line to wire.MaxMatchLine bytes around the offset at. It cuts between
+// characters, and marks each cut.
+func cutAround(line []byte, at int) string {
 	if len(line) <= wire.MaxMatchLine {
 		return string(line)
 	}
@@ -127,10 +138,12 @@ func (r *lineReader) excerpt(at int) string {
 	part := line[start : start+wire.MaxMatchLine]
 	before, after := "", ""
 	if start > 0 {
-		before, part = "…", part[textfile.UTF8.Leftover(part, 0):]
+		before = "…"
+		part = part[textfile.UTF8.Leftover(part, 0):]
 	}
 	if start+wire.MaxMatchLine < len(line) {
-		after, part = "…", textfile.UTF8.Whole(part)
+		after = "…"
+		part = textfile.UTF8.Whole(part)
 	}
 	return before + string(part) + after
 }

@@ -20,7 +20,8 @@ func (u User) List(ctx context.Context, request wire.ListFiles) (wire.Listing, e
 	}
 	listing := wire.Listing{Self: describe(path, info)}
 	listing.Self.Target, _ = os.Readlink(path)
-	if info, err := os.Stat(path); err != nil || !info.IsDir() || request.Page.Items == 0 {
+	target, err := os.Stat(path)
+	if err != nil || !target.IsDir() || request.Page.Items == 0 {
 		return listing, nil //nolint:nilerr // A dangling link is described like any other.
 	}
 	walk, err := u.newSelection(path, request.Path, request.Glob, request.Filter)
@@ -30,8 +31,9 @@ func (u User) List(ctx context.Context, request wire.ListFiles) (wire.Listing, e
 	if !request.Recursive && !strings.Contains(request.Glob, "**") {
 		walk.depth = walk.globDepth()
 	}
-	walk.from, walk.skip = request.After, listing.Skips.Add
-	// What is skipped after the page's last entry is met again by the next page.
+	walk.from = request.After
+	walk.skip = listing.Skips.Add
+	// reported has the skips up to the page's last entry. The next page meets later ones again.
 	var reported wire.Skips
 	listing.More, err = walk.each(ctx, func(entry pathfilter.Entry) bool {
 		if entry.Path == request.After {

@@ -14,19 +14,19 @@ import (
 // would read and sort them all. Nothing stays open, so a caller that asks for no
 // further page keeps no file system busy.
 const (
-	minKeptNames   = 500
-	maxKeptFolders = 8
-	keepNamesFor   = time.Minute
+	minCachedNames    = 500
+	maxCachedFolders  = 8
+	nameCacheLifetime = time.Minute
 )
 
-type keptFolder struct {
+type cachedFolder struct {
 	info  fs.FileInfo
 	names []string
 }
 
-var kept struct {
+var nameCache struct {
 	sync.Mutex
-	folders []*keptFolder
+	folders []*cachedFolder
 	expiry  *time.Timer
 }
 
@@ -38,21 +38,21 @@ func (s selection) names(dir *os.File) ([]string, error) {
 		return nil, err
 	}
 	if s.from != "" {
-		if names := recallNames(info); names != nil {
+		if names := cachedNames(info); names != nil {
 			return names, nil
 		}
 	}
 	names, err := pathfilter.SortedNames(dir)
-	if err == nil && len(names) >= minKeptNames {
-		keepNames(&keptFolder{info, names})
+	if err == nil && len(names) >= minCachedNames {
+		cacheNames(&cachedFolder{info: info, names: names})
 	}
 	return names, err
 }
 
-func recallNames(info fs.FileInfo) []string {
-	kept.Lock()
-	defer kept.Unlock()
-	for _, folder := range kept.folders {
+func cachedNames(info fs.FileInfo) []string {
+	nameCache.Lock()
+	defer nameCache.Unlock()
+	for _, folder := range nameCache.folders {
 		if os.SameFile(folder.info, info) && folder.info.ModTime().Equal(info.ModTime()) {
 			return folder.names
 		}
@@ -60,19 +60,21 @@ func recallNames(info fs.FileInfo) []string {
 	return nil
 }
 
-func keepNames(folder *keptFolder) {
-	kept.Lock()
-	defer kept.Unlock()
-	others := slices.DeleteFunc(kept.folders, func(other *keptFolder) bool { return os.SameFile(other.info, folder.info) })
-	kept.folders = keepLast(append(others, folder), maxKeptFolders)
-	if kept.expiry == nil {
-		kept.expiry = time.AfterFunc(keepNamesFor, forgetNames)
+func cacheNames(folder *cachedFolder) {
+	nameCache.Lock()
+	defer nameCache.Unlock()
+	others := slices.DeleteFunc(nameCache.folders, func(other *cachedFolder) bool {
+		return os.SameFile(other.info, folder.info)
+	})
+	nameCache.folders = keepLast(append(others, folder), maxCachedFolders)
+	if nameCache.expiry == nil {
+		nameCache.expiry = time.AfterFunc(nameCacheLifetime, clearNameCache)
 	}
-	kept.expiry.Reset(keepNamesFor)
+	nameCache.expiry.Reset(nameCacheLifetime)
 }
 
-func forgetNames() {
-	kept.Lock()
-	defer kept.Unlock()
-	kept.folders = nil
+func clearNameCache() {
+	nameCache.Lock()
+	defer nameCache.Unlock()
+	nameCache.folders = nil
 }

@@ -26,19 +26,26 @@ func (u User) Read(ctx context.Context, request wire.ReadFile) (wire.FileContent
 		offset = max(source.size+offset, 0)
 	}
 	if request.SkipLines > 0 {
-		if offset, err = source.skipLines(offset, request.SkipLines); err != nil {
+		offset, err = source.skipLines(offset, request.SkipLines)
+		if err != nil {
 			return wire.FileContent{}, explain(err)
 		}
 	}
 
 	limit := min(max(request.Limit, 0), wire.MaxRead)
+	// One byte more tells whether the file goes on.
 	data, err := io.ReadAll(io.LimitReader(source.from(offset), int64(limit)+1))
 	if err != nil {
 		return wire.FileContent{}, explain(err)
 	}
 	content := wire.FileContent{
-		Path: path, Size: source.size, Offset: offset, Data: data[:min(len(data), limit)], More: len(data) > limit,
-		Encoding: source.encoding, KnowsEncodings: true,
+		Path:           path,
+		Size:           source.size,
+		Offset:         offset,
+		Data:           data[:min(len(data), limit)],
+		More:           len(data) > limit,
+		Encoding:       source.encoding,
+		KnowsEncodings: true,
 	}
 	if !source.measured && !content.More && len(data) > 0 {
 		content.Size = offset + int64(len(data))

@@ -32,43 +32,54 @@ func (u User) replace(path string, mode *fs.FileMode, content io.Reader) error {
 	if err != nil {
 		return cannotReplace(path, err)
 	}
-	old, perm := describe(path, info), modeOr(mode, info.Mode())
+	perm := modeOr(mode, info.Mode())
 
-	// A new file in its place is atomic, but has no other names, and only the
-	// attributes that can be seen from here.
-	if linked := isHardLinked(info); linked || hidesAttributes(path) && !belongsToGit(path) {
+	// Renaming a new file over the old one is atomic. But that loses the old file's hard links,
+	// and any attributes that cannot be read from here. Such a file is written in place.
+	linked := isHardLinked(info)
+	if linked || (hidesAttributes(path) && !belongsToGit(path)) {
 		file, err := os.OpenFile(path, os.O_WRONLY|syscall.O_NONBLOCK, 0)
 		if err == nil {
 			err = overwrite(file, perm, attributes, content)
 			return cannotReplace(path, errors.Join(err, file.Close()))
 		}
 		if linked {
-			return errdefs.New(errdefs.From(err).Code, "%s has other hard links, and cannot be written in place: %w", path, errors.Unwrap(err)).
-				WithHint("To replace only this name, delete it first with `mirage file rm` (file_delete).")
+			return errdefs.New(errdefs.From(err).Code,
+				"%s has other hard links, and cannot be written in place: %w",
+				path, errors.Unwrap(err)).
+				WithHint("To replace only this name, " +
+					"delete it first with `mirage file rm` (file_delete).")
 		}
 	}
+
+	old := describe(path, info)
 	owner := &archive.Owner{UID: int(old.UID), GID: int(old.GID)}
-	return cannotReplace(path, hostfs.Replace(path, perm, func(file *os.File) error {
+	err = hostfs.Replace(path, perm, func(file *os.File) error {
 		if err := fill(file, owner, content); err != nil {
 			return err
 		}
 		// These come last, since a write or a change of owner drops a file's capabilities.
-		return attributes.giveTo(file.Name())
-	}))
+		return attributes.applyTo(file.Name())
+	})
+	return cannotReplace(path, err)
 }
 
 func (u User) create(path string, perm fs.FileMode, content io.Reader) error {
 	if err := u.Owner.MkdirAll(filepath.Dir(path)); err != nil {
 		return err
 	}
-	return cannotReplace(path, hostfs.Replace(path, perm, func(file *os.File) error {
+	err := hostfs.Replace(path, perm, func(file *os.File) error {
 		return fill(file, u.Owner, content)
-	}))
+	})
+	return cannotReplace(path, err)
 }
 
 func fill(file *os.File, owner *archive.Owner, content io.Reader) error {
-	if _, err := io.Copy(file, content); err != nil || owner == nil {
+	if _, err := io.Copy(file, content); err != nil {
 		return err
+	}
+	if owner == nil {
+		return nil
 	}
 	return file.Chown(owner.UID, owner.GID)
 }
@@ -93,7 +104,8 @@ func overwrite(file *os.File, perm fs.FileMode, attributes attributes, content i
 		return err
 	}
 	copyRange := func(from, to int64) error {
-		_, err := io.CopyBuffer(io.NewOffsetWriter(file, from), io.NewSectionReader(staged, from, to-from), make([]byte, 128<<10))
+		source := io.NewSectionReader(staged, from, to-from)
+		_, err := io.CopyBuffer(io.NewOffsetWriter(file, from), source, make([]byte, 128<<10))
 		return err
 	}
 
@@ -113,7 +125,7 @@ func overwrite(file *os.File, perm fs.FileMode, attributes attributes, content i
 	if err := file.Truncate(size); err != nil {
 		return err
 	}
-	if err := attributes.giveTo(file.Name()); err != nil {
+	if err := attributes.applyTo(file.Name()); err != nil {
 		return err
 	}
 	// Only an owner may set the mode, so it is left alone where it is right.
@@ -128,10 +140,11 @@ func overwrite(file *os.File, perm fs.FileMode, attributes attributes, content i
 // belongsToGit reports whether path is in a Git folder. Git replaces its own files
 // whole, and the host of a mount refuses a setting that is half written.
 func belongsToGit(path string) bool {
-	for ; path != filepath.Dir(path); path = filepath.Dir(path) {
+	for path != filepath.Dir(path) {
 		if filepath.Base(path) == ".git" || gitrepo.IsGitDir(filepath.Dir(path)) {
 			return true
 		}
+		path = filepath.Dir(path)
 	}
 	return false
 }
@@ -155,6 +168,7 @@ func cannotReplace(path string, err error) error {
 		return err
 	}
 	return errdefs.New(errdefs.From(errno).Code, "cannot replace %s in the guest: %w", path, errno).
-		WithHint("Its folder has to take a new file: check for a read-only mount, a hidden name or a full disk. " +
+		WithHint("Its folder has to take a new file: " +
+			"check for a read-only mount, a hidden name or a full disk. " +
 			"For /proc and /sys use `mirage exec` (vm_exec).")
 }

@@ -24,9 +24,15 @@ func (u User) Search(ctx context.Context, request wire.Search) (wire.Found, erro
 	pattern, err := regexp.Compile(request.Pattern)
 	if err != nil {
 		return wire.Found{}, errdefs.New(api.CodeInvalidArgument, "%w", err).
-			WithHint("Patterns have RE2 syntax, without look-around or back-references. For plain text use --literal (literal).")
+			WithHint("Patterns have RE2 syntax, without look-around or back-references. " +
+				"For plain text use --literal (literal).")
 	}
-	s := searcher{user: u, request: request, pattern: pattern, lineBuffer: make([]byte, pieceSize)}
+	s := searcher{
+		user:       u,
+		request:    request,
+		pattern:    pattern,
+		lineBuffer: make([]byte, pieceSize),
+	}
 	s.found.ReportsSkips = true
 	path := u.clean(request.Path)
 	if info, statErr := os.Stat(path); statErr == nil && info.IsDir() {
@@ -74,7 +80,8 @@ func (s *searcher) searchFolder(ctx context.Context, path string) error {
 		return err
 	}
 	walk.filter.Exclude = slices.Concat([]string{".git/"}, walk.filter.Exclude)
-	walk.from, walk.skip = s.request.AfterPath, s.skip
+	walk.from = s.request.AfterPath
+	walk.skip = s.skip
 	s.found.Folder = path
 	s.found.NoneSelected = s.request.AfterPath == ""
 	_, err = walk.each(ctx, func(entry pathfilter.Entry) bool {
@@ -128,35 +135,47 @@ type pendingMatch struct {
 	resume wire.LineStart
 }
 
-func (s *searcher) searchLines(path string, source source, stamp int64) error {
-	first, done := wire.LineStart{Line: 1}, 0
-	if path == s.request.AfterPath {
-		done = s.request.AfterLine
-		if stamp != 0 && s.request.Resume.Stamp == stamp {
-			first = s.request.Resume
-		}
+// startOf returns the line at which to start reading a file, and the number of the last line
+// that earlier pages have covered.
+func (s *searcher) startOf(path string, stamp int64) (first wire.LineStart, covered int) {
+	if path != s.request.AfterPath {
+		return wire.LineStart{Line: 1}, 0
 	}
+	if stamp != 0 && s.request.Resume.Stamp == stamp {
+		return s.request.Resume, s.request.AfterLine
+	}
+	return wire.LineStart{Line: 1}, s.request.AfterLine
+}
+
+// searchLines adds the matches of one file to the page, with their context.
+func (s *searcher) searchLines(path string, source source, stamp int64) error {
+	first, covered := s.startOf(path, stamp)
 	lines := newLineReader(source, first.Offset, s.lineBuffer)
-	var before []string
-	var starts []int64 // of the lines in before, and of the present one
+	var before []string // the context before the present line
+	var starts []int64  // of the lines in before, and of the present one
 	var pending []pendingMatch
 	// A pattern's characters beyond ASCII cannot match text in an unknown encoding.
 	watchEncoding := !isASCII(s.request.Pattern)
 	for number := first.Line; !s.found.More && lines.next(); number++ {
 		starts = append(keepLast(starts, s.request.Context), lines.start)
-		var beginning string
+		var asContext string
 		if s.request.Context > 0 {
-			beginning = lines.excerpt(0)
+			asContext = lines.excerpt(0)
 		}
 		for i := range pending {
-			pending[i].After = append(pending[i].After, beginning)
+			pending[i].After = append(pending[i].After, asContext)
 		}
-		if number > done {
-			if at := lines.find(s.pattern); at >= 0 {
-				pending = append(pending, pendingMatch{
-					Match:  wire.Match{Path: path, Line: number, Text: lines.excerpt(at), Before: slices.Clone(before)},
-					resume: wire.LineStart{Line: number - len(before), Offset: starts[0], Stamp: stamp},
-				})
+		if number > covered {
+			at := lines.find(s.pattern)
+			if at >= 0 {
+				match := wire.Match{
+					Path:   path,
+					Line:   number,
+					Text:   lines.excerpt(at),
+					Before: slices.Clone(before),
+				}
+				resume := wire.LineStart{Line: number - len(before), Offset: starts[0], Stamp: stamp}
+				pending = append(pending, pendingMatch{Match: match, resume: resume})
 			} else if watchEncoding && !lines.long && !utf8.Valid(lines.text) {
 				s.skip(path, "lines that are not UTF-8")
 				watchEncoding = false
@@ -166,7 +185,7 @@ func (s *searcher) searchLines(path string, source source, stamp int64) error {
 			s.add(pending[0])
 			pending = pending[1:]
 		}
-		before = keepLast(append(before, beginning), s.request.Context)
+		before = keepLast(append(before, asContext), s.request.Context)
 	}
 	for _, match := range pending {
 		s.add(match)
@@ -184,14 +203,17 @@ func keepLast[T any](items []T, n int) []T {
 
 // add puts a match on the page. The first that does not fit begins the next page.
 func (s *searcher) add(match pendingMatch) {
-	switch {
-	case s.found.More:
-	case s.request.Page.Take(match.Match):
-		s.found.Matches = append(s.found.Matches, match.Match)
-	default:
-		s.found.More = true
-		s.found.AfterPath, s.found.AfterLine, s.found.Resume = match.Path, match.Line-1, match.resume
+	if s.found.More {
+		return
 	}
+	if s.request.Page.Take(match.Match) {
+		s.found.Matches = append(s.found.Matches, match.Match)
+		return
+	}
+	s.found.More = true
+	s.found.AfterPath = match.Path
+	s.found.AfterLine = match.Line - 1
+	s.found.Resume = match.resume
 }
 
 func (s *searcher) skipUnreadable(path string, err error) { s.skip(path, unreadable(err)) }

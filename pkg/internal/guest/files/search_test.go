@@ -48,11 +48,17 @@ func nextPage(request wire.Search, found wire.Found) wire.Search {
 func TestSearchFindsWhatARegexpFindsInLinesOfAnyLength(t *testing.T) {
 	user := userWith(t)
 	// The lengths put a word, or a line's end, across the border of a piece.
-	fill := rapid.Map(rapid.OneOf(rapid.IntRange(0, 3), rapid.IntRange(32<<10-4, 32<<10+1), rapid.IntRange(64<<10-6, 64<<10+1)),
+	fillLength := rapid.OneOf(
+		rapid.IntRange(0, 3),
+		rapid.IntRange(32<<10-4, 32<<10+1),
+		rapid.IntRange(64<<10-6, 64<<10+1),
+	)
+	fill := rapid.Map(fillLength,
 		func(n int) string { return strings.Repeat("-", n) })
 	word := rapid.SampledFrom([]string{"", "hit", "é😀", "\u0a00\u0100", "end"})
 	rapid.Check(t, func(t *rapid.T) {
-		pattern := rapid.SampledFrom([]string{"hit", "^hit", "hit$", "^hit$", "^$", "é😀-", `hit.*end$`, "(?i)END"}).Draw(t, "pattern")
+		patterns := []string{"hit", "^hit", "hit$", "^hit$", "^$", "é😀-", `hit.*end$`, "(?i)END"}
+		pattern := rapid.SampledFrom(patterns).Draw(t, "pattern")
 		var text string
 		var want []int
 		for number := range rapid.IntRange(1, 3).Draw(t, "lines") {
@@ -65,7 +71,8 @@ func TestSearchFindsWhatARegexpFindsInLinesOfAnyLength(t *testing.T) {
 		if rapid.Bool().Draw(t, "unended") && !strings.HasSuffix("\n"+strings.ReplaceAll(text, "\r", ""), "\n\n") {
 			text = strings.TrimRight(text, "\r\n")
 		}
-		if err := os.WriteFile(user.Dir+"/f", []byte(encoded(rapid.SampledFrom(encodings).Draw(t, "encoding"), text)), 0o600); err != nil {
+		encoding := rapid.SampledFrom(encodings).Draw(t, "encoding")
+		if err := os.WriteFile(user.Dir+"/f", []byte(encoded(encoding, text)), 0o600); err != nil {
 			t.Fatal(err)
 		}
 		var got []int
@@ -80,12 +87,14 @@ func TestSearchFindsWhatARegexpFindsInLinesOfAnyLength(t *testing.T) {
 
 func TestSearchShowsTheMatchOfALongLine(t *testing.T) {
 	for _, encoding := range encodings {
-		user := userWith(t, "f", encoded(encoding, strings.Repeat("é", 2<<20)+"needle"+strings.Repeat("€", 1<<20)+"\nneedle"))
+		longLine := strings.Repeat("é", 2<<20) + "needle" + strings.Repeat("€", 1<<20)
+		user := userWith(t, "f", encoded(encoding, longLine+"\nneedle"))
 		found := search(t, user, wire.Search{Path: "f", Pattern: "needle", Context: 1})
 		if len(found.Matches) != 2 || found.Matches[1].Line != 2 {
 			t.Fatalf("%q: got %+v", encoding, found)
 		}
-		if want := "…" + strings.Repeat("é", 50) + "needle" + strings.Repeat("€", 98) + "…"; found.Matches[0].Text != want {
+		want := "…" + strings.Repeat("é", 50) + "needle" + strings.Repeat("€", 98) + "…"
+		if found.Matches[0].Text != want {
 			t.Errorf("%q: got %q", encoding, found.Matches[0].Text)
 		}
 		if want := strings.Repeat("é", 200) + "…"; found.Matches[1].Before[0] != want {
@@ -110,7 +119,8 @@ func TestSearchNamesWhatItPassesOver(t *testing.T) {
 	if len(found.Matches) != 1 || !reflect.DeepEqual(found.Skips, want) {
 		t.Errorf("got %+v", found)
 	}
-	if found := search(t, user, wire.Search{Path: "bin0", Pattern: "hit"}); len(found.Matches) != 1 || found.Matches[0].Line != 2 {
+	named := wire.Search{Path: "bin0", Pattern: "hit"}
+	if found := search(t, user, named); len(found.Matches) != 1 || found.Matches[0].Line != 2 {
 		t.Errorf("a binary file that is named: got %+v", found)
 	}
 }
@@ -133,7 +143,8 @@ func TestAGlobMayBeginWithThePath(t *testing.T) {
 	} {
 		filter := pathfilter.Filter{Exclude: strings.Fields(c.exclude)}
 		var listed, searched []string
-		listing, err := user.List(t.Context(), wire.ListFiles{Path: c.path, Glob: c.glob, Filter: filter, Page: largePage})
+		listing, err := user.List(t.Context(),
+			wire.ListFiles{Path: c.path, Glob: c.glob, Filter: filter, Page: largePage})
 		must(t, err)
 		for _, entry := range listing.Entries {
 			listed = append(listed, entry.Path)
@@ -142,7 +153,8 @@ func TestAGlobMayBeginWithThePath(t *testing.T) {
 		for _, match := range found.Matches {
 			searched = append(searched, match.Path)
 		}
-		if strings.Join(listed, " ") != c.want || strings.Join(searched, " ") != c.want || found.NoneSelected != (c.want == "") {
+		if strings.Join(listed, " ") != c.want || strings.Join(searched, " ") != c.want ||
+			found.NoneSelected != (c.want == "") {
 			t.Errorf("%+v: listed %q, searched %q, none selected: %v", c, listed, searched, found.NoneSelected)
 		}
 	}
@@ -169,7 +181,8 @@ func TestSearchPagesOfALargeFileAddUp(t *testing.T) {
 			got.Matches, got.Skips = append(got.Matches, found.Matches...), append(got.Skips, found.Skips...)
 			request, more = nextPage(request, found), found.More
 		}
-		if len(whole.Matches) != 22 || !reflect.DeepEqual(got.Matches, whole.Matches) || !reflect.DeepEqual(got.Skips, whole.Skips) {
+		if len(whole.Matches) != 22 || !reflect.DeepEqual(got.Matches, whole.Matches) ||
+			!reflect.DeepEqual(got.Skips, whole.Skips) {
 			t.Errorf("%q: got %+v, want %+v", encoding, got, whole)
 		}
 	}

@@ -12,12 +12,13 @@ import (
 	"github.com/mirage/mirage/pkg/internal/filetree/pathfilter"
 )
 
-// selection is a walk that can be taken up again.
+// selection is a walk over the entries of a folder that match a glob and a filter. It can start
+// in the middle, for a later page.
 type selection struct {
 	top    string
 	filter pathfilter.Filter
 	gitEnv gitrepo.Environment
-	// globs are the readings of the caller's glob, and wanted is their rules.
+	// globs are what the caller's glob can mean, and wanted is their compiled form.
 	globs  []string
 	wanted pathfilter.Rules
 	// from is the first path to visit.
@@ -28,26 +29,27 @@ type selection struct {
 	skip func(path, reason string)
 }
 
-// newSelection selects in the folder top, which the caller wrote as written.
+// newSelection selects in the folder top. written is that path as the caller gave it.
 func (u User) newSelection(top, written, glob string, filter pathfilter.Filter) (selection, error) {
 	s := selection{top: top, filter: filter, gitEnv: u.Env}
-	s.filter.Exclude, s.filter.SkipUnreadable = nil, true
+	s.filter.SkipUnreadable = true
+	s.filter.Exclude = nil
 	for _, exclude := range filter.Exclude {
-		s.filter.Exclude = append(s.filter.Exclude, readings(exclude, top, written)...)
+		s.filter.Exclude = append(s.filter.Exclude, globVariants(exclude, top, written)...)
 	}
 	if glob == "" {
 		return s, nil
 	}
-	s.globs = readings(glob, top, written)
+	s.globs = globVariants(glob, top, written)
 	var err error
 	s.wanted, err = pathfilter.Compile(s.globs...)
 	return s, err
 }
 
-// readings returns what a glob can mean below top. It may begin with the path of
+// globVariants returns what a glob can mean below top. It may begin with the path of
 // top, in full or as written: in /src, /src/*.c is /*.c. If /src/src exists, it
 // means the files there as well.
-func readings(glob, top, written string) []string {
+func globVariants(glob, top, written string) []string {
 	pattern, isException := strings.CutPrefix(glob, "!")
 	for _, prefix := range []string{top, filepath.Clean(written)} {
 		rest, ok := strings.CutPrefix(strings.TrimPrefix(pattern, "./"), prefix+"/")
@@ -71,13 +73,16 @@ func readings(glob, top, written string) []string {
 func (s selection) globDepth() int {
 	depth := 1
 	for _, glob := range s.globs {
-		depth = max(depth, 1+strings.Count(strings.Trim(strings.TrimPrefix(glob, "./"), "/"), "/"))
+		inner := strings.Trim(strings.TrimPrefix(glob, "./"), "/")
+		depth = max(depth, 1+strings.Count(inner, "/"))
 	}
 	return depth
 }
 
 // each visits the selected entries until visit returns false, and reports whether it did.
-func (s selection) each(ctx context.Context, visit func(pathfilter.Entry) bool) (stopped bool, err error) {
+func (s selection) each(
+	ctx context.Context, visit func(pathfilter.Entry) bool,
+) (stopped bool, err error) {
 	walker := pathfilter.Walker{
 		Filter:     s.filter,
 		GitEnv:     s.gitEnv,
@@ -86,8 +91,7 @@ func (s selection) each(ctx context.Context, visit func(pathfilter.Entry) bool) 
 		Unreadable: func(path string, err error) { s.skip(path, unreadable(err)) },
 	}
 	err = walker.Walk(s.top, func(entry pathfilter.Entry) error {
-		behind := pathfilter.Compare(entry.Path, s.from) < 0
-		if !behind && (s.wanted == nil || s.wanted.Match(entry.Path, entry.IsDir())) && !visit(entry) {
+		if s.selects(entry) && !visit(entry) {
 			stopped = true
 			return fs.SkipAll
 		}
@@ -104,6 +108,13 @@ func (s selection) each(ctx context.Context, visit func(pathfilter.Entry) bool) 
 		return ctx.Err()
 	})
 	return stopped, err
+}
+
+func (s selection) selects(entry pathfilter.Entry) bool {
+	if pathfilter.Compare(entry.Path, s.from) < 0 {
+		return false // An earlier page had it.
+	}
+	return s.wanted == nil || s.wanted.Match(entry.Path, entry.IsDir())
 }
 
 // kernelFolders are entered only by a walk that starts there.

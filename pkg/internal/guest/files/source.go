@@ -21,8 +21,8 @@ import (
 const (
 	// maxPageSize is the largest size that such a file states.
 	maxPageSize = 64 << 10
-	// maxHeld is how much of one is read into memory to find its end.
-	maxHeld = 256 << 10
+	// maxBuffered is how much of one is read into memory to find its end.
+	maxBuffered = 256 << 10
 	// maxMeasured is how far a longer one is read when its end is asked for.
 	maxMeasured = 256 << 20
 )
@@ -37,7 +37,7 @@ const (
 // source is a file that is open for reading at any offset.
 type source struct {
 	content io.ReaderAt
-	// size is true if measured is set. Otherwise it is what the file states.
+	// size is the real size if measured is set. Otherwise it is what the file states.
 	size     int64
 	measured bool
 	// head is the start of the file, as far as it can be read.
@@ -49,8 +49,12 @@ type source struct {
 // newSource reads the start of a file into buffer, which belongs to the source
 // for as long as that is used.
 func newSource(ctx context.Context, file *os.File, info fs.FileInfo, buffer *bytes.Buffer) source {
-	s := source{content: cancellable{ctx, file}, size: info.Size(), measured: info.Size() > maxPageSize}
-	limit := int64(maxHeld)
+	s := source{
+		content:  cancellable{ctx: ctx, file: file},
+		size:     info.Size(),
+		measured: info.Size() > maxPageSize,
+	}
+	limit := int64(maxBuffered)
 	if s.measured {
 		limit = headSize
 	}
@@ -59,7 +63,10 @@ func newSource(ctx context.Context, file *os.File, info fs.FileInfo, buffer *byt
 	// An error comes again when the caller reads the part that has it.
 	n, err := buffer.ReadFrom(io.LimitReader(nonBlocking{file}, limit))
 	if err == nil && n < limit {
-		s.content, s.size, s.measured = bytes.NewReader(buffer.Bytes()), n, true
+		// The whole file is in the buffer.
+		s.content = bytes.NewReader(buffer.Bytes())
+		s.size = n
+		s.measured = true
 	}
 	s.head = buffer.Bytes()[:min(n, headSize)]
 	s.encoding = utf16Of(s.head)
@@ -105,10 +112,12 @@ func (s *source) measure() error {
 		return err
 	}
 	if size == maxMeasured {
-		return errdefs.New(api.CodeLimitExceeded, "the file states no size, and does not end within %d MiB", maxMeasured>>20).
+		return errdefs.New(api.CodeLimitExceeded,
+			"the file states no size, and does not end within %d MiB", maxMeasured>>20).
 			WithHint("Give an offset from its start.")
 	}
-	s.size, s.measured = size, true
+	s.size = size
+	s.measured = true
 	return nil
 }
 
@@ -121,7 +130,7 @@ func (s source) pieces(offset int64, buffer []byte) *bufio.Scanner {
 		if end := s.encoding.LineEnd(data); end >= 0 {
 			return end, data[:end], nil
 		}
-		if len(data) == len(buffer) || atEOF && len(data) > 0 {
+		if len(data) == len(buffer) || (atEOF && len(data) > 0) {
 			return len(data), data, nil
 		}
 		return 0, nil, nil

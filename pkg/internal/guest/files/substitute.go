@@ -11,24 +11,34 @@ import (
 // apply makes an edit. A newline in the old text matches LF and CRLF alike, and
 // the new text gets the line ends of the place that it goes to.
 func apply(text string, edit wire.EditFile) (string, wire.Edited, error) {
-	// Old text that spells out a carriage return is about line ends, and is taken to the letter.
+	// Old text that spells out a carriage return is about line ends, so it must match exactly.
 	literal := strings.Contains(edit.Old, "\r") && strings.Contains(text, edit.Old)
-	searched, old := text, edit.Old
+	searched := text
+	old := edit.Old
 	if !literal {
-		searched, old = toLF(text), toLF(old)
+		searched = toLF(text)
+		old = toLF(old)
 	}
-	first, last, count := strings.Index(searched, old), strings.LastIndex(searched, old), strings.Count(searched, old)
+	first := strings.Index(searched, old)
+	last := strings.LastIndex(searched, old)
+	count := strings.Count(searched, old)
 	lineAt := func(offset int) int { return 1 + strings.Count(searched[:offset], "\n") }
-	switch {
-	case old == "" || first < 0:
-		return "", wire.Edited{}, errdefs.New(api.CodeNotFound, "the text to replace is not in %s", edit.Path).
-			WithHint("It has to match exactly, spaces and tabs included. Read the file again with `mirage file read` (file_read).")
-	case !edit.All && last != first:
+	if old == "" || first < 0 {
+		return "", wire.Edited{}, errdefs.New(api.CodeNotFound,
+			"the text to replace is not in %s", edit.Path).
+			WithHint("It has to match exactly, spaces and tabs included. " +
+				"Read the file again with `mirage file read` (file_read).")
+	}
+	if !edit.All && last != first {
+		// Two occurrences that overlap are counted as one, so count may be 1.
 		return "", wire.Edited{}, errdefs.New(api.CodeInvalidArgument,
 			"the text to replace occurs %d times in %s, first on line %d and last on line %d",
 			max(count, 2), edit.Path, lineAt(first), lineAt(last)).
-			WithHint("Add the lines around it until it is unique, or replace all occurrences with --all (replace_all).")
-	case count*(len(edit.New)-len(old)) > max(wire.MaxEdited-len(text), 0):
+			WithHint("Add the lines around it until it is unique, " +
+				"or replace all occurrences with --all (replace_all).")
+	}
+	growth := count * (len(edit.New) - len(old))
+	if growth > max(wire.MaxEdited-len(text), 0) {
 		return "", wire.Edited{}, tooLarge(edit.Path)
 	}
 	edited := wire.Edited{Path: edit.Path, Replacements: count, Line: lineAt(first)}
@@ -43,7 +53,8 @@ func toLF(text string) string { return strings.ReplaceAll(text, "\r\n", "\n") }
 // replaceAcrossLineEnds finds the old text in searched, which is toLF(text), and
 // replaces it in text.
 func replaceAcrossLineEnds(text, searched string, edit wire.EditFile) string {
-	old, lines := toLF(edit.Old), strings.Split(toLF(edit.New), "\n")
+	old := toLF(edit.Old)
+	lines := strings.Split(toLF(edit.New), "\n")
 	if toLF(edit.New) == old && edit.New != edit.Old {
 		lines = []string{edit.New} // The line ends are all that the edit changes.
 	}
@@ -69,7 +80,8 @@ func replaceAcrossLineEnds(text, searched string, edit wire.EditFile) string {
 			}
 		}
 		after.WriteString(lines[len(lines)-1])
-		searched, done = rest, end
+		searched = rest
+		done = end
 	}
 }
 
@@ -80,13 +92,14 @@ func advance(text string, offset, n int) int {
 		if at < 0 {
 			break
 		}
-		offset, n = offset+at+2, n-at-1
+		offset += at + len("\r\n")
+		n -= at + 1
 	}
 	return offset + n
 }
 
 // lineEnds tells how the lines of a text end. It remembers its last answer, so
-// that many questions about one long line cost one look.
+// that a long line with many replacements is scanned only once.
 type lineEnds struct {
 	text string
 	// next is the offset after the line that was last asked about, and end its end.

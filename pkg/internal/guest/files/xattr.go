@@ -14,7 +14,9 @@ type attributes map[string][]byte
 
 // readAttributes returns none on a file system that has none.
 func readAttributes(path string) (attributes, error) {
-	list, err := readSized(func(buffer []byte) (int, error) { return unix.Listxattr(path, buffer) })
+	list, err := readSized(func(buffer []byte) (int, error) {
+		return unix.Listxattr(path, buffer)
+	})
 	if errors.Is(err, errors.ErrUnsupported) {
 		return nil, nil
 	}
@@ -27,7 +29,9 @@ func readAttributes(path string) (attributes, error) {
 		if name == "" || name == "security.ima" || name == "security.evm" {
 			continue
 		}
-		found[name], err = readSized(func(buffer []byte) (int, error) { return unix.Getxattr(path, name, buffer) })
+		found[name], err = readSized(func(buffer []byte) (int, error) {
+			return unix.Getxattr(path, name, buffer)
+		})
 		if err != nil {
 			return nil, err
 		}
@@ -35,22 +39,23 @@ func readAttributes(path string) (attributes, error) {
 	return found, nil
 }
 
-// readSized makes a call that gives the size of its answer when it has no buffer.
+// readSized makes a system call twice: without a buffer to learn the size, and then for the data.
 func readSized(call func(buffer []byte) (int, error)) ([]byte, error) {
 	size, err := call(nil)
 	if err != nil || size == 0 {
 		return nil, err
 	}
 	buffer := make([]byte, size)
-	if size, err = call(buffer); err != nil {
+	size, err = call(buffer)
+	if err != nil {
 		return nil, err
 	}
 	return buffer[:size], nil
 }
 
-// giveTo gives the file at path these attributes, and no ACL that they lack: a
+// applyTo gives the file at path these attributes, and no ACL that they lack: a
 // new file inherits one from its folder.
-func (wanted attributes) giveTo(path string) error {
+func (wanted attributes) applyTo(path string) error {
 	present, err := readAttributes(path)
 	if err != nil {
 		return err
