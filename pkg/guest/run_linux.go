@@ -16,8 +16,8 @@ import (
 	"github.com/mirage/mirage/pkg/internal/guest/timerslack"
 )
 
-// coldplugDelay keeps the drivers that no command needs out of the way of the
-// first command.
+// coldplugDelay postpones loading the drivers that commands do not need, so that it does
+// not slow the first command.
 const coldplugDelay = time.Second
 
 // self is this program, even once its file has been replaced or hidden.
@@ -31,13 +31,14 @@ func run(args []string) error {
 	case filepath.Base(args[0]) == boot.ModprobeName:
 		return boot.Modprobe(args[len(args)-1])
 	case slices.Equal(args[1:], []string{boot.KeepFlag}):
-		boot.Keep()
+		boot.KeepAgentRunning()
 	case slices.Equal(args[1:], []string{boot.ManagedFlag}):
 		return serveManaged()
 	case slices.Equal(args[1:], []string{agent.LeaderFlag}):
 		return agent.LeadSession()
 	case len(args) == 1:
-		machine := &agent.Linux{Settle: func() {}, PowerOff: boot.PowerOff, Self: self}
+		// A distribution that booted by itself runs the agent as a service.
+		machine := &agent.Linux{FinishBoot: func() {}, PowerOff: boot.PowerOff, Self: self}
 		return serve(agent.New(machine), machine, func(context.Context) {})
 	}
 	return errors.New("this is Mirage's agent: run it inside a VM, as root, with no arguments")
@@ -47,48 +48,60 @@ func run(args []string) error {
 // in for udev and getty.
 func serveManaged() error {
 	options := boot.ReadOptions()
-	settle := sync.OnceFunc(func() {
+	finishBoot := sync.OnceFunc(func() {
 		boot.Coldplug(options.Display)
 		boot.WatchPowerButton()
 	})
-	machine := &agent.Linux{Managed: true, Settle: settle, PowerOff: boot.PowerOff, Self: self}
+	machine := &agent.Linux{
+		Managed:    true,
+		FinishBoot: finishBoot,
+		PowerOff:   boot.PowerOff,
+		Self:       self,
+	}
 	server := agent.New(machine)
 	boot.LoadVsock()
 	if options.Display {
 		// Keys that are typed before the keyboard has its driver are lost.
-		settle()
+		finishBoot()
 	}
 	return serve(server, machine, func(ctx context.Context) {
 		if !options.Display {
 			time.Sleep(coldplugDelay)
-			settle()
+			finishBoot()
 		} else if options.Init == "" {
 			server.KeepShell(ctx, "/dev/tty1")
 		}
 	})
 }
 
-// serve answers the host, with chores on the side, until the agent is told to
-// end. It then stays for the commands that are ending too: their exits and their
-// mounts go through it.
-func serve(server *agent.Server, machine *agent.Linux, chores func(context.Context)) error {
+// serve answers the host, and runs background beside that, until a signal ends the agent.
+func serve(server *agent.Server, machine *agent.Linux, background func(context.Context)) error {
 	timerslack.Loosen()
 	failed := make(chan error, 1)
 	go func() { failed <- server.ListenAndServe() }()
-	ctx, stop := signal.NotifyContext(context.Background(), syscall.SIGTERM, syscall.SIGHUP, syscall.SIGINT)
+	ctx, stop := signal.NotifyContext(context.Background(),
+		syscall.SIGTERM, syscall.SIGHUP, syscall.SIGINT)
 	defer stop()
-	go chores(ctx)
+	go background(ctx)
 	select {
 	case err := <-failed:
 		return err
 	case <-ctx.Done():
 	}
-	for deadline := time.Now().Add(boot.Grace); time.Now().Before(deadline); time.Sleep(2 * time.Millisecond) {
-		if server.Idle() && machine.Deserted() {
-			break
-		}
-	}
+	awaitCommands(server, machine)
 	syscall.Sync()
 	server.Leave()
 	return nil
+}
+
+// awaitCommands gives the commands time to end during a shutdown. They need the agent until
+// then, because it reports their exits and serves their mounts.
+func awaitCommands(server *agent.Server, machine *agent.Linux) {
+	deadline := time.Now().Add(boot.TermTimeout)
+	for time.Now().Before(deadline) {
+		if server.Idle() && machine.CommandsEnded() {
+			return
+		}
+		time.Sleep(2 * time.Millisecond)
+	}
 }

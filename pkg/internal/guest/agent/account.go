@@ -25,14 +25,14 @@ func (Basic) Account(user string) (Account, error) {
 	if user == "" {
 		user = strconv.Itoa(os.Geteuid())
 	}
-	return resolveAccount(user, readSmall("/etc/passwd"), readSmall("/etc/group"))
+	return resolveAccount(user, readFileOrEmpty("/etc/passwd"), readFileOrEmpty("/etc/group"))
 }
 
 // resolveAccount follows Docker: a number needs no entry and then has group 0,
 // and naming a group drops the supplementary ones.
 func resolveAccount(spec, passwd, groups string) (Account, error) {
 	user, group, _ := strings.Cut(spec, ":")
-	if user == "" || user == "root" && passwd == "" {
+	if user == "" || (user == "root" && passwd == "") {
 		user = "0"
 	}
 	account := Account{Home: "/"}
@@ -42,8 +42,10 @@ func resolveAccount(spec, passwd, groups string) (Account, error) {
 			WithHint("Name a user from its /etc/passwd, or give a numeric id.")
 	}
 	account.UID = uid
+	// The fields are name:password:uid:gid:comment:home:shell.
 	if len(entry) >= 7 {
-		account.Name, account.Shell = entry[0], entry[6]
+		account.Name = entry[0]
+		account.Shell = entry[6]
 		account.GID, _ = parseID(entry[3])
 		if entry[5] != "" {
 			account.Home = entry[5]
@@ -52,10 +54,11 @@ func resolveAccount(spec, passwd, groups string) (Account, error) {
 		account.Name = "root"
 	}
 	if group == "" {
-		account.Groups = memberships(groups, account)
+		account.Groups = groupsOf(groups, account)
 		return account, nil
 	}
-	if account.GID, _, found = findEntry(groups, group); !found {
+	account.GID, _, found = findEntry(groups, group)
+	if !found {
 		return Account{}, errdefs.New(api.CodeNotFound, "the guest has no group %q", group).
 			WithHint("Name a group from its /etc/group, or give a numeric id.")
 	}
@@ -72,14 +75,19 @@ func findEntry(file, key string) (id uint32, entry []string, found bool) {
 		if len(fields) < 3 {
 			continue
 		}
-		if id, ok := parseID(fields[2]); ok && (numeric && id == wanted || !numeric && fields[0] == key) {
+		id, ok := parseID(fields[2])
+		if !ok {
+			continue
+		}
+		if (numeric && id == wanted) || (!numeric && fields[0] == key) {
 			return id, fields, true
 		}
 	}
 	return wanted, nil, numeric
 }
 
-func memberships(groups string, account Account) []uint32 {
+// groupsOf returns the account's own group, and those of the group file that list it.
+func groupsOf(groups string, account Account) []uint32 {
 	ids := []uint32{account.GID}
 	for line := range strings.Lines(groups) {
 		if account.Name == "" || !strings.Contains(line, account.Name) {

@@ -5,9 +5,6 @@ import (
 	"fmt"
 	"os/user"
 	"strings"
-	"syscall"
-
-	"golang.org/x/sys/unix"
 
 	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
@@ -33,9 +30,11 @@ func (*MacOS) Account(spec string) (Account, error) {
 	}
 	gid, ok := parseID(group)
 	if !ok {
-		return Account{}, errdefs.New(api.CodeNotFound, "the guest has no group %q", group).WithHint("Name one of its groups, or give a numeric id.")
+		return Account{}, errdefs.New(api.CodeNotFound, "the guest has no group %q", group).
+			WithHint("Name one of its groups, or give a numeric id.")
 	}
-	account.GID, account.Groups = gid, []uint32{gid}
+	account.GID = gid
+	account.Groups = []uint32{gid}
 	return account, nil
 }
 
@@ -47,7 +46,8 @@ func findUser(name string) (Account, error) {
 		uid, loggedIn := desktop.User()
 		if !loggedIn {
 			return Account{}, errdefs.New(api.CodeWrongState, "nobody is logged in to the guest").
-				WithHint("The desktop takes half a minute after a boot, and needs `mirage autologin NAME` (vm_autologin) once.")
+				WithHint("The desktop takes half a minute after a boot, " +
+					"and needs `mirage autologin NAME` (vm_autologin) once.")
 		}
 		name = fmt.Sprint(uid)
 	}
@@ -59,10 +59,15 @@ func findUser(name string) (Account, error) {
 	found, err := lookup(name)
 	if err != nil && numeric {
 		return Account{UID: uid, Groups: []uint32{0}, Home: "/"}, nil
-	} else if err != nil {
+	}
+	if err != nil {
 		return Account{}, errdefs.New(api.CodeNotFound, "the guest has no user %q", name).
 			WithHint("Name one of its users, or %s for the one who is logged in.", consoleUser)
 	}
+	return accountOf(found), nil
+}
+
+func accountOf(found *user.User) Account {
 	account := Account{Name: found.Username, Home: found.HomeDir, Shell: "/bin/zsh"}
 	account.UID, _ = parseID(found.Uid)
 	account.GID, _ = parseID(found.Gid)
@@ -74,29 +79,5 @@ func findUser(name string) (Account, error) {
 			account.Groups = append(account.Groups, id)
 		}
 	}
-	return account, nil
-}
-
-// Spawn starts a program of the logged-in user inside their session.
-func (*MacOS) Spawn(path string, argv []string, attr *syscall.ProcAttr) (Tree, error) {
-	if uid, loggedIn := desktop.User(); loggedIn && attr.Sys.Credential != nil && attr.Sys.Credential.Uid == uid {
-		argv = desktop.Enter(attr.Sys.Credential, path, argv)
-		path, attr.Sys.Credential = argv[0], nil
-	}
-	pid, err := syscall.ForkExec(path, argv, attr)
-	return session{processGroup(pid)}, err
-}
-
-// session is a Tree that also finds the process groups of a shell's jobs.
-type session struct{ processGroup }
-
-func (s session) Kill() {
-	processes, _ := unix.SysctlKinfoProcSlice("kern.proc.all")
-	for _, process := range processes {
-		pid := int(process.Proc.P_pid)
-		if leader, err := unix.Getsid(pid); err == nil && pid > 1 && leader == int(s.processGroup) {
-			processGroup(process.Eproc.Pgid).Kill()
-		}
-	}
-	s.processGroup.Kill()
+	return account
 }

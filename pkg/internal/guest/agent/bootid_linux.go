@@ -21,11 +21,11 @@ func (*Linux) SetBootID(id string) error {
 	if err := os.Chmod(wire.BootIDFile, 0o444); err != nil {
 		return err
 	}
-	if readSmall(wire.KernelBootID) == id+"\n" {
+	if readFileOrEmpty(wire.KernelBootID) == id+"\n" {
 		return nil // The source was a fork too, and had the mount already.
 	}
-	const inert = unix.MS_NOSUID | unix.MS_NODEV | unix.MS_NOEXEC
-	if err := unix.Mount("proc", wire.SpareProc, "proc", inert, ""); err != nil {
+	const flags = unix.MS_NOSUID | unix.MS_NODEV | unix.MS_NOEXEC
+	if err := unix.Mount("proc", wire.SpareProc, "proc", flags, ""); err != nil {
 		return fmt.Errorf("mounting %s: %w", wire.SpareProc, err)
 	}
 	if err := unix.Mount(wire.BootIDFile, wire.KernelBootID, "", unix.MS_BIND, ""); err != nil {

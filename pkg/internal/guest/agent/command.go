@@ -3,6 +3,7 @@ package agent
 import (
 	"errors"
 	"os"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"syscall"
@@ -14,11 +15,11 @@ import (
 )
 
 const (
-	// outputAhead is how far a command's output may run ahead of the host.
-	outputAhead = 256 << 10
-	// reattachGrace is how long a command waits for a host that lost its session.
+	// maxOutputAhead is how far a command's output may run ahead of the host.
+	maxOutputAhead = 256 << 10
+	// reattachTimeout is how long a command waits for a host that lost its session.
 	// Then it carries on, and its oldest output is dropped.
-	reattachGrace = 5 * time.Second
+	reattachTimeout = 5 * time.Second
 )
 
 // command is a started program, with its input and output. It outlives the
@@ -42,19 +43,22 @@ type command struct {
 	stale bool
 
 	// input is what has come but has not been written to the command.
-	input           [][]byte
+	input [][]byte
+	// received counts the bytes of input that have come, and taken those written to the command.
 	received, taken int64
 	inputEnded      bool
 }
 
-// start runs the command, and calls ended once its exit is known. One that
-// cannot run has ended from the first, as it would in a shell.
-func (s *Server) start(request wire.Attach, reader *follower, ended func(*command)) (*command, error) {
+// start runs the command, and calls ended once its exit is known. A program that cannot run
+// is no error: as in a shell, the command ends at once with an exit code.
+func (s *Server) start(
+	request wire.Attach, reader *follower, ended func(*command),
+) (*command, error) {
 	c := &command{id: request.Exec.ID, reader: reader}
 	c.changed.L = &c.mu
 	err := s.launch(c, request)
-	if refused, ok := errors.AsType[*refusal](err); ok {
-		c.exit = &wire.Exit{Code: refused.code, Reason: refused.reason}
+	if cannotRun, ok := errors.AsType[*cannotRunError](err); ok {
+		c.exit = &wire.Exit{Code: cannotRun.code, Reason: cannotRun.reason}
 		go ended(c)
 		return c, nil
 	}
@@ -62,7 +66,7 @@ func (s *Server) start(request wire.Attach, reader *follower, ended func(*comman
 		return nil, err
 	}
 	if request.Stdin {
-		go c.feed()
+		go c.writeInput()
 	}
 	go func() {
 		c.supervise(request.Exec.Timeout)
@@ -77,76 +81,102 @@ func (s *Server) launch(c *command, request wire.Attach) error {
 	if err != nil {
 		return err
 	}
-	if c.stdio, err = openStdio(request.Exec.Terminal, request.Stdin); err != nil {
+	c.stdio, err = openStdio(request.Exec.Terminal, request.Stdin)
+	if err != nil {
 		return err
 	}
 	defer closeAll(c.stdio.child...)
-	if c.tree, err = s.spawn(program, c.stdio.handOver(program.account), c.stdio.terminal); err != nil {
+	descriptors := c.stdio.childDescriptors(program.account)
+	c.tree, err = s.spawn(program, descriptors, c.stdio.terminal)
+	if err != nil {
 		c.stdio.close()
+		return err
 	}
-	return err
+	return nil
 }
 
 // supervise collects the program's output and its exit.
 func (c *command) supervise(timeout time.Duration) {
-	var pumps sync.WaitGroup
-	var held atomic.Bool
-	done := func(stillOpen bool) {
-		if stillOpen {
-			held.Store(true)
-		}
-		pumps.Done()
-	}
-	collect := func(source *os.File, kind wire.Kind) {
-		if source != nil {
-			pumps.Add(1)
-			go pump(source, func(data []byte) { c.emit(kind, data) }, done)
-		}
-	}
-	collect(c.stdio.stdout, wire.KindData)
-	collect(c.stdio.stderr, wire.KindStderr)
+	awaitOutput := c.collectOutput()
 	if timeout > 0 {
-		defer time.AfterFunc(timeout, c.timeOut).Stop()
+		timer := time.AfterFunc(timeout, c.timeOut)
+		defer timer.Stop()
 	}
 
 	tree := c.tree
 	defer tree.Release()
 	status, err := tree.Wait()
 	var exit wire.Exit
-	c.update(func() { c.tree, exit.TimedOut = nil, c.timedOut })
+	c.update(func() {
+		c.tree = nil
+		exit.TimedOut = c.timedOut
+	})
 	switch {
 	case err != nil:
-		exit.Code, exit.Reason = 255, "the agent lost track of the command: "+err.Error()
+		exit.Code = 255
+		exit.Reason = "the agent lost track of the command: " + err.Error()
 	case exit.TimedOut:
-		exit.Code, exit.Reason = wire.ExitTimedOut, "the command timed out after "+timeout.String()
+		exit.Code = wire.ExitTimedOut
+		exit.Reason = "the command timed out after " + timeout.String()
 	case status.Signaled():
 		exit.Code = wire.ExitSignalled + int(status.Signal())
 	default:
 		exit.Code = status.ExitStatus()
 	}
 	if exit.Code != 0 && !exit.TimedOut && tree.OutOfMemory() {
-		exit.OutOfMemory, exit.Reason = true, "the guest ran out of memory and killed a process of the command"
+		exit.OutOfMemory = true
+		exit.Reason = "the guest ran out of memory and killed a process of the command"
 	}
+
 	c.stdio.commandEnded()
-	pumps.Wait()
-	// The children of a command that was killed may be slow to die.
-	exit.OutputHeld = held.Load() && !exit.TimedOut && status.Signal() != syscall.SIGKILL
-	c.update(func() { c.exit, c.input = &exit, nil })
+	stillOpen := awaitOutput()
+	// The children of a killed command may be slow to die, which is not worth reporting.
+	killed := exit.TimedOut || status.Signal() == syscall.SIGKILL
+	exit.OutputHeld = stillOpen && !killed
+	c.update(func() {
+		c.exit = &exit
+		c.input = nil
+	})
 }
 
-// emit records output, and waits while the host is too far behind.
-func (c *command) emit(kind wire.Kind, data []byte) {
+// collectOutput starts recording stdout and stderr. wait returns when both are complete, and
+// reports whether a child of the command still has one of them open.
+func (c *command) collectOutput() (wait func() (stillOpen bool)) {
+	var pumps sync.WaitGroup
+	var anyOpen atomic.Bool
+	done := func(stillOpen bool) {
+		if stillOpen {
+			anyOpen.Store(true)
+		}
+		pumps.Done()
+	}
+	collect := func(source *os.File, kind wire.Kind) {
+		if source != nil {
+			pumps.Add(1)
+			go pump(source, func(data []byte) { c.recordOutput(kind, data) }, done)
+		}
+	}
+	collect(c.stdio.stdout, wire.KindData)
+	collect(c.stdio.stderr, wire.KindStderr)
+	return func() bool {
+		pumps.Wait()
+		return anyOpen.Load()
+	}
+}
+
+// recordOutput keeps output for the host, and waits while the host is too far behind.
+func (c *command) recordOutput(kind wire.Kind, data []byte) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.output.append(kind, data)
 	c.trimOutput(replayLimit)
 	c.changed.Broadcast()
-	for c.reader != nil && c.output.end-c.reader.sent > outputAhead {
+	for c.reader != nil && c.output.end-c.reader.sent > maxOutputAhead {
 		c.changed.Wait()
 	}
 }
 
-// trimOutput needs the lock.
+// trimOutput drops old output, but none that the reader still needs. The caller holds c.mu.
 func (c *command) trimOutput(limit int) {
 	keep := c.output.end
 	if c.reader != nil {
@@ -155,19 +185,21 @@ func (c *command) trimOutput(limit int) {
 	c.output.trim(limit, keep)
 }
 
-// accept queues stdin that belongs at offset, less what has come before.
-func (c *command) accept(offset int64, data []byte) {
+// queueInput queues stdin that belongs at offset. It skips the bytes that an earlier stream
+// has delivered.
+func (c *command) queueInput(offset int64, data []byte) {
 	c.update(func() {
-		if known := c.received - offset; known < int64(len(data)) && c.exit == nil {
-			c.input = append(c.input, append([]byte(nil), data[known:]...))
+		repeated := c.received - offset
+		if repeated < int64(len(data)) && c.exit == nil {
+			c.input = append(c.input, slices.Clone(data[repeated:]))
 			c.received = offset + int64(len(data))
 		}
 	})
 }
 
-// feed writes the queued stdin to the program until either ends. When the
+// writeInput writes the queued stdin to the program until either ends. When the
 // program stops reading, nothing more is acknowledged and the host stops too.
-func (c *command) feed() {
+func (c *command) writeInput() {
 	midLine := false
 	for {
 		data := c.nextInput()
@@ -183,15 +215,19 @@ func (c *command) feed() {
 	}
 }
 
-func (c *command) nextInput() (data []byte) {
+// nextInput waits for the next piece of stdin. It returns nil once there will be none.
+func (c *command) nextInput() []byte {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	for len(c.input) == 0 && !c.inputEnded && c.exit == nil {
 		c.changed.Wait()
 	}
-	if len(c.input) > 0 {
-		data, c.input[0], c.input = c.input[0], nil, c.input[1:]
+	if len(c.input) == 0 {
+		return nil
 	}
+	data := c.input[0]
+	c.input[0] = nil // for the garbage collector
+	c.input = c.input[1:]
 	return data
 }
 
@@ -201,7 +237,7 @@ func (c *command) control(control wire.ExecControl) {
 			c.stdio.resize(*control.Resize)
 		}
 		switch signal := unix.SignalNum(string(control.Signal)); signal {
-		case 0:
+		case 0: // There is no signal, or this system does not know it.
 		case syscall.SIGKILL:
 			c.tree.Kill()
 		default:
@@ -217,6 +253,7 @@ func (c *command) timeOut() {
 	})
 }
 
+// whileRunning calls act under the lock, unless the program has ended.
 func (c *command) whileRunning(act func()) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -225,6 +262,7 @@ func (c *command) whileRunning(act func()) {
 	}
 }
 
+// update makes a change under the lock, and wakes all who wait for one.
 func (c *command) update(change func()) {
 	c.mu.Lock()
 	defer c.mu.Unlock()

@@ -17,11 +17,12 @@ func (s *Server) KeepShell(ctx context.Context, device string) {
 	case <-s.configured.Done():
 	case <-time.After(3 * time.Second):
 	}
-	for ; ctx.Err() == nil; time.Sleep(500 * time.Millisecond) {
+	for ctx.Err() == nil {
 		if err := s.runShell(device); err != nil {
 			logError("starting a shell on "+device, err)
 			return
 		}
+		time.Sleep(500 * time.Millisecond)
 	}
 }
 

@@ -26,8 +26,9 @@ type lease struct {
 
 // acquireLease asks server, usually the broadcast address, for a lease. It takes the first offer.
 //
-// The library's own client is not used, because it needs a packet socket. Mirage asks for
-// replies by broadcast, which a UDP socket receives before the guest has an address.
+// It does not use the library's client, nclient4, which would link a module for packet sockets
+// into the agent. Replies are asked for by broadcast, so a UDP socket receives them before the
+// guest has an address.
 func acquireLease(conn net.PacketConn, server net.Addr, hardware net.HardwareAddr) (lease, error) {
 	message, err := dhcpv4.New(
 		dhcpv4.WithMessageType(dhcpv4.MessageTypeDiscover),

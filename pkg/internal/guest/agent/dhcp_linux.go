@@ -2,18 +2,18 @@ package agent
 
 import (
 	"context"
-	"errors"
 	"net"
 	"syscall"
 	"time"
 
+	"github.com/insomniacslk/dhcp/dhcpv4"
 	"golang.org/x/sys/unix"
 )
 
 // startDHCP keeps an interface configured until it is stopped. It returns after
 // the first try, so that commands find the network up where there is one.
 func startDHCP(name string) (stop context.CancelFunc, err error) {
-	if err := withInterface(name, func(i netInterface) error { return i.setUp(true) }); err != nil {
+	if err := setLinkUp(name, true); err != nil {
 		return nil, err
 	}
 	ctx, stop := context.WithCancel(context.Background())
@@ -31,17 +31,22 @@ func startDHCP(name string) (stop context.CancelFunc, err error) {
 	return stop, nil
 }
 
-// renewLease returns the time until it is due again.
+// renewLease asks for a lease and applies it. It returns the time until the next try.
 func renewLease(ctx context.Context, name string) time.Duration {
-	const retry = 10 * time.Second
+	const minInterval = 10 * time.Second
+	const doing = "asking for an address by DHCP"
 	granted, err := broadcastForLease(ctx, name)
-	if err == nil && ctx.Err() == nil {
-		err = configure(name, granted.network)
-	}
 	if err != nil {
-		logError("asking for an address by DHCP", err)
+		logError(doing, err)
+		return minInterval
 	}
-	return max(granted.duration/2, retry)
+	// After a stop, the interface may already have another configuration.
+	if ctx.Err() == nil {
+		if err := configure(name, granted.network); err != nil {
+			logError(doing, err)
+		}
+	}
+	return max(granted.duration/2, minInterval)
 }
 
 func broadcastForLease(ctx context.Context, name string) (lease, error) {
@@ -49,13 +54,20 @@ func broadcastForLease(ctx context.Context, name string) (lease, error) {
 	if err != nil {
 		return lease{}, err
 	}
-	config := net.ListenConfig{Control: func(_, _ string, raw syscall.RawConn) (err error) {
-		return errors.Join(raw.Control(func(fd uintptr) { err = unix.BindToDevice(int(fd), name) }), err)
+	// Without a route, a broadcast can be sent only on a socket that is bound to a device.
+	config := net.ListenConfig{Control: func(_, _ string, raw syscall.RawConn) error {
+		var bindErr error
+		err := raw.Control(func(fd uintptr) { bindErr = unix.BindToDevice(int(fd), name) })
+		if err != nil {
+			return err
+		}
+		return bindErr
 	}}
 	conn, err := config.ListenPacket(ctx, "udp4", ":68")
 	if err != nil {
 		return lease{}, err
 	}
 	defer conn.Close()
-	return acquireLease(conn, &net.UDPAddr{IP: net.IPv4bcast, Port: 67}, device.HardwareAddr)
+	servers := &net.UDPAddr{IP: net.IPv4bcast, Port: dhcpv4.ServerPort}
+	return acquireLease(conn, servers, device.HardwareAddr)
 }

@@ -24,17 +24,22 @@ func (s *Server) dial(c *call, request wire.Dial) error {
 	}
 	go func() {
 		if _, err := io.Copy(c, server); err != nil {
-			_ = c.Fail(errdefs.New(api.CodeUnavailable, "the server in the guest dropped the connection: %w", err))
-		} else {
-			_ = c.CloseWrite()
+			_ = c.Fail(errdefs.New(api.CodeUnavailable,
+				"the server in the guest dropped the connection: %w", err))
+			return
 		}
+		_ = c.CloseWrite()
 	}()
 	if _, err := io.Copy(server, c); err == nil {
 		_ = server.CloseWrite()
-	} else if _, err := io.Copy(io.Discard, c); err != nil {
-		// Until here, the answer of a server that stopped reading could still go out.
-		c.interrupt()
+		c.awaitHangUp()
 		return nil
+	}
+	// The server may have stopped reading and still be answering. So the call goes on, and
+	// what the host sends is discarded.
+	if _, err := io.Copy(io.Discard, c); err != nil {
+		c.interrupt()
+		return nil //nolint:nilerr // The host has hung up, so no error can reach it.
 	}
 	c.awaitHangUp()
 	return nil
@@ -45,16 +50,19 @@ func dialLoopback(port int) (*net.TCPConn, error) {
 		return nil, errdefs.New(api.CodeInvalidArgument, "%d is not a TCP port", port)
 	}
 	dialer := net.Dialer{KeepAlive: -1}
-	var first error
-	for _, address := range []netip.Addr{netip.AddrFrom4([4]byte{127, 0, 0, 1}), netip.IPv6Loopback()} {
-		conn, err := dialer.DialTCP(context.Background(), "tcp", netip.AddrPort{}, netip.AddrPortFrom(address, uint16(port)))
+	loopbacks := []netip.Addr{netip.AddrFrom4([4]byte{127, 0, 0, 1}), netip.IPv6Loopback()}
+	var firstErr error
+	for _, address := range loopbacks {
+		remote := netip.AddrPortFrom(address, uint16(port))
+		conn, err := dialer.DialTCP(context.Background(), "tcp", netip.AddrPort{}, remote)
 		if err == nil {
 			return conn, nil
 		}
-		if first == nil {
-			first = err
+		if firstErr == nil {
+			firstErr = err
 		}
 	}
-	return nil, errdefs.New(api.CodeUnavailable, "nothing in the guest answers on port %d: %w", port, first).
+	return nil, errdefs.New(api.CodeUnavailable,
+		"nothing in the guest answers on port %d: %w", port, firstErr).
 		WithHint("Start the server there, listening on localhost or on all addresses.")
 }

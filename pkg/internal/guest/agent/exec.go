@@ -25,24 +25,26 @@ type commandTable struct {
 
 // follower is one stream's place in a command. The command's lock guards it.
 type follower struct {
-	// sent is the offset of the next output, and acknowledged that of the input
-	// which the host knows to be taken.
-	sent, acknowledged int64
-	gone               bool
+	// sent is the offset of the next output to send.
+	sent int64
+	// acknowledged is how much input the host has been told that the command took.
+	acknowledged int64
+	// gone is set once the stream has ended.
+	gone bool
 }
 
 // exec follows a command for as long as the stream lasts. A host that hangs up
 // kills the command; a session that is lost leaves it running.
 func (s *Server) exec(c *call, request wire.Attach) error {
-	s.owed.Add(1)
-	defer s.owed.Add(-1)
+	s.openCalls.Add(1)
+	defer s.openCalls.Add(-1)
 	reader := &follower{sent: request.OutputOffset, acknowledged: request.InputOffset}
 	command, err := s.attach(request, reader)
 	if err != nil {
 		return err
 	}
-	go command.report(c, reader)
-	command.obey(c, request.InputOffset)
+	go command.sendToHost(c, reader)
+	command.receiveFromHost(c, request.InputOffset)
 	c.interrupt()
 	command.detach(reader, c.sessionLost())
 	return nil
@@ -61,7 +63,8 @@ func (s *Server) attach(request wire.Attach, reader *follower) (*command, error)
 	case known != nil && known.takeOver(request, reader):
 		return known, nil
 	case known != nil, request.Resume:
-		return nil, errdefs.New(api.CodeNotFound, "the guest knows nothing of the command %s at that point", id)
+		return nil, errdefs.New(api.CodeNotFound,
+			"the guest knows nothing of the command %s at that point", id)
 	}
 	started, err := s.start(request, reader, table.retire)
 	if err != nil {
@@ -81,7 +84,10 @@ func (t *commandTable) retire(c *command) {
 	t.ended = append(t.ended, c)
 	if i := len(t.ended) - 1 - rememberedOutputs; i >= 0 {
 		older := t.ended[i]
-		older.update(func() { older.stale = true; older.shed() })
+		older.update(func() {
+			older.stale = true
+			older.dropStaleOutput()
+		})
 	}
 	if len(t.ended) > rememberedExits {
 		delete(t.byID, t.ended[0].id)
@@ -89,9 +95,9 @@ func (t *commandTable) retire(c *command) {
 	}
 }
 
-// shed drops the output of a stale command that no host waits for. It needs the
-// lock.
-func (c *command) shed() {
+// dropStaleOutput frees the output of a stale command, unless a host still reads it. The
+// caller holds c.mu.
+func (c *command) dropStaleOutput() {
 	if c.stale && c.reader == nil {
 		c.output = replay{end: c.output.end}
 	}
@@ -101,13 +107,16 @@ func (c *command) shed() {
 // happened: then the guest was reverted to an earlier moment of the command.
 func (c *command) takeOver(request wire.Attach, reader *follower) (possible bool) {
 	c.update(func() {
-		if possible = request.OutputOffset <= c.output.end && request.InputOffset <= c.received; possible {
+		possible = request.OutputOffset <= c.output.end && request.InputOffset <= c.received
+		if possible {
 			c.reader = reader
 		}
 	})
 	return possible
 }
 
+// detach removes a follower whose stream has ended. If the host hung up, the command is
+// killed. If the session was lost, the output waits a while for the host to return.
 func (c *command) detach(reader *follower, sessionLost bool) {
 	release := func() {
 		c.update(func() {
@@ -115,7 +124,7 @@ func (c *command) detach(reader *follower, sessionLost bool) {
 				return
 			}
 			c.reader = nil
-			c.shed()
+			c.dropStaleOutput()
 			if !sessionLost && c.tree != nil {
 				c.tree.Kill()
 			}
@@ -123,15 +132,15 @@ func (c *command) detach(reader *follower, sessionLost bool) {
 	}
 	c.update(func() { reader.gone = true })
 	if sessionLost {
-		time.AfterFunc(reattachGrace, release)
+		time.AfterFunc(reattachTimeout, release)
 	} else {
 		release()
 	}
 }
 
-// obey applies what the host sends until the stream ends. It never waits for
-// the command.
-func (c *command) obey(from *call, offset int64) {
+// receiveFromHost applies the input and the controls that the host sends, until the stream
+// ends. It never waits for the command.
+func (c *command) receiveFromHost(from *call, offset int64) {
 	for {
 		kind, payload, err := from.ReadFrame()
 		if err != nil {
@@ -139,7 +148,7 @@ func (c *command) obey(from *call, offset int64) {
 		}
 		switch kind {
 		case wire.KindData:
-			c.accept(offset, payload)
+			c.queueInput(offset, payload)
 			offset += int64(len(payload))
 		case wire.KindEnd:
 			c.update(func() { c.inputEnded = true })
@@ -153,10 +162,10 @@ func (c *command) obey(from *call, offset int64) {
 	}
 }
 
-// report sends the command's output and events, up to its exit.
-func (c *command) report(to *call, reader *follower) {
+// sendToHost sends the command's output and events, up to its exit.
+func (c *command) sendToHost(to *call, reader *follower) {
 	for {
-		output, event, err := c.nextNews(reader)
+		output, event, err := c.nextToSend(reader)
 		switch {
 		case err != nil:
 			_ = to.Fail(err)
@@ -171,16 +180,18 @@ func (c *command) report(to *call, reader *follower) {
 	}
 }
 
-// nextNews waits for output or, failing that, an event.
-func (c *command) nextNews(reader *follower) (piece, wire.ExecEvent, error) {
+// nextToSend waits until the reader is due some output or an event, and returns one of them.
+func (c *command) nextToSend(reader *follower) (piece, wire.ExecEvent, error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	for ; c.reader == reader && !reader.gone; c.changed.Wait() {
+	for c.reader == reader && !reader.gone {
 		output := c.output.from(reader.sent)
 		event := wire.ExecEvent{InputOffset: c.taken, Skipped: output.start - reader.sent}
 		switch {
 		case event.Skipped > 0, c.taken-reader.acknowledged >= wire.InputWindow/4:
-			reader.sent, reader.acknowledged = output.start, c.taken
+			// The host has to learn of a gap in the output, or of room for more input.
+			reader.sent = output.start
+			reader.acknowledged = c.taken
 			c.changed.Broadcast()
 			return piece{}, event, nil
 		case len(output.data) > 0:
@@ -191,8 +202,12 @@ func (c *command) nextNews(reader *follower) (piece, wire.ExecEvent, error) {
 			event.Exit = c.exit
 			return piece{}, event, nil
 		}
+		c.changed.Wait()
 	}
 	return piece{}, wire.ExecEvent{}, errReplaced
 }
 
-var errReplaced = &api.Error{Code: api.CodeWrongState, Message: "another caller has taken the command over"}
+var errReplaced = &api.Error{
+	Code:    api.CodeWrongState,
+	Message: "another caller has taken the command over",
+}

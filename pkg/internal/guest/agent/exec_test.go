@@ -37,15 +37,19 @@ func output(t *testing.T, guest *agentclient.Client, exec wire.Exec) (string, wi
 
 func eventually(t *testing.T, what string, holds func() bool) {
 	t.Helper()
-	for deadline := time.Now().Add(time.Minute); !holds(); time.Sleep(10 * time.Millisecond) {
+	deadline := time.Now().Add(time.Minute)
+	for !holds() {
 		if time.Now().After(deadline) {
 			t.Fatalf("gave up waiting until %s", what)
 		}
+		time.Sleep(10 * time.Millisecond)
 	}
 }
 
 // background runs a command and returns its output by lines, and a wait for its end.
-func background(ctx context.Context, guest *agentclient.Client, exec wire.Exec, stdio agentclient.Stdio) (*bufio.Scanner, func() (wire.Exit, error)) {
+func background(
+	ctx context.Context, guest *agentclient.Client, exec wire.Exec, stdio agentclient.Stdio,
+) (*bufio.Scanner, func() (wire.Exit, error)) {
 	read, write := io.Pipe()
 	stdio.Stdout = write
 	var exit wire.Exit
@@ -119,7 +123,8 @@ func TestBadRequests(t *testing.T) {
 		{wire.Exec{Argv: []string{"true"}, Command: "true"}, api.CodeInvalidArgument, "not both"},
 		{wire.Exec{Command: strings.Repeat("x", wire.MaxFrame)}, api.CodeLimitExceeded, "over the limit"},
 	} {
-		if _, err := guest.Exec(t.Context(), c.exec, agentclient.Stdio{}); !errdefs.Is(err, c.code) || !strings.Contains(err.Error(), c.says) {
+		_, err := guest.Exec(t.Context(), c.exec, agentclient.Stdio{})
+		if !errdefs.Is(err, c.code) || !strings.Contains(err.Error(), c.says) {
 			t.Errorf("wanted %s with %q, got %v", c.code, c.says, err)
 		}
 	}
@@ -127,7 +132,10 @@ func TestBadRequests(t *testing.T) {
 
 func TestImageDefaults(t *testing.T) {
 	guest, dir := agenttest.Start(t), filepath.Join(t.TempDir(), "not", "yet")
-	err := guest.Setup(t.Context(), wire.Setup{Process: vm.Process{Dir: dir, Env: []string{"A=image", "B=image", "C=image"}}, Env: []string{"B=host", "C=host"}})
+	err := guest.Setup(t.Context(), wire.Setup{
+		Process: vm.Process{Dir: dir, Env: []string{"A=image", "B=image", "C=image"}},
+		Env:     []string{"B=host", "C=host"},
+	})
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -145,7 +153,8 @@ func TestTerminal(t *testing.T) {
 	defer keyboard.Close()
 	resize := make(chan wire.Size, 1)
 	script := `trap 'stty size' WINCH; trap 'exit 3' INT; stty size </dev/tty; while :; do sleep 0.05; done`
-	lines, wait := background(t.Context(), agenttest.Start(t), wire.Exec{Command: script, Terminal: &wire.Size{Rows: 24, Columns: 80}},
+	lines, wait := background(t.Context(), agenttest.Start(t),
+		wire.Exec{Command: script, Terminal: &wire.Size{Rows: 24, Columns: 80}},
 		agentclient.Stdio{Stdin: keys, Resize: resize})
 	expectLine(t, lines, "24 80")
 	resize <- wire.Size{Rows: 50, Columns: 132}
@@ -178,7 +187,8 @@ func (e *endless) Read(p []byte) (int, error) {
 func TestSignalOvertakesInputThatNobodyReads(t *testing.T) {
 	var input endless
 	signals := make(chan wire.Signal, 1)
-	_, wait := background(t.Context(), agenttest.Start(t), wire.Exec{Argv: []string{"sleep", "60"}}, agentclient.Stdio{Stdin: &input, Signals: signals})
+	_, wait := background(t.Context(), agenttest.Start(t), wire.Exec{Argv: []string{"sleep", "60"}},
+		agentclient.Stdio{Stdin: &input, Signals: signals})
 	eventually(t, "the input backs up", func() bool { return input.read.Load() > wire.InputWindow/2 })
 	signals <- "SIGTERM"
 	if exit, err := wait(); exit.Code != 143 || err != nil {
@@ -191,7 +201,8 @@ func TestSignalOvertakesInputThatNobodyReads(t *testing.T) {
 
 func TestFailedInputIsNotEndOfInput(t *testing.T) {
 	fault := errors.New("bad sector")
-	_, err := agenttest.Start(t).Exec(t.Context(), wire.Exec{Command: "cat"}, agentclient.Stdio{Stdin: iotest.ErrReader(fault)})
+	_, err := agenttest.Start(t).Exec(t.Context(), wire.Exec{Command: "cat"},
+		agentclient.Stdio{Stdin: iotest.ErrReader(fault)})
 	if !errors.Is(err, fault) {
 		t.Fatalf("got %v", err)
 	}
@@ -200,7 +211,8 @@ func TestFailedInputIsNotEndOfInput(t *testing.T) {
 func TestHangingUpKills(t *testing.T) {
 	ctx, cancel := context.WithCancel(t.Context())
 	defer cancel()
-	lines, wait := background(ctx, agenttest.Start(t), wire.Exec{Command: "echo $$; exec yes"}, agentclient.Stdio{Stdin: &endless{}})
+	lines, wait := background(ctx, agenttest.Start(t), wire.Exec{Command: "echo $$; exec yes"},
+		agentclient.Stdio{Stdin: &endless{}})
 	lines.Scan()
 	pid, err := strconv.Atoi(lines.Text())
 	if err != nil {
@@ -215,7 +227,8 @@ func TestHangingUpKills(t *testing.T) {
 
 func TestChildThatWritesOnOutlivesItsCommand(t *testing.T) {
 	guest, dir := agenttest.Start(t), t.TempDir()
-	got, _ := output(t, guest, wire.Exec{Dir: dir, Command: `(until [ -e go ] || [ ! -d "$PWD" ]; do sleep 0.05; done; seq 100000 && touch done) & echo hi`})
+	const child = `until [ -e go ] || [ ! -d "$PWD" ]; do sleep 0.05; done; seq 100000 && touch done`
+	got, _ := output(t, guest, wire.Exec{Dir: dir, Command: "(" + child + ") & echo hi"})
 	if got != "hi\n" {
 		t.Fatalf("got %q", got)
 	}
@@ -236,7 +249,8 @@ func TestTheExitSaysWhetherAChildStillHeldTheOutput(t *testing.T) {
 		child + " 2>/dev/null & exit 3":          true,
 	} {
 		// A child that is yet to redirect its output holds it too.
-		if _, exit := output(t, guest, wire.Exec{Dir: dir, Command: strings.Replace(line, "& ", "& sleep 0.3; ", 1)}); exit.OutputHeld != want {
+		command := strings.Replace(line, "& ", "& sleep 0.3; ", 1)
+		if _, exit := output(t, guest, wire.Exec{Dir: dir, Command: command}); exit.OutputHeld != want {
 			t.Errorf("%s: got %+v", line, exit)
 		}
 	}
@@ -266,7 +280,9 @@ type switchboard struct {
 
 func newSwitchboard(t *testing.T, link *agentclient.Link) *switchboard {
 	s := &switchboard{}
-	s.Client = agentclient.New(func(ctx context.Context) (io.ReadWriteCloser, error) { return s.session.Load().Open(ctx) })
+	s.Client = agentclient.New(func(ctx context.Context) (io.ReadWriteCloser, error) {
+		return s.session.Load().Open(ctx)
+	})
 	s.connect(t, link)
 	return s
 }
@@ -311,7 +327,12 @@ func TestCommandCarriesOnWithoutItsHost(t *testing.T) {
 	link, dir := agentclient.NewLink(agenttest.Line(t)), t.TempDir()
 	first := newSwitchboard(t, link)
 	const size = 10 << 20
-	exec := wire.Exec{ID: "orphan", Dir: dir, Command: "echo started; until [ -e go ]; do sleep 0.05; done; head -c " + strconv.Itoa(size) + " /dev/zero; touch done"}
+	exec := wire.Exec{
+		ID:  "orphan",
+		Dir: dir,
+		Command: "echo started; until [ -e go ]; do sleep 0.05; done; " +
+			"head -c " + strconv.Itoa(size) + " /dev/zero; touch done",
+	}
 	lines, wait := background(t.Context(), first.Client, exec, agentclient.Stdio{})
 	expectLine(t, lines, "started")
 	fork := newSwitchboard(t, link)
@@ -329,7 +350,8 @@ func TestCommandCarriesOnWithoutItsHost(t *testing.T) {
 func TestNewAgentDoesNotRunAnInterruptedCommand(t *testing.T) {
 	old := agentclient.NewLink(agenttest.Line(t))
 	guest, dir := newSwitchboard(t, old), t.TempDir()
-	lines, wait := background(t.Context(), guest.Client, wire.Exec{Dir: dir, Command: "echo run >>log; echo started; sleep 1"}, agentclient.Stdio{})
+	lines, wait := background(t.Context(), guest.Client,
+		wire.Exec{Dir: dir, Command: "echo run >>log; echo started; sleep 1"}, agentclient.Stdio{})
 	expectLine(t, lines, "started")
 	lost := guest.session.Load()
 	guest.connect(t, agentclient.NewLink(agenttest.Line(t)))

@@ -12,36 +12,54 @@ import (
 
 func (s *Server) fileRoutes() []route {
 	return []route{
-		answer(wire.CallReadFile, func(ctx context.Context, request wire.ReadFile) (wire.FileContent, error) {
-			return s.files().Read(ctx, request)
-		}),
-		consume(wire.CallWriteFile, func(request wire.WriteFile, content io.Reader) (wire.FileInfo, error) {
-			return s.files().Write(request, content)
-		}),
-		answer(wire.CallEditFile, func(_ context.Context, request wire.EditFile) (wire.Edited, error) {
-			return s.files().Edit(request)
-		}),
-		answer(wire.CallListFiles, func(ctx context.Context, request wire.ListFiles) (wire.Listing, error) {
-			return s.files().List(ctx, request)
-		}),
-		answer(wire.CallSearch, func(ctx context.Context, request wire.Search) (wire.Found, error) {
-			return s.files().Search(ctx, request)
-		}),
-		answer(wire.CallDeleteFile, func(ctx context.Context, request wire.DeleteFile) (wire.Deleted, error) {
-			return s.files().Delete(ctx, request)
-		}),
-		answer(wire.CallCheckCopies, func(context.Context, wire.None) (wire.None, error) { return wire.None{}, nil }),
-		produce(wire.CallPack, func(_ context.Context, request wire.Pack, w io.Writer) (archive.Report, error) {
-			return s.files().Pack(request, w)
-		}),
-		consume(wire.CallUnpack, func(request wire.Unpack, r io.Reader) (wire.Unpacked, error) {
-			return s.files().Unpack(request, r)
-		}),
+		replyRoute(wire.CallReadFile, s.readFile),
+		uploadRoute(wire.CallWriteFile, s.writeFile),
+		replyRoute(wire.CallEditFile, s.editFile),
+		replyRoute(wire.CallListFiles, s.listFiles),
+		replyRoute(wire.CallSearch, s.search),
+		replyRoute(wire.CallDeleteFile, s.deleteFile),
+		// The host only wants to know that this call exists.
+		replyRoute(wire.CallCheckCopies, s.ping),
+		downloadRoute(wire.CallPack, s.pack),
+		uploadRoute(wire.CallUnpack, s.unpack),
 	}
 }
 
-// files begins a file call. An image whose user does not exist falls back to
-// the agent's own, so that the calls can be used to mend it.
+func (s *Server) readFile(ctx context.Context, request wire.ReadFile) (wire.FileContent, error) {
+	return s.files().Read(ctx, request)
+}
+
+func (s *Server) writeFile(request wire.WriteFile, content io.Reader) (wire.FileInfo, error) {
+	return s.files().Write(request, content)
+}
+
+func (s *Server) editFile(_ context.Context, request wire.EditFile) (wire.Edited, error) {
+	return s.files().Edit(request)
+}
+
+func (s *Server) listFiles(ctx context.Context, request wire.ListFiles) (wire.Listing, error) {
+	return s.files().List(ctx, request)
+}
+
+func (s *Server) search(ctx context.Context, request wire.Search) (wire.Found, error) {
+	return s.files().Search(ctx, request)
+}
+
+func (s *Server) deleteFile(ctx context.Context, request wire.DeleteFile) (wire.Deleted, error) {
+	return s.files().Delete(ctx, request)
+}
+
+func (s *Server) pack(_ context.Context, request wire.Pack, w io.Writer) (archive.Report, error) {
+	return s.files().Pack(request, w)
+}
+
+func (s *Server) unpack(request wire.Unpack, r io.Reader) (wire.Unpacked, error) {
+	return s.files().Unpack(request, r)
+}
+
+// files returns the user for whom a file call is made, and lets the call see the host's latest
+// changes in mounts. If the image's user does not exist, the agent's own is used, so that the
+// file calls can repair the image.
 func (s *Server) files() files.User {
 	s.refreshMounts()
 	user := files.User{Dir: s.absolute(""), Home: "/"}

@@ -13,12 +13,12 @@ import (
 // greetingTimeout is how long a peer that has not shown the token may stay.
 const greetingTimeout = 30 * time.Second
 
-// admit holds the handshake on a new connection.
+// admit makes the handshake on a new vsock connection, and reports whether it may carry a session.
 func (s *Server) admit(conn net.Conn, carrier *wire.Carrier, peer Peer) bool {
 	if peer == Stranger {
 		return false
 	}
-	// A timer, since a connection in a macOS guest has no deadlines.
+	// A connection in a macOS guest has no deadlines, so a timer closes it.
 	hangUp := time.AfterFunc(greetingTimeout, func() { _ = conn.Close() })
 	greeting, err := wire.ReadGreeting(carrier.Reader)
 	inTime := hangUp.Stop()
@@ -37,6 +37,7 @@ func (s *Server) isToken(shown string) bool {
 	return s.token != "" && subtle.ConstantTimeCompare([]byte(shown), []byte(s.token)) == 1
 }
 
+// renewToken ends the present session, and admits only the holder of token from now on.
 func (s *Server) renewToken(token string) {
 	s.mu.Lock()
 	s.token = token
@@ -66,7 +67,8 @@ func (s *Server) ServeControl(control io.ReadWriter, transports Transports) erro
 	s.control.Store(&control)
 	stopSerial := func() {}
 	defer func() { stopSerial() }()
-	for lines := bufio.NewReader(control); ; {
+	lines := bufio.NewReader(control)
+	for {
 		greeting, err := wire.ReadGreeting(lines)
 		if err != nil {
 			return err
@@ -83,14 +85,16 @@ func (s *Server) ServeControl(control io.ReadWriter, transports Transports) erro
 		}
 		if err != nil {
 			logError("opening the "+string(greeting.Verb)+" transport", err)
-		} else if err := greet(control, wire.Ready, greeting.Token); err != nil {
+			continue
+		}
+		if err := greet(control, wire.Ready, greeting.Token); err != nil {
 			return err
 		}
 	}
 }
 
-// startSerial serves one session on the data port, between the two ends' tokens
-// and a call of stop, which returns once nothing uses the port.
+// startSerial serves one session on the data port. The session begins once both ends have
+// written the token there. stop ends it, and returns once nothing uses the port.
 func (s *Server) startSerial(transports Transports, token string) (stop func(), err error) {
 	port, err := transports.Serial()
 	if err != nil {
@@ -103,9 +107,13 @@ func (s *Server) startSerial(transports Transports, token string) (stop func(), 
 	done := make(chan struct{})
 	go func() {
 		defer close(done)
-		if _, err := io.WriteString(carrier, token); err == nil && wire.SkipPast(carrier.Reader, token) == nil {
-			s.serveSession(carrier)
+		if _, err := io.WriteString(carrier, token); err != nil {
+			return
 		}
+		if err := wire.SkipPast(carrier.Reader, token); err != nil {
+			return
+		}
+		s.serveSession(carrier)
 	}()
 	return func() {
 		s.replaceSession(nil)

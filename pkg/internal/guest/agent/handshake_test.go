@@ -32,7 +32,8 @@ func TestTheHandshakeNeedsNoDeadlines(t *testing.T) {
 		defer host.Close()
 		go func() {
 			_ = greet(host, wire.UseVsock, "token")
-			for lines := bufio.NewReader(host); ; {
+			lines := bufio.NewReader(host)
+			for {
 				if _, err := wire.ReadGreeting(lines); err != nil {
 					return
 				}

@@ -14,10 +14,10 @@ import (
 	"github.com/mirage/mirage/pkg/internal/proto/wire"
 )
 
-// When the leader of a terminal's session exits, the kernel sends SIGHUP to the
-// foreground process group. A command that led its own session would so take its
-// children with it, even a `nohup` that has yet to start. Instead a second run of this
-// program leads the session, and makes itself the foreground before it exits.
+// When the leader of a terminal's session exits, the kernel sends SIGHUP to the foreground
+// process group. If a command led its own session, its exit would kill its children, even a
+// `nohup` that has yet to start. So a second process of this program leads the session, and
+// makes itself the foreground group before it exits.
 
 // LeaderFlag is the argument with which this program must call LeadSession.
 const LeaderFlag = "--lead-session"
@@ -48,7 +48,8 @@ func (m *Linux) SpawnOnTerminal(path string, argv []string, attr *syscall.ProcAt
 	if m.Self == "" {
 		return m.Spawn(path, argv, attr)
 	}
-	fds, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_STREAM|unix.SOCK_CLOEXEC|unix.SOCK_NONBLOCK, 0)
+	const socketType = unix.SOCK_STREAM | unix.SOCK_CLOEXEC | unix.SOCK_NONBLOCK
+	fds, err := unix.Socketpair(unix.AF_UNIX, socketType, 0)
 	if err != nil {
 		return nil, err
 	}
@@ -64,26 +65,32 @@ func (m *Linux) SpawnOnTerminal(path string, argv []string, attr *syscall.ProcAt
 	}
 
 	// The program shares the leader's cgroup.
-	tree := &ledTree{leader: leader, socket: socket}
+	tree := &terminalTree{leader: leader, socket: socket}
 	tree.linuxTree = &linuxTree{pool: &m.cgroups, cgroup: leader.(*linuxTree).cgroup, pidfd: -1}
-	err = tree.start(leaderRequest{Path: path, Argv: argv, Env: attr.Env, Dir: attr.Dir, Credential: attr.Sys.Credential})
+	err = tree.start(leaderRequest{
+		Path:       path,
+		Argv:       argv,
+		Env:        attr.Env,
+		Dir:        attr.Dir,
+		Credential: attr.Sys.Credential,
+	})
 	if err != nil {
-		tree.dismissLeader()
+		tree.endLeader()
 		tree.Release()
 		return nil, err
 	}
 	return tree, nil
 }
 
-// ledTree is a program in the session of a leader.
-type ledTree struct {
+// terminalTree is a program in the session of a leader.
+type terminalTree struct {
 	*linuxTree
 	leader Tree
 	socket *os.File
 }
 
-func (t *ledTree) start(request leaderRequest) error {
-	// No other command starts meanwhile.
+func (t *terminalTree) start(request leaderRequest) error {
+	// No other command can start meanwhile, so the wait must be bounded.
 	if err := t.socket.SetDeadline(time.Now().Add(time.Minute)); err != nil {
 		return err
 	}
@@ -109,15 +116,17 @@ func (t *ledTree) start(request leaderRequest) error {
 }
 
 // Wait also ends the leader, which holds the terminal open.
-func (t *ledTree) Wait() (syscall.WaitStatus, error) {
-	defer t.dismissLeader()
+func (t *terminalTree) Wait() (syscall.WaitStatus, error) {
+	defer t.endLeader()
 	return t.linuxTree.Wait()
 }
 
-func (t *ledTree) dismissLeader() {
+// endLeader hangs up on the leader, which makes it exit, and waits for that.
+func (t *terminalTree) endLeader() {
 	_ = t.socket.Close()
-	// Somebody may have stopped it.
-	defer time.AfterFunc(leaderTimeout, func() { t.leader.Signal(syscall.SIGKILL) }).Stop()
+	// A leader that somebody has stopped would never exit by itself.
+	kill := time.AfterFunc(leaderTimeout, func() { t.leader.Signal(syscall.SIGKILL) })
+	defer kill.Stop()
 	_, _ = t.leader.Wait()
 }
 
@@ -145,14 +154,19 @@ func LeadSession() error {
 	return nil
 }
 
-// startInForeground makes the program a child of the agent. So the agent can wait for it,
-// and Ctrl-Z cannot stop it, as no parent in its session could let it go on.
+// startInForeground starts the program as a child of the agent, not of the leader. So the
+// agent can wait for it. The kernel also ignores Ctrl-Z for it, because it has no parent in
+// its session that could continue it.
 func startInForeground(request leaderRequest) leaderReply {
 	pid, err := syscall.ForkExec(request.Path, request.Argv, &syscall.ProcAttr{
 		Dir:   request.Dir,
 		Env:   request.Env,
 		Files: []uintptr{0, 1, 2},
-		Sys:   &syscall.SysProcAttr{Foreground: true, Credential: request.Credential, Cloneflags: unix.CLONE_PARENT},
+		Sys: &syscall.SysProcAttr{
+			Foreground: true,
+			Credential: request.Credential,
+			Cloneflags: unix.CLONE_PARENT,
+		},
 	})
 	if err == nil {
 		return leaderReply{PID: pid}
@@ -161,8 +175,10 @@ func startInForeground(request leaderRequest) leaderReply {
 	if errno, ok := errors.AsType[syscall.Errno](err); ok {
 		reply.Errno = uint64(errno)
 	}
-	// ForkExec does not name a child that failed, but that took the foreground first.
-	if group, err := unix.IoctlGetUint32(0, unix.TIOCGPGRP); err == nil && int(group) != os.Getpid() {
+	// The agent has to reap the child that failed, whose pid ForkExec does not return. The
+	// child took the terminal's foreground first, so the terminal knows it.
+	group, err := unix.IoctlGetUint32(0, unix.TIOCGPGRP)
+	if err == nil && int(group) != os.Getpid() {
 		reply.PID = int(group)
 	}
 	return reply

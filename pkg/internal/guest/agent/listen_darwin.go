@@ -28,8 +28,9 @@ func (s *Server) ListenAndServe() error {
 	})
 }
 
-// Neither package net nor mdlayher/vsock knows this address family on darwin. The
-// listener does not block, so that it never holds up a fork. Its connections must.
+// Neither package net nor mdlayher/vsock knows this address family on darwin. The listener is
+// non-blocking, so that Accept never waits while it holds syscall.ForkLock. The connections
+// have to block: see package blockingconn.
 type (
 	vsockAddr     uint32
 	vsockListener struct{ *os.File }
@@ -40,14 +41,17 @@ func (a vsockAddr) String() string   { return fmt.Sprintf("vm(%d)", uint32(a)) }
 func (vsockListener) Addr() net.Addr { return vsockAddr(unix.VMADDR_CID_ANY) }
 
 func listenVsock() (net.Listener, error) {
-	fd, err := privately(func() (int, error) { return unix.Socket(unix.AF_VSOCK, unix.SOCK_STREAM, 0) })
+	fd, err := openCloseOnExec(func() (int, error) {
+		return unix.Socket(unix.AF_VSOCK, unix.SOCK_STREAM, 0)
+	})
 	if err != nil {
 		return nil, err
 	}
-	if err = unix.Bind(fd, &unix.SockaddrVM{CID: unix.VMADDR_CID_ANY, Port: wire.VsockPort}); err == nil {
-		err = unix.Listen(fd, unix.SOMAXCONN)
+	address := &unix.SockaddrVM{CID: unix.VMADDR_CID_ANY, Port: wire.VsockPort}
+	if err := unix.Bind(fd, address); err != nil {
+		return nil, errors.Join(err, unix.Close(fd))
 	}
-	if err != nil {
+	if err := unix.Listen(fd, unix.SOMAXCONN); err != nil {
 		return nil, errors.Join(err, unix.Close(fd))
 	}
 	return vsockListener{os.NewFile(uintptr(fd), "vsock")}, nil
@@ -64,7 +68,7 @@ func (l vsockListener) Accept() (net.Conn, error) {
 	)
 	accept := func(listener uintptr) (done bool) {
 		for {
-			fd, err = privately(func() (fd int, err error) {
+			fd, err = openCloseOnExec(func() (fd int, err error) {
 				fd, peer, err = unix.Accept(int(listener))
 				return fd, err
 			})
@@ -73,7 +77,8 @@ func (l vsockListener) Accept() (net.Conn, error) {
 			}
 		}
 	}
-	if pollErr := raw.Read(accept); pollErr != nil || err != nil {
+	pollErr := raw.Read(accept)
+	if pollErr != nil || err != nil {
 		return nil, errors.Join(pollErr, err)
 	}
 	var remote vsockAddr
@@ -87,9 +92,9 @@ func (l vsockListener) Accept() (net.Conn, error) {
 	return conn, nil
 }
 
-// privately opens a non-blocking socket that no command inherits. darwin has no
-// flags for that, so forks must wait.
-func privately(open func() (int, error)) (int, error) {
+// openCloseOnExec opens a non-blocking socket that no command inherits. darwin cannot set
+// that while it opens the socket, so forks are held off until it is set.
+func openCloseOnExec(open func() (int, error)) (int, error) {
 	syscall.ForkLock.RLock()
 	defer syscall.ForkLock.RUnlock()
 	fd, err := open()

@@ -53,7 +53,8 @@ func (Basic) Info() (wire.Info, error) {
 func globalAddresses() (addresses []netip.Addr) {
 	assigned, _ := net.InterfaceAddrs()
 	for _, network := range assigned {
-		if prefix, err := netip.ParsePrefix(network.String()); err == nil && prefix.Addr().IsGlobalUnicast() {
+		prefix, err := netip.ParsePrefix(network.String())
+		if err == nil && prefix.Addr().IsGlobalUnicast() {
 			addresses = append(addresses, prefix.Addr())
 		}
 	}
@@ -70,7 +71,11 @@ func (s *Server) setup(_ context.Context, setup wire.Setup) (wire.None, error) {
 	defer s.markConfigured()
 	s.keepMounts(setup.Mounts)
 	env, err := s.machine.Setup(setup)
-	s.defaults.Store(&defaults{user: setup.Process.User, dir: setup.Process.Dir, env: slices.Concat(setup.Process.Env, env, setup.Env)})
+	s.defaults.Store(&defaults{
+		user: setup.Process.User,
+		dir:  setup.Process.Dir,
+		env:  slices.Concat(setup.Process.Env, env, setup.Env),
+	})
 	return wire.None{}, err
 }
 
@@ -97,8 +102,8 @@ func (s *Server) info(context.Context, wire.None) (wire.Info, error) {
 
 // shutdown keeps the agent from exiting until the host has the reply.
 func (s *Server) shutdown(c *call, _ wire.None) error {
-	s.owed.Add(1)
-	defer s.owed.Add(-1)
+	s.openCalls.Add(1)
+	defer s.openCalls.Add(-1)
 	if err := s.machine.Shutdown(); err != nil {
 		return err
 	}
@@ -109,8 +114,8 @@ func (s *Server) shutdown(c *call, _ wire.None) error {
 	return nil
 }
 
-// logError reports what no call is there to carry. The agent's stderr is the
-// guest's console, or the service manager's log.
+// logError reports an error that no call can return. The agent's stderr is the guest's
+// console, or the service manager's log.
 func logError(doing string, err error) {
 	_, _ = os.Stderr.WriteString("mirage-guest: " + doing + ": " + err.Error() + "\n")
 }

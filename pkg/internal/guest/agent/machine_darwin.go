@@ -20,7 +20,7 @@ import (
 const toolTimeout = 20 * time.Second
 
 // MacOS is the Machine of a macOS guest. It sets the clock and the host name of
-// the system that it runs on, so it has no place on a host.
+// the system that it runs on, so never use it on a host.
 type MacOS struct {
 	trust trust
 }
@@ -38,7 +38,7 @@ func (m *MacOS) Setup(setup wire.Setup) ([]string, error) {
 			logError("reseeding the guest's random numbers", err)
 		}
 	}
-	if err := rename(setup.Hostname); err != nil {
+	if err := setHostname(setup.Hostname); err != nil {
 		logError("setting the guest's host name", err)
 	}
 	if err := m.trust.apply("/", setup); err != nil {
@@ -50,22 +50,25 @@ func (m *MacOS) Setup(setup wire.Setup) ([]string, error) {
 func runTool(argv ...string) error {
 	ctx, cancel := context.WithTimeout(context.Background(), toolTimeout)
 	defer cancel()
-	if said, err := exec.CommandContext(ctx, argv[0], argv[1:]...).CombinedOutput(); err != nil {
-		return fmt.Errorf("%s: %w: %s", argv[0], err, bytes.TrimSpace(said))
+	output, err := exec.CommandContext(ctx, argv[0], argv[1:]...).CombinedOutput()
+	if err != nil {
+		return fmt.Errorf("%s: %w: %s", argv[0], err, bytes.TrimSpace(output))
 	}
 	return nil
 }
 
-// rename sets the kernel's name at once, and the three that macOS keeps.
-func rename(name string) error {
+// setHostname sets the kernel's name at once, and the three that macOS keeps.
+func setHostname(name string) error {
 	if current, _ := os.Hostname(); name == "" || name == current {
 		return nil
 	}
+	localName := strings.NewReplacer(".", "-", "_", "-").Replace(name)
+	// Each name is set even if another fails.
 	return errors.Join(
 		runTool("/bin/hostname", name),
 		runTool("/usr/sbin/scutil", "--set", "HostName", name),
 		runTool("/usr/sbin/scutil", "--set", "ComputerName", name),
-		runTool("/usr/sbin/scutil", "--set", "LocalHostName", strings.NewReplacer(".", "-", "_", "-").Replace(name)),
+		runTool("/usr/sbin/scutil", "--set", "LocalHostName", localName),
 	)
 }
 
@@ -100,15 +103,22 @@ func (*MacOS) Info() (wire.Info, error) {
 	if booted, err := unix.SysctlTimeval("kern.boottime"); err == nil {
 		info.Uptime = time.Since(time.Unix(booted.Unix()))
 	}
+	info.Load1, info.Load5, info.Load15 = loadAverages()
+	return info, nil
+}
+
+// loadAverages returns hundredths, or zeros if the kernel does not tell.
+func loadAverages() (load1, load5, load15 uint32) {
+	// This is the kernel's struct loadavg.
 	var load struct {
 		Averages [3]uint32
 		_        uint32
 		Scale    uint64
 	}
 	raw, _ := unix.SysctlRaw("vm.loadavg")
-	if _, err := binary.Decode(raw, binary.NativeEndian, &load); err == nil && load.Scale > 0 {
-		hundredths := func(i int) uint32 { return uint32(uint64(load.Averages[i]) * 100 / load.Scale) }
-		info.Load1, info.Load5, info.Load15 = hundredths(0), hundredths(1), hundredths(2)
+	if _, err := binary.Decode(raw, binary.NativeEndian, &load); err != nil || load.Scale == 0 {
+		return 0, 0, 0
 	}
-	return info, nil
+	hundredths := func(i int) uint32 { return uint32(uint64(load.Averages[i]) * 100 / load.Scale) }
+	return hundredths(0), hundredths(1), hundredths(2)
 }

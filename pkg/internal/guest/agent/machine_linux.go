@@ -16,25 +16,25 @@ import (
 )
 
 // Linux is the Machine of a Linux guest. It sets the clock and the host name of
-// the system that it runs on, so it has no place on a host.
+// the system that it runs on, so never use it on a host.
 type Linux struct {
 	Basic
 	fuse.Table
 	// Managed says that Mirage booted this guest, and so configures its network.
 	// A distribution that booted by itself does that with its own DHCP client.
 	Managed bool
-	// Settle returns once the work that the boot put off is done.
-	Settle   func()
-	PowerOff func() error
+	// FinishBoot returns once the work that the boot put off is done.
+	FinishBoot func()
+	PowerOff   func() error
 	// Self is the path of a program that honours LeaderFlag. Without one, a command on a
 	// terminal leads its own session.
 	Self string
 
-	cgroups  cgroups
-	identity identity
-	trust    trust
-	card     card
-	first    sync.Once
+	cgroups    cgroupPool
+	identity   identity
+	trust      trust
+	card       card
+	firstSetup sync.Once
 }
 
 var _ Mounter = (*Linux)(nil)
@@ -69,9 +69,9 @@ func (m *Linux) Setup(setup wire.Setup) ([]string, error) {
 			return nil, fmt.Errorf("configuring the guest's network: %w", err)
 		}
 	}
-	m.first.Do(func() {
+	m.firstSetup.Do(func() {
 		if !m.Managed && setup.Network != nil {
-			awaitRoute(routeTable, routePatience)
+			awaitRoute(routeTable, routeTimeout)
 		}
 	})
 	if err := enableRosetta(setup.Rosetta); err != nil {
@@ -90,7 +90,8 @@ func reseed(entropy []byte) error {
 	defer random.close()
 	// This is the kernel's struct rand_pool_info: bits, bytes, data.
 	pool := binary.NativeEndian.AppendUint32(nil, uint32(8*len(entropy)))
-	pool = append(binary.NativeEndian.AppendUint32(pool, uint32(len(entropy))), entropy...)
+	pool = binary.NativeEndian.AppendUint32(pool, uint32(len(entropy)))
+	pool = append(pool, entropy...)
 	if err := ioctl(int(random), unix.RNDADDENTROPY, unsafe.Pointer(&pool[0])); err != nil {
 		return err
 	}
@@ -98,15 +99,17 @@ func reseed(entropy []byte) error {
 }
 
 func ioctl(fd int, request uintptr, argument unsafe.Pointer) error {
-	if _, _, errno := unix.Syscall(unix.SYS_IOCTL, uintptr(fd), request, uintptr(argument)); errno != 0 {
+	_, _, errno := unix.Syscall(unix.SYS_IOCTL, uintptr(fd), request, uintptr(argument))
+	if errno != 0 {
 		return errno
 	}
 	return nil
 }
 
-// Sync settles the boot first, or every fork of a snapshot would have to.
+// Sync writes what is cached. It finishes the boot first, or every fork of a snapshot would
+// have to.
 func (m *Linux) Sync() error {
-	m.Settle()
+	m.FinishBoot()
 	unix.Sync()
 	return nil
 }
@@ -116,15 +119,17 @@ func (m *Linux) Shutdown() error { return m.PowerOff() }
 
 // Info reads the kernel's figures.
 func (m *Linux) Info() (wire.Info, error) {
-	var (
-		names  unix.Utsname
-		system unix.Sysinfo_t
-		disk   unix.Statfs_t
-	)
-	for _, err := range []error{unix.Uname(&names), unix.Sysinfo(&system), unix.Statfs("/", &disk)} {
-		if err != nil {
-			return wire.Info{}, err
-		}
+	var names unix.Utsname
+	if err := unix.Uname(&names); err != nil {
+		return wire.Info{}, err
+	}
+	var system unix.Sysinfo_t
+	if err := unix.Sysinfo(&system); err != nil {
+		return wire.Info{}, err
+	}
+	var disk unix.Statfs_t
+	if err := unix.Statfs("/", &disk); err != nil {
+		return wire.Info{}, err
 	}
 	hundredths := func(load uint64) uint32 { return uint32(load * 100 >> unix.SI_LOAD_SHIFT) }
 	return wire.Info{
@@ -145,7 +150,8 @@ func (m *Linux) Info() (wire.Info, error) {
 
 func distribution() string {
 	for _, path := range []string{"/etc/os-release", "/usr/lib/os-release"} {
-		if name := strings.Trim(valueAfter(readSmall(path), "PRETTY_NAME="), `"'`); name != "" {
+		quoted := valueAfter(readFileOrEmpty(path), "PRETTY_NAME=")
+		if name := strings.Trim(quoted, `"'`); name != "" {
 			return name
 		}
 	}
@@ -164,7 +170,7 @@ func valueAfter(text, key string) string {
 
 // fileNumber returns the number that follows key in a file, or zero.
 func fileNumber(path, key string) uint64 {
-	digits, _, _ := strings.Cut(valueAfter(readSmall(path), key), " ")
+	digits, _, _ := strings.Cut(valueAfter(readFileOrEmpty(path), key), " ")
 	number, _ := strconv.ParseUint(digits, 10, 64)
 	return number
 }

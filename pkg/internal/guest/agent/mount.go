@@ -24,7 +24,8 @@ type Mounter interface {
 func (s *Server) mount(c *call, mount wire.Mount) error {
 	mounter, ok := s.machine.(Mounter)
 	if !ok {
-		return errdefs.New(api.CodeUnsupported, "the agent in this guest cannot mount folders").WithHint("Copy the folder in with `mirage cp` (file_copy).")
+		return errdefs.New(api.CodeUnsupported, "the agent in this guest cannot mount folders").
+			WithHint("Copy the folder in with `mirage cp` (file_copy).")
 	}
 	owner, _ := s.account("") // root, if the image's user does not exist
 	attach, err := mounter.Mount(mount, int(owner.UID), int(owner.GID))
@@ -35,7 +36,8 @@ func (s *Server) mount(c *call, mount wire.Mount) error {
 		return err
 	}
 	attach(c)
-	// Closing a stream ends only its writing, and the mount may be in a read.
+	// Closing a stream ends only its writing. A deadline in the past also ends a read that the
+	// mount may be waiting in.
 	return c.stream.SetDeadline(time.Unix(1, 0))
 }
 

@@ -76,7 +76,8 @@ func TestNativeAgent(t *testing.T) {
 	t.Run("users", func(t *testing.T) {
 		rig.Equal(t, "the default", printed(t, wire.Exec{Command: "id -un"}), "root")
 		rig.Equal(t, "by name", printed(t, wire.Exec{Command: "id -un", User: "daemon", Dir: "/"}), "daemon")
-		rig.Equal(t, "by number", printed(t, wire.Exec{Command: "id -u; id -g", User: "4711:4712", Dir: "/"}), "4711\n4712")
+		byNumber := wire.Exec{Command: "id -u; id -g", User: "4711:4712", Dir: "/"}
+		rig.Equal(t, "by number", printed(t, byNumber), "4711\n4712")
 		_, err := guest.Exec(t.Context(), wire.Exec{Command: "true", User: "no-such-user"}, agentclient.Stdio{})
 		rig.Equal(t, "an unknown user is not found", errdefs.Is(err, api.CodeNotFound), true)
 	})
@@ -90,7 +91,8 @@ func TestNativeAgent(t *testing.T) {
 		noise := make([]byte, 16<<20)
 		_, _ = rand.NewChaCha8([32]byte{}).Read(noise)
 		var back bytes.Buffer
-		_, err := guest.Exec(t.Context(), wire.Exec{Argv: []string{"cat"}}, agentclient.Stdio{Stdin: bytes.NewReader(noise), Stdout: &back})
+		_, err := guest.Exec(t.Context(), wire.Exec{Argv: []string{"cat"}},
+			agentclient.Stdio{Stdin: bytes.NewReader(noise), Stdout: &back})
 		rig.Must(t, err)
 		rig.Equal(t, "all came back", bytes.Equal(back.Bytes(), noise), true)
 	})

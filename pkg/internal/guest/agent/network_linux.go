@@ -38,22 +38,32 @@ func (c *card) apply(network *wire.Network) error {
 	if c.stopDHCP != nil {
 		c.stopDHCP()
 	}
+	if err := c.reconfigure(network); err != nil {
+		return err
+	}
+	c.applied = wanted
+	return nil
+}
+
+func (c *card) reconfigure(network *wire.Network) error {
 	name, err := findCard()
-	switch {
-	case err != nil:
-	case network == nil:
-		err = withInterface(name, func(i netInterface) error { return i.setUp(false) })
-	case network.DHCP:
+	if err != nil {
+		return err
+	}
+	if network == nil {
+		return setLinkUp(name, false)
+	}
+	if network.DHCP {
 		c.stopDHCP, err = startDHCP(name)
-	default:
-		// Mirage's own network has no IPv6, and each fork would spend time looking for it.
-		writeSetting("/proc/sys/net/ipv6/conf/"+name+"/disable_ipv6", "1")
-		err = configure(name, *network)
+		return err
 	}
-	if err == nil {
-		c.applied = wanted
-	}
-	return err
+	// Mirage's own network has no IPv6, and each fork would spend time looking for it.
+	writeSetting("/proc/sys/net/ipv6/conf/"+name+"/disable_ipv6", "1")
+	return configure(name, *network)
+}
+
+func setLinkUp(name string, up bool) error {
+	return withInterface(name, func(i netInterface) error { return i.setUp(up) })
 }
 
 // findCard returns the name of the first interface that is a device. Under
@@ -75,27 +85,37 @@ func findCard() (string, error) {
 // configure gives an interface a fixed address, a default route and resolvers.
 func configure(name string, network wire.Network) error {
 	if !network.Address.Addr().Is4() {
-		return errdefs.New(api.CodeInvalidArgument, "%s is not an IPv4 address with a prefix", network.Address)
+		return errdefs.New(api.CodeInvalidArgument,
+			"%s is not an IPv4 address with a prefix", network.Address)
 	}
 	err := withInterface(name, func(i netInterface) error {
 		if network.MTU > 0 {
-			if err := i.request(unix.SIOCSIFMTU, func(r *unix.Ifreq) { r.SetUint32(uint32(network.MTU)) }); err != nil {
+			if err := i.setMTU(network.MTU); err != nil {
 				return fmt.Errorf("setting an MTU of %d: %w", network.MTU, err)
 			}
 		}
-		return errors.Join(i.setAddress(network.Address), i.setUp(true), i.setGateway(network.Gateway))
+		if err := i.setAddress(network.Address); err != nil {
+			return err
+		}
+		if err := i.setUp(true); err != nil {
+			return err
+		}
+		return i.setGateway(network.Gateway)
 	})
-	if err == nil && len(network.DNS) > 0 {
+	if err != nil {
+		return err
+	}
+	if len(network.DNS) > 0 {
 		if err := setResolvers(network.DNS); err != nil {
 			logError("setting the resolvers", err)
 		}
 	}
-	return err
+	return nil
 }
 
 func setResolvers(servers []netip.Addr) error {
 	const path = "/etc/resolv.conf"
-	// A link leads to the file of a service that knows nothing of this network.
+	// If it is a link, its target belongs to a service that knows nothing of this network.
 	if _, err := os.Readlink(path); err == nil {
 		_ = os.Remove(path)
 	}
@@ -119,7 +139,7 @@ func withInterface(name string, act func(netInterface) error) error {
 		return err
 	}
 	defer unix.Close(socket)
-	return act(netInterface{name, socket})
+	return act(netInterface{name: name, socket: socket})
 }
 
 func (i netInterface) request(code uint, fill func(*unix.Ifreq)) error {
@@ -140,11 +160,20 @@ func (i netInterface) setUp(up bool) error {
 }
 
 func (i netInterface) setAddress(prefix netip.Prefix) error {
-	// SetInet4Addr fails only for a length other than four.
-	if err := i.request(unix.SIOCSIFADDR, func(r *unix.Ifreq) { _ = r.SetInet4Addr(prefix.Addr().AsSlice()) }); err != nil {
+	if err := i.setIPv4(unix.SIOCSIFADDR, prefix.Addr().AsSlice()); err != nil {
 		return err
 	}
-	return i.request(unix.SIOCSIFNETMASK, func(r *unix.Ifreq) { _ = r.SetInet4Addr(net.CIDRMask(prefix.Bits(), 32)) })
+	return i.setIPv4(unix.SIOCSIFNETMASK, net.CIDRMask(prefix.Bits(), 32))
+}
+
+func (i netInterface) setIPv4(code uint, address []byte) error {
+	return i.request(code, func(r *unix.Ifreq) {
+		_ = r.SetInet4Addr(address) // It fails only for a length other than four.
+	})
+}
+
+func (i netInterface) setMTU(mtu int) error {
+	return i.request(unix.SIOCSIFMTU, func(r *unix.Ifreq) { r.SetUint32(uint32(mtu)) })
 }
 
 // routeEntry is the kernel's struct rtentry.
@@ -159,10 +188,15 @@ func (i netInterface) setGateway(gateway netip.Addr) error {
 	if !gateway.Is4() {
 		return nil
 	}
-	everywhere := unix.RawSockaddrInet4{Family: unix.AF_INET}
-	route := routeEntry{destination: everywhere, gateway: everywhere, mask: everywhere, flags: unix.RTF_UP | unix.RTF_GATEWAY}
-	route.gateway.Addr = gateway.As4()
-	if err := ioctl(i.socket, unix.SIOCADDRT, unsafe.Pointer(&route)); err != nil && !errors.Is(err, unix.EEXIST) {
+	anyAddress := unix.RawSockaddrInet4{Family: unix.AF_INET}
+	route := routeEntry{
+		destination: anyAddress,
+		gateway:     unix.RawSockaddrInet4{Family: unix.AF_INET, Addr: gateway.As4()},
+		mask:        anyAddress,
+		flags:       unix.RTF_UP | unix.RTF_GATEWAY,
+	}
+	err := ioctl(i.socket, unix.SIOCADDRT, unsafe.Pointer(&route))
+	if err != nil && !errors.Is(err, unix.EEXIST) {
 		return fmt.Errorf("adding a route through %s: %w", gateway, err)
 	}
 	return nil

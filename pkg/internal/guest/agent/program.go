@@ -58,23 +58,34 @@ type program struct {
 	userShell bool
 }
 
-// refusal is a command that cannot run, which a shell reports by an exit code.
-type refusal struct {
+// cannotRunError says why a program cannot run. Like a shell, the agent reports that as the
+// command's exit code, and not as a failure of the call.
+type cannotRunError struct {
 	code   int
 	reason string
 }
 
-func (r *refusal) Error() string { return r.reason }
+func (e *cannotRunError) Error() string { return e.reason }
+
+func notFound(reason string) error {
+	return &cannotRunError{code: wire.ExitNotFound, reason: reason}
+}
+
+func notExecutable(reason string) error {
+	return &cannotRunError{code: wire.ExitNotExecutable, reason: reason}
+}
 
 // resolve applies Docker's rules for the user, directory and environment.
 func (s *Server) resolve(exec wire.Exec) (p program, err error) {
 	if err := checkExec(exec); err != nil {
 		return p, err
 	}
-	if p.account, err = s.account(exec.User); err != nil {
+	p.account, err = s.account(exec.User)
+	if err != nil {
 		return p, err
 	}
-	if p.dir, err = s.workingDir(exec.Dir); err != nil {
+	p.dir, err = s.workingDir(exec.Dir)
+	if err != nil {
 		return p, err
 	}
 	p.env.set(s.defaults.Load().env...)
@@ -97,41 +108,48 @@ func (s *Server) resolve(exec wire.Exec) (p program, err error) {
 		p.argv = []string{p.path, "-c", "--", exec.Command}
 	default:
 		p.userShell = true
-		err = p.becomeUserShell(!ownPath)
+		err = p.useUserShell(!ownPath)
 	}
 	return p, err
 }
 
 func checkExec(exec wire.Exec) error {
 	if len(exec.Argv) > 0 && exec.Command != "" {
-		return errdefs.New(api.CodeInvalidArgument, "a command is either an argv or a shell line, not both")
+		return errdefs.New(api.CodeInvalidArgument,
+			"a command is either an argv or a shell line, not both")
 	}
 	for _, word := range slices.Concat(exec.Argv, exec.Env, []string{exec.Command, exec.Dir}) {
 		if strings.Contains(word, "\x00") {
-			return errdefs.New(api.CodeInvalidArgument, "a command, its directory and its environment cannot hold a NUL byte").
+			return errdefs.New(api.CodeInvalidArgument,
+				"a command, its directory and its environment cannot hold a NUL byte").
 				WithHint("Pass such data on stdin.")
 		}
 	}
 	for _, variable := range exec.Env {
 		if strings.Index(variable, "=") < 1 {
-			return errdefs.New(api.CodeInvalidArgument, "the variable %q is not KEY=VALUE", variable)
+			return errdefs.New(api.CodeInvalidArgument,
+				"the variable %q is not KEY=VALUE", variable)
 		}
 	}
 	return nil
 }
 
-// workingDir makes the image's own directory if it is missing, but no other.
+// workingDir resolves and checks a command's directory. It makes a missing one only if that
+// is the image's own.
 func (s *Server) workingDir(requested string) (string, error) {
 	dir := s.absolute(requested)
 	info, err := os.Stat(dir)
-	switch missing := errors.Is(err, fs.ErrNotExist); {
+	missing := errors.Is(err, fs.ErrNotExist)
+	switch {
 	case missing && dir == s.absolute(""):
 		return dir, s.makeWorkingDir(dir)
 	case missing:
-		return "", errdefs.New(api.CodeNotFound, "the working directory %q does not exist in the guest", dir).
+		return "", errdefs.New(api.CodeNotFound,
+			"the working directory %q does not exist in the guest", dir).
 			WithHint("Make it first, or name another with -w (cwd).")
 	case err == nil && !info.IsDir(), errors.Is(err, syscall.ENOTDIR):
-		return "", errdefs.New(api.CodeInvalidArgument, "the working directory %q is not a directory", dir)
+		return "", errdefs.New(api.CodeInvalidArgument,
+			"the working directory %q is not a directory", dir)
 	}
 	return dir, err
 }
@@ -146,19 +164,22 @@ func (s *Server) makeWorkingDir(dir string) error {
 	return nil
 }
 
-// becomeUserShell picks the user's shell, or the best there is. Profiles reset
+// useUserShell picks the user's shell, or the best there is. Profiles reset
 // PATH, so an image that sets its own does not get a login shell.
-func (p *program) becomeUserShell(login bool) (err error) {
+func (p *program) useUserShell(login bool) (err error) {
 	shells := []string{"bash", "/bin/sh", "sh"}
-	if own := p.account.Shell; own != "" && !slices.Contains([]string{"nologin", "false"}, filepath.Base(own)) {
+	own := p.account.Shell
+	refusesLogins := filepath.Base(own) == "nologin" || filepath.Base(own) == "false"
+	if own != "" && !refusesLogins {
 		shells = slices.Insert(shells, 0, own)
 	}
-	if p.path, err = p.findShell(shells...); err != nil {
+	p.path, err = p.findShell(shells...)
+	if err != nil {
 		return err
 	}
 	p.argv = []string{filepath.Base(p.path)}
 	if login {
-		p.argv[0] = "-" + p.argv[0]
+		p.argv[0] = "-" + p.argv[0] // This is how a shell is told that it is a login shell.
 	}
 	p.env.setDefault("SHELL", p.path)
 	if p.account.Name != "" {
@@ -174,7 +195,8 @@ func (p *program) findShell(candidates ...string) (string, error) {
 			return path, nil
 		}
 	}
-	return "", &refusal{wire.ExitNotFound, "the guest has no shell (/bin/sh is missing); give the program and its arguments as separate words (argv)"}
+	return "", notFound("the guest has no shell (/bin/sh is missing); " +
+		"give the program and its arguments as separate words (argv)")
 }
 
 // lookPath finds a program as a shell would, on the command's own PATH.
@@ -183,7 +205,8 @@ func (p *program) lookPath(name string) (string, error) {
 	if strings.Contains(name, "/") {
 		searchPath = ""
 	}
-	code, problem := wire.ExitNotFound, "command not found"
+	// problem is what is wrong with the last file of that name.
+	var problem string
 	for dir := range strings.SplitSeq(searchPath, ":") {
 		path := name
 		if dir != "" {
@@ -192,64 +215,38 @@ func (p *program) lookPath(name string) (string, error) {
 		if !filepath.IsAbs(path) {
 			path = p.dir + "/" + path
 		}
-		switch info, err := os.Stat(path); {
+		info, err := os.Stat(path)
+		switch {
 		case err != nil, info.IsDir() && searchPath != "":
+			continue
 		case info.IsDir():
-			code, problem = wire.ExitNotExecutable, "is a directory"
+			problem = "is a directory"
 		case info.Mode()&0o111 == 0:
-			code, problem = wire.ExitNotExecutable, "is not executable"
+			problem = "is not executable"
 		default:
 			return path, nil
 		}
 	}
-	return "", &refusal{code, name + ": " + problem}
+	if problem != "" {
+		return "", notExecutable(name + ": " + problem)
+	}
+	return "", notFound(name + ": command not found")
 }
 
-// explain turns the error of starting the program into what a shell would say.
-func (p *program) explain(err error) error {
+// explainStartError turns the error of starting the program into what a shell would say.
+func (p *program) explainStartError(err error) error {
 	switch {
 	case errors.Is(err, syscall.EAGAIN), errors.Is(err, syscall.ENOMEM):
-		return errdefs.New(api.CodeLimitExceeded, "the guest has no room for another process: %w", err).
-			WithHint("End some of its processes, or restart it with `mirage restart NAME` (vm_restart).")
+		return errdefs.New(api.CodeLimitExceeded,
+			"the guest has no room for another process: %w", err).
+			WithHint("End some of its processes, " +
+				"or restart it with `mirage restart NAME` (vm_restart).")
 	case errors.Is(err, syscall.ENOENT):
-		return &refusal{wire.ExitNotFound, p.path + ": its interpreter or dynamic loader is missing"}
+		return notFound(p.path + ": its interpreter or dynamic loader is missing")
 	case errors.Is(err, syscall.ENOEXEC):
-		return &refusal{wire.ExitNotExecutable, p.path + ": not a program for this guest, and it has no #! line"}
+		return notExecutable(p.path + ": not a program for this guest, and it has no #! line")
 	case errors.Is(err, syscall.EACCES):
-		return &refusal{wire.ExitNotExecutable, p.path + ": the user may not run it, or may not enter " + p.dir}
+		return notExecutable(p.path + ": the user may not run it, or may not enter " + p.dir)
 	}
-	return &refusal{wire.ExitNotExecutable, p.path + ": " + err.Error()}
-}
-
-// environment is a list of KEY=VALUE in which no key repeats.
-type environment []string
-
-func (e environment) index(key string) int {
-	return slices.IndexFunc(e, func(variable string) bool {
-		return len(variable) > len(key) && variable[len(key)] == '=' && variable[:len(key)] == key
-	})
-}
-
-func (e environment) get(key string) (string, bool) {
-	if i := e.index(key); i >= 0 {
-		return e[i][len(key)+1:], true
-	}
-	return "", false
-}
-
-func (e *environment) set(variables ...string) {
-	for _, variable := range variables {
-		key, _, _ := strings.Cut(variable, "=")
-		if i := e.index(key); i >= 0 {
-			(*e)[i] = variable
-		} else {
-			*e = append(*e, variable)
-		}
-	}
-}
-
-func (e *environment) setDefault(key, value string) {
-	if e.index(key) < 0 {
-		*e = append(*e, key+"="+value)
-	}
+	return notExecutable(p.path + ": " + err.Error())
 }

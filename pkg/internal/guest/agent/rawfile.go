@@ -2,7 +2,10 @@ package agent
 
 import (
 	"errors"
+	"fmt"
 	"io/fs"
+	"os"
+	"path/filepath"
 	"slices"
 
 	"golang.org/x/sys/unix"
@@ -23,22 +26,26 @@ func openRaw(path string, flags int) (rawFile, error) {
 
 func (f rawFile) close() { _ = unix.Close(int(f)) }
 
-// readAll takes a short read for the end, as it is in a regular file.
+// readAll reads the rest of the file. It takes a short read for the end, which is true of a
+// regular file and saves a system call.
 func (f rawFile) readAll() (string, error) {
 	const limit = 64 << 20
-	for data := make([]byte, 0, 2048); len(data) < limit; data = slices.Grow(data, len(data)) {
+	data := make([]byte, 0, 2048)
+	for len(data) < limit {
 		n, err := unix.Read(int(f), data[len(data):cap(data)])
 		if err != nil {
 			return "", err
 		}
-		if data = data[:len(data)+n]; len(data) < cap(data) {
+		data = data[:len(data)+n]
+		if len(data) < cap(data) {
 			return string(data), nil
 		}
+		data = slices.Grow(data, len(data))
 	}
 	return "", errors.New("the file is too large")
 }
 
-// write fails unless all of text is written.
+// write writes text at the start of the file. It fails unless all of it is written.
 func (f rawFile) write(text string) error {
 	n, err := unix.Pwrite(int(f), []byte(text), 0)
 	if err == nil && n < len(text) {
@@ -47,8 +54,8 @@ func (f rawFile) write(text string) error {
 	return err
 }
 
-// readSmall returns a file's content, and nothing where it cannot be read.
-func readSmall(path string) string {
+// readFileOrEmpty returns a file's content, and nothing where it cannot be read.
+func readFileOrEmpty(path string) string {
 	file, err := openRaw(path, unix.O_RDONLY|unix.O_NONBLOCK)
 	if err != nil {
 		return ""
@@ -56,4 +63,48 @@ func readSmall(path string) string {
 	defer file.close()
 	text, _ := file.readAll()
 	return text
+}
+
+func overwrite(path, content string) error {
+	return editFile(path, func(string) string { return content })
+}
+
+// editFile changes a file in place, making it if need be. Writing over the old
+// blocks spares a restored guest the journal and the allocator, and keeps the
+// file's links and mode.
+func editFile(path string, edit func(old string) string) error {
+	file, err := openRaw(path, unix.O_RDWR)
+	if errors.Is(err, fs.ErrNotExist) {
+		file, err = createFile(path)
+	}
+	if err != nil {
+		return err
+	}
+	defer file.close()
+	old, err := file.readAll()
+	if err != nil {
+		return fmt.Errorf("reading %s: %w", path, err)
+	}
+	content := edit(old)
+	if content == old {
+		return nil
+	}
+	if err := file.write(content); err != nil {
+		return fmt.Errorf("writing %s: %w", path, err)
+	}
+	if len(content) < len(old) {
+		if err := unix.Ftruncate(int(file), int64(len(content))); err != nil {
+			return fmt.Errorf("writing %s: %w", path, err)
+		}
+	}
+	return nil
+}
+
+// createFile makes a file and its folder, in place of any link that dangles.
+func createFile(path string) (rawFile, error) {
+	if err := os.MkdirAll(filepath.Dir(path), 0o755); err != nil {
+		return -1, err
+	}
+	_ = unix.Unlink(path) // If it is still there, the next call says so.
+	return openRaw(path, unix.O_RDWR|unix.O_CREAT|unix.O_EXCL)
 }

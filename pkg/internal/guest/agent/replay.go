@@ -10,8 +10,9 @@ const (
 	// replayLimit is how much of a command's output is kept for a host that lost
 	// its stream. It exceeds all that can be under way to the host.
 	replayLimit = 4 << 20
-	// Pieces smaller than joinBelow grow in place, and each piece is charged
-	// pieceCost, so that many tiny writes cannot take much more than the limit.
+	// These two keep many tiny writes from taking much more memory than the limit. Writes
+	// are joined into one piece while that is smaller than joinBelow, and each piece counts
+	// as pieceCost bytes more than its data.
 	joinBelow = 16 << 10
 	pieceCost = 64
 )
@@ -20,11 +21,14 @@ const (
 // Offsets count the bytes of both from the command's start.
 type replay struct {
 	pieces []piece
-	end    int64
-	cost   int
+	// end is the offset after the last output.
+	end int64
+	// cost is about the memory that the pieces take.
+	cost int
 }
 
-// piece is only ever appended to, so a slice of its data stays valid.
+// piece is a run of output of one kind. It is only ever appended to, so a slice of its data
+// stays valid.
 type piece struct {
 	kind  wire.Kind
 	start int64
@@ -34,14 +38,23 @@ type piece struct {
 func (p piece) end() int64 { return p.start + int64(len(p.data)) }
 
 func (r *replay) append(kind wire.Kind, data []byte) {
-	if last := len(r.pieces) - 1; last >= 0 && r.pieces[last].kind == kind && len(r.pieces[last].data)+len(data) < joinBelow {
-		r.pieces[last].data = append(r.pieces[last].data, data...)
+	if r.fitsLastPiece(kind, data) {
+		last := &r.pieces[len(r.pieces)-1]
+		last.data = append(last.data, data...)
 	} else {
-		r.pieces = append(r.pieces, piece{kind, r.end, slices.Clone(data)})
+		r.pieces = append(r.pieces, piece{kind: kind, start: r.end, data: slices.Clone(data)})
 		r.cost += pieceCost
 	}
 	r.end += int64(len(data))
 	r.cost += len(data)
+}
+
+func (r *replay) fitsLastPiece(kind wire.Kind, data []byte) bool {
+	if len(r.pieces) == 0 {
+		return false
+	}
+	last := r.pieces[len(r.pieces)-1]
+	return last.kind == kind && len(last.data)+len(data) < joinBelow
 }
 
 // trim drops old output to get within limit, but none from offset keep on.
@@ -67,7 +80,8 @@ func (r *replay) from(offset int64) piece {
 	}
 	found := r.pieces[i]
 	if offset > found.start {
-		found.start, found.data = offset, found.data[offset-found.start:]
+		found.data = found.data[offset-found.start:]
+		found.start = offset
 	}
 	return found
 }

@@ -19,7 +19,8 @@ const (
 		rosettaDir + "/rosetta:OCF"
 )
 
-// enableRosetta has the Rosetta that a Mac shares under tag run x86-64 programs.
+// enableRosetta makes the kernel run x86-64 programs with Rosetta, which a Mac shares under
+// the virtiofs tag.
 func enableRosetta(tag string) error {
 	if tag == "" || unix.Access(binfmtDir+"/rosetta", unix.F_OK) == nil {
 		return nil
@@ -27,10 +28,19 @@ func enableRosetta(tag string) error {
 	if err := os.MkdirAll(rosettaDir, 0o755); err != nil {
 		return err
 	}
-	for _, mount := range []struct{ source, dir, kind string }{{tag, rosettaDir, "virtiofs"}, {"binfmt_misc", binfmtDir, "binfmt_misc"}} {
-		if err := unix.Mount(mount.source, mount.dir, mount.kind, 0, ""); err != nil && !errors.Is(err, unix.EBUSY) {
-			return &os.PathError{Op: "mount", Path: mount.dir, Err: err}
-		}
+	if err := ensureMounted(tag, rosettaDir, "virtiofs"); err != nil {
+		return err
+	}
+	if err := ensureMounted("binfmt_misc", binfmtDir, "binfmt_misc"); err != nil {
+		return err
 	}
 	return os.WriteFile(binfmtDir+"/register", []byte(rosettaRule), 0)
+}
+
+func ensureMounted(source, dir, fsType string) error {
+	err := unix.Mount(source, dir, fsType, 0, "")
+	if err != nil && !errors.Is(err, unix.EBUSY) {
+		return &os.PathError{Op: "mount", Path: dir, Err: err}
+	}
+	return nil
 }

@@ -8,14 +8,15 @@ import (
 
 const (
 	routeTable = "/proc/net/route"
-	// routePatience bounds what a system that never configures its card loses at each boot.
-	routePatience = 15 * time.Second
+	// routeTimeout bounds the wait, since a system may never configure its card.
+	routeTimeout = 15 * time.Second
 )
 
 // awaitRoute gives a system's own DHCP client time to finish, so that the first
 // command, and every fork of this moment, finds the guest online.
-func awaitRoute(table string, patience time.Duration) {
-	for deadline := time.Now().Add(patience); !hasDefaultRoute(table) && time.Now().Before(deadline); {
+func awaitRoute(table string, timeout time.Duration) {
+	deadline := time.Now().Add(timeout)
+	for !hasDefaultRoute(table) && time.Now().Before(deadline) {
 		time.Sleep(50 * time.Millisecond)
 	}
 }

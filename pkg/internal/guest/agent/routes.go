@@ -12,22 +12,22 @@ import (
 // routes lists every call that the agent answers.
 func (s *Server) routes() []route {
 	return slices.Concat(s.fileRoutes(), s.helperRoutes(), []route{
-		answer(wire.CallPing, s.ping),
-		answer(wire.CallSetup, s.setup),
-		answer(wire.CallSetBootID, s.setBootID),
-		answer(wire.CallSync, s.sync),
-		answer(wire.CallInfo, s.info),
-		answer(wire.CallBuild, s.build),
-		converse(wire.CallShutdown, s.shutdown),
-		converse(wire.CallExec, s.exec),
-		converse(wire.CallMount, s.mount),
-		converse(wire.CallHoldMounts, s.holdMounts),
-		converse(wire.CallDial, s.dial),
+		replyRoute(wire.CallPing, s.ping),
+		replyRoute(wire.CallSetup, s.setup),
+		replyRoute(wire.CallSetBootID, s.setBootID),
+		replyRoute(wire.CallSync, s.sync),
+		replyRoute(wire.CallInfo, s.info),
+		replyRoute(wire.CallBuild, s.build),
+		rawRoute(wire.CallShutdown, s.shutdown),
+		rawRoute(wire.CallExec, s.exec),
+		rawRoute(wire.CallMount, s.mount),
+		rawRoute(wire.CallHoldMounts, s.holdMounts),
+		rawRoute(wire.CallDial, s.dial),
 	})
 }
 
-// bulkBuffer is the size of the frames in which a download travels.
-const bulkBuffer = 128 << 10
+// streamBufferSize is the size of the frames in which a download travels.
+const streamBufferSize = 128 << 10
 
 // handler serves one call. Its error goes to the host in place of a reply.
 type handler func(c *call, request []byte) error
@@ -37,20 +37,28 @@ type route struct {
 	handler handler
 }
 
-// converse serves a call that reads and writes its own frames.
-func converse[Request, Reply any](name wire.Call[Request, Reply], serve func(*call, Request) error) route {
-	return route{string(name), func(c *call, encoded []byte) error {
+// rawRoute serves a call that reads and writes its own frames.
+func rawRoute[Request, Reply any](
+	name wire.Call[Request, Reply],
+	serve func(*call, Request) error,
+) route {
+	decodeAndServe := func(c *call, encoded []byte) error {
 		var request Request
 		if err := wire.Unmarshal(encoded, &request); err != nil {
 			return err
 		}
 		return serve(c, request)
-	}}
+	}
+	return route{name: string(name), handler: decodeAndServe}
 }
 
-// answer serves the client's ask. The context ends when the host hangs up.
-func answer[Request, Reply any](name wire.Call[Request, Reply], serve func(context.Context, Request) (Reply, error)) route {
-	return converse(name, func(c *call, request Request) error {
+// replyRoute serves a call that is only a request and a reply. The context ends when the host
+// hangs up.
+func replyRoute[Request, Reply any](
+	name wire.Call[Request, Reply],
+	serve func(context.Context, Request) (Reply, error),
+) route {
+	return rawRoute(name, func(c *call, request Request) error {
 		reply, err := serve(c.watch(), request)
 		if err != nil {
 			return err
@@ -59,10 +67,14 @@ func answer[Request, Reply any](name wire.Call[Request, Reply], serve func(conte
 	})
 }
 
-// produce serves the client's download. Writes fail once the host hangs up.
-func produce[Request, Reply any](name wire.Call[Request, Reply], serve func(context.Context, Request, io.Writer) (Reply, error)) route {
-	return converse(name, func(c *call, request Request) error {
-		buffered := bufio.NewWriterSize(c, bulkBuffer)
+// downloadRoute serves a call that sends the host a byte stream before its reply. Writes fail
+// once the host hangs up.
+func downloadRoute[Request, Reply any](
+	name wire.Call[Request, Reply],
+	serve func(context.Context, Request, io.Writer) (Reply, error),
+) route {
+	return rawRoute(name, func(c *call, request Request) error {
+		buffered := bufio.NewWriterSize(c, streamBufferSize)
 		reply, err := serve(c.watch(), request, buffered)
 		if err != nil {
 			return err
@@ -77,9 +89,13 @@ func produce[Request, Reply any](name wire.Call[Request, Reply], serve func(cont
 	})
 }
 
-// consume serves the client's upload. Only a complete upload ends in io.EOF.
-func consume[Request, Reply any](name wire.Call[Request, Reply], serve func(Request, io.Reader) (Reply, error)) route {
-	return converse(name, func(c *call, request Request) error {
+// uploadRoute serves a call that reads a byte stream from the host before its reply. Only a
+// complete upload ends in io.EOF.
+func uploadRoute[Request, Reply any](
+	name wire.Call[Request, Reply],
+	serve func(Request, io.Reader) (Reply, error),
+) route {
+	return rawRoute(name, func(c *call, request Request) error {
 		reply, err := serve(request, c)
 		if err != nil {
 			return err

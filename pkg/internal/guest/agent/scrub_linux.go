@@ -14,7 +14,10 @@ func (s *Server) helperRoutes() []route {
 	if machine, ok := s.machine.(*Linux); !ok || !machine.Managed {
 		return nil
 	}
-	return []route{produce(wire.CallScrub, scrubDisk), produce(wire.CallPackDisk, packDisk)}
+	return []route{
+		downloadRoute(wire.CallScrub, scrubDisk),
+		downloadRoute(wire.CallPackDisk, packDisk),
+	}
 }
 
 func scrubDisk(ctx context.Context, request wire.Scrub, w io.Writer) (wire.Scrubbed, error) {

@@ -9,7 +9,6 @@ import (
 	"runtime/debug"
 	"sync"
 	"sync/atomic"
-	"time"
 
 	"github.com/hashicorp/yamux"
 
@@ -23,8 +22,9 @@ type Server struct {
 	machine  Machine
 	handlers map[string]handler
 	commands commandTable
-	// owed counts the calls whose last word the host has yet to hear.
-	owed atomic.Int32
+	// openCalls counts the exec and shutdown calls under way. The agent should not exit
+	// before the host has their results.
+	openCalls atomic.Int32
 
 	settingUp sync.Mutex
 	defaults  atomic.Pointer[defaults]
@@ -32,6 +32,7 @@ type Server struct {
 	configured     context.Context
 	markConfigured context.CancelFunc
 
+	// control is the control port. It is nil in a guest that has none.
 	control atomic.Pointer[io.ReadWriter]
 
 	mu      sync.Mutex
@@ -53,7 +54,7 @@ func New(machine Machine) *Server {
 }
 
 // Idle reports whether the agent can exit without cutting a command short.
-func (s *Server) Idle() bool { return s.owed.Load() == 0 }
+func (s *Server) Idle() bool { return s.openCalls.Load() == 0 }
 
 // Peer is what a listener knows about the other end of a connection.
 type Peer int
@@ -127,46 +128,17 @@ func (s *Server) dispatch(c *call) (err error) {
 	}
 	handle, known := s.handlers[name]
 	if !known {
-		return errdefs.New(api.CodeUnsupported, "the agent in this guest does not know the call %q", name).
-			WithHint("A cold start with `mirage restart NAME` (vm_restart) may bring a newer agent.")
+		return errdefs.New(api.CodeUnsupported,
+			"the agent in this guest does not know the call %q", name).
+			WithHint("A cold start with `mirage restart NAME` (vm_restart) " +
+				"may bring a newer agent.")
 	}
 	defer func() {
 		if fault := recover(); fault != nil {
 			debug.PrintStack()
-			err = errdefs.New(api.CodeInternal, "the guest's agent failed in the call %q: %v", name, fault)
+			err = errdefs.New(api.CodeInternal,
+				"the guest's agent failed in the call %q: %v", name, fault)
 		}
 	}()
 	return handle(c, request)
-}
-
-// call is the agent's end of one stream.
-type call struct {
-	*wire.Conn
-	stream *yamux.Stream
-}
-
-// sessionLost tells, once a read has failed, an accident from a hang-up.
-func (c *call) sessionLost() bool { return c.stream.Session().IsClosed() }
-
-// interrupt fails the writes that wait for a host which no longer reads.
-func (c *call) interrupt() { _ = c.stream.SetWriteDeadline(time.Unix(1, 0)) }
-
-// awaitHangUp discards what the host sends until the stream ends.
-func (c *call) awaitHangUp() {
-	for {
-		if _, _, err := c.ReadFrame(); err != nil {
-			c.interrupt()
-			return
-		}
-	}
-}
-
-// watch returns a context that ends with the stream. It takes over reading.
-func (c *call) watch() context.Context {
-	ctx, cancel := context.WithCancel(context.Background())
-	go func() {
-		c.awaitHangUp()
-		cancel()
-	}()
-	return ctx
 }

@@ -47,7 +47,8 @@ func TestAccountsFollowDocker(t *testing.T) {
 func FuzzAccount(f *testing.F) {
 	f.Add("app:docker", passwd, groups)
 	f.Fuzz(func(t *testing.T, spec, passwd, groups string) {
-		if account, err := resolveAccount(spec, passwd, groups); err == nil && (account.Home == "" || !slices.Contains(account.Groups, account.GID)) {
+		account, err := resolveAccount(spec, passwd, groups)
+		if err == nil && (account.Home == "" || !slices.Contains(account.Groups, account.GID)) {
 			t.Fatalf("got %+v", account)
 		}
 	})
@@ -67,11 +68,12 @@ func TestIdentityKeepsTheUsersHosts(t *testing.T) {
 		t.Fatal(err)
 	}
 	for file, want := range map[string]string{
-		"etc/hosts":      "127.0.0.1\tlocalhost\n::1\tlocalhost ip6-localhost ip6-loopback\n127.0.1.1\tfork\n10.0.0.1 db\n",
+		"etc/hosts": "127.0.0.1\tlocalhost\n::1\tlocalhost ip6-localhost ip6-loopback\n" +
+			"127.0.1.1\tfork\n10.0.0.1 db\n",
 		"etc/hostname":   "fork\n",
 		"etc/machine-id": "4567\n",
 	} {
-		if got := readSmall(filepath.Join(root, file)); got != want {
+		if got := readFileOrEmpty(filepath.Join(root, file)); got != want {
 			t.Errorf("%s holds %q", file, got)
 		}
 	}
@@ -82,7 +84,11 @@ func TestTrustReplacesOnlyItsOwn(t *testing.T) {
 	bundle := filepath.Join(root, "etc/pki/tls/certs/ca-bundle.crt")
 	system := strings.Repeat("SYSTEM\n", 30000)
 	// Two of the usual names often lead to one file.
-	if err := errors.Join(overwrite(bundle, system), os.Mkdir(root+"/etc/ssl", 0o755), os.Symlink(bundle, root+"/etc/ssl/cert.pem")); err != nil {
+	if err := errors.Join(
+		overwrite(bundle, system),
+		os.Mkdir(root+"/etc/ssl", 0o755),
+		os.Symlink(bundle, root+"/etc/ssl/cert.pem"),
+	); err != nil {
 		t.Fatal(err)
 	}
 	for _, pem := range []string{"FIRST\n", "FIRST\n", "SECOND\n", ""} {
@@ -90,7 +96,7 @@ func TestTrustReplacesOnlyItsOwn(t *testing.T) {
 		if err := afterBoot.apply(root, wire.Setup{TrustPEM: []byte(pem)}); err != nil {
 			t.Fatal(err)
 		}
-		if got := readSmall(bundle); got != system+pem {
+		if got := readFileOrEmpty(bundle); got != system+pem {
 			t.Errorf("with %q the bundle ends in %q", pem, got[max(0, len(got)-30):])
 		}
 		if pointed := slices.Contains(afterBoot.env, "SSL_CERT_FILE="+bundle); pointed != (pem != "") {
@@ -113,12 +119,21 @@ func (m *trusting) Setup(setup wire.Setup) ([]string, error) {
 
 func TestTrustHoldsWhateverTheImageSets(t *testing.T) {
 	root := t.TempDir()
-	if err := errors.Join(overwrite(root+"/own.pem", "OWN\n"), overwrite(root+"/node.pem", "NODE\n"), overwrite(root+"/work/host.pem", "HOST\n")); err != nil {
+	if err := errors.Join(
+		overwrite(root+"/own.pem", "OWN\n"),
+		overwrite(root+"/node.pem", "NODE\n"),
+		overwrite(root+"/work/host.pem", "HOST\n"),
+	); err != nil {
 		t.Fatal(err)
 	}
 	server := New(&trusting{root: root})
 	setup := wire.Setup{TrustPEM: []byte("MIRAGE"), Mounts: []string{"/work"}}
-	setup.Process.Env = []string{"SSL_CERT_FILE=/own.pem", "NODE_EXTRA_CA_CERTS=/node.pem", "CURL_CA_BUNDLE=/missing", "PIP_CERT=/work/host.pem"}
+	setup.Process.Env = []string{
+		"SSL_CERT_FILE=/own.pem",
+		"NODE_EXTRA_CA_CERTS=/node.pem",
+		"CURL_CA_BUNDLE=/missing",
+		"PIP_CERT=/work/host.pem",
+	}
 	if _, err := server.setup(t.Context(), setup); err != nil {
 		t.Fatal(err)
 	}
@@ -134,15 +149,15 @@ func TestTrustHoldsWhateverTheImageSets(t *testing.T) {
 		case "DENO_CERT":
 			want = "MIRAGE\n"
 		}
-		if path, _ := program.env.get(name); readSmall(path) != want {
-			t.Errorf("%s names %s, which holds %q", name, path, readSmall(path))
+		if path, _ := program.env.get(name); readFileOrEmpty(path) != want {
+			t.Errorf("%s names %s, which holds %q", name, path, readFileOrEmpty(path))
 		}
 	}
 	setup.TrustPEM = nil
 	if _, err := server.setup(t.Context(), setup); err != nil {
 		t.Fatal(err)
 	}
-	if got := readSmall(root+"/own.pem") + readSmall(root+"/work/host.pem"); got != "OWN\nHOST\n" {
+	if got := readFileOrEmpty(root+"/own.pem") + readFileOrEmpty(root+"/work/host.pem"); got != "OWN\nHOST\n" {
 		t.Errorf("without secrets the files hold %q", got)
 	}
 }

@@ -14,11 +14,11 @@ import (
 )
 
 const (
-	// lingering is how long output is awaited after a command has ended, from the
+	// lingerTimeout is how long output is awaited after a command has ended, from the
 	// children that hold its pipes.
-	lingering = 100 * time.Millisecond
-	// maxPipe is the most that a pipe can hold.
-	maxPipe = 1 << 20
+	lingerTimeout = 100 * time.Millisecond
+	// maxPipeSize is the most that a pipe can hold.
+	maxPipeSize = 1 << 20
 	// endOfInput is Ctrl-D.
 	endOfInput = "\x04"
 )
@@ -54,12 +54,14 @@ func (s *stdio) openPipes(withInput bool) (err error) {
 	} else {
 		s.child[0], err = os.Open(os.DevNull)
 	}
-	if err == nil {
-		s.stdout, s.child[1], err = os.Pipe()
+	if err != nil {
+		return err
 	}
-	if err == nil {
-		s.stderr, s.child[2], err = os.Pipe()
+	s.stdout, s.child[1], err = os.Pipe()
+	if err != nil {
+		return err
 	}
+	s.stderr, s.child[2], err = os.Pipe()
 	return err
 }
 
@@ -82,12 +84,13 @@ func (s *stdio) openTerminal(size wire.Size) error {
 	return err
 }
 
-// handOver returns the command's ends, made its user's own so that it can open
-// /dev/stdout and its terminal again.
-func (s *stdio) handOver(account Account) []uintptr {
+// childDescriptors returns the command's ends. It makes the command's user their owner, so
+// that the command can open /dev/stdout and its terminal again.
+func (s *stdio) childDescriptors(account Account) []uintptr {
 	fds := make([]uintptr, len(s.child))
 	for i, file := range s.child {
-		if isDevNull := i == 0 && s.stdin == nil; account.UID != 0 && !isDevNull {
+		isDevNull := i == 0 && s.stdin == nil
+		if account.UID != 0 && !isDevNull {
 			_ = file.Chown(int(account.UID), -1) // Not every system lets a pipe have an owner.
 		}
 		fds[i] = file.Fd()
@@ -104,13 +107,19 @@ func closeAll(files ...*os.File) {
 	}
 }
 
-// resize does nothing to a terminal that has closed.
+// resize sets the size of the terminal. It does nothing if there is none, or it has closed.
 func (s *stdio) resize(size wire.Size) {
-	if raw, err := s.stdout.SyscallConn(); err == nil && s.terminal {
-		_ = raw.Control(func(fd uintptr) {
-			_ = unix.IoctlSetWinsize(int(fd), unix.TIOCSWINSZ, &unix.Winsize{Row: size.Rows, Col: size.Columns})
-		})
+	if !s.terminal {
+		return
 	}
+	raw, err := s.stdout.SyscallConn()
+	if err != nil {
+		return
+	}
+	window := unix.Winsize{Row: size.Rows, Col: size.Columns}
+	_ = raw.Control(func(fd uintptr) {
+		_ = unix.IoctlSetWinsize(int(fd), unix.TIOCSWINSZ, &window)
+	})
 }
 
 // endInput makes the command read an end of file. A terminal needs Ctrl-D for
@@ -128,7 +137,7 @@ func (s *stdio) endInput(midLine bool) {
 
 // commandEnded stops the waiting on pipes that the command's children hold.
 func (s *stdio) commandEnded() {
-	deadline := time.Now().Add(lingering)
+	deadline := time.Now().Add(lingerTimeout)
 	_ = s.stdout.SetDeadline(deadline)
 	_ = s.stderr.SetDeadline(deadline)
 	if !s.terminal {
@@ -138,40 +147,48 @@ func (s *stdio) commandEnded() {
 
 var readBuffers = sync.Pool{New: func() any { return new([64 << 10]byte) }}
 
-// pump passes a command's output to emit, and calls done when the command has
-// no more. Children may still have the pipe open then. They are read and ignored,
-// since closing it would kill them.
+// pump passes a command's output to emit, and calls done when the command has no more.
+// Its children may still have the pipe open then. What they write is read and discarded,
+// because closing the pipe would kill them.
 func pump(source *os.File, emit func([]byte), done func(stillOpen bool)) {
 	defer source.Close()
 	buffer := readBuffers.Get().(*[64 << 10]byte)
 	defer readBuffers.Put(buffer)
-	readAll := func(emit func([]byte)) error {
-		for {
-			n, err := source.Read(buffer[:])
-			if err != nil {
-				return err
-			}
-			emit(buffer[:n])
-		}
-	}
-	if !errors.Is(readAll(emit), os.ErrDeadlineExceeded) {
+	err := readUntilError(source, buffer[:], emit)
+	if !errors.Is(err, os.ErrDeadlineExceeded) {
 		done(false)
 		return
 	}
-	stillOpen := true
-	for left := maxPipe; left >= 0; {
-		n, err := readReady(source, buffer[:])
+	// The deadline is that of commandEnded. A slow host may have left output in the pipe.
+	stillOpen := drainPipe(source, buffer[:], emit)
+	done(stillOpen)
+	if source.SetDeadline(time.Time{}) == nil {
+		_ = readUntilError(source, buffer[:], func([]byte) {})
+	}
+}
+
+func readUntilError(source *os.File, buffer []byte, emit func([]byte)) error {
+	for {
+		n, err := source.Read(buffer)
+		if err != nil {
+			return err
+		}
+		emit(buffer[:n])
+	}
+}
+
+// drainPipe emits what is in a pipe now, and reports whether a writer still has it open. It
+// stops after one full pipe, since a child may write without end.
+func drainPipe(source *os.File, buffer []byte, emit func([]byte)) (stillOpen bool) {
+	for left := maxPipeSize; left >= 0; {
+		n, err := readReady(source, buffer)
 		if n <= 0 {
-			stillOpen = errors.Is(err, syscall.EAGAIN)
-			break
+			return errors.Is(err, syscall.EAGAIN)
 		}
 		emit(buffer[:n])
 		left -= n
 	}
-	done(stillOpen)
-	if source.SetDeadline(time.Time{}) == nil {
-		_ = readAll(func([]byte) {})
-	}
+	return true
 }
 
 // readReady reads what is there without waiting.
@@ -180,7 +197,8 @@ func readReady(source *os.File, buffer []byte) (n int, readErr error) {
 	if err != nil {
 		return 0, err
 	}
-	if err := raw.Control(func(fd uintptr) { n, readErr = syscall.Read(int(fd), buffer) }); err != nil {
+	err = raw.Control(func(fd uintptr) { n, readErr = syscall.Read(int(fd), buffer) })
+	if err != nil {
 		return 0, err
 	}
 	return n, readErr

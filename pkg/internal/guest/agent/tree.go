@@ -31,7 +31,8 @@ type processGroup int
 
 func (g processGroup) Wait() (status syscall.WaitStatus, err error) {
 	for {
-		if _, err = syscall.Wait4(int(g), &status, 0, nil); !errors.Is(err, syscall.EINTR) {
+		_, err = syscall.Wait4(int(g), &status, 0, nil)
+		if !errors.Is(err, syscall.EINTR) {
 			return status, err
 		}
 	}
@@ -44,8 +45,8 @@ func (g processGroup) Kill()             { g.Signal(syscall.SIGKILL) }
 func (g processGroup) OutOfMemory() bool { return false }
 func (g processGroup) Release()          {}
 
-// terminalSpawner is a Machine on which the end of a program with a terminal need not
-// hang up on its children.
+// terminalSpawner is a Machine that can start a program on a terminal so that its children
+// get no SIGHUP when it ends.
 type terminalSpawner interface {
 	SpawnOnTerminal(path string, argv []string, attr *syscall.ProcAttr) (Tree, error)
 }
@@ -60,11 +61,16 @@ func (s *Server) spawn(p program, stdio []uintptr, terminal bool) (Tree, error) 
 	}
 	sys := &syscall.SysProcAttr{Setsid: true, Setctty: terminal}
 	if self := os.Geteuid(); self == 0 || uint32(self) != p.account.UID {
-		sys.Credential = &syscall.Credential{Uid: p.account.UID, Gid: p.account.GID, Groups: p.account.Groups}
+		sys.Credential = &syscall.Credential{
+			Uid:    p.account.UID,
+			Gid:    p.account.GID,
+			Groups: p.account.Groups,
+		}
 	}
-	tree, err := spawn(p.path, p.argv, &syscall.ProcAttr{Dir: p.dir, Env: p.env, Files: stdio, Sys: sys})
+	attr := &syscall.ProcAttr{Dir: p.dir, Env: p.env, Files: stdio, Sys: sys}
+	tree, err := spawn(p.path, p.argv, attr)
 	if err != nil {
-		return nil, p.explain(err)
+		return nil, p.explainStartError(err)
 	}
 	return tree, nil
 }

@@ -18,7 +18,7 @@ const trustAnchor = "usr/local/share/ca-certificates/mirage.crt"
 // otherAnchors are the same for the other families of distributions. Each is written
 // only where its folder exists.
 var otherAnchors = []string{
-	"etc/pki/ca-trust/source/anchors/mirage.crt",          // Fedora and its kin
+	"etc/pki/ca-trust/source/anchors/mirage.crt",          // Fedora and its derivatives
 	"etc/pki/trust/anchors/mirage.crt",                    // SUSE
 	"etc/ca-certificates/trust-source/anchors/mirage.crt", // Arch
 }
@@ -65,41 +65,20 @@ func (t *trust) apply(root string, setup wire.Setup) error {
 	}
 	*t = trust{applied: true, pem: pem}
 	anchor := filepath.Join(root, trustAnchor)
-	previous := readSmall(anchor)
+	previous := readFileOrEmpty(anchor)
 	if pem == "" && previous == "" {
 		return nil
 	}
-	install := func(bundle string) error {
-		return editFile(bundle, func(old string) string { return replaceCertificates(old, previous, pem) })
-	}
+	change := trustChange{root: root, setup: setup, previous: previous, pem: pem}
 	bundles := findBundles(root)
+	// Each file is written even if another fails.
 	var errs []error
 	for _, bundle := range bundles {
-		errs = append(errs, editFile(bundle, func(old string) string {
-			// The variables put this list in the place of a program's built-in roots. So if
-			// it had only Mirage's authority, no other server would be trusted.
-			if strings.TrimSpace(strings.ReplaceAll(old, previous, "")) == "" {
-				old = string(setup.PublicRootsPEM)
-			}
-			return replaceCertificates(old, previous, pem)
-		}))
+		errs = append(errs, change.installInSystemBundle(bundle))
 	}
-	// An image's own list may hold authorities that the system's lacks, so it stays in use.
-	usual := bundles[0]
-	for _, name := range trustVariables {
-		bundle, own := imageBundle(root, setup, name)
-		own = own && install(bundle) == nil
-		switch {
-		case own && name == openSSLVariable:
-			usual = bundle
-		case !own && slices.Contains(extraVariables, name):
-			bundle = anchor
-		case !own:
-			bundle = usual
-		}
-		if pem != "" {
-			t.env = append(t.env, name+"="+bundle)
-		}
+	env := change.installInImageBundles(bundles[0], anchor)
+	if pem != "" {
+		t.env = env
 	}
 	for _, other := range otherAnchors {
 		other = filepath.Join(root, other)
@@ -107,7 +86,48 @@ func (t *trust) apply(root string, setup wire.Setup) error {
 			errs = append(errs, writeAnchor(other, pem))
 		}
 	}
-	return errors.Join(append(errs, writeAnchor(anchor, pem))...)
+	errs = append(errs, writeAnchor(anchor, pem))
+	return errors.Join(errs...)
+}
+
+// trustChange replaces the certificates previous with pem, in the files under root.
+type trustChange struct {
+	root          string
+	setup         wire.Setup
+	previous, pem string
+}
+
+func (c trustChange) installInSystemBundle(bundle string) error {
+	return editFile(bundle, func(old string) string {
+		// The variables put this list in the place of a program's built-in roots. So if
+		// it had only Mirage's authority, no other server would be trusted.
+		if strings.TrimSpace(strings.ReplaceAll(old, c.previous, "")) == "" {
+			old = string(c.setup.PublicRootsPEM)
+		}
+		return replaceCertificates(old, c.previous, c.pem)
+	})
+}
+
+// installInImageBundles returns a value for each of trustVariables. Where the image sets one
+// to a list of its own, that list gets the certificates and stays in use, since it may hold
+// authorities that the system's lacks.
+func (c trustChange) installInImageBundles(systemBundle, anchor string) (env []string) {
+	replace := func(old string) string { return replaceCertificates(old, c.previous, c.pem) }
+	fallback := systemBundle
+	for _, name := range trustVariables {
+		bundle, found := imageBundle(c.root, c.setup, name)
+		installed := found && editFile(bundle, replace) == nil
+		switch {
+		case installed && name == openSSLVariable:
+			fallback = bundle // This variable comes first, so the others follow it.
+		case !installed && slices.Contains(extraVariables, name):
+			bundle = anchor
+		case !installed:
+			bundle = fallback
+		}
+		env = append(env, name+"="+bundle)
+	}
+	return env
 }
 
 // writeAnchor removes the file when there are no certificates.

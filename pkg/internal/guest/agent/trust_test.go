@@ -31,8 +31,8 @@ func writeUnder(t *testing.T, root, name, content string) {
 
 func wantNamed(t *testing.T, env environment, variable, want string) {
 	t.Helper()
-	if path, _ := env.get(variable); readSmall(path) != want {
-		t.Errorf("%s names %q, which holds %q, want %q", variable, path, readSmall(path), want)
+	if path, _ := env.get(variable); readFileOrEmpty(path) != want {
+		t.Errorf("%s names %q, which holds %q, want %q", variable, path, readFileOrEmpty(path), want)
 	}
 }
 
@@ -69,7 +69,7 @@ func TestTheAuthorityGoesWhereEachFamilyRebuildsItsBundlesFrom(t *testing.T) {
 		}
 		for _, authority := range []string{"FIRST\n", "SECOND\n"} {
 			bootWith(t, root, authority)
-			if got := readSmall(filepath.Join(root, folder, "mirage.crt")); got != authority {
+			if got := readFileOrEmpty(filepath.Join(root, folder, "mirage.crt")); got != authority {
 				t.Errorf("%s has %q, want %q", folder, got, authority)
 			}
 		}

@@ -6,19 +6,22 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-const consolePatience = 2 * time.Second
+const consoleTimeout = 2 * time.Second
 
 // adoptConsole makes the console PID 1's standard files. The kernel has done so
 // already unless the console's driver is a module, as that of a Mac's is. Go
 // then starts on /dev/null, which is why the initramfs has one.
 func adoptConsole() {
 	var stderr unix.Stat_t
-	if unix.Fstat(unix.Stderr, &stderr) != nil || stderr.Rdev != unix.Mkdev(1, 3) {
+	devNull := unix.Mkdev(1, 3)
+	if unix.Fstat(unix.Stderr, &stderr) != nil || stderr.Rdev != devNull {
 		return
 	}
-	for deadline := time.Now().Add(consolePatience); time.Now().Before(deadline); time.Sleep(time.Millisecond) {
+	deadline := time.Now().Add(consoleTimeout)
+	for time.Now().Before(deadline) {
 		console, err := unix.Open("/dev/console", unix.O_RDWR|unix.O_NOCTTY|unix.O_CLOEXEC, 0)
 		if err != nil {
+			time.Sleep(time.Millisecond)
 			continue
 		}
 		for fd := range 3 {

@@ -1,7 +1,6 @@
 package boot
 
 import (
-	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -44,16 +43,24 @@ func handOver(program string) error {
 	if err := copySelf(); err != nil {
 		return err
 	}
-	if filepath.Base(target) != "systemd" {
+	if filepath.Base(target) == "systemd" {
+		if err := installUnit(); err != nil {
+			return err
+		}
+		if err := maskUnits(filepath.Dir(target)); err != nil {
+			return err
+		}
+	} else {
 		startAgent(KeepFlag)
-	} else if err := errors.Join(installUnit(), maskUnits(filepath.Dir(target))); err != nil {
-		return err
 	}
-	defer timerslack.Tighten()()
-	return fmt.Errorf("starting %s: %w", program, syscall.Exec(program, []string{program}, []string{"TERM=linux"}))
+	restoreTimers := timerslack.Tighten()
+	defer restoreTimers()
+	err = syscall.Exec(program, []string{program}, []string{"TERM=linux"})
+	return fmt.Errorf("starting %s: %w", program, err)
 }
 
-// copySelf keeps this program within reach once it is no longer PID 1.
+// copySelf copies this program to /run, and points the kernel's modprobe to the copy. Once
+// another program is PID 1, /proc/1/exe no longer leads to it.
 func copySelf() error {
 	const modprobe = runDir + "/" + ModprobeName
 	program, err := os.ReadFile(self)
@@ -61,26 +68,32 @@ func copySelf() error {
 		return err
 	}
 	_ = os.Remove(modprobe) // A guest without a modules disk has none.
-	return errors.Join(os.WriteFile(agentCopy, program, 0o755), os.Symlink(agentCopy, modprobe))
+	if err := os.WriteFile(agentCopy, program, 0o755); err != nil {
+		return err
+	}
+	return os.Symlink(agentCopy, modprobe)
 }
 
 func installUnit() error {
 	const wants = systemdUnits + "/sysinit.target.wants/"
-	return errors.Join(
-		os.MkdirAll(wants, 0o755),
-		os.WriteFile(systemdUnits+"/"+unitName, []byte(unit), 0o644),
-		os.Symlink("../"+unitName, wants+unitName),
-	)
+	if err := os.MkdirAll(wants, 0o755); err != nil {
+		return err
+	}
+	if err := os.WriteFile(systemdUnits+"/"+unitName, []byte(unit), 0o644); err != nil {
+		return err
+	}
+	return os.Symlink("../"+unitName, wants+unitName)
 }
 
-// maskUnits turns off what would fail in an image that was made for containers.
-// programs is the folder that systemd is in.
-func maskUnits(programs string) error {
-	// It needs kmod, and the nodes are made already.
-	err := os.Symlink(os.DevNull, systemdUnits+"/kmod-static-nodes.service")
-	if _, missing := os.Stat(programs + "/systemd-udevd"); missing != nil {
-		// Without udev the boot would wait 90 seconds for the console's device.
-		err = errors.Join(err, os.Symlink(os.DevNull, systemdUnits+"/serial-getty@.service"))
+// maskUnits turns off the units that would fail in an image that was made for containers.
+func maskUnits(systemdDir string) error {
+	// This unit needs kmod, and the nodes are made already.
+	if err := os.Symlink(os.DevNull, systemdUnits+"/kmod-static-nodes.service"); err != nil {
+		return err
 	}
-	return err
+	if _, err := os.Stat(systemdDir + "/systemd-udevd"); err == nil {
+		return nil
+	}
+	// Without udev the boot would wait 90 seconds for the console's device.
+	return os.Symlink(os.DevNull, systemdUnits+"/serial-getty@.service")
 }

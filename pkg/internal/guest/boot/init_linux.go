@@ -16,14 +16,15 @@ import (
 const (
 	// ManagedFlag marks an agent in a guest that Mirage booted.
 	ManagedFlag = "--managed"
-	// KeepFlag asks for Keep.
+	// KeepFlag asks for KeepAgentRunning.
 	KeepFlag = "--keep"
 	// ModprobeName is the name by which the kernel calls it for a module.
 	ModprobeName = "modprobe"
 )
 
 const (
-	// self outlasts the initramfs, and whatever happens to the image's files.
+	// self is this program. The path still works once the initramfs has gone, and whatever
+	// happens to the image's files.
 	self      = "/proc/self/exe"
 	agentName = "mirage-guest"
 	runDir    = "/run/mirage"
@@ -38,11 +39,12 @@ type Options struct {
 	Display bool
 }
 
-// ReadOptions needs /proc.
+// ReadOptions parses the kernel's command line. It needs /proc.
 func ReadOptions() (options Options) {
 	cmdline, _ := os.ReadFile("/proc/cmdline")
 	for word := range strings.FieldsSeq(string(cmdline)) {
-		switch key, value, _ := strings.Cut(word, "="); key {
+		key, value, _ := strings.Cut(word, "=")
+		switch key {
 		case "mirage.init":
 			options.Init = value
 		case "mirage.display":
@@ -55,17 +57,23 @@ func ReadOptions() (options Options) {
 // Init is PID 1, from the initramfs on. It never returns. When the boot fails it
 // says why on the console and powers off, so that the host need not time out.
 func Init() {
-	err := prepare()
-	if program := ReadOptions().Init; err == nil && program != "" {
-		err = handOver(program)
-	}
-	how := unix.LINUX_REBOOT_CMD_POWER_OFF
-	if err == nil {
-		how = supervise()
-	} else {
+	if err := bootSystem(); err != nil {
 		warn("the guest cannot boot", err)
+		shutDown(unix.LINUX_REBOOT_CMD_POWER_OFF)
+		return
 	}
-	shutDown(how)
+	shutDown(supervise())
+}
+
+// bootSystem prepares the guest. If another init is asked for, it returns only on a failure.
+func bootSystem() error {
+	if err := prepare(); err != nil {
+		return err
+	}
+	if program := ReadOptions().Init; program != "" {
+		return handOver(program)
+	}
+	return nil
 }
 
 func prepare() error {
@@ -75,41 +83,45 @@ func prepare() error {
 	if err := mountSystem(); err != nil {
 		return err
 	}
-	for _, step := range []struct {
-		name string
-		run  func() error
-	}{
-		{"growing the root file system", growRoot},
-		{"raising the loopback interface", raiseLoopback},
-		{"mounting the kernel's modules", offerModules},
-		{"raising the limit on open files", raiseFileLimit},
-	} {
-		if err := step.run(); err != nil {
-			warn(step.name, err)
-		}
+	// The guest is usable without these, so a failure is only reported.
+	if err := growRoot(); err != nil {
+		warn("growing the root file system", err)
+	}
+	if err := raiseLoopback(); err != nil {
+		warn("raising the loopback interface", err)
+	}
+	if err := setUpModules(); err != nil {
+		warn("mounting the kernel's modules", err)
+	}
+	if err := raiseFileLimit(); err != nil {
+		warn("raising the limit on open files", err)
 	}
 	return nil
 }
 
 // supervise reaps every orphan and restarts the agent, until a signal says how
 // the guest is to go down. The signals are those of busybox's init.
-func supervise() (how int) {
+func supervise() (rebootCommand int) {
 	signals := make(chan os.Signal, 8)
 	exits := make(chan os.Signal, 1)
 	agent := startAgent(ManagedFlag)
 	signal.Notify(exits, unix.SIGCHLD)
 	// The last three are caught only because they would end a Go program.
-	signal.Notify(signals, unix.SIGTERM, unix.SIGINT, unix.SIGUSR1, unix.SIGUSR2, unix.SIGPWR, unix.SIGHUP, unix.SIGQUIT, unix.SIGABRT)
+	signal.Notify(signals, unix.SIGTERM, unix.SIGINT, unix.SIGUSR1, unix.SIGUSR2, unix.SIGPWR,
+		unix.SIGHUP, unix.SIGQUIT, unix.SIGABRT)
 	var respawn <-chan time.Time
 	for {
-		if reaped, _ := reap(agent); respawn == nil && (reaped || agent == 0) {
-			agent, respawn = 0, time.After(respawnPause)
+		agentEnded, _ := reap(agent)
+		if respawn == nil && (agentEnded || agent == 0) {
+			agent = 0
+			respawn = time.After(respawnPause)
 		}
 		select {
 		case <-exits:
 		case <-respawn:
 			warn("the agent has ended", errors.New("starting another"))
-			agent, respawn = startAgent(ManagedFlag), nil
+			agent = startAgent(ManagedFlag)
+			respawn = nil
 		case received := <-signals:
 			switch received {
 			case unix.SIGTERM, unix.SIGINT:
@@ -149,12 +161,14 @@ func startAgent(flag string) int {
 	return pid
 }
 
-// Keep restarts the agent for ever, under an init that knows nothing of it.
-func Keep() {
-	for ; ; time.Sleep(respawnPause) {
-		if agent, err := os.FindProcess(startAgent(ManagedFlag)); err == nil {
+// KeepAgentRunning restarts the agent for ever, under an init that knows nothing of it.
+func KeepAgentRunning() {
+	for {
+		pid := startAgent(ManagedFlag)
+		if agent, err := os.FindProcess(pid); err == nil {
 			_, _ = agent.Wait()
 		}
+		time.Sleep(respawnPause)
 	}
 }
 

@@ -18,8 +18,7 @@ func loadOrder(dep, name string) []string {
 	name = strings.ReplaceAll(name, "-", "_")
 	for line := range strings.Lines(dep) {
 		file, needs, _ := strings.Cut(line, ":")
-		// Where the name would have to start rules out nearly every line cheaply.
-		if end := strings.LastIndex(file, ".ko") - len(name); end < 0 || end > 0 && file[end-1] != '/' || moduleName(file) != name {
+		if !mayBeFileOf(file, name) || moduleName(file) != name {
 			continue
 		}
 		order := append([]string{file}, strings.Fields(needs)...)
@@ -29,33 +28,50 @@ func loadOrder(dep, name string) []string {
 	return nil
 }
 
-// aliased returns the modules that serve any of the aliases, from the text of
-// modules.alias.
-func aliased(table string, aliases ...string) (names []string) {
-	var buses []string
-	for _, alias := range aliases {
-		// No pattern has a wildcard this early.
-		if bus := alias[:min(len(alias), 3)]; bus != "" && !slices.Contains(buses, bus) {
-			buses = append(buses, bus)
-		}
-	}
-	for _, bus := range buses {
-		for rest := table; ; {
-			at := strings.Index(rest, "alias "+bus)
+// mayBeFileOf reports whether the base name of file is as long as name. That rules out nearly
+// every line of modules.dep, and costs less than moduleName.
+func mayBeFileOf(file, name string) bool {
+	start := strings.LastIndex(file, ".ko") - len(name)
+	return start == 0 || (start > 0 && file[start-1] == '/')
+}
+
+// modulesForAliases returns the modules that serve any of the aliases, from the text of
+// modules.alias. Each line of that is "alias PATTERN MODULE".
+func modulesForAliases(table string, aliases ...string) (names []string) {
+	// The table is long, so only the lines that begin like one of the aliases are read.
+	for _, prefix := range aliasPrefixes(aliases) {
+		rest := table
+		for {
+			at := strings.Index(rest, "alias "+prefix)
 			if at < 0 {
 				break
 			}
 			var line string
 			line, rest, _ = strings.Cut(rest[at+len("alias "):], "\n")
 			pattern, name, _ := strings.Cut(line, " ")
-			matches := func(alias string) bool {
-				matched, _ := path.Match(pattern, alias)
-				return matched
-			}
-			if slices.ContainsFunc(aliases, matches) && !slices.Contains(names, name) {
+			if matchesAny(pattern, aliases) && !slices.Contains(names, name) {
 				names = append(names, name)
 			}
 		}
 	}
 	return names
+}
+
+// aliasPrefixes returns the distinct beginnings of aliases, such as "pci" and "usb".
+func aliasPrefixes(aliases []string) (prefixes []string) {
+	const length = 3 // No pattern has a wildcard this early.
+	for _, alias := range aliases {
+		prefix := alias[:min(len(alias), length)]
+		if prefix != "" && !slices.Contains(prefixes, prefix) {
+			prefixes = append(prefixes, prefix)
+		}
+	}
+	return prefixes
+}
+
+func matchesAny(pattern string, aliases []string) bool {
+	return slices.ContainsFunc(aliases, func(alias string) bool {
+		matched, _ := path.Match(pattern, alias)
+		return matched
+	})
 }

@@ -40,7 +40,7 @@ func TestAliased(t *testing.T) {
 		"devname:net/tun usb:v1p2d0100ic03in00": {"tun", "usbhid"},
 		"usb:v1p2d0900ic03in00 fs-virtio x":     nil,
 	} {
-		if got := aliased(alias, strings.Fields(aliases)...); !slices.Equal(got, want) {
+		if got := modulesForAliases(alias, strings.Fields(aliases)...); !slices.Equal(got, want) {
 			t.Errorf("%q: got %q", aliases, got)
 		}
 	}
@@ -50,7 +50,7 @@ func FuzzIndexes(f *testing.F) {
 	f.Add(dep, "fuse")
 	f.Add(alias, "fs-virtiofs")
 	f.Fuzz(func(t *testing.T, index, wanted string) {
-		for _, found := range slices.Concat(loadOrder(index, wanted), aliased(index, wanted)) {
+		for _, found := range slices.Concat(loadOrder(index, wanted), modulesForAliases(index, wanted)) {
 			if !strings.Contains(index, found) {
 				t.Fatalf("%q is not in the index", found)
 			}

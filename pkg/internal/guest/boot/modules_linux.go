@@ -31,14 +31,16 @@ func insertModule(path string) error {
 	return nil
 }
 
-// offerModules mounts the modules, and has the kernel ask this program for them,
+// setUpModules mounts the modules, and has the kernel ask this program for them,
 // since few images have a modprobe.
-func offerModules() error {
+func setUpModules() error {
 	dir := modulesDir()
-	if err := (filesystem{modulesDisk, dir, "ext4", unix.MS_RDONLY, ""}).mount(); err != nil {
+	disk := filesystem{source: modulesDisk, target: dir, kind: "ext4", flags: unix.MS_RDONLY}
+	if err := disk.mount(); err != nil {
 		return err
 	}
 	const modprobe = runDir + "/" + ModprobeName
+	// The boot goes on after a failure here, so every step is tried.
 	return errors.Join(
 		os.Symlink("/proc/1/exe", modprobe),
 		os.WriteFile("/proc/sys/kernel/modprobe", []byte(modprobe), 0),
@@ -66,8 +68,12 @@ func makeStaticNodes(dir string) error {
 		if strings.Contains(fields[1], "/") {
 			_ = unix.Mkdir(filepath.Dir(node), 0o755) // Several share a folder.
 		}
-		made := unix.Mknod(node, unix.S_IFCHR|0o600, int(unix.Mkdev(uint32(major), uint32(minor)))) == nil
-		if made && (node == "/dev/fuse" || node == "/dev/net/tun") {
+		device := unix.Mkdev(uint32(major), uint32(minor))
+		if unix.Mknod(node, unix.S_IFCHR|0o600, int(device)) != nil {
+			continue
+		}
+		// Every user may open these two, as under udev.
+		if node == "/dev/fuse" || node == "/dev/net/tun" {
 			err = errors.Join(err, unix.Chmod(node, 0o666))
 		}
 	}
@@ -88,7 +94,7 @@ func openModules() modules {
 			return string(text)
 		})
 	}
-	return modules{dir, index("modules.dep"), index("modules.alias")}
+	return modules{dir: dir, dep: index("modules.dep"), alias: index("modules.alias")}
 }
 
 func isLoaded(name string) bool { return unix.Access("/sys/module/"+name, unix.F_OK) == nil }
@@ -119,15 +125,16 @@ func Modprobe(wanted string) error {
 	if loadOrder(m.dep(), wanted) != nil {
 		return m.load(wanted)
 	}
-	names := aliased(m.alias(), wanted)
+	names := modulesForAliases(m.alias(), wanted)
 	if len(names) == 0 {
 		return fmt.Errorf("no module is called %s", wanted)
 	}
 	// Some candidates may need hardware that is not there. One is enough.
-	if err := m.load(names...); !slices.ContainsFunc(names, isLoaded) {
-		return err
+	err := m.load(names...)
+	if slices.ContainsFunc(names, isLoaded) {
+		return nil
 	}
-	return nil
+	return err
 }
 
 // LoadVsock loads the driver of the guest's vsock device, if it has one. The
@@ -156,7 +163,7 @@ func Coldplug(display bool) {
 	}
 	for _, bus := range buses {
 		if aliases := unboundDevices(bus); len(aliases) > 0 {
-			errs = append(errs, m.load(aliased(m.alias(), aliases...)...))
+			errs = append(errs, m.load(modulesForAliases(m.alias(), aliases...)...))
 		}
 	}
 	if err := errors.Join(errs...); err != nil {
@@ -173,7 +180,8 @@ func unboundDevices(bus string) (aliases []string) {
 			continue
 		}
 		// The drivers of a board's bridges are of no use to a guest.
-		if alias, err := os.ReadFile(dir + entry.Name() + "/modalias"); err == nil && !strings.Contains(string(alias), pciBridgeClass) {
+		alias, err := os.ReadFile(dir + entry.Name() + "/modalias")
+		if err == nil && !strings.Contains(string(alias), pciBridgeClass) {
 			aliases = append(aliases, strings.TrimSpace(string(alias)))
 		}
 	}

@@ -15,22 +15,22 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// Grace is how long processes have to end after SIGTERM.
-const Grace = 5 * time.Second
+// TermTimeout is how long processes have to end after SIGTERM.
+const TermTimeout = 5 * time.Second
 
 // shutDown ends every process, leaves the disks clean, and reboots or powers off.
-func shutDown(how int) {
+func shutDown(rebootCommand int) {
 	signalAll(unix.SIGTERM)
 	hangUpTerminals()
 	// A stopped process acts on its signals only once it runs.
 	signalAll(unix.SIGCONT)
-	if !awaitChildren(Grace + time.Second) {
+	if !awaitChildren(TermTimeout + time.Second) {
 		signalAll(unix.SIGKILL)
-		awaitChildren(Grace)
+		awaitChildren(TermTimeout)
 	}
 	unix.Sync()
 	closeDisks()
-	warn("going down", unix.Reboot(how))
+	warn("going down", unix.Reboot(rebootCommand))
 }
 
 func signalAll(signal unix.Signal) {
@@ -62,12 +62,14 @@ func hasTerminal(pid int) bool {
 	return len(fields) > terminal && fields[terminal] != "0"
 }
 
-// awaitChildren reports whether all have ended in time.
-func awaitChildren(patience time.Duration) bool {
-	for deadline := time.Now().Add(patience); time.Now().Before(deadline); time.Sleep(2 * time.Millisecond) {
+// awaitChildren reaps children, and reports whether all have ended in time.
+func awaitChildren(timeout time.Duration) bool {
+	deadline := time.Now().Add(timeout)
+	for time.Now().Before(deadline) {
 		if _, more := reap(0); !more {
 			return true
 		}
+		time.Sleep(2 * time.Millisecond)
 	}
 	return false
 }
@@ -75,19 +77,26 @@ func awaitChildren(patience time.Duration) bool {
 // closeDisks makes the root read-only, which marks it clean. What is mounted on
 // top, such as an overlay or a loop device, may hold it open and goes first.
 func closeDisks() {
-	remount := func() error { return unix.Mount("", "/", "", unix.MS_REMOUNT|unix.MS_RDONLY, "") }
 	table, _ := os.ReadFile("/proc/mounts")
 	for _, line := range slices.Backward(strings.Split(string(table), "\n")) {
 		fields := strings.Fields(line)
-		if len(fields) > 2 && fields[1] != "/" && fields[0] != modulesDisk && (fields[2] == "overlay" || strings.HasPrefix(fields[0], "/dev/")) {
-			_ = unix.Unmount(strings.ReplaceAll(fields[1], `\040`, " "), unix.MNT_DETACH)
+		if len(fields) < 3 {
+			continue
+		}
+		source, target, kind := fields[0], fields[1], fields[2]
+		if target == "/" || source == modulesDisk {
+			continue
+		}
+		if kind == "overlay" || strings.HasPrefix(source, "/dev/") {
+			// The table escapes the spaces in a path.
+			_ = unix.Unmount(strings.ReplaceAll(target, `\040`, " "), unix.MNT_DETACH)
 		}
 	}
-	if remount() == nil {
+	if unix.Mount("", "/", "", unix.MS_REMOUNT|unix.MS_RDONLY, "") == nil {
 		return
 	}
-	// A swap file or a loop device still has it open. This forces the matter, but
-	// in the background.
+	// A swap file or a loop device still has it open. SysRq's "u" makes it read-only
+	// anyway. That works in the background, so it is given a second.
 	if err := os.WriteFile("/proc/sysrq-trigger", []byte("u"), 0); err != nil {
 		warn("closing the root file system", err)
 	}
@@ -104,13 +113,15 @@ func PowerOff() error {
 		return unix.Kill(1, systemdPowerOff)
 	}
 	for _, path := range []string{"/sbin/poweroff", "/usr/sbin/poweroff", "/bin/poweroff"} {
-		if process, err := os.StartProcess(path, []string{path}, &os.ProcAttr{Sys: &syscall.SysProcAttr{Setsid: true}}); err == nil {
+		attr := &os.ProcAttr{Sys: &syscall.SysProcAttr{Setsid: true}}
+		if process, err := os.StartProcess(path, []string{path}, attr); err == nil {
 			return process.Release()
 		}
 	}
 	return errors.New("the guest has no poweroff program")
 }
 
+// isOwnInit reports whether PID 1 is this program.
 func isOwnInit() bool {
 	first, firstErr := os.Stat("/proc/1/exe")
 	own, ownErr := os.Stat(self)
@@ -121,11 +132,13 @@ func isOwnInit() bool {
 func WatchPowerButton() {
 	names, _ := filepath.Glob("/sys/class/input/event*/device/name")
 	for _, path := range names {
-		name, _ := os.ReadFile(path)
-		if !slices.Contains([]string{"Power Button", "gpio-keys"}, strings.TrimSpace(string(name))) {
+		content, _ := os.ReadFile(path)
+		name := strings.TrimSpace(string(content))
+		if name != "Power Button" && name != "gpio-keys" {
 			continue
 		}
-		if events, err := os.Open("/dev/input/" + filepath.Base(filepath.Dir(filepath.Dir(path)))); err == nil {
+		device := filepath.Base(strings.TrimSuffix(path, "/device/name"))
+		if events, err := os.Open("/dev/input/" + device); err == nil {
 			go watchButton(events)
 		}
 	}
@@ -133,7 +146,10 @@ func WatchPowerButton() {
 
 func watchButton(events *os.File) {
 	defer events.Close()
-	const keyPower, pressed = 116, 1
+	const (
+		keyPower = 116
+		pressed  = 1
+	)
 	// This is the kernel's struct input_event.
 	var event struct {
 		Time       unix.Timeval

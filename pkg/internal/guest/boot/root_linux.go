@@ -1,16 +1,13 @@
 package boot
 
 import (
-	"encoding/binary"
 	"errors"
 	"fmt"
-	"io"
 	"io/fs"
 	"os"
 	"path/filepath"
 	"strings"
 	"time"
-	"unsafe"
 
 	"golang.org/x/sys/unix"
 
@@ -21,17 +18,18 @@ const (
 	rootDisk    = "/dev/vda"
 	modulesDisk = "/dev/vdb"
 	// bootModules is the initramfs's folder of the modules that reach the root.
-	bootModules  = "/modules/"
-	diskPatience = 10 * time.Second
+	bootModules = "/modules/"
+	diskTimeout = 10 * time.Second
 )
 
-// filesystem is one to mount.
+// filesystem holds the arguments of one mount.
 type filesystem struct {
 	source, target, kind string
 	flags                uintptr
 	options              string
 }
 
+// mount makes the target if it is missing.
 func (f filesystem) mount() error {
 	err := unix.Mount(f.source, f.target, f.kind, f.flags, f.options)
 	if errors.Is(err, unix.ENOENT) && os.MkdirAll(f.target, 0o755) == nil {
@@ -43,20 +41,54 @@ func (f filesystem) mount() error {
 	return nil
 }
 
-const inert = unix.MS_NOSUID | unix.MS_NODEV | unix.MS_NOEXEC
+const noProgramsOrDevices = unix.MS_NOSUID | unix.MS_NODEV | unix.MS_NOEXEC
 
-// These two serve the initramfs as well as the root.
+// The kernel's file systems. The first two are mounted in the initramfs as well as the root.
 var (
-	devices   = filesystem{"devtmpfs", "/dev", "devtmpfs", unix.MS_NOSUID, "mode=755"}
-	processes = filesystem{"proc", "/proc", "proc", inert, ""}
+	devFS = filesystem{
+		source:  "devtmpfs",
+		target:  "/dev",
+		kind:    "devtmpfs",
+		flags:   unix.MS_NOSUID,
+		options: "mode=755",
+	}
+	procFS = filesystem{source: "proc", target: "/proc", kind: "proc", flags: noProgramsOrDevices}
+	sysFS  = filesystem{source: "sysfs", target: "/sys", kind: "sysfs", flags: noProgramsOrDevices}
+	ptsFS  = filesystem{
+		source:  "devpts",
+		target:  "/dev/pts",
+		kind:    "devpts",
+		flags:   unix.MS_NOSUID | unix.MS_NOEXEC,
+		options: "gid=5,mode=620,ptmxmode=666",
+	}
+	shmFS = filesystem{
+		source:  "tmpfs",
+		target:  "/dev/shm",
+		kind:    "tmpfs",
+		flags:   unix.MS_NOSUID | unix.MS_NODEV,
+		options: "mode=1777",
+	}
+	cgroupFS = filesystem{
+		source: "cgroup2",
+		target: "/sys/fs/cgroup",
+		kind:   "cgroup2",
+		flags:  noProgramsOrDevices,
+	}
+	runFS = filesystem{
+		source:  "tmpfs",
+		target:  "/run",
+		kind:    "tmpfs",
+		flags:   unix.MS_NOSUID | unix.MS_NODEV,
+		options: "mode=755",
+	}
 )
 
 // enterRoot leaves the initramfs for the root disk.
 func enterRoot() error {
-	if err := devices.mount(); err != nil {
+	if err := devFS.mount(); err != nil {
 		return err
 	}
-	if err := processes.mount(); err != nil {
+	if err := procFS.mount(); err != nil {
 		return err
 	}
 	timerslack.Loosen()
@@ -64,12 +96,19 @@ func enterRoot() error {
 		return err
 	}
 	adoptConsole()
-	for deadline := time.Now().Add(diskPatience); unix.Access(rootDisk, unix.F_OK) != nil && time.Now().Before(deadline); {
+	deadline := time.Now().Add(diskTimeout)
+	for unix.Access(rootDisk, unix.F_OK) != nil && time.Now().Before(deadline) {
 		time.Sleep(time.Millisecond)
 	}
 	// Zeroing inode tables would fill a sparse disk, and prefetching bitmaps keep
 	// an idle guest busy. With lazytime, a small write needs no journal entry.
-	root := filesystem{rootDisk, "/root", "ext4", unix.MS_LAZYTIME, "noinit_itable,no_prefetch_block_bitmaps"}
+	root := filesystem{
+		source:  rootDisk,
+		target:  "/root",
+		kind:    "ext4",
+		flags:   unix.MS_LAZYTIME,
+		options: "noinit_itable,no_prefetch_block_bitmaps",
+	}
 	if err := root.mount(); err != nil {
 		return err
 	}
@@ -99,17 +138,13 @@ func loadBootModules() error {
 
 // mountSystem mounts what programs expect, whatever the image has there.
 func mountSystem() error {
-	for _, needed := range []filesystem{devices, processes, {"sysfs", "/sys", "sysfs", inert, ""}} {
+	for _, needed := range []filesystem{devFS, procFS, sysFS} {
 		if err := needed.mount(); err != nil {
 			return err
 		}
 	}
-	for _, usual := range []filesystem{
-		{"devpts", "/dev/pts", "devpts", unix.MS_NOSUID | unix.MS_NOEXEC, "gid=5,mode=620,ptmxmode=666"},
-		{"tmpfs", "/dev/shm", "tmpfs", unix.MS_NOSUID | unix.MS_NODEV, "mode=1777"},
-		{"cgroup2", "/sys/fs/cgroup", "cgroup2", inert, ""},
-	} {
-		if err := usual.mount(); err != nil {
+	for _, optional := range []filesystem{ptsFS, shmFS, cgroupFS} {
+		if err := optional.mount(); err != nil {
 			warn("preparing the guest", err)
 		}
 	}
@@ -142,56 +177,18 @@ func mountRun() error {
 		}
 		return nil
 	})
-	if err := (filesystem{"tmpfs", "/run", "tmpfs", unix.MS_NOSUID | unix.MS_NODEV, "mode=755"}).mount(); err != nil {
+	if err := runFS.mount(); err != nil {
 		return err
 	}
+	// The boot goes on after a failure here, so every step is tried.
 	var errs []error
 	for _, f := range folders {
-		errs = append(errs, os.MkdirAll(f.path, 0o700), unix.Chown(f.path, int(f.stat.Uid), int(f.stat.Gid)), unix.Chmod(f.path, f.stat.Mode&0o7777))
+		errs = append(errs,
+			os.MkdirAll(f.path, 0o700),
+			unix.Chown(f.path, int(f.stat.Uid), int(f.stat.Gid)),
+			unix.Chmod(f.path, f.stat.Mode&0o7777),
+		)
 	}
-	return errors.Join(append(errs, os.MkdirAll(runDir, 0o755))...)
-}
-
-// growRoot extends the mounted root over a disk that is larger.
-func growRoot() error {
-	const (
-		superblockAt, blocksLowAt, blockShiftAt, blocksHighAt = 1024, 0x4, 0x18, 0x150
-		resizeRequest                                         = 0x40086610 // EXT4_IOC_RESIZE_FS
-	)
-	disk, err := os.Open(rootDisk)
-	if err != nil {
-		return err
-	}
-	defer disk.Close()
-	super := make([]byte, 512)
-	if _, err := disk.ReadAt(super, superblockAt); err != nil {
-		return err
-	}
-	size, err := disk.Seek(0, io.SeekEnd)
-	if err != nil {
-		return err
-	}
-	field := func(at int) uint64 { return uint64(binary.LittleEndian.Uint32(super[at:])) }
-	blocks := uint64(size) >> (10 + field(blockShiftAt))
-	if blocks <= field(blocksHighAt)<<32|field(blocksLowAt) {
-		return nil
-	}
-	root, err := os.Open("/")
-	if err != nil {
-		return err
-	}
-	defer root.Close()
-	// Under noinit_itable the kernel would zero the new inode tables on the spot:
-	// 1 GiB of writes for a disk of 64.
-	if err := remountRoot("init_itable"); err != nil {
-		return err
-	}
-	if _, _, errno := unix.Syscall(unix.SYS_IOCTL, root.Fd(), resizeRequest, uintptr(unsafe.Pointer(&blocks))); errno != 0 {
-		err = errno
-	}
-	return errors.Join(err, remountRoot("noinit_itable"))
-}
-
-func remountRoot(option string) error {
-	return filesystem{rootDisk, "/", "ext4", unix.MS_REMOUNT | unix.MS_LAZYTIME, option}.mount()
+	errs = append(errs, os.MkdirAll(runDir, 0o755))
+	return errors.Join(errs...)
 }

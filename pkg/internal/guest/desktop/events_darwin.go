@@ -33,7 +33,8 @@ type graphics struct {
 }
 
 func openGraphics() (*graphics, error) {
-	library, err := purego.Dlopen("/System/Library/Frameworks/CoreGraphics.framework/CoreGraphics", purego.RTLD_LAZY|purego.RTLD_GLOBAL)
+	const path = "/System/Library/Frameworks/CoreGraphics.framework/CoreGraphics"
+	library, err := purego.Dlopen(path, purego.RTLD_LAZY|purego.RTLD_GLOBAL)
 	if err != nil {
 		return nil, err
 	}
@@ -62,19 +63,24 @@ func postEvents() (code int, err error) {
 	if !g.mayPost() {
 		return wire.ExitNotPermitted, errors.New("macOS does not let the agent send input")
 	}
-	for scale := g.pointsPerPixel(); ; time.Sleep(eventPause) {
+	scale := g.pointsPerPixel()
+	for {
+		// The dot tells the host that the next event may come.
 		if _, err := os.Stdout.WriteString("."); err != nil {
 			return 1, err
 		}
 		var event wire.MacEvent
-		if err := binary.Read(os.Stdin, binary.LittleEndian, &event); errors.Is(err, io.EOF) {
+		err := binary.Read(os.Stdin, binary.LittleEndian, &event)
+		if errors.Is(err, io.EOF) {
 			return 0, nil
-		} else if err != nil {
+		}
+		if err != nil {
 			return 1, err
 		}
 		if err := g.send(event, scale); err != nil {
 			return 1, err
 		}
+		time.Sleep(eventPause)
 	}
 }
 
@@ -88,7 +94,11 @@ func (g *graphics) pointsPerPixel() float64 {
 }
 
 func (g *graphics) send(event wire.MacEvent, scale float64) error {
-	const hardwareTap, lineUnit, clickState = 0, 1, 1
+	const (
+		hardwareTap = 0 // kCGHIDEventTap
+		lineUnit    = 1 // kCGScrollEventUnitLine
+		clickState  = 1 // kCGMouseEventClickState
+	)
 	var object uintptr
 	switch event.Type {
 	case wire.MacKeyDown, wire.MacKeyUp:
@@ -96,7 +106,8 @@ func (g *graphics) send(event wire.MacEvent, scale float64) error {
 	case wire.MacScroll:
 		object = g.newScroll(0, lineUnit, 1, event.Code, 0, 0)
 	default:
-		object = g.newMouse(0, event.Type, float64(event.X)*scale, float64(event.Y)*scale, uint32(event.Code))
+		x, y := float64(event.X)*scale, float64(event.Y)*scale
+		object = g.newMouse(0, event.Type, x, y, uint32(event.Code))
 	}
 	if object == 0 {
 		return errors.New("macOS did not make the event")

@@ -19,6 +19,7 @@ const (
 	// firstUser is the lowest id of a person. Setup Assistant runs below it.
 	firstUser = 501
 
+	// The roles in which this program starts itself inside the user's session.
 	becomeFlag = "--become"
 	postFlag   = "--post"
 )
@@ -55,11 +56,13 @@ func Run(args []string) int {
 
 func run(args []string) (code int, err error) {
 	uid, loggedIn := User()
-	switch role := args[0]; {
+	role := args[0]
+	switch {
 	case role == becomeFlag && len(args) > 3:
 		return wire.ExitNotExecutable, become(args[1], args[2], args[3:])
 	case role != wire.CaptureFlag && role != wire.InputFlag && role != postFlag:
-		return 2, errors.New("this is Mirage's agent: run it inside a VM, as root, with no arguments")
+		return 2, errors.New("this is Mirage's agent: " +
+			"run it inside a VM, as root, with no arguments")
 	case !loggedIn:
 		return wire.ExitNoDesktop, errors.New("nobody is logged in")
 	case role == wire.CaptureFlag:
@@ -71,7 +74,8 @@ func run(args []string) (code int, err error) {
 	}
 }
 
-// become returns only if it fails. launchctl changes the session but not the user.
+// become changes to the user "UID,GID,GROUP…" and runs a program, since launchctl changes the
+// session but not the user. It returns only if it fails.
 func become(idList, path string, argv []string) error {
 	var ids []int
 	for text := range strings.SplitSeq(idList, ",") {
@@ -84,10 +88,18 @@ func become(idList, path string, argv []string) error {
 	if len(ids) < 2 {
 		return errors.New("a user and a group are needed")
 	}
-	if err := errors.Join(syscall.Setgroups(ids[2:]), syscall.Setgid(ids[1]), syscall.Setuid(ids[0])); err != nil {
+	uid, gid, groups := ids[0], ids[1], ids[2:]
+	if err := syscall.Setgroups(groups); err != nil {
 		return err
 	}
-	return fmt.Errorf("%s: %w", path, syscall.Exec(path, argv, os.Environ()))
+	if err := syscall.Setgid(gid); err != nil {
+		return err
+	}
+	if err := syscall.Setuid(uid); err != nil {
+		return err
+	}
+	err := syscall.Exec(path, argv, os.Environ())
+	return fmt.Errorf("%s: %w", path, err)
 }
 
 func capture(uid uint32) (code int, err error) {
@@ -98,16 +110,16 @@ func capture(uid uint32) (code int, err error) {
 	defer os.RemoveAll(dir)
 	path := filepath.Join(dir, "screen.png")
 	argv := inSession(uid, "/usr/sbin/screencapture", "-x", "-m", "-t", "png", path)
-	// It cannot create an image, in its own words, when the grant is missing.
-	if said, err := exec.Command(argv[0], argv[1:]...).CombinedOutput(); err != nil {
-		return wire.ExitNotPermitted, fmt.Errorf("screencapture: %w: %s", err, said)
+	// Without the permission to record the screen, it says that it cannot create an image.
+	if output, err := exec.Command(argv[0], argv[1:]...).CombinedOutput(); err != nil {
+		return wire.ExitNotPermitted, fmt.Errorf("screencapture: %w: %s", err, output)
 	}
 	picture, err := os.Open(path)
-	if err == nil {
-		defer picture.Close()
-		_, err = io.Copy(os.Stdout, picture)
-	}
 	if err != nil {
+		return 1, err
+	}
+	defer picture.Close()
+	if _, err := io.Copy(os.Stdout, picture); err != nil {
 		return 1, err
 	}
 	return 0, nil

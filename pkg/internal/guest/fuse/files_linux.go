@@ -10,7 +10,7 @@ import (
 	"github.com/mirage/mirage/pkg/internal/proto/remotefs"
 )
 
-// file is an open file, with what it takes to open it again on another link.
+// file is an open file, with what is needed to open it again on another link.
 type file struct {
 	node   *node
 	access uint32
@@ -19,6 +19,7 @@ type file struct {
 	handle uint64
 }
 
+// anyFile returns one of the node's open files, or nil.
 func (n *node) anyFile() *file {
 	if len(n.files) == 0 {
 		return nil
@@ -44,14 +45,17 @@ func openFlags(flags uint32) uint32 {
 // openAt opens a path on the host. The file has no handle yet if the reply was lost.
 func (m *Mount) openAt(path string, flags, mode uint32) (*file, remotefs.Attr, error) {
 	f := &file{access: flags & (remotefs.ForReading | remotefs.ForWriting)}
-	q := remotefs.Request{Op: remotefs.Open, Path: path, Flags: flags, Mode: mode}
-	reply, err := m.host.retry(q, func(l *link, q remotefs.Request) (remotefs.Reply, error) {
-		reply, err := l.ask(q)
-		if err == nil {
-			f.link, f.handle = l, reply.Handle
+	send := func(l *link, request remotefs.Request) (remotefs.Reply, error) {
+		reply, err := l.ask(request)
+		if err != nil {
+			return reply, err
 		}
-		return reply, err
-	})
+		f.link = l
+		f.handle = reply.Handle
+		return reply, nil
+	}
+	request := remotefs.Request{Op: remotefs.Open, Path: path, Flags: flags, Mode: mode}
+	reply, err := m.host.retry(request, send)
 	return f, reply.Attr, err
 }
 
@@ -61,10 +65,10 @@ func (f *file) reopen(l *link) error {
 	if err != nil {
 		return err
 	}
-	q := remotefs.Request{Op: remotefs.Open, Path: path, Flags: f.access}
-	reply, err := l.ask(q)
+	request := remotefs.Request{Op: remotefs.Open, Path: path, Flags: f.access}
+	reply, err := l.ask(request)
 	if errors.Is(err, unix.EACCES) {
-		reply, err = f.reopenDespiteMode(l, q)
+		reply, err = f.reopenDespiteMode(l, request)
 	}
 	if err != nil {
 		return err
@@ -73,12 +77,13 @@ func (f *file) reopen(l *link) error {
 		_, _ = l.ask(remotefs.Request{Op: remotefs.Close, Handle: reply.Handle})
 		return unix.ESTALE
 	}
-	f.link, f.handle = l, reply.Handle
+	f.link = l
+	f.handle = reply.Handle
 	return nil
 }
 
-// reopenDespiteMode lifts a file's mode for as long as it takes to open it. An open
-// file keeps its access whatever its mode: Git writes its packs with mode 0444.
+// reopenDespiteMode opens a file whose mode forbids it, by changing the mode for a moment. An
+// open file must keep its access whatever its mode: Git writes its packs with mode 0444.
 func (f *file) reopenDespiteMode(l *link, open remotefs.Request) (remotefs.Reply, error) {
 	const ownerReadWrite = 0o600
 	before, err := l.ask(remotefs.Request{Op: remotefs.Stat, Path: open.Path})
@@ -88,7 +93,11 @@ func (f *file) reopenDespiteMode(l *link, open remotefs.Request) (remotefs.Reply
 	if !f.node.is(before.Attr) {
 		return before, unix.ESTALE
 	}
-	chmod := remotefs.Request{Op: remotefs.SetMode, Path: open.Path, Mode: before.Attr.Mode | ownerReadWrite}
+	chmod := remotefs.Request{
+		Op:   remotefs.SetMode,
+		Path: open.Path,
+		Mode: before.Attr.Mode | ownerReadWrite,
+	}
 	if reply, err := l.ask(chmod); err != nil {
 		return reply, err
 	}
@@ -100,22 +109,22 @@ func (f *file) reopenDespiteMode(l *link, open remotefs.Request) (remotefs.Reply
 	return reply, openErr
 }
 
-// askOn sends a request about an open file.
-func (m *Mount) askOn(f *file, q remotefs.Request) (remotefs.Reply, error) {
+// askByHandle sends a request about an open file.
+func (m *Mount) askByHandle(f *file, request remotefs.Request) (remotefs.Reply, error) {
 	if f == nil {
 		return remotefs.Reply{}, unix.EBADF
 	}
 	if f.node.local != nil {
-		return f.node.local.answer(q)
+		return f.node.local.answer(request)
 	}
-	return m.host.retry(q, func(l *link, q remotefs.Request) (remotefs.Reply, error) {
+	return m.host.retry(request, func(l *link, request remotefs.Request) (remotefs.Reply, error) {
 		if f.link != l {
 			if err := f.reopen(l); err != nil {
-				return remotefs.Reply{}, stale(err)
+				return remotefs.Reply{}, staleIfMissing(err)
 			}
 		}
-		q.Handle = f.handle
-		return l.ask(q)
+		request.Handle = f.handle
+		return l.ask(request)
 	})
 }
 
@@ -129,7 +138,7 @@ func (m *Mount) open(n *node, flags uint32) error {
 	}
 	f, attr, err := m.openAt(path, openFlags(flags), 0)
 	if err != nil {
-		return stale(err)
+		return staleIfMissing(err)
 	}
 	if !n.is(attr) {
 		_ = m.closeHandle(f)
@@ -143,10 +152,13 @@ func (m *Mount) open(n *node, flags uint32) error {
 	if sameContent(n.content, attr) {
 		out.Flags = openKeepCache
 	}
-	if n.content = (remotefs.Attr{}); attr.Settled() {
+	// A file that has just changed may change again with the same times, so its cache is not
+	// kept at the next open.
+	n.content = remotefs.Attr{}
+	if attr.Settled() {
 		n.content = attr
 	}
-	put(m, out)
+	addToReply(m, out)
 	return nil
 }
 
@@ -155,11 +167,12 @@ func (m *Mount) open(n *node, flags uint32) error {
 func (m *Mount) openUnnamed(n *node, flags uint32) error {
 	if n.local == nil {
 		open := n.anyFile()
-		reply, err := m.askOn(open, remotefs.Request{Op: remotefs.Stat})
+		reply, err := m.askByHandle(open, remotefs.Request{Op: remotefs.Stat})
 		if err != nil || reply.Attr.Links > 0 {
 			return unix.ESTALE
 		}
-		if err := m.moveToGuest(context.Background(), unnamedFile{n, open, reply.Attr}); err != nil {
+		unnamed := unnamedFile{node: n, open: open, attr: reply.Attr}
+		if err := m.moveToGuest(context.Background(), unnamed); err != nil {
 			return err
 		}
 	}
@@ -168,7 +181,7 @@ func (m *Mount) openUnnamed(n *node, flags uint32) error {
 			return err
 		}
 	}
-	put(m, openOut{Handle: m.register(&file{}, n)})
+	addToReply(m, openOut{Handle: m.register(&file{}, n)})
 	return nil
 }
 
@@ -176,14 +189,17 @@ func sameContent(a, b remotefs.Attr) bool {
 	return a.Size == b.Size && a.Modified == b.Modified && a.Changed == b.Changed
 }
 
+// register records an open file of n, and returns the kernel's handle for it.
 func (m *Mount) register(f *file, n *node) uint64 {
 	id := m.newID()
-	m.files[id], f.node, n.files = f, n, append(n.files, f)
+	m.files[id] = f
+	f.node = n
+	n.files = append(n.files, f)
 	return id
 }
 
-// make opens a new file, and puts its entry in the reply.
-func (m *Mount) make(dir *node, in createIn, name string) (handle uint64, err error) {
+// createAndOpen opens a new file, and puts its entry in the reply.
+func (m *Mount) createAndOpen(dir *node, in createIn, name string) (handle uint64, err error) {
 	m.changes++
 	flags := openFlags(in.Flags) | remotefs.Create
 	if in.Flags&unix.O_EXCL != 0 {
@@ -198,13 +214,13 @@ func (m *Mount) make(dir *node, in createIn, name string) (handle uint64, err er
 		return 0, err
 	}
 	entry := m.enter(dir, name, attr)
-	put(m, entry)
+	addToReply(m, entry)
 	return m.register(f, m.nodes[entry.Node]), nil
 }
 
 func (m *Mount) create(dir *node, in createIn, name string) error {
-	handle, err := m.make(dir, in, name)
-	put(m, openOut{Handle: handle})
+	handle, err := m.createAndOpen(dir, in, name)
+	addToReply(m, openOut{Handle: handle})
 	return err
 }
 
@@ -213,7 +229,7 @@ func (m *Mount) mknod(dir *node, mode uint32, name string) error {
 	if mode&unix.S_IFMT != unix.S_IFREG {
 		return unix.EPERM
 	}
-	handle, err := m.make(dir, createIn{Flags: unix.O_EXCL, Mode: mode}, name)
+	handle, err := m.createAndOpen(dir, createIn{Flags: unix.O_EXCL, Mode: mode}, name)
 	if err != nil {
 		return err
 	}
@@ -221,24 +237,25 @@ func (m *Mount) mknod(dir *node, mode uint32, name string) error {
 }
 
 func (m *Mount) read(in transferIn) error {
-	reply, err := m.askOn(m.files[in.Handle], remotefs.Request{Op: remotefs.Read, Offset: in.Offset, Size: in.Size})
+	request := remotefs.Request{Op: remotefs.Read, Offset: in.Offset, Size: in.Size}
+	reply, err := m.askByHandle(m.files[in.Handle], request)
 	m.reply = append(m.reply, reply.Data...)
 	return err
 }
 
 func (m *Mount) write(in transferIn, data []byte) error {
 	m.changes++
-	q := remotefs.Request{Op: remotefs.Write, Offset: in.Offset, Data: data}
+	request := remotefs.Request{Op: remotefs.Write, Offset: in.Offset, Data: data}
 	if in.OpenFlags&unix.O_APPEND != 0 && in.Flags&writeFromCache == 0 {
-		q.Flags = remotefs.Append
+		request.Flags = remotefs.Append
 	}
-	_, err := m.askOn(m.files[in.Handle], q)
-	put(m, writeOut{Size: uint32(len(data))})
+	_, err := m.askByHandle(m.files[in.Handle], request)
+	addToReply(m, writeOut{Size: uint32(len(data))})
 	return err
 }
 
 func (m *Mount) fsync(handle uint64) error {
-	_, err := m.askOn(m.files[handle], remotefs.Request{Op: remotefs.Sync})
+	_, err := m.askByHandle(m.files[handle], remotefs.Request{Op: remotefs.Sync})
 	return err
 }
 
@@ -261,13 +278,13 @@ func (m *Mount) closeHandle(f *file) error {
 	if f.link == nil {
 		return nil
 	}
-	q := remotefs.Request{Op: remotefs.Close, Handle: f.handle}
-	_, err := m.host.retry(q, func(l *link, q remotefs.Request) (remotefs.Reply, error) {
+	send := func(l *link, request remotefs.Request) (remotefs.Reply, error) {
 		if l != f.link {
 			return remotefs.Reply{}, nil
 		}
-		return l.ask(q)
-	})
+		return l.ask(request)
+	}
+	_, err := m.host.retry(remotefs.Request{Op: remotefs.Close, Handle: f.handle}, send)
 	f.link = nil
 	return err
 }

@@ -23,7 +23,7 @@ func (m *Mount) Hold(ctx context.Context) error {
 	case <-ctx.Done():
 		return ctx.Err()
 	}
-	err := m.secureOpenFiles(ctx)
+	err := m.preserveOpenFiles(ctx)
 	context.AfterFunc(ctx, func() { <-m.turn })
 	return err
 }
@@ -36,23 +36,26 @@ type unnamedFile struct {
 	attr remotefs.Attr
 }
 
-func (m *Mount) secureOpenFiles(ctx context.Context) error {
+// preserveOpenFiles finds another name for each open file that has lost its own, or else copies
+// the file to the guest.
+func (m *Mount) preserveOpenFiles(ctx context.Context) error {
 	unnamed := m.unnamedFiles()
 	found := m.findInodes(ctx, unnamed)
-	for _, u := range unnamed {
-		u.node.otherPath = found[u.attr.Inode]
-		if u.node.otherPath != "" {
+	for _, lost := range unnamed {
+		lost.node.otherPath = found[lost.attr.Inode]
+		if lost.node.otherPath != "" {
 			continue
 		}
 		// The file has a name outside the mount. Writing to a copy would lose data
 		// silently, so the file gets ESTALE once its handle has gone.
-		if u.attr.Links > 0 && slices.ContainsFunc(u.node.files, (*file).isWritable) {
+		if lost.attr.Links > 0 && slices.ContainsFunc(lost.node.files, (*file).isWritable) {
 			continue
 		}
-		if err := m.moveToGuest(ctx, u); err != nil {
+		if err := m.moveToGuest(ctx, lost); err != nil {
 			return errdefs.New(errdefs.From(err).Code,
-				"the deleted file %q in %s is still open, and its %d bytes could not be copied to the guest's disk: %w",
-				u.node.name, m.options.Dir, u.attr.Size, err).
+				"the deleted file %q in %s is still open, "+
+					"and its %d bytes could not be copied to the guest's disk: %w",
+				lost.node.name, m.options.Dir, lost.attr.Size, err).
 				WithHint("End the process that has it open, or make room on the guest's disk.")
 		}
 	}
@@ -61,7 +64,8 @@ func (m *Mount) secureOpenFiles(ctx context.Context) error {
 
 func (f *file) isWritable() bool { return f.access&remotefs.ForWriting != 0 }
 
-// unnamedFiles asks the host, which may itself have deleted or renamed a file.
+// unnamedFiles returns the open files that cannot be opened again by name. It asks the host,
+// where a file may have been deleted or renamed without the guest's knowledge.
 func (m *Mount) unnamedFiles() (unnamed []unnamedFile) {
 	checked := map[*node]bool{}
 	for _, f := range m.files {
@@ -69,7 +73,7 @@ func (m *Mount) unnamedFiles() (unnamed []unnamedFile) {
 		if checked[n] || n.local != nil {
 			continue
 		}
-		open, err := m.askOn(f, remotefs.Request{Op: remotefs.Stat})
+		open, err := m.askByHandle(f, remotefs.Request{Op: remotefs.Stat})
 		if err != nil {
 			continue // It is stale already.
 		}
@@ -94,13 +98,14 @@ func (m *Mount) isReachable(n *node) bool {
 // link somewhere. It searches the top folders first.
 func (m *Mount) findInodes(ctx context.Context, unnamed []unnamedFile) map[uint64]string {
 	wanted := map[uint64]bool{}
-	for _, u := range unnamed {
-		if u.attr.Links > 0 {
-			wanted[u.attr.Inode] = true
+	for _, lost := range unnamed {
+		if lost.attr.Links > 0 {
+			wanted[lost.attr.Inode] = true
 		}
 	}
 	found := map[uint64]string{}
-	folders, searched := []string{""}, 0
+	folders := []string{""}
+	searched := 0
 	for len(folders) > 0 && len(found) < len(wanted) && searched < maxSearched && ctx.Err() == nil {
 		folder := folders[0]
 		folders = folders[1:]
@@ -117,20 +122,22 @@ func (m *Mount) findInodes(ctx context.Context, unnamed []unnamedFile) map[uint6
 	return found
 }
 
-// moveToGuest puts a copy in the place of the host's file, and lets go of that.
-func (m *Mount) moveToGuest(ctx context.Context, u unnamedFile) error {
-	local, err := newLocalFile(m.options.CopyDir, u.attr)
+// moveToGuest replaces the host's file with a copy in the guest, and closes the host's handles.
+func (m *Mount) moveToGuest(ctx context.Context, lost unnamedFile) error {
+	local, err := newLocalFile(m.options.CopyDir, lost.attr)
 	if err != nil {
 		return err
 	}
-	err = local.fill(ctx, func(q remotefs.Request) (remotefs.Reply, error) { return m.askOn(u.open, q) })
+	err = local.fill(ctx, func(request remotefs.Request) (remotefs.Reply, error) {
+		return m.askByHandle(lost.open, request)
+	})
 	if err != nil {
 		local.close()
 		return err
 	}
-	u.node.orphan()
-	u.node.local = local
-	for _, f := range u.node.files {
+	lost.node.dropName()
+	lost.node.local = local
+	for _, f := range lost.node.files {
 		_ = m.closeHandle(f)
 	}
 	return nil

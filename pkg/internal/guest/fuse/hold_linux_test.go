@@ -88,7 +88,7 @@ func TestADeletedFileCanBeOpenedThroughItsDescriptor(t *testing.T) {
 	r.append(first, "content")
 	r.unlink("f")
 	openAgain := func(flags uint32) uint64 {
-		return take[openOut](r.must(func() error { return r.open(r.files[first].node, flags) })).Handle
+		return decodeNext[openOut](r.must(func() error { return r.open(r.files[first].node, flags) })).Handle
 	}
 	second := openAgain(unix.O_RDONLY)
 	r.wantContent(second, "content")

@@ -12,8 +12,8 @@ import (
 	"github.com/mirage/mirage/pkg/internal/proto/remotefs"
 )
 
-// host is the way to the file server, across any number of streams.
-type host struct {
+// fileServer is the mount's client of the host's file server. It outlasts any one stream.
+type fileServer struct {
 	mu       sync.Mutex
 	attached *sync.Cond
 	current  *link
@@ -33,103 +33,108 @@ type link struct {
 
 var errLinkBroke = errors.New("the stream to the host broke")
 
-func newHost() *host {
+func newFileServer() *fileServer {
 	// The host may still have outcomes from before a reboot, so the IDs start anywhere.
 	var start [4]byte
 	_, _ = rand.Read(start[:])
-	h := &host{pending: map[uint32]*remotefs.Outcome{}, lastID: binary.LittleEndian.Uint32(start[:])}
-	h.attached = sync.NewCond(&h.mu)
-	return h
+	s := &fileServer{
+		pending: map[uint32]*remotefs.Outcome{},
+		lastID:  binary.LittleEndian.Uint32(start[:]),
+	}
+	s.attached = sync.NewCond(&s.mu)
+	return s
 }
 
-func (h *host) attach(stream io.ReadWriter) <-chan struct{} {
-	h.mu.Lock()
-	defer h.mu.Unlock()
+// attach makes stream the current link. The result is closed when that link is given up.
+func (s *fileServer) attach(stream io.ReadWriter) <-chan struct{} {
+	s.mu.Lock()
+	defer s.mu.Unlock()
 	next := &link{conn: remotefs.NewConn(stream), done: make(chan struct{})}
-	h.replace(next)
-	if h.closed {
-		h.replace(nil)
+	s.replace(next)
+	if s.closed {
+		s.replace(nil)
 	}
 	return next.done
 }
 
-func (h *host) close() {
-	h.mu.Lock()
-	defer h.mu.Unlock()
-	h.closed = true
-	h.replace(nil)
+func (s *fileServer) close() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.closed = true
+	s.replace(nil)
 }
 
-func (h *host) isClosed() bool {
-	h.mu.Lock()
-	defer h.mu.Unlock()
-	return h.closed
+func (s *fileServer) isClosed() bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.closed
 }
 
-func (h *host) replace(next *link) {
-	if h.current != nil {
-		close(h.current.done)
+// replace gives up the current link for next, which may be nil. The caller holds s.mu.
+func (s *fileServer) replace(next *link) {
+	if s.current != nil {
+		close(s.current.done)
 	}
-	h.current = next
-	h.attached.Broadcast()
+	s.current = next
+	s.attached.Broadcast()
 }
 
 // await returns the current link, or nil once the mount is closed.
-func (h *host) await() *link {
-	h.mu.Lock()
-	defer h.mu.Unlock()
-	for h.current == nil && !h.closed {
-		h.attached.Wait()
+func (s *fileServer) await() *link {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for s.current == nil && !s.closed {
+		s.attached.Wait()
 	}
-	return h.current
+	return s.current
 }
 
 // currentLink is await without the wait. It is nil while no stream is attached.
-func (h *host) currentLink() *link {
-	h.mu.Lock()
-	defer h.mu.Unlock()
-	return h.current
+func (s *fileServer) currentLink() *link {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.current
 }
 
-func (h *host) drop(broken *link) {
-	h.mu.Lock()
-	defer h.mu.Unlock()
-	if h.current == broken {
-		h.replace(nil)
+func (s *fileServer) drop(broken *link) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.current == broken {
+		s.replace(nil)
 	}
 }
 
 // beginChange returns the ID of a new change, which is pending until endChange.
-func (h *host) beginChange() uint32 {
-	h.mu.Lock()
-	defer h.mu.Unlock()
-	h.lastID = max(h.lastID+1, 1) // zero is no ID
-	h.pending[h.lastID] = nil
-	return h.lastID
+func (s *fileServer) beginChange() uint32 {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.lastID = max(s.lastID+1, 1) // zero is no ID
+	s.pending[s.lastID] = nil
+	return s.lastID
 }
 
-func (h *host) endChange(id uint32) {
-	h.mu.Lock()
-	defer h.mu.Unlock()
-	delete(h.pending, id)
+func (s *fileServer) endChange(id uint32) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	delete(s.pending, id)
 }
 
-// settle takes the outcomes of pending changes whose replies were lost. It comes
-// before the next stream is attached.
-func (h *host) settle(outcomes []remotefs.Outcome) {
-	h.mu.Lock()
-	defer h.mu.Unlock()
+// recordOutcomes notes the outcomes of pending changes whose replies were lost. Call it before
+// the next stream is attached.
+func (s *fileServer) recordOutcomes(outcomes []remotefs.Outcome) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
 	for _, outcome := range outcomes {
-		if _, isPending := h.pending[outcome.ID]; isPending {
-			h.pending[outcome.ID] = &outcome
+		if _, isPending := s.pending[outcome.ID]; isPending {
+			s.pending[outcome.ID] = &outcome
 		}
 	}
 }
 
-func (h *host) outcome(id uint32) *remotefs.Outcome {
-	h.mu.Lock()
-	defer h.mu.Unlock()
-	return h.pending[id]
+func (s *fileServer) outcome(id uint32) *remotefs.Outcome {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.pending[id]
 }
 
 // sender sends a request on one link, after whatever must come first there.
@@ -137,33 +142,33 @@ type sender func(*link, remotefs.Request) (remotefs.Reply, error)
 
 // retry calls send with one link after another until the request has been answered.
 // A change that the host has made is not sent again, even if its reply was lost.
-func (h *host) retry(q remotefs.Request, send sender) (remotefs.Reply, error) {
-	if q.Changes() {
-		q.ID = h.beginChange()
-		defer h.endChange(q.ID)
+func (s *fileServer) retry(request remotefs.Request, send sender) (remotefs.Reply, error) {
+	if request.Changes() {
+		request.ID = s.beginChange()
+		defer s.endChange(request.ID)
 	}
-	for l := h.await(); l != nil; l = h.await() {
-		if outcome := h.outcome(q.ID); outcome != nil {
+	for l := s.await(); l != nil; l = s.await() {
+		if outcome := s.outcome(request.ID); outcome != nil {
 			return remotefs.Reply{Attr: outcome.Attr}, errorOf(outcome.Errno)
 		}
-		reply, err := send(l, q)
+		reply, err := send(l, request)
 		if !errors.Is(err, errLinkBroke) {
 			return reply, err
 		}
-		h.drop(l)
+		s.drop(l)
 	}
 	return remotefs.Reply{}, unix.ENOTCONN
 }
 
-func (h *host) ask(q remotefs.Request) (remotefs.Reply, error) {
-	return h.retry(q, (*link).ask)
+func (s *fileServer) ask(request remotefs.Request) (remotefs.Reply, error) {
+	return s.retry(request, (*link).ask)
 }
 
-func (l *link) ask(q remotefs.Request) (remotefs.Reply, error) {
-	if len(q.Path) > remotefs.MaxPath {
+func (l *link) ask(request remotefs.Request) (remotefs.Reply, error) {
+	if len(request.Path) > remotefs.MaxPath {
 		return remotefs.Reply{}, unix.ENAMETOOLONG
 	}
-	reply, err := l.conn.Call(q)
+	reply, err := l.conn.Call(request)
 	if err != nil {
 		return reply, errLinkBroke
 	}

@@ -163,17 +163,21 @@ type invalInodeOut struct {
 // arguments is what is left of a request.
 type arguments []byte
 
-func take[T any](args *arguments) (value T) {
-	*args = (*args)[copy(bytesOf(&value), *args):]
+// decodeNext removes one of the kernel's structures from the front of args.
+func decodeNext[T any](args *arguments) (value T) {
+	n := copy(bytesOf(&value), *args)
+	*args = (*args)[n:]
 	return value
 }
 
+// name removes a NUL-terminated string from the front of args.
 func (args *arguments) name() string {
 	name, rest, _ := bytes.Cut(*args, []byte{0})
 	*args = rest
 	return string(name)
 }
 
+// bytesOf returns the memory of value, which is laid out as the kernel's structure is.
 func bytesOf[T any](value *T) []byte {
 	return unsafe.Slice((*byte)(unsafe.Pointer(value)), unsafe.Sizeof(*value))
 }

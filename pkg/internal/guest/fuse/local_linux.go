@@ -40,15 +40,20 @@ func newLocalFile(dir string, attr remotefs.Attr) (*localFile, error) {
 }
 
 // fill copies the content that ask reads from the host. Holes stay holes.
-func (l *localFile) fill(ctx context.Context, ask func(remotefs.Request) (remotefs.Reply, error)) error {
+func (l *localFile) fill(
+	ctx context.Context, ask func(remotefs.Request) (remotefs.Reply, error),
+) error {
 	zeros := make([]byte, maxTransfer)
 	for offset := int64(0); offset < int64(l.attr.Size); {
 		if err := ctx.Err(); err != nil {
 			return err
 		}
 		reply, err := ask(remotefs.Request{Op: remotefs.Read, Offset: offset, Size: maxTransfer})
-		if err != nil || len(reply.Data) == 0 {
+		if err != nil {
 			return err
+		}
+		if len(reply.Data) == 0 {
+			return nil
 		}
 		if !bytes.HasPrefix(zeros, reply.Data) {
 			if _, err := l.file.WriteAt(reply.Data, offset); err != nil {
@@ -62,49 +67,50 @@ func (l *localFile) fill(ctx context.Context, ask func(remotefs.Request) (remote
 
 func (l *localFile) close() { _ = l.file.Close() }
 
-func (l *localFile) answer(q remotefs.Request) (remotefs.Reply, error) {
-	switch q.Op {
-	case remotefs.Stat, remotefs.Sync: // A file without a name does not outlast a crash.
+func (l *localFile) answer(request remotefs.Request) (remotefs.Reply, error) {
+	switch request.Op {
+	case remotefs.Stat, remotefs.Sync:
+		// There is nothing to sync, since a file without a name does not outlast a crash.
 		return remotefs.Reply{Attr: l.attr}, nil
 	case remotefs.Read:
-		data := make([]byte, q.Size)
-		n, err := l.file.ReadAt(data, q.Offset)
+		data := make([]byte, request.Size)
+		n, err := l.file.ReadAt(data, request.Offset)
 		if errors.Is(err, io.EOF) {
 			err = nil
 		}
 		return remotefs.Reply{Data: data[:n]}, err
 	}
 	now := time.Now().UnixNano()
-	if err := l.change(q, now); err != nil {
+	if err := l.change(request, now); err != nil {
 		return remotefs.Reply{}, err
 	}
 	l.attr.Changed = now
 	return remotefs.Reply{Attr: l.attr}, nil
 }
 
-func (l *localFile) change(q remotefs.Request, now int64) error {
-	switch q.Op {
+func (l *localFile) change(request remotefs.Request, now int64) error {
+	switch request.Op {
 	case remotefs.Write:
-		if q.Flags&remotefs.Append != 0 {
-			q.Offset = int64(l.attr.Size)
+		if request.Flags&remotefs.Append != 0 {
+			request.Offset = int64(l.attr.Size)
 		}
-		if _, err := l.file.WriteAt(q.Data, q.Offset); err != nil {
+		if _, err := l.file.WriteAt(request.Data, request.Offset); err != nil {
 			return err
 		}
 		return l.noteContent(now)
 	case remotefs.SetSize:
-		if err := l.file.Truncate(q.Offset); err != nil {
+		if err := l.file.Truncate(request.Offset); err != nil {
 			return err
 		}
 		return l.noteContent(now)
 	case remotefs.SetMode:
-		l.attr.Mode = unix.S_IFREG | q.Mode&0o777
+		l.attr.Mode = unix.S_IFREG | request.Mode&0o777
 	case remotefs.SetTimes:
-		if q.Accessed != remotefs.KeepTime {
-			l.attr.Accessed = q.Accessed
+		if request.Accessed != remotefs.KeepTime {
+			l.attr.Accessed = request.Accessed
 		}
-		if q.Modified != remotefs.KeepTime {
-			l.attr.Modified = q.Modified
+		if request.Modified != remotefs.KeepTime {
+			l.attr.Modified = request.Modified
 		}
 	default:
 		return unix.EINVAL
@@ -118,6 +124,8 @@ func (l *localFile) noteContent(now int64) error {
 	if err := unix.Fstat(int(l.file.Fd()), &stat); err != nil {
 		return err
 	}
-	l.attr.Size, l.attr.Blocks, l.attr.Modified = uint64(stat.Size), uint64(stat.Blocks), now
+	l.attr.Size = uint64(stat.Size)
+	l.attr.Blocks = uint64(stat.Blocks)
+	l.attr.Modified = now
 	return nil
 }

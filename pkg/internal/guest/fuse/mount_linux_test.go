@@ -90,7 +90,7 @@ func (r *rig) connect() {
 		_ = guest.Close()
 		<-ended
 	}
-	r.host.settle(r.journal.Outcomes())
+	r.host.recordOutcomes(r.journal.Outcomes())
 	r.Attach(&breakable{Conn: guest, rig: r})
 }
 
@@ -167,15 +167,16 @@ func (r *rig) openFile(name string, flags uint32) uint64 {
 	r.t.Helper()
 	if flags&unix.O_CREAT != 0 {
 		reply := r.must(func() error { return r.create(r.root(), createIn{Flags: flags, Mode: 0o644}, name) })
-		take[entryOut](reply)
-		return take[openOut](reply).Handle
+		decodeNext[entryOut](reply)
+		return decodeNext[openOut](reply).Handle
 	}
-	entry := take[entryOut](r.must(func() error { return r.lookup(r.root(), name) }))
-	return take[openOut](r.must(func() error { return r.open(r.nodes[entry.Node], flags) })).Handle
+	entry := decodeNext[entryOut](r.must(func() error { return r.lookup(r.root(), name) }))
+	return decodeNext[openOut](r.must(func() error { return r.open(r.nodes[entry.Node], flags) })).Handle
 }
 
 func (r *rig) tryAppend(handle uint64, text string) error {
-	_, err := r.call(func() error { return r.write(transferIn{Handle: handle, OpenFlags: unix.O_APPEND}, []byte(text)) })
+	in := transferIn{Handle: handle, OpenFlags: unix.O_APPEND}
+	_, err := r.call(func() error { return r.write(in, []byte(text)) })
 	return err
 }
 
@@ -191,7 +192,7 @@ func (r *rig) unlink(name string) {
 
 func (r *rig) stat(handle uint64) attr {
 	r.t.Helper()
-	return take[attrOut](r.must(func() error { return r.getattr(r.files[handle].node) })).Attr
+	return decodeNext[attrOut](r.must(func() error { return r.getattr(r.files[handle].node) })).Attr
 }
 
 // wantContent reads all of an open file.

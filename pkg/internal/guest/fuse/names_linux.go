@@ -12,12 +12,14 @@ func (m *Mount) lookup(dir *node, name string) error {
 	return m.replyEntry(dir, name, remotefs.Request{Op: remotefs.Stat})
 }
 
-func (m *Mount) replyEntry(dir *node, name string, q remotefs.Request) error {
-	reply, err := m.askAt(dir, name, q)
-	if err == nil {
-		put(m, m.enter(dir, name, reply.Attr))
+// replyEntry sends a request about a name in dir, and tells the kernel of the file that has it.
+func (m *Mount) replyEntry(dir *node, name string, request remotefs.Request) error {
+	reply, err := m.askByName(dir, name, request)
+	if err != nil {
+		return err
 	}
-	return err
+	addToReply(m, m.enter(dir, name, reply.Attr))
+	return nil
 }
 
 func (m *Mount) mkdir(dir *node, mode uint32, name string) error {
@@ -36,7 +38,8 @@ func (m *Mount) link(dir, existing *node, name string) error {
 	if err != nil {
 		return err
 	}
-	if err := m.replyEntry(dir, name, remotefs.Request{Op: remotefs.Link, Data: []byte(from)}); err != nil {
+	request := remotefs.Request{Op: remotefs.Link, Data: []byte(from)}
+	if err := m.replyEntry(dir, name, request); err != nil {
 		return err
 	}
 	m.invalidate(existing.id)
@@ -45,15 +48,15 @@ func (m *Mount) link(dir, existing *node, name string) error {
 
 func (m *Mount) remove(dir *node, name string, op opcode) error {
 	m.changes++
-	q := remotefs.Request{Op: remotefs.Unlink}
+	request := remotefs.Request{Op: remotefs.Unlink}
 	if op == opRmdir {
-		q.Op = remotefs.Rmdir
+		request.Op = remotefs.Rmdir
 	}
-	err := m.askToUnname(dir, name, q, dir.children[name])
-	if err == nil {
-		dir.children[name].orphan()
+	if err := m.askToRemoveName(dir, name, request, dir.children[name]); err != nil {
+		return err
 	}
-	return err
+	dir.children[name].dropName()
+	return nil
 }
 
 func (m *Mount) rename(dir, newDir *node, name, newName string) error {
@@ -62,21 +65,21 @@ func (m *Mount) rename(dir, newDir *node, name, newName string) error {
 	if err != nil {
 		return err
 	}
-	q := remotefs.Request{Op: remotefs.Rename, Data: []byte(to)}
-	if err := m.askToUnname(dir, name, q, newDir.children[newName]); err != nil {
+	request := remotefs.Request{Op: remotefs.Rename, Data: []byte(to)}
+	if err := m.askToRemoveName(dir, name, request, newDir.children[newName]); err != nil {
 		return err
 	}
 	if moved := dir.children[name]; moved != nil {
-		moved.orphan()
-		newDir.adopt(newName, moved)
+		moved.dropName()
+		newDir.setChild(newName, moved)
 	}
 	return nil
 }
 
 func (m *Mount) readlink(n *node) error {
-	reply, err := m.askAt(n, "", remotefs.Request{Op: remotefs.Readlink})
+	reply, err := m.askByName(n, "", remotefs.Request{Op: remotefs.Readlink})
 	m.reply = append(m.reply, reply.Data...)
-	return stale(err)
+	return staleIfMissing(err)
 }
 
 func (m *Mount) getattr(n *node) error {
@@ -92,45 +95,55 @@ func (m *Mount) setattr(n *node, in setattrIn) error {
 		if in.Valid&setByHandle != 0 {
 			writable = m.files[in.Handle]
 		}
-		if _, err := m.askAbout(n, writable, remotefs.Request{Op: remotefs.SetSize, Offset: int64(in.Size)}); err != nil {
+		request := remotefs.Request{Op: remotefs.SetSize, Offset: int64(in.Size)}
+		if _, err := m.askAboutNode(n, writable, request); err != nil {
 			return err
 		}
 	}
 	if in.Valid&setMode != 0 {
-		if _, err := m.askAbout(n, open, remotefs.Request{Op: remotefs.SetMode, Mode: in.Mode}); err != nil {
+		request := remotefs.Request{Op: remotefs.SetMode, Mode: in.Mode}
+		if _, err := m.askAboutNode(n, open, request); err != nil {
 			return err
 		}
 	}
-	last := remotefs.Request{Op: remotefs.Stat, Accessed: remotefs.KeepTime, Modified: remotefs.KeepTime}
+	// The last request brings the attributes for the reply. It also sets the times, if asked.
+	last := remotefs.Request{
+		Op:       remotefs.Stat,
+		Accessed: remotefs.KeepTime,
+		Modified: remotefs.KeepTime,
+	}
 	if in.Valid&setAccessed != 0 {
-		last.Op, last.Accessed = remotefs.SetTimes, time.Unix(in.Accessed, int64(in.AccessedNsec)).UnixNano()
+		last.Op = remotefs.SetTimes
+		last.Accessed = time.Unix(in.Accessed, int64(in.AccessedNsec)).UnixNano()
 	}
 	if in.Valid&setModified != 0 {
-		last.Op, last.Modified = remotefs.SetTimes, time.Unix(in.Modified, int64(in.ModifiedNsec)).UnixNano()
+		last.Op = remotefs.SetTimes
+		last.Modified = time.Unix(in.Modified, int64(in.ModifiedNsec)).UnixNano()
 	}
 	return m.replyAttr(n, open, last)
 }
 
-func (m *Mount) replyAttr(n *node, open *file, q remotefs.Request) error {
-	a, err := m.askAbout(n, open, q)
-	if err == nil {
-		put(m, attrOut{AttrSeconds: cacheSeconds, Attr: m.tell(n, a)})
+func (m *Mount) replyAttr(n *node, open *file, request remotefs.Request) error {
+	hostAttr, err := m.askAboutNode(n, open, request)
+	if err != nil {
+		return err
 	}
-	return err
+	addToReply(m, attrOut{AttrSeconds: cacheSeconds, Attr: m.reportAttr(n, hostAttr)})
+	return nil
 }
 
-// askAbout sends a request about n itself. It goes through open, if that is not
+// askAboutNode sends a request about n itself. It goes through open, if that is not
 // nil, because an open file may have lost its name.
-func (m *Mount) askAbout(n *node, open *file, q remotefs.Request) (remotefs.Attr, error) {
+func (m *Mount) askAboutNode(n *node, open *file, request remotefs.Request) (remotefs.Attr, error) {
 	if open != nil {
-		reply, err := m.askOn(open, q)
+		reply, err := m.askByHandle(open, request)
 		return reply.Attr, err
 	}
-	reply, err := m.askAt(n, "", q)
+	reply, err := m.askByName(n, "", request)
 	if err == nil && !n.is(reply.Attr) {
 		err = unix.ESTALE
 	}
-	return reply.Attr, stale(err)
+	return reply.Attr, staleIfMissing(err)
 }
 
 func (m *Mount) statfs() error {
@@ -140,82 +153,15 @@ func (m *Mount) statfs() error {
 	}
 	const block = 4096
 	disk, err := reply.Capacity()
-	put(m, statfsOut{
-		Blocks: disk.Bytes / block, FreeBlocks: disk.FreeBytes / block, AvailableBlocks: disk.FreeBytes / block,
-		Files: disk.Files, FreeFiles: disk.FreeFiles, BlockSize: block, FragmentSize: block, NameLength: 255,
+	addToReply(m, statfsOut{
+		Blocks:          disk.Bytes / block,
+		FreeBlocks:      disk.FreeBytes / block,
+		AvailableBlocks: disk.FreeBytes / block,
+		Files:           disk.Files,
+		FreeFiles:       disk.FreeFiles,
+		BlockSize:       block,
+		FragmentSize:    block,
+		NameLength:      255,
 	})
 	return err
-}
-
-// listing is an open folder: its entries as they were when reading began.
-type listing struct {
-	entries []remotefs.Entry
-	taken   time.Time
-	changes uint64
-}
-
-func (m *Mount) opendir() error {
-	id := m.newID()
-	m.listings[id] = &listing{}
-	put(m, openOut{Handle: id})
-	return nil
-}
-
-func (m *Mount) list(dir *node) (listing, error) {
-	folder := remotefs.Attr{Inode: max(dir.attr.Inode, 1), Mode: unix.S_IFDIR}
-	l := listing{entries: []remotefs.Entry{{Name: ".", Attr: folder}, {Name: "..", Attr: folder}}, taken: time.Now(), changes: m.changes}
-	path, err := dir.path("")
-	if err != nil {
-		return l, err
-	}
-	entries, err := m.readFolder(path)
-	l.entries = append(l.entries, entries...)
-	return l, err
-}
-
-// readFolder returns all the entries of a folder, page after page.
-func (m *Mount) readFolder(path string) (entries []remotefs.Entry, err error) {
-	q := remotefs.Request{Op: remotefs.List, Path: path}
-	for {
-		reply, err := m.host.ask(q)
-		if err != nil {
-			return entries, err
-		}
-		page, err := reply.Entries()
-		entries = append(entries, page...)
-		if err != nil || !reply.More || len(page) == 0 {
-			return entries, err
-		}
-		q.Data = []byte(page[len(page)-1].Name)
-	}
-}
-
-func (m *Mount) readdir(dir *node, in transferIn) (err error) {
-	l := m.listings[in.Handle]
-	if l == nil {
-		return unix.EBADF
-	}
-	if in.Offset == 0 || l.entries == nil {
-		if *l, err = m.list(dir); err != nil {
-			return err
-		}
-	}
-	// Attributes that come with the names save a lookup each, while they are true.
-	fresh := l.changes == m.changes && time.Since(l.taken) < cacheSeconds*time.Second
-	var padding [8]byte
-	end := len(m.reply) + int(in.Size)
-	for i := in.Offset; i >= 0 && i < int64(len(l.entries)); i++ {
-		entry := l.entries[i]
-		out := direntPlus{Inode: entry.Attr.Inode, Next: uint64(i + 1), NameLength: uint32(len(entry.Name)), Type: entry.Attr.Mode >> 12}
-		pad := padding[:-len(entry.Name)&7]
-		if len(m.reply)+len(bytesOf(&out))+len(entry.Name)+len(pad) > end {
-			break
-		}
-		if fresh && entry.Name != "." && entry.Name != ".." {
-			out.Entry = m.enter(dir, entry.Name, entry.Attr)
-		}
-		put(m, out)
-		m.reply = append(append(m.reply, entry.Name...), pad...)
-	}
-	return nil
 }

@@ -3,8 +3,6 @@ package fuse
 import (
 	"errors"
 	"path"
-	"sync"
-	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -21,7 +19,8 @@ type node struct {
 	parent   *node
 	name     string
 	children map[string]*node
-	lookups  uint64
+	// lookups counts the kernel's references. The node is dropped when it has forgotten them all.
+	lookups uint64
 	// attr is what the kernel was last told, and content what it was at the last open.
 	attr, content remotefs.Attr
 	files         []*file
@@ -59,17 +58,20 @@ func (n *node) is(a remotefs.Attr) bool {
 	return kind == n.attr.Mode&unix.S_IFMT && (kind == unix.S_IFDIR || a.Inode == n.attr.Inode)
 }
 
-// adopt gives child the name in n, which whoever had it loses.
-func (n *node) adopt(name string, child *node) {
-	n.children[name].orphan()
+// setChild gives child a name in n. A node that had the name loses it.
+func (n *node) setChild(name string, child *node) {
+	n.children[name].dropName()
 	if n.children == nil {
 		n.children = map[string]*node{}
 	}
-	n.children[name], child.parent, child.name = child, n, name
+	n.children[name] = child
+	child.parent = n
+	child.name = name
 	child.otherPath = ""
 }
 
-func (n *node) orphan() {
+// dropName removes n from its parent. n may be nil.
+func (n *node) dropName() {
 	if n != nil && n.parent != nil {
 		delete(n.parent.children, n.name)
 		n.parent = nil
@@ -82,10 +84,15 @@ func (m *Mount) enter(parent *node, name string, a remotefs.Attr) entryOut {
 	if n == nil || !n.is(a) {
 		n = &node{id: m.newID()}
 		m.nodes[n.id] = n
-		parent.adopt(name, n)
+		parent.setChild(name, n)
 	}
 	n.lookups++
-	return entryOut{Node: n.id, EntrySeconds: cacheSeconds, AttrSeconds: cacheSeconds, Attr: m.tell(n, a)}
+	return entryOut{
+		Node:         n.id,
+		EntrySeconds: cacheSeconds,
+		AttrSeconds:  cacheSeconds,
+		Attr:         m.reportAttr(n, a),
+	}
 }
 
 func (m *Mount) forget(f forgetOne) {
@@ -93,19 +100,26 @@ func (m *Mount) forget(f forgetOne) {
 	if n == nil || n.id == rootID {
 		return
 	}
-	if n.lookups -= min(f.Lookups, n.lookups); n.lookups == 0 {
-		n.orphan()
+	n.lookups -= min(f.Lookups, n.lookups)
+	if n.lookups == 0 {
+		n.dropName()
 		delete(m.nodes, n.id)
 	}
 }
 
-// tell records that the kernel is being told n's attributes.
-func (m *Mount) tell(n *node, a remotefs.Attr) attr {
+// reportAttr records that the kernel is being told n's attributes.
+func (m *Mount) reportAttr(n *node, a remotefs.Attr) attr {
 	n.attr = a
 	m.cached.add(n.id)
 	out := attr{
-		Inode: a.Inode, Size: a.Size, Blocks: a.Blocks, Mode: a.Mode, Links: a.Links,
-		UID: uint32(m.options.UID), GID: uint32(m.options.GID), BlockSize: 64 << 10,
+		Inode:     a.Inode,
+		Size:      a.Size,
+		Blocks:    a.Blocks,
+		Mode:      a.Mode,
+		Links:     a.Links,
+		UID:       uint32(m.options.UID),
+		GID:       uint32(m.options.GID),
+		BlockSize: 64 << 10,
 	}
 	out.Accessed, out.AccessedNsec = splitTime(a.Accessed)
 	out.Modified, out.ModifiedNsec = splitTime(a.Modified)
@@ -113,67 +127,21 @@ func (m *Mount) tell(n *node, a remotefs.Attr) attr {
 	return out
 }
 
-// askAt sends a request about a name in n.
-func (m *Mount) askAt(n *node, name string, q remotefs.Request) (_ remotefs.Reply, err error) {
-	if q.Path, err = n.path(name); err != nil {
+// askByName sends a request about a name in n.
+func (m *Mount) askByName(n *node, name string, request remotefs.Request) (remotefs.Reply, error) {
+	path, err := n.path(name)
+	if err != nil {
 		return remotefs.Reply{}, err
 	}
-	return m.host.ask(q)
+	request.Path = path
+	return m.host.ask(request)
 }
 
-// stale turns "no such file", said of a name that the kernel has cached, into
-// the error on which it looks the name up afresh.
-func stale(err error) error {
+// staleIfMissing turns "no such file" into ESTALE, on which the kernel drops the name from its
+// cache and looks it up again.
+func staleIfMissing(err error) error {
 	if errors.Is(err, unix.ENOENT) || errors.Is(err, unix.ENOTDIR) {
 		return unix.ESTALE
 	}
 	return err
-}
-
-// cachedNodes holds the nodes whose attributes the kernel may still trust, in two
-// generations, of which the older is dropped whole.
-type cachedNodes struct {
-	mu           sync.Mutex
-	young, older map[uint64]struct{}
-	born         time.Time
-}
-
-func (c *cachedNodes) add(id uint64) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	if c.young == nil || time.Since(c.born) > cacheSeconds*time.Second {
-		c.young, c.older, c.born = map[uint64]struct{}{}, c.young, time.Now()
-	}
-	c.young[id] = struct{}{}
-}
-
-func (c *cachedNodes) drain() []map[uint64]struct{} {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	generations := []map[uint64]struct{}{c.young, c.older}
-	c.young, c.older = nil, nil
-	if time.Since(c.born) > 3*cacheSeconds*time.Second {
-		return nil
-	}
-	return generations
-}
-
-// Refresh has the kernel drop the attributes that it has cached, so that what
-// runs next sees all that the host has changed so far.
-func (m *Mount) Refresh() {
-	for _, generation := range m.cached.drain() {
-		for id := range generation {
-			m.invalidate(id)
-		}
-	}
-}
-
-func (m *Mount) invalidate(id uint64) {
-	const attributesOnly = -1
-	notice := struct {
-		outHeader
-		invalInodeOut
-	}{outHeader{Error: notifyInvalInode}, invalInodeOut{Node: id, Offset: attributesOnly}}
-	notice.outHeader.Length = uint32(len(bytesOf(&notice)))
-	_, _ = m.device.Write(bytesOf(&notice)) // It fails if the kernel has dropped the node.
 }

@@ -26,23 +26,27 @@ func (m *Mount) reopenAllFiles() {
 	}
 }
 
-// askToUnname sends a request about a name in dir, by which loser will lose its own name.
-// loser may be nil.
-func (m *Mount) askToUnname(dir *node, name string, q remotefs.Request, loser *node) (err error) {
-	if q.Path, err = dir.path(name); err != nil {
+// askToRemoveName sends an unlink, rmdir or rename of a name in dir. loser is the node that
+// will be left without a name, or nil. Its open files get their handles first.
+func (m *Mount) askToRemoveName(
+	dir *node, name string, request remotefs.Request, loser *node,
+) error {
+	path, err := dir.path(name)
+	if err != nil {
 		return err
 	}
+	request.Path = path
 	var open []*file
 	if loser != nil {
 		open = loser.files
 	}
-	_, err = m.host.retry(q, func(l *link, q remotefs.Request) (remotefs.Reply, error) {
+	_, err = m.host.retry(request, func(l *link, request remotefs.Request) (remotefs.Reply, error) {
 		for _, f := range open {
 			if err := f.reopenIfNeeded(l); err != nil {
 				return remotefs.Reply{}, err
 			}
 		}
-		return l.ask(q)
+		return l.ask(request)
 	})
 	return err
 }

@@ -30,35 +30,44 @@ type Table struct {
 
 type mounted struct {
 	*Mount
-	of wire.Mount
+	// spec is what the host last asked for.
+	spec wire.Mount
 }
 
 // Mount mounts a folder, or finds it mounted, as it is after a restore.
-func (t *Table) Mount(of wire.Mount, uid, gid int) (attach func(io.ReadWriter), err error) {
+func (t *Table) Mount(spec wire.Mount, uid, gid int) (attach func(io.ReadWriter), err error) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	m, found := t.mounted[of.Guest]
-	if found && (!m.Alive() || m.of.Host != of.Host) {
+	m, found := t.mounted[spec.Guest]
+	if found && (!m.Alive() || m.spec.Host != spec.Host) {
 		m.Close()
-		delete(t.mounted, of.Guest)
+		delete(t.mounted, spec.Guest)
 		found = false
 	}
 	if !found {
-		options := Options{Dir: of.Guest, ReadOnly: of.ReadOnly, UID: uid, GID: gid, CopyDir: "/"}
-		if m.Mount, err = t.mount(options); err != nil {
-			return nil, errdefs.New(api.CodeInvalidArgument, "the guest cannot mount a folder at %s: %w", of.Guest, err).
-				WithHint("Choose a path that is a folder or does not exist. The guest's kernel needs FUSE.")
+		m.Mount, err = t.mount(Options{
+			Dir:      spec.Guest,
+			ReadOnly: spec.ReadOnly,
+			UID:      uid,
+			GID:      gid,
+			CopyDir:  "/",
+		})
+		if err != nil {
+			return nil, errdefs.New(api.CodeInvalidArgument,
+				"the guest cannot mount a folder at %s: %w", spec.Guest, err).
+				WithHint("Choose a path that is a folder or does not exist. " +
+					"The guest's kernel needs FUSE.")
 		}
-	} else if m.of.ReadOnly != of.ReadOnly {
+	} else if m.spec.ReadOnly != spec.ReadOnly {
 		// The kernel refuses while a file is open for writing. The host enforces it anyway.
-		_ = m.setReadOnly(of.ReadOnly)
+		_ = m.setReadOnly(spec.ReadOnly)
 	}
 	if t.mounted == nil {
 		t.mounted = map[string]mounted{}
 	}
-	m.of = of
-	t.mounted[of.Guest] = m
-	m.host.settle(of.Outcomes)
+	m.spec = spec
+	t.mounted[spec.Guest] = m
+	m.host.recordOutcomes(spec.Outcomes)
 	return func(stream io.ReadWriter) {
 		detached := m.Attach(stream)
 		go m.reopenAllFiles()
@@ -67,7 +76,7 @@ func (t *Table) Mount(of wire.Mount, uid, gid int) (attach func(io.ReadWriter), 
 }
 
 func (t *Table) mount(options Options) (*Mount, error) {
-	t.activate.Do(t.makeRoomForSpawns)
+	t.activate.Do(t.reserveSpawnThread)
 	if _, err := os.Stat(options.Dir); errors.Is(err, unix.ENOTCONN) {
 		detach(options.Dir) // An earlier agent left it.
 	}
@@ -114,15 +123,14 @@ func (t *Table) RefreshMounts() {
 	}
 }
 
-// Spawning must enclose every start of a program by this process: call it
-// before, and its result after.
+// BeginSpawn must be called before this process starts a program, and done after that.
 //
 // Go starts a program with vfork, and the thread keeps its share of GOMAXPROCS
 // until the child has called exec. A child whose directory or program is in a
 // mount waits for this process, which must be able to run meanwhile. So there
 // is one start at a time, a processor to spare, and no garbage collection, which
 // would stop every goroutine to wait for that thread.
-func (t *Table) Spawning() (done func()) {
+func (t *Table) BeginSpawn() (done func()) {
 	t.spawning.Lock()
 	if !t.active {
 		return t.spawning.Unlock
@@ -134,7 +142,7 @@ func (t *Table) Spawning() (done func()) {
 	}
 }
 
-func (t *Table) makeRoomForSpawns() {
+func (t *Table) reserveSpawnThread() {
 	t.spawning.Lock()
 	defer t.spawning.Unlock()
 	// Setting the number also stops the runtime from adjusting it, which stops the world too.

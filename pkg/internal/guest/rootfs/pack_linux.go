@@ -21,12 +21,17 @@ const maxXattrs = 64 << 10
 // Pack writes the file system that is mounted at dir as a tar.
 func Pack(w io.Writer, dir string) error {
 	root := dir + "/"
-	p := packer{tar: tar.NewWriter(w), linked: map[uint64]string{}, buffer: make([]byte, max(maxXattrs, diskmap.MaxSwapPage))}
+	p := packer{
+		tar:    tar.NewWriter(w),
+		linked: map[uint64]string{},
+		buffer: make([]byte, max(maxXattrs, diskmap.MaxSwapPage)),
+	}
 	err := filepath.WalkDir(root, func(path string, _ fs.DirEntry, err error) error {
-		name := cmp.Or(strings.TrimPrefix(path, root), ".")
 		if err != nil {
 			return err
-		} else if name == "lost+found" {
+		}
+		name := cmp.Or(strings.TrimPrefix(path, root), ".")
+		if name == "lost+found" {
 			return fs.SkipDir
 		}
 		return p.add(path, name)
@@ -44,48 +49,37 @@ type packer struct {
 	buffer []byte
 }
 
-func (p *packer) add(path, name string) (err error) {
+// add writes the file at path under the given name.
+func (p *packer) add(path, name string) error {
 	var stat unix.Stat_t
 	if err := unix.Lstat(path, &stat); err != nil {
 		return &fs.PathError{Op: "lstat", Path: name, Err: err}
 	}
-	header := &tar.Header{
-		Name: name, Mode: int64(stat.Mode & 0o7777), Uid: int(stat.Uid), Gid: int(stat.Gid), ModTime: time.Unix(stat.Mtim.Sec, 0),
-		Devmajor: int64(unix.Major(stat.Rdev)), Devminor: int64(unix.Minor(stat.Rdev)),
-	}
-	switch stat.Mode & unix.S_IFMT {
-	case unix.S_IFREG:
-		header.Typeflag, header.Size = tar.TypeReg, stat.Size
-	case unix.S_IFDIR:
-		header.Typeflag, header.Name = tar.TypeDir, name+"/"
-	case unix.S_IFLNK:
-		header.Typeflag = tar.TypeSymlink
-		if header.Linkname, err = os.Readlink(path); err != nil {
-			return err
-		}
-	case unix.S_IFCHR:
-		header.Typeflag = tar.TypeChar
-	case unix.S_IFBLK:
-		header.Typeflag = tar.TypeBlock
-	case unix.S_IFIFO:
-		header.Typeflag = tar.TypeFifo
-	default:
-		return nil // a tar has no sockets
+	header, err := headerOf(path, name, &stat)
+	if err != nil || header == nil {
+		return err
 	}
 	if name == "etc/machine-id" || name == "etc/hostname" {
-		header.Size = 0 // whatever runs the image gives it an identity of its own
+		header.Size = 0 // Whatever runs the image gives it an identity of its own.
 	}
 	if first, ok := p.linked[stat.Ino]; ok {
-		header.Typeflag, header.Linkname, header.Size = tar.TypeLink, first, 0
+		header.Typeflag = tar.TypeLink
+		header.Linkname = first
+		header.Size = 0
 		return p.tar.WriteHeader(header)
-	} else if stat.Nlink > 1 && header.Typeflag != tar.TypeDir {
+	}
+	if stat.Nlink > 1 && header.Typeflag != tar.TypeDir {
 		p.linked[stat.Ino] = name
 	}
-	if header.PAXRecords, err = p.xattrs(path); err != nil {
+	header.PAXRecords, err = p.xattrs(path)
+	if err != nil {
 		return &fs.PathError{Op: "getxattr", Path: name, Err: err}
 	}
-	if err := p.tar.WriteHeader(header); err != nil || header.Size == 0 {
+	if err := p.tar.WriteHeader(header); err != nil {
 		return err
+	}
+	if header.Size == 0 {
+		return nil
 	}
 	file, err := os.Open(path)
 	if err != nil {
@@ -95,7 +89,45 @@ func (p *packer) add(path, name string) (err error) {
 	return p.addContent(file, header.Size)
 }
 
-// addContent leaves out what a swap file holds behind its header: the memory of programs.
+// headerOf returns nil for a socket, which a tar cannot hold.
+func headerOf(path, name string, stat *unix.Stat_t) (*tar.Header, error) {
+	header := &tar.Header{
+		Name:     name,
+		Mode:     int64(stat.Mode & 0o7777),
+		Uid:      int(stat.Uid),
+		Gid:      int(stat.Gid),
+		ModTime:  time.Unix(stat.Mtim.Sec, 0),
+		Devmajor: int64(unix.Major(stat.Rdev)),
+		Devminor: int64(unix.Minor(stat.Rdev)),
+	}
+	switch stat.Mode & unix.S_IFMT {
+	case unix.S_IFREG:
+		header.Typeflag = tar.TypeReg
+		header.Size = stat.Size
+	case unix.S_IFDIR:
+		header.Typeflag = tar.TypeDir
+		header.Name = name + "/"
+	case unix.S_IFLNK:
+		target, err := os.Readlink(path)
+		if err != nil {
+			return nil, err
+		}
+		header.Typeflag = tar.TypeSymlink
+		header.Linkname = target
+	case unix.S_IFCHR:
+		header.Typeflag = tar.TypeChar
+	case unix.S_IFBLK:
+		header.Typeflag = tar.TypeBlock
+	case unix.S_IFIFO:
+		header.Typeflag = tar.TypeFifo
+	default:
+		return nil, nil
+	}
+	return header, nil
+}
+
+// addContent writes a file's bytes. Of a swap file it keeps only the header and writes zeros
+// for the rest, which is the memory of programs.
 func (p *packer) addContent(file *os.File, size int64) error {
 	start := p.buffer[:min(size, diskmap.MaxSwapPage)]
 	if _, err := io.ReadFull(file, start); err != nil {
@@ -103,7 +135,8 @@ func (p *packer) addContent(file *os.File, size int64) error {
 	}
 	var rest io.Reader = file
 	if header := diskmap.SwapHeader(start); header != nil {
-		start, rest = header, zeros{}
+		start = header
+		rest = zeros{}
 	}
 	if _, err := p.tar.Write(start); err != nil {
 		return err
@@ -126,10 +159,11 @@ func (p *packer) xattrs(path string) (map[string]string, error) {
 	}
 	records := map[string]string{}
 	for name := range strings.SplitSeq(string(p.buffer[:n-1]), "\x00") {
-		if n, err = unix.Lgetxattr(path, name, p.buffer); err != nil {
+		size, err := unix.Lgetxattr(path, name, p.buffer)
+		if err != nil {
 			return nil, err
 		}
-		records["SCHILY.xattr."+name] = string(p.buffer[:n])
+		records["SCHILY.xattr."+name] = string(p.buffer[:size])
 	}
 	return records, nil
 }

@@ -29,19 +29,24 @@ const (
 	deletionTimeout = 5 * time.Minute
 )
 
-// cleanBtrfs takes several mounts, because the trees can be read only between them.
+// cleanBtrfs works in rounds. Each mounts the file system, changes it, and reads its state
+// again, because its trees can be read from the disk only while it is not mounted.
 func (s *scrubber) cleanBtrfs(ctx context.Context, fs fileSystem, volume diskmap.Volume) error {
 	var state diskmap.BtrfsState
-	round := func(work func() error) (err error) {
-		err = fs.whileMounted(func() error { return withWritableSubvolumes(state.Subvolumes, work) })
+	round := func(work func() error) error {
+		err := fs.whileMounted(func() error {
+			return withWritableSubvolumes(state.Subvolumes, work)
+		})
 		if err != nil {
 			return err
 		}
-		if state, err = volume.BtrfsState(); err != nil {
+		state, err = volume.BtrfsState()
+		if err != nil {
 			return opaqueError{err}
 		}
 		return ctx.Err()
 	}
+	// The first round only replays the log, and finds the subvolumes.
 	if err := round(func() error { return nil }); err != nil {
 		return err
 	}
@@ -50,18 +55,27 @@ func (s *scrubber) cleanBtrfs(ctx context.Context, fs fileSystem, volume diskmap
 		if err != nil {
 			return err
 		}
-		// The host cannot see whether a compressed file holds the authority.
+		// The host cannot see whether a compressed file holds the certificate authority.
 		return s.removePrivate(fs, volume, tops, s.Everywhere || state.Compressed)
 	})
-	for deadline := time.Now().Add(deletionTimeout); err == nil && state.Deleting && time.Now().Before(deadline); {
-		err = round(awaitDeletions)
+	if err != nil {
+		return err
 	}
-	for rewrites := 0; err == nil && len(state.Pinning) > 0 && rewrites < maxRewrites; rewrites++ {
-		err = round(func() error { return rewrite(state.Pinning) })
+	deadline := time.Now().Add(deletionTimeout)
+	for state.Deleting && time.Now().Before(deadline) {
+		if err := round(awaitDeletions); err != nil {
+			return err
+		}
 	}
-	return err
+	for rewrites := 0; len(state.Pinning) > 0 && rewrites < maxRewrites; rewrites++ {
+		if err := round(func() error { return rewrite(state.Pinning) }); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
+// openBtrfsFile opens a file by its inode and subvolume, since diskmap knows no paths.
 func openBtrfsFile(file diskmap.BtrfsFile, flags int) (*os.File, error) {
 	const handleWithoutParent = 0x4d
 	mount, err := os.Open(mountPoint)
@@ -72,9 +86,11 @@ func openBtrfsFile(file diskmap.BtrfsFile, flags int) (*os.File, error) {
 	handle := binary.NativeEndian.AppendUint64(nil, file.Inode)
 	handle = binary.NativeEndian.AppendUint64(handle, file.Subvolume)
 	handle = binary.NativeEndian.AppendUint32(handle, file.Generation)
-	fd, err := unix.OpenByHandleAt(int(mount.Fd()), unix.NewFileHandle(handleWithoutParent, handle), flags|unix.O_CLOEXEC)
+	fileHandle := unix.NewFileHandle(handleWithoutParent, handle)
+	fd, err := unix.OpenByHandleAt(int(mount.Fd()), fileHandle, flags|unix.O_CLOEXEC)
 	if err != nil {
-		return nil, opaqueError{fmt.Errorf("inode %d of its btrfs subvolume %d cannot be opened: %w", file.Inode, file.Subvolume, err)}
+		return nil, opaqueError{fmt.Errorf("inode %d of its btrfs subvolume %d cannot be opened: %w",
+			file.Inode, file.Subvolume, err)}
 	}
 	return os.NewFile(uintptr(fd), "btrfs file"), nil
 }
@@ -90,7 +106,8 @@ func subvolumePaths(subvolumes []diskmap.BtrfsSubvolume) (paths []string, err er
 		if err := errors.Join(err, top.Close()); err != nil {
 			return nil, err
 		}
-		if path, err = filepath.Rel(mountPoint, path); err != nil {
+		path, err = filepath.Rel(mountPoint, path)
+		if err != nil {
 			return nil, err
 		}
 		paths = append(paths, path)
@@ -112,7 +129,8 @@ func withWritableSubvolumes(subvolumes []diskmap.BtrfsSubvolume, work func() err
 			}
 			err = ioctl(top, btrfsSubvolSetFlags, unsafe.Pointer(&flags))
 			if err := errors.Join(err, top.Close()); err != nil {
-				return fmt.Errorf("changing the flags of btrfs subvolume %d: %w", subvolume.Subvolume, err)
+				return fmt.Errorf("changing the flags of btrfs subvolume %d: %w",
+					subvolume.Subvolume, err)
 			}
 		}
 		return nil
@@ -145,7 +163,8 @@ func awaitDeletions() error {
 func rewrite(pieces []diskmap.BtrfsPiece) error {
 	for _, piece := range pieces {
 		if err := rewritePiece(piece); err != nil {
-			return opaqueError{fmt.Errorf("its btrfs holds parts of deleted data, which cannot be freed: %w", err)}
+			return opaqueError{fmt.Errorf(
+				"its btrfs holds parts of deleted data, which cannot be freed: %w", err)}
 		}
 	}
 	return nil
@@ -153,7 +172,7 @@ func rewrite(pieces []diskmap.BtrfsPiece) error {
 
 func rewritePiece(piece diskmap.BtrfsPiece) error {
 	if piece.Reserved {
-		return release(piece)
+		return punchHole(piece)
 	}
 	file, err := openBtrfsFile(piece.File, os.O_RDONLY)
 	if err != nil {
@@ -162,17 +181,26 @@ func rewritePiece(piece diskmap.BtrfsPiece) error {
 	defer file.Close()
 	// Only when asked to compress does defragmentation move every extent. Unlike a
 	// write, it keeps the file's times and capabilities.
-	const compressFlag, zlib = 0x1, 1
+	const (
+		compressFlag = 0x1
+		zlib         = 1
+	)
+	// This is the kernel's struct btrfs_ioctl_defrag_range_args.
 	request := struct {
 		start, length, flags   uint64
 		threshold, compression uint32
 		_                      [4]uint32
-	}{start: uint64(piece.Start), length: uint64(piece.Len()), flags: compressFlag, compression: zlib}
+	}{
+		start:       uint64(piece.Start),
+		length:      uint64(piece.Len()),
+		flags:       compressFlag,
+		compression: zlib,
+	}
 	return ioctl(file, btrfsDefragRange, unsafe.Pointer(&request))
 }
 
-// release turns a range that was only reserved into a hole, which reads the same.
-func release(piece diskmap.BtrfsPiece) error {
+// punchHole turns a range that was only reserved into a hole, which reads the same.
+func punchHole(piece diskmap.BtrfsPiece) error {
 	file, err := openBtrfsFile(piece.File, os.O_WRONLY)
 	if err != nil {
 		return err
@@ -182,8 +210,8 @@ func release(piece diskmap.BtrfsPiece) error {
 	if err != nil {
 		return err
 	}
-	err = unix.Fallocate(int(file.Fd()), unix.FALLOC_FL_PUNCH_HOLE|unix.FALLOC_FL_KEEP_SIZE, piece.Start, piece.Len())
-	if err != nil {
+	const mode = unix.FALLOC_FL_PUNCH_HOLE | unix.FALLOC_FL_KEEP_SIZE
+	if err := unix.Fallocate(int(file.Fd()), mode, piece.Start, piece.Len()); err != nil {
 		return err
 	}
 	return os.Chtimes(fmt.Sprintf("/proc/self/fd/%d", file.Fd()), time.Time{}, info.ModTime())

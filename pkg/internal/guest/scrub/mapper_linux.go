@@ -32,7 +32,8 @@ func mapVolume(volume diskmap.Volume) (mappedVolume, error) {
 			Next:         unix.SizeofDmTargetSpec + argumentsSize,
 		}
 		copy(target.Target_type[:], "linear")
-		if table, err = binary.Append(table, binary.NativeEndian, target); err != nil {
+		table, err = binary.Append(table, binary.NativeEndian, target)
+		if err != nil {
 			return mappedVolume{}, err
 		}
 		table = append(table, arguments...)
@@ -77,7 +78,8 @@ func callMapper(request uintptr, targets int, table []byte) (reply unix.DmIoctl,
 }
 
 func ioctl(file *os.File, request uintptr, argument unsafe.Pointer) error {
-	if _, _, errno := unix.Syscall(unix.SYS_IOCTL, file.Fd(), request, uintptr(argument)); errno != 0 {
+	_, _, errno := unix.Syscall(unix.SYS_IOCTL, file.Fd(), request, uintptr(argument))
+	if errno != 0 {
 		return errno
 	}
 	return nil

@@ -7,8 +7,6 @@ import (
 	"io"
 	"os"
 
-	"golang.org/x/sys/unix"
-
 	"github.com/mirage/mirage/pkg/internal/byterange"
 	"github.com/mirage/mirage/pkg/internal/guest/rootfs"
 	"github.com/mirage/mirage/pkg/internal/proto/wire"
@@ -48,8 +46,11 @@ func Disk(ctx context.Context, request wire.Scrub) (wire.Scrubbed, byterange.Set
 	for _, volume := range layout.Volumes {
 		ranges, err := s.scrubVolume(ctx, volume)
 		if opaque, ok := errors.AsType[opaqueError](err); ok {
-			described := wire.OpaqueVolume{Name: volume.Name, Cause: opaque.Error(), Pieces: volume.Pieces}
-			s.result.Opaque = append(s.result.Opaque, described)
+			s.result.Opaque = append(s.result.Opaque, wire.OpaqueVolume{
+				Name:   volume.Name,
+				Cause:  opaque.Error(),
+				Pieces: volume.Pieces,
+			})
 		} else if err != nil {
 			return wire.Scrubbed{}, nil, fmt.Errorf("on %s: %w", volume.Name, err)
 		}
@@ -85,17 +86,25 @@ func (s *scrubber) cleanFileSystem(ctx context.Context, volume diskmap.Volume) (
 	if volume.Kind == diskmap.Btrfs {
 		return s.cleanBtrfs(ctx, fs, volume)
 	}
-	return fs.whileMounted(func() error { return s.removePrivate(fs, volume, []string{"."}, s.Everywhere) })
+	return fs.whileMounted(func() error {
+		return s.removePrivate(fs, volume, []string{"."}, s.Everywhere)
+	})
 }
 
 // removePrivate cleans a mounted file system. tops are the folders that may be a system's root.
-func (s *scrubber) removePrivate(fs fileSystem, volume diskmap.Volume, tops []string, everywhere bool) error {
+func (s *scrubber) removePrivate(
+	fs fileSystem, volume diskmap.Volume, tops []string, everywhere bool,
+) error {
 	root, err := os.OpenRoot(mountPoint)
 	if err != nil {
 		return err
 	}
 	defer root.Close()
-	cleaner := sanitize.Cleaner{Publish: s.Publish, NoAgent: s.NoAgent, BeforeWrite: fs.makeWritable}
+	cleaner := sanitize.Cleaner{
+		Publish:     s.Publish,
+		NoAgent:     s.NoAgent,
+		BeforeWrite: fs.makeWritable,
+	}
 	for _, top := range tops {
 		if err := cleaner.CleanLinux(root, top); err != nil {
 			return err
@@ -117,11 +126,17 @@ func (s *scrubber) removePrivate(fs fileSystem, volume diskmap.Volume, tops []st
 	return nil
 }
 
-// appendFiles also returns how many of the items found no room.
-func appendFiles(files []wire.PrivateFile, volume string, items []sanitize.Item) ([]wire.PrivateFile, int) {
+// appendFiles adds items to files up to wire.MaxScrubbedFiles, and counts those left out.
+func appendFiles(
+	files []wire.PrivateFile, volume string, items []sanitize.Item,
+) (all []wire.PrivateFile, omitted int) {
 	room := min(len(items), wire.MaxScrubbedFiles-len(files))
 	for _, item := range items[:room] {
-		files = append(files, wire.PrivateFile{Kind: item.Kind, Volume: volume, Path: wire.Printable(item.Path)})
+		files = append(files, wire.PrivateFile{
+			Kind:   item.Kind,
+			Volume: volume,
+			Path:   wire.Printable(item.Path),
+		})
 	}
 	return files, len(items) - room
 }
@@ -135,54 +150,4 @@ func Pack(w io.Writer) error {
 	defer disk.Close()
 	fs := fileSystem{device: diskPath, kind: diskmap.Ext4, disk: disk}
 	return fs.whileMounted(func() error { return rootfs.Pack(w, mountPoint) })
-}
-
-const mountPoint = "/run/mirage/disk"
-
-// mountOptions keep a mount from doing work of its own, such as filling a sparse disk.
-var mountOptions = map[diskmap.Kind]string{
-	diskmap.Ext4:  "noinit_itable,nodiscard",
-	diskmap.XFS:   "nouuid",
-	diskmap.Btrfs: "subvolid=5,skip_balance,nodiscard",
-}
-
-const mountFlags = unix.MS_NOATIME | unix.MS_NODEV | unix.MS_NOEXEC | unix.MS_NOSUID
-
-type fileSystem struct {
-	device string
-	kind   diskmap.Kind
-	// disk is the whole disk that it lies on.
-	disk *os.File
-}
-
-// whileMounted leaves ext4 and FAT read-only until makeWritable, so that a disk with
-// nothing to remove keeps its digest. XFS and btrfs finish their deletions only when writable.
-func (fs fileSystem) whileMounted(use func() error) error {
-	if err := os.MkdirAll(mountPoint, 0o700); err != nil {
-		return err
-	}
-	flags := uintptr(mountFlags)
-	if fs.kind == diskmap.Ext4 || fs.kind == diskmap.FAT {
-		flags |= unix.MS_RDONLY
-	}
-	if err := unix.Mount(fs.device, mountPoint, string(fs.kind), flags, mountOptions[fs.kind]); err != nil {
-		return opaqueError{fmt.Errorf("its %s is damaged, or too new for Mirage's kernel (%w)", fs.kind, err)}
-	}
-	useErr := use()
-	if err := unix.Unmount(mountPoint, 0); err != nil {
-		return fmt.Errorf("unmounting: %w", err)
-	}
-	// The file system wrote past this cache, which may hold the disk as it was.
-	if err := unix.IoctlSetInt(int(fs.disk.Fd()), unix.BLKFLSBUF, 0); err != nil {
-		return fmt.Errorf("dropping the disk's cache: %w", err)
-	}
-	return useErr
-}
-
-func (fs fileSystem) makeWritable() error {
-	var stat unix.Statfs_t
-	if err := unix.Statfs(mountPoint, &stat); err != nil || stat.Flags&unix.ST_RDONLY == 0 {
-		return err
-	}
-	return unix.Mount(fs.device, mountPoint, string(fs.kind), mountFlags|unix.MS_REMOUNT, mountOptions[fs.kind])
 }

@@ -20,10 +20,13 @@ const (
 func Loosen() {
 	threads, _ := os.ReadDir("/proc/self/task")
 	for _, thread := range threads {
-		if fd, err := unix.Open("/proc/"+thread.Name()+"/timerslack_ns", unix.O_WRONLY|unix.O_CLOEXEC, 0); err == nil {
-			_, _ = unix.Write(fd, strconv.AppendInt(nil, int64(loose), 10))
-			_ = unix.Close(fd)
+		path := "/proc/" + thread.Name() + "/timerslack_ns"
+		fd, err := unix.Open(path, unix.O_WRONLY|unix.O_CLOEXEC, 0)
+		if err != nil {
+			continue
 		}
+		_, _ = unix.Write(fd, strconv.AppendInt(nil, int64(loose), 10))
+		_ = unix.Close(fd)
 	}
 }
 
@@ -31,13 +34,13 @@ func Loosen() {
 // until it calls restore.
 func Tighten() (restore func()) {
 	runtime.LockOSThread()
-	set(usual)
+	setThreadSlack(usual)
 	return func() {
-		set(loose)
+		setThreadSlack(loose)
 		runtime.UnlockOSThread()
 	}
 }
 
-func set(slack time.Duration) {
+func setThreadSlack(slack time.Duration) {
 	_ = unix.Prctl(unix.PR_SET_TIMERSLACK, uintptr(slack), 0, 0, 0) // It cannot fail.
 }
