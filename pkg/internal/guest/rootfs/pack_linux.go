@@ -26,12 +26,12 @@ func Pack(w io.Writer, dir string) error {
 		linked: map[uint64]string{},
 		buffer: make([]byte, max(maxXattrs, diskmap.MaxSwapPage)),
 	}
-	err := filepath.WalkDir(root, func(path string, _ fs.DirEntry, err error) error {
+	err := filepath.WalkDir(root, func(path string, entry fs.DirEntry, err error) error {
 		if err != nil {
 			return err
 		}
 		name := cmp.Or(strings.TrimPrefix(path, root), ".")
-		if name == "lost+found" {
+		if name == "lost+found" && entry.IsDir() {
 			return fs.SkipDir
 		}
 		return p.add(path, name)
