@@ -50,7 +50,8 @@ func (e Encoding) Codec() encoding.Encoding {
 
 // Encode undoes Decode: it returns a whole file, with its mark.
 func (e Encoding) Encode(text []byte) []byte {
-	encoded, _ := e.Codec().NewEncoder().Bytes(text) // Bad UTF-8 becomes U+FFFD, so nothing fails.
+	// Bad UTF-8 becomes U+FFFD, so nothing fails.
+	encoded, _ := e.Codec().NewEncoder().Bytes(text)
 	return append([]byte(e), encoded...)
 }
 
@@ -78,9 +79,8 @@ func (e Encoding) LineEnd(data []byte) int {
 // Whole drops the start of a character that a cut has left at the end of data.
 func (e Encoding) Whole(data []byte) []byte {
 	if e.IsUTF16() {
-		const firstHalves = 0xd800
-		data = data[:len(data)&^1]
-		if len(data) > 0 && e.unit(data[len(data)-2:])&surrogateMask == firstHalves {
+		data = data[:len(data)-len(data)%2]
+		if len(data) > 0 && e.unit(data[len(data)-2:])&surrogateMask == highSurrogate {
 			return data[:len(data)-2]
 		}
 		return data
@@ -98,9 +98,8 @@ func (e Encoding) Whole(data []byte) []byte {
 func (e Encoding) Leftover(data []byte, offset int64) int {
 	n := 0
 	if e.IsUTF16() {
-		const secondHalves = 0xdc00
 		n = min(int(offset%2), len(data))
-		if len(data) >= n+2 && e.unit(data[n:])&surrogateMask == secondHalves {
+		if len(data) >= n+2 && e.unit(data[n:])&surrogateMask == lowSurrogate {
 			n += 2
 		}
 		return n
@@ -111,8 +110,13 @@ func (e Encoding) Leftover(data []byte, offset int64) int {
 	return n
 }
 
-// surrogateMask keeps the bits that tell the halves of a UTF-16 pair apart.
-const surrogateMask = 0xfc00
+// UTF-16 writes some characters as two code units, a high surrogate and then a low one.
+// surrogateMask keeps the bits that say which of them a unit is.
+const (
+	surrogateMask = 0xfc00
+	highSurrogate = 0xd800
+	lowSurrogate  = 0xdc00
+)
 
 // unit returns the first UTF-16 code unit of data.
 func (e Encoding) unit(data []byte) uint16 {

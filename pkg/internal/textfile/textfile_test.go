@@ -32,6 +32,18 @@ func TestDecode(t *testing.T) {
 	}
 }
 
+func TestTrimUTF8MarkLeavesAllElse(t *testing.T) {
+	for file, want := range map[string]string{
+		"\ufeffcaf\xe9": "caf\xe9",
+		"\ufeff\ufeffa": "\ufeffa",
+		"\xff\xfea\x00": "\xff\xfea\x00",
+	} {
+		if got := textfile.TrimUTF8Mark(file); got != want {
+			t.Errorf("%q: got %q, want %q", file, got, want)
+		}
+	}
+}
+
 func TestEncodeUndoesDecode(t *testing.T) {
 	encodings := rapid.SampledFrom([]textfile.Encoding{textfile.UTF8, textfile.UTF16LE, textfile.UTF16BE})
 	// Beside each other, U+0A00 and U+0100 hold the bytes of a newline.
