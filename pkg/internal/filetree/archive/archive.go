@@ -57,13 +57,13 @@ const (
 func (r *Report) Skip(path, reason string) {
 	r.SkippedCount++
 	if len(r.Skipped) < MaxSkipped {
-		r.Skipped = append(r.Skipped, Skip{clip(path), clip(reason)})
+		r.Skipped = append(r.Skipped, Skip{Path: truncate(path), Reason: truncate(reason)})
 	}
 }
 
 func (r *Report) noteChanged(path string) {
 	if len(r.Changed) < MaxSkipped {
-		r.Changed = append(r.Changed, clip(path))
+		r.Changed = append(r.Changed, truncate(path))
 	}
 }
 
@@ -77,10 +77,12 @@ func (r *Report) AddSkipped(other Report) {
 	for _, skipped := range named {
 		r.Skip(skipped.Path, skipped.Reason)
 	}
-	r.SkippedCount += min(max(other.SkippedCount, len(named)), defaultMaxEntries) - len(named)
+	// The other side may be hostile, so its count is kept within what is possible.
+	total := min(max(other.SkippedCount, len(named)), defaultMaxEntries)
+	r.SkippedCount += total - len(named)
 }
 
-func clip(text string) string {
+func truncate(text string) string {
 	const limit = 200
 	if len(text) <= limit {
 		return text
@@ -92,7 +94,8 @@ func clip(text string) string {
 type inode struct{ device, number uint64 }
 
 func inodeOf(stat *unix.Stat_t) inode {
-	return inode{uint64(stat.Dev), stat.Ino} //nolint:unconvert // Dev is narrower on macOS.
+	//nolint:unconvert // Dev is narrower on macOS.
+	return inode{device: uint64(stat.Dev), number: stat.Ino}
 }
 
 // fence is a set of folders that a copy never enters.

@@ -3,7 +3,6 @@ package archive
 import (
 	"archive/tar"
 	"bytes"
-	"errors"
 	"fmt"
 	"io/fs"
 	"maps"
@@ -125,14 +124,17 @@ func TestTreesSurviveACopy(t *testing.T) {
 			case 1:
 				_ = os.Mkdir(path, 0o555)
 			default:
-				_ = os.WriteFile(path, rapid.SliceOf(rapid.Byte()).Draw(t, "content"), fs.FileMode(0o400|rapid.IntRange(0, 0o377).Draw(t, "mode")))
+				content := rapid.SliceOf(rapid.Byte()).Draw(t, "content")
+				mode := fs.FileMode(0o400 | rapid.IntRange(0, 0o377).Draw(t, "mode"))
+				_ = os.WriteFile(path, content, mode)
 			}
 			_ = os.Chtimes(path, time.Time{}, time.Unix(0, rapid.Int64Range(1, 2e18).Draw(t, "time")))
 		}
 		stream, want := pack(t, Source{Path: source}), describe(t, source)
 		landing, report, err := Unpack(bytes.NewReader(stream), Target{Path: filepath.Join(top, "copy")})
 		check(t, err)
-		if got := describe(t, landing); !maps.Equal(got, want) || report.Files+report.Folders+report.Links != len(want) {
+		entries := report.Files + report.Folders + report.Links
+		if got := describe(t, landing); !maps.Equal(got, want) || entries != len(want) {
 			t.Fatalf("got %q and %+v, want %q", got, report, want)
 		}
 		_, _, err = Unpack(bytes.NewReader(stream), Target{Path: landing})
@@ -161,7 +163,8 @@ func TestPlacesFollowDockerCp(t *testing.T) {
 		{"file", "f/", "already_exists"},
 	} {
 		to := scratch(t, "d/", "f")
-		_, _, err := Unpack(bytes.NewReader(pack(t, Source{Path: from + "/" + c.source})), Target{Path: to + "/" + c.target, Name: NameOf(c.source)})
+		packed := pack(t, Source{Path: from + "/" + c.source})
+		_, _, err := Unpack(bytes.NewReader(packed), Target{Path: to + "/" + c.target, Name: NameOf(c.source)})
 		got := names(t, to)
 		if err != nil {
 			got = string(errdefs.From(err).Code)
@@ -190,11 +193,16 @@ func TestPackLeavesOut(t *testing.T) {
 	from := scratch(t, "keep.c", "drop.o", "node_modules/x", "state/secret")
 	check(t, unix.Mkfifo(from+"/pipe", 0o600))
 	var stream bytes.Buffer
-	report, err := Pack(&stream, Source{Path: from, Filter: pathfilter.Filter{Exclude: []string{"*.o", "node_modules"}}, Fence: []string{from + "/state"}})
+	report, err := Pack(&stream, Source{
+		Path:   from,
+		Filter: pathfilter.Filter{Exclude: []string{"*.o", "node_modules"}},
+		Fence:  []string{from + "/state"},
+	})
 	check(t, err)
 	landing, _, err := Unpack(&stream, Target{Path: scratch(t)})
 	check(t, err)
-	if got, want := names(t, landing), []Skip{{"pipe", skipSpecial}, {"state", skipFenced}}; got != "./keep.c" || !slices.Equal(report.Skipped, want) {
+	want := []Skip{{"pipe", skipSpecial}, {"state", skipFenced}}
+	if got := names(t, landing); got != "./keep.c" || !slices.Equal(report.Skipped, want) {
 		t.Errorf("got %s, skipped %v", got, report.Skipped)
 	}
 }
@@ -237,16 +245,24 @@ func unpackConfined(t *testing.T, stream []byte) (Report, error) {
 		return found
 	}
 	before := outside()
-	_, report, err := Unpack(bytes.NewReader(stream), Target{Path: top + "/target", Fence: []string{top + "/target/state"}, MaxEntries: 10, MaxBytes: 1 << 20})
+	_, report, err := Unpack(bytes.NewReader(stream), Target{
+		Path:       top + "/target",
+		Fence:      []string{top + "/target/state"},
+		MaxEntries: 10,
+		MaxBytes:   1 << 20,
+	})
 	unlock(top + "/target")
 	if after := outside(); !maps.Equal(before, after) {
 		t.Errorf("outside the target, %q became %q", before, after)
 	}
 	for path, description := range describe(t, top+"/target") {
-		if mode, _, _ := strings.Cut(description, " "); strings.ContainsAny(mode, "ugDpS") || strings.Contains(path, ".mirage-partial") {
+		mode, _, _ := strings.Cut(description, " ")
+		if strings.ContainsAny(mode, "ugDpS") || strings.Contains(path, ".mirage-partial") {
 			t.Errorf("%s was made with mode %s", path, mode)
 		}
-		if leads, _ := filepath.EvalSymlinks(filepath.Join(top, "target", path)); filepath.Base(path) != "exit" && strings.HasSuffix(strings.TrimSuffix(leads, "/file"), filepath.Base(top)+"/outside") {
+		leads, _ := filepath.EvalSymlinks(filepath.Join(top, "target", path))
+		leadsOutside := strings.HasSuffix(strings.TrimSuffix(leads, "/file"), filepath.Base(top)+"/outside")
+		if leadsOutside && filepath.Base(path) != "exit" {
 			t.Errorf("%s leads to %s", path, leads)
 		}
 	}
@@ -266,8 +282,10 @@ func TestHostileStreams(t *testing.T) {
 
 func TestALinkThatIsThereAlreadyIsNotSkipped(t *testing.T) {
 	top := scratch(t, "python", "venv/")
-	check(t, errors.Join(os.Symlink("../python", top+"/venv/python"), os.Symlink("python", top+"/venv/python3")))
-	if _, report, err := Unpack(bytes.NewReader(forge(t, "./", "python3->python")), Target{Path: top + "/venv"}); err != nil || report.Links != 1 {
+	check(t, os.Symlink("../python", top+"/venv/python"))
+	check(t, os.Symlink("python", top+"/venv/python3"))
+	sameLink := bytes.NewReader(forge(t, "./", "python3->python"))
+	if _, report, err := Unpack(sameLink, Target{Path: top + "/venv"}); err != nil || report.Links != 1 {
 		t.Errorf("got %+v, %v", report, err)
 	}
 }
@@ -277,7 +295,8 @@ func TestSizeBombsAreRefusedByTheirHeader(t *testing.T) {
 	check(t, tar.NewWriter(&stream).WriteHeader(&tar.Header{Name: rootName, Size: 1 << 55}))
 	for limit, want := range map[int64]api.Code{0: api.CodeLimitExceeded, 1 << 60: api.CodeNoSpace} {
 		top := scratch(t)
-		if _, _, err := Unpack(bytes.NewReader(stream.Bytes()), Target{Path: top + "/bomb", MaxBytes: limit}); !errdefs.Is(err, want) || names(t, top) != "" {
+		_, _, err := Unpack(bytes.NewReader(stream.Bytes()), Target{Path: top + "/bomb", MaxBytes: limit})
+		if !errdefs.Is(err, want) || names(t, top) != "" {
 			t.Errorf("got %v, want %s", err, want)
 		}
 	}
@@ -299,7 +318,8 @@ func TestASpecialFileIsNotReplaced(t *testing.T) {
 	var stream bytes.Buffer
 	_, err := Pack(&stream, Source{Path: top + "/file"})
 	check(t, err)
-	if _, _, err := Unpack(&stream, Target{Path: top + "/pipe", Name: "file"}); !errdefs.Is(err, api.CodeInvalidArgument) {
+	_, _, err = Unpack(&stream, Target{Path: top + "/pipe", Name: "file"})
+	if !errdefs.Is(err, api.CodeInvalidArgument) {
 		t.Errorf("the copy ended with %v", err)
 	}
 	if info, err := os.Lstat(top + "/pipe"); err != nil || info.Mode().Type() != fs.ModeNamedPipe {

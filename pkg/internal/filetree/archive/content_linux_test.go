@@ -30,7 +30,8 @@ func TestFilesWhoseSizeIsUntrue(t *testing.T) {
 		large = append(large, "V"+strconv.Itoa(i)+"="+strings.Repeat("x", 100_000))
 	}
 	top := scratch(t)
-	for _, path := range []string{"/proc/version", "/sys/devices/system/cpu/online", sleeper(t, "sleep", large...) + "/environ"} {
+	environ := sleeper(t, "sleep", large...) + "/environ"
+	for _, path := range []string{"/proc/version", "/sys/devices/system/cpu/online", environ} {
 		var stream bytes.Buffer
 		// A program that is just starting has no environment yet.
 		for read(t, path) == "" {
@@ -39,7 +40,8 @@ func TestFilesWhoseSizeIsUntrue(t *testing.T) {
 		report, err := Pack(&stream, Source{Path: path})
 		check(t, err)
 		unpack(t, stream.Bytes(), Target{Path: top + "/copy"})
-		if got, want := read(t, top+"/copy"), read(t, path); got != want || report.Bytes != int64(len(want)) || report.Changed != nil {
+		got, want := read(t, top+"/copy"), read(t, path)
+		if got != want || report.Bytes != int64(len(want)) || report.Changed != nil {
 			t.Errorf("%s: got %d bytes of %d, and the report %+v", path, len(got), len(want), report)
 		}
 	}
@@ -61,7 +63,9 @@ func TestKernelFilesThatCannotBeReadAreNamed(t *testing.T) {
 func denyingACL() []byte {
 	const noID = 1<<32 - 1
 	acl := binary.LittleEndian.AppendUint32(nil, 2)
-	for _, entry := range [][3]uint32{{1, 6, noID}, {4, 4, noID}, {8, 0, uint32(os.Getgid())}, {16, 4, noID}, {32, 0, noID}} {
+	// Each entry is a tag, its permissions and an id.
+	entries := [][3]uint32{{1, 6, noID}, {4, 4, noID}, {8, 0, uint32(os.Getgid())}, {16, 4, noID}, {32, 0, noID}}
+	for _, entry := range entries {
 		acl = binary.LittleEndian.AppendUint32(acl, entry[0]|entry[1]<<16)
 		acl = binary.LittleEndian.AppendUint32(acl, entry[2])
 	}

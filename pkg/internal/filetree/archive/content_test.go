@@ -49,7 +49,8 @@ func TestHolesSurviveACopy(t *testing.T) {
 		defer file.Close()
 		place := rapid.Map(rapid.Int64Range(0, 1000), func(n int64) int64 { return n * 4000 })
 		for _, offset := range rapid.SliceOfN(place, 0, 4).Draw(t, "offsets") {
-			_, err := file.WriteAt(bytes.Repeat([]byte{1, 0, 2}, rapid.IntRange(0, bufferSize/2).Draw(t, "length")), offset)
+			length := rapid.IntRange(0, bufferSize/2).Draw(t, "length")
+			_, err := file.WriteAt(bytes.Repeat([]byte{1, 0, 2}, length), offset)
 			check(t, err)
 		}
 		check(t, file.Truncate(place.Draw(t, "size")))
@@ -194,7 +195,8 @@ func TestThePiecesOfASkippedFileArePassedOver(t *testing.T) {
 func TestACopyOfAnIgnoredFolderSaysWhyItIsEmpty(t *testing.T) {
 	top := scratch(t, ".git/HEAD", ".git/objects/", ".git/refs/", "dist/app")
 	check(t, os.WriteFile(top+"/.gitignore", []byte("dist"), 0o644))
-	report, err := Pack(io.Discard, Source{Path: filepath.Join(top, "dist"), Filter: pathfilter.Filter{Gitignore: true}})
+	source := Source{Path: filepath.Join(top, "dist"), Filter: pathfilter.Filter{Gitignore: true}}
+	report, err := Pack(io.Discard, source)
 	if err != nil || report.Files != 0 || !slices.Equal(report.Skipped, []Skip{{rootName, skipIgnored}}) {
 		t.Errorf("got %+v, %v", report, err)
 	}
@@ -203,7 +205,8 @@ func TestACopyOfAnIgnoredFolderSaysWhyItIsEmpty(t *testing.T) {
 func TestARetryClearsWhatAKilledCopyLeft(t *testing.T) {
 	from := scratch(t, "file", "folder/f")
 	check(t, os.Symlink("file", from+"/link"))
-	to := scratch(t, ".file.mirage-partial", ".folder.mirage-partial/half", ".link.mirage-partial", ".link.mirage-partial.link")
+	to := scratch(t,
+		".file.mirage-partial", ".folder.mirage-partial/half", ".link.mirage-partial", ".link.mirage-partial.link")
 	unpack(t, pack(t, Source{Path: from}), Target{Path: to})
 	if got, want := names(t, to), names(t, from); got != want {
 		t.Errorf("got %s, want %s", got, want)
@@ -230,7 +233,8 @@ func TestAReplacedFileKeepsItsOtherNames(t *testing.T) {
 		}
 		unpack(t, pack(t, Source{Path: from}), Target{Path: to, KeepsHardLinks: c.keepsHardLinks})
 		got := read(t, to+"/a") + " " + read(t, to+"/b") + " " + read(t, to+"/other")
-		if got != c.want || os.SameFile(stat(t, to+"/a"), stat(t, to+"/b")) != c.stillLinked || names(t, to) != "./a ./b ./other" {
+		linked := os.SameFile(stat(t, to+"/a"), stat(t, to+"/b"))
+		if got != c.want || linked != c.stillLinked || names(t, to) != "./a ./b ./other" {
 			t.Errorf("%+v: got %q in %s", c, got, names(t, to))
 		}
 		if got, want := describe(t, to)["./b"], describe(t, from)["./b"]; got != want {

@@ -9,6 +9,7 @@ func (c *content) bypassCache() {
 }
 
 func (c *content) useCache() {
-	_, _ = unix.FcntlInt(uintptr(c.fd), unix.F_SETFL, unix.O_NONBLOCK) // if not, the next read says so
+	// If this fails, the next read reports it.
+	_, _ = unix.FcntlInt(uintptr(c.fd), unix.F_SETFL, unix.O_NONBLOCK)
 	c.uncached = false
 }

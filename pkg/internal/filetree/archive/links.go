@@ -16,74 +16,86 @@ func staysInside(name, target string) bool {
 	if target == "" || path.IsAbs(target) {
 		return false
 	}
-	headroom := strings.Count(name, "/")
+	mayClimb := strings.Count(name, "/")
 	for part := range strings.SplitSeq(target, "/") {
 		switch part {
 		case "", ".":
 		case "..":
-			if headroom--; headroom < 0 {
+			if mayClimb == 0 {
 				return false
 			}
+			mayClimb--
 		default:
-			headroom = 0
+			mayClimb = 0
 		}
 	}
 	return true
 }
 
-// exits finds the ways out of a folder that a copy is merged into: the links
-// that were there before, and lead elsewhere.
-type exits struct {
-	// top has no link in it.
+// exitFinder finds the exits of a folder that a copy is merged into. An exit is a link that
+// was there before the copy, and that leads out of the folder.
+type exitFinder struct {
+	// top is the folder. Its path has no link in it.
 	top string
-	// closed holds the folders from which no way leads out.
-	closed map[string]bool
+	// withoutExit holds the folders that were searched, or are being searched, and in which
+	// no exit was found.
+	withoutExit map[string]bool
 }
 
-func newExits(folder string) (*exits, error) {
+func newExitFinder(folder string) (*exitFinder, error) {
 	top, err := filepath.Abs(folder)
-	if err == nil {
-		top, err = filepath.EvalSymlinks(top)
+	if err != nil {
+		return nil, err
 	}
-	return &exits{top, map[string]bool{}}, err
+	top, err = filepath.EvalSymlinks(top)
+	if err != nil {
+		return nil, err
+	}
+	return &exitFinder{top: top, withoutExit: map[string]bool{}}, nil
 }
 
-// usedBy reports whether a new link that staysInside would lead out all the same.
-// So does one to a folder with a way out in it, since a link that came earlier
-// may name that way through this one.
-func (e *exits) usedBy(name, target string) bool {
+// leadsOut reports whether a new link that staysInside would lead out through an exit.
+// A link to a folder with an exit in it counts too, since a link that came earlier may
+// reach that exit through this one.
+func (e *exitFinder) leadsOut(name, target string) bool {
 	if old, _ := os.Readlink(filepath.Join(e.top, name)); old == target {
 		return false
 	}
-	out := e.reachedFrom(filepath.Join(e.top, path.Dir(name), target))
-	if out {
-		clear(e.closed) // some were taken for closed on the strength of a folder that is not
-	}
-	return out
-}
-
-func (e *exits) reachedFrom(place string) bool {
-	place, err := filepath.EvalSymlinks(place)
-	if dangling, ok := errors.AsType[*fs.PathError](err); ok {
-		return !e.holds(dangling.Path)
-	}
-	if err != nil || !e.holds(place) {
-		return true
-	}
-	if info, err := os.Lstat(place); err != nil || !info.IsDir() || e.closed[place] {
+	if !e.reachesExit(filepath.Join(e.top, path.Dir(name), target)) {
 		return false
 	}
-	e.closed[place] = true
+	// A folder is entered in the map before it is searched, so some entries are now wrong.
+	clear(e.withoutExit)
+	return true
+}
+
+// reachesExit reports whether place is outside the top, or is a folder from which a way leads there.
+func (e *exitFinder) reachesExit(place string) bool {
+	place, err := filepath.EvalSymlinks(place)
+	if dangling, ok := errors.AsType[*fs.PathError](err); ok {
+		return !e.isInside(dangling.Path)
+	}
+	if err != nil || !e.isInside(place) {
+		return true
+	}
+	if info, err := os.Lstat(place); err != nil || !info.IsDir() || e.withoutExit[place] {
+		return false
+	}
+	e.withoutExit[place] = true // This also ends a loop of links.
 	entries, err := os.ReadDir(place)
+	if err != nil {
+		return true // A folder that cannot be read may hold an exit.
+	}
 	for _, entry := range entries {
-		if entry.Type()&(fs.ModeDir|fs.ModeSymlink) != 0 && e.reachedFrom(filepath.Join(place, entry.Name())) {
+		isFolderOrLink := entry.Type()&(fs.ModeDir|fs.ModeSymlink) != 0
+		if isFolderOrLink && e.reachesExit(filepath.Join(place, entry.Name())) {
 			return true
 		}
 	}
-	return err != nil
+	return false
 }
 
-func (e *exits) holds(place string) bool {
-	inside, err := filepath.Rel(e.top, place)
-	return err == nil && filepath.IsLocal(inside)
+func (e *exitFinder) isInside(place string) bool {
+	relative, err := filepath.Rel(e.top, place)
+	return err == nil && filepath.IsLocal(relative)
 }

@@ -20,13 +20,14 @@ type Source struct {
 	// Path is a file or a folder. A link is followed here, and nowhere below.
 	Path string
 	pathfilter.Filter
-	// GitEnv is that of tree.Walker.
+	// GitEnv is that of pathfilter.Walker.
 	GitEnv gitrepo.Environment
-	// PlainTar is for a receiver that knows no pieces. Holes are then sent as zeros.
+	// PlainTar is for a receiver that does not know typePieces: the old agent in a saved
+	// memory. Holes are then sent as zeros.
 	PlainTar bool
 	// Fence lists folders that are skipped and reported.
 	Fence []string
-	// UncachedFrom, unless zero, is the size from which a file is read round the
+	// UncachedFrom, unless zero, is the size from which reading a file bypasses the
 	// page cache.
 	UncachedFrom int64
 	// Screen, when set, is asked about each regular file below Path.
@@ -43,11 +44,15 @@ type Screening struct {
 // Pack writes source to w. After a failure the stream lacks its end marker, so
 // that Unpack cannot take it for whole.
 func Pack(w io.Writer, source Source) (Report, error) {
-	// It gathers small files, and is small enough for the pieces of a large one to pass uncopied.
+	// The buffer gathers small files, and is small enough for the pieces of a large one to
+	// pass it without being copied.
 	buffered := bufio.NewWriterSize(w, bufferSize/4)
 	p := packer{
-		source: source, fence: newFence(source.Fence),
-		out: tar.NewWriter(buffered), raw: buffered, buffer: make([]byte, bufferSize),
+		source: source,
+		fence:  newFence(source.Fence),
+		out:    tar.NewWriter(buffered),
+		raw:    buffered,
+		buffer: make([]byte, bufferSize),
 	}
 	if err := p.addRoot(source); err != nil {
 		return p.report, err
@@ -70,9 +75,10 @@ type packer struct {
 
 func (p *packer) addRoot(source Source) error {
 	info, err := os.Stat(source.Path)
-	switch {
-	case err != nil:
+	if err != nil {
 		return err
+	}
+	switch {
 	case info.IsDir():
 		if err := p.addFolder(rootName, info); err != nil {
 			return err
@@ -89,7 +95,8 @@ func (p *packer) addRoot(source Source) error {
 		}
 		return p.addFile(rootName, file)
 	default:
-		return errdefs.New(api.CodeInvalidArgument, "%s is %s", source.Path, skipSpecial).WithHint("Copy a file or a folder.")
+		return errdefs.New(api.CodeInvalidArgument, "%s is %s", source.Path, skipSpecial).
+			WithHint("Copy a file or a folder.")
 	}
 }
 
@@ -110,7 +117,7 @@ func (p *packer) add(entry pathfilter.Entry) error {
 		link.Linkname = target
 		p.report.Links++
 		return p.out.WriteHeader(link)
-	case 0:
+	case 0: // a regular file
 		return p.addScreened(entry)
 	default:
 		p.report.Skip(entry.Path, skipSpecial)
@@ -178,6 +185,11 @@ func header(kind byte, name string, info fs.FileInfo) *tar.Header {
 	if info.Mode()&fs.ModeSticky != 0 {
 		mode |= syscall.S_ISVTX
 	}
-	// PAX keeps the fractions of a second, by which make orders files.
-	return &tar.Header{Typeflag: kind, Name: name, Mode: mode, ModTime: info.ModTime(), Format: tar.FormatPAX}
+	return &tar.Header{
+		Typeflag: kind,
+		Name:     name,
+		Mode:     mode,
+		ModTime:  info.ModTime(),
+		Format:   tar.FormatPAX, // It keeps the fractions of a second, by which make orders files.
+	}
 }

@@ -27,7 +27,10 @@ const (
 // isGenerated recognises the files of /proc and /sys, which the kernel makes up as they
 // are read. They state a size of nothing or of one page, whatever they hold.
 func isGenerated(info fs.FileInfo) bool {
-	return hostfs.Allocated(info) == 0 && (info.Size() == 0 || info.Size() == int64(os.Getpagesize()))
+	if hostfs.Allocated(info) != 0 {
+		return false
+	}
+	return info.Size() == 0 || info.Size() == int64(os.Getpagesize())
 }
 
 // addFile sends what reading a file gives, whatever size it states, and closes it.
@@ -46,24 +49,28 @@ func (p *packer) addFile(name string, file *os.File) error {
 		if n < len(p.buffer) {
 			return p.addContent(name, info, p.buffer[:n])
 		}
+		// It filled the buffer, so it is larger than it says.
 	}
+	return p.addLargeFile(name, file, info, sparse)
+}
 
-	content, buffer := contentOf(file), p.buffer
+func (p *packer) addLargeFile(name string, file *os.File, info fs.FileInfo, sparse bool) error {
+	large := &largeFile{
+		name:    name,
+		file:    file,
+		before:  info,
+		sparse:  sparse,
+		content: contentOf(file),
+		buffer:  p.bufferFor(info.Size()),
+	}
 	if p.source.UncachedFrom > 0 && info.Size() >= p.source.UncachedFrom {
-		content.bypassCache()
+		large.content.bypassCache()
 	}
-	if info.Size() >= largeReadsFrom {
-		if p.largeBuffer == nil {
-			p.largeBuffer = make([]byte, largeRead)
-		}
-		buffer = p.largeBuffer
-	}
-	large := largeFile{name: name, file: file, before: info, sparse: sparse, content: content, buffer: buffer}
 	send := p.sendPieces
 	if p.source.PlainTar {
 		send = p.sendPlain
 	}
-	size, err := send(&large)
+	size, err := send(large)
 	if err != nil {
 		return err
 	}
@@ -73,6 +80,16 @@ func (p *packer) addFile(name string, file *os.File) error {
 		p.report.noteChanged(name)
 	}
 	return nil
+}
+
+func (p *packer) bufferFor(fileSize int64) []byte {
+	if fileSize < largeReadsFrom {
+		return p.buffer
+	}
+	if p.largeBuffer == nil {
+		p.largeBuffer = make([]byte, largeRead)
+	}
+	return p.largeBuffer
 }
 
 // hasHoles asks the file system, since a compressed file also takes less than its size.
@@ -86,7 +103,7 @@ func hasHoles(file *os.File, info fs.FileInfo) bool {
 	}
 	// Some of the kernel's files answer 0 to any seek. No offset is both a hole and data.
 	data, err := file.Seek(hole, unix.SEEK_DATA)
-	return errors.Is(err, unix.ENXIO) || err == nil && data > hole
+	return errors.Is(err, unix.ENXIO) || (err == nil && data > hole)
 }
 
 // largeFile is a file that is sent while it is being read.
@@ -101,11 +118,17 @@ type largeFile struct {
 
 func (f *largeFile) changed() bool {
 	now, err := f.file.Stat()
-	return err != nil || now.Size() != f.before.Size() || !isGenerated(now) && !now.ModTime().Equal(f.before.ModTime())
+	if err != nil || now.Size() != f.before.Size() {
+		return true
+	}
+	return !isGenerated(now) && !now.ModTime().Equal(f.before.ModTime())
 }
 
-// each reads from offset up to end, or to the end of the file, and returns how far it came.
-func (f *largeFile) each(offset, end int64, take func(offset int64, data []byte) error) (int64, error) {
+// pieceFunc takes the data that a file has at an offset.
+type pieceFunc func(offset int64, data []byte) error
+
+// readRange reads from offset up to end, or to the end of the file, and returns how far it came.
+func (f *largeFile) readRange(offset, end int64, take pieceFunc) (int64, error) {
 	for offset < end {
 		piece := f.buffer[:min(int64(len(f.buffer)), end-offset)]
 		n, err := f.content.readAt(piece, offset)
@@ -129,23 +152,28 @@ func (p *packer) sendPieces(f *largeFile) (size int64, err error) {
 	if err := p.out.WriteHeader(header(typePieces, f.name, f.before)); err != nil {
 		return 0, err
 	}
-	expected, send := f.before.Size(), f.sendAll
+	expected := f.before.Size()
+	read := f.readAll
 	if f.sparse {
-		expected, send = hostfs.Allocated(f.before), f.sendExtents
+		expected = hostfs.Allocated(f.before)
+		read = f.readExtents
 	}
 	if err := writeNumbers(p.raw, expected); err != nil {
 		return 0, err
 	}
-	size, err = send(func(offset int64, data []byte) error { return writePiece(p.raw, offset, data) })
+	size, err = read(func(offset int64, data []byte) error {
+		return writePiece(p.raw, offset, data)
+	})
 	if err != nil {
 		return 0, err
 	}
 	return size, writePiece(p.raw, size, nil)
 }
 
-func (f *largeFile) sendAll(take func(int64, []byte) error) (int64, error) {
+// readAll gives all of the file to take, and returns its size.
+func (f *largeFile) readAll(take pieceFunc) (int64, error) {
 	stated := f.before.Size()
-	size, err := f.each(0, stated, take)
+	size, err := f.readRange(0, stated, take)
 	if err != nil || size < stated {
 		return size, err
 	}
@@ -154,19 +182,26 @@ func (f *largeFile) sendAll(take func(int64, []byte) error) (int64, error) {
 		return 0, err
 	}
 	if now.Size() != stated {
-		return f.each(size, now.Size(), take)
+		return f.readRange(size, now.Size(), take)
 	}
-	// The size has not changed, so anything more shows that it is untrue.
+	// The file has not grown. If it gives more all the same, it is one of the kernel's.
 	limit := stated + min(maxGenerated, math.MaxInt64-stated)
-	if size, err = f.each(size, limit, take); err == nil && size == limit {
-		err = errdefs.New(api.CodeLimitExceeded, "%s holds over %d bytes more than its size says", f.file.Name(), maxGenerated).
+	size, err = f.readRange(size, limit, take)
+	if err != nil {
+		return size, err
+	}
+	if size == limit {
+		return size, errdefs.New(api.CodeLimitExceeded,
+			"%s holds over %d bytes more than its size says", f.file.Name(), maxGenerated).
 			WithHint("Exclude it, or read a part of it with a command.")
 	}
-	return size, err
+	return size, nil
 }
 
-func (f *largeFile) sendExtents(take func(int64, []byte) error) (int64, error) {
-	size, reached := f.before.Size(), int64(0)
+// readExtents is readAll without the holes.
+func (f *largeFile) readExtents(take pieceFunc) (int64, error) {
+	size := f.before.Size()
+	var reached int64
 	for extent, err := range hostfs.Extents(f.file) {
 		if err != nil {
 			return 0, unreadable(f.file.Name(), err)
@@ -174,7 +209,9 @@ func (f *largeFile) sendExtents(take func(int64, []byte) error) (int64, error) {
 		if extent.Offset >= size || extent.Length <= 0 {
 			break
 		}
-		if reached, err = f.each(extent.Offset, min(extent.Offset+extent.Length, size), take); err != nil {
+		end := min(extent.Offset+extent.Length, size)
+		reached, err = f.readRange(extent.Offset, end, take)
+		if err != nil {
 			return 0, err
 		}
 	}
@@ -192,19 +229,24 @@ func (p *packer) sendPlain(f *largeFile) (int64, error) {
 	if err := p.out.WriteHeader(entry); err != nil {
 		return 0, err
 	}
-	size, err := f.each(0, entry.Size, func(_ int64, data []byte) error {
+	size, err := f.readRange(0, entry.Size, func(_ int64, data []byte) error {
 		_, err := p.out.Write(data)
 		return err
 	})
-	if err == nil && (size < entry.Size || entry.Size < bufferSize) {
-		err = errdefs.New(api.CodeWrongState, "%s does not have the size that it had when its copy began", f.file.Name()).
+	if err != nil {
+		return size, err
+	}
+	// A file that states a small size comes here only if it has turned out to hold more.
+	if size < entry.Size || entry.Size < bufferSize {
+		return size, errdefs.New(api.CodeWrongState,
+			"%s does not have the size that it had when its copy began", f.file.Name()).
 			WithHint("Wait until nothing writes to it, then copy again.")
 	}
-	return size, err
+	return size, nil
 }
 
-// content reads a file that was opened with O_NONBLOCK. An os.File would wait for one such
-// as /proc/kmsg, for ever.
+// content reads a file that was opened with O_NONBLOCK. An os.File would wait for ever for one
+// such as /proc/kmsg.
 type content struct {
 	fd       int
 	path     string
@@ -223,8 +265,9 @@ func (c *content) readAt(p []byte, offset int64) (int, error) {
 		}
 		switch {
 		case errors.Is(err, unix.EINTR):
+			// Try again.
 		case errors.Is(err, unix.EINVAL) && c.uncached:
-			c.useCache() // for what is not aligned, as the end of a file is
+			c.useCache() // Direct reads must be aligned, which the end of a file is not.
 		case errors.Is(err, unix.EAGAIN), err == nil && n == 0:
 			return done, nil
 		case err != nil:

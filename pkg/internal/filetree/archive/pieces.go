@@ -44,10 +44,11 @@ func writePiece(w io.Writer, offset int64, data []byte) error {
 	return err
 }
 
-// readPieces gives the pieces of one file to take, each after it has been held against the
-// limits. It returns the file's size.
+// readPieces checks each piece of one file against the limits, and gives it to take. It returns
+// the file's size.
 func (u *unpacker) readPieces(r io.Reader, take func(offset int64, data io.Reader) error) (int64, error) {
-	for end := int64(0); ; {
+	var end int64 // of the piece before
+	for {
 		offset, err := readNumber(r)
 		if err != nil {
 			return 0, err

@@ -6,14 +6,13 @@ import (
 	"errors"
 	"os"
 	"path/filepath"
-	"strings"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/mirage/mirage/pkg/internal/hostfs"
 )
 
-// arrival is a whole file or link in an existing folder, which does not have its name yet.
+// arrival is a whole file or link in an existing folder. It still has its partial name.
 type arrival struct {
 	dir           *folder
 	entry         *tar.Header
@@ -55,6 +54,8 @@ func (u *unpacker) publish(a arrival) error {
 	return u.replaceFile(a, &old)
 }
 
+// replaceFile puts an arrival in the place of a regular file. A rename is atomic, so it is
+// used unless the old file's other hard links have to get the content too.
 func (u *unpacker) replaceFile(a arrival, old *unix.Stat_t) error {
 	if !u.target.KeepsHardLinks {
 		return a.rename()
@@ -89,51 +90,16 @@ func (a arrival) rename() error {
 	return nil
 }
 
-// inheritOwner does what it may: only root can give a file away.
+// inheritOwner gives an arrival the old file's owner and group. Only root can give a file away,
+// so it falls back on the group alone, and then on neither.
 func (a arrival) inheritOwner(old *unix.Stat_t) error {
-	for _, uid := range []int{int(old.Uid), -1} {
+	const sameUser = -1
+	for _, uid := range []int{int(old.Uid), sameUser} {
 		err := unix.Fchownat(a.dir.fd, a.partial, uid, int(old.Gid), unix.AT_SYMLINK_NOFOLLOW)
-		if !errors.Is(err, unix.EPERM) && !errors.Is(err, unix.EINVAL) && !errors.Is(err, errors.ErrUnsupported) {
-			return err
-		}
-	}
-	return nil
-}
-
-// aclAttribute holds a file's ACL on Linux, and with it the bits of its mode.
-const aclAttribute = "system.posix_acl_access"
-
-// outlivesContent leaves out the attributes that vouch for the old content, such as its
-// capabilities and the marks of package guestmark.
-func outlivesContent(attribute string) bool {
-	if strings.HasPrefix(attribute, "user.") {
-		return !strings.HasPrefix(attribute, "user.mirage.")
-	}
-	return attribute == aclAttribute || attribute == "security.selinux"
-}
-
-// inheritAttributes gives the file fd the ACL and the extended attributes of the one at path.
-// Only an ACL that cannot be kept is an error, since its loss would let others in.
-func inheritAttributes(fd int, path string) error {
-	const maxAttributeSize = 64 << 10
-	_ = unix.Fremovexattr(fd, aclAttribute) // the folder's default, which the old file may not have
-	if size, err := unix.Llistxattr(path, nil); err != nil || size == 0 {
-		return nil //nolint:nilerr // The file system has no attributes.
-	}
-	buffer := make([]byte, maxAttributeSize)
-	size, err := unix.Llistxattr(path, buffer)
-	if err != nil {
-		return err
-	}
-	for attribute := range strings.SplitSeq(string(buffer[:size]), "\x00") {
-		if !outlivesContent(attribute) {
-			continue
-		}
-		size, err := unix.Lgetxattr(path, attribute, buffer)
-		if err == nil {
-			err = unix.Fsetxattr(fd, attribute, buffer[:size], 0)
-		}
-		if err != nil && attribute == aclAttribute {
+		refused := errors.Is(err, unix.EPERM) ||
+			errors.Is(err, unix.EINVAL) ||
+			errors.Is(err, errors.ErrUnsupported)
+		if !refused {
 			return err
 		}
 	}
@@ -165,7 +131,8 @@ func (u *unpacker) overwrite(a arrival, old *unix.Stat_t) error {
 		if u.overwritten[inodeOf(old)] {
 			return errOtherContent
 		}
-		if err := a.copyOverOld(source, hostfs.Allocated(info)-old.Blocks*512); err != nil {
+		growth := hostfs.Allocated(info) - old.Blocks*512
+		if err := a.copyOverOld(source, growth); err != nil {
 			return err
 		}
 	}

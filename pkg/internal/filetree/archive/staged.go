@@ -30,6 +30,7 @@ func Stage(r io.Reader, target Target) (Staged, Report, error) {
 	return staged, u.report, err
 }
 
+// openToOwner widens an entry's mode so that it can be examined, and notes the real one.
 func (s Staged) openToOwner(entry *tar.Header) {
 	needed := int64(0o400)
 	if entry.Typeflag == tar.TypeDir {
@@ -56,9 +57,10 @@ func (s Staged) Land(ctx context.Context, target Target) (string, Report, error)
 		u.fill = func(fd int) (int64, error) { return copyFile(ctx, fd, path) }
 		return u.addNext(entry)
 	})
-	if err == nil {
-		err = u.leave(0)
+	if err != nil {
+		return u.landing, u.report, err
 	}
+	err = u.finishFolders(0)
 	return u.landing, u.report, err
 }
 
@@ -81,10 +83,13 @@ func (s Staged) headerOf(path string, found fs.DirEntry) (*tar.Header, error) {
 	case fs.ModeSymlink:
 		entry.Typeflag = tar.TypeSymlink
 		entry.Linkname, err = os.Readlink(path)
+		if err != nil {
+			return nil, err
+		}
 	default:
 		entry.Size = min(info.Size(), hostfs.Allocated(info)) // what it needs of the disk
 	}
-	return entry, err
+	return entry, nil
 }
 
 // copyFile gives fd the content of the file at path, and returns its size.

@@ -68,16 +68,11 @@ func (t Target) place(isDir bool) (parent, name string, err error) {
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return "", "", err
 	}
-	exists, wantsFolder := err == nil, strings.HasSuffix(t.Path, "/") || strings.HasSuffix(t.Path, "/.")
+	exists := err == nil
+	wantsFolder := strings.HasSuffix(t.Path, "/") || strings.HasSuffix(t.Path, "/.")
 	switch {
-	case exists && !info.IsDir() && (isDir || wantsFolder):
-		return "", "", errdefs.New(api.CodeAlreadyExists, "%s exists and is not a folder", path).WithHint("Copy to another path, or delete it first.")
-	case exists && !info.IsDir() && !info.Mode().IsRegular():
-		// The copy would take its name, and root would lose /dev/null.
-		return "", "", errdefs.New(api.CodeInvalidArgument, "%s is %s", path, skipSpecial).WithHint("Copy to a file or a folder.")
 	case exists && !info.IsDir():
-		path, err = filepath.EvalSymlinks(path)
-		return filepath.Dir(path), filepath.Base(path), err
+		return placeOverFile(path, info, isDir || wantsFolder)
 	case !exists && (isDir || !wantsFolder):
 		return filepath.Dir(path), filepath.Base(path), nil
 	case t.Name != "":
@@ -85,8 +80,27 @@ func (t Target) place(isDir bool) (parent, name string, err error) {
 	case isDir:
 		return path, ".", nil
 	default:
-		return "", "", errdefs.New(api.CodeInvalidArgument, "the source is a file, but was named as a folder").WithHint("Leave the final /. off the source.")
+		return "", "", errdefs.New(api.CodeInvalidArgument, "the source is a file, but was named as a folder").
+			WithHint("Leave the final /. off the source.")
 	}
+}
+
+// placeOverFile is place for a path that exists, and is not a folder.
+func placeOverFile(path string, info fs.FileInfo, needsFolder bool) (parent, name string, err error) {
+	if needsFolder {
+		return "", "", errdefs.New(api.CodeAlreadyExists, "%s exists and is not a folder", path).
+			WithHint("Copy to another path, or delete it first.")
+	}
+	// A copy replaces what has its name, so root could replace /dev/null with a file.
+	if !info.Mode().IsRegular() {
+		return "", "", errdefs.New(api.CodeInvalidArgument, "%s is %s", path, skipSpecial).
+			WithHint("Copy to a file or a folder.")
+	}
+	path, err = filepath.EvalSymlinks(path)
+	if err != nil {
+		return "", "", err
+	}
+	return filepath.Dir(path), filepath.Base(path), nil
 }
 
 // Owner is a user and a group.
@@ -104,8 +118,11 @@ func (o *Owner) MkdirAll(path string) error {
 	if err := o.MkdirAll(filepath.Dir(path)); err != nil {
 		return err
 	}
-	if err := os.MkdirAll(path, 0o755); err != nil || o == nil {
+	if err := os.MkdirAll(path, 0o755); err != nil {
 		return err
+	}
+	if o == nil {
+		return nil
 	}
 	return os.Lchown(path, o.UID, o.GID)
 }

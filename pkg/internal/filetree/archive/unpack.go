@@ -8,6 +8,7 @@ import (
 	"io"
 	"path"
 	"path/filepath"
+	"slices"
 	"strings"
 
 	"golang.org/x/sys/unix"
@@ -38,14 +39,15 @@ func Unpack(r io.Reader, target Target) (string, Report, error) {
 	return u.landing, u.report, err
 }
 
-// endless turns the end of a stream into an error. archive/tar would take a
+// noEOFReader turns the end of a stream into an error. archive/tar would take a
 // stream that broke between two entries for a whole one.
-type endless struct{ io.Reader }
+type noEOFReader struct{ io.Reader }
 
-func (e endless) Read(p []byte) (int, error) {
-	n, err := e.Reader.Read(p)
+func (r noEOFReader) Read(p []byte) (int, error) {
+	n, err := r.Reader.Read(p)
 	if errors.Is(err, io.EOF) {
-		err = errdefs.New(api.CodeCorrupt, "the copy broke off before its end").WithHint("Copy again.")
+		return n, errdefs.New(api.CodeCorrupt, "the copy broke off before its end").
+			WithHint("Copy again.")
 	}
 	return n, err
 }
@@ -58,16 +60,16 @@ type unpacker struct {
 
 	landing string
 	// exits is set when an untrusted copy is merged into a folder.
-	exits *exits
-	// open is the way from the target's parent to the folder being filled. All
-	// is made by one name relative to one of these, so no path is ever resolved.
+	exits *exitFinder
+	// open has the folders from the target's parent down to the one being filled. Each entry
+	// is made by its name in one of these, so no path is resolved, and no link can redirect it.
 	open []*folder
 	// pruned is the path, with a final slash, of a folder that is being skipped.
 	pruned  string
 	entries int
 	// unchecked counts the bytes written since the free space was looked at.
 	unchecked int64
-	// received counts the bytes of data, which holes are not.
+	// received counts the bytes of data, without holes.
 	received int64
 	// overwritten holds the files with several names that have got their content.
 	overwritten map[inode]bool
@@ -81,14 +83,14 @@ func newUnpacker(target Target) *unpacker {
 // read adds each entry of a stream, after adjust has seen it.
 func (u *unpacker) read(r io.Reader, adjust func(*tar.Header)) error {
 	// As in Pack, it is small enough for most of a large file to pass uncopied.
-	raw := bufio.NewReaderSize(endless{r}, bufferSize/4)
+	raw := bufio.NewReaderSize(noEOFReader{r}, bufferSize/4)
 	in := tar.NewReader(raw)
 	buffer := make([]byte, bufferSize)
 	for {
 		entry, err := in.Next()
 		switch {
 		case errors.Is(err, io.EOF) && len(u.open) > 0:
-			return u.leave(0)
+			return u.finishFolders(0)
 		case errors.Is(err, io.EOF), errors.Is(err, tar.ErrHeader), errors.Is(err, tar.ErrFieldTooLong):
 			return malformed("it is not a tar stream")
 		case err != nil:
@@ -109,27 +111,32 @@ func (u *unpacker) read(r io.Reader, adjust func(*tar.Header)) error {
 }
 
 // addInPieces adds a file whose content follows its header in raw.
-func (u *unpacker) addInPieces(entry *tar.Header, raw io.Reader, buffer []byte) (err error) {
+func (u *unpacker) addInPieces(entry *tar.Header, raw io.Reader, buffer []byte) error {
 	if entry.Size != 0 {
 		return malformed("%.100q has both pieces and content", entry.Name)
 	}
-	entry.Typeflag = tar.TypeReg
-	if entry.Size, err = readNumber(raw); err != nil {
+	expected, err := readNumber(raw)
+	if err != nil {
 		return err
 	}
+	entry.Typeflag = tar.TypeReg
+	entry.Size = expected
 	filled := false
 	u.fill = func(fd int) (int64, error) {
 		filled = true
 		return u.writePieces(fd, raw, buffer)
 	}
-	if err := u.addNext(entry); err != nil || filled {
+	if err := u.addNext(entry); err != nil {
 		return err
 	}
-	return u.skipPieces(raw)
+	if !filled {
+		return u.skipPieces(raw)
+	}
+	return nil
 }
 
 func (u *unpacker) addNext(entry *tar.Header) error {
-	if err := u.admit(entry); err != nil {
+	if err := u.checkLimits(entry); err != nil {
 		return err
 	}
 	if len(u.open) == 0 {
@@ -143,27 +150,35 @@ func malformed(format string, args ...any) error {
 		WithHint("Mirage's agent does not send this. Distrust the guest, and use a fresh VM.")
 }
 
-// admit holds an entry against the limits.
-func (u *unpacker) admit(entry *tar.Header) error {
+// checkLimits counts an entry, and refuses one that the copy has no room for.
+func (u *unpacker) checkLimits(entry *tar.Header) error {
 	maxEntries := cmp.Or(u.target.MaxEntries, defaultMaxEntries)
-	if u.entries++; u.entries > maxEntries {
-		return errdefs.New(api.CodeLimitExceeded, "the copy has more than %d entries", maxEntries).WithHint("Copy it in parts.")
+	u.entries++
+	if u.entries > maxEntries {
+		return errdefs.New(api.CodeLimitExceeded, "the copy has more than %d entries", maxEntries).
+			WithHint("Copy it in parts.")
 	}
 	if err := u.checkData(entry.Size); err != nil {
 		return err
 	}
 	if len(entry.Name) > maxPathLength || len(entry.Linkname) > maxPathLength {
-		return errdefs.New(api.CodeLimitExceeded, "the path %.100q… is longer than %d bytes", entry.Name, maxPathLength)
+		return errdefs.New(api.CodeLimitExceeded,
+			"the path %.100q… is longer than %d bytes", entry.Name, maxPathLength)
 	}
 	// A sparse entry would turn a few bytes of stream into any amount of disk.
-	sparse := entry.Typeflag == tar.TypeGNUSparse
-	for key := range entry.PAXRecords {
-		sparse = sparse || strings.HasPrefix(key, "GNU.sparse.")
-	}
-	if sparse {
+	if isGNUSparse(entry) {
 		return malformed("%.100q is a sparse entry", entry.Name)
 	}
 	return nil
+}
+
+func isGNUSparse(entry *tar.Header) bool {
+	for key := range entry.PAXRecords {
+		if strings.HasPrefix(key, "GNU.sparse.") {
+			return true
+		}
+	}
+	return entry.Typeflag == tar.TypeGNUSparse
 }
 
 // checkData refuses bytes that would take the copy past its limit.
@@ -175,11 +190,13 @@ func (u *unpacker) checkData(size int64) error {
 }
 
 func tooLarge(limit int64) error {
-	return errdefs.New(api.CodeLimitExceeded, "the copy is larger than %d bytes", limit).WithHint("Copy it in parts.")
+	return errdefs.New(api.CodeLimitExceeded, "the copy is larger than %d bytes", limit).
+		WithHint("Copy it in parts.")
 }
 
 func (u *unpacker) addRoot(entry *tar.Header) error {
-	if entry.Name != rootName || entry.Typeflag != tar.TypeDir && entry.Typeflag != tar.TypeReg {
+	isFileOrFolder := entry.Typeflag == tar.TypeDir || entry.Typeflag == tar.TypeReg
+	if entry.Name != rootName || !isFileOrFolder {
 		return malformed("it begins with %.100q, and not with what was asked for", entry.Name)
 	}
 	parent, name, err := u.target.place(entry.Typeflag == tar.TypeDir)
@@ -193,13 +210,20 @@ func (u *unpacker) addRoot(entry *tar.Header) error {
 	if err != nil {
 		return err
 	}
-	u.open, u.landing = []*folder{dir}, filepath.Join(parent, name)
-	switch err = u.add(dir, name, entry); {
-	case err == nil && u.pruned != "":
-		err = errdefs.New(api.CodeDenied, "%s is %s", u.landing, skipFenced).WithHint("Copy to another path.")
-	case err == nil && len(u.open) > 1 && !u.open[1].fresh && !u.target.Trusted:
-		u.exits, err = newExits(u.landing)
+	u.open = []*folder{dir}
+	u.landing = filepath.Join(parent, name)
+	if err := u.add(dir, name, entry); err != nil {
+		return err
 	}
+	if u.pruned != "" {
+		return errdefs.New(api.CodeDenied, "%s is %s", u.landing, skipFenced).
+			WithHint("Copy to another path.")
+	}
+	isMerge := len(u.open) > 1 && !u.open[1].fresh
+	if !isMerge || u.target.Trusted {
+		return nil
+	}
+	u.exits, err = newExitFinder(u.landing)
 	return err
 }
 
@@ -213,13 +237,14 @@ func (u *unpacker) addBelow(entry *tar.Header) error {
 	depth := len(names)
 	switch {
 	case depth > pathfilter.MaxDepth:
-		return errdefs.New(api.CodeLimitExceeded, "folders are nested more than %d deep at %.100q", pathfilter.MaxDepth, entry.Name)
+		return errdefs.New(api.CodeLimitExceeded,
+			"folders are nested more than %d deep at %.100q", pathfilter.MaxDepth, entry.Name)
 	case u.pruned != "" && strings.HasPrefix(entry.Name, u.pruned):
 		return nil
 	case depth >= len(u.open) || u.open[depth].entry.Name != path.Dir(entry.Name):
 		return malformed("%.100q does not follow its folder", entry.Name)
 	}
-	if err := u.leave(depth + 1); err != nil {
+	if err := u.finishFolders(depth + 1); err != nil {
 		return err
 	}
 	return u.add(u.open[depth], names[depth-1], entry)
@@ -230,19 +255,21 @@ func (u *unpacker) add(dir *folder, name string, entry *tar.Header) error {
 		return err
 	}
 	var err error
-	switch {
-	case entry.Typeflag == tar.TypeDir:
+	switch entry.Typeflag {
+	case tar.TypeDir:
 		err = u.addFolder(dir, name, entry)
-	case entry.Typeflag == tar.TypeReg:
+	case tar.TypeReg:
 		err = u.addFile(dir, name, entry)
-	case entry.Typeflag == tar.TypeLink:
+	case tar.TypeSymlink:
+		if u.allowsLink(entry.Name, entry.Linkname) {
+			err = u.addLink(dir, name, entry)
+		} else {
+			u.report.Skip(entry.Name, skipOutward)
+		}
+	case tar.TypeLink:
 		u.report.Skip(entry.Name, skipHardLink)
-	case entry.Typeflag != tar.TypeSymlink:
-		u.report.Skip(entry.Name, skipSpecial)
-	case u.allowsLink(entry.Name, entry.Linkname):
-		err = u.addLink(dir, name, entry)
 	default:
-		u.report.Skip(entry.Name, skipOutward)
+		u.report.Skip(entry.Name, skipSpecial)
 	}
 	if errors.Is(err, unix.EEXIST) {
 		u.prune(entry, skipCollision)
@@ -251,6 +278,7 @@ func (u *unpacker) add(dir *folder, name string, entry *tar.Header) error {
 	return u.explain(entry, err)
 }
 
+// prune skips an entry and all that is below it.
 func (u *unpacker) prune(entry *tar.Header, reason string) {
 	u.pruned = entry.Name + "/"
 	u.report.Skip(entry.Name, reason)
@@ -258,20 +286,28 @@ func (u *unpacker) prune(entry *tar.Header, reason string) {
 
 // explain names the entry in the error of a system call.
 func (u *unpacker) explain(entry *tar.Header, err error) error {
-	errno, ok := err.(unix.Errno) //nolint:errorlint // Errors of the stream come wrapped, and stay as they are.
+	//nolint:errorlint // Errors of the stream come wrapped, and stay as they are.
+	errno, ok := err.(unix.Errno)
 	if !ok {
 		return err
 	}
 	at := filepath.Join(u.landing, entry.Name)
 	if errno == unix.EISDIR || errno == unix.ENOTDIR || errno == unix.ELOOP {
-		return errdefs.New(api.CodeAlreadyExists, "%.300q exists, and only one of it and its replacement is a folder", at).
+		return errdefs.New(api.CodeAlreadyExists,
+			"%.300q exists, and only one of it and its replacement is a folder", at).
 			WithHint("Copy to another path, or delete it first.")
 	}
 	return errdefs.New(errdefs.From(errno).Code, "cannot write %.300q: %w", at, errno)
 }
 
 func (u *unpacker) allowsLink(name, target string) bool {
-	return u.target.Trusted || staysInside(name, target) && (u.exits == nil || !u.exits.usedBy(name, target))
+	if u.target.Trusted {
+		return true
+	}
+	if !staysInside(name, target) {
+		return false
+	}
+	return u.exits == nil || !u.exits.leadsOut(name, target)
 }
 
 // checkSpace stops an untrusted sender short of filling the disk.
@@ -281,7 +317,8 @@ func (u *unpacker) checkSpace(dir *folder, size int64) error {
 		checkEvery = 4 << 20
 		maxReserve = 512 << 20
 	)
-	if u.unchecked += size + entryCost; u.target.Trusted || u.unchecked < checkEvery {
+	u.unchecked += size + entryCost
+	if u.target.Trusted || u.unchecked < checkEvery {
 		return nil
 	}
 	u.unchecked = 0
@@ -289,15 +326,17 @@ func (u *unpacker) checkSpace(dir *folder, size int64) error {
 	if err := unix.Fstatfs(dir.fd, &disk); err != nil {
 		return err
 	}
-	free, total := disk.Bavail*uint64(disk.Bsize), disk.Blocks*uint64(disk.Bsize)
-	if total > 0 && uint64(size)+min(total/50, maxReserve) > free {
+	free := disk.Bavail * uint64(disk.Bsize)
+	total := disk.Blocks * uint64(disk.Bsize)
+	reserve := min(total/50, maxReserve)
+	if total > 0 && uint64(size)+reserve > free {
 		return errdefs.New(api.CodeNoSpace, "the copy would fill the disk of %s", u.landing)
 	}
 	return nil
 }
 
-// leave finishes open folders, the deepest first, until keep are left.
-func (u *unpacker) leave(keep int) error {
+// finishFolders finishes open folders, the deepest first, until keep are left.
+func (u *unpacker) finishFolders(keep int) error {
 	for len(u.open) > keep {
 		dir := u.open[len(u.open)-1]
 		if err := dir.finish(); err != nil {
@@ -311,8 +350,8 @@ func (u *unpacker) leave(keep int) error {
 
 // abandon removes what a failure has left unfinished.
 func (u *unpacker) abandon() {
-	for i := len(u.open) - 1; i >= 0; i-- {
-		u.open[i].discard()
-		u.open[i].close()
+	for _, dir := range slices.Backward(u.open) {
+		dir.discard()
+		dir.close()
 	}
 }

@@ -13,7 +13,7 @@ import (
 
 const openFolder = unix.O_RDONLY | unix.O_DIRECTORY | unix.O_CLOEXEC
 
-// hidden returns the name after which an entry's partial one is called. The dot keeps it
+// hidden returns the stem of an entry's partial name. The dot keeps the partial entry
 // from programs that read all of a folder, such as a conf.d.
 func hidden(name string) string { return "." + name }
 
@@ -23,8 +23,10 @@ type folder struct {
 	fd     int
 	parent *folder
 	entry  *tar.Header
-	// name is the final name in parent. It is staged until the folder is whole.
-	name, staged string
+	// name is the final name in parent.
+	name string
+	// staged is the name that a fresh folder has until it is whole.
+	staged string
 	// fresh says that this copy made the folder. Nobody sees it yet, so its
 	// entries need no staging of their own.
 	fresh bool
@@ -40,7 +42,11 @@ func openParent(path string) (*folder, error) {
 	if err != nil {
 		return nil, &fs.PathError{Op: "open", Path: path, Err: err}
 	}
-	return &folder{file: os.NewFile(uintptr(fd), path), fd: fd, written: map[inode]bool{}}, nil
+	return &folder{
+		file:    os.NewFile(uintptr(fd), path),
+		fd:      fd,
+		written: map[inode]bool{},
+	}, nil
 }
 
 func (d *folder) openChild(name string, flags int) (*folder, error) {
@@ -62,8 +68,13 @@ func (u *unpacker) addFolder(dir *folder, name string, entry *tar.Header) error 
 		return err
 	}
 	u.open = append(u.open, &folder{
-		file: os.NewFile(uintptr(fd), made), fd: fd, parent: dir,
-		entry: entry, name: name, staged: made, fresh: true,
+		file:   os.NewFile(uintptr(fd), made),
+		fd:     fd,
+		parent: dir,
+		entry:  entry,
+		name:   name,
+		staged: made,
+		fresh:  true,
 	})
 	u.report.Folders++
 	return u.chown(dir, made)
@@ -82,6 +93,7 @@ func (d *folder) makeFolder(name string) (made string, fd int, err error) {
 	return name, fd, err
 }
 
+// mergeFolder opens a folder that exists. The error is ENOENT if there is none.
 func (u *unpacker) mergeFolder(dir *folder, name string, entry *tar.Header) error {
 	flags := unix.O_NOFOLLOW
 	if u.target.Trusted {
@@ -102,10 +114,16 @@ func (u *unpacker) mergeFolder(dir *folder, name string, entry *tar.Header) erro
 		return nil
 	}
 	// An earlier copy of a read-only folder must not stand in the way of this one.
-	if mode := uint32(info.Mode().Perm()); mode&0o200 == 0 && (entry.Mode&0o200 == 0 || u.target.Trusted) && unix.Fchmod(child.fd, mode|0o200) == nil {
-		child.lockedMode = mode
+	const ownerWrite = 0o200
+	mode := uint32(info.Mode().Perm())
+	mayUnlock := entry.Mode&ownerWrite == 0 || u.target.Trusted
+	if mode&ownerWrite == 0 && mayUnlock {
+		if err := unix.Fchmod(child.fd, mode|ownerWrite); err == nil {
+			child.lockedMode = mode
+		}
 	}
-	child.entry, child.written = entry, map[inode]bool{}
+	child.entry = entry
+	child.written = map[inode]bool{}
 	u.open = append(u.open, child)
 	u.report.Folders++
 	return nil
@@ -144,27 +162,37 @@ func (u *unpacker) addStagedFile(dir *folder, name string, entry *tar.Header) (s
 			_ = unix.Unlinkat(dir.fd, partial.Name, 0)
 		}
 	}()
-	// Some file systems report a failed write at the close, and the lock has to outlast that.
+	// writeFile closes its descriptor, because some file systems report a failed write only
+	// then. It gets a duplicate, so that the lock is still held afterwards.
 	fd, err := unix.FcntlInt(uintptr(partial.FD), unix.F_DUPFD_CLOEXEC, 0)
 	if err != nil {
 		return 0, err
 	}
-	if size, err = u.writeFile(dir, partial.Name, fd, entry); err != nil {
+	size, err = u.writeFile(dir, partial.Name, fd, entry)
+	if err != nil {
 		return 0, err
 	}
-	return size, u.publish(arrival{dir: dir, entry: entry, partial: partial.Name, name: name, fd: partial.FD})
+	return size, u.publish(arrival{
+		dir:     dir,
+		entry:   entry,
+		partial: partial.Name,
+		name:    name,
+		fd:      partial.FD,
+	})
 }
 
 // writeFile gives a new file its content, mode, owner and time. It closes fd.
 func (u *unpacker) writeFile(dir *folder, name string, fd int, entry *tar.Header) (int64, error) {
 	size, err := u.fill(fd)
-	if err == nil {
-		err = unix.Fchmod(fd, uint32(entry.Mode&keptModeBits))
-	}
-	if closeErr := unix.Close(fd); err == nil {
-		err = closeErr
-	}
 	if err != nil {
+		_ = unix.Close(fd)
+		return 0, err
+	}
+	if err := unix.Fchmod(fd, uint32(entry.Mode&keptModeBits)); err != nil {
+		_ = unix.Close(fd)
+		return 0, err
+	}
+	if err := unix.Close(fd); err != nil {
 		return 0, err
 	}
 	return size, u.setOwnerAndTime(dir, name, entry)
@@ -182,7 +210,7 @@ func (u *unpacker) addLink(dir *folder, name string, entry *tar.Header) error {
 	return nil
 }
 
-func (u *unpacker) addStagedLink(dir *folder, name string, entry *tar.Header) error {
+func (u *unpacker) addStagedLink(dir *folder, name string, entry *tar.Header) (err error) {
 	// A link cannot be locked, so a partial file holds the lock for it.
 	holder, err := partialfile.Create(dir.fd, hidden(name))
 	if err != nil {
@@ -191,15 +219,16 @@ func (u *unpacker) addStagedLink(dir *folder, name string, entry *tar.Header) er
 	defer unix.Close(holder.FD)
 	link := holder.Name + ".link"
 	_ = unix.Unlinkat(dir.fd, link, 0) // left by a copy that was killed
-	err = u.writeLink(dir, link, entry)
-	if err == nil {
-		err = u.publish(arrival{dir: dir, entry: entry, partial: link, name: name, fd: noFile})
+	defer func() {
+		if err != nil {
+			_ = unix.Unlinkat(dir.fd, link, 0)
+		}
+		_ = unix.Unlinkat(dir.fd, holder.Name, 0)
+	}()
+	if err := u.writeLink(dir, link, entry); err != nil {
+		return err
 	}
-	if err != nil {
-		_ = unix.Unlinkat(dir.fd, link, 0)
-	}
-	_ = unix.Unlinkat(dir.fd, holder.Name, 0)
-	return err
+	return u.publish(arrival{dir: dir, entry: entry, partial: link, name: name, fd: noFile})
 }
 
 func (u *unpacker) writeLink(dir *folder, name string, entry *tar.Header) error {
@@ -231,8 +260,8 @@ func (d *folder) setTime(name string, entry *tar.Header) error {
 	return unix.UtimesNanoAt(d.fd, name, []unix.Timespec{modified, modified}, unix.AT_SYMLINK_NOFOLLOW)
 }
 
-// finish gives a fresh folder its time, its name and, last, a mode that may
-// forbid all that.
+// finish gives a fresh folder its time, its name and its mode. The mode comes last, since it
+// may forbid the other two.
 func (d *folder) finish() error {
 	if !d.fresh {
 		return nil
@@ -259,7 +288,8 @@ func (d *folder) close() {
 // discard removes a folder that has not got its final name.
 func (d *folder) discard() {
 	if d.fresh && d.staged != d.name {
-		_ = partialfile.RemoveAll(d.parent.fd, d.staged) // if not, a retry does
+		// If this fails, the next copy to the same target removes it.
+		_ = partialfile.RemoveAll(d.parent.fd, d.staged)
 	}
 }
 

@@ -30,15 +30,17 @@ const (
 	GitConfig
 )
 
-// File sizes. No credential file is as large as the first.
 const (
+	// maxFileSize is larger than any credential file.
 	maxFileSize = 16 << 20
-	minKeySize  = 100
-	maxKeySize  = 16 << 10
+	// Only a file between these sizes is searched for a private key.
+	minKeySize = 100
+	maxKeySize = 16 << 10
 )
 
 // Finder tells credential files from others. It is not safe for concurrent use.
 type Finder struct {
+	// names has all the globs, and exceptions those that began with !, without it.
 	names, exceptions pathfilter.Rules
 	ledger            Ledger
 	// indexes caches each repository's index, by its path.
@@ -51,21 +53,28 @@ type Finder struct {
 func NewFinder(globs []string, ledger Ledger) (*Finder, error) {
 	var names, exceptions []string
 	for _, glob := range globs {
-		glob, excepts := strings.CutPrefix(glob, "!")
+		glob, isException := strings.CutPrefix(glob, "!")
 		glob = pathfold.Fold(fromRoot(glob))
-		if excepts {
+		if isException {
 			exceptions = append(exceptions, glob)
 			glob = "!" + glob
 		}
 		names = append(names, glob)
 	}
-	finder := &Finder{ledger: ledger, indexes: map[string]cachedIndex{}}
-	var err error
-	if finder.names, err = pathfilter.Compile(names...); err != nil {
+	nameRules, err := pathfilter.Compile(names...)
+	if err != nil {
 		return nil, err
 	}
-	finder.exceptions, err = pathfilter.Compile(exceptions...)
-	return finder, err
+	exceptionRules, err := pathfilter.Compile(exceptions...)
+	if err != nil {
+		return nil, err
+	}
+	return &Finder{
+		names:      nameRules,
+		exceptions: exceptionRules,
+		ledger:     ledger,
+		indexes:    map[string]cachedIndex{},
+	}, nil
 }
 
 // fromRoot rewrites a glob so that it matches absolute paths.
@@ -101,7 +110,10 @@ type Facts struct {
 
 // Describe returns the facts of a file.
 func Describe(info fs.FileInfo) Facts {
-	return Facts{guestmark.Version{Size: info.Size(), Modified: info.ModTime()}, info.Mode()}
+	return Facts{
+		Version: guestmark.Version{Size: info.Size(), Modified: info.ModTime()},
+		Mode:    info.Mode(),
+	}
 }
 
 // Suspect reports, without reading the disk, whether a regular file could be a
@@ -119,8 +131,14 @@ var keyExtensions = []string{"", ".asc", ".bak", ".json", ".old", ".priv", ".pri
 // couldBeKey picks the files in which to look for a private key, which spares reading
 // all the others. ssh demands that only a key's owner can read it.
 func (f *Finder) couldBeKey(path string, facts Facts) bool {
-	likely := facts.Mode&0o077 == 0 || slices.Contains(keyExtensions, strings.ToLower(filepath.Ext(path)))
-	return likely && facts.Size >= minKeySize && facts.Size <= maxKeySize && !inGitFolder(path) && !f.Excepted(path)
+	if facts.Size < minKeySize || facts.Size > maxKeySize {
+		return false
+	}
+	ownerOnly := facts.Mode&0o077 == 0
+	if !ownerOnly && !slices.Contains(keyExtensions, strings.ToLower(filepath.Ext(path))) {
+		return false
+	}
+	return !inGitFolder(path) && !f.Excepted(path)
 }
 
 // Excepted reports whether a glob makes an exception of the path, as of an example.
@@ -135,14 +153,15 @@ func (f *Finder) Check(path string, facts Facts) Kind {
 	return kind
 }
 
-// classify returns what a file is by itself, and whether Git tracks it. What a guest
-// wrote is no secret from a guest.
+// classify returns what a file is by itself, and whether Git tracks it. A file that a guest
+// wrote is ordinary, since a guest already knows its content.
 func (f *Finder) classify(path string, facts Facts) (kind Kind, tracked bool) {
 	if !f.Suspect(path, facts) || guestmark.Written(path, facts.Version) {
 		return None, false
 	}
 	content, err := gitrepo.ReadFile(path, maxFileSize)
-	switch named := f.Named(path); {
+	named := f.Named(path)
+	switch {
 	case named && err != nil:
 		return File, false
 	case named && !isOnlyPublic(content), holdsPrivateKey(content):
@@ -157,26 +176,35 @@ func (f *Finder) classify(path string, facts Facts) (kind Kind, tracked bool) {
 // holdsPrivateKey recognises a file that begins with one, and a cloud's key file in JSON.
 // A text that only speaks of keys is neither.
 func holdsPrivateKey(content []byte) bool {
-	isKeyFile := bytes.HasPrefix(content, []byte("-----BEGIN ")) || bytes.Contains(content, []byte(`"private_key"`))
+	isKeyFile := bytes.HasPrefix(content, []byte("-----BEGIN ")) ||
+		bytes.Contains(content, []byte(`"private_key"`))
 	return isKeyFile && bytes.Contains(content, []byte("PRIVATE KEY"))
+}
+
+// publicBlocks are the types of PEM block that hold no secret.
+var publicBlocks = []string{
+	"CERTIFICATE", "CERTIFICATE REQUEST", "TRUSTED CERTIFICATE", "X509 CRL", "PUBLIC KEY",
 }
 
 // isOnlyPublic reports whether a file is certificates and public keys, which share
 // their usual extensions with private keys.
 func isOnlyPublic(content []byte) bool {
-	public := []string{"CERTIFICATE", "CERTIFICATE REQUEST", "TRUSTED CERTIFICATE", "X509 CRL", "PUBLIC KEY"}
-	isComment := func(line []byte) bool { return len(bytes.TrimSpace(line)) == 0 || line[0] == '#' }
 	found := false
 	for rest := content; len(rest) > 0; {
-		if line, after, _ := bytes.Cut(rest, []byte("\n")); isComment(line) {
-			rest = after
+		line, afterLine, _ := bytes.Cut(rest, []byte("\n"))
+		if len(bytes.TrimSpace(line)) == 0 || line[0] == '#' {
+			rest = afterLine
 			continue
 		}
-		block, after := pem.Decode(rest)
-		if !bytes.HasPrefix(rest, []byte("-----BEGIN ")) || block == nil || !slices.Contains(public, block.Type) {
+		if !bytes.HasPrefix(rest, []byte("-----BEGIN ")) {
 			return false
 		}
-		found, rest = true, after
+		block, afterBlock := pem.Decode(rest)
+		if block == nil || !slices.Contains(publicBlocks, block.Type) {
+			return false
+		}
+		found = true
+		rest = afterBlock
 	}
 	// pem.Decode passes over a block that it cannot read.
 	return found && !bytes.Contains(content, []byte("PRIVATE KEY"))
@@ -185,6 +213,8 @@ func isOnlyPublic(content []byte) bool {
 // isGitConfig goes by the path: the folder of a repository, bare or not, ends in .git.
 func isGitConfig(path string) bool {
 	name := pathfold.Fold(filepath.Base(path))
-	isConfig := name == "config" || name == "config.worktree"
-	return name == ".gitconfig" || isConfig && strings.Contains(pathfold.Fold(path), ".git/")
+	if name == "config" || name == "config.worktree" {
+		return strings.Contains(pathfold.Fold(path), ".git/")
+	}
+	return name == ".gitconfig"
 }

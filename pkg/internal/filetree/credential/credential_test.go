@@ -44,7 +44,9 @@ func TestTheUsualCredentialsAndNoOthers(t *testing.T) {
 		(echo '# Issuer'; pem CERTIFICATE; pem CERTIFICATE) > chain.pem
 		(pem CERTIFICATE; pem 'RSA PRIVATE KEY') > both.pem
 		(pem CERTIFICATE; echo password) > more.pem
-		pem 'EC PRIVATE KEY' > signing; echo "{\"private_key\": \"$(pem 'PRIVATE KEY')\"}" > robot.json; (echo Like this:; pem 'PRIVATE KEY') > howto.txt
+		pem 'EC PRIVATE KEY' > signing
+		echo "{\"private_key\": \"$(pem 'PRIVATE KEY')\"}" > robot.json
+		(echo Like this:; pem 'PRIVATE KEY') > howto.txt
 		pem 'OPENSSH PRIVATE KEY' > github; seq 100 > diary; chmod 600 github diary`)
 	found := newFinder(t, Ledger(t.TempDir()), "secrets/").Scan(top, "")
 	expect(t, top, found.Files, hidden+" both.pem more.pem github signing robot.json")
@@ -81,7 +83,8 @@ func TestTrackedFilesStayButAGuestCannotForgeThat(t *testing.T) {
 	expect(t, top, found.Tracked, ".env.ci .env.test .npmrc")
 
 	// Nor does it help to reach the forged index by a path that the ledger does not have.
-	outside := gittest.Folder(t, t.TempDir(), "ln -s "+top+" link; cd link; mv api/.git .git/forged; echo gitdir: $OLDPWD/link/.git/forged > api/.git")
+	outside := gittest.Folder(t, t.TempDir(), "ln -s "+top+" link; cd link; "+
+		"mv api/.git .git/forged; echo gitdir: $OLDPWD/link/.git/forged > api/.git")
 	expect(t, top, newFinder(t, ledger).Scan(top, outside).Files, ".env api/.env")
 }
 
@@ -103,14 +106,16 @@ func TestTokensInGitsSettings(t *testing.T) {
 		list := gittest.Command(t, top, "git", "config", "--file=-", "--list")
 		list.Stdin = strings.NewReader(string(content))
 		left, listErr := list.Output()
-		if err != nil || listErr != nil || strings.Contains(string(left), token) || !strings.Contains(string(left), want) {
+		isClean := !strings.Contains(string(left), token) && strings.Contains(string(left), want)
+		if err != nil || listErr != nil || !isClean {
 			t.Errorf("%s: left %q, %v and %v", setting, left, err, listErr)
 		}
 	}
 
 	top := gittest.Folder(t, t.TempDir(), `git init -q; git remote add a ssh://git@example.com/a
 		git remote add b https://me@example.com/b; git remote add c https://x:mirage-secret-0a@example.com/c
-		git remote add d https://contoso-platform@example.com/d; git remote add e ssh://jane_doe_smith_1234567@example.com/e
+		git remote add d https://contoso-platform@example.com/d
+		git remote add e ssh://jane_doe_smith_1234567@example.com/e
 		git config credential.helper store; git config core.askpass ask`)
 	expect(t, top, newFinder(t, "").Scan(top, "").GitConfigs, "")
 }

@@ -25,20 +25,31 @@ func lazyRegexp(pattern string) func() *regexp.Regexp {
 	return sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(pattern) })
 }
 
+// tokenPrefixes begin the tokens of GitHub and GitLab.
+var tokenPrefixes = []string{"ghp_", "gho_", "ghs_", "ghu_", "github_pat_", "glpat-"}
+
 // isToken tells a URL's credential from a user's or an organisation's name. Over HTTP
 // a token can stand in the place of the user.
 func isToken(scheme, user string) bool {
-	hasPrefix := func(prefix string) bool { return strings.HasPrefix(user, prefix) }
-	isKnown := slices.ContainsFunc([]string{"ghp_", "gho_", "ghs_", "ghu_", "github_pat_", "glpat-"}, hasPrefix)
-	looksRandom := len(user) >= 32 || len(user) >= 20 && strings.ContainsAny(user, "0123456789")
-	return strings.Contains(user, ":") || strings.HasPrefix(scheme, "http") && (isKnown || looksRandom)
+	if strings.Contains(user, ":") { // USER:PASSWORD
+		return true
+	}
+	if !strings.HasPrefix(scheme, "http") {
+		return false
+	}
+	isKnown := slices.ContainsFunc(tokenPrefixes, func(prefix string) bool {
+		return strings.HasPrefix(user, prefix)
+	})
+	looksRandom := len(user) >= 32 || (len(user) >= 20 && strings.ContainsAny(user, "0123456789"))
+	return isKnown || looksRandom
 }
 
 func withoutURLTokens(text string) string {
 	text = userInfo().ReplaceAllStringFunc(text, func(match string) string {
 		parts := userInfo().FindStringSubmatch(match)
-		if isToken(parts[1], parts[2]) && !strings.Contains(match, placeholderPrefix) {
-			return parts[1] + "://"
+		scheme, user := parts[1], parts[2]
+		if isToken(scheme, user) && !strings.Contains(match, placeholderPrefix) {
+			return scheme + "://"
 		}
 		return match
 	})
@@ -50,12 +61,13 @@ func withoutTokens(config gitrepo.Config) gitrepo.Config {
 	for _, setting := range config {
 		section, _, name := setting.Split()
 		isSecret := secretName().MatchString(name) ||
-			section == "credential" && strings.Contains(setting.Value, "password=")
+			(section == "credential" && strings.Contains(setting.Value, "password="))
 		if isSecret && !strings.Contains(setting.Value, placeholderPrefix) {
 			continue
 		}
-		// A proxy's address needs no scheme.
-		if _, host, hasUser := strings.Cut(setting.Value, "@"); name == "proxy" && hasUser && !strings.Contains(setting.Value, "://") {
+		// A proxy's address needs no scheme, and withoutURLTokens would miss one that has none.
+		_, host, hasUser := strings.Cut(setting.Value, "@")
+		if name == "proxy" && hasUser && !strings.Contains(setting.Value, "://") {
 			setting.Value = host
 		}
 		clean = append(clean, gitrepo.Setting{
@@ -83,7 +95,8 @@ func ReadWithoutTokens(path string) ([]byte, error) {
 	}
 	config, err := gitrepo.ParseConfig(content)
 	if err != nil {
-		return []byte(withoutURLTokens(string(content))), nil //nolint:nilerr // Git will say what is wrong with it.
+		//nolint:nilerr // Git will say what is wrong with it.
+		return []byte(withoutURLTokens(string(content))), nil
 	}
 	return withoutTokens(config).Encode(), nil
 }

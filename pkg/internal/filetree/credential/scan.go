@@ -16,7 +16,7 @@ const (
 	// maxScanned bounds the time of a scan. Past it files are still kept from the
 	// guest, but go unnamed.
 	maxScanned = 300_000
-	// maxAliases leaves room for them among the globs of a finder.
+	// maxAliases keeps Found.AliasGlobs well within the number of globs that a finder accepts.
 	maxAliases = 400
 )
 
@@ -39,8 +39,9 @@ func (f Found) AliasGlobs() []string {
 	return globs
 }
 
-// Scan finds the credentials at or under top. It looks for links to them in all of
-// the project, which is top's repository or else the folder around, if that holds top.
+// Scan finds the credentials at or under top. A file there may also be a link to a credential
+// elsewhere in the project. The project is top's repository, or else the folder around, if
+// that holds top.
 func (f *Finder) Scan(top, around string) Found {
 	s := scan{Finder: f, top: top}
 	root := top
@@ -58,6 +59,7 @@ func (f *Finder) Scan(top, around string) Found {
 	return s.found
 }
 
+// scan is a Scan under way.
 type scan struct {
 	*Finder
 	top     string
@@ -77,11 +79,12 @@ func (s *scan) walk(root, skip string) {
 		case s.visited > maxScanned:
 			return fs.SkipAll
 		case err != nil:
-		case entry.IsDir() && (path == skip || s.holdsNone(path)):
+			// Pass over it.
+		case entry.IsDir() && (path == skip || s.canSkip(path)):
 			return fs.SkipDir
 		case entry.Type() == fs.ModeSymlink && s.Named(path):
 			s.addLinkTarget(path)
-		case entry.Type().IsRegular() && path != skip && s.matters(path):
+		case entry.Type().IsRegular() && path != skip && s.needsCheck(path):
 			if info, err := entry.Info(); err == nil {
 				s.addFile(path, info)
 			}
@@ -90,16 +93,19 @@ func (s *scan) walk(root, skip string) {
 	})
 }
 
-// matters reports whether a regular file needs a look. One outside the top can only
-// be the other name of a file inside.
-func (s *scan) matters(path string) bool {
-	return within(path, s.top) || len(s.ordinary) > 0 && s.Named(path)
+// needsCheck reports whether a regular file has to be classified. One outside the top matters
+// only as another name of a file inside.
+func (s *scan) needsCheck(path string) bool {
+	return within(path, s.top) || (len(s.ordinary) > 0 && s.Named(path))
 }
 
-// holdsNone recognises the large folders that need no look.
-func (s *scan) holdsNone(dir string) bool {
-	isGitData := inGitFolder(dir) && slices.Contains([]string{"objects", "refs", "logs"}, filepath.Base(dir))
-	return isGitData || s.Excepted(filepath.Join(dir, "any file"))
+// canSkip recognises the large folders that can hold no credential.
+func (s *scan) canSkip(dir string) bool {
+	if inGitFolder(dir) && slices.Contains([]string{"objects", "refs", "logs"}, filepath.Base(dir)) {
+		return true
+	}
+	// A made-up name is an exception only if the whole folder is one, as node_modules is.
+	return s.Excepted(filepath.Join(dir, "any file"))
 }
 
 func (s *scan) addFile(path string, info fs.FileInfo) {
@@ -108,8 +114,10 @@ func (s *scan) addFile(path string, info fs.FileInfo) {
 	if kind == File && !tracked && hasOtherNames {
 		s.linked = append(s.linked, info)
 	}
+	if !within(path, s.top) {
+		return
+	}
 	switch {
-	case !within(path, s.top):
 	case tracked:
 		s.found.Tracked = append(s.found.Tracked, path)
 	case kind == File:
@@ -124,6 +132,7 @@ func (s *scan) addFile(path string, info fs.FileInfo) {
 	}
 }
 
+// addLinkTarget adds the file to which a link with the name of a credential leads.
 func (s *scan) addLinkTarget(link string) {
 	target, err := filepath.EvalSymlinks(link)
 	if err != nil || !within(target, s.top) || s.Named(target) || s.Excepted(target) {
@@ -137,7 +146,8 @@ func (s *scan) addLinkTarget(link string) {
 
 func (s *scan) addHardLinks() {
 	for path, info := range s.ordinary {
-		if slices.ContainsFunc(s.linked, func(other fs.FileInfo) bool { return os.SameFile(info, other) }) {
+		isSame := func(other fs.FileInfo) bool { return os.SameFile(info, other) }
+		if slices.ContainsFunc(s.linked, isSame) {
 			s.addAlias(path)
 		}
 	}

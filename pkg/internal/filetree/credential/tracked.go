@@ -16,9 +16,10 @@ import (
 
 // tracked reports whether Git tracks a file, which makes it part of the project.
 //
-// A guest that could write the index may have added the name to it, to get the file
-// next time. It cannot have added content that it never saw. So there a file counts
-// if the index has its very content, or if it was tracked before the guest came.
+// A guest that could write the index may have added a credential's name to it, to get the
+// file next time. But it cannot have added content that it never saw. So in such a repository
+// a file counts only if the index has its exact content, or if it was tracked before a guest
+// got write access.
 func (f *Finder) tracked(path string, content []byte) bool {
 	repository, err := gitrepo.Find(filepath.Dir(path))
 	if err != nil {
@@ -58,7 +59,7 @@ func (f *Finder) indexOf(repository gitrepo.Repository) (gitrepo.Index, error) {
 	if len(f.indexes) >= maxCached {
 		clear(f.indexes)
 	}
-	f.indexes[path] = cachedIndex{index, info}
+	f.indexes[path] = cachedIndex{Index: index, info: info}
 	return index, nil
 }
 
@@ -76,25 +77,30 @@ type ledgerEntry struct {
 }
 
 func (l Ledger) entryPath(folder string) string {
-	return filepath.Join(string(l), fmt.Sprintf("%x.json", sha256.Sum256([]byte(pathfold.Fold(folder)))))
+	sum := sha256.Sum256([]byte(pathfold.Fold(folder)))
+	return filepath.Join(string(l), fmt.Sprintf("%x.json", sum))
 }
 
 // NoteWritable records that a guest is about to get write access to a folder. tracked
 // is added to what the folder's entry has already.
 func (l Ledger) NoteWritable(folder string, tracked []string) error {
 	entry, err := hostfs.ReadJSON[ledgerEntry](l.entryPath(folder), ledgerFormat)
-	all := slices.Compact(slices.Sorted(slices.Values(slices.Concat(entry.Tracked, tracked))))
+	all := slices.Concat(entry.Tracked, tracked)
+	slices.Sort(all)
+	all = slices.Compact(all)
 	if err == nil && len(all) == len(entry.Tracked) {
 		return nil
 	}
 	if err := os.MkdirAll(string(l), 0o700); err != nil {
 		return err
 	}
-	return hostfs.RewriteJSON(l.entryPath(folder), ledgerEntry{ledgerFormat, folder, all})
+	updated := ledgerEntry{Format: ledgerFormat, Folder: folder, Tracked: all}
+	return hostfs.RewriteJSON(l.entryPath(folder), updated)
 }
 
 // vouchesFor reports whether the index can be believed about a path. A guest may have
-// written the index itself, or the .git that leads to it.
+// written the index itself, or the .git that leads to it, so the entries of every folder
+// above either one are consulted.
 func (l Ledger) vouchesFor(path string, repository gitrepo.Repository) bool {
 	gitDir, err := filepath.EvalSymlinks(repository.GitDir)
 	if err != nil {
@@ -107,7 +113,9 @@ func (l Ledger) vouchesFor(path string, repository gitrepo.Repository) bool {
 			if slices.Contains(entry.Tracked, path) {
 				return true
 			}
-			untouched = untouched && errors.Is(err, fs.ErrNotExist)
+			if !errors.Is(err, fs.ErrNotExist) {
+				untouched = false
+			}
 			if dir == filepath.Dir(dir) {
 				break
 			}

@@ -36,7 +36,8 @@ func Open(dir string, env gitrepo.Environment) (Folder, error) {
 	if err != nil {
 		return Folder{}, err
 	}
-	if dir, err = filepath.EvalSymlinks(dir); err != nil {
+	dir, err = filepath.EvalSymlinks(dir)
+	if err != nil {
 		return Folder{}, err
 	}
 	top := dir
@@ -48,12 +49,19 @@ func Open(dir string, env gitrepo.Environment) (Folder, error) {
 	}
 
 	folder, err := openTop(top, env)
+	if err != nil {
+		return Folder{}, err
+	}
 	for name := range strings.SplitSeq(dir[len(top):], "/") {
-		if err == nil && name != "" {
-			folder, err = folder.Enter(name)
+		if name == "" {
+			continue
+		}
+		folder, err = folder.Enter(name)
+		if err != nil {
+			return Folder{}, err
 		}
 	}
-	return folder, err
+	return folder, nil
 }
 
 func openTop(dir string, env gitrepo.Environment) (Folder, error) {
@@ -67,8 +75,10 @@ func openTop(dir string, env gitrepo.Environment) (Folder, error) {
 			return Folder{}, err
 		}
 	}
-	err = folder.addOwnRules()
-	return folder, err
+	if err := folder.addOwnRules(); err != nil {
+		return Folder{}, err
+	}
+	return folder, nil
 }
 
 // Enter returns a subfolder. A submodule or another repository there has only its own rules.
@@ -84,12 +94,19 @@ func (f Folder) Enter(name string) (Folder, error) {
 			return openTop(dir, f.tree.env)
 		}
 	}
-	inner := Folder{tree: f.tree, prefix: path + "/", rules: f.rules, ignored: f.matches(name, true)}
+	inner := Folder{
+		tree:    f.tree,
+		prefix:  path + "/",
+		rules:   f.rules,
+		ignored: f.matches(name, true),
+	}
 	if inner.ignored {
 		return inner, nil
 	}
-	err := inner.addOwnRules()
-	return inner, err
+	if err := inner.addOwnRules(); err != nil {
+		return Folder{}, err
+	}
+	return inner, nil
 }
 
 // Ignores reports whether Git ignores an entry of the folder. It never ignores .git, a
@@ -99,10 +116,17 @@ func (f Folder) Ignores(name string, isDir bool) (bool, error) {
 		return false, nil
 	}
 	tracked, err := f.tree.tracks(f.prefix + name)
-	if err == nil && isDir && !tracked {
-		tracked, err = f.tree.tracksBelow(f.prefix + name)
+	if err != nil {
+		return false, explain(err)
 	}
-	return !tracked, explain(err)
+	if tracked || !isDir {
+		return !tracked, nil
+	}
+	holdsTracked, err := f.tree.tracksBelow(f.prefix + name)
+	if err != nil {
+		return false, explain(err)
+	}
+	return !holdsTracked, nil
 }
 
 // Ignored reports whether a rule matches the folder itself, so that Git keeps only the
@@ -139,11 +163,9 @@ func (f *Folder) addRules(path string) error {
 	return nil
 }
 
-// explain stops the caller, since a guess would lose tracked files or let ignored ones out.
+// explain words the error for a Git file that cannot be read. Such a file has to stop the
+// caller, since a guess would lose tracked files or let ignored ones out.
 func explain(err error) error {
-	if err == nil {
-		return nil
-	}
 	code := api.CodeInvalidArgument
 	if errors.Is(err, gitrepo.ErrTooLarge) {
 		code = api.CodeLimitExceeded

@@ -6,6 +6,7 @@ import (
 	"strings"
 
 	"github.com/mirage/mirage/pkg/internal/filetree/wildmatch"
+	"github.com/mirage/mirage/pkg/internal/textfile"
 )
 
 // ruleFile is the rules of one ignore file.
@@ -30,8 +31,9 @@ type rule struct {
 // parseRules reads an ignore file as bytes, as Git does.
 func parseRules(content string, ignoreCase bool) []rule {
 	var rules []rule
-	for line := range strings.SplitSeq(strings.TrimPrefix(content, "\ufeff"), "\n") {
-		line, _, _ = strings.Cut(strings.TrimSuffix(line, "\r"), "\x00")
+	for line := range strings.SplitSeq(textfile.TrimUTF8Mark(content), "\n") {
+		line = strings.TrimSuffix(line, "\r")
+		line, _, _ = strings.Cut(line, "\x00") // Git reads a line as a C string.
 		line = trimFinalSpaces(line)
 		if line != "" && line[0] != '#' {
 			rules = append(rules, parseRule(line, ignoreCase))
@@ -67,7 +69,8 @@ func parseRule(line string, ignoreCase bool) rule {
 		r.prefix = plain[:first]
 	}
 	// The slash after ** need not be in the path.
-	r.suffix = strings.TrimPrefix(plain[strings.LastIndexAny(plain, special)+1:], "/")
+	afterLastSpecial := plain[strings.LastIndexAny(plain, special)+1:]
+	r.suffix = strings.TrimPrefix(afterLastSpecial, "/")
 	return r
 }
 
@@ -77,7 +80,8 @@ func (f *ruleFile) ignores(name string, isDir, ignoreCase bool) bool {
 	baseName := path.Base(name)
 	for file := f; file != nil; file = file.outer {
 		for i := range slices.Backward(file.rules) {
-			r, subject := &file.rules[i], baseName
+			r := &file.rules[i]
+			subject := baseName
 			if r.anchored {
 				subject = name[len(file.base):]
 			}

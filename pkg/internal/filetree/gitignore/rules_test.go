@@ -11,7 +11,8 @@ import (
 
 func FuzzShortcutsChangeNoMatch(f *testing.F) {
 	f.Add("*.o\n!a/**\n\\#x\\ \n[a-\n**/B.o\n[[:upper:]]]", "a/b.o", true)
-	f.Add(strings.Repeat("*a", 40)+"*b*\n"+strings.Repeat("**/a*/", 40)+"b*", strings.Repeat("a", 200)+strings.Repeat("/a", 200), false)
+	slowRules := strings.Repeat("*a", 40) + "*b*\n" + strings.Repeat("**/a*/", 40) + "b*"
+	f.Add(slowRules, strings.Repeat("a", 200)+strings.Repeat("/a", 200), false)
 	f.Fuzz(func(t *testing.T, content, name string, ignoreCase bool) {
 		if ignoreCase {
 			name = wildmatch.Lower(name)

@@ -49,22 +49,26 @@ func openWorkTree(top string, env gitrepo.Environment) (*workTree, error) {
 	} else if path != "" {
 		tree.excludeFiles = []string{env.Resolve(top, path)}
 	}
-	if exists {
-		tree.excludeFiles = append(tree.excludeFiles, filepath.Join(repository.CommonDir, "info", "exclude"))
+	if !exists {
+		tree.tracked = func() ([]string, error) { return nil, nil }
+		return tree, nil
 	}
-
-	tree.tracked = sync.OnceValues(func() (paths []string, err error) {
-		if !exists {
-			return nil, nil
-		}
-		index, err := repository.ReadIndex()
-		for path := range index.Paths() {
-			paths = append(paths, tree.normalize(path))
-		}
-		slices.Sort(paths)
-		return paths, err
-	})
+	tree.excludeFiles = append(tree.excludeFiles, filepath.Join(repository.CommonDir, "info", "exclude"))
+	tree.tracked = sync.OnceValues(func() ([]string, error) { return tree.readTracked(repository) })
 	return tree, nil
+}
+
+func (t *workTree) readTracked(repository gitrepo.Repository) ([]string, error) {
+	index, err := repository.ReadIndex()
+	if err != nil {
+		return nil, err
+	}
+	var paths []string
+	for path := range index.Paths() {
+		paths = append(paths, t.normalize(path))
+	}
+	slices.Sort(paths)
+	return paths, nil
 }
 
 // normalize spells a path as Git compares it.
@@ -80,14 +84,20 @@ func (t *workTree) normalize(path string) string {
 
 func (t *workTree) tracks(path string) (bool, error) {
 	paths, err := t.tracked()
+	if err != nil {
+		return false, err
+	}
 	_, found := slices.BinarySearch(paths, t.normalize(path))
-	return found, err
+	return found, nil
 }
 
 // tracksBelow reports whether a folder holds a tracked file.
 func (t *workTree) tracksBelow(folder string) (bool, error) {
 	paths, err := t.tracked()
+	if err != nil {
+		return false, err
+	}
 	prefix := t.normalize(folder) + "/"
 	next, _ := slices.BinarySearch(paths, prefix)
-	return next < len(paths) && strings.HasPrefix(paths[next], prefix), err
+	return next < len(paths) && strings.HasPrefix(paths[next], prefix), nil
 }

@@ -17,8 +17,11 @@ import (
 func (r Repository) EffectiveConfig(env Environment) (Config, error) {
 	// An include can depend on a remote that is named after it, so those are found first.
 	first := configLoader{repository: r, env: env}
-	if err := first.load(); err != nil || !first.askedForRemotes {
-		return first.config, err
+	if err := first.load(); err != nil {
+		return nil, err
+	}
+	if !first.askedForRemotes {
+		return first.config, nil
 	}
 	second := configLoader{repository: r, env: env}
 	for _, setting := range first.config {
@@ -26,8 +29,10 @@ func (r Repository) EffectiveConfig(env Environment) (Config, error) {
 			second.remoteURLs = append(second.remoteURLs, setting.Value)
 		}
 	}
-	err := second.load()
-	return second.config, err
+	if err := second.load(); err != nil {
+		return nil, err
+	}
+	return second.config, nil
 }
 
 type configLoader struct {
@@ -79,18 +84,26 @@ func (l *configLoader) add(path string) error {
 	dir := filepath.Dir(path)
 	for _, setting := range config {
 		l.config = append(l.config, setting)
-		section, condition, name := setting.Split()
-		if setting.Key == "include.path" || section == "includeif" && name == "path" && l.holds(condition, dir) {
-			if err := l.add(l.env.Resolve(dir, setting.Value)); err != nil {
-				return err
-			}
+		if !l.isActiveInclude(setting, dir) {
+			continue
+		}
+		if err := l.add(l.env.Resolve(dir, setting.Value)); err != nil {
+			return err
 		}
 	}
 	return nil
 }
 
-// holds judges the condition of an include in a file of the folder dir.
-func (l *configLoader) holds(condition, dir string) bool {
+// isActiveInclude reports whether a setting, in a file of the folder dir, includes another file.
+func (l *configLoader) isActiveInclude(setting Setting, dir string) bool {
+	if setting.Key == "include.path" {
+		return true
+	}
+	section, condition, name := setting.Split()
+	return section == "includeif" && name == "path" && l.conditionHolds(condition, dir)
+}
+
+func (l *configLoader) conditionHolds(condition, dir string) bool {
 	if l.repository.GitDir == "" {
 		return false
 	}

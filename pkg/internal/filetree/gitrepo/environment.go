@@ -78,7 +78,8 @@ func (e Environment) config() (config Config) {
 		if key == "" {
 			break
 		}
-		config = append(config, Setting{Key: strings.ToLower(key), Value: e.get("GIT_CONFIG_VALUE_" + strconv.Itoa(i))})
+		value := e.get("GIT_CONFIG_VALUE_" + strconv.Itoa(i))
+		config = append(config, Setting{Key: strings.ToLower(key), Value: value})
 	}
 	return config
 }

@@ -44,6 +44,7 @@ func Open(dir string) (Repository, error) {
 		repository.GitDir = resolve(dir, target)
 	}
 
+	// Without a commondir file the path is empty, which resolves to GitDir itself.
 	common, err := ReadFile(filepath.Join(repository.GitDir, "commondir"), maxPointerSize)
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return Repository{}, err

@@ -45,7 +45,10 @@ func TestConfigReadsAsGitReadsIt(t *testing.T) {
 	accepted := 0
 	rapid.Check(t, func(t *rapid.T) {
 		file := rapid.SampledFrom([]string{"", "\ufeff"}).Draw(t, "mark") + "[top]\n" +
-			strings.Join(rapid.SliceOfN(line, 0, 4).Draw(t, "lines"), rapid.SampledFrom([]string{"\n", "\r\n"}).Draw(t, "end"))
+			strings.Join(
+				rapid.SliceOfN(line, 0, 4).Draw(t, "lines"),
+				rapid.SampledFrom([]string{"\n", "\r\n"}).Draw(t, "end"),
+			)
 		want, ok := listedByGit(t, file)
 		got, err := ParseConfig([]byte(file))
 		if ok != (err == nil) || ok && !slices.Equal(got, want) {

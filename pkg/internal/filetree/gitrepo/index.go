@@ -5,7 +5,6 @@ import (
 	"crypto/sha1"
 	"crypto/sha256"
 	"encoding/binary"
-	"encoding/hex"
 	"errors"
 	"fmt"
 	"hash"
@@ -13,7 +12,6 @@ import (
 	"iter"
 	"maps"
 	"path/filepath"
-	"slices"
 )
 
 // maxIndexSize is the index of about two million files.
@@ -65,7 +63,8 @@ func (r Repository) ReadIndex() (Index, error) {
 		return Index{}, err
 	}
 	if file.split != nil {
-		shared, err := readIndexFile(filepath.Join(r.GitDir, "sharedindex."+file.split.base), hashSize)
+		sharedPath := filepath.Join(r.GitDir, "sharedindex."+file.split.base)
+		shared, err := readIndexFile(sharedPath, hashSize)
 		if err != nil {
 			return Index{}, err
 		}
@@ -109,13 +108,16 @@ var errBadIndex = errors.New("it is not a Git index of version 2, 3 or 4")
 // parseIndex reads the format that gitformat-index(5) describes.
 func parseIndex(data []byte, hashSize int) (indexFile, error) {
 	in := &cursor{rest: data}
-	signature, version, count := string(in.take(4)), in.uint32(), in.uint32()
+	signature := string(in.take(4))
+	version := in.uint32()
+	count := in.uint32()
 	if signature != "DIRC" || version < 2 || version > 4 {
 		return indexFile{}, errBadIndex
 	}
 
 	var file indexFile
-	previous, pathBytes := "", 0
+	previous := ""
+	pathBytes := 0
 	for range count {
 		entry := in.entry(version, hashSize, previous)
 		// In version 4 a small file can stand for endless long paths.
@@ -134,7 +136,9 @@ func parseIndex(data []byte, hashSize int) (indexFile, error) {
 		if name == "link" {
 			file.split = content.splitIndex(hashSize)
 		}
-		in.failed = in.failed || content.failed
+		if content.failed {
+			return indexFile{}, errBadIndex
+		}
 	}
 	if in.failed {
 		return indexFile{}, errBadIndex
@@ -151,7 +155,8 @@ type cursor struct {
 
 func (c *cursor) take(n int) []byte {
 	if n < 0 || n > len(c.rest) {
-		c.rest, c.failed = nil, true
+		c.rest = nil
+		c.failed = true
 		return nil
 	}
 	taken := c.rest[:n]
@@ -168,6 +173,7 @@ func (c *cursor) number(size int) uint64 {
 
 func (c *cursor) uint32() uint32 { return uint32(c.number(4)) }
 
+// entry reads one entry of the index. previous is the path of the one before it.
 func (c *cursor) entry(version uint32, hashSize int, previous string) indexEntry {
 	const (
 		statSize      = 40
@@ -189,10 +195,11 @@ func (c *cursor) entry(version uint32, hashSize int, previous string) indexEntry
 		entry.path = previous[:len(previous)-cut]
 	}
 	entry.path += string(c.take(bytes.IndexByte(c.rest, 0)))
-	c.take(1)
+	c.take(1) // the NUL that ends the path
 	if version < 4 {
+		// An entry is padded to a multiple of eight bytes.
 		size := before - len(c.rest)
-		c.take(-size & 7) // an entry is padded to a multiple of eight bytes
+		c.take((8 - size%8) % 8)
 	}
 	return entry
 }
@@ -210,71 +217,4 @@ func (c *cursor) varint() int {
 	}
 	c.failed = true
 	return 0
-}
-
-// splitIndex says how an index differs from the shared one that it builds on.
-type splitIndex struct {
-	base              string
-	deleted, replaced bitmap
-}
-
-func (c *cursor) splitIndex(hashSize int) *splitIndex {
-	base := c.take(hashSize)
-	if !slices.ContainsFunc(base, func(b byte) bool { return b != 0 }) {
-		return nil
-	}
-	split := &splitIndex{base: hex.EncodeToString(base)}
-	if len(c.rest) > 0 {
-		split.deleted = c.bitmap()
-		split.replaced = c.bitmap()
-	}
-	return split
-}
-
-// merge applies the index's own entries to the shared ones. They are first the
-// replacements, in order, and then the additions.
-func (s *splitIndex) merge(shared, own []indexEntry) []indexEntry {
-	deleted, replaced := s.deleted.expand(len(shared)), s.replaced.expand(len(shared))
-	var merged []indexEntry
-	for i, entry := range shared {
-		if replaced[i] && len(own) > 0 {
-			entry.blob, own = own[0].blob, own[1:]
-		}
-		if !deleted[i] {
-			merged = append(merged, entry)
-		}
-	}
-	return append(merged, own...)
-}
-
-// bitmap is the words of an EWAH bitmap. Each marker word gives a run of words
-// whose bits are all the same, and how many literal words follow.
-type bitmap []uint64
-
-func (c *cursor) bitmap() bitmap {
-	c.uint32() // the number of bits
-	var words bitmap
-	for count := c.uint32(); count > 0 && !c.failed; count-- {
-		words = append(words, c.number(8))
-	}
-	c.uint32() // where the last marker is
-	return words
-}
-
-// expand returns the first size bits.
-func (b bitmap) expand(size int) []bool {
-	var bits []bool
-	for len(b) > 0 && len(bits) < size {
-		marker := b[0]
-		run := min(64*int(uint32(marker>>1)), size)
-		literals := min(int(marker>>33), len(b)-1)
-		bits = append(bits, slices.Repeat([]bool{marker&1 != 0}, run)...)
-		for _, word := range b[1 : 1+literals] {
-			for bit := range 64 {
-				bits = append(bits, word>>bit&1 != 0)
-			}
-		}
-		b = b[1+literals:]
-	}
-	return append(bits, make([]bool, max(size-len(bits), 0))...)
 }

@@ -50,7 +50,8 @@ func (l *Loaded) add(path string) error {
 	for _, setting := range config {
 		l.Config = append(l.Config, setting)
 		section, _, name := setting.Split()
-		if name != "path" || section != "include" && section != "includeif" {
+		isInclude := name == "path" && (section == "include" || section == "includeif")
+		if !isInclude {
 			continue
 		}
 		included := Resolve(filepath.Dir(path), setting.Value)

@@ -1,8 +1,9 @@
-// Package partialfile names what is still being written in a user's folder, where nothing
-// of Mirage's sweeps up after a process that was killed.
+// Package partialfile names the files that are still being written in a user's folder.
+// Mirage's garbage collection does not look there, so what a killed process leaves behind has
+// to be found another way.
 //
 // A partial file or folder is named after its target, and its writer holds a lock on it.
-// The next writer of that target deletes one that nobody holds.
+// The next writer of that target deletes one that nobody has locked.
 package partialfile
 
 import (
@@ -76,7 +77,8 @@ func create(dir int, name string, isDir bool) (int, error) {
 	if err != nil {
 		return -1, err
 	}
-	// Until it is locked, it looks abandoned. Where there are no locks, nothing does.
+	// Until it is locked, another writer may take it for abandoned and delete it. On a file
+	// system without locks, lock fails in another way, and nothing is ever taken for abandoned.
 	if errors.Is(lock(fd), unix.EWOULDBLOCK) || wasDeleted(dir, name, fd) {
 		_ = unix.Close(fd)
 		return -1, unix.EEXIST
@@ -86,7 +88,8 @@ func create(dir int, name string, isDir bool) (int, error) {
 
 func lock(fd int) error { return unix.Flock(fd, unix.LOCK_EX|unix.LOCK_NB) }
 
-// wasDeleted asks for two signs, since a network file system may give either by mistake.
+// wasDeleted wants both no links and no name, since a network file system may report either
+// one by mistake.
 func wasDeleted(dir int, name string, fd int) bool {
 	var opened unix.Stat_t
 	return unix.Fstat(fd, &opened) == nil && opened.Nlink == 0 && !isNamed(dir, name, fd)
@@ -95,20 +98,25 @@ func wasDeleted(dir int, name string, fd int) bool {
 // isNamed reports whether name still leads to what fd has open.
 func isNamed(dir int, name string, fd int) bool {
 	var opened, named unix.Stat_t
-	if unix.Fstat(fd, &opened) != nil || unix.Fstatat(dir, name, &named, unix.AT_SYMLINK_NOFOLLOW) != nil {
+	if unix.Fstat(fd, &opened) != nil {
+		return false
+	}
+	if unix.Fstatat(dir, name, &named, unix.AT_SYMLINK_NOFOLLOW) != nil {
 		return false
 	}
 	return opened.Ino == named.Ino
 }
 
+// removeAbandoned deletes a partial file or folder, unless its writer still holds the lock.
 func removeAbandoned(dir int, name string, isDir bool) (removed bool) {
 	const flags = unix.O_NOFOLLOW | unix.O_NONBLOCK | unix.O_CLOEXEC
 	// NFS locks only what is open for writing.
 	fd, err := unix.Openat(dir, name, unix.O_RDWR|flags, 0)
 	if err != nil {
-		if fd, err = unix.Openat(dir, name, unix.O_RDONLY|flags, 0); err != nil {
-			return false
-		}
+		fd, err = unix.Openat(dir, name, unix.O_RDONLY|flags, 0)
+	}
+	if err != nil {
+		return false
 	}
 	defer unix.Close(fd)
 	if lock(fd) != nil || !isNamed(dir, name, fd) {
@@ -136,7 +144,7 @@ func RemoveAll(dir int, name string) error {
 	}
 	folder := os.NewFile(uintptr(fd), name)
 	defer folder.Close()
-	// Whatever fails here, the folder is then not empty.
+	// If any of this fails, the folder stays full, and the last step reports that.
 	_ = unix.Fchmod(fd, 0o700)
 	names, _ := folder.Readdirnames(-1)
 	for _, name := range names {
@@ -152,33 +160,32 @@ func Replace(path string, perm fs.FileMode, write func(*os.File) error) error {
 		return err
 	}
 	defer folder.Close()
-	dir, name := int(folder.Fd()), filepath.Base(path)
-	partial, err := Create(dir, name)
+	dir := int(folder.Fd())
+	partial, err := Create(dir, filepath.Base(path))
 	if err != nil {
 		return &fs.PathError{Op: "create", Path: path, Err: err}
 	}
 	file := os.NewFile(uintptr(partial.FD), filepath.Join(folder.Name(), partial.Name))
 	defer file.Close()
 
-	err = fill(file, perm, write)
-	if err == nil {
-		err = os.Rename(file.Name(), path)
-	}
-	if err != nil {
+	if err := fillAndRename(file, path, perm, write); err != nil {
 		_ = unix.Unlinkat(dir, partial.Name, 0)
 		return err
 	}
 	return folder.Sync()
 }
 
-func fill(file *os.File, perm fs.FileMode, write func(*os.File) error) error {
+func fillAndRename(file *os.File, path string, perm fs.FileMode, write func(*os.File) error) error {
 	if err := write(file); err != nil {
 		return err
 	}
 	if err := file.Chmod(perm); err != nil {
 		return err
 	}
-	return file.Sync()
+	if err := file.Sync(); err != nil {
+		return err
+	}
+	return os.Rename(file.Name(), path)
 }
 
 // WriteFile is Replace for content that is at hand.

@@ -122,15 +122,19 @@ func TestGitignoreKeepsWhatGitLists(t *testing.T) {
 func TestGitignoreReadsPatternsAsGitDoes(t *testing.T) {
 	home := newHome(t, t.TempDir(), "git init -q repo")
 	repo := home + "/repo"
-	for name := range strings.SplitSeq("a,b,A,ab,aB,a b,a ,1,-,],[,!,^,:,\\,*,é,\xe9,\t,\v,d/a,d/A,d/d/a,d/d/d/b,D2/a", ",") {
+	const names = "a,b,A,ab,aB,a b,a ,1,-,],[,!,^,:,\\,*,é,\xe9,\t,\v,d/a,d/A,d/d/a,d/d/d/b,D2/a"
+	for name := range strings.SplitSeq(names, ",") {
 		write(t, filepath.Join(repo, name), "")
 	}
 	member := rapid.SampledFrom(strings.Split(
 		`a b A - ] [ ! ^ : \ \] / é a-c A-Z c-a --a [:upper:] [:lower:] [:alpha:] [:digit:] [:punct:] [:space:] `+
 			`[:blank:] [:cntrl:] [:graph:] [:print:] [:alnum:] [:xdigit:] [:nope:] [:a`, " "))
-	set := rapid.Map(rapid.SliceOfN(member, 1, 3), func(members []string) string { return "[" + strings.Join(members, "") + "]" })
+	set := rapid.Map(rapid.SliceOfN(member, 1, 3), func(members []string) string {
+		return "[" + strings.Join(members, "") + "]"
+	})
 	// Versions of git disagree on a ** that follows a letter, so there is none.
-	piece := rapid.OneOf(set, rapid.SampledFrom(strings.Split(`a,b,A,d,d/,/,?,*?,?*,a*,*/,/**/,/**,\, ,\ ,[,\*,\A,é`, ",")))
+	const choices = `a,b,A,d,d/,/,?,*?,?*,a*,*/,/**/,/**,\, ,\ ,[,\*,\A,é`
+	piece := rapid.OneOf(set, rapid.SampledFrom(strings.Split(choices, ",")))
 	pieces := rapid.Map(rapid.SliceOfN(piece, 1, 3), func(pieces []string) string { return strings.Join(pieces, "") }).
 		Filter(func(pattern string) bool { return strings.Count(pattern, "**") == strings.Count(pattern, "/**") })
 
@@ -149,27 +153,34 @@ func TestGitignoreFindsEveryIgnoreFile(t *testing.T) {
 		"the user's setting": {"git config --global core.excludesFile '~/list'", "a"},
 		"the system's":       {"git config -f ~/system-config core.excludesFile ~/list", "a"},
 		"a relative path":    {"git config core.excludesFile ../list", "a"},
-		"an empty setting":   {"git config --global core.excludesFile ~/list; git config core.excludesFile ''", ".env a"},
-		"a missing file":     {"git config core.excludesFile /missing/list", ".env a"},
-		"an include":         {include + "include.path part", "a"},
-		"this folder":        {include + "'includeIf.gitdir:~/repo/.path' part", "a"},
-		"in any case":        {include + "includeIf.gitdir/i:REPO/.path part", "a"},
-		"another folder":     {include + "'includeIf.gitdir:~/work/.path' part", ".env a"},
-		"this branch":        {include + "'includeIf.onbranch:ma*.path' part", "a"},
-		"another branch":     {include + "includeIf.onbranch:next.path part", ".env a"},
-		"a remote": {
-			include + "'includeIf.hasconfig:remote.*.url:https://a.test/**.path' part; git remote add o https://a.test/x/y", "a",
+		"an empty setting": {
+			"git config --global core.excludesFile ~/list; git config core.excludesFile ''", ".env a",
 		},
-		"a worktree's setting": {"git config extensions.worktreeConfig true; git config --worktree core.excludesFile ~/list", "a"},
+		"a missing file": {"git config core.excludesFile /missing/list", ".env a"},
+		"an include":     {include + "include.path part", "a"},
+		"this folder":    {include + "'includeIf.gitdir:~/repo/.path' part", "a"},
+		"in any case":    {include + "includeIf.gitdir/i:REPO/.path part", "a"},
+		"another folder": {include + "'includeIf.gitdir:~/work/.path' part", ".env a"},
+		"this branch":    {include + "'includeIf.onbranch:ma*.path' part", "a"},
+		"another branch": {include + "includeIf.onbranch:next.path part", ".env a"},
+		"a remote": {
+			include + "'includeIf.hasconfig:remote.*.url:https://a.test/**.path' part; " +
+				"git remote add o https://a.test/x/y", "a",
+		},
+		"a worktree's setting": {
+			"git config extensions.worktreeConfig true; git config --worktree core.excludesFile ~/list", "a",
+		},
 		"a linked worktree": {
 			`git add a; git commit -qm first; cd ..; mv repo main; git -C main worktree add -q ../repo
 			touch repo/.env; printf '.env\na\n' > main/.git/info/exclude`, "a",
 		},
 		"a .gitignore that is a link": {"ln -s ~/list .gitignore", ".env .gitignore a"},
-		"a large file":                {"seq -f 'generated/%g.*' 200000 > .gitignore; cat ~/list >> .gitignore", ".gitignore a"},
-		"a long line":                 {"printf '[%05000d.]env' 0 > .gitignore", ".gitignore a"},
-		"an empty .git":               {"mkdir -p d/.git; touch d/.env; cp ~/list .git/info/exclude", "a"},
-		"a split index":               {"git add a; git update-index --split-index; echo '*' > .gitignore", "a"},
+		"a large file": {
+			"seq -f 'generated/%g.*' 200000 > .gitignore; cat ~/list >> .gitignore", ".gitignore a",
+		},
+		"a long line":   {"printf '[%05000d.]env' 0 > .gitignore", ".gitignore a"},
+		"an empty .git": {"mkdir -p d/.git; touch d/.env; cp ~/list .git/info/exclude", "a"},
+		"a split index": {"git add a; git update-index --split-index; echo '*' > .gitignore", "a"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			home := newHome(t, t.TempDir(), "echo .env > list; git init -q repo; cd repo; touch .env a\n"+c.script)
@@ -213,7 +224,8 @@ func TestRulesStayOutOfGitFolders(t *testing.T) {
 		git clone -q . nested; git -C nested branch build/nested
 		git submodule -q add "$PWD" module; git -C module branch build/module
 		git clone -q --bare . vendor/bare; git -C vendor/bare branch build/bare
-		git -C vendor/bare worktree add -q tree; mkdir build vendor/bare/tree/build; touch build/out vendor/bare/tree/build/out
+		git -C vendor/bare worktree add -q tree
+		mkdir build vendor/bare/tree/build; touch build/out vendor/bare/tree/build/out
 		mkdir -p ~/.config/git; printf 'build\n*.idx\n**/heads\nHEAD\n.*\n' > ~/.config/git/ignore`)
 	repo := home + "/repo"
 	for _, c := range []struct {

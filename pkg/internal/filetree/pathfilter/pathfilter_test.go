@@ -37,7 +37,8 @@ func TestMatch(t *testing.T) {
 }
 
 func TestCompileRefusesBadGlobs(t *testing.T) {
-	for _, glob := range []string{"", "[", "{a", "!", strings.Repeat("a", MaxGlobLength+1), strings.Repeat("{a,b}", 30)} {
+	tooLong := strings.Repeat("a", MaxGlobLength+1)
+	for _, glob := range []string{"", "[", "{a", "!", tooLong, strings.Repeat("{a,b}", 30)} {
 		if _, err := Compile(glob); !errdefs.Is(err, api.CodeInvalidArgument) {
 			t.Errorf("%.20q: got %v", glob, err)
 		}

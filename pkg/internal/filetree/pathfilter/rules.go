@@ -35,7 +35,8 @@ type rule struct {
 // Compile reads globs that a user gave. They may also hold {a,b} groups.
 func Compile(globs ...string) (Rules, error) {
 	if len(globs) > MaxGlobs {
-		return nil, errdefs.New(api.CodeLimitExceeded, "%d globs are more than the limit of %d", len(globs), MaxGlobs)
+		return nil, errdefs.New(api.CodeLimitExceeded,
+			"%d globs are more than the limit of %d", len(globs), MaxGlobs)
 	}
 	var rules Rules
 	for _, glob := range globs {
@@ -46,7 +47,8 @@ func Compile(globs ...string) (Rules, error) {
 		parsed, ok := parseRule(text)
 		if !ok || strings.Count(glob, "{") > maxAlternatives {
 			return nil, errdefs.New(api.CodeInvalidArgument, "%.100q is not a glob", glob).
-				WithHint("Write a glob such as .env, *.log, build/ or src/**/*.{c,h}, of at most %d bytes and %d {…} groups.", MaxGlobLength, maxAlternatives)
+				WithHint("Write a glob such as .env, *.log, build/ or src/**/*.{c,h}, "+
+					"of at most %d bytes and %d {…} groups.", MaxGlobLength, maxAlternatives)
 		}
 		rules = append(rules, parsed)
 	}
@@ -62,7 +64,8 @@ func parseRule(text string) (rule, bool) {
 	if strings.HasSuffix(r.glob, "/**") {
 		r.glob += "/*" // the content of the folder, and not the folder
 	}
-	return r, r.glob != "" && len(text) <= MaxGlobLength && doublestar.ValidatePattern(r.glob)
+	valid := r.glob != "" && len(text) <= MaxGlobLength && doublestar.ValidatePattern(r.glob)
+	return r, valid
 }
 
 // expandClasses spells out the likes of [[:digit:]], which doublestar does not know.
@@ -98,8 +101,8 @@ func (rules Rules) Match(name string, isDir bool) bool {
 	return false
 }
 
-// naming returns the rules that spell out the way into a folder, as .git/hooks does for
-// .git. The top is ".", and a rule names it by spelling out an entry, as /hooks does.
+// naming returns the rules that name a folder explicitly, as .git/hooks names .git and
+// */hooks does not. The top is ".", and a rule names it by naming an entry, as /hooks does.
 func (rules Rules) naming(folder string) Rules {
 	return slices.DeleteFunc(slices.Clone(rules), func(r rule) bool { return !r.names(folder) })
 }
@@ -126,7 +129,9 @@ func (rules Rules) Anchored() bool {
 	return slices.ContainsFunc(rules, func(r rule) bool { return r.anchored })
 }
 
-var escapeGlob = strings.NewReplacer(`\`, `\\`, "*", `\*`, "?", `\?`, "[", `\[`, "{", `\{`, "}", `\}`, "!", `\!`)
+var escapeGlob = strings.NewReplacer(
+	`\`, `\\`, "*", `\*`, "?", `\?`, "[", `\[`, "{", `\{`, "}", `\}`, "!", `\!`,
+)
 
 // Quote returns a glob that matches a path to the letter.
 func Quote(path string) string { return escapeGlob.Replace(path) }

@@ -43,13 +43,14 @@ func (w *walker) topScope() (scope, error) {
 	if err != nil {
 		return scope{}, err
 	}
-	if top, err = filepath.EvalSymlinks(top); err != nil {
+	top, err = filepath.EvalSymlinks(top)
+	if err != nil {
 		return scope{}, err
 	}
 	if isGitFolder(top) {
 		return scope{exclude: w.exclude.naming("."), inGitFolder: true}, nil
 	}
-	// Whoever starts deep in a Git folder has named it, so the globs apply.
+	// A walk that starts deep inside a Git folder has named it explicitly, so all the globs apply.
 	for dir := top; dir != filepath.Dir(dir) && !gitrepo.IsWorkTree(dir); dir = filepath.Dir(dir) {
 		if isGitFolder(dir) {
 			return scope{exclude: w.exclude, inGitFolder: true}, nil
@@ -63,7 +64,10 @@ func (w *walker) workTreeScope(dir string) (scope, error) {
 		return scope{exclude: w.exclude}, nil
 	}
 	ignore, err := gitignore.Open(dir, w.GitEnv)
-	return scope{exclude: w.exclude, ignore: &ignore}, err
+	if err != nil {
+		return scope{}, err
+	}
+	return scope{exclude: w.exclude, ignore: &ignore}, nil
 }
 
 // innerScope returns the rules for the content of a folder.
@@ -83,7 +87,10 @@ func (w *walker) innerScope(outer scope, folder Entry) (scope, error) {
 		return outer, nil
 	}
 	ignore, err := outer.ignore.Enter(folder.Name())
-	return scope{exclude: w.exclude, ignore: &ignore}, err
+	if err != nil {
+		return scope{}, err
+	}
+	return scope{exclude: w.exclude, ignore: &ignore}, nil
 }
 
 func isGitFolder(dir string) bool { return filepath.Base(dir) == ".git" || gitrepo.IsGitDir(dir) }

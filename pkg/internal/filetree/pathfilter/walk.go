@@ -34,7 +34,7 @@ type Walker struct {
 	Filter Filter
 	// GitEnv leads to the user's own Git settings and ignore file.
 	GitEnv gitrepo.Environment
-	// From is a path at which to take up a walk. Of what comes before it, only the
+	// From is a path at which to resume a walk. Of what comes before it, only the
 	// folders that lead to it are visited.
 	From string
 	// Names stands in for SortedNames if it is set.
@@ -85,14 +85,16 @@ func (options Walker) Walk(top string, visit func(Entry) error) error {
 	if err != nil {
 		return err
 	}
-	if err := w.walk(root, "", rules); !errors.Is(err, fs.SkipAll) {
-		return err
+	err = w.walk(root, "", rules)
+	if errors.Is(err, fs.SkipAll) {
+		return nil
 	}
-	return nil
+	return err
 }
 
 // Compare orders paths by name, each folder right before its content.
 func Compare(a, b string) int {
+	// NUL sorts before every byte that a name can hold.
 	return strings.Compare(strings.ReplaceAll(a, "/", "\x00"), strings.ReplaceAll(b, "/", "\x00"))
 }
 
@@ -107,7 +109,8 @@ type walker struct {
 // walk visits the content of dir, whose path is base: empty, or with a final slash.
 func (w *walker) walk(dir *os.Root, base string, rules scope) error {
 	if strings.Count(base, "/") >= MaxDepth {
-		return errdefs.New(api.CodeLimitExceeded, "folders are nested more than %d deep at %.100s", MaxDepth, base)
+		return errdefs.New(api.CodeLimitExceeded,
+			"folders are nested more than %d deep at %.100s", MaxDepth, base)
 	}
 	names, err := w.namesLeft(dir, base)
 	if err != nil {
@@ -117,40 +120,46 @@ func (w *walker) walk(dir *os.Root, base string, rules scope) error {
 		return err
 	}
 	for _, name := range names {
-		info, err := dir.Lstat(name)
-		if err != nil {
-			if w.passesOver(base+name, err) {
-				continue
-			}
-			return &fs.PathError{Op: "lstat", Path: filepath.Join(w.top, base, name), Err: errors.Unwrap(err)}
-		}
-		entry := Entry{FileInfo: info, Path: base + name, parent: dir}
-		leftOut, err := rules.leavesOut(entry)
-		if err != nil {
-			return err
-		}
-		if leftOut {
-			continue
-		}
-		err = w.visit(entry)
-		if err == nil && info.IsDir() {
-			err = w.enter(entry, rules)
-		}
-		if err != nil && !errors.Is(err, fs.SkipDir) {
+		if err := w.walkEntry(dir, base, name, rules); err != nil && !errors.Is(err, fs.SkipDir) {
 			return err
 		}
 	}
 	return nil
 }
 
-func (w *walker) enter(entry Entry, outer scope) error {
-	dir, err := entry.parent.OpenRoot(entry.Name())
-	if err != nil && w.passesOver(entry.Path+"/", err) {
+// walkEntry visits one entry of dir and, if that is a folder, its content.
+func (w *walker) walkEntry(dir *os.Root, base, name string, rules scope) error {
+	info, err := dir.Lstat(name)
+	if err != nil {
+		if w.passesOver(base+name, err) {
+			return nil
+		}
+		// The errors of os.Root lack the path to the root.
+		return &fs.PathError{Op: "lstat", Path: filepath.Join(w.top, base, name), Err: errors.Unwrap(err)}
+	}
+	entry := Entry{FileInfo: info, Path: base + name, parent: dir}
+	leftOut, err := rules.leavesOut(entry)
+	if err != nil || leftOut {
+		return err
+	}
+	if err := w.visit(entry); err != nil {
+		return err
+	}
+	if !info.IsDir() {
 		return nil
 	}
+	return w.enter(entry, rules)
+}
+
+func (w *walker) enter(entry Entry, outer scope) error {
+	dir, err := entry.parent.OpenRoot(entry.Name())
 	if err != nil {
+		if w.passesOver(entry.Path+"/", err) {
+			return nil
+		}
 		path := filepath.Join(entry.parent.Name(), entry.Name())
-		return errdefs.New(errdefs.From(err).Code, "cannot read the folder %s: %w", path, errors.Unwrap(err))
+		return errdefs.New(errdefs.From(err).Code,
+			"cannot read the folder %s: %w", path, errors.Unwrap(err))
 	}
 	defer dir.Close()
 	rules, err := w.innerScope(outer, entry)
@@ -183,12 +192,15 @@ func (w *walker) namesLeft(dir *os.Root, base string) ([]string, error) {
 		list = SortedNames
 	}
 	names, err := list(file)
+	if err != nil {
+		return nil, err
+	}
 	if rest, ok := strings.CutPrefix(w.From, base); ok {
 		first, _, _ := strings.Cut(rest, "/")
 		at, _ := slices.BinarySearch(names, first)
 		names = names[at:]
 	}
-	return names, err
+	return names, nil
 }
 
 // SortedNames returns the names in a folder, in the order of a walk.

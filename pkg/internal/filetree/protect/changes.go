@@ -47,10 +47,13 @@ func (g *Guard) Remove(path string, apply func() error) error {
 
 // Rename judges a move as if each entry that moves were deleted and made anew.
 func (g *Guard) Rename(from, to string, apply func() error) error {
-	before, after := view{Guard: g}, view{Guard: g, source: from, target: to}
+	before := view{Guard: g}
+	after := view{Guard: g, source: from, target: to}
 	if err := before.checkLostMarker(from); err != nil {
 		return err
 	}
+	// settings has the paths below from that may be project settings, to remember them at
+	// their new place.
 	var settings []string
 	err := walk(from, func(path string, entry Entry) error {
 		suffix := path[len(from):]
@@ -80,7 +83,7 @@ func (g *Guard) Rename(from, to string, apply func() error) error {
 
 // Link judges a second name for a file, through which the first can be changed too.
 func (g *Guard) Link(existing, added string, apply func() error) error {
-	if err := g.checkUnchecked(existing); err != nil {
+	if err := g.checkAnyContent(existing); err != nil {
 		return err
 	}
 	return g.Put(added, apply)
@@ -88,14 +91,14 @@ func (g *Guard) Link(existing, added string, apply func() error) error {
 
 // Put judges a file that appears whole, with a content that nobody has checked.
 func (g *Guard) Put(path string, apply func() error) error {
-	if err := g.checkUnchecked(path); err != nil {
+	if err := g.checkAnyContent(path); err != nil {
 		return err
 	}
 	return g.Create(path, Entry{}, apply)
 }
 
-// checkUnchecked refuses a path at which not every content is allowed.
-func (g *Guard) checkUnchecked(path string) error {
+// checkAnyContent refuses a path at which not every content is allowed.
+func (g *Guard) checkAnyContent(path string) error {
 	checked, err := g.Write(path)
 	if err != nil || !checked {
 		return err
@@ -130,21 +133,35 @@ func (g *Guard) CheckWrite(path string, before, after []byte) error {
 // Chmod judges a change of permissions. A guest must not turn a hook on or off, or
 // keep the host's Git from reading its settings.
 func (g *Guard) Chmod(path string, mode fs.FileMode) error {
-	const reason = "a part of a repository that its owner must be able to read"
-	v := view{Guard: g}
+	const (
+		reason           = "a part of a repository that its owner must be able to read"
+		ownerRead        = 0o400
+		ownerReadAndOpen = 0o500
+		othersWrite      = 0o022
+	)
 	if !mode.IsDir() {
 		checked, err := g.Write(path)
-		if err == nil && checked && mode&0o400 == 0 {
+		if err != nil {
+			return err
+		}
+		if checked && mode&ownerRead == 0 {
 			return g.refuse(path, path, reason)
 		}
+		return nil
+	}
+
+	openToOwner := mode&ownerReadAndOpen == ownerReadAndOpen
+	if openToOwner && mode&othersWrite == 0 {
+		return nil // This can only open a folder to its owner, and undo a mistake.
+	}
+	v := view{Guard: g}
+	if err := v.checkName(path, Entry{Type: fs.ModeDir}); err != nil {
 		return err
 	}
-	if mode&0o522 == 0o500 {
-		return nil // this can only open a folder to its owner, and undo a mistake
+	if openToOwner {
+		return nil
 	}
-	if err := v.checkName(path, Entry{Type: fs.ModeDir}); err != nil || mode&0o500 == 0o500 {
-		return err
-	}
+	// Asking about an entry in the folder takes in the folder itself.
 	gitFolder, err := v.enclosingGitFolder(filepath.Join(path, "HEAD"))
 	if err != nil || gitFolder == "" {
 		return err
@@ -177,7 +194,7 @@ func (v view) checkArriving(path string, entry Entry) error {
 	case old.Type.IsRegular() && entry.Type.IsRegular():
 		return v.checkArrivingContent(path, path, entry)
 	}
-	if err := (view{Guard: v.Guard}).checkLeaving(path, old); err != nil {
+	if err := v.onDisk().checkLeaving(path, old); err != nil {
 		return err
 	}
 	return v.checkArrivingContent(path, "", entry)
@@ -185,8 +202,11 @@ func (v view) checkArriving(path string, entry Entry) error {
 
 // checkLeaving judges an entry that is about to be taken from path.
 func (v view) checkLeaving(path string, entry Entry) error {
-	if err := v.checkName(path, entry); err != nil || !entry.Type.IsRegular() {
+	if err := v.checkName(path, entry); err != nil {
 		return err
+	}
+	if !entry.Type.IsRegular() {
+		return nil
 	}
 	format, err := v.formatOf(path)
 	if err != nil || format == unchecked {

@@ -1,7 +1,6 @@
 package protect
 
 import (
-	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -31,7 +30,8 @@ const (
 )
 
 // pendingCommands matches, for each file of pending work, what would have Git run a
-// program or write outside the work tree. A strategy with a slash is a path.
+// program or write outside the work tree. A strategy with a slash is a path. The options of
+// `git apply` are --unsafe-paths and --build-fake-ancestor, however they are shortened.
 var pendingCommands = sync.OnceValue(func() map[string]*regexp.Regexp {
 	return map[string]*regexp.Regexp{
 		"rebase-merge/git-rebase-todo": regexp.MustCompile(`(?m)^\s*(exec|x)\s`),
@@ -45,8 +45,9 @@ func pendingCommandsIn(path string) *regexp.Regexp {
 	return pendingCommands()[nameOf(filepath.Dir(path))+"/"+nameOf(path)]
 }
 
+// formatOf says how the content of a file is checked.
 func (v view) formatOf(path string) (format, error) {
-	dir, found := filepath.Dir(path), unchecked
+	found := unchecked
 	if pendingCommandsIn(path) != nil {
 		found = pendingWork
 	}
@@ -54,7 +55,7 @@ func (v view) formatOf(path string) (format, error) {
 	case dotGit:
 		found = gitFile
 	case "config", "config.worktree":
-		inGit, err := v.isGitFolder(dir)
+		inGit, err := v.isGitFolder(filepath.Dir(path))
 		if err != nil {
 			return unchecked, err
 		}
@@ -99,14 +100,16 @@ func rootOf(path string, format format) string {
 	return path
 }
 
+// configObjection returns why a change to a file of Git's settings is refused, or "".
 func configObjection(before, after []byte) string {
 	oldConfig, oldErr := gitrepo.ParseConfig(before)
 	newConfig, newErr := gitrepo.ParseConfig(after)
-	if errors.Join(oldErr, newErr) != nil {
+	if oldErr != nil || newErr != nil {
 		return "a file of Git's settings that Git could not read"
 	}
 	if key := changedKey(oldConfig, newConfig); key != "" {
-		return fmt.Sprintf("a file of Git's settings, and %.100q is not one that is known to run no program", key)
+		return fmt.Sprintf(
+			"a file of Git's settings, and %.100q is not one that is known to run no program", key)
 	}
 	return ""
 }
@@ -160,8 +163,11 @@ func (v view) checkArrivingContent(path, replaced string, entry Entry) error {
 	if format == gitConfig {
 		after = withoutNewWorkTree(path, before, after)
 	}
-	if err := v.checkContent(path, format, before, after); err != nil || entry.content == "" {
+	if err := v.checkContent(path, format, before, after); err != nil {
 		return err
+	}
+	if entry.content == "" {
+		return nil
 	}
 	return rewrite(entry.content, after)
 }
@@ -172,10 +178,14 @@ func withoutNewWorkTree(path string, before, after []byte) []byte {
 	const key = "core.worktree"
 	oldConfig, _ := gitrepo.ParseConfig(before) // checkContent refuses what cannot be read
 	newConfig, _ := gitrepo.ParseConfig(after)
-	if !strings.Contains(path, "/.git/modules/") || oldConfig.Get(key) != "" || newConfig.Get(key) == "" {
+	isNew := oldConfig.Get(key) == "" && newConfig.Get(key) != ""
+	if !isNew || !strings.Contains(path, "/.git/modules/") {
 		return after
 	}
-	return slices.DeleteFunc(newConfig, func(setting gitrepo.Setting) bool { return setting.Key == key }).Encode()
+	newConfig = slices.DeleteFunc(newConfig, func(setting gitrepo.Setting) bool {
+		return setting.Key == key
+	})
+	return newConfig.Encode()
 }
 
 // readChecked returns nothing for a file that is not there.

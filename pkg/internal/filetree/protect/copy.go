@@ -35,7 +35,8 @@ func (c Copy) Admit(path string) (droppedKeys []string, err error) {
 		return nil, err
 	}
 	if entry.Type.IsRegular() {
-		if droppedKeys, err = c.cleanConfig(path, staged); err != nil {
+		droppedKeys, err = c.cleanConfig(path, staged)
+		if err != nil {
 			return nil, err
 		}
 	}
@@ -46,23 +47,29 @@ func (c Copy) Admit(path string) (droppedKeys []string, err error) {
 }
 
 func (c Copy) checkExistingRepository(path string, entry Entry) error {
-	onDisk := view{Guard: c.view.Guard}
-	// What lies deeper in a Git folder is reached only through that folder.
-	candidates := []string{path}
-	if path == c.view.target {
+	onDisk := c.view.onDisk()
+	// The copy as a whole may land anywhere in a Git folder. Below it, only an entry that could
+	// be a Git folder needs a look, since what lies deeper is reached only through that.
+	var candidates []string
+	switch {
+	case path == c.view.target:
 		candidates = withParents(path)
-	} else if !entry.Type.IsDir() && nameOf(path) != dotGit {
-		return nil
+	case entry.Type.IsDir() || nameOf(path) == dotGit:
+		candidates = []string{path}
 	}
 	for _, dir := range candidates {
 		isGit, err := onDisk.isGitFolder(dir)
-		if err == nil && isGit {
-			isGit, err = exists(dir)
-		}
 		if err != nil {
 			return err
 		}
-		if isGit && !onDisk.lifted(path, dir) {
+		if !isGit {
+			continue
+		}
+		found, err := exists(dir) // Any .git counts as a Git folder, even a missing one.
+		if err != nil {
+			return err
+		}
+		if found && !onDisk.lifted(path, dir) {
 			return ErrExistingRepository
 		}
 	}
@@ -79,9 +86,12 @@ func (c Copy) cleanConfig(path, staged string) (droppedKeys []string, err error)
 		return nil, err
 	}
 	config, err := gitrepo.ParseConfig(withoutNewWorkTree(path, nil, content))
-	harmless, others := partition(config)
-	if err != nil || len(others) == 0 {
+	if err != nil {
 		return nil, nil //nolint:nilerr // checkArriving refuses what cannot be read.
+	}
+	harmless, others := partition(config)
+	if len(others) == 0 {
+		return nil, nil
 	}
 	for _, setting := range others {
 		droppedKeys = append(droppedKeys, setting.Key)

@@ -9,8 +9,8 @@ import (
 
 // harmlessSections are those in which no setting names a program or a file to obey.
 var harmlessSections = []string{
-	"advice", "author", "blame", "checkout", "color", "column", "committer", "feature", "grep", "i18n",
-	"index", "log", "pack", "push", "rerere", "safe", "stash", "status", "tag",
+	"advice", "author", "blame", "checkout", "color", "column", "committer", "feature", "grep",
+	"i18n", "index", "log", "pack", "push", "rerere", "safe", "stash", "status", "tag",
 }
 
 // harmlessNames are the other settings that a guest may change, by section. A
@@ -20,20 +20,28 @@ var harmlessNames = map[string][]string{
 	"branch": {"autosetupmerge", "autosetuprebase", "sort"},
 	"branch.": {
 		"merge", "rebase", "description", "remote", "pushremote",
-		"gh-merge-base", "github-pr-base-branch", "github-pr-owner-number", "gk-last-accessed", "gk-merge-base", "vscode-merge-base",
+		"gh-merge-base", "github-pr-base-branch", "github-pr-owner-number",
+		"gk-last-accessed", "gk-merge-base", "vscode-merge-base",
 	},
 	"commit": {"cleanup", "gpgsign", "status", "verbose"},
 	"core": {
 		"abbrev", "autocrlf", "bare", "bigfilethreshold", "checkstat", "commentchar", "commitgraph",
-		"compression", "eol", "excludesfile", "filemode", "fsync", "ignorecase", "logallrefupdates", "longpaths",
-		"precomposeunicode", "preloadindex", "quotepath", "repositoryformatversion", "safecrlf",
+		"compression", "eol", "excludesfile", "filemode", "fsync", "ignorecase",
+		"logallrefupdates", "longpaths", "precomposeunicode", "preloadindex", "quotepath",
+		"repositoryformatversion", "safecrlf",
 		"sharedrepository", "sparsecheckout", "sparsecheckoutcone", "splitindex", "symlinks",
 		"trustctime", "untrackedcache", "whitespace",
 	},
-	"diff":        {"algorithm", "colormoved", "context", "mnemonicprefix", "noprefix", "renamelimit", "renames"},
-	"extensions":  {"objectformat", "partialclone", "refstorage", "worktreeconfig"},
-	"fetch":       {"all", "fsckobjects", "parallel", "prune", "prunetags", "recursesubmodules", "writecommitgraph"},
-	"gc":          {"auto", "autodetach", "autopacklimit", "pruneexpire", "reflogexpire", "reflogexpireunreachable"},
+	"diff": {
+		"algorithm", "colormoved", "context", "mnemonicprefix", "noprefix", "renamelimit", "renames",
+	},
+	"extensions": {"objectformat", "partialclone", "refstorage", "worktreeconfig"},
+	"fetch": {
+		"all", "fsckobjects", "parallel", "prune", "prunetags", "recursesubmodules", "writecommitgraph",
+	},
+	"gc": {
+		"auto", "autodetach", "autopacklimit", "pruneexpire", "reflogexpire", "reflogexpireunreachable",
+	},
 	"help":        {"autocorrect"},
 	"protocol":    {"version"},
 	"transfer":    {"fsckobjects"},

@@ -8,8 +8,9 @@ import (
 )
 
 const (
-	dotGit     = ".git"
-	reasonHook = "a Git hook"
+	dotGit            = ".git"
+	reasonHook        = "a Git hook"
+	reasonRedirection = "a redirection of Git to another folder"
 )
 
 // markers are the entries by which Git knows a repository that is not called .git,
@@ -17,7 +18,10 @@ const (
 var markers = []string{"HEAD", "commondir", "objects", "refs"}
 
 func isMarker(path string) bool {
-	return slices.ContainsFunc(markers, func(marker string) bool { return strings.ToLower(marker) == nameOf(path) })
+	name := nameOf(path)
+	return slices.ContainsFunc(markers, func(marker string) bool {
+		return strings.ToLower(marker) == name
+	})
 }
 
 // isGitFolder reports whether Git could take dir for a repository.
@@ -28,20 +32,19 @@ func (v view) isGitFolderWith(dir, added string) (bool, error) {
 	if nameOf(dir) == dotGit || dir == v.newGitFolder {
 		return true, nil
 	}
-	var present []string
+	has := map[string]bool{}
 	for _, marker := range markers {
 		found, err := v.exists(filepath.Join(dir, marker))
 		if err != nil {
 			return false, err
 		}
-		if found || added != "" && nameOf(added) == strings.ToLower(marker) {
-			present = append(present, marker)
-		}
-		if len(present) == 0 {
-			return false, nil // no HEAD
+		has[marker] = found || (added != "" && nameOf(added) == strings.ToLower(marker))
+		// HEAD is the first marker, so most folders cost one system call.
+		if !has["HEAD"] {
+			return false, nil
 		}
 	}
-	return slices.Contains(present, "commondir") || len(present) == 3, nil
+	return has["commondir"] || (has["objects"] && has["refs"]), nil
 }
 
 // enclosingGitFolder returns the innermost Git folder that holds path, or "".
@@ -76,8 +79,6 @@ func (v view) checkGitEntry(path string, entry Entry) error {
 	return nil
 }
 
-const reasonRedirection = "a redirection of Git to another folder"
-
 // refuseIfIn refuses path if dir is a Git folder.
 func (v view) refuseIfIn(dir, path, reason string) error {
 	found, err := v.isGitFolder(dir)
@@ -93,7 +94,8 @@ func (v view) checkGitLink(path, target string) error {
 		return v.refuse(path, path, reasonRedirection)
 	}
 	// With this link, `git init` finds out whether the file system has links.
-	if name := filepath.Base(path); target == "testing" && len(name) == len("tXXXXXX") && name[0] == 't' {
+	name := filepath.Base(path)
+	if target == "testing" && len(name) == len("tXXXXXX") && name[0] == 't' {
 		return nil
 	}
 	gitFolder, err := v.enclosingGitFolder(path)
@@ -109,7 +111,8 @@ func (v view) checkNewMarker(path string) error {
 	if !isMarker(path) {
 		return nil
 	}
-	dir, onDisk := filepath.Dir(path), view{Guard: v.Guard}
+	dir := filepath.Dir(path)
+	onDisk := v.onDisk()
 	was, err := onDisk.isGitFolder(dir)
 	if err != nil || was {
 		return err
@@ -123,8 +126,12 @@ func (v view) checkNewMarker(path string) error {
 	if err := onDisk.checkGitEntry(path, Entry{}); err != nil {
 		return err
 	}
-	if found, err := exists(dir); !found {
-		return err // a copy is about to make it, and each of its entries is judged
+	found, err := exists(dir)
+	if err != nil {
+		return err
+	}
+	if !found {
+		return nil // A copy is about to make it, and each of its entries is judged.
 	}
 	return walk(dir, func(path string, entry Entry) error {
 		if err := onDisk.checkGitEntry(path, entry); err != nil {

@@ -25,12 +25,14 @@ type Lock struct {
 	files []*os.File
 }
 
-// lockFiles is how many files all folders share, since none can be removed safely.
+// lockFiles is how many lock files there are. Folders share them by a hash of their path,
+// since a lock file can never be removed safely.
 const lockFiles = 1024
 
 // OpenLock returns the lock of the folder top, not yet taken. Its files are in dir.
 func OpenLock(dir, top string) (*Lock, error) {
-	lock, opened := &Lock{}, map[uint32]bool{}
+	lock := &Lock{}
+	opened := map[uint32]bool{}
 	for _, folder := range withParents(pathfold.Fold(top)) {
 		slot := crc32.ChecksumIEEE([]byte(folder)) % lockFiles
 		if opened[slot] {

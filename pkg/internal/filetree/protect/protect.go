@@ -44,7 +44,12 @@ func New(top string, writable []string) (*Guard, error) {
 	if err != nil {
 		return nil, err
 	}
-	g := &Guard{top: top, writable: rules, made: map[string]bool{}, references: map[string]references{}}
+	g := &Guard{
+		top:        top,
+		writable:   rules,
+		made:       map[string]bool{},
+		references: map[string]references{},
+	}
 	g.nestedReferences = sync.OnceValue(g.findNestedReferences)
 	return g, nil
 }
@@ -53,7 +58,8 @@ func New(top string, writable []string) (*Guard, error) {
 func CheckGlobs(writable []string) error {
 	for _, glob := range writable {
 		if strings.HasPrefix(glob, "!") {
-			return errdefs.New(api.CodeInvalidArgument, "%.100q is an exception, and what is writable takes none", glob).
+			return errdefs.New(api.CodeInvalidArgument,
+				"%.100q is an exception, and what is writable takes none", glob).
 				WithHint("Name only the paths that the guest may change.")
 		}
 	}
@@ -82,7 +88,7 @@ func (r *Refusal) Error() string {
 	return fmt.Sprintf("%.300q is protected: it is %s", r.Path, r.Reason)
 }
 
-// Flags returns the step that makes the globs writable, for a hint.
+// Flags returns the flags that make the globs writable, as a hint shows them.
 func Flags(globs ...string) string {
 	var flags []string
 	for _, glob := range globs {
@@ -112,7 +118,7 @@ func (g *Guard) refuse(path, root, reason string) error {
 	}
 	relative, _ := cutFolder(path, g.basesFor(root)[0])
 	refusal.Glob = pathfilter.Quote(relative)
-	// A linked worktree takes many such files, in two places.
+	// A linked worktree needs many such files, in two places, so the hint names them all.
 	if reason == reasonRedirection {
 		refusal.Glob = dotGit
 	}

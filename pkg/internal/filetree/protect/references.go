@@ -22,10 +22,12 @@ type references struct {
 	targets []reference
 	// linked holds the protected files that have more than one name.
 	linked []fs.FileInfo
-	found  time.Time
+	// foundAt is when they were looked for.
+	foundAt time.Time
 }
 
 type reference struct {
+	// folded is path after pathfold.Fold.
 	path, folded, reason string
 }
 
@@ -56,28 +58,38 @@ var homeReferences = sync.OnceValue(func() (found references) {
 	return found
 })
 
-// referencesAround returns those of each folder that holds path.
+// referencesAround returns the references of each folder that holds path.
 func (g *Guard) referencesAround(path string) ([]references, error) {
 	all := []references{homeReferences(), g.nestedReferences()}
 	for _, dir := range withParents(filepath.Dir(path)) {
-		found := g.references[dir]
-		if time.Since(found.found) > referencesLifetime {
-			var err error
-			found, err = findReferences(dir, dir == g.top || within(g.top, dir) && !holdsHome(dir))
-			// The guest cannot have closed what lies above the top.
-			if err != nil && (within(dir, g.top) || !errors.Is(err, fs.ErrPermission)) {
-				return nil, err
-			}
-			if len(g.references) >= maxCachedFolders {
-				clear(g.references)
-			}
-			g.references[dir] = found
+		found, err := g.referencesOf(dir)
+		if err != nil {
+			return nil, err
 		}
-		if len(found.targets)+len(found.linked) > 0 {
+		if len(found.targets) > 0 || len(found.linked) > 0 {
 			all = append(all, found)
 		}
 	}
 	return all, nil
+}
+
+// referencesOf is findReferences with a cache.
+func (g *Guard) referencesOf(dir string) (references, error) {
+	if cached := g.references[dir]; time.Since(cached.foundAt) <= referencesLifetime {
+		return cached, nil
+	}
+	mayBeProject := dir == g.top || (within(g.top, dir) && !holdsHome(dir))
+	found, err := findReferences(dir, mayBeProject)
+	// A guest could make a folder unreadable to hide its references, but not one above the top.
+	isClosedByHost := errors.Is(err, fs.ErrPermission) && !within(dir, g.top)
+	if err != nil && !isClosedByHost {
+		return references{}, err
+	}
+	if len(g.references) >= maxCachedFolders {
+		clear(g.references)
+	}
+	g.references[dir] = found
+	return found, nil
 }
 
 // checkReferences refuses a path that the host has pointed to, and a link that
@@ -112,8 +124,9 @@ func (g *Guard) checkOtherNames(path string) error {
 	if err != nil {
 		return err
 	}
+	isSame := func(other fs.FileInfo) bool { return os.SameFile(info, other) }
 	for _, found := range all {
-		if slices.ContainsFunc(found.linked, func(other fs.FileInfo) bool { return os.SameFile(info, other) }) {
+		if slices.ContainsFunc(found.linked, isSame) {
 			return g.refuse(path, path, "another name of a protected file")
 		}
 	}
@@ -134,7 +147,10 @@ func holdsHome(dir string) bool {
 // findNestedReferences finds what the settings further down in the project link to. It
 // is done once, and stays near the top, since the tree can be huge.
 func (g *Guard) findNestedReferences() (found references) {
-	const maxDepth, maxEntries = 4, 50_000
+	const (
+		maxDepth   = 4
+		maxEntries = 50_000
+	)
 	project := g.top
 	if repository, err := gitrepo.Find(g.top); err == nil {
 		project = repository.WorkTree
@@ -145,17 +161,21 @@ func (g *Guard) findNestedReferences() (found references) {
 	seen := 0
 	_ = filepath.WalkDir(project, func(path string, entry fs.DirEntry, err error) error {
 		seen++
-		switch {
-		case seen > maxEntries:
+		if seen > maxEntries {
 			return fs.SkipAll
-		case err != nil || path == project:
+		}
+		if err != nil || path == project {
 			return nil //nolint:nilerr // What cannot be read here has no link that tools follow.
-		case isSettings(path) && !guestmark.Made(path):
+		}
+		isHostsSettings := isSettings(path) && !guestmark.Made(path)
+		if isHostsSettings {
 			_ = found.addLinksIn(path, reasonSettings)
-		case entry.Name() != dotGit && !inDependency(entry.Name()) && strings.Count(path[len(project):], "/") <= maxDepth:
+		}
+		if !entry.IsDir() {
 			return nil
 		}
-		if entry.IsDir() {
+		depth := strings.Count(path[len(project):], "/")
+		if isHostsSettings || entry.Name() == dotGit || inDependency(entry.Name()) || depth > maxDepth {
 			return fs.SkipDir
 		}
 		return nil
@@ -166,7 +186,7 @@ func (g *Guard) findNestedReferences() (found references) {
 // findReferences looks at the top of a repository, and at any folder that may be the top
 // of a project.
 func findReferences(dir string, mayBeProject bool) (references, error) {
-	found := references{found: time.Now()}
+	found := references{foundAt: time.Now()}
 	repository, err := gitrepo.Open(dir)
 	switch {
 	case err == nil:
@@ -184,10 +204,12 @@ func findReferences(dir string, mayBeProject bool) (references, error) {
 		return found, err
 	}
 	for _, entry := range entries {
-		if path := filepath.Join(dir, entry.Name()); isSettings(path) {
-			if err := found.addLinksIn(path, reasonSettings); err != nil {
-				return found, err
-			}
+		path := filepath.Join(dir, entry.Name())
+		if !isSettings(path) {
+			continue
+		}
+		if err := found.addLinksIn(path, reasonSettings); err != nil {
+			return found, err
 		}
 	}
 	return found, nil
@@ -260,7 +282,7 @@ func (r *references) addLinksIn(top, reason string) error {
 			return fs.SkipDir
 		}
 		if entry.Type() == fs.ModeSymlink {
-			r.addIfRunnable(path, reason)
+			r.addLinkTarget(path, reason)
 		} else if info, err := entry.Info(); err == nil && hasOtherNames(info) {
 			r.linked = append(r.linked, info)
 		}
@@ -272,9 +294,9 @@ func (r *references) addLinksIn(top, reason string) error {
 	return err
 }
 
-// addIfRunnable adds the target of a link, unless that is a folder around the
+// addLinkTarget adds the target of a link, unless that is a folder around the
 // link. Tools keep such links to the project itself, which has to stay writable.
-func (r *references) addIfRunnable(link, reason string) {
+func (r *references) addLinkTarget(link, reason string) {
 	if target, err := filepath.EvalSymlinks(link); err != nil || !within(link, target) {
 		r.add(link, reason)
 	}
@@ -287,8 +309,10 @@ func (r *references) add(path, reason string) string {
 	note := func(path string) {
 		r.targets = append(r.targets, reference{path: path, folded: pathfold.Fold(path), reason: reason})
 	}
-	reached, ahead := "/", strings.Split(path, "/")
-	for links := 0; len(ahead) > 0 && links < maxLinks; {
+	reached := "/"
+	ahead := strings.Split(path, "/")
+	links := 0
+	for len(ahead) > 0 && links < maxLinks {
 		next := filepath.Join(reached, ahead[0])
 		ahead = ahead[1:]
 		target, err := os.Readlink(next)

@@ -15,9 +15,9 @@ import (
 // commands to run when it opens a project.
 var settingsNames = []string{
 	// MCP clients and coding agents.
-	".mcp.json", ".claude", ".cursor", ".codex", ".gemini", ".windsurf", ".continue", ".roo", ".trae",
-	".kilocode", ".kiro", ".amazonq", ".qwen", ".junie", ".opencode", "opencode.json", "opencode.jsonc",
-	".aider.conf.yml",
+	".mcp.json", ".claude", ".cursor", ".codex", ".gemini", ".windsurf", ".continue", ".roo",
+	".trae", ".kilocode", ".kiro", ".amazonq", ".qwen", ".junie", ".opencode", "opencode.json",
+	"opencode.jsonc", ".aider.conf.yml",
 	// Editors.
 	".vscode", ".idea", ".zed", ".helix", ".devcontainer", ".devcontainer.json",
 	".exrc", ".vimrc", ".nvimrc", ".nvim.lua", ".lazy.lua", ".dir-locals.el",
@@ -29,7 +29,8 @@ var settingsNames = []string{
 
 // settingsFamilies matches the settings that have many spellings.
 var settingsFamilies = sync.OnceValue(func() *regexp.Regexp {
-	return regexp.MustCompile(`\.(code-workspace|sublime-project)$|^\.?(mise(\.\w+)*\.toml|lefthook(-local)?\.(ya?ml|toml|jsonc?))$`)
+	return regexp.MustCompile(`\.(code-workspace|sublime-project)$` +
+		`|^\.?(mise(\.\w+)*\.toml|lefthook(-local)?\.(ya?ml|toml|jsonc?))$`)
 })
 
 // sharedSettings is a folder at the top in which several tools also look.
@@ -46,8 +47,14 @@ func isSettings(path string) bool {
 	if name == "mise" {
 		return nameOf(filepath.Dir(path)) == sharedSettings
 	}
-	mayBeOfFamily := strings.Contains(name, "-") || strings.Contains(name, "mise") || strings.Contains(name, "lefthook")
-	return slices.Contains(settingsNames, name) || mayBeOfFamily && settingsFamilies().MatchString(name)
+	if slices.Contains(settingsNames, name) {
+		return true
+	}
+	// This spares most names the regular expression.
+	mayBeOfFamily := strings.Contains(name, "-") ||
+		strings.Contains(name, "mise") ||
+		strings.Contains(name, "lefthook")
+	return mayBeOfFamily && settingsFamilies().MatchString(name)
 }
 
 // checkSettings refuses a path that is, or lies in, protected project settings.
@@ -57,10 +64,13 @@ func (g *Guard) checkSettings(path string) error {
 			continue
 		}
 		protected, err := g.protects(settings)
-		if err == nil && protected {
-			err = g.refuse(path, settings, reasonSettings)
-		}
 		if err != nil {
+			return err
+		}
+		if !protected {
+			continue
+		}
+		if err := g.refuse(path, settings, reasonSettings); err != nil {
 			return err
 		}
 	}
@@ -72,12 +82,15 @@ func (g *Guard) protects(settings string) (bool, error) {
 	relative, below := cutFolder(settings, g.top)
 	switch {
 	case !below:
-		// Some agents keep whole checkouts in their settings folder.
+		// The top lies in the settings. They are protected unless it is part of a checkout,
+		// since some agents keep whole checkouts in their settings folder.
 		inCheckout, err := g.checkoutBelow(settings)
 		return !inCheckout, err
 	case filepath.Dir(relative) == ".", pathfold.Fold(filepath.Dir(relative)) == sharedSettings:
 		return true, nil
-	case g.made[settings], inDependency(filepath.Base(g.top) + "/" + relative), guestmark.Made(settings):
+	case g.made[settings],
+		inDependency(filepath.Base(g.top) + "/" + relative),
+		guestmark.Made(settings):
 		return false, nil
 	default:
 		// New ones are allowed here, or no project could be cloned into a mount.

@@ -17,6 +17,9 @@ type view struct {
 	newGitFolder string
 }
 
+// onDisk returns the view of the files as they are now.
+func (v view) onDisk() view { return view{Guard: v.Guard} }
+
 // locate returns where the entry that will be at path is now.
 func (v view) locate(path string) (string, error) {
 	if v.target == "" || !within(path, v.target) {
@@ -24,10 +27,13 @@ func (v view) locate(path string) (string, error) {
 	}
 	arriving := v.source + path[len(v.target):]
 	found, err := exists(arriving)
+	if err != nil {
+		return "", err
+	}
 	if found {
 		return arriving, nil
 	}
-	return path, err
+	return path, nil
 }
 
 func (v view) exists(path string) (bool, error) {

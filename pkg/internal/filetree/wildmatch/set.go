@@ -49,7 +49,8 @@ func cutSet(text string, ignoreCase bool) (set *byteSet, rest string, ok bool) {
 	set = new(byteSet)
 	// A closing bracket that comes first is a member.
 	for first := true; first || !strings.HasPrefix(text, "]"); first = false {
-		if text, ok = set.addMember(text, ignoreCase); !ok {
+		text, ok = set.addMember(text, ignoreCase)
+		if !ok {
 			return nil, "", false
 		}
 	}
@@ -79,8 +80,10 @@ func (s *byteSet) addMember(text string, ignoreCase bool) (rest string, ok bool)
 	return rest, ok
 }
 
+// cutClass reads a character class, such as [:alpha:], from the start of text.
 func cutClass(text string) (name, rest string, ok bool) {
-	if text, ok = strings.CutPrefix(text, "[:"); !ok {
+	text, ok = strings.CutPrefix(text, "[:")
+	if !ok {
 		return "", "", false
 	}
 	name, rest, closed := strings.Cut(text, "]")

@@ -115,21 +115,26 @@ func (t token) matches(c byte) bool {
 	return c == t.literal
 }
 
-// matchSequence only ever goes back to the latest wildcard, which is enough. So no
-// pattern takes exponential time.
+// matchSequence matches the names of a path, or the bytes of a name. After a mismatch it lets
+// the latest wildcard take one more item. It never has to go back further, so no pattern
+// takes exponential time.
 func matchSequence[Item any, E element[Item]](pattern []E, items []Item) bool {
-	at, wildcardAt, wildcardEnd := 0, -1, 0
+	at := 0          // the next element of pattern
+	wildcardAt := -1 // the latest wildcard in pattern
+	wildcardEnd := 0 // the first item that this wildcard has not taken
 	for i := 0; i < len(items); {
 		switch {
 		case at < len(pattern) && pattern[at].isWildcard():
-			wildcardAt, wildcardEnd = at, i
+			wildcardAt = at
+			wildcardEnd = i
 			at++
 		case at < len(pattern) && pattern[at].matches(items[i]):
 			at++
 			i++
 		case wildcardAt >= 0:
 			wildcardEnd++
-			at, i = wildcardAt+1, wildcardEnd
+			at = wildcardAt + 1
+			i = wildcardEnd
 		default:
 			return false
 		}

@@ -45,9 +45,10 @@ func Sh(t T, dir, script string) string {
 func Folder(t T, base, script string) string {
 	t.Helper()
 	dir, err := os.MkdirTemp(base, "")
-	if err == nil {
-		dir, err = filepath.EvalSymlinks(dir)
+	if err != nil {
+		t.Fatalf("%v", err)
 	}
+	dir, err = filepath.EvalSymlinks(dir)
 	if err != nil {
 		t.Fatalf("%v", err)
 	}
