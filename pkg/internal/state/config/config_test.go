@@ -151,7 +151,12 @@ func TestUnset(t *testing.T) {
 
 func TestRefusedSetLosesNothing(t *testing.T) {
 	home := homeWith(t, sample)
-	for key, value := range map[string]string{"netwrk": "none", "network": "wide", "profiles.ci.extends": "x", "profiles.ci.ask": "[1,"} {
+	for key, value := range map[string]string{
+		"netwrk":              "none",
+		"network":             "wide",
+		"profiles.ci.extends": "x",
+		"profiles.ci.ask":     "[1,",
+	} {
 		if err := Set(t.Context(), store.Home{Dir: home}, key, value); !errdefs.Is(err, api.CodeInvalidArgument) {
 			t.Errorf("set %s: %v", key, err)
 		}
@@ -167,7 +172,10 @@ func TestGetReturnsWhatWasSet(t *testing.T) {
 		for range rapid.IntRange(1, 8).Draw(t, "edits") {
 			key, value := "http.jwt.audience", strings.TrimSpace(rapid.String().Draw(t, "text"))
 			if rapid.Bool().Draw(t, "number") {
-				key = rapid.SampledFrom([]string{"spares.max", "sizes.linux.cpus", "sizes.macos.cpus", "profiles.new.max_vms", "http.requests_per_minute"}).Draw(t, "key")
+				key = rapid.SampledFrom([]string{
+					"spares.max", "sizes.linux.cpus", "sizes.macos.cpus",
+					"profiles.new.max_vms", "http.requests_per_minute",
+				}).Draw(t, "key")
 				value = strconv.Itoa(rapid.IntRange(1, 99).Draw(t, "value"))
 			}
 			literal, err := literalOf(key, value)

@@ -13,12 +13,17 @@ const credentialFilesKey = "credential_files"
 func usualCredentialFiles() []string {
 	return []string{
 		".env*", "*.env", ".envs/", ".secrets/", ".dev.vars",
-		".npmrc", ".pypirc", ".netrc", "_netrc", ".pgpass", ".my.cnf", ".git-credentials", ".vault-token",
-		".aws/credentials", ".cargo/credentials*", ".docker/config.json", ".gem/credentials", ".kube/config",
+		".npmrc", ".pypirc", ".netrc", "_netrc", ".pgpass", ".my.cnf",
+		".git-credentials", ".vault-token",
+		".aws/credentials", ".cargo/credentials*", ".docker/config.json",
+		".gem/credentials", ".kube/config",
 		"client_secret*.json", "credentials.json",
 		".ssh/", ".gnupg/", "id_{rsa,dsa,ecdsa,ed25519}*", "*_{rsa,ed25519,key}",
 		"*.{pem,key,p8,p12,pfx,ppk,jks,keystore}",
-		"!*.pub", "!*.{example,sample,template,tmpl,dist}", "!.env*{example,sample,template}*", "!{example,sample}.env",
+
+		// Public keys, examples and the files of dependencies are no secrets.
+		"!*.pub", "!*.{example,sample,template,tmpl,dist}",
+		"!.env*{example,sample,template}*", "!{example,sample}.env",
 		"!node_modules/", "!site-packages/",
 	}
 }

@@ -27,7 +27,8 @@ type Entry struct {
 // "sizes", or all of them for an empty key.
 func (s *Settings) Get(name string) ([]Entry, error) {
 	defaults := Defaults()
-	keys, defaultKeys := s.keys(), defaults.keys()
+	defaultKeys := defaults.keys()
+	keys := s.keys()
 	var entries []Entry
 	for _, key := range keys {
 		if name != "" && name != key.name && !strings.HasPrefix(key.name, name+".") {
@@ -40,7 +41,7 @@ func (s *Settings) Get(name string) ([]Entry, error) {
 		entries = append(entries, entry)
 	}
 	if entries == nil {
-		_, err := lookUp(keys, name)
+		_, err := lookUp(keys, name) // for its error, which suggests a key
 		return nil, err
 	}
 	return entries, nil
@@ -60,24 +61,31 @@ func Set(ctx context.Context, home store.Home, name, value string) error {
 	if err != nil {
 		return err
 	}
-	return edit(ctx, home, func(doc *tomledit.Document) ([]byte, error) { return doc.With(name, literal), nil })
+	return edit(ctx, home, func(doc *tomledit.Document) ([]byte, error) {
+		return doc.With(name, literal), nil
+	})
 }
 
 // Unset removes a setting, or a whole table such as "http.tokens.ci".
 func Unset(ctx context.Context, home store.Home, name string) error {
 	return edit(ctx, home, func(doc *tomledit.Document) ([]byte, error) {
-		if !slices.ContainsFunc(doc.Entries, func(e tomledit.Entry) bool { return strings.HasPrefix(e.Key+".", name+".") }) {
-			return nil, errdefs.New(api.CodeNotFound, "%s does not set %.100q", home.SettingsFile(), name).WithHint("See the settings with `mirage config get`.")
+		isSet := slices.ContainsFunc(doc.Entries, func(entry tomledit.Entry) bool {
+			return entry.Key == name || strings.HasPrefix(entry.Key, name+".")
+		})
+		if !isSet {
+			return nil, errdefs.New(api.CodeNotFound, "%s does not set %.100q", home.SettingsFile(), name).
+				WithHint("See the settings with `mirage config get`.")
 		}
 		text, ok := doc.Without(name)
 		if !ok {
-			return nil, errdefs.New(api.CodeUnsupported, "%s shares a line with other settings", name).WithHint("Edit %s by hand.", home.SettingsFile())
+			return nil, errdefs.New(api.CodeUnsupported, "%s shares a line with other settings", name).
+				WithHint("Edit %s by hand.", home.SettingsFile())
 		}
 		return text, nil
 	})
 }
 
-// edit stores a changed text, if that is valid.
+// edit applies a change to the file under its lock, and stores the result only if it is valid.
 func edit(ctx context.Context, home store.Home, change func(*tomledit.Document) ([]byte, error)) error {
 	if err := os.MkdirAll(home.Dir, 0o700); err != nil {
 		return err
@@ -103,7 +111,8 @@ func edit(ctx context.Context, home store.Home, change func(*tomledit.Document) 
 	if err != nil {
 		return fmt.Errorf("%s, %w", path, err)
 	}
-	if text, err = change(doc); err != nil {
+	text, err = change(doc)
+	if err != nil {
 		return err
 	}
 	if _, err := parse(text); err != nil {
@@ -118,6 +127,7 @@ func literalOf(name, value string) (string, error) {
 	if isExtends(name) {
 		return tomledit.Quote(value), nil
 	}
+	// The value is parsed into settings that are then thrown away.
 	scratch := Defaults()
 	scratch.declare(name)
 	key, err := lookUp(scratch.keys(), name)
@@ -126,7 +136,8 @@ func literalOf(name, value string) (string, error) {
 	}
 	words := []string{value}
 	if key.value.isList {
-		if words, err = splitList(value); err != nil {
+		words, err = splitList(value)
+		if err != nil {
 			return "", err
 		}
 	}
@@ -140,13 +151,15 @@ func splitList(value string) ([]string, error) {
 	if strings.HasPrefix(value, "[") {
 		doc, err := tomledit.Parse([]byte("list = " + value))
 		if err != nil {
-			return nil, errdefs.New(api.CodeInvalidArgument, "%.100q is not a list", value).WithHint(`Write a,b or ["a", "b"].`)
+			return nil, errdefs.New(api.CodeInvalidArgument, "%.100q is not a list", value).
+				WithHint(`Write a,b or ["a", "b"].`)
 		}
 		return doc.Entries[0].Words, nil
 	}
 	var words []string
 	for word := range strings.SplitSeq(value, ",") {
-		if word = strings.TrimSpace(word); word != "" {
+		word = strings.TrimSpace(word)
+		if word != "" {
 			words = append(words, word)
 		}
 	}

@@ -2,7 +2,6 @@ package config
 
 import (
 	"bytes"
-	"cmp"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -15,7 +14,6 @@ import (
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/state/store"
 	"github.com/mirage/mirage/pkg/internal/state/tomledit"
-	"github.com/mirage/mirage/pkg/internal/suggest"
 	"github.com/mirage/mirage/pkg/internal/textfile"
 	"github.com/mirage/mirage/pkg/internal/vm"
 )
@@ -40,14 +38,16 @@ func Load(home store.Home) (Settings, error) {
 	return settings, nil
 }
 
-// read returns the file as UTF-8 without a byte-order mark.
+// read returns the file as UTF-8 text. A missing file is empty.
 func read(path string) ([]byte, error) {
 	text, err := textfile.ReadFile(path, maxFileSize)
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil, nil
-	} else if err != nil {
+	}
+	if err != nil {
 		return nil, err
 	}
+	// TOML does not accept CR alone as a line end.
 	if !bytes.Contains(text, []byte("\n")) {
 		text = bytes.ReplaceAll(text, []byte("\r"), []byte("\n"))
 	}
@@ -78,7 +78,8 @@ func parse(text []byte) (Settings, error) {
 			continue
 		}
 		if entry.Nested {
-			return Settings{}, errdefs.New(api.CodeInvalidArgument, "line %d: %s may hold only plain values", entry.Line, entry.Key)
+			return Settings{}, errdefs.New(api.CodeInvalidArgument,
+				"line %d: %s may hold only plain values", entry.Line, entry.Key)
 		}
 		if err := assign(keys, entry.Key, entry.Words); err != nil {
 			return Settings{}, fmt.Errorf("line %d: %w", entry.Line, err)
@@ -87,19 +88,29 @@ func parse(text []byte) (Settings, error) {
 	return settings, nil
 }
 
-// checkProfileName refuses an entry that is for another profile than it seems to be.
+// checkProfileName catches two slips that would give a caller the wrong permissions: a profile
+// whose name differs from another's only in letter case, and a token whose profile does not exist.
 func (s *Settings) checkProfileName(entry tomledit.Entry) error {
 	known := slices.Sorted(maps.Keys(s.Profiles))
-	if name, ok := named(profilesTable, entry.Key); ok {
-		if twin := first(known, func(other string) bool { return other != name && strings.EqualFold(other, name) }); twin != "" {
-			return errdefs.New(api.CodeInvalidArgument, "the profiles %s and %s differ only in letter case", name, twin).WithHint("Spell them alike, or rename one.")
+	if name, ok := nameIn(profilesTable, entry.Key); ok {
+		for _, other := range known {
+			if other != name && strings.EqualFold(other, name) {
+				return errdefs.New(api.CodeInvalidArgument,
+					"the profiles %s and %s differ only in letter case", name, other).
+					WithHint("Spell them alike, or rename one.")
+			}
 		}
 	}
-	isClaim := strings.HasPrefix(entry.Key, claimsTable)
-	if strings.HasPrefix(entry.Key, "http.") && strings.HasSuffix(entry.Key, ".profile") && !isClaim {
-		if name := strings.TrimSpace(strings.Join(entry.Words, " ")); name != "" && s.Profiles[name] == nil {
-			return errdefs.New(api.CodeInvalidArgument, "%s: there is no profile %.80q", entry.Key, name).WithHint("The profiles are %s.", strings.Join(known, ", "))
-		}
+	selectsProfile := strings.HasPrefix(entry.Key, "http.") &&
+		strings.HasSuffix(entry.Key, ".profile") &&
+		!strings.HasPrefix(entry.Key, claimsTable)
+	if !selectsProfile {
+		return nil
+	}
+	name := strings.TrimSpace(strings.Join(entry.Words, " "))
+	if name != "" && s.Profiles[name] == nil {
+		return errdefs.New(api.CodeInvalidArgument, "%s: there is no profile %.80q", entry.Key, name).
+			WithHint("The profiles are %s.", strings.Join(known, ", "))
 	}
 	return nil
 }
@@ -109,11 +120,14 @@ func checkFormat(doc *tomledit.Document) error {
 	if !ok {
 		return nil
 	}
-	switch n, err := strconv.Atoi(strings.Join(entry.Words, " ")); {
-	case err != nil || n < 1:
-		return errdefs.New(api.CodeInvalidArgument, "line %d: format is not a version number", entry.Line).WithHint("Write format = %d.", format)
-	case n > format:
-		return errdefs.New(api.CodeUnsupported, "line %d: the file has format %d, and this Mirage reads up to %d", entry.Line, n, format).
+	version, err := strconv.Atoi(strings.Join(entry.Words, " "))
+	if err != nil || version < 1 {
+		return errdefs.New(api.CodeInvalidArgument, "line %d: format is not a version number", entry.Line).
+			WithHint("Write format = %d.", format)
+	}
+	if version > format {
+		return errdefs.New(api.CodeUnsupported,
+			"line %d: the file has format %d, and this Mirage reads up to %d", entry.Line, version, format).
 			WithHint("Upgrade Mirage.")
 	}
 	return nil
@@ -134,22 +148,24 @@ func (s *Settings) declareAll(doc *tomledit.Document) error {
 		if !isExtends(entry.Key) {
 			continue
 		}
-		builtins, parent := builtinProfiles(), strings.ToLower(strings.Join(entry.Words, " "))
+		builtins := builtinProfiles()
+		parent := strings.ToLower(strings.Join(entry.Words, " "))
 		if builtins[parent] == nil {
 			return errdefs.New(api.CodeInvalidArgument, "line %d: %q is not a built-in profile", entry.Line, parent).
 				WithHint("Extend one of %s.", strings.Join(slices.Sorted(maps.Keys(builtins)), ", "))
 		}
-		name, _ := named(profilesTable, entry.Key)
+		name, _ := nameIn(profilesTable, entry.Key)
 		s.Profiles[name] = builtins[parent]
 	}
 	return nil
 }
 
+// declare creates the profile, token or claim that key belongs to.
 func (s *Settings) declare(key string) {
-	if name, ok := named(profilesTable, key); ok && s.Profiles[name] == nil {
+	if name, ok := nameIn(profilesTable, key); ok && s.Profiles[name] == nil {
 		s.Profiles[name] = &Profile{Network: api.NetNone, WithoutApproval: grantedByKey()}
 	}
-	if name, ok := named(tokensTable, key); ok && s.HTTP.Tokens[name] == nil {
+	if name, ok := nameIn(tokensTable, key); ok && s.HTTP.Tokens[name] == nil {
 		s.HTTP.Tokens[name] = &Token{}
 	}
 	// The name of a claim may hold dots. A key that ends in one is a table's header.
@@ -158,64 +174,14 @@ func (s *Settings) declare(key string) {
 	}
 }
 
-// named returns NAME from a key of the form TABLE.NAME.FIELD.
-func named(table, key string) (string, bool) {
+// nameIn returns NAME from a key of the form TABLE.NAME.FIELD.
+func nameIn(table, key string) (string, bool) {
 	rest, inTable := strings.CutPrefix(key, table)
 	name, _, hasField := strings.Cut(rest, ".")
 	return name, inTable && hasField && vm.CheckName(name) == nil
 }
 
 func isExtends(key string) bool {
-	name, ok := named(profilesTable, key)
+	name, ok := nameIn(profilesTable, key)
 	return ok && key == profilesTable+name+extendsKey
-}
-
-func assign(keys []key, name string, words []string) error {
-	key, err := lookUp(keys, name)
-	if err != nil {
-		return err
-	}
-	if err := key.value.parse(words); err != nil {
-		hint := "Correct the value."
-		if classified, ok := errors.AsType[*api.Error](err); ok {
-			hint = classified.Hint
-		}
-		return errdefs.New(api.CodeInvalidArgument, "%s: %w", name, err).WithHint("%s", hint)
-	}
-	return nil
-}
-
-func lookUp(keys []key, name string) (key, error) {
-	if i := slices.IndexFunc(keys, func(k key) bool { return k.name == name }); i >= 0 {
-		return keys[i], nil
-	}
-	return key{}, errdefs.New(api.CodeInvalidArgument, "unknown key %.100q", name).
-		WithHint("%sList the keys with `mirage config get` (config_get).", suggestKey(name, keys))
-}
-
-// suggestKey offers the nearest key: a misspelling, else the same word with a unit
-// added or under another table.
-func suggestKey(name string, keys []key) string {
-	known := append(names(keys), "format", claimsTable+"NAME")
-	if profile, ok := named(profilesTable, name); ok {
-		known = append(known, profilesTable+profile+extendsKey)
-	}
-	lastWord := name[strings.LastIndex(name, ".")+1:]
-	sameWord := slices.DeleteFunc(slices.Clone(known), func(k string) bool { return !strings.HasSuffix("."+k, "."+lastWord) })
-	nearest := cmp.Or(
-		first(suggest.Matches(name, known), func(string) bool { return true }),
-		first(known, func(k string) bool { return strings.HasPrefix(name, k) || strings.HasPrefix(k, name) }),
-		strings.Join(sameWord[:min(len(sameWord), 4)], " or "),
-	)
-	if nearest == "" {
-		return ""
-	}
-	return "Did you mean " + nearest + "? "
-}
-
-func first(words []string, matches func(string) bool) string {
-	if i := slices.IndexFunc(words, matches); i >= 0 {
-		return words[i]
-	}
-	return ""
 }

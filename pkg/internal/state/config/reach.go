@@ -71,14 +71,16 @@ func HideLogin(address string) string {
 
 func proxySchemes() []string { return []string{"http", "https", "socks5", "socks5h"} }
 
-// server is the value of an address that may hold a password, which only the file shows.
+// server is the value of an address that may hold a password. The password is stored in the
+// file, but hidden wherever the value is shown.
 func server(field *string, check func(string) error) value {
 	v := text(field)
-	store := v.parse
+	parseText := v.parse
 	v.parse = func(words []string) error {
-		if err := store(words); err != nil {
+		if err := parseText(words); err != nil {
 			return err
 		}
+		// Someone has copied the address as it was shown.
 		if strings.Contains(*field, hiddenLogin+"@") && HideLogin(*field) == *field {
 			return fmt.Errorf("write the user and the password in the place of %s", hiddenLogin)
 		}
@@ -116,8 +118,10 @@ func checkRegistryMirror(address string) error {
 
 // checkHost refuses what could not be one item of a variable's list.
 func checkHost(host string) error {
-	foreign := func(r rune) bool { return unicode.IsSpace(r) || unicode.IsControl(r) || r == ',' || r == '@' }
-	if host == "" || strings.ContainsFunc(host, foreign) || strings.Contains(host, "://") {
+	isForbidden := func(r rune) bool {
+		return unicode.IsSpace(r) || unicode.IsControl(r) || r == ',' || r == '@'
+	}
+	if host == "" || strings.ContainsFunc(host, isForbidden) || strings.Contains(host, "://") {
 		return fmt.Errorf("%q is not one host, such as example.com or example.com:5000", HideLogin(host))
 	}
 	return nil

@@ -35,18 +35,23 @@ const (
 const anyRisk = "*"
 
 func risks() []Risk {
-	return []Risk{RiskNetwork, RiskWidening, RiskExpose, RiskSecrets, RiskCredentials, RiskHidden, RiskProtected, RiskLoss, RiskSettings}
+	return []Risk{
+		RiskNetwork, RiskWidening, RiskExpose, RiskSecrets, RiskCredentials,
+		RiskHidden, RiskProtected, RiskLoss, RiskSettings,
+	}
 }
 
-// grantedByKey are the risks that a profile which starts from nothing can take only
-// once a person has written the key for them. That is approval enough.
+// grantedByKey lists the risks that need no approval in a profile that extends no other.
+// Such a profile allows them only if a person has written its network, expose or secrets
+// key, and that counts as the approval.
 func grantedByKey() []string {
 	return []string{string(RiskNetwork), string(RiskExpose), string(RiskSecrets)}
 }
 
 // AsksAbout reports whether a call with this risk waits for a person.
 func (p Profile) AsksAbout(risk Risk) bool {
-	return !slices.Contains(p.WithoutApproval, string(risk)) && !slices.Contains(p.WithoutApproval, anyRisk)
+	return !slices.Contains(p.WithoutApproval, string(risk)) &&
+		!slices.Contains(p.WithoutApproval, anyRisk)
 }
 
 // AskedRisks lists the risks that wait for a person.

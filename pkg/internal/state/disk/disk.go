@@ -34,17 +34,27 @@ func NewOverlayName() string { return vm.NewID() + ".qcow2" }
 // is never probed, since a guest controls the first bytes of a raw disk.
 func IsOverlay(name string) bool { return strings.HasSuffix(name, ".qcow2") }
 
+// formatOf returns QEMU's name for the format of a layer.
+func formatOf(name string) string {
+	if IsOverlay(name) {
+		return "qcow2"
+	}
+	return "raw"
+}
+
 // Chain returns the names of top and of every layer below it, top first.
 func Chain(dir, top string) ([]string, error) {
 	var chain []string
 	for name := top; name != ""; {
-		if chain = append(chain, name); len(chain) > maxChain {
+		if len(chain) == maxChain {
 			return nil, errdefs.New(api.CodeCorrupt, "the disk in %s has more than %d layers", dir, maxChain)
 		}
-		var err error
-		if _, name, err = inspect(filepath.Join(dir, name)); err != nil {
+		chain = append(chain, name)
+		_, backing, err := inspect(filepath.Join(dir, name))
+		if err != nil {
 			return nil, err
 		}
+		name = backing
 	}
 	return chain, nil
 }
@@ -55,11 +65,13 @@ func Size(path string) (int64, error) {
 	return size, err
 }
 
+// inspect returns the size of a layer, and the name of the layer below it, if any.
 func inspect(path string) (size int64, backing string, err error) {
 	file, err := os.Open(path)
 	if errors.Is(err, fs.ErrNotExist) {
 		return 0, "", errdefs.New(api.CodeCorrupt, "a disk layer is missing: %w", err)
-	} else if err != nil {
+	}
+	if err != nil {
 		return 0, "", err
 	}
 	defer file.Close()
@@ -70,7 +82,8 @@ func inspect(path string) (size int64, backing string, err error) {
 		}
 		return info.Size(), "", nil
 	}
-	if size, backing, err = readOverlay(file); err != nil {
+	size, backing, err = readOverlay(file)
+	if err != nil {
 		return 0, "", errdefs.New(api.CodeCorrupt, "disk layer %s: %w", path, err)
 	}
 	return size, backing, nil
@@ -79,11 +92,7 @@ func inspect(path string) (size int64, backing string, err error) {
 // Squash fills the new, empty overlay top with everything that the layers
 // between it and base hold, and makes it rest on base directly.
 func Squash(ctx context.Context, dir, top, base string) error {
-	format := "raw"
-	if IsOverlay(base) {
-		format = "qcow2"
-	}
-	cmd := exec.CommandContext(ctx, "qemu-img", "rebase", "-f", "qcow2", "-F", format, "-b", base, top)
+	cmd := exec.CommandContext(ctx, "qemu-img", "rebase", "-f", "qcow2", "-F", formatOf(base), "-b", base, top)
 	cmd.Dir = dir
 	if output, err := cmd.CombinedOutput(); err != nil {
 		return errdefs.New(api.CodeInternal, "qemu-img rebase: %w: %s", err, output)

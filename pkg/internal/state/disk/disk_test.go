@@ -26,12 +26,17 @@ func TestQEMUAcceptsOurOverlays(t *testing.T) {
 	// The base begins as a qcow2 file would, as a guest could make it.
 	base := append([]byte("QFI\xfb"), bytes.Repeat([]byte{1}, 1<<20-4)...)
 	const size = 5 << 40 // its L1 table takes two clusters
-	if err := errors.Join(os.WriteFile(dir+"/base.raw", base, 0o600), NewOverlay(dir+"/a.qcow2", "base.raw", size), NewOverlay(dir+"/b.qcow2", "a.qcow2", size)); err != nil {
+	if err := errors.Join(
+		os.WriteFile(dir+"/base.raw", base, 0o600),
+		NewOverlay(dir+"/a.qcow2", "base.raw", size),
+		NewOverlay(dir+"/b.qcow2", "a.qcow2", size),
+	); err != nil {
 		t.Fatal(err)
 	}
 	run("qemu-io", "-f", "qcow2", "-c", "write -P 2 128k 4k", "a.qcow2")
 	run("qemu-img", "check", "a.qcow2")
-	if chain, err := Chain(dir, "b.qcow2"); err != nil || !slices.Equal(chain, []string{"b.qcow2", "a.qcow2", "base.raw"}) {
+	layers := []string{"b.qcow2", "a.qcow2", "base.raw"}
+	if chain, err := Chain(dir, "b.qcow2"); err != nil || !slices.Equal(chain, layers) {
 		t.Fatalf("chain %q (%v)", chain, err)
 	}
 	run("qemu-io", "-f", "qcow2", "-c", "read -P 1 4k 4k", "-c", "read -P 2 128k 4k", "-c", "write 4608G 4k", "b.qcow2")
@@ -59,7 +64,8 @@ func FuzzReadOverlay(f *testing.F) {
 	}
 	f.Add(seed[:200])
 	f.Fuzz(func(t *testing.T, data []byte) {
-		if _, backing, err := readOverlay(bytes.NewReader(data)); err == nil && backing != "" && filepath.Dir(filepath.Join("/vm", backing)) != "/vm" {
+		_, backing, err := readOverlay(bytes.NewReader(data))
+		if err == nil && backing != "" && filepath.Dir(filepath.Join("/vm", backing)) != "/vm" {
 			t.Fatalf("accepted %q", backing)
 		}
 	})

@@ -7,6 +7,7 @@ import (
 	"io"
 	"os"
 	"path/filepath"
+	"slices"
 
 	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
@@ -47,64 +48,95 @@ type header struct {
 // called backing in the same folder. Writing these few bytes here saves each VM
 // a run of qemu-img. The file is not synced.
 func NewOverlay(path, backing string, size int64) error {
-	// One cluster each for the header, the refcount table and its only block;
-	// then the L1 table.
-	const refcountTable, refcountBlock, l1Table = 1 * clusterSize, 2 * clusterSize, 3 * clusterSize
-	l1Entries := (size + bytesPerL1Entry - 1) / bytesPerL1Entry
-	clusters := 3 + (l1Entries*8+clusterSize-1)/clusterSize
-
-	format := "raw"
-	if IsOverlay(backing) {
-		format = "qcow2"
+	file, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
+	if err != nil {
+		return err
 	}
+	if err := errors.Join(writeOverlay(file, backing, size), file.Close()); err != nil {
+		_ = os.Remove(path)
+		return err
+	}
+	return nil
+}
+
+// A new overlay has one cluster each for the header, the refcount table and its only block.
+// The L1 table follows.
+const (
+	refcountTableOffset = 1 * clusterSize
+	refcountBlockOffset = 2 * clusterSize
+	l1TableOffset       = 3 * clusterSize
+)
+
+func writeOverlay(file *os.File, backing string, size int64) error {
+	const l1EntrySize = 8
+	l1Entries := divideRoundingUp(size, bytesPerL1Entry)
+	clusters := divideRoundingUp(l1TableOffset+l1Entries*l1EntrySize, clusterSize)
+
+	first, err := firstCluster(backing, size, l1Entries)
+	if err != nil {
+		return err
+	}
+	if _, err := file.WriteAt(first, 0); err != nil {
+		return err
+	}
+	refcountTable := binary.BigEndian.AppendUint64(nil, refcountBlockOffset)
+	if _, err := file.WriteAt(refcountTable, refcountTableOffset); err != nil {
+		return err
+	}
+	// Each of these clusters is used once, which is a 16-bit count of 1.
+	refcountBlock := bytes.Repeat([]byte{0, 1}, int(clusters))
+	if _, err := file.WriteAt(refcountBlock, refcountBlockOffset); err != nil {
+		return err
+	}
+	// The L1 table is all zeros, so it can be a hole.
+	return file.Truncate(clusters * clusterSize)
+}
+
+// firstCluster returns the header, its extensions and the name of the backing file.
+func firstCluster(backing string, size, l1Entries int64) ([]byte, error) {
+	format := formatOf(backing)
 	var extensions [24]byte // the backing format, padded, then the end marker
 	binary.BigEndian.PutUint32(extensions[0:], backingFormatExtension)
 	binary.BigEndian.PutUint32(extensions[4:], uint32(len(format)))
 	copy(extensions[8:], format)
 
 	headerSize := binary.Size(header{})
-	first, err := binary.Append(nil, binary.BigEndian, header{
-		Magic: qcow2Magic, Version: 3, Length: uint32(headerSize),
-		BackingOffset: uint64(headerSize + len(extensions)), BackingSize: uint32(len(backing)),
-		ClusterBits: clusterBits, Size: uint64(size),
-		L1Size: uint32(l1Entries), L1Offset: l1Table,
-		RefcountTableOffset: refcountTable, RefcountTableClusters: 1, RefcountOrder: 4,
+	encoded, err := binary.Append(nil, binary.BigEndian, header{
+		Magic:                 qcow2Magic,
+		Version:               3,
+		BackingOffset:         uint64(headerSize + len(extensions)),
+		BackingSize:           uint32(len(backing)),
+		ClusterBits:           clusterBits,
+		Size:                  uint64(size),
+		L1Size:                uint32(l1Entries),
+		L1Offset:              l1TableOffset,
+		RefcountTableOffset:   refcountTableOffset,
+		RefcountTableClusters: 1,
+		RefcountOrder:         4, // A count has 2⁴ bits.
+		Length:                uint32(headerSize),
 	})
 	if err != nil {
-		return err
+		return nil, err
 	}
-	file, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
-	if err != nil {
-		return err
-	}
-	write := func(offset int64, data []byte) error {
-		_, err := file.WriteAt(data, offset)
-		return err
-	}
-	err = errors.Join(
-		write(0, append(append(first, extensions[:]...), backing...)),
-		write(refcountTable, binary.BigEndian.AppendUint64(nil, refcountBlock)),
-		write(refcountBlock, bytes.Repeat([]byte{0, 1}, int(clusters))),
-		file.Truncate(clusters*clusterSize),
-		file.Close(),
-	)
-	if err != nil {
-		_ = os.Remove(path)
-	}
-	return err
+	return slices.Concat(encoded, extensions[:], []byte(backing)), nil
 }
+
+func divideRoundingUp(n, divisor int64) int64 { return (n + divisor - 1) / divisor }
 
 // readOverlay returns an overlay's size and the name of the layer below it.
 func readOverlay(file io.ReaderAt) (size int64, backing string, err error) {
 	var h header
-	if err := binary.Read(io.NewSectionReader(file, 0, clusterSize), binary.BigEndian, &h); err != nil || h.Magic != qcow2Magic {
+	err = binary.Read(io.NewSectionReader(file, 0, clusterSize), binary.BigEndian, &h)
+	if err != nil || h.Magic != qcow2Magic {
 		return 0, "", errdefs.New(api.CodeCorrupt, "not a qcow2 file")
 	}
 	name := make([]byte, min(h.BackingSize, maxBackingName))
 	if _, err := file.ReadAt(name, int64(h.BackingOffset)); err != nil {
 		return 0, "", errdefs.New(api.CodeCorrupt, "its header is cut short")
 	}
-	if backing = string(name); backing != "" && (backing == "." || !filepath.IsLocal(backing) || filepath.Base(backing) != backing) {
+	backing = string(name)
+	isBareName := backing != "." && filepath.IsLocal(backing) && filepath.Base(backing) == backing
+	if backing != "" && !isBareName {
 		return 0, "", errdefs.New(api.CodeCorrupt, "it rests on %q, which is outside its folder", backing)
 	}
 	return int64(h.Size), backing, nil

@@ -30,7 +30,7 @@ func Open(path string) (*Reader, error) {
 	if err != nil {
 		return nil, err
 	}
-	top, _ := openLayer(file, "")
+	top, _ := openLayer(file, "") // Readable returns the same error.
 	if err := top.Readable(); err != nil {
 		_ = top.Close()
 		return nil, errdefs.New(api.CodeCorrupt, "disk layer %s: %w", path, err)
@@ -57,7 +57,8 @@ func (r *Reader) Extents() ([]hostfs.Extent, error) {
 			return nil, err
 		}
 		if !next.Zero {
-			extents = append(extents, hostfs.Extent{Offset: offset, Length: min(next.Length, r.Size()-offset)})
+			length := min(next.Length, r.Size()-offset)
+			extents = append(extents, hostfs.Extent{Offset: offset, Length: length})
 		}
 		offset += next.Length
 	}
@@ -67,28 +68,35 @@ func (r *Reader) Extents() ([]hostfs.Extent, error) {
 // Data returns the Extents as a set.
 func (r *Reader) Data() (byterange.Set, error) {
 	extents, err := r.Extents()
+	if err != nil {
+		return nil, err
+	}
 	ranges := make([]byterange.Range, len(extents))
 	for i, extent := range extents {
 		ranges[i] = byterange.At(extent.Offset, extent.Length)
 	}
-	return byterange.Union(ranges), err
+	return byterange.Union(ranges), nil
 }
 
-// openLayer is an image.OpenWithType that goes by the file's name. A failure is
-// left for Readable to report, since qcow2.Open closes whatever it is handed.
+// openLayer is an image.OpenWithType that goes by the file's name. It returns an image even
+// when it fails, since qcow2.Open closes whatever it is handed. That image's Readable returns
+// the error.
 func openLayer(opened io.ReaderAt, _ image.Type) (image.Image, error) {
-	layer := &rawLayer{}
-	var ok bool
-	if layer.File, ok = opened.(*os.File); !ok {
-		layer.err = errors.New("a layer is not a file")
-	} else if !IsOverlay(layer.Name()) {
-		layer.err = layer.survey()
-	} else if overlay, err := qcow2.Open(opened, openLayer); err != nil {
-		layer.err = err
-	} else {
-		return overlay, overlay.Readable()
+	file, ok := opened.(*os.File)
+	if !ok {
+		err := errors.New("a layer is not a file")
+		return &rawLayer{err: err}, err
 	}
-	return layer, layer.err
+	if !IsOverlay(file.Name()) {
+		layer := &rawLayer{File: file}
+		layer.err = layer.findData()
+		return layer, layer.err
+	}
+	overlay, err := qcow2.Open(file, openLayer)
+	if err != nil {
+		return &rawLayer{File: file, err: err}, err
+	}
+	return overlay, overlay.Readable()
 }
 
 // rawLayer is a raw file that knows its holes, which the library's does not.
@@ -99,7 +107,8 @@ type rawLayer struct {
 	err  error
 }
 
-func (l *rawLayer) survey() (err error) {
+// findData fills in data and size.
+func (l *rawLayer) findData() (err error) {
 	for extent, err := range hostfs.Extents(l.File) {
 		if err != nil {
 			return err
@@ -116,14 +125,17 @@ func (l *rawLayer) Readable() error  { return l.err }
 
 // Extent answers in whole clusters, as the overlays above expect.
 func (l *rawLayer) Extent(start, length int64) (image.Extent, error) {
-	next := sort.Search(len(l.data), func(i int) bool { return l.data[i].Offset+l.data[i].Length > start })
+	next := sort.Search(len(l.data), func(i int) bool {
+		return l.data[i].Offset+l.data[i].Length > start
+	})
 	if next == len(l.data) {
 		return image.Extent{Start: start, Length: length, Zero: true}, nil
 	}
 	data := l.data[next]
-	if hole := data.Offset&^(clusterSize-1) - start; hole > 0 {
-		return image.Extent{Start: start, Length: min(length, hole), Zero: true}, nil
+	dataStart := data.Offset / clusterSize * clusterSize
+	if dataStart > start {
+		return image.Extent{Start: start, Length: min(length, dataStart-start), Zero: true}, nil
 	}
-	end := (data.Offset + data.Length + clusterSize - 1) &^ (clusterSize - 1)
-	return image.Extent{Start: start, Length: min(length, end-start), Allocated: true}, nil
+	dataEnd := divideRoundingUp(data.Offset+data.Length, clusterSize) * clusterSize
+	return image.Extent{Start: start, Length: min(length, dataEnd-start), Allocated: true}, nil
 }

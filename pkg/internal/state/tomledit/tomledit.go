@@ -37,6 +37,7 @@ type Entry struct {
 	Nested bool
 	Line   int
 
+	// start and end are where the text has the value.
 	start, end int
 }
 
@@ -54,7 +55,7 @@ type Table struct {
 	end int
 }
 
-// Parse reads UTF-8 text without a byte-order mark.
+// Parse reads UTF-8 text without a byte-order mark, as package textfile returns it.
 func Parse(text []byte) (*Document, error) {
 	// The decoder knows the rules that the parser does not, such as that a key
 	// appears once.
@@ -64,7 +65,8 @@ func Parse(text []byte) (*Document, error) {
 	doc := &Document{text: text, Tables: []Table{{}}}
 	var parser unstable.Parser
 	parser.Reset(text)
-	for current := 0; parser.NextExpression(); {
+	current := 0 // the table that the next key belongs to
+	for parser.NextExpression() {
 		node := parser.Expression()
 		if node.Kind == unstable.KeyValue {
 			doc.add(doc.Tables[current].Key, node)
@@ -73,18 +75,26 @@ func Parse(text []byte) (*Document, error) {
 		}
 		key, end := dottedKey("", node)
 		current = len(doc.Tables)
-		doc.Tables = append(doc.Tables, Table{Key: key, Line: doc.lineAt(end), Repeated: node.Kind == unstable.ArrayTable, end: end})
+		doc.Tables = append(doc.Tables, Table{
+			Key:      key,
+			Line:     doc.lineAt(end),
+			Repeated: node.Kind == unstable.ArrayTable,
+			end:      end,
+		})
 	}
 	return doc, parser.Error()
 }
 
+// explain turns an error of the decoder into one that names the line.
 func explain(text []byte, err error) error {
-	line, cause := 1, strings.TrimPrefix(err.Error(), "toml: ")
+	line := 1
+	cause := strings.TrimPrefix(err.Error(), "toml: ")
 	if decodeErr, ok := errors.AsType[*toml.DecodeError](err); ok {
 		var column int
 		line, column = decodeErr.Position()
 		// The decoder names only the first byte of a pasted space or quote.
-		if lines := bytes.Split(text, []byte("\n")); line <= len(lines) && column <= len(lines[line-1]) {
+		lines := bytes.Split(text, []byte("\n"))
+		if line <= len(lines) && column <= len(lines[line-1]) {
 			if char, size := utf8.DecodeRune(lines[line-1][column-1:]); size > 1 {
 				cause = fmt.Sprintf("unexpected character %#U", char)
 			}
@@ -94,13 +104,19 @@ func explain(text []byte, err error) error {
 		WithHint(`Write each setting once, as key = "value", with plain spaces and straight quotes.`)
 }
 
+// add records a key and its value. The keys of an inline table become entries of their own.
 func (d *Document) add(parent string, pair *unstable.Node) {
 	key, keyEnd := dottedKey(parent, pair)
+	fromValue := bytes.TrimLeft(d.text[keyEnd:], " \t=")
 	entry := Entry{
-		Key: key, Line: d.lineAt(keyEnd),
-		start: len(d.text) - len(bytes.TrimLeft(d.text[keyEnd:], " \t=")), end: endOf(pair.Raw),
+		Key:   key,
+		Line:  d.lineAt(keyEnd),
+		start: len(d.text) - len(fromValue),
+		end:   endOf(pair.Raw),
 	}
-	switch value, children := pair.Value(), pair.Value().Children(); value.Kind {
+	value := pair.Value()
+	children := value.Children()
+	switch value.Kind {
 	case unstable.InlineTable:
 		d.Tables = append(d.Tables, Table{Key: key, Line: entry.Line, inline: true})
 		for children.Next() {
@@ -111,8 +127,10 @@ func (d *Document) add(parent string, pair *unstable.Node) {
 		for children.Next() {
 			item := children.Node()
 			entry.Words = append(entry.Words, string(item.Data))
-			entry.Spans = append(entry.Spans, Span{int(item.Raw.Offset), endOf(item.Raw)})
-			entry.Nested = entry.Nested || item.Kind == unstable.Array || item.Kind == unstable.InlineTable
+			entry.Spans = append(entry.Spans, Span{Start: int(item.Raw.Offset), End: endOf(item.Raw)})
+			if item.Kind == unstable.Array || item.Kind == unstable.InlineTable {
+				entry.Nested = true
+			}
 		}
 	case unstable.Integer:
 		entry.Words = []string{strings.ReplaceAll(string(value.Data), "_", "")}
@@ -159,25 +177,40 @@ func (d *Document) With(key, literal string) []byte {
 	if len(text) > 0 && !bytes.HasSuffix(text, []byte("\n")) {
 		text = slices.Concat(text, []byte(newline))
 	}
-	home := d.Tables[0]
-	for _, table := range d.Tables {
-		if !table.inline && strings.HasPrefix(key, table.Key+".") && len(table.Key) > len(home.Key) {
-			home = table
-		}
-	}
-	// A new header may not reopen a table that dotted keys have begun.
+	table := d.closestTable(key)
 	dot := strings.LastIndex(key, ".")
-	if dot > len(home.Key) && !slices.ContainsFunc(d.Entries, func(e Entry) bool { return strings.HasPrefix(e.Key, key[:dot+1]) }) {
+	// A new header may not reopen a table that dotted keys have begun.
+	if dot > len(table.Key) && !d.hasKeysUnder(key[:dot]) {
 		if len(text) > 0 {
 			text = slices.Concat(text, []byte(newline))
 		}
-		return slices.Concat(text, []byte("["+key[:dot]+"]"+newline+key[dot+1:]+" = "+literal+newline))
+		header := "[" + key[:dot] + "]" + newline
+		line := key[dot+1:] + " = " + literal + newline
+		return slices.Concat(text, []byte(header+line))
 	}
 	at := 0
-	if home.end > 0 {
-		at = nextLine(text, home.end)
+	if table.end > 0 {
+		at = nextLine(text, table.end)
 	}
-	return slices.Concat(text[:at], []byte(strings.TrimPrefix(key, home.Key+".")+" = "+literal+newline), text[at:])
+	line := strings.TrimPrefix(key, table.Key+".") + " = " + literal + newline
+	return slices.Concat(text[:at], []byte(line), text[at:])
+}
+
+// closestTable returns the deepest table with a header that key could be added to, or the root.
+func (d *Document) closestTable(key string) Table {
+	closest := d.Tables[0]
+	for _, table := range d.Tables {
+		if !table.inline && strings.HasPrefix(key, table.Key+".") && len(table.Key) > len(closest.Key) {
+			closest = table
+		}
+	}
+	return closest
+}
+
+func (d *Document) hasKeysUnder(table string) bool {
+	return slices.ContainsFunc(d.Entries, func(entry Entry) bool {
+		return strings.HasPrefix(entry.Key, table+".")
+	})
 }
 
 // Without returns the text without the lines of a key, or of a table and all in it.
@@ -189,12 +222,17 @@ func (d *Document) Without(key string) ([]byte, bool) {
 		dropped[table.Line] = covers(table.Key)
 	}
 	for _, entry := range d.Entries {
-		for line := entry.Line; line <= d.lineAt(entry.end) && covers(entry.Key); line++ {
+		if !covers(entry.Key) {
+			continue
+		}
+		for line := entry.Line; line <= d.lineAt(entry.end); line++ {
 			dropped[line] = true
 		}
 	}
-	if slices.ContainsFunc(d.Entries, func(e Entry) bool { return dropped[e.Line] && !covers(e.Key) }) {
-		return nil, false
+	for _, entry := range d.Entries {
+		if dropped[entry.Line] && !covers(entry.Key) {
+			return nil, false
+		}
 	}
 	var kept []byte
 	for i, line := range bytes.SplitAfter(d.text, []byte("\n")) {
@@ -205,7 +243,10 @@ func (d *Document) Without(key string) ([]byte, bool) {
 	return kept, true
 }
 
-func nextLine(text []byte, offset int) int { return offset + bytes.IndexByte(text[offset:], '\n') + 1 }
+// nextLine returns where the line after the one at offset begins.
+func nextLine(text []byte, offset int) int {
+	return offset + bytes.IndexByte(text[offset:], '\n') + 1
+}
 
 // Quote writes a TOML string, whose escapes are not Go's.
 func Quote(word string) string {

@@ -35,12 +35,20 @@ func Read(dir string, source Source, cursor int64, limit int) (Page, error) {
 	}
 	end := 0
 	for line := range bytes.Lines(data) {
-		if limit--; limit < 0 || end > 0 && end+len(line) > maxPage {
+		// A first line that is too long is cut. Any other waits for the next page.
+		pageIsFull := end > 0 && end+len(line) > maxPage
+		if limit <= 0 || pageIsFull {
 			break
 		}
+		limit--
 		end = min(end+len(line), maxPage)
 	}
-	return Page{Text: Plain(string(data[:end])), Next: start + int64(end), More: end < len(data), Lost: max(start-cursor, 0)}, nil
+	return Page{
+		Text: Plain(string(data[:end])),
+		Next: start + int64(end),
+		More: end < len(data),
+		Lost: max(start-cursor, 0),
+	}, nil
 }
 
 // Tail returns the last limit lines that follow cursor.
@@ -96,14 +104,18 @@ func load(path string, cursor int64) (data []byte, start int64, err error) {
 		if err != nil && !errors.Is(err, fs.ErrNotExist) {
 			return nil, 0, err
 		}
-		if _, again := olderPart(path); again == boundary {
-			data, start = append(before, newest...), boundary-int64(len(before))
-			skip := min(max(cursor-start, 0), int64(len(data)))
-			return data[skip:], start + skip, nil
+		if _, again := olderPart(path); again != boundary {
+			continue // The log has rotated between the two reads.
 		}
+		data = append(before, newest...)
+		start = boundary - int64(len(before))
+		skip := min(max(cursor-start, 0), int64(len(data)))
+		return data[skip:], start + skip, nil
 	}
 }
 
+// escapeSequence matches a terminal's control sequences (ESC [), its operating system commands
+// (ESC ]) and its other escapes.
 var escapeSequence = sync.OnceValue(func() *regexp.Regexp {
 	return regexp.MustCompile(`\x1b(\[[0-?]*[ -/]*[@-~]|\][^\a\x1b\n]*(\a|\x1b\\)|[ -/]*[0-~])`)
 })

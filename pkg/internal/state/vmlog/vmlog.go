@@ -37,9 +37,13 @@ func Path(dir string, source Source) string { return filepath.Join(dir, string(s
 func olderPart(path string) (older string, end int64) {
 	entries, _ := os.ReadDir(filepath.Dir(path))
 	for _, entry := range entries {
-		suffix, ok := strings.CutPrefix(entry.Name(), filepath.Base(path)+".")
-		if n, err := strconv.ParseInt(suffix, 10, 64); ok && err == nil && n > end {
-			older, end = filepath.Join(filepath.Dir(path), entry.Name()), n
+		suffix, isPart := strings.CutPrefix(entry.Name(), filepath.Base(path)+".")
+		if !isPart {
+			continue
+		}
+		if cursor, err := strconv.ParseInt(suffix, 10, 64); err == nil && cursor > end {
+			older = filepath.Join(filepath.Dir(path), entry.Name())
+			end = cursor
 		}
 	}
 	return older, end
@@ -80,7 +84,8 @@ func (w *Writer) open() {
 	if err != nil {
 		return
 	}
-	w.file, w.size = file, 0
+	w.file = file
+	w.size = 0
 	if info, err := file.Stat(); err == nil {
 		w.size = info.Size()
 	}
@@ -93,7 +98,8 @@ func (w *Writer) rotate() {
 	older, start := olderPart(w.path)
 	_ = w.file.Close()
 	w.file = nil
-	if os.Rename(w.path, w.path+"."+strconv.FormatInt(start+w.size, 10)) == nil && older != "" {
+	rotated := w.path + "." + strconv.FormatInt(start+w.size, 10)
+	if err := os.Rename(w.path, rotated); err == nil && older != "" {
 		_ = os.Remove(older)
 	}
 }
@@ -102,10 +108,11 @@ func (w *Writer) rotate() {
 func (w *Writer) Close() error {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	file := w.file
-	w.file, w.closed = nil, true
-	if file == nil {
+	w.closed = true
+	if w.file == nil {
 		return nil
 	}
+	file := w.file
+	w.file = nil
 	return file.Close()
 }

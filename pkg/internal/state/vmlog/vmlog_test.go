@@ -31,12 +31,14 @@ func TestEndlessOutputStaysBoundedAndCursorsHold(t *testing.T) {
 	}
 	for page.More {
 		next := int(page.Next / lineSize)
-		if page, err = Read(dir, Console, page.Next, 500); err != nil || page.Lost != 0 || len(page.Text) > maxPage || !strings.HasPrefix(page.Text, line(next)) {
+		page, err = Read(dir, Console, page.Next, 500)
+		if err != nil || page.Lost != 0 || len(page.Text) > maxPage || !strings.HasPrefix(page.Text, line(next)) {
 			t.Fatalf("the page at line %d is wrong (%v)", next, err)
 		}
 	}
 	tail, err := Tail(dir, Console, 0, 2)
-	if err != nil || tail.Text != line(lines-2)+line(lines-1) || tail.Next != page.Next || tail.Next != End(dir, Console) {
+	atEnd := tail.Next == page.Next && tail.Next == End(dir, Console)
+	if err != nil || tail.Text != line(lines-2)+line(lines-1) || !atEnd {
 		t.Errorf("the tail ends at %d, the pages at %d (%v)", tail.Next, page.Next, err)
 	}
 }
@@ -44,7 +46,8 @@ func TestEndlessOutputStaysBoundedAndCursorsHold(t *testing.T) {
 func FuzzPlain(f *testing.F) {
 	f.Add("a\x1b[31mb\x1b]0;title\ac\r\n\u009b2J\u202e\x1b\x1b[m[m")
 	f.Fuzz(func(t *testing.T, text string) {
-		if plain := Plain(text); strings.ContainsFunc(plain, func(r rune) bool { return unicode.IsControl(r) && r != '\n' && r != '\t' }) {
+		isControl := func(r rune) bool { return unicode.IsControl(r) && r != '\n' && r != '\t' }
+		if plain := Plain(text); strings.ContainsFunc(plain, isControl) {
 			t.Fatalf("%q became %q", text, plain)
 		}
 	})
