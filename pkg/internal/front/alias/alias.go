@@ -41,7 +41,9 @@ type record struct {
 // Words returns the words of `mirage exec` for one use.
 func (a Alias) Words(arguments []string) []string {
 	const shellSyntax = " \t\n|&;<>()$`\\\"'*?~="
-	if line := a.Command[0]; len(a.Command) == 1 && len(arguments) > 0 && strings.ContainsAny(line, shellSyntax) {
+	line := a.Command[0]
+	isShellLine := len(a.Command) == 1 && strings.ContainsAny(line, shellSyntax)
+	if isShellLine && len(arguments) > 0 {
 		return slices.Concat([]string{"sh", "-c", line + ` "$@"`, a.Name}, arguments)
 	}
 	return slices.Concat(a.Command, arguments)
@@ -49,10 +51,12 @@ func (a Alias) Words(arguments []string) []string {
 
 // GuestDir returns where a guest with these mounts sees a host folder, or "".
 func GuestDir(mounts []vm.Mount, hostDir string) (dir string) {
-	closest := 0
+	longest := 0 // Of nested mounts, the innermost counts.
 	for _, mount := range mounts {
-		if inside, err := filepath.Rel(mount.Host, hostDir); err == nil && filepath.IsLocal(inside) && len(mount.Host) > closest {
-			dir, closest = path.Join(mount.Guest, inside), len(mount.Host)
+		inside, err := filepath.Rel(mount.Host, hostDir)
+		if err == nil && filepath.IsLocal(inside) && len(mount.Host) > longest {
+			dir = path.Join(mount.Guest, inside)
+			longest = len(mount.Host)
 		}
 	}
 	return dir
@@ -67,7 +71,9 @@ func In(home store.Home) Folder { return Folder(home.AliasesDir()) }
 // Script returns the path of an alias's script.
 func (f Folder) Script(name string) string { return filepath.Join(string(f), name) }
 
-func (f Folder) record(name string) string { return filepath.Join(string(f), "."+name+".json") }
+func (f Folder) record(name string) string { return filepath.Join(string(f), recordName(name)) }
+
+func recordName(name string) string { return "." + name + ".json" }
 
 // Set makes or replaces an alias. Its script runs launcher with the alias's name
 // and the arguments.
@@ -79,19 +85,20 @@ func (f Folder) Set(alias Alias, launcher []string) error {
 		return errdefs.New(api.CodeInvalidArgument, "the command of an alias must be UTF-8 text")
 	}
 	if exists(f.Script(alias.Name)) && !exists(f.record(alias.Name)) {
-		return errdefs.New(api.CodeAlreadyExists, "%s is there already, and is not an alias", f.Script(alias.Name))
+		return errdefs.New(api.CodeAlreadyExists,
+			"%s is there already, and is not an alias", f.Script(alias.Name))
 	}
 	if err := os.MkdirAll(string(f), 0o700); err != nil {
 		return err
 	}
-	if err := hostfs.WriteJSON(f.record(alias.Name), record{format, alias}); err != nil {
+	if err := hostfs.WriteJSON(f.record(alias.Name), record{Format: format, Alias: alias}); err != nil {
 		return err
 	}
 	return f.writeScript(alias.Name, launcher)
 }
 
-// scriptText finds its home from where it is, so it moves with it. A script that was
-// copied out of its folder falls back on the home in which it was written.
+// scriptText finds Mirage's home from the script's own path, so it still works after the home
+// has moved. A script that was copied out of its folder uses the home in which it was written.
 const scriptText = `#!/bin/sh
 script=$(readlink -f -- "$0" 2>/dev/null)
 MIRAGE_HOME=${script%%/*/*}
@@ -102,10 +109,11 @@ exec %s "$@"
 
 func (f Folder) writeScript(name string, launcher []string) error {
 	home, folder := filepath.Split(string(f))
-	record := filepath.Join(folder, filepath.Base(f.record(name)))
+	record := filepath.Join(folder, recordName(name))
+	command := append(slices.Clip(launcher), name)
+	script := fmt.Sprintf(scriptText, quote(record), quote(filepath.Clean(home)), quote(command...))
 	return hostfs.Replace(f.Script(name), 0o700, func(file *os.File) error {
-		command := append(slices.Clip(launcher), name)
-		_, err := fmt.Fprintf(file, scriptText, quote(record), quote(filepath.Clean(home)), quote(command...))
+		_, err := file.WriteString(script)
 		return err
 	})
 }
@@ -125,12 +133,14 @@ func Launcher() ([]string, error) {
 	return []string{self, "alias", "run"}, err
 }
 
-// Rewrite writes every script again, for a home that is in a new place.
-func (f Folder) Rewrite(launcher []string) (err error) {
+// Rewrite writes every script again, for a home that is in a new place. It goes on after one
+// has failed.
+func (f Folder) Rewrite(launcher []string) error {
+	var errs []error
 	for _, name := range f.Names() {
-		err = errors.Join(err, f.writeScript(name, launcher))
+		errs = append(errs, f.writeScript(name, launcher))
 	}
-	return err
+	return errors.Join(errs...)
 }
 
 func exists(path string) bool {
@@ -144,20 +154,25 @@ func (f Folder) Get(name string) (Alias, error) {
 		return Alias{}, err
 	}
 	stored, err := hostfs.ReadJSON[record](f.record(name), format)
-	switch {
-	case errors.Is(err, fs.ErrNotExist):
-		return Alias{}, errdefs.New(api.CodeNotFound, "there is no alias %q", name).WithHint("%sSee them with `mirage alias ls`.", suggest.Name(name, f.Names()))
-	case err == nil && len(stored.Command) == 0:
+	if errors.Is(err, fs.ErrNotExist) {
+		return Alias{}, errdefs.New(api.CodeNotFound, "there is no alias %q", name).
+			WithHint("%sSee them with `mirage alias ls`.", suggest.Name(name, f.Names()))
+	}
+	if err != nil {
+		return stored.Alias, err
+	}
+	if len(stored.Command) == 0 {
 		return Alias{}, errdefs.New(api.CodeCorrupt, "the alias %s has no command", name)
 	}
-	return stored.Alias, err
+	return stored.Alias, nil
 }
 
 // Names lists the aliases in order.
 func (f Folder) Names() (names []string) {
 	entries, _ := os.ReadDir(string(f)) // no folder, no aliases
 	for _, entry := range entries {
-		if name := strings.TrimSuffix(strings.TrimPrefix(entry.Name(), "."), ".json"); entry.Name() == filepath.Base(f.record(name)) {
+		name := strings.TrimSuffix(strings.TrimPrefix(entry.Name(), "."), ".json")
+		if entry.Name() == recordName(name) {
 			names = append(names, name)
 		}
 	}

@@ -4,7 +4,6 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
-	"slices"
 	"testing"
 
 	"github.com/mirage/mirage/pkg/api"
@@ -17,7 +16,11 @@ import (
 func TestGuestDir(t *testing.T) {
 	mounts := []vm.Mount{{Host: "/home/me/src/deep", Guest: "/deep"}, {Host: "/home/me/src", Guest: "/src"}}
 	for host, want := range map[string]string{
-		"/home/me/src": "/src", "/home/me/src/a/b": "/src/a/b", "/home/me/src/deep/c": "/deep/c", "/home/me/src2": "", "/home/me": "",
+		"/home/me/src":        "/src",
+		"/home/me/src/a/b":    "/src/a/b",
+		"/home/me/src/deep/c": "/deep/c",
+		"/home/me/src2":       "",
+		"/home/me":            "",
 	} {
 		if got := GuestDir(mounts, host); got != want {
 			t.Errorf("%s: got %q, want %q", host, got, want)
@@ -27,10 +30,12 @@ func TestGuestDir(t *testing.T) {
 
 func TestScriptKeepsWordsApart(t *testing.T) {
 	folder := Folder(t.TempDir())
-	if err := folder.Set(Alias{Name: "py", VM: "dev", Command: []string{"python"}}, []string{"printf", "[%s]", "it's $HOME"}); err != nil {
+	launcher := []string{"printf", "[%s]", "it's $HOME"}
+	if err := folder.Set(Alias{Name: "py", VM: "dev", Command: []string{"python"}}, launcher); err != nil {
 		t.Fatal(err)
 	}
-	if got, err := exec.CommandContext(t.Context(), folder.Script("py"), "a b", "").Output(); string(got) != "[it's $HOME][py][a b][]" {
+	got, err := exec.CommandContext(t.Context(), folder.Script("py"), "a b", "").Output()
+	if string(got) != "[it's $HOME][py][a b][]" {
 		t.Fatalf("got %q, %v", got, err)
 	}
 }
@@ -39,14 +44,16 @@ func TestScriptFindsTheHomeThatHoldsIt(t *testing.T) {
 	parent, err := filepath.EvalSymlinks(t.TempDir())
 	rig.Must(t, err)
 	first, moved := filepath.Join(parent, "it's first"), filepath.Join(parent, "moved $HOME")
-	rig.Must(t, In(store.Home{Dir: first}).Set(Alias{Name: "py", Command: []string{"python"}}, []string{"sh", "-c", `printf %s "$MIRAGE_HOME"`}))
+	printHome := []string{"sh", "-c", `printf %s "$MIRAGE_HOME"`}
+	rig.Must(t, In(store.Home{Dir: first}).Set(Alias{Name: "py", Command: []string{"python"}}, printHome))
 	rig.Must(t, os.WriteFile(filepath.Join(first, "home.json"), nil, 0o600))
 	rig.Must(t, os.Rename(first, moved))
 
 	link, loose := filepath.Join(parent, "link"), filepath.Join(parent, "loose")
 	rig.Must(t, os.Symlink(In(store.Home{Dir: moved}).Script("py"), link))
 	rig.Must(t, os.Link(In(store.Home{Dir: moved}).Script("py"), loose))
-	for script, want := range map[string]string{In(store.Home{Dir: moved}).Script("py"): moved, link: moved, loose: first} {
+	inMovedHome := In(store.Home{Dir: moved}).Script("py")
+	for script, want := range map[string]string{inMovedHome: moved, link: moved, loose: first} {
 		home, err := exec.CommandContext(t.Context(), script).Output()
 		rig.Must(t, err)
 		rig.Equal(t, "the home of "+script, string(home), want)
@@ -63,7 +70,8 @@ func TestOtherFilesAreLeftAlone(t *testing.T) {
 			t.Errorf("setting %s: got %v", name, err)
 		}
 	}
-	if err := folder.Remove("mine"); !errdefs.Is(err, api.CodeNotFound) || !exists(folder.Script("mine")) || !slices.Equal(folder.Names(), nil) {
+	err := folder.Remove("mine")
+	if !errdefs.Is(err, api.CodeNotFound) || !exists(folder.Script("mine")) || len(folder.Names()) != 0 {
 		t.Errorf("removing a file that is no alias: got %v", err)
 	}
 }

@@ -18,7 +18,8 @@ import (
 	"github.com/mirage/mirage/pkg/internal/filetree/partialfile"
 )
 
-// The supervisors are children of the command, and must outlive it.
+// The supervisors are children of the command, and must outlive it. KillMode and
+// AbandonProcessGroup see to that.
 const (
 	systemdUnit = `[Unit]
 Description=Start Mirage's VMs
@@ -54,11 +55,22 @@ type item struct{ path, link string }
 func locate(suffix string) (item, error) {
 	if runtime.GOOS == "darwin" {
 		user, err := os.UserHomeDir()
-		return item{path: filepath.Join(user, "Library/LaunchAgents/org.mirage.autostart"+suffix+".plist")}, err
+		if err != nil {
+			return item{}, err
+		}
+		name := "org.mirage.autostart" + suffix + ".plist"
+		return item{path: filepath.Join(user, "Library/LaunchAgents", name)}, nil
 	}
 	config, err := os.UserConfigDir()
-	units, name := filepath.Join(config, "systemd/user"), "mirage"+suffix+".service"
-	return item{filepath.Join(units, name), filepath.Join(units, "default.target.wants", name)}, err
+	if err != nil {
+		return item{}, err
+	}
+	units := filepath.Join(config, "systemd/user")
+	name := "mirage" + suffix + ".service"
+	return item{
+		path: filepath.Join(units, name),
+		link: filepath.Join(units, "default.target.wants", name),
+	}, nil
 }
 
 // itemOf returns the login item that starts a home's VMs, or else the one that would. The
@@ -73,7 +85,8 @@ func itemOf(home string) (login item, installed bool, err error) {
 		return item{}, false, err
 	}
 	for _, login := range []item{plain, own} {
-		if text, _ := os.ReadFile(login.path); strings.Contains(string(text), homeSetting(runtime.GOOS, home)) {
+		text, _ := os.ReadFile(login.path) // An item that cannot be read is not this home's.
+		if strings.Contains(string(text), homeSetting(runtime.GOOS, home)) {
 			return login, true, nil
 		}
 	}
@@ -123,10 +136,12 @@ func Install(home string) (string, error) {
 	if err := login.remove(); err != nil {
 		return "", err
 	}
+	// The link's folder lies inside the unit's, so this makes both.
 	if err := os.MkdirAll(filepath.Dir(cmp.Or(login.link, login.path)), 0o755); err != nil {
 		return "", err
 	}
-	if err := partialfile.WriteFile(login.path, []byte(login.content(runtime.GOOS, home, program)), 0o600); err != nil {
+	content := login.content(runtime.GOOS, home, program)
+	if err := partialfile.WriteFile(login.path, []byte(content), 0o600); err != nil {
 		return "", err
 	}
 	if login.link == "" {

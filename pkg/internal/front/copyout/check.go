@@ -19,9 +19,10 @@ func CheckTarget(target archive.Target, writable []string) error {
 	// Whether a file or a folder will come is not known yet, so either has to fit.
 	landing, err := target.Landing(false)
 	if err != nil {
-		if landing, err = target.Landing(true); err != nil {
-			return err
-		}
+		landing, err = target.Landing(true)
+	}
+	if err != nil {
+		return err
 	}
 	folder := filepath.Dir(landing)
 	if info, err := os.Lstat(landing); err == nil && info.IsDir() {
@@ -37,7 +38,7 @@ func CheckTarget(target archive.Target, writable []string) error {
 	return checkWritable(folder)
 }
 
-// checkWritable tries, since permissions do not show a read-only or special file system.
+// checkWritable creates a file, since permissions do not show a read-only or special file system.
 func checkWritable(folder string) error {
 	existing := folder
 	for {
@@ -48,7 +49,8 @@ func checkWritable(folder string) error {
 	}
 	probe, err := hostfs.Unnamed(existing)
 	if err != nil {
-		return errdefs.New(api.CodeDenied, "cannot write in %s on the host: %w", existing, errors.Unwrap(err)).
+		return errdefs.New(api.CodeDenied,
+			"cannot write in %s on the host: %w", existing, errors.Unwrap(err)).
 			WithHint("Copy to a folder that you can write.")
 	}
 	return probe.Close()
@@ -61,7 +63,7 @@ func CheckFile(path string) error {
 	if err != nil {
 		return err
 	}
-	err = guard.Put(path, func() error { return nil })
+	err = guard.Put(path, func() error { return nil }) // It only asks, and writes nothing.
 	if refusal, ok := errors.AsType[*protect.Refusal](err); ok {
 		return errdefs.New(api.CodeDenied, "%w", refusal).WithHint("Name another file.")
 	}

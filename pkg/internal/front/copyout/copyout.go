@@ -1,6 +1,6 @@
-// Package copyout lands a guest's files on the host without planting or losing
-// anything. Protected files are left out, a Git folder that exists is left as it is,
-// and each file that is replaced goes to the trash.
+// Package copyout puts a guest's files on the host, without letting the guest plant a file
+// that the host would run, and without losing any of the host's. Protected files are left out,
+// a Git folder that exists is left as it is, and each file that is replaced goes to the trash.
 package copyout
 
 import (
@@ -52,7 +52,8 @@ func Land(ctx context.Context, staged archive.Staged, options Options) (outcome 
 	if err != nil {
 		return outcome, err
 	}
-	if outcome.Landing, err = options.Target.Landing(info.IsDir()); err != nil {
+	outcome.Landing, err = options.Target.Landing(info.IsDir())
+	if err != nil {
 		return outcome, err
 	}
 	top := outcome.Landing
@@ -72,31 +73,44 @@ func Land(ctx context.Context, staged archive.Staged, options Options) (outcome 
 		return outcome, err
 	}
 
-	r := &review{judge: guard.Copy(staged.Path, outcome.Landing), staged: staged.Path, outcome: &outcome}
+	r := &review{
+		judge:   guard.Copy(staged.Path, outcome.Landing),
+		staged:  staged.Path,
+		outcome: &outcome,
+	}
 	if err := filepath.WalkDir(staged.Path, r.visit); err != nil {
 		return outcome, explain(err)
 	}
-	if err := makeParents(guard, outcome.Landing, options.DryRun); err != nil || options.DryRun {
+	if err := makeParents(guard, outcome.Landing, options.DryRun); err != nil {
 		return outcome, explain(err)
 	}
-	for _, path := range r.newGitFolders {
-		if options.BeforeGitFolder != nil {
+	if options.DryRun {
+		return outcome, nil
+	}
+	if options.BeforeGitFolder != nil {
+		for _, path := range r.newGitFolders {
 			if err := options.BeforeGitFolder(path); err != nil {
 				return outcome, err
 			}
 		}
 	}
-	return outcome, write(ctx, staged, options, top, r.unchanged, &outcome)
+	err = r.write(ctx, staged, options, top)
+	return outcome, err
 }
 
 // write lands what the review has left, and corrects the outcome to what happened.
-func write(ctx context.Context, staged archive.Staged, options Options, top string, unchanged archive.Report, outcome *Outcome) error {
-	keeper := options.Home.KeepFiles(top)
+func (r *review) write(ctx context.Context, staged archive.Staged, options Options, top string) error {
+	outcome := r.outcome
 	outcome.Replaced = nil
+	keeper := options.Home.KeepFiles(top)
 	target := options.Target
-	target.Path, target.Name = filepath.Dir(outcome.Landing), filepath.Base(outcome.Landing)
 	if info, err := os.Lstat(outcome.Landing); err == nil && info.IsDir() {
-		target.Path, target.Name = outcome.Landing, "" // its parent need not be readable
+		// The folder is opened directly, since its parent need not be readable.
+		target.Path = outcome.Landing
+		target.Name = ""
+	} else {
+		target.Path = filepath.Dir(outcome.Landing)
+		target.Name = filepath.Base(outcome.Landing)
 	}
 	// The files are compared again here, since a person may be editing them right now.
 	target.BeforeReplace = func(path string) error {
@@ -111,9 +125,10 @@ func write(ctx context.Context, staged archive.Staged, options Options, top stri
 	}
 	_, landed, err := staged.Land(ctx, target)
 	landed.AddSkipped(outcome.Report)
-	landed.Files += unchanged.Files
-	landed.Bytes += unchanged.Bytes
-	outcome.Report, outcome.Trash = landed, keeper.Item
+	landed.Files += r.unchanged.Files
+	landed.Bytes += r.unchanged.Bytes
+	outcome.Report = landed
+	outcome.Trash = keeper.Item
 	return err
 }
 
@@ -141,15 +156,17 @@ func makeParents(guard *protect.Guard, path string, dryRun bool) error {
 	return nil
 }
 
-// explain gives the next step to a refusal of the copy as a whole.
+// explain adds a hint to an error that refuses the copy as a whole.
 func explain(err error) error {
 	if refusal, ok := errors.AsType[*protect.Refusal](err); ok {
 		return errdefs.New(api.CodeDenied, "%w", refusal).
 			WithHint("Copy to another path, or allow it with %s.", protect.Flags(refusal.Glob))
 	}
 	if errors.Is(err, protect.ErrExistingRepository) {
-		return errdefs.New(api.CodeDenied, "the target is, or lies in, a Git folder that exists, and a copy leaves those as they are").
-			WithHint("Copy the guest's to a new folder and `git fetch` from that, or allow it with %s.", protect.Flags(".git"))
+		return errdefs.New(api.CodeDenied,
+			"the target is, or lies in, a Git folder that exists, and a copy leaves those as they are").
+			WithHint("Copy the guest's to a new folder and `git fetch` from that, "+
+				"or allow it with %s.", protect.Flags(".git"))
 	}
 	return err
 }

@@ -77,11 +77,13 @@ func TestACopyOntoACheckoutLosesNothing(t *testing.T) {
 	must(t, err)
 	for _, outcome := range []Outcome{planned, done} {
 		if !slices.Equal(outcome.Replaced, []string{s.dir + "/host/edited"}) || outcome.Files != 3 ||
-			!slices.Equal(skipped(outcome), []string{".git", ".mcp.json"}) || !slices.Equal(outcome.Diverged, []string{".git"}) {
+			!slices.Equal(skipped(outcome), []string{".git", ".mcp.json"}) ||
+			!slices.Equal(outcome.Diverged, []string{".git"}) {
 			t.Errorf("got %+v", outcome)
 		}
 	}
-	s.expect("cat edited new; git log --format=%s; ls .mcp.json .git/hooks/update 2>/dev/null || true", "theirs theirs mine first")
+	s.expect("cat edited new; git log --format=%s; ls .mcp.json .git/hooks/update 2>/dev/null || true",
+		"theirs theirs mine first")
 	s.expect("cat "+done.Trash.Files()[0].Kept, "mine")
 }
 
@@ -94,7 +96,9 @@ func TestCommitsOnTheHostAloneAreNoDivergence(t *testing.T) {
 
 func TestANewRepositoryArrivesWholeAndRunsNothing(t *testing.T) {
 	s := newSite(t, "true", `git commit -q --allow-empty -m theirs; git clone -q --bare . bare
-		for dir in .git bare; do echo planted > $dir/hooks/update; git config -f $dir/config core.fsmonitor planted; done`)
+		for dir in .git bare; do
+			echo planted > $dir/hooks/update; git config -f $dir/config core.fsmonitor planted
+		done`)
 	for from, to := range map[string]string{".": "deep/er", ".git": "guest.git", "bare": ""} {
 		outcome, err := s.copy(from, to, Options{})
 		must(t, err)
@@ -107,9 +111,15 @@ func TestANewRepositoryArrivesWholeAndRunsNothing(t *testing.T) {
 }
 
 func TestAProtectedTargetIsRefused(t *testing.T) {
-	s := newSite(t, "mkdir -p half/objects; echo 'ref: refs/heads/main' > half/HEAD; printf '[core]\\npager = x' > half/config", "echo planted > f")
-	for _, to := range []string{".mcp.json", ".VSCode/tasks.json", ".vscode", ".git/hooks/update", ".git/config", ".git/HEAD", "new/.git/hooks/x", "half/refs/x"} {
-		if _, err := s.copy("f", to, Options{}); !errdefs.Is(err, api.CodeDenied) || !strings.Contains(errdefs.From(err).Hint, "--writable") {
+	s := newSite(t,
+		"mkdir -p half/objects; echo 'ref: refs/heads/main' > half/HEAD; printf '[core]\\npager = x' > half/config",
+		"echo planted > f")
+	for _, to := range []string{
+		".mcp.json", ".VSCode/tasks.json", ".vscode", ".git/hooks/update", ".git/config", ".git/HEAD",
+		"new/.git/hooks/x", "half/refs/x",
+	} {
+		_, err := s.copy("f", to, Options{})
+		if !errdefs.Is(err, api.CodeDenied) || !strings.Contains(errdefs.From(err).Hint, "--writable") {
 			t.Errorf("%s: got %v", to, err)
 		}
 	}

@@ -30,10 +30,15 @@ type review struct {
 	unchanged archive.Report
 }
 
-func (r *review) hostPath(staged string) string { return r.outcome.Landing + staged[len(r.staged):] }
+// hostPath returns where a staged entry will land.
+func (r *review) hostPath(staged string) string {
+	return r.outcome.Landing + staged[len(r.staged):]
+}
 
 // name returns an entry's path below the copy.
-func (r *review) name(staged string) string { return strings.TrimPrefix(staged[len(r.staged):], "/") }
+func (r *review) name(staged string) string {
+	return strings.TrimPrefix(staged[len(r.staged):], "/")
+}
 
 func (r *review) visit(staged string, entry fs.DirEntry, err error) error {
 	if err != nil {
@@ -46,7 +51,7 @@ func (r *review) visit(staged string, entry fs.DirEntry, err error) error {
 		r.noteDropped(staged, droppedKeys)
 		return r.count(staged, entry)
 	case staged == r.staged:
-		return err
+		return err // The copy as a whole is refused.
 	case refused:
 		r.noteProtected(staged, *refusal)
 	case errors.Is(err, protect.ErrExistingRepository):
@@ -54,10 +59,13 @@ func (r *review) visit(staged string, entry fs.DirEntry, err error) error {
 	default:
 		return err
 	}
-	if err := os.RemoveAll(staged); err != nil || !entry.IsDir() {
+	if err := os.RemoveAll(staged); err != nil {
 		return err
 	}
-	return fs.SkipDir
+	if entry.IsDir() {
+		return fs.SkipDir
+	}
+	return nil
 }
 
 // count adds an entry that will land to the outcome.
@@ -66,7 +74,8 @@ func (r *review) count(staged string, entry fs.DirEntry) error {
 	old, err := os.Lstat(path)
 	exists := err == nil
 	if exists && old.IsDir() != entry.IsDir() {
-		return errdefs.New(api.CodeAlreadyExists, "%.300q exists, and only one of it and its replacement is a folder", path).
+		return errdefs.New(api.CodeAlreadyExists,
+			"%.300q exists, and only one of it and its replacement is a folder", path).
 			WithHint("Copy to another path, or delete it first. Nothing was copied.")
 	}
 	info, err := entry.Info()
@@ -87,9 +96,10 @@ func (r *review) count(staged string, entry fs.DirEntry) error {
 	case !exists && pathfold.Fold(filepath.Base(path)) == ".git":
 		r.newGitFolders = append(r.newGitFolders, path)
 	case !exists || entry.IsDir():
+		// Nothing is replaced.
 	case !sameContent(staged, path):
 		r.outcome.Replaced = append(r.outcome.Replaced, path)
-	case staged != r.staged && info.Mode().IsRegular() && old.Mode() == info.Mode() && old.ModTime().Equal(info.ModTime()):
+	case staged != r.staged && info.Mode().IsRegular() && sameModeAndTime(old, info):
 		r.unchanged.Files++
 		r.unchanged.Bytes += info.Size()
 		return os.Remove(staged)
@@ -97,15 +107,21 @@ func (r *review) count(staged string, entry fs.DirEntry) error {
 	return nil
 }
 
+func sameModeAndTime(a, b fs.FileInfo) bool {
+	return a.Mode() == b.Mode() && a.ModTime().Equal(b.ModTime())
+}
+
 func (r *review) noteDropped(staged string, keys []string) {
 	if len(keys) == 0 {
 		return
 	}
-	r.outcome.Skip(r.name(staged), "only these of its settings, which could run a program: "+strings.Join(keys, ", "))
-	r.outcome.Protected = append(r.outcome.Protected, protect.Refusal{Path: r.name(staged), Glob: pathfilter.Quote(r.name(staged))})
+	name := r.name(staged)
+	r.outcome.Skip(name, "only these of its settings, which could run a program: "+strings.Join(keys, ", "))
+	r.outcome.Protected = append(r.outcome.Protected, protect.Refusal{Path: name, Glob: pathfilter.Quote(name)})
 }
 
-// noteProtected passes over what the host has already, as after a copy in and out.
+// noteProtected reports a protected file, unless the host has the same content already, as
+// after a copy in and out.
 func (r *review) noteProtected(staged string, refusal protect.Refusal) {
 	if r.differs(staged) {
 		r.outcome.Skip(r.name(staged), "it is protected, as "+refusal.Reason)
@@ -124,27 +140,36 @@ func (r *review) noteRepository(staged string) {
 // hasOtherCommits reports whether a staged Git folder has a reference at which the
 // host's has never been.
 func (r *review) hasOtherCommits(gitFolder string) bool {
-	found := r.differs(filepath.Join(gitFolder, "packed-refs")) || r.differs(filepath.Join(gitFolder, "reftable"))
+	if r.differs(filepath.Join(gitFolder, "packed-refs")) || r.differs(filepath.Join(gitFolder, "reftable")) {
+		return true
+	}
+	found := false
+	visit := func(ref string, entry fs.DirEntry, err error) error {
+		if err == nil && !found && entry.Type().IsRegular() {
+			found = !r.hostHasBeenAt(gitFolder, ref)
+		}
+		return nil
+	}
 	for _, part := range []string{"HEAD", "refs"} {
-		_ = filepath.WalkDir(filepath.Join(gitFolder, part), func(ref string, entry fs.DirEntry, err error) error {
-			if err == nil && !found && entry.Type().IsRegular() {
-				found = !r.hostHasBeenAt(gitFolder, ref)
-			}
-			return nil
-		})
+		_ = filepath.WalkDir(filepath.Join(gitFolder, part), visit)
 	}
 	return found
 }
 
+// hostHasBeenAt reports whether the host's reference has the commit of a staged one, or had it
+// according to its reflog. What cannot be read counts as another commit.
 func (r *review) hostHasBeenAt(gitFolder, ref string) bool {
-	const maxRefSize, maxLogSize = 4 << 10, 16 << 20
-	// What cannot be read counts as another commit.
+	const (
+		maxRefSize = 4 << 10
+		maxLogSize = 16 << 20
+	)
 	commit, _ := gitrepo.ReadFile(ref, maxRefSize)
 	if bytes.HasPrefix(commit, []byte("ref: ")) || sameContent(ref, r.hostPath(ref)) {
 		return true
 	}
-	history, _ := gitrepo.ReadFile(filepath.Join(r.hostPath(gitFolder), "logs", ref[len(gitFolder):]), maxLogSize)
-	return len(commit) > 0 && bytes.Contains(history, bytes.TrimSpace(commit))
+	reflogPath := filepath.Join(r.hostPath(gitFolder), "logs", ref[len(gitFolder):])
+	reflog, _ := gitrepo.ReadFile(reflogPath, maxLogSize)
+	return len(commit) > 0 && bytes.Contains(reflog, bytes.TrimSpace(commit))
 }
 
 // differs reports whether a staged file or tree has a file that the host has not.
@@ -165,7 +190,10 @@ func (r *review) differs(top string) bool {
 func sameContent(a, b string) bool {
 	infoA, errA := os.Lstat(a)
 	infoB, errB := os.Lstat(b)
-	if errA != nil || errB != nil || infoA.Mode().Type() != infoB.Mode().Type() || infoA.Size() != infoB.Size() {
+	if errA != nil || errB != nil {
+		return false
+	}
+	if infoA.Mode().Type() != infoB.Mode().Type() || infoA.Size() != infoB.Size() {
 		return false
 	}
 	if infoA.Mode().Type() == fs.ModeSymlink {

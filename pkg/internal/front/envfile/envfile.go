@@ -46,9 +46,12 @@ func Read(path string, lookup func(key string) (string, bool)) ([]string, error)
 // hold secrets.
 func parse(text string, lookup func(string) (string, bool)) (variables []string, line int, err error) {
 	text = strings.NewReplacer("\r\n", "\n", "\r", "\n").Replace(text)
-	lineOf := func(rest string) int { return 1 + strings.Count(text[:len(text)-len(rest)], "\n") }
+	lineOf := func(rest string) int {
+		return 1 + strings.Count(text[:len(text)-len(rest)], "\n")
+	}
 	if at := strings.IndexByte(text, 0); at >= 0 {
-		return nil, lineOf(text[at:]), errors.New("it holds a NUL byte, as UTF-16 without a byte-order mark would")
+		err := errors.New("it holds a NUL byte, as UTF-16 without a byte-order mark would")
+		return nil, lineOf(text[at:]), err
 	}
 	for rest := text; rest != ""; {
 		variable, after, err := parseEntry(rest, lookup)
@@ -71,23 +74,29 @@ func parseEntry(text string, lookup func(string) (string, bool)) (variable, rest
 	}
 	name, value, assigned := strings.Cut(line, "=")
 	if uncommented := cutComment(name); uncommented != name {
-		name, assigned = uncommented, false
+		// The = is part of a comment.
+		name = uncommented
+		assigned = false
 	}
 	key, err := parseKey(name)
 	if err != nil {
 		return "", "", err
 	}
-	switch start := strings.TrimLeftFunc(value, isBlank); {
-	case !assigned:
-		if value, assigned = lookup(key); !assigned {
+	if !assigned {
+		inherited, isSet := lookup(key)
+		if !isSet {
 			return "", rest, nil
 		}
-	case strings.HasPrefix(start, `"`), strings.HasPrefix(start, "'"):
-		if value, rest, err = parseQuoted(text[len(line)-len(start):]); err != nil {
-			return "", "", fmt.Errorf("the value of %s %w", key, err)
-		}
-	default:
-		value = strings.TrimFunc(cutComment(value), isBlank)
+		return key + "=" + inherited, rest, nil
+	}
+	trimmed := strings.TrimLeftFunc(value, isBlank)
+	if !strings.HasPrefix(trimmed, `"`) && !strings.HasPrefix(trimmed, "'") {
+		return key + "=" + strings.TrimFunc(cutComment(value), isBlank), rest, nil
+	}
+	openingQuote := len(line) - len(trimmed)
+	value, rest, err = parseQuoted(text[openingQuote:])
+	if err != nil {
+		return "", "", fmt.Errorf("the value of %s %w", key, err)
 	}
 	return key + "=" + value, rest, nil
 }
@@ -97,10 +106,10 @@ func parseKey(name string) (string, error) {
 	if len(words) == 2 && words[0] == "export" {
 		words = words[1:]
 	}
-	foreign := func(r rune) bool {
+	isForbidden := func(r rune) bool {
 		return !unicode.IsLetter(r) && !unicode.IsDigit(r) && !strings.ContainsRune("_.-:", r)
 	}
-	if len(words) != 1 || strings.ContainsFunc(words[0], foreign) {
+	if len(words) != 1 || strings.ContainsFunc(words[0], isForbidden) {
 		return "", errors.New("it does not start with the name of a variable")
 	}
 	return words[0], nil
@@ -108,12 +117,13 @@ func parseKey(name string) (string, error) {
 
 // escapes are what a backslash means between double quotes. Before any other
 // character it stands for itself, as in a Windows path.
-const escapes, escaped = "nrt\"\\$`", "\n\r\t\"\\$`"
+var escapes = map[byte]byte{'n': '\n', 'r': '\r', 't': '\t', '"': '"', '\\': '\\', '$': '$', '`': '`'}
 
 // parseQuoted reads from an opening quote to the end of the closing one's line.
 func parseQuoted(text string) (value, rest string, err error) {
 	var unquoted []byte
-	for i, quote := 1, text[0]; i < len(text); i++ {
+	quote := text[0]
+	for i := 1; i < len(text); i++ {
 		char := text[i]
 		if char == quote {
 			tail, rest, _ := strings.Cut(text[i+1:], "\n")
@@ -123,8 +133,8 @@ func parseQuoted(text string) (value, rest string, err error) {
 			return string(unquoted), rest, nil
 		}
 		if char == '\\' && quote == '"' && i+1 < len(text) {
-			if at := strings.IndexByte(escapes, text[i+1]); at >= 0 {
-				char = escaped[at]
+			if escaped, ok := escapes[text[i+1]]; ok {
+				char = escaped
 				i++
 			}
 		}
@@ -146,5 +156,6 @@ func cutComment(text string) string {
 	return text
 }
 
-// isBlank includes the byte-order mark, which joining two files leaves inside.
+// isBlank also accepts U+FEFF. textfile drops the byte-order mark at the start of a file,
+// but joining two files leaves one in the middle.
 func isBlank(r rune) bool { return unicode.IsSpace(r) || r == '\ufeff' }

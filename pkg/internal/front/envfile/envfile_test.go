@@ -42,7 +42,8 @@ export=café
 
 func TestSavedInAnyWay(t *testing.T) {
 	want := []string{
-		"PLAIN=a b", "QUOTED=say \"hi\"\tC:\\dir", `SPACED=no \n $escape`, "PASSWORD=p$w#1", "URL=http://example.test/?a=b#c",
+		"PLAIN=a b", "QUOTED=say \"hi\"\tC:\\dir", `SPACED=no \n $escape`,
+		"PASSWORD=p$w#1", "URL=http://example.test/?a=b#c",
 		"EMPTY=", "COMMENTED=", "PASSED=from the host", "KEY=one\ntwo", "export=café",
 	}
 	utf16, err := unicode.UTF16(unicode.LittleEndian, unicode.UseBOM).NewEncoder().String(sample)
@@ -72,7 +73,9 @@ func TestErrorsNameTheLineAndNoSecret(t *testing.T) {
 		"A\x00=\x00":             "line 1: it holds a NUL",
 	} {
 		_, err := read(t, content)
-		if !errdefs.Is(err, api.CodeInvalidArgument) || !strings.Contains(err.Error(), want) || strings.Contains(err.Error(), "secret") {
+		if !errdefs.Is(err, api.CodeInvalidArgument) ||
+			!strings.Contains(err.Error(), want) ||
+			strings.Contains(err.Error(), "secret") {
 			t.Errorf("%q: got %v", content, err)
 		}
 	}
@@ -85,7 +88,8 @@ func TestAnyValueCanBeQuoted(t *testing.T) {
 	quote := strings.NewReplacer(`\`, `\\`, `"`, `\"`, "\r", `\r`)
 	rapid.Check(t, func(t *rapid.T) {
 		value := strings.ReplaceAll(rapid.String().Draw(t, "value"), "\x00", "")
-		if got, _, err := parse(`A="`+quote.Replace(value)+"\"\nB=1", host); err != nil || !slices.Equal(got, []string{"A=" + value, "B=1"}) {
+		got, _, err := parse(`A="`+quote.Replace(value)+"\"\nB=1", host)
+		if err != nil || !slices.Equal(got, []string{"A=" + value, "B=1"}) {
 			t.Fatalf("got %q, %v", got, err)
 		}
 	})

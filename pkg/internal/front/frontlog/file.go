@@ -18,7 +18,7 @@ const partSize = 4 << 20
 type sharedFile struct {
 	locate   func() (string, error)
 	partSize int64
-	// takesCrashes has the runtime write here too when the process dies of a fault.
+	// takesCrashes makes the Go runtime write its report here too when the process crashes.
 	takesCrashes bool
 
 	mu   sync.Mutex
@@ -29,10 +29,10 @@ type sharedFile struct {
 func (f *sharedFile) Write(line []byte) (int, error) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	size, err := f.follow()
+	size, err := f.ensureOpen()
 	if err == nil && size >= f.partSize {
 		f.rotate()
-		size, err = f.follow()
+		size, err = f.ensureOpen()
 	}
 	// The log passes its size only while another process is in the middle of rotating it.
 	if err == nil && size < 2*f.partSize {
@@ -41,8 +41,8 @@ func (f *sharedFile) Write(line []byte) (int, error) {
 	return len(line), nil
 }
 
-// follow makes sure that the open file is the one at the log's path, and returns its size.
-func (f *sharedFile) follow() (size int64, err error) {
+// ensureOpen makes sure that the open file is the one at the log's path, and returns its size.
+func (f *sharedFile) ensureOpen() (size int64, err error) {
 	if size, ok := f.current(); ok {
 		return size, nil
 	}
@@ -53,9 +53,11 @@ func (f *sharedFile) follow() (size int64, err error) {
 		}
 		f.path = path
 	}
-	// The folder above is the home, which a late line must not bring back.
+	// Not MkdirAll: the folder above is the home, and a late line must not bring back one
+	// that was deleted.
 	_ = os.Mkdir(filepath.Dir(f.path), 0o700)
-	file, err := os.OpenFile(f.path, os.O_WRONLY|os.O_APPEND|os.O_CREATE|unix.O_NOFOLLOW|unix.O_NONBLOCK, 0o600)
+	const flags = os.O_WRONLY | os.O_APPEND | os.O_CREATE | unix.O_NOFOLLOW | unix.O_NONBLOCK
+	file, err := os.OpenFile(f.path, flags, 0o600)
 	if err != nil {
 		return 0, err
 	}

@@ -24,7 +24,8 @@ const (
 // Start points zap.L() at the log. The role says which kind of process this is. locate is
 // called for the first line, so a process that has nothing to say touches no file.
 func Start(role string, locate func() (path string, err error)) {
-	zap.ReplaceGlobals(newLogger(role, &sharedFile{locate: locate, partSize: partSize, takesCrashes: true}))
+	file := &sharedFile{locate: locate, partSize: partSize, takesCrashes: true}
+	zap.ReplaceGlobals(newLogger(role, file))
 }
 
 func newLogger(role string, file *sharedFile) *zap.Logger {

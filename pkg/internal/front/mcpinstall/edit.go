@@ -12,16 +12,18 @@ import (
 	"github.com/mirage/mirage/pkg/internal/state/tomledit"
 )
 
+// setTOML returns text with one value set, and all else as it was.
 func setTOML(text []byte, s setting) ([]byte, error) {
 	doc, err := tomledit.Parse(text)
 	if err != nil {
 		return nil, err
 	}
 	key := strings.Join(s.path, ".")
-	if old, _ := doc.Find(key); s.isList && len(old.Spans) > 0 {
+	old, _ := doc.Find(key)
+	if s.isList && len(old.Spans) > 0 {
 		items := make([]listItem, len(old.Spans))
 		for i, span := range old.Spans {
-			items[i] = listItem{old.Words[i], span.Start, span.End}
+			items[i] = listItem{word: old.Words[i], start: span.Start, end: span.End}
 		}
 		return setItems(text, items, s.words, tomledit.Quote), nil
 	}
@@ -30,7 +32,7 @@ func setTOML(text []byte, s setting) ([]byte, error) {
 		literal = tomledit.Quote(s.words[0])
 	}
 	text = doc.With(key, literal)
-	_, err = tomledit.Parse(text)
+	_, err = tomledit.Parse(text) // With cannot add to an inline table.
 	return text, err
 }
 
@@ -65,13 +67,14 @@ func setJSON(text []byte, s setting) ([]byte, error) {
 		if depth == len(s.path)-1 {
 			return addMember(text, node, depth, quoteJSON(key)+": "+literal), nil
 		}
+		// Add the missing object, and start again, since the offsets have moved.
 		return setJSON(addMember(text, node, depth, quoteJSON(key)+": {}"), s)
 	}
 	if list, ok := node.Value.(*hujson.Array); ok && s.isList && len(list.Elements) > 0 {
 		items := make([]listItem, len(list.Elements))
 		for i, element := range list.Elements {
 			word, _ := element.Value.(hujson.Literal)
-			items[i] = listItem{word.String(), element.StartOffset, element.EndOffset}
+			items[i] = listItem{word: word.String(), start: element.StartOffset, end: element.EndOffset}
 		}
 		return setItems(text, items, s.words, quoteJSON), nil
 	}
@@ -131,19 +134,22 @@ func addMember(text []byte, node *hujson.Value, depth int, member string) []byte
 		return text
 	}
 	last := members[len(members)-1].Value
-	if hasTrailingComma := last.AfterExtra != nil; hasTrailingComma {
+	hasTrailingComma := last.AfterExtra != nil
+	if hasTrailingComma {
 		return text
 	}
 	return slices.Insert(text, last.EndOffset, ',')
 }
 
+// layoutOf returns the line end and the unit of indentation that a JSON text uses.
 func layoutOf(text []byte) (newline, indent string) {
 	newline = "\n"
 	if bytes.Contains(text, []byte("\r\n")) {
 		newline = "\r\n"
 	}
 	for line := range bytes.Lines(text) {
-		if rest := bytes.TrimLeft(line, " \t"); len(rest) < len(line) && bytes.HasPrefix(rest, []byte(`"`)) {
+		rest := bytes.TrimLeft(line, " \t")
+		if len(rest) < len(line) && bytes.HasPrefix(rest, []byte(`"`)) {
 			return newline, string(line[:len(line)-len(rest)])
 		}
 	}

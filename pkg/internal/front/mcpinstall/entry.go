@@ -22,7 +22,7 @@ type entry struct {
 	others []string
 }
 
-// table is a JSON object or a TOML table.
+// table is a JSON object or a TOML table. The file is the client's, so it has no fixed shape.
 type table = map[string]any
 
 func (c Client) readEntry(text []byte) (entry, error) {
@@ -34,13 +34,14 @@ func (c Client) readEntry(text []byte) (entry, error) {
 	if err != nil {
 		return entry{}, err
 	}
-	servers, _ := root[c.table].(table)
+	servers, _ := root[c.serversKey].(table)
 	fields, _ := servers[serverName].(table)
 
 	var found entry
 	for _, key := range slices.Sorted(maps.Keys(fields)) {
-		switch value := fields[key]; {
-		case value == nil, key == "type" && c.typed:
+		value := fields[key]
+		switch {
+		case value == nil, key == "type" && c.needsType:
 			// There is nothing to keep.
 		case key == "command":
 			command, ok := value.(string)
@@ -63,7 +64,8 @@ func (c Client) readEntry(text []byte) (entry, error) {
 			found.others = append(found.others, key)
 		}
 	}
-	// A token sets what such a client may do. A local server would not be bound by it.
+	// A client that connects by URL is limited by its token's profile. A local server in
+	// its place would escape that limit.
 	for _, key := range []string{"url", "httpUrl"} {
 		if found.command == "" && fields[key] != nil {
 			return entry{}, fmt.Errorf("its entry for Mirage has a %s, so it starts no server of its own", key)
@@ -74,6 +76,9 @@ func (c Client) readEntry(text []byte) (entry, error) {
 
 func stringList(value any) ([]string, bool) {
 	items, ok := value.([]any)
+	if !ok {
+		return nil, false
+	}
 	words := make([]string, len(items))
 	for i, item := range items {
 		word, isString := item.(string)
@@ -82,7 +87,7 @@ func stringList(value any) ([]string, bool) {
 		}
 		words[i] = word
 	}
-	return words, ok
+	return words, true
 }
 
 func decodeJSON(text []byte) (table, error) {
@@ -112,7 +117,8 @@ const maxNesting = 1000
 
 // nesting returns the depth of JSON that may have comments.
 func nesting(text []byte) (deepest int) {
-	for depth := 0; len(text) > 0; {
+	depth := 0
+	for len(text) > 0 {
 		c := text[0]
 		text = text[1:]
 		switch {
@@ -132,7 +138,7 @@ func nesting(text []byte) (deepest int) {
 	return deepest
 }
 
-// afterString takes the text that follows an opening quote.
+// afterString takes the text that follows an opening quote, and returns what follows the closing one.
 func afterString(text []byte) []byte {
 	for i := 0; i < len(text); i++ {
 		switch text[i] {
@@ -146,7 +152,7 @@ func afterString(text []byte) []byte {
 }
 
 func decodeTOML(text []byte) (table, error) {
-	// This parser's errors name the line.
+	// tomledit is asked first, because its errors name the line.
 	if _, err := tomledit.Parse(text); err != nil {
 		return nil, err
 	}

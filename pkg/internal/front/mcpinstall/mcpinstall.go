@@ -4,18 +4,15 @@ package mcpinstall
 
 import (
 	"bytes"
-	"cmp"
 	"errors"
 	"io/fs"
 	"os"
 	"path/filepath"
-	"slices"
 	"strings"
 
 	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/filetree/partialfile"
-	"github.com/mirage/mirage/pkg/internal/suggest"
 	"github.com/mirage/mirage/pkg/internal/textfile"
 )
 
@@ -33,54 +30,6 @@ type Server struct {
 
 // Flag is a long flag, named without its dashes.
 type Flag struct{ Name, Value string }
-
-// Client is a program that can use MCP servers.
-type Client struct {
-	Name string
-	// File holds its settings for the current user.
-	File string
-	// table is the key under which it lists servers.
-	table string
-	// typed says that an entry has to name its transport.
-	typed bool
-}
-
-// Clients lists the known clients.
-func Clients() []Client {
-	// Both fail only without HOME, and then Install refuses the relative path.
-	home, _ := os.UserHomeDir()
-	apps, _ := os.UserConfigDir()
-	return []Client{
-		{"claude-code", filepath.Join(cmp.Or(os.Getenv("CLAUDE_CONFIG_DIR"), home), ".claude.json"), "mcpServers", true},
-		{"claude-desktop", filepath.Join(apps, "Claude", "claude_desktop_config.json"), "mcpServers", false},
-		{"codex", filepath.Join(cmp.Or(os.Getenv("CODEX_HOME"), filepath.Join(home, ".codex")), "config.toml"), "mcp_servers", false},
-		{"cursor", filepath.Join(home, ".cursor", "mcp.json"), "mcpServers", false},
-		{"gemini-cli", filepath.Join(cmp.Or(os.Getenv("GEMINI_CLI_HOME"), home), ".gemini", "settings.json"), "mcpServers", false},
-		{"vscode", filepath.Join(apps, "Code", "User", "mcp.json"), "servers", true},
-	}
-}
-
-// Names lists the names of the known clients.
-func Names() []string {
-	var names []string
-	for _, client := range Clients() {
-		names = append(names, client.Name)
-	}
-	return names
-}
-
-// Find returns a client by its name, however that is spaced or capitalised.
-func Find(name string) (Client, error) {
-	plain := strings.NewReplacer("-", "", "_", "", " ", "", "cli", "").Replace
-	clients := Clients()
-	if i := slices.IndexFunc(clients, func(c Client) bool { return plain(c.Name) == plain(strings.ToLower(name)) }); i >= 0 {
-		return clients[i], nil
-	}
-	return Client{}, errdefs.New(api.CodeNotFound, "%.80q is not a known client", name).
-		WithHint("%sThe clients are %s.", suggest.Name(name, Names()), strings.Join(Names(), ", "))
-}
-
-func (c Client) usesTOML() bool { return c.Name == "codex" }
 
 // Outcome is what an installation does.
 type Outcome struct {
@@ -110,10 +59,11 @@ func (c Client) Install(server Server) (Outcome, error) {
 	if err != nil || text == nil {
 		return outcome, err
 	}
-	path, mode := c.File, fs.FileMode(0o600)
+	path := c.File
 	if target, err := filepath.EvalSymlinks(path); err == nil {
 		path = target // People link their settings from a repository of dotfiles.
 	}
+	mode := fs.FileMode(0o600)
 	if info, err := os.Stat(path); err == nil {
 		mode = info.Mode().Perm()
 	}
@@ -136,7 +86,7 @@ func (c Client) plan(server Server) (Outcome, []byte, error) {
 		return Outcome{}, nil, errdefs.New(api.CodeInvalidArgument, "cannot tell where %s keeps its settings", c.Name).
 			WithHint("Set HOME, or give --file.")
 	}
-	before, err := textfile.ReadRaw(c.File, maxFileSize)
+	text, encoding, err := textfile.ReadForEditing(c.File, maxFileSize)
 	if errdefs.Is(err, api.CodeLimitExceeded) {
 		return Outcome{}, nil, errdefs.From(err).
 			WithHint("It was left as it is. `mirage mcp install %s --print` shows an entry to add by hand.", c.Name)
@@ -144,7 +94,6 @@ func (c Client) plan(server Server) (Outcome, []byte, error) {
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return Outcome{}, nil, err
 	}
-	text := textfile.Decode(before)
 	outcome, merged, err := c.merge(text, server)
 	if err != nil {
 		return Outcome{}, nil, errdefs.New(api.CodeInvalidArgument, "%s was left as it is: %w", c.File, err).
@@ -153,9 +102,10 @@ func (c Client) plan(server Server) (Outcome, []byte, error) {
 	if bytes.Equal(merged, text) {
 		return outcome, nil, nil
 	}
-	return outcome, textfile.EncodingOf(before).Encode(merged), nil
+	return outcome, encoding.Encode(merged), nil
 }
 
+// merge returns the text of the client's settings with Mirage's entry added or updated.
 func (c Client) merge(text []byte, server Server) (Outcome, []byte, error) {
 	old, err := c.readEntry(text)
 	if err != nil {
@@ -170,7 +120,10 @@ func (c Client) merge(text []byte, server Server) (Outcome, []byte, error) {
 		return Outcome{}, nil, err
 	}
 	text, err = c.write(text, updated, server.Env)
-	return Outcome{Snippet: snippet, Kept: kept}, text, err
+	if err != nil {
+		return Outcome{}, nil, err
+	}
+	return Outcome{Snippet: snippet, Kept: kept}, text, nil
 }
 
 // setting is one value and the path of keys that leads to it.
@@ -181,30 +134,37 @@ type setting struct {
 }
 
 // write sets each value by itself, so that what the user added to the entry stays.
-func (c Client) write(text []byte, e entry, env []string) (_ []byte, err error) {
-	var settings []setting
-	add := func(words []string, isList bool, keys ...string) {
-		settings = append(settings, setting{append([]string{c.table, serverName}, keys...), words, isList})
-	}
-	if c.typed {
-		add([]string{"stdio"}, false, "type")
-	}
-	add([]string{e.command}, false, "command")
-	if len(e.args) > 0 {
-		add(e.args, true, "args")
-	}
-	for _, pair := range env {
-		name, value, _ := strings.Cut(pair, "=")
-		add([]string{value}, false, "env", name)
-	}
+func (c Client) write(text []byte, e entry, env []string) ([]byte, error) {
 	set := setJSON
 	if c.usesTOML() {
 		set = setTOML
 	}
-	for _, setting := range settings {
-		if text, err = set(text, setting); err != nil {
+	for _, setting := range c.settingsOf(e, env) {
+		var err error
+		text, err = set(text, setting)
+		if err != nil {
 			return nil, err
 		}
 	}
 	return text, nil
+}
+
+// settingsOf lists the values that make up an entry.
+func (c Client) settingsOf(e entry, env []string) []setting {
+	path := func(keys ...string) []string {
+		return append([]string{c.serversKey, serverName}, keys...)
+	}
+	var settings []setting
+	if c.needsType {
+		settings = append(settings, setting{path: path("type"), words: []string{"stdio"}})
+	}
+	settings = append(settings, setting{path: path("command"), words: []string{e.command}})
+	if len(e.args) > 0 {
+		settings = append(settings, setting{path: path("args"), words: e.args, isList: true})
+	}
+	for _, pair := range env {
+		name, value, _ := strings.Cut(pair, "=")
+		settings = append(settings, setting{path: path("env", name), words: []string{value}})
+	}
+	return settings
 }

@@ -31,21 +31,31 @@ func clientWith(t *testing.T, name, text string) Client {
 func TestInstallKeepsTheRest(t *testing.T) {
 	const command = `"/opt/my \"tools\"/mirage"`
 	for _, test := range []struct{ client, before, after string }{
-		{"Claude Desktop", "", "{\n  \"mcpServers\": {\n    \"mirage\": {\n      \"command\": " + command + ",\n      \"args\": [\"mcp\"]\n    }\n  }\n}\n"},
+		{
+			"Claude Desktop",
+			"",
+			"{\n  \"mcpServers\": {\n    \"mirage\": {\n" +
+				"      \"command\": " + command + ",\n      \"args\": [\"mcp\"]\n    }\n  }\n}\n",
+		},
 		{
 			"VS Code",
 			"// mine\n{\n\t\"servers\": {\n\t\t\"a\": {} // first\n\t},\n}\n",
-			"// mine\n{\n\t\"servers\": {\n\t\t\"a\": {}, // first\n\t\t\"mirage\": {\n\t\t\t\"type\": \"stdio\",\n\t\t\t\"command\": " + command + ",\n\t\t\t\"args\": [\"mcp\"]\n\t\t}\n\t},\n}\n",
+			"// mine\n{\n\t\"servers\": {\n\t\t\"a\": {}, // first\n" +
+				"\t\t\"mirage\": {\n\t\t\t\"type\": \"stdio\",\n" +
+				"\t\t\t\"command\": " + command + ",\n\t\t\t\"args\": [\"mcp\"]\n\t\t}\n\t},\n}\n",
 		},
 		{
 			"gemini",
-			"\ufeff{\"n\": 1.0e3, \"mcpServers\": {\"mirage\": {\"command\": \"old\", /* mine */ \"trust\": true, \"args\": []}}}",
-			"\ufeff{\"n\": 1.0e3, \"mcpServers\": {\"mirage\": {\"command\": " + command + ", /* mine */ \"trust\": true, \"args\": [\"mcp\"]}}}",
+			"\ufeff" + `{"n": 1.0e3, "mcpServers": {"mirage": ` +
+				`{"command": "old", /* mine */ "trust": true, "args": []}}}`,
+			"\ufeff" + `{"n": 1.0e3, "mcpServers": {"mirage": ` +
+				`{"command": ` + command + `, /* mine */ "trust": true, "args": ["mcp"]}}}`,
 		},
 		{
 			"codex",
 			"model = 'x' # mine\n\n[[skills]]\npath = 'a'\n",
-			"model = 'x' # mine\n\n[[skills]]\npath = 'a'\n\n[mcp_servers.mirage]\ncommand = " + command + "\nargs = [\"mcp\"]\n",
+			"model = 'x' # mine\n\n[[skills]]\npath = 'a'\n\n" +
+				"[mcp_servers.mirage]\ncommand = " + command + "\nargs = [\"mcp\"]\n",
 		},
 	} {
 		for _, newline := range []string{"\n", "\r\n"} {
@@ -86,13 +96,19 @@ func TestInstallKeepsUTF16(t *testing.T) {
 	}
 	file, _ := os.ReadFile(client.File)
 	text := string(textfile.Decode(file))
-	if textfile.EncodingOf(file) != textfile.UTF16LE || !strings.Contains(text, `"é"`) || !strings.Contains(text, `"mirage"`) {
+	if textfile.EncodingOf(file) != textfile.UTF16LE ||
+		!strings.Contains(text, `"é"`) ||
+		!strings.Contains(text, `"mirage"`) {
 		t.Errorf("got %q", file)
 	}
 }
 
 func TestBrokenFileIsLeftAlone(t *testing.T) {
-	for name, text := range map[string]string{"cursor": `{"mcpServers": [`, "claude-code": `{"mcpServers": []}`, "codex": "mcp_servers = { a = 1 }"} {
+	for name, text := range map[string]string{
+		"cursor":      `{"mcpServers": [`,
+		"claude-code": `{"mcpServers": []}`,
+		"codex":       "mcp_servers = { a = 1 }",
+	} {
 		client := clientWith(t, name, text)
 		_, err := client.Install(server)
 		if got, _ := os.ReadFile(client.File); !errdefs.Is(err, api.CodeInvalidArgument) || string(got) != text {

@@ -26,7 +26,8 @@ func update(old entry, server Server) (updated entry, kept []string, err error) 
 		if own < 0 {
 			own = len(old.args)
 		}
-		kept = append(kept, "the command "+strings.Join(append([]string{old.command}, old.args[:own]...), " "))
+		wrapper := append([]string{old.command}, old.args[:own]...)
+		kept = append(kept, "the command "+strings.Join(wrapper, " "))
 	} else if !slices.Contains(old.args, subcommand) {
 		updated.args = slices.Insert(updated.args, 0, subcommand)
 	}
@@ -36,7 +37,9 @@ func update(old entry, server Server) (updated entry, kept []string, err error) 
 	}
 	kept = append(kept, flagsNotGiven(old.args[own:], server.Flags)...)
 	for _, name := range old.others {
-		givenAnew := slices.ContainsFunc(server.Env, func(pair string) bool { return strings.HasPrefix("env."+pair, name+"=") })
+		givenAnew := slices.ContainsFunc(server.Env, func(pair string) bool {
+			return strings.HasPrefix("env."+pair, name+"=")
+		})
 		if !givenAnew {
 			kept = append(kept, name)
 		}
@@ -58,7 +61,7 @@ func isWrapper(old entry, server Server) bool {
 	if isRelative || strings.ContainsAny(old.command, "$ ") {
 		return true
 	}
-	// A program that is gone is worth nothing.
+	// A command that no longer exists is replaced.
 	_, err := exec.LookPath(old.command)
 	return err == nil
 }
@@ -110,8 +113,12 @@ func flagsNotGiven(args []string, given []Flag) []string {
 		if !strings.HasPrefix(word, "-") || isGiven {
 			continue
 		}
-		if !hasValue && i+1 < len(args) && !strings.HasPrefix(args[i+1], "-") && i+1 != slices.Index(args, subcommand) {
-			word += " " + args[i+1]
+		next := i + 1
+		nextIsValue := next < len(args) &&
+			!strings.HasPrefix(args[next], "-") &&
+			next != slices.Index(args, subcommand)
+		if !hasValue && nextIsValue {
+			word += " " + args[next]
 		}
 		flags = append(flags, word)
 	}

@@ -19,15 +19,16 @@ var readOnly = Server{Command: "/new/mirage", Flags: []Flag{{"profile", "readonl
 func settingsOf(client Client, line []string) string {
 	args := tomledit.List(line[1:]) // JSON spells it alike
 	if client.usesTOML() {
-		const format = "[mcp_servers.mirage]\ncommand = %q\nargs = %s\ncwd = '/src'\n\n[mcp_servers.mirage.env]\nKEY = 'k'\n"
+		const format = "[mcp_servers.mirage]\ncommand = %q\nargs = %s\ncwd = '/src'\n\n" +
+			"[mcp_servers.mirage.env]\nKEY = 'k'\n"
 		return fmt.Sprintf(format, line[0], args)
 	}
 	transport := ""
-	if client.typed {
+	if client.needsType {
 		transport = `"type": "stdio", `
 	}
 	const format = `{%q: {"mirage": {%s"command": %q, "args": %s, "cwd": "/src", "env": {"KEY": "k"}}}}`
-	return fmt.Sprintf(format, client.table, transport, line[0], args)
+	return fmt.Sprintf(format, client.serversKey, transport, line[0], args)
 }
 
 func install(t *testing.T, client Client, server Server) (Outcome, string, error) {
@@ -46,20 +47,40 @@ func TestAnEntryKeepsWhatIsNotGivenAnew(t *testing.T) {
 		server              Server
 		before, after, kept string
 	}{
-		{plain, "/old/mirage mcp --profile sandbox --toolsets=vm", "/new/mirage mcp --profile sandbox --toolsets=vm", "--profile sandbox; --toolsets=vm; "},
+		{
+			plain,
+			"/old/mirage mcp --profile sandbox --toolsets=vm",
+			"/new/mirage mcp --profile sandbox --toolsets=vm",
+			"--profile sandbox; --toolsets=vm; ",
+		},
 		{plain, "mirage -q mcp --on big", "/new/mirage -q mcp --on big", "-q; --on big; "},
 		{plain, "mirage mcp --profile mcp", "/new/mirage mcp --profile mcp", "--profile mcp; "},
 		{plain, "mirage --profile sandbox", "/new/mirage mcp --profile sandbox", "--profile sandbox; "},
 		{plain, "/gone/mirage-1.0 mcp --profile sandbox", "/new/mirage mcp --profile sandbox", "--profile sandbox; "},
 		{readOnly, "mirage mcp --toolsets vm", "/new/mirage mcp --toolsets vm --profile readonly", "--toolsets vm; "},
-		{readOnly, "mirage mcp --profile a -q --profile=b", "/new/mirage mcp --profile readonly -q --profile=readonly", "-q; "},
+		{
+			readOnly,
+			"mirage mcp --profile a -q --profile=b",
+			"/new/mirage mcp --profile readonly -q --profile=readonly",
+			"-q; ",
+		},
 		{readOnly, "mirage mcp --profile", "/new/mirage mcp --profile readonly", ""},
 
-		{plain, "ssh box mirage mcp --profile a", "ssh box mirage mcp --profile a", "the command ssh box mirage; --profile a; "},
+		{
+			plain,
+			"ssh box mirage mcp --profile a",
+			"ssh box mirage mcp --profile a",
+			"the command ssh box mirage; --profile a; ",
+		},
 		{plain, "sh -c script", "sh -c script", "the command sh -c script; "},
 		{plain, "${workspaceFolder}/jail", "${workspaceFolder}/jail", "the command ${workspaceFolder}/jail; "},
 		{readOnly, "/bin/sh mcp", "/bin/sh mcp --profile readonly", "the command /bin/sh; "},
-		{readOnly, "jail --profile p mirage mcp", "jail --profile p mirage mcp --profile readonly", "the command jail --profile p mirage; "},
+		{
+			readOnly,
+			"jail --profile p mirage mcp",
+			"jail --profile p mirage mcp --profile readonly",
+			"the command jail --profile p mirage; ",
+		},
 	} {
 		for _, client := range Clients() {
 			client = clientWith(t, client.Name, settingsOf(client, strings.Fields(test.before)))
@@ -79,17 +100,21 @@ func TestAnUpdateChangesOnlyItsValues(t *testing.T) {
 	server.Env = []string{"MIRAGE_HOME=/new"}
 	// Each file is a pattern, with the profile and the home left open.
 	for _, test := range []struct{ client, file string }{
-		{"cursor", "\ufeff{\"mcpServers\": {\"mirage\": {\r\n\"command\": \"/new/mirage\",\r\n\"env\": {\"MIRAGE_HOME\": %[2]q, \"A\": \"a\"},\r\n" +
+		{"cursor", "\ufeff{\"mcpServers\": {\"mirage\": {\r\n\"command\": \"/new/mirage\",\r\n" +
+			"\"env\": {\"MIRAGE_HOME\": %[2]q, \"A\": \"a\"},\r\n" +
 			"\"args\": [\r\n\"mcp\", // why\r\n\"--profile\", /* not full */ %[1]q,\r\n]}}}"},
 		// Of a repeated key, the last counts.
 		{"cursor", `{"mcpServers": {"mirage": {"args": ["mcp"]}, "mirage": {"command": "/new/mirage",
 			"args": ["mcp", "--profile", %q], "env": {"MIRAGE_HOME": %q, "A": "a"}}}}`},
-		{"codex", "[mcp_servers.\"mirage\"]\ncommand = \"/new/mirage\"\nargs = [\n 'mcp', # why\n '''--profile''', %q,\n]\nenv = { MIRAGE_HOME = %q, A = 'a' }\n"},
-		{"codex", "[mcp_servers]\nmirage = { command = \"/new/mirage\", args = ['mcp', '--profile', %q], env.MIRAGE_HOME = %q, env.A = 'a' }\n"},
+		{"codex", "[mcp_servers.\"mirage\"]\ncommand = \"/new/mirage\"\n" +
+			"args = [\n 'mcp', # why\n '''--profile''', %q,\n]\nenv = { MIRAGE_HOME = %q, A = 'a' }\n"},
+		{"codex", "[mcp_servers]\nmirage = { command = \"/new/mirage\", " +
+			"args = ['mcp', '--profile', %q], env.MIRAGE_HOME = %q, env.A = 'a' }\n"},
 	} {
 		client := clientWith(t, test.client, fmt.Sprintf(test.file, "sandbox", "/old"))
 		outcome, got, err := install(t, client, server)
-		if want := fmt.Sprintf(test.file, "readonly", "/new"); err != nil || got != want || !slices.Equal(outcome.Kept, []string{"env.A"}) {
+		want := fmt.Sprintf(test.file, "readonly", "/new")
+		if err != nil || got != want || !slices.Equal(outcome.Kept, []string{"env.A"}) {
 			t.Errorf("kept %q, %v\ngot  %s\nwant %s", outcome.Kept, err, got, want)
 		}
 	}
@@ -110,7 +135,8 @@ func TestAnEntryThatCannotBeKeptIsLeftAlone(t *testing.T) {
 		if !errdefs.Is(err, api.CodeInvalidArgument) || !strings.Contains(err.Error(), cause) || got != text {
 			t.Errorf("%s: %v, and the file is now %s", fields, err, got)
 		}
-		if outcome, err := client.Preview(readOnly); err == nil || !strings.Contains(string(outcome.Snippet), `"readonly"`) {
+		outcome, err := client.Preview(readOnly)
+		if err == nil || !strings.Contains(string(outcome.Snippet), `"readonly"`) {
 			t.Errorf("%s: the preview is %s, %v", fields, outcome.Snippet, err)
 		}
 	}

@@ -40,11 +40,14 @@ type Verifier struct {
 }
 
 // Verify returns the caller that a token stands for. profiles are the names of those that exist.
-func (v *Verifier) Verify(ctx context.Context, settings config.HTTP, profiles []string, token string) (op.Client, error) {
-	shown := op.Token{SHA256: Hash(token)}
+func (v *Verifier) Verify(
+	ctx context.Context, settings config.HTTP, profiles []string, token string,
+) (op.Client, error) {
+	hash := Hash(token)
 	for name, known := range settings.Tokens {
-		if token != "" && subtle.ConstantTimeCompare([]byte(shown.SHA256), []byte(strings.ToLower(known.SHA256))) == 1 {
-			return caller(staticPrefix+name, known.Profile, shown)
+		knownHash := strings.ToLower(known.SHA256)
+		if token != "" && subtle.ConstantTimeCompare([]byte(hash), []byte(knownHash)) == 1 {
+			return newCaller(staticPrefix+name, known.Profile, op.Token{SHA256: hash})
 		}
 	}
 	if settings.JWT.Accepted() && strings.Count(token, ".") == 2 {
@@ -53,8 +56,9 @@ func (v *Verifier) Verify(ctx context.Context, settings config.HTTP, profiles []
 	return op.Client{}, refuse("it is missing or unknown")
 }
 
-// caller insists on a profile, since a Client without one is a person at the CLI.
-func caller(name, profile string, token op.Token) (op.Client, error) {
+// newCaller refuses an empty profile, because a Client without one is taken for a person at
+// the command line, who may do everything.
+func newCaller(name, profile string, token op.Token) (op.Client, error) {
 	if profile == "" {
 		return op.Client{}, refuse("it selects no profile")
 	}
@@ -63,5 +67,6 @@ func caller(name, profile string, token op.Token) (op.Client, error) {
 
 func refuse(format string, args ...any) error {
 	return errdefs.New(api.CodeDenied, "the bearer token is refused: "+format, args...).
-		WithHint("Send the header Authorization: Bearer TOKEN. A person makes a token with `mirage mcp token`.")
+		WithHint("Send the header Authorization: Bearer TOKEN. " +
+			"A person makes a token with `mirage mcp token`.")
 }

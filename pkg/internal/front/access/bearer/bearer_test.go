@@ -5,7 +5,6 @@ import (
 	"crypto/x509"
 	"encoding/json"
 	"encoding/pem"
-	"errors"
 	"maps"
 	"net/http"
 	"net/http/httptest"
@@ -45,11 +44,29 @@ type claims = map[string]any
 func sign(key jose.JSONWebKey, changes claims) string { return signWith(key, nil, changes) }
 
 func signWith(key jose.JSONWebKey, options *jose.SignerOptions, changes claims) string {
-	all := claims{"sub": "ann", "iss": "issuer", "aud": "mirage", "exp": time.Now().Add(time.Hour).Unix(), "role": "sandbox"}
+	all := claims{
+		"sub":  "ann",
+		"iss":  "issuer",
+		"aud":  "mirage",
+		"exp":  time.Now().Add(time.Hour).Unix(),
+		"role": "sandbox",
+	}
 	maps.Copy(all, changes)
 	maps.DeleteFunc(all, func(_ string, value any) bool { return value == nil })
-	signer := must(jose.NewSigner(jose.SigningKey{Algorithm: jose.SignatureAlgorithm(key.Algorithm), Key: key}, options))
+	signingKey := jose.SigningKey{Algorithm: jose.SignatureAlgorithm(key.Algorithm), Key: key}
+	signer := must(jose.NewSigner(signingKey, options))
 	return must(jwt.Signed(signer).Claims(all).Serialize())
+}
+
+// trustingKeySet returns settings that accept every token signed by a key of a set.
+func trustingKeySet(keySet string) config.HTTP {
+	return config.HTTP{JWT: config.JWT{
+		JWKS:          keySet,
+		Issuer:        "issuer",
+		Audience:      "mirage",
+		PrivateIssuer: true,
+		Profile:       "readonly",
+	}}
 }
 
 func TestStaticTokens(t *testing.T) {
@@ -60,7 +77,8 @@ func TestStaticTokens(t *testing.T) {
 		"empty":      {SHA256: Hash(""), Profile: "full"},
 	}}
 	var verifier Verifier
-	if got, err := verifier.Verify(t.Context(), settings, profiles, token); err != nil || got != (op.Client{Name: "token:ci", Profile: "sandbox", Token: op.Token{SHA256: Hash(token)}}) {
+	want := op.Client{Name: "token:ci", Profile: "sandbox", Token: op.Token{SHA256: Hash(token)}}
+	if got, err := verifier.Verify(t.Context(), settings, profiles, token); err != nil || got != want {
 		t.Errorf("got %+v, %v", got, err)
 	}
 	for _, bad := range []string{"", "other", token + "x", Hash(token)} {
@@ -72,15 +90,26 @@ func TestStaticTokens(t *testing.T) {
 
 func TestJWTAgainstAKey(t *testing.T) {
 	key, path := newKey(""), filepath.Join(t.TempDir(), "key.pem")
-	public := pem.EncodeToMemory(&pem.Block{Type: "PUBLIC KEY", Bytes: must(x509.MarshalPKIXPublicKey(key.Public().Key))})
+	der := must(x509.MarshalPKIXPublicKey(key.Public().Key))
+	public := pem.EncodeToMemory(&pem.Block{Type: "PUBLIC KEY", Bytes: der})
 	if err := os.WriteFile(path, public, 0o600); err != nil {
 		t.Fatal(err)
 	}
-	settings := config.HTTP{JWT: config.JWT{Key: path, Issuer: "issuer", Audience: "mirage", Subjects: []string{"ann"}, ProfileClaim: "role"}}
+	settings := config.HTTP{JWT: config.JWT{
+		Key:          path,
+		Issuer:       "issuer",
+		Audience:     "mirage",
+		Subjects:     []string{"ann"},
+		ProfileClaim: "role",
+	}}
 	var verifier Verifier
 	signed := sign(key, nil)
 	got, err := verifier.Verify(t.Context(), settings, profiles, signed)
-	want := op.Client{Name: "jwt:ann", Profile: "sandbox", Token: op.Token{SHA256: Hash(signed), Expires: got.Token.Expires, Settings: hashSettings(settings.JWT)}}
+	want := op.Client{
+		Name:    "jwt:ann",
+		Profile: "sandbox",
+		Token:   op.Token{SHA256: Hash(signed), Expires: got.Token.Expires, Settings: hashSettings(settings.JWT)},
+	}
 	if err != nil || got != want || got.Token.Expires <= time.Now().Unix() {
 		t.Errorf("got %+v, %v", got, err)
 	}
@@ -114,8 +143,7 @@ func TestJWKSFollowsARotation(t *testing.T) {
 	defer issuer.Close()
 	var verifier Verifier
 	accepts := func(key jose.JSONWebKey) bool {
-		settings := config.JWT{JWKS: issuer.URL, Issuer: "issuer", Audience: "mirage", PrivateIssuer: true, Profile: "readonly"}
-		_, err := verifier.Verify(t.Context(), config.HTTP{JWT: settings}, profiles, sign(key, nil))
+		_, err := verifier.Verify(t.Context(), trustingKeySet(issuer.URL), profiles, sign(key, nil))
 		return err == nil
 	}
 
@@ -143,11 +171,12 @@ func TestUnsafeJWTSettingsAreRefused(t *testing.T) {
 
 func TestJWKSMayListKeysOfUnknownKinds(t *testing.T) {
 	key, path := newKey("good"), filepath.Join(t.TempDir(), "keys.json")
-	set := `{"keys":[{"kty":"EC","crv":"secp256k1","x":"AA","y":"AA"},` + string(must(key.Public().MarshalJSON())) + `]}`
+	const unknown = `{"kty":"EC","crv":"secp256k1","x":"AA","y":"AA"}`
+	set := `{"keys":[` + unknown + `,` + string(must(key.Public().MarshalJSON())) + `]}`
 	if err := os.WriteFile(path, []byte(set), 0o600); err != nil {
 		t.Fatal(err)
 	}
-	settings := config.HTTP{JWT: config.JWT{JWKS: path, Issuer: "issuer", Audience: "mirage", PrivateIssuer: true, Profile: "readonly"}}
+	settings := trustingKeySet(path)
 	if _, err := new(Verifier).Verify(t.Context(), settings, profiles, sign(key, nil)); err != nil {
 		t.Error(err)
 	}
@@ -156,7 +185,10 @@ func TestJWKSMayListKeysOfUnknownKinds(t *testing.T) {
 func TestRecheckRefusesATokenThatHasEnded(t *testing.T) {
 	home := t.TempDir()
 	settings := "http.tokens.ci = { sha256 = 'AB', profile = 'sandbox' }"
-	if err := errors.Join(os.WriteFile(store.Home{Dir: home}.SettingsFile(), []byte(settings), 0o600), NoteOwn(store.Home{Dir: home}, &config.Token{SHA256: "cd", Profile: "full"})); err != nil {
+	if err := os.WriteFile(store.Home{Dir: home}.SettingsFile(), []byte(settings), 0o600); err != nil {
+		t.Fatal(err)
+	}
+	if err := NoteOwn(store.Home{Dir: home}, &config.Token{SHA256: "cd", Profile: "full"}); err != nil {
 		t.Fatal(err)
 	}
 	for _, test := range []struct {

@@ -52,6 +52,7 @@ func checkCallers(settings config.JWT) error {
 			"If the issuer signs only for callers whom you trust, set http.jwt.private_issuer to true.")
 }
 
+// namesCallers reports whether there are patterns, and each of them says whose token it is.
 func namesCallers(patterns []string) bool {
 	return len(patterns) > 0 && !slices.ContainsFunc(patterns, isOpen)
 }

@@ -22,44 +22,66 @@ import (
 )
 
 const (
-	// keySetLife bounds how long a withdrawn key is still accepted.
-	keySetLife = 10 * time.Minute
+	// keySetLifetime bounds how long a withdrawn key is still accepted.
+	keySetLifetime = 10 * time.Minute
 	// refetchPause keeps tokens with made-up key ids from hammering the issuer.
 	refetchPause  = 30 * time.Second
 	fetchTimeout  = 10 * time.Second
 	maxKeySetSize = 1 << 20
 )
 
-// keySetCache holds the last key set that was read.
+// keySetCache holds the last key set that was read. go-jose parses the keys, but the usual
+// caches each break a guarantee of this one:
+//
+//   - coreos/go-oidc never lets a key expire, and asks the issuer again for every token that
+//     it cannot verify, so anyone could make Mirage flood the issuer.
+//   - MicahParks/jwkset, which keyfunc uses, goes on trusting its keys for as long as the
+//     issuer cannot be reached.
+//   - Neither limits the size of a set, or can keep one from a file up to date.
 type keySetCache struct {
-	mu             sync.Mutex
-	address        string
-	set            jose.JSONWebKeySet
-	err            error
-	fetched, tried time.Time
+	mu      sync.Mutex
+	address string
+	set     jose.JSONWebKeySet
+	// fetched is when set was read.
+	fetched time.Time
+	// tried is when the last attempt began, and err is how it ended.
+	tried time.Time
+	err   error
 }
 
-// find returns the keys with the given id, or all for none. It reads the set again
-// when that is old or lacks the id, as after the issuer has rotated its keys.
+// find returns the keys with the given id, or all keys for an empty id. It reads the set
+// again when that is old or lacks the id, as after the issuer has rotated its keys.
 func (c *keySetCache) find(ctx context.Context, address, id string) ([]jose.JSONWebKey, error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if c.address != address {
-		c.address, c.fetched, c.tried = address, time.Time{}, time.Time{}
+		c.address = address
+		c.fetched = time.Time{}
+		c.tried = time.Time{}
 	}
-	stale := func() bool { return time.Since(c.fetched) > keySetLife }
-	if (stale() || len(c.keys(id)) == 0) && time.Since(c.tried) > refetchPause {
-		c.tried = time.Now()
-		var set jose.JSONWebKeySet
+	needsRefresh := c.isStale() || len(c.keys(id)) == 0
+	if needsRefresh && time.Since(c.tried) > refetchPause {
 		// One client that hangs up must not fail the fetch for all.
-		if set, c.err = readKeySet(context.WithoutCancel(ctx), address); c.err == nil {
-			c.set, c.fetched = set, c.tried
-		}
+		c.refresh(context.WithoutCancel(ctx))
 	}
-	if stale() {
+	if c.isStale() {
 		return nil, errdefs.New(api.CodeUnavailable, "cannot read the key set %s: %w", address, c.err)
 	}
 	return c.keys(id), nil
+}
+
+func (c *keySetCache) isStale() bool { return time.Since(c.fetched) > keySetLifetime }
+
+// refresh keeps the old set if the new one cannot be read.
+func (c *keySetCache) refresh(ctx context.Context) {
+	c.tried = time.Now()
+	set, err := readKeySet(ctx, c.address)
+	c.err = err
+	if err != nil {
+		return
+	}
+	c.set = set
+	c.fetched = c.tried
 }
 
 func (c *keySetCache) keys(id string) []jose.JSONWebKey {
@@ -70,27 +92,38 @@ func (c *keySetCache) keys(id string) []jose.JSONWebKey {
 }
 
 func checkKeySetAddress(address string) error {
-	if filepath.IsAbs(address) {
+	if filepath.IsAbs(address) || isSafeURL(address) {
 		return nil
 	}
-	if u, err := url.Parse(address); err == nil {
-		if ip, _ := netip.ParseAddr(u.Hostname()); u.Scheme == "https" || u.Scheme == "http" && ip.IsLoopback() {
-			return nil
-		}
-	}
-	return errdefs.New(api.CodeInvalidArgument, "http.jwt.jwks is neither an absolute path nor an https URL").WithHint("Correct config.toml.")
+	return errdefs.New(api.CodeInvalidArgument, "http.jwt.jwks is neither an absolute path nor an https URL").
+		WithHint("Correct config.toml.")
 }
 
-func readKeySet(ctx context.Context, address string) (set jose.JSONWebKeySet, err error) {
+// isSafeURL reports whether nobody on the network can change what address answers.
+func isSafeURL(address string) bool {
+	parsed, err := url.Parse(address)
+	if err != nil {
+		return false
+	}
+	ip, _ := netip.ParseAddr(parsed.Hostname()) // A name gives the zero address.
+	return parsed.Scheme == "https" || (parsed.Scheme == "http" && ip.IsLoopback())
+}
+
+func readKeySet(ctx context.Context, address string) (jose.JSONWebKeySet, error) {
 	ctx, cancel := context.WithTimeout(ctx, fetchTimeout)
 	defer cancel()
-	body, err := open(ctx, address)
+	body, err := openKeySet(ctx, address)
 	if err != nil {
-		return set, err
+		return jose.JSONWebKeySet{}, err
 	}
 	defer body.Close()
+
 	var listed struct{ Keys []json.RawMessage }
-	err = json.NewDecoder(io.LimitReader(textfile.NewReader(body), maxKeySetSize)).Decode(&listed)
+	limited := io.LimitReader(textfile.NewReader(body), maxKeySetSize)
+	if err := json.NewDecoder(limited).Decode(&listed); err != nil {
+		return jose.JSONWebKeySet{}, err
+	}
+	var set jose.JSONWebKeySet
 	for _, text := range listed.Keys {
 		// A key of an unknown kind must not void the others (RFC 7517, section 5).
 		var key jose.JSONWebKey
@@ -98,10 +131,10 @@ func readKeySet(ctx context.Context, address string) (set jose.JSONWebKeySet, er
 			set.Keys = append(set.Keys, key)
 		}
 	}
-	return set, err
+	return set, nil
 }
 
-func open(ctx context.Context, address string) (io.ReadCloser, error) {
+func openKeySet(ctx context.Context, address string) (io.ReadCloser, error) {
 	if filepath.IsAbs(address) {
 		return os.Open(address)
 	}

@@ -21,6 +21,14 @@ import (
 
 const maxSubjectSize = 256
 
+// publicKeyAlgorithms leaves out HMAC, so that a public key can never serve as a shared secret.
+var publicKeyAlgorithms = []jose.SignatureAlgorithm{
+	jose.EdDSA,
+	jose.ES256, jose.ES384, jose.ES512,
+	jose.RS256, jose.RS384, jose.RS512,
+	jose.PS256, jose.PS384, jose.PS512,
+}
+
 // CheckJWT refuses settings under which no JWT could be trusted.
 func CheckJWT(settings config.JWT) error {
 	if !settings.Accepted() {
@@ -28,8 +36,9 @@ func CheckJWT(settings config.JWT) error {
 	}
 	// An issuer signs tokens for many services. Only the audience says that one
 	// was meant for this.
-	if settings.Audience == "" || settings.Key != "" && settings.JWKS != "" {
-		return errdefs.New(api.CodeInvalidArgument, "http.jwt needs an audience, and either key or jwks").WithHint("Correct config.toml.")
+	if settings.Audience == "" || (settings.Key != "" && settings.JWKS != "") {
+		return errdefs.New(api.CodeInvalidArgument, "http.jwt needs an audience, and either key or jwks").
+			WithHint("Correct config.toml.")
 	}
 	// Some services sign for many issuers with one key set, so a signature alone does not
 	// say which of them made a token.
@@ -47,14 +56,13 @@ func CheckJWT(settings config.JWT) error {
 	return checkKeySetAddress(settings.JWKS)
 }
 
-func (v *Verifier) verifyJWT(ctx context.Context, settings config.JWT, profiles []string, text string) (op.Client, error) {
+func (v *Verifier) verifyJWT(
+	ctx context.Context, settings config.JWT, profiles []string, text string,
+) (op.Client, error) {
 	if err := CheckJWT(settings); err != nil {
 		return op.Client{}, err
 	}
-	// No HMAC: a public key must never serve as a shared secret.
-	token, err := jwt.ParseSigned(text, []jose.SignatureAlgorithm{
-		jose.EdDSA, jose.ES256, jose.ES384, jose.ES512, jose.RS256, jose.RS384, jose.RS512, jose.PS256, jose.PS384, jose.PS512,
-	})
+	token, err := jwt.ParseSigned(text, publicKeyAlgorithms)
 	if err != nil {
 		return op.Client{}, refuse("it is not a JWT signed with a public-key algorithm")
 	}
@@ -92,13 +100,19 @@ func mediaType(typ string) string {
 	return strings.TrimPrefix(strings.ToLower(typ), "application/")
 }
 
+// callerOf judges the claims of a token whose signature is good. others holds every claim by name.
 func callerOf(
 	settings config.JWT, profiles []string, token string, claims jwt.Claims, others map[string]json.RawMessage,
 ) (op.Client, error) {
 	if claims.Expiry == nil || claims.Subject == "" || len(claims.Subject) > maxSubjectSize {
 		return op.Client{}, refuse("it needs the claims exp and sub")
 	}
-	if err := claims.Validate(jwt.Expected{Issuer: settings.Issuer, AnyAudience: jwt.Audience{settings.Audience}, Time: time.Now()}); err != nil {
+	expected := jwt.Expected{
+		Issuer:      settings.Issuer,
+		AnyAudience: jwt.Audience{settings.Audience},
+		Time:        time.Now(),
+	}
+	if err := claims.Validate(expected); err != nil {
 		return op.Client{}, refuse("%w", err)
 	}
 	if !acceptsSubject(settings, claims.Subject) {
@@ -111,8 +125,11 @@ func callerOf(
 	if err != nil {
 		return op.Client{}, err
 	}
-	shown := op.Token{SHA256: Hash(token), Expires: claims.Expiry.Time().Unix(), Settings: hashSettings(settings)}
-	return caller(jwtPrefix+claims.Subject, profile, shown)
+	return newCaller(jwtPrefix+claims.Subject, profile, op.Token{
+		SHA256:   Hash(token),
+		Expires:  claims.Expiry.Time().Unix(),
+		Settings: hashSettings(settings),
+	})
 }
 
 // profileOf returns the profile that a claim selects. claim is nil if the token lacks it.
@@ -148,19 +165,22 @@ func (v *Verifier) keysFor(ctx context.Context, settings config.JWT, id string) 
 		return v.keySets.find(ctx, settings.JWKS, id)
 	}
 	key, err := readPublicKey(settings.Key)
-	return []jose.JSONWebKey{key}, err
+	if err != nil {
+		return nil, err
+	}
+	return []jose.JSONWebKey{key}, nil
 }
 
-func readPublicKey(path string) (key jose.JSONWebKey, err error) {
+func readPublicKey(path string) (jose.JSONWebKey, error) {
 	text, err := textfile.ReadFile(path, maxKeySetSize)
 	if err != nil {
-		return key, err
+		return jose.JSONWebKey{}, err
 	}
 	if block, _ := pem.Decode(text); block != nil {
-		if key.Key, err = x509.ParsePKIXPublicKey(block.Bytes); err == nil {
-			return key, nil
+		if key, err := x509.ParsePKIXPublicKey(block.Bytes); err == nil {
+			return jose.JSONWebKey{Key: key}, nil
 		}
 	}
-	return key, errdefs.New(api.CodeInvalidArgument, "%s holds no PEM block of type PUBLIC KEY", path).
+	return jose.JSONWebKey{}, errdefs.New(api.CodeInvalidArgument, "%s holds no PEM block of type PUBLIC KEY", path).
 		WithHint("Write one with `openssl pkey -in PRIVATE.pem -pubout`.")
 }

@@ -13,7 +13,7 @@ import (
 
 const ownFormat = 1
 
-// ownRecord stands in for the settings' entry, which OwnToken does not have.
+// ownRecord stores the hash and profile of OwnToken, which has no entry in the settings.
 type ownRecord struct {
 	Format  int    `json:"format"`
 	SHA256  string `json:"sha256,omitempty"`
@@ -25,40 +25,41 @@ type ownRecord struct {
 func NoteOwn(home store.Home, token *config.Token) error {
 	record := ownRecord{Format: ownFormat}
 	if token != nil {
-		record.SHA256, record.Profile = token.SHA256, token.Profile
+		record.SHA256 = token.SHA256
+		record.Profile = token.Profile
 	}
 	return hostfs.WriteJSON(home.ServerTokenHashFile(), record)
 }
 
-// Recheck is for what outlives its request. It refuses a caller whose token has
-// since expired, or been deleted, replaced or given another profile, or is a JWT
-// that the settings may no longer accept.
+// Recheck is for access that outlives its request, such as an open viewer page. It refuses
+// a caller whose token has since expired, or been deleted, replaced or given another
+// profile, or is a JWT that the settings may no longer accept.
 func Recheck(home store.Home, client op.Client) error {
-	name, static := strings.CutPrefix(client.Name, staticPrefix)
-	if !static && !strings.HasPrefix(client.Name, jwtPrefix) {
+	name, isStatic := strings.CutPrefix(client.Name, staticPrefix)
+	if !isStatic && !strings.HasPrefix(client.Name, jwtPrefix) {
 		return nil
 	}
 	settings, err := config.Load(home)
 	if err != nil {
 		return err
 	}
-	var holds bool
+	var valid bool
 	switch {
-	case !static:
-		holds = jwtHolds(settings.HTTP.JWT, client)
+	case !isStatic:
+		valid = isJWTStillValid(settings.HTTP.JWT, client)
 	case name == OwnToken:
 		own, err := hostfs.ReadJSON[ownRecord](home.ServerTokenHashFile(), ownFormat)
-		holds = err == nil && standsFor(&config.Token{SHA256: own.SHA256, Profile: own.Profile}, client)
+		valid = err == nil && standsFor(&config.Token{SHA256: own.SHA256, Profile: own.Profile}, client)
 	default:
-		holds = standsFor(settings.HTTP.Tokens[name], client)
+		valid = standsFor(settings.HTTP.Tokens[name], client)
 	}
-	if !holds {
+	if !valid {
 		return refuse("it has expired or been revoked")
 	}
 	return nil
 }
 
-func jwtHolds(settings config.JWT, client op.Client) bool {
+func isJWTStillValid(settings config.JWT, client op.Client) bool {
 	if time.Now().Unix() >= client.Token.Expires {
 		return false
 	}
@@ -72,13 +73,17 @@ func jwtHolds(settings config.JWT, client op.Client) bool {
 }
 
 // hashSettings leaves out the subjects, so that adding or removing one caller does
-// not end the pages of the others.
+// not close the viewer pages of the others.
 func hashSettings(settings config.JWT) string {
 	settings.Subjects = nil
 	text, _ := json.Marshal(settings) // strings and maps of them cannot fail
 	return Hash(string(text))
 }
 
+// standsFor reports whether known is the static token that client presented, with the same profile.
 func standsFor(known *config.Token, client op.Client) bool {
-	return known != nil && known.Profile == client.Profile && strings.EqualFold(known.SHA256, client.Token.SHA256)
+	if known == nil {
+		return false
+	}
+	return known.Profile == client.Profile && strings.EqualFold(known.SHA256, client.Token.SHA256)
 }

@@ -16,8 +16,9 @@ const (
 	droppedFormat = 1
 )
 
-// dropped has the mounts with a person's globs that an agent has taken from a VM. It
-// lies in the VM's folder, so that no revert changes it and it goes when the VM does.
+// dropped stores the mounts that an agent has removed from a VM, if a person had hidden
+// something in them. The file is in the VM's folder, so that no revert changes it and it is
+// deleted with the VM.
 type dropped struct {
 	Format int        `json:"format"`
 	Mounts []vm.Mount `json:"mounts"`
@@ -53,10 +54,13 @@ func Remember(v *store.VM, before, after []vm.Mount) error {
 // holds the lock of the VM's record.
 func Forget(v *store.VM, hosts []string) error {
 	return changeDropped(v, func(mounts []vm.Mount) []vm.Mount {
-		return slices.DeleteFunc(mounts, func(mount vm.Mount) bool { return slices.Contains(hosts, mount.Host) })
+		return slices.DeleteFunc(mounts, func(mount vm.Mount) bool {
+			return slices.Contains(hosts, mount.Host)
+		})
 	})
 }
 
+// changeDropped stores a change that either adds mounts or removes them.
 func changeDropped(v *store.VM, change func([]vm.Mount) []vm.Mount) error {
 	mounts, err := readDropped(v)
 	if err != nil {

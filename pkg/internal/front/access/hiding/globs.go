@@ -26,7 +26,8 @@ func parse(text string) glob {
 	}
 	var parsed glob
 	if isException(text) {
-		parsed.mark, text = "!", text[1:]
+		parsed.mark = "!"
+		text = text[1:]
 	}
 	text = strings.TrimSuffix(text, "/")
 	parsed.anchored = strings.Contains(text, "/")
@@ -59,8 +60,9 @@ func fromChild(globs, names []string) (moved []string) {
 		}
 		for _, pattern := range expandGroups(parsed.pattern) {
 			segments := strings.Split(pattern, "/")
-			if slices.ContainsFunc(segments, func(segment string) bool { return !doublestar.ValidatePattern(segment) }) {
-				return []string{"*"} // a slash in a [class] cannot be followed down, so nothing is shown
+			if slices.ContainsFunc(segments, isInvalid) {
+				// A slash inside a [class] cannot be followed down, so everything is hidden.
+				return []string{"*"}
 			}
 			for _, rest := range remainders(segments, names) {
 				moved = append(moved, parsed.mark+"/"+rest)
@@ -70,6 +72,8 @@ func fromChild(globs, names []string) (moved []string) {
 	return moved
 }
 
+func isInvalid(pattern string) bool { return !doublestar.ValidatePattern(pattern) }
+
 // remainders returns what can be left of a pattern's segments once they have matched names.
 func remainders(segments, names []string) []string {
 	switch {
@@ -78,8 +82,10 @@ func remainders(segments, names []string) []string {
 	case len(names) == 0:
 		return []string{strings.Join(segments, "/")}
 	case segments[0] == "**":
+		// ** either takes this name, or ends here.
 		both := append(remainders(segments, names[1:]), remainders(segments[1:], names)...)
-		return slices.Compact(slices.Sorted(slices.Values(both)))
+		slices.Sort(both)
+		return slices.Compact(both)
 	case doublestar.MatchUnvalidated(pathfold.Fold(segments[0]), pathfold.Fold(names[0])):
 		return remainders(segments[1:], names[1:])
 	default:
@@ -87,18 +93,21 @@ func remainders(segments, names []string) []string {
 	}
 }
 
-// expandGroups writes out the {a,b} groups that can span folders, so that each slash of
-// the results parts two segments.
+// expandGroups writes out the {a,b} groups that can span folders, so that each slash in
+// the results separates two segments.
 func expandGroups(pattern string) []string {
+	// start and commas are offsets in the outermost open group.
+	var start, depth int
 	var commas []int
-	start, depth := 0, 0
 	for i := 0; i < len(pattern); i++ {
-		switch c := pattern[i]; {
+		c := pattern[i]
+		switch {
 		case c == '\\':
 			i++
 		case c == '{':
 			if depth == 0 {
-				start, commas = i, nil
+				start = i
+				commas = nil
 			}
 			depth++
 		case c == ',' && depth == 1:
@@ -116,7 +125,8 @@ func expandGroups(pattern string) []string {
 
 // expandGroup writes out the group that opens at start, and whose choices end at ends.
 func expandGroup(pattern string, start int, ends []int) (patterns []string) {
-	before, after := pattern[:start], pattern[ends[len(ends)-1]+1:]
+	before := pattern[:start]
+	after := pattern[ends[len(ends)-1]+1:]
 	for _, end := range ends {
 		patterns = append(patterns, expandGroups(before+pattern[start+1:end]+after)...)
 		start = end
@@ -125,9 +135,12 @@ func expandGroup(pattern string, start int, ends []int) (patterns []string) {
 }
 
 // merge joins lists of globs into one that hides whatever any of them does. An exception
-// undoes all that comes before it, so only the list that comes first can keep any.
+// undoes all that comes before it, so one list with exceptions goes first, and the others
+// lose theirs.
 func merge(lists [][]string) (merged []string) {
-	first := slices.IndexFunc(lists, func(list []string) bool { return slices.ContainsFunc(list, isException) })
+	first := slices.IndexFunc(lists, func(list []string) bool {
+		return slices.ContainsFunc(list, isException)
+	})
 	if first >= 0 {
 		merged = slices.Clone(lists[first])
 	}
@@ -145,7 +158,9 @@ func Join(own, required []string) []string {
 	if slices.ContainsFunc(own, isException) {
 		return withoutRepeats(slices.Concat(own, required))
 	}
-	own = slices.DeleteFunc(slices.Clone(own), func(text string) bool { return slices.Contains(required, text) })
+	own = slices.DeleteFunc(slices.Clone(own), func(text string) bool {
+		return slices.Contains(required, text)
+	})
 	return slices.Concat(required, own)
 }
 

@@ -1,6 +1,5 @@
-// Package hiding keeps from agents what a person has hidden in a mount. The globs hold
-// for the host folder, however an agent reaches it, for as long as the VM exists that
-// they were set on.
+// Package hiding keeps from agents what a person has hidden in a mount. The globs apply to
+// the host folder, however an agent reaches it, until the VM that they were set on is gone.
 package hiding
 
 import (
@@ -103,7 +102,9 @@ func (h *Hidden) Globs(host string) ([]string, error) {
 		if err != nil {
 			return nil, err
 		}
-		known := slices.ContainsFunc(lists, func(list []string) bool { return slices.Equal(list, globs) })
+		known := slices.ContainsFunc(lists, func(list []string) bool {
+			return slices.Equal(list, globs)
+		})
 		if len(globs) > 0 && !known {
 			lists = append(lists, globs)
 		}
@@ -111,6 +112,7 @@ func (h *Hidden) Globs(host string) ([]string, error) {
 	return merge(lists), nil
 }
 
+// globsFrom returns the folder's globs as a mount of host would have to spell them.
 func (f *folder) globsFrom(host string) ([]string, error) {
 	down, isBelow := below(f.mount.Host, host)
 	up, isAbove := below(host, f.mount.Host)
@@ -122,7 +124,7 @@ func (f *folder) globsFrom(host string) ([]string, error) {
 		return nil, err
 	}
 	switch {
-	case isBelow && isAbove:
+	case isBelow && isAbove: // the same folder
 		return globs, nil
 	case isBelow:
 		return fromChild(globs, down), nil

@@ -15,7 +15,9 @@ var (
 	anyName  = rapid.SampledFrom([]string{"a", "A", "b", "c.key", "[x]", "!n"})
 	anyNames = rapid.SliceOfN(anyName, 1, 3)
 	anyGlob  = rapid.Custom(func(t *rapid.T) string {
-		segment := rapid.SampledFrom([]string{"a", "B", "*", "**", "*.key", "?", "{a,b}", "{a/b,c.key}", "{b,{a/a,b/b}}", `\[x]`})
+		segment := rapid.SampledFrom([]string{
+			"a", "B", "*", "**", "*.key", "?", "{a,b}", "{a/b,c.key}", "{b,{a/a,b/b}}", `\[x]`,
+		})
 		return rapid.SampledFrom([]string{"", "", "/", "./", "!", "!/"}).Draw(t, "start") +
 			strings.Join(rapid.SliceOfN(segment, 1, 3).Draw(t, "segments"), "/") +
 			rapid.SampledFrom([]string{"", "", "/"}).Draw(t, "end")
