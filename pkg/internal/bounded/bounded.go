@@ -26,5 +26,5 @@ func (b *Buffer) Write(p []byte) (int, error) {
 // Bytes returns what has been written.
 func (b *Buffer) Bytes() []byte { return b.data }
 
-// Text returns that without the white space around it.
+// Text returns what has been written, without the white space around it.
 func (b *Buffer) Text() string { return string(bytes.TrimSpace(b.data)) }

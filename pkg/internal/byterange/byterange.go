@@ -25,11 +25,12 @@ type Set []Range
 func Union(lists ...[]Range) Set {
 	ranges := slices.Concat(lists...)
 	slices.SortFunc(ranges, func(a, b Range) int { return cmp.Compare(a.Start, b.Start) })
-	set := Set(ranges[:0])
+	set := Set(ranges[:0]) // It never overtakes the loop, so it can use the same memory.
 	for _, r := range ranges {
 		last := len(set) - 1
 		switch {
 		case r.Start >= r.End:
+			// It is empty.
 		case last >= 0 && r.Start <= set[last].End:
 			set[last].End = max(set[last].End, r.End)
 		default:

@@ -30,7 +30,8 @@ type Monitor struct {
 
 type call struct {
 	cancel context.CancelCauseFunc
-	// fresh says that it began after the last tick. The peer may have woken since.
+	// fresh says that it began after the last tick. Such a call is spared for one tick, since
+	// the peer may have woken in between.
 	fresh bool
 }
 

@@ -70,7 +70,8 @@ func TestLongCallLastsWhileThePeerAnswers(t *testing.T) {
 		call, stop := p.Watch(t.Context())
 		defer stop()
 		expect(call, t, time.Hour, nil)
-		defer p.freeze()()
+		thaw := p.freeze()
+		defer thaw()
 		expect(call, t, 9*time.Second, nil)
 		expect(call, t, 3*time.Second, errSilent)
 	})
@@ -96,7 +97,8 @@ func TestLaterCallsFailQuicklyUntilThePeerWakes(t *testing.T) {
 
 func TestExcusedSilenceDoesNotCount(t *testing.T) {
 	withPeer(t, func(t *testing.T, p *peer) {
-		defer p.freeze()()
+		thaw := p.freeze()
+		defer thaw()
 		p.excused.Store(true)
 		call, stop := p.Watch(t.Context())
 		defer stop()

@@ -1,5 +1,5 @@
-// Package hostfs has the file operations that Mirage's state rests on: atomic
-// writes, locks that die with their holder, and copy-on-write clones.
+// Package hostfs has the file operations with which Mirage stores its state: atomic writes,
+// locks that are released when their holder dies, and copy-on-write clones.
 package hostfs
 
 import (
@@ -23,14 +23,17 @@ func Replace(path string, perm fs.FileMode, write func(*os.File) error) (err err
 	}
 	defer func() {
 		if err != nil {
+			_ = file.Close()
 			_ = os.Remove(file.Name())
 		}
 	}()
 	if err := write(file); err != nil {
-		_ = file.Close()
 		return err
 	}
-	if err := errors.Join(file.Chmod(perm), file.Sync(), file.Close()); err != nil {
+	if err := file.Chmod(perm); err != nil {
+		return err
+	}
+	if err := syncAndClose(file); err != nil {
 		return err
 	}
 	return Rename(file.Name(), path)
@@ -70,6 +73,11 @@ func Sync(path string) error {
 	if err != nil {
 		return err
 	}
+	return syncAndClose(file)
+}
+
+// syncAndClose closes the file even if it cannot be flushed.
+func syncAndClose(file *os.File) error {
 	return errors.Join(file.Sync(), file.Close())
 }
 
@@ -103,7 +111,8 @@ func ReadJSON[T any](path string, newest int) (T, error) {
 		return record, errdefs.New(api.CodeCorrupt, "%s is not a Mirage record", path)
 	}
 	if header.Format > newest {
-		return record, errdefs.New(api.CodeUnsupported, "%s has format %d, and this Mirage reads up to %d", path, header.Format, newest).
+		return record, errdefs.New(api.CodeUnsupported,
+			"%s has format %d, and this Mirage reads up to %d", path, header.Format, newest).
 			WithHint("A newer Mirage wrote it. Upgrade Mirage; the file was left as it is.")
 	}
 	if err := json.Unmarshal(data, &record); err != nil {

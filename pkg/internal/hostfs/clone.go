@@ -31,7 +31,12 @@ func CloneFile(ctx context.Context, in *os.File, dst string) error {
 	if err != nil {
 		return err
 	}
-	if err := errors.Join(CopyContent(ctx, out, in), out.Sync(), out.Close()); err != nil {
+	if err := CopyContent(ctx, out, in); err != nil {
+		_ = out.Close()
+		_ = os.Remove(dst)
+		return err
+	}
+	if err := syncAndClose(out); err != nil {
 		_ = os.Remove(dst)
 		return err
 	}
@@ -54,15 +59,22 @@ type Extent struct{ Offset, Length int64 }
 // Extents yields the parts of file that are not holes. It moves the file's offset.
 func Extents(file *os.File) iter.Seq2[Extent, error] {
 	return func(yield func(Extent, error) bool) {
-		for end := int64(0); ; {
+		var end int64
+		for {
 			start, err := file.Seek(end, unix.SEEK_DATA)
-			if errors.Is(err, unix.ENXIO) {
+			if errors.Is(err, unix.ENXIO) { // There is no more data.
 				return
 			}
-			if err == nil {
-				end, err = file.Seek(start, unix.SEEK_HOLE)
+			if err != nil {
+				yield(Extent{}, err)
+				return
 			}
-			if !yield(Extent{start, end - start}, err) || err != nil {
+			end, err = file.Seek(start, unix.SEEK_HOLE)
+			if err != nil {
+				yield(Extent{}, err)
+				return
+			}
+			if !yield(Extent{Offset: start, Length: end - start}, nil) {
 				return
 			}
 		}

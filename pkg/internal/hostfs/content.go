@@ -83,7 +83,7 @@ func SameContent(a, b *os.File) bool {
 	}
 
 	if Allocated(infoA) >= infoA.Size() {
-		return same(Extent{0, infoA.Size()})
+		return same(Extent{Offset: 0, Length: infoA.Size()})
 	}
 	for _, file := range []*os.File{a, b} {
 		for extent, err := range Extents(file) {

@@ -18,6 +18,7 @@ var ErrLocked = errors.New("locked by another process")
 // LockDir is Lock for a folder. It never creates anything, so it fails when the
 // folder is gone.
 func LockDir(ctx context.Context, dir string) (*os.File, error) {
+	// Lock would create dir as a file if it were missing, but cannot create dir/.
 	return Lock(ctx, dir+"/.")
 }
 
@@ -66,13 +67,15 @@ func Held(path string) bool {
 }
 
 func flock(file *os.File, how int) error {
-	switch err := unix.Flock(int(file.Fd()), how|unix.LOCK_NB); {
+	err := unix.Flock(int(file.Fd()), how|unix.LOCK_NB)
+	switch {
 	case err == nil:
 		return nil
 	case errors.Is(err, unix.EWOULDBLOCK):
 		return ErrLocked
 	default:
-		return errdefs.New(api.CodeUnsupported, "the file system of %s has no locks: %w", file.Name(), err).
+		return errdefs.New(api.CodeUnsupported,
+			"the file system of %s has no locks: %w", file.Name(), err).
 			WithHint("Set MIRAGE_HOME to a folder on a local disk.")
 	}
 }

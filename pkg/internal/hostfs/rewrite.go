@@ -33,12 +33,15 @@ func EncodeOver[T any](path string, record T) ([]byte, error) {
 		encoded = keepUnknown(stored, known, encoded)
 	}
 	var indented bytes.Buffer
-	err = json.Indent(&indented, encoded, "", "  ")
-	return append(indented.Bytes(), '\n'), err
+	if err := json.Indent(&indented, encoded, "", "  "); err != nil {
+		return nil, err
+	}
+	return append(indented.Bytes(), '\n'), nil
 }
 
-// keepUnknown returns changed, with what stored has beyond known. known is stored as this
-// program reads it. What was inside a value that has been removed goes with it.
+// keepUnknown adds to a changed value the fields that this program does not know. stored is
+// the value on the disk, and known is that value without those fields. Unknown fields inside
+// something that the change has removed are removed with it.
 func keepUnknown(stored, known, changed json.RawMessage) json.RawMessage {
 	var compact bytes.Buffer
 	if json.Compact(&compact, stored) != nil || bytes.Equal(compact.Bytes(), known) {
@@ -55,8 +58,9 @@ func keepUnknown(stored, known, changed json.RawMessage) json.RawMessage {
 
 func keepUnknownFields(stored, known, changed json.RawMessage) json.RawMessage {
 	type object = map[string]json.RawMessage
-	knownFields, fields := decoded[object](known), decoded[object](changed)
-	for name, value := range decoded[object](stored) {
+	knownFields := decodeOrZero[object](known)
+	fields := decodeOrZero[object](changed)
+	for name, value := range decodeOrZero[object](stored) {
 		if now, isSet := fields[name]; isSet {
 			fields[name] = keepUnknown(value, knownFields[name], now)
 		} else if _, isKnown := knownFields[name]; !isKnown {
@@ -70,19 +74,24 @@ func keepUnknownFields(stored, known, changed json.RawMessage) json.RawMessage {
 // keepUnknownInList recognizes the items that have not changed, wherever they now are.
 func keepUnknownInList(stored, known, changed json.RawMessage) json.RawMessage {
 	type list = []json.RawMessage
-	storedItems, knownItems, items := decoded[list](stored), decoded[list](known), decoded[list](changed)
+	storedItems := decodeOrZero[list](stored)
+	knownItems := decodeOrZero[list](known)
+	items := decodeOrZero[list](changed)
 	for i, item := range items {
-		at := slices.IndexFunc(knownItems, func(other json.RawMessage) bool { return bytes.Equal(item, other) })
+		at := slices.IndexFunc(knownItems, func(other json.RawMessage) bool {
+			return bytes.Equal(item, other)
+		})
 		if at >= 0 && at < len(storedItems) {
-			items[i], knownItems[at] = storedItems[at], nil
+			items[i] = storedItems[at]
+			knownItems[at] = nil // An equal item further on must find another match.
 		}
 	}
 	merged, _ := json.Marshal(items) // its parts are JSON already
 	return merged
 }
 
-// decoded returns the zero value for what is absent, or of another kind.
-func decoded[T any](data json.RawMessage) (value T) {
+// decodeOrZero returns the zero value for what is absent, or of another kind.
+func decodeOrZero[T any](data json.RawMessage) (value T) {
 	_ = json.Unmarshal(data, &value)
 	return value
 }

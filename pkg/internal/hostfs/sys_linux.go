@@ -21,5 +21,6 @@ func reflink(in *os.File, dst string) error {
 
 // Exchange swaps two files or folders in one step.
 func Exchange(a, b string) error {
-	return os.NewSyscallError("renameat2", unix.Renameat2(unix.AT_FDCWD, a, unix.AT_FDCWD, b, unix.RENAME_EXCHANGE))
+	err := unix.Renameat2(unix.AT_FDCWD, a, unix.AT_FDCWD, b, unix.RENAME_EXCHANGE)
+	return os.NewSyscallError("renameat2", err)
 }

@@ -27,7 +27,7 @@ func (m *Meter) Add(root string) (total int64) {
 		m.cloned = map[uint64]byterange.Set{}
 	}
 	walkFiles(root, func(path string, stat *syscall.Stat_t) {
-		id := inode{uint64(stat.Dev), stat.Ino} //nolint:unconvert // narrower on macOS
+		id := inode{device: uint64(stat.Dev), number: stat.Ino} //nolint:unconvert // narrower on macOS
 		if !m.seen[id] {
 			m.seen[id] = true
 			total += m.addFile(path, stat, id.device)
@@ -36,8 +36,8 @@ func (m *Meter) Add(root string) (total int64) {
 	return total
 }
 
-// addFile returns the bytes of a file that no clone has been counted for. The private
-// size alone will not do: by that, nobody would pay for what two clones share.
+// addFile returns the bytes of a file that have not been counted for one of its clones. The
+// private size will not do, since it leaves out what two clones share for both of them.
 func (m *Meter) addFile(path string, stat *syscall.Stat_t, device uint64) int64 {
 	size := allocatedBytes(stat)
 	if privateBytes(path, stat) == size {
@@ -58,11 +58,11 @@ func (m *Meter) addFile(path string, stat *syscall.Stat_t, device uint64) int64 
 // with no link outside them. It leaves out what a file shares with a clone, even with one
 // under the roots, so on a Mac more may be freed.
 func Exclusive(roots ...string) (total int64) {
-	met := map[uint64]int{}
+	linksFound := map[uint64]int{}
 	for _, root := range roots {
 		walkFiles(root, func(path string, stat *syscall.Stat_t) {
-			met[stat.Ino]++
-			if met[stat.Ino] == int(stat.Nlink) {
+			linksFound[stat.Ino]++
+			if linksFound[stat.Ino] == int(stat.Nlink) {
 				total += privateBytes(path, stat)
 			}
 		})
@@ -85,6 +85,8 @@ func walkFiles(root string, visit func(path string, stat *syscall.Stat_t)) {
 // Free returns the bytes that can still be written to the file system of path.
 func Free(path string) (int64, error) {
 	var stat unix.Statfs_t
-	err := unix.Statfs(path, &stat)
-	return int64(stat.Bavail) * int64(stat.Bsize), err //nolint:unconvert // narrower on macOS
+	if err := unix.Statfs(path, &stat); err != nil {
+		return 0, err
+	}
+	return int64(stat.Bavail) * int64(stat.Bsize), nil //nolint:unconvert // narrower on macOS
 }

@@ -8,7 +8,7 @@ import (
 	"github.com/mirage/mirage/pkg/internal/byterange"
 )
 
-// A clone is a file of its own, whose status counts the blocks that it shares as if they
+// A clone is a file of its own, and stat counts the blocks that it shares as if they
 // were all its own. On a Mac, the disks of VMs, snapshots and templates are clones.
 
 // cloneInfo is what a file system tells about shared blocks.
@@ -23,7 +23,7 @@ type cloneInfo interface {
 // clones is a variable so that tests can put a model of APFS in its place.
 var clones cloneInfo = hostClones{}
 
-// smallFile is the size below which a file is counted in full, to save the questions.
+// smallFile is the size below which a file is counted in full, to save the system calls.
 const smallFile = 1 << 20
 
 // privateBytes returns what deleting a file's last link would free.

@@ -5,9 +5,11 @@ import (
 	"os"
 )
 
-// hostClones knows of none. On Linux, VMs share their disks by hard links and overlays.
+// hostClones reports no clones. On Linux, VMs share their disks by hard links and overlays.
 type hostClones struct{}
 
 func (hostClones) privateSize(string) (int64, error) { return 0, errors.ErrUnsupported }
 
-func (hostClones) locate(*os.File, Extent) (Extent, error) { return Extent{}, errors.ErrUnsupported }
+func (hostClones) locate(*os.File, Extent) (Extent, error) {
+	return Extent{}, errors.ErrUnsupported
+}

@@ -10,28 +10,42 @@ import (
 // of a folder that exists.
 func hasAncestor(path, folder string) bool {
 	target, err := os.Stat(folder)
-	for ; path != folder && (err != nil || !isFile(path, target)); path = filepath.Dir(path) {
+	exists := err == nil
+	for {
+		if path == folder || (exists && isFile(path, target)) {
+			return true
+		}
 		if path == filepath.Dir(path) {
 			return false
 		}
+		path = filepath.Dir(path)
 	}
-	return true
 }
 
-// withinOnMac also knows firmlinks, by which /Users has both / and the data
-// volume as its parent, and names that are yet to be made, which it compares
-// after fold.
+// withinOnMac is Within with the two further spellings that a Mac has.
 func withinOnMac(path, folder, dataVolume string, fold func(string) string) bool {
-	present, missing := splitMissing(path)
-	twin := filepath.Join(dataVolume, present)
-	if n := len(dataVolume); len(present) > n && strings.EqualFold(present[:n+1], dataVolume+"/") {
-		twin = present[n:]
-	}
-	if hasAncestor(path, folder) || sameFile(twin, present) && hasAncestor(twin, folder) {
+	if hasAncestor(path, folder) {
 		return true
 	}
-	parent, unmade := splitMissing(folder)
-	return sameFile(present, parent) && strings.HasPrefix(fold(missing+"/"), fold(unmade+"/"))
+	// Through a firmlink, a folder such as /Users is both in / and in the data volume.
+	present, missing := splitMissing(path)
+	twin := firmlinkTwin(present, dataVolume)
+	if sameFile(twin, present) && hasAncestor(twin, folder) {
+		return true
+	}
+	// Names that do not exist yet cannot be compared as files, so they are compared after fold.
+	folderPresent, folderMissing := splitMissing(folder)
+	return sameFile(present, folderPresent) &&
+		strings.HasPrefix(fold(missing+"/"), fold(folderMissing+"/"))
+}
+
+// firmlinkTwin puts the data volume before a path, or takes it off if it is there.
+func firmlinkTwin(path, dataVolume string) string {
+	prefix := dataVolume + "/"
+	if len(path) >= len(prefix) && strings.EqualFold(path[:len(prefix)], prefix) {
+		return path[len(dataVolume):]
+	}
+	return filepath.Join(dataVolume, path)
 }
 
 // splitMissing cuts path after the last part that exists.

@@ -9,5 +9,6 @@ import (
 // either be spelled. Both are clean and absolute, and need not exist.
 func Within(path, folder string) bool {
 	// By default APFS ignores case, and how accents are encoded.
-	return withinOnMac(path, folder, "/System/Volumes/Data", func(name string) string { return norm.NFD.String(cases.Fold().String(name)) })
+	fold := func(name string) string { return norm.NFD.String(cases.Fold().String(name)) }
+	return withinOnMac(path, folder, "/System/Volumes/Data", fold)
 }

@@ -14,8 +14,11 @@ func TestWithin(t *testing.T) {
 	root := t.TempDir()
 	data := root + "/System/Volumes/Data"
 	err := errors.Join(
-		os.MkdirAll(root+"/Users/me/state", 0o700), os.MkdirAll(root+"/usr/local", 0o700), os.MkdirAll(data+root+"/usr", 0o700),
-		os.Symlink(root+"/Users", data+root+"/Users"), os.Symlink(root+"/usr/local", data+root+"/usr/local"),
+		os.MkdirAll(root+"/Users/me/state", 0o700),
+		os.MkdirAll(root+"/usr/local", 0o700),
+		os.MkdirAll(data+root+"/usr", 0o700),
+		os.Symlink(root+"/Users", data+root+"/Users"),
+		os.Symlink(root+"/usr/local", data+root+"/usr/local"),
 		os.Symlink("me", root+"/Users/alias"),
 	)
 	if err != nil {

@@ -1,8 +1,7 @@
-// Package notice tells the remarks among a result's notices from the others, which
-// report a failure, a loss or something less than was asked for.
+// Package notice marks those of a result's notices that are mere remarks. The others report
+// a failure, a loss or something less than was asked for, and are always shown.
 //
-// The mark is a part of the text, so it survives a job's record and a fleet's relay.
-// A notice without it is always shown.
+// The mark is a part of the text, so it survives being stored with a job or sent across a fleet.
 package notice
 
 import "strings"

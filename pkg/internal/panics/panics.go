@@ -23,7 +23,7 @@ func Recover(err *error) {
 	}
 }
 
-// Log is Recover for a goroutine that has nobody to tell.
+// Log is Recover for a goroutine that has no caller to return an error to.
 func Log() {
 	if value := recover(); value != nil {
 		_ = Report(value)

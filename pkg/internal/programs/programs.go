@@ -24,7 +24,8 @@ func Version() string {
 	if version != "" {
 		return version
 	}
-	if info, ok := debug.ReadBuildInfo(); ok && info.Main.Version != "" && info.Main.Version != "(devel)" {
+	info, ok := debug.ReadBuildInfo()
+	if ok && info.Main.Version != "" && info.Main.Version != "(devel)" {
 		return info.Main.Version
 	}
 	return "dev"
@@ -36,11 +37,11 @@ func Supervisor() (string, error) {
 		return path, nil
 	}
 	// The agent must not need a C library, and Apple's framework needs cgo.
-	install := "CGO_ENABLED=0 go install " + target("...")
+	install := "CGO_ENABLED=0 go install " + installTarget("...")
 	if runtime.GOOS == "darwin" {
-		install = "go install " + target("...")
+		install = "go install " + installTarget("...")
 	}
-	return "", missing("mirage-supervisor", install)
+	return "", errMissing("mirage-supervisor", install)
 }
 
 // Guest returns the path of the agent for a kind of guest.
@@ -55,13 +56,15 @@ func Guest(system api.OS, arch api.Arch) (string, error) {
 	if goos == runtime.GOOS && arch == vm.HostArch {
 		candidates = append(candidates, "mirage-guest")
 	}
-	install := fmt.Sprintf("CGO_ENABLED=0 GOOS=%s GOARCH=%s go install %s", goos, arch, target("mirage-guest"))
+	install := fmt.Sprintf("CGO_ENABLED=0 GOOS=%s GOARCH=%s go install %s",
+		goos, arch, installTarget("mirage-guest"))
 	path := find(candidates...)
 	if path == "" {
-		return "", missing(name, install)
+		return "", errMissing(name, install)
 	}
-	if goos == "linux" && !static(path) {
-		return "", errdefs.New(api.CodeMissingDependency, "%s needs a C library, which a guest may not have", path).
+	if goos == "linux" && !isStatic(path) {
+		return "", errdefs.New(api.CodeMissingDependency,
+			"%s needs a C library, which a guest may not have", path).
 			WithHint("Build it again with `%s`.", install)
 	}
 	return path, nil
@@ -72,17 +75,20 @@ func find(names ...string) string {
 	if startPath == "" {
 		return ""
 	}
-	for _, dir := range []string{filepath.Dir(startPath), filepath.Join(startPath, "../../libexec/mirage")} {
+	programDir := filepath.Dir(startPath)
+	for _, dir := range []string{programDir, filepath.Join(programDir, "../libexec/mirage")} {
 		for _, name := range names {
-			if info, err := os.Stat(filepath.Join(dir, name)); err == nil && info.Mode().IsRegular() {
-				return filepath.Join(dir, name)
+			path := filepath.Join(dir, name)
+			if info, err := os.Stat(path); err == nil && info.Mode().IsRegular() {
+				return path
 			}
 		}
 	}
 	return ""
 }
 
-func target(command string) string {
+// installTarget returns the argument with which `go install` builds a command of this release.
+func installTarget(command string) string {
 	release := Version()
 	if release == "dev" {
 		release = "latest"
@@ -90,7 +96,7 @@ func target(command string) string {
 	return module + "/cmd/" + command + "@" + release
 }
 
-func missing(name, install string) error {
+func errMissing(name, install string) error {
 	if replaced() {
 		return errReplaced()
 	}

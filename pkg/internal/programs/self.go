@@ -55,6 +55,7 @@ func Self(args ...string) (*exec.Cmd, error) {
 }
 
 func errReplaced() error {
-	return errdefs.New(api.CodeMissingDependency, "Mirage was upgraded or removed in %s while this process ran", filepath.Dir(startPath)).
+	return errdefs.New(api.CodeMissingDependency,
+		"Mirage was upgraded or removed in %s while this process ran", filepath.Dir(startPath)).
 		WithHint("Restart the MCP server or the command. Running VMs are not affected.")
 }

@@ -5,12 +5,14 @@ import (
 	"slices"
 )
 
-// static reports whether an ELF program runs without a dynamic loader.
-func static(path string) bool {
+// isStatic reports whether an ELF program runs without a dynamic loader.
+func isStatic(path string) bool {
 	file, err := elf.Open(path)
 	if err != nil {
 		return false
 	}
 	defer file.Close()
-	return !slices.ContainsFunc(file.Progs, func(p *elf.Prog) bool { return p.Type == elf.PT_INTERP })
+	return !slices.ContainsFunc(file.Progs, func(segment *elf.Prog) bool {
+		return segment.Type == elf.PT_INTERP
+	})
 }

@@ -15,14 +15,16 @@ func lazy(pattern string) func() *regexp.Regexp {
 	return sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(pattern) })
 }
 
-const secretWords = `passw[a-z]*|_pat$|passphrase|secret|token|credential|(?:api|access|secret|private|auth)[_-]?key|` +
+const secretWords = `passw[a-z]*|_pat$|passphrase|secret|token|credential|` +
+	`(?:api|access|secret|private|auth)[_-]?key|` +
 	`(?:^|[_.-]|ssh|store|key|require)pass$|[_.-]pwd$|(?:_|master)auth$`
 
 var (
 	holdsSecretWord = lazy(`(?i)` + secretWords)
 	endsInSecret    = lazy(`(?i)(?:` + secretWords + `)s?$`)
 	// harmlessName is about a secret without being one, as PASSWORD_FILE is.
-	harmlessName = lazy(`(?i)[_.-](?:file|path|dir|stdin|name|fd)$|tokeniz|max[\w-]*tokens$|^--(?:no|ask|with|skip|show)-`)
+	harmlessName = lazy(`(?i)[_.-](?:file|path|dir|stdin|name|fd)$|tokeniz|max[\w-]*tokens$|` +
+		`^--(?:no|ask|with|skip|show)-`)
 )
 
 func isSecretName(name string) bool {
@@ -48,7 +50,9 @@ func nameAtEnd(text string) string {
 }
 
 func isNameByte(b byte) bool {
-	return 'a' <= b && b <= 'z' || 'A' <= b && b <= 'Z' || '0' <= b && b <= '9' || b == '_' || b == '-' || b == '.'
+	isLetter := ('a' <= b && b <= 'z') || ('A' <= b && b <= 'Z')
+	isDigit := '0' <= b && b <= '9'
+	return isLetter || isDigit || b == '_' || b == '-' || b == '.'
 }
 
 // hideAssignment handles PGPASSWORD=x, --password=x and ?token=x. A name that comes
@@ -74,6 +78,7 @@ func hideAssignment(w *word) {
 }
 
 var (
+	// The groups of header are the name, the space after the colon, and the value.
 	header      = lazy(`(?:^-H|^|=)([\w-]+):([ \t]*)([^\r\n]+)`)
 	authSchemes = []string{"bearer", "basic", "token", "digest", "negotiate", "apikey"}
 )
@@ -95,17 +100,24 @@ func hideHeader(w *word, before string) {
 	if match == nil {
 		return
 	}
-	name, space, value := w.text[match[2]:match[3]], w.text[match[4]:match[5]], span{match[6], match[7]}
+	name := group(match, 1).of(w.text)
+	if !isSecretHeader(name) {
+		return
+	}
 	// Without a space it could be an image and its tag, or a script of npm's.
-	announced := before == "-H" || before == "--header" || strings.HasPrefix(w.text, "-H") || strings.HasPrefix(w.text, "--header=")
-	wellKnown := strings.EqualFold(name, "authorization") || strings.HasPrefix(strings.ToLower(name), "x-")
-	if space == "" && !announced && !wellKnown || !isSecretHeader(name) {
+	hasSpace := group(match, 2).of(w.text) != ""
+	announced := before == "-H" || before == "--header" ||
+		strings.HasPrefix(w.text, "-H") || strings.HasPrefix(w.text, "--header=")
+	wellKnown := strings.EqualFold(name, "authorization") ||
+		strings.HasPrefix(strings.ToLower(name), "x-")
+	if !hasSpace && !announced && !wellKnown {
 		return
 	}
-	if strings.TrimSpace(w.text[value.start:value.end]) == "" {
+	value := group(match, 3)
+	if strings.TrimSpace(value.of(w.text)) == "" {
 		return
 	}
-	if scheme, _, found := strings.Cut(w.text[value.start:value.end], " "); found && isAuthScheme(scheme) {
+	if scheme, _, found := strings.Cut(value.of(w.text), " "); found && isAuthScheme(scheme) {
 		value.start += len(scheme) + 1
 	}
 	w.hide(value.start, value.end)
@@ -113,7 +125,9 @@ func hideHeader(w *word, before string) {
 
 // followsName reports whether the words before one say that it is a credential.
 func followsName(words []*word, i int, prose bool) bool {
-	text, before, twoBefore := words[i].text, textAt(words, i-1), textAt(words, i-2)
+	text := words[i].text
+	before := textAt(words, i-1)
+	twoBefore := textAt(words, i-2)
 	if strings.HasPrefix(text, "--") || isRedirection(text) {
 		return false
 	}
@@ -143,7 +157,8 @@ var (
 	// A password in SQL.
 	statement = lazy(`(?i)\b(?:identified (?:with \w+ )?by|password) +'([^']*)'`)
 	// The tokens of some services, and JWTs, say what they are.
-	knownToken = lazy(`\b(?:gh[pousr]_|github_pat_|glpat-|sk-|xox[abps]-|AKIA)[\w-]{16,}|\beyJ[\w-]{8,}\.[\w-]{8,}\.[\w-]+`)
+	knownToken = lazy(`\b(?:gh[pousr]_|github_pat_|glpat-|sk-|xox[abps]-|AKIA)[\w-]{16,}|` +
+		`\beyJ[\w-]{8,}\.[\w-]{8,}\.[\w-]+`)
 )
 
 // hideKnownForms handles what shows by its form alone that it is a credential.
@@ -161,22 +176,26 @@ func hideKnownForms(w *word) {
 		return
 	}
 	for _, match := range member().FindAllStringSubmatchIndex(w.text, -1) {
-		if isSecretHeader(w.text[match[2]:match[3]]) {
-			w.hide(max(match[4], match[6]), max(match[5], match[7])) // the group that did not match is at -1
+		if isSecretHeader(group(match, 1).of(w.text)) {
+			// The value is in double or in single quotes. The other group is empty.
+			w.hideSpan(group(match, 2))
+			w.hideSpan(group(match, 3))
 		}
 	}
 	for _, match := range statement().FindAllStringSubmatchIndex(w.text, -1) {
-		w.hide(match[2], match[3])
+		w.hideSpan(group(match, 1))
 	}
 }
 
 func hideUserInfo(w *word) {
 	for _, match := range userInfo().FindAllStringSubmatchIndex(w.text, -1) {
-		scheme, info := strings.ToLower(w.text[match[2]:match[3]]), span{match[4], match[5]}
-		if isImageDigest := match[6] >= 0; isImageDigest {
+		isImageDigest := group(match, 3).of(w.text) != ""
+		if isImageDigest {
 			continue
 		}
-		text := w.text[info.start:info.end]
+		scheme := strings.ToLower(group(match, 1).of(w.text))
+		info := group(match, 2)
+		text := info.of(w.text)
 		secret := afterUser(text)
 		// On the web, a name with no password is mostly a token.
 		if !strings.Contains(text, ":") && strings.HasPrefix(scheme, "http") {

@@ -35,7 +35,7 @@ func afterUser(value string) span {
 	return after(":")(value)
 }
 
-// cookies leaves the name of a file of them.
+// cookies hides the value of curl's -b, unless that is the name of a file of cookies.
 func cookies(value string) span {
 	if !strings.Contains(value, "=") {
 		return span{}
@@ -45,6 +45,7 @@ func cookies(value string) span {
 
 // program says how some programs take a credential.
 type program struct {
+	// names are the programs, with spaces between them.
 	names string
 	// subcommand, if set, must come before the options.
 	subcommand string
@@ -66,7 +67,8 @@ type program struct {
 
 var programs = []program{
 	{
-		names: "curl", switches: "#012346BGIJLNORSZafgijklnpqsv",
+		names:    "curl",
+		switches: "#012346BGIJLNORSZafgijklnpqsv",
 		options: map[string]part{
 			"-u": afterUser, "--user": afterUser, "--expand-user": afterUser,
 			"-U": afterUser, "--proxy-user": afterUser, "--expand-proxy-user": afterUser,
@@ -78,13 +80,17 @@ var programs = []program{
 	},
 	{names: "http https xh", options: map[string]part{"-a": whole, "--auth": whole}},
 	{
-		names: "mysql mysqladmin mysqlbinlog mysqlcheck mysqldump mysqlimport mysqlpump mysqlsh mysqlshow mysqlslap " +
-			"mariadb mariadb-admin mariadb-backup mariadb-check mariadb-dump mariadb-import mariadb-show",
-		options: map[string]part{"-p": whole}, switches: "ABCENXfnqstv", attached: true,
+		names: "mysql mysqladmin mysqlbinlog mysqlcheck mysqldump mysqlimport mysqlpump " +
+			"mysqlsh mysqlshow mysqlslap mariadb mariadb-admin mariadb-backup " +
+			"mariadb-check mariadb-dump mariadb-import mariadb-show",
+		options:  map[string]part{"-p": whole},
+		switches: "ABCENXfnqstv",
+		attached: true,
 	},
 	{names: "mysqladmin mariadb-admin", options: map[string]part{"password": whole}},
 	{
-		names:   "mongo mongosh mongodump mongoexport mongofiles mongoimport mongorestore mongostat mongotop cqlsh",
+		names: "mongo mongosh mongodump mongoexport mongofiles mongoimport mongorestore " +
+			"mongostat mongotop cqlsh",
 		options: map[string]part{"-p": whole},
 	},
 	{
@@ -92,25 +98,38 @@ var programs = []program{
 		options: map[string]part{"-a": whole, "auth": whole, "AUTH": whole},
 	},
 	{
-		names: "sshpass", options: map[string]part{"-p": whole}, switches: "v",
-		runsCommand: true, takeValues: []string{"-d", "-f", "-P"},
+		names:       "sshpass",
+		options:     map[string]part{"-p": whole},
+		switches:    "v",
+		runsCommand: true,
+		takeValues:  []string{"-d", "-f", "-P"},
 	},
 	{
-		names: "docker podman buildah skopeo nerdctl helm oras crane az oc cf", subcommand: "login",
-		options: map[string]part{"-p": whole},
+		names:      "docker podman buildah skopeo nerdctl helm oras crane az oc cf",
+		subcommand: "login",
+		options:    map[string]part{"-p": whole},
 	},
 	{
 		names:   "podman buildah skopeo",
 		options: map[string]part{"--creds": afterUser, "--src-creds": afterUser, "--dest-creds": afterUser},
 	},
-	{names: "openssl", options: map[string]part{"-k": whole, "-K": whole}, argument: lazy(`(?s)(?:^|=)pass:(.*)`)},
+	{
+		names:    "openssl",
+		options:  map[string]part{"-k": whole, "-K": whole},
+		argument: lazy(`(?s)(?:^|=)pass:(.*)`),
+	},
 	{names: "ssh-keygen", options: map[string]part{"-N": whole, "-P": whole}, switches: "pqy"},
-	{names: "sqlcmd bcp ipmitool mosquitto_pub mosquitto_sub", options: map[string]part{"-P": whole}}, //nolint:misspell // its makers spell it so
+	{
+		//nolint:misspell // its makers spell it so
+		names:   "sqlcmd bcp ipmitool mosquitto_pub mosquitto_sub",
+		options: map[string]part{"-P": whole},
+	},
 	{names: "zip unzip", options: map[string]part{"-P": whole}, switches: "ejoqr"},
 	{names: "7z 7za 7zz rar unrar", options: map[string]part{"-p": whole}, attached: true},
 	{
-		names:   "ldapadd ldapdelete ldapmodify ldappasswd ldapsearch ldapwhoami",
-		options: map[string]part{"-w": whole}, switches: "LZvx",
+		names:    "ldapadd ldapdelete ldapmodify ldappasswd ldapsearch ldapwhoami",
+		options:  map[string]part{"-w": whole},
+		switches: "LZvx",
 	},
 	{names: "smbclient rpcclient", options: map[string]part{"-U": after("%"), "--user": after("%")}},
 	{names: "htpasswd", lastAfter: lazy(`^-[a-zA-Z]*b[a-zA-Z]*$`)},
@@ -133,7 +152,7 @@ func hideOptions(words []*word) {
 			}
 			p.hideIn(words[i+1:])
 			if !p.runsCommand {
-				break // that covered all the rest
+				break // hideIn has covered all the remaining words.
 			}
 		}
 	}
@@ -148,8 +167,11 @@ func hideOptions(words []*word) {
 
 // takesName lists the words after which "mysql" or "mongo" is a user, a host or a
 // container, as in `docker run --name mongo -p 27017:27017`.
-var takesName = []string{"-u", "--user", "-l", "-h", "--hostname", "--name", "--network", "--net", "--link", "ssh"}
+var takesName = []string{
+	"-u", "--user", "-l", "-h", "--hostname", "--name", "--network", "--net", "--link", "ssh",
+}
 
+// namesSomethingElse reports whether word i only looks like a program or a subcommand.
 func namesSomethingElse(words []*word, i int) bool {
 	if slices.Contains(takesName, textAt(words, i-1)) {
 		return true
@@ -158,43 +180,63 @@ func namesSomethingElse(words []*word, i int) bool {
 	for strings.HasPrefix(textAt(words, i-1), "-") && textAt(words, i-1) != "--" {
 		i--
 	}
-	return textAt(words, i-1) == "exec" && slices.Contains([]string{"docker", "podman", "compose", "docker-compose"}, textAt(words, i-2))
+	containerTools := []string{"docker", "podman", "compose", "docker-compose"}
+	return textAt(words, i-1) == "exec" && slices.Contains(containerTools, textAt(words, i-2))
 }
 
+// hideIn hides the credentials among the words that follow the program's name.
 func (p program) hideIn(args []*word) {
-	begun := p.subcommand == ""
-	for i := 0; i < len(args); i++ {
+	for i := p.firstOption(args); i < len(args); i++ {
 		w := args[i]
-		if !begun {
-			begun = w.text == p.subcommand && !namesSomethingElse(args, i)
-			continue
-		}
-		if last := args[len(args)-1]; p.lastAfter != nil && p.lastAfter().MatchString(w.text) && last != w && !strings.HasPrefix(last.text, "-") {
-			last.hideFrom(0)
-		}
-		if p.argument != nil {
-			if match := p.argument().FindStringSubmatchIndex(w.text); match != nil {
-				w.hide(match[2], match[3])
-			}
-		}
+		p.hideArguments(w, args[len(args)-1])
 		secretOf, start := p.option(w.text)
 		if secretOf == nil {
-			if p.runsCommand && !strings.HasPrefix(w.text, "-") && !slices.Contains(p.takeValues, textAt(args, i-1)) {
-				return
+			isOption := strings.HasPrefix(w.text, "-")
+			isValue := slices.Contains(p.takeValues, textAt(args, i-1))
+			if p.runsCommand && !isOption && !isValue {
+				return // The command begins here.
 			}
 			continue
 		}
-		if start == len(w.text) {
+		if start == len(w.text) { // The value is the next word, if there is one.
 			if p.attached || i+1 == len(args) {
 				continue
 			}
 			i++
-			w, start = args[i], 0
+			w = args[i]
+			start = 0
 		}
 		secret := secretOf(w.text[start:])
 		w.hide(start+secret.start, start+secret.end)
 		if p.runsCommand {
 			return
+		}
+	}
+}
+
+// firstOption returns where the options can begin, which is after the subcommand if one is needed.
+func (p program) firstOption(args []*word) int {
+	if p.subcommand == "" {
+		return 0
+	}
+	for i, w := range args {
+		if w.text == p.subcommand && !namesSomethingElse(args, i) {
+			return i + 1
+		}
+	}
+	return len(args)
+}
+
+// hideArguments applies lastAfter and argument to the word w. last ends the command.
+func (p program) hideArguments(w, last *word) {
+	if p.lastAfter != nil && p.lastAfter().MatchString(w.text) {
+		if last != w && !strings.HasPrefix(last.text, "-") {
+			last.hideFrom(0)
+		}
+	}
+	if p.argument != nil {
+		if match := p.argument().FindStringSubmatchIndex(w.text); match != nil {
+			w.hideSpan(group(match, 1))
 		}
 	}
 }
@@ -222,10 +264,13 @@ func (p program) option(text string) (secretOf part, start int) {
 // readsPassword reports whether a command takes a password on its standard input.
 func readsPassword(words []*word) bool {
 	for i, w := range words {
-		if w.text == "--password-stdin" || w.text == "--with-token" || programName(w.text) == "chpasswd" {
-			return true
-		}
-		if before := textAt(words, i-1); before == "sudo" && w.text == "-S" || before == "passwd" && w.text == "--stdin" {
+		before := textAt(words, i-1)
+		switch {
+		case w.text == "--password-stdin",
+			w.text == "--with-token",
+			programName(w.text) == "chpasswd",
+			before == "sudo" && w.text == "-S",
+			before == "passwd" && w.text == "--stdin":
 			return true
 		}
 	}
@@ -235,7 +280,10 @@ func readsPassword(words []*word) bool {
 // hideEcho hides what echo or printf writes.
 func hideEcho(words []*word) {
 	// It may follow a word such as {, then or sudo.
-	start := slices.IndexFunc(words, func(w *word) bool { return programName(w.text) == "echo" || programName(w.text) == "printf" })
+	start := slices.IndexFunc(words, func(w *word) bool {
+		name := programName(w.text)
+		return name == "echo" || name == "printf"
+	})
 	if start < 0 {
 		return
 	}

@@ -56,13 +56,15 @@ type word struct {
 	secret []bool
 }
 
-func newWord(text string) *word { return &word{text, make([]bool, len(text))} }
+func newWord(text string) *word { return &word{text: text, secret: make([]bool, len(text))} }
 
 func (w *word) hide(start, end int) {
 	for i := start; i < end; i++ {
 		w.secret[i] = true
 	}
 }
+
+func (w *word) hideSpan(s span) { w.hide(s.start, s.end) }
 
 func (w *word) hideFrom(start int) { w.hide(start, len(w.text)) }
 
@@ -113,6 +115,7 @@ func (s scanner) scanPart(line *word, start, end int) {
 	for _, substitution := range parsed.substitutions {
 		scanner{depth: s.depth + 1}.scanLine(substitution)
 	}
+	// Carry the marks back from the words to the line that they came from.
 	for w, sources := range parsed.sources {
 		for i, source := range sources {
 			if w.secret[i] {
@@ -128,7 +131,9 @@ func (s scanner) scanCommand(words []*word) {
 	for i, w := range words {
 		before := textAt(words, i-1)
 		// A script that begins with NAME=VALUE goes on after the value.
-		isScript := before == "eval" || inShell && isScriptOption(before) || inSSH && hasSpace(w.text)
+		isScript := before == "eval" ||
+			(inShell && isScriptOption(before)) ||
+			(inSSH && hasSpace(w.text))
 		inShell = inShell || slices.Contains(shells, programName(w.text))
 		inSSH = inSSH || programName(w.text) == "ssh"
 
@@ -145,19 +150,21 @@ func (s scanner) scanCommand(words []*word) {
 			w.hide(0, len(value))
 		}
 		// Any word may hold a command of its own, as after sh -c, ssh or xargs.
-		if strings.ContainsAny(w.text, " \t\n'\"") || isScript && strings.Contains(w.text, "=") {
+		if strings.ContainsAny(w.text, " \t\n'\"") || (isScript && strings.Contains(w.text, "=")) {
 			scanner{depth: s.depth + 1}.scanLine(w)
 		}
 	}
 }
 
 // shells are the programs that take a script after -c.
-var shells = []string{"sh", "ash", "bash", "dash", "fish", "ksh", "zsh", "su", "runuser", "flock", "script"}
+var shells = []string{
+	"sh", "ash", "bash", "dash", "fish", "ksh", "zsh", "su", "runuser", "flock", "script",
+}
 
 // isScriptOption recognises -c, also in a group such as -lc.
 func isScriptOption(text string) bool {
 	isShort := strings.HasPrefix(text, "-") && !strings.HasPrefix(text, "--")
-	return text == "--command" || isShort && strings.HasSuffix(text, "c")
+	return text == "--command" || (isShort && strings.HasSuffix(text, "c"))
 }
 
 func hasSpace(text string) bool { return strings.ContainsAny(text, " \t\n") }

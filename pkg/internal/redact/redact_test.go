@@ -260,10 +260,11 @@ func FuzzLine(f *testing.F) {
 		for _, got := range []string{Line(text, noLimit), Message(text, noLimit), Argv([]string{text}, noLimit)[0]} {
 			rest := text
 			for kept := range strings.SplitSeq(got, Mark) {
-				var found bool
-				if _, rest, found = strings.Cut(rest, kept); !found {
+				_, after, found := strings.Cut(rest, kept)
+				if !found {
 					t.Fatalf("%q became %q", text, got)
 				}
+				rest = after
 			}
 		}
 		got := Line("mysql -p"+quote("x"+text), noLimit)

@@ -5,6 +5,17 @@ import "strings"
 // span is a range of bytes.
 type span struct{ start, end int }
 
+func (s span) of(text string) string { return text[s.start:s.end] }
+
+// group returns where group n of a regular expression matched, given the indexes of the match.
+// It is empty for a group that took no part.
+func group(match []int, n int) span {
+	if match[2*n] < 0 {
+		return span{}
+	}
+	return span{start: match[2*n], end: match[2*n+1]}
+}
+
 // splitLine is a shell line, taken apart.
 type splitLine struct {
 	// commands are the words of each simple command, without their quotes.
@@ -56,7 +67,7 @@ func split(line string) splitLine {
 	return s.splitLine
 }
 
-// take adds to the word the last of the next size bytes.
+// take consumes size bytes, and adds the last of them to the word. An escape has size 2.
 func (s *splitter) take(size int) {
 	s.inWord = true
 	s.text = append(s.text, s.line[s.at+size-1])
@@ -71,7 +82,9 @@ func (s *splitter) endWord() {
 	w := newWord(string(s.text))
 	s.command = append(s.command, w)
 	s.sources[w] = s.from
-	s.inWord, s.text, s.from = false, nil, nil
+	s.inWord = false
+	s.text = nil
+	s.from = nil
 }
 
 func (s *splitter) endCommand() {
@@ -111,7 +124,8 @@ func (s *splitter) readDoubleQuoted() {
 
 // readCharacter reads a byte, an escape or a command substitution.
 func (s *splitter) readCharacter(quoted bool) {
-	switch rest := s.line[s.at:]; {
+	rest := s.line[s.at:]
+	switch {
 	case strings.HasPrefix(rest, "\\\n"):
 		s.at += len("\\\n")
 	case strings.HasPrefix(rest, "\\\r\n"):
@@ -132,7 +146,11 @@ func (s *splitter) readSubstitution(opening string, closing byte) {
 	s.at += len(opening)
 	start := s.at
 	var from []span
-	for nested := 0; s.at < len(s.line) && (s.line[s.at] != closing || nested > 0); s.at++ {
+	nested := 0
+	for ; s.at < len(s.line); s.at++ {
+		if s.line[s.at] == closing && nested <= 0 {
+			break
+		}
 		switch s.line[s.at] {
 		case '(':
 			nested++

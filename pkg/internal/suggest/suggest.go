@@ -20,7 +20,8 @@ func Matches(word string, candidates []string) []string {
 	allowed := 1 + len(word)/6
 	var matches []string
 	for _, candidate := range candidates {
-		if distance(candidate) <= allowed || sameLetters(word, candidate) && distance(candidate) == 2 {
+		edits := distance(candidate)
+		if edits <= allowed || (edits == 2 && sameLetters(word, candidate)) {
 			matches = append(matches, candidate)
 		}
 	}
@@ -37,7 +38,12 @@ func Name(word string, candidates []string) string { return Offer(Matches(word, 
 // Argument is Name for a name that was guessed rather than mistyped.
 // It prefers those that word is short for, as cmd is for command.
 func Argument(word string, candidates []string) string {
-	longer := slices.DeleteFunc(slices.Clone(candidates), func(candidate string) bool { return !abbreviates(word, candidate) })
+	var longer []string
+	for _, candidate := range candidates {
+		if abbreviates(word, candidate) {
+			longer = append(longer, candidate)
+		}
+	}
 	if len(longer) == 0 || len(longer) > maxMatches {
 		return Name(word, candidates)
 	}
@@ -50,10 +56,11 @@ func abbreviates(short, long string) bool {
 		return false
 	}
 	for _, letter := range short {
-		var found bool
-		if _, long, found = strings.Cut(long, string(letter)); !found {
+		_, rest, found := strings.Cut(long, string(letter))
+		if !found {
 			return false
 		}
+		long = rest
 	}
 	return true
 }
@@ -68,5 +75,8 @@ func Offer(matches []string) string {
 
 // sameLetters recognises swapped letters, which count as two edits.
 func sameLetters(a, b string) bool {
-	return slices.Equal(slices.Sorted(slices.Values([]byte(a))), slices.Sorted(slices.Values([]byte(b))))
+	lettersA, lettersB := []byte(a), []byte(b)
+	slices.Sort(lettersA)
+	slices.Sort(lettersB)
+	return slices.Equal(lettersA, lettersB)
 }
