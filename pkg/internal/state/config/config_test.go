@@ -15,6 +15,7 @@ import (
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/state/store"
 	"github.com/mirage/mirage/pkg/internal/state/tomledit"
+	"github.com/mirage/mirage/pkg/internal/textfile"
 )
 
 const sample = `# My settings
@@ -107,6 +108,19 @@ func TestMistakesAreNamed(t *testing.T) {
 			if !strings.Contains(said, want) {
 				t.Errorf("%.50q: %q lacks %q", text, said, want)
 			}
+		}
+	}
+}
+
+func TestSetKeepsTheEncoding(t *testing.T) {
+	for _, encoding := range []textfile.Encoding{textfile.UTF8, textfile.UTF16LE, textfile.UTF16BE} {
+		home := store.Home{Dir: homeWith(t, string(encoding.Encode([]byte("# café\r\nspares.max = 1\r\n"))))}
+		if err := Set(t.Context(), home, "spares.max", "3"); err != nil {
+			t.Fatal(err)
+		}
+		want := encoding.Encode([]byte("# café\r\nspares.max = 3\r\n"))
+		if got, _ := os.ReadFile(home.SettingsFile()); string(got) != string(want) {
+			t.Errorf("got %q, want %q", got, want)
 		}
 	}
 }

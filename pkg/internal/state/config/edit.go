@@ -100,7 +100,7 @@ func edit(ctx context.Context, home store.Home, change func(*tomledit.Document) 
 	if target, err := filepath.EvalSymlinks(path); err == nil {
 		path = target // People link their settings from a repository of dotfiles.
 	}
-	text, err := read(path)
+	text, encoding, err := read(path)
 	if err != nil {
 		return err
 	}
@@ -119,7 +119,7 @@ func edit(ctx context.Context, home store.Home, change func(*tomledit.Document) 
 		return errdefs.New(api.CodeInvalidArgument, "%s would not be valid after this change: %w", path, err).
 			WithHint("Nothing was changed. Edit the file by hand.")
 	}
-	return hostfs.WriteFile(path, text)
+	return hostfs.WriteFile(path, encoding.Encode(text))
 }
 
 // literalOf checks value and spells it as TOML.

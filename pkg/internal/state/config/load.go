@@ -27,7 +27,7 @@ const (
 
 // Load reads the settings of home. A missing file gives the defaults.
 func Load(home store.Home) (Settings, error) {
-	text, err := read(home.SettingsFile())
+	text, _, err := read(home.SettingsFile())
 	if err != nil {
 		return Settings{}, err
 	}
@@ -38,20 +38,20 @@ func Load(home store.Home) (Settings, error) {
 	return settings, nil
 }
 
-// read returns the file as UTF-8 text. A missing file is empty.
-func read(path string) ([]byte, error) {
-	text, err := textfile.ReadFile(path, maxFileSize)
+// read returns the file as UTF-8 text, and how it was saved. A missing file is empty.
+func read(path string) ([]byte, textfile.Encoding, error) {
+	text, encoding, err := textfile.ReadForEditing(path, maxFileSize)
 	if errors.Is(err, fs.ErrNotExist) {
-		return nil, nil
+		return nil, textfile.Unmarked, nil
 	}
 	if err != nil {
-		return nil, err
+		return nil, textfile.Unmarked, err
 	}
 	// TOML does not accept CR alone as a line end.
 	if !bytes.Contains(text, []byte("\n")) {
 		text = bytes.ReplaceAll(text, []byte("\r"), []byte("\n"))
 	}
-	return text, nil
+	return text, encoding, nil
 }
 
 func parse(text []byte) (Settings, error) {
