@@ -1,15 +1,15 @@
 package debian
 
 import (
-	"bufio"
 	"bytes"
+	"errors"
 	"io"
 	"io/fs"
-	"iter"
-	"regexp"
 	"strconv"
 	"strings"
 
+	"pault.ag/go/debian/control"
+	"pault.ag/go/debian/dependency"
 	"pault.ag/go/debian/version"
 
 	"github.com/mirage/mirage/pkg/api"
@@ -17,93 +17,110 @@ import (
 	"github.com/mirage/mirage/pkg/internal/image/download"
 )
 
-// maxParagraph is far above the largest in Debian's lists, a Release of 150 KB.
-const maxParagraph = 8 << 20
+// paragraph is one record of a control file, such as a package in a list.
+//
+// The library does not bound a record's size. Give it only text that apt or a
+// signature has vouched for.
+type paragraph control.Paragraph
 
-// paragraph is one record of a control file: "Key: value" lines, where a line
-// that starts with a space continues the value.
-type paragraph []byte
-
-// paragraphs yields a control file's records. Each is valid until the next.
-func paragraphs(r io.Reader) iter.Seq2[paragraph, error] {
-	return func(yield func(paragraph, error) bool) {
-		scanner := bufio.NewScanner(r)
-		scanner.Buffer(make([]byte, 64<<10), maxParagraph)
-		scanner.Split(func(data []byte, atEOF bool) (int, []byte, error) {
-			if end := bytes.Index(data, []byte("\n\n")); end >= 0 {
-				return end + 2, data[:end], nil
-			}
-			if atEOF && len(data) > 0 {
-				return len(data), data, nil
-			}
-			return 0, nil, nil
-		})
-		for scanner.Scan() {
-			if !yield(scanner.Bytes(), nil) {
-				return
-			}
-		}
-		if err := scanner.Err(); err != nil {
-			yield(nil, errdefs.New(api.CodeCorrupt, "cannot read the list of packages: %w", err))
+// field returns the value of a field, or "". Debian's field names ignore letter case,
+// which the library's map does not.
+func (p paragraph) field(name string) string {
+	for _, key := range p.Order {
+		if strings.EqualFold(key, name) {
+			return strings.TrimSpace(p.Values[key])
 		}
 	}
+	return ""
 }
 
-// field returns the value of key, or "".
-func (p paragraph) field(key string) string {
-	var value []byte
-	for line := range bytes.Lines(p) {
-		if value != nil {
-			if line[0] != ' ' && line[0] != '\t' {
-				break
-			}
-			value = append(value, line...)
-		} else if name, rest, ok := bytes.Cut(line, []byte(":")); ok && bytes.EqualFold(name, []byte(key)) {
-			value = append([]byte{}, rest...)
-		}
+// firstParagraph returns an empty paragraph for an empty text.
+func firstParagraph(text []byte) (paragraph, error) {
+	records, err := control.NewParagraphReader(bytes.NewReader(text), nil)
+	if err != nil {
+		return paragraph{}, errUnreadableList(err)
 	}
-	return string(bytes.TrimSpace(value))
+	record, err := records.Next()
+	if errors.Is(err, io.EOF) {
+		return paragraph{}, nil
+	}
+	if err != nil {
+		return paragraph{}, errUnreadableList(err)
+	}
+	return paragraph(*record), nil
 }
 
-// newest finds the highest version of a package in a list. It returns the zero
+// findNewest finds the highest version of a package in a list. It returns the zero
 // Package if there is none.
-func newest(list io.Reader, name string) (Package, error) {
+func findNewest(list io.Reader, name string) (Package, error) {
+	records, err := control.NewParagraphReader(list, nil)
+	if err != nil {
+		return Package{}, errUnreadableList(err)
+	}
 	var (
-		best        Package
-		bestVersion version.Version
+		newest        Package
+		newestVersion version.Version
 	)
-	for record, err := range paragraphs(list) {
-		if err != nil {
-			return Package{}, err
+	for {
+		next, err := records.Next()
+		if errors.Is(err, io.EOF) {
+			return newest, nil
 		}
+		if err != nil {
+			return Package{}, errUnreadableList(err)
+		}
+		record := paragraph(*next)
 		if record.field("Package") != name {
 			continue
 		}
-		pkg := Package{
-			Name:     name,
-			Version:  record.field("Version"),
-			Depends:  dependencies(record.field("Depends")),
-			filename: record.field("Filename"),
-			digest:   download.Digest(record.field("SHA256")),
+		pkg, pkgVersion, err := parsePackage(record)
+		if err != nil {
+			return Package{}, err
 		}
-		pkg.size, _ = strconv.ParseInt(record.field("Size"), 10, 64)
-		parsed, err := version.Parse(pkg.Version)
-		if err != nil || pkg.size <= 0 || !pkg.digest.Valid() || !fs.ValidPath(strings.TrimPrefix(pkg.filename, "./")) {
-			return Package{}, errdefs.New(api.CodeCorrupt, "the archive lists %s without a valid version, file name, size and SHA-256", name).
-				WithHint("%s", mirrorHint)
-		}
-		if best.Name == "" || version.Compare(parsed, bestVersion) > 0 {
-			best, bestVersion = pkg, parsed
+		if newest.Name == "" || version.Compare(pkgVersion, newestVersion) > 0 {
+			newest = pkg
+			newestVersion = pkgVersion
 		}
 	}
-	return best, nil
 }
 
-// dependencies reduces "a (= 1), b | c" to a and b.
-func dependencies(field string) []string {
-	var names []string
-	for _, match := range regexp.MustCompile(`(?:^|,)\s*([a-z0-9][a-z0-9+.-]*)`).FindAllStringSubmatch(field, -1) {
-		names = append(names, match[1])
+func parsePackage(record paragraph) (Package, version.Version, error) {
+	pkg := Package{
+		Name:     record.field("Package"),
+		Version:  record.field("Version"),
+		filename: record.field("Filename"),
+		digest:   download.Digest(record.field("SHA256")),
 	}
-	return names
+	pkg.size, _ = strconv.ParseInt(record.field("Size"), 10, 64) // Zero is refused below.
+	parsed, err := version.Parse(pkg.Version)
+	staysInArchive := fs.ValidPath(strings.TrimPrefix(pkg.filename, "./"))
+	if err != nil || pkg.size <= 0 || !pkg.digest.Valid() || !staysInArchive {
+		return Package{}, version.Version{}, errdefs.New(api.CodeCorrupt,
+			"the archive lists %s without a valid version, file name, size and SHA-256", pkg.Name).
+			WithHint("%s", mirrorHint)
+	}
+	pkg.Depends, err = firstChoices(record.field("Depends"))
+	if err != nil {
+		return Package{}, version.Version{}, errUnreadableList(err)
+	}
+	return pkg, parsed, nil
+}
+
+// firstChoices reduces the dependencies "a (= 1), b | c" to a and b.
+func firstChoices(depends string) ([]string, error) {
+	parsed, err := dependency.Parse(depends)
+	if err != nil {
+		return nil, err
+	}
+	var names []string
+	for _, relation := range parsed.Relations {
+		if len(relation.Possibilities) > 0 {
+			names = append(names, relation.Possibilities[0].Name)
+		}
+	}
+	return names, nil
+}
+
+func errUnreadableList(cause error) error {
+	return errdefs.New(api.CodeCorrupt, "cannot read the list of packages: %w", cause)
 }

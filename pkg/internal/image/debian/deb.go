@@ -7,8 +7,9 @@ import (
 	"io"
 	"os"
 	"path"
-	"strconv"
 	"strings"
+
+	"pault.ag/go/debian/deb"
 
 	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
@@ -16,8 +17,8 @@ import (
 	"github.com/mirage/mirage/pkg/internal/progress"
 )
 
-func walkFile(ctx context.Context, deb, label string, visit Visitor) error {
-	file, err := os.Open(deb)
+func visitPackage(ctx context.Context, name, label string, visit Visitor) error {
+	file, err := os.Open(name)
 	if err != nil {
 		return err
 	}
@@ -28,49 +29,49 @@ func walkFile(ctx context.Context, deb, label string, visit Visitor) error {
 	}
 	step := progress.Begin(ctx, label, data.Size())
 	defer step.End()
-	return walk(ctx, io.TeeReader(data, step), visit)
+	return visitData(ctx, io.TeeReader(data, step), visit)
 }
 
 // dataMember finds the files of a .deb, which is an ar archive of a version, a
-// tar of control files and a tar of data.
-func dataMember(deb io.ReaderAt) (*io.SectionReader, error) {
-	const magic = "!<arch>\n"
-	var header [60]byte
-	if _, err := deb.ReadAt(header[:len(magic)], 0); err != nil || string(header[:len(magic)]) != magic {
+// tar of control files and a tar of data. deb.Load would open that tar too, but
+// without a way to report progress or to cancel.
+func dataMember(file io.ReaderAt) (*io.SectionReader, error) {
+	members, err := deb.LoadAr(file)
+	if err != nil {
 		return nil, errdefs.New(api.CodeCorrupt, "it is not a Debian package")
 	}
-	for offset := int64(len(magic)); ; {
-		_, readErr := deb.ReadAt(header[:], offset)
-		size, err := strconv.ParseInt(strings.TrimSpace(string(header[48:58])), 10, 64)
-		if readErr != nil || err != nil || size < 0 {
+	for {
+		member, err := members.Next()
+		// The library accepts a negative size, and would then return the same member for ever.
+		if err != nil || member.Size < 0 {
 			return nil, errdefs.New(api.CodeCorrupt, "the package has no data")
 		}
-		offset += int64(len(header))
-		if strings.HasPrefix(string(header[:16]), "data.tar") {
-			return io.NewSectionReader(deb, offset, size), nil
+		if strings.HasPrefix(member.Name, "data.tar") {
+			return member.Data, nil
 		}
-		offset += size + size%2
 	}
 }
 
-func walk(ctx context.Context, data io.Reader, visit Visitor) error {
+// visitData calls visit for each file in a package's compressed tar.
+func visitData(ctx context.Context, data io.Reader, visit Visitor) error {
 	stream, err := decompress.Stream(ctx, data)
 	if err != nil {
 		return err
 	}
 	defer stream.Close()
-	for files := tar.NewReader(stream); ctx.Err() == nil; {
+	files := tar.NewReader(stream)
+	for ctx.Err() == nil {
 		header, err := files.Next()
 		if errors.Is(err, io.EOF) {
-			// The decompressor's own checksum comes last.
+			// Read on to the end, where the decompressor verifies its checksum.
 			_, err = io.Copy(io.Discard, stream)
 			return err
 		}
-		if err != nil && ctx.Err() == nil {
-			return errdefs.New(api.CodeCorrupt, "the package is damaged: %w", err)
+		if err != nil && ctx.Err() != nil {
+			return context.Cause(ctx)
 		}
 		if err != nil {
-			break
+			return errdefs.New(api.CodeCorrupt, "the package is damaged: %w", err)
 		}
 		header.Name = path.Clean("/" + header.Name)[1:]
 		if err := visit(header, files); err != nil {

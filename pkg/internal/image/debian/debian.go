@@ -51,8 +51,8 @@ type Package struct {
 	digest   download.Digest
 }
 
-// route is one way to an archive's packages of one architecture.
-type route interface {
+// repository gets an archive's packages of one architecture, through apt or from a mirror.
+type repository interface {
 	// find returns the zero Package for a name that the archive lacks.
 	find(ctx context.Context, name string) (Package, error)
 	// fetch returns a verified .deb, and a function that deletes it.
@@ -61,55 +61,62 @@ type route interface {
 
 // Index is an archive's current list of packages for one architecture.
 type Index struct {
-	route route
-	arch  api.Arch
+	repository repository
+	arch       api.Arch
 }
 
 // Open brings the list of packages up to date.
 func (a Archive) Open(ctx context.Context, arch api.Arch) (*Index, error) {
 	if arch != api.AMD64 && arch != api.ARM64 {
-		return nil, errdefs.New(api.CodeUnsupported, "Mirage has no Linux for the architecture %q", arch).WithHint("Use amd64 or arm64.")
+		return nil, errdefs.New(api.CodeUnsupported,
+			"Mirage has no Linux for the architecture %q", arch).
+			WithHint("Use amd64 or arm64.")
 	}
-	var (
-		way route
-		err error
-	)
-	if sources := a.aptSources(ctx); len(sources) > 0 {
-		way, err = openApt(ctx, a, arch, sources)
-	} else {
-		way, err = openMirror(ctx, a, arch)
-	}
+	repo, err := a.openRepository(ctx, arch)
 	if err != nil {
 		return nil, fmt.Errorf("read Debian's list of packages: %w", err)
 	}
-	return &Index{way, arch}, nil
+	return &Index{repository: repo, arch: arch}, nil
+}
+
+func (a Archive) openRepository(ctx context.Context, arch api.Arch) (repository, error) {
+	if sources := a.aptSources(ctx); len(sources) > 0 {
+		return openApt(ctx, a, arch, sources)
+	}
+	return openMirror(ctx, a, arch)
 }
 
 // Find returns the newest version of a package.
 func (i *Index) Find(ctx context.Context, name string) (Package, error) {
-	pkg, err := i.route.find(ctx, name)
-	if err == nil && pkg.Name == "" {
-		err = errdefs.New(api.CodeNotFound, "the Debian archive has no package %s for %s", name, i.arch).WithHint("%s", mirrorHint)
+	pkg, err := i.repository.find(ctx, name)
+	if err != nil {
+		return Package{}, err
 	}
-	return pkg, err
+	if pkg.Name == "" {
+		return Package{}, errdefs.New(api.CodeNotFound,
+			"the Debian archive has no package %s for %s", name, i.arch).
+			WithHint("%s", mirrorHint)
+	}
+	return pkg, nil
 }
 
 // Visitor receives one file of a package. The header's name is clean and
 // relative, as in "usr/bin/busybox".
 type Visitor func(header *tar.Header, content io.Reader) error
 
-// Unpack downloads a package and shows visit each of its files. The download
-// is deleted once it has served.
+// Unpack downloads a package and calls visit for each of its files. If that succeeds,
+// it deletes the download.
 func (i *Index) Unpack(ctx context.Context, pkg Package, visit Visitor) error {
-	path, discard, err := i.route.fetch(ctx, pkg)
+	path, discard, err := i.repository.fetch(ctx, pkg)
 	if err != nil {
 		return err
 	}
-	if err := walkFile(ctx, path, "Unpacking "+pkg.Name, visit); err != nil {
+	if err := visitPackage(ctx, path, "Unpacking "+pkg.Name, visit); err != nil {
 		return fmt.Errorf("unpack %s: %w", pkg.Name, err)
 	}
 	discard()
 	return nil
 }
 
-const mirrorHint = "Try again, or name another Debian mirror with `mirage config set mirror URL` (config_set)."
+const mirrorHint = "Try again, or name another Debian mirror with " +
+	"`mirage config set mirror URL` (config_set)."

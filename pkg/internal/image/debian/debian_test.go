@@ -58,12 +58,12 @@ func TestAptFetchesAnotherArchitecture(t *testing.T) {
 		if err != nil {
 			t.Fatal(err)
 		}
-		lists, _ := os.ReadDir(index.route.(*aptRoute).folder.Path("lists"))
+		lists, _ := os.ReadDir(index.repository.(*aptRepository).folder.Path("lists"))
 		accepted := slices.ContainsFunc(lists, func(entry fs.DirEntry) bool {
 			if !strings.HasSuffix(entry.Name(), "InRelease") {
 				return false
 			}
-			signed, _ := os.ReadFile(index.route.(*aptRoute).folder.Path("lists/" + entry.Name()))
+			signed, _ := os.ReadFile(index.repository.(*aptRepository).folder.Path("lists/" + entry.Name()))
 			block, _ := clearsign.Decode(signed)
 			return block != nil && checkSignatures(block, keyring, time.Now()) == nil
 		})
@@ -175,20 +175,25 @@ func TestNewestIgnoresOrder(t *testing.T) {
 		numbers := rapid.SliceOfN(rapid.IntRange(0, 300), 1, 20).Draw(t, "versions")
 		var list bytes.Buffer
 		for _, number := range numbers {
-			fmt.Fprintf(&list, "Package: b\nVersion: 999\n\nVersion: 6.1.%d-1\npackage: a\nDepends: x (= 1),\n y | z\nFilename: a.deb\nSize: 1\nSHA256: %064d\n\n\n", number, 0)
+			fmt.Fprintf(&list, "Package: b\nVersion: 999\n\n"+
+				"Version: 6.1.%d-1\npackage: a\nDepends: x (= 1),\n y | z\n"+
+				"Filename: a.deb\nSize: 1\nSHA256: %064d\n\n\n", number, 0)
 		}
-		pkg, err := newest(&list, "a")
-		if err != nil || pkg.Version != fmt.Sprintf("6.1.%d-1", slices.Max(numbers)) || !slices.Equal(pkg.Depends, []string{"x", "y"}) {
+		pkg, err := findNewest(&list, "a")
+		want := fmt.Sprintf("6.1.%d-1", slices.Max(numbers))
+		if err != nil || pkg.Version != want || !slices.Equal(pkg.Depends, []string{"x", "y"}) {
 			t.Fatalf("got %+v, %v", pkg, err)
 		}
 	})
 }
 
 func FuzzPackageList(f *testing.F) {
+	f.Add(fmt.Sprintf("Package: a\nVersion: 1\nFilename: a.deb\nSize: 1\nSHA256: %064d\n", 0) +
+		"Depends: b:any (>= 1) [arm64] <!stage1>, c | ${d}\n")
 	f.Add(fmt.Sprintf("Package: a\nVersion: 1\nFilename: pool/a.deb\nSize: 1\nSHA256: %064d\n", 0))
 	f.Add(fmt.Sprintf("Package: a\nVersion: 1\nFilename: ../a.deb\nSize: 1\nSHA256: %064d\n", 0))
 	f.Fuzz(func(t *testing.T, list string) {
-		pkg, _ := newest(strings.NewReader(list), "a")
+		pkg, _ := findNewest(strings.NewReader(list), "a")
 		if pkg.Name != "" && (!pkg.digest.Valid() || !filepath.IsLocal(pkg.filename)) {
 			t.Fatalf("accepted %+v", pkg)
 		}
@@ -203,7 +208,7 @@ func FuzzDeb(f *testing.F) {
 		if err != nil {
 			return
 		}
-		_ = walk(t.Context(), data, func(header *tar.Header, _ io.Reader) error {
+		_ = visitData(t.Context(), data, func(header *tar.Header, _ io.Reader) error {
 			if header.Name != "" && !filepath.IsLocal(header.Name) {
 				t.Fatalf("visited %q", header.Name)
 			}

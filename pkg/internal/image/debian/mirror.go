@@ -23,24 +23,26 @@ const (
 	Suite = "trixie"
 )
 
-// mirrorRoute reads an archive over HTTP. Trust runs from the keyring to
+// mirrorRepository reads an archive over HTTP. Trust runs from the keyring to
 // InRelease, from there to the list of packages, and from there to each package.
-type mirrorRoute struct {
-	cache, root string
+type mirrorRepository struct {
+	cache string
+	// root is the address of the folder that holds dists/.
+	root string
 	// list is the verified, compressed list of packages.
 	list string
 }
 
-func openMirror(ctx context.Context, archive Archive, arch api.Arch) (*mirrorRoute, error) {
-	r := &mirrorRoute{cache: archive.Cache, root: mirrorRoot(archive.Mirror)}
+func openMirror(ctx context.Context, archive Archive, arch api.Arch) (*mirrorRepository, error) {
+	r := &mirrorRepository{cache: archive.Cache, root: mirrorRoot(archive.Mirror)}
 	keyring, err := loadKeyring(archive.Keyring)
 	if err != nil {
 		return nil, err
 	}
 	dist := r.root + "/dists/" + Suite
-	signed, err := download.Bytes(ctx, dist+"/InRelease", maxParagraph)
+	signed, err := download.Bytes(ctx, dist+"/InRelease", maxReleaseSize)
 	if err != nil {
-		return nil, blameMirror(err)
+		return nil, withMirrorHint(err)
 	}
 	release, err := verifyRelease(signed, keyring, time.Now())
 	if err != nil {
@@ -52,7 +54,10 @@ func openMirror(ctx context.Context, archive Archive, arch api.Arch) (*mirrorRou
 	}
 	list.URL = dist + "/" + list.URL
 	r.list, err = download.File(ctx, r.cache, list)
-	return r, blameMirror(err)
+	if err != nil {
+		return nil, withMirrorHint(err)
+	}
+	return r, nil
 }
 
 // mirrorRoot completes a bare host name to the usual address of its archive.
@@ -67,7 +72,7 @@ func mirrorRoot(mirror string) string {
 	return "http://" + root
 }
 
-func (r *mirrorRoute) find(ctx context.Context, name string) (Package, error) {
+func (r *mirrorRepository) find(ctx context.Context, name string) (Package, error) {
 	file, err := os.Open(r.list)
 	if err != nil {
 		return Package{}, err
@@ -78,17 +83,25 @@ func (r *mirrorRoute) find(ctx context.Context, name string) (Package, error) {
 		return Package{}, err
 	}
 	defer list.Close()
-	return newest(list, name)
+	return findNewest(list, name)
 }
 
-func (r *mirrorRoute) fetch(ctx context.Context, pkg Package) (string, func(), error) {
-	request := download.Request{URL: r.root + "/" + path.Clean(pkg.filename), Digest: pkg.digest, Size: pkg.size}
-	deb, err := download.File(ctx, r.cache, request)
-	return deb, func() { _ = os.RemoveAll(filepath.Dir(deb)) }, blameMirror(err)
+func (r *mirrorRepository) fetch(ctx context.Context, pkg Package) (string, func(), error) {
+	file, err := download.File(ctx, r.cache, download.Request{
+		URL:    r.root + "/" + path.Clean(pkg.filename),
+		Digest: pkg.digest,
+		Size:   pkg.size,
+	})
+	if err != nil {
+		return "", nil, withMirrorHint(err)
+	}
+	// Each download has a folder of its own.
+	discard := func() { _ = os.RemoveAll(filepath.Dir(file)) }
+	return file, discard, nil
 }
 
-// blameMirror points a failed download at the setting that can mend it.
-func blameMirror(err error) error {
+// withMirrorHint suggests another mirror, if that could help with a failed download.
+func withMirrorHint(err error) error {
 	if errdefs.Is(err, api.CodeUnavailable) || errdefs.Is(err, api.CodeNotFound) {
 		return errdefs.From(err).WithHint("%s", mirrorHint)
 	}

@@ -93,16 +93,25 @@ func TestMirrorRefusals(t *testing.T) {
 		code  api.Code
 		says  string
 	}{
-		"not Debian's key": {func(_ *testing.T, m *debiantest.Mirror) { m.Archive.Keyring = "" }, api.CodeCorrupt, "no valid signature"},
+		"not Debian's key": {
+			func(_ *testing.T, m *debiantest.Mirror) { m.Archive.Keyring = "" },
+			api.CodeCorrupt, "no valid signature",
+		},
 		"another key": {func(t *testing.T, m *debiantest.Mirror) {
 			publish(m, debiantest.Sign(t, m.Release, debiantest.NewKey(t)))
 		}, api.CodeCorrupt, "no valid signature"},
-		"unsigned": {func(_ *testing.T, m *debiantest.Mirror) { publish(m, []byte(m.Release)) }, api.CodeCorrupt, "not a signed file"},
+		"unsigned": {
+			func(_ *testing.T, m *debiantest.Mirror) { publish(m, []byte(m.Release)) },
+			api.CodeCorrupt, "not a signed file",
+		},
 		"edited after signing": {func(_ *testing.T, m *debiantest.Mirror) {
-			m.Edit(debiantest.InRelease, func(data []byte) []byte { return bytes.Replace(data, []byte("yes"), []byte("no"), 1) })
+			m.Edit(debiantest.InRelease, func(data []byte) []byte {
+				return bytes.Replace(data, []byte("yes"), []byte("no"), 1)
+			})
 		}, api.CodeCorrupt, "no valid signature"},
 		"expired": {func(t *testing.T, m *debiantest.Mirror) {
-			publish(m, debiantest.Sign(t, "Valid-Until: "+time.Now().Add(-time.Minute).UTC().Format(time.RFC1123)+"\nCodename: "+debian.Suite+"\n", m.Key))
+			expired := time.Now().Add(-time.Minute).UTC().Format(time.RFC1123)
+			publish(m, debiantest.Sign(t, "Valid-Until: "+expired+"\nCodename: "+debian.Suite+"\n", m.Key))
 		}, api.CodeCorrupt, "expired"},
 		"another release": {func(t *testing.T, m *debiantest.Mirror) {
 			publish(m, debiantest.Sign(t, strings.Replace(m.Release, debian.Suite, "buster", 1), m.Key))
@@ -110,10 +119,22 @@ func TestMirrorRefusals(t *testing.T) {
 		"another architecture": {func(t *testing.T, m *debiantest.Mirror) {
 			publish(m, debiantest.Sign(t, strings.Replace(m.Release, "arm64", "s390x", 1), m.Key))
 		}, api.CodeNotFound, "no packages for arm64"},
-		"changed list":    {func(_ *testing.T, m *debiantest.Mirror) { m.Edit("by-hash", flip) }, api.CodeCorrupt, "checksum"},
-		"changed package": {func(_ *testing.T, m *debiantest.Mirror) { m.Edit(".deb", flip) }, api.CodeCorrupt, "checksum"},
-		"no archive":      {func(_ *testing.T, m *debiantest.Mirror) { m.Archive.Mirror += "nothing" }, api.CodeNotFound, "404"},
-		"no keyring":      {func(_ *testing.T, m *debiantest.Mirror) { m.Archive.Keyring += "x" }, api.CodeInvalidArgument, "keyring"},
+		"changed list": {
+			func(_ *testing.T, m *debiantest.Mirror) { m.Edit("by-hash", flip) },
+			api.CodeCorrupt, "checksum",
+		},
+		"changed package": {
+			func(_ *testing.T, m *debiantest.Mirror) { m.Edit(".deb", flip) },
+			api.CodeCorrupt, "checksum",
+		},
+		"no archive": {
+			func(_ *testing.T, m *debiantest.Mirror) { m.Archive.Mirror += "nothing" },
+			api.CodeNotFound, "404",
+		},
+		"no keyring": {
+			func(_ *testing.T, m *debiantest.Mirror) { m.Archive.Keyring += "x" },
+			api.CodeInvalidArgument, "keyring",
+		},
 	} {
 		t.Run(name, func(t *testing.T) {
 			mirror := helloMirror(t)

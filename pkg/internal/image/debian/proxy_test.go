@@ -35,11 +35,11 @@ func TestAptFollowsTheProxyOfTheSettings(t *testing.T) {
 
 	ctx := download.WithProxy(t.Context(), config.Proxy{HTTP: "me:hunter2@" + proxy.Listener.Addr().String()})
 	sources := []string{"deb http://127.0.0.1:1/debian trixie main\n"}
-	route, err := openApt(ctx, Archive{Cache: t.TempDir()}, vm.HostArch, sources)
+	repo, err := openApt(ctx, Archive{Cache: t.TempDir()}, vm.HostArch, sources)
 	if err != nil {
 		t.Fatal(err)
 	}
-	if !asked.Load() || route.trouble == nil || strings.Contains(route.trouble.Error(), "hunter2") {
-		t.Errorf("the proxy was asked: %t; apt said %v", asked.Load(), route.trouble)
+	if !asked.Load() || repo.updateErr == nil || strings.Contains(repo.updateErr.Error(), "hunter2") {
+		t.Errorf("the proxy was asked: %t; apt said %v", asked.Load(), repo.updateErr)
 	}
 }

@@ -57,29 +57,66 @@ func New(t testing.TB, arch api.Arch, packages ...Package) *Mirror {
 	m := &Mirror{Key: NewKey(t), files: map[string][]byte{}}
 	var list []byte
 	for _, pkg := range packages {
-		version, deb := cmp.Or(pkg.Version, "1"), Deb(t, pkg.Files)
-		name := fmt.Sprintf("pool/%s_%s.deb", pkg.Name, version)
-		m.files[name] = deb
-		list = fmt.Appendf(list, "Package: %s\nVersion: %s\nDepends: %s\nDescription: a test\n Package: not a field\nFilename: %s\nSize: %d\nSHA256: %x\n\n",
-			pkg.Name, version, pkg.Depends, name, len(deb), sha256.Sum256(deb))
+		list = append(list, m.addPackage(t, pkg)...)
 	}
-	list = XZ(t, list)
-	m.files[fmt.Sprintf("dists/%s/main/binary-%s/by-hash/SHA256/%x", debian.Suite, arch, sha256.Sum256(list))] = list
-	m.Release = fmt.Sprintf("Codename: %s\nValid-Until: %s\nAcquire-By-Hash: yes\nSHA256:\n %x %d main/binary-%s/Packages.xz\n",
-		debian.Suite, time.Now().Add(time.Hour).UTC().Format(time.RFC1123), sha256.Sum256(list), len(list), arch)
-	m.files[InRelease] = Sign(t, m.Release, m.Key)
+	m.addRelease(t, arch, XZ(t, list))
 
-	var keyring bytes.Buffer
-	armored, err := armor.Encode(&keyring, openpgp.PublicKeyType, nil)
-	must(t, err)
-	must(t, m.Key.Serialize(armored))
-	must(t, armored.Close())
 	server := httptest.NewServer(http.HandlerFunc(m.serve))
 	t.Cleanup(server.Close)
 	dir := t.TempDir()
-	m.Archive = debian.Archive{Cache: filepath.Join(dir, "cache"), Mirror: server.URL + "/debian/", Keyring: filepath.Join(dir, "keyring.asc")}
-	must(t, os.WriteFile(m.Archive.Keyring, keyring.Bytes(), 0o600))
+	m.Archive = debian.Archive{
+		Cache:   filepath.Join(dir, "cache"),
+		Mirror:  server.URL + "/debian/",
+		Keyring: filepath.Join(dir, "keyring.asc"),
+	}
+	writeKeyring(t, m.Archive.Keyring, m.Key)
 	return m
+}
+
+// addPackage publishes a package's file, and returns its record for the list of packages.
+func (m *Mirror) addPackage(t testing.TB, pkg Package) string {
+	t.Helper()
+	const record = `Package: %s
+Version: %s
+Depends: %s
+Description: a test
+ Package: not a field
+Filename: %s
+Size: %d
+SHA256: %x
+
+`
+	version := cmp.Or(pkg.Version, "1")
+	name := fmt.Sprintf("pool/%s_%s.deb", pkg.Name, version)
+	deb := Deb(t, pkg.Files)
+	m.files[name] = deb
+	return fmt.Sprintf(record, pkg.Name, version, pkg.Depends, name, len(deb), sha256.Sum256(deb))
+}
+
+// addRelease publishes the compressed list of packages, and the InRelease that names it.
+func (m *Mirror) addRelease(t testing.TB, arch api.Arch, list []byte) {
+	t.Helper()
+	const release = `Codename: %s
+Valid-Until: %s
+Acquire-By-Hash: yes
+SHA256:
+ %x %d main/binary-%s/Packages.xz
+`
+	sum := sha256.Sum256(list)
+	m.files[fmt.Sprintf("dists/%s/main/binary-%s/by-hash/SHA256/%x", debian.Suite, arch, sum)] = list
+	validUntil := time.Now().Add(time.Hour).UTC().Format(time.RFC1123)
+	m.Release = fmt.Sprintf(release, debian.Suite, validUntil, sum, len(list), arch)
+	m.files[InRelease] = Sign(t, m.Release, m.Key)
+}
+
+func writeKeyring(t testing.TB, path string, key *openpgp.Entity) {
+	t.Helper()
+	var keyring bytes.Buffer
+	armored, err := armor.Encode(&keyring, openpgp.PublicKeyType, nil)
+	must(t, err)
+	must(t, key.Serialize(armored))
+	must(t, armored.Close())
+	must(t, os.WriteFile(path, keyring.Bytes(), 0o600))
 }
 
 func (m *Mirror) serve(w http.ResponseWriter, r *http.Request) {
@@ -121,7 +158,8 @@ func (m *Mirror) Requests(part string) (count int) {
 // NewKey makes a signing key.
 func NewKey(t testing.TB) *openpgp.Entity {
 	t.Helper()
-	key, err := openpgp.NewEntity("Test archive", "", "archive@example.test", &packet.Config{Algorithm: packet.PubKeyAlgoEdDSA})
+	config := &packet.Config{Algorithm: packet.PubKeyAlgoEdDSA}
+	key, err := openpgp.NewEntity("Test archive", "", "archive@example.test", config)
 	must(t, err)
 	return key
 }
@@ -148,7 +186,8 @@ func Deb(t testing.TB, files map[string]string) []byte {
 	var data bytes.Buffer
 	w := tar.NewWriter(&data)
 	for _, name := range slices.Sorted(maps.Keys(files)) {
-		must(t, w.WriteHeader(&tar.Header{Name: "./" + name, Mode: 0o644, Size: int64(len(files[name]))}))
+		header := &tar.Header{Name: "./" + name, Mode: 0o644, Size: int64(len(files[name]))}
+		must(t, w.WriteHeader(header))
 		_, err := w.Write([]byte(files[name]))
 		must(t, err)
 	}
@@ -156,7 +195,12 @@ func Deb(t testing.TB, files map[string]string) []byte {
 
 	deb := []byte("!<arch>\n")
 	member := func(name string, content []byte) {
-		deb = fmt.Appendf(deb, "%-16s%-12d%-6d%-6d%-8o%-10d`\n%s%s", name, 0, 0, 0, 0o644, len(content), content, "\n"[:len(content)%2])
+		// The header has the name, time, owner, group, mode and size.
+		deb = fmt.Appendf(deb, "%-16s%-12d%-6d%-6d%-8o%-10d`\n", name, 0, 0, 0, 0o644, len(content))
+		deb = append(deb, content...)
+		if len(content)%2 == 1 {
+			deb = append(deb, '\n') // Members begin at even offsets.
+		}
 	}
 	member("debian-binary", []byte("2.0\n"))
 	member("control.tar", []byte("odd"))
