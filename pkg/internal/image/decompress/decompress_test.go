@@ -18,10 +18,11 @@ func packed(t *testing.T) map[string][]byte {
 	for _, command := range []string{"xz -0", "xz --check=crc32 --x86 --lzma2=preset=0", "gzip", "zstd"} {
 		cmd := exec.CommandContext(t.Context(), "sh", "-c", command)
 		cmd.Stdin = bytes.NewReader(text)
-		var err error
-		if streams[command], err = cmd.Output(); err != nil {
+		stream, err := cmd.Output()
+		if err != nil {
 			t.Fatalf("%s: %v", command, err)
 		}
+		streams[command] = stream
 	}
 	return streams
 }
