@@ -26,7 +26,8 @@ import (
 func layoutOf(t testing.TB, images map[string]v1.Image) string {
 	dir := must(layout.Write(t.TempDir(), empty.Index))
 	for tag, image := range images {
-		check(dir.AppendImage(image, layout.WithAnnotations(map[string]string{"org.opencontainers.image.ref.name": tag})))
+		annotations := map[string]string{"org.opencontainers.image.ref.name": tag}
+		check(dir.AppendImage(image, layout.WithAnnotations(annotations)))
 	}
 	return string(dir)
 }
@@ -38,7 +39,9 @@ func output(input []byte, argv ...string) []byte {
 }
 
 func TestImportEveryForm(t *testing.T) {
-	dir := layoutOf(t, map[string]v1.Image{"v1": imageOf(vm.HostArch, v1.Config{}, layerOf(tarOf("a=1", "b=1")), layerOf(tarOf(".wh.b")))})
+	dir := layoutOf(t, map[string]v1.Image{
+		"v1": imageOf(vm.HostArch, v1.Config{}, layerOf(tarOf("a=1", "b=1")), layerOf(tarOf(".wh.b"))),
+	})
 	must(importFile(t, dir, oci.Choice{})).wantFiles(t, "a=1")
 
 	saved := filepath.Join(t.TempDir(), "saved.tar")
@@ -79,7 +82,10 @@ func TestARootTarIsForWhatItsProgramsAreFor(t *testing.T) {
 func TestImportChoosesATag(t *testing.T) {
 	one, two := simpleImage("a=1"), simpleImage("a=2")
 	var saved bytes.Buffer
-	check(tarball.MultiWrite(map[name.Tag]v1.Image{must(name.NewTag("host.test/app:one")): one, must(name.NewTag("host.test/app:two")): two}, &saved))
+	check(tarball.MultiWrite(map[name.Tag]v1.Image{
+		must(name.NewTag("host.test/app:one")): one,
+		must(name.NewTag("host.test/app:two")): two,
+	}, &saved))
 	for _, path := range []string{layoutOf(t, map[string]v1.Image{"one": one, "two": two}), fileOf(t, saved.Bytes())} {
 		must(importFile(t, path, oci.Choice{Tag: "two"})).wantFiles(t, "a=2")
 		_, err := importFile(t, path, oci.Choice{})
@@ -104,7 +110,10 @@ func TestImportOfUntaggedImages(t *testing.T) {
 		wantCode(t, err, api.CodeInvalidArgument, digest)
 		must(importFile(t, path, oci.Choice{Tag: digest})).wantFiles(t, "a=2")
 	}
-	for _, other := range []*v1.Platform{{OS: "linux", Architecture: "s390x"}, {OS: "unknown", Architecture: "unknown"}} {
+	for _, other := range []*v1.Platform{
+		{OS: "linux", Architecture: "s390x"},
+		{OS: "unknown", Architecture: "unknown"},
+	} {
 		must(importFile(t, untagged(other, ours), oci.Choice{})).wantFiles(t, "a=2")
 	}
 
@@ -116,9 +125,11 @@ func TestImportOfUntaggedImages(t *testing.T) {
 
 func TestAnInitCommandBootsIt(t *testing.T) {
 	importOf := func(config v1.Config) (unpacked, error) {
-		return importFile(t, layoutOf(t, map[string]v1.Image{"v1": imageOf(vm.HostArch, config, layerOf(tarOf("sbin/init=x")))}), oci.Choice{})
+		image := imageOf(vm.HostArch, config, layerOf(tarOf("sbin/init=x")))
+		return importFile(t, layoutOf(t, map[string]v1.Image{"v1": image}), oci.Choice{})
 	}
-	if got := must(importOf(v1.Config{Cmd: []string{"/sbin/init"}})).Config; got.Init != "/sbin/init" || got.Process.Cmd != nil {
+	got := must(importOf(v1.Config{Cmd: []string{"/sbin/init"}})).Config
+	if got.Init != "/sbin/init" || got.Process.Cmd != nil {
 		t.Errorf("with init as the command: %+v", got)
 	}
 	if got := must(importOf(v1.Config{Cmd: []string{"bash"}})).Config; got.Init != "" {
@@ -161,7 +172,8 @@ func TestImportRefusesBadArchives(t *testing.T) {
 	t.Run("a blob that links out of its layout", func(t *testing.T) {
 		layer := layerOf(tarOf("a=1"))
 		dir := layoutOf(t, map[string]v1.Image{"v1": imageOf(vm.HostArch, v1.Config{}, layer)})
-		blob, outside := filepath.Join(dir, "blobs/sha256", must(layer.Digest()).Hex), filepath.Join(t.TempDir(), "blob")
+		blob := filepath.Join(dir, "blobs/sha256", must(layer.Digest()).Hex)
+		outside := filepath.Join(t.TempDir(), "blob")
 		check(os.Rename(blob, outside))
 		check(os.Symlink(outside, blob))
 		_, err := importFile(t, dir, oci.Choice{})
@@ -169,7 +181,7 @@ func TestImportRefusesBadArchives(t *testing.T) {
 	})
 }
 
-// FuzzImport checks that whatever is wrong with a file is blamed on the file.
+// FuzzImport checks that whatever is wrong with a file is reported as the file's fault.
 func FuzzImport(f *testing.F) {
 	f.Add(tarOf("a=1", "b=>a"))
 	f.Add(tarOf(`manifest.json=[{"Config":"c","Layers":[]}]`, `c={"config":{"Cmd":["/sbin/init"]}}`))

@@ -27,7 +27,10 @@ func (r *repository) downloadOf(l layer, progress func(done, total int64)) downl
 			if err != nil {
 				return nil, r.explain(ctx, err)
 			}
-			reply.Body = explainedBody{reply.Body, func(err error) error { return r.explain(ctx, err) }}
+			reply.Body = explainedBody{
+				ReadCloser: reply.Body,
+				explain:    func(err error) error { return r.explain(ctx, err) },
+			}
 			return reply, nil
 		},
 		Refusal: func(reply *http.Response) error {
@@ -37,7 +40,8 @@ func (r *repository) downloadOf(l layer, progress func(done, total int64)) downl
 	}
 }
 
-// getBlob asks the registry, and never an address that a manifest gives.
+// getBlob always asks the registry. A manifest may list other URLs for a layer, but
+// following them would let an image send this host anywhere.
 func (r *repository) getBlob(ctx context.Context, l layer, header http.Header) (*http.Response, error) {
 	client, err := r.blobClient(ctx)
 	if err != nil {
@@ -59,8 +63,8 @@ func (r *repository) getBlob(ctx context.Context, l layer, header http.Header) (
 	return client.Do(request)
 }
 
-// blobClient logs in at its first call. The client renews a token that expires, and
-// repeats no request, since the download knows which tries made progress.
+// blobClient logs in at its first call. The client renews a token that expires. It
+// leaves retries to package download, which knows whether an attempt made progress.
 func (r *repository) blobClient(ctx context.Context) (*http.Client, error) {
 	r.clientMutex.Lock()
 	defer r.clientMutex.Unlock()

@@ -33,22 +33,27 @@ func chunksOf(data byterange.Set) (chunks [][]int64) {
 			if last < 0 || block/chunkSpan != last/chunkSpan {
 				chunks = append(chunks, nil)
 			}
-			chunks[len(chunks)-1], last = append(chunks[len(chunks)-1], block), block
+			chunks[len(chunks)-1] = append(chunks[len(chunks)-1], block)
+			last = block
 		}
 	}
 	return chunks
 }
 
 // writeChunk compresses the given blocks of a disk, and counts each as it is read.
-func writeChunk(ctx context.Context, out io.Writer, disk *io.SectionReader, blocks []int64, count func(int64)) error {
+func writeChunk(
+	ctx context.Context, out io.Writer, disk *io.SectionReader, blocks []int64, count func(int64),
+) error {
 	encoder, err := zstd.NewWriter(out, zstd.WithEncoderConcurrency(1), zstd.WithZeroFrames(true))
 	if err != nil {
 		return err
 	}
-	record, zeros := make([]byte, offsetSize+chunkBlock), make([]byte, chunkBlock)
+	record := make([]byte, offsetSize+chunkBlock)
+	zeros := make([]byte, chunkBlock)
 	for _, offset := range blocks {
 		block := record[offsetSize:][:min(chunkBlock, disk.Size()-offset)]
-		if _, err := io.ReadFull(until(ctx, io.NewSectionReader(disk, offset, chunkBlock)), block); err != nil {
+		source := cancellable(ctx, io.NewSectionReader(disk, offset, chunkBlock))
+		if _, err := io.ReadFull(source, block); err != nil {
 			return err
 		}
 		count(chunkBlock)
@@ -67,8 +72,8 @@ func writeChunk(ctx context.Context, out io.Writer, disk *io.SectionReader, bloc
 type chunkedFile struct {
 	*os.File
 	size int64
-	// next is the lowest offset still allowed. Since offsets only rise, no chunks
-	// can cause more work than the file has room for.
+	// next is the lowest offset still allowed. Offsets must rise, so a hostile
+	// image cannot have the same block written again and again.
 	next int64
 }
 
@@ -76,13 +81,15 @@ func (f *chunkedFile) fill(chunk io.Reader) error {
 	buffer := make([]byte, chunkBlock)
 	for {
 		var offset int64
-		if err := binary.Read(chunk, binary.BigEndian, &offset); errors.Is(err, io.EOF) {
+		err := binary.Read(chunk, binary.BigEndian, &offset)
+		if errors.Is(err, io.EOF) {
 			return nil
-		} else if err != nil {
+		}
+		if err != nil {
 			return err
 		}
 		if offset < f.next || offset >= f.size || offset%chunkBlock != 0 {
-			return damaged("a chunk has a block out of place, at %d", offset)
+			return errDamaged("a chunk has a block out of place, at %d", offset)
 		}
 		block := buffer[:min(chunkBlock, f.size-offset)]
 		if _, err := io.ReadFull(chunk, block); err != nil {

@@ -25,8 +25,8 @@ import (
 
 const (
 	maxLayers = 512
-	// maxContent bounds the sizes of all the files in all the layers together.
-	maxContent = 1 << 40
+	// maxContentSize bounds the sizes of all the files in all the layers together.
+	maxContentSize = 1 << 40
 
 	whiteoutPrefix = ".wh."
 	opaqueMarker   = ".wh..wh..opq"
@@ -39,18 +39,13 @@ func (image *Image) checkContainer(wanted api.Arch) error {
 	config := image.container
 	config.OS = cmp.Or(config.OS, "linux")
 	config.Architecture = cmp.Or(config.Architecture, string(wanted), string(vm.HostArch))
-	if arch := api.Arch(config.Architecture); config.OS != "linux" || !runs(arch, wanted) {
-		return image.wrongPlatform(config.OS+"/"+config.Architecture, cmp.Or(wanted, vm.HostArch))
+	if config.OS != "linux" || !isRunnableArch(api.Arch(config.Architecture), wanted) {
+		return image.errWrongPlatform(config.OS+"/"+config.Architecture, cmp.Or(wanted, vm.HostArch))
 	}
 	if len(image.layers) > maxLayers {
 		return errdefs.New(api.CodeLimitExceeded, "%s has more than %d layers", image.name, maxLayers)
 	}
 	return CheckInit(config.Config.Labels[initLabel])
-}
-
-// runs reports whether arch is one that Mirage runs, and the wanted one if any is.
-func runs(arch, wanted api.Arch) bool {
-	return (arch == api.AMD64 || arch == api.ARM64) && (wanted == "" || arch == wanted)
 }
 
 // CheckInit refuses a Config.Init that could be more than one word of a kernel's
@@ -71,9 +66,9 @@ func (image *Image) unpackContainer(ctx context.Context, dir string) (vm.Bundle,
 			return err
 		}
 		root := flattener{Writer: writer, programs: programCounts{}}
-		err = image.blobs.each(ctx, image, func(l layer, content io.Reader) error {
+		err = image.blobs.readLayers(ctx, image, func(l layer, content io.Reader) error {
 			return expand(ctx, verify(content, l.Digest), func(archive io.Reader) error {
-				return root.apply(l, verify(archive, l.diffID))
+				return root.applyLayer(l, verify(archive, l.diffID))
 			})
 		})
 		if err != nil {
@@ -101,57 +96,81 @@ func configOf(file *v1.ConfigFile, root *ext4.Writer) vm.Config {
 		Hardware: vm.Hardware{OS: api.Linux, Arch: api.Arch(file.Architecture), Boot: vm.BootKernel},
 		Agent:    true,
 		Init:     settings.Labels[initLabel],
-		Process:  vm.Process{User: settings.User, Env: settings.Env, Dir: settings.WorkingDir, Entrypoint: settings.Entrypoint, Cmd: settings.Cmd},
+		Process: vm.Process{
+			User:       settings.User,
+			Env:        settings.Env,
+			Dir:        settings.WorkingDir,
+			Entrypoint: settings.Entrypoint,
+			Cmd:        settings.Cmd,
+		},
 	}
-	inits := []string{"/sbin/init", "/usr/sbin/init", "/lib/systemd/systemd", "/usr/lib/systemd/systemd"}
-	if command := slices.Concat(settings.Entrypoint, settings.Cmd); len(command) > 0 && slices.Contains(inits, command[0]) && root.Executable(command[0]) {
-		config.Init, config.Process.Entrypoint, config.Process.Cmd = command[0], nil, nil
+	command := slices.Concat(settings.Entrypoint, settings.Cmd)
+	if len(command) > 0 && slices.Contains(initSystems, command[0]) && root.Executable(command[0]) {
+		config.Init = command[0]
+		config.Process.Entrypoint = nil
+		config.Process.Cmd = nil
 	}
 	return config
+}
+
+var initSystems = []string{
+	"/sbin/init", "/usr/sbin/init", "/lib/systemd/systemd", "/usr/lib/systemd/systemd",
 }
 
 // flattener stacks layers, lowest first, in one file system.
 type flattener struct {
 	*ext4.Writer
-	content  int64
-	programs programCounts
+	// contentSize counts the bytes of all the files so far.
+	contentSize int64
+	programs    programCounts
 }
 
-func (f *flattener) apply(l layer, archive io.Reader) error {
+func (f *flattener) applyLayer(l layer, archive io.Reader) error {
 	f.BeginLayer()
-	for entries := tar.NewReader(archive); ; {
+	entries := tar.NewReader(archive)
+	for {
 		header, err := entries.Next()
 		if errors.Is(err, io.EOF) {
 			return drain(archive)
-		} else if err != nil {
-			return err
-		}
-		if header.Size > maxContent-f.content {
-			return errdefs.New(api.CodeLimitExceeded, "the files of an image may have at most %s in all", vm.FormatBytes(maxContent))
-		}
-		f.content += max(header.Size, 0)
-		if l.whole {
-			err = f.Add(header, f.programs.count(header, entries))
-		} else if !f.whiteout(header.Name) {
-			err = f.Add(header, entries)
 		}
 		if err != nil {
+			return err
+		}
+		if err := f.applyEntry(l, header, entries); err != nil {
 			return err
 		}
 	}
 }
 
-// whiteout carries out the deletion that name stands for, if it is a marker.
-func (f *flattener) whiteout(name string) bool {
+func (f *flattener) applyEntry(l layer, header *tar.Header, content io.Reader) error {
+	if header.Size > maxContentSize-f.contentSize {
+		return errdefs.New(api.CodeLimitExceeded,
+			"the files of an image may have at most %s in all", vm.FormatBytes(maxContentSize))
+	}
+	f.contentSize += max(header.Size, 0)
+	if l.isRootTar {
+		return f.Add(header, f.programs.count(header, content))
+	}
+	if f.applyWhiteout(header.Name) {
+		return nil
+	}
+	return f.Add(header, content)
+}
+
+// applyWhiteout reports whether name is a whiteout, which is a marker by which a layer
+// deletes files of the layers below it. If so, it deletes them.
+func (f *flattener) applyWhiteout(name string) bool {
 	dir, base := path.Split(path.Clean("/" + name))
-	switch hidden, marked := strings.CutPrefix(base, whiteoutPrefix); {
-	case strings.Contains(dir, "/"+whiteoutPrefix): // the book-keeping of AUFS
+	deleted, isWhiteout := strings.CutPrefix(base, whiteoutPrefix)
+	switch {
+	case strings.Contains(dir, "/"+whiteoutPrefix):
+		// AUFS keeps its own records in such folders. They are left out.
 	case base == opaqueMarker:
 		f.Empty(dir)
-	case !marked:
+	case !isWhiteout:
 		return false
-	case hidden != "" && hidden != "." && hidden != "..":
-		f.Remove(dir + hidden)
+	case deleted != "" && deleted != "." && deleted != "..":
+		f.Remove(dir + deleted)
 	}
 	return true
 }

@@ -34,22 +34,24 @@ func (c *credentials) Resolve(target authn.Resource) (authn.Authenticator, error
 
 func dockerFolder() string {
 	folder := os.Getenv("DOCKER_CONFIG")
-	if home, err := os.UserHomeDir(); folder == "" && err == nil {
+	home, err := os.UserHomeDir()
+	if folder == "" && err == nil {
 		return filepath.Join(home, ".docker")
 	}
 	return folder
 }
 
-// checkCredentialFiles bounds the file of Docker or Podman that the keychain reads whole.
-// It takes the first of these that exists.
+// checkCredentialFiles refuses a huge credentials file of Docker's or Podman's, which the
+// library would read whole. Like the library, it looks only at the first that exists.
 func checkCredentialFiles() error {
 	const limit = 16 << 20
 	home, _ := os.UserHomeDir()
+	configHome := cmp.Or(os.Getenv("XDG_CONFIG_HOME"), filepath.Join(home, ".config"))
 	for _, path := range []string{
 		filepath.Join(dockerFolder(), "config.json"),
 		os.Getenv("REGISTRY_AUTH_FILE"),
 		filepath.Join(os.Getenv("XDG_RUNTIME_DIR"), "containers/auth.json"),
-		filepath.Join(cmp.Or(os.Getenv("XDG_CONFIG_HOME"), filepath.Join(home, ".config")), "containers/auth.json"),
+		filepath.Join(configHome, "containers/auth.json"),
 	} {
 		info, err := os.Stat(path)
 		if err != nil {

@@ -17,6 +17,9 @@ func TagExists(ctx context.Context, ref Reference) (bool, error) {
 	}
 	defer endpoint.Close()
 	_, err = remote.Head(endpoint.target, append(endpoint.options(), remote.WithContext(ctx))...)
+	if err == nil {
+		return true, nil
+	}
 	if refused, ok := errors.AsType[*transport.Error](err); ok {
 		switch refused.StatusCode {
 		case http.StatusNotFound:
@@ -28,5 +31,5 @@ func TagExists(ctx context.Context, ref Reference) (bool, error) {
 			}
 		}
 	}
-	return err == nil, endpoint.explain(ctx, err)
+	return false, endpoint.explain(ctx, err)
 }

@@ -41,19 +41,28 @@ func (s *archiveSink) putBlob(_ context.Context, desc v1.Descriptor, content io.
 
 func (s *archiveSink) putManifest(_ context.Context, desc v1.Descriptor, content []byte) error {
 	desc.Annotations = map[string]string{tagAnnotation: s.tag}
-	index, err := json.Marshal(manifest{SchemaVersion: 2, MediaType: string(types.OCIImageIndex), Manifests: []v1.Descriptor{desc}})
+	index, err := json.Marshal(manifest{
+		SchemaVersion: 2,
+		MediaType:     string(types.OCIImageIndex),
+		Manifests:     []v1.Descriptor{desc},
+	})
 	if err != nil {
 		return err
 	}
-	for _, member := range []struct {
-		name    string
-		content []byte
-	}{{blobPath(desc.Digest), content}, {"oci-layout", []byte(`{"imageLayoutVersion":"1.0.0"}`)}, {layoutIndex, index}} {
-		if err := s.put(member.name, int64(len(member.content)), bytes.NewReader(member.content)); err != nil {
-			return err
-		}
+	if err := s.putBytes(blobPath(desc.Digest), content); err != nil {
+		return err
+	}
+	if err := s.putBytes("oci-layout", []byte(`{"imageLayoutVersion":"1.0.0"}`)); err != nil {
+		return err
+	}
+	if err := s.putBytes(layoutIndex, index); err != nil {
+		return err
 	}
 	return s.tar.Close()
+}
+
+func (s *archiveSink) putBytes(name string, content []byte) error {
+	return s.put(name, int64(len(content)), bytes.NewReader(content))
 }
 
 // Close has nothing to release: the caller owns the file.

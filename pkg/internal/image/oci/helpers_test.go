@@ -66,11 +66,13 @@ func tarOf(entries ...string) []byte {
 }
 
 func layerOf(archive []byte, opts ...tarball.LayerOption) v1.Layer {
-	return must(tarball.LayerFromOpener(func() (io.ReadCloser, error) { return io.NopCloser(bytes.NewReader(archive)), nil }, opts...))
+	open := func() (io.ReadCloser, error) { return io.NopCloser(bytes.NewReader(archive)), nil }
+	return must(tarball.LayerFromOpener(open, opts...))
 }
 
 func imageOf(arch api.Arch, config v1.Config, layers ...v1.Layer) v1.Image {
-	base := must(mutate.ConfigFile(empty.Image, &v1.ConfigFile{OS: "linux", Architecture: string(arch), Config: config}))
+	file := &v1.ConfigFile{OS: "linux", Architecture: string(arch), Config: config}
+	base := must(mutate.ConfigFile(empty.Image, file))
 	return must(mutate.AppendLayers(base, layers...))
 }
 
@@ -115,7 +117,10 @@ func importFile(t testing.TB, path string, choice oci.Choice) (unpacked, error) 
 func (u unpacked) wantFiles(t *testing.T, want ...string) {
 	t.Helper()
 	disk, out := filepath.Join(u.dir, u.Files.Disk), t.TempDir()
-	for _, argv := range [][]string{{"/sbin/e2fsck", "-fn", disk}, {"/sbin/debugfs", "-R", `rdump / "` + out + `"`, disk}} {
+	for _, argv := range [][]string{
+		{"/sbin/e2fsck", "-fn", disk},
+		{"/sbin/debugfs", "-R", `rdump / "` + out + `"`, disk},
+	} {
 		if text, err := exec.CommandContext(t.Context(), argv[0], argv[1:]...).CombinedOutput(); err != nil {
 			t.Fatalf("%v: %v\n%s", argv, err, text)
 		}

@@ -2,19 +2,16 @@
 // world: registries, OCI layouts, docker-save archives and root tars.
 //
 // An image is either a container image, whose layers are flattened into one
-// ext4 disk, or a whole VM disk in chunks, in Mirage's format or in Tart's. All
-// that is read is hostile. Each blob is checked against its digest, no name in
+// ext4 disk, or a whole VM disk in chunks, in Mirage's format or in Tart's. None
+// of it is trusted. Each blob is checked against its digest, no name in
 // it ever becomes a path on the host, and memory does not grow with content.
 package oci
 
 import (
 	"context"
 	"encoding/json"
-	"errors"
 	"fmt"
 	"io"
-	"slices"
-	"strings"
 
 	v1 "github.com/google/go-containerregistry/pkg/v1"
 
@@ -24,8 +21,8 @@ import (
 )
 
 const (
-	maxDocument   = 16 << 20 // of an index, a manifest or a configuration
-	maxIndexDepth = 4
+	maxDocumentSize = 16 << 20 // of an index, a manifest or a configuration
+	maxIndexDepth   = 4
 )
 
 // Image is an image that has been found, but whose content is yet to be read.
@@ -39,13 +36,16 @@ type Image struct {
 	// Unpack of a Tart image leaves its disk there for the next one. It may be empty.
 	ResumeIn string
 
-	name      string // for messages
-	blobs     blobSource
-	layers    []layer
+	name   string // for messages
+	blobs  blobSource
+	layers []layer
+
+	// One of these three is set, by the image's format.
 	container *v1.ConfigFile
 	machine   *machineConfig
 	tart      *tartImage
-	// archUnstated is set for a root tar whose programs are to decide.
+
+	// archUnstated is set for a root tar whose architecture is inferred from its programs.
 	archUnstated bool
 }
 
@@ -57,19 +57,19 @@ type layer struct {
 	// diffID, the digest of the uncompressed content, stands in for Digest in a
 	// docker-save archive. A root tar has neither.
 	diffID v1.Hash
-	// whole says that it is a root tar, in which no name is a whiteout.
-	whole bool
+	// isRootTar says that it is a root tar, in which no name is a whiteout.
+	isRootTar bool
 }
 
 // blobSource is a registry or an archive.
 type blobSource interface {
-	// document opens a manifest, an index or a configuration.
-	document(ctx context.Context, desc v1.Descriptor) (io.ReadCloser, error)
-	// each calls use with the content of each layer in turn.
-	each(ctx context.Context, image *Image, use func(layer, io.Reader) error) error
-	// once calls use with the content of a layer that will not be needed again, and
+	// openDocument opens a manifest, an index or a configuration.
+	openDocument(ctx context.Context, desc v1.Descriptor) (io.ReadCloser, error)
+	// readLayers calls use with the content of each layer in turn.
+	readLayers(ctx context.Context, image *Image, use func(layer, io.Reader) error) error
+	// consumeLayer calls use with the content of a layer that will not be needed again, and
 	// counts its bytes with advance. Several calls may run at a time.
-	once(ctx context.Context, l layer, advance func(int64), use func(io.Reader) error) error
+	consumeLayer(ctx context.Context, l layer, advance func(int64), use func(io.Reader) error) error
 	io.Closer
 }
 
@@ -116,91 +116,59 @@ func (image *Image) load(ctx context.Context, desc v1.Descriptor, arch api.Arch)
 			return err
 		}
 		if found.SchemaVersion != 2 {
-			return errdefs.New(api.CodeUnsupported, "%s has a manifest of schema %d", image.name, found.SchemaVersion).
+			return errdefs.New(api.CodeUnsupported,
+				"%s has a manifest of schema %d", image.name, found.SchemaVersion).
 				WithHint("Convert it with `skopeo copy --format oci`.")
 		}
 		if found.Config.Digest != (v1.Hash{}) {
 			image.Digest = desc.Digest.String()
 			return image.configure(ctx, found, arch)
 		}
-		if desc, err = image.pickPlatform(found.Manifests, arch); err != nil {
+		desc, err = image.pickPlatform(found.Manifests, arch)
+		if err != nil {
 			return err
 		}
 	}
-	return errdefs.New(api.CodeLimitExceeded, "%s nests more than %d indexes", image.name, maxIndexDepth)
+	return errdefs.New(api.CodeLimitExceeded,
+		"%s nests more than %d indexes", image.name, maxIndexDepth)
 }
 
-func (image *Image) pickPlatform(choices []v1.Descriptor, arch api.Arch) (v1.Descriptor, error) {
-	if files, ok := image.blobs.(*archive); ok {
-		present := files.present(choices)
-		if arch == "" && len(present) == 1 && len(choices) > 1 {
-			return present[0], nil // as in an archive that lists no other
-		}
-		choices = present
-	}
-	if arch == "" {
-		arch = vm.HostArch
-	}
-	var others []string
-	best, bestRank := v1.Descriptor{}, 0
-	for _, choice := range choices {
-		rank := 0
-		switch platform := choice.Platform; {
-		case platform == nil:
-			rank = 1
-		case platform.OS == "unknown": // an attestation
-		case platform.Architecture != string(arch) || (platform.OS != "linux" && platform.OS != "darwin"):
-			others = append(others, platform.String())
-		case slices.Contains([]string{"", "v1", "v8"}, platform.Variant):
-			rank = 3
-		default: // it needs a later processor than the baseline
-			rank = 2
-		}
-		if rank > bestRank {
-			best, bestRank = choice, rank
-		}
-	}
-	if bestRank == 0 {
-		return best, image.wrongPlatform(strings.Join(others, ", "), arch)
-	}
-	return best, nil
-}
-
-func (image *Image) wrongPlatform(offered string, wanted api.Arch) error {
-	return errdefs.New(api.CodeUnsupported, "%s is for %.300q, not for linux/%s", image.name, offered, wanted).
-		WithHint("Mirage runs linux/amd64 and linux/arm64 images. Choose with --arch (arch); the one that is not the host's is emulated.")
-}
-
+// configure takes the layers from a manifest, and reads and checks the configuration
+// in whichever format it has.
 func (image *Image) configure(ctx context.Context, found *manifest, arch api.Arch) (err error) {
 	for _, desc := range found.Layers {
-		if desc.Digest.Hex == "" || desc.Size < 0 || desc.Size > maxContent {
-			return damaged("%s lists a layer without a digest or a valid size", image.name)
+		if desc.Digest.Hex == "" || desc.Size < 0 || desc.Size > maxContentSize {
+			return errDamaged("%s lists a layer without a digest or a valid size", image.name)
 		}
 		image.layers = append(image.layers, layer{Descriptor: desc, path: blobPath(desc.Digest)})
 	}
-	switch kind := found.Config.MediaType; {
+	kind := found.Config.MediaType
+	switch {
 	case image.hasLayerOf(tartTypePrefix): // its configuration looks like a container's
 		return image.configureTart(ctx, arch)
 	case image.hasLayerOf(lumeTypePrefix):
 		return errLumeImage(image.name)
 	case kind == machineConfigType:
-		if image.machine, err = readDocument[machineConfig](ctx, image.blobs, found.Config); err != nil {
+		image.machine, err = readDocument[machineConfig](ctx, image.blobs, found.Config)
+		if err != nil {
 			return err
 		}
 		return image.checkMachine(arch)
 	case kind.IsConfig():
-		if image.container, err = readDocument[v1.ConfigFile](ctx, image.blobs, found.Config); err != nil {
+		image.container, err = readDocument[v1.ConfigFile](ctx, image.blobs, found.Config)
+		if err != nil {
 			return err
 		}
 		return image.checkContainer(arch)
 	default:
-		return errdefs.New(api.CodeUnsupported, "%s is an artifact of type %.100q, not an image", image.name, kind).
+		return errdefs.New(api.CodeUnsupported,
+			"%s is an artifact of type %.100q, not an image", image.name, kind).
 			WithHint("Name a container image, a Tart image, or a VM that Mirage pushed or exported.")
 	}
 }
 
 func readDocument[T any](ctx context.Context, blobs blobSource, desc v1.Descriptor) (*T, error) {
-	content, err := blobs.document(ctx, desc)
+	content, err := blobs.openDocument(ctx, desc)
 	if err != nil {
 		return nil, err
 	}
@@ -209,26 +177,17 @@ func readDocument[T any](ctx context.Context, blobs blobSource, desc v1.Descript
 }
 
 func decodeDocument[T any](content io.Reader) (*T, error) {
-	data, err := io.ReadAll(io.LimitReader(content, maxDocument+1))
+	data, err := io.ReadAll(io.LimitReader(content, maxDocumentSize+1))
 	if err != nil {
 		return nil, err
 	}
-	if len(data) > maxDocument {
-		return nil, errdefs.New(api.CodeLimitExceeded, "a manifest or a configuration may have at most %s", vm.FormatBytes(maxDocument))
+	if len(data) > maxDocumentSize {
+		return nil, errdefs.New(api.CodeLimitExceeded,
+			"a manifest or a configuration may have at most %s", vm.FormatBytes(maxDocumentSize))
 	}
 	document := new(T)
 	if err := json.Unmarshal(data, document); err != nil {
-		return nil, damaged("a manifest or a configuration is malformed: %.200q", err)
+		return nil, errDamaged("a manifest or a configuration is malformed: %.200q", err)
 	}
 	return document, nil
-}
-
-func damaged(format string, args ...any) error {
-	return errdefs.New(api.CodeCorrupt, format, args...).WithHint("Nothing was kept. Try again, or get the image anew from its source.")
-}
-
-// classified reports whether err already has a code and a hint of its own.
-func classified(err error) bool {
-	_, ok := errors.AsType[*api.Error](err)
-	return ok
 }

@@ -36,16 +36,18 @@ func (a *archive) load(ctx context.Context, image *Image, choice Choice) error {
 	case a.has(dockerIndex):
 		return a.loadDockerSave(image, choice)
 	case a.has(rootTar):
-		image.container, image.layers = &v1.ConfigFile{}, []layer{{path: rootTar, whole: true}}
+		image.container = &v1.ConfigFile{}
+		image.layers = []layer{{path: rootTar, isRootTar: true}}
 		image.archUnstated = choice.Arch == ""
 		return image.checkContainer(choice.Arch)
 	default:
-		return damaged("%s has neither %s nor %s; it may be cut short", image.name, layoutIndex, dockerIndex)
+		return errDamaged("%s has neither %s nor %s; it may be cut short",
+			image.name, layoutIndex, dockerIndex)
 	}
 }
 
 func readMember[T any](a *archive, name string) (*T, error) {
-	content, _, err := a.member(name)
+	content, _, err := a.openMember(name)
 	if err != nil {
 		return nil, err
 	}
@@ -81,7 +83,8 @@ func (image *Image) pickEntry(entries []v1.Descriptor, choice Choice) (v1.Descri
 		}
 	}
 	if len(byName) > 1 {
-		delete(byName, "") // what a tag once named, and signatures that do not say so
+		// Entries without a name are images that lost their tag, or unmarked signatures.
+		delete(byName, "")
 	}
 	platforms, err := pickTag(image, byName, choice.Tag, func(a, b []v1.Descriptor) bool {
 		return slices.EqualFunc(a, b, func(a, b v1.Descriptor) bool { return a.Digest == b.Digest })
@@ -96,27 +99,37 @@ func (image *Image) pickEntry(entries []v1.Descriptor, choice Choice) (v1.Descri
 	if err != nil {
 		return picked, err
 	}
-	var rivals []string
-	for _, other := range platforms {
-		if other.Platform == nil || picked.Platform == nil || other.Platform.Equals(*picked.Platform) {
-			rivals = append(rivals, other.Digest.String())
-		}
-	}
-	if rivals = slices.Compact(slices.Sorted(slices.Values(rivals))); len(rivals) > 1 {
-		return picked, image.several(rivals)
+	if candidates := digestsForPlatform(platforms, picked.Platform); len(candidates) > 1 {
+		return picked, image.errSeveralImages(candidates)
 	}
 	return picked, nil
+}
+
+// digestsForPlatform returns the distinct digests of the entries that may be for a
+// platform. One that is not stated matches any other.
+func digestsForPlatform(entries []v1.Descriptor, platform *v1.Platform) []string {
+	var digests []string
+	for _, entry := range entries {
+		if entry.Platform == nil || platform == nil || entry.Platform.Equals(*platform) {
+			digests = append(digests, entry.Digest.String())
+		}
+	}
+	slices.Sort(digests)
+	return slices.Compact(digests)
 }
 
 // isAttachment reports whether an entry says that it is a signature, an
 // attestation or the like.
 func isAttachment(desc v1.Descriptor) bool {
 	kind := types.MediaType(desc.ArtifactType)
-	return kind != "" && !kind.IsConfig() && kind != machineConfigType || desc.Platform != nil && desc.Platform.OS == "unknown"
+	isOtherArtifact := kind != "" && !kind.IsConfig() && kind != machineConfigType
+	isAttestation := desc.Platform != nil && desc.Platform.OS == attestationOS
+	return isOtherArtifact || isAttestation
 }
 
-func (image *Image) several(names []string) error {
-	return errdefs.New(api.CodeInvalidArgument, "%s holds several images: %.1000q", image.name, strings.Join(names, ", ")).
+func (image *Image) errSeveralImages(names []string) error {
+	return errdefs.New(api.CodeInvalidArgument,
+		"%s holds several images: %.1000q", image.name, strings.Join(names, ", ")).
 		WithHint("Choose one of those with --tag (tag).")
 }
 
@@ -141,16 +154,19 @@ func (a *archive) loadDockerSave(image *Image, choice Choice) error {
 			byName[name] = saved
 		}
 	}
-	saved, err := pickTag(image, byName, choice.Tag, func(a, b savedImage) bool { return a.Config == b.Config })
+	sameImage := func(a, b savedImage) bool { return a.Config == b.Config }
+	saved, err := pickTag(image, byName, choice.Tag, sameImage)
 	if err != nil {
 		return err
 	}
-	if image.container, err = readMember[v1.ConfigFile](a, saved.Config); err != nil {
+	image.container, err = readMember[v1.ConfigFile](a, saved.Config)
+	if err != nil {
 		return err
 	}
 	diffIDs := image.container.RootFS.DiffIDs
 	if len(diffIDs) != len(saved.Layers) {
-		return damaged("%s lists %d layers, but digests for %d", image.name, len(saved.Layers), len(diffIDs))
+		return errDamaged("%s lists %d layers, but digests for %d",
+			image.name, len(saved.Layers), len(diffIDs))
 	}
 	for i, name := range saved.Layers {
 		image.layers = append(image.layers, layer{path: name, diffID: diffIDs[i]})
@@ -171,12 +187,14 @@ func pickTag[T any](image *Image, byName map[string]T, tag string, same func(a, 
 			continue
 		}
 		if found && !same(picked, byName[name]) {
-			return picked, image.several(names)
+			return picked, image.errSeveralImages(names)
 		}
-		picked, found = byName[name], true
+		picked = byName[name]
+		found = true
 	}
 	if !found {
-		return picked, errdefs.New(api.CodeNotFound, "%s holds no image %q, only %.500q", image.name, tag, strings.Join(names, ", ")).
+		return picked, errdefs.New(api.CodeNotFound,
+			"%s holds no image %q, only %.500q", image.name, tag, strings.Join(names, ", ")).
 			WithHint("Choose one of those with --tag (tag).")
 	}
 	return picked, nil

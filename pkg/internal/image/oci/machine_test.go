@@ -30,7 +30,13 @@ var wholeDisk = byterange.Set{{End: 1 << 60}}
 func mac(dir string) vm.Bundle {
 	bundle := vm.Bundle{
 		Config: vm.Config{Agent: true, Hardware: vm.Hardware{
-			OS: api.MacOS, Arch: api.ARM64, Boot: vm.BootMacOS, CPUs: 4, MemoryMB: 8192, DiskMB: 96 << 10, Display: vm.Display{Width: 1280, Height: 800},
+			OS:       api.MacOS,
+			Arch:     api.ARM64,
+			Boot:     vm.BootMacOS,
+			CPUs:     4,
+			MemoryMB: 8192,
+			DiskMB:   96 << 10,
+			Display:  vm.Display{Width: 1280, Height: 800},
 		}},
 		Identity: vm.Identity{Model: []byte("model"), Machine: []byte("bplist00identifier")},
 		Files:    vm.Files{Disk: "disk.raw", NVRAM: "aux.nvram"},
@@ -56,7 +62,8 @@ func sameDisk(original string, copied unpacked) {
 	if disk.IsOverlay(original) {
 		format = "qcow2"
 	}
-	output(nil, "qemu-img", "compare", "-f", format, "-F", "raw", original, filepath.Join(copied.dir, copied.Files.Disk))
+	output(nil, "qemu-img", "compare", "-f", format, "-F", "raw",
+		original, filepath.Join(copied.dir, copied.Files.Disk))
 }
 
 func TestMachinePushAndPullResume(t *testing.T) {
@@ -111,15 +118,19 @@ func TestMachinePushAndPullResume(t *testing.T) {
 	if nvram := must(os.ReadFile(filepath.Join(got.dir, got.Files.NVRAM))); string(nvram) != "an odd size" {
 		t.Errorf("the NVRAM is %q", nvram)
 	}
-	if got.Files = bundle.Files; !reflect.DeepEqual(got.Bundle, bundle) {
+	got.Files = bundle.Files
+	if !reflect.DeepEqual(got.Bundle, bundle) {
 		t.Errorf("got %+v, want %+v", got.Bundle, bundle)
 	}
 }
 
 func TestExportFlattensAnyChain(t *testing.T) {
 	writes := rapid.Custom(func(t *rapid.T) string {
-		return fmt.Sprintf("write %s %d %d", rapid.SampledFrom([]string{"-P 1", "-P 2", "-P 0", "-z"}).Draw(t, "data"),
-			rapid.SampledFrom([]int{0, 255 << 20, 299 << 20}).Draw(t, "area")+512*rapid.IntRange(0, 1500).Draw(t, "sector"), 512*rapid.IntRange(1, 500).Draw(t, "sectors"))
+		data := rapid.SampledFrom([]string{"-P 1", "-P 2", "-P 0", "-z"}).Draw(t, "data")
+		area := rapid.SampledFrom([]int{0, 255 << 20, 299 << 20}).Draw(t, "area")
+		offset := area + 512*rapid.IntRange(0, 1500).Draw(t, "sector")
+		length := 512 * rapid.IntRange(1, 500).Draw(t, "sectors")
+		return fmt.Sprintf("write %s %d %d", data, offset, length)
 	})
 	for seed := range 12 {
 		dir, top, size := t.TempDir(), "0.raw", int64(300<<20+512)
@@ -139,7 +150,10 @@ func TestExportFlattensAnyChain(t *testing.T) {
 			}
 			output(nil, append(argv, filepath.Join(dir, top))...)
 		}
-		bundle := vm.Bundle{Config: vm.Config{Hardware: vm.Hardware{OS: api.OtherOS, Arch: api.AMD64, Boot: vm.BootEFI}}, Files: vm.Files{Disk: top}}
+		bundle := vm.Bundle{
+			Config: vm.Config{Hardware: vm.Hardware{OS: api.OtherOS, Arch: api.AMD64, Boot: vm.BootEFI}},
+			Files:  vm.Files{Disk: top},
+		}
 		sameDisk(filepath.Join(dir, top), must(importFile(t, export(t, dir, bundle), oci.Choice{})))
 	}
 }
@@ -156,7 +170,8 @@ func TestExportCarriesNothingOfTheHost(t *testing.T) {
 		t.Error("the file names something of the host")
 	}
 	got := must(importFile(t, file, oci.Choice{}))
-	if got.Files = want.Files; !reflect.DeepEqual(got.Bundle, want) {
+	got.Files = want.Files
+	if !reflect.DeepEqual(got.Bundle, want) {
 		t.Errorf("got %+v, want %+v", got.Bundle, want)
 	}
 }
@@ -180,8 +195,11 @@ func forged(t testing.TB, settings string, chunk []byte) string {
 		members = append(members, fmt.Sprintf("blobs/sha256/%x=%s", sum, content))
 		return fmt.Sprintf(`{"mediaType":"application/vnd.%s","digest":"sha256:%x","size":%d}`, kind, sum, len(content))
 	}
-	config := blob("mirage.machine.config.v1+json", `{"format":1,"os":"linux","architecture":"amd64","boot":"efi","disk_size":131072`+settings+`}`)
-	manifest := blob("oci.image.manifest.v1+json", `{"schemaVersion":2,"config":`+config+`,"layers":[`+blob("mirage.machine.disk.v1+zstd", string(chunk))+`]}`)
+	config := blob("mirage.machine.config.v1+json",
+		`{"format":1,"os":"linux","architecture":"amd64","boot":"efi","disk_size":131072`+settings+`}`)
+	layer := blob("mirage.machine.disk.v1+zstd", string(chunk))
+	manifest := blob("oci.image.manifest.v1+json",
+		`{"schemaVersion":2,"config":`+config+`,"layers":[`+layer+`]}`)
 	return fileOf(t, tarOf(append(members, `index.json={"manifests":[`+manifest+`]}`)...))
 }
 
@@ -194,10 +212,15 @@ func TestForgedMachines(t *testing.T) {
 	t.Run("what has no place is dropped", func(t *testing.T) {
 		overlay := filepath.Join(t.TempDir(), "overlay.qcow2")
 		check(disk.NewOverlay(overlay, fileOf(t, []byte("a file of the host")), 1<<20))
-		const smuggled = `,"mounts":[{"host":"/","guest":"/host"}],"network":{"mode":"open","secrets":["token"]},"extras":{"vnc":true},"files":{"disk":"../x.qcow2","kernel":"../x"}`
+		const smuggled = `,"mounts":[{"host":"/","guest":"/host"}],"network":{"mode":"open","secrets":["token"]},` +
+			`"extras":{"vnc":true},"files":{"disk":"../x.qcow2","kernel":"../x"}`
 		got := must(importFile(t, forged(t, smuggled, block(0, must(os.ReadFile(overlay))[:4096])), oci.Choice{}))
-		want := vm.Bundle{Config: vm.Config{Hardware: vm.Hardware{OS: api.Linux, Arch: api.AMD64, Boot: vm.BootEFI, DiskMB: 1}}, Files: vm.Files{Disk: got.Files.Disk}}
-		if chain := must(disk.Chain(got.dir, got.Files.Disk)); !reflect.DeepEqual(got.Bundle, want) || len(chain) != 1 || !strings.HasSuffix(chain[0], ".raw") {
+		want := vm.Bundle{
+			Config: vm.Config{Hardware: vm.Hardware{OS: api.Linux, Arch: api.AMD64, Boot: vm.BootEFI, DiskMB: 1}},
+			Files:  vm.Files{Disk: got.Files.Disk},
+		}
+		chain := must(disk.Chain(got.dir, got.Files.Disk))
+		if !reflect.DeepEqual(got.Bundle, want) || len(chain) != 1 || !strings.HasSuffix(chain[0], ".raw") {
 			t.Errorf("got %+v with the layers %v", got.Bundle, chain)
 		}
 	})

@@ -37,6 +37,7 @@ type Packer struct {
 	layerSize int64
 }
 
+// sink is where a Packer puts an image: a registry or a tar.
 type sink interface {
 	// putBlob may be called from several goroutines.
 	putBlob(ctx context.Context, desc v1.Descriptor, content io.ReaderAt) error
@@ -80,8 +81,10 @@ func (b *pendingBlob) Write(data []byte) (int, error) {
 	return n, err
 }
 
-// store sends a blob that is complete.
-func (p *Packer) store(ctx context.Context, kind types.MediaType, blob *pendingBlob) (v1.Descriptor, error) {
+// storeBlob sends a blob that is complete.
+func (p *Packer) storeBlob(
+	ctx context.Context, kind types.MediaType, blob *pendingBlob,
+) (v1.Descriptor, error) {
 	if err := blob.buffered.Flush(); err != nil {
 		return v1.Descriptor{}, err
 	}
@@ -89,8 +92,10 @@ func (p *Packer) store(ctx context.Context, kind types.MediaType, blob *pendingB
 	return desc, p.putBlob(ctx, desc, blob.file)
 }
 
-// blob stores what write produces.
-func (p *Packer) blob(ctx context.Context, kind types.MediaType, write func(io.Writer) error) (v1.Descriptor, error) {
+// writeBlob stores what write produces.
+func (p *Packer) writeBlob(
+	ctx context.Context, kind types.MediaType, write func(io.Writer) error,
+) (v1.Descriptor, error) {
 	blob, err := newPendingBlob(p.scratch)
 	if err != nil {
 		return v1.Descriptor{}, err
@@ -99,55 +104,80 @@ func (p *Packer) blob(ctx context.Context, kind types.MediaType, write func(io.W
 	if err := write(blob); err != nil {
 		return v1.Descriptor{}, err
 	}
-	return p.store(ctx, kind, blob)
+	return p.storeBlob(ctx, kind, blob)
 }
 
-// finish stores the configuration and the manifest.
-func finish[Config any](ctx context.Context, p *Packer, kind types.MediaType, config Config, layers []v1.Descriptor) (packed Packed, err error) {
-	image := manifest{SchemaVersion: 2, MediaType: string(types.OCIManifestSchema1), Layers: layers}
-	if image.Config, err = p.blob(ctx, kind, func(w io.Writer) error { return json.NewEncoder(w).Encode(config) }); err != nil {
-		return packed, err
-	}
-	content, err := json.Marshal(image)
+// storeManifest completes an image with its configuration and its manifest.
+func storeManifest[Config any](
+	ctx context.Context, p *Packer, kind types.MediaType, config Config, layers []v1.Descriptor,
+) (Packed, error) {
+	configDesc, err := p.writeBlob(ctx, kind, func(w io.Writer) error {
+		return json.NewEncoder(w).Encode(config)
+	})
 	if err != nil {
-		return packed, err
+		return Packed{}, err
+	}
+	content, err := json.Marshal(manifest{
+		SchemaVersion: 2,
+		MediaType:     string(types.OCIManifestSchema1),
+		Config:        configDesc,
+		Layers:        layers,
+	})
+	if err != nil {
+		return Packed{}, err
 	}
 	sum := sha256.New()
 	sum.Write(content)
-	desc := v1.Descriptor{MediaType: types.OCIManifestSchema1, Digest: digestOf(sum), Size: int64(len(content))}
-	packed.Digest = desc.Digest.String()
+	desc := v1.Descriptor{
+		MediaType: types.OCIManifestSchema1,
+		Digest:    digestOf(sum),
+		Size:      int64(len(content)),
+	}
+	packed := Packed{Digest: desc.Digest.String()}
 	for _, l := range layers {
 		packed.Size += l.Size
 	}
 	return packed, p.putManifest(ctx, desc, content)
 }
 
-// Machine writes the disks of the bundle in dir, which must not change meanwhile. What
-// is not in keep of its root disk becomes zeros. Its memory, kernel and installer stay behind.
-func (p *Packer) Machine(ctx context.Context, dir string, bundle vm.Bundle, keep byterange.Set) (packed Packed, err error) {
-	config, layers := machineConfigOf(bundle), []v1.Descriptor{}
-	if config.DiskSize, err = p.chunks(ctx, diskChunkType, filepath.Join(dir, bundle.Files.Disk), keep, &layers); err != nil {
-		return packed, err
+// Machine writes the disks of the bundle in dir, which must not change meanwhile. The
+// parts of its root disk outside keep become zeros. Its memory, kernel and installer are
+// left out.
+func (p *Packer) Machine(
+	ctx context.Context, dir string, bundle vm.Bundle, keep byterange.Set,
+) (Packed, error) {
+	config := machineConfigOf(bundle)
+	layers, size, err := p.storeDisk(ctx, diskChunkType, filepath.Join(dir, bundle.Files.Disk), keep)
+	if err != nil {
+		return Packed{}, err
 	}
+	config.DiskSize = size
 	if bundle.Files.NVRAM != "" {
-		all := byterange.Set{{End: math.MaxInt64}}
-		if config.NVRAMSize, err = p.chunks(ctx, nvramChunkType, filepath.Join(dir, bundle.Files.NVRAM), all, &layers); err != nil {
-			return packed, err
+		path := filepath.Join(dir, bundle.Files.NVRAM)
+		everything := byterange.Set{{End: math.MaxInt64}}
+		chunks, size, err := p.storeDisk(ctx, nvramChunkType, path, everything)
+		if err != nil {
+			return Packed{}, err
 		}
+		config.NVRAMSize = size
+		layers = append(layers, chunks...)
 	}
-	return finish(ctx, p, machineConfigType, config, layers)
+	return storeManifest(ctx, p, machineConfigType, config, layers)
 }
 
-// chunks stores a disk, appends its chunks to layers and returns its size.
-func (p *Packer) chunks(ctx context.Context, kind types.MediaType, path string, keep byterange.Set, layers *[]v1.Descriptor) (int64, error) {
+// storeDisk stores the chunks of a disk, and returns them with the disk's size. The list
+// is never nil, because a manifest needs the field "layers" even if the disk is all zeros.
+func (p *Packer) storeDisk(
+	ctx context.Context, kind types.MediaType, path string, keep byterange.Set,
+) ([]v1.Descriptor, int64, error) {
 	reader, err := disk.Open(path)
 	if err != nil {
-		return 0, err
+		return nil, 0, err
 	}
 	defer reader.Close()
 	data, err := reader.Data()
 	if err != nil {
-		return 0, err
+		return nil, 0, err
 	}
 	chunks := chunksOf(data.Intersect(keep))
 	masked := byterange.Masked{Source: reader, Keep: keep}
@@ -160,62 +190,86 @@ func (p *Packer) chunks(ctx context.Context, kind types.MediaType, path string, 
 
 	stored := make([]v1.Descriptor, len(chunks))
 	group, ctx := errgroup.WithContext(ctx)
-	group.SetLimit(transfers)
+	group.SetLimit(parallelTransfers)
 	for i, blocks := range chunks {
 		group.Go(func() (err error) {
 			defer panics.Recover(&err)
-			stored[i], err = p.blob(ctx, kind, func(w io.Writer) error {
-				return writeChunk(ctx, w, io.NewSectionReader(masked, 0, reader.Size()), blocks, step.Add)
+			stored[i], err = p.writeBlob(ctx, kind, func(w io.Writer) error {
+				content := io.NewSectionReader(masked, 0, reader.Size())
+				return writeChunk(ctx, w, content, blocks, step.Add)
 			})
 			return err
 		})
 	}
-	err = group.Wait()
-	*layers = append(*layers, stored...)
-	return reader.Size(), err
+	if err := group.Wait(); err != nil {
+		return nil, 0, err
+	}
+	return stored, reader.Size(), nil
 }
 
-// Container writes a container image, in as many layers as its size calls for. root
-// calls its argument with a tar of the file system, which may come from a guest.
-func (p *Packer) Container(ctx context.Context, config vm.Config, created time.Time, root func(read func(io.Reader) error) error) (Packed, error) {
+// Container writes a container image, in as many layers as its size calls for. withRoot
+// must call read with a tar of the file system. That tar may come from a guest, and is
+// not trusted.
+func (p *Packer) Container(
+	ctx context.Context, config vm.Config, created time.Time,
+	withRoot func(read func(io.Reader) error) error,
+) (Packed, error) {
 	step := progress.Begin(ctx, "Packing the file system", 0)
 	parts := newSplitter(p.scratch, cmp.Or(p.layerSize, layerSize), step)
 	defer parts.discard()
-	err := root(func(archive io.Reader) error { return parts.split(archive, int64(config.DiskMB)<<20) })
+	err := withRoot(func(archive io.Reader) error {
+		return parts.split(archive, int64(config.DiskMB)<<20)
+	})
 	step.End()
 	if err != nil {
 		return Packed{}, err
 	}
-	process := config.Process
-	file := v1.ConfigFile{
-		OS: "linux", Architecture: string(config.Arch), Created: v1.Time{Time: created},
-		Config: v1.Config{User: process.User, Env: process.Env, WorkingDir: process.Dir, Entrypoint: process.Entrypoint, Cmd: process.Cmd},
-		RootFS: v1.RootFS{Type: "layers"},
-	}
-	if config.Init != "" {
-		file.Config.Labels = map[string]string{initLabel: config.Init}
-	}
+	file := containerConfigOf(config, created)
+	history := v1.History{Created: file.Created, CreatedBy: "mirage image push"}
 	var layers []v1.Descriptor
 	for _, l := range parts.layers {
-		desc, err := p.store(ctx, types.OCILayer, l.pendingBlob)
+		desc, err := p.storeBlob(ctx, types.OCILayer, l.pendingBlob)
 		if err != nil {
 			return Packed{}, explainLargeLayer(err, l.size, parts.layerSize)
 		}
 		layers = append(layers, desc)
 		file.RootFS.DiffIDs = append(file.RootFS.DiffIDs, digestOf(l.diffID))
-		file.History = append(file.History, v1.History{Created: file.Created, CreatedBy: "mirage image push"})
+		file.History = append(file.History, history)
 	}
-	return finish(ctx, p, types.OCIConfigJSON, file, layers)
+	return storeManifest(ctx, p, types.OCIConfigJSON, file, layers)
+}
+
+// containerConfigOf is the reverse of configOf. The result lists no layers yet.
+func containerConfigOf(config vm.Config, created time.Time) v1.ConfigFile {
+	file := v1.ConfigFile{
+		OS:           "linux",
+		Architecture: string(config.Arch),
+		Created:      v1.Time{Time: created},
+		Config: v1.Config{
+			User:       config.Process.User,
+			Env:        config.Process.Env,
+			WorkingDir: config.Process.Dir,
+			Entrypoint: config.Process.Entrypoint,
+			Cmd:        config.Process.Cmd,
+		},
+		RootFS: v1.RootFS{Type: "layers"},
+	}
+	if config.Init != "" {
+		file.Config.Labels = map[string]string{initLabel: config.Init}
+	}
+	return file
 }
 
 // explainLargeLayer names the way out when a registry fails at a layer that is far above
 // the usual size, as one with a huge file is.
 func explainLargeLayer(err error, size, usual int64) error {
-	byRegistry := errdefs.Is(err, api.CodeUnavailable) || errdefs.Is(err, api.CodeUnsupported) || errdefs.Is(err, api.CodeDenied)
+	byRegistry := errdefs.Is(err, api.CodeUnavailable) || errdefs.Is(err, api.CodeUnsupported) ||
+		errdefs.Is(err, api.CodeDenied)
 	if !byRegistry || size < 2*usual {
 		return err
 	}
 	cause := errdefs.From(err)
 	return cause.WithHint("%s This layer has %s, and registries limit a layer's size and time. "+
-		"With --disk (disk) the image goes in small chunks, though only Mirage can run it then.", cause.Hint, vm.FormatBytes(size))
+		"With --disk (disk) the image goes in small chunks, though only Mirage can run it then.",
+		cause.Hint, vm.FormatBytes(size))
 }

@@ -32,7 +32,7 @@ type repository struct {
 	*endpoint
 	puller *remote.Puller
 	cache  string
-	// top is what the reference itself led to.
+	// top is the manifest or index that the reference names.
 	top *remote.Descriptor
 
 	// client fetches layers. It is nil until the first one is needed.
@@ -48,13 +48,7 @@ func Find(ctx context.Context, ref Reference, arch api.Arch, cacheRoot string) (
 		return nil, err
 	}
 	repo := &repository{endpoint: endpoint, cache: cacheRoot}
-	image := &Image{name: ref.String(), blobs: repo}
-	if repo.puller, err = remote.NewPuller(repo.options()...); err == nil {
-		repo.top, err = repo.puller.Get(ctx, repo.target)
-	}
-	if err == nil {
-		err = image.load(ctx, repo.top.Descriptor, arch)
-	}
+	image, err := repo.findImage(ctx, arch)
 	if err != nil {
 		_ = repo.Close()
 		return nil, repo.explain(ctx, err)
@@ -62,20 +56,38 @@ func Find(ctx context.Context, ref Reference, arch api.Arch, cacheRoot string) (
 	return image, nil
 }
 
-func (r *repository) document(ctx context.Context, desc v1.Descriptor) (_ io.ReadCloser, err error) {
-	found := r.top
-	if desc.Digest != found.Digest {
-		if !desc.MediaType.IsImage() && !desc.MediaType.IsIndex() {
-			return r.openBlob(ctx, desc.Digest)
-		}
-		if found, err = r.puller.Get(ctx, r.target.Context().Digest(desc.Digest.String())); err != nil {
-			return nil, err
-		}
+func (r *repository) findImage(ctx context.Context, arch api.Arch) (_ *Image, err error) {
+	r.puller, err = remote.NewPuller(r.options()...)
+	if err != nil {
+		return nil, err
+	}
+	r.top, err = r.puller.Get(ctx, r.target)
+	if err != nil {
+		return nil, err
+	}
+	image := &Image{name: r.ref.String(), blobs: r}
+	if err := image.load(ctx, r.top.Descriptor, arch); err != nil {
+		return nil, err
+	}
+	return image, nil
+}
+
+func (r *repository) openDocument(ctx context.Context, desc v1.Descriptor) (io.ReadCloser, error) {
+	if desc.Digest == r.top.Digest {
+		return io.NopCloser(bytes.NewReader(r.top.Manifest)), nil
+	}
+	// A registry serves manifests and indexes under one path, and all else under another.
+	if !desc.MediaType.IsImage() && !desc.MediaType.IsIndex() {
+		return r.openBlob(ctx, desc.Digest)
+	}
+	found, err := r.puller.Get(ctx, r.target.Context().Digest(desc.Digest.String()))
+	if err != nil {
+		return nil, err
 	}
 	return io.NopCloser(bytes.NewReader(found.Manifest)), nil
 }
 
-// openBlob asks the registry, and never an address that a manifest gives.
+// openBlob always asks the registry, for the same reason as getBlob.
 func (r *repository) openBlob(ctx context.Context, digest v1.Hash) (io.ReadCloser, error) {
 	blob, err := r.puller.Layer(ctx, r.target.Context().Digest(digest.String()))
 	if err != nil {
@@ -88,8 +100,10 @@ func (r *repository) folder(l layer) cache.Folder {
 	return cache.Folder{Root: r.cache, Name: layerFolderPrefix + l.Digest.Hex}
 }
 
-// each unpacks a layer while the next ones download.
-func (r *repository) each(ctx context.Context, image *Image, use func(layer, io.Reader) error) error {
+// readLayers unpacks a layer while the next ones download.
+func (r *repository) readLayers(
+	ctx context.Context, image *Image, use func(layer, io.Reader) error,
+) error {
 	var total int64
 	queue := make(chan int, len(image.layers))
 	fetched := make([]chan error, len(image.layers))
@@ -102,14 +116,17 @@ func (r *repository) each(ctx context.Context, image *Image, use func(layer, io.
 	step := progress.Begin(ctx, "Pulling "+image.name, total)
 	defer step.End()
 
+	// Deferred calls run last first, so the workers are cancelled before they are awaited.
 	var workers sync.WaitGroup
 	defer workers.Wait()
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
-	for range transfers {
+	for range parallelTransfers {
 		workers.Go(func() {
 			for i := range queue {
-				fetched[i] <- panics.Catch(func() error { return r.fetch(ctx, image.layers[i], step.Add) })
+				fetched[i] <- panics.Catch(func() error {
+					return r.fetch(ctx, image.layers[i], step.Add)
+				})
 			}
 		})
 	}
@@ -121,7 +138,8 @@ func (r *repository) each(ctx context.Context, image *Image, use func(layer, io.
 			return err
 		}
 	}
-	if image.machine != nil { // its chunks would double the room that it takes
+	if image.machine != nil {
+		// Keeping a machine's chunks would double the room that it takes.
 		for _, l := range image.layers {
 			_ = os.RemoveAll(r.folder(l).Path("."))
 		}
@@ -129,37 +147,51 @@ func (r *repository) each(ctx context.Context, image *Image, use func(layer, io.
 	return nil
 }
 
-func (r *repository) once(ctx context.Context, l layer, advance func(int64), use func(io.Reader) error) error {
+func (r *repository) consumeLayer(
+	ctx context.Context, l layer, advance func(int64), use func(io.Reader) error,
+) error {
 	if err := r.fetch(ctx, l, advance); err != nil {
 		return err
 	}
 	err := r.useCached(ctx, l, func(_ layer, content io.Reader) error { return use(content) })
-	if ctx.Err() == nil { // an interrupted pull will want it again
+	// After an interruption the layer stays, so that the next pull need not download it.
+	if ctx.Err() == nil {
 		_ = os.RemoveAll(r.folder(l).Path("."))
 	}
 	return err
 }
 
+// useCached calls use with a layer that fetch has put in the cache.
 func (r *repository) useCached(ctx context.Context, l layer, use func(layer, io.Reader) error) error {
-	folder := r.folder(l)
-	file, err := os.Open(folder.Path(layerFile))
-	if errors.Is(err, os.ErrNotExist) { // the cache may be pruned at any time
-		if err = r.fetch(ctx, l, func(int64) {}); err == nil {
-			file, err = os.Open(folder.Path(layerFile))
-		}
-	}
+	file, err := r.openCached(ctx, l)
 	if err != nil {
 		return err
 	}
 	defer file.Close()
-	if err = use(l, file); err != nil && ctx.Err() == nil {
-		// If it rotted in the cache, have the next try download it.
-		if _, rotten := io.Copy(io.Discard, verify(io.NewSectionReader(file, 0, maxContent), l.Digest)); rotten != nil {
-			_ = os.RemoveAll(folder.Path("."))
-			return rotten
-		}
+	useErr := use(l, file)
+	if useErr == nil || ctx.Err() != nil {
+		return useErr
 	}
-	return err
+	// If the cached copy is damaged, delete it, so that the next pull downloads it again.
+	content := verify(io.NewSectionReader(file, 0, maxContentSize), l.Digest)
+	if _, err := io.Copy(io.Discard, content); err != nil {
+		_ = os.RemoveAll(r.folder(l).Path("."))
+		return err
+	}
+	return useErr
+}
+
+// openCached fetches the layer again if it has gone. The cache may be pruned at any time.
+func (r *repository) openCached(ctx context.Context, l layer) (*os.File, error) {
+	path := r.folder(l).Path(layerFile)
+	file, err := os.Open(path)
+	if !errors.Is(err, os.ErrNotExist) {
+		return file, err
+	}
+	if err := r.fetch(ctx, l, func(int64) {}); err != nil {
+		return nil, err
+	}
+	return os.Open(path)
 }
 
 // fetch puts a layer in the cache, where it gets its name once it is whole and

@@ -26,14 +26,32 @@ import (
 
 func TestPullFlattensMixedLayers(t *testing.T) {
 	r := newRegistry(t, (*httptest.Server).Start)
-	r.publish("app:1", imageOf(vm.HostArch, v1.Config{User: "1000", Env: []string{"A=b"}, WorkingDir: "/srv", Entrypoint: []string{"run"}, Cmd: []string{"it"}},
-		static.NewLayer(tarOf("gone=1", "opt/old=1", "opt/sub/old=1", "first=linked", "no/entry/second=>first", "tree/a=1"), types.OCIUncompressedLayer),
-		layerOf(tarOf(".wh.gone", "opt/new=2", "opt/.wh..wh..opq", ".wh.tree", ".wh..wh.plnk/1=aufs", "no/.wh..", "no/entry/.wh...")),
-		layerOf(tarOf(".wh.first", "same=3", ".wh.same"), tarball.WithCompression(compression.ZStd), tarball.WithMediaType(types.OCILayerZStd)),
+	config := v1.Config{
+		User:       "1000",
+		Env:        []string{"A=b"},
+		WorkingDir: "/srv",
+		Entrypoint: []string{"run"},
+		Cmd:        []string{"it"},
+	}
+	r.publish("app:1", imageOf(vm.HostArch, config,
+		static.NewLayer(
+			tarOf("gone=1", "opt/old=1", "opt/sub/old=1", "first=linked", "no/entry/second=>first", "tree/a=1"),
+			types.OCIUncompressedLayer),
+		layerOf(tarOf(".wh.gone", "opt/new=2", "opt/.wh..wh..opq",
+			".wh.tree", ".wh..wh.plnk/1=aufs", "no/.wh..", "no/entry/.wh...")),
+		layerOf(tarOf(".wh.first", "same=3", ".wh.same"),
+			tarball.WithCompression(compression.ZStd), tarball.WithMediaType(types.OCILayerZStd)),
 	))
 	got := must(r.pull(t, "app:1", ""))
 	got.wantFiles(t, "no/entry/second=linked", "opt/new=2", "same=3")
-	if want := (vm.Process{User: "1000", Env: []string{"A=b"}, Dir: "/srv", Entrypoint: []string{"run"}, Cmd: []string{"it"}}); !reflect.DeepEqual(got.Config.Process, want) {
+	want := vm.Process{
+		User:       "1000",
+		Env:        []string{"A=b"},
+		Dir:        "/srv",
+		Entrypoint: []string{"run"},
+		Cmd:        []string{"it"},
+	}
+	if !reflect.DeepEqual(got.Config.Process, want) {
 		t.Errorf("got %+v, want %+v", got.Config.Process, want)
 	}
 
@@ -51,11 +69,13 @@ func TestPullPicksThePlatform(t *testing.T) {
 		for _, text := range platforms {
 			platform := must(v1.ParsePlatform(text))
 			image := imageOf(api.Arch(platform.Architecture), v1.Config{}, layerOf(tarOf("for="+text)))
-			index = mutate.AppendManifests(index, mutate.IndexAddendum{Add: image, Descriptor: v1.Descriptor{Platform: platform}})
+			entry := v1.Descriptor{Platform: platform}
+			index = mutate.AppendManifests(index, mutate.IndexAddendum{Add: image, Descriptor: entry})
 		}
 		return index
 	}
-	r.publish("multi:1", index("unknown/unknown", "windows/amd64", "linux/amd64/v3", "linux/arm/v7", "linux/arm64/v8", "linux/amd64"))
+	r.publish("multi:1", index(
+		"unknown/unknown", "windows/amd64", "linux/amd64/v3", "linux/arm/v7", "linux/arm64/v8", "linux/amd64"))
 	must(r.pull(t, "multi:1", api.AMD64)).wantFiles(t, "for=linux/amd64")
 	must(r.pull(t, "multi:1", api.ARM64)).wantFiles(t, "for=linux/arm64/v8")
 	if got := must(r.pull(t, "multi:1", "")).Config.Arch; got != vm.HostArch {
@@ -154,7 +174,8 @@ func TestPullWithDockersSettings(t *testing.T) {
 
 	certs := filepath.Join(docker, "certs.d", r.host())
 	check(os.MkdirAll(certs, 0o700))
-	check(os.WriteFile(filepath.Join(certs, "ca.crt"), pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: r.Certificate().Raw}), 0o600))
+	authority := pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: r.Certificate().Raw})
+	check(os.WriteFile(filepath.Join(certs, "ca.crt"), authority, 0o600))
 	_, err = pull()
 	wantCode(t, err, api.CodeDenied, "401")
 
@@ -162,7 +183,8 @@ func TestPullWithDockersSettings(t *testing.T) {
 	_, err = pull()
 	wantCode(t, err, api.CodeDenied, "docker-credential-test")
 
-	check(os.WriteFile(filepath.Join(docker, "docker-credential-test"), []byte("#!/bin/sh\necho '{\"Username\":\"ann\",\"Secret\":\"sesame\"}'\n"), 0o700))
+	check(os.WriteFile(filepath.Join(docker, "docker-credential-test"),
+		[]byte("#!/bin/sh\necho '{\"Username\":\"ann\",\"Secret\":\"sesame\"}'\n"), 0o700))
 	t.Setenv("PATH", docker+":"+os.Getenv("PATH"))
 	must(pull()).wantFiles(t, "file=private")
 }
@@ -171,8 +193,11 @@ func TestReferences(t *testing.T) {
 	digest := "@sha256:" + strings.Repeat("a", 64)
 	for text, want := range map[string]string{
 		"alpine": "alpine:latest", "docker.io/library/python:3.12": "python:3.12", "owner/app": "owner/app:latest",
-		"localhost:5000/app": "localhost:5000/app:latest", "ghcr.io/a/b:V1": "ghcr.io/a/b:V1", "app:1" + digest: "app" + digest,
-		"Alpine": "", "": "", "a b": "", "../app": "", "host.example/a/../b": "", "app:": "", "https://ghcr.io/a/b": "", "app@snapshot": "",
+		"localhost:5000/app": "localhost:5000/app:latest",
+		"ghcr.io/a/b:V1":     "ghcr.io/a/b:V1",
+		"app:1" + digest:     "app" + digest,
+		"Alpine":             "", "": "", "a b": "", "../app": "", "host.example/a/../b": "",
+		"app:": "", "https://ghcr.io/a/b": "", "app@snapshot": "",
 	} {
 		if ref, err := oci.ParseReference(text); (err != nil) != (want == "") || err == nil && ref.String() != want {
 			t.Errorf("%q: got %v, %v; want %q", text, ref, err, want)
@@ -188,7 +213,8 @@ func FuzzReference(f *testing.F) {
 		if err != nil || len(text) > 200 {
 			return
 		}
-		if again, err := oci.ParseReference(ref.String()); err != nil || again.String() != ref.String() || again.Registry() != ref.Registry() {
+		again, err := oci.ParseReference(ref.String())
+		if err != nil || again.String() != ref.String() || again.Registry() != ref.Registry() {
 			t.Errorf("%q is spelled %q, which reads as %v, %v", text, ref, again, err)
 		}
 	})

@@ -19,22 +19,34 @@ import (
 // are not sent, so a push that is repeated carries on where it stopped.
 func ToRegistry(ctx context.Context, ref Reference, scratch string) (*Packer, error) {
 	if ref.Pinned() {
-		return nil, errdefs.New(api.CodeInvalidArgument, "%s names a digest, which only the content can decide", ref).WithHint("Push to a tag.")
+		return nil, errdefs.New(api.CodeInvalidArgument,
+			"%s names a digest, which only the content can decide", ref).
+			WithHint("Push to a tag.")
 	}
 	endpoint, err := newEndpoint(ref, pushSettings(ctx))
 	if err != nil {
 		return nil, err
 	}
-	sink := registrySink{endpoint: endpoint}
-	if sink.pusher, err = remote.NewPusher(endpoint.options()...); err == nil {
-		// OCI's empty blob brings a refusal out before minutes of packing, not after.
-		err = sink.pusher.Upload(ctx, endpoint.target.Context(), static.NewLayer([]byte("{}"), "application/vnd.oci.empty.v1+json"))
-	}
+	pusher, err := newCheckedPusher(ctx, endpoint)
 	if err != nil {
 		_ = endpoint.Close()
 		return nil, endpoint.explain(ctx, err)
 	}
-	return &Packer{sink: sink, scratch: scratch}, nil
+	return &Packer{sink: registrySink{endpoint: endpoint, pusher: pusher}, scratch: scratch}, nil
+}
+
+// newCheckedPusher uploads OCI's empty blob as a trial, so that a registry which refuses
+// pushes says so before minutes of packing.
+func newCheckedPusher(ctx context.Context, endpoint *endpoint) (*remote.Pusher, error) {
+	pusher, err := remote.NewPusher(endpoint.options()...)
+	if err != nil {
+		return nil, err
+	}
+	empty := static.NewLayer([]byte("{}"), "application/vnd.oci.empty.v1+json")
+	if err := pusher.Upload(ctx, endpoint.target.Context(), empty); err != nil {
+		return nil, err
+	}
+	return pusher, nil
 }
 
 type registrySink struct {
@@ -43,7 +55,7 @@ type registrySink struct {
 }
 
 func (s registrySink) putBlob(ctx context.Context, desc v1.Descriptor, content io.ReaderAt) error {
-	blob := outgoing{desc: desc, content: content, sent: io.Discard}
+	blob := outgoingBlob{desc: desc, content: content, sent: io.Discard}
 	if desc.MediaType == types.OCILayer { // chunks are counted as they are packed
 		step := progress.Begin(ctx, "Pushing "+s.ref.String(), desc.Size)
 		defer step.End()
@@ -57,20 +69,21 @@ func (s registrySink) putBlob(ctx context.Context, desc v1.Descriptor, content i
 }
 
 func (s registrySink) putManifest(ctx context.Context, desc v1.Descriptor, content []byte) error {
-	return s.explain(ctx, s.pusher.Put(ctx, s.target, &remote.Descriptor{Descriptor: desc, Manifest: content}))
+	err := s.pusher.Put(ctx, s.target, &remote.Descriptor{Descriptor: desc, Manifest: content})
+	return s.explain(ctx, err)
 }
 
-// outgoing is a blob as the library wants it.
-type outgoing struct {
+// outgoingBlob is a blob as the library wants it.
+type outgoingBlob struct {
 	desc    v1.Descriptor
 	content io.ReaderAt
 	sent    io.Writer
 }
 
-func (o outgoing) Digest() (v1.Hash, error)            { return o.desc.Digest, nil }
-func (o outgoing) Size() (int64, error)                { return o.desc.Size, nil }
-func (o outgoing) MediaType() (types.MediaType, error) { return o.desc.MediaType, nil }
+func (o outgoingBlob) Digest() (v1.Hash, error)            { return o.desc.Digest, nil }
+func (o outgoingBlob) Size() (int64, error)                { return o.desc.Size, nil }
+func (o outgoingBlob) MediaType() (types.MediaType, error) { return o.desc.MediaType, nil }
 
-func (o outgoing) Compressed() (io.ReadCloser, error) {
+func (o outgoingBlob) Compressed() (io.ReadCloser, error) {
 	return io.NopCloser(io.TeeReader(io.NewSectionReader(o.content, 0, o.desc.Size), o.sent)), nil
 }

@@ -24,24 +24,30 @@ func ParseReference(text string) (Reference, error) {
 		maxRefSize = 512
 	)
 	// The library takes more than the grammar, such as ".." in a path.
-	grammar := regexp.MustCompile(`^(` + host + `)?` + component + `(/` + component + `)*(` + tag + `)?(` + digest + `)?$`)
+	grammar := regexp.MustCompile(`^(` + host + `)?` + component + `(/` + component + `)*` +
+		`(` + tag + `)?(` + digest + `)?$`)
 	parsed, err := name.ParseReference(text)
 	if err != nil || len(text) > maxRefSize || !grammar.MatchString(text) {
-		return Reference{}, errdefs.New(api.CodeInvalidArgument, "%.200q is not an OCI reference", text).
-			WithHint("Write [REGISTRY/]NAME[:TAG][@DIGEST] with the name in lower case, such as python:3.12 or ghcr.io/owner/image:v1.")
+		return Reference{}, errdefs.New(api.CodeInvalidArgument,
+			"%.200q is not an OCI reference", text).
+			WithHint("Write [REGISTRY/]NAME[:TAG][@DIGEST] with the name in lower case, " +
+				"such as python:3.12 or ghcr.io/owner/image:v1.")
 	}
 	return Reference{parsed}, nil
 }
 
-// String is the one spelling of all that name the same image: the short one
-// that Docker shows. It always has a colon, so it is never a local name.
+// String returns the short form that Docker shows, however the reference was
+// spelt. It always has a colon, so it is never a local name.
 func (r Reference) String() string {
 	repository := r.name.Context()
 	short := repository.Name()
-	// A first part with a dot would read as a registry.
-	if owner, _, _ := strings.Cut(repository.RepositoryStr(), "/"); r.onDockerHub() && !strings.Contains(owner, ".") && owner != "localhost" {
+	owner, _, _ := strings.Cut(repository.RepositoryStr(), "/")
+	// Docker Hub's name stays if the owner would otherwise be taken for a registry.
+	looksLikeRegistry := strings.Contains(owner, ".") || owner == "localhost"
+	if r.onDockerHub() && !looksLikeRegistry {
 		short = repository.RepositoryStr()
-		if official, ok := strings.CutPrefix(short, "library/"); ok && !strings.Contains(official, "/") {
+		official, ok := strings.CutPrefix(short, "library/")
+		if ok && !strings.Contains(official, "/") {
 			short = official
 		}
 	}

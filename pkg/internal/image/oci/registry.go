@@ -4,11 +4,8 @@ import (
 	"context"
 	"crypto/tls"
 	"crypto/x509"
-	"errors"
 	"io/fs"
-	"net"
 	"net/http"
-	"net/netip"
 	"os"
 	"path/filepath"
 	"slices"
@@ -26,13 +23,13 @@ import (
 )
 
 const (
-	// transfers is how many blobs travel at once.
-	transfers = 3
-	// stallLimit is how long a connection may carry nothing either way.
-	stallLimit = 2 * time.Minute
-	tries      = 3
-	firstPause = 200 * time.Millisecond
-	userAgent  = "mirage"
+	// parallelTransfers is how many blobs travel at once.
+	parallelTransfers = 3
+	// stallTimeout is how long a connection may carry nothing either way.
+	stallTimeout    = 2 * time.Minute
+	maxAttempts     = 3
+	firstRetryDelay = 200 * time.Millisecond
+	userAgent       = "mirage"
 )
 
 // endpoint is a reference together with the way to its registry.
@@ -64,20 +61,9 @@ func pushSettings(ctx context.Context) config.Registry {
 }
 
 func newEndpoint(ref Reference, settings config.Registry) (*endpoint, error) {
-	mirror, insecure := settings.Mirror, settings.Insecure
-	host := ref.Registry()
-	if mirror != "" && ref.onDockerHub() {
-		host = strings.TrimSuffix(strings.TrimPrefix(strings.TrimPrefix(mirror, "https://"), "http://"), "/")
-	}
-	var flags []name.Option
-	if slices.Contains(insecure, host) {
-		flags = append(flags, name.Insecure)
-	}
-	target, err := name.ParseReference(host+strings.TrimPrefix(ref.name.Name(), ref.Registry()), flags...)
-	// The library takes a name without a dot or a port for an account on Docker Hub.
-	if first, _, _ := strings.Cut(host, "/"); err != nil || !strings.ContainsAny(first, ".:") && target.Context().RegistryStr() != first {
-		return nil, errdefs.New(api.CodeInvalidArgument, "the mirror %q is not a registry", config.HideLogin(mirror)).
-			WithHint("Write HOST:PORT, or a HOST with a dot in it, in %s or the setting registry.mirror.", config.RegistryMirrorVariable)
+	target, err := targetOf(ref, settings)
+	if err != nil {
+		return nil, err
 	}
 	if err := checkCredentialFiles(); err != nil {
 		return nil, err
@@ -87,10 +73,51 @@ func newEndpoint(ref Reference, settings config.Registry) (*endpoint, error) {
 		return nil, err
 	}
 	pool := &http.Transport{
-		Proxy: download.ProxyFor, DialContext: dialWatched, ForceAttemptHTTP2: true, MaxIdleConnsPerHost: transfers,
-		TLSClientConfig: &tls.Config{RootCAs: authorities, MinVersion: tls.VersionTLS12}, TLSHandshakeTimeout: 20 * time.Second,
+		Proxy:               download.ProxyFor,
+		DialContext:         dialWithStallTimeout,
+		ForceAttemptHTTP2:   true,
+		MaxIdleConnsPerHost: parallelTransfers,
+		TLSClientConfig:     &tls.Config{RootCAs: authorities, MinVersion: tls.VersionTLS12},
+		TLSHandshakeTimeout: 20 * time.Second,
 	}
-	return &endpoint{ref: ref, target: target, transport: waitingTransport{tlsOnly{pool, insecure}}, pool: pool}, nil
+	return &endpoint{
+		ref:       ref,
+		target:    target,
+		transport: waitingTransport{next: tlsOnly{next: pool, exempt: settings.Insecure}},
+		pool:      pool,
+	}, nil
+}
+
+// targetOf returns the reference to ask for. With a mirror, that replaces Docker Hub.
+func targetOf(ref Reference, settings config.Registry) (name.Reference, error) {
+	host := ref.Registry()
+	if settings.Mirror != "" && ref.onDockerHub() {
+		host = strings.TrimPrefix(settings.Mirror, "https://")
+		host = strings.TrimPrefix(host, "http://")
+		host = strings.TrimSuffix(host, "/")
+	}
+	var options []name.Option
+	if slices.Contains(settings.Insecure, host) {
+		options = append(options, name.Insecure)
+	}
+	withoutRegistry := strings.TrimPrefix(ref.name.Name(), ref.Registry())
+	target, err := name.ParseReference(host+withoutRegistry, options...)
+	if err != nil {
+		return nil, errBadMirror(settings.Mirror)
+	}
+	// The library takes a name without a dot or a port for an account on Docker Hub.
+	hostName, _, _ := strings.Cut(host, "/")
+	if !strings.ContainsAny(hostName, ".:") && target.Context().RegistryStr() != hostName {
+		return nil, errBadMirror(settings.Mirror)
+	}
+	return target, nil
+}
+
+func errBadMirror(mirror string) error {
+	return errdefs.New(api.CodeInvalidArgument,
+		"the mirror %q is not a registry", config.HideLogin(mirror)).
+		WithHint("Write HOST:PORT, or a HOST with a dot in it, in %s or the setting registry.mirror.",
+			config.RegistryMirrorVariable)
 }
 
 func (e *endpoint) options() []remote.Option {
@@ -98,7 +125,12 @@ func (e *endpoint) options() []remote.Option {
 		remote.WithTransport(e.transport),
 		remote.WithAuthFromKeychain(&e.credentials),
 		remote.WithUserAgent(userAgent),
-		remote.WithRetryBackoff(remote.Backoff{Duration: firstPause, Factor: 4, Jitter: 0.1, Steps: tries}),
+		remote.WithRetryBackoff(remote.Backoff{
+			Duration: firstRetryDelay,
+			Factor:   4,
+			Jitter:   0.1,
+			Steps:    maxAttempts,
+		}),
 	}
 }
 
@@ -110,87 +142,30 @@ func (e *endpoint) Close() error {
 
 // authoritiesFor adds the certificates that Docker trusts for a registry to the
 // host's own. It returns nil, which means the host's, when there are none.
-func authoritiesFor(registry string) (pool *x509.CertPool, err error) {
-	for _, dir := range []string{"/etc/docker", dockerFolder()} {
-		dir = filepath.Join(dir, "certs.d", registry)
-		files, _ := fs.Glob(os.DirFS(dir), "*.crt") // the pattern is sound
-		for _, file := range files {
-			if pool == nil {
-				if pool, err = x509.SystemCertPool(); err != nil {
-					return nil, err
-				}
-			}
-			pem, err := textfile.ReadFile(filepath.Join(dir, file), 16<<20)
-			if err != nil {
-				return nil, err
-			}
-			if !pool.AppendCertsFromPEM(pem) {
-				return nil, errdefs.New(api.CodeInvalidArgument, "%s holds no PEM certificate", filepath.Join(dir, file))
-			}
+func authoritiesFor(registry string) (*x509.CertPool, error) {
+	var files []string
+	for _, base := range []string{"/etc/docker", dockerFolder()} {
+		dir := filepath.Join(base, "certs.d", registry)
+		names, _ := fs.Glob(os.DirFS(dir), "*.crt") // Glob fails only for a bad pattern.
+		for _, name := range names {
+			files = append(files, filepath.Join(dir, name))
 		}
 	}
-	return pool, nil
-}
-
-// tlsOnly keeps credentials and images off plain HTTP, to which the library
-// falls back for any private address.
-type tlsOnly struct {
-	next   http.RoundTripper
-	exempt []string
-}
-
-func (t tlsOnly) RoundTrip(request *http.Request) (*http.Response, error) {
-	address, _ := netip.ParseAddr(request.URL.Hostname())
-	if request.URL.Scheme == "https" || address.IsLoopback() || request.URL.Hostname() == "localhost" || slices.Contains(t.exempt, request.URL.Host) {
-		return t.next.RoundTrip(request)
+	if len(files) == 0 {
+		return nil, nil
 	}
-	if request.Body != nil {
-		_ = request.Body.Close()
-	}
-	return nil, errors.New("plain HTTP is allowed only for loopback, and for the hosts in " +
-		config.InsecureRegistriesVariable + " or the setting registry.insecure")
-}
-
-// waitingTransport repeats a request after the wait that a busy registry asks for.
-type waitingTransport struct{ next http.RoundTripper }
-
-func (t waitingTransport) RoundTrip(request *http.Request) (*http.Response, error) {
-	hasBody := request.Body != nil && request.Body != http.NoBody
-	if hasBody && request.GetBody == nil {
-		return t.next.RoundTrip(request) // its content cannot be sent again
-	}
-	sent := false
-	return download.WaitWhileBusy(request.Context(), request.URL.Host, func() (*http.Response, error) {
-		try := request.Clone(request.Context())
-		if sent && hasBody {
-			body, err := request.GetBody()
-			if err != nil {
-				return nil, err
-			}
-			try.Body = body
-		}
-		sent = true
-		return t.next.RoundTrip(try)
-	})
-}
-
-// watchedConn fails once nothing has passed for stallLimit.
-type watchedConn struct{ net.Conn }
-
-func dialWatched(ctx context.Context, network, address string) (net.Conn, error) {
-	conn, err := (&net.Dialer{Timeout: 15 * time.Second}).DialContext(ctx, network, address)
+	pool, err := x509.SystemCertPool()
 	if err != nil {
 		return nil, err
 	}
-	return watchedConn{conn}, nil
-}
-
-func (c watchedConn) Read(p []byte) (int, error) {
-	_ = c.SetDeadline(time.Now().Add(stallLimit))
-	return c.Conn.Read(p)
-}
-
-func (c watchedConn) Write(p []byte) (int, error) {
-	_ = c.SetDeadline(time.Now().Add(stallLimit))
-	return c.Conn.Write(p)
+	for _, file := range files {
+		pem, err := textfile.ReadFile(file, 16<<20)
+		if err != nil {
+			return nil, err
+		}
+		if !pool.AppendCertsFromPEM(pem) {
+			return nil, errdefs.New(api.CodeInvalidArgument, "%s holds no PEM certificate", file)
+		}
+	}
+	return pool, nil
 }

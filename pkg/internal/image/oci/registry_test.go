@@ -17,11 +17,18 @@ func (r *recorder) RoundTrip(*http.Request) (*http.Response, error) {
 
 func TestPlainHTTPStaysOnLoopback(t *testing.T) {
 	for address, want := range map[string]int{
-		"https://registry.test/v2/": 1, "http://127.0.0.1:5000/v2/": 1, "http://[::1]:5000/v2/": 1, "http://localhost:5000/v2/": 1,
-		"http://listed.test:5000/v2/": 1, "http://listed.test/v2/": 0, "http://192.0.2.1:5000/v2/": 0, "http://localhost.test/v2/": 0,
+		"https://registry.test/v2/":   1,
+		"http://127.0.0.1:5000/v2/":   1,
+		"http://[::1]:5000/v2/":       1,
+		"http://localhost:5000/v2/":   1,
+		"http://listed.test:5000/v2/": 1,
+		"http://listed.test/v2/":      0,
+		"http://192.0.2.1:5000/v2/":   0,
+		"http://localhost.test/v2/":   0,
 	} {
 		next := &recorder{}
-		reply, err := tlsOnly{next, []string{"listed.test:5000"}}.RoundTrip(httptest.NewRequestWithContext(t.Context(), http.MethodGet, address, nil))
+		request := httptest.NewRequestWithContext(t.Context(), http.MethodGet, address, nil)
+		reply, err := tlsOnly{next: next, exempt: []string{"listed.test:5000"}}.RoundTrip(request)
 		if err == nil {
 			_ = reply.Body.Close()
 		}
@@ -36,7 +43,10 @@ func TestAMirrorIsNeverAnAccountOnDockerHub(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	for mirror, valid := range map[string]bool{"": true, "cache:5000": true, "https://cache.test/hub": true, "cache": false, "cache/hub": false} {
+	for mirror, valid := range map[string]bool{
+		"": true, "cache:5000": true, "https://cache.test/hub": true,
+		"cache": false, "cache/hub": false,
+	} {
 		if _, err := newEndpoint(ref, config.Registry{Mirror: mirror}); (err == nil) != valid {
 			t.Errorf("%q: %v", mirror, err)
 		}

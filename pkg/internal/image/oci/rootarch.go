@@ -16,6 +16,7 @@ type programCounts map[api.Arch]int
 
 // count looks at the start of an entry, and returns a reader of all of it.
 func (c programCounts) count(header *tar.Header, content io.Reader) io.Reader {
+	// The offset of an ELF header's field e_machine, and two of its values.
 	const machineAt, x86, arm = 18, 62, 183
 	if header.Mode&0o111 == 0 {
 		return content
@@ -33,8 +34,8 @@ func (c programCounts) count(header *tar.Header, content io.Reader) io.Reader {
 	return io.MultiReader(bytes.NewReader(start[:n]), content)
 }
 
-// mostCommon goes by numbers, since a system may hold a few foreign programs, such as an
-// emulator.
+// mostCommon lets the majority decide, since a system may hold a few foreign programs, such
+// as an emulator.
 func (c programCounts) mostCommon() api.Arch {
 	arch := vm.HostArch
 	for other, count := range c {

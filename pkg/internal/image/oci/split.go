@@ -28,9 +28,9 @@ const (
 	maxFolderHeaders = 8 << 20
 )
 
-// splitter deals the entries of a root tar out to layers, each of which can be unpacked
+// splitter distributes the entries of a root tar among layers, each of which can be unpacked
 // by itself, as Docker does it. So a layer repeats the folders above its entries, and a
-// hard link goes into the layer of its target. For that, all stay open until the end.
+// hard link goes into the layer of its target. That is why all layers stay open until the end.
 type splitter struct {
 	scratch   string
 	layerSize int64
@@ -39,7 +39,7 @@ type splitter struct {
 
 	layers []*openLayer
 	// folders are those above the next entry, outermost first.
-	folders []*folder
+	folders []*parentFolder
 	// layerOf says which layer has a file. To save memory it goes by a hash of the name,
 	// and leaves out the first layer.
 	layerOf map[uint64]uint8
@@ -54,10 +54,11 @@ type openLayer struct {
 	diffID     hash.Hash
 }
 
-type folder struct {
+// parentFolder is a folder whose header may have to be repeated in a later layer.
+type parentFolder struct {
 	header *tar.Header
-	// held counts the bytes of this header and of those above it.
-	held int64
+	// headerBytes counts the bytes of this header and of those above it.
+	headerBytes int64
 	// layers are those that have it already.
 	layers []int
 }
@@ -85,7 +86,7 @@ func (s *splitter) split(root io.Reader, limit int64) error {
 			return s.endLayers()
 		}
 		if err != nil {
-			return malformed(err)
+			return classifyDecodeError(err)
 		}
 		limit -= recordsSize(header)
 		if header.Size > limit {
@@ -93,10 +94,12 @@ func (s *splitter) split(root io.Reader, limit int64) error {
 		}
 		limit -= max(header.Size, 0)
 		if err := s.add(header, reader); err != nil {
-			return malformed(err)
+			return classifyDecodeError(err)
 		}
 	}
-	return errdefs.New(api.CodeLimitExceeded, "the files are larger than their disk, as sparse files can be, or more than %d", ext4.MaxEntries).
+	return errdefs.New(api.CodeLimitExceeded,
+		"the files are larger than their disk, as sparse files can be, or more than %d",
+		ext4.MaxEntries).
 		WithHint("Push the disk itself, with --disk (disk).")
 }
 
@@ -130,7 +133,7 @@ func (s *splitter) add(header *tar.Header, content io.Reader) error {
 		return s.enterFolder(header, index)
 	}
 	if index > 0 {
-		s.layerOf[s.key(header.Name)] = uint8(index)
+		s.layerOf[s.nameHash(header.Name)] = uint8(index)
 	}
 	_, err = io.Copy(out, content)
 	return err
@@ -138,7 +141,7 @@ func (s *splitter) add(header *tar.Header, content io.Reader) error {
 
 func (s *splitter) chooseLayer(header *tar.Header) (int, error) {
 	if header.Typeflag == tar.TypeLink {
-		return int(s.layerOf[s.key(header.Linkname)]), nil
+		return int(s.layerOf[s.nameHash(header.Linkname)]), nil
 	}
 	last := len(s.layers) - 1
 	if s.layers[last].size < s.layerSize || len(s.layers) == maxPushedLayers {
@@ -147,7 +150,7 @@ func (s *splitter) chooseLayer(header *tar.Header) (int, error) {
 	return last + 1, s.addLayer()
 }
 
-func (s *splitter) key(name string) uint64 { return maphash.String(s.seed, path.Clean("/"+name)) }
+func (s *splitter) nameHash(name string) uint64 { return maphash.String(s.seed, path.Clean("/"+name)) }
 
 // leaveFolders forgets the folders that are not above name. A tar lists a folder's
 // content right after it.
@@ -165,15 +168,20 @@ func (s *splitter) leaveFolders(name string) {
 
 func (s *splitter) enterFolder(header *tar.Header, index int) error {
 	const blockSize = 512
-	held := blockSize + recordsSize(header) + int64(len(header.Name)+len(header.Linkname))
+	headerBytes := blockSize + recordsSize(header) + int64(len(header.Name)+len(header.Linkname))
 	if len(s.folders) > 0 {
-		held += s.folders[len(s.folders)-1].held
+		headerBytes += s.folders[len(s.folders)-1].headerBytes
 	}
-	if held > maxFolderHeaders {
-		return errdefs.New(api.CodeLimitExceeded, "the folders above %.200q are nested too deep", header.Name).
+	if headerBytes > maxFolderHeaders {
+		return errdefs.New(api.CodeLimitExceeded,
+			"the folders above %.200q are nested too deep", header.Name).
 			WithHint("Push the disk itself, with --disk (disk).")
 	}
-	s.folders = append(s.folders, &folder{header: header, held: held, layers: []int{index}})
+	s.folders = append(s.folders, &parentFolder{
+		header:      header,
+		headerBytes: headerBytes,
+		layers:      []int{index},
+	})
 	return nil
 }
 

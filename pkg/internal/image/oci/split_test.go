@@ -87,7 +87,8 @@ func TestALargeRootIsPushedInLayersThatStandAlone(t *testing.T) {
 		"ab/first="+one, "ab/last=4", "ab/second="+two, "ab/third=3")
 
 	dir := t.TempDir()
-	output(nil, "skopeo", "--insecure-policy", "copy", "--src-tls-verify=false", "docker://"+r.host()+"/app:1", "oci:"+dir+"/image:1")
+	output(nil, "skopeo", "--insecure-policy", "copy", "--src-tls-verify=false",
+		"docker://"+r.host()+"/app:1", "oci:"+dir+"/image:1")
 	output(nil, "umoci", "unpack", "--rootless", "--image", dir+"/image:1", dir+"/bundle")
 	stat := func(name string) os.FileInfo { return must(os.Stat(filepath.Join(dir, "bundle/rootfs", name))) }
 	if !os.SameFile(stat("a/b/one"), stat("ab/first")) || !os.SameFile(stat("a/b/two"), stat("ab/second")) {

@@ -7,7 +7,6 @@ import (
 	"errors"
 	"hash"
 	"io"
-	"io/fs"
 
 	v1 "github.com/google/go-containerregistry/pkg/v1"
 
@@ -21,8 +20,8 @@ type readerFunc func([]byte) (int, error)
 
 func (read readerFunc) Read(p []byte) (int, error) { return read(p) }
 
-// until makes content fail once ctx has ended.
-func until(ctx context.Context, content io.Reader) io.Reader {
+// cancellable makes content fail once ctx has ended.
+func cancellable(ctx context.Context, content io.Reader) io.Reader {
 	return readerFunc(func(p []byte) (int, error) {
 		if ctx.Err() != nil {
 			return 0, context.Cause(ctx)
@@ -39,26 +38,18 @@ func verify(content io.Reader, digest v1.Hash) io.Reader {
 	var sum hash.Hash
 	return readerFunc(func(p []byte) (n int, err error) {
 		if sum == nil {
-			if sum, err = v1.Hasher(digest.Algorithm); err != nil {
+			sum, err = v1.Hasher(digest.Algorithm)
+			if err != nil {
 				return 0, err
 			}
 		}
 		n, err = content.Read(p)
 		sum.Write(p[:n])
 		if errors.Is(err, io.EOF) && hex.EncodeToString(sum.Sum(nil)) != digest.Hex {
-			err = damaged("the content of %s does not match that digest", digest)
+			err = errDamaged("the content of %s does not match that digest", digest)
 		}
 		return n, err
 	})
-}
-
-// malformed classifies the complaint of a decoder. The failures of the host's
-// files and those that have a class keep theirs.
-func malformed(err error) error {
-	if _, ofHost := errors.AsType[*fs.PathError](err); err == nil || ofHost || classified(err) {
-		return err
-	}
-	return damaged("the content is damaged or cut short: %w", err)
 }
 
 // copyExpanded copies the uncompressed form of content to out. It goes by the
@@ -72,11 +63,12 @@ func copyExpanded(ctx context.Context, out io.Writer, content io.Reader) error {
 	buffered := bufio.NewWriterSize(out, bufferSize)
 	_, err = buffered.ReadFrom(decoded)
 	_ = decoded.Close()
-	if err == nil {
-		_, err = io.Copy(io.Discard, content) // its digest is checked at its end
-	}
 	if err != nil {
-		return malformed(err)
+		return classifyDecodeError(err)
+	}
+	// The decoder may stop short of the end of content, where its digest is checked.
+	if _, err := io.Copy(io.Discard, content); err != nil {
+		return classifyDecodeError(err)
 	}
 	return buffered.Flush()
 }
@@ -89,25 +81,27 @@ func expand(ctx context.Context, content io.Reader, use func(io.Reader) error) e
 	decoded := make(chan struct{})
 	go func() {
 		defer close(decoded)
-		writer.CloseWithError(panics.Catch(func() error { return copyExpanded(ctx, writer, content) }))
+		err := panics.Catch(func() error { return copyExpanded(ctx, writer, content) })
+		writer.CloseWithError(err)
 	}()
 	defer func() {
 		_ = reader.Close()
 		<-decoded
 	}()
-	expanded := bufio.NewReaderSize(until(ctx, reader), bufferSize)
+	expanded := bufio.NewReaderSize(cancellable(ctx, reader), bufferSize)
 	if err := use(expanded); err != nil {
-		return malformed(err)
+		return classifyDecodeError(err)
 	}
 	return drain(expanded)
 }
 
-// drain reads the padding behind a format's own end, up to the stream's verdict.
+// drain reads the padding that follows a format's own end, because a stream reports a
+// wrong digest or checksum only once it has been read to its end.
 func drain(content io.Reader) error {
 	const maxPadding = 64 << 20
 	n, err := io.Copy(io.Discard, io.LimitReader(content, maxPadding))
 	if n == maxPadding {
-		return damaged("the content goes on long after its end")
+		return errDamaged("the content goes on long after its end")
 	}
-	return malformed(err)
+	return classifyDecodeError(err)
 }

@@ -76,15 +76,18 @@ func (image *Image) configureTart(ctx context.Context, wanted api.Arch) error {
 		case tartDiskType:
 			disks = append(disks, l)
 		default:
-			return errdefs.New(api.CodeUnsupported, "%s has a layer of the type %.100q", image.name, l.MediaType).
-				WithHint("Mirage reads the disk.v2 layers that Tart writes today. Have a current Tart push the image again.")
+			return errdefs.New(api.CodeUnsupported,
+				"%s has a layer of the type %.100q", image.name, l.MediaType).
+				WithHint("Mirage reads the disk.v2 layers that Tart writes today. " +
+					"Have a current Tart push the image again.")
 		}
 	}
 	if len(configs) != 1 || len(nvrams) != 1 || len(disks) == 0 {
-		return damaged("%s does not have one config.json, one nvram.bin and a disk", image.name)
+		return errDamaged("%s does not have one config.json, one nvram.bin and a disk", image.name)
 	}
 	if configs[0].Size > tart.MaxConfig || nvrams[0].Size > tart.MaxNVRAM || len(disks) > maxChunks {
-		return errdefs.New(api.CodeLimitExceeded, "%s may have a config.json of %s, an nvram.bin of %s and %d chunks",
+		return errdefs.New(api.CodeLimitExceeded,
+			"%s may have a config.json of %s, an nvram.bin of %s and %d chunks",
 			image.name, vm.FormatBytes(tart.MaxConfig), vm.FormatBytes(tart.MaxNVRAM), maxChunks)
 	}
 
@@ -107,13 +110,14 @@ func (image *Image) configureTart(ctx context.Context, wanted api.Arch) error {
 func (image *Image) checkTartPlatform(wanted api.Arch) error {
 	config := image.tart.bundle.Config
 	switch {
-	case runs(config.Arch, wanted):
+	case isRunnableArch(config.Arch, wanted):
 		return nil
-	case config.OS == api.MacOS:
-		return errdefs.New(api.CodeUnsupported, "%s is macOS, which runs only on a Mac with Apple Silicon", image.name).
+	case config.System().Boot == vm.BootMacOS:
+		return errdefs.New(api.CodeUnsupported,
+			"%s is macOS, which runs only on a Mac with Apple Silicon", image.name).
 			WithHint("On this host, use a Linux image.")
 	default:
-		return image.wrongPlatform("linux/"+string(config.Arch), wanted)
+		return image.errWrongPlatform("linux/"+string(config.Arch), wanted)
 	}
 }
 
@@ -124,7 +128,7 @@ func (t *tartImage) layOut(disks []layer) error {
 		size, sizeErr := strconv.ParseInt(l.Annotations[tartSizeAnnotation], 10, 64)
 		digest, digestErr := v1.NewHash(l.Annotations[tartDigestAnnotation])
 		if sizeErr != nil || digestErr != nil || size <= 0 || size > tart.MaxDisk {
-			return damaged("the chunk %s does not state its decoded size and digest", l.Digest)
+			return errDamaged("the chunk %s does not state its decoded size and digest", l.Digest)
 		}
 		index, seen := indexOf[l.Digest]
 		if !seen {
@@ -134,7 +138,7 @@ func (t *tartImage) layOut(disks []layer) error {
 		}
 		chunk := &t.chunks[index]
 		if chunk.size != size || chunk.contentDigest != digest {
-			return damaged("the chunk %s is listed with two different contents", l.Digest)
+			return errDamaged("the chunk %s is listed with two different contents", l.Digest)
 		}
 		chunk.offsets = append(chunk.offsets, t.diskSize)
 		t.diskSize += size
@@ -144,7 +148,7 @@ func (t *tartImage) layOut(disks []layer) error {
 
 // readLayer reads a layer that is known to be small.
 func (image *Image) readLayer(ctx context.Context, l layer) ([]byte, error) {
-	content, err := image.blobs.document(ctx, l.Descriptor)
+	content, err := image.blobs.openDocument(ctx, l.Descriptor)
 	if err != nil {
 		return nil, err
 	}
@@ -178,13 +182,14 @@ func (image *Image) unpackTart(ctx context.Context, dir string) (vm.Bundle, erro
 
 // copyLayer writes a layer to a new file, whole or not at all.
 func (image *Image) copyLayer(ctx context.Context, l layer, path string) error {
-	return image.blobs.once(ctx, l, func(int64) {}, func(content io.Reader) error {
+	return image.blobs.consumeLayer(ctx, l, func(int64) {}, func(content io.Reader) error {
 		file, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o400)
 		if err != nil {
 			return err
 		}
 		_, err = io.Copy(file, verify(io.LimitReader(content, l.Size), l.Digest))
-		if err = errors.Join(err, file.Close()); err != nil {
+		err = errors.Join(err, file.Close())
+		if err != nil {
 			_ = os.Remove(path)
 		}
 		return err

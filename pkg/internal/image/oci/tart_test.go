@@ -28,7 +28,8 @@ import (
 const (
 	tartChunk = 1 << 20
 	// The hardware model is "model", and the machine identifier "id".
-	tartMacConfig = `{"version": 1, "cpuCount": 4, "memorySize": 8589934592, "hardwareModel": "bW9kZWw=", "ecid": "aWQ="}`
+	tartMacConfig = `{"version": 1, "cpuCount": 4, "memorySize": 8589934592, ` +
+		`"hardwareModel": "bW9kZWw=", "ecid": "aWQ="}`
 )
 
 // tartDisk returns a disk with one chunk for each letter. A dot is a chunk of zeros, and equal
@@ -100,7 +101,8 @@ func TestATartImageIsPulledSparse(t *testing.T) {
 		t.Errorf("the disk takes %d bytes", taken)
 	}
 	nvram := string(must(os.ReadFile(filepath.Join(got.dir, got.Files.NVRAM))))
-	if got.Config.OS != api.MacOS || !got.Config.AgentPending || string(got.Identity.Machine) != "id" || nvram != "variables" {
+	if got.Config.OS != api.MacOS || !got.Config.AgentPending ||
+		string(got.Identity.Machine) != "id" || nvram != "variables" {
 		t.Errorf("got %+v with the NVRAM %q", got.Bundle, nvram)
 	}
 	// The configuration, the NVRAM, a, b, c, the zeros and the end.

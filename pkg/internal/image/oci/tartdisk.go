@@ -38,17 +38,22 @@ const (
 func (image *Image) assembleDisk(ctx context.Context, path string) error {
 	folder := cache.Folder{
 		Root: cmp.Or(image.ResumeIn, filepath.Dir(path)),
-		// The prefix has `image prune` clear it.
+		// With this prefix, `mirage image prune` deletes the folder.
 		Name: layerFolderPrefix + "disk-" + image.Digest[len(image.Digest)-32:],
 	}
-	never := func() bool { return false }
-	return folder.Fill(ctx, never, func() error {
-		err := image.fillDisk(ctx, folder.Path(unfinishedDisk))
-		if err == nil {
-			err = hostfs.Share(folder.Path(unfinishedDisk), path)
+	assemble := func() error {
+		if err := image.fillDisk(ctx, folder.Path(unfinishedDisk)); err != nil {
+			return err
 		}
+		return hostfs.Share(folder.Path(unfinishedDisk), path)
+	}
+	// Fill is used only for its lock, which keeps two pulls off one unfinished disk.
+	neverReady := func() bool { return false }
+	return folder.Fill(ctx, neverReady, func() error {
+		err := assemble()
 		// Another try cannot finish the disk of an image that is damaged.
-		if err == nil || image.ResumeIn == "" || errdefs.Is(err, api.CodeCorrupt) {
+		canResume := err != nil && image.ResumeIn != "" && !errdefs.Is(err, api.CodeCorrupt)
+		if !canResume {
 			_ = os.RemoveAll(folder.Path("."))
 		}
 		return err
@@ -83,7 +88,7 @@ func (image *Image) fillDisk(ctx context.Context, path string) error {
 	for _, chunk := range image.tart.chunks {
 		workers.Go(func() (err error) {
 			defer panics.Recover(&err)
-			if chunk.touches(written) {
+			if chunk.overlaps(written) {
 				return image.finishChunk(ctx, file, chunk, step)
 			}
 			return image.writeChunk(ctx, file, chunk, step)
@@ -107,8 +112,11 @@ func checkRoom(file *os.File, compressed int64) error {
 		return err
 	}
 	if needed := compressed - hostfs.Allocated(info); needed > free {
-		return errdefs.New(api.CodeNoSpace, "its disk needs at least %s more, and %s is free", vm.FormatBytes(needed), vm.FormatBytes(free)).
-			WithHint("See what takes the space with `mirage df`, or set MIRAGE_HOME to a folder on a larger disk.")
+		return errdefs.New(api.CodeNoSpace,
+			"its disk needs at least %s more, and %s is free",
+			vm.FormatBytes(needed), vm.FormatBytes(free)).
+			WithHint("See what takes the space with `mirage df`, " +
+				"or set MIRAGE_HOME to a folder on a larger disk.")
 	}
 	return nil
 }
@@ -125,7 +133,7 @@ func writtenRanges(file *os.File) ([]hostfs.Extent, error) {
 	return written, nil
 }
 
-func (c tartChunk) touches(extents []hostfs.Extent) bool {
+func (c tartChunk) overlaps(extents []hostfs.Extent) bool {
 	for _, offset := range c.offsets {
 		for _, extent := range extents {
 			if extent.Offset < offset+c.size && offset < extent.Offset+extent.Length {
@@ -137,8 +145,10 @@ func (c tartChunk) touches(extents []hostfs.Extent) bool {
 }
 
 // finishChunk is writeChunk for a chunk that an earlier pull has begun, or finished.
-func (image *Image) finishChunk(ctx context.Context, file *os.File, chunk tartChunk, step *progress.Step) error {
-	err := chunk.checkIn(ctx, file)
+func (image *Image) finishChunk(
+	ctx context.Context, file *os.File, chunk tartChunk, step *progress.Step,
+) error {
+	err := chunk.verifyOnDisk(ctx, file)
 	if err == nil {
 		step.Add(chunk.Size)
 		return nil
@@ -149,14 +159,14 @@ func (image *Image) finishChunk(ctx context.Context, file *os.File, chunk tartCh
 	if err := image.writeChunk(ctx, file, chunk, step); err != nil {
 		return err
 	}
-	// Zeros are not written, so they would not replace bytes that have rotted meanwhile.
-	return chunk.checkIn(ctx, file)
+	// Check again: writeChunk skips zeros, so damaged bytes in their place would remain.
+	return chunk.verifyOnDisk(ctx, file)
 }
 
-// checkIn checks what the disk holds in each of the chunk's places.
-func (c tartChunk) checkIn(ctx context.Context, file *os.File) error {
+// verifyOnDisk checks what the disk holds in each of the chunk's places.
+func (c tartChunk) verifyOnDisk(ctx context.Context, file *os.File) error {
 	for _, offset := range c.offsets {
-		content := verify(until(ctx, io.NewSectionReader(file, offset, c.size)), c.contentDigest)
+		content := verify(cancellable(ctx, io.NewSectionReader(file, offset, c.size)), c.contentDigest)
 		if _, err := bufio.NewReaderSize(content, bufferSize).WriteTo(io.Discard); err != nil {
 			return err
 		}
@@ -164,11 +174,13 @@ func (c tartChunk) checkIn(ctx context.Context, file *os.File) error {
 	return nil
 }
 
-func (image *Image) writeChunk(ctx context.Context, file *os.File, chunk tartChunk, step *progress.Step) error {
+func (image *Image) writeChunk(
+	ctx context.Context, file *os.File, chunk tartChunk, step *progress.Step,
+) error {
 	if ctx.Err() != nil {
 		return context.Cause(ctx)
 	}
-	err := image.blobs.once(ctx, chunk.layer, step.Add, func(blob io.Reader) error {
+	err := image.blobs.consumeLayer(ctx, chunk.layer, step.Add, func(blob io.Reader) error {
 		return chunk.decodeInto(ctx, file, blob)
 	})
 	if err != nil {
@@ -180,12 +192,12 @@ func (image *Image) writeChunk(ctx context.Context, file *os.File, chunk tartChu
 // decodeInto writes the chunk to each of its places, and checks it before and after decoding.
 func (c tartChunk) decodeInto(ctx context.Context, file *os.File, blob io.Reader) error {
 	encoded := bufio.NewReaderSize(verify(io.LimitReader(blob, c.Size), c.Digest), bufferSize)
-	decoded := verify(until(ctx, applelz4.NewReader(encoded)), c.contentDigest)
+	decoded := verify(cancellable(ctx, applelz4.NewReader(encoded)), c.contentDigest)
 	piece := make([]byte, bufferSize)
 	for done := int64(0); done < c.size; done += int64(len(piece)) {
 		piece = piece[:min(bufferSize, c.size-done)]
 		if _, err := io.ReadFull(decoded, piece); err != nil {
-			return malformed(err)
+			return classifyDecodeError(err)
 		}
 		for _, offset := range c.offsets {
 			if err := hostfs.WriteSparse(file, piece, offset+done); err != nil {
@@ -194,10 +206,12 @@ func (c tartChunk) decodeInto(ctx context.Context, file *os.File, blob io.Reader
 		}
 	}
 	// Each digest is checked at the end of its stream.
-	if _, err := io.ReadFull(decoded, piece[:1]); err == nil {
-		return damaged("it decodes to more than the %d bytes that it states", c.size)
-	} else if !errors.Is(err, io.EOF) {
-		return malformed(err)
+	_, err := io.ReadFull(decoded, piece[:1])
+	if err == nil {
+		return errDamaged("it decodes to more than the %d bytes that it states", c.size)
+	}
+	if !errors.Is(err, io.EOF) {
+		return classifyDecodeError(err)
 	}
 	return drain(encoded)
 }
