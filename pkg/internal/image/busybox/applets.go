@@ -15,9 +15,11 @@ func applets(program []byte) []string {
 		return nil
 	}
 	var names []string
-	isName := regexp.MustCompile(`^[\[a-z][\[\w.-]{0,31}$`)
+	namePattern := regexp.MustCompile(`^[\[a-z][\[\w.-]{0,31}$`)
 	for name := range bytes.SplitSeq(program[start:], []byte{0}) {
-		if !isName.Match(name) || (names != nil && string(name) <= names[len(names)-1]) {
+		// Nothing marks the list's end. It is over at the first string that does not fit in.
+		inOrder := len(names) == 0 || string(name) > names[len(names)-1]
+		if !inOrder || !namePattern.Match(name) {
 			break
 		}
 		names = append(names, string(name))

@@ -19,13 +19,16 @@ import (
 
 // WriteDisk writes the image to dst as a sparse ext4 of sizeMB, and returns its
 // defaults for commands. It needs the archive only the first time.
-func WriteDisk(ctx context.Context, archive debian.Archive, arch api.Arch, dst string, sizeMB int) (vm.Process, error) {
-	program, err := load(ctx, archive, arch)
+func WriteDisk(
+	ctx context.Context, archive debian.Archive, arch api.Arch, dst string, sizeMB int,
+) (vm.Process, error) {
+	program, err := loadProgram(ctx, archive, arch)
 	if err != nil {
 		return vm.Process{}, fmt.Errorf("prepare the default image: %w", err)
 	}
 	err = hostfs.Replace(dst, 0o600, func(file *os.File) error {
-		writer, err := ext4.NewWriter(file, ext4.Options{MinSize: int64(sizeMB) << 20, Label: "mirage-root"})
+		options := ext4.Options{MinSize: int64(sizeMB) << 20, Label: "mirage-root"}
+		writer, err := ext4.NewWriter(file, options)
 		if err != nil {
 			return err
 		}
@@ -34,31 +37,39 @@ func WriteDisk(ctx context.Context, archive debian.Archive, arch api.Arch, dst s
 		}
 		return writer.Close()
 	})
-	return vm.Process{Env: []string{"PATH=" + searchPath, "ENV=/etc/shrc"}, Dir: "/root", Cmd: []string{"/bin/sh"}}, err
+	defaults := vm.Process{
+		Env: []string{"PATH=" + searchPath, "ENV=/etc/shrc"},
+		Dir: "/root",
+		Cmd: []string{"/bin/sh"},
+	}
+	return defaults, err
 }
 
 const (
-	searchPath = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
-	maxProgram = 64 << 20
+	searchPath     = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+	maxProgramSize = 64 << 20
 )
 
-// load returns the busybox program.
-func load(ctx context.Context, archive debian.Archive, arch api.Arch) (program []byte, err error) {
+// loadProgram returns the busybox program from the cache, which it fills if need be.
+func loadProgram(ctx context.Context, archive debian.Archive, arch api.Arch) ([]byte, error) {
 	folder := archive.Folder("busybox", arch)
+	var program []byte
 	ready := func() bool {
 		program, _ = os.ReadFile(folder.Path("busybox"))
 		return len(applets(program)) > 0
 	}
-	err = folder.Fill(ctx, ready, func() (err error) {
-		if program, err = fetch(ctx, archive, arch); err != nil {
+	fill := func() (err error) {
+		program, err = fetchProgram(ctx, archive, arch)
+		if err != nil {
 			return err
 		}
 		return folder.PutBytes("busybox", program)
-	})
+	}
+	err := folder.Fill(ctx, ready, fill)
 	return program, err
 }
 
-func fetch(ctx context.Context, archive debian.Archive, arch api.Arch) (program []byte, err error) {
+func fetchProgram(ctx context.Context, archive debian.Archive, arch api.Arch) ([]byte, error) {
 	index, err := archive.Open(ctx, arch)
 	if err != nil {
 		return nil, err
@@ -67,14 +78,20 @@ func fetch(ctx context.Context, archive debian.Archive, arch api.Arch) (program 
 	if err != nil {
 		return nil, err
 	}
+	var program []byte
 	err = index.Unpack(ctx, pkg, func(header *tar.Header, content io.Reader) (err error) {
-		if (header.Name == "bin/busybox" || header.Name == "usr/bin/busybox") && header.Typeflag == tar.TypeReg && header.Size <= maxProgram {
+		isBusybox := header.Name == "bin/busybox" || header.Name == "usr/bin/busybox"
+		if isBusybox && header.Typeflag == tar.TypeReg && header.Size <= maxProgramSize {
 			program, err = io.ReadAll(content)
 		}
 		return err
 	})
-	if err == nil && len(applets(program)) == 0 {
-		err = errdefs.New(api.CodeUnsupported, "%s %s holds no busybox with a shell", pkg.Name, pkg.Version)
+	if err != nil {
+		return nil, err
 	}
-	return program, err
+	if len(applets(program)) == 0 {
+		return nil, errdefs.New(api.CodeUnsupported,
+			"%s %s holds no busybox with a shell", pkg.Name, pkg.Version)
+	}
+	return program, nil
 }

@@ -35,7 +35,10 @@ func TestEveryAppletIsLinked(t *testing.T) {
 }
 
 func TestOneDownloadServesEveryHome(t *testing.T) {
-	mirror := debiantest.New(t, api.ARM64, debiantest.Package{Name: "busybox-static", Files: map[string]string{"usr/bin/busybox": "[\x00[[\x00sh\x00"}})
+	mirror := debiantest.New(t, api.ARM64, debiantest.Package{
+		Name:  "busybox-static",
+		Files: map[string]string{"usr/bin/busybox": "[\x00[[\x00sh\x00"},
+	})
 	for range 2 {
 		disk := filepath.Join(t.TempDir(), "disk")
 		if _, err := WriteDisk(t.Context(), mirror.Archive, api.ARM64, disk, 100); err != nil {
@@ -52,7 +55,8 @@ func TestOneDownloadServesEveryHome(t *testing.T) {
 
 func TestPackageWithoutBusybox(t *testing.T) {
 	mirror := debiantest.New(t, api.ARM64, debiantest.Package{Name: "busybox-static"})
-	if _, err := WriteDisk(t.Context(), mirror.Archive, api.ARM64, filepath.Join(t.TempDir(), "disk"), 100); !errdefs.Is(err, api.CodeUnsupported) {
+	_, err := WriteDisk(t.Context(), mirror.Archive, api.ARM64, filepath.Join(t.TempDir(), "disk"), 100)
+	if !errdefs.Is(err, api.CodeUnsupported) {
 		t.Fatalf("got %v", err)
 	}
 }

@@ -7,7 +7,6 @@ import (
 	"errors"
 	"io/fs"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/mirage/mirage/pkg/internal/image/ext4"
@@ -25,14 +24,17 @@ const userID = 1000
 // writeRoot lays out the system. All commands are in /usr/bin, where /bin, /sbin
 // and /usr/sbin lead, so a script finds each under whichever path it expects.
 func writeRoot(writer *ext4.Writer, program []byte) error {
-	root := tree{writer: writer, now: time.Now()}
-	for dir := range strings.FieldsSeq("dev etc home mnt opt proc run srv sys usr/bin usr/lib usr/local/bin usr/local/sbin var/log") {
-		root.add(tar.Header{Typeflag: tar.TypeDir, Name: dir, Mode: 0o755}, nil)
+	root := rootWriter{writer: writer, now: time.Now()}
+	for _, name := range []string{
+		"dev", "etc", "home", "mnt", "opt", "proc", "run", "srv", "sys",
+		"usr/bin", "usr/lib", "usr/local/bin", "usr/local/sbin", "var/log",
+	} {
+		root.dir(name, 0o755, 0)
 	}
-	root.add(tar.Header{Typeflag: tar.TypeDir, Name: "root", Mode: 0o755}, nil) // every user's commands start here
-	root.add(tar.Header{Typeflag: tar.TypeDir, Name: "home/user", Mode: 0o755, Uid: userID, Gid: userID}, nil)
-	root.add(tar.Header{Typeflag: tar.TypeDir, Name: "tmp", Mode: 0o1777}, nil)
-	root.add(tar.Header{Typeflag: tar.TypeDir, Name: "var/tmp", Mode: 0o1777}, nil)
+	root.dir("root", 0o755, 0) // Open to all, because every user's commands start here.
+	root.dir("home/user", 0o755, userID)
+	root.dir("tmp", 0o1777, 0)
+	root.dir("var/tmp", 0o1777, 0)
 	root.link("bin", "usr/bin")
 	root.link("sbin", "usr/bin")
 	root.link("lib", "usr/lib")
@@ -40,7 +42,7 @@ func writeRoot(writer *ext4.Writer, program []byte) error {
 	root.link("var/run", "../run")
 	root.link("etc/mtab", "../proc/self/mounts")
 
-	root.add(tar.Header{Typeflag: tar.TypeReg, Name: "usr/bin/busybox", Mode: 0o755}, program)
+	root.file("usr/bin/busybox", 0o755, program)
 	names := applets(program)
 	for _, name := range names {
 		if name != "busybox" {
@@ -48,32 +50,41 @@ func writeRoot(writer *ext4.Writer, program []byte) error {
 		}
 	}
 	if !slices.Contains(names, "nohup") {
-		root.add(tar.Header{Typeflag: tar.TypeReg, Name: "usr/bin/nohup", Mode: 0o755}, nohup)
+		root.file("usr/bin/nohup", 0o755, nohup)
 	}
 	files, _ := fs.Glob(etc, "etc/*")
 	for _, name := range files {
 		content, _ := etc.ReadFile(name)
-		header := tar.Header{Typeflag: tar.TypeReg, Name: name, Mode: 0o644}
+		mode := int64(0o644)
 		if name == "etc/shadow" {
-			header.Mode = 0o600
+			mode = 0o600
 		}
-		root.add(header, content)
+		root.file(name, mode, content)
 	}
 	return root.err
 }
 
-// tree adds entries and keeps the errors for the end.
-type tree struct {
+// rootWriter adds entries and keeps the errors for the end.
+type rootWriter struct {
 	writer *ext4.Writer
 	now    time.Time
 	err    error
 }
 
-func (t *tree) add(header tar.Header, content []byte) {
-	header.Size, header.ModTime = int64(len(content)), t.now
-	t.err = errors.Join(t.err, t.writer.Add(&header, bytes.NewReader(content)))
+func (w *rootWriter) add(header tar.Header, content []byte) {
+	header.Size = int64(len(content))
+	header.ModTime = w.now
+	w.err = errors.Join(w.err, w.writer.Add(&header, bytes.NewReader(content)))
 }
 
-func (t *tree) link(name, target string) {
-	t.add(tar.Header{Typeflag: tar.TypeSymlink, Name: name, Linkname: target, Mode: 0o777}, nil)
+func (w *rootWriter) dir(name string, mode int64, owner int) {
+	w.add(tar.Header{Typeflag: tar.TypeDir, Name: name, Mode: mode, Uid: owner, Gid: owner}, nil)
+}
+
+func (w *rootWriter) file(name string, mode int64, content []byte) {
+	w.add(tar.Header{Typeflag: tar.TypeReg, Name: name, Mode: mode}, content)
+}
+
+func (w *rootWriter) link(name, target string) {
+	w.add(tar.Header{Typeflag: tar.TypeSymlink, Name: name, Linkname: target, Mode: 0o777}, nil)
 }

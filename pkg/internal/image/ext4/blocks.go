@@ -29,14 +29,14 @@ func newBlockFile(file *os.File) *blockFile {
 	return &blockFile{file: file, pending: make([]byte, 0, 1<<20)}
 }
 
-// take allocates between least and most adjacent blocks of one group.
-func (b *blockFile) take(least, most uint32) (extent, error) {
+// allocate takes from minCount to maxCount adjacent blocks of one group.
+func (b *blockFile) allocate(minCount, maxCount uint32) (extent, error) {
 	for b.next < MaxSize/blockSize {
 		group := b.next / blocksPerGroup
 		start := max(b.next, group*blocksPerGroup+headerBlocks(group))
 		end := (group + 1) * blocksPerGroup
-		if end-start >= least {
-			b.next = start + min(most, end-start)
+		if end-start >= minCount {
+			b.next = start + min(maxCount, end-start)
 			return extent{start: start, count: b.next - start}, nil
 		}
 		b.next = end
@@ -46,7 +46,7 @@ func (b *blockFile) take(least, most uint32) (extent, error) {
 
 // store writes at most a block of data to a new block.
 func (b *blockFile) store(data []byte) (uint32, error) {
-	block, err := b.take(1, 1)
+	block, err := b.allocate(1, 1)
 	if err != nil {
 		return 0, err
 	}
@@ -63,7 +63,8 @@ func (b *blockFile) write(block uint32, data []byte) error {
 		b.pendingStart = block
 	}
 	b.pending = append(b.pending, data...)
-	b.pending = append(b.pending, zeros[:-len(data)&(blockSize-1)]...)
+	padding := roundUp(len(data), blockSize) - len(data)
+	b.pending = append(b.pending, zeros[:padding]...)
 	return nil
 }
 
@@ -96,10 +97,10 @@ func (b *blockFile) finish(total uint32, used bitmap) error {
 	return nil
 }
 
-// erase overwrites where it cannot punch, since an image that deleted a secret
-// must not pass it on in its free space.
+// erase makes a range read as zeros, by writing them if the host cannot punch a hole.
+// An image that deleted a secret must not pass it on in its free space.
 func (b *blockFile) erase(offset, length int64) error {
-	if punch(b.file, offset, length) == nil {
+	if punchHole(b.file, offset, length) == nil {
 		return nil
 	}
 	for end := offset + length; offset < end; offset += chunkSize {
@@ -109,6 +110,8 @@ func (b *blockFile) erase(offset, length int64) error {
 	}
 	return nil
 }
+
+func roundUp(n, multiple int) int { return (n + multiple - 1) / multiple * multiple }
 
 // bitmap is a set of numbers in ext4's bit order. It grows a block at a time.
 type bitmap []byte

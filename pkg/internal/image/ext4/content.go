@@ -32,14 +32,18 @@ func (w *Writer) storeContent(node *inode, content io.Reader, size int64) error 
 	}
 	for node.size < size {
 		chunk := w.chunk[:min(chunkSize, size-node.size)]
-		if _, err := io.ReadFull(content, chunk); errors.Is(err, io.EOF) {
+		_, err := io.ReadFull(content, chunk)
+		if errors.Is(err, io.EOF) {
 			return io.ErrUnexpectedEOF
-		} else if err != nil {
+		}
+		if err != nil {
 			return err
 		}
 		if bytes.Equal(chunk, zeros[:len(chunk)]) {
-			node.size += int64(len(chunk))
-		} else if err := w.extend(node, chunk); err != nil {
+			node.size += int64(len(chunk)) // A hole.
+			continue
+		}
+		if err := w.extend(node, chunk); err != nil {
 			return err
 		}
 	}
@@ -61,7 +65,7 @@ func (w *Writer) storeTarget(node *inode, target string) error {
 // extend appends data to a node whose size is whole blocks.
 func (w *Writer) extend(node *inode, data []byte) error {
 	for len(data) > 0 {
-		run, err := w.blocks.take(1, uint32((len(data)+blockSize-1)/blockSize))
+		run, err := w.blocks.allocate(1, uint32(roundUp(len(data), blockSize)/blockSize))
 		if err != nil {
 			return err
 		}
@@ -80,7 +84,8 @@ func (w *Writer) extend(node *inode, data []byte) error {
 func (n *inode) addExtent(run extent) {
 	if len(n.extents) > 0 {
 		last := &n.extents[len(n.extents)-1]
-		if last.start+last.count == run.start && last.logical+last.count == run.logical && last.count+run.count <= maxExtent {
+		adjacent := last.start+last.count == run.start && last.logical+last.count == run.logical
+		if adjacent && last.count+run.count <= maxExtent {
 			last.count += run.count
 			return
 		}
@@ -101,18 +106,21 @@ func (w *Writer) storeExtentTree(root []byte, level []extent) (taken []extent, e
 			if err != nil {
 				return nil, err
 			}
-			above = append(above, extent{entries[0].logical, block, 1})
+			above = append(above, extent{logical: entries[0].logical, start: block, count: 1})
 		}
-		level, taken = above, append(taken, above...)
+		taken = append(taken, above...)
+		level = above
 	}
 	putExtentNode(root, depth, level)
 	return taken, nil
 }
 
+// putExtentNode writes struct ext4_extent_header, and then an ext4_extent for each entry
+// of a leaf, or an ext4_extent_idx for each of an inner node.
 func putExtentNode(node []byte, depth uint16, entries []extent) {
 	le.PutUint16(node[0:], extentMagic)
 	le.PutUint16(node[2:], uint16(len(entries)))
-	le.PutUint16(node[4:], uint16(len(node)/extentSize-1))
+	le.PutUint16(node[4:], uint16(len(node)/extentSize-1)) // The entries that there is room for.
 	le.PutUint16(node[6:], depth)
 	for i, entry := range entries {
 		raw := node[(i+1)*extentSize:]

@@ -10,8 +10,9 @@ const (
 	hashHalfMD4 = 1
 	hashTEA     = 2
 
-	// An index block hides behind entries that linear readers skip: "." and ".."
-	// and eight bytes of settings in the root, one empty entry in the others.
+	// An index block begins with ordinary entries, so that a reader which knows no index
+	// skips it. The root has "." and ".." and eight bytes of settings; the others have
+	// one empty entry.
 	indexRootOffset = 32
 	indexNodeOffset = 8
 	indexEntrySize  = 8
@@ -25,52 +26,67 @@ type dirent struct {
 	hash uint32
 }
 
-func (d dirent) size() int { return (8 + len(d.name) + 3) &^ 3 }
+// direntHeaderSize covers the inode number, the two lengths and the file type.
+const direntHeaderSize = 8
+
+func (d dirent) size() int { return roundUp(direntHeaderSize+len(d.name), 4) }
 
 // indexEntry says in which block of a folder the hashes from hash on begin.
 type indexEntry struct{ hash, block uint32 }
 
 // storeDirs writes the entries of dir and of every folder below it.
 func (w *Writer) storeDirs(dir, parent *inode) error {
-	entries := append(make([]dirent, 0, 2+len(dir.children)), dirent{name: ".", node: dir}, dirent{name: "..", node: parent})
+	children := make([]dirent, 0, len(dir.children))
 	for name, child := range dir.children {
-		entries = append(entries, dirent{name: name, node: child.node})
+		children = append(children, dirent{name: name, node: child.node})
 	}
-	slices.SortFunc(entries[2:], func(a, b dirent) int { return strings.Compare(a.name, b.name) })
-
-	var err error
-	if block, n := packDirents(entries); n == len(entries) {
-		err = w.extend(dir, block)
-	} else {
-		err = w.storeIndexed(dir, entries[:2], entries[2:])
-	}
-	if err != nil {
+	slices.SortFunc(children, func(a, b dirent) int { return strings.Compare(a.name, b.name) })
+	if err := w.storeDir(dir, parent, children); err != nil {
 		return err
 	}
-	for _, entry := range entries[2:] {
-		if entry.node.isDir() {
-			if err := w.storeDirs(entry.node, dir); err != nil {
-				return err
-			}
+	for _, child := range children {
+		if !child.node.isDir() {
+			continue
+		}
+		if err := w.storeDirs(child.node, dir); err != nil {
+			return err
 		}
 	}
 	return nil
 }
 
+// storeDir writes a folder as one plain block if it fits, and with an index otherwise.
+func (w *Writer) storeDir(dir, parent *inode, children []dirent) error {
+	dots := []dirent{{name: ".", node: dir}, {name: "..", node: parent}}
+	block, packed := packDirents(slices.Concat(dots, children))
+	if packed == len(dots)+len(children) {
+		return w.extend(dir, block)
+	}
+	return w.storeIndexed(dir, dots, children)
+}
+
 // packDirents returns a block with the first n entries, as many as fit.
 func packDirents(entries []dirent) (block []byte, n int) {
 	block = make([]byte, blockSize)
-	last, end := 0, 0
-	for ; n < len(entries) && end+entries[n].size() <= blockSize; n++ {
-		entry := entries[n]
-		le.PutUint32(block[end:], entry.node.number)
-		le.PutUint16(block[end+4:], uint16(entry.size()))
-		block[end+6], block[end+7] = byte(len(entry.name)), entry.node.direntType()
-		copy(block[end+8:], entry.name)
-		last, end = end, end+entry.size()
+	var lastAt, end int
+	for n < len(entries) && end+entries[n].size() <= blockSize {
+		entries[n].put(block[end:])
+		lastAt = end
+		end += entries[n].size()
+		n++
 	}
-	le.PutUint16(block[last+4:], uint16(blockSize-last))
+	// The last entry's length covers the rest of the block.
+	le.PutUint16(block[lastAt+4:], uint16(blockSize-lastAt))
 	return block, n
+}
+
+// put fills raw with struct ext4_dir_entry_2.
+func (d dirent) put(raw []byte) {
+	le.PutUint32(raw, d.node.number)
+	le.PutUint16(raw[4:], uint16(d.size()))
+	raw[6] = byte(len(d.name))
+	raw[7] = d.node.direntType()
+	copy(raw[direntHeaderSize:], d.name)
 }
 
 // storeIndexed writes a folder as a hash tree, so that looking up a name reads
@@ -90,7 +106,8 @@ func (w *Writer) storeIndexed(dir *inode, dots, entries []dirent) error {
 			first |= 1 // the names with this hash began in the block before
 		}
 		leaf, n := packDirents(entries[i:])
-		index, blocks = append(index, indexEntry{first, uint32(len(blocks))}), append(blocks, leaf)
+		index = append(index, indexEntry{hash: first, block: uint32(len(blocks))})
+		blocks = append(blocks, leaf)
 		i += n
 	}
 	var levels byte
@@ -99,11 +116,14 @@ func (w *Writer) storeIndexed(dir *inode, dots, entries []dirent) error {
 		for part := range slices.Chunk(index, indexNodeFanout) {
 			node, _ := packDirents(nil)
 			putIndex(node[indexNodeOffset:], part)
-			above, blocks = append(above, indexEntry{part[0].hash, uint32(len(blocks))}), append(blocks, node)
+			above = append(above, indexEntry{hash: part[0].hash, block: uint32(len(blocks))})
+			blocks = append(blocks, node)
 		}
-		index, levels = above, 1
+		index = above
+		levels = 1
 	}
-	copy(root[indexRootOffset-4:], []byte{hashTEA, 8, levels})
+	const settingsSize = 8
+	copy(root[indexRootOffset-4:], []byte{hashTEA, settingsSize, levels})
 	putIndex(root[indexRootOffset:], index)
 
 	dir.indexed = true
@@ -125,8 +145,8 @@ func putIndex(raw []byte, index []indexEntry) {
 	le.PutUint16(raw[2:], uint16(len(index)))
 }
 
-// teaHash is the shortest to write of ext4's name hashes. Each folder names its
-// own, so those that the guest makes use the usual one.
+// teaHash is the simplest of ext4's name hashes. Each folder states which one it uses,
+// so folders that the guest makes later still get the usual half-MD4.
 func teaHash(seed [16]byte, name string) uint32 {
 	h0, h1 := le.Uint32(seed[0:]), le.Uint32(seed[4:])
 	for ; name != ""; name = name[min(16, len(name)):] {
@@ -135,13 +155,15 @@ func teaHash(seed [16]byte, name string) uint32 {
 		for i := range min(16, len(name)) {
 			key[i/4] = key[i/4]<<8 + uint32(name[i])
 		}
-		x, y, sum := h0, h1, uint32(0)
+		x, y := h0, h1
+		var sum uint32
 		for range 16 {
 			sum += 0x9E3779B9
 			x += (y<<4 + key[0]) ^ (y + sum) ^ (y>>5 + key[1])
 			y += (x<<4 + key[2]) ^ (x + sum) ^ (x>>5 + key[3])
 		}
-		h0, h1 = h0+x, h1+y
+		h0 += x
+		h1 += y
 	}
 	// The lowest bit marks collisions, and the highest value the folder's end.
 	return min(h0&^1, 0xFFFFFFFC)

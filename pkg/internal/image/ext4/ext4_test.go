@@ -50,7 +50,8 @@ func (m image) add(header tar.Header) {
 
 func (m image) file(name, content string) {
 	m.t.Helper()
-	if err := m.Add(&tar.Header{Name: name, Mode: 0o644, Size: int64(len(content))}, strings.NewReader(content)); err != nil {
+	header := &tar.Header{Name: name, Mode: 0o644, Size: int64(len(content))}
+	if err := m.Add(header, strings.NewReader(content)); err != nil {
 		m.t.Fatal(err)
 	}
 }
@@ -119,9 +120,14 @@ func TestMetadata(t *testing.T) {
 	m := newImage(t, ext4.Options{Label: "root"})
 	m.add(tar.Header{Name: "./", Typeflag: tar.TypeDir, Mode: 0o711})
 	m.add(tar.Header{Name: "usr/bin/ping", Mode: 0o4755, Uid: 100000, Gid: 70000, ModTime: time.Unix(5e9, 123456789),
-		PAXRecords: map[string]string{"SCHILY.xattr.security.capability": capability, "SCHILY.xattr.com.apple.provenance": "x"}})
+		PAXRecords: map[string]string{
+			"SCHILY.xattr.security.capability":  capability,
+			"SCHILY.xattr.com.apple.provenance": "x",
+		}})
 	m.add(tar.Header{Name: "notes", PAXRecords: map[string]string{
-		"SCHILY.xattr.user.long": strings.Repeat("v", 3000), "SCHILY.xattr.user.empty": "", "SCHILY.xattr.system.posix_acl_access": acl,
+		"SCHILY.xattr.user.long":               strings.Repeat("v", 3000),
+		"SCHILY.xattr.user.empty":              "",
+		"SCHILY.xattr.system.posix_acl_access": acl,
 	}})
 	m.add(tar.Header{Name: "other/ping", Typeflag: tar.TypeLink, Linkname: "./usr/bin/ping"})
 	m.add(tar.Header{Name: "short", Typeflag: tar.TypeSymlink, Linkname: long[:59]})
@@ -135,7 +141,8 @@ func TestMetadata(t *testing.T) {
 	m.expect("stats -h", "volume name: root", "has_journal", "state: clean")
 	m.expect("stat /", "Mode: 0711")
 	m.expect("stat /usr/bin", "Type: directory Mode: 0755", "User: 0")
-	m.expect("stat /other/ping", "Mode: 04755", "User: 100000 Group: 70000", "Links: 2", "mtime: 0x2a05f200:1d6f3455", "security.capability (20) = 01 00 00 02 00 20")
+	m.expect("stat /other/ping", "Mode: 04755", "User: 100000 Group: 70000", "Links: 2",
+		"mtime: 0x2a05f200:1d6f3455", "security.capability (20) = 01 00 00 02 00 20")
 	m.expect("ea_list /notes", "user.long (3000)", "user.empty (0)", "system.posix_acl_access")
 	m.expect("stat /short", long[:59])
 	m.expect("cat /sixty", long[:60])
@@ -164,7 +171,12 @@ func TestLayers(t *testing.T) {
 	}
 	m.finish()
 
-	for dir, want := range map[string]string{"/": "escape lib lost+found opt second usr", "/opt": "a", "/opt/a": "new", "/usr/lib": "new"} {
+	for dir, want := range map[string]string{
+		"/":        "escape lib lost+found opt second usr",
+		"/opt":     "a",
+		"/opt/a":   "new",
+		"/usr/lib": "new",
+	} {
 		if got := m.names(dir); got != want {
 			t.Errorf("%s holds %q, want %q", dir, got, want)
 		}
@@ -206,7 +218,8 @@ func TestHugeFiles(t *testing.T) {
 	m := newImage(t, ext4.Options{})
 	err := errors.Join(
 		m.Add(&tar.Header{Name: "striped", Size: int64(len(striped))}, bytes.NewReader(striped)),
-		m.Add(&tar.Header{Name: "sparse", Size: 5<<30 + 3}, io.MultiReader(io.LimitReader(zeroReader{}, 5<<30), strings.NewReader("end"))),
+		m.Add(&tar.Header{Name: "sparse", Size: 5<<30 + 3},
+			io.MultiReader(io.LimitReader(zeroReader{}, 5<<30), strings.NewReader("end"))),
 	)
 	if err != nil {
 		t.Fatal(err)
@@ -232,7 +245,8 @@ func TestSizes(t *testing.T) {
 		m := newImage(t, c.opts)
 		m.finish()
 		if apparent, allocated := m.sizes(); apparent != c.want || allocated > 1<<20 {
-			t.Errorf("%+v: %d bytes of which %d allocated, want %d and under 1 MiB", c.opts, apparent, allocated, c.want)
+			t.Errorf("%+v: %d bytes of which %d allocated, want %d and under 1 MiB",
+				c.opts, apparent, allocated, c.want)
 		}
 	}
 }
@@ -255,13 +269,17 @@ func TestBadEntriesAreRefused(t *testing.T) {
 		{tar.Header{Name: "a", Typeflag: tar.TypeSymlink}, api.CodeInvalidArgument},
 		{tar.Header{Name: "a", Uid: -1}, api.CodeInvalidArgument},
 		{tar.Header{Name: "a", Size: 1 << 60}, api.CodeLimitExceeded},
-		{tar.Header{Name: "a", PAXRecords: map[string]string{"SCHILY.xattr.user.big": strings.Repeat("v", 5000)}}, api.CodeLimitExceeded},
+		{
+			tar.Header{Name: "a", PAXRecords: map[string]string{"SCHILY.xattr.user.big": strings.Repeat("v", 5000)}},
+			api.CodeLimitExceeded,
+		},
 	} {
 		if err := m.Add(&c.header, nil); !errdefs.Is(err, c.want) {
 			t.Errorf("%.60q: got %v, want %s", c.header.Name, err, c.want)
 		}
 	}
-	if err := m.Add(&tar.Header{Name: "a", Size: 10}, strings.NewReader("short")); !errors.Is(err, io.ErrUnexpectedEOF) {
+	err := m.Add(&tar.Header{Name: "a", Size: 10}, strings.NewReader("short"))
+	if !errors.Is(err, io.ErrUnexpectedEOF) {
 		t.Errorf("short content: got %v", err)
 	}
 	m.finish()

@@ -36,6 +36,7 @@ func (g group) inodeTable() uint32  { return g.start + 2 }
 
 // hasSuperblock reports whether a group starts with a copy of the superblock.
 func hasSuperblock(group uint32) bool {
+	// With sparse_super, those are group 0 and the powers of 3, 5 and 7.
 	for _, base := range [...]uint32{3, 5, 7} {
 		power := uint32(1)
 		for power < group {
@@ -75,14 +76,15 @@ func (w *Writer) storeGroups(inodes []*inode) error {
 	)
 	// Each group's tables take room, which may call for one more group.
 	for len(groups)*blocksPerGroup < int(w.totalBlocks(len(inodes))) {
-		run, err := w.blocks.take(2+tableBlocks, 2+tableBlocks)
+		run, err := w.blocks.allocate(2+tableBlocks, 2+tableBlocks)
 		if err != nil {
 			return err
 		}
 		used.set(run.start, run.count)
 		g := group{start: run.start, flags: groupTableZeroed}
 		first := min(len(groups)*inodesPerGroup, len(inodes))
-		if err := w.storeInodes(&g, inodes[first:min(first+inodesPerGroup, len(inodes))], &used); err != nil {
+		end := min(first+inodesPerGroup, len(inodes))
+		if err := w.storeInodes(&g, inodes[first:end], &used); err != nil {
 			return err
 		}
 		groups = append(groups, g)
@@ -91,13 +93,17 @@ func (w *Writer) storeGroups(inodes []*inode) error {
 	total := w.totalBlocks(len(inodes))
 	used.set(total, uint32(len(groups))*blocksPerGroup-total) // the last bitmap's padding
 	for i := range groups {
-		g, first := &groups[i], uint32(i)*blocksPerGroup
+		g := &groups[i]
+		first := uint32(i) * blocksPerGroup
 		used.set(first, headerBlocks(uint32(i)))
 		own := used[first/8:][:blockSize]
 		g.freeBlocks = blocksPerGroup - own.count()
 		if first >= w.blocks.next && i < len(groups)-1 {
+			// An empty group needs no bitmap, except for the last, whose bitmap has the padding.
 			g.flags |= groupBlocksUninit
-		} else if err := w.blocks.write(g.blockBitmap(), own); err != nil {
+			continue
+		}
+		if err := w.blocks.write(g.blockBitmap(), own); err != nil {
 			return err
 		}
 	}
@@ -111,9 +117,13 @@ func (w *Writer) storeGroups(inodes []*inode) error {
 func (w *Writer) totalBlocks(inodes int) uint32 {
 	blocks := int64(w.blocks.next)
 	if !w.opts.ReadOnly {
-		blocks, inodes = blocks+spareBlocks, inodes+spareInodes
+		blocks += spareBlocks
+		inodes += spareInodes
 	}
-	blocks = max(blocks, int64(inodes-1)/inodesPerGroup*blocksPerGroup+1, (w.opts.MinSize+blockSize-1)/blockSize)
+	// The group that holds the last inode must have at least one block.
+	forInodes := int64(inodes-1)/inodesPerGroup*blocksPerGroup + 1
+	forMinSize := (w.opts.MinSize + blockSize - 1) / blockSize
+	blocks = max(blocks, forInodes, forMinSize)
 	return uint32((blocks + blocksPerMiB - 1) / blocksPerMiB * blocksPerMiB)
 }
 
@@ -150,7 +160,7 @@ func (w *Writer) storeHeaders(groups []group, total uint32) error {
 	for i, g := range groups {
 		w.putDescriptor(descriptors[i*descriptorSize:], uint32(i), g)
 	}
-	metas := slices.Collect(slices.Chunk(descriptors, blockSize))
+	descriptorBlocks := slices.Collect(slices.Chunk(descriptors, blockSize))
 	for i := range uint32(len(groups)) {
 		block := i * blocksPerGroup
 		if hasSuperblock(i) {
@@ -160,7 +170,7 @@ func (w *Writer) storeHeaders(groups []group, total uint32) error {
 			block++
 		}
 		if hasDescriptors(i) {
-			if err := w.blocks.write(block, metas[i/groupsPerMeta]); err != nil {
+			if err := w.blocks.write(block, descriptorBlocks[i/groupsPerMeta]); err != nil {
 				return err
 			}
 		}
@@ -174,11 +184,12 @@ func (w *Writer) putDescriptor(raw []byte, number uint32, g group) {
 	le.PutUint32(raw[0x04:], g.inodeBitmap())
 	le.PutUint32(raw[0x08:], g.inodeTable())
 	le.PutUint16(raw[0x0C:], uint16(g.freeBlocks))
-	le.PutUint16(raw[0x0E:], uint16(inodesPerGroup-g.usedInodes))
+	le.PutUint16(raw[0x0E:], uint16(inodesPerGroup-g.usedInodes)) // free
 	le.PutUint16(raw[0x10:], uint16(g.dirs))
 	le.PutUint16(raw[0x12:], g.flags)
-	le.PutUint16(raw[0x1C:], uint16(inodesPerGroup-g.usedInodes)) // never used
-	le.PutUint16(raw[0x1E:], crc16(slices.Concat(w.uuid[:], le.AppendUint32(nil, number), raw[:0x1E])))
+	le.PutUint16(raw[0x1C:], uint16(inodesPerGroup-g.usedInodes)) // never used, so fsck may skip them
+	checksum := crc16(slices.Concat(w.uuid[:], le.AppendUint32(nil, number), raw[:0x1E]))
+	le.PutUint16(raw[0x1E:], checksum)
 }
 
 func crc16(data []byte) uint16 {
@@ -186,7 +197,7 @@ func crc16(data []byte) uint16 {
 	for _, b := range data {
 		crc ^= uint16(b)
 		for range 8 {
-			crc = crc>>1 ^ crc&1*0xA001
+			crc = (crc >> 1) ^ ((crc & 1) * 0xA001)
 		}
 	}
 	return crc

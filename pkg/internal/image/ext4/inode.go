@@ -16,6 +16,8 @@ const (
 	inodeSize = 256
 	// inodeFields is where an inode's fields end and its attributes may begin.
 	inodeFields = 160
+	// inodeExtraSize is how far those fields go beyond the 128 bytes of ext2's inode.
+	inodeExtraSize = inodeFields - 128
 	// inlineSize is the size of i_block: an extent tree's root, a short link's
 	// target or a device number.
 	inlineSize = 60
@@ -44,7 +46,7 @@ type inode struct {
 	extents  []extent
 
 	size         int64
-	mtime, atime stamp
+	mtime, atime timestamp
 	uid, gid     uint32
 	device       uint32
 	xattrBlock   uint32
@@ -54,20 +56,24 @@ type inode struct {
 	indexed      bool
 }
 
-func newDir(perm uint16, when stamp) *inode {
+func newDir(perm uint16, when timestamp) *inode {
 	return &inode{mode: typeDir | perm, mtime: when, atime: when, children: map[string]entry{}}
 }
 
 func newInode(header *tar.Header) (*inode, error) {
 	if uint64(header.Uid) >= math.MaxUint32 || uint64(header.Gid) >= math.MaxUint32 {
-		return nil, errdefs.New(api.CodeInvalidArgument, "the owner %d:%d is out of range", header.Uid, header.Gid)
+		return nil, errdefs.New(api.CodeInvalidArgument,
+			"the owner %d:%d is out of range", header.Uid, header.Gid)
 	}
 	node := &inode{
-		mode: uint16(header.Mode & 0o7777), uid: uint32(header.Uid), gid: uint32(header.Gid),
-		mtime: stampOf(header.ModTime), atime: stampOf(header.ModTime),
+		mode:  uint16(header.Mode & 0o7777),
+		uid:   uint32(header.Uid),
+		gid:   uint32(header.Gid),
+		mtime: timestampOf(header.ModTime),
+		atime: timestampOf(header.ModTime),
 	}
 	if !header.AccessTime.IsZero() {
-		node.atime = stampOf(header.AccessTime)
+		node.atime = timestampOf(header.AccessTime)
 	}
 	switch header.Typeflag {
 	case 0, tar.TypeReg, tar.TypeCont, tar.TypeGNUSparse:
@@ -84,17 +90,20 @@ func newInode(header *tar.Header) (*inode, error) {
 	case tar.TypeBlock:
 		return node, node.setDevice(typeBlock, header.Devmajor, header.Devminor)
 	default:
-		return nil, errdefs.New(api.CodeUnsupported, "the tar entry type %q is unknown", header.Typeflag)
+		return nil, errdefs.New(api.CodeUnsupported,
+			"the tar entry type %q is unknown", header.Typeflag)
 	}
 	return node, nil
 }
 
 func (n *inode) setDevice(kind uint16, major, minor int64) error {
 	if uint64(major) >= 1<<12 || uint64(minor) >= 1<<20 {
-		return errdefs.New(api.CodeInvalidArgument, "the device number %d:%d is out of range", major, minor)
+		return errdefs.New(api.CodeInvalidArgument,
+			"the device number %d:%d is out of range", major, minor)
 	}
 	n.mode |= kind
-	n.device = uint32(minor&0xFF | major<<8 | minor>>8<<20)
+	// Linux puts the major number between the minor's low byte and the rest of it.
+	n.device = uint32((minor & 0xFF) | (major << 8) | (minor >> 8 << 20))
 	return nil
 }
 
@@ -102,9 +111,21 @@ func (n *inode) isDir() bool { return n.mode&typeMask == typeDir }
 
 // direntType is the file type as a folder's entry records it.
 func (n *inode) direntType() byte {
-	return [16]byte{
-		typeRegular >> 12: 1, typeDir >> 12: 2, typeChar >> 12: 3, typeBlock >> 12: 4, typeFIFO >> 12: 5, typeSymlink >> 12: 7,
-	}[n.mode>>12]
+	switch n.mode & typeMask {
+	case typeRegular:
+		return 1
+	case typeDir:
+		return 2
+	case typeChar:
+		return 3
+	case typeBlock:
+		return 4
+	case typeFIFO:
+		return 5
+	case typeSymlink:
+		return 7
+	}
+	return 0
 }
 
 // hasExtents reports whether i_block holds an extent tree.
@@ -116,54 +137,62 @@ func (n *inode) hasExtents() bool {
 func (w *Writer) storeInode(raw []byte, node *inode, used *bitmap) error {
 	inline := raw[0x28:][:inlineSize]
 	owned := node.extents
-	var flags uint32
 	switch {
 	case node.hasExtents():
 		index, err := w.storeExtentTree(inline, node.extents)
 		if err != nil {
 			return err
 		}
-		owned, flags = append(owned, index...), flagExtents
+		owned = append(owned, index...)
 	case node.target != "":
 		copy(inline, node.target)
-	case node.device < 1<<16:
+	case node.device < 1<<16: // A small device number has the old place, in the first word.
 		le.PutUint32(inline, node.device)
 	default:
 		le.PutUint32(inline[4:], node.device)
-	}
-	if node.indexed {
-		flags |= flagIndexed
 	}
 	if node.xattrBlock != 0 {
 		owned = append(owned, extent{start: node.xattrBlock, count: 1})
 	}
 	var sectors uint64
-	for _, extent := range owned {
-		used.set(extent.start, extent.count)
-		sectors += uint64(extent.count) * (blockSize / 512)
+	for _, run := range owned {
+		used.set(run.start, run.count)
+		sectors += uint64(run.count) * (blockSize / 512)
 	}
-	links := node.links
+	node.putFields(raw, sectors)
+	return nil
+}
+
+// putFields fills all of struct ext4_inode but i_block.
+func (n *inode) putFields(raw []byte, sectors uint64) {
+	var flags uint32
+	if n.hasExtents() {
+		flags |= flagExtents
+	}
+	if n.indexed {
+		flags |= flagIndexed
+	}
+	links := n.links
 	if links > maxLinks {
-		links = 1 // a folder with too many subfolders to count
+		links = 1 // This marks a folder with too many subfolders to count.
 	}
 
-	le.PutUint16(raw[0x00:], node.mode)
-	putSplit32(raw[0x02:], raw[0x78:], node.uid)
-	putSplit32(raw[0x18:], raw[0x7A:], node.gid)
-	le.PutUint32(raw[0x04:], uint32(node.size))
-	le.PutUint32(raw[0x6C:], uint32(node.size>>32))
-	node.atime.put(raw[0x08:], raw[0x8C:])
-	node.mtime.put(raw[0x0C:], raw[0x84:]) // change time
-	node.mtime.put(raw[0x10:], raw[0x88:])
-	node.mtime.put(raw[0x90:], raw[0x94:]) // birth time
+	le.PutUint16(raw[0x00:], n.mode)
+	putSplit32(raw[0x02:], raw[0x78:], n.uid)
+	putSplit32(raw[0x18:], raw[0x7A:], n.gid)
+	le.PutUint32(raw[0x04:], uint32(n.size))
+	le.PutUint32(raw[0x6C:], uint32(n.size>>32))
+	n.atime.put(raw[0x08:], raw[0x8C:])
+	n.mtime.put(raw[0x0C:], raw[0x84:]) // change time
+	n.mtime.put(raw[0x10:], raw[0x88:]) // modification time
+	n.mtime.put(raw[0x90:], raw[0x94:]) // birth time
 	le.PutUint16(raw[0x1A:], uint16(links))
 	le.PutUint32(raw[0x1C:], uint32(sectors))
 	le.PutUint16(raw[0x74:], uint16(sectors>>32))
 	le.PutUint32(raw[0x20:], flags)
-	le.PutUint32(raw[0x68:], node.xattrBlock)
-	le.PutUint16(raw[0x80:], inodeFields-128)
-	copy(raw[inodeFields:], node.xattrs)
-	return nil
+	le.PutUint32(raw[0x68:], n.xattrBlock)
+	le.PutUint16(raw[0x80:], inodeExtraSize)
+	copy(raw[inodeFields:], n.xattrs)
 }
 
 func putSplit32(low, high []byte, value uint32) {
@@ -171,20 +200,20 @@ func putSplit32(low, high []byte, value uint32) {
 	le.PutUint16(high, uint16(value>>16))
 }
 
-// stamp is a time as ext4 keeps it: signed seconds, and in extra the
+// timestamp is a time as ext4 keeps it: signed seconds, and in extra the
 // nanoseconds above two bits that extend the seconds to the year 2446.
-type stamp struct{ seconds, extra uint32 }
+type timestamp struct{ seconds, extra uint32 }
 
-func stampOf(t time.Time) stamp {
+func timestampOf(t time.Time) timestamp {
 	if t.IsZero() {
-		return stamp{}
+		return timestamp{}
 	}
 	seconds := min(max(t.Unix(), math.MinInt32), 3<<32+math.MaxInt32)
 	epoch := (seconds - int64(int32(seconds))) >> 32
-	return stamp{uint32(seconds), uint32(t.Nanosecond())<<2 | uint32(epoch)}
+	return timestamp{seconds: uint32(seconds), extra: uint32(t.Nanosecond())<<2 | uint32(epoch)}
 }
 
-func (s stamp) put(seconds, extra []byte) {
+func (s timestamp) put(seconds, extra []byte) {
 	le.PutUint32(seconds, s.seconds)
 	le.PutUint32(extra, s.extra)
 }

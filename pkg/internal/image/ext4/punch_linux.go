@@ -6,6 +6,7 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-func punch(file *os.File, offset, length int64) error {
-	return unix.Fallocate(int(file.Fd()), unix.FALLOC_FL_PUNCH_HOLE|unix.FALLOC_FL_KEEP_SIZE, offset, length)
+func punchHole(file *os.File, offset, length int64) error {
+	const mode = unix.FALLOC_FL_PUNCH_HOLE | unix.FALLOC_FL_KEEP_SIZE
+	return unix.Fallocate(int(file.Fd()), mode, offset, length)
 }

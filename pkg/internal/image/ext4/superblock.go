@@ -24,13 +24,15 @@ const (
 	log2GroupsPerFlex = 6
 )
 
-// superblock returns the first block of a group that has struct ext4_super_block.
+// superblock returns the block that holds struct ext4_super_block for the group inGroup.
 func (w *Writer) superblock(groups []group, total, inGroup uint32) []byte {
 	var freeBlocks, usedInodes uint32
 	for _, g := range groups {
-		freeBlocks, usedInodes = freeBlocks+g.freeBlocks, usedInodes+g.usedInodes
+		freeBlocks += g.freeBlocks
+		usedInodes += g.usedInodes
 	}
-	inodes, now := uint32(len(groups))*inodesPerGroup, uint32(time.Now().Unix())
+	inodes := uint32(len(groups)) * inodesPerGroup
+	now := uint32(time.Now().Unix())
 
 	block := make([]byte, blockSize)
 	raw := block
@@ -68,11 +70,11 @@ func (w *Writer) superblock(groups []group, total, inGroup uint32) []byte {
 	copy(raw[0x78:], w.opts.Label)
 	copy(raw[0xEC:], w.hashSeed[:])
 	raw[0xFC] = hashHalfMD4
-	le.PutUint32(raw[0x100:], 0xC)             // mount with user_xattr and acl
-	le.PutUint32(raw[0x108:], now)             // made
-	le.PutUint16(raw[0x15C:], inodeFields-128) // least and
-	le.PutUint16(raw[0x15E:], inodeFields-128) // wanted size of an inode's extra fields
-	le.PutUint32(raw[0x160:], 0x2)             // names hash as unsigned bytes
+	le.PutUint32(raw[0x100:], 0xC)            // mount with user_xattr and acl
+	le.PutUint32(raw[0x108:], now)            // made
+	le.PutUint16(raw[0x15C:], inodeExtraSize) // the minimum
+	le.PutUint16(raw[0x15E:], inodeExtraSize) // the size for new inodes
+	le.PutUint32(raw[0x160:], 0x2)            // names hash as unsigned bytes
 	raw[0x174] = log2GroupsPerFlex
 	return block
 }

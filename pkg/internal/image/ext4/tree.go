@@ -29,7 +29,7 @@ type entry struct {
 	layer uint32
 }
 
-func newTree() tree { return tree{root: newDir(0o755, stamp{})} }
+func newTree() tree { return tree{root: newDir(0o755, timestamp{})} }
 
 func splitPath(name string) (parent, base string) {
 	return path.Split(path.Clean("/" + name))
@@ -53,7 +53,8 @@ func (t *tree) follow(name string) *inode {
 	}
 	node := t.root
 	for _, name := range names {
-		if node = node.children[name].node; node == nil {
+		node = node.children[name].node
+		if node == nil {
 			return nil
 		}
 	}
@@ -66,28 +67,34 @@ func (t *tree) resolve(name string) ([]string, error) {
 	var (
 		names []string
 		nodes = []*inode{t.root} // nodes[i] is what names[:i] leads to, or nil
+		hops  int
 	)
-	for hops, rest := 0, name; rest != ""; {
+	truncate := func(depth int) {
+		names = names[:depth]
+		nodes = nodes[:depth+1]
+	}
+	for rest := name; rest != ""; {
 		var next string
 		next, rest, _ = strings.Cut(rest, "/")
 		var node *inode
 		if dir := nodes[len(names)]; dir != nil {
 			node = dir.children[next].node
 		}
+		isLink := node != nil && node.target != ""
 		switch {
 		case next == "" || next == ".":
 		case next == "..":
-			depth := max(len(names)-1, 0)
-			names, nodes = names[:depth], nodes[:depth+1]
-		case node == nil || node.target == "":
-			names, nodes = append(names, next), append(nodes, node)
+			truncate(max(len(names)-1, 0)) // The root is its own parent.
+		case !isLink:
+			names = append(names, next)
+			nodes = append(nodes, node)
 		case hops == maxSymlinkHops:
 			return nil, errdefs.New(api.CodeInvalidArgument, "its path has a loop of symbolic links")
 		default:
 			hops++
 			rest = node.target + "/" + rest
 			if path.IsAbs(rest) {
-				names, nodes = names[:0], nodes[:1]
+				truncate(0)
 			}
 		}
 	}
@@ -101,7 +108,8 @@ func (t *tree) put(name string, node *inode) error {
 		if !node.isDir() {
 			return errdefs.New(api.CodeInvalidArgument, "the root must be a folder")
 		}
-		node.children, t.root = t.root.children, node
+		node.children = t.root.children
+		t.root = node
 		return nil
 	}
 	dir, err := t.makeDirs(parent, node.mtime)
@@ -115,7 +123,7 @@ func (t *tree) put(name string, node *inode) error {
 }
 
 // makeDirs returns the folder that name leads to, making what is missing.
-func (t *tree) makeDirs(name string, when stamp) (*inode, error) {
+func (t *tree) makeDirs(name string, when timestamp) (*inode, error) {
 	names, err := t.resolve(name)
 	if err != nil {
 		return nil, err
@@ -125,7 +133,8 @@ func (t *tree) makeDirs(name string, when stamp) (*inode, error) {
 		node := dir.children[name].node
 		if node == nil {
 			node = newDir(0o755, when)
-		} else if !node.isDir() {
+		}
+		if !node.isDir() {
 			return nil, errdefs.New(api.CodeInvalidArgument, "its parent %q is not a folder", name)
 		}
 		if err := t.link(dir, name, node); err != nil {
@@ -136,25 +145,30 @@ func (t *tree) makeDirs(name string, when stamp) (*inode, error) {
 	return dir, nil
 }
 
+// link enters node in dir, and marks the entry as the current layer's.
 func (t *tree) link(dir *inode, name string, node *inode) error {
 	old := dir.children[name]
 	if old == (entry{node, t.layer}) {
 		return nil
 	}
 	if len(name) > maxName || strings.ContainsRune(name, 0) {
-		return errdefs.New(api.CodeInvalidArgument, "a name may have at most %d bytes, none of them NUL", maxName)
+		return errdefs.New(api.CodeInvalidArgument,
+			"a name may have at most %d bytes, none of them NUL", maxName)
 	}
 	if old.node != node {
 		// A long target takes the memory of several entries.
-		if t.entries += 1 + len(node.target)/256; t.entries > MaxEntries {
-			return errdefs.New(api.CodeLimitExceeded, "a file system may be built from at most %d entries", MaxEntries)
+		t.entries += 1 + len(node.target)/256
+		if t.entries > MaxEntries {
+			return errdefs.New(api.CodeLimitExceeded,
+				"a file system may be built from at most %d entries", MaxEntries)
 		}
 	}
-	// The clone lets go of the whole path, of which name is a part.
+	// name is a slice of a whole path, which would stay in memory without the clone.
 	dir.children[strings.Clone(name)] = entry{node, t.layer}
 	return nil
 }
 
+// removeLower deletes name and all below it, except for what the current layer has added.
 func (t *tree) removeLower(dir *inode, name string) {
 	found, ok := dir.children[name]
 	if !ok || found.layer < t.layer {
@@ -166,11 +180,14 @@ func (t *tree) removeLower(dir *inode, name string) {
 	}
 }
 
-// number counts links and numbers the inodes that still have a name, a folder's
+// numberInodes counts links and numbers the inodes that still have a name, a folder's
 // children together. Inode n is at index n-1, and reserved ones are nil.
-func (t *tree) number() ([]*inode, error) {
+func (t *tree) numberInodes() ([]*inode, error) {
 	inodes := make([]*inode, firstInode-1)
-	t.root.number, t.root.links, inodes[rootInode-1] = rootInode, 1, t.root
+	t.root.number = rootInode
+	t.root.links = 1
+	inodes[rootInode-1] = t.root
+	// The list grows during the loop, which makes this a breadth-first walk.
 	for i := 0; i < len(inodes); i++ {
 		dir := inodes[i]
 		if dir == nil || !dir.isDir() {
@@ -183,8 +200,10 @@ func (t *tree) number() ([]*inode, error) {
 				inodes = append(inodes, node)
 				node.number = uint32(len(inodes))
 			}
-			if node.links++; node.links > maxLinks {
-				return nil, errdefs.New(api.CodeLimitExceeded, "%q has more than %d hard links", name, maxLinks)
+			node.links++
+			if node.links > maxLinks {
+				return nil, errdefs.New(api.CodeLimitExceeded,
+					"%q has more than %d hard links", name, maxLinks)
 			}
 			if node.isDir() {
 				dir.links++ // for its ".."

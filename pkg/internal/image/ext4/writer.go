@@ -9,6 +9,9 @@
 //
 // Grow it before mounting with noinit_itable, not after: under that option the
 // kernel zeroes each new inode table on the spot, 16 MiB for every GiB.
+//
+// The offsets and the names of features are those of the kernel's
+// Documentation/filesystems/ext4.
 package ext4
 
 import (
@@ -58,7 +61,8 @@ type Writer struct {
 // NewWriter starts a file system in file, whose content it discards.
 func NewWriter(file *os.File, opts Options) (*Writer, error) {
 	if len(opts.Label) > 16 {
-		return nil, errdefs.New(api.CodeInvalidArgument, "the label %q is longer than 16 bytes", opts.Label)
+		return nil, errdefs.New(api.CodeInvalidArgument,
+			"the label %q is longer than 16 bytes", opts.Label)
 	}
 	if opts.MinSize > MaxSize {
 		return nil, errTooLarge()
@@ -66,7 +70,12 @@ func NewWriter(file *os.File, opts Options) (*Writer, error) {
 	if err := file.Truncate(0); err != nil {
 		return nil, err
 	}
-	w := &Writer{opts: opts, blocks: newBlockFile(file), tree: newTree(), chunk: make([]byte, chunkSize)}
+	w := &Writer{
+		opts:   opts,
+		blocks: newBlockFile(file),
+		tree:   newTree(),
+		chunk:  make([]byte, chunkSize),
+	}
 	_, _ = rand.Read(w.uuid[:]) // never fails
 	_, _ = rand.Read(w.hashSeed[:])
 	return w, nil
@@ -94,7 +103,8 @@ func (w *Writer) add(header *tar.Header, content io.Reader) error {
 	if header.Typeflag == tar.TypeLink {
 		target := w.tree.find(header.Linkname)
 		if target == nil || target.isDir() {
-			return errdefs.New(api.CodeInvalidArgument, "the hard link's target %.200q is missing or a folder", header.Linkname)
+			return errdefs.New(api.CodeInvalidArgument,
+				"the hard link's target %.200q is missing or a folder", header.Linkname)
 		}
 		return w.tree.put(header.Name, target)
 	}
@@ -147,18 +157,20 @@ func (w *Writer) Executable(name string) bool {
 // Close completes the file system. It neither syncs nor closes the file.
 func (w *Writer) Close() error {
 	if w.tree.find("lost+found") == nil {
-		if err := w.tree.put("lost+found", newDir(0o700, stampOf(time.Now()))); err != nil {
+		if err := w.tree.put("lost+found", newDir(0o700, timestampOf(time.Now()))); err != nil {
 			return err
 		}
 	}
-	inodes, err := w.tree.number()
+	inodes, err := w.tree.numberInodes()
 	if err != nil {
 		return err
 	}
 	if !w.opts.ReadOnly {
-		if inodes[journalInode-1], err = w.storeJournal(); err != nil {
+		journal, err := w.storeJournal()
+		if err != nil {
 			return err
 		}
+		inodes[journalInode-1] = journal
 	}
 	if err := w.storeDirs(w.tree.root, w.tree.root); err != nil {
 		return err

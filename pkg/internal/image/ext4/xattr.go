@@ -20,7 +20,11 @@ const (
 
 // xattrPrefixes are the name spaces that Linux keeps, by their number on disk.
 var xattrPrefixes = [...]string{
-	1: "user.", indexAccessACL: "system.posix_acl_access", indexDefaultACL: "system.posix_acl_default", 4: "trusted.", 6: "security.",
+	1:               "user.",
+	indexAccessACL:  "system.posix_acl_access",
+	indexDefaultACL: "system.posix_acl_default",
+	4:               "trusted.",
+	6:               "security.",
 }
 
 type xattr struct {
@@ -46,7 +50,8 @@ func (w *Writer) storeXattrs(node *inode, records map[string]string) error {
 	le.PutUint32(block[4:], 1) // references
 	le.PutUint32(block[8:], 1) // blocks
 	if !packXattrs(block, xattrBlockHeader, attrs) {
-		return errdefs.New(api.CodeLimitExceeded, "the extended attributes of one file may take at most %d bytes", blockSize)
+		return errdefs.New(api.CodeLimitExceeded,
+			"the extended attributes of one file may take at most %d bytes", blockSize)
 	}
 	node.xattrBlock, err = w.blocks.store(block)
 	return err
@@ -57,35 +62,54 @@ func (w *Writer) storeXattrs(node *inode, records map[string]string) error {
 func xattrsOf(records map[string]string) ([]xattr, error) {
 	var attrs []xattr
 	for key, value := range records {
-		full, ok := strings.CutPrefix(key, "SCHILY.xattr.")
-		index := slices.IndexFunc(xattrPrefixes[:], func(prefix string) bool { return prefix != "" && strings.HasPrefix(full, prefix) })
-		if !ok || index < 0 {
+		fullName, isXattr := strings.CutPrefix(key, "SCHILY.xattr.")
+		index := slices.IndexFunc(xattrPrefixes[:], func(prefix string) bool {
+			return prefix != "" && strings.HasPrefix(fullName, prefix)
+		})
+		if !isXattr || index < 0 {
 			continue
 		}
-		name := full[len(xattrPrefixes[index]):]
-		isACL := index == indexAccessACL || index == indexDefaultACL
-		if isACL {
-			value, ok = diskACL([]byte(value))
+		attr, ok := newXattr(byte(index), fullName, value)
+		if !ok {
+			return nil, errdefs.New(api.CodeInvalidArgument,
+				"the extended attribute %.80q is malformed", fullName)
 		}
-		if !ok || isACL != (name == "") || len(full) > maxName || strings.ContainsRune(name, 0) {
-			return nil, errdefs.New(api.CodeInvalidArgument, "the extended attribute %.80q is malformed", full)
-		}
-		attrs = append(attrs, xattr{byte(index), name, value})
+		attrs = append(attrs, attr)
 	}
 	slices.SortFunc(attrs, func(a, b xattr) int {
-		return cmp.Or(cmp.Compare(a.index, b.index), cmp.Compare(len(a.name), len(b.name)), strings.Compare(a.name, b.name))
+		return cmp.Or(
+			cmp.Compare(a.index, b.index),
+			cmp.Compare(len(a.name), len(b.name)),
+			strings.Compare(a.name, b.name),
+		)
 	})
 	return attrs, nil
 }
 
-// diskACL converts an access control list from the form of getxattr to ext4's,
+// newXattr converts an attribute to its form on disk, and reports whether it is valid.
+func newXattr(index byte, fullName, value string) (attr xattr, ok bool) {
+	name := fullName[len(xattrPrefixes[index]):]
+	if len(fullName) > maxName || strings.ContainsRune(name, 0) {
+		return xattr{}, false
+	}
+	if index != indexAccessACL && index != indexDefaultACL {
+		return xattr{index: index, name: name, value: value}, name != ""
+	}
+	// The prefix of an access control list is its whole name.
+	acl, ok := encodeACL([]byte(value))
+	return xattr{index: index, value: acl}, ok && name == ""
+}
+
+// encodeACL converts an access control list from the form of getxattr to ext4's,
 // in which only the entries of named users and groups have an id.
-func diskACL(acl []byte) (string, bool) {
+func encodeACL(acl []byte) (string, bool) {
 	const namedUser, namedGroup = 0x02, 0x08
-	if len(acl)%8 != 4 || le.Uint32(acl) != 2 {
+	// Both forms begin with a version. Each entry has a tag, permissions and an id.
+	const xattrVersion, diskVersion = 2, 1
+	if len(acl)%8 != 4 || le.Uint32(acl) != xattrVersion {
 		return "", false
 	}
-	disk := le.AppendUint32(nil, 1)
+	disk := le.AppendUint32(nil, diskVersion)
 	for entry := range slices.Chunk(acl[4:], 8) {
 		if tag := le.Uint16(entry); tag != namedUser && tag != namedGroup {
 			entry = entry[:4]
@@ -100,13 +124,16 @@ func diskACL(acl []byte) (string, bool) {
 func packXattrs(space []byte, start int, attrs []xattr) bool {
 	end := len(space)
 	for _, attr := range attrs {
-		entrySize, valueSize := xattrEntrySize+(len(attr.name)+3)&^3, (len(attr.value)+3)&^3
-		if end -= valueSize; start+entrySize+4 > end { // four zeros end the entries
+		entrySize := xattrEntrySize + roundUp(len(attr.name), 4)
+		valueSize := roundUp(len(attr.value), 4)
+		end -= valueSize
+		if start+entrySize+4 > end { // four zeros end the entries
 			return false
 		}
 		copy(space[end:], attr.value)
 		entry := space[start:]
-		entry[0], entry[1] = byte(len(attr.name)), attr.index
+		entry[0] = byte(len(attr.name))
+		entry[1] = attr.index
 		if valueSize > 0 {
 			le.PutUint16(entry[2:], uint16(end))
 		}

@@ -31,9 +31,9 @@ func HasAgent(initrd, agentPath string) (bool, error) {
 	return present == wanted, err
 }
 
-// ReplaceAgent puts an initramfs in dir that is initrd with the agent at agentPath, and returns
-// its name. It fits the same kernel, so it needs no download. If the folder shared has that
-// initramfs already, it takes no room either.
+// ReplaceAgent copies an initramfs into dir with the agent at agentPath in place of its
+// own, and returns the new name. The copy fits the same kernel, so nothing is downloaded.
+// If the folder shared has the same content already, the copy is a hard link to that.
 func ReplaceAgent(initrd, agentPath, dir, shared string) (name string, err error) {
 	agent, err := os.ReadFile(agentPath)
 	if err != nil {
@@ -49,7 +49,7 @@ func ReplaceAgent(initrd, agentPath, dir, shared string) (name string, err error
 		return "", err
 	}
 	if _, err := io.CopyN(io.Discard, old, size+padding(size)); err != nil {
-		return "", damaged(initrd)
+		return "", errDamagedInitrd(initrd)
 	}
 	var archive cpio
 	archive.addAgent(agent)
@@ -75,15 +75,18 @@ func skipToAgent(initrd *os.File) (size int64, err error) {
 
 	header := make([]byte, len(want))
 	if _, err := io.ReadFull(initrd, header); err != nil {
-		return 0, damaged(initrd.Name())
+		return 0, errDamagedInitrd(initrd.Name())
 	}
 	_, err = fmt.Sscanf(string(header[sizeStart:sizeEnd]), "%08x", &size)
-	if err != nil || size < 0 || string(header[:sizeStart]) != want[:sizeStart] || string(header[sizeEnd:]) != want[sizeEnd:] {
-		return 0, damaged(initrd.Name())
+	// Apart from the size, the header must be the one that addAgent writes.
+	restMatches := string(header[:sizeStart]) == want[:sizeStart] &&
+		string(header[sizeEnd:]) == want[sizeEnd:]
+	if err != nil || size < 0 || !restMatches {
+		return 0, errDamagedInitrd(initrd.Name())
 	}
 	return size, nil
 }
 
-func damaged(initrd string) error {
+func errDamagedInitrd(initrd string) error {
 	return errdefs.New(api.CodeCorrupt, "%s is not a whole initramfs of Mirage's", initrd)
 }

@@ -18,7 +18,8 @@ type moduleTree struct {
 	order, builtin, builtinInfo string
 }
 
-func (t *moduleTree) note(name string, data []byte) {
+// recordList keeps a file of the package if it is one of the three lists.
+func (t *moduleTree) recordList(name string, data []byte) {
 	switch name {
 	case "modules.order":
 		t.order = string(data)
@@ -50,15 +51,17 @@ func (t *moduleTree) loadOrder(names []string) []*module {
 	return order
 }
 
-// ranked lists the modules' names in link order, which decides between modules
+// namesInLinkOrder lists the modules' names in link order, which decides between modules
 // that answer to one alias.
-func (t *moduleTree) ranked() []string {
+func (t *moduleTree) namesInLinkOrder() []string {
 	rank := map[string]int{}
 	for i, file := range strings.Fields(t.order) {
 		rank[moduleName(file)] = i + 1
 	}
+	// A module that modules.order does not list comes last.
+	rankOf := func(name string) int { return cmp.Or(rank[name], math.MaxInt) }
 	return slices.SortedFunc(maps.Keys(t.modules), func(a, b string) int {
-		return cmp.Or(cmp.Compare(cmp.Or(rank[a], math.MaxInt), cmp.Or(rank[b], math.MaxInt)), cmp.Compare(a, b))
+		return cmp.Or(cmp.Compare(rankOf(a), rankOf(b)), cmp.Compare(a, b))
 	})
 }
 
@@ -68,18 +71,19 @@ func (t *moduleTree) indexes() map[string][]byte {
 	var dep, alias, softdep, symbols, devname []byte
 	var depIndex, aliasIndex, symbolIndex trie
 	devices := regexp.MustCompile(`^(c|b)(?:har|lock)-major-(\d+)-(\d+)$`)
-	for rank, name := range t.ranked() {
-		m, line := t.modules[name], t.dependencyLine(name)
+	for rank, name := range t.namesInLinkOrder() {
+		m := t.modules[name]
+		line := t.dependencyLine(name)
 		dep = fmt.Appendln(dep, line)
 		depIndex.add(name, line, rank)
 		for _, pattern := range m.aliases {
 			alias = fmt.Appendln(alias, "alias", pattern, name)
-			aliasIndex.add(normalAlias(pattern), name, rank)
+			aliasIndex.add(normalizeAlias(pattern), name, rank)
 		}
 		for _, rule := range m.softdeps {
 			softdep = fmt.Appendln(softdep, "softdep", name, rule)
 		}
-		for _, symbol := range m.export {
+		for _, symbol := range m.exports {
 			symbols = fmt.Appendln(symbols, "alias", "symbol:"+symbol, name)
 			symbolIndex.add("symbol:"+symbol, name, rank)
 		}
@@ -94,15 +98,20 @@ func (t *moduleTree) indexes() map[string][]byte {
 	}
 	for entry := range strings.SplitSeq(t.builtinInfo, "\x00") {
 		if name, pattern, ok := strings.Cut(entry, ".alias="); ok {
-			builtinAliasIndex.add(normalAlias(pattern), name, 0)
+			builtinAliasIndex.add(normalizeAlias(pattern), name, 0)
 		}
 	}
 	return map[string][]byte{
-		"modules.dep": dep, "modules.dep.bin": depIndex.encode(),
-		"modules.alias": alias, "modules.alias.bin": aliasIndex.encode(),
-		"modules.symbols": symbols, "modules.symbols.bin": symbolIndex.encode(),
-		"modules.softdep": softdep, "modules.devname": devname,
-		"modules.builtin.bin": builtinIndex.encode(), "modules.builtin.alias.bin": builtinAliasIndex.encode(),
+		"modules.dep":               dep,
+		"modules.dep.bin":           depIndex.encode(),
+		"modules.alias":             alias,
+		"modules.alias.bin":         aliasIndex.encode(),
+		"modules.symbols":           symbols,
+		"modules.symbols.bin":       symbolIndex.encode(),
+		"modules.softdep":           softdep,
+		"modules.devname":           devname,
+		"modules.builtin.bin":       builtinIndex.encode(),
+		"modules.builtin.alias.bin": builtinAliasIndex.encode(),
 	}
 }
 
@@ -112,28 +121,33 @@ func (t *moduleTree) dependencyLine(name string) string {
 	for _, m := range slices.Backward(t.loadOrder([]string{name})) {
 		files = append(files, m.path)
 	}
-	files[0] += ":"
+	files[0] += ":" // The first is the module itself.
 	return strings.Join(files, " ")
 }
 
 // deviceNode returns the node whose opening loads the module, as in
 // "fuse c10:229", or "".
 func (m *module) deviceNode(devices *regexp.Regexp) string {
-	named := slices.IndexFunc(m.aliases, func(alias string) bool { return strings.HasPrefix(alias, "devname:") })
-	if named < 0 {
+	const prefix = "devname:"
+	i := slices.IndexFunc(m.aliases, func(alias string) bool {
+		return strings.HasPrefix(alias, prefix)
+	})
+	if i < 0 {
 		return ""
 	}
+	name := strings.TrimPrefix(m.aliases[i], prefix)
 	for _, alias := range m.aliases {
-		if number := devices.FindStringSubmatch(alias); number != nil {
-			return fmt.Sprintf("%s %s%s:%s", strings.TrimPrefix(m.aliases[named], "devname:"), number[1], number[2], number[3])
+		if match := devices.FindStringSubmatch(alias); match != nil {
+			kind, major, minor := match[1], match[2], match[3]
+			return fmt.Sprintf("%s %s%s:%s", name, kind, major, minor)
 		}
 	}
 	return ""
 }
 
-// normalAlias spells an alias as kmod looks it up: a dash is an underscore,
+// normalizeAlias spells an alias as kmod looks it up: a dash is an underscore,
 // except in a range such as [0-9].
-func normalAlias(alias string) string {
+func normalizeAlias(alias string) string {
 	inRange := false
 	return strings.Map(func(r rune) rune {
 		inRange = r == '[' || (inRange && r != ']')

@@ -62,7 +62,7 @@ func TestModprobeReadsAnyIndex(t *testing.T) {
 		for i, alias := range rapid.SliceOfN(rapid.StringMatching(`[ab:~-]{1,5}`), 0, 30).Draw(r, "aliases") {
 			name := fmt.Sprint("m", i)
 			tree.modules[name] = &module{path: name + ".ko", aliases: []string{alias}}
-			want = append(want, fmt.Sprintf("alias %s %s", normalAlias(alias), name))
+			want = append(want, fmt.Sprintf("alias %s %s", normalizeAlias(alias), name))
 		}
 		for name, data := range tree.indexes() {
 			if err := os.WriteFile(filepath.Join(dir, name), data, 0o600); err != nil {

@@ -13,43 +13,51 @@ import (
 // system boots. An Intel Mac gets the bzImage as it is, since that is the form
 // which Virtualization.framework is known to load there.
 func bootableImage(image []byte, arch api.Arch, hostOS string) ([]byte, error) {
-	if hostOS == "darwin" && arch == api.AMD64 && has(image, 0x202, "HdrS") {
+	if hostOS == "darwin" && arch == api.AMD64 && isBzImage(image) {
 		return image, nil
 	}
 	return unpackImage(image, arch)
 }
 
-// unpackImage peels a kernel down to an ELF file on x86 and an Image on Arm.
+// unpackImage unwraps a kernel until it is an ELF file on x86 or an Image on Arm.
 // A guest that unpacks its own kernel spends seconds on it under emulation, and
 // Apple Silicon takes nothing but an Image.
 func unpackImage(image []byte, arch api.Arch) ([]byte, error) {
-	// No format has more than a wrapper around a compressed stream.
+	// At most, there is a wrapper, a compressed stream in it, and the kernel in that.
 	for range 3 {
-		var err error
 		switch {
-		case arch == api.AMD64 && has(image, 0, "\x7fELF"), arch == api.ARM64 && has(image, 0x38, "ARMd"):
+		case arch == api.AMD64 && has(image, 0, "\x7fELF"):
+			return image, nil
+		case arch == api.ARM64 && has(image, 0x38, "ARMd"):
 			return image, nil
 		case decompress.Compressed(image):
-			image, err = decompress.Bytes(image, maxFile)
+			unpacked, err := decompress.Bytes(image, maxFileSize)
+			if err != nil {
+				return nil, err
+			}
+			image = unpacked
 		case has(image, 0, "MZ") && has(image, 4, "zimg"):
-			// drivers/firmware/efi/libstub/zboot-header.S
-			image = section(image, word(image, 8), word(image, 12))
-		case has(image, 0x202, "HdrS"):
+			// The layout is in the kernel's drivers/firmware/efi/libstub/zboot-header.S.
+			image = section(image, uint32At(image, 8), uint32At(image, 12))
+		case isBzImage(image):
 			image = bzImagePayload(image)
 		}
-		if err != nil {
-			return nil, err
-		}
 	}
-	return nil, errdefs.New(api.CodeUnsupported, "it holds no %s kernel in a form that Mirage can unpack", arch).
-		WithHint("Upgrade Mirage, or use the kernel of Debian's stable release with `mirage config set mirror ftp.debian.org` (config_set).")
+	return nil, errdefs.New(api.CodeUnsupported,
+		"it holds no %s kernel in a form that Mirage can unpack", arch).
+		WithHint("Upgrade Mirage, or use the kernel of Debian's stable release with " +
+			"`mirage config set mirror ftp.debian.org` (config_set).")
 }
+
+func isBzImage(image []byte) bool { return has(image, 0x202, "HdrS") }
 
 // bzImagePayload follows Documentation/arch/x86/boot.rst.
 func bzImagePayload(image []byte) []byte {
-	setupSectors := int64(image[0x1f1])
-	payload := section(image, (setupSectors+1)*512+word(image, 0x248), word(image, 0x24c))
-	// The unpacked size follows the stream, except with gzip, which ends in it.
+	const setupSectorsAt, payloadOffsetAt, payloadSizeAt = 0x1f1, 0x248, 0x24c
+	setupSize := (int64(image[setupSectorsAt]) + 1) * 512
+	start := setupSize + uint32At(image, payloadOffsetAt)
+	payload := section(image, start, uint32At(image, payloadSizeAt))
+	// The last four bytes are the unpacked size. Only with gzip are they part of the stream.
 	if !has(payload, 0, "\x1f\x8b") {
 		payload = section(payload, 0, int64(len(payload))-4)
 	}
@@ -68,7 +76,7 @@ func has(data []byte, offset int64, magic string) bool {
 	return bytes.Equal(section(data, offset, int64(len(magic))), []byte(magic))
 }
 
-func word(data []byte, offset int64) int64 {
+func uint32At(data []byte, offset int64) int64 {
 	if field := section(data, offset, 4); field != nil {
 		return int64(binary.LittleEndian.Uint32(field))
 	}

@@ -82,7 +82,8 @@ func writeAgent(t *testing.T, content string) string {
 func sh(t *testing.T, script string, args ...string) string {
 	t.Helper()
 	var stderr bytes.Buffer
-	cmd := exec.CommandContext(t.Context(), "sh", append([]string{"-ec", "PATH=$PATH:/sbin; " + script, "sh"}, args...)...)
+	cmd := exec.CommandContext(t.Context(), "sh",
+		append([]string{"-ec", "PATH=$PATH:/sbin; " + script, "sh"}, args...)...)
 	cmd.Stderr = &stderr
 	out, err := cmd.Output()
 	if err != nil {
@@ -102,7 +103,8 @@ func TestEnsure(t *testing.T) {
 	}
 	expectDownloads := func(want int) {
 		t.Helper()
-		if releases, packages := mirror.Requests("InRelease"), mirror.Requests(".deb"); releases != want || packages != want {
+		releases, packages := mirror.Requests("InRelease"), mirror.Requests(".deb")
+		if releases != want || packages != want {
 			t.Errorf("%d lists and %d packages were downloaded, want %d of each", releases, packages, want)
 		}
 	}
@@ -120,12 +122,15 @@ func TestEnsure(t *testing.T) {
 	files := results[0]
 
 	for script, want := range map[string]string{
-		`cat "$1"`:                                                     string(armImage),
-		`cpio -it < "$2" | xargs`:                                      "init dev dev/console dev/null modules modules/crc-16.ko modules/jbd2.ko modules/ext4.ko modules/order\n",
+		`cat "$1"`: string(armImage),
+		`cpio -it < "$2" | xargs`: "init dev dev/console dev/null " +
+			"modules modules/crc-16.ko " +
+			"modules/jbd2.ko modules/ext4.ko modules/order\n",
 		`cpio -i --to-stdout init '*der' <"$2"`:                        "agentcrc-16.ko\njbd2.ko\next4.ko\n",
 		`cpio -i --to-stdout '*/jbd2.ko' <"$2"`:                        string(object("depends=crc-16")),
 		`e2fsck -fn "$3" >&2; debugfs -R 'cat kernel/fs/fuse.ko' "$3"`: string(object("alias=fs-fuse")),
-		`debugfs -R 'cat modules.dep' "$3" | grep ext4`:                "kernel/fs/ext4.ko: kernel/fs/jbd2.ko kernel/lib/crc-16.ko\n",
+		`debugfs -R 'cat modules.dep' "$3" | grep ext4`: "kernel/fs/ext4.ko: " +
+			"kernel/fs/jbd2.ko kernel/lib/crc-16.ko\n",
 	} {
 		if got := sh(t, script, files.Kernel, files.Initrd, files.Modules); got != want {
 			t.Errorf("%s: got %q, want %q", script, got, want)
@@ -135,12 +140,17 @@ func TestEnsure(t *testing.T) {
 	if again := ensure(writeAgent(t, "agent")); again != files {
 		t.Errorf("a copy of the agent changed %v to %v", files, again)
 	}
-	if newer := ensure(writeAgent(t, "newer")); newer.Initrd == files.Initrd || newer.Kernel != files.Kernel || newer.Modules != files.Modules {
+	newer := ensure(writeAgent(t, "newer"))
+	if newer.Initrd == files.Initrd || newer.Kernel != files.Kernel || newer.Modules != files.Modules {
 		t.Errorf("a new agent changed %v to %v", files, newer)
 	}
 	expectDownloads(1)
 
-	for i, damage := range []string{`rm -r "$1"`, `rm "$1"/*/*.kernel`, `chmod +w "$1"/*/*.modules; truncate -s 1 "$1"/*/*.modules`} {
+	for i, damage := range []string{
+		`rm -r "$1"`,
+		`rm "$1"/*/*.kernel`,
+		`chmod +w "$1"/*/*.modules; truncate -s 1 "$1"/*/*.modules`,
+	} {
 		sh(t, damage, mirror.Archive.Cache)
 		files = ensure(agent)
 		sh(t, `test -s "$1"; test -s "$2"; e2fsck -fn "$3"`, files.Kernel, files.Initrd, files.Modules)
@@ -188,7 +198,10 @@ func TestAKernelInSeveralPackages(t *testing.T) {
 func TestBadPackageLeavesNothing(t *testing.T) {
 	mirror := debiantest.New(t, api.ARM64,
 		debiantest.Package{Name: "linux-image-arm64", Depends: "linux-image-6-arm64"},
-		debiantest.Package{Name: "linux-image-6-arm64", Files: map[string]string{"lib/modules/6/kernel/a.ko": "no ELF"}},
+		debiantest.Package{
+			Name:  "linux-image-6-arm64",
+			Files: map[string]string{"lib/modules/6/kernel/a.ko": "no ELF"},
+		},
 	)
 	if _, err := Ensure(t.Context(), mirror.Archive, api.ARM64, writeAgent(t, "")); !errdefs.Is(err, api.CodeCorrupt) {
 		t.Errorf("got %v", err)
@@ -212,7 +225,7 @@ func FuzzUnpackImage(f *testing.F) {
 func FuzzModule(f *testing.F) {
 	f.Add(object("depends=a,b", "alias=char-major-10-229", "alias=devname:fuse", "softdep=pre: c"))
 	f.Fuzz(func(t *testing.T, data []byte) {
-		m, err := parseModule("a.ko", unsigned(data))
+		m, err := parseModule("a.ko", stripSignature(data))
 		if err != nil {
 			return
 		}

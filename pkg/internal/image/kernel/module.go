@@ -14,8 +14,8 @@ import (
 // module is what the indexes need to know of one .ko file.
 type module struct {
 	// path is relative to /lib/modules/RELEASE.
-	path                               string
-	depends, softdeps, aliases, export []string
+	path                                string
+	depends, softdeps, aliases, exports []string
 }
 
 // moduleName is the kernel's name for the module in a file.
@@ -44,7 +44,7 @@ func parseModule(file string, data []byte) (*module, error) {
 		}
 		for _, symbol := range symbols {
 			if name, ok := strings.CutPrefix(symbol.Name, "__ksymtab_"); ok {
-				m.export = append(m.export, name)
+				m.exports = append(m.exports, name)
 			}
 		}
 	}
@@ -53,23 +53,26 @@ func parseModule(file string, data []byte) (*module, error) {
 
 func (m *module) readInfo(info string) {
 	for entry := range strings.SplitSeq(info, "\x00") {
-		switch key, value, _ := strings.Cut(entry, "="); {
-		case value == "":
-		case key == "depends":
+		key, value, _ := strings.Cut(entry, "=")
+		if value == "" {
+			continue
+		}
+		switch key {
+		case "depends":
 			for name := range strings.SplitSeq(value, ",") {
 				m.depends = append(m.depends, moduleName(name))
 			}
-		case key == "softdep":
+		case "softdep":
 			m.softdeps = append(m.softdeps, value)
-		case key == "alias":
+		case "alias":
 			m.aliases = append(m.aliases, value)
 		}
 	}
 }
 
-// unsigned cuts off a module's signature. Checking it again in the guest would
+// stripSignature cuts off a module's signature. Checking it again in the guest would
 // prove nothing that the archive's signature has not, and is slow under emulation.
-func unsigned(data []byte) []byte {
+func stripSignature(data []byte) []byte {
 	// include/linux/module_signature.h: the signature, 12 bytes that end in its
 	// length, and a marker.
 	signed, ok := bytes.CutSuffix(data, []byte("~Module signature appended~\n"))

@@ -25,7 +25,9 @@ import (
 
 // bootModules reach the root and modules disks, the agent's port and the network.
 // Up to Linux 6.13, mounting ext4 asks for crc32c even when it has no checksums.
-var bootModules = []string{"virtio_pci", "virtio_blk", "virtio_console", "virtio_net", "crc32c_generic", "ext4"}
+var bootModules = []string{
+	"virtio_pci", "virtio_blk", "virtio_console", "virtio_net", "crc32c_generic", "ext4",
+}
 
 // modulesDisk builds the file system that a guest mounts at /lib/modules/RELEASE.
 type modulesDisk struct {
@@ -52,7 +54,12 @@ func newModulesDisk(file *os.File) (*modulesDisk, error) {
 	if err != nil {
 		return nil, err
 	}
-	d := &modulesDisk{writer: writer, tree: moduleTree{modules: map[string]*module{}}, spool: spool, spooled: map[string]*io.SectionReader{}}
+	d := &modulesDisk{
+		writer:  writer,
+		tree:    moduleTree{modules: map[string]*module{}},
+		spool:   spool,
+		spooled: map[string]*io.SectionReader{},
+	}
 	d.workers.SetLimit(min(runtime.GOMAXPROCS(0), 8))
 	return d, nil
 }
@@ -66,7 +73,7 @@ func (d *modulesDisk) release() {
 // add takes one file of the package's /lib/modules/RELEASE.
 func (d *modulesDisk) add(name string, data []byte) error {
 	if d.failed.Load() {
-		return d.workers.Wait()
+		return d.workers.Wait() // It returns the failure, which stops the unpacking early.
 	}
 	d.workers.Go(func() error {
 		if err := panics.Catch(func() error { return d.store(name, data) }); err != nil {
@@ -79,20 +86,22 @@ func (d *modulesDisk) add(name string, data []byte) error {
 }
 
 func (d *modulesDisk) store(name string, data []byte) error {
-	stem, packing, isModule := strings.Cut(name, ".ko")
-	if !isModule || (packing != "" && !decompress.Compressed(data)) {
+	// A module is NAME.ko, or NAME.ko.xz and the like. All other files are stored as they are.
+	stem, suffix, isModule := strings.Cut(name, ".ko")
+	if !isModule || (suffix != "" && !decompress.Compressed(data)) {
 		d.mu.Lock()
 		defer d.mu.Unlock()
-		d.tree.note(name, data)
+		d.tree.recordList(name, data)
 		return d.write(name, data)
 	}
-	if packing != "" {
+	if suffix != "" {
 		var err error
-		if data, err = decompress.Bytes(data, maxFile); err != nil {
+		data, err = decompress.Bytes(data, maxFileSize)
+		if err != nil {
 			return err
 		}
 	}
-	data = unsigned(data)
+	data = stripSignature(data)
 	m, err := parseModule(stem+".ko", data)
 	if err != nil {
 		return err
@@ -110,7 +119,13 @@ func (d *modulesDisk) store(name string, data []byte) error {
 }
 
 func (d *modulesDisk) write(name string, data []byte) error {
-	header := &tar.Header{Typeflag: tar.TypeReg, Name: name, Mode: 0o644, Size: int64(len(data)), ModTime: time.Now()}
+	header := &tar.Header{
+		Typeflag: tar.TypeReg,
+		Name:     name,
+		Mode:     0o644,
+		Size:     int64(len(data)),
+		ModTime:  time.Now(),
+	}
 	return d.writer.Add(header, bytes.NewReader(data))
 }
 

@@ -28,15 +28,19 @@ const (
 // add drops a key that the format, which is for ASCII, cannot hold.
 func (t *trie) add(key, value string, priority int) {
 	if !strings.ContainsFunc(key, func(r rune) bool { return r == 0 || r > 127 }) {
-		t.entries = append(t.entries, trieEntry{key, value, priority})
+		t.entries = append(t.entries, trieEntry{key: key, value: value, priority: priority})
 	}
 }
 
 func (t *trie) encode() []byte {
 	slices.SortFunc(t.entries, func(a, b trieEntry) int {
-		return cmp.Or(cmp.Compare(a.key, b.key), cmp.Compare(a.priority, b.priority), cmp.Compare(a.value, b.value))
+		return cmp.Or(
+			cmp.Compare(a.key, b.key),
+			cmp.Compare(a.priority, b.priority),
+			cmp.Compare(a.value, b.value),
+		)
 	})
-	file := make([]byte, 12)
+	file := make([]byte, 12) // The header, which is filled in once the root's offset is known.
 	file, root := appendNode(file, slices.Compact(t.entries), 0)
 	binary.BigEndian.PutUint32(file[0:], trieMagic)
 	binary.BigEndian.PutUint32(file[4:], trieVersion)
@@ -50,6 +54,7 @@ func appendNode(file []byte, entries []trieEntry, depth int) ([]byte, uint32) {
 	if len(entries) == 0 {
 		return file, uint32(len(file))
 	}
+	// The entries are sorted, so all share the prefix that the first and the last share.
 	first, last := entries[0].key, entries[len(entries)-1].key
 	end := depth
 	for end < len(first) && first[end] == last[end] {
@@ -57,6 +62,8 @@ func appendNode(file []byte, entries []trieEntry, depth int) ([]byte, uint32) {
 	}
 	values := leading(entries, func(e trieEntry) bool { return len(e.key) == end })
 
+	// The table of children has the first and the last letter, and then an offset for each
+	// letter in that range.
 	var children []byte
 	for rest := entries[len(values):]; len(rest) > 0; {
 		letter := rest[0].key[end]
