@@ -30,9 +30,9 @@ func (f Folder) Has(name string) bool {
 	return err == nil
 }
 
-// Fill makes sure that ready holds, calling fill if it does not. Only one fill
-// of a folder runs at a time, and those who waited for it reuse its work. A
-// folder that is ready costs no lock and no write.
+// Fill calls fill unless ready reports that the folder has what the caller needs. Only
+// one fill of a folder runs at a time, and callers that waited for it reuse its work.
+// A folder that is ready costs no lock and no write.
 func (f Folder) Fill(ctx context.Context, ready func() bool, fill func() error) error {
 	if ready() {
 		return nil
@@ -42,11 +42,12 @@ func (f Folder) Fill(ctx context.Context, ready func() bool, fill func() error) 
 		// The cache was deleted under us.
 		err = f.fillLocked(ctx, ready, fill)
 	}
-	if errdefs.Is(err, api.CodeDenied) {
-		if _, classified := errors.AsType[*api.Error](err); !classified {
-			return errdefs.New(api.CodeDenied, "cannot add to the cache: %w", err).
-				WithHint("Set MIRAGE_CACHE to a folder that you can write. To share one, make it writable for a group (chmod -R g+rwX) that holds all its users.")
-		}
+	// A refusal that has its own code comes from a server. A bare one comes from the file system.
+	_, hasOwnCode := errors.AsType[*api.Error](err)
+	if errdefs.Is(err, api.CodeDenied) && !hasOwnCode {
+		return errdefs.New(api.CodeDenied, "cannot add to the cache: %w", err).
+			WithHint("Set MIRAGE_CACHE to a folder that you can write. To share one, " +
+				"make it writable for a group (chmod -R g+rwX) that holds all its users.")
 	}
 	return err
 }
@@ -63,7 +64,7 @@ func (f Folder) fillLocked(ctx context.Context, ready func() bool, fill func() e
 	if ready() {
 		return nil
 	}
-	f.Sweep(".partial-*", 0)
+	f.Sweep(".partial-*", 0) // What a Put left behind when its process was killed.
 	return fill()
 }
 
@@ -77,10 +78,11 @@ func (f Folder) create() error {
 	if err != nil {
 		return err
 	}
-	switch err := os.Mkdir(f.Path("."), root.Mode().Perm()); {
-	case errors.Is(err, fs.ErrExist):
+	err = os.Mkdir(f.Path("."), root.Mode().Perm())
+	if errors.Is(err, fs.ErrExist) {
 		return nil
-	case err != nil:
+	}
+	if err != nil {
 		return err
 	}
 	return os.Chmod(f.Path("."), root.Mode()&(fs.ModePerm|fs.ModeSetgid))
@@ -94,7 +96,8 @@ func (f Folder) lock(ctx context.Context) (*os.File, error) {
 	if !errors.Is(err, hostfs.ErrLocked) {
 		return lock, err
 	}
-	defer progress.Begin(ctx, "Waiting for another Mirage that is fetching the same files", 0).End()
+	step := progress.Begin(ctx, "Waiting for another Mirage that is fetching the same files", 0)
+	defer step.End()
 	return hostfs.Lock(ctx, path)
 }
 
@@ -112,15 +115,16 @@ func (f Folder) PutBytes(name string, data []byte) error {
 	})
 }
 
-// Sweep removes, as far as it can, what matches the pattern and is at least
-// that old. Call it within Fill.
+// Sweep removes the entries that match the pattern and are at least that old. It
+// ignores failures. Call it within Fill.
 func (f Folder) Sweep(pattern string, age time.Duration) {
 	entries, _ := os.ReadDir(f.Path("."))
 	for _, entry := range entries {
 		if matches, _ := filepath.Match(pattern, entry.Name()); !matches {
 			continue
 		}
-		if info, err := entry.Info(); err == nil && (age == 0 || time.Since(info.ModTime()) >= age) {
+		info, err := entry.Info()
+		if err == nil && (age == 0 || time.Since(info.ModTime()) >= age) {
 			_ = os.RemoveAll(f.Path(entry.Name()))
 		}
 	}

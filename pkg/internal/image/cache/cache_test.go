@@ -37,7 +37,8 @@ func TestWaitingIsShownAndCanBeCancelled(t *testing.T) {
 		ctx, cancel := context.WithCancel(t.Context())
 		defer cancel()
 		ctx = progress.With(ctx, func(progress.Event) { cancel() })
-		if err := fillWith(ctx, folder, func() { t.Error("two fills ran at once") }); !errdefs.Is(err, api.CodeCancelled) {
+		err := fillWith(ctx, folder, func() { t.Error("two fills ran at once") })
+		if !errdefs.Is(err, api.CodeCancelled) {
 			t.Errorf("the second fill gave %v", err)
 		}
 	})

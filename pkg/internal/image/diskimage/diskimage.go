@@ -65,7 +65,7 @@ type source struct {
 	limit int64
 }
 
-func open(path string) (source, error) {
+func openSource(path string) (source, error) {
 	// Opening a pipe would wait for a writer.
 	info, err := os.Stat(path)
 	if err != nil {
@@ -75,12 +75,17 @@ func open(path string) (source, error) {
 		return source{}, errdefs.New(api.CodeInvalidArgument, "%s is not a regular file", path)
 	}
 	file, err := os.Open(path)
-	return source{File: file, label: filepath.Base(path), size: info.Size()}, err
+	if err != nil {
+		return source{}, err
+	}
+	return source{File: file, label: filepath.Base(path), size: info.Size()}, nil
 }
 
 // convert opens both files, and removes dst again if write fails.
-func convert(ctx context.Context, src, dst string, limit int64, write func(*os.File, source) error) error {
-	in, err := open(src)
+func convert(
+	ctx context.Context, src, dst string, limit int64, write func(out *os.File, in source) error,
+) error {
+	in, err := openSource(src)
 	if err != nil {
 		return err
 	}
@@ -90,7 +95,8 @@ func convert(ctx context.Context, src, dst string, limit int64, write func(*os.F
 	if err != nil {
 		return err
 	}
-	if err := errors.Join(write(out, in), out.Close()); err != nil {
+	writeErr := write(out, in)
+	if err := errors.Join(writeErr, out.Close()); err != nil {
 		_ = os.Remove(dst)
 		if ctx.Err() != nil {
 			return context.Cause(ctx)
@@ -101,12 +107,12 @@ func convert(ctx context.Context, src, dst string, limit int64, write func(*os.F
 }
 
 func (s source) toRaw(ctx context.Context, out *os.File) error {
-	head := read(s, 0, sectorSize)
+	head := readPadded(s, 0, sectorSize)
 	switch {
 	case decompress.Compressed(head):
 		return s.decompress(ctx, out)
 	case bytes.HasPrefix(head, []byte(qcow2Magic)):
-		return s.flatten(ctx, out)
+		return s.convertQcow2(ctx, out)
 	}
 	// Refuse what is no disk before copying it.
 	if _, err := inspect(s.File); err != nil {
@@ -124,13 +130,13 @@ func (s source) decompress(ctx context.Context, out *os.File) error {
 	}
 	defer stream.Close()
 	head := make([]byte, len(qcow2Magic))
-	n, _ := io.ReadFull(stream, head)
+	n, _ := io.ReadFull(stream, head) // writeStream meets the same error, and reports it.
 	content := io.MultiReader(bytes.NewReader(head[:n]), stream)
 	if string(head) != qcow2Magic {
 		return s.writeStream(ctx, out, content)
 	}
 
-	// qcow2 cannot be read as a stream.
+	// qcow2 cannot be read as a stream, so it goes into a temporary file first.
 	inner, err := hostfs.Unnamed(filepath.Dir(out.Name()))
 	if err != nil {
 		return err
@@ -141,11 +147,11 @@ func (s source) decompress(ctx context.Context, out *os.File) error {
 	}
 	step.End()
 	s.File = inner
-	return s.flatten(ctx, out)
+	return s.convertQcow2(ctx, out)
 }
 
-// read returns size bytes, with zeros for those that the file lacks.
-func read(file io.ReaderAt, offset int64, size int) []byte {
+// readPadded returns size bytes, with zeros for those that the file lacks.
+func readPadded(file io.ReaderAt, offset int64, size int) []byte {
 	data := make([]byte, size)
 	_, _ = file.ReadAt(data, offset)
 	return data
@@ -153,7 +159,8 @@ func read(file io.ReaderAt, offset int64, size int) []byte {
 
 func (s source) checkSize(size int64) error {
 	if size > s.limit {
-		return errdefs.New(api.CodeLimitExceeded, "it needs at least %s, and may have %s", vm.FormatBytes(size), vm.FormatBytes(s.limit)).
+		return errdefs.New(api.CodeLimitExceeded,
+			"it needs at least %s, and may have %s", vm.FormatBytes(size), vm.FormatBytes(s.limit)).
 			WithHint("If it is a disk, give the VM a larger one with --disk-size (disk_mb).")
 	}
 	return nil

@@ -72,7 +72,11 @@ func TestImport(t *testing.T) {
 }
 
 func TestSystemPartition(t *testing.T) {
-	for table, want := range map[string]bool{`label:gpt\n,1M,L\n,,U`: true, `label:gpt\n,,L`: false, `label:dos\n,,L`: false} {
+	for table, want := range map[string]bool{
+		`label:gpt\n,1M,L\n,,U`: true,
+		`label:gpt\n,,L`:        false,
+		`label:dos\n,,L`:        false,
+	} {
 		in, out := derive(t, "truncate -s 8M in; printf '"+table+"\n' | sfdisk --no-tell-kernel in")
 		if disk, err := Import(t.Context(), in, out, limit); err != nil || disk.EFI != want {
 			t.Errorf("%s: got %+v, %v", table, disk, err)
@@ -87,7 +91,10 @@ func TestRefusals(t *testing.T) {
 		says   string
 	}{
 		{`qemu-img create -f qcow2 -F raw -b "$PWD/raw" in`, api.CodeInvalidArgument, "backing file"},
-		{`qemu-img create -f qcow2 -F raw -b "$PWD/raw" inner; xz < inner > in`, api.CodeInvalidArgument, "backing file"},
+		{
+			`qemu-img create -f qcow2 -F raw -b "$PWD/raw" inner; xz < inner > in`,
+			api.CodeInvalidArgument, "backing file",
+		},
 		{"qemu-img convert -O qcow2 -o data_file=data raw in", api.CodeInvalidArgument, "external data file"},
 		{"qemu-img convert -O qcow2 -o extended_l2=on raw in", api.CodeUnsupported, "subclusters"},
 		{"qemu-img create -f qcow2 in 17T", api.CodeLimitExceeded, "32 MiB"},
@@ -107,7 +114,8 @@ func TestRefusals(t *testing.T) {
 	} {
 		t.Run(test.script, func(t *testing.T) {
 			in, out := derive(t, test.script)
-			if _, err := Import(t.Context(), in, out, limit); !errdefs.Is(err, test.code) || !strings.Contains(err.Error(), test.says) {
+			_, err := Import(t.Context(), in, out, limit)
+			if !errdefs.Is(err, test.code) || !strings.Contains(err.Error(), test.says) {
 				t.Errorf("got %v, want %s about %q", err, test.code, test.says)
 			}
 			if _, err := os.Stat(out); !errors.Is(err, fs.ErrNotExist) {
@@ -135,10 +143,12 @@ func TestImportISO(t *testing.T) {
 	if got, _ := os.ReadFile(out); err != nil || !bytes.Equal(got, want) {
 		t.Errorf("the copy differs, or %v", err)
 	}
-	if _, err := Import(t.Context(), in, out+"2", limit); err == nil || !strings.Contains(errdefs.From(err).Hint, "--iso") {
+	_, err = Import(t.Context(), in, out+"2", limit)
+	if err == nil || !strings.Contains(errdefs.From(err).Hint, "--iso") {
 		t.Errorf("an ISO as a disk gave %v", err)
 	}
-	if err := ImportISO(t.Context(), filepath.Join(in, "../raw"), out+"3"); err == nil || !strings.Contains(errdefs.From(err).Hint, "--disk") {
+	err = ImportISO(t.Context(), filepath.Join(in, "../raw"), out+"3")
+	if err == nil || !strings.Contains(errdefs.From(err).Hint, "--disk") {
 		t.Errorf("a disk as an ISO gave %v", err)
 	}
 }

@@ -11,7 +11,13 @@ import (
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 )
 
-const sectorSize = 512
+const (
+	sectorSize = 512
+
+	// A disk with a partition table, MBR or GPT, ends its first sector in mbrMagic.
+	mbrMagic   = "\x55\xaa"
+	mbrMagicAt = 510
+)
 
 // inspect makes sure that a raw file is a whole disk.
 func inspect(file *os.File) (Disk, error) {
@@ -20,15 +26,19 @@ func inspect(file *os.File) (Disk, error) {
 		return Disk{}, err
 	}
 	if format := foreignFormat(file); format != "" {
-		return Disk{}, errdefs.New(api.CodeUnsupported, "the disk is in %s format, and Mirage reads raw and qcow2", format).
+		return Disk{}, errdefs.New(api.CodeUnsupported,
+			"the disk is in %s format, and Mirage reads raw and qcow2", format).
 			WithHint("Convert it with `qemu-img convert -O raw FILE disk.raw`.")
 	}
-	if !has(file, 510, "\x55\xaa") {
-		hint := "Give a whole disk, such as a cloud image. A tar of a root file system goes to `mirage image import` (image_import)."
+	if !has(file, mbrMagicAt, mbrMagic) {
+		hint := "Give a whole disk, such as a cloud image. " +
+			"A tar of a root file system goes to `mirage image import` (image_import)."
 		if isISO(file) {
 			hint = "It is a CD image: give it as --iso (iso)."
 		}
-		return Disk{}, errdefs.New(api.CodeInvalidArgument, "it has no partition table, so it cannot boot").WithHint("%s", hint)
+		return Disk{}, errdefs.New(api.CodeInvalidArgument,
+			"it has no partition table, so it cannot boot").
+			WithHint("%s", hint)
 	}
 	return Disk{Size: info.Size(), EFI: hasSystemPartition(file)}, nil
 }
@@ -47,23 +57,30 @@ func foreignFormat(file io.ReaderAt) string {
 	return ""
 }
 
-// hasSystemPartition reads the MBR and a GPT of the usual shape.
+// hasSystemPartition looks for an EFI system partition in the MBR, and in a GPT of the
+// usual shape.
 func hasSystemPartition(file io.ReaderAt) bool {
 	const (
-		mbrType = 0xef
-		gptType = "\x28\x73\x2a\xc1\x1f\xf8\xd2\x11\xba\x4b\x00\xa0\xc9\x3e\xc9\x3b"
+		mbrEntriesAt, mbrEntries, mbrEntrySize = 446, 4, 16
+		mbrTypeAt, mbrSystemType               = 4, 0xef
+
+		gptTableSectorAt         = sectorSize + 72
+		gptEntries, gptEntrySize = 128, 128
+		gptSystemType            = "\x28\x73\x2a\xc1\x1f\xf8\xd2\x11\xba\x4b\x00\xa0\xc9\x3e\xc9\x3b"
 	)
-	for entry := range slices.Chunk(read(file, 446, 4*16), 16) {
-		if entry[4] == mbrType {
+	mbr := readPadded(file, mbrEntriesAt, mbrEntries*mbrEntrySize)
+	for entry := range slices.Chunk(mbr, mbrEntrySize) {
+		if entry[mbrTypeAt] == mbrSystemType {
 			return true
 		}
 	}
 	if !has(file, sectorSize, "EFI PART") {
 		return false
 	}
-	table := int64(binary.LittleEndian.Uint32(read(file, sectorSize+72, 4))) * sectorSize
-	for entry := range slices.Chunk(read(file, table, 128*128), 128) {
-		if bytes.HasPrefix(entry, []byte(gptType)) {
+	tableSector := int64(binary.LittleEndian.Uint32(readPadded(file, gptTableSectorAt, 4)))
+	gpt := readPadded(file, tableSector*sectorSize, gptEntries*gptEntrySize)
+	for entry := range slices.Chunk(gpt, gptEntrySize) {
+		if bytes.HasPrefix(entry, []byte(gptSystemType)) {
 			return true
 		}
 	}
@@ -81,12 +98,12 @@ func checkISO(file io.ReaderAt) error {
 		return nil
 	}
 	hint := "Give the .iso file itself, not a compressed copy or the page that links to it."
-	if has(file, 0, qcow2Magic) || has(file, 510, "\x55\xaa") {
+	if has(file, 0, qcow2Magic) || has(file, mbrMagicAt, mbrMagic) {
 		hint = "It is a disk: give it as --disk (disk)."
 	}
 	return errdefs.New(api.CodeInvalidArgument, "it is not a CD or DVD image").WithHint("%s", hint)
 }
 
 func has(file io.ReaderAt, offset int64, magic string) bool {
-	return string(read(file, offset, len(magic))) == magic
+	return string(readPadded(file, offset, len(magic))) == magic
 }

@@ -23,11 +23,15 @@ import (
 
 const qcow2Magic = qcow2.Magic
 
+// setUpQcow2 silences the library and gives it decompressors. Those settings are global.
 var setUpQcow2 = sync.OnceFunc(func() {
 	qcow2log.SetWarnFunc(nil)
-	qcow2.SetDecompressor(qcow2.CompressionTypeZlib, func(r io.Reader) (io.ReadCloser, error) { return flate.NewReader(r), nil })
+	qcow2.SetDecompressor(qcow2.CompressionTypeZlib, func(r io.Reader) (io.ReadCloser, error) {
+		return flate.NewReader(r), nil
+	})
 	qcow2.SetDecompressor(qcow2.CompressionTypeZstd, func(r io.Reader) (io.ReadCloser, error) {
-		decoder, err := zstd.NewReader(r, zstd.WithDecoderConcurrency(1), zstd.WithDecoderMaxWindow(8<<20))
+		decoder, err := zstd.NewReader(r,
+			zstd.WithDecoderConcurrency(1), zstd.WithDecoderMaxWindow(8<<20))
 		if err != nil {
 			return nil, err
 		}
@@ -35,11 +39,11 @@ var setUpQcow2 = sync.OnceFunc(func() {
 	})
 })
 
-// flatten writes the content of a qcow2 image.
-func (s source) flatten(ctx context.Context, out *os.File) error {
+// convertQcow2 writes the content of a qcow2 image.
+func (s source) convertQcow2(ctx context.Context, out *os.File) error {
 	// The library would open a backing file, so it is shown only a header that
 	// was checked, whatever happens to the file meanwhile.
-	header := read(s, 0, sectorSize)
+	header := readPadded(s, 0, sectorSize)
 	size, err := checkQcow2(header)
 	if err != nil {
 		return err
@@ -48,19 +52,21 @@ func (s source) flatten(ctx context.Context, out *os.File) error {
 		return err
 	}
 	setUpQcow2()
-	image, err := qcow2.Open(checkedFile{ctx, s.File, header}, nil)
-	if err == nil {
-		err = image.Readable()
-	}
+	image, err := qcow2.Open(checkedFile{ctx: ctx, file: s.File, header: header}, nil)
 	if err != nil {
+		return errDamaged(err)
+	}
+	if err := image.Readable(); err != nil {
 		return errDamaged(err)
 	}
 	step := progress.Begin(ctx, "Converting "+s.label, size)
 	defer step.End()
-	err = qcow2convert.Convert(sparseFile{ctx, out}, image, qcow2convert.Options{Progress: counter{step}})
+	options := qcow2convert.Options{Progress: convertProgress{step}}
+	err = qcow2convert.Convert(sparseFile{ctx, out}, image, options)
 	if failure, ok := errors.AsType[*fs.PathError](err); ok && failure.Op == "write" {
-		return err
-	} else if err != nil {
+		return err // The host's disk has failed, not the image.
+	}
+	if err != nil {
 		return errDamaged(err)
 	}
 	return out.Truncate(size)
@@ -69,32 +75,53 @@ func (s source) flatten(ctx context.Context, out *os.File) error {
 // checkQcow2 returns the disk's size. It follows QEMU's docs/interop/qcow2.rst,
 // with QEMU's own limits.
 func checkQcow2(data []byte) (int64, error) {
-	var header struct {
-		qcow2.HeaderFieldsV2
-		qcow2.HeaderFieldsV3
-	}
+	var header qcow2Header
 	if err := binary.Read(bytes.NewReader(data), binary.BigEndian, &header); err != nil {
 		return 0, err
 	}
-	has := func(bit int) bool { return header.Version >= 3 && header.IncompatibleFeatures&(1<<bit) != 0 }
-	const flattenHint = "If you trust it, make a disk that stands alone with `qemu-img convert -O raw FILE disk.raw`, and use that."
+	const flattenHint = "If you trust it, make a disk that stands alone with " +
+		"`qemu-img convert -O raw FILE disk.raw`, and use that."
 	switch {
 	case header.Version != 2 && header.Version != 3:
-		return 0, errdefs.New(api.CodeUnsupported, "the disk is qcow version %d", header.Version).WithHint(flattenHint)
+		return 0, errdefs.New(api.CodeUnsupported, "the disk is qcow version %d", header.Version).
+			WithHint(flattenHint)
 	case header.BackingFileOffset != 0:
-		return 0, errdefs.New(api.CodeInvalidArgument, "the disk names a backing file, through which a guest could read a file of this host").WithHint(flattenHint)
-	case has(qcow2.IncompatibleFeaturesExternalDataFileBit):
-		return 0, errdefs.New(api.CodeInvalidArgument, "the disk names an external data file, through which a guest could read a file of this host").WithHint(flattenHint)
+		return 0, errdefs.New(api.CodeInvalidArgument,
+			"the disk names a backing file, through which a guest could read a file of this host").
+			WithHint(flattenHint)
+	case header.hasFeature(qcow2.IncompatibleFeaturesExternalDataFileBit):
+		return 0, errdefs.New(api.CodeInvalidArgument, "the disk names an external data file, "+
+			"through which a guest could read a file of this host").
+			WithHint(flattenHint)
 	case header.CryptMethod != qcow2.CryptMethodNone:
 		return 0, errdefs.New(api.CodeUnsupported, "the disk is encrypted").WithHint(flattenHint)
-	case has(qcow2.IncompatibleFeaturesExtendedL2EntriesBit):
-		return 0, errdefs.New(api.CodeUnsupported, "the disk has subclusters (extended_l2)").WithHint(flattenHint)
-	case has(qcow2.IncompatibleFeaturesCorruptBit):
+	case header.hasFeature(qcow2.IncompatibleFeaturesExtendedL2EntriesBit):
+		return 0, errdefs.New(api.CodeUnsupported, "the disk has subclusters (extended_l2)").
+			WithHint(flattenHint)
+	case header.hasFeature(qcow2.IncompatibleFeaturesCorruptBit):
 		return 0, errDamaged(errors.New("QEMU has marked it as corrupt"))
-	case header.ClusterBits < 9 || header.ClusterBits > 21 || header.L1Size > 4<<20 || uint64(header.L1Size)<<(2*header.ClusterBits-3) < header.Size:
+	case !header.tablesFitSize():
 		return 0, errDamaged(errors.New("its tables do not fit its size"))
 	}
 	return int64(header.Size), nil
+}
+
+type qcow2Header struct {
+	qcow2.HeaderFieldsV2
+	qcow2.HeaderFieldsV3
+}
+
+func (h qcow2Header) hasFeature(incompatibleBit int) bool {
+	return h.Version >= 3 && h.IncompatibleFeatures&(1<<incompatibleBit) != 0
+}
+
+func (h qcow2Header) tablesFitSize() bool {
+	if h.ClusterBits < 9 || h.ClusterBits > 21 || h.L1Size > 4<<20 {
+		return false
+	}
+	// Each L1 entry leads to one cluster of 8-byte L2 entries, and each of those to a cluster.
+	addressable := uint64(h.L1Size) << (2*h.ClusterBits - 3)
+	return addressable >= h.Size
 }
 
 // checkedFile is a qcow2 file with a fixed header, in which a read past the end
@@ -119,6 +146,7 @@ func (c checkedFile) ReadAt(data []byte, offset int64) (int, error) {
 	return n, err
 }
 
-type counter struct{ *progress.Step }
+// convertProgress passes the library's progress on to a step.
+type convertProgress struct{ *progress.Step }
 
-func (c counter) Update(n int64) { c.Add(n) }
+func (c convertProgress) Update(n int64) { c.Add(n) }

@@ -38,15 +38,17 @@ func (s source) copy(ctx context.Context, out *os.File) error {
 	}
 	step := progress.Begin(ctx, "Copying "+s.label, s.size)
 	defer step.End()
-	buffer, end := make([]byte, chunkSize), int64(0)
+	buffer := make([]byte, chunkSize)
+	var end int64
 	for extent, err := range hostfs.Extents(s.File) {
 		if err != nil {
 			return err
 		}
-		step.Add(extent.Offset - end)
+		step.Add(extent.Offset - end) // Holes count as progress too.
 		end = extent.Offset + extent.Length
 		data := io.TeeReader(io.NewSectionReader(s, extent.Offset, extent.Length), step)
-		if _, err := io.CopyBuffer(io.NewOffsetWriter(sparseFile{ctx, out}, extent.Offset), data, buffer); err != nil {
+		destination := io.NewOffsetWriter(sparseFile{ctx, out}, extent.Offset)
+		if _, err := io.CopyBuffer(destination, data, buffer); err != nil {
 			return err
 		}
 	}
@@ -57,7 +59,9 @@ func (s source) copy(ctx context.Context, out *os.File) error {
 // writeStream fills whole chunks, so that holes stay aligned with the host's blocks.
 func (s source) writeStream(ctx context.Context, out *os.File, content io.Reader) error {
 	var chunk bytes.Buffer
-	for size := int64(0); ; chunk.Reset() {
+	var size int64
+	for {
+		chunk.Reset()
 		n, readErr := io.CopyN(&chunk, content, chunkSize)
 		if err := s.checkSize(size + n); err != nil {
 			return err
@@ -65,14 +69,17 @@ func (s source) writeStream(ctx context.Context, out *os.File, content io.Reader
 		if _, err := (sparseFile{ctx, out}).WriteAt(chunk.Bytes(), size); err != nil {
 			return err
 		}
-		if size += n; errors.Is(readErr, io.EOF) {
+		size += n
+		if errors.Is(readErr, io.EOF) {
 			return out.Truncate(size)
-		} else if readErr != nil {
+		}
+		if readErr != nil {
 			return errDamaged(readErr)
 		}
 	}
 }
 
 func errDamaged(cause error) error {
-	return errdefs.New(api.CodeCorrupt, "the disk is damaged or incomplete: %w", cause).WithHint("Download it again, and compare its checksum with the publisher's.")
+	return errdefs.New(api.CodeCorrupt, "the disk is damaged or incomplete: %w", cause).
+		WithHint("Download it again, and compare its checksum with the publisher's.")
 }

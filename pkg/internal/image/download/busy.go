@@ -28,7 +28,9 @@ var ErrBusy = errors.New("it is busy")
 
 // WaitWhileBusy calls send, and again after each wait that the server asks for with
 // Retry-After. It reports the waits as progress.
-func WaitWhileBusy(ctx context.Context, host string, send func() (*http.Response, error)) (*http.Response, error) {
+func WaitWhileBusy(
+	ctx context.Context, host string, send func() (*http.Response, error),
+) (*http.Response, error) {
 	left := maxBusyWait
 	for least := firstBusyWait; ; least *= 2 {
 		reply, err := send()
@@ -43,8 +45,10 @@ func WaitWhileBusy(ctx context.Context, host string, send func() (*http.Response
 		wait := max(asked, least)
 		if wait > left {
 			status := fmt.Sprintf("%d %s", reply.StatusCode, http.StatusText(reply.StatusCode))
-			return nil, errdefs.New(api.CodeUnavailable, "%s answered %s: %w, and asks for a wait of %s", host, status, ErrBusy, asked).
-				WithHint("Try again after that. Mirage itself waits at most %s for one request.", maxBusyWait)
+			return nil, errdefs.New(api.CodeUnavailable,
+				"%s answered %s: %w, and asks for a wait of %s", host, status, ErrBusy, asked).
+				WithHint("Try again after that. Mirage itself waits at most %s for one request.",
+					maxBusyWait)
 		}
 		left -= wait
 		step := progress.Begin(ctx, fmt.Sprintf("Waiting %s, since %s is busy", wait, host), 0)
@@ -58,7 +62,8 @@ func WaitWhileBusy(ctx context.Context, host string, send func() (*http.Response
 
 // retryAfter returns the wait that a busy server asks for, in seconds or as a date.
 func retryAfter(reply *http.Response) (wait time.Duration, asked bool) {
-	if reply.StatusCode != http.StatusTooManyRequests && reply.StatusCode != http.StatusServiceUnavailable {
+	if reply.StatusCode != http.StatusTooManyRequests &&
+		reply.StatusCode != http.StatusServiceUnavailable {
 		return 0, false
 	}
 	value := reply.Header.Get("Retry-After")

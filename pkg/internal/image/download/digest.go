@@ -29,9 +29,12 @@ func (d Digest) newHash() hash.Hash {
 
 // check compares d with what was written to h. The empty digest accepts anything.
 func (d Digest) check(h hash.Hash, name string) error {
-	if got := hex.EncodeToString(h.Sum(nil)); d != "" && !strings.EqualFold(got, string(d)) {
-		return errdefs.New(api.CodeCorrupt, "%s does not match its checksum: it has %s, but its publisher lists %s", name, got, d).
-			WithHint("Nothing was kept. The server may be in the middle of an update, so try again later.")
+	got := hex.EncodeToString(h.Sum(nil))
+	if d != "" && !strings.EqualFold(got, string(d)) {
+		return errdefs.New(api.CodeCorrupt,
+			"%s does not match its checksum: it has %s, but its publisher lists %s", name, got, d).
+			WithHint("Nothing was kept. " +
+				"The server may be in the middle of an update, so try again later.")
 	}
 	return nil
 }

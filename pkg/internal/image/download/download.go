@@ -45,13 +45,15 @@ func File(ctx context.Context, cacheRoot string, request Request) (string, error
 	}
 	if request.Digest != "" {
 		if !request.Digest.Valid() {
-			return "", errdefs.New(api.CodeInvalidArgument, "%.200q is not a SHA-256 or SHA-512 checksum", request.Digest)
+			return "", errdefs.New(api.CodeInvalidArgument,
+				"%.200q is not a SHA-256 or SHA-512 checksum", request.Digest)
 		}
-		ctx = context.WithValue(ctx, checksummed{}, true)
+		ctx = context.WithValue(ctx, hasChecksumKey{}, true)
 	}
 	folder, name := request.place(cacheRoot, address)
-	err = folder.Fill(ctx, func() bool { return request.isAt(folder.Path(name)) }, func() error {
-		meter := &meter{ctx: ctx, label: "Downloading " + name}
+	ready := func() bool { return request.isComplete(folder.Path(name)) }
+	err = folder.Fill(ctx, ready, func() error {
+		meter := &progressMeter{ctx: ctx, label: "Downloading " + name}
 		defer meter.end()
 		return Into(ctx, folder, name, request.source(address, meter.show))
 	})
@@ -68,23 +70,29 @@ func Cached(cacheRoot string, request Request) (string, bool) {
 		return "", false
 	}
 	folder, name := request.place(cacheRoot, address)
-	return folder.Path(name), request.isAt(folder.Path(name))
+	return folder.Path(name), request.isComplete(folder.Path(name))
 }
 
-func (r Request) isAt(path string) bool {
+func (r Request) isComplete(path string) bool {
 	info, err := os.Stat(path)
 	return err == nil && (r.Size == 0 || r.Size == info.Size())
 }
 
-// place keys a file by its checksum, so that all its mirrors share one copy.
+// place returns where the cache keeps the file. The folder is named after the checksum
+// if there is one, so that all of a file's mirrors share one copy.
 func (r Request) place(cacheRoot string, address *url.URL) (folder cache.Folder, name string) {
+	const maxNameLength = 150
 	key := sha256.Sum256([]byte(cmp.Or(strings.ToLower(string(r.Digest)), r.URL)))
-	name = regexp.MustCompile(`^\W+|[^\w.+-]`).ReplaceAllString(cmp.Or(r.Name, path.Base(address.Path)), "_")
-	return cache.Folder{Root: cacheRoot, Name: "download-" + hex.EncodeToString(key[:16])}, name[:min(len(name), 150)]
+	folder = cache.Folder{Root: cacheRoot, Name: "download-" + hex.EncodeToString(key[:16])}
+
+	// The name must not begin with a dot, as the files of an unfinished download do.
+	unsafeParts := regexp.MustCompile(`^\W+|[^\w.+-]`)
+	name = unsafeParts.ReplaceAllString(cmp.Or(r.Name, path.Base(address.Path)), "_")
+	return folder, name[:min(len(name), maxNameLength)]
 }
 
-// meter reports a download's progress across tries, which may start over.
-type meter struct {
+// progressMeter reports a download's progress across tries, which may start over.
+type progressMeter struct {
 	ctx   context.Context
 	label string
 	step  *progress.Step
@@ -92,16 +100,18 @@ type meter struct {
 	shown int64
 }
 
-func (m *meter) show(done, total int64) {
+func (m *progressMeter) show(done, total int64) {
 	if m.step == nil || total != m.total {
 		m.end()
-		m.step, m.total, m.shown = progress.Begin(m.ctx, m.label, total), total, 0
+		m.step = progress.Begin(m.ctx, m.label, total)
+		m.total = total
+		m.shown = 0
 	}
 	m.step.Add(done - m.shown)
 	m.shown = done
 }
 
-func (m *meter) end() {
+func (m *progressMeter) end() {
 	if m.step != nil {
 		m.step.End()
 	}

@@ -106,13 +106,17 @@ func TestRecovery(t *testing.T) {
 		handlers []http.HandlerFunc
 		ranges   []string
 	}{
-		"SHA-512 in capitals":   {Digest(fmt.Sprintf("%X", sha512.Sum512(data))), []http.HandlerFunc{whole(data)}, []string{""}},
+		"SHA-512 in capitals": {
+			Digest(fmt.Sprintf("%X", sha512.Sum512(data))), []http.HandlerFunc{whole(data)}, []string{""},
+		},
 		"a broken connection":   {sum(data), []http.HandlerFunc{half(data), whole(data)}, []string{"", secondHalf}},
 		"the same, no checksum": {"", []http.HandlerFunc{half(data), whole(data)}, []string{"", secondHalf}},
 		"a file that changed":   {"", []http.HandlerFunc{half(other), whole(data)}, []string{"", secondHalf}},
 		"no ranges":             {sum(data), []http.HandlerFunc{half(data), rangeless(data)}, []string{"", secondHalf}},
-		"a refused range":       {sum(data), []http.HandlerFunc{half(data), status(416), whole(data)}, []string{"", secondHalf, ""}},
-		"a busy server":         {sum(data), []http.HandlerFunc{status(429), whole(data)}, []string{"", ""}},
+		"a refused range": {
+			sum(data), []http.HandlerFunc{half(data), status(416), whole(data)}, []string{"", secondHalf, ""},
+		},
+		"a busy server": {sum(data), []http.HandlerFunc{status(429), whole(data)}, []string{"", ""}},
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
@@ -181,7 +185,8 @@ func TestCancelThenResume(t *testing.T) {
 	root, data := t.TempDir(), noise(1)
 	s, request, _ := cancelHalfWay(t, root, data)
 	var last progress.Event
-	if _, err := File(progress.With(t.Context(), func(event progress.Event) { last = event }), root, request); err != nil {
+	ctx := progress.With(t.Context(), func(event progress.Event) { last = event })
+	if _, err := File(ctx, root, request); err != nil {
 		t.Fatal(err)
 	}
 	if want := (progress.Event{Step: "Downloading disk.img", Done: size, Total: size, Finished: true}); last != want {
@@ -215,7 +220,8 @@ func TestOneDownloadForAll(t *testing.T) {
 func TestNamesStayInTheirFolder(t *testing.T) {
 	for _, name := range []string{"..", "../../x", partialName, "/", strings.Repeat("é", 300)} {
 		path, _ := Cached("/cache", Request{URL: "http://mirror.test/", Name: name})
-		if base := filepath.Base(path); filepath.Dir(filepath.Dir(path)) != "/cache" || base[0] == '.' || len(base) > 255 {
+		base := filepath.Base(path)
+		if filepath.Dir(filepath.Dir(path)) != "/cache" || base[0] == '.' || len(base) > 255 {
 			t.Errorf("%q goes to %s", name, path)
 		}
 	}
@@ -245,7 +251,8 @@ func TestTLS(t *testing.T) {
 	standard := Transport
 	defer func() { Transport = standard }()
 	Transport = secure.Client().Transport.(*http.Transport)
-	if _, err := Bytes(t.Context(), secure.URL, size); !errdefs.Is(err, api.CodeDenied) || !strings.Contains(err.Error(), "plain HTTP") {
+	_, err := Bytes(t.Context(), secure.URL, size)
+	if !errdefs.Is(err, api.CodeDenied) || !strings.Contains(err.Error(), "plain HTTP") {
 		t.Errorf("a redirect out of TLS gave %v", err)
 	}
 	expectFile(t, t.TempDir(), Request{URL: secure.URL, Digest: sum(data)}, data)

@@ -14,28 +14,28 @@ import (
 	"github.com/mirage/mirage/pkg/internal/sleep"
 )
 
-// stallLimit is how long a server may stay silent before it is asked again.
-const stallLimit = time.Minute
+// stallTimeout is how long a server may stay silent before it is asked again.
+const stallTimeout = time.Minute
 
-// body is a reply's content. Reading fails once the server has stalled.
-type body struct {
+// watchedBody is a reply's content. Reading fails once the server has stalled.
+type watchedBody struct {
 	io.ReadCloser
-	stall  *time.Timer
-	cancel context.CancelFunc
-	failed func(error) error
+	stall   *time.Timer
+	cancel  context.CancelFunc
+	explain func(error) error
 }
 
-func (b body) Read(p []byte) (int, error) {
-	b.stall.Reset(stallLimit)
+func (b watchedBody) Read(p []byte) (int, error) {
+	b.stall.Reset(stallTimeout)
 	n, err := b.ReadCloser.Read(p)
 	b.stall.Stop()
 	if err != nil && !errors.Is(err, io.EOF) {
-		err = b.failed(err)
+		err = b.explain(err)
 	}
 	return n, err
 }
 
-func (b body) Close() error {
+func (b watchedBody) Close() error {
 	b.stall.Stop()
 	defer b.cancel()
 	return b.ReadCloser.Close()
@@ -43,10 +43,12 @@ func (b body) Close() error {
 
 // get sends a request, and waits if its server is busy.
 func get(ctx context.Context, address *url.URL, header http.Header) (*http.Response, error) {
-	return WaitWhileBusy(ctx, address.Host, func() (*http.Response, error) { return send(ctx, address, header) })
+	return WaitWhileBusy(ctx, address.Host, func() (*http.Response, error) {
+		return send(ctx, address, header)
+	})
 }
 
-// send makes one request. Failures that another try may mend are Unavailable.
+// send makes one request. Failures that may be temporary are Unavailable.
 func send(ctx context.Context, address *url.URL, header http.Header) (*http.Response, error) {
 	watched, cancel := context.WithCancel(ctx)
 	request, err := http.NewRequestWithContext(watched, http.MethodGet, address.String(), nil)
@@ -59,32 +61,43 @@ func send(ctx context.Context, address *url.URL, header http.Header) (*http.Resp
 	// Checksums and offsets count the bytes as they are stored.
 	request.Header.Set("Accept-Encoding", "identity")
 
-	failed := func(err error) error {
-		if failure, ok := errors.AsType[*url.Error](err); ok {
-			err = failure.Err
-		}
-		switch _, untrusted := errors.AsType[*tls.CertificateVerificationError](err); {
-		case ctx.Err() != nil:
+	explain := func(err error) error {
+		if ctx.Err() != nil {
 			return context.Cause(ctx)
-		case untrusted, errors.Is(err, errDowngrade):
-			return errdefs.New(api.CodeDenied, "cannot trust %s: %w", address.Redacted(), err).
-				WithHint("If your network inspects TLS, add its certificate authority to this host's trust store.")
-		case watched.Err() != nil:
-			err = errors.New("the server stopped answering")
 		}
-		return errdefs.New(api.CodeUnavailable, "cannot download %s: %w", address.Redacted(), err).
-			WithHint("Check the connection, or the proxy (HTTP_PROXY and HTTPS_PROXY, or the settings proxy.http and proxy.https), " +
-				"and try again. The download carries on where it stopped.")
+		stalled := watched.Err() != nil
+		return explainFailure(address, err, stalled)
 	}
-	stall := time.AfterFunc(stallLimit, cancel)
-	reply, err := (&http.Client{Transport: Transport, CheckRedirect: checkRedirect}).Do(request)
+	client := http.Client{Transport: Transport, CheckRedirect: checkRedirect}
+	stall := time.AfterFunc(stallTimeout, cancel)
+	reply, err := client.Do(request)
 	stall.Stop()
 	if err != nil {
-		defer cancel()
-		return nil, failed(err)
+		defer cancel() // After explain, which would take the cancellation for a stall.
+		return nil, explain(err)
 	}
-	reply.Body = body{reply.Body, stall, cancel, failed}
+	reply.Body = watchedBody{ReadCloser: reply.Body, stall: stall, cancel: cancel, explain: explain}
 	return reply, nil
+}
+
+// explainFailure gives a code and a hint to a failure of the connection.
+func explainFailure(address *url.URL, err error, stalled bool) error {
+	if failure, ok := errors.AsType[*url.Error](err); ok {
+		err = failure.Err // The messages below name the address themselves.
+	}
+	_, untrusted := errors.AsType[*tls.CertificateVerificationError](err)
+	if untrusted || errors.Is(err, errDowngrade) {
+		return errdefs.New(api.CodeDenied, "cannot trust %s: %w", address.Redacted(), err).
+			WithHint("If your network inspects TLS, " +
+				"add its certificate authority to this host's trust store.")
+	}
+	if stalled {
+		err = errors.New("the server stopped answering")
+	}
+	return errdefs.New(api.CodeUnavailable, "cannot download %s: %w", address.Redacted(), err).
+		WithHint("Check the connection, or the proxy " +
+			"(HTTP_PROXY and HTTPS_PROXY, or the settings proxy.http and proxy.https), " +
+			"and try again. The download carries on where it stopped.")
 }
 
 var errDowngrade = errors.New("it redirects from HTTPS to plain HTTP")
@@ -95,25 +108,31 @@ func checkRedirect(next *http.Request, via []*http.Request) error {
 	if len(via) >= 10 {
 		return errors.New("too many redirects")
 	}
-	if via[0].URL.Scheme == "https" && next.URL.Scheme != "https" && next.Context().Value(checksummed{}) == nil {
+	leavesTLS := via[0].URL.Scheme == "https" && next.URL.Scheme != "https"
+	hasChecksum := next.Context().Value(hasChecksumKey{}) != nil
+	if leavesTLS && !hasChecksum {
 		return errDowngrade
 	}
 	return nil
 }
 
-// checksummed marks the context of a request whose content will be verified.
-type checksummed struct{}
+// hasChecksumKey marks the context of a request whose content will be verified.
+type hasChecksumKey struct{}
 
-// refusal explains a reply that has no content for us.
-func refusal(address *url.URL, reply *http.Response) error {
-	code, hint := api.CodeUnavailable, "The server has a fault or is busy. Try again later."
+// errRefused explains a reply that has no content for us.
+func errRefused(address *url.URL, reply *http.Response) error {
+	code := api.CodeUnavailable
+	hint := "The server has a fault or is busy. Try again later."
 	switch reply.StatusCode {
 	case http.StatusNotFound, http.StatusGone:
-		code, hint = api.CodeNotFound, "Check the address; its publisher may have moved or retired the file."
+		code = api.CodeNotFound
+		hint = "Check the address; its publisher may have moved or retired the file."
 	case http.StatusUnauthorized, http.StatusForbidden, http.StatusProxyAuthRequired:
-		code, hint = api.CodeDenied, "The server or a proxy refuses this host. Check the address and its credentials."
+		code = api.CodeDenied
+		hint = "The server or a proxy refuses this host. Check the address and its credentials."
 	}
-	return errdefs.New(code, "cannot download %s: the server answered %d %s", address.Redacted(), reply.StatusCode, http.StatusText(reply.StatusCode)).
+	return errdefs.New(code, "cannot download %s: the server answered %d %s",
+		address.Redacted(), reply.StatusCode, http.StatusText(reply.StatusCode)).
 		WithHint("%s", hint)
 }
 
@@ -125,19 +144,23 @@ func parseURL(text string) (*url.URL, error) {
 	return address, nil
 }
 
-// retry repeats try while it fails in a way that may pass. It gives up after
-// three tries in a row that got no further.
+// retry repeats try while its failure may be temporary. It gives up after three tries
+// in a row that got no further.
 func retry(ctx context.Context, try func() (advanced bool, err error)) error {
-	for fruitless := 0; ; {
+	const maxWithoutProgress = 3
+	withoutProgress := 0
+	for {
 		advanced, err := try()
-		fruitless++
+		withoutProgress++
 		if advanced {
-			fruitless = 0
+			withoutProgress = 0
 		}
-		if !errdefs.Is(err, api.CodeUnavailable) || errors.Is(err, ErrBusy) || fruitless == 3 {
+		isTemporary := errdefs.Is(err, api.CodeUnavailable) && !errors.Is(err, ErrBusy)
+		if !isTemporary || withoutProgress == maxWithoutProgress {
 			return err
 		}
-		if err := sleep.For(ctx, 100*time.Millisecond<<(2*fruitless)); err != nil {
+		delay := 100 * time.Millisecond << (2 * withoutProgress) // 0.1, 0.4 or 1.6 seconds
+		if err := sleep.For(ctx, delay); err != nil {
 			return err
 		}
 	}
@@ -156,7 +179,7 @@ func Bytes(ctx context.Context, link string, limit int64) (data []byte, err erro
 		}
 		defer reply.Body.Close()
 		if reply.StatusCode != http.StatusOK {
-			return false, refusal(address, reply)
+			return false, errRefused(address, reply)
 		}
 		data, err = io.ReadAll(io.LimitReader(reply.Body, limit+1))
 		return false, err
@@ -165,12 +188,13 @@ func Bytes(ctx context.Context, link string, limit int64) (data []byte, err erro
 		return nil, err
 	}
 	if int64(len(data)) > limit {
-		return nil, tooLarge(address.Redacted(), limit)
+		return nil, errTooLarge(address.Redacted(), limit)
 	}
 	return data, nil
 }
 
-func tooLarge(name string, limit int64) error {
-	return errdefs.New(api.CodeLimitExceeded, "%s is larger than the %d bytes that it may have", name, limit).
+func errTooLarge(name string, limit int64) error {
+	return errdefs.New(api.CodeLimitExceeded,
+		"%s is larger than the %d bytes that it may have", name, limit).
 		WithHint("Check that the address names the right file.")
 }

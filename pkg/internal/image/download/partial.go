@@ -30,8 +30,9 @@ type partial struct {
 	folder cache.Folder
 	source Source
 
-	file  *os.File
-	hash  hash.Hash
+	file *os.File
+	hash hash.Hash
+	// size is what the file has so far, and total what it will have, or 0 if that is unknown.
 	size  int64
 	total int64
 }
@@ -42,7 +43,7 @@ func openPartial(folder cache.Folder, source Source) (*partial, error) {
 	}
 	file, err := open()
 	if errors.Is(err, fs.ErrPermission) && os.Remove(folder.Path(partialName)) == nil {
-		file, err = open() // another user began it
+		file, err = open() // The file was another user's, so start over.
 	}
 	if err != nil {
 		return nil, err
@@ -52,13 +53,14 @@ func openPartial(folder cache.Folder, source Source) (*partial, error) {
 
 // complete fetches the rest, verifies the whole and gives it its name.
 func (p *partial) complete(ctx context.Context, name string) error {
-	if err := p.readBack(ctx); err != nil {
+	if err := p.loadExisting(ctx); err != nil {
 		return err
 	}
 	resumed := p.size > 0
 	err := p.fetchAndVerify(ctx)
 	if resumed && errdefs.Is(err, api.CodeCorrupt) {
-		// A power cut may have spoilt the part that was on the disk.
+		// A power cut may have damaged the part that was on the disk. That part has now
+		// been discarded, so try once more from the start.
 		err = p.fetchAndVerify(ctx)
 	}
 	if err != nil {
@@ -68,15 +70,18 @@ func (p *partial) complete(ctx context.Context, name string) error {
 		}
 		return err
 	}
-	if err := errors.Join(p.file.Chmod(0o444), p.file.Sync()); err != nil {
+	if err := p.file.Chmod(0o444); err != nil {
+		return err
+	}
+	if err := p.file.Sync(); err != nil {
 		return err
 	}
 	p.folder.Sweep(validatorName, 0)
 	return hostfs.Rename(p.file.Name(), p.folder.Path(name))
 }
 
-// readBack takes in what an earlier process downloaded.
-func (p *partial) readBack(ctx context.Context) error {
+// loadExisting measures and hashes what an earlier process downloaded.
+func (p *partial) loadExisting(ctx context.Context) error {
 	info, err := p.file.Stat()
 	if err != nil {
 		return err
@@ -91,29 +96,48 @@ func (p *partial) readBack(ctx context.Context) error {
 	step := progress.Begin(ctx, "Checking what was downloaded before", p.size)
 	defer step.End()
 	for ctx.Err() == nil {
-		if _, err := io.CopyN(io.MultiWriter(p.hash, step), p.file, 16<<20); errors.Is(err, io.EOF) {
+		_, err := io.CopyN(io.MultiWriter(p.hash, step), p.file, 16<<20)
+		if errors.Is(err, io.EOF) {
 			return nil
-		} else if err != nil {
+		}
+		if err != nil {
 			return err
 		}
 	}
 	return context.Cause(ctx)
 }
 
+// fetchAndVerify empties the file if its content turns out to be wrong.
 func (p *partial) fetchAndVerify(ctx context.Context) error {
+	if err := p.fetchWithRetries(ctx); err != nil {
+		return p.resetIfWrong(err)
+	}
+	return p.resetIfWrong(p.verify())
+}
+
+func (p *partial) fetchWithRetries(ctx context.Context) error {
 	furthest := p.size
-	err := retry(ctx, func() (bool, error) {
+	return retry(ctx, func() (bool, error) {
 		err := p.fetch(ctx)
 		advanced := p.size > furthest
 		furthest = max(furthest, p.size)
 		return advanced, err
 	})
-	if err == nil {
-		err = p.source.Digest.check(p.hash, p.source.Name)
+}
+
+func (p *partial) verify() error {
+	if err := p.source.Digest.check(p.hash, p.source.Name); err != nil {
+		return err
 	}
-	if err == nil && p.source.Size != UnknownSize && p.size != p.source.Size {
-		err = errdefs.New(api.CodeCorrupt, "%s has %d bytes, but its publisher lists %d", p.source.Name, p.size, p.source.Size)
+	if p.source.Size != UnknownSize && p.size != p.source.Size {
+		return errdefs.New(api.CodeCorrupt,
+			"%s has %d bytes, but its publisher lists %d", p.source.Name, p.size, p.source.Size)
 	}
+	return nil
+}
+
+// resetIfWrong returns err, and empties the file if err says that its content is of no use.
+func (p *partial) resetIfWrong(err error) error {
 	if errdefs.Is(err, api.CodeCorrupt) || errdefs.Is(err, api.CodeLimitExceeded) {
 		return errors.Join(err, p.reset())
 	}
@@ -146,22 +170,36 @@ func (p *partial) fetch(ctx context.Context) error {
 	}
 	defer reply.Body.Close()
 
-	ranged, served := header.Get("Range") != "", reply.Header.Get("Content-Range")
-	switch status := reply.StatusCode; {
-	case status == http.StatusOK:
+	if reply.StatusCode == http.StatusOK {
 		if err := p.startOver(reply); err != nil {
 			return err
 		}
-	case ranged && status == http.StatusPartialContent && strings.HasPrefix(served, fmt.Sprintf("bytes %d-", p.size)):
-	case ranged && status == http.StatusRequestedRangeNotSatisfiable && served == fmt.Sprintf("bytes */%d", p.size):
-		return nil
-	case ranged && (status == http.StatusPartialContent || status == http.StatusRequestedRangeNotSatisfiable):
-		return errors.Join(p.source.Refusal(reply), p.reset())
+		return p.receive(reply)
+	}
+	if header.Get("Range") == "" {
+		return p.source.Refusal(reply)
+	}
+	return p.resume(reply)
+}
+
+// resume handles the reply to a request for the rest of the file.
+func (p *partial) resume(reply *http.Response) error {
+	served := reply.Header.Get("Content-Range")
+	switch reply.StatusCode {
+	case http.StatusPartialContent:
+		if strings.HasPrefix(served, fmt.Sprintf("bytes %d-", p.size)) {
+			return p.receive(reply)
+		}
+	case http.StatusRequestedRangeNotSatisfiable:
+		if served == fmt.Sprintf("bytes */%d", p.size) {
+			return nil // The whole file is here already.
+		}
 	default:
 		return p.source.Refusal(reply)
 	}
-
-	return p.receive(reply)
+	// The server's range does not continue the part that is here, so the next try starts over.
+	refusal := p.source.Refusal(reply)
+	return errors.Join(refusal, p.reset())
 }
 
 // startOver makes ready for a reply that has the file from its first byte.
@@ -179,16 +217,17 @@ func (p *partial) startOver(reply *http.Response) error {
 func (p *partial) receive(reply *http.Response) error {
 	limit := p.limit()
 	if reply.ContentLength > limit-p.size {
-		return tooLarge(p.source.Name, limit)
+		return errTooLarge(p.source.Name, limit)
 	}
 	p.total = max(p.source.Size, 0)
 	if p.source.Size == UnknownSize && reply.ContentLength >= 0 {
 		p.total = p.size + reply.ContentLength
 	}
 	p.source.Progress(p.size, p.total)
+	// One byte past the limit is read, to tell a file that is too large.
 	_, err := io.CopyBuffer(p, io.LimitReader(reply.Body, limit-p.size+1), make([]byte, 256<<10))
 	if p.size > limit {
-		return tooLarge(p.source.Name, limit)
+		return errTooLarge(p.source.Name, limit)
 	}
 	if err != nil {
 		return err
@@ -197,7 +236,8 @@ func (p *partial) receive(reply *http.Response) error {
 	// no length can break off without an error.
 	mayBePart := reply.StatusCode == http.StatusPartialContent || reply.ContentLength < 0
 	if mayBePart && p.size < p.source.Size {
-		return errdefs.New(api.CodeUnavailable, "%s broke off after %d of %d bytes", p.source.Name, p.size, p.source.Size).
+		return errdefs.New(api.CodeUnavailable,
+			"%s broke off after %d of %d bytes", p.source.Name, p.size, p.source.Size).
 			WithHint("Try again. The download carries on where it stopped.")
 	}
 	return nil
@@ -221,6 +261,7 @@ func (p *partial) resumeHeader() http.Header {
 	return header
 }
 
+// validator returns a value for If-Range, which takes a strong ETag or a date.
 func validator(reply *http.Response) string {
 	if tag := reply.Header.Get("ETag"); strings.HasPrefix(tag, `"`) {
 		return tag

@@ -27,7 +27,7 @@ func Measure(ctx context.Context, cacheRoot string, request Request) (Size, erro
 	}
 	defer reply.Body.Close()
 	if reply.StatusCode != http.StatusOK {
-		return Size{}, refusal(address, reply)
+		return Size{}, errRefused(address, reply)
 	}
 	total := max(reply.ContentLength, 0)
 	size := Size{Total: total, Missing: total}

@@ -16,8 +16,8 @@ type Source struct {
 	Digest Digest
 	// Size is the length in bytes, or UnknownSize.
 	Size int64
-	// Get sends one request with the given header. A failure that another try may
-	// mend is Unavailable, whether it comes from Get or from reading the body.
+	// Get sends one request with the given header. A failure that may be
+	// temporary is Unavailable, whether it comes from Get or from reading the body.
 	Get func(ctx context.Context, header http.Header) (*http.Response, error)
 	// Refusal explains a reply that has no content for us.
 	Refusal func(reply *http.Response) error
@@ -53,7 +53,7 @@ func (r Request) source(address *url.URL, progress func(done, total int64)) Sour
 		Get: func(ctx context.Context, header http.Header) (*http.Response, error) {
 			return get(ctx, address, header)
 		},
-		Refusal:  func(reply *http.Response) error { return refusal(address, reply) },
+		Refusal:  func(reply *http.Response) error { return errRefused(address, reply) },
 		Progress: progress,
 	}
 }

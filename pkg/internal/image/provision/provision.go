@@ -29,8 +29,10 @@ var (
 	bootHookScript string
 )
 
-// script returns a whole shell script that can call install_agent.
-func script(body string) string { return "#!/bin/sh\nset -eu\n" + installScript + "\n" + body }
+// withInstaller returns a whole shell script that can call install_agent.
+func withInstaller(body string) string {
+	return "#!/bin/sh\nset -eu\n" + installScript + "\n" + body
+}
 
 // ErrNoSystem is the cause when a disk has no system that the agent could be put in.
 var ErrNoSystem = errors.New("cannot install the agent on the disk")
@@ -45,16 +47,21 @@ type Prepared struct {
 
 // Prep installs the agent on the third disk of helper, a VM of the default image.
 func Prep(ctx context.Context, helper *agentclient.Client, agent io.Reader) (Prepared, error) {
-	var stdout, stderr excerpt
-	command := wire.Exec{Argv: []string{"sh", "-c", script(prepScript), "prep"}, Timeout: 10 * time.Minute}
-	exit, err := helper.Exec(ctx, command, agentclient.Stdio{Stdin: agent, Stdout: &stdout, Stderr: &stderr})
-	switch complaint := oneLine(stderr.String()); {
+	var stdout, stderr cappedOutput
+	command := wire.Exec{
+		Argv:    []string{"sh", "-c", withInstaller(prepScript), "prep"},
+		Timeout: 10 * time.Minute,
+	}
+	stdio := agentclient.Stdio{Stdin: agent, Stdout: &stdout, Stderr: &stderr}
+	exit, err := helper.Exec(ctx, command, stdio)
+	switch {
 	case err != nil:
 		return Prepared{}, err
 	case exit.TimedOut:
-		return Prepared{}, errdefs.New(api.CodeTimeout, "preparing the disk took more than %s", command.Timeout)
+		return Prepared{}, errdefs.New(api.CodeTimeout,
+			"preparing the disk took more than %s", command.Timeout)
 	case exit.Code != 0:
-		return Prepared{}, errPrepFailed(complaint)
+		return Prepared{}, errPrepFailed(oneLine(stderr.String()))
 	}
 	manager, system, _ := strings.Cut(stdout.String(), "\n")
 	return Prepared{System: oneLine(system), Manager: oneLine(manager)}, nil
@@ -67,21 +74,24 @@ func errPrepFailed(complaint string) error {
 			WithHint("Free 10 MiB in the guest, and try again.")
 	}
 	return errdefs.New(api.CodeUnsupported, "%w: %s", ErrNoSystem, complaint).
-		WithHint("The disk is unchanged. Finish the installation first, without LVM or encryption, or install the agent by hand as docs/systems.md shows.")
+		WithHint("The disk is unchanged. Finish the installation first, without LVM or encryption, " +
+			"or install the agent by hand as docs/systems.md shows.")
 }
 
-// excerpt keeps the start of a guest's output.
-type excerpt struct{ kept bytes.Buffer }
+// cappedOutput keeps the start of a guest's output.
+type cappedOutput struct{ kept bytes.Buffer }
 
-func (e *excerpt) Write(data []byte) (int, error) {
+func (e *cappedOutput) Write(data []byte) (int, error) {
 	const limit = 1 << 10
 	e.kept.Write(data[:min(len(data), limit-e.kept.Len())])
 	return len(data), nil
 }
 
-func (e *excerpt) String() string { return e.kept.String() }
+func (e *cappedOutput) String() string { return e.kept.String() }
 
 // oneLine makes text from the disk safe to show.
 func oneLine(text string) string {
-	return strings.Join(strings.FieldsFunc(strings.ToValidUTF8(text, "?"), func(r rune) bool { return r == ' ' || !unicode.IsPrint(r) }), " ")
+	isSeparator := func(r rune) bool { return r == ' ' || !unicode.IsPrint(r) }
+	words := strings.FieldsFunc(strings.ToValidUTF8(text, "?"), isSeparator)
+	return strings.Join(words, " ")
 }

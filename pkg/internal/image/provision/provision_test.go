@@ -31,8 +31,16 @@ func sh(t *testing.T, dir, script string) string {
 func TestInstallFindsTheServiceManager(t *testing.T) {
 	for _, test := range []struct{ system, check, want string }{
 		{"mkdir -p lib/systemd/systemd", "systemctl --root=. is-enabled mirage-guest", "systemd\nenabled\n"},
-		{"mkdir -p etc/runlevels/default etc/init.d", "readlink etc/runlevels/default/*; sh -n etc/init.d/*", "openrc\n/etc/init.d/mirage-guest\n"},
-		{"printf id:2:initdefault: > etc/inittab", "cat etc/inittab", "inittab\nid:2:initdefault:\nmg:2345:respawn:/usr/bin/mirage-guest\n"},
+		{
+			"mkdir -p etc/runlevels/default etc/init.d",
+			"readlink etc/runlevels/default/*; sh -n etc/init.d/*",
+			"openrc\n/etc/init.d/mirage-guest\n",
+		},
+		{
+			"printf id:2:initdefault: > etc/inittab",
+			"cat etc/inittab",
+			"inittab\nid:2:initdefault:\nmg:2345:respawn:/usr/bin/mirage-guest\n",
+		},
 		{"touch etc/inittab", "cat etc/inittab", "inittab\n\n::respawn:/usr/bin/mirage-guest\n"},
 	} {
 		got := sh(t, t.TempDir(), installScript+"mkdir -p etc usr/bin; "+test.system+`
@@ -60,7 +68,8 @@ func TestSeed(t *testing.T) {
 	if err := os.WriteFile(agent, []byte("program\n"), 0o600); err != nil {
 		t.Fatal(err)
 	}
-	if err := (Seed{Hostname: "007", UserData: "#!script\n", Agent: agent}).Write(filepath.Join(dir, "seed")); err != nil {
+	seed := Seed{Hostname: "007", UserData: "#!script\n", Agent: agent}
+	if err := seed.Write(filepath.Join(dir, "seed")); err != nil {
 		t.Fatal(err)
 	}
 	got := sh(t, dir, `blkid -p -o value -s LABEL seed

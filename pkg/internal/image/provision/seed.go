@@ -29,8 +29,9 @@ func (s Seed) Write(path string) error {
 	if s.UserData == "" {
 		s.UserData = cloudConfig + "\n{}\n"
 	}
+	metaData := fmt.Sprintf("instance-id: mirage-%s\nlocal-hostname: %q\n", vm.NewID(), s.Hostname)
 	files := map[string]io.Reader{
-		"meta-data": strings.NewReader(fmt.Sprintf("instance-id: mirage-%s\nlocal-hostname: %q\n", vm.NewID(), s.Hostname)),
+		"meta-data": strings.NewReader(metaData),
 		"user-data": strings.NewReader(s.UserData),
 	}
 	if s.Agent != "" {
@@ -40,20 +41,26 @@ func (s Seed) Write(path string) error {
 		}
 		defer agent.Close()
 		files["mirage-guest"] = agent
-		files["vendor-data"] = strings.NewReader("#cloud-boothook\n" + script(bootHookScript))
+		files["vendor-data"] = strings.NewReader("#cloud-boothook\n" + withInstaller(bootHookScript))
 	}
+	return writeISO(path, files)
+}
 
+// writeISO gives the image the label by which cloud-init finds it.
+func writeISO(path string, files map[string]io.Reader) (err error) {
 	image, err := iso9660.NewWriter()
 	if err != nil {
 		return err
 	}
+	defer func() { err = errors.Join(err, image.Cleanup()) }()
 	for name, content := range files {
-		err = errors.Join(err, image.AddFile(content, name))
+		if err := image.AddFile(content, name); err != nil {
+			return err
+		}
 	}
-	if err == nil {
-		err = hostfs.Replace(path, 0o600, func(file *os.File) error { return image.WriteTo(file, "cidata") })
-	}
-	return errors.Join(err, image.Cleanup())
+	return hostfs.Replace(path, 0o600, func(file *os.File) error {
+		return image.WriteTo(file, "cidata")
+	})
 }
 
 // autoinstallKey is a pattern rather than a parser, so it also finds the key in a
@@ -67,7 +74,9 @@ func Autoinstalls(userData string) bool { return autoinstallKey.MatchString(user
 // question only with autoinstall on the kernel's command line, which the ISO's own boot
 // loader sets and a seed cannot.
 func AutoinstallNotice(vmName string) string {
-	return fmt.Sprintf("Ubuntu's installer waits for a confirmation before it uses the autoinstall data. "+
-		"When the screen asks \"Continue with autoinstall?\", run `mirage input %[1]s type --enter yes` (vm_input). "+
+	return fmt.Sprintf("Ubuntu's installer waits for a confirmation "+
+		"before it uses the autoinstall data. "+
+		"When the screen asks \"Continue with autoinstall?\", "+
+		"run `mirage input %[1]s type --enter yes` (vm_input). "+
 		"In the desktop installer, click Install in `mirage view %[1]s`.", vmName)
 }

@@ -18,22 +18,25 @@ var updateScript string
 
 // Update has the agent of a running system replace its own program with the one at agentPath.
 // It reports whether that agent is now ending, for its service manager to start the new one.
-// It uses only what the first agent could do.
-func Update(ctx context.Context, guest *agentclient.Client, agentPath string) (restarting bool, err error) {
+// It only runs a command, which the oldest agent on a stored disk can do too.
+func Update(
+	ctx context.Context, guest *agentclient.Client, agentPath string,
+) (restarting bool, err error) {
 	agent, err := os.ReadFile(agentPath)
 	if err != nil {
 		return false, err
 	}
 	command := wire.Exec{
-		Argv:    []string{"/bin/sh", "-c", script(updateScript), "update", strconv.Itoa(len(agent))},
+		Argv:    []string{"/bin/sh", "-c", withInstaller(updateScript), "update", strconv.Itoa(len(agent))},
 		User:    "0",
 		Timeout: 3 * time.Minute,
 	}
-	var stdout, stderr excerpt
-	exit, err := guest.Exec(ctx, command, agentclient.Stdio{Stdin: bytes.NewReader(agent), Stdout: &stdout, Stderr: &stderr})
+	var stdout, stderr cappedOutput
+	stdio := agentclient.Stdio{Stdin: bytes.NewReader(agent), Stdout: &stdout, Stderr: &stderr}
+	exit, err := guest.Exec(ctx, command, stdio)
 	switch {
 	case oneLine(stdout.String()) == "restarting":
-		return true, nil // the agent may have ended before it told of the exit
+		return true, nil // Whatever err is: the agent may have ended before it could reply.
 	case err != nil:
 		return false, err
 	case exit.TimedOut:

@@ -27,72 +27,95 @@ const cloudConfig = "#cloud-config"
 //go:embed keys.txt
 var cloudConfigKeys string
 
+// otherFormats are the first lines of the kinds of user data that are not plain
+// cloud-config. Mirage passes those on unchecked.
+var otherFormats = []string{
+	"#!", "#include", "#cloud-boothook", "#part-handler", cloudConfig + "-",
+	"## template:", "Content-Type:", "MIME-Version:",
+}
+
 // ParseUserData returns a user's file as cloud-init needs it: UTF-8 with no
 // byte-order mark, Unix line ends, and a first line that says what it is.
 // cloud-init skips what it cannot read without a word, so mistakes are caught
 // here: as an error, or as warnings about keys that look misspelt.
 func ParseUserData(data []byte) (text string, warnings []string, err error) {
-	if decompress.Compressed(data) {
-		if data, err = decompress.Bytes(data, MaxUserData); err != nil {
-			return "", nil, fmt.Errorf("the cloud-init data: %w", err)
-		}
-	}
-	if len(data) > MaxUserData {
-		return "", nil, errdefs.New(api.CodeLimitExceeded, "the cloud-init data is larger than %d MiB", MaxUserData>>20).
-			WithHint("Copy large files in with `mirage cp` (file_copy) once the VM runs.")
-	}
-	data = textfile.Decode(data)
-	if !utf8.Valid(data) || bytes.IndexByte(data, 0) >= 0 {
-		return "", nil, invalid("is not text in UTF-8")
-	}
-	whole := strings.ReplaceAll(string(data), "\r\n", "\n")
-	if text = strings.TrimLeft(whole, " \t\n"); text == "" {
-		return "", nil, nil
-	}
-	starts := func(prefix string) bool {
-		return len(text) >= len(prefix) && strings.EqualFold(text[:len(prefix)], prefix)
-	}
-	if slices.ContainsFunc([]string{
-		"#!", "#include", "#cloud-boothook", "#part-handler", cloudConfig + "-", "## template:", "Content-Type:", "MIME-Version:",
-	}, starts) {
-		return text, nil, nil
-	}
-	if warnings, err = checkCloudConfig(whole); err != nil {
+	whole, err := decodeUserData(data)
+	if err != nil {
 		return "", nil, err
 	}
-	if !starts(cloudConfig) {
-		text = cloudConfig + "\n" + whole
+	trimmed := strings.TrimLeft(whole, " \t\n")
+	if trimmed == "" {
+		return "", nil, nil
 	}
-	return text, warnings, nil
+	startsWith := func(prefix string) bool {
+		return len(trimmed) >= len(prefix) && strings.EqualFold(trimmed[:len(prefix)], prefix)
+	}
+	if slices.ContainsFunc(otherFormats, startsWith) {
+		return trimmed, nil, nil
+	}
+	// The untrimmed text has the user's line numbers and the first line's indentation.
+	warnings, err = checkCloudConfig(whole)
+	if err != nil {
+		return "", nil, err
+	}
+	if !startsWith(cloudConfig) {
+		return cloudConfig + "\n" + whole, warnings, nil
+	}
+	return trimmed, warnings, nil
+}
+
+// decodeUserData decompresses a file if need be, and returns UTF-8 with Unix line ends.
+func decodeUserData(data []byte) (string, error) {
+	if decompress.Compressed(data) {
+		plain, err := decompress.Bytes(data, MaxUserData)
+		if err != nil {
+			return "", fmt.Errorf("the cloud-init data: %w", err)
+		}
+		data = plain
+	}
+	if len(data) > MaxUserData {
+		return "", errdefs.New(api.CodeLimitExceeded,
+			"the cloud-init data is larger than %d MiB", MaxUserData>>20).
+			WithHint("Copy large files in with `mirage cp` (file_copy) once the VM runs.")
+	}
+	text := textfile.Decode(data)
+	if !utf8.Valid(text) || bytes.IndexByte(text, 0) >= 0 {
+		return "", errInvalidUserData("is not text in UTF-8")
+	}
+	return strings.ReplaceAll(string(text), "\r\n", "\n"), nil
 }
 
 func checkCloudConfig(text string) (warnings []string, err error) {
-	// A tree of nodes leaves aliases unexpanded.
+	// A tree of nodes leaves aliases unexpanded, so a small file cannot take much memory.
 	var document yaml.Node
 	if err := yaml.Unmarshal([]byte(text), &document); err != nil {
-		return nil, invalid("is not valid YAML: " + strings.TrimPrefix(err.Error(), "yaml: "))
+		return nil, errInvalidUserData("is not valid YAML: " + strings.TrimPrefix(err.Error(), "yaml: "))
 	}
 	if len(document.Content) == 0 {
 		return nil, nil
 	}
 	if document.Content[0].Kind != yaml.MappingNode {
-		return nil, invalid("is neither a script nor a YAML mapping")
+		return nil, errInvalidUserData("is neither a script nor a YAML mapping")
 	}
-	const maxWarnings = 10
+	const maxWarnings, maxKeyLength = 10, 64
 	known := strings.Fields(cloudConfigKeys)
 	for pair := range slices.Chunk(document.Content[0].Content, 2) {
 		key := pair[0]
-		if len(warnings) == maxWarnings || len(key.Value) > 64 || slices.Contains(known, key.Value) {
+		if len(warnings) == maxWarnings || len(key.Value) > maxKeyLength ||
+			slices.Contains(known, key.Value) {
 			continue
 		}
 		if suggestion := suggest.Name(key.Value, known); suggestion != "" {
-			warnings = append(warnings, fmt.Sprintf("Line %d of the cloud-init data has the unknown key %q. %s", key.Line, key.Value, strings.TrimSpace(suggestion)))
+			warning := fmt.Sprintf("Line %d of the cloud-init data has the unknown key %q. %s",
+				key.Line, key.Value, strings.TrimSpace(suggestion))
+			warnings = append(warnings, warning)
 		}
 	}
 	return warnings, nil
 }
 
-func invalid(complaint string) error {
+func errInvalidUserData(complaint string) error {
 	return errdefs.New(api.CodeInvalidArgument, "the cloud-init data %s", complaint).
-		WithHint("Give YAML that starts with #cloud-config, a script that starts with #!, or a MIME archive of both.")
+		WithHint("Give YAML that starts with #cloud-config, a script that starts with #!, " +
+			"or a MIME archive of both.")
 }

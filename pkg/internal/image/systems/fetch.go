@@ -4,23 +4,15 @@ import (
 	"context"
 	"crypto/sha256"
 	"fmt"
-	"io/fs"
-	"net/url"
 	"os"
-	"path"
-	"regexp"
-	"strings"
-
-	"pault.ag/go/debian/version"
 
 	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/image/cache"
 	"github.com/mirage/mirage/pkg/internal/image/download"
-	"github.com/mirage/mirage/pkg/internal/textfile"
 )
 
-const maxList = 4 << 20
+const maxChecksumListSize = 4 << 20
 
 // File is a verified download in the cache.
 type File struct {
@@ -36,10 +28,11 @@ func (s Source) Fetch(ctx context.Context, cacheRoot string) (File, error) {
 		path, err := download.File(ctx, cacheRoot, download.Request{URL: s.URL, Digest: s.Digest})
 		return File{Path: path}, err
 	}
-	list, err := download.Bytes(ctx, s.Sums, maxList)
+	list, err := download.Bytes(ctx, s.Sums, maxChecksumListSize)
 	if errdefs.Is(err, api.CodeUnavailable) {
 		if path, ok := s.Cached(cacheRoot); ok {
-			return File{path, fmt.Sprintf("Used an earlier download, which may not be the newest: %v.", err)}, nil
+			notice := fmt.Sprintf("Used an earlier download, which may not be the newest: %v.", err)
+			return File{Path: path, Notice: notice}, nil
 		}
 	}
 	if err != nil {
@@ -53,10 +46,16 @@ func (s Source) Fetch(ctx context.Context, cacheRoot string) (File, error) {
 	if err != nil {
 		return File{}, err
 	}
-	// A cache that we cannot write costs only the fallback.
-	folder, name := s.savedList(cacheRoot)
-	_ = folder.Fill(ctx, func() bool { return false }, func() error { return folder.PutBytes(name, list) })
+	s.saveList(ctx, cacheRoot, list)
 	return File{Path: path}, nil
+}
+
+// saveList keeps the checksum list for Cached. It ignores a failure, which only means
+// that a later Fetch cannot fall back on this download.
+func (s Source) saveList(ctx context.Context, cacheRoot string, list []byte) {
+	folder, name := s.savedList(cacheRoot)
+	neverReady := func() bool { return false }
+	_ = folder.Fill(ctx, neverReady, func() error { return folder.PutBytes(name, list) })
 }
 
 // Measure returns the size of the file that Fetch would download.
@@ -64,7 +63,7 @@ func (s Source) Measure(ctx context.Context, cacheRoot string) (download.Size, e
 	if s.Sums == "" {
 		return download.Measure(ctx, cacheRoot, download.Request{URL: s.URL, Digest: s.Digest})
 	}
-	list, err := download.Bytes(ctx, s.Sums, maxList)
+	list, err := download.Bytes(ctx, s.Sums, maxChecksumListSize)
 	if err != nil {
 		return download.Size{}, err
 	}
@@ -81,6 +80,7 @@ func (s Source) Cached(cacheRoot string) (string, bool) {
 	request := download.Request{URL: s.URL, Digest: s.Digest}
 	if s.Sums != "" {
 		folder, name := s.savedList(cacheRoot)
+		// Without a usable list the request is empty, and download.Cached finds nothing.
 		list, _ := os.ReadFile(folder.Path(name))
 		request, _ = s.resolve(string(list))
 	}
@@ -89,59 +89,6 @@ func (s Source) Cached(cacheRoot string) (string, bool) {
 
 // savedList is the place of the list by which the source was last fetched.
 func (s Source) savedList(cacheRoot string) (cache.Folder, string) {
-	return cache.Folder{Root: cacheRoot, Name: "checksums"}, fmt.Sprintf("%.12x", sha256.Sum256([]byte(s.Sums+"\n"+s.File)))
-}
-
-// resolve picks the highest version among the listed files that match.
-func (s Source) resolve(list string) (download.Request, error) {
-	var best listed
-	for _, file := range parseList(list) {
-		// Alpine lists a lone checksum in a file that is named after its subject.
-		if file.name == "" && strings.HasPrefix(path.Base(s.Sums), s.File+".") {
-			file.name = s.File
-		}
-		matches, _ := path.Match(s.File, file.name)
-		if matches && fs.ValidPath(file.name) && (best.name == "" || newer(file.name, best.name)) {
-			best = file
-		}
-	}
-	base, err := url.Parse(s.Sums)
-	if err != nil || best.name == "" {
-		return download.Request{}, errdefs.New(api.CodeNotFound, "%s lists no SHA-256 or SHA-512 for a file like %s", base.Redacted(), s.File).
-			WithHint("The publisher may have renamed it. Upgrade Mirage, or correct the entry in systems.toml in MIRAGE_HOME.")
-	}
-	return download.Request{URL: base.ResolveReference(&url.URL{Path: best.name}).String(), Digest: best.digest}, nil
-}
-
-// newer compares runs of digits as numbers, and puts 24.04.1 after 24.04.
-func newer(a, b string) bool {
-	return version.Compare(version.Version{Version: a}, version.Version{Version: b}) > 0
-}
-
-type listed struct {
-	name   string
-	digest download.Digest
-}
-
-// parseList reads the output of sha256sum and of BSD's sha256, and passes over
-// all else, such as comments and an OpenPGP signature.
-func parseList(list string) []listed {
-	var (
-		files []listed
-		gnu   = regexp.MustCompile(`^([[:xdigit:]]+)(?:\s+\*?(?:\./)?(.+))?$`)
-		bsd   = regexp.MustCompile(`^SHA(?:256|512) ?\((?:\./)?(.+)\) ?= ?([[:xdigit:]]+)$`)
-	)
-	for line := range strings.Lines(string(textfile.Decode([]byte(list)))) {
-		var file listed
-		line = strings.TrimSpace(line)
-		if parts := gnu.FindStringSubmatch(line); parts != nil {
-			file = listed{parts[2], download.Digest(parts[1])}
-		} else if parts := bsd.FindStringSubmatch(line); parts != nil {
-			file = listed{parts[1], download.Digest(parts[2])}
-		}
-		if file.digest.Valid() {
-			files = append(files, file)
-		}
-	}
-	return files
+	name := fmt.Sprintf("%.12x", sha256.Sum256([]byte(s.Sums+"\n"+s.File)))
+	return cache.Folder{Root: cacheRoot, Name: "checksums"}, name
 }

@@ -54,7 +54,8 @@ func TestBuiltinCatalog(t *testing.T) {
 		}
 	}
 	for id, want := range map[string]string{"ubuntu": "ubuntu-24.04", "debain-13": "debian-13"} {
-		if _, err := catalog.Find(id); !errdefs.Is(err, api.CodeNotFound) || !strings.Contains(errdefs.From(err).Hint, want) {
+		_, err := catalog.Find(id)
+		if !errdefs.Is(err, api.CodeNotFound) || !strings.Contains(errdefs.From(err).Hint, want) {
 			t.Errorf("%s: %v does not suggest %s", id, err, want)
 		}
 	}
@@ -63,7 +64,8 @@ func TestBuiltinCatalog(t *testing.T) {
 	}
 }
 
-const entry = "[[system]]\nid = 'debian-13'\nos = 'linux'\nkind = 'iso'\namd64.sums = 'https://own.test/SUMS'\namd64.file = '*.iso'\n"
+const entry = "[[system]]\nid = 'debian-13'\nos = 'linux'\nkind = 'iso'\n" +
+	"amd64.sums = 'https://own.test/SUMS'\namd64.file = '*.iso'\n"
 
 func TestOwnCatalog(t *testing.T) {
 	catalog, err := load(t, string(textfile.UTF16BE.Encode([]byte(strings.ReplaceAll(entry, "\n", " \r\n")))))
@@ -101,10 +103,12 @@ func TestListFormats(t *testing.T) {
 		"MD5 (a.img) = " + sum[:32]:               "",
 		sum[:40] + "  a.img":                      "",
 		"<html>not found</html>":                  "",
-		"-----BEGIN PGP SIGNED MESSAGE-----\nHash: SHA256\n\n# a.img: 3 bytes\nSHA256 (a.img) = " + sum + "\n-----BEGIN PGP SIGNATURE-----\n": sum,
+		"-----BEGIN PGP SIGNED MESSAGE-----\nHash: SHA256\n\n" +
+			"# a.img: 3 bytes\nSHA256 (a.img) = " + sum + "\n-----BEGIN PGP SIGNATURE-----\n": sum,
 	} {
 		request, err := Source{Sums: "https://own.test/v1/a.img.sha?x", File: "a.img"}.resolve(list)
-		if string(request.Digest) != want || (want == "") != errdefs.Is(err, api.CodeNotFound) || (err == nil && request.URL != "https://own.test/v1/a.img") {
+		if string(request.Digest) != want || (want == "") != errdefs.Is(err, api.CodeNotFound) ||
+			(err == nil && request.URL != "https://own.test/v1/a.img") {
 			t.Errorf("%q: got %+v, %v", list, request, err)
 		}
 	}
@@ -132,7 +136,8 @@ func TestFetchFollowsThePublisher(t *testing.T) {
 	defer server.Close()
 	publish := func(content, listed string) {
 		list := fmt.Appendf(nil, "%x  os.img\n", sha256.Sum256([]byte(listed)))
-		if os.WriteFile(site+"/os.img", []byte(content), 0o600) != nil || os.WriteFile(site+"/SUMS", list, 0o600) != nil {
+		if os.WriteFile(site+"/os.img", []byte(content), 0o600) != nil ||
+			os.WriteFile(site+"/SUMS", list, 0o600) != nil {
 			t.Fatal("cannot publish")
 		}
 	}

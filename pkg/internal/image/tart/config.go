@@ -86,7 +86,6 @@ func Describe(configJSON []byte, diskSize int64) (vm.Bundle, error) {
 		Hardware: vm.Hardware{
 			OS:       api.Linux,
 			Arch:     cmp.Or(c.Arch, api.ARM64),
-			Boot:     vm.BootEFI,
 			CPUs:     c.CPUs,
 			MemoryMB: wholeMiB(c.Memory),
 			DiskMB:   wholeMiB(diskSize),
@@ -96,13 +95,14 @@ func Describe(configJSON []byte, diskSize int64) (vm.Bundle, error) {
 	}}
 	if c.isMac() {
 		bundle.Config.OS = api.MacOS
-		bundle.Config.Boot = vm.BootMacOS
 		bundle.Config.Mac = vm.Mac{MinCPUs: c.MinCPUs, MinMemoryMB: wholeMiB(c.MinMemory)}
 		bundle.Identity = vm.Identity{Model: c.HardwareModel, Machine: c.identifier()}
 	}
+	bundle.Config.Boot = bundle.Config.System().Boot
 	return bundle, nil
 }
 
+// isMac counts a config.json that names no system as macOS.
 func (c config) isMac() bool {
 	return c.OS == "" || strings.EqualFold(c.OS, "darwin") || strings.EqualFold(c.OS, "macos")
 }
@@ -117,7 +117,8 @@ func (c config) identifier() []byte {
 func (c config) check() error {
 	switch {
 	case c.Version > newestVersion:
-		return errdefs.New(api.CodeUnsupported, "its config.json has version %d, and Mirage reads up to %d", c.Version, newestVersion).
+		return errdefs.New(api.CodeUnsupported,
+			"its config.json has version %d, and Mirage reads up to %d", c.Version, newestVersion).
 			WithHint("Upgrade Mirage.")
 	case c.DiskFormat != "" && c.DiskFormat != "raw":
 		return errDiskFormat(c.DiskFormat)
@@ -138,10 +139,12 @@ func (c config) check() error {
 
 func checkDiskSize(size int64) error {
 	if size > MaxDisk {
-		return errdefs.New(api.CodeLimitExceeded, "its disk has %s, and may have %s", vm.FormatBytes(size), vm.FormatBytes(MaxDisk))
+		return errdefs.New(api.CodeLimitExceeded,
+			"its disk has %s, and may have %s", vm.FormatBytes(size), vm.FormatBytes(MaxDisk))
 	}
 	if size <= 0 || size%sectorSize != 0 {
-		return errdefs.New(api.CodeCorrupt, "its disk has %d bytes, which is not a whole number of sectors", size).
+		return errdefs.New(api.CodeCorrupt,
+			"its disk has %d bytes, which is not a whole number of sectors", size).
 			WithHint("The disk may be cut short. Get the VM anew from its source.")
 	}
 	return nil
@@ -150,7 +153,7 @@ func checkDiskSize(size int64) error {
 // KeepsNVRAM reports whether a VM's nvram.bin is of use on this host. A Linux VM's
 // has the EFI variables in a form that only Apple's firmware reads.
 func KeepsNVRAM(bundle vm.Bundle) bool {
-	return bundle.Config.OS == api.MacOS || runtime.GOOS == "darwin"
+	return bundle.Config.System().Boot == vm.BootMacOS || runtime.GOOS == "darwin"
 }
 
 func wholeMiB(size int64) int {
@@ -159,11 +162,13 @@ func wholeMiB(size int64) int {
 }
 
 func errInvalid(format string, args ...any) error {
-	return errdefs.New(api.CodeCorrupt, "its config.json is not that of a Tart or Lume VM: %s", fmt.Sprintf(format, args...)).
+	return errdefs.New(api.CodeCorrupt,
+		"its config.json is not that of a Tart or Lume VM: %s", fmt.Sprintf(format, args...)).
 		WithHint("Get the VM anew from its source.")
 }
 
 func errDiskFormat(format string) error {
-	return errdefs.New(api.CodeUnsupported, "its disk has the format %.40q, and Mirage reads only raw disks", format).
+	return errdefs.New(api.CodeUnsupported,
+		"its disk has the format %.40q, and Mirage reads only raw disks", format).
 		WithHint("Use an image with a raw disk, which is what Tart makes by default.")
 }

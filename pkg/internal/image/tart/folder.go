@@ -38,7 +38,7 @@ const asifMagic = "shdw"
 type Folder struct {
 	// Bundle describes the VM, and names no files.
 	Bundle vm.Bundle
-	// Digest stands for Bundle. It does not cover the disk's content.
+	// Digest is a hash of config.json and the disk's size. It does not cover the disk's content.
 	Digest string
 
 	path                string
@@ -65,32 +65,20 @@ func Open(path string) (*Folder, error) {
 	return folder, nil
 }
 
-func (f *Folder) open() (err error) {
-	if f.config, _, err = f.openFile(configFile, MaxConfig); err != nil {
-		return err
-	}
-	if err := f.lock(); err != nil {
-		return err
-	}
-	configJSON, err := io.ReadAll(textfile.NewReader(io.LimitReader(f.config, MaxConfig)))
+func (f *Folder) open() error {
+	configJSON, err := f.readConfig()
 	if err != nil {
 		return err
 	}
-	var diskSize int64
-	if f.disk, diskSize, err = f.openFile(diskFile, MaxDisk); err != nil {
+	diskSize, err := f.openDisk()
+	if err != nil {
 		return err
 	}
-	magic := make([]byte, len(asifMagic))
-	if _, err := f.disk.ReadAt(magic, 0); err != nil && !errors.Is(err, io.EOF) {
+	f.Bundle, err = Describe(configJSON, diskSize)
+	if err != nil {
 		return err
 	}
-	if string(magic) == asifMagic {
-		return errDiskFormat("asif")
-	}
-	if f.Bundle, err = Describe(configJSON, diskSize); err != nil {
-		return err
-	}
-	// The saved memory stays behind, and with it what the guest had yet to write.
+	// A suspended VM's memory is not imported, so what its guest had yet to write is lost.
 	f.Bundle.Files.Unsynced = exists(filepath.Join(f.path, memoryFile))
 	f.Digest = fmt.Sprintf("sha256:%x", sha256.Sum256(fmt.Append(configJSON, diskSize)))
 
@@ -101,10 +89,40 @@ func (f *Folder) open() (err error) {
 	return err
 }
 
-// openFile refuses a link, which could show a guest any file of the host.
+// readConfig opens, locks and reads config.json. The file stays open to hold the lock.
+func (f *Folder) readConfig() (configJSON []byte, err error) {
+	f.config, _, err = f.openFile(configFile, MaxConfig)
+	if err != nil {
+		return nil, err
+	}
+	if err := f.lock(); err != nil {
+		return nil, err
+	}
+	return io.ReadAll(textfile.NewReader(io.LimitReader(f.config, MaxConfig)))
+}
+
+// openDisk opens disk.img, and refuses one that is not raw.
+func (f *Folder) openDisk() (size int64, err error) {
+	f.disk, size, err = f.openFile(diskFile, MaxDisk)
+	if err != nil {
+		return 0, err
+	}
+	magic := make([]byte, len(asifMagic))
+	if _, err := f.disk.ReadAt(magic, 0); err != nil && !errors.Is(err, io.EOF) {
+		return 0, err
+	}
+	if string(magic) == asifMagic {
+		return 0, errDiskFormat("asif")
+	}
+	return size, nil
+}
+
+// openFile returns a file of the folder and its size. It refuses a link, which could
+// show a guest any file of the host.
 func (f *Folder) openFile(name string, limit int64) (*os.File, int64, error) {
 	// Without O_NONBLOCK, opening a pipe would wait for a writer.
-	file, err := os.OpenFile(filepath.Join(f.path, name), os.O_RDONLY|unix.O_NOFOLLOW|unix.O_NONBLOCK, 0)
+	const flags = os.O_RDONLY | unix.O_NOFOLLOW | unix.O_NONBLOCK
+	file, err := os.OpenFile(filepath.Join(f.path, name), flags, 0)
 	switch {
 	case errors.Is(err, fs.ErrNotExist):
 		return nil, 0, errdefs.New(api.CodeInvalidArgument, "it has no %s", name).
@@ -114,17 +132,28 @@ func (f *Folder) openFile(name string, limit int64) (*os.File, int64, error) {
 	case err != nil:
 		return nil, 0, err
 	}
-	info, err := file.Stat()
-	if err == nil && !info.Mode().IsRegular() {
-		err = errNotRegular(name)
-	} else if err == nil && info.Size() > limit {
-		err = errdefs.New(api.CodeLimitExceeded, "its %s may have at most %s", name, vm.FormatBytes(limit))
-	}
+	size, err := checkedSize(file, name, limit)
 	if err != nil {
 		_ = file.Close()
 		return nil, 0, err
 	}
-	return file, info.Size(), nil
+	return file, size, nil
+}
+
+// checkedSize returns the size of a file, which must be regular and within the limit.
+func checkedSize(file *os.File, name string, limit int64) (int64, error) {
+	info, err := file.Stat()
+	if err != nil {
+		return 0, err
+	}
+	if !info.Mode().IsRegular() {
+		return 0, errNotRegular(name)
+	}
+	if info.Size() > limit {
+		return 0, errdefs.New(api.CodeLimitExceeded,
+			"its %s may have at most %s", name, vm.FormatBytes(limit))
+	}
+	return info.Size(), nil
 }
 
 func errNotRegular(name string) error {
@@ -135,22 +164,28 @@ func errNotRegular(name string) error {
 // lock refuses a VM that is running, since a copy of its disk would be torn. Both
 // programs lock config.json while they run a VM: Tart with fcntl, and Lume with flock.
 func (f *Folder) lock() error {
-	err := unix.FcntlFlock(f.config.Fd(), unix.F_SETLK, &unix.Flock_t{Type: unix.F_RDLCK})
-	if err == nil {
-		err = unix.Flock(int(f.config.Fd()), unix.LOCK_SH|unix.LOCK_NB)
-	}
+	err := takeSharedLocks(f.config)
 	if errors.Is(err, unix.EAGAIN) || errors.Is(err, unix.EACCES) {
 		return errdefs.New(api.CodeWrongState, "the VM is running").
 			WithHint("Stop it with `tart stop` or `lume stop`, and import it again.")
 	}
-	// On a file system that has no locks, neither program can be running the VM.
+	// Any other failure means a file system without locks, where neither program can run a VM.
 	return nil
+}
+
+func takeSharedLocks(file *os.File) error {
+	err := unix.FcntlFlock(file.Fd(), unix.F_SETLK, &unix.Flock_t{Type: unix.F_RDLCK})
+	if err != nil {
+		return err
+	}
+	return unix.Flock(int(file.Fd()), unix.LOCK_SH|unix.LOCK_NB)
 }
 
 // CloneInto gives dir independent copies of the VM's disks, which share their
 // blocks with the originals where the file system allows it.
 func (f *Folder) CloneInto(ctx context.Context, dir string) (vm.Bundle, error) {
-	defer progress.Begin(ctx, "Copying the disk of "+filepath.Base(f.path), 0).End()
+	step := progress.Begin(ctx, "Copying the disk of "+filepath.Base(f.path), 0)
+	defer step.End()
 	bundle := f.Bundle
 	bundle.Files.Disk = disk.NewRawName()
 	if err := hostfs.CloneFile(ctx, f.disk, filepath.Join(dir, bundle.Files.Disk)); err != nil {

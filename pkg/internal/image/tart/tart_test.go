@@ -45,7 +45,13 @@ func TestBothDialectsAreRead(t *testing.T) {
 		Display: vm.Display{Width: 1440, Height: 900},
 	}
 	identity := vm.Identity{Model: []byte("model"), Machine: []byte("id")}
-	linux := vm.Hardware{OS: api.Linux, Arch: api.ARM64, Boot: vm.BootEFI, DiskMB: 47684, Display: vm.Display{Width: 1024, Height: 768}}
+	linux := vm.Hardware{
+		OS:      api.Linux,
+		Arch:    api.ARM64,
+		Boot:    vm.BootEFI,
+		DiskMB:  47684,
+		Display: vm.Display{Width: 1024, Height: 768},
+	}
 	for config, want := range map[string]vm.Bundle{
 		tartMac: {Config: vm.Config{Hardware: mac, Mac: vm.Mac{MinCPUs: 2, MinMemoryMB: 4096}}, Identity: identity},
 		lumeMac: {Config: vm.Config{Hardware: mac}, Identity: identity},
@@ -152,11 +158,26 @@ func TestFoldersThatAreRefused(t *testing.T) {
 	}{
 		{configFile, func(string) error { return nil }, api.CodeInvalidArgument, "has no config.json"},
 		{nvramFile, func(string) error { return nil }, api.CodeInvalidArgument, "has no nvram.bin"},
-		{diskFile, func(path string) error { return os.Symlink(elsewhere, path) }, api.CodeInvalidArgument, "not a regular file"},
-		{nvramFile, func(path string) error { return os.Symlink(elsewhere, path) }, api.CodeInvalidArgument, "not a regular file"},
-		{diskFile, func(path string) error { return syscall.Mkfifo(path, 0o600) }, api.CodeInvalidArgument, "not a regular file"},
-		{diskFile, func(path string) error { return os.WriteFile(path, []byte("shdw"), 0o600) }, api.CodeUnsupported, "asif"},
-		{configFile, func(path string) error { return os.Link(elsewhere, path) }, api.CodeLimitExceeded, "at most 1 MiB"},
+		{
+			diskFile, func(path string) error { return os.Symlink(elsewhere, path) },
+			api.CodeInvalidArgument, "not a regular file",
+		},
+		{
+			nvramFile, func(path string) error { return os.Symlink(elsewhere, path) },
+			api.CodeInvalidArgument, "not a regular file",
+		},
+		{
+			diskFile, func(path string) error { return syscall.Mkfifo(path, 0o600) },
+			api.CodeInvalidArgument, "not a regular file",
+		},
+		{
+			diskFile, func(path string) error { return os.WriteFile(path, []byte("shdw"), 0o600) },
+			api.CodeUnsupported, "asif",
+		},
+		{
+			configFile, func(path string) error { return os.Link(elsewhere, path) },
+			api.CodeLimitExceeded, "at most 1 MiB",
+		},
 	} {
 		dir := newFolder(t, tartMac)
 		must(t, os.Remove(filepath.Join(dir, c.file)))
@@ -171,7 +192,8 @@ func TestARunningVMIsRefused(t *testing.T) {
 	for program, lock := range map[string]string{"Tart": "lockf", "Lume": "flock"} {
 		t.Run(program, func(t *testing.T) {
 			dir := newFolder(t, tartMac)
-			script := "import fcntl, sys; f = open(sys.argv[1], 'r+'); fcntl." + lock + "(f, fcntl.LOCK_EX); print(flush=True); input()"
+			script := "import fcntl, sys; f = open(sys.argv[1], 'r+'); fcntl." +
+				lock + "(f, fcntl.LOCK_EX); print(flush=True); input()"
 			holder := exec.CommandContext(t.Context(), "python3", "-c", script, filepath.Join(dir, configFile))
 			stdin, err := holder.StdinPipe()
 			must(t, err)
