@@ -15,16 +15,16 @@ import (
 	"github.com/mirage/mirage/pkg/internal/sanitize/diskmap"
 )
 
-// maxList is the size of the largest file that is edited as a list of certificates.
-const maxList = 32 << 20
+// maxListSize is the size of the largest file that is edited as a list of certificates.
+const maxListSize = 32 << 20
 
 // RemoveAuthorityEverywhere searches every file under root.
 func (c *Cleaner) RemoveAuthorityEverywhere(root *os.Root) error {
-	return tree{c, root, "/"}.removeAuthority()
+	return c.treeAt(root).removeAuthority()
 }
 
-// removeAuthorityIn searches some folders. They come in the order in which links lead
-// from the later to the earlier.
+// removeAuthorityIn searches some folders. List a folder before those that link into
+// it, because a link is deleted only after its target has been.
 func (t tree) removeAuthorityIn(dirs ...string) error {
 	for _, dir := range dirs {
 		if err := t.enter(dir, tree.removeAuthority); err != nil {
@@ -46,7 +46,7 @@ func (t tree) removeAuthority() error {
 			err = t.enter(entry.Name(), tree.removeAuthority)
 		case fs.ModeSymlink:
 			links = append(links, entry.Name())
-		case 0:
+		case 0: // A regular file.
 			err = t.removeAuthorityFrom(entry.Name())
 		}
 		if err := ignoreEncrypted(err); err != nil {
@@ -77,8 +77,11 @@ func (t tree) removeLinks(links []string) error {
 			target = path.Join(t.name, target)
 		}
 		// An absolute link starts from its system's root, which may be a subvolume.
-		return slices.ContainsFunc(t.deleted, func(gone string) bool { return strings.HasSuffix(gone, target) })
+		return slices.ContainsFunc(t.deleted, func(deleted string) bool {
+			return strings.HasSuffix(deleted, target)
+		})
 	}
+	// Each deletion starts the search over, because one link may point to another.
 	for len(t.deleted) > 0 {
 		i := slices.IndexFunc(links, leadsToRemoved)
 		if i < 0 {
@@ -104,43 +107,60 @@ func (t tree) removeAuthorityFrom(name string) error {
 	}
 	defer file.Close()
 	info, err := file.Stat()
-	if err != nil || info.Size() < minCertificate {
+	if err != nil {
 		return err
+	}
+	if info.Size() < minCertificateSize {
+		return nil
 	}
 	found, err := findInFile(file, info.Size())
-	if err != nil || len(found.PEM)+len(found.DER) == 0 {
+	if err != nil {
 		return err
 	}
-	content := make([]byte, min(info.Size(), maxList))
+	if len(found.PEM) == 0 && len(found.DER) == 0 {
+		return nil
+	}
+	content := make([]byte, min(info.Size(), maxListSize))
 	if _, err := file.ReadAt(content, 0); err != nil {
 		return err
 	}
+	if diskmap.SwapHeader(content) != nil {
+		return nil // The content of a swap file is left out of the image anyway.
+	}
 	isText := bytes.IndexByte(content, 0) < 0
-	switch {
-	case diskmap.SwapHeader(content) != nil:
-		return nil // Its content is left out anyway.
-	case len(found.DER) == 0 && (!isText || info.Size() > maxList):
-		return t.change(Authority, name, func() error { return t.blank(name, found.PEM) })
+	tooLarge := info.Size() > maxListSize
+	if len(found.DER) == 0 && (!isText || tooLarge) {
+		return t.change(Authority, name, func() error { return t.overwriteWithSpaces(name, found.PEM) })
 	}
-	var edited []byte
-	var known bool
-	if info.Size() <= maxList {
-		edited, known = withoutAuthority(content, found)
+	if tooLarge {
+		return t.refuseFormat(name)
 	}
-	if known && len(bytes.TrimSpace(edited)) == 0 {
+	return t.removeFromList(name, content, found)
+}
+
+// removeFromList rewrites a list of certificates without the authority, or deletes the
+// file if it has no other.
+func (t tree) removeFromList(name string, content []byte, found Sightings) error {
+	edited, known := withoutAuthority(content, found)
+	if !known {
+		return t.refuseFormat(name)
+	}
+	if len(bytes.TrimSpace(edited)) == 0 {
 		return t.deleteAuthority(name)
 	}
+	return t.change(Authority, name, func() error { return t.rewrite(name, edited) })
+}
+
+// refuseFormat fails through change, which adds the file's path and a hint.
+func (t tree) refuseFormat(name string) error {
 	return t.change(Authority, name, func() error {
-		if !known {
-			return errors.New("it holds Mirage's certificate authority, in a format that Mirage cannot edit")
-		}
-		return t.rewrite(name, edited)
+		return errors.New("it holds Mirage's certificate authority, in a format that Mirage cannot edit")
 	})
 }
 
 // findInFile skips the holes of a large file.
 func findInFile(file *os.File, size int64) (Sightings, error) {
-	if size <= maxSmallFile {
+	if size <= maxSmallFileSize {
 		return FindAuthority(file, byterange.Set{{End: size}})
 	}
 	var data []byterange.Range
@@ -153,8 +173,8 @@ func findInFile(file *os.File, size int64) (Sightings, error) {
 	return FindAuthority(file, byterange.Union(data))
 }
 
-// blank overwrites ranges with spaces, in a file such as a tar whose offsets must not move.
-func (t tree) blank(name string, ranges byterange.Set) error {
+// overwriteWithSpaces is for a file, such as a tar, whose offsets must not move.
+func (t tree) overwriteWithSpaces(name string, ranges byterange.Set) error {
 	file, err := t.root.OpenFile(name, os.O_WRONLY, 0)
 	if err != nil {
 		return err

@@ -13,8 +13,8 @@ import (
 	"github.com/mirage/mirage/pkg/internal/byterange"
 )
 
-// An authority's size is between these in any encoding.
-const minCertificate, maxCertificate = 300, 4 << 10
+// The size of an authority's certificate is between these in any encoding.
+const minCertificateSize, maxCertificateSize = 300, 4 << 10
 
 // Sightings are the places where bytes hold the certificate of a Mirage authority, of any
 // VM and any host.
@@ -26,17 +26,18 @@ type Sightings struct {
 	Traces bool
 }
 
-// organization returns the part of a certificate's name that says O=Mirage, in DER. It is
+// organizationDER returns the part of a certificate's name that says O=Mirage, in DER. It is
 // put together here, or the search would find this very program on a disk.
-func organization() []byte {
-	return slices.Concat([]byte{0x31, 0x0f, 0x30, 0x0d, 0x06, 0x03, 0x55, 0x04, 0x0a, 0x13, 0x06}, []byte("Mirage"))
+func organizationDER() []byte {
+	header := []byte{0x31, 0x0f, 0x30, 0x0d, 0x06, 0x03, 0x55, 0x04, 0x0a, 0x13, 0x06}
+	return slices.Concat(header, []byte("Mirage"))
 }
 
-// traces returns organization as it is, and in base64 at each of its three alignments.
-var traces = sync.OnceValue(func() [][]byte {
-	forms := [][]byte{organization()}
+// searchPatterns returns organizationDER as it is, and in base64 at each of its three alignments.
+var searchPatterns = sync.OnceValue(func() [][]byte {
+	forms := [][]byte{organizationDER()}
 	for skip := range 3 {
-		part := organization()[skip:]
+		part := organizationDER()[skip:]
 		forms = append(forms, base64.StdEncoding.AppendEncode(nil, part[:len(part)/3*3]))
 	}
 	return forms
@@ -50,7 +51,7 @@ var pemBlock = sync.OnceValue(func() *regexp.Regexp {
 
 // isAuthority reports whether a certificate has a VM's authority as both issuer and subject.
 func isAuthority(der []byte) bool {
-	return bytes.Count(der, organization()) == 2 && bytes.Count(der, []byte("Mirage VM ")) == 2
+	return bytes.Count(der, organizationDER()) == 2 && bytes.Count(der, []byte("Mirage VM ")) == 2
 }
 
 // FindAuthority searches some ranges of a file or a disk.
@@ -60,7 +61,7 @@ func FindAuthority(source io.ReaderAt, ranges byterange.Set) (found Sightings, e
 	var buffer []byte
 	for _, r := range ranges {
 		for at := r.Start; at < r.End; at += windowSize {
-			length := min(windowSize+maxCertificate, r.End-at)
+			length := min(windowSize+maxCertificateSize, r.End-at)
 			buffer = slices.Grow(buffer[:0], int(length))[:length]
 			n, err := source.ReadAt(buffer, at)
 			if err != nil && !errors.Is(err, io.EOF) {
@@ -69,16 +70,18 @@ func FindAuthority(source io.ReaderAt, ranges byterange.Set) (found Sightings, e
 			found.search(buffer[:n], at)
 		}
 	}
-	found.PEM, found.DER = byterange.Union(found.PEM), byterange.Union(found.DER)
+	found.PEM = byterange.Union(found.PEM)
+	found.DER = byterange.Union(found.DER)
 	return found, nil
 }
 
-// search looks closely only around a trace, since a regular expression is slow.
+// search runs the slow regular expression only around the matches of searchPatterns.
 func (s *Sightings) search(window []byte, offset int64) {
 	var around []byterange.Range
-	for _, trace := range traces() {
+	for _, trace := range searchPatterns() {
 		for _, at := range indexAll(window, trace) {
-			start, end := max(at-maxCertificate, 0), min(at+maxCertificate, len(window))
+			start := max(at-maxCertificateSize, 0)
+			end := min(at+maxCertificateSize, len(window))
 			around = append(around, byterange.Range{Start: int64(start), End: int64(end)})
 		}
 	}
@@ -88,6 +91,7 @@ func (s *Sightings) search(window []byte, offset int64) {
 	}
 }
 
+// findWhole records the complete certificates in data, which lies at offset.
 func (s *Sightings) findWhole(data []byte, offset int64) {
 	for _, match := range pemBlock().FindAllSubmatchIndex(data, -1) {
 		if isAuthority(decodePEM(data[match[2]:match[3]])) {
@@ -96,13 +100,14 @@ func (s *Sightings) findWhole(data []byte, offset int64) {
 	}
 	// The issuer's name begins at a fixed distance from the certificate's start.
 	const issuerAt, headerSize = 30, 4
-	for _, at := range indexAll(data, organization()) {
+	for _, at := range indexAll(data, organizationDER()) {
 		if at < issuerAt {
 			continue
 		}
 		der := data[at-issuerAt:]
 		size := headerSize + int(binary.BigEndian.Uint16(der[2:]))
-		if der[0] == 0x30 && der[1] == 0x82 && size <= len(der) && isAuthority(der[:size]) {
+		isSequence := der[0] == 0x30 && der[1] == 0x82 // With a length of two bytes.
+		if isSequence && size <= len(der) && isAuthority(der[:size]) {
 			s.DER = append(s.DER, byterange.At(offset+int64(at-issuerAt), int64(size)))
 		}
 	}

@@ -14,8 +14,8 @@ import (
 // maxAlgorithmName is the limit in RFC 4251.
 const maxAlgorithmName = 64
 
-// removeHostKeys leaves a list of the keys, from which the first start of each of the
-// image's VMs makes new ones.
+// removeHostKeys deletes the SSH host keys and leaves a list of them. Each VM of the
+// image makes new keys from that list at its first start.
 func (t tree) removeHostKeys() error {
 	keys, err := t.findHostKeys()
 	if err != nil {
@@ -33,16 +33,25 @@ func (t tree) removeHostKeys() error {
 			return err
 		}
 	}
-	// What is left are copies, such as ssh_host_rsa_key.old.
+	return t.removeKeyCopies()
+}
+
+// removeKeyCopies deletes what is left once the keys have gone, such as
+// ssh_host_rsa_key.old. Without Publish the keys are still there, and have been reported.
+func (t tree) removeKeyCopies() error {
 	copies, err := t.glob(hostkeys.OpenSSHDir + "/ssh_host_*")
+	if err != nil || !t.Publish {
+		return err
+	}
 	for _, name := range copies {
-		if info, err := t.root.Lstat(name); err == nil && info.Mode().IsRegular() && t.Publish {
-			if err := t.change(HostKey, name, func() error { return t.shred(name) }); err != nil {
-				return err
-			}
+		if info, err := t.root.Lstat(name); err != nil || !info.Mode().IsRegular() {
+			continue
+		}
+		if err := t.change(HostKey, name, func() error { return t.shred(name) }); err != nil {
+			return err
 		}
 	}
-	return err
+	return nil
 }
 
 func (t tree) removeKeyFile(guestPath, algorithm string) error {
@@ -53,8 +62,11 @@ func (t tree) removeKeyFile(guestPath, algorithm string) error {
 	}
 	owner, _ := info.Sys().(*syscall.Stat_t)
 	missing := hostkeys.Missing{
-		Path: guestPath, Algorithm: algorithm,
-		UID: owner.Uid, GID: owner.Gid, Mode: info.Mode().Perm(),
+		Path:      guestPath,
+		Algorithm: algorithm,
+		UID:       owner.Uid,
+		GID:       owner.Gid,
+		Mode:      info.Mode().Perm(),
 	}
 	return t.change(HostKey, name, func() error {
 		if err := t.shred(name); err != nil {
@@ -77,11 +89,14 @@ func (t tree) findHostKeys() (keys []string, err error) {
 		}
 	}
 	configs, err := t.glob(hostkeys.ConfigDir + "/*" + hostkeys.ConfigSuffix)
+	if err != nil {
+		return nil, err
+	}
 	for _, config := range append(configs, hostkeys.Config) {
 		keys = append(keys, hostkeys.Configured(t.readSmall(config))...)
 	}
 	slices.Sort(keys)
-	return slices.Compact(keys), err
+	return slices.Compact(keys), nil
 }
 
 func (t tree) listAsMissing(key hostkeys.Missing) error {
@@ -119,13 +134,14 @@ func (t tree) addKeygenUnit() error {
 	if err := t.root.MkdirAll(wants, 0o755); err != nil {
 		return err
 	}
-	if err := t.root.Symlink("../"+name, path.Join(wants, name)); !errors.Is(err, fs.ErrExist) {
-		return err
+	err := t.root.Symlink("../"+name, path.Join(wants, name))
+	if errors.Is(err, fs.ErrExist) {
+		return nil
 	}
-	return nil
+	return err
 }
 
-// writeNew never opens what is there already, which might be a pipe.
+// writeNew replaces a file. It never opens the old one, which might be a pipe.
 func (t tree) writeNew(name, content string) error {
 	if err := t.root.RemoveAll(name); err != nil {
 		return err

@@ -165,7 +165,8 @@ func TestOnlyAPushRemovesWhatIsPrivateToAMachine(t *testing.T) {
 			t.Errorf("publish %t: the machine id was emptied: %t", cleaner.Publish, emptied)
 		}
 		missing := hostkeys.ParseMissing(contentOf(root, "etc/ssh/"+hostkeys.MissingList))
-		if listed := len(missing) == 3 && missing[0].Algorithm == "ecdsa-sha2-nistp384"; listed != (cleaner.Publish && !cleaner.NoAgent) {
+		listed := len(missing) == 3 && missing[0].Algorithm == "ecdsa-sha2-nistp384"
+		if listed != (cleaner.Publish && !cleaner.NoAgent) {
 			t.Errorf("publish %t: the missing keys are %v", cleaner.Publish, missing)
 		}
 		unit := contentOf(root, "etc/systemd/system/ssh.service.wants/mirage-ssh-keygen.service")

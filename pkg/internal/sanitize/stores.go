@@ -15,11 +15,11 @@ import (
 // is false for a format that it does not know.
 func withoutAuthority(content []byte, found Sightings) (edited []byte, ok bool) {
 	switch {
-	case len(found.DER) == 0:
-		return cut(content, withLineEnds(content, found.PEM)), true
-	case len(found.PEM) > 0:
+	case len(found.DER) == 0: // A bundle in PEM.
+		return withoutRanges(content, withLineEnds(content, found.PEM)), true
+	case len(found.PEM) > 0: // No known format has both encodings.
 		return nil, false
-	case found.DER[0].Len() == int64(len(content)):
+	case found.DER[0].Len() == int64(len(content)): // The file is that one certificate.
 		return nil, true
 	case bytes.HasPrefix(content, []byte(javaMagic)):
 		return cutFromJavaStore(content)
@@ -27,8 +27,9 @@ func withoutAuthority(content []byte, found Sightings) (edited []byte, ok bool) 
 	return cutFromEFILists(content, found.DER)
 }
 
-func cut(content []byte, unwanted byterange.Set) (rest []byte) {
-	for _, r := range (byterange.Set{{End: int64(len(content))}}).Minus(unwanted) {
+func withoutRanges(content []byte, unwanted byterange.Set) (rest []byte) {
+	whole := byterange.Set{{End: int64(len(content))}}
+	for _, r := range whole.Minus(unwanted) {
 		rest = append(rest, content[r.Start:r.End]...)
 	}
 	return rest
@@ -60,13 +61,14 @@ func cutFromEFILists(content []byte, certificates byterange.Set) (edited []byte,
 		}
 		lists = append(lists, r)
 	}
-	return cut(content, byterange.Union(lists)), true
+	return withoutRanges(content, byterange.Union(lists)), true
 }
 
 // javaMagic begins version 2 of the format JKS.
 const javaMagic = "\xfe\xed\xfe\xed\x00\x00\x00\x02"
 
-// javaDigest seals a key store with the password that every system's store has.
+// javaDigest returns the checksum that ends a key store. It covers the password, which
+// is "changeit" for every system's store, and a phrase that the format fixes.
 func javaDigest(body []byte) []byte {
 	const password = "\x00c\x00h\x00a\x00n\x00g\x00e\x00i\x00t" // In UTF-16.
 	sum := sha1.Sum(slices.Concat([]byte(password), []byte("Mighty Aphrodite"), body))
@@ -81,7 +83,8 @@ func cutFromJavaStore(content []byte) (edited []byte, ok bool) {
 	if len(content) < headerSize+sha1.Size {
 		return nil, false
 	}
-	body, digest := content[:len(content)-sha1.Size], content[len(content)-sha1.Size:]
+	body := content[:len(content)-sha1.Size]
+	digest := content[len(body):]
 	if !bytes.Equal(digest, javaDigest(body)) {
 		return nil, false
 	}
@@ -92,9 +95,13 @@ func cutFromJavaStore(content []byte) (edited []byte, ok bool) {
 		var tag, size uint32
 		var alias, kind cryptobyte.String
 		var der []byte
-		whole := rest.ReadUint32(&tag) && rest.ReadUint16LengthPrefixed(&alias) && rest.Skip(timeSize) &&
-			rest.ReadUint16LengthPrefixed(&kind) && rest.ReadUint32(&size) && rest.ReadBytes(&der, int(size))
-		if !whole || tag != trustedTag {
+		complete := rest.ReadUint32(&tag) &&
+			rest.ReadUint16LengthPrefixed(&alias) &&
+			rest.Skip(timeSize) &&
+			rest.ReadUint16LengthPrefixed(&kind) &&
+			rest.ReadUint32(&size) &&
+			rest.ReadBytes(&der, int(size))
+		if !complete || tag != trustedTag {
 			return nil, false
 		}
 		if !isAuthority(der) {

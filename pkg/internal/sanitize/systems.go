@@ -33,7 +33,7 @@ var linuxPrivate = []struct {
 // CleanLinux cleans a folder of a file system, which may be a system's root, its /var or
 // its EFI system partition. It looks for the authority only where systems keep certificates.
 func (c *Cleaner) CleanLinux(root *os.Root, dir string) error {
-	return tree{c, root, "/"}.enter(dir, func(t tree) error {
+	return c.treeAt(root).enter(dir, func(t tree) error {
 		if err := t.cleanLinux(); err != nil {
 			return err
 		}
@@ -70,15 +70,13 @@ func (t tree) cleanLinux() error {
 	if err := t.removeHostKeys(); err != nil {
 		return err
 	}
-	// An empty one has systemd make an id. A missing one would start its first-boot setup.
-	if id := t.resolve("etc/machine-id"); t.readSmall(id) != "" {
-		if err := t.change(MachineID, id, func() error { return t.rewrite(id, nil) }); err != nil {
-			return err
-		}
+	if err := t.emptyMachineID(); err != nil {
+		return err
 	}
 	for _, private := range linuxPrivate {
 		for _, pattern := range private.patterns {
 			patterns := []string{pattern}
+			// /var may be a file system of its own, whose root is this folder.
 			if inVar, found := strings.CutPrefix(pattern, "var/"); found {
 				patterns = append(patterns, inVar)
 			}
@@ -90,9 +88,19 @@ func (t tree) cleanLinux() error {
 	return nil
 }
 
+// emptyMachineID keeps the file. systemd makes a new id if it is empty, but starts its
+// first-boot setup if it is missing.
+func (t tree) emptyMachineID() error {
+	name := t.resolve("etc/machine-id")
+	if t.readSmall(name) == "" {
+		return nil
+	}
+	return t.change(MachineID, name, func() error { return t.rewrite(name, nil) })
+}
+
 // CleanMac cleans the data volume of a macOS guest. macOS makes new host keys by itself.
 func (c *Cleaner) CleanMac(root *os.Root) error {
-	t := tree{c, root, "/"}
+	t := c.treeAt(root)
 	err := t.removeAuthorityIn("usr/local/share/ca-certificates", "private/etc/ssl",
 		"usr/local/etc", "opt/homebrew/etc")
 	if err != nil {

@@ -51,9 +51,10 @@ type btrfs struct {
 	state BtrfsState
 	// extents has the data extents by their address.
 	extents map[int64]*btrfsExtent
-	pieces  int
+	// pieces counts the references to all of them.
+	pieces int
 
-	// The items of a file follow its inode, which these describe.
+	// These describe the inode that was read last. A file's extents follow its inode.
 	file                BtrfsFile
 	fileSize            int64
 	checksummed, isSwap bool
@@ -63,11 +64,11 @@ type btrfsExtent struct {
 	// size is that of its content, and stored what it takes on the disk.
 	size, stored            int64
 	compressed, checksummed bool
-	users                   []btrfsUser
+	refs                    []btrfsExtentRef
 }
 
-// btrfsUser is a piece of a file, and where in an extent's content that piece begins.
-type btrfsUser struct {
+// btrfsExtentRef is a piece of a file, and where in an extent's content that piece begins.
+type btrfsExtentRef struct {
 	BtrfsPiece
 	offset int64
 }
@@ -78,9 +79,10 @@ func scanBtrfs(s *scanner) BtrfsState {
 	if !fs.open() {
 		return BtrfsState{}
 	}
-	// Each snapshot is read in full, though it shares its nodes.
+	// Each snapshot is read in full, though it shares its nodes, so allow for more reading.
 	s.budget *= 16
-	fs.walk(int64(le.Uint64(fs.super[0x50:])), maxTreeDepth, func(key btrfsKey, item []byte) {
+	rootTreeAt := int64(le.Uint64(fs.super[0x50:]))
+	fs.walk(rootTreeAt, maxTreeDepth, func(key btrfsKey, item []byte) {
 		if key.kind == btrfsRootItem {
 			fs.scanRoot(key.object, item)
 		} else {
@@ -104,52 +106,65 @@ func (fs *btrfs) scanRoot(id uint64, item []byte) {
 	}
 	// The trees that btrfs uses for itself have small or negative ids.
 	isSubvolume := id == topSubvolume || int64(id) >= firstCreated
-	fs.walk(int64(le.Uint64(item[176:])), maxTreeDepth, func(key btrfsKey, content []byte) {
+	treeAt := int64(le.Uint64(item[176:]))
+	fs.walk(treeAt, maxTreeDepth, func(key btrfsKey, content []byte) {
 		fs.scanItem(id, key, content)
 		if isSubvolume && key.kind == btrfsInodeItem && key.object == topFolder {
 			readOnly := le.Uint64(item[208:])&readOnlyFlag != 0
-			fs.state.Subvolumes = append(fs.state.Subvolumes, BtrfsSubvolume{fs.file, readOnly})
+			subvolume := BtrfsSubvolume{BtrfsFile: fs.file, ReadOnly: readOnly}
+			fs.state.Subvolumes = append(fs.state.Subvolumes, subvolume)
 		}
 	})
 }
 
 func (fs *btrfs) scanItem(tree uint64, key btrfsKey, item []byte) {
-	const noChecksumFlag = 0x1
-	switch {
-	case key.kind == btrfsInodeItem && fs.check(len(item) >= 72, "btrfs inode"):
-		fs.file = BtrfsFile{Subvolume: tree, Inode: key.object, Generation: le.Uint32(item)}
-		fs.fileSize = int64(le.Uint64(item[16:]))
-		fs.checksummed = le.Uint64(item[64:])&noChecksumFlag == 0
-		fs.isSwap = false
-		if links := le.Uint32(item[40:]); links == 0 {
-			fs.state.Deleting = true
+	switch key.kind {
+	case btrfsInodeItem:
+		if fs.check(len(item) >= 72, "btrfs inode") {
+			fs.scanInode(tree, key.object, item)
 		}
-	case key.kind == btrfsExtentData && fs.check(len(item) >= 21 && key.object == fs.file.Inode, "btrfs file"):
-		fs.scanFileExtent(int64(key.offset), item)
+	case btrfsExtentData:
+		if fs.check(len(item) >= 21 && key.object == fs.file.Inode, "btrfs file") {
+			fs.scanFileExtent(int64(key.offset), item)
+		}
 	}
 }
 
+// scanInode reads struct btrfs_inode_item.
+func (fs *btrfs) scanInode(tree, inode uint64, item []byte) {
+	const noChecksumFlag = 0x1
+	fs.file = BtrfsFile{Subvolume: tree, Inode: inode, Generation: le.Uint32(item)}
+	fs.fileSize = int64(le.Uint64(item[16:]))
+	fs.checksummed = le.Uint64(item[64:])&noChecksumFlag == 0
+	fs.isSwap = false
+	if links := le.Uint32(item[40:]); links == 0 {
+		fs.state.Deleting = true
+	}
+}
+
+// scanFileExtent reads struct btrfs_file_extent_item, which describes the piece of the
+// current file that begins at inFile.
 func (fs *btrfs) scanFileExtent(inFile int64, item []byte) {
 	const inline, reserved = 0, 2
-	compressed, kind := item[16] != 0, item[20]
-	fs.state.Compressed = fs.state.Compressed || compressed
+	compressed := item[16] != 0
+	kind := item[20]
+	if compressed {
+		fs.state.Compressed = true
+	}
 	if kind == inline || !fs.check(len(item) >= 53 && fs.pieces < MaxRanges, "btrfs file") {
 		return
 	}
-	address, stored := int64(le.Uint64(item[21:])), int64(le.Uint64(item[29:]))
-	offset, length := int64(le.Uint64(item[37:])), int64(le.Uint64(item[45:]))
+	address := int64(le.Uint64(item[21:]))
+	stored := int64(le.Uint64(item[29:]))
+	offset := int64(le.Uint64(item[37:]))
+	length := int64(le.Uint64(item[45:]))
 	if isHole := address == 0; isHole || fs.isSwap {
 		return
 	}
-	if inFile == 0 && kind != reserved && !fs.checksummed && fs.fileSize >= MinSwapSize {
-		copies := fs.locate(byterange.At(address+offset, length))
-		if page := fs.swapPageSize(copies[0]); page > 0 && page <= length {
-			fs.isSwap = true
-			for _, at := range copies {
-				fs.keepSwapHeader(at)
-			}
-			return
-		}
+	mayBeginSwap := inFile == 0 && kind != reserved && !fs.checksummed && fs.fileSize >= MinSwapSize
+	if mayBeginSwap && fs.keepIfSwapHeader(byterange.At(address+offset, length)) {
+		fs.isSwap = true
+		return
 	}
 	e := fs.extents[address]
 	if e == nil {
@@ -161,15 +176,31 @@ func (fs *btrfs) scanFileExtent(inFile int64, item []byte) {
 	}
 	e.checksummed = e.checksummed || fs.checksummed
 	piece := BtrfsPiece{File: fs.file, Range: byterange.At(inFile, length), Reserved: kind == reserved}
-	e.users = append(e.users, btrfsUser{piece, offset})
+	e.refs = append(e.refs, btrfsExtentRef{BtrfsPiece: piece, offset: offset})
 	fs.pieces++
 }
 
+// keepIfSwapHeader reports whether a file's first piece begins a swap area. If so, it
+// keeps each copy of the header.
+func (fs *btrfs) keepIfSwapHeader(logical byterange.Range) bool {
+	copies := fs.locate(logical)
+	page := fs.swapPageSize(copies[0])
+	if page == 0 || page > logical.Len() {
+		return false
+	}
+	for _, at := range copies {
+		fs.keepSwapHeader(at)
+	}
+	return true
+}
+
+// keepExtent keeps the parts of an extent that files use. If the rest cannot become
+// zeros, it lists those parts in Pinning instead.
 func (fs *btrfs) keepExtent(address int64, e *btrfsExtent) {
 	var written, reserved []byterange.Range
-	for _, user := range e.users {
-		part := byterange.At(address+user.offset, user.Len())
-		if user.Reserved {
+	for _, ref := range e.refs {
+		part := byterange.At(address+ref.offset, ref.Len())
+		if ref.Reserved {
 			reserved = append(reserved, part)
 		} else {
 			written = append(written, part)
@@ -178,8 +209,8 @@ func (fs *btrfs) keepExtent(address int64, e *btrfsExtent) {
 	unused := byterange.Set{byterange.At(address, e.size)}.Minus(byterange.Union(written, reserved))
 	switch {
 	case len(unused) > 0 && (e.checksummed || e.compressed):
-		for _, user := range e.users {
-			fs.state.Pinning = append(fs.state.Pinning, user.BtrfsPiece)
+		for _, ref := range e.refs {
+			fs.state.Pinning = append(fs.state.Pinning, ref.BtrfsPiece)
 		}
 	case e.compressed:
 		fs.keepLogical(byterange.At(address, e.stored))

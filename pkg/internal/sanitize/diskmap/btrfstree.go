@@ -32,7 +32,9 @@ type btrfsKey struct {
 	offset uint64
 }
 
-func readBtrfsKey(raw []byte) btrfsKey { return btrfsKey{le.Uint64(raw), raw[8], le.Uint64(raw[9:])} }
+func readBtrfsKey(raw []byte) btrfsKey {
+	return btrfsKey{object: le.Uint64(raw), kind: raw[8], offset: le.Uint64(raw[9:])}
+}
 
 type btrfsChunk struct {
 	logical byterange.Range
@@ -55,10 +57,13 @@ func (fs *btrfsTrees) open() bool {
 	fs.super = fs.read(btrfsSuperblockAt, btrfsSuperblockSize)
 	fs.nodeSize = int64(le.Uint32(fs.super[0x94:]))
 	fs.nodes = map[int64]bool{}
-	switch logRoot, devices := le.Uint64(fs.super[0x60:]), le.Uint64(fs.super[0x88:]); {
+	logRoot := le.Uint64(fs.super[0x60:])
+	devices := le.Uint64(fs.super[0x88:])
+	incompat := le.Uint64(fs.super[0xbc:])
+	switch {
 	case devices != 1:
 		fs.fail("its btrfs spans several devices")
-	case le.Uint64(fs.super[0xbc:])&^btrfsIncompatKnown != 0:
+	case incompat&^btrfsIncompatKnown != 0:
 		fs.fail("its btrfs has features that Mirage does not know")
 	case logRoot != 0:
 		fs.fail("its btrfs log has not been replayed")
@@ -68,16 +73,19 @@ func (fs *btrfsTrees) open() bool {
 		return false
 	}
 	deviceSize := int64(le.Uint64(fs.super[0xd1:]))
+	// A large enough device has two more copies of the superblock.
 	for _, at := range []int64{btrfsSuperblockAt, 64 << 20, 256 << 30} {
 		if at+btrfsSuperblockSize < deviceSize {
 			fs.keep(at, btrfsSuperblockSize)
 		}
 	}
 	// The superblock has the chunks in which the tree of all chunks lies.
-	for array := fs.super[0x32b:][:arraySize]; len(array) > btrfsKeySize && !fs.failed(); {
+	array := fs.super[0x32b:][:arraySize]
+	for len(array) > btrfsKeySize && !fs.failed() {
 		array = fs.addChunk(readBtrfsKey(array), array[btrfsKeySize:])
 	}
-	fs.walk(int64(le.Uint64(fs.super[0x58:])), maxTreeDepth, func(key btrfsKey, item []byte) {
+	chunkTreeAt := int64(le.Uint64(fs.super[0x58:]))
+	fs.walk(chunkTreeAt, maxTreeDepth, func(key btrfsKey, item []byte) {
 		if key.kind == btrfsChunkItem {
 			fs.addChunk(key, item)
 		}
@@ -85,7 +93,7 @@ func (fs *btrfsTrees) open() bool {
 	return !fs.failed()
 }
 
-// addChunk returns what follows the item.
+// addChunk reads struct btrfs_chunk from the start of item, and returns what follows it.
 func (fs *btrfsTrees) addChunk(key btrfsKey, item []byte) (rest []byte) {
 	// The flags are those for data, system, metadata and DUP. The others stripe.
 	const headerSize, stripeSize, knownFlags = 48, 32, 0x27
@@ -93,15 +101,17 @@ func (fs *btrfsTrees) addChunk(key btrfsKey, item []byte) (rest []byte) {
 		return nil
 	}
 	stripes := int(le.Uint16(item[44:]))
-	if le.Uint64(item[24:])&^knownFlags != 0 {
+	if flags := le.Uint64(item[24:]); flags&^knownFlags != 0 {
 		fs.fail("its btrfs uses a RAID profile")
 	}
-	if !fs.check(stripes >= 1 && stripes <= 2 && len(item) >= headerSize+stripes*stripeSize, "btrfs chunk") {
+	size := headerSize + stripes*stripeSize
+	if !fs.check(stripes >= 1 && stripes <= 2 && len(item) >= size, "btrfs chunk") {
 		return nil
 	}
 	chunk := btrfsChunk{logical: byterange.At(int64(key.offset), int64(le.Uint64(item)))}
 	for i := range stripes {
-		chunk.copies = append(chunk.copies, int64(le.Uint64(item[headerSize+i*stripeSize+8:])))
+		stripe := item[headerSize+i*stripeSize:]
+		chunk.copies = append(chunk.copies, int64(le.Uint64(stripe[8:])))
 	}
 	at, known := slices.BinarySearchFunc(fs.chunks, chunk, func(a, b btrfsChunk) int {
 		return cmp.Compare(a.logical.Start, b.logical.Start)
@@ -109,12 +119,13 @@ func (fs *btrfsTrees) addChunk(key btrfsKey, item []byte) (rest []byte) {
 	if !known {
 		fs.chunks = slices.Insert(fs.chunks, at, chunk)
 	}
-	return item[headerSize+stripes*stripeSize:]
+	return item[size:]
 }
 
 // locate returns where each copy of a logical range begins. There is always at least one.
 func (fs *btrfsTrees) locate(r byterange.Range) (offsets []int64) {
-	i := sort.Search(len(fs.chunks), func(i int) bool { return fs.chunks[i].logical.Start > r.Start }) - 1
+	startsLater := func(i int) bool { return fs.chunks[i].logical.Start > r.Start }
+	i := sort.Search(len(fs.chunks), startsLater) - 1
 	if !fs.check(i >= 0 && r.End <= fs.chunks[i].logical.End, "btrfs chunk tree") {
 		return []int64{0}
 	}
@@ -139,19 +150,26 @@ func (fs *btrfsTrees) walk(address int64, depthLeft int, visit func(btrfsKey, []
 		fs.nodes[address] = true
 		fs.keepLogical(place)
 	}
-	count, isLeaf, body := int(le.Uint32(node[0x60:])), node[0x64] == 0, node[headerSize:]
+	ownAddress := int64(le.Uint64(node[0x30:]))
+	count := int(le.Uint32(node[0x60:]))
+	isLeaf := node[0x64] == 0
+	body := node[headerSize:]
 	entrySize := pointerSize
 	if isLeaf {
 		entrySize = itemSize
 	}
-	sound := int64(le.Uint64(node[0x30:])) == address && count*entrySize <= len(body) && depthLeft > 0
-	for i := 0; fs.check(sound, "btrfs tree") && i < count; i++ {
+	valid := ownAddress == address && count*entrySize <= len(body) && depthLeft > 0
+	if !fs.check(valid, "btrfs tree") {
+		return
+	}
+	for i := 0; i < count && !fs.failed(); i++ {
 		entry := body[i*entrySize:]
 		if !isLeaf {
 			fs.walk(int64(le.Uint64(entry[btrfsKeySize:])), depthLeft-1, visit)
 			continue
 		}
-		at, size := int(le.Uint32(entry[btrfsKeySize:])), int(le.Uint32(entry[btrfsKeySize+4:]))
+		at := int(le.Uint32(entry[btrfsKeySize:]))
+		size := int(le.Uint32(entry[btrfsKeySize+4:]))
 		if fs.check(at+size <= len(body), "btrfs tree") {
 			visit(readBtrfsKey(entry), body[at:at+size])
 		}

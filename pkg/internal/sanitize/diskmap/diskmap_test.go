@@ -97,13 +97,18 @@ func TestExt4Variants(t *testing.T) {
 				find files -name 'CANARY*' -delete
 				e2fsck -fy disk || [ $? = 1 ]`)
 			keepOnlyUsed(t, dir)
-			shell(t, dir, "e2fsck -fn disk; mkdir out; debugfs -R 'rdump / out' disk; diff -r --no-dereference -x lost+found files out")
+			shell(t, dir, "e2fsck -fn disk; mkdir out; debugfs -R 'rdump / out' disk; "+
+				"diff -r --no-dereference -x lost+found files out")
 		})
 	}
 }
 
 func TestFATVariants(t *testing.T) {
-	for name, options := range map[string]string{"12": "-T 8000 -c 4", "16": "-T 80000 -c 2", "32": "-T 80000 -c 1 -F"} {
+	for name, options := range map[string]string{
+		"12": "-T 8000 -c 4",
+		"16": "-T 80000 -c 2",
+		"32": "-T 80000 -c 1 -F",
+	} {
 		t.Run(name, func(t *testing.T) {
 			dir := t.TempDir()
 			shell(t, dir, files+usedDisk+"rm files/link; mformat -i disk "+options+` ::
@@ -197,7 +202,8 @@ func FuzzLVM(f *testing.F) {
 	f.Fuzz(func(t *testing.T, text string) {
 		volumes, _ := volumesOfGroup(text)
 		for _, volume := range volumes {
-			if outside := byterange.Union(volume.Pieces).Minus(byterange.Set{byterange.At(1<<20, 1<<20)}); len(outside) > 0 {
+			outside := byterange.Union(volume.Pieces).Minus(byterange.Set{byterange.At(1<<20, 1<<20)})
+			if len(outside) > 0 {
 				t.Errorf("%s reaches %v", volume.Name, outside)
 			}
 		}
@@ -246,9 +252,11 @@ func FuzzDisk(f *testing.F) {
 		few + "mke2fs -qF -t ext2 -d files disk 4M",
 		few + "mformat -Ci disk -T 4000 ::; mcopy -si disk files/a ::",
 		few + "truncate -s 128M disk; mkfs.btrfs -qr files disk",
-		few + `printf 'x\n0 0\nd--755 0 0\n' >list; for i in $(seq 40); do echo file-$i ---644 0 0 files/a/b; done >>list
+		few + `printf 'x\n0 0\nd--755 0 0\n' >list
+			for i in $(seq 40); do echo file-$i ---644 0 0 files/a/b; done >>list
 			echo '$' >>list; truncate -s 300M disk; mkfs.xfs -qp list disk`,
-		`truncate -s 4M disk; printf 'label: gpt\nstart=2048,size=1M' | sfdisk -q disk; mke2fs -qFE offset=1048576 disk 1M`,
+		`truncate -s 4M disk; printf 'label: gpt\nstart=2048,size=1M' | sfdisk -q disk
+			mke2fs -qFE offset=1048576 disk 1M`,
 	} {
 		dir := f.TempDir()
 		shell(f, dir, script)

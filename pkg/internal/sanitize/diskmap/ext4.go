@@ -46,7 +46,8 @@ func scanExt4(s *scanner) {
 	}
 	s.keep(0, ext4SuperblockAt+ext4SuperblockSize) // A boot loader may come first.
 	if fs.incompat&ext4IncompatMMP != 0 {
-		fs.keepBlocks(int64(le.Uint64(fs.super[0x168:])), 1)
+		mountProtectionBlock := int64(le.Uint64(fs.super[0x168:]))
+		fs.keepBlocks(mountProtectionBlock, 1)
 	}
 	var descriptors []byte
 	for group := int64(0); group < fs.groups && !s.failed(); group++ {
@@ -59,6 +60,7 @@ func scanExt4(s *scanner) {
 	}
 }
 
+// field returns a 32-bit field of the superblock.
 func (fs *ext4) field(offset int) int64 { return int64(le.Uint32(fs.super[offset:])) }
 
 func (fs *ext4) readSuperblock() bool {
@@ -66,8 +68,10 @@ func (fs *ext4) readSuperblock() bool {
 	fs.compat = le.Uint32(fs.super[0x5c:])
 	fs.incompat = le.Uint32(fs.super[0x60:])
 	fs.roCompat = le.Uint32(fs.super[0x64:])
-	switch firstOrphan := fs.field(0xe8); {
-	case le.Uint16(fs.super[0x3a:])&hasErrors != 0:
+	state := le.Uint16(fs.super[0x3a:])
+	firstOrphan := fs.field(0xe8)
+	switch {
+	case state&hasErrors != 0:
 		fs.fail("its ext4 has errors that fsck has to repair")
 	case fs.incompat&ext4IncompatRecover != 0, firstOrphan != 0:
 		fs.fail("its ext4 journal has not been replayed")
@@ -79,7 +83,8 @@ func (fs *ext4) readSuperblock() bool {
 	fs.firstBlock = fs.field(0x14)
 	fs.blocksPerGroup = fs.field(0x20)
 	fs.inodesPerGroup = fs.field(0x28)
-	fs.inodeSize, fs.descriptorSize = 128, 32
+	fs.inodeSize = 128
+	fs.descriptorSize = 32
 	if revision := fs.field(0x4c); revision > 0 {
 		fs.inodeSize = int64(le.Uint16(fs.super[0x58:]))
 	}
@@ -88,10 +93,13 @@ func (fs *ext4) readSuperblock() bool {
 		blocks |= fs.field(0x150) << 32
 		fs.descriptorSize = int64(le.Uint16(fs.super[0xfe:]))
 	}
-	sound := fs.blockSize <= 64<<10 && blocks > fs.firstBlock && blocks <= fs.size/fs.blockSize &&
-		fs.blocksPerGroup >= 256 && fs.inodesPerGroup > 0 && fs.inodesPerGroup <= 8*fs.blockSize &&
-		isPowerOfTwo(fs.inodeSize, 128, min(fs.blockSize, 4096)) && isPowerOfTwo(fs.descriptorSize, 32, 1024)
-	if !fs.check(sound, "ext4 superblock") {
+	valid := fs.blockSize <= 64<<10 &&
+		blocks > fs.firstBlock && blocks <= fs.size/fs.blockSize &&
+		fs.blocksPerGroup >= 256 &&
+		fs.inodesPerGroup > 0 && fs.inodesPerGroup <= 8*fs.blockSize &&
+		isPowerOfTwo(fs.inodeSize, 128, min(fs.blockSize, 4096)) &&
+		isPowerOfTwo(fs.descriptorSize, 32, 1024)
+	if !fs.check(valid, "ext4 superblock") {
 		return false
 	}
 	fs.groups = divideUp(blocks-fs.firstBlock, fs.blocksPerGroup)
@@ -106,11 +114,12 @@ func (fs *ext4) hasSuperblock(group int64) bool {
 	switch {
 	case group == 0:
 		return true
-	case fs.compat&ext4CompatSparseSuper2 != 0:
+	case fs.compat&ext4CompatSparseSuper2 != 0: // The superblock names the two backups.
 		return group == fs.field(0x24c) || group == fs.field(0x250)
 	case fs.roCompat&ext4ROSparseSuper == 0:
 		return true
 	}
+	// With sparse_super, the backups are in the powers of 3, 5 and 7.
 	for _, base := range []int64{3, 5, 7} {
 		rest := group
 		for rest%base == 0 {
@@ -162,7 +171,10 @@ func (fs *ext4) keepGroupHeader(group int64) {
 		if fs.hasSuperblock(group) {
 			fs.keepBlocks(next, fs.tableBlocks())
 		}
-	} else if place := group % perBlock; place <= 1 || place == perBlock-1 {
+		return
+	}
+	// With meta_bg, a block of descriptors is in the first, second and last of its groups.
+	if place := group % perBlock; place <= 1 || place == perBlock-1 {
 		fs.keepBlocks(next, 1)
 	}
 }
@@ -171,7 +183,7 @@ func (fs *ext4) scanGroup(group int64, descriptor []byte) {
 	const inodesUninit, blocksUninit = 0x1, 0x2
 	blockAt := func(offset int) int64 {
 		block := int64(le.Uint32(descriptor[offset:]))
-		if len(descriptor) >= 64 {
+		if len(descriptor) >= 64 { // A long descriptor has the high half too.
 			block |= int64(le.Uint32(descriptor[offset+0x20:])) << 32
 		}
 		return block
@@ -188,13 +200,16 @@ func (fs *ext4) scanGroup(group int64, descriptor []byte) {
 		return
 	}
 	fs.keepBlocks(inodeBitmap, 1)
-	bitmap := fs.readBlock(inodeBitmap)
-	isTaken := func(index int64) bool { return bitmap[index/8]>>(index%8)&1 != 0 }
+	fs.scanInodeTable(group, fs.readBlock(inodeBitmap), inodeTable*fs.blockSize)
+}
+
+// scanInodeTable keeps a group's live inodes, and the blocks that they point to.
+func (fs *ext4) scanInodeTable(group int64, bitmap []byte, tableAt int64) {
+	isTaken := func(index int64) bool { return bitmap[index/8]&(1<<(index%8)) != 0 }
 	count := fs.inodesPerGroup
 	for count > 0 && !isTaken(count-1) {
 		count--
 	}
-	tableAt := inodeTable * fs.blockSize
 	if !fs.checkBounds(tableAt, count*fs.inodeSize) {
 		return
 	}
@@ -213,7 +228,9 @@ func (fs *ext4) scanGroup(group int64, descriptor []byte) {
 }
 
 // ext4Checksum continues ext4's CRC, which unlike the usual one is never inverted.
-func ext4Checksum(sum uint32, data []byte) uint32 { return ^crc32.Update(^sum, castagnoli(), data) }
+func ext4Checksum(sum uint32, data []byte) uint32 {
+	return ^crc32.Update(^sum, castagnoli(), data)
+}
 
 func (fs *ext4) checksumSeed() uint32 {
 	if fs.incompat&ext4IncompatCsumSeed != 0 {

@@ -1,7 +1,6 @@
 package diskmap
 
 import (
-	"bytes"
 	"slices"
 )
 
@@ -45,12 +44,12 @@ func (i ext4Inode) hasBlocks() bool {
 }
 
 func (fs *ext4) scanInode(inode ext4Inode) {
-	attributes := int64(le.Uint32(inode.raw[0x68:]))
+	xattrBlock := int64(le.Uint32(inode.raw[0x68:]))
 	if fs.incompat&ext4Incompat64Bit != 0 {
-		attributes |= int64(le.Uint16(inode.raw[0x76:])) << 32
+		xattrBlock |= int64(le.Uint16(inode.raw[0x76:])) << 32
 	}
-	if attributes != 0 {
-		fs.keepBlocks(attributes, 1)
+	if xattrBlock != 0 {
+		fs.keepBlocks(xattrBlock, 1)
 	}
 	if !inode.hasBlocks() || fs.failed() {
 		return
@@ -63,13 +62,14 @@ func (fs *ext4) scanInode(inode ext4Inode) {
 		extents = fs.readBlockMap(root)
 	}
 
-	switch journal := fs.field(0xe0); {
+	journalInode := fs.field(0xe0)
+	switch {
 	case inode.number == ext4ResizeInode:
-		// Its map is all that matters. It points to room that was never written.
-	case inode.number == journal:
+		// Only its map is needed, which is kept by now. The blocks in it were never written.
+	case inode.number == journalInode:
 		fs.keepJournalSuperblock(extents)
 	case inode.has(ext4Encrypted | ext4Verity):
-		// Their last block, and what follows it, is more than padding.
+		// Such a file has data beyond its size, so all its blocks are kept whole.
 		for _, e := range extents {
 			fs.keep(e.inVolume, e.length)
 		}
@@ -101,9 +101,10 @@ func (fs *ext4) keepJournalSuperblock(extents []extent) {
 // One that is only reserved, as by fallocate, still holds whatever was there before.
 func (fs *ext4) appendExtentTree(extents []extent, node []byte, depthLeft int) []extent {
 	const magic, entrySize, maxWritten = 0xf30a, 12, 32768
-	count, depth := int(le.Uint16(node[2:])), le.Uint16(node[6:])
-	sound := le.Uint16(node) == magic && (count+1)*entrySize <= len(node) && depthLeft > 0
-	if !fs.check(sound && len(extents) < MaxRanges, "ext4 extent tree") {
+	count := int(le.Uint16(node[2:]))
+	depth := le.Uint16(node[6:])
+	valid := le.Uint16(node) == magic && (count+1)*entrySize <= len(node) && depthLeft > 0
+	if !fs.check(valid && len(extents) < MaxRanges, "ext4 extent tree") {
 		return nil
 	}
 	for entry := range slices.Chunk(node[entrySize:][:count*entrySize], entrySize) {
@@ -111,7 +112,10 @@ func (fs *ext4) appendExtentTree(extents []extent, node []byte, depthLeft int) [
 			child := int64(le.Uint32(entry[4:])) | int64(le.Uint16(entry[8:]))<<32
 			fs.keepBlocks(child, 1)
 			extents = fs.appendExtentTree(extents, fs.readBlock(child), depthLeft-1)
-		} else if blocks := int64(le.Uint16(entry[4:])); blocks <= maxWritten {
+			continue
+		}
+		// A length above maxWritten marks an extent that is only reserved.
+		if blocks := int64(le.Uint16(entry[4:])); blocks <= maxWritten {
 			first := int64(le.Uint32(entry[8:])) | int64(le.Uint16(entry[6:]))<<32
 			extents = fs.appendBlocks(extents, int64(le.Uint32(entry)), first, blocks)
 		}
@@ -120,7 +124,11 @@ func (fs *ext4) appendExtentTree(extents []extent, node []byte, depthLeft int) [
 }
 
 func (fs *ext4) appendBlocks(extents []extent, inFile, first, count int64) []extent {
-	next := extent{inFile * fs.blockSize, first * fs.blockSize, count * fs.blockSize}
+	next := extent{
+		inFile:   inFile * fs.blockSize,
+		inVolume: first * fs.blockSize,
+		length:   count * fs.blockSize,
+	}
 	if len(extents) > 0 {
 		last := &extents[len(extents)-1]
 		if last.inFile+last.length == next.inFile && last.inVolume+last.length == next.inVolume {
@@ -153,7 +161,8 @@ func (fs *ext4) readBlockMap(root []byte) (extents []extent) {
 			walk(pointers[4*i:], inFile+i*span/perBlock, span/perBlock)
 		}
 	}
-	inFile, span := int64(0), int64(1)
+	inFile := int64(0)
+	span := int64(1)
 	for i := range ext4MapSize / 4 {
 		if i >= direct {
 			span *= perBlock
@@ -162,77 +171,4 @@ func (fs *ext4) readBlockMap(root []byte) (extents []extent) {
 		inFile += span
 	}
 	return extents
-}
-
-// cleanFolderBlock erases the names of deleted files, which Linux leaves before 5.13.
-func (fs *ext4) cleanFolderBlock(folder ext4Inode, offset int64, isFirst bool) {
-	old := fs.read(offset, fs.blockSize)
-	block := bytes.Clone(old)
-	hasChecksum := fs.roCompat&ext4ROMetadataCsum != 0
-	if folder.has(ext4Indexed) && cleanExt4Index(block, isFirst, hasChecksum) {
-		fs.writeIfChanged(offset, old, block)
-		return
-	}
-	const tailSize = 12
-	entries := block
-	if hasChecksum {
-		entries = block[:len(block)-tailSize]
-	}
-	if !fs.check(cleanExt4Entries(entries), "ext4 folder") {
-		return
-	}
-	if hasChecksum {
-		sum := ext4Checksum(fs.checksumSeed(), le.AppendUint32(nil, uint32(folder.number)))
-		sum = ext4Checksum(sum, folder.raw[0x64:][:4]) // The inode's generation.
-		sumAt := len(block) - 4
-		fs.check(le.Uint32(old[sumAt:]) == ext4Checksum(sum, old[:len(entries)]), "ext4 folder")
-		le.PutUint32(block[sumAt:], ext4Checksum(sum, entries))
-	}
-	fs.writeIfChanged(offset, old, block)
-}
-
-// cleanExt4Index erases the unused slots of a block of a folder's hash tree, which its
-// checksum does not cover. It reports whether the block is one.
-func cleanExt4Index(block []byte, isRoot, hasChecksum bool) bool {
-	const slotSize = 8
-	slotsAt := 8 // Behind an empty entry.
-	if isRoot {
-		slotsAt = 32 // Behind ".", ".." and the tree's settings.
-	} else if le.Uint32(block) != 0 || block[6] != 0 {
-		return false
-	}
-	slots := block[slotsAt:]
-	if hasChecksum {
-		slots = slots[:len(slots)-slotSize]
-	}
-	limit, count := int(le.Uint16(slots)), int(le.Uint16(slots[2:]))
-	if limit*slotSize != len(slots) || count == 0 || count > limit {
-		return false
-	}
-	clear(slots[count*slotSize:])
-	return true
-}
-
-// cleanExt4Entries erases all but the live entries, and reports whether they are sound.
-func cleanExt4Entries(entries []byte) bool {
-	const nameLengthAt, nameAt = 6, 8
-	for len(entries) > 0 {
-		if len(entries) < nameAt {
-			return false
-		}
-		length := int(le.Uint16(entries[4:]))
-		if length == 0 || length == 0xffff {
-			length = 64 << 10
-		}
-		used := nameAt + int(entries[nameLengthAt])
-		if isDeleted := le.Uint32(entries) == 0; isDeleted {
-			used = nameLengthAt
-		}
-		if length < max(used, nameAt) || length > len(entries) {
-			return false
-		}
-		clear(entries[used:length])
-		entries = entries[length:]
-	}
-	return true
 }

@@ -28,8 +28,8 @@ type physicalVolume struct {
 }
 
 // withLogicalVolumes replaces LVM's partitions by the logical volumes on them. If any of
-// those is more than a row of pieces, as a thin pool or a snapshot is, the partitions stay,
-// with an Err: a change to one such volume could damage another.
+// those is not linear, such as a thin pool or a snapshot, the partitions stay and get an
+// Err, because a change to one such volume could damage another.
 func withLogicalVolumes(layout Layout) Layout {
 	isMember := func(v Volume) bool { return v.Kind == lvmMember && v.Err == nil }
 	var members []Volume
@@ -72,6 +72,7 @@ func readLVM(members []Volume) (layout Layout, err error) {
 		}
 		for name, group := range described.sections {
 			key := name + " " + group.text("id")
+			// Each member has a copy of its group's metadata. The highest seqno is the newest.
 			if known := groups[key]; known == nil || known.number("seqno") < group.number("seqno") {
 				groups[key] = group
 			}
@@ -101,12 +102,15 @@ func readPhysicalVolume(v Volume) (pv physicalVolume, err error) {
 	}
 	pv.id = string(label[headerAt:][:32])
 	// Two lists follow, each ended by zeros: the data areas, and the metadata areas.
-	list := 0
-	for area := label[headerAt+40:]; len(area) >= 16 && list < 2; area = area[16:] {
+	const areaSize = 16
+	listsEnded := 0
+	for area := label[headerAt+40:]; len(area) >= areaSize && listsEnded < 2; area = area[areaSize:] {
 		offset := int64(le.Uint64(area))
 		if offset == 0 {
-			list++
-		} else if list == 1 {
+			listsEnded++
+			continue
+		}
+		if isMetadata := listsEnded == 1; isMetadata {
 			if text := readLVMMetadata(s, offset); text != "" {
 				pv.metadata = text
 			}
@@ -121,42 +125,30 @@ func readLVMMetadata(s *scanner, area int64) string {
 	header := s.read(area, SectorSize)
 	s.keep(area, SectorSize)
 	areaSize := int64(le.Uint64(header[32:]))
-	offset, size := int64(le.Uint64(header[40:])), int64(le.Uint64(header[48:]))
-	sound := string(header[4:20]) == " LVM2 x[5A%r0N*>" &&
+	offset := int64(le.Uint64(header[40:]))
+	size := int64(le.Uint64(header[48:]))
+	valid := string(header[4:20]) == " LVM2 x[5A%r0N*>" &&
 		offset >= 0 && offset <= areaSize && size >= 0 && size <= maxLVMMetadata
-	if !s.check(sound, "LVM metadata") {
+	if !s.check(valid, "LVM metadata") {
 		return ""
 	}
+	// Text that reaches the area's end continues behind the header.
 	head := min(size, areaSize-offset)
 	s.keep(area+offset, head)
 	s.keep(area+SectorSize, size-head)
 	return string(s.read(area+offset, head)) + string(s.read(area+SectorSize, size-head))
 }
 
-func logicalVolumes(group *lvmSection, physical map[string]physicalVolume) (volumes []Volume, err error) {
+func logicalVolumes(group *lvmSection, physical map[string]physicalVolume) ([]Volume, error) {
+	var volumes []Volume
 	listed := group.section("logical_volumes").sections
 	for _, name := range slices.Sorted(maps.Keys(listed)) {
 		volume := Volume{Name: "logical volume " + printable(group.name+"/"+name)}
 		for i := range len(listed[name].sections) {
 			segment := listed[name].section(fmt.Sprintf("segment%d", i+1))
-			stripes := segment.values["stripes"]
-			if segment.text("type") != "striped" || len(stripes) != 2 {
-				return nil, fmt.Errorf("%s is thin, striped, mirrored, cached or a snapshot", volume.Name)
+			if err := volume.appendSegment(segment, group, physical); err != nil {
+				return nil, err
 			}
-			described := group.section("physical_volumes").section(stripes[0])
-			pv, found := physical[strings.ReplaceAll(described.text("id"), "-", "")]
-			if !found {
-				return nil, fmt.Errorf("a part of %s is on another disk", volume.Name)
-			}
-			extentSize := group.number("extent_size") * SectorSize
-			start := described.number("pe_start")*SectorSize + lvmNumber(stripes[1])*extentSize
-			length := segment.number("extent_count") * extentSize
-			inOrder := segment.number("start_extent")*extentSize == volume.Size()
-			if !inOrder || length <= 0 || !newScanner(pv.Volume).contains(start, length) {
-				return nil, errDamagedLVM
-			}
-			volume.Pieces = append(volume.Pieces, pv.onDisk(byterange.At(start, length))...)
-			volume.disk = pv.disk
 		}
 		volume.identify()
 		if volume.Kind == lvmMember {
@@ -165,4 +157,29 @@ func logicalVolumes(group *lvmSection, physical map[string]physicalVolume) (volu
 		volumes = append(volumes, volume)
 	}
 	return volumes, nil
+}
+
+// appendSegment extends a logical volume by its next segment.
+func (v *Volume) appendSegment(segment, group *lvmSection, physical map[string]physicalVolume) error {
+	// LVM writes a linear segment as "striped" with one stripe, which is a pair of a
+	// physical volume's name and the first extent on it.
+	stripes := segment.values["stripes"]
+	if segment.text("type") != "striped" || len(stripes) != 2 {
+		return fmt.Errorf("%s is thin, striped, mirrored, cached or a snapshot", v.Name)
+	}
+	described := group.section("physical_volumes").section(stripes[0])
+	pv, found := physical[strings.ReplaceAll(described.text("id"), "-", "")]
+	if !found {
+		return fmt.Errorf("a part of %s is on another disk", v.Name)
+	}
+	extentSize := group.number("extent_size") * SectorSize
+	start := described.number("pe_start")*SectorSize + lvmNumber(stripes[1])*extentSize
+	length := segment.number("extent_count") * extentSize
+	inOrder := segment.number("start_extent")*extentSize == v.Size()
+	if !inOrder || length <= 0 || !newScanner(pv.Volume).contains(start, length) {
+		return errDamagedLVM
+	}
+	v.Pieces = append(v.Pieces, pv.onDisk(byterange.At(start, length))...)
+	v.disk = pv.disk
+	return nil
 }

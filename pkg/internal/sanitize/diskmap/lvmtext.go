@@ -41,6 +41,7 @@ func lvmNumber(text string) int64 {
 func parseLVM(text string) (*lvmSection, error) {
 	// A comment, a string, a bracket or a word. Commas need no token.
 	token := regexp.MustCompile(`#.*|"(?:[^"\\]|\\.)*"|[{}\[\]=]|[^\s\x00{}\[\]=,"#]+`)
+	// open has the sections that are not closed yet, outermost first.
 	open := []*lvmSection{newLVMSection("")}
 	var name string
 	var inValue, inList bool
@@ -60,7 +61,8 @@ func parseLVM(text string) (*lvmSection, error) {
 		case word == "[":
 			inList = true
 		case word == "]":
-			inValue, inList = false, false
+			inValue = false
+			inList = false
 		case inValue:
 			current.values[name] = append(current.values[name], strings.Trim(word, `"`))
 			inValue = inList

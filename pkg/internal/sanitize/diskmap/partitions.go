@@ -26,7 +26,7 @@ func ReadLayout(disk Disk, size int64) Layout {
 	whole.identify()
 	s := newScanner(whole)
 	var partitions []Volume
-	if whole.Kind != FAT && s.has(510, mbrMagic) {
+	if whole.Kind != FAT && s.has(mbrMagicAt, mbrMagic) {
 		partitions = readMBR(s)
 	}
 	tables, err := s.result()
@@ -34,6 +34,7 @@ func ReadLayout(disk Disk, size int64) Layout {
 	case err != nil:
 		whole.Err = err
 	case len(partitions) == 0:
+		// The whole disk is one volume.
 	case errors.Is(whole.Err, errUnknown):
 		return withLogicalVolumes(Layout{Tables: tables, Volumes: partitions})
 	default:
@@ -43,17 +44,21 @@ func ReadLayout(disk Disk, size int64) Layout {
 }
 
 func newPartition(s *scanner, number int, firstSector, sectors int64) Volume {
-	const most = 1 << 50
+	const maxSector = 1 << 50 // Far larger numbers would overflow as offsets.
 	piece := byterange.At(firstSector*SectorSize, sectors*SectorSize)
-	sound := firstSector > 0 && firstSector < most && sectors > 0 && sectors < most
-	partition := Volume{Name: fmt.Sprintf("partition %d", number), Pieces: []byterange.Range{piece}, disk: s.volume.disk}
-	if s.check(sound && s.contains(piece.Start, piece.Len()), "partition table") {
+	valid := firstSector > 0 && firstSector < maxSector && sectors > 0 && sectors < maxSector
+	partition := Volume{
+		Name:   fmt.Sprintf("partition %d", number),
+		Pieces: []byterange.Range{piece},
+		disk:   s.volume.disk,
+	}
+	if s.check(valid && s.contains(piece.Start, piece.Len()), "partition table") {
 		partition.identify()
 	}
 	return partition
 }
 
-const mbrMagic = "\x55\xaa"
+const mbrMagicAt, mbrMagic = 510, "\x55\xaa"
 
 type mbrEntry struct {
 	kind           byte
@@ -64,8 +69,13 @@ func (e mbrEntry) isExtended() bool { return e.kind == 0x05 || e.kind == 0x0f ||
 
 func readMBREntries(s *scanner, sector int64) (entries []mbrEntry) {
 	s.keep(sector*SectorSize, SectorSize)
-	for raw := range slices.Chunk(s.read(sector*SectorSize+446, 4*16), 16) {
-		entries = append(entries, mbrEntry{raw[4], int64(le.Uint32(raw[8:])), int64(le.Uint32(raw[12:]))})
+	const tableAt, entrySize = 446, 16
+	for raw := range slices.Chunk(s.read(sector*SectorSize+tableAt, 4*entrySize), entrySize) {
+		entries = append(entries, mbrEntry{
+			kind:    raw[4],
+			first:   int64(le.Uint32(raw[8:])),
+			sectors: int64(le.Uint32(raw[12:])),
+		})
 	}
 	return entries
 }
@@ -91,7 +101,11 @@ func readMBR(s *scanner) (partitions []Volume) {
 // readExtended follows the chain of tables in an extended partition.
 func readExtended(s *scanner, first int64) (partitions []Volume) {
 	const firstNumber, maxTables = 5, 200
-	for table, tables := first, 0; table != 0 && s.check(tables < maxTables, "partition table"); tables++ {
+	table := first
+	for tables := 0; table != 0; tables++ {
+		if !s.check(tables < maxTables, "partition table") {
+			break
+		}
 		next := int64(0)
 		for _, entry := range readMBREntries(s, table) {
 			switch {
@@ -124,17 +138,20 @@ func readGPT(s *scanner) (partitions []Volume) {
 		return nil
 	}
 	// On a disk that has grown, the backup is not in the last sector.
-	readGPTCopy(s, int64(le.Uint64(header[32:])))
+	backupSector := int64(le.Uint64(header[32:]))
+	readGPTCopy(s, backupSector)
 	for i, entry := range entries {
 		kind := [16]byte(entry)
 		if kind == [16]byte{} {
 			continue
 		}
-		first, last := int64(le.Uint64(entry[32:])), int64(le.Uint64(entry[40:]))
+		first := int64(le.Uint64(entry[32:]))
+		last := int64(le.Uint64(entry[40:]))
 		partition := newPartition(s, i+1, first, last-first+1)
 		isBootCode := slices.Contains(bootCodeTypes, string(kind[:])) && partition.Size() <= maxBootCode
 		if isBootCode && errors.Is(partition.Err, errUnknown) {
-			partition.Kind, partition.Err = BootCode, nil
+			partition.Kind = BootCode
+			partition.Err = nil
 		}
 		partitions = append(partitions, partition)
 	}
@@ -148,7 +165,8 @@ func readGPTCopy(s *scanner, sector int64) (header []byte, entries [][]byte) {
 	}
 	header = s.read(sector*SectorSize, SectorSize)
 	at := int64(le.Uint64(header[72:])) * SectorSize
-	count, size := int64(le.Uint32(header[80:])), int64(le.Uint32(header[84:]))
+	count := int64(le.Uint32(header[80:]))
+	size := int64(le.Uint32(header[84:]))
 	if count > MaxVolumes || !isPowerOfTwo(size, 128, 4096) || !s.contains(at, count*size) {
 		return nil, nil
 	}

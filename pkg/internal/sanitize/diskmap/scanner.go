@@ -49,9 +49,9 @@ func (s *scanner) fail(format string, args ...any) {
 
 func (s *scanner) failed() bool { return s.err != nil }
 
-// check fails the scan unless a structure is sound, and reports whether it may go on.
-func (s *scanner) check(sound bool, structure string) bool {
-	if !sound {
+// check fails the scan unless a structure is valid, and reports whether it may go on.
+func (s *scanner) check(valid bool, structure string) bool {
+	if !valid {
 		s.fail("its %s is damaged", structure)
 	}
 	return !s.failed()
@@ -68,7 +68,7 @@ func (s *scanner) checkBounds(offset, length int64) bool {
 	return !s.failed()
 }
 
-// read always returns length bytes, so the caller bounds that.
+// read returns length bytes even after a failure, so the caller must bound length.
 func (s *scanner) read(offset, length int64) []byte {
 	data := make([]byte, length)
 	s.budget -= length
@@ -85,6 +85,7 @@ func (s *scanner) writeIfChanged(offset int64, old, edited []byte) {
 	}
 }
 
+// transfer reads or writes a range of the volume, which may lie in several pieces of the disk.
 func (s *scanner) transfer(do func([]byte, int64) (int, error), offset int64, data []byte) {
 	for _, part := range s.volume.onDisk(byterange.At(offset, int64(len(data)))) {
 		if _, err := do(data[:part.Len()], part.Start); err != nil {
@@ -101,6 +102,7 @@ func (s *scanner) has(offset int64, magic string) bool {
 	return s.contains(offset, length) && string(s.read(offset, length)) == magic
 }
 
+// keep marks a range of the volume as in use.
 func (s *scanner) keep(offset, length int64) {
 	if !s.checkBounds(offset, length) || length == 0 {
 		return
@@ -149,7 +151,9 @@ func (s *scanner) keepContent(extents []extent, size int64) {
 	}
 }
 
-func isPowerOfTwo(n, least, most int64) bool { return n >= least && n <= most && n&(n-1) == 0 }
+func isPowerOfTwo(n, lowest, highest int64) bool {
+	return n >= lowest && n <= highest && n&(n-1) == 0
+}
 
 func divideUp(n, by int64) int64 { return (n + by - 1) / by }
 

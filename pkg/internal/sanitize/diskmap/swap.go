@@ -23,7 +23,8 @@ func SwapHeader(start []byte) []byte {
 		return nil
 	}
 	for page := 4 << 10; page <= min(MaxSwapPage, len(start)); page *= 4 {
-		if end := string(start[page-len(swapMagic) : page]); end == swapMagic || end == hibernatedMagic {
+		end := string(start[page-len(swapMagic) : page])
+		if end == swapMagic || end == hibernatedMagic {
 			return start[:page]
 		}
 	}
@@ -46,7 +47,9 @@ func (s *scanner) keepSwapHeader(offset int64) {
 	s.keep(offset+swapBadPagesAt, min(4*badPages, page-swapBadPagesAt))
 	magicSize := int64(len(swapMagic))
 	if s.has(offset+page-magicSize, hibernatedMagic) {
-		magicSize *= 2 // The guest finds no memory to resume, and boots.
+		// Keep the original magic too, which lies before this one. The guest then finds no
+		// memory to resume, and boots.
+		magicSize *= 2
 	}
 	s.keep(offset+page-magicSize, magicSize)
 }

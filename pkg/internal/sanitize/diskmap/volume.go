@@ -13,6 +13,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"slices"
 	"strings"
 
 	"github.com/mirage/mirage/pkg/internal/byterange"
@@ -69,7 +70,8 @@ func (v Volume) Size() (size int64) {
 // onDisk returns the parts of the disk that hold a range of the volume, in order.
 func (v Volume) onDisk(r byterange.Range) (parts []byterange.Range) {
 	for _, piece := range v.Pieces {
-		start, end := max(r.Start, 0), min(r.End, piece.Len())
+		start := max(r.Start, 0)
+		end := min(r.End, piece.Len())
 		if start < end {
 			parts = append(parts, byterange.Range{Start: piece.Start + start, End: piece.Start + end})
 		}
@@ -104,7 +106,7 @@ func (v Volume) Used() (byterange.Set, error) {
 	return s.result()
 }
 
-// signature is bytes by which a kind of content is known.
+// signature is the magic bytes that identify a kind of content.
 type signature struct {
 	offset int64
 	magic  string
@@ -162,8 +164,13 @@ var errUnknown = errors.New("it holds no file system that Mirage knows")
 // member looks like the file system that the array holds.
 func hasRAIDSuperblock(s *scanner) bool {
 	const magic = "\xfc\x4e\x2b\xa9"
-	return s.has(0, magic) || s.has(4<<10, magic) ||
-		s.has((s.size-8<<10)&^(4<<10-1), magic) || s.has(s.size&^(64<<10-1)-64<<10, magic)
+	offsets := []int64{
+		0,                               // version 1.1
+		4 << 10,                         // version 1.2
+		(s.size - 8<<10) &^ (4<<10 - 1), // version 1.0
+		s.size&^(64<<10-1) - 64<<10,     // version 0.90
+	}
+	return slices.ContainsFunc(offsets, func(at int64) bool { return s.has(at, magic) })
 }
 
 // printable makes a name from the disk fit for a message.

@@ -23,7 +23,9 @@ func (fs *xfs) scanInode(number uint64, offset int64, raw []byte) {
 		return
 	}
 	inode := bytes.Clone(raw)
-	data, attributes := inode[forksAt:], []byte(nil)
+	// The inode ends in two forks: one for the data, and maybe one for the attributes.
+	data := inode[forksAt:]
+	var attributes []byte
 	kind := be.Uint16(raw[2:]) & modeType
 	if isFree := kind == 0; isFree {
 		clear(data)
@@ -31,31 +33,31 @@ func (fs *xfs) scanInode(number uint64, offset int64, raw []byte) {
 		return
 	}
 	if attributesAt > 0 {
-		data, attributes = data[:attributesAt], data[attributesAt:]
+		attributes = data[attributesAt:]
+		data = data[:attributesAt]
 	}
 	size := int64(be.Uint64(raw[56:]))
-	dataExtents, attributeExtents := int64(be.Uint32(raw[76:])), int64(be.Uint16(raw[80:]))
-	if be.Uint64(raw[120:])&hasLargeCounts != 0 {
-		dataExtents, attributeExtents = int64(be.Uint64(raw[24:])), dataExtents
+	dataExtents := int64(be.Uint32(raw[76:]))
+	attributeExtents := int64(be.Uint16(raw[80:]))
+	if flags := be.Uint64(raw[120:]); flags&hasLargeCounts != 0 {
+		// With nrext64, both counts are wider and lie elsewhere.
+		dataExtents = int64(be.Uint64(raw[24:]))
+		attributeExtents = int64(be.Uint32(raw[76:]))
 	}
 
 	format := raw[5]
 	used := fs.cleanFork(data, format, size, dataExtents)
 	if attributes != nil {
-		fs.cleanFork(attributes, raw[83], int64(be.Uint16(attributes)), attributeExtents)
+		attributeFormat := raw[83]
+		localSize := int64(be.Uint16(attributes))
+		fs.cleanFork(attributes, attributeFormat, localSize, attributeExtents)
 	}
 	fs.rewrite(offset, raw, inode, checksumAt)
 	if fs.failed() || fs.isSystemFile(number) {
 		return
 	}
 
-	var records []byte
-	switch format {
-	case xfsExtents:
-		records = used
-	case xfsBtree:
-		records = fs.appendRecords(nil, be.Uint16(data), be.Uint16(data[2:]), data[4:], maxTreeDepth)
-	}
+	records := fs.extentRecords(format, used)
 	switch kind {
 	case modeRegular:
 		fs.scanFile(records, size)
@@ -67,8 +69,21 @@ func (fs *xfs) scanInode(number uint64, offset int64, raw []byte) {
 	}
 }
 
+// extentRecords returns the extents of a data fork, in their form on disk.
+func (fs *xfs) extentRecords(format byte, fork []byte) []byte {
+	switch format {
+	case xfsExtents:
+		return fork
+	case xfsBtree:
+		level, count := be.Uint16(fork), be.Uint16(fork[2:])
+		return fs.appendRecords(nil, level, count, fork[4:], maxTreeDepth)
+	}
+	return nil
+}
+
 // isSystemFile finds the quota and realtime files, whose size says nothing of their content.
 func (fs *xfs) isSystemFile(number uint64) bool {
+	// These fields of the superblock hold their inode numbers.
 	return slices.ContainsFunc([]int{64, 72, 160, 168, 232}, func(field int) bool {
 		return be.Uint64(fs.super[field:]) == number
 	})
@@ -110,7 +125,8 @@ func (fs *xfs) rewrite(offset int64, old, edited []byte, checksumAt int) {
 func (fs *xfs) appendRecords(records []byte, level, count uint16, body []byte, depthLeft int) []byte {
 	const headerSize = 72
 	room := len(body) / xfsExtentSize
-	if !fs.check(int(count) <= room && depthLeft > 0 && len(records) < MaxRanges*xfsExtentSize, "XFS extent tree") {
+	valid := int(count) <= room && depthLeft > 0 && len(records) < MaxRanges*xfsExtentSize
+	if !fs.check(valid, "XFS extent tree") {
 		return nil
 	}
 	if level == 0 {
@@ -120,7 +136,8 @@ func (fs *xfs) appendRecords(records []byte, level, count uint16, body []byte, d
 	for i := range int(count) {
 		child := fs.read(fs.offsetOf(be.Uint64(pointers[8*i:])), fs.blockSize)
 		fs.check(string(child[:4]) == "BMA3", "XFS extent tree")
-		records = fs.appendRecords(records, be.Uint16(child[4:]), be.Uint16(child[6:]), child[headerSize:], depthLeft-1)
+		childLevel, childCount := be.Uint16(child[4:]), be.Uint16(child[6:])
+		records = fs.appendRecords(records, childLevel, childCount, child[headerSize:], depthLeft-1)
 	}
 	return records
 }
@@ -128,11 +145,15 @@ func (fs *xfs) appendRecords(records []byte, level, count uint16, body []byte, d
 // decodeExtent unpacks a flag, 54 bits of offset, 52 of block number and 21 of length.
 func (fs *xfs) decodeExtent(record []byte) (e extent, written bool) {
 	high, low := be.Uint64(record), be.Uint64(record[8:])
+	written = high>>63 == 0
+	blockInFile := (high >> 9) & (1<<54 - 1)
+	block := (high&(1<<9-1))<<43 | low>>21
+	blocks := low & (1<<21 - 1)
 	return extent{
-		inFile:   int64(high<<1>>10) * fs.blockSize,
-		inVolume: fs.offsetOf(high&0x1ff<<43 | low>>21),
-		length:   int64(low&(1<<21-1)) * fs.blockSize,
-	}, high>>63 == 0
+		inFile:   int64(blockInFile) * fs.blockSize,
+		inVolume: fs.offsetOf(block),
+		length:   int64(blocks) * fs.blockSize,
+	}, written
 }
 
 func (fs *xfs) scanFile(records []byte, size int64) {
@@ -145,47 +166,4 @@ func (fs *xfs) scanFile(records []byte, size int64) {
 		}
 	}
 	fs.keepContent(content, size)
-}
-
-// cleanFolder erases the names of deleted files in one extent of a folder.
-func (fs *xfs) cleanFolder(e extent) {
-	const headerSize, checksumAt = 64, 4
-	size := fs.folderBlockSize
-	for at := -e.inFile & (size - 1); at+size <= e.length && !fs.failed(); at += size {
-		old := fs.read(e.inVolume+at, size)
-		block := bytes.Clone(old)
-		end := size
-		switch string(block[:4]) {
-		case "XDD3":
-		case "XDB3": // The only block of a folder, which ends in a table of hashes.
-			end -= 8 + 8*int64(be.Uint32(block[size-8:]))
-		default:
-			continue
-		}
-		if fs.check(end >= headerSize && cleanXFSEntries(block[headerSize:end]), "XFS folder") {
-			fs.rewrite(e.inVolume+at, old, block, checksumAt)
-		}
-	}
-}
-
-// cleanXFSEntries erases all but the live entries, and reports whether they are sound.
-// Each entry and each gap is a multiple of 8 bytes, and ends in its own offset.
-func cleanXFSEntries(entries []byte) bool {
-	const gapMark, nameLengthAt, offsetSize = 0xffff, 8, 2
-	for len(entries) >= 8 {
-		used, length := 4, int(be.Uint16(entries[2:]))
-		if be.Uint16(entries) != gapMark {
-			if len(entries) <= nameLengthAt {
-				return false
-			}
-			used = nameLengthAt + 1 + int(entries[nameLengthAt]) + 1 // The file's type follows its name.
-			length = (used + offsetSize + 7) &^ 7
-		}
-		if length < used+offsetSize || length > len(entries) {
-			return false
-		}
-		clear(entries[used : length-offsetSize])
-		entries = entries[length:]
-	}
-	return len(entries) == 0
 }
