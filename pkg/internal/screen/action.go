@@ -1,7 +1,6 @@
 package screen
 
 import (
-	"cmp"
 	"fmt"
 	"image"
 	"strings"
@@ -33,6 +32,7 @@ type planner struct {
 	steps []step
 }
 
+// plan checks all the actions, and returns the steps that carry them out.
 func plan(actions []api.InputAction, view projection) ([]step, error) {
 	p := planner{view: view}
 	for i, action := range actions {
@@ -69,10 +69,11 @@ func (p *planner) action(a api.InputAction) error {
 
 func (p *planner) add(pause time.Duration, events ...Event) error {
 	if len(p.steps) >= maxSteps {
-		return errdefs.New(api.CodeLimitExceeded, "one call takes at most %d keystrokes and pointer moves", maxSteps).
+		return errdefs.New(api.CodeLimitExceeded,
+			"one call takes at most %d keystrokes and pointer moves", maxSteps).
 			WithHint("Put long text in a file with `mirage cp` (file_write).")
 	}
-	p.steps = append(p.steps, step{events, pause})
+	p.steps = append(p.steps, step{events: events, pause: pause})
 	return nil
 }
 
@@ -117,13 +118,14 @@ func (p *planner) pointer(a api.InputAction) error {
 	}
 	var held chord
 	if a.Keys != "" {
-		if held, err = parseChord(a.Keys); err != nil {
+		held, err = parseChord(a.Keys)
+		if err != nil {
 			return err
 		}
 	}
-	button, ok := map[string]Buttons{"left": Left, "middle": Middle, "right": Right}[cmp.Or(a.Button, "left")]
-	if !ok {
-		return invalid("the buttons are left, middle and right")
+	button, err := parseButton(a.Button)
+	if err != nil {
+		return err
 	}
 	switch a.Type {
 	case "click":
@@ -140,6 +142,19 @@ func (p *planner) pointer(a api.InputAction) error {
 	return p.gesture(at, held, nil)
 }
 
+func parseButton(name string) (Buttons, error) {
+	switch name {
+	case "", "left":
+		return Left, nil
+	case "middle":
+		return Middle, nil
+	case "right":
+		return Right, nil
+	}
+	return 0, invalid("the buttons are left, middle and right")
+}
+
+// point returns the screen's pixel for two arguments, which an error calls by names.
 func (p *planner) point(x, y *int, names string) (image.Point, error) {
 	if x == nil || y == nil {
 		return image.Point{}, invalid("it needs %s", names)
@@ -166,12 +181,16 @@ func (p *planner) scroll(at image.Point, held chord, dx, dy int) error {
 	if dx == 0 && dy == 0 {
 		return invalid("it needs dx or dy")
 	}
-	if err := p.gesture(at, held, notches(at, dy)); err != nil || dx == 0 {
+	if err := p.gesture(at, held, notches(at, dy)); err != nil {
 		return err
+	}
+	if dx == 0 {
+		return nil
 	}
 	return p.gesture(at, held.with(Shift), notches(at, dx))
 }
 
+// notches turns the wheel down by n notches, or up if n is negative.
 func notches(at image.Point, n int) []PointerEvent {
 	if n < 0 {
 		return clicks(at, WheelUp, -n)
@@ -181,14 +200,15 @@ func notches(at image.Point, n int) []PointerEvent {
 
 func clicks(at image.Point, button Buttons, count int) (moves []PointerEvent) {
 	for range min(count, maxSteps) {
-		moves = append(moves, PointerEvent{at, button}, PointerEvent{At: at})
+		moves = append(moves, PointerEvent{At: at, Buttons: button}, PointerEvent{At: at})
 	}
 	return moves
 }
 
 func drag(from, to image.Point, button Buttons) (moves []PointerEvent) {
 	for i := range dragSteps + 1 {
-		moves = append(moves, PointerEvent{from.Add(to.Sub(from).Mul(i).Div(dragSteps)), button})
+		travelled := to.Sub(from).Mul(i).Div(dragSteps)
+		moves = append(moves, PointerEvent{At: from.Add(travelled), Buttons: button})
 	}
 	return append(moves, PointerEvent{At: to})
 }

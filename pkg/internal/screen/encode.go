@@ -7,7 +7,6 @@ import (
 	"image/color"
 	"image/jpeg"
 	"image/png"
-	"slices"
 )
 
 // The media types of encoded pictures.
@@ -44,12 +43,17 @@ func withPalette(picture *image.RGBA) image.Image {
 	out := image.NewPaletted(image.Rectangle{Max: picture.Rect.Size()}, nil)
 	var known palette
 	for y := range out.Rect.Dy() {
-		if !known.translate(out.Pix[y*out.Stride:][:out.Stride], picture.Pix[y*picture.Stride:]) {
+		numbers := out.Pix[y*out.Stride:][:out.Stride]
+		if !known.translate(numbers, picture.Pix[y*picture.Stride:]) {
 			return picture
 		}
 	}
-	// With 16 colours or fewer the encoder packs pixels, at three times the cost.
-	out.Palette = append(known.colours, slices.Repeat(color.Palette{color.Black}, max(0, 17-len(known.colours)))...)
+	// With 16 colours or fewer the encoder packs pixels, at three times the cost. So a
+	// short palette is padded.
+	out.Palette = known.colours
+	for len(out.Palette) <= 16 {
+		out.Palette = append(out.Palette, color.Black)
+	}
 	return out
 }
 
@@ -65,22 +69,26 @@ type palette struct {
 const (
 	maxColours = 256
 	slotBits   = 12
+	// hashFactor is 2^32 divided by the golden ratio, which spreads similar colours apart.
+	hashFactor = 0x9e3779b1
 )
 
 // translate gives each pixel its number, and reports false when there are too many.
 func (p *palette) translate(numbers, row []byte) bool {
 	for x := range numbers {
 		pixel := binary.LittleEndian.Uint32(row[4*x:4*x+4]) | opaque
-		slot := pixel * 0x9e3779b1 >> (32 - slotBits)
+		slot := (pixel * hashFactor) >> (32 - slotBits)
 		for p.pixels[slot] != pixel {
 			switch {
-			case p.pixels[slot] != 0:
+			case p.pixels[slot] != 0: // another colour has the slot
 				slot = (slot + 1) % (1 << slotBits)
 			case len(p.colours) == maxColours:
 				return false
 			default:
-				p.pixels[slot], p.numbers[slot] = pixel, uint8(len(p.colours))
-				p.colours = append(p.colours, color.RGBA{row[4*x], row[4*x+1], row[4*x+2], 0xff})
+				p.pixels[slot] = pixel
+				p.numbers[slot] = uint8(len(p.colours))
+				colour := color.RGBA{R: row[4*x], G: row[4*x+1], B: row[4*x+2], A: 0xff}
+				p.colours = append(p.colours, colour)
 			}
 		}
 		numbers[x] = p.numbers[slot]

@@ -54,16 +54,25 @@ const shifted = `~!@#$%^&*()_+{}|:"<>?`
 // keyNames has the names that people, xdotool and browsers use.
 func keyNames() map[string]Key {
 	names := map[string]Key{
-		"ctrl": Control, "control": Control, "shift": Shift, "alt": Alt, "option": Alt, "opt": Alt,
+		"ctrl": Control, "control": Control,
+		"shift": Shift,
+		"alt":   Alt, "option": Alt, "opt": Alt,
 		"cmd": Super, "command": Super, "super": Super, "meta": Super, "win": Super,
+
 		"enter": Return, "return": Return, "tab": Tab, "esc": Escape, "escape": Escape,
 		"backspace": Backspace, "delete": Delete, "del": Delete, "insert": Insert,
-		"home": Home, "end": End, "pageup": PageUp, "pgup": PageUp, "pagedown": PageDown, "pgdn": PageDown,
-		"left": ArrowLeft, "right": ArrowRight, "up": ArrowUp, "down": ArrowDown,
-		"arrowleft": ArrowLeft, "arrowright": ArrowRight, "arrowup": ArrowUp, "arrowdown": ArrowDown,
+
+		"home": Home, "end": End,
+		"pageup": PageUp, "pgup": PageUp, "pagedown": PageDown, "pgdn": PageDown,
+		"left": ArrowLeft, "arrowleft": ArrowLeft, "right": ArrowRight, "arrowright": ArrowRight,
+		"up": ArrowUp, "arrowup": ArrowUp, "down": ArrowDown, "arrowdown": ArrowDown,
+
 		"capslock": CapsLock, "numlock": NumLock, "scrolllock": ScrollLock,
-		"print": PrintScreen, "printscreen": PrintScreen, "pause": Pause, "menu": Menu, "contextmenu": Menu,
-		"space": ' ', "plus": '+', "minus": '-', "equal": '=', "comma": ',', "period": '.', "slash": '/',
+		"print": PrintScreen, "printscreen": PrintScreen, "pause": Pause,
+		"menu": Menu, "contextmenu": Menu,
+
+		"space": ' ', "plus": '+', "minus": '-', "equal": '=',
+		"comma": ',', "period": '.', "slash": '/',
 	}
 	for n := range 12 {
 		names["f"+strconv.Itoa(n+1)] = F1 + Key(n)
@@ -83,7 +92,8 @@ func parseKey(name string) (Key, error) {
 		return key, nil
 	}
 	return 0, errdefs.New(api.CodeInvalidArgument, "there is no key %.40q", name).
-		WithHint("%sJoin keys with +, as in ctrl+shift+t. A key is one character, or a name such as enter, tab, esc, space, up, pagedown or f5.",
+		WithHint("%sJoin keys with +, as in ctrl+shift+t. A key is one character, "+
+			"or a name such as enter, tab, esc, space, up, pagedown or f5.",
 			suggest.Name(plain, slices.Sorted(maps.Keys(names))))
 }
 
@@ -97,7 +107,8 @@ func characterKey(char rune) (Key, error) {
 		return Key(char), nil
 	}
 	return 0, errdefs.New(api.CodeInvalidArgument, "the character %q (%U) cannot be typed", char, char).
-		WithHint("The keyboard has printable ASCII, tab and newline. Put other text in a file with `mirage cp` (file_write).")
+		WithHint("The keyboard has printable ASCII, tab and newline. " +
+			"Put other text in a file with `mirage cp` (file_write).")
 }
 
 // NeedsShift reports whether the key is a character that takes Shift to type.
@@ -112,10 +123,12 @@ type chord []Key
 func parseChord(text string) (chord, error) {
 	names := strings.Split(text, "+")
 	if text == "+" || strings.HasSuffix(text, "++") {
+		// The last key is the plus sign, which Split has turned into two empty names.
 		names = append(names[:len(names)-2], "+")
 	}
 	if len(names) > maxCombination {
-		return nil, errdefs.New(api.CodeInvalidArgument, "%.40q has more than %d keys", text, maxCombination)
+		return nil, errdefs.New(api.CodeInvalidArgument,
+			"%.40q has more than %d keys", text, maxCombination)
 	}
 	var keys chord
 	for _, name := range names {
@@ -138,7 +151,7 @@ func (c chord) with(key Key) chord {
 		c = c.with(Shift)
 	}
 	if key >= 'a' && key <= 'z' && slices.Contains(c, Shift) {
-		// A server takes a small letter with Shift for a sign of Caps Lock.
+		// Given a small letter with Shift, a VNC server concludes that Caps Lock is on.
 		key = Key(unicode.ToUpper(rune(key)))
 	}
 	if slices.Contains(c, key) {
@@ -149,16 +162,17 @@ func (c chord) with(key Key) chord {
 
 func (c chord) press() (events []Event) {
 	for _, key := range c {
-		events = append(events, KeyEvent{key, true})
+		events = append(events, KeyEvent{Key: key, Down: true})
 	}
 	return events
 }
 
 func (c chord) release() (events []Event) {
 	for _, key := range slices.Backward(c) {
-		events = append(events, KeyEvent{key, false})
+		events = append(events, KeyEvent{Key: key, Down: false})
 	}
 	return events
 }
 
+// stroke presses the keys and releases them.
 func (c chord) stroke() []Event { return append(c.press(), c.release()...) }

@@ -7,6 +7,7 @@ import (
 	"slices"
 
 	"github.com/mirage/mirage/pkg/api"
+	"github.com/mirage/mirage/pkg/internal/sleep"
 )
 
 // Perform checks all the actions, and only then carries them out. Their points
@@ -18,7 +19,8 @@ func Perform(ctx context.Context, s Screen, view View, actions []api.InputAction
 		if err != nil {
 			return err
 		}
-		if picture, err = view.project(frame.Rect); err != nil {
+		picture, err = view.project(frame.Rect)
+		if err != nil {
 			return err
 		}
 	}
@@ -29,15 +31,18 @@ func Perform(ctx context.Context, s Screen, view View, actions []api.InputAction
 	hands := Hands{Screen: s}
 	defer func() { err = errors.Join(err, hands.Release(ctx)) }()
 	for _, step := range steps {
-		err := hands.Send(ctx, step.events...)
-		if err == nil {
-			err = sleep(ctx, step.pause)
-		}
-		if err != nil {
+		if err := step.play(ctx, &hands); err != nil {
 			return fmt.Errorf("the input broke off part-way: %w", err)
 		}
 	}
 	return nil
+}
+
+func (s step) play(ctx context.Context, hands *Hands) error {
+	if err := hands.Send(ctx, s.events...); err != nil {
+		return err
+	}
+	return sleep.For(ctx, s.pause)
 }
 
 // Hands sends events to a screen and remembers what they leave held down.
@@ -51,25 +56,36 @@ type Hands struct {
 // Send is Screen.Send. After a failure, whatever the events may have pressed
 // counts as held.
 func (h *Hands) Send(ctx context.Context, events ...Event) error {
-	if err := ctx.Err(); err != nil || len(events) == 0 {
+	if err := ctx.Err(); err != nil {
 		return err
 	}
+	if len(events) == 0 {
+		return nil
+	}
 	err := h.Screen.Send(ctx, events...)
+	delivered := err == nil
 	for _, event := range events {
-		switch event := event.(type) {
-		case KeyEvent:
-			if event.Down && !slices.Contains(h.keys, event.Key) {
-				h.keys = append(h.keys, event.Key)
-			} else if !event.Down && err == nil {
-				h.keys = slices.DeleteFunc(h.keys, func(key Key) bool { return key == event.Key })
-			}
-		case PointerEvent:
-			if event.Buttons != 0 || err == nil {
-				h.pointer = event
-			}
-		}
+		h.record(event, delivered)
 	}
 	return err
+}
+
+// record notes what an event leaves held down. A press always counts, and a release only
+// if it is known to have been delivered.
+func (h *Hands) record(event Event, delivered bool) {
+	switch event := event.(type) {
+	case KeyEvent:
+		if event.Down && !slices.Contains(h.keys, event.Key) {
+			h.keys = append(h.keys, event.Key)
+		}
+		if !event.Down && delivered {
+			h.keys = slices.DeleteFunc(h.keys, func(key Key) bool { return key == event.Key })
+		}
+	case PointerEvent:
+		if event.Buttons != 0 || delivered {
+			h.pointer = event
+		}
+	}
 }
 
 // Point sends a pointer event. A combination of keys, unless empty, goes down

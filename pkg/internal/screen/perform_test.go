@@ -38,7 +38,10 @@ func (r *recorder) Close() error { return nil }
 
 // String writes a press as +KEY, a release as -KEY, and the pointer as X,Y:BUTTONS.
 func (r *recorder) String() string {
-	names := map[Key]string{Shift: "shift", Control: "ctrl", Super: "cmd", Return: "return", Tab: "tab", PageUp: "pageup", F1 + 11: "f12"}
+	names := map[Key]string{
+		Shift: "shift", Control: "ctrl", Super: "cmd",
+		Return: "return", Tab: "tab", PageUp: "pageup", F1 + 11: "f12",
+	}
 	var words []string
 	for _, event := range r.events {
 		switch event := event.(type) {
@@ -78,21 +81,31 @@ func actions(t *testing.T, list string) (all []api.InputAction) {
 }
 
 func TestActionsBecomeEvents(t *testing.T) {
-	for list, want := range map[string]string{
-		`{"type":"type","text":"aB?\t\r\n"}`:                       "+a -a +shift +B -B -shift +shift +? -? -shift +tab -tab +return -return",
-		`{"type":"keys","keys":"cmd+shift+4"}`:                     "+cmd +shift +4 -4 -shift -cmd",
-		`{"type":"keys","keys":"Ctrl+C ctrl+shift+t"}`:             "+ctrl +c -c -ctrl +ctrl +shift +T -T -shift -ctrl",
-		`{"type":"keys","keys":"ctrl++ Page_Up F12"}`:              "+ctrl +shift ++ -+ -shift -ctrl +pageup -pageup +f12 -f12",
-		`{"type":"keys","keys":"tab","count":2}`:                   "+tab -tab +tab -tab",
-		`{"type":"move","x":1279,"y":799},{"type":"wait","ms":1}`:  "2559,1599:0",
-		`{"type":"click","x":0,"y":0,"button":"right","count":2}`:  "1,1:0 1,1:4 1,1:0 1,1:4 1,1:0",
-		`{"type":"click","x":5,"y":6,"keys":"ctrl"}`:               "+ctrl 11,13:0 11,13:1 11,13:0 -ctrl",
-		`{"type":"scroll","x":0,"y":0,"dy":-1,"dx":1}`:             "1,1:0 1,1:8 1,1:0 +shift 1,1:0 1,1:16 1,1:0 -shift",
-		`{"type":"drag","x":0,"y":0,"to_x":5,"to_y":0,"count":-1}`: "1,1:0 1,1:1 2,1:1 3,1:1 4,1:1 5,1:1 6,1:1 7,1:1 8,1:1 9,1:1 10,1:1 11,1:1 11,1:0",
+	for _, c := range []struct{ list, want string }{
+		{
+			`{"type":"type","text":"aB?\t\r\n"}`,
+			"+a -a +shift +B -B -shift +shift +? -? -shift +tab -tab +return -return",
+		},
+		{`{"type":"keys","keys":"cmd+shift+4"}`, "+cmd +shift +4 -4 -shift -cmd"},
+		{`{"type":"keys","keys":"Ctrl+C ctrl+shift+t"}`, "+ctrl +c -c -ctrl +ctrl +shift +T -T -shift -ctrl"},
+		{
+			`{"type":"keys","keys":"ctrl++ Page_Up F12"}`,
+			"+ctrl +shift ++ -+ -shift -ctrl +pageup -pageup +f12 -f12",
+		},
+		{`{"type":"keys","keys":"tab","count":2}`, "+tab -tab +tab -tab"},
+		{`{"type":"move","x":1279,"y":799},{"type":"wait","ms":1}`, "2559,1599:0"},
+		{`{"type":"click","x":0,"y":0,"button":"right","count":2}`, "1,1:0 1,1:4 1,1:0 1,1:4 1,1:0"},
+		{`{"type":"click","x":5,"y":6,"keys":"ctrl"}`, "+ctrl 11,13:0 11,13:1 11,13:0 -ctrl"},
+		{`{"type":"scroll","x":0,"y":0,"dy":-1,"dx":1}`, "1,1:0 1,1:8 1,1:0 +shift 1,1:0 1,1:16 1,1:0 -shift"},
+		{
+			`{"type":"drag","x":0,"y":0,"to_x":5,"to_y":0,"count":-1}`,
+			"1,1:0 1,1:1 2,1:1 3,1:1 4,1:1 5,1:1 6,1:1 7,1:1 8,1:1 9,1:1 10,1:1 11,1:1 11,1:0",
+		},
 	} {
 		var screen recorder
-		if err := Perform(t.Context(), &screen, View{}, actions(t, list)); err != nil || screen.String() != want {
-			t.Errorf("%s: %v\n got %s\nwant %s", list, err, &screen, want)
+		err := Perform(t.Context(), &screen, View{}, actions(t, c.list))
+		if err != nil || screen.String() != c.want {
+			t.Errorf("%s: %v\n got %s\nwant %s", c.list, err, &screen, c.want)
 		}
 	}
 }
@@ -118,7 +131,8 @@ func TestOneBadActionSendsNothing(t *testing.T) {
 	} {
 		var screen recorder
 		err := Perform(t.Context(), &screen, View{}, actions(t, `{"type":"type","text":"rm"},`+action))
-		if err == nil || errdefs.Is(err, api.CodeInternal) || !strings.HasPrefix(err.Error(), "action 2 ") || !strings.Contains(err.Error(), want) {
+		if err == nil || errdefs.Is(err, api.CodeInternal) ||
+			!strings.HasPrefix(err.Error(), "action 2 ") || !strings.Contains(err.Error(), want) {
 			t.Errorf("%s: got %v, want %s", action, err, want)
 		}
 		if len(screen.events) > 0 {

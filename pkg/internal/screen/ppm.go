@@ -34,7 +34,8 @@ func (v View) RenderPPM(r io.Reader) (*image.RGBA, Origin, error) {
 	}
 	size := image.Pt(int(width), int(height))
 	if pixels := size.X * size.Y; pixels == 0 || pixels > MaxPixels {
-		return nil, Origin{}, errdefs.New(api.CodeLimitExceeded, "a screen of %dx%d cannot be shown", width, height)
+		return nil, Origin{}, errdefs.New(api.CodeLimitExceeded,
+			"a screen of %dx%d cannot be shown", width, height)
 	}
 	// The spare byte lets the last pixel of a row be read as a word too.
 	rows := ppmRows{in: in, packed: make([]byte, 3*size.X+1), pixels: make([]byte, 4*size.X)}
@@ -45,20 +46,31 @@ func (v View) RenderPPM(r io.Reader) (*image.RGBA, Origin, error) {
 	return picture, origin, err
 }
 
-// ppmRows keeps its first error, after which it repeats a row.
+// ppmRows reads a frame row by row. It keeps its first error, after which it repeats a row.
 type ppmRows struct {
-	in             io.Reader
+	in io.Reader
+	// packed is the latest row with three bytes a pixel, and pixels the same with four.
 	packed, pixels []byte
-	read           int
-	err            error
+	// read counts the rows so far.
+	read int
+	err  error
 }
 
+// at is a rowSource.
 func (p *ppmRows) at(y int) []byte {
-	for ; p.read <= y && p.err == nil; p.read++ {
+	for p.read <= y && p.err == nil {
 		_, p.err = io.ReadFull(p.in, p.packed[:len(p.packed)-1])
-		for from, to := p.packed, p.pixels; len(from) >= 4 && len(to) >= 4; from, to = from[3:], to[4:] {
-			binary.LittleEndian.PutUint32(to, binary.LittleEndian.Uint32(from)|opaque)
-		}
+		unpackRow(p.pixels, p.packed)
+		p.read++
 	}
 	return p.pixels
+}
+
+// unpackRow turns RGB pixels into RGBA, a word at a time.
+func unpackRow(rgba, rgb []byte) {
+	for len(rgb) >= 4 && len(rgba) >= 4 {
+		binary.LittleEndian.PutUint32(rgba, binary.LittleEndian.Uint32(rgb)|opaque)
+		rgb = rgb[3:]
+		rgba = rgba[4:]
+	}
 }

@@ -5,6 +5,8 @@ import (
 	"context"
 	"image"
 	"time"
+
+	"github.com/mirage/mirage/pkg/internal/sleep"
 )
 
 const (
@@ -19,19 +21,27 @@ const (
 // Settle returns a frame once the screen has stayed the same for quiet. If it
 // keeps moving, it returns the latest frame, and settled is false.
 func Settle(ctx context.Context, s Screen, quiet time.Duration) (frame *image.RGBA, settled bool, err error) {
+	// reference is the frame of the latest change that counted, which came at changedAt.
 	var reference *image.RGBA
-	var since time.Time
-	for deadline := time.Now().Add(quiet + settleGrace); ; {
-		if frame, err = s.Capture(ctx); err != nil {
+	var changedAt time.Time
+	deadline := time.Now().Add(quiet + settleGrace)
+	for {
+		frame, err = s.Capture(ctx)
+		if err != nil {
 			return nil, false, err
 		}
-		if change := Changed(reference, frame); reference == nil || change.Dx() > cursorSize || change.Dy() > cursorSize {
-			reference, since = frame, time.Now()
+		change := Changed(reference, frame)
+		if reference == nil || change.Dx() > cursorSize || change.Dy() > cursorSize {
+			reference = frame
+			changedAt = time.Now()
 		}
-		if settled = time.Since(since) >= quiet; settled || time.Now().After(deadline) {
-			return frame, settled, nil
+		if time.Since(changedAt) >= quiet {
+			return frame, true, nil
 		}
-		if err := sleep(ctx, settleInterval); err != nil {
+		if time.Now().After(deadline) {
+			return frame, false, nil
+		}
+		if err := sleep.For(ctx, settleInterval); err != nil {
 			return nil, false, err
 		}
 	}
@@ -45,7 +55,8 @@ func Changed(before, after *image.RGBA) (changed image.Rectangle) {
 	}
 	length := 4 * after.Rect.Dx()
 	for y := range after.Rect.Dy() {
-		a, b := before.Pix[y*before.Stride:][:length], after.Pix[y*after.Stride:][:length]
+		a := before.Pix[y*before.Stride:][:length]
+		b := after.Pix[y*after.Stride:][:length]
 		if bytes.Equal(a, b) {
 			continue
 		}
@@ -59,13 +70,4 @@ func Changed(before, after *image.RGBA) (changed image.Rectangle) {
 		changed = changed.Union(image.Rect(first/4, y, last/4+1, y+1))
 	}
 	return changed
-}
-
-func sleep(ctx context.Context, duration time.Duration) error {
-	select {
-	case <-time.After(duration):
-		return nil
-	case <-ctx.Done():
-		return ctx.Err()
-	}
 }

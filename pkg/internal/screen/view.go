@@ -1,6 +1,7 @@
 package screen
 
 import (
+	"cmp"
 	"image"
 
 	"github.com/mirage/mirage/pkg/api"
@@ -34,34 +35,42 @@ func (v View) project(screen image.Rectangle) (projection, error) {
 		return whole, nil
 	}
 	if !v.Region.In(image.Rectangle{Max: whole.size}) {
-		return projection{}, errdefs.New(api.CodeInvalidArgument, "the region of %dx%d at %d,%d is not inside the picture of %dx%d",
+		return projection{}, errdefs.New(api.CodeInvalidArgument,
+			"the region of %dx%d at %d,%d is not inside the picture of %dx%d",
 			v.Region.Dx(), v.Region.Dy(), v.Region.Min.X, v.Region.Min.Y, whole.size.X, whole.size.Y).
 			WithHint("Give the region in the pixels of a screenshot of the whole screen.")
 	}
-	corner := func(p image.Point) image.Point {
+	onScreen := func(p image.Point) image.Point {
 		return image.Pt(p.X*screen.Dx()/whole.size.X, p.Y*screen.Dy()/whole.size.Y)
 	}
-	return v.fit(image.Rectangle{corner(v.Region.Min), corner(v.Region.Max)}), nil
+	return v.fit(image.Rectangle{Min: onScreen(v.Region.Min), Max: onScreen(v.Region.Max)}), nil
 }
 
+// fit returns the largest picture of source that MaxSize allows.
 func (v View) fit(source image.Rectangle) projection {
-	limit, size := v.MaxSize, source.Size()
-	if limit == 0 {
-		limit = DefaultSize
-	}
+	limit := cmp.Or(v.MaxSize, DefaultSize)
+	size := source.Size()
 	if long := max(size.X, size.Y); long > limit {
-		size = image.Pt(max(1, (size.X*limit+long/2)/long), max(1, (size.Y*limit+long/2)/long))
+		// Adding half of the divisor rounds to the nearest pixel.
+		scale := func(side int) int { return max(1, (side*limit+long/2)/long) }
+		size = image.Pt(scale(size.X), scale(size.Y))
 	}
-	return projection{source, size}
+	return projection{source: source, size: size}
 }
 
 // locate returns the screen's pixel at the centre of a pixel of the picture.
 func (p projection) locate(at image.Point) (image.Point, error) {
 	if !at.In(image.Rectangle{Max: p.size}) {
-		return at, errdefs.New(api.CodeInvalidArgument, "the point %d,%d is off the screen, whose picture is %dx%d", at.X, at.Y, p.size.X, p.size.Y).
-			WithHint("Points are pixels of the picture from `mirage screenshot` (vm_screenshot), counted from 0,0 at the top left.")
+		return at, errdefs.New(api.CodeInvalidArgument,
+			"the point %d,%d is off the screen, whose picture is %dx%d",
+			at.X, at.Y, p.size.X, p.size.Y).
+			WithHint("Points are pixels of the picture from `mirage screenshot` (vm_screenshot), " +
+				"counted from 0,0 at the top left.")
 	}
-	return p.source.Min.Add(image.Pt((2*at.X+1)*p.source.Dx()/(2*p.size.X), (2*at.Y+1)*p.source.Dy()/(2*p.size.Y))), nil
+	// The centre is half a pixel further on, so this counts in halves.
+	x := (2*at.X + 1) * p.source.Dx() / (2 * p.size.X)
+	y := (2*at.Y + 1) * p.source.Dy() / (2 * p.size.Y)
+	return p.source.Min.Add(image.Pt(x, y)), nil
 }
 
 // Origin says what a picture was taken of.
@@ -78,7 +87,7 @@ func (v View) Render(frame *image.RGBA) (*image.RGBA, Origin, error) {
 }
 
 // rowSource returns the RGBA pixels of one row, which are good until the next call.
-// It is never asked to go back up.
+// No call asks for a row above that of the call before.
 type rowSource func(y int) []byte
 
 func (v View) render(screen image.Point, rows rowSource) (*image.RGBA, Origin, error) {
@@ -87,7 +96,10 @@ func (v View) render(screen image.Point, rows rowSource) (*image.RGBA, Origin, e
 		return nil, Origin{}, err
 	}
 	picture := image.NewRGBA(image.Rectangle{Max: p.size})
-	shown := func(y int) []byte { return rows(p.source.Min.Y + y)[4*p.source.Min.X : 4*p.source.Max.X] }
+	shown := func(y int) []byte {
+		row := rows(p.source.Min.Y + y)
+		return row[4*p.source.Min.X : 4*p.source.Max.X]
+	}
 	if p.size != p.source.Size() {
 		shrink(picture, p.source.Size(), shown)
 	} else {
@@ -95,5 +107,6 @@ func (v View) render(screen image.Point, rows rowSource) (*image.RGBA, Origin, e
 			copy(picture.Pix[y*picture.Stride:], shown(y))
 		}
 	}
-	return picture, Origin{screen, float64(max(p.size.X, p.size.Y)) / float64(max(p.source.Dx(), p.source.Dy()))}, nil
+	scale := float64(max(p.size.X, p.size.Y)) / float64(max(p.source.Dx(), p.source.Dy()))
+	return picture, Origin{Screen: screen, Scale: scale}, nil
 }

@@ -61,7 +61,8 @@ func TestAPixelOfThePictureShowsThePointItNames(t *testing.T) {
 		if size := picture.Rect.Size(); size != p.size || max(size.X, size.Y) > view.MaxSize || origin.Scale > 1 {
 			t.Fatalf("a picture of %v of %+v", size, origin)
 		}
-		if streamed, same, err := view.RenderPPM(bytes.NewReader(toPPM(frame))); err != nil || same != origin || !bytes.Equal(streamed.Pix, picture.Pix) {
+		streamed, same, err := view.RenderPPM(bytes.NewReader(toPPM(frame)))
+		if err != nil || same != origin || !bytes.Equal(streamed.Pix, picture.Pix) {
 			t.Fatalf("the frame gives another picture as a PPM: %+v, %v", same, err)
 		}
 		if at := picture.Rect.Min.Add(pixel); picture.RGBAAt(at.X, at.Y).R == 0 {
@@ -74,7 +75,8 @@ func TestShrinkingKeepsColours(t *testing.T) {
 	for _, c := range []color.RGBA{{255, 255, 255, 255}, {1, 128, 254, 255}} {
 		picture, origin, err := View{}.Render(filled(1920, 1080, c))
 		if err != nil || origin.Scale != 2.0/3 || !bytes.Equal(picture.Pix, filled(1280, 720, c).Pix) {
-			t.Errorf("%v: a picture of %v at scale %v that begins with %v, %v", c, picture.Rect, origin.Scale, picture.At(0, 0), err)
+			t.Errorf("%v: a picture of %v at scale %v that begins with %v, %v",
+				c, picture.Rect, origin.Scale, picture.At(0, 0), err)
 		}
 	}
 }
@@ -134,7 +136,8 @@ func TestSettleOutwaitsMovementButNotACursor(t *testing.T) {
 		if err != nil || !settled || frame.RGBAAt(0, 0).R != 20 {
 			t.Errorf("settled %v on frame %v, %v", settled, frame.At(0, 0), err)
 		}
-		if frame, settled, err := Settle(t.Context(), &film{moving: 255}, 300*time.Millisecond); err != nil || settled || frame == nil {
+		frame, settled, err = Settle(t.Context(), &film{moving: 255}, 300*time.Millisecond)
+		if err != nil || settled || frame == nil {
 			t.Errorf("a screen that keeps moving: settled %v, %v", settled, err)
 		}
 	})
@@ -157,11 +160,13 @@ func TestReadPPMKeepsPixelsThatLookLikeSpace(t *testing.T) {
 }
 
 func FuzzReadPPM(f *testing.F) {
-	for _, seed := range []string{"P6\n1 1\n255\nabc", "P6\n1 1\n255\nab", "P6\n65535 65535\n255\n", "P6\n-1 1\n255\n"} {
+	seeds := []string{"P6\n1 1\n255\nabc", "P6\n1 1\n255\nab", "P6\n65535 65535\n255\n", "P6\n-1 1\n255\n"}
+	for _, seed := range seeds {
 		f.Add([]byte(seed))
 	}
 	f.Fuzz(func(t *testing.T, data []byte) {
-		if frame, err := ReadPPM(bytes.NewReader(data)); err == nil && (!frame.Opaque() || len(frame.Pix)/4*3 > len(data)) {
+		frame, err := ReadPPM(bytes.NewReader(data))
+		if err == nil && (!frame.Opaque() || len(frame.Pix)/4*3 > len(data)) {
 			t.Errorf("a frame of %v from %d bytes", frame.Rect, len(data))
 		}
 	})
@@ -171,7 +176,9 @@ func TestShrinkingAveragesEachChannel(t *testing.T) {
 	frame := filled(3, 3, color.RGBA{0, 90, 255, 255})
 	frame.Set(1, 1, color.RGBA{252, 0, 30, 255}) // a ninth of each new pixel
 	got, _, err := View{MaxSize: 2}.Render(frame)
-	if err != nil || !slices.EqualFunc(got.Pix, filled(2, 2, color.RGBA{28, 80, 230, 255}).Pix, func(a, b byte) bool { return max(a, b)-min(a, b) <= 1 }) {
+	nearlyEqual := func(a, b byte) bool { return max(a, b)-min(a, b) <= 1 }
+	want := filled(2, 2, color.RGBA{28, 80, 230, 255})
+	if err != nil || !slices.EqualFunc(got.Pix, want.Pix, nearlyEqual) {
 		t.Errorf("got %v, %v", got, err)
 	}
 }

@@ -1,5 +1,5 @@
-// Package macagent is the screen of a macOS guest as its agent reaches it. That
-// takes a user who is logged in, but only public interfaces and no open port.
+// Package macagent is a screen.Screen that works through the agent of a macOS guest. It
+// needs a user who is logged in, but unlike VNC it uses only public interfaces and opens no port.
 package macagent
 
 import (
@@ -24,11 +24,11 @@ import (
 
 const (
 	maxPNG      = 128 << 20
-	maxWords    = 4 << 10
+	maxStderr   = 4 << 10
 	callTimeout = 30 * time.Second
 )
 
-// Exec runs a command in the guest, as (*client.Client).Exec does.
+// Exec runs a command in the guest, as agentclient.Client.Exec does.
 type Exec func(context.Context, wire.Exec, agentclient.Stdio) (wire.Exit, error)
 
 // New returns the screen of the guest with that name.
@@ -43,22 +43,33 @@ type desktop struct {
 	poster *poster
 }
 
-// run runs one of the agent's roles to its end.
+// run runs the agent's program in the guest with a flag that says what to do, until it ends.
 func (d *desktop) run(ctx context.Context, flag string, stdin io.Reader, stdout io.Writer) error {
-	stderr := bounded.Buffer{Limit: maxWords}
-	exit, err := d.exec(ctx, wire.Exec{Argv: []string{wire.MacAgentPath, flag}, User: "root"}, agentclient.Stdio{Stdin: stdin, Stdout: stdout, Stderr: &stderr})
-	said := wire.Printable(stderr.Text())
-	switch {
-	case err != nil, exit.Code == 0:
+	stderr := bounded.Buffer{Limit: maxStderr}
+	request := wire.Exec{Argv: []string{wire.MacAgentPath, flag}, User: "root"}
+	exit, err := d.exec(ctx, request, agentclient.Stdio{Stdin: stdin, Stdout: stdout, Stderr: &stderr})
+	if err != nil {
 		return err
-	case exit.Code == wire.ExitNoDesktop:
-		return errdefs.New(api.CodeWrongState, "nobody is logged in to %s, so its agent cannot reach the screen", d.name).
-			WithHint("After a boot, wait half a minute. Otherwise run `mirage autologin %s` (vm_autologin), or turn VNC on with `mirage set %[1]s --vnc && mirage restart %[1]s`.", d.name)
-	case exit.Code == wire.ExitNotPermitted:
-		return errdefs.New(api.CodeDenied, "macOS keeps the agent of %s from the screen: %s", d.name, said).
-			WithHint("Grant it again with `mirage prep %s` (vm_prep), or turn VNC on with `mirage set %[1]s --vnc && mirage restart %[1]s`.", d.name)
 	}
-	return errdefs.New(api.CodeInternal, "the agent of %s failed at the screen with status %d: %s", d.name, exit.Code, said)
+	message := wire.Printable(stderr.Text())
+	switch exit.Code {
+	case 0:
+		return nil
+	case wire.ExitNoDesktop:
+		return errdefs.New(api.CodeWrongState,
+			"nobody is logged in to %s, so its agent cannot reach the screen", d.name).
+			WithHint("After a boot, wait half a minute. "+
+				"Otherwise run `mirage autologin %s` (vm_autologin), "+
+				"or turn VNC on with `mirage set %[1]s --vnc && mirage restart %[1]s`.", d.name)
+	case wire.ExitNotPermitted:
+		return errdefs.New(api.CodeDenied,
+			"macOS keeps the agent of %s from the screen: %s", d.name, message).
+			WithHint("Grant it again with `mirage prep %s` (vm_prep), "+
+				"or turn VNC on with `mirage set %[1]s --vnc && mirage restart %[1]s`.", d.name)
+	default:
+		return errdefs.New(api.CodeInternal,
+			"the agent of %s failed at the screen with status %d: %s", d.name, exit.Code, message)
+	}
 }
 
 func (d *desktop) Capture(ctx context.Context) (*image.RGBA, error) {
@@ -68,14 +79,23 @@ func (d *desktop) Capture(ctx context.Context) (*image.RGBA, error) {
 	if err := d.run(ctx, wire.CaptureFlag, nil, &file); err != nil {
 		return nil, err
 	}
-	size, err := png.DecodeConfig(bytes.NewReader(file.Bytes()))
+	return decodeFrame(file.Bytes())
+}
+
+// decodeFrame reads a guest's PNG file.
+func decodeFrame(file []byte) (*image.RGBA, error) {
+	// The size is checked before any memory is taken for it. Decode reports a bad header.
+	size, err := png.DecodeConfig(bytes.NewReader(file))
 	if err == nil && size.Width*size.Height > screen.MaxPixels {
-		return nil, errdefs.New(api.CodeLimitExceeded, "the guest's screenshot is %dx%d, larger than any display", size.Width, size.Height)
+		return nil, errdefs.New(api.CodeLimitExceeded,
+			"the guest's screenshot is %dx%d, larger than any display", size.Width, size.Height)
 	}
-	picture, err := png.Decode(bytes.NewReader(file.Bytes()))
+	picture, err := png.Decode(bytes.NewReader(file))
 	if err != nil {
-		return nil, errdefs.New(api.CodeCorrupt, "the guest's screenshot: %w", err).WithHint("Take another.")
+		return nil, errdefs.New(api.CodeCorrupt, "the guest's screenshot: %w", err).
+			WithHint("Take another.")
 	}
+	// A frame must be opaque, so the picture is drawn over black.
 	frame := image.NewRGBA(picture.Bounds())
 	draw.Draw(frame, frame.Rect, image.Black, image.Point{}, draw.Src)
 	draw.Draw(frame, frame.Rect, picture, image.Point{}, draw.Over)
@@ -84,6 +104,7 @@ func (d *desktop) Capture(ctx context.Context) (*image.RGBA, error) {
 
 func (d *desktop) Send(ctx context.Context, events ...screen.Event) error {
 	var translated []wire.MacEvent
+	// This works on a copy, so that an event which is refused changes nothing.
 	next := d.translator
 	for _, event := range events {
 		more, err := next.translate(event, time.Now())
@@ -92,12 +113,14 @@ func (d *desktop) Send(ctx context.Context, events ...screen.Event) error {
 		}
 		translated = append(translated, more...)
 	}
-	if d.translator = next; d.poster == nil {
+	d.translator = next
+	if d.poster == nil {
 		d.poster = d.startPoster(ctx)
 	}
 	for _, event := range translated {
 		if err := d.poster.post(event); err != nil {
-			d.poster = nil // the release of what is held gets a new one
+			// The next Send, which releases what is held down, starts a new poster.
+			d.poster = nil
 			return err
 		}
 	}
@@ -111,7 +134,8 @@ func (d *desktop) Close() error {
 	return nil
 }
 
-// poster is a run of wire.InputFlag.
+// poster is the agent's program, running in the guest with wire.InputFlag. It posts each
+// event to macOS. It replies with one byte when it is ready, and with one for each event.
 type poster struct {
 	events  *io.PipeWriter
 	replies *io.PipeReader
@@ -124,7 +148,10 @@ func (d *desktop) startPoster(ctx context.Context) *poster {
 	ctx, stop := context.WithCancelCause(context.WithoutCancel(ctx))
 	stdin, events := io.Pipe()
 	replies, stdout := io.Pipe()
-	context.AfterFunc(ctx, func() { _, _ = stdin.CloseWithError(context.Cause(ctx)), stdout.CloseWithError(context.Cause(ctx)) })
+	context.AfterFunc(ctx, func() {
+		_ = stdin.CloseWithError(context.Cause(ctx))
+		_ = stdout.CloseWithError(context.Cause(ctx))
+	})
 	go func() {
 		err := panics.Catch(func() error { return d.run(ctx, wire.InputFlag, stdin, stdout) })
 		if err == nil {
@@ -137,7 +164,10 @@ func (d *desktop) startPoster(ctx context.Context) *poster {
 
 // post returns once the guest has posted the event.
 func (p *poster) post(event wire.MacEvent) error {
-	defer time.AfterFunc(callTimeout, func() { p.stop(errdefs.New(api.CodeTimeout, "the guest does not take input")) }).Stop()
+	timeout := time.AfterFunc(callTimeout, func() {
+		p.stop(errdefs.New(api.CodeTimeout, "the guest does not take input"))
+	})
+	defer timeout.Stop()
 	var reply [1]byte
 	if !p.ready {
 		if _, err := io.ReadFull(p.replies, reply[:]); err != nil {

@@ -61,11 +61,16 @@ func TestCaptureIsOpaque(t *testing.T) {
 }
 
 func TestRefusalsSayWhatToDo(t *testing.T) {
-	for status, want := range map[int]string{wire.ExitNoDesktop: "`mirage set mac --vnc && mirage restart mac`", wire.ExitNotPermitted: "`mirage prep mac`", 1: "status 1"} {
+	for status, want := range map[int]string{
+		wire.ExitNoDesktop:    "`mirage set mac --vnc && mirage restart mac`",
+		wire.ExitNotPermitted: "`mirage prep mac`",
+		1:                     "status 1",
+	} {
 		s := New("mac", (&guest{status: status}).exec)
 		_, captureErr := s.Capture(t.Context())
 		for _, err := range []error{captureErr, s.Send(t.Context(), screen.KeyEvent{Key: 'a', Down: true})} {
-			if err == nil || !strings.Contains(err.Error()+errdefs.From(err).Hint, want) || strings.Contains(err.Error(), "\x1b") {
+			if err == nil || !strings.Contains(err.Error()+errdefs.From(err).Hint, want) ||
+				strings.Contains(err.Error(), "\x1b") {
 				t.Errorf("status %d gave %q, want %s", status, err, want)
 			}
 		}
@@ -77,7 +82,8 @@ func TestKeysCarryTheirModifiers(t *testing.T) {
 	s := New("mac", g.exec)
 	defer s.Close()
 	for _, event := range []screen.KeyEvent{
-		{Key: screen.Super, Down: true}, {Key: screen.Shift, Down: true}, {Key: '$', Down: true}, {Key: '$'}, {Key: screen.Shift}, {Key: screen.Super},
+		{Key: screen.Super, Down: true}, {Key: screen.Shift, Down: true}, {Key: '$', Down: true},
+		{Key: '$'}, {Key: screen.Shift}, {Key: screen.Super},
 	} {
 		if err := s.Send(t.Context(), event); err != nil {
 			t.Fatal(err)
@@ -100,8 +106,14 @@ func TestEveryCharacterHasItsKey(t *testing.T) {
 		plain, shifted string
 		codes          []int32
 	}{
-		{"`1234567890-=", "~!@#$%^&*()_+", []int32{0x32, 0x12, 0x13, 0x14, 0x15, 0x17, 0x16, 0x1a, 0x1c, 0x19, 0x1d, 0x1b, 0x18}},
-		{`qwertyuiop[]\`, "QWERTYUIOP{}|", []int32{0x0c, 0x0d, 0x0e, 0x0f, 0x11, 0x10, 0x20, 0x22, 0x1f, 0x23, 0x21, 0x1e, 0x2a}},
+		{
+			"`1234567890-=", "~!@#$%^&*()_+",
+			[]int32{0x32, 0x12, 0x13, 0x14, 0x15, 0x17, 0x16, 0x1a, 0x1c, 0x19, 0x1d, 0x1b, 0x18},
+		},
+		{
+			`qwertyuiop[]\`, "QWERTYUIOP{}|",
+			[]int32{0x0c, 0x0d, 0x0e, 0x0f, 0x11, 0x10, 0x20, 0x22, 0x1f, 0x23, 0x21, 0x1e, 0x2a},
+		},
 		{"asdfghjkl;'", `ASDFGHJKL:"`, []int32{0x00, 0x01, 0x02, 0x03, 0x05, 0x04, 0x26, 0x28, 0x25, 0x29, 0x27}},
 		{"zxcvbnm,./ ", "ZXCVBNM<>? ", []int32{0x06, 0x07, 0x08, 0x09, 0x0b, 0x2d, 0x2e, 0x2b, 0x2f, 0x2c, 0x31}},
 	} {

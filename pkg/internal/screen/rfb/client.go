@@ -21,8 +21,8 @@ import (
 )
 
 const (
-	// patience is how long a server may take over one answer.
-	patience = 30 * time.Second
+	// replyTimeout is how long a server may take over one answer.
+	replyTimeout = 30 * time.Second
 	// keyPace is the time allowed for each key event. A USB keyboard is polled
 	// every 8 ms, and drops what its short queue cannot hold.
 	keyPace = 10 * time.Millisecond
@@ -49,7 +49,8 @@ type client struct {
 	painted atomic.Bool
 	// unconfirmed says that events were sent and nothing was answered since.
 	unconfirmed atomic.Bool
-	woken       bool
+	// woken says that a key has been sent to wake the display, which is tried only once.
+	woken bool
 
 	// updates has the latest frame, or nil for an update that brought none.
 	updates chan *image.RGBA
@@ -61,19 +62,24 @@ type client struct {
 // Connect greets the server on conn, which it takes over. ctx bounds only the
 // greeting.
 func Connect(ctx context.Context, conn io.ReadWriteCloser, password string) (screen.Screen, error) {
-	ctx, cancel := context.WithTimeout(ctx, patience)
+	ctx, cancel := context.WithTimeout(ctx, replyTimeout)
 	defer cancel()
-	spare := context.AfterFunc(ctx, func() { _ = conn.Close() })
+	stopClosing := context.AfterFunc(ctx, func() { _ = conn.Close() })
 	in := &reader{Reader: bufio.NewReaderSize(conn, 64<<10)}
 	server, err := handshake(in, conn, password)
-	if !spare() {
-		return nil, ctx.Err()
+	if !stopClosing() {
+		return nil, ctx.Err() // ctx has ended, and closed the connection
 	}
 	if err != nil {
 		_ = conn.Close()
 		return nil, err
 	}
-	c := &client{conn: conn, dialect: dialectOf(server.name), updates: make(chan *image.RGBA, 1), broken: make(chan struct{})}
+	c := &client{
+		conn:    conn,
+		dialect: dialectOf(server.name),
+		updates: make(chan *image.RGBA, 1),
+		broken:  make(chan struct{}),
+	}
 	c.size.Store(&server.size)
 	go func() {
 		c.err = panics.Catch(func() error { return c.listen(in) })
@@ -84,11 +90,18 @@ func Connect(ctx context.Context, conn io.ReadWriteCloser, password string) (scr
 
 func (c *client) Capture(ctx context.Context) (*image.RGBA, error) {
 	frame, err := c.fetch(ctx)
-	if err != nil || !c.dialect.sleeps || c.woken || !isBlack(frame) {
-		return frame, err
+	if err != nil {
+		return nil, err
 	}
+	mayBeAsleep := c.dialect.sleeps && !c.woken && isBlack(frame)
+	if !mayBeAsleep {
+		return frame, nil
+	}
+	// A tap on Shift wakes a display and types nothing.
 	c.woken = true
-	if err := c.Send(ctx, screen.KeyEvent{Key: screen.Shift, Down: true}, screen.KeyEvent{Key: screen.Shift}); err != nil {
+	press := screen.KeyEvent{Key: screen.Shift, Down: true}
+	release := screen.KeyEvent{Key: screen.Shift, Down: false}
+	if err := c.Send(ctx, press, release); err != nil {
 		return nil, err
 	}
 	time.Sleep(wakeTime)
@@ -98,12 +111,10 @@ func (c *client) Capture(ctx context.Context) (*image.RGBA, error) {
 // fetch asks until an update completes a frame. One that only changes the size
 // or the cursor does not.
 func (c *client) fetch(ctx context.Context) (*image.RGBA, error) {
-	select {
-	case <-c.updates:
-	default:
-	}
+	c.dropUnreadUpdate()
 	c.unconfirmed.Store(false)
-	for deadline := time.After(patience); ; {
+	deadline := time.After(replyTimeout)
+	for {
 		if err := c.write(c.request()); err != nil {
 			return nil, err
 		}
@@ -115,10 +126,17 @@ func (c *client) fetch(ctx context.Context) (*image.RGBA, error) {
 		case <-c.broken:
 			return nil, c.err
 		case <-deadline:
-			return nil, errdefs.New(api.CodeTimeout, "the screen sent no picture in %v", patience)
+			return nil, errdefs.New(api.CodeTimeout, "the screen sent no picture in %v", replyTimeout)
 		case <-ctx.Done():
 			return nil, ctx.Err()
 		}
+	}
+}
+
+func (c *client) dropUnreadUpdate() {
+	select {
+	case <-c.updates:
+	default:
 	}
 }
 
@@ -126,8 +144,10 @@ func (c *client) fetch(ctx context.Context) (*image.RGBA, error) {
 func (c *client) request() []byte {
 	size := *c.size.Load()
 	if c.dialect.mergesRequests && c.painted.Load() {
-		// Whatever has changed, and one pixel in case nothing has.
-		return slices.Concat(updateRequest(true, size), updateRequest(false, image.Pt(1, 1)), c.dialect.nudge)
+		// Ask for whatever has changed, and for one pixel in case nothing has.
+		changes := updateRequest(true, size)
+		onePixel := updateRequest(false, image.Pt(1, 1))
+		return slices.Concat(changes, onePixel, c.dialect.nudge)
 	}
 	return append(updateRequest(false, size), c.dialect.nudge...)
 }
@@ -142,7 +162,8 @@ func (c *client) Send(_ context.Context, events ...screen.Event) error {
 			messages = append(messages, keyMessage(c.dialect.keysym(event.Key), event.Down)...)
 			pause += keyPace
 		case screen.PointerEvent:
-			messages = appendPoint(append(messages, pointerEvent, byte(event.Buttons)), c.dialect.aim(event.At, *c.size.Load()))
+			at := c.dialect.aim(event.At, *c.size.Load())
+			messages = append(messages, pointerMessage(event.Buttons, at)...)
 		}
 		if c.dialect.queuesKeys && i < len(events)-1 {
 			continue
@@ -151,14 +172,16 @@ func (c *client) Send(_ context.Context, events ...screen.Event) error {
 			return err
 		}
 		time.Sleep(pause)
-		messages, pause = nil, 0
+		messages = nil
+		pause = 0
 	}
 	return nil
 }
 
 func (c *client) Close() error {
 	if c.unconfirmed.Load() {
-		// A server answers in order, and a tunnel may drop what is in flight.
+		// A tunnel may drop what is in flight when it closes. A server answers in order,
+		// so a new frame shows that the events have arrived.
 		_, _ = c.fetch(context.Background())
 	}
 	return c.conn.Close()
@@ -167,9 +190,10 @@ func (c *client) Close() error {
 func (c *client) write(messages []byte) error {
 	c.writing.Lock()
 	defer c.writing.Unlock()
-	defer time.AfterFunc(patience, func() { _ = c.conn.Close() }).Stop()
+	timeout := time.AfterFunc(replyTimeout, func() { _ = c.conn.Close() })
+	defer timeout.Stop()
 	if _, err := c.conn.Write(messages); err != nil {
-		return lost(err)
+		return connectionLost(err)
 	}
 	return nil
 }
@@ -182,8 +206,13 @@ func keyMessage(keysym uint32, down bool) []byte {
 	return binary.BigEndian.AppendUint32([]byte{keyEvent, flag(down), 0, 0}, keysym)
 }
 
+func pointerMessage(buttons screen.Buttons, at image.Point) []byte {
+	return appendPoint([]byte{pointerEvent, byte(buttons)}, at)
+}
+
 func appendPoint(message []byte, p image.Point) []byte {
-	return binary.BigEndian.AppendUint16(binary.BigEndian.AppendUint16(message, uint16(p.X)), uint16(p.Y))
+	message = binary.BigEndian.AppendUint16(message, uint16(p.X))
+	return binary.BigEndian.AppendUint16(message, uint16(p.Y))
 }
 
 func flag(set bool) byte {
@@ -202,7 +231,7 @@ func isBlack(frame *image.RGBA) bool {
 	return true
 }
 
-func lost(err error) error {
+func connectionLost(err error) error {
 	return errdefs.New(api.CodeUnavailable, "the connection to the screen was lost: %w", err).
 		WithHint("See whether the VM still runs with `mirage info` (vm_info).")
 }

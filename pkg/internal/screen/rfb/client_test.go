@@ -99,8 +99,9 @@ func TestAServerThatAsksForAPasswordAndSendsItsSizeFirst(t *testing.T) {
 		version33 = "524642203030332e3030330a"
 		// The answer is that of `openssl enc -des-ecb -K 0e86ceceeef64e26`.
 		challenge = "> 00000002 000102030405060708090a0b0c0d0e0f < b866924125c8eebb9debc1db61c538e2 > 00000000"
-		resize    = "> 0000 ffff 0000000000020001 ffffff21 0000000000010001 ffffff11 1122334480 0000000000000000 ffffff20"
-		chatter   = "> 02 03000000 00000002 6869"
+		resize    = "> 0000 ffff 0000000000020001 ffffff21 0000000000010001 ffffff11 " +
+			"1122334480 0000000000000000 ffffff20"
+		chatter = "> 02 03000000 00000002 6869"
 	)
 	converse(t, "> "+version33+"< "+version33+challenge+"< 01 > 00090009"+noFormat+asApple+
 		"< 0300 0000000000090009"+resize+"< 0300 0000000000020001"+chatter+redBlue,
@@ -114,8 +115,11 @@ func TestShiftWakesASleepingDisplay(t *testing.T) {
 }
 
 func TestCloseWaitsForEventsToArrive(t *testing.T) {
-	converse(t, opening+asApple+"< 04010000 0000ffe9 0504 00010000 0300 0000000000020001"+redBlue, func(t *testing.T, s screen.Screen, _ error) {
-		err := s.Send(t.Context(), screen.KeyEvent{Key: screen.Super, Down: true}, screen.PointerEvent{At: image.Pt(1, 0), Buttons: screen.Right})
+	conversation := opening + asApple + "< 04010000 0000ffe9 0504 00010000 0300 0000000000020001" + redBlue
+	converse(t, conversation, func(t *testing.T, s screen.Screen, _ error) {
+		err := s.Send(t.Context(),
+			screen.KeyEvent{Key: screen.Super, Down: true},
+			screen.PointerEvent{At: image.Pt(1, 0), Buttons: screen.Right})
 		if err != nil || s.Close() != nil {
 			t.Error(err)
 		}
@@ -124,11 +128,12 @@ func TestCloseWaitsForEventsToArrive(t *testing.T) {
 
 func TestRefusals(t *testing.T) {
 	const hello, request = "> " + version38 + "< " + version38, "< 0300 0000000000020001"
+	const challenge = "> 000102030405060708090a0b0c0d0e0f < b866924125c8eebb9debc1db61c538e2 "
 	for conversation, want := range map[string]api.Code{
-		"> 485454502f312e3120343030": api.CodeUnsupported,
-		hello + "> 011e":             api.CodeUnsupported,
-		hello + "> 0102 < 02 > 000102030405060708090a0b0c0d0e0f < b866924125c8eebb9debc1db61c538e2 > 00000001": api.CodeDenied,
-		opening + "7fffffff": api.CodeUnsupported,
+		"> 485454502f312e3120343030":                      api.CodeUnsupported,
+		hello + "> 011e":                                  api.CodeUnsupported,
+		hello + "> 0102 < 02 " + challenge + "> 00000001": api.CodeDenied,
+		opening + "7fffffff":                              api.CodeUnsupported,
 		opening + asApple + request + "> 0000 0001 00000000ffffffff ffffff21":    api.CodeUnsupported,
 		opening + asApple + request + "> 0000 0001 0000000000020001 00000010":    api.CodeUnsupported,
 		opening + asApple + request + "> 0000 0001 0000000000020001 00000000 00": api.CodeUnavailable,
@@ -152,12 +157,14 @@ type playback struct {
 func (playback) Close() error { return nil }
 
 func FuzzServer(f *testing.F) {
-	f.Add(unhex(version38 + "0101 00000000 00020001" + noFormat + "00000004 51454d55" + redBlue[1:] + "0000 0001 0000000000030003 ffffff21"))
+	f.Add(unhex(version38 + "0101 00000000 00020001" + noFormat + "00000004 51454d55" +
+		redBlue[1:] + "0000 0001 0000000000030003 ffffff21"))
 	f.Fuzz(func(t *testing.T, said []byte) {
 		s, err := Connect(t.Context(), playback{bytes.NewReader(said), io.Discard}, "")
 		for err == nil {
 			var frame *image.RGBA
-			if frame, err = s.Capture(t.Context()); err == nil && (frame.Rect.Empty() || len(frame.Pix) > 4*screen.MaxPixels) {
+			frame, err = s.Capture(t.Context())
+			if err == nil && (frame.Rect.Empty() || len(frame.Pix) > 4*screen.MaxPixels) {
 				t.Fatalf("a frame of %v", frame.Rect)
 			}
 		}

@@ -33,13 +33,21 @@ const (
 
 func dialectOf(desktopName string) dialect {
 	if strings.HasPrefix(desktopName, "QEMU") {
-		// QEMU looks at a still screen ever more seldom, down to every three
-		// seconds, until there is input. Releasing a key that does not exist counts.
-		return dialect{mergesRequests: true, nudge: keyMessage(voidSymbol, false), queuesKeys: true, scalesPointer: true}
+		return dialect{
+			mergesRequests: true,
+			// QEMU checks a still screen less and less often, down to every three seconds,
+			// until there is input. Releasing a key that does not exist counts as input.
+			nudge:         keyMessage(voidSymbol, false),
+			queuesKeys:    true,
+			scalesPointer: true,
+		}
 	}
 	// Apple's server, as other clients use it. It takes Alt_L for Command, which is
 	// how Tart's images are built, and Meta_L for Option.
-	return dialect{sleeps: true, keysyms: map[screen.Key]uint32{screen.Super: altLeft, screen.Alt: metaLeft}}
+	return dialect{
+		sleeps:  true,
+		keysyms: map[screen.Key]uint32{screen.Super: altLeft, screen.Alt: metaLeft},
+	}
 }
 
 func (d dialect) keysym(key screen.Key) uint32 {
@@ -54,6 +62,7 @@ func (d dialect) aim(at, size image.Point) image.Point {
 	if !d.scalesPointer {
 		return at
 	}
-	// Rounded down, the far corner of a pixel falls just inside it.
-	return image.Pt((at.X+1)*((size.X+15)&^15)/size.X, at.Y+1)
+	// Aim at the pixel's far corner, which the server's rounding down moves just inside it.
+	paddedWidth := (size.X + 15) / 16 * 16
+	return image.Pt((at.X+1)*paddedWidth/size.X, at.Y+1)
 }

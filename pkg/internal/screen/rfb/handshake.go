@@ -36,7 +36,7 @@ func handshake(in *reader, out io.Writer, password string) (server serverInfo, e
 	g := greeter{reader: in, out: out}
 	g.agreeOnVersion()
 	g.authenticate(password)
-	const shared = 1
+	const shared = 1 // other clients stay connected
 	g.send([]byte{shared})
 	server.size = g.point()
 	g.checkSize(server.size)
@@ -60,7 +60,7 @@ func (g *greeter) send(message []byte) {
 		return
 	}
 	if _, err := g.out.Write(message); err != nil {
-		g.err = lost(err)
+		g.err = connectionLost(err)
 	}
 }
 
@@ -70,7 +70,8 @@ func (g *greeter) agreeOnVersion() {
 	if _, err := fmt.Sscanf(greeting, "RFB %d.%d\n", &major, &g.minor); err != nil || major != 3 {
 		g.refuse("the greeting %q", greeting)
 	}
-	if g.minor = min(g.minor, 8); g.minor < 7 {
+	g.minor = min(g.minor, 8)
+	if g.minor < 7 {
 		g.minor = 3
 	}
 	g.send(fmt.Appendf(nil, "RFB 003.%03d\n", g.minor))
@@ -81,7 +82,9 @@ func (g *greeter) authenticate(password string) {
 	if security == securityPassword {
 		g.send(answer(g.bytes(16), password))
 	}
-	if (security == securityPassword || g.minor == 8) && g.number(4) != 0 {
+	// Before version 3.8, a server that asks for no password sends no result.
+	hasResult := security == securityPassword || g.minor == 8
+	if hasResult && g.number(4) != 0 {
 		g.fail(errdefs.New(api.CodeDenied, "the screen's server refused the password"))
 	}
 }

@@ -1,17 +1,10 @@
 package rfb
 
 import (
-	"bufio"
 	"encoding/binary"
-	"fmt"
 	"image"
-	"io"
 	"math/bits"
 	"slices"
-
-	"github.com/mirage/mirage/pkg/api"
-	"github.com/mirage/mirage/pkg/internal/errdefs"
-	"github.com/mirage/mirage/pkg/internal/screen"
 )
 
 // The messages that a server sends.
@@ -35,13 +28,15 @@ func (c *client) listen(in *reader) error {
 	for in.err == nil {
 		switch kind := in.number(1); kind {
 		case framebufferUpdate:
-			if drew := canvas.update(in); in.err == nil {
+			drew := canvas.update(in)
+			if in.err == nil {
 				c.publish(&canvas, drew)
 			}
 		case bell:
 		case cutText:
-			in.skip(3)
-			in.skip(in.number(4))
+			in.skip(3) // padding
+			length := in.number(4)
+			in.skip(length)
 		default:
 			in.refuse("a message of type %d", kind)
 		}
@@ -49,6 +44,7 @@ func (c *client) listen(in *reader) error {
 	return in.err
 }
 
+// publish hands an update to fetch: a copy of the canvas if that is whole, and otherwise nil.
 func (c *client) publish(canvas *canvas, drew bool) {
 	c.size.Store(new(canvas.Rect.Max))
 	c.painted.Store(canvas.unpainted <= 0)
@@ -56,10 +52,7 @@ func (c *client) publish(canvas *canvas, drew bool) {
 	if drew && canvas.unpainted <= 0 {
 		frame = &image.RGBA{Pix: slices.Clone(canvas.Pix), Stride: canvas.Stride, Rect: canvas.Rect}
 	}
-	select {
-	case <-c.updates:
-	default:
-	}
+	c.dropUnreadUpdate()
 	c.updates <- frame
 }
 
@@ -71,24 +64,29 @@ type canvas struct {
 }
 
 func (c *canvas) resize(size image.Point) {
-	c.RGBA, c.unpainted = image.NewRGBA(image.Rectangle{Max: size}), size.X*size.Y
+	c.RGBA = image.NewRGBA(image.Rectangle{Max: size})
+	c.unpainted = size.X * size.Y
 }
 
 // update applies one update, and reports whether it had any pixels.
 func (c *canvas) update(in *reader) (drew bool) {
-	in.skip(1)
+	in.skip(1) // padding
 	for count := in.number(2); count > 0 && in.err == nil; count-- {
-		corner, size := in.point(), in.point()
+		corner := in.point()
+		size := in.point()
 		switch encoding := int32(in.number(4)); encoding {
 		case encodingRaw:
-			c.draw(in, image.Rectangle{corner, corner.Add(size)})
+			c.draw(in, image.Rectangle{Min: corner, Max: corner.Add(size)})
 			drew = true
 		case encodingDesktopSize:
-			if in.checkSize(size); in.err == nil && size != c.Rect.Max {
+			in.checkSize(size)
+			if in.err == nil && size != c.Rect.Max {
 				c.resize(size)
 			}
 		case encodingCursor:
-			in.skip((4*size.X + (size.X+7)/8) * size.Y)
+			pixels := 4 * size.X * size.Y
+			mask := (size.X + 7) / 8 * size.Y
+			in.skip(pixels + mask)
 		case encodingLastRect:
 			return drew
 		default:
@@ -98,7 +96,8 @@ func (c *canvas) update(in *reader) (drew bool) {
 	return drew
 }
 
-// draw keeps what falls on the canvas. QEMU pads a width to a multiple of 16.
+// draw reads the pixels of an area. It skips those outside the canvas, which QEMU sends
+// because it pads a width to a multiple of 16.
 func (c *canvas) draw(in *reader, area image.Rectangle) {
 	visible := area.Intersect(c.Rect)
 	for y := visible.Min.Y; y < visible.Max.Y && in.err == nil; y++ {
@@ -112,59 +111,4 @@ func (c *canvas) draw(in *reader, area image.Rectangle) {
 	}
 	in.skip(4 * area.Dx() * (area.Dy() - visible.Dy()))
 	c.unpainted -= visible.Dx() * visible.Dy()
-}
-
-// reader keeps its first error, after which it reads only zeros.
-type reader struct {
-	*bufio.Reader
-	err error
-}
-
-func (r *reader) fill(buffer []byte) {
-	if r.err != nil {
-		return
-	}
-	if _, err := io.ReadFull(r.Reader, buffer); err != nil {
-		clear(buffer)
-		r.err = lost(err)
-	}
-}
-
-func (r *reader) bytes(n int) []byte {
-	buffer := make([]byte, n)
-	r.fill(buffer)
-	return buffer
-}
-
-func (r *reader) number(width int) int {
-	var word [4]byte
-	r.fill(word[4-width:])
-	return int(binary.BigEndian.Uint32(word[:]))
-}
-
-func (r *reader) point() image.Point { return image.Pt(r.number(2), r.number(2)) }
-
-func (r *reader) skip(n int) {
-	if r.err != nil {
-		return
-	}
-	if _, err := r.Discard(n); err != nil {
-		r.err = lost(err)
-	}
-}
-
-func (r *reader) checkSize(size image.Point) {
-	if pixels := size.X * size.Y; pixels == 0 || pixels > screen.MaxPixels {
-		r.refuse("a screen of %dx%d", size.X, size.Y)
-	}
-}
-
-func (r *reader) refuse(format string, args ...any) {
-	r.fail(errdefs.New(api.CodeUnsupported, "the screen's server sent %s, which Mirage cannot use", fmt.Sprintf(format, args...)))
-}
-
-func (r *reader) fail(err error) {
-	if r.err == nil {
-		r.err = err
-	}
 }
