@@ -2,8 +2,6 @@ package macos
 
 import (
 	"context"
-	"errors"
-	"maps"
 	"path"
 	"time"
 
@@ -20,37 +18,19 @@ const desktopTimeout = 5 * time.Minute
 // EnableAutologin has the guest boot to the account's desktop, with no setup
 // screens and no screen saver. FinishAutologin follows after a restart.
 func (g Guest) EnableAutologin(ctx context.Context, user account.Account) error {
-	release, err := g.root(ctx, "sw_vers", "-productVersion")
+	release, err := g.runAsRoot(ctx, "sw_vers", "-productVersion")
 	if err != nil {
 		return err
 	}
-	build, err := g.root(ctx, "sw_vers", "-buildVersion")
+	build, err := g.runAsRoot(ctx, "sw_vers", "-buildVersion")
 	if err != nil {
 		return err
 	}
-	if err := g.write(ctx, file{"/private/etc/kcpassword", 0o600, kcpassword(user.Password)}); err != nil {
+	if err := g.setAutologinUser(ctx, user); err != nil {
 		return err
 	}
-	err = g.editPreferences(ctx, domain{name: "/Library/Preferences/com.apple.loginwindow"}, func(values preferences) {
-		values["autoLoginUser"], values["autoLoginUserScreenLocked"] = user.Name, false
-		if info, ok := values["AccountInfo"].(preferences); ok {
-			delete(info, "FirstLogins")
-		}
-	})
-	if err != nil {
-		return err
-	}
-	for domain, values := range map[domain]preferences{
-		{user: user.Name, name: "com.apple.SetupAssistant"}: setupSeen(release, build),
-		{user: user.Name, name: "com.apple.loginwindow"}:    {"MiniBuddyLaunch": false, "TALLogoutSavesState": false},
-		// The screen saver reads the preferences of this host. The user's plain ones
-		// are for a copy that gets another machine identifier.
-		{user: user.Name, name: "com.apple.screensaver", currentHost: true}: {"idleTime": 0},
-		{user: user.Name, name: "com.apple.screensaver"}:                    {"idleTime": 0, "askForPassword": 0},
-		// Software Update asks at the first login unless it has an answer.
-		{name: "/Library/Preferences/com.apple.SoftwareUpdate"}: {"AutomaticDownload": false},
-	} {
-		if err := g.setPreferences(ctx, domain, values); err != nil {
+	for _, setting := range quietDesktop(user.Name, release, build) {
+		if err := g.setPreferences(ctx, setting.domain, setting.values); err != nil {
 			return err
 		}
 	}
@@ -58,10 +38,61 @@ func (g Guest) EnableAutologin(ctx context.Context, user account.Account) error 
 	// the screen is marked as seen anyway, so a refusal is no reason to stop.
 	analytics := domain{name: "/Library/Application Support/CrashReporter/DiagnosticMessagesHistory"}
 	err = g.setPreferences(ctx, analytics, preferences{"AutoSubmit": false})
-	if err != nil && !errors.Is(err, errFailed) {
+	if err != nil && !CommandFailed(err) {
 		return err
 	}
 	return g.StayAwake(ctx)
+}
+
+// setAutologinUser gives the login window the account's name and password.
+func (g Guest) setAutologinUser(ctx context.Context, user account.Account) error {
+	password := file{path: "/private/etc/kcpassword", mode: 0o600, content: kcpassword(user.Password)}
+	if err := g.write(ctx, password); err != nil {
+		return err
+	}
+	loginWindow := domain{name: "/Library/Preferences/com.apple.loginwindow"}
+	return g.editPreferences(ctx, loginWindow, func(values preferences) {
+		values["autoLoginUser"] = user.Name
+		values["autoLoginUserScreenLocked"] = false
+		if info, ok := values["AccountInfo"].(preferences); ok {
+			delete(info, "FirstLogins")
+		}
+	})
+}
+
+// domainValues is preferences to set in one domain.
+type domainValues struct {
+	domain domain
+	values preferences
+}
+
+// quietDesktop returns the preferences that keep dialogs and the screen saver off a desktop.
+func quietDesktop(user, release, build string) []domainValues {
+	return []domainValues{
+		{
+			domain: domain{user: user, name: "com.apple.SetupAssistant"},
+			values: setupSeen(release, build),
+		},
+		{
+			domain: domain{user: user, name: "com.apple.loginwindow"},
+			values: preferences{"MiniBuddyLaunch": false, "TALLogoutSavesState": false},
+		},
+		{
+			// The screen saver reads the preferences of the current host.
+			domain: domain{user: user, name: "com.apple.screensaver", currentHost: true},
+			values: preferences{"idleTime": 0},
+		},
+		{
+			// The user's plain ones are for a copy that gets another machine identifier.
+			domain: domain{user: user, name: "com.apple.screensaver"},
+			values: preferences{"idleTime": 0, "askForPassword": 0},
+		},
+		{
+			// Software Update asks at the first login unless it has an answer.
+			domain: domain{name: "/Library/Preferences/com.apple.SoftwareUpdate"},
+			values: preferences{"AutomaticDownload": false},
+		},
+	}
 }
 
 // FinishAutologin waits for the desktop, and makes the settings that need one.
@@ -82,34 +113,37 @@ func (g Guest) FinishAutologin(ctx context.Context, user account.Account) error 
 		zap.L().Warn("the agent was not granted Apple events", zap.Error(err))
 	}
 	// From macOS 15 on, a dialog interrupts screen recording once this date has passed.
-	approvals := path.Join("/Users", user.Name, "Library/Group Containers/group.com.apple.replayd/ScreenCaptureApprovals")
+	const approvalsFile = "Library/Group Containers/group.com.apple.replayd/ScreenCaptureApprovals"
+	approvals := domain{user: user.Name, name: path.Join("/Users", user.Name, approvalsFile)}
 	never := time.Date(2999, 1, 1, 0, 0, 0, 0, time.UTC)
-	return g.setPreferences(ctx, domain{user: user.Name, name: approvals}, preferences{agentPath: never})
+	return g.setPreferences(ctx, approvals, preferences{agentPath: never})
 }
 
 // LoggedIn reports whether the account has the screen.
 func (g Guest) LoggedIn(ctx context.Context, user account.Account) (bool, error) {
-	owner, err := g.root(ctx, "stat", "-f", "%Su", "/dev/console")
+	owner, err := g.runAsRoot(ctx, "stat", "-f", "%Su", "/dev/console")
 	return owner == user.Name, err
 }
 
 func (g Guest) awaitDesktop(ctx context.Context, user account.Account) error {
-	ctx, cancel := context.WithTimeoutCause(ctx, desktopTimeout,
-		errdefs.New(api.CodeTimeout, "macOS did not log %s in by itself", user.Name).
-			WithHint("Log in once by hand, with `mirage start NAME --gui` and the password in the file that `mirage prep` named. Then repeat this."))
+	timedOut := errdefs.New(api.CodeTimeout, "macOS did not log %s in by itself", user.Name).
+		WithHint("Log in once by hand, with `mirage start NAME --gui` " +
+			"and the password in the file that `mirage prep` named. Then repeat this.")
+	ctx, cancel := context.WithTimeoutCause(ctx, desktopTimeout, timedOut)
 	defer cancel()
 	for {
-		if there, err := g.LoggedIn(ctx, user); there || err != nil && ctx.Err() == nil {
+		loggedIn, err := g.LoggedIn(ctx, user)
+		if loggedIn {
+			return nil
+		}
+		// If ctx has ended, the sleep returns its cause, which says more than err.
+		if err != nil && ctx.Err() == nil {
 			return err
 		}
 		if err := sleep.For(ctx, pollInterval); err != nil {
 			return err
 		}
 	}
-}
-
-func (g Guest) setPreferences(ctx context.Context, domain domain, wanted preferences) error {
-	return g.editPreferences(ctx, domain, func(values preferences) { maps.Copy(values, wanted) })
 }
 
 // setupSeen marks the screens that follow a first login as done.
@@ -126,20 +160,25 @@ func setupSeen(release, build string) preferences {
 		"SkipExpressSettingsUpdating":             true,
 		"SkipFirstLoginOptimization":              true,
 	}
-	for _, screen := range []string{
-		"Accessibility", "ActivationLock", "AppStore", "AppearanceSetup", "ApplePaySetup", "CloudSetup", "LockdownMode", "Privacy",
-		"ScreenTime", "SetupSequence", "SiriSetup", "SyncSetup", "SyncSetup2",
-		"TermsOfAddress", "TouchIDSetup", "TrueTone", "iCloudLoginForStorageServices",
-	} {
+	screens := []string{
+		"Accessibility", "ActivationLock", "AppStore", "AppearanceSetup", "ApplePaySetup",
+		"CloudSetup", "LockdownMode", "Privacy", "ScreenTime", "SetupSequence", "SiriSetup",
+		"SyncSetup", "SyncSetup2", "TermsOfAddress", "TouchIDSetup", "TrueTone",
+		"iCloudLoginForStorageServices",
+	}
+	for _, screen := range screens {
 		values["DidSee"+screen] = true
 	}
 	return values
 }
 
 // kcpassword disguises a password as the login window expects: ended by at
-// least one zero, padded to twelve bytes, and XORed with a key that all Macs share.
+// least one zero, padded to a multiple of twelve bytes, and XORed with a key that all Macs share.
 func kcpassword(password string) []byte {
-	const key, block = "\x7d\x89\x52\x23\xd2\xbc\xdd\xea\xa3\xb9\x1f", 12
+	const (
+		key   = "\x7d\x89\x52\x23\xd2\xbc\xdd\xea\xa3\xb9\x1f"
+		block = 12
+	)
 	disguised := make([]byte, (len(password)/block+1)*block)
 	copy(disguised, password)
 	for i := range disguised {

@@ -7,6 +7,7 @@ import (
 	"os"
 	"path"
 	"path/filepath"
+	"slices"
 	"strings"
 
 	"github.com/mirage/mirage/pkg/api"
@@ -35,7 +36,13 @@ func agentFiles(hostPath string) ([]file, error) {
 		return nil, err
 	}
 	daemon, err := launchDaemon()
-	return []file{{agentPath, 0o755, program}, {daemonPath, 0o644, daemon}}, err
+	if err != nil {
+		return nil, err
+	}
+	return []file{
+		{path: agentPath, mode: 0o755, content: program},
+		{path: daemonPath, mode: 0o644, content: daemon},
+	}, nil
 }
 
 // BakeAgent edits the raw disk of a stopped guest, so that its next boot skips
@@ -54,10 +61,13 @@ func BakeAgent(ctx context.Context, disk, agent string, sudo Sudo) error {
 		owned = append(owned, f.path)
 	}
 	return withDataVolume(ctx, disk, func(volume dataVolume) error {
-		if err := volume.edit(ctx, func(root *os.Root) error { return writeFiles(root, files) }); err != nil {
+		err := volume.edit(ctx, func(root *os.Root) error { return writeFiles(root, files) })
+		if err != nil {
 			return err
 		}
-		return volume.mount(ctx, withOwners, func(dir string) error { return sudo.giveToRoot(ctx, dir, owned) })
+		return volume.mount(ctx, withOwners, func(dir string) error {
+			return sudo.giveToRoot(ctx, dir, owned)
+		})
 	})
 }
 
@@ -89,34 +99,49 @@ func refuseLinks(root *os.Root, name string) error {
 		if errors.Is(err, fs.ErrNotExist) {
 			continue
 		}
-		if err != nil || part == name && !info.Mode().IsRegular() || part != name && !info.IsDir() {
-			return errdefs.New(api.CodeCorrupt, "in the guest, a link or a special file is in the way of /%s", name).
+		wantType := fs.ModeDir
+		if part == name {
+			wantType = 0 // a regular file
+		}
+		if err != nil || info.Mode().Type() != wantType {
+			return errdefs.New(api.CodeCorrupt,
+				"in the guest, a link or a special file is in the way of /%s", name).
 				WithHint("Remove it in the guest, or install macOS again.")
 		}
 	}
 	return nil
 }
 
+// giveToRoot makes root the owner of files on the volume that is mounted at dir.
 func (s Sudo) giveToRoot(ctx context.Context, dir string, guestPaths []string) error {
 	var paths []string
 	for _, guestPath := range guestPaths {
 		paths = append(paths, filepath.Join(dir, guestPath))
 	}
-	argv := []string{"sudo", "-n"}
+	sudo := []string{"sudo", "-n"}
 	if s.Prompt {
-		argv = []string{"sudo", "-p", "\nThe guest's agent must belong to root. Password of %u on this Mac: "}
+		const prompt = "\nThe guest's agent must belong to root. Password of %u on this Mac: "
+		sudo = []string{"sudo", "-p", prompt}
 	}
-	if _, err := tool(ctx, append(append(argv, "/usr/sbin/chown", "-h", "0:0"), paths...)...); err != nil {
+	chown := slices.Concat(sudo, []string{"/usr/sbin/chown", "-h", "0:0"}, paths)
+	if _, err := runTool(ctx, chown...); err != nil {
 		if ctx.Err() != nil {
 			return err
 		}
-		return errdefs.New(api.CodeDenied, "the agent's files must belong to root, which takes `sudo chown -h 0:0` on the guest's disk: %w", err).
-			WithHint("Have an administrator of this Mac run `%s` in a terminal, where sudo can ask for a password.", s.Instead)
+		return errdefs.New(api.CodeDenied, "the agent's files must belong to root, "+
+			"which takes `sudo chown -h 0:0` on the guest's disk: %w", err).
+			WithHint("Have an administrator of this Mac run `%s` in a terminal, "+
+				"where sudo can ask for a password.", s.Instead)
 	}
-	// A volume that ignores owners lets chown succeed and forgets it.
-	others, err := tool(ctx, append(append([]string{"find"}, paths...), "-prune", "!", "-user", "root")...)
-	if err == nil && len(others) > 0 {
-		return errdefs.New(api.CodeInternal, "macOS mounted the guest's disk without owners, so root does not own the agent")
+	// On a volume that ignores owners, chown succeeds and changes nothing.
+	find := slices.Concat([]string{"find"}, paths, []string{"-prune", "!", "-user", "root"})
+	notRoots, err := runTool(ctx, find...)
+	if err != nil {
+		return err
 	}
-	return err
+	if len(notRoots) > 0 {
+		return errdefs.New(api.CodeInternal,
+			"macOS mounted the guest's disk without owners, so root does not own the agent")
+	}
+	return nil
 }

@@ -29,7 +29,8 @@ func TestBakeAgent(t *testing.T) {
 	m.hasFile("/private/var/db/.AppleSetupDone", 0o644, "")
 	m.hasFile("/Library/User Template/.skipbuddy", 0o644, "")
 	m.hasDaemon()
-	const owned = "/usr/local/libexec\n/usr/local/libexec/mirage-guest\n/Library/LaunchDaemons/org.mirage.guest.plist\n" +
+	const owned = "/usr/local/libexec\n/usr/local/libexec/mirage-guest\n" +
+		"/Library/LaunchDaemons/org.mirage.guest.plist\n" +
 		"/private/var/db/.AppleSetupDone\n/Library/User Template/.skipbuddy\n"
 	if got := m.Read("owned-by-root"); got != owned {
 		t.Errorf("root was given\n%s", got)
@@ -39,7 +40,8 @@ func TestBakeAgent(t *testing.T) {
 func TestSudoAsksOnlyAPerson(t *testing.T) {
 	m := newMac(t)
 	m.Set("nosudo")
-	m.expect(BakeAgent(t.Context(), m.disk, m.agent(""), Sudo{Instead: "mirage prep base"}), api.CodeDenied, "`mirage prep base` in a terminal")
+	err := BakeAgent(t.Context(), m.disk, m.agent(""), Sudo{Instead: "mirage prep base"})
+	m.expect(err, api.CodeDenied, "`mirage prep base` in a terminal")
 	m.must(BakeAgent(t.Context(), m.disk, m.agent(""), Sudo{Prompt: true}))
 }
 
@@ -48,7 +50,8 @@ func TestVolumesThatCannotBeEdited(t *testing.T) {
 	m.Set("noowners")
 	m.expect(BakeAgent(t.Context(), m.disk, m.agent(""), Sudo{}), api.CodeInternal, "without owners")
 	m.Set("nomount")
-	m.expect(BakeAgent(t.Context(), m.disk, m.agent(""), Sudo{}), api.CodeDenied, "`mount -t apfs -o nobrowse,noowners /dev/disk6s5 /")
+	m.expect(BakeAgent(t.Context(), m.disk, m.agent(""), Sudo{}),
+		api.CodeDenied, "`mount -t apfs -o nobrowse,noowners /dev/disk6s5 /")
 	m.Set("locked")
 	m.expect(BakeAgent(t.Context(), m.disk, m.agent(""), Sudo{}), api.CodeUnsupported, "FileVault")
 }
@@ -76,11 +79,16 @@ func TestGrantPrivacy(t *testing.T) {
 	signature, err := codesign.Read(agent)
 	m.must(err)
 	want := "kTCCServiceCamera|com.example|0|2|2||0"
-	for _, service := range []string{"Accessibility", "AppleEvents", "PostEvent", "ScreenCapture", "SystemPolicyAllFiles"} {
-		want += fmt.Sprintf("\nkTCCService%s|/usr/local/libexec/mirage-guest|1|2|4|FADE0C0000000028000000010000000800000014%X|1", service, signature.Hash)
+	services := []string{"Accessibility", "AppleEvents", "PostEvent", "ScreenCapture", "SystemPolicyAllFiles"}
+	requirement := fmt.Sprintf("FADE0C0000000028000000010000000800000014%X", signature.Hash)
+	for _, service := range services {
+		want += fmt.Sprintf("\nkTCCService%s|/usr/local/libexec/mirage-guest|1|2|4|%s|1", service, requirement)
 	}
-	got := m.output("sqlite3", database, "SELECT service, client, client_type, auth_value, auth_reason, hex(csreq), last_reminded > 0 FROM access ORDER BY client DESC, service")
-	if after, _ := os.Stat(database); got != want || !os.SameFile(before, after) || strings.Contains(m.Read("calls"), "sudo") {
+	const query = "SELECT service, client, client_type, auth_value, auth_reason, hex(csreq), " +
+		"last_reminded > 0 FROM access ORDER BY client DESC, service"
+	got := m.output("sqlite3", database, query)
+	after, _ := os.Stat(database)
+	if got != want || !os.SameFile(before, after) || strings.Contains(m.Read("calls"), "sudo") {
 		t.Errorf("the database, which must be changed in place and without sudo, holds\n%s\nwant\n%s", got, want)
 	}
 
@@ -94,8 +102,10 @@ func TestGrantPrivacy(t *testing.T) {
 }
 
 func FuzzToolOutput(f *testing.F) {
-	f.Add([]byte(`<plist><dict><key>system-entities</key><array><dict><key>dev-entry</key><string>/dev/disk4</string></dict></array></dict></plist>`))
-	f.Add([]byte(`<plist><dict><key>Containers</key><array><dict><key>PhysicalStores</key><array/></dict></array></dict></plist>`))
+	f.Add([]byte(`<plist><dict><key>system-entities</key><array>` +
+		`<dict><key>dev-entry</key><string>/dev/disk4</string></dict></array></dict></plist>`))
+	f.Add([]byte(`<plist><dict><key>Containers</key><array>` +
+		`<dict><key>PhysicalStores</key><array/></dict></array></dict></plist>`))
 	f.Fuzz(func(t *testing.T, output []byte) {
 		if devices, err := attachedDevices(output); err == nil && len(devices) == 0 {
 			t.Error("no device, and no error")

@@ -49,7 +49,8 @@ plistlib.dump({"Kept": [b"<&>", 1.5, -7, datetime.datetime(2020, 1, 2), "é <x>"
 		m.must(guest.FinishAutologin(t.Context(), admin))
 	}
 
-	m.hasPlist(loginWindow, "autoLoginUser='admin'", "autoLoginUserScreenLocked=False", "AccountInfo={'MaximumUsers': 1}",
+	m.hasPlist(loginWindow,
+		"autoLoginUser='admin'", "autoLoginUserScreenLocked=False", "AccountInfo={'MaximumUsers': 1}",
 		"Kept=[b'<&>', 1.5, -7, datetime.datetime(2020, 1, 2, 0, 0), 'é <x>']")
 	const library = "/Users/admin/Library/"
 	m.hasPlist(library+"Preferences/com.apple.SetupAssistant.plist",
@@ -58,7 +59,10 @@ plistlib.dump({"Kept": [b"<&>", 1.5, -7, datetime.datetime(2020, 1, 2), "é <x>"
 	m.hasPlist(library+"Group Containers/group.com.apple.replayd/ScreenCaptureApprovals.plist",
 		"/usr/local/libexec/mirage-guest=datetime.datetime(2999, 1, 1, 0, 0)")
 	m.hasFile("/private/etc/kcpassword", 0o600, string(kcpassword(admin.Password)))
-	for _, call := range []string{"pmset -a sleep 0 disksleep 0 displaysleep 0", "sysadminctl -screenLock off -password -"} {
+	for _, call := range []string{
+		"pmset -a sleep 0 disksleep 0 displaysleep 0",
+		"sysadminctl -screenLock off -password -",
+	} {
 		if !strings.Contains(m.Read("volume/calls"), call) {
 			t.Errorf("never ran %s", call)
 		}

@@ -1,7 +1,9 @@
-// Package macos takes a macOS guest from Apple's restore image to one that runs
-// commands and shows a desktop, with no click. It has the steps: edits of a
-// stopped guest's disk, and commands for a running one. Each can be repeated.
-// Starting and stopping the guest between them is the caller's part.
+// Package macos has the steps that turn a newly installed macOS guest into one that runs
+// commands and shows a desktop, with no click from a person.
+//
+// The functions that take a disk edit a stopped guest from the host. The methods of Guest
+// run commands in a started one. Each step can be repeated, and the caller starts and stops
+// the guest between them.
 package macos
 
 import (

@@ -57,7 +57,9 @@ func GrantPrivacy(ctx context.Context, disk, agent string) error {
 		return err
 	}
 	return withDataVolume(ctx, disk, func(volume dataVolume) error {
-		return volume.edit(ctx, func(root *os.Root) error { return grant(ctx, root, signature.Requirement()) })
+		return volume.edit(ctx, func(root *os.Root) error {
+			return grant(ctx, root, signature.Requirement())
+		})
 	})
 }
 
@@ -78,7 +80,7 @@ func grant(ctx context.Context, root *os.Root, requirement []byte) error {
 // first login makes. The agent may write there because it has full disk access.
 func (g Guest) grantAppleEvents(ctx context.Context) error {
 	query := fmt.Sprintf("SELECT hex(csreq) FROM access WHERE client = '%s' LIMIT 1", agentPath)
-	granted, err := g.root(ctx, "sqlite3", "file:/"+privacyDatabase+"?mode=ro", query)
+	granted, err := g.runAsRoot(ctx, "sqlite3", "file:/"+privacyDatabase+"?mode=ro", query)
 	if err != nil {
 		return err
 	}
@@ -91,8 +93,8 @@ func (g Guest) grantAppleEvents(ctx context.Context) error {
 	const tries = 5
 	database := "file:/" + userPrivacyDatabase + "?mode=rw"
 	for try := 1; ; try++ {
-		_, err := g.root(ctx, "sqlite3", database, grantStatements(userGrants, requirement, false))
-		if try == tries || !errors.Is(err, errFailed) {
+		_, err := g.runAsRoot(ctx, "sqlite3", database, grantStatements(userGrants, requirement, false))
+		if try == tries || !CommandFailed(err) {
 			return err
 		}
 		if err := sleep.For(ctx, pollInterval); err != nil {
@@ -101,8 +103,9 @@ func (g Guest) grantAppleEvents(ctx context.Context) error {
 	}
 }
 
-// grantIn works on a copy of a database, where sqlite3 can follow no link of the
-// guest's, and writes it back in place, which keeps its owner.
+// grantIn adds the grants to one database on the volume. sqlite3 works on a copy, where it
+// can follow no link of the guest's. The result is written back in place, which keeps the
+// file's owner.
 func grantIn(ctx context.Context, root *os.Root, name string, grants []permission, requirement []byte) error {
 	dir, err := os.MkdirTemp("", "mirage-privacy-")
 	if err != nil {
@@ -112,21 +115,26 @@ func grantIn(ctx context.Context, root *os.Root, name string, grants []permissio
 	database := filepath.Join(dir, "TCC.db")
 	var copied []string
 	for _, suffix := range []string{"", "-wal", "-journal"} {
-		switch err := copyOut(root, name+suffix, database+suffix); {
-		case err == nil:
-			copied = append(copied, suffix)
-		case !errors.Is(err, fs.ErrNotExist):
+		err := copyOut(root, name+suffix, database+suffix)
+		if errors.Is(err, fs.ErrNotExist) {
+			continue
+		}
+		if err != nil {
 			return err
 		}
+		copied = append(copied, suffix)
 	}
 	columns, err := sqlite(ctx, database, "PRAGMA table_info(access)")
 	if err != nil {
 		return err
 	}
 	if !strings.Contains(columns, "auth_value") {
-		return errdefs.New(api.CodeUnsupported, "the guest has no privacy database of a known form at /%s", name)
+		return errdefs.New(api.CodeUnsupported,
+			"the guest has no privacy database of a known form at /%s", name)
 	}
-	if _, err := sqlite(ctx, database, grantStatements(grants, requirement, strings.Contains(columns, "last_reminded"))); err != nil {
+	hasReminders := strings.Contains(columns, "last_reminded")
+	statements := grantStatements(grants, requirement, hasReminders)
+	if _, err := sqlite(ctx, database, statements); err != nil {
 		return err
 	}
 	content, err := os.ReadFile(database)
@@ -137,11 +145,13 @@ func grantIn(ctx context.Context, root *os.Root, name string, grants []permissio
 		if err := root.WriteFile(name+suffix, content, 0o644); err != nil {
 			return err
 		}
-		content = nil // the database now holds all that its journals did
+		// The database comes first and now holds all that its journals did, so they are emptied.
+		content = nil
 	}
 	return nil
 }
 
+// copyOut copies a plain file of limited size from the volume to the host.
 func copyOut(root *os.Root, name, to string) error {
 	if err := refuseLinks(root, name); err != nil {
 		return err
@@ -151,7 +161,8 @@ func copyOut(root *os.Root, name, to string) error {
 		return err
 	}
 	if info.Size() > maxDatabase {
-		return errdefs.New(api.CodeLimitExceeded, "the guest's /%s is larger than %d MiB", name, maxDatabase>>20)
+		return errdefs.New(api.CodeLimitExceeded,
+			"the guest's /%s is larger than %d MiB", name, maxDatabase>>20)
 	}
 	content, err := root.ReadFile(name)
 	if err != nil {
@@ -160,9 +171,15 @@ func copyOut(root *os.Root, name, to string) error {
 	return os.WriteFile(to, content, 0o600)
 }
 
-// grantStatements writes the rows that a click on Allow would.
+// grantStatements returns the SQL for the rows that a click on Allow would write. reminders
+// says that the table has the column last_reminded.
 func grantStatements(grants []permission, requirement []byte, reminders bool) string {
-	const byPath, allowed, setBySystem, byBundleID = 1, 2, 4, 0
+	const (
+		byPath      = 1 // client_type
+		allowed     = 2 // auth_value
+		setBySystem = 4 // auth_reason
+		byBundleID  = 0 // indirect_object_identifier_type
+	)
 	var sql strings.Builder
 	for _, grant := range grants {
 		columns := "service, client, client_type, auth_value, auth_reason, auth_version, csreq, flags"
@@ -175,7 +192,9 @@ func grantStatements(grants []permission, requirement []byte, reminders bool) st
 		fmt.Fprintf(&sql, "INSERT OR REPLACE INTO access (%s) VALUES (%s);\n", columns, values)
 	}
 	if reminders {
-		fmt.Fprintf(&sql, "UPDATE access SET last_reminded = strftime('%%s', 'now') WHERE client = '%s';\n", agentPath)
+		fmt.Fprintf(&sql,
+			"UPDATE access SET last_reminded = strftime('%%s', 'now') WHERE client = '%s';\n",
+			agentPath)
 	}
 	return sql.String() + "PRAGMA wal_checkpoint(TRUNCATE);"
 }
@@ -184,6 +203,7 @@ func grantStatements(grants []permission, requirement []byte, reminders bool) st
 func sqlite(ctx context.Context, database, statements string) (string, error) {
 	ctx, cancel := context.WithTimeout(ctx, commandTimeout)
 	defer cancel()
-	output, err := tool(ctx, "sqlite3", "-init", os.DevNull, "-batch", "-bail", "-safe", database, statements)
+	output, err := runTool(ctx,
+		"sqlite3", "-init", os.DevNull, "-batch", "-bail", "-safe", database, statements)
 	return string(output), err
 }

@@ -82,7 +82,8 @@ func (m mac) output(argv ...string) string {
 // hasPlist has Python read a property list, and checks that it holds each entry.
 func (m mac) hasPlist(path string, entries ...string) {
 	m.Helper()
-	const script = "import plistlib, sys\nfor k, v in plistlib.load(open(sys.argv[1], 'rb')).items(): print(f'{k}={v!r}')"
+	const script = "import plistlib, sys\n" +
+		"for k, v in plistlib.load(open(sys.argv[1], 'rb')).items(): print(f'{k}={v!r}')"
 	read := strings.Split(m.output("python3", "-c", script, m.inGuest(path)), "\n")
 	for _, entry := range entries {
 		if !slices.Contains(read, entry) {
@@ -119,5 +120,6 @@ func (m mac) agent(content string) string {
 func (m mac) hasDaemon() {
 	m.Helper()
 	m.hasPlist("/Library/LaunchDaemons/org.mirage.guest.plist",
-		"Label='org.mirage.guest'", "ProgramArguments=['/usr/local/libexec/mirage-guest']", "RunAtLoad=True", "KeepAlive=True")
+		"Label='org.mirage.guest'", "ProgramArguments=['/usr/local/libexec/mirage-guest']",
+		"RunAtLoad=True", "KeepAlive=True")
 }

@@ -12,5 +12,7 @@ var ErrEncrypted = errors.New("the guest's data volume is encrypted")
 
 // Sanitize has cleaner work on the data volume of a raw disk.
 func Sanitize(ctx context.Context, disk string, cleaner *sanitize.Cleaner) error {
-	return withDataVolume(ctx, disk, func(volume dataVolume) error { return volume.edit(ctx, cleaner.CleanMac) })
+	return withDataVolume(ctx, disk, func(volume dataVolume) error {
+		return volume.edit(ctx, cleaner.CleanMac)
+	})
 }

@@ -32,8 +32,8 @@ type Login struct {
 	Account account.Account
 }
 
-// ThroughSSH waits until a guest lets one of the accounts log in, and reaches it
-// that way until it has an agent.
+// ThroughSSH waits until a guest lets one of the accounts log in. It is the way to run
+// commands in a guest that has no agent yet.
 func ThroughSSH(ctx context.Context, dial Dialer, accounts ...account.Account) (Login, error) {
 	for try := 0; ; try++ {
 		user := accounts[try%len(accounts)]
@@ -48,7 +48,8 @@ func ThroughSSH(ctx context.Context, dial Dialer, accounts ...account.Account) (
 			return Login{}, err // the VM has gone
 		}
 		if cause := sleep.For(ctx, pollInterval); cause != nil {
-			return Login{}, errdefs.New(errdefs.From(cause).Code, "the guest's Remote Login did not come up: %w", err)
+			return Login{}, errdefs.New(errdefs.From(cause).Code,
+				"the guest's Remote Login did not come up: %w", err)
 		}
 	}
 }
@@ -60,7 +61,9 @@ func logIn(ctx context.Context, user account.Account, dial Dialer) (*ssh.Client,
 	if err != nil {
 		return nil, err
 	}
-	defer context.AfterFunc(ctx, func() { _ = conn.Close() })()
+	// The handshake takes no context, so closing the connection is what ends it.
+	stop := context.AfterFunc(ctx, func() { _ = conn.Close() })
+	defer stop()
 	answer := func(_, _ string, questions []string, _ []bool) ([]string, error) {
 		return slices.Repeat([]string{user.Password}, len(questions)), nil
 	}
@@ -106,37 +109,31 @@ func runWithSudo(ctx context.Context, client *ssh.Client, password string, comma
 
 // runSSH runs a command as the account that logged in.
 func runSSH(ctx context.Context, client *ssh.Client, command Command) (int, error) {
-	defer context.AfterFunc(ctx, func() { _ = client.Close() })()
+	stop := context.AfterFunc(ctx, func() { _ = client.Close() })
+	defer stop()
 	session, err := client.NewSession()
 	if err != nil {
 		return 0, err
 	}
 	defer session.Close()
 	session.Stdin = bytes.NewReader(command.Stdin)
-	session.Stdout, session.Stderr = command.Stdout, command.Stderr
+	session.Stdout = command.Stdout
+	session.Stderr = command.Stderr
 	err = session.Run(shellLine(command.Argv))
 	if exit, ok := errors.AsType[*ssh.ExitError](err); ok {
 		return exit.ExitStatus(), nil
 	}
-	return 0, cmp.Or(context.Cause(ctx), err)
+	if ctx.Err() != nil {
+		return 0, context.Cause(ctx)
+	}
+	return 0, err
 }
 
+// shellLine quotes each argument, since SSH takes a command as one line for the shell.
 func shellLine(argv []string) string {
 	words := make([]string, len(argv))
 	for i, word := range argv {
 		words[i] = "'" + strings.ReplaceAll(word, "'", `'\''`) + "'"
 	}
 	return strings.Join(words, " ")
-}
-
-// PowerOff begins a shutdown. The connection may end before the command does,
-// so only the end of the VM says that it worked.
-func (g Guest) PowerOff(ctx context.Context) error {
-	if _, err := g.root(ctx, "sync"); err != nil {
-		return err
-	}
-	if _, err := g.root(ctx, "shutdown", "-h", "now"); errors.Is(err, errFailed) {
-		return err
-	}
-	return nil
 }

@@ -27,13 +27,17 @@ func (m mac) serveSSH() Dialer {
 	m.must(err)
 	signer, err := ssh.NewSignerFromKey(key)
 	m.must(err)
-	config := &ssh.ServerConfig{KeyboardInteractiveCallback: func(peer ssh.ConnMetadata, ask ssh.KeyboardInteractiveChallenge) (*ssh.Permissions, error) {
+	logIn := func(peer ssh.ConnMetadata, ask ssh.KeyboardInteractiveChallenge) (*ssh.Permissions, error) {
 		answers, err := ask("", "", []string{"Password:"}, []bool{false})
-		if err == nil && (peer.User() != admin.Name || answers[0] != admin.Password) {
-			err = errors.New("wrong password")
+		if err != nil {
+			return nil, err
 		}
-		return nil, err
-	}}
+		if peer.User() != admin.Name || answers[0] != admin.Password {
+			return nil, errors.New("wrong password")
+		}
+		return nil, nil
+	}
+	config := &ssh.ServerConfig{KeyboardInteractiveCallback: logIn}
 	config.AddHostKey(signer)
 	listener, err := new(net.ListenConfig).Listen(m.Context(), "tcp", "127.0.0.1:0")
 	m.must(err)
@@ -142,7 +146,7 @@ func TestTheAgentComesBySSH(t *testing.T) {
 	m.must(guest.InstallAgent(t.Context(), m.agent(program)))
 	m.hasFile("/usr/local/libexec/mirage-guest", 0o755, program)
 	m.hasDaemon()
-	_, err = guest.root(t.Context(), "pmset", "it's wrong")
+	_, err = guest.runAsRoot(t.Context(), "pmset", "it's wrong")
 	m.expect(err, api.CodeInternal, "status 1: pmset: unexpected arguments")
 }
 

@@ -27,11 +27,11 @@ func UpdateAgent(ctx context.Context, disk, hostPath string) error {
 			if err := overwrite(root, strings.TrimPrefix(agentPath, "/"), program); err != nil {
 				return err
 			}
-			// Without a database of a known form, the old agent had no grant either.
-			if err := grant(ctx, root, signature.Requirement()); !errdefs.Is(err, api.CodeUnsupported) {
-				return err
+			err := grant(ctx, root, signature.Requirement())
+			if errdefs.Is(err, api.CodeUnsupported) {
+				return nil // without a database of a known form, the old agent had no grant either
 			}
-			return nil
+			return err
 		})
 	})
 }

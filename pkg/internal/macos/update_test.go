@@ -27,7 +27,8 @@ func TestUpdateAgentRenewsTheProgramAndItsGrantWithoutSudo(t *testing.T) {
 	program, err := os.ReadFile(agent)
 	m.must(err)
 	m.hasFile(agentPath, 0o755, string(program))
-	if after, _ := os.Stat(m.inGuest(agentPath)); !os.SameFile(before, after) || strings.Contains(m.Read("calls"), "sudo") {
+	after, _ := os.Stat(m.inGuest(agentPath))
+	if !os.SameFile(before, after) || strings.Contains(m.Read("calls"), "sudo") {
 		t.Errorf("the agent was not written in place, or it took sudo:\n%s", m.Read("calls"))
 	}
 	signature, err := codesign.Read(agent)

@@ -67,7 +67,8 @@ func describeVolume(t *testing.T, name string) (info volumeInfo) {
 func (d guestDisk) mount(t *testing.T) string {
 	dir := t.TempDir()
 	d.attach(t)
-	runProgram(t, "sudo", "-n", "mount", "-t", "apfs", "-o", "nobrowse", describeVolume(t, d.volumeName).DeviceNode, dir)
+	device := describeVolume(t, d.volumeName).DeviceNode
+	runProgram(t, "sudo", "-n", "mount", "-t", "apfs", "-o", "nobrowse", device, dir)
 	t.Cleanup(func() { runProgram(t, "sudo", "-n", "umount", "-f", dir) })
 	runProgram(t, "sudo", "-n", "mount", "-u", "-o", "owners,nobrowse", dir)
 	return dir

@@ -25,16 +25,20 @@ const (
 	grantsOnVolume = "Library/Application Support/com.apple.TCC/TCC.db"
 )
 
-// TestPrepOfADataVolume makes prep's edits in their order, and reads each back by itself.
+// TestPrepOfADataVolume makes each of prep's edits, and reads it back by other means.
 // On a Mac the disk is a real APFS image, and on Linux it is the stand-in's folder.
 func TestPrepOfADataVolume(t *testing.T) {
-	disk := newGuestDisk(t, bootedOnce(t))
 	agent := codesigntest.Program(t)
 	firstAgent := filepath.Join(t.TempDir(), "first")
 	rig.Must(t, os.WriteFile(firstAgent, []byte("an earlier agent"), 0o600))
+	diskWithAgent := func(t *testing.T) guestDisk {
+		disk := newGuestDisk(t, bootedOnce(t))
+		rig.Must(t, macos.BakeAgent(t.Context(), disk.path, firstAgent, macos.Sudo{}))
+		return disk
+	}
 
 	t.Run("the agent is put in for root", func(t *testing.T) {
-		rig.Must(t, macos.BakeAgent(t.Context(), disk.path, firstAgent, macos.Sudo{}))
+		disk := diskWithAgent(t)
 		dir := disk.mount(t)
 		sameContent(t, filepath.Join(dir, agentOnVolume), firstAgent)
 		for name, mode := range map[string]fs.FileMode{
@@ -50,11 +54,13 @@ func TestPrepOfADataVolume(t *testing.T) {
 	})
 
 	t.Run("the grants name the agent", func(t *testing.T) {
+		disk := diskWithAgent(t)
 		rig.Must(t, macos.GrantPrivacy(t.Context(), disk.path, agent))
 		expectGrant(t, disk.mount(t), agent)
 	})
 
 	t.Run("an update stays root's", func(t *testing.T) {
+		disk := diskWithAgent(t)
 		rig.Must(t, macos.UpdateAgent(t.Context(), disk.path, agent))
 		dir := disk.mount(t)
 		sameContent(t, filepath.Join(dir, agentOnVolume), agent)

@@ -22,7 +22,12 @@ func TestAPasswordIsPrivate(t *testing.T) {
 
 func TestAnEditedPassword(t *testing.T) {
 	path := filepath.Join(t.TempDir(), "password")
-	for text, want := range map[string]string{"\ufeffnew one \r\n": "new one", "\xff\xfep\x00w\x00": "pw", "": "", "two\nlines": ""} {
+	for text, want := range map[string]string{
+		"\ufeffnew one \r\n": "new one",
+		"\xff\xfep\x00w\x00": "pw",
+		"":                   "",
+		"two\nlines":         "",
+	} {
 		if err := os.WriteFile(path, []byte(text), 0o600); err != nil {
 			t.Fatal(err)
 		}

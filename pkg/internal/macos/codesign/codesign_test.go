@@ -25,7 +25,8 @@ func must(t *testing.T, err error) {
 
 func TestTheEntitlementsAreThoseOfTheBuild(t *testing.T) {
 	file, err := os.ReadFile("../../../../entitlements.plist")
-	if must(t, err); string(file) != entitlements {
+	must(t, err)
+	if string(file) != entitlements {
 		t.Errorf("entitlements.plist differs from\n%s", entitlements)
 	}
 }
@@ -38,7 +39,8 @@ func TestReadALinkersSignature(t *testing.T) {
 	content, err := os.ReadFile(program)
 	must(t, err)
 	directory := content[bytes.LastIndex(content, []byte{0xfa, 0xde, 0x0c, 0x02}):]
-	if sum := sha256.Sum256(directory[:binary.BigEndian.Uint32(directory[4:])]); !bytes.HasPrefix(sum[:], signature.Hash[:]) || signature.Virtualization {
+	sum := sha256.Sum256(directory[:binary.BigEndian.Uint32(directory[4:])])
+	if !bytes.HasPrefix(sum[:], signature.Hash[:]) || signature.Virtualization {
 		t.Errorf("read %x, %v; want %x without the entitlement", signature.Hash, signature.Virtualization, sum[:20])
 	}
 	must(t, os.Truncate(program, int64(len(content)-100)))
@@ -48,7 +50,9 @@ func TestReadALinkersSignature(t *testing.T) {
 }
 
 func blob(magic uint32, body []byte) []byte {
-	return append(binary.BigEndian.AppendUint32(binary.BigEndian.AppendUint32(nil, magic), uint32(8+len(body))), body...)
+	header := binary.BigEndian.AppendUint32(nil, magic)
+	header = binary.BigEndian.AppendUint32(header, uint32(8+len(body)))
+	return append(header, body...)
 }
 
 func signatureWith(plist string) []byte {
@@ -58,7 +62,8 @@ func signatureWith(plist string) []byte {
 }
 
 func TestEntitlementsAreRead(t *testing.T) {
-	for plist, want := range map[string]bool{entitlements: true, strings.Replace(entitlements, "true", "false", 1): false, "": false} {
+	denied := strings.Replace(entitlements, "true", "false", 1)
+	for plist, want := range map[string]bool{entitlements: true, denied: false, "": false} {
 		if signature, ok := parse(signatureWith(plist)); !ok || signature.Virtualization != want {
 			t.Errorf("got %+v, %v from %q", signature, ok, plist)
 		}
@@ -98,7 +103,8 @@ func TestACopyIsSignedOnce(t *testing.T) {
 	fronts.Wait()
 	calls, _ := os.ReadFile(tools + "/codesign.calls")
 	builds, _ := os.ReadDir(dir)
-	if now, _ := os.ReadFile(program); string(calls) != "--force --sign - --entitlements\n" || len(builds) != 1 || !bytes.Equal(now, original) {
+	now, _ := os.ReadFile(program)
+	if string(calls) != "--force --sign - --entitlements\n" || len(builds) != 1 || !bytes.Equal(now, original) {
 		t.Errorf("ran %q and left %v, or changed the original", calls, builds)
 	}
 }

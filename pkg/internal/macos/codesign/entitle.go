@@ -33,12 +33,13 @@ const staleAfter = 24 * time.Hour
 
 // Entitled returns a path from which program may make VMs: its own if it is
 // signed for that, and otherwise that of a signed copy in dir, made on first use.
-// What is not a thin Mac program is returned as it is.
+// A file that is not a signed Mac program for one architecture is returned as it is.
 func Entitled(ctx context.Context, program, dir string) (string, error) {
 	signature, err := Read(program)
 	if errdefs.Is(err, api.CodeCorrupt) || signature.Virtualization {
 		return program, nil
-	} else if err != nil {
+	}
+	if err != nil {
 		return "", err
 	}
 	build := filepath.Join(dir, hex.EncodeToString(signature.Hash[:]))
@@ -54,6 +55,7 @@ func Entitled(ctx context.Context, program, dir string) (string, error) {
 		return "", err
 	}
 	defer lock.Close()
+	// Another process may have made the copy while this one waited for the lock.
 	if exists(signed) {
 		return signed, nil
 	}
@@ -75,14 +77,15 @@ func removeStale(dir string) {
 	}
 }
 
-// signCopy makes the folder build appear whole, or not at all.
+// signCopy puts a signed copy of program in the folder build, which appears whole or not at all.
 func signCopy(ctx context.Context, program, build string) error {
 	stage, err := os.MkdirTemp(filepath.Dir(build), ".partial-")
 	if err != nil {
 		return err
 	}
 	defer os.RemoveAll(stage)
-	copied, plist := filepath.Join(stage, filepath.Base(program)), filepath.Join(stage, "entitlements.plist")
+	copied := filepath.Join(stage, filepath.Base(program))
+	plist := filepath.Join(stage, "entitlements.plist")
 	if err := hostfs.Clone(program, copied); err != nil {
 		return err
 	}
@@ -92,9 +95,11 @@ func signCopy(ctx context.Context, program, build string) error {
 	if err := os.WriteFile(plist, []byte(entitlements), 0o600); err != nil {
 		return err
 	}
-	output, err := exec.CommandContext(ctx, "codesign", "--force", "--sign", "-", "--entitlements", plist, copied).CombinedOutput()
-	if err != nil {
-		return errdefs.New(api.CodeMissingDependency, "cannot sign a copy of %s: %w: %s", program, err, bytes.TrimSpace(output)).
+	sign := exec.CommandContext(ctx,
+		"codesign", "--force", "--sign", "-", "--entitlements", plist, copied)
+	if output, err := sign.CombinedOutput(); err != nil {
+		return errdefs.New(api.CodeMissingDependency,
+			"cannot sign a copy of %s: %w: %s", program, err, bytes.TrimSpace(output)).
 			WithHint("Install Apple's tools with `xcode-select --install`.")
 	}
 	if err := hostfs.Sync(copied); err != nil {

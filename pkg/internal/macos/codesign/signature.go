@@ -26,7 +26,13 @@ const (
 	hashTypeOffset = 37
 	hashSHA256     = 2
 
+	// A signature has a header that ends with a count of blobs, and then an index of them.
+	// Each entry of the index is a type and an offset.
+	headerSize     = 12
+	indexEntrySize = 8
+
 	maxSignature = 16 << 20
+	maxBlobs     = 64
 )
 
 // Signature is what Mirage needs to know of a program's code signature.
@@ -53,8 +59,9 @@ func Read(path string) (Signature, error) {
 		if len(command) < 16 || program.ByteOrder.Uint32(command) != loadCodeSignature {
 			continue
 		}
-		offset, size := program.ByteOrder.Uint32(command[8:]), program.ByteOrder.Uint32(command[12:])
-		data, err := io.ReadAll(io.NewSectionReader(file, int64(offset), min(int64(size), maxSignature)))
+		offset := int64(program.ByteOrder.Uint32(command[8:]))
+		size := int64(program.ByteOrder.Uint32(command[12:]))
+		data, err := io.ReadAll(io.NewSectionReader(file, offset, min(size, maxSignature)))
 		if err != nil {
 			return Signature{}, err
 		}
@@ -62,26 +69,40 @@ func Read(path string) (Signature, error) {
 			return signature, nil
 		}
 	}
-	return Signature{}, errdefs.New(api.CodeCorrupt, "%s has no readable code signature", path).WithHint("Build it again with `make build`.")
+	return Signature{}, errdefs.New(api.CodeCorrupt, "%s has no readable code signature", path).
+		WithHint("Build it again with `make build`.")
 }
 
+// parse reads a signature. It reports false unless that has a code directory with SHA-256.
 func parse(data []byte) (signature Signature, ok bool) {
 	magic, all := blobAt(data, 0)
-	if magic != magicSignature || len(all) < 12 {
-		return signature, false
+	if magic != magicSignature || len(all) < headerSize {
+		return Signature{}, false
 	}
-	index := all[12:]
-	for range min(int(binary.BigEndian.Uint32(all[8:])), len(index)/8, 64) {
-		switch magic, blob := blobAt(all, binary.BigEndian.Uint32(index[4:])); {
-		case magic == magicDirectory && len(blob) > hashTypeOffset && blob[hashTypeOffset] == hashSHA256:
+	count := int(binary.BigEndian.Uint32(all[8:]))
+	index := all[headerSize:]
+	for i := range min(count, len(index)/indexEntrySize, maxBlobs) {
+		offset := binary.BigEndian.Uint32(index[i*indexEntrySize+4:])
+		magic, blob := blobAt(all, offset)
+		switch {
+		case magic == magicDirectory && usesSHA256(blob):
 			sum := sha256.Sum256(blob)
-			signature.Hash, ok = [20]byte(sum[:]), true
+			signature.Hash = [20]byte(sum[:]) // a cdhash is cut to 20 bytes
+			ok = true
 		case magic == magicEntitlements:
-			signature.Virtualization = regexp.MustCompile(`<key>` + regexp.QuoteMeta(virtualization) + `</key>\s*<true\s*/>`).Match(blob)
+			signature.Virtualization = grantsVirtualization(blob)
 		}
-		index = index[8:]
 	}
 	return signature, ok
+}
+
+func usesSHA256(directory []byte) bool {
+	return len(directory) > hashTypeOffset && directory[hashTypeOffset] == hashSHA256
+}
+
+func grantsVirtualization(entitlements []byte) bool {
+	pattern := `<key>` + regexp.QuoteMeta(virtualization) + `</key>\s*<true\s*/>`
+	return regexp.MustCompile(pattern).Match(entitlements)
 }
 
 // blobAt returns a blob with its header, or nothing if it does not fit in data.
@@ -99,7 +120,11 @@ func blobAt(data []byte, offset uint32) (magic uint32, blob []byte) {
 
 // Requirement returns the compiled form of `cdhash H"…"`, which only this build meets.
 func (s Signature) Requirement() []byte {
-	const size, expression, opCDHash = 40, 1, 8
+	const (
+		size       = 40 // five words and the hash
+		expression = 1  // the kind of requirement
+		opCDHash   = 8
+	)
 	var blob []byte
 	for _, word := range []uint32{magicRequirement, size, expression, opCDHash, uint32(len(s.Hash))} {
 		blob = binary.BigEndian.AppendUint32(blob, word)
