@@ -11,19 +11,6 @@ import (
 	"github.com/mirage/mirage/pkg/internal/vm"
 )
 
-// The descriptors that QEMU inherits.
-const (
-	fdMonitor = 3 + iota
-	fdConsole
-	fdControl
-	fdData // the agent's data port, or the vhost-vsock device
-	fdFrames
-	fdState
-	fdLock
-	fdFilm
-	fdEnd
-)
-
 // Names by which the monitor and the migration stream know parts of a machine.
 const (
 	mainRAM  = "ram"
@@ -54,7 +41,8 @@ func arguments(p platform, spec hypervisor.Spec, cid uint32) []string {
 	return c.args
 }
 
-// literal is text from outside that becomes one value in an option.
+// literal is text from outside that becomes one value in an option. Its commas are doubled
+// when it is printed, so that it cannot add options of its own.
 type literal string
 
 func (l literal) String() string { return strings.ReplaceAll(string(l), ",", ",,") }
@@ -86,9 +74,11 @@ func (c *commandLine) process() {
 }
 
 func (c *commandLine) board() {
-	const common = "memory-backend=" + mainRAM + ",dump-guest-core=off,mem-merge=off,suppress-vmdesc=on"
+	const common = "memory-backend=" + mainRAM +
+		",dump-guest-core=off,mem-merge=off,suppress-vmdesc=on"
 	if c.x86() {
-		c.add("-machine", "q35,%s,smm=off,vmport=off,smbus=off,i8042=off,sata=%s", common, onOff(c.efi()))
+		c.add("-machine", "q35,%s,smm=off,vmport=off,smbus=off,i8042=off,sata=%s",
+			common, onOff(c.efi()))
 		// Nothing would wake a guest that went to sleep.
 		c.add("-global", "ICH9-LPC.disable_s3=1")
 		c.add("-global", "ICH9-LPC.acpi-pci-hotplug-with-bridge-support=off")
@@ -127,37 +117,44 @@ func (c *commandLine) cpuModel() string {
 
 func (c *commandLine) memory() {
 	c.add("-m", "%dM", c.Hardware.MemoryMB)
-	// A save that does not record its pause runs as soon as it is loaded.
+	// Without the record that it was paused, a saved memory runs as soon as it is loaded.
 	c.add("-global", "migration.store-global-state=off")
 	if c.Restore == nil {
 		c.add("-object", "memory-backend-ram,id=%s,size=%dM", mainRAM, c.Hardware.MemoryMB)
 		return
 	}
-	c.add("-object", "memory-backend-file,id=%s,size=%dM,share=off,mem-path=%s", mainRAM, c.Hardware.MemoryMB, literal(c.Restore.RAM))
-	// There is no switch that needs to hear of the move.
+	c.add("-object", "memory-backend-file,id=%s,size=%dM,share=off,mem-path=%s",
+		mainRAM, c.Hardware.MemoryMB, literal(c.Restore.RAM))
+	// After a migration QEMU announces the guest to network switches, and there are none.
 	c.add("-global", "migration.announce-rounds=0")
 	c.add("-incoming", "fd:%d", fdState)
 }
 
 func (c *commandLine) boot() {
 	if c.efi() {
-		c.add("-drive", "if=pflash,unit=0,readonly=on,%s", image(c.firmware.code.Format, c.firmware.code.Filename))
-		c.add("-drive", "if=pflash,unit=1,%s", image("raw", c.NVRAM))
+		code := c.firmware.code
+		c.add("-drive", "if=pflash,unit=0,readonly=on,%s", imageOptions(code.Format, code.Filename))
+		c.add("-drive", "if=pflash,unit=1,%s", imageOptions("raw", c.NVRAM))
 		c.virtio("virtio-rng-pci")
 		return
 	}
-	words := "console=ttyAMA0"
+	// These three take their value whole, so commas in it are not doubled.
+	c.args = append(c.args, "-kernel", c.Kernel, "-initrd", c.Initrd, "-append", c.kernelParameters())
+}
+
+func (c *commandLine) kernelParameters() string {
+	parameters := "console=ttyAMA0"
 	if c.x86() {
-		words = "console=ttyS0"
+		parameters = "console=ttyS0"
 	}
 	if !c.kvm {
 		// An emulator does not speculate, and is too slow for the self-tests.
-		words += " mitigations=off cryptomgr.notests no_timer_check noreplace-smp initcall_blacklist=crypto_kdf108_init,blake2s_mod_init"
+		parameters += " mitigations=off cryptomgr.notests no_timer_check noreplace-smp" +
+			" initcall_blacklist=crypto_kdf108_init,blake2s_mod_init"
 		// These would wake an idle guest several times a second.
-		words += " tsc=nowatchdog nowatchdog sysctl.vm.compaction_proactiveness=0"
+		parameters += " tsc=nowatchdog nowatchdog sysctl.vm.compaction_proactiveness=0"
 	}
-	// These three take their value whole, commas and all.
-	c.args = append(c.args, "-kernel", c.Kernel, "-initrd", c.Initrd, "-append", strings.TrimSpace(words+" "+c.Cmdline))
+	return strings.TrimSpace(parameters + " " + c.Cmdline)
 }
 
 func (c *commandLine) agentLine() {
@@ -176,13 +173,15 @@ func (c *commandLine) network() {
 	if c.Frames == nil {
 		return
 	}
-	backend, size := "socket", mtu(c.Hardware)
+	backend := "socket"
+	cardMTU := mtu(c.Hardware)
 	if c.Bridge != "" {
-		backend, size = "tap", ethernetMTU
+		backend = "tap"
+		cardMTU = ethernetMTU
 	}
-	// With announcements offered but no rounds of them, QEMU crashes when a
-	// restored guest reboots.
-	card := fmt.Sprintf("virtio-net-pci,netdev=net,romfile=,guest_announce=off,host_mtu=%d", size)
+	// guest_announce must be off because a restore sets announce-rounds to 0. With both,
+	// QEMU crashes when the restored guest reboots.
+	card := fmt.Sprintf("virtio-net-pci,netdev=net,romfile=,guest_announce=off,host_mtu=%d", cardMTU)
 	if c.Identity.MAC != "" {
 		card += ",mac=" + literal(c.Identity.MAC).String()
 	}
@@ -198,7 +197,8 @@ func (c *commandLine) screen() {
 	// The server listens nowhere, and its clients pace their own keys.
 	c.add("-vnc", "none,key-delay-ms=0")
 	if c.x86() {
-		c.add("-device", "bochs-display,romfile=,xres=%d,yres=%d,vgamem=%d", size.Width, size.Height, videoMemory(size))
+		c.add("-device", "bochs-display,romfile=,xres=%d,yres=%d,vgamem=%d",
+			size.Width, size.Height, videoMemory(size))
 	} else {
 		c.virtio("virtio-gpu-pci,xres=%d,yres=%d", size.Width, size.Height)
 	}
@@ -216,8 +216,12 @@ func (c *commandLine) screen() {
 // videoMemory is a power of two that holds two frames, as Linux demands of a
 // mode before it offers it.
 func videoMemory(size vm.Display) int {
-	const bytesPerPixel, least = 4, 16 << 20
-	return max(1<<bits.Len(uint(2*bytesPerPixel*size.Width*size.Height)), least)
+	const (
+		bytesPerPixel = 4
+		minimum       = 16 << 20
+	)
+	twoFrames := 2 * bytesPerPixel * size.Width * size.Height
+	return max(1<<bits.Len(uint(twoFrames)), minimum)
 }
 
 func (c *commandLine) disks() {
@@ -226,9 +230,10 @@ func (c *commandLine) disks() {
 		if disk.Overlay {
 			format = "qcow2"
 		}
-		// By default a full host disk would silently pause the guest.
-		c.add("-drive", "if=none,id=disk%d,readonly=%s,cache.no-flush=%s,discard=unmap,werror=report,%s",
-			i, onOff(disk.ReadOnly), onOff(disk.Scratch), image(format, disk.Path))
+		// Without werror=report, a full host disk would silently pause the guest.
+		c.add("-drive",
+			"if=none,id=disk%d,readonly=%s,cache.no-flush=%s,discard=unmap,werror=report,%s",
+			i, onOff(disk.ReadOnly), onOff(disk.Scratch), imageOptions(format, disk.Path))
 		if i == 0 && c.efi() {
 			// An empty disk falls through to the ISO, and an installed one wins over it.
 			c.virtio("virtio-blk-pci,drive=disk0,bootindex=0")
@@ -245,7 +250,7 @@ func (c *commandLine) disks() {
 func (c *commandLine) cd() {
 	medium := ""
 	if c.ISO != "" {
-		medium = "," + image("raw", c.ISO)
+		medium = "," + imageOptions("raw", c.ISO)
 	}
 	c.add("-drive", "if=none,id=iso,media=cdrom,readonly=on%s", medium)
 	if c.x86() {
@@ -256,8 +261,8 @@ func (c *commandLine) cd() {
 	c.add("-device", "scsi-cd,id=%s,drive=iso,bootindex=1", cdDrive)
 }
 
-// image states a file's format and protocol, so that QEMU guesses neither.
-func image(format, path string) string {
+// imageOptions states a file's format and protocol, so that QEMU guesses neither.
+func imageOptions(format, path string) string {
 	return fmt.Sprintf("driver=%s,file.driver=file,file.filename=%s", format, literal(path))
 }
 

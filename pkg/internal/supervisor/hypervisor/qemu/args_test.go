@@ -22,8 +22,11 @@ func TestArguments(t *testing.T) {
 			Hardware: vm.Hardware{OS: api.Linux, Arch: arch, Boot: boot, CPUs: 2, MemoryMB: 512},
 			Identity: vm.Identity{MAC: "52:54:00:00:00:01"},
 			Kernel:   home + "kernel", Initrd: home + "initrd", Cmdline: "quiet a=b,c",
-			NVRAM:  home + "nvram",
-			Disks:  []hypervisor.Disk{{Path: home + "top.qcow2", Overlay: true}, {Path: home + "%s.raw", ReadOnly: true}},
+			NVRAM: home + "nvram",
+			Disks: []hypervisor.Disk{
+				{Path: home + "top.qcow2", Overlay: true},
+				{Path: home + "%s.raw", ReadOnly: true},
+			},
 			Frames: os.Stdin,
 		}
 		change(&s)
@@ -37,7 +40,10 @@ func TestArguments(t *testing.T) {
 	emulated := platform{firmware: firmware{code: flashImage{"/usr/share/a,b/code.fd", "raw"}}}
 	accelerated := emulated
 	accelerated.kvm, accelerated.vsock = true, true
-	redHats := platform{program: program{target: redHatQEMU}, firmware: firmware{code: flashImage{"/usr/share/code.qcow2", "qcow2"}}}
+	redHats := platform{
+		program:  program{target: redHatQEMU},
+		firmware: firmware{code: flashImage{"/usr/share/code.qcow2", "qcow2"}},
+	}
 
 	for name, args := range map[string][]string{
 		"amd64-tcg-kernel-display": arguments(emulated, spec(api.AMD64, vm.BootKernel, desktop), 0),
@@ -55,7 +61,8 @@ func TestArguments(t *testing.T) {
 		want, err := os.ReadFile(path)
 		must(t, err)
 		if got != string(want) {
-			t.Errorf("%s differs. If that is meant, run with -update, and raise layoutVersion if a device changed.\n%s", path, got)
+			t.Errorf("%s differs. If that is meant, run with -update, "+
+				"and raise layoutVersion if a device changed.\n%s", path, got)
 		}
 	}
 }

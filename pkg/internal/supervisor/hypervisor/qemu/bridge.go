@@ -3,6 +3,7 @@ package qemu
 import (
 	"context"
 	"errors"
+	"net"
 	"os"
 	"os/exec"
 	"strings"
@@ -27,21 +28,40 @@ func openTap(ctx context.Context, bridge string) (*os.File, error) {
 	defer ours.Close()
 	cmd := exec.CommandContext(ctx, helper, "--fd=3", "--br="+bridge)
 	cmd.ExtraFiles = []*os.File{theirs}
-	complaint, err := cmd.CombinedOutput()
+	output, err := cmd.CombinedOutput()
 	_ = theirs.Close()
 	if err != nil {
-		return nil, errdefs.New(api.CodeUnsupported, "this host does not let QEMU join the bridge %s: %s", bridge, strings.TrimSpace(string(complaint))).
-			WithHint("An administrator has to make that bridge, add `allow %s` to /etc/qemu/bridge.conf, and make %s setuid. "+
-				"To reach a port of the guest, `mirage forward` (vm_forward) needs none of that.", bridge, helper)
+		return nil, errdefs.New(api.CodeUnsupported,
+			"this host does not let QEMU join the bridge %s: %s",
+			bridge, strings.TrimSpace(string(output))).
+			WithHint("An administrator has to make that bridge, "+
+				"add `allow %s` to /etc/qemu/bridge.conf, and make %s setuid. "+
+				"To reach a port of the guest, `mirage forward` (vm_forward) needs none of that.",
+				bridge, helper)
 	}
+	tap, err := receiveTap(ours)
+	if tap == nil {
+		return nil, errors.Join(errors.New(helper+" sent no tap device"), err)
+	}
+	return tap, nil
+}
+
+// receiveTap returns the descriptor that the helper sent, or nil if it did not send just one.
+func receiveTap(conn *net.UnixConn) (*os.File, error) {
 	rights := make([]byte, syscall.CmsgSpace(4))
-	_, size, _, _, err := ours.ReadMsgUnix(make([]byte, 1), rights)
-	if messages, _ := syscall.ParseSocketControlMessage(rights[:size]); err == nil && len(messages) == 1 {
-		if fds, _ := syscall.ParseUnixRights(&messages[0]); len(fds) == 1 {
-			return os.NewFile(uintptr(fds[0]), "tap"), nil
-		}
+	_, size, _, _, err := conn.ReadMsgUnix(make([]byte, 1), rights)
+	if err != nil {
+		return nil, err
 	}
-	return nil, errors.Join(errors.New(helper+" sent no tap device"), err)
+	messages, _ := syscall.ParseSocketControlMessage(rights[:size])
+	if len(messages) != 1 {
+		return nil, nil
+	}
+	fds, _ := syscall.ParseUnixRights(&messages[0])
+	if len(fds) != 1 {
+		return nil, nil
+	}
+	return os.NewFile(uintptr(fds[0]), "tap"), nil
 }
 
 func findBridgeHelper() (string, error) {
@@ -50,6 +70,7 @@ func findBridgeHelper() (string, error) {
 			return helper, nil
 		}
 	}
-	return "", errdefs.New(api.CodeUnsupported, "a bridged network needs qemu-bridge-helper, and this user can run none").
+	return "", errdefs.New(api.CodeUnsupported,
+		"a bridged network needs qemu-bridge-helper, and this user can run none").
 		WithHint("To reach a port of the guest, use `mirage forward` (vm_forward).")
 }

@@ -34,9 +34,11 @@ func parseCores(cpuinfo io.Reader) []core {
 			current.model = strings.Join(model, "\n")
 			cores = append(cores, current)
 		}
-		current, model = core{}, nil
+		current = core{}
+		model = nil
 	}
-	for lines := bufio.NewScanner(cpuinfo); lines.Scan(); {
+	lines := bufio.NewScanner(cpuinfo)
+	for lines.Scan() {
 		key, value, _ := strings.Cut(lines.Text(), ":")
 		switch strings.TrimSpace(key) {
 		case "processor":
@@ -46,7 +48,7 @@ func parseCores(cpuinfo io.Reader) []core {
 			model = append(model, value)
 		case "CPU variant", "CPU revision":
 			current.revision += value
-		case "":
+		case "": // an empty line ends a core
 			isArm := current.revision != ""
 			finish()
 			if !isArm {
@@ -101,7 +103,9 @@ func (h hostFiles) coreKinds() []coreKind {
 		cores = h.allowed(cores)
 	}
 	for _, c := range cores {
-		i := slices.IndexFunc(groups, func(g group) bool { return g.processor == c.model && g.revision == c.revision })
+		i := slices.IndexFunc(groups, func(g group) bool {
+			return g.processor == c.model && g.revision == c.revision
+		})
 		if i < 0 {
 			i = len(groups)
 			groups = append(groups, group{coreKind: coreKind{processor: c.model}, revision: c.revision})
@@ -140,7 +144,8 @@ func (h hostFiles) allowed(cores []core) []core {
 
 // capacity is the kernel's measure of a core's speed. Without one, all cores count the same.
 func (h hostFiles) capacity(c core) int {
-	capacity, err := strconv.Atoi(h.read(fmt.Sprintf("/sys/devices/system/cpu/cpu%d/cpu_capacity", c.number)))
+	path := fmt.Sprintf("/sys/devices/system/cpu/cpu%d/cpu_capacity", c.number)
+	capacity, err := strconv.Atoi(h.read(path))
 	if err != nil {
 		return 1
 	}

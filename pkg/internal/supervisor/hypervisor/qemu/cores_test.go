@@ -39,10 +39,12 @@ func TestQEMUGetsOneKindOfCore(t *testing.T) {
 		allowed string
 		want    []int
 	}{
-		"all alike":              {parts: []string{"1024", "1024"}},
-		"big and little":         {parts: []string{"400", "400", "1024", "1024"}, want: []int{2, 3}},
-		"one prime core":         {parts: []string{"300", "800", "800", "1024"}, want: []int{1, 2}},
-		"kept from a big core":   {parts: []string{"400", "400", "1024", "1024"}, allowed: "00000000,0000000b", want: []int{3}},
+		"all alike":      {parts: []string{"1024", "1024"}},
+		"big and little": {parts: []string{"400", "400", "1024", "1024"}, want: []int{2, 3}},
+		"one prime core": {parts: []string{"300", "800", "800", "1024"}, want: []int{1, 2}},
+		"kept from a big core": {
+			parts: []string{"400", "400", "1024", "1024"}, allowed: "00000000,0000000b", want: []int{3},
+		},
 		"kept from all big ones": {parts: []string{"400", "400", "1024", "1024"}, allowed: "3"},
 	} {
 		host := hostWithCores(t, c.parts...)

@@ -47,22 +47,22 @@ func New(accel string, transport config.Transport) hypervisor.Driver {
 }
 
 func (d driver) Probe(_ context.Context, hardware vm.Hardware) (vm.Hypervisor, error) {
-	s, err := d.survey(hardware)
+	host, err := d.survey(hardware)
 	if err != nil {
 		return vm.Hypervisor{}, err
 	}
-	fingerprints, err := s.fingerprints()
+	fingerprints, err := host.fingerprints()
 	if err != nil {
 		return vm.Hypervisor{}, err
 	}
 	return vm.Hypervisor{
-		Program:           s.program.binary,
+		Program:           host.program.binary,
 		Driver:            "qemu",
-		Accelerator:       s.name(),
-		Emulated:          !s.kvm,
-		Transport:         transportName(s.transport.vsock),
-		TransportReason:   s.transport.reason,
-		Notices:           s.downgrades(hardware),
+		Accelerator:       host.name(),
+		Emulated:          !host.kvm,
+		Transport:         transportName(host.transport.vsock),
+		TransportReason:   host.transport.reason,
+		Notices:           host.downgrades(hardware),
 		Fingerprint:       fingerprints[0],
 		OtherFingerprints: fingerprints[1:],
 		Overlays:          true,
@@ -72,37 +72,40 @@ func (d driver) Probe(_ context.Context, hardware vm.Hardware) (vm.Hypervisor, e
 
 func (d driver) Start(ctx context.Context, spec hypervisor.Spec) (hypervisor.Machine, error) {
 	if len(spec.Shares) > 0 {
-		return nil, errdefs.New(api.CodeUnsupported, "on QEMU only a guest with Mirage's agent can mount host folders").
+		return nil, errdefs.New(api.CodeUnsupported,
+			"on QEMU only a guest with Mirage's agent can mount host folders").
 			WithHint("Install the agent with `mirage prep` (vm_prep).")
 	}
-	s, err := d.survey(spec.Hardware)
+	host, err := d.survey(spec.Hardware)
 	if err != nil {
 		return nil, err
 	}
-	p, err := d.choose(s, spec)
+	chosen, err := d.choose(host, spec)
 	if err != nil {
 		return nil, err
 	}
-	report, err := s.report(p)
+	report, err := host.report(chosen)
 	if err != nil {
 		return nil, err
 	}
 	if spec.Bridge != "" {
-		if spec.Frames, err = openTap(ctx, spec.Bridge); err != nil {
+		spec.Frames, err = openTap(ctx, spec.Bridge)
+		if err != nil {
 			return nil, err
 		}
 		defer spec.Frames.Close()
 	}
 	var keptVariables string
 	if spec.Hardware.Boot == vm.BootEFI {
-		keptVariables, err = p.firmware.prepareVariables(spec.NVRAM)
+		keptVariables, err = chosen.firmware.prepareVariables(spec.NVRAM)
 		if err != nil {
 			return nil, err
 		}
 	}
-	m, err := start(ctx, p, spec)
+	m, err := start(ctx, chosen, spec)
 	if err != nil {
-		// A failed start has no notices, so the next one has to find the old store and tell of it.
+		// A failed start cannot carry the notice that the UEFI variables were reset. So the
+		// old ones are put back, and the next start resets them and says so.
 		if keptVariables != "" {
 			err = errors.Join(err, putBackVariables(keptVariables, spec.NVRAM))
 		}
@@ -123,31 +126,45 @@ func checkHardware(hardware vm.Hardware) error {
 		return errdefs.New(api.CodeUnsupported, "macOS guests run only on a Mac with Apple silicon").
 			WithHint("Use a Linux guest here, or run Mirage on a Mac.")
 	case archName(hardware.Arch) == "":
-		return errdefs.New(api.CodeUnsupported, "there is no architecture %q", hardware.Arch).WithHint("Use amd64 or arm64.")
+		return errdefs.New(api.CodeUnsupported, "there is no architecture %q", hardware.Arch).
+			WithHint("Use amd64 or arm64.")
 	case hardware.Display.Width > maxWidth || hardware.Display.Height > maxHeight:
-		return errdefs.New(api.CodeUnsupported, "a display of %s is larger than the %dx%d that QEMU can show", hardware.Display, maxWidth, maxHeight).
+		return errdefs.New(api.CodeUnsupported,
+			"a display of %s is larger than the %dx%d that QEMU can show",
+			hardware.Display, maxWidth, maxHeight).
 			WithHint("Pick a smaller one with `mirage set NAME --display WxH` (vm_configure).")
 	}
-	for _, extra := range []struct {
-		name   string
-		wanted bool
-	}{
-		{"Rosetta", hardware.Extras.Rosetta},
-		{"audio", hardware.Extras.Audio},
-		{"a microphone", hardware.Extras.Microphone},
-		{"a shared clipboard", hardware.Extras.Clipboard},
-	} {
-		if extra.wanted {
-			return errdefs.New(api.CodeUnsupported, "only a VM on a Mac can have %s", extra.name).
-				WithHint("Turn it off with `mirage set` (vm_configure).")
-		}
+	if extra := macOnlyExtra(hardware.Extras); extra != "" {
+		return errdefs.New(api.CodeUnsupported, "only a VM on a Mac can have %s", extra).
+			WithHint("Turn it off with `mirage set` (vm_configure).")
 	}
 	return nil
 }
 
+// macOnlyExtra names the first of the extras that only Apple's framework has, or is empty.
+func macOnlyExtra(extras vm.Extras) string {
+	switch {
+	case extras.Rosetta:
+		return "Rosetta"
+	case extras.Audio:
+		return "audio"
+	case extras.Microphone:
+		return "a microphone"
+	case extras.Clipboard:
+		return "a shared clipboard"
+	}
+	return ""
+}
+
 // archName is QEMU's name for arch, or empty.
 func archName(arch api.Arch) string {
-	return map[api.Arch]string{api.AMD64: "x86_64", api.ARM64: "aarch64"}[arch]
+	switch arch {
+	case api.AMD64:
+		return "x86_64"
+	case api.ARM64:
+		return "aarch64"
+	}
+	return ""
 }
 
 func mtu(hardware vm.Hardware) int {

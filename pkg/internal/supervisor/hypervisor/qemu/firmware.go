@@ -41,7 +41,8 @@ func (h hostFiles) firmwares(arch api.Arch, qemu program) ([]firmware, error) {
 		}
 	}
 	if len(plain)+len(secure) == 0 {
-		return nil, errdefs.New(api.CodeMissingDependency, "UEFI firmware for %s guests is not installed", arch).
+		return nil, errdefs.New(api.CodeMissingDependency,
+			"UEFI firmware for %s guests is not installed", arch).
 			WithHint("%s", h.installHint(firmwarePackage, arch))
 	}
 	return append(plain, secure...), nil
@@ -91,6 +92,7 @@ func (h hostFiles) installedFirmware(d descriptor) (firmware, error) {
 	return found, nil
 }
 
+// descriptor is the JSON file that describes one build of firmware.
 type descriptor struct {
 	Interfaces []string `json:"interface-types"`
 	Features   []string `json:"features"`
@@ -132,14 +134,23 @@ func (f flashImage) content(file *os.File) (*io.SectionReader, error) {
 	return io.NewSectionReader(image, 0, image.Size()), nil
 }
 
-// suits refuses firmware with enrolled keys, which would not start unsigned systems.
+// suits reports whether Mirage can boot guests of arch with the firmware.
 func (d descriptor) suits(arch api.Arch) bool {
-	return slices.Contains(d.Interfaces, "uefi") &&
-		d.Mapping.Executable.hasKnownFormat() && d.Mapping.Template.hasKnownFormat() &&
-		!slices.Contains(d.Features, "enrolled-keys") && !slices.Contains(d.Features, "requires-smm") &&
-		slices.ContainsFunc(d.Targets, func(t target) bool {
-			return t.Architecture == archName(arch) && slices.ContainsFunc(t.Machines, func(machine string) bool {
-				return strings.HasPrefix(machine, "pc-q35-") || strings.HasPrefix(machine, "virt-")
-			})
-		})
+	switch {
+	case !slices.Contains(d.Interfaces, "uefi"):
+		return false
+	case !d.Mapping.Executable.hasKnownFormat(), !d.Mapping.Template.hasKnownFormat():
+		return false
+	case slices.Contains(d.Features, "enrolled-keys"): // it would not start unsigned systems
+		return false
+	case slices.Contains(d.Features, "requires-smm"): // Mirage's machines have smm=off
+		return false
+	}
+	return slices.ContainsFunc(d.Targets, func(t target) bool {
+		return t.Architecture == archName(arch) && slices.ContainsFunc(t.Machines, isOurMachineType)
+	})
+}
+
+func isOurMachineType(machine string) bool {
+	return strings.HasPrefix(machine, "pc-q35-") || strings.HasPrefix(machine, "virt-")
 }

@@ -22,7 +22,8 @@ const descriptorDir = "/usr/share/qemu/firmware/"
 func describe(name, format, feature string) string {
 	return fmt.Sprintf(`{"interface-types": ["uefi"], "features": [%q],
 		"targets": [{"architecture": "x86_64", "machines": ["pc-i440fx-*", "pc-q35-*"]}],
-		"mapping": {"executable": {"filename": "/%[2]s.code", "format": %[3]q}, "nvram-template": {"filename": "/%[2]s.vars", "format": %[3]q}}}`,
+		"mapping": {"executable": {"filename": "/%[2]s.code", "format": %[3]q},
+			"nvram-template": {"filename": "/%[2]s.vars", "format": %[3]q}}}`,
 		feature, name, format)
 }
 
@@ -88,13 +89,21 @@ func TestAVMFromAnotherHost(t *testing.T) {
 	original := installed.firmwares[0]
 	host := hostFiles(t.TempDir())
 	const foreign = "variables of other firmware"
-	addFiles(t, host, map[string]string{descriptorDir + "50.json": describe("packed", "qcow2", ""), "/vm/nvram": foreign})
-	for from, to := range map[string]string{original.code.Filename: "/packed.code", original.vars.Filename: "/packed.vars"} {
-		convert := exec.CommandContext(t.Context(), "qemu-img", "convert", "-O", "qcow2", "-o", "cluster_size=4096", from, host.path(to))
+	addFiles(t, host, map[string]string{
+		descriptorDir + "50.json": describe("packed", "qcow2", ""),
+		"/vm/nvram":               foreign,
+	})
+	for from, to := range map[string]string{
+		original.code.Filename: "/packed.code",
+		original.vars.Filename: "/packed.vars",
+	} {
+		convert := exec.CommandContext(t.Context(),
+			"qemu-img", "convert", "-O", "qcow2", "-o", "cluster_size=4096", from, host.path(to))
 		must(t, convert.Run())
 	}
 	// Away from its own folder, QEMU leads to no other firmware.
-	addFiles(t, host, map[string]string{"/bin/qemu-system-x86_64": "#!/bin/sh\nexec " + installed.program.binary + ` "$@"`})
+	wrapper := "#!/bin/sh\nexec " + installed.program.binary + ` "$@"`
+	addFiles(t, host, map[string]string{"/bin/qemu-system-x86_64": wrapper})
 	t.Setenv("PATH", host.path("/bin"))
 	d, spec := fakeDriver("tcg", host), efiSpec(host.path("/vm/nvram"))
 	wantUntouched := func(after string) {
@@ -107,7 +116,8 @@ func TestAVMFromAnotherHost(t *testing.T) {
 
 	restore := spec
 	restore.Restore = &hypervisor.SavedMemory{}
-	if _, err := d.Start(t.Context(), restore); !errors.Is(err, hypervisor.ErrRestore) || !strings.Contains(err.Error(), "variable store") {
+	_, err = d.Start(t.Context(), restore)
+	if !errors.Is(err, hypervisor.ErrRestore) || !strings.Contains(err.Error(), "variable store") {
 		t.Errorf("a restore: %v", err)
 	}
 	wantUntouched("a restore")

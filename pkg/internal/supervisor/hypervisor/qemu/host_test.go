@@ -88,7 +88,8 @@ func TestAcceleration(t *testing.T) {
 		if err != nil {
 			got, said = string(errdefs.From(err).Code), err.Error()+errdefs.From(err).Hint
 		}
-		if got != c.want || !strings.Contains(said, c.says) || (c.says == "") != (said == "") || found.Emulated != (got == "tcg") {
+		if got != c.want || found.Emulated != (got == "tcg") ||
+			!strings.Contains(said, c.says) || (c.says == "") != (said == "") {
 			t.Errorf("%+v: got %s, %q", c, got, said)
 		}
 	}
@@ -127,7 +128,10 @@ func TestMissingDependenciesNameTheCommand(t *testing.T) {
 		release, binary, want string
 	}{
 		{"ID=ubuntu\nID_LIKE=debian\n", "other", "with `sudo apt-get install qemu-system-arm`"},
-		{"ID=\"rocky\"\r\nID_LIKE=\"rhel centos fedora\"\r\n", "qemu-system-aarch64", "with `sudo dnf install edk2-aarch64`"},
+		{
+			"ID=\"rocky\"\r\nID_LIKE=\"rhel centos fedora\"\r\n",
+			"qemu-system-aarch64", "with `sudo dnf install edk2-aarch64`",
+		},
 		{"ID=nixos\n", "other", "from your distribution"},
 	} {
 		host := fakeHost(t, map[string]string{"/etc/os-release": c.release, "/bin/" + c.binary: ""})
@@ -207,7 +211,8 @@ func TestUnsupportedGuests(t *testing.T) {
 	} {
 		spec := hypervisor.Spec{Hardware: nativeGuest()}
 		change(&spec)
-		if _, err := d.Start(t.Context(), spec); !errdefs.Is(err, api.CodeUnsupported) || !strings.Contains(err.Error(), name) {
+		_, err := d.Start(t.Context(), spec)
+		if !errdefs.Is(err, api.CodeUnsupported) || !strings.Contains(err.Error(), name) {
 			t.Errorf("%s: %v", name, err)
 		}
 	}
@@ -217,7 +222,8 @@ func TestFailedStartQuotesTheEndOfStderr(t *testing.T) {
 	script := "#!/bin/sh\ni=0; while [ $i -lt 2000 ]; do echo complaint $i >&2; i=$((i+1)); done; exit 3\n"
 	host := fakeHost(t, map[string]string{"/bin/qemu-system-" + archName(vm.HostArch): script})
 	_, err := fakeDriver("tcg", host).Start(t.Context(), hypervisor.Spec{Hardware: nativeGuest()})
-	if !errdefs.Is(err, api.CodeBootFailed) || !strings.HasSuffix(err.Error(), "complaint 1999") || len(err.Error()) > 2*tailSize {
+	if !errdefs.Is(err, api.CodeBootFailed) ||
+		!strings.HasSuffix(err.Error(), "complaint 1999") || len(err.Error()) > 2*tailSize {
 		t.Errorf("got %v", err)
 	}
 }

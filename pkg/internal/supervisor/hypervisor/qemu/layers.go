@@ -10,45 +10,62 @@ import (
 )
 
 func (m *machine) Redirect(ctx context.Context, overlay string) error {
-	m.storage.Lock()
-	defer m.storage.Unlock()
+	m.storageMu.Lock()
+	defer m.storageMu.Unlock()
 	if err := m.requirePaused(ctx); err != nil {
 		return err
 	}
-	// The caller must learn whether the disk has moved, so this is not cut short.
-	return m.monitor.run(context.WithoutCancel(ctx), "blockdev-snapshot-sync", struct {
+	snapshot := struct {
 		Device string `json:"device"`
 		File   string `json:"snapshot-file"`
 		Format string `json:"format"`
 		Mode   string `json:"mode"`
-	}{rootDisk, overlay, "qcow2", "existing"})
+	}{Device: rootDisk, File: overlay, Format: "qcow2", Mode: "existing"}
+	// The caller must learn whether the disk has moved, so this is not cut short.
+	return m.monitor.run(context.WithoutCancel(ctx), "blockdev-snapshot-sync", snapshot)
 }
 
 func (m *machine) Shorten(ctx context.Context) error {
-	m.storage.Lock()
-	defer m.storage.Unlock()
-	if _, err := m.reclaim(ctx); err != nil {
+	m.storageMu.Lock()
+	defer m.storageMu.Unlock()
+	if _, err := m.reclaimDisks(ctx); err != nil {
 		return err
 	}
 	lowest, depth, err := m.lowestLayer(ctx)
-	if err != nil || depth < 2 {
+	if err != nil {
 		return err
 	}
-	finished, stop := m.monitor.watch("BLOCK_JOB_COMPLETED", "BLOCK_JOB_CANCELLED")
-	defer stop()
-	type job struct {
-		Device string `json:"device"`
-		Base   string `json:"base-node,omitempty"`
-		// Backing goes into the header. A bare name keeps the folder movable.
-		Backing string `json:"backing-file,omitempty"`
+	if depth < 2 {
+		return nil // nothing lies between the top layer and the lowest
 	}
-	// Once the job has begun, only its end says what the chain looks like.
-	steady := context.WithoutCancel(ctx)
-	if err := m.monitor.run(steady, "block-stream", job{rootDisk, lowest.Name, filepath.Base(lowest.File)}); err != nil {
+	return m.mergeAbove(ctx, lowest)
+}
+
+// blockJob is the arguments of block-stream and of block-job-cancel.
+type blockJob struct {
+	Device string `json:"device"`
+	Base   string `json:"base-node,omitempty"`
+	// Backing goes into the top layer's header. A bare name keeps the folder movable.
+	Backing string `json:"backing-file,omitempty"`
+}
+
+// mergeAbove copies all layers above base into the top one.
+func (m *machine) mergeAbove(ctx context.Context, base node) error {
+	finished, stopWatching := m.monitor.watch("BLOCK_JOB_COMPLETED", "BLOCK_JOB_CANCELLED")
+	defer stopWatching()
+	// Once the job has begun, only its end says what the chain looks like. So when ctx
+	// ends, this asks QEMU to cancel the job, and still waits for it.
+	uncancelled := context.WithoutCancel(ctx)
+	job := blockJob{Device: rootDisk, Base: base.Name, Backing: filepath.Base(base.File)}
+	if err := m.monitor.run(uncancelled, "block-stream", job); err != nil {
 		return err
 	}
-	defer context.AfterFunc(ctx, func() { _ = m.monitor.run(steady, "block-job-cancel", job{Device: rootDisk}) })()
-	event, err := receive(steady, m.monitor, finished)
+	stopCancelling := context.AfterFunc(ctx, func() {
+		_ = m.monitor.run(uncancelled, "block-job-cancel", blockJob{Device: rootDisk})
+	})
+	defer stopCancelling()
+
+	event, err := receive(uncancelled, m.monitor, finished)
 	switch {
 	case err != nil:
 		return err
@@ -62,13 +79,14 @@ func (m *machine) Shorten(ctx context.Context) error {
 	return nil
 }
 
-// node is one open file, or one format on top of a file.
+// node is a part of QEMU's block graph: one open file, or one format on top of a file.
 type node struct {
 	Name   string `json:"node-name"`
 	Format string `json:"drv"`
 	File   string `json:"file"`
 }
 
+// layer is one image in a disk's chain.
 type layer struct {
 	File   string `json:"filename"`
 	Format string `json:"format"`
@@ -89,15 +107,19 @@ func (m *machine) lowestLayer(ctx context.Context) (lowest node, depth int, err 
 	}
 	var bottom layer
 	for _, d := range drives {
-		if d.Name == rootDisk {
-			for bottom = d.Inserted.Top; bottom.Below != nil; bottom = *bottom.Below {
-				depth++
-			}
+		if d.Name != rootDisk {
+			continue
+		}
+		bottom = d.Inserted.Top
+		for bottom.Below != nil {
+			bottom = *bottom.Below
+			depth++
 		}
 	}
-	nodes, err := query[[]node](ctx, m.monitor, "query-named-block-nodes", struct {
+	options := struct {
 		Flat bool `json:"flat"`
-	}{true})
+	}{Flat: true}
+	nodes, err := query[[]node](ctx, m.monitor, "query-named-block-nodes", options)
 	if err != nil {
 		return node{}, 0, err
 	}

@@ -42,7 +42,8 @@ func hostVsockListeners() ([]uint32, error) {
 }
 
 func vsockListeners(conn *netlink.Conn) ([]uint32, error) {
-	request, err := binary.Append(nil, binary.NativeEndian, diagRequest{Family: familyVsock, States: 1 << stateListen})
+	listening := diagRequest{Family: familyVsock, States: 1 << stateListen}
+	request, err := binary.Append(nil, binary.NativeEndian, listening)
 	if err != nil {
 		return nil, err
 	}

@@ -14,21 +14,23 @@ import (
 	"github.com/mirage/mirage/pkg/internal/vm"
 )
 
+// machine is a guest in a QEMU process.
 type machine struct {
 	hardware vm.Hardware
-	// image is the RAM that the machine was restored from, if it was.
-	image   *os.File
-	line    wire.Line
-	process *process
-	monitor *monitor
-	report  hypervisor.Report
+	// restoredRAM is the RAM image that the machine was restored from. It is nil after a boot.
+	restoredRAM *os.File
+	line        wire.Line
+	process     *process
+	monitor     *monitor
+	report      hypervisor.Report
 
-	// storage admits one of Save, Redirect and Shorten at a time.
-	storage sync.Mutex
-	// screen admits one of DialScreen and Photograph at a time.
-	screen sync.Mutex
-	// film is a file in memory to which QEMU dumps the screen, if there is one.
-	film *os.File
+	// storageMu admits one of Save, Redirect and Shorten at a time.
+	storageMu sync.Mutex
+	// screenMu admits one of DialScreen and Photograph at a time.
+	screenMu sync.Mutex
+	// screenDump is a file in memory to which QEMU writes screenshots. It is nil if the
+	// machine has no display.
+	screenDump *os.File
 
 	killed atomic.Bool
 	// ended is closed once err is final.
@@ -63,7 +65,7 @@ func (m *machine) Resume(ctx context.Context) error { return m.monitor.run(ctx, 
 
 func (m *machine) Kill() {
 	m.killed.Store(true)
-	_ = m.process.cmd.Process.Kill()
+	m.process.kill()
 }
 
 func (m *machine) Wait() error {
@@ -71,21 +73,24 @@ func (m *machine) Wait() error {
 	return m.err
 }
 
-// reap waits for QEMU to exit and decides whether that was a crash.
-func (m *machine) reap(shutdown <-chan message) {
+// awaitExit waits for QEMU to exit. It returns nil after a power-off or a Kill, and
+// otherwise why QEMU crashed.
+func (m *machine) awaitExit(shutdown <-chan message) error {
 	<-m.process.exited
 	if m.killed.Load() && m.process.signal() == syscall.SIGKILL {
-		return
+		return nil
 	}
 	if command := m.monitor.overdue.Load(); command != nil {
-		m.err = errdefs.New(api.CodeTimeout, "QEMU was ended, since it did not answer %s within %s", *command, commandTimeout)
-		return
+		return errdefs.New(api.CodeTimeout,
+			"QEMU was ended, since it did not answer %s within %s", *command, commandTimeout)
 	}
-	// QEMU also exits with 0 when a stranger sends it SIGTERM.
+	// QEMU also exits with 0 when another program sends it SIGTERM. Only the reason in
+	// its SHUTDOWN event tells that from a power-off.
 	event, _ := receive(context.Background(), m.monitor, shutdown)
 	if m.process.err != nil || event.Data.Reason == "host-signal" {
-		m.err = errdefs.New(api.CodeInternal, "QEMU ended unexpectedly: %s", m.process.obituary())
+		return errdefs.New(api.CodeInternal, "QEMU ended unexpectedly: %s", m.process.exitMessage())
 	}
+	return nil
 }
 
 // watchForFaults ends a QEMU that has halted its guest for good, as it does
@@ -98,11 +103,12 @@ func (m *machine) watchForFaults() {
 			return
 		}
 		if state, _ := m.runState(ctx); state == "internal-error" {
-			_ = m.process.cmd.Process.Kill()
+			m.process.kill()
 		}
 	}
 }
 
+// status is the reply to query-status and to query-migrate.
 type status struct {
 	Status string `json:"status"`
 	// Error explains a migration that failed.
@@ -118,8 +124,9 @@ func (m *machine) Eject(ctx context.Context) error {
 	if m.hardware.Boot != vm.BootEFI {
 		return errdefs.New(api.CodeUnsupported, "the VM has no drive for an ISO")
 	}
-	return m.monitor.run(ctx, "eject", struct {
+	drive := struct {
 		ID    string `json:"id"`
 		Force bool   `json:"force"`
-	}{cdDrive, true})
+	}{ID: cdDrive, Force: true}
+	return m.monitor.run(ctx, "eject", drive)
 }

@@ -23,8 +23,8 @@ type platform struct {
 	firmware firmware // only for vm.BootEFI
 }
 
-// fingerprint names the platform. Saved memories hold it, so a change to what goes
-// into it makes them all give way to a boot.
+// fingerprint names the platform. Saved memories record it, so after a change to what
+// goes into it none of them can be restored, and their VMs boot instead.
 func (p platform) fingerprint() (string, error) {
 	sum := sha256.New()
 	fmt.Fprintln(sum, layoutVersion, p.kvm, p.vsock, p.processor)
@@ -76,8 +76,11 @@ func (d driver) survey(hardware vm.Hardware) (survey, error) {
 	}
 	if hardware.Boot == vm.BootEFI {
 		s.firmwares, err = d.host.firmwares(hardware.Arch, qemu)
+		if err != nil {
+			return survey{}, err
+		}
 	}
-	return s, err
+	return s, nil
 }
 
 // platforms lists the ways to run the hardware. A new VM gets the first.
@@ -90,7 +93,13 @@ func (s survey) platforms() []platform {
 	for _, vsock := range vsockChoices {
 		for _, kind := range s.coreKinds {
 			for _, firmware := range s.firmwares {
-				all = append(all, platform{s.acceleration, s.program, kind, vsock, firmware})
+				all = append(all, platform{
+					acceleration: s.acceleration,
+					program:      s.program,
+					coreKind:     kind,
+					vsock:        vsock,
+					firmware:     firmware,
+				})
 			}
 		}
 	}
@@ -110,12 +119,13 @@ func (s survey) fingerprints() ([]string, error) {
 	return all, nil
 }
 
-// downgrades tells the user what is less than the hardware and the settings ask for.
+// downgrades returns a notice for each way in which the guest gets less than was asked for.
 func (s survey) downgrades(hardware vm.Hardware) []string {
 	notices := slices.Concat(s.notices, s.transport.notices)
 	if pinned := len(s.coreKinds[0].pinned); pinned > 0 && pinned < hardware.CPUs {
 		notices = append(notices, notice.Remark(fmt.Sprintf(
-			"The guest's %d CPUs share %d of the host's cores, because KVM cannot move them between cores of different kinds.",
+			"The guest's %d CPUs share %d of the host's cores, "+
+				"because KVM cannot move them between cores of different kinds.",
 			hardware.CPUs, pinned)))
 	}
 	return notices
@@ -148,6 +158,7 @@ func (d driver) choose(s survey, spec hypervisor.Spec) (platform, error) {
 	return p, nil
 }
 
+// platformOf finds the platform that a memory was saved on, if that can still be used.
 func (d driver) platformOf(s survey, saved hypervisor.SavedMemory) (platform, error) {
 	fingerprints, err := s.fingerprints()
 	if err != nil {
@@ -161,7 +172,7 @@ func (d driver) platformOf(s survey, saved hypervisor.SavedMemory) (platform, er
 	if saved.Disposable && p.vsock != s.transport.vsock {
 		return platform{}, errRestore("the transport has changed to " + transportName(s.transport.vsock))
 	}
-	if p.vsock && d.host.opens(vsockDevice) != nil {
+	if p.vsock && d.host.tryOpen(vsockDevice) != nil {
 		return platform{}, errRestore("it needs vsock, and " + noVsockDevice)
 	}
 	return p, nil
@@ -178,7 +189,8 @@ func (s survey) report(p platform) (hypervisor.Report, error) {
 	case p.vsock && !s.transport.vsock:
 		report.Notices = []string{s.transport.keptVsockNotice()}
 	case !p.vsock && s.transport.vsock:
-		report.Notices = []string{notice.Remark("The guest keeps the transport serial until it restarts, because its memory was saved with it.")}
+		report.Notices = []string{notice.Remark("The guest keeps the transport serial " +
+			"until it restarts, because its memory was saved with it.")}
 	}
 	return report, nil
 }

@@ -1,7 +1,6 @@
 package qemu
 
 import (
-	"io"
 	"os"
 	"os/exec"
 	"runtime"
@@ -21,8 +20,11 @@ type process struct {
 
 // spawn starts QEMU. Unless cores is empty, QEMU runs only on those.
 func spawn(binary string, args []string, files []*os.File, cores []int) (*process, error) {
-	p := &process{cmd: exec.Command(binary, args...), exited: make(chan struct{})} //nolint:noctx // it outlives the context of its start
-	p.cmd.Stderr, p.cmd.ExtraFiles, p.cmd.SysProcAttr = &p.stderr, files, dieWithParent()
+	cmd := exec.Command(binary, args...) //nolint:noctx // it outlives the context of its start
+	p := &process{cmd: cmd, exited: make(chan struct{})}
+	cmd.Stderr = &p.stderr
+	cmd.ExtraFiles = files
+	cmd.SysProcAttr = dieWithParent()
 	started := make(chan error)
 	go func() {
 		// The kernel kills QEMU when the thread that started it ends, so that
@@ -30,33 +32,38 @@ func spawn(binary string, args []string, files []*os.File, cores []int) (*proces
 		runtime.LockOSThread()
 		defer runtime.UnlockOSThread()
 		defer close(p.exited)
-		err := startOnCores(p.cmd, cores)
-		started <- err
-		if err == nil {
-			p.err = p.cmd.Wait()
+		if err := startOnCores(cmd, cores); err != nil {
+			started <- err
+			return
 		}
+		started <- nil
+		p.err = cmd.Wait()
 	}()
 	return p, <-started
 }
+
+func (p *process) kill() { _ = p.cmd.Process.Kill() }
 
 // signal returns what ended a process that has exited, or a negative number.
 func (p *process) signal() syscall.Signal {
 	return p.cmd.ProcessState.Sys().(syscall.WaitStatus).Signal()
 }
 
-// rejectedState reports whether a process that has exited choked on saved state.
+// rejectedState reports whether a process that has exited failed to load its saved state.
 func (p *process) rejectedState() bool {
 	if p.signal() == syscall.SIGABRT || p.signal() == syscall.SIGSEGV {
 		return true
 	}
-	complaints := []string{
+	messages := []string{
 		"load of migration failed",
 		// KVM refused the saved registers. Some releases of QEMU misspell the word.
 		"registers after init",
 		"resisters after init",
 	}
-	words := p.stderr.String()
-	return slices.ContainsFunc(complaints, func(complaint string) bool { return strings.Contains(words, complaint) })
+	stderr := p.stderr.String()
+	return slices.ContainsFunc(messages, func(message string) bool {
+		return strings.Contains(stderr, message)
+	})
 }
 
 // lacksDevice reports whether a process that has exited was built or installed without a device.
@@ -64,18 +71,18 @@ func (p *process) lacksDevice() bool {
 	return strings.Contains(p.stderr.String(), "is not a valid device model name")
 }
 
-// obituary says how a process that has exited ended, with its last words.
-func (p *process) obituary() string {
-	if words := p.stderr.String(); words != "" {
-		return p.cmd.ProcessState.String() + ": " + words
+// exitMessage says how a process that has exited ended, with the end of its stderr.
+func (p *process) exitMessage() string {
+	if stderr := p.stderr.String(); stderr != "" {
+		return p.cmd.ProcessState.String() + ": " + stderr
 	}
 	return p.cmd.ProcessState.String()
 }
 
 const tailSize = 2048
 
-// tail keeps the end of what is written to it. A guest can make QEMU complain
-// without end.
+// tail keeps the last tailSize bytes that are written to it. The bound is needed because a
+// guest can make QEMU print warnings without end.
 type tail struct{ kept []byte }
 
 func (t *tail) Write(p []byte) (int, error) {
@@ -85,12 +92,3 @@ func (t *tail) Write(p []byte) (int, error) {
 }
 
 func (t *tail) String() string { return strings.TrimSpace(strings.ToValidUTF8(string(t.kept), "")) }
-
-// closers are closed together.
-type closers []io.Closer
-
-func (all *closers) close() {
-	for _, closer := range *all {
-		_ = closer.Close()
-	}
-}

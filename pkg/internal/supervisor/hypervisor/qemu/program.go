@@ -32,7 +32,8 @@ func (h hostFiles) findQEMU(hardware vm.Hardware) (program, error) {
 		binary, err = exec.LookPath(h.path(redHatQEMU))
 	}
 	if err != nil {
-		return program{}, errdefs.New(api.CodeMissingDependency, "QEMU is not installed: there is no %s on the PATH", name).
+		return program{}, errdefs.New(api.CodeMissingDependency,
+			"QEMU is not installed: there is no %s on the PATH", name).
 			WithHint("%s", h.installHint(emulatorPackage, hardware.Arch))
 	}
 	target, err := filepath.EvalSymlinks(binary)
@@ -41,7 +42,8 @@ func (h hostFiles) findQEMU(hardware vm.Hardware) (program, error) {
 	}
 	found := program{binary: binary, target: target}
 	if found.isRedHats() && hardware.Arch == api.ARM64 && hardware.Extras.Nested {
-		return program{}, errdefs.New(api.CodeUnsupported, "Red Hat's QEMU has no nested virtualization for arm64").
+		return program{}, errdefs.New(api.CodeUnsupported,
+			"Red Hat's QEMU has no nested virtualization for arm64").
 			WithHint("%s", withoutNestingHint)
 	}
 	return found, nil

@@ -76,7 +76,8 @@ func TestFirmware(t *testing.T) {
 			spec.ISO, spec.Restore, spec.Console = "", &saved, log
 			startMachine(t, spec)
 			defer console.Close()
-			defer time.AfterFunc(3*time.Minute, func() { _ = log.Close() }).Stop()
+			timeout := time.AfterFunc(3*time.Minute, func() { _ = log.Close() })
+			defer timeout.Stop()
 			for lines := bufio.NewScanner(console); !strings.Contains(lines.Text(), "BdsDxe"); {
 				if !lines.Scan() {
 					t.Fatal("the firmware never looked for a system")
@@ -90,7 +91,9 @@ func TestAMachineResumesAfterItsStreamIsRefused(t *testing.T) {
 	m := startMachine(t, firmwareOnly(t.TempDir(), api.AMD64))
 	for range 2 {
 		must(t, m.Pause(t.Context()))
-		err := m.migrate(t.Context(), func(stream io.Reader) error { return split(stream, io.Discard, fullDisk{}, 256<<20) })
+		err := m.migrate(t.Context(), func(stream io.Reader) error {
+			return split(stream, io.Discard, fullDisk{}, 256<<20)
+		})
 		if !errdefs.Is(err, api.CodeNoSpace) {
 			t.Errorf("got %v", err)
 		}
@@ -99,7 +102,10 @@ func TestAMachineResumesAfterItsStreamIsRefused(t *testing.T) {
 }
 
 func TestAStrangersSignalIsACrash(t *testing.T) {
-	for signal, want := range map[syscall.Signal]string{syscall.SIGKILL: "killed", syscall.SIGTERM: "terminating on signal 15"} {
+	for signal, want := range map[syscall.Signal]string{
+		syscall.SIGKILL: "killed",
+		syscall.SIGTERM: "terminating on signal 15",
+	} {
 		m := startMachine(t, firmwareOnly(t.TempDir(), api.AMD64))
 		must(t, m.process.cmd.Process.Signal(signal))
 		if err := m.Wait(); err == nil || !strings.Contains(err.Error(), want) {
@@ -130,7 +136,8 @@ func TestQEMUDiesWithItsParent(t *testing.T) {
 	output, err := parent.StdoutPipe()
 	must(t, err)
 	must(t, parent.Start())
-	if line, _ := bufio.NewReader(output).ReadString('\n'); line != "started\n" || !hostfs.Held(filepath.Join(dir, "lock")) {
+	line, _ := bufio.NewReader(output).ReadString('\n')
+	if line != "started\n" || !hostfs.Held(filepath.Join(dir, "lock")) {
 		t.Errorf("the parent says %q, and QEMU does not hold the lock", line)
 	}
 	must(t, parent.Process.Kill())

@@ -25,17 +25,20 @@ const commandTimeout = 10 * time.Minute
 // monitor is a client of the QEMU Machine Protocol. The libraries for it open
 // their own socket by path, and none takes a context.
 type monitor struct {
-	conn    *net.UnixConn
+	conn *net.UnixConn
+	// These channels close when QEMU has sent its greeting, and when the connection ends.
 	greeted chan struct{}
 	closed  chan struct{}
-	// kill ends QEMU, and overdue then names the command that it did not answer.
+	// kill ends a QEMU that does not answer, and overdue then names the command.
 	kill    func()
 	overdue atomic.Pointer[string]
-	// passing admits one command with a file at a time, since QEMU keeps only the last file.
-	passing sync.Mutex
+	// fileMu admits one command with a file at a time, since QEMU keeps only the last file.
+	fileMu sync.Mutex
 
-	mu       sync.Mutex
-	lastID   int
+	// mu guards the fields below.
+	mu     sync.Mutex
+	lastID int
+	// pending has the channel for each command's reply, by the command's id.
 	pending  map[int]chan message
 	watchers []*watcher
 }
@@ -72,7 +75,13 @@ type eventData struct {
 }
 
 func newMonitor(conn *net.UnixConn, kill func()) *monitor {
-	m := &monitor{conn: conn, kill: kill, greeted: make(chan struct{}), closed: make(chan struct{}), pending: map[int]chan message{}}
+	m := &monitor{
+		conn:    conn,
+		kill:    kill,
+		greeted: make(chan struct{}),
+		closed:  make(chan struct{}),
+		pending: map[int]chan message{},
+	}
 	go m.listen()
 	return m
 }
@@ -80,10 +89,13 @@ func newMonitor(conn *net.UnixConn, kill func()) *monitor {
 func (m *monitor) listen() {
 	defer close(m.closed)
 	greet := sync.OnceFunc(func() { close(m.greeted) })
-	for decoder := json.NewDecoder(m.conn); ; {
+	decoder := json.NewDecoder(m.conn)
+	for {
 		var received message
+		err := decoder.Decode(&received)
 		// An event that nobody watches may give a field of eventData another type.
-		if err := decoder.Decode(&received); err != nil && !errors.As(err, new(*json.UnmarshalTypeError)) {
+		_, wrongType := errors.AsType[*json.UnmarshalTypeError](err)
+		if err != nil && !wrongType {
 			return
 		}
 		if received.Greeting != nil {
@@ -118,12 +130,13 @@ func (m *monitor) negotiate(ctx context.Context) error {
 	}
 	capabilities := struct {
 		Enable []string `json:"enable"`
-	}{[]string{"oob"}}
+	}{Enable: []string{"oob"}}
 	return m.run(ctx, "qmp_capabilities", capabilities)
 }
 
-// ping is answered by the monitor's own thread, so a QEMU that is busy with a disk does
-// not look frozen. query-yank is the one such command that changes nothing.
+// ping sends an out-of-band command. The monitor's own thread answers it, so a QEMU that
+// is busy with a disk does not look frozen. query-yank is the one such command that changes
+// nothing.
 func (m *monitor) ping(ctx context.Context) error {
 	_, err := m.call(ctx, command{OutOfBand: "query-yank"})
 	return err
@@ -136,11 +149,13 @@ func (m *monitor) run(ctx context.Context, name string, arguments any) error {
 }
 
 // query executes a command and decodes its result.
-func query[T any](ctx context.Context, m *monitor, name string, arguments any) (result T, err error) {
+func query[T any](ctx context.Context, m *monitor, name string, arguments any) (T, error) {
+	var result T
 	raw, err := m.call(ctx, command{Execute: name, Arguments: arguments})
-	if err == nil {
-		err = json.Unmarshal(raw, &result)
+	if err != nil {
+		return result, err
 	}
+	err = json.Unmarshal(raw, &result)
 	return result, err
 }
 
@@ -152,18 +167,20 @@ func (m *monitor) connect(ctx context.Context, name string) (*net.UnixConn, erro
 		return nil, err
 	}
 	defer theirs.Close()
-	m.passing.Lock()
-	defer m.passing.Unlock()
+	m.fileMu.Lock()
+	defer m.fileMu.Unlock()
 	arguments := struct {
 		Name string `json:"fdname"`
-	}{name}
-	if _, err := m.call(ctx, command{Execute: "getfd", Arguments: arguments, file: theirs}); err != nil {
+	}{Name: name}
+	_, err = m.call(ctx, command{Execute: "getfd", Arguments: arguments, file: theirs})
+	if err != nil {
 		_ = ours.Close()
 		return nil, err
 	}
 	return ours, nil
 }
 
+// call sends a command and waits for its reply.
 func (m *monitor) call(ctx context.Context, c command) (json.RawMessage, error) {
 	if err := ctx.Err(); err != nil {
 		return nil, err
@@ -200,7 +217,8 @@ func (m *monitor) call(ctx context.Context, c command) (json.RawMessage, error) 
 		return nil, err
 	}
 	if received.Error != nil {
-		return nil, fmt.Errorf("QEMU refused %s: %s", cmp.Or(c.Execute, c.OutOfBand), received.Error.Description)
+		name := cmp.Or(c.Execute, c.OutOfBand)
+		return nil, fmt.Errorf("QEMU refused %s: %s", name, received.Error.Description)
 	}
 	return received.Return, nil
 }
@@ -211,7 +229,7 @@ type watcher struct {
 	events chan message
 }
 
-// watch must be called before the command that causes the event.
+// watch subscribes to events by name. Call it before the command that causes the event.
 func (m *monitor) watch(names ...string) (events <-chan message, stop func()) {
 	w := &watcher{names: names, events: make(chan message, 1)}
 	m.mu.Lock()
@@ -225,17 +243,20 @@ func (m *monitor) watch(names ...string) (events <-chan message, stop func()) {
 }
 
 // receive waits for something that the monitor will deliver.
-func receive[T any](ctx context.Context, m *monitor, from <-chan T) (value T, err error) {
+func receive[T any](ctx context.Context, m *monitor, from <-chan T) (T, error) {
+	var none T
 	select {
-	case value = <-from:
+	case value := <-from:
+		return value, nil
 	case <-ctx.Done():
-		err = ctx.Err()
+		return none, ctx.Err()
 	case <-m.closed:
-		select {
-		case value = <-from:
-		default:
-			err = errMonitorClosed
-		}
 	}
-	return value, err
+	// The value may have arrived just before the connection ended.
+	select {
+	case value := <-from:
+		return value, nil
+	default:
+		return none, errMonitorClosed
+	}
 }

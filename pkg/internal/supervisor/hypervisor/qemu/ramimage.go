@@ -5,6 +5,7 @@ import (
 	"io"
 )
 
+// maxRun is the most bytes of neighbouring pages that are gathered for one write.
 const maxRun = 64 * pageSize
 
 // ramImage writes pages to a sparse file, a run of neighbours at a time.
@@ -19,7 +20,12 @@ type ramImage struct {
 }
 
 func newRAMImage(file io.WriterAt, size int64) *ramImage {
-	return &ramImage{file: file, size: size, filled: make([]byte, size/pageSize/8+1), run: make([]byte, 0, maxRun)}
+	return &ramImage{
+		file:   file,
+		size:   size,
+		filled: make([]byte, size/pageSize/8+1),
+		run:    make([]byte, 0, maxRun),
+	}
 }
 
 // fill takes the content of the page at offset from source.
@@ -38,7 +44,9 @@ func (r *ramImage) fill(offset int64, source io.Reader) error {
 
 // clear zeroes a page. Only a page that QEMU sends twice needs a write.
 func (r *ramImage) clear(offset int64) error {
-	if page := offset / pageSize; r.filled[page/8]&(1<<(page%8)) == 0 {
+	page := offset / pageSize
+	isHole := r.filled[page/8]&(1<<(page%8)) == 0
+	if isHole {
 		return nil
 	}
 	return r.fill(offset, bytes.NewReader(make([]byte, pageSize)))

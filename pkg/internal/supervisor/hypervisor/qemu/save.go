@@ -19,36 +19,55 @@ const unlimitedBandwidth = 1 << 40
 // cache. A save reads all of RAM, and the first read of each hole in that image
 // costs more than all else that happens during the pause.
 func (m *machine) PrepareSave(ctx context.Context) {
+	if m.restoredRAM == nil {
+		return
+	}
 	const chunk = 64 << 20
-	for offset, size := int64(0), m.ramSize(); m.image != nil && offset < size && ctx.Err() == nil; offset += chunk {
-		cacheRange(m.image, offset, int(min(chunk, size-offset)))
+	size := m.ramSize()
+	for offset := int64(0); offset < size && ctx.Err() == nil; offset += chunk {
+		cacheRange(m.restoredRAM, offset, int(min(chunk, size-offset)))
 	}
 }
 
 func (m *machine) ramSize() int64 { return int64(m.hardware.MemoryMB) << 20 }
 
 func (m *machine) Save(ctx context.Context, to hypervisor.SavedMemory) (err error) {
-	m.storage.Lock()
-	defer m.storage.Unlock()
+	m.storageMu.Lock()
+	defer m.storageMu.Unlock()
 	if err := m.requirePaused(ctx); err != nil {
 		return err
 	}
-	var files [2]*os.File
-	for i, path := range []string{to.State, to.RAM} {
-		if files[i], err = os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600); err != nil {
-			return err
-		}
-		defer func() {
-			if err = errors.Join(err, files[i].Close()); err != nil {
-				_ = os.Remove(path)
-			}
-		}()
+	state, err := createNew(to.State)
+	if err != nil {
+		return err
 	}
-	state, ram := files[0], files[1]
+	defer func() { err = closeOrRemove(state, err) }()
+	ram, err := createNew(to.RAM)
+	if err != nil {
+		return err
+	}
+	defer func() { err = closeOrRemove(ram, err) }()
+
 	if err := ram.Truncate(m.ramSize()); err != nil {
 		return err
 	}
-	return m.migrate(ctx, func(stream io.Reader) error { return split(stream, state, ram, m.ramSize()) })
+	return m.migrate(ctx, func(stream io.Reader) error {
+		return split(stream, state, ram, m.ramSize())
+	})
+}
+
+func createNew(path string) (*os.File, error) {
+	return os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
+}
+
+// closeOrRemove closes a file of a save, and removes it if the save or the close failed.
+// It returns both errors.
+func closeOrRemove(file *os.File, saveErr error) error {
+	err := errors.Join(saveErr, file.Close())
+	if err != nil {
+		_ = os.Remove(file.Name())
+	}
+	return err
 }
 
 // migrate passes the machine's migration stream to consume. Whatever goes
@@ -57,7 +76,7 @@ func (m *machine) Save(ctx context.Context, to hypervisor.SavedMemory) (err erro
 func (m *machine) migrate(ctx context.Context, consume func(io.Reader) error) error {
 	limits := struct {
 		Bandwidth int64 `json:"max-bandwidth"`
-	}{unlimitedBandwidth}
+	}{Bandwidth: unlimitedBandwidth}
 	if err := m.monitor.run(ctx, "migrate-set-parameters", limits); err != nil {
 		return err
 	}
@@ -69,7 +88,7 @@ func (m *machine) migrate(ctx context.Context, consume func(io.Reader) error) er
 	defer stream.Close()
 	destination := struct {
 		URI string `json:"uri"`
-	}{"fd:" + socket}
+	}{URI: "fd:" + socket}
 	if err := m.monitor.run(context.WithoutCancel(ctx), "migrate", destination); err != nil {
 		return err
 	}
@@ -77,11 +96,11 @@ func (m *machine) migrate(ctx context.Context, consume func(io.Reader) error) er
 	_, _ = io.Copy(io.Discard, stream)
 
 	outcome, err := query[status](ctx, m.monitor, "query-migrate", nil)
-	if err == nil && outcome.Status != "completed" {
-		err = fmt.Errorf("QEMU could not save the memory: %s: %s", outcome.Status, outcome.Error)
-	}
 	if err != nil {
 		return err
+	}
+	if outcome.Status != "completed" {
+		return fmt.Errorf("QEMU could not save the memory: %s: %s", outcome.Status, outcome.Error)
 	}
 	return consumeErr
 }
@@ -100,20 +119,30 @@ func (c cancellable) Read(p []byte) (int, error) {
 }
 
 func (m *machine) requirePaused(ctx context.Context) error {
-	state, err := m.reclaim(ctx)
-	if err == nil && state != "paused" {
+	state, err := m.reclaimDisks(ctx)
+	if err != nil {
+		return err
+	}
+	if state != "paused" {
 		return errdefs.New(api.CodeWrongState, "the machine is %s, not paused", state)
 	}
-	return err
+	return nil
 }
 
-// reclaim returns the run state, after taking back the disks that a save gave
-// up. QEMU does so only on resuming, so the guest runs for an instant.
-func (m *machine) reclaim(ctx context.Context) (string, error) {
+// reclaimDisks makes the disks usable again after a save, and returns the run state.
+// QEMU gives them up at the end of a migration and takes them back only on resuming, so
+// the guest runs for an instant.
+func (m *machine) reclaimDisks(ctx context.Context) (string, error) {
 	state, err := m.runState(ctx)
-	if err != nil || state != "postmigrate" {
-		return state, err
+	if err != nil {
+		return "", err
 	}
+	if state != "postmigrate" {
+		return state, nil
+	}
+	// The guest must end up paused, so neither a cancellation nor a failed resume skips that.
 	ctx = context.WithoutCancel(ctx)
-	return "paused", errors.Join(m.Resume(ctx), m.Pause(ctx))
+	resumeErr := m.Resume(ctx)
+	pauseErr := m.Pause(ctx)
+	return "paused", errors.Join(resumeErr, pauseErr)
 }

@@ -10,19 +10,20 @@ import (
 )
 
 func (m *machine) requireScreen() error {
-	if m.film != nil {
+	if m.screenDump != nil {
 		return nil
 	}
 	return errdefs.New(api.CodeUnsupported, "the VM has no display").
-		WithHint("Give it one with `mirage set NAME --display 1280x800` (vm_configure), then restart it.")
+		WithHint("Give it one with `mirage set NAME --display 1280x800` (vm_configure), " +
+			"then restart it.")
 }
 
 func (m *machine) DialScreen(ctx context.Context) (net.Conn, string, error) {
 	if err := m.requireScreen(); err != nil {
 		return nil, "", err
 	}
-	m.screen.Lock()
-	defer m.screen.Unlock()
+	m.screenMu.Lock()
+	defer m.screenMu.Unlock()
 	const socket = "screen"
 	conn, err := m.monitor.connect(ctx, socket)
 	if err != nil {
@@ -31,7 +32,7 @@ func (m *machine) DialScreen(ctx context.Context) (net.Conn, string, error) {
 	client := struct {
 		Protocol string `json:"protocol"`
 		Socket   string `json:"fdname"`
-	}{"vnc", socket}
+	}{Protocol: "vnc", Socket: socket}
 	if err := m.monitor.run(ctx, "add_client", client); err != nil {
 		_ = conn.Close()
 		return nil, "", err
@@ -45,22 +46,22 @@ func (m *machine) Photograph(ctx context.Context) ([]byte, error) {
 	if err := m.requireScreen(); err != nil {
 		return nil, err
 	}
-	m.screen.Lock()
-	defer m.screen.Unlock()
+	m.screenMu.Lock()
+	defer m.screenMu.Unlock()
 	destination := struct {
 		File string `json:"filename"`
-	}{fmt.Sprintf("/proc/self/fd/%d", fdFilm)}
-	// A dump that was given up on would write into the next.
+	}{File: fmt.Sprintf("/proc/self/fd/%d", fdScreenDump)}
+	// This is not cut short, or QEMU could still be writing when the next call reads the file.
 	if err := m.monitor.run(context.WithoutCancel(ctx), "screendump", destination); err != nil {
 		return nil, err
 	}
-	info, err := m.film.Stat()
+	info, err := m.screenDump.Stat()
 	if err != nil {
 		return nil, err
 	}
 	ppm := make([]byte, info.Size())
-	if _, err := m.film.ReadAt(ppm, 0); err != nil {
+	if _, err := m.screenDump.ReadAt(ppm, 0); err != nil {
 		return nil, err
 	}
-	return ppm, m.film.Truncate(0)
+	return ppm, m.screenDump.Truncate(0)
 }

@@ -46,22 +46,29 @@ const (
 // and is itself a stream that QEMU loads. Anything unknown is an error, since a
 // misread stream would be a guest with damaged memory.
 func split(stream io.Reader, state io.Writer, image io.WriterAt, ramSize int64) error {
-	s := splitter{in: bufio.NewReaderSize(stream, 256<<10), out: bufio.NewWriterSize(state, 64<<10), image: newRAMImage(image, ramSize)}
+	s := splitter{
+		in:    bufio.NewReaderSize(stream, 256<<10),
+		out:   bufio.NewWriterSize(state, 64<<10),
+		image: newRAMImage(image, ramSize),
+	}
 	s.header()
 	s.ramSections()
-	if s.keep(); s.err != nil {
+	s.keep()
+	if s.err != nil {
 		return s.err
 	}
 	if err := s.image.flush(); err != nil {
 		return err
 	}
+	// The rest is the state of the devices.
 	if _, err := io.Copy(s.out, s.in); err != nil {
 		return err
 	}
 	return s.out.Flush()
 }
 
-// splitter keeps its first error, after which it reads only zeros.
+// splitter parses the stream. What it reads waits in held, until keep copies it to out or
+// drop discards it. It remembers its first error, after which it reads only zeros.
 type splitter struct {
 	in    *bufio.Reader
 	out   *bufio.Writer
@@ -70,8 +77,10 @@ type splitter struct {
 	held []byte
 	err  error
 
+	// blockSizes has the size of each RAM block, by name.
 	blockSizes map[string]uint64
-	block      string
+	// block is the RAM block that the latest page belongs to.
+	block string
 }
 
 func (s *splitter) header() {
@@ -122,12 +131,14 @@ func (s *splitter) ramSections() {
 	}
 }
 
+// blockList reads the first record of RAM, which has the name and size of each block.
 func (s *splitter) blockList() {
-	word := s.number(8)
-	s.expect("first record", word%pageSize, flagBlockList)
+	left, flags := s.recordHeader()
+	s.expect("first record", flags, flagBlockList)
 	s.blockSizes = map[string]uint64{}
-	for left := word - word%pageSize; left > 0 && s.err == nil; {
-		name, size := s.name(), s.number(8)
+	for left > 0 && s.err == nil {
+		name := s.name()
+		size := s.number(8)
 		if _, repeated := s.blockSizes[name]; repeated || size > left {
 			s.refuse("the RAM block %q of %d bytes", name, size)
 		}
@@ -137,11 +148,23 @@ func (s *splitter) blockList() {
 	s.expect("size of RAM", s.blockSizes[mainRAM], uint64(s.image.size))
 }
 
+// recordHeader reads the word that begins a record of RAM. Its value is the offset of a
+// page, or for the list of blocks their total size.
+func (s *splitter) recordHeader() (value, flags uint64) {
+	word := s.number(8)
+	flags = word % pageSize
+	return word - flags, flags
+}
+
 // records reads the body and the footer of a section.
 func (s *splitter) records(section uint64) {
-	for s.keep(); s.err == nil; s.keep() {
-		word := s.number(8)
-		switch offset, flags := word-word%pageSize, word%pageSize; flags {
+	for {
+		s.keep()
+		if s.err != nil {
+			return
+		}
+		offset, flags := s.recordHeader()
+		switch flags {
 		case flagEnd:
 			s.expect("footer", s.number(1), tagFooter)
 			s.expect("section number", s.number(4), section)
@@ -158,8 +181,9 @@ func (s *splitter) records(section uint64) {
 	}
 }
 
-// page keeps the record of any other block. Such a record still names the right
-// block without those of the main RAM: QEMU spells the name out at each change.
+// page moves a page of the main RAM to the image, and drops its record. The record of any
+// other block stays in the stream. It still names the right block there, because QEMU
+// spells the name out at each change of block.
 func (s *splitter) page(offset uint64, zero bool) {
 	if offset >= s.blockSizes[s.block] {
 		s.refuse("a page at %#x, outside the RAM block %q", offset, s.block)
@@ -174,9 +198,11 @@ func (s *splitter) page(offset uint64, zero bool) {
 			s.read(pageSize)
 		}
 	case zero:
-		s.held, s.err = s.held[:0], s.image.clear(int64(offset))
+		s.drop()
+		s.err = s.image.clear(int64(offset))
 	default:
-		s.held, s.err = s.held[:0], s.image.fill(int64(offset), s.in)
+		s.drop()
+		s.err = s.image.fill(int64(offset), s.in)
 	}
 }
 
@@ -190,20 +216,28 @@ func (s *splitter) read(n int) []byte {
 	return s.held[start:]
 }
 
+// number reads a big-endian number of width bytes.
 func (s *splitter) number(width int) uint64 {
 	var word [8]byte
 	copy(word[8-width:], s.read(width))
 	return binary.BigEndian.Uint64(word[:])
 }
 
-func (s *splitter) name() string { return string(s.read(int(s.number(1)))) }
+// name reads a string that has its length in the byte before it.
+func (s *splitter) name() string {
+	length := int(s.number(1))
+	return string(s.read(length))
+}
 
+// keep copies what has been read to the state.
 func (s *splitter) keep() {
 	if s.err == nil && len(s.held) > 0 {
 		_, s.err = s.out.Write(s.held)
 	}
-	s.held = s.held[:0]
+	s.drop()
 }
+
+func (s *splitter) drop() { s.held = s.held[:0] }
 
 func (s *splitter) expect(what string, got, want uint64) {
 	if got != want {
@@ -213,11 +247,14 @@ func (s *splitter) expect(what string, got, want uint64) {
 
 func (s *splitter) refuse(format string, args ...any) {
 	if s.err == nil {
-		s.err = errdefs.New(api.CodeUnsupported, "this QEMU saves memory in a way that Mirage does not know: it sent %s", fmt.Sprintf(format, args...)).
+		s.err = errdefs.New(api.CodeUnsupported,
+			"this QEMU saves memory in a way that Mirage does not know: it sent %s",
+			fmt.Sprintf(format, args...)).
 			WithHint("Use QEMU 7.2 to 10, or a newer Mirage. Snapshots of a stopped VM still work.")
 	}
 }
 
+// readFull is io.ReadFull for a stream that must not end here, even before the first byte.
 func readFull(from io.Reader, into []byte) error {
 	_, err := io.ReadFull(from, into)
 	if err == io.EOF {

@@ -37,7 +37,9 @@ func encode(records []record) []byte {
 		[]byte("QEVM\x00\x00\x00\x03\x07\x00\x00\x00\x08virt-9.2"),
 		[]byte("\x05"), name("configuration/target-page-bits"), []byte("\x00\x00\x00\x01\x00\x00\x00\x0c"),
 		[]byte("\x01\x00\x00\x00\x02\x03ram\x00\x00\x00\x00\x00\x00\x00\x04"),
-		be.AppendUint64(nil, 2*testRAM|flagBlockList), be.AppendUint64(name(mainRAM), testRAM), be.AppendUint64(name(otherRAM), testRAM),
+		be.AppendUint64(nil, 2*testRAM|flagBlockList),
+		be.AppendUint64(name(mainRAM), testRAM),
+		be.AppendUint64(name(otherRAM), testRAM),
 		end, []byte("\x02\x00\x00\x00\x02"))
 	last := ""
 	for _, r := range records {
@@ -125,7 +127,8 @@ func decode(stream []byte) (records []record) {
 			block, body = string(body[1:1+body[0]]), body[1+body[0]:]
 		}
 		records = append(records, record{block, int(word / pageSize), body[0]})
-		if body = body[1:]; word&flagPage != 0 {
+		body = body[1:]
+		if word&flagPage != 0 {
 			body = body[pageSize-1:]
 		}
 	}

@@ -14,7 +14,8 @@ import (
 	"github.com/mirage/mirage/pkg/internal/proto/wire"
 )
 
-// dieWithParent also keeps a terminal's Ctrl-C away from QEMU.
+// dieWithParent has the kernel kill QEMU when its parent ends. The process group of its own
+// keeps a terminal's Ctrl-C away from it.
 func dieWithParent() *syscall.SysProcAttr {
 	return &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL, Setpgid: true}
 }
@@ -48,12 +49,14 @@ const setGuestCID = 0x4008af60
 // claimCID reserves a random vsock address. It is held for as long as the
 // device stays open, here and then in QEMU, so no other VM can take it between.
 func claimCID() (device *os.File, cid uint32, err error) {
-	if device, err = os.OpenFile(vsockDevice, os.O_RDWR, 0); err != nil {
+	device, err = os.OpenFile(vsockDevice, os.O_RDWR, 0)
+	if err != nil {
 		return nil, 0, err
 	}
 	for {
 		candidate := wire.PrivateCID + 1 + rand.Uint64N(math.MaxInt32-wire.PrivateCID)
-		_, _, errno := unix.Syscall(unix.SYS_IOCTL, device.Fd(), setGuestCID, uintptr(unsafe.Pointer(&candidate)))
+		_, _, errno := unix.Syscall(
+			unix.SYS_IOCTL, device.Fd(), setGuestCID, uintptr(unsafe.Pointer(&candidate)))
 		if errno == 0 {
 			return device, uint32(candidate), nil
 		}

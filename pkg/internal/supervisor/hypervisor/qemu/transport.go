@@ -2,7 +2,6 @@ package qemu
 
 import (
 	"fmt"
-	"os"
 	"slices"
 	"strings"
 
@@ -47,7 +46,9 @@ func (d driver) chooseTransport(kvm bool) transport {
 func (d driver) withoutVsock(reason string) transport {
 	choice := transport{reason: reason}
 	if d.transport == config.TransportVsock {
-		choice.notices = []string{"The setting transport is vsock, but serial is used, because " + reason + "."}
+		choice.notices = []string{
+			"The setting transport is vsock, but serial is used, because " + reason + ".",
+		}
 	}
 	return choice
 }
@@ -55,7 +56,7 @@ func (d driver) withoutVsock(reason string) transport {
 const noVsockDevice = "this user cannot open " + vsockDevice
 
 func (d driver) requestedVsock() transport {
-	if d.host.opens(vsockDevice) != nil {
+	if d.host.tryOpen(vsockDevice) != nil {
 		return d.withoutVsock(noVsockDevice)
 	}
 	choice := transport{vsock: true, reason: "the setting transport is vsock"}
@@ -74,7 +75,7 @@ func (d driver) automaticTransport() transport {
 	if d.host.isVirtual() {
 		return transport{reason: "this host is a VM, whose services a guest could reach over vsock"}
 	}
-	if d.host.opens(vsockDevice) != nil {
+	if d.host.tryOpen(vsockDevice) != nil {
 		return d.withoutVsock(noVsockDevice)
 	}
 	if exposure := d.vsockExposure(); exposure != "" {
@@ -106,11 +107,6 @@ func (t transport) keptVsockNotice() string {
 	return "The guest keeps vsock, because its memory was saved with it, and so it can connect to " +
 		"this host's vsock listeners past the network rules. After `mirage restart` it uses serial, " +
 		"because " + t.reason + "."
-}
-
-func (h hostFiles) exists(name string) bool {
-	_, err := os.Stat(h.path(name))
-	return err == nil
 }
 
 // inFirstNetworkNamespace looks for a setting that Linux shows in no other namespace.

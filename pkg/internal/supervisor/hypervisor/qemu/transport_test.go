@@ -35,19 +35,31 @@ func TestTransportChoice(t *testing.T) {
 		want, why  string
 		wantNotice bool
 	}{
-		"a quiet host":     {want: "vsock", why: "nothing listens"},
-		"a listener":       {ports: []uint32{1234, 22}, want: "serial", why: "port 22"},
-		"no vsock_diag":    {listErr: syscall.ENOENT, want: "serial", why: "cannot be listed"},
-		"a container":      {remove: firstNamespaceSign, want: "serial", why: "network namespace"},
-		"no device":        {remove: vsockDevice, want: "serial", why: vsockDevice},
-		"emulation":        {accel: "tcg", want: "serial", why: "emulated"},
-		"an x86 VM":        {add: files{"/proc/cpuinfo": "flags: vmx hypervisor\n"}, want: "serial", why: "is a VM"},
-		"an Arm VM":        {add: files{"/proc/device-tree/compatible": "linux,dummy-virt\x00"}, want: "serial", why: "is a VM"},
-		"a VM on a Mac":    {add: files{"/sys/class/dmi/id/product_name": "Apple Virtualization Generic Platform"}, want: "serial", why: "is a VM"},
-		"a laptop":         {add: files{"/sys/class/dmi/id/sys_vendor": "Microsoft Corporation"}, want: "vsock"},
-		"WSL":              {add: files{"/proc/sys/kernel/osrelease": "6.6.87.2-microsoft-standard-WSL2"}, want: "serial", why: "WSL"},
-		"serial":           {setting: config.TransportSerial, want: "serial", why: "the setting"},
-		"vsock, exposed":   {setting: config.TransportVsock, ports: []uint32{22}, want: "vsock", why: "although a guest could reach"},
+		"a quiet host":  {want: "vsock", why: "nothing listens"},
+		"a listener":    {ports: []uint32{1234, 22}, want: "serial", why: "port 22"},
+		"no vsock_diag": {listErr: syscall.ENOENT, want: "serial", why: "cannot be listed"},
+		"a container":   {remove: firstNamespaceSign, want: "serial", why: "network namespace"},
+		"no device":     {remove: vsockDevice, want: "serial", why: vsockDevice},
+		"emulation":     {accel: "tcg", want: "serial", why: "emulated"},
+		"an x86 VM":     {add: files{"/proc/cpuinfo": "flags: vmx hypervisor\n"}, want: "serial", why: "is a VM"},
+		"an Arm VM": {
+			add:  files{"/proc/device-tree/compatible": "linux,dummy-virt\x00"},
+			want: "serial", why: "is a VM",
+		},
+		"a VM on a Mac": {
+			add:  files{"/sys/class/dmi/id/product_name": "Apple Virtualization Generic Platform"},
+			want: "serial", why: "is a VM",
+		},
+		"a laptop": {add: files{"/sys/class/dmi/id/sys_vendor": "Microsoft Corporation"}, want: "vsock"},
+		"WSL": {
+			add:  files{"/proc/sys/kernel/osrelease": "6.6.87.2-microsoft-standard-WSL2"},
+			want: "serial", why: "WSL",
+		},
+		"serial": {setting: config.TransportSerial, want: "serial", why: "the setting"},
+		"vsock, exposed": {
+			setting: config.TransportVsock, ports: []uint32{22},
+			want: "vsock", why: "although a guest could reach",
+		},
 		"vsock, no device": {setting: config.TransportVsock, remove: vsockDevice, want: "serial", wantNotice: true},
 		"vsock, emulated":  {setting: config.TransportVsock, accel: "tcg", want: "serial", wantNotice: true},
 	} {
@@ -116,7 +128,8 @@ func TestASavedMemoryKeepsItsTransport(t *testing.T) {
 			p, report, err := plan(t, c.after, spec)
 			must(t, err)
 			said := strings.Join(report.Notices, " ")
-			if transportName(p.vsock) != name || report.Fingerprint != saved.Fingerprint || !strings.Contains(said, c.notice) {
+			if transportName(p.vsock) != name || report.Fingerprint != saved.Fingerprint ||
+				!strings.Contains(said, c.notice) {
 				t.Errorf("got %s and %+v", transportName(p.vsock), report)
 			}
 
@@ -134,9 +147,11 @@ func TestASavedMemoryKeepsItsTransport(t *testing.T) {
 // The first release took vsock wherever it could. This is the fingerprint that it stored.
 func TestAMemoryOfTheFirstReleaseOpensOnAVM(t *testing.T) {
 	host := capableHost(t)
-	addFiles(t, host, map[string]string{"/proc/cpuinfo": "processor\t: 0\nmodel name\t: X\nflags\t\t: vmx hypervisor\n\n"})
+	const cpuinfo = "processor\t: 0\nmodel name\t: X\nflags\t\t: vmx hypervisor\n\n"
+	addFiles(t, host, map[string]string{"/proc/cpuinfo": cpuinfo})
 	must(t, os.Chtimes(host.path(nativeQEMU), time.Time{}, time.Unix(1, 0)))
-	sum := sha256.Sum256([]byte("2 true true  X\n vmx hypervisor\n" + strings.TrimPrefix(nativeQEMU, "/bin/") + " 0 1000000000\n"))
+	qemuName := strings.TrimPrefix(nativeQEMU, "/bin/")
+	sum := sha256.Sum256([]byte("2 true true  X\n vmx hypervisor\n" + qemuName + " 0 1000000000\n"))
 	spec := hypervisor.Spec{Hardware: nativeGuest()}
 	spec.Restore = &hypervisor.SavedMemory{Fingerprint: fmt.Sprintf("qemu-kvm-%x", sum[:8])}
 	if p, _, err := plan(t, fakeDriver("kvm", host), spec); err != nil || !p.vsock {
@@ -179,7 +194,8 @@ func listenerOn(port uint32) []byte {
 }
 
 func TestVsockListeners(t *testing.T) {
-	if ports, err := listenersFrom(t, listenerOn(22), listenerOn(70000)); err != nil || !slices.Equal(ports, []uint32{22, 70000}) {
+	ports, err := listenersFrom(t, listenerOn(22), listenerOn(70000))
+	if err != nil || !slices.Equal(ports, []uint32{22, 70000}) {
 		t.Errorf("got %v, %v", ports, err)
 	}
 	refusing := nltest.Dial(func(requests []netlink.Message) ([]netlink.Message, error) {

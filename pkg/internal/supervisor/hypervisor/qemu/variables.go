@@ -30,8 +30,11 @@ func (f firmware) prepareVariables(path string) (kept string, err error) {
 	if errors.Is(err, fs.ErrNotExist) {
 		return "", f.writeEmptyVariables(path)
 	}
-	if err != nil || f.fits(path) {
+	if err != nil {
 		return "", err
+	}
+	if f.fits(path) {
+		return "", nil
 	}
 	kept = fmt.Sprintf("%s.%s.old", path, vm.NewID())
 	if err := os.Link(path, kept); err != nil {
@@ -69,7 +72,8 @@ func (f firmware) writeEmptyVariables(path string) error {
 }
 
 func replacedVariablesNotice(kept string) string {
-	return fmt.Sprintf("The guest's UEFI variables were reset, because they were made by firmware that this host lacks. "+
+	return fmt.Sprintf("The guest's UEFI variables were reset, "+
+		"because they were made by firmware that this host lacks. "+
 		"The old ones are in the VM's folder, as %s. If the guest does not find its system, "+
 		"pick the boot loader in the firmware's menu with `mirage view` (vm_view).", filepath.Base(kept))
 }
