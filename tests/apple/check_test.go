@@ -87,7 +87,8 @@ func TestCheckDarwinFindsSeededMistakes(t *testing.T) {
 	} {
 		t.Run(c.name, func(t *testing.T) {
 			t.Setenv("GOFLAGS", os.Getenv("GOFLAGS")+" -overlay="+overlayOf(t, c.mistakes))
-			output, err := inCheckout(t, "env", "ARCHS="+c.arch, "VET="+c.vet, "LINK=./cmd/mirage-guest", "scripts/check-darwin.sh")
+			output, err := inCheckout(t, "env", "ARCHS="+c.arch, "VET="+c.vet, "LINK=./cmd/mirage-guest",
+				"scripts/check-darwin.sh")
 			for _, mistake := range c.mistakes {
 				if err == nil || !strings.Contains(output, mistake.complaint) {
 					t.Errorf("%q went unnoticed in %s: %v\n%s", mistake.wrong, mistake.file, err, output)
@@ -102,7 +103,8 @@ func TestAMacBuildsTheFilesThatAreChecked(t *testing.T) {
 	for _, arch := range []string{"arm64", "amd64"} {
 		files := func(cgo, tags string) string {
 			return succeed(t, "env", "GOOS=darwin", "GOARCH="+arch, "CGO_ENABLED="+cgo,
-				"go", "list", "-find", "-tags="+tags, "-f", "{{.GoFiles}}", "./pkg/internal/supervisor/hypervisor/vz/...")
+				"go", "list", "-find", "-tags="+tags, "-f", "{{.GoFiles}}",
+				"./pkg/internal/supervisor/hypervisor/vz/...")
 		}
 		rig.Equal(t, "the files for "+arch, files("1", ""), files("0", "vzstub"))
 	}
@@ -118,7 +120,8 @@ func TestThePrivateFieldsOfVZ(t *testing.T) {
 		"internal/objc/objc.go": `type Pointer struct \{\n\t_ptr unsafe.Pointer\n`,
 	} {
 		source, err := os.ReadFile(filepath.Join(dir, file))
-		if must(t, err); !regexp.MustCompile(fields).Match(source) {
+		must(t, err)
+		if !regexp.MustCompile(fields).Match(source) {
 			t.Errorf("%s no longer has %s", file, fields)
 		}
 	}
@@ -126,10 +129,13 @@ func TestThePrivateFieldsOfVZ(t *testing.T) {
 
 func TestTheBuildSignsOnAMac(t *testing.T) {
 	const sign = "codesign --force --sign - --entitlements entitlements.plist bin/mirage-supervisor"
-	if steps := succeed(t, "make", "--dry-run", "build", "GOOS=darwin", "GOARCH=arm64"); !strings.Contains(steps, sign) {
+	steps := succeed(t, "make", "--dry-run", "build", "GOOS=darwin", "GOARCH=arm64")
+	if !strings.Contains(steps, sign) {
 		t.Errorf("the build is\n%s", steps)
 	}
-	succeed(t, "python3", "-c", "import plistlib; assert plistlib.load(open('entitlements.plist', 'rb')) == {'com.apple.security.virtualization': True}")
+	const check = "import plistlib; assert plistlib.load(open('entitlements.plist', 'rb')) == " +
+		"{'com.apple.security.virtualization': True}"
+	succeed(t, "python3", "-c", check)
 }
 
 func TestEachMacGetsTheAgentsOfItsGuests(t *testing.T) {
@@ -155,7 +161,8 @@ func TestTheDriverOnTheStandIn(t *testing.T) {
 	log := filepath.Join(t.TempDir(), "log")
 	output := succeed(t, standIn("go.sh"), "test", "-v", "-count=1", "./pkg/internal/supervisor/hypervisor/vz")
 	must(t, os.WriteFile(log, []byte(output), 0o600))
-	if table := succeed(t, "awk", "-f", "scripts/test-table.awk", log); !strings.Contains(table, "| Conformance/saved memory | ok |") {
+	table := succeed(t, "awk", "-f", "scripts/test-table.awk", log)
+	if !strings.Contains(table, "| Conformance/saved memory | ok |") {
 		t.Errorf("the table is\n%s", table)
 	}
 }

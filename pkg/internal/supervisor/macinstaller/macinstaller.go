@@ -1,6 +1,8 @@
-// Package macinstaller installs macOS in a process of its own: a mirage-supervisor,
-// which is signed for it, and whose end makes the framework let go of the disk.
-// The request is one JSON value on its stdin, and closing that cancels it. The
+// Package macinstaller installs macOS in a mirage-supervisor process of its own. Only that
+// program is signed for virtualization, and the framework lets go of the disk only when the
+// process ends.
+//
+// The request is one JSON value on the process's stdin, and closing stdin cancels it. The
 // answers are JSON values on its stdout.
 package macinstaller
 
@@ -31,7 +33,7 @@ type request struct {
 	Install *hypervisor.Installation `json:"install,omitempty"`
 }
 
-// answer is progress, or else the last word.
+// answer is a report of progress or, when Progress is nil, the final result.
 type answer struct {
 	Progress  *progress.Event      `json:"progress,omitempty"`
 	Error     *api.Error           `json:"error,omitempty"`
@@ -59,7 +61,8 @@ func (p Process) Install(ctx context.Context, job hypervisor.Installation) (hype
 func (p Process) ask(ctx context.Context, req request) (answer, error) {
 	var stderr bytes.Buffer
 	cmd := exec.CommandContext(ctx, string(p), Argument)
-	cmd.Stderr, cmd.WaitDelay = &stderr, cancelGrace
+	cmd.Stderr = &stderr
+	cmd.WaitDelay = cancelGrace
 	stdin, err := cmd.StdinPipe()
 	if err != nil {
 		return answer{}, err
@@ -79,18 +82,25 @@ func (p Process) ask(ctx context.Context, req request) (answer, error) {
 	case ctx.Err() != nil:
 		return answer{}, context.Cause(ctx)
 	case readErr != nil:
-		return answer{}, errdefs.New(api.CodeInternal, "the installer ended without an answer (%v): %.2000s", exitErr, bytes.TrimSpace(stderr.Bytes()))
+		return answer{}, errdefs.New(api.CodeInternal,
+			"the installer ended without an answer (%v): %.2000s",
+			exitErr, bytes.TrimSpace(stderr.Bytes()))
 	case last.Error != nil:
 		return answer{}, last.Error
 	}
 	return last, nil
 }
 
+// lastAnswer reports the installer's progress to ctx until the final result arrives.
 func lastAnswer(ctx context.Context, stdout io.Reader) (answer, error) {
-	for decoder := json.NewDecoder(stdout); ; {
+	decoder := json.NewDecoder(stdout)
+	for {
 		var next answer
-		if err := decoder.Decode(&next); err != nil || next.Progress == nil {
-			return next, err
+		if err := decoder.Decode(&next); err != nil {
+			return answer{}, err
+		}
+		if next.Progress == nil {
+			return next, nil
 		}
 		progress.Report(ctx, *next.Progress)
 	}
@@ -114,26 +124,29 @@ func Serve(ctx context.Context, driver hypervisor.Driver, stdin io.Reader, stdou
 		defer sending.Unlock()
 		return json.NewEncoder(stdout).Encode(next)
 	}
-	last, err := carryOut(progress.With(ctx, func(event progress.Event) { _ = send(answer{Progress: &event}) }), driver, req)
+	reporting := progress.With(ctx, func(event progress.Event) { _ = send(answer{Progress: &event}) })
+	last, err := carryOut(reporting, driver, req)
 	if err != nil {
 		last = answer{Error: errdefs.From(err)}
 	}
 	return send(last)
 }
 
-func carryOut(ctx context.Context, driver hypervisor.Driver, req request) (last answer, err error) {
+func carryOut(ctx context.Context, driver hypervisor.Driver, req request) (answer, error) {
 	installer, ok := driver.(hypervisor.Installer)
 	if !ok {
 		// A driver that cannot run at all has a better reason to give.
-		if _, err := driver.Probe(ctx, vm.Hardware{OS: api.MacOS, Arch: vm.HostArch, Boot: vm.BootMacOS}); err != nil {
-			return last, err
+		hardware := vm.Hardware{OS: api.MacOS, Arch: vm.HostArch, Boot: vm.BootMacOS}
+		if _, err := driver.Probe(ctx, hardware); err != nil {
+			return answer{}, err
 		}
-		return last, errdefs.New(api.CodeUnsupported, "macOS can be installed only on an Apple Silicon Mac")
+		return answer{}, errdefs.New(api.CodeUnsupported,
+			"macOS can be installed only on an Apple Silicon Mac")
 	}
 	if req.Install == nil {
-		last.URL, err = installer.LatestImage(ctx)
-	} else {
-		last.Installed, err = installer.Install(ctx, *req.Install)
+		url, err := installer.LatestImage(ctx)
+		return answer{URL: url}, err
 	}
-	return last, err
+	installed, err := installer.Install(ctx, *req.Install)
+	return answer{Installed: installed}, err
 }

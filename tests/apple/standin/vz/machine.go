@@ -119,23 +119,23 @@ func GetLatestSupportedMacOSRestoreImageURL() (string, error) {
 	return "", framework.Fail(10001, "The restore image catalog failed to load.")
 }
 
-// restoreImage is its own requirements and its own version.
-type restoreImage struct{ framework.Image }
+// MacOSRestoreImage is its own requirements and its own version.
+type MacOSRestoreImage struct{ framework.Image }
 
-func LoadMacOSRestoreImageFromPath(path string) (*restoreImage, error) {
+func LoadMacOSRestoreImageFromPath(path string) (*MacOSRestoreImage, error) {
 	if settings().NoInstallService {
 		return nil, framework.ImageServiceFailure()
 	}
 	image, err := framework.LoadImage(path)
-	return &restoreImage{image}, err
+	return &MacOSRestoreImage{image}, err
 }
 
-func (i *restoreImage) OperatingSystemVersion() *restoreImage               { return i }
-func (i *restoreImage) String() string                                      { return i.Release }
-func (i *restoreImage) MostFeaturefulSupportedConfiguration() *restoreImage { return i }
-func (i *restoreImage) HardwareModel() *model                               { return &model{i.Model()} }
-func (i *restoreImage) MinimumSupportedCPUCount() uint64                    { return framework.ImageCPUs }
-func (i *restoreImage) MinimumSupportedMemorySize() uint64                  { return framework.ImageMemory }
+func (i *MacOSRestoreImage) OperatingSystemVersion() *MacOSRestoreImage               { return i }
+func (i *MacOSRestoreImage) String() string                                           { return i.Release }
+func (i *MacOSRestoreImage) MostFeaturefulSupportedConfiguration() *MacOSRestoreImage { return i }
+func (i *MacOSRestoreImage) HardwareModel() *model                                    { return &model{i.Model()} }
+func (i *MacOSRestoreImage) MinimumSupportedCPUCount() uint64                         { return framework.ImageCPUs }
+func (i *MacOSRestoreImage) MinimumSupportedMemorySize() uint64                       { return framework.ImageMemory }
 
 func CreateDiskImage(path string, size int64) error {
 	file, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)

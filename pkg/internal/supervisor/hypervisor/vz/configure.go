@@ -29,23 +29,34 @@ func configure(planned plan.Plan, console serialFiles) (*vz.VirtualMachineConfig
 	if err != nil {
 		return nil, err
 	}
-	if b.config, err = vz.NewVirtualMachineConfiguration(loader, uint(b.Hardware.CPUs), uint64(b.Hardware.MemoryMB)<<20); err != nil {
+	memory := uint64(b.Hardware.MemoryMB) << 20
+	b.config, err = vz.NewVirtualMachineConfiguration(loader, uint(b.Hardware.CPUs), memory)
+	if err != nil {
 		return nil, err
 	}
-	platform, graphics := b.genericPlatform, b.virtioGraphics
-	if b.Hardware.Boot == vm.BootMacOS {
-		platform, graphics = b.macPlatform, b.macGraphics
+	steps := []func() error{
+		b.platform,
+		b.storage,
+		b.network,
+		b.serialPort,
+		b.vsock,
+		b.entropy,
+		b.sharing,
+		b.graphics,
+		b.input,
+		b.sound,
+		b.clipboard,
 	}
-	for _, add := range []func() error{
-		platform, b.storage, b.network, b.serialPort, b.vsock, b.entropy, b.sharing, graphics, b.input, b.sound, b.clipboard,
-	} {
-		if err := add(); err != nil {
+	for _, step := range steps {
+		if err := step(); err != nil {
 			return nil, err
 		}
 	}
-	if valid, err := b.config.Validate(); err != nil {
+	valid, err := b.config.Validate()
+	if err != nil {
 		return nil, err
-	} else if !valid {
+	}
+	if !valid {
 		return nil, errors.New("Virtualization.framework refuses the VM's settings, and gives no reason")
 	}
 	return b.config, nil
@@ -72,6 +83,13 @@ func (b *builder) bootLoader() (vz.BootLoader, error) {
 		}
 		return vz.NewLinuxBootLoader(b.Kernel, options...)
 	}
+}
+
+func (b *builder) platform() error {
+	if b.Hardware.Boot == vm.BootMacOS {
+		return b.macPlatform()
+	}
+	return b.genericPlatform()
 }
 
 func (b *builder) genericPlatform() error {

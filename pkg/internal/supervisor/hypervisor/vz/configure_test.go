@@ -39,11 +39,14 @@ func TestConfiguration(t *testing.T) {
 		{
 			name: "a run with every extra", boot: vm.BootKernel,
 			change: func(_ mac, s *hypervisor.Spec) {
-				s.Hardware.Extras = vm.Extras{Rosetta: true, Nested: true, Audio: true, Microphone: true, Clipboard: true}
+				s.Hardware.Extras = vm.Extras{
+					Rosetta: true, Nested: true, Audio: true, Microphone: true, Clipboard: true,
+				}
 				s.Disks[0].Scratch = true
 			},
 			want: []string{
-				kernel, "generic nested", size, "sound speaker microphone", "ports com.redhat.spice.0 clipboard", "entropy", card, "console",
+				kernel, "generic nested", size, "sound speaker microphone",
+				"ports com.redhat.spice.0 clipboard", "entropy", card, "console",
 				"virtiofs rosetta (Rosetta)", "vsock", "virtio disk vm.raw cached+none",
 			},
 		},
@@ -53,7 +56,8 @@ func TestConfiguration(t *testing.T) {
 				s.ISO, s.Hardware.Display = m.file("cd.iso", nil), vm.Display{Width: 1280, Height: 800}
 			},
 			want: []string{
-				"efi vm.nvram", "generic", size, "entropy", "virtio graphics 1280x800", "usb keyboard", card, "usb pointer", "console", "vsock",
+				"efi vm.nvram", "generic", size, "entropy", "virtio graphics 1280x800",
+				"usb keyboard", card, "usb pointer", "console", "vsock",
 				"virtio disk vm.raw cached+fsync", "usb disk cd.iso cached+fsync read-only",
 			},
 		},
@@ -64,7 +68,8 @@ func TestConfiguration(t *testing.T) {
 				s.Hardware.Extras.Audio = true
 			},
 			want: []string{
-				"macos", "mac vm.nvram", size, "sound speaker", "mac graphics 1920x1200 at 80 ppi", "mac keyboard", card, "mac trackpad", "console",
+				"macos", "mac vm.nvram", size, "sound speaker", "mac graphics 1920x1200 at 80 ppi",
+				"mac keyboard", card, "mac trackpad", "console",
 				"virtiofs mirage0 src", "virtiofs mirage1 docs read-only", "vsock", "virtio disk vm.raw automatic+full",
 			},
 		},
@@ -80,7 +85,8 @@ func TestConfiguration(t *testing.T) {
 			name: "macOS on the oldest host", release: "13.6", boot: vm.BootMacOS,
 			change: func(_ mac, s *hypervisor.Spec) { s.Hardware.Display = vm.Display{Width: 1024, Height: 768} },
 			want: []string{
-				"macos", "mac vm.nvram", size, "mac graphics 1024x768 at 80 ppi", "usb keyboard", card, "usb pointer", "console", "vsock",
+				"macos", "mac vm.nvram", size, "mac graphics 1024x768 at 80 ppi",
+				"usb keyboard", card, "usb pointer", "console", "vsock",
 				"virtio disk vm.raw automatic+full",
 			},
 		},
@@ -90,14 +96,17 @@ func TestConfiguration(t *testing.T) {
 				s.Nested, s.RosettaInstalled, s.Release = true, true, cmp.Or(c.release, s.Release)
 			})
 			spec := m.guest("vm", c.boot)
-			spec.Kernel, spec.Initrd, spec.Cmdline = m.file("kernel", []byte(strings.Repeat("ARMd", 16))), m.file("initrd", nil), "quiet"
+			spec.Kernel = m.file("kernel", []byte(strings.Repeat("ARMd", 16)))
+			spec.Initrd = m.file("initrd", nil)
+			spec.Cmdline = "quiet"
 			c.change(m, &spec)
 			planned, err := thisHost().Make(spec)
 			m.must(err)
 			built, err := newMachine(thisHost(), planned)
 			m.must(err)
 			defer built.end(nil)
-			if got, want := strings.ReplaceAll(built.config.String(), m.dir+"/", ""), strings.Join(c.want, "; "); got != want {
+			got := strings.ReplaceAll(built.config.String(), m.dir+"/", "")
+			if want := strings.Join(c.want, "; "); got != want {
 				t.Errorf("got  %s\nwant %s", got, want)
 			}
 		})
@@ -112,16 +121,31 @@ func TestRefusedSpecs(t *testing.T) {
 		words  string
 	}{
 		{vm.BootEFI, func(s *hypervisor.Spec) { s.Identity.Machine = nil }, api.CodeCorrupt, "machine identifier"},
-		{vm.BootMacOS, func(s *hypervisor.Spec) { s.Identity.Model = []byte("noise") }, api.CodeCorrupt, "hardware model"},
-		{vm.BootMacOS, func(s *hypervisor.Spec) { s.Identity.Model = framework.Image{Release: "28.0"}.Model() }, api.CodeUnsupported, "too old"},
+		{
+			vm.BootMacOS, func(s *hypervisor.Spec) { s.Identity.Model = []byte("noise") },
+			api.CodeCorrupt, "hardware model",
+		},
+		{
+			vm.BootMacOS, func(s *hypervisor.Spec) { s.Identity.Model = framework.Image{Release: "28.0"}.Model() },
+			api.CodeUnsupported, "too old",
+		},
 		{vm.BootMacOS, func(s *hypervisor.Spec) { s.NVRAM += ".gone" }, api.CodeNotFound, ".gone"},
 		{vm.BootEFI, func(s *hypervisor.Spec) { s.Identity.MAC = "02:00" }, api.CodeCorrupt, "MAC address"},
 		{vm.BootEFI, func(s *hypervisor.Spec) { s.Disks[0].Overlay = true }, api.CodeUnsupported, "mirage export"},
-		{vm.BootEFI, func(s *hypervisor.Spec) { _ = os.Truncate(s.Disks[0].Path, 100) }, api.CodeCorrupt, "not a raw image"},
+		{
+			vm.BootEFI, func(s *hypervisor.Spec) { _ = os.Truncate(s.Disks[0].Path, 100) },
+			api.CodeCorrupt, "not a raw image",
+		},
 		{vm.BootEFI, func(s *hypervisor.Spec) { s.Bridge = "en0" }, api.CodeUnsupported, "only Apple grants"},
 		{vm.BootEFI, func(s *hypervisor.Spec) { s.Bridge = "en9" }, api.CodeNotFound, "en9"},
-		{vm.BootEFI, func(s *hypervisor.Spec) { s.Hardware.Extras.Rosetta = true }, api.CodeMissingDependency, "--install-rosetta"},
-		{vm.BootMacOS, func(s *hypervisor.Spec) { s.Shares = []vm.Mount{{Host: "/", Hide: []string{".env"}}} }, api.CodeUnsupported, "cannot hide"},
+		{
+			vm.BootEFI, func(s *hypervisor.Spec) { s.Hardware.Extras.Rosetta = true },
+			api.CodeMissingDependency, "--install-rosetta",
+		},
+		{
+			vm.BootMacOS, func(s *hypervisor.Spec) { s.Shares = []vm.Mount{{Host: "/", Hide: []string{".env"}}} },
+			api.CodeUnsupported, "cannot hide",
+		},
 	} {
 		t.Run(c.words, func(t *testing.T) {
 			m := newMac(t, nil)

@@ -3,8 +3,6 @@
 package vz
 
 import (
-	"errors"
-
 	"github.com/Code-Hex/vz/v3"
 
 	"github.com/mirage/mirage/pkg/api"
@@ -37,7 +35,8 @@ func newDrive(drive plan.Drive) (vz.StorageDeviceConfiguration, error) {
 		plan.FlushToDrive:  vz.DiskImageSynchronizationModeFsync,
 		plan.FlushToMedium: vz.DiskImageSynchronizationModeFull,
 	}[drive.Flush]
-	image, err := vz.NewDiskImageStorageDeviceAttachmentWithCacheAndSync(drive.Path, drive.ReadOnly, caching, flush)
+	image, err := vz.NewDiskImageStorageDeviceAttachmentWithCacheAndSync(
+		drive.Path, drive.ReadOnly, caching, flush)
 	if err != nil {
 		return nil, err
 	}
@@ -64,7 +63,8 @@ func (b *builder) network() error {
 		return err
 	}
 	card.SetMACAddress(address)
-	b.config.SetNetworkDevicesVirtualMachineConfiguration([]*vz.VirtioNetworkDeviceConfiguration{card})
+	cards := []*vz.VirtioNetworkDeviceConfiguration{card}
+	b.config.SetNetworkDevicesVirtualMachineConfiguration(cards)
 	return nil
 }
 
@@ -90,7 +90,8 @@ func (b *builder) serialPort() error {
 	if err != nil {
 		return err
 	}
-	b.config.SetSerialPortsVirtualMachineConfiguration([]*vz.VirtioConsoleDeviceSerialPortConfiguration{port})
+	ports := []*vz.VirtioConsoleDeviceSerialPortConfiguration{port}
+	b.config.SetSerialPortsVirtualMachineConfiguration(ports)
 	return nil
 }
 
@@ -111,7 +112,8 @@ func (b *builder) entropy() error {
 	if err != nil {
 		return err
 	}
-	b.config.SetEntropyDevicesVirtualMachineConfiguration([]*vz.VirtioEntropyDeviceConfiguration{device})
+	devices := []*vz.VirtioEntropyDeviceConfiguration{device}
+	b.config.SetEntropyDevicesVirtualMachineConfiguration(devices)
 	return nil
 }
 
@@ -152,11 +154,19 @@ func (b *builder) sharing() error {
 	return nil
 }
 
+func (b *builder) graphics() error {
+	if b.Hardware.Boot == vm.BootMacOS {
+		return b.macGraphics()
+	}
+	return b.virtioGraphics()
+}
+
 func (b *builder) virtioGraphics() error {
 	if b.Screen == (vm.Display{}) {
 		return nil
 	}
-	scanout, err := vz.NewVirtioGraphicsScanoutConfiguration(int64(b.Screen.Width), int64(b.Screen.Height))
+	width, height := int64(b.Screen.Width), int64(b.Screen.Height)
+	scanout, err := vz.NewVirtioGraphicsScanoutConfiguration(width, height)
 	if err != nil {
 		return err
 	}
@@ -178,7 +188,11 @@ func (b *builder) input() error {
 		pointers  []vz.PointingDeviceConfiguration
 	)
 	for _, kind := range b.Inputs {
-		keyboard, pointer, err := newInput(kind)
+		keyboard, err := newKeyboard(kind)
+		if err != nil {
+			return err
+		}
+		pointer, err := newPointer(kind)
 		if err != nil {
 			return err
 		}
@@ -190,17 +204,18 @@ func (b *builder) input() error {
 	return nil
 }
 
-func newInput(kind plan.Input) (keyboard vz.KeyboardConfiguration, pointer vz.PointingDeviceConfiguration, err error) {
-	var keyboardErr, pointerErr error
-	switch kind {
-	case plan.MacInput:
-		keyboard, keyboardErr = newMacKeyboard()
-		pointer, pointerErr = newMacTrackpad()
-	case plan.USBInput:
-		keyboard, keyboardErr = vz.NewUSBKeyboardConfiguration()
-		pointer, pointerErr = vz.NewUSBScreenCoordinatePointingDeviceConfiguration()
+func newKeyboard(kind plan.Input) (vz.KeyboardConfiguration, error) {
+	if kind == plan.MacInput {
+		return newMacKeyboard()
 	}
-	return keyboard, pointer, errors.Join(keyboardErr, pointerErr)
+	return vz.NewUSBKeyboardConfiguration()
+}
+
+func newPointer(kind plan.Input) (vz.PointingDeviceConfiguration, error) {
+	if kind == plan.MacInput {
+		return newMacTrackpad()
+	}
+	return vz.NewUSBScreenCoordinatePointingDeviceConfiguration()
 }
 
 func (b *builder) sound() error {
@@ -243,7 +258,10 @@ func (b *builder) clipboard() error {
 	if err != nil {
 		return err
 	}
-	port, err := vz.NewVirtioConsolePortConfiguration(vz.WithVirtioConsolePortConfigurationName(name), vz.WithVirtioConsolePortConfigurationAttachment(spice))
+	port, err := vz.NewVirtioConsolePortConfiguration(
+		vz.WithVirtioConsolePortConfigurationName(name),
+		vz.WithVirtioConsolePortConfigurationAttachment(spice),
+	)
 	if err != nil {
 		return err
 	}

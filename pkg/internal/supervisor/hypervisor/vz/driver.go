@@ -13,6 +13,7 @@ import (
 
 	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
+	"github.com/mirage/mirage/pkg/internal/sleep"
 	"github.com/mirage/mirage/pkg/internal/supervisor/hypervisor"
 	"github.com/mirage/mirage/pkg/internal/supervisor/hypervisor/vz/native"
 	"github.com/mirage/mirage/pkg/internal/supervisor/hypervisor/vz/plan"
@@ -28,6 +29,9 @@ const (
 	busyPause   = 500 * time.Millisecond
 )
 
+// callTimeout bounds each call of the framework. It leaves room to save a large guest.
+const callTimeout = 10 * time.Minute
+
 // New returns the driver.
 func New() hypervisor.Driver { return driver{} }
 
@@ -35,8 +39,8 @@ type driver struct{}
 
 var _ hypervisor.Identifier = driver{}
 
-func thisHost() plan.Host {
-	host := plan.Host{
+func thisHost() plan.Mac {
+	host := plan.Mac{
 		Arch:        api.Arch(native.Processor()),
 		MaxCPUs:     int(vz.VirtualMachineConfigurationMaximumAllowedCPUCount()),
 		MaxMemoryMB: int(vz.VirtualMachineConfigurationMaximumAllowedMemorySize() >> 20),
@@ -45,7 +49,8 @@ func thisHost() plan.Host {
 		Translated:  native.Translated(),
 	}
 	if host.Arch == "x86_64" {
-		host.Arch, host.Intel = api.AMD64, true
+		host.Arch = api.AMD64
+		host.Intel = true
 	}
 	host.Release, host.Build = native.Release()
 	return host
@@ -74,7 +79,8 @@ func (driver) Start(ctx context.Context, spec hypervisor.Spec) (hypervisor.Machi
 		return nil, err
 	}
 	started, err := startOnceFree(ctx, host, planned)
-	// A memory does not say whether its guest had USB input beside the Mac's own.
+	// A saved memory does not record whether its guest had USB input beside the Mac's own.
+	// If it does not fit a machine with both, try one without USB.
 	doesNotFit := errors.Is(err, hypervisor.ErrRestore) && !errors.Is(err, hypervisor.ErrRestoreLater)
 	if doesNotFit && len(planned.Inputs) > 1 {
 		planned.Inputs = []plan.Input{plan.MacInput}
@@ -84,26 +90,25 @@ func (driver) Start(ctx context.Context, spec hypervisor.Spec) (hypervisor.Machi
 }
 
 // startOnceFree waits for a machine that has just stopped to let go of its files.
-func startOnceFree(ctx context.Context, host plan.Host, planned plan.Plan) (hypervisor.Machine, error) {
+func startOnceFree(ctx context.Context, host plan.Mac, planned plan.Plan) (hypervisor.Machine, error) {
 	for attempt := 0; ; attempt++ {
 		started, err := start(ctx, host, planned)
 		if err == nil {
 			return started, nil
 		}
-		if failure, ok := asFailure(err); !ok || !failure.Busy() || attempt == busyRetries {
+		failure, ok := asFailure(err)
+		if !ok || !failure.Busy() || attempt == busyRetries {
 			return nil, explainStart(err, host, planned.Hardware)
 		}
 		// The lock may be our own: vz releases a failed machine only in a finalizer.
 		runtime.GC()
-		select {
-		case <-ctx.Done():
-			return nil, context.Cause(ctx)
-		case <-time.After(busyPause):
+		if err := sleep.For(ctx, busyPause); err != nil {
+			return nil, err
 		}
 	}
 }
 
-func start(ctx context.Context, host plan.Host, planned plan.Plan) (*machine, error) {
+func start(ctx context.Context, host plan.Mac, planned plan.Plan) (*machine, error) {
 	if ctx.Err() != nil {
 		return nil, context.Cause(ctx)
 	}
@@ -117,56 +122,14 @@ func start(ctx context.Context, host plan.Host, planned plan.Plan) (*machine, er
 	return m, nil
 }
 
-func asFailure(err error) (plan.Failure, bool) {
-	raw, ok := errors.AsType[*vz.NSError](err)
-	if !ok {
-		return plan.Failure{}, false
-	}
-	failure := plan.Failure{Description: raw.LocalizedDescription, Details: raw.UserInfo}
-	if raw.Domain == "VZErrorDomain" {
-		failure.Code = raw.Code
-	}
-	return failure, true
-}
-
-// explainStart is explain for the one step that a locked keychain can fail.
-func explainStart(err error, host plan.Host, hardware vm.Hardware) error {
-	failure, ok := asFailure(err)
-	if !ok {
-		return explain(err)
-	}
-	now := circumstances()
-	now.KeychainLocked = host.NeedsKeychain(hardware) && native.KeychainLocked()
-	return failure.Explain(now)
-}
-
-func circumstances() plan.Circumstances {
-	return plan.Circumstances{ScreenLocked: native.ScreenLocked(), MacGuests: macGuests()}
-}
-
-// explain words an error of vz for users, and passes any other on.
-func explain(err error) error {
-	if failure, ok := asFailure(err); ok {
-		return failure.Explain(circumstances())
-	}
-	switch {
-	case errors.Is(err, vz.ErrUnsupportedOSVersion):
-		release, _ := native.Release()
-		return errdefs.New(api.CodeUnsupported, "macOS %s is too old for this", release).WithHint("Update macOS in System Settings.")
-	case errors.Is(err, vz.ErrBuildTargetOSVersion):
-		return errdefs.New(api.CodeUnsupported, "Mirage was built with too old a macOS SDK: %w", err).
-			WithHint("Update Xcode or its Command Line Tools, then run `go clean -cache` and `make build`.")
-	}
-	return err
-}
-
 // await bounds a call of the framework, which takes no context and has been
 // seen to hang. The call itself carries on.
 func await(ctx context.Context, call func() error) error {
 	if ctx.Err() != nil {
 		return context.Cause(ctx)
 	}
-	ctx, cancel := context.WithTimeoutCause(ctx, 10*time.Minute, errdefs.New(api.CodeTimeout, "Virtualization.framework does not answer"))
+	noAnswer := errdefs.New(api.CodeTimeout, "Virtualization.framework does not answer")
+	ctx, cancel := context.WithTimeoutCause(ctx, callTimeout, noAnswer)
 	defer cancel()
 	answer := make(chan error, 1)
 	go func() { answer <- call() }()

@@ -26,6 +26,9 @@ import (
 // installerShutdownTimeout is how long a guest may go on after its installation.
 const installerShutdownTimeout = 30 * time.Second
 
+// progressInterval is how often the installer is asked how far it has got.
+const progressInterval = 250 * time.Millisecond
+
 func (driver) LatestImage(ctx context.Context) (string, error) {
 	var url string
 	err := await(ctx, func() (err error) {
@@ -42,69 +45,97 @@ func (d driver) Install(ctx context.Context, job hypervisor.Installation) (hyper
 	// vz would overwrite the auxiliary storage of an installed system.
 	for _, path := range []string{job.Disk, job.NVRAM} {
 		if _, err := os.Lstat(path); !errors.Is(err, fs.ErrNotExist) {
-			return hypervisor.Installed{}, errdefs.New(api.CodeAlreadyExists, "%s is in the way of the installation", path)
+			return hypervisor.Installed{}, errdefs.New(api.CodeAlreadyExists,
+				"%s is in the way of the installation", path)
 		}
 	}
-	installed, err := d.install(ctx, thisHost(), job)
+	installed, err := install(ctx, thisHost(), job)
 	if err != nil {
-		_, _ = os.Remove(job.Disk), os.Remove(job.NVRAM)
+		_ = os.Remove(job.Disk)
+		_ = os.Remove(job.NVRAM)
 		return hypervisor.Installed{}, explain(err)
 	}
 	return installed, nil
 }
 
-func (d driver) install(ctx context.Context, host plan.Host, job hypervisor.Installation) (installed hypervisor.Installed, err error) {
+// install may leave the disk and the NVRAM behind when it fails.
+func install(ctx context.Context, host plan.Mac, job hypervisor.Installation) (hypervisor.Installed, error) {
 	path, remove, err := loadablePath(job)
 	if err != nil {
-		return installed, err
+		return hypervisor.Installed{}, err
 	}
 	defer remove()
 	image, err := vz.LoadMacOSRestoreImageFromPath(path)
 	if err != nil {
-		return installed, err
+		return hypervisor.Installed{}, err
 	}
+	spec, err := createGuest(host, job, image)
+	if err != nil {
+		return hypervisor.Installed{}, err
+	}
+	release := image.OperatingSystemVersion().String()
+	if err := installOn(ctx, host, spec, path, release); err != nil {
+		return hypervisor.Installed{}, err
+	}
+	return hypervisor.Installed{
+		Release:       release,
+		Machine:       spec.Identity.Machine,
+		Model:         spec.Identity.Model,
+		Provisionable: host.Provisions(release),
+	}, nil
+}
+
+// createGuest makes the identity, the empty disk and the NVRAM of a guest that suits the image.
+func createGuest(host plan.Mac, job hypervisor.Installation, image *vz.MacOSRestoreImage) (hypervisor.Spec, error) {
 	needs := image.MostFeaturefulSupportedConfiguration()
 	model := needs.HardwareModel()
 	if !model.Supported() {
-		return installed, plan.HostOlderThanImage()
+		return hypervisor.Spec{}, plan.HostOlderThanImage()
 	}
-	installed.Model = bytes.Clone(model.DataRepresentation())
-	installed.Release = image.OperatingSystemVersion().String()
-	installed.Provisionable = host.Provisions(installed.Release)
-	if installed.Machine, err = d.NewMachineID(api.MacOS); err != nil {
-		return installed, err
+	modelData := bytes.Clone(model.DataRepresentation())
+	machineID, err := newMacMachineID()
+	if err != nil {
+		return hypervisor.Spec{}, err
 	}
-	spec := hypervisor.Spec{
+	minCPUs := int(needs.MinimumSupportedCPUCount())
+	minMemoryMB := int(needs.MinimumSupportedMemorySize() >> 20)
+	hardware, err := host.ForInstall(job.Hardware, minCPUs, minMemoryMB)
+	if err != nil {
+		return hypervisor.Spec{}, err
+	}
+	if err := vz.CreateDiskImage(job.Disk, int64(job.Hardware.DiskMB)<<20); err != nil {
+		return hypervisor.Spec{}, err
+	}
+	_, err = vz.NewMacAuxiliaryStorage(job.NVRAM, vz.WithCreatingMacAuxiliaryStorage(model))
+	if err != nil {
+		return hypervisor.Spec{}, err
+	}
+	return hypervisor.Spec{
 		Name:     job.Name,
-		Identity: vm.Identity{Machine: installed.Machine, Model: installed.Model},
+		Hardware: hardware,
+		Identity: vm.Identity{Machine: machineID, Model: modelData},
 		NVRAM:    job.NVRAM,
 		Disks:    []hypervisor.Disk{{Path: job.Disk}},
-	}
-	if spec.Hardware, err = host.ForInstall(job.Hardware, int(needs.MinimumSupportedCPUCount()), int(needs.MinimumSupportedMemorySize()>>20)); err != nil {
-		return installed, err
-	}
+	}, nil
+}
 
-	if err := vz.CreateDiskImage(job.Disk, int64(job.Hardware.DiskMB)<<20); err != nil {
-		return installed, err
-	}
-	if _, err := vz.NewMacAuxiliaryStorage(job.NVRAM, vz.WithCreatingMacAuxiliaryStorage(model)); err != nil {
-		return installed, err
-	}
+// installOn installs the restore image at imagePath on the guest of spec.
+func installOn(ctx context.Context, host plan.Mac, spec hypervisor.Spec, imagePath, release string) error {
 	planned, err := host.Make(spec)
 	if err != nil {
-		return installed, err
+		return err
 	}
 	m, err := newMachine(host, planned)
 	if err != nil {
-		return installed, err
+		return err
 	}
 	defer m.end(nil)
-	ctx = progress.WithWarning(ctx, hypervisor.ReleaseWarning(installed.Release, host.Release))
-	err = m.runInstaller(ctx, path, installed.Release)
+	ctx = progress.WithWarning(ctx, hypervisor.ReleaseWarning(release, host.Release))
+	err = m.runInstaller(ctx, imagePath, release)
 	if failure, ok := asFailure(err); ok && failure.Code == plan.CodeInstallation {
-		return installed, host.InstallationFailed(installed.Release, failure)
+		return host.InstallationFailed(release, failure)
 	}
-	return installed, explainStart(err, host, spec.Hardware)
+	return explainStart(err, host, spec.Hardware)
 }
 
 // loadablePath returns a path of the image that the framework takes: one that has no
@@ -128,8 +159,8 @@ func loadablePath(job hypervisor.Installation) (path string, remove func(), err 
 	return link, func() { _ = os.Remove(link) }, nil
 }
 
-// runInstaller leaves starting the machine to the installer. Its progress is
-// reported as that part of the image's size.
+// runInstaller runs the framework's installer, which starts the machine itself. Progress is
+// counted in bytes, so the installer's fraction is reported as that part of the image's size.
 func (m *machine) runInstaller(ctx context.Context, image, release string) error {
 	info, err := os.Stat(image)
 	if err != nil {
@@ -143,7 +174,8 @@ func (m *machine) runInstaller(ctx context.Context, image, release string) error
 	defer step.End()
 	finished := make(chan error, 1)
 	go func() { finished <- installer.Install(ctx) }()
-	for reported := int64(0); ; {
+	var reported int64
+	for {
 		select {
 		case err := <-finished:
 			if err != nil {
@@ -152,7 +184,7 @@ func (m *machine) runInstaller(ctx context.Context, image, release string) error
 			step.Add(info.Size() - reported)
 			go m.watch()
 			return m.awaitShutdown(ctx, installerShutdownTimeout)
-		case <-time.After(250 * time.Millisecond):
+		case <-time.After(progressInterval):
 			done := int64(installer.FractionCompleted() * float64(info.Size()))
 			step.Add(done - reported)
 			reported = done

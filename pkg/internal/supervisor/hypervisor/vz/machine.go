@@ -7,7 +7,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"net"
 	"os"
 	"slices"
 	"sync"
@@ -19,7 +18,6 @@ import (
 	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/hostfs"
-	"github.com/mirage/mirage/pkg/internal/proto/wire"
 	"github.com/mirage/mirage/pkg/internal/supervisor/hypervisor"
 	"github.com/mirage/mirage/pkg/internal/supervisor/hypervisor/vz/native"
 	"github.com/mirage/mirage/pkg/internal/supervisor/hypervisor/vz/plan"
@@ -28,30 +26,34 @@ import (
 )
 
 const (
-	// connectTimeout ends a vsock call that nobody in the guest answers.
-	connectTimeout = 2 * time.Second
-	stopTimeout    = 20 * time.Second
-	pollInterval   = 20 * time.Millisecond
+	// stopTimeout is how long Kill waits for the framework to stop a machine.
+	stopTimeout  = 20 * time.Second
+	pollInterval = 20 * time.Millisecond
+	// consoleDrainTimeout is how long the console is still read after the machine has ended.
+	consoleDrainTimeout = 100 * time.Millisecond
 )
 
-// machine also keeps alive what vz uses without holding on to: the files of the
-// plan and of the console.
+// machine is a guest in the framework. It must hold on to the files of the plan and of the
+// console: vz uses their descriptors, but does not keep the garbage collector from closing them.
 type machine struct {
-	host   plan.Host
+	host   plan.Mac
 	plan   plan.Plan
 	config *vz.VirtualMachineConfiguration
 	vm     *vz.VirtualMachine
 	vsock  *vz.VirtioSocketDevice
 	screen screen
 
-	// refusals counts the calls to the agent that have failed in a row.
-	refusals    atomic.Int64
+	// failedDials counts the connections to the agent that have failed in a row.
+	failedDials atomic.Int64
 	windowShown atomic.Bool
 	killOnce    sync.Once
-	endOnce     sync.Once
-	cleanups    []func()
-	ended       chan struct{}
-	crash       error
+
+	endOnce sync.Once
+	// cleanups run when the machine ends, the last one first.
+	cleanups []func()
+	// ended is closed once crash is final.
+	ended chan struct{}
+	crash error
 }
 
 var (
@@ -61,20 +63,26 @@ var (
 )
 
 // newMachine returns a machine that has yet to be started.
-func newMachine(host plan.Host, planned plan.Plan) (*machine, error) {
+func newMachine(host plan.Mac, planned plan.Plan) (*machine, error) {
 	m := &machine{host: host, plan: planned, ended: make(chan struct{})}
-	for _, step := range []func() error{m.claimSlot, m.build, m.serveScreen} {
-		if err := step(); err != nil {
-			m.end(nil)
-			return nil, err
-		}
+	if err := m.claimSlot(); err != nil {
+		m.end(nil)
+		return nil, err
 	}
+	if err := m.build(); err != nil {
+		m.end(nil)
+		return nil, err
+	}
+	// A missing VNC server never fails a start. It is private API that any update of macOS
+	// may take away, and the VM is of use without it.
+	m.screen.missing = m.startVNC()
 	return m, nil
 }
 
-// claimSlot lists a macOS guest. Apple calls two that run with one identifier undefined.
-// That is common practice for copies of a disk, but untried for forks of one memory, so
-// the second of those is refused.
+// claimSlot enters a macOS guest in the table of those that run.
+//
+// Apple says that running two guests with one identifier is undefined. It is common practice
+// for copies of a disk, but untried for forks of one memory, so a second fork is refused.
 func (m *machine) claimSlot() error {
 	if m.plan.Hardware.Boot != vm.BootMacOS {
 		return nil
@@ -87,10 +95,14 @@ func (m *machine) claimSlot() error {
 	release, err := table.Claim(m.plan.Name, key)
 	switch {
 	case errors.Is(err, slots.ErrTaken) && m.plan.Restore != nil:
-		return errdefs.New(api.CodeWrongState, "%w: %w", hypervisor.ErrRestoreLater, hypervisor.ErrIdentityInUse).
-			WithHint("Stop or suspend the other one. Or drop this one's memory with `mirage stop --force %s` (vm_stop with force), and it boots from its disk.", m.plan.Name)
+		return errdefs.New(api.CodeWrongState,
+			"%w: %w", hypervisor.ErrRestoreLater, hypervisor.ErrIdentityInUse).
+			WithHint("Stop or suspend the other one. Or drop this one's memory with "+
+				"`mirage stop --force %s` (vm_stop with force), and it boots from its disk.",
+				m.plan.Name)
 	case errors.Is(err, slots.ErrTaken):
-		return errdefs.New(api.CodeWrongState, "%w", hypervisor.ErrIdentityInUse).WithHint("Stop the other one first.")
+		return errdefs.New(api.CodeWrongState, "%w", hypervisor.ErrIdentityInUse).
+			WithHint("Stop the other one first.")
 	case err != nil:
 		return err
 	}
@@ -98,23 +110,17 @@ func (m *machine) claimSlot() error {
 	return nil
 }
 
-func macGuests() []string {
-	table, err := slots.OfUser()
-	if err != nil {
-		return nil
-	}
-	return table.Holders()
-}
-
 func (m *machine) build() error {
 	console, err := m.openConsole()
 	if err != nil {
 		return err
 	}
-	if m.config, err = configure(m.plan, console); err != nil {
+	m.config, err = configure(m.plan, console)
+	if err != nil {
 		return err
 	}
-	if m.vm, err = vz.NewVirtualMachine(m.config); err != nil {
+	m.vm, err = vz.NewVirtualMachine(m.config)
+	if err != nil {
 		return err
 	}
 	m.vsock = m.vm.SocketDevices()[0]
@@ -124,31 +130,36 @@ func (m *machine) build() error {
 // openConsole copies the guest's console to the plan's. Its input stays open
 // and silent.
 func (m *machine) openConsole() (serialFiles, error) {
-	input, silence, err := os.Pipe()
+	input, inputWriter, err := os.Pipe()
 	if err != nil {
 		return serialFiles{}, err
 	}
-	m.cleanups = append(m.cleanups, func() { _, _ = input.Close(), silence.Close() })
+	m.cleanups = append(m.cleanups, func() {
+		_ = input.Close()
+		_ = inputWriter.Close()
+	})
 	log, output, err := os.Pipe()
 	if err != nil {
 		return serialFiles{}, err
 	}
-	sink, copied := m.plan.Console, make(chan struct{})
+	sink := m.plan.Console
 	if sink == nil {
 		sink = io.Discard
 	}
+	copied := make(chan struct{})
 	go func() {
 		defer close(copied)
 		_, _ = io.Copy(sink, log)
 		_, _ = io.Copy(io.Discard, log) // a full log must not block the guest
 	}()
 	m.cleanups = append(m.cleanups, func() {
+		_ = output.Close()
 		// Apple's helper process has a copy of output, and may be slow to close it.
-		_, _ = output.Close(), log.SetReadDeadline(time.Now().Add(100*time.Millisecond))
+		_ = log.SetReadDeadline(time.Now().Add(consoleDrainTimeout))
 		<-copied
 		_ = log.Close()
 	})
-	return serialFiles{input, output}, nil
+	return serialFiles{input: input, output: output}, nil
 }
 
 // powerOn boots or restores the machine. After an error the machine has ended,
@@ -221,6 +232,7 @@ func (m *machine) watch() {
 	}
 }
 
+// end marks the machine as ended. Only the first call counts.
 func (m *machine) end(crash error) {
 	m.endOnce.Do(func() {
 		for _, cleanup := range slices.Backward(m.cleanups) {
@@ -237,25 +249,27 @@ func (m *machine) Wait() error {
 }
 
 func (m *machine) Kill() {
-	m.killOnce.Do(func() {
-		giveUp := time.AfterFunc(stopTimeout, func() {
-			m.end(errdefs.New(api.CodeTimeout, "Virtualization.framework did not stop the VM, which now ends with its supervisor"))
-		})
-		go func() {
-			defer giveUp.Stop()
-			// Stop is refused while a pause or a save is under way.
-			for {
-				if m.vm.CanStop() {
-					_ = m.vm.Stop()
-				}
-				select {
-				case <-m.ended:
-					return
-				case <-time.After(pollInterval):
-				}
-			}
-		}()
+	m.killOnce.Do(func() { go m.stop() })
+}
+
+// stop asks the framework to stop the machine, until it has ended or stopTimeout is over.
+func (m *machine) stop() {
+	giveUp := time.AfterFunc(stopTimeout, func() {
+		m.end(errdefs.New(api.CodeTimeout,
+			"Virtualization.framework did not stop the VM, which now ends with its supervisor"))
 	})
+	defer giveUp.Stop()
+	for {
+		// The framework refuses to stop while a pause or a save is under way.
+		if m.vm.CanStop() {
+			_ = m.vm.Stop()
+		}
+		select {
+		case <-m.ended:
+			return
+		case <-time.After(pollInterval):
+		}
+	}
 }
 
 func (m *machine) PowerButton(ctx context.Context) error {
@@ -272,14 +286,14 @@ func (m *machine) Pause(ctx context.Context) error {
 	return explain(await(ctx, m.vm.Pause))
 }
 
-// Resume first lets a pause or a save end whose caller stopped waiting for it.
+// Resume first waits for any pause or save that is still under way because its caller gave up.
 func (m *machine) Resume(ctx context.Context) error {
 	for {
 		switch m.vm.State() {
 		case vz.VirtualMachineStateRunning:
 			return nil
 		case vz.VirtualMachineStatePausing, vz.VirtualMachineStateSaving:
-			if err := m.sleep(ctx); err != nil {
+			if err := m.waitToPoll(ctx); err != nil {
 				return err
 			}
 		default:
@@ -288,26 +302,27 @@ func (m *machine) Resume(ctx context.Context) error {
 	}
 }
 
-func (m *machine) sleep(ctx context.Context) error {
+// waitToPoll waits for pollInterval. It fails if the machine or ctx ends first.
+func (m *machine) waitToPoll(ctx context.Context) error {
 	select {
 	case <-time.After(pollInterval):
 		return nil
 	case <-m.ended:
-		return errEnded()
+		return errdefs.New(api.CodeWrongState, "the VM has stopped")
 	case <-ctx.Done():
 		return context.Cause(ctx)
 	}
 }
-
-func errEnded() error { return errdefs.New(api.CodeWrongState, "the VM has stopped") }
 
 func (m *machine) canSave() error {
 	if err := m.host.CanSave(); err != nil {
 		return err
 	}
 	if ok, err := validateSave(m.config); !ok {
-		return errdefs.New(api.CodeUnsupported, "this macOS cannot save the memory of a VM with these devices: %v", explain(err)).
-			WithHint("Stop the VM to snapshot its disk alone, or turn off audio, microphone, VNC and display with `mirage set` (vm_configure).")
+		return errdefs.New(api.CodeUnsupported,
+			"this macOS cannot save the memory of a VM with these devices: %v", explain(err)).
+			WithHint("Stop the VM to snapshot its disk alone, " +
+				"or turn off audio, microphone, VNC and display with `mirage set` (vm_configure).")
 	}
 	return nil
 }
@@ -328,51 +343,4 @@ func (m *machine) Save(ctx context.Context, to hypervisor.SavedMemory) error {
 		}
 	}
 	return nil
-}
-
-func (m *machine) Line() wire.Line { return wire.Line{Vsock: m.dialAgent} }
-
-// dialAgent slows down as refusals mount, since a guest without an agent is
-// dialled for as long as it runs.
-func (m *machine) dialAgent(ctx context.Context) (net.Conn, error) {
-	select {
-	case <-time.After(min(time.Duration(m.refusals.Load())*time.Millisecond, time.Second)):
-	case <-ctx.Done():
-	}
-	conn, err := m.connect(ctx)
-	if m.refusals.Add(1); err == nil {
-		m.refusals.Store(0)
-	}
-	return conn, err
-}
-
-// connect makes one attempt. With nobody listening, the framework either answers
-// with an error or does not answer.
-func (m *machine) connect(ctx context.Context) (net.Conn, error) {
-	if m.vm.State() != vz.VirtualMachineStateRunning {
-		return nil, errdefs.New(api.CodeAgentUnreachable, "the VM is not running")
-	}
-	ctx, cancel := context.WithTimeout(ctx, connectTimeout)
-	defer cancel()
-	connected, failed := make(chan net.Conn), make(chan error, 1)
-	go func() {
-		conn, err := m.vsock.Connect(wire.VsockPort)
-		if err != nil {
-			failed <- err
-			return
-		}
-		select {
-		case connected <- conn:
-		case <-ctx.Done():
-			_ = conn.Close()
-		}
-	}()
-	select {
-	case conn := <-connected:
-		return conn, nil
-	case err := <-failed:
-		return nil, errdefs.New(api.CodeAgentUnreachable, "the agent does not listen: %v", err)
-	case <-ctx.Done():
-		return nil, errdefs.New(api.CodeAgentUnreachable, "the agent does not listen: %w", context.Cause(ctx))
-	}
 }

@@ -64,7 +64,8 @@ func TestARestoreNeedsTheSameMachine(t *testing.T) {
 	} {
 		spec := saved
 		change(&spec)
-		if err := m.refuse(spec, api.CodeBootFailed, "The disk is intact"); !errors.Is(err, hypervisor.ErrRestore) || errors.Is(err, hypervisor.ErrRestoreLater) {
+		err := m.refuse(spec, api.CodeBootFailed, "The disk is intact")
+		if !errors.Is(err, hypervisor.ErrRestore) || errors.Is(err, hypervisor.ErrRestoreLater) {
 			t.Errorf("another %s: %v", what, err)
 		}
 	}
@@ -113,7 +114,8 @@ func TestALockedScreenPasses(t *testing.T) {
 		t.Errorf("got %v, want ErrRestoreLater", err)
 	}
 	m.must(running.Pause(t.Context()))
-	m.expect(running.Save(t.Context(), hypervisor.SavedMemory{State: filepath.Join(m.dir, "state")}), api.CodeUnavailable, "screen is locked")
+	target := hypervisor.SavedMemory{State: filepath.Join(m.dir, "state")}
+	m.expect(running.Save(t.Context(), target), api.CodeUnavailable, "screen is locked")
 	m.must(running.Resume(t.Context()))
 
 	m.Change(func(s *framework.Settings) { s.ScreenLocked = false })
@@ -198,7 +200,14 @@ func TestProvisioning(t *testing.T) {
 func (m mac) installation(image string) hypervisor.Installation {
 	return hypervisor.Installation{
 		Name: "new", Image: image, Disk: filepath.Join(m.dir, "new.raw"), NVRAM: filepath.Join(m.dir, "new.nvram"),
-		Hardware: vm.Hardware{OS: api.MacOS, Arch: vm.HostArch, Boot: vm.BootMacOS, CPUs: framework.ImageCPUs, MemoryMB: framework.ImageMemory >> 20, DiskMB: 64},
+		Hardware: vm.Hardware{
+			OS:       api.MacOS,
+			Arch:     vm.HostArch,
+			Boot:     vm.BootMacOS,
+			CPUs:     framework.ImageCPUs,
+			MemoryMB: framework.ImageMemory >> 20,
+			DiskMB:   64,
+		},
 	}
 }
 
@@ -223,12 +232,16 @@ func TestInstall(t *testing.T) {
 	if !installed.Provisionable {
 		t.Errorf("installed %+v", installed)
 	}
-	if ran := m.Notes("install"); !strings.Contains(ran[0], "4 CPUs") || last.Step != "Installing macOS 27.0" || last.Done != last.Total {
+	ran := m.Notes("install")
+	if !strings.Contains(ran[0], "4 CPUs") || last.Step != "Installing macOS 27.0" || last.Done != last.Total {
 		t.Errorf("ran %q, and last reported %+v", ran, last)
 	}
 
 	spec := m.guest("other", vm.BootMacOS)
-	spec.Disks[0].Path, spec.NVRAM, spec.Identity.Machine, spec.Identity.Model = job.Disk, job.NVRAM, installed.Machine, installed.Model
+	spec.Disks[0].Path = job.Disk
+	spec.NVRAM = job.NVRAM
+	spec.Identity.Machine = installed.Machine
+	spec.Identity.Model = installed.Model
 	m.start(spec)
 	_, err = driver{}.Install(t.Context(), job)
 	m.expect(err, api.CodeAlreadyExists, "in the way")

@@ -44,7 +44,11 @@ func (b *builder) macPlatform() error {
 	if err != nil {
 		return err
 	}
-	platform, err := vz.NewMacPlatformConfiguration(vz.WithMacHardwareModel(model), vz.WithMacMachineIdentifier(id), vz.WithMacAuxiliaryStorage(storage))
+	platform, err := vz.NewMacPlatformConfiguration(
+		vz.WithMacHardwareModel(model),
+		vz.WithMacMachineIdentifier(id),
+		vz.WithMacAuxiliaryStorage(storage),
+	)
 	if err != nil {
 		return err
 	}
@@ -53,7 +57,8 @@ func (b *builder) macPlatform() error {
 }
 
 func (b *builder) macGraphics() error {
-	display, err := vz.NewMacGraphicsDisplayConfiguration(int64(b.Screen.Width), int64(b.Screen.Height), plan.PixelsPerInch)
+	width, height := int64(b.Screen.Width), int64(b.Screen.Height)
+	display, err := vz.NewMacGraphicsDisplayConfiguration(width, height, plan.PixelsPerInch)
 	if err != nil {
 		return err
 	}

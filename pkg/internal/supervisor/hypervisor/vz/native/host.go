@@ -38,8 +38,11 @@ func sysctl(name string) string {
 // KeychainLocked reports whether the default keychain is locked or missing.
 // Unlike the security command, it never opens a dialog.
 func KeychainLocked() bool {
-	const unlocked = 1 // kSecUnlockStateStatus
-	security, err := purego.Dlopen("/System/Library/Frameworks/Security.framework/Security", purego.RTLD_LAZY)
+	const (
+		framework = "/System/Library/Frameworks/Security.framework/Security"
+		unlocked  = 1 // kSecUnlockStateStatus
+	)
+	security, err := purego.Dlopen(framework, purego.RTLD_LAZY)
 	if err != nil {
 		return false
 	}
@@ -58,5 +61,9 @@ func ScreenLocked() bool {
 	ctx, cancel := context.WithTimeout(context.Background(), 5*time.Second)
 	defer cancel()
 	registry, err := exec.CommandContext(ctx, "/usr/sbin/ioreg", "-n", "Root", "-d1", "-a").Output()
-	return err == nil && regexp.MustCompile(`<key>(IOConsoleLocked|CGSSessionScreenIsLocked)</key>\s*<true/>`).Match(registry)
+	if err != nil {
+		return false
+	}
+	locked := regexp.MustCompile(`<key>(IOConsoleLocked|CGSSessionScreenIsLocked)</key>\s*<true/>`)
+	return locked.Match(registry)
 }

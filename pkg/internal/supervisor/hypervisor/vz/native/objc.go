@@ -30,9 +30,9 @@ var system = sync.OnceValue(func() *libSystem {
 	return &lib
 })
 
-// onQueue calls use with the VZVirtualMachine behind machine, on the queue
-// outside of which the framework traps. vz keeps both in private fields, whose
-// names a test pins.
+// onQueue calls use with the VZVirtualMachine behind machine, on that machine's dispatch
+// queue. The framework crashes if it is used anywhere else. vz keeps the object and the queue
+// in private fields, whose names TestThePrivateFieldsOfVZ checks.
 func onQueue(machine *vz.VirtualMachine, use func(objc.ID)) {
 	fields := reflect.ValueOf(machine).Elem()
 	object := objc.ID(fields.FieldByName("pointer").Elem().FieldByName("_ptr").Pointer())
@@ -71,7 +71,9 @@ func goError(object objc.ID) error {
 	if object == 0 {
 		return nil
 	}
-	text := func(property string) string { return objc.Send[string](object.Send(sel(property)), sel("UTF8String")) }
+	text := func(property string) string {
+		return objc.Send[string](object.Send(sel(property)), sel("UTF8String"))
+	}
 	return &vz.NSError{
 		Domain:               text("domain"),
 		Code:                 objc.Send[int](object, sel("code")),

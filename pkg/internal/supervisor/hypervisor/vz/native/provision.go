@@ -43,12 +43,14 @@ func StartProvisioned(machine *vz.VirtualMachine, account account.Account) error
 }
 
 func newProvisioning(account account.Account) (objc.ID, error) {
-	options, err := alloc("VZMacGuestProvisioningOptions", "setFullName:", "setUsername:", "setPassword:", "setEnablesRemoteLogin:")
+	options, err := alloc("VZMacGuestProvisioningOptions",
+		"setFullName:", "setUsername:", "setPassword:", "setEnablesRemoteLogin:")
 	if err != nil {
 		return 0, err
 	}
-	name, password := newString(account.Name), newString(account.Password)
+	name := newString(account.Name)
 	defer release(name)
+	password := newString(account.Password)
 	defer release(password)
 	options = options.Send(sel("init"))
 	options.Send(sel("setFullName:"), name)

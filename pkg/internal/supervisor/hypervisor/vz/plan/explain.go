@@ -33,7 +33,8 @@ const (
 	codeAccountLast      = 40003
 )
 
-const systemLogHint = "The cause is in the system log: `log show --last 5m --predicate 'process CONTAINS \"Virtualization\"'`."
+const systemLogHint = "The cause is in the system log: " +
+	"`log show --last 5m --predicate 'process CONTAINS \"Virtualization\"'`."
 
 // Failure is an error of the framework.
 type Failure struct {
@@ -65,94 +66,123 @@ func (f Failure) Busy() bool {
 
 // Explain turns the failure into an error with a cause and a next step.
 func (f Failure) Explain(now Circumstances) error {
-	said := strings.TrimSuffix(f.Description, ".")
+	description := strings.TrimSuffix(f.Description, ".")
 	screenLocked := now.ScreenLocked || f.mentions("permission denied")
 	switch {
 	case f.mentions("com.apple.vm.networking"):
-		return errdefs.New(api.CodeUnsupported, "a bridged network needs the entitlement com.apple.vm.networking, which only Apple grants").
-			WithHint("Use `--net open` and `mirage forward` (vm_forward), or sign mirage-supervisor with a profile that has it.")
+		return errdefs.New(api.CodeUnsupported,
+			"a bridged network needs the entitlement com.apple.vm.networking, which only Apple grants").
+			WithHint("Use `--net open` and `mirage forward` (vm_forward), " +
+				"or sign mirage-supervisor with a profile that has it.")
 	case f.mentions("com.apple.security.virtualization"):
 		return errdefs.New(api.CodeDenied, "mirage-supervisor is not signed for virtualization").
-			WithHint("Run `make build` again, or `codesign --force --sign - --entitlements entitlements.plist` on it.")
+			WithHint("Run `make build` again, " +
+				"or `codesign --force --sign - --entitlements entitlements.plist` on it.")
 	case f.mentions("virtualization is not available"):
-		return errdefs.New(api.CodeUnsupported, "this Mac cannot run VMs: virtualization is not available on its hardware").
-			WithHint("It is probably a VM itself, as GitHub's Apple Silicon runners are. Use a physical Mac.")
+		return errdefs.New(api.CodeUnsupported,
+			"this Mac cannot run VMs: virtualization is not available on its hardware").
+			WithHint("It is probably a VM itself, as GitHub's Apple Silicon runners are. " +
+				"Use a physical Mac.")
 	case (f.Code == codeCatalogLoad || f.Code == codeImageLoad) && f.mentions("installation service"):
-		return errdefs.New(api.CodeUnavailable, "macOS's installation service failed: %s", said).
+		return errdefs.New(api.CodeUnavailable, "macOS's installation service failed: %s", description).
 			WithHint("Try again, and restart or update the Mac if it goes on. %s", systemLogHint)
 	case f.Busy():
-		return errdefs.New(api.CodeWrongState, "another program holds the VM's disk: %s", said).
+		return errdefs.New(api.CodeWrongState, "another program holds the VM's disk: %s", description).
 			WithHint("See with `hdiutil info` whether the disk is attached to this Mac, and detach it.")
 	case f.Code == codeRestore && screenLocked:
-		return errdefs.New(api.CodeUnavailable, "%w: the Mac's screen is locked, and the key with it", hypervisor.ErrRestoreLater).
+		return errdefs.New(api.CodeUnavailable,
+			"%w: the Mac's screen is locked, and the key with it", hypervisor.ErrRestoreLater).
 			WithHint("Unlock the screen and try again. The saved memory and the disk are intact.")
 	case f.Code == codeSave && screenLocked:
-		return errdefs.New(api.CodeUnavailable, "a VM's memory cannot be saved while the Mac's screen is locked").
+		return errdefs.New(api.CodeUnavailable,
+			"a VM's memory cannot be saved while the Mac's screen is locked").
 			WithHint("Unlock the screen and try again. The VM is unharmed.")
 	case f.Code == codeInternal && now.KeychainLocked:
-		return errdefs.New(api.CodeDenied, "the login keychain, which a macOS guest needs to start, is locked or missing: %s", said).
-			WithHint("Run `security unlock-keychain login.keychain`. If there is none, log in at the Mac's screen once.")
+		return errdefs.New(api.CodeDenied,
+			"the login keychain, which a macOS guest needs to start, is locked or missing: %s",
+			description).
+			WithHint("Run `security unlock-keychain login.keychain`. " +
+				"If there is none, log in at the Mac's screen once.")
 	case f.Code >= codeAccountFirst && f.Code <= codeAccountLast:
-		return errdefs.New(api.CodeInvalidArgument, "macOS refused the account: %s", said)
+		return errdefs.New(api.CodeInvalidArgument, "macOS refused the account: %s", description)
 	}
-	return f.explainCode(said, now)
+	return f.explainCode(description, now)
 }
 
-func (f Failure) explainCode(said string, now Circumstances) error {
+// explainCode explains a failure of which only the code is known.
+func (f Failure) explainCode(description string, now Circumstances) error {
 	switch f.Code {
 	case codeGuestLimit:
 		return guestLimit(now.MacGuests)
 	case codeRestore:
-		return errdefs.New(api.CodeBootFailed, "%w: %s", hypervisor.ErrRestore, said).
-			WithHint("It was saved on another Mac, by another macOS or with other devices. The disk is intact and can be booted.")
+		return errdefs.New(api.CodeBootFailed, "%w: %s", hypervisor.ErrRestore, description).
+			WithHint("It was saved on another Mac, by another macOS or with other devices. " +
+				"The disk is intact and can be booted.")
 	case codeConfiguration:
-		return errdefs.New(api.CodeInvalidArgument, "Virtualization.framework refuses the VM's settings: %s", said).
+		return errdefs.New(api.CodeInvalidArgument,
+			"Virtualization.framework refuses the VM's settings: %s", description).
 			WithHint("Change them with `mirage set` (vm_configure).")
 	case codeState, codeTransition:
-		return errdefs.New(api.CodeWrongState, "%s", said)
+		return errdefs.New(api.CodeWrongState, "%s", description)
 	case codeDiskImage:
-		return errdefs.New(api.CodeCorrupt, "a disk of the VM is not a raw image: %s", said)
+		return errdefs.New(api.CodeCorrupt, "a disk of the VM is not a raw image: %s", description)
 	case codeDiskFull:
 		return errdefs.New(api.CodeNoSpace, "the Mac's disk is full")
 	case codeCancelled:
-		return errdefs.New(api.CodeCancelled, "%s", said)
+		return errdefs.New(api.CodeCancelled, "%s", description)
 	case codeNotSupported:
-		return errdefs.New(api.CodeUnsupported, "%s", said)
+		return errdefs.New(api.CodeUnsupported, "%s", description)
 	case codeNetwork, codeCatalogLoad, codeCatalogInvalid:
-		return errdefs.New(api.CodeUnavailable, "Apple's servers could not be reached: %s", said)
+		return errdefs.New(api.CodeUnavailable, "Apple's servers could not be reached: %s", description)
 	case codeImageLoad, codeImageInvalid:
-		return errdefs.New(api.CodeInvalidArgument, "the file is not a macOS restore image: %s", said).
+		return errdefs.New(api.CodeInvalidArgument,
+			"the file is not a macOS restore image: %s", description).
 			WithHint("Give a whole UniversalMac IPSW, or let Mirage fetch one with `--ipsw latest`.")
 	case codeCatalogEmpty, codeHostUpdateNeeded:
 		return HostOlderThanImage()
 	default:
-		return errdefs.New(api.CodeBootFailed, "Virtualization.framework failed with code %d: %s", f.Code, said).WithHint("%s", systemLogHint)
+		return errdefs.New(api.CodeBootFailed,
+			"Virtualization.framework failed with code %d: %s", f.Code, description).
+			WithHint("%s", systemLogHint)
 	}
 }
 
 // HostOlderThanImage is the error for a restore image that this Mac cannot run.
 func HostOlderThanImage() error {
 	return errdefs.New(api.CodeUnsupported, "this Mac's macOS is too old for the restore image").
-		WithHint("Update macOS in System Settings, or give --ipsw the image of a release no newer than the host's.")
+		WithHint("Update macOS in System Settings, " +
+			"or give --ipsw the image of a release no newer than the host's.")
 }
 
 // Crashed is the error for a machine that ended in the framework's error state,
 // which comes with no reason.
 func Crashed() error {
-	return errdefs.New(api.CodeInternal, "Virtualization.framework stopped the VM with an error").WithHint("%s", systemLogHint)
+	return errdefs.New(api.CodeInternal, "Virtualization.framework stopped the VM with an error").
+		WithHint("%s", systemLogHint)
 }
 
+// guestLimit is the error for a third macOS guest. ours names those that Mirage runs.
 func guestLimit(ours []string) error {
-	const leak = "If nothing else runs one, macOS has leaked a slot, and only restarting the Mac frees it."
-	holders, hint := "other apps hold both slots", "Quit their VMs. "+leak
-	if len(ours) > 0 {
-		hint = fmt.Sprintf("Free one with `mirage suspend %s` or `mirage stop %[1]s` (vm_stop), or have `start` or `run` queue with --wait-for-slot (wait_for_slot).", ours[0])
+	const (
+		freeHint = "Free one with `mirage suspend %s` or `mirage stop %[1]s` (vm_stop), " +
+			"or have `start` or `run` queue with --wait-for-slot (wait_for_slot)."
+		leakHint = "If nothing else runs one, macOS has leaked a slot, " +
+			"and only restarting the Mac frees it."
+	)
+	var holders, hint string
+	switch len(ours) {
+	case 0:
+		holders = "other apps hold both slots"
+		hint = "Quit their VMs. " + leakHint
+	case 1:
+		holders = ours[0] + " holds one slot and another app the other"
+		hint = fmt.Sprintf(freeHint, ours[0]) + " " + leakHint
+	default:
 		holders = strings.Join(ours, " and ") + " hold the slots"
+		hint = fmt.Sprintf(freeHint, ours[0])
 	}
-	if len(ours) == 1 {
-		holders, hint = ours[0]+" holds one slot and another app the other", hint+" "+leak
-	}
-	err := errdefs.New(api.CodeLimitExceeded, "a Mac runs at most two macOS guests: %s", holders).WithHint("%s", hint)
+	err := errdefs.New(api.CodeLimitExceeded, "a Mac runs at most two macOS guests: %s", holders).
+		WithHint("%s", hint)
 	err.Retryable = true
 	return err
 }

@@ -10,7 +10,7 @@ import (
 )
 
 func TestAnIntelMacSaysWhatItLacks(t *testing.T) {
-	intel := Host{Release: "15.7", Arch: api.AMD64, Intel: true}
+	intel := Mac{Release: "15.7", Arch: api.AMD64, Intel: true}
 	translated := intel
 	translated.Translated = true
 	linux := vm.Hardware{OS: api.Linux, Arch: api.AMD64}
@@ -18,7 +18,7 @@ func TestAnIntelMacSaysWhatItLacks(t *testing.T) {
 	withRosetta.Extras.Rosetta = true
 
 	for _, c := range []struct {
-		host     Host
+		host     Mac
 		hardware vm.Hardware
 		reason   string
 	}{

@@ -45,13 +45,15 @@ type Drive struct {
 	Flush  Flush
 }
 
-// Flush is how far a guest's flush is carried.
+// Flush is what the host does when a guest flushes a disk.
 type Flush int
 
-// The depths of a flush.
 const (
+	// FlushNever ignores the flush.
 	FlushNever Flush = iota
+	// FlushToDrive hands the data to the host's drive, which may keep it in its cache.
 	FlushToDrive
+	// FlushToMedium also has the drive write out its cache.
 	FlushToMedium
 )
 
@@ -75,20 +77,20 @@ const (
 const PixelsPerInch = 80
 
 // Make plans the machine of spec.
-func (h Host) Make(spec hypervisor.Spec) (Plan, error) {
-	if err := h.check(spec.Hardware); err != nil {
+func (m Mac) Make(spec hypervisor.Spec) (Plan, error) {
+	if err := m.check(spec.Hardware); err != nil {
 		return Plan{}, err
 	}
 	if err := checkIdentity(spec); err != nil {
 		return Plan{}, err
 	}
-	mac := spec.Hardware.Boot == vm.BootMacOS
-	plan := Plan{Spec: spec, Screen: spec.Hardware.Display, Entropy: !mac}
-	if mac {
+	macGuest := spec.Hardware.Boot == vm.BootMacOS
+	plan := Plan{Spec: spec, Screen: spec.Hardware.Display, Entropy: !macGuest}
+	if macGuest {
 		// macOS does not come up properly without a screen.
 		plan.Screen = cmp.Or(plan.Screen, vm.SystemOf(api.MacOS).Display)
 	}
-	macInput := mac && major(h.Release) >= macKeyboardSince
+	macInput := macGuest && major(m.Release) >= macKeyboardSince
 	switch {
 	case macInput && spec.Hardware.Extras.VNC:
 		// The VNC server is known to work only where the USB devices are there too.
@@ -106,16 +108,18 @@ func (h Host) Make(spec hypervisor.Spec) (Plan, error) {
 	return plan, nil
 }
 
-// checkIdentity stands before vz, which panics on an empty identifier and takes
-// any other bytes without a word. The real ones are binary property lists.
+// checkIdentity is needed because vz panics on an empty identifier, and silently accepts
+// any other bytes. Real identifiers are binary property lists.
 func checkIdentity(spec hypervisor.Spec) error {
 	magic := []byte("bplist")
 	if !bytes.HasPrefix(spec.Identity.Machine, magic) {
 		err := errdefs.New(api.CodeCorrupt, "%s has no valid machine identifier", spec.Name)
 		if spec.Hardware.Boot == vm.BootMacOS {
-			return err.WithHint("Delete identity.machine from its vm.json to get a new one. macOS may then show Setup Assistant.")
+			return err.WithHint("Delete identity.machine from its vm.json to get a new one. " +
+				"macOS may then show Setup Assistant.")
 		}
-		return err.WithHint("Give it a new one by cloning it while stopped: `mirage clone %s NEW` (vm_clone).", spec.Name)
+		return err.WithHint("Give it a new one by cloning it while stopped: "+
+			"`mirage clone %s NEW` (vm_clone).", spec.Name)
 	}
 	if spec.Hardware.Boot == vm.BootMacOS && !bytes.HasPrefix(spec.Identity.Model, magic) {
 		return errdefs.New(api.CodeCorrupt, "%s has no valid Mac hardware model", spec.Name).
@@ -131,7 +135,8 @@ func (p *Plan) boot() error {
 		return checkKernel(p.Kernel, p.Hardware.Arch)
 	case vm.BootEFI:
 		_, err := os.Stat(p.NVRAM)
-		if p.CreateNVRAM = errors.Is(err, fs.ErrNotExist); p.CreateNVRAM {
+		if errors.Is(err, fs.ErrNotExist) {
+			p.CreateNVRAM = true
 			return nil
 		}
 		return err
@@ -151,8 +156,9 @@ func checkKernel(path string, arch api.Arch) error {
 		return err
 	}
 	defer file.Close()
+	const magicOffset = 0x38 // in the header of an arm64 Linux image
 	var magic [4]byte
-	if _, err := file.ReadAt(magic[:], 0x38); err != nil && !errors.Is(err, io.EOF) {
+	if _, err := file.ReadAt(magic[:], magicOffset); err != nil && !errors.Is(err, io.EOF) {
 		return err
 	}
 	if arch == api.ARM64 && string(magic[:]) != "ARMd" {
@@ -161,34 +167,39 @@ func checkKernel(path string, arch api.Arch) error {
 	return nil
 }
 
-func (p *Plan) network() (err error) {
+func (p *Plan) network() error {
 	if p.Frames == nil && p.Bridge == "" {
 		return nil
 	}
-	if p.MAC, err = net.ParseMAC(p.Identity.MAC); err != nil || len(p.MAC) != 6 {
+	address, err := net.ParseMAC(p.Identity.MAC)
+	if err != nil || len(address) != 6 {
 		return errdefs.New(api.CodeCorrupt, "%s has no valid MAC address: %q", p.Name, p.Identity.MAC)
 	}
+	p.MAC = address
 	return nil
 }
 
 func (p *Plan) drives() error {
-	mac := p.Hardware.Boot == vm.BootMacOS
+	macGuest := p.Hardware.Boot == vm.BootMacOS
 	for _, disk := range p.Disks {
 		if disk.Overlay {
-			return errdefs.New(api.CodeUnsupported, "%s is a qcow2 disk, and Virtualization.framework reads only raw ones", disk.Path).
-				WithHint("Move a VM between hosts with `mirage export` and `mirage import`, which convert its disk.")
+			return errdefs.New(api.CodeUnsupported,
+				"%s is a qcow2 disk, and Virtualization.framework reads only raw ones", disk.Path).
+				WithHint("Move a VM between hosts with `mirage export` and `mirage import`, " +
+					"which convert its disk.")
 		}
-		drive := Drive{Path: disk.Path, ReadOnly: disk.ReadOnly, Cached: !mac, Flush: FlushToDrive}
+		drive := Drive{Path: disk.Path, ReadOnly: disk.ReadOnly, Cached: !macGuest, Flush: FlushToDrive}
 		switch {
 		case disk.Scratch:
 			drive.Flush = FlushNever
-		case mac:
+		case macGuest:
 			drive.Flush = FlushToMedium
 		}
 		p.Drives = append(p.Drives, drive)
 	}
 	if p.ISO != "" {
-		p.Drives = append(p.Drives, Drive{Path: p.ISO, ReadOnly: true, USB: true, Cached: true, Flush: FlushToDrive})
+		iso := Drive{Path: p.ISO, ReadOnly: true, USB: true, Cached: true, Flush: FlushToDrive}
+		p.Drives = append(p.Drives, iso)
 	}
 	return nil
 }
@@ -196,26 +207,13 @@ func (p *Plan) drives() error {
 func (p *Plan) folders() error {
 	for i, share := range p.Shares {
 		if len(share.Hide) > 0 {
-			return errdefs.New(api.CodeUnsupported, "Virtualization.framework cannot hide paths in the shared folder %s", share.Host).
-				WithHint("Mount a narrower folder, or copy the files in with `mirage cp --exclude` (file_copy).")
+			return errdefs.New(api.CodeUnsupported,
+				"Virtualization.framework cannot hide paths in the shared folder %s", share.Host).
+				WithHint("Mount a narrower folder, " +
+					"or copy the files in with `mirage cp --exclude` (file_copy).")
 		}
-		p.Folders = append(p.Folders, Folder{Tag: hypervisor.ShareTag(i), Path: share.Host, ReadOnly: share.ReadOnly})
+		folder := Folder{Tag: hypervisor.ShareTag(i), Path: share.Host, ReadOnly: share.ReadOnly}
+		p.Folders = append(p.Folders, folder)
 	}
 	return nil
-}
-
-// installCPUs is the fewest with which the installer is not known to freeze.
-const installCPUs = 4
-
-// ForInstall returns the hardware that the installer runs on. It refuses what is
-// too small for the restore image and does not raise it, since the caller's
-// quota was checked against that size.
-func (h Host) ForInstall(hardware vm.Hardware, minCPUs, minMemoryMB int) (vm.Hardware, error) {
-	if hardware.CPUs < minCPUs || hardware.MemoryMB < minMemoryMB {
-		return hardware, errdefs.New(api.CodeInvalidArgument, "this macOS needs at least %d CPUs and %d MiB of memory, and the VM would have %d and %d MiB",
-			minCPUs, minMemoryMB, hardware.CPUs, hardware.MemoryMB).
-			WithHint("Repeat with --cpus %d --memory %dM (cpus, memory_mb). A download is not made again.", max(hardware.CPUs, minCPUs), max(hardware.MemoryMB, minMemoryMB))
-	}
-	hardware.CPUs, hardware.Extras = max(hardware.CPUs, min(installCPUs, h.MaxCPUs)), vm.Extras{}
-	return hardware, nil
 }

@@ -24,7 +24,8 @@ var ErrTaken = errors.New("a guest of the same identity is running")
 type Key struct {
 	Machine []byte
 	MAC     string
-	// Bridge tells a guest on a bridge, which cannot be forked, from its earlier forks.
+	// Bridge is the host interface of a bridged guest. Such a guest cannot be forked, and
+	// this sets it apart from the forks that were made before it was bridged.
 	Bridge string
 }
 
@@ -40,7 +41,10 @@ type Table string
 // OfUser returns the current user's table.
 func OfUser() (Table, error) {
 	cache, err := os.UserCacheDir()
-	return Table(filepath.Join(cache, "mirage", "macos-guests")), err
+	if err != nil {
+		return "", err
+	}
+	return Table(filepath.Join(cache, "mirage", "macos-guests")), nil
 }
 
 // Claim lists a guest until release is called.
@@ -54,7 +58,8 @@ func (t Table) Claim(name string, key Key) (release func(), err error) {
 	file, err := hostfs.TryLock(filepath.Join(string(t), key.fileName()))
 	if errors.Is(err, hostfs.ErrLocked) {
 		return nil, ErrTaken
-	} else if err != nil {
+	}
+	if err != nil {
 		return nil, err
 	}
 	if err := os.WriteFile(file.Name(), []byte(name), 0o600); err != nil {
@@ -81,8 +86,8 @@ func (t Table) Holders() []string {
 	return names
 }
 
-// lock excludes other users of the table, whose look at a file would otherwise
-// pass for a guest that holds it.
+// lock excludes other users of the table. Testing whether a file is held locks it for an
+// instant, which another process could mistake for a running guest.
 func (t Table) lock() (unlock func(), err error) {
 	if err := os.MkdirAll(string(t), 0o700); err != nil {
 		return nil, err

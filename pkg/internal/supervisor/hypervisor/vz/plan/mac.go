@@ -26,7 +26,7 @@ const (
 // with other devices cannot be restored.
 const layout = 1
 
-// Rosetta is how far a host is from translating x86-64 programs for Linux.
+// Rosetta says whether a host can translate x86-64 programs for Linux guests.
 type Rosetta int
 
 // The states of Rosetta.
@@ -36,14 +36,15 @@ const (
 	RosettaInstalled
 )
 
-// Host holds the facts about a Mac that decisions rest on.
-type Host struct {
+// Mac holds the facts about the host that the driver's decisions rest on.
+type Mac struct {
 	// Release and Build are the version of macOS, such as 15.3.1 and 24D70.
 	Release, Build       string
 	Arch                 api.Arch
 	MaxCPUs, MaxMemoryMB int
-	Nested               bool
-	Rosetta              Rosetta
+	// Nested says that a guest can run VMs of its own.
+	Nested  bool
+	Rosetta Rosetta
 	// Intel says that Mirage sees an x86-64 processor, and Translated that this is
 	// only Rosetta's imitation of one.
 	Intel, Translated bool
@@ -56,44 +57,44 @@ func major(release string) int {
 }
 
 // CanSave says why this host cannot save a guest's memory, if it cannot.
-func (h Host) CanSave() error {
-	if h.Intel {
+func (m Mac) CanSave() error {
+	if m.Intel {
 		return IntelCannotSave()
 	}
-	if major(h.Release) < savingSince {
-		return h.tooOld("saving a VM's memory", savingSince)
+	if major(m.Release) < savingSince {
+		return m.tooOld("saving a VM's memory", savingSince)
 	}
 	return nil
 }
 
-func (h Host) whyNoSave() string {
-	if err := h.CanSave(); err != nil {
+func (m Mac) whyNoSave() string {
+	if err := m.CanSave(); err != nil {
 		return err.Error()
 	}
 	return ""
 }
 
 // Provisions reports whether macOS makes the first account of a guest by itself.
-func (h Host) Provisions(guestRelease string) bool {
-	return min(major(h.Release), major(guestRelease)) >= provisionSince
+func (m Mac) Provisions(guestRelease string) bool {
+	return min(major(m.Release), major(guestRelease)) >= provisionSince
 }
 
 // NeedsKeychain reports whether starting the hardware takes an unlocked login keychain.
-func (h Host) NeedsKeychain(hardware vm.Hardware) bool {
-	return hardware.Boot == vm.BootMacOS && major(h.Release) >= keychainSince
+func (m Mac) NeedsKeychain(hardware vm.Hardware) bool {
+	return hardware.Boot == vm.BootMacOS && major(m.Release) >= keychainSince
 }
 
 // Probe says how this host would run the hardware, or why it cannot.
-func (h Host) Probe(hardware vm.Hardware) (vm.Hypervisor, error) {
-	if err := h.check(hardware); err != nil {
+func (m Mac) Probe(hardware vm.Hardware) (vm.Hypervisor, error) {
+	if err := m.check(hardware); err != nil {
 		return vm.Hypervisor{}, err
 	}
 	return vm.Hypervisor{
-		CannotSave:  h.whyNoSave(),
+		CannotSave:  m.whyNoSave(),
 		Driver:      "vz",
 		Accelerator: "vz",
-		MacRelease:  h.Release,
-		Fingerprint: fmt.Sprintf("vz %s layout %d", h.Build, layout),
+		MacRelease:  m.Release,
+		Fingerprint: fmt.Sprintf("vz %s layout %d", m.Build, layout),
 		Notices:     notices(hardware),
 		MTU:         1500,
 
@@ -102,46 +103,51 @@ func (h Host) Probe(hardware vm.Hardware) (vm.Hypervisor, error) {
 	}, nil
 }
 
-func (h Host) check(hardware vm.Hardware) error {
-	if h.Intel {
-		if err := h.checkIntel(hardware); err != nil {
+func (m Mac) check(hardware vm.Hardware) error {
+	if m.Intel {
+		if err := m.checkIntel(hardware); err != nil {
 			return err
 		}
 	}
 	extras := hardware.Extras
 	switch {
-	case major(h.Release) < oldestHost:
-		return h.tooOld("Mirage", oldestHost)
-	case hardware.Arch != h.Arch:
-		return errdefs.New(api.CodeUnsupported, "Virtualization.framework runs only %s guests, not %s", h.Arch, hardware.Arch).
+	case major(m.Release) < oldestHost:
+		return m.tooOld("Mirage", oldestHost)
+	case hardware.Arch != m.Arch:
+		return errdefs.New(api.CodeUnsupported,
+			"Virtualization.framework runs only %s guests, not %s", m.Arch, hardware.Arch).
 			WithHint("Leave out --arch. With --rosetta, a Linux guest can run x86-64 programs.")
-	case hardware.CPUs > h.MaxCPUs:
-		return errdefs.New(api.CodeLimitExceeded, "%d CPUs were asked for, and this Mac allows %d", hardware.CPUs, h.MaxCPUs).
+	case hardware.CPUs > m.MaxCPUs:
+		return errdefs.New(api.CodeLimitExceeded,
+			"%d CPUs were asked for, and this Mac allows %d", hardware.CPUs, m.MaxCPUs).
 			WithHint("Ask for fewer with --cpus (cpus).")
-	case hardware.MemoryMB > h.MaxMemoryMB:
-		return errdefs.New(api.CodeLimitExceeded, "%d MiB of memory were asked for, and this Mac allows %d", hardware.MemoryMB, h.MaxMemoryMB).
+	case hardware.MemoryMB > m.MaxMemoryMB:
+		return errdefs.New(api.CodeLimitExceeded,
+			"%d MiB of memory were asked for, and this Mac allows %d",
+			hardware.MemoryMB, m.MaxMemoryMB).
 			WithHint("Ask for less with --memory (memory_mb).")
 	case extras.Nested && hardware.OS == api.MacOS:
-		return refuse("a macOS guest cannot run VMs of its own", "--nested")
-	case extras.Nested && !h.Nested:
-		return refuse("nested virtualization needs macOS 15 and an M3 or newer", "--nested")
+		return refuseFlag("a macOS guest cannot run VMs of its own", "--nested")
+	case extras.Nested && !m.Nested:
+		return refuseFlag("nested virtualization needs macOS 15 and an M3 or newer", "--nested")
 	case extras.Rosetta && hardware.OS != api.Linux:
-		return refuse("only Linux guests can borrow the host's Rosetta", "--rosetta")
-	case extras.Rosetta && h.Rosetta == RosettaUnsupported:
-		return refuse("this Mac has no Rosetta for Linux", "--rosetta")
-	case extras.Rosetta && h.Rosetta == RosettaMissing:
+		return refuseFlag("only Linux guests can borrow the host's Rosetta", "--rosetta")
+	case extras.Rosetta && m.Rosetta == RosettaUnsupported:
+		return refuseFlag("this Mac has no Rosetta for Linux", "--rosetta")
+	case extras.Rosetta && m.Rosetta == RosettaMissing:
 		return errdefs.New(api.CodeMissingDependency, "Rosetta is not installed").
 			WithHint("Install it with `softwareupdate --install-rosetta`.")
 	}
 	return nil
 }
 
-func refuse(reason, flag string) error {
+func refuseFlag(reason, flag string) error {
 	return errdefs.New(api.CodeUnsupported, "%s", reason).
 		WithHint("Leave out %s, or turn it off with `mirage set NAME %[1]s=false` (vm_configure).", flag)
 }
 
-func (h Host) tooOld(what string, needs int) error {
-	return errdefs.New(api.CodeUnsupported, "%s needs macOS %d or newer, and this Mac has %s", what, needs, h.Release).
+func (m Mac) tooOld(what string, needs int) error {
+	return errdefs.New(api.CodeUnsupported,
+		"%s needs macOS %d or newer, and this Mac has %s", what, needs, m.Release).
 		WithHint("Update macOS in System Settings.")
 }
