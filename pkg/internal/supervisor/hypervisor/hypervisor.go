@@ -1,6 +1,7 @@
 // Package hypervisor is the contract between the supervisor and a driver.
-// Driver and Machine are required. Every other interface is an ability that
-// callers ask for by type assertion; none of them branches on a driver's name.
+//
+// Driver and Machine are required. Every other interface is an optional ability, which
+// callers ask for by type assertion. No caller branches on a driver's name.
 package hypervisor
 
 import (
@@ -26,7 +27,7 @@ type Driver interface {
 
 // Machine is a started guest. It does not outlive the process that started it.
 type Machine interface {
-	// Line returns the ways to the guest's agent.
+	// Line returns the connections over which the guest's agent is reached.
 	Line() wire.Line
 	// PowerButton asks the guest to shut down. A guest may ignore it.
 	PowerButton(ctx context.Context) error
@@ -51,7 +52,7 @@ type Report struct {
 	Notices []string
 }
 
-// Pinger is a Machine whose hypervisor is a process that can freeze by itself.
+// Pinger is a Machine whose hypervisor is a separate process, which can hang.
 type Pinger interface {
 	// Ping returns once the hypervisor has answered. It does so at once, even while it
 	// is busy with another call.
@@ -95,7 +96,7 @@ type Screener interface {
 	DialScreen(ctx context.Context) (conn net.Conn, password string, err error)
 }
 
-// Photographer is a Screener that has a quicker way to one picture.
+// Photographer is a Screener that can take a screenshot more quickly than over RFB.
 type Photographer interface {
 	// Photograph returns what the screen shows, in the binary PPM format.
 	Photograph(ctx context.Context) ([]byte, error)
@@ -117,11 +118,11 @@ type Spec struct {
 	Hardware vm.Hardware
 	Identity vm.Identity
 
-	// Kernel, Initrd and Cmdline serve vm.BootKernel. The driver adds its own
+	// Kernel, Initrd and Cmdline are used with vm.BootKernel. The driver adds its own
 	// console to Cmdline.
 	Kernel, Initrd, Cmdline string
-	// NVRAM serves the other ways to boot. For vm.BootEFI the driver creates it
-	// when it is missing.
+	// NVRAM is the firmware's storage, which the other ways to boot need. For vm.BootEFI
+	// the driver creates it when it is missing.
 	NVRAM string
 	// Disks appear in order, the first as /dev/vda.
 	Disks []Disk
@@ -140,6 +141,7 @@ type Spec struct {
 	// nobody takes the VM for stopped while such a process is still dying.
 	Lock *os.File
 
+	// Restore, when set, is the saved memory to continue from, in place of a boot.
 	Restore *SavedMemory
 	// Account, when set, is made on the first boot of a macOS guest that is
 	// Installed.Provisionable, with Remote Login on. Later boots ignore it.
@@ -156,15 +158,18 @@ type Disk struct {
 	Scratch bool
 }
 
-// SavedMemory is the place of a saved memory. Restoring never changes the files.
+// SavedMemory names the files of a saved memory. Restoring never changes them.
 type SavedMemory struct {
-	State, RAM string
+	// State holds the state of the devices, and also the RAM if the driver makes no RAM image.
+	State string
+	// RAM is a flat image of the guest's RAM.
+	RAM string
 
-	// The rest serves only a restore.
+	// Only a restore reads the fields below.
 
 	// Fingerprint is that of the machine that was saved. Empty means the probe's.
 	Fingerprint string
-	// Disposable says that the memory only saves time, as a template's does. A driver
-	// refuses it rather than keep a transport that a boot would no longer get.
+	// Disposable says that a boot would do as well, only more slowly, as with a template.
+	// A driver refuses such a memory if its transport is not the one that a boot would get.
 	Disposable bool
 }

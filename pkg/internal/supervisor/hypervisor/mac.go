@@ -2,19 +2,10 @@ package hypervisor
 
 import (
 	"context"
-	"errors"
 	"fmt"
 
 	"github.com/mirage/mirage/pkg/internal/vm"
 )
-
-// ErrRestoreLater is an ErrRestore whose cause will pass, such as a locked
-// screen. The saved memory is still good, and must be kept.
-var ErrRestoreLater = fmt.Errorf("%w for now", ErrRestore)
-
-// ErrIdentityInUse marks a start that was refused because a machine with the same
-// vm.Identity, MAC address included, is running. A cold boot can take a new address.
-var ErrIdentityInUse = errors.New("a macOS guest cannot run beside another that came from the same memory")
 
 // RosettaTag is the virtiofs tag under which a guest finds Rosetta.
 const RosettaTag = "rosetta"

@@ -9,8 +9,7 @@ import (
 // NewerRelease reports whether the first version of macOS, such as 26.6, is newer than
 // the second. It is false if either is unknown.
 func NewerRelease(release, than string) bool {
-	release, than = "v"+release, "v"+than
-	return semver.IsValid(than) && semver.Compare(release, than) > 0
+	return semver.IsValid("v"+than) && semver.Compare("v"+release, "v"+than) > 0
 }
 
 // ReleaseWarning returns what to say before a guest that is newer than its host is

@@ -14,9 +14,11 @@ const (
 	receiveBuffer = 4 << 20
 )
 
-// NewCable returns the two ends of a network card's cable, which carries one
-// Ethernet frame a datagram. The card's is for Spec.Frames.
-func NewCable() (ours *net.UnixConn, card *os.File, err error) { return socketPair(syscall.SOCK_DGRAM) }
+// NewCable returns the two ends of a network card's cable: a socket pair that carries one
+// Ethernet frame in each datagram. The card's end goes in Spec.Frames.
+func NewCable() (ours *net.UnixConn, card *os.File, err error) {
+	return socketPair(syscall.SOCK_DGRAM)
+}
 
 // NewStream returns a connection fit for bulk data, and its other end for a
 // hypervisor to inherit.
@@ -25,29 +27,44 @@ func NewStream() (ours *net.UnixConn, theirs *os.File, err error) {
 }
 
 func socketPair(kind int) (ours *net.UnixConn, theirs *os.File, err error) {
-	syscall.ForkLock.RLock() // macOS has no SOCK_CLOEXEC
-	fds, err := syscall.Socketpair(syscall.AF_UNIX, kind, 0)
-	if err == nil {
-		syscall.CloseOnExec(fds[0])
-		syscall.CloseOnExec(fds[1])
-	}
-	syscall.ForkLock.RUnlock()
+	fds, err := socketPairCloseOnExec(kind)
 	if err != nil {
-		return nil, nil, os.NewSyscallError("socketpair", err)
+		return nil, nil, err
 	}
-	file, theirs := os.NewFile(uintptr(fds[0]), "socket"), os.NewFile(uintptr(fds[1]), "socket")
-	defer file.Close()
+	ourFile := os.NewFile(uintptr(fds[0]), "socket")
+	defer ourFile.Close() // net.FileConn works on a duplicate
+	theirs = os.NewFile(uintptr(fds[1]), "socket")
+
 	for _, fd := range fds {
-		err = errors.Join(err,
-			syscall.SetsockoptInt(fd, syscall.SOL_SOCKET, syscall.SO_SNDBUF, sendBuffer),
-			syscall.SetsockoptInt(fd, syscall.SOL_SOCKET, syscall.SO_RCVBUF, receiveBuffer))
+		if err := setBuffers(fd); err != nil {
+			return nil, nil, errors.Join(err, theirs.Close())
+		}
 	}
-	var conn net.Conn
-	if err == nil {
-		conn, err = net.FileConn(file)
-	}
+	conn, err := net.FileConn(ourFile)
 	if err != nil {
 		return nil, nil, errors.Join(err, theirs.Close())
 	}
 	return conn.(*net.UnixConn), theirs, nil
+}
+
+// socketPairCloseOnExec makes sockets that no child inherits by accident. macOS has no
+// SOCK_CLOEXEC, so forks are held off until the flag is set.
+func socketPairCloseOnExec(kind int) ([2]int, error) {
+	syscall.ForkLock.RLock()
+	defer syscall.ForkLock.RUnlock()
+	fds, err := syscall.Socketpair(syscall.AF_UNIX, kind, 0)
+	if err != nil {
+		return fds, os.NewSyscallError("socketpair", err)
+	}
+	syscall.CloseOnExec(fds[0])
+	syscall.CloseOnExec(fds[1])
+	return fds, nil
+}
+
+func setBuffers(fd int) error {
+	err := syscall.SetsockoptInt(fd, syscall.SOL_SOCKET, syscall.SO_SNDBUF, sendBuffer)
+	if err != nil {
+		return err
+	}
+	return syscall.SetsockoptInt(fd, syscall.SOL_SOCKET, syscall.SO_RCVBUF, receiveBuffer)
 }

@@ -19,25 +19,33 @@ import (
 // Bootable returns a guest for Run: the default image, with an agent built from
 // this tree.
 func Bootable(t testing.TB, arch api.Arch) hypervisor.Spec {
-	archive := debian.Archive{Cache: rig.CachedFixture(t, "mirage", func(_ context.Context, path string) error { return os.Mkdir(path, 0o700) })}
-	agent, root := filepath.Join(t.TempDir(), "agent"), filepath.Join(t.TempDir(), "root.raw")
-	build := exec.CommandContext(t.Context(), "go", "build", "-ldflags=-s -w", "-o", agent, "github.com/mirage/mirage/cmd/mirage-guest")
+	cache := rig.CachedFixture(t, "mirage", func(_ context.Context, path string) error {
+		return os.Mkdir(path, 0o700)
+	})
+	archive := debian.Archive{Cache: cache}
+	files, err := kernel.Ensure(t.Context(), archive, arch, buildAgent(t, arch))
+	must(t, err)
+	root := filepath.Join(t.TempDir(), "root.raw")
+	_, err = busybox.WriteDisk(t.Context(), archive, arch, root, 64)
+	must(t, err)
+	return hypervisor.Spec{
+		Name:     "test",
+		Hardware: vm.Hardware{OS: api.Linux, Arch: arch, Boot: vm.BootKernel, CPUs: 1, MemoryMB: 256},
+		Kernel:   files.Kernel,
+		Initrd:   files.Initrd,
+		Cmdline:  "quiet",
+		Disks:    []hypervisor.Disk{{Path: root}, {Path: files.Modules, ReadOnly: true}},
+	}
+}
+
+// buildAgent returns the path of a new build of mirage-guest for Linux.
+func buildAgent(t testing.TB, arch api.Arch) string {
+	const source = "github.com/mirage/mirage/cmd/mirage-guest"
+	agent := filepath.Join(t.TempDir(), "agent")
+	build := exec.CommandContext(t.Context(), "go", "build", "-ldflags=-s -w", "-o", agent, source)
 	build.Env = append(os.Environ(), "CGO_ENABLED=0", "GOOS=linux", "GOARCH="+string(arch))
 	if output, err := build.CombinedOutput(); err != nil {
 		t.Fatalf("%v: %s", err, output)
 	}
-	files, err := kernel.Ensure(t.Context(), archive, arch, agent)
-	if err != nil {
-		t.Fatal(err)
-	}
-	_, err = busybox.WriteDisk(t.Context(), archive, arch, root, 64)
-	if err != nil {
-		t.Fatal(err)
-	}
-	return hypervisor.Spec{
-		Name:     "test",
-		Hardware: vm.Hardware{OS: api.Linux, Arch: arch, Boot: vm.BootKernel, CPUs: 1, MemoryMB: 256},
-		Kernel:   files.Kernel, Initrd: files.Initrd, Cmdline: "quiet",
-		Disks: []hypervisor.Disk{{Path: root}, {Path: files.Modules, ReadOnly: true}},
-	}
+	return agent
 }

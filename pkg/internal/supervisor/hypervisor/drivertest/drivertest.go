@@ -20,6 +20,7 @@ import (
 	"github.com/mirage/mirage/pkg/internal/hostfs"
 	"github.com/mirage/mirage/pkg/internal/proto/wire"
 	"github.com/mirage/mirage/pkg/internal/screen"
+	"github.com/mirage/mirage/pkg/internal/sleep"
 	"github.com/mirage/mirage/pkg/internal/supervisor/hypervisor"
 	"github.com/mirage/mirage/pkg/internal/vm"
 )
@@ -44,9 +45,9 @@ type suite struct {
 
 func (s suite) probe(t *testing.T) {
 	first, err := s.newDriver().Probe(t.Context(), s.bootable.Hardware)
-	check(t, err)
+	must(t, err)
 	second, err := s.newDriver().Probe(t.Context(), s.bootable.Hardware)
-	check(t, err)
+	must(t, err)
 	if first.Driver == "" || first.Accelerator == "" || first.MTU < 1500 {
 		t.Errorf("incomplete description of the host: %+v", first)
 	}
@@ -62,12 +63,12 @@ func (s suite) refusedStarts(t *testing.T) {
 	spec := s.freshSpec(t)
 	cancelled, cancel := context.WithCancel(t.Context())
 	cancel()
-	if err := s.refuse(cancelled, t, spec); !errors.Is(err, context.Canceled) {
+	if err := s.failToStart(cancelled, t, spec); !errors.Is(err, context.Canceled) {
 		t.Errorf("a cancelled start: %v", err)
 	}
 	spec.Disks[0].Path = filepath.Join(t.TempDir(), "missing.raw")
-	if err := s.refuse(t.Context(), t, spec); errors.Is(err, hypervisor.ErrRestore) {
-		t.Errorf("a missing disk is blamed on saved memory: %v", err)
+	if err := s.failToStart(t.Context(), t, spec); errors.Is(err, hypervisor.ErrRestore) {
+		t.Errorf("a missing disk is reported as a fault of the saved memory: %v", err)
 	}
 }
 
@@ -78,7 +79,8 @@ func (s suite) life(t *testing.T) {
 	spec.Hardware.Display = vm.Display{Width: 800, Height: 600}
 	spec.Cmdline += " mirage.display=1"
 	g := s.start(t, spec)
-	if _, redirects := g.Machine.(hypervisor.Redirector); g.host.Overlays && !redirects {
+	_, redirects := g.Machine.(hypervisor.Redirector)
+	if g.probed.Overlays && !redirects {
 		t.Error("the driver reads overlays, but its machine is no Redirector")
 	}
 	t.Run("hardware", g.hasItsHardware)
@@ -91,19 +93,19 @@ func (s suite) life(t *testing.T) {
 		t.Run("photograph", func(t *testing.T) { g.photographsItsScreen(t, photographer) })
 	}
 	if pinger, ok := g.Machine.(hypervisor.Pinger); ok {
-		t.Run("ping", func(t *testing.T) { check(t, pinger.Ping(patient(t))) })
+		t.Run("ping", func(t *testing.T) { must(t, pinger.Ping(stepContext(t))) })
 	}
 	if pauser, ok := g.Machine.(hypervisor.Pauser); ok {
 		t.Run("pause", func(t *testing.T) { g.standsStill(t, pauser) })
 	}
 	// A machine that can be saved reboots after a restore, which is the harder case.
-	if !g.saves() {
+	if !g.canSave() {
 		t.Run("reboot", g.survivesAReboot)
 	}
 	t.Run("power-off", func(t *testing.T) {
-		check(t, g.agent.Shutdown(patient(t)))
+		must(t, g.agent.Shutdown(stepContext(t)))
 		// A guest may ignore the button, and this one may be gone already.
-		_ = g.PowerButton(patient(t))
+		_ = g.PowerButton(stepContext(t))
 		g.endsCleanly(t)
 	})
 }
@@ -112,41 +114,55 @@ func (g *guest) hasItsHardware(t *testing.T) {
 	g.expect(t, "nproc", strconv.Itoa(g.spec.Hardware.CPUs))
 	g.expect(t, "cat /sys/class/net/eth0/address", g.spec.Identity.MAC)
 	g.expect(t, "cat /sys/block/vda/ro /sys/block/vdb/ro | xargs", "0 1")
-	megabytes, err := strconv.Atoi(g.sh(t, `awk '/MemTotal/ { print int($2 / 1024) }' /proc/meminfo`))
-	check(t, err)
-	if want := g.spec.Hardware.MemoryMB; megabytes > want || megabytes < want*2/3 {
+	total := g.sh(t, `awk '/MemTotal/ { print int($2 / 1024) }' /proc/meminfo`)
+	megabytes, err := strconv.Atoi(total)
+	must(t, err)
+	want := g.spec.Hardware.MemoryMB
+	if megabytes > want || megabytes < want*2/3 {
 		t.Errorf("the guest has %d MiB, want nearly %d", megabytes, want)
 	}
 }
 
 func (g *guest) writesToItsConsole(t *testing.T) {
 	g.sh(t, "echo words for the log >/dev/console")
-	for ctx := patient(t); !g.console.contains("words for the log"); time.Sleep(10 * time.Millisecond) {
-		check(t, ctx.Err())
+	ctx := stepContext(t)
+	for !g.console.contains("words for the log") {
+		must(t, sleep.For(ctx, 10*time.Millisecond))
 	}
 }
 
 // exchangesFrames plays the guest's only neighbour: it answers an ARP request,
 // and then receives a packet of the largest size.
 func (g *guest) exchangesFrames(t *testing.T) {
-	const header, arp, ipv4 = 14, 0x0806, 0x0800
-	neighbour, neighbourMAC := netip.MustParseAddr("192.0.2.1"), []byte{2, 0, 0, 0, 0, 1}
-	network := &wire.Network{Address: netip.MustParsePrefix("192.0.2.2/24"), Gateway: neighbour, MTU: g.host.MTU}
-	check(t, g.agent.Setup(patient(t), wire.Setup{Network: network}))
-	g.sh(t, "ping -c 60 -s "+strconv.Itoa(g.host.MTU-28)+" 192.0.2.1 >/dev/null 2>&1 &")
+	const (
+		ethernetHeader = 14
+		pingHeaders    = 28 // those of IPv4 and ICMP
+		typeARP        = 0x0806
+		typeIPv4       = 0x0800
+	)
+	neighbour := netip.MustParseAddr("192.0.2.1")
+	neighbourMAC := []byte{2, 0, 0, 0, 0, 1}
+	network := &wire.Network{
+		Address: netip.MustParsePrefix("192.0.2.2/24"),
+		Gateway: neighbour,
+		MTU:     g.probed.MTU,
+	}
+	must(t, g.agent.Setup(stepContext(t), wire.Setup{Network: network}))
+	g.sh(t, "ping -c 60 -s "+strconv.Itoa(g.probed.MTU-pingHeaders)+" 192.0.2.1 >/dev/null 2>&1 &")
 
-	check(t, g.wire.SetDeadline(time.Now().Add(patience)))
-	for frame := make([]byte, 1<<17); ; {
-		n, err := g.wire.Read(frame)
-		check(t, err)
+	must(t, g.cable.SetDeadline(time.Now().Add(stepTimeout)))
+	frame := make([]byte, 1<<17)
+	for {
+		n, err := g.cable.Read(frame)
+		must(t, err)
 		switch binary.BigEndian.Uint16(frame[12:]) {
-		case arp:
-			askerMAC, asker := frame[6:12], frame[22:32]
-			_, err := g.wire.Write(slices.Concat(askerMAC, neighbourMAC, frame[12:20], []byte{0, 2}, neighbourMAC, neighbour.AsSlice(), asker))
-			check(t, err)
-		case ipv4:
-			if n != header+g.host.MTU || !bytes.HasPrefix(frame, neighbourMAC) {
-				t.Errorf("got a frame of %d bytes for %x, want %d for %x", n, frame[:6], header+g.host.MTU, neighbourMAC)
+		case typeARP:
+			_, err := g.cable.Write(arpReply(frame, neighbourMAC, neighbour))
+			must(t, err)
+		case typeIPv4:
+			want := ethernetHeader + g.probed.MTU
+			if n != want || !bytes.HasPrefix(frame, neighbourMAC) {
+				t.Errorf("got a frame of %d bytes for %x, want %d for %x", n, frame[:6], want, neighbourMAC)
 			}
 			g.sh(t, "killall ping")
 			return
@@ -154,18 +170,29 @@ func (g *guest) exchangesFrames(t *testing.T) {
 	}
 }
 
+// arpReply returns the frame that tells the sender of an ARP request that mac has the address.
+func arpReply(request, mac []byte, address netip.Addr) []byte {
+	askerMAC := request[6:12]
+	typesAndSizes := request[12:20]
+	askerAddresses := request[22:32]
+	operationReply := []byte{0, 2}
+	return slices.Concat(
+		askerMAC, mac, typesAndSizes, operationReply, mac, address.AsSlice(), askerAddresses)
+}
+
 // servesItsScreen accepts a refusal only if it is one that a user can act on.
 func servesItsScreen(t *testing.T, screener hypervisor.Screener) {
 	for range 2 {
-		conn, _, err := screener.DialScreen(patient(t))
+		conn, _, err := screener.DialScreen(stepContext(t))
 		if isUnsupported(err) {
 			return
 		}
-		check(t, err)
+		must(t, err)
 		defer conn.Close()
-		check(t, conn.SetDeadline(time.Now().Add(patience)))
+		must(t, conn.SetDeadline(time.Now().Add(stepTimeout)))
 		greeting := make([]byte, 12)
-		if _, err := io.ReadFull(conn, greeting); err != nil || !bytes.HasPrefix(greeting, []byte("RFB 003.")) {
+		_, err = io.ReadFull(conn, greeting)
+		if err != nil || !bytes.HasPrefix(greeting, []byte("RFB 003.")) {
 			t.Fatalf("the screen greets with %q, %v", greeting, err)
 		}
 	}
@@ -173,24 +200,28 @@ func servesItsScreen(t *testing.T, screener hypervisor.Screener) {
 
 func (g *guest) photographsItsScreen(t *testing.T, photographer hypervisor.Photographer) {
 	want := image.Rect(0, 0, g.spec.Hardware.Display.Width, g.spec.Hardware.Display.Height)
-	for ctx := patient(t); ; time.Sleep(100 * time.Millisecond) {
+	ctx := stepContext(t)
+	for {
 		ppm, err := photographer.Photograph(ctx)
-		check(t, errors.Join(err, ctx.Err()))
+		must(t, err)
 		frame, err := screen.ReadPPM(bytes.NewReader(ppm))
-		if check(t, err); frame.Rect == want {
+		must(t, err)
+		if frame.Rect == want {
 			return
 		}
+		// The guest has yet to set the display's mode.
+		must(t, sleep.For(ctx, 100*time.Millisecond))
 	}
 }
 
 func (g *guest) standsStill(t *testing.T, pauser hypervisor.Pauser) {
-	check(t, pauser.Pause(patient(t)))
+	must(t, pauser.Pause(stepContext(t)))
 	brief, cancel := context.WithTimeout(t.Context(), 300*time.Millisecond)
 	defer cancel()
 	if g.agent.Ping(brief) == nil {
 		t.Error("a paused guest answers")
 	}
-	check(t, pauser.Resume(patient(t)))
+	must(t, pauser.Resume(stepContext(t)))
 	g.expect(t, "echo awake", "awake")
 }
 
@@ -200,7 +231,7 @@ func (g *guest) survivesAReboot(t *testing.T) {
 	g.sh(t, "echo kept >/on-disk; sync; (sleep 0.3; reboot -f) >/dev/null 2>&1 &")
 	select {
 	case <-g.session.Done():
-	case <-patient(t).Done():
+	case <-stepContext(t).Done():
 		t.Fatal("the session outlived the reboot")
 	}
 	g.connect(t)
@@ -217,13 +248,13 @@ func (g *guest) endsCleanly(t *testing.T) {
 	go func() { ended <- g.Wait() }()
 	select {
 	case err := <-ended:
-		check(t, err)
-	case <-patient(t).Done():
+		must(t, err)
+	case <-stepContext(t).Done():
 		t.Fatal("the machine does not end")
 	}
 	g.Kill()
-	check(t, g.Wait())
-	check(t, g.spec.Lock.Close())
+	must(t, g.Wait())
+	must(t, g.spec.Lock.Close())
 	if hostfs.Held(g.spec.Lock.Name()) {
 		t.Error("a process still holds the machine's lock")
 	}

@@ -22,17 +22,18 @@ import (
 	"github.com/mirage/mirage/pkg/internal/vm"
 )
 
-// patience bounds each step, with room for emulation on a busy host.
-const patience = 2 * time.Minute
+// stepTimeout bounds each step, with room for emulation on a busy host.
+const stepTimeout = 2 * time.Minute
 
 // guest is a started machine, and the host's ends of all its devices.
 type guest struct {
 	hypervisor.Machine
-	host    vm.Hypervisor
+	// probed is what the driver's Probe said about the hardware.
+	probed  vm.Hypervisor
 	spec    hypervisor.Spec
 	console console
-	// wire is the other end of the network card. It leads nowhere else.
-	wire net.Conn
+	// cable is the other end of the network card. It leads nowhere else.
+	cable net.Conn
 
 	link    *agentclient.Link
 	session *agentclient.Session
@@ -48,12 +49,12 @@ func (s suite) freshSpec(t *testing.T) hypervisor.Spec {
 	if identifier, ok := s.newDriver().(hypervisor.Identifier); ok {
 		var err error
 		spec.Identity.Machine, err = identifier.NewMachineID(spec.Hardware.OS)
-		check(t, err)
+		must(t, err)
 	}
 	dir := filepath.Join(t.TempDir(), "a b,c=d:e")
-	check(t, os.Mkdir(dir, 0o700))
+	must(t, os.Mkdir(dir, 0o700))
 	root := filepath.Join(dir, disk.NewRawName())
-	check(t, hostfs.Clone(spec.Disks[0].Path, root))
+	must(t, hostfs.Clone(spec.Disks[0].Path, root))
 	return withRoot(spec, root)
 }
 
@@ -65,16 +66,18 @@ func withRoot(spec hypervisor.Spec, path string) hypervisor.Spec {
 
 func (s suite) tryStart(ctx context.Context, t *testing.T, spec hypervisor.Spec) (*guest, error) {
 	t.Helper()
-	driver, g := s.newDriver(), &guest{spec: spec}
+	driver := s.newDriver()
+	g := &guest{spec: spec}
 	var err error
-	g.host, err = driver.Probe(t.Context(), spec.Hardware)
-	check(t, err)
+	g.probed, err = driver.Probe(t.Context(), spec.Hardware)
+	must(t, err)
 	g.spec.Lock, err = hostfs.TryLock(filepath.Join(t.TempDir(), "lock"))
-	check(t, err)
+	must(t, err)
 	g.spec.Console = &g.console
-	g.spec.Frames, g.wire = datagramPair(t)
-	if g.Machine, err = driver.Start(ctx, g.spec); err != nil {
-		check(t, g.spec.Lock.Close())
+	g.spec.Frames, g.cable = datagramPair(t)
+	g.Machine, err = driver.Start(ctx, g.spec)
+	if err != nil {
+		must(t, g.spec.Lock.Close())
 		if hostfs.Held(g.spec.Lock.Name()) {
 			t.Errorf("a process outlives the failed start: %v", err)
 		}
@@ -82,7 +85,8 @@ func (s suite) tryStart(ctx context.Context, t *testing.T, spec hypervisor.Spec)
 	}
 	t.Cleanup(func() {
 		g.Kill()
-		if err := g.Wait(); t.Failed() {
+		err := g.Wait()
+		if t.Failed() {
 			t.Logf("the machine ended with %v; its console:\n%s", err, g.console.text.String())
 		}
 		_ = g.spec.Lock.Close()
@@ -93,17 +97,17 @@ func (s suite) tryStart(ctx context.Context, t *testing.T, spec hypervisor.Spec)
 // start returns a guest that is ready for commands.
 func (s suite) start(t *testing.T, spec hypervisor.Spec) *guest {
 	t.Helper()
-	ctx, cancel := context.WithTimeout(t.Context(), patience)
+	ctx, cancel := context.WithTimeout(t.Context(), stepTimeout)
 	g, err := s.tryStart(ctx, t, spec)
 	cancel() // The context bounds only the start.
-	check(t, err)
+	must(t, err)
 	g.link = agentclient.NewLink(g.Line())
 	g.connect(t)
 	return g
 }
 
-// refuse returns the error of a start that must fail.
-func (s suite) refuse(ctx context.Context, t *testing.T, spec hypervisor.Spec) error {
+// failToStart returns the error of a start that must fail.
+func (s suite) failToStart(ctx context.Context, t *testing.T, spec hypervisor.Spec) error {
 	t.Helper()
 	_, err := s.tryStart(ctx, t, spec)
 	if err == nil {
@@ -115,17 +119,18 @@ func (s suite) refuse(ctx context.Context, t *testing.T, spec hypervisor.Spec) e
 func (g *guest) connect(t *testing.T) {
 	t.Helper()
 	var err error
-	g.session, err = g.link.Connect(patient(t))
-	check(t, err)
+	g.session, err = g.link.Connect(stepContext(t))
+	must(t, err)
 	g.agent = agentclient.New(g.session.Open)
-	check(t, g.agent.Setup(patient(t), wire.Setup{Time: time.Now()}))
+	must(t, g.agent.Setup(stepContext(t), wire.Setup{Time: time.Now()}))
 }
 
 // sh returns the trimmed output of a command that must succeed.
 func (g *guest) sh(t *testing.T, command string) string {
 	t.Helper()
 	var stdout, stderr bytes.Buffer
-	exit, err := g.agent.Exec(patient(t), wire.Exec{Command: command}, agentclient.Stdio{Stdout: &stdout, Stderr: &stderr})
+	stdio := agentclient.Stdio{Stdout: &stdout, Stderr: &stderr}
+	exit, err := g.agent.Exec(stepContext(t), wire.Exec{Command: command}, stdio)
 	if err != nil || exit.Code != 0 {
 		t.Fatalf("%s: %v, %+v: %s", command, err, exit, &stderr)
 	}
@@ -159,18 +164,22 @@ func (c *console) contains(text string) bool {
 func datagramPair(t *testing.T) (card *os.File, peer net.Conn) {
 	t.Helper()
 	peer, card, err := hypervisor.NewCable()
-	check(t, err)
-	t.Cleanup(func() { _, _ = card.Close(), peer.Close() })
+	must(t, err)
+	t.Cleanup(func() {
+		_ = card.Close()
+		_ = peer.Close()
+	})
 	return card, peer
 }
 
-func patient(t *testing.T) context.Context {
-	ctx, cancel := context.WithTimeout(t.Context(), patience)
+// stepContext returns a context that ends after stepTimeout.
+func stepContext(t *testing.T) context.Context {
+	ctx, cancel := context.WithTimeout(t.Context(), stepTimeout)
 	t.Cleanup(cancel)
 	return ctx
 }
 
-func check(t *testing.T, err error) {
+func must(t testing.TB, err error) {
 	t.Helper()
 	if err != nil {
 		t.Fatal(err)

@@ -13,48 +13,50 @@ import (
 	"github.com/mirage/mirage/pkg/internal/vm"
 )
 
-// savedMemory follows a machine, its forks and their forks. Each has a word in
-// its memory and on its disk that must stay its own.
+// savedMemory follows a machine, its forks and their forks. Each has a word in its memory
+// and on its disk that must stay its own. The sub-tests share the source machine: all but
+// the last leave it running, with the word "third".
 func (s suite) savedMemory(t *testing.T) {
 	source := s.start(t, s.freshSpec(t))
-	if !source.saves() {
+	if !source.canSave() {
 		source.refusesToSave(t)
 		source.Kill()
 		source.endsCleanly(t)
 		return
 	}
-	source.sh(t, "mkdir /memory && mount -t tmpfs none /memory && head -c 8000000 /dev/urandom >/memory/noise && md5sum /memory/noise >/memory/sum")
-	source.remember(t, "first")
+	source.sh(t, "mkdir /memory && mount -t tmpfs none /memory && "+
+		"head -c 8000000 /dev/urandom >/memory/noise && md5sum /memory/noise >/memory/sum")
+	source.writeWord(t, "first")
 	first := source.snapshot(t)
-	source.remember(t, "second")
+	source.writeWord(t, "second")
 	second := source.snapshot(t)
-	source.remember(t, "third")
+	source.writeWord(t, "third")
 
 	t.Run("a failed save leaves a machine that resumes", source.survivesFailedSaves)
 	t.Run("a paused machine saves twice", func(t *testing.T) {
-		check(t, source.saver().Pause(patient(t)))
+		must(t, source.saver().Pause(stepContext(t)))
 		source.save(t)
 		again := source.save(t)
-		check(t, source.saver().Resume(patient(t)))
-		s.fork(t, again).recall(t, "third")
+		must(t, source.saver().Resume(stepContext(t)))
+		s.fork(t, again).expectWord(t, "third")
 	})
 	t.Run("forks keep their changes to themselves", func(t *testing.T) {
 		one := s.fork(t, first)
-		one.recall(t, "first")
-		one.remember(t, "changed")
-		s.fork(t, first).recall(t, "first")
-		one.recall(t, "changed")
-		source.recall(t, "third")
+		one.expectWord(t, "first")
+		one.writeWord(t, "changed")
+		s.fork(t, first).expectWord(t, "first")
+		one.expectWord(t, "changed")
+		source.expectWord(t, "third")
 	})
 	t.Run("a fork can be forked", func(t *testing.T) {
 		child := s.fork(t, second)
-		child.recall(t, "second")
-		child.remember(t, "inherited")
+		child.expectWord(t, "second")
+		child.writeWord(t, "inherited")
 		saved := child.snapshot(t)
 		child.Kill()
 		child.endsCleanly(t)
 		grandchild := s.fork(t, saved)
-		grandchild.recall(t, "inherited")
+		grandchild.expectWord(t, "inherited")
 		grandchild.survivesAReboot(t)
 	})
 	t.Run("damaged memory is refused", func(t *testing.T) { s.refusesDamage(t, first) })
@@ -63,33 +65,37 @@ func (s suite) savedMemory(t *testing.T) {
 	}
 }
 
-func (g *guest) remember(t *testing.T, word string) {
+// writeWord puts a word in the guest's memory and on its disk.
+func (g *guest) writeWord(t *testing.T, word string) {
 	t.Helper()
 	g.sh(t, "echo "+word+" | tee /memory/word >/word")
-	check(t, g.agent.Sync(patient(t)))
+	must(t, g.agent.Sync(stepContext(t)))
 }
 
-func (g *guest) recall(t *testing.T, word string) {
+// expectWord checks that the guest's memory is undamaged, and that it and the disk have the word.
+func (g *guest) expectWord(t *testing.T, word string) {
 	t.Helper()
-	g.expect(t, "md5sum -c /memory/sum >&2 && echo 1 >/proc/sys/vm/drop_caches && cat /memory/word /word", word+"\n"+word)
+	const command = "md5sum -c /memory/sum >&2 && " +
+		"echo 1 >/proc/sys/vm/drop_caches && cat /memory/word /word"
+	g.expect(t, command, word+"\n"+word)
 }
 
-func (g *guest) saves() bool {
+func (g *guest) canSave() bool {
 	_, isSaver := g.Machine.(hypervisor.Saver)
-	return isSaver && g.host.CannotSave == ""
+	return isSaver && g.probed.CannotSave == ""
 }
 
-// refusesToSave holds a Saver to the word of a host that cannot save.
+// refusesToSave checks that Save fails harmlessly where the probe said that it cannot work.
 func (g *guest) refusesToSave(t *testing.T) {
 	saver, ok := g.Machine.(hypervisor.Saver)
 	if !ok {
 		return
 	}
-	check(t, saver.Pause(patient(t)))
-	if err := saver.Save(patient(t), *placeForMemory(t.TempDir())); !isUnsupported(err) {
-		t.Errorf("the host says %q, and a save answers %v", g.host.CannotSave, err)
+	must(t, saver.Pause(stepContext(t)))
+	if err := saver.Save(stepContext(t), *memoryFilesIn(t.TempDir())); !isUnsupported(err) {
+		t.Errorf("the host says %q, and a save answers %v", g.probed.CannotSave, err)
 	}
-	check(t, saver.Resume(patient(t)))
+	must(t, saver.Resume(stepContext(t)))
 	g.expect(t, "echo unharmed", "unharmed")
 }
 
@@ -99,31 +105,38 @@ func (g *guest) saver() hypervisor.Saver { return g.Machine.(hypervisor.Saver) }
 func (g *guest) snapshot(t *testing.T) hypervisor.Spec {
 	t.Helper()
 	if preparer, ok := g.Machine.(hypervisor.SavePreparer); ok {
-		preparer.PrepareSave(patient(t))
+		preparer.PrepareSave(stepContext(t))
 	}
-	check(t, g.saver().Pause(patient(t)))
+	must(t, g.saver().Pause(stepContext(t)))
 	saved := g.save(t)
-	check(t, g.saver().Resume(patient(t)))
+	must(t, g.saver().Resume(stepContext(t)))
 	return saved
 }
 
+// save is snapshot for a guest that is paused already, and stays so.
 func (g *guest) save(t *testing.T) hypervisor.Spec {
 	t.Helper()
-	frozen, next := g.spec.Disks[0].Path, thaw(t, g.host, g.spec.Disks[0].Path)
-	if g.host.Overlays {
-		check(t, g.Machine.(hypervisor.Redirector).Redirect(patient(t), next))
-		g.spec = withRoot(g.spec, next)
-	} else {
-		frozen = next
+	current := g.spec.Disks[0].Path
+	copied := thaw(t, g.probed, current)
+	frozen := copied
+	if g.probed.Overlays {
+		// The guest moves on to the new overlay, which freezes the disk below it.
+		must(t, g.Machine.(hypervisor.Redirector).Redirect(stepContext(t), copied))
+		g.spec = withRoot(g.spec, copied)
+		frozen = current
 	}
 	saved := withRoot(g.spec, frozen)
-	saved.Restore = placeForMemory(t.TempDir())
-	check(t, g.saver().Save(patient(t), *saved.Restore))
+	saved.Restore = memoryFilesIn(t.TempDir())
+	must(t, g.saver().Save(stepContext(t), *saved.Restore))
 	return saved
 }
 
-func placeForMemory(dir string) *hypervisor.SavedMemory {
-	return &hypervisor.SavedMemory{State: filepath.Join(dir, "state,1"), RAM: filepath.Join(dir, "ram,1")}
+func memoryFilesIn(dir string) *hypervisor.SavedMemory {
+	// The commas test a driver's quoting.
+	return &hypervisor.SavedMemory{
+		State: filepath.Join(dir, "state,1"),
+		RAM:   filepath.Join(dir, "ram,1"),
+	}
 }
 
 // thaw returns a new disk with the content of another, in the same folder.
@@ -132,20 +145,20 @@ func thaw(t *testing.T, host vm.Hypervisor, path string) string {
 	dir, name := filepath.Split(path)
 	if !host.Overlays {
 		clone := filepath.Join(dir, disk.NewRawName())
-		check(t, hostfs.Clone(path, clone))
+		must(t, hostfs.Clone(path, clone))
 		return clone
 	}
 	size, err := disk.Size(path)
-	check(t, err)
+	must(t, err)
 	overlay := filepath.Join(dir, disk.NewOverlayName())
-	check(t, disk.NewOverlay(overlay, name, size))
+	must(t, disk.NewOverlay(overlay, name, size))
 	return overlay
 }
 
 func (s suite) thawed(t *testing.T, saved hypervisor.Spec) hypervisor.Spec {
 	t.Helper()
 	host, err := s.newDriver().Probe(t.Context(), saved.Hardware)
-	check(t, err)
+	must(t, err)
 	return withRoot(saved, thaw(t, host, saved.Disks[0].Path))
 }
 
@@ -155,29 +168,39 @@ func (s suite) fork(t *testing.T, saved hypervisor.Spec) *guest {
 }
 
 func (g *guest) survivesFailedSaves(t *testing.T) {
-	check(t, g.saver().Pause(patient(t)))
-	if g.saver().Save(patient(t), *placeForMemory(filepath.Join(t.TempDir(), "missing"))) == nil {
+	must(t, g.saver().Pause(stepContext(t)))
+	missing := filepath.Join(t.TempDir(), "missing")
+	if g.saver().Save(stepContext(t), *memoryFilesIn(missing)) == nil {
 		t.Error("saved into a folder that does not exist")
 	}
 	cancelled, cancel := context.WithCancel(t.Context())
 	cancel()
-	if err := g.saver().Save(cancelled, *placeForMemory(t.TempDir())); !errors.Is(err, context.Canceled) {
+	err := g.saver().Save(cancelled, *memoryFilesIn(t.TempDir()))
+	if !errors.Is(err, context.Canceled) {
 		t.Errorf("a cancelled save: %v", err)
 	}
-	check(t, g.saver().Resume(patient(t)))
-	g.recall(t, "third")
+	must(t, g.saver().Resume(stepContext(t)))
+	g.expectWord(t, "third")
 }
 
 func (s suite) refusesDamage(t *testing.T, saved hypervisor.Spec) {
 	state, err := os.ReadFile(saved.Restore.State)
-	check(t, err)
-	for name, content := range map[string][]byte{"cut short": state[:len(state)/2], "no state": []byte("no state"), "missing": nil} {
+	must(t, err)
+	damaged := map[string][]byte{
+		"cut short": state[:len(state)/2],
+		"no state":  []byte("no state"),
+		"missing":   nil,
+	}
+	for name, content := range damaged {
 		spec := s.thawed(t, saved)
-		spec.Restore = &hypervisor.SavedMemory{State: filepath.Join(t.TempDir(), "state"), RAM: saved.Restore.RAM}
-		if content != nil {
-			check(t, os.WriteFile(spec.Restore.State, content, 0o600))
+		spec.Restore = &hypervisor.SavedMemory{
+			State: filepath.Join(t.TempDir(), "state"),
+			RAM:   saved.Restore.RAM,
 		}
-		if err := s.refuse(patient(t), t, spec); !errors.Is(err, hypervisor.ErrRestore) {
+		if content != nil {
+			must(t, os.WriteFile(spec.Restore.State, content, 0o600))
+		}
+		if err := s.failToStart(stepContext(t), t, spec); !errors.Is(err, hypervisor.ErrRestore) {
 			t.Errorf("%s: got %v, want ErrRestore", name, err)
 		}
 	}
@@ -187,22 +210,22 @@ func (s suite) refusesDamage(t *testing.T, saved hypervisor.Spec) {
 // are the whole disk.
 func (s suite) shortens(t *testing.T, g *guest, redirector hypervisor.Redirector) {
 	for range 2 {
-		check(t, redirector.Shorten(patient(t)))
+		must(t, redirector.Shorten(stepContext(t)))
 	}
-	g.recall(t, "third")
+	g.expectWord(t, "third")
 	moved := g.snapshot(t)
 	dir, top := filepath.Split(moved.Disks[0].Path)
 	chain, err := disk.Chain(dir, top)
-	check(t, err)
+	must(t, err)
 	if len(chain) != 2 {
 		t.Fatalf("the chain is %v, want two layers", chain)
 	}
 	elsewhere := t.TempDir()
 	for _, layer := range chain {
-		check(t, os.Link(filepath.Join(dir, layer), filepath.Join(elsewhere, layer)))
+		must(t, os.Link(filepath.Join(dir, layer), filepath.Join(elsewhere, layer)))
 	}
 	g.Kill()
 	g.endsCleanly(t)
-	check(t, os.RemoveAll(dir))
-	s.fork(t, withRoot(moved, filepath.Join(elsewhere, top))).recall(t, "third")
+	must(t, os.RemoveAll(dir))
+	s.fork(t, withRoot(moved, filepath.Join(elsewhere, top))).expectWord(t, "third")
 }

@@ -25,7 +25,8 @@ const (
 	fdEnd
 )
 
-// The bytes on the bus, which is the guest's way to its disk.
+// The bus is a socket on which the guest tells the driver that it is ready, and asks for
+// its files to be written to its disk. Each message is one of these bytes.
 const (
 	busReady  = 'R'
 	busSync   = 'S'
@@ -42,7 +43,7 @@ type boot struct {
 	// exited is closed when every process has ended.
 	exited chan struct{}
 	bus    *net.UnixConn
-	// root is the guest's root folder, which stays readable after they have.
+	// root is the guest's root folder, which stays readable after its processes have ended.
 	root *os.File
 }
 
@@ -63,10 +64,14 @@ func (m *machine) startBoot(restore *hypervisor.SavedMemory) (*boot, error) {
 
 	// The second command keeps the shell from replacing itself with the agent.
 	cmd := exec.Command(busybox, "sh", "-c", `"$0"; exit $?`, self) //nolint:noctx // it outlives its start
-	cmd.Env = []string{guestVariable + "=" + string(description), "GORACE=halt_on_error=1 atexit_sleep_ms=0"}
-	cmd.Stdout, cmd.Stderr = m.guestConsole, m.guestConsole
+	cmd.Env = []string{
+		guestVariable + "=" + string(description),
+		"GORACE=halt_on_error=1 atexit_sleep_ms=0",
+	}
+	cmd.Stdout = m.guestConsole
+	cmd.Stderr = m.guestConsole
 	cmd.ExtraFiles = []*os.File{m.guestControl, m.guestData, m.spec.Frames, guestBus, m.spec.Lock}
-	cmd.SysProcAttr = isolated()
+	cmd.SysProcAttr = newNamespaces()
 
 	b := &boot{init: cmd, exited: make(chan struct{}), bus: bus}
 	err = b.spawn(m.spec.Hardware.CPUs)
@@ -75,10 +80,7 @@ func (m *machine) startBoot(restore *hypervisor.SavedMemory) (*boot, error) {
 		b.close()
 		return nil, fmt.Errorf("starting a fake guest, which needs user namespaces: %w", err)
 	}
-	if _, err = bus.Read(make([]byte, 1)); err == nil {
-		b.root, err = os.Open(fmt.Sprintf("/proc/%d/root", cmd.Process.Pid))
-	}
-	if err != nil {
+	if err := b.awaitReady(); err != nil {
 		b.kill()
 		b.wait()
 		b.close()
@@ -87,8 +89,21 @@ func (m *machine) startBoot(restore *hypervisor.SavedMemory) (*boot, error) {
 	return b, nil
 }
 
-// isolated makes a process root of namespaces of its own, which end with the caller.
-func isolated() *syscall.SysProcAttr {
+// awaitReady waits for the guest to send busReady, and then opens its root folder.
+func (b *boot) awaitReady() error {
+	if _, err := b.bus.Read(make([]byte, 1)); err != nil {
+		return err
+	}
+	root, err := os.Open(fmt.Sprintf("/proc/%d/root", b.init.Process.Pid))
+	if err != nil {
+		return err
+	}
+	b.root = root
+	return nil
+}
+
+// newNamespaces makes a process root of namespaces of its own, which end with the caller.
+func newNamespaces() *syscall.SysProcAttr {
 	return &syscall.SysProcAttr{
 		Cloneflags: unix.CLONE_NEWUSER | unix.CLONE_NEWNS | unix.CLONE_NEWPID |
 			unix.CLONE_NEWNET | unix.CLONE_NEWUTS | unix.CLONE_NEWIPC,
@@ -106,20 +121,22 @@ func (b *boot) spawn(cpus int) error {
 	go func() {
 		runtime.LockOSThread()
 		defer close(b.exited)
-		err := keepProcessors(cpus)
-		if err == nil {
-			err = b.init.Start()
+		if err := limitProcessors(cpus); err != nil {
+			started <- err
+			return
 		}
-		started <- err
-		if err == nil {
-			_ = b.init.Wait() // wait reads the status
+		if err := b.init.Start(); err != nil {
+			started <- err
+			return
 		}
+		started <- nil
+		_ = b.init.Wait() // boot.wait reads the status
 	}()
 	return <-started
 }
 
-// keepProcessors confines the calling thread to some of its processors.
-func keepProcessors(count int) error {
+// limitProcessors confines the calling thread to some of its processors.
+func limitProcessors(count int) error {
 	var set unix.CPUSet
 	if err := unix.SchedGetaffinity(0, &set); err != nil {
 		return err
@@ -147,6 +164,7 @@ func (b *boot) serveSyncs(sync func() error) {
 	}
 }
 
+// ending is the way in which a boot ended.
 type ending int
 
 const (

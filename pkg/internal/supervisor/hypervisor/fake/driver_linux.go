@@ -23,13 +23,20 @@ type Driver struct{}
 // Probe accepts Linux guests of the host's own architecture.
 func (Driver) Probe(_ context.Context, hardware vm.Hardware) (vm.Hypervisor, error) {
 	if hardware.OS != api.Linux || hardware.Arch != vm.HostArch {
-		return vm.Hypervisor{}, errdefs.New(api.CodeUnsupported, "the fake driver runs only Linux on %s", vm.HostArch)
+		return vm.Hypervisor{}, errdefs.New(api.CodeUnsupported,
+			"the fake driver runs only Linux on %s", vm.HostArch)
 	}
 	if _, err := os.Stat(busybox); err != nil {
-		return vm.Hypervisor{}, errdefs.New(api.CodeMissingDependency, "the fake driver needs busybox: %w", err).
+		return vm.Hypervisor{}, errdefs.New(api.CodeMissingDependency,
+			"the fake driver needs busybox: %w", err).
 			WithHint("Run `make setup`.")
 	}
-	return vm.Hypervisor{Driver: "fake", Accelerator: "namespaces", Fingerprint: "fake 1", MTU: mtu}, nil
+	return vm.Hypervisor{
+		Driver:      "fake",
+		Accelerator: "namespaces",
+		Fingerprint: "fake 1",
+		MTU:         mtu,
+	}, nil
 }
 
 // Start boots a guest from its disk, or restores its files from a saved memory.

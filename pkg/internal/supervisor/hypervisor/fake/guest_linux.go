@@ -37,7 +37,11 @@ type description struct {
 }
 
 func describe(spec hypervisor.Spec, restore *hypervisor.SavedMemory) description {
-	described := description{MemoryMB: spec.Hardware.MemoryMB, MAC: spec.Identity.MAC, Disks: spec.Disks}
+	described := description{
+		MemoryMB: spec.Hardware.MemoryMB,
+		MAC:      spec.Identity.MAC,
+		Disks:    spec.Disks,
+	}
 	if restore != nil {
 		described.State = restore.State
 	}
@@ -47,7 +51,8 @@ func describe(spec hypervisor.Spec, restore *hypervisor.SavedMemory) description
 // RunGuestIfAsked returns at once, unless this process was started to be a guest.
 func RunGuestIfAsked() {
 	encoded := os.Getenv(guestVariable)
-	// Anywhere but in a new namespace, a guest would end every process of the user.
+	// The pid shows that this is a new namespace. Anywhere else, a guest's shutdown would
+	// end every process of the user.
 	if encoded == "" || os.Getpid() != agentPID {
 		return
 	}
@@ -66,10 +71,16 @@ func runGuest(encoded string) error {
 	if err := json.Unmarshal([]byte(encoded), &described); err != nil {
 		return err
 	}
-	control, controlErr := net.FileConn(os.NewFile(fdControl, "control"))
-	data, dataErr := net.FileConn(os.NewFile(fdData, "data"))
-	bus, busErr := net.FileConn(os.NewFile(fdBus, "bus"))
-	if err := errors.Join(controlErr, dataErr, busErr); err != nil {
+	control, err := net.FileConn(os.NewFile(fdControl, "control"))
+	if err != nil {
+		return err
+	}
+	data, err := net.FileConn(os.NewFile(fdData, "data"))
+	if err != nil {
+		return err
+	}
+	bus, err := net.FileConn(os.NewFile(fdBus, "bus"))
+	if err != nil {
 		return err
 	}
 	if err := plugInCard(); err != nil {
@@ -124,7 +135,8 @@ type system struct {
 
 // Setup leaves the clock and the random numbers alone.
 func (s *system) Setup(setup wire.Setup) ([]string, error) {
-	setup.Time, setup.Entropy = time.Time{}, nil
+	setup.Time = time.Time{}
+	setup.Entropy = nil
 	return s.Linux.Setup(setup)
 }
 

@@ -43,11 +43,7 @@ var _ interface {
 
 func newMachine(spec hypervisor.Spec) (*machine, error) {
 	m := &machine{spec: spec, ended: make(chan struct{})}
-	var controlErr, dataErr, consoleErr error
-	m.control, m.guestControl, controlErr = hypervisor.NewStream()
-	m.data, m.guestData, dataErr = hypervisor.NewStream()
-	m.console, m.guestConsole, consoleErr = hypervisor.NewStream()
-	if err := errors.Join(controlErr, dataErr, consoleErr); err != nil {
+	if err := m.openDevices(); err != nil {
 		return nil, err
 	}
 	go func() { _, _ = io.Copy(spec.Console, m.console) }()
@@ -55,19 +51,35 @@ func newMachine(spec hypervisor.Spec) (*machine, error) {
 	var err error
 	m.current, err = m.startBoot(spec.Restore)
 	if err != nil {
-		m.unplug()
+		m.closeDevices()
 		return nil, err
 	}
 	go func() {
 		m.err = m.run()
-		m.unplug()
+		m.closeDevices()
 		close(m.ended)
 	}()
 	return m, nil
 }
 
-func (m *machine) unplug() {
-	devices := []io.Closer{m.control, m.data, m.console, m.guestControl, m.guestData, m.guestConsole}
+func (m *machine) openDevices() (err error) {
+	m.control, m.guestControl, err = hypervisor.NewStream()
+	if err != nil {
+		return err
+	}
+	m.data, m.guestData, err = hypervisor.NewStream()
+	if err != nil {
+		return err
+	}
+	m.console, m.guestConsole, err = hypervisor.NewStream()
+	return err
+}
+
+func (m *machine) closeDevices() {
+	devices := []io.Closer{
+		m.control, m.data, m.console,
+		m.guestControl, m.guestData, m.guestConsole,
+	}
 	for _, device := range devices {
 		_ = device.Close()
 	}

@@ -2,7 +2,6 @@ package fake
 
 import (
 	"cmp"
-	"errors"
 	"fmt"
 	"io"
 	"os"
@@ -53,9 +52,15 @@ ip link set lo up
 // enterRoot gives the guest its files, and takes the host's out of its reach.
 func enterRoot(described description) error {
 	script := exec.Command(busybox, "sh", "-c", rootScript) //nolint:noctx // a power cut ends it
-	script.Env = []string{"ROOT=" + newRoot, "MAC=" + described.MAC, fmt.Sprint("MEMORY_KB=", described.MemoryMB<<10)}
-	err := readArchive(cmp.Or(described.State, described.Disks[0].Path), func(archive io.Reader) error {
-		script.Stdin, script.Stderr = archive, os.Stderr
+	script.Env = []string{
+		"ROOT=" + newRoot,
+		"MAC=" + described.MAC,
+		fmt.Sprint("MEMORY_KB=", described.MemoryMB<<10),
+	}
+	script.Stderr = os.Stderr
+	source := cmp.Or(described.State, described.Disks[0].Path)
+	err := readArchive(source, func(archive io.Reader) error {
+		script.Stdin = archive
 		return script.Run()
 	})
 	if err != nil {
@@ -70,9 +75,13 @@ func enterRoot(described description) error {
 	if err := unix.Unmount(".", unix.MNT_DETACH); err != nil {
 		return err
 	}
-	return errors.Join(listDisks(described), openConsole())
+	if err := listDisks(described); err != nil {
+		return err
+	}
+	return openConsole()
 }
 
+// listDisks makes the entries in /sys/block that a real guest has for its disks.
 func listDisks(described description) error {
 	for i, disk := range described.Disks {
 		dir := fmt.Sprintf("/sys/block/vd%c", 'a'+i)

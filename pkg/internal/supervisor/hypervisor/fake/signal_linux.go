@@ -13,7 +13,7 @@ import (
 	"github.com/mirage/mirage/tests/rig/sigstop"
 )
 
-// stopAll returns once every process of the guest stands still.
+// stopAll sends SIGSTOP to every process of the guest, and returns once all have stopped.
 //
 // It goes in the order of their ids, and looks again after each. So a parent finishes a
 // vfork before its child is stopped, and a child that was born meanwhile is not missed.

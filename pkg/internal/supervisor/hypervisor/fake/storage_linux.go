@@ -18,7 +18,8 @@ import (
 func WriteEmptyDisk(path string, sizeMB int) error {
 	return writeArchive(path, int64(sizeMB)<<20, func(w io.Writer) error {
 		archive := tar.NewWriter(w)
-		if err := archive.WriteHeader(&tar.Header{Typeflag: tar.TypeDir, Name: "root/", Mode: 0o700}); err != nil {
+		home := &tar.Header{Typeflag: tar.TypeDir, Name: "root/", Mode: 0o700}
+		if err := archive.WriteHeader(home); err != nil {
 			return err
 		}
 		return archive.Close()
@@ -60,8 +61,11 @@ func writeArchive(path string, diskSize int64, write func(io.Writer) error) erro
 		if err := write(framed); err != nil {
 			return err
 		}
-		if err := framed.Close(); err != nil || diskSize == 0 {
+		if err := framed.Close(); err != nil {
 			return err
+		}
+		if diskSize == 0 {
+			return nil // a saved memory is only as long as its archive
 		}
 		return file.Truncate(diskSize)
 	})
@@ -102,15 +106,19 @@ func (b *boot) pack(archive io.Writer, leftOut []string) error {
 	for _, entry := range entries {
 		arguments = append(arguments, "--add-file="+entry.Name())
 	}
-	var complaints bytes.Buffer
+	var stderr bytes.Buffer
 	cmd := exec.Command("tar", arguments...) //nolint:noctx // it reads only memory
-	cmd.Stdout, cmd.Stderr = archive, &complaints
+	cmd.Stdout = archive
+	cmd.Stderr = &stderr
 	err = cmd.Run()
 	// Status 1 says that a file changed meanwhile, as files do during a real sync.
-	if exit, ok := errors.AsType[*exec.ExitError](err); err == nil || ok && exit.ExitCode() == 1 {
+	if exit, ok := errors.AsType[*exec.ExitError](err); ok && exit.ExitCode() == 1 {
 		return nil
 	}
-	return fmt.Errorf("tar: %w: %s", err, &complaints)
+	if err != nil {
+		return fmt.Errorf("tar: %w: %s", err, &stderr)
+	}
+	return nil
 }
 
 type mountPoint struct {
