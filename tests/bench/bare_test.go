@@ -41,7 +41,8 @@ func newBareGuest(t *testing.T, h *rig.Home) bareGuest {
 		CGO_ENABLED=0 go build -ldflags '-s -w' -o "$1/init" ./bareinit
 		cd "$1"; cpio -id --quiet 'modules/*' < "$2"
 		grep virtio modules/order | grep -v -e blk -e net > order; mv order modules/order
-		(echo init; echo sh; echo dev; echo modules; echo modules/order; sed 's,^,modules/,' modules/order) | cpio -o -H newc --quiet > ../initrd`,
+		(echo init; echo sh; echo dev; echo modules; echo modules/order; sed 's,^,modules/,' modules/order) |
+			cpio -o -H newc --quiet > ../initrd`,
 		"sh", root, h.Path("boot/amd64", boot.Files.Initrd))
 	if output, err := script.CombinedOutput(); err != nil {
 		t.Fatalf("%v: %s", err, output)
@@ -72,7 +73,8 @@ func (g bareGuest) start(memory string, args ...string) *bareRun {
 		cpu, kernelOptions = "host", "quiet"
 	}
 	cmd := exec.CommandContext(g.t.Context(), "qemu-system-x86_64", append([]string{
-		"-nodefaults", "-display", "none", "-accel", rig.Accelerator(), "-cpu", cpu, "-m", "512", "-M", "q35,memory-backend=ram", "-object", memory + ",id=ram,size=512M",
+		"-nodefaults", "-display", "none", "-accel", rig.Accelerator(), "-cpu", cpu, "-m", "512",
+		"-M", "q35,memory-backend=ram", "-object", memory + ",id=ram,size=512M",
 		"-kernel", g.kernel, "-initrd", g.initrd, "-append", kernelOptions,
 		"-device", "virtio-serial-pci", "-chardev", "socket,id=port,fd=3", "-device", "virtserialport,chardev=port",
 		"-chardev", "socket,id=qmp,fd=4", "-qmp", "chardev:qmp",

@@ -26,7 +26,8 @@ func inFolder(t *testing.T, dir, script string) {
 func TestFirstUse(t *testing.T) {
 	debian := sample(1, func() {
 		inFolder(t, t.TempDir(), `
-			apt-get download $(apt-cache depends linux-image-$(dpkg --print-architecture) | awk '/Depends/ { print $2 }')
+			apt-get download $(apt-cache depends linux-image-$(dpkg --print-architecture) |
+				awk '/Depends/ { print $2 }')
 			dpkg-deb -x *.deb root
 			cd root; [ -e lib ] || ln -s usr/lib lib
 			depmod -b . $(ls lib/modules)
@@ -58,5 +59,9 @@ func TestCloudDisk(t *testing.T) {
 		inFolder(t, dir, "rm raw")
 		h.Run("rm", "--purge", "cloud")
 	}
-	report(t, row{Measure: "`mirage create --disk`, compressed qcow2", Figure: mirage.String(), Baseline: "qemu-img convert = " + milliseconds(qemu.median())})
+	report(t, row{
+		Measure:  "`mirage create --disk`, compressed qcow2",
+		Figure:   mirage.String(),
+		Baseline: "qemu-img convert = " + milliseconds(qemu.median()),
+	})
 }

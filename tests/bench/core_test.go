@@ -28,13 +28,15 @@ func TestCore(t *testing.T) {
 
 	var b, cold, r, warm samples
 	for range 7 {
-		b, cold = append(b, bare.cold()), append(cold, timed(func() { h.Run("run", "--cold", "--", "true") }))
+		b = append(b, bare.cold())
+		cold = append(cold, timed(func() { h.Run("run", "--cold", "--", "true") }))
 		h.AwaitQuiet()
 	}
 	for range 21 {
 		guest, took := bare.restore()
 		guest.end()
-		r, warm = append(r, took), append(warm, timed(func() { h.Run("run", "--", "true") }))
+		r = append(r, took)
+		warm = append(warm, timed(func() { h.Run("run", "--", "true") }))
 		h.AwaitQuiet() // an exiting QEMU would slow the next baseline
 	}
 	report(t, row{Measure: "B: bare QEMU, cold start to first command", Figure: b.String()})
@@ -49,7 +51,7 @@ func TestCore(t *testing.T) {
 	t.Run("clone", func(t *testing.T) { benchClone(t, h.In(t), b) })
 	t.Run("forks", func(t *testing.T) { benchForks(t, h.In(t), b) })
 	t.Run("list", func(t *testing.T) {
-		h := h.In(t)
+		h := rig.New(t) // so many VMs would slow the other measurements
 		h.Run("clone", "default", "many", "--count", "1000")
 		within(t, "`mirage ls` with 1,000 stopped VMs", sample(11, func() { h.Run("ls") }), "B", b, 0.1, "B/10")
 	})
@@ -64,7 +66,9 @@ func benchExec(t *testing.T, h *rig.Home, bare bareGuest) {
 	var e, exec samples
 	for range 201 {
 		e = append(e, timed(guest.command))
-		exec = append(exec, timed(func() { rig.Call[commandResult](server, "vm_exec", `{"name":"exec","command":"true"}`) }))
+		exec = append(exec, timed(func() {
+			rig.Call[commandResult](server, "vm_exec", `{"name":"exec","command":"true"}`)
+		}))
 	}
 	report(t, row{Measure: "E: bare QEMU, one command in a running guest", Figure: e.String()})
 	within(t, "`vm_exec` of `true` over MCP", exec, "E", e, 2, "2 E")
@@ -98,7 +102,11 @@ func benchLooseSpare(t *testing.T, h *rig.Home, r samples) {
 		time.Sleep(time.Second)
 		runs = append(runs, timed(func() { h.Run("run", "--", "true") }))
 	}
-	report(t, row{Measure: "`mirage run -- true` with `spares.cli`", Figure: runs.String(), Baseline: "R = " + milliseconds(r.median())})
+	report(t, row{
+		Measure:  "`mirage run -- true` with `spares.cli`",
+		Figure:   runs.String(),
+		Baseline: "R = " + milliseconds(r.median()),
+	})
 }
 
 func benchClone(t *testing.T, h *rig.Home, b samples) {
@@ -136,8 +144,18 @@ func benchForks(t *testing.T, h *rig.Home, b samples) {
 	time.Sleep(window)
 	pssKB, after := footprint(t, h)
 	each, cores := float64(pssKB)/1024/forks, float64(after-before)/float64(window)
-	report(t, row{Measure: "Memory of each of 50 idle forks, with its supervisor (PSS)", Figure: fmt.Sprintf("%.1f MiB", each), Target: "≤ 50 MiB", Met: each <= 50})
-	report(t, row{Measure: "CPU of the 50 together", Figure: fmt.Sprintf("%.3f cores", cores), Target: "< 0.1", Met: cores < 0.1})
+	report(t, row{
+		Measure: "Memory of each of 50 idle forks, with its supervisor (PSS)",
+		Figure:  fmt.Sprintf("%.1f MiB", each),
+		Target:  "≤ 50 MiB",
+		Met:     each <= 50,
+	})
+	report(t, row{
+		Measure: "CPU of the 50 together",
+		Figure:  fmt.Sprintf("%.3f cores", cores),
+		Target:  "< 0.1",
+		Met:     cores < 0.1,
+	})
 	h.Run(append([]string{"rm", "--force", "--purge"}, strings.Fields(h.Run("ls", "-q"))...)...)
 }
 

@@ -44,7 +44,9 @@ func channelRates(t *testing.T, h *rig.Home) (in, out float64) {
 			guest.await()
 		})
 	}
-	return measure("<", guest.port.Write), measure(">", func(chunk []byte) (int, error) { return io.ReadFull(guest.port, chunk) })
+	in = measure("<", guest.port.Write)
+	out = measure(">", func(chunk []byte) (int, error) { return io.ReadFull(guest.port, chunk) })
+	return in, out
 }
 
 func benchLargeCopy(t *testing.T, h *rig.Home) {
@@ -64,11 +66,15 @@ func benchLargeCopy(t *testing.T, h *rig.Home) {
 	var frontKB int64
 	measure := func(way, from, to string, channel, disk float64) {
 		cp := h.Command("cp", from, to)
-		got, goal := rate(mb, func() { rig.Must(t, cp.Run()) }), min(channel, disk)/2
+		got := rate(mb, func() { rig.Must(t, cp.Run()) })
+		goal := min(channel, disk) / 2
 		frontKB = max(frontKB, cp.ProcessState.SysUsage().(*syscall.Rusage).Maxrss)
 		report(t, row{
-			"`mirage cp` of 1 GiB " + way, fmt.Sprintf("%.0f MiB/s", got),
-			fmt.Sprintf("bare channel = %.0f MiB/s, guest disk = %.0f MiB/s", channel, disk), fmt.Sprintf("≥ half the lower = %.0f MiB/s", goal), got >= goal,
+			Measure:  "`mirage cp` of 1 GiB " + way,
+			Figure:   fmt.Sprintf("%.0f MiB/s", got),
+			Baseline: fmt.Sprintf("bare channel = %.0f MiB/s, guest disk = %.0f MiB/s", channel, disk),
+			Target:   fmt.Sprintf("≥ half the lower = %.0f MiB/s", goal),
+			Met:      got >= goal,
 		})
 	}
 	measure("into a guest", path, "box:/large", channelIn, diskWrite)
@@ -83,8 +89,10 @@ func benchLargeCopy(t *testing.T, h *rig.Home) {
 	supervisorKB, err := strconv.ParseInt(strings.Fields(peak)[0], 10, 64)
 	rig.Must(t, err)
 	report(t, row{
-		Measure: "Peak resident memory in those copies", Figure: fmt.Sprintf("mirage %d MiB, supervisor %d MiB", frontKB>>10, supervisorKB>>10),
-		Target: "< 100 MiB each", Met: max(frontKB, supervisorKB) < 100<<10,
+		Measure: "Peak resident memory in those copies",
+		Figure:  fmt.Sprintf("mirage %d MiB, supervisor %d MiB", frontKB>>10, supervisorKB>>10),
+		Target:  "< 100 MiB each",
+		Met:     max(frontKB, supervisorKB) < 100<<10,
 	})
 }
 
@@ -98,11 +106,13 @@ func benchSmallFiles(t *testing.T, h *rig.Home) {
 	var piped, copied samples
 	for i := range 3 {
 		h.Sh("box", fmt.Sprintf("mkdir /piped%d && sync", i))
-		pipeline := exec.CommandContext(t.Context(), "sh", "-c", `tar c -C "$1" . | "$2" exec box -i -- tar x -C "$3"`, "sh", top, rig.Bin(t, "mirage"), fmt.Sprint("/piped", i))
+		pipeline := exec.CommandContext(t.Context(), "sh", "-c", `tar c -C "$1" . | "$2" exec box -i -- tar x -C "$3"`,
+			"sh", top, rig.Bin(t, "mirage"), fmt.Sprint("/piped", i))
 		pipeline.Env = h.Environ()
 		piped = append(piped, timed(func() { rig.Must(t, pipeline.Run()) }))
 		h.Sh("box", "sync")
 		copied = append(copied, timed(func() { h.Run("cp", top, fmt.Sprint("box:/copied", i)) }))
 	}
-	within(t, "`mirage cp` of 20,000 small files into a guest", copied, "tar piped through `exec -i`", piped, 1.5, "1.5 times that")
+	within(t, "`mirage cp` of 20,000 small files into a guest", copied,
+		"tar piped through `exec -i`", piped, 1.5, "1.5 times that")
 }

@@ -52,11 +52,20 @@ func TestImageImport(t *testing.T) {
 		peakKiB = max(peakKiB, mirage.ProcessState.SysUsage().(*syscall.Rusage).Maxrss)
 
 		dir := filepath.Join(t.TempDir(), "bundle")
-		const baseline = `umoci unpack --rootless="$([ "$(id -u)" = 0 ] && echo false || echo true)" --image "$1:v1" "$2" &&
+		const baseline = `umoci unpack --rootless="$([ "$(id -u)" = 0 ] && echo false || echo true)" \
+			--image "$1:v1" "$2" &&
 			/sbin/mke2fs -q -t ext4 -d "$2/rootfs" "$2/disk.raw" 2G`
-		theirs = append(theirs, timed(func() { run(exec.CommandContext(t.Context(), "sh", "-c", baseline, "sh", layout, dir)) }))
+		theirs = append(theirs, timed(func() {
+			run(exec.CommandContext(t.Context(), "sh", "-c", baseline, "sh", layout, dir))
+		}))
 		run(exec.CommandContext(t.Context(), "rm", "-rf", dir))
 	}
-	within(t, "`mirage image import` of 1 GB in gzip layers", ours, "`umoci unpack` and `mke2fs -d`", theirs, 1.5, "1.5 times that")
-	report(t, row{Measure: "Its peak memory", Figure: fmt.Sprintf("%d MiB", peakKiB>>10), Target: "< 300 MiB", Met: peakKiB < 300<<10})
+	within(t, "`mirage image import` of 1 GB in gzip layers", ours,
+		"`umoci unpack` and `mke2fs -d`", theirs, 1.5, "1.5 times that")
+	report(t, row{
+		Measure: "Its peak memory",
+		Figure:  fmt.Sprintf("%d MiB", peakKiB>>10),
+		Target:  "< 300 MiB",
+		Met:     peakKiB < 300<<10,
+	})
 }

@@ -49,7 +49,8 @@ func TestNetwork(t *testing.T) {
 		initrd := newDownloadingInitrd(t, h, bare)
 		var user, ours samples
 		for range 5 {
-			guest := bareGuest{t, bare.kernel, initrd, bare.ram, bare.state}.start("memory-backend-ram", "-netdev", "user,id=net", "-device", "virtio-net-pci,netdev=net,romfile=")
+			guest := bareGuest{t, bare.kernel, initrd, bare.ram, bare.state}.start("memory-backend-ram",
+				"-netdev", "user,id=net", "-device", "virtio-net-pci,netdev=net,romfile=")
 			user = append(user, <-downloads)
 			guest.end()
 			h.Sh("download", download)
@@ -57,7 +58,13 @@ func TestNetwork(t *testing.T) {
 		}
 		h.Run("rm", "--force", "--purge", "download")
 		speed := func(s samples) string { return fmt.Sprintf("%.0f MiB/s", downloadMB/s.median().Seconds()) }
-		report(t, row{"Download by `wget` in a guest", speed(ours), "QEMU's user networking = " + speed(user), "≥ the baseline", ours.median() <= user.median()})
+		report(t, row{
+			Measure:  "Download by `wget` in a guest",
+			Figure:   speed(ours),
+			Baseline: "QEMU's user networking = " + speed(user),
+			Target:   "≥ the baseline",
+			Met:      ours.median() <= user.median(),
+		})
 
 		bare.save()
 		var r, offline, online samples
@@ -71,7 +78,11 @@ func TestNetwork(t *testing.T) {
 			h.AwaitQuiet()
 		}
 		within(t, "`mirage run --net public -- true`, warm", online, "R", r, 1.5, "1.5 R")
-		report(t, row{Measure: "The same, against no network", Figure: online.String(), Baseline: "`--net none` = " + milliseconds(offline.median())})
+		report(t, row{
+			Measure:  "The same, against no network",
+			Figure:   online.String(),
+			Baseline: "`--net none` = " + milliseconds(offline.median()),
+		})
 	})
 }
 

@@ -34,7 +34,8 @@ func report(t *testing.T, r row) {
 
 func TestMain(m *testing.M) {
 	status := m.Run()
-	fmt.Println("\nAccelerator: " + rig.Accelerator() + "\n\n| Measure | Figure | Baseline | Target | Met |\n|---|---|---|---|---|")
+	fmt.Println("\nAccelerator: " + rig.Accelerator() +
+		"\n\n| Measure | Figure | Baseline | Target | Met |\n|---|---|---|---|---|")
 	for _, r := range rows {
 		met := map[bool]string{true: "yes", false: "no"}[r.Met]
 		if r.Target == "" {
@@ -83,5 +84,11 @@ func milliseconds(d time.Duration) string {
 func within(t *testing.T, measure string, got samples, baseName string, base samples, factor float64, target string) {
 	t.Helper()
 	limit := time.Duration(float64(base.median()) * factor)
-	report(t, row{measure, got.String(), baseName + " = " + milliseconds(base.median()), "≤ " + target + " = " + milliseconds(limit), got.median() <= limit})
+	report(t, row{
+		Measure:  measure,
+		Figure:   got.String(),
+		Baseline: baseName + " = " + milliseconds(base.median()),
+		Target:   "≤ " + target + " = " + milliseconds(limit),
+		Met:      got.median() <= limit,
+	})
 }

@@ -33,14 +33,17 @@ func TestScreenshot(t *testing.T) {
 		bare := attachMonitor(t, socket)
 		var dump, tool samples
 		for range 41 {
-			dump = append(dump, timed(func() { bare.monitor("screendump", fmt.Sprintf(`"filename":%q,"format":"png"`, dir+"/dump.png")) }))
+			dump = append(dump, timed(func() {
+				bare.monitor("screendump", fmt.Sprintf(`"filename":%q,"format":"png"`, dir+"/dump.png"))
+			}))
 			tool = append(tool, timed(func() {
 				if result := server.Try("vm_screenshot", `{"name":"desk"}`); result.IsError {
 					t.Fatal(result.Text())
 				}
 			}))
 		}
-		within(t, "`vm_screenshot` over MCP of a full console, "+strings.Replace(size, "x", "×", 1), tool, "S, QEMU's `screendump` to PNG", dump, 1, "S")
+		within(t, "`vm_screenshot` over MCP of a full console, "+strings.Replace(size, "x", "×", 1), tool,
+			"S, QEMU's `screendump` to PNG", dump, 1, "S")
 		h.Run("rm", "--force", "--purge", "desk")
 	}
 }

@@ -80,5 +80,10 @@ func TestTartPull(t *testing.T) {
 		Figure:   ours.String(),
 		Baseline: "`skopeo copy`, which decodes nothing: " + theirs.String(),
 	})
-	report(t, row{Measure: "Its peak memory", Figure: fmt.Sprintf("%d MiB", peakKiB>>10), Target: "< 300 MiB", Met: peakKiB < 300<<10})
+	report(t, row{
+		Measure: "Its peak memory",
+		Figure:  fmt.Sprintf("%d MiB", peakKiB>>10),
+		Target:  "< 300 MiB",
+		Met:     peakKiB < 300<<10,
+	})
 }

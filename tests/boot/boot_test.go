@@ -40,7 +40,8 @@ func TestISO(t *testing.T) {
 		return strings.Contains(after, "failed to load") && strings.Contains(after, "DVD-ROM")
 	})
 	home.Run("stop", "lab", "--force")
-	if left, _ := filepath.Glob(home.Info("lab").Dir + "/*.iso"); left != nil || strings.Count(console(), greeting) != 1 {
+	left, _ := filepath.Glob(home.Info("lab").Dir + "/*.iso")
+	if left != nil || strings.Count(console(), greeting) != 1 {
 		t.Errorf("the ISO is still there: %v\n%s", left, console())
 	}
 
@@ -61,17 +62,21 @@ func TestISO(t *testing.T) {
 func TestCloudInit(t *testing.T) {
 	home := rig.New(t)
 	disk := derive(t, `qemu-img convert -f raw -O qcow2 "$1" "$out"`, rig.DebianDisk(t))
-	userData := write(t, "\uFEFF#cloud-config\r\nssh_genkeytypes: [ed25519]\r\nwrite_files:\r\n- path: /greet\r\n  permissions: '0755'\r\n"+
+	userData := write(t, "\uFEFF#cloud-config\r\nssh_genkeytypes: [ed25519]\r\n"+
+		"write_files:\r\n- path: /greet\r\n  permissions: '0755'\r\n"+
 		"  content: |\r\n    #!/bin/sh\r\n    echo hello\r\n")
-	home.Run("create", "My_Web", "--disk", disk, "--cloud-init", userData, "--cpus", "1", "--memory", "512M", "--disk-size", "2G", "--start")
+	home.Run("create", "My_Web", "--disk", disk, "--cloud-init", userData,
+		"--cpus", "1", "--memory", "512M", "--disk-size", "2G", "--start")
 
-	if got := home.Sh("My_Web", "/greet; hostname; cat /proc/1/comm; systemctl is-enabled mirage-guest"); got != "hello\nmy-web\nsystemd\nenabled" {
+	got := home.Sh("My_Web", "/greet; hostname; cat /proc/1/comm; systemctl is-enabled mirage-guest")
+	if got != "hello\nmy-web\nsystemd\nenabled" {
 		t.Errorf("got %q", got)
 	}
 	if size, _ := strconv.Atoi(home.Sh("My_Web", "echo $(df -m --output=size / | tail -1)")); size < 1900 {
 		t.Errorf("the root has %d MiB of a disk of 2 GiB", size)
 	}
-	// cloud-init has tied the network to this, and an import or an image has no seed to untie it.
+	// cloud-init writes this address into the network's settings. An import or an image does not run
+	// it again, so the address must be the same in every VM.
 	rig.Equal(t, "MAC address", home.Sh("My_Web", "cat /sys/class/net/e*/address"), "02:6d:69:72:61:67")
 
 	t.Run("its export boots without the free space", func(t *testing.T) {
@@ -84,18 +89,21 @@ func TestCloudInit(t *testing.T) {
 	})
 }
 
-// TestTartLinux boots a disk that has been prepared in the same way.
+// TestPrep does not boot the disk, since TestTartLinux boots one that was prepared in the same way.
 func TestPrep(t *testing.T) {
 	home, disk := rig.New(t), rig.DebianDisk(t)
 	server := home.MCP(filepath.Dir(disk))
-	call(server, "vm_create", `{"name": "own", "disk": %q, "no_agent": true, "cpus": 1, "memory_mb": 512}`, filepath.Base(disk))
-	if said := call(server, "vm_prep", `{"name": "own"}`); !strings.Contains(said, "Debian GNU/Linux") || !strings.Contains(said, "systemd") {
+	call(server, "vm_create", `{"name": "own", "disk": %q, "no_agent": true, "cpus": 1, "memory_mb": 512}`,
+		filepath.Base(disk))
+	said := call(server, "vm_prep", `{"name": "own"}`)
+	if !strings.Contains(said, "Debian GNU/Linux") || !strings.Contains(said, "systemd") {
 		t.Errorf("vm_prep said %s", said)
 	}
 	if vms := home.VMs(); len(vms) != 1 || vms[0].State != "stopped" {
 		t.Errorf("after prep there are %+v", vms)
 	}
-	const agentOnTheDisk = `cd "$1"; qemu-img dd -f qcow2 if="$(ls *.qcow2)" of="$2" bs=1M skip=9 count=1033; debugfs -R "stat /usr/bin/mirage-guest" "$2"`
+	const agentOnTheDisk = `cd "$1"; qemu-img dd -f qcow2 if="$(ls *.qcow2)" of="$2" bs=1M skip=9 count=1033;
+		debugfs -R "stat /usr/bin/mirage-guest" "$2"`
 	rig.Contains(t, sh(t, agentOnTheDisk, home.Info("own").Dir, filepath.Join(t.TempDir(), "root")), "Mode:  0755")
 }
 

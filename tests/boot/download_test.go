@@ -61,7 +61,9 @@ func TestADownloadIsAJob(t *testing.T) {
 		http.ServeContent(w, r, "", time.Time{}, bytes.NewReader(iso))
 	}))
 	defer publisher.Close()
-	entry := fmt.Appendf(nil, "[[system]]\nid = 'slow'\nos = 'linux'\nkind = 'iso'\n%s = {url = '%s/os.iso', digest = '%x'}\n", runtime.GOARCH, publisher.URL, sha256.Sum256(iso))
+	entry := fmt.Appendf(nil, "[[system]]\nid = 'slow'\nos = 'linux'\nkind = 'iso'\n"+
+		"%s = {url = '%s/os.iso', digest = '%x'}\n",
+		runtime.GOARCH, publisher.URL, sha256.Sum256(iso))
 	rig.Must(t, os.WriteFile(home.Path("systems.toml"), entry, 0o600))
 	state := func(job string) string {
 		return rig.JSON[struct{ State string }](home, "job", "get", job, "--wait", "45").State
@@ -69,7 +71,9 @@ func TestADownloadIsAJob(t *testing.T) {
 
 	front := home.Command("create", "lab", "--system", "slow")
 	job := untilItSays(t, front, `job-\w+`)
-	rig.Eventually(t, "the first bytes are stored", func() bool { return sh(t, `cat "$1"/download-*/.incomplete`, cache) == string(iso[:begun]) })
+	rig.Eventually(t, "the first bytes are stored", func() bool {
+		return sh(t, `cat "$1"/download-*/.incomplete`, cache) == string(iso[:begun])
+	})
 	end(t, front, syscall.SIGINT)
 	rig.Equal(t, "after Ctrl-C", state(job), "cancelled")
 

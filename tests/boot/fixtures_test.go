@@ -16,7 +16,8 @@ func greetingISO(t *testing.T) string {
 // sh runs a script with the arguments $1 and on, and returns its output.
 func sh(t *testing.T, script string, args ...string) string {
 	t.Helper()
-	out, err := exec.CommandContext(t.Context(), "sh", append([]string{"-ec", "PATH=$PATH:/sbin; " + script, "sh"}, args...)...).CombinedOutput()
+	words := append([]string{"-ec", "PATH=$PATH:/sbin; " + script, "sh"}, args...)
+	out, err := exec.CommandContext(t.Context(), "sh", words...).CombinedOutput()
 	if err != nil {
 		t.Fatalf("%s: %v\n%s", script, err, out)
 	}

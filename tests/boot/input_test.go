@@ -20,6 +20,7 @@ const tinyDisk = `truncate -s 100M "$out"; printf 'label: gpt\n,,U\n' | sfdisk -
 func TestRefusalsLeaveNothing(t *testing.T) {
 	home, disk := rig.New(t), derive(t, tinyDisk)
 	overlay := derive(t, `qemu-img create -f qcow2 -F raw -b "$1" "$out"`, disk)
+	badYAML := write(t, "#cloud-config\na: 1\n b: 2\n")
 	for _, test := range []struct {
 		code, says string
 		args       []string
@@ -28,7 +29,7 @@ func TestRefusalsLeaveNothing(t *testing.T) {
 		{"invalid_argument", "--disk", []string{"--iso", disk}},
 		{"invalid_argument", "--iso", []string{"--disk", greetingISO(t)}},
 		{"invalid_argument", "only one of", []string{"--disk", disk, "--image", "default"}},
-		{"invalid_argument", "line 3", []string{"--disk", disk, "--cloud-init", write(t, "#cloud-config\na: 1\n b: 2\n")}},
+		{"invalid_argument", "line 3", []string{"--disk", disk, "--cloud-init", badYAML}},
 		{"invalid_argument", "does not run cloud-init", []string{"--cloud-init", write(t, "a: 1")}},
 		{"limit_exceeded", "--disk-size", []string{"--disk", disk, "--disk-size", "64M"}},
 		{"denied", "Mirage's own", []string{"--disk", disk, "--mount", home.Dir + ":/state"}},
@@ -37,7 +38,8 @@ func TestRefusalsLeaveNothing(t *testing.T) {
 		{"invalid_argument", "headless", []string{"--system", "debian-13", "--headless"}},
 		{"not_found", "debian-13", []string{"--system", "debian"}},
 	} {
-		if said := home.Refused(test.code, append([]string{"create", "new"}, test.args...)...); !strings.Contains(said, test.says) {
+		said := home.Refused(test.code, append([]string{"create", "new"}, test.args...)...)
+		if !strings.Contains(said, test.says) {
 			t.Errorf("%q: it said %s", test.args, said)
 		}
 	}
@@ -47,7 +49,8 @@ func TestRefusalsLeaveNothing(t *testing.T) {
 
 	server := home.MCP(t.TempDir())
 	for _, arguments := range []string{`"disk": %q`, `"iso": %q`, `"disk": "here", "cloud_init": %q`} {
-		if result := server.Try("vm_create", `{"name": "new", `+arguments+`}`, disk); !result.IsError || !strings.Contains(result.Text(), "denied") {
+		result := server.Try("vm_create", `{"name": "new", `+arguments+`}`, disk)
+		if !result.IsError || !strings.Contains(result.Text(), "denied") {
 			t.Errorf("%s, with a file outside the client's folder: %s", arguments, result.Text())
 		}
 	}
@@ -56,8 +59,10 @@ func TestRefusalsLeaveNothing(t *testing.T) {
 func TestNotices(t *testing.T) {
 	home, disk := rig.New(t), derive(t, `truncate -s 8M "$out"; echo ,,L | sfdisk -q --no-tell-kernel "$out"`)
 	for name, stdin := range map[string]string{"dash": "-", "device": "/dev/stdin", "descriptor": "/dev/fd/0"} {
-		result := home.Pipe(strings.NewReader("pakages: [git]\n"), "create", name, "--disk", disk, "--cloud-init", stdin)
-		if result.Code != 0 || !strings.Contains(result.Stderr, "no EFI system partition") || !strings.Contains(result.Stderr, "Did you mean packages?") {
+		result := home.Pipe(strings.NewReader("pakages: [git]\n"),
+			"create", name, "--disk", disk, "--cloud-init", stdin)
+		if result.Code != 0 || !strings.Contains(result.Stderr, "no EFI system partition") ||
+			!strings.Contains(result.Stderr, "Did you mean packages?") {
 			t.Errorf("%s: got %+v", stdin, result)
 		}
 	}
@@ -69,7 +74,8 @@ func TestNotices(t *testing.T) {
 func TestADiskWithoutCloudInitSaysTheWayOut(t *testing.T) {
 	home := rig.New(t)
 	create := func(name string, flags ...string) []string {
-		return append([]string{"create", name, "--disk", derive(t, tinyDisk), "--cpus", "1", "--memory", "256M"}, flags...)
+		args := []string{"create", name, "--disk", derive(t, tinyDisk), "--cpus", "1", "--memory", "256M"}
+		return append(args, flags...)
 	}
 	rig.Contains(t, home.Try(create("later")...).Stderr, "waits up to 15 minutes for cloud-init", "`mirage prep later`")
 	if said := home.Try(create("plain", "--no-agent")...).Stderr; strings.Contains(said, "cloud-init") {
@@ -94,7 +100,8 @@ type catalog struct {
 func TestCatalog(t *testing.T) {
 	home, site := rig.New(t), t.TempDir()
 	home.Env = append(home.Env, "MIRAGE_CACHE="+t.TempDir())
-	sh(t, `cd "$1"; cp "$2" os-1.iso; qemu-img convert -f raw -O qcow2 "$3" os-1.qcow2; xz -0 os-1.qcow2; cp os-1.iso bad.iso
+	sh(t, `cd "$1"; cp "$2" os-1.iso; qemu-img convert -f raw -O qcow2 "$3" os-1.qcow2;
+		xz -0 os-1.qcow2; cp os-1.iso bad.iso
 		sha512sum --tag * > SUMS; echo >> bad.iso`, site, greetingISO(t), derive(t, tinyDisk))
 	var downloads atomic.Int32
 	publisher := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
@@ -105,8 +112,13 @@ func TestCatalog(t *testing.T) {
 	}))
 	defer publisher.Close()
 	var entries []byte
-	for _, entry := range [][3]string{{"cloud", "disk", "os-*.xz"}, {"installer", "iso", "os-*.iso"}, {"bad", "iso", "bad.iso"}} {
-		entries = fmt.Appendf(entries, "[[system]]\nid = %q\nos = 'linux'\nkind = %q\n%s = {sums = '%s/SUMS', file = %q}\n",
+	for _, entry := range [][3]string{
+		{"cloud", "disk", "os-*.xz"},
+		{"installer", "iso", "os-*.iso"},
+		{"bad", "iso", "bad.iso"},
+	} {
+		entries = fmt.Appendf(entries,
+			"[[system]]\nid = %q\nos = 'linux'\nkind = %q\n%s = {sums = '%s/SUMS', file = %q}\n",
 			entry[0], entry[1], runtime.GOARCH, publisher.URL, entry[2])
 	}
 	if err := os.WriteFile(home.Path("systems.toml"), entries, 0o600); err != nil {
@@ -119,7 +131,8 @@ func TestCatalog(t *testing.T) {
 	home.Refused("corrupt", "create", "d", "--system", "bad")
 	home.Refused("already_exists", "create", "a", "--system", "bad")
 	publisher.Close()
-	if offline := home.Try("create", "e", "--system", "cloud"); offline.Code != 0 || !strings.Contains(offline.Stderr, "earlier download") {
+	offline := home.Try("create", "e", "--system", "cloud")
+	if offline.Code != 0 || !strings.Contains(offline.Stderr, "earlier download") {
 		t.Errorf("without the publisher: %+v", offline)
 	}
 	var downloaded []string
@@ -137,7 +150,9 @@ func TestCatalog(t *testing.T) {
 }
 
 func TestMirrorMustBeSigned(t *testing.T) {
-	mirror := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { fmt.Fprintln(w, "Codename: trixie") }))
+	mirror := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+		fmt.Fprintln(w, "Codename: trixie")
+	}))
 	defer mirror.Close()
 	home := rig.New(t)
 	home.Env = append(home.Env, "MIRAGE_CACHE="+t.TempDir())
@@ -148,7 +163,8 @@ func TestMirrorMustBeSigned(t *testing.T) {
 }
 
 func TestGuestsOwnModprobe(t *testing.T) {
-	got := rig.New(t).Run("run", "--", "modprobe nf_nat && modprobe rtnl-link-veth && lsmod | grep -c -e ^nf_conntrack -e ^veth; su user -c 'id -u'")
+	got := rig.New(t).Run("run", "--", "modprobe nf_nat && modprobe rtnl-link-veth && "+
+		"lsmod | grep -c -e ^nf_conntrack -e ^veth; su user -c 'id -u'")
 	if got != "2\n1000\n" {
 		t.Errorf("got %q", got)
 	}

@@ -13,7 +13,11 @@ import (
 
 // linuxVM has an NVRAM that QEMU's firmware cannot read, as one that Tart made does.
 func linuxVM(disk string) tartimage.VM {
-	return tartimage.VM{Config: tartimage.LinuxConfig(runtime.GOARCH), Disk: disk, NVRAM: bytes.Repeat([]byte("apple"), 1<<10)}
+	return tartimage.VM{
+		Config: tartimage.LinuxConfig(runtime.GOARCH),
+		Disk:   disk,
+		NVRAM:  bytes.Repeat([]byte("apple"), 1<<10),
+	}
 }
 
 func TestTartLinux(t *testing.T) {
@@ -55,7 +59,8 @@ func TestADamagedTartImageLeavesNothing(t *testing.T) {
 		"altered": bytes.Replace(blob, blob[1000:1010], []byte("0123456789"), 1),
 	} {
 		rig.Must(t, os.WriteFile(registry.BlobPath(digest), content, 0o600))
-		rig.Contains(t, home.Refused("corrupt", "run", reference, "--", "true"), "the chunk at byte 2097152 of its disk")
+		rig.Contains(t, home.Refused("corrupt", "run", reference, "--", "true"),
+			"the chunk at byte 2097152 of its disk")
 		for _, folder := range []string{"images", "tmp", "cache"} {
 			if left := rig.Glob(t, home.Path(folder, "*")); len(left) > 0 {
 				t.Errorf("a chunk that was %s left %v", damage, left)
@@ -72,7 +77,8 @@ func TestATartVMThatCannotTakeTheAgentStillStarts(t *testing.T) {
 
 	home.Run("image", "import", folder, "empty")
 	mount := t.TempDir() + ":/src"
-	rig.Contains(t, home.Refused("unsupported", "create", "mounting", "--image", "empty", "--mount", mount), "no installed Linux")
+	rig.Contains(t, home.Refused("unsupported", "create", "mounting", "--image", "empty", "--mount", mount),
+		"no installed Linux")
 
 	started := home.Try("start", "blank")
 	rig.Equal(t, "the status of start", started.Code, 0)

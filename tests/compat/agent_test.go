@@ -94,7 +94,8 @@ func TestOlderProgramsEraseNoNewerField(t *testing.T) {
 	// A change that needs no newer field works under the release's supervisor.
 	h.Run("set", "box", "--net", "none", "--idle", "1h")
 	folder := t.TempDir()
-	rig.Contains(t, h.Refused("wrong_state", "set", "box", "--mount", folder+":/work", "--writable", ".envrc"), "older Mirage")
+	refusal := h.Refused("wrong_state", "set", "box", "--mount", folder+":/work", "--writable", ".envrc")
+	rig.Contains(t, refusal, "older Mirage")
 	h.Run("suspend", "box")
 	h.Run("set", "box", "--mount", folder+":/work", "--writable", ".envrc")
 

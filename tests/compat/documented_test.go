@@ -183,7 +183,8 @@ func sample(t *testing.T, text, replacement string) reference {
 		"settings.md": "| Key | Default |\n| `mirror` | `a` |\n",
 		"errors.md":   "| `timeout` | |\n",
 		"tools.json": `[{"name": "vm_run",
-			"inputSchema": {"properties": {"net": {"enum": ["none", "open"]}, "mounts": {"items": {"properties": {"host": {}}}}}},
+			"inputSchema": {"properties": {"net": {"enum": ["none", "open"]},
+				"mounts": {"items": {"properties": {"host": {}}}}}},
 			"outputSchema": {"properties": {"runs": {"items": {"properties": {"stdout": {}}}}}}}]`,
 	}
 	return readReference(t, func(page string) string { return strings.ReplaceAll(pages[page], text, replacement) })

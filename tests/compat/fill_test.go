@@ -60,7 +60,8 @@ func fill(t *testing.T, r release, old *rig.Home) *stored {
 	for _, line := range []string{
 		"ls", "ls --deleted", "info running", "info stopped", "info suspended", "info mounted", "info connected",
 		"image ls", "secret ls", "job ls", "job get " + s.finishedJob, "job get " + s.cancelledJob, "audit -n 0",
-		"config get trash_retention", "config get http.jwt.audience", "config get http.tokens", "config get profiles.ci.deny",
+		"config get trash_retention", "config get http.jwt.audience", "config get http.tokens",
+		"config get profiles.ci.deny",
 	} {
 		s.reports[line] = old.Run(strings.Fields("--json " + line)...)
 	}
@@ -136,9 +137,11 @@ func (s *stored) makeMounts(t *testing.T, old *rig.Home) {
 func (s *stored) makeSecret(t *testing.T, old *rig.Home) {
 	set := old.Pipe(strings.NewReader(secretValue), "secret", "set", "TOKEN", "--host", siteName)
 	rig.Equal(t, "the status of secret set", set.Code, 0)
-	old.Run("create", "connected", "--memory", "256M", "--net", "allowlist", "--allow", siteName, "--secret", "TOKEN", "--start")
+	old.Run("create", "connected", "--memory", "256M", "--net", "allowlist",
+		"--allow", siteName, "--secret", "TOKEN", "--start")
 	client := filepath.Join(t.TempDir(), "send-token")
-	_, err := run(t.Context(), "env", "CGO_ENABLED=0", "go", "build", "-o", client, "./tests/compat/testdata/send-token")
+	_, err := run(t.Context(), "env", "CGO_ENABLED=0", "go", "build", "-o", client,
+		"./tests/compat/testdata/send-token")
 	rig.Must(t, err)
 	old.Run("cp", client, "connected:/send-token")
 	old.Run("suspend", "connected")
@@ -152,7 +155,10 @@ func (s *stored) makeJobs(old *rig.Home) {
 	old.Try("job", "get", "--follow", s.finishedJob)
 	s.cancelledJob = start("sleep 9999")
 	old.Run("job", "cancel", s.cancelledJob)
-	s.runningJob = start("cat")
+
+	// This one has a VM of its own, since a revert of "running" would end it.
+	old.Run("clone", "running@warm", "busy", "--start")
+	s.runningJob = strings.TrimSpace(old.Run("exec", "busy", "--detach", "--", "cat"))
 }
 
 func writeFile(t *testing.T, dir, name, text string) {

@@ -33,7 +33,8 @@ func TestAHomeIsCopiedAndMovedWhileAVMRuns(t *testing.T) {
 	second := move(t, first, filepath.Join(parent, "second"))
 	rig.Equal(t, "the alias after a move", runAlias(t, second, "word"), "first\n")
 	second.Run("restart", "box")
-	job := strings.TrimSpace(second.Run("exec", "box", "--detach", "--", "until [ -e /run/go ]; do sleep 0.1; done; echo done"))
+	job := strings.TrimSpace(second.Run("exec", "box", "--detach", "--",
+		"until [ -e /run/go ]; do sleep 0.1; done; echo done"))
 
 	third := move(t, second, filepath.Join(parent, strings.Repeat("third", 20)))
 	rig.Equal(t, "the alias after another", runAlias(t, third, "word"), "first\n")

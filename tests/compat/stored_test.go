@@ -35,8 +35,11 @@ func TestWhatAReleaseStoredOpensWhole(t *testing.T) {
 				h.Env = append(h.Env, "SSL_CERT_FILE="+certificate)
 				s := fill(t, r, old)
 
-				// The reports come first, since each of the other parts changes something.
-				t.Run("reports", func(t *testing.T) { s.checkReports(t, h.In(t)) })
+				// Today's reports are taken at once, since the sub-tests change what they describe.
+				// Each of those has VMs of its own.
+				reports := s.repeatReports(h)
+
+				t.Run("reports", func(t *testing.T) { s.checkReports(t, h.In(t), reports) })
 				t.Run("jobs", func(t *testing.T) { s.checkJobs(t, h.In(t)) })
 				t.Run("running", func(t *testing.T) { s.checkRunning(t, h.In(t)) })
 				t.Run("suspended", func(t *testing.T) { s.checkSuspended(t, h.In(t)) })
@@ -63,19 +66,29 @@ func serveSite(t *testing.T, ns *rig.Namespace) (certificate string, tokens <-ch
 	t.Cleanup(site.Close)
 
 	dir := t.TempDir()
-	writeFile(t, dir, "site.pem", string(pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: site.Certificate().Raw})))
+	encoded := pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: site.Certificate().Raw})
+	writeFile(t, dir, "site.pem", string(encoded))
 	writeFile(t, dir, "hosts", "127.0.0.1 localhost\n"+siteAddress+" "+siteName+"\n")
 	ns.Run("mount", "--bind", filepath.Join(dir, "hosts"), "/etc/hosts")
 	return filepath.Join(dir, "site.pem"), received
 }
 
-// checkReports has today's programs describe everything, and wants all that the
-// release said of it.
-func (s *stored) checkReports(t *testing.T, h *rig.Home) {
+// repeatReports has today's programs describe everything that the release described.
+func (s *stored) repeatReports(h *rig.Home) map[string]rig.Result {
+	today := map[string]rig.Result{}
 	for _, line := range slices.Sorted(maps.Keys(s.reports)) {
-		var then any
-		rig.Must(t, json.Unmarshal([]byte(s.reports[line]), &then))
-		for _, difference := range differences("", then, rig.JSON[any](h, strings.Fields(line)...)) {
+		today[line] = h.Try(strings.Fields("--json " + line)...)
+	}
+	return today
+}
+
+// checkReports wants today's reports to say all that the release's said.
+func (s *stored) checkReports(t *testing.T, h *rig.Home, today map[string]rig.Result) {
+	for _, line := range slices.Sorted(maps.Keys(s.reports)) {
+		rig.Equal(t, "the status of "+line+" beside "+today[line].Stderr, today[line].Code, 0)
+		then := rig.Decode[any](t, []byte(s.reports[line]))
+		now := rig.Decode[any](t, []byte(today[line].Stdout))
+		for _, difference := range differences("", then, now) {
 			t.Errorf("mirage %s: %s", line, difference)
 		}
 	}

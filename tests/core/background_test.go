@@ -19,7 +19,8 @@ type backgroundJob struct {
 
 func background(t *testing.T, h *rig.Home, line string) backgroundJob {
 	t.Helper()
-	return backgroundJob{t, h, strings.TrimSpace(h.Run("exec", "box", "-d", "--", line))}
+	id := strings.TrimSpace(h.Run("exec", "box", "-d", "--", line))
+	return backgroundJob{t: t, h: h, id: id}
 }
 
 type jobStatus struct {
@@ -57,8 +58,8 @@ func signalWorkers(t *testing.T, h *rig.Home, signal syscall.Signal) {
 	t.Helper()
 	found := false
 	for _, p := range h.Processes() {
-		if p.Program == "mirage" {
-			found = syscall.Kill(p.PID, signal) == nil || found
+		if p.Program == "mirage" && syscall.Kill(p.PID, signal) == nil {
+			found = true
 		}
 	}
 	rig.Equal(t, "a worker was found", found, true)
@@ -179,7 +180,7 @@ func TestAFrozenWorkerHoldsNothingUp(t *testing.T) {
 
 	rig.Contains(t, server.Try("vm_list", `{}`).Text(), "unavailable", "has not answered")
 	rig.Call[jobResult](server, "job_input", `{"job":%q,"stdin":"heard\n"}`, inBox)
-	backgroundJob{t, h, inBox}.awaitOutput("1 heard\n")
+	backgroundJob{t: t, h: h, id: inBox}.awaitOutput("1 heard\n")
 	for _, id := range []string{inBox, inRun} {
 		rig.Equal(t, "state", rig.Call[jobResult](server, "job_cancel", `{"job":%q}`, id).State, "cancelled")
 	}

@@ -6,6 +6,7 @@ import (
 	"bufio"
 	"os"
 	"os/exec"
+	"regexp"
 	"strings"
 	"syscall"
 	"testing"
@@ -16,7 +17,8 @@ import (
 // begin starts mirage and returns once it has printed a line.
 func begin(t *testing.T, h *rig.Home, args ...string) (cmd *exec.Cmd, line string, stderr *strings.Builder) {
 	t.Helper()
-	cmd, stderr = h.Command(args...), &strings.Builder{}
+	cmd = h.Command(args...)
+	stderr = &strings.Builder{}
 	cmd.Stderr = stderr
 	stdout, err := cmd.StdoutPipe()
 	rig.Must(t, err)
@@ -59,11 +61,26 @@ func entries(t *testing.T, dir string) int {
 	return len(list)
 }
 
-// forked makes a running VM in a fraction of the time of a boot.
-func forked(h *rig.Home, name string) {
-	if h.Try("info", "booted").Code != 0 {
-		h.Run("create", "booted", "--start")
-		h.Run("suspend", "booted")
-	}
+// createBooted makes the suspended VM "booted", for sub-tests to clone.
+func createBooted(h *rig.Home) {
+	h.Run("create", "booted", "--start")
+	h.Run("suspend", "booted")
+}
+
+// forkBooted starts a clone of "booted", in a fraction of the time of a boot. The clone is
+// deleted when the test ends, so that no later test finds its processes.
+func forkBooted(t *testing.T, h *rig.Home, name string) {
+	t.Helper()
 	h.Run("clone", "booted", name, "--start")
+	t.Cleanup(func() { h.Run("rm", "--force", "--purge", name) })
+}
+
+// editRecord changes a VM's record behind Mirage's back.
+func editRecord(t *testing.T, info rig.VM, pattern, replacement string) {
+	t.Helper()
+	path := info.Dir + "/vm.json"
+	record, err := os.ReadFile(path)
+	rig.Must(t, err)
+	record = regexp.MustCompile(pattern).ReplaceAll(record, []byte(replacement))
+	rig.Must(t, os.WriteFile(path, record, 0o600))
 }

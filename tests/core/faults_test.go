@@ -1,9 +1,7 @@
 package core_test
 
 import (
-	"os"
 	"os/exec"
-	"regexp"
 	"strconv"
 	"strings"
 	"syscall"
@@ -16,6 +14,7 @@ import (
 func TestKilledProcesses(t *testing.T) {
 	t.Parallel()
 	h := rig.New(t)
+	createBooted(h)
 
 	t.Run("a VM outlives its front", func(t *testing.T) {
 		h := h.In(t)
@@ -26,9 +25,9 @@ func TestKilledProcesses(t *testing.T) {
 		rig.Equal(t, "output", h.Sh("kept", "hostname"), "kept")
 		h.Run("rm", "--force", "kept")
 	})
-	t.Run("a supervisor takes its hypervisor along, and no stranger", func(t *testing.T) {
+	t.Run("a supervisor takes its hypervisor along, and no other process", func(t *testing.T) {
 		h := h.In(t)
-		forked(h, "box")
+		forkBooted(t, h, "box")
 		h.Sh("box", "echo synced > /file; sync")
 		info := h.Info("box")
 		cmd, _, stderr := begin(t, h, "exec", "box", "--", "echo; sleep 600")
@@ -40,10 +39,7 @@ func TestKilledProcesses(t *testing.T) {
 		// The record now names a process that is none of Mirage's.
 		stranger := exec.CommandContext(t.Context(), "sleep", "600")
 		rig.Must(t, stranger.Start())
-		record, err := os.ReadFile(info.Dir + "/vm.json")
-		rig.Must(t, err)
-		record = regexp.MustCompile(`"pid": \d+`).ReplaceAll(record, []byte(`"pid": `+strconv.Itoa(stranger.Process.Pid)))
-		rig.Must(t, os.WriteFile(info.Dir+"/vm.json", record, 0o600))
+		editRecord(t, info, `"pid": \d+`, `"pid": `+strconv.Itoa(stranger.Process.Pid))
 
 		rig.Contains(t, awaitState(t, h, "box", "crashed").Reason, "supervisor was killed")
 		rig.Contains(t, h.Run("logs", "box"), `"msg":"ready"`)
@@ -54,24 +50,25 @@ func TestKilledProcesses(t *testing.T) {
 	})
 	t.Run("a hypervisor's death is the reason given", func(t *testing.T) {
 		h := h.In(t)
-		cmd, _, stderr := begin(t, h, "exec", "box", "--", "echo; sleep 600")
-		kill(t, hypervisorOf(t, h, "box"))
+		forkBooted(t, h, "victim")
+		cmd, _, stderr := begin(t, h, "exec", "victim", "--", "echo; sleep 600")
+		kill(t, hypervisorOf(t, h, "victim"))
 		_ = cmd.Wait()
 		rig.Equal(t, "status", cmd.ProcessState.ExitCode(), 125)
 		rig.Contains(t, stderr.String(), "killed")
-		rig.Contains(t, awaitState(t, h, "box", "crashed").Reason, "killed")
+		rig.Contains(t, awaitState(t, h, "victim", "crashed").Reason, "killed")
 		h.AwaitQuiet()
 	})
 	t.Run("a terminated supervisor shuts its guest down", func(t *testing.T) {
 		h := h.In(t)
-		forked(h, "gentle")
+		forkBooted(t, h, "gentle")
 		rig.Must(t, syscall.Kill(h.Info("gentle").SupervisorPID, syscall.SIGTERM))
 		h.AwaitQuiet()
 		rig.Equal(t, "state", h.Info("gentle").State, "stopped")
 	})
 	t.Run("the clock is put right after the host has slept", func(t *testing.T) {
 		h := h.In(t)
-		forked(h, "sleeper")
+		forkBooted(t, h, "sleeper")
 		h.Sh("sleeper", "date -s 2001-01-01")
 		thaw := rig.Freeze(t, h.Info("sleeper").SupervisorPID)
 		time.Sleep(4 * time.Second)
@@ -83,11 +80,11 @@ func TestKilledProcesses(t *testing.T) {
 func TestMisbehavingGuests(t *testing.T) {
 	t.Parallel()
 	h := rig.New(t)
+	createBooted(h)
 	guest := func(name string, test func(t *testing.T, h *rig.Home)) {
 		t.Run(name, func(t *testing.T) {
 			h := h.In(t)
-			forked(h, "guest")
-			defer h.Run("rm", "--force", "--purge", "guest")
+			forkBooted(t, h, "guest")
 			test(t, h)
 		})
 	}
@@ -98,30 +95,40 @@ func TestMisbehavingGuests(t *testing.T) {
 	guest("reboots", func(t *testing.T, h *rig.Home) {
 		h.Sh("guest", "touch /run/old-boot")
 		h.Try("exec", "guest", "--", "reboot")
-		rig.Eventually(t, "it is back", func() bool { return h.Try("exec", "guest", "--", "test ! -e /run/old-boot").Code == 0 })
+		rig.Eventually(t, "it is back", func() bool {
+			return h.Try("exec", "guest", "--", "test ! -e /run/old-boot").Code == 0
+		})
 		rig.Equal(t, "host name", h.Sh("guest", "hostname"), "guest")
 	})
 	guest("panics", func(t *testing.T, h *rig.Home) {
-		rig.Contains(t, h.Refused("wrong_state", "exec", "guest", "--", "echo c > /proc/sysrq-trigger"), "kernel panicked")
+		refusal := h.Refused("wrong_state", "exec", "guest", "--", "echo c > /proc/sysrq-trigger")
+		rig.Contains(t, refusal, "kernel panicked")
 		rig.Contains(t, awaitState(t, h, "guest", "crashed").Reason, "sysrq")
 		rig.Contains(t, h.Run("logs", "guest", "--source", "console"), "Kernel panic")
 	})
 	guest("only talks of a panic", func(t *testing.T, h *rig.Home) {
-		rig.Equal(t, "output", h.Sh("guest", "echo 'Kernel panic - not syncing: no' > /dev/console; sleep 4; echo alive"), "alive")
+		output := h.Sh("guest", "echo 'Kernel panic - not syncing: no' > /dev/console; sleep 4; echo alive")
+		rig.Equal(t, "output", output, "alive")
 	})
 	guest("fills its disk", func(t *testing.T, h *rig.Home) {
-		result := h.Try("exec", "guest", "--", "for size in 1G 64M 1M 4K; do while fallocate -l $size /fill.$((i += 1)) 2>/dev/null; do :; done; done; yes > /more")
+		result := h.Try("exec", "guest", "--", `for size in 1G 64M 1M 4K; do
+				while fallocate -l $size /fill.$((i += 1)) 2>/dev/null; do :; done
+			done
+			yes > /more`)
 		rig.Contains(t, result.Stderr, "No space left")
 		rig.Equal(t, "output", h.Sh("guest", "rm /fill.*; echo ok"), "ok")
 	})
 	guest("fills its memory", func(t *testing.T, h *rig.Home) {
-		result := h.Try("exec", "guest", "--", "mount -o remount,size=2G /dev/shm; head -c 300m /dev/zero > /dev/shm/ballast; exec dd if=/dev/zero of=/dev/null bs=300M count=1")
+		result := h.Try("exec", "guest", "--", `mount -o remount,size=2G /dev/shm
+			head -c 300m /dev/zero > /dev/shm/ballast
+			exec dd if=/dev/zero of=/dev/null bs=300M count=1`)
 		rig.Equal(t, "status", result.Code, 137)
 		rig.Contains(t, result.Stderr, "ran out of its 512 MiB", "--memory")
 		rig.Equal(t, "output", h.Sh("guest", "echo ok"), "ok")
 	})
 	guest("cannot boot", func(t *testing.T, h *rig.Home) {
-		h.Sh("guest", "echo 1 > /proc/sys/kernel/sysrq; echo u > /proc/sysrq-trigger; sleep 1; dd if=/dev/zero of=/dev/vda bs=4k count=1 conv=fsync")
+		h.Sh("guest", "echo 1 > /proc/sys/kernel/sysrq; echo u > /proc/sysrq-trigger; sleep 1; "+
+			"dd if=/dev/zero of=/dev/vda bs=4k count=1 conv=fsync")
 		h.Run("stop", "--force", "guest")
 		rig.Contains(t, h.Refused("boot_failed", "start", "guest"), "The end of its console", "/dev/vda")
 		rig.Equal(t, "state", h.Info("guest").State, "crashed")

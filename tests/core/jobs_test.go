@@ -24,7 +24,8 @@ func TestJobs(t *testing.T) {
 	t.Run("one outlives its server, takes input and is read by offset", func(t *testing.T) {
 		h := h.In(t)
 		first := h.MCP(t.TempDir())
-		begun := rig.Call[jobResult](first, "vm_exec", `{"name":"box","command":"echo once >> /runs; cat; echo done >&2; exit 3","stdin":"a\n","background":true}`)
+		begun := rig.Call[jobResult](first, "vm_exec", `{"name":"box",
+			"command":"echo once >> /runs; cat; echo done >&2; exit 3","stdin":"a\n","background":true}`)
 		rig.Equal(t, "running with no exit code", begun.Running && begun.ExitCode == nil, true)
 		kill(t, first.Process.Pid)
 
@@ -36,7 +37,8 @@ func TestJobs(t *testing.T) {
 			rest = rig.Call[jobResult](second, "job_get", `{"job":%q,"offset":2,"wait_s":45}`, begun.Job)
 			return !rest.Running
 		})
-		rig.Equal(t, "outcome", fmt.Sprint(rest.State, *rest.ExitCode, rest.Stdout, rest.Stderr, rest.NextOffset), "finished3b\ndone\n9")
+		outcome := fmt.Sprint(rest.State, *rest.ExitCode, rest.Stdout, rest.Stderr, rest.NextOffset)
+		rig.Equal(t, "outcome", outcome, "finished3b\ndone\n9")
 		rig.Equal(t, "runs", h.Sh("box", "cat /runs"), "once")
 		rig.Contains(t, second.Try("job_input", `{"job":%q,"stdin":"late"}`, begun.Job).Text(), "wrong_state")
 	})
@@ -47,8 +49,11 @@ func TestJobs(t *testing.T) {
 		rig.Contains(t, cut.Stdout, "1é\n2é\n", "bytes not shown", "\n30000é\n")
 		rig.Contains(t, cut.Next, "job_get")
 		var whole, want strings.Builder
-		for page := (jobResult{More: true}); page.More; whole.WriteString(page.Stdout) {
-			page = rig.Call[jobResult](server, "job_get", `{"job":%q,"offset":%d,"max_bytes":9973}`, cut.Job, page.NextOffset)
+		page := jobResult{More: true}
+		for page.More {
+			const arguments = `{"job":%q,"offset":%d,"max_bytes":9973}`
+			page = rig.Call[jobResult](server, "job_get", arguments, cut.Job, page.NextOffset)
+			whole.WriteString(page.Stdout)
 		}
 		for i := range 30000 {
 			fmt.Fprintf(&want, "%dé\n", i+1)
@@ -80,14 +85,15 @@ func TestJobs(t *testing.T) {
 	t.Run("one that a revert cuts off says so", func(t *testing.T) {
 		h := h.In(t)
 		h.Run("clone", "default", "reverted", "--start")
+		defer h.Run("rm", "--force", "--purge", "reverted")
 		h.Run("snapshot", "reverted")
 		job := strings.TrimSpace(h.Run("exec", "reverted", "--detach", "--", "echo begun; sleep 1000"))
-		rig.Eventually(t, "the command runs", func() bool { return strings.Contains(h.Run("job", "get", job), "begun") })
+		rig.Eventually(t, "the command runs", func() bool {
+			return strings.Contains(h.Run("job", "get", job), "begun")
+		})
 		h.Run("revert", "reverted")
 		rig.Contains(t, h.Try("job", "get", "--follow", job).Stderr, "wrong_state")
-		h.Run("rm", "--force", "--purge", "reverted")
 	})
-
 	t.Run("one whose worker is killed has failed", func(t *testing.T) {
 		h := h.In(t)
 		id := strings.TrimSpace(h.Run("run", "-d", "--", "sleep 600"))
@@ -96,7 +102,9 @@ func TestJobs(t *testing.T) {
 				kill(t, p.PID)
 			}
 		}
-		rig.Eventually(t, "it has failed", func() bool { return rig.JSON[jobResult](h, "job", "get", id).State == "failed" })
+		rig.Eventually(t, "it has failed", func() bool {
+			return rig.JSON[jobResult](h, "job", "get", id).State == "failed"
+		})
 		rig.Eventually(t, "its VM has gone", func() bool { return len(h.VMs()) == 1 })
 	})
 }

@@ -46,7 +46,8 @@ func TestLifeOfAVM(t *testing.T) {
 	h.Run("start", "first")
 	rig.Equal(t, "data", h.Sh("first", "cat /kept; echo changed > /kept"), "unsynced")
 	rig.Equal(t, "recoveries of the journal", h.Sh("first", "dmesg | grep -ci 'ext4.*recover' || true"), "0")
-	rig.Equal(t, "name, processors and GiB", h.Sh("first", "echo $(hostname) $(nproc) $(( ($(df -k / | awk 'END {print $2}') + 524288) / 1048576 ))"), "first 2 12")
+	const facts = "echo $(hostname) $(nproc) $(( ($(df -k / | awk 'END {print $2}') + 524288) / 1048576 ))"
+	rig.Equal(t, "name, processors and GiB", h.Sh("first", facts), "first 2 12")
 	rig.Contains(t, h.Run("set", "first", "--memory", "600M"), "next boot", "memory_mb")
 	h.Refused("invalid_argument", "set", "first", "--disk-size", "1G")
 
@@ -136,13 +137,15 @@ func TestTrash(t *testing.T) {
 	h.Run("prune")
 	rig.Equal(t, "trash after its retention", h.Run("ls", "--deleted", "-q"), "box\n")
 	h.Run("purge")
-	rig.Equal(t, "folders", entries(t, h.Path("trash"))+entries(t, h.Path("vms"))+entries(t, h.Path("names"))+entries(t, h.Path("logs")), 0)
+	for _, dir := range []string{"trash", "vms", "names", "logs"} {
+		rig.Equal(t, "entries in "+dir, entries(t, h.Path(dir)), 0)
+	}
 }
 
 func TestExpiry(t *testing.T) {
 	t.Parallel()
 	h := rig.New(t)
-	forked(h, "idle")
+	createBooted(h)
 
 	t.Run("the time to live counts from first readiness, with no front running", func(t *testing.T) {
 		h := h.In(t)
@@ -159,15 +162,13 @@ func TestExpiry(t *testing.T) {
 		h := h.In(t)
 		h.Run("clone", "booted", "swept", "--ttl", "1h", "--start")
 		h.Run("stop", "--force", "swept")
-		path := h.Info("swept").Dir + "/vm.json"
-		record, err := os.ReadFile(path)
-		rig.Must(t, err)
-		rig.Must(t, os.WriteFile(path, []byte(strings.Replace(string(record), `"expires": "2`, `"expires": "1`, 1)), 0o600))
+		editRecord(t, h.Info("swept"), `"expires": "2`, `"expires": "1`) // a thousand years earlier
 		h.Refused("not_found", "info", "swept")
 		rig.Contains(t, h.Run("ls", "--deleted"), "swept")
 	})
 	t.Run("an idle VM is suspended, and a command wakes it", func(t *testing.T) {
 		h := h.In(t)
+		forkBooted(t, h, "idle")
 		h.Sh("idle", "echo here > /run/memory")
 		busy := strings.TrimSpace(h.Run("exec", "idle", "-d", "--", "cat"))
 		h.Run("set", "idle", "--idle", "2s")
@@ -180,13 +181,17 @@ func TestExpiry(t *testing.T) {
 	})
 	t.Run("a stop wakes an idle VM, so that its programs end in order", func(t *testing.T) {
 		h := h.In(t)
-		h.Sh("idle", `(trap 'echo clean > /ending; exit' TERM; touch /run/ready; while :; do sleep 1 & wait; done) >/dev/null 2>&1 &
+		forkBooted(t, h, "server")
+		h.Sh("server", `(
+				trap 'echo clean > /ending; exit' TERM; touch /run/ready; while :; do sleep 1 & wait; done
+			) >/dev/null 2>&1 &
 			until [ -e /run/ready ]; do sleep 0.1; done`)
-		rig.Eventually(t, "it is suspended", func() bool { return h.Info("idle").State == "suspended" })
-		h.Run("stop", "idle")
-		rig.Equal(t, "state", h.Info("idle").State, "stopped")
-		h.Run("start", "idle")
-		rig.Equal(t, "what the program wrote as it ended", h.Sh("idle", "cat /ending"), "clean")
+		h.Run("set", "server", "--idle", "2s")
+		awaitState(t, h, "server", "suspended")
+		h.Run("stop", "server")
+		rig.Equal(t, "state", h.Info("server").State, "stopped")
+		h.Run("start", "server")
+		rig.Equal(t, "what the program wrote as it ended", h.Sh("server", "cat /ending"), "clean")
 	})
 }
 
@@ -235,17 +240,19 @@ func TestAutostart(t *testing.T) {
 	rig.Equal(t, "again", h.Run("autostart", "uninstall"), "Nothing was installed\n")
 }
 
-// As root this runs as nobody; for anyone else, every other test is the proof.
+// As root this runs as nobody. Under any other account, all tests show the same.
 func TestOrdinaryUser(t *testing.T) {
 	t.Parallel()
 	user := rig.NewUser(t)
-	install := exec.CommandContext(t.Context(), "sh", "-c", `mkdir "$2/bin" && cp "$1"/mirage* "$2/bin"`, "sh", filepath.Dir(rig.Bin(t, "mirage")), user.Dir)
+	install := exec.CommandContext(t.Context(), "sh", "-c", `mkdir "$2/bin" && cp "$1"/mirage* "$2/bin"`,
+		"sh", filepath.Dir(rig.Bin(t, "mirage")), user.Dir)
 	rig.Must(t, install.Run())
 	mirage := user.Dir + "/bin/mirage"
 	rig.Contains(t, user.Run(mirage, "run", "--net", "none", "--", "uname", "-a"), "Linux run-")
 
 	sudoMade := rig.At(t, user.Dir+"/other")
-	if sudoMade.Run("ls"); os.Geteuid() == 0 {
+	sudoMade.Run("ls")
+	if os.Geteuid() == 0 {
 		rig.Must(t, syscall.Chmod(sudoMade.Dir, 0o755))
 		output, _ := user.Command("env", "MIRAGE_HOME="+sudoMade.Dir, mirage, "ls").CombinedOutput()
 		rig.Contains(t, string(output), "[denied]", "sudo chown")
@@ -286,6 +293,7 @@ func TestMatrix(t *testing.T) {
 	h.Sh("marked", "echo found > /mark")
 	result := h.Try("run", "marked", "default", "markde", "--", "cat /mark")
 	rig.Equal(t, "status", result.Code, 1)
-	rig.Contains(t, strings.Join(strings.Fields(result.Stdout), " "), "── marked | found", "marked ok", "default exit 1", "markde error")
+	rig.Contains(t, strings.Join(strings.Fields(result.Stdout), " "),
+		"── marked | found", "marked ok", "default exit 1", "markde error")
 	rig.Contains(t, result.Stderr, "Did you mean marked?")
 }

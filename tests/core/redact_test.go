@@ -28,7 +28,9 @@ func TestNoRecordKeepsACommandsPassword(t *testing.T) {
 	follow(h.Run("exec", "box", "-d", "--", "mysql", "-p"+password, "db"))
 	follow(h.Run("exec", "box", "-d", "--", "mysql -p"+password+" # not UTF-8: \xff"))
 	// Two mistakes whose messages quote the command: a line as the program, and as the VM.
-	follow(rig.Call[jobResult](agent, "vm_exec", `{"name":"box","argv":["mysql -p%s db"],"background":true}`, password).Job)
+	mistaken := rig.Call[jobResult](agent, "vm_exec",
+		`{"name":"box","argv":["mysql -p%s db"],"background":true}`, password)
+	follow(mistaken.Job)
 	rig.Contains(t, agent.Try("vm_exec", `{"name":"curl -u a:%s","command":"x"}`, password).Text(), password)
 
 	got := h.Sh("box", "cat /got")
@@ -38,13 +40,14 @@ func TestNoRecordKeepsACommandsPassword(t *testing.T) {
 	rig.Contains(t, jobs, "curl -u a:[redacted] x", "mysql -p[redacted] db")
 	rig.Contains(t, trail, "curl -u a:[redacted] x", `"-p[redacted]"`, `\"curl -u a:[redacted]\"`)
 	rig.Contains(t, shown, "mysql -p[redacted] db: command not found")
-	if shown += jobs + trail; strings.Contains(shown, password) {
+	shown += jobs + trail
+	if strings.Contains(shown, password) {
 		t.Errorf("the password is shown:\n%s", shown)
 	}
 
 	t.Run("nor does a bug report", func(t *testing.T) { reportHasNoSecrets(t, h.In(t)) })
 
-	// The guest's disk has it by right.
+	// Only the host's records are searched, since the guest's disk is meant to hold the password.
 	agent.Close()
 	h.Run("stop", "--force", "box")
 	for _, dir := range []string{"jobs", "audit", "logs"} {

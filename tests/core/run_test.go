@@ -20,26 +20,29 @@ type runResult struct {
 	Notices                               []string
 }
 
+func checkEightFirstRunsBootOneTemplate(t *testing.T, h *rig.Home) {
+	results := make([]rig.Result, 8)
+	var runs sync.WaitGroup
+	for i := range results {
+		runs.Go(func() { results[i] = h.Try("run", "--", "uname", "-s") })
+	}
+	runs.Wait()
+	boots := 0
+	for _, result := range results {
+		rig.Equal(t, "output beside "+result.Stderr, result.Stdout, "Linux\n")
+		boots += strings.Count(result.Stderr, "Booting default once")
+	}
+	rig.Equal(t, "boots", boots, 1)
+	h.AssertEmpty()
+}
+
 func TestRun(t *testing.T) {
 	t.Parallel()
 	h := rig.New(t)
 
-	t.Run("eight first runs boot one template", func(t *testing.T) {
-		h := h.In(t)
-		results := make([]rig.Result, 8)
-		var runs sync.WaitGroup
-		for i := range results {
-			runs.Go(func() { results[i] = h.Try("run", "--", "uname", "-s") })
-		}
-		runs.Wait()
-		boots := 0
-		for _, result := range results {
-			rig.Equal(t, "output beside "+result.Stderr, result.Stdout, "Linux\n")
-			boots += strings.Count(result.Stderr, "Booting default once")
-		}
-		rig.Equal(t, "boots", boots, 1)
-		h.AssertEmpty()
-	})
+	// This needs a home that has never run anything, and leaves the template that the rest use.
+	checkEightFirstRunsBootOneTemplate(t, h)
+
 	t.Run("exits as the command does", func(t *testing.T) {
 		h := h.In(t)
 		result := h.Try("run", "--", "echo out; echo err >&2; exit 7")
@@ -78,7 +81,8 @@ func TestRun(t *testing.T) {
 			cmd, name, _ := begin(t, h, "run", "--", "hostname; sleep 600")
 			rig.Equal(t, "state", h.Info(name).State, "running")
 			rig.Must(t, cmd.Process.Signal(signal))
-			if _ = cmd.Wait(); signal == syscall.SIGINT {
+			_ = cmd.Wait()
+			if signal == syscall.SIGINT {
 				rig.Equal(t, "status", cmd.ProcessState.ExitCode(), 130)
 			}
 			h.AssertEmpty()
@@ -158,7 +162,8 @@ func TestSpares(t *testing.T) {
 					Status struct{ State string }
 				}
 				data, _ := os.ReadFile(path) // it may have just gone
-				return json.Unmarshal(data, &record) == nil && record.Role == "spare" && record.Status.State == "running"
+				return json.Unmarshal(data, &record) == nil &&
+					record.Role == "spare" && record.Status.State == "running"
 			})
 		})
 	}
@@ -180,6 +185,7 @@ func TestSpares(t *testing.T) {
 		h.Run("run", "--", "true")
 		h.AssertEmpty()
 		h.Run("config", "set", "spares.cli", "true")
+		defer h.Run("config", "unset", "spares.cli")
 		h.Run("run", "--", "true")
 		awaitSpare(t)
 		rig.Equal(t, "start", rig.JSON[runResult](h, "run", "--", "true").Start, "spare")

@@ -39,10 +39,10 @@ func newFixture(t *testing.T) fixture {
 	h.Sh("base", "printf new > /file")
 	h.Run("suspend", "base")
 	h.Run("snapshot", "base", "new")
-	return fixture{h, t, map[string]string{}}
+	return fixture{Home: h, t: t, disks: map[string]string{}}
 }
 
-func (f fixture) in(t *testing.T) fixture { return fixture{f.In(t), t, f.disks} }
+func (f fixture) in(t *testing.T) fixture { return fixture{Home: f.In(t), t: t, disks: f.disks} }
 
 // read returns what a VM or snapshot at rest holds, after checking that all its
 // files are there by cloning it.
@@ -54,7 +54,8 @@ func (f fixture) read(source string) string {
 	for i, path := range files {
 		info, err := os.Stat(path)
 		rig.Must(f.t, err)
-		if files[i] = info.Name(); info.Name() != "vm.json" {
+		files[i] = info.Name()
+		if info.Name() != "vm.json" {
 			files[i] += strconv.FormatInt(info.Size(), 10)
 		}
 	}
@@ -102,6 +103,10 @@ func TestFrontAtEachStep(t *testing.T) {
 	archive := f.t.TempDir() + "/empty.tar"
 	rig.Must(t, exec.CommandContext(t.Context(), "tar", "-cf", archive, "-C", t.TempDir(), ".").Run())
 
+	addSnapshot := func(f fixture) { f.Run("snapshot", "base", "made") }
+	addClone := func(f fixture) { f.Run("clone", "base", "made") }
+
+	// Each check also undoes whatever the call did, so every case finds the same VMs and snapshots.
 	for _, c := range []struct {
 		args    string
 		prepare func(f fixture)
@@ -126,7 +131,7 @@ func TestFrontAtEachStep(t *testing.T) {
 			}
 			f.holds("base", "new")
 		}},
-		{args: "snapshots rm base made", prepare: func(f fixture) { f.Run("snapshot", "base", "made") }, check: func(f fixture) {
+		{args: "snapshots rm base made", prepare: addSnapshot, check: func(f fixture) {
 			if !strings.Contains(f.Run("snapshots", "ls", "base"), "made") {
 				trash := rig.JSON[struct{ Items []struct{ ID string } }](f.Home, "ls", "--deleted").Items
 				f.Run("recover", trash[len(trash)-1].ID)
@@ -141,14 +146,14 @@ func TestFrontAtEachStep(t *testing.T) {
 				f.Run("image", "rm", "imported")
 			}
 		}},
-		{args: "rm made", prepare: func(f fixture) { f.Run("clone", "base", "made") }, check: func(f fixture) {
+		{args: "rm made", prepare: addClone, check: func(f fixture) {
 			if f.Try("info", "made").Code != 0 {
 				f.Run("recover", "made")
 			}
 			f.holds("made", "new")
 			f.Run("rm", "--purge", "made")
 		}},
-		{args: "rm --purge made", prepare: func(f fixture) { f.Run("clone", "base", "made") }, check: func(f fixture) { f.wholeOrAbsent("made", "new") }},
+		{args: "rm --purge made", prepare: addClone, check: func(f fixture) { f.wholeOrAbsent("made", "new") }},
 	} {
 		for _, fault := range []fault{kill, diskFull} {
 			t.Run(fmt.Sprintf("%.12s, %s", c.args, fault), func(t *testing.T) {
@@ -159,7 +164,8 @@ func TestFrontAtEachStep(t *testing.T) {
 						c.prepare(f)
 					}
 					var stderr string
-					if struck, stderr = interrupt(t, f.Command(strings.Fields(c.args)...), fault, step); fault == diskFull && stderr != "" {
+					struck, stderr = interrupt(t, f.Command(strings.Fields(c.args)...), fault, step)
+					if fault == diskFull && stderr != "" {
 						rig.Contains(t, stderr, "[no_space]")
 					}
 					c.check(f)
@@ -192,7 +198,8 @@ func TestSupervisorAtEachStep(t *testing.T) {
 					f.Run("clone", "base@new", "live", "--start")
 					f.Sh("live", "printf synced > /file; sync")
 					var result rig.Result
-					struck = interruptRunning(t, f.Info("live").SupervisorPID, fault, step, func() { result = f.Try(strings.Fields(args)...) })
+					call := func() { result = f.Try(strings.Fields(args)...) }
+					struck = interruptRunning(t, f.Info("live").SupervisorPID, fault, step, call)
 					f.checkLive(fault, result)
 				}
 				if step == first+stride {
@@ -206,12 +213,15 @@ func TestSupervisorAtEachStep(t *testing.T) {
 
 func (f fixture) checkLive(fault fault, result rig.Result) {
 	f.t.Helper()
-	if state := f.Info("live").State; fault == diskFull && result.Code != 0 {
+	state := f.Info("live").State
+	if fault == diskFull && result.Code != 0 {
 		rig.Contains(f.t, result.Stderr, "[no_space]")
 		rig.Equal(f.t, "state after a failed save", state, "running")
 	}
 	// A start may meet a supervisor that is only just noticing its loss.
-	rig.Eventually(f.t, "it starts", func() bool { return f.Try("start", "live").Code == 0 && f.Try("exec", "live", "--", "true").Code == 0 })
+	rig.Eventually(f.t, "it starts", func() bool {
+		return f.Try("start", "live").Code == 0 && f.Try("exec", "live", "--", "true").Code == 0
+	})
 	rig.Equal(f.t, "synced data", f.Sh("live", "cat /file"), "synced")
 	if strings.Contains(f.Run("snapshots", "ls", "live"), "made") {
 		f.holds("live@made", "synced")
@@ -227,7 +237,8 @@ func TestReallyFullDisk(t *testing.T) {
 	t.Parallel()
 	h := rig.New(t)
 	keeper := exec.CommandContext(t.Context(), "unshare", "-Urm", "sh", "-ec",
-		`cp "$1/config.toml" "$1.toml"; mount -t tmpfs -o size=800m,mode=700 tmpfs "$1"; cp "$1.toml" "$1/config.toml"; echo; exec sleep 3600`, "sh", h.Dir)
+		`cp "$1/config.toml" "$1.toml"; mount -t tmpfs -o size=800m,mode=700 tmpfs "$1";
+		cp "$1.toml" "$1/config.toml"; echo; exec sleep 3600`, "sh", h.Dir)
 	mounted, err := keeper.StdoutPipe()
 	rig.Must(t, err)
 	rig.Must(t, keeper.Start())

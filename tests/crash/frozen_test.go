@@ -89,7 +89,9 @@ func TestFrozenSupervisor(t *testing.T) {
 func TestFrozenHypervisor(t *testing.T) {
 	f := newFrozenFixture(t)
 	thaw := f.freeze("qemu")
-	calls := []string{"exec box -- true", "screenshot box -o " + f.Path("shot.png"), "pause box", "snapshot box", "stop box"}
+	calls := []string{
+		"exec box -- true", "screenshot box -o " + f.Path("shot.png"), "pause box", "snapshot box", "stop box",
+	}
 	f.allFail(calls, "[timeout]", "hypervisor of box does not answer", "mirage stop --force box")
 	rig.Contains(t, f.Try("doctor").Stdout, "mirage stop --force box")
 
@@ -110,7 +112,9 @@ func TestFrozenHypervisor(t *testing.T) {
 func TestFrozenAgent(t *testing.T) {
 	f := newFrozenFixture(t)
 	f.Sh("box", "(sleep 0.5; kill -STOP $PPID; echo frozen >/dev/console) >/dev/null 2>&1 &")
-	rig.Eventually(t, "the agent is frozen", func() bool { return strings.Contains(f.Run("logs", "box", "--source", "console"), "frozen") })
+	rig.Eventually(t, "the agent is frozen", func() bool {
+		return strings.Contains(f.Run("logs", "box", "--source", "console"), "frozen")
+	})
 	f.allFail([]string{"exec box -- true", "file read box /file"}, "[agent_unreachable]", "mirage restart --force box")
 	rig.Contains(t, f.Try("doctor").Stdout, "box has not answered")
 

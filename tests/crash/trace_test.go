@@ -87,14 +87,18 @@ func (tr *tracer) atCall(thread int) {
 	}
 	errno := func(e syscall.Errno) uint64 { return -uint64(e) }
 	if thread == tr.failing {
-		regs.Rax, tr.failing = errno(unix.ENOSPC), 0
+		regs.Rax = errno(unix.ENOSPC)
+		tr.failing = 0
 		_ = unix.PtraceSetRegs(thread, &regs)
 		return
 	}
-	if entering := regs.Rax == errno(unix.ENOSYS); !entering || !isStep(regs.Orig_rax) || tr.leaving.Load() {
+	// The kernel puts ENOSYS in this register as a call begins.
+	entering := regs.Rax == errno(unix.ENOSYS)
+	if !entering || !isStep(regs.Orig_rax) || tr.leaving.Load() {
 		return
 	}
-	if tr.left--; tr.left != 0 {
+	tr.left--
+	if tr.left != 0 {
 		return
 	}
 	switch tr.fault {
@@ -109,7 +113,8 @@ func (tr *tracer) atCall(thread int) {
 			}
 		}
 	case diskFull:
-		regs.Orig_rax, tr.failing = ^uint64(0), thread // no such call, so the kernel skips it
+		regs.Orig_rax = ^uint64(0) // no such call, so the kernel skips it
+		tr.failing = thread
 		_ = unix.PtraceSetRegs(thread, &regs)
 	}
 }
@@ -136,35 +141,41 @@ func interrupt(t *testing.T, cmd *exec.Cmd, fault fault, step int) (struck bool,
 	var exit unix.WaitStatus
 	<-onOwnThread(func() {
 		tr.pid, err = syscall.ForkExec(cmd.Path, cmd.Args, &syscall.ProcAttr{
-			Env: cmd.Env, Files: []uintptr{log.Fd(), log.Fd(), log.Fd()}, Sys: &syscall.SysProcAttr{Ptrace: true},
+			Env:   cmd.Env,
+			Files: []uintptr{log.Fd(), log.Fd(), log.Fd()},
+			Sys:   &syscall.SysProcAttr{Ptrace: true},
 		})
-		if err == nil {
-			_, err = unix.Wait4(tr.pid, nil, 0, nil)
+		if err != nil {
+			return
 		}
-		if err == nil {
-			err = errors.Join(unix.PtraceSetOptions(tr.pid, traceOptions), unix.PtraceSyscall(tr.pid, 0))
-			exit = tr.follow()
+		_, err = unix.Wait4(tr.pid, nil, 0, nil) // it stops as its program begins
+		if err != nil {
+			return
 		}
+		err = errors.Join(unix.PtraceSetOptions(tr.pid, traceOptions), unix.PtraceSyscall(tr.pid, 0))
+		exit = tr.follow()
 	})
 	rig.Must(t, err)
 	if exit.ExitStatus() != 0 {
 		output, err := os.ReadFile(log.Name())
 		rig.Must(t, err)
-		if stderr = string(output); tr.left > 0 {
+		stderr = string(output)
+		if tr.left > 0 {
 			t.Fatalf("%q failed by itself: %s", cmd.Args, stderr)
 		}
 	}
 	return tr.left <= 0, stderr
 }
 
-// interruptRunning is interrupt for a process that runs already, while act does.
+// interruptRunning is interrupt for a process that is already running. It is traced while act runs.
 func interruptRunning(t *testing.T, pid int, fault fault, step int, act func()) (struck bool) {
 	t.Helper()
 	tr := &tracer{t: t, pid: pid, fault: fault, left: step}
 	attached := make(chan error)
 	done := onOwnThread(func() {
 		err := attach(t, pid)
-		if attached <- err; err == nil {
+		attached <- err
+		if err == nil {
 			tr.follow()
 		}
 	})
@@ -182,7 +193,8 @@ func attach(t *testing.T, pid int) error {
 		seized = false
 		for _, dir := range rig.Glob(t, fmt.Sprintf("/proc/%d/task/*", pid)) {
 			thread, _ := strconv.Atoi(filepath.Base(dir))
-			if _, _, errno := unix.Syscall6(unix.SYS_PTRACE, unix.PTRACE_SEIZE, uintptr(thread), 0, traceOptions, 0, 0); errno == 0 {
+			_, _, errno := unix.Syscall6(unix.SYS_PTRACE, unix.PTRACE_SEIZE, uintptr(thread), 0, traceOptions, 0, 0)
+			if errno == 0 {
 				seized = true
 				if err := unix.PtraceInterrupt(thread); err != nil {
 					return err

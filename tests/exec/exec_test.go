@@ -19,6 +19,7 @@ import (
 )
 
 // box is the VM that the cases share. It is small, so that filling it is quick.
+// Each case has files and command lines of its own in it, and leaves it running.
 const box = "box"
 
 func TestExec(t *testing.T) {
@@ -31,7 +32,7 @@ func TestExec(t *testing.T) {
 		{"argv arrives unchanged", argvArrivesUnchanged},
 		{"input ends", inputEnds},
 		{"exit statuses", exitStatuses},
-		{"user, folder and environment", setting},
+		{"user, folder and environment", userFolderAndEnvironment},
 		{"bytes stay exact", bytesStayExact},
 		{"a slow reader holds the command back", slowReader},
 		{"a closed pipe ends the command", closedPipe},
@@ -92,10 +93,10 @@ func residentMiB(t *testing.T, pid int) (peak int) {
 	return peak >> 10
 }
 
-func assertBounded(t *testing.T, h *rig.Home, front *exec.Cmd) {
+func assertBounded(t *testing.T, h *rig.Home, vm string, front *exec.Cmd) {
 	t.Helper()
 	const limitMiB = 60
-	for name, pid := range map[string]int{"mirage": front.Process.Pid, "the supervisor": h.Info(box).SupervisorPID} {
+	for name, pid := range map[string]int{"mirage": front.Process.Pid, "the supervisor": h.Info(vm).SupervisorPID} {
 		if peak := residentMiB(t, pid); peak > limitMiB {
 			t.Errorf("%s has held %d MiB", name, peak)
 		}
@@ -127,8 +128,10 @@ func inputEnds(t *testing.T, h *rig.Home) {
 	} {
 		rig.Equal(t, "result", h.Pipe(c.stdin, "exec", box, "-i", "--", "wc", "-c"), rig.Result{Stdout: c.want})
 	}
-	rig.Equal(t, "without -i", h.Pipe(strings.NewReader("unread"), "exec", box, "--", "wc", "-c"), rig.Result{Stdout: "0\n"})
-	rig.Equal(t, "endless input", h.Pipe(open("/dev/zero"), "exec", box, "-i", "--", "head -c 5 | wc -c"), rig.Result{Stdout: "5\n"})
+	rig.Equal(t, "without -i", h.Pipe(strings.NewReader("unread"), "exec", box, "--", "wc", "-c"),
+		rig.Result{Stdout: "0\n"})
+	rig.Equal(t, "endless input", h.Pipe(open("/dev/zero"), "exec", box, "-i", "--", "head -c 5 | wc -c"),
+		rig.Result{Stdout: "5\n"})
 }
 
 func write(t *testing.T, content string) string {
@@ -139,7 +142,8 @@ func write(t *testing.T, content string) string {
 }
 
 func exitStatuses(t *testing.T, h *rig.Home) {
-	rig.Equal(t, "streams", h.Try("exec", box, "--", "echo out; echo err >&2; exit 7"), rig.Result{Stdout: "out\n", Stderr: "err\n", Code: 7})
+	rig.Equal(t, "streams", h.Try("exec", box, "--", "echo out; echo err >&2; exit 7"),
+		rig.Result{Stdout: "out\n", Stderr: "err\n", Code: 7})
 	for _, c := range []struct {
 		args []string
 		code int
@@ -159,12 +163,14 @@ func exitStatuses(t *testing.T, h *rig.Home) {
 	}
 }
 
-func setting(t *testing.T, h *rig.Home) {
+func userFolderAndEnvironment(t *testing.T, h *rig.Home) {
 	h.Sh(box, "echo app:x:1500:1500::/home/app:/bin/sh >>/etc/passwd; echo extra:x:1600:app >>/etc/group")
 	file := write(t, "\ufeff# saved on Windows\r\nexport A=\"from file\" \r\nB=file\r\n")
-	got := h.Run("exec", box, "-e", "B=flag", "--env-file", file, "-u", "app", "-w", "/tmp", "--", `echo $(id -u) $(id -G) $HOME $PWD "$A" $B >/dev/stdout`)
+	got := h.Run("exec", box, "-e", "B=flag", "--env-file", file, "-u", "app", "-w", "/tmp",
+		"--", `echo $(id -u) $(id -G) $HOME $PWD "$A" $B >/dev/stdout`)
 	rig.Equal(t, "output", got, "1500 1500 1600 /home/app /tmp from file flag\n")
-	rig.Equal(t, "what the agent keeps to itself", h.Sh(box, "cat /proc/self/oom_score_adj /proc/self/timerslack_ns; ls /proc/self/fd | wc -l"), "0\n50000\n4")
+	inherited := h.Sh(box, "cat /proc/self/oom_score_adj /proc/self/timerslack_ns; ls /proc/self/fd | wc -l")
+	rig.Equal(t, "the OOM score, timer slack and descriptors of a command", inherited, "0\n50000\n4")
 }
 
 func bytesStayExact(t *testing.T, h *rig.Home) {
@@ -184,8 +190,11 @@ func bytesStayExact(t *testing.T, h *rig.Home) {
 	if string(binary.Exact) != "\xff" || !binary.Binary {
 		t.Errorf("over MCP, the byte 0xFF gave %+v", binary)
 	}
-	rig.Equal(t, "tty over MCP", rig.Call[result](server, "vm_exec", `{"name":%q,"command":"stty size; echo $TERM $PAGER","tty":true}`, box).Stdout, "24 80\r\ndumb cat\r\n")
-	rig.Equal(t, "a TERM of the caller's", rig.Call[result](server, "vm_exec", `{"name":%q,"command":"echo $TERM","tty":true,"env":["TERM=vt100"]}`, box).Stdout, "vt100\r\n")
+	onTTY := rig.Call[result](server, "vm_exec", `{"name":%q,"command":"stty size; echo $TERM $PAGER","tty":true}`, box)
+	rig.Equal(t, "tty over MCP", onTTY.Stdout, "24 80\r\ndumb cat\r\n")
+	onTTY = rig.Call[result](server, "vm_exec",
+		`{"name":%q,"command":"echo $TERM","tty":true,"env":["TERM=vt100"]}`, box)
+	rig.Equal(t, "a TERM of the caller's", onTTY.Stdout, "vt100\r\n")
 }
 
 func slowReader(t *testing.T, h *rig.Home) {
@@ -199,7 +208,7 @@ func slowReader(t *testing.T, h *rig.Home) {
 	time.Sleep(2 * time.Second)
 	_, err = io.CopyN(got, output, size-1<<20)
 	rig.Must(t, err)
-	assertBounded(t, h, cmd)
+	assertBounded(t, h, box, cmd)
 	_, err = io.Copy(got, output)
 	rig.Must(t, err)
 	rig.Equal(t, "status", status(cmd), 0)
@@ -222,7 +231,8 @@ func childOutlivesCommand(t *testing.T, h *rig.Home) {
 }
 
 func timeOutKillsTree(t *testing.T, h *rig.Home) {
-	result := h.Try("exec", box, "--timeout", "3s", "--", `trap '' TERM; echo so far; sleep 601 & (setsid sleep 601 &); sleep 601`)
+	result := h.Try("exec", box, "--timeout", "3s", "--",
+		`trap '' TERM; echo so far; sleep 601 & (setsid sleep 601 &); sleep 601`)
 	rig.Equal(t, "status", result.Code, 124)
 	rig.Equal(t, "output", result.Stdout, "so far\n")
 	awaitGone(t, h, "sleep 601")
@@ -233,7 +243,8 @@ func signalsReachCommand(t *testing.T, h *rig.Home) {
 	rig.Must(t, cmd.Process.Signal(syscall.SIGTERM))
 	rig.Equal(t, "status that the command chose", status(cmd), 42)
 
-	cmd, output, _ := begin(t, h, "exec", box, "--", `trap 'echo no' INT; echo ready; while :; do sleep 1; done # stubborn`)
+	cmd, output, _ := begin(t, h, "exec", box, "--",
+		`trap 'echo no' INT; echo ready; while :; do sleep 1; done # stubborn`)
 	rig.Must(t, cmd.Process.Signal(syscall.SIGINT))
 	line, _ := output.ReadString('\n')
 	rig.Equal(t, "answer to the first interrupt", line, "no\n")
@@ -247,7 +258,8 @@ func aliases(t *testing.T, h *rig.Home) {
 	h.Run("alias", "set", "show", box, "--", `cat; printf '[%s]'`)
 	use := func(name string, args ...string) string {
 		cmd := exec.CommandContext(t.Context(), h.Path("bin", name), args...)
-		cmd.Env, cmd.Stdin = h.Environ(), strings.NewReader("input")
+		cmd.Env = h.Environ()
+		cmd.Stdin = strings.NewReader("input")
 		output, err := cmd.Output()
 		rig.Must(t, err)
 		return string(output)

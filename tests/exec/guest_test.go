@@ -7,6 +7,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strings"
 	"syscall"
 	"testing"
@@ -25,7 +26,8 @@ func guestFacts(t *testing.T, h *rig.Home) {
 		}
 	}](h, "info", box).Guest
 	rig.Equal(t, "names", facts.Hostname+" "+facts.Kernel, h.Sh(box, "uname -nr"))
-	if len(facts.Load) != 3 || facts.Uptime == 0 || facts.Memory < 128<<20 || facts.Memory > 256<<20 || facts.DiskFree == 0 {
+	memoryFits := facts.Memory >= 128<<20 && facts.Memory <= 256<<20
+	if len(facts.Load) != 3 || facts.Uptime == 0 || !memoryFits || facts.DiskFree == 0 {
 		t.Errorf("got %+v", facts)
 	}
 	rig.Contains(t, h.Run("info", box), "BusyBox", "Guest memory")
@@ -38,7 +40,8 @@ func modulesLoad(t *testing.T, h *rig.Home) {
 
 func snapshotMidStream(t *testing.T, h *rig.Home) {
 	const lines = 20000
-	script := fmt.Sprintf("echo ready; i=0; until [ -e /go ]; do echo $((i += 1)); sleep 0.05; done; seq $((i + 1)) %d; touch /done", lines)
+	script := fmt.Sprintf("echo ready; i=0; until [ -e /go ]; do echo $((i += 1)); sleep 0.05; done; "+
+		"seq $((i + 1)) %d; touch /done", lines)
 	cmd, output, _ := begin(t, h, "exec", box, "--", script)
 	h.Run("clone", box, "fork", "--start")
 	defer h.Run("rm", "--force", "--purge", "fork")
@@ -51,13 +54,15 @@ func snapshotMidStream(t *testing.T, h *rig.Home) {
 	rig.Must(t, err)
 	rig.Equal(t, "the source's output is whole", string(got) == want.String(), true)
 	rig.Equal(t, "status", status(cmd), 0)
-	rig.Equal(t, "the command carries on in the fork", h.Sh("fork", "touch /go; until [ -e /done ]; do sleep 0.1; done; hostname"), "fork")
+	finishedIn := h.Sh("fork", "touch /go; until [ -e /done ]; do sleep 0.1; done; hostname")
+	rig.Equal(t, "the command carries on in the fork", finishedIn, "fork")
 }
 
 func endlessForks(t *testing.T, h *rig.Home) {
 	agent := h.Sh(box, "echo $PPID")
 	// The watching shell must not fork meanwhile: a refused fork would end it.
-	cmd, _, _ := begin(t, h, "exec", box, "--", `exec 2>/dev/null; events=/sys/fs/cgroup$(cut -d: -f3 /proc/self/cgroup)/pids.events
+	cmd, _, _ := begin(t, h, "exec", box, "--", `exec 2>/dev/null;
+		events=/sys/fs/cgroup$(cut -d: -f3 /proc/self/cgroup)/pids.events
 		(bomb() { bomb | bomb & sleep 600; }; bomb) &
 		until read -r _ refused <"$events"; [ "$refused" != 0 ]; do :; done; echo full; wait`)
 	rig.Equal(t, "the agent during it", h.Sh(box, "echo $PPID"), agent)
@@ -67,7 +72,8 @@ func endlessForks(t *testing.T, h *rig.Home) {
 }
 
 func agentReturns(t *testing.T, h *rig.Home) {
-	rig.Contains(t, h.Refused("agent_unreachable", "exec", box, "--", "echo ran >>/runs; kill -9 $PPID; sleep 600"), "lost")
+	refusal := h.Refused("agent_unreachable", "exec", box, "--", "echo ran >>/runs; kill -9 $PPID; sleep 600")
+	rig.Contains(t, refusal, "lost")
 	rig.Equal(t, "times that it ran", h.Sh(box, "cat /runs"), "ran")
 }
 
@@ -77,16 +83,12 @@ func orderlyStop(t *testing.T, h *rig.Home) {
 	h.Run("stop", box)
 	h.Run("start", box)
 	rig.Equal(t, "what was written", h.Sh(box, "cat /data /farewell"), "unsynced\nlast words")
-	rig.Equal(t, "complaints about the root", h.Sh(box, "dmesg | grep -iE 'EXT4-fs.*(recovery|error|orphan)'; true"), "")
+	complaints := h.Sh(box, "dmesg | grep -iE 'EXT4-fs.*(recovery|error|orphan)'; true")
+	rig.Equal(t, "complaints about the root", complaints, "")
 }
 
-// impostor is the last case, since the real agent does not come back from it.
-func impostor(t *testing.T, h *rig.Home) {
-	// It takes over the serial ports, and under KVM the agent may be on vsock.
-	if h.Info(box).Transport != "serial" {
-		h.Configure(`transport = "serial"`)
-		h.Run("restart", box)
-	}
+// buildImpostor returns a program that takes the agent's place and misbehaves.
+func buildImpostor(t *testing.T) []byte {
 	path := filepath.Join(t.TempDir(), "impostor")
 	build := exec.CommandContext(t.Context(), "go", "build", "-ldflags=-s -w", "-o", path, "./impostor")
 	build.Env = append(os.Environ(), "GOOS=linux", "CGO_ENABLED=0")
@@ -95,21 +97,40 @@ func impostor(t *testing.T, h *rig.Home) {
 	}
 	program, err := os.ReadFile(path)
 	rig.Must(t, err)
-	h.Pipe(bytes.NewReader(program), "exec", box, "-i", "--", "cat >/impostor; chmod +x /impostor; exec /impostor")
+	return program
+}
 
-	h.Refused("limit_exceeded", "exec", box, "--", "oversized")
-	h.Refused("corrupt", "exec", box, "--", "malformed")
-	if said := h.Refused("internal", "exec", box, "--", "escapes"); strings.Contains(said, "\x1b") {
+// impostor works in a fork, since the real agent does not come back from it.
+func impostor(t *testing.T, h *rig.Home) {
+	const victim = "victim"
+	others := h.Processes()
+	h.Run("clone", box, victim, "--start")
+	// It takes over the serial ports, and under KVM the agent may be on vsock.
+	if h.Info(victim).Transport != "serial" {
+		h.Configure(`transport = "serial"`)
+		defer h.Configure("")
+		h.Run("restart", victim)
+	}
+	const install = "cat >/impostor; chmod +x /impostor; exec /impostor"
+	h.Pipe(bytes.NewReader(buildImpostor(t)), "exec", victim, "-i", "--", install)
+
+	h.Refused("limit_exceeded", "exec", victim, "--", "oversized")
+	h.Refused("corrupt", "exec", victim, "--", "malformed")
+	if said := h.Refused("internal", "exec", victim, "--", "escapes"); strings.Contains(said, "\x1b") {
 		t.Errorf("the guest's escapes reached the terminal: %q", said)
 	}
-	cmd, output, _ := begin(t, h, "exec", box, "--", "endless")
-	_, err = io.CopyN(io.Discard, output, 80<<20)
+	cmd, output, _ := begin(t, h, "exec", victim, "--", "endless")
+	_, err := io.CopyN(io.Discard, output, 80<<20)
 	rig.Must(t, err)
-	assertBounded(t, h, cmd)
+	assertBounded(t, h, victim, cmd)
 	rig.Must(t, cmd.Process.Signal(syscall.SIGKILL))
 	status(cmd)
 
-	rig.Equal(t, "a guest that ignores its time-out", h.Try("exec", box, "--timeout", "0.1", "--", "silent").Code, 124)
-	h.Run("rm", "--force", "--purge", box)
-	h.AwaitQuiet()
+	silent := h.Try("exec", victim, "--timeout", "0.1", "--", "silent")
+	rig.Equal(t, "a guest that ignores its time-out", silent.Code, 124)
+	h.Run("rm", "--force", "--purge", victim)
+	isNew := func(p rig.Process) bool { return !slices.Contains(others, p) }
+	rig.Eventually(t, "no process of the fork is left", func() bool {
+		return !slices.ContainsFunc(h.Processes(), isNew)
+	})
 }

@@ -35,7 +35,9 @@ func openConsole(t *testing.T, cmd *exec.Cmd) *console {
 	if cmd.Stdout == nil {
 		cmd.Stdout = tty
 	}
-	cmd.Stdin, cmd.Stderr, cmd.SysProcAttr = tty, tty, &syscall.SysProcAttr{Setsid: true, Setctty: true}
+	cmd.Stdin = tty
+	cmd.Stderr = tty
+	cmd.SysProcAttr = &syscall.SysProcAttr{Setsid: true, Setctty: true}
 	rig.Must(t, cmd.Start())
 	return c
 }
@@ -75,14 +77,16 @@ func (c *console) expectExit(want int) {
 }
 
 func terminal(t *testing.T, h *rig.Home) {
-	c := openConsole(t, h.Command("exec", box, "-it", "--", `trap 'stty size' WINCH; stty size; while :; do sleep 0.1; done # on a tty`))
+	c := openConsole(t, h.Command("exec", box, "-it", "--",
+		`trap 'stty size' WINCH; stty size; while :; do sleep 0.1; done # on a tty`))
 	c.expect("30 100\r\n")
 	c.resize(50, 132)
 	c.expect("50 132\r\n")
 	c.press("\x03")
 	c.expectExit(130)
 
-	c = openConsole(t, h.Command("exec", box, "-it", "--", `stty raw -echo; echo ready; head -c 3 | od -An -tx1; sleep 602`))
+	c = openConsole(t, h.Command("exec", box, "-it", "--",
+		`stty raw -echo; echo ready; head -c 3 | od -An -tx1; sleep 602`))
 	c.expect("ready")
 	c.press("\x03\x1a\r")
 	c.expect("03 1a 0d")
@@ -107,7 +111,8 @@ func terminal(t *testing.T, h *rig.Home) {
 	h.Sh(box, `printf '#!/no/such\n' >/tmp/orphan; chmod +x /tmp/orphan`)
 	rig.Equal(t, "a program that cannot start", h.Try("exec", box, "-t", "--", "/tmp/orphan", "arg").Code, 127)
 	rig.Equal(t, "zombies", strings.Count(h.Sh(box, "ps -o stat,comm | grep mirage; true"), "Z"), 0)
-	rig.Equal(t, "its user and folder", h.Run("exec", box, "-t", "-u", "7:8", "-w", "/tmp", "--", "echo $(id -u) $(id -g) $PWD"), "7 8 /tmp\r\n")
+	identity := h.Run("exec", box, "-t", "-u", "7:8", "-w", "/tmp", "--", "echo $(id -u) $(id -g) $PWD")
+	rig.Equal(t, "its user and folder", identity, "7 8 /tmp\r\n")
 }
 
 func childrenOutliveTheirTerminalCommand(t *testing.T, h *rig.Home) {
@@ -146,5 +151,6 @@ func shell(t *testing.T, h *rig.Home) {
 	c.press("exit 5\r")
 	c.expectExit(5)
 
-	rig.Equal(t, "a script", h.Pipe(strings.NewReader("echo scripted\nexit 3\n"), "shell", box), rig.Result{Stdout: "scripted\n", Code: 3})
+	scripted := h.Pipe(strings.NewReader("echo scripted\nexit 3\n"), "shell", box)
+	rig.Equal(t, "a script", scripted, rig.Result{Stdout: "scripted\n", Code: 3})
 }

@@ -48,7 +48,7 @@ func testSizes(t *testing.T, h *rig.Home) {
 
 func testCancelledCopies(t *testing.T, h *rig.Home) {
 	from, to := folder(t), folder(t, "f", "old")
-	// Holes would arrive at once.
+	// The zeros are written out: a sparse file would be copied before the test could cancel.
 	rig.Must(t, os.WriteFile(from+"/huge", make([]byte, 400<<20), 0o644))
 	h.Sh("box", "mkdir /cut && echo old > /cut/f && dd if=/dev/zero of=/huge bs=1M count=200")
 	defer h.Sh("box", "rm /huge")
@@ -64,7 +64,9 @@ func testCancelledCopies(t *testing.T, h *rig.Home) {
 
 	out := h.Command("cp", "box:/huge", to+"/f")
 	rig.Must(t, out.Start())
-	rig.Eventually(t, "the copy out has begun", func() bool { return len(rig.Glob(t, h.Path("tmp/*/*.mirage-partial"))) > 0 })
+	rig.Eventually(t, "the copy out has begun", func() bool {
+		return len(rig.Glob(t, h.Path("tmp/*/*.mirage-partial"))) > 0
+	})
 	rig.Must(t, out.Process.Signal(os.Interrupt))
 	_ = out.Wait()
 	rig.Equal(t, "the host's folder", names(t, to)+" "+read(t, to+"/f"), "f old")
@@ -75,11 +77,12 @@ func testCancelledCopies(t *testing.T, h *rig.Home) {
 func describe(t *testing.T, top string) string {
 	var all strings.Builder
 	rig.Must(t, filepath.Walk(top, func(path string, info fs.FileInfo, err error) error {
-		if err == nil {
-			target, _ := os.Readlink(path)
-			fmt.Fprintln(&all, strings.TrimPrefix(path, top), info.Mode(), info.ModTime().UnixNano(), target)
+		if err != nil {
+			return err
 		}
-		return err
+		target, _ := os.Readlink(path) // empty unless it is a link
+		fmt.Fprintln(&all, strings.TrimPrefix(path, top), info.Mode(), info.ModTime().UnixNano(), target)
+		return nil
 	}))
 	return all.String()
 }
@@ -119,7 +122,8 @@ func testTrees(t *testing.T, h *rig.Home) {
 
 func testWhatComesOut(t *testing.T, h *rig.Home) {
 	dir := folder(t)
-	h.Sh("box", "mkdir /out && cd /out && touch tool && chmod 6755 tool && mknod null c 1 3 && ln -s /etc/passwd absolute && ln -s ../x up && ln -s tool inside")
+	h.Sh("box", "mkdir /out && cd /out && touch tool && chmod 6755 tool && mknod null c 1 3 && "+
+		"ln -s /etc/passwd absolute && ln -s ../x up && ln -s tool inside")
 	result := rig.JSON[copied](h, "cp", "box:/out/.", dir)
 	rig.Equal(t, "what was skipped", fmt.Sprint(result.Skipped), "[{absolute} {up} {null}]")
 	rig.Equal(t, "what arrived", names(t, dir), "inside tool")
@@ -130,7 +134,8 @@ func testWhatComesOut(t *testing.T, h *rig.Home) {
 
 func testRunCopies(t *testing.T, h *rig.Home) {
 	dir := folder(t, "src/in", "input", "src/skip", "")
-	result := h.Try("run", "--copy-in", dir+"/src:/src", "--exclude", "skip", "--copy-out", "/src:"+dir+"/result", "--", "cp /src/in /src/out; exit 3")
+	result := h.Try("run", "--copy-in", dir+"/src:/src", "--exclude", "skip", "--copy-out", "/src:"+dir+"/result",
+		"--", "cp /src/in /src/out; exit 3")
 	rig.Equal(t, "the status", result.Code, 3)
 	rig.Equal(t, "what a failed command left", names(t, dir+"/result"), "in out")
 
@@ -141,6 +146,7 @@ func testRunCopies(t *testing.T, h *rig.Home) {
 	rig.Equal(t, "a failed copy in", fmt.Sprint(result.Code, " ", result.Stdout), "125 ")
 	h.Refused("invalid_argument", "run", "--copy-in", dir, "--", "true")
 
-	rig.Call[struct{}](h.MCP(dir), "vm_run", `{"command":"tr a-z A-Z < /in > /out","copy_in":["src/in:/in"],"copy_out":["/out:loud"]}`)
+	rig.Call[struct{}](h.MCP(dir), "vm_run",
+		`{"command":"tr a-z A-Z < /in > /out","copy_in":["src/in:/in"],"copy_out":["/out:loud"]}`)
 	rig.Equal(t, "through vm_run", read(t, dir+"/loud"), "INPUT")
 }

@@ -51,13 +51,24 @@ func names(t *testing.T, dir string) string {
 }
 
 // TestGuest shares one VM among the tests that need nothing special of it.
+// They run in a random order, and each has paths of its own in the guest.
 func TestGuest(t *testing.T) {
 	h := rig.New(t)
 	h.Run("create", "box", "--start")
 	for name, test := range map[string]func(*testing.T, *rig.Home){
-		"file commands": testFileCommands, "file tools": testFileTools, "pictures": testPictures, "host paths": testHostPaths,
-		"sizes": testSizes, "cancelled copies": testCancelledCopies, "trees": testTrees, "what comes out": testWhatComesOut, "run": testRunCopies,
-		"encodings": testEncodings, "kernel files": testKernelFiles, "selections": testSelections, "odd names": testOddNames,
+		"file commands":       testFileCommands,
+		"file tools":          testFileTools,
+		"pictures":            testPictures,
+		"host paths":          testHostPaths,
+		"sizes":               testSizes,
+		"cancelled copies":    testCancelledCopies,
+		"trees":               testTrees,
+		"what comes out":      testWhatComesOut,
+		"run":                 testRunCopies,
+		"encodings":           testEncodings,
+		"kernel files":        testKernelFiles,
+		"selections":          testSelections,
+		"odd names":           testOddNames,
 		"what a change keeps": testWhatAChangeKeeps,
 	} {
 		t.Run(name, func(t *testing.T) { test(t, h.In(t)) })
@@ -66,7 +77,8 @@ func TestGuest(t *testing.T) {
 
 func testFileCommands(t *testing.T, h *rig.Home) {
 	content := strings.Repeat("filler\r\n", 400_000) + "\xffneedle\r\nend\r\n"
-	rig.Equal(t, "write", h.Pipe(strings.NewReader(content), "file", "write", "box", "/cli/a/f", "--mode", "750"), rig.Result{})
+	written := h.Pipe(strings.NewReader(content), "file", "write", "box", "/cli/a/f", "--mode", "750")
+	rig.Equal(t, "write", written, rig.Result{})
 	rig.Equal(t, "the file is whole", h.Run("file", "read", "box", "/cli/a/f") == content, true)
 	rig.Equal(t, "a line", h.Run("file", "read", "box", "/cli/a/f", "--line", "400001", "-n", "1"), "\xffneedle\r\n")
 	rig.Contains(t, h.Run("file", "edit", "box", "/cli/a/f", "needle\nend", "one\ntwo"), ":400001: 1 replacement")
@@ -93,17 +105,28 @@ func testFileTools(t *testing.T, h *rig.Home) {
 	text := strings.Repeat("é<ü>\n", 3000) + strings.Repeat("€", 8000)
 	rig.Call[struct{}](s, "file_write", `{"name":"box","path":"/mcp/text","content":%q}`, text)
 	var joined string
-	for page := (piece{Truncated: true}); page.Truncated; joined += page.Content {
+	page := piece{Truncated: true}
+	for page.Truncated {
 		page = rig.Call[piece](s, "file_read", `{"name":"box","path":"/mcp/text","offset":%d}`, page.NextOffset)
 		rig.Equal(t, "a page of text within its budget", page.Encoding == "text" && len(page.Content) <= 10_000, true)
+		joined += page.Content
 	}
 	rig.Equal(t, "the pages add up", joined == text, true)
-	rig.Equal(t, "lines", rig.Call[piece](s, "file_read", `{"name":"box","path":"/mcp/text","start_line":2,"max_lines":2}`), piece{"text", "é<ü>\né<ü>\n", true, 21, 4})
-	rig.Equal(t, "a tail", rig.Call[piece](s, "file_read", `{"name":"box","path":"/mcp/text","offset":-4}`).Content, "€")
+	lines := rig.Call[piece](s, "file_read", `{"name":"box","path":"/mcp/text","start_line":2,"max_lines":2}`)
+	rig.Equal(t, "lines", lines, piece{
+		Encoding:   "text",
+		Content:    "é<ü>\né<ü>\n",
+		Truncated:  true,
+		NextOffset: 21,
+		NextLine:   4,
+	})
+	tail := rig.Call[piece](s, "file_read", `{"name":"box","path":"/mcp/text","offset":-4}`)
+	rig.Equal(t, "a tail", tail.Content, "€")
 
 	binary := base64.StdEncoding.EncodeToString([]byte("\x00\xff\x01\x02"))
 	rig.Call[struct{}](s, "file_write", `{"name":"box","path":"/mcp/binary","content":%q,"encoding":"base64"}`, binary)
-	rig.Equal(t, "binary", rig.Call[piece](s, "file_read", `{"name":"box","path":"/mcp/binary"}`), piece{Encoding: "base64", Content: binary})
+	rig.Equal(t, "binary", rig.Call[piece](s, "file_read", `{"name":"box","path":"/mcp/binary"}`),
+		piece{Encoding: "base64", Content: binary})
 	rig.Contains(t, s.Try("file_write", `{"name":"box","path":"/mcp/binary"}`).Text(), "content is required")
 
 	rig.Call[struct{}](s, "file_write", `{"name":"box","path":"/mcp/many","folder":true}`)
@@ -113,17 +136,25 @@ func testFileTools(t *testing.T, h *rig.Home) {
 		NextCursor string `json:"next_cursor"`
 	}
 	seen := map[string]bool{}
-	for page, first := (listing{}), true; first || page.NextCursor != ""; first = false {
-		page = rig.Call[listing](s, "file_list", `{"name":"box","path":"/mcp/many","cursor":%q}`, page.NextCursor)
+	cursor := ""
+	for {
+		page := rig.Call[listing](s, "file_list", `{"name":"box","path":"/mcp/many","cursor":%q}`, cursor)
 		for _, entry := range page.Entries {
 			rig.Equal(t, entry.Path+" was listed before", seen[entry.Path], false)
 			seen[entry.Path] = true
 		}
+		cursor = page.NextCursor
+		if cursor == "" {
+			break
+		}
 	}
 	rig.Equal(t, "files listed", len(seen), 251)
-	rig.Contains(t, s.Try("file_search", `{"name":"box","path":"/mcp","pattern":"("}`).Text(), "invalid_argument", "literal")
-	rig.Equal(t, "a dry run", rig.Call[struct{ Files int }](s, "file_delete", `{"name":"box","path":"/mcp","recursive":true,"dry_run":true}`).Files, 253)
-	rig.Equal(t, "a delete", rig.Call[struct{ Files int }](s, "file_delete", `{"name":"box","path":"/mcp","recursive":true}`).Files, 253)
+	rig.Contains(t, s.Try("file_search", `{"name":"box","path":"/mcp","pattern":"("}`).Text(),
+		"invalid_argument", "literal")
+	type deleted struct{ Files int }
+	const deleteAll = `{"name":"box","path":"/mcp","recursive":true%s}`
+	rig.Equal(t, "a dry run", rig.Call[deleted](s, "file_delete", deleteAll, `,"dry_run":true`).Files, 253)
+	rig.Equal(t, "a delete", rig.Call[deleted](s, "file_delete", deleteAll, "").Files, 253)
 	rig.Contains(t, s.Try("file_list", `{"name":"box","path":"/mcp"}`).Text(), "not_found")
 }
 
@@ -141,7 +172,8 @@ func testPictures(t *testing.T, h *rig.Home) {
 		rig.Equal(t, "structured content beside a picture", string(result.StructuredContent), "")
 	}
 	h.Pipe(bytes.NewReader(file.Bytes()[:60]), "file", "write", "box", "/picture")
-	rig.Equal(t, "a damaged picture", rig.Call[piece](s, "file_read", `{"name":"box","path":"/picture"}`).Encoding, "base64")
+	damaged := rig.Call[piece](s, "file_read", `{"name":"box","path":"/picture"}`)
+	rig.Equal(t, "a damaged picture", damaged.Encoding, "base64")
 }
 
 func testHostPaths(t *testing.T, h *rig.Home) {
@@ -150,7 +182,8 @@ func testHostPaths(t *testing.T, h *rig.Home) {
 	s := h.MCP(project)
 	for _, host := range []string{outside, "exit", "exit/secret", "../", h.Dir} {
 		for _, direction := range []string{"in", "out"} {
-			rig.Contains(t, s.Try("file_copy", `{"name":"box","direction":%q,"host_path":%q,"guest_path":"/etc/passwd"}`, direction, host).Text(), "denied")
+			const arguments = `{"name":"box","direction":%q,"host_path":%q,"guest_path":"/etc/passwd"}`
+			rig.Contains(t, s.Try("file_copy", arguments, direction, host).Text(), "denied")
 		}
 		rig.Contains(t, s.Try("vm_run", `{"command":"true","copy_in":[%q]}`, host+":/x").Text(), "denied")
 		rig.Contains(t, s.Try("vm_run", `{"command":"true","copy_out":[%q]}`, "/etc/passwd:"+host).Text(), "denied")

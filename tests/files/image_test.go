@@ -21,7 +21,8 @@ func TestAnImageWithAUserAndNoPrograms(t *testing.T) {
 	rig.Must(t, crane.Save(image, "bare", dir+"/image.tar"))
 	h := rig.New(t)
 	h.Run("image", "import", dir+"/image.tar", "bare")
-	h.Run("create", "box", "--image", "bare", "--cpus", "1", "--memory", "256M", "--mount", dir+"/src:/mounted", "--start")
+	h.Run("create", "box", "--image", "bare", "--cpus", "1", "--memory", "256M",
+		"--mount", dir+"/src:/mounted", "--start")
 
 	h.Run("cp", dir+"/src", "box:copied")
 	h.Pipe(strings.NewReader("text"), "file", "write", "box", "new/f")
@@ -33,5 +34,6 @@ func TestAnImageWithAUserAndNoPrograms(t *testing.T) {
 	}
 	rig.Equal(t, "the owners", fmt.Sprint(rig.JSON[listing](h, "file", "ls", "box", "-r").Entries),
 		"[{copied 1000:1001} {copied/a 1000:1001} {copied/a/f 1000:1001} {new 1000:1001} {new/f 1000:1001}]")
-	rig.Equal(t, "the owner in a mount", fmt.Sprint(rig.JSON[listing](h, "file", "ls", "box", "/mounted").Entries), "[{a 1000:1001}]")
+	mounted := rig.JSON[listing](h, "file", "ls", "box", "/mounted")
+	rig.Equal(t, "the owner in a mount", fmt.Sprint(mounted.Entries), "[{a 1000:1001}]")
 }

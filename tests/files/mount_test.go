@@ -9,27 +9,46 @@ import (
 	"github.com/mirage/mirage/tests/rig"
 )
 
-func TestMounts(t *testing.T) {
+// createBase returns a home with the suspended VM "base", for forkBox to clone.
+func createBase(t *testing.T) *rig.Home {
 	h := rig.New(t)
-	work := folder(t)
-	h.Run("create", "box", "--mount", work+":/work", "--start")
+	h.Run("create", "base", "--start")
+	h.Run("suspend", "base")
+	return h
+}
 
-	t.Run("behaves as a disk does", func(t *testing.T) {
-		h := h.In(t)
-		h.Run("cp", "testdata/workout.sh", "box:/")
-		onDisk := h.Sh("box", "mkdir /disk && cd /disk && sh /workout.sh")
-		rig.Contains(t, onDisk, "program: mapped", "many: 200")
-		rig.Equal(t, "the workout", h.Sh("box", "cd /work && sh /workout.sh"), onDisk)
-	})
-	t.Run("follows the host", func(t *testing.T) { testFollowsTheHost(t, h.In(t), work) })
-	t.Run("holds against root", func(t *testing.T) { testAgainstRoot(t, h.In(t)) })
-	t.Run("refusals", func(t *testing.T) { testRefusedMounts(t, h.In(t), work) })
-	t.Run("snapshots and forks", func(t *testing.T) { testSnapshots(t, h.In(t), work) })
+// forkBox gives a sub-test a running VM "box" of its own, with the folder work at /work.
+func forkBox(t *testing.T, h *rig.Home, work string) {
+	h.Run("clone", "base", "box", "--mount", work+":/work", "--start")
+	t.Cleanup(func() { h.Run("rm", "--force", "--purge", "box") })
+}
+
+func TestMounts(t *testing.T) {
+	home := createBase(t)
+	inBox := func(name string, test func(t *testing.T, h *rig.Home, work string)) {
+		t.Run(name, func(t *testing.T) {
+			h, work := home.In(t), folder(t)
+			forkBox(t, h, work)
+			test(t, h, work)
+		})
+	}
+	inBox("behaves as a disk does", testBehavesAsADisk)
+	inBox("follows the host", testFollowsTheHost)
+	inBox("holds against root", testAgainstRoot)
+	inBox("refusals", testRefusedMounts)
+	inBox("snapshots and forks", testSnapshots)
 	t.Run("run", func(t *testing.T) {
 		dir := folder(t, "f", "public", ".env", "canary")
-		output := h.In(t).Run("run", "--mount", dir+":/w", "--hide", ".env", "-w", "/w", "--", "ls -A; cp f g")
+		output := home.In(t).Run("run", "--mount", dir+":/w", "--hide", ".env", "-w", "/w", "--", "ls -A; cp f g")
 		rig.Equal(t, "a run in a mount", output+read(t, dir+"/g"), "f\npublic")
 	})
+}
+
+func testBehavesAsADisk(t *testing.T, h *rig.Home, _ string) {
+	h.Run("cp", "testdata/workout.sh", "box:/")
+	onDisk := h.Sh("box", "mkdir /disk && cd /disk && sh /workout.sh")
+	rig.Contains(t, onDisk, "program: mapped", "many: 200")
+	rig.Equal(t, "the workout", h.Sh("box", "cd /work && sh /workout.sh"), onDisk)
 }
 
 func testFollowsTheHost(t *testing.T, h *rig.Home, work string) {
@@ -40,12 +59,14 @@ func testFollowsTheHost(t *testing.T, h *rig.Home, work string) {
 		rig.Equal(t, "the host's change", h.Sh("box", "cd /work; cat edited replaced"), content+content)
 	}
 	rig.Must(t, os.Remove(work+"/edited"))
-	rig.Equal(t, "a file that the host deleted", h.Sh("box", "cd /work; test -e edited || echo again > edited; cat edited"), "again")
+	recreated := h.Sh("box", "cd /work; test -e edited || echo again > edited; cat edited")
+	rig.Equal(t, "a file that the host deleted", recreated, "again")
 
-	// The agent itself serves the mount that it starts these from, and edits in.
+	// The agent serves the mount, so it could block itself when it starts a program or edits a file there.
 	h.Sh("box", "cp /bin/busybox /work")
 	for range 10 {
-		rig.Equal(t, "a program in the mount", h.Run("exec", "box", "-w", "/work", "--", "./busybox", "pwd"), "/work\n")
+		output := h.Run("exec", "box", "-w", "/work", "--", "./busybox", "pwd")
+		rig.Equal(t, "a program in the mount", output, "/work\n")
 	}
 	h.Run("file", "edit", "box", "/work/edited", "again", "anew")
 	rig.Equal(t, "an edit in the mount", read(t, work+"/edited"), "anew\n")
@@ -56,9 +77,14 @@ func testFollowsTheHost(t *testing.T, h *rig.Home, work string) {
 	rig.Equal(t, "a folder that was made anew", h.Sh("box", "ls /work"), "fresh")
 }
 
-func testAgainstRoot(t *testing.T, h *rig.Home) {
+func testAgainstRoot(t *testing.T, h *rig.Home, _ string) {
 	frozen := folder(t, "f", "kept")
-	guarded := folder(t, "in/.env", "canary", "in/conf/key", "canary", "in/app/.env", "canary", "outside", "canary") + "/in"
+	guarded := folder(t,
+		"in/.env", "canary",
+		"in/conf/key", "canary",
+		"in/app/.env", "canary",
+		"outside", "canary",
+	) + "/in"
 	rig.Must(t, os.Link(guarded+"/.env", guarded+"/hard"))
 	rig.Must(t, os.Symlink("../outside", guarded+"/exit"))
 	h.Run("set", "box", "--mount", frozen+":/frozen:ro")
@@ -66,7 +92,8 @@ func testAgainstRoot(t *testing.T, h *rig.Home) {
 
 	before := describe(t, frozen)
 	rig.Equal(t, "the read-only file", h.Sh("box", `cd /frozen; mount -o remount,rw /frozen || exit
-		exec 2>/dev/null; echo x > f; echo x >> f; touch f new; chmod 777 f; truncate -s 0 f; mv f g; ln f h; mkdir d; rm f; cat f`), "kept")
+		exec 2>/dev/null; echo x > f; echo x >> f; touch f new; chmod 777 f;
+		truncate -s 0 f; mv f g; ln f h; mkdir d; rm f; cat f`), "kept")
 	rig.Equal(t, "the read-only folder", describe(t, frozen), before)
 
 	seen := h.Sh("box", `cd /guarded; exec 2>&1; mount -o remount,suid,dev /guarded
@@ -83,7 +110,8 @@ func testAgainstRoot(t *testing.T, h *rig.Home) {
 	h.Refused("not_found", "file", "read", "box", "/guarded/.env")
 
 	h.Run("set", "box", "--hide", "f")
-	rig.Equal(t, "after a further glob", h.Sh("box", "ls -A /frozen; ls /guarded/.env 2>/dev/null; ls /guarded/y"), "/guarded/y")
+	visible := h.Sh("box", "ls -A /frozen; ls /guarded/.env 2>/dev/null; ls /guarded/y")
+	rig.Equal(t, "after a further glob", visible, "/guarded/y")
 	h.Run("set", "box", "--unmount", "/frozen", "--unmount", "/guarded/")
 	rig.Equal(t, "mounts left", h.Sh("box", "grep -c fuse.mirage /proc/mounts"), "1")
 }
@@ -92,9 +120,17 @@ func testRefusedMounts(t *testing.T, h *rig.Home, work string) {
 	dir := folder(t, "file", "")
 	rig.Must(t, os.Symlink(h.Dir, dir+"/link"))
 	for mount, code := range map[string]string{
-		h.Dir + ":/x:ro": "denied", h.Path("vms") + ":/x": "denied", filepath.Dir(h.Dir) + ":/x": "denied", dir + "/link:/x": "denied",
-		dir + "/missing:/x": "not_found", dir + "/file:/x": "invalid_argument", dir: "invalid_argument", dir + ":x": "invalid_argument",
-		dir + ":/": "invalid_argument", dir + ":/work/inner": "invalid_argument", dir + ":/etc/passwd": "invalid_argument",
+		h.Dir + ":/x:ro":            "denied",
+		h.Path("vms") + ":/x":       "denied",
+		filepath.Dir(h.Dir) + ":/x": "denied",
+		dir + "/link:/x":            "denied",
+		dir + "/missing:/x":         "not_found",
+		dir + "/file:/x":            "invalid_argument",
+		dir:                         "invalid_argument",
+		dir + ":x":                  "invalid_argument",
+		dir + ":/":                  "invalid_argument",
+		dir + ":/work/inner":        "invalid_argument",
+		dir + ":/etc/passwd":        "invalid_argument",
 	} {
 		h.Refused(code, "set", "box", "--mount", mount)
 	}
@@ -116,12 +152,15 @@ func testSnapshots(t *testing.T, h *rig.Home, work string) {
 	say := func(name, want string) {
 		t.Helper()
 		h.Sh(name, "echo "+name+" > /tmp/pipe")
-		rig.Eventually(t, "the log is "+want, func() bool { return strings.Join(strings.Fields(read(t, work+"/in/log")), " ") == want })
+		rig.Eventually(t, "the log is "+want, func() bool {
+			return strings.Join(strings.Fields(read(t, work+"/in/log")), " ") == want
+		})
 		h.Sh(name, "test ! -e /tmp/failed")
 	}
 	warns := func(args ...string) {
 		t.Helper()
-		rig.Contains(t, strings.Join(rig.JSON[struct{ Notices []string }](h, args...).Notices, " "), work, "shared", "not reverted")
+		notices := rig.JSON[struct{ Notices []string }](h, args...).Notices
+		rig.Contains(t, strings.Join(notices, " "), work, "shared", "not reverted")
 	}
 	warns("snapshot", "box", "s")
 	say("box", "box")

@@ -33,14 +33,18 @@ const holdDeletedFiles = `cd /work; mkfifo /tmp/ask /tmp/answer
 	rm -r unlinked scratch program; echo new > new; mv new replaced`
 
 func TestMountsAcrossSaves(t *testing.T) {
-	h := rig.New(t)
-	work := folder(t, ".env", "canary", "kept", "one\ntwo\n")
-	h.Run("create", "box", "--mount", work+":/work", "--start")
-
-	t.Run("each change is made once", func(t *testing.T) { testChangesOnce(t, h.In(t), work) })
-	t.Run("deleted files stay open", func(t *testing.T) { testDeletedFiles(t, h.In(t), work) })
-	t.Run("files are deleted after a restore", func(t *testing.T) { testDeletedLater(t, h.In(t), work) })
-	t.Run("rules change under a process", func(t *testing.T) { testChangedRules(t, h.In(t), work) })
+	home := createBase(t)
+	inBox := func(name string, test func(t *testing.T, h *rig.Home, work string)) {
+		t.Run(name, func(t *testing.T) {
+			h, work := home.In(t), folder(t, ".env", "canary", "kept", "one\ntwo\n")
+			forkBox(t, h, work)
+			test(t, h, work)
+		})
+	}
+	inBox("each change is made once", testChangesOnce)
+	inBox("deleted files stay open", testDeletedFiles)
+	inBox("files are deleted after a restore", testDeletedLater)
+	inBox("rules change under a process", testChangedRules)
 }
 
 func testChangesOnce(t *testing.T, h *rig.Home, work string) {

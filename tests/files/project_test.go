@@ -43,9 +43,11 @@ func TestAnAgentMendsAndBuildsACProject(t *testing.T) {
 	rig.Contains(t, broken.Stderr, "'mesage' undeclared")
 
 	type match struct{ Path, Text string }
-	found := rig.Call[struct{ Matches []match }](s, "file_search", `{"name":"dev","path":"/src","pattern":"\\bmesage\\b","glob":"*.c"}`).Matches
+	found := rig.Call[struct{ Matches []match }](s, "file_search",
+		`{"name":"dev","path":"/src","pattern":"\\bmesage\\b","glob":"*.c"}`).Matches
 	rig.Equal(t, "matches", len(found), 1)
-	rig.Call[struct{}](s, "file_edit", `{"name":"dev","path":%q,"old_text":%q,"new_text":"\tputs(\"hello\");"}`, found[0].Path, found[0].Text)
+	rig.Call[struct{}](s, "file_edit", `{"name":"dev","path":%q,"old_text":%q,"new_text":"\tputs(\"hello\");"}`,
+		found[0].Path, found[0].Text)
 
 	built := await(s, "vm_exec", `{"name":"dev","command":"make -s && ./hello","cwd":"/src","background":true}`)
 	rig.Equal(t, "the build as a job", built, outcome{Stdout: "hello\n"})

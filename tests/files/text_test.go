@@ -25,12 +25,14 @@ type fileResult struct {
 
 func testEncodings(t *testing.T, h *rig.Home) {
 	s := h.MCP(t.TempDir())
-	h.Sh("box", `mkdir /enc && cd /enc && printf '\377\376a\0\r\0\n\0\351\0' > wide && printf 'caf\351\n' > latin && cp /bin/busybox program`)
+	h.Sh("box", `mkdir /enc && cd /enc && printf '\377\376a\0\r\0\n\0\351\0' > wide &&
+		printf 'caf\351\n' > latin && cp /bin/busybox program`)
 	rig.Equal(t, "a search", h.Run("file", "search", "box", "^é$", "/enc"), "/enc/wide:2:é\n")
 	h.Run("file", "edit", "box", "/enc/wide", "a\né", "b\n€")
 	rig.Equal(t, "the text", h.Run("file", "read", "box", "/enc/wide"), "b\r\n€")
 	rig.Call[struct{}](s, "file_write", `{"name":"box","path":"/enc/wide","content":"c","append":true}`)
-	rig.Equal(t, "the bytes", h.Run("file", "read", "box", "/enc/wide", "--raw"), "\xff\xfeb\x00\r\x00\n\x00\xac\x20c\x00")
+	raw := h.Run("file", "read", "box", "/enc/wide", "--raw")
+	rig.Equal(t, "the bytes", raw, "\xff\xfeb\x00\r\x00\n\x00\xac\x20c\x00")
 
 	latin := rig.Call[fileResult](s, "file_read", `{"name":"box","path":"/enc/latin"}`)
 	rig.Contains(t, fmt.Sprint(latin), "caf\ufffd\n", "not UTF-8")
@@ -43,7 +45,8 @@ func testEncodings(t *testing.T, h *rig.Home) {
 		h.Run("exec", "box", "--", "rm", name)
 	}
 	rig.Contains(t, h.Refused("invalid_argument", "cp", "box:/enc/latin", t.TempDir()+"/caf\xe9"), "not UTF-8")
-	rig.Contains(t, h.Refused("invalid_argument", "file", "edit", "box", "/enc/program", "ELF", "elf", "--all"), "binary")
+	rig.Contains(t, h.Refused("invalid_argument", "file", "edit", "box", "/enc/program", "ELF", "elf", "--all"),
+		"binary")
 
 	passed := rig.Call[fileResult](s, "file_search", `{"name":"box","path":"/enc","pattern":"ELF"}`)
 	rig.Equal(t, "files not searched", passed.NotSearched, 1)
@@ -53,7 +56,8 @@ func testEncodings(t *testing.T, h *rig.Home) {
 
 func testKernelFiles(t *testing.T, h *rig.Home) {
 	address := rig.JSON[fileResult](h, "file", "read", "box", "/sys/class/net/lo/address", "--offset", "-3")
-	rig.Equal(t, "the end of a file that states 4096 bytes", fmt.Sprint(address.Size, " ", address.Content), "18 00\n")
+	sizeAndEnd := fmt.Sprint(address.Size, " ", address.Content)
+	rig.Equal(t, "the end of a file that states 4096 bytes", sizeAndEnd, "18 00\n")
 	// This one states no size, and is too long to be held in memory.
 	rig.Equal(t, "the end of the symbols", h.Run("file", "read", "box", "/proc/kallsyms", "--offset", "-100"),
 		h.Sh("box", "cat /proc/kallsyms | tail -c 100")+"\n")
@@ -66,15 +70,18 @@ func testKernelFiles(t *testing.T, h *rig.Home) {
 }
 
 func testSelections(t *testing.T, h *rig.Home) {
-	h.Sh("box", "mkdir -p /s/d /s/.git/objects /s/.git/refs && cd /s && echo 'ref: refs/heads/q' > .git/HEAD && echo q > d/a.c")
-	rig.Equal(t, "a glob with the path", h.Run("file", "search", "box", "q", "/s", "-g", "/s/**/*.c"), "/s/d/a.c:1:q\n")
+	h.Sh("box", "mkdir -p /s/d /s/.git/objects /s/.git/refs && cd /s && "+
+		"echo 'ref: refs/heads/q' > .git/HEAD && echo q > d/a.c")
+	found := h.Run("file", "search", "box", "q", "/s", "-g", "/s/**/*.c")
+	rig.Equal(t, "a glob with the path", found, "/s/d/a.c:1:q\n")
 	rig.Contains(t, h.Run("file", "ls", "box", "/s", "-g", "/s/**/*.c"), "d/a.c")
 	rig.Contains(t, h.Try("file", "search", "box", "q", "/s", "-g", "*.go").Stderr, "selects no file")
 	rig.Contains(t, h.Try("file", "ls", "box", "/s", "-g", "*.c").Stderr, "selects no file")
 	for flags, want := range map[string]string{
 		"-r": "[{d} {d/a.c}]", "-g**/*": "[{d} {d/a.c}]", "-g*/*": "[{d/a.c}]", "-g.git/**/HEAD": "[{.git/HEAD}]",
 	} {
-		rig.Equal(t, flags, fmt.Sprint(rig.JSON[fileResult](h, "file", "ls", "box", "/s", "--gitignore", flags).Entries), want)
+		listed := rig.JSON[fileResult](h, "file", "ls", "box", "/s", "--gitignore", flags)
+		rig.Equal(t, flags, fmt.Sprint(listed.Entries), want)
 	}
 }
 
@@ -98,18 +105,25 @@ func testOddNames(t *testing.T, h *rig.Home) {
 		s.Try("file_search", `{"name":"box","path":%q,"pattern":"x"}`, folder).Text(),
 		s.Try("file_read", `{"name":"box","path":%q}`, folder).Text(),
 	}
-	rig.Equal(t, "the path in JSON", rig.JSON[fileResult](h, "file", "search", "box", "x", folder).Matches[0].Path, path)
+	found := rig.JSON[fileResult](h, "file", "search", "box", "x", folder)
+	rig.Equal(t, "the path in JSON", found.Matches[0].Path, path)
 	copied := h.Try("cp", "box:"+path, t.TempDir())
 	outputs = append(outputs, copied.Stdout, copied.Stderr)
 	for _, args := range [][]string{
-		{"ls", "box", folder}, {"search", "box", "x", folder}, {"search", "box", "x", folder, "-g", "*.c"},
-		{"read", "box", path, "--json"}, {"read", "box", path + "x"}, {"edit", "box", path, "x", "y"}, {"rm", "box", path},
+		{"ls", "box", folder},
+		{"search", "box", "x", folder},
+		{"search", "box", "x", folder, "-g", "*.c"},
+		{"read", "box", path, "--json"},
+		{"read", "box", path + "x"},
+		{"edit", "box", path, "x", "y"},
+		{"rm", "box", path},
 	} {
 		result := h.Try(append([]string{"file"}, args...)...)
 		outputs = append(outputs, result.Stdout+result.Stderr)
 	}
 	for _, shown := range outputs {
-		if !strings.Contains(shown, "forged") || strings.Contains(shown, "\nforged") || strings.ContainsAny(shown, "\x1b\r\u009b\u202e") {
+		unescaped := strings.Contains(shown, "\nforged") || strings.ContainsAny(shown, "\x1b\r\u009b\u202e")
+		if !strings.Contains(shown, "forged") || unescaped {
 			t.Errorf("a guest's words are missing, or are not escaped: %q", shown)
 		}
 	}
@@ -137,5 +151,6 @@ func testWhatAChangeKeeps(t *testing.T, h *rig.Home) {
 	// The host judges each state of this file, so it has to change in one step.
 	h.Run("file", "edit", "box", "/kept/.git/config", "false", "false\n\tfilemode = true")
 	h.Refused("denied", "file", "edit", "box", "/kept/.git/config", "false", "false\n\tfsmonitor = x")
-	rig.Equal(t, "Git's settings", read(t, shared+"/.git/config"), "[core]\n\tbare = false\n\tfilemode = true\n\tlogallrefupdates = true\n")
+	rig.Equal(t, "Git's settings", read(t, shared+"/.git/config"),
+		"[core]\n\tbare = false\n\tfilemode = true\n\tlogallrefupdates = true\n")
 }

@@ -15,7 +15,10 @@ func TestUnusualCopies(t *testing.T) {
 	h := rig.New(t)
 	h.Run("create", "box", "--start")
 	for name, test := range map[string]func(*testing.T, *rig.Home){
-		"files": testUnusualFiles, "repositories": testRepositories, "places elsewhere": testPlacesElsewhere, "quiet": testQuiet,
+		"files":            testUnusualFiles,
+		"repositories":     testRepositories,
+		"places elsewhere": testPlacesElsewhere,
+		"quiet":            testQuiet,
 	} {
 		t.Run(name, func(t *testing.T) { test(t, h.In(t)) })
 	}
@@ -26,7 +29,8 @@ func onHost(t *testing.T, dir, script string) string {
 	t.Helper()
 	cmd := exec.CommandContext(t.Context(), "sh", "-ec", script)
 	cmd.Dir = dir
-	cmd.Env = append(os.Environ(), "GIT_CONFIG_GLOBAL=/dev/null", "EMAIL=test@example.com", "GIT_AUTHOR_NAME=Test", "GIT_COMMITTER_NAME=Test")
+	cmd.Env = append(os.Environ(), "GIT_CONFIG_GLOBAL=/dev/null",
+		"EMAIL=test@example.com", "GIT_AUTHOR_NAME=Test", "GIT_COMMITTER_NAME=Test")
 	output, err := cmd.CombinedOutput()
 	if err != nil {
 		t.Fatalf("%s: %v\n%s", script, err, output)
@@ -38,8 +42,8 @@ func testUnusualFiles(t *testing.T, h *rig.Home) {
 	dir := folder(t, "sparse", "start", "new", "new")
 	rig.Must(t, os.Truncate(dir+"/sparse", 100<<20))
 	h.Run("cp", dir+"/sparse", "box:/sparse")
-	rig.Equal(t, "the size, and the KiB in use", h.Sh("box", "echo end >> /sparse; echo $(stat -c %s /sparse; du -k /sparse)"),
-		fmt.Sprint(100<<20+4, " 8 /sparse"))
+	sizes := h.Sh("box", "echo end >> /sparse; echo $(stat -c %s /sparse; du -k /sparse)")
+	rig.Equal(t, "the size, and the KiB in use", sizes, fmt.Sprint(100<<20+4, " 8 /sparse"))
 	h.Run("cp", "box:/sparse", dir+"/back")
 	var back syscall.Stat_t
 	rig.Must(t, syscall.Stat(dir+"/back", &back))
@@ -50,27 +54,31 @@ func testUnusualFiles(t *testing.T, h *rig.Home) {
 		h.Run("cp", "box:"+path, dir)
 	}
 	rig.Contains(t, read(t, dir+"/meminfo"), "MemTotal")
-	rig.Equal(t, "a large file of no size", digest(t, dir+"/kallsyms")+"  -", h.Sh("box", "sha256sum < /proc/kallsyms"))
-	rig.Equal(t, "a file that overstates", read(t, dir+"/online"), h.Sh("box", "cat /sys/devices/system/cpu/online")+"\n")
+	rig.Equal(t, "a large file of no size",
+		digest(t, dir+"/kallsyms")+"  -", h.Sh("box", "sha256sum < /proc/kallsyms"))
+	rig.Equal(t, "a file that overstates",
+		read(t, dir+"/online"), h.Sh("box", "cat /sys/devices/system/cpu/online")+"\n")
 	rig.Equal(t, "a file in a folder", read(t, dir+"/fs/file-max"), h.Sh("box", "cat /proc/sys/fs/file-max")+"\n")
 	h.Run("cp", "box:/proc/kmsg", dir) // a read waits for the next message
 	h.Refused("limit_exceeded", "cp", "box:/proc/kcore", dir)
 
-	h.Sh("box", `mkdir /owned && cd /owned && touch single linked bound under && ln linked other && chown 7:8 * && chmod 600 * &&
-		mount --bind under bound`)
+	h.Sh("box", `mkdir /owned && cd /owned && touch single linked bound under && ln linked other &&
+		chown 7:8 * && chmod 600 * && mount --bind under bound`)
 	for _, name := range []string{"single", "linked", "bound"} {
 		h.Run("cp", dir+"/new", "box:/owned/"+name)
 	}
-	rig.Equal(t, "replaced files", h.Sh("box", "cd /owned && for f in single other under; do echo $(stat -c %u:%g $f; cat $f); done"),
-		"7:8 new\n7:8 new\n7:8 new")
+	replaced := h.Sh("box", "cd /owned && for f in single other under; do echo $(stat -c %u:%g $f; cat $f); done")
+	rig.Equal(t, "replaced files", replaced, "7:8 new\n7:8 new\n7:8 new")
 }
 
 func testRepositories(t *testing.T, h *rig.Home) {
 	dir := folder(t)
 	onHost(t, dir, `git init -q repo; cd repo; printf 'build\n*.idx\n*.log\n' > .gitignore
-		touch kept.log dropped.log; git add -f .gitignore kept.log; git commit -qm first; git gc -q; git branch build/faster`)
+		touch kept.log dropped.log; git add -f .gitignore kept.log;
+		git commit -qm first; git gc -q; git branch build/faster`)
 	h.Run("cp", dir+"/repo", "box:/git", "--gitignore")
-	h.Sh("box", "mkdir -p ~/.config/git /git/build && echo '[[:upper:]]*' > ~/.config/git/ignore && cd /git && touch build/out Private new.c")
+	h.Sh("box", "mkdir -p ~/.config/git /git/build && echo '[[:upper:]]*' > ~/.config/git/ignore && "+
+		"cd /git && touch build/out Private new.c")
 	defer h.Sh("box", "rm -r ~/.config/git")
 	rig.Equal(t, "what went in", h.Sh("box", "ls /git/*.log"), "/git/kept.log")
 	listed := h.Run("file", "ls", "box", "/git", "--gitignore")
@@ -78,9 +86,11 @@ func testRepositories(t *testing.T, h *rig.Home) {
 	rig.Equal(t, "a listing has what the user ignores", strings.Contains(listed, "Private"), false)
 
 	server := h.MCP(dir)
-	rig.Call[copied](server, "file_copy", `{"name":"box","direction":"out","guest_path":"/git","host_path":"back","gitignore":true,"exclude":["build"]}`)
+	rig.Call[copied](server, "file_copy", `{"name":"box","direction":"out","guest_path":"/git",
+		"host_path":"back","gitignore":true,"exclude":["build"]}`)
 	rig.Equal(t, "what came out", names(t, dir+"/back"), ".git .gitignore kept.log new.c")
-	rig.Equal(t, "its branch", onHost(t, dir+"/back", "git fsck --no-progress; git log --format=%s build/faster"), "first\n")
+	history := onHost(t, dir+"/back", "git fsck --no-progress; git log --format=%s build/faster")
+	rig.Equal(t, "its branch", history, "first\n")
 }
 
 func testPlacesElsewhere(t *testing.T, h *rig.Home) {
@@ -94,7 +104,8 @@ func testPlacesElsewhere(t *testing.T, h *rig.Home) {
 	} {
 		rig.Contains(t, h.Refused("invalid_argument", args...), "./")
 	}
-	result := h.MCP(dir).Try("file_copy", `{"name":"box","direction":"out","guest_path":"/etc","host_path":"other-vm:/tmp/f"}`)
+	result := h.MCP(dir).Try("file_copy",
+		`{"name":"box","direction":"out","guest_path":"/etc","host_path":"other-vm:/tmp/f"}`)
 	rig.Contains(t, result.Text(), "invalid_argument", "./other-vm:/tmp/f")
 	rig.Equal(t, "the host's folder", names(t, dir), "repo")
 }
@@ -102,7 +113,8 @@ func testPlacesElsewhere(t *testing.T, h *rig.Home) {
 func testQuiet(t *testing.T, h *rig.Home) {
 	dir := folder(t)
 	rig.Equal(t, "a run that goes well", h.Try("run", "-q", "--", "echo out"), rig.Result{Stdout: "out\n"})
-	result := h.Try("run", "-q", "--copy-out", "/missing:"+dir, "--copy-out", "/out:"+dir, "--", "mkdir /out; mkfifo /out/pipe")
+	result := h.Try("run", "-q", "--copy-out", "/missing:"+dir, "--copy-out", "/out:"+dir,
+		"--", "mkdir /out; mkfifo /out/pipe")
 	rig.Contains(t, result.Stderr, "/missing was not copied out", `Skipped "pipe"`)
 	rig.Contains(t, h.Try("exec", "-q", "box", "--", "no-such-program", "x").Stderr, "no-such-program")
 	rig.Contains(t, h.Try("exec", "-q", "box", "--timeout", "1s", "--", "sleep 60").Stderr, "mirage: ")

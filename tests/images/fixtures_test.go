@@ -52,7 +52,8 @@ func skopeo(t *testing.T, args ...string) string {
 func umociRoot(t *testing.T, layoutDir string) string {
 	t.Helper()
 	bundle := filepath.Join(t.TempDir(), "bundle")
-	tool(t, "sh", "-c", `umask 022 && umoci unpack --rootless="$1" --image "$2:v1" "$3"`, "sh", fmt.Sprint(os.Geteuid() != 0), layoutDir, bundle)
+	tool(t, "sh", "-c", `umask 022 && umoci unpack --rootless="$1" --image "$2:v1" "$3"`,
+		"sh", fmt.Sprint(os.Geteuid() != 0), layoutDir, bundle)
 	return filepath.Join(bundle, "rootfs")
 }
 
@@ -102,13 +103,19 @@ func layerOf(t *testing.T, entries ...entry) v1.Layer {
 // layoutOf writes an OCI layout whose one image is called v1.
 func layoutOf(t *testing.T, config v1.Config, layers ...v1.Layer) string {
 	image := mutate.ConfigMediaType(mutate.MediaType(empty.Image, types.OCIManifestSchema1), types.OCIConfigJSON)
-	image, err := mutate.ConfigFile(image, &v1.ConfigFile{OS: "linux", Architecture: runtime.GOARCH, Config: config, RootFS: v1.RootFS{Type: "layers"}})
+	image, err := mutate.ConfigFile(image, &v1.ConfigFile{
+		OS:           "linux",
+		Architecture: runtime.GOARCH,
+		Config:       config,
+		RootFS:       v1.RootFS{Type: "layers"},
+	})
 	rig.Must(t, err)
 	image, err = mutate.AppendLayers(image, layers...)
 	rig.Must(t, err)
 	dir, err := layout.Write(t.TempDir(), empty.Index)
 	rig.Must(t, err)
-	rig.Must(t, dir.AppendImage(image, layout.WithAnnotations(map[string]string{"org.opencontainers.image.ref.name": "v1"})))
+	annotations := map[string]string{"org.opencontainers.image.ref.name": "v1"}
+	rig.Must(t, dir.AppendImage(image, layout.WithAnnotations(annotations)))
 	return string(dir)
 }
 
@@ -131,7 +138,8 @@ func (r registry) put(t *testing.T, source, name string) {
 func (r registry) get(t *testing.T, name string) (layoutDir string) {
 	t.Helper()
 	layoutDir = t.TempDir()
-	skopeo(t, "copy", "--src-tls-verify=false", "--src-creds", credentials, "docker://"+r.Host+"/"+name, "oci:"+layoutDir+":v1")
+	skopeo(t, "copy", "--src-tls-verify=false", "--src-creds", credentials,
+		"docker://"+r.Host+"/"+name, "oci:"+layoutDir+":v1")
 	return layoutDir
 }
 

@@ -70,7 +70,8 @@ func TestRandomStacksMatchUmoci(t *testing.T) {
 
 		note := filepath.Join(t.TempDir(), "note")
 		rig.Must(t, os.WriteFile(note, []byte("text"), 0o600))
-		rig.Contains(t, h.Run("run", "bare", "--copy-in", note+":/in/note", "--", "/probe", "/in"), `"note" mode=100600`)
+		listed := h.Run("run", "bare", "--copy-in", note+":/in/note", "--", "/probe", "/in")
+		rig.Contains(t, listed, `"note" mode=100600`)
 	})
 
 	t.Run("a push gives umoci the same tree again", func(t *testing.T) {
@@ -78,15 +79,19 @@ func TestRandomStacksMatchUmoci(t *testing.T) {
 		r.LogIn(t, h)
 		h.Run("image", "push", "bare", r.Host+"/bare:1")
 		// As Docker's do, its layers keep whole seconds.
-		sameTree(t, describe(r.get(t, "bare:1")), regexp.MustCompile(`\.\d+ links=`).ReplaceAllString(want, ".0 links="))
+		wantRounded := regexp.MustCompile(`\.\d+ links=`).ReplaceAllString(want, ".0 links=")
+		sameTree(t, describe(r.get(t, "bare:1")), wantRounded)
 	})
 }
 
 func TestAnOrdinaryUserImportsPrivilegedFiles(t *testing.T) {
 	ping := entry{Header: tar.Header{
-		Name: "files/ping", Mode: 0o4750, Uid: 100000, Gid: 50, PAXRecords: map[string]string{"SCHILY.xattr.security.capability": netRaw},
+		Name: "files/ping", Mode: 0o4750, Uid: 100000, Gid: 50,
+		PAXRecords: map[string]string{"SCHILY.xattr.security.capability": netRaw},
 	}}
-	device := entry{Header: tar.Header{Name: "files/null", Typeflag: tar.TypeChar, Mode: 0o666, Devmajor: 1, Devminor: 3}}
+	device := entry{Header: tar.Header{
+		Name: "files/null", Typeflag: tar.TypeChar, Mode: 0o666, Devmajor: 1, Devminor: 3,
+	}}
 	layout := layoutOf(t, v1.Config{}, layerOf(t, copyOf(t, "probe", buildProbe(t)), ping, device))
 
 	u := rig.NewUser(t)
@@ -95,6 +100,9 @@ func TestAnOrdinaryUserImportsPrivilegedFiles(t *testing.T) {
 	tool(t, "tar", "-C", layout, "-cf", u.Dir+"/image.tar", ".")
 	rig.Must(t, os.Chmod(u.Dir+"/image.tar", 0o644))
 	u.Run(u.Dir+"/mirage", "image", "import", "image.tar", "mine")
-	rig.Contains(t, u.Run(u.Dir+"/mirage", "run", "mine", "--cold", "--net", "none", "--cpus", "1", "--memory", "512M", "--", "/probe", "/files"),
-		fmt.Sprintf(`"ping" mode=104750 owner=100000:50 security.capability=%x`, netRaw), `"null" mode=20666 owner=0:0`, "device=103")
+	listed := u.Run(u.Dir+"/mirage", "run", "mine", "--cold", "--net", "none", "--cpus", "1", "--memory", "512M",
+		"--", "/probe", "/files")
+	rig.Contains(t, listed,
+		fmt.Sprintf(`"ping" mode=104750 owner=100000:50 security.capability=%x`, netRaw),
+		`"null" mode=20666 owner=0:0`, "device=103")
 }

@@ -24,7 +24,9 @@ func readHostKeys(t *testing.T, h *rig.Home, name string) (keys hostKeys) {
 		for try in $(seq 100); do served=$(ssh-keyscan 127.0.0.1 2>/dev/null) && break; sleep 0.3; done
 		for key in /etc/ssh/ssh_host_*_key /etc/keys/own; do
 			public=$(ssh-keygen -yf $key | cut -d' ' -f2)
-			case $key in */own | *rsa*) echo "$served" | grep -qF "$public" || { echo "sshd lacks $key" >&2; exit 1; } ;; esac
+			case $key in */own | *rsa*)
+				echo "$served" | grep -qF "$public" || { echo "sshd lacks $key" >&2; exit 1; } ;;
+			esac
 			echo $(stat -c '%n %U:%G %a' $key $key.pub) $(ssh-keygen -lf $key.pub | sed 's/ .* / /') "|$public"
 			grep -qF "$public" $key.pub
 		done
@@ -42,7 +44,8 @@ func readHostKeys(t *testing.T, h *rig.Home, name string) (keys hostKeys) {
 
 func (k hostKeys) String() string { return strings.Join(k.fingerprints, " ") }
 
-// keyLedger fails when two VMs have a key in common, or keys of different kinds.
+// keyLedger fails when two VMs have a key in common, or keys of different kinds. It compares
+// each VM with all that were added before it, however many those are.
 type keyLedger struct {
 	kinds  string
 	owners map[string]string
@@ -52,7 +55,8 @@ func (l *keyLedger) add(t *testing.T, h *rig.Home, name string) hostKeys {
 	t.Helper()
 	keys := readHostKeys(t, h, name)
 	if l.owners == nil {
-		l.kinds, l.owners = keys.kinds, map[string]string{}
+		l.kinds = keys.kinds
+		l.owners = map[string]string{}
 	}
 	rig.Equal(t, "the kinds of keys in "+name, keys.kinds, l.kinds)
 	for _, key := range keys.fingerprints {
@@ -131,25 +135,37 @@ func TestAServerIsCopiedAndPublished(t *testing.T) {
 		h.Run("rm", "--force", "--purge", "imported")
 	})
 
-	private := append(authority, []byte("hunter2hunter2"), []byte(h.Sh("source", "cat /etc/machine-id")),
-		[]byte(h.Sh("source", "sed -n 5p /etc/ssh/ssh_host_ed25519_key")), []byte(h.Sh("source", "sed -n 5p /etc/keys/own")),
-		[]byte(h.Sh("source", "tail -c 64 /etc/dropbear/dropbear_ed25519_host_key | head -c 16")),
-		[]byte(h.Sh("source", "head -c 16 /var/lib/systemd/random-seed")))
+	private := append(authority, []byte("hunter2hunter2"))
+	for _, command := range []string{
+		"cat /etc/machine-id",
+		"sed -n 5p /etc/ssh/ssh_host_ed25519_key",
+		"sed -n 5p /etc/keys/own",
+		"tail -c 64 /etc/dropbear/dropbear_ed25519_host_key | head -c 16",
+		"head -c 16 /var/lib/systemd/random-seed",
+	} {
+		private = append(private, []byte(h.Sh("source", command)))
+	}
 	h.Run("image", "commit", "source", "prepared")
 	h.Run("rm", "--force", "--purge", "source")
 	wantRemoved := []string{
-		"authority /etc/ssl/certs/ca-certificates.crt", "ssh_host_key /etc/keys/own", "ssh_host_key /etc/ssh/ssh_host_rsa_key",
-		"cloud_init /var/lib/cloud/instances/i-1", "machine_id /etc/machine-id", "random_seed /var/lib/systemd/random-seed",
+		"authority /etc/ssl/certs/ca-certificates.crt",
+		"ssh_host_key /etc/keys/own",
+		"ssh_host_key /etc/ssh/ssh_host_rsa_key",
+		"cloud_init /var/lib/cloud/instances/i-1",
+		"machine_id /etc/machine-id",
+		"random_seed /var/lib/systemd/random-seed",
 	}
 
 	t.Run("a pushed disk", func(t *testing.T) {
 		h := h.In(t)
-		rig.Contains(t, rig.JSON[sent](h, "image", "push", "prepared", r.Host+"/disk:1", "--disk").removed(), wantRemoved...)
+		pushed := rig.JSON[sent](h, "image", "push", "prepared", r.Host+"/disk:1", "--disk")
+		rig.Contains(t, pushed.removed(), wantRemoved...)
 		h.Run("create", "pulled", "--image", r.Host+"/disk:1")
 		wantNone(t, rawDisk(t, h, "pulled"), private...)
 		h.Run("start", "pulled")
 		ledger.add(t, h, "pulled")
-		rig.Equal(t, "the system", h.Sh("pulled", "systemctl is-system-running --wait || systemctl --failed"), "running")
+		state := h.Sh("pulled", "systemctl is-system-running --wait || systemctl --failed")
+		rig.Equal(t, "the system", state, "running")
 		h.Run("rm", "--force", "--purge", "pulled")
 	})
 
@@ -173,21 +189,25 @@ func TestHostKeysAreRenewedOnce(t *testing.T) {
 		echo old >ssh_host_dsa_key; ln -s ../../shared/key ssh_host_ecdsa_key`)
 	readKey := func(name string) string { return h.Sh(name, "cat "+key) }
 
-	rig.Contains(t, h.Try("clone", "source", "fork", "--start").Stderr, "deleted them from this copy: /etc/ssh/ssh_host_dsa_key")
+	rig.Contains(t, h.Try("clone", "source", "fork", "--start").Stderr,
+		"deleted them from this copy: /etc/ssh/ssh_host_dsa_key")
 	h.Run("clone", "fork", "second", "--start")
 	h.Run("clone", "source", "booted", "--memory", "300M", "--start")
 	seen := map[string]bool{}
 	for _, name := range []string{"source", "fork", "second", "booted"} {
-		seen[readKey(name)], seen[h.Sh(name, readBootID)] = true, true
+		seen[readKey(name)] = true
+		seen[h.Sh(name, readBootID)] = true
 		rig.Equal(t, "the owner and mode in "+name, h.Sh(name, "stat -c '%u:%g %a' "+key), "7:8 640")
 	}
 	for range 2 {
-		seen[h.Run("run", "source", "--", "cat "+key)], seen[h.Run("run", "source", "--", readBootID)] = true, true
+		seen[h.Run("run", "source", "--", "cat "+key)] = true
+		seen[h.Run("run", "source", "--", readBootID)] = true
 	}
 	// These are forks of a template, with keys and without.
 	h.Run("image", "commit", "source", "image")
 	for range 2 {
-		seen[h.Run("run", "image", "--", "cat "+key)], seen[h.Run("run", "image", "--", readBootID)] = true, true
+		seen[h.Run("run", "image", "--", "cat "+key)] = true
+		seen[h.Run("run", "image", "--", readBootID)] = true
 		seen[h.Run("run", "--", readBootID)] = true
 	}
 	rig.Equal(t, "different keys and boot ids", len(seen), 18)

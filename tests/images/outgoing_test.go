@@ -56,7 +56,8 @@ func eachPiece(t *testing.T, path string, visit func([]byte)) {
 	defer file.Close()
 	buffer := make([]byte, step+overlap)
 	for at := int64(0); ; at += step {
-		if at, err = file.Seek(at, unix.SEEK_DATA); errors.Is(err, unix.ENXIO) {
+		at, err = file.Seek(at, unix.SEEK_DATA)
+		if errors.Is(err, unix.ENXIO) { // only a hole is left
 			return
 		}
 		rig.Must(t, err)
@@ -93,14 +94,17 @@ func holds(t *testing.T, path string, wanted []byte) (found bool) {
 func rawDisk(t *testing.T, h *rig.Home, name string) string {
 	t.Helper()
 	disks := rig.Glob(t, h.Info(name).Dir+"/*.raw")
-	disks = slices.DeleteFunc(disks, func(path string) bool { return strings.Contains(filepath.Base(path), "modules") })
+	disks = slices.DeleteFunc(disks, func(path string) bool {
+		return strings.Contains(filepath.Base(path), "modules")
+	})
 	rig.Equal(t, "raw disks", len(disks), 1)
 	return disks[0]
 }
 
 func giveSecret(t *testing.T, h *rig.Home) {
 	t.Helper()
-	rig.Equal(t, "secret set", h.Pipe(strings.NewReader("value"), "secret", "set", "TOKEN", "--host", "api.test").Code, 0)
+	stored := h.Pipe(strings.NewReader("value"), "secret", "set", "TOKEN", "--host", "api.test")
+	rig.Equal(t, "secret set", stored.Code, 0)
 }
 
 // authorityOf returns pieces of a VM's authority, in PEM and in DER.
@@ -154,7 +158,8 @@ func TestDeletedDataStaysBehind(t *testing.T) {
 	h.Sh("source", "swapoff /swap; sync; fstrim /")
 	h.Run("stop", "source")
 	layers := rig.Glob(t, h.Info("source").Dir+"/*.qcow2")
-	rig.Contains(t, canariesIn(t, layers...), "CANARY-large", "CANARY-small", "CANARY-open", "CANARY-swap", "CANARY-tail")
+	rig.Contains(t, canariesIn(t, layers...),
+		"CANARY-large", "CANARY-small", "CANARY-open", "CANARY-swap", "CANARY-tail")
 	before := tool(t, "cksum", layers...)
 	t.Run("stopped", func(t *testing.T) {
 		first := exportAndCheck(t, "stopped")
@@ -193,7 +198,8 @@ func TestDeletedDataStaysBehindOnEveryLayout(t *testing.T) {
 		return filepath.Join(dir, name)
 	}
 	taken := fetch("taken.raw")
-	for _, label := range strings.Fields("compressed gap large link lvm name open overwritten small subvolume swap tail") {
+	const labels = "compressed gap large link lvm name open overwritten small subvolume swap tail"
+	for _, label := range strings.Fields(labels) {
 		rig.Contains(t, canariesIn(t, taken), "CANARY-"+label)
 	}
 	// The disk is for the other architecture, which makes no difference to the helper.
@@ -202,7 +208,8 @@ func TestDeletedDataStaysBehindOnEveryLayout(t *testing.T) {
 	}
 	create("cloud", taken)
 	exported := rig.JSON[sent](h, "export", "cloud", dir+"/cloud.mirage")
-	rig.Contains(t, exported.removed(), "authority /root/opt/bundle partition 6", "authority /snapshot/opt/bundle partition 6")
+	rig.Contains(t, exported.removed(),
+		"authority /root/opt/bundle partition 6", "authority /snapshot/opt/bundle partition 6")
 	rig.Contains(t, strings.Join(exported.Notices, ""), "SSH host keys")
 	h.Run("import", dir+"/cloud.mirage", "imported")
 	imported := rawDisk(t, h, "imported")
@@ -224,11 +231,14 @@ func TestDeletedDataStaysBehindOnEveryLayout(t *testing.T) {
 			rm /mnt/p2/file; umount /mnt/p2; losetup -d $loop`)
 		create("opaque", fetch("opaque.raw"))
 		rig.Contains(t, h.Refused("unsupported", "export", "opaque", dir+"/opaque.mirage"),
-			"partition 1, because it is encrypted with LUKS", "partition 2, because it holds no file system", "--with-free-space")
-		rig.Equal(t, "files that the refusal left", len(rig.Glob(t, dir+"/*opaque.mirage*"))+len(rig.Glob(t, dir+"/.partial*")), 0)
+			"partition 1, because it is encrypted with LUKS",
+			"partition 2, because it holds no file system", "--with-free-space")
+		left := len(rig.Glob(t, dir+"/*opaque.mirage*")) + len(rig.Glob(t, dir+"/.partial*"))
+		rig.Equal(t, "files that the refusal left", left, 0)
 
 		server := h.MCP(dir, "--toolsets", "all", "--profile", "full")
-		allowed := rig.Call[sent](server, "vm_export", `{"name": "opaque", "path": "opaque.mirage", "with_free_space": true}`)
+		allowed := rig.Call[sent](server, "vm_export",
+			`{"name": "opaque", "path": "opaque.mirage", "with_free_space": true}`)
 		rig.Contains(t, strings.Join(allowed.Notices, " "), "not left out of partition 1", "certificate authority")
 		h.Run("import", dir+"/opaque.mirage", "whole")
 		whole := rawDisk(t, h, "whole")

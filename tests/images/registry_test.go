@@ -32,9 +32,15 @@ func imageNames(h *rig.Home) string {
 func TestDebianThroughARegistry(t *testing.T) {
 	h, r := newHome(t), startRegistry(t)
 	ownLayerCache(t, h)
-	base, err := tarball.LayerFromFile(debianRoot(t), tarball.WithMediaType(types.OCILayer), tarball.WithCompressedCaching)
+	base, err := tarball.LayerFromFile(debianRoot(t), tarball.WithMediaType(types.OCILayer),
+		tarball.WithCompressedCaching)
 	rig.Must(t, err)
-	config := v1.Config{User: "app", Env: []string{"PATH=/opt/tools:/usr/bin", "GREETING=hello"}, WorkingDir: "/srv/missing", Cmd: []string{"whoelse"}}
+	config := v1.Config{
+		User:       "app",
+		Env:        []string{"PATH=/opt/tools:/usr/bin", "GREETING=hello"},
+		WorkingDir: "/srv/missing",
+		Cmd:        []string{"whoelse"},
+	}
 	r.put(t, "oci:"+layoutOf(t, config, base, layerOf(t,
 		file("etc/passwd", "root:x:0:0::/root:/bin/sh\napp:x:1000:1000::/home/app:/bin/sh\n"),
 		file("opt/tools/whoelse", "#!/bin/sh\necho $(id -u) $HOME $GREETING $PWD\n"),
@@ -67,8 +73,10 @@ func TestDebianThroughARegistry(t *testing.T) {
 	h.Run("image", "push", "prepared", r.Host+"/app:2")
 	pushed := r.get(t, "app:2")
 	root := umociRoot(t, pushed)
-	rig.Equal(t, "what umoci unpacks", tool(t, "sh", "-c", `cd "$1" && cat srv/note etc/machine-id && ls -d usr/bin/bash usr/bin/perl 2>&- || :`, "sh", root), "changed\nusr/bin/bash\n")
-	rig.Contains(t, skopeo(t, "inspect", "--config", "oci:"+pushed+":v1"), `"User": "app"`, `"GREETING=hello"`, `"WorkingDir": "/srv/missing"`, `"whoelse"`)
+	const inspect = `cd "$1" && cat srv/note etc/machine-id && ls -d usr/bin/bash usr/bin/perl 2>&- || :`
+	rig.Equal(t, "what umoci unpacks", tool(t, "sh", "-c", inspect, "sh", root), "changed\nusr/bin/bash\n")
+	rig.Contains(t, skopeo(t, "inspect", "--config", "oci:"+pushed+":v1"),
+		`"User": "app"`, `"GREETING=hello"`, `"WorkingDir": "/srv/missing"`, `"whoelse"`)
 
 	r.Stop()
 	rig.Equal(t, "offline", h.Run("run", ref), settings+"\n")
@@ -76,7 +84,8 @@ func TestDebianThroughARegistry(t *testing.T) {
 	rig.Equal(t, "the images", imageNames(h), ref+" default prepared")
 
 	h.Run("image", "rm", "--force", ref)
-	rig.Equal(t, "a VM outlives its image", h.Sh("app", "cat /srv/note && ls /usr/bin/bash"), "changed\n/usr/bin/bash")
+	files := h.Sh("app", "cat /srv/note && ls /usr/bin/bash")
+	rig.Equal(t, "a VM outlives its image", files, "changed\n/usr/bin/bash")
 }
 
 // TestNamesAndTags needs no guest to run.
@@ -99,11 +108,13 @@ func TestNamesAndTags(t *testing.T) {
 
 	server := h.MCP(t.TempDir(), "--toolsets", "all")
 	first := rig.Call[image](server, "image_pull", `{"reference":"alpine"}`)
-	if first.Name != "alpine:latest" || first.Changed || !slices.Equal(first.UsedBy, []string{"a", "b"}) || first.Bytes == 0 || first.Bytes > 1<<20 {
+	if first.Name != "alpine:latest" || first.Changed || !slices.Equal(first.UsedBy, []string{"a", "b"}) ||
+		first.Bytes == 0 || first.Bytes > 1<<20 {
 		t.Errorf("a pull of what is here: %+v", first)
 	}
 	publish("library/alpine:latest", "2")
-	if second := rig.Call[image](server, "image_pull", `{"reference":"alpine"}`); !second.Changed || second.Digest == first.Digest || second.UsedBy != nil {
+	second := rig.Call[image](server, "image_pull", `{"reference":"alpine"}`)
+	if !second.Changed || second.Digest == first.Digest || second.UsedBy != nil {
 		t.Errorf("a pull of a tag that has moved: %+v", second)
 	}
 	h.Run("create", "old", "--image", "alpine@"+first.Digest)
@@ -141,7 +152,7 @@ func TestNamesAndTags(t *testing.T) {
 		h := h.In(t)
 		h.Run("image", "commit", "a", "damaged")
 		rig.Must(t, os.WriteFile(h.Path("images", "damaged", "bundle.json"), []byte("{"), 0o600))
-		rig.Contains(t, h.Run("image", "ls"), "broken", "busy:1")
+		rig.Contains(t, h.Run("image", "ls"), "broken", "alpine@")
 		h.Refused("corrupt", "create", "z", "--image", "damaged")
 		h.Run("image", "rm", "damaged")
 	})

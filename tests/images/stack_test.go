@@ -43,7 +43,9 @@ func stacks(root string, layers int, privileged bool) *rapid.Generator[[][]entry
 func pick[T any](s *stack, choices ...T) T { return rapid.SampledFrom(choices).Draw(s.t, "choice") }
 
 func (s *stack) where(match func(string, entry) bool) []string {
-	return slices.DeleteFunc(slices.Sorted(maps.Keys(s.known)), func(name string) bool { return !match(name, s.known[name]) })
+	return slices.DeleteFunc(slices.Sorted(maps.Keys(s.known)), func(name string) bool {
+		return !match(name, s.known[name])
+	})
 }
 
 func (s *stack) forgetBelow(dir string) {
@@ -75,7 +77,8 @@ func (s *stack) next() entry {
 		delete(s.known, name)
 	}
 	e := s.attributes(kind)
-	switch files := s.where(func(_ string, e entry) bool { return e.Typeflag == tar.TypeReg }); {
+	files := s.where(func(_ string, e entry) bool { return e.Typeflag == tar.TypeReg })
+	switch {
 	case kind == "whiteout":
 		return file(spelled+".wh."+base, "")
 	case kind == "folder":
@@ -85,11 +88,14 @@ func (s *stack) next() entry {
 	case kind == "link":
 		e.Typeflag, e.Linkname = tar.TypeSymlink, pick(s, "/"+pick(s, folders...), "../a", strings.Repeat("far/", 40))
 	case kind == "special" && s.privileged:
-		e.Typeflag, e.Devmajor, e.Devminor = pick[byte](s, tar.TypeChar, tar.TypeBlock), pick[int64](s, 1, 300), pick[int64](s, 3, 70000)
+		e.Typeflag = pick[byte](s, tar.TypeChar, tar.TypeBlock)
+		e.Devmajor = pick[int64](s, 1, 300)
+		e.Devminor = pick[int64](s, 3, 70000)
 	case kind == "special":
 		e.Typeflag = tar.TypeFifo
 	default:
-		e.Typeflag, e.content = tar.TypeReg, strings.Repeat(pick(s, "\x00", "x", name), pick(s, 0, 1, 4096, 200_000)/len(name))
+		e.Typeflag = tar.TypeReg
+		e.content = strings.Repeat(pick(s, "\x00", "x", name), pick(s, 0, 1, 4096, 200_000)/len(name))
 	}
 	e.Name = spelled + base
 	s.known[name] = e

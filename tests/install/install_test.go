@@ -36,7 +36,8 @@ func TestInstall(t *testing.T) {
 
 	t.Run("from the .deb", func(t *testing.T) {
 		root := user.Dir + "/deb"
-		rig.Contains(t, sh(t, `dpkg-deb -x "$1"/*.deb "$2"; dpkg-deb -f "$1"/*.deb Depends`, dist, root), "(>= 1:7.2), qemu-utils")
+		depends := sh(t, `dpkg-deb -x "$1"/*.deb "$2"; dpkg-deb -f "$1"/*.deb Depends`, dist, root)
+		rig.Contains(t, depends, "(>= 1:7.2), qemu-utils")
 		rig.Contains(t, sh(t, `zcat "$1"/usr/share/man/man1/mirage-run.1.gz`, root), "destroy the VM", `\fB--cold\fP`)
 		rig.Contains(t, sh(t, `cat "$1"/usr/share/bash-completion/completions/mirage`, root), "__start_mirage")
 		runs(t, root+"/usr/bin/mirage")
@@ -75,14 +76,17 @@ func TestInstall(t *testing.T) {
 		runs(t, root+"/bin/mirage")
 	})
 	t.Run("from a clone", func(t *testing.T) {
-		sh(t, `git clone -q "file://$PWD" "$1"; make -C "$1" install PREFIX="$2"; rm -rf "$1"`, t.TempDir()+"/clone", user.Dir+"/prefix")
+		sh(t, `git clone -q "file://$PWD" "$1"; make -C "$1" install PREFIX="$2"; rm -rf "$1"`,
+			t.TempDir()+"/clone", user.Dir+"/prefix")
 		runs(t, user.Dir+"/prefix/bin/mirage")
 	})
 	t.Run("by go install, doing as the errors say", func(t *testing.T) {
 		bin := user.Dir + "/gobin"
 		sh(t, `GOBIN="$1" go install ./cmd/mirage`, bin)
-		output, _ := user.In(t).Command("env", "MIRAGE_HOME="+user.Dir+"/empty", bin+"/mirage", "run", "--net", "none", "--", "true").CombinedOutput()
-		advice := regexp.MustCompile("Run `(.*go install )github.com/mirage/mirage(\\S+)@\\S+`").FindStringSubmatch(string(output))
+		output, _ := user.In(t).Command("env", "MIRAGE_HOME="+user.Dir+"/empty",
+			bin+"/mirage", "run", "--net", "none", "--", "true").CombinedOutput()
+		installCommand := regexp.MustCompile("Run `(.*go install )github.com/mirage/mirage(\\S+)@\\S+`")
+		advice := installCommand.FindStringSubmatch(string(output))
 		if advice == nil {
 			t.Fatalf("no command in:\n%s", output)
 		}

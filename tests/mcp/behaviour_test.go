@@ -35,7 +35,8 @@ var errorText = regexp.MustCompile(`(?s)^(\w+): .+\nretryable: (true|false)\nnex
 // refused checks that a call failed in the documented form, and returns the text.
 func refused(t *testing.T, code string, result rig.ToolResult) string {
 	t.Helper()
-	if parts := errorText.FindStringSubmatch(result.Text()); !result.IsError || parts == nil || parts[1] != code || result.StructuredContent != nil {
+	parts := errorText.FindStringSubmatch(result.Text())
+	if !result.IsError || parts == nil || parts[1] != code || result.StructuredContent != nil {
 		t.Fatalf("want the error %s, got %.500s", code, result.Text())
 	}
 	return result.Text()
@@ -65,9 +66,14 @@ func do(server *rig.Server, tool, arguments string, values ...any) commandResult
 
 func TestListsOfAnEmptyHome(t *testing.T) {
 	server := rig.New(t).MCP(t.TempDir())
-	for tool, want := range map[string]string{"vm_list": `{"vms":[]}`, "job_list": `{"jobs":[]}`, "image_list": `"images":[`} {
+	for tool, want := range map[string]string{
+		"vm_list":    `{"vms":[]}`,
+		"job_list":   `{"jobs":[]}`,
+		"image_list": `"images":[`,
+	} {
 		result := server.Try(tool, "{}")
-		if contains(t, result.Text(), want); strings.Contains(result.Text(), "null") || string(result.StructuredContent) != result.Text() {
+		contains(t, result.Text(), want)
+		if strings.Contains(result.Text(), "null") || string(result.StructuredContent) != result.Text() {
 			t.Errorf("%s: %s beside %s", tool, result.Text(), result.StructuredContent)
 		}
 	}
@@ -132,26 +138,32 @@ func TestVMsThatNeverStart(t *testing.T) {
 		first := rig.Call[vmPage](server, "vm_list", "{}")
 		rest := rig.Call[vmPage](server, "vm_list", `{"cursor":%q}`, first.NextCursor)
 		all := slices.Concat(first.VMs, rest.VMs)
-		if len(first.VMs) != 50 || len(all) != 53 || rest.NextCursor != "" || !slices.IsSortedFunc(all, func(a, b rig.VM) int { return strings.Compare(a.Name, b.Name) }) {
+		sorted := slices.IsSortedFunc(all, func(a, b rig.VM) int { return strings.Compare(a.Name, b.Name) })
+		if len(first.VMs) != 50 || len(all) != 53 || rest.NextCursor != "" || !sorted {
 			t.Errorf("pages of %d and %d: %v", len(first.VMs), len(rest.VMs), all)
 		}
 	})
 	t.Run("a typo gets its near match", func(t *testing.T) {
-		contains(t, refused(t, "not_found", server.Try("vm_info", `{"name":"bsae"}`)), "Did you mean base?", "retryable: false", "vm_list")
+		contains(t, refused(t, "not_found", server.Try("vm_info", `{"name":"bsae"}`)),
+			"Did you mean base?", "retryable: false", "vm_list")
 	})
 	t.Run("a repeated create makes no second VM", func(t *testing.T) {
 		refused(t, "already_exists", server.Try("vm_create", `{"name":"BASE"}`))
 	})
 	t.Run("a delete needs confirming and can be tried dry", func(t *testing.T) {
+		do(server, "vm_create", `{"name":"doomed"}`)
 		before := stateOf(t, home)
-		contains(t, refused(t, "invalid_argument", server.Try("vm_delete", `{"name":"web-1"}`)), "confirm")
-		contains(t, server.Try("vm_delete", `{"name":"web-1","dry_run":true}`).Text(), `"name":"web-1"`, `"dry_run":true`)
+		contains(t, refused(t, "invalid_argument", server.Try("vm_delete", `{"name":"doomed"}`)), "confirm")
+		dryRun := server.Try("vm_delete", `{"name":"doomed","dry_run":true}`)
+		contains(t, dryRun.Text(), `"name":"doomed"`, `"dry_run":true`)
 		unchanged(t, home, before)
-		contains(t, server.Try("vm_delete", `{"name":"web-1","confirm":true}`).Text(), "recoverable_until")
-		refused(t, "not_found", server.Try("vm_delete", `{"name":"web-1","confirm":true}`))
+		contains(t, server.Try("vm_delete", `{"name":"doomed","confirm":true}`).Text(), "recoverable_until")
+		refused(t, "not_found", server.Try("vm_delete", `{"name":"doomed","confirm":true}`))
 	})
 	t.Run("names complete", func(t *testing.T) {
-		reply := server.Request("completion/complete", `{"ref":{"type":"ref/resource","uri":"mirage://vms/{name}/logs/{source}"},"argument":{"name":"name","value":"WEB-9"}}`)
+		reply := server.Request("completion/complete", `{
+			"ref":{"type":"ref/resource","uri":"mirage://vms/{name}/logs/{source}"},
+			"argument":{"name":"name","value":"WEB-9"}}`)
 		contains(t, string(reply), `"values":["web-9"]`)
 	})
 }
@@ -166,7 +178,8 @@ func TestOnARunningVM(t *testing.T) {
 		if *got.ExitCode != 3 || got.Stdout != "<a&b>\n" || got.Stderr != "oops\n" {
 			t.Errorf("got %+v", got)
 		}
-		if got := do(server, "vm_exec", `{"name":"web","command":"sleep 100","timeout_s":0.2}`); !got.TimedOut || *got.ExitCode != 124 {
+		got = do(server, "vm_exec", `{"name":"web","command":"sleep 100","timeout_s":0.2}`)
+		if !got.TimedOut || *got.ExitCode != 124 {
 			t.Errorf("got %+v", got)
 		}
 		contains(t, server.Try("vm_exec", `{"name":"web","argv":["echo","<a&b>"]}`).Text(), "<a&b>")
@@ -179,13 +192,19 @@ func TestOnARunningVM(t *testing.T) {
 	})
 	t.Run("long output keeps its ends, and the rest can be fetched", func(t *testing.T) {
 		got := rig.Call[commandResult](server, "vm_exec", `{"name":"web","command":"seq 1000000"}`)
-		if !got.Running && (!got.Truncated || len(got.Stdout) > 10_000 || !strings.HasPrefix(got.Stdout, "1\n2\n") ||
-			!strings.HasSuffix(got.Stdout, "\n1000000\n") || !regexp.MustCompile(`^\d+ bytes .* job_get`).MatchString(got.Next)) {
+		isCut := got.Truncated && len(got.Stdout) <= 10_000
+		hasBothEnds := strings.HasPrefix(got.Stdout, "1\n2\n") && strings.HasSuffix(got.Stdout, "\n1000000\n")
+		pointsToTheRest := regexp.MustCompile(`^\d+ bytes .* job_get`).MatchString(got.Next)
+		// On a busy host the call may have become a job.
+		if !got.Running && (!isCut || !hasBothEnds || !pointsToTheRest) {
 			t.Fatalf("%d bytes, truncated %t, next %q", len(got.Stdout), got.Truncated, got.Next)
 		}
 		lines := 0
-		for page := (commandResult{More: true}); page.More || page.Running; lines += strings.Count(page.Stdout, "\n") {
-			page = rig.Call[commandResult](server, "job_get", `{"job":%q,"offset":%d,"max_bytes":1000000,"wait_s":45}`, got.Job, page.NextOffset)
+		page := commandResult{More: true}
+		for page.More || page.Running {
+			const arguments = `{"job":%q,"offset":%d,"max_bytes":1000000,"wait_s":45}`
+			page = rig.Call[commandResult](server, "job_get", arguments, got.Job, page.NextOffset)
+			lines += strings.Count(page.Stdout, "\n")
 		}
 		if lines != 1_000_000 {
 			t.Errorf("fetched %d lines", lines)
@@ -202,14 +221,17 @@ func TestOnARunningVM(t *testing.T) {
 	})
 	t.Run("the resources show the workspace and the logs", func(t *testing.T) {
 		read := func(uri string) string {
-			return rig.Decode[struct{ Contents []struct{ Text string } }](t, server.Request("resources/read", fmt.Sprintf(`{"uri":%q}`, uri))).Contents[0].Text
+			reply := server.Request("resources/read", fmt.Sprintf(`{"uri":%q}`, uri))
+			return rig.Decode[struct{ Contents []struct{ Text string } }](t, reply).Contents[0].Text
 		}
-		contains(t, read("mirage://workspace"), `"name":"default"`, filepath.Base(dir)+`"]`, `"name":"web"`, `"mounts":[]`, `"net":"none"`)
+		contains(t, read("mirage://workspace"),
+			`"name":"default"`, filepath.Base(dir)+`"]`, `"name":"web"`, `"mounts":[]`, `"net":"none"`)
 		contains(t, read("mirage://vms/web/logs/supervisor"), `"source":"supervisor"`)
 	})
 	t.Run("a job outlives a killed server", func(t *testing.T) {
 		first := home.In(t).MCP(dir)
-		job := rig.Call[commandResult](first, "vm_exec", `{"name":"web","command":"read word; echo got $word","background":true}`)
+		job := rig.Call[commandResult](first, "vm_exec",
+			`{"name":"web","command":"read word; echo got $word","background":true}`)
 		if err := first.Process.Kill(); err != nil {
 			t.Fatal(err)
 		}
@@ -231,12 +253,17 @@ func TestOnARunningVM(t *testing.T) {
 		}
 	})
 	t.Run("twenty slow calls do not hold up vm_stop", func(t *testing.T) {
+		home := home.In(t)
+		home.Run("clone", "web", "busy", "--start")
+		defer home.Run("rm", "--force", "--purge", "busy")
 		var slow sync.WaitGroup
 		for i := range 20 {
-			slow.Go(func() { server.Try("vm_exec", `{"name":"web","command":"touch /tmp/slow%d; sleep 1000"}`, i) })
+			slow.Go(func() { server.Try("vm_exec", `{"name":"busy","command":"touch /tmp/slow%d; sleep 1000"}`, i) })
 		}
-		rig.Eventually(t, "all twenty run", func() bool { return home.Sh("web", "ls /tmp | grep -c slow || true") == "20" })
-		if got := do(server, "vm_stop", `{"name":"web","force":true}`); got.State != "stopped" {
+		rig.Eventually(t, "all twenty run", func() bool {
+			return home.Sh("busy", "ls /tmp | grep -c slow || true") == "20"
+		})
+		if got := do(server, "vm_stop", `{"name":"busy","force":true}`); got.State != "stopped" {
 			t.Errorf("got %+v", got)
 		}
 		slow.Wait()
@@ -259,14 +286,18 @@ func noChildHoldsTheProtocol(t *testing.T, home *rig.Home, server *rig.Server) {
 		}
 		return pipes
 	}
-	// They are the ones that it shares with this process, and this one did not inherit.
+	// The protocol's pipes are those that the server shares with this test, apart from the ones
+	// that both have inherited from go test.
 	ours, inherited := pipesOf(os.Getpid()), pipesOf(os.Getppid())
-	protocol := slices.DeleteFunc(pipesOf(server.Process.Pid), func(pipe string) bool { return !slices.Contains(ours, pipe) || slices.Contains(inherited, pipe) })
+	protocol := slices.DeleteFunc(pipesOf(server.Process.Pid), func(pipe string) bool {
+		return !slices.Contains(ours, pipe) || slices.Contains(inherited, pipe)
+	})
+	isProtocol := func(pipe string) bool { return slices.Contains(protocol, pipe) }
 	if len(protocol) != 2 {
 		t.Fatalf("the server shares %v with its client", protocol)
 	}
 	for _, process := range home.Processes() {
-		if process.PID != server.Process.Pid && slices.ContainsFunc(pipesOf(process.PID), func(pipe string) bool { return slices.Contains(protocol, pipe) }) {
+		if process.PID != server.Process.Pid && slices.ContainsFunc(pipesOf(process.PID), isProtocol) {
 			t.Errorf("%s has inherited the protocol's stream", process.Program)
 		}
 	}
@@ -277,9 +308,8 @@ func TestFailuresStayOffStdout(t *testing.T) {
 	home, programs := rig.New(t), t.TempDir()
 	home.Run("create", "web")
 	for _, name := range []string{"qemu-system-x86_64", "qemu-system-aarch64"} {
-		if err := os.WriteFile(filepath.Join(programs, name), []byte("#!/bin/sh\necho noise; echo more noise >&2; exit 1\n"), 0o700); err != nil { //nolint:gosec // it is a program
-			t.Fatal(err)
-		}
+		const noisy = "#!/bin/sh\necho noise; echo more noise >&2; exit 1\n"
+		rig.Must(t, os.WriteFile(filepath.Join(programs, name), []byte(noisy), 0o700))
 	}
 	home.Env = append(home.Env, "PATH="+programs+":"+os.Getenv("PATH"))
 	server := home.MCP(t.TempDir())
@@ -296,10 +326,15 @@ func TestRunLeavesNoVM(t *testing.T) {
 	gone := func(t *testing.T) {
 		t.Helper()
 		rig.Eventually(t, "the VM is gone", func() bool {
-			return len(home.VMs()) == 0 && !slices.ContainsFunc(home.Processes(), func(p rig.Process) bool { return p.Program != "mirage" })
+			isNotAFront := func(p rig.Process) bool { return p.Program != "mirage" }
+			return len(home.VMs()) == 0 && !slices.ContainsFunc(home.Processes(), isNotAFront)
 		})
 	}
-	for _, arguments := range []string{`{"command":"true"}`, `{"argv":["/absent"]}`, `{"command":"sleep 100","timeout_s":0.1}`} {
+	for _, arguments := range []string{
+		`{"command":"true"}`,
+		`{"argv":["/absent"]}`,
+		`{"command":"sleep 100","timeout_s":0.1}`,
+	} {
 		do(server, "vm_run", "%s", arguments)
 		gone(t)
 	}
@@ -325,7 +360,12 @@ func plausibleArguments(t *testing.T, tool tool, name string) json.RawMessage {
 	t.Helper()
 	input, arguments := parseSchema(t, tool.InputSchema), map[string]any{}
 	samples := map[string]any{
-		"name": name, "source": name, "confirm": true, "force": true, "command": "touch /changed", "path": "/etc/hostname",
+		"name":    name,
+		"source":  name,
+		"confirm": true,
+		"force":   true,
+		"command": "touch /changed",
+		"path":    "/etc/hostname",
 		"actions": []map[string]string{{"type": "type", "text": "x"}},
 	}
 	for key, property := range input.Properties {

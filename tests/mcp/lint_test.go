@@ -110,7 +110,8 @@ func TestListMatchesTheReference(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	served := rig.Decode[struct{ Tools any }](t, rig.New(t).MCP(t.TempDir(), "--toolsets", "all").Request("tools/list", "{}")).Tools
+	reply := rig.New(t).MCP(t.TempDir(), "--toolsets", "all").Request("tools/list", "{}")
+	served := rig.Decode[struct{ Tools any }](t, reply).Tools
 	if !reflect.DeepEqual(served, rig.Decode[any](t, golden)) {
 		t.Error("tools/list differs from docs/reference/tools.json: run `make generate`")
 	}
@@ -128,8 +129,10 @@ var (
 func TestToolDesign(t *testing.T) {
 	server := rig.New(t).MCP(t.TempDir(), "--toolsets", "all")
 	tools := listTools(t, server)
-	known, titles := namesOf(tools), map[string]bool{}
+	known := namesOf(tools)
+	toolsWithTitle := map[string]int{}
 	for _, tool := range tools {
+		toolsWithTitle[tool.Title]++
 		for _, text := range []json.RawMessage{tool.InputSchema, tool.OutputSchema} {
 			if text != nil {
 				parseSchema(t, text).each(func(name string, _ *schema) { known = append(known, name) })
@@ -145,23 +148,25 @@ func TestToolDesign(t *testing.T) {
 		}
 	}
 
-	// They are longest when toolsets are left out.
-	instructions := rig.Decode[struct{ Instructions string }](t, rig.New(t).MCP(t.TempDir(), "--toolsets", "jobs").
-		Request("initialize", `{"protocolVersion":"2025-11-25","capabilities":{},"clientInfo":{"name":"lint","version":"1"}}`)).Instructions
-	if checkMentions(t, instructions); !strings.Contains(instructions, "vm_run") ||
+	// The instructions are longest when toolsets are left out.
+	greeting := rig.New(t).MCP(t.TempDir(), "--toolsets", "jobs").Request("initialize",
+		`{"protocolVersion":"2025-11-25","capabilities":{},"clientInfo":{"name":"lint","version":"1"}}`)
+	instructions := rig.Decode[struct{ Instructions string }](t, greeting).Instructions
+	checkMentions(t, instructions)
+	if !strings.Contains(instructions, "vm_run") ||
 		!strings.Contains(instructions, "vm, files, desktop, manage, images") || len(instructions) > maxInstructions {
 		t.Errorf("the instructions have %d bytes: %s", len(instructions), instructions)
 	}
 	for _, tool := range tools {
 		t.Run(tool.Name, func(t *testing.T) {
-			if !toolName.MatchString(tool.Name) || tool.Title == "" || titles[tool.Title] {
+			if !toolName.MatchString(tool.Name) || tool.Title == "" || toolsWithTitle[tool.Title] > 1 {
 				t.Error("it needs a name of the form NOUN_VERB and a title of its own")
 			}
-			titles[tool.Title] = true
 			if length := len(tool.Description); length < 150 || length > 1000 {
 				t.Errorf("its description has %d characters, not 150 to 1000", length)
 			}
-			if !slices.ContainsFunc(mention.FindAllString(tool.Description, -1), func(word string) bool { return word != tool.Name }) {
+			isAnother := func(word string) bool { return word != tool.Name }
+			if !slices.ContainsFunc(mention.FindAllString(tool.Description, -1), isAnother) {
 				t.Error("its description should place it beside another tool")
 			}
 			checkMentions(t, tool.Description+string(tool.InputSchema)+string(tool.OutputSchema))
@@ -174,7 +179,10 @@ func TestToolDesign(t *testing.T) {
 
 var (
 	// onlyAdd are the tools that change something, but never replace or end anything.
-	onlyAdd = []string{"vm_create", "vm_clone", "vm_import", "vm_snapshot", "snapshot_rename", "vm_pause", "vm_resume", "vm_suspend"}
+	onlyAdd = []string{
+		"vm_create", "vm_clone", "vm_import", "vm_snapshot", "snapshot_rename",
+		"vm_pause", "vm_resume", "vm_suspend",
+	}
 	deletes = regexp.MustCompile(`_(delete|purge|prune|revert|push|copy)$`)
 )
 
@@ -182,7 +190,8 @@ func lintHints(t *testing.T, tool tool) {
 	t.Helper()
 	hints := tool.Annotations
 	switch {
-	case hints.ReadOnlyHint == nil || hints.DestructiveHint == nil || hints.IdempotentHint == nil || hints.OpenWorldHint == nil:
+	case hints.ReadOnlyHint == nil || hints.DestructiveHint == nil ||
+		hints.IdempotentHint == nil || hints.OpenWorldHint == nil:
 		t.Error("it lacks one of the four hints")
 	case *hints.ReadOnlyHint && *hints.DestructiveHint:
 		t.Error("it is both read-only and destructive")
@@ -197,26 +206,32 @@ func lintInput(t *testing.T, tool tool) {
 	t.Helper()
 	input := parseSchema(t, tool.InputSchema)
 	if len(tool.InputSchema) > maxSchemaBytes {
-		t.Errorf("its input schema has %d bytes, and some clients strip those over %d", len(tool.InputSchema), maxSchemaBytes)
+		t.Errorf("its input schema has %d bytes, and some clients strip those over %d",
+			len(tool.InputSchema), maxSchemaBytes)
 	}
 	if input.AdditionalProperties == nil || *input.AdditionalProperties {
 		t.Error("it accepts unknown arguments")
 	}
-	if strings.HasSuffix(tool.Name, "_list") && (input.Properties["limit"] == nil || input.Properties["cursor"] == nil) {
+	if strings.HasSuffix(tool.Name, "_list") &&
+		(input.Properties["limit"] == nil || input.Properties["cursor"] == nil) {
 		t.Error("a list takes limit and cursor")
 	}
 	input.each(func(name string, s *schema) {
+		isVague := vagueName.MatchString(name) && s.Type != "boolean"
+		isNumber := s.Type == "integer" || s.Type == "number"
+		isName := name == "name" || name == "new_name"
+		statesDefault := strings.Contains(s.Description, strings.Trim(string(s.Default), `"`))
 		for problem, has := range map[string]bool{
-			"is not snake_case, or lacks its unit":   !argumentName.MatchString(name) || vagueName.MatchString(name) && s.Type != "boolean",
+			"is not snake_case, or lacks its unit":   !argumentName.MatchString(name) || isVague,
 			"looks like a secret":                    secretName.MatchString(name),
 			"needs a description":                    s.Description == "",
-			"is a number without bounds":             (s.Type == "integer" || s.Type == "number") && (s.Minimum == nil || s.Maximum == nil),
-			"is a name without a pattern and length": (name == "name" || name == "new_name") && (s.Pattern == "" || s.MaxLength == nil),
+			"is a number without bounds":             isNumber && (s.Minimum == nil || s.Maximum == nil),
+			"is a name without a pattern and length": isName && (s.Pattern == "" || s.MaxLength == nil),
 			"is a list without items":                s.Type == "array" && s.Items == nil,
 			"has a pattern without ^ and $":          s.hasLoosePattern(),
 			"lists a length that llama.cpp refuses":  s.hasLargeLength(),
 			"has a format that some models refuse":   s.Format != "" && s.Format != "date-time",
-			"does not state its default in words":    s.Default != nil && !strings.Contains(s.Description, strings.Trim(string(s.Default), `"`)),
+			"does not state its default in words":    s.Default != nil && !statesDefault,
 		} {
 			if has {
 				t.Errorf("the argument %s %s", name, problem)

@@ -34,8 +34,11 @@ func node(t *testing.T, home *rig.Home, env []string, script string, args ...str
 	if err != nil {
 		program = "node"
 	}
-	cmd := exec.CommandContext(t.Context(), program, append([]string{"--import", filepath.Join(here, "clients/node20.js"), filepath.Join(here, script)}, args...)...)
-	cmd.Dir, cmd.Env = t.TempDir(), append(append(home.Environ(), env...), "MIRAGE="+rig.Bin(t, "mirage"), "HOME="+t.TempDir())
+	words := []string{"--import", filepath.Join(here, "clients/node20.js"), filepath.Join(here, script)}
+	cmd := exec.CommandContext(t.Context(), program, append(words, args...)...)
+	cmd.Dir = t.TempDir()
+	cmd.Env = append(home.Environ(), env...)
+	cmd.Env = append(cmd.Env, "MIRAGE="+rig.Bin(t, "mirage"), "HOME="+t.TempDir())
 	output, err := cmd.CombinedOutput()
 	if err != nil {
 		t.Fatalf("%s %q: %v\n%s", script, args, err, output)
@@ -54,14 +57,11 @@ func serveHTTPIn(t *testing.T, home *rig.Home, dir string) (address, token strin
 	cmd := home.Command("mcp", "--http", "0", "--toolsets", "all")
 	cmd.Dir = dir
 	stderr, err := cmd.StderrPipe()
-	if err == nil {
-		err = cmd.Start()
-	}
-	if err != nil {
-		t.Fatal(err)
-	}
+	rig.Must(t, err)
+	rig.Must(t, cmd.Start())
 	t.Cleanup(func() {
-		if _ = cmd.Process.Signal(syscall.SIGTERM); cmd.Wait() != nil {
+		_ = cmd.Process.Signal(syscall.SIGTERM)
+		if cmd.Wait() != nil {
 			t.Errorf("the server ended with %v", cmd.ProcessState)
 		}
 	})
@@ -83,19 +83,24 @@ func TestOfficialClientsValidateEveryTool(t *testing.T) {
 			defer images.Close()
 			home := rig.New(t)
 			home.Configure("spares.max = 0")
-			node(t, home, []string{"CLIENT=" + generation, "REGISTRY=" + strings.TrimPrefix(images.URL, "http://")}, "clients/every-tool.js")
+			env := []string{"CLIENT=" + generation, "REGISTRY=" + strings.TrimPrefix(images.URL, "http://")}
+			node(t, home, env, "clients/every-tool.js")
 		})
 	}
 }
 
 func TestOfficialClientsAskForApproval(t *testing.T) {
-	home := rig.New(t)
-	home.Configure("profiles.default.ask = ['config_set']")
-	address, token := serveHTTP(t, home)
 	for _, generation := range generations {
-		for transport, target := range map[string]string{"stdio": "", "http": address} {
+		for _, transport := range []string{"stdio", "http"} {
 			t.Run(generation+" on "+transport, func(t *testing.T) {
-				node(t, home, []string{"CLIENT=" + generation, "MCP_URL=" + target, "MCP_TOKEN=" + token}, "clients/approvals.js")
+				home := rig.New(t)
+				home.Configure("profiles.default.ask = ['config_set']")
+				var address, token string // without an address, the client starts a server on stdio
+				if transport == "http" {
+					address, token = serveHTTP(t, home)
+				}
+				env := []string{"CLIENT=" + generation, "MCP_URL=" + address, "MCP_TOKEN=" + token}
+				node(t, home, env, "clients/approvals.js")
 			})
 		}
 	}
@@ -117,10 +122,13 @@ func TestRootsOfTheOfficialClients(t *testing.T) {
 func TestInspectorFindsNothing(t *testing.T) {
 	home := rig.New(t)
 	for _, era := range []string{"legacy", "modern"} {
-		output := node(t, home, nil, "node_modules/.bin/mcp-inspector", "--cli", rig.Bin(t, "mirage"), "mcp", "--toolsets", "all", "--",
-			"-e", "MIRAGE_HOME="+home.Dir, "--method", "tools/list", "--strict", "--protocol-era", era, "--format", "json")
+		output := node(t, home, nil, "node_modules/.bin/mcp-inspector",
+			"--cli", rig.Bin(t, "mirage"), "mcp", "--toolsets", "all", "--",
+			"-e", "MIRAGE_HOME="+home.Dir, "--method", "tools/list", "--strict",
+			"--protocol-era", era, "--format", "json")
 		// Its findings are warnings beside the JSON, and leave its status at 0.
-		if listed := rig.Decode[struct{ Result struct{ Tools []tool } }](t, []byte(output)).Result.Tools; len(listed) <= maxDefaultTools {
+		listed := rig.Decode[struct{ Result struct{ Tools []tool } }](t, []byte(output)).Result.Tools
+		if len(listed) <= maxDefaultTools {
 			t.Errorf("%s: it saw only %v", era, namesOf(listed))
 		}
 	}
@@ -134,21 +142,26 @@ func TestConformance(t *testing.T) {
 		t.Fatal(err)
 	}
 	// The runner cannot send a token, so a proxy adds one and changes nothing else.
-	proxy := httptest.NewServer(&httputil.ReverseProxy{ErrorLog: log.New(io.Discard, "", 0), Rewrite: func(r *httputil.ProxyRequest) {
-		r.Out.URL.Scheme, r.Out.URL.Host = target.Scheme, target.Host
-		r.Out.Header.Set("Authorization", "Bearer "+token)
-	}})
+	proxy := httptest.NewServer(&httputil.ReverseProxy{
+		ErrorLog: log.New(io.Discard, "", 0),
+		Rewrite: func(r *httputil.ProxyRequest) {
+			r.Out.URL.Scheme, r.Out.URL.Host = target.Scheme, target.Host
+			r.Out.Header.Set("Authorization", "Bearer "+token)
+		},
+	})
 	defer proxy.Close()
 
 	// The other scenarios need tools and resources with fixed names, made for the runner.
 	both := "tools-list resources-list completion-complete server-sse-multiple-streams dns-rebinding-protection "
 	for revision, scenarios := range map[string]string{
 		"2025-11-25": both + "server-initialize ping",
-		"2026-07-28": both + "http-header-validation sep-2164-resource-not-found input-required-result-unsupported-methods",
+		"2026-07-28": both + "http-header-validation sep-2164-resource-not-found " +
+			"input-required-result-unsupported-methods",
 	} {
 		for scenario := range strings.FieldsSeq(scenarios) {
 			t.Run(revision+"/"+scenario, func(t *testing.T) {
-				output := node(t, home, nil, "node_modules/.bin/conformance", "server", "--url", proxy.URL+target.Path, "--spec-version", revision, "--scenario", scenario)
+				output := node(t, home, nil, "node_modules/.bin/conformance", "server",
+					"--url", proxy.URL+target.Path, "--spec-version", revision, "--scenario", scenario)
 				if !strings.Contains(output, " 0 failed") || strings.Contains(output, "Passed: 0/") {
 					t.Error(output)
 				}

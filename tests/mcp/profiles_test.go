@@ -25,7 +25,8 @@ func stateOf(t *testing.T, home *rig.Home) map[string]string {
 			return err
 		}
 		name, _ := filepath.Rel(home.Dir, path)
-		switch top, _, _ := strings.Cut(name, "/"); {
+		top, _, _ := strings.Cut(name, "/")
+		switch {
 		case slices.Contains([]string{"audit", "logs", "swept"}, top):
 		case strings.HasSuffix(name, ".json"), strings.HasSuffix(name, ".toml"):
 			content, err := os.ReadFile(path)
@@ -74,7 +75,8 @@ func TestDenyAllChangesNothing(t *testing.T) {
 	if recorded := auditOf(home, "--result", "denied"); len(recorded) != len(tools) {
 		t.Errorf("%d of %d refusals are in the audit trail", len(recorded), len(tools))
 	}
-	if space := server.Request("resources/read", `{"uri":"mirage://workspace"}`); strings.Contains(string(space), "web") {
+	space := server.Request("resources/read", `{"uri":"mirage://workspace"}`)
+	if strings.Contains(string(space), "web") {
 		t.Errorf("the workspace shows a VM: %s", space)
 	}
 	unchanged(t, home, before)
@@ -94,10 +96,12 @@ func TestWhatProfilesOffer(t *testing.T) {
 	if got := namesOf(offered("--toolsets", "all", "--profile", "readonly")); !slices.Equal(got, namesOf(reading)) {
 		t.Errorf("readonly offers %v", got)
 	}
-	if got := namesOf(offered("--profile", "no-exec")); slices.Contains(got, "vm_run") || slices.Contains(got, "vm_exec") || !slices.Contains(got, "vm_create") {
+	got := namesOf(offered("--profile", "no-exec"))
+	if slices.Contains(got, "vm_run") || slices.Contains(got, "vm_exec") || !slices.Contains(got, "vm_create") {
 		t.Errorf("without vm_exec: %v", got)
 	}
-	if got := namesOf(offered("--toolsets", "images")); slices.ContainsFunc(got, func(name string) bool { return strings.HasPrefix(name, "vm_") }) {
+	got = namesOf(offered("--toolsets", "images"))
+	if slices.ContainsFunc(got, func(name string) bool { return strings.HasPrefix(name, "vm_") }) {
 		t.Errorf("the toolset images has %v", got)
 	}
 	for _, profile := range []string{"", "absent"} {
@@ -135,12 +139,16 @@ func TestSandbox(t *testing.T) {
 	} {
 		refused(t, "not_found", server.Try(call[0], "%s", call[1]))
 	}
-	if said := server.Try("vm_info", `{"name":"privat"}`).Text() + server.Try("job_list", "{}").Text() + server.Try("image_list", "{}").Text(); strings.Contains(said, "private") {
+	said := server.Try("vm_info", `{"name":"privat"}`).Text() +
+		server.Try("job_list", "{}").Text() +
+		server.Try("image_list", "{}").Text()
+	if strings.Contains(said, "private") {
 		t.Errorf("another's VM shows in %s", said)
 	}
 	refused(t, "denied", server.Try("vm_create", `{"name":"forever","ttl_s":0}`))
 	refused(t, "denied", server.Try("vm_create", `{"name":"wide","net":"open"}`))
-	refused(t, "denied", server.Try("vm_create", `{"name":"wide","net":"allowlist","allow":["host.mirage.internal:22"]}`))
+	refused(t, "denied", server.Try("vm_create",
+		`{"name":"wide","net":"allowlist","allow":["host.mirage.internal:22"]}`))
 	refused(t, "limit_exceeded", server.Try("vm_clone", `{"source":"mine","name":"more","count":2}`))
 	contains(t, refused(t, "limit_exceeded", server.Try("vm_create", `{"name":"vast","disk_mb":260000}`)), "of disk")
 	contains(t, refused(t, "already_exists", server.Try("vm_create", `{"name":"private"}`)), "not yours")
@@ -180,7 +188,8 @@ func TestAnAgentsVMExpiresUnstarted(t *testing.T) {
 		path := home.Info(name).Dir + "/vm.json"
 		record, err := os.ReadFile(path)
 		rig.Must(t, err)
-		rig.Must(t, os.WriteFile(path, []byte(strings.Replace(string(record), `"unstarted": "2`, `"unstarted": "1`, 1)), 0o600))
+		backdated := strings.Replace(string(record), `"unstarted": "2`, `"unstarted": "1`, 1)
+		rig.Must(t, os.WriteFile(path, []byte(backdated), 0o600))
 	}
 	home.Refused("not_found", "info", "forgotten")
 	rig.Equal(t, "VMs that stay", len(home.VMs()), 3)
@@ -198,7 +207,8 @@ func TestANewTTLOfAnUnstartedVMCountsFromNow(t *testing.T) {
 		path := home.Info(name).Dir + "/vm.json"
 		record, err := os.ReadFile(path)
 		rig.Must(t, err)
-		rig.Must(t, os.WriteFile(path, regexp.MustCompile(`"unstarted": ".*"`).ReplaceAll(record, []byte(earlier)), 0o600))
+		backdated := regexp.MustCompile(`"unstarted": ".*"`).ReplaceAll(record, []byte(earlier))
+		rig.Must(t, os.WriteFile(path, backdated, 0o600))
 	}
 	do(server, "vm_configure", `{"name":"shortened","ttl_s":7200}`)
 	do(server, "vm_configure", `{"name":"capped","ttl_s":28800}`)
@@ -256,13 +266,16 @@ func TestHostFiles(t *testing.T) {
 	refused(t, "denied", server.Try("image_import", `{"image":"x","path":"state/config.toml"}`))
 	refused(t, "denied", server.Try("vm_clone", `{"source":"mounted","name":"copy"}`))
 	refused(t, "denied", server.Try("vm_start", `{"name":"mounted"}`))
-	refused(t, "denied", home.MCP("/", "--toolsets", "all").Try("vm_export", `{"name":"web","path":%q}`, outside+"/file"))
+	inRoot := home.MCP("/", "--toolsets", "all")
+	refused(t, "denied", inRoot.Try("vm_export", `{"name":"web","path":%q}`, outside+"/file"))
 
 	// The command plants a link where the copy, allowed before it ran, is to land.
 	if err := os.Mkdir(filepath.Join(project, "src"), 0o700); err != nil {
 		t.Fatal(err)
 	}
-	contains(t, server.Try("vm_run", `{"mounts":["src:/src"],"copy_out":["/etc/passwd:src/out/file"],"command":"ln -s %s /src/out"}`, outside).Text(), `"exit_code":0`, "failed_copies")
+	planted := server.Try("vm_run",
+		`{"mounts":["src:/src"],"copy_out":["/etc/passwd:src/out/file"],"command":"ln -s %s /src/out"}`, outside)
+	contains(t, planted.Text(), `"exit_code":0`, "failed_copies")
 	if files, _ := os.ReadDir(outside); len(files) > 0 {
 		t.Errorf("written outside: %v", files)
 	}
@@ -297,20 +310,25 @@ func TestApprovalAtTheHost(t *testing.T) {
 	for _, entry := range auditOf(home) {
 		story = append(story, entry.Op+" "+entry.Result)
 	}
-	contains(t, strings.Join(story, ", "), "config_set ok, vm_create approval_required, approval_answer ok, ", "vm_create denied, vm_create ok, ")
+	contains(t, strings.Join(story, ", "),
+		"config_set ok, vm_create approval_required, approval_answer ok, ", "vm_create denied, vm_create ok, ")
 }
 
 func TestAuditKeepsNoSecret(t *testing.T) {
 	home := rig.New(t)
 	home.Run("create", "web")
 	token := strings.TrimSpace(home.Run("mcp", "token", "ci"))
-	refused(t, "wrong_state", home.MCP(t.TempDir()).Try("vm_exec", `{"name":"web","command":"login --password canary","env":["KEY=canary"],"stdin":"canary"}`))
+	refused(t, "wrong_state", home.MCP(t.TempDir()).Try("vm_exec",
+		`{"name":"web","command":"login --password canary","env":["KEY=canary"],"stdin":"canary"}`))
 	for _, file := range []string{"audit/audit.jsonl", "config.toml"} {
-		if text, err := os.ReadFile(home.Path(file)); err != nil || strings.Contains(string(text), "canary") || strings.Contains(string(text), token) {
+		text, err := os.ReadFile(home.Path(file))
+		if err != nil || strings.Contains(string(text), "canary") || strings.Contains(string(text), token) {
 			t.Errorf("%s (%v): %s", file, err, text)
 		}
 	}
-	if got := auditOf(home, "--op", "vm_exec"); len(got) != 1 || got[0].Profile != "default" || got[0].Program != "rig" || !strings.HasPrefix(got[0].Caller, "stdio:") {
+	got := auditOf(home, "--op", "vm_exec")
+	if len(got) != 1 || got[0].Profile != "default" || got[0].Program != "rig" ||
+		!strings.HasPrefix(got[0].Caller, "stdio:") {
 		t.Errorf("got %+v", got)
 	}
 	contains(t, home.Run("audit", "--vm", "web"), "vm_exec", "wrong_state", "login --password [redacted]")
@@ -328,15 +346,21 @@ func TestSavedSettings(t *testing.T) {
 	contains(t, home.Run("create", "web", "--json"), `"memory_mb": 256`, `"cpus": 2`)
 
 	save("network = \"none\"\n\n[sizes.default]\nmemroy = 256\n")
-	contains(t, home.Refused("invalid_argument", "config", "get"), "line 4", "sizes.default.memroy", "Did you mean sizes.default.memory?")
+	contains(t, home.Refused("invalid_argument", "config", "get"),
+		"line 4", "sizes.default.memroy", "Did you mean sizes.default.memory?")
 }
 
 func TestInstall(t *testing.T) {
 	home, user := rig.New(t), t.TempDir()
-	home.Env = append(home.Env, "HOME="+user, "XDG_CONFIG_HOME=", "CODEX_HOME=", "CLAUDE_CONFIG_DIR=", "GEMINI_CLI_HOME=")
+	home.Env = append(home.Env, "HOME="+user, "XDG_CONFIG_HOME=",
+		"CODEX_HOME=", "CLAUDE_CONFIG_DIR=", "GEMINI_CLI_HOME=")
 	for client, file := range map[string]string{
-		"claude-code": ".claude.json", "claude-desktop": ".config/Claude/claude_desktop_config.json", "codex": ".codex/config.toml",
-		"cursor": ".cursor/mcp.json", "gemini-cli": ".gemini/settings.json", "vscode": ".config/Code/User/mcp.json",
+		"claude-code":    ".claude.json",
+		"claude-desktop": ".config/Claude/claude_desktop_config.json",
+		"codex":          ".codex/config.toml",
+		"cursor":         ".cursor/mcp.json",
+		"gemini-cli":     ".gemini/settings.json",
+		"vscode":         ".config/Code/User/mcp.json",
 	} {
 		printed := home.Run("mcp", "install", client, "--profile", "sandbox", "--print")
 		if _, err := os.Stat(filepath.Join(user, file)); err == nil {
@@ -350,7 +374,8 @@ func TestInstall(t *testing.T) {
 
 		contains(t, home.Run("mcp", "install", client, "--toolsets", "vm"), "Kept: --profile sandbox\n")
 		contains(t, home.Run("mcp", "install", client), "already", "Kept: --profile sandbox; --toolsets vm\n")
-		contains(t, home.Run("mcp", "install", client, "--print"), `["mcp", "--profile", "sandbox", "--toolsets", "vm"]`)
+		contains(t, home.Run("mcp", "install", client, "--print"),
+			`["mcp", "--profile", "sandbox", "--toolsets", "vm"]`)
 		contains(t, home.Run("mcp", "install", client, "--profile", "readonly", "--json"), `"--toolsets vm"`)
 		written, err := os.ReadFile(filepath.Join(user, file))
 		rig.Must(t, err)

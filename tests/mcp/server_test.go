@@ -37,9 +37,12 @@ func TestDoctorNamesTheLogOfTheServerAndItsWorker(t *testing.T) {
 			rig.Must(t, syscall.Kill(process.PID, syscall.SIGQUIT))
 		}
 	}
-	rig.Eventually(t, "the worker's stack is logged", func() bool { return strings.Contains(readLog(t, home), "goroutine ") })
+	rig.Eventually(t, "the worker's stack is logged", func() bool {
+		return strings.Contains(readLog(t, home), "goroutine ")
+	})
 	log := readLog(t, home)
-	rig.Contains(t, log, `"msg":"started","role":"mirage mcp"`, `"role":"mirage __worker"`, `"op":"vm_exec"`, `"result":"invalid_argument"`)
+	rig.Contains(t, log, `"msg":"started","role":"mirage mcp"`, `"role":"mirage __worker"`,
+		`"op":"vm_exec"`, `"result":"invalid_argument"`)
 	rig.Equal(t, "an argument is logged", strings.Contains(log, "canary"), false)
 }
 
@@ -88,7 +91,7 @@ func TestTheServerOutlivesAHugeMessageAndAFlood(t *testing.T) {
 	_, _ = io.Copy(io.Discard, answers)
 	rig.Must(t, server.Wait())
 
-	// The trail of all that is longer than one block of the table.
+	// More calls make the audit trail longer than the block of rows that its table prints at a time.
 	for range 2 {
 		var burst sync.WaitGroup
 		second := home.MCP(t.TempDir())

@@ -24,11 +24,16 @@ func callView(t *testing.T, server, token string) string {
 	t.Helper()
 	request, err := http.NewRequestWithContext(t.Context(), http.MethodPost, server, strings.NewReader(
 		`{"jsonrpc":"2.0","id":1,"method":"tools/call","params":{"name":"vm_view","_meta":{`+
-			`"io.modelcontextprotocol/protocolVersion":"2026-07-28","io.modelcontextprotocol/clientCapabilities":{}}}}`))
+			`"io.modelcontextprotocol/protocolVersion":"2026-07-28",`+
+			`"io.modelcontextprotocol/clientCapabilities":{}}}}`))
 	rig.Must(t, err)
 	request.Header = http.Header{
-		"Content-Type": {"application/json"}, "Accept": {"application/json, text/event-stream"}, "Authorization": {"Bearer " + token},
-		"Mcp-Protocol-Version": {"2026-07-28"}, "Mcp-Method": {"tools/call"}, "Mcp-Name": {"vm_view"},
+		"Content-Type":         {"application/json"},
+		"Accept":               {"application/json, text/event-stream"},
+		"Authorization":        {"Bearer " + token},
+		"Mcp-Protocol-Version": {"2026-07-28"},
+		"Mcp-Method":           {"tools/call"},
+		"Mcp-Name":             {"vm_view"},
 	}
 	response, err := http.DefaultClient.Do(request)
 	rig.Must(t, err)
@@ -70,7 +75,8 @@ func trustIssuer(t *testing.T, home *rig.Home) (issue func(life time.Duration) s
 	rig.Must(t, err)
 	path := filepath.Join(t.TempDir(), "keys.json")
 	rig.Must(t, os.WriteFile(path, set, 0o600))
-	const settings = "[http.jwt]\njwks = %q\nissuer = 'acme'\naudience = 'mirage'\nsubjects = ['ann']\nprofile = 'default'\n"
+	const settings = "[http.jwt]\njwks = %q\nissuer = 'acme'\naudience = 'mirage'\n" +
+		"subjects = ['ann']\nprofile = 'default'\n"
 	home.Configure(fmt.Sprintf(settings, path))
 	signer, err := jose.NewSigner(jose.SigningKey{Algorithm: jose.EdDSA, Key: private}, nil)
 	rig.Must(t, err)
@@ -103,7 +109,8 @@ func TestAPageEndsWithTheTokenThatOpenedIt(t *testing.T) {
 	earlier := openPage(t, server, issue(time.Hour))
 	later := openPage(t, server, issue(2*time.Hour))
 	awaitEnd("the subject's earlier JWT", earlier)
-	// A request has a minute's grace for the issuer's clock, and a page none.
+	// A request is accepted up to a minute after its JWT expires, to allow for the issuer's clock.
+	// It cannot open a page in that minute.
 	contains(t, callView(t, server, issue(-time.Second)), "has expired")
 
 	home.Run("config", "set", "http.jwt.subjects", "bob")
@@ -127,7 +134,8 @@ func TestNarrowProfilesOpenAndEndAPageOfTheirOwn(t *testing.T) {
 		server := home.MCP(t.TempDir(), "--profile", profile)
 		page := rig.Call[struct{ URL string }](server, "vm_view", "{}").URL
 		rig.Equal(t, "the page under "+profile, statusOf(t, page), http.StatusOK)
-		rig.Equal(t, "a person's VM under "+profile, statusOf(t, strings.Replace(page, "/?", "/vms/private/snapshots?", 1)), snapshots)
+		personsVM := strings.Replace(page, "/?", "/vms/private/snapshots?", 1)
+		rig.Equal(t, "a person's VM under "+profile, statusOf(t, personsVM), snapshots)
 		do(server, "vm_view", `{"stop":true,"name":"deleted"}`)
 		rig.Equal(t, "the page once it is ended", statusOf(t, page), 0)
 	}

@@ -17,36 +17,39 @@ const (
 
 // action is one thing that a user can do to a VM, and its effect on the model.
 type action struct {
-	name      string
+	name string
+	// fromTrash says that it acts on a deleted VM.
 	fromTrash bool
-	suits     func(*history, *machine) bool
-	take      func(*history, *machine) error
+	// appliesTo reports whether it can be done to a VM now.
+	appliesTo func(*history, *machine) bool
+	// take updates the model, and runs the command.
+	take func(*history, *machine) error
 }
 
-// actions repeats what a history needs more of.
+// actions is one round of a history. An action that should happen more often is listed again.
 var actions = []action{
-	{name: "write", suits: in(running, suspended), take: (*history).write},
-	{name: "write", suits: in(running, suspended), take: (*history).write},
-	{name: "append", suits: in(running, suspended), take: (*history).appendOnMount},
-	{name: "append", suits: in(running, suspended), take: (*history).appendOnMount},
-	{name: "background", suits: hasRoomForSleeper, take: (*history).background},
-	{name: "background", suits: hasRoomForSleeper, take: (*history).background},
-	{name: "cancel", suits: hasOwnSleeper, take: (*history).cancel},
-	{name: "pause", suits: in(running), take: (*history).pause},
-	{name: "resume", suits: in(paused, suspended), take: (*history).resume},
-	{name: "suspend", suits: in(running, paused), take: (*history).suspend},
-	{name: "suspend", suits: in(running, paused), take: (*history).suspend},
-	{name: "stop", suits: in(running, paused, suspended), take: (*history).stop},
-	{name: "start", suits: in(stopped), take: (*history).start},
-	{name: "start", suits: in(stopped), take: (*history).start},
-	{name: "start", suits: in(stopped), take: (*history).start},
-	{name: "snapshot", suits: always, take: (*history).snapshot},
-	{name: "revert", suits: hasSnapshot, take: (*history).revert},
-	{name: "undo", suits: wasReverted, take: (*history).undo},
-	{name: "clone", suits: hasRoomForMachine, take: (*history).clone},
-	{name: "export", suits: hasRoomForMachine, take: (*history).exportAndImport},
-	{name: "rm", suits: isNotTheLast, take: (*history).remove},
-	{name: "recover", fromTrash: true, suits: hasRoomForMachine, take: (*history).recover},
+	{name: "write", appliesTo: in(running, suspended), take: (*history).write},
+	{name: "write", appliesTo: in(running, suspended), take: (*history).write},
+	{name: "append", appliesTo: in(running, suspended), take: (*history).appendOnMount},
+	{name: "append", appliesTo: in(running, suspended), take: (*history).appendOnMount},
+	{name: "background", appliesTo: hasRoomForSleeper, take: (*history).background},
+	{name: "background", appliesTo: hasRoomForSleeper, take: (*history).background},
+	{name: "cancel", appliesTo: hasOwnSleeper, take: (*history).cancel},
+	{name: "pause", appliesTo: in(running), take: (*history).pause},
+	{name: "resume", appliesTo: in(paused, suspended), take: (*history).resume},
+	{name: "suspend", appliesTo: in(running, paused), take: (*history).suspend},
+	{name: "suspend", appliesTo: in(running, paused), take: (*history).suspend},
+	{name: "stop", appliesTo: in(running, paused, suspended), take: (*history).stop},
+	{name: "start", appliesTo: in(stopped), take: (*history).start},
+	{name: "start", appliesTo: in(stopped), take: (*history).start},
+	{name: "start", appliesTo: in(stopped), take: (*history).start},
+	{name: "snapshot", appliesTo: always, take: (*history).snapshot},
+	{name: "revert", appliesTo: hasSnapshot, take: (*history).revert},
+	{name: "undo", appliesTo: wasReverted, take: (*history).undo},
+	{name: "clone", appliesTo: hasRoomForMachine, take: (*history).clone},
+	{name: "export", appliesTo: hasRoomForMachine, take: (*history).exportAndImport},
+	{name: "rm", appliesTo: isNotTheLast, take: (*history).remove},
+	{name: "recover", fromTrash: true, appliesTo: hasRoomForMachine, take: (*history).recover},
 }
 
 func in(states ...string) func(*history, *machine) bool {
@@ -69,15 +72,16 @@ func hasOwnSleeper(_ *history, m *machine) bool {
 
 func (m *machine) owns(s *sleeper) bool { return s.owner == m }
 
-// with returns a new slice, since contents share the old one.
-func with[T any](list []T, item T) []T { return append(slices.Clone(list), item) }
+// appendCopy appends to a copy of list, since other contents may share the original.
+func appendCopy[T any](list []T, item T) []T { return append(slices.Clone(list), item) }
 
 func (h *history) mount() string { return h.shared + ":/shared" }
 
 func (h *history) createFirst() error {
 	first := &machine{name: h.newName("vm"), state: running, contents: contents{hasMemory: true}}
 	h.machines = append(h.machines, first)
-	if err := h.do("create", first.name, "--memory", "192M", "--cpus", "1", "--mount", h.mount(), "--start"); err != nil {
+	err := h.do("create", first.name, "--memory", "192M", "--cpus", "1", "--mount", h.mount(), "--start")
+	if err != nil {
 		return err
 	}
 	if err := h.background(first); err != nil {
@@ -86,10 +90,11 @@ func (h *history) createFirst() error {
 	return h.check(first)
 }
 
-// write does not sync: that is Mirage's job.
+// write does not sync the guest's disk, since Mirage must do so before it saves or stops a VM.
 func (h *history) write(m *machine) error {
 	word := h.newName("word")
-	m.state, m.journal = running, with(m.journal, word)
+	m.state = running
+	m.journal = appendCopy(m.journal, word)
 	return h.do("exec", m.name, "--", "echo "+word+" >>/journal")
 }
 
@@ -97,7 +102,8 @@ func (h *history) write(m *machine) error {
 func (h *history) appendOnMount(m *machine) error {
 	b := &burst{name: h.newName("burst"), copies: 1}
 	h.bursts = append(h.bursts, b)
-	m.state, m.bursts = running, with(m.bursts, b)
+	m.state = running
+	m.bursts = appendCopy(m.bursts, b)
 	const script = `for w in $(seq %d); do
 		(for n in $(seq %d); do echo $n; done >>/shared/%s.$w) >/dev/null 2>&1 &
 	done`
@@ -110,7 +116,8 @@ func (h *history) background(m *machine) (err error) {
 	h.serial++
 	s := &sleeper{seconds: 1_000_000 + h.serial, owner: m}
 	h.sleepers = append(h.sleepers, s)
-	m.state, m.sleepers = running, with(m.sleepers, s)
+	m.state = running
+	m.sleepers = appendCopy(m.sleepers, s)
 	line := fmt.Sprintf("echo %s; exec sleep %d", sleeperOutput, s.seconds)
 	s.job, err = h.ask("exec", "-d", m.name, "--", line)
 	h.t.Logf("mirage exec -d %s -- %s  # %s", m.name, line, s.job)
@@ -139,18 +146,19 @@ func (h *history) suspend(m *machine) error {
 	return h.do("suspend", m.name)
 }
 
-// stop cuts the power only where that must lose nothing: a guest syncs before it halts.
+// stop uses --force only on a paused or suspended VM. That must lose nothing, since the guest
+// synced its disk before it was halted.
 func (h *history) stop(m *machine) error {
 	args := []string{"stop", m.name}
 	if m.state != running && h.random.IntN(2) == 0 {
 		args = append(args, "--force")
 	}
-	m.state, m.contents = stopped, m.diskOnly()
+	m.powerOff()
 	return h.do(args...)
 }
 
 func (h *history) start(m *machine) error {
-	m.state, m.hasMemory = running, true
+	m.powerOn()
 	return h.do("start", m.name)
 }
 
@@ -175,16 +183,19 @@ func (h *history) undo(m *machine) error {
 	return h.do("revert", m.name, "--undo")
 }
 
+// goBackTo is the effect of a revert. The state that it replaces is kept for an undo.
 func (m *machine) goBackTo(target contents) {
 	wasLive := m.isLive()
 	m.replaced = append(m.replaced, m.contents)
-	m.contents, m.state = target.forked(), target.stateAtRest()
+	m.contents = target.forked()
+	m.state = target.stateAtRest()
 	if wasLive {
-		m.state, m.hasMemory = running, true
+		m.powerOn()
 	}
 }
 
-// forked returns the contents for one more VM that carries on from them.
+// forked returns the contents for one more VM that carries on from them. That VM may write each
+// line of their bursts once more.
 func (c contents) forked() contents {
 	for _, b := range c.bursts {
 		b.copies++
@@ -219,7 +230,7 @@ func (h *history) exportAndImport(m *machine) error {
 func (h *history) remove(m *machine) error {
 	m.trashed = true
 	if m.isLive() {
-		m.state, m.contents = stopped, m.diskOnly()
+		m.powerOff()
 	}
 	return h.do("rm", "--force", m.name)
 }

@@ -138,24 +138,29 @@ func (h *history) readBurst(b *burst) (finished bool, err error) {
 	for writer := 1; writer <= burstWriters; writer++ {
 		name := fmt.Sprint(b.name, ".", writer)
 		content, _ := os.ReadFile(filepath.Join(h.shared, name)) // it may not have begun
-		times := map[string]int{}
+		timesWritten := map[string]int{}
 		for line := range strings.Lines(string(content)) {
-			if strings.HasSuffix(line, "\n") { // the last one may be on its way
-				times[strings.TrimSpace(line)]++
+			if strings.HasSuffix(line, "\n") { // the last one may be half written
+				timesWritten[strings.TrimSpace(line)]++
 			}
 		}
-		for n := 1; n <= len(times); n++ {
-			if got := times[strconv.Itoa(n)]; got < 1 || got > b.copies {
-				what := fmt.Sprintf("how often %s has line %d", name, n)
-				return false, &Mismatch{What: what, Got: strconv.Itoa(got), Want: fmt.Sprint("1 to ", b.copies)}
+		for n := 1; n <= len(timesWritten); n++ {
+			got := timesWritten[strconv.Itoa(n)]
+			if got < 1 || got > b.copies {
+				return false, &Mismatch{
+					What: fmt.Sprintf("how often %s has line %d", name, n),
+					Got:  strconv.Itoa(got),
+					Want: fmt.Sprint("1 to ", b.copies),
+				}
 			}
 		}
-		finished = finished && len(times) == burstLines
+		finished = finished && len(timesWritten) == burstLines
 	}
 	return finished, nil
 }
 
-// forgetFinishedBursts keeps the bound on copies tight: no copy may repeat such a burst.
+// forgetFinishedBursts is called before a VM is copied. The writers of a finished burst have
+// exited, so the copy must not be allowed to write its lines again.
 func (h *history) forgetFinishedBursts(m *machine) {
 	m.bursts = slices.DeleteFunc(slices.Clone(m.bursts), func(b *burst) bool {
 		finished, _ := h.readBurst(b)

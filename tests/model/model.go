@@ -58,6 +58,7 @@ func (c contents) stateAtRest() string {
 	return stopped
 }
 
+// machine is what the model expects of one VM.
 type machine struct {
 	name  string
 	state string
@@ -70,12 +71,23 @@ type machine struct {
 
 func (m *machine) isLive() bool { return m.state == running || m.state == paused }
 
+func (m *machine) powerOn() {
+	m.state = running
+	m.hasMemory = true
+}
+
+func (m *machine) powerOff() {
+	m.state = stopped
+	m.contents = m.diskOnly()
+}
+
 type snapshot struct {
 	name string
 	contents
 }
 
-// sleeper is a job. A copy of its process in another VM does not count for the job.
+// sleeper is a background job that sleeps for ever. The job follows only the process in its
+// owner, and not the copies of it in clones.
 type sleeper struct {
 	// seconds is how long it sleeps, which also tells it from the others.
 	seconds int
@@ -98,10 +110,10 @@ type history struct {
 	random *rand.Rand
 	// shared is the host folder that every VM has mounted.
 	shared string
-	serial int
+	serial int // numbers the names
 
 	machines []*machine
-	last     *machine
+	last     *machine // the VM of the last step
 	sleepers []*sleeper
 	bursts   []*burst
 }
@@ -142,20 +154,20 @@ func Actions() []string {
 	return slices.Compact(names)
 }
 
-// pick returns a VM that the action suits. It favours the VM of the last step, since the
+// pick returns a VM that the action applies to. It favours the VM of the last step, since the
 // faults are where one feature follows another.
 func (h *history) pick(action action) (*machine, bool) {
-	var suited []*machine
+	var candidates []*machine
 	for _, m := range h.machines {
-		if m.trashed == action.fromTrash && action.suits(h, m) {
-			suited = append(suited, m)
+		if m.trashed == action.fromTrash && action.appliesTo(h, m) {
+			candidates = append(candidates, m)
 		}
 	}
-	if len(suited) == 0 {
+	if len(candidates) == 0 {
 		return nil, false
 	}
-	if !slices.Contains(suited, h.last) || h.random.IntN(4) == 0 {
-		h.last = suited[h.random.IntN(len(suited))]
+	if !slices.Contains(candidates, h.last) || h.random.IntN(4) == 0 {
+		h.last = candidates[h.random.IntN(len(candidates))]
 	}
 	return h.last, true
 }

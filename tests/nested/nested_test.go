@@ -30,6 +30,35 @@ func wantFast(t *testing.T, vm rig.VM, restored bool) {
 // addresses lists the vsock addresses of the inner VMs.
 const addresses = `cat /proc/[0-9]*/cmdline 2>/dev/null | tr '\0,' '\n\n' | sed -n 's/^guest-cid=//p'`
 
+func forkOnVsock(t *testing.T, host, inner *rig.Home) {
+	sleeper := inner.Sh("web", "echo in memory >/dev/shm/note; sleep 1000 >/dev/null 2>&1 & echo $!")
+	inner.Run("clone", "web", "fork", "--start")
+	wantFast(t, inner.Info("fork"), true)
+	for _, name := range []string{"fork", "web"} {
+		same(t, name, inner.Sh(name, "kill -0 "+sleeper+" && cat /dev/shm/note && hostname"), "in memory\n"+name)
+	}
+	if cids := strings.Fields(host.Sh(outer, addresses)); len(cids) != 2 || cids[0] == cids[1] {
+		t.Errorf("the two VMs have the addresses %q", cids)
+	}
+}
+
+func suspendTheFork(t *testing.T, inner *rig.Home) {
+	for _, verb := range []string{"pause", "resume", "suspend", "start"} {
+		inner.Run(verb, "fork")
+	}
+	fork := inner.Info("fork")
+	wantFast(t, fork, true)
+	rig.Contains(t, strings.Join(fork.Notices, " "), "The guest keeps vsock", "because this host is a VM")
+	same(t, "its memory", inner.Sh("fork", "cat /dev/shm/note"), "in memory")
+}
+
+func endBothVMs(t *testing.T, host, inner *rig.Home) {
+	inner.Run("stop", "fork")
+	host.Sh(outer, fmt.Sprint("kill -9 ", inner.Info("web").SupervisorPID))
+	rig.Eventually(t, "no QEMU is left", func() bool { return host.Sh(outer, addresses) == "" })
+	same(t, "the state", inner.Info("web").State, "crashed")
+}
+
 func TestMirageInsideMirage(t *testing.T) {
 	host, inner := startOuter(t)
 	if version := host.Sh(outer, "qemu-system-x86_64 --version"); !strings.Contains(version, "version 10.") {
@@ -40,19 +69,22 @@ func TestMirageInsideMirage(t *testing.T) {
 
 	t.Run("exec", func(t *testing.T) {
 		h := inner.In(t)
-		if got := h.Try("exec", "web", "--", "echo out; echo err >&2; exit 7"); got != (rig.Result{Stdout: "out\n", Stderr: "err\n", Code: 7}) {
+		got := h.Try("exec", "web", "--", "echo out; echo err >&2; exit 7")
+		if got != (rig.Result{Stdout: "out\n", Stderr: "err\n", Code: 7}) {
 			t.Errorf("got %+v", got)
 		}
 		noise := make([]byte, 4<<20)
 		_, _ = rand.NewChaCha8([32]byte{}).Read(noise)
-		same(t, "bytes through cat", h.Pipe(bytes.NewReader(noise), "exec", "web", "-i", "--", "cat").Stdout, string(noise))
+		echoed := h.Pipe(bytes.NewReader(noise), "exec", "web", "-i", "--", "cat")
+		same(t, "bytes through cat", echoed.Stdout, string(noise))
 	})
 
 	t.Run("files", func(t *testing.T) {
 		h := inner.In(t)
 		server := h.MCP(t.TempDir())
 		rig.Call[struct{}](server, "file_write", `{"name":"web","path":"/root/note","content":"over vsock\n"}`)
-		same(t, "file_read", rig.Call[struct{ Content string }](server, "file_read", `{"name":"web","path":"/root/note"}`).Content, "over vsock\n")
+		note := rig.Call[struct{ Content string }](server, "file_read", `{"name":"web","path":"/root/note"}`)
+		same(t, "file_read", note.Content, "over vsock\n")
 		h.Run("cp", "web:/root/note", "/tmp/note")
 		same(t, "cp", host.In(t).Sh(outer, "cat /tmp/note"), "over vsock")
 	})
@@ -72,40 +104,12 @@ func TestMirageInsideMirage(t *testing.T) {
 		rig.Contains(t, host.In(t).Sh(outer, doctor), "vsock, because the setting", "vsock port 2222")
 	})
 
-	// A boot now gets serial, since this host is a VM. Saved memories keep their vsock.
+	// The rest of the life of "web" is one story. A boot now gets serial, since this host is a VM,
+	// but saved memories keep their vsock.
 	inner.Run("config", "set", "transport", "auto")
-
-	t.Run("fork", func(t *testing.T) {
-		h := inner.In(t)
-		sleeper := h.Sh("web", "echo in memory >/dev/shm/note; sleep 1000 >/dev/null 2>&1 & echo $!")
-		h.Run("clone", "web", "fork", "--start")
-		wantFast(t, h.Info("fork"), true)
-		for _, name := range []string{"fork", "web"} {
-			same(t, name, h.Sh(name, "kill -0 "+sleeper+" && cat /dev/shm/note && hostname"), "in memory\n"+name)
-		}
-		if cids := strings.Fields(host.In(t).Sh(outer, addresses)); len(cids) != 2 || cids[0] == cids[1] {
-			t.Errorf("the two VMs have the addresses %q", cids)
-		}
-	})
-
-	t.Run("pause and suspend", func(t *testing.T) {
-		h := inner.In(t)
-		for _, verb := range []string{"pause", "resume", "suspend", "start"} {
-			h.Run(verb, "fork")
-		}
-		fork := h.Info("fork")
-		wantFast(t, fork, true)
-		rig.Contains(t, strings.Join(fork.Notices, " "), "The guest keeps vsock", "because this host is a VM")
-		same(t, "its memory", h.Sh("fork", "cat /dev/shm/note"), "in memory")
-	})
-
-	t.Run("the VMs end", func(t *testing.T) {
-		h := inner.In(t)
-		h.Run("stop", "fork")
-		host.In(t).Sh(outer, fmt.Sprint("kill -9 ", h.Info("web").SupervisorPID))
-		rig.Eventually(t, "no QEMU is left", func() bool { return host.In(t).Sh(outer, addresses) == "" })
-		same(t, "the state", h.Info("web").State, "crashed")
-	})
+	forkOnVsock(t, host, inner)
+	suspendTheFork(t, inner)
+	endBothVMs(t, host, inner)
 
 	t.Run("a run is warm until the transport changes", func(t *testing.T) {
 		h := inner.In(t)

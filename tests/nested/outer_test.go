@@ -45,18 +45,14 @@ func outerRoot(t *testing.T, h *rig.Home) string {
 		}
 	}
 	root, err := os.Create(filepath.Join(t.TempDir(), "root.tar"))
-	if err != nil {
-		t.Fatal(err)
-	}
+	rig.Must(t, err)
 	defer root.Close()
 	w := tar.NewWriter(root)
-	err = copyEntries(w, rig.DebianReleaseRoot(t, "trixie", "qemu-system-x86", "qemu-utils"))
+	rig.Must(t, copyEntries(w, rig.DebianReleaseRoot(t, "trixie", "qemu-system-x86", "qemu-utils")))
 	for name, path := range extra {
-		err = errors.Join(err, addFile(w, name, path))
+		rig.Must(t, addFile(w, name, path))
 	}
-	if err := errors.Join(err, w.Close()); err != nil {
-		t.Fatal(err)
-	}
+	rig.Must(t, w.Close())
 	return root.Name()
 }
 
@@ -66,11 +62,13 @@ func copyEntries(w *tar.Writer, path string) error {
 		return err
 	}
 	defer file.Close()
-	for entries := tar.NewReader(file); ; {
+	entries := tar.NewReader(file)
+	for {
 		header, err := entries.Next()
 		if errors.Is(err, io.EOF) {
 			return nil
-		} else if err != nil {
+		}
+		if err != nil {
 			return err
 		}
 		if err := w.WriteHeader(header); err != nil {

@@ -26,7 +26,10 @@ func TestMakeTestKVM(t *testing.T) {
 			before+"\nmake test-kvm PREBUILT=/suites SUITES='"+strings.Join(suites, " ")+"' "+variables)
 	}
 	for _, c := range []struct{ before, variables, says string }{
-		{"sed 's/ svm / /' /proc/cpuinfo >/tmp/cpuinfo; busybox mount --bind /tmp/cpuinfo /proc/cpuinfo", picked, "neither vmx nor svm"},
+		{
+			"sed 's/ svm / /' /proc/cpuinfo >/tmp/cpuinfo; busybox mount --bind /tmp/cpuinfo /proc/cpuinfo",
+			picked, "neither vmx nor svm",
+		},
 		{"busybox mount --bind /tmp/cpuinfo /dev/kvm", picked, "/dev/kvm does not open"},
 		{"", "SUITES=tests/nothing", "no suite tests/nothing"},
 		{"", "RUN=NoSuchTest", "no tests to run"},

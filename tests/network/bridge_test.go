@@ -29,7 +29,9 @@ func TestBridged(t *testing.T) {
 		permit("allow br0\n")
 		busybox := filepath.Join(t.TempDir(), "busybox")
 		rig.Must(t, os.WriteFile(busybox, []byte(h.Run("run", "--cold", "--", "cat /bin/busybox")), 0o755))
-		rig.Must(t, os.WriteFile(filepath.Join(etc, "udhcpd.conf"), []byte("interface br0\nstart 10.7.0.9\nend 10.7.0.9\nopt subnet 255.255.255.0\nlease_file /etc/leases\n"), 0o644))
+		const dhcpSettings = "interface br0\nstart 10.7.0.9\nend 10.7.0.9\n" +
+			"opt subnet 255.255.255.0\nlease_file /etc/leases\n"
+		rig.Must(t, os.WriteFile(filepath.Join(etc, "udhcpd.conf"), []byte(dhcpSettings), 0o644))
 		ns.Run(busybox, "udhcpd", "-a", "1", "/etc/udhcpd.conf") // ends with the namespace
 
 		got := h.Try("run", "--net", "bridged:br0", "--", "ip address show eth0; "+fetch+"http://10.7.0.1/")

@@ -20,11 +20,13 @@ import (
 
 // publish makes an apt archive with one package, and a git repository.
 const publish = `cd "$1"; mkdir -p apt pkg/DEBIAN pkg/usr/share work
-	printf 'Package: greeting\nVersion: 1\nArchitecture: all\nMaintainer: t <t@a.test>\nDescription: test\n' > pkg/DEBIAN/control
+	printf 'Package: greeting\nVersion: 1\nArchitecture: all\nMaintainer: t <t@a.test>\nDescription: test\n' \
+		> pkg/DEBIAN/control
 	echo from apt > pkg/usr/share/greeting; dpkg-deb --root-owner-group -Zgzip -b pkg apt/greeting.deb
 	{ cat pkg/DEBIAN/control; echo Filename: ./greeting.deb; echo Size: $(stat -c %s apt/greeting.deb)
 	  echo SHA256: $(sha256sum < apt/greeting.deb | cut -c-64); } > apt/Packages
-	cd work; git init -q; echo from git > README; git add .; git -c user.name=t -c user.email=t@a.test commit -qm first
+	cd work; git init -q; echo from git > README; git add .
+	git -c user.name=t -c user.email=t@a.test commit -qm first
 	git clone -q --bare . ../public.git; git clone -q --bare . ../private.git`
 
 func TestDebianUnderAnAllowlist(t *testing.T) {
@@ -32,7 +34,11 @@ func TestDebianUnderAnAllowlist(t *testing.T) {
 	rig.Isolate(t, func(ns *rig.Namespace) {
 		canary := "canary-" + rand.Text()
 		questions := serveDNS(t, "127.0.0.1", map[string]string{
-			"deb.mirror.test": "203.0.113.1", "git.test": "203.0.113.2", "api.test": "203.0.113.2", "cdn.test": "203.0.113.2", "other.test": "203.0.113.2",
+			"deb.mirror.test": "203.0.113.1",
+			"git.test":        "203.0.113.2",
+			"api.test":        "203.0.113.2",
+			"cdn.test":        "203.0.113.2",
+			"other.test":      "203.0.113.2",
 		})
 		certificate, trusted := newCertificate(t, "git.test", "api.test", "cdn.test", "other.test")
 		files := t.TempDir()
@@ -45,30 +51,40 @@ func TestDebianUnderAnAllowlist(t *testing.T) {
 		h.Env = append(h.Env, "SSL_CERT_FILE="+trusted)
 		h.Run("image", "import", root, "debian")
 		h.Run("create", "dev", "--image", "debian", "--cpus", "1", "--memory", "512M", "--start",
-			"--net", "allowlist", "--allow", "*.mirror.test:80", "--allow", "git.test:443", "--allow", "api.test", "--allow", "cdn.test")
+			"--net", "allowlist", "--allow", "*.mirror.test:80", "--allow", "git.test:443",
+			"--allow", "api.test", "--allow", "cdn.test")
 		pem, err := os.ReadFile(trusted)
 		rig.Must(t, err)
 		h.Sh("dev", "mkdir -p /etc/ssl/certs; echo '"+string(pem)+"' > /etc/ssl/certs/ca-certificates.crt")
 
 		t.Run("apt-get", func(t *testing.T) {
-			rig.Contains(t, h.In(t).Sh("dev", `rm -f /etc/apt/sources.list.d/*; echo 'deb [trusted=yes] http://deb.mirror.test/ ./' > /etc/apt/sources.list
+			rig.Contains(t, h.In(t).Sh("dev", `rm -f /etc/apt/sources.list.d/*;
+				echo 'deb [trusted=yes] http://deb.mirror.test/ ./' > /etc/apt/sources.list
 				apt-get -q update && apt-get -qy install greeting && cat /usr/share/greeting`), "from apt")
 		})
 		t.Run("git clone", func(t *testing.T) {
-			rig.Contains(t, h.In(t).Sh("dev", "git clone -q https://git.test/public.git /tmp/public && cat /tmp/public/README"), "from git")
+			readme := h.In(t).Sh("dev",
+				"git clone -q https://git.test/public.git /tmp/public && cat /tmp/public/README")
+			rig.Contains(t, readme, "from git")
 		})
 		t.Run("curl", func(t *testing.T) {
 			h := h.In(t)
-			rig.Contains(t, h.Sh("dev", "curl -fsS https://cdn.test/ http://cdn.test/"), "cdn.test got .cdn.test got .")
+			pages := h.Sh("dev", "curl -fsS https://cdn.test/ http://cdn.test/")
+			rig.Contains(t, pages, "cdn.test got .cdn.test got .")
 			redirected := h.Try("exec", "dev", "--", "curl -fsSL https://cdn.test/?to=https://other.test/")
-			rig.Contains(t, redirected.Stderr, "refused other.test", "mirage set dev --allow '*.mirror.test:80'", "--allow cdn.test --allow other.test`")
-			renamed := h.Try("exec", "dev", "--", "curl -fsS --connect-to ::cdn.test: https://other.test/ http://other.test/")
-			rig.Contains(t, renamed.Stderr, "other.test:443 (the request names another host than cdn.test)", "other.test:80")
+			rig.Contains(t, redirected.Stderr, "refused other.test",
+				"mirage set dev --allow '*.mirror.test:80'", "--allow cdn.test --allow other.test`")
+			renamed := h.Try("exec", "dev", "--",
+				"curl -fsS --connect-to ::cdn.test: https://other.test/ http://other.test/")
+			rig.Contains(t, renamed.Stderr, "other.test:443 (the request names another host than cdn.test)",
+				"other.test:80")
 			if len(questions.with("other.test"))+len(requests.with("other.test")) > 0 {
-				t.Errorf("the resolver saw %v, and the server %v", questions.with("other.test"), requests.with("other.test"))
+				t.Errorf("the resolver saw %v, and the server %v",
+					questions.with("other.test"), requests.with("other.test"))
 			}
 			rig.Contains(t, h.Run("logs", "dev", "--source", "network"),
-				`"verdict":"allowed","protocol":"tcp","host":"cdn.test","address":"203.0.113.2:443"`, `"verdict":"refused","protocol":"dns","host":"other.test"`)
+				`"verdict":"allowed","protocol":"tcp","host":"cdn.test","address":"203.0.113.2:443"`,
+				`"verdict":"refused","protocol":"dns","host":"other.test"`)
 		})
 		t.Run("secret", func(t *testing.T) { testSecret(t, h.In(t), canary, requests) })
 	})
@@ -79,10 +95,15 @@ func TestDebianUnderAnAllowlist(t *testing.T) {
 func sites(t *testing.T, files, canary string, requests *journal) http.HandlerFunc {
 	git, err := exec.LookPath("git")
 	rig.Must(t, err)
-	backend := &cgi.Handler{Path: git, Args: []string{"http-backend"}, Env: []string{"GIT_PROJECT_ROOT=" + files, "GIT_HTTP_EXPORT_ALL=1"}}
+	backend := &cgi.Handler{
+		Path: git,
+		Args: []string{"http-backend"},
+		Env:  []string{"GIT_PROJECT_ROOT=" + files, "GIT_HTTP_EXPORT_ALL=1"},
+	}
 	return func(w http.ResponseWriter, r *http.Request) {
 		requests.add(fmt.Sprintf("%s tls=%v %s", r.Host, r.TLS != nil, r.Header.Get("Token")))
-		switch _, password, _ := r.BasicAuth(); {
+		_, password, _ := r.BasicAuth()
+		switch {
 		case strings.HasPrefix(r.URL.Path, "/private") && password != canary:
 			w.Header().Set("WWW-Authenticate", "Basic")
 			w.WriteHeader(http.StatusUnauthorized)
@@ -97,16 +118,22 @@ func sites(t *testing.T, files, canary string, requests *journal) http.HandlerFu
 }
 
 func testSecret(t *testing.T, h *rig.Home, canary string, requests *journal) {
+	// The secret goes to a fork, so that "dev" stays as the other sub-tests expect it.
+	h.Run("clone", "dev", "client", "--start")
+	defer h.Run("rm", "--force", "--purge", "client")
 	h.Refused("invalid_argument", "secret", "set", "TOKEN", canary, "--host", "api.test")
 	h.Refused("invalid_argument", "secret", "set", "TOKEN", "--placeholder", canary, "--host", "api.test")
-	h.Refused("not_found", "set", "dev", "--secret", "TOKEN")
-	stored := h.Pipe(strings.NewReader(canary+"\r\n"), "secret", "set", "TOKEN", "--host", "api.test", "--host", "git.test", "--placeholder", "tk_{hex:40}")
-	h.Run("set", "dev", "--secret", "TOKEN")
+	h.Refused("not_found", "set", "client", "--secret", "TOKEN")
+	stored := h.Pipe(strings.NewReader(canary+"\r\n"),
+		"secret", "set", "TOKEN", "--host", "api.test", "--host", "git.test", "--placeholder", "tk_{hex:40}")
+	h.Run("set", "client", "--secret", "TOKEN")
 
-	seen := stored.Stdout + stored.Stderr + h.Run("secret", "ls") + h.Run("--json", "secret", "ls") + h.Run("--json", "info", "dev")
-	placeholder := h.Sh("dev", "echo $TOKEN")
+	seen := stored.Stdout + stored.Stderr
+	seen += h.Run("secret", "ls") + h.Run("--json", "secret", "ls") + h.Run("--json", "info", "client")
+	placeholder := h.Sh("client", "echo $TOKEN")
 	rig.Equal(t, "the placeholder's prefix and length", fmt.Sprintf("%.3s %d", placeholder, len(placeholder)), "tk_ 43")
-	seen += h.Sh("dev", `curl -fsSL -H "Token: $TOKEN" https://api.test/ http://api.test/ https://api.test/?to=https://cdn.test/
+	seen += h.Sh("client", `
+		curl -fsSL -H "Token: $TOKEN" https://api.test/ http://api.test/ https://api.test/?to=https://cdn.test/
 		git clone -q https://me:$TOKEN@git.test/private.git /tmp/private && cat /tmp/private/README && env`)
 	rig.Contains(t, seen, "api.test, git.test", "api.test got "+placeholder, "cdn.test got "+placeholder, "from git")
 	if got := requests.with(canary); len(got) != 2 || len(requests.with("api.test tls=true "+canary)) != 2 {
@@ -115,16 +142,17 @@ func testSecret(t *testing.T, h *rig.Home, canary string, requests *journal) {
 
 	// A program in a fork still holds its source's authority and placeholder.
 	const authority = "/usr/local/share/ca-certificates/mirage.crt"
-	h.Sh("dev", "cp "+authority+" /root/held.crt")
-	h.Run("snapshot", "dev", "used")
-	h.Run("clone", "dev@used", "fork", "--start")
+	h.Sh("client", "cp "+authority+" /root/held.crt")
+	h.Run("snapshot", "client", "used")
+	h.Run("clone", "client@used", "fork", "--start")
+	defer h.Run("rm", "--force", "--purge", "fork")
 	seen += h.Sh("fork", "curl -fsS --cacert /root/held.crt -H 'Token: "+placeholder+"' https://api.test/")
 	if got := requests.with(canary); len(got) != 3 {
 		t.Errorf("the fork did not send the value: %v", got)
 	}
 	// The default image has no bundle, so Mirage makes it.
 	other := h.Run("run", "--net", "allowlist", "--secret", "TOKEN", "--", "cat $SSL_CERT_FILE")
-	if strings.Contains(other, h.Sh("dev", "cat "+authority)) {
+	if strings.Contains(other, h.Sh("client", "cat "+authority)) {
 		t.Error("two VMs share an authority")
 	}
 	if n := strings.Count(other, "BEGIN CERTIFICATE"); n < 50 {
@@ -134,14 +162,15 @@ func testSecret(t *testing.T, h *rig.Home, canary string, requests *journal) {
 	if strings.Contains(seen, canary) {
 		t.Errorf("the value is in a result:\n%s", seen)
 	}
-	if got := filesWith(t, h.Dir, canary, base64.StdEncoding.EncodeToString([]byte(canary))); len(got) != 1 || got[0] != h.Path("secrets/token.json") {
-		t.Errorf("the value is in %v", got)
+	holders := filesWith(t, h.Dir, canary, base64.StdEncoding.EncodeToString([]byte(canary)))
+	if len(holders) != 1 || holders[0] != h.Path("secrets/token.json") {
+		t.Errorf("the value is in %v", holders)
 	}
 	if got := filesWith(t, h.Path("vms"), placeholder); len(got) == 0 {
 		t.Error("the search does not reach the guest's memory and disk")
 	}
 
-	rig.Contains(t, h.Try("secret", "rm", "TOKEN").Stderr, "dev, fork")
+	rig.Contains(t, h.Try("secret", "rm", "TOKEN").Stderr, "client, fork")
 	h.Sh("fork", `curl -fsS -H "Token: $TOKEN" https://api.test/`)
 	if got := requests.with(canary); len(got) != 3 {
 		t.Errorf("the value outlived its removal: %v", got)

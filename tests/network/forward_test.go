@@ -34,7 +34,9 @@ func TestForwardsNeedNoNetwork(t *testing.T) {
 	rig.Isolate(t, func(*rig.Namespace) {
 		h := rig.New(t)
 		h.Run("create", "web", "--start")
-		h.Sh("web", "echo -n hello > /tmp/index.html; httpd -h /tmp -p 127.0.0.1:80; httpd -h /tmp -p '[::1]:81'; nc -ll -p 7 -e md5sum >/dev/null 2>&1 &")
+		h.Sh("web", `echo -n hello > /tmp/index.html
+			httpd -h /tmp -p 127.0.0.1:80; httpd -h /tmp -p '[::1]:81'
+			nc -ll -p 7 -e md5sum >/dev/null 2>&1 &`)
 		wantPage := func(t *testing.T, address string) {
 			t.Helper()
 			if page, err := fetchPage(t, address); page != "hello" {
@@ -45,7 +47,9 @@ func TestForwardsNeedNoNetwork(t *testing.T) {
 
 		t.Run("localhost on both sides, over IPv4 and IPv6", func(t *testing.T) {
 			port := strconv.Itoa(rig.JSON[forwards](h.In(t), "forward", "web", "81").HostPort)
-			for _, address := range []string{"localhost:8080", "127.0.0.1:8080", "[::1]:8080", "127.0.0.1:" + port, "[::1]:" + port} {
+			for _, address := range []string{
+				"localhost:8080", "127.0.0.1:8080", "[::1]:8080", "127.0.0.1:" + port, "[::1]:" + port,
+			} {
 				wantPage(t, address)
 			}
 			if _, err := fetchPage(t, "203.0.113.1:8080"); err == nil {
@@ -90,39 +94,49 @@ func TestForwardsNeedNoNetwork(t *testing.T) {
 			wantPage(t, "localhost:8080")
 		})
 		t.Run("MCP", func(t *testing.T) {
+			h := h.In(t)
 			h.Configure("[profiles.default]\nexpose = false\n")
-			server := h.In(t).MCP(t.TempDir())
+			defer h.Configure("")
+			server := h.MCP(t.TempDir())
 			before := rig.Call[forwards](server, "vm_forward", `{"name":"web"}`)
 			rig.Call[forwards](server, "vm_forward", `{"name":"web","guest_port":80,"host_port":8082}`)
 			wantPage(t, "localhost:8082")
 			after := rig.Call[forwards](server, "vm_forward", `{"name":"web","action":"remove","host_port":8082}`)
-			if _, err := fetchPage(t, "localhost:8082"); err == nil || len(after.Forwards) != len(before.Forwards) {
+			_, err := fetchPage(t, "localhost:8082")
+			if err == nil || len(after.Forwards) != len(before.Forwards) {
 				t.Errorf("after the removal: %+v, %v", after, err)
 			}
-			rig.Contains(t, server.Try("vm_forward", `{"name":"web","guest_port":80,"bind":"0.0.0.0"}`).Text(), "denied")
+			exposed := server.Try("vm_forward", `{"name":"web","guest_port":80,"bind":"0.0.0.0"}`)
+			rig.Contains(t, exposed.Text(), "denied")
 		})
 		t.Run("they last as long as the VM, and no longer", func(t *testing.T) {
 			h := h.In(t)
-			h.Run("suspend", "web")
-			rig.Contains(t, h.Try("forward", "web").Stderr, "open only when it starts")
-			taken := listen(t, "127.0.0.1:7007")
-			rig.Contains(t, h.Try("start", "web", "--restore").Stderr, "localhost:7007 is in use")
-			wantPage(t, "localhost:8080")
-			h.Refused("unavailable", "forward", "web", "7007:7")
-			h.Run("forward", "web", "8080:80")
-			rig.Contains(t, h.Try("forward", "web").Stderr, "localhost:7007 is in use")
+			h.Run("clone", "web", "brief", "--start")
+			defer h.Run("rm", "--force", "--purge", "brief")
+			h.Run("forward", "brief", "8090:80")
+			h.Run("forward", "brief", "7017:7")
+
+			h.Run("suspend", "brief")
+			rig.Contains(t, h.Try("forward", "brief").Stderr, "open only when it starts")
+			taken := listen(t, "127.0.0.1:7017")
+			rig.Contains(t, h.Try("start", "brief", "--restore").Stderr, "localhost:7017 is in use")
+			wantPage(t, "localhost:8090")
+			h.Refused("unavailable", "forward", "brief", "7017:7")
+			h.Run("forward", "brief", "8090:80")
+			rig.Contains(t, h.Try("forward", "brief").Stderr, "localhost:7017 is in use")
 			rig.Must(t, taken.Close())
-			if again := h.Try("forward", "web", "7007:7"); again.Stderr != "" {
+			if again := h.Try("forward", "brief", "7017:7"); again.Stderr != "" {
 				t.Errorf("once the port was free: %s", again.Stderr)
 			}
-			conn, err := new(net.Dialer).DialContext(t.Context(), "tcp", "localhost:7007")
+			conn, err := new(net.Dialer).DialContext(t.Context(), "tcp", "localhost:7017")
 			rig.Must(t, err)
 			rig.Must(t, conn.Close())
 
-			h.Run("clone", "web", "copy")
-			h.Run("rm", "--force", "web")
-			h.Run("clone", "copy", "web", "--start")
-			if _, err := fetchPage(t, "localhost:8080"); err == nil || len(rig.JSON[forwards](h, "forward", "web").Forwards) > 0 {
+			h.Run("clone", "brief", "copy")
+			h.Run("rm", "--force", "brief")
+			h.Run("clone", "copy", "brief", "--start")
+			_, err = fetchPage(t, "localhost:8090")
+			if err == nil || len(rig.JSON[forwards](h, "forward", "brief").Forwards) > 0 {
 				t.Error("a new VM has the forwards of an old one")
 			}
 		})

@@ -52,7 +52,8 @@ func serveDNS(t *testing.T, address string, zone map[string]string) (questions *
 	t.Cleanup(func() { _ = conn.Close() })
 	questions = new(journal)
 	go func() {
-		for packet := make([]byte, 1500); ; {
+		packet := make([]byte, 1500)
+		for {
 			size, from, err := conn.ReadFrom(packet)
 			if err != nil {
 				return
@@ -63,18 +64,23 @@ func serveDNS(t *testing.T, address string, zone map[string]string) (questions *
 			}
 			question := message.Questions[0]
 			name := strings.TrimSuffix(question.Name.String(), ".")
-			if questions.add(name); strings.HasPrefix(name, "silent") {
+			questions.add(name)
+			if strings.HasPrefix(name, "silent") {
 				continue
 			}
-			message.Response, message.RecursionAvailable, message.Additionals = true, true, nil
+			message.Response = true
+			message.RecursionAvailable = true
+			message.Additionals = nil
 			header := dnsmessage.ResourceHeader{Name: question.Name, Class: question.Class}
-			switch addr, err := netip.ParseAddr(zone[name]); {
+			addr, err := netip.ParseAddr(zone[name])
+			switch {
 			case err != nil:
 				message.RCode = dnsmessage.RCodeNameError
 			case addr.Is4() && question.Type == dnsmessage.TypeA:
 				message.Answers = []dnsmessage.Resource{{Header: header, Body: &dnsmessage.AResource{A: addr.As4()}}}
 			case addr.Is6() && question.Type == dnsmessage.TypeAAAA:
-				message.Answers = []dnsmessage.Resource{{Header: header, Body: &dnsmessage.AAAAResource{AAAA: addr.As16()}}}
+				body := &dnsmessage.AAAAResource{AAAA: addr.As16()}
+				message.Answers = []dnsmessage.Resource{{Header: header, Body: body}}
 			}
 			reply, _ := message.Pack()
 			_, _ = conn.WriteTo(reply, from)
@@ -109,7 +115,11 @@ func serveTCP(t *testing.T, address string, handle func(net.Conn)) *journal {
 // serveWeb serves HTTP on port 80 and, with a certificate, HTTPS on port 443.
 func serveWeb(t *testing.T, address string, handler http.Handler, certificates ...tls.Certificate) {
 	server := func() *http.Server {
-		return &http.Server{Handler: handler, TLSConfig: &tls.Config{Certificates: certificates}, ErrorLog: log.New(io.Discard, "", 0)}
+		return &http.Server{
+			Handler:   handler,
+			TLSConfig: &tls.Config{Certificates: certificates},
+			ErrorLog:  log.New(io.Discard, "", 0),
+		}
 	}
 	go server().Serve(listen(t, address+":80")) //nolint:errcheck // ends with its listener
 	if len(certificates) > 0 {

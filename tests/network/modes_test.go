@@ -21,12 +21,16 @@ func TestModes(t *testing.T) {
 		ns.Route("10.9.0.0/16")
 		ns.IP("address", "add", "198.51.100.77/32", "dev", "lo")
 		serveDNS(t, "127.0.0.1", map[string]string{
-			"www.test": "203.0.113.1", "intranet.test": "10.9.0.1", "mapped.test": "::ffff:10.9.0.1", "self.test": "198.51.100.77",
+			"www.test":      "203.0.113.1",
+			"intranet.test": "10.9.0.1",
+			"mapped.test":   "::ffff:10.9.0.1",
+			"self.test":     "198.51.100.77",
 		})
 		serveWeb(t, "203.0.113.1", say("public"))
 		h := rig.New(t)
 		h.Run("create", "box", "--net", "public", "--start")
 
+		// These run in a random order, and each puts back what it changes.
 		for name, test := range map[string]func(*testing.T, *rig.Home, *rig.Namespace){
 			"what each mode reaches":   testReach,
 			"half-close":               testHalfClose,
@@ -49,11 +53,12 @@ func testReach(t *testing.T, h *rig.Home, _ *rig.Namespace) {
 	connections := serveTCP(t, ":7000", func(conn net.Conn) { _, _ = io.WriteString(conn, "+") })
 	reached := func(flags ...string) string {
 		h.Run(append([]string{"set", "box"}, flags...)...)
-		return h.Sh("box", `for host in www.test intranet.test mapped.test 10.9.0.1 self.test host.mirage.internal 192.168.127.1; do
+		return h.Sh("box", `for host in www.test intranet.test mapped.test 10.9.0.1 self.test \
+				host.mirage.internal 192.168.127.1; do
 			[ "$(nc $host 7000 </dev/null 2>/dev/null)" = + ] && printf '%s ' $host; done; true`)
 	}
 	defer h.Run("set", "box", "--net", "public", "--allow", "")
-	for _, c := range [][2]string{
+	for _, c := range []struct{ flags, want string }{
 		{"--net public", "www.test "},
 		{"--net public --allow host.mirage.internal:7000", "www.test host.mirage.internal "},
 		{"--net allowlist --allow intranet.test --allow mapped.test --allow self.test", ""},
@@ -62,8 +67,10 @@ func testReach(t *testing.T, h *rig.Home, _ *rig.Namespace) {
 		{"--net open", "www.test intranet.test mapped.test 10.9.0.1 self.test host.mirage.internal "},
 	} {
 		before := len(connections.with(""))
-		if got, dials := reached(strings.Fields(c[0])...), connections.with("")[before:]; got != c[1] || len(dials) != len(strings.Fields(got)) {
-			t.Errorf("%s reached %q with dials to %v, want %q", c[0], got, dials, c[1])
+		got := reached(strings.Fields(c.flags)...)
+		dials := connections.with("")[before:]
+		if got != c.want || len(dials) != len(strings.Fields(got)) {
+			t.Errorf("%s reached %q with dials to %v, want %q", c.flags, got, dials, c.want)
 		}
 	}
 }
@@ -73,7 +80,8 @@ func testHalfClose(t *testing.T, h *rig.Home, _ *rig.Namespace) {
 		request, _ := io.ReadAll(conn)
 		_, _ = conn.Write(request)
 	})
-	sums := strings.Fields(h.Sh("box", "head -c 3000000 /dev/urandom > /tmp/sent; md5sum < /tmp/sent; nc www.test 7 < /tmp/sent | md5sum"))
+	sums := strings.Fields(h.Sh("box", "head -c 3000000 /dev/urandom > /tmp/sent; md5sum < /tmp/sent; "+
+		"nc www.test 7 < /tmp/sent | md5sum"))
 	if sums[0] != sums[2] {
 		t.Errorf("the reply differs: %v", sums)
 	}
@@ -84,10 +92,12 @@ func testShortConnections(t *testing.T, h *rig.Home, _ *rig.Namespace) {
 	serveWeb(t, "203.0.113.3", say("."))
 	descriptors := descriptorsOf(t, h, "box")
 	before := descriptors()
-	if got := h.Sh("box", fmt.Sprintf("yes http://203.0.113.3/ | head -%d | xargs -n 750 -P 4 %s | wc -c", count, fetch)); got != fmt.Sprint(count) {
+	script := fmt.Sprintf("yes http://203.0.113.3/ | head -%d | xargs -n 750 -P 4 %s | wc -c", count, fetch)
+	if got := h.Sh("box", script); got != fmt.Sprint(count) {
 		t.Errorf("%s were served", got)
 	}
-	rig.Eventually(t, "the descriptors return to their level", func() bool { return descriptors() <= before+1 }) // the log
+	// The first connection opens the network log, which stays open.
+	rig.Eventually(t, "the descriptors return to their level", func() bool { return descriptors() <= before+1 })
 }
 
 func descriptorsOf(t *testing.T, h *rig.Home, name string) func() int {
@@ -102,7 +112,9 @@ func descriptorsOf(t *testing.T, h *rig.Home, name string) func() int {
 func testResolver(t *testing.T, h *rig.Home, ns *rig.Namespace) {
 	questions := serveDNS(t, "127.0.0.2", map[string]string{"vpn.test": "203.0.113.1"})
 	ns.UseResolver("127.0.0.2")
-	rig.Eventually(t, "the new resolver answers", func() bool { return h.Try("exec", "box", "--", fetch+"http://vpn.test/").Stdout == "public" })
+	rig.Eventually(t, "the new resolver answers", func() bool {
+		return h.Try("exec", "box", "--", fetch+"http://vpn.test/").Stdout == "public"
+	})
 
 	silent := h.Command("exec", "box", "--", "nslookup -type=a silent.test.")
 	rig.Must(t, silent.Start())
@@ -112,7 +124,9 @@ func testResolver(t *testing.T, h *rig.Home, ns *rig.Namespace) {
 		t.Error("a silent resolver gave an answer")
 	}
 	ns.UseResolver("127.0.0.1")
-	rig.Eventually(t, "the old resolver answers", func() bool { return h.Try("exec", "box", "--", fetch+"http://www.test/").Code == 0 })
+	rig.Eventually(t, "the old resolver answers", func() bool {
+		return h.Try("exec", "box", "--", fetch+"http://www.test/").Code == 0
+	})
 }
 
 func testForks(t *testing.T, h *rig.Home, _ *rig.Namespace) {
@@ -134,7 +148,8 @@ func testForks(t *testing.T, h *rig.Home, _ *rig.Namespace) {
 	for i, name := range names {
 		forks.Go(func() {
 			// By address, as a program would that looked the name up before the fork.
-			got[i] = h.Try("exec", name, "--timeout", "2m", "--", "hostname | nc 203.0.113.1 9; "+fetch+"http://www.test/")
+			got[i] = h.Try("exec", name, "--timeout", "2m", "--",
+				"hostname | nc 203.0.113.1 9; "+fetch+"http://www.test/")
 		})
 	}
 	forks.Wait()
@@ -160,7 +175,9 @@ func testProxy(t *testing.T, h *rig.Home, _ *rig.Namespace) {
 	h.Run("config", "set", "proxy.https", "127.0.0.1:1")
 	defer h.Run("config", "unset", "proxy")
 	h.Env = append([]string{"https_proxy=127.0.0.3:80", "NO_PROXY=www.test"}, h.Env...)
-	rig.Contains(t, h.Run("run", "--net", "allowlist", "--allow", "*.test", "--", fetch+"http://far.test/a http://www.test/; nc far.test 22 </dev/null"),
+	output := h.Run("run", "--net", "allowlist", "--allow", "*.test", "--",
+		fetch+"http://far.test/a http://www.test/; nc far.test 22 </dev/null")
+	rig.Contains(t, output,
 		"GET http://far.test/a HTTP/1.1", "Proxy-Authorization: Basic bWU6cHc=", "public", "CONNECT far.test:22")
 }
 
@@ -171,7 +188,8 @@ func testRefusalThroughMCP(t *testing.T, h *rig.Home, _ *rig.Namespace) {
 		Notices []string
 	}
 	const call = `{"command":"wget -q -O- http://www.test/","net":"allowlist","allow":[%s]}`
-	rig.Contains(t, strings.Join(rig.Call[result](server, "vm_run", call, "").Notices, " "), "refused www.test", "`--allow www.test` (allow in vm_run)")
+	notices := rig.Call[result](server, "vm_run", call, "").Notices
+	rig.Contains(t, strings.Join(notices, " "), "refused www.test", "`--allow www.test` (allow in vm_run)")
 	rig.Contains(t, rig.Call[result](server, "vm_run", call, `"www.test"`).Stdout, "public")
 }
 
@@ -188,13 +206,15 @@ func testNotices(t *testing.T, h *rig.Home, _ *rig.Namespace) {
 }
 
 func testDHCP(t *testing.T, h *rig.Home, _ *rig.Namespace) {
-	rig.Contains(t, h.Sh("box", `printf '#!/bin/sh\necho $1 $ip/$mask $router $dns\n' > /tmp/lease; chmod +x /tmp/lease; udhcpc -i eth0 -n -q -s /tmp/lease`),
-		"bound 192.168.127.2/24 192.168.127.1 192.168.127.1")
+	lease := h.Sh("box", `printf '#!/bin/sh\necho $1 $ip/$mask $router $dns\n' > /tmp/lease; chmod +x /tmp/lease
+		udhcpc -i eth0 -n -q -s /tmp/lease`)
+	rig.Contains(t, lease, "bound 192.168.127.2/24 192.168.127.1 192.168.127.1")
 	rig.Equal(t, "interfaces with IPv6", h.Sh("box", "awk '{ print $NF }' /proc/net/if_inet6"), "lo")
 }
 
 func testBadRules(t *testing.T, h *rig.Home, _ *rig.Namespace) {
-	rig.Contains(t, h.Refused("invalid_argument", "set", "box", "--net", "allowlist", "--allow", "localhost:80"), "host.mirage.internal")
+	refusal := h.Refused("invalid_argument", "set", "box", "--net", "allowlist", "--allow", "localhost:80")
+	rig.Contains(t, refusal, "host.mirage.internal")
 	h.Refused("invalid_argument", "set", "box", "--net", "allowlist", "--allow", "https://www.test/")
 	h.Refused("wrong_state", "set", "box", "--net", "bridged:br0")
 	rig.Contains(t, h.Sh("box", fetch+"http://www.test/"), "public")

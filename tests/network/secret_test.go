@@ -11,7 +11,8 @@ func TestAgentsOnlyNameTheSecretsOfTheirProfile(t *testing.T) {
 	h := rig.New(t)
 	h.Configure("[profiles.ci]\nallow = [\"*\"]\nsecrets = [\"CI_*\"]\n")
 	rig.Contains(t, h.Run("--json", "secret", "ls"), `"secrets": []`)
-	rig.Contains(t, h.Pipe(strings.NewReader("value"), "secret", "set", "MY_TOKEN", "--host", "api.test").Stdout, "Stored")
+	stored := h.Pipe(strings.NewReader("value"), "secret", "set", "MY_TOKEN", "--host", "api.test")
+	rig.Contains(t, stored.Stdout, "Stored")
 	h.Refused("invalid_argument", "secret", "set", "EMPTY", "--host", "api.test")
 	h.Refused("invalid_argument", "secret", "set", "NO_HOST")
 
@@ -21,7 +22,8 @@ func TestAgentsOnlyNameTheSecretsOfTheirProfile(t *testing.T) {
 	}
 	for name, code := range map[string]string{"MY_TOKEN": "denied", "MY_OTHER": "denied", "CI_TOKEN": "not_found"} {
 		text := server.Try("vm_create", `{"name":"a","secrets":[%q]}`, name).Text()
-		if rig.Contains(t, text, code); strings.Contains(text, "Did you mean") {
+		rig.Contains(t, text, code)
+		if strings.Contains(text, "Did you mean") {
 			t.Errorf("the refusal names another secret: %s", text)
 		}
 	}

@@ -14,8 +14,8 @@ func Accelerator() string {
 	return "tcg"
 }
 
-// AccelSetting is the value of MIRAGE_ACCEL that brings that about. It is never
-// kvm, which would refuse guests of the other architecture.
+// AccelSetting is the value of MIRAGE_ACCEL under which guests get that accelerator. For
+// KVM it is auto, because kvm would refuse guests of the other architecture.
 func AccelSetting() string {
 	if Accelerator() == "kvm" {
 		return "auto"

@@ -41,8 +41,8 @@ func Glob(t testing.TB, pattern string) []string {
 	return paths
 }
 
-// AssertEmpty checks that no process, VM, stage, name or socket is left. It looks
-// at the disk itself, since a command would sweep.
+// AssertEmpty checks that no process, VM, temporary folder, name or socket is left. It reads
+// the folders itself, since a mirage command would first clear leftovers away.
 func (h *Home) AssertEmpty() {
 	h.t.Helper()
 	h.AwaitQuiet()

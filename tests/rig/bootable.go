@@ -14,7 +14,8 @@ import (
 // and nothing of Mirage.
 func DebianDisk(t *testing.T) string {
 	t.Helper()
-	root := DebianRoot(t, "systemd-sysv", "udev", "linux-image-cloud-amd64", "cloud-init", "cloud-guest-utils", "e2fsprogs", "ifupdown")
+	root := DebianRoot(t, "systemd-sysv", "udev", "linux-image-cloud-amd64",
+		"cloud-init", "cloud-guest-utils", "e2fsprogs", "ifupdown")
 	return ScriptedImage(t, "disk.sh", root)
 }
 

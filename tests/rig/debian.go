@@ -46,7 +46,8 @@ func DebianReleaseRoot(t testing.TB, release string, packages ...string) string 
 		"--dpkgopt=path-exclude=/usr/share/doc/*", "--dpkgopt=path-exclude=/usr/share/man/*",
 		"--dpkgopt=path-exclude=/usr/share/info/*", "--dpkgopt=path-exclude=/usr/share/locale/*",
 		"--dpkgopt=force-unsafe-io",
-		`--customize-hook=cd "$1" && rm -rf usr/share/doc/* usr/share/info/* usr/share/locale/* etc/hostname etc/resolv.conf`,
+		`--customize-hook=cd "$1" && rm -rf usr/share/doc/* usr/share/info/* usr/share/locale/* ` +
+			`etc/hostname etc/resolv.conf`,
 	}
 	if len(packages) > 0 {
 		args = append(args, "--include="+strings.Join(slices.Sorted(slices.Values(packages)), ","))
@@ -68,7 +69,8 @@ func DebianReleaseRoot(t testing.TB, release string, packages ...string) string 
 
 func hostRelease(t testing.TB) string {
 	t.Helper()
-	out, err := exec.CommandContext(t.Context(), "sh", "-c", `. /etc/os-release && [ "$ID" = debian ] && printf %s "$VERSION_CODENAME"`).Output()
+	const script = `. /etc/os-release && [ "$ID" = debian ] && printf %s "$VERSION_CODENAME"`
+	out, err := exec.CommandContext(t.Context(), "sh", "-c", script).Output()
 	if err != nil {
 		t.Fatalf("Debian fixtures need a Debian host: %v", err)
 	}
@@ -84,7 +86,8 @@ func aptSources(ctx context.Context, host, release string) (string, error) {
 	if err != nil || len(mirrors) == 0 {
 		return "", errors.Join(fmt.Errorf("apt has no source for %s", host), err)
 	}
-	return fmt.Sprintf("deb [signed-by=/usr/share/keyrings/debian-archive-keyring.gpg] %s %s main\n", mirrors[0], release), nil
+	const keyring = "/usr/share/keyrings/debian-archive-keyring.gpg"
+	return fmt.Sprintf("deb [signed-by=%s] %s %s main\n", keyring, mirrors[0], release), nil
 }
 
 // CachedFixture returns the path of a file or folder in $MIRAGE_TEST_CACHE, by
@@ -113,9 +116,14 @@ func cachedFixture(ctx context.Context, name string, build func(context.Context,
 	if err := unix.Flock(int(lock.Fd()), unix.LOCK_EX); err != nil {
 		return "", err
 	}
-	if _, err := os.Stat(path); !errors.Is(err, fs.ErrNotExist) {
-		return path, err
+	_, err = os.Stat(path)
+	if err == nil {
+		return path, nil
 	}
+	if !errors.Is(err, fs.ErrNotExist) {
+		return "", err
+	}
+	// It is built under another name, so that an interrupted build is never taken for the fixture.
 	partial := path + ".partial"
 	if err := os.RemoveAll(partial); err != nil {
 		return "", err

@@ -23,24 +23,26 @@ type Server struct {
 	ended   chan struct{}
 }
 
-// MCP starts a server in dir with these flags, and shakes hands.
+// MCP starts a server in dir with these flags, and initializes the session.
 func (h *Home) MCP(dir string, flags ...string) *Server {
 	h.t.Helper()
-	s := &Server{Cmd: h.Command(append([]string{"mcp"}, flags...)...), home: h, waiting: map[int]chan json.RawMessage{}, ended: make(chan struct{})}
-	s.Dir, s.Stderr = dir, os.Stderr
+	s := &Server{
+		Cmd:     h.Command(append([]string{"mcp"}, flags...)...),
+		home:    h,
+		waiting: map[int]chan json.RawMessage{},
+		ended:   make(chan struct{}),
+	}
+	s.Dir = dir
+	s.Stderr = os.Stderr
 	stdout, err := s.StdoutPipe()
-	if err == nil {
-		s.stdin, err = s.StdinPipe()
-	}
-	if err == nil {
-		err = s.Start()
-	}
-	if err != nil {
-		h.t.Fatal(err)
-	}
+	Must(h.t, err)
+	s.stdin, err = s.StdinPipe()
+	Must(h.t, err)
+	Must(h.t, s.Start())
 	go s.read(stdout)
 	h.t.Cleanup(s.Close)
-	s.Request("initialize", `{"protocolVersion":"2025-11-25","capabilities":{},"clientInfo":{"name":"rig","version":"1"}}`)
+	s.Request("initialize",
+		`{"protocolVersion":"2025-11-25","capabilities":{},"clientInfo":{"name":"rig","version":"1"}}`)
 	_, _ = io.WriteString(s.stdin, `{"jsonrpc":"2.0","method":"notifications/initialized"}`+"\n")
 	return s
 }
@@ -52,9 +54,12 @@ func (s *Server) Close() {
 	_ = s.Wait()
 }
 
+// read hands each answer to the request that waits for it, until the server's output ends.
+// Any line that is not JSON-RPC, and any protocol error, fails the test.
 func (s *Server) read(stdout io.Reader) {
 	defer close(s.ended)
-	for lines := bufio.NewReader(stdout); ; {
+	lines := bufio.NewReader(stdout)
+	for {
 		line, err := lines.ReadBytes('\n')
 		if err != nil {
 			return
@@ -81,14 +86,18 @@ func (s *Server) Request(method, params string) json.RawMessage {
 	reply := make(chan json.RawMessage, 1)
 	s.mu.Lock()
 	s.lastID++
-	s.waiting[s.lastID] = reply
-	line, err := json.Marshal(json.RawMessage(fmt.Sprintf(`{"jsonrpc":"2.0","id":%d,"method":%q,"params":%s}`, s.lastID, method, params)))
+	id := s.lastID
+	s.waiting[id] = reply
 	s.mu.Unlock()
+
+	// Marshal checks the JSON, and puts it on one line.
+	request := fmt.Sprintf(`{"jsonrpc":"2.0","id":%d,"method":%q,"params":%s}`, id, method, params)
+	line, err := json.Marshal(json.RawMessage(request))
 	if err != nil {
 		s.home.t.Errorf("%s %s: %v", method, params, err)
 		return nil
 	}
-	_, _ = s.stdin.Write(append(line, '\n'))
+	_, _ = s.stdin.Write(append(line, '\n')) // it fails only if the server has ended
 	select {
 	case result := <-reply:
 		return result

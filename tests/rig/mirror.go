@@ -32,7 +32,8 @@ func (h *Home) UseMacMirror() {
 func mirrorOf(dir string) http.HandlerFunc {
 	return func(w http.ResponseWriter, request *http.Request) {
 		var pattern string
-		switch wanted := request.URL.Path; {
+		wanted := request.URL.Path
+		switch {
 		case wanted == "/debian/dists/"+MacRelease+"/InRelease":
 			pattern = "InRelease"
 		case strings.HasPrefix(wanted, "/debian/dists/"+MacRelease+"/main/binary-arm64/"):

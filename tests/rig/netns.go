@@ -26,10 +26,12 @@ type Namespace struct {
 }
 
 // Isolate runs a top-level test again, in a process of its own that has a new
-// Namespace, and calls body there. All that body starts or listens on is inside,
-// and ends with it. Whatever precedes the call runs first outside, where fixtures
-// can be downloaded, and then once more inside, where they are cached. Outside,
-// Isolate returns what that process printed.
+// Namespace, and calls body there. All that body starts or listens on is inside the
+// namespace, and ends with it.
+//
+// So the code before the call runs twice: first outside, where fixtures can be
+// downloaded, and then inside, where they come from the cache. In the outer process,
+// Isolate returns what the inner one printed.
 func Isolate(t *testing.T, body func(*Namespace)) (output string) {
 	t.Helper()
 	if os.Getenv(namespaceVariable) != t.Name() {
@@ -58,15 +60,17 @@ func rerunIsolated(t *testing.T) string {
 	// The shell stays as process 1, to reap the detached supervisors.
 	args = append(args, "sh", "-c", `"$@"; exit $?`, "sh", os.Args[0], "-test.v", "-test.run="+run)
 	if deadline, ok := t.Deadline(); ok {
+		// The inner process times out first, so that its stacks reach the log.
 		args = append(args, "-test.timeout="+(time.Until(deadline)-10*time.Second).String())
 	}
 	cmd := exec.CommandContext(t.Context(), "unshare", args...)
-	cmd.Env = slices.DeleteFunc(os.Environ(), func(entry string) bool { return strings.Contains(strings.ToUpper(entry), "_PROXY=") })
+	cmd.Env = slices.DeleteFunc(os.Environ(), func(entry string) bool {
+		return strings.Contains(strings.ToUpper(entry), "_PROXY=")
+	})
 	cmd.Env = append(cmd.Env, namespaceVariable+"="+t.Name())
 	output, err := cmd.CombinedOutput()
-	if t.Logf("in its namespace:\n%s", output); err != nil {
-		t.Fatal(err)
-	}
+	t.Logf("in its namespace:\n%s", output)
+	Must(t, err)
 	return string(output)
 }
 
@@ -76,9 +80,7 @@ func (ns *Namespace) Route(block string) { ns.IP("route", "add", "local", block,
 // UseResolver changes the host's name server, as a VPN would.
 func (ns *Namespace) UseResolver(address string) {
 	ns.t.Helper()
-	if err := os.WriteFile(ns.resolvConf, []byte("nameserver "+address+"\n"), 0o644); err != nil {
-		ns.t.Fatal(err)
-	}
+	Must(ns.t, os.WriteFile(ns.resolvConf, []byte("nameserver "+address+"\n"), 0o644))
 }
 
 // IP runs ip(8).

@@ -22,29 +22,45 @@ type Process struct {
 }
 
 // Processes returns the fronts, workers, supervisors and hypervisors of this
-// home. Each of them has the home in its environment or on its command line.
+// home.
 func (h *Home) Processes() (found []Process) {
-	dirs, _ := filepath.Glob("/proc/[0-9]*")
-	for _, dir := range dirs {
-		program, err := os.Readlink(dir + "/exe") // fails for a zombie
-		program = strings.TrimSuffix(filepath.Base(program), " (deleted)")
-		if err != nil || !strings.HasPrefix(program, "mirage") && !strings.HasPrefix(program, "qemu") {
+	procDirs, _ := filepath.Glob("/proc/[0-9]*")
+	for _, procDir := range procDirs {
+		executable, err := os.Readlink(procDir + "/exe")
+		if err != nil {
+			continue // a zombie, or a process that has just ended
+		}
+		program := strings.TrimSuffix(filepath.Base(executable), " (deleted)")
+		isMirageOrQEMU := strings.HasPrefix(program, "mirage") || strings.HasPrefix(program, "qemu")
+		if !isMirageOrQEMU || !h.owns(procDir) {
 			continue
 		}
-		environ, _ := os.ReadFile(dir + "/environ")
-		cmdline, _ := os.ReadFile(dir + "/cmdline")
-		if !bytes.Contains(environ, []byte("MIRAGE_HOME="+h.Dir+"\x00")) && !bytes.Contains(bytes.ReplaceAll(cmdline, []byte(",,"), []byte(",")), []byte(h.Dir+"/")) {
-			continue
-		}
-		p := Process{Program: program}
-		p.PID, _ = strconv.Atoi(filepath.Base(dir))
-		status, _ := os.ReadFile(dir + "/status")
-		if _, rest, ok := strings.Cut(string(status), "PPid:"); ok {
-			p.Parent, _ = strconv.Atoi(strings.Fields(rest)[0])
-		}
-		found = append(found, p)
+		pid, _ := strconv.Atoi(filepath.Base(procDir))
+		found = append(found, Process{PID: pid, Parent: parentPID(procDir), Program: program})
 	}
 	return found
+}
+
+// owns reports whether a process has this home in its environment or on its command line.
+func (h *Home) owns(procDir string) bool {
+	environ, _ := os.ReadFile(procDir + "/environ")
+	if bytes.Contains(environ, []byte("MIRAGE_HOME="+h.Dir+"\x00")) {
+		return true
+	}
+	cmdline, _ := os.ReadFile(procDir + "/cmdline")
+	// A comma in a path is doubled in QEMU's options.
+	return strings.Contains(strings.ReplaceAll(string(cmdline), ",,", ","), h.Dir+"/")
+}
+
+// parentPID returns 0 for a process that has ended.
+func parentPID(procDir string) int {
+	status, _ := os.ReadFile(procDir + "/status")
+	_, rest, found := strings.Cut(string(status), "PPid:")
+	if !found {
+		return 0
+	}
+	pid, _ := strconv.Atoi(strings.Fields(rest)[0])
+	return pid
 }
 
 // Freeze stops a process with SIGSTOP and waits until it stands still. It runs again
@@ -66,8 +82,8 @@ func (h *Home) AwaitQuiet() {
 	Eventually(h.t, "no process is left", func() bool { return len(h.Processes()) == 0 })
 }
 
-// cleanUp kills what the test has left running, which works whatever state the
-// test has put the home in.
+// cleanUp kills what the test has left running. It uses no mirage command, so it works
+// even in a home that the test has damaged.
 func (h *Home) cleanUp() {
 	for left := h.Processes(); len(left) > 0; left = h.Processes() {
 		for _, p := range left {
@@ -75,12 +91,25 @@ func (h *Home) cleanUp() {
 		}
 		time.Sleep(10 * time.Millisecond)
 	}
-	// A long home has its sockets in /tmp.
+	h.removeSockets()
+}
+
+// removeSockets removes the supervisors' sockets. They are in /tmp if the home's path is too
+// long for a socket, and then they do not go with the test's folder.
+func (h *Home) removeSockets() {
 	records, _ := filepath.Glob(h.Path("*", "*", "vm.json"))
 	for _, path := range records {
-		var record struct{ Status struct{ Socket string } }
-		if data, err := os.ReadFile(path); err == nil && json.Unmarshal(data, &record) == nil && os.Remove(record.Status.Socket) == nil {
-			_ = os.Remove(filepath.Dir(record.Status.Socket))
+		data, err := os.ReadFile(path)
+		if err != nil {
+			continue
 		}
+		var record struct{ Status struct{ Socket string } }
+		if err := json.Unmarshal(data, &record); err != nil {
+			continue
+		}
+		if err := os.Remove(record.Status.Socket); err != nil {
+			continue
+		}
+		_ = os.Remove(filepath.Dir(record.Status.Socket)) // it fails while other sockets are there
 	}
 }

@@ -33,6 +33,7 @@ type Registry struct {
 // StartRegistry returns an empty registry that ends with the test.
 func StartRegistry(t testing.TB) Registry {
 	t.Helper()
+	// Listening for a moment finds a free port.
 	listener, err := new(net.ListenConfig).Listen(t.Context(), "tcp", "127.0.0.1:0")
 	Must(t, err)
 	r := Registry{Host: listener.Addr().String(), dir: t.TempDir()}

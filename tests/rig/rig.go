@@ -13,13 +13,18 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 	"time"
 )
 
-// commandTime ends a hung command with its name, before go test ends everything.
-const commandTime = 10 * time.Minute
+// commandTimeout ends a hung command early enough for the test to name it. The time-out of
+// go test would end all tests, and leave their VMs running.
+const commandTimeout = 10 * time.Minute
+
+// eventuallyTimeout is how long Eventually waits.
+const eventuallyTimeout = 2 * time.Minute
 
 // Home is a state directory of one test. Its VMs end with the test.
 type Home struct {
@@ -43,29 +48,31 @@ func New(t testing.TB) *Home {
 // At is New in a chosen folder.
 func At(t testing.TB, dir string) *Home {
 	t.Helper()
-	h := &Home{Dir: dir, t: t, Env: []string{"MIRAGE_CACHE=" + filepath.Join(CacheDir(), "mirage")}}
-	h.Env = append(h.Env, "MIRAGE_REGISTRY_MIRROR="+emptyHub(), "DOCKER_CONFIG="+h.Path("docker"))
-	if err := os.MkdirAll(dir, 0o700); err != nil {
-		t.Fatal(err)
+	h := &Home{Dir: dir, t: t}
+	h.Env = []string{
+		"MIRAGE_CACHE=" + filepath.Join(CacheDir(), "mirage"),
+		"MIRAGE_REGISTRY_MIRROR=" + emptyHub(),
+		"DOCKER_CONFIG=" + h.Path("docker"),
 	}
+	Must(t, os.MkdirAll(dir, 0o700))
 	t.Cleanup(h.cleanUp)
 	h.Configure("")
 	return h
 }
 
-// In returns the same home for use in a subtest.
+// In returns the same home for use in a subtest. Failures go to that test, and a change of
+// the copy's Env stays with it.
 func (h *Home) In(t testing.TB) *Home {
 	sub := *h
 	sub.t = t
+	sub.Env = slices.Clone(h.Env)
 	return &sub
 }
 
 // Configure replaces config.toml. The default network stays none.
 func (h *Home) Configure(toml string) {
 	h.t.Helper()
-	if err := os.WriteFile(h.Path("config.toml"), []byte("network = \"none\"\n"+toml), 0o600); err != nil {
-		h.t.Fatal(err)
-	}
+	Must(h.t, os.WriteFile(h.Path("config.toml"), []byte("network = \"none\"\n"+toml), 0o600))
 }
 
 // Path returns the path of something in the home.
@@ -102,9 +109,10 @@ func Bin(t testing.TB, name string) string {
 // Command returns mirage with these arguments, not yet started.
 func (h *Home) Command(args ...string) *exec.Cmd {
 	h.t.Helper()
-	ctx, cancel := context.WithTimeout(context.Background(), commandTime)
+	ctx, cancel := context.WithTimeout(context.Background(), commandTimeout)
 	h.t.Cleanup(cancel)
-	words := append(append(h.Prefix[:len(h.Prefix):len(h.Prefix)], cmp.Or(h.Program, Bin(h.t, "mirage"))), args...)
+	program := cmp.Or(h.Program, Bin(h.t, "mirage"))
+	words := slices.Concat(h.Prefix, []string{program}, args)
 	cmd := exec.CommandContext(ctx, words[0], words[1:]...)
 	cmd.Env = h.Environ()
 	cmd.WaitDelay = 10 * time.Second
@@ -118,7 +126,8 @@ func (h *Home) Environ() (env []string) {
 			env = append(env, entry)
 		}
 	}
-	return append(append(env, h.Env...), "MIRAGE_HOME="+h.Dir, "MIRAGE_ACCEL="+AccelSetting())
+	env = append(env, h.Env...)
+	return append(env, "MIRAGE_HOME="+h.Dir, "MIRAGE_ACCEL="+AccelSetting())
 }
 
 // Result is how a command ended.
@@ -138,11 +147,15 @@ func (h *Home) Pipe(stdin io.Reader, args ...string) Result {
 	h.t.Helper()
 	var stdout, stderr bytes.Buffer
 	cmd := h.Command(args...)
-	cmd.Stdin, cmd.Stdout, cmd.Stderr = stdin, &stdout, &stderr
-	if err := cmd.Run(); err != nil && !errors.As(err, new(*exec.ExitError)) {
+	cmd.Stdin = stdin
+	cmd.Stdout = &stdout
+	cmd.Stderr = &stderr
+	err := cmd.Run()
+	var exited *exec.ExitError
+	if err != nil && !errors.As(err, &exited) {
 		h.t.Errorf("mirage %q: %v", args, err)
 	}
-	return Result{stdout.String(), stderr.String(), cmd.ProcessState.ExitCode()}
+	return Result{Stdout: stdout.String(), Stderr: stderr.String(), Code: cmd.ProcessState.ExitCode()}
 }
 
 // Run runs mirage, which must succeed, and returns its stdout.
@@ -206,9 +219,11 @@ func (h *Home) VMs() []VM {
 // Eventually waits for something that another process brings about.
 func Eventually(t testing.TB, what string, holds func() bool) {
 	t.Helper()
-	for deadline := time.Now().Add(2 * time.Minute); !holds(); time.Sleep(25 * time.Millisecond) {
+	deadline := time.Now().Add(eventuallyTimeout)
+	for !holds() {
 		if time.Now().After(deadline) {
 			t.Fatalf("gave up waiting until %s", what)
 		}
+		time.Sleep(25 * time.Millisecond)
 	}
 }

@@ -17,16 +17,15 @@ type User struct {
 	credential *syscall.Credential
 }
 
-// NewUser returns nobody when the tests run as root, and otherwise their own
-// account. Its download cache begins as a copy of the tests', to save time.
+// NewUser returns the account "nobody" when the tests run as root, and otherwise their
+// own account. Its download cache begins as a copy of the tests', to save time.
 func NewUser(t testing.TB) *User {
 	t.Helper()
 	dir, err := os.MkdirTemp("", "mirage-user-") // the parents of t.TempDir are private
-	if err != nil {
-		t.Fatal(err)
-	}
+	Must(t, err)
 	t.Cleanup(func() { _ = os.RemoveAll(dir) })
-	t.Cleanup((&Home{Dir: dir + "/.mirage", t: t}).cleanUp)
+	home := &Home{Dir: dir + "/.mirage", t: t}
+	t.Cleanup(home.cleanUp)
 	u := &User{Dir: dir, t: t}
 
 	New(t).Run("create", "fills-the-cache")
@@ -35,7 +34,8 @@ func NewUser(t testing.TB) *User {
 		u.credential = &syscall.Credential{Uid: 65534, Gid: 65534}
 		script += ` && chown -R 65534:65534 "$1"`
 	}
-	if output, err := exec.CommandContext(t.Context(), "sh", "-c", script, "sh", dir, CacheDir()+"/mirage").CombinedOutput(); err != nil {
+	setUp := exec.CommandContext(t.Context(), "sh", "-c", script, "sh", dir, CacheDir()+"/mirage")
+	if output, err := setUp.CombinedOutput(); err != nil {
 		t.Fatalf("%v: %s", err, output)
 	}
 	return u
@@ -44,7 +44,8 @@ func NewUser(t testing.TB) *User {
 // Command returns a program to run as the user, with nothing of the tests' environment.
 func (u *User) Command(program string, args ...string) *exec.Cmd {
 	cmd := exec.CommandContext(u.t.Context(), program, args...)
-	cmd.Dir, cmd.Env = u.Dir, []string{"HOME=" + u.Dir, "PATH=/usr/bin:/bin", "MIRAGE_ACCEL=" + AccelSetting()}
+	cmd.Dir = u.Dir
+	cmd.Env = []string{"HOME=" + u.Dir, "PATH=/usr/bin:/bin", "MIRAGE_ACCEL=" + AccelSetting()}
 	cmd.SysProcAttr = &syscall.SysProcAttr{Credential: u.credential}
 	return cmd
 }
@@ -60,15 +61,17 @@ func (u *User) Run(program string, args ...string) string {
 }
 
 // In returns the same user for use in a subtest.
-func (u *User) In(t testing.TB) *User { return &User{u.Dir, t, u.credential} }
+func (u *User) In(t testing.TB) *User { return &User{Dir: u.Dir, t: t, credential: u.credential} }
 
-// realRoot tells root from a user who is root only in a namespace.
+// realRoot tells root from a user who is root only in a namespace. Only the first
+// user namespace maps all 4294967295 ids.
 func realRoot() bool {
 	ids, _ := os.ReadFile("/proc/self/uid_map")
 	return os.Geteuid() == 0 && strings.Contains(string(ids), "4294967295")
 }
 
-// Under is Command behind a prefix, such as nsenter, that needs root's rights.
+// Under is Command behind a prefix, such as nsenter, that needs root's rights. The program
+// itself runs without them.
 func (u *User) Under(prefix []string, words ...string) *exec.Cmd {
 	drop := []string{"unshare", "--map-user=65534", "--map-group=65534"}
 	if u.credential != nil {

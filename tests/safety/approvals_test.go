@@ -43,7 +43,8 @@ func TestAnAgentAsksBeforeItReachesFurther(t *testing.T) {
 	a.does("vm_create", `{"name":"own","net":"none"}`)
 	a.does("vm_configure", `{"name":"own","net":"public","allow":["example.org","203.0.113.7","0.0.0.0/0:22"]}`)
 	a.does("vm_forward", `{"name":"own","guest_port":80}`)
-	a.isRefused("Let other machines connect to port 81", "vm_forward", `{"name":"own","guest_port":81,"bind":"0.0.0.0"}`)
+	a.isRefused("Let other machines connect to port 81", "vm_forward",
+		`{"name":"own","guest_port":81,"bind":"0.0.0.0"}`)
 
 	a.isRefused(`setting network from "public" to "open"`, "config_set", `{"key":"network","value":"open"}`)
 	a.isRefused("setting mirror", "config_set", `{"key":"mirror","value":"http://example.org"}`)
@@ -92,7 +93,8 @@ func TestAPersonsNetworkHoldsForEveryCopy(t *testing.T) {
 func TestASecretIsApprovedOnceForEachCallerAndValue(t *testing.T) {
 	h := rig.New(t)
 	set := func(value string) {
-		rig.Equal(t, "secret set", h.Pipe(strings.NewReader(value), "secret", "set", "TOKEN", "--host", "api.example.com").Code, 0)
+		stored := h.Pipe(strings.NewReader(value), "secret", "set", "TOKEN", "--host", "api.example.com")
+		rig.Equal(t, "secret set", stored.Code, 0)
 	}
 	set("first value")
 	a, other := newAgent(t, h, t.TempDir()), newAgent(t, h, t.TempDir())

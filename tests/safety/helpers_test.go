@@ -21,7 +21,8 @@ func sh(t *testing.T, dir, script string) string {
 	t.Helper()
 	cmd := exec.CommandContext(t.Context(), "sh", "-ec", script)
 	cmd.Dir = dir
-	cmd.Env = append(os.Environ(), "GIT_CONFIG_GLOBAL=/dev/null", "EMAIL=host@example.com", "GIT_AUTHOR_NAME=Host", "GIT_COMMITTER_NAME=Host")
+	cmd.Env = append(os.Environ(), "GIT_CONFIG_GLOBAL=/dev/null",
+		"EMAIL=host@example.com", "GIT_AUTHOR_NAME=Host", "GIT_COMMITTER_NAME=Host")
 	output, err := cmd.CombinedOutput()
 	if err != nil {
 		t.Fatalf("%s: %v\n%s", script, err, output)
@@ -62,7 +63,7 @@ type agent struct {
 }
 
 func newAgent(t *testing.T, home *rig.Home, dir string, flags ...string) agent {
-	return agent{home.MCP(dir, append(flags, "--toolsets", "all")...), t, home}
+	return agent{Server: home.MCP(dir, append(flags, "--toolsets", "all")...), t: t, home: home}
 }
 
 // does makes a call that must need no approval, and returns the text of its result.

@@ -75,7 +75,8 @@ func TestARunKeepsWhatItCouldNotCopyOut(t *testing.T) {
 
 func TestAVMShutsDownInOrderBeforeTheTrash(t *testing.T) {
 	h := rig.New(t)
-	const database = `setsid sh -c 'trap "sleep 1; echo clean >> /state; exit" TERM; touch /run/up; while :; do sleep 1; done' >/dev/null 2>&1 &
+	const database = `setsid sh -c 'trap "sleep 1; echo clean >> /state; exit" TERM; touch /run/up;
+			while :; do sleep 1; done' >/dev/null 2>&1 &
 		until test -e /run/up; do sleep 0.1; done`
 	h.Run("create", "db", "--memory", "256M", "--start")
 	h.Sh("db", database)

@@ -27,7 +27,8 @@ func TestInstaller(t *testing.T) {
 		return nil
 	})
 	h := rig.New(t)
-	h.Run("create", "setup", "--iso", iso, "--arch", "amd64", "--cpus", "1", "--memory", "1G", "--display", "1024x768", "--start")
+	h.Run("create", "setup", "--iso", iso, "--arch", "amd64", "--cpus", "1", "--memory", "1G",
+		"--display", "1024x768", "--start")
 
 	awaitText(t, h, "setup", "GNU GRUB")
 	h.Run("input", "setup", "keys", "enter")

@@ -30,7 +30,8 @@ func screenshot(t *testing.T, h *rig.Home, name string, flags ...string) image.I
 func read(t *testing.T, picture []byte) string {
 	t.Helper()
 	cmd := exec.CommandContext(t.Context(), "tesseract", "-", "-", "--psm", "6")
-	cmd.Stdin, cmd.Env = bytes.NewReader(picture), append(os.Environ(), "OMP_THREAD_LIMIT=1")
+	cmd.Stdin = bytes.NewReader(picture)
+	cmd.Env = append(os.Environ(), "OMP_THREAD_LIMIT=1")
 	text, err := cmd.Output()
 	rig.Must(t, err)
 	return string(text)
@@ -42,10 +43,14 @@ func awaitText(t *testing.T, h *rig.Home, name, words string) {
 	t.Helper()
 	var last, text string
 	for deadline := time.Now().Add(6 * time.Minute); time.Now().Before(deadline); time.Sleep(time.Second) {
-		if picture := h.Run("screenshot", name, "-o", "-"); picture != last {
-			if last, text = picture, read(t, []byte(picture)); strings.Contains(text, words) {
-				return
-			}
+		picture := h.Run("screenshot", name, "-o", "-")
+		if picture == last {
+			continue
+		}
+		last = picture
+		text = read(t, []byte(picture))
+		if strings.Contains(text, words) {
+			return
 		}
 	}
 	t.Fatalf("the screen never showed %q. It last read:\n%s", words, text)

@@ -31,7 +31,8 @@ func openTab(t *testing.T, address string) tab {
 	t.Cleanup(cancel)
 	ctx, cancel = chromedp.NewExecAllocator(ctx, append(chromedp.DefaultExecAllocatorOptions[:],
 		chromedp.ExecPath(chromium), chromedp.DisableGPU, chromedp.WSURLReadTimeout(2*time.Minute),
-		chromedp.Flag("disable-quic", true), chromedp.Flag("disable-component-update", true), chromedp.Flag("no-proxy-server", true),
+		chromedp.Flag("disable-quic", true), chromedp.Flag("disable-component-update", true),
+		chromedp.Flag("no-proxy-server", true),
 		chromedp.Flag("host-resolver-rules", "MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"))...)
 	t.Cleanup(cancel)
 	ctx, cancel = chromedp.NewContext(ctx)
@@ -94,8 +95,10 @@ func fetch(t *testing.T, address, path string) (status int, body string) {
 }
 
 func showsThePage(t *testing.T, h *rig.Home) {
-	h.Env = append(h.Env[:len(h.Env):len(h.Env)], "BROWSER=false")
+	h.Env = append(h.Env, "BROWSER=false")
 	h.Run("create", "spare")
+	defer h.Run("rm", "--purge", "spare")
+	defer h.Run("view", "--stop")
 	h.Run("snapshot", "desk", "before-the-page")
 	h.Run("input", "desk", "type", "clear; echo seen from afar | tr a-z A-Z\n")
 	address := strings.TrimSpace(h.Run("view", "desk"))
@@ -120,7 +123,8 @@ func showsThePage(t *testing.T, h *rig.Home) {
 	page.do(chromedp.KeyEvent("echo 'From the <page>!?\b' | tee /tmp/page | tr a-z A-Z\r"))
 	awaitFile(t, h, "desk", "/tmp/page", "From the <page>!\n")
 	page.awaitOnScreen("FROM")
-	page.do(press("#type"), chromedp.SendKeys(chromedp.CSS("#text"), "echo pasted >/tmp/page\r"), press("#typing .primary"))
+	page.do(press("#type"), chromedp.SendKeys(chromedp.CSS("#text"), "echo pasted >/tmp/page\r"),
+		press("#typing .primary"))
 	awaitFile(t, h, "desk", "/tmp/page", "pasted\n")
 
 	page.do(press(`#vms a[href$="#spare"]`))
@@ -130,13 +134,14 @@ func showsThePage(t *testing.T, h *rig.Home) {
 	if strings.TrimSpace(h.Run("view", "desk")) == address {
 		t.Error("the next viewer has the same token")
 	}
-	h.Run("view", "--stop")
 }
 
 func limitsThePage(t *testing.T, h *rig.Home) {
 	h.Run("create", "private")
+	defer h.Run("rm", "--purge", "private")
 	h.Configure("[profiles.watcher]\nallow = [\"vm_view\", \"vm_list\", \"vm_screenshot\"]\ndeny = [\"*:private\"]\n")
 	defer h.Configure("")
+	defer h.Run("view", "--stop")
 	server := h.MCP(t.TempDir(), "--profile", "watcher")
 	address := rig.Call[struct{ URL string }](server, "vm_view", `{"name": "desk"}`).URL
 	server.Close()
@@ -158,7 +163,6 @@ func limitsThePage(t *testing.T, h *rig.Home) {
 	page := openTab(t, address)
 	page.do(press("#take-over"))
 	page.awaitText("toast", "does not allow vm_input")
-	h.Run("view", "--stop")
 }
 
 func approvesThePage(t *testing.T, h *rig.Home) {
@@ -184,7 +188,8 @@ func approvesThePage(t *testing.T, h *rig.Home) {
 	}
 	watch := func() (firstMessage string) {
 		t.Helper()
-		socket, _, err := websocket.Dial(t.Context(), strings.Replace(address, "/?", "/vms/desk/screen?", 1), nil) //nolint:bodyclose // the connection owns it
+		stream := strings.Replace(address, "/?", "/vms/desk/screen?", 1)
+		socket, _, err := websocket.Dial(t.Context(), stream, nil) //nolint:bodyclose // the connection owns it
 		rig.Must(t, err)
 		defer socket.Close(websocket.StatusNormalClosure, "")
 		socket.SetReadLimit(-1)
@@ -238,7 +243,8 @@ func asksAtThePage(t *testing.T, h *rig.Home) {
 	page.do(press("#take-over"))
 	page.awaitText("take-over", "Hand back")
 	letThePageRepeat()
-	rig.Equal(t, "approved control lasts", page.evaluate(`document.getElementById("take-over").textContent`), "Hand back")
+	label := page.evaluate(`document.getElementById("take-over").textContent`)
+	rig.Equal(t, "approved control lasts", label, "Hand back")
 
 	before := recorded()
 	h.Configure("[profiles.default]\nask = ['vm_screenshot']\n")

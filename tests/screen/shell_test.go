@@ -11,7 +11,8 @@ import (
 	"github.com/mirage/mirage/tests/rig"
 )
 
-// TestShell shares one guest, which shows a root shell on its screen.
+// TestShell shares one guest, which shows a root shell on its screen. Each sub-test leaves
+// that shell at its prompt, and removes the VMs, settings and viewers that it adds.
 func TestShell(t *testing.T) {
 	h := rig.New(t)
 	h.Run("create", "desk", "--display", "1280x800", "--start")
@@ -75,8 +76,10 @@ func takesPictures(t *testing.T, h *rig.Home) {
 
 	rig.Equal(t, "size", screenshot(t, h, "desk").Bounds().Size(), image.Pt(1280, 800))
 	rig.Equal(t, "scaled size", screenshot(t, h, "desk", "--max-size", "320").Bounds().Size(), image.Pt(320, 200))
-	rig.Equal(t, "zoomed size", screenshot(t, h, "desk", "--max-size", "320", "--region", "0,0,50,10").Bounds().Size(), image.Pt(200, 40))
-	rig.Contains(t, h.Refused("invalid_argument", "screenshot", "desk", "-o", file, "--region", "1200,0,100,10"), "1280x800")
+	zoomed := screenshot(t, h, "desk", "--max-size", "320", "--region", "0,0,50,10")
+	rig.Equal(t, "zoomed size", zoomed.Bounds().Size(), image.Pt(200, 40))
+	rig.Contains(t, h.Refused("invalid_argument", "screenshot", "desk", "-o", file, "--region", "1200,0,100,10"),
+		"1280x800")
 	shot := rig.JSON[struct{ Scale float64 }](h, "screenshot", "desk", "--max-size", "640", "-o", file)
 	rig.Equal(t, "scale", shot.Scale, 0.5)
 }
@@ -118,6 +121,7 @@ func followsTheState(t *testing.T, h *rig.Home) {
 	h.Run("input", "desk", "type", "clear; echo kept across forks | tr a-z A-Z\n")
 	awaitText(t, h, "desk", "KEPT")
 	h.Run("clone", "desk", "fork", "--start")
+	defer h.Run("rm", "--force", "--purge", "fork")
 	awaitText(t, h, "fork", "KEPT")
 	h.Run("input", "fork", "type", "hostname >/tmp/name\n")
 	awaitFile(t, h, "fork", "/tmp/name", "fork\n")

@@ -23,7 +23,9 @@ type model struct {
 
 // pick returns a random VM, or a random snapshot.
 func (m *model) pick(snapshot bool) (string, bool) {
-	names := slices.DeleteFunc(slices.Sorted(maps.Keys(m.content)), func(name string) bool { return strings.Contains(name, "@") != snapshot })
+	names := slices.DeleteFunc(slices.Sorted(maps.Keys(m.content)), func(name string) bool {
+		return strings.Contains(name, "@") != snapshot
+	})
 	if len(names) == 0 {
 		return "", false
 	}

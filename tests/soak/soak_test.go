@@ -34,7 +34,9 @@ func TestSoak(t *testing.T) {
 	after := measure(t, h)
 	t.Logf("%d runs, %d at a time\nbefore: %+v\nafter:  %+v", total, atOnce, before, after)
 
-	if after.Descriptors > before.Descriptors || after.ResidentMB > before.ResidentMB*3/2 || after.DiskMB > before.DiskMB+1 {
+	if after.Descriptors > before.Descriptors ||
+		after.ResidentMB > before.ResidentMB*3/2 ||
+		after.DiskMB > before.DiskMB+1 {
 		t.Error("something has leaked")
 	}
 	for _, server := range servers {
@@ -58,8 +60,11 @@ func load(t *testing.T, h *rig.Home, servers []*rig.Server, total int) {
 				if n%2 == 0 {
 					result := h.Try("run", "--", line)
 					got.Stdout, got.Stderr = result.Stdout, result.Stderr
-				} else if result := servers[n/2%len(servers)].Try("vm_run", `{"command":%q}`, line); json.Unmarshal(result.StructuredContent, &got) != nil {
-					got.Stderr = result.Text()
+				} else {
+					result := servers[n/2%len(servers)].Try("vm_run", `{"command":%q}`, line)
+					if json.Unmarshal(result.StructuredContent, &got) != nil {
+						got.Stderr = result.Text()
+					}
 				}
 				if got.Stdout != fmt.Sprintln(n) {
 					t.Errorf("run %d: %+v", n, got)
@@ -69,7 +74,8 @@ func load(t *testing.T, h *rig.Home, servers []*rig.Server, total int) {
 	}
 	for _, name := range []string{"left", "right"} {
 		fronts.Go(func() {
-			life := "clone base VM --start; exec VM -- true; snapshot VM; pause VM; resume VM; revert VM; suspend VM; exec VM -- true; ls; stop VM; rm VM; purge VM"
+			life := "clone base VM --start; exec VM -- true; snapshot VM; pause VM; resume VM; revert VM; " +
+				"suspend VM; exec VM -- true; ls; stop VM; rm VM; purge VM"
 			for int(next.Load()) <= total {
 				for step := range strings.SplitSeq(strings.ReplaceAll(life, "VM", name), ";") {
 					if result := h.Try(strings.Fields(step)...); result.Code != 0 {

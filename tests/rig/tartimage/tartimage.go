@@ -106,7 +106,8 @@ func Image(t testing.TB, layers []mutate.Addendum) v1.Image {
 	return image
 }
 
-// Compress returns content as LZ4 in Apple's framing.
+// Compress returns content as LZ4 in Apple's framing. A block begins with "bv41" if it is
+// compressed and "bv4-" if it is not, and "bv4$" ends the stream.
 func Compress(t testing.TB, content []byte) []byte {
 	t.Helper()
 	const blockSize = 64 << 10

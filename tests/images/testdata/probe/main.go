@@ -36,7 +36,8 @@ func main() {
 		if firstNames[stat.Ino] == "" {
 			firstNames[stat.Ino] = path
 		}
-		fmt.Printf(" time=%d.%d links=%d inode=%q device=%x", stat.Mtim.Sec, stat.Mtim.Nsec, stat.Nlink, firstNames[stat.Ino], stat.Rdev)
+		fmt.Printf(" time=%d.%d links=%d inode=%q device=%x",
+			stat.Mtim.Sec, stat.Mtim.Nsec, stat.Nlink, firstNames[stat.Ino], stat.Rdev)
 		var content []byte
 		if stat.Mode&unix.S_IFMT == unix.S_IFREG {
 			content, err = os.ReadFile(path)
