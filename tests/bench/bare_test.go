@@ -103,7 +103,8 @@ func (r *bareRun) monitor(command, arguments string) string {
 	rig.Must(r.t, err)
 	for {
 		line, err := r.replies.ReadString('\n')
-		if rig.Must(r.t, err); strings.HasPrefix(line, `{"error"`) {
+		rig.Must(r.t, err)
+		if strings.HasPrefix(line, `{"error"`) {
 			r.t.Fatalf("%s: %s", command, line)
 		} else if strings.HasPrefix(line, `{"return"`) {
 			return line

@@ -123,7 +123,12 @@ func TestXSession(t *testing.T) {
 		h := h.In(t)
 		x := joinXSession(h)
 		const region = "900,100,200,200"
-		rig.Equal(t, "the square", whiteArea(screenshot(t, h, "x", "--region", region)), image.Rect(150, 150, 240, 240))
+		var square image.Rectangle
+		rig.Eventually(t, "X has drawn the square", func() bool {
+			square = whiteArea(screenshot(t, h, "x", "--region", region))
+			return !square.Empty()
+		})
+		rig.Equal(t, "the square", square, image.Rect(150, 150, 240, 240))
 		x.input("--region " + region + " click 140 150")
 		x.expect(t, click(1, 1490, 300)...)
 	})
