@@ -5,8 +5,9 @@ import "net/netip"
 // NetworkMemory is what a guest's programs may remember of their network. It is
 // saved with the guest's memory, so that they carry on in a fork.
 type NetworkMemory struct {
+	// Answers are the results of their DNS look-ups.
 	Answers []Answer `json:"answers,omitempty"`
-	// Authority names the certificate authority that they trust. It is no key.
+	// Authority names the certificate authority that they trust. It holds no key.
 	Authority string `json:"authority,omitempty"`
 	// Bridged says that the guest's network card was made for a bridge.
 	Bridged bool `json:"bridged,omitempty"`

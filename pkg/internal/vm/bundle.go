@@ -10,12 +10,12 @@ type Bundle struct {
 	Memory *Memory `json:"memory,omitempty"`
 	// Inherited says that the guest still has the SSH host keys and the boot id of its
 	// source. The first start replaces them.
-	Inherited bool `json:"inherited,omitempty"`
-	// Anonymous says that a template has neither yet, so its forks have nothing to replace.
-	Anonymous bool `json:"anonymous,omitempty"`
+	Inherited bool `json:"inherited,omitempty" since:"1"`
+	// Anonymous says that a template has no such keys or id yet, so its forks have nothing to replace.
+	Anonymous bool `json:"anonymous,omitempty" since:"1"`
 }
 
-// Identity is what a restore must keep.
+// Identity is how a guest knows its machine. A saved memory needs the one that it was saved with.
 type Identity struct {
 	MAC string `json:"mac,omitempty"`
 	// Machine is the hypervisor's opaque machine identifier, if it has one.
@@ -47,24 +47,27 @@ type Files struct {
 	Writable bool `json:"writable,omitempty"`
 	// Unsynced says that Disk was taken from a guest that had not flushed its caches.
 	// Without that guest's memory it is as after a power cut.
-	Unsynced bool `json:"unsynced,omitempty"`
+	Unsynced bool `json:"unsynced,omitempty" since:"1"`
 
 	// AgentBuild names the agent on the Disk of a macOS guest, if that is known.
-	AgentBuild string `json:"agent_build,omitempty"`
+	AgentBuild string `json:"agent_build,omitempty" since:"1"`
 
+	// Kernel, Initrd and Modules are the files of BootKernel.
 	Kernel  string `json:"kernel,omitempty"`
 	Initrd  string `json:"initrd,omitempty"`
 	Modules string `json:"modules,omitempty"`
-	ISO     string `json:"iso,omitempty"`
+	// ISO is the installer in the guest's drive.
+	ISO string `json:"iso,omitempty"`
 	// Seed is a read-only disk for cloud-init.
 	Seed string `json:"seed,omitempty"`
-	// Password holds that of a macOS guest's administrator.
+	// Password is the file with the password of a macOS guest's administrator.
 	Password string `json:"password,omitempty"`
 }
 
 // Memory is a saved memory and device state. It is valid only with the disk of
 // the same bundle.
 type Memory struct {
+	// State is the file that the hypervisor restores from.
 	State string `json:"state"`
 	// RAM is a flat image that forks map and share, where the driver makes one.
 	RAM string `json:"ram,omitempty"`
@@ -77,11 +80,13 @@ type Memory struct {
 	Hardware Hardware      `json:"hardware"`
 	Network  NetworkMemory `json:"network,omitzero"`
 	// Jobs are the background commands that run in it.
-	Jobs []Job `json:"jobs,omitempty"`
+	Jobs []Job `json:"jobs,omitempty" since:"1"`
 }
 
-// What results say of a disk that is Unsynced: when it is taken, and when it boots.
+// The notices for a disk that is Unsynced: when it is taken, and when it boots.
 const (
-	UnsyncedSaveNotice = "The guest did not flush its caches first. Its memory has all that it wrote, but a boot from the disk alone may lack the latest writes."
-	UnsyncedBootNotice = "This disk was saved when the guest had not flushed its caches, so it is as after a power cut and may lack the latest writes."
+	UnsyncedSaveNotice = "The guest did not flush its caches first. " +
+		"Its memory has all that it wrote, but a boot from the disk alone may lack the latest writes."
+	UnsyncedBootNotice = "This disk was saved when the guest had not flushed its caches, " +
+		"so it is as after a power cut and may lack the latest writes."
 )

@@ -1,5 +1,8 @@
-// Package vm describes virtual machines as plain data. Every type here is
-// stored on disk, so fields are only ever added.
+// Package vm describes virtual machines as plain data.
+//
+// Most types here are stored in a VM's record. A new field of those needs omitempty or omitzero,
+// and a since tag that keeps older programs from erasing it. The test of state/store prints
+// the tag to add.
 package vm
 
 import (
@@ -24,14 +27,15 @@ const (
 	BootMacOS Boot = "macos"
 )
 
-// Config is what a VM is made of and what it may do. Clones inherit it.
+// Config is what a VM is made of and what it may do. Clones inherit all of it, and images all
+// that Portable keeps.
 type Config struct {
 	Hardware
 	// Agent says that the guest runs mirage-guest, so a start waits for it.
 	Agent bool `json:"agent"`
 	// AgentPending says that the system was made by another tool, and is to get
 	// the agent before it first runs.
-	AgentPending bool `json:"agent_pending,omitempty"`
+	AgentPending bool `json:"agent_pending,omitempty" since:"1"`
 	// Init is a program, such as systemd, to which the agent hands PID 1.
 	Init    string  `json:"init,omitempty"`
 	Process Process `json:"process,omitzero"`
@@ -77,6 +81,16 @@ type Process struct {
 	Dir        string   `json:"dir,omitempty"`
 	Entrypoint []string `json:"entrypoint,omitempty"`
 	Cmd        []string `json:"cmd,omitempty"`
+}
+
+// Portable returns the configuration that an image or an export of the VM gets. It lacks all
+// access to this host, so a new field that gives some must be cleared here.
+func (c Config) Portable() Config {
+	c.Network = Network{}
+	c.Mounts = nil
+	c.Extras = Extras{Rosetta: c.Extras.Rosetta, Nested: c.Extras.Nested}
+	c.Mac = Mac{MinCPUs: c.Mac.MinCPUs, MinMemoryMB: c.Mac.MinMemoryMB}
+	return c
 }
 
 // BootsWithAgent reports whether the guest has the agent, or is to get it before it starts.

@@ -7,11 +7,11 @@ import "time"
 type Job struct {
 	// ID names the job on the host and the command in the guest.
 	ID string `json:"id"`
-	// VMID is the VM whose job it is. The same process in a clone is nobody's job.
+	// VMID is the VM whose job it is. A clone has the same process, but not as a job.
 	VMID  string    `json:"vm_id"`
 	Began time.Time `json:"began"`
 
-	// Output counts the bytes that the command had written. Lost of them never came.
+	// Output counts the bytes that the command had written, and Lost those that never reached the host.
 	Output int64 `json:"output,omitempty"`
 	Lost   int64 `json:"lost,omitempty"`
 	// Logged is the length of the job's log, which a revert does not take back.

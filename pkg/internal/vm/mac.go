@@ -8,8 +8,8 @@ type Mac struct {
 	// only on its very first boot. It stays set until that prep has finished.
 	Provision bool `json:"provision,omitempty"`
 	// MinCPUs and MinMemoryMB are the least that the system boots with, if that is known.
-	MinCPUs     int `json:"min_cpus,omitempty"`
-	MinMemoryMB int `json:"min_memory_mb,omitempty"`
+	MinCPUs     int `json:"min_cpus,omitempty" since:"1"`
+	MinMemoryMB int `json:"min_memory_mb,omitempty" since:"1"`
 }
 
 // Provisioning reports whether the next boot is the one in which prep has macOS

@@ -26,7 +26,8 @@ func CheckName(name string) error {
 
 // Hostname returns what the guest of a VM with that name calls itself.
 func Hostname(name string) string {
-	return strings.TrimRight(strings.NewReplacer(".", "-", "_", "-").Replace(strings.ToLower(name)), "-")
+	dashed := strings.NewReplacer(".", "-", "_", "-").Replace(strings.ToLower(name))
+	return strings.TrimRight(dashed, "-")
 }
 
 // NewID returns 16 random hexadecimal digits.

@@ -16,9 +16,9 @@ type Network struct {
 	// Secrets are names. Values never enter a VM's record.
 	Secrets []string `json:"secrets,omitempty"`
 	// Author says who chose these rules, for this VM or for the one that it is a copy of.
-	Author Author `json:"author,omitempty"`
+	Author Author `json:"author,omitempty" since:"1"`
 	// AgentSecrets are those of Secrets that an agent asked for, and no person gave.
-	AgentSecrets []string `json:"agent_secrets,omitempty"`
+	AgentSecrets []string `json:"agent_secrets,omitempty" since:"1"`
 }
 
 // Author is the kind of caller that chose a setting.

@@ -19,6 +19,8 @@ type System struct {
 	RunsCloudInit bool
 	// Display is its screen if it is given none. The zero value means that it needs none.
 	Display Display
+	// NeedsLargeMachine says that its default sizes are the setting sizes.macos, not sizes.linux.
+	NeedsLargeMachine bool
 
 	// AgentGOOS is the system that its agent is built for. It is empty if there is no agent.
 	AgentGOOS string
@@ -56,6 +58,7 @@ var systems = map[api.OS]System{
 		Arch:                  api.ARM64,
 		InstalledByHypervisor: true,
 		Display:               Display{Width: 1920, Height: 1200},
+		NeedsLargeMachine:     true,
 		AgentGOOS:             "darwin",
 		DiskEditedOnHost:      true,
 		BootsPastAgent:        true,

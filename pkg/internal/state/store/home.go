@@ -1,6 +1,3 @@
-// Package store keeps Mirage's state directory, the only record of what exists.
-// Every change commits with one rename, so a process can be killed at any point.
-// docs/architecture.md describes the layout file by file.
 package store
 
 import (
@@ -10,7 +7,6 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
-	"syscall"
 
 	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
@@ -36,24 +32,27 @@ func Locate() (Home, error) {
 	if dir == "" {
 		user, err := os.UserHomeDir()
 		if err != nil {
-			return Home{}, errdefs.New(api.CodeInvalidArgument, "no place for Mirage's state: %w", err).WithHint("Set MIRAGE_HOME or HOME.")
+			return Home{}, errdefs.New(api.CodeInvalidArgument, "no place for Mirage's state: %w", err).
+				WithHint("Set MIRAGE_HOME or HOME.")
 		}
 		dir = filepath.Join(user, ".mirage")
 	}
 	home := Home{
 		Dir:    dir,
-		Cache:  cmp.Or(os.Getenv("MIRAGE_CACHE"), filepath.Join(dir, "cache")),
-		LogDir: cmp.Or(os.Getenv("MIRAGE_LOG_DIR"), filepath.Join(dir, "logs")),
+		Cache:  cmp.Or(os.Getenv("MIRAGE_CACHE"), filepath.Join(dir, cacheDir)),
+		LogDir: cmp.Or(os.Getenv("MIRAGE_LOG_DIR"), filepath.Join(dir, logsDir)),
 	}
 	for _, path := range []*string{&home.Dir, &home.Cache, &home.LogDir} {
-		var err error
-		if *path, err = filepath.Abs(*path); err != nil {
+		absolute, err := filepath.Abs(*path)
+		if err != nil {
 			return Home{}, err
 		}
+		*path = absolute
 	}
 	return home, nil
 }
 
+// homeRecord is the content of homeFile.
 type homeRecord struct {
 	Format int `json:"format"`
 }
@@ -67,38 +66,48 @@ func Open() (Home, error) {
 	if err := home.checkOwner(); err != nil {
 		return Home{}, err
 	}
-	_, err = hostfs.ReadJSON[homeRecord](home.path("home.json"), format)
+	_, err = hostfs.ReadJSON[homeRecord](home.path(homeFile), format)
 	if errors.Is(err, fs.ErrNotExist) {
-		err = home.initialize()
+		return home, home.initialize()
 	}
 	return home, err
 }
 
+// checkOwner refuses a home of another user.
 func (h Home) checkOwner() error {
-	// The folder may be a user's own while sudo made what is in it.
-	for _, path := range []string{h.path("home.json"), h.Dir} {
-		info, err := os.Stat(path)
-		if err != nil {
-			continue
-		}
-		if owner := ownerOf(info); owner != os.Geteuid() {
-			return errdefs.New(api.CodeDenied, "%s belongs to user %d, and you are user %d", path, owner, os.Geteuid()).
-				WithHint("If sudo left it so, run `sudo chown -R %d %q`. Otherwise set MIRAGE_HOME to a folder of your own.", os.Geteuid(), h.Dir)
-		}
-		return nil
+	// The record is asked first, since the folder may be a user's own while sudo made its content.
+	path := h.path(homeFile)
+	if !pathExists(path) {
+		path = h.Dir
+	}
+	info, err := os.Stat(path)
+	if err != nil {
+		return nil //nolint:nilerr // The home is not made yet.
+	}
+	owner, user := ownerOf(info), os.Geteuid()
+	if owner != user {
+		return errdefs.New(api.CodeDenied, "%s belongs to user %d, and you are user %d", path, owner, user).
+			WithHint("If sudo left it so, run `sudo chown -R %d %q`. "+
+				"Otherwise set MIRAGE_HOME to a folder of your own.", user, h.Dir)
 	}
 	return nil
 }
 
-func ownerOf(info fs.FileInfo) int { return int(info.Sys().(*syscall.Stat_t).Uid) }
-
 func (h Home) initialize() error {
-	for _, dir := range []string{"vms", "scratch", "names", "expiry", "images", "templates", "boot", "trash", "tmp", "locks", "jobs"} {
+	for _, dir := range initialDirs {
 		if err := os.MkdirAll(h.path(dir), 0o700); err != nil {
 			return fmt.Errorf("make the state directory: %w", err)
 		}
 	}
-	stage, err := h.Stage() // proves that locks work
+	if err := h.checkFileSystem(); err != nil {
+		return err
+	}
+	return hostfs.WriteJSON(h.path(homeFile), homeRecord{Format: format})
+}
+
+// checkFileSystem tries out locks, hard links and symbolic links.
+func (h Home) checkFileSystem() error {
+	stage, err := h.Stage() // this takes a lock
 	if err != nil {
 		return err
 	}
@@ -106,11 +115,13 @@ func (h Home) initialize() error {
 	if err := os.WriteFile(stage.Path("file"), nil, 0o600); err != nil {
 		return err
 	}
-	if err := errors.Join(os.Link(stage.Path("file"), stage.Path("hard")), os.Symlink("file", stage.Path("soft"))); err != nil {
+	hardErr := os.Link(stage.Path("file"), stage.Path("hard"))
+	softErr := os.Symlink("file", stage.Path("soft"))
+	if err := errors.Join(hardErr, softErr); err != nil {
 		return errdefs.New(api.CodeUnsupported, "the file system of %s has no links: %w", h.Dir, err).
 			WithHint("Set MIRAGE_HOME to a folder on a local disk that is not FAT or exFAT.")
 	}
-	return hostfs.WriteJSON(h.path("home.json"), homeRecord{format})
+	return nil
 }
 
 // Private lists the folders of Mirage's own, which no guest may see or change.
@@ -121,16 +132,4 @@ func (h Home) Private() []string {
 		folders = append(folders, sockets)
 	}
 	return folders
-}
-
-// entries lists the names in a folder. A folder that cannot be read is empty.
-func entries(dir string) []string {
-	list, _ := os.ReadDir(dir)
-	names := make([]string, 0, len(list))
-	for _, entry := range list {
-		if entry.Name()[0] != '.' {
-			names = append(names, entry.Name())
-		}
-	}
-	return names
 }

@@ -26,12 +26,6 @@ const (
 	ReplacedFiles ItemKind = "files"
 )
 
-const (
-	itemsDir    = "trash-items"
-	itemFile    = "item.json"
-	itemContent = "content"
-)
-
 // Item is something in the trash that is not a whole VM.
 type Item struct {
 	Format  int       `json:"format"`
@@ -46,24 +40,24 @@ type Item struct {
 	home Home
 }
 
-// ItemsDir returns the folder of all items.
-func (h Home) ItemsDir() string { return h.path(itemsDir) }
-
 // Dir returns the item's folder.
 func (i Item) Dir() string { return i.home.path(itemsDir, i.ID) }
 
 // Content returns the folder of the bundle, or of the tree of files.
-func (i Item) Content() string { return filepath.Join(i.Dir(), itemContent) }
+func (i Item) Content() string { return filepath.Join(i.Dir(), itemContentDir) }
 
 // addItem commits an item, whose content is the folder that fill has put together.
 func (h Home) addItem(item Item, fill func(content *Stage) error) (Item, error) {
-	item.Format, item.ID, item.Deleted, item.home = format, vm.NewID(), time.Now().UTC(), h
+	item.Format = format
+	item.ID = vm.NewID()
+	item.Deleted = time.Now().UTC()
+	item.home = h
 	stage, err := h.Stage()
 	if err != nil {
 		return Item{}, err
 	}
 	defer stage.Discard()
-	content := &Stage{Dir: stage.Path(itemContent)}
+	content := &Stage{Dir: stage.Path(itemContentDir)}
 	if err := os.Mkdir(content.Dir, 0o700); err != nil {
 		return Item{}, err
 	}
@@ -99,7 +93,8 @@ func (h Home) readItem(id string) (Item, error) {
 	if err != nil {
 		return Item{}, err
 	}
-	item.ID, item.home = id, h
+	item.ID = id
+	item.home = h
 	_, err = os.Stat(item.Content())
 	return item, err
 }
@@ -110,36 +105,40 @@ func (v *VM) Items() []Item {
 }
 
 // Purge deletes the item for good.
-func (i Item) Purge(context.Context) error { return i.home.discard(i.Dir()) }
+func (i Item) Purge(context.Context) error { return i.home.deleteFolder(i.Dir()) }
 
 // Bundle reads the content of a snapshot or a state.
 func (i Item) Bundle() (Frozen, error) {
-	frozen := BundleStore{dir: i.Dir()}.read(itemContent)
+	frozen := readFrozen(i.Content())
 	frozen.Name = i.Name
 	return frozen, frozen.Err
 }
 
 // TrashSnapshot moves a snapshot, readable or not, to the trash.
 func (v *VM) TrashSnapshot(ctx context.Context, snapshot Frozen) (item Item, err error) {
-	err = v.Snapshots().take(ctx, snapshot.Name, func(Frozen) error {
+	err = v.Snapshots().removeWith(ctx, snapshot.Name, func(Frozen) error {
 		if err := snapshot.CheckUnchanged(); err != nil {
 			return err
 		}
-		// It is linked and then removed, so that a crash leaves it twice and never nowhere.
-		item, err = v.home.addItem(Item{Kind: DeletedSnapshot, Name: snapshot.Name, VMID: v.ID}, func(content *Stage) error {
-			for _, file := range entries(snapshot.Dir) {
-				if err := os.Link(filepath.Join(snapshot.Dir, file), content.Path(file)); err != nil {
-					return err
-				}
-			}
-			return hostfs.Sync(content.Dir)
-		})
+		// It is linked and then removed, so a crash can leave two copies but cannot lose it.
+		deleted := Item{Kind: DeletedSnapshot, Name: snapshot.Name, VMID: v.ID}
+		item, err = v.home.addItem(deleted, func(content *Stage) error { return linkAll(snapshot.Dir, content) })
 		if err != nil {
 			return err
 		}
-		return v.home.discard(snapshot.Dir)
+		return v.home.deleteFolder(snapshot.Dir)
 	})
 	return item, err
+}
+
+// linkAll hard-links every file of a folder into a stage, whether or not a record names it.
+func linkAll(dir string, stage *Stage) error {
+	for _, file := range entries(dir) {
+		if err := os.Link(filepath.Join(dir, file), stage.Path(file)); err != nil {
+			return err
+		}
+	}
+	return hostfs.Sync(stage.Dir)
 }
 
 // TrashState puts a claimed VM's disk and memory, as they are now, in the trash. The
@@ -150,42 +149,43 @@ func (v *VM) TrashState() (Item, error) {
 	}
 	state := Frozen{Bundle: v.Bundle}
 	state.Config.Hardware = v.Hardware()
-	return v.home.addItem(Item{Kind: ReplacedState, Name: "before-revert", VMID: v.ID}, func(content *Stage) error {
+	replaced := Item{Kind: ReplacedState, Name: "before-revert", VMID: v.ID}
+	return v.home.addItem(replaced, func(content *Stage) error {
 		if err := Link(v.Dir, content.Dir, state.Bundle); err != nil {
 			return err
 		}
-		_, err := content.seal(state)
+		_, err := content.freeze(state)
 		return err
 	})
 }
 
 // RecoverSnapshot makes a snapshot of an item, which leaves the trash.
 func (v *VM) RecoverSnapshot(ctx context.Context, item Item, name string) (Frozen, error) {
-	bundles := v.Snapshots()
-	err := bundles.locked(ctx, func() error {
-		if err := bundles.CheckFree(name); err != nil {
+	snapshots := v.Snapshots()
+	err := snapshots.withLock(ctx, func() error {
+		if err := snapshots.CheckFree(name); err != nil {
 			return errdefs.From(err).WithHint("Give it another name with --name (new_name).")
 		}
-		return hostfs.Rename(item.Content(), filepath.Join(bundles.dir, name))
+		return hostfs.Rename(item.Content(), snapshots.path(name))
 	})
 	if err != nil {
 		return Frozen{}, err
 	}
-	_ = item.Purge(ctx) // only its record is left, which Sweep finds
-	return bundles.Get(name)
+	_ = item.Purge(ctx) // only its record is left, which a sweep finds
+	return snapshots.Get(name)
 }
 
-// itemGarbage finds the items that are past their time, and those that a crash left
+// oldItems finds the items that are past their time, and those that a crash left
 // behind when their content had been recovered.
-func (h Home) itemGarbage(retention time.Duration) []Garbage {
-	var garbage []Garbage
-	for _, id := range entries(h.path(itemsDir)) {
+func (h Home) oldItems(retention time.Duration) (garbage []Garbage) {
+	for _, id := range entries(h.ItemsDir()) {
+		dir := h.path(itemsDir, id)
 		item, err := h.readItem(id)
-		switch dir := h.path(itemsDir, id); {
+		switch {
 		case errors.Is(err, os.ErrNotExist):
 			garbage = append(garbage, Garbage{Kind: "unfinished work", Path: dir})
 		case err == nil && time.Since(item.Deleted) > retention:
-			garbage = append(garbage, Garbage{"item past its time in the trash", dir, item.Purge})
+			garbage = append(garbage, Garbage{Kind: "item past its time in the trash", Path: dir, clear: item.Purge})
 		}
 	}
 	return garbage

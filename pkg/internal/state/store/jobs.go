@@ -1,8 +1,5 @@
 package store
 
-// JobDir returns the folder of one job.
-func (h Home) JobDir(id string) string { return h.path("jobs", id) }
-
 // Jobs returns the ids of the jobs whose process is in the VM's memory, live or saved.
 func (r Record) Jobs() []string {
 	if r.Memory != nil {
@@ -20,12 +17,10 @@ func (h Home) JobsInMemories() map[string]bool {
 			found[id] = true
 		}
 	}
-	for _, parent := range []string{"vms", "scratch", "trash"} {
-		for _, v := range h.loadAll(parent) {
-			add(v.Jobs())
-			for _, snapshot := range v.Snapshots().List() {
-				add(snapshot.Memory.JobIDs(v.ID))
-			}
+	for _, v := range h.loadAll(keptDir, scratchDir, trashDir) {
+		add(v.Jobs())
+		for _, snapshot := range v.Snapshots().List() {
+			add(snapshot.Memory.JobIDs(v.ID))
 		}
 	}
 	for _, item := range h.Items() {

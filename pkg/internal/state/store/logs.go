@@ -4,85 +4,121 @@ import (
 	"os"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"strings"
+	"time"
 )
 
-// runLogFolder matches the log folder of a scratch VM, and captures the VM's id.
-var runLogFolder = regexp.MustCompile(`^run-[0-9a-f]{8}\.([0-9a-f]{16})$`)
+// runLogName matches the log folder of a scratch VM, and captures the VM's name and id.
+var runLogName = regexp.MustCompile(`^(run-[0-9a-f]{8})\.([0-9a-f]{16})$`)
 
-const (
-	ownerFile = "owner"
-	// homeFile, in a log folder that is outside its home, has the path of that home.
-	homeFile = "home"
-)
+func (h Home) defaultLogDir(record Record) string {
+	return filepath.Join(h.LogDir, record.Name+"."+record.ID)
+}
 
 // LogDir returns the folder of the VM's logs.
 func (v *VM) LogDir() string {
 	switch {
 	case v.Logs == "":
-		return filepath.Join(v.home.LogDir, v.Name+"."+v.ID)
+		return v.home.defaultLogDir(v.Record)
 	case !filepath.IsAbs(v.Logs):
 		return v.home.path(v.Logs)
 	}
-	// A VM and its twin in a copy of the home have the same record.
-	if other, found := v.home.otherHomeOf(v.Logs); found && other.has(v.ID) {
-		return v.home.path("logs", filepath.Base(v.Logs))
+	// In a copy of a home, the record names the log folder of the original VM.
+	if original, found := v.home.otherHomeOf(v.Logs); found && original.hasVMOrTrashed(v.ID) {
+		return v.home.path(logsDir, filepath.Base(v.Logs))
 	}
 	return v.Logs
 }
 
-// markLogs says whose a log folder outside the home is. Logs are not worth an error.
+// markLogs notes which home a log folder outside the home belongs to. Logs are not worth an error.
 func (v *VM) markLogs() {
-	if filepath.IsAbs(v.Logs) && v.LogDir() == v.Logs && os.MkdirAll(v.Logs, 0o700) == nil {
-		_ = os.WriteFile(filepath.Join(v.Logs, homeFile), []byte(v.home.Absolute().Dir), 0o600)
+	if !filepath.IsAbs(v.Logs) || v.LogDir() != v.Logs {
+		return
 	}
+	if err := os.MkdirAll(v.Logs, 0o700); err != nil {
+		return
+	}
+	_ = os.WriteFile(filepath.Join(v.Logs, logHomeFile), []byte(v.home.Absolute().Dir), 0o600)
 }
 
 // otherHomeOf returns the home that has marked a log folder, if that is still there and is not h.
 func (h Home) otherHomeOf(logDir string) (other Home, found bool) {
-	path, err := os.ReadFile(filepath.Join(logDir, homeFile))
+	path, err := os.ReadFile(filepath.Join(logDir, logHomeFile))
 	if err != nil || sameFile(string(path), h.Dir) {
 		return Home{}, false
 	}
 	other = Home{Dir: string(path)}
-	_, err = os.Stat(other.path("home.json"))
-	return other, err == nil
+	return other, pathExists(other.path(homeFile))
 }
 
-// has reports whether the home holds a VM, if only in its trash.
-func (h Home) has(id string) bool {
-	_, err := os.Stat(h.path("trash", id))
-	return err == nil || h.exists(id)
+func (h Home) hasVMOrTrashed(id string) bool {
+	return pathExists(h.path(trashDir, id)) || h.hasVM(id)
 }
 
-// keepLogs notes whose the logs of a run are, for when its record is gone.
-func (v *VM) keepLogs() {
+// noteLogOwner notes whose the logs of a run are, for when its record is gone.
+func (v *VM) noteLogOwner() {
 	if v.Owner != "" {
-		_ = os.WriteFile(filepath.Join(v.LogDir(), ownerFile), []byte(v.Owner), 0o600)
+		_ = os.WriteFile(filepath.Join(v.LogDir(), logOwnerFile), []byte(v.Owner), 0o600)
 	}
 }
 
+// runLog is the log folder of a scratch VM, which may be gone.
+type runLog struct {
+	dir    string
+	vmName string
+	vmID   string
+}
+
+// owner is empty for a person's run.
+func (l runLog) owner() string {
+	owner, _ := os.ReadFile(filepath.Join(l.dir, logOwnerFile))
+	return string(owner)
+}
+
 // runLogs lists the log folders of this home's runs. Homes can share their LogDir.
-func (h Home) runLogs() (dirs []string) {
+func (h Home) runLogs() (logs []runLog) {
 	for _, folder := range entries(h.LogDir) {
-		if !runLogFolder.MatchString(folder) {
+		match := runLogName.FindStringSubmatch(folder)
+		if match == nil {
 			continue
 		}
 		dir := filepath.Join(h.LogDir, folder)
 		if _, isOthers := h.otherHomeOf(dir); !isOthers {
-			dirs = append(dirs, dir)
+			logs = append(logs, runLog{dir: dir, vmName: match[1], vmID: match[2]})
 		}
 	}
-	return dirs
+	return logs
 }
 
 // RunLogs finds the logs that the run called name has left.
 func (h Home) RunLogs(name string) (dir, owner string, ok bool) {
-	for _, dir := range h.runLogs() {
-		if strings.HasPrefix(filepath.Base(dir), strings.ToLower(name)+".") {
-			text, _ := os.ReadFile(filepath.Join(dir, ownerFile))
-			return dir, string(text), true
+	for _, log := range h.runLogs() {
+		if log.vmName == strings.ToLower(name) {
+			return log.dir, log.owner(), true
 		}
 	}
 	return "", "", false
+}
+
+// EndedRun is a run, or a helper that did not start, of which only the logs are left.
+type EndedRun struct {
+	Name   string
+	Owner  string
+	LogDir string
+	// Began is about when it first wrote to them.
+	Began time.Time
+}
+
+// EndedRuns lists them, the latest first.
+func (h Home) EndedRuns() (runs []EndedRun) {
+	for _, log := range h.runLogs() {
+		info, err := os.Stat(log.dir)
+		if err != nil || h.hasVM(log.vmID) {
+			continue
+		}
+		runs = append(runs, EndedRun{Name: log.vmName, Owner: log.owner(), LogDir: log.dir, Began: info.ModTime()})
+	}
+	slices.SortFunc(runs, func(a, b EndedRun) int { return b.Began.Compare(a.Began) })
+	return runs
 }

@@ -6,17 +6,16 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
-	"syscall"
 
 	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/hostfs"
 	"github.com/mirage/mirage/pkg/internal/vm"
 )
 
-const placeFile = "place.json"
+// A home can be moved or copied at any time, even while its VMs run.
 
-// place is where a home was last used. A move changes the path, and a copy changes the
-// folder's inode as well.
+// place is where a home was last used, and the content of placeFile. A move changes the
+// path, and a copy changes the folder's inode as well.
 type place struct {
 	Format int    `json:"format"`
 	Path   string `json:"path"`
@@ -59,30 +58,33 @@ func (h Home) VMDir(path string) string {
 	return h.path(filepath.Base(filepath.Dir(path)), filepath.Base(path))
 }
 
-// Arrive does what a home needs on its first use in a new place, and nothing after that.
-// follow mends what names the former place, which is "" if it is not known. moved says
-// that this is no copy of a home that lives on. A crash may repeat the call.
-func (h Home) Arrive(ctx context.Context, follow func(former string, moved bool)) error {
-	if _, arrived := h.lastPlace(); arrived {
+// Arrive adapts a home to its place on its first use there, and does nothing after that.
+// It then calls mend, to correct whatever else names the former path. That path is "" if it
+// is not known. moved is false for a copy whose original lives on. After a crash, mend may be
+// called again.
+func (h Home) Arrive(ctx context.Context, mend func(former string, moved bool)) error {
+	if _, isHere := h.lastPlace(); isHere {
 		return nil
 	}
 	return withLock(ctx, h.Dir, func() error {
-		last, arrived := h.lastPlace()
-		if arrived {
-			return nil
+		last, isHere := h.lastPlace()
+		if isHere {
+			return nil // another front was quicker
 		}
 		here := place{Format: format, Path: h.Dir, Inode: inodeOf(h.Dir)}
-		if last.Path != "" && last.Inode != here.Inode {
-			if err := h.separate(); err != nil {
+		isKnown := last.Path != ""
+		isCopy := isKnown && last.Inode != here.Inode
+		if isCopy {
+			if err := h.separateFromOriginal(); err != nil {
 				return fmt.Errorf("separate %s from %s, of which it is a copy: %w", h.Dir, last.Path, err)
 			}
 		}
 		// A move to another file system is a copy whose original is gone.
-		moved := last.Path != "" && (last.Inode == here.Inode || inodeOf(last.Path) == 0)
-		for _, v := range append(h.loadAll("vms"), h.loadAll("trash")...) {
+		moved := isKnown && (!isCopy || !pathExists(last.Path))
+		for _, v := range h.loadAll(keptDir, trashDir) {
 			v.markLogs()
 		}
-		follow(last.Path, moved)
+		mend(last.Path, moved)
 		// A full or read-only disk must not keep a user from looking or deleting.
 		_ = hostfs.WriteJSON(h.path(placeFile), here)
 		return nil
@@ -98,21 +100,18 @@ func (h Home) lastPlace() (last place, isHere bool) {
 	return last, last.Path == h.Dir || sameFile(last.Path, h.Dir)
 }
 
-// separate cuts the ties of a copy to its original. A copy that was made with hard links
-// shares even its locks, logs and writable disks.
-func (h Home) separate() error {
-	changing := []string{h.LockDir(), h.path("logs"), h.path("audit"), h.path("jobs"), h.path("viewers")}
-	vms := append(append(h.loadAll("vms"), h.loadAll("trash")...), h.Scratch()...)
-	for _, v := range vms {
-		names, _ := fs.Glob(os.DirFS(v.Dir), "*.lock")
-		if v.Files.Writable {
-			names = append(names, v.Files.Disk, v.Files.NVRAM)
-		}
-		for _, name := range names {
-			changing = append(changing, v.Path(name))
-		}
+// separateFromOriginal cuts the ties of a copy to its original. A copy that was made with
+// hard links shares even its locks, logs and writable disks.
+func (h Home) separateFromOriginal() error {
+	vms := h.loadAll(keptDir, trashDir, scratchDir)
+	var changedInPlace []string
+	for _, dir := range []string{locksDir, logsDir, auditDir, jobsDir, viewersDir} {
+		changedInPlace = append(changedInPlace, h.path(dir))
 	}
-	for _, path := range changing {
+	for _, v := range vms {
+		changedInPlace = append(changedInPlace, v.filesChangedInPlace()...)
+	}
+	for _, path := range changedInPlace {
 		if err := filepath.WalkDir(path, unshare); err != nil {
 			return err
 		}
@@ -125,14 +124,29 @@ func (h Home) separate() error {
 	return nil
 }
 
-// unshare replaces a file that has another name with a copy of it.
+// filesChangedInPlace returns the paths of the VM's locks, and of its disk if that is writable.
+func (v *VM) filesChangedInPlace() (paths []string) {
+	names, _ := fs.Glob(os.DirFS(v.Dir), "*.lock")
+	if v.Files.Writable {
+		names = append(names, v.Files.Disk, v.Files.NVRAM)
+	}
+	for _, name := range names {
+		paths = append(paths, v.Path(name))
+	}
+	return paths
+}
+
+// unshare replaces a file that has another name with a copy of it. It is an fs.WalkDirFunc.
 func unshare(path string, entry fs.DirEntry, err error) error {
 	if err != nil || !entry.Type().IsRegular() {
 		return nil //nolint:nilerr // What is not there is not shared.
 	}
 	info, err := entry.Info()
-	if err != nil || info.Sys().(*syscall.Stat_t).Nlink == 1 {
+	if err != nil {
 		return err
+	}
+	if hasOneName(info) {
+		return nil
 	}
 	copied := filepath.Join(filepath.Dir(path), ".partial-"+vm.NewID())
 	if err := hostfs.Clone(path, copied); err != nil {
@@ -143,7 +157,7 @@ func unshare(path string, entry fs.DirEntry, err error) error {
 
 // forgetSupervisor records that the VM of a copied home does not run, although its original may.
 func (v *VM) forgetSupervisor() {
-	if hostfs.Held(v.Path(claimFile)) {
+	if v.Claimed() {
 		return
 	}
 	// If this fails, the VM still reads as crashed.
@@ -152,21 +166,4 @@ func (v *VM) forgetSupervisor() {
 			r.Status = Status{State: api.StateCrashed, Reason: "it was running when this state directory was copied"}
 		}
 	})
-}
-
-func inodeOf(path string) uint64 {
-	info, err := os.Stat(path)
-	if err != nil {
-		return 0
-	}
-	return info.Sys().(*syscall.Stat_t).Ino
-}
-
-func sameFile(a, b string) bool {
-	first, err := os.Stat(a)
-	if err != nil {
-		return false
-	}
-	second, err := os.Stat(b)
-	return err == nil && os.SameFile(first, second)
 }

@@ -10,28 +10,33 @@ import (
 // Role says what a VM is for.
 type Role string
 
-// The roles. Every VM but a Kept one is scratch: it ends with whoever holds it.
+// The roles. Every VM but a Kept one is a scratch VM: it ends with the process that holds it.
 const (
-	Kept   Role = ""
-	Run    Role = "run"
-	Spare  Role = "spare"
+	// Kept lasts until it is deleted or expires.
+	Kept Role = ""
+	// Run is made for one command.
+	Run Role = "run"
+	// Spare is started ahead of time, for the next run to take.
+	Spare Role = "spare"
+	// Helper does work of Mirage's own, such as booting for a template.
 	Helper Role = "helper"
 )
 
-// Record is the content of a VM's vm.json.
+// Record is the content of a VM's vm.json. A new field, here or in a type under it, needs a
+// since tag: see revision.go.
 type Record struct {
 	Format  int       `json:"format"`
 	ID      string    `json:"id"`
 	Name    string    `json:"name"`
 	Role    Role      `json:"role,omitempty"`
 	Created time.Time `json:"created"`
-	// Owner is the op.Client.Owner of the caller that made it.
+	// Owner stands for the agent that made it. It is empty for a person.
 	Owner string `json:"owner,omitempty"`
 	// Source is what it was made from, as the user knows it.
 	Source string `json:"source,omitempty"`
 	// Cloned says that the guest's system has run under another identity.
 	Cloned bool `json:"cloned,omitempty"`
-	// SpareKey is all that a run must have in common with a spare to take it.
+	// SpareKey stands for all that a run must have in common with a spare to take it.
 	SpareKey string `json:"spare_key,omitempty"`
 	// Attached is the path of another VM's disk, which a helper may write.
 	Attached string `json:"attached,omitempty"`
@@ -68,22 +73,22 @@ type Lifetime struct {
 	Autostart   bool      `json:"autostart,omitempty"`
 }
 
-// leastWait is how long a VM with a short time to live may wait for its first start.
-const leastWait = time.Hour
+// minStartTimeout is how long a VM with a short time to live may wait for its first start.
+const minStartTimeout = time.Hour
 
 // Deadline is when the VM goes to the trash, and zero for one that stays.
 func (l Lifetime) Deadline() time.Time {
 	if l.Unstarted.IsZero() {
 		return l.Expires
 	}
-	return l.Unstarted.Add(max(time.Duration(l.TTLSeconds)*time.Second, leastWait))
+	return l.Unstarted.Add(max(time.Duration(l.TTLSeconds)*time.Second, minStartTimeout))
 }
 
 // Expired reports whether the VM's time is up.
 func (l Lifetime) Expired() bool { return !l.Deadline().IsZero() && time.Now().After(l.Deadline()) }
 
-// awaitStart begins the wait of a VM that is new or back from the trash.
-func (r *Record) awaitStart() {
+// beginWaitForStart sets Unstarted for an agent's VM that is new or back from the trash.
+func (r *Record) beginWaitForStart() {
 	if r.Owner != "" {
 		r.Lifetime.Unstarted = time.Now().UTC()
 	}
@@ -98,6 +103,7 @@ type Status struct {
 	Failure *api.Error `json:"failure,omitempty"`
 
 	// The rest describes a live VM.
+
 	Started  time.Time `json:"started,omitzero"`
 	PID      int       `json:"pid,omitempty"`
 	Socket   string    `json:"socket,omitempty"`
@@ -110,7 +116,7 @@ type Status struct {
 	Hardware    vm.Hardware `json:"hardware,omitzero"`
 	// Restored says that it carried on from a saved memory.
 	Restored bool `json:"restored,omitempty"`
-	// MemoryStillGood says that it did not, for a cause that will pass.
+	// MemoryStillGood says that it booted for a cause that will pass, so the memory is worth keeping.
 	MemoryStillGood bool `json:"memory_still_good,omitempty"`
 	// Window says that the host shows its screen in a native window.
 	Window bool `json:"window,omitempty"`

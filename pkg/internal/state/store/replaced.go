@@ -7,7 +7,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
-	"syscall"
+	"strings"
 
 	"github.com/mirage/mirage/pkg/internal/hostfs"
 )
@@ -31,7 +31,8 @@ func (k *FileKeeper) Keep(path string) error {
 	}
 	if k.Item.ID == "" {
 		empty := func(*Stage) error { return nil }
-		if k.Item, err = k.home.addItem(Item{Kind: ReplacedFiles, Name: k.folder}, empty); err != nil {
+		k.Item, err = k.home.addItem(Item{Kind: ReplacedFiles, Name: k.folder}, empty)
+		if err != nil {
 			return err
 		}
 	}
@@ -59,7 +60,7 @@ func preserve(path, kept string) error {
 		return os.Symlink(target, kept)
 	}
 	// A file with another name lives on, and could still change under a hard link.
-	if info.Sys().(*syscall.Stat_t).Nlink == 1 && os.Link(path, kept) == nil {
+	if hasOneName(info) && os.Link(path, kept) == nil {
 		return nil
 	}
 	if err := hostfs.Clone(path, kept); err != nil {
@@ -75,9 +76,11 @@ func preserve(path, kept string) error {
 type ReplacedFile struct {
 	// ID is the item's id with a suffix.
 	ID string
-	// HostPath is where it was, and Kept where it is.
-	HostPath, Kept string
-	Bytes          int64
+	// HostPath is where it was.
+	HostPath string
+	// Kept is where it is now, in the trash.
+	Kept  string
+	Bytes int64
 }
 
 // Files lists an item of the kind ReplacedFiles, in order of path.
@@ -87,9 +90,13 @@ func (i Item) Files() []ReplacedFile {
 		if err != nil || entry.IsDir() {
 			return nil //nolint:nilerr // It has just been recovered or purged.
 		}
-		relative := kept[len(i.Content())+1:]
+		relative := i.relative(kept)
 		sum := sha256.Sum256([]byte(relative))
-		file := ReplacedFile{ID: fmt.Sprintf("%s-%x", i.ID, sum[:5]), HostPath: filepath.Join(i.Name, relative), Kept: kept}
+		file := ReplacedFile{
+			ID:       fmt.Sprintf("%s-%x", i.ID, sum[:5]),
+			HostPath: filepath.Join(i.Name, relative),
+			Kept:     kept,
+		}
 		if info, err := entry.Info(); err == nil {
 			file.Bytes = info.Size()
 		}
@@ -99,10 +106,13 @@ func (i Item) Files() []ReplacedFile {
 	return files
 }
 
+// relative returns the path of a kept file from the top of the item's content.
+func (i Item) relative(kept string) string { return strings.TrimPrefix(kept, i.Content()+"/") }
+
 // CopyFiles makes dir a tree that has only some of the item's files.
 func (i Item) CopyFiles(dir string, files []ReplacedFile) error {
 	for _, file := range files {
-		path := dir + file.Kept[len(i.Content()):]
+		path := filepath.Join(dir, i.relative(file.Kept))
 		if err := os.MkdirAll(filepath.Dir(path), 0o755); err != nil {
 			return err
 		}

@@ -16,18 +16,16 @@ import (
 )
 
 const (
-	// runDir has a folder for each supervisor, with its socket.
-	runDir = "run"
 	// maxSocketPath is the longest path that macOS allows a socket.
 	maxSocketPath = 103
-	// maxSocketDir leaves go-plugin its 38 bytes of that.
+	// maxSocketDir leaves room for the 38 bytes that go-plugin adds to it.
 	maxSocketDir = 64
 )
 
 // SocketDir returns an owner-only folder whose path is short enough for Unix
 // sockets: in the home if that fits, and otherwise in /tmp.
 func (h Home) SocketDir() (string, error) {
-	dir := h.Absolute().path(runDir)
+	dir := h.Absolute().path(socketsDir)
 	if len(dir) > maxSocketDir {
 		dir = sharedSocketDir()
 	}
@@ -37,8 +35,9 @@ func (h Home) SocketDir() (string, error) {
 // sharedSocketDir serves all the homes of this user that have a long path.
 func sharedSocketDir() string { return fmt.Sprintf("/tmp/mirage-%d", os.Geteuid()) }
 
+// makePrivate makes a folder that only this user can enter, or checks that it is one.
 func makePrivate(dir string) error {
-	if err := os.Mkdir(dir, 0o700); err != nil && !errors.Is(err, fs.ErrExist) {
+	if err := ignoreExist(os.Mkdir(dir, 0o700)); err != nil {
 		return err
 	}
 	info, err := os.Lstat(dir)
@@ -56,24 +55,31 @@ func makePrivate(dir string) error {
 // moved with it, so the recorded path may be gone or belong to another home.
 func (h Home) ownSocket(recorded string) string {
 	folder := filepath.Dir(recorded)
-	if filepath.Base(filepath.Dir(folder)) != runDir {
+	if filepath.Base(filepath.Dir(folder)) != socketsDir {
 		return recorded
 	}
-	return h.Absolute().path(runDir, filepath.Base(folder), filepath.Base(recorded))
+	return h.Absolute().path(socketsDir, filepath.Base(folder), filepath.Base(recorded))
 }
 
 // dialable returns a path to a socket that is short enough to connect to. A home that
 // has moved to a long path reaches the sockets that it brought through a link.
 func (h Home) dialable(socket string) string {
-	run := h.Absolute().path(runDir)
-	inRun, err := filepath.Rel(run, socket)
-	if len(socket) <= maxSocketPath || err != nil || makePrivate(sharedSocketDir()) != nil {
+	if len(socket) <= maxSocketPath {
 		return socket
 	}
-	_ = os.Symlink(run, h.socketLink()) // it is there after the first time
-	return filepath.Join(h.socketLink(), inRun)
+	sockets := h.Absolute().path(socketsDir)
+	relative, err := filepath.Rel(sockets, socket)
+	if err != nil {
+		return socket
+	}
+	if err := makePrivate(sharedSocketDir()); err != nil {
+		return socket
+	}
+	_ = os.Symlink(sockets, h.socketLink()) // it is there after the first time
+	return filepath.Join(h.socketLink(), relative)
 }
 
+// socketLink returns the short path of the link that dialable makes.
 func (h Home) socketLink() string {
 	return fmt.Sprintf("%s/moved-%.8x", sharedSocketDir(), sha256.Sum256([]byte(h.Absolute().Dir)))
 }
@@ -85,7 +91,8 @@ func (h Home) isDead(socket string) bool {
 	if err == nil {
 		_ = conn.Close()
 	}
-	return errors.Is(err, syscall.ECONNREFUSED) || errors.Is(err, syscall.ENOTSOCK) || errors.Is(err, fs.ErrNotExist)
+	return errors.Is(err, syscall.ECONNREFUSED) || errors.Is(err, syscall.ENOTSOCK) ||
+		errors.Is(err, fs.ErrNotExist)
 }
 
 // removeDeadSocket removes a socket and the folder that was made for it. In the shared
@@ -98,10 +105,10 @@ func (h Home) removeDeadSocket(socket string) {
 	}
 }
 
-// socketGarbage finds what supervisors that were killed have left in the home.
-func (h Home) socketGarbage() []Garbage {
+// deadSockets finds what supervisors that were killed have left in the home.
+func (h Home) deadSockets() []Garbage {
 	var garbage []Garbage
-	folders := h.folders(runDir)
+	folders := h.foldersIn(socketsDir)
 	for _, dir := range folders {
 		dead := olderThan(dir, time.Minute)
 		for _, name := range entries(dir) {

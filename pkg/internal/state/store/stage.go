@@ -3,7 +3,6 @@ package store
 import (
 	"context"
 	"errors"
-	"io/fs"
 	"os"
 	"path/filepath"
 
@@ -15,8 +14,8 @@ import (
 )
 
 // Stage is a private folder in which a VM, snapshot or image is put together
-// before one rename makes it exist. Its maker holds a lock on it, so a stage
-// that nobody holds is garbage.
+// before one rename makes it exist. Its maker holds a lock on it, so a sweep
+// deletes a stage that is not locked.
 type Stage struct {
 	Dir  string
 	home Home
@@ -25,7 +24,7 @@ type Stage struct {
 
 // Stage makes an empty stage. The caller defers Discard.
 func (h Home) Stage() (*Stage, error) {
-	dir := h.path("tmp", vm.NewID())
+	dir := h.path(stagesDir, vm.NewID())
 	if err := os.Mkdir(dir, 0o700); err != nil {
 		return nil, err
 	}
@@ -61,15 +60,17 @@ func (s *Stage) moveTo(path string) error {
 	return hostfs.Rename(s.Dir, path)
 }
 
-// discard makes a folder vanish at once, then frees its space.
-func (h Home) discard(dir string) error {
-	garbage := h.path("tmp", vm.NewID())
-	if err := os.Rename(dir, garbage); errdefs.Is(err, api.CodeNoSpace) {
-		garbage = dir // on a full disk even a rename can fail, and deleting must not
-	} else if err != nil {
+// deleteFolder makes a folder vanish at once, by a rename, and then frees its space.
+func (h Home) deleteFolder(dir string) error {
+	doomed := h.path(stagesDir, vm.NewID())
+	err := os.Rename(dir, doomed)
+	if errdefs.Is(err, api.CodeNoSpace) {
+		return os.RemoveAll(dir) // on a full disk even a rename can fail, and deleting must not
+	}
+	if err != nil {
 		return err
 	}
-	return os.RemoveAll(garbage)
+	return os.RemoveAll(doomed)
 }
 
 // FilesOf returns the name of every file that a bundle in dir needs.
@@ -88,8 +89,8 @@ func FilesOf(dir string, bundle vm.Bundle) ([]string, error) {
 	return names, err
 }
 
-// Link gives the folder to all the files of a frozen bundle in from. That is
-// the whole of a clone: the file system counts the references.
+// Link hard-links the files of a frozen bundle from one folder into another. A clone takes no
+// more than that, since the file system counts the references.
 func Link(from, to string, bundle vm.Bundle) error {
 	names, err := FilesOf(from, bundle)
 	if err != nil {
@@ -101,11 +102,4 @@ func Link(from, to string, bundle vm.Bundle) error {
 		}
 	}
 	return nil
-}
-
-func ignoreExist(err error) error {
-	if errors.Is(err, fs.ErrExist) {
-		return nil
-	}
-	return err
 }

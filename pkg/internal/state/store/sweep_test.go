@@ -11,7 +11,8 @@ import (
 )
 
 func expire(r *store.Record) {
-	r.Lifetime.TTLSeconds, r.Lifetime.Expires = 1, time.Now().Add(-time.Second)
+	r.Lifetime.TTLSeconds = 1
+	r.Lifetime.Expires = time.Now().Add(-time.Second)
 }
 
 func wantExpiry(t *testing.T, home store.Home) {
@@ -101,7 +102,8 @@ func TestASweepClearsWhatCrashesLeaveAndNothingElse(t *testing.T) {
 	}
 
 	clearAll(t, home.Garbage(store.Retention{}))
-	for path, want := range map[string]bool{held.Dir: true, abandoned: false, mark: false, name: false, run.Dir: false} {
+	stays := map[string]bool{held.Dir: true, abandoned: false, mark: false, name: false, run.Dir: false}
+	for path, want := range stays {
 		rig.Equal(t, path+" is there", exists(path), want)
 	}
 	rig.Equal(t, "VMs", len(home.List()), 1)

@@ -24,26 +24,28 @@ func (v *VM) Trash(ctx context.Context) error {
 	if err := os.Chtimes(v.Dir, time.Time{}, time.Now()); err != nil {
 		return err
 	}
-	origins, dir := v.origins(), v.home.path("trash", v.ID)
+	sourceIDs := v.sourceIDs()
+	dir := v.home.path(trashDir, v.ID)
 	if err := hostfs.Rename(v.Dir, dir); err != nil {
 		return err
 	}
 	v.Dir = dir
-	return v.forget(ctx, origins)
+	return v.removeReferences(ctx, sourceIDs)
 }
 
 // Destroy deletes a claimed or trashed VM for good. The logs of a run stay, for
-// Sweep to remove. So do those of a helper that did not start, for a bug report.
+// a sweep to remove. So do those of a helper that did not start, for a bug report.
 func (v *VM) Destroy(ctx context.Context) error {
 	if err := v.CheckTurn(); err != nil {
 		return err
 	}
-	origins := v.origins()
-	if err := v.home.discard(v.Dir); err != nil {
+	sourceIDs := v.sourceIDs()
+	if err := v.home.deleteFolder(v.Dir); err != nil {
 		return err
 	}
-	if v.Role == Run || v.Role == Helper && v.Status.Failure != nil {
-		v.keepLogs()
+	isFailedHelper := v.Role == Helper && v.Status.Failure != nil
+	if v.Role == Run || isFailedHelper {
+		v.noteLogOwner()
 	} else {
 		_ = os.RemoveAll(v.LogDir())
 	}
@@ -53,11 +55,11 @@ func (v *VM) Destroy(ctx context.Context) error {
 	for _, item := range v.Items() {
 		_ = item.Purge(ctx) // what stays goes when its time is up
 	}
-	return v.forget(ctx, origins)
+	return v.removeReferences(ctx, sourceIDs)
 }
 
-// origins returns the ids by which templates can refer to the VM.
-func (v *VM) origins() []string {
+// sourceIDs returns the ids of the VM and its snapshots, which templates may have as their Origin.
+func (v *VM) sourceIDs() []string {
 	ids := []string{v.ID}
 	for _, snapshot := range v.Snapshots().List() {
 		ids = append(ids, snapshot.ID)
@@ -65,11 +67,12 @@ func (v *VM) origins() []string {
 	return ids
 }
 
-func (v *VM) forget(ctx context.Context, origins []string) error {
-	// The VM has gone, and a sweep finds a mark or a link that stays.
-	_ = v.home.unmark(ctx, v.ID)
+// removeReferences removes the expiry mark, the name and the templates of a VM that has gone.
+func (v *VM) removeReferences(ctx context.Context, sourceIDs []string) error {
+	// A sweep finds a mark or a link that stays.
+	_ = v.home.removeStaleMark(ctx, v.ID)
 	_ = v.home.releaseName(ctx, v.Name)
-	return v.home.dropTemplates(ctx, origins...)
+	return v.home.removeTemplatesOf(ctx, sourceIDs...)
 }
 
 // Trashed is a deleted VM that can still be recovered.
@@ -81,9 +84,9 @@ type Trashed struct {
 // Trashed lists the trash, the latest deletion first.
 func (h Home) Trashed() []Trashed {
 	var list []Trashed
-	for _, v := range h.loadAll("trash") {
+	for _, v := range h.loadAll(trashDir) {
 		if info, err := os.Stat(v.Dir); err == nil {
-			list = append(list, Trashed{v, info.ModTime().UTC()})
+			list = append(list, Trashed{VM: v, Deleted: info.ModTime().UTC()})
 		}
 	}
 	slices.SortFunc(list, func(a, b Trashed) int { return b.Deleted.Compare(a.Deleted) })
@@ -95,7 +98,8 @@ func (h Home) Trashed() []Trashed {
 func FindTrashed(trash []Trashed, name string) (Trashed, error) {
 	var names []string
 	for _, t := range trash {
-		if strings.EqualFold(t.Name, name) || len(name) >= MinIDPrefix && strings.HasPrefix(t.ID, strings.ToLower(name)) {
+		isIDPrefix := len(name) >= MinIDPrefix && strings.HasPrefix(t.ID, strings.ToLower(name))
+		if strings.EqualFold(t.Name, name) || isIDPrefix {
 			return t, nil
 		}
 		names = append(names, t.Name)
@@ -107,18 +111,20 @@ func FindTrashed(trash []Trashed, name string) (Trashed, error) {
 // Recover brings a VM back from the trash under name. Its old expiry gives way to
 // ttl, which is zero for none.
 func (t Trashed) Recover(ctx context.Context, name string, ttl time.Duration) error {
-	return t.home.underName(ctx, name, t.ID, func() error {
-		if t.home.exists(t.ID) {
+	return t.home.commitWithName(ctx, name, t.ID, func() error {
+		if t.home.hasVM(t.ID) {
 			return errdefs.New(api.CodeNotFound, "%s has left the trash, since another call has recovered it", t.Name)
 		}
 		err := t.Update(func(r *Record) {
-			r.Name, r.Lifetime.TTLSeconds, r.Lifetime.Expires = name, int(ttl.Seconds()), time.Time{}
-			r.awaitStart()
+			r.Name = name
+			r.Lifetime.TTLSeconds = int(ttl.Seconds())
+			r.Lifetime.Expires = time.Time{}
+			r.beginWaitForStart()
 		})
 		if err != nil {
 			return err
 		}
-		dir := t.home.path("vms", filepath.Base(t.Dir))
+		dir := t.home.path(keptDir, filepath.Base(t.Dir))
 		if err := hostfs.Rename(t.Dir, dir); err != nil {
 			return err
 		}

@@ -14,31 +14,33 @@ func (v *VM) Try(change func(*Record) error) (undo func() error, err error) {
 		if err := v.CheckTurn(); err != nil {
 			return err
 		}
-		before = r.copy()
+		before = r.deepCopy()
 		return change(r)
 	})
 	if err != nil {
 		return nil, err
 	}
-	after := v.copy()
+	after := v.deepCopy()
+	// The status is the supervisor's, so an undo leaves it alone.
+	before.Status = Status{}
+	after.Status = Status{}
 	return func() error {
-		// This also runs for a caller that has lost its turn.
+		// There is no check of the turn: a caller that has lost it must still take its change back.
 		return v.update(func(r *Record) error {
-			after.Status, before.Status = Status{}, Status{}
 			restore(reflect.ValueOf(r).Elem(), reflect.ValueOf(before), reflect.ValueOf(after))
 			return nil
 		})
 	}, nil
 }
 
-// copy returns the record as a reader of its file would have it, sharing no list with it.
-func (r Record) copy() (copied Record) {
+// deepCopy returns the record as a reader of its file would have it, sharing no list with it.
+func (r Record) deepCopy() (copied Record) {
 	encoded, _ := json.Marshal(r) // plain data always encodes
 	_ = json.Unmarshal(encoded, &copied)
 	return copied
 }
 
-// restore gives each field of now that is still as in after its value in before.
+// restore sets each field of now back to its value in before, if it still has its value in after.
 func restore(now, before, after reflect.Value) {
 	if now.Kind() == reflect.Struct && now.Type() != reflect.TypeFor[time.Time]() {
 		for i := range now.NumField() {

@@ -44,7 +44,8 @@ func TestAnUpdateKeepsFieldsThatItDoesNotKnow(t *testing.T) {
 		v, err := tryCreate(t, newHome(t), store.Record{Role: role}, "")
 		rig.Must(t, err)
 		rig.Must(t, v.Update(func(r *store.Record) {
-			r.Config.Mounts, r.Memory = []vm.Mount{{Guest: "/a"}, {Guest: "/b"}}, &vm.Memory{}
+			r.Config.Mounts = []vm.Mount{{Guest: "/a"}, {Guest: "/b"}}
+			r.Memory = &vm.Memory{}
 		}))
 		newer := strings.NewReplacer(
 			`"logs":`, `"at_top": 12345678901234567890, "lifetime": {"in_empty": 1}, "logs":`,
@@ -55,13 +56,17 @@ func TestAnUpdateKeepsFieldsThatItDoesNotKnow(t *testing.T) {
 		rig.Must(t, os.WriteFile(v.Path("vm.json"), []byte(newer), 0o600))
 
 		rig.Must(t, v.Update(func(r *store.Record) {
-			r.Config.Mounts, r.Memory = r.Config.Mounts[1:], nil
-			r.Config.Network.Mode, r.Lifetime.IdleSeconds = api.NetNone, 5
+			r.Config.Mounts = r.Config.Mounts[1:]
+			r.Memory = nil
+			r.Config.Network.Mode = api.NetNone
+			r.Lifetime.IdleSeconds = 5
 		}))
 		rig.Must(t, v.Update(func(r *store.Record) { r.Status.Reason = "again" }))
 		record := read(t, v.Path("vm.json"))
-		rig.Contains(t, record, `"at_top": 12345678901234567890`, "in_empty", "nested", "in_list", `"idle_s": 5`, `"none"`)
-		rig.Equal(t, "what was removed stays", strings.Contains(record, "in_memory") || strings.Contains(record, `"/a"`), false)
+		rig.Contains(t, record, `"at_top": 12345678901234567890`,
+			"in_empty", "nested", "in_list", `"idle_s": 5`, `"none"`)
+		removedStays := strings.Contains(record, "in_memory") || strings.Contains(record, `"/a"`)
+		rig.Equal(t, "what was removed stays", removedStays, false)
 	}
 }
 
@@ -70,11 +75,16 @@ func TestAnUndoLeavesOtherChangesAlone(t *testing.T) {
 	v := create(t, home, "box")
 	rig.Must(t, v.Update(func(r *store.Record) { r.Config.Network.Allow = []string{"old"} }))
 	undo, err := v.Try(func(r *store.Record) error {
-		r.Config.Network.Allow[0], r.Config.CPUs, r.Config.MemoryMB = "new", 2, 512
+		r.Config.Network.Allow[0] = "new"
+		r.Config.CPUs = 2
+		r.Config.MemoryMB = 512
 		return nil
 	})
 	rig.Must(t, err)
-	rig.Must(t, find(t, home, "box").Update(func(r *store.Record) { r.Config.CPUs, r.Lifetime.IdleSeconds = 4, 9 }))
+	rig.Must(t, find(t, home, "box").Update(func(r *store.Record) {
+		r.Config.CPUs = 4
+		r.Lifetime.IdleSeconds = 9
+	}))
 
 	rig.Must(t, undo())
 	v = find(t, home, "box")
