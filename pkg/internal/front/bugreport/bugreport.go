@@ -27,7 +27,11 @@ type Report struct {
 }
 
 // Check is one of doctor's findings.
-type Check struct{ Status, Name, Detail string }
+type Check struct {
+	Status string
+	Name   string
+	Detail string
+}
 
 // maxVMs keeps the report of a large host readable.
 const maxVMs = 50
@@ -56,14 +60,14 @@ func (r Report) Text(ctx context.Context) string {
 	section("Settings that differ from the defaults", settingLines(r.Settings))
 	section("VMs", vmLines(r.VMs))
 	for _, log := range r.Logs {
-		section("End of the log of "+sentence(log.Of), log.lines())
+		section("End of the log of "+safeLine(log.Of), log.lines())
 	}
 	return text.String()
 }
 
 func checkLines(checks []Check) (lines []string) {
 	for _, check := range checks {
-		lines = append(lines, sentence(check.Status+": "+check.Name+": "+check.Detail))
+		lines = append(lines, safeLine(check.Status+": "+check.Name+": "+check.Detail))
 	}
 	return lines
 }
@@ -73,19 +77,28 @@ func vmLines(vms []*store.VM) (lines []string) {
 		if i == maxVMs {
 			return append(lines, fmt.Sprintf("and %d more", len(vms)-maxVMs))
 		}
-		status, hardware := v.Status, v.Hardware()
-		lines = append(lines,
-			sentence(v.Name+": "+string(status.State)),
-			"  "+sentence(fmt.Sprintf("hardware: %+v", hardware)),
-			"  "+sentence(fmt.Sprintf("agent: %t, network: %s, mounts: %d, forwards: %d, secrets: %d",
-				v.Config.Agent, v.Config.Network.Mode, len(v.Config.Mounts), len(v.Forwards), len(v.Config.Network.Secrets))))
-		if status.State.Live() {
-			lines = append(lines, "  "+sentence(fmt.Sprintf("runs on: %s with %s over %s, restored: %t",
-				status.Driver, status.Accelerator, status.Transport, status.Restored)))
-		}
-		if status.Reason != "" {
-			lines = append(lines, "  reason: "+sentence(status.Reason))
+		lines = append(lines, safeLine(v.Name+": "+string(v.Status.State)))
+		for _, detail := range vmDetails(v) {
+			lines = append(lines, "  "+detail)
 		}
 	}
 	return lines
+}
+
+func vmDetails(v *store.VM) []string {
+	guest := v.Config
+	details := []string{
+		safeLine(fmt.Sprintf("hardware: %+v", v.Hardware())),
+		safeLine(fmt.Sprintf("agent: %t, network: %s, mounts: %d, forwards: %d, secrets: %d",
+			guest.Agent, guest.Network.Mode, len(guest.Mounts), len(v.Forwards), len(guest.Network.Secrets))),
+	}
+	status := v.Status
+	if status.State.Live() {
+		details = append(details, safeLine(fmt.Sprintf("runs on: %s with %s over %s, restored: %t",
+			status.Driver, status.Accelerator, status.Transport, status.Restored)))
+	}
+	if status.Reason != "" {
+		details = append(details, "reason: "+safeLine(status.Reason))
+	}
+	return details
 }

@@ -14,45 +14,49 @@ import (
 	"github.com/mirage/mirage/pkg/internal/vm"
 )
 
+// versionTimeout is how long a hypervisor's program may take to print its version.
+const versionTimeout = 10 * time.Second
+
 func hostLines() []string {
 	var kernel unix.Utsname
 	_ = unix.Uname(&kernel) // The report is of use without it.
 	return []string{
 		"written: " + time.Now().UTC().Format(time.RFC3339),
-		fmt.Sprintf("mirage: %s, built with %s for %s/%s", programs.Version(), runtime.Version(), runtime.GOOS, runtime.GOARCH),
-		"system: " + sentence(systemName()),
-		"kernel: " + sentence(unix.ByteSliceToString(kernel.Release[:])),
-		"processor: " + sentence(processorName()),
+		fmt.Sprintf("mirage: %s, built with %s for %s/%s",
+			programs.Version(), runtime.Version(), runtime.GOOS, runtime.GOARCH),
+		"system: " + safeLine(systemName()),
+		"kernel: " + safeLine(unix.ByteSliceToString(kernel.Release[:])),
+		"processor: " + safeLine(processorName()),
 		fmt.Sprintf("size: %d CPUs, %d MiB", runtime.NumCPU(), config.HostMemoryMB()),
 	}
 }
 
-func driverLines(ctx context.Context, host vm.Hypervisor) []string {
-	if host.Driver == "" {
+func driverLines(ctx context.Context, probed vm.Hypervisor) []string {
+	if probed.Driver == "" {
 		return nil
 	}
 	lines := []string{
-		"driver: " + host.Driver,
-		"accelerator: " + host.Accelerator,
-		"fingerprint: " + sentence(host.Fingerprint),
+		"driver: " + probed.Driver,
+		"accelerator: " + probed.Accelerator,
+		"fingerprint: " + safeLine(probed.Fingerprint),
 	}
-	if host.Program != "" {
-		lines = append(lines, "program: "+sentence(host.Program), "version: "+versionOf(ctx, host.Program))
+	if probed.Program != "" {
+		lines = append(lines, "program: "+safeLine(probed.Program), "version: "+versionOf(ctx, probed.Program))
 	}
-	if host.CannotSave != "" {
-		lines = append(lines, "saved memory: "+sentence(host.CannotSave))
+	if probed.CannotSave != "" {
+		lines = append(lines, "saved memory: "+safeLine(probed.CannotSave))
 	}
 	return lines
 }
 
 func versionOf(ctx context.Context, program string) string {
-	ctx, cancel := context.WithTimeout(ctx, 10*time.Second)
+	ctx, cancel := context.WithTimeout(ctx, versionTimeout)
 	defer cancel()
 	cmd := exec.CommandContext(ctx, program, "--version")
 	cmd.WaitDelay = time.Second // The program may be a script, whose child outlives a kill.
 	output, err := cmd.Output()
 	if err != nil {
-		return "unknown: " + sentence(err.Error())
+		return "unknown: " + safeLine(err.Error())
 	}
-	return sentence(string(output))
+	return safeLine(string(output))
 }

@@ -79,8 +79,8 @@ func (l Log) excerpt(line string) []string {
 		// Go's runtime writes a crash to the log as plain text.
 		return framesOf(line)
 	}
-	entry.Message = sentence(entry.Message)
-	entry.Reason = sentence(entry.Reason)
+	entry.Message = safeLine(entry.Message)
+	entry.Reason = safeLine(entry.Reason)
 	fields, err := json.Marshal(entry.logLine)
 	if err != nil {
 		return nil

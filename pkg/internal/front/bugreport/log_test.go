@@ -9,16 +9,28 @@ import (
 )
 
 func TestALogKeepsOnlyItsListedFields(t *testing.T) {
-	for line, want := range map[string][]string{
-		`{"msg":"ended","crashed":true,"error":"canary","new_field":"canary"}`:   {`{"msg":"ended","crashed":true}`},
-		`{"msg":"panic","value":"canary","stacktrace":"main.f\n\ta/b.go:12"}`:    {`{"msg":"panic"}`, "\ta/b.go:12"},
-		`{"reason":"no \"canary\" at http://h/?key=canary or u:canary@h\nmore"}`: {`{"reason":"no [redacted] at [redacted] or [redacted]"}`},
-		"\truntime/panic.go:860 +0x13a":                                          {"\truntime/panic.go:860"},
-		"panic: canary":                                                          nil,
-		`y"}`:                                                                    nil,
+	for _, test := range []struct {
+		line string
+		want []string
+	}{
+		{
+			line: `{"msg":"ended","crashed":true,"error":"canary","new_field":"canary"}`,
+			want: []string{`{"msg":"ended","crashed":true}`},
+		},
+		{
+			line: `{"msg":"panic","value":"canary","stacktrace":"main.f\n\ta/b.go:12"}`,
+			want: []string{`{"msg":"panic"}`, "\ta/b.go:12"},
+		},
+		{
+			line: `{"reason":"no \"canary\" at http://h/?key=canary or u:canary@h\nmore"}`,
+			want: []string{`{"reason":"no [redacted] at [redacted] or [redacted]"}`},
+		},
+		{line: "\truntime/panic.go:860 +0x13a", want: []string{"\truntime/panic.go:860"}},
+		{line: "panic: canary"},
+		{line: `y"}`},
 	} {
-		if got := (Log{}).excerpt(line); !slices.Equal(got, want) {
-			t.Errorf("%s: got %q, want %q", line, got, want)
+		if got := (Log{}).excerpt(test.line); !slices.Equal(got, test.want) {
+			t.Errorf("%s: got %q, want %q", test.line, got, test.want)
 		}
 	}
 }

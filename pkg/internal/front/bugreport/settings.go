@@ -26,6 +26,7 @@ func settingLines(settings []config.Entry) (lines []string) {
 		table, _, _ := strings.Cut(setting.Key, ".")
 		switch {
 		case setting.Value == setting.Default:
+			// Only what differs is listed.
 		case slices.Contains(shownSettings, table):
 			lines = append(lines, setting.Key+" = "+setting.Value)
 		case config.Guarded(setting.Key):
@@ -40,5 +41,5 @@ func settingLines(settings []config.Entry) (lines []string) {
 			lines = append(lines, "$"+name+" is set")
 		}
 	}
-	return slices.Compact(lines)
+	return slices.Compact(lines) // a guarded table is named once
 }

@@ -10,7 +10,8 @@ import (
 	"github.com/mirage/mirage/pkg/internal/redact"
 )
 
-const maxSentence = 1000
+// maxLineLength is how much is kept of one message.
+const maxLineLength = 1000
 
 // outsideText matches the parts of a message that may not be Mirage's own words: what
 // stands in double quotes, a URL, and a word of the form USER:PASSWORD@HOST.
@@ -18,12 +19,12 @@ var outsideText = sync.OnceValue(func() *regexp.Regexp {
 	return regexp.MustCompile(`"(\\.|[^"\\])*"?|\S+://\S*|\S*:\S*@\S*`)
 })
 
-// sentence returns the first line of one of Mirage's messages, without what it quotes.
+// safeLine returns the first line of one of Mirage's messages, without what it quotes.
 // Later lines are dropped, since that is where a guest's console is appended.
-func sentence(message string) string {
+func safeLine(message string) string {
 	message, _, _ = strings.Cut(message, "\n")
 	message = outsideText().ReplaceAllString(message, redact.Mark)
-	message = redact.Message(message, maxSentence)
+	message = redact.Message(message, maxLineLength)
 	if home, err := os.UserHomeDir(); err == nil && len(home) > 1 {
 		message = strings.ReplaceAll(message, home+"/", "~/")
 	}
