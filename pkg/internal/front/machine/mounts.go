@@ -9,13 +9,14 @@ import (
 
 // CheckMounts returns why a VM cannot have the mounts of config. It looks at the
 // host's folders, so it comes after a call has been authorized.
-func (h *Host) CheckMounts(config vm.Config) error {
+func (s *Service) CheckMounts(config vm.Config) error {
 	switch {
 	case len(config.Mounts) == 0:
 		return nil
-	case !config.BootsWithAgent() && config.OS != api.MacOS:
+	case !config.BootsWithAgent() && !config.System().MountsAreDevices:
 		return errdefs.New(api.CodeUnsupported, "only a guest with Mirage's agent can mount host folders").
-			WithHint("Install the agent with `mirage prep` (vm_prep), then add the mount with `mirage set` (vm_configure).")
+			WithHint("Install the agent with `mirage prep` (vm_prep), " +
+				"then add the mount with `mirage set` (vm_configure).")
 	}
-	return fileserver.Check(config.Mounts, config.OS, h.Home.Private())
+	return fileserver.Check(config.Mounts, config.OS, s.Home.Private())
 }

@@ -7,6 +7,7 @@ import (
 
 	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
+	"github.com/mirage/mirage/pkg/internal/front/spawn"
 	"github.com/mirage/mirage/pkg/internal/proto/agentclient"
 	"github.com/mirage/mirage/pkg/internal/proto/control"
 	"github.com/mirage/mirage/pkg/internal/proto/wire"
@@ -25,7 +26,7 @@ type Observation struct {
 // Observe asks a running guest about itself. That does not count as use, so a VM
 // that is only watched still reaches its idle limit.
 func Observe(ctx context.Context, v *store.VM) (Observation, error) {
-	supervisor, err := control.Attach(v.Status.Socket, v.Status.Protocol)
+	supervisor, err := Attach(v)
 	if err != nil {
 		return Observation{}, explain(v, err)
 	}
@@ -33,15 +34,16 @@ func Observe(ctx context.Context, v *store.VM) (Observation, error) {
 	if err := supervisor.Ping(ctx); err != nil {
 		return Observation{}, explain(v, err)
 	}
-	ctx, cancel := observing(ctx, v)
+	ctx, cancel := withObserveTimeout(ctx, v)
 	defer cancel()
-	guest := observer(supervisor)
+	guest := observerClient(supervisor)
 	info, err := guest.Info(ctx)
 	if err != nil {
 		return Observation{}, err
 	}
 	// Without an agent on the host to compare with, the guest's is not known to be older.
-	isCurrent, err := guest.IsBuildOf(ctx, agentFor(v.Config))
+	currentAgent, _ := spawn.AgentPath(v.Config)
+	isCurrent, err := guest.IsBuildOf(ctx, currentAgent)
 	return Observation{Info: info, OlderAgent: err == nil && !isCurrent}, nil
 }
 
@@ -59,23 +61,25 @@ func Diagnose(ctx context.Context, v *store.VM) error {
 	if !hasBooted || !v.Config.Agent {
 		return nil
 	}
-	ctx, cancel := observing(ctx, v)
+	ctx, cancel := withObserveTimeout(ctx, v)
 	defer cancel()
-	err = observer(supervisor).Ping(ctx)
+	err = observerClient(supervisor).Ping(ctx)
 	if errdefs.Is(err, api.CodeWrongState) {
 		return nil // It is paused, and its hypervisor has answered.
 	}
 	return err
 }
 
-// observing keeps a stuck guest from holding up a report.
-func observing(ctx context.Context, v *store.VM) (context.Context, context.CancelFunc) {
-	silent := errdefs.New(api.CodeAgentUnreachable, "the guest of %s has not answered for %s", v.Name, observeTimeout).
+// withObserveTimeout keeps a stuck guest from holding up a report.
+func withObserveTimeout(ctx context.Context, v *store.VM) (context.Context, context.CancelFunc) {
+	silent := errdefs.New(api.CodeAgentUnreachable, "the guest of %s has not answered for %s",
+		v.Name, observeTimeout).
 		WithHint("If it stays so, end it with `mirage stop --force %s` (vm_stop with force).", v.Name)
 	return context.WithTimeoutCause(ctx, observeTimeout, silent)
 }
 
-func observer(supervisor *control.Client) *agentclient.Client {
+// observerClient calls the agent in a way that does not count as use.
+func observerClient(supervisor *control.Client) *agentclient.Client {
 	return agentclient.New(func(ctx context.Context) (io.ReadWriteCloser, error) {
 		conn, _, err := supervisor.Open(ctx, control.Observer)
 		return conn, err

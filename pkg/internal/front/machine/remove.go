@@ -10,15 +10,18 @@ import (
 	"github.com/mirage/mirage/pkg/internal/state/store"
 )
 
+// lastSyncTimeout is how long a guest that is being deleted gets to write out its caches.
+const lastSyncTimeout = 2 * time.Second
+
 // RemoveOptions are the choices of a deletion.
 type RemoveOptions struct {
 	// Force ends a live VM rather than refuse.
 	Force bool
-	// Purge passes the trash by.
+	// Purge deletes it for good, in place of moving it to the trash.
 	Purge bool
 }
 
-// CheckRemove returns the error that Remove would begin with.
+// CheckRemove refuses a live VM unless the deletion is forced, as Remove does.
 func CheckRemove(v *store.VM, options RemoveOptions) error {
 	if v.Status.State.Live() && !options.Force {
 		return errdefs.New(api.CodeWrongState, "%s is %s", v.Name, v.Status.State).
@@ -28,8 +31,8 @@ func CheckRemove(v *store.VM, options RemoveOptions) error {
 }
 
 // Remove deletes a VM with its snapshots. Its clones are unharmed.
-func (h *Host) Remove(ctx context.Context, v *store.VM, options RemoveOptions) error {
-	defer h.Spares.dropOrphans()
+func (s *Service) Remove(ctx context.Context, v *store.VM, options RemoveOptions) error {
+	defer s.AfterRemove()
 	remove := func() error {
 		if options.Purge || v.Role != store.Kept {
 			return v.Destroy(ctx)
@@ -37,12 +40,13 @@ func (h *Host) Remove(ctx context.Context, v *store.VM, options RemoveOptions) e
 		return v.Trash(ctx)
 	}
 	if !options.Force {
-		return h.either(ctx, v, remove, func(*control.Client) error { return CheckRemove(v, options) })
+		refuse := func(*control.Client) error { return CheckRemove(v, options) }
+		return Dispatch(ctx, v, Cases{AtRest: remove, Live: refuse})
 	}
 	if !options.Purge && v.Role == store.Kept {
-		h.shutDownBriefly(ctx, v)
+		shutDownBriefly(ctx, v)
 	}
-	_, err := h.cutPower(ctx, v, remove)
+	_, err := cutPower(ctx, v, remove)
 	if v.Role != store.Kept && errdefs.Is(err, api.CodeNotFound) {
 		return nil // its supervisor has destroyed it
 	}
@@ -51,21 +55,20 @@ func (h *Host) Remove(ctx context.Context, v *store.VM, options RemoveOptions) e
 
 // shutDownBriefly gives a live guest a moment to shut down in order, so that a database
 // in it is clean if the VM is recovered. Whatever goes wrong, the power is cut next.
-func (h *Host) shutDownBriefly(ctx context.Context, v *store.VM) {
-	atRest := func() error { return nil }
-	_ = h.either(ctx, v, atRest, func(supervisor *control.Client) error {
+func shutDownBriefly(ctx context.Context, v *store.VM) {
+	_ = Dispatch(ctx, v, Cases{Live: func(supervisor *control.Client) error {
 		if err := supervisor.Ping(ctx); err != nil {
 			return err
 		}
-		grace, cancel := context.WithTimeout(ctx, control.DeletionGrace)
-		defer cancel()
-		if _, err := supervisor.Stop(grace, false); err == nil {
+		stopCtx, cancelStop := context.WithTimeout(ctx, control.DeletionGrace)
+		defer cancelStop()
+		if _, err := supervisor.Stop(stopCtx, false); err == nil {
 			return nil
 		}
 		// A guest that is slow to stop can still write out what it has.
-		brief, cancel := context.WithTimeout(ctx, 2*time.Second)
-		defer cancel()
-		_ = newGuest(v, supervisor).Sync(brief)
+		syncCtx, cancelSync := context.WithTimeout(ctx, lastSyncTimeout)
+		defer cancelSync()
+		_ = NewGuest(v, supervisor).Sync(syncCtx)
 		return nil
-	})
+	}})
 }

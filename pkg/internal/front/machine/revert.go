@@ -2,7 +2,6 @@ package machine
 
 import (
 	"context"
-	"slices"
 
 	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
@@ -21,74 +20,86 @@ type Reverted struct {
 // stopped or suspended. Network rules and mounts stay as they are now, so a revert
 // never widens what the guest may do. What it replaces goes to the trash, unless
 // purge is set.
-func (h *Host) Revert(ctx context.Context, v *store.VM, snapshot store.Frozen, purge bool) (reverted Reverted, err error) {
-	// A snapshot with a layer missing must not cost the running VM its life.
+func (s *Service) Revert(ctx context.Context, v *store.VM, snapshot store.Frozen, purge bool) (Reverted, error) {
+	// Find a missing file now, before the running VM is ended for nothing.
 	if _, err := store.FilesOf(snapshot.Dir, snapshot.Bundle); err != nil {
-		return reverted, err
+		return Reverted{}, err
 	}
-	running := v.Jobs()
-	defer h.holdJobs(ctx, running)()
-	if state := v.Status.State; !purge && (state == api.StateRunning || state == api.StatePaused) {
-		// A revert is also the way out of a guest that is too broken to be saved.
-		if err := h.suspendIfResponsive(ctx, v); err != nil {
-			reverted.Notices = append(reverted.Notices, "The trash has only the replaced disk, since the memory could not be saved: "+err.Error()+".")
+	runningJobs := v.Jobs()
+	releaseJobs := s.holdJobs(ctx, runningJobs)
+	defer releaseJobs()
+
+	var reverted Reverted
+	hasBooted := v.Status.State == api.StateRunning || v.Status.State == api.StatePaused
+	if hasBooted && !purge {
+		// A failure is only noted, since a revert is also the way out of a broken guest.
+		if err := suspendIfResponsive(ctx, v); err != nil {
+			reverted.Notices = append(reverted.Notices,
+				"The trash has only the replaced disk, since the memory could not be saved: "+err.Error()+".")
 		}
 	}
-	_, err = h.cutPower(ctx, v, func() error {
+	_, err := cutPower(ctx, v, func() (err error) {
 		defer v.Tidy()
 		if !purge {
-			if err := reverted.keep(v); err != nil {
+			reverted.Trash, err = trashState(v)
+			if err != nil {
 				return err
 			}
 		}
-		if err := store.Link(snapshot.Dir, v.Dir, snapshot.Bundle); err != nil {
-			return err
-		}
-		running = append(running, v.Jobs()...) // One may have begun meanwhile.
-		err := v.Update(func(r *store.Record) {
-			network, mounts := r.Config.Network, r.Config.Mounts
-			r.Bundle = snapshot.Bundle
-			r.Config.Network, r.Config.Mounts = network, mounts
-			r.Status = store.AtRest(r.Bundle)
-		})
-		if err != nil {
-			return err
-		}
-		h.noteRevert(v, running, snapshot)
-		return nil
+		return s.restore(v, snapshot, runningJobs)
 	})
 	return reverted, err
 }
 
+// restore gives a claimed VM the bundle of a snapshot. runningJobs are those that it had
+// when the revert began.
+func (s *Service) restore(v *store.VM, snapshot store.Frozen, runningJobs []string) error {
+	if err := store.Link(snapshot.Dir, v.Dir, snapshot.Bundle); err != nil {
+		return err
+	}
+	runningJobs = append(runningJobs, v.Jobs()...) // One may have begun meanwhile.
+	err := v.Update(func(r *store.Record) {
+		bundle := snapshot.Bundle
+		bundle.Config.Network = r.Config.Network
+		bundle.Config.Mounts = r.Config.Mounts
+		r.Bundle = bundle
+		r.Status = store.AtRest(bundle)
+	})
+	if err != nil {
+		return err
+	}
+	s.noteRevertInJobs(v, runningJobs, snapshot)
+	return nil
+}
+
 // suspendIfResponsive gives up on a frozen supervisor sooner than Suspend does.
-func (h *Host) suspendIfResponsive(ctx context.Context, v *store.VM) error {
-	atRest := func() error { return nil }
-	return h.either(ctx, v, atRest, func(supervisor *control.Client) error {
+func suspendIfResponsive(ctx context.Context, v *store.VM) error {
+	return Dispatch(ctx, v, Cases{Live: func(supervisor *control.Client) error {
 		if err := supervisor.Ping(ctx); err != nil {
 			return err
 		}
 		return supervisor.Suspend(ctx)
-	})
+	}})
 }
 
-// keep puts the state of a claimed VM in the trash.
-func (r *Reverted) keep(v *store.VM) (err error) {
-	r.Trash, err = v.TrashState()
-	if err == nil {
-		return nil
+// trashState puts the present state of a claimed VM in the trash.
+func trashState(v *store.VM) (store.Item, error) {
+	item, err := v.TrashState()
+	if err != nil {
+		return item, errdefs.New(errdefs.From(err).Code,
+			"%s was not reverted, since its present state could not go to the trash: %w", v.Name, err).
+			WithHint("To revert all the same, and lose that state, pass --purge (purge).")
 	}
-	cause := errdefs.From(err)
-	return errdefs.New(cause.Code, "%s was not reverted, since its present state could not go to the trash: %w", v.Name, err).
-		WithHint("To revert all the same, and lose that state, pass --purge (purge).")
+	return item, nil
 }
 
 // LastReplacedState returns what the last revert of a VM put in the trash.
 func LastReplacedState(v *store.VM) (store.Item, error) {
-	items := v.Items()
-	i := slices.IndexFunc(items, func(item store.Item) bool { return item.Kind == store.ReplacedState })
-	if i < 0 {
-		return store.Item{}, errdefs.New(api.CodeNotFound, "the trash has no state that a revert of %s replaced", v.Name).
-			WithHint("See the trash with `mirage ls --deleted` (vm_list with deleted).")
+	for _, item := range v.Items() {
+		if item.Kind == store.ReplacedState {
+			return item, nil
+		}
 	}
-	return items[i], nil
+	return store.Item{}, errdefs.New(api.CodeNotFound, "the trash has no state that a revert of %s replaced", v.Name).
+		WithHint("See the trash with `mirage ls --deleted` (vm_list with deleted).")
 }

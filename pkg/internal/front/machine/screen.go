@@ -20,12 +20,12 @@ func (g *Guest) Screen(ctx context.Context) (screen.Screen, error) {
 			WithHint("Give it one with `mirage set %s --display 1280x800` (vm_configure), then restart it.", g.VM.Name)
 	}
 	// A Mac's VNC server is opt-in, and the agent can do without it.
-	hasMacAgent := g.VM.Config.OS == api.MacOS && g.VM.Config.Agent
-	if hasMacAgent && !g.VM.Status.Hardware.Extras.VNC {
+	agentServesScreen := g.VM.Config.System().AgentServesScreen && g.VM.Config.Agent
+	if agentServesScreen && !g.VM.Status.Hardware.Extras.VNC {
 		return macagent.New(g.VM.Name, g.Exec), nil
 	}
 	conn, password, err := g.Supervisor.Open(ctx, control.Screen)
-	if hasMacAgent && errdefs.Is(err, api.CodeUnsupported) {
+	if agentServesScreen && errdefs.Is(err, api.CodeUnsupported) {
 		return macagent.New(g.VM.Name, g.Exec), nil
 	}
 	if err != nil {
@@ -44,14 +44,14 @@ func (g *Guest) Screenshot(ctx context.Context, view screen.View) (*image.RGBA, 
 	if !errdefs.Is(err, api.CodeUnsupported) {
 		return nil, screen.Origin{}, err
 	}
-	frame, err := g.capture(ctx)
+	frame, err := g.captureFrame(ctx)
 	if err != nil {
 		return nil, screen.Origin{}, err
 	}
 	return view.Render(frame)
 }
 
-func (g *Guest) capture(ctx context.Context) (*image.RGBA, error) {
+func (g *Guest) captureFrame(ctx context.Context) (*image.RGBA, error) {
 	display, err := g.Screen(ctx)
 	if err != nil {
 		return nil, err

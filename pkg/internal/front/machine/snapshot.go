@@ -17,39 +17,46 @@ const MaxSnapshots = 1000
 
 // Snapshot keeps the VM as it is now, and returns how long that paused it. An
 // empty name becomes snap-N.
-func (h *Host) Snapshot(ctx context.Context, v *store.VM, name string) (_ store.Frozen, pause time.Duration, err error) {
-	shelf := v.Snapshots()
-	taken := len(shelf.Names())
-	switch {
-	case v.Err != nil:
-		return store.Frozen{}, 0, broken(v)
-	case v.Role != store.Kept:
-		return store.Frozen{}, 0, errdefs.New(api.CodeWrongState, "%s ends with its command, and its snapshots would too", v.Name).
-			WithHint("Keep a copy with `mirage clone %s NAME` (vm_clone).", v.Name)
-	case taken >= MaxSnapshots:
-		return store.Frozen{}, 0, errdefs.New(api.CodeLimitExceeded, "%s has %d snapshots, which is the most", v.Name, taken).
-			WithHint("Delete some with `mirage snapshots rm` (snapshot_delete).")
-	case name != "":
-		if err := shelf.CheckFree(name); err != nil {
-			return store.Frozen{}, 0, err
-		}
+func (s *Service) Snapshot(ctx context.Context, v *store.VM, name string) (store.Frozen, time.Duration, error) {
+	snapshots := v.Snapshots()
+	count := len(snapshots.Names())
+	if err := checkCanSnapshot(v, count, name); err != nil {
+		return store.Frozen{}, 0, err
 	}
-	copied, err := h.Copy(ctx, v)
+	copied, err := s.Copy(ctx, v)
 	if err != nil {
 		return store.Frozen{}, 0, err
 	}
 	defer copied.Discard()
-	for n := taken + 1; ; n++ {
-		snapshot := store.Frozen{Name: cmp.Or(name, "snap-"+strconv.Itoa(n)), Bundle: copied.Bundle}
-		snapshot, err = shelf.Put(ctx, copied.Stage, snapshot, false)
+	// A made-up name can be taken, as after a deletion. Then the next number is tried.
+	for number := count + 1; ; number++ {
+		wanted := store.Frozen{Name: cmp.Or(name, "snap-"+strconv.Itoa(number)), Bundle: copied.Bundle}
+		snapshot, err := snapshots.Put(ctx, copied.Stage, wanted, false)
 		if name != "" || !errdefs.Is(err, api.CodeAlreadyExists) {
 			return snapshot, copied.Pause, err
 		}
 	}
 }
 
-// FindSnapshot returns a snapshot by name, or for "" the latest, if need be the
-// latest with a memory.
+// checkCanSnapshot refuses a snapshot of a VM that has count already, before work is spent on it.
+func checkCanSnapshot(v *store.VM, count int, name string) error {
+	switch {
+	case v.Err != nil:
+		return brokenError(v)
+	case v.Role != store.Kept:
+		return errdefs.New(api.CodeWrongState, "%s ends with its command, and its snapshots would too", v.Name).
+			WithHint("Keep a copy with `mirage clone %s NAME` (vm_clone).", v.Name)
+	case count >= MaxSnapshots:
+		return errdefs.New(api.CodeLimitExceeded, "%s has %d snapshots, which is the most", v.Name, count).
+			WithHint("Delete some with `mirage snapshots rm` (snapshot_delete).")
+	case name != "":
+		return v.Snapshots().CheckFree(name)
+	}
+	return nil
+}
+
+// FindSnapshot returns a snapshot by name. For "" it returns the latest one, or with
+// withMemory the latest that has a memory.
 func FindSnapshot(v *store.VM, name string, withMemory bool) (store.Frozen, error) {
 	if name != "" {
 		return v.Snapshots().Get(name)
@@ -69,14 +76,17 @@ func FindSnapshot(v *store.VM, name string, withMemory bool) (store.Frozen, erro
 
 // RemoveSnapshot moves a snapshot to the trash, or with purge deletes it for good. The
 // VM and all clones are unharmed.
-func (h *Host) RemoveSnapshot(ctx context.Context, v *store.VM, snapshot store.Frozen, purge bool) (store.Item, error) {
-	defer h.Spares.dropOrphans()
+func (s *Service) RemoveSnapshot(
+	ctx context.Context, v *store.VM, snapshot store.Frozen, purge bool,
+) (store.Item, error) {
+	defer s.AfterRemove()
 	if purge {
 		return store.Item{}, v.Snapshots().RemoveEntry(ctx, snapshot)
 	}
 	item, err := v.TrashSnapshot(ctx, snapshot)
 	if errdefs.Is(err, api.CodeNoSpace) {
-		err = errdefs.From(err).WithHint("The trash needs a little room. To delete it for good, pass --purge (purge).")
+		return item, errdefs.From(err).
+			WithHint("The trash needs a little room. To delete it for good, pass --purge (purge).")
 	}
 	return item, err
 }

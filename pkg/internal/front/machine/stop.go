@@ -8,6 +8,7 @@ import (
 	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/proto/control"
+	"github.com/mirage/mirage/pkg/internal/sleep"
 	"github.com/mirage/mirage/pkg/internal/state/store"
 )
 
@@ -30,41 +31,46 @@ type Stopped struct {
 
 // Stop brings a VM from any state to stopped. Unless it is forced, the guest shuts down
 // in order, and a suspended one is woken for that.
-func (h *Host) Stop(ctx context.Context, v *store.VM, force bool) (Stopped, error) {
+func (s *Service) Stop(ctx context.Context, v *store.VM, force bool) (Stopped, error) {
 	if force {
-		return h.forceStop(ctx, v)
+		return forceStop(ctx, v)
 	}
 	var stopped Stopped
+	shutDown := Cases{
+		AtRest: func() error {
+			if v.Memory != nil {
+				return nil // it is woken below
+			}
+			return markStopped(v)
+		},
+		Live: func(supervisor *control.Client) (err error) {
+			stopped.PowerCut, err = supervisor.Stop(ctx, false)
+			return err
+		},
+	}
 	// The idle limit can suspend the VM at any moment, so look again after each step.
 	for {
-		err := h.either(ctx, v,
-			func() error {
-				if v.Memory != nil {
-					return nil
-				}
-				return markStopped(v)
-			},
-			func(supervisor *control.Client) (err error) {
-				stopped.PowerCut, err = supervisor.Stop(ctx, false)
-				return err
-			})
-		if err != nil || v.Memory == nil || v.Role != store.Kept {
+		if err := Dispatch(ctx, v, shutDown); err != nil {
 			return stopped, err
 		}
-		if err := h.Start(ctx, v, StartOptions{}); err != nil {
-			return stopped, cannotWake(v, err)
+		if v.Memory == nil || v.Role != store.Kept {
+			return stopped, nil
+		}
+		if err := s.Start(ctx, v, StartOptions{}); err != nil {
+			return stopped, cannotWakeError(v, err)
 		}
 		stopped.MemoryDropped = !v.Status.Restored
 	}
 }
 
-func cannotWake(v *store.VM, err error) error {
-	return errdefs.New(errdefs.From(err).Code, "%s is suspended, and could not be woken to shut down: %w", v.Name, err).
+func cannotWakeError(v *store.VM, cause error) error {
+	code := errdefs.From(cause).Code
+	return errdefs.New(code, "%s is suspended, and could not be woken to shut down: %w", v.Name, cause).
 		WithHint("Leave it suspended, or drop its memory with `mirage stop --force %s` (vm_stop with force).", v.Name)
 }
 
-func (h *Host) forceStop(ctx context.Context, v *store.VM) (stopped Stopped, err error) {
-	stopped.Killed, err = h.cutPower(ctx, v, func() error {
+func forceStop(ctx context.Context, v *store.VM) (stopped Stopped, err error) {
+	stopped.Killed, err = cutPower(ctx, v, func() error {
 		if v.Role != store.Kept {
 			return v.Destroy(ctx)
 		}
@@ -84,7 +90,7 @@ func (h *Host) forceStop(ctx context.Context, v *store.VM) (stopped Stopped, err
 // markStopped drops the memory of a claimed VM, and whatever is left of a crash.
 func markStopped(v *store.VM) error {
 	if v.Err != nil {
-		return broken(v)
+		return brokenError(v)
 	}
 	if v.Status.State == api.StateStopped {
 		return nil
@@ -98,7 +104,7 @@ func markStopped(v *store.VM) error {
 
 // cutPower runs change with the VM claimed, and ends a live VM to get there. It reports
 // whether that took killing the supervisor.
-func (h *Host) cutPower(ctx context.Context, v *store.VM, change func() error) (killed bool, err error) {
+func cutPower(ctx context.Context, v *store.VM, change func() error) (killed bool, err error) {
 	killed, err = killUnrecorded(ctx, v)
 	if err != nil {
 		return killed, err
@@ -126,14 +132,18 @@ func (h *Host) cutPower(ctx context.Context, v *store.VM, change func() error) (
 }
 
 func askToCutPower(ctx context.Context, v *store.VM) error {
-	supervisor, err := control.Attach(v.Status.Socket, v.Status.Protocol)
+	supervisor, err := Attach(v)
 	if err != nil {
 		return err
 	}
 	defer supervisor.Close()
+	return cutPowerThrough(ctx, supervisor)
+}
+
+func cutPowerThrough(ctx context.Context, supervisor *control.Client) error {
 	ctx, cancel := context.WithTimeout(ctx, powerCutTimeout)
 	defer cancel()
-	_, err = supervisor.Stop(ctx, true)
+	_, err := supervisor.Stop(ctx, true)
 	return err
 }
 
@@ -142,15 +152,15 @@ func kill(ctx context.Context, v *store.VM) error {
 	if err := control.Kill(v.ClaimPath(), v.Status.Socket); err != nil {
 		return err
 	}
-	stuck := errdefs.New(api.CodeTimeout, "a process still holds %s, %s after its supervisor was killed", v.Name, deathTimeout).
-		WithHint("Find it with `lsof %s`. One that cannot be killed waits for a disk or a network file system.", v.ClaimPath())
+	stuck := errdefs.New(api.CodeTimeout, "a process still holds %s, %s after its supervisor was killed",
+		v.Name, deathTimeout).
+		WithHint("Find it with `lsof %s`. One that cannot be killed waits for a disk or a network file system.",
+			v.ClaimPath())
 	ctx, cancel := context.WithTimeoutCause(ctx, deathTimeout, stuck)
 	defer cancel()
 	for v.Claimed() {
-		select {
-		case <-ctx.Done():
-			return context.Cause(ctx)
-		case <-time.After(5 * time.Millisecond):
+		if err := sleep.For(ctx, 5*time.Millisecond); err != nil {
+			return err
 		}
 	}
 	return nil

@@ -11,72 +11,73 @@ import (
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/front/machine"
 	"github.com/mirage/mirage/pkg/internal/front/machine/machinetest"
+	"github.com/mirage/mirage/pkg/internal/front/services"
 	"github.com/mirage/mirage/pkg/internal/state/store"
 	"github.com/mirage/mirage/pkg/internal/supervisor/hypervisor/fake"
 	"github.com/mirage/mirage/tests/rig"
 )
 
 func TestWriteSurvivesEveryWayOfEndingAPausedVM(t *testing.T) {
-	host := machinetest.New(t)
+	svc := machinetest.New(t)
 	forceStop := func(ctx context.Context, v *store.VM) error {
-		_, err := host.Stop(ctx, v, true)
+		_, err := svc.VMs.Stop(ctx, v, true)
 		return err
 	}
 	stop := func(ctx context.Context, v *store.VM) error {
-		_, err := host.Stop(ctx, v, false)
+		_, err := svc.VMs.Stop(ctx, v, false)
 		return err
 	}
 	type step = func(context.Context, *store.VM) error
 	for name, steps := range map[string][]step{
 		"stop":               {stop},
 		"force":              {forceStop},
-		"suspend-then-stop":  {host.Suspend, stop},
-		"suspend-then-force": {host.Suspend, forceStop},
+		"suspend-then-stop":  {svc.VMs.Suspend, stop},
+		"suspend-then-force": {svc.VMs.Suspend, forceStop},
 	} {
 		t.Run(name, func(t *testing.T) {
-			v := machinetest.Running(t, host, name)
-			machinetest.Sh(t, host, v, "echo kept >file")
-			rig.Must(t, host.Pause(t.Context(), v))
+			v := machinetest.Running(t, svc, name)
+			machinetest.Sh(t, svc, v, "echo kept >file")
+			rig.Must(t, svc.VMs.Pause(t.Context(), v))
 			for _, step := range steps {
 				rig.Must(t, step(t.Context(), v))
 			}
 			rig.Equal(t, "state", v.Status.State, api.StateStopped)
-			rig.Must(t, host.Start(t.Context(), v, machine.StartOptions{}))
-			rig.Equal(t, "the file", machinetest.Sh(t, host, v, "cat file"), "kept")
+			rig.Must(t, svc.VMs.Start(t.Context(), v, machine.StartOptions{}))
+			rig.Equal(t, "the file", machinetest.Sh(t, svc, v, "cat file"), "kept")
 		})
 	}
 }
 
 func TestPowerCutLosesWhatWasNotSynced(t *testing.T) {
-	host := machinetest.New(t)
-	v := machinetest.Running(t, host, "box")
-	machinetest.Sh(t, host, v, "echo lost >file")
-	stopped, err := host.Stop(t.Context(), v, true)
+	svc := machinetest.New(t)
+	v := machinetest.Running(t, svc, "box")
+	machinetest.Sh(t, svc, v, "echo lost >file")
+	stopped, err := svc.VMs.Stop(t.Context(), v, true)
 	rig.Must(t, err)
 	rig.Equal(t, "the cost", stopped, machine.Stopped{})
-	rig.Must(t, host.Start(t.Context(), v, machine.StartOptions{}))
-	rig.Equal(t, "the files", machinetest.Sh(t, host, v, "ls"), "")
+	rig.Must(t, svc.VMs.Start(t.Context(), v, machine.StartOptions{}))
+	rig.Equal(t, "the files", machinetest.Sh(t, svc, v, "ls"), "")
 }
 
 func TestDeletingAGuestThatWillNotShutDownKeepsItsWrites(t *testing.T) {
-	host := machinetest.New(t)
-	v := machinetest.Running(t, host, "box")
-	machinetest.Sh(t, host, v, "touch "+fake.IgnorePowerOff+"; echo kept >file")
-	rig.Must(t, host.Remove(t.Context(), v, machine.RemoveOptions{Force: true}))
+	svc := machinetest.New(t)
+	v := machinetest.Running(t, svc, "box")
+	machinetest.Sh(t, svc, v, "touch "+fake.IgnorePowerOff+"; echo kept >file")
+	rig.Must(t, svc.VMs.Remove(t.Context(), v, machine.RemoveOptions{Force: true}))
 
-	rig.Must(t, host.Home.Trashed()[0].Recover(t.Context(), "box", 0))
-	v, err := host.Home.Find("box")
+	rig.Must(t, svc.Home.Trashed()[0].Recover(t.Context(), "box", 0))
+	v, err := svc.Home.Find("box")
 	rig.Must(t, err)
-	rig.Must(t, host.Start(t.Context(), v, machine.StartOptions{}))
-	rig.Equal(t, "the file", machinetest.Sh(t, host, v, "cat file"), "kept")
+	rig.Must(t, svc.VMs.Start(t.Context(), v, machine.StartOptions{}))
+	rig.Equal(t, "the file", machinetest.Sh(t, svc, v, "cat file"), "kept")
 }
 
 func TestOnlyAForcedStopDropsASavedMemory(t *testing.T) {
-	host := machinetest.New(t)
+	svc := machinetest.New(t)
 	for name, force := range map[string]bool{"gentle": false, "forced": true} {
-		v := machinetest.Running(t, host, name)
-		rig.Must(t, host.Suspend(t.Context(), v))
-		stopped, err := host.Stop(t.Context(), v, force)
+		v := machinetest.Running(t, svc, name)
+		rig.Must(t, svc.VMs.Suspend(t.Context(), v))
+		stopped, err := svc.VMs.Stop(t.Context(), v, force)
 		rig.Must(t, err)
 		rig.Equal(t, name+" stop", stopped, machine.Stopped{MemoryDropped: force})
 		rig.Equal(t, "state", v.Status.State, api.StateStopped)
@@ -85,37 +86,36 @@ func TestOnlyAForcedStopDropsASavedMemory(t *testing.T) {
 }
 
 func TestSuspendedVMThatCannotWakeKeepsItsMemory(t *testing.T) {
-	host := machinetest.New(t)
-	v := machinetest.Running(t, host, "box")
-	rig.Must(t, host.Suspend(t.Context(), v))
-	noRoom := machine.WithAdmission(t.Context(), func(context.Context, *store.VM) error {
-		return errdefs.New(api.CodeLimitExceeded, "no room")
-	})
-	_, err := host.Stop(noRoom, v, false)
+	svc := machinetest.New(t)
+	v := machinetest.Running(t, svc, "box")
+	rig.Must(t, svc.VMs.Suspend(t.Context(), v))
+	noRoom := func(context.Context, *store.VM) error { return errdefs.New(api.CodeLimitExceeded, "no room") }
+	full := services.New(svc.Home, svc.Settings, services.Options{Admission: noRoom})
+	_, err := full.VMs.Stop(t.Context(), v, false)
 	rig.Contains(t, errdefs.From(err).Hint, "stop --force box")
 	rig.Must(t, v.Reload())
 	rig.Equal(t, "state", v.Status.State, api.StateSuspended)
 }
 
 func TestForcedCallsEndAStuckVM(t *testing.T) {
-	host := machinetest.New(t)
+	svc := machinetest.New(t)
 	calls := map[string]func(*testing.T, *store.VM, store.Frozen){
 		"stop": func(t *testing.T, v *store.VM, _ store.Frozen) {
-			stopped, err := host.Stop(t.Context(), v, true)
+			stopped, err := svc.VMs.Stop(t.Context(), v, true)
 			rig.Must(t, err)
 			rig.Equal(t, "the cost", stopped, machine.Stopped{Killed: true})
 			rig.Equal(t, "state", v.Status.State, api.StateStopped)
 		},
 		"rm": func(t *testing.T, v *store.VM, _ store.Frozen) {
-			rig.Must(t, host.Remove(t.Context(), v, machine.RemoveOptions{Force: true}))
-			_, err := host.Home.Find(v.Name)
+			rig.Must(t, svc.VMs.Remove(t.Context(), v, machine.RemoveOptions{Force: true}))
+			_, err := svc.Home.Find(v.Name)
 			rig.Equal(t, "it has gone", errdefs.Is(err, api.CodeNotFound), true)
 		},
 		"revert": func(t *testing.T, v *store.VM, snapshot store.Frozen) {
-			reverted, err := host.Revert(t.Context(), v, snapshot, false)
+			reverted, err := svc.VMs.Revert(t.Context(), v, snapshot, false)
 			rig.Must(t, err)
 			rig.Equal(t, "notices", len(reverted.Notices), 1)
-			rig.Equal(t, "output", machinetest.Sh(t, host, v, "echo back"), "back")
+			rig.Equal(t, "output", machinetest.Sh(t, svc, v, "echo back"), "back")
 		},
 	}
 	faults := map[string]func(*testing.T, *store.VM){
@@ -126,11 +126,11 @@ func TestForcedCallsEndAStuckVM(t *testing.T) {
 		for callName, call := range calls {
 			t.Run(callName+"-"+faultName, func(t *testing.T) {
 				t.Parallel()
-				v := machinetest.Running(t, host, callName+"-"+faultName)
-				snapshot, _, err := host.Snapshot(t.Context(), v, "")
+				v := machinetest.Running(t, svc, callName+"-"+faultName)
+				snapshot, _, err := svc.VMs.Snapshot(t.Context(), v, "")
 				rig.Must(t, err)
 				supervisor := v.Status.PID
-				bystander := blameABystander(t, v)
+				bystander := recordBystanderPID(t, v)
 				v.Status.PID = supervisor
 				fault(t, v)
 
@@ -144,8 +144,8 @@ func TestForcedCallsEndAStuckVM(t *testing.T) {
 	}
 }
 
-// blameABystander has the VM's record name another process, as after an id is used again.
-func blameABystander(t *testing.T, v *store.VM) (pid int) {
+// recordBystanderPID has the VM's record name another process, as after an id is used again.
+func recordBystanderPID(t *testing.T, v *store.VM) (pid int) {
 	bystander := exec.CommandContext(t.Context(), "sleep", "600")
 	rig.Must(t, bystander.Start())
 	t.Cleanup(func() { _ = bystander.Wait() })

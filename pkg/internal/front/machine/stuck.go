@@ -27,7 +27,7 @@ func IsStuck(ctx context.Context, v *store.VM) bool {
 
 // attachAndPing returns a live VM's supervisor, if that answers within a few seconds.
 func attachAndPing(ctx context.Context, v *store.VM) (*control.Client, error) {
-	supervisor, err := control.Attach(v.Status.Socket, v.Status.Protocol)
+	supervisor, err := Attach(v)
 	if err != nil {
 		return nil, err
 	}

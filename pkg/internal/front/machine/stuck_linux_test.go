@@ -16,24 +16,24 @@ import (
 // A supervisor also holds its VM just before it records a start, and just after it has
 // recorded the end.
 func TestForcedCallsEndASupervisorThatTheRecordDoesNotShow(t *testing.T) {
-	host := machinetest.New(t)
+	svc := machinetest.New(t)
 	for name, call := range map[string]func(context.Context, *store.VM, store.Frozen) error{
 		"stop": func(ctx context.Context, v *store.VM, _ store.Frozen) error {
-			_, err := host.Stop(ctx, v, true)
+			_, err := svc.VMs.Stop(ctx, v, true)
 			return err
 		},
 		"rm": func(ctx context.Context, v *store.VM, _ store.Frozen) error {
-			return host.Remove(ctx, v, machine.RemoveOptions{Force: true})
+			return svc.VMs.Remove(ctx, v, machine.RemoveOptions{Force: true})
 		},
 		"revert": func(ctx context.Context, v *store.VM, snapshot store.Frozen) error {
-			_, err := host.Revert(ctx, v, snapshot, false)
+			_, err := svc.VMs.Revert(ctx, v, snapshot, false)
 			return err
 		},
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			v := machinetest.Running(t, host, name)
-			snapshot, _, err := host.Snapshot(t.Context(), v, "")
+			v := machinetest.Running(t, svc, name)
+			snapshot, _, err := svc.VMs.Snapshot(t.Context(), v, "")
 			rig.Must(t, err)
 			supervisor := v.Status.PID
 			machinetest.Freeze(t, v)
@@ -45,7 +45,7 @@ func TestForcedCallsEndASupervisorThatTheRecordDoesNotShow(t *testing.T) {
 			if name == "revert" {
 				urgency = store.InOrder
 			}
-			rig.Must(t, host.InTurn(ctx, v, name, urgency, func(*machine.Host) error { return call(ctx, v, snapshot) }))
+			rig.Must(t, machine.InTurn(ctx, v, name, urgency, func() error { return call(ctx, v, snapshot) }))
 			rig.Eventually(t, "the supervisor has ended", func() bool { return syscall.Kill(supervisor, 0) != nil })
 		})
 	}

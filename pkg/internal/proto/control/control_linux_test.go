@@ -120,7 +120,7 @@ func TestSupervisorEndsCleanlyOnSIGTERMWhileItStarts(t *testing.T) {
 		watcher, err := host.Home.Find("box")
 		rig.Must(t, err)
 		started := make(chan error)
-		go func() { started <- host.Start(t.Context(), v, machine.StartOptions{}) }()
+		go func() { started <- host.VMs.Start(t.Context(), v, machine.StartOptions{}) }()
 		for watcher.Status.PID == 0 {
 			rig.Must(t, watcher.Reload())
 		}

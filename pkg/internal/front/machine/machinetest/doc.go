@@ -4,8 +4,8 @@
 //	func TestMain(m *testing.M) { machinetest.Main(m) }
 //
 //	func TestGreeting(t *testing.T) {
-//		host := machinetest.New(t)
-//		v := machinetest.Running(t, host, "box")
-//		rig.Equal(t, "output", machinetest.Sh(t, host, v, "echo hi"), "hi")
+//		svc := machinetest.New(t)
+//		v := machinetest.Running(t, svc, "box")
+//		rig.Equal(t, "output", machinetest.Sh(t, svc, v, "echo hi"), "hi")
 //	}
 package machinetest

@@ -11,7 +11,10 @@ import (
 	"testing"
 
 	"github.com/mirage/mirage/pkg/api"
+	"github.com/mirage/mirage/pkg/internal/front/blueprint"
+	"github.com/mirage/mirage/pkg/internal/front/images"
 	"github.com/mirage/mirage/pkg/internal/front/machine"
+	"github.com/mirage/mirage/pkg/internal/front/services"
 	"github.com/mirage/mirage/pkg/internal/proto/agentclient"
 	"github.com/mirage/mirage/pkg/internal/proto/control"
 	"github.com/mirage/mirage/pkg/internal/proto/wire"
@@ -70,9 +73,9 @@ func runTests(m *testing.M) error {
 	return nil
 }
 
-// New returns a host with an empty home whose default image runs on the fake driver. It
+// New returns the services of an empty home whose default image runs on the fake driver. It
 // sets MIRAGE_HOME for the test, so operations that open the home themselves find it too.
-func New(t *testing.T) *machine.Host {
+func New(t *testing.T) *services.Services {
 	t.Helper()
 	dir := filepath.Join(t.TempDir(), "home")
 	t.Setenv("MIRAGE_HOME", dir)
@@ -81,12 +84,12 @@ func New(t *testing.T) *machine.Host {
 	t.Setenv("MIRAGE_REGISTRY_MIRROR", nowhere)
 	rig.Must(t, os.Mkdir(dir, 0o700))
 	rig.Must(t, os.WriteFile(filepath.Join(dir, "config.toml"), []byte(settings), 0o600))
-	host, err := machine.Open(nil)
+	svc, err := services.Open(services.Options{})
 	rig.Must(t, err)
-	_, err = host.Home.Images().Ensure(t.Context(), machine.DefaultImage, "", writeImage)
+	_, err = svc.Home.Images().Ensure(t.Context(), images.Default, "", writeImage)
 	rig.Must(t, err)
-	t.Cleanup(func() { cleanUp(t, host) })
-	return host
+	t.Cleanup(func() { cleanUp(t, svc) })
+	return svc
 }
 
 // writeImage gives the image a kernel of its own, which the fake driver never reads, so
@@ -106,15 +109,15 @@ func writeImage(stage *store.Stage) (store.Frozen, error) {
 }
 
 // cleanUp ends the test's VMs, and fails it for a data race in any supervisor or guest.
-func cleanUp(t *testing.T, host *machine.Host) {
-	for _, v := range host.Home.List() {
+func cleanUp(t *testing.T, svc *services.Services) {
+	for _, v := range svc.Home.List() {
 		if v.Status.State.Live() {
-			if _, err := host.Stop(context.Background(), v, true); err != nil {
+			if _, err := svc.VMs.Stop(context.Background(), v, true); err != nil {
 				t.Errorf("stopping %s: %v", v.Name, err)
 			}
 		}
 	}
-	for _, path := range rig.Glob(t, filepath.Join(host.Home.LogDir, "*", "*.log")) {
+	for _, path := range rig.Glob(t, filepath.Join(svc.Home.LogDir, "*", "*.log")) {
 		log, _ := os.ReadFile(path)
 		if _, report, found := bytes.Cut(log, []byte("WARNING: DATA RACE")); found {
 			t.Errorf("a data race in %s:%s", path, report)
@@ -123,32 +126,33 @@ func cleanUp(t *testing.T, host *machine.Host) {
 }
 
 // Create makes a VM from an image, a VM or VM@SNAPSHOT. The empty source is the default image.
-func Create(t *testing.T, host *machine.Host, source, name string) *store.VM {
+func Create(t *testing.T, svc *services.Services, source, name string) *store.VM {
 	t.Helper()
-	found, err := host.FindSource(source, "", host.Home.Find)
+	found, err := svc.Blueprints.FindSource(source, "", svc.Home.Find)
 	rig.Must(t, err)
-	made, _, err := host.Create(t.Context(), machine.Blueprint{Source: found}, store.Lifetime{}, name)
+	made, _, err := svc.Creator.FromSource(t.Context(), blueprint.Blueprint{Source: found}, store.Lifetime{}, name)
 	rig.Must(t, err)
 	return made[0]
 }
 
 // Running makes a VM from the default image, and starts it.
-func Running(t *testing.T, host *machine.Host, name string) *store.VM {
+func Running(t *testing.T, svc *services.Services, name string) *store.VM {
 	t.Helper()
-	v := Create(t, host, "", name)
-	rig.Must(t, host.Start(t.Context(), v, machine.StartOptions{}))
+	v := Create(t, svc, "", name)
+	rig.Must(t, svc.VMs.Start(t.Context(), v, machine.StartOptions{}))
 	return v
 }
 
 // Sh runs a shell line that must succeed, and returns its output without the last newline.
-func Sh(t *testing.T, host *machine.Host, v *store.VM, line string) string {
+func Sh(t *testing.T, svc *services.Services, v *store.VM, line string) string {
 	t.Helper()
 	rig.Must(t, v.Reload())
-	guest, err := host.Connect(t.Context(), v)
+	guest, err := svc.VMs.Connect(t.Context(), v)
 	rig.Must(t, err)
 	defer guest.Close()
 	var stdout, stderr bytes.Buffer
-	exit, err := guest.Exec(t.Context(), wire.Exec{Command: line}, agentclient.Stdio{Stdout: &stdout, Stderr: &stderr})
+	stdio := agentclient.Stdio{Stdout: &stdout, Stderr: &stderr}
+	exit, err := guest.Exec(t.Context(), wire.Exec{Command: line}, stdio)
 	if err != nil || exit.Code != 0 {
 		t.Fatalf("%s: %v, exit status %d: %s", line, err, exit.Code, &stderr)
 	}

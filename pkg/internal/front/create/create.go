@@ -1,0 +1,107 @@
+// Package create makes the VMs that are kept: from an image, a VM or a snapshot, from a
+// disk, an installer or a macOS restore image, and from an exported file.
+package create
+
+import (
+	"context"
+	"errors"
+
+	"github.com/mirage/mirage/pkg/internal/front/blueprint"
+	"github.com/mirage/mirage/pkg/internal/front/machine"
+	"github.com/mirage/mirage/pkg/internal/front/prep"
+	"github.com/mirage/mirage/pkg/internal/front/spawn"
+	"github.com/mirage/mirage/pkg/internal/state/store"
+	"github.com/mirage/mirage/pkg/internal/vm"
+)
+
+// Service makes VMs in one home.
+type Service struct {
+	Home       store.Home
+	Spawner    *spawn.Service
+	VMs        *machine.Service
+	Blueprints *blueprint.Service
+	Prep       *prep.Service
+}
+
+// FromSource makes a VM for each name from one moment of the source, or none at all.
+// They are suspended if the source has a memory that suits them, and stopped
+// otherwise.
+func (s *Service) FromSource(
+	ctx context.Context, b blueprint.Blueprint, lifetime store.Lifetime, names ...string,
+) (made []*store.VM, notices []string, err error) {
+	for _, name := range names {
+		if err := s.Home.CheckFree(name); err != nil {
+			return nil, nil, err
+		}
+	}
+	base, err := s.Blueprints.Open(ctx, b.Source)
+	if err != nil {
+		return nil, nil, err
+	}
+	defer base.Close()
+	record, err := s.Blueprints.Record(b, base)
+	if err != nil {
+		return nil, nil, err
+	}
+	base, notices, err = s.Prep.TryAdoptImage(ctx, base, &record)
+	if err != nil {
+		return nil, nil, err
+	}
+	record.Lifetime = lifetime
+	notices = append(notices, copyNotices(base, record.Config)...)
+
+	sourceIsLive := b.Source.VM != nil && b.Source.VM.Status.State.Live()
+	sharesMemory := base.CanFork(record.Config) && (len(names) > 1 || sourceIsLive)
+	if system := record.Config.System(); sharesMemory && !system.ForksRunTogether {
+		base = base.WithoutMemory()
+		notices = append(notices, "Two "+system.Name+" guests cannot run from one memory, so this boots from its disk.")
+	}
+	made, err = s.instantiateAll(ctx, base, record, names)
+	if err != nil {
+		return nil, nil, err
+	}
+	return made, notices, nil
+}
+
+// copyNotices says in what ways a VM with config is less than a full copy of base.
+func copyNotices(base machine.Base, config vm.Config) (notices []string) {
+	if base.Bundle.Memory != nil && !base.CanFork(config) {
+		notices = append(notices, machine.CannotForkNotice)
+	}
+	if base.Stage != nil && base.Bundle.Files.Unsynced {
+		notices = append(notices, vm.UnsyncedSaveNotice)
+	}
+	if !config.BootsWithAgent() {
+		notices = append(notices, "Without an agent, the copy keeps any SSH host keys of its source.")
+	}
+	return notices
+}
+
+// instantiateAll makes a VM for each name. If one fails, it deletes those before it.
+func (s *Service) instantiateAll(
+	ctx context.Context, base machine.Base, record store.Record, names []string,
+) ([]*store.VM, error) {
+	var made []*store.VM
+	for _, name := range names {
+		record.Name = name
+		v, claim, err := s.VMs.Instantiate(ctx, base, record)
+		if err != nil {
+			for _, earlier := range made {
+				removeErr := s.VMs.Remove(context.WithoutCancel(ctx), earlier, machine.RemoveOptions{Purge: true})
+				err = errors.Join(err, removeErr)
+			}
+			return nil, err
+		}
+		_ = claim.Close()
+		made = append(made, v)
+	}
+	return made, nil
+}
+
+// checkRecord finds what would refuse a VM, before a long download or copy is spent on it.
+func (s *Service) checkRecord(record store.Record) error {
+	if err := s.Home.CheckFree(record.Name); err != nil {
+		return err
+	}
+	return s.VMs.CheckMounts(record.Config)
+}

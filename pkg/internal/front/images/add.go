@@ -1,0 +1,107 @@
+package images
+
+import (
+	"context"
+	"strings"
+
+	"github.com/mirage/mirage/pkg/api"
+	"github.com/mirage/mirage/pkg/internal/errdefs"
+	"github.com/mirage/mirage/pkg/internal/image/oci"
+	"github.com/mirage/mirage/pkg/internal/image/tart"
+	"github.com/mirage/mirage/pkg/internal/state/store"
+	"github.com/mirage/mirage/pkg/internal/vm"
+)
+
+// Target says under which name to keep a new image.
+type Target struct {
+	Name string
+	// Replace lets it take the place of an image with that name.
+	Replace bool
+	// Only, if set, is the one image whose place it may take.
+	Only  *store.Frozen
+	Owner string
+	// Network, unless it is zero, is inherited by the image's VMs.
+	Network vm.Network
+}
+
+// CheckTarget refuses a name before work is spent on it.
+func (s *Service) CheckTarget(target Target) error {
+	if err := vm.CheckName(target.Name); err != nil {
+		return err
+	}
+	if strings.EqualFold(target.Name, Default) {
+		return errdefs.New(api.CodeAlreadyExists, "the name %q is that of the built-in image", target.Name).
+			WithHint("Pick another name.")
+	}
+	if err := s.Home.Images().CheckFree(target.Name); err != nil && !target.Replace {
+		return errdefs.From(err).
+			WithHint("Pick another name, or pass --replace (replace). VMs made from the old image are unharmed.")
+	}
+	return nil
+}
+
+// Add commits a stage, which holds the files of image, as a local image.
+func (s *Service) Add(
+	ctx context.Context, stage *store.Stage, image store.Frozen, target Target,
+) (added store.Frozen, err error) {
+	old, _ := s.Home.Images().Get(target.Name) // there may be none
+	image.Name = target.Name
+	image.Owner = target.Owner
+	image.Config.Network = target.Network
+	if target.Only != nil {
+		added, err = s.Home.Images().Replace(ctx, stage, image, *target.Only)
+	} else {
+		added, err = s.Home.Images().Put(ctx, stage, image, target.Replace)
+	}
+	if err != nil {
+		return added, err
+	}
+	s.forgetReplaced(ctx, old)
+	return added, nil
+}
+
+// Import makes an image of an OCI layout, a docker-save archive, a root tar or
+// the folder of a Tart or Lume VM. init, if not empty, is the program that its VMs boot.
+func (s *Service) Import(
+	ctx context.Context, file string, choice oci.Choice, init string, target Target,
+) (store.Frozen, error) {
+	stage, err := s.Home.Stage()
+	if err != nil {
+		return store.Frozen{}, err
+	}
+	defer stage.Discard()
+	image, err := unpackFile(ctx, file, choice, stage)
+	if err != nil {
+		return store.Frozen{}, err
+	}
+	if init != "" {
+		image.Config.Init = init
+	}
+	return s.Add(ctx, stage, image, target)
+}
+
+func unpackFile(ctx context.Context, file string, choice oci.Choice, stage *store.Stage) (store.Frozen, error) {
+	if tart.IsFolder(file) {
+		folder, err := tart.Open(file)
+		if err != nil {
+			return store.Frozen{}, err
+		}
+		defer folder.Close()
+		bundle, err := folder.CloneInto(ctx, stage.Dir)
+		return imageOf(bundle, file, ""), err
+	}
+	archive, err := oci.OpenArchive(ctx, file, stage.Dir, choice)
+	if err != nil {
+		return store.Frozen{}, err
+	}
+	defer archive.Close()
+	bundle, err := archive.Unpack(ctx, stage.Dir)
+	return imageOf(bundle, file, archive.Digest), err
+}
+
+// imageOf leaves CPUs and memory to this host's settings, whatever the image's maker had.
+func imageOf(bundle vm.Bundle, origin, digest string) store.Frozen {
+	bundle.Config.CPUs = 0
+	bundle.Config.MemoryMB = 0
+	return store.Frozen{Origin: origin, Digest: digest, Bundle: bundle}
+}

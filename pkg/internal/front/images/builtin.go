@@ -1,0 +1,121 @@
+package images
+
+import (
+	"context"
+	"fmt"
+	"path/filepath"
+
+	"github.com/mirage/mirage/pkg/api"
+	"github.com/mirage/mirage/pkg/internal/hostfs"
+	"github.com/mirage/mirage/pkg/internal/image/busybox"
+	"github.com/mirage/mirage/pkg/internal/image/kernel"
+	"github.com/mirage/mirage/pkg/internal/programs"
+	"github.com/mirage/mirage/pkg/internal/proto/wire"
+	"github.com/mirage/mirage/pkg/internal/state/disk"
+	"github.com/mirage/mirage/pkg/internal/state/store"
+	"github.com/mirage/mirage/pkg/internal/vm"
+)
+
+// Default names the image that always exists: it is made on first use.
+const Default = "default"
+
+// storedDefaultName cannot clash with a user's name, which holds no @.
+func storedDefaultName(arch api.Arch) string {
+	if arch == vm.HostArch {
+		return Default
+	}
+	return Default + "@" + string(arch)
+}
+
+// GetDefault returns the default image if it has been made.
+func (s *Service) GetDefault(arch api.Arch) (store.Frozen, error) {
+	return s.Home.Images().Get(storedDefaultName(arch))
+}
+
+// MakeDefault makes the default image, unless another call has done so by now.
+func (s *Service) MakeDefault(ctx context.Context, arch api.Arch) (store.Frozen, error) {
+	// A host that could not run it should say so before the download, not after.
+	probed := vm.Hardware{OS: api.Linux, Arch: arch, Boot: vm.BootKernel, CPUs: 1, MemoryMB: s.DefaultSize.MemoryMB}
+	if _, err := s.Spawner.Probe(ctx, probed); err != nil {
+		return store.Frozen{}, err
+	}
+	write := func(stage *store.Stage) (image store.Frozen, err error) {
+		image.Origin = "busybox"
+		image.Files.Disk = disk.NewRawName()
+		image.Config = vm.Config{
+			Hardware: vm.Hardware{OS: api.Linux, Arch: arch, Boot: vm.BootKernel, DiskMB: s.DefaultSize.DiskMB},
+			Agent:    true,
+		}
+		path := stage.Path(image.Files.Disk)
+		image.Config.Process, err = busybox.WriteDisk(ctx, s.Archive, arch, path, image.Config.DiskMB)
+		return image, err
+	}
+	return s.Home.Images().Ensure(ctx, storedDefaultName(arch), "", write)
+}
+
+// Kernel returns the boot files that new Linux VMs get. They hold the agent, so they are made
+// again when that has changed.
+func (s *Service) Kernel(ctx context.Context, arch api.Arch) (store.Frozen, error) {
+	agent, err := programs.Guest(api.Linux, arch)
+	if err != nil {
+		return store.Frozen{}, err
+	}
+	build, err := wire.BuildOf(agent)
+	if err != nil {
+		return store.Frozen{}, fmt.Errorf("read the guest agent: %w", err)
+	}
+	write := func(stage *store.Stage) (store.Frozen, error) { return s.writeBootFiles(ctx, stage, arch, agent) }
+	return s.Home.Kernels().Ensure(ctx, string(arch), "agent "+build.ID, write)
+}
+
+// writeBootFiles puts the agent into the old kernel's files if no kernel can be fetched,
+// as when the host is offline.
+func (s *Service) writeBootFiles(
+	ctx context.Context, stage *store.Stage, arch api.Arch, agent string,
+) (store.Frozen, error) {
+	files, fetchErr := kernel.Ensure(ctx, s.Archive, arch, agent)
+	if fetchErr == nil {
+		return shareBootFiles(stage, files)
+	}
+	old, err := s.Home.Kernels().Get(string(arch))
+	if err != nil || ctx.Err() != nil {
+		return store.Frozen{}, fetchErr
+	}
+	boot, err := withNewAgent(stage, old, agent)
+	if err != nil {
+		return store.Frozen{}, fmt.Errorf(
+			"the current agent cannot be put into a new VM: %w; nor into the old boot files: %w", fetchErr, err)
+	}
+	return boot, nil
+}
+
+// shareBootFiles brings into the stage those of the files that are not there yet.
+func shareBootFiles(stage *store.Stage, files kernel.Files) (store.Frozen, error) {
+	for _, path := range []string{files.Kernel, files.Initrd, files.Modules} {
+		if filepath.Dir(path) == stage.Dir {
+			continue
+		}
+		if err := hostfs.Share(path, stage.Path(filepath.Base(path))); err != nil {
+			return store.Frozen{}, err
+		}
+	}
+	var boot store.Frozen
+	boot.Files = vm.Files{
+		Kernel:  filepath.Base(files.Kernel),
+		Initrd:  filepath.Base(files.Initrd),
+		Modules: filepath.Base(files.Modules),
+	}
+	return boot, nil
+}
+
+func withNewAgent(stage *store.Stage, old store.Frozen, agent string) (store.Frozen, error) {
+	initrd, err := kernel.ReplaceAgent(filepath.Join(old.Dir, old.Files.Initrd), agent, stage.Dir, old.Dir)
+	if err != nil {
+		return store.Frozen{}, err
+	}
+	return shareBootFiles(stage, kernel.Files{
+		Kernel:  filepath.Join(old.Dir, old.Files.Kernel),
+		Initrd:  stage.Path(initrd),
+		Modules: filepath.Join(old.Dir, old.Files.Modules),
+	})
+}

@@ -1,0 +1,151 @@
+// Package services opens the home and the settings, and wires up the services that
+// operations call. It has no logic of its own.
+package services
+
+import (
+	"context"
+
+	"github.com/mirage/mirage/pkg/internal/front/blueprint"
+	"github.com/mirage/mirage/pkg/internal/front/create"
+	"github.com/mirage/mirage/pkg/internal/front/export"
+	"github.com/mirage/mirage/pkg/internal/front/helpervm"
+	"github.com/mirage/mirage/pkg/internal/front/images"
+	"github.com/mirage/mirage/pkg/internal/front/job"
+	"github.com/mirage/mirage/pkg/internal/front/machine"
+	"github.com/mirage/mirage/pkg/internal/front/prep"
+	"github.com/mirage/mirage/pkg/internal/front/spawn"
+	"github.com/mirage/mirage/pkg/internal/front/upkeep"
+	"github.com/mirage/mirage/pkg/internal/front/vmjobs"
+	"github.com/mirage/mirage/pkg/internal/front/warm"
+	"github.com/mirage/mirage/pkg/internal/image/debian"
+	"github.com/mirage/mirage/pkg/internal/image/download"
+	"github.com/mirage/mirage/pkg/internal/image/oci"
+	"github.com/mirage/mirage/pkg/internal/state/config"
+	"github.com/mirage/mirage/pkg/internal/state/store"
+)
+
+// Options are what differs from one process or call to the next.
+type Options struct {
+	// Spares is nil unless this process lives long enough to hold spare VMs.
+	Spares *warm.Spares
+	// Admission, if set, is asked before a VM starts.
+	Admission spawn.Admission
+}
+
+// Services are the parts of the front that act on one home. Each uses only those above it,
+// but for the two hooks that New sets last.
+type Services struct {
+	Home     store.Home
+	Settings config.Settings
+
+	// Spawner starts supervisors, and probes the hypervisor.
+	Spawner *spawn.Service
+	// VMs starts, stops, copies, changes and removes VMs.
+	VMs *machine.Service
+	// Images finds, pulls, imports and removes images.
+	Images *images.Service
+	// Blueprints finds the source of a new VM, and works out its configuration.
+	Blueprints *blueprint.Service
+	// Prep installs the agent in guests that lack it.
+	Prep *prep.Service
+	// Creator makes the VMs that are kept.
+	Creator *create.Service
+	// Warm makes the throw-away VM of a run.
+	Warm *warm.Service
+	// Exporter turns a VM's disk into an image or a file, and pushes images.
+	Exporter *export.Service
+	// Jobs reads, feeds and cancels jobs.
+	Jobs *vmjobs.Service
+	// Sweeper finds and clears garbage.
+	Sweeper *upkeep.Sweeper
+
+	options Options
+}
+
+// Open reads the state directory and the settings as they are now. If only the settings
+// cannot be read, it returns services beside the error.
+func Open(options Options) (*Services, error) {
+	home, err := store.Open()
+	if err != nil {
+		return nil, err
+	}
+	if err := upkeep.FollowMove(home); err != nil {
+		return nil, err
+	}
+	settings, err := config.Load(home)
+	return New(home, settings, options), err
+}
+
+// New wires up the services. Each gets a copy of the settings that it uses.
+func New(home store.Home, settings config.Settings, options Options) *Services {
+	s := &Services{Home: home, Settings: settings, options: options}
+	s.Spawner = &spawn.Service{
+		Home:      home,
+		Transport: settings.Transport,
+		Proxy:     settings.Proxy,
+		Admission: options.Admission,
+	}
+	s.VMs = &machine.Service{Home: home, Spawner: s.Spawner, AfterRemove: options.Spares.DropOrphans}
+	s.Images = &images.Service{
+		Home:        home,
+		Spawner:     s.Spawner,
+		Archive:     debian.Archive{Cache: home.Cache, Mirror: settings.Mirror, Keyring: settings.MirrorKeyring},
+		DefaultSize: settings.Sizes.Default,
+		AfterRemove: options.Spares.DropOrphans,
+	}
+	s.Blueprints = &blueprint.Service{
+		Home:    home,
+		VMs:     s.VMs,
+		Images:  s.Images,
+		Sizes:   settings.Sizes,
+		Network: settings.Network,
+	}
+	helpers := &helpervm.Service{Spawner: s.Spawner, VMs: s.VMs, Blueprints: s.Blueprints}
+	s.Prep = &prep.Service{Home: home, Spawner: s.Spawner, VMs: s.VMs, Blueprints: s.Blueprints, Helpers: helpers}
+	s.Creator = &create.Service{Home: home, Spawner: s.Spawner, VMs: s.VMs, Blueprints: s.Blueprints, Prep: s.Prep}
+	s.Warm = &warm.Service{
+		Home:            home,
+		Spawner:         s.Spawner,
+		VMs:             s.VMs,
+		Blueprints:      s.Blueprints,
+		Prep:            s.Prep,
+		Spares:          options.Spares,
+		SpareLimits:     settings.Spares,
+		TemplateCacheMB: settings.TemplateCacheMB,
+	}
+	s.Exporter = &export.Service{
+		Home:            home,
+		Images:          s.Images,
+		Blueprints:      s.Blueprints,
+		Helpers:         helpers,
+		ContainerDiskMB: settings.Sizes.Linux.DiskMB,
+	}
+	s.Jobs = &vmjobs.Service{Home: home, Folder: job.Folder(home.JobsDir()), VMs: s.VMs}
+	s.Sweeper = &upkeep.Sweeper{
+		Home:      home,
+		Jobs:      s.Jobs.Folder,
+		Retention: store.Retention{Trash: settings.TrashRetention, RunLogs: settings.RunLogRetention},
+	}
+
+	// A start may have to install the agent first, and installing it takes starting a VM.
+	s.Spawner.RenewAgent = prep.RenewAgent
+	s.VMs.Adopt = s.Prep.TryAdoptVM
+	return s
+}
+
+// InTurn runs work while no other operation changes the VM. The services that work gets
+// have the turn, and so has every VM that is loaded through them.
+func (s *Services) InTurn(
+	ctx context.Context, v *store.VM, operation string, urgency store.Urgency, work func(*Services) error,
+) error {
+	return machine.InTurn(ctx, v, operation, urgency, func() error {
+		return work(New(v.Home(), s.Settings, s.options))
+	})
+}
+
+// WithNetworkSettings returns a context whose downloads, pulls and pushes follow this
+// host's settings for proxies and registries.
+func (s *Services) WithNetworkSettings(ctx context.Context) context.Context {
+	ctx = download.WithProxy(ctx, s.Settings.Proxy)
+	return oci.WithSettings(ctx, s.Settings.Registry)
+}

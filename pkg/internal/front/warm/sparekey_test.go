@@ -1,0 +1,39 @@
+package warm
+
+import (
+	"testing"
+
+	"github.com/mirage/mirage/pkg/internal/front/machine"
+	"github.com/mirage/mirage/pkg/internal/front/spawn"
+	"github.com/mirage/mirage/pkg/internal/net/secret"
+	"github.com/mirage/mirage/pkg/internal/state/store"
+	"github.com/mirage/mirage/pkg/internal/vm"
+)
+
+func TestASpareIsNotUsedAfterItsProxyHasChanged(t *testing.T) {
+	for _, name := range []string{"HTTPS_PROXY", "https_proxy", "ALL_PROXY", "all_proxy"} {
+		t.Setenv(name, "")
+	}
+	service := Service{Spawner: &spawn.Service{}}
+	source := machine.Base{Bundle: vm.Bundle{Memory: &vm.Memory{}}}
+	before := service.spareKey(source, store.Record{})
+	service.Spawner.Proxy.HTTPS = "proxy.test"
+	if service.spareKey(source, store.Record{}) == before {
+		t.Error("the key is the same")
+	}
+}
+
+func TestASpareIsNotUsedAfterItsPlaceholderHasChanged(t *testing.T) {
+	service := Service{Home: store.Home{Dir: t.TempDir()}, Spawner: &spawn.Service{}}
+	source := machine.Base{Bundle: vm.Bundle{Memory: &vm.Memory{}}}
+	var record store.Record
+	record.Config.Network.Secrets = []string{"TOKEN"}
+	before := service.spareKey(source, record)
+	_, err := secret.NewStore(service.Home).Set("TOKEN", []string{"api.test"}, []byte("value"), new("tk_{hex:20}"))
+	if err != nil {
+		t.Fatal(err)
+	}
+	if service.spareKey(source, record) == before {
+		t.Error("the key is the same")
+	}
+}

@@ -1,0 +1,171 @@
+// Package warm makes the throw-away VM of a run, by the fastest way there is:
+//
+//   - a spare, which is a VM that was started for this source after its last run;
+//   - a fork of the source's own saved memory;
+//   - a fork of a template, which is the source's memory as saved just after one boot;
+//   - a boot.
+package warm
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"path/filepath"
+
+	"github.com/mirage/mirage/pkg/api"
+	"github.com/mirage/mirage/pkg/internal/errdefs"
+	"github.com/mirage/mirage/pkg/internal/front/blueprint"
+	"github.com/mirage/mirage/pkg/internal/front/machine"
+	"github.com/mirage/mirage/pkg/internal/front/prep"
+	"github.com/mirage/mirage/pkg/internal/front/spawn"
+	"github.com/mirage/mirage/pkg/internal/hostfs"
+	"github.com/mirage/mirage/pkg/internal/notice"
+	"github.com/mirage/mirage/pkg/internal/proto/control"
+	"github.com/mirage/mirage/pkg/internal/state/config"
+	"github.com/mirage/mirage/pkg/internal/state/store"
+	"github.com/mirage/mirage/pkg/internal/vm"
+)
+
+// Service makes the VMs of runs in one home.
+type Service struct {
+	Home       store.Home
+	Spawner    *spawn.Service
+	VMs        *machine.Service
+	Blueprints *blueprint.Service
+	Prep       *prep.Service
+	// Spares is nil unless this process lives long enough to hold spare VMs.
+	Spares      *Spares
+	SpareLimits config.Spares
+	// TemplateCacheMB is the disk space that templates may take.
+	TemplateCacheMB int
+}
+
+// Scratch is a ready VM that is destroyed by Close, or by the end of this process.
+type Scratch struct {
+	*machine.Guest
+	Warmth  api.Warmth
+	Notices []string
+
+	// startNextSpare is nil if the next run gets no spare.
+	startNextSpare func()
+}
+
+// Close destroys the VM.
+func (s *Scratch) Close() error {
+	err := s.Destroy()
+	if s.startNextSpare != nil {
+		s.startNextSpare()
+	}
+	return err
+}
+
+// Scratch returns a fresh VM for one run. With cold it boots, although there is a faster way.
+func (s *Service) Scratch(ctx context.Context, b blueprint.Blueprint, cold bool) (*Scratch, error) {
+	source, err := s.Prep.OpenAdopted(ctx, b)
+	if err != nil {
+		return nil, err
+	}
+	defer source.Close()
+	record, err := s.Blueprints.Record(b, source)
+	if err != nil {
+		return nil, err
+	}
+	if !record.Config.Agent {
+		return nil, errdefs.New(api.CodeAgentUnreachable, "%s has no agent, so it cannot run commands", b.Source.Name).
+			WithHint("Install one with `mirage prep` (vm_prep).")
+	}
+	record.Role = store.Run
+
+	system := record.Config.System()
+	switch {
+	case cold, record.Config.Network.Mode == api.NetBridged:
+		return s.start(ctx, source.WithoutMemory(), record, nil)
+	case system.MountsAreDevices && len(record.Config.Mounts) > 0:
+		why := notice.Remark("Booted cold, because a " + system.Name + " guest gets its mounts at boot.")
+		return s.start(ctx, source.WithoutMemory(), record, []string{why})
+	case source.CanFork(record.Config):
+		return s.start(ctx, source, record, adviseSnapshot(b.Source.VM, source))
+	}
+	return s.startFromTemplate(ctx, source, record)
+}
+
+// startFromTemplate falls back to a boot if no template can be saved.
+func (s *Service) startFromTemplate(ctx context.Context, source machine.Base, record store.Record) (*Scratch, error) {
+	var notices []string
+	if source.Bundle.Memory != nil {
+		notices = append(notices, machine.CannotForkNotice)
+	}
+	source = source.WithoutMemory()
+	template, err := s.template(ctx, source, record)
+	if unsaved, ok := errors.AsType[*saveError](err); ok {
+		notices = append(notices, "Booted cold, because no warm template could be saved: "+unsaved.Error()+".")
+		return s.start(ctx, source, record, notices)
+	}
+	if err != nil {
+		return nil, err
+	}
+	if source.Bundle.Files.Unsynced {
+		notices = append(notices, vm.UnsyncedBootNotice)
+	}
+	return s.start(ctx, template, record, notices)
+}
+
+// adviseSnapshot returns a remark if a run has had to save much of a live VM's memory.
+// copied is the source of the run, and v its VM if it has one.
+func adviseSnapshot(v *store.VM, copied machine.Base) []string {
+	const noticeableBytes = 256 << 20
+	if copied.Stage == nil || !v.Status.State.Live() {
+		return nil
+	}
+	var meter hostfs.Meter
+	memory := copied.Bundle.Memory
+	saved := meter.Add(copied.Stage.Path(cmp.Or(memory.RAM, memory.State)))
+	if saved < noticeableBytes {
+		return nil
+	}
+	advice := fmt.Sprintf("Each run of %[1]s first copies its %[2]s of memory. "+
+		"To do that once, use `mirage snapshot %[1]s ready` (vm_snapshot) and run %[1]s@ready.",
+		v.Name, vm.FormatBytes(saved))
+	return []string{notice.Remark(advice)}
+}
+
+// start takes a spare of base if there is one, and otherwise launches a VM from base.
+func (s *Service) start(
+	ctx context.Context, base machine.Base, record store.Record, notices []string,
+) (_ *Scratch, err error) {
+	scratch := &Scratch{Warmth: api.FromSpare}
+	if pool := s.poolFor(base, record); pool != nil {
+		record.SpareKey = s.spareKey(base, record)
+		scratch.Guest = takeSpare(ctx, pool, record.SpareKey)
+		scratch.startNextSpare = func() { pool.refill(s, base, record) }
+	}
+	if scratch.Guest == nil {
+		scratch.Warmth = api.Warm
+		scratch.Guest, err = s.VMs.LaunchReady(ctx, base, record, control.Launch{})
+		if err != nil {
+			return nil, err
+		}
+	}
+	status := scratch.VM.Status
+	scratch.Notices = append(notices, status.Notices...)
+	if status.Restored {
+		return scratch, nil
+	}
+	scratch.Warmth = api.Cold
+	scratch.startNextSpare = nil
+	if base.IsTemplate && !status.MemoryStillGood {
+		// The template could not be restored, so let the next run make a new one.
+		_ = s.Home.Templates().Remove(ctx, filepath.Base(base.Dir))
+	}
+	return scratch, nil
+}
+
+// DropCaches ends the CLI's spares and removes every template. Runs make them again.
+func (s *Service) DropCaches(ctx context.Context) {
+	destroyLoose(ctx, looseSpares{s.Home}.list())
+	for _, name := range s.Home.Templates().Names() {
+		_ = s.Home.Templates().Remove(ctx, name)
+	}
+	s.Spares.DropOrphans()
+}
