@@ -31,15 +31,17 @@ func (s *Service) cleanWholeDisk(ctx context.Context, out *outgoing, withFreeSpa
 	if err := s.removePrivateFiles(ctx, out, withFreeSpace); err != nil {
 		return nil, err
 	}
-	opaque, err := out.opaqueRanges(ctx, withFreeSpace)
+	return out.rangesToSend(ctx, withFreeSpace)
+}
+
+// rangesToSend is for a disk that has been cleaned. It notes what those ranges may still hold.
+func (o *outgoing) rangesToSend(ctx context.Context, withFreeSpace bool) (byterange.Set, error) {
+	opaque, err := o.opaqueRanges(ctx, withFreeSpace)
 	if err != nil {
 		return nil, err
 	}
-	out.noteKeptCredentials()
-	if out.bundle.Files.Unsynced {
-		out.notices = append(out.notices, vm.UnsyncedBootNotice)
-	}
-	return byterange.Union(out.used, opaque), nil
+	o.noteKeptCredentials()
+	return byterange.Union(o.used, opaque), nil
 }
 
 func (s *Service) removePrivateFiles(ctx context.Context, out *outgoing, withFreeSpace bool) error {
