@@ -99,13 +99,12 @@ func (h Home) unlinkIfUnused(name string) {
 // Rename gives a kept VM another name. undo gives the old one back, if that is still free.
 func (v *VM) Rename(ctx context.Context, name string) (undo func() error, err error) {
 	oldName := v.Name
-	setName := func(r *Record) error {
-		r.Name = name
-		return nil
-	}
 	var undoRecord func() error
 	err = v.moveName(ctx, oldName, name, func() (err error) {
-		undoRecord, err = v.Try(setName)
+		undoRecord, err = v.Try(func(r *Record) error {
+			r.Name = name
+			return nil
+		})
 		return err
 	})
 	if err != nil {
