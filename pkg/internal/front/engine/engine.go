@@ -16,9 +16,10 @@ import (
 	"github.com/mirage/mirage/pkg/internal/front/access/policy"
 	"github.com/mirage/mirage/pkg/internal/front/fleet"
 	"github.com/mirage/mirage/pkg/internal/front/job"
-	"github.com/mirage/mirage/pkg/internal/front/machine"
 	"github.com/mirage/mirage/pkg/internal/front/op"
 	"github.com/mirage/mirage/pkg/internal/front/ops"
+	"github.com/mirage/mirage/pkg/internal/front/services"
+	"github.com/mirage/mirage/pkg/internal/front/warm"
 	"github.com/mirage/mirage/pkg/internal/panics"
 	"github.com/mirage/mirage/pkg/internal/state/store"
 )
@@ -38,7 +39,7 @@ type Options struct {
 type Engine struct {
 	jobs *job.Runner
 	// spares is nil unless the engine keeps some, and router unless there is a fleet.
-	spares *machine.Spares
+	spares *warm.Spares
 	router *fleet.Router
 }
 
@@ -50,7 +51,7 @@ func New(options Options) (*Engine, error) {
 	}
 	e := &Engine{jobs: &job.Runner{Folder: job.Folder(home.JobsDir()), DetachAfter: options.DetachAfter}}
 	if options.KeepsSpares {
-		e.spares = &machine.Spares{}
+		e.spares = &warm.Spares{}
 	}
 	if options.UsesFleet && fleet.Configured(home) {
 		e.router = fleet.NewRouter(home)
@@ -132,26 +133,27 @@ func (f thisFront) Relay(ctx context.Context, host op.Remote, req op.Request) (o
 func (e *Engine) runHere(
 	ctx context.Context, j *job.Job, operation ops.Operation, req op.Request,
 ) (op.Result, error) {
-	host, err := machine.Open(e.spares)
+	options := services.Options{Spares: e.spares}
+	if req.Front != nil {
+		options.Admission = req.Front.Admit
+	}
+	svc, err := services.Open(options)
 	if err != nil {
 		return op.Result{}, errdefs.From(err)
 	}
-	if req.Front != nil {
-		ctx = machine.WithAdmission(ctx, req.Front.Admit)
-	}
 	if !req.AlreadySwept && !operation.Facts().ReportsGarbage {
-		host.Sweep(ctx)
+		svc.Sweeper.Sweep(ctx)
 	}
 	// The trail follows the open folder, since the home can be moved during a long call.
-	home, err := os.Open(host.Home.Dir)
+	home, err := os.Open(svc.Home.Dir)
 	if err != nil {
 		return op.Result{}, errdefs.From(err)
 	}
 	defer home.Close()
-	trail := audit.In(host.Home, host.Settings.Audit).Following(home)
+	trail := audit.In(svc.Home, svc.Settings.Audit).Following(home)
 
 	call := &ops.Call{
-		Host:       host,
+		Services:   svc,
 		Op:         req.Op,
 		Client:     req.Client,
 		Streams:    req.Streams,
@@ -160,8 +162,8 @@ func (e *Engine) runHere(
 		Front:      req.Front,
 		FrontFiles: req.FrontFiles,
 	}
-	gate := policy.Gate{Home: host.Home, Catalog: ops.Catalog(), Recorder: trail}
-	return pipeline{gate: gate, recorder: trail}.run(host.WithNetworkSettings(ctx), operation, call, req.Args)
+	gate := policy.Gate{Home: svc.Home, Catalog: ops.Catalog(), Recorder: trail}
+	return pipeline{gate: gate, recorder: trail}.run(svc.WithNetworkSettings(ctx), operation, call, req.Args)
 }
 
 // callerWithin returns a caller for the calls that make up another. It waits for each.

@@ -5,9 +5,9 @@ import (
 
 	"github.com/mirage/mirage/pkg/internal/front/access/audit"
 	"github.com/mirage/mirage/pkg/internal/front/access/policy"
-	"github.com/mirage/mirage/pkg/internal/front/machine"
 	"github.com/mirage/mirage/pkg/internal/front/op"
 	"github.com/mirage/mirage/pkg/internal/front/ops"
+	"github.com/mirage/mirage/pkg/internal/front/services"
 )
 
 // Attendance says how much of a page's use a person gets to see. What a page fetches by
@@ -21,16 +21,16 @@ type Attendance struct {
 
 // RunForPage passes something that a viewer's page does through the pipeline.
 func RunForPage(ctx context.Context, client op.Client, use ops.PageUse, attendance Attendance) error {
-	host, err := machine.Open(nil)
+	svc, err := services.Open(services.Options{})
 	if err != nil {
 		return err
 	}
 	steps := pipeline{
-		gate:     policy.Gate{Home: host.Home, Catalog: ops.Catalog(), Unattended: !attendance.Asks},
-		recorder: pageRecorder{trail: audit.In(host.Home, host.Settings.Audit), records: attendance.Records},
+		gate:     policy.Gate{Home: svc.Home, Catalog: ops.Catalog(), Unattended: !attendance.Asks},
+		recorder: pageRecorder{trail: audit.In(svc.Home, svc.Settings.Audit), records: attendance.Records},
 	}
 	operation, args := use.Operation()
-	_, err = steps.run(ctx, operation, &ops.Call{Host: host, Op: use.As.Name(), Client: client}, args)
+	_, err = steps.run(ctx, operation, &ops.Call{Services: svc, Op: use.As.Name(), Client: client}, args)
 	return err
 }
 

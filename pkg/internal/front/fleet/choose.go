@@ -8,7 +8,7 @@ import (
 
 	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
-	"github.com/mirage/mirage/pkg/internal/front/machine"
+	"github.com/mirage/mirage/pkg/internal/front/images"
 	"github.com/mirage/mirage/pkg/internal/front/op"
 	"github.com/mirage/mirage/pkg/internal/state/config"
 	"github.com/mirage/mirage/pkg/internal/vm"
@@ -19,7 +19,7 @@ import (
 func (s *session) place(ctx context.Context) (op.Result, error) {
 	source := s.view.Placement.Source
 	name, _, _ := strings.Cut(source, "@")
-	if source != machine.DefaultImage && vm.CheckName(name) == nil {
+	if source != images.Default && vm.CheckName(name) == nil {
 		v, err := s.locate(ctx, name, true)
 		if err != nil {
 			return op.Result{}, err
@@ -60,7 +60,7 @@ func (s *session) ticketFor(ctx context.Context, wanted op.Placement) (Ticket, P
 		return Ticket{}, Preference{}, err
 	}
 	ticket := Ticket{ID: vm.NewID(), VM: s.name, OS: wanted.OS, Arch: wanted.Arch}
-	isDefault := !wanted.FromMedium && (wanted.Source == "" || wanted.Source == machine.DefaultImage)
+	isDefault := !wanted.FromMedium && (wanted.Source == "" || wanted.Source == images.Default)
 	var preference Preference
 	if !isDefault && wanted.Source != "" {
 		preference = s.findImage(ctx, wanted.Source, &ticket)

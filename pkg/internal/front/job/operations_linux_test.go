@@ -21,9 +21,9 @@ import (
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/front/engine"
 	"github.com/mirage/mirage/pkg/internal/front/job"
-	"github.com/mirage/mirage/pkg/internal/front/machine"
 	"github.com/mirage/mirage/pkg/internal/front/machine/machinetest"
 	"github.com/mirage/mirage/pkg/internal/front/op"
+	"github.com/mirage/mirage/pkg/internal/front/services"
 	"github.com/mirage/mirage/pkg/internal/proto/wire"
 	"github.com/mirage/mirage/pkg/internal/state/store"
 	"github.com/mirage/mirage/tests/rig"
@@ -38,7 +38,7 @@ func TestMain(m *testing.M) {
 // no process, so what a restored one does is tested on a real VM.
 type jobRig struct {
 	t      *testing.T
-	host   *machine.Host
+	host   *services.Services
 	box    *store.VM
 	caller *engine.Engine
 }
@@ -50,7 +50,7 @@ func newJobRig(t *testing.T) jobRig {
 	r := jobRig{t, host, machinetest.Running(t, host, "box"), caller}
 	t.Cleanup(func() {
 		for _, v := range host.Home.List() {
-			_, err := host.Stop(context.Background(), v, true)
+			_, err := host.VMs.Stop(context.Background(), v, true)
 			rig.Must(t, err)
 		}
 		caller.Close()
@@ -268,7 +268,8 @@ func TestAJobIsKeptWhileAMemoryHasIt(t *testing.T) {
 	isGarbage := func() bool {
 		dir := r.host.Home.JobDir(id)
 		rig.Must(t, os.Chtimes(dir, time.Time{}, time.Now().AddDate(0, 0, -2)))
-		return slices.ContainsFunc(r.host.Garbage(), func(garbage store.Garbage) bool { return garbage.Path == dir })
+		isJob := func(garbage store.Garbage) bool { return garbage.Path == dir }
+		return slices.ContainsFunc(r.host.Sweeper.Garbage(), isJob)
 	}
 	rig.Equal(t, "garbage while it runs", isGarbage(), false)
 	r.do("vm_snapshot", `{"name":"box","snapshot":"during"}`)

@@ -27,6 +27,6 @@ func init() {
 }
 
 func runApprovalAnswer(ctx context.Context, c *Call, plan plainPlan[api.ApproveArgs]) (api.Approval, error) {
-	request, err := approval.In(c.Host.Home).Answer(ctx, plan.args.ID, plan.args.Granted)
+	request, err := approval.In(c.Home).Answer(ctx, plan.args.ID, plan.args.Granted)
 	return api.Approval(request), err
 }

@@ -6,15 +6,16 @@ import (
 	"time"
 
 	"github.com/mirage/mirage/pkg/internal/front/job"
-	"github.com/mirage/mirage/pkg/internal/front/machine"
 	"github.com/mirage/mirage/pkg/internal/front/op"
+	"github.com/mirage/mirage/pkg/internal/front/services"
 	"github.com/mirage/mirage/pkg/internal/progress"
 	"github.com/mirage/mirage/pkg/internal/sleep"
 )
 
 // Call is what an operation knows besides its arguments.
 type Call struct {
-	Host *machine.Host
+	// Services act on the home. Within a turn, they have that turn.
+	*services.Services
 
 	// Op is the operation's name.
 	Op      string

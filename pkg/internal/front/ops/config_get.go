@@ -45,7 +45,7 @@ func runConfigGet(_ context.Context, c *Call, plan plainPlan[api.ConfigGetArgs])
 
 // visibleSettings returns a setting, or those of a table, without the ones for people only.
 func visibleSettings(c *Call, key string) ([]config.Entry, error) {
-	entries, err := c.Host.Settings.Get(key)
+	entries, err := c.Settings.Get(key)
 	isGuarded := func(entry config.Entry) bool { return checkUnguarded(c, entry.Key) != nil }
 	return slices.DeleteFunc(entries, isGuarded), err
 }

@@ -87,7 +87,7 @@ func risksOfSetting(c *Call, in api.ConfigSetArgs) []op.Risk {
 	if table == "sizes" || table == "spares" || table == "template_cache" {
 		return nil
 	}
-	entries, err := c.Host.Settings.Get(in.Key)
+	entries, err := c.Settings.Get(in.Key)
 	if err != nil {
 		return nil // there is no such setting, which the call itself will say
 	}
@@ -95,7 +95,7 @@ func risksOfSetting(c *Call, in api.ConfigSetArgs) []op.Risk {
 		return []op.Risk{op.NewRisk(config.RiskSettings, "Change Mirage's setting %s from %q to %q, for every caller. %s",
 			in.Key, entries[0].Value, withoutLogin(in).Value, entries[0].Doc)}
 	}
-	if wanted, err := vm.ParseDuration(strings.TrimSpace(in.Value)); err == nil && wanted >= c.Host.Settings.TrashRetention {
+	if wanted, err := vm.ParseDuration(strings.TrimSpace(in.Value)); err == nil && wanted >= c.Settings.TrashRetention {
 		return nil
 	}
 	return []op.Risk{op.NewRisk(config.RiskLoss, "Keep the trash for %q in place of %s. Whatever is older is then deleted for good.", in.Value, entries[0].Value)}
@@ -114,10 +114,10 @@ func withoutLogin(in api.ConfigSetArgs) api.ConfigSetArgs {
 func runConfigSet(
 	ctx context.Context, c *Call, plan plainPlan[api.ConfigSetArgs],
 ) (api.ConfigResult, error) {
-	if err := config.Set(ctx, c.Host.Home, plan.args.Key, plan.args.Value); err != nil {
+	if err := config.Set(ctx, c.Home, plan.args.Key, plan.args.Value); err != nil {
 		return api.ConfigResult{}, err
 	}
-	settings, err := config.Load(c.Host.Home)
+	settings, err := config.Load(c.Home)
 	if err != nil {
 		return api.ConfigResult{}, err
 	}

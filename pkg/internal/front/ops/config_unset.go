@@ -27,5 +27,5 @@ func init() {
 func runConfigUnset(
 	ctx context.Context, c *Call, plan plainPlan[api.ConfigUnsetArgs],
 ) (api.ConfigUnsetArgs, error) {
-	return plan.args, config.Unset(ctx, c.Host.Home, plan.args.Key)
+	return plan.args, config.Unset(ctx, c.Home, plan.args.Key)
 }

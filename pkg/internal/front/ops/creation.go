@@ -8,6 +8,7 @@ import (
 
 	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
+	"github.com/mirage/mirage/pkg/internal/front/blueprint"
 	"github.com/mirage/mirage/pkg/internal/front/machine"
 	"github.com/mirage/mirage/pkg/internal/front/op"
 	"github.com/mirage/mirage/pkg/internal/panics"
@@ -36,7 +37,7 @@ type creation struct {
 
 // resolve finds the source, and works out the configuration. name becomes canonical.
 func (p *creation) resolve(c *Call, needs *op.Needs, name *string) error {
-	source, err := c.Host.FindSource(*name, p.arch, c.findVM)
+	source, err := c.Blueprints.FindSource(*name, p.arch, c.findVM)
 	if err != nil {
 		return err
 	}
@@ -52,11 +53,11 @@ func (p *creation) resolve(c *Call, needs *op.Needs, name *string) error {
 		*name = source.Name
 	}
 
-	p.config, err = c.Host.Config(newBlueprint(c, source, p.applyArguments))
+	p.config, err = c.Blueprints.Config(newBlueprint(c, source, p.applyArguments))
 	if err != nil {
 		return err
 	}
-	before, err := c.Host.Config(newBlueprint(c, source, p.applyNoArguments))
+	before, err := c.Blueprints.Config(newBlueprint(c, source, p.applyNoArguments))
 	if err != nil {
 		return err
 	}
@@ -65,8 +66,8 @@ func (p *creation) resolve(c *Call, needs *op.Needs, name *string) error {
 	return nil
 }
 
-func newBlueprint(c *Call, source machine.Source, adjust func(*vm.Config) error) machine.Blueprint {
-	return machine.Blueprint{
+func newBlueprint(c *Call, source blueprint.Source, adjust func(*vm.Config) error) blueprint.Blueprint {
+	return blueprint.Blueprint{
 		Source:  source,
 		Adjust:  adjust,
 		Network: defaultNetwork(c),
@@ -125,10 +126,10 @@ func (p *creation) applyJudged(config *vm.Config) error {
 }
 
 // blueprint is the first step of a run.
-func (p *creation) blueprint(c *Call) (machine.Blueprint, error) {
+func (p *creation) blueprint(c *Call) (blueprint.Blueprint, error) {
 	source, err := p.source.load(c)
 	if err != nil {
-		return machine.Blueprint{}, err
+		return blueprint.Blueprint{}, err
 	}
 	if p.source.isHere() {
 		return newBlueprint(c, source, p.applyJudged), nil
@@ -172,7 +173,7 @@ func (p *creation) create(
 	if err != nil {
 		return nil, nil, err
 	}
-	made, notices, err = c.Host.Create(ctx, blueprint, lifetime, names...)
+	made, notices, err = c.Creator.FromSource(ctx, blueprint, lifetime, names...)
 	if err != nil {
 		return nil, nil, err
 	}
@@ -198,7 +199,7 @@ func startNew(ctx context.Context, c *Call, made ...*store.VM) (notices []string
 	for _, v := range made {
 		starts.Go(func() (err error) {
 			defer panics.Recover(&err)
-			if err := c.Host.Start(ctx, v, machine.StartOptions{}); err != nil {
+			if err := c.VMs.Start(ctx, v, machine.StartOptions{}); err != nil {
 				return fmt.Errorf("%s was created, but: %w", v.Name, err)
 			}
 			return nil

@@ -21,11 +21,11 @@ type screening struct {
 	found credential.Found
 }
 
-func ledger(c *Call) credential.Ledger { return credential.Ledger(c.Host.Home.LedgerDir()) }
+func ledger(c *Call) credential.Ledger { return credential.Ledger(c.Home.LedgerDir()) }
 
 // screenFolder finds nothing for a caller who may read credentials.
 func screenFolder(c *Call, folder string) (screening, error) {
-	globs := c.Host.Settings.CredentialFiles
+	globs := c.Settings.CredentialFiles
 	if !c.Scope.HidesCredentials || len(globs) == 0 || !c.Scope.SeesPath(folder) {
 		return screening{}, nil
 	}

@@ -8,6 +8,7 @@ import (
 	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/front/machine"
+	"github.com/mirage/mirage/pkg/internal/front/vmjobs"
 	"github.com/mirage/mirage/pkg/internal/proto/wire"
 )
 
@@ -24,13 +25,13 @@ func runUnderSupervisor(
 	if _, err := c.Job.Input(); err != nil {
 		return api.CommandResult{}, err
 	}
-	handed := machine.HandedCommand{
+	handed := vmjobs.Command{
 		Exec:      &exec,
 		Began:     time.Now(),
 		Stdin:     []byte(args.Stdin),
 		MoreInput: true,
 	}
-	if err := c.Host.HandOverJob(ctx, guest, c.Job, handed); err != nil {
+	if err := c.Jobs.HandOver(ctx, guest, c.Job, handed); err != nil {
 		return api.CommandResult{}, err
 	}
 	c.Job.Detach()
@@ -42,7 +43,7 @@ func runUnderSupervisor(
 func runUntilDetached(
 	ctx context.Context, c *Call, guest *machine.Guest, args api.CommandArgs,
 ) (api.CommandResult, error) {
-	handed := machine.HandedCommand{Began: time.Now(), Stdin: []byte(args.Stdin)}
+	handed := vmjobs.Command{Began: time.Now(), Stdin: []byte(args.Stdin)}
 	// The command's end changes guest.VM, so the hand-over has a copy.
 	handOverGuest := *guest
 	handOverGuest.VM = new(*guest.VM)
@@ -51,7 +52,7 @@ func runUntilDetached(
 	go func() {
 		select {
 		case <-c.Job.Detached():
-			handedOver <- c.Host.HandOverJob(ctx, &handOverGuest, c.Job, handed) == nil
+			handedOver <- c.Jobs.HandOver(ctx, &handOverGuest, c.Job, handed) == nil
 		case <-ended:
 			handedOver <- false
 		}
@@ -70,11 +71,11 @@ func runUntilDetached(
 // outcome. The job itself does not need this process.
 func awaitSupervisor(ctx context.Context, c *Call, guest *machine.Guest) (api.CommandResult, error) {
 	_ = guest.Close() // An ending supervisor waits for its fronts to hang up.
-	isSuspended := func(j machine.Job) bool { return j.Waiting() == api.StateSuspended }
-	j, err := c.Host.AwaitJob(ctx, c.Job.ID(), math.MaxInt64, isSuspended)
+	isSuspended := func(j vmjobs.Job) bool { return j.Waiting() == api.StateSuspended }
+	j, err := c.Jobs.Await(ctx, c.Job.ID(), math.MaxInt64, isSuspended)
 	if ctx.Err() != nil {
 		// The caller gave up before it had the job's id.
-		_, _ = c.Host.CancelJob(context.WithoutCancel(ctx), j)
+		_, _ = c.Jobs.Cancel(context.WithoutCancel(ctx), j)
 	}
 	switch {
 	case err != nil:
@@ -92,7 +93,7 @@ func awaitSupervisor(ctx context.Context, c *Call, guest *machine.Guest) (api.Co
 }
 
 // handedOverResult is the result of a command that a supervisor followed to its exit.
-func handedOverResult(j machine.Job) api.CommandResult {
+func handedOverResult(j vmjobs.Job) api.CommandResult {
 	exit := j.Status.Ending.Exit
 	notices := explainExit(wire.Exit{
 		OutOfMemory: exit.OutOfMemory,

@@ -27,7 +27,7 @@ func hiddenFrom(c *Call) (*hiding.Hidden, error) {
 	if !c.Scope.KeepsHidden {
 		return &hiding.Hidden{}, nil
 	}
-	return hiding.Load(c.Host.Home)
+	return hiding.Load(c.Home)
 }
 
 // hiddenIn returns the globs that the caller's mount or copy of a host folder has to hide.

@@ -8,8 +8,8 @@ import (
 
 	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/front/bugreport"
-	"github.com/mirage/mirage/pkg/internal/front/machine"
 	"github.com/mirage/mirage/pkg/internal/front/op"
+	"github.com/mirage/mirage/pkg/internal/front/spawn"
 	"github.com/mirage/mirage/pkg/internal/hostfs"
 	"github.com/mirage/mirage/pkg/internal/programs"
 	"github.com/mirage/mirage/pkg/internal/state/config"
@@ -59,7 +59,7 @@ func resolveHostInfo(_ context.Context, c *Call, args *api.HostInfoArgs) (hostIn
 }
 
 func runHostInfo(ctx context.Context, c *Call, plan hostInfoPlan) (api.HostInfoResult, error) {
-	home := c.Host.Home
+	home := c.Home
 	free, err := hostfs.Free(home.Dir)
 	if err != nil {
 		return api.HostInfoResult{}, err
@@ -75,7 +75,7 @@ func runHostInfo(ctx context.Context, c *Call, plan hostInfoPlan) (api.HostInfoR
 		Arch:              vm.HostArch,
 		CPUs:              runtime.NumCPU(),
 		MemoryMB:          config.HostMemoryMB(),
-		AvailableMemoryMB: machine.AvailableMemoryMB(),
+		AvailableMemoryMB: spawn.AvailableMemoryMB(),
 		FreeDiskMB:        free >> 20,
 		Home:              home.Dir,
 		Log:               home.FrontLog(),

@@ -78,12 +78,12 @@ func checkGuests(ctx context.Context, c *Call) (vm.Hypervisor, []api.HostCheck) 
 func probeGuest(
 	ctx context.Context, c *Call, system api.OS, arch api.Arch, boot vm.Boot,
 ) (vm.Hypervisor, error) {
-	hypervisor, err := c.Host.Probe(ctx, vm.Hardware{
+	hypervisor, err := c.Spawner.Probe(ctx, vm.Hardware{
 		OS:       system,
 		Arch:     arch,
 		Boot:     boot,
 		CPUs:     1,
-		MemoryMB: c.Host.Settings.Sizes.Default.MemoryMB,
+		MemoryMB: c.Settings.Sizes.Default.MemoryMB,
 	})
 	if err != nil {
 		return hypervisor, err
@@ -118,7 +118,7 @@ func checkLog(path string) api.HostCheck {
 }
 
 func checkGarbage(c *Call) api.HostCheck {
-	garbage := c.Host.Garbage()
+	garbage := c.Sweeper.Garbage()
 	if len(garbage) == 0 {
 		return passed("Leftovers", "none")
 	}

@@ -31,7 +31,7 @@ func logsToReport(c *Call) (logs []bugreport.Log) {
 	for _, v := range vms[:min(len(vms), reportedVMs)] {
 		add(v.Name, v.LogDir())
 	}
-	runs := slices.DeleteFunc(c.Host.Home.EndedRuns(), func(run store.EndedRun) bool { return isOthers(run.Name, run.Owner) })
+	runs := slices.DeleteFunc(c.Home.EndedRuns(), func(run store.EndedRun) bool { return isOthers(run.Name, run.Owner) })
 	for _, run := range runs[:min(len(runs), reportedRuns)] {
 		add(run.Name, run.LogDir)
 	}
@@ -61,7 +61,7 @@ func composeReport(
 	if err != nil {
 		return "", err
 	}
-	frontLog := bugreport.Log{Of: "mirage itself", Path: c.Host.Home.FrontLog(), Caller: c.Client.Owner()}
+	frontLog := bugreport.Log{Of: "mirage itself", Path: c.Home.FrontLog(), Caller: c.Client.Owner()}
 	report := bugreport.Report{
 		Driver:   hypervisor,
 		Settings: settings,

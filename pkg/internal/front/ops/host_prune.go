@@ -35,9 +35,9 @@ func init() {
 
 // runHostPrune goes on after a failure, so that it frees what it can.
 func runHostPrune(ctx context.Context, c *Call, plan plainPlan[api.PruneArgs]) (api.PruneResult, error) {
-	garbage := c.Host.Garbage()
+	garbage := c.Sweeper.Garbage()
 	if plan.args.All {
-		for _, template := range c.Host.Home.Templates().List() {
+		for _, template := range c.Home.Templates().List() {
 			garbage = append(garbage, store.Garbage{Kind: "warm template", Path: template.Dir})
 		}
 	}
@@ -51,12 +51,12 @@ func runHostPrune(ctx context.Context, c *Call, plan plainPlan[api.PruneArgs]) (
 	}
 
 	if plan.args.All {
-		c.Host.DropCaches(ctx)
+		c.Warm.DropCaches(ctx)
 	}
 	var failures []error
 	for _, item := range garbage {
 		failures = append(failures, item.Clear(ctx))
 	}
-	c.Host.Home.TidyCrashed(ctx)
+	c.Home.TidyCrashed(ctx)
 	return result, errors.Join(failures...)
 }

@@ -33,7 +33,7 @@ func init() {
 }
 
 func runHostUsage(_ context.Context, c *Call, _ plainPlan[struct{}]) (api.DiskUsageResult, error) {
-	home := c.Host.Home
+	home := c.Home
 	vms := home.List()
 	var vmFiles, snapshots []string
 	for _, v := range vms {

@@ -82,7 +82,7 @@ func (h *hostCopy) resolve(c *Call, needs *op.Needs) error {
 
 // check looks at the host's side before a VM is started or woken for the copy.
 func (h *hostCopy) check(c *Call) error {
-	if err := fileserver.CheckOutside(h.host, c.Host.Home.Private()); err != nil {
+	if err := fileserver.CheckOutside(h.host, c.Home.Private()); err != nil {
 		return err
 	}
 	if h.direction == api.CopyOut {
@@ -96,7 +96,7 @@ func (h *hostCopy) check(c *Call) error {
 }
 
 func (h *hostCopy) target(c *Call) archive.Target {
-	return archive.Target{Path: h.host, Name: h.name, Fence: c.Host.Home.Private()}
+	return archive.Target{Path: h.host, Name: h.name, Fence: c.Home.Private()}
 }
 
 // checkSteady repeats the gate's check that no link can appear in the host path. A run's
@@ -105,7 +105,7 @@ func (h *hostCopy) checkSteady(c *Call) error {
 	if c.Client.IsPerson() {
 		return nil
 	}
-	return hostpath.CheckSteady(c.Host.Home, filepath.Clean(h.host))
+	return hostpath.CheckSteady(c.Home, filepath.Clean(h.host))
 }
 
 func (h *hostCopy) run(ctx context.Context, c *Call, agent *agentclient.Client) (op.CopyOutcome, error) {
@@ -136,7 +136,7 @@ func (h *hostCopy) copyIn(
 	source := archive.Source{
 		Path:     h.host,
 		Filter:   h.filter,
-		Fence:    c.Host.Home.Private(),
+		Fence:    c.Home.Private(),
 		PlainTar: isOldAgent,
 	}
 	var credentials archive.Report
@@ -173,7 +173,7 @@ func (h *hostCopy) copyOut(
 	if isOldAgent && h.filter.Gitignore {
 		return none, oldAgentCannot("apply --gitignore (gitignore) as Git does")
 	}
-	stage, err := c.Host.Home.Stage()
+	stage, err := c.Home.Stage()
 	if err != nil {
 		return none, err
 	}
@@ -210,7 +210,7 @@ func (h *hostCopy) copyOut(
 
 func (h *hostCopy) land(ctx context.Context, c *Call, staged archive.Staged) (copyout.Outcome, error) {
 	landed, err := copyout.Land(ctx, staged, copyout.Options{
-		Home:            c.Host.Home,
+		Home:            c.Home,
 		Target:          h.target(c),
 		Writable:        h.writable,
 		DryRun:          h.dryRun,

@@ -5,7 +5,7 @@ import (
 	"fmt"
 
 	"github.com/mirage/mirage/pkg/api"
-	"github.com/mirage/mirage/pkg/internal/front/machine"
+	"github.com/mirage/mirage/pkg/internal/front/images"
 	"github.com/mirage/mirage/pkg/internal/front/op"
 	"github.com/mirage/mirage/pkg/internal/vm"
 )
@@ -35,7 +35,7 @@ func init() {
 type imageCommitPlan struct {
 	op.Needs
 	source sourceRef
-	target machine.NewImage
+	target images.Target
 }
 
 func resolveImageCommit(
@@ -57,7 +57,7 @@ func runImageCommit(ctx context.Context, c *Call, plan imageCommitPlan) (api.Ima
 	target := plan.target
 	// This is read as late as it can be, since it can only narrow what the image's VMs reach.
 	target.Network = confinement(c, source.VM)
-	image, err := c.Host.Commit(ctx, source, target)
+	image, err := c.Exporter.Commit(ctx, source, target)
 	if err != nil {
 		return api.Image{}, err
 	}

@@ -4,7 +4,7 @@ import (
 	"context"
 
 	"github.com/mirage/mirage/pkg/api"
-	"github.com/mirage/mirage/pkg/internal/front/machine"
+	"github.com/mirage/mirage/pkg/internal/front/images"
 	"github.com/mirage/mirage/pkg/internal/front/op"
 	"github.com/mirage/mirage/pkg/internal/image/oci"
 )
@@ -37,7 +37,7 @@ type imageImportPlan struct {
 	path   string
 	choice oci.Choice
 	init   string
-	target machine.NewImage
+	target images.Target
 }
 
 func resolveImageImport(_ context.Context, c *Call, args *api.ImageImportArgs) (imageImportPlan, error) {
@@ -59,7 +59,7 @@ func resolveImageImport(_ context.Context, c *Call, args *api.ImageImportArgs) (
 }
 
 func runImageImport(ctx context.Context, c *Call, plan imageImportPlan) (api.Image, error) {
-	image, err := c.Host.ImportImage(ctx, plan.path, plan.choice, plan.init, plan.target)
+	image, err := c.Images.Import(ctx, plan.path, plan.choice, plan.init, plan.target)
 	if err != nil {
 		return api.Image{}, err
 	}

@@ -5,7 +5,7 @@ import (
 	"slices"
 
 	"github.com/mirage/mirage/pkg/api"
-	"github.com/mirage/mirage/pkg/internal/front/machine"
+	"github.com/mirage/mirage/pkg/internal/front/images"
 	"github.com/mirage/mirage/pkg/internal/front/op"
 	"github.com/mirage/mirage/pkg/internal/image/systems"
 	"github.com/mirage/mirage/pkg/internal/state/store"
@@ -38,27 +38,27 @@ func init() {
 func runImageList(
 	_ context.Context, c *Call, plan plainPlan[api.ImageListArgs],
 ) (api.ImageListResult, error) {
-	images := c.Host.Home.Images().List()
-	isDefault := func(image store.Frozen) bool { return image.Name == machine.DefaultImage }
-	if !slices.ContainsFunc(images, isDefault) {
-		unmade := store.Frozen{Name: machine.DefaultImage, Origin: "busybox, made on first use"}
+	listed := c.Home.Images().List()
+	isDefault := func(image store.Frozen) bool { return image.Name == images.Default }
+	if !slices.ContainsFunc(listed, isDefault) {
+		unmade := store.Frozen{Name: images.Default, Origin: "busybox, made on first use"}
 		unmade.Config.OS = api.Linux
 		unmade.Config.Arch = vm.HostArch
-		images = append(images, unmade)
+		listed = append(listed, unmade)
 	}
-	images, next := op.Page(images, plan.args.Paging, func(image store.Frozen) string {
-		return machine.ImageName(image) + " " + string(image.Config.Arch)
+	listed, next := op.Page(listed, plan.args.Paging, func(image store.Frozen) string {
+		return images.Name(image) + " " + string(image.Config.Arch)
 	})
 
 	result := api.ImageListResult{NextCursor: next}
-	for _, image := range images {
+	for _, image := range listed {
 		result.Images = append(result.Images, describeImage(c, image))
 	}
 	// The catalog comes with the first page.
 	if plan.args.Cursor != "" {
 		return result, nil
 	}
-	catalog, err := systems.Load(c.Host.Home)
+	catalog, err := systems.Load(c.Home)
 	if err != nil {
 		return result, err
 	}
@@ -77,7 +77,7 @@ func describeSystem(c *Call, system systems.System) api.System {
 		Arches: system.Arches(),
 	}
 	if source, err := system.Source(vm.HostArch); err == nil {
-		_, described.Downloaded = source.Cached(c.Host.Home.Cache)
+		_, described.Downloaded = source.Cached(c.Home.Cache)
 	}
 	return described
 }

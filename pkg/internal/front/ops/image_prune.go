@@ -7,7 +7,7 @@ import (
 	"slices"
 
 	"github.com/mirage/mirage/pkg/api"
-	"github.com/mirage/mirage/pkg/internal/front/machine"
+	"github.com/mirage/mirage/pkg/internal/front/images"
 	"github.com/mirage/mirage/pkg/internal/front/op"
 	"github.com/mirage/mirage/pkg/internal/hostfs"
 	"github.com/mirage/mirage/pkg/internal/image/oci"
@@ -50,12 +50,12 @@ func runImagePrune(
 ) (api.ImageDeleteResult, error) {
 	result := api.ImageDeleteResult{DryRun: plan.args.DryRun}
 	var failures []error
-	for _, image := range c.Host.Home.Images().List() {
-		if machine.IsPulled(image) && len(c.Host.ImageUsers(image)) == 0 {
+	for _, image := range c.Home.Images().List() {
+		if images.IsPulled(image) && len(c.Images.Users(image)) == 0 {
 			failures = append(failures, removeImage(ctx, c, image, &result))
 		}
 	}
-	for _, folder := range cachedLayers(c.Host.Home) {
+	for _, folder := range cachedLayers(c.Home) {
 		result.Bytes += hostfs.Exclusive(folder)
 		if !result.DryRun {
 			failures = append(failures, os.RemoveAll(folder))

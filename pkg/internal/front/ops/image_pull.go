@@ -56,7 +56,7 @@ func resolveImagePull(ctx context.Context, c *Call, args *api.ImagePullArgs) (im
 		return plan, nil
 	}
 
-	local, isOutdated, err := c.Host.PulledCopy(ctx, reference, plan.arch)
+	local, isOutdated, err := c.Images.PulledCopy(ctx, reference, plan.arch)
 	if !isOutdated {
 		plan.upToDate = local
 		return plan, err
@@ -73,7 +73,7 @@ func runImagePull(ctx context.Context, c *Call, plan imagePullPlan) (api.ImagePu
 	if c.Client.IsPerson() {
 		ctx = c.asJobOnceBusy(ctx, "", "pull "+plan.reference.String())
 	}
-	image, changed, err := c.Host.Pull(ctx, plan.reference, plan.arch)
+	image, changed, err := c.Images.Pull(ctx, plan.reference, plan.arch)
 	if err != nil {
 		return api.ImagePullResult{}, err
 	}

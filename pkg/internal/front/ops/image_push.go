@@ -4,7 +4,8 @@ import (
 	"context"
 
 	"github.com/mirage/mirage/pkg/api"
-	"github.com/mirage/mirage/pkg/internal/front/machine"
+	"github.com/mirage/mirage/pkg/internal/front/export"
+	"github.com/mirage/mirage/pkg/internal/front/images"
 	"github.com/mirage/mirage/pkg/internal/front/op"
 	"github.com/mirage/mirage/pkg/internal/image/oci"
 	"github.com/mirage/mirage/pkg/internal/state/config"
@@ -39,13 +40,13 @@ type imagePushPlan struct {
 	op.Needs
 	image     imageRef
 	reference oci.Reference
-	options   machine.PushOptions
+	options   export.PushOptions
 	dryRun    bool
 }
 
 func resolveImagePush(ctx context.Context, c *Call, args *api.ImagePushArgs) (imagePushPlan, error) {
 	plan := imagePushPlan{
-		options: machine.PushOptions{WholeDisk: args.Disk, WithFreeSpace: args.WithFreeSpace},
+		options: export.PushOptions{WholeDisk: args.Disk, WithFreeSpace: args.WithFreeSpace},
 		dryRun:  args.DryRun,
 	}
 	var err error
@@ -71,7 +72,7 @@ func resolveImagePush(ctx context.Context, c *Call, args *api.ImagePushArgs) (im
 
 func (p *imagePushPlan) findRisks(ctx context.Context, c *Call) error {
 	image := p.image.found
-	name := machine.ImageName(image)
+	name := images.Name(image)
 	if network := image.Config.Network; network.Confined() {
 		p.AddRisks(op.NewRisk(config.RiskWidening,
 			"Publish the image %s at %s. It has the files of a VM whose network you set to %s.",
@@ -98,13 +99,13 @@ func runImagePush(ctx context.Context, c *Call, plan imagePushPlan) (api.ImagePu
 	}
 	result := api.ImagePushResult{
 		Reference: plan.reference.String(),
-		Disk:      machine.PushesDisk(image, plan.options.WholeDisk),
+		Disk:      export.PushesDisk(image, plan.options.WholeDisk),
 		DryRun:    plan.dryRun,
 	}
 	if plan.dryRun {
 		return result, nil
 	}
-	sent, err := c.Host.Push(ctx, image, plan.reference, plan.options)
+	sent, err := c.Exporter.Push(ctx, image, plan.reference, plan.options)
 	if err != nil {
 		return result, err
 	}

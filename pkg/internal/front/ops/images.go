@@ -4,7 +4,7 @@ import (
 	"context"
 
 	"github.com/mirage/mirage/pkg/api"
-	"github.com/mirage/mirage/pkg/internal/front/machine"
+	"github.com/mirage/mirage/pkg/internal/front/images"
 	"github.com/mirage/mirage/pkg/internal/front/op"
 	"github.com/mirage/mirage/pkg/internal/hostfs"
 	"github.com/mirage/mirage/pkg/internal/state/store"
@@ -12,7 +12,7 @@ import (
 
 func describeImage(c *Call, image store.Frozen) api.Image {
 	described := api.Image{
-		Name:    machine.ImageName(image),
+		Name:    images.Name(image),
 		OS:      image.Config.OS,
 		Arch:    image.Config.Arch,
 		Origin:  image.Origin,
@@ -23,7 +23,7 @@ func describeImage(c *Call, image store.Frozen) api.Image {
 	if image.Err != nil {
 		described.Broken = image.Err.Error()
 	}
-	for _, v := range c.Host.ImageUsers(image) {
+	for _, v := range c.Images.Users(image) {
 		if c.Scope.Sees(v.Name, v.Owner) {
 			described.UsedBy = append(described.UsedBy, v.Name)
 		}
@@ -39,7 +39,7 @@ type imageRef struct {
 }
 
 func needImage(c *Call, needs *op.Needs, name string, arch api.Arch) (imageRef, error) {
-	image, err := c.Host.FindImage(name, arch)
+	image, err := c.Images.Find(name, arch)
 	if err != nil {
 		return imageRef{}, err
 	}
@@ -49,7 +49,7 @@ func needImage(c *Call, needs *op.Needs, name string, arch api.Arch) (imageRef, 
 
 // load refuses an image that has taken the name since.
 func (r imageRef) load(c *Call) (store.Frozen, error) {
-	image, err := c.Host.FindImage(r.name, r.arch)
+	image, err := c.Images.Find(r.name, r.arch)
 	if err != nil {
 		return store.Frozen{}, err
 	}
@@ -61,8 +61,8 @@ func (r imageRef) load(c *Call) (store.Frozen, error) {
 
 // needNewImage returns where a call puts the image that it makes, and adds to needs what it
 // takes to replace another.
-func needNewImage(c *Call, needs *op.Needs, args api.NewImageArgs) (machine.NewImage, error) {
-	old, _ := c.Host.Home.Images().Get(args.Image) // a damaged one has a name too
+func needNewImage(c *Call, needs *op.Needs, args api.NewImageArgs) (images.Target, error) {
+	old, _ := c.Home.Images().Get(args.Image) // a damaged one has a name too
 	replaces := args.Replace && old.Name != ""
 	if replaces {
 		needs.Imply(api.ImageDelete)
@@ -70,7 +70,7 @@ func needNewImage(c *Call, needs *op.Needs, args api.NewImageArgs) (machine.NewI
 		needs.AddTarget(op.ImageTarget, old.Name, old.ID)
 	}
 
-	target := machine.NewImage{Name: args.Image, Replace: args.Replace}
+	target := images.Target{Name: args.Image, Replace: args.Replace}
 	// An agent may replace only the image that the gate has seen.
 	if !c.Client.IsPerson() {
 		target.Owner = c.Client.Owner()
@@ -79,13 +79,13 @@ func needNewImage(c *Call, needs *op.Needs, args api.NewImageArgs) (machine.NewI
 			target.Only = &old
 		}
 	}
-	return target, c.Host.CheckNewImage(target)
+	return target, c.Images.CheckTarget(target)
 }
 
 // lossOfImage spares the images that are pulled or made again when they are next needed.
 func lossOfImage(c *Call, image store.Frozen) []op.Risk {
-	name := machine.ImageName(image)
-	if name == machine.DefaultImage || machine.IsPulled(image) {
+	name := images.Name(image)
+	if name == images.Default || images.IsPulled(image) {
 		return nil
 	}
 	return lossOf(c, image.Owner, "the image "+name)
@@ -93,10 +93,10 @@ func lossOfImage(c *Call, image store.Frozen) []op.Risk {
 
 // removeImage adds an image to the result, and deletes it unless that is a dry run's.
 func removeImage(ctx context.Context, c *Call, image store.Frozen, result *api.ImageDeleteResult) error {
-	result.Images = append(result.Images, machine.ImageName(image))
-	result.Bytes += c.Host.FreedBy(image)
+	result.Images = append(result.Images, images.Name(image))
+	result.Bytes += c.Images.FreedBy(image)
 	if result.DryRun {
 		return nil
 	}
-	return c.Host.RemoveImage(ctx, image)
+	return c.Images.Remove(ctx, image)
 }

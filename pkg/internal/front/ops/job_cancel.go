@@ -45,11 +45,11 @@ func resolveJobCancel(
 }
 
 func runJobCancel(ctx context.Context, c *Call, plan jobPlan[api.JobCancelArgs]) (api.JobSummary, error) {
-	j, err := c.Host.Job(plan.jobID)
+	j, err := c.Jobs.Get(plan.jobID)
 	if err != nil {
 		return api.JobSummary{}, err
 	}
-	j, err = c.Host.CancelJob(ctx, j)
+	j, err = c.Jobs.Cancel(ctx, j)
 	if err != nil {
 		return api.JobSummary{}, err
 	}

@@ -8,8 +8,8 @@ import (
 
 	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/front/job"
-	"github.com/mirage/mirage/pkg/internal/front/machine"
 	"github.com/mirage/mirage/pkg/internal/front/op"
+	"github.com/mirage/mirage/pkg/internal/front/vmjobs"
 )
 
 func init() {
@@ -42,9 +42,9 @@ func resolveJobGet(_ context.Context, c *Call, args *api.JobGetArgs) (jobPlan[ap
 
 func runJobGet(ctx context.Context, c *Call, plan jobPlan[api.JobGetArgs]) (api.JobGetResult, error) {
 	offset, maxBytes := plan.args.Offset, plan.args.MaxBytes
-	output := c.Host.Jobs().Dir(plan.jobID)
-	pageIsFull := func(machine.Job) bool { return offset >= 0 && output.End() > offset+int64(maxBytes) }
-	j, err := c.Host.AwaitJob(ctx, plan.jobID, time.Duration(plan.args.WaitS)*time.Second, pageIsFull)
+	output := c.Jobs.Folder.Dir(plan.jobID)
+	pageIsFull := func(vmjobs.Job) bool { return offset >= 0 && output.End() > offset+int64(maxBytes) }
+	j, err := c.Jobs.Await(ctx, plan.jobID, time.Duration(plan.args.WaitS)*time.Second, pageIsFull)
 	if err != nil {
 		return api.JobGetResult{}, err
 	}
@@ -71,7 +71,7 @@ func runJobGet(ctx context.Context, c *Call, plan jobPlan[api.JobGetArgs]) (api.
 }
 
 // rewindNotices says what a reader of a job's output would not expect.
-func rewindNotices(j machine.Job) []string {
+func rewindNotices(j vmjobs.Job) []string {
 	if j.Status.RewoundAt == nil {
 		return nil
 	}

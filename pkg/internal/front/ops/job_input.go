@@ -8,8 +8,8 @@ import (
 
 	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
-	"github.com/mirage/mirage/pkg/internal/front/machine"
 	"github.com/mirage/mirage/pkg/internal/front/op"
+	"github.com/mirage/mirage/pkg/internal/front/vmjobs"
 )
 
 func init() {
@@ -53,7 +53,7 @@ func resolveJobInput(
 func runJobInput(
 	ctx context.Context, c *Call, plan jobPlan[api.JobInputArgs],
 ) (api.JobInputResult, error) {
-	j, err := c.Host.Job(plan.jobID)
+	j, err := c.Jobs.Get(plan.jobID)
 	if err != nil {
 		return api.JobInputResult{}, err
 	}
@@ -61,7 +61,7 @@ func runJobInput(
 		return api.JobInputResult{}, errdefs.New(api.CodeWrongState, "%s takes no input", j.ID).
 			WithHint("Only a command that was started with `mirage exec -d` (background) does.")
 	}
-	input := &inputSender{host: c.Host, job: j}
+	input := &inputSender{jobs: c.Jobs, job: j}
 	if c.Streams.HasInput() {
 		if err := input.stream(ctx, c.Streams.Stdin); err != nil {
 			return api.JobInputResult{}, err
@@ -75,8 +75,8 @@ func runJobInput(
 
 // inputSender counts what one call sends to a job.
 type inputSender struct {
-	host *machine.Host
-	job  machine.Job
+	jobs *vmjobs.Service
+	job  vmjobs.Job
 	sent int
 }
 
@@ -105,13 +105,13 @@ func (i *inputSender) stream(ctx context.Context, source io.Reader) error {
 }
 
 func (i *inputSender) send(ctx context.Context, data []byte, last bool) error {
-	taken, err := i.host.FeedJob(ctx, i.job, data, last, inputTimeout)
+	taken, err := i.jobs.Feed(ctx, i.job, data, last, inputTimeout)
 	i.sent += taken
 	if err != nil || taken == len(data) {
 		return err
 	}
 	full := errdefs.New(api.CodeTimeout, "the command took only the first %d bytes of this input", i.sent)
-	if now, err := i.host.Job(i.job.ID); err == nil && now.Waiting() != "" {
+	if now, err := i.jobs.Get(i.job.ID); err == nil && now.Waiting() != "" {
 		return full.WithHint("Its VM is %s. Send the rest after `mirage resume %s` (vm_resume).", now.Waiting(), now.VM)
 	}
 	return full.WithHint("Send the rest once it is reading again.")

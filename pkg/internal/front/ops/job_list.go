@@ -32,7 +32,7 @@ func init() {
 
 func runJobList(_ context.Context, c *Call, plan plainPlan[api.JobListArgs]) (api.JobListResult, error) {
 	var all []api.JobSummary
-	for _, j := range c.Host.ListJobs() {
+	for _, j := range c.Jobs.List() {
 		if seesJob(c, j) && (!plan.args.Running || j.State == api.JobRunning) {
 			all = append(all, summarizeJob(j))
 		}

@@ -5,8 +5,8 @@ import (
 
 	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/front/job"
-	"github.com/mirage/mirage/pkg/internal/front/machine"
 	"github.com/mirage/mirage/pkg/internal/front/op"
+	"github.com/mirage/mirage/pkg/internal/front/vmjobs"
 	"github.com/mirage/mirage/pkg/internal/state/store"
 )
 
@@ -21,9 +21,9 @@ type jobPlan[Args any] struct {
 // ifAnothers on that job's VM.
 func planOnJob[Args any](
 	c *Call, args Args, id string, ifAnothers api.Named,
-) (jobPlan[Args], machine.Job, error) {
+) (jobPlan[Args], vmjobs.Job, error) {
 	plan := jobPlan[Args]{jobID: id, args: args}
-	j, err := c.Host.Job(id)
+	j, err := c.Jobs.Get(id)
 	if err != nil {
 		return plan, j, err
 	}
@@ -45,7 +45,7 @@ func planOnJob[Args any](
 // seesJob shows a caller its own jobs, and others' in the kept VMs that it sees.
 // There the gate can tell whether the job reached further than the caller may;
 // of a run that is over, nothing is left to check.
-func seesJob(c *Call, j machine.Job) bool {
+func seesJob(c *Call, j vmjobs.Job) bool {
 	if c.Client.IsPerson() || c.owns(j.Owner) {
 		return true
 	}
@@ -57,7 +57,7 @@ func seesJob(c *Call, j machine.Job) bool {
 }
 
 // storedResult returns what a job's call has returned, if it has.
-func storedResult(j machine.Job) json.RawMessage {
+func storedResult(j vmjobs.Job) json.RawMessage {
 	if j.VMID == "" || j.State != api.JobFinished {
 		return j.Result
 	}
@@ -71,13 +71,13 @@ type commandOutcome struct {
 	Notices  []string `json:"notices"`
 }
 
-func outcomeOf(j machine.Job) commandOutcome {
+func outcomeOf(j vmjobs.Job) commandOutcome {
 	var outcome commandOutcome
 	_ = json.Unmarshal(storedResult(j), &outcome) // a job without a result has no outcome
 	return outcome
 }
 
-func summarizeJob(j machine.Job) api.JobSummary {
+func summarizeJob(j vmjobs.Job) api.JobSummary {
 	outcome := outcomeOf(j)
 	summary := api.JobSummary{
 		Job:      j.ID,

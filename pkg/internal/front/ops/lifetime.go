@@ -14,7 +14,7 @@ import (
 func newLifetime(c *Call, args api.LifetimeArgs) (store.Lifetime, error) {
 	lifetime := store.Lifetime{
 		TTLSeconds:  int(c.Grant.TTL.Seconds()),
-		IdleSeconds: int(c.Host.Settings.IdleTimeout.Seconds()),
+		IdleSeconds: int(c.Settings.IdleTimeout.Seconds()),
 	}
 	err := applyLifetime(c, args, &lifetime)
 	return lifetime, err

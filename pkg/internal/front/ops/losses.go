@@ -19,7 +19,7 @@ func lossOf(c *Call, owner, what string) []op.Risk {
 }
 
 // skipsTrash reports whether what a call deletes is gone at once.
-func skipsTrash(c *Call, purge bool) bool { return purge || c.Host.Settings.TrashRetention == 0 }
+func skipsTrash(c *Call, purge bool) bool { return purge || c.Settings.TrashRetention == 0 }
 
 // deletionOf returns the operations whose work it is to delete a VM, by whichever call.
 // The first is vm_delete itself.

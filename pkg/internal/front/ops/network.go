@@ -84,7 +84,7 @@ func confinement(c *Call, v *store.VM) vm.Network {
 
 // defaultNetwork is the host's default mode, narrowed to what the caller may have.
 func defaultNetwork(c *Call) api.NetworkMode {
-	mode, widest := c.Host.Settings.Network, c.Scope.Network
+	mode, widest := c.Settings.Network, c.Scope.Network
 	if widest != "" && mode.Wider(widest) {
 		return widest
 	}

@@ -62,7 +62,7 @@ func planInGuest[Args any](c *Call, args *Args, name *string) (vmPlan[Args], err
 // findVM returns the VM that has a name at this moment, among those that the caller may
 // know of. It is for resolve. A plan keeps a vmRef.
 func (c *Call) findVM(name string) (*store.VM, error) {
-	v, err := c.Host.Home.Find(name)
+	v, err := c.Home.Find(name)
 	if c.Scope.Hides == nil || err == nil && c.Scope.Sees(v.Name, v.Owner) {
 		return v, err
 	}
@@ -76,7 +76,7 @@ func (c *Call) findVM(name string) (*store.VM, error) {
 
 // VisibleVMs returns the VMs that the caller may know of.
 func (c *Call) VisibleVMs() []*store.VM {
-	return slices.DeleteFunc(c.Host.Home.List(), func(v *store.VM) bool {
+	return slices.DeleteFunc(c.Home.List(), func(v *store.VM) bool {
 		return !c.Scope.Sees(v.Name, v.Owner)
 	})
 }
@@ -92,7 +92,7 @@ func refTo(v *store.VM) vmRef { return vmRef{id: v.ID, name: v.Name} }
 
 // load reads the VM's record afresh.
 func (r vmRef) load(c *Call) (*store.VM, error) {
-	v, err := c.Host.Home.ByID(r.id)
+	v, err := c.Home.ByID(r.id)
 	if err != nil || !c.Scope.Sees(v.Name, v.Owner) {
 		const format = "the VM %.80q that this call began with is gone"
 		return nil, errdefs.New(api.CodeNotFound, format, r.name).
@@ -110,7 +110,7 @@ func withGuest[Out any](
 	if err != nil {
 		return none, err
 	}
-	guest, err := c.Host.Connect(ctx, v)
+	guest, err := c.VMs.Connect(ctx, v)
 	if err != nil {
 		return none, err
 	}

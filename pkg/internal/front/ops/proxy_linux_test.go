@@ -15,9 +15,9 @@ import (
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/front/access/approval"
 	"github.com/mirage/mirage/pkg/internal/front/engine"
-	"github.com/mirage/mirage/pkg/internal/front/machine"
 	"github.com/mirage/mirage/pkg/internal/front/machine/machinetest"
 	"github.com/mirage/mirage/pkg/internal/front/op"
+	"github.com/mirage/mirage/pkg/internal/front/services"
 	"github.com/mirage/mirage/pkg/internal/image/download"
 	"github.com/mirage/mirage/pkg/internal/state/config"
 	"github.com/mirage/mirage/tests/rig"
@@ -50,7 +50,7 @@ func TestPullsAndDownloadsFollowTheSettings(t *testing.T) {
 	}
 
 	pullErr := callLine(t, `image_pull {"reference": "alpine:3"}`)
-	host, err := machine.Open(nil)
+	host, err := services.Open(services.Options{})
 	rig.Must(t, err)
 	_, downloadErr := download.Bytes(host.WithNetworkSettings(t.Context()), "http://files.test/list", 1)
 	for _, err := range []error{pullErr, downloadErr} {

@@ -36,5 +36,5 @@ func runSecretDelete(
 			result.VMs = append(result.VMs, v.Name)
 		}
 	}
-	return result, secret.NewStore(c.Host.Home).Remove(name)
+	return result, secret.NewStore(c.Home).Remove(name)
 }

@@ -28,7 +28,7 @@ func init() {
 
 func runSecretList(_ context.Context, c *Call, _ plainPlan[struct{}]) (api.SecretListResult, error) {
 	var result api.SecretListResult
-	all, err := secret.NewStore(c.Host.Home).List()
+	all, err := secret.NewStore(c.Home).List()
 	for _, info := range all {
 		result.Secrets = append(result.Secrets, api.Secret(info))
 	}

@@ -50,7 +50,7 @@ func runSecretSet(_ context.Context, c *Call, plan plainPlan[api.SecretSetArgs])
 		}
 	}
 	args := plan.args
-	info, err := secret.NewStore(c.Host.Home).Set(args.Name, args.Hosts, value, args.Placeholder)
+	info, err := secret.NewStore(c.Home).Set(args.Name, args.Hosts, value, args.Placeholder)
 	return api.Secret(info), err
 }
 
@@ -62,7 +62,7 @@ func checkSecrets(c *Call, names []string) error {
 		if hides != nil && hides(name) {
 			continue
 		}
-		_, err := secret.NewStore(c.Host.Home).Get(name)
+		_, err := secret.NewStore(c.Home).Get(name)
 		// The usual hint names the secrets that there are.
 		if errdefs.Is(err, api.CodeNotFound) && hides != nil {
 			return errdefs.From(err).

@@ -69,7 +69,7 @@ func runSnapshotDelete(
 		if plan.args.DryRun {
 			return result, nil
 		}
-		item, err := c.Host.RemoveSnapshot(ctx, v, snapshot, plan.forGood)
+		item, err := c.VMs.RemoveSnapshot(ctx, v, snapshot, plan.forGood)
 		if err != nil {
 			return api.SnapshotResult{}, err
 		}

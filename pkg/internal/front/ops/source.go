@@ -1,21 +1,22 @@
 package ops
 
 import (
-	"github.com/mirage/mirage/pkg/internal/front/machine"
+	"github.com/mirage/mirage/pkg/internal/front/blueprint"
+	"github.com/mirage/mirage/pkg/internal/front/images"
 	"github.com/mirage/mirage/pkg/internal/front/op"
 	"github.com/mirage/mirage/pkg/internal/state/store"
 )
 
 // sourceRef is what a plan copies: a VM, a snapshot or an image.
-type sourceRef struct{ found machine.Source }
+type sourceRef struct{ found blueprint.Source }
 
 // needSource notes the ids of a source. It leaves it to the caller to add a VM to Needs.VMs.
-func needSource(needs *op.Needs, source machine.Source) sourceRef {
+func needSource(needs *op.Needs, source blueprint.Source) sourceRef {
 	switch {
 	case source.Frozen == nil:
 	case source.VM != nil:
 		needs.AddTarget(op.SnapshotTarget, source.Frozen.Name, source.Frozen.ID)
-	case source.Name == machine.DefaultImage:
+	case source.Name == images.Default:
 		// It is made on first use, which must not void an approval.
 	default:
 		needs.AddTarget(op.ImageTarget, source.Name, source.Frozen.ID)
@@ -34,7 +35,7 @@ func needMoment(c *Call, needs *op.Needs, name *string, snapshot string) (source
 	if snapshot != "" {
 		moment += "@" + snapshot
 	}
-	source, err := c.Host.FindSource(moment, "", func(string) (*store.VM, error) { return v, nil })
+	source, err := c.Blueprints.FindSource(moment, "", func(string) (*store.VM, error) { return v, nil })
 	if err != nil {
 		return sourceRef{}, err
 	}
@@ -44,7 +45,7 @@ func needMoment(c *Call, needs *op.Needs, name *string, snapshot string) (source
 
 // load returns the source as it is now. It refuses a snapshot or an image that has been
 // replaced.
-func (r sourceRef) load(c *Call) (machine.Source, error) {
+func (r sourceRef) load(c *Call) (blueprint.Source, error) {
 	source := r.found
 	if source.VM != nil {
 		v, err := refTo(source.VM).load(c)

@@ -29,10 +29,10 @@ func runTokenCreate(ctx context.Context, c *Call, plan plainPlan[api.TokenArgs])
 	token := bearer.NewToken()
 	table := "http.tokens." + plan.args.Name
 	// The hash comes first: a token that this replaces must never get the new profile.
-	if err := config.Set(ctx, c.Host.Home, table+".sha256", bearer.Hash(token)); err != nil {
+	if err := config.Set(ctx, c.Home, table+".sha256", bearer.Hash(token)); err != nil {
 		return api.TokenResult{}, err
 	}
-	if err := config.Set(ctx, c.Host.Home, table+".profile", plan.args.Profile); err != nil {
+	if err := config.Set(ctx, c.Home, table+".profile", plan.args.Profile); err != nil {
 		return api.TokenResult{}, err
 	}
 	return api.TokenResult{TokenArgs: plan.args, Token: token}, nil

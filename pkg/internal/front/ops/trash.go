@@ -33,7 +33,7 @@ func (t trashItem) describe(c *Call) []api.TrashedItem {
 		ID:      t.ID,
 		Kind:    string(t.Kind),
 		Deleted: t.Deleted,
-		Expires: t.Deleted.Add(c.Host.Settings.TrashRetention),
+		Expires: t.Deleted.Add(c.Settings.TrashRetention),
 	}
 	if t.vm != nil {
 		entry.Name = t.vm.Name
@@ -56,14 +56,14 @@ func (t trashItem) describe(c *Call) []api.TrashedItem {
 
 // visibleTrash lists the deleted VMs that the caller may know of.
 func visibleTrash(c *Call) []store.Trashed {
-	return slices.DeleteFunc(c.Host.Home.Trashed(), func(t store.Trashed) bool {
+	return slices.DeleteFunc(c.Home.Trashed(), func(t store.Trashed) bool {
 		return !c.Scope.Sees(t.Name, t.Owner)
 	})
 }
 
 // visibleItems lists the items that the caller may know of, the latest first.
 func visibleItems(c *Call) []trashItem {
-	items := c.Host.Home.Items()
+	items := c.Home.Items()
 	if len(items) == 0 {
 		return nil
 	}

@@ -4,6 +4,7 @@ import (
 	"context"
 
 	"github.com/mirage/mirage/pkg/internal/front/machine"
+	"github.com/mirage/mirage/pkg/internal/front/services"
 	"github.com/mirage/mirage/pkg/internal/state/store"
 )
 
@@ -63,9 +64,9 @@ func inTurn[Out any](
 	if how == byForceIfStuck && machine.IsStuck(ctx, v) {
 		urgency = store.Forced
 	}
-	err = c.Host.InTurn(ctx, v, name, urgency, func(host *machine.Host) error {
+	err = c.InTurn(ctx, v, name, urgency, func(inTurn *services.Services) error {
 		holder := *c
-		holder.Host = host
+		holder.Services = inTurn
 		// The VM may have changed during the wait.
 		v, err := ref.load(&holder)
 		if err != nil {

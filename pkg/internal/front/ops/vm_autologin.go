@@ -55,7 +55,7 @@ func runAutologin(
 				WithHint("Other systems set that up in their own display manager, " +
 					"which `mirage exec` (vm_exec) can configure.")
 		}
-		if err := c.Host.Autologin(ctx, v); err != nil {
+		if err := c.Prep.Autologin(ctx, v); err != nil {
 			return api.VMResult{}, err
 		}
 		return vmResult(v), nil

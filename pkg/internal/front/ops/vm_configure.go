@@ -9,6 +9,7 @@ import (
 
 	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
+	"github.com/mirage/mirage/pkg/internal/front/blueprint"
 	"github.com/mirage/mirage/pkg/internal/front/machine"
 	"github.com/mirage/mirage/pkg/internal/front/op"
 	"github.com/mirage/mirage/pkg/internal/notice"
@@ -98,13 +99,13 @@ func (p configurePlan) apply(c *Call, r *store.Record) error {
 	if err := p.settings.apply(&r.Config); err != nil {
 		return err
 	}
-	if err := machine.CheckGrowth(before.Config.DiskMB, r.Config.DiskMB); err != nil {
+	if err := blueprint.CheckGrowth(before.Config.DiskMB, r.Config.DiskMB); err != nil {
 		return err
 	}
 	if err := applyLifetime(c, p.args.LifetimeArgs, &r.Lifetime); err != nil {
 		return err
 	}
-	if err := machine.CheckMinimum(r.Config); err != nil {
+	if err := blueprint.CheckMinimum(r.Config); err != nil {
 		return err
 	}
 	if p.settings.changesNetwork() {
@@ -154,7 +155,7 @@ func runConfigure(ctx context.Context, c *Call, plan configurePlan) (api.Configu
 			return plan.settings.mounts.keepHidden(v, mountsBefore, r.Config.Mounts)
 		}
 		changes := machine.Changes{Record: change, Name: plan.args.NewName, Eject: plan.args.Eject}
-		if err := c.Host.Change(ctx, v, changes); err != nil {
+		if err := c.VMs.Change(ctx, v, changes); err != nil {
 			return api.ConfigureResult{}, err
 		}
 		return api.ConfigureResult{
@@ -180,7 +181,7 @@ func (p configurePlan) check(c *Call, v *store.VM) error {
 		return err
 	}
 	if newName != "" && !strings.EqualFold(newName, v.Name) {
-		return c.Host.Home.CheckFree(newName)
+		return c.Home.CheckFree(newName)
 	}
 	return nil
 }
@@ -205,7 +206,7 @@ func checkRemount(c *Call, v *store.VM, config vm.Config) error {
 			WithHint("Hand it to this one with `mirage suspend %[1]s` (vm_suspend) and "+
 				"`mirage start %[1]s` (vm_start). Its processes carry on.", v.Name)
 	}
-	return c.Host.CheckMounts(config)
+	return c.VMs.CheckMounts(config)
 }
 
 func (p configurePlan) notices(before vm.Network, now vm.Config) []string {

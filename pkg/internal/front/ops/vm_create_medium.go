@@ -10,7 +10,8 @@ import (
 
 	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
-	"github.com/mirage/mirage/pkg/internal/front/machine"
+	"github.com/mirage/mirage/pkg/internal/front/blueprint"
+	"github.com/mirage/mirage/pkg/internal/front/create"
 	"github.com/mirage/mirage/pkg/internal/front/op"
 	"github.com/mirage/mirage/pkg/internal/image/provision"
 	"github.com/mirage/mirage/pkg/internal/image/systems"
@@ -23,7 +24,7 @@ import (
 // an installer or a restore image.
 type installation struct {
 	settings machineSettings
-	medium   machine.Medium
+	medium   create.Medium
 	// record has the configuration that the gate judges.
 	record store.Record
 }
@@ -83,8 +84,8 @@ func (p *installation) resolve(c *Call, needs *op.Needs, args *api.CreateArgs) (
 		return errdefs.New(api.CodeInvalidArgument, "%s does not run cloud-init", system.Name).
 			WithHint("Set it up with `mirage prep` (vm_prep) and `mirage exec` (vm_exec).")
 	}
-	blueprint := machine.Blueprint{Adjust: p.settings.applyToNew, Network: defaultNetwork(c)}
-	p.record.Config, err = c.Host.Complete(blueprint, p.medium.Config())
+	blueprint := blueprint.Blueprint{Adjust: p.settings.applyToNew, Network: defaultNetwork(c)}
+	p.record.Config, err = c.Blueprints.Complete(blueprint, p.medium.Config())
 	if err != nil {
 		return err
 	}
@@ -94,7 +95,7 @@ func (p *installation) resolve(c *Call, needs *op.Needs, args *api.CreateArgs) (
 }
 
 func (p *installation) findMedium(c *Call, args api.CreateArgs) error {
-	p.medium = machine.Medium{
+	p.medium = create.Medium{
 		OS:      api.Linux,
 		Arch:    cmp.Or(args.Arch, vm.HostArch),
 		ISO:     args.ISO != "",
@@ -113,7 +114,7 @@ func (p *installation) findMedium(c *Call, args api.CreateArgs) error {
 		return nil
 	}
 
-	known, err := systems.Load(c.Host.Home)
+	known, err := systems.Load(c.Home)
 	if err != nil {
 		return err
 	}
@@ -151,7 +152,7 @@ func (p *installation) create(
 	if takesMinutes || args.System != "" && c.Client.IsPerson() {
 		ctx = c.asJobOnceBusy(ctx, args.Name, "create from "+p.record.Source)
 	}
-	v, ofCreation, err := c.Host.CreateFromMedium(ctx, p.medium, p.record)
+	v, ofCreation, err := c.Creator.FromMedium(ctx, p.medium, p.record)
 	if err != nil {
 		return api.VMResult{}, err
 	}

@@ -67,14 +67,14 @@ func runDelete(ctx context.Context, c *Call, plan deletePlan) (api.DeleteResult,
 	return inTurn(ctx, c, plan.vm, how, func(c *Call, v *store.VM) (api.DeleteResult, error) {
 		result := api.DeleteResult{RemovedVM: describeRemoved(v), DryRun: plan.args.DryRun}
 		if !plan.forGood {
-			until := time.Now().UTC().Add(c.Host.Settings.TrashRetention)
+			until := time.Now().UTC().Add(c.Settings.TrashRetention)
 			result.RecoverableUntil = until.Truncate(time.Second)
 		}
 		options := machine.RemoveOptions{Force: plan.args.Force, Purge: plan.forGood}
 		if plan.args.DryRun {
 			return result, machine.CheckRemove(v, options)
 		}
-		return result, c.Host.Remove(ctx, v, options)
+		return result, c.VMs.Remove(ctx, v, options)
 	})
 }
 

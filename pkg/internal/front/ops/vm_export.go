@@ -9,7 +9,7 @@ import (
 	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/front/copyout"
-	"github.com/mirage/mirage/pkg/internal/front/machine"
+	"github.com/mirage/mirage/pkg/internal/front/export"
 	"github.com/mirage/mirage/pkg/internal/front/op"
 	"github.com/mirage/mirage/pkg/internal/state/config"
 	"github.com/mirage/mirage/pkg/internal/state/store"
@@ -90,7 +90,7 @@ func runExport(ctx context.Context, c *Call, plan exportPlan) (api.ExportResult,
 	if err != nil {
 		return api.ExportResult{}, err
 	}
-	sent, err := c.Host.Export(ctx, source, plan.path, plan.withFreeSpace)
+	sent, err := c.Exporter.ToFile(ctx, source, plan.path, plan.withFreeSpace)
 	if err != nil {
 		if replaced != nil {
 			_ = replaced.Purge(ctx) // nothing was replaced after all
@@ -128,14 +128,14 @@ func (p exportPlan) trashExistingFile(c *Call) (*store.Item, error) {
 		return nil, errdefs.New(api.CodeAlreadyExists, "%s exists already", p.path).
 			WithHint("Name a new file, or pass --replace (replace) to overwrite a regular one.")
 	}
-	keeper := c.Host.Home.KeepFiles(filepath.Dir(p.path))
+	keeper := c.Home.KeepFiles(filepath.Dir(p.path))
 	if err := keeper.Keep(p.path); err != nil {
 		return nil, err
 	}
 	return &keeper.Item, nil
 }
 
-func describeLeftOut(sent machine.Sent) api.LeftOut {
+func describeLeftOut(sent export.Sent) api.LeftOut {
 	leftOut := api.LeftOut{Notices: sent.Notices}
 	for _, file := range sent.Removed {
 		removed := api.RemovedFile{Kind: string(file.Kind), Path: file.Path, Volume: file.Volume}

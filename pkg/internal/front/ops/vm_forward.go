@@ -140,7 +140,7 @@ func removeForward(ctx context.Context, c *Call, v *store.VM, args api.ForwardAr
 		return errdefs.New(api.CodeNotFound, "%s has no such forward", v.Name).
 			WithHint("List them with `mirage forward %s` (vm_forward).", v.Name)
 	}
-	return c.Host.Reconfigure(ctx, v, func(r *store.Record) {
+	return c.VMs.Reconfigure(ctx, v, func(r *store.Record) {
 		r.Forwards = slices.DeleteFunc(slices.Clone(r.Forwards), namedBy(args))
 	})
 }
@@ -152,7 +152,7 @@ func addForward(
 	if err != nil {
 		return api.ForwardResult{}, err
 	}
-	err = c.Host.Reconfigure(ctx, v, func(r *store.Record) {
+	err = c.VMs.Reconfigure(ctx, v, func(r *store.Record) {
 		if !slices.Contains(r.Forwards, added) {
 			r.Forwards = append(slices.Clone(r.Forwards), added)
 		}

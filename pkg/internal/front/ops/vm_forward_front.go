@@ -51,7 +51,7 @@ func forwardOnFront(
 			kept = append(kept, running.forward)
 			continue
 		}
-		if _, err := c.Host.Jobs().Cancel(ctx, running.id); err != nil {
+		if _, err := c.Jobs.Folder.Cancel(ctx, running.id); err != nil {
 			return api.ForwardResult{}, err
 		}
 		removed = true
@@ -80,7 +80,7 @@ type forwardJob struct {
 
 func forwardJobs(c *Call, vmName string) []forwardJob {
 	var jobs []forwardJob
-	for _, record := range c.Host.Jobs().List() {
+	for _, record := range c.Jobs.Folder.List() {
 		isRunning := record.Op == api.VMForward.Name() && record.State == api.JobRunning
 		if !isRunning || !strings.EqualFold(record.VM, vmName) || !c.Scope.Sees(record.VM, record.Owner) {
 			continue

@@ -6,7 +6,8 @@ import (
 
 	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
-	"github.com/mirage/mirage/pkg/internal/front/machine"
+	"github.com/mirage/mirage/pkg/internal/front/blueprint"
+	"github.com/mirage/mirage/pkg/internal/front/create"
 	"github.com/mirage/mirage/pkg/internal/front/op"
 	"github.com/mirage/mirage/pkg/internal/state/store"
 )
@@ -41,7 +42,7 @@ type importPlan struct {
 	settings machineSettings
 	lifetime api.LifetimeArgs
 	// exported has the file's digest, so the file cannot change once the call is allowed.
-	exported machine.Exported
+	exported create.Exported
 	record   store.Record
 	// failure is what is wrong with the file. An agent learns of it only after the gate has
 	// let it read that file.
@@ -77,7 +78,7 @@ func resolveImport(ctx context.Context, c *Call, args *api.ImportArgs) (importPl
 
 // inspect reads the file, and works out the VM that it would become.
 func (p *importPlan) inspect(ctx context.Context, c *Call, args api.ImportArgs) (err error) {
-	p.exported, err = machine.Inspect(ctx, p.path)
+	p.exported, err = create.Inspect(ctx, p.path)
 	if err != nil {
 		return err
 	}
@@ -91,8 +92,8 @@ func (p *importPlan) inspect(ctx context.Context, c *Call, args api.ImportArgs) 
 		return errdefs.New(api.CodeInvalidArgument, "%s holds no valid name for its VM", p.path).
 			WithHint("Give one.")
 	}
-	blueprint := machine.Blueprint{Adjust: p.settings.applyToNew, Network: defaultNetwork(c)}
-	p.record.Config, err = c.Host.ImportConfig(blueprint, p.exported)
+	blueprint := blueprint.Blueprint{Adjust: p.settings.applyToNew, Network: defaultNetwork(c)}
+	p.record.Config, err = c.Creator.ImportConfig(blueprint, p.exported)
 	return err
 }
 
@@ -108,7 +109,7 @@ func runImport(ctx context.Context, c *Call, plan importPlan) (api.VMResult, err
 	if err := plan.settings.mounts.noteWritable(c); err != nil {
 		return api.VMResult{}, err
 	}
-	v, err := c.Host.Import(ctx, plan.path, plan.exported, plan.record)
+	v, err := c.Creator.Import(ctx, plan.path, plan.exported, plan.record)
 	if err != nil {
 		return api.VMResult{}, err
 	}

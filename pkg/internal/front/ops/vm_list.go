@@ -47,7 +47,7 @@ func listTrash(c *Call) api.ListResult {
 	for _, deleted := range visibleTrash(c) {
 		summary := summarize(deleted.VM)
 		summary.Deleted = deleted.Deleted
-		summary.Expires = deleted.Deleted.Add(c.Host.Settings.TrashRetention)
+		summary.Expires = deleted.Deleted.Add(c.Settings.TrashRetention)
 		all.VMs = append(all.VMs, summary)
 	}
 	for _, item := range visibleItems(c) {

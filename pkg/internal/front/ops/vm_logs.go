@@ -45,7 +45,7 @@ func resolveLogs(_ context.Context, c *Call, args *api.LogsArgs) (logsPlan, erro
 	if err == nil {
 		return logsPlan{vmPlan: onVM, dir: v.LogDir()}, nil
 	}
-	dir, owner, wasRun := c.Host.Home.RunLogs(args.Name)
+	dir, owner, wasRun := c.Home.RunLogs(args.Name)
 	if !wasRun || !errdefs.Is(err, api.CodeNotFound) || !c.Scope.Sees(args.Name, owner) {
 		return logsPlan{}, err
 	}

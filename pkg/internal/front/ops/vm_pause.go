@@ -36,7 +36,7 @@ func resolvePause(_ context.Context, c *Call, args *api.PauseArgs) (vmPlan[api.P
 
 func runPause(ctx context.Context, c *Call, plan vmPlan[api.PauseArgs]) (api.VMResult, error) {
 	return inTurn(ctx, c, plan.vm, inOrder, func(c *Call, v *store.VM) (api.VMResult, error) {
-		if err := c.Host.Pause(ctx, v); err != nil {
+		if err := c.VMs.Pause(ctx, v); err != nil {
 			return api.VMResult{}, err
 		}
 		return vmResult(v, unsyncedNotices(v.Files)...), nil

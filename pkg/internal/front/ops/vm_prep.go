@@ -7,8 +7,8 @@ import (
 
 	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
-	"github.com/mirage/mirage/pkg/internal/front/machine"
 	"github.com/mirage/mirage/pkg/internal/front/op"
+	"github.com/mirage/mirage/pkg/internal/front/prep"
 	"github.com/mirage/mirage/pkg/internal/macos/account"
 	"github.com/mirage/mirage/pkg/internal/notice"
 	"github.com/mirage/mirage/pkg/internal/state/store"
@@ -55,12 +55,12 @@ func resolvePrep(_ context.Context, c *Call, args *api.PrepArgs) (vmPlan[api.Pre
 
 func runPrep(ctx context.Context, c *Call, plan vmPlan[api.PrepArgs]) (api.VMResult, error) {
 	return inTurn(ctx, c, plan.vm, inOrder, func(c *Call, v *store.VM) (api.VMResult, error) {
-		notices, err := prep(ctx, c, v, plan.args.SSH)
+		notices, err := prepare(ctx, c, v, plan.args.SSH)
 		return vmResult(v, notices...), err
 	})
 }
 
-func prep(ctx context.Context, c *Call, v *store.VM, ssh bool) (notices []string, err error) {
+func prepare(ctx context.Context, c *Call, v *store.VM, ssh bool) (notices []string, err error) {
 	system := v.Config.System()
 	switch {
 	case v.Err != nil:
@@ -76,7 +76,7 @@ func prep(ctx context.Context, c *Call, v *store.VM, ssh bool) (notices []string
 		return nil, errdefs.New(api.CodeUnsupported, "there is no agent for the system of %s", v.Name).
 			WithHint("Use its screen: `mirage view %s` (vm_screenshot, vm_input).", v.Name)
 	}
-	prepared, err := c.Host.PrepLinux(ctx, v)
+	prepared, err := c.Prep.Linux(ctx, v)
 	if err != nil {
 		return nil, err
 	}
@@ -85,7 +85,7 @@ func prep(ctx context.Context, c *Call, v *store.VM, ssh bool) (notices []string
 }
 
 func prepMac(ctx context.Context, c *Call, v *store.VM, ssh bool) (notices []string, err error) {
-	notices, err = c.Host.PrepMac(ctx, v, machine.MacPrep{SSH: ssh, Prompt: c.Client.IsPerson()})
+	notices, err = c.Prep.Mac(ctx, v, prep.MacOptions{SSH: ssh, Prompt: c.Client.IsPerson()})
 	if err != nil {
 		return nil, err
 	}

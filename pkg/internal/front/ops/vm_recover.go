@@ -133,7 +133,7 @@ func recoverSnapshot(
 // recoverFiles lands the files as a copy out would, so what it replaces goes to the trash too.
 func recoverFiles(ctx context.Context, c *Call, item trashItem) (api.RecoverResult, error) {
 	var result api.RecoverResult
-	stage, err := c.Host.Home.Stage()
+	stage, err := c.Home.Stage()
 	if err != nil {
 		return result, err
 	}
@@ -142,7 +142,7 @@ func recoverFiles(ctx context.Context, c *Call, item trashItem) (api.RecoverResu
 	if err := item.CopyFiles(staged.Path, item.files); err != nil {
 		return result, err
 	}
-	options := copyout.Options{Home: c.Host.Home, Target: archive.Target{Path: item.Name, Trusted: true}}
+	options := copyout.Options{Home: c.Home, Target: archive.Target{Path: item.Name, Trusted: true}}
 	// An agent gets no protected file back, since its own guest may have written it earlier.
 	if c.Client.IsPerson() {
 		options.Writable = []string{"*"}

@@ -51,7 +51,7 @@ func runRestart(ctx context.Context, c *Call, plan vmPlan[api.RestartArgs]) (api
 		if err != nil {
 			return api.VMResult{}, err
 		}
-		if err := c.Host.Start(ctx, v, machine.StartOptions{}); err != nil {
+		if err := c.VMs.Start(ctx, v, machine.StartOptions{}); err != nil {
 			return api.VMResult{}, err
 		}
 		return startedResult(v, notices...), nil

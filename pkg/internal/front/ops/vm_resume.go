@@ -38,7 +38,7 @@ func resolveResume(
 
 func runResume(ctx context.Context, c *Call, plan vmPlan[api.ResumeArgs]) (api.VMResult, error) {
 	return inTurn(ctx, c, plan.vm, inOrder, func(c *Call, v *store.VM) (api.VMResult, error) {
-		if err := c.Host.Resume(ctx, v); err != nil {
+		if err := c.VMs.Resume(ctx, v); err != nil {
 			return api.VMResult{}, err
 		}
 		return startedResult(v), nil

@@ -110,7 +110,7 @@ func (p revertPlan) revert(ctx context.Context, c *Call, v *store.VM) (api.Rever
 		return result, err
 	}
 	wasLive := v.Status.State.Live()
-	reverted, err := c.Host.Revert(ctx, v, p.target, !p.TrashesState)
+	reverted, err := c.VMs.Revert(ctx, v, p.target, !p.TrashesState)
 	if err != nil {
 		return result, err
 	}
@@ -119,7 +119,7 @@ func (p revertPlan) revert(ctx context.Context, c *Call, v *store.VM) (api.Rever
 		notices = append(notices, "That is the state of "+p.undone.Deleted.Format(time.RFC3339)+".")
 	}
 	if wasLive {
-		startErr := c.Host.Start(ctx, v, machine.StartOptions{})
+		startErr := c.VMs.Start(ctx, v, machine.StartOptions{})
 		notices, err = explainStartAfterRevert(v, notices, startErr)
 		if err != nil {
 			return result, err

@@ -8,6 +8,7 @@ import (
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/front/machine"
 	"github.com/mirage/mirage/pkg/internal/front/op"
+	"github.com/mirage/mirage/pkg/internal/front/warm"
 	"github.com/mirage/mirage/pkg/internal/vm"
 )
 
@@ -122,7 +123,7 @@ func runInFreshVM(ctx context.Context, c *Call, plan runPlan) (result api.RunRes
 }
 
 // startVM returns a VM that is ready, and that is destroyed when it is closed.
-func (p runPlan) startVM(ctx context.Context, c *Call) (*machine.Scratch, error) {
+func (p runPlan) startVM(ctx context.Context, c *Call) (*warm.Scratch, error) {
 	blueprint, err := p.creation.blueprint(c)
 	if err != nil {
 		return nil, err
@@ -133,9 +134,9 @@ func (p runPlan) startVM(ctx context.Context, c *Call) (*machine.Scratch, error)
 	if err := p.creation.settings.mounts.noteWritable(c); err != nil {
 		return nil, err
 	}
-	var scratch *machine.Scratch
+	var scratch *warm.Scratch
 	err = machine.AwaitSlot(ctx, p.waitForSlot, func() (err error) {
-		scratch, err = c.Host.Scratch(ctx, blueprint, p.cold)
+		scratch, err = c.Warm.Scratch(ctx, blueprint, p.cold)
 		return err
 	})
 	return scratch, err

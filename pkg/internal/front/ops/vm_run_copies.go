@@ -11,6 +11,7 @@ import (
 	"github.com/mirage/mirage/pkg/internal/filetree/pathfilter"
 	"github.com/mirage/mirage/pkg/internal/front/machine"
 	"github.com/mirage/mirage/pkg/internal/front/op"
+	"github.com/mirage/mirage/pkg/internal/front/warm"
 	"github.com/mirage/mirage/pkg/internal/vm"
 )
 
@@ -126,7 +127,7 @@ func (r runCopies) copyIn(ctx context.Context, c *Call, guest *machine.Guest, ma
 // of all. A failure is one of them, since the command's output must not be lost:
 // it may well say why the file is missing.
 func (r runCopies) copyOut(
-	ctx context.Context, c *Call, scratch *machine.Scratch, made *api.RunCopies,
+	ctx context.Context, c *Call, scratch *warm.Scratch, made *api.RunCopies,
 ) (notices []string) {
 	leftInGuest := false
 	// A file that is missing, as after a failed build, is not worth saving the memory for.
@@ -154,7 +155,7 @@ func (r runCopies) copyOut(
 		return notices
 	}
 
-	if err := c.Host.Rescue(ctx, scratch, !onlyMissing); err != nil {
+	if err := c.Warm.Rescue(ctx, scratch, !onlyMissing); err != nil {
 		return append(notices, fmt.Sprintf(
 			"The VM could not be kept in the trash, so what was not copied out is lost: %v.", err))
 	}

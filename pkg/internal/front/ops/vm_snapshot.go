@@ -41,7 +41,7 @@ func runSnapshot(
 	ctx context.Context, c *Call, plan vmPlan[api.SnapshotArgs],
 ) (api.SnapshotResult, error) {
 	return inTurn(ctx, c, plan.vm, inOrder, func(c *Call, v *store.VM) (api.SnapshotResult, error) {
-		snapshot, pause, err := c.Host.Snapshot(ctx, v, plan.args.Snapshot)
+		snapshot, pause, err := c.VMs.Snapshot(ctx, v, plan.args.Snapshot)
 		if err != nil {
 			return api.SnapshotResult{}, err
 		}

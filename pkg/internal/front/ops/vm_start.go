@@ -92,7 +92,7 @@ func (p startPlan) start(ctx context.Context, c *Call, v *store.VM) (api.VMResul
 	}
 
 	err = machine.AwaitSlot(ctx, p.args.WaitForSlot, func() error {
-		return c.Host.Start(ctx, v, machine.StartOptions{GUI: p.args.GUI})
+		return c.VMs.Start(ctx, v, machine.StartOptions{GUI: p.args.GUI})
 	})
 	if reverts {
 		notices, err = explainStartAfterRevert(v, notices, err)
@@ -113,7 +113,7 @@ func (p startPlan) revert(ctx context.Context, c *Call, v *store.VM) (notices []
 	if err := p.snapshot.CheckUnchanged(); err != nil {
 		return nil, err
 	}
-	reverted, err := c.Host.Revert(ctx, v, p.snapshot, !p.TrashesState)
+	reverted, err := c.VMs.Revert(ctx, v, p.snapshot, !p.TrashesState)
 	if err != nil {
 		return nil, err
 	}

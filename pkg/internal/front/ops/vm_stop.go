@@ -62,7 +62,7 @@ func runStop(ctx context.Context, c *Call, plan vmPlan[api.StopArgs]) (api.VMRes
 }
 
 func stopVM(ctx context.Context, c *Call, v *store.VM, force bool) (notices []string, err error) {
-	stopped, err := c.Host.Stop(ctx, v, force)
+	stopped, err := c.VMs.Stop(ctx, v, force)
 	if err != nil {
 		return nil, err
 	}

@@ -39,7 +39,7 @@ func resolveSuspend(
 
 func runSuspend(ctx context.Context, c *Call, plan vmPlan[api.SuspendArgs]) (api.VMResult, error) {
 	return inTurn(ctx, c, plan.vm, inOrder, func(c *Call, v *store.VM) (api.VMResult, error) {
-		if err := c.Host.Suspend(ctx, v); err != nil {
+		if err := c.VMs.Suspend(ctx, v); err != nil {
 			return api.VMResult{}, err
 		}
 		return vmResult(v, unsyncedNotices(v.Files)...), nil

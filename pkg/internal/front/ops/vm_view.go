@@ -51,13 +51,13 @@ func resolveView(_ context.Context, c *Call, args *api.ViewArgs) (plainPlan[api.
 
 func runView(ctx context.Context, c *Call, plan plainPlan[api.ViewArgs]) (api.ViewResult, error) {
 	if plan.args.Stop {
-		return api.ViewResult{}, viewer.In(c.Host.Home).Stop(ctx, c.Client)
+		return api.ViewResult{}, viewer.In(c.Home).Stop(ctx, c.Client)
 	}
 	return showPage(ctx, c, plan.args.Name, plan.args.Open)
 }
 
 func showPage(ctx context.Context, c *Call, vmName string, open bool) (api.ViewResult, error) {
-	url, err := viewer.In(c.Host.Home).Ensure(ctx, c.Client)
+	url, err := viewer.In(c.Home).Ensure(ctx, c.Client)
 	if err != nil {
 		return api.ViewResult{}, err
 	}

@@ -117,7 +117,7 @@ func connectWithoutWaking(ctx context.Context, c *ops.Call, v *store.VM) (*machi
 	if !v.Status.State.Live() {
 		return nil, machine.NotRunning(v)
 	}
-	return c.Host.Connect(ctx, v)
+	return c.VMs.Connect(ctx, v)
 }
 
 func (p *page) End(ctx context.Context) error {

@@ -15,9 +15,9 @@ import (
 	"github.com/mirage/mirage/pkg/internal/front/access/approval"
 	"github.com/mirage/mirage/pkg/internal/front/access/audit"
 	"github.com/mirage/mirage/pkg/internal/front/engine"
-	"github.com/mirage/mirage/pkg/internal/front/machine"
 	"github.com/mirage/mirage/pkg/internal/front/machine/machinetest"
 	"github.com/mirage/mirage/pkg/internal/front/op"
+	"github.com/mirage/mirage/pkg/internal/front/services"
 	"github.com/mirage/mirage/pkg/internal/state/store"
 	"github.com/mirage/mirage/tests/rig"
 )
@@ -27,7 +27,7 @@ func TestMain(m *testing.M) { machinetest.Main(m) }
 // world is a home on the fake driver, in which a person and an agent make real calls.
 type world struct {
 	t       *testing.T
-	host    *machine.Host
+	host    *services.Services
 	local   *engine.Engine
 	project string
 	// settings are those of the home before any profile.
