@@ -49,7 +49,7 @@ type Record struct {
 	VM      string `json:"vm,omitempty"`
 	Command string `json:"command,omitempty"`
 	// VMID is set for a command that was handed over to that VM's supervisor. State
-	// then stays Running here, and machine.Host.Job works out the real one.
+	// then stays Running here, and package vmjobs works out the real one.
 	VMID string `json:"vm_id,omitempty"`
 	// TakesInput says that the command was started with its stdin left open.
 	TakesInput bool `json:"takes_input,omitempty"`
