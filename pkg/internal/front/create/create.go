@@ -10,6 +10,7 @@ import (
 	"github.com/mirage/mirage/pkg/internal/front/machine"
 	"github.com/mirage/mirage/pkg/internal/front/prep"
 	"github.com/mirage/mirage/pkg/internal/front/spawn"
+	"github.com/mirage/mirage/pkg/internal/image/download"
 	"github.com/mirage/mirage/pkg/internal/state/store"
 	"github.com/mirage/mirage/pkg/internal/vm"
 )
@@ -17,6 +18,7 @@ import (
 // Service makes VMs in one home.
 type Service struct {
 	Home       store.Home
+	Downloads  download.Client
 	Spawner    *spawn.Service
 	VMs        *machine.Service
 	Blueprints *blueprint.Service

@@ -107,7 +107,7 @@ func (s *Service) getRestoreImage(ctx context.Context, medium Medium, hostReleas
 		return systems.File{Path: medium.Path}, s.checkLocalRestoreImage(medium.Path)
 	}
 	// If the server fails here, Fetch has the retries, the fallback and the better error.
-	if size, err := medium.Download.Measure(ctx, s.Home.Cache); err == nil {
+	if size, err := medium.Download.Measure(ctx, s.Downloads); err == nil {
 		if err := s.checkRoomForMac(size); err != nil {
 			return systems.File{}, err
 		}
@@ -116,7 +116,7 @@ func (s *Service) getRestoreImage(ctx context.Context, medium Medium, hostReleas
 	if match := appleImageName.FindStringSubmatch(medium.Download.URL + medium.Download.File); match != nil {
 		ctx = progress.WithWarning(ctx, hypervisor.ReleaseWarning(match[1], hostRelease))
 	}
-	return medium.Download.Fetch(ctx, s.Home.Cache)
+	return medium.Download.Fetch(ctx, s.Downloads)
 }
 
 func (s *Service) checkLocalRestoreImage(path string) error {

@@ -71,7 +71,7 @@ func (s *Service) FromMedium(
 		return v, append(notices, more...), err
 	}
 	if medium.Path == "" {
-		file, err := medium.Download.Fetch(ctx, s.Home.Cache)
+		file, err := medium.Download.Fetch(ctx, s.Downloads)
 		if err != nil {
 			return nil, nil, err
 		}

@@ -163,7 +163,7 @@ func (e *Engine) runHere(
 		FrontFiles: req.FrontFiles,
 	}
 	gate := policy.Gate{Home: svc.Home, Catalog: ops.Catalog(), Recorder: trail}
-	return pipeline{gate: gate, recorder: trail}.run(svc.WithNetworkSettings(ctx), operation, call, req.Args)
+	return pipeline{gate: gate, recorder: trail}.run(ctx, operation, call, req.Args)
 }
 
 // callerWithin returns a caller for the calls that make up another. It waits for each.

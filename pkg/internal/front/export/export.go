@@ -21,6 +21,7 @@ import (
 // Service exports from one home.
 type Service struct {
 	Home       store.Home
+	Registries oci.Client
 	Images     *images.Service
 	Blueprints *blueprint.Service
 	Helpers    *helpervm.Service
@@ -83,7 +84,7 @@ func (s *Service) Push(ctx context.Context, image store.Frozen, ref oci.Referenc
 		return Sent{}, err
 	}
 	defer stage.Discard()
-	packer, err := oci.ToRegistry(ctx, ref, stage.Dir)
+	packer, err := s.Registries.ToRegistry(ctx, ref, stage.Dir)
 	if err != nil {
 		return Sent{}, err
 	}

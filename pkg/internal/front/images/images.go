@@ -19,8 +19,9 @@ import (
 
 // Service keeps the images of one home.
 type Service struct {
-	Home    store.Home
-	Spawner *spawn.Service
+	Home       store.Home
+	Spawner    *spawn.Service
+	Registries oci.Client
 	// Archive is where the packages of the default image and the kernels come from.
 	Archive debian.Archive
 	// DefaultSize is the size of the default image's VMs.

@@ -63,7 +63,7 @@ func (s *Service) pull(
 	if err == nil && ref.Pinned() {
 		return old, false, nil
 	}
-	remote, err := oci.Find(ctx, ref, arch, s.Home.Cache)
+	remote, err := s.Registries.Find(ctx, ref, arch)
 	if err != nil {
 		return store.Frozen{}, false, err
 	}
@@ -96,7 +96,7 @@ func (s *Service) PulledCopy(
 	if ref.Pinned() {
 		return &image, false, nil
 	}
-	remote, err := oci.Find(ctx, ref, arch, s.Home.Cache)
+	remote, err := s.Registries.Find(ctx, ref, arch)
 	if err != nil {
 		return nil, false, err
 	}

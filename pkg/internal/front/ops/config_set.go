@@ -91,14 +91,18 @@ func risksOfSetting(c *Call, in api.ConfigSetArgs) []op.Risk {
 	if err != nil {
 		return nil // there is no such setting, which the call itself will say
 	}
+	present := entries[0]
 	if in.Key != "trash_retention" {
-		return []op.Risk{op.NewRisk(config.RiskSettings, "Change Mirage's setting %s from %q to %q, for every caller. %s",
-			in.Key, entries[0].Value, withoutLogin(in).Value, entries[0].Doc)}
+		const format = "Change Mirage's setting %s from %q to %q, for every caller. %s"
+		shown := withoutLogin(in).Value
+		return []op.Risk{op.NewRisk(config.RiskSettings, format, in.Key, present.Value, shown, present.Doc)}
 	}
-	if wanted, err := vm.ParseDuration(strings.TrimSpace(in.Value)); err == nil && wanted >= c.Settings.TrashRetention {
+	wanted, err := vm.ParseDuration(strings.TrimSpace(in.Value))
+	if err == nil && wanted >= c.Settings.TrashRetention {
 		return nil
 	}
-	return []op.Risk{op.NewRisk(config.RiskLoss, "Keep the trash for %q in place of %s. Whatever is older is then deleted for good.", in.Value, entries[0].Value)}
+	const format = "Keep the trash for %q in place of %s. Whatever is older is then deleted for good."
+	return []op.Risk{op.NewRisk(config.RiskLoss, format, in.Value, present.Value)}
 }
 
 // withoutLogin keeps a server's password out of a request for approval, which errors and the

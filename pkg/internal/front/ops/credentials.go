@@ -37,10 +37,11 @@ func screenFolder(c *Call, folder string) (screening, error) {
 	return screening{globs: slices.Concat(globs, found.AliasGlobs()), found: found}, nil
 }
 
-// screen has an agent's mount hide the credential files in its folder. Git cannot work
+// hideCredentials has an agent's mount hide the credential files in its folder. Git cannot work
 // without its configuration, so one with a token is shown, which the gate asks about.
-func (m *newMount) screen(c *Call) (err error) {
-	if m.screening, err = screenFolder(c, m.Host); err != nil {
+func (m *newMount) hideCredentials(c *Call) (err error) {
+	m.screening, err = screenFolder(c, m.Host)
+	if err != nil {
 		return err
 	}
 	m.Credentials = m.globs
@@ -48,13 +49,15 @@ func (m *newMount) screen(c *Call) (err error) {
 	return err
 }
 
-// noteWritable comes before a guest gets the mounts that a call adds.
+// noteWritable records the folders that a guest will be able to write, since it could then
+// forge their Git index. Call it before the guest gets the mounts.
 func (m mountChange) noteWritable(c *Call) error {
 	for _, mount := range m.added {
-		if !mount.ReadOnly {
-			if err := ledger(c).NoteWritable(mount.Host, mount.found.Tracked); err != nil {
-				return err
-			}
+		if mount.ReadOnly {
+			continue
+		}
+		if err := ledger(c).NoteWritable(mount.Host, mount.found.Tracked); err != nil {
+			return err
 		}
 	}
 	return nil
@@ -73,7 +76,7 @@ func (m mountChange) hiddenNotices(config vm.Config) (notices []string) {
 
 const askByName = "If one is needed, copy it in by its own path with file_copy, which a person approves."
 
-// quoteBelow lists host paths from a folder.
+// quoteBelow lists host paths, each relative to a folder.
 func quoteBelow(folder string, paths []string) string {
 	names := make([]string, len(paths))
 	for i, path := range paths {
@@ -85,7 +88,9 @@ func quoteBelow(folder string, paths []string) string {
 
 // screenCopy returns what keeps the credential files out of a copy of a folder, or
 // nil. It names each in the report.
-func screenCopy(c *Call, folder string, left *archive.Report) (func(pathfilter.Entry) (archive.Screening, error), error) {
+func screenCopy(
+	c *Call, folder string, leftOut *archive.Report,
+) (func(pathfilter.Entry) (archive.Screening, error), error) {
 	screened, err := screenFolder(c, folder)
 	if err != nil || len(screened.globs) == 0 {
 		return nil, err
@@ -98,11 +103,12 @@ func screenCopy(c *Call, folder string, left *archive.Report) (func(pathfilter.E
 		path := filepath.Join(folder, entry.Path)
 		switch finder.Check(path, credential.Describe(entry)) {
 		case credential.File:
-			left.Skip(entry.Path, "a credential file")
+			leftOut.Skip(entry.Path, "a credential file")
 			return archive.Screening{LeaveOut: true}, nil
 		case credential.GitConfig:
-			left.Skip(entry.Path, "only the token in it")
+			leftOut.Skip(entry.Path, "only the token in it")
 			content, err := credential.ReadWithoutTokens(path)
+			// An empty substitute must not be nil, which would copy the file as it is.
 			return archive.Screening{Substitute: append([]byte{}, content...)}, err
 		default:
 			return archive.Screening{}, nil

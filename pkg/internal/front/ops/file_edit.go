@@ -62,9 +62,11 @@ func checkAgentCanEdit(ctx context.Context, guest *machine.Guest, in api.FileEdi
 	if err != nil || head.KnowsEncodings {
 		return err
 	}
-	if text := textfile.UTF8.Whole(head.Data); utf8.Valid(text) && !textfile.IsBinary(text) {
+	text := textfile.UTF8.Whole(head.Data)
+	if utf8.Valid(text) && !textfile.IsBinary(text) {
 		return nil
 	}
-	return errdefs.New(api.CodeUnsupported, "%s is not UTF-8 text, which is all that this VM's agent can edit", escape.Name(head.Path)).
+	return errdefs.New(api.CodeUnsupported,
+		"%s is not UTF-8 text, which is all that this VM's agent can edit", escape.Name(head.Path)).
 		WithHint(oldAgentHint)
 }

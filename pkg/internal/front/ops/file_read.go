@@ -75,19 +75,23 @@ func readFile(ctx context.Context, guest *machine.Guest, in api.FileReadArgs) (a
 	if err != nil {
 		return api.FileReadResult{}, err
 	}
-	if whole := (api.FileReadArgs{Name: in.Name, Path: in.Path, Encoding: "auto"}); in == whole && mayBePicture(piece) {
-		var file bytes.Buffer
-		whole.MaxBytes = maxPictureFile
-		if _, err := streamFile(ctx, guest, whole, &file); err != nil {
-			return api.FileReadResult{}, err
-		}
-		if picture := fitPicture(file.Bytes()); picture != nil {
-			result := api.FileReadResult{Path: piece.Path, Size: piece.Size, Encoding: "image"}
-			result.Picture = picture
-			return result, nil
-		}
+	// Only a read that asks for no part and no encoding is answered with a picture.
+	plainRead := api.FileReadArgs{Name: in.Name, Path: in.Path, Encoding: "auto"}
+	if in != plainRead || !mayBePicture(piece) {
+		return present(piece, in), nil
 	}
-	return present(piece, in), nil
+	var file bytes.Buffer
+	plainRead.MaxBytes = maxPictureFile
+	if _, err := streamFile(ctx, guest, plainRead, &file); err != nil {
+		return api.FileReadResult{}, err
+	}
+	picture := fitPicture(file.Bytes())
+	if picture == nil {
+		return present(piece, in), nil
+	}
+	result := api.FileReadResult{Path: piece.Path, Size: piece.Size, Encoding: "image"}
+	result.Picture = picture
+	return result, nil
 }
 
 // What a read says about a file's encoding.
@@ -103,7 +107,9 @@ func present(piece wire.FileContent, in api.FileReadArgs) api.FileReadResult {
 	data, ok := presentText(piece, in, &result)
 	if !ok {
 		data, _ = firstLines(piece.Data, in.MaxLines, piece.Encoding)
-		result.Encoding, result.Content, result.Offset = "base64", base64.StdEncoding.EncodeToString(data), piece.Offset
+		result.Encoding = "base64"
+		result.Content = base64.StdEncoding.EncodeToString(data)
+		result.Offset = piece.Offset
 		result.Truncated = piece.More || len(data) < len(piece.Data)
 		if needsNewerAgent(piece) && in.Encoding != "base64" {
 			result.Notices = []string{"This VM's agent does not read UTF-16 as text. " + oldAgentHint}
@@ -117,12 +123,16 @@ func present(piece wire.FileContent, in api.FileReadArgs) api.FileReadResult {
 }
 
 // presentText fills in result if the piece is text, and returns the bytes that it shows.
-func presentText(piece wire.FileContent, in api.FileReadArgs, result *api.FileReadResult) (data []byte, ok bool) {
+func presentText(
+	piece wire.FileContent, in api.FileReadArgs, result *api.FileReadResult,
+) (data []byte, ok bool) {
 	encoding := piece.Encoding
 	skipped := 0
-	// In another encoding, what looks like the rest of a UTF-8 character is a character.
-	// So it is left out only where the caller has not chosen the first byte.
-	if encoding.IsUTF16() || in.Offset < 0 && piece.Offset > 0 {
+	// A piece can begin in the middle of a character. But in Latin-1, say, bytes that look like
+	// the rest of a UTF-8 character are characters. So those are left out only in a read of the
+	// file's tail, where the caller has not chosen the first byte.
+	isTail := in.Offset < 0 && piece.Offset > 0
+	if encoding.IsUTF16() || isTail {
 		skipped = encoding.Leftover(piece.Data, piece.Offset)
 	}
 	data, lines := firstLines(piece.Data[skipped:], in.MaxLines, encoding)
@@ -130,8 +140,8 @@ func presentText(piece wire.FileContent, in api.FileReadArgs, result *api.FileRe
 	if truncated {
 		data = encoding.Whole(data)
 	}
-	if in.Encoding == "base64" || len(data) == 0 && len(piece.Data) > 0 ||
-		textfile.IsBinary(decode(data, piece.Offset, encoding)) {
+	hasNoWholeCharacter := len(data) == 0 && len(piece.Data) > 0
+	if in.Encoding == "base64" || hasNoWholeCharacter || textfile.IsBinary(decode(data, piece.Offset, encoding)) {
 		return nil, false
 	}
 	byLines := in.MaxBytes == 0 || in.StartLine != 0 || in.MaxLines != 0
@@ -142,8 +152,11 @@ func presentText(piece wire.FileContent, in api.FileReadArgs, result *api.FileRe
 		}
 	}
 	text := decode(data, piece.Offset, encoding)
-	result.Encoding, result.Content, result.Notices = "text", string(text), encodingNotices(text, encoding)
-	result.Offset, result.Truncated = piece.Offset+int64(skipped), truncated
+	result.Encoding = "text"
+	result.Content = string(text)
+	result.Notices = encodingNotices(text, encoding)
+	result.Offset = piece.Offset + int64(skipped)
+	result.Truncated = truncated
 	return data, true
 }
 
@@ -153,7 +166,7 @@ func decode(data []byte, offset int64, encoding textfile.Encoding) []byte {
 		return data
 	}
 	if offset > 0 {
-		data = append([]byte(encoding), data...)
+		data = append([]byte(encoding), data...) // An encoding's value is its byte-order mark.
 	}
 	return textfile.Decode(data)
 }
@@ -176,7 +189,8 @@ func needsNewerAgent(piece wire.FileContent) bool {
 // firstLines returns the first n lines of data, or all of it if n is 0, and the
 // number of line ends in that.
 func firstLines(data []byte, n int, encoding textfile.Encoding) (first []byte, lines int) {
-	for end := 0; ; {
+	end := 0
+	for {
 		length := encoding.LineEnd(data[end:])
 		if length < 0 {
 			return data, lines
@@ -191,10 +205,13 @@ func firstLines(data []byte, n int, encoding textfile.Encoding) (first []byte, l
 
 // streamFile writes all that was asked for to w, without paging. It converts
 // UTF-16 unless the exact bytes are wanted, and changes nothing else.
-func streamFile(ctx context.Context, guest *machine.Guest, in api.FileReadArgs, w io.Writer) (notices []string, err error) {
+func streamFile(
+	ctx context.Context, guest *machine.Guest, in api.FileReadArgs, w io.Writer,
+) (notices []string, err error) {
 	asText := in.Encoding != "base64"
 	for {
-		piece, err := guest.ReadFile(ctx, readRequest(in, min(cmp.Or(in.MaxBytes, wire.MaxRead), wire.MaxRead)))
+		limit := min(cmp.Or(in.MaxBytes, wire.MaxRead), wire.MaxRead)
+		piece, err := guest.ReadFile(ctx, readRequest(in, limit))
 		if err != nil {
 			return nil, err
 		}
@@ -205,25 +222,34 @@ func streamFile(ctx context.Context, guest *machine.Guest, in api.FileReadArgs, 
 			skipped = encoding.Leftover(piece.Data, piece.Offset)
 		}
 		data, lines := firstLines(piece.Data[skipped:], in.MaxLines, encoding)
-		last := !piece.More || len(piece.Data) == in.MaxBytes || in.MaxLines > 0 && lines == in.MaxLines
-		if whole := encoding.Whole(data); piece.More && len(whole) > 0 && (convert || !last) {
+		hasAllLines := in.MaxLines > 0 && lines == in.MaxLines
+		last := !piece.More || len(piece.Data) == in.MaxBytes || hasAllLines
+		whole := encoding.Whole(data)
+		if piece.More && len(whole) > 0 && (convert || !last) {
 			data = whole // The next piece begins with the character that was cut.
 		}
 		shown := data
 		if convert {
 			shown = decode(data, piece.Offset, encoding)
 		} else if asText && textfile.IsBinary(data) {
-			asText, notices = false, nil
+			asText = false
+			notices = nil
 		}
 		if asText && notices == nil {
 			notices = encodingNotices(withoutCuts(data, piece), encoding)
 		}
-		if _, err := w.Write(shown); err != nil || last {
+		if _, err := w.Write(shown); err != nil {
 			return notices, err
 		}
+		if last {
+			return notices, nil
+		}
+
 		used := skipped + len(data)
-		in.StartLine, in.Offset = 0, piece.Offset+int64(used)
-		in.MaxBytes, in.MaxLines = max(in.MaxBytes-used, 0), max(in.MaxLines-lines, 0)
+		in.StartLine = 0
+		in.Offset = piece.Offset + int64(used)
+		in.MaxBytes = max(in.MaxBytes-used, 0)
+		in.MaxLines = max(in.MaxLines-lines, 0)
 	}
 }
 

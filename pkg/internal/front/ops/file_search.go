@@ -88,7 +88,7 @@ func nextSearchPage(found wire.Found) string {
 		return ""
 	}
 	if found.AfterPath != "" {
-		return fileCursor{found.AfterPath, found.AfterLine, found.Resume}.String()
+		return fileCursor{path: found.AfterPath, line: found.AfterLine, resume: found.Resume}.String()
 	}
 	last := found.Matches[len(found.Matches)-1]
 	return fileCursor{path: last.Path, line: last.Line}.String()
@@ -99,8 +99,8 @@ func explainSearch(in api.FileSearchArgs, found wire.Found) []string {
 	notices := explainSkips("searched", found.Folder, found.Skips)
 	switch {
 	case !found.ReportsSkips && in.Cursor == "":
-		notices = append(notices, "This VM's agent passes over UTF-16, binary and unreadable files, and the end of very long "+
-			"lines, without naming them. "+oldAgentHint)
+		notices = append(notices, "This VM's agent passes over UTF-16, binary and unreadable files, "+
+			"and the end of very long lines, without naming them. "+oldAgentHint)
 	case found.NoneSelected && in.Glob != "":
 		const advice = "With a slash it starts from that folder. It has to match files, as src/** does."
 		notices = append(notices, explainEmptyGlob(in.Glob, found.Folder, advice))

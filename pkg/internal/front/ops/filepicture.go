@@ -39,7 +39,8 @@ func fitPicture(file []byte) *api.Picture {
 	if err != nil || decoded.Bounds().Empty() {
 		return nil
 	}
-	if format != "gif" && len(file) <= pictureFileBudget && max(config.Width, config.Height) <= screen.DefaultSize {
+	isSmall := len(file) <= pictureFileBudget && max(config.Width, config.Height) <= screen.DefaultSize
+	if isSmall && format != "gif" {
 		return &api.Picture{MIME: "image/" + format, Data: file}
 	}
 	opaque := image.NewRGBA(image.Rectangle{Max: decoded.Bounds().Size()})

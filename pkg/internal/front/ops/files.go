@@ -91,7 +91,13 @@ func explainEmptyGlob(glob, folder, advice string) string {
 }
 
 func entryOf(info wire.FileInfo) api.FileEntry {
-	entry := api.FileEntry{Path: info.Path, Type: "other", Size: info.Size, Owner: fmt.Sprintf("%d:%d", info.UID, info.GID), Target: info.Target}
+	entry := api.FileEntry{
+		Path:   info.Path,
+		Type:   "other",
+		Size:   info.Size,
+		Owner:  fmt.Sprintf("%d:%d", info.UID, info.GID),
+		Target: info.Target,
+	}
 	switch info.Mode.Type() {
 	case 0:
 		entry.Type = "file"
@@ -100,6 +106,7 @@ func entryOf(info wire.FileInfo) api.FileEntry {
 	case fs.ModeSymlink:
 		entry.Type = "link"
 	}
+	// Go keeps the three special bits elsewhere than chmod does.
 	bits := info.Mode.Perm()
 	for i, special := range []fs.FileMode{fs.ModeSticky, fs.ModeSetgid, fs.ModeSetuid} {
 		if info.Mode&special != 0 {
@@ -107,7 +114,7 @@ func entryOf(info wire.FileInfo) api.FileEntry {
 		}
 	}
 	entry.Mode = fmt.Sprintf("%03o", uint32(bits))
-	if year := info.Modified.Year(); year >= 0 && year <= 9999 { // JSON has no others
+	if year := info.Modified.Year(); year >= 0 && year <= 9999 { // Other years cannot be encoded as JSON.
 		entry.Modified = info.Modified.Truncate(time.Second)
 	}
 	return entry

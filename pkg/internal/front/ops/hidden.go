@@ -52,12 +52,15 @@ type globAuthor struct {
 
 func newGlobAuthor(c *Call) (globAuthor, error) {
 	hidden, err := hiddenFrom(c)
-	return globAuthor{isAgent: !c.Client.IsPerson(), keepsHidden: c.Scope.KeepsHidden, hidden: hidden}, err
+	if err != nil {
+		return globAuthor{}, err
+	}
+	return globAuthor{isAgent: !c.Client.IsPerson(), keepsHidden: c.Scope.KeepsHidden, hidden: hidden}, nil
 }
 
-// settle completes the globs that a call gives a mount, and notes whose they are.
-// persons are those that a person had given it.
-func (a globAuthor) settle(mount *vm.Mount, persons []string) error {
+// completeGlobs adds to an agent's mount what it has to hide, and notes which of its globs
+// are the agent's own. byPerson are the globs that a person had given the mount.
+func (a globAuthor) completeGlobs(mount *vm.Mount, byPerson []string) error {
 	if !a.isAgent {
 		return nil
 	}
@@ -66,13 +69,15 @@ func (a globAuthor) settle(mount *vm.Mount, persons []string) error {
 		if err != nil {
 			return err
 		}
-		mount.Hide = hiding.Join(append(without(mount.Hide, persons), persons...), required)
+		given := append(without(mount.Hide, byPerson), byPerson...)
+		mount.Hide = hiding.Join(given, required)
 	}
-	mount.AgentHide = without(mount.Hide, persons)
+	mount.AgentHide = without(mount.Hide, byPerson)
 	return nil
 }
 
-// keepHidden comes before a VM's mounts change, under the lock of its record.
+// keepHidden remembers what a person hid in the mounts that an agent drops. A person's own
+// change forgets that. Call it before the mounts change, under the lock of the VM's record.
 func (m mountChange) keepHidden(v *store.VM, before, after []vm.Mount) error {
 	if m.author.isAgent {
 		return hiding.Remember(v, before, after)
@@ -99,16 +104,17 @@ func (m mountChange) hiddenByPerson(config vm.Config) (notices []string) {
 		if !isNew || !m.author.keepsHidden || config.System().MountsAreDevices {
 			continue
 		}
-		if globs, _ := m.author.hidden.Globs(mount.Host); len(globs) > 0 { // an error has failed the call
-			notices = append(notices, fmt.Sprintf("The mount %s hides what a person has hidden in that folder: %s. %s",
-				mount.Guest, op.Enumerate(globs), askByName))
+		globs, _ := m.author.hidden.Globs(mount.Host) // An error would have failed the call already.
+		if len(globs) > 0 {
+			const format = "The mount %s hides what a person has hidden in that folder: %s. %s"
+			notices = append(notices, fmt.Sprintf(format, mount.Guest, op.Enumerate(globs), askByName))
 		}
 	}
 	return notices
 }
 
-// lossOfHiding is the risk of deleting for good the last VMs that say what a person hid.
-// For a VM that is not the caller's own, the loss itself asks.
+// lossOfHiding is the risk of deleting for good the last VMs that record what a person hid.
+// It concerns only the caller's own VMs, since deleting any other asks a person anyway.
 func lossOfHiding(c *Call, vms ...*store.VM) ([]op.Risk, error) {
 	var ids []string
 	for _, v := range vms {
@@ -125,7 +131,9 @@ func lossOfHiding(c *Call, vms ...*store.VM) ([]op.Risk, error) {
 	if len(folders) == 0 {
 		return nil, nil
 	}
-	return []op.Risk{op.NewRisk(config.RiskHidden, "Forget what you have hidden in %s, along with the VM that you set it on.", op.Enumerate(folders))}, nil
+	risk := op.NewRisk(config.RiskHidden,
+		"Forget what you have hidden in %s, along with the VM that you set it on.", op.Enumerate(folders))
+	return []op.Risk{risk}, nil
 }
 
 // withholdFromCopy leaves out of the copy of a folder what a person has hidden there.
@@ -142,12 +150,16 @@ func withholdFromCopy(c *Call, source *archive.Source) (notices []string, err er
 	source.Exclude = hiding.Join(source.Exclude, globs)
 	next := source.Screen
 	source.Screen = func(entry pathfilter.Entry) (archive.Screening, error) {
-		if hidden := hides(entry.Path); hidden || next == nil {
-			return archive.Screening{LeaveOut: hidden}, nil
+		if hides(entry.Path) {
+			return archive.Screening{LeaveOut: true}, nil
+		}
+		if next == nil {
+			return archive.Screening{}, nil
 		}
 		return next(entry)
 	}
-	return []string{fmt.Sprintf("The copy leaves out what a person has hidden in that folder: %s. %s", op.Enumerate(globs), askByName)}, nil
+	const format = "The copy leaves out what a person has hidden in that folder: %s. %s"
+	return []string{fmt.Sprintf(format, op.Enumerate(globs), askByName)}, nil
 }
 
 // withholdFromHost deletes from a staged copy what would land on a hidden path. Otherwise
@@ -166,8 +178,11 @@ func withholdFromHost(c *Call, staged string, target archive.Target) (withheld a
 	if err != nil {
 		return withheld, err
 	}
-	if err := checkNamed(hidden, landing, target); err != nil || !info.IsDir() {
+	if err := checkNamed(hidden, landing, target); err != nil {
 		return withheld, err
+	}
+	if !info.IsDir() {
+		return withheld, nil
 	}
 	globs, err := hidden.Globs(landing)
 	if err != nil || len(globs) == 0 {
@@ -178,15 +193,21 @@ func withholdFromHost(c *Call, staged string, target archive.Target) (withheld a
 		return withheld, err
 	}
 	err = filepath.WalkDir(staged, func(path string, entry fs.DirEntry, err error) error {
-		name, isBelow := strings.CutPrefix(path, staged+"/")
-		if err != nil || !isBelow || !hides(name) {
+		if err != nil {
 			return err
+		}
+		name, isBelow := strings.CutPrefix(path, staged+"/")
+		if !isBelow || !hides(name) {
+			return nil
 		}
 		withheld.Skip(name, "a person has hidden that path on the host; a copy to it by name waits for approval")
-		if err := os.RemoveAll(path); err != nil || !entry.IsDir() {
+		if err := os.RemoveAll(path); err != nil {
 			return err
 		}
-		return fs.SkipDir
+		if entry.IsDir() {
+			return fs.SkipDir
+		}
+		return nil
 	})
 	return withheld, err
 }

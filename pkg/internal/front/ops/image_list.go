@@ -77,7 +77,7 @@ func describeSystem(c *Call, system systems.System) api.System {
 		Arches: system.Arches(),
 	}
 	if source, err := system.Source(vm.HostArch); err == nil {
-		_, described.Downloaded = source.Cached(c.Home.Cache)
+		_, described.Downloaded = source.Cached(c.Downloads)
 	}
 	return described
 }

@@ -78,7 +78,7 @@ func (p *imagePushPlan) findRisks(ctx context.Context, c *Call) error {
 			"Publish the image %s at %s. It has the files of a VM whose network you set to %s.",
 			name, p.reference, network.Mode))
 	}
-	isTaken, err := oci.TagExists(ctx, p.reference)
+	isTaken, err := c.Registries.TagExists(ctx, p.reference)
 	if err != nil {
 		return err
 	}

@@ -85,12 +85,15 @@ func (i *inputSender) stream(ctx context.Context, source io.Reader) error {
 	// A read of a terminal cannot be interrupted, but one of this pipe can.
 	reader, writer := io.Pipe()
 	defer reader.Close()
-	defer context.AfterFunc(ctx, func() { writer.CloseWithError(ctx.Err()) })()
+	stop := context.AfterFunc(ctx, func() { writer.CloseWithError(ctx.Err()) })
+	defer stop()
 	go func() {
+		// The wrapper hides the source's WriteTo, which would use smaller chunks.
 		_, err := io.CopyBuffer(writer, struct{ io.Reader }{source}, make([]byte, inputChunk))
 		writer.CloseWithError(err)
 	}()
-	for chunk := make([]byte, inputChunk); ; {
+	chunk := make([]byte, inputChunk)
+	for {
 		n, err := reader.Read(chunk)
 		if errors.Is(err, io.EOF) {
 			return nil

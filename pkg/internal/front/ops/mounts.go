@@ -49,7 +49,7 @@ func resolveMounts(c *Call, args api.MountArgs) (mountChange, error) {
 		parsed.Hide = args.Hide
 		parsed.Writable = args.Writable
 		mount := newMount{Mount: parsed}
-		if err := mount.screen(c); err != nil {
+		if err := mount.hideCredentials(c); err != nil {
 			return change, err
 		}
 		change.added = append(change.added, mount)
@@ -128,7 +128,7 @@ func (m mountChange) complete(mount vm.Mount, config vm.Config) (vm.Mount, error
 		mount.ShownCredentials = nil
 		return mount, nil
 	}
-	err := m.author.settle(&mount, personsGlobs)
+	err := m.author.completeGlobs(&mount, personsGlobs)
 	return mount, err
 }
 
@@ -147,7 +147,7 @@ func (m mountChange) addGlobs(mounts []vm.Mount) error {
 		if len(hide) > 0 {
 			mounts[i].Hide = append(without(mount.Hide, hide), hide...)
 			mounts[i].AgentHide = without(mount.AgentHide, hide)
-			if err := m.author.settle(&mounts[i], mount.PersonsHide()); err != nil {
+			if err := m.author.completeGlobs(&mounts[i], mount.PersonsHide()); err != nil {
 				return err
 			}
 		}

@@ -26,9 +26,13 @@ func oldAgentCannot(what string) error {
 // checkNoGitFolder refuses a copy in which an older agent may have applied globs to a Git folder.
 func checkNoGitFolder(staged archive.Staged) error {
 	return filepath.WalkDir(staged.Path, func(_ string, entry fs.DirEntry, err error) error {
-		if err == nil && (entry.Name() == "HEAD" || entry.Name() == ".git" && entry.IsDir()) {
+		if err != nil {
+			return err
+		}
+		// A bare repository has any name, so it is known by its HEAD.
+		if entry.Name() == "HEAD" || (entry.Name() == ".git" && entry.IsDir()) {
 			return oldAgentCannot("keep --exclude (exclude) out of a Git folder")
 		}
-		return err
+		return nil
 	})
 }

@@ -18,7 +18,6 @@ import (
 	"github.com/mirage/mirage/pkg/internal/front/machine/machinetest"
 	"github.com/mirage/mirage/pkg/internal/front/op"
 	"github.com/mirage/mirage/pkg/internal/front/services"
-	"github.com/mirage/mirage/pkg/internal/image/download"
 	"github.com/mirage/mirage/pkg/internal/state/config"
 	"github.com/mirage/mirage/tests/rig"
 )
@@ -52,7 +51,7 @@ func TestPullsAndDownloadsFollowTheSettings(t *testing.T) {
 	pullErr := callLine(t, `image_pull {"reference": "alpine:3"}`)
 	host, err := services.Open(services.Options{})
 	rig.Must(t, err)
-	_, downloadErr := download.Bytes(host.WithNetworkSettings(t.Context()), "http://files.test/list", 1)
+	_, downloadErr := host.Downloads.Bytes(t.Context(), "http://files.test/list", 1)
 	for _, err := range []error{pullErr, downloadErr} {
 		if !errdefs.Is(err, api.CodeNotFound) || strings.Contains(err.Error(), "hunter2") {
 			t.Errorf("got %v", err)

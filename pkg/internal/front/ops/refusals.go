@@ -17,7 +17,8 @@ import (
 const maxQuotedRules = 8
 
 // explainRefusals says what the network refused since a command began, and how to
-// allow it. Success proves nothing: apt-get update exits with 0 when it is cut off.
+// allow it. A command that succeeded gets this too, since apt-get update, for one, exits
+// with 0 when it is cut off.
 func explainRefusals(v *store.VM, since time.Time) []string {
 	return describeRefusals(v, egress.Refusals(vmlog.Path(v.LogDir(), vmlog.Network), since))
 }
@@ -27,16 +28,26 @@ func describeRefusals(v *store.VM, refusals []egress.Event) []string {
 		return nil
 	}
 	notice, rules := egress.Explain(refusals)
-	switch present := v.Config.Network.Allow; {
-	case len(rules) == 0:
-	case v.Role != store.Kept:
-		notice += fmt.Sprintf(" To allow that, run again and add `%s` (allow in vm_run).", allowFlags(rules))
-	case len(present) > maxQuotedRules:
-		notice += fmt.Sprintf(" To allow that, give `mirage set %s` its present rules and `%s` (allow in vm_configure, or in vm_clone for a copy).", v.Name, allowFlags(rules))
-	default:
-		notice += fmt.Sprintf(" Allow that with `mirage set %s %s` (allow in vm_configure, or in vm_clone for a copy).", v.Name, allowFlags(slices.Concat(present, rules)))
+	if len(rules) > 0 {
+		notice += " " + howToAllow(v, rules)
 	}
 	return []string{notice}
+}
+
+// howToAllow says how a VM can get more network rules.
+func howToAllow(v *store.VM, rules []string) string {
+	if v.Role != store.Kept {
+		return fmt.Sprintf("To allow that, run again and add `%s` (allow in vm_run).", allowFlags(rules))
+	}
+	// The flag replaces a VM's rules, so the command has to repeat the present ones.
+	present := v.Config.Network.Allow
+	const inTools = "(allow in vm_configure, or in vm_clone for a copy)"
+	if len(present) > maxQuotedRules {
+		return fmt.Sprintf("To allow that, give `mirage set %s` its present rules and `%s` %s.",
+			v.Name, allowFlags(rules), inTools)
+	}
+	return fmt.Sprintf("Allow that with `mirage set %s %s` %s.",
+		v.Name, allowFlags(slices.Concat(present, rules)), inTools)
 }
 
 // allowFlags returns rules as words for a shell. A rule never holds a quote.
@@ -63,7 +74,8 @@ func explainMountRefusals(v *store.VM, since time.Time) []string {
 func describeMountRefusals(v *store.VM, refusals []fileserver.Refusal) (notices []string) {
 	var globs []string
 	for _, refusal := range refusals[:min(len(refusals), maxQuotedRules)] {
-		notices = append(notices, fmt.Sprintf("The mount %s refused a change to %.300q: it is %s.", refusal.Mount, refusal.Path, refusal.Reason))
+		notices = append(notices, fmt.Sprintf("The mount %s refused a change to %.300q: it is %s.",
+			refusal.Mount, refusal.Path, refusal.Reason))
 		if refusal.Writable != "" {
 			globs = append(globs, refusal.Writable)
 		}
@@ -71,12 +83,13 @@ func describeMountRefusals(v *store.VM, refusals []fileserver.Refusal) (notices 
 	if more := len(refusals) - len(notices); more > 0 {
 		notices = append(notices, fmt.Sprintf("It refused changes to %d more files.", more))
 	}
-	switch {
-	case len(globs) == 0:
-	case v.Role != store.Kept:
-		notices = append(notices, "To allow that, run again and add "+protect.Flags(globs...)+".")
-	default:
-		notices = append(notices, fmt.Sprintf("To allow that, give `mirage set %s` (vm_configure, or vm_clone for a copy) %s.", v.Name, protect.Flags(globs...)))
+	if len(globs) == 0 {
+		return notices
 	}
-	return notices
+	flags := protect.Flags(globs...)
+	if v.Role != store.Kept {
+		return append(notices, "To allow that, run again and add "+flags+".")
+	}
+	const format = "To allow that, give `mirage set %s` (vm_configure, or vm_clone for a copy) %s."
+	return append(notices, fmt.Sprintf(format, v.Name, flags))
 }

@@ -38,6 +38,9 @@ type Services struct {
 	Home     store.Home
 	Settings config.Settings
 
+	// Downloads and Registries follow the settings for proxies and registries.
+	Downloads  download.Client
+	Registries oci.Client
 	// Spawner starts supervisors, and probes the hypervisor.
 	Spawner *spawn.Service
 	// VMs starts, stops, copies, changes and removes VMs.
@@ -79,6 +82,8 @@ func Open(options Options) (*Services, error) {
 // New wires up the services. Each gets a copy of the settings that it uses.
 func New(home store.Home, settings config.Settings, options Options) *Services {
 	s := &Services{Home: home, Settings: settings, options: options}
+	s.Downloads = download.Client{Cache: home.Cache, Proxy: settings.Proxy}
+	s.Registries = oci.Client{Cache: home.Cache, Registry: settings.Registry, Proxy: settings.Proxy}
 	s.Spawner = &spawn.Service{
 		Home:      home,
 		Transport: settings.Transport,
@@ -87,9 +92,15 @@ func New(home store.Home, settings config.Settings, options Options) *Services {
 	}
 	s.VMs = &machine.Service{Home: home, Spawner: s.Spawner, AfterRemove: options.Spares.DropOrphans}
 	s.Images = &images.Service{
-		Home:        home,
-		Spawner:     s.Spawner,
-		Archive:     debian.Archive{Cache: home.Cache, Mirror: settings.Mirror, Keyring: settings.MirrorKeyring},
+		Home:    home,
+		Spawner: s.Spawner,
+		Archive: debian.Archive{
+			Cache:   home.Cache,
+			Mirror:  settings.Mirror,
+			Keyring: settings.MirrorKeyring,
+			Proxy:   settings.Proxy,
+		},
+		Registries:  s.Registries,
 		DefaultSize: settings.Sizes.Default,
 		AfterRemove: options.Spares.DropOrphans,
 	}
@@ -102,7 +113,14 @@ func New(home store.Home, settings config.Settings, options Options) *Services {
 	}
 	helpers := &helpervm.Service{Spawner: s.Spawner, VMs: s.VMs, Blueprints: s.Blueprints}
 	s.Prep = &prep.Service{Home: home, Spawner: s.Spawner, VMs: s.VMs, Blueprints: s.Blueprints, Helpers: helpers}
-	s.Creator = &create.Service{Home: home, Spawner: s.Spawner, VMs: s.VMs, Blueprints: s.Blueprints, Prep: s.Prep}
+	s.Creator = &create.Service{
+		Home:       home,
+		Downloads:  s.Downloads,
+		Spawner:    s.Spawner,
+		VMs:        s.VMs,
+		Blueprints: s.Blueprints,
+		Prep:       s.Prep,
+	}
 	s.Warm = &warm.Service{
 		Home:            home,
 		Spawner:         s.Spawner,
@@ -115,6 +133,7 @@ func New(home store.Home, settings config.Settings, options Options) *Services {
 	}
 	s.Exporter = &export.Service{
 		Home:            home,
+		Registries:      s.Registries,
 		Images:          s.Images,
 		Blueprints:      s.Blueprints,
 		Helpers:         helpers,
@@ -141,11 +160,4 @@ func (s *Services) InTurn(
 	return machine.InTurn(ctx, v, operation, urgency, func() error {
 		return work(New(v.Home(), s.Settings, s.options))
 	})
-}
-
-// WithNetworkSettings returns a context whose downloads, pulls and pushes follow this
-// host's settings for proxies and registries.
-func (s *Services) WithNetworkSettings(ctx context.Context) context.Context {
-	ctx = download.WithProxy(ctx, s.Settings.Proxy)
-	return oci.WithSettings(ctx, s.Settings.Registry)
 }

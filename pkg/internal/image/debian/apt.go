@@ -18,6 +18,7 @@ import (
 	"github.com/mirage/mirage/pkg/internal/image/download"
 	"github.com/mirage/mirage/pkg/internal/panics"
 	"github.com/mirage/mirage/pkg/internal/progress"
+	"github.com/mirage/mirage/pkg/internal/state/config"
 )
 
 const (
@@ -35,6 +36,7 @@ const (
 type aptRepository struct {
 	folder cache.Folder
 	arch   api.Arch
+	proxy  config.Proxy
 	// updateErr is what the update complained of. It matters only if a package is
 	// then missing, since one source of several may be down.
 	updateErr error
@@ -45,7 +47,7 @@ func openApt(
 ) (*aptRepository, error) {
 	// apt insists on owning its folders, so each user has a set.
 	folder := archive.Folder(fmt.Sprintf("apt-%d", os.Getuid()), arch)
-	repo := &aptRepository{folder: folder, arch: arch}
+	repo := &aptRepository{folder: folder, arch: arch, proxy: archive.Proxy}
 	err := folder.Fill(ctx, repo.hasFreshLists, func() error { return repo.update(ctx, sources) })
 	return repo, err
 }
@@ -177,7 +179,7 @@ func (r *aptRepository) run(ctx context.Context, dir, program string, args ...st
 	var stderr strings.Builder
 	cmd := exec.CommandContext(ctx, program, append(options, args...)...)
 	cmd.Dir = filepath.Join(state, dir)
-	cmd.Env = slices.Concat(os.Environ(), []string{"LC_ALL=C"}, download.AptProxyEnv(ctx))
+	cmd.Env = slices.Concat(os.Environ(), []string{"LC_ALL=C"}, download.AptProxyEnv(r.proxy))
 	cmd.Stderr = &stderr
 	cmd.WaitDelay = time.Second // apt's download methods outlive a kill for a moment
 	stdout, err := cmd.Output()

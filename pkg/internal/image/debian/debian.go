@@ -15,6 +15,7 @@ import (
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/image/cache"
 	"github.com/mirage/mirage/pkg/internal/image/download"
+	"github.com/mirage/mirage/pkg/internal/state/config"
 )
 
 // Archive says where packages come from.
@@ -27,6 +28,8 @@ type Archive struct {
 	// Keyring is a file of OpenPGP keys, binary or armored, that replace
 	// Debian's for a Mirror that signs with its own.
 	Keyring string
+	// Proxy applies wherever no proxy variable is set.
+	Proxy config.Proxy
 }
 
 // Folder returns the part of the cache for something made from this archive's

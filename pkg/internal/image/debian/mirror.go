@@ -26,7 +26,7 @@ const (
 // mirrorRepository reads an archive over HTTP. Trust runs from the keyring to
 // InRelease, from there to the list of packages, and from there to each package.
 type mirrorRepository struct {
-	cache string
+	client download.Client
 	// root is the address of the folder that holds dists/.
 	root string
 	// list is the verified, compressed list of packages.
@@ -34,13 +34,16 @@ type mirrorRepository struct {
 }
 
 func openMirror(ctx context.Context, archive Archive, arch api.Arch) (*mirrorRepository, error) {
-	r := &mirrorRepository{cache: archive.Cache, root: mirrorRoot(archive.Mirror)}
+	r := &mirrorRepository{
+		client: download.Client{Cache: archive.Cache, Proxy: archive.Proxy},
+		root:   mirrorRoot(archive.Mirror),
+	}
 	keyring, err := loadKeyring(archive.Keyring)
 	if err != nil {
 		return nil, err
 	}
 	dist := r.root + "/dists/" + Suite
-	signed, err := download.Bytes(ctx, dist+"/InRelease", maxReleaseSize)
+	signed, err := r.client.Bytes(ctx, dist+"/InRelease", maxReleaseSize)
 	if err != nil {
 		return nil, withMirrorHint(err)
 	}
@@ -53,7 +56,7 @@ func openMirror(ctx context.Context, archive Archive, arch api.Arch) (*mirrorRep
 		return nil, err
 	}
 	list.URL = dist + "/" + list.URL
-	r.list, err = download.File(ctx, r.cache, list)
+	r.list, err = r.client.File(ctx, list)
 	if err != nil {
 		return nil, withMirrorHint(err)
 	}
@@ -87,7 +90,7 @@ func (r *mirrorRepository) find(ctx context.Context, name string) (Package, erro
 }
 
 func (r *mirrorRepository) fetch(ctx context.Context, pkg Package) (string, func(), error) {
-	file, err := download.File(ctx, r.cache, download.Request{
+	file, err := r.client.File(ctx, download.Request{
 		URL:    r.root + "/" + path.Clean(pkg.filename),
 		Digest: pkg.digest,
 		Size:   pkg.size,

@@ -9,7 +9,6 @@ import (
 	"sync/atomic"
 	"testing"
 
-	"github.com/mirage/mirage/pkg/internal/image/download"
 	"github.com/mirage/mirage/pkg/internal/state/config"
 	"github.com/mirage/mirage/pkg/internal/vm"
 )
@@ -33,9 +32,9 @@ func TestAptFollowsTheProxyOfTheSettings(t *testing.T) {
 	}))
 	defer proxy.Close()
 
-	ctx := download.WithProxy(t.Context(), config.Proxy{HTTP: "me:hunter2@" + proxy.Listener.Addr().String()})
+	archive := Archive{Cache: t.TempDir(), Proxy: config.Proxy{HTTP: "me:hunter2@" + proxy.Listener.Addr().String()}}
 	sources := []string{"deb http://127.0.0.1:1/debian trixie main\n"}
-	repo, err := openApt(ctx, Archive{Cache: t.TempDir()}, vm.HostArch, sources)
+	repo, err := openApt(t.Context(), archive, vm.HostArch, sources)
 	if err != nil {
 		t.Fatal(err)
 	}

@@ -83,7 +83,7 @@ func TestAWaitIsShownAndCanBeCancelled(t *testing.T) {
 		steps = append(steps, event.Step)
 		cancel()
 	})
-	_, err := Bytes(ctx, s.url, size)
+	_, err := new(Client).Bytes(ctx, s.url, size)
 	shown := slices.ContainsFunc(steps, func(step string) bool { return strings.HasPrefix(step, "Waiting 1m0s") })
 	if !errdefs.Is(err, api.CodeCancelled) || !shown {
 		t.Errorf("got %v after %q", err, steps)
@@ -92,7 +92,7 @@ func TestAWaitIsShownAndCanBeCancelled(t *testing.T) {
 
 func TestAServerThatAsksForALongWaitIsLeftAlone(t *testing.T) {
 	s := serve(t, busy("3600"))
-	_, err := File(t.Context(), t.TempDir(), Request{URL: s.url})
+	_, err := Client{Cache: t.TempDir()}.File(t.Context(), Request{URL: s.url})
 	if !errdefs.Is(err, api.CodeUnavailable) || !strings.Contains(err.Error(), "1h0m0s") {
 		t.Errorf("got %v", err)
 	}

@@ -18,10 +18,19 @@ import (
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/image/cache"
 	"github.com/mirage/mirage/pkg/internal/progress"
+	"github.com/mirage/mirage/pkg/internal/state/config"
 )
 
 // maxSize bounds a file whose size nobody stated.
 const maxSize = 256 << 30
+
+// Client downloads into one cache.
+type Client struct {
+	// Cache is the root of the cache.
+	Cache string
+	// Proxy applies wherever no proxy variable is set.
+	Proxy config.Proxy
+}
 
 // Request names one file.
 type Request struct {
@@ -36,26 +45,24 @@ type Request struct {
 	Name string
 }
 
-// File returns the path of the requested file in the cache whose root is
-// cacheRoot, downloading what is missing of it. The file is read-only.
-func File(ctx context.Context, cacheRoot string, request Request) (string, error) {
+// File returns the path of the requested file in the cache, downloading what is
+// missing of it. The file is read-only.
+func (c Client) File(ctx context.Context, request Request) (string, error) {
 	address, err := parseURL(request.URL)
 	if err != nil {
 		return "", err
 	}
-	if request.Digest != "" {
-		if !request.Digest.Valid() {
-			return "", errdefs.New(api.CodeInvalidArgument,
-				"%.200q is not a SHA-256 or SHA-512 checksum", request.Digest)
-		}
-		ctx = context.WithValue(ctx, hasChecksumKey{}, true)
+	if request.Digest != "" && !request.Digest.Valid() {
+		return "", errdefs.New(api.CodeInvalidArgument,
+			"%.200q is not a SHA-256 or SHA-512 checksum", request.Digest)
 	}
-	folder, name := request.place(cacheRoot, address)
+	remote := remoteFile{address: address, proxy: c.Proxy, hasChecksum: request.Digest != ""}
+	folder, name := request.place(c.Cache, address)
 	ready := func() bool { return request.isComplete(folder.Path(name)) }
 	err = folder.Fill(ctx, ready, func() error {
 		meter := &progressMeter{ctx: ctx, label: "Downloading " + name}
 		defer meter.end()
-		return Into(ctx, folder, name, request.source(address, meter.show))
+		return Into(ctx, folder, name, request.source(remote, meter.show))
 	})
 	if err != nil {
 		return "", err
@@ -64,12 +71,12 @@ func File(ctx context.Context, cacheRoot string, request Request) (string, error
 }
 
 // Cached returns the path of a file that File would return without a download.
-func Cached(cacheRoot string, request Request) (string, bool) {
+func (c Client) Cached(request Request) (string, bool) {
 	address, err := parseURL(request.URL)
 	if err != nil {
 		return "", false
 	}
-	folder, name := request.place(cacheRoot, address)
+	folder, name := request.place(c.Cache, address)
 	return folder.Path(name), request.isComplete(folder.Path(name))
 }
 

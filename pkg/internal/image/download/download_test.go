@@ -91,7 +91,7 @@ func status(code int) http.HandlerFunc {
 
 func expectFile(t *testing.T, root string, request Request, want []byte) {
 	t.Helper()
-	path, err := File(t.Context(), root, request)
+	path, err := Client{Cache: root}.File(t.Context(), request)
 	if got, _ := os.ReadFile(path); err != nil || !bytes.Equal(got, want) {
 		t.Errorf("got %d bytes that differ, %v", len(got), err)
 	}
@@ -148,11 +148,11 @@ func TestRefusals(t *testing.T) {
 			t.Parallel()
 			root := t.TempDir()
 			test.request.URL = strings.Replace(serve(t, test.handler).url, "//", "//user:hidden@", 1)
-			_, err := File(t.Context(), root, test.request)
+			_, err := Client{Cache: root}.File(t.Context(), test.request)
 			if !errdefs.Is(err, test.code) || strings.Contains(err.Error(), "hidden") {
 				t.Errorf("got %v, want %s without the password", err, test.code)
 			}
-			if path, ok := Cached(root, test.request); ok {
+			if path, ok := (Client{Cache: root}).Cached(test.request); ok {
 				t.Errorf("%s was kept", path)
 			}
 		})
@@ -173,9 +173,9 @@ func cancelHalfWay(t *testing.T, root string, data []byte) (*server, Request, st
 		cancel()
 	}, whole(data))
 	request := Request{URL: s.url, Digest: sum(data)}
-	path, _ := Cached(root, request)
+	path, _ := Client{Cache: root}.Cached(request)
 	part = filepath.Join(filepath.Dir(path), partialName)
-	if _, err := File(ctx, root, request); !errdefs.Is(err, api.CodeCancelled) {
+	if _, err := (Client{Cache: root}).File(ctx, request); !errdefs.Is(err, api.CodeCancelled) {
 		t.Fatalf("got %v", err)
 	}
 	return s, request, part
@@ -186,7 +186,7 @@ func TestCancelThenResume(t *testing.T) {
 	s, request, _ := cancelHalfWay(t, root, data)
 	var last progress.Event
 	ctx := progress.With(t.Context(), func(event progress.Event) { last = event })
-	if _, err := File(ctx, root, request); err != nil {
+	if _, err := (Client{Cache: root}).File(ctx, request); err != nil {
 		t.Fatal(err)
 	}
 	if want := (progress.Event{Step: "Downloading disk.img", Done: size, Total: size, Finished: true}); last != want {
@@ -219,7 +219,7 @@ func TestOneDownloadForAll(t *testing.T) {
 
 func TestNamesStayInTheirFolder(t *testing.T) {
 	for _, name := range []string{"..", "../../x", partialName, "/", strings.Repeat("é", 300)} {
-		path, _ := Cached("/cache", Request{URL: "http://mirror.test/", Name: name})
+		path, _ := Client{Cache: "/cache"}.Cached(Request{URL: "http://mirror.test/", Name: name})
 		base := filepath.Base(path)
 		if filepath.Dir(filepath.Dir(path)) != "/cache" || base[0] == '.' || len(base) > 255 {
 			t.Errorf("%q goes to %s", name, path)
@@ -229,13 +229,13 @@ func TestNamesStayInTheirFolder(t *testing.T) {
 
 func TestBytes(t *testing.T) {
 	s := serve(t, whole([]byte("list")))
-	if data, err := Bytes(t.Context(), s.url, 4); err != nil || string(data) != "list" {
+	if data, err := new(Client).Bytes(t.Context(), s.url, 4); err != nil || string(data) != "list" {
 		t.Errorf("got %q, %v", data, err)
 	}
-	if _, err := Bytes(t.Context(), s.url, 3); !errdefs.Is(err, api.CodeLimitExceeded) {
+	if _, err := new(Client).Bytes(t.Context(), s.url, 3); !errdefs.Is(err, api.CodeLimitExceeded) {
 		t.Errorf("past the limit: %v", err)
 	}
-	if _, err := Bytes(t.Context(), "file:///list", 4); !errdefs.Is(err, api.CodeInvalidArgument) {
+	if _, err := new(Client).Bytes(t.Context(), "file:///list", 4); !errdefs.Is(err, api.CodeInvalidArgument) {
 		t.Errorf("not HTTP: %v", err)
 	}
 }
@@ -244,14 +244,14 @@ func TestTLS(t *testing.T) {
 	data := noise(1)
 	secure := httptest.NewTLSServer(http.RedirectHandler(serve(t, whole(data)).url, http.StatusFound))
 	defer secure.Close()
-	if _, err := Bytes(t.Context(), secure.URL, size); !errdefs.Is(err, api.CodeDenied) {
+	if _, err := new(Client).Bytes(t.Context(), secure.URL, size); !errdefs.Is(err, api.CodeDenied) {
 		t.Errorf("an unknown authority gave %v", err)
 	}
 
-	standard := Transport
-	defer func() { Transport = standard }()
-	Transport = secure.Client().Transport.(*http.Transport)
-	_, err := Bytes(t.Context(), secure.URL, size)
+	standard := http.DefaultTransport
+	defer func() { http.DefaultTransport = standard }()
+	http.DefaultTransport = secure.Client().Transport
+	_, err := new(Client).Bytes(t.Context(), secure.URL, size)
 	if !errdefs.Is(err, api.CodeDenied) || !strings.Contains(err.Error(), "plain HTTP") {
 		t.Errorf("a redirect out of TLS gave %v", err)
 	}

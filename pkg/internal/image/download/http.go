@@ -12,6 +12,7 @@ import (
 	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/sleep"
+	"github.com/mirage/mirage/pkg/internal/state/config"
 )
 
 // stallTimeout is how long a server may stay silent before it is asked again.
@@ -41,17 +42,25 @@ func (b watchedBody) Close() error {
 	return b.ReadCloser.Close()
 }
 
+// remoteFile is an address, together with the way to it.
+type remoteFile struct {
+	address *url.URL
+	proxy   config.Proxy
+	// hasChecksum says that the content will be verified.
+	hasChecksum bool
+}
+
 // get sends a request, and waits if its server is busy.
-func get(ctx context.Context, address *url.URL, header http.Header) (*http.Response, error) {
-	return WaitWhileBusy(ctx, address.Host, func() (*http.Response, error) {
-		return send(ctx, address, header)
+func (f remoteFile) get(ctx context.Context, header http.Header) (*http.Response, error) {
+	return WaitWhileBusy(ctx, f.address.Host, func() (*http.Response, error) {
+		return f.send(ctx, header)
 	})
 }
 
 // send makes one request. Failures that may be temporary are Unavailable.
-func send(ctx context.Context, address *url.URL, header http.Header) (*http.Response, error) {
+func (f remoteFile) send(ctx context.Context, header http.Header) (*http.Response, error) {
 	watched, cancel := context.WithCancel(ctx)
-	request, err := http.NewRequestWithContext(watched, http.MethodGet, address.String(), nil)
+	request, err := http.NewRequestWithContext(watched, http.MethodGet, f.address.String(), nil)
 	if err != nil {
 		cancel()
 		return nil, err
@@ -66,9 +75,9 @@ func send(ctx context.Context, address *url.URL, header http.Header) (*http.Resp
 			return context.Cause(ctx)
 		}
 		stalled := watched.Err() != nil
-		return explainFailure(address, err, stalled)
+		return explainFailure(f.address, err, stalled)
 	}
-	client := http.Client{Transport: Transport, CheckRedirect: checkRedirect}
+	client := http.Client{Transport: NewTransport(f.proxy), CheckRedirect: f.checkRedirect}
 	stall := time.AfterFunc(stallTimeout, cancel)
 	reply, err := client.Do(request)
 	stall.Stop()
@@ -104,20 +113,16 @@ var errDowngrade = errors.New("it redirects from HTTPS to plain HTTP")
 
 // checkRedirect keeps a request that began on TLS there, unless it is for
 // content whose checksum is known.
-func checkRedirect(next *http.Request, via []*http.Request) error {
+func (f remoteFile) checkRedirect(next *http.Request, via []*http.Request) error {
 	if len(via) >= 10 {
 		return errors.New("too many redirects")
 	}
 	leavesTLS := via[0].URL.Scheme == "https" && next.URL.Scheme != "https"
-	hasChecksum := next.Context().Value(hasChecksumKey{}) != nil
-	if leavesTLS && !hasChecksum {
+	if leavesTLS && !f.hasChecksum {
 		return errDowngrade
 	}
 	return nil
 }
-
-// hasChecksumKey marks the context of a request whose content will be verified.
-type hasChecksumKey struct{}
 
 // errRefused explains a reply that has no content for us.
 func errRefused(address *url.URL, reply *http.Response) error {
@@ -167,13 +172,13 @@ func retry(ctx context.Context, try func() (advanced bool, err error)) error {
 }
 
 // Bytes fetches a small document, such as a checksum list, without caching it.
-func Bytes(ctx context.Context, link string, limit int64) (data []byte, err error) {
+func (c Client) Bytes(ctx context.Context, link string, limit int64) (data []byte, err error) {
 	address, err := parseURL(link)
 	if err != nil {
 		return nil, err
 	}
 	err = retry(ctx, func() (bool, error) {
-		reply, err := get(ctx, address, http.Header{})
+		reply, err := remoteFile{address: address, proxy: c.Proxy}.get(ctx, http.Header{})
 		if err != nil {
 			return false, err
 		}

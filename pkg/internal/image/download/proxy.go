@@ -1,7 +1,6 @@
 package download
 
 import (
-	"context"
 	"net/http"
 	"net/url"
 	"strings"
@@ -11,35 +10,30 @@ import (
 	"github.com/mirage/mirage/pkg/internal/state/config"
 )
 
-type proxyKey struct{}
-
-// WithProxy returns a context whose requests follow the settings, wherever no proxy
-// variable is set. The context carries them since one process serves many calls,
-// and each call has the settings as they were when it began.
-func WithProxy(ctx context.Context, settings config.Proxy) context.Context {
-	return context.WithValue(ctx, proxyKey{}, settings)
-}
-
-func proxySettings(ctx context.Context) config.Proxy {
-	settings, _ := ctx.Value(proxyKey{}).(config.Proxy)
-	return settings
-}
-
-// ProxyFor is the Proxy of an http.Transport. It goes by the request's context.
-func ProxyFor(request *http.Request) (*url.URL, error) {
-	proxy := proxySettings(request.Context()).InForce()
+// ProxyFunc returns the Proxy of an http.Transport. It follows the settings wherever no
+// proxy variable is set.
+func ProxyFunc(settings config.Proxy) func(*http.Request) (*url.URL, error) {
+	proxy := settings.InForce()
 	rules := httpproxy.Config{
 		HTTPProxy:  proxy.HTTP,
 		HTTPSProxy: proxy.HTTPS,
 		NoProxy:    strings.Join(proxy.NoProxy, ","),
 	}
-	return rules.ProxyFunc()(request.URL)
+	proxyFor := rules.ProxyFunc()
+	return func(request *http.Request) (*url.URL, error) { return proxyFor(request.URL) }
 }
 
-// AptProxyEnv returns the variables that pass the context's settings on to apt, which
-// reads only those in lower case. There are none if the settings say nothing.
-func AptProxyEnv(ctx context.Context) []string {
-	settings := proxySettings(ctx)
+// NewTransport returns a transport for one request. It keeps no connection, so it needs no closing.
+func NewTransport(settings config.Proxy) *http.Transport {
+	transport := http.DefaultTransport.(*http.Transport).Clone()
+	transport.Proxy = ProxyFunc(settings)
+	transport.DisableKeepAlives = true
+	return transport
+}
+
+// AptProxyEnv returns the variables that pass the settings on to apt, which reads only
+// those in lower case. There are none if the settings say nothing.
+func AptProxyEnv(settings config.Proxy) []string {
 	if settings.HTTP == "" && settings.HTTPS == "" && len(settings.NoProxy) == 0 {
 		return nil
 	}
@@ -60,13 +54,4 @@ func spellForApt(proxy string) string {
 		return "http://" + proxy
 	}
 	return proxy
-}
-
-// Transport follows WithProxy. All downloads share it, so that they reuse connections.
-var Transport = newTransport()
-
-func newTransport() *http.Transport {
-	t := http.DefaultTransport.(*http.Transport).Clone()
-	t.Proxy = ProxyFor
-	return t
 }

@@ -12,12 +12,12 @@ func TestAptGetsTheSettingsInItsOwnSpelling(t *testing.T) {
 		t.Setenv(name, "")
 	}
 	t.Setenv("NO_PROXY", "near.test")
-	if got := AptProxyEnv(t.Context()); got != nil {
+	if got := AptProxyEnv(config.Proxy{}); got != nil {
 		t.Errorf("without settings apt gets %q", got)
 	}
 	settings := config.Proxy{HTTP: "a.test:3128", HTTPS: "socks5://b.test", NoProxy: []string{"c.test"}}
 	want := []string{"http_proxy=http://a.test:3128", "https_proxy=socks5h://b.test", "no_proxy=near.test"}
-	if got := AptProxyEnv(WithProxy(t.Context(), settings)); !slices.Equal(got, want) {
+	if got := AptProxyEnv(settings); !slices.Equal(got, want) {
 		t.Errorf("apt gets %q", got)
 	}
 }

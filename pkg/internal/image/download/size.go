@@ -11,17 +11,17 @@ type Size struct{ Total, Missing int64 }
 
 // Measure returns the size of a requested file without downloading it. It is zero if
 // the server does not say.
-func Measure(ctx context.Context, cacheRoot string, request Request) (Size, error) {
+func (c Client) Measure(ctx context.Context, request Request) (Size, error) {
 	address, err := parseURL(request.URL)
 	if err != nil {
 		return Size{}, err
 	}
-	folder, name := request.place(cacheRoot, address)
+	folder, name := request.place(c.Cache, address)
 	if whole, err := os.Stat(folder.Path(name)); err == nil {
 		return Size{Total: whole.Size()}, nil
 	}
 	// Not every server answers HEAD, so this is a GET that is dropped after its headers.
-	reply, err := get(ctx, address, http.Header{})
+	reply, err := remoteFile{address: address, proxy: c.Proxy}.get(ctx, http.Header{})
 	if err != nil {
 		return Size{}, err
 	}

@@ -26,20 +26,20 @@ func TestMeasureCountsOnlyWhatIsMissing(t *testing.T) {
 	root, request := t.TempDir(), Request{URL: server.URL + "/file"}
 	expect := func(want Size) {
 		t.Helper()
-		if got, err := Measure(t.Context(), root, request); got != want || err != nil {
+		if got, err := (Client{Cache: root}).Measure(t.Context(), request); got != want || err != nil {
 			t.Errorf("got %+v, %v, want %+v", got, err, want)
 		}
 	}
 	expect(Size{Total: 10, Missing: 10})
 
 	cut.Store(true)
-	if _, err := File(t.Context(), root, request); err == nil {
+	if _, err := (Client{Cache: root}).File(t.Context(), request); err == nil {
 		t.Fatal("a download that was cut short succeeded")
 	}
 	expect(Size{Total: 10, Missing: 6})
 
 	cut.Store(false)
-	if _, err := File(t.Context(), root, request); err != nil {
+	if _, err := (Client{Cache: root}).File(t.Context(), request); err != nil {
 		t.Fatal(err)
 	}
 	server.Close()

@@ -3,7 +3,6 @@ package download
 import (
 	"context"
 	"net/http"
-	"net/url"
 
 	"github.com/mirage/mirage/pkg/internal/image/cache"
 )
@@ -41,19 +40,17 @@ func Into(ctx context.Context, folder cache.Folder, name string, source Source) 
 }
 
 // source describes a file that a plain request fetches.
-func (r Request) source(address *url.URL, progress func(done, total int64)) Source {
+func (r Request) source(remote remoteFile, progress func(done, total int64)) Source {
 	size := r.Size
 	if size == 0 {
 		size = UnknownSize
 	}
 	return Source{
-		Name:   address.Redacted(),
-		Digest: r.Digest,
-		Size:   size,
-		Get: func(ctx context.Context, header http.Header) (*http.Response, error) {
-			return get(ctx, address, header)
-		},
-		Refusal:  func(reply *http.Response) error { return errRefused(address, reply) },
+		Name:     remote.address.Redacted(),
+		Digest:   r.Digest,
+		Size:     size,
+		Get:      remote.get,
+		Refusal:  func(reply *http.Response) error { return errRefused(remote.address, reply) },
 		Progress: progress,
 	}
 }

@@ -10,8 +10,8 @@ import (
 )
 
 // TagExists reports whether a push to ref would replace an image.
-func TagExists(ctx context.Context, ref Reference) (bool, error) {
-	endpoint, err := newEndpoint(ref, pushSettings(ctx))
+func (c Client) TagExists(ctx context.Context, ref Reference) (bool, error) {
+	endpoint, err := c.pushEndpoint(ref)
 	if err != nil {
 		return false, err
 	}

@@ -190,6 +190,6 @@ func (r *mockRegistry) publish(path string, image remote.Taggable) {
 
 func (r *mockRegistry) pull(t *testing.T, path string, arch api.Arch) (unpacked, error) {
 	t.Helper()
-	image, err := oci.Find(t.Context(), r.ref(path), arch, r.cache)
+	image, err := oci.Client{Cache: r.cache}.Find(t.Context(), r.ref(path), arch)
 	return unpack(t, image, err)
 }

@@ -70,7 +70,7 @@ func TestMachinePushAndPullResume(t *testing.T) {
 	r, dir := newRegistry(t, (*httptest.Server).Start), t.TempDir()
 	bundle := mac(dir)
 	push := func() error {
-		packer, err := oci.ToRegistry(t.Context(), r.ref("mac:1"), t.TempDir())
+		packer, err := oci.Client{}.ToRegistry(t.Context(), r.ref("mac:1"), t.TempDir())
 		if err != nil {
 			return err
 		}

@@ -41,13 +41,13 @@ type repository struct {
 }
 
 // Find asks the registry what ref stands for now. An empty arch prefers the
-// host's. Unpacking the image downloads the layers that cacheRoot lacks.
-func Find(ctx context.Context, ref Reference, arch api.Arch, cacheRoot string) (*Image, error) {
-	endpoint, err := newEndpoint(ref, pullSettings(ctx))
+// host's. Unpacking the image downloads the layers that the cache lacks.
+func (c Client) Find(ctx context.Context, ref Reference, arch api.Arch) (*Image, error) {
+	endpoint, err := c.pullEndpoint(ref)
 	if err != nil {
 		return nil, err
 	}
-	repo := &repository{endpoint: endpoint, cache: cacheRoot}
+	repo := &repository{endpoint: endpoint, cache: c.Cache}
 	image, err := repo.findImage(ctx, arch)
 	if err != nil {
 		_ = repo.Close()

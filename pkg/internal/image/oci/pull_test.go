@@ -164,7 +164,7 @@ func TestPullWithDockersSettings(t *testing.T) {
 	})
 	t.Setenv("MIRAGE_REGISTRY_MIRROR", r.URL)
 	pull := func() (unpacked, error) {
-		image, err := oci.Find(t.Context(), must(oci.ParseReference("alpine")), "", r.cache)
+		image, err := oci.Client{Cache: r.cache}.Find(t.Context(), must(oci.ParseReference("alpine")), "")
 		return unpack(t, image, err)
 	}
 	docker := os.Getenv("DOCKER_CONFIG")

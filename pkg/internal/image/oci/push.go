@@ -17,13 +17,13 @@ import (
 
 // ToRegistry returns a Packer that pushes to ref. Blobs that the registry has
 // are not sent, so a push that is repeated carries on where it stopped.
-func ToRegistry(ctx context.Context, ref Reference, scratch string) (*Packer, error) {
+func (c Client) ToRegistry(ctx context.Context, ref Reference, scratch string) (*Packer, error) {
 	if ref.Pinned() {
 		return nil, errdefs.New(api.CodeInvalidArgument,
 			"%s names a digest, which only the content can decide", ref).
 			WithHint("Push to a tag.")
 	}
-	endpoint, err := newEndpoint(ref, pushSettings(ctx))
+	endpoint, err := c.pushEndpoint(ref)
 	if err != nil {
 		return nil, err
 	}

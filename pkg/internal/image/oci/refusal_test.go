@@ -55,7 +55,7 @@ func TestAPullWaitsForABusyRegistry(t *testing.T) {
 func TestAPushSendsItsContentAgainAfterAWait(t *testing.T) {
 	r := newRegistry(t, (*httptest.Server).Start)
 	asked := r.beBusy(1, "0", func(request *http.Request) bool { return request.Method == http.MethodPatch })
-	check(must(oci.ToRegistry(t.Context(), r.ref("app:1"), t.TempDir())).Close())
+	check(must(oci.Client{}.ToRegistry(t.Context(), r.ref("app:1"), t.TempDir())).Close())
 	if asked.Load() != 2 || r.blobPuts.Load() != 1 {
 		t.Errorf("the blob was sent %d times and stored %d times", asked.Load(), r.blobPuts.Load())
 	}
@@ -89,7 +89,7 @@ func TestAnotherPrivateAddressNeedsADNSName(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			s.fail(fault)
-			image, err := oci.Find(t.Context(), ref, "", s.cache)
+			image, err := oci.Client{Cache: s.cache}.Find(t.Context(), ref, "")
 			_, err = unpack(t, image, err)
 			wantCode(t, err, api.CodeUnsupported, "127.0.0.1")
 			wantHint(t, err, "DNS name")
@@ -115,6 +115,6 @@ func TestAMissingCredentialHelperMattersOnlyIfTheRegistryRefuses(t *testing.T) {
 	_, err = s.pull(t, "app:1", "")
 	wantCode(t, err, api.CodeDenied, "docker-credential-gone")
 	// Without the credentials, a refusal does not show that the tag is free.
-	_, err = oci.TagExists(t.Context(), s.ref("app:1"))
+	_, err = oci.Client{}.TagExists(t.Context(), s.ref("app:1"))
 	wantCode(t, err, api.CodeDenied, "docker-credential-gone")
 }

@@ -1,7 +1,6 @@
 package oci
 
 import (
-	"context"
 	"crypto/tls"
 	"crypto/x509"
 	"io/fs"
@@ -42,25 +41,25 @@ type endpoint struct {
 	pool        *http.Transport
 }
 
-type settingsKey struct{}
-
-// WithSettings returns a context whose pulls and pushes follow the settings, wherever
-// no variable is set. Proxies come from download.WithProxy.
-func WithSettings(ctx context.Context, settings config.Registry) context.Context {
-	return context.WithValue(ctx, settingsKey{}, settings)
+// Client pulls from registries and pushes to them.
+type Client struct {
+	// Cache is the root of the cache that keeps the layers of pulls.
+	Cache string
+	// Registry and Proxy apply wherever no variable is set.
+	Registry config.Registry
+	Proxy    config.Proxy
 }
 
-func pullSettings(ctx context.Context) config.Registry {
-	settings, _ := ctx.Value(settingsKey{}).(config.Registry)
-	return settings.InForce()
+func (c Client) pullEndpoint(ref Reference) (*endpoint, error) {
+	return newEndpoint(ref, c.Registry.InForce(), c.Proxy)
 }
 
-// pushSettings have no mirror, which serves only pulls.
-func pushSettings(ctx context.Context) config.Registry {
-	return config.Registry{Insecure: pullSettings(ctx).Insecure}
+// pushEndpoint ignores the mirror, which serves only pulls.
+func (c Client) pushEndpoint(ref Reference) (*endpoint, error) {
+	return newEndpoint(ref, config.Registry{Insecure: c.Registry.InForce().Insecure}, c.Proxy)
 }
 
-func newEndpoint(ref Reference, settings config.Registry) (*endpoint, error) {
+func newEndpoint(ref Reference, settings config.Registry, proxy config.Proxy) (*endpoint, error) {
 	target, err := targetOf(ref, settings)
 	if err != nil {
 		return nil, err
@@ -73,7 +72,7 @@ func newEndpoint(ref Reference, settings config.Registry) (*endpoint, error) {
 		return nil, err
 	}
 	pool := &http.Transport{
-		Proxy:               download.ProxyFor,
+		Proxy:               download.ProxyFunc(proxy),
 		DialContext:         dialWithStallTimeout,
 		ForceAttemptHTTP2:   true,
 		MaxIdleConnsPerHost: parallelTransfers,

@@ -47,7 +47,7 @@ func TestAMirrorIsNeverAnAccountOnDockerHub(t *testing.T) {
 		"": true, "cache:5000": true, "https://cache.test/hub": true,
 		"cache": false, "cache/hub": false,
 	} {
-		if _, err := newEndpoint(ref, config.Registry{Mirror: mirror}); (err == nil) != valid {
+		if _, err := newEndpoint(ref, config.Registry{Mirror: mirror}, config.Proxy{}); (err == nil) != valid {
 			t.Errorf("%q: %v", mirror, err)
 		}
 	}

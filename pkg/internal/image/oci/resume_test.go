@@ -154,7 +154,7 @@ func TestACancelledPullIsCarriedOnByTheNext(t *testing.T) {
 	ctx, cancel := context.WithCancel(t.Context())
 	defer cancel()
 	s.serve(s.cutAfter(600), func(http.ResponseWriter, *http.Request) { cancel() }, s.whole)
-	image := must(oci.Find(ctx, s.ref("app:1"), "", s.cache))
+	image := must(oci.Client{Cache: s.cache}.Find(ctx, s.ref("app:1"), ""))
 	defer image.Close()
 	_, err := image.Unpack(ctx, t.TempDir())
 	wantCode(t, err, api.CodeCancelled, "")

@@ -29,7 +29,7 @@ const smallLayer = 4 << 10
 
 // pushRoot pushes a root tar as app:1, in layers of smallLayer.
 func (r *mockRegistry) pushRoot(t *testing.T, root []byte) error {
-	packer := must(oci.ToRegistry(t.Context(), r.ref("app:1"), t.TempDir()))
+	packer := must(oci.Client{}.ToRegistry(t.Context(), r.ref("app:1"), t.TempDir()))
 	defer packer.Close()
 	packer.SetLayerSize(smallLayer)
 	config := vm.Config{Hardware: vm.Hardware{Arch: vm.HostArch, DiskMB: 64}}

@@ -65,7 +65,7 @@ func newTartRegistry(t *testing.T, layers []mutate.Addendum) tartRegistry {
 
 func (r tartRegistry) pull(t *testing.T) (unpacked, error) {
 	t.Helper()
-	image, err := oci.Find(t.Context(), r.ref("vm:1"), api.ARM64, r.cache)
+	image, err := oci.Client{Cache: r.cache}.Find(t.Context(), r.ref("vm:1"), api.ARM64)
 	if err == nil {
 		image.ResumeIn = r.resumeIn
 	}

@@ -23,14 +23,14 @@ type File struct {
 
 // Fetch downloads the newest file of the source, unless the cache has it. When
 // the publisher cannot be reached, it falls back on the last one downloaded.
-func (s Source) Fetch(ctx context.Context, cacheRoot string) (File, error) {
+func (s Source) Fetch(ctx context.Context, client download.Client) (File, error) {
 	if s.Sums == "" {
-		path, err := download.File(ctx, cacheRoot, download.Request{URL: s.URL, Digest: s.Digest})
+		path, err := client.File(ctx, download.Request{URL: s.URL, Digest: s.Digest})
 		return File{Path: path}, err
 	}
-	list, err := download.Bytes(ctx, s.Sums, maxChecksumListSize)
+	list, err := client.Bytes(ctx, s.Sums, maxChecksumListSize)
 	if errdefs.Is(err, api.CodeUnavailable) {
-		if path, ok := s.Cached(cacheRoot); ok {
+		if path, ok := s.Cached(client); ok {
 			notice := fmt.Sprintf("Used an earlier download, which may not be the newest: %v.", err)
 			return File{Path: path, Notice: notice}, nil
 		}
@@ -42,11 +42,11 @@ func (s Source) Fetch(ctx context.Context, cacheRoot string) (File, error) {
 	if err != nil {
 		return File{}, err
 	}
-	path, err := download.File(ctx, cacheRoot, request)
+	path, err := client.File(ctx, request)
 	if err != nil {
 		return File{}, err
 	}
-	s.saveList(ctx, cacheRoot, list)
+	s.saveList(ctx, client.Cache, list)
 	return File{Path: path}, nil
 }
 
@@ -59,11 +59,11 @@ func (s Source) saveList(ctx context.Context, cacheRoot string, list []byte) {
 }
 
 // Measure returns the size of the file that Fetch would download.
-func (s Source) Measure(ctx context.Context, cacheRoot string) (download.Size, error) {
+func (s Source) Measure(ctx context.Context, client download.Client) (download.Size, error) {
 	if s.Sums == "" {
-		return download.Measure(ctx, cacheRoot, download.Request{URL: s.URL, Digest: s.Digest})
+		return client.Measure(ctx, download.Request{URL: s.URL, Digest: s.Digest})
 	}
-	list, err := download.Bytes(ctx, s.Sums, maxChecksumListSize)
+	list, err := client.Bytes(ctx, s.Sums, maxChecksumListSize)
 	if err != nil {
 		return download.Size{}, err
 	}
@@ -71,20 +71,20 @@ func (s Source) Measure(ctx context.Context, cacheRoot string) (download.Size, e
 	if err != nil {
 		return download.Size{}, err
 	}
-	return download.Measure(ctx, cacheRoot, request)
+	return client.Measure(ctx, request)
 }
 
 // Cached returns the file that Fetch last returned, if it is still there. It
 // uses no network.
-func (s Source) Cached(cacheRoot string) (string, bool) {
+func (s Source) Cached(client download.Client) (string, bool) {
 	request := download.Request{URL: s.URL, Digest: s.Digest}
 	if s.Sums != "" {
-		folder, name := s.savedList(cacheRoot)
-		// Without a usable list the request is empty, and download.Cached finds nothing.
+		folder, name := s.savedList(client.Cache)
+		// Without a usable list the request is empty, and the client finds nothing.
 		list, _ := os.ReadFile(folder.Path(name))
 		request, _ = s.resolve(string(list))
 	}
-	return download.Cached(cacheRoot, request)
+	return client.Cached(request)
 }
 
 // savedList is the place of the list by which the source was last fetched.

@@ -15,6 +15,7 @@ import (
 
 	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
+	"github.com/mirage/mirage/pkg/internal/image/download"
 	"github.com/mirage/mirage/pkg/internal/state/store"
 	"github.com/mirage/mirage/pkg/internal/textfile"
 )
@@ -144,21 +145,21 @@ func TestFetchFollowsThePublisher(t *testing.T) {
 	source := Source{Sums: server.URL + "/SUMS", File: "os.img"}
 	expect := func(want string, stale bool) {
 		t.Helper()
-		file, err := source.Fetch(t.Context(), root)
+		file, err := source.Fetch(t.Context(), download.Client{Cache: root})
 		if got, _ := os.ReadFile(file.Path); string(got) != want || (file.Notice != "") != stale {
 			t.Errorf("got %q, %+v, %v; want %q", got, file, err, want)
 		}
 	}
 	for _, content := range []string{"first", "second"} {
 		publish(content, content)
-		size, err := source.Measure(t.Context(), root)
+		size, err := source.Measure(t.Context(), download.Client{Cache: root})
 		if err != nil || size.Missing != int64(len(content)) {
 			t.Errorf("%q measures %+v, %v", content, size, err)
 		}
 		expect(content, false)
 	}
 	publish("changed", "third")
-	if _, err := source.Fetch(t.Context(), root); !errdefs.Is(err, api.CodeCorrupt) {
+	if _, err := source.Fetch(t.Context(), download.Client{Cache: root}); !errdefs.Is(err, api.CodeCorrupt) {
 		t.Errorf("a file that differs from its checksum gave %v", err)
 	}
 	server.Close()
