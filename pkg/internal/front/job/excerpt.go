@@ -2,6 +2,7 @@ package job
 
 import (
 	"fmt"
+	"slices"
 	"unicode/utf8"
 )
 
@@ -16,9 +17,11 @@ type Excerpt struct {
 func (e *Excerpt) Write(p []byte) (int, error) {
 	half := e.Limit / 2
 	e.total += int64(len(p))
-	n := min(len(p), e.Limit-half-len(e.head))
-	e.head = append(e.head, p[:n]...)
-	e.tail = append(e.tail, p[max(n, len(p)-half):]...)
+	roomInHead := e.Limit - half - len(e.head)
+	toHead := min(len(p), roomInHead)
+	e.head = append(e.head, p[:toHead]...)
+	// Of the rest, no more than the last half can stay.
+	e.tail = append(e.tail, p[max(toHead, len(p)-half):]...)
 	if len(e.tail) > half {
 		e.tail = e.tail[len(e.tail)-half:]
 	}
@@ -28,27 +31,37 @@ func (e *Excerpt) Write(p []byte) (int, error) {
 // Bytes returns what was written, and how much is missing from its middle. A
 // line marks the cut, which never splits a character.
 func (e *Excerpt) Bytes() (data []byte, missing int64) {
-	head, tail := e.head, e.tail
 	if e.total <= int64(e.Limit) {
-		return append(head[:len(head):len(head)], tail...), 0
+		return append(slices.Clip(e.head), e.tail...), 0
 	}
-	head = TrimPartialRune(head)
-	for n := 1; n < utf8.UTFMax && len(tail) > 0 && !utf8.RuneStart(tail[0]); n++ {
-		tail = tail[1:]
-	}
+	head := TrimPartialRune(e.head)
+	tail := skipPartialRune(e.tail)
 	missing = e.total - int64(len(head)+len(tail))
 	return fmt.Appendf(nil, "%s\n[… %d bytes not shown …]\n%s", head, missing, tail), missing
 }
 
-// TrimPartialRune drops the start of a character whose end has not come.
-func TrimPartialRune(text []byte) []byte {
-	for i := len(text) - 1; i >= max(len(text)-utf8.UTFMax+1, 0); i-- {
-		if utf8.RuneStart(text[i]) {
-			if !utf8.FullRune(text[i:]) {
-				return text[:i]
-			}
+// skipPartialRune drops the first bytes of a text that begins in the middle of a character.
+func skipPartialRune(text []byte) []byte {
+	for range utf8.UTFMax - 1 {
+		if len(text) == 0 || utf8.RuneStart(text[0]) {
 			break
 		}
+		text = text[1:]
+	}
+	return text
+}
+
+// TrimPartialRune drops the last bytes of a text that ends in the middle of a character.
+func TrimPartialRune(text []byte) []byte {
+	earliest := max(len(text)-utf8.UTFMax+1, 0)
+	for i := len(text) - 1; i >= earliest; i-- {
+		if !utf8.RuneStart(text[i]) {
+			continue
+		}
+		if utf8.FullRune(text[i:]) {
+			return text
+		}
+		return text[:i]
 	}
 	return text
 }

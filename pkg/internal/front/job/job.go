@@ -3,7 +3,6 @@ package job
 import (
 	"context"
 	"encoding/json"
-	"errors"
 	"io"
 	"os"
 	"path/filepath"
@@ -48,6 +47,9 @@ const (
 	maxMessage = 16 << 10
 )
 
+// progressSaveInterval is how often the progress within one step is written to the record.
+const progressSaveInterval = 500 * time.Millisecond
+
 // Describe says what the job runs, and where, for lists of jobs. Credentials in
 // the command are left out.
 func (j *Job) Describe(vm, command string) { j.describe(vm, redact.Line(command, maxCommand)) }
@@ -61,12 +63,13 @@ func (j *Job) DescribeArgv(vm string, argv []string) {
 func (j *Job) describe(vm, command string) {
 	j.mu.Lock()
 	defer j.mu.Unlock()
-	j.record.VM, j.record.Command = vm, strings.ToValidUTF8(command[:min(len(command), maxCommand)], "")
+	j.record.VM = vm
+	j.record.Command = strings.ToValidUTF8(command[:min(len(command), maxCommand)], "")
 	_ = j.save()
 }
 
-// Followable reports whether the caller can come back for the job. One that waits
-// for ever cannot: it is a command, or on another host.
+// Followable reports whether the caller can come back later for the job's result. The
+// command line and the front of a fleet cannot, and wait until the job ends.
 func (j *Job) Followable() bool { return j.followable }
 
 // Detach answers the caller now, with the job's id. The handler carries on.
@@ -86,23 +89,22 @@ func (j *Job) DetachWith(answer op.Result) {
 // ID returns the job's id, under which it can be found once it has a folder.
 func (j *Job) ID() string { return j.record.ID }
 
-// HandOver leaves the job to the supervisor of a VM, which follow must ask to take it.
-// No output is added meanwhile, nor afterwards if follow succeeds. logged is how much
-// there has been.
+// HandOver passes the job to the supervisor of a VM. follow must ask that supervisor to take
+// it, and is told how many bytes of output have been logged. This process adds no output while
+// follow runs, nor afterwards if follow succeeds.
 func (j *Job) HandOver(vmID string, follow func(logged int64) error) error {
 	j.mu.Lock()
 	defer j.mu.Unlock()
-	if err := j.keep(); err != nil {
+	if err := j.ensureFolder(); err != nil {
 		return err
 	}
 	j.record.VMID = vmID
-	err := j.save()
-	if err == nil {
-		err = follow(j.output.End())
+	if err := j.save(); err != nil {
+		j.undoHandOver()
+		return err
 	}
-	if err != nil {
-		j.record.VMID = ""
-		_ = j.save()
+	if err := follow(j.output.End()); err != nil {
+		j.undoHandOver()
 		return err
 	}
 	j.handedOver = true
@@ -110,14 +112,20 @@ func (j *Job) HandOver(vmID string, follow func(logged int64) error) error {
 	return nil
 }
 
+func (j *Job) undoHandOver() {
+	j.record.VMID = ""
+	_ = j.save()
+}
+
 // Keep gives the job a folder, if it has none yet, and returns its id.
 func (j *Job) Keep() (string, error) {
 	j.mu.Lock()
 	defer j.mu.Unlock()
-	return j.record.ID, j.keep()
+	return j.record.ID, j.ensureFolder()
 }
 
-func (j *Job) keep() (err error) {
+// ensureFolder moves the job from memory to a folder of its own. The caller holds mu.
+func (j *Job) ensureFolder() (err error) {
 	if j.lock != nil || j.handedOver {
 		return nil
 	}
@@ -131,19 +139,23 @@ func (j *Job) keep() (err error) {
 			_ = os.RemoveAll(dir)
 		}
 	}()
-	if j.lock, err = hostfs.LockDir(context.Background(), dir); err != nil {
+	j.lock, err = hostfs.LockDir(context.Background(), dir)
+	if err != nil {
 		return err
 	}
-	if j.workerLock, err = lockAsWorker(dir); err != nil {
+	j.workerLock, err = lockAsWorker(dir)
+	if err != nil {
 		return err
 	}
-	if j.pipes, err = openPipes(dir, j.cancel); err != nil {
+	j.pipes, err = openPipes(dir, j.cancel)
+	if err != nil {
 		return err
 	}
 	j.output.MoveTo(jobdir.Dir(dir))
 	return j.save()
 }
 
+// save writes the record, if the job has a folder. The caller holds mu.
 func (j *Job) save() error {
 	if j.lock == nil {
 		return nil
@@ -158,7 +170,10 @@ func (j *Job) Input() (io.Reader, error) {
 	j.mu.Lock()
 	defer j.mu.Unlock()
 	j.record.TakesInput = true
-	if err := errors.Join(j.keep(), j.save()); err != nil {
+	if err := j.ensureFolder(); err != nil {
+		return nil, err
+	}
+	if err := j.save(); err != nil {
 		return nil, err
 	}
 	return j.pipes.stdin, nil
@@ -166,7 +181,9 @@ func (j *Job) Input() (io.Reader, error) {
 
 // Writer returns a writer that adds to the job's output. It never fails, since
 // a command should not die of the host's full disk.
-func (j *Job) Writer(stream jobdir.Stream) io.Writer { return outputWriter{j, stream} }
+func (j *Job) Writer(stream jobdir.Stream) io.Writer {
+	return outputWriter{job: j, stream: stream}
+}
 
 type outputWriter struct {
 	job    *Job
@@ -181,7 +198,7 @@ func (w outputWriter) Write(p []byte) (int, error) {
 		return len(p), nil
 	}
 	if j.output.End()+int64(len(p)) > jobdir.InMemory {
-		_ = j.keep()
+		_ = j.ensureFolder()
 	}
 	j.output.Add(w.stream, p)
 	return len(p), nil
@@ -192,27 +209,34 @@ func (j *Job) noteProgress(event progress.Event) {
 	defer j.mu.Unlock()
 	newStep := j.record.Progress == nil || j.record.Progress.Step != event.Step
 	j.record.Progress = &event
-	if newStep || event.Finished || time.Since(j.saved) > 500*time.Millisecond {
+	if newStep || event.Finished || time.Since(j.saved) > progressSaveInterval {
 		_ = j.save()
 	}
 }
 
+// finish writes the last record. Work that succeeded counts as finished even if it was cancelled.
 func (j *Job) finish(result json.RawMessage, err error, cancelled bool) {
 	j.mu.Lock()
 	defer j.mu.Unlock()
-	j.record.State, j.record.Result, j.record.Progress, j.record.Ended = api.JobFinished, result, nil, time.Now().UTC()
-	if err != nil {
-		j.record.State, j.record.Error = api.JobFailed, errdefs.From(err)
+	j.record.Result = result
+	j.record.Progress = nil
+	j.record.Ended = time.Now().UTC()
+	switch {
+	case err == nil:
+		j.record.State = api.JobFinished
+	case cancelled:
+		j.record.State = api.JobCancelled
+	default:
+		j.record.State = api.JobFailed
+		j.record.Error = errdefs.From(err)
 		j.record.Error.Message = redact.Message(j.record.Error.Message, maxMessage)
 		j.record.Error.Hint = redact.Message(j.record.Error.Hint, maxMessage)
-		if cancelled {
-			j.record.State, j.record.Error = api.JobCancelled, nil
-		}
 	}
 	_ = j.save()
 	j.release()
 }
 
+// release closes the job's files. Once the lock is free, readers take the record as final.
 func (j *Job) release() {
 	j.output.Close()
 	if j.pipes != nil {
@@ -221,5 +245,7 @@ func (j *Job) release() {
 	// Closing a nil file does nothing.
 	_ = j.workerLock.Close()
 	_ = j.lock.Close()
-	j.lock, j.workerLock, j.pipes = nil, nil, nil
+	j.lock = nil
+	j.workerLock = nil
+	j.pipes = nil
 }

@@ -18,12 +18,13 @@ const (
 	stdinPipe   = "stdin"
 	controlPipe = "control"
 
+	// These are the bytes that can be written to controlPipe.
 	orderCancel     = 'c'
 	orderCloseInput = 'e'
 )
 
-// pipes are the running job's ends of its FIFOs. It keeps a writing end of each
-// open too, so that a caller who comes and goes is not the end of the input.
+// pipes are the running job's ends of its FIFOs. The job keeps a writing end of each open
+// too. Otherwise the input would end as soon as the first caller had closed its own.
 type pipes struct {
 	stdin                    *os.File
 	closeInput, closeControl func()
@@ -41,7 +42,8 @@ func openPipes(dir string, cancel func()) (*pipes, error) {
 	}
 	go func() {
 		defer control.Close()
-		for order := make([]byte, 1); ; {
+		order := make([]byte, 1)
+		for {
 			if _, err := control.Read(order); err != nil {
 				return
 			}
@@ -54,7 +56,7 @@ func openPipes(dir string, cancel func()) (*pipes, error) {
 			}
 		}
 	}()
-	return &pipes{stdin, closeInput, closeControl}, nil
+	return &pipes{stdin: stdin, closeInput: closeInput, closeControl: closeControl}, nil
 }
 
 func (p *pipes) close() {
@@ -63,21 +65,29 @@ func (p *pipes) close() {
 	_ = p.stdin.Close()
 }
 
-// makeFIFO returns a blocking reading end, since Go cannot poll a FIFO on macOS.
-// end unlinks the FIFO and lets the reader run dry.
+// makeFIFO returns a blocking reading end, since Go cannot poll a FIFO on macOS. end removes
+// the FIFO and closes the job's own writing end, so the reader gets EOF after what is left.
 func makeFIFO(path string) (reader *os.File, end func(), err error) {
 	if err := unix.Mkfifo(path, 0o600); err != nil {
 		return nil, nil, &os.PathError{Op: "mkfifo", Path: path, Err: err}
 	}
-	read, err := unix.Open(path, unix.O_RDONLY|unix.O_NONBLOCK|unix.O_CLOEXEC, 0)
+	// Without O_NONBLOCK this would wait for a writer.
+	readFD, err := unix.Open(path, unix.O_RDONLY|unix.O_NONBLOCK|unix.O_CLOEXEC, 0)
 	if err != nil {
 		return nil, nil, &os.PathError{Op: "open", Path: path, Err: err}
 	}
-	write, err := openWriter(path)
-	if err = errors.Join(err, unix.SetNonblock(read, false)); err != nil {
-		return nil, nil, errors.Join(err, unix.Close(read))
+	if err := unix.SetNonblock(readFD, false); err != nil {
+		return nil, nil, errors.Join(err, unix.Close(readFD))
 	}
-	return os.NewFile(uintptr(read), path), sync.OnceFunc(func() { _ = errors.Join(os.Remove(path), unix.Close(write)) }), nil
+	writeFD, err := openWriter(path)
+	if err != nil {
+		return nil, nil, errors.Join(err, unix.Close(readFD))
+	}
+	end = sync.OnceFunc(func() {
+		_ = os.Remove(path)
+		_ = unix.Close(writeFD)
+	})
+	return os.NewFile(uintptr(readFD), path), end, nil
 }
 
 func openWriter(path string) (int, error) {
@@ -94,11 +104,13 @@ func (f Folder) send(ctx context.Context, id, pipe string, data []byte) (sent in
 	for sent < len(data) && ctx.Err() == nil {
 		n, err := unix.Write(fd, data[sent:])
 		if errors.Is(err, unix.EAGAIN) || errors.Is(err, unix.EINTR) {
-			time.Sleep(5 * time.Millisecond)
-		} else if err != nil {
+			time.Sleep(5 * time.Millisecond) // the job has to read first
+			continue
+		}
+		if err != nil {
 			return sent, err
 		}
-		sent += max(n, 0)
+		sent += n
 	}
 	return sent, nil
 }
@@ -111,7 +123,8 @@ func (f Folder) Feed(ctx context.Context, id string, data []byte, last bool) (in
 		return sent, InputClosed(id)
 	}
 	if last && sent == len(data) {
-		_, _ = f.send(context.WithoutCancel(ctx), id, controlPipe, []byte{orderCloseInput}) // fails only if the job has ended
+		// This fails only if the job has ended.
+		_, _ = f.send(context.WithoutCancel(ctx), id, controlPipe, []byte{orderCloseInput})
 	}
 	return sent, nil
 }

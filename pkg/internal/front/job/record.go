@@ -62,6 +62,9 @@ type Record struct {
 	Error    *api.Error      `json:"error,omitempty"`
 }
 
+// runsInWorker reports whether the job has neither ended nor been handed over to a supervisor.
+func (r Record) runsInWorker() bool { return r.State == api.JobRunning && r.VMID == "" }
+
 // Folder is where jobs are kept.
 type Folder string
 
@@ -75,18 +78,25 @@ func (f Folder) Get(id string) (Record, error) {
 	if vm.CheckName(id) != nil {
 		return Record{}, NotFound(id)
 	}
-	// Asked first, since a job writes its last record before it lets go.
+	// The lock is tested first, since a job writes its last record before it unlocks. In the
+	// other order, a job that ends between the two steps would read as killed.
 	held := hostfs.Held(f.dir(id))
 	record, err := hostfs.ReadJSON[Record](filepath.Join(f.dir(id), recordFile), format)
 	if errors.Is(err, fs.ErrNotExist) {
 		return Record{}, NotFound(id)
 	}
-	if err == nil && record.State == api.JobRunning && record.VMID == "" && !held {
-		record.State, record.Ended = api.JobFailed, record.Started
-		record.Error = errdefs.From(errdefs.New(api.CodeCancelled, "the process that ran this job was killed, or the host restarted").
-			WithHint("Nothing runs it again by itself. Check what it had done, then repeat the call."))
+	if err != nil {
+		return record, err
 	}
-	return record, err
+	if record.runsInWorker() && !held {
+		const message = "the process that ran this job was killed, or the host restarted"
+		killed := errdefs.New(api.CodeCancelled, message).
+			WithHint("Nothing runs it again by itself. Check what it had done, then repeat the call.")
+		record.State = api.JobFailed
+		record.Ended = record.Started
+		record.Error = errdefs.From(killed)
+	}
+	return record, nil
 }
 
 // NotFound is the error for an unknown job.
@@ -109,7 +119,7 @@ func (f Folder) List() []Record {
 }
 
 // Expired returns the folders of the jobs that are past their retention. It leaves out
-// those that are needed.
+// those whose ids are in needed.
 func (f Folder) Expired(needed map[string]bool) []string {
 	type finished struct {
 		dir     string
@@ -118,9 +128,12 @@ func (f Folder) Expired(needed map[string]bool) []string {
 	var jobs []finished
 	entries, _ := os.ReadDir(string(f))
 	for _, entry := range entries {
-		if info, err := entry.Info(); err == nil && !needed[entry.Name()] && !hostfs.Held(f.dir(entry.Name())) {
-			jobs = append(jobs, finished{f.dir(entry.Name()), info.ModTime()})
+		dir := f.dir(entry.Name())
+		info, err := entry.Info()
+		if err != nil || needed[entry.Name()] || hostfs.Held(dir) {
+			continue
 		}
+		jobs = append(jobs, finished{dir: dir, changed: info.ModTime()})
 	}
 	slices.SortFunc(jobs, func(a, b finished) int { return b.changed.Compare(a.changed) })
 	var dirs []string
@@ -138,7 +151,7 @@ func (f Folder) Await(ctx context.Context, id string, wait time.Duration) (recor
 	err = Poll(ctx, wait, func() (bool, error) {
 		record, err = f.Get(id)
 		record.ReportProgress(ctx)
-		return record.State != api.JobRunning || record.VMID != "", err
+		return !record.runsInWorker(), err
 	})
 	return record, err
 }
@@ -157,15 +170,17 @@ func Poll(ctx context.Context, wait time.Duration, done func() (bool, error)) er
 		shortestPause = time.Millisecond
 		longestPause  = 250 * time.Millisecond
 	)
-	for began := time.Now(); ; {
+	began := time.Now()
+	for {
 		ended, err := done()
 		if err != nil || ended || time.Since(began) >= wait {
 			return err
 		}
+		pause := min(shortestPause+time.Since(began)/10, longestPause)
 		select {
 		case <-ctx.Done():
 			return ctx.Err()
-		case <-time.After(min(shortestPause+time.Since(began)/10, longestPause)):
+		case <-time.After(pause):
 		}
 	}
 }

@@ -92,13 +92,13 @@ func (r *Runner) newJob(req op.Request, cancel context.CancelFunc) *Job {
 	return j
 }
 
-// answerEarly fails for a job that has ended, and on a full disk. Then the caller
-// waits for the result itself.
+// answerEarly returns what the caller of a detached job gets in place of the result. It reports
+// false if the job has ended or cannot get a folder, and the caller then waits for the result.
 func (j *Job) answerEarly() (op.Result, bool) {
 	j.mu.Lock()
 	defer j.mu.Unlock()
 	isRunning := j.record.State == api.JobRunning
-	if isRunning && j.keep() != nil {
+	if isRunning && j.ensureFolder() != nil {
 		return op.Result{}, false
 	}
 	// A background command answers with its id even if it has ended.

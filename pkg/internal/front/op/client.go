@@ -74,6 +74,8 @@ func (c Client) Resolve(path string) (string, error) {
 	return followLinks(filepath.Clean(path))
 }
 
+// followLinks is filepath.EvalSymlinks for a path whose last parts may not exist yet. It
+// refuses a link to nothing, since writing to it would make a file somewhere else.
 func followLinks(path string) (string, error) {
 	resolved, err := filepath.EvalSymlinks(path)
 	if !errors.Is(err, fs.ErrNotExist) {

@@ -8,8 +8,8 @@ import (
 	"github.com/mirage/mirage/pkg/api"
 )
 
-// Contents has the tag holds of each text among an operation's arguments. Its keys are
-// paths such as stdin or actions.text.
+// Contents says what each text among an operation's arguments is, as the struct tag `holds`
+// declares it. Its keys are paths such as stdin or actions.text.
 type Contents map[string]Argument
 
 // Argument describes one such text.
@@ -46,6 +46,7 @@ func (c Contents) addFields(path string, object reflect.Type) {
 	}
 }
 
+// argumentOf needs no tag `holds` for a name or one of a fixed set of words, which is plain text.
 func argumentOf(field reflect.StructField) Argument {
 	if field.Tag.Get("enum") != "" || field.Tag.Get("pattern") == "name" {
 		return Argument{Holds: api.HoldsText}
@@ -55,7 +56,7 @@ func argumentOf(field reflect.StructField) Argument {
 
 // NamesHostPath reports whether arguments name a file of the host that runs the call.
 func (c Contents) NamesHostPath(args json.RawMessage) bool {
-	var members map[string]json.RawMessage
+	var members Members
 	_ = json.Unmarshal(args, &members) // Decode says what is wrong with them
 	for name, value := range members {
 		argument := c[name]

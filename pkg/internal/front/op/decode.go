@@ -41,131 +41,161 @@ func Decode[Args any](operation Description, args json.RawMessage) (Args, error)
 // decode checks arguments against their schema and fills in defaults. A general
 // validator would say where a schema failed; this says what to send instead, and
 // forgives what models commonly send: null or a placeholder for absent, and 2.0 for 2.
-func decode[In any](schema *jsonschema.Schema, args json.RawMessage) (in In, err error) {
-	if isAbsent(args) {
-		args = json.RawMessage("{}")
+func decode[Args any](schema *jsonschema.Schema, raw json.RawMessage) (Args, error) {
+	var args Args
+	if isAbsent(raw) {
+		raw = json.RawMessage("{}")
 	}
-	if args, err = conform(schema, "", args); err != nil {
-		return in, err
+	normal, err := normalize(schema, "", raw)
+	if err != nil {
+		return args, err
 	}
-	if err := json.Unmarshal(args, &in); err != nil {
-		return in, errdefs.New(api.CodeInvalidArgument, "arguments: %w", err)
+	if err := json.Unmarshal(normal, &args); err != nil {
+		return args, errdefs.New(api.CodeInvalidArgument, "arguments: %w", err)
 	}
-	return in, nil
+	return args, nil
 }
 
 func isAbsent(value json.RawMessage) bool { return len(value) == 0 || string(value) == "null" }
 
-func conform(schema *jsonschema.Schema, path string, value json.RawMessage) (json.RawMessage, error) {
+// normalize checks one value against its schema, and returns it in the form that
+// json.Unmarshal needs. path names the value in errors, and is empty for the arguments as a whole.
+func normalize(schema *jsonschema.Schema, path string, value json.RawMessage) (json.RawMessage, error) {
 	switch schema.Type {
 	case "object":
-		return conformObject(schema, path, value)
+		return normalizeObject(schema, path, value)
 	case "array":
-		return conformArray(schema, path, value)
+		return normalizeArray(schema, path, value)
 	case "string":
 		return value, checkString(schema, path, value)
 	case "boolean":
 		if json.Unmarshal(value, new(bool)) != nil {
-			return nil, mismatch(schema, path, "must be true or false")
+			return nil, invalidArgument(schema, path, "must be true or false")
 		}
 		return value, nil
 	default:
-		return conformNumber(schema, path, value)
+		return normalizeNumber(schema, path, value)
 	}
 }
 
-func conformObject(schema *jsonschema.Schema, path string, value json.RawMessage) (json.RawMessage, error) {
-	var fields map[string]json.RawMessage
-	if json.Unmarshal(value, &fields) != nil || fields == nil {
-		return nil, mismatch(schema, path, "must be an object")
+func normalizeObject(schema *jsonschema.Schema, path string, value json.RawMessage) (json.RawMessage, error) {
+	var members Members
+	if json.Unmarshal(value, &members) != nil || members == nil {
+		return nil, invalidArgument(schema, path, "must be an object")
 	}
 	if schema.Properties == nil {
-		return value, nil
+		return value, nil // the schema takes any object
 	}
 	if path == "" {
-		delete(fields, schedulingArgument)
+		delete(members, schedulingArgument)
 	}
-	for _, name := range slices.Sorted(maps.Keys(fields)) {
-		if schema.Properties[name] == nil {
-			return nil, errdefs.New(api.CodeInvalidArgument, "unknown argument %.80q", MemberPath(path, name)).
-				WithHint("%sThe arguments are: %s.", suggest.Argument(name, schema.PropertyOrder), strings.Join(schema.PropertyOrder, ", "))
-		}
+	if err := refuseUnknown(schema, path, members); err != nil {
+		return nil, err
 	}
 	for _, name := range schema.PropertyOrder {
 		property := schema.Properties[name]
 		required := slices.Contains(schema.Required, name)
-		if !required && isPlaceholder(property, fields[name]) {
-			delete(fields, name)
+		if !required && isPlaceholder(property, members[name]) {
+			delete(members, name)
 		}
-		var err error
 		switch {
-		case !isAbsent(fields[name]):
-			fields[name], err = conform(property, MemberPath(path, name), fields[name])
+		case !isAbsent(members[name]):
+			normal, err := normalize(property, MemberPath(path, name), members[name])
+			if err != nil {
+				return nil, err
+			}
+			members[name] = normal
 		case property.Default != nil:
-			fields[name] = property.Default
+			members[name] = property.Default
 		case required:
-			err = mismatch(property, MemberPath(path, name), "is required")
-		}
-		if err != nil {
-			return nil, err
+			return nil, invalidArgument(property, MemberPath(path, name), "is required")
 		}
 	}
-	return json.Marshal(fields)
+	return json.Marshal(members)
 }
 
-func conformArray(schema *jsonschema.Schema, path string, value json.RawMessage) (_ json.RawMessage, err error) {
-	var items []json.RawMessage
-	if json.Unmarshal(value, &items) != nil {
-		return nil, mismatch(schema, path, "must be a list")
-	}
-	if err := checkBounds(schema, path, float64(len(items)), asFloat(schema.MinItems), asFloat(schema.MaxItems), " items"); err != nil {
-		return nil, err
-	}
-	for i := range items {
-		if items[i], err = conform(schema.Items, fmt.Sprintf("%s[%d]", path, i), items[i]); err != nil {
-			return nil, err
+func refuseUnknown(schema *jsonschema.Schema, path string, members Members) error {
+	known := schema.PropertyOrder
+	for _, name := range slices.Sorted(maps.Keys(members)) {
+		if schema.Properties[name] == nil {
+			return errdefs.New(api.CodeInvalidArgument, "unknown argument %.80q", MemberPath(path, name)).
+				WithHint("%sThe arguments are: %s.", suggest.Argument(name, known), strings.Join(known, ", "))
 		}
-	}
-	return json.Marshal(items)
-}
-
-func conformNumber(schema *jsonschema.Schema, path string, value json.RawMessage) (json.RawMessage, error) {
-	var number float64
-	if json.Unmarshal(value, &number) != nil {
-		return nil, mismatch(schema, path, "must be a number")
-	}
-	if schema.Type == "integer" && number != math.Trunc(number) {
-		return nil, mismatch(schema, path, "must be a whole number")
-	}
-	return strconv.AppendFloat(nil, number, 'f', -1, 64), checkBounds(schema, path, number, schema.Minimum, schema.Maximum, "")
-}
-
-func checkString(schema *jsonschema.Schema, path string, value json.RawMessage) error {
-	var text string
-	switch {
-	case json.Unmarshal(value, &text) != nil:
-		return mismatch(schema, path, "must be a string")
-	case schema.Pattern == api.NamePattern:
-		return vm.CheckName(text)
-	case schema.Pattern != "" && !regexp.MustCompile(schema.Pattern).MatchString(text):
-		return mismatch(schema, path, fmt.Sprintf("must match %s, and %.80q does not", schema.Pattern, text))
-	case schema.Enum != nil && !slices.Contains(schema.Enum, any(text)):
-		return mismatch(schema, path, fmt.Sprintf("must be one of %v, not %.80q", schema.Enum, text))
-	}
-	return checkBounds(schema, path, float64(utf8.RuneCountInString(text)), asFloat(schema.MinLength), asFloat(schema.MaxLength), " characters")
-}
-
-func checkBounds(schema *jsonschema.Schema, path string, n float64, low, high *float64, unit string) error {
-	switch {
-	case low != nil && n < *low:
-		return mismatch(schema, path, fmt.Sprintf("must be at least %.0f%s", *low, unit))
-	case high != nil && n > *high:
-		return mismatch(schema, path, fmt.Sprintf("must be at most %.0f%s", *high, unit))
 	}
 	return nil
 }
 
-func mismatch(schema *jsonschema.Schema, path, problem string) error {
+func normalizeArray(schema *jsonschema.Schema, path string, value json.RawMessage) (json.RawMessage, error) {
+	var items []json.RawMessage
+	if json.Unmarshal(value, &items) != nil {
+		return nil, invalidArgument(schema, path, "must be a list")
+	}
+	count := bounds{low: asFloat(schema.MinItems), high: asFloat(schema.MaxItems), unit: " items"}
+	if err := count.check(schema, path, float64(len(items))); err != nil {
+		return nil, err
+	}
+	for i, item := range items {
+		normal, err := normalize(schema.Items, fmt.Sprintf("%s[%d]", path, i), item)
+		if err != nil {
+			return nil, err
+		}
+		items[i] = normal
+	}
+	return json.Marshal(items)
+}
+
+func normalizeNumber(schema *jsonschema.Schema, path string, value json.RawMessage) (json.RawMessage, error) {
+	var number float64
+	if json.Unmarshal(value, &number) != nil {
+		return nil, invalidArgument(schema, path, "must be a number")
+	}
+	if schema.Type == "integer" && number != math.Trunc(number) {
+		return nil, invalidArgument(schema, path, "must be a whole number")
+	}
+	allowed := bounds{low: schema.Minimum, high: schema.Maximum}
+	if err := allowed.check(schema, path, number); err != nil {
+		return nil, err
+	}
+	// json.Unmarshal takes neither 2.0 nor 2e3 for an integer, so write the plain digits.
+	return strconv.AppendFloat(nil, number, 'f', -1, 64), nil
+}
+
+func checkString(schema *jsonschema.Schema, path string, value json.RawMessage) error {
+	var text string
+	if json.Unmarshal(value, &text) != nil {
+		return invalidArgument(schema, path, "must be a string")
+	}
+	switch {
+	case schema.Pattern == api.NamePattern:
+		return vm.CheckName(text)
+	case schema.Pattern != "" && !regexp.MustCompile(schema.Pattern).MatchString(text):
+		return invalidArgument(schema, path, fmt.Sprintf("must match %s, and %.80q does not", schema.Pattern, text))
+	case schema.Enum != nil && !slices.Contains(schema.Enum, any(text)):
+		return invalidArgument(schema, path, fmt.Sprintf("must be one of %v, not %.80q", schema.Enum, text))
+	}
+	length := bounds{low: asFloat(schema.MinLength), high: asFloat(schema.MaxLength), unit: " characters"}
+	return length.check(schema, path, float64(utf8.RuneCountInString(text)))
+}
+
+// bounds limit a number, or the length of a text or list. A nil one is no limit.
+type bounds struct {
+	low, high *float64
+	// unit follows the number in an error.
+	unit string
+}
+
+func (b bounds) check(schema *jsonschema.Schema, path string, n float64) error {
+	if b.low != nil && n < *b.low {
+		return invalidArgument(schema, path, fmt.Sprintf("must be at least %.0f%s", *b.low, b.unit))
+	}
+	if b.high != nil && n > *b.high {
+		return invalidArgument(schema, path, fmt.Sprintf("must be at most %.0f%s", *b.high, b.unit))
+	}
+	return nil
+}
+
+// invalidArgument returns the error for a value. The argument's description is the hint.
+func invalidArgument(schema *jsonschema.Schema, path, problem string) error {
 	if path == "" {
 		path = "the arguments"
 	}

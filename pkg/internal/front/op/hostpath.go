@@ -20,11 +20,14 @@ func (c Client) CheckHostPath(path string) error {
 	// Neither a time of day, as in backup-12:30.mirage, nor a file that exists is a mistake.
 	if rest != "" && rest[0] != '/' {
 		isTime := timeOfDay.MatchString(path)
-		if _, err := os.Lstat(filepath.Join(c.Dir, path)); isTime || c.Dir != "" && err == nil {
+		_, err := os.Lstat(filepath.Join(c.Dir, path))
+		exists := c.Dir != "" && err == nil
+		if isTime || exists {
 			return nil
 		}
 	}
-	return errdefs.New(api.CodeInvalidArgument, "%.200q reads as a place on another machine, where a path on the host is needed", path).
+	const format = "%.200q reads as a place on another machine, where a path on the host is needed"
+	return errdefs.New(api.CodeInvalidArgument, format, path).
 		WithHint("To reach a VM's file, copy it to the host first with `mirage cp` (file_copy). "+
 			"If this is a host path, write it as %.200q.", "./"+path)
 }

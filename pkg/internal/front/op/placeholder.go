@@ -11,19 +11,20 @@ import (
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 )
 
-// isPlaceholder reports whether an optional argument only fills its place. Some models
-// and gateways leave nothing out, and send "" or 0 instead. Such a value counts as absent
-// only if the schema refuses it, since one that it accepts may mean something.
+// isPlaceholder reports whether a value stands for an optional argument that was meant to be
+// left out. Some models and gateways send every argument, with "" or 0 for those that they do
+// not use. Such a value counts as absent only if the schema refuses it, since one that the
+// schema accepts may mean something.
 func isPlaceholder(schema *jsonschema.Schema, value json.RawMessage) bool {
 	if !isZero(schema, value) {
 		return false
 	}
-	_, err := conform(schema, "placeholder", value)
+	_, err := normalize(schema, "placeholder", value)
 	return err != nil
 }
 
-// isZero reports whether a value is "", 0 or an object of nothing else, and has the
-// schema's type. The type matters: 0 for a user's name is a mistake, and no placeholder.
+// isZero reports whether a value is "", 0 or an object of only such values, and has the
+// schema's type. The type matters: 0 for a user's name is a mistake to report.
 func isZero(schema *jsonschema.Schema, value json.RawMessage) bool {
 	switch schema.Type {
 	case "string":
@@ -32,13 +33,13 @@ func isZero(schema *jsonschema.Schema, value json.RawMessage) bool {
 		var number float64
 		return json.Unmarshal(value, &number) == nil && number == 0
 	case "object":
-		var fields map[string]json.RawMessage
-		if json.Unmarshal(value, &fields) != nil {
+		var members Members
+		if json.Unmarshal(value, &members) != nil {
 			return false
 		}
-		for name, field := range fields {
+		for name, member := range members {
 			property := schema.Properties[name]
-			if property == nil || !isZero(property, field) {
+			if property == nil || !isZero(property, member) {
 				return false
 			}
 		}
@@ -52,10 +53,10 @@ func refuseEmpty(names []string, args json.RawMessage) error {
 	if len(names) == 0 {
 		return nil
 	}
-	var fields map[string]json.RawMessage
-	_ = json.Unmarshal(args, &fields) // decode says what is wrong with them
+	var members Members
+	_ = json.Unmarshal(args, &members) // decode says what is wrong with them
 	for _, name := range names {
-		if string(fields[name]) == `""` {
+		if string(members[name]) == `""` {
 			return errdefs.New(api.CodeInvalidArgument, "%s is empty", name).
 				WithHint("Give a value. To mean all, leave %s out or send null.", name)
 		}
@@ -63,13 +64,15 @@ func refuseEmpty(names []string, args json.RawMessage) error {
 	return nil
 }
 
-// refuseDoubtfulClearing enforces Facts.EmptyClears.
+// refuseDoubtfulClearing enforces Facts.EmptyClears. A caller that sends a placeholder may
+// also mean nothing by [], 0 or false, which would take a setting away.
 func refuseDoubtfulClearing(schema *jsonschema.Schema, args json.RawMessage) error {
-	var fields map[string]json.RawMessage
-	_ = json.Unmarshal(args, &fields) // decode says what is wrong with them
+	var members Members
+	_ = json.Unmarshal(args, &members) // decode says what is wrong with them
 	var placeholders, clearing []string
 	for _, name := range schema.PropertyOrder {
-		property, value := schema.Properties[name], fields[name]
+		property := schema.Properties[name]
+		value := members[name]
 		if isAbsent(value) || slices.Contains(schema.Required, name) {
 			continue
 		}

@@ -40,6 +40,7 @@ func attachmentOf[Out any](out *Out) *api.Attachment {
 	return nil
 }
 
+// emptyNilSlices replaces each nil slice in a value with an empty one, which encodes as [].
 func emptyNilSlices(value reflect.Value) {
 	switch value.Kind() {
 	case reflect.Pointer:

@@ -23,7 +23,8 @@ func NewRisk(kind config.Risk, format string, args ...any) Risk {
 
 // WritableRisk is the risk of lifting the protection of some files in a host folder.
 func WritableRisk(who, folder string, globs []string) Risk {
-	return NewRisk(config.RiskProtected, "Let %s change %s in %s. Git, your editor or your MCP client may run what it puts there.",
+	return NewRisk(config.RiskProtected,
+		"Let %s change %s in %s. Git, your editor or your MCP client may run what it puts there.",
 		who, strings.Join(globs, ", "), folder)
 }
 

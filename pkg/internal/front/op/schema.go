@@ -18,10 +18,12 @@ import (
 // The comment of package api lists the tags.
 func Schema[T any]() *jsonschema.Schema { return schemaOf(reflect.TypeFor[T]()) }
 
-// resultSchema admits Pending in place of Out, so nothing is required, and it
-// admits unknown fields, so that a release can add some.
+// resultSchema returns the schema of a result. A call that became a job answers with
+// api.Pending instead, so the schema has those fields too and requires none. It also allows
+// unknown fields, so that a release can add some.
 func resultSchema[Out any]() *jsonschema.Schema {
-	schema, pending := Schema[Out](), Schema[api.Pending]()
+	schema := Schema[Out]()
+	pending := Schema[api.Pending]()
 	for _, name := range pending.PropertyOrder {
 		if schema.Properties[name] == nil {
 			schema.Properties[name] = pending.Properties[name]
@@ -71,7 +73,7 @@ func objectSchema(t reflect.Type) *jsonschema.Schema {
 	schema := &jsonschema.Schema{
 		Type:                 "object",
 		Properties:           map[string]*jsonschema.Schema{},
-		AdditionalProperties: &jsonschema.Schema{Not: &jsonschema.Schema{}},
+		AdditionalProperties: &jsonschema.Schema{Not: &jsonschema.Schema{}}, // encodes as false
 	}
 	for _, field := range reflect.VisibleFields(t) {
 		name, options, _ := strings.Cut(field.Tag.Get("json"), ",")
@@ -87,27 +89,15 @@ func objectSchema(t reflect.Type) *jsonschema.Schema {
 	return schema
 }
 
+// fieldSchema returns the schema of a field's type, with what the field's tags add.
 func fieldSchema(field reflect.StructField) *jsonschema.Schema {
 	schema := schemaOf(field.Type)
 	schema.Description = field.Tag.Get("desc")
-
-	low, high := bound(field, "min"), bound(field, "max")
-	item := schema
-	switch schema.Type {
-	case "array":
-		schema.MinItems, schema.MaxItems, item = low, high, schema.Items
-	case "string":
-		schema.MinLength, schema.MaxLength = low, high
-	default:
-		schema.Minimum, schema.Maximum = asFloat(low), asFloat(high)
-	}
-	if item.Pattern = field.Tag.Get("pattern"); item.Pattern == "name" {
-		item.Pattern, item.MaxLength = api.NamePattern, new(63)
-	}
-	if values, ok := field.Tag.Lookup("enum"); ok {
-		for value := range strings.SplitSeq(values, ",") {
-			item.Enum = append(item.Enum, value)
-		}
+	setBounds(schema, intTag(field, "min"), intTag(field, "max"))
+	if schema.Type == "array" {
+		setAllowedValues(schema.Items, field.Tag)
+	} else {
+		setAllowedValues(schema, field.Tag)
 	}
 	if value, ok := field.Tag.Lookup("default"); ok {
 		if schema.Type == "string" {
@@ -118,7 +108,38 @@ func fieldSchema(field reflect.StructField) *jsonschema.Schema {
 	return schema
 }
 
-func bound(field reflect.StructField, key string) *int {
+// setBounds limits the length of a list or a text, or the value of a number.
+func setBounds(schema *jsonschema.Schema, low, high *int) {
+	switch schema.Type {
+	case "array":
+		schema.MinItems = low
+		schema.MaxItems = high
+	case "string":
+		schema.MinLength = low
+		schema.MaxLength = high
+	default:
+		schema.Minimum = asFloat(low)
+		schema.Maximum = asFloat(high)
+	}
+}
+
+// setAllowedValues applies the tags pattern and enum.
+func setAllowedValues(schema *jsonschema.Schema, tag reflect.StructTag) {
+	const maxNameLength = 63
+	schema.Pattern = tag.Get("pattern")
+	if schema.Pattern == "name" {
+		schema.Pattern = api.NamePattern
+		schema.MaxLength = new(maxNameLength)
+	}
+	if values, ok := tag.Lookup("enum"); ok {
+		for value := range strings.SplitSeq(values, ",") {
+			schema.Enum = append(schema.Enum, value)
+		}
+	}
+}
+
+// intTag returns nil if the field has no such tag.
+func intTag(field reflect.StructField, key string) *int {
 	text, ok := field.Tag.Lookup(key)
 	if !ok {
 		return nil
