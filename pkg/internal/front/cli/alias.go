@@ -13,8 +13,10 @@ import (
 	"github.com/mirage/mirage/pkg/internal/state/store"
 )
 
-// withAliases makes a command's body of one that needs the aliases.
-func withAliases(run func(*cobra.Command, []string, store.Home, alias.Folder) error) func(*cobra.Command, []string) error {
+// withAliases returns a command's RunE, which finds the home and its aliases for run.
+func withAliases(
+	run func(*cobra.Command, []string, store.Home, alias.Folder) error,
+) func(*cobra.Command, []string) error {
 	return func(cmd *cobra.Command, args []string) error {
 		home, err := store.Locate()
 		if err != nil {
@@ -26,18 +28,28 @@ func withAliases(run func(*cobra.Command, []string, store.Home, alias.Folder) er
 
 func (a *app) aliasCommand() *cobra.Command {
 	list := &cobra.Command{
-		Use: "ls", Short: "List the aliases", Args: takes(0, 0),
+		Use:   "ls",
+		Short: "List the aliases",
+		Args:  takes(0, 0),
 		RunE: withAliases(func(_ *cobra.Command, _ []string, _ store.Home, folder alias.Folder) error {
 			return a.listAliases(folder)
 		}),
 	}
 	remove := &cobra.Command{
-		Use: "rm ALIAS…", Short: "Delete aliases", Args: takes(1, -1),
+		Use:   "rm ALIAS…",
+		Short: "Delete aliases",
+		Args:  takes(1, -1),
 		RunE: withAliases(func(cmd *cobra.Command, names []string, _ store.Home, folder alias.Folder) error {
-			return a.each(cmd, names, func(name string) error { return a.reportAlias(folder.Remove(name), "Deleted", folder, name) })
+			return a.each(cmd, names, func(name string) error {
+				if err := folder.Remove(name); err != nil {
+					return err
+				}
+				return a.reportAlias("Deleted", folder, name)
+			})
 		}),
 	}
-	return parent("alias", "Make host commands that run in a VM", a.aliasSetCommand(), list, remove, a.aliasRunCommand())
+	return parent("alias", "Make host commands that run in a VM",
+		a.aliasSetCommand(), list, remove, a.aliasRunCommand())
 }
 
 func (a *app) aliasSetCommand() *cobra.Command {
@@ -64,39 +76,39 @@ Used inside a folder that the VM mounts, it runs in that same folder.`,
 			if len(made.Command) == 0 {
 				made.Command = args[:1]
 			}
-			err = folder.Set(made, launcher)
-			if err == nil && !slices.Contains(filepath.SplitList(os.Getenv("PATH")), string(folder)) {
+			if err := folder.Set(made, launcher); err != nil {
+				return err
+			}
+			if !slices.Contains(filepath.SplitList(os.Getenv("PATH")), string(folder)) {
 				a.remark(fmt.Sprintf("To use it by its name alone, add %s to your PATH.", folder))
 			}
-			return a.reportAlias(err, "Made", folder, made.Name)
+			return a.reportAlias("Made", folder, made.Name)
 		}),
 	}
 	cmd.Flags().StringVarP(&user, "user", "u", "", "run as this `USER[:GROUP]`")
 	return cmd
 }
 
-func (a *app) reportAlias(err error, verb string, folder alias.Folder, name string) error {
-	switch {
-	case err != nil:
-		return err
-	case a.json:
+func (a *app) reportAlias(did string, folder alias.Folder, name string) error {
+	if a.json {
 		return printJSON(struct {
 			Name string `json:"name"`
 			Path string `json:"path"`
 		}{name, folder.Script(name)})
 	}
-	fmt.Println(verb, folder.Script(name))
+	fmt.Println(did, folder.Script(name))
 	return nil
 }
 
 func (a *app) listAliases(folder alias.Folder) error {
 	var aliases []alias.Alias
 	for _, name := range folder.Names() {
-		if found, err := folder.Get(name); err != nil {
+		found, err := folder.Get(name)
+		if err != nil {
 			a.notify(err.Error())
-		} else {
-			aliases = append(aliases, found)
+			continue
 		}
+		aliases = append(aliases, found)
 	}
 	if a.json {
 		return printJSON(struct {
@@ -114,8 +126,11 @@ func (a *app) listAliases(folder alias.Folder) error {
 // aliasRunCommand is what an alias's script runs. Every flag is the guest's.
 func (a *app) aliasRunCommand() *cobra.Command {
 	return &cobra.Command{
-		Use: "run ALIAS [ARGUMENT…]", Hidden: true, DisableFlagParsing: true, Args: takes(1, -1),
-		Annotations: map[string]string{passesStatus: "yes"},
+		Use:                "run ALIAS [ARGUMENT…]",
+		Hidden:             true,
+		DisableFlagParsing: true,
+		Args:               takes(1, -1),
+		Annotations:        map[string]string{passesStatus: "yes"},
 		RunE: withAliases(func(cmd *cobra.Command, args []string, home store.Home, folder alias.Folder) error {
 			found, err := folder.Get(args[0])
 			if err != nil {
@@ -126,8 +141,10 @@ func (a *app) aliasRunCommand() *cobra.Command {
 				return err
 			}
 			flags := execFlags{interactive: true}
-			flags.TimeoutS, flags.User, flags.TTY = new(0.0), found.User, isTerminal(os.Stdin) && isTerminal(os.Stdout)
-			if dir, err := request().Client.Resolve("."); err == nil {
+			flags.TimeoutS = new(0.0)
+			flags.User = found.User
+			flags.TTY = isTerminal(os.Stdin) && isTerminal(os.Stdout)
+			if dir, err := newRequest().Client.Resolve("."); err == nil {
 				flags.Cwd = alias.GuestDir(v.Config.Mounts, dir)
 			}
 			return a.execIn(cmd, v.Name, &flags, found.Words(args[1:]))

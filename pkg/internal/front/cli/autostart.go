@@ -12,9 +12,12 @@ import (
 
 func (a *app) autostartCommand() *cobra.Command {
 	cmd := &cobra.Command{
-		Use: "autostart", Short: "Start the VMs that are set to start at login", Args: takes(0, 0),
+		Use:   "autostart",
+		Short: "Start the VMs that are set to start at login",
+		Args:  takes(0, 0),
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			listed, err := invoke(cmd, a, api.VMList, api.ListArgs{Autostart: true, Paging: api.Everything()})
+			in := api.ListArgs{Autostart: true, Paging: api.Everything()}
+			listed, err := invoke(cmd, a, api.VMList, in)
 			if err != nil {
 				return err
 			}
@@ -23,20 +26,25 @@ func (a *app) autostartCommand() *cobra.Command {
 				names = append(names, v.Name)
 			}
 			return a.each(cmd, names, func(name string) error {
-				return show(cmd, a, api.VMStart, api.StartArgs{Name: name}, a.printChanged)
+				return invokeAndPrint(cmd, a, api.VMStart, api.StartArgs{Name: name}, a.printChanged)
 			})
 		},
 	}
 	cmd.AddCommand(
-		a.loginItemCommand("install", "Have systemd or launchd run mirage autostart at each login", "Wrote", autostart.Install),
+		a.loginItemCommand("install", "Have systemd or launchd run mirage autostart at each login",
+			"Wrote", autostart.Install),
 		a.loginItemCommand("uninstall", "Undo mirage autostart install", "Removed", autostart.Uninstall),
 	)
 	return cmd
 }
 
-func (a *app) loginItemCommand(use, short, did string, change func(home string) (path string, err error)) *cobra.Command {
+func (a *app) loginItemCommand(
+	use, short, did string, change func(home string) (path string, err error),
+) *cobra.Command {
 	return &cobra.Command{
-		Use: use, Short: short, Args: takes(0, 0),
+		Use:   use,
+		Short: short,
+		Args:  takes(0, 0),
 		RunE: func(*cobra.Command, []string) error {
 			home, err := store.Locate()
 			if err != nil {

@@ -5,6 +5,10 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"fmt"
+	"os"
+	"os/user"
+
 	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/front/engine"
@@ -20,14 +24,14 @@ func (a *app) caller() (op.Caller, error) {
 	if err != nil {
 		return nil, err
 	}
-	if a.lasting && fleet.Configured(home) {
+	if a.outlivesCall && fleet.Configured(home) {
 		return a.detachedCaller()
 	}
 	local, err := engine.New(engine.Options{UsesFleet: true})
 	if err != nil {
 		return nil, err
 	}
-	return a.directed(home, local)
+	return a.withCommandOptions(home, local)
 }
 
 // detachedCaller returns a caller whose jobs outlive this process.
@@ -36,14 +40,15 @@ func (a *app) detachedCaller() (op.Caller, error) {
 	if err != nil {
 		return nil, err
 	}
-	return a.directed(home, &worker.Worker{})
+	return a.withCommandOptions(home, &worker.Worker{})
 }
 
-// directed adds to each call what this command knows: the host of --on, and whether it has
-// swept already.
-func (a *app) directed(home store.Home, caller op.Caller) (op.Caller, error) {
+// withCommandOptions adds to each call the host of --on, and whether an earlier call of this
+// command has cleared the garbage.
+func (a *app) withCommandOptions(home store.Home, caller op.Caller) (op.Caller, error) {
 	if a.host != "" && !fleet.Configured(home) {
-		return nil, errdefs.New(api.CodeInvalidArgument, "--on needs a fleet, and none is configured").WithHint("Set NOMAD_ADDR, and see `mirage fleet --help`.")
+		return nil, errdefs.New(api.CodeInvalidArgument, "--on needs a fleet, and none is configured").
+			WithHint("Set NOMAD_ADDR, and see `mirage fleet --help`.")
 	}
 	return op.CallerFunc(func(ctx context.Context, req op.Request) (op.Result, error) {
 		req.Host = a.host
@@ -59,4 +64,14 @@ func workerCommand() *cobra.Command {
 		Args:   cobra.NoArgs,
 		RunE:   func(cmd *cobra.Command, _ []string) error { return worker.Serve(cmd.Context()) },
 	}
+}
+
+// newRequest returns a call by the person at this terminal.
+func newRequest() op.Request {
+	dir, _ := os.Getwd() // without one, relative paths are refused
+	name := fmt.Sprintf("uid %d", os.Getuid())
+	if account, err := user.Current(); err == nil {
+		name = account.Username
+	}
+	return op.Request{Client: op.Client{Name: name, Dir: dir}}
 }

@@ -1,14 +1,15 @@
-// Package cli is the command line. Each command turns its words into the input
-// of an operation, and that operation's result into text; nothing is decided here.
+// Package cli is the command line. Each command turns its words into the arguments of an
+// operation, and that operation's result into text.
+//
+// root.go lists the commands, and each one is in the file of its name. call.go has the helpers
+// with which a command calls an operation.
 package cli
 
 import (
 	"context"
 	"errors"
-	"fmt"
 	"os"
 	"os/signal"
-	"os/user"
 	"strconv"
 	"strings"
 	"syscall"
@@ -17,8 +18,6 @@ import (
 
 	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
-	"github.com/mirage/mirage/pkg/internal/front/op"
-	"github.com/mirage/mirage/pkg/internal/programs"
 	"github.com/mirage/mirage/pkg/internal/progress"
 	"github.com/mirage/mirage/pkg/internal/suggest"
 )
@@ -27,9 +26,10 @@ import (
 const (
 	exitFailure = 1
 	exitUsage   = 2
-	// exitMirageFailed replaces both in the commands that exit as the guest's does.
+	// exitMirageFailed replaces those two in commands that exit with a guest command's status.
 	exitMirageFailed = 125
-	exitSignalled    = 128
+	// exitSignalled is added to the number of the signal that ended the program.
+	exitSignalled = 128
 )
 
 // passesStatus is the annotation of a command that exits with the guest's status.
@@ -50,12 +50,12 @@ type app struct {
 	json  bool
 	quiet bool
 	host  string
-	// lasting has calls made in a worker, for work that goes on after its answer.
-	lasting bool
-	// swept is set after the first of many calls, which has cleared the garbage.
+	// outlivesCall sends a fleet's calls to a worker, for work that goes on after its answer.
+	outlivesCall bool
+	// swept is set after the first of several calls, which has cleared the garbage.
 	swept bool
-	// began is set once the arguments have parsed.
-	began    bool
+	// parsed is set once the arguments have parsed. An error before that is one of usage.
+	parsed   bool
 	signals  chan os.Signal
 	progress progressBar
 	guest    guestOutput
@@ -77,14 +77,22 @@ func Main(args []string) int {
 	root.SetArgs(supplyDash(root, args))
 	cmd, err := root.ExecuteContextC(progress.With(ctx, a.showProgress))
 	a.progress.clear()
-	if status, ok := errors.AsType[exitStatus](err); ok || err == nil {
+	if err == nil {
+		return 0
+	}
+	return a.reportFailure(ctx, cmd, err)
+}
+
+// reportFailure prints a command's error, if it needs printing, and returns the exit status.
+func (a *app) reportFailure(ctx context.Context, cmd *cobra.Command, err error) int {
+	if status, ok := errors.AsType[exitStatus](err); ok {
 		return int(status)
 	}
 	if received, ok := errors.AsType[interrupted](context.Cause(ctx)); ok {
 		return exitSignalled + int(received)
 	}
 	status := exitFailure
-	if !a.began {
+	if !a.parsed {
 		if _, explained := errors.AsType[*api.Error](err); !explained {
 			err = fromCobra(cmd, err)
 		}
@@ -102,113 +110,4 @@ func fromCobra(cmd *cobra.Command, err error) error {
 	message, suggestions, _ := strings.Cut(err.Error(), "\n\nDid you mean this?")
 	return errdefs.New(api.CodeInvalidArgument, "%s", message).
 		WithHint("%sSee `%s --help`.", suggest.Offer(strings.Fields(suggestions)), cmd.CommandPath())
-}
-
-// knownElsewhereAs has what other tools call a command.
-var knownElsewhereAs = map[string][]string{
-	"clone":   {"fork", "copy"},
-	"create":  {"launch", "new"},
-	"forward": {"port", "expose"},
-	"image":   {"pull", "push", "commit", "rmi"},
-	"info":    {"inspect", "status", "ip"},
-	"revert":  {"restore", "rollback"},
-	"set":     {"rename", "mv", "mount", "resize"},
-	"shell":   {"ssh", "sh", "attach", "console"},
-	"stop":    {"kill", "halt", "shutdown"},
-}
-
-// Root returns the tree of commands, for generating their documentation.
-func Root() *cobra.Command { return new(app).root() }
-
-func (a *app) root() *cobra.Command {
-	root := &cobra.Command{
-		Use:   "mirage",
-		Short: "Throw-away macOS and Linux VMs for AI agents and people",
-		Example: `  mirage run -- uname -a
-  mirage run python:3.13 -- python -V
-  mirage create dev --image debian:13 --start && mirage shell dev`,
-		Version:       programs.Version(),
-		SilenceErrors: true,
-		SilenceUsage:  true,
-		PersistentPreRun: func(cmd *cobra.Command, _ []string) {
-			a.began = true
-			startLog(cmd)
-		},
-	}
-	cobra.EnableCommandSorting = false
-	root.PersistentFlags().BoolVar(&a.json, "json", false, "print the result as JSON, as its MCP tool returns it")
-	root.PersistentFlags().BoolVarP(&a.quiet, "quiet", "q", false, "print no progress and no remarks; failures and losses still show")
-	root.PersistentFlags().StringVar(&a.host, "on", "", "in a fleet, the `host` to act on")
-	group := func(title string, commands ...*cobra.Command) {
-		root.AddGroup(&cobra.Group{ID: title, Title: title + ":"})
-		for _, command := range commands {
-			command.GroupID, command.SuggestFor = title, knownElsewhereAs[command.Name()]
-			root.AddCommand(command)
-		}
-	}
-	group("Run commands",
-		a.runCommand(), a.execCommand(), a.shellCommand(), a.aliasCommand(), a.jobCommand(),
-	)
-	group("Files",
-		a.copyCommand(), a.fileCommand(),
-	)
-	group("Manage VMs",
-		a.createCommand(), a.startCommand(), a.stopCommand(), a.restartCommand(),
-		a.pauseCommand(), a.resumeCommand(), a.suspendCommand(), a.setCommand(), a.prepCommand(), a.autologinCommand(),
-		a.listCommand(), a.infoCommand(), a.logsCommand(), a.forwardCommand(),
-		a.removeCommand(), a.recoverCommand(), a.purgeCommand(),
-	)
-	group("Snapshots and images",
-		a.cloneCommand(), a.snapshotCommand(), a.revertCommand(), a.snapshotsCommand(),
-		a.imageCommand(), a.exportCommand(), a.importCommand(),
-	)
-	group("Screens",
-		a.screenshotCommand(), a.inputCommand(), a.viewCommand(),
-	)
-	group("Agents and permissions",
-		serving(a.mcpCommand()), a.approveCommand(), a.auditCommand(), a.secretCommand(),
-	)
-	group("This host",
-		a.doctorCommand(), a.configCommand(), a.dfCommand(), a.pruneCommand(), a.autostartCommand(), a.fleetCommand(), a.versionCommand(),
-	)
-	root.AddCommand(serving(workerCommand()), serving(serveViewerCommand()))
-	return root
-}
-
-// request returns a call by the person at this terminal.
-func request() op.Request {
-	dir, _ := os.Getwd() // without one, relative paths are refused
-	name := fmt.Sprintf("uid %d", os.Getuid())
-	if account, err := user.Current(); err == nil {
-		name = account.Username
-	}
-	return op.Request{Client: op.Client{Name: name, Dir: dir}}
-}
-
-// invoke calls an operation and prints nothing.
-func invoke[In, Out any](cmd *cobra.Command, a *app, operation api.Operation[In, Out], in In) (out Out, err error) {
-	caller, err := a.caller()
-	if err != nil {
-		return out, err
-	}
-	defer a.progress.clear()
-	return op.Invoke(cmd.Context(), caller, request(), operation, in)
-}
-
-// show calls an operation and prints its result: as JSON, or through text.
-func show[In, Out any](cmd *cobra.Command, a *app, operation api.Operation[In, Out], in In, text func(Out)) error {
-	out, err := invoke(cmd, a, operation, in)
-	return present(a, out, err, text)
-}
-
-// present is the second half of show, for a call that was made in another way.
-func present[Out any](a *app, out Out, err error, text func(Out)) error {
-	switch {
-	case err != nil:
-		return err
-	case a.json:
-		return printJSON(out)
-	}
-	text(out)
-	return nil
 }

@@ -1,19 +1,19 @@
 package cli
 
 import (
-	"errors"
-	"fmt"
 	"os"
 	"slices"
 	"strings"
-	"syscall"
 	"time"
 
 	"github.com/spf13/cobra"
 
+	"io"
+
+	"github.com/spf13/pflag"
+
 	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/front/envfile"
-	"github.com/mirage/mirage/pkg/internal/front/op"
 )
 
 const commandHelp = `After --, several words are a program and its arguments, and arrive unchanged.
@@ -26,7 +26,7 @@ and 127 as in a shell, and 125 when Mirage itself failed.`
 type execFlags struct {
 	api.CommandArgs
 	interactive bool
-	// fileEnv comes before Env, wherever its flag stood.
+	// fileEnv has the variables of --env-file. Those of --env win, in any order of the flags.
 	fileEnv []string
 }
 
@@ -36,8 +36,10 @@ func (f *execFlags) registerSetting(cmd *cobra.Command) {
 	f.TimeoutS = new(0.0)
 	flags := cmd.Flags()
 	flags.SortFlags = false
-	flags.VarP(parsedFlag{"KEY=VALUE", f.addEnv}, "env", "e", "set a variable; KEY alone passes yours on (repeatable)")
-	flags.Var(parsedFlag{"FILE", f.addEnvFile}, "env-file", "read variables from a file of KEY=VALUE lines (repeatable)")
+	flags.VarP(parsedFlag{"KEY=VALUE", f.addEnv}, "env", "e",
+		"set a variable; KEY alone passes yours on (repeatable)")
+	flags.Var(parsedFlag{"FILE", f.addEnvFile}, "env-file",
+		"read variables from a file of KEY=VALUE lines (repeatable)")
 	flags.StringVarP(&f.Cwd, "workdir", "w", "", "working `folder` in the guest")
 	flags.StringVarP(&f.User, "user", "u", "", "run as this `USER[:GROUP]`")
 }
@@ -47,7 +49,8 @@ func (f *execFlags) register(cmd *cobra.Command) {
 	flags.BoolVarP(&f.interactive, "interactive", "i", false, "pass stdin to the command")
 	flags.BoolVarP(&f.TTY, "tty", "t", false, "give the command a terminal")
 	f.registerSetting(cmd)
-	flags.Var(durationFlag(func(d time.Duration) { *f.TimeoutS = d.Seconds() }), "timeout", "kill the command after this long, such as 90s or 5m")
+	flags.Var(durationFlag(func(d time.Duration) { *f.TimeoutS = d.Seconds() }),
+		"timeout", "kill the command after this long, such as 90s or 5m")
 	flags.BoolVarP(&f.Background, "detach", "d", false, "run in the background, and print the job's id")
 }
 
@@ -74,101 +77,11 @@ func (f *execFlags) command(words []string) api.CommandArgs {
 	} else {
 		args.Argv = words
 	}
-	if args.Env = slices.Concat(f.fileEnv, f.Env); f.TTY {
+	args.Env = slices.Concat(f.fileEnv, f.Env)
+	if f.TTY {
 		args.Env = append(terminalEnv(), args.Env...)
 	}
 	return args.Portable()
-}
-
-// execute runs an operation that runs a command, and exits as the command did.
-func execute[In, Out any](cmd *cobra.Command, a *app, f *execFlags, operation api.Operation[In, Out], in In, outcome func(Out) api.CommandResult) error {
-	if f.Background {
-		return detach(cmd, a, operation, in)
-	}
-	caller, err := a.caller()
-	if err != nil {
-		return err
-	}
-	req := request()
-	var release func()
-	req.Streams, release = a.attach(f.interactive, f.TTY)
-	out, err := op.Invoke(cmd.Context(), caller, req, operation, in)
-	release()
-	if closed, ok := errors.AsType[*os.PathError](err); ok && closed.Path == os.Stdout.Name() && errors.Is(err, syscall.EPIPE) {
-		return exitStatus(exitSignalled + syscall.SIGPIPE)
-	}
-	if err != nil {
-		return err
-	}
-	result := outcome(out)
-	if !a.json {
-		a.notify(result.Notices...)
-	} else if err := printJSON(out); err != nil {
-		return err
-	}
-	return exitStatus(result.ExitCode)
-}
-
-// detach begins a call that goes on as a job, and prints the job's id.
-func detach[In, Out any](cmd *cobra.Command, a *app, operation api.Operation[In, Out], in In) error {
-	pending, err := begin(cmd, a, operation, in)
-	return present(a, pending, err, func(pending api.Pending) { fmt.Println(pending.Job) })
-}
-
-// begin makes a call in a worker, and returns when that has become a job.
-func begin[In, Out any](cmd *cobra.Command, a *app, operation api.Operation[In, Out], in In) (api.Pending, error) {
-	caller, err := a.detachedCaller()
-	if err != nil {
-		return api.Pending{}, err
-	}
-	return op.Invoke(cmd.Context(), caller, request(), api.Operation[In, api.Pending](operation), in)
-}
-
-func (a *app) runCommand() *cobra.Command {
-	var flags execFlags
-	var in api.RunArgs
-	cmd := &cobra.Command{
-		Use:   "run [SOURCE…] [flags] [-- COMMAND]",
-		Short: "Run a command in a fresh VM, then destroy the VM",
-		Long: `Run a command in a fresh VM, then destroy the VM.
-
-SOURCE is a VM, VM@SNAPSHOT, a local image or an OCI reference. Without one the
-VM is a small busybox system. Without a command, the image's own runs. With
-several sources the command runs in all at once, and a table gives the results.
-
-` + commandHelp,
-		Example: `  mirage run -- uname -a
-  mirage run python:3.13 -- python -c 'print(6 * 7)'
-  mirage run dev@ready --net none -- 'cd /src && make test'`,
-		ValidArgsFunction: a.completeVMs(1),
-		Args: func(cmd *cobra.Command, args []string) error {
-			if before, _ := splitAtDash(cmd, args); len(before) > 1 && cmd.ArgsLenAtDash() < 0 {
-				return usageError(cmd, "the command must come after --")
-			}
-			return nil
-		},
-		RunE: func(cmd *cobra.Command, args []string) error {
-			before, words := splitAtDash(cmd, args)
-			in.Image, in.CommandArgs = argument(before, 0), flags.command(words)
-			if len(before) > 1 {
-				return a.runMatrix(cmd, before, &flags, in)
-			}
-			err := execute(cmd, a, &flags, api.VMRun, in, runOutcome)
-			if len(args) == 1 && len(words) == 0 {
-				return explainLoneWord(in.Image, err)
-			}
-			return err
-		},
-	}
-	cmd.SetFlagErrorFunc(explainRunFlag)
-	flags.register(cmd)
-	cmd.Flags().BoolVar(&in.Cold, "cold", false, "boot afresh rather than fork a booted template")
-	cmd.Flags().Var(cmd.Flags().Lookup("timeout").Value, "ttl", "the same as --timeout, since the VM ends with its command")
-	runCopyFlags(cmd, &in.RunCopyArgs)
-	machineFlags(cmd, &in.MachineArgs)
-	archFlag(cmd, &in.ArchArg)
-	slotFlag(cmd, &in.SlotArg)
-	return cmd
 }
 
 func (a *app) execCommand() *cobra.Command {
@@ -193,4 +106,35 @@ func (a *app) execCommand() *cobra.Command {
 	}
 	flags.register(cmd)
 	return cmd
+}
+
+// execIn runs words as a command in an existing VM. No words mean the user's shell.
+func (a *app) execIn(cmd *cobra.Command, name string, flags *execFlags, words []string) error {
+	in := api.ExecArgs{Name: name, CommandArgs: flags.command(words)}
+	outcome := func(r api.CommandResult) api.CommandResult { return r }
+	return runInGuest(cmd, a, flags, api.VMExec, in, outcome)
+}
+
+// supplyDash puts in the -- that `exec NAME grep -i word` leaves out, so that
+// the command's flags are never taken for Mirage's.
+func supplyDash(root *cobra.Command, args []string) []string {
+	cmd, _, err := root.Find(args)
+	if err != nil || cmd.CommandPath() != "mirage exec" {
+		return args
+	}
+	flags := pflag.NewFlagSet("", pflag.ContinueOnError)
+	flags.AddFlagSet(cmd.Flags())
+	flags.AddFlagSet(root.PersistentFlags())
+	flags.SetInterspersed(false)
+	flags.SetOutput(io.Discard)
+	const words = 3 // exec, the name, and the first of the command
+	rest := args
+	for range words {
+		err := flags.ParseAll(rest, func(*pflag.Flag, string) error { return nil })
+		if err != nil || flags.NArg() == 0 || flags.ArgsLenAtDash() >= 0 {
+			return args
+		}
+		rest = flags.Args()[1:]
+	}
+	return slices.Insert(slices.Clone(args), len(args)-len(rest)-1, "--")
 }

@@ -19,41 +19,34 @@ import (
 
 func (a *app) fileCommand() *cobra.Command {
 	return parent("file", "Read, write, edit, list, search and delete files in a VM",
-		a.fileReadCommand(), a.fileWriteCommand(), a.fileEditCommand(), a.fileListCommand(), a.fileSearchCommand(), a.fileRemoveCommand())
-}
-
-// invokeWith is invoke for an operation that uses this process's own streams.
-func invokeWith[In, Out any](cmd *cobra.Command, a *app, streams op.Streams, operation api.Operation[In, Out], in In) (out Out, err error) {
-	caller, err := a.caller()
-	if err != nil {
-		return out, err
-	}
-	req := request()
-	req.Streams = &streams
-	return op.Invoke(cmd.Context(), caller, req, operation, in)
+		a.fileReadCommand(), a.fileWriteCommand(), a.fileEditCommand(),
+		a.fileListCommand(), a.fileSearchCommand(), a.fileRemoveCommand())
 }
 
 func (a *app) fileReadCommand() *cobra.Command {
 	var in api.FileReadArgs
 	var raw bool
 	cmd := &cobra.Command{
-		Use: "read NAME PATH", Aliases: []string{"cat"}, Short: "Print a file, or a part of it",
+		Use:     "read NAME PATH",
+		Aliases: []string{"cat"},
+		Short:   "Print a file, or a part of it",
 		Example: `  mirage file read dev /etc/os-release
   mirage file read dev /var/log/app.log --offset -2000`,
-		Args: takes(2, 2), ValidArgsFunction: a.completeVMs(1),
+		Args:              takes(2, 2),
+		ValidArgsFunction: a.completeVMs(1),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			in.Name, in.Path = args[0], args[1]
 			if raw {
 				in.Encoding = "base64"
 			}
 			if a.json {
-				return show(cmd, a, api.FileRead, in, nil)
+				return invokeAndPrint(cmd, a, api.FileRead, in, nil)
 			}
 			stdout, _ := a.guest.writers()
 			if isTerminal(os.Stdout) && !raw {
 				stdout = escapingWriter{stdout}
 			}
-			result, err := invokeWith(cmd, a, op.Streams{Stdout: stdout}, api.FileRead, in)
+			result, err := invokeWithStreams(cmd, a, op.Streams{Stdout: stdout}, api.FileRead, in)
 			a.notify(result.Notices...)
 			return err
 		},
@@ -81,13 +74,15 @@ func (w escapingWriter) Write(p []byte) (int, error) {
 func (a *app) fileWriteCommand() *cobra.Command {
 	var in api.FileWriteArgs
 	cmd := &cobra.Command{
-		Use: "write NAME PATH", Short: "Replace a file with what comes on stdin, or make a folder",
+		Use:   "write NAME PATH",
+		Short: "Replace a file with what comes on stdin, or make a folder",
 		Example: `  echo 'port = 80' | mirage file write dev /etc/app/config.toml
   mirage file write dev /usr/local/bin/deploy --mode 755 < deploy.sh`,
-		Args: takes(2, 2), ValidArgsFunction: a.completeVMs(1),
+		Args:              takes(2, 2),
+		ValidArgsFunction: a.completeVMs(1),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			in.Name, in.Path = args[0], args[1]
-			written, err := invokeWith(cmd, a, op.Streams{Stdin: os.Stdin}, api.FileWrite, in)
+			written, err := invokeWithStreams(cmd, a, op.Streams{Stdin: os.Stdin}, api.FileWrite, in)
 			if err != nil || !a.json {
 				return err
 			}
@@ -103,12 +98,15 @@ func (a *app) fileWriteCommand() *cobra.Command {
 func (a *app) fileEditCommand() *cobra.Command {
 	var in api.FileEditArgs
 	cmd := &cobra.Command{
-		Use: "edit NAME PATH OLD NEW", Short: "Replace text that occurs once in a file",
-		Example: `  mirage file edit dev /etc/app/config.toml 'port = 80' 'port = 8080'`,
-		Args:    takes(4, 4), ValidArgsFunction: a.completeVMs(1),
+		Use:               "edit NAME PATH OLD NEW",
+		Short:             "Replace text that occurs once in a file",
+		Example:           `  mirage file edit dev /etc/app/config.toml 'port = 80' 'port = 8080'`,
+		Args:              takes(4, 4),
+		ValidArgsFunction: a.completeVMs(1),
 		RunE: func(cmd *cobra.Command, args []string) error {
-			in.Name, in.Path, in.OldText, in.NewText = args[0], args[1], args[2], args[3]
-			return show(cmd, a, api.FileEdit, in, func(r api.FileEditResult) {
+			in.Name, in.Path = args[0], args[1]
+			in.OldText, in.NewText = args[2], args[3]
+			return invokeAndPrint(cmd, a, api.FileEdit, in, func(r api.FileEditResult) {
 				fmt.Printf("%s:%d: %s\n", escape.Name(r.Path), r.Line, plural(r.Replacements, "replacement"))
 			})
 		},
@@ -118,7 +116,8 @@ func (a *app) fileEditCommand() *cobra.Command {
 }
 
 func filterFlags(cmd *cobra.Command, args *api.FilterArgs) {
-	cmd.Flags().StringArrayVar(&args.Exclude, "exclude", nil, "leave out what matches this `GLOB`, as in .gitignore (repeatable)")
+	cmd.Flags().StringArrayVar(&args.Exclude, "exclude", nil,
+		"leave out what matches this `GLOB`, as in .gitignore (repeatable)")
 	cmd.Flags().BoolVar(&args.Gitignore, "gitignore", false, "leave out what Git ignores")
 }
 
@@ -127,22 +126,26 @@ func filePagingFlags(cmd *cobra.Command, paging *api.FilePaging) {
 	cmd.Flags().StringVar(&paging.Cursor, "cursor", "", "continue from the next_cursor of --json")
 }
 
-// showPages prints one page if JSON or a limit was asked for, and otherwise all.
-// paging points into in, and text returns the next cursor.
-func showPages[In, Out any](cmd *cobra.Command, a *app, operation api.Operation[In, Out], in *In, paging *api.FilePaging, text func(Out) string) error {
+// printPages prints one page if JSON or a limit was asked for, and otherwise all.
+// paging points into in. printPage returns the cursor of the next page.
+func printPages[In, Out any](
+	cmd *cobra.Command, a *app, operation api.Operation[In, Out], in *In,
+	paging *api.FilePaging, printPage func(Out) string,
+) error {
 	all := paging.Limit == 0 && !a.json
 	if paging.Limit == 0 {
 		paging.Limit = 1000
 	}
 	for {
-		page, err := invokeWith(cmd, a, op.Streams{}, operation, *in)
+		page, err := invokeWithStreams(cmd, a, op.Streams{}, operation, *in)
 		switch {
 		case err != nil:
 			return err
 		case a.json:
 			return printJSON(page)
 		}
-		if paging.Cursor = text(page); paging.Cursor == "" || !all {
+		paging.Cursor = printPage(page)
+		if paging.Cursor == "" || !all {
 			return nil
 		}
 	}
@@ -151,13 +154,16 @@ func showPages[In, Out any](cmd *cobra.Command, a *app, operation api.Operation[
 func (a *app) fileListCommand() *cobra.Command {
 	var in api.FileListArgs
 	cmd := &cobra.Command{
-		Use: "ls NAME [PATH]", Aliases: []string{"list"}, Short: "List a folder, or describe a file",
+		Use:     "ls NAME [PATH]",
+		Aliases: []string{"list"},
+		Short:   "List a folder, or describe a file",
 		Example: `  mirage file ls dev /src
   mirage file ls dev /src --glob '**/*.c'`,
-		Args: takes(1, 2), ValidArgsFunction: a.completeVMs(1),
+		Args:              takes(1, 2),
+		ValidArgsFunction: a.completeVMs(1),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			in.Name, in.Path = args[0], argument(args, 1)
-			return showPages(cmd, a, api.FileList, &in, &in.FilePaging, a.printListing)
+			return printPages(cmd, a, api.FileList, &in, &in.FilePaging, a.printListing)
 		},
 	}
 	cmd.Flags().StringVarP(&in.Glob, "glob", "g", "", "list only what matches this `GLOB`")
@@ -173,8 +179,17 @@ func (a *app) printListing(r api.FileListResult) (cursor string) {
 	}
 	t := newTable()
 	for _, entry := range r.Entries {
-		name := escape.Name(entry.Path) + pick(entry.Type == "folder", "/", "") + pick(entry.Type == "link", " -> "+escape.Name(entry.Target), "")
-		t.row(entry.Mode, entry.Owner, pick(entry.Type == "file", vm.FormatBytes(entry.Size), "-"), entry.Modified.Local().Format(time.DateTime), name)
+		name := escape.Name(entry.Path)
+		size := "-"
+		switch entry.Type {
+		case "folder":
+			name += "/"
+		case "link":
+			name += " -> " + escape.Name(entry.Target)
+		case "file":
+			size = vm.FormatBytes(entry.Size)
+		}
+		t.row(entry.Mode, entry.Owner, size, entry.Modified.Local().Format(time.DateTime), name)
 	}
 	t.flush()
 	a.notify(r.Notices...)
@@ -184,12 +199,15 @@ func (a *app) printListing(r api.FileListResult) (cursor string) {
 func (a *app) fileSearchCommand() *cobra.Command {
 	var in api.FileSearchArgs
 	cmd := &cobra.Command{
-		Use: "search NAME PATTERN [PATH]", Aliases: []string{"grep"}, Short: "Find the lines that match a regular expression",
-		Example: `  mirage file search dev 'TODO|FIXME' /src -C 2 --glob '*.go'`,
-		Args:    takes(2, 3), ValidArgsFunction: a.completeVMs(1),
+		Use:               "search NAME PATTERN [PATH]",
+		Aliases:           []string{"grep"},
+		Short:             "Find the lines that match a regular expression",
+		Example:           `  mirage file search dev 'TODO|FIXME' /src -C 2 --glob '*.go'`,
+		Args:              takes(2, 3),
+		ValidArgsFunction: a.completeVMs(1),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			in.Name, in.Pattern, in.Path = args[0], args[1], argument(args, 2)
-			return showPages(cmd, a, api.FileSearch, &in, &in.FilePaging, a.printMatches)
+			return printPages(cmd, a, api.FileSearch, &in, &in.FilePaging, a.printMatches)
 		},
 	}
 	flags := cmd.Flags()
@@ -208,7 +226,10 @@ func (a *app) printMatches(r api.FileSearchResult) (cursor string) {
 	for _, match := range r.Matches {
 		lines := slices.Concat(match.Before, []string{match.Text}, match.After)
 		for i, line := range lines {
-			mark := pick(i == len(match.Before), ":", "-")
+			mark := "-"
+			if i == len(match.Before) {
+				mark = ":"
+			}
 			number := strconv.Itoa(match.Line - len(match.Before) + i)
 			fmt.Fprintln(&page, escape.Name(match.Path)+mark+number+mark+escape.Line(line))
 		}
@@ -224,13 +245,16 @@ func (a *app) printMatches(r api.FileSearchResult) (cursor string) {
 func (a *app) fileRemoveCommand() *cobra.Command {
 	var in api.FileDeleteArgs
 	cmd := &cobra.Command{
-		Use: "rm NAME PATH", Aliases: []string{"delete"}, Short: "Delete a file or a folder",
-		Example: `  mirage file rm dev /src/build -r`,
-		Args:    takes(2, 2), ValidArgsFunction: a.completeVMs(1),
+		Use:               "rm NAME PATH",
+		Aliases:           []string{"delete"},
+		Short:             "Delete a file or a folder",
+		Example:           `  mirage file rm dev /src/build -r`,
+		Args:              takes(2, 2),
+		ValidArgsFunction: a.completeVMs(1),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			in.Name, in.Path = args[0], args[1]
-			return show(cmd, a, api.FileDelete, in, func(r api.FileDeleteResult) {
-				fmt.Printf("%s %s: %s, %s, %s\n", pick(r.DryRun, "Would delete", "Deleted"), escape.Name(r.Path),
+			return invokeAndPrint(cmd, a, api.FileDelete, in, func(r api.FileDeleteResult) {
+				fmt.Printf("%s %s: %s, %s, %s\n", deleteVerb.tense(r.DryRun), escape.Name(r.Path),
 					plural(r.Files, "file"), plural(r.Folders, "folder"), vm.FormatBytes(r.Bytes))
 			})
 		},

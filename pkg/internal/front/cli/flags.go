@@ -18,7 +18,7 @@ import (
 	"github.com/mirage/mirage/pkg/internal/vm"
 )
 
-// parsedFlag is a flag whose text a function takes.
+// parsedFlag is a flag that hands its text to set. kind names its value in the help.
 type parsedFlag struct {
 	kind string
 	set  func(string) error
@@ -113,28 +113,33 @@ func taggedFlags[Args any](cmd *cobra.Command, args *Args) {
 		case **bool:
 			optionalBool(flags, field, name, usage)
 		default:
-			// Every test of a command meets this first.
-			panic(fmt.Sprintf("cli: the flag %s has the type %T, for which there is no parser", name, field))
+			// This is a mistake in pkg/api, and any test that runs a command finds it.
+			panic(fmt.Sprintf("cli: the flag %s has the type %T, for which there is no parser",
+				name, field))
 		}
 	}
 }
 
 func purgeFlag(cmd *cobra.Command, arg *api.PurgeArg, what string) {
-	cmd.Flags().BoolVar(&arg.Purge, "purge", false, "delete "+what+" for good, with no stay in the trash")
+	cmd.Flags().BoolVar(&arg.Purge, "purge", false,
+		"delete "+what+" for good, with no stay in the trash")
 }
 
 func archFlag(cmd *cobra.Command, arg *api.ArchArg) {
-	cmd.Flags().StringVar((*string)(&arg.Arch), "arch", "", "`architecture` of the image: amd64 or arm64")
+	cmd.Flags().StringVar((*string)(&arg.Arch), "arch", "",
+		"`architecture` of the image: amd64 or arm64")
 	completeFlag(cmd, "arch", "amd64", "arm64")
 }
 
 func lifetimeFlags(cmd *cobra.Command, args *api.LifetimeArgs) {
 	cmd.Flags().Var(secondsFlag(&args.TTLS), "ttl", "delete the VM this long after it is first ready")
-	cmd.Flags().Var(secondsFlag(&args.IdleS), "idle", "suspend the VM when nothing has used it for this long")
+	cmd.Flags().Var(secondsFlag(&args.IdleS), "idle",
+		"suspend the VM when nothing has used it for this long")
 }
 
 func completeFlag(cmd *cobra.Command, name string, values ...string) {
-	_ = cmd.RegisterFlagCompletionFunc(name, cobra.FixedCompletions(values, cobra.ShellCompDirectiveNoFileComp))
+	complete := cobra.FixedCompletions(values, cobra.ShellCompDirectiveNoFileComp)
+	_ = cmd.RegisterFlagCompletionFunc(name, complete) // fails only for a flag that does not exist
 }
 
 // completeVMs completes the first n arguments with the names of VMs; all of them
@@ -157,8 +162,11 @@ func (a *app) completeVMs(n int) cobra.CompletionFunc {
 // most is negative for no limit.
 func takes(least, most int) cobra.PositionalArgs {
 	return func(cmd *cobra.Command, args []string) error {
-		if len(args) < least || most >= 0 && len(args) > most {
-			return usageError(cmd, pick(len(args) < least, "too few arguments", "too many arguments"))
+		if len(args) < least {
+			return usageError(cmd, "too few arguments")
+		}
+		if most >= 0 && len(args) > most {
+			return usageError(cmd, "too many arguments")
 		}
 		return nil
 	}
@@ -178,7 +186,17 @@ func argument(args []string, i int) string {
 
 // parent returns a command that only holds others.
 func parent(use, short string, children ...*cobra.Command) *cobra.Command {
-	cmd := &cobra.Command{Use: use, Short: short, Args: cobra.NoArgs, RunE: func(cmd *cobra.Command, _ []string) error { return cmd.Help() }}
+	cmd := &cobra.Command{
+		Use:   use,
+		Short: short,
+		Args:  cobra.NoArgs,
+		RunE:  func(cmd *cobra.Command, _ []string) error { return cmd.Help() },
+	}
 	cmd.AddCommand(children...)
 	return cmd
+}
+
+func slotFlag(cmd *cobra.Command, arg *api.SlotArg) {
+	cmd.Flags().BoolVar(&arg.WaitForSlot, "wait-for-slot", false,
+		"if two macOS guests run already, wait rather than fail")
 }

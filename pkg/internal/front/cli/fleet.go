@@ -16,9 +16,13 @@ import (
 )
 
 // homeCommand returns a command that works on the state directory itself.
-func homeCommand(use, short string, args int, run func(cmd *cobra.Command, home store.Home, args []string) error) *cobra.Command {
+func homeCommand(
+	use, short string, args int, run func(cmd *cobra.Command, home store.Home, args []string) error,
+) *cobra.Command {
 	return &cobra.Command{
-		Use: use, Short: short, Args: takes(args, args),
+		Use:   use,
+		Short: short,
+		Args:  takes(args, args),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			home, err := store.Open()
 			if err != nil {
@@ -31,33 +35,44 @@ func homeCommand(use, short string, args int, run func(cmd *cobra.Command, home 
 
 func (a *app) fleetCommand() *cobra.Command {
 	return parent("fleet", "Use many hosts as one, on Nomad",
-		homeCommand("config", "Print what this host adds to its Nomad client's configuration", 0, func(_ *cobra.Command, home store.Home, _ []string) error {
-			program, err := os.Executable()
-			if err != nil {
-				return err
-			}
-			return a.printText(fleet.ClientConfig(home.Dir, program, runtime.GOOS == "darwin"))
-		}),
-		homeCommand("init", "Make the fleet's keys, and have Nomad run an endpoint on each host", 0, func(cmd *cobra.Command, home store.Home, _ []string) error {
-			f, err := fleet.Open(home)
-			if err == nil {
-				err = f.Init(cmd.Context(), request().Client.Name)
-			}
-			if err != nil {
-				return err
-			}
-			return a.printText("The fleet is set up. Back up " + home.FleetDir() + ", and see the hosts with `mirage fleet status`.\n")
-		}),
+		homeCommand("config", "Print what this host adds to its Nomad client's configuration",
+			0, a.fleetConfig),
+		homeCommand("init", "Make the fleet's keys, and have Nomad run an endpoint on each host",
+			0, a.fleetInit),
 		a.fleetGrantCommand(),
-		homeCommand("join FILE", "Take an identity from mirage fleet grant as your own", 1, func(_ *cobra.Command, home store.Home, args []string) error {
-			if err := fleet.Join(home, args[0]); err != nil {
-				return err
-			}
-			return a.printText("Commands now go to the fleet whenever NOMAD_ADDR is set.\n")
-		}),
+		homeCommand("join FILE", "Take an identity from mirage fleet grant as your own",
+			1, a.fleetJoin),
 		homeCommand("status", "List the fleet's hosts and what waits for them", 0, a.fleetStatus),
-		serving(fleetServeCommand()), serving(fleetHoldCommand()),
+		withStartAndEndLogged(fleetServeCommand()),
+		withStartAndEndLogged(fleetHoldCommand()),
 	)
+}
+
+func (a *app) fleetConfig(_ *cobra.Command, home store.Home, _ []string) error {
+	program, err := os.Executable()
+	if err != nil {
+		return err
+	}
+	return a.printText(fleet.ClientConfig(home.Dir, program, runtime.GOOS == "darwin"))
+}
+
+func (a *app) fleetInit(cmd *cobra.Command, home store.Home, _ []string) error {
+	f, err := fleet.Open(home)
+	if err != nil {
+		return err
+	}
+	if err := f.Init(cmd.Context(), newRequest().Client.Name); err != nil {
+		return err
+	}
+	return a.printText("The fleet is set up. Back up " + home.FleetDir() +
+		", and see the hosts with `mirage fleet status`.\n")
+}
+
+func (a *app) fleetJoin(_ *cobra.Command, home store.Home, args []string) error {
+	if err := fleet.Join(home, args[0]); err != nil {
+		return err
+	}
+	return a.printText("Commands now go to the fleet whenever NOMAD_ADDR is set.\n")
 }
 
 func (a *app) printText(text string) error {
@@ -73,7 +88,7 @@ func (a *app) printText(text string) error {
 func (a *app) fleetGrantCommand() *cobra.Command {
 	var profile string
 	life := 365 * 24 * time.Hour
-	cmd := homeCommand("grant NAME", "Print an identity for another person or machine", 1, func(_ *cobra.Command, home store.Home, args []string) error {
+	grant := func(_ *cobra.Command, home store.Home, args []string) error {
 		if err := vm.CheckName(args[0]); err != nil {
 			return err
 		}
@@ -82,9 +97,12 @@ func (a *app) fleetGrantCommand() *cobra.Command {
 			return err
 		}
 		return a.printText(string(identity))
-	})
-	cmd.Flags().StringVar(&profile, "profile", "", "hold it to this `profile` on every host (default: all rights)")
-	cmd.Flags().Var(durationFlag(func(d time.Duration) { life = d }), "for", "how long it is good (default 365d)")
+	}
+	cmd := homeCommand("grant NAME", "Print an identity for another person or machine", 1, grant)
+	cmd.Flags().StringVar(&profile, "profile", "",
+		"hold it to this `profile` on every host (default: all rights)")
+	cmd.Flags().Var(durationFlag(func(d time.Duration) { life = d }),
+		"for", "how long it is good (default 365d)")
 	return cmd
 }
 
@@ -93,7 +111,7 @@ func (a *app) fleetStatus(cmd *cobra.Command, home store.Home, _ []string) error
 	if err != nil {
 		return err
 	}
-	status, err := f.Status(cmd.Context(), request().Client)
+	status, err := f.Status(cmd.Context(), newRequest().Client)
 	switch {
 	case err != nil:
 		return err
@@ -102,7 +120,11 @@ func (a *app) fleetStatus(cmd *cobra.Command, home store.Home, _ []string) error
 	}
 	t := newTable("HOST", "STATE", "SYSTEM", "ACCELERATOR", "VERSION", "VMS", "")
 	for _, h := range status.Hosts {
-		t.row(h.Name, h.State, pick(h.OS != "", h.OS+"/"+string(h.Arch), ""), h.Accelerator, h.Version, strconv.Itoa(h.Allocations), h.Reason)
+		system := ""
+		if h.OS != "" {
+			system = h.OS + "/" + string(h.Arch)
+		}
+		t.row(h.Name, h.State, system, h.Accelerator, h.Version, strconv.Itoa(h.Allocations), h.Reason)
 	}
 	t.flush()
 	for _, h := range status.Hosts {

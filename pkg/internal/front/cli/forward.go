@@ -25,14 +25,15 @@ connect. A forward reaches servers on the guest's 127.0.0.1, works with
   mirage forward web 8080:80
   mirage forward web
   mirage forward web --rm 8080`,
-		Args: takes(1, 2), ValidArgsFunction: a.completeVMs(1),
+		Args:              takes(1, 2),
+		ValidArgsFunction: a.completeVMs(1),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			in, err := forwardArgs(args, remove)
 			if err != nil {
 				return err
 			}
-			a.lasting = true // in a fleet, this machine does the listening
-			return show(cmd, a, api.VMForward, in, func(r api.ForwardResult) {
+			a.outlivesCall = true // in a fleet, this machine does the listening
+			return invokeAndPrint(cmd, a, api.VMForward, in, func(r api.ForwardResult) {
 				a.notify(r.Notices...)
 				switch {
 				case remove:
@@ -65,6 +66,8 @@ func forwardArgs(args []string, remove bool) (api.ForwardArgs, error) {
 	if remove && !strings.Contains(args[1], ":") {
 		f.HostPort, f.GuestPort = f.GuestPort, 0
 	}
-	in.Bind, in.HostPort, in.GuestPort = f.Bind, f.HostPort, f.GuestPort
+	in.Bind = f.Bind
+	in.HostPort = f.HostPort
+	in.GuestPort = f.GuestPort
 	return in, err
 }

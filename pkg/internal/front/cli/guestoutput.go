@@ -12,7 +12,8 @@ import (
 type guestOutput struct{ midLine atomic.Bool }
 
 func (g *guestOutput) writers() (stdout, stderr io.Writer) {
-	stdout, stderr = os.Stdout, lineWatcher{os.Stderr, &g.midLine}
+	stdout = os.Stdout
+	stderr = lineWatcher{os.Stderr, &g.midLine}
 	if sameFile(os.Stdout, os.Stderr) {
 		stdout = lineWatcher{os.Stdout, &g.midLine}
 	}

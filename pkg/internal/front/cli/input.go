@@ -36,30 +36,44 @@ func (a *app) inputCommand() *cobra.Command {
 	var file string
 	var enter bool
 	cmd := &cobra.Command{
-		Use: "input NAME ACTION [ARGUMENT…]", Short: "Type, click, drag and scroll in a VM", Long: inputHelp, Args: takes(2, -1),
+		Use:   "input NAME ACTION [ARGUMENT…]",
+		Short: "Type, click, drag and scroll in a VM",
+		Long:  inputHelp,
+		Args:  takes(2, -1),
 		Example: `  mirage input desk type --enter 'uname -a'
   mirage input desk keys ctrl+c
   mirage input desk click 640 400 --count 2 -o after.png`,
-		ValidArgsFunction: func(cmd *cobra.Command, args []string, word string) ([]string, cobra.ShellCompDirective) {
+		ValidArgsFunction: func(
+			cmd *cobra.Command, args []string, word string,
+		) ([]string, cobra.ShellCompDirective) {
 			if len(args) == 1 {
-				return []string{"type", "keys", "click", "move", "drag", "scroll", "wait"}, cobra.ShellCompDirectiveNoFileComp
+				actions := []string{"type", "keys", "click", "move", "drag", "scroll", "wait"}
+				return actions, cobra.ShellCompDirectiveNoFileComp
 			}
 			return a.completeVMs(1)(cmd, args, word)
 		},
 		RunE: func(cmd *cobra.Command, args []string) (err error) {
-			in.Name, in.Screenshot, options.Type = args[0], file != "", args[1]
-			if in.Actions, err = parseActions(options, args[2:]); err != nil {
+			in.Name = args[0]
+			in.Screenshot = file != ""
+			options.Type = args[1]
+			in.Actions, err = parseActions(options, args[2:])
+			if err != nil {
 				return errdefs.From(err).WithHint("See `mirage input --help`.")
 			}
 			if enter {
 				in.Actions = append(in.Actions, api.InputAction{Type: "keys", Keys: "enter"})
 			}
 			out, err := invoke(cmd, a, api.VMInput, in)
-			if err == nil && in.Screenshot {
-				err = a.savePicture(file, out.Picture, *out.Screenshot)
-			}
-			if err != nil || !a.json || file == "-" {
+			if err != nil {
 				return err
+			}
+			if in.Screenshot {
+				if err := a.savePicture(file, out.Picture, *out.Screenshot); err != nil {
+					return err
+				}
+			}
+			if !a.json || file == "-" {
+				return nil
 			}
 			return printJSON(out)
 		},
@@ -67,11 +81,14 @@ func (a *app) inputCommand() *cobra.Command {
 	flags := cmd.Flags()
 	flags.SortFlags = false
 	flags.BoolVar(&enter, "enter", false, "press Return afterwards")
-	flags.StringVar(&options.Button, "button", "", "the button to click or drag with: left, middle or right")
+	flags.StringVar(&options.Button, "button", "",
+		"the button to click or drag with: left, middle or right")
 	flags.IntVar(&options.Count, "count", 0, "how many times to click, or to press the keys")
-	flags.StringVar(&options.Keys, "hold", "", "`KEYS` to hold while clicking, dragging or scrolling, such as shift")
+	flags.StringVar(&options.Keys, "hold", "",
+		"`KEYS` to hold while clicking, dragging or scrolling, such as shift")
 	flags.StringVarP(&file, "output", "o", "", "save a screenshot to `FILE` once the screen has settled")
-	flags.Var(durationFlag(func(d time.Duration) { in.SettleMS = new(int(d.Milliseconds())) }), "settle", "how long the screen must stand still for that (default 500ms)")
+	flags.Var(durationFlag(func(d time.Duration) { in.SettleMS = new(int(d.Milliseconds())) }),
+		"settle", "how long the screen must stand still for that (default 500ms)")
 	framingFlags(flags, &in.Framing)
 	completeFlag(cmd, "button", "left", "middle", "right")
 	return cmd
@@ -79,12 +96,13 @@ func (a *app) inputCommand() *cobra.Command {
 
 // parseActions completes an action, which has its type and flags, from its words.
 func parseActions(action api.InputAction, words []string) (_ []api.InputAction, err error) {
-	var n []int
-	switch text := strings.Join(words, " "); action.Type {
+	text := strings.Join(words, " ")
+	switch action.Type {
 	case "-":
 		return readActions()
 	case "type":
-		if action.Text = text; text == "-" {
+		action.Text = text
+		if text == "-" {
 			action.Text, err = readInput()
 		}
 	case "keys":
@@ -94,17 +112,23 @@ func parseActions(action api.InputAction, words []string) (_ []api.InputAction, 
 		pause, err = vm.ParseDuration(text)
 		action.MS = int(pause.Milliseconds())
 	case "click", "move":
-		if n, err = numbers(words, "X", "Y"); err == nil {
-			action.X, action.Y = &n[0], &n[1]
+		n, err := numbers(words, "X", "Y")
+		if err != nil {
+			return nil, err
 		}
+		action.X, action.Y = &n[0], &n[1]
 	case "drag":
-		if n, err = numbers(words, "X", "Y", "TO_X", "TO_Y"); err == nil {
-			action.X, action.Y, action.ToX, action.ToY = &n[0], &n[1], &n[2], &n[3]
+		n, err := numbers(words, "X", "Y", "TO_X", "TO_Y")
+		if err != nil {
+			return nil, err
 		}
+		action.X, action.Y = &n[0], &n[1]
+		action.ToX, action.ToY = &n[2], &n[3]
 	case "scroll":
 		err = parseScroll(&action, words)
 	default:
-		err = errdefs.New(api.CodeInvalidArgument, "there is no action %q: use type, keys, click, move, drag, scroll or wait", action.Type)
+		err = errdefs.New(api.CodeInvalidArgument,
+			"there is no action %q: use type, keys, click, move, drag, scroll or wait", action.Type)
 	}
 	return []api.InputAction{action}, err
 }
@@ -115,14 +139,17 @@ func parseScroll(action *api.InputAction, words []string) error {
 		words = append(words, "3")
 	}
 	if len(words) != 4 || directions[words[2]] == (image.Point{}) {
-		return errdefs.New(api.CodeInvalidArgument, "scroll takes X, Y, one of up, down, left and right, and perhaps a number of notches")
+		return errdefs.New(api.CodeInvalidArgument,
+			"scroll takes X, Y, one of up, down, left and right, and perhaps a number of notches")
 	}
 	n, err := numbers([]string{words[0], words[1], words[3]}, "X", "Y", "N")
-	if err == nil {
-		by := directions[words[2]].Mul(n[2])
-		action.X, action.Y, action.DX, action.DY = &n[0], &n[1], by.X, by.Y
+	if err != nil {
+		return err
 	}
-	return err
+	by := directions[words[2]].Mul(n[2])
+	action.X, action.Y = &n[0], &n[1]
+	action.DX, action.DY = by.X, by.Y
+	return nil
 }
 
 func readActions() (actions []api.InputAction, _ error) {
@@ -144,7 +171,8 @@ func readActions() (actions []api.InputAction, _ error) {
 func readInput() (string, error) {
 	data, err := io.ReadAll(io.LimitReader(textfile.NewReader(os.Stdin), maxInputSize+1))
 	if len(data) > maxInputSize {
-		return "", errdefs.New(api.CodeLimitExceeded, "stdin holds more than %s", vm.FormatBytes(maxInputSize))
+		return "", errdefs.New(api.CodeLimitExceeded,
+			"stdin holds more than %s", vm.FormatBytes(maxInputSize))
 	}
 	return string(data), err
 }

@@ -17,7 +17,8 @@ import (
 )
 
 func (a *app) jobCommand() *cobra.Command {
-	return parent("job", "Follow, feed and cancel background work", a.jobListCommand(), a.jobGetCommand(), a.jobInputCommand(), a.jobCancelCommand())
+	return parent("job", "Follow, feed and cancel background work",
+		a.jobListCommand(), a.jobGetCommand(), a.jobInputCommand(), a.jobCancelCommand())
 }
 
 func jobState(j api.JobSummary) string {
@@ -35,12 +36,15 @@ func jobState(j api.JobSummary) string {
 func (a *app) jobListCommand() *cobra.Command {
 	in := api.JobListArgs{Paging: api.Everything()}
 	cmd := &cobra.Command{
-		Use: "ls", Short: "List jobs, newest first", Args: takes(0, 0),
+		Use:   "ls",
+		Short: "List jobs, newest first",
+		Args:  takes(0, 0),
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			return show(cmd, a, api.JobList, in, func(r api.JobListResult) {
+			return invokeAndPrint(cmd, a, api.JobList, in, func(r api.JobListResult) {
 				t := newTable("JOB", "STATE", "VM", "STARTED", "COMMAND")
 				for _, j := range r.Jobs {
-					t.row(j.Job, jobState(j), j.Name, relative(j.Started), shorten(cmp.Or(j.Command, j.Tool), 60))
+					command := shorten(cmp.Or(j.Command, j.Tool), 60)
+					t.row(j.Job, jobState(j), j.Name, relative(j.Started), command)
 				}
 				t.flush()
 			})
@@ -55,32 +59,38 @@ func (a *app) jobGetCommand() *cobra.Command {
 	var follow bool
 	var wait *int
 	cmd := &cobra.Command{
-		Use: "get JOB", Short: "Print a job's output and state", Args: takes(1, 1),
-		Long: "Print a job's output so far, and its state. With --follow, wait for its end and exit as it did.",
+		Use:   "get JOB",
+		Short: "Print a job's output and state",
+		Args:  takes(1, 1),
+		Long: "Print a job's output so far, and its state. " +
+			"With --follow, wait for its end and exit as it did.",
 		RunE: func(cmd *cobra.Command, args []string) error {
-			if in.Job = args[0]; wait != nil {
+			in.Job = args[0]
+			if wait != nil {
 				in.WaitS = *wait
 			}
 			if a.json && !follow {
-				return show(cmd, a, api.JobGet, in, nil)
+				return invokeAndPrint(cmd, a, api.JobGet, in, nil)
 			}
 			last, err := a.printJob(cmd, in, follow)
-			switch {
-			case err != nil:
+			if err != nil {
 				return err
-			case a.json:
-				err = printJSON(last)
-			case !follow || last.ExitCode == nil:
-				a.notify(last.Notices...)
-				a.printJobState(last)
-			default:
-				a.notify(last.Notices...)
 			}
-			return cmp.Or(err, jobStatus(last.JobSummary, follow))
+			err = printResult(a, last, func(last api.JobGetResult) {
+				a.notify(last.Notices...)
+				if !follow || last.ExitCode == nil {
+					a.printJobState(last)
+				}
+			})
+			if err != nil {
+				return err
+			}
+			return jobStatus(last.JobSummary, follow)
 		},
 	}
 	cmd.Flags().BoolVarP(&follow, "follow", "f", false, "keep printing until the job ends")
-	cmd.Flags().Int64Var(&in.Offset, "offset", 0, "start at this `byte` of the output; negative counts from the end")
+	cmd.Flags().Int64Var(&in.Offset, "offset", 0,
+		"start at this `byte` of the output; negative counts from the end")
 	cmd.Flags().Var(secondsFlag(&wait), "wait", "wait up to this long, at most 45s, for it to end")
 	return cmd
 }
@@ -96,6 +106,7 @@ func (a *app) printJobState(last api.JobGetResult) {
 	}
 }
 
+// jobStatus returns the exit status of `job get`, which is the job's own only under --follow.
 func jobStatus(j api.JobSummary, followed bool) error {
 	switch {
 	case !followed:
@@ -116,8 +127,9 @@ func (a *app) printJob(cmd *cobra.Command, in api.JobGetArgs, follow bool) (api.
 	}
 	toOut, toErr := a.guest.writers()
 	var waited api.State
-	for in.MaxBytes = 1_000_000; ; {
-		page, err := op.Invoke(cmd.Context(), caller, request(), api.JobGet, in)
+	in.MaxBytes = 1_000_000
+	for {
+		page, err := op.Invoke(cmd.Context(), caller, newRequest(), api.JobGet, in)
 		if err != nil {
 			return page, err
 		}
@@ -131,13 +143,17 @@ func (a *app) printJob(cmd *cobra.Command, in api.JobGetArgs, follow bool) (api.
 			err = errors.Join(outErr, errErr)
 		}
 		if follow && page.Waiting != "" && page.Waiting != waited {
-			a.notify(fmt.Sprintf("%s is %s. The job goes on after `mirage resume %[1]s`.", page.Name, page.Waiting))
+			a.notify(fmt.Sprintf("%s is %s. The job goes on after `mirage resume %[1]s`.",
+				page.Name, page.Waiting))
 		}
 		waited = page.Waiting
-		if err != nil || !page.More && (!follow || !page.Running) {
+		hasNext := page.More || follow && page.Running
+		if err != nil || !hasNext {
 			return page, err
 		}
-		if in.Offset, in.WaitS = page.NextOffset, 0; follow {
+		in.Offset = page.NextOffset
+		in.WaitS = 0
+		if follow {
 			in.WaitS = 1
 		}
 	}
@@ -146,10 +162,12 @@ func (a *app) printJob(cmd *cobra.Command, in api.JobGetArgs, follow bool) (api.
 func (a *app) jobInputCommand() *cobra.Command {
 	var in api.JobInputArgs
 	cmd := &cobra.Command{
-		Use: "input JOB [LINE]", Short: "Send a line, or stdin, to a background command", Args: takes(1, 2),
+		Use:   "input JOB [LINE]",
+		Short: "Send a line, or stdin, to a background command",
+		Args:  takes(1, 2),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			in.Job = args[0]
-			req := request()
+			req := newRequest()
 			if len(args) == 2 {
 				// As a stream, a line need not be UTF-8.
 				req.Streams = &op.Streams{Stdin: strings.NewReader(args[1] + "\n")}
@@ -161,7 +179,10 @@ func (a *app) jobInputCommand() *cobra.Command {
 				return err
 			}
 			result, err := op.Invoke(cmd.Context(), caller, req, api.JobInput, in)
-			return present(a, result, err, func(api.JobInputResult) {})
+			if err != nil || !a.json {
+				return err
+			}
+			return printJSON(result)
 		},
 	}
 	cmd.Flags().BoolVar(&in.EOF, "eof", false, "close its input afterwards")
@@ -170,10 +191,15 @@ func (a *app) jobInputCommand() *cobra.Command {
 
 func (a *app) jobCancelCommand() *cobra.Command {
 	return &cobra.Command{
-		Use: "cancel JOB…", Short: "End jobs", Args: takes(1, -1),
+		Use:   "cancel JOB…",
+		Short: "End jobs",
+		Args:  takes(1, -1),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			return a.each(cmd, args, func(id string) error {
-				return show(cmd, a, api.JobCancel, api.JobCancelArgs{Job: id}, func(j api.JobSummary) { fmt.Println(j.Job+":", jobState(j)) })
+				in := api.JobCancelArgs{Job: id}
+				return invokeAndPrint(cmd, a, api.JobCancel, in, func(j api.JobSummary) {
+					fmt.Println(j.Job+":", jobState(j))
+				})
 			})
 		},
 	}

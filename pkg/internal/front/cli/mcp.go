@@ -2,37 +2,35 @@ package cli
 
 import (
 	"context"
-	"errors"
 	"fmt"
-	"io/fs"
 	"os"
-	"strings"
 
 	"github.com/spf13/cobra"
 
 	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
-	"github.com/mirage/mirage/pkg/internal/front/access/bearer"
 	"github.com/mirage/mirage/pkg/internal/front/access/policy"
 	"github.com/mirage/mirage/pkg/internal/front/engine"
 	"github.com/mirage/mirage/pkg/internal/front/mcpserver"
 	"github.com/mirage/mirage/pkg/internal/front/op"
-	"github.com/mirage/mirage/pkg/internal/hostfs"
 	"github.com/mirage/mirage/pkg/internal/programs"
 	"github.com/mirage/mirage/pkg/internal/progress"
 	"github.com/mirage/mirage/pkg/internal/state/config"
 	"github.com/mirage/mirage/pkg/internal/state/store"
-	"github.com/mirage/mirage/pkg/internal/textfile"
 )
 
 // serverFlags say what an MCP server offers.
 type serverFlags struct{ profile, toolsets, dir string }
 
 func (f *serverFlags) add(cmd *cobra.Command) {
-	cmd.Flags().StringVar(&f.profile, "profile", config.DefaultProfile, "what the client may do: readonly, sandbox, default, full, or a profile in config.toml")
-	cmd.Flags().StringVar(&f.toolsets, "toolsets", "default", "the tools to offer: all, or some of default, vm, files, desktop, manage and images between commas")
+	cmd.Flags().StringVar(&f.profile, "profile", config.DefaultProfile,
+		"what the client may do: readonly, sandbox, default, full, or a profile in config.toml")
+	cmd.Flags().StringVar(&f.toolsets, "toolsets", "default",
+		"the tools to offer: all, or some of "+
+			"default, vm, files, desktop, manage and images between commas")
 	cmd.Flags().StringVar(&f.dir, "dir", "",
-		"the project's `FOLDER`, which the default profile may read and write (default: where the server starts)")
+		"the project's `FOLDER`, which the default profile may read and write "+
+			"(default: where the server starts)")
 	_ = cmd.MarkFlagDirname("dir") // fails only for a flag that does not exist
 }
 
@@ -42,7 +40,7 @@ func (a *app) projectDir(flags serverFlags) (string, error) {
 		return "", nil
 	}
 	// No shell expands ~ in a client's settings, so Resolve does.
-	dir, err := request().Client.Resolve(flags.dir)
+	dir, err := newRequest().Client.Resolve(flags.dir)
 	if err != nil {
 		return "", errdefs.New(api.CodeInvalidArgument, "--dir: %w", err).
 			WithHint("Give a folder that exists.")
@@ -61,7 +59,8 @@ func (a *app) projectDir(flags serverFlags) (string, error) {
 
 // check refuses a profile or toolset that does not exist, and a misspelt rule.
 func (f *serverFlags) check() (home store.Home, toolsets []op.Toolset, err error) {
-	if home, err = store.Locate(); err != nil {
+	home, err = store.Locate()
+	if err != nil {
 		return home, nil, err
 	}
 	if _, err := policy.Load(home, engine.Catalog(home), op.Client{Profile: f.profile}); err != nil {
@@ -78,49 +77,74 @@ func (a *app) mcpCommand() *cobra.Command {
 	var flags serverFlags
 	var address string
 	cmd := &cobra.Command{
-		Use: "mcp", Short: "Serve AI agents by the Model Context Protocol", Args: takes(0, 0),
+		Use:   "mcp",
+		Short: "Serve AI agents by the Model Context Protocol",
+		Args:  takes(0, 0),
 		Example: `  mirage mcp install claude-code
   mirage mcp --profile sandbox
   mirage mcp --dir ~/src/app
   mirage mcp --http 8765 --toolsets all`,
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			home, toolsets, err := flags.check()
-			if err != nil {
-				return err
-			}
-			dir, err := a.projectDir(flags)
-			if err != nil {
-				return err
-			}
-			useRoots := false
-			if dir == "" {
-				dir, _ = os.Getwd() // without one, a profile's "." is no folder
-				useRoots = !policy.IsProject(dir)
-			}
-			caller, err := a.detachedCaller()
-			if err != nil {
-				return err
-			}
-			server := mcpserver.New(mcpserver.Options{
-				Version: programs.Version(), Home: home, Caller: caller, Operations: engine.Catalog(home), Toolsets: toolsets,
-				UseRoots: useRoots,
-			})
-			if cmd.Flags().Changed("http") {
-				return a.serveHTTP(withoutProgressBar(cmd.Context()), server, mcpserver.HTTPOptions{Address: address, Dir: dir}, flags.profile)
-			}
-			in, out, err := mcpserver.ClaimStdio()
-			if err != nil {
-				return err
-			}
-			// The folder names the caller, so that a restarted server finds its VMs and
-			// jobs, and the agents of two projects are told apart.
-			return server.ServeStream(withoutProgressBar(cmd.Context()), op.Client{Name: "stdio:" + dir, Profile: flags.profile, Dir: dir}, in, out)
+			return a.serveMCP(cmd, flags, address)
 		},
 	}
 	flags.add(cmd)
-	cmd.Flags().StringVar(&address, "http", "", "serve streamable HTTP on `[HOST:]PORT` rather than stdio; the host defaults to 127.0.0.1")
+	cmd.Flags().StringVar(&address, "http", "",
+		"serve streamable HTTP on `[HOST:]PORT` rather than stdio; the host defaults to 127.0.0.1")
 	cmd.AddCommand(a.installCommand(), a.tokenCommand())
 	return cmd
+}
+
+// serveMCP serves on stdio, or with --http on address.
+func (a *app) serveMCP(cmd *cobra.Command, flags serverFlags, address string) error {
+	home, toolsets, err := flags.check()
+	if err != nil {
+		return err
+	}
+	dir, err := a.projectDir(flags)
+	if err != nil {
+		return err
+	}
+	useRoots := false
+	if dir == "" {
+		dir, _ = os.Getwd() // without one, a profile's "." is no folder
+		useRoots = !policy.IsProject(dir)
+	}
+	caller, err := a.detachedCaller()
+	if err != nil {
+		return err
+	}
+	server := mcpserver.New(mcpserver.Options{
+		Version:    programs.Version(),
+		Home:       home,
+		Caller:     caller,
+		Operations: engine.Catalog(home),
+		Toolsets:   toolsets,
+		UseRoots:   useRoots,
+	})
+	ctx := withoutProgressBar(cmd.Context())
+	if cmd.Flags().Changed("http") {
+		token, err := mcpserver.OwnToken(flags.profile, func(path string) {
+			a.remark("the bearer token is in " + path)
+		})
+		if err != nil {
+			return err
+		}
+		return server.ListenAndServe(ctx, mcpserver.HTTPOptions{
+			Address: address,
+			Dir:     dir,
+			Token:   token,
+			Ready:   func(url string) { fmt.Fprintln(os.Stderr, "mirage: listening on", url) },
+		})
+	}
+	in, out, err := mcpserver.ClaimStdio()
+	if err != nil {
+		return err
+	}
+	// The folder names the caller, so that a restarted server finds its VMs and
+	// jobs, and the agents of two projects are told apart.
+	client := op.Client{Name: "stdio:" + dir, Profile: flags.profile, Dir: dir}
+	return server.ServeStream(ctx, client, in, out)
 }
 
 // withoutProgressBar keeps the steps of clients' calls off the server's terminal.
@@ -128,65 +152,24 @@ func withoutProgressBar(ctx context.Context) context.Context {
 	return progress.With(ctx, func(progress.Event) {})
 }
 
-func (a *app) serveHTTP(ctx context.Context, server *mcpserver.Server, options mcpserver.HTTPOptions, profile string) error {
-	token, err := a.serverToken()
-	if err != nil {
-		return err
-	}
-	if token != "" {
-		options.Token = &config.Token{SHA256: bearer.Hash(token), Profile: profile}
-	}
-	options.Ready = func(url string) { fmt.Fprintln(os.Stderr, "mirage: listening on", url) }
-	return server.ListenAndServe(ctx, options)
-}
-
-// serverToken returns the token that stands for --profile: the one in the
-// environment, else the one on file. It makes that only if no other could get in.
-func (a *app) serverToken() (string, error) {
-	const variable, shortest = "MIRAGE_MCP_TOKEN", 16
-	home, err := store.Open()
-	if err != nil {
-		return "", err
-	}
-	settings, err := config.Load(home)
-	if err != nil {
-		return "", err
-	}
-	token, path := os.Getenv(variable), home.ServerTokenFile()
-	_ = os.Unsetenv(variable) // no child needs it
-	if token == "" {
-		stored, err := textfile.ReadFile(path, 64<<10)
-		if errors.Is(err, fs.ErrNotExist) {
-			if http := settings.HTTP; len(http.Tokens) > 0 || http.JWT.Accepted() {
-				return "", nil
-			}
-			stored = []byte(bearer.NewToken() + "\n")
-			err = hostfs.WriteFile(path, stored)
-		}
-		if err != nil {
-			return "", err
-		}
-		token = string(stored)
-		a.remark("the bearer token is in " + path)
-	}
-	if token = strings.TrimSpace(token); len(token) < shortest {
-		return "", errdefs.New(api.CodeInvalidArgument, "the bearer token has fewer than %d characters", shortest).
-			WithHint("Use a longer one, or unset %s and remove %s to have one made.", variable, path)
-	}
-	return token, nil
-}
-
 func (a *app) tokenCommand() *cobra.Command {
 	flags := serverFlags{toolsets: "default"}
 	cmd := &cobra.Command{
-		Use: "token NAME", Short: "Make a bearer token for HTTP, and print it once", Args: takes(1, 1), ValidArgsFunction: cobra.NoFileCompletions,
-		Long: "Make a bearer token for `mirage mcp --http`, and print it once. It replaces any token of that name.\n" +
+		Use:               "token NAME",
+		Short:             "Make a bearer token for HTTP, and print it once",
+		Args:              takes(1, 1),
+		ValidArgsFunction: cobra.NoFileCompletions,
+		Long: "Make a bearer token for `mirage mcp --http`, and print it once. " +
+			"It replaces any token of that name.\n" +
 			"Revoke it with `mirage config unset http.tokens.NAME`.",
 		RunE: func(cmd *cobra.Command, args []string) error {
 			if _, _, err := flags.check(); err != nil {
 				return err
 			}
-			return show(cmd, a, api.TokenCreate, api.TokenArgs{Name: args[0], Profile: flags.profile}, func(r api.TokenResult) { fmt.Println(r.Token) })
+			in := api.TokenArgs{Name: args[0], Profile: flags.profile}
+			return invokeAndPrint(cmd, a, api.TokenCreate, in, func(r api.TokenResult) {
+				fmt.Println(r.Token)
+			})
 		},
 	}
 	cmd.Flags().StringVar(&flags.profile, "profile", config.SandboxProfile, "what the holder may do")

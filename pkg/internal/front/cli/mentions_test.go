@@ -18,18 +18,23 @@ var (
 )
 
 func TestHintsAndDocsQuoteRealCommands(t *testing.T) {
-	root, checkout, checked := Root(), os.DirFS("../../../.."), 0
+	root := Root()
+	checkout := os.DirFS("../../../..")
+	checked := 0
 	root.InitDefaultCompletionCmd()
 	root.InitDefaultHelpCmd()
 	for _, folder := range []string{"pkg", "docs", "README.md"} {
 		err := fs.WalkDir(checkout, folder, func(path string, _ fs.DirEntry, err error) error {
-			if kind := filepath.Ext(path); err != nil || kind != ".go" && kind != ".md" || strings.HasSuffix(path, "_test.go") {
+			kind := filepath.Ext(path)
+			isSourceOrDoc := kind == ".md" || kind == ".go" && !strings.HasSuffix(path, "_test.go")
+			if err != nil || !isSourceOrDoc {
 				return err
 			}
 			text, err := fs.ReadFile(checkout, path)
 			for _, quote := range quotedCommand.FindAllStringSubmatch(string(text), -1) {
 				line, _, _ := strings.Cut(quote[1], " -- ")
-				if checked++; !isCommand(root, strings.Fields(line)) {
+				checked++
+				if !isCommand(root, strings.Fields(line)) {
 					t.Errorf("%s: there is no `mirage %s`", path, line)
 				}
 			}

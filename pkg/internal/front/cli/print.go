@@ -59,7 +59,7 @@ func (a *app) unlessQuiet(notices []string) []string {
 	return slices.DeleteFunc(slices.Clone(notices), notice.IsRemark)
 }
 
-// remark is notify for a word of the command line's own that --quiet hides.
+// remark is notify for a message that --quiet hides.
 func (a *app) remark(text string) {
 	if !a.quiet {
 		a.notify(text)
@@ -121,14 +121,17 @@ func relative(t time.Time) string {
 	if t.IsZero() {
 		return ""
 	}
-	span, format := time.Since(t), "%d%s ago"
+	span := time.Since(t)
+	format := "%d%s ago"
 	if span < 0 {
-		span, format = -span, "in %d%s"
+		span = -span
+		format = "in %d%s"
 	}
-	for _, unit := range []struct {
+	units := []struct {
 		length time.Duration
 		suffix string
-	}{{24 * time.Hour, "d"}, {time.Hour, "h"}, {time.Minute, "m"}} {
+	}{{24 * time.Hour, "d"}, {time.Hour, "h"}, {time.Minute, "m"}}
+	for _, unit := range units {
 		if span >= 2*unit.length {
 			return fmt.Sprintf(format, span.Round(unit.length)/unit.length, unit.suffix)
 		}
@@ -143,10 +146,39 @@ func plural(n int, noun string) string {
 	return fmt.Sprintf("%d %ss", n, noun)
 }
 
-// pick is a conditional expression, for wording.
-func pick(condition bool, yes, no string) string {
-	if condition {
-		return yes
+// verb has the two ways to report an action: as done, and as a dry run would do it.
+type verb struct{ done, planned string }
+
+var deleteVerb = verb{"Deleted", "Would delete"}
+
+func (v verb) tense(dryRun bool) string {
+	if dryRun {
+		return v.planned
 	}
-	return no
+	return v.done
+}
+
+// yesOrBlank is a table's cell for a switch.
+func yesOrBlank(on bool) string {
+	if on {
+		return "yes"
+	}
+	return ""
+}
+
+func (a *app) printChanged(v api.VMResult) {
+	a.notify(v.Notices...)
+	if v.Host != "" {
+		fmt.Printf("%s is %s on %s\n", v.Name, v.State, v.Host)
+		return
+	}
+	fmt.Printf("%s is %s\n", v.Name, v.State)
+}
+
+// hostHeading is the heading of a table's last column, which is empty outside a fleet.
+func hostHeading(inFleet bool) string {
+	if inFleet {
+		return "HOST"
+	}
+	return ""
 }

@@ -44,21 +44,29 @@ func (a *app) showProgress(event progress.Event) {
 		return
 	}
 	a.guest.endLine()
-	p, step := &a.progress, escape.Line(event.Step)
+	a.progress.show(event)
+}
+
+func (p *progressBar) show(event progress.Event) {
+	step := escape.Line(event.Step)
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	p.warn(event.Warning)
 	if columns, _, err := term.GetSize(int(os.Stderr.Fd())); err == nil {
 		line := []rune(step + "  " + gauge(event))
-		fmt.Fprintf(os.Stderr, "\r%s\x1b[K", string(line[:min(len(line), max(columns-1, 40))]))
+		width := min(len(line), max(columns-1, 40))
+		fmt.Fprintf(os.Stderr, "\r%s\x1b[K", string(line[:width]))
 		p.drawn = true
-	} else if !p.named[step] {
-		if p.named == nil {
-			p.named = map[string]bool{}
-		}
-		p.named[step] = true
-		fmt.Fprintln(os.Stderr, "mirage:", step)
+		return
 	}
+	if p.named[step] {
+		return
+	}
+	if p.named == nil {
+		p.named = map[string]bool{}
+	}
+	p.named[step] = true
+	fmt.Fprintln(os.Stderr, "mirage:", step)
 }
 
 func gauge(event progress.Event) string {
@@ -66,7 +74,8 @@ func gauge(event progress.Event) string {
 	switch {
 	case event.Total > 0:
 		filled := int(min(max(event.Done, 0), event.Total) * width / event.Total)
-		return fmt.Sprintf("%s%s %s of %s", strings.Repeat("█", filled), strings.Repeat("░", width-filled), vm.FormatBytes(event.Done), vm.FormatBytes(event.Total))
+		bar := strings.Repeat("█", filled) + strings.Repeat("░", width-filled)
+		return bar + " " + vm.FormatBytes(event.Done) + " of " + vm.FormatBytes(event.Total)
 	case event.Done > 0:
 		return vm.FormatBytes(event.Done)
 	}

@@ -22,9 +22,11 @@ const maxTypedSize = 4096
 
 func (a *app) secretCommand() *cobra.Command {
 	list := &cobra.Command{
-		Use: "ls", Short: "List the secrets, without their values", Args: takes(0, 0),
+		Use:   "ls",
+		Short: "List the secrets, without their values",
+		Args:  takes(0, 0),
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			return show(cmd, a, api.SecretList, struct{}{}, func(r api.SecretListResult) {
+			return invokeAndPrint(cmd, a, api.SecretList, struct{}{}, func(r api.SecretListResult) {
 				t := newTable("NAME", "HOSTS", "SET")
 				for _, s := range r.Secrets {
 					t.row(s.Name, strings.Join(s.Hosts, ", "), relative(s.Updated))
@@ -34,13 +36,16 @@ func (a *app) secretCommand() *cobra.Command {
 		},
 	}
 	remove := &cobra.Command{
-		Use: "rm NAME…", Short: "Delete secrets; running VMs lose them at once", Args: takes(1, -1),
+		Use:   "rm NAME…",
+		Short: "Delete secrets; running VMs lose them at once",
+		Args:  takes(1, -1),
 		RunE: func(cmd *cobra.Command, names []string) error {
 			return a.each(cmd, names, func(name string) error {
 				if err := secret.CheckName(name); err != nil {
 					return err
 				}
-				return show(cmd, a, api.SecretDelete, api.SecretArg{Name: name}, func(r api.SecretDeleteResult) {
+				in := api.SecretArg{Name: name}
+				return invokeAndPrint(cmd, a, api.SecretDelete, in, func(r api.SecretDeleteResult) {
 					if len(r.VMs) > 0 {
 						a.notify("Only its placeholder is left in " + strings.Join(r.VMs, ", ") + ".")
 					}
@@ -49,7 +54,8 @@ func (a *app) secretCommand() *cobra.Command {
 			})
 		},
 	}
-	return parent("secret", "Store credentials that guests can use but never see", a.secretSetCommand(), list, remove)
+	return parent("secret", "Store credentials that guests can use but never see",
+		a.secretSetCommand(), list, remove)
 }
 
 func (a *app) secretSetCommand() *cobra.Command {
@@ -73,7 +79,8 @@ Mirage fills in each {hex:N} and {digits:N}. A new value keeps the form, and
 		// stays out of the audit trail.
 		Args: func(cmd *cobra.Command, args []string) error {
 			if len(args) > 1 || strings.Contains(argument(args, 0), "=") {
-				return errdefs.New(api.CodeInvalidArgument, "a value is never taken as an argument, which other programs can read").
+				return errdefs.New(api.CodeInvalidArgument,
+					"a value is never taken as an argument, which other programs can read").
 					WithHint("Give only the name; then type the value at the prompt, or pipe it in.")
 			}
 			if err := takes(1, 1)(cmd, args); err != nil {
@@ -96,20 +103,28 @@ Mirage fills in each {hex:N} and {digits:N}. A new value keeps the form, and
 			if err != nil {
 				return err
 			}
-			stored, err := invokeWith(cmd, a, op.Streams{Stdin: bytes.NewReader(value)}, api.SecretSet, in)
-			return present(a, stored, err, func(stored api.Secret) {
+			streams := op.Streams{Stdin: bytes.NewReader(value)}
+			stored, err := invokeWithStreams(cmd, a, streams, api.SecretSet, in)
+			if err != nil {
+				return err
+			}
+			return printResult(a, stored, func(stored api.Secret) {
 				fmt.Printf("Stored the secret %s for %s\n", stored.Name, strings.Join(stored.Hosts, ", "))
 			})
 		},
 	}
-	cmd.Flags().Var(listFlag("HOST[:PORT]", &in.Hosts), "host", "a host, or *.domain, that may receive the value (repeatable)")
-	cmd.Flags().StringVar(&form, "placeholder", "", "the `FORM` of what the guest holds, such as sbp_{hex:40}")
+	cmd.Flags().Var(listFlag("HOST[:PORT]", &in.Hosts), "host",
+		"a host, or *.domain, that may receive the value (repeatable)")
+	cmd.Flags().StringVar(&form, "placeholder", "",
+		"the `FORM` of what the guest holds, such as sbp_{hex:40}")
 	return cmd
 }
 
 // readSecret reads stdin, without echo if that is a terminal.
 func readSecret(ctx context.Context, name string) (value []byte, err error) {
-	read := func() ([]byte, error) { return io.ReadAll(io.LimitReader(os.Stdin, 2*secret.MaxValueSize)) }
+	read := func() ([]byte, error) {
+		return io.ReadAll(io.LimitReader(os.Stdin, 2*secret.MaxValueSize))
+	}
 	stdin := int(os.Stdin.Fd())
 	if state, err := term.MakeRaw(stdin); err == nil {
 		defer term.Restore(stdin, state) //nolint:errcheck // the terminal has gone
@@ -121,12 +136,15 @@ func readSecret(ctx context.Context, name string) (value []byte, err error) {
 			line, err := prompt.ReadPassword("Value of " + name + ": ")
 			if err != nil {
 				return nil, errdefs.New(api.CodeCancelled, "no value was given")
-			} else if len(line) >= maxTypedSize {
-				return nil, errdefs.New(api.CodeLimitExceeded, "the value is too long for the prompt").WithHint("Pipe it in.")
+			}
+			if len(line) >= maxTypedSize {
+				return nil, errdefs.New(api.CodeLimitExceeded, "the value is too long for the prompt").
+					WithHint("Pipe it in.")
 			}
 			return []byte(line), nil
 		}
 	}
+	// A read of stdin cannot be cancelled, so it runs beside the wait for Ctrl-C.
 	type outcome struct {
 		value []byte
 		err   error

@@ -4,8 +4,6 @@ import (
 	"os"
 
 	"github.com/spf13/cobra"
-
-	"github.com/mirage/mirage/pkg/api"
 )
 
 func (a *app) shellCommand() *cobra.Command {
@@ -20,18 +18,14 @@ To leave a guest that no longer answers, press Ctrl-] three times.`,
 		Example: `  mirage shell dev
   mirage shell dev -u app -w /src
   mirage shell dev < setup.sh`,
-		Args: takes(1, 1), ValidArgsFunction: a.completeVMs(1),
+		Args:              takes(1, 1),
+		ValidArgsFunction: a.completeVMs(1),
 		RunE: func(cmd *cobra.Command, args []string) error {
-			flags.interactive, flags.TTY = true, isTerminal(os.Stdin)
+			flags.interactive = true
+			flags.TTY = isTerminal(os.Stdin)
 			return a.execIn(cmd, args[0], &flags, nil)
 		},
 	}
 	flags.registerSetting(cmd)
 	return cmd
-}
-
-// execIn runs words as a command in an existing VM. No words mean the user's shell.
-func (a *app) execIn(cmd *cobra.Command, name string, flags *execFlags, words []string) error {
-	in := api.ExecArgs{Name: name, CommandArgs: flags.command(words)}
-	return execute(cmd, a, flags, api.VMExec, in, func(r api.CommandResult) api.CommandResult { return r })
 }

@@ -38,10 +38,18 @@ type attachment struct {
 // attach returns the streams of a command, and what undoes their effects.
 func (a *app) attach(interactive, tty bool) (_ *op.Streams, release func()) {
 	at := &attachment{
-		app: a, raw: interactive && tty && isTerminal(os.Stdin), restore: func() {},
-		events: make(chan op.Event, 16), signals: make(chan os.Signal, 16), ended: make(chan struct{}),
+		app:     a,
+		raw:     interactive && tty && isTerminal(os.Stdin),
+		restore: func() {},
+		events:  make(chan op.Event, 16),
+		signals: make(chan os.Signal, 16),
+		ended:   make(chan struct{}),
 	}
-	streams := &op.Streams{Events: at.events, Size: windowSize(), Begins: sync.OnceFunc(func() { at.begin(tty) })}
+	streams := &op.Streams{
+		Events: at.events,
+		Size:   windowSize(),
+		Begins: sync.OnceFunc(func() { at.begin(tty) }),
+	}
 	switch {
 	case at.raw:
 		streams.Stdin = &keyboard{source: os.Stdin, hangUp: func() { at.interrupt(syscall.SIGHUP) }}
@@ -66,7 +74,7 @@ func (at *attachment) begin(tty bool) {
 		at.send(windowSize()) // it may have changed while the VM started
 	}
 	if at.raw {
-		// To die of a closed pipe would leave the terminal raw.
+		// Catch SIGPIPE, which would otherwise end the program with the terminal still raw.
 		signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE)
 		if before, err := term.MakeRaw(syscall.Stdin); err == nil {
 			at.restore = func() { _ = term.Restore(syscall.Stdin, before) }
@@ -93,7 +101,8 @@ func (at *attachment) forward() {
 					at.interrupt(received)
 					return
 				}
-				if stopping = received; received != syscall.SIGINT {
+				stopping = received
+				if received != syscall.SIGINT {
 					graceOver = time.After(signalGrace)
 				}
 			}
@@ -107,7 +116,7 @@ func (at *attachment) forward() {
 	}
 }
 
-// send drops what a stuck guest is not taking.
+// send passes an event to the command, or drops it if a stuck guest has let the queue fill up.
 func (at *attachment) send(event op.Event) {
 	select {
 	case at.events <- event:
@@ -139,7 +148,8 @@ type keyboard struct {
 
 func (k *keyboard) Read(p []byte) (int, error) {
 	n, err := k.source.Read(p)
-	if k.recent = append(k.recent, p[:n]...); bytes.Contains(k.recent, []byte(hangUpKeys)) {
+	k.recent = append(k.recent, p[:n]...)
+	if bytes.Contains(k.recent, []byte(hangUpKeys)) {
 		k.hangUp()
 	}
 	k.recent = k.recent[max(0, len(k.recent)-len(hangUpKeys)):]
@@ -158,8 +168,7 @@ func windowSize() op.Event {
 	return op.Event{}
 }
 
-// terminalEnv names the terminal by a type that every guest knows, as few know
-// the host's own.
+// terminalEnv sets TERM to a type that every guest knows. Few guests know the host's own type.
 func terminalEnv() []string {
 	if strings.Contains(os.Getenv("TERM"), "256color") || os.Getenv("COLORTERM") != "" {
 		return []string{"TERM=xterm-256color"}

@@ -21,14 +21,14 @@ const (
 
 // askApproval returns the question for the person behind the client, or nil when
 // err needs none or the client cannot ask it.
-func (s *Server) askApproval(ctx context.Context, call mcp.CallToolRequest, err error) *mcp.CallToolResult {
+func (s *Server) askApproval(
+	ctx context.Context, call mcp.CallToolRequest, err error,
+) *mcp.CallToolResult {
 	id := errdefs.From(err).Approval
 	if id == call.Params.RequestState {
 		return nil // The client has had this question, and its answer decided nothing.
 	}
-	_, can := peerOf(ctx)
-	// A capability that names no mode means forms.
-	if id == "" || can.Elicitation == nil || can.Elicitation.Form == nil && can.Elicitation.URL != nil {
+	if id == "" || !canShowForms(ctx) {
 		return nil
 	}
 	request, err := approval.In(s.Home).Get(id)
@@ -59,4 +59,11 @@ func (s *Server) takeAnswer(ctx context.Context, request mcp.CallToolRequest) er
 		granted = allowed
 	}
 	return approval.In(s.Home).AnswerThrough(ctx, clientOf(ctx), request.Params.RequestState, granted)
+}
+
+func canShowForms(ctx context.Context) bool {
+	_, capabilities := peerOf(ctx)
+	modes := capabilities.Elicitation
+	// A capability that names no mode means forms.
+	return modes != nil && (modes.Form != nil || modes.URL == nil)
 }

@@ -14,10 +14,13 @@ import (
 	"github.com/mirage/mirage/pkg/internal/panics"
 )
 
-// The library can recover from a panic too, but it drops the stack and sends the value.
+// These two middlewares turn a panic into an error. The library's own recovery would drop the
+// stack, and send the panic's value to the client.
 
-func containTool(next server.ToolHandlerFunc) server.ToolHandlerFunc {
-	return func(ctx context.Context, request mcp.CallToolRequest) (result *mcp.CallToolResult, err error) {
+func recoverInTool(next server.ToolHandlerFunc) server.ToolHandlerFunc {
+	return func(
+		ctx context.Context, request mcp.CallToolRequest,
+	) (result *mcp.CallToolResult, err error) {
 		defer func() {
 			if value := recover(); value != nil {
 				result = failure(panics.Report(value))
@@ -27,8 +30,10 @@ func containTool(next server.ToolHandlerFunc) server.ToolHandlerFunc {
 	}
 }
 
-func containResource(next server.ResourceHandlerFunc) server.ResourceHandlerFunc {
-	return func(ctx context.Context, request mcp.ReadResourceRequest) (_ []mcp.ResourceContents, err error) {
+func recoverInResource(next server.ResourceHandlerFunc) server.ResourceHandlerFunc {
+	return func(
+		ctx context.Context, request mcp.ReadResourceRequest,
+	) (_ []mcp.ResourceContents, err error) {
 		defer panics.Recover(&err)
 		return next(ctx, request)
 	}
@@ -40,11 +45,11 @@ func logRefusal(owner string, err error) {
 	zap.L().Warn("refused a message", zap.String("caller", owner), zap.Error(err))
 }
 
-// logged is an op.Caller that logs how each call ended. It leaves out the error's message,
+// loggingCaller logs how each call ended. It leaves out the error's message,
 // which may quote an argument.
-type logged struct{ next op.Caller }
+type loggingCaller struct{ next op.Caller }
 
-func (l logged) Call(ctx context.Context, req op.Request) (op.Result, error) {
+func (l loggingCaller) Call(ctx context.Context, req op.Request) (op.Result, error) {
 	began := time.Now()
 	result, err := l.next.Call(ctx, req)
 	outcome := "ok"

@@ -47,14 +47,21 @@ func (g *guard) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	}
 	settings := all.HTTP
 	wantsMetadata := r.URL.Path == metadataPath && hasMetadata(settings.JWT)
-	switch origin := r.Header.Get("Origin"); {
+	origin := r.Header.Get("Origin")
+	switch {
 	case !g.knowsHost(settings, r.Host):
-		reject(w, http.StatusForbidden, errdefs.New(api.CodeDenied, "this server is not known as %.80q", r.Host).WithHint("Add the name to http.hosts."))
+		reject(w, http.StatusForbidden,
+			errdefs.New(api.CodeDenied, "this server is not known as %.80q", r.Host).
+				WithHint("Add the name to http.hosts."))
 	case origin != "" && !allowsOrigin(settings, origin, r.Host):
-		reject(w, http.StatusForbidden, errdefs.New(api.CodeDenied, "pages from %.80q may not call", origin).WithHint("Add the origin to http.origins."))
+		reject(w, http.StatusForbidden,
+			errdefs.New(api.CodeDenied, "pages from %.80q may not call", origin).
+				WithHint("Add the origin to http.origins."))
 	case r.URL.Path != endpoint && !wantsMetadata:
-		reject(w, http.StatusNotFound, errdefs.New(api.CodeNotFound, "nothing is served at this path").WithHint("Use %s.", endpoint))
-	case origin != "" && shareWith(w, r):
+		reject(w, http.StatusNotFound,
+			errdefs.New(api.CodeNotFound, "nothing is served at this path").
+				WithHint("Use %s.", endpoint))
+	case origin != "" && setCORSHeaders(w, r):
 		w.WriteHeader(http.StatusNoContent)
 	case wantsMetadata:
 		serveMetadata(w, r, settings.JWT)
@@ -97,21 +104,29 @@ func (g *guard) authenticate(w http.ResponseWriter, r *http.Request, all config.
 func (g *guard) knowsHost(settings config.HTTP, hostPort string) bool {
 	host := (&url.URL{Host: strings.ToLower(hostPort)}).Hostname()
 	ip, _ := netip.ParseAddr(host)
-	return host == "localhost" || ip.IsLoopback() || containsFold(settings.Hosts, host) || containsFold(settings.Hosts, hostPort) ||
-		g.certificate != nil && g.certificate.Leaf.VerifyHostname(host) == nil
+	if host == "localhost" || ip.IsLoopback() {
+		return true
+	}
+	if containsFold(settings.Hosts, host) || containsFold(settings.Hosts, hostPort) {
+		return true
+	}
+	return g.certificate != nil && g.certificate.Leaf.VerifyHostname(host) == nil
 }
 
 func allowsOrigin(settings config.HTTP, origin, host string) bool {
-	return containsFold(append([]string{"http://" + host, "https://" + host}, settings.Origins...), origin)
+	own := []string{"http://" + host, "https://" + host}
+	return containsFold(own, origin) || containsFold(settings.Origins, origin)
 }
 
 func containsFold(words []string, word string) bool {
-	return slices.ContainsFunc(words, func(w string) bool { return strings.EqualFold(strings.TrimSuffix(w, "/"), word) })
+	return slices.ContainsFunc(words, func(w string) bool {
+		return strings.EqualFold(strings.TrimSuffix(w, "/"), word)
+	})
 }
 
-// shareWith lets an allowed page read the reply, and reports whether the request is
-// only the browser asking for that, which it does without the token.
-func shareWith(w http.ResponseWriter, r *http.Request) (preflight bool) {
+// setCORSHeaders lets an allowed page read the reply. It reports whether the request is only
+// the browser's preflight, which comes without the token.
+func setCORSHeaders(w http.ResponseWriter, r *http.Request) (preflight bool) {
 	header := w.Header()
 	header.Set("Vary", "Origin")
 	header.Set("Access-Control-Allow-Origin", r.Header.Get("Origin"))
@@ -127,14 +142,18 @@ func reject(w http.ResponseWriter, status int, err error) {
 	_ = json.NewEncoder(w).Encode(errdefs.From(err)) // the client may have left
 }
 
-// fail tells the operator the cause, and a caller who may be a stranger none of it.
+// fail logs the cause for the operator. The caller may be a stranger, and is not told it.
 func fail(w http.ResponseWriter, err error) {
 	log.Printf("mirage: cannot check a request: %v", err)
 	zap.L().Error("cannot check a request", zap.Error(err))
-	reject(w, http.StatusServiceUnavailable, errdefs.New(api.CodeUnavailable, "the server cannot check tokens now").WithHint("Its operator can see why in its log."))
+	reject(w, http.StatusServiceUnavailable,
+		errdefs.New(api.CodeUnavailable, "the server cannot check tokens now").
+			WithHint("Its operator can see why in its log."))
 }
 
 func slowDown(w http.ResponseWriter, perMinute int) {
 	w.Header().Set("Retry-After", strconv.Itoa(1+60/perMinute))
-	reject(w, http.StatusTooManyRequests, errdefs.New(api.CodeLimitExceeded, "more than %d requests a minute", perMinute).WithHint("Wait, then try again."))
+	reject(w, http.StatusTooManyRequests,
+		errdefs.New(api.CodeLimitExceeded, "more than %d requests a minute", perMinute).
+			WithHint("Wait, then try again."))
 }

@@ -24,12 +24,12 @@ import (
 )
 
 const (
-	endpoint      = "/mcp"
-	headerTimeout = 10 * time.Second
-	bodyTimeout   = 2 * time.Minute
-	idleTimeout   = 2 * time.Minute
-	sessionLife   = time.Hour
-	maxHeaderSize = 32 << 10
+	endpoint           = "/mcp"
+	headerTimeout      = 10 * time.Second
+	bodyTimeout        = 2 * time.Minute
+	idleTimeout        = 2 * time.Minute
+	sessionIdleTimeout = time.Hour
+	maxHeaderSize      = 32 << 10
 )
 
 // HTTPOptions configures the streamable HTTP transport.
@@ -65,17 +65,25 @@ func (s *Server) ListenAndServe(ctx context.Context, options HTTPOptions) error 
 		return errors.Join(err, listener.Close())
 	}
 	libraryLog := zap.NewStdLog(zap.L())
+	// Below this level the library logs session ids.
+	warnings := slog.NewTextHandler(libraryLog.Writer(), &slog.HandlerOptions{Level: slog.LevelWarn})
 	transport := server.NewStreamableHTTPServer(s.protocol,
 		// The older revisions need a session to carry a question to the person.
 		server.WithStateful(true),
-		server.WithSessionIdleTTL(sessionLife),
-		server.WithSessionOwner(func(r *http.Request) string { return clientOf(r.Context()).Owner() }),
+		server.WithSessionIdleTTL(sessionIdleTimeout),
+		server.WithSessionOwner(func(r *http.Request) string {
+			return clientOf(r.Context()).Owner()
+		}),
 		server.WithMaxRequestBodyBytes(int64(s.load.messageSize)),
-		// Below this level the library logs session ids.
-		server.WithStreamableHTTPLogger(slog.New(slog.NewTextHandler(libraryLog.Writer(), &slog.HandlerOptions{Level: slog.LevelWarn}))),
+		server.WithStreamableHTTPLogger(slog.New(warnings)),
 		server.WithDisableLocalhostProtection(true), // guard checks Host on every address
 	)
-	guarded := &guard{home: s.Home, options: options, certificate: certificate, next: s.withinLimits(transport)}
+	guarded := &guard{
+		home:        s.Home,
+		options:     options,
+		certificate: certificate,
+		next:        s.withinLimits(transport),
+	}
 	front := &http.Server{
 		Handler:           panics.Handler(answerPanic, guarded.ServeHTTP),
 		ErrorLog:          libraryLog,
@@ -84,7 +92,8 @@ func (s *Server) ListenAndServe(ctx context.Context, options HTTPOptions) error 
 		IdleTimeout:       idleTimeout,
 		MaxHeaderBytes:    maxHeaderSize,
 	}
-	defer context.AfterFunc(ctx, func() { _ = front.Close() })()
+	stopWatching := context.AfterFunc(ctx, func() { _ = front.Close() })
+	defer stopWatching()
 	options.Ready(url)
 	if err := front.Serve(listener); !errors.Is(err, http.ErrServerClosed) {
 		return err
@@ -99,7 +108,8 @@ func (s *Server) withinLimits(next http.Handler) http.Handler {
 		received := s.load.receive(owner)
 		defer received.release()
 		if err := readBody(received, w, r); err != nil {
-			reject(w, http.StatusBadRequest, errdefs.New(api.CodeInvalidArgument, "read the request: %w", err))
+			reject(w, http.StatusBadRequest,
+				errdefs.New(api.CodeInvalidArgument, "read the request: %w", err))
 			return
 		}
 		if err := received.admit(received.envelope()); err != nil {
@@ -163,19 +173,24 @@ func listen(address string, certificate *tls.Certificate) (_ net.Listener, url s
 	}
 	local, err := net.ResolveTCPAddr("tcp", address)
 	if err != nil {
-		return nil, "", errdefs.New(api.CodeInvalidArgument, "%w", err).WithHint("Give a port, or an address such as 127.0.0.1:8765.")
+		return nil, "", errdefs.New(api.CodeInvalidArgument, "%w", err).
+			WithHint("Give a port, or an address such as 127.0.0.1:8765.")
 	}
 	if !local.IP.IsLoopback() && certificate == nil {
-		return nil, "", errdefs.New(api.CodeInvalidArgument, "%s can be reached from other machines, so it needs TLS", address).
-			WithHint("Set http.tls_cert and http.tls_key with `mirage config set`, or listen on 127.0.0.1.")
+		return nil, "", errdefs.New(api.CodeInvalidArgument,
+			"%s can be reached from other machines, so it needs TLS", address).
+			WithHint("Set http.tls_cert and http.tls_key with `mirage config set`, " +
+				"or listen on 127.0.0.1.")
 	}
 	listener, err := net.ListenTCP("tcp", local)
 	if err != nil {
-		return nil, "", errdefs.New(api.CodeUnavailable, "%w", err).WithHint("Pick another port, or 0 for a free one.")
+		return nil, "", errdefs.New(api.CodeUnavailable, "%w", err).
+			WithHint("Pick another port, or 0 for a free one.")
 	}
 	url = "://" + listener.Addr().String() + endpoint
 	if certificate == nil {
 		return listener, "http" + url, nil
 	}
-	return tls.NewListener(listener, &tls.Config{Certificates: []tls.Certificate{*certificate}}), "https" + url, nil
+	secured := tls.NewListener(listener, &tls.Config{Certificates: []tls.Certificate{*certificate}})
+	return secured, "https" + url, nil
 }

@@ -39,7 +39,8 @@ func serve(t *testing.T, address, settings string) (*endpointUnderTest, error) {
 	t.Helper()
 	e := &endpointUnderTest{T: t, home: t.TempDir(), client: &http.Client{Transport: &http.Transport{}}}
 	for name, profile := range map[string]string{"ann": "full", "bob": "readonly"} {
-		settings += fmt.Sprintf("\n[http.tokens.%s]\nsha256 = %q\nprofile = %q", name, bearer.Hash(name+"-token"), profile)
+		settings += fmt.Sprintf("\n[http.tokens.%s]\nsha256 = %q\nprofile = %q",
+			name, bearer.Hash(name+"-token"), profile)
 	}
 	check(t, os.WriteFile(store.Home{Dir: e.home}.SettingsFile(), []byte(settings), 0o600))
 	whoami := op.Describe[struct{}, identity](op.Facts{Name: "whoami", Toolset: op.VM, Effect: op.Change})
@@ -78,10 +79,12 @@ func (e *endpointUnderTest) post(method string, extra headers) (status int, body
 	e.Helper()
 	request, err := http.NewRequestWithContext(e.Context(), http.MethodPost, e.url, strings.NewReader(
 		`{"jsonrpc":"2.0","id":1,"method":"`+method+`","params":{"name":"whoami","_meta":{`+
-			`"io.modelcontextprotocol/protocolVersion":"2026-07-28","io.modelcontextprotocol/clientCapabilities":{}}}}`))
+			`"io.modelcontextprotocol/protocolVersion":"2026-07-28",`+
+			`"io.modelcontextprotocol/clientCapabilities":{}}}}`))
 	check(e.T, err)
 	for _, set := range []headers{{
-		"Content-Type": "application/json", "Accept": "application/json, text/event-stream", "Authorization": "Bearer ann-token",
+		"Content-Type": "application/json", "Accept": "application/json, text/event-stream",
+		"Authorization":        "Bearer ann-token",
 		"Mcp-Protocol-Version": "2026-07-28", "Mcp-Method": method, "Mcp-Name": "whoami",
 	}, extra} {
 		for name, value := range set {
@@ -131,7 +134,8 @@ func TestTokenSelectsTheProfile(t *testing.T) {
 		t.Errorf("got %s", body)
 	}
 	for token, offered := range map[string]bool{"ann-token": true, "bob-token": false} {
-		if status, body := e.post("tools/list", headers{"Authorization": "Bearer " + token}); status != http.StatusOK || strings.Contains(body, "whoami") != offered {
+		status, body := e.post("tools/list", headers{"Authorization": "Bearer " + token})
+		if status != http.StatusOK || strings.Contains(body, "whoami") != offered {
 			t.Errorf("%s: %s", token, body)
 		}
 	}

@@ -21,10 +21,12 @@ func (l *limiters) allow(key string, perMinute int) bool {
 	if l.buckets == nil {
 		l.buckets = map[string]*rate.Limiter{}
 	}
-	// A full bucket is as good as none, so memory follows the recent callers only.
+	// A full bucket acts like a new one, so drop it: only recent callers then take memory.
 	if time.Since(l.swept) > time.Minute {
 		l.swept = time.Now()
-		maps.DeleteFunc(l.buckets, func(_ string, bucket *rate.Limiter) bool { return bucket.Tokens() >= float64(bucket.Burst()) })
+		maps.DeleteFunc(l.buckets, func(_ string, bucket *rate.Limiter) bool {
+			return bucket.Tokens() >= float64(bucket.Burst())
+		})
 	}
 	if bucket := l.buckets[key]; bucket == nil || bucket.Burst() != perMinute {
 		l.buckets[key] = rate.NewLimiter(rate.Limit(perMinute)/60, perMinute)

@@ -80,7 +80,8 @@ func (m *message) Write(chunk []byte) (int, error) {
 	defer m.load.mu.Unlock()
 	switch {
 	case len(m.text)+len(chunk) > m.load.messageSize:
-		m.refusal = errdefs.New(api.CodeLimitExceeded, "the message is longer than %s", vm.FormatBytes(int64(m.load.messageSize))).
+		m.refusal = errdefs.New(api.CodeLimitExceeded, "the message is longer than %s",
+			vm.FormatBytes(int64(m.load.messageSize))).
 			WithHint("Nothing was done. Send a large file with file_copy, or in several calls.")
 	case m.caller.bytes+len(chunk) > m.load.bytes:
 		m.refusal = errBusy("your requests under way hold %s", vm.FormatBytes(int64(m.load.bytes)))
@@ -94,8 +95,9 @@ func (m *message) Write(chunk []byte) (int, error) {
 	return len(chunk), nil
 }
 
-// envelope is for a message that has been read to its end. A request must be known as one
-// however long its top level is, or it would pass the limits.
+// envelope returns the id and method of a message that has been read to its end. If the top
+// level was too long for the scanner, it decodes the whole text. Otherwise a padded request
+// would not be recognized, and would escape the limits.
 func (m *message) envelope() envelope {
 	if m.scanner.isCut() {
 		return decodeEnvelope(m.text)
@@ -104,7 +106,8 @@ func (m *message) envelope() envelope {
 }
 
 // admit says whether a message that has been read to its end may be handled. Only requests
-// are counted, since a cancellation or a person's answer is what makes room.
+// count against the limit. A cancellation or a person's answer must get through, since it
+// ends a request.
 func (m *message) admit(e envelope) error {
 	m.load.mu.Lock()
 	defer m.load.mu.Unlock()
@@ -139,13 +142,13 @@ func errBusy(format string, args ...any) error {
 	return err
 }
 
-// queued is an op.Caller that makes a call wait for its turn.
-type queued struct {
+// queuingCaller makes a call wait for its turn.
+type queuingCaller struct {
 	load *load
 	next op.Caller
 }
 
-func (q queued) Call(ctx context.Context, req op.Request) (op.Result, error) {
+func (q queuingCaller) Call(ctx context.Context, req op.Request) (op.Result, error) {
 	q.load.mu.Lock()
 	caller := q.load.callers[req.Client.Owner()]
 	q.load.mu.Unlock()
@@ -159,6 +162,7 @@ func (q queued) Call(ctx context.Context, req op.Request) (op.Result, error) {
 	case <-ctx.Done():
 		return op.Result{}, ctx.Err()
 	case <-time.After(q.load.queueTime):
-		return op.Result{}, errBusy("%d of your calls are running, and this one waited %s for its turn", q.load.running, q.load.queueTime)
+		return op.Result{}, errBusy("%d of your calls are running, and this one waited %s for its turn",
+			q.load.running, q.load.queueTime)
 	}
 }

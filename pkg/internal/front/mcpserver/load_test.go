@@ -50,7 +50,12 @@ func scriptedServer(t *testing.T, limits limits) (*Server, scripted) {
 	for _, name := range []string{"quick", "wait", "panic"} {
 		operations = append(operations, op.Describe[struct{}, identity](op.Facts{Name: name, Toolset: op.VM}))
 	}
-	s := New(Options{Home: store.Home{Dir: t.TempDir()}, Toolsets: AllToolsets(), Operations: operations, Caller: caller})
+	s := New(Options{
+		Home:       store.Home{Dir: t.TempDir()},
+		Toolsets:   AllToolsets(),
+		Operations: operations,
+		Caller:     caller,
+	})
 	s.load.limits = limits
 	t.Cleanup(func() {
 		for deadline := time.Now().Add(time.Minute); time.Now().Before(deadline); time.Sleep(time.Millisecond) {
@@ -136,7 +141,8 @@ func TestABadMessageGetsAnErrorAndTheServerLives(t *testing.T) {
 		{toolCall(7, "quick", long), 7, "limit_exceeded"},
 		{request(7, "resources/read", `"uri":"`+long+`"`), 7, "limit_exceeded"},
 		{strings.Repeat("x", 200<<10), 0, "limit_exceeded"},
-		{request(7, "tools/call", `"name":"quick","arguments":`+strings.Repeat("[", 20_000)+strings.Repeat("]", 20_000)), 7, "-32700"},
+		{request(7, "tools/call", `"name":"quick","arguments":`+
+			strings.Repeat("[", 20_000)+strings.Repeat("]", 20_000)), 7, "-32700"},
 		{request(7, "tools/call", `"name":'quick'`), 7, "-32700"},
 		{request(7, "tools/call", `"name":5`), 7, `"error"`},
 		{request(7, "no/such", `"a":1`), 7, "-32601"},
@@ -220,13 +226,16 @@ func TestACancellationOnTheNextLineFindsItsCall(t *testing.T) {
 	s, _ := scriptedServer(t, defaultLimits)
 	c := connect(t, s)
 	for id := 1; id <= 200; id++ {
-		c.send(toolCall(id, "wait", "") + fmt.Sprintf("\n"+`{"jsonrpc":"2.0","method":"notifications/cancelled","params":{"requestId":%d}}`, id))
+		c.send(toolCall(id, "wait", "") +
+			fmt.Sprintf("\n"+`{"jsonrpc":"2.0","method":"notifications/cancelled","params":{"requestId":%d}}`, id))
 		c.expect(id, "cancelled")
 	}
 }
 
 func TestTheQueueIsBoundedInTimeAndBytes(t *testing.T) {
-	s, caller := scriptedServer(t, limits{messageSize: 4000, requests: 10, bytes: 5000, running: 1, queueTime: time.Millisecond})
+	s, caller := scriptedServer(t, limits{
+		messageSize: 4000, requests: 10, bytes: 5000, running: 1, queueTime: time.Millisecond,
+	})
 	c := connect(t, s)
 	c.send(toolCall(1, "wait", strings.Repeat("x", 3000)))
 	<-caller.started
@@ -250,7 +259,8 @@ var panicking = []struct{ method, name, params string }{
 	{"tools/call", "panic", `"name":"panic"`},
 	{"resources/read", workspaceURI, `"uri":"` + workspaceURI + `"`},
 	{"resources/read", "mirage://vms/a/logs/console", `"uri":"mirage://vms/a/logs/console"`},
-	{"completion/complete", "", `"ref":{"type":"ref/resource","uri":"` + logsURI + `"},"argument":{"name":"name","value":""}`},
+	{"completion/complete", "", `"ref":{"type":"ref/resource","uri":"` + logsURI +
+		`"},"argument":{"name":"name","value":""}`},
 }
 
 func expectStacks(t *testing.T, logs *observer.ObservedLogs) {
@@ -297,9 +307,11 @@ func listenScripted(t *testing.T, s *Server) func(who, method, name, body string
 	client := &http.Client{Transport: &http.Transport{}}
 	return func(who, method, name, body string) (int, string) {
 		// A reader of unknown length makes the body chunked.
-		post, _ := http.NewRequestWithContext(t.Context(), http.MethodPost, url, io.MultiReader(strings.NewReader(body)))
+		post, _ := http.NewRequestWithContext(t.Context(), http.MethodPost, url,
+			io.MultiReader(strings.NewReader(body)))
 		for key, value := range (headers{
-			"Content-Type": "application/json", "Accept": "application/json, text/event-stream", "Authorization": "Bearer " + who,
+			"Content-Type": "application/json", "Accept": "application/json, text/event-stream",
+			"Authorization":        "Bearer " + who,
 			"Mcp-Protocol-Version": "2026-07-28", "Mcp-Method": method, "Mcp-Name": name,
 		}) {
 			post.Header.Set(key, value)
@@ -315,7 +327,9 @@ func listenScripted(t *testing.T, s *Server) func(who, method, name, body string
 }
 
 func TestHTTPHasTheSameLimitsForEachCaller(t *testing.T) {
-	s, caller := scriptedServer(t, limits{messageSize: 1 << 20, requests: 20, bytes: 4 << 20, running: 5, queueTime: time.Hour})
+	s, caller := scriptedServer(t, limits{
+		messageSize: 1 << 20, requests: 20, bytes: 4 << 20, running: 5, queueTime: time.Hour,
+	})
 	post := listenScripted(t, s)
 	expect := func(who, tool, body string, wantStatus int, want string) {
 		t.Helper()
@@ -323,7 +337,8 @@ func TestHTTPHasTheSameLimitsForEachCaller(t *testing.T) {
 			t.Errorf("want %d %q, got %d %s", wantStatus, want, status, text)
 		}
 	}
-	expect("ann", "quick", toolCall(1, "quick", strings.Repeat("x", 8<<20)), http.StatusRequestEntityTooLarge, "limit_exceeded")
+	expect("ann", "quick", toolCall(1, "quick", strings.Repeat("x", 8<<20)),
+		http.StatusRequestEntityTooLarge, "limit_exceeded")
 	expect("ann", "quick", `{"jsonrpc":`, http.StatusBadRequest, "-32700")
 
 	var calls sync.WaitGroup

@@ -36,8 +36,9 @@ func hasMetadata(settings config.JWT) bool {
 func serveMetadata(w http.ResponseWriter, r *http.Request, settings config.JWT) {
 	if r.Method != http.MethodGet && r.Method != http.MethodHead {
 		w.Header().Set("Allow", "GET, HEAD")
-		reject(w, http.StatusMethodNotAllowed, errdefs.New(api.CodeInvalidArgument, "this path can only be read").
-			WithHint("Use GET, or send calls to %s.", endpoint))
+		reject(w, http.StatusMethodNotAllowed,
+			errdefs.New(api.CodeInvalidArgument, "this path can only be read").
+				WithHint("Use GET, or send calls to %s.", endpoint))
 		return
 	}
 	w.Header().Set("Content-Type", "application/json")

@@ -35,7 +35,8 @@ func (s *Server) withProgress(ctx context.Context, request mcp.CallToolRequest) 
 		if event.Finished || event.Done > 0 && time.Since(last) < progressInterval {
 			return
 		}
-		sent, last = sent+1, time.Now()
+		sent++
+		last = time.Now()
 		// A client that cannot keep up loses progress, and nothing else.
 		_ = s.protocol.SendNotificationToClient(ctx, "notifications/progress", map[string]any{
 			"progressToken": request.Params.Meta.ProgressToken,
@@ -48,7 +49,8 @@ func (s *Server) withProgress(ctx context.Context, request mcp.CallToolRequest) 
 func describeStep(event progress.Event) string {
 	switch {
 	case event.Total > 0:
-		return fmt.Sprintf("%s: %s of %s", event.Step, vm.FormatBytes(event.Done), vm.FormatBytes(event.Total))
+		return fmt.Sprintf("%s: %s of %s",
+			event.Step, vm.FormatBytes(event.Done), vm.FormatBytes(event.Total))
 	case event.Done > 0:
 		return event.Step + ": " + vm.FormatBytes(event.Done)
 	}

@@ -22,14 +22,18 @@ const (
 	maxCompletions = 100
 )
 
-// Resources are read by calling operations, so the profile and the audit trail
-// apply to them as to tools.
+// addResources registers the resources. They are read by calling operations, so the profile and
+// the audit trail apply to them as to tools.
 func (s *Server) addResources() {
-	s.protocol.AddResource(mcp.NewResource(workspaceURI, "workspace", mcp.WithMIMEType(jsonType),
-		mcp.WithResourceDescription("The map of the workspace: the VMs with their mounts and network rules, and what the caller's profile allows."),
+	s.protocol.AddResource(mcp.NewResource(workspaceURI, "workspace",
+		mcp.WithMIMEType(jsonType),
+		mcp.WithResourceDescription("The map of the workspace: the VMs with their mounts "+
+			"and network rules, and what the caller's profile allows."),
 	), s.readWorkspace)
-	s.protocol.AddResourceTemplate(mcp.NewResourceTemplate(logsURI, "vm-logs", mcp.WithTemplateMIMEType(jsonType),
-		mcp.WithTemplateDescription("The end of one log of a VM, as vm_logs returns it. The source is supervisor, console or network."),
+	s.protocol.AddResourceTemplate(mcp.NewResourceTemplate(logsURI, "vm-logs",
+		mcp.WithTemplateMIMEType(jsonType),
+		mcp.WithTemplateDescription("The end of one log of a VM, as vm_logs returns it. "+
+			"The source is supervisor, console or network."),
 	), s.readLogs)
 }
 
@@ -40,45 +44,42 @@ type workspace struct {
 	Note    string            `json:"note,omitempty"`
 }
 
-type vmName struct {
-	Name string `json:"name"`
+// rawVMPage is api.ListResult with each VM left as JSON, to be passed on unchanged.
+type rawVMPage struct {
+	VMs        []json.RawMessage `json:"vms"`
+	NextCursor string            `json:"next_cursor"`
 }
 
-// vmPage is the result of vm_list, with as much of each VM as is wanted.
-type vmPage[VM any] struct {
-	VMs        []VM   `json:"vms"`
-	NextCursor string `json:"next_cursor"`
-}
-
-type listArgs struct {
-	Cursor string `json:"cursor,omitempty"`
-}
-
+// logsArgs differs from api.LogsArgs in that it sends an empty source. An address without a
+// source is then judged by vm_logs, rather than given the default.
 type logsArgs struct {
 	Name   string `json:"name"`
 	Source string `json:"source"`
 }
 
-func (s *Server) readWorkspace(ctx context.Context, _ mcp.ReadResourceRequest) ([]mcp.ResourceContents, error) {
+func (s *Server) readWorkspace(
+	ctx context.Context, _ mcp.ReadResourceRequest,
+) ([]mcp.ResourceContents, error) {
 	rootsOf(ctx).refresh(ctx)
 	profile, err := policy.Load(s.Home, s.Operations, clientOf(ctx))
 	if err != nil {
 		return nil, err
 	}
 	space := workspace{Profile: profile.Summary(), VMs: []json.RawMessage{}}
-	page, err := call[vmPage[json.RawMessage]](ctx, s, api.VMList, listArgs{})
+	page, err := call[rawVMPage](ctx, s, api.VMList, api.ListArgs{})
 	if err != nil {
 		space.Note = "The VMs are not listed: " + err.Error()
 	} else if page.NextCursor != "" {
 		space.Note = "There are more VMs. Page through them with vm_list."
 	}
 	for _, entry := range page.VMs {
-		var listed vmName
+		var listed api.VMSummary
 		if err := json.Unmarshal(entry, &listed); err != nil {
 			return nil, err
 		}
 		// A VM whose details are not allowed keeps its line of the list.
-		if details, err := call[json.RawMessage](ctx, s, api.VMInfo, listed); err == nil {
+		details, err := call[json.RawMessage](ctx, s, api.VMInfo, api.InfoArgs{Name: listed.Name})
+		if err == nil {
 			entry = details
 		}
 		space.VMs = append(space.VMs, entry)
@@ -86,12 +87,15 @@ func (s *Server) readWorkspace(ctx context.Context, _ mcp.ReadResourceRequest) (
 	return contents(workspaceURI, space)
 }
 
-func (s *Server) readLogs(ctx context.Context, request mcp.ReadResourceRequest) ([]mcp.ResourceContents, error) {
+func (s *Server) readLogs(
+	ctx context.Context, request mcp.ReadResourceRequest,
+) ([]mcp.ResourceContents, error) {
 	variable := func(name string) string {
 		values, _ := request.Params.Arguments[name].([]string)
 		return strings.Join(values, ",")
 	}
-	page, err := call[json.RawMessage](ctx, s, api.VMLogs, logsArgs{variable("name"), variable("source")})
+	args := logsArgs{Name: variable("name"), Source: variable("source")}
+	page, err := call[json.RawMessage](ctx, s, api.VMLogs, args)
 	if err != nil {
 		return nil, fmt.Errorf("%s: %w", errdefs.From(err).Code, err)
 	}
@@ -100,25 +104,33 @@ func (s *Server) readLogs(ctx context.Context, request mcp.ReadResourceRequest) 
 
 func contents[T any](uri string, value T) ([]mcp.ResourceContents, error) {
 	result, err := op.NewResult(value)
-	return []mcp.ResourceContents{mcp.TextResourceContents{URI: uri, MIMEType: jsonType, Text: string(result.Value)}}, err
+	text := mcp.TextResourceContents{URI: uri, MIMEType: jsonType, Text: string(result.Value)}
+	return []mcp.ResourceContents{text}, err
 }
 
-func call[Out, In any](ctx context.Context, s *Server, operation api.Named, in In) (out Out, err error) {
+// call runs an operation as the request's client, and decodes its result.
+func call[Out, In any](
+	ctx context.Context, s *Server, operation api.Named, in In,
+) (out Out, err error) {
 	args, err := json.Marshal(in)
 	if err != nil {
 		return out, err
 	}
-	result, err := s.Caller.Call(ctx, op.Request{Op: operation.Name(), Args: args, Client: clientOf(ctx)})
+	request := op.Request{Op: operation.Name(), Args: args, Client: clientOf(ctx)}
+	result, err := s.Caller.Call(ctx, request)
 	if err != nil {
 		return out, err
 	}
-	return out, json.Unmarshal(result.Value, &out)
+	err = json.Unmarshal(result.Value, &out)
+	return out, err
 }
 
 // completer completes the variables of logsURI.
 type completer struct{ server *Server }
 
-func (c completer) CompleteResourceArgument(ctx context.Context, _ string, argument mcp.CompleteArgument, _ mcp.CompleteContext) (*mcp.Completion, error) {
+func (c completer) CompleteResourceArgument(
+	ctx context.Context, _ string, argument mcp.CompleteArgument, _ mcp.CompleteContext,
+) (*mcp.Completion, error) {
 	var candidates []string
 	switch argument.Name {
 	case "source":
@@ -132,18 +144,24 @@ func (c completer) CompleteResourceArgument(ctx context.Context, _ string, argum
 			matches = append(matches, candidate)
 		}
 	}
-	return &mcp.Completion{Values: matches[:min(len(matches), maxCompletions)], Total: len(matches), HasMore: len(matches) > maxCompletions}, nil
+	return &mcp.Completion{
+		Values:  matches[:min(len(matches), maxCompletions)],
+		Total:   len(matches),
+		HasMore: len(matches) > maxCompletions,
+	}, nil
 }
 
 // vmNames returns the names that the caller may list, which may be none.
 func (s *Server) vmNames(ctx context.Context) (names []string) {
-	for cursor := ""; ; {
-		page, _ := call[vmPage[vmName]](ctx, s, api.VMList, listArgs{cursor})
+	var args api.ListArgs
+	for {
+		page, _ := call[api.ListResult](ctx, s, api.VMList, args)
 		for _, listed := range page.VMs {
 			names = append(names, listed.Name)
 		}
-		if cursor = page.NextCursor; cursor == "" {
+		if page.NextCursor == "" {
 			return names
 		}
+		args.Cursor = page.NextCursor
 	}
 }

@@ -113,8 +113,8 @@ func (r *roots) refresh(ctx context.Context) {
 }
 
 func (r *roots) offered(ctx context.Context) bool {
-	_, can := peerOf(ctx)
-	return r != nil && can.Roots != nil
+	_, capabilities := peerOf(ctx)
+	return r != nil && capabilities.Roots != nil
 }
 
 // choose takes the first root that is a project. list is nil if the client gave none.

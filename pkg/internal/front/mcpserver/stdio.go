@@ -15,13 +15,15 @@ func ClaimStdio() (in, out *os.File, err error) {
 		return nil, nil, err
 	}
 	defer null.Close()
-	if in, err = swap(unix.Stdin, int(null.Fd())); err != nil {
+	in, err = swap(unix.Stdin, int(null.Fd()))
+	if err != nil {
 		return nil, nil, err
 	}
 	out, err = swap(unix.Stdout, unix.Stderr)
 	return in, out, err
 }
 
+// swap returns a private copy of fd, and makes fd itself refer to replacement.
 func swap(fd, replacement int) (*os.File, error) {
 	moved, err := unix.FcntlInt(uintptr(fd), unix.F_DUPFD_CLOEXEC, unix.Stderr+1)
 	if err != nil {

@@ -49,8 +49,11 @@ func (s *Server) ServeStream(ctx context.Context, client op.Client, in io.Reader
 	others, library := io.Pipe()
 	defer others.Close()
 	peer := &stream{
-		server: s, owner: client.Owner(), out: &lockedWriter{writer: out},
-		library: library, refusals: make(chan mcp.JSONRPCMessage, maxRefusals),
+		server:   s,
+		owner:    client.Owner(),
+		out:      &lockedWriter{writer: out},
+		library:  library,
+		refusals: make(chan mcp.JSONRPCMessage, maxRefusals),
 	}
 	stdio := server.NewStdioServer(s.protocol)
 	stdio.SetErrorLogger(zap.NewStdLog(zap.L()))
@@ -60,7 +63,7 @@ func (s *Server) ServeStream(ctx context.Context, client op.Client, in io.Reader
 	})
 	err := stdio.Listen(ctx, others, peer.out)
 	cancel()
-	peer.answering.Lock() // a cancelled call is still answered
+	peer.answering.Lock() // This waits for the answers, which cancelled calls get too.
 	if errors.Is(err, context.Canceled) {
 		return nil
 	}
@@ -99,7 +102,8 @@ func copyLine(to *message, from *bufio.Reader) error {
 	}
 }
 
-// dispatch sees to it that the message is answered and released.
+// dispatch starts a request, refuses it, or hands another kind of message to the library.
+// Each path releases the message.
 func (s *stream) dispatch(ctx context.Context, received *message) {
 	envelope := received.envelope()
 	err := received.admit(envelope)
@@ -136,7 +140,8 @@ func (s *stream) start(ctx context.Context, id mcp.RequestId, request *message) 
 		defer request.release()
 		var response mcp.JSONRPCMessage
 		err := panics.Catch(func() error {
-			response = s.server.protocol.HandleMessage(context.WithValue(ctx, announceKey{}, announce), request.text)
+			announcing := context.WithValue(ctx, announceKey{}, announce)
+			response = s.server.protocol.HandleMessage(announcing, request.text)
 			return nil
 		})
 		announce()
@@ -157,7 +162,8 @@ func (s *stream) start(ctx context.Context, id mcp.RequestId, request *message) 
 
 type announceKey struct{}
 
-// announceRequest is the library's first hook on a request that can be cancelled.
+// announceRequest tells start that the library knows of a request. It is the first hook that
+// runs once a request can be cancelled.
 func announceRequest(ctx context.Context, _, _ any) error {
 	if announce, ok := ctx.Value(announceKey{}).(func()); ok {
 		announce()
@@ -181,10 +187,11 @@ func protocolError(id mcp.RequestId, err error) mcp.JSONRPCMessage {
 	if errdefs.Is(err, api.CodeInternal) {
 		code = mcp.INTERNAL_ERROR
 	}
-	return mcp.NewJSONRPCError(id, code, mcp.GetTextFromContent(failure(err).Content[0]), errdefs.From(err))
+	text := mcp.GetTextFromContent(failure(err).Content[0])
+	return mcp.NewJSONRPCError(id, code, text, errdefs.From(err))
 }
 
-// lockedWriter keeps whole the lines of several goroutines, each of which is one write.
+// lockedWriter keeps the lines of several goroutines from mixing. Each line must be one write.
 type lockedWriter struct {
 	mu     sync.Mutex
 	writer io.Writer

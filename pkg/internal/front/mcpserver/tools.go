@@ -57,9 +57,8 @@ func ListedInput(operation op.Description) *jsonschema.Schema {
 	for _, name := range operation.Facts().Unlisted {
 		delete(listed.Properties, name)
 	}
-	listed.PropertyOrder = slices.DeleteFunc(slices.Clone(listed.PropertyOrder), func(name string) bool {
-		return listed.Properties[name] == nil
-	})
+	isUnlisted := func(name string) bool { return listed.Properties[name] == nil }
+	listed.PropertyOrder = slices.DeleteFunc(slices.Clone(listed.PropertyOrder), isUnlisted)
 	dropLargeLengths(listed)
 	return listed
 }
@@ -101,7 +100,9 @@ func encodeSchema(schema *jsonschema.Schema) json.RawMessage {
 	return encoded
 }
 
-func (s *Server) callTool(ctx context.Context, request mcp.CallToolRequest) (*mcp.CallToolResult, error) {
+func (s *Server) callTool(
+	ctx context.Context, request mcp.CallToolRequest,
+) (*mcp.CallToolResult, error) {
 	if question := rootsOf(ctx).update(ctx, request); question != nil {
 		return question, nil
 	}
@@ -109,7 +110,8 @@ func (s *Server) callTool(ctx context.Context, request mcp.CallToolRequest) (*mc
 		return failure(err), nil
 	}
 	name := request.Params.Name
-	result, err := s.Caller.Call(s.withProgress(ctx, request), op.Request{Op: name, Args: request.Params.RawArguments, Client: clientOf(ctx)})
+	req := op.Request{Op: name, Args: request.Params.RawArguments, Client: clientOf(ctx)}
+	result, err := s.Caller.Call(s.withProgress(ctx, request), req)
 	if err != nil {
 		if question := s.askApproval(ctx, request, err); question != nil {
 			return question, nil
@@ -117,7 +119,9 @@ func (s *Server) callTool(ctx context.Context, request mcp.CallToolRequest) (*mc
 		return failure(err), nil
 	}
 	if size := len(result.Value); size > maxResultSize {
-		return failure(errdefs.New(api.CodeLimitExceeded, "%s ran, but its result of %s is too large to send", name, vm.FormatBytes(int64(size))).
+		return failure(errdefs.New(api.CodeLimitExceeded,
+			"%s ran, but its result of %s is too large to send",
+			name, vm.FormatBytes(int64(size))).
 			WithHint("Ask for less at a time.")), nil
 	}
 	return success(result), nil
@@ -142,5 +146,6 @@ func success(result op.Result) *mcp.CallToolResult {
 func failure(err error) *mcp.CallToolResult {
 	e := errdefs.From(err)
 	message, hint := escape.Message(e.Message), escape.Line(e.Hint)
-	return mcp.NewToolResultError(fmt.Sprintf("%s: %s\nretryable: %t\nnext: %s", e.Code, message, e.Retryable, hint))
+	return mcp.NewToolResultError(fmt.Sprintf("%s: %s\nretryable: %t\nnext: %s",
+		e.Code, message, e.Retryable, hint))
 }

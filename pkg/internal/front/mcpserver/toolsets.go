@@ -20,7 +20,8 @@ func AllToolsets() []op.Toolset { return append(DefaultToolsets(), op.Manage, op
 func ParseToolsets(list string) ([]op.Toolset, error) {
 	toolsets := []op.Toolset{op.Jobs}
 	for word := range strings.SplitSeq(list, ",") {
-		switch name := op.Toolset(strings.ToLower(strings.TrimSpace(word))); {
+		name := op.Toolset(strings.ToLower(strings.TrimSpace(word)))
+		switch {
 		case name == "default":
 			toolsets = append(toolsets, DefaultToolsets()...)
 		case name == "all":
@@ -47,5 +48,6 @@ func (o Options) toolsetsLeftOut() string {
 		return ""
 	}
 	return "\n- Not offered here, by --toolsets: " + strings.Join(missing, ", ") +
-		". If a hint names a tool that you lack, ask the person to run its command or to add its toolset."
+		". If a hint names a tool that you lack, " +
+		"ask the person to run its command or to add its toolset."
 }

@@ -16,7 +16,8 @@ func main() {
 	}
 	root := cli.Root()
 	root.DisableAutoGenTag = true
-	if err := doc.GenManTree(root, &doc.GenManHeader{Section: "1", Source: "Mirage", Manual: "Mirage manual"}, os.Args[1]); err != nil {
+	header := &doc.GenManHeader{Section: "1", Source: "Mirage", Manual: "Mirage manual"}
+	if err := doc.GenManTree(root, header, os.Args[1]); err != nil {
 		log.Fatal(err)
 	}
 }

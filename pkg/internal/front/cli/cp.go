@@ -39,18 +39,27 @@ that exists as it is, and writes no Git hook and no editor's settings.`,
 				return usageError(cmd, "one side must be NAME:PATH")
 			case fromVM != "" && toVM != "":
 				return errdefs.New(api.CodeInvalidArgument, "one side must be a path of the host").
-					WithHint("Copy out and then in, or pipe: mirage exec A -- tar c PATH | mirage exec B -i -- tar x")
+					WithHint("Copy out and then in, or pipe: " +
+						"mirage exec A -- tar c PATH | mirage exec B -i -- tar x")
 			case fromVM == "":
-				in.Name, in.Direction, in.HostPath, in.GuestPath = toVM, api.CopyIn, from, to
+				in.Name = toVM
+				in.Direction = api.CopyIn
+				in.HostPath, in.GuestPath = from, to
 			default:
-				in.Name, in.Direction, in.HostPath, in.GuestPath = fromVM, api.CopyOut, to, from
+				in.Name = fromVM
+				in.Direction = api.CopyOut
+				in.GuestPath, in.HostPath = from, to
 			}
 			return nil
 		},
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			return show(cmd, a, api.FileCopy, in, func(r api.CopyResult) {
+			return invokeAndPrint(cmd, a, api.FileCopy, in, func(r api.CopyResult) {
 				a.notify(r.Notices...)
-				printCopied(r, pick(in.Direction == api.CopyIn, in.Name+":", ""))
+				if in.Direction == api.CopyIn {
+					printCopied(r, in.Name+":")
+				} else {
+					printCopied(r, "")
+				}
 			})
 		},
 	}
@@ -61,8 +70,8 @@ that exists as it is, and writes no Git hook and no editor's settings.`,
 }
 
 func printCopied(r api.CopyResult, targetVM string) {
-	fmt.Printf("%s %s (%s) to %s%s\n", pick(r.DryRun, "Would copy", "Copied"), plural(r.Files, "file"), vm.FormatBytes(r.Bytes),
-		targetVM, escape.Line(r.Target))
+	fmt.Printf("%s %s (%s) to %s%s\n", verb{"Copied", "Would copy"}.tense(r.DryRun),
+		plural(r.Files, "file"), vm.FormatBytes(r.Bytes), targetVM, escape.Line(r.Target))
 	if !r.DryRun {
 		return
 	}
@@ -80,20 +89,4 @@ func splitPlace(place string) (name, path string) {
 		return name, cmp.Or(path, ".")
 	}
 	return "", place
-}
-
-func runCopyFlags(cmd *cobra.Command, args *api.RunCopyArgs) {
-	flags := cmd.Flags()
-	flags.StringArrayVar(&args.CopyIn, "copy-in", nil, "copy `HOST:GUEST` in before the command (repeatable)")
-	flags.StringArrayVar(&args.CopyOut, "copy-out", nil, "copy `GUEST:HOST` out after the command (repeatable)")
-	flags.StringArrayVar(&args.Exclude, "exclude", nil, "leave what matches this `GLOB` out of --copy-in (repeatable)")
-	flags.BoolVar(&args.Gitignore, "gitignore", false, "leave what Git ignores out of --copy-in")
-}
-
-// runOutcome keeps a run from seeming to have succeeded when its results are lost.
-func runOutcome(r api.RunResult) api.CommandResult {
-	if len(r.FailedCopies) > 0 && r.ExitCode == 0 {
-		r.ExitCode = exitMirageFailed
-	}
-	return r.CommandResult
 }

@@ -29,19 +29,26 @@ func (a *app) installCommand() *cobra.Command {
 	var file string
 	var onlyPrint bool
 	cmd := &cobra.Command{
-		Use: "install CLIENT", Short: "Add Mirage to an AI client's settings", Args: takes(1, 1), ValidArgs: mcpinstall.Names(),
-		Long: "Add Mirage to the settings of one of these clients, and leave the rest of its file as it is:\n" + strings.Join(mcpinstall.Names(), ", ") + ".\n\n" +
-			"An entry that is there already keeps its profile, toolsets, folder and all else that is not given anew.",
+		Use:       "install CLIENT",
+		Short:     "Add Mirage to an AI client's settings",
+		Args:      takes(1, 1),
+		ValidArgs: mcpinstall.Names(),
+		Long: "Add Mirage to the settings of one of these clients, " +
+			"and leave the rest of its file as it is:\n" +
+			strings.Join(mcpinstall.Names(), ", ") + ".\n\n" +
+			"An entry that is there already keeps its profile, toolsets, folder " +
+			"and all else that is not given anew.",
 		RunE: func(cmd *cobra.Command, args []string) error {
 			client, err := mcpinstall.Find(args[0])
 			if err != nil {
 				return err
 			}
 			if file != "" {
-				if err := request().Client.CheckHostPath(file); err != nil {
+				if err := newRequest().Client.CheckHostPath(file); err != nil {
 					return err
 				}
-				if client.File, err = filepath.Abs(file); err != nil {
+				client.File, err = filepath.Abs(file)
+				if err != nil {
 					return err
 				}
 			}
@@ -76,7 +83,11 @@ func (a *app) install(client mcpinstall.Client, server mcpinstall.Server, onlyPr
 	}
 	if a.json {
 		return printJSON(installation{
-			Client: client.Name, File: client.File, Changed: outcome.Changed, Entry: string(outcome.Snippet), Kept: outcome.Kept,
+			Client:  client.Name,
+			File:    client.File,
+			Changed: outcome.Changed,
+			Entry:   string(outcome.Snippet),
+			Kept:    outcome.Kept,
 		})
 	}
 
@@ -112,23 +123,31 @@ func (f *serverFlags) server(cmd *cobra.Command) (mcpinstall.Server, error) {
 			server.Flags = append(server.Flags, mcpinstall.Flag{Name: name, Value: flag.Value.String()})
 		}
 	}
-	server.Command, err = lastingPath()
+	server.Command, err = stableProgramPath()
 	return server, err
 }
 
 // environmentOf returns the variables that a client, which passes on few of its
 // own, needs for its server to act as this command does.
 func environmentOf(home store.Home) (env []string) {
-	for _, variable := range [][2]string{
-		{"MIRAGE_HOME", home.Dir}, {"MIRAGE_CACHE", home.Cache}, {"MIRAGE_LOG_DIR", home.LogDir}, {"MIRAGE_ACCEL", os.Getenv("MIRAGE_ACCEL")},
-	} {
-		if os.Getenv(variable[0]) != "" {
-			env = append(env, variable[0]+"="+variable[1])
+	variables := []struct{ name, value string }{
+		{"MIRAGE_HOME", home.Dir},
+		{"MIRAGE_CACHE", home.Cache},
+		{"MIRAGE_LOG_DIR", home.LogDir},
+		{"MIRAGE_ACCEL", os.Getenv("MIRAGE_ACCEL")},
+	}
+	for _, variable := range variables {
+		if os.Getenv(variable.name) != "" {
+			env = append(env, variable.name+"="+variable.value)
 		}
 	}
 	// Without its address the server would quietly leave the fleet out. The token stays
 	// out of a settings file, and without it Nomad's refusal says what is missing.
-	for _, name := range []string{"NOMAD_ADDR", "NOMAD_REGION", "NOMAD_NAMESPACE", "NOMAD_CACERT", "NOMAD_CLIENT_CERT", "NOMAD_CLIENT_KEY"} {
+	nomadVariables := []string{
+		"NOMAD_ADDR", "NOMAD_REGION", "NOMAD_NAMESPACE",
+		"NOMAD_CACERT", "NOMAD_CLIENT_CERT", "NOMAD_CLIENT_KEY",
+	}
+	for _, name := range nomadVariables {
 		if value := os.Getenv(name); value != "" {
 			env = append(env, name+"="+value)
 		}
@@ -136,9 +155,9 @@ func environmentOf(home store.Home) (env []string) {
 	return env
 }
 
-// lastingPath prefers this program's name on the PATH, which survives an upgrade
+// stableProgramPath prefers this program's name on the PATH, which survives an upgrade
 // that moves the file behind it.
-func lastingPath() (string, error) {
+func stableProgramPath() (string, error) {
 	self, err := os.Executable()
 	if err != nil {
 		return "", err

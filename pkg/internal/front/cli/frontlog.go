@@ -20,8 +20,8 @@ func startLog(cmd *cobra.Command) {
 	})
 }
 
-// serving logs the start and the end of a command that runs where nobody reads its errors.
-func serving(cmd *cobra.Command) *cobra.Command {
+// withStartAndEndLogged is for a server's command, whose errors nobody is there to read.
+func withStartAndEndLogged(cmd *cobra.Command) *cobra.Command {
 	run := cmd.RunE
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		zap.L().Info("started", zap.String("version", programs.Version()))

@@ -18,13 +18,17 @@ import (
 
 func mediumFlags(cmd *cobra.Command, args *api.MediumArgs) {
 	flags := cmd.Flags()
-	flags.StringVar(&args.System, "system", "", "download the system with this `id`; see mirage image catalog")
+	flags.StringVar(&args.System, "system", "",
+		"download the system with this `id`; see mirage image catalog")
 	flags.StringVar(&args.Disk, "disk", "", "copy a raw or qcow2 disk `file`, such as a cloud image")
 	flags.StringVar(&args.ISO, "iso", "", "boot an installer `file`, with an empty disk")
-	flags.StringVar(&args.IPSW, "ipsw", "", "install macOS from a restore image `file`, or from the latest")
+	flags.StringVar(&args.IPSW, "ipsw", "",
+		"install macOS from a restore image `file`, or from the latest")
 	flags.BoolVar(&args.Headless, "headless", false, "prepare the new macOS too, so that it runs commands")
-	flags.Var(parsedFlag{"file", func(path string) error { return setUserData(args, path) }}, "cloud-init", "user data for cloud-init, or - for standard input")
-	flags.BoolVar(&args.NoAgent, "no-agent", false, "do not install the agent through cloud-init, as for a disk that lacks it")
+	flags.Var(parsedFlag{"file", func(path string) error { return setUserData(args, path) }},
+		"cloud-init", "user data for cloud-init, or - for standard input")
+	flags.BoolVar(&args.NoAgent, "no-agent", false,
+		"do not install the agent through cloud-init, as for a disk that lacks it")
 }
 
 // setUserData reads what only this process can, such as the /dev/fd/63 of a
@@ -34,7 +38,8 @@ func setUserData(args *api.MediumArgs, path string) (err error) {
 	switch {
 	case path == "-", path == "/dev/stdin":
 	case strings.HasPrefix(path, "/dev/fd/"), strings.HasPrefix(path, "/proc/self/fd/"):
-		if source, err = os.Open(path); err != nil {
+		source, err = os.Open(path)
+		if err != nil {
 			return err
 		}
 		defer source.Close()
@@ -50,20 +55,27 @@ func setUserData(args *api.MediumArgs, path string) (err error) {
 // createAsJob makes a VM of a system or a restore image. The prep of a new
 // macOS, and so its start, happen here instead, where sudo can ask for a password.
 func (a *app) createAsJob(cmd *cobra.Command, in api.CreateArgs) error {
-	inJob, prepHere := in, in.Headless && isMacOS(in.MediumArgs)
+	inJob := in
+	prepHere := in.Headless && isMacOS(in.MediumArgs)
 	if prepHere {
-		inJob.Headless, inJob.Start = false, false
+		inJob.Headless = false
+		inJob.Start = false
 	}
-	made, err := invokeAsJob(cmd, a, api.VMCreate, inJob)
-	if err == nil && prepHere {
-		if made, err = a.prepNew(cmd, made, in.Start); err != nil {
+	made, err := invokeInWorker(cmd, a, api.VMCreate, inJob)
+	if err != nil {
+		return err
+	}
+	if prepHere {
+		made, err = a.prepNew(cmd, made, in.Start)
+		if err != nil {
 			return fmt.Errorf("%s was created, but: %w", in.Name, err)
 		}
 	}
-	return present(a, made, err, a.printChanged)
+	return printResult(a, made, a.printChanged)
 }
 
-// isMacOS is false for whatever is wrong with a system, which vm_create then explains.
+// isMacOS reports whether the medium installs macOS. It ignores a failure to look the system
+// up, since vm_create meets the same failure and explains it.
 func isMacOS(args api.MediumArgs) bool {
 	home, _ := store.Locate()
 	known, _ := systems.Load(home)
@@ -71,7 +83,7 @@ func isMacOS(args api.MediumArgs) bool {
 	return args.IPSW != "" || system.OS == api.MacOS
 }
 
-// prepNew returns the VM with the notices of all the steps.
+// prepNew prepares a new VM, starts it if asked, and returns it with the notices of each step.
 func (a *app) prepNew(cmd *cobra.Command, made api.VMResult, start bool) (api.VMResult, error) {
 	now, err := invoke(cmd, a, api.VMPrep, api.PrepArgs{Name: made.Name})
 	notices := slices.Concat(made.Notices, now.Notices)
@@ -81,11 +93,4 @@ func (a *app) prepNew(cmd *cobra.Command, made api.VMResult, start bool) (api.VM
 	}
 	now.Notices = notices
 	return now, err
-}
-
-func (a *app) prepCommand() *cobra.Command {
-	var in api.PrepArgs
-	cmd := powerCommand(a, "prep", "Install the agent on a stopped VM's disk, so that it can run commands", api.VMPrep, &in, &in.Name)
-	cmd.Flags().BoolVar(&in.SSH, "ssh", false, "turn a macOS guest's Remote Login on")
-	return cmd
 }

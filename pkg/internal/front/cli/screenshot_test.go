@@ -11,7 +11,8 @@ import (
 
 func TestAJPEGIsSavedAsItCame(t *testing.T) {
 	file := filepath.Join(t.TempDir(), "shot.jpg")
-	err := new(app).savePicture(file, &api.Picture{MIME: screen.JPEG, Data: []byte("\xff\xd8")}, api.PictureInfo{Scale: 1})
+	picture := &api.Picture{MIME: screen.JPEG, Data: []byte("\xff\xd8")}
+	err := new(app).savePicture(file, picture, api.PictureInfo{Scale: 1})
 	if saved, _ := os.ReadFile(file); err != nil || string(saved) != "\xff\xd8" {
 		t.Errorf("saved %q, %v", saved, err)
 	}

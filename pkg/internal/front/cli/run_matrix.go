@@ -17,27 +17,33 @@ import (
 // runMatrix runs a command in several sources. It prints the output of each, then
 // a table, and fails if any did.
 func (a *app) runMatrix(cmd *cobra.Command, sources []string, flags *execFlags, run api.RunArgs) error {
-	if flags.interactive || run.TTY || run.Cold || run.Arch != "" || len(run.CopyOut)+len(run.Exclude) > 0 || run.Gitignore {
-		return usageError(cmd, "-i, -t, --cold, --arch, --copy-out, --exclude and --gitignore take a single source")
+	copiesOrFilters := len(run.CopyOut) > 0 || len(run.Exclude) > 0 || run.Gitignore
+	if flags.interactive || run.TTY || run.Cold || run.Arch != "" || copiesOrFilters {
+		return usageError(cmd,
+			"-i, -t, --cold, --arch, --copy-out, --exclude and --gitignore take a single source")
 	}
-	result, err := invoke(cmd, a, api.VMMatrix, api.MatrixArgs{Images: sources, CommandArgs: run.CommandArgs, MachineArgs: run.MachineArgs, CopyIn: run.CopyIn})
-	switch {
-	case err != nil:
+	result, err := invoke(cmd, a, api.VMMatrix, api.MatrixArgs{
+		Images:      sources,
+		CommandArgs: run.CommandArgs,
+		MachineArgs: run.MachineArgs,
+		CopyIn:      run.CopyIn,
+	})
+	if err != nil {
 		return err
-	case a.json:
-		err = printJSON(result)
-	default:
-		a.printMatrix(result.Runs)
 	}
-	if err == nil && !result.OK {
+	err = printResult(a, result, func(r api.MatrixResult) { a.printMatrix(r.Runs) })
+	if err != nil {
+		return err
+	}
+	if !result.OK {
 		return exitStatus(exitFailure)
 	}
-	return err
+	return nil
 }
 
 func (a *app) printMatrix(rows []api.MatrixRow) {
 	inFleet := func(row api.MatrixRow) bool { return row.Result != nil && row.Result.Host != "" }
-	t := newTable("SOURCE", "RESULT", "TIME", pick(slices.ContainsFunc(rows, inFleet), "HOST", ""))
+	t := newTable("SOURCE", "RESULT", "TIME", hostHeading(slices.ContainsFunc(rows, inFleet)))
 	for i, row := range rows {
 		r := row.Result
 		if r == nil {
@@ -50,18 +56,23 @@ func (a *app) printMatrix(rows []api.MatrixRow) {
 			fmt.Println(escape.Message("── " + row.Image + "\n" + vmlog.Plain(r.Stdout+r.Stderr+r.Next)))
 		}
 		for _, notice := range a.unlessQuiet(r.Notices) {
-			if !everywhere(rows, notice) {
+			if !allRowsHaveNotice(rows, notice) {
 				a.notify(row.Image + ": " + notice)
 			} else if i == 0 {
 				a.notify(notice)
 			}
 		}
-		t.row(row.Image, pick(r.ExitCode == 0, "ok", "exit "+strconv.Itoa(r.ExitCode)), (time.Duration(r.DurationMS) * time.Millisecond).String(), r.Host)
+		outcome := "ok"
+		if r.ExitCode != 0 {
+			outcome = "exit " + strconv.Itoa(r.ExitCode)
+		}
+		took := time.Duration(r.DurationMS) * time.Millisecond
+		t.row(row.Image, outcome, took.String(), r.Host)
 	}
 	t.flush()
 }
 
-func everywhere(rows []api.MatrixRow, notice string) bool {
+func allRowsHaveNotice(rows []api.MatrixRow, notice string) bool {
 	return !slices.ContainsFunc(rows, func(row api.MatrixRow) bool {
 		return row.Result == nil || !slices.Contains(row.Result.Notices, notice)
 	})

@@ -1,0 +1,57 @@
+package cli
+
+import (
+	"fmt"
+	"strconv"
+
+	"github.com/spf13/cobra"
+
+	"github.com/mirage/mirage/pkg/api"
+)
+
+func (a *app) listCommand() *cobra.Command {
+	in := api.ListArgs{Paging: api.Everything()}
+	cmd := &cobra.Command{
+		Use:               "ls",
+		Aliases:           []string{"list", "ps"},
+		Short:             "List VMs",
+		Args:              takes(0, 0),
+		ValidArgsFunction: cobra.NoFileCompletions,
+		Long:              "List VMs. With --quiet, print only their names.",
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			return invokeAndPrint(cmd, a, api.VMList, in, func(r api.ListResult) {
+				a.printList(r, in.Deleted)
+			})
+		},
+	}
+	cmd.Flags().BoolVar(&in.Deleted, "deleted", false,
+		"list the trash: VMs, snapshots and replaced host files")
+	return cmd
+}
+
+func (a *app) printList(list api.ListResult, deleted bool) {
+	vms := list.VMs
+	switch {
+	case a.quiet:
+		for _, v := range vms {
+			fmt.Println(v.Name)
+		}
+	case deleted:
+		t := newTable("NAME", "ID", "KIND", "SOURCE", "DELETED", "PURGED")
+		for _, v := range vms {
+			t.row(v.Name, v.ID, "vm", v.Source, relative(v.Deleted), relative(v.Expires))
+		}
+		for _, item := range list.Items {
+			t.row(item.Name, item.ID, item.Kind, "", relative(item.Deleted), relative(item.Expires))
+		}
+		t.flush()
+	default:
+		t := newTable("NAME", "STATE", "SOURCE", "CPUS", "MEMORY", "NET", "CREATED", "EXPIRES",
+			hostHeading(len(vms) > 0 && vms[0].Host != ""))
+		for _, v := range vms {
+			t.row(v.Name, string(v.State), v.Source, strconv.Itoa(v.CPUs), megabytes(v.MemoryMB),
+				string(v.Net), relative(v.Created), relative(v.Expires), v.Host)
+		}
+		t.flush()
+	}
+}

@@ -1,0 +1,33 @@
+package cli
+
+import (
+	"fmt"
+
+	"github.com/spf13/cobra"
+
+	"github.com/mirage/mirage/pkg/api"
+	"github.com/mirage/mirage/pkg/internal/vm"
+)
+
+func (a *app) pruneCommand() *cobra.Command {
+	var in api.PruneArgs
+	cmd := &cobra.Command{
+		Use:   "prune",
+		Short: "Clear what crashes left and what has expired",
+		Args:  takes(0, 0),
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			return invokeAndPrint(cmd, a, api.HostPrune, in, func(r api.PruneResult) {
+				t := newTable()
+				for _, garbage := range r.Removed {
+					t.row(garbage.Kind, garbage.Path)
+				}
+				t.flush()
+				fmt.Printf("%s %s (%s)\n", verb{"Cleared", "Would clear"}.tense(r.DryRun),
+					plural(len(r.Removed), "item"), vm.FormatBytes(r.Bytes))
+			})
+		},
+	}
+	cmd.Flags().BoolVar(&in.All, "all", false, "drop warm templates and waiting spares too")
+	cmd.Flags().BoolVar(&in.DryRun, "dry-run", false, "only say what would be cleared")
+	return cmd
+}

@@ -1,0 +1,83 @@
+package cli
+
+import (
+	"github.com/spf13/cobra"
+
+	"github.com/mirage/mirage/pkg/internal/programs"
+)
+
+// Root returns the tree of commands, for generating their documentation.
+func Root() *cobra.Command { return new(app).root() }
+
+func (a *app) root() *cobra.Command {
+	root := &cobra.Command{
+		Use:   "mirage",
+		Short: "Throw-away macOS and Linux VMs for AI agents and people",
+		Example: `  mirage run -- uname -a
+  mirage run python:3.13 -- python -V
+  mirage create dev --image debian:13 --start && mirage shell dev`,
+		Version:       programs.Version(),
+		SilenceErrors: true,
+		SilenceUsage:  true,
+		PersistentPreRun: func(cmd *cobra.Command, _ []string) {
+			a.parsed = true
+			startLog(cmd)
+		},
+	}
+	cobra.EnableCommandSorting = false
+	root.PersistentFlags().BoolVar(&a.json, "json", false,
+		"print the result as JSON, as its MCP tool returns it")
+	root.PersistentFlags().BoolVarP(&a.quiet, "quiet", "q", false,
+		"print no progress and no remarks; failures and losses still show")
+	root.PersistentFlags().StringVar(&a.host, "on", "", "in a fleet, the `host` to act on")
+	group := func(title string, commands ...*cobra.Command) {
+		root.AddGroup(&cobra.Group{ID: title, Title: title + ":"})
+		for _, command := range commands {
+			command.GroupID = title
+			command.SuggestFor = knownElsewhereAs[command.Name()]
+			root.AddCommand(command)
+		}
+	}
+	group("Run commands",
+		a.runCommand(), a.execCommand(), a.shellCommand(), a.aliasCommand(), a.jobCommand(),
+	)
+	group("Files",
+		a.copyCommand(), a.fileCommand(),
+	)
+	group("Manage VMs",
+		a.createCommand(), a.startCommand(), a.stopCommand(), a.restartCommand(),
+		a.pauseCommand(), a.resumeCommand(), a.suspendCommand(),
+		a.setCommand(), a.prepCommand(), a.autologinCommand(),
+		a.listCommand(), a.infoCommand(), a.logsCommand(), a.forwardCommand(),
+		a.removeCommand(), a.recoverCommand(), a.purgeCommand(),
+	)
+	group("Snapshots and images",
+		a.cloneCommand(), a.snapshotCommand(), a.revertCommand(), a.snapshotsCommand(),
+		a.imageCommand(), a.exportCommand(), a.importCommand(),
+	)
+	group("Screens",
+		a.screenshotCommand(), a.inputCommand(), a.viewCommand(),
+	)
+	group("Agents and permissions",
+		withStartAndEndLogged(a.mcpCommand()), a.approveCommand(), a.auditCommand(), a.secretCommand(),
+	)
+	group("This host",
+		a.doctorCommand(), a.configCommand(), a.dfCommand(), a.pruneCommand(),
+		a.autostartCommand(), a.fleetCommand(), a.versionCommand(),
+	)
+	root.AddCommand(withStartAndEndLogged(workerCommand()), withStartAndEndLogged(serveViewerCommand()))
+	return root
+}
+
+// knownElsewhereAs has what other tools call a command.
+var knownElsewhereAs = map[string][]string{
+	"clone":   {"fork", "copy"},
+	"create":  {"launch", "new"},
+	"forward": {"port", "expose"},
+	"image":   {"pull", "push", "commit", "rmi"},
+	"info":    {"inspect", "status", "ip"},
+	"revert":  {"restore", "rollback"},
+	"set":     {"rename", "mv", "mount", "resize"},
+	"shell":   {"ssh", "sh", "attach", "console"},
+	"stop":    {"kill", "halt", "shutdown"},
+}

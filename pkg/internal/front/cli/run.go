@@ -1,0 +1,127 @@
+package cli
+
+import (
+	"errors"
+
+	"github.com/spf13/cobra"
+
+	"github.com/spf13/pflag"
+
+	"github.com/mirage/mirage/pkg/api"
+	"github.com/mirage/mirage/pkg/internal/errdefs"
+)
+
+func (a *app) runCommand() *cobra.Command {
+	var flags execFlags
+	var in api.RunArgs
+	cmd := &cobra.Command{
+		Use:   "run [SOURCE…] [flags] [-- COMMAND]",
+		Short: "Run a command in a fresh VM, then destroy the VM",
+		Long: `Run a command in a fresh VM, then destroy the VM.
+
+SOURCE is a VM, VM@SNAPSHOT, a local image or an OCI reference. Without one the
+VM is a small busybox system. Without a command, the image's own runs. With
+several sources the command runs in all at once, and a table gives the results.
+
+` + commandHelp,
+		Example: `  mirage run -- uname -a
+  mirage run python:3.13 -- python -c 'print(6 * 7)'
+  mirage run dev@ready --net none -- 'cd /src && make test'`,
+		ValidArgsFunction: a.completeVMs(1),
+		Args: func(cmd *cobra.Command, args []string) error {
+			if before, _ := splitAtDash(cmd, args); len(before) > 1 && cmd.ArgsLenAtDash() < 0 {
+				return usageError(cmd, "the command must come after --")
+			}
+			return nil
+		},
+		RunE: func(cmd *cobra.Command, args []string) error {
+			before, words := splitAtDash(cmd, args)
+			in.Image = argument(before, 0)
+			in.CommandArgs = flags.command(words)
+			if len(before) > 1 {
+				return a.runMatrix(cmd, before, &flags, in)
+			}
+			err := runInGuest(cmd, a, &flags, api.VMRun, in, runOutcome)
+			if len(args) == 1 && len(words) == 0 {
+				return explainLoneWord(in.Image, err)
+			}
+			return err
+		},
+	}
+	cmd.SetFlagErrorFunc(explainRunFlag)
+	flags.register(cmd)
+	cmd.Flags().BoolVar(&in.Cold, "cold", false, "boot afresh rather than fork a booted template")
+	cmd.Flags().Var(cmd.Flags().Lookup("timeout").Value, "ttl",
+		"the same as --timeout, since the VM ends with its command")
+	runCopyFlags(cmd, &in.RunCopyArgs)
+	machineFlags(cmd, &in.MachineArgs)
+	archFlag(cmd, &in.ArchArg)
+	slotFlag(cmd, &in.SlotArg)
+	return cmd
+}
+
+func splitAtDash(cmd *cobra.Command, args []string) (before, after []string) {
+	if dash := cmd.ArgsLenAtDash(); dash >= 0 {
+		return args[:dash], args[dash:]
+	}
+	return args, nil
+}
+
+// dockerFlags says what to do in place of the flags of `docker run`.
+var dockerFlags = map[string]string{
+	"v": mountInstead, "volume": mountInstead,
+	"p": forwardInstead, "publish": forwardInstead,
+	"rm":       "Leave it out: the VM of a run is always destroyed.",
+	"name":     "For a VM that has a name and lasts, use `mirage create NAME --image SOURCE --start`.",
+	"network":  "Choose the network with --net.",
+	"platform": "Choose the architecture with --arch.",
+}
+
+func runCopyFlags(cmd *cobra.Command, args *api.RunCopyArgs) {
+	flags := cmd.Flags()
+	flags.StringArrayVar(&args.CopyIn, "copy-in", nil,
+		"copy `HOST:GUEST` in before the command (repeatable)")
+	flags.StringArrayVar(&args.CopyOut, "copy-out", nil,
+		"copy `GUEST:HOST` out after the command (repeatable)")
+	flags.StringArrayVar(&args.Exclude, "exclude", nil,
+		"leave what matches this `GLOB` out of --copy-in (repeatable)")
+	flags.BoolVar(&args.Gitignore, "gitignore", false, "leave what Git ignores out of --copy-in")
+}
+
+// runOutcome keeps a run from seeming to have succeeded when its results are lost.
+func runOutcome(r api.RunResult) api.CommandResult {
+	if len(r.FailedCopies) > 0 && r.ExitCode == 0 {
+		r.ExitCode = exitMirageFailed
+	}
+	return r.CommandResult
+}
+
+const (
+	mountInstead   = "Share a folder with --mount HOST:GUEST."
+	forwardInstead = "Once the VM runs, open a port with `mirage forward NAME HOSTPORT:GUESTPORT`."
+)
+
+// explainRunFlag is for a flag that run does not know, which is most often the
+// command's, or Docker's.
+func explainRunFlag(cmd *cobra.Command, err error) error {
+	unknown, ok := errors.AsType[*pflag.NotExistError](err)
+	if !ok {
+		return err
+	}
+	hint := "The command and its own flags go after --, as in `mirage run -- ls -l`. " +
+		"See `" + cmd.CommandPath() + " --help`."
+	// After a second word, the flag is more likely that of a command.
+	if instead := dockerFlags[unknown.GetSpecifiedName()]; instead != "" && cmd.Flags().NArg() < 2 {
+		hint = instead
+	}
+	return errdefs.New(api.CodeInvalidArgument, "%w", err).WithHint("%s", hint)
+}
+
+// explainLoneWord adds to the error of `run WORD` that the word was taken for a source.
+func explainLoneWord(word string, err error) error {
+	if !errdefs.Is(err, api.CodeNotFound) {
+		return err
+	}
+	e := errdefs.From(err)
+	return e.WithHint("%s If %s is the command, put -- before it.", e.Hint, word)
+}
