@@ -17,7 +17,8 @@ func main() {
 		log.Fatal(err)
 	}
 	for name, text := range pages {
-		if err := os.WriteFile(filepath.Join("docs", "reference", name), []byte(text), 0o644); err != nil { //nolint:gosec // documentation is public
+		path := filepath.Join("docs", "reference", name)
+		if err := os.WriteFile(path, []byte(text), 0o644); err != nil { //nolint:gosec // public docs
 			log.Fatal(err)
 		}
 	}
@@ -30,9 +31,16 @@ func generate() (map[string]string, error) {
 		return nil, err
 	}
 	settings, err := settingsPage()
+	if err != nil {
+		return nil, err
+	}
 	return map[string]string{
-		"tools.json": list, "tools.md": toolsPage(), "commands.md": commandsPage(), "errors.md": errorsPage(), "settings.md": settings,
-	}, err
+		"tools.json":  list,
+		"tools.md":    toolsPage(),
+		"commands.md": commandsPage(),
+		"errors.md":   errorsPage(),
+		"settings.md": settings,
+	}, nil
 }
 
 // page builds Markdown.

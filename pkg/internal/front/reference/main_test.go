@@ -12,8 +12,10 @@ func TestPagesAreCurrent(t *testing.T) {
 		t.Fatal(err)
 	}
 	for name, want := range pages {
-		if got, err := os.ReadFile(filepath.Join("../../../../docs/reference", name)); err != nil || string(got) != want {
-			t.Errorf("docs/reference/%s is stale or missing: run `make generate`, and note any change to a tool in CHANGELOG.md", name)
+		got, err := os.ReadFile(filepath.Join("../../../../docs/reference", name))
+		if err != nil || string(got) != want {
+			t.Errorf("docs/reference/%s is stale or missing: run `make generate`, "+
+				"and note any change to a tool in CHANGELOG.md", name)
 		}
 	}
 }

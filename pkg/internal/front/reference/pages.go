@@ -32,7 +32,8 @@ func (p *page) command(command *cobra.Command) {
 	if command.Runnable() || isCompletion {
 		p.block("## %s", command.CommandPath())
 		p.block("%s.", strings.TrimRight(cmp.Or(command.Long, command.Short), ".\n"))
-		p.block("```\n%s\n```", strings.TrimRight(command.UseLine()+"\n\n"+strings.ReplaceAll("\n"+command.Example, "\n  ", "\n")[1:], "\n"))
+		example := strings.ReplaceAll("\n"+command.Example, "\n  ", "\n") // without its indentation
+		p.block("```\n%s\n```", strings.TrimRight(command.UseLine()+"\n"+example, "\n"))
 		p.flags(command.LocalFlags())
 	}
 	for _, sub := range command.Commands() {
@@ -46,7 +47,8 @@ func (p *page) flags(set *pflag.FlagSet) {
 	var rows [][]string
 	set.VisitAll(func(flag *pflag.Flag) {
 		value, usage := pflag.UnquoteUsage(flag)
-		spelling, initial := strings.TrimSpace("--"+flag.Name+" "+value), flag.DefValue
+		spelling := strings.TrimSpace("--" + flag.Name + " " + value)
+		initial := flag.DefValue
 		if flag.Shorthand != "" {
 			spelling = "-" + flag.Shorthand + ", " + spelling
 		}
@@ -61,31 +63,44 @@ func (p *page) flags(set *pflag.FlagSet) {
 }
 
 func errorsPage() string {
-	p := newPage("Errors", "Every failure has one of these codes, a cause and a next step. The CLI prints them to standard error, and with `--json` as "+
-		"`{\"error\": {\"code\", \"message\", \"hint\", \"retryable\"}}` too. An MCP tool returns them as the text of an `isError` result. "+
+	p := newPage("Errors", "Every failure has one of these codes, a cause and a next step. "+
+		"The CLI prints them to standard error, and with `--json` as "+
+		"`{\"error\": {\"code\", \"message\", \"hint\", \"retryable\"}}` too. "+
+		"An MCP tool returns them as the text of an `isError` result. "+
 		"A code is never renamed.")
 	var rows [][]string
 	for _, class := range api.ErrorClasses() {
-		rows = append(rows, []string{code(string(class.Code)), class.Meaning, yesNo(class.Retryable), class.Hint})
+		rows = append(rows, []string{code(string(class.Code)), class.Meaning,
+			yesNo(class.Retryable), class.Hint})
 	}
 	p.table(rows, "Code", "Meaning", "A retry can help", "Usual next step")
 	return p.String()
 }
 
 func settingsPage() (string, error) {
-	p := newPage("Settings", "The keys of `config.toml`. [../configuration.md](../configuration.md) says how to write them, and "+
+	p := newPage("Settings", "The keys of `config.toml`. "+
+		"[../configuration.md](../configuration.md) says how to write them, and "+
 		"[../permissions.md](../permissions.md) what the built-in profiles hold.")
 	settings := config.Defaults()
 	settings.Profiles = map[string]*config.Profile{"NAME": {Network: "none"}}
 	settings.HTTP.Tokens["NAME"] = &config.Token{}
 	settings.HTTP.JWT.Claims["NAME"] = &config.Claim{}
 	entries, err := settings.Get("")
-	byHost := map[string]string{"sizes.linux.cpus": "half the host's, up to 4", "sizes.linux.memory": "half the host's, up to 4G"}
+	if err != nil {
+		return "", err
+	}
+	// These defaults depend on the host, and the page must not.
+	byHost := map[string]string{
+		"sizes.linux.cpus":   "half the host's, up to 4",
+		"sizes.linux.memory": "half the host's, up to 4G",
+	}
 	var rows [][]string
 	for _, entry := range entries {
-		rows = append(rows, []string{code(entry.Key), cmp.Or(byHost[entry.Key], code(entry.Value)), entry.Doc})
+		initial := cmp.Or(byHost[entry.Key], code(entry.Value))
+		rows = append(rows, []string{code(entry.Key), initial, entry.Doc})
 	}
-	rows = append(rows, []string{code("profiles.NAME.extends"), "", "Built-in profile that this one starts from."})
+	rows = append(rows,
+		[]string{code("profiles.NAME.extends"), "", "Built-in profile that this one starts from."})
 	p.table(rows, "Key", "Default", "Meaning")
-	return p.String(), err
+	return p.String(), nil
 }

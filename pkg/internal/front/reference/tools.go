@@ -15,7 +15,9 @@ import (
 )
 
 func toolsOf(toolset op.Toolset) op.Catalog {
-	return slices.DeleteFunc(ops.Catalog(), func(d op.Description) bool { return d.Facts().Toolset != toolset })
+	return slices.DeleteFunc(ops.Catalog(), func(d op.Description) bool {
+		return d.Facts().Toolset != toolset
+	})
 }
 
 // toolsJSON is tools/list with every toolset, so that a review shows each change
@@ -26,7 +28,8 @@ func toolsJSON() (string, error) {
 }
 
 func toolsPage() string {
-	p := newPage("MCP tools", "[tools.json](tools.json) has the exact schemas, and [../mcp.md](../mcp.md) says how to run the server. Any call that is "+
+	p := newPage("MCP tools", "[tools.json](tools.json) has the exact schemas, "+
+		"and [../mcp.md](../mcp.md) says how to run the server. Any call that is "+
 		"unfinished after about 50 s returns `job`, `running` and `next` in place of the fields below.")
 	var index [][]string
 	for _, toolset := range mcpserver.AllToolsets() {
@@ -34,7 +37,8 @@ func toolsPage() string {
 		for _, operation := range toolsOf(toolset) {
 			links = append(links, fmt.Sprintf("[`%s`](#%[1]s)", operation.Facts().Name))
 		}
-		index = append(index, []string{code(string(toolset)), yesNo(slices.Contains(mcpserver.DefaultToolsets(), toolset)), strings.Join(links, " ")})
+		byDefault := yesNo(slices.Contains(mcpserver.DefaultToolsets(), toolset))
+		index = append(index, []string{code(string(toolset)), byDefault, strings.Join(links, " ")})
 	}
 	p.table(index, "Toolset", "By default", "Tools")
 	for _, toolset := range mcpserver.AllToolsets() {
@@ -49,7 +53,8 @@ func (p *page) tool(operation op.Description) {
 	info := operation.Facts()
 	p.block("## %s", info.Name)
 	p.block("%s", prose(info.Description))
-	p.block("Toolset `%s`. Effect `@%s`. Safe to repeat: %s.", info.Toolset, info.Effect, yesNo(info.Idempotent))
+	p.block("Toolset `%s`. Effect `@%s`. Safe to repeat: %s.",
+		info.Toolset, info.Effect, yesNo(info.Idempotent))
 	p.table(fields("", mcpserver.ListedInput(operation)), "Argument", "Type", "Meaning")
 	p.table(fields("", withoutPending(operation.OutputSchema())), "Result", "Type", "Meaning")
 }

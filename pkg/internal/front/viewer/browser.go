@@ -13,8 +13,8 @@ import (
 	"time"
 )
 
-// browserPatience is how long a browser may take to start.
-const browserPatience = 20 * time.Second
+// browserTimeout is how long a browser may take to start.
+const browserTimeout = 20 * time.Second
 
 // OpenBrowser shows an address in the user's browser, and reports whether one
 // came for it. Other users can read a command line, so the browser is given a
@@ -28,11 +28,11 @@ func OpenBrowser(ctx context.Context, address string) bool {
 	if err != nil {
 		return false
 	}
-	ctx, cancel := context.WithTimeout(ctx, browserPatience)
+	ctx, cancel := context.WithTimeout(ctx, browserTimeout)
 	defer cancel()
 	var redeemed atomic.Bool
 	ticket := "/" + rand.Text()
-	server := &http.Server{ReadHeaderTimeout: browserPatience, Handler: http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+	redirect := http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		if r.URL.Path != ticket || redeemed.Swap(true) {
 			http.NotFound(w, r)
 			return
@@ -42,11 +42,13 @@ func OpenBrowser(ctx context.Context, address string) bool {
 		w.WriteHeader(http.StatusSeeOther)
 		_ = http.NewResponseController(w).Flush()
 		cancel()
-	})}
+	})
+	server := &http.Server{ReadHeaderTimeout: browserTimeout, Handler: redirect}
 	defer server.Close()
 	go func() { _ = server.Serve(listener) }()
 
-	browser := exec.Command(opener, "http://"+listener.Addr().String()+ticket) //nolint:noctx // the browser stays open
+	link := "http://" + listener.Addr().String() + ticket
+	browser := exec.Command(opener, link) //nolint:noctx // the browser stays open
 	browser.SysProcAttr = &syscall.SysProcAttr{Setsid: true}
 	go func() {
 		if browser.Run() != nil {

@@ -70,14 +70,14 @@ func (s server) serveScreen(w http.ResponseWriter, r *http.Request) {
 	}
 	defer page.Close(websocket.StatusNormalClosure, "")
 	page.SetReadLimit(maxRequestSize)
-	watch, err := s.host.Watch(r.Context(), r.PathValue("name"), r.URL.Query().Has("ask"))
+	watch, err := s.backend.Watch(r.Context(), r.PathValue("name"), r.URL.Query().Has("ask"))
 	if err == nil {
 		err = (&session{watch: watch, page: page}).run(r.Context())
 	}
 	_ = wsjson.Write(r.Context(), page, notice{Error: errdefs.From(err)})
 }
 
-// run ends only with an error.
+// run serves the session until one of its tasks fails, and returns that error.
 func (s *session) run(pageCtx context.Context) error {
 	s.hands.Screen = controlled{s.watch, &s.inControl}
 	defer s.watch.Close()
@@ -89,11 +89,12 @@ func (s *session) run(pageCtx context.Context) error {
 	defer cancel()
 	requests := make(chan request)
 	failures := make(chan error, 4)
-	go func() { failures <- panics.Catch(func() error { return s.listen(pageCtx, ctx.Done(), requests) }) }()
+	report := func(task func() error) { failures <- panics.Catch(task) }
+	go report(func() error { return s.listen(pageCtx, ctx.Done(), requests) })
 	var work sync.WaitGroup
-	work.Go(func() { failures <- panics.Catch(func() error { return s.show(ctx) }) })
-	work.Go(func() { failures <- panics.Catch(func() error { return s.obey(ctx, requests) }) })
-	work.Go(func() { failures <- panics.Catch(func() error { return s.recheck(ctx) }) })
+	work.Go(func() { report(func() error { return s.sendFrames(ctx) }) })
+	work.Go(func() { report(func() error { return s.handleRequests(ctx, requests) }) })
+	work.Go(func() { report(func() error { return s.recheck(ctx) }) })
 	err := <-failures
 	cancel()
 	stalled := time.AfterFunc(lastWriteTimeout, func() { _ = s.page.CloseNow() })
@@ -156,16 +157,16 @@ func (s *session) recheck(ctx context.Context) error {
 			return err
 		}
 		if refusal := s.keepControl(ctx); refusal != nil {
-			if err := wsjson.Write(context.WithoutCancel(ctx), s.page, notice{Error: errdefs.From(refusal)}); err != nil {
+			lostControl := notice{Error: errdefs.From(refusal)}
+			if err := wsjson.Write(context.WithoutCancel(ctx), s.page, lostControl); err != nil {
 				return err
 			}
 		}
 	}
 }
 
-// show sends each change of the screen as the screen's size and the patch's
-// place, in four 16-bit numbers, and then a PNG.
-func (s *session) show(ctx context.Context) error {
+// sendFrames sends each change of the screen to the page.
+func (s *session) sendFrames(ctx context.Context) error {
 	var shown *image.RGBA
 	for {
 		frame, err := s.watch.Capture(ctx)
@@ -173,15 +174,7 @@ func (s *session) show(ctx context.Context) error {
 			return err
 		}
 		if area := screen.Changed(shown, frame); !area.Empty() {
-			var patch []byte
-			for _, n := range []int{frame.Rect.Dx(), frame.Rect.Dy(), area.Min.X, area.Min.Y} {
-				patch = binary.BigEndian.AppendUint16(patch, uint16(n))
-			}
-			picture, _, err := screen.Encode(frame.SubImage(area).(*image.RGBA), 0)
-			if err == nil {
-				err = s.page.Write(context.WithoutCancel(ctx), websocket.MessageBinary, append(patch, picture...))
-			}
-			if err != nil {
+			if err := s.sendPatch(ctx, frame, area); err != nil {
 				return err
 			}
 		}
@@ -194,7 +187,23 @@ func (s *session) show(ctx context.Context) error {
 	}
 }
 
-func (s *session) obey(ctx context.Context, requests <-chan request) error {
+// sendPatch sends a part of a frame: the screen's size and the part's place, in four 16-bit
+// numbers, and then a PNG.
+func (s *session) sendPatch(ctx context.Context, frame *image.RGBA, area image.Rectangle) error {
+	var patch []byte
+	for _, n := range []int{frame.Rect.Dx(), frame.Rect.Dy(), area.Min.X, area.Min.Y} {
+		patch = binary.BigEndian.AppendUint16(patch, uint16(n))
+	}
+	picture, _, err := screen.Encode(frame.SubImage(area).(*image.RGBA), 0)
+	if err != nil {
+		return err
+	}
+	patch = append(patch, picture...)
+	return s.page.Write(context.WithoutCancel(ctx), websocket.MessageBinary, patch)
+}
+
+// handleRequests answers only a request that failed, or that takes or gives back control.
+func (s *session) handleRequests(ctx context.Context, requests <-chan request) error {
 	for {
 		var r request
 		select {
@@ -229,14 +238,15 @@ func (s *session) handle(ctx context.Context, r request) error {
 	if !s.inControl.Load() {
 		return errOnlyWatching()
 	}
-	switch p := r.Pointer; {
-	case p != nil:
-		return s.hands.Point(ctx, screen.PointerEvent{At: image.Pt(p.X, p.Y), Buttons: p.Buttons}, p.Keys)
-	case r.Keys != "":
-		return screen.Perform(ctx, s.hands.Screen, screen.View{}, []api.InputAction{{Type: "keys", Keys: r.Keys}})
-	default:
-		return screen.Perform(ctx, s.hands.Screen, screen.View{}, []api.InputAction{{Type: "type", Text: r.Text}})
+	if p := r.Pointer; p != nil {
+		event := screen.PointerEvent{At: image.Pt(p.X, p.Y), Buttons: p.Buttons}
+		return s.hands.Point(ctx, event, p.Keys)
 	}
+	action := api.InputAction{Type: "type", Text: r.Text}
+	if r.Keys != "" {
+		action = api.InputAction{Type: "keys", Keys: r.Keys}
+	}
+	return screen.Perform(ctx, s.hands.Screen, screen.View{}, []api.InputAction{action})
 }
 
 func (s *session) takeOver(ctx context.Context) error {

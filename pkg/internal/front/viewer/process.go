@@ -30,13 +30,14 @@ import (
 // Command is the hidden subcommand that must call Folder.Serve with its one argument.
 const Command = "serve-viewer"
 
-// idleLimit is how long a viewer lasts with no page open.
-const idleLimit = 30 * time.Minute
+// idleTimeout is how long a viewer lasts with no page open.
+const idleTimeout = 30 * time.Minute
 
 const (
 	format = 1
 	// The descriptors that a viewer inherits.
-	fdListener, fdLock = 3, 4
+	fdListener = 3
+	fdLock     = 4
 )
 
 // record describes a viewer. Its process lives while it holds the lock beside
@@ -82,42 +83,49 @@ func (f Folder) Ensure(ctx context.Context, client op.Client) (string, error) {
 	if err := bearer.Recheck(f.home, client); err != nil {
 		return "", err
 	}
-	turn, err := f.lock(ctx)
+	folderLock, err := f.lock(ctx)
 	if err != nil {
 		return "", err
 	}
-	defer turn.Close()
+	defer folderLock.Close()
 	path := f.path(client)
-	if running, err := hostfs.ReadJSON[record](path, format); err == nil && running.Client.Token == client.Token && hostfs.Held(path+".lock") {
+	running, err := hostfs.ReadJSON[record](path, format)
+	if err == nil && running.Client.Token == client.Token && hostfs.Held(path+".lock") {
+		// Touching the record counts as use: see awaitEnd.
 		return running.url(), os.Chtimes(path, time.Time{}, time.Now())
 	}
-	life, err := retire(ctx, path)
+	liveLock, err := retire(ctx, path)
 	if err != nil {
 		return "", err
 	}
-	defer life.Close()
-	return spawn(ctx, path, record{Format: format, Client: client}, life)
+	defer liveLock.Close()
+	return spawn(ctx, path, record{Format: format, Client: client}, liveLock)
 }
 
 // Stop ends the caller's viewer, and with it the token. A person at the CLI ends
 // all of them.
 func (f Folder) Stop(ctx context.Context, client op.Client) error {
-	turn, err := f.lock(ctx)
+	folderLock, err := f.lock(ctx)
 	if err != nil {
 		return err
 	}
-	defer turn.Close()
+	defer folderLock.Close()
 	records, err := fs.Glob(os.DirFS(f.dir), "*.json")
-	for _, name := range records {
-		if path := filepath.Join(f.dir, name); client.Owner() == "" || path == f.path(client) {
-			life, err := retire(ctx, path)
-			if err != nil {
-				return err
-			}
-			_ = life.Close()
-		}
+	if err != nil {
+		return err
 	}
-	return err
+	for _, name := range records {
+		path := filepath.Join(f.dir, name)
+		if client.Owner() != "" && path != f.path(client) {
+			continue
+		}
+		liveLock, err := retire(ctx, path)
+		if err != nil {
+			return err
+		}
+		_ = liveLock.Close()
+	}
+	return nil
 }
 
 // retire ends the viewer of a record, if there is one, and returns its lock.
@@ -128,8 +136,8 @@ func retire(ctx context.Context, path string) (*os.File, error) {
 	return hostfs.Lock(ctx, path+".lock")
 }
 
-// spawn opens the port itself, so the address works before the process is up.
-func spawn(ctx context.Context, path string, started record, life *os.File) (string, error) {
+// spawn starts a viewer. It opens the port itself, so the address works before the process is up.
+func spawn(ctx context.Context, path string, started record, liveLock *os.File) (string, error) {
 	cmd, err := programs.Self(Command, path)
 	if err != nil {
 		return "", err
@@ -144,11 +152,13 @@ func spawn(ctx context.Context, path string, started record, life *os.File) (str
 		return "", err
 	}
 	defer socket.Close()
-	started.Address, started.Token = listener.Addr().String(), rand.Text()
+	started.Address = listener.Addr().String()
+	started.Token = rand.Text()
 	if err := hostfs.WriteJSON(path, started); err != nil {
 		return "", err
 	}
-	cmd.ExtraFiles, cmd.SysProcAttr = []*os.File{socket, life}, &syscall.SysProcAttr{Setsid: true}
+	cmd.ExtraFiles = []*os.File{socket, liveLock}
+	cmd.SysProcAttr = &syscall.SysProcAttr{Setsid: true}
 	if err := cmd.Start(); err != nil {
 		return "", err
 	}
@@ -157,8 +167,10 @@ func spawn(ctx context.Context, path string, started record, life *os.File) (str
 }
 
 // Serve is the process that Ensure starts. It returns when it has been idle for
-// idleLimit, its record is gone, or its caller's token has ended.
-func (f Folder) Serve(ctx context.Context, path string, hostFor func(client op.Client, page string) Host) error {
+// idleTimeout, its record is gone, or its caller's token has ended.
+func (f Folder) Serve(
+	ctx context.Context, path string, backendFor func(client op.Client, page string) Host,
+) error {
 	self, err := hostfs.ReadJSON[record](path, format)
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil // it was stopped before it got here
@@ -173,8 +185,8 @@ func (f Folder) Serve(ctx context.Context, path string, hostFor func(client op.C
 		return err
 	}
 	var used atomic.Bool
-	host := hostFor(self.Client, self.id())
-	routes := newRoutes(host)
+	backend := backendFor(self.Client, self.id())
+	routes := newRoutes(backend)
 	server := &http.Server{
 		ReadHeaderTimeout: 10 * time.Second,
 		ErrorLog:          zap.NewStdLog(zap.L()),
@@ -195,22 +207,25 @@ func (f Folder) Serve(ctx context.Context, path string, hostFor func(client op.C
 	if err := server.Serve(listener); !errors.Is(err, http.ErrServerClosed) {
 		return err
 	}
-	return host.End(context.WithoutCancel(ctx))
+	return backend.End(context.WithoutCancel(ctx))
 }
 
-// awaitEnd counts both requests and a touch of the record as use. An open page
-// asks for the list of VMs all the time.
+// awaitEnd returns when the viewer should end. Both a request and a touch of the record count
+// as use. An open page is never idle, since it keeps asking for the list of VMs.
 func (f Folder) awaitEnd(ctx context.Context, path string, self record, used *atomic.Bool) {
-	for lastRequest := time.Now(); ctx.Err() == nil; time.Sleep(500 * time.Millisecond) {
+	lastRequest := time.Now()
+	for ctx.Err() == nil {
 		if used.Swap(false) {
 			lastRequest = time.Now()
 		}
-		if info, err := os.Stat(path); err != nil || min(time.Since(lastRequest), time.Since(info.ModTime())) > idleLimit {
+		info, err := os.Stat(path)
+		if err != nil || min(time.Since(lastRequest), time.Since(info.ModTime())) > idleTimeout {
 			return
 		}
-		// Settings that cannot be read allow nothing, but may be mended.
+		// Only a refusal ends it. Settings that cannot be read may yet be mended.
 		if errdefs.Is(bearer.Recheck(f.home, self.Client), api.CodeDenied) {
 			return
 		}
+		time.Sleep(500 * time.Millisecond)
 	}
 }

@@ -85,17 +85,18 @@ const (
 	logLines      = 500
 )
 
-type server struct{ host Host }
+type server struct{ backend Host }
 
-func newRoutes(host Host) http.Handler {
-	s, routes := server{host}, http.NewServeMux()
+func newRoutes(backend Host) http.Handler {
+	s := server{backend}
+	routes := http.NewServeMux()
 	routes.HandleFunc("GET /{$}", servePage)
 	routes.HandleFunc("GET /vms", func(w http.ResponseWriter, r *http.Request) {
-		vms, err := host.VMs(r.Context())
+		vms, err := backend.VMs(r.Context())
 		reply(w, vms, err)
 	})
 	routes.HandleFunc("GET /vms/{name}/snapshots", func(w http.ResponseWriter, r *http.Request) {
-		snapshots, err := host.Snapshots(r.Context(), r.PathValue("name"))
+		snapshots, err := backend.Snapshots(r.Context(), r.PathValue("name"))
 		reply(w, snapshots, err)
 	})
 	routes.HandleFunc("GET /vms/{name}/logs/{source}", s.serveLog)
@@ -104,18 +105,21 @@ func newRoutes(host Host) http.Handler {
 	return routes
 }
 
-// guard takes the token from the address rather than from a cookie, which a
+// guard lets through only requests from the page itself that bear its token.
+// It takes the token from the address rather than from a cookie, which a
 // browser would also hand to every other server on loopback.
 func guard(token string, next http.Handler) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		w.Header().Set("Cache-Control", "no-store")
 		w.Header().Set("Referrer-Policy", "no-referrer")
 		w.Header().Set("X-Content-Type-Options", "nosniff")
-		switch origin := r.Header.Get("Origin"); {
+		origin := r.Header.Get("Origin")
+		switch {
 		case !isLoopback(r.Host) || (origin != "" && origin != "http://"+r.Host):
 			http.Error(w, "This page answers only to itself, on localhost.", http.StatusForbidden)
 		case subtle.ConstantTimeCompare([]byte(r.URL.Query().Get("token")), []byte(token)) != 1:
-			http.Error(w, "This page needs its token. Run `mirage view` for the whole address.", http.StatusUnauthorized)
+			http.Error(w, "This page needs its token. Run `mirage view` for the whole address.",
+				http.StatusUnauthorized)
 		default:
 			next.ServeHTTP(w, r)
 		}
@@ -132,7 +136,9 @@ func servePage(w http.ResponseWriter, _ *http.Request) {
 	script := screenScript + appScript
 	w.Header().Set("Content-Type", "text/html; charset=utf-8")
 	w.Header().Set("Content-Security-Policy", fmt.Sprintf(
-		"default-src 'none'; connect-src 'self'; img-src 'self' data:; style-src %s; script-src %s; frame-ancestors 'none'; base-uri 'none'; form-action 'none'",
+		"default-src 'none'; connect-src 'self'; img-src 'self' data:; "+
+			"style-src %s; script-src %s; "+
+			"frame-ancestors 'none'; base-uri 'none'; form-action 'none'",
 		hashSource(style), hashSource(script)))
 	_, _ = io.WriteString(w, strings.NewReplacer(
 		"<style></style>", "<style>"+style+"</style>",
@@ -152,11 +158,12 @@ type logPage struct {
 func (s server) serveLog(w http.ResponseWriter, r *http.Request) {
 	source := vmlog.Source(r.PathValue("source"))
 	cursor, err := strconv.ParseInt(r.URL.Query().Get("cursor"), 10, 64)
-	if err != nil || cursor < 0 || (source != vmlog.Console && source != vmlog.Supervisor && source != vmlog.Network) {
+	isLog := source == vmlog.Console || source == vmlog.Supervisor || source == vmlog.Network
+	if err != nil || cursor < 0 || !isLog {
 		fail(w, errdefs.New(api.CodeInvalidArgument, "there is no such log or cursor"))
 		return
 	}
-	dir, err := s.host.LogDir(r.Context(), r.PathValue("name"))
+	dir, err := s.backend.LogDir(r.Context(), r.PathValue("name"))
 	if err != nil {
 		fail(w, err)
 		return
@@ -176,7 +183,7 @@ func (s server) serveThumbnail(w http.ResponseWriter, r *http.Request) {
 }
 
 func (s server) thumbnail(ctx context.Context, name string) (data []byte, mime string, err error) {
-	picture, err := s.host.Thumbnail(ctx, name, screen.View{MaxSize: thumbnailSize})
+	picture, err := s.backend.Thumbnail(ctx, name, screen.View{MaxSize: thumbnailSize})
 	if err != nil {
 		return nil, "", err
 	}
@@ -193,7 +200,8 @@ func reply[T any](w http.ResponseWriter, value T, err error) {
 }
 
 func fail(w http.ResponseWriter, err error) {
-	problem, status := errdefs.From(err), http.StatusConflict
+	problem := errdefs.From(err)
+	status := http.StatusConflict
 	switch problem.Code {
 	case api.CodeInvalidArgument:
 		status = http.StatusBadRequest

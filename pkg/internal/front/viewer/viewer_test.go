@@ -131,7 +131,11 @@ func get(t *testing.T, url string, change func(*http.Request)) (status int, body
 
 func TestEveryPathNeedsTheTokenAndALocalPage(t *testing.T) {
 	_, base := serve(t)
-	for _, path := range []string{"/", "/vms", "/vms/desk/snapshots", "/vms/desk/logs/console", "/vms/desk/thumbnail", "/vms/desk/screen"} {
+	paths := []string{
+		"/", "/vms", "/vms/desk/snapshots", "/vms/desk/logs/console",
+		"/vms/desk/thumbnail", "/vms/desk/screen",
+	}
+	for _, path := range paths {
 		for _, query := range []string{"", "?token=", "?token=secre", "?token=secret1"} {
 			if status, _ := get(t, base+path+query, nil); status != http.StatusUnauthorized {
 				t.Errorf("%s%s: status %d", path, query, status)
@@ -147,7 +151,8 @@ func TestEveryPathNeedsTheTokenAndALocalPage(t *testing.T) {
 		}
 	}
 	tunnelled := func(r *http.Request) { r.Host = "localhost:8000" }
-	if status, body := get(t, base+"/vms?token=secret", tunnelled); status != http.StatusOK || !strings.Contains(body, "desk") {
+	status, body := get(t, base+"/vms?token=secret", tunnelled)
+	if status != http.StatusOK || !strings.Contains(body, "desk") {
 		t.Errorf("through a tunnel: %d %s", status, body)
 	}
 }
@@ -155,7 +160,8 @@ func TestEveryPathNeedsTheTokenAndALocalPage(t *testing.T) {
 func TestLogsArePlainAndPaged(t *testing.T) {
 	host, base := serve(t)
 	must(t, os.WriteFile(vmlog.Path(host.logs, vmlog.Console), []byte("one\n\x1b[1mtwo\n"), 0o600))
-	if _, body := get(t, base+"/vms/desk/logs/console?token=secret&cursor=4", nil); body != `{"text":"two\n","cursor":12}`+"\n" {
+	_, body := get(t, base+"/vms/desk/logs/console?token=secret&cursor=4", nil)
+	if body != `{"text":"two\n","cursor":12}`+"\n" {
 		t.Errorf("got %s", body)
 	}
 	for _, path := range []string{"..%2Fother?cursor=0", "console?cursor=-1", "console?cursor=x"} {
@@ -172,7 +178,8 @@ type page struct {
 }
 
 func openPage(t *testing.T, base, name string) page {
-	conn, _, err := websocket.Dial(t.Context(), base+"/vms/"+name+"/screen?token=secret", nil) //nolint:bodyclose // the connection owns it
+	address := base + "/vms/" + name + "/screen?token=secret"
+	conn, _, err := websocket.Dial(t.Context(), address, nil) //nolint:bodyclose // the connection owns it
 	must(t, err)
 	t.Cleanup(func() { _ = conn.CloseNow() })
 	p := page{t, conn}
@@ -248,7 +255,8 @@ func TestTheBrowsersCommandLineHoldsNoToken(t *testing.T) {
 
 	link, err := os.ReadFile(browser + ".args")
 	must(t, err)
-	if _, body := get(t, string(link), nil); strings.Contains(string(link), "secret") || !strings.Contains(body, "<title>Mirage") || !<-opened {
+	_, body := get(t, string(link), nil)
+	if strings.Contains(string(link), "secret") || !strings.Contains(body, "<title>Mirage") || !<-opened {
 		t.Errorf("the link %s led to %.80q", link, body)
 	}
 	t.Setenv("BROWSER", "false")
