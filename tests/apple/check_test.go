@@ -61,7 +61,7 @@ func overlayOf(t *testing.T, mistakes []mistake) string {
 	return path
 }
 
-// A wrong build tag would have the check skip the Mac's code, and pass.
+// With a wrong build tag the check would skip the Mac's code and pass, so give it mistakes to find.
 func TestCheckDarwinFindsSeededMistakes(t *testing.T) {
 	const (
 		devices = "pkg/internal/supervisor/hypervisor/vz/devices.go"

@@ -22,7 +22,7 @@ func copiesOfMacOS(t *testing.T, m mac) {
 
 func copiesKeepTheIdentifier(t *testing.T, m mac) {
 	m.Run("clone", "base", "clone", "--start")
-	// The identifier that they share does not keep either from its own memory.
+	// They share an identifier, and yet each can restore its own memory.
 	for _, name := range []string{"base", "clone"} {
 		m.Run("suspend", name)
 		m.Run("start", name)

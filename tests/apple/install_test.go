@@ -119,7 +119,8 @@ func doubtfulSystem(t *testing.T, m mac) {
 	m.Env = append(m.Env, "MIRAGE_CACHE="+t.TempDir())
 	const warning = "It may not boot on a Mac."
 	url, finish := serveSlowly(t, "an installer")
-	m.addSystem(t, "id = 'bsd'\nos = 'other'\nkind = 'iso'\nmac_warning = '"+warning+"'", url+"/bsd.iso", "an installer")
+	m.addSystem(t, "id = 'bsd'\nos = 'other'\nkind = 'iso'\nmac_warning = '"+warning+"'",
+		url+"/bsd.iso", "an installer")
 	before, _ := m.aroundDownload(t, finish, "create", "first", "--system", "bsd")
 	expect(t, before, warning)
 	// With nothing to download, only the result can say it.

@@ -18,7 +18,8 @@ func TestTheIntelRunnersSuite(t *testing.T) {
 	m := newMac(t, bin)
 	m.becomeIntel()
 	program := filepath.Join(t.TempDir(), "mirage")
-	script := fmt.Sprintf("#!/bin/sh\n%s='%s' HOME='%s' exec '%s/mirage' \"$@\"\n", framework.Env, m.Mac, t.TempDir(), bin)
+	script := fmt.Sprintf("#!/bin/sh\n%s='%s' HOME='%s' exec '%s/mirage' \"$@\"\n",
+		framework.Env, m.Mac, t.TempDir(), bin)
 	must(t, os.WriteFile(program, []byte(script), 0o700))
 	t.Setenv("MIRAGE_TEST_PROGRAM", program)
 	t.Log(succeed(t, "go", "test", "-v", "-count=1", "-tags", "mac", "./tests/mac"))

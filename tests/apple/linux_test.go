@@ -26,7 +26,9 @@ func linuxGuests(t *testing.T, m mac) {
 
 	m.Run("create", "web", "--display", "800x600", "--vnc")
 	m.Run("start", "web", "--gui")
-	rig.Eventually(t, "the window opens", func() bool { return slices.Equal(m.Notes("window"), []string{"web 800x600"}) })
+	rig.Eventually(t, "the window opens", func() bool {
+		return slices.Equal(m.Notes("window"), []string{"web 800x600"})
+	})
 	picture := filepath.Join(t.TempDir(), "screen.png")
 	m.Run("screenshot", "web", "-o", picture)
 	expectPicture(t, picture, 800)
@@ -92,7 +94,8 @@ func arm64Guest(t *testing.T, m mac) {
 	m.UseMacMirror()
 	m.Run("create", "arm", "--arch", "arm64", "--start")
 	expect(t, m.Sh("arm", "uname -r"), "+deb13")
-	expect(t, m.Sh("arm", "uname -m; readlink /proc/1/fd/2; grep -o ^vmw_vsock_virtio_transport /proc/modules; echo greetings >/dev/console"),
+	expect(t, m.Sh("arm", "uname -m; readlink /proc/1/fd/2; "+
+		"grep -o ^vmw_vsock_virtio_transport /proc/modules; echo greetings >/dev/console"),
 		"aarch64\n/dev/console\nvmw_vsock")
 	if size := len(m.Run("exec", "arm", "--", "head", "-c", "2000000", "/dev/zero")); size != 2000000 {
 		t.Errorf("%d bytes arrived", size)

@@ -48,7 +48,8 @@ type jobState struct {
 func installing(t *testing.T, m mac) {
 	m.Env = append(m.Env, "MIRAGE_CACHE="+t.TempDir())
 	m.Refused("unavailable", create("new", "latest")...)
-	apple := httptest.NewServer(http.FileServer(http.Dir(filepath.Dir(writeImage(t, framework.Image{Release: "26.1"})))))
+	images := filepath.Dir(writeImage(t, framework.Image{Release: "26.1"}))
+	apple := httptest.NewServer(http.FileServer(http.Dir(images)))
 	defer apple.Close()
 	m.Change(func(s *framework.Settings) { s.LatestImage = apple.URL + "/macos.ipsw" })
 	expect(t, m.Run(append([]string{"--json"}, create("new", "latest")...)...), "macOS 26.1", "stopped")
@@ -57,7 +58,8 @@ func installing(t *testing.T, m mac) {
 	entry := fmt.Sprintf("[[system]]\nid = 'mac'\nos = 'macos'\nkind = 'ipsw'\n%s.url = 'latest'\n", runtime.GOARCH)
 	must(t, os.WriteFile(m.Path("systems.toml"), []byte(entry), 0o600))
 	m.Set("locked") // ends the prep as soon as it has begun
-	expect(t, m.Refused("unsupported", append([]string{"create", "listed", "--system", "mac", "--headless"}, small...)...), "This is job-", "listed was created", "FileVault")
+	createListed := append([]string{"create", "listed", "--system", "mac", "--headless"}, small...)
+	expect(t, m.Refused("unsupported", createListed...), "This is job-", "listed was created", "FileVault")
 	m.Run("rm", "--purge", "listed")
 	expect(t, m.Refused("unsupported", create("future", writeImage(t, framework.Image{Release: "28.0"}))...), "too old")
 	foreign := map[string]string{"amd64": "arm64", "arm64": "amd64"}[runtime.GOARCH]
@@ -91,7 +93,8 @@ func installing(t *testing.T, m mac) {
 // limitOfTwo uses guests in which nothing runs.
 func limitOfTwo(t *testing.T, m mac) {
 	m.Run(create("first", writeImage(t, framework.Image{Release: "26.1"}), "--start")...)
-	expect(t, m.Refused("unsupported", "screenshot", "first", "-o", filepath.Join(t.TempDir(), "a.png")), "`mirage set first --vnc")
+	expect(t, m.Refused("unsupported", "screenshot", "first", "-o", filepath.Join(t.TempDir(), "a.png")),
+		"`mirage set first --vnc")
 	expect(t, m.Try("clone", "first", "second", "--start").Stderr, "boots from its disk")
 	m.Run("clone", "first", "third")
 	expect(t, m.Refused("limit_exceeded", "start", "third"), "first and second hold the slots", "--wait-for-slot")
@@ -105,7 +108,7 @@ func limitOfTwo(t *testing.T, m mac) {
 	m.Run("suspend", "first")
 	must(t, waiter.Wait())
 
-	// A full Mac, and then a running fork, each leave the suspended one its memory.
+	// The suspended VM keeps its memory, both when the Mac is full and when its fork runs.
 	m.Refused("limit_exceeded", "start", "first")
 	m.Run("stop", "--force", "second", "third")
 	m.Run("clone", "first", "fork", "--start")
@@ -161,7 +164,13 @@ func stopAsMacOS(t *testing.T, m mac, donor string) framework.Image {
 	}
 	must(t, json.Unmarshal(text, &record))
 	dir, files := dir+"/", record.Files
-	return framework.Image{Release: "26.3", Kernel: dir + files.Kernel, Initrd: dir + files.Initrd, Modules: dir + files.Modules, Root: dir + files.Disk}
+	return framework.Image{
+		Release: "26.3",
+		Kernel:  dir + files.Kernel,
+		Initrd:  dir + files.Initrd,
+		Modules: dir + files.Modules,
+		Root:    dir + files.Disk,
+	}
 }
 
 func macOSPath(t *testing.T, m mac) {
@@ -170,8 +179,10 @@ func macOSPath(t *testing.T, m mac) {
 	m.Run(create("base", bootableImage(t, m))...)
 	m.Refused("wrong_state", "autologin", "base")
 	before, _ := filepath.Glob(m.Info("base").Dir + "/*.raw")
-	expect(t, m.MCP(t.TempDir()).Try("vm_prep", `{"name":"base","ssh":true}`).Text(), "denied", "`mirage prep base --ssh` in a terminal")
-	if after, _ := filepath.Glob(m.Info("base").Dir + "/*.raw"); len(after) != 1 || after[0] != before[0] || strings.Contains(m.Read("calls"), "sudo -p") {
+	expect(t, m.MCP(t.TempDir()).Try("vm_prep", `{"name":"base","ssh":true}`).Text(),
+		"denied", "`mirage prep base --ssh` in a terminal")
+	after, _ := filepath.Glob(m.Info("base").Dir + "/*.raw")
+	if len(after) != 1 || after[0] != before[0] || strings.Contains(m.Read("calls"), "sudo -p") {
 		t.Errorf("a refused prep turned the disk %v into %v, or prompted", before, after)
 	}
 
@@ -182,12 +193,14 @@ func macOSPath(t *testing.T, m mac) {
 		t.Fatalf("prep: %+v, %v", said, err)
 	}
 	expect(t, m.Read("owned-by-root"), "org.mirage.guest.plist")
-	expect(t, succeed(t, "sqlite3", filepath.Join(m.Volume(), framework.PrivacyDatabase), "SELECT service FROM access"), "ScreenCapture")
+	database := filepath.Join(m.Volume(), framework.PrivacyDatabase)
+	expect(t, succeed(t, "sqlite3", database, "SELECT service FROM access"), "ScreenCapture")
 
 	startWithAnOlderAgent(t, m)
 	m.Refused("wrong_state", "prep", "base")
 	m.Run("autologin", "base")
-	expect(t, m.Sh("base", "cat /Users/admin/password /calls /Users/admin/Library/Preferences/com.apple.screensaver.plist"),
+	expect(t, m.Sh("base", "cat /Users/admin/password /calls "+
+		"/Users/admin/Library/Preferences/com.apple.screensaver.plist"),
 		strings.TrimSpace(string(password)), "launchctl enable system/com.openssh.sshd", "-screenLock off", "idleTime")
 	screenThroughTheAgent(t, m)
 
@@ -206,7 +219,8 @@ func startWithAnOlderAgent(t *testing.T, m mac) {
 	must(t, os.WriteFile(filepath.Join(m.Volume(), agent), []byte("older"), 0o755))
 	text, err := os.ReadFile(record)
 	must(t, err)
-	must(t, os.WriteFile(record, regexp.MustCompile(`"agent_build": "\w+"`).ReplaceAll(text, []byte(`"agent_build": ""`)), 0o600))
+	agentBuild := regexp.MustCompile(`"agent_build": "\w+"`)
+	must(t, os.WriteFile(record, agentBuild.ReplaceAll(text, []byte(`"agent_build": ""`)), 0o600))
 
 	m.Run("start", "base")
 	rig.Equal(t, "the disk has the current agent", m.Read("volume/"+agent) == current, true)
@@ -221,7 +235,12 @@ func macOSLeavesTheHost(t *testing.T, m mac) {
 	m.Pipe(strings.NewReader("value"), "secret", "set", "TOKEN", "--host", "api.test")
 	m.Run("set", "base", "--secret", "TOKEN")
 	authority := m.Sh("base", "cat /usr/local/share/ca-certificates/mirage.crt") + "\n"
-	for name, content := range map[string]string{"ssl/cert.pem": "system\n" + authority, "ssh/ssh_host_rsa_key": "key", "kcpassword": "password"} {
+	private := map[string]string{
+		"ssl/cert.pem":         "system\n" + authority,
+		"ssh/ssh_host_rsa_key": "key",
+		"kcpassword":           "password",
+	}
+	for name, content := range private {
 		path := filepath.Join(m.Volume(), "private/etc", name)
 		must(t, os.MkdirAll(filepath.Dir(path), 0o755))
 		must(t, os.WriteFile(path, []byte(content), 0o600))
@@ -229,8 +248,10 @@ func macOSLeavesTheHost(t *testing.T, m mac) {
 	file := filepath.Join(t.TempDir(), "base.mirage")
 	expect(t, m.Refused("unsupported", "export", "base", file), "APFS", "--with-free-space")
 	exported := m.Try("export", "base", file, "--with-free-space")
-	expect(t, exported.Stdout+exported.Stderr, "Removed authority: /private/etc/ssl/cert.pem", "SSH host keys and login password")
-	rig.Equal(t, "what an export leaves", m.Read("volume/private/etc/ssl/cert.pem")+m.Read("volume/private/etc/kcpassword"), "system\npassword")
+	expect(t, exported.Stdout+exported.Stderr,
+		"Removed authority: /private/etc/ssl/cert.pem", "SSH host keys and login password")
+	rig.Equal(t, "what an export leaves",
+		m.Read("volume/private/etc/ssl/cert.pem")+m.Read("volume/private/etc/kcpassword"), "system\npassword")
 	line := strings.Split(authority, "\n")[5]
 	// Only a machine for arm64 can be imported as a macOS, so this reads the chunks.
 	chunks := succeed(t, "sh", "-c", `cd "$1" && tar -xf "$2" && zstd -dcf blobs/sha256/*`, "sh", t.TempDir(), file)
@@ -244,7 +265,8 @@ func macOSLeavesTheHost(t *testing.T, m mac) {
 	m.Run("image", "commit", "base", "mac")
 	m.Refused("unsupported", push...)
 	push = append(push, "--with-free-space")
-	expect(t, m.Run(push...), "login_password: /private/etc/kcpassword", "ssh_host_key: /private/etc/ssh/ssh_host_rsa_key")
+	expect(t, m.Run(push...),
+		"login_password: /private/etc/kcpassword", "ssh_host_key: /private/etc/ssh/ssh_host_rsa_key")
 	rig.Equal(t, "the password after a push", m.Read("volume/private/etc/kcpassword"), "")
 	m.Set("locked")
 	expect(t, m.Try(push...).Stderr, "encrypted with FileVault")
@@ -258,7 +280,9 @@ func screenThroughTheAgent(t *testing.T, m mac) {
 	var picture strings.Builder
 	must(t, png.Encode(&picture, image.NewGray(image.Rect(0, 0, 640, 480))))
 	m.Pipe(strings.NewReader(picture.String()), "exec", "-i", "base", "--", "cat >/screen.png")
-	const roles = "#!/bin/sh\n[ $1 = --capture ] && exec cat /screen.png\nwhile printf .; do dd bs=24 count=1 2>/dev/null | od -An -td4 -w24 | grep . >>/events || exit 0; done\n"
+	const roles = "#!/bin/sh\n[ $1 = --capture ] && exec cat /screen.png\n" +
+		"while printf .; do dd bs=24 count=1 2>/dev/null | " +
+		"od -An -td4 -w24 | grep . >>/events || exit 0; done\n"
 	m.Pipe(strings.NewReader(roles), "exec", "-i", "base", "--", "cat >/usr/local/libexec/mirage-guest")
 
 	path := filepath.Join(t.TempDir(), "screen.png")

@@ -36,7 +36,8 @@ type mac struct {
 
 func newMac(t *testing.T, bin string) mac {
 	m := mac{rig.New(t), framework.Mac(t.TempDir())}
-	m.Env = append(m.Env, framework.Env+"="+string(m.Mac), "HOME="+t.TempDir(), "PATH="+standIn("hosttools")+":"+os.Getenv("PATH"), "MAC_BIN="+bin)
+	m.Env = append(m.Env, framework.Env+"="+string(m.Mac), "HOME="+t.TempDir(),
+		"PATH="+standIn("hosttools")+":"+os.Getenv("PATH"), "MAC_BIN="+bin)
 	m.Prefix = []string{"sh", "-c", `exec "$MAC_BIN/mirage" "$@"`}
 	return m
 }

@@ -79,15 +79,19 @@ func TestATartMacGetsTheAgentBySSH(t *testing.T) {
 		// sudo asked for no password, so none may have reached the files.
 		agent, err := os.ReadFile(filepath.Join(bin, "mirage-guest-darwin-arm64"))
 		must(t, err)
-		const installed = "sha256sum </usr/local/libexec/mirage-guest; head -c 5 /Library/LaunchDaemons/org.mirage.guest.plist"
-		rig.Equal(t, "the agent and its job", m.Sh("sequoia", installed), fmt.Sprintf("%x  -\n<?xml", sha256.Sum256(agent)))
-		expect(t, succeed(t, "sqlite3", filepath.Join(m.Volume(), framework.PrivacyDatabase), "SELECT service FROM access"), "ScreenCapture")
+		const installed = "sha256sum </usr/local/libexec/mirage-guest; " +
+			"head -c 5 /Library/LaunchDaemons/org.mirage.guest.plist"
+		rig.Equal(t, "the agent and its job", m.Sh("sequoia", installed),
+			fmt.Sprintf("%x  -\n<?xml", sha256.Sum256(agent)))
+		database := filepath.Join(m.Volume(), framework.PrivacyDatabase)
+		expect(t, succeed(t, "sqlite3", database, "SELECT service FROM access"), "ScreenCapture")
 		if calls := m.Read("calls"); strings.Contains(calls, "sudo") {
 			t.Errorf("the host ran:\n%s", calls)
 		}
 
 		dir := m.Info("sequoia").Dir
-		expect(t, succeed(t, "sh", "-c", `cat "$1"/*.password "$1"/vm.json`, "sh", dir), "admin\n", base64.StdEncoding.EncodeToString(identifier))
+		expect(t, succeed(t, "sh", "-c", `cat "$1"/*.password "$1"/vm.json`, "sh", dir),
+			"admin\n", base64.StdEncoding.EncodeToString(identifier))
 		rig.Equal(t, "Tart's own disk", succeed(t, "cksum", filepath.Join(folder, "disk.img")), diskBefore)
 	})
 }

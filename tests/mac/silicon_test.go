@@ -76,14 +76,17 @@ func TestMacOS(t *testing.T) {
 			expect(t, h.Run("run", "base", "--", "uname; id -un"), "Darwin\nroot")
 		}},
 		step{"mount", func(t *testing.T, h *rig.Home) {
-			expect(t, h.Run("run", "base", "--mount", sharedFolder(t)+":/Volumes/src", "--", "cat /Volumes/src/word"), "shared")
+			expect(t, h.Run("run", "base", "--mount", sharedFolder(t)+":/Volumes/src", "--", "cat /Volumes/src/word"),
+				"shared")
 		}},
 		step{"autologin", func(t *testing.T, h *rig.Home) {
 			h.Run("start", "base")
 			h.Run("autologin", "base")
 			expect(t, h.Run("exec", "base", "-u", "console", "--", "id -un; launchctl managername"), "admin\nAqua")
 		}},
-		step{"Remote Login", func(t *testing.T, h *rig.Home) { expect(t, h.Sh("base", "sleep 2 | nc localhost 22"), "SSH-2.0") }},
+		step{"Remote Login", func(t *testing.T, h *rig.Home) {
+			expect(t, h.Sh("base", "sleep 2 | nc localhost 22"), "SSH-2.0")
+		}},
 		step{"screenshot by the agent", func(t *testing.T, h *rig.Home) { screenshot(t, h, "base") }},
 		step{"input by the agent", func(t *testing.T, h *rig.Home) { typeInTerminal(t, h, "agent") }},
 		step{"suspend", func(t *testing.T, h *rig.Home) {

@@ -41,7 +41,9 @@ func main() {
 
 func copyPackage(arch, source, target string) error {
 	mac := build.Default
-	mac.GOOS, mac.GOARCH, mac.CgoEnabled = "darwin", arch, true
+	mac.GOOS = "darwin"
+	mac.GOARCH = arch
+	mac.CgoEnabled = true
 	pkg, err := mac.ImportDir(source, 0)
 	if err != nil {
 		return err
@@ -73,13 +75,16 @@ func copyPackage(arch, source, target string) error {
 func strip(decl ast.Decl) bool {
 	switch decl := decl.(type) {
 	case *ast.FuncDecl:
-		decl.Body = &ast.BlockStmt{List: []ast.Stmt{&ast.ExprStmt{X: ast.NewIdent(`panic("only the API of vz is here")`)}}}
+		stub := &ast.ExprStmt{X: ast.NewIdent(`panic("only the API of vz is here")`)}
+		decl.Body = &ast.BlockStmt{List: []ast.Stmt{stub}}
 		if decl.Recv == nil && !decl.Name.IsExported() {
 			return false
 		}
 	case *ast.GenDecl:
 		if decl.Tok == token.VAR {
-			decl.Specs = slices.DeleteFunc(decl.Specs, func(spec ast.Spec) bool { return !spec.(*ast.ValueSpec).Names[0].IsExported() })
+			decl.Specs = slices.DeleteFunc(decl.Specs, func(spec ast.Spec) bool {
+				return !spec.(*ast.ValueSpec).Names[0].IsExported()
+			})
 		}
 	}
 	// The types of C and of runtime/cgo appear only in what is private.
@@ -95,7 +100,10 @@ func strip(decl ast.Decl) bool {
 func pruneImports(file *ast.File) {
 	used := map[string]bool{}
 	eachQualified(file, func(pkg, _ *ast.Ident) { used[pkg.Name] = true })
-	opaque := &ast.ImportSpec{Name: ast.NewIdent("vzapiOpaque"), Path: &ast.BasicLit{Kind: token.STRING, Value: `"reflect"`}}
+	opaque := &ast.ImportSpec{
+		Name: ast.NewIdent("vzapiOpaque"),
+		Path: &ast.BasicLit{Kind: token.STRING, Value: `"reflect"`},
+	}
 	imports := &ast.GenDecl{Tok: token.IMPORT}
 	for _, spec := range append(file.Imports, opaque) {
 		importPath, _ := strconv.Unquote(spec.Path.Value)

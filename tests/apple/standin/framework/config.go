@@ -111,9 +111,10 @@ func (c Config) Validate() error {
 	for _, share := range c.Devices["sharing"] {
 		tags[share.What] = true
 	}
+	badMemory := c.Memory < 4<<20 || c.Memory > MaxMemory || c.Memory%(1<<20) != 0
 	for problem, found := range map[string]bool{
 		"The CPU count is out of range.":                         c.CPUs < 1 || c.CPUs > MaxCPUs,
-		"The memory size is out of range, or not whole MiB.":     c.Memory < 4<<20 || c.Memory > MaxMemory || c.Memory%(1<<20) != 0,
+		"The memory size is out of range, or not whole MiB.":     badMemory,
 		"The boot loader does not suit the platform.":            c.isMac() != (c.Loader.Kind == "macos"),
 		"The machine identifier is not valid.":                   !bytes.HasPrefix(c.Platform.ID, []byte("bplist")),
 		"The Mac platform has no auxiliary storage.":             c.isMac() && c.Platform.Storage == "",

@@ -28,7 +28,7 @@ func (m *Machine) noticeNewIdentifier() {
 		return // nothing is installed
 	}
 	changed := stored.LastIdentifier != nil && !bytes.Equal(stored.LastIdentifier, platform.ID)
-	if changed && minds(stored.Release) {
+	if changed && checksIdentifier(stored.Release) {
 		Current().Note("setup-assistant %s", platform.Storage)
 	}
 	stored.LastIdentifier = platform.ID
@@ -37,8 +37,8 @@ func (m *Machine) noticeNewIdentifier() {
 	must(os.WriteFile(platform.Storage, text, 0o600))
 }
 
-// minds reports whether a release is 26.4 or newer.
-func minds(release string) bool {
+// checksIdentifier reports whether a release is 26.4 or newer.
+func checksIdentifier(release string) bool {
 	parts := strings.Split(release+".0", ".")
 	minor, err := strconv.Atoi(parts[1])
 	must(err)

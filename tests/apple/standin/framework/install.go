@@ -5,7 +5,6 @@ package framework
 import (
 	"context"
 	"encoding/json"
-	"errors"
 	"fmt"
 	"maps"
 	"os"
@@ -107,7 +106,10 @@ func (m *Machine) restoreImage(ctx context.Context, path string, report func(fra
 		if image.HeldFor > 0 {
 			m.holdDisk(image.HeldFor)
 		}
-		return errors.Join(copyOver(ctx, image.Root, m.config.Devices["storage"][0].Path), copyOver(ctx, path, m.config.Platform.Storage))
+		if err := copyOver(ctx, image.Root, m.config.Devices["storage"][0].Path); err != nil {
+			return err
+		}
+		return copyOver(ctx, path, m.config.Platform.Storage)
 	})
 }
 
@@ -149,6 +151,7 @@ func bootInstalled(config Config) Config {
 		config.Loader.Cmdline += " mirage.init=" + image.Init
 	}
 	config.Devices = maps.Clone(config.Devices)
-	config.Devices["storage"] = append(slices.Clone(config.Devices["storage"]), Device{Path: image.Modules, ReadOnly: true})
+	modules := Device{Path: image.Modules, ReadOnly: true}
+	config.Devices["storage"] = append(slices.Clone(config.Devices["storage"]), modules)
 	return config
 }

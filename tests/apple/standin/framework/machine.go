@@ -64,7 +64,8 @@ func (m *Machine) enter(state State) {
 	m.Changes <- state
 }
 
-// move runs work in the state via, if the machine is in one of from.
+// move makes one transition, which is allowed only from the states in from. The machine is
+// in the state via while work runs, and then in success or failure.
 func (m *Machine) move(from []State, via, success, failure State, work func(*qemu) error) error {
 	m.mu.Lock()
 	if !slices.Contains(from, m.state) {
@@ -92,7 +93,8 @@ func (m *Machine) settle(state State) {
 		for _, lock := range m.locks {
 			_ = lock.Close()
 		}
-		m.locks, m.guest = nil, nil
+		m.locks = nil
+		m.guest = nil
 	}
 	m.enter(state)
 }
@@ -111,7 +113,8 @@ func (m *Machine) Start() error {
 
 // acquire takes what a running machine holds: its files and, for macOS, a slot.
 func (m *Machine) acquire() error {
-	// What the caller has not kept referenced is closed now, as it would be some day.
+	// Collect now, so that a file which the driver failed to keep referenced is closed in every
+	// test, and not only by chance.
 	runtime.GC()
 	mac := Current()
 	if m.config.isMac() {
@@ -130,7 +133,12 @@ func (m *Machine) acquire() error {
 	}
 	for _, path := range slices.DeleteFunc(files, func(path string) bool { return path == "" }) {
 		if err := m.lock(path, 0); err != nil {
-			return &Error{"VZErrorDomain", 2, "The storage device attachment is invalid.", "NSPOSIXErrorDomain " + err.Error()}
+			return &Error{
+				Domain:               "VZErrorDomain",
+				Code:                 2,
+				LocalizedDescription: "The storage device attachment is invalid.",
+				UserInfo:             "NSPOSIXErrorDomain " + err.Error(),
+			}
 		}
 	}
 	return nil
@@ -178,17 +186,23 @@ func (m *Machine) launch(memory *os.File) error {
 
 // Pause halts a running machine.
 func (m *Machine) Pause() error {
-	return m.move([]State{Running}, Pausing, Paused, Running, func(guest *qemu) error { return guest.setRunning(false) })
+	return m.move([]State{Running}, Pausing, Paused, Running, func(guest *qemu) error {
+		return guest.setRunning(false)
+	})
 }
 
 // Resume lets a paused machine run.
 func (m *Machine) Resume() error {
-	return m.move([]State{Paused}, Resuming, Running, Paused, func(guest *qemu) error { return guest.setRunning(true) })
+	return m.move([]State{Paused}, Resuming, Running, Paused, func(guest *qemu) error {
+		return guest.setRunning(true)
+	})
 }
 
 // Stop cuts the power.
 func (m *Machine) Stop() error {
-	return m.move([]State{Running, Paused}, Stopping, Stopped, Failed, func(guest *qemu) error { return guest.kill() })
+	return m.move([]State{Running, Paused}, Stopping, Stopped, Failed, func(guest *qemu) error {
+		return guest.kill()
+	})
 }
 
 // running returns the guest of a machine that runs.
@@ -238,10 +252,11 @@ func (m *Machine) ShowWindow(title string, width, height float64) {
 		panic("AppKit was called off the main thread")
 	}
 	Current().Note("window %s %gx%g", title, width, height)
-	for ; ; time.Sleep(20 * time.Millisecond) {
+	for {
 		if _, err := os.Stat(Current().path("closed")); err == nil {
 			return
 		}
+		time.Sleep(20 * time.Millisecond)
 	}
 }
 
@@ -288,7 +303,8 @@ func (m *Machine) Restore(path string) error {
 		}
 		defer file.Close()
 		header := make([]byte, len(m.header()))
-		if _, err := file.Read(header); err != nil || !bytes.Equal(header, m.header()) || m.launch(file) != nil {
+		_, err = file.Read(header)
+		if err != nil || !bytes.Equal(header, m.header()) || m.launch(file) != nil {
 			return Fail(12, "The virtual machine failed to restore with error “invalid argument”.")
 		}
 		Current().Note("restore %s", m.config)

@@ -27,9 +27,9 @@ type qemu struct {
 	exit    error
 	connect func(port uint32) (net.Conn, error)
 
-	talking sync.Mutex
-	monitor *net.UnixConn
-	replies *json.Decoder
+	monitorLock sync.Mutex
+	monitor     *net.UnixConn
+	replies     *json.Decoder
 
 	// saved is the memory as of this pause, which QEMU writes only once.
 	saved []byte
@@ -37,17 +37,18 @@ type qemu struct {
 
 func startQEMU(config Config, memory *os.File) (*qemu, error) {
 	q := &qemu{ended: make(chan struct{})}
-	q.board(config)
+	q.addBoard(config)
 	q.monitor = q.socket("monitor")
 	q.replies = json.NewDecoder(q.monitor)
 	q.add("-qmp chardev:monitor")
-	q.devices(config)
+	q.addDevices(config)
 	if memory != nil {
 		q.add("-S -incoming fd:%d", q.pass(int(memory.Fd())))
 	}
 
 	var stderr bytes.Buffer
-	q.cmd.Stderr, q.cmd.SysProcAttr = &stderr, &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}
+	q.cmd.Stderr = &stderr
+	q.cmd.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}
 	go func() {
 		runtime.LockOSThread() // Pdeathsig follows the thread
 		defer close(q.ended)
@@ -109,29 +110,37 @@ func socketPair() (a, b *net.UnixConn) {
 	return wrap(fds[0]), wrap(fds[1])
 }
 
-func (q *qemu) board(config Config) {
-	program, machine, cpu := "qemu-system-x86_64", "q35,i8042=off,sata=off", "max,erms=off,fsrm=off,la57=off"
+func (q *qemu) addBoard(config Config) {
+	program := "qemu-system-x86_64"
+	machine := "q35,i8042=off,sata=off"
+	cpu := "max,erms=off,fsrm=off,la57=off"
 	if Current().Settings().Arch == "arm64" {
-		program, machine, cpu = "qemu-system-aarch64", "virt,gic-version=3", "neoverse-n1"
+		program = "qemu-system-aarch64"
+		machine = "virt,gic-version=3"
+		cpu = "neoverse-n1"
 	}
-	q.cmd = exec.CommandContext(context.Background(), program, "-machine", machine+",memory-backend=ram", "-cpu", cpu)
+	q.cmd = exec.CommandContext(context.Background(), program,
+		"-machine", machine+",memory-backend=ram", "-cpu", cpu)
 	q.add("-accel tcg -nodefaults -no-user-config -display none -global virtio-pci.disable-legacy=on")
 	q.add("-smp %d -object memory-backend-memfd,id=ram,size=%dM,share=on", config.CPUs, config.Memory>>20)
 	q.cmd.Args = append(q.cmd.Args, "-kernel", config.Loader.Kernel, "-initrd", config.Loader.Initrd,
 		"-append", config.Loader.Cmdline+" mitigations=off cryptomgr.notests no_timer_check")
 }
 
-func (q *qemu) devices(config Config) {
+func (q *qemu) addDevices(config Config) {
 	q.add("-device virtio-serial-pci")
 	for _, console := range config.Devices["serial"] {
-		q.add("-chardev file,id=console,append=on,path=/proc/self/fd/%d -device virtconsole,chardev=console", q.pass(console.FD))
+		q.add("-chardev file,id=console,append=on,path=/proc/self/fd/%d", q.pass(console.FD))
+		q.add("-device virtconsole,chardev=console")
 	}
 	for _, disk := range config.Devices["storage"] {
-		q.cmd.Args = append(q.cmd.Args, "-drive", fmt.Sprintf("if=virtio,driver=raw,file.driver=file,file.locking=off,readonly=%t,file.filename=%s",
-			disk.ReadOnly, strings.ReplaceAll(disk.Path, ",", ",,")))
+		const drive = "if=virtio,driver=raw,file.driver=file,file.locking=off,readonly=%t,file.filename=%s"
+		path := strings.ReplaceAll(disk.Path, ",", ",,")
+		q.cmd.Args = append(q.cmd.Args, "-drive", fmt.Sprintf(drive, disk.ReadOnly, path))
 	}
 	for _, card := range config.Devices["network"] {
-		q.add("-netdev socket,id=net,fd=%d -device virtio-net-pci,netdev=net,romfile=,mac=%s", q.pass(card.FD), card.MAC)
+		q.add("-netdev socket,id=net,fd=%d", q.pass(card.FD))
+		q.add("-device virtio-net-pci,netdev=net,romfile=,mac=%s", card.MAC)
 	}
 	for _, screen := range config.Devices["graphics"] {
 		q.add("-device virtio-gpu-pci,xres=%d,yres=%d -vnc none,password=on", screen.Width, screen.Height)
@@ -149,18 +158,20 @@ func (q *qemu) devices(config Config) {
 		return
 	}
 	q.connect = newSerialBridge(q.socket("control"), q.socket("data")).connect
-	q.add("-device virtserialport,chardev=control,name=org.mirage.control -device virtserialport,chardev=data,name=org.mirage.data")
+	q.add("-device virtserialport,chardev=control,name=org.mirage.control")
+	q.add("-device virtserialport,chardev=data,name=org.mirage.data")
 }
 
 // call runs one command of the monitor, with file's descriptor attached if there is one.
 func (q *qemu) call(command, arguments string, file *os.File, status *string) error {
-	q.talking.Lock()
-	defer q.talking.Unlock()
+	q.monitorLock.Lock()
+	defer q.monitorLock.Unlock()
 	var rights []byte
 	if file != nil {
 		rights = syscall.UnixRights(int(file.Fd()))
 	}
-	if _, _, err := q.monitor.WriteMsgUnix(fmt.Appendf(nil, `{"execute":%q,"arguments":%s}`, command, arguments), rights, nil); err != nil {
+	message := fmt.Appendf(nil, `{"execute":%q,"arguments":%s}`, command, arguments)
+	if _, _, err := q.monitor.WriteMsgUnix(message, rights, nil); err != nil {
 		return err
 	}
 	for {
@@ -183,13 +194,15 @@ func (q *qemu) call(command, arguments string, file *os.File, status *string) er
 }
 
 func (q *qemu) await(query, want string) error {
-	for status := ""; ; time.Sleep(5 * time.Millisecond) {
+	var status string
+	for {
 		if err := q.call(query, "{}", nil, &status); err != nil || status == want {
 			return err
 		}
 		if status == "failed" {
 			return errors.New(query + ": failed")
 		}
+		time.Sleep(5 * time.Millisecond)
 	}
 }
 
@@ -197,7 +210,8 @@ func (q *qemu) setRunning(running bool) error {
 	if q == nil {
 		return nil
 	}
-	if q.saved = nil; running {
+	q.saved = nil
+	if running {
 		return q.call("cont", "{}", nil, nil)
 	}
 	return q.call("stop", "{}", nil, nil)
@@ -213,25 +227,37 @@ func (q *qemu) kill() error {
 
 func (q *qemu) save(file *os.File) error {
 	if q.saved == nil {
-		ours, theirs := socketPair()
-		defer ours.Close()
-		err := errors.Join(q.hand(theirs, "state"), theirs.Close(),
-			q.call("migrate-set-parameters", `{"max-bandwidth":100000000000}`, nil, nil), q.call("migrate", `{"uri":"fd:state"}`, nil, nil))
+		memory, err := q.readMemory()
 		if err != nil {
 			return err
 		}
-		if q.saved, err = io.ReadAll(ours); err != nil {
-			return err
-		}
-		if err := q.await("query-migrate", "completed"); err != nil {
-			return err
-		}
+		q.saved = memory
 	}
 	_, err := file.Write(q.saved)
 	return err
 }
 
-func (q *qemu) hand(conn interface{ File() (*os.File, error) }, name string) error {
+// readMemory migrates the guest into a socket, and returns what came out of it.
+func (q *qemu) readMemory() ([]byte, error) {
+	ours, theirs := socketPair()
+	defer ours.Close()
+	if err := errors.Join(q.sendFD(theirs, "state"), theirs.Close()); err != nil {
+		return nil, err
+	}
+	if err := q.call("migrate-set-parameters", `{"max-bandwidth":100000000000}`, nil, nil); err != nil {
+		return nil, err
+	}
+	if err := q.call("migrate", `{"uri":"fd:state"}`, nil, nil); err != nil {
+		return nil, err
+	}
+	memory, err := io.ReadAll(ours)
+	if err != nil {
+		return nil, err
+	}
+	return memory, q.await("query-migrate", "completed")
+}
+
+func (q *qemu) sendFD(conn interface{ File() (*os.File, error) }, name string) error {
 	file, err := conn.File()
 	if err != nil {
 		return err
@@ -241,9 +267,12 @@ func (q *qemu) hand(conn interface{ File() (*os.File, error) }, name string) err
 }
 
 func (q *qemu) serveScreen(conn *net.TCPConn, password string) error {
-	return errors.Join(
-		q.call("set_password", fmt.Sprintf(`{"protocol":"vnc","password":%q}`, password), nil, nil),
-		q.hand(conn, "viewer"),
-		q.call("add_client", `{"protocol":"vnc","fdname":"viewer"}`, nil, nil),
-	)
+	arguments := fmt.Sprintf(`{"protocol":"vnc","password":%q}`, password)
+	if err := q.call("set_password", arguments, nil, nil); err != nil {
+		return err
+	}
+	if err := q.sendFD(conn, "viewer"); err != nil {
+		return err
+	}
+	return q.call("add_client", `{"protocol":"vnc","fdname":"viewer"}`, nil, nil)
 }

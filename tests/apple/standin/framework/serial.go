@@ -39,7 +39,9 @@ func newSerialBridge(control, data *net.UnixConn) *serialBridge {
 	return b
 }
 
-func errReset() error { return &Error{"NSPOSIXErrorDomain", 54, "Connection reset by peer", ""} }
+func errReset() error {
+	return &Error{Domain: "NSPOSIXErrorDomain", Code: 54, LocalizedDescription: "Connection reset by peer"}
+}
 
 func (b *serialBridge) connect(port uint32) (net.Conn, error) {
 	// One caller waits for the agent. Those who come meanwhile are refused.
@@ -68,15 +70,15 @@ func (b *serialBridge) connect(port uint32) (net.Conn, error) {
 
 // reset has the agent begin a session on the data port.
 func (b *serialBridge) reset(token string) bool {
-	ask := func() { _, _ = fmt.Fprintf(b.control, "\nmirage serial 1 %s\n", token) }
 	for len(b.lines) > 0 {
 		<-b.lines
 	}
-	ask()
+	_, _ = fmt.Fprintf(b.control, "\nmirage serial 1 %s\n", token)
 	for line := range b.lines {
 		if strings.HasPrefix(line, "mirage up") {
 			return false
-		} else if strings.HasSuffix(line, token) {
+		}
+		if strings.HasSuffix(line, token) {
 			return true
 		}
 	}
@@ -89,9 +91,13 @@ func (b *serialBridge) splice(host *net.UnixConn, fromGuest io.Reader) {
 	ended := make(chan struct{})
 	end := sync.OnceFunc(func() {
 		close(ended)
-		_, _ = host.Close(), b.data.SetDeadline(time.Now())
+		_ = host.Close()
+		_ = b.data.SetDeadline(time.Now())
 	})
-	b.hangUp = func() { end(); work.Wait() }
+	b.hangUp = func() {
+		end()
+		work.Wait()
+	}
 	work.Go(func() {
 		defer end()
 		select {

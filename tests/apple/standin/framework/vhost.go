@@ -37,10 +37,10 @@ type region struct {
 
 // ring is a split virtqueue.
 type ring struct {
-	size, next            uint16
-	table, offered, spent []byte
-	interrupt             int
-	live                  bool
+	size, next                   uint16
+	descriptors, available, used []byte
+	interrupt                    int
+	live                         bool
 }
 
 type vhost struct {
@@ -65,7 +65,11 @@ func readMessage(conn *net.UnixConn) (request uint32, payload []byte, fds []int,
 
 // handle returns the reply to a request, or nil if it takes none.
 func (v *vhost) handle(request uint32, payload []byte, fds []int) (reply []byte) {
-	const version1, protocolFeatures, protocolConfig = 1 << 32, 1 << 30, 1 << 9
+	const (
+		version1         = 1 << 32
+		protocolFeatures = 1 << 30
+		protocolConfig   = 1 << 9
+	)
 	switch request {
 	case getFeatures:
 		return le.AppendUint64(nil, version1|protocolFeatures)
@@ -81,7 +85,9 @@ func (v *vhost) handle(request uint32, payload []byte, fds []int) (reply []byte)
 		v.rings[payload[0]].next = le.Uint16(payload[4:])
 	case setVringAddr:
 		r := &v.rings[payload[0]]
-		r.table, r.spent, r.offered = v.at(le.Uint64(payload[8:]), true), v.at(le.Uint64(payload[16:]), true), v.at(le.Uint64(payload[24:]), true)
+		r.descriptors = v.at(le.Uint64(payload[8:]), true)
+		r.used = v.at(le.Uint64(payload[16:]), true)
+		r.available = v.at(le.Uint64(payload[24:]), true)
 	case setVringKick:
 		v.rings[payload[0]].live = true
 	case setVringCall:
@@ -100,13 +106,19 @@ func (v *vhost) mapMemory(table []byte, fds []int) {
 	for i, fd := range fds {
 		entry := table[32*i:]
 		size, offset := le.Uint64(entry[8:]), le.Uint64(entry[24:])
-		memory, err := syscall.Mmap(fd, 0, int(offset+size), syscall.PROT_READ|syscall.PROT_WRITE, syscall.MAP_SHARED)
+		memory, err := syscall.Mmap(fd, 0, int(offset+size),
+			syscall.PROT_READ|syscall.PROT_WRITE, syscall.MAP_SHARED)
 		must(err)
 		must(syscall.Close(fd))
-		v.regions = append(v.regions, region{le.Uint64(entry), le.Uint64(entry[16:]), memory[offset:]})
+		v.regions = append(v.regions, region{
+			physical: le.Uint64(entry),
+			virtual:  le.Uint64(entry[16:]),
+			memory:   memory[offset:],
+		})
 	}
 }
 
+// at returns the guest's memory from an address on: QEMU's if virtual, else the guest's own.
 func (v *vhost) at(address uint64, virtual bool) []byte {
 	for _, r := range v.regions {
 		base := r.physical
@@ -125,23 +137,26 @@ func (v *vhost) at(address uint64, virtual bool) []byte {
 func (v *vhost) take(queue int, use func(buffers [][]byte) int) bool {
 	const chained = 1
 	r := &v.rings[queue]
-	if !r.live || le.Uint16(r.offered[2:]) == r.next {
+	if !r.live || le.Uint16(r.available[2:]) == r.next {
 		return false
 	}
 	slot := int(r.next % r.size)
-	head := le.Uint16(r.offered[4+2*slot:])
+	head := le.Uint16(r.available[4+2*slot:])
 	var buffers [][]byte
-	for entry := r.table[16*int(head):]; ; entry = r.table[16*int(le.Uint16(entry[14:])):] {
+	entry := r.descriptors[16*int(head):]
+	for {
 		buffers = append(buffers, v.at(le.Uint64(entry), false)[:le.Uint32(entry[8:])])
 		if le.Uint16(entry[12:])&chained == 0 {
 			break
 		}
+		next := le.Uint16(entry[14:])
+		entry = r.descriptors[16*int(next):]
 	}
-	le.PutUint32(r.spent[4+8*slot:], uint32(head))
-	le.PutUint32(r.spent[8+8*slot:], uint32(use(buffers)))
+	le.PutUint32(r.used[4+8*slot:], uint32(head))
+	le.PutUint32(r.used[8+8*slot:], uint32(use(buffers)))
 	r.next++
 	// The flags and the index share a word, whose store must follow the others.
-	atomic.StoreUint32((*uint32)(unsafe.Pointer(&r.spent[0])), uint32(r.next)<<16)
+	atomic.StoreUint32((*uint32)(unsafe.Pointer(&r.used[0])), uint32(r.next)<<16)
 	_, _ = syscall.Write(r.interrupt, le.AppendUint64(nil, 1))
 	return true
 }

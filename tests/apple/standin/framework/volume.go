@@ -43,10 +43,12 @@ func (m Mac) makePrivacyDatabase(name string) {
 			service TEXT NOT NULL, client TEXT NOT NULL, client_type INTEGER NOT NULL,
 			auth_value INTEGER NOT NULL, auth_reason INTEGER NOT NULL, auth_version INTEGER NOT NULL, csreq BLOB,
 			indirect_object_identifier_type INTEGER,
-			indirect_object_identifier TEXT NOT NULL DEFAULT 'UNUSED', flags INTEGER, last_reminded INTEGER NOT NULL DEFAULT 0,
+			indirect_object_identifier TEXT NOT NULL DEFAULT 'UNUSED', flags INTEGER,
+			last_reminded INTEGER NOT NULL DEFAULT 0,
 			PRIMARY KEY (service, client, client_type, indirect_object_identifier));
 		INSERT INTO access VALUES ('kTCCServiceCamera', 'com.example', 0, 2, 2, 1, NULL, NULL, 'UNUSED', 0, 0);`
-	if output, err := exec.CommandContext(context.Background(), "sqlite3", filepath.Join(m.Volume(), name), schema).CombinedOutput(); err != nil {
+	sqlite := exec.CommandContext(context.Background(), "sqlite3", filepath.Join(m.Volume(), name), schema)
+	if output, err := sqlite.CombinedOutput(); err != nil {
 		panic(fmt.Sprintf("sqlite3: %v: %s", err, output))
 	}
 }

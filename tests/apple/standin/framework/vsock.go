@@ -19,7 +19,12 @@ const hostCID, guestCID = 2, 3
 const (
 	toGuest, fromGuest = 0, 1
 
-	opRequest, opResponse, opReset, opShutdown, opData, opCredit = 1, 2, 3, 4, 5, 6
+	opRequest  = 1
+	opResponse = 2
+	opReset    = 3
+	opShutdown = 4
+	opData     = 5
+	opCredit   = 6
 
 	// maxPayload fits the smallest buffer that any Linux offers.
 	maxPayload = 3000
@@ -56,7 +61,8 @@ func serveVsock(conn *net.UnixConn) *vsock {
 			request, payload, fds, err := readMessage(conn)
 			v.mu.Lock()
 			reply := v.handle(request, payload, fds)
-			if v.gone = err != nil; v.gone || request == getVringBase {
+			v.gone = err != nil
+			if v.gone || request == getVringBase {
 				for _, s := range v.streams {
 					v.drop(s)
 				}
@@ -124,9 +130,20 @@ func (v *vsock) receive(buffers [][]byte) int {
 
 func (v *vsock) send(s *stream, op uint16, payload []byte) {
 	const typeStream, window = 1, 256 << 10
-	header, err := binary.Append(nil, le, packetHeader{hostCID, guestCID, s.hostPort, s.guestPort, uint32(len(payload)), typeStream, op, 0, window, s.received})
+	header, err := binary.Append(nil, le, packetHeader{
+		From:     hostCID,
+		To:       guestCID,
+		FromPort: s.hostPort,
+		ToPort:   s.guestPort,
+		Length:   uint32(len(payload)),
+		Type:     typeStream,
+		Op:       op,
+		Window:   window,
+		Consumed: s.received,
+	})
 	must(err)
-	v.outbox, s.sent = append(v.outbox, append(header, payload...)), s.sent+uint32(len(payload))
+	v.outbox = append(v.outbox, append(header, payload...))
+	s.sent += uint32(len(payload))
 }
 
 func (v *vsock) drop(s *stream) {
@@ -157,7 +174,8 @@ func (v *vsock) connect(port uint32) (net.Conn, error) {
 
 // forward sends what the host writes, as fast as the guest has room for it.
 func (v *vsock) forward(s *stream) {
-	for payload := make([]byte, maxPayload); ; {
+	payload := make([]byte, maxPayload)
+	for {
 		n, err := s.conn.Read(payload)
 		v.mu.Lock()
 		for v.streams[s.hostPort] == s && s.sent-s.consumed+uint32(n) > s.window {

@@ -51,7 +51,8 @@ func sysctl(name string, value *byte, size *uintptr, _, _ uintptr) int32 {
 
 func keychainStatus(_ uintptr, status *uint32) int32 {
 	const unlocked, readable = 1, 2
-	if *status = readable; !framework.Current().Settings().KeychainLocked {
+	*status = readable
+	if !framework.Current().Settings().KeychainLocked {
 		*status |= unlocked
 	}
 	return 0

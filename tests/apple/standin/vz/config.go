@@ -17,7 +17,9 @@ func VirtualMachineConfigurationMaximumAllowedCPUCount() uint     { return frame
 func VirtualMachineConfigurationMaximumAllowedMemorySize() uint64 { return framework.MaxMemory }
 func IsNestedVirtualizationSupported() bool                       { return settings().Has(15) && settings().Nested }
 
-func NewVirtualMachineConfiguration(loader BootLoader, cpus uint, memory uint64) (*VirtualMachineConfiguration, error) {
+func NewVirtualMachineConfiguration(
+	loader BootLoader, cpus uint, memory uint64,
+) (*VirtualMachineConfiguration, error) {
 	return &VirtualMachineConfiguration{framework.Config{
 		Loader: *loader, CPUs: cpus, Memory: memory,
 		Platform: framework.Platform{ID: framework.NewIdentifier()},
@@ -42,11 +44,17 @@ func exists(path string) error {
 }
 
 func WithCommandLine(cmdline string) LinuxBootLoaderOption {
-	return func(loader BootLoader) error { loader.Cmdline = cmdline; return nil }
+	return func(loader BootLoader) error {
+		loader.Cmdline = cmdline
+		return nil
+	}
 }
 
 func WithInitrd(path string) LinuxBootLoaderOption {
-	return func(loader BootLoader) error { loader.Initrd = path; return exists(path) }
+	return func(loader BootLoader) error {
+		loader.Initrd = path
+		return exists(path)
+	}
 }
 
 func NewLinuxBootLoader(kernel string, options ...LinuxBootLoaderOption) (BootLoader, error) {

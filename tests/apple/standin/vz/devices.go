@@ -80,10 +80,11 @@ func NewVirtioSoundDeviceHostInputStreamConfiguration() (*device, error) {
 	return plain("microphone", 12)
 }
 
-// hold describes the parts of a device after it.
+// hold adds parts to a device's description. The device takes the size of the last one.
 func (d *device) hold(parts ...*device) {
 	for _, part := range parts {
-		d.What, d.Width, d.Height = d.What+" "+part.What, part.Width, part.Height
+		d.What += " " + part.What
+		d.Width, d.Height = part.Width, part.Height
 	}
 }
 
@@ -121,7 +122,9 @@ const (
 	DiskImageSynchronizationModeFull  DiskImageSynchronizationMode = "full"
 )
 
-func NewDiskImageStorageDeviceAttachmentWithCacheAndSync(path string, readOnly bool, caching DiskImageCachingMode, sync DiskImageSynchronizationMode) (*device, error) {
+func NewDiskImageStorageDeviceAttachmentWithCacheAndSync(
+	path string, readOnly bool, caching DiskImageCachingMode, sync DiskImageSynchronizationMode,
+) (*device, error) {
 	info, err := os.Stat(path)
 	if err == nil && info.Size()%512 != 0 {
 		err = framework.Fail(5, "Invalid disk image. The disk image format is not recognized.")
@@ -147,7 +150,8 @@ func NewVirtioConsoleDeviceSerialPortConfiguration(d *device) (*device, error) {
 
 func NewFileHandleNetworkDeviceAttachment(file *os.File) (*device, error) {
 	fd := int(file.Fd())
-	if kind, err := syscall.GetsockoptInt(fd, syscall.SOL_SOCKET, syscall.SO_TYPE); err != nil || kind != syscall.SOCK_DGRAM {
+	kind, err := syscall.GetsockoptInt(fd, syscall.SOL_SOCKET, syscall.SO_TYPE)
+	if err != nil || kind != syscall.SOCK_DGRAM {
 		return nil, errors.New("the file must be a datagram socket")
 	}
 	return &device{What: "socket card", FD: fd}, nil

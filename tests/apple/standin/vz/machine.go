@@ -52,9 +52,15 @@ type VirtualMachine struct {
 }
 
 func NewVirtualMachine(config *VirtualMachineConfiguration) (*VirtualMachine, error) {
-	machine, queue := framework.NewMachine(config.Config), unsafe.Pointer(new(int))
+	machine := framework.NewMachine(config.Config)
+	queue := unsafe.Pointer(new(int))
 	objc.AddMachine(objc.ID(unsafe.Pointer(machine)), uintptr(queue), machine)
-	return &VirtualMachine{machine, &struct{ _ptr unsafe.Pointer }{unsafe.Pointer(machine)}, queue, config}, nil
+	return &VirtualMachine{
+		Machine:       machine,
+		pointer:       &struct{ _ptr unsafe.Pointer }{unsafe.Pointer(machine)},
+		dispatchQueue: queue,
+		config:        config,
+	}, nil
 }
 
 func (v *VirtualMachine) StateChangedNotify() <-chan VirtualMachineState { return v.Changes }
@@ -119,7 +125,8 @@ func GetLatestSupportedMacOSRestoreImageURL() (string, error) {
 	return "", framework.Fail(10001, "The restore image catalog failed to load.")
 }
 
-// MacOSRestoreImage is its own requirements and its own version.
+// MacOSRestoreImage also stands in for the types of its requirements and its version, so the
+// methods that return those return the image itself.
 type MacOSRestoreImage struct{ framework.Image }
 
 func LoadMacOSRestoreImageFromPath(path string) (*MacOSRestoreImage, error) {

@@ -27,8 +27,11 @@ func class(name string) func(self ID) object {
 func nsString(self ID) object {
 	var value string
 	return object{
-		"initWithUTF8String:": func(text string) ID { value = text; return self },
-		"UTF8String":          func() string { return value },
+		"initWithUTF8String:": func(text string) ID {
+			value = text
+			return self
+		},
+		"UTF8String": func() string { return value },
 	}
 }
 
@@ -101,8 +104,11 @@ func startOptions(ID) object {
 func vncSecurity(self ID) object {
 	var password string
 	return object{
-		"initWithPassword:": func(value ID) ID { password = text(value); return self },
-		"(password)":        func() string { return password },
+		"initWithPassword:": func(value ID) ID {
+			password = text(value)
+			return self
+		},
+		"(password)": func() string { return password },
 	}
 }
 
@@ -125,11 +131,16 @@ func vncServer(self ID) object {
 		"setVirtualMachine:": func(id ID) { machine = Send[*framework.Machine](id, "(machine)") },
 		"start": func() {
 			var err error
-			if listener, err = net.ListenTCP("tcp", &net.TCPAddr{IP: net.IPv4(127, 0, 0, 1)}); err != nil {
+			listener, err = net.ListenTCP("tcp", &net.TCPAddr{IP: net.IPv4(127, 0, 0, 1)})
+			if err != nil {
 				panic(err)
 			}
 			go func() {
-				for conn, err := listener.AcceptTCP(); err == nil; conn, err = listener.AcceptTCP() {
+				for {
+					conn, err := listener.AcceptTCP()
+					if err != nil {
+						return
+					}
 					_ = machine.ServeScreen(conn, password)
 				}
 			}()
