@@ -99,7 +99,7 @@ func (a *app) imageCatalogCommand() *cobra.Command {
 				t := newTable("ID", "NAME", "KIND", "ARCHITECTURES", "DOWNLOADED")
 				for _, system := range r.Systems {
 					arches := strings.Trim(fmt.Sprint(system.Arches), "[]")
-					t.row(system.ID, system.Name, string(system.Kind), arches, yesOrBlank(system.Downloaded))
+					t.row(system.ID, system.Name, system.Kind, arches, yesOrBlank(system.Downloaded))
 				}
 				t.flush()
 			})
