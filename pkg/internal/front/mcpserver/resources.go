@@ -50,13 +50,6 @@ type rawVMPage struct {
 	NextCursor string            `json:"next_cursor"`
 }
 
-// logsArgs differs from api.LogsArgs in that it sends an empty source. An address without a
-// source is then judged by vm_logs, rather than given the default.
-type logsArgs struct {
-	Name   string `json:"name"`
-	Source string `json:"source"`
-}
-
 func (s *Server) readWorkspace(
 	ctx context.Context, _ mcp.ReadResourceRequest,
 ) ([]mcp.ResourceContents, error) {
@@ -94,7 +87,7 @@ func (s *Server) readLogs(
 		values, _ := request.Params.Arguments[name].([]string)
 		return strings.Join(values, ",")
 	}
-	args := logsArgs{Name: variable("name"), Source: variable("source")}
+	args := api.LogsArgs{Name: variable("name"), Source: api.LogSource(variable("source"))}
 	page, err := call[json.RawMessage](ctx, s, api.VMLogs, args)
 	if err != nil {
 		return nil, fmt.Errorf("%s: %w", errdefs.From(err).Code, err)
