@@ -45,14 +45,19 @@ type Request api.Approval
 // Call shows the call on one line.
 func (r Request) Call() string {
 	compact, _ := json.Marshal(r.Args) // valid, as it was decoded
-	return r.Op + " " + visible(strings.NewReplacer(`\u003c`, "<", `\u003e`, ">", `\u0026`, "&", `\\`, `\\`).Replace(string(compact)))
+	return r.Op + " " + escapeInvisible(htmlUnescaper.Replace(string(compact)))
 }
 
-// Question shows what the person would be granting, on one line.
-func (r Request) Question() string { return visible(strings.Join(r.Grants, " ")) }
+// htmlUnescaper restores the characters that json.Marshal escapes for HTML. The last pair
+// steps over an escaped backslash, so that the text after it is not taken for an escape.
+var htmlUnescaper = strings.NewReplacer(`\u003c`, "<", `\u003e`, ">", `\u0026`, "&", `\\`, `\\`)
 
-// visible spells out whatever could hide a part of a caller's text.
-func visible(text string) string {
+// Question shows what the person would be granting, on one line.
+func (r Request) Question() string { return escapeInvisible(strings.Join(r.Grants, " ")) }
+
+// escapeInvisible spells out the characters with which a caller could hide a part of its text
+// from the person, such as a terminal's control codes.
+func escapeInvisible(text string) string {
 	var shown strings.Builder
 	for _, c := range text {
 		if unicode.IsGraphic(c) {
@@ -78,7 +83,8 @@ func In(home store.Home) Store { return Store{dir: home.ApprovalsDir(), now: tim
 // risks are all that the call has, whether or not a lasting grant covers them.
 func (s Store) Spend(ctx context.Context, intent op.Intent, risks []op.Risk, hostOnly bool) error {
 	if len(intent.Args) > maxShown {
-		return errdefs.New(api.CodeLimitExceeded, "%s needs approval, and its arguments are too long for a person to read", intent.Op.Name).
+		const message = "%s needs approval, and its arguments are too long for a person to read"
+		return errdefs.New(api.CodeLimitExceeded, message, intent.Op.Name).
 			WithHint("Keep them under %s.", vm.FormatBytes(maxShown))
 	}
 	digest, err := digestOf(intent, risks)
@@ -87,48 +93,82 @@ func (s Store) Spend(ctx context.Context, intent op.Intent, risks []op.Risk, hos
 	}
 	return s.locked(ctx, func(requests []Request) error {
 		if i := slices.IndexFunc(requests, func(r Request) bool { return r.Digest == digest }); i >= 0 {
-			return s.settle(requests[i])
+			return s.useAnswer(requests[i])
 		}
-		caller := intent.Client.Owner()
-		if len(slices.DeleteFunc(requests, func(r Request) bool { return r.Caller != caller })) >= maxPending {
+		if countByCaller(requests, intent.Client.Owner()) >= maxPending {
 			return errdefs.New(api.CodeLimitExceeded, "%d calls already wait for approval", maxPending).
 				WithHint("Have a person answer them with `mirage approve`.")
 		}
-		request := Request{
-			Format: format, ID: vm.NewID(), State: api.ApprovalPending, Expires: s.now().Add(Lifetime),
-			Caller: caller, Op: intent.Op.Name, Args: intent.ShownArgs, Digest: digest, HostOnly: hostOnly,
-		}
-		request.Page, _ = intent.Needs.ID(op.PageTarget, "")
-		for _, risk := range s.Ungranted(intent.Client, risks) {
-			request.Grants = append(request.Grants, risk.Sentence)
-			if risk.Lasting != "" {
-				request.Lasting = append(request.Lasting, risk.Lasting)
-			}
-		}
+		request := s.newRequest(intent, risks)
+		request.Digest = digest
+		request.HostOnly = hostOnly
 		if err := hostfs.WriteJSON(s.path(request.ID), request); err != nil {
 			return err
 		}
-		return s.settle(request)
+		return s.approvalRequired(request)
 	})
 }
 
-func (s Store) settle(request Request) error {
+func countByCaller(requests []Request, caller string) int {
+	count := 0
+	for _, request := range requests {
+		if request.Caller == caller {
+			count++
+		}
+	}
+	return count
+}
+
+// newRequest returns a pending request for the risks that no lasting grant covers.
+func (s Store) newRequest(intent op.Intent, risks []op.Risk) Request {
+	request := Request{
+		Format:  format,
+		ID:      vm.NewID(),
+		State:   api.ApprovalPending,
+		Expires: s.now().Add(Lifetime),
+		Caller:  intent.Client.Owner(),
+		Op:      intent.Op.Name,
+		Args:    intent.ShownArgs,
+	}
+	request.Page, _ = intent.Needs.ID(op.PageTarget, "")
+	for _, risk := range s.Ungranted(intent.Client, risks) {
+		request.Grants = append(request.Grants, risk.Sentence)
+		if risk.Lasting != "" {
+			request.Lasting = append(request.Lasting, risk.Lasting)
+		}
+	}
+	return request
+}
+
+// useAnswer returns nil for a request that was granted. It removes an answered request, so
+// that each answer serves one call.
+func (s Store) useAnswer(request Request) error {
 	if request.State == api.ApprovalPending {
-		err := errdefs.New(api.CodeApprovalRequired, "a person has to approve this call of %s: %s", request.Op, strings.TrimSuffix(request.Question(), ".")).
-			WithHint("Ask them to run `mirage approve %s` on the host within %.0f minutes, then repeat the call with the same arguments.",
-				request.ID, request.Expires.Sub(s.now()).Minutes())
-		err.Approval = request.ID
-		return err
+		return s.approvalRequired(request)
 	}
 	if err := os.Remove(s.path(request.ID)); err != nil {
 		return err
 	}
 	if request.State != api.ApprovalGranted {
-		return errdefs.New(api.CodeDenied, "%w this call of %s", ErrRefused, request.Op).WithHint("Ask them what to do instead.")
+		return errdefs.New(api.CodeDenied, "%w this call of %s", ErrRefused, request.Op).
+			WithHint("Ask them what to do instead.")
 	}
 	return nil
 }
 
+// approvalRequired is the error for a call whose request still waits.
+func (s Store) approvalRequired(request Request) error {
+	question := strings.TrimSuffix(request.Question(), ".")
+	minutesLeft := request.Expires.Sub(s.now()).Minutes()
+	err := errdefs.New(api.CodeApprovalRequired, "a person has to approve this call of %s: %s", request.Op, question).
+		WithHint("Ask them to run `mirage approve %s` on the host within %.0f minutes, "+
+			"then repeat the call with the same arguments.", request.ID, minutesLeft)
+	err.Approval = request.ID
+	return err
+}
+
+// digestOf identifies one exact call. It leaves out what may differ when the same caller
+// repeats that call, such as the call's id and the bearer token.
 func digestOf(intent op.Intent, risks []op.Risk) (string, error) {
 	hash := sha256.New()
 	fmt.Fprintf(hash, "%q", risks)
@@ -148,19 +188,24 @@ func (s Store) Answer(ctx context.Context, id string, granted bool) (Request, er
 
 // AnswerThrough records a decision that the caller's own MCP client collected.
 func (s Store) AnswerThrough(ctx context.Context, client op.Client, id string, granted bool) error {
-	_, err := s.answer(ctx, id, granted, func(r Request) bool { return r.Caller == client.Owner() && !r.HostOnly })
+	mayAnswer := func(r Request) bool { return r.Caller == client.Owner() && !r.HostOnly }
+	_, err := s.answer(ctx, id, granted, mayAnswer)
 	return err
 }
 
-func (s Store) answer(ctx context.Context, id string, granted bool, mayAnswer func(Request) bool) (request Request, err error) {
+func (s Store) answer(
+	ctx context.Context, id string, granted bool, mayAnswer func(Request) bool,
+) (request Request, err error) {
 	err = s.locked(ctx, func([]Request) error {
-		if request, err = s.Get(id); err != nil {
+		request, err = s.Get(id)
+		if err != nil {
 			return err
 		}
 		if !mayAnswer(request) {
 			return notWaiting(id)
 		}
-		request.State, request.Expires = api.ApprovalRefused, s.now().Add(Lifetime)
+		request.Expires = s.now().Add(Lifetime)
+		request.State = api.ApprovalRefused
 		if granted {
 			request.State = api.ApprovalGranted
 			if err := s.grantLasting(request); err != nil {
@@ -192,7 +237,10 @@ func notWaiting(id string) error {
 // Waiting returns the unanswered requests, oldest first.
 func (s Store) Waiting() ([]Request, error) {
 	requests, err := s.current()
-	return slices.DeleteFunc(requests, func(r Request) bool { return r.State != api.ApprovalPending }), err
+	if err != nil {
+		return nil, err
+	}
+	return slices.DeleteFunc(requests, func(r Request) bool { return r.State != api.ApprovalPending }), nil
 }
 
 // current returns the requests that have not expired, and removes the others.
@@ -217,6 +265,7 @@ func (s Store) current() ([]Request, error) {
 	return requests, nil
 }
 
+// locked gives work the current requests, and keeps other processes from changing them meanwhile.
 func (s Store) locked(ctx context.Context, work func([]Request) error) error {
 	if err := os.MkdirAll(s.dir, 0o700); err != nil {
 		return err

@@ -21,7 +21,8 @@ type lastingGrant struct {
 }
 
 func (s Store) lastingPath(caller, key string) string {
-	return filepath.Join(s.dir, "lasting", fmt.Sprintf("%x.json", sha256.Sum256([]byte(caller+"\x00"+key))))
+	hash := sha256.Sum256([]byte(caller + "\x00" + key))
+	return filepath.Join(s.dir, "lasting", fmt.Sprintf("%x.json", hash))
 }
 
 // Ungranted returns the risks that no lasting grant covers for a caller.
@@ -41,7 +42,8 @@ func (s Store) grantLasting(request Request) error {
 		if err := os.MkdirAll(filepath.Dir(path), 0o700); err != nil {
 			return err
 		}
-		if err := hostfs.WriteJSON(path, lastingGrant{format, request.Caller, s.now().UTC()}); err != nil {
+		grant := lastingGrant{Format: format, Caller: request.Caller, Granted: s.now().UTC()}
+		if err := hostfs.WriteJSON(path, grant); err != nil {
 			return err
 		}
 	}

@@ -12,10 +12,14 @@ func (s Store) Has(id string) bool {
 	return slices.ContainsFunc(requests, func(request Request) bool { return request.ID == id })
 }
 
-// WithdrawPage removes the requests of a page that has ended, answered or not.
+// WithdrawPage removes the requests of a viewer's page that has ended, answered or not.
 func (s Store) WithdrawPage(ctx context.Context, page string) error {
-	if requests, err := s.current(); len(requests) == 0 {
-		return err // taking the lock would make the folder
+	requests, err := s.current()
+	if err != nil {
+		return err
+	}
+	if len(requests) == 0 {
+		return nil // taking the lock would make the folder
 	}
 	return s.locked(ctx, func(requests []Request) error {
 		for _, request := range requests {

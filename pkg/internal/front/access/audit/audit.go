@@ -79,9 +79,12 @@ func (t Trail) Begin(intent op.Intent) error {
 		return nil
 	}
 	err := t.append(entryOf(intent, Started))
-	// A person has to be able to free a full disk. An agent could fill one to act
-	// unseen.
-	if err == nil || intent.Client.IsPerson() && errdefs.Is(err, api.CodeNoSpace) {
+	if err == nil {
+		return nil
+	}
+	// A person has to be able to free a full disk. An agent gets no such exception, since it
+	// could fill the disk in order to act unrecorded.
+	if intent.Client.IsPerson() && errdefs.Is(err, api.CodeNoSpace) {
 		return nil
 	}
 	return fmt.Errorf("the audit trail cannot be written, so nothing was done: %w", err)
@@ -95,7 +98,8 @@ func (t Trail) End(intent op.Intent, result op.Result, outcome error) {
 	}
 	entry := entryOf(intent, OK)
 	if outcome != nil {
-		entry.Result, entry.Error = string(errdefs.From(outcome).Code), scrubMessage(outcome.Error())
+		entry.Result = string(errdefs.From(outcome).Code)
+		entry.Error = scrubMessage(outcome.Error())
 	}
 	var command struct {
 		ExitCode *int `json:"exit_code"`
@@ -109,10 +113,16 @@ func (t Trail) End(intent op.Intent, result op.Result, outcome error) {
 
 func entryOf(intent op.Intent, result string) Entry {
 	return Entry{
-		Format: format, Time: time.Now().UTC().Truncate(time.Millisecond), ID: intent.ID,
-		Caller: intent.Client.Name, Profile: intent.Client.Profile, Program: scrub(intent.Client.Program),
-		Op: intent.Op.Name, VMs: slices.Concat(intent.Needs.VMs, intent.Needs.Creates), Args: redactArgs(intent.Args, intent.Contents),
-		Result: result,
+		Format:  format,
+		Time:    time.Now().UTC().Truncate(time.Millisecond),
+		ID:      intent.ID,
+		Caller:  intent.Client.Name,
+		Profile: intent.Client.Profile,
+		Program: scrub(intent.Client.Program),
+		Op:      intent.Op.Name,
+		VMs:     slices.Concat(intent.Needs.VMs, intent.Needs.Creates),
+		Args:    redactArgs(intent.Args, intent.Contents),
+		Result:  result,
 	}
 }
 
@@ -134,7 +144,12 @@ func (t Trail) append(entry Entry) error {
 		return err
 	}
 	defer lock.Close()
+	return t.writeLine(line)
+}
 
+// writeLine adds a line to the current file, and rotates that if it is full. The caller holds
+// the lock on the folder.
+func (t Trail) writeLine(line []byte) error {
 	file, err := os.OpenFile(filepath.Join(t.dir, currentFile), os.O_RDWR|os.O_APPEND|os.O_CREATE, 0o600)
 	if err != nil {
 		return err
@@ -161,19 +176,22 @@ func (t Trail) append(entry Entry) error {
 // rotate numbers the full file and drops the oldest beyond the limit. A number is
 // never reused, so a log shipper can follow.
 func (t Trail) rotate() error {
-	full, newest := t.fullFiles(), 0
-	if len(full) > 0 {
-		_, _ = fmt.Sscanf(filepath.Base(full[len(full)-1]), "audit-%d", &newest)
+	rotated := t.rotatedFiles()
+	newest := 0
+	if len(rotated) > 0 {
+		_, _ = fmt.Sscanf(filepath.Base(rotated[len(rotated)-1]), "audit-%d", &newest)
 	}
-	err := os.Rename(filepath.Join(t.dir, currentFile), filepath.Join(t.dir, fmt.Sprintf("audit-%08d.jsonl", newest+1)))
-	for _, old := range full[:max(0, len(full)+1-t.maxFiles)] {
+	next := filepath.Join(t.dir, fmt.Sprintf("audit-%08d.jsonl", newest+1))
+	err := os.Rename(filepath.Join(t.dir, currentFile), next)
+	surplus := max(0, len(rotated)+1-t.maxFiles)
+	for _, old := range rotated[:surplus] {
 		err = errors.Join(err, os.Remove(old))
 	}
 	return err
 }
 
-// fullFiles lists the rotated files, oldest first.
-func (t Trail) fullFiles() []string {
+// rotatedFiles lists the rotated files, oldest first.
+func (t Trail) rotatedFiles() []string {
 	entries, _ := os.ReadDir(t.dir) // A trail without a folder has no files.
 	var paths []string
 	for _, entry := range entries {

@@ -87,7 +87,7 @@ func TestRotationLosesOnlyTheOldest(t *testing.T) {
 	for i := range 20 {
 		trail.End(execIn(fmt.Sprint(i), "web"), op.Result{}, nil)
 	}
-	if files, last := trail.fullFiles(), results(t, trail, Query{Limit: 1}); len(files) != 2 || last != "19:ok" {
+	if files, last := trail.rotatedFiles(), results(t, trail, Query{Limit: 1}); len(files) != 2 || last != "19:ok" {
 		t.Errorf("files %v, last call %s", files, last)
 	}
 }

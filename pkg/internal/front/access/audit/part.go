@@ -24,31 +24,40 @@ type part struct {
 
 // openFiles returns the trail as it is now, oldest first. What is written or rotated later
 // changes nothing for the reader.
-func (t Trail) openFiles() (parts []part, err error) {
-	defer func() {
-		if err != nil {
-			closeAll(parts)
-		}
-	}()
+func (t Trail) openFiles() ([]part, error) {
+	// The current file is opened first, so that a rotation meanwhile loses no line.
 	current, currentInfo, err := openPart(filepath.Join(t.dir, currentFile))
-	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+	if errors.Is(err, fs.ErrNotExist) {
+		return t.openRotated(nil)
+	}
+	if err != nil {
 		return nil, err
 	}
-	if err == nil {
-		defer func() { parts = append(parts, current) }()
+	rotated, err := t.openRotated(currentInfo)
+	if err != nil {
+		_ = current.file.Close()
+		return nil, err
 	}
-	for _, path := range t.fullFiles() {
-		full, info, err := openPart(path)
+	return append(rotated, current), nil
+}
+
+// openRotated opens the rotated files that are older than current, which may be nil.
+func (t Trail) openRotated(current fs.FileInfo) ([]part, error) {
+	var parts []part
+	for _, path := range t.rotatedFiles() {
+		rotated, info, err := openPart(path)
 		if errors.Is(err, fs.ErrNotExist) {
 			continue
 		}
 		if err != nil {
-			return parts, err
+			closeAll(parts)
+			return nil, err
 		}
-		if os.SameFile(info, currentInfo) { // it has been rotated since it was opened
-			return parts, full.file.Close()
+		if os.SameFile(info, current) { // it has been rotated since it was opened
+			_ = rotated.file.Close()
+			break
 		}
-		parts = append(parts, full)
+		parts = append(parts, rotated)
 	}
 	return parts, nil
 }
@@ -94,7 +103,7 @@ func eachEntry(parts []part, visit func(Entry) error) error {
 	return nil
 }
 
-// findLast reads from the end, and returns the offset of the entry at which stop says yes.
+// findLast reads from the end, and returns the offset of the first entry for which stop is true.
 func (p part) findLast(stop func(Entry) bool) (offset int64, ok bool, err error) {
 	buffer := make([]byte, min(maxLine, p.end-p.start))
 	for end := p.end; end > p.start; {

@@ -23,63 +23,71 @@ func (t Trail) Each(query Query, visit func(Entry) error) error {
 		return err
 	}
 	defer closeAll(files)
-	parts, err := query.reach(files)
+	parts, err := query.partsToRead(files)
 	if err != nil {
 		return err
 	}
 
 	// A call's first line is shown only if it has no second, which takes a pass to learn.
-	unfinished, finished := map[string]struct{}{}, 0
-	err = eachEntry(parts, func(entry Entry) error {
-		delete(unfinished, entry.ID)
-		switch {
-		case !query.matches(entry):
-		case entry.Result == Started:
-			unfinished[entry.ID] = struct{}{}
-		default:
-			finished++
-		}
-		return nil
-	})
+	finished, unfinished, err := query.countCalls(parts)
 	if err != nil {
 		return err
 	}
-	surplus := 0
+	toSkip := 0
 	if query.Limit > 0 {
-		surplus = finished + len(unfinished) - query.Limit
+		toSkip = finished + len(unfinished) - query.Limit
 	}
 	return eachEntry(parts, func(entry Entry) error {
-		if _, open := unfinished[entry.ID]; entry.Result == Started && !open || !query.matches(entry) {
+		isLastOfCall := entry.Result != Started || unfinished[entry.ID]
+		if !isLastOfCall || !query.matches(entry) {
 			return nil
 		}
-		if surplus > 0 {
-			surplus--
+		if toSkip > 0 {
+			toSkip--
 			return nil
 		}
 		return visit(entry)
 	})
 }
 
-// oldRun is how many lines in a row must be from before Since for the search to end. Lines
-// are not in strict order of time, since writers wait for each other and clocks are set.
-const oldRun = 1000
+// countCalls returns how many matching calls have ended, and the ids of those that have not.
+func (q Query) countCalls(parts []part) (finished int, unfinished map[string]bool, err error) {
+	unfinished = map[string]bool{}
+	err = eachEntry(parts, func(entry Entry) error {
+		delete(unfinished, entry.ID)
+		if !q.matches(entry) {
+			return nil
+		}
+		if entry.Result == Started {
+			unfinished[entry.ID] = true
+		} else {
+			finished++
+		}
+		return nil
+	})
+	return finished, unfinished, err
+}
 
-// reach returns the end of the trail that holds all of the query's calls.
-func (q Query) reach(files []part) ([]part, error) {
+// maxOldLines is how many lines in a row must be from before Since for the search to end. Lines
+// are not in strict order of time, since writers wait for each other and clocks are set.
+const maxOldLines = 1000
+
+// partsToRead returns the end of the trail that holds all of the query's calls.
+func (q Query) partsToRead(files []part) ([]part, error) {
 	if q.Limit <= 0 && q.Since.IsZero() {
 		return files, nil
 	}
-	found, old := 0, 0
+	var found, oldInARow int
 	isEnough := func(entry Entry) bool {
 		if entry.Result != Started && q.matches(entry) {
 			found++
 		}
 		if entry.Time.Before(q.Since) {
-			old++
+			oldInARow++
 		} else {
-			old = 0
+			oldInARow = 0
 		}
-		return q.Limit > 0 && found == q.Limit || old == oldRun
+		return (q.Limit > 0 && found == q.Limit) || oldInARow == maxOldLines
 	}
 	parts := slices.Clone(files)
 	for i := range slices.Backward(parts) {
@@ -96,11 +104,16 @@ func (q Query) reach(files []part) ([]part, error) {
 }
 
 func (q Query) matches(entry Entry) bool {
-	return !entry.Time.Before(q.Since) && like(q.Op, entry.Op) && like(q.Caller, entry.Caller) && like(q.Result, entry.Result) &&
-		(q.VM == "" || slices.ContainsFunc(entry.VMs, func(name string) bool { return like(q.VM, name) }))
+	matchesVM := func(name string) bool { return matchesGlob(q.VM, name) }
+	return !entry.Time.Before(q.Since) &&
+		matchesGlob(q.Op, entry.Op) &&
+		matchesGlob(q.Caller, entry.Caller) &&
+		matchesGlob(q.Result, entry.Result) &&
+		(q.VM == "" || slices.ContainsFunc(entry.VMs, matchesVM))
 }
 
-func like(glob, word string) bool {
+// matchesGlob ignores letter case. An empty glob matches everything.
+func matchesGlob(glob, word string) bool {
 	if glob == "" {
 		return true
 	}

@@ -66,7 +66,7 @@ func (r redactor) text(holds api.Content, text string) string {
 		line := r.unescape(text)
 		return r.escape(redact.Line(line, maxText)) + noteCut(line)
 	default:
-		// It is data, or nobody has said what it is.
+		// Only the size is kept of data, and of a text whose field does not say what it holds.
 		return fmt.Sprintf("[%d bytes]", len(text))
 	}
 }
@@ -86,7 +86,8 @@ func (r redactor) list(path string, items []any) []any {
 	return kept
 }
 
-// argv redacts the words of a command together, since one says what the next is.
+// argv redacts the words of a command together, since a word such as --password makes
+// the next one a secret.
 func (r redactor) argv(items []any) {
 	words := make([]string, len(items))
 	for i, item := range items {

@@ -15,15 +15,21 @@ import (
 // before it is opened: one under a folder that a running guest can write.
 func CheckSteady(home store.Home, path string) error {
 	for _, v := range home.List() {
+		if !v.Status.State.Live() {
+			continue
+		}
 		for _, mount := range v.Config.Mounts {
-			if v.Status.State.Live() && !mount.ReadOnly && hostfs.Within(filepath.Dir(path), mount.Host) {
-				return errdefs.New(api.CodeDenied, "a running VM can write %s, so it could turn %s into a link to anywhere", mount.Host, path).
+			if !mount.ReadOnly && hostfs.Within(filepath.Dir(path), mount.Host) {
+				const format = "a running VM can write %s, so it could turn %s into a link to anywhere"
+				return errdefs.New(api.CodeDenied, format, mount.Host, path).
 					WithHint("Reach the file through that mount, make the mount read-only, or stop that VM first.")
 			}
 		}
 	}
-	if now, err := (op.Client{}).Resolve(path); err != nil || now != path {
-		return errdefs.New(api.CodeDenied, "a link has appeared in the path %s since it was allowed", path).WithHint("Call again, to have the new path judged.")
+	resolved, err := op.Client{}.Resolve(path)
+	if err != nil || resolved != path {
+		return errdefs.New(api.CodeDenied, "a link has appeared in the path %s since it was allowed", path).
+			WithHint("Call again, to have the new path judged.")
 	}
 	return nil
 }

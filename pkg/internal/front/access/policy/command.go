@@ -12,6 +12,9 @@ import (
 	"github.com/mirage/mirage/pkg/internal/front/op"
 )
 
+// This file asks the profile's policy command, a program of the user's, about a call that the
+// rules allow. The command can refuse the call or have a person asked. It can allow no more.
+
 const (
 	commandTimeout = 10 * time.Second
 	maxAnswerSize  = 64 << 10
@@ -34,25 +37,33 @@ type answer struct {
 	Reason   string `json:"reason"`
 }
 
-// consult asks the profile's command, if it has one. Anything but a clear answer
+// askCommand asks the profile's command, if it has one. Anything but a clear answer
 // is a refusal.
-func (p Profile) consult(ctx context.Context, dir string, intent op.Intent) (verdict, error) {
+func (p Profile) askCommand(ctx context.Context, dir string, intent op.Intent) (verdict, error) {
 	if len(p.Command) == 0 {
 		return allow, nil
 	}
 	reply, err := runCommand(ctx, p.Command, dir, question{
-		Format: 1, Caller: intent.Client.Name, Profile: intent.Client.Profile,
-		Op: intent.Op.Name, Effect: intent.Op.Effect, Args: intent.Args, Needs: intent.Needs,
+		Format:  1,
+		Caller:  intent.Client.Name,
+		Profile: intent.Client.Profile,
+		Op:      intent.Op.Name,
+		Effect:  intent.Op.Effect,
+		Args:    intent.Args,
+		Needs:   intent.Needs,
 	})
-	switch {
-	case err != nil:
-		return deny, p.refuse("has a policy command that gave no answer: %v", err).WithHint("A person has to mend %s.", p.Command[0])
-	case reply.Decision == "allow":
-		return allow, nil
-	case reply.Decision == "ask":
-		return ask, nil
+	if err != nil {
+		return deny, p.refuse("has a policy command that gave no answer: %v", err).
+			WithHint("A person has to mend %s.", p.Command[0])
 	}
-	return deny, p.refuse("has a policy command that answered %.20q: %.500s", reply.Decision, reply.Reason)
+	switch reply.Decision {
+	case "allow":
+		return allow, nil
+	case "ask":
+		return ask, nil
+	default:
+		return deny, p.refuse("has a policy command that answered %.20q: %.500s", reply.Decision, reply.Reason)
+	}
 }
 
 func runCommand(ctx context.Context, argv []string, dir string, asked question) (reply answer, err error) {
@@ -64,13 +75,16 @@ func runCommand(ctx context.Context, argv []string, dir string, asked question) 
 	defer cancel()
 	output := &bounded.Buffer{Limit: maxAnswerSize}
 	cmd := exec.CommandContext(ctx, argv[0], argv[1:]...)
-	// The server's own folder may be one that the caller can write.
-	cmd.Dir, cmd.Stdin, cmd.Stdout = dir, bytes.NewReader(input), output
+	cmd.Dir = dir // the server's own folder may be one that the caller can write
+	cmd.Stdin = bytes.NewReader(input)
+	cmd.Stdout = output
+	// With a process group of its own, the time-out ends the command's children too.
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
 	cmd.Cancel = func() error { return syscall.Kill(-cmd.Process.Pid, syscall.SIGKILL) }
 	cmd.WaitDelay = time.Second
 	if err := cmd.Run(); err != nil {
 		return reply, err
 	}
-	return reply, json.Unmarshal(output.Bytes(), &reply)
+	err = json.Unmarshal(output.Bytes(), &reply)
+	return reply, err
 }

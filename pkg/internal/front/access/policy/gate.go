@@ -13,6 +13,8 @@ import (
 	"github.com/mirage/mirage/pkg/internal/state/store"
 )
 
+// This file puts the checks in the order that the package comment gives.
+
 // Gate is the op.Gate of one home. It lets through a person at the CLI, who could
 // edit the profiles anyway.
 type Gate struct {
@@ -41,19 +43,22 @@ func (g Gate) Admit(client op.Client, operation op.Description) (op.Scope, error
 	return op.Scope{
 		Hides:            profile.hides,
 		Network:          profile.Network,
-		HidesSecret:      func(name string) bool { return !anyGlob(profile.Secrets, name) },
-		HidesPath:        func(path string) bool { return profile.checkPath(path, false, g.Home.Private()) != nil },
+		HidesSecret:      func(name string) bool { return !matchesAnyGlob(profile.Secrets, name) },
+		HidesPath:        func(path string) bool { return profile.checkPath(g.Home, path, reading) != nil },
 		HidesCredentials: profile.AsksAbout(config.RiskCredentials),
 		KeepsHidden:      profile.AsksAbout(config.RiskHidden),
 		Project:          profile.project(),
 	}, nil
 }
 
-// hides takes from view other callers' VMs, if the profile says so, and the VMs
-// that it closes to every operation.
+// hides reports whether a VM does not exist for the caller: because it is another's and the
+// profile keeps to its own, or because a rule denies every operation on it.
 func (p Profile) hides(name, owner string) bool {
-	// Only a rule for all operations matches one that has no facts.
-	return p.OwnOnly && owner != p.client.Owner() || anyMatches(p.Deny, op.Facts{}, name)
+	if p.OwnOnly && owner != p.client.Owner() {
+		return true
+	}
+	// Empty facts match only a rule that is for all operations.
+	return anyRuleMatches(p.Deny, op.Facts{}, name)
 }
 
 // Authorize decides on a call whose names and paths are resolved.
@@ -106,7 +111,7 @@ func (g Gate) judge(ctx context.Context, profile Profile, intent op.Intent) ([]o
 	if err := profile.checkNames(g.Home, intent.Needs); err != nil {
 		return nil, err
 	}
-	byCommand, err := profile.consult(ctx, g.Home.Dir, intent)
+	byCommand, err := profile.askCommand(ctx, g.Home.Dir, intent)
 	if err != nil {
 		return nil, err
 	}
@@ -141,7 +146,8 @@ func (p Profile) checkNames(home store.Home, needs op.Needs) error {
 		if home.CheckFree(name) == nil {
 			continue
 		}
-		if other, err := home.Find(name); err == nil && p.hides(other.Name, other.Owner) {
+		other, err := home.Find(name)
+		if err == nil && p.hides(other.Name, other.Owner) {
 			return errdefs.New(api.CodeAlreadyExists, "the name %q is taken by a VM that is not yours", name).
 				WithHint("Pick another name.")
 		}

@@ -10,32 +10,30 @@ import (
 	"github.com/mirage/mirage/pkg/internal/vm"
 )
 
-// hiddenRisks finds what a person has hidden and a call asks for by name. What lies in a
-// folder that it names is left out instead, unless the guest cannot hide anything.
-func hiddenRisks(home store.Home, needs op.Needs) (risks []op.Risk, err error) {
+// This file finds the risk that a call reaches host files which a person has hidden in a mount.
+
+// hiddenRisks returns a risk for each hidden path that a call names. A hidden file inside a
+// folder that it names is no risk, since the mount or copy leaves that file out. The exception
+// is a guest whose mounts cannot hide anything.
+func hiddenRisks(home store.Home, needs op.Needs) ([]op.Risk, error) {
 	mounted := newlyMounted(needs)
-	paths := slices.Concat(needs.Writes, needs.Reads, mounted)
-	if len(paths) == 0 {
+	reads := slices.Concat(needs.Reads, mounted)
+	if len(needs.Writes) == 0 && len(reads) == 0 {
 		return nil, nil
 	}
 	hidden, err := hiding.Load(home)
 	if err != nil {
 		return nil, err
 	}
-	for i, path := range paths {
-		covered, err := hidden.Covers(path)
-		if err != nil {
-			return nil, err
-		}
-		if !covered {
-			continue
-		}
-		use := "read"
-		if i < len(needs.Writes) {
-			use = "write"
-		}
-		risks = append(risks, op.NewRisk(config.RiskHidden, "Let the agent %s %s, which you have hidden in a mount.", use, path))
+	writeRisks, err := hiddenPathRisks(hidden, "write", needs.Writes)
+	if err != nil {
+		return nil, err
 	}
+	readRisks, err := hiddenPathRisks(hidden, "read", reads)
+	if err != nil {
+		return nil, err
+	}
+	risks := slices.Concat(writeRisks, readRisks)
 	if len(mounted) == 0 || !needs.Config.System().MountsAreDevices {
 		return risks, nil
 	}
@@ -45,8 +43,24 @@ func hiddenRisks(home store.Home, needs op.Needs) (risks []op.Risk, err error) {
 			return nil, err
 		}
 		if len(globs) > 0 {
-			risks = append(risks, op.NewRisk(config.RiskHidden,
-				"Let the agent read %s in %s, which you have hidden. A macOS guest's mount cannot hide it.", op.Enumerate(globs), folder))
+			const format = "Let the agent read %s in %s, which you have hidden. " +
+				"A macOS guest's mount cannot hide it."
+			risks = append(risks, op.NewRisk(config.RiskHidden, format, op.Enumerate(globs), folder))
+		}
+	}
+	return risks, nil
+}
+
+func hiddenPathRisks(hidden *hiding.Hidden, verb string, paths []string) ([]op.Risk, error) {
+	var risks []op.Risk
+	for _, path := range paths {
+		isHidden, err := hidden.Covers(path)
+		if err != nil {
+			return nil, err
+		}
+		if isHidden {
+			const format = "Let the agent %s %s, which you have hidden in a mount."
+			risks = append(risks, op.NewRisk(config.RiskHidden, format, verb, path))
 		}
 	}
 	return risks, nil
@@ -58,9 +72,19 @@ func newlyMounted(needs op.Needs) (folders []string) {
 		return nil
 	}
 	for _, mount := range needs.Config.Mounts {
-		if !slices.ContainsFunc(needs.Before.Mounts, func(old vm.Mount) bool { return old.Host == mount.Host }) {
+		if _, found := mountOf(*needs.Before, mount.Host); !found {
 			folders = append(folders, mount.Host)
 		}
 	}
 	return folders
+}
+
+// mountOf returns a VM's mount of a host folder.
+func mountOf(settings vm.Config, folder string) (mount vm.Mount, found bool) {
+	for _, mount := range settings.Mounts {
+		if mount.Host == folder {
+			return mount, true
+		}
+	}
+	return vm.Mount{}, false
 }

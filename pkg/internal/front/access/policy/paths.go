@@ -10,6 +10,17 @@ import (
 	"github.com/mirage/mirage/pkg/internal/hostfs"
 	"github.com/mirage/mirage/pkg/internal/programs"
 	"github.com/mirage/mirage/pkg/internal/state/config"
+	"github.com/mirage/mirage/pkg/internal/state/store"
+)
+
+// This file decides which host paths a caller may read and write.
+
+// pathUse is what a call does with a host path, as a refusal words it.
+type pathUse string
+
+const (
+	reading pathUse = "reading"
+	writing pathUse = "writing"
 )
 
 // Folders returns the host folders that the caller may only read, and those that
@@ -18,20 +29,22 @@ func (p Profile) Folders() (read, write []string) {
 	return p.resolveAll(p.Read), p.resolveAll(p.Write)
 }
 
+// resolveAll leaves out the folders that cannot be resolved, which so allow nothing.
 func (p Profile) resolveAll(folders []string) []string {
 	resolved := []string{}
 	for _, folder := range folders {
 		if strings.HasPrefix(folder, config.StartFolder) && !IsProject(p.client.Dir) {
 			continue
 		}
-		if path, err := p.client.Resolve(folder); err == nil {
+		path, err := p.client.Resolve(folder)
+		if err == nil {
 			resolved = append(resolved, path)
 		}
 	}
 	return resolved
 }
 
-// project returns the folder that the caller works in, unless that is nobody's project.
+// project returns the folder that the caller works in, or "" if that fails IsProject.
 func (p Profile) project() string {
 	if folders := p.resolveAll([]string{config.StartFolder}); len(folders) > 0 {
 		return folders[0]
@@ -40,8 +53,8 @@ func (p Profile) project() string {
 }
 
 // IsProject reports whether a profile's "." may stand for a folder. It may not if the folder
-// is or holds the user's home: desktop applications start servers there or in /, which is
-// nobody's choice of what to share.
+// is or holds the user's home: desktop applications start servers there or in /, although
+// nobody has chosen to share that folder.
 func IsProject(dir string) bool {
 	resolved, err := op.Client{}.Resolve(dir)
 	if err != nil || resolved == "/" {
@@ -51,7 +64,7 @@ func IsProject(dir string) bool {
 	if err != nil {
 		return true
 	}
-	// The home can be a link, and then other folders hold it than its path names.
+	// The home can be a link, so check the folders above its target as well as those above it.
 	resolvedHome, err := filepath.EvalSymlinks(home)
 	if err == nil && hostfs.Within(resolvedHome, resolved) {
 		return false
@@ -61,47 +74,62 @@ func IsProject(dir string) bool {
 
 // checkPath refuses a host path outside the profile's folders, and any path that
 // is, holds or lies in Mirage's state.
-func (p Profile) checkPath(path string, writing bool, state []string) error {
+func (p Profile) checkPath(home store.Home, path string, use pathUse) error {
 	// A stored path, such as that of a mount, may have become a link since.
 	path, err := p.client.Resolve(path)
 	if err != nil {
 		return err
 	}
-	read, allowed := p.Folders()
-	verb := "writing"
-	if !writing {
-		verb, allowed = "reading", append(allowed, read...)
+	if err := p.checkInFolders(path, use); err != nil {
+		return err
 	}
-	if !slices.ContainsFunc(allowed, func(folder string) bool { return hostfs.Within(path, folder) }) {
-		refusal := p.refuse("does not allow %s %s on the host", verb, path)
-		if len(allowed) == 0 {
-			return refusal.WithHint("It has no folder for that. A person can name a project's folder " +
-				"with `mirage mcp install CLIENT --dir FOLDER`, or add one to the profile in config.toml.")
-		}
-		return refusal.WithHint("Use a path under %s.", strings.Join(allowed, " or "))
-	}
-	protectedPaths := slices.Concat(state, p.trusted)
-	if writing {
+	protectedPaths := slices.Concat(home.Private(), p.trusted)
+	if use == writing {
 		protectedPaths = append(protectedPaths, ownPrograms()...)
 	}
 	for _, protected := range protectedPaths {
 		if filepath.IsAbs(protected) && p.overlaps(path, protected) {
-			return p.refuse("does not allow %s %s, which overlaps Mirage's own %s", verb, path, protected).WithHint("Use a path beside it.")
+			return p.refuse("does not allow %s %s, which overlaps Mirage's own %s", use, path, protected).
+				WithHint("Use a path beside it.")
 		}
 	}
 	return nil
 }
 
-// ownPrograms run on the host, so whoever could replace one would leave the guest.
+func (p Profile) checkInFolders(path string, use pathUse) error {
+	readOnly, writable := p.Folders()
+	allowed := writable
+	if use == reading {
+		allowed = slices.Concat(writable, readOnly)
+	}
+	if slices.ContainsFunc(allowed, func(folder string) bool { return hostfs.Within(path, folder) }) {
+		return nil
+	}
+	refusal := p.refuse("does not allow %s %s on the host", use, path)
+	if len(allowed) == 0 {
+		return refusal.WithHint("It has no folder for that. A person can name a project's folder " +
+			"with `mirage mcp install CLIENT --dir FOLDER`, or add one to the profile in config.toml.")
+	}
+	return refusal.WithHint("Use a path under %s.", strings.Join(allowed, " or "))
+}
+
+// ownPrograms returns Mirage's programs. An agent that could replace one would get to run its
+// own code on the host.
 func ownPrograms() []string {
 	front, _ := os.Executable() // what is not found is not absolute, and is passed over
 	supervisor, _ := programs.Supervisor()
 	return []string{front, supervisor}
 }
 
-// overlaps looks at protected both as written, since a link on the way to it could
-// be replaced, and as resolved.
+// overlaps reports whether path is, holds or lies in protected.
 func (p Profile) overlaps(path, protected string) bool {
+	// It is compared as written too, since a link on the way to it could be replaced.
+	if hostfs.Within(protected, path) {
+		return true
+	}
 	resolved, err := p.client.Resolve(protected)
-	return hostfs.Within(protected, path) || err == nil && (hostfs.Within(path, resolved) || hostfs.Within(resolved, path))
+	if err != nil {
+		return false
+	}
+	return hostfs.Within(path, resolved) || hostfs.Within(resolved, path)
 }

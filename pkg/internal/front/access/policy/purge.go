@@ -9,9 +9,10 @@ import (
 	"github.com/mirage/mirage/pkg/internal/vm"
 )
 
-// In a profile with a time to live the caller's trash gives way to its disk quota, so
-// that a caller whose VMs all expire is not locked out. The gate makes each such purge as
-// a call of its own: the rules and the policy command judge it, and the audit trail has it.
+// This file decides which of a caller's trash may be purged to make room in its disk quota.
+// That happens only in a profile with a time to live, whose expired VMs would otherwise fill
+// the quota and lock the caller out. The gate treats each such purge as a call of its own: the
+// rules and the policy command judge it, and the audit trail records it.
 
 // quotaPurgeArgs are what the policy command and the audit trail see of such a purge.
 type quotaPurgeArgs struct {
@@ -21,27 +22,28 @@ type quotaPurgeArgs struct {
 }
 
 // purgeOf returns the call that would remove a thing to make room for cause.
-func (p Profile) purgeOf(thing quota.Deleted, cause op.Intent) op.Intent {
-	args := quotaPurgeArgs{PurgeArgs: api.PurgeArgs{Name: thing.ID, Confirm: true}, ForQuota: cause.Op.Name}
+func (p Profile) purgeOf(deleted quota.Deleted, cause op.Intent) op.Intent {
+	args := quotaPurgeArgs{PurgeArgs: api.PurgeArgs{Name: deleted.ID, Confirm: true}, ForQuota: cause.Op.Name}
 	purge := op.Intent{
 		ID:       vm.NewID(),
 		Op:       p.factsOf(api.VMPurge.Name()),
 		Client:   cause.Client,
 		Args:     op.Encode(args),
 		Contents: op.ContentsOf[quotaPurgeArgs](),
-		Needs:    op.Needs{VMs: []string{thing.VMName}},
+		Needs:    op.Needs{VMs: []string{deleted.VMName}},
 	}
-	purge.Needs.AddTarget(op.TrashTarget, thing.ID, thing.ID)
-	if thing.HasSnapshots {
+	purge.Needs.AddTarget(op.TrashTarget, deleted.ID, deleted.ID)
+	if deleted.HasSnapshots {
 		purge.Needs.Imply(api.SnapshotDelete)
 	}
 	return purge
 }
 
+// mayPurge returns the tests with which package quota chooses what to purge for cause.
 func (g Gate) mayPurge(ctx context.Context, p Profile, cause op.Intent) quota.Permission {
 	return quota.Permission{
-		ByRules:   func(thing quota.Deleted) bool { return p.rulesAllowPurge(p.purgeOf(thing, cause)) },
-		ByCommand: func(thing quota.Deleted) bool { return g.commandAllowsPurge(ctx, p, p.purgeOf(thing, cause)) },
+		ByRules:   func(deleted quota.Deleted) bool { return p.rulesAllowPurge(p.purgeOf(deleted, cause)) },
+		ByCommand: func(deleted quota.Deleted) bool { return g.commandAllowsPurge(ctx, p, p.purgeOf(deleted, cause)) },
 	}
 }
 
@@ -57,7 +59,7 @@ func (p Profile) rulesAllowPurge(purge op.Intent) bool {
 
 // commandAllowsPurge takes "ask" for a refusal, since nobody has called for the purge.
 func (g Gate) commandAllowsPurge(ctx context.Context, p Profile, purge op.Intent) bool {
-	verdict, err := p.consult(ctx, g.Home.Dir, purge)
+	verdict, err := p.askCommand(ctx, g.Home.Dir, purge)
 	if verdict == allow {
 		return true
 	}
@@ -72,15 +74,15 @@ func (g Gate) commandAllowsPurge(ctx context.Context, p Profile, purge op.Intent
 
 // makeRoom purges what the quota has chosen. It fails only if that cannot be recorded.
 func (g Gate) makeRoom(ctx context.Context, p Profile, room quota.Room, cause op.Intent) error {
-	for _, thing := range room.Purges {
-		purge := p.purgeOf(thing, cause)
+	for _, deleted := range room.Purges {
+		purge := p.purgeOf(deleted, cause)
 		if g.Recorder != nil {
 			if err := g.Recorder.Begin(purge); err != nil {
 				return err
 			}
 		}
 		// A failure is only recorded. A parallel call may have been first, and the next tries again.
-		outcome := thing.Purge(ctx)
+		outcome := deleted.Purge(ctx)
 		if g.Recorder != nil {
 			g.Recorder.End(purge, op.Result{}, outcome)
 		}

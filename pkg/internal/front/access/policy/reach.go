@@ -13,39 +13,63 @@ import (
 	"github.com/mirage/mirage/pkg/internal/vm"
 )
 
+// This file decides whether a call stays within the host folders, network, secrets and devices
+// that its profile allows. Using a VM counts as using all that the VM has been given.
+
 // checkReach refuses a call that would reach further than the profile: by itself,
 // or through a VM that somebody else gave more.
 func (p Profile) checkReach(home store.Home, intent op.Intent) error {
-	needs, state := intent.Needs, home.Private()
+	needs := intent.Needs
+	if err := p.checkHostPaths(home, needs); err != nil {
+		return err
+	}
+	if needs.Exposes && !p.Expose {
+		return p.refuse("does not allow a port that other machines can reach").WithHint("Bind 127.0.0.1.")
+	}
+	onlyReads := intent.Op.Effect == op.Read && len(needs.Implies) == 0
+	if onlyReads {
+		return checkEachVM(home, intent, p.checkReadable)
+	}
+	if err := p.checkDevicesInUse(home, intent); err != nil {
+		return err
+	}
+	return checkEachVM(home, intent, p.checkUsable)
+}
+
+// checkHostPaths judges the host paths that the call itself reads or writes.
+func (p Profile) checkHostPaths(home store.Home, needs op.Needs) error {
 	for _, path := range slices.Concat(needs.Reads, needs.Writes) {
-		if err := p.checkPath(path, slices.Contains(needs.Writes, path), state); err != nil {
+		use := reading
+		if slices.Contains(needs.Writes, path) {
+			use = writing
+		}
+		if err := p.checkPath(home, path, use); err != nil {
 			return err
 		}
 		if err := hostpath.CheckSteady(home, path); err != nil {
 			return err
 		}
 	}
-	if needs.Exposes && !p.Expose {
-		return p.refuse("does not allow a port that other machines can reach").WithHint("Bind 127.0.0.1.")
-	}
-	check := p.checkGrants
-	if intent.Op.Effect == op.Read && len(needs.Implies) == 0 {
-		check = p.checkReadable
-	} else if err := p.checkDevicesInUse(home, intent); err != nil {
-		return err
-	}
+	return nil
+}
+
+// checkEachVM applies check to the settings that the call will give its VM. For a call that
+// gives none, it applies check to the present settings of each VM that the call names.
+func checkEachVM(home store.Home, intent op.Intent, check func(store.Home, vm.Config) error) error {
+	needs := intent.Needs
 	if needs.Config != nil {
-		return check(*needs.Config, state)
+		return check(home, *needs.Config)
 	}
 	if intent.Op.Reach == op.StaysOutside {
 		return nil
 	}
 	for _, name := range needs.VMs {
-		// A VM that is not found, such as one in the trash, reaches nothing.
-		if v, err := needs.FindVM(home, name); err == nil {
-			if err := check(v.Config, state); err != nil {
-				return fmt.Errorf("the VM %q has more than you may use: %w", name, err)
-			}
+		v, err := needs.FindVM(home, name)
+		if err != nil {
+			continue // a VM that is not found, such as one in the trash, reaches nothing
+		}
+		if err := check(home, v.Config); err != nil {
+			return fmt.Errorf("the VM %q has more than you may use: %w", name, err)
 		}
 	}
 	return nil
@@ -53,37 +77,49 @@ func (p Profile) checkReach(home store.Home, intent op.Intent) error {
 
 // checkReadable is for a call that only reads in a VM. That makes no use of its
 // network or secrets, but does see its mounts.
-func (p Profile) checkReadable(machine vm.Config, state []string) error {
-	for _, mount := range machine.Mounts {
-		if err := p.checkPath(mount.Host, false, state); err != nil {
+func (p Profile) checkReadable(home store.Home, settings vm.Config) error {
+	for _, mount := range settings.Mounts {
+		if err := p.checkPath(home, mount.Host, reading); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-// checkGrants compares what a VM may reach with what the profile may.
-func (p Profile) checkGrants(machine vm.Config, state []string) error {
-	network := machine.Network
-	if network.Mode.Wider(p.Network) {
-		return p.refuse("does not allow the network mode %s", network.Mode).WithHint("The widest that it allows is %s.", p.Network)
+// checkUsable refuses a VM whose network, mounts or devices go beyond the profile's.
+func (p Profile) checkUsable(home store.Home, settings vm.Config) error {
+	if err := p.checkNetwork(settings.Network); err != nil {
+		return err
 	}
-	for _, host := range network.Allow {
-		if network.Mode != api.NetNone && !p.allowsHost(host) {
-			return p.refuse("does not allow a VM to reach %s", host).WithHint("It allows the mode %s, and the hosts %q.", p.Network, p.Hosts)
+	for _, mount := range settings.Mounts {
+		use := writing
+		if mount.ReadOnly {
+			use = reading
 		}
-	}
-	for _, secret := range network.Secrets {
-		if !anyGlob(p.Secrets, secret) {
-			return p.refuse("does not allow the secret %s", secret)
-		}
-	}
-	for _, mount := range machine.Mounts {
-		if err := p.checkPath(mount.Host, !mount.ReadOnly, state); err != nil {
+		if err := p.checkPath(home, mount.Host, use); err != nil {
 			return err
 		}
 	}
-	return p.checkDevices(machine.Extras)
+	return p.checkDevices(settings.Extras)
+}
+
+func (p Profile) checkNetwork(network vm.Network) error {
+	if network.Mode.Wider(p.Network) {
+		return p.refuse("does not allow the network mode %s", network.Mode).
+			WithHint("The widest that it allows is %s.", p.Network)
+	}
+	for _, host := range network.Allow {
+		if network.Mode != api.NetNone && !p.allowsHost(host) {
+			return p.refuse("does not allow a VM to reach %s", host).
+				WithHint("It allows the mode %s, and the hosts %q.", p.Network, p.Hosts)
+		}
+	}
+	for _, secret := range network.Secrets {
+		if !matchesAnyGlob(p.Secrets, secret) {
+			return p.refuse("does not allow the secret %s", secret)
+		}
+	}
+	return nil
 }
 
 func (p Profile) checkDevices(extras vm.Extras) error {
@@ -102,26 +138,30 @@ func (p Profile) checkDevicesInUse(home store.Home, intent op.Intent) error {
 		return nil
 	}
 	for _, name := range intent.Needs.VMs {
-		if v, err := intent.Needs.FindVM(home, name); err == nil && v.Hardware().Extras != v.Config.Extras {
-			if err := p.checkDevices(v.Hardware().Extras); err != nil {
-				return fmt.Errorf("until it is stopped, the VM %q has more than you may use: %w", name, err)
-			}
+		v, err := intent.Needs.FindVM(home, name)
+		if err != nil || v.Hardware().Extras == v.Config.Extras {
+			continue
+		}
+		if err := p.checkDevices(v.Hardware().Extras); err != nil {
+			return fmt.Errorf("until it is stopped, the VM %q has more than you may use: %w", name, err)
 		}
 	}
 	return nil
 }
 
-// allowsHost judges one entry of an allowlist. Addresses and the host's own name can
-// open what the public mode keeps closed; no other name can.
+// allowsHost judges one entry of an allowlist.
 func (p Profile) allowsHost(destination string) bool {
-	rule, err := egress.ParseRule(destination)
-	name, _, _ := strings.Cut(rule.String(), ":")
-	switch {
-	case p.Network == api.NetOpen, p.Network == api.NetBridged:
+	if p.Network == api.NetOpen || p.Network == api.NetBridged {
 		return true
-	case err != nil:
+	}
+	rule, err := egress.ParseRule(destination)
+	if err != nil {
 		return false
-	case p.Network == api.NetPublic && rule.Named() && !strings.HasSuffix(name, ".internal"):
+	}
+	// An address or the host's own name can open what the public mode keeps closed. No other
+	// name can, so a profile with that mode allows them all.
+	name, _, _ := strings.Cut(rule.String(), ":")
+	if p.Network == api.NetPublic && rule.Named() && !strings.HasSuffix(name, ".internal") {
 		return true
 	}
 	return p.namesHost(rule)
@@ -130,9 +170,5 @@ func (p Profile) allowsHost(destination string) bool {
 // namesHost reports whether a person has put the destination in the profile's hosts.
 func (p Profile) namesHost(rule egress.Rule) bool {
 	name, _, _ := strings.Cut(rule.String(), ":")
-	return anyGlob(p.Hosts, rule.String()) || rule.Named() && anyGlob(p.Hosts, name)
-}
-
-func anyGlob(patterns []string, word string) bool {
-	return slices.ContainsFunc(patterns, func(pattern string) bool { return glob(pattern, word) })
+	return matchesAnyGlob(p.Hosts, rule.String()) || (rule.Named() && matchesAnyGlob(p.Hosts, name))
 }

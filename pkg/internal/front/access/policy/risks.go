@@ -16,6 +16,10 @@ import (
 	"github.com/mirage/mirage/pkg/internal/vm"
 )
 
+// This file decides what a person has to agree to before an allowed call runs. Most risks come
+// from comparing a VM's settings before and after the call, so what a person gave a VM is not
+// asked about again. The profile says which kinds of risk count.
+
 // risksOf returns what a person has to agree to before an allowed call runs.
 func (p Profile) risksOf(home store.Home, intent op.Intent) ([]op.Risk, error) {
 	needs := intent.Needs
@@ -45,19 +49,22 @@ func (p Profile) risksOf(home store.Home, intent op.Intent) ([]op.Risk, error) {
 	return slices.DeleteFunc(risks, func(risk op.Risk) bool { return !p.AsksAbout(risk.Kind) }), nil
 }
 
-// namedCredentials finds the credential files that a call asks for by name. Those in
-// a folder are left out instead.
+// namedCredentials returns a risk for each credential file that a call names. One inside a
+// folder that it names is no risk, since the mount or copy leaves that file out.
 func (p Profile) namedCredentials(home store.Home, reads []string) (risks []op.Risk, err error) {
 	for _, path := range reads {
-		if info, err := os.Stat(path); err != nil || info.IsDir() {
+		info, err := os.Stat(path)
+		if err != nil || info.IsDir() {
 			continue
 		}
 		finder, err := credential.NewFinder(p.credentialFiles, credential.Ledger(home.LedgerDir()))
 		if err != nil {
 			return nil, err
 		}
-		if found := finder.Scan(path, p.project()); len(found.Files)+len(found.GitConfigs) > 0 {
-			risks = append(risks, op.NewRisk(config.RiskCredentials, "Let the agent read %s, which may hold a password or a key.", path))
+		found := finder.Scan(path, p.project())
+		if len(found.Files) > 0 || len(found.GitConfigs) > 0 {
+			const format = "Let the agent read %s, which may hold a password or a key."
+			risks = append(risks, op.NewRisk(config.RiskCredentials, format, path))
 		}
 	}
 	return risks, nil
@@ -84,55 +91,72 @@ func subjectOf(intent op.Intent) string {
 	}
 }
 
-func (c change) networkRisks(p Profile) (risks []op.Risk) {
+// networkRisks finds two kinds. RiskNetwork is access to this computer or its private network.
+// RiskWidening is more of the internet for a VM whose network a person has limited.
+func (c change) networkRisks(p Profile) []op.Risk {
 	before, after := c.before.Network, c.after.Network
-	confined := before.Confined()
-	widening := func(what string) op.Risk {
-		return op.NewRisk(config.RiskWidening, "Let %s reach %s. It has the files of a VM whose network you have limited.", c.subject, what)
+	if after.Mode == api.NetBridged && (before.Mode != after.Mode || before.Bridge != after.Bridge) {
+		const format = "Put %s directly on your network at %s, with no rule and no log."
+		return []op.Risk{op.NewRisk(config.RiskNetwork, format, c.subject, after.Bridge)}
 	}
-	switch {
-	case after.Mode == api.NetBridged && (before.Mode != after.Mode || before.Bridge != after.Bridge):
-		return []op.Risk{op.NewRisk(config.RiskNetwork, "Put %s directly on your network at %s, with no rule and no log.", c.subject, after.Bridge)}
-	case before.Mode.Wider(api.NetPublic):
+	if before.Mode.Wider(api.NetPublic) {
 		return nil // it reaches everything already
-	case after.Mode == api.NetOpen:
-		risks = append(risks, op.NewRisk(config.RiskNetwork, "Let %s reach every port of this computer, and your private network.", c.subject))
-	}
-	switch {
-	case !confined || !after.Mode.Wider(before.Mode):
-	case after.Mode == api.NetAllowlist && len(after.Allow) == 0:
-	case after.Mode == api.NetAllowlist:
-		risks = append(risks, widening(op.Enumerate(after.Allow)))
-		confined = false // that sentence covers the new rules
-	default:
-		risks = append(risks, widening("the whole internet"))
-		confined = false
 	}
 
-	var private, public []string
-	for _, text := range after.Allow {
-		rule, err := egress.ParseRule(text)
-		switch {
-		case slices.Contains(before.Allow, text), err == nil && p.namesHost(rule):
-		case err != nil || rule.OpensPrivate():
-			private = append(private, text)
-		default:
-			public = append(public, text)
+	var risks []op.Risk
+	if after.Mode == api.NetOpen {
+		const format = "Let %s reach every port of this computer, and your private network."
+		risks = append(risks, op.NewRisk(config.RiskNetwork, format, c.subject))
+	}
+	allowsNothing := after.Mode == api.NetAllowlist && len(after.Allow) == 0
+	widensMode := before.Confined() && after.Mode.Wider(before.Mode) && !allowsNothing
+	if widensMode {
+		destination := "the whole internet"
+		if after.Mode == api.NetAllowlist {
+			destination = op.Enumerate(after.Allow)
 		}
+		risks = append(risks, c.wideningRisk(destination))
 	}
+
+	private, public := c.newDestinations(p)
 	if len(private) > 0 {
-		risks = append(risks, op.NewRisk(config.RiskNetwork, "Let %s reach %s, on this computer or your private network.", c.subject, strings.Join(private, ", ")))
+		const format = "Let %s reach %s, on this computer or your private network."
+		risks = append(risks, op.NewRisk(config.RiskNetwork, format, c.subject, strings.Join(private, ", ")))
 	}
-	if confined && len(public) > 0 {
-		risks = append(risks, widening(strings.Join(public, ", ")))
+	// The risk of a wider mode covers the new public destinations already.
+	if before.Confined() && !widensMode && len(public) > 0 {
+		risks = append(risks, c.wideningRisk(strings.Join(public, ", ")))
 	}
 	return risks
+}
+
+func (c change) wideningRisk(destination string) op.Risk {
+	const format = "Let %s reach %s. It has the files of a VM whose network you have limited."
+	return op.NewRisk(config.RiskWidening, format, c.subject, destination)
+}
+
+// newDestinations returns the entries that the call adds to the allowlist, apart from those
+// that a person has put in the profile. One that cannot be parsed counts as private.
+func (c change) newDestinations(p Profile) (private, public []string) {
+	for _, entry := range added(c.before.Network.Allow, c.after.Network.Allow) {
+		rule, err := egress.ParseRule(entry)
+		if err == nil && p.namesHost(rule) {
+			continue
+		}
+		if err != nil || rule.OpensPrivate() {
+			private = append(private, entry)
+		} else {
+			public = append(public, entry)
+		}
+	}
+	return private, public
 }
 
 func (c change) deviceRisks() (risks []op.Risk) {
 	before, after := c.before.Extras, c.after.Extras
 	if after.VNC && !before.VNC {
-		risks = append(risks, op.NewRisk(config.RiskExpose, "Open the screen of %s to other machines, through a VNC port.", c.subject))
+		const format = "Open the screen of %s to other machines, through a VNC port."
+		risks = append(risks, op.NewRisk(config.RiskExpose, format, c.subject))
 	}
 	if after.Microphone && !before.Microphone {
 		risks = append(risks, op.NewRisk(config.RiskExpose, "Let %s listen to your microphone.", c.subject))
@@ -149,8 +173,9 @@ func (c change) secretRisks(secrets secret.Store) (risks []op.Risk, err error) {
 		if err != nil {
 			return nil, err
 		}
-		risk := op.NewRisk(config.RiskSecrets, "Let this agent give its VMs the secret %s, for use at %s, from now until you change that secret.",
-			name, strings.Join(info.Hosts, ", "))
+		const format = "Let this agent give its VMs the secret %s, for use at %s, " +
+			"from now until you change that secret."
+		risk := op.NewRisk(config.RiskSecrets, format, name, strings.Join(info.Hosts, ", "))
 		risk.Lasting = "secret " + name + " " + version
 		risks = append(risks, risk)
 	}
@@ -159,10 +184,7 @@ func (c change) secretRisks(secrets secret.Store) (risks []op.Risk, err error) {
 
 func (c change) mountRisks(p Profile) (risks []op.Risk) {
 	for _, mount := range c.after.Mounts {
-		var old vm.Mount
-		if i := slices.IndexFunc(c.before.Mounts, func(old vm.Mount) bool { return old.Host == mount.Host }); i >= 0 {
-			old = c.before.Mounts[i]
-		}
+		old, wasMounted := mountOf(c.before, mount.Host)
 		if old.ReadOnly {
 			old.Writable = nil // it was given no writing at all
 		}
@@ -170,11 +192,13 @@ func (c change) mountRisks(p Profile) (risks []op.Risk) {
 			risks = append(risks, op.WritableRisk(c.subject, mount.Host, globs))
 		}
 		if files := added(old.ShownCredentials, mount.ShownCredentials); len(files) > 0 {
-			risks = append(risks, op.NewRisk(config.RiskCredentials, "Let %s read the token in %s.", c.subject, op.Enumerate(files)))
+			const format = "Let %s read the token in %s."
+			risks = append(risks, op.NewRisk(config.RiskCredentials, format, c.subject, op.Enumerate(files)))
 		}
-		if c.after.System().MountsAreDevices && old.Host == "" && len(p.credentialFiles) > 0 {
-			risks = append(risks, op.NewRisk(config.RiskCredentials,
-				"Let %s read all of %s, with any .env file or key in it. A macOS guest's mount cannot hide them.", c.subject, mount.Host))
+		if c.after.System().MountsAreDevices && !wasMounted && len(p.credentialFiles) > 0 {
+			const format = "Let %s read all of %s, with any .env file or key in it. " +
+				"A macOS guest's mount cannot hide them."
+			risks = append(risks, op.NewRisk(config.RiskCredentials, format, c.subject, mount.Host))
 		}
 	}
 	return risks

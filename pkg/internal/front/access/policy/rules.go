@@ -8,6 +8,9 @@ import (
 	"github.com/mirage/mirage/pkg/internal/front/op"
 )
 
+// This file decides what the rules say of a whole call. A call can name several VMs and do the
+// work of other operations, its parts. Each is judged as in match.go, and the strictest wins.
+
 // ruling is what the rules say of a call that they do not deny.
 type ruling struct {
 	verdict verdict
@@ -21,20 +24,21 @@ func (p Profile) checkRules(intent op.Intent) (ruling, error) {
 	needs := intent.Needs
 	names := slices.Concat(needs.VMs, needs.Creates)
 	if len(names) == 0 {
-		names = []string{""}
+		names = []string{""} // a call on no VM is still judged, once
 	}
 	var result ruling
 	for _, name := range names {
-		result.verdict = max(result.verdict, p.judge(p.asJudged(intent.Op), name))
+		result.verdict = max(result.verdict, p.verdictOn(p.asJudged(intent.Op), name))
 		if result.verdict == deny {
-			return result, p.refuse("does not allow %s%s", intent.Op.Name, on(name))
+			return result, p.refuse("does not allow %s%s", intent.Op.Name, onVM(name))
 		}
 	}
-	for _, part := range amountsTo(intent, names) {
+	for _, part := range partsOf(intent, names) {
 		verdict := p.judgePart(part)
 		result.verdict = max(result.verdict, verdict)
 		if verdict == deny {
-			return result, p.refuse("does not allow %s%s, which this call of %s amounts to", part.operation, part.where(), intent.Op.Name)
+			const format = "does not allow %s%s, which this call of %s amounts to"
+			return result, p.refuse(format, part.operation, part.where(), intent.Op.Name)
 		}
 		if verdict == ask && !slices.Contains(result.askedParts, part.operation) {
 			result.askedParts = append(result.askedParts, part.operation)
@@ -58,17 +62,20 @@ func (p part) where() string {
 	if p.anyVM {
 		return " on every VM"
 	}
-	return on(p.vm)
+	return onVM(p.vm)
 }
 
 func (p Profile) judgePart(part part) verdict {
 	facts := p.factsOf(part.operation)
 	switch {
 	case part.anyVM:
-		p.Deny, p.Ask = withoutNames(p.Deny), withoutNames(p.Ask)
-		return p.restriction(facts, "")
+		// The work could reach the VM of any rule, so each counts whichever VMs it names.
+		unscoped := p
+		unscoped.Deny = withoutNames(p.Deny)
+		unscoped.Ask = withoutNames(p.Ask)
+		return unscoped.restriction(facts, "")
 	case part.required:
-		return p.judge(facts, part.vm)
+		return p.verdictOn(facts, part.vm)
 	default:
 		return p.restriction(facts, part.vm)
 	}
@@ -77,14 +84,15 @@ func (p Profile) judgePart(part part) verdict {
 func withoutNames(rules []string) []string {
 	unscoped := make([]string, len(rules))
 	for i, rule := range rules {
-		unscoped[i], _ = split(rule)
+		unscoped[i], _ = splitRule(rule)
 	}
 	return unscoped
 }
 
-// amountsTo returns the work of other operations that a call does on its VMs.
-func amountsTo(intent op.Intent, names []string) (parts []part) {
-	needs, making := intent.Needs, intent.Op.Making
+// partsOf returns the work of other operations that a call does on its VMs.
+func partsOf(intent op.Intent, names []string) (parts []part) {
+	needs := intent.Needs
+	making := intent.Op.Making
 	add := func(name string, required, implied []string) {
 		for _, operation := range required {
 			parts = append(parts, part{operation: operation, vm: name, required: true})
@@ -101,19 +109,21 @@ func amountsTo(intent op.Intent, names []string) (parts []part) {
 		case making == nil || needs.Renames:
 			add(name, needs.Requires, needs.Implies)
 		case slices.Contains(needs.VMs, name):
-			// The VM is a source.
+			// The VM is one that the call copies.
 			add(name, making.SourceRequires, making.SourceImplies)
 			if len(needs.Creates) == 0 {
 				add("", nil, needs.Implies) // the copy is the VM of a run, which has no name
 			}
 		default:
+			// The VM is one that the call makes.
 			add(name, needs.Requires, slices.Concat(making.NewImplies, needs.Implies))
 		}
 	}
 	return parts
 }
 
-// askedByRule words the request for a call that an ask rule or the policy command holds.
+// askedByRule returns what a person is shown when an ask rule or the policy command wants
+// a call approved.
 func askedByRule(intent op.Intent, askedParts []string) op.Risk {
 	sentence := intent.Op.Title
 	if names := slices.Concat(intent.Needs.VMs, intent.Needs.Creates); len(names) > 0 {
@@ -125,26 +135,28 @@ func askedByRule(intent op.Intent, askedParts []string) op.Risk {
 	return op.Risk{Sentence: sentence + "."}
 }
 
-// checkRename keeps a VM from leaving a rule behind along with its name.
+// checkRename refuses a new name with which a VM would escape a rule that restricts it, or
+// come under one that allows more.
 func (p Profile) checkRename(needs op.Needs) error {
 	if !needs.Renames {
 		return nil
 	}
 	from, to := needs.VMs[0], needs.Creates[0]
 	for _, rule := range slices.Concat(p.Deny, p.Ask) {
-		if _, names := split(rule); glob(names, from) && !glob(names, to) {
+		if _, names := splitRule(rule); matchesGlob(names, from) && !matchesGlob(names, to) {
 			return p.refuse("has the rule %s, which the VM %s would escape as %s", rule, from, to)
 		}
 	}
 	for _, rule := range slices.Concat(p.Allow, p.Ask) {
-		if _, names := split(rule); !glob(names, from) && glob(names, to) {
+		if _, names := splitRule(rule); !matchesGlob(names, from) && matchesGlob(names, to) {
 			return p.refuse("has the rule %s, which the VM %s would gain as %s", rule, from, to)
 		}
 	}
 	return nil
 }
 
-func on(name string) string {
+// onVM returns the words that name a VM in a refusal, if there is one.
+func onVM(name string) string {
 	if name == "" {
 		return ""
 	}

@@ -12,6 +12,8 @@ import (
 	"github.com/mirage/mirage/pkg/internal/suggest"
 )
 
+// This file checks the rules themselves for mistakes. It judges no call.
+
 // CheckSpelling refuses a deny or ask rule that matches no operation, and so leaves
 // open what it was meant to close.
 func CheckSpelling(home store.Home, catalog op.Catalog) error {
@@ -29,9 +31,10 @@ func CheckSpelling(home store.Home, catalog op.Catalog) error {
 	}
 
 	for _, name := range slices.Sorted(maps.Keys(settings.Profiles)) {
-		for _, rule := range slices.Concat(settings.Profiles[name].Deny, settings.Profiles[name].Ask) {
-			pattern, _ := split(rule)
-			if len(matching(catalog, pattern)) == 0 {
+		profile := settings.Profiles[name]
+		for _, rule := range slices.Concat(profile.Deny, profile.Ask) {
+			pattern, _ := splitRule(rule)
+			if len(matchingOperations(catalog, pattern)) == 0 {
 				const format = "the rule %q of the profile %q matches no tool"
 				return errdefs.New(api.CodeInvalidArgument, format, rule, name).
 					WithHint("%sCorrect it in %s.", suggest.Name(pattern, known), home.SettingsFile())
@@ -41,8 +44,8 @@ func CheckSpelling(home store.Home, catalog op.Catalog) error {
 	return nil
 }
 
-// matching returns the names of the operations that the first part of a rule matches.
-func matching(catalog op.Catalog, pattern string) []string {
+// matchingOperations returns the names of the operations that the first part of a rule matches.
+func matchingOperations(catalog op.Catalog, pattern string) []string {
 	var names []string
 	for _, operation := range catalog {
 		if matchesOperation(pattern, operation.Facts()) {

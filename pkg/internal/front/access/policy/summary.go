@@ -7,6 +7,8 @@ import (
 	"github.com/mirage/mirage/pkg/internal/state/config"
 )
 
+// This file describes a profile to its caller. It judges no call.
+
 // Summary is a profile as its caller may see it.
 type Summary struct {
 	Name         string          `json:"name"`
@@ -31,10 +33,22 @@ type Summary struct {
 func (p Profile) Summary() Summary {
 	read, write := p.Folders()
 	return Summary{
-		Name: p.client.Profile, Allow: p.spelledOut(p.Allow), Ask: p.Ask, Deny: p.Deny, AskAbout: p.AskedRisks(), OwnOnly: p.OwnOnly,
-		ReadFolders: read, WriteFolders: write, Network: p.Network, Hosts: p.Hosts, Secrets: p.Secrets,
-		MaxVMs: p.Quota.VMs, MaxCPUs: p.Quota.CPUs, MaxMemoryMB: p.Quota.MemoryMB, MaxDiskMB: p.Quota.DiskMB,
-		TTLSeconds: int(p.TTL.Seconds()),
+		Name:         p.client.Profile,
+		Allow:        p.spelledOut(p.Allow),
+		Ask:          p.Ask,
+		Deny:         p.Deny,
+		AskAbout:     p.AskedRisks(),
+		OwnOnly:      p.OwnOnly,
+		ReadFolders:  read,
+		WriteFolders: write,
+		Network:      p.Network,
+		Hosts:        p.Hosts,
+		Secrets:      p.Secrets,
+		MaxVMs:       p.Quota.VMs,
+		MaxCPUs:      p.Quota.CPUs,
+		MaxMemoryMB:  p.Quota.MemoryMB,
+		MaxDiskMB:    p.Quota.DiskMB,
+		TTLSeconds:   int(p.TTL.Seconds()),
 	}
 }
 
@@ -45,5 +59,5 @@ func (p Profile) spelledOut(rules []string) []string {
 	if i < 0 {
 		return rules
 	}
-	return slices.Concat(rules[:i], matching(p.catalog, config.SandboxRule), rules[i+1:])
+	return slices.Concat(rules[:i], matchingOperations(p.catalog, config.SandboxRule), rules[i+1:])
 }

@@ -146,10 +146,10 @@ func (a Account) checkGrowth(before, after config.Quota) error {
 		unit                string
 		most, before, after int
 	}{
-		{"VMs", a.Limits.VMs, before.VMs, after.VMs},
-		{"CPUs", a.Limits.CPUs, before.CPUs, after.CPUs},
-		{"MiB of memory", a.Limits.MemoryMB, before.MemoryMB, after.MemoryMB},
-		{"MiB of disk", a.Limits.DiskMB, before.DiskMB, after.DiskMB},
+		{unit: "VMs", most: a.Limits.VMs, before: before.VMs, after: after.VMs},
+		{unit: "CPUs", most: a.Limits.CPUs, before: before.CPUs, after: after.CPUs},
+		{unit: "MiB of memory", most: a.Limits.MemoryMB, before: before.MemoryMB, after: after.MemoryMB},
+		{unit: "MiB of disk", most: a.Limits.DiskMB, before: before.DiskMB, after: after.DiskMB},
 	}
 	for _, limit := range limits {
 		if limit.most > 0 && limit.after > max(limit.most, limit.before) {
@@ -168,6 +168,7 @@ type usage map[string]vm.Hardware
 func usageOf(owned []*store.VM, reserved []reservation) usage {
 	used := usage{}
 	for _, v := range owned {
+		// A running VM can differ from its settings. The larger of the two counts.
 		used.add(v.Hardware(), v.Name)
 		used.add(v.Config.Hardware, v.Name)
 	}

@@ -43,21 +43,22 @@ func (a Account) PlanRoom(intent op.Intent, mayPurge Permission) Room {
 	}
 	owned := a.ownedVMs()
 	trash := a.trash(owned)
-	for _, thing := range trash {
-		room.kept[thing.ID] = !mayPurge.ByRules(thing)
+	for _, deleted := range trash {
+		room.kept[deleted.ID] = !mayPurge.ByRules(deleted)
 	}
 
-	// What the command keeps takes room too, so that something newer may have to go.
+	// What the policy command refuses to purge takes room too, so something newer may have to
+	// go in its place. Repeat until the command has agreed to all that was chosen.
 	asked := map[string]bool{}
 	for {
 		room.Purges = a.overflow(owned, trash, room)
 		keptMore := false
-		for _, thing := range room.Purges {
-			if !asked[thing.ID] && !mayPurge.ByCommand(thing) {
-				room.kept[thing.ID] = true
+		for _, deleted := range room.Purges {
+			if !asked[deleted.ID] && !mayPurge.ByCommand(deleted) {
+				room.kept[deleted.ID] = true
 				keptMore = true
 			}
-			asked[thing.ID] = true
+			asked[deleted.ID] = true
 		}
 		if !keptMore {
 			return room
@@ -65,25 +66,27 @@ func (a Account) PlanRoom(intent op.Intent, mayPurge Permission) Room {
 	}
 }
 
-// givesWay reports whether a thing in the trash does not count against the call.
-func (a Account) givesWay(room Room, thing Deleted) bool {
-	return a.TrashGivesWay && !room.kept[thing.ID]
+// isPurgeable reports whether something in the trash may be purged for the call, and so
+// does not count against it.
+func (a Account) isPurgeable(room Room, deleted Deleted) bool {
+	return a.TrashGivesWay && !room.kept[deleted.ID]
 }
 
-// overflow fills the quota with the trash, the latest first, and returns what is left over.
+// overflow returns the purgeable trash that does not fit in the quota. The latest is fitted
+// first, so the oldest goes.
 func (a Account) overflow(owned []*store.VM, trash []Deleted, room Room) []Deleted {
 	if len(trash) == 0 {
 		return nil
 	}
 	var purges []Deleted
 	meter, taken := a.measure(owned, trash, room)
-	for _, thing := range trash {
-		if !a.givesWay(room, thing) {
+	for _, deleted := range trash {
+		if !a.isPurgeable(room, deleted) {
 			continue
 		}
-		taken += meter.Add(thing.dir)
+		taken += meter.Add(deleted.dir)
 		if taken >= a.limitBytes() {
-			purges = append(purges, thing)
+			purges = append(purges, deleted)
 		}
 	}
 	return purges

@@ -40,9 +40,9 @@ func (a Account) growthMB(intent op.Intent) int {
 
 func (a Account) limitBytes() int64 { return int64(a.Limits.DiskMB) << 20 }
 
-// measure returns the host space of the caller's VMs and images, and of the trash that does
-// not give way. What they share with a kernel or with another's image would be there
-// without them.
+// measure returns the host space of the caller's VMs and images, and of the trash that cannot
+// be purged. Kernels and other callers' images are added to the meter first and not counted, so
+// that what the caller's files share with them is not charged to the caller.
 func (a Account) measure(owned []*store.VM, trash []Deleted, room Room) (meter *hostfs.Meter, taken int64) {
 	meter = new(hostfs.Meter)
 	meter.Add(a.Home.Kernels().Dir())
@@ -57,9 +57,9 @@ func (a Account) measure(owned []*store.VM, trash []Deleted, room Room) (meter *
 	for _, v := range owned {
 		dirs = append(dirs, v.Dir)
 	}
-	for _, thing := range trash {
-		if !a.givesWay(room, thing) {
-			dirs = append(dirs, thing.dir)
+	for _, deleted := range trash {
+		if !a.isPurgeable(room, deleted) {
+			dirs = append(dirs, deleted.dir)
 		}
 	}
 	for _, dir := range dirs {
