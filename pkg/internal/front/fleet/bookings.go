@@ -16,7 +16,7 @@ import (
 	"github.com/mirage/mirage/pkg/internal/vm"
 )
 
-// bookings are the tickets of one call on a host.
+// bookings are the tickets of one call on a host. hold.go describes their files.
 type bookings struct {
 	home store.Home
 	// ask puts a question to the front.
@@ -25,7 +25,8 @@ type bookings struct {
 	mu sync.Mutex
 	// brought came with the call, and is zero once a VM has taken it.
 	brought Ticket
-	locks   map[string]*os.File
+	// locks has the locked file of each ticket, by its id.
+	locks map[string]*os.File
 }
 
 // newBookings takes the ticket that a call has brought, if any.
@@ -47,6 +48,7 @@ func newBookings(home store.Home, req op.Request) (*bookings, error) {
 	return b, nil
 }
 
+// open makes a ticket's file and locks it, which tells Hold that the call is under way.
 func (b *bookings) open(id string) error {
 	if err := prepareTicket(b.home, id); err != nil {
 		return err
@@ -71,39 +73,59 @@ func (b *bookings) close() {
 // Admit gives a VM that is about to start the ticket that came with the call, if
 // that is free and large enough. Otherwise it has the front book room here.
 func (b *bookings) Admit(ctx context.Context, v *store.VM) error {
-	b.releaseOld(v)
-	b.mu.Lock()
-	ticket := b.brought
-	covered := ticket.covers(v.Config.Hardware)
-	if v.Role != store.Helper || !covered { // a helper ends before the VM that it prepares starts
-		b.brought = Ticket{}
-	}
-	if !covered && ticket.ID != "" {
-		_ = b.locks[ticket.ID].Close() // its room may be the very room that is missing
-	}
-	b.mu.Unlock()
-	if !covered {
-		ticket = Ticket{ID: vm.NewID(), VM: v.Name, OS: v.Config.OS, CPUs: v.Config.CPUs, MemoryMB: v.Config.MemoryMB}
-		if err := b.request(ctx, ticket, v.Role == store.Helper); err != nil {
+	b.releaseOldTicket(v)
+	// A helper ends before the VM that it prepares starts, so both can use one ticket.
+	reusable := v.Role == store.Helper
+	ticket, ok := b.takeBrought(v.Config.Hardware, reusable)
+	if !ok {
+		ticket = Ticket{
+			ID:       vm.NewID(),
+			VM:       v.Name,
+			OS:       v.Config.OS,
+			CPUs:     v.Config.CPUs,
+			MemoryMB: v.Config.MemoryMB,
+		}
+		if err := b.request(ctx, ticket, reusable); err != nil {
 			return err
 		}
 	}
 	return os.WriteFile(ticketPath(b.home, ticket.ID), []byte(v.Dir), 0o600)
 }
 
+// takeBrought returns the ticket that came with the call, if it is free and large enough.
+func (b *bookings) takeBrought(hardware vm.Hardware, reusable bool) (ticket Ticket, ok bool) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	ticket = b.brought
+	if !ticket.covers(hardware) {
+		b.brought = Ticket{}
+		if ticket.ID != "" {
+			// Give its room back, which the larger ticket may need.
+			_ = b.locks[ticket.ID].Close()
+		}
+		return Ticket{}, false
+	}
+	if !reusable {
+		b.brought = Ticket{}
+	}
+	return ticket, true
+}
+
+// request books a new ticket. A reusable one is kept for the call's next VM.
 func (b *bookings) request(ctx context.Context, ticket Ticket, reusable bool) error {
 	if err := b.open(ticket.ID); err != nil {
 		return err
 	}
-	err := b.await(ctx, ticket)
-	if err != nil {
+	if err := b.await(ctx, ticket); err != nil {
 		_ = os.Remove(ticketPath(b.home, ticket.ID))
-	} else if reusable {
+		return err
+	}
+	if reusable {
 		b.mu.Lock()
 		defer b.mu.Unlock()
 		b.brought = ticket
 	}
-	return err
+	return nil
 }
 
 // await has the front book the ticket, and returns when its Hold runs. The wait for room has
@@ -126,13 +148,15 @@ func (b *bookings) await(ctx context.Context, ticket Ticket) error {
 	return nil
 }
 
-// releaseOld parts a VM from the ticket of its last start, whose Hold may not have
-// noticed so short a stop.
-func (b *bookings) releaseOld(v *store.VM) {
-	paths, _ := os.ReadDir(b.home.TicketsDir())
-	for _, path := range paths {
-		if dir, _ := os.ReadFile(ticketPath(b.home, path.Name())); string(dir) == v.Dir {
-			_ = os.Truncate(ticketPath(b.home, path.Name()), 0)
+// releaseOldTicket takes a VM out of the ticket of its last start. If the VM stopped only
+// briefly, that ticket's Hold has not noticed, and would keep the room booked a second time.
+func (b *bookings) releaseOldTicket(v *store.VM) {
+	entries, _ := os.ReadDir(b.home.TicketsDir())
+	for _, entry := range entries {
+		path := ticketPath(b.home, entry.Name())
+		vmDir, _ := os.ReadFile(path)
+		if string(vmDir) == v.Dir {
+			_ = os.Truncate(path, 0)
 		}
 	}
 }

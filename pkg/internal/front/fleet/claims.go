@@ -42,22 +42,14 @@ func (s *session) claim(ctx context.Context, names []string) (release func(), er
 	}
 	taken := 0
 	for _, host := range s.hosts {
-		outcome := make(chan error, 2)
-		begins := sync.OnceFunc(func() { outcome <- nil })
-		request := op.Request{Op: claimCall, Args: op.Encode(names), Client: s.req.Client, Streams: &op.Streams{Begins: begins}}
-		open.Go(func() {
-			outcome <- panics.Catch(func() error {
-				_, err := s.remote(host).Call(ctx, request)
-				return err
-			})
-		})
-		// A host that cannot take a claim is passed over, and the call itself says why.
-		switch err := <-outcome; {
-		case errdefs.Is(err, api.CodeAlreadyExists):
+		err := s.claimOn(ctx, host, names, &open)
+		if errdefs.Is(err, api.CodeAlreadyExists) {
 			return release, err
-		case err == nil:
-			taken++
 		}
+		if err != nil {
+			continue // if the call needs this host, it reports the failure itself
+		}
+		taken++
 		if taken == arbiters {
 			break
 		}
@@ -65,10 +57,31 @@ func (s *session) claim(ctx context.Context, names []string) (release func(), er
 	return release, s.checkFree(ctx, names...)
 }
 
+// claimOn returns once a host has taken the claim or failed to. A claim that was taken lasts
+// until ctx ends, and counts in open until the host has dropped it.
+func (s *session) claimOn(ctx context.Context, host Host, names []string, open *sync.WaitGroup) error {
+	// There is room for both the sign that the host has taken it, and the call's later end.
+	outcome := make(chan error, 2)
+	request := op.Request{
+		Op:      claimCall,
+		Args:    op.Encode(names),
+		Client:  s.req.Client,
+		Streams: &op.Streams{Begins: sync.OnceFunc(func() { outcome <- nil })},
+	}
+	open.Go(func() {
+		outcome <- panics.Catch(func() error {
+			_, err := s.remote(host).Call(ctx, request)
+			return err
+		})
+	})
+	return <-outcome
+}
+
 func (s *session) checkFree(ctx context.Context, names ...string) error {
 	all, err := s.list(ctx, api.ListArgs{})
+	// A name that is taken is reported even if the list is incomplete.
 	for _, name := range names {
-		if taken := named(all, name); len(taken) > 0 {
+		if taken := matchingVMs(all, name); len(taken) > 0 {
 			const format = "the VM %q exists already, on %s"
 			return errdefs.New(api.CodeAlreadyExists, format, taken[0].Name, taken[0].Host)
 		}

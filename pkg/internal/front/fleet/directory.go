@@ -24,14 +24,22 @@ type directory struct {
 	VMs    []api.VMSummary `json:"vms"`
 }
 
+const directoryFormat = 1
+
+// directoryPath differs for each caller, since a profile can hide VMs.
 func (s *session) directoryPath() string {
 	owner := sha256.Sum256([]byte(s.req.Client.Owner()))
 	return filepath.Join(s.home.FleetDir(), fmt.Sprintf("directory-%x.json", owner[:8]))
 }
 
 func (s *session) remembered() []api.VMSummary {
-	stored, _ := hostfs.ReadJSON[directory](s.directoryPath(), 1)
+	stored, _ := hostfs.ReadJSON[directory](s.directoryPath(), directoryFormat)
 	return stored.VMs
+}
+
+// writeDirectory ignores a failure, which only makes the next call ask the hosts.
+func (s *session) writeDirectory(vms []api.VMSummary) {
+	_ = hostfs.WriteJSON(s.directoryPath(), directory{Format: directoryFormat, VMs: vms})
 }
 
 // list asks every host for its VMs. A host that does not answer keeps those that
@@ -41,7 +49,7 @@ func (s *session) list(ctx context.Context, in api.ListArgs) ([]api.VMSummary, e
 	return all.VMs, err
 }
 
-// listWithItems is list with the rest of the hosts' trash.
+// listWithItems is list with the items in the hosts' trash that are not VMs.
 func (s *session) listWithItems(ctx context.Context, in api.ListArgs) (all api.ListResult, err error) {
 	in.Paging = api.Everything()
 	answers, errs := onEach(ctx, s.hosts, func(ctx context.Context, host Host) (api.ListResult, error) {
@@ -49,11 +57,13 @@ func (s *session) listWithItems(ctx context.Context, in api.ListArgs) (all api.L
 	})
 	var answered []string
 	for i, answer := range answers {
-		if errs[i] == nil {
-			answered = append(answered, s.hosts[i].Name)
-		} else if !errdefs.Is(errs[i], api.CodeUnavailable) {
+		if errdefs.Is(errs[i], api.CodeUnavailable) {
+			continue
+		}
+		if errs[i] != nil {
 			return all, errs[i]
 		}
+		answered = append(answered, s.hosts[i].Name)
 		for _, v := range answer.VMs {
 			v.Host = s.hosts[i].Name
 			all.VMs = append(all.VMs, v)
@@ -64,45 +74,48 @@ func (s *session) listWithItems(ctx context.Context, in api.ListArgs) (all api.L
 		}
 	}
 	if in.Deleted || in.Autostart {
-		return all, nil
+		return all, nil // such a list is not what the directory holds
 	}
 	all.VMs = append(all.VMs, s.unreachableVMs(ctx, answered)...)
-	_ = hostfs.WriteJSON(s.directoryPath(), directory{1, all.VMs})
+	s.writeDirectory(all.VMs)
 	return all, nil
 }
 
 // unreachableVMs returns the VMs last seen on the other hosts. Those of a host that
 // Nomad has forgotten are forgotten too.
 func (s *session) unreachableVMs(ctx context.Context, answered []string) []api.VMSummary {
-	lost := slices.DeleteFunc(s.remembered(), func(v api.VMSummary) bool { return slices.Contains(answered, v.Host) })
+	lost := slices.DeleteFunc(s.remembered(), func(v api.VMSummary) bool {
+		return slices.Contains(answered, v.Host)
+	})
 	if len(lost) == 0 {
 		return nil
 	}
-	if nodes, _, err := s.nomad.Nodes().List(reading(ctx)); err == nil {
+	if nodes, _, err := s.nomad.Nodes().List(queryOptions(ctx)); err == nil {
 		lost = slices.DeleteFunc(lost, func(v api.VMSummary) bool {
 			return !slices.ContainsFunc(nodes, func(node *nomad.NodeListStub) bool { return node.Name == v.Host })
 		})
 	}
 	for i := range lost {
-		lost[i].State, lost[i].Reason = api.StateUnreachable, "its host does not answer"
+		lost[i].State = api.StateUnreachable
+		lost[i].Reason = "its host does not answer"
 	}
 	return lost
 }
 
-// learn brings the directory up to date with the stamped result of the call.
+// learn brings the directory up to date with the call's result, which names its host.
 func (s *session) learn(ctx context.Context, result json.RawMessage) {
-	var told struct {
+	var reported struct {
 		api.VMSummary
 		VMs []api.VMSummary `json:"vms"`
 	}
-	_ = json.Unmarshal(result, &told) // many results are about something else
+	_ = json.Unmarshal(result, &reported) // many results are about something else
 	switch {
 	case s.view.RemovesVM:
 		_, _ = s.list(ctx, api.ListArgs{}) // so that it cannot linger as unreachable
-	case len(s.view.NewNames) > 0 && len(told.VMs) > 0:
-		s.remember(ctx, told.VMs...)
-	case told.ID != "" && told.State != "":
-		s.remember(ctx, told.VMSummary)
+	case len(s.view.NewNames) > 0 && len(reported.VMs) > 0:
+		s.remember(ctx, reported.VMs...)
+	case reported.ID != "" && reported.State != "":
+		s.remember(ctx, reported.VMSummary)
 	}
 }
 
@@ -114,32 +127,44 @@ func (s *session) remember(ctx context.Context, changed ...api.VMSummary) {
 	}
 	defer lock.Close()
 	others := slices.DeleteFunc(s.remembered(), func(old api.VMSummary) bool {
-		return slices.ContainsFunc(changed, func(v api.VMSummary) bool { return v.ID == old.ID || strings.EqualFold(v.Name, old.Name) })
+		return slices.ContainsFunc(changed, func(v api.VMSummary) bool {
+			return v.ID == old.ID || strings.EqualFold(v.Name, old.Name)
+		})
 	})
-	_ = hostfs.WriteJSON(s.directoryPath(), directory{1, append(others, changed...)})
+	s.writeDirectory(append(others, changed...))
 }
 
-// named returns the VMs that a name, or the start of an id, could mean.
-func named(vms []api.VMSummary, name string) []api.VMSummary {
-	return slices.DeleteFunc(slices.Clone(vms), func(v api.VMSummary) bool {
-		return !strings.EqualFold(v.Name, name) && (len(name) < 8 || !strings.HasPrefix(v.ID, strings.ToLower(name)))
-	})
+// matchingVMs returns the VMs that a name, or the start of an id, could mean.
+func matchingVMs(vms []api.VMSummary, name string) []api.VMSummary {
+	const shortestIDPrefix = 8
+	var found []api.VMSummary
+	for _, v := range vms {
+		matchesID := len(name) >= shortestIDPrefix && strings.HasPrefix(v.ID, strings.ToLower(name))
+		if matchesID || strings.EqualFold(v.Name, name) {
+			found = append(found, v)
+		}
+	}
+	return found
 }
 
-// locate returns the VM with this name, or the zero Summary. It asks the hosts
-// only if it must, or with fresh.
+// locate returns the VM with this name, or the zero summary. Unless fresh is set, it asks the
+// hosts only if the directory has no clear answer.
 func (s *session) locate(ctx context.Context, name string, fresh bool) (api.VMSummary, error) {
-	found := named(s.remembered(), name)
+	found := matchingVMs(s.remembered(), name)
 	if fresh || len(found) != 1 {
 		all, err := s.list(ctx, api.ListArgs{})
 		if err != nil {
 			return api.VMSummary{}, err
 		}
-		found = named(all, name)
+		found = matchingVMs(all, name)
+	}
+	if len(found) == 0 {
+		return api.VMSummary{}, nil
 	}
 	if len(found) > 1 {
-		return api.VMSummary{}, errdefs.New(api.CodeInvalidArgument, "both %s and %s have a VM called %s", found[0].Host, found[1].Host, name).
+		const format = "both %s and %s have a VM called %s"
+		return api.VMSummary{}, errdefs.New(api.CodeInvalidArgument, format, found[0].Host, found[1].Host, name).
 			WithHint("Use its id, or choose with --on (host).")
 	}
-	return append(found, api.VMSummary{})[0], nil
+	return found[0], nil
 }

@@ -1,7 +1,6 @@
 package fleet
 
 import (
-	"cmp"
 	"context"
 	"os"
 	"path/filepath"
@@ -22,7 +21,10 @@ func bookedPath(home store.Home, id string) string { return ticketPath(home, id)
 
 // prepareTicket checks an id that came from another machine, and makes its folder.
 func prepareTicket(home store.Home, id string) error {
-	return cmp.Or(vm.CheckName(id), os.MkdirAll(home.TicketsDir(), 0o700))
+	if err := vm.CheckName(id); err != nil {
+		return err
+	}
+	return os.MkdirAll(home.TicketsDir(), 0o700)
 }
 
 const (
@@ -44,12 +46,18 @@ func Hold(ctx context.Context, home store.Home, local op.Caller, id string) erro
 	defer booked.Close()
 	defer os.Remove(booked.Name())
 
-	for began := time.Now(); ; {
-		inCall := hostfs.Held(ticketPath(home, id)) // asked first, since the VM is live before the call ends
-		dir, err := os.ReadFile(ticketPath(home, id))
-		v := liveVM(home, string(dir))
-		if !inCall && v == nil && (err == nil || time.Since(began) > ticketGrace) {
-			_ = os.Remove(ticketPath(home, id))
+	path := ticketPath(home, id)
+	began := time.Now()
+	for {
+		// The lock is tested first. The VM is live before its call ends, so in this order
+		// one of the two is always seen.
+		inCall := hostfs.Held(path)
+		vmDir, err := os.ReadFile(path)
+		v := liveVM(home, string(vmDir))
+		// The call makes the file, and may arrive after this task has started.
+		callMayCome := err != nil && time.Since(began) <= ticketGrace
+		if !inCall && v == nil && !callMayCome {
+			_ = os.Remove(path)
 			return nil
 		}
 		select {
@@ -57,23 +65,29 @@ func Hold(ctx context.Context, home store.Home, local op.Caller, id string) erro
 			if v == nil {
 				return nil
 			}
-			defer os.Remove(ticketPath(home, id))
-			return evacuate(local, v)
+			err := evacuate(local, v)
+			_ = os.Remove(path)
+			return err
 		case <-time.After(ticketPoll):
 		}
 	}
 }
 
+// liveVM returns the VM in a folder, or nil if there is none or it is not live.
 func liveVM(home store.Home, dir string) *store.VM {
-	if v, err := home.Load(dir); dir != "" && err == nil && v.Status.State.Live() {
-		return v
+	if dir == "" {
+		return nil
 	}
-	return nil
+	v, err := home.Load(dir)
+	if err != nil || !v.Status.State.Live() {
+		return nil
+	}
+	return v
 }
 
 // evacuate suspends a VM, or stops one that cannot be.
 func evacuate(local op.Caller, v *store.VM) error {
-	ctx, cancel := context.WithTimeout(context.Background(), suspendTime)
+	ctx, cancel := context.WithTimeout(context.Background(), suspendTimeout)
 	defer cancel()
 	req := op.Request{Client: op.Client{Name: "nomad"}}
 	_, err := op.Invoke(ctx, local, req, api.VMSuspend, api.SuspendArgs{Name: v.ID})
@@ -81,6 +95,7 @@ func evacuate(local op.Caller, v *store.VM) error {
 	if err == nil || v.Reload() != nil || !v.Status.State.Live() {
 		return nil //nolint:nilerr // it no longer runs, which was the aim
 	}
-	_, err = op.Invoke(ctx, local, req, api.VMStop, api.StopArgs{Name: v.ID, Force: v.Role != store.Kept})
+	stop := api.StopArgs{Name: v.ID, Force: v.Role != store.Kept}
+	_, err = op.Invoke(ctx, local, req, api.VMStop, stop)
 	return err
 }

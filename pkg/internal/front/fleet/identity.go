@@ -48,7 +48,8 @@ func loadIdentity(path string) (identity, error) {
 	}
 	id, err := parseIdentity(data)
 	if err != nil {
-		return identity{}, errdefs.New(api.CodeCorrupt, "%s is not a fleet identity: %w", path, err).WithHint("Make another with `mirage fleet grant`.")
+		return identity{}, errdefs.New(api.CodeCorrupt, "%s is not a fleet identity: %w", path, err).
+			WithHint("Make another with `mirage fleet grant`.")
 	}
 	return id, nil
 }
@@ -62,7 +63,7 @@ func parseIdentity(data []byte) (identity, error) {
 	if err != nil {
 		return identity{}, err
 	}
-	id := identity{pair, x509.NewCertPool()}
+	id := identity{Certificate: pair, roots: x509.NewCertPool()}
 	id.roots.AddCert(root)
 	return id, nil
 }
@@ -71,18 +72,25 @@ func parseIdentity(data []byte) (identity, error) {
 // for one side only, so a host cannot call another.
 func (id identity) config() *tls.Config {
 	return &tls.Config{
-		MinVersion: tls.VersionTLS13, NextProtos: []string{protocol, formerProtocol}, Certificates: []tls.Certificate{id.Certificate},
-		ServerName: hostName, RootCAs: id.roots, ClientCAs: id.roots, ClientAuth: tls.RequireAndVerifyClientCert,
+		MinVersion:   tls.VersionTLS13,
+		NextProtos:   []string{protocol, formerProtocol},
+		Certificates: []tls.Certificate{id.Certificate},
+		ServerName:   hostName,
+		RootCAs:      id.roots,
+		ClientCAs:    id.roots,
+		ClientAuth:   tls.RequireAndVerifyClientCert,
 	}
 }
 
-// issue signs a new key. The zero identity issues the authority itself.
+// issue makes a key, signs its certificate, and returns the file of that new identity. On the
+// zero identity it makes a self-signed one, which is how the authority is made.
 func (id identity) issue(template *x509.Certificate, life time.Duration) ([]byte, error) {
 	key, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
 	if err != nil {
 		return nil, err
 	}
-	template.NotBefore, template.NotAfter = time.Now().Add(-time.Hour), time.Now().Add(life)
+	template.NotBefore = time.Now().Add(-time.Hour) // another machine's clock may be behind
+	template.NotAfter = time.Now().Add(life)
 	parent, signer := id.Leaf, id.PrivateKey
 	if parent == nil {
 		parent, signer = template, key
@@ -92,15 +100,22 @@ func (id identity) issue(template *x509.Certificate, life time.Duration) ([]byte
 		return nil, err
 	}
 	private, err := x509.MarshalPKCS8PrivateKey(key)
+	if err != nil {
+		return nil, err
+	}
 	file := pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: private})
 	for _, der := range slices.Concat([][]byte{certificate}, id.Certificate.Certificate) {
 		file = append(file, pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: der})...)
 	}
-	return file, err
+	return file, nil
 }
 
 func (id identity) issueHost() ([]byte, error) {
-	return id.issue(&x509.Certificate{DNSNames: []string{hostName}, ExtKeyUsage: []x509.ExtKeyUsage{x509.ExtKeyUsageServerAuth}}, authorityLife)
+	template := &x509.Certificate{
+		DNSNames:    []string{hostName},
+		ExtKeyUsage: []x509.ExtKeyUsage{x509.ExtKeyUsageServerAuth},
+	}
+	return id.issue(template, authorityLife)
 }
 
 // issueClient names the caller, and the profile that it is held to, if any.
@@ -109,14 +124,24 @@ func (id identity) issueClient(name, profile string, life time.Duration) ([]byte
 	if profile != "" {
 		subject.OrganizationalUnit = []string{profile}
 	}
-	return id.issue(&x509.Certificate{Subject: subject, ExtKeyUsage: []x509.ExtKeyUsage{x509.ExtKeyUsageClientAuth}}, life)
+	template := &x509.Certificate{
+		Subject:     subject,
+		ExtKeyUsage: []x509.ExtKeyUsage{x509.ExtKeyUsageClientAuth},
+	}
+	return id.issue(template, life)
 }
 
 // issuedHere reports whether this home holds the authority behind an identity.
 func issuedHere(home store.Home, file string) bool {
 	authority, err := loadIdentity(authorityPath(home))
-	id, otherErr := parseIdentity([]byte(file))
-	return err == nil && otherErr == nil && id.Leaf.CheckSignatureFrom(authority.Leaf) == nil
+	if err != nil {
+		return false
+	}
+	id, err := parseIdentity([]byte(file))
+	if err != nil {
+		return false
+	}
+	return id.Leaf.CheckSignatureFrom(authority.Leaf) == nil
 }
 
 // ensureAuthority makes the fleet's authority, once.
@@ -125,16 +150,20 @@ func ensureAuthority(home store.Home) (identity, error) {
 	if !errors.Is(err, fs.ErrNotExist) {
 		return authority, err
 	}
-	file, err := identity{}.issue(&x509.Certificate{
-		Subject: pkix.Name{CommonName: "Mirage fleet"}, IsCA: true, BasicConstraintsValid: true, KeyUsage: x509.KeyUsageCertSign,
-	}, authorityLife)
-	if err == nil {
-		err = os.MkdirAll(home.FleetDir(), 0o700)
+	template := &x509.Certificate{
+		Subject:               pkix.Name{CommonName: "Mirage fleet"},
+		IsCA:                  true,
+		BasicConstraintsValid: true,
+		KeyUsage:              x509.KeyUsageCertSign,
 	}
-	if err == nil {
-		err = hostfs.WriteFile(authorityPath(home), file)
-	}
+	file, err := identity{}.issue(template, authorityLife)
 	if err != nil {
+		return identity{}, err
+	}
+	if err := os.MkdirAll(home.FleetDir(), 0o700); err != nil {
+		return identity{}, err
+	}
+	if err := hostfs.WriteFile(authorityPath(home), file); err != nil {
 		return identity{}, err
 	}
 	return loadIdentity(authorityPath(home))
@@ -144,8 +173,10 @@ func ensureAuthority(home store.Home) (identity, error) {
 func Grant(home store.Home, name, profile string, life time.Duration) ([]byte, error) {
 	authority, err := loadIdentity(authorityPath(home))
 	if errors.Is(err, fs.ErrNotExist) {
-		return nil, errdefs.New(api.CodeNotFound, "this machine does not hold the fleet's authority").WithHint("Run this where `mirage fleet init` ran.")
-	} else if err != nil {
+		return nil, errdefs.New(api.CodeNotFound, "this machine does not hold the fleet's authority").
+			WithHint("Run this where `mirage fleet init` ran.")
+	}
+	if err != nil {
 		return nil, err
 	}
 	return authority.issueClient(name, profile, life)
@@ -157,7 +188,10 @@ func Join(home store.Home, path string) error {
 		return err
 	}
 	data, err := textfile.ReadFile(path, maxIdentitySize)
-	if err = errors.Join(err, os.MkdirAll(home.FleetDir(), 0o700)); err != nil {
+	if err != nil {
+		return err
+	}
+	if err := os.MkdirAll(home.FleetDir(), 0o700); err != nil {
 		return err
 	}
 	return hostfs.WriteFile(identityPath(home), data)

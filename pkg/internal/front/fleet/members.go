@@ -41,14 +41,14 @@ func withoutHost(args json.RawMessage) json.RawMessage {
 	return op.EditObject(args, func(members op.Members) { delete(members, "host") })
 }
 
-// stamp names the host in a result, and in each VM that the result lists.
-func stamp(result json.RawMessage, host string) json.RawMessage {
+// addHost names the host in a result, and in each VM that the result lists.
+func addHost(result json.RawMessage, host string) json.RawMessage {
 	return op.EditObject(result, func(members op.Members) {
 		members["host"] = op.Encode(host)
 		var vms []json.RawMessage
 		if json.Unmarshal(members["vms"], &vms) == nil {
 			for i := range vms {
-				vms[i] = stamp(vms[i], host)
+				vms[i] = addHost(vms[i], host)
 			}
 			members["vms"] = op.Encode(vms)
 		}

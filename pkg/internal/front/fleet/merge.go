@@ -8,7 +8,8 @@ import (
 	"github.com/mirage/mirage/pkg/internal/front/op"
 )
 
-// images asks every host for its images, and passes over those that do not answer.
+// images asks every host for its images, and passes over those that do not answer. After
+// any other failure it still returns the images of the rest.
 func (s *session) images(ctx context.Context) (all api.ImageListResult, err error) {
 	answers, errs := onEach(ctx, s.hosts, func(ctx context.Context, host Host) (api.ImageListResult, error) {
 		args := api.ImageListArgs{Paging: api.Everything()}

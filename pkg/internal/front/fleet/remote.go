@@ -71,19 +71,22 @@ func (r remote) dial(ctx context.Context) (*rpc.Client, error) {
 		return nil, err
 	}
 	if time.Now().After(id.Leaf.NotAfter) {
-		return nil, errdefs.New(api.CodeDenied, "your fleet identity has expired").WithHint("Ask the operator for a new one from `mirage fleet grant`.")
+		return nil, errdefs.New(api.CodeDenied, "your fleet identity has expired").
+			WithHint("Ask the operator for a new one from `mirage fleet grant`.")
 	}
-	conn, err := (&net.Dialer{Timeout: timeouts.connect}).DialContext(ctx, "tcp", r.host.Address)
+	dialer := net.Dialer{Timeout: timeouts.connect}
+	conn, err := dialer.DialContext(ctx, "tcp", r.host.Address)
 	if err != nil {
 		return nil, unreachable(r.host.Name, err)
 	}
-	secure := tls.Client(watched{conn, timeouts.hostSilence}, id.config())
+	secure := tls.Client(idleTimeoutConn{Conn: conn, timeout: timeouts.hostSilence}, id.config())
 	handshake, cancel := context.WithTimeout(ctx, timeouts.handshake)
 	defer cancel()
 	if err := secure.HandshakeContext(handshake); err != nil {
 		_ = conn.Close()
 		if errors.As(err, new(*tls.CertificateVerificationError)) {
-			return nil, errdefs.New(api.CodeDenied, "%s is not of the fleet that your identity is for: %w", r.host.Name, err).
+			const format = "%s is not of the fleet that your identity is for: %w"
+			return nil, errdefs.New(api.CodeDenied, format, r.host.Name, err).
 				WithHint("Ask the operator for an identity from `mirage fleet grant`.")
 		}
 		return nil, unreachable(r.host.Name, err)

@@ -70,11 +70,11 @@ func (r *Router) Route(
 	}
 
 	route := operation.Facts().Route
-	if route == op.ToFront || route == op.ToFrontUnlessChosen && req.Host == "" {
+	if route == op.ToFront || (route == op.ToFrontUnlessChosen && req.Host == "") {
 		return front.Call(ctx, req)
 	}
 	// A copy asks for approval on this machine, and what it replaces is in this trash.
-	mayBeHere := route == op.ToFrontThenAny || route == op.ToFrontThenChosen && s.name != ""
+	mayBeHere := route == op.ToFrontThenAny || (route == op.ToFrontThenChosen && s.name != "")
 	if mayBeHere && req.Host == "" {
 		result, err := front.Call(ctx, req)
 		if !errdefs.Is(err, api.CodeNotFound) {
@@ -102,6 +102,7 @@ func (r *Router) Route(
 	return s.toHosts(ctx, route)
 }
 
+// toHosts makes a call that the front does not answer itself.
 func (s *session) toHosts(ctx context.Context, route op.Route) (op.Result, error) {
 	if s.req.Host != "" {
 		return s.callOn(ctx, s.req.Host)
@@ -172,6 +173,7 @@ func (s *session) callOnOwner(ctx context.Context, orAny bool) (op.Result, error
 	return result, err
 }
 
+// search tries one host after another, until one that answers has what the call names.
 func (s *session) search(ctx context.Context) (op.Result, error) {
 	for _, host := range s.hosts {
 		result, err := s.callOn(ctx, host.Name)
@@ -205,7 +207,7 @@ func (s *session) callOn(ctx context.Context, name string) (op.Result, error) {
 	if err != nil {
 		return result, err
 	}
-	result.Value = stamp(result.Value, name)
+	result.Value = addHost(result.Value, name)
 	s.learn(ctx, result.Value)
 	return result, nil
 }

@@ -79,7 +79,7 @@ func (e endpoint) evacuateAll() error {
 
 func (e endpoint) serve(ctx context.Context, conn net.Conn) (err error) {
 	defer panics.Recover(&err)
-	secure := tls.Server(watched{conn, timeouts.frontSilence}, e.identity.config())
+	secure := tls.Server(idleTimeoutConn{Conn: conn, timeout: timeouts.frontSilence}, e.identity.config())
 	defer secure.Close()
 	handshake, cancel := context.WithTimeout(ctx, timeouts.frontSilence)
 	defer cancel()
@@ -99,8 +99,8 @@ func (e endpoint) serve(ctx context.Context, conn net.Conn) (err error) {
 	return nil
 }
 
-// connection runs the calls of one authenticated front. That makes one call of an operation
-// on each connection.
+// connection runs the calls of one authenticated front. A front calls only one operation on
+// each connection, so a connection has at most one run that lends its agent.
 type connection struct {
 	endpoint
 	// name and profile come from the front's certificate.
@@ -150,15 +150,15 @@ func (c *connection) clientOf(claimed op.Client) (op.Client, error) {
 	return client, nil
 }
 
-// watched is a connection that fails when its peer falls silent.
-type watched struct {
+// idleTimeoutConn is a connection that fails when its peer falls silent.
+type idleTimeoutConn struct {
 	net.Conn
-	silence time.Duration
+	timeout time.Duration
 }
 
-func (w watched) Read(p []byte) (int, error) {
-	if err := w.SetReadDeadline(time.Now().Add(w.silence)); err != nil {
+func (c idleTimeoutConn) Read(p []byte) (int, error) {
+	if err := c.SetReadDeadline(time.Now().Add(c.timeout)); err != nil {
 		return 0, err
 	}
-	return w.Conn.Read(p)
+	return c.Conn.Read(p)
 }

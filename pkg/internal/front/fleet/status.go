@@ -35,20 +35,24 @@ type HostStatus struct {
 	Warning string `json:"warning,omitempty"`
 }
 
+// isVMJob is the part of a Nomad filter that selects the jobs of tickets.
+const isVMJob = `JobID matches "^` + jobPrefix + `"`
+
 // Status asks Nomad and every host.
 func (f *Fleet) Status(ctx context.Context, client op.Client) (status Status, err error) {
 	hosts, err := f.hosts(ctx)
 	if err != nil {
 		return status, err
 	}
-	withResources := reading(ctx)
+	withResources := queryOptions(ctx)
 	withResources.Params = map[string]string{"resources": "true"}
 	nodes, _, err := f.nomad.Nodes().List(withResources)
 	if err != nil {
 		return status, nomadError(err)
 	}
-	running := reading(ctx)
-	running.Filter = `JobID matches "^` + jobPrefix + `" and (ClientStatus == "running" or ClientStatus == "pending" or ClientStatus == "unknown")`
+	running := queryOptions(ctx)
+	running.Filter = isVMJob +
+		` and (ClientStatus == "running" or ClientStatus == "pending" or ClientStatus == "unknown")`
 	allocations, _, err := f.nomad.Allocations().List(running)
 	if err != nil {
 		return status, nomadError(err)
@@ -57,11 +61,9 @@ func (f *Fleet) Status(ctx context.Context, client op.Client) (status Status, er
 		return op.Invoke(ctx, f.remote(host), op.Request{Client: client}, api.HostInfo, api.HostInfoArgs{})
 	})
 	for _, node := range nodes {
-		host := HostStatus{Name: node.Name, State: "unreachable", Reason: "it runs no endpoint; see `nomad job status " + serviceName + "`"}
-		if i := slices.IndexFunc(hosts, func(h Host) bool { return h.NodeID == node.ID }); i >= 0 && errs[i] != nil {
-			host.Reason = errs[i].Error()
-		} else if i >= 0 {
-			host = HostStatus{Name: node.Name, State: "ready", OS: infos[i].OS, Arch: infos[i].Arch, Accelerator: infos[i].Accelerator, Version: infos[i].Version}
+		host := withoutEndpoint(node.Name)
+		if i := slices.IndexFunc(hosts, func(h Host) bool { return h.NodeID == node.ID }); i >= 0 {
+			host = asAnswered(node.Name, infos[i], errs[i])
 		}
 		if node.Drain {
 			host.State = "draining"
@@ -78,11 +80,37 @@ func (f *Fleet) Status(ctx context.Context, client op.Client) (status Status, er
 	}
 	slices.SortFunc(status.Hosts, func(a, b HostStatus) int { return strings.Compare(a.Name, b.Name) })
 
-	queued := reading(ctx)
-	queued.Filter = `JobID matches "^` + jobPrefix + `" and Status == "blocked"`
+	queued := queryOptions(ctx)
+	queued.Filter = isVMJob + ` and Status == "blocked"`
 	evaluations, _, err := f.nomad.Evaluations().List(queued)
+	if err != nil {
+		return status, nomadError(err)
+	}
 	status.Waiting = len(evaluations)
-	return status, nomadError(err)
+	return status, nil
+}
+
+func withoutEndpoint(name string) HostStatus {
+	return HostStatus{
+		Name:   name,
+		State:  "unreachable",
+		Reason: "it runs no endpoint; see `nomad job status " + serviceName + "`",
+	}
+}
+
+// asAnswered returns the state of a host by how it answered when asked about itself.
+func asAnswered(name string, info api.HostInfoResult, err error) HostStatus {
+	if err != nil {
+		return HostStatus{Name: name, State: "unreachable", Reason: err.Error()}
+	}
+	return HostStatus{
+		Name:        name,
+		State:       "ready",
+		OS:          info.OS,
+		Arch:        info.Arch,
+		Accelerator: info.Accelerator,
+		Version:     info.Version,
+	}
 }
 
 // cpuWarning is for a node too small for a VM of one CPU. That is Nomad's mistake: it
