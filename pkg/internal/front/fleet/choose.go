@@ -16,54 +16,54 @@ import (
 
 // place routes a call that makes VMs. A copy stays with the disk that it copies;
 // a VM from an image goes where Nomad finds room.
-func (s *session) place(ctx context.Context) (op.Result, error) {
-	source := s.view.Placement.Source
+func (c *routedCall) place(ctx context.Context) (op.Result, error) {
+	source := c.view.Placement.Source
 	name, _, _ := strings.Cut(source, "@")
 	if source != images.Default && vm.CheckName(name) == nil {
-		v, err := s.locate(ctx, name, true)
+		v, err := c.locate(ctx, name, true)
 		if err != nil {
 			return op.Result{}, err
 		}
 		if v.Host != "" {
-			return s.callOn(ctx, v.Host)
+			return c.callOn(ctx, v.Host)
 		}
 	}
 
-	ticket, preference, err := s.ticketFor(ctx, s.view.Placement)
+	ticket, preference, err := c.ticketFor(ctx, c.view.Placement)
 	if err != nil {
 		return op.Result{}, err
 	}
-	nodeID, err := s.Place(ctx, ticket, preference)
+	nodeID, err := c.Place(ctx, ticket, preference)
 	if err != nil {
 		return op.Result{}, err
 	}
 	// The wait may have been long.
-	s.hosts, err = s.Fleet.hosts(ctx)
+	c.hosts, err = c.listHosts(ctx)
 	if err != nil {
 		return op.Result{}, err
 	}
-	i := slices.IndexFunc(s.hosts, func(host Host) bool { return host.NodeID == nodeID })
+	i := slices.IndexFunc(c.hosts, func(host Host) bool { return host.NodeID == nodeID })
 	if i < 0 {
 		const format = "Nomad chose node %.8s, whose endpoint is not running"
 		return op.Result{}, errdefs.New(api.CodeUnavailable, format, nodeID).
 			WithHint("Nothing was done. See `mirage fleet status`.")
 	}
-	s.req.Ticket = op.Encode(ticket)
-	return s.callOn(ctx, s.hosts[i].Name)
+	c.req.Ticket = op.Encode(ticket)
+	return c.callOn(ctx, c.hosts[i].Name)
 }
 
 // ticketFor sizes a VM by this front's settings. If its host makes it larger, the
 // host asks for more room.
-func (s *session) ticketFor(ctx context.Context, wanted op.Placement) (Ticket, Preference, error) {
-	settings, err := config.Load(s.home)
+func (c *routedCall) ticketFor(ctx context.Context, wanted op.Placement) (Ticket, Preference, error) {
+	settings, err := config.Load(c.home)
 	if err != nil {
 		return Ticket{}, Preference{}, err
 	}
-	ticket := Ticket{ID: vm.NewID(), VM: s.name, OS: wanted.OS, Arch: wanted.Arch}
+	ticket := Ticket{ID: vm.NewID(), VM: c.name, OS: wanted.OS, Arch: wanted.Arch}
 	isDefault := !wanted.FromMedium && (wanted.Source == "" || wanted.Source == images.Default)
 	var preference Preference
 	if !isDefault && wanted.Source != "" {
-		preference = s.findImage(ctx, wanted.Source, &ticket)
+		preference = c.findImage(ctx, wanted.Source, &ticket)
 	}
 	if wanted.Runs {
 		size := settings.Sizes.For(ticket.OS, isDefault)
@@ -74,11 +74,11 @@ func (s *session) ticketFor(ctx context.Context, wanted op.Placement) (Ticket, P
 }
 
 // findImage learns from the hosts that have an image what kind of guest it is.
-func (s *session) findImage(ctx context.Context, name string, ticket *Ticket) Preference {
+func (c *routedCall) findImage(ctx context.Context, name string, ticket *Ticket) Preference {
 	var preference Preference
-	all, _ := s.images(ctx)
+	all, _ := c.images(ctx)
 	for _, image := range all.Images {
-		host, err := s.host(image.Host)
+		host, err := c.host(image.Host)
 		isNamed := strings.EqualFold(image.Name, name) || image.Name == name+":latest"
 		if err != nil || !isNamed {
 			continue

@@ -27,13 +27,13 @@ const (
 )
 
 // newNames returns the names that the call gives to VMs.
-func (s *session) newNames() []string {
-	return slices.DeleteFunc(slices.Clone(s.view.NewNames), func(name string) bool { return name == "" })
+func (c *routedCall) newNames() []string {
+	return slices.DeleteFunc(slices.Clone(c.view.NewNames), func(name string) bool { return name == "" })
 }
 
 // claim keeps the names from other calls until release is called, which it must be even
 // after an error.
-func (s *session) claim(ctx context.Context, names []string) (release func(), err error) {
+func (c *routedCall) claim(ctx context.Context, names []string) (release func(), err error) {
 	ctx, cancel := context.WithCancel(ctx)
 	var open sync.WaitGroup
 	release = func() {
@@ -41,8 +41,8 @@ func (s *session) claim(ctx context.Context, names []string) (release func(), er
 		open.Wait()
 	}
 	taken := 0
-	for _, host := range s.hosts {
-		err := s.claimOn(ctx, host, names, &open)
+	for _, host := range c.hosts {
+		err := c.claimOn(ctx, host, names, &open)
 		if errdefs.Is(err, api.CodeAlreadyExists) {
 			return release, err
 		}
@@ -54,31 +54,31 @@ func (s *session) claim(ctx context.Context, names []string) (release func(), er
 			break
 		}
 	}
-	return release, s.checkFree(ctx, names...)
+	return release, c.checkFree(ctx, names...)
 }
 
 // claimOn returns once a host has taken the claim or failed to. A claim that was taken lasts
 // until ctx ends, and counts in open until the host has dropped it.
-func (s *session) claimOn(ctx context.Context, host Host, names []string, open *sync.WaitGroup) error {
+func (c *routedCall) claimOn(ctx context.Context, host Host, names []string, open *sync.WaitGroup) error {
 	// There is room for both the sign that the host has taken it, and the call's later end.
 	outcome := make(chan error, 2)
 	request := op.Request{
 		Op:      claimCall,
 		Args:    op.Encode(names),
-		Client:  s.req.Client,
+		Client:  c.req.Client,
 		Streams: &op.Streams{Begins: sync.OnceFunc(func() { outcome <- nil })},
 	}
 	open.Go(func() {
 		outcome <- panics.Catch(func() error {
-			_, err := s.remote(host).Call(ctx, request)
+			_, err := c.remote(host).Call(ctx, request)
 			return err
 		})
 	})
 	return <-outcome
 }
 
-func (s *session) checkFree(ctx context.Context, names ...string) error {
-	all, err := s.list(ctx, api.ListArgs{})
+func (c *routedCall) checkFree(ctx context.Context, names ...string) error {
+	all, err := c.list(ctx, api.ListArgs{})
 	// A name that is taken is reported even if the list is incomplete.
 	for _, name := range names {
 		if taken := matchingVMs(all, name); len(taken) > 0 {

@@ -27,33 +27,33 @@ type directory struct {
 const directoryFormat = 1
 
 // directoryPath differs for each caller, since a profile can hide VMs.
-func (s *session) directoryPath() string {
-	owner := sha256.Sum256([]byte(s.req.Client.Owner()))
-	return filepath.Join(s.home.FleetDir(), fmt.Sprintf("directory-%x.json", owner[:8]))
+func (c *routedCall) directoryPath() string {
+	owner := sha256.Sum256([]byte(c.req.Client.Owner()))
+	return filepath.Join(c.home.FleetDir(), fmt.Sprintf("directory-%x.json", owner[:8]))
 }
 
-func (s *session) remembered() []api.VMSummary {
-	stored, _ := hostfs.ReadJSON[directory](s.directoryPath(), directoryFormat)
+func (c *routedCall) remembered() []api.VMSummary {
+	stored, _ := hostfs.ReadJSON[directory](c.directoryPath(), directoryFormat)
 	return stored.VMs
 }
 
 // writeDirectory ignores a failure, which only makes the next call ask the hosts.
-func (s *session) writeDirectory(vms []api.VMSummary) {
-	_ = hostfs.WriteJSON(s.directoryPath(), directory{Format: directoryFormat, VMs: vms})
+func (c *routedCall) writeDirectory(vms []api.VMSummary) {
+	_ = hostfs.WriteJSON(c.directoryPath(), directory{Format: directoryFormat, VMs: vms})
 }
 
 // list asks every host for its VMs. A host that does not answer keeps those that
 // were seen before, as unreachable.
-func (s *session) list(ctx context.Context, in api.ListArgs) ([]api.VMSummary, error) {
-	all, err := s.listWithItems(ctx, in)
+func (c *routedCall) list(ctx context.Context, in api.ListArgs) ([]api.VMSummary, error) {
+	all, err := c.listWithItems(ctx, in)
 	return all.VMs, err
 }
 
 // listWithItems is list with the items in the hosts' trash that are not VMs.
-func (s *session) listWithItems(ctx context.Context, in api.ListArgs) (all api.ListResult, err error) {
+func (c *routedCall) listWithItems(ctx context.Context, in api.ListArgs) (all api.ListResult, err error) {
 	in.Paging = api.Everything()
-	answers, errs := onEach(ctx, s.hosts, func(ctx context.Context, host Host) (api.ListResult, error) {
-		return op.Invoke(ctx, s.remote(host), op.Request{Client: s.req.Client}, api.VMList, in)
+	answers, errs := onEach(ctx, c.hosts, func(ctx context.Context, host Host) (api.ListResult, error) {
+		return op.Invoke(ctx, c.remote(host), op.Request{Client: c.req.Client}, api.VMList, in)
 	})
 	var answered []string
 	for i, answer := range answers {
@@ -63,34 +63,34 @@ func (s *session) listWithItems(ctx context.Context, in api.ListArgs) (all api.L
 		if errs[i] != nil {
 			return all, errs[i]
 		}
-		answered = append(answered, s.hosts[i].Name)
+		answered = append(answered, c.hosts[i].Name)
 		for _, v := range answer.VMs {
-			v.Host = s.hosts[i].Name
+			v.Host = c.hosts[i].Name
 			all.VMs = append(all.VMs, v)
 		}
 		for _, item := range answer.Items {
-			item.Host = s.hosts[i].Name
+			item.Host = c.hosts[i].Name
 			all.Items = append(all.Items, item)
 		}
 	}
 	if in.Deleted || in.Autostart {
 		return all, nil // such a list is not what the directory holds
 	}
-	all.VMs = append(all.VMs, s.unreachableVMs(ctx, answered)...)
-	s.writeDirectory(all.VMs)
+	all.VMs = append(all.VMs, c.unreachableVMs(ctx, answered)...)
+	c.writeDirectory(all.VMs)
 	return all, nil
 }
 
 // unreachableVMs returns the VMs last seen on the other hosts. Those of a host that
 // Nomad has forgotten are forgotten too.
-func (s *session) unreachableVMs(ctx context.Context, answered []string) []api.VMSummary {
-	lost := slices.DeleteFunc(s.remembered(), func(v api.VMSummary) bool {
+func (c *routedCall) unreachableVMs(ctx context.Context, answered []string) []api.VMSummary {
+	lost := slices.DeleteFunc(c.remembered(), func(v api.VMSummary) bool {
 		return slices.Contains(answered, v.Host)
 	})
 	if len(lost) == 0 {
 		return nil
 	}
-	if nodes, _, err := s.nomad.Nodes().List(queryOptions(ctx)); err == nil {
+	if nodes, _, err := c.nomad.Nodes().List(queryOptions(ctx)); err == nil {
 		lost = slices.DeleteFunc(lost, func(v api.VMSummary) bool {
 			return !slices.ContainsFunc(nodes, func(node *nomad.NodeListStub) bool { return node.Name == v.Host })
 		})
@@ -103,35 +103,35 @@ func (s *session) unreachableVMs(ctx context.Context, answered []string) []api.V
 }
 
 // learn brings the directory up to date with the call's result, which names its host.
-func (s *session) learn(ctx context.Context, result json.RawMessage) {
+func (c *routedCall) learn(ctx context.Context, result json.RawMessage) {
 	var reported struct {
 		api.VMSummary
 		VMs []api.VMSummary `json:"vms"`
 	}
 	_ = json.Unmarshal(result, &reported) // many results are about something else
 	switch {
-	case s.view.RemovesVM:
-		_, _ = s.list(ctx, api.ListArgs{}) // so that it cannot linger as unreachable
-	case len(s.view.NewNames) > 0 && len(reported.VMs) > 0:
-		s.remember(ctx, reported.VMs...)
+	case c.view.RemovesVM:
+		_, _ = c.list(ctx, api.ListArgs{}) // so that it cannot linger as unreachable
+	case len(c.view.NewNames) > 0 && len(reported.VMs) > 0:
+		c.remember(ctx, reported.VMs...)
 	case reported.ID != "" && reported.State != "":
-		s.remember(ctx, reported.VMSummary)
+		c.remember(ctx, reported.VMSummary)
 	}
 }
 
 // remember notes VMs that were just made or changed.
-func (s *session) remember(ctx context.Context, changed ...api.VMSummary) {
-	lock, err := hostfs.LockDir(ctx, s.home.FleetDir())
+func (c *routedCall) remember(ctx context.Context, changed ...api.VMSummary) {
+	lock, err := hostfs.LockDir(ctx, c.home.FleetDir())
 	if err != nil {
 		return
 	}
 	defer lock.Close()
-	others := slices.DeleteFunc(s.remembered(), func(old api.VMSummary) bool {
+	others := slices.DeleteFunc(c.remembered(), func(old api.VMSummary) bool {
 		return slices.ContainsFunc(changed, func(v api.VMSummary) bool {
 			return v.ID == old.ID || strings.EqualFold(v.Name, old.Name)
 		})
 	})
-	s.writeDirectory(append(others, changed...))
+	c.writeDirectory(append(others, changed...))
 }
 
 // matchingVMs returns the VMs that a name, or the start of an id, could mean.
@@ -149,10 +149,10 @@ func matchingVMs(vms []api.VMSummary, name string) []api.VMSummary {
 
 // locate returns the VM with this name, or the zero summary. Unless fresh is set, it asks the
 // hosts only if the directory has no clear answer.
-func (s *session) locate(ctx context.Context, name string, fresh bool) (api.VMSummary, error) {
-	found := matchingVMs(s.remembered(), name)
+func (c *routedCall) locate(ctx context.Context, name string, fresh bool) (api.VMSummary, error) {
+	found := matchingVMs(c.remembered(), name)
 	if fresh || len(found) != 1 {
-		all, err := s.list(ctx, api.ListArgs{})
+		all, err := c.list(ctx, api.ListArgs{})
 		if err != nil {
 			return api.VMSummary{}, err
 		}

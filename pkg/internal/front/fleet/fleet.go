@@ -129,8 +129,8 @@ type Host struct {
 	Name, NodeID, Address string
 }
 
-// hosts returns the hosts in order of name.
-func (f *Fleet) hosts(ctx context.Context) ([]Host, error) {
+// listHosts asks Nomad for the hosts, and returns them in order of name.
+func (f *Fleet) listHosts(ctx context.Context) ([]Host, error) {
 	services, _, err := f.nomad.Services().Get(serviceName, queryOptions(ctx))
 	if err != nil {
 		return nil, nomadError(err)

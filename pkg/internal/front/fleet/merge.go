@@ -10,17 +10,17 @@ import (
 
 // images asks every host for its images, and passes over those that do not answer. After
 // any other failure it still returns the images of the rest.
-func (s *session) images(ctx context.Context) (all api.ImageListResult, err error) {
-	answers, errs := onEach(ctx, s.hosts, func(ctx context.Context, host Host) (api.ImageListResult, error) {
+func (c *routedCall) images(ctx context.Context) (all api.ImageListResult, err error) {
+	answers, errs := onEach(ctx, c.hosts, func(ctx context.Context, host Host) (api.ImageListResult, error) {
 		args := api.ImageListArgs{Paging: api.Everything()}
-		return op.Invoke(ctx, s.remote(host), op.Request{Client: s.req.Client}, api.ImageList, args)
+		return op.Invoke(ctx, c.remote(host), op.Request{Client: c.req.Client}, api.ImageList, args)
 	})
 	for i, answer := range answers {
 		if errs[i] != nil && !errdefs.Is(errs[i], api.CodeUnavailable) {
 			err = errs[i]
 		}
 		for _, image := range answer.Images {
-			image.Host = s.hosts[i].Name
+			image.Host = c.hosts[i].Name
 			all.Images = append(all.Images, image)
 		}
 		if len(answer.Systems) > len(all.Systems) {
@@ -31,12 +31,12 @@ func (s *session) images(ctx context.Context) (all api.ImageListResult, err erro
 }
 
 // mergeImages answers a list of images for the whole fleet.
-func (s *session) mergeImages(ctx context.Context) (op.Result, error) {
-	args, err := op.Decode[api.ImageListArgs](s.operation, s.req.Args)
+func (c *routedCall) mergeImages(ctx context.Context) (op.Result, error) {
+	args, err := op.Decode[api.ImageListArgs](c.operation, c.req.Args)
 	if err != nil {
 		return op.Result{}, err
 	}
-	all, err := s.images(ctx)
+	all, err := c.images(ctx)
 	if err != nil {
 		return op.Result{}, err
 	}
@@ -46,17 +46,17 @@ func (s *session) mergeImages(ctx context.Context) (op.Result, error) {
 }
 
 // mergeVMs answers a list of VMs, or of the trash, for the whole fleet.
-func (s *session) mergeVMs(ctx context.Context) (op.Result, error) {
-	args, err := op.Decode[api.ListArgs](s.operation, s.req.Args)
+func (c *routedCall) mergeVMs(ctx context.Context) (op.Result, error) {
+	args, err := op.Decode[api.ListArgs](c.operation, c.req.Args)
 	if err != nil {
 		return op.Result{}, err
 	}
-	all, err := s.listWithItems(ctx, args)
+	all, err := c.listWithItems(ctx, args)
 	if err != nil {
 		return op.Result{}, err
 	}
 	if args.Deleted {
-		all.Items, err = s.addLocalFiles(ctx, all.Items)
+		all.Items, err = c.addLocalFiles(ctx, all.Items)
 		if err != nil {
 			return op.Result{}, err
 		}
@@ -66,9 +66,9 @@ func (s *session) mergeVMs(ctx context.Context) (op.Result, error) {
 
 // addLocalFiles adds the files that copies have replaced on this machine, which are in
 // its own trash.
-func (s *session) addLocalFiles(ctx context.Context, items []api.TrashedItem) ([]api.TrashedItem, error) {
+func (c *routedCall) addLocalFiles(ctx context.Context, items []api.TrashedItem) ([]api.TrashedItem, error) {
 	args := api.ListArgs{Deleted: true, Paging: api.Everything()}
-	local, err := op.Invoke(ctx, s.front, op.Request{Client: s.req.Client}, api.VMList, args)
+	local, err := op.Invoke(ctx, c.front, op.Request{Client: c.req.Client}, api.VMList, args)
 	if err != nil {
 		return nil, err
 	}

@@ -36,10 +36,11 @@ type Front interface {
 	Relay(ctx context.Context, host op.Remote, req op.Request) (op.Result, error)
 }
 
-// session is the routing of one call.
-type session struct {
+// routedCall is one call on its way to a host, with what the front has learnt for it.
+type routedCall struct {
 	*Fleet
-	front     Front
+	front Front
+	// hosts are those that Nomad listed for this call.
 	hosts     []Host
 	operation op.Description
 	req       op.Request
@@ -61,7 +62,7 @@ func (r *Router) Route(
 	_ = json.Unmarshal(req.Args, &args) // the host says what is wrong with them
 	req.Host = cmp.Or(args.Host, req.Host)
 	req.Args = withoutHost(req.Args)
-	s := &session{
+	c := &routedCall{
 		front:     front,
 		operation: operation,
 		req:       req,
@@ -74,40 +75,40 @@ func (r *Router) Route(
 		return front.Call(ctx, req)
 	}
 	// A copy asks for approval on this machine, and what it replaces is in this trash.
-	mayBeHere := route == op.ToFrontThenAny || (route == op.ToFrontThenChosen && s.name != "")
+	mayBeHere := route == op.ToFrontThenAny || (route == op.ToFrontThenChosen && c.name != "")
 	if mayBeHere && req.Host == "" {
 		result, err := front.Call(ctx, req)
 		if !errdefs.Is(err, api.CodeNotFound) {
 			return result, err
 		}
-		s.frontErr = err
+		c.frontErr = err
 	}
 
 	var err error
-	s.Fleet, err = r.open()
+	c.Fleet, err = r.open()
 	if err != nil {
 		return op.Result{}, err
 	}
-	s.hosts, err = s.Fleet.hosts(ctx)
+	c.hosts, err = c.listHosts(ctx)
 	if err != nil {
 		return op.Result{}, err
 	}
-	if names := s.newNames(); len(names) > 0 {
-		release, err := s.claim(ctx, names)
+	if names := c.newNames(); len(names) > 0 {
+		release, err := c.claim(ctx, names)
 		defer release()
 		if err != nil {
 			return op.Result{}, err
 		}
 	}
-	return s.toHosts(ctx, route)
+	return c.toHosts(ctx, route)
 }
 
 // toHosts makes a call that the front does not answer itself.
-func (s *session) toHosts(ctx context.Context, route op.Route) (op.Result, error) {
-	if s.req.Host != "" {
-		return s.callOn(ctx, s.req.Host)
+func (c *routedCall) toHosts(ctx context.Context, route op.Route) (op.Result, error) {
+	if c.req.Host != "" {
+		return c.callOn(ctx, c.req.Host)
 	}
-	if route != op.ToChosen && s.operation.Contents().NamesHostPath(s.req.Args) {
+	if route != op.ToChosen && c.operation.Contents().NamesHostPath(c.req.Args) {
 		const message = "in a fleet, the paths of this call would be those of the VM's host, not yours"
 		return op.Result{}, errdefs.New(api.CodeUnsupported, message).
 			WithHint("Move files with `mirage cp` (file_copy) or a run's --copy-in (copy_in), " +
@@ -115,99 +116,99 @@ func (s *session) toHosts(ctx context.Context, route op.Route) (op.Result, error
 	}
 	switch route {
 	case op.ToPlacement:
-		return s.place(ctx)
+		return c.place(ctx)
 	case op.ToOwner, op.ToOwnerOrAny:
-		return s.callOnOwner(ctx, route == op.ToOwnerOrAny)
+		return c.callOnOwner(ctx, route == op.ToOwnerOrAny)
 	case op.ToFrontThenAny:
-		return s.search(ctx)
+		return c.search(ctx)
 	case op.ToAllForVMs:
-		return s.mergeVMs(ctx)
+		return c.mergeVMs(ctx)
 	case op.ToAllForImages:
-		return s.mergeImages(ctx)
+		return c.mergeImages(ctx)
 	default:
-		return op.Result{}, errdefs.New(api.CodeInvalidArgument, "%s acts on one host of the fleet", s.req.Op).
-			WithHint("Name it with --on (host): %s.", strings.Join(s.hostNames(), ", "))
+		return op.Result{}, errdefs.New(api.CodeInvalidArgument, "%s acts on one host of the fleet", c.req.Op).
+			WithHint("Name it with --on (host): %s.", strings.Join(c.hostNames(), ", "))
 	}
 }
 
-func (s *session) hostNames() []string {
+func (c *routedCall) hostNames() []string {
 	var names []string
-	for _, host := range s.hosts {
+	for _, host := range c.hosts {
 		names = append(names, host.Name)
 	}
 	return names
 }
 
-func (s *session) host(name string) (Host, error) {
-	if i := slices.IndexFunc(s.hosts, func(host Host) bool { return host.Name == name }); i >= 0 {
-		return s.hosts[i], nil
+func (c *routedCall) host(name string) (Host, error) {
+	if i := slices.IndexFunc(c.hosts, func(host Host) bool { return host.Name == name }); i >= 0 {
+		return c.hosts[i], nil
 	}
-	if name == s.req.Host {
+	if name == c.req.Host {
 		return Host{}, errdefs.New(api.CodeNotFound, "the fleet has no host %.80q now", name).
-			WithHint("%sSee `mirage fleet status`.", suggest.Name(name, s.hostNames()))
+			WithHint("%sSee `mirage fleet status`.", suggest.Name(name, c.hostNames()))
 	}
 	return Host{}, unreachable(name, errors.New("it is down or drained"))
 }
 
 // callOnOwner goes by the directory, and looks again if the VM is not where that
 // said. A call that found no VM has done nothing, so this never runs one twice.
-func (s *session) callOnOwner(ctx context.Context, orAny bool) (op.Result, error) {
-	v, err := s.locate(ctx, s.name, false)
+func (c *routedCall) callOnOwner(ctx context.Context, orAny bool) (op.Result, error) {
+	v, err := c.locate(ctx, c.name, false)
 	if err != nil {
 		return op.Result{}, err
 	}
 	if v.Host == "" && orAny {
-		return s.search(ctx)
+		return c.search(ctx)
 	}
 	if v.Host == "" {
-		return op.Result{}, s.notFound()
+		return op.Result{}, c.notFound()
 	}
-	result, err := s.callOn(ctx, v.Host)
+	result, err := c.callOn(ctx, v.Host)
 	if !errdefs.Is(err, api.CodeNotFound) {
 		return result, err
 	}
-	now, _ := s.locate(ctx, s.name, true)
+	now, _ := c.locate(ctx, c.name, true)
 	if now.Host != "" && now.ID != v.ID && now.Host != v.Host {
-		return s.callOn(ctx, now.Host)
+		return c.callOn(ctx, now.Host)
 	}
 	return result, err
 }
 
 // search tries one host after another, until one that answers has what the call names.
-func (s *session) search(ctx context.Context) (op.Result, error) {
-	for _, host := range s.hosts {
-		result, err := s.callOn(ctx, host.Name)
+func (c *routedCall) search(ctx context.Context) (op.Result, error) {
+	for _, host := range c.hosts {
+		result, err := c.callOn(ctx, host.Name)
 		if !errdefs.Is(err, api.CodeNotFound) && !errdefs.Is(err, api.CodeUnavailable) {
 			return result, err
 		}
 	}
-	return op.Result{}, s.notFound()
+	return op.Result{}, c.notFound()
 }
 
-func (s *session) notFound() error {
+func (c *routedCall) notFound() error {
 	// The call is about something other than a VM, which the front's answer describes.
-	if s.name == "" && s.frontErr != nil {
-		return fmt.Errorf("here and on each host that answers, %w", s.frontErr)
+	if c.name == "" && c.frontErr != nil {
+		return fmt.Errorf("here and on each host that answers, %w", c.frontErr)
 	}
 	var names []string
-	for _, v := range s.remembered() {
+	for _, v := range c.remembered() {
 		names = append(names, v.Name)
 	}
-	return errdefs.New(api.CodeNotFound, "no host that answers has %.80q", s.name).
-		WithHint("%sSee `mirage ls` (vm_list).", suggest.Name(s.name, names))
+	return errdefs.New(api.CodeNotFound, "no host that answers has %.80q", c.name).
+		WithHint("%sSee `mirage ls` (vm_list).", suggest.Name(c.name, names))
 }
 
 // callOn makes the call on one host, and names that host in the result.
-func (s *session) callOn(ctx context.Context, name string) (op.Result, error) {
-	host, err := s.host(name)
+func (c *routedCall) callOn(ctx context.Context, name string) (op.Result, error) {
+	host, err := c.host(name)
 	if err != nil {
 		return op.Result{}, err
 	}
-	result, err := s.front.Relay(ctx, s.remote(host), s.req)
+	result, err := c.front.Relay(ctx, c.remote(host), c.req)
 	if err != nil {
 		return result, err
 	}
 	result.Value = addHost(result.Value, name)
-	s.learn(ctx, result.Value)
+	c.learn(ctx, result.Value)
 	return result, nil
 }

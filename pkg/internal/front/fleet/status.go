@@ -40,7 +40,7 @@ const isVMJob = `JobID matches "^` + jobPrefix + `"`
 
 // Status asks Nomad and every host.
 func (f *Fleet) Status(ctx context.Context, client op.Client) (status Status, err error) {
-	hosts, err := f.hosts(ctx)
+	hosts, err := f.listHosts(ctx)
 	if err != nil {
 		return status, err
 	}

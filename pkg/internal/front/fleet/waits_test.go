@@ -98,7 +98,7 @@ func TestARequestToNomadHasADeadline(t *testing.T) {
 			}
 			<-r.Context().Done()
 		})
-		_, err := f.hosts(t.Context())
+		_, err := f.listHosts(t.Context())
 		expectError(t, err, api.CodeUnavailable, "Nomad did not answer")
 		_, err = f.Place(t.Context(), Ticket{ID: vm.NewID()}, Preference{})
 		expectError(t, err, api.CodeUnavailable, "Nomad did not answer")
@@ -174,7 +174,7 @@ func TestAClaimHoldsUntilItsCallEnds(t *testing.T) {
 		hosts = append(hosts, listenAs(t, name, func(conn net.Conn) { _ = host.serve(t.Context(), conn) }))
 	}
 	claim := func(hosts []Host, names ...string) (func(), error) {
-		return (&session{Fleet: f, hosts: hosts}).claim(t.Context(), names)
+		return (&routedCall{Fleet: f, hosts: hosts}).claim(t.Context(), names)
 	}
 	release, err := claim(hosts, "web-1", "web-2")
 	rig.Must(t, err)
