@@ -4,10 +4,12 @@ import (
 	"context"
 	"encoding/json"
 	"io"
+	"math"
 	"net"
 	"sync"
 
 	"google.golang.org/grpc"
+	"google.golang.org/grpc/keepalive"
 
 	"github.com/mirage/mirage/pkg/internal/front/op"
 	"github.com/mirage/mirage/pkg/internal/panics"
@@ -24,6 +26,9 @@ func Serve(ctx context.Context, conn net.Conn, caller op.Caller) {
 		grpc.StaticConnWindowSize(windowSize),
 		grpc.MaxRecvMsgSize(maxMessageSize),
 		grpc.WaitForHandlers(true),
+		// By default gRPC hangs up on a caller that misses a ping after two quiet hours. A front
+		// may be stopped for longer, so whoever made the connection decides when it is lost.
+		grpc.KeepaliveParams(keepalive.ServerParameters{Time: math.MaxInt64}),
 	)
 	callpb.RegisterCallsServer(server, service{lifetime: ctx, caller: caller})
 	one := newOneConn(conn)
