@@ -34,6 +34,9 @@ func refuseOldFront(ctx context.Context, conn net.Conn) error {
 		return err
 	}
 	defer session.Close()
+	// A host that is ending waits for its connections before it suspends its VMs.
+	stop := context.AfterFunc(ctx, func() { _ = session.Close() })
+	defer stop()
 	stream, err := session.AcceptStreamWithContext(ctx)
 	if err != nil {
 		return err

@@ -1,11 +1,13 @@
 package fleet
 
 import (
+	"context"
 	"crypto/tls"
 	"encoding/gob"
 	"io"
 	"net"
 	"testing"
+	"time"
 
 	"github.com/hashicorp/yamux"
 
@@ -55,4 +57,29 @@ func TestAnOldFrontIsToldToUpgrade(t *testing.T) {
 	rig.Must(t, gob.NewDecoder(stream).Decode(&reply))
 	rig.Equal(t, "the code", reply.Error.Code, "unsupported")
 	rig.Contains(t, reply.Error.Hint, "Upgrade Mirage")
+}
+
+func TestAnOldFrontThatStaysDoesNotHoldUpTheHostsEnd(t *testing.T) {
+	near, far := net.Pipe()
+	ctx, cancel := context.WithCancel(t.Context())
+	defer cancel()
+	ended := make(chan struct{})
+	go func() {
+		defer close(ended)
+		_ = refuseOldFront(ctx, far)
+	}()
+	session, err := yamux.Client(near, nil)
+	rig.Must(t, err)
+	defer session.Close()
+	stream, err := session.Open()
+	rig.Must(t, err)
+	var reply struct{ Error *api.Error }
+	rig.Must(t, gob.NewDecoder(stream).Decode(&reply))
+
+	cancel()
+	select {
+	case <-ended:
+	case <-time.After(10 * time.Second):
+		t.Error("the host still waits for the front to hang up")
+	}
 }
