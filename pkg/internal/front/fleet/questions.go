@@ -22,15 +22,23 @@ type question struct {
 	Copy *int `json:"copy,omitempty"`
 }
 
-// answer is the front's side. connection is the one that the call is made on.
-func (r remote) answer(ctx context.Context, connection op.Caller, encoded json.RawMessage) (json.RawMessage, error) {
+// answer is the front's side. connection is the one that the call is made on, and abort
+// ends that call with an error.
+func (r remote) answer(
+	ctx context.Context, connection op.Caller, encoded json.RawMessage, abort func(error),
+) (json.RawMessage, error) {
 	var asked question
 	if err := json.Unmarshal(encoded, &asked); err != nil {
 		return nil, err
 	}
 	if asked.Room != nil {
-		_, err := r.Place(ctx, *asked.Room, Preference{Only: r.host.NodeID})
-		return nil, err
+		if _, err := r.Place(ctx, *asked.Room, Preference{Only: r.host.NodeID}); err != nil {
+			// This failure is between the front and Nomad. Sent as the answer, it would come
+			// back as an error of the host's.
+			abort(err)
+			return nil, context.Canceled
+		}
+		return nil, nil
 	}
 	if asked.Copy == nil || r.copier == nil {
 		return nil, errdefs.New(api.CodeInvalidArgument, "%s asked for a copy that is no part of the call", r.host.Name)

@@ -45,8 +45,10 @@ func (r remote) Call(ctx context.Context, req op.Request) (op.Result, error) {
 	req.Client.Token = op.Token{} // the host goes by our certificate
 	req.AlreadySwept = false      // it may be this host's first call of the command
 
+	ctx, abort := context.WithCancelCause(ctx)
+	defer abort(nil)
 	req.Ask = func(ctx context.Context, question json.RawMessage) (json.RawMessage, error) {
-		return r.answer(ctx, client, question)
+		return r.answer(ctx, client, question, abort)
 	}
 	go client.KeepAlive(timeouts.ping)
 	// A host gets some time to end a call that was cancelled, but not for ever.

@@ -135,6 +135,19 @@ func TestABookingWhoseTaskNeverStartsFails(t *testing.T) {
 	expectError(t, err, api.CodeUnavailable, "has not started its task")
 }
 
+func TestAFrontsFailureToBookRoomIsNotBlamedOnTheHost(t *testing.T) {
+	f, id := frontOf(t, func(w http.ResponseWriter, _ *http.Request) { w.WriteHeader(http.StatusForbidden) })
+	host := hostThat(t, id, func(ctx context.Context, req op.Request) (op.Result, error) {
+		_, err := req.Ask(ctx, op.Encode(question{Room: &Ticket{ID: vm.NewID()}}))
+		return op.Result{}, err
+	})
+	_, err := f.remote(host).Call(t.Context(), op.Request{Op: api.VMStart.Name()})
+	expectError(t, err, api.CodeDenied, "Nomad refused")
+	if strings.HasPrefix(err.Error(), "on "+host.Name) {
+		t.Errorf("the error names the host: %v", err)
+	}
+}
+
 func TestAHostThatOnlyAnswersPingsIsGivenUp(t *testing.T) {
 	shorten(t, &timeouts.survey)
 	shorten(t, &timeouts.windDown)
