@@ -34,7 +34,8 @@ func testAsOnOneHost(t *testing.T, _ *cluster, h *rig.Home) {
 	rig.Contains(t, agent.Try("vm_exec", `{"name":"off","command":"true","background":true}`).Text(), "wrong_state")
 	h.Run("rm", "--purge", "off")
 
-	terminal := rig.Call[result](agent, "vm_exec", `{"name":"box","command":"echo $PAGER $TERM","tty":true,"env":["TERM=mine"]}`)
+	terminal := rig.Call[result](agent, "vm_exec",
+		`{"name":"box","command":"echo $PAGER $TERM","tty":true,"env":["TERM=mine"]}`)
 	rig.Contains(t, terminal.Stdout, "cat mine")
 
 	fed := rig.Call[result](agent, "vm_exec", `{"name":"box","command":"cat","stdin":"first ","background":true}`)
@@ -53,7 +54,8 @@ func testAsOnOneHost(t *testing.T, _ *cluster, h *rig.Home) {
 	rig.Contains(t, listed, `a\n"`, "leaves credentials out")
 	rig.Contains(t, agent.Try("vm_run", `{"command":"true","copy_in":["/etc:/src"]}`).Text(), "denied")
 	h.Refused("not_found", "run", "--copy-in", dir+"/absent:/src", "--", "true")
-	rig.Contains(t, h.Try("run", "--copy-out", "/absent:"+dir+"/none", "--", "true").Stderr, "/absent was not copied out", "in the trash")
+	rig.Contains(t, h.Try("run", "--copy-out", "/absent:"+dir+"/none", "--", "true").Stderr,
+		"/absent was not copied out", "in the trash")
 	awaitAllocations(t, h, 1, 0)
 }
 
@@ -85,7 +87,8 @@ func testApprovals(t *testing.T, c *cluster, h *rig.Home) {
 	rig.Must(t, os.WriteFile(person.Path("granted.pem"), []byte(identity), 0o600))
 	person.Run("fleet", "join", person.Path("granted.pem"))
 	approve(person.Try("exec", "box", "--", "sh").Stderr)
-	rig.Contains(t, person.Pipe(strings.NewReader("echo piped"), "exec", "-i", "box", "--", "sh").Stderr, "approval_required")
+	rig.Contains(t, person.Pipe(strings.NewReader("echo piped"), "exec", "-i", "box", "--", "sh").Stderr,
+		"approval_required")
 	rig.Contains(t, c.on("one", "approve"), `"open_stdin":true`)
 	person.Run("exec", "box", "--", "sh")
 }
@@ -93,7 +96,9 @@ func testApprovals(t *testing.T, c *cluster, h *rig.Home) {
 func testOneName(t *testing.T, _ *cluster, h *rig.Home) {
 	h.Run("create", "old", "--on", "mac")
 	var calls sync.WaitGroup
-	for _, args := range []string{"create same --on one", "create SAME --on two", "create same", "set old --name same --on mac"} {
+	for _, args := range []string{
+		"create same --on one", "create SAME --on two", "create same", "set old --name same --on mac",
+	} {
 		calls.Go(func() {
 			if outcome := h.Try(strings.Fields(args)...); outcome.Code != 0 {
 				rig.Contains(t, outcome.Stderr, "already_exists")

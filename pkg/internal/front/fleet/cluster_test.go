@@ -73,7 +73,8 @@ func newCluster(t *testing.T, ns *rig.Namespace) *cluster {
 	c := &cluster{t: t, ns: ns, user: rig.NewUser(t), homes: map[string]string{}, agents: map[string]*os.Process{}}
 	nomad, err := exec.LookPath("nomad")
 	rig.Must(t, err)
-	ns.Run("sh", "-ec", `mkdir "$1/bin"; cp "$2"/mirage* "$3" "$1/bin"`, "sh", c.user.Dir, filepath.Dir(rig.Bin(t, "mirage")), nomad)
+	ns.Run("sh", "-ec", `mkdir "$1/bin"; cp "$2"/mirage* "$3" "$1/bin"`,
+		"sh", c.user.Dir, filepath.Dir(rig.Bin(t, "mirage")), nomad)
 	ns.IP("link", "add", "fleet", "type", "bridge")
 	ns.IP("addr", "add", serverIP+"/24", "dev", "fleet")
 	ns.IP("link", "set", "fleet", "up")
@@ -88,19 +89,22 @@ func newCluster(t *testing.T, ns *rig.Namespace) *cluster {
 // makeTokens gives the fronts no more than docs/fleet.md says that they need.
 func (c *cluster) makeTokens() {
 	rig.Eventually(c.t, "Nomad's ACLs are bootstrapped", func() bool {
-		token, err := c.user.Command(c.user.Dir+"/bin/nomad", "acl", "bootstrap", "-address", nomadAddr, "-t", "{{.SecretID}}").Output()
+		token, err := c.user.Command(c.user.Dir+"/bin/nomad",
+			"acl", "bootstrap", "-address", nomadAddr, "-t", "{{.SecretID}}").Output()
 		c.rootToken = strings.TrimSpace(string(token))
 		return err == nil
 	})
 	manual, err := os.ReadFile(rig.Checkout() + "/docs/fleet.md")
 	rig.Must(c.t, err)
-	for _, policy := range regexp.MustCompile("(?s)```hcl\n# ([a-z-]+)\\.hcl.*?\n(.*?)```").FindAllStringSubmatch(string(manual), -1) {
+	policyBlock := regexp.MustCompile("(?s)```hcl\n# ([a-z-]+)\\.hcl.*?\n(.*?)```")
+	for _, policy := range policyBlock.FindAllStringSubmatch(string(manual), -1) {
 		path := filepath.Join(c.user.Dir, policy[1]+".hcl")
 		rig.Must(c.t, os.WriteFile(path, []byte(policy[2]), 0o644))
 		c.nomad("acl", "policy", "apply", policy[1], path)
 	}
 	create := func(policies ...string) string {
-		return strings.TrimSpace(c.nomad(append([]string{"acl", "token", "create", "-t", "{{.SecretID}}"}, policies...)...))
+		create := []string{"acl", "token", "create", "-t", "{{.SecretID}}"}
+		return strings.TrimSpace(c.nomad(append(create, policies...)...))
 	}
 	c.frontToken, c.operatorToken = create("-policy=mirage"), create("-policy=mirage", "-policy=mirage-init")
 }
@@ -115,14 +119,17 @@ func (c *cluster) addHost(name, ip string) {
 	pid := strconv.Itoa(keeper.Process.Pid)
 	c.ns.IP("link", "add", name, "master", "fleet", "up", "type", "veth", "peer", "name", "eth0", "netns", pid)
 	enter := []string{"nsenter", "--net", "--target", pid}
-	c.ns.Run(enter[0], append(enter[1:], "sh", "-ec", "ip link set lo up; ip link set eth0 up; ip addr add "+ip+"/24 dev eth0")...)
+	script := "ip link set lo up; ip link set eth0 up; ip addr add " + ip + "/24 dev eth0"
+	c.ns.Run(enter[0], append(enter[1:], "sh", "-ec", script)...)
 
 	c.homes[name] = filepath.Join(c.user.Dir, name)
 	mirage := func(args ...string) string {
-		return c.user.Run("env", append([]string{"MIRAGE_HOME=" + c.homes[name], c.user.Dir + "/bin/mirage"}, args...)...)
+		command := []string{"MIRAGE_HOME=" + c.homes[name], c.user.Dir + "/bin/mirage"}
+		return c.user.Run("env", append(command, args...)...)
 	}
 	mirage("config", "set", "network", "none")
-	c.agent(name, ip, enter, mirage("fleet", "config"), fmt.Sprintf(smallClient, serverIP, c.user.Dir+"/mounts-"+name, name == "mac"))
+	c.agent(name, ip, enter, mirage("fleet", "config"),
+		fmt.Sprintf(smallClient, serverIP, c.user.Dir+"/mounts-"+name, name == "mac"))
 }
 
 func (c *cluster) agent(name, ip string, enter []string, configs ...string) {
@@ -145,7 +152,8 @@ func (c *cluster) agent(name, ip string, enter []string, configs ...string) {
 }
 
 func (c *cluster) nomad(args ...string) string {
-	return c.user.Run("env", append([]string{"NOMAD_ADDR=" + nomadAddr, "NOMAD_TOKEN=" + c.rootToken, c.user.Dir + "/bin/nomad"}, args...)...)
+	command := []string{"NOMAD_ADDR=" + nomadAddr, "NOMAD_TOKEN=" + c.rootToken, c.user.Dir + "/bin/nomad"}
+	return c.user.Run("env", append(command, args...)...)
 }
 
 // left returns the scratch VMs and tickets on all hosts.

@@ -66,8 +66,12 @@ func TestFleet(t *testing.T) {
 	output := rig.Isolate(t, func(ns *rig.Namespace) {
 		c := newCluster(t, ns)
 		h := front(t, c.frontToken)
-		rig.Eventually(t, "Nomad takes the set-up", func() bool { return withToken(h, c.operatorToken).Try("fleet", "init").Code == 0 })
-		rig.Eventually(t, "three hosts are ready", func() bool { return strings.Count(h.Run("fleet", "status"), "ready") == 3 })
+		rig.Eventually(t, "Nomad takes the set-up", func() bool {
+			return withToken(h, c.operatorToken).Try("fleet", "init").Code == 0
+		})
+		rig.Eventually(t, "three hosts are ready", func() bool {
+			return strings.Count(h.Run("fleet", "status"), "ready") == 3
+		})
 		for _, step := range []struct {
 			name string
 			test func(*testing.T, *cluster, *rig.Home)
@@ -101,7 +105,8 @@ func testSpread(t *testing.T, c *cluster, h *rig.Home) {
 		Runs []struct{ Result result }
 	}
 	server := h.MCP(t.TempDir(), "--toolsets", "all")
-	first := server.Try("vm_matrix", `{"images":["default"%s],"command":"uname -s","parallel":12}`, strings.Repeat(`,"default"`, 11))
+	first := server.Try("vm_matrix", `{"images":["default"%s],"command":"uname -s","parallel":12}`,
+		strings.Repeat(`,"default"`, 11))
 	answer := first.StructuredContent
 	var pending result
 	if rig.Must(t, json.Unmarshal(answer, &pending)); pending.Running {
@@ -163,7 +168,9 @@ func testRemoteUse(t *testing.T, _ *cluster, h *rig.Home) {
 	rig.Equal(t, "a file there and back", string(fetched), "precious\n")
 	agent := h.MCP(dir)
 	rig.Call[result](agent, "file_copy", `{"name":"box","direction":"in","host_path":"sent","guest_path":"/by-agent"}`)
-	rig.Equal(t, "an agent's command", rig.Call[result](agent, "vm_exec", `{"name":"box","command":"cat /by-agent"}`), result{Host: "one", Stdout: "precious\n"})
+	rig.Equal(t, "an agent's command",
+		rig.Call[result](agent, "vm_exec", `{"name":"box","command":"cat /by-agent"}`),
+		result{Host: "one", Stdout: "precious\n"})
 	h.Refused("unsupported", "run", "--mount", dir+":/mnt", "--", "true")
 	rig.Contains(t, h.Run("logs", "box"), `"msg":"ready"`)
 
@@ -204,8 +211,10 @@ func testIdentities(t *testing.T, c *cluster, h *rig.Home) {
 	rig.Equal(t, "what a reader lists", states(reader), "box running")
 	reader.Refused("denied", "exec", "box", "--", "touch /denied")
 	reader.Refused("denied", "cp", reader.Path("granted.pem"), "box:/denied")
-	rig.Contains(t, reader.MCP(t.TempDir()).Try("vm_exec", `{"name":"box","command":"touch /denied"}`).Text(), "--profile readonly")
-	rig.Contains(t, c.user.Run("env", "MIRAGE_HOME="+c.homes["one"], c.user.Dir+"/bin/mirage", "audit"), "fleet:reader/")
+	rig.Contains(t, reader.MCP(t.TempDir()).Try("vm_exec", `{"name":"box","command":"touch /denied"}`).Text(),
+		"--profile readonly")
+	rig.Contains(t, c.user.Run("env", "MIRAGE_HOME="+c.homes["one"], c.user.Dir+"/bin/mirage", "audit"),
+		"fleet:reader/")
 	rig.Contains(t, withToken(h, "").Refused("denied", "ls"), "NOMAD_TOKEN")
 	reader.Refused("denied", "fleet", "init")
 	h.Refused("not_found", "approve", "0123456789ab")
@@ -234,7 +243,9 @@ func testQueue(t *testing.T, c *cluster, h *rig.Home) {
 		holders = append(holders, holder)
 	}
 	queued := strings.TrimSpace(h.Run("run", "-d", "--", "echo at last"))
-	rig.Eventually(t, "the job says what it waits for", func() bool { return strings.Contains(h.Run("job", "ls"), "3 with too little free cpu") })
+	rig.Eventually(t, "the job says what it waits for", func() bool {
+		return strings.Contains(h.Run("job", "ls"), "3 with too little free cpu")
+	})
 	doomed := h.Command("run", "--", "true")
 	rig.Must(t, doomed.Start())
 	awaitAllocations(t, h, 6, 2)
@@ -267,10 +278,14 @@ func testCutOff(t *testing.T, c *cluster, h *rig.Home) {
 	h.Run("start", "elsewhere")
 	_ = caught.Wait()
 	rig.Contains(t, stderr.String(), "[unavailable]", "may have had its effect")
-	rig.Eventually(t, "Nomad has noticed", func() bool { return strings.Contains(c.nomad("node", "status"), "disconnected") })
+	rig.Eventually(t, "Nomad has noticed", func() bool {
+		return strings.Contains(c.nomad("node", "status"), "disconnected")
+	})
 
 	c.ns.IP("link", "set", "one", "master", "fleet")
-	rig.Eventually(t, "Nomad has it back", func() bool { return strings.Count(c.nomad("node", "status"), "ready") == 3 })
+	rig.Eventually(t, "Nomad has it back", func() bool {
+		return strings.Count(c.nomad("node", "status"), "ready") == 3
+	})
 	rig.Eventually(t, "its VM is back", func() bool { return states(h) == "box running, elsewhere running" })
 	rig.Equal(t, "its disk and memory", h.Sh("box", "cat /data /runs /run/mark"), "precious\nonce\nin memory")
 	awaitAllocations(t, h, 2, 0)
@@ -280,7 +295,8 @@ func testDrain(t *testing.T, c *cluster, h *rig.Home) {
 	node := strings.TrimSpace(c.nomad("node", "status", "-quiet", "-filter", `Name == "one"`))
 	c.nomad("node", "drain", "-enable", "-yes", "-deadline", "1s", node)
 	rig.Eventually(t, "box is suspended", func() bool {
-		return strings.Contains(c.user.Run("env", "MIRAGE_HOME="+c.homes["one"], c.user.Dir+"/bin/mirage", "ls"), "suspended")
+		listing := c.user.Run("env", "MIRAGE_HOME="+c.homes["one"], c.user.Dir+"/bin/mirage", "ls")
+		return strings.Contains(listing, "suspended")
 	})
 	awaitAllocations(t, h, 1, 0)
 	c.nomad("node", "eligibility", "-enable", node)

@@ -168,7 +168,8 @@ func TestAHostThatOnlyAnswersPingsIsGivenUp(t *testing.T) {
 
 func TestAHostOutlivesAPanic(t *testing.T) {
 	f, id := frontOf(t, idleNomad)
-	faulty := &connection{endpoint: endpoint{local: op.CallerFunc(func(context.Context, op.Request) (op.Result, error) { panic("a fault") })}}
+	panicking := op.CallerFunc(func(context.Context, op.Request) (op.Result, error) { panic("a fault") })
+	faulty := &connection{endpoint: endpoint{local: panicking}}
 	host := hostThat(t, id, faulty.Call)
 	for range 2 {
 		_, err := f.remote(host).Call(t.Context(), op.Request{Op: api.VMList.Name()})

@@ -24,7 +24,10 @@ func FuzzExcerpt(f *testing.F) {
 			return
 		}
 		head, tail, _ := strings.Cut(string(data), fmt.Sprintf("\n[… %d bytes not shown …]\n", missing))
-		if !strings.HasPrefix(text, head) || !strings.HasSuffix(text, tail) || len(head)+len(tail)+int(missing) != len(text) || utf8.ValidString(text) && !utf8.Valid(data) {
+		keepsEnds := strings.HasPrefix(text, head) && strings.HasSuffix(text, tail)
+		addsUp := len(head)+len(tail)+int(missing) == len(text)
+		splitsCharacter := utf8.ValidString(text) && !utf8.Valid(data)
+		if !keepsEnds || !addsUp || splitsCharacter {
 			t.Fatalf("%q became %q", text, data)
 		}
 	})

@@ -28,7 +28,9 @@ func TestARecordedErrorHoldsNoPassword(t *testing.T) {
 	}
 	const want = "curl -u a:[redacted] x"
 	record := records[0]
-	if record.Command != want || record.Error.Message != `"`+want+`" failed` || record.Error.Hint != "Try `"+want+"` again." {
+	if record.Command != want ||
+		record.Error.Message != `"`+want+`" failed` ||
+		record.Error.Hint != "Try `"+want+"` again." {
 		t.Errorf("got %q and %+v", record.Command, record.Error)
 	}
 }

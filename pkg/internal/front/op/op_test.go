@@ -10,6 +10,7 @@ import (
 
 	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
+	"github.com/mirage/mirage/tests/rig"
 )
 
 type step struct {
@@ -56,11 +57,18 @@ func TestArguments(t *testing.T) {
 
 func TestResolvePath(t *testing.T) {
 	dir, err := filepath.EvalSymlinks(t.TempDir())
-	if err = errors.Join(err, os.Mkdir(dir+"/real", 0o700), os.Symlink("real", dir+"/link"), os.Symlink("/nowhere", dir+"/dangling")); err != nil {
-		t.Fatal(err)
-	}
+	rig.Must(t, err)
+	rig.Must(t, os.Mkdir(dir+"/real", 0o700))
+	rig.Must(t, os.Symlink("real", dir+"/link"))
+	rig.Must(t, os.Symlink("/nowhere", dir+"/dangling"))
 	client := Client{Dir: dir}
-	for path, want := range map[string]string{"link/new/file": dir + "/real/new/file", dir + "/link": dir + "/real", "dangling/file": "", "": ""} {
+	for path, want := range map[string]string{
+		"link/new/file": dir + "/real/new/file",
+		dir + "/link":   dir + "/real",
+		// These are refused.
+		"dangling/file": "",
+		"":              "",
+	} {
 		got, err := client.ResolveArgument(path)
 		if (err != nil) != (want == "") || err == nil && got != want {
 			t.Errorf("got %q (%v), want %q", got, err, want)

@@ -95,9 +95,11 @@ func (c *Client) Call(ctx context.Context, req op.Request) (op.Result, error) {
 	call.send(&callpb.FromCaller{Message: &callpb.FromCaller_Request{Request: encodeRequest(req)}})
 
 	ctx, cancel := context.WithCancel(ctx)
-	defer call.answering.Wait()
-	defer endStream() // no answer may block on a send
-	defer cancel()
+	defer func() {
+		cancel()
+		endStream() // so that no answer blocks on a send while it is waited for
+		call.answering.Wait()
+	}()
 	context.AfterFunc(ctx, call.hangUp)
 	if req.Streams != nil && req.Streams.Events != nil {
 		go call.sendEvents(ctx)
@@ -146,9 +148,15 @@ func (c *outgoingCall) receive(ctx context.Context, cancel func()) (op.Result, e
 		}
 		switch message := received.GetMessage().(type) {
 		case *callpb.FromCallee_Result:
-			return decodeResult(message.Result), outputErr
+			if outputErr != nil {
+				return op.Result{}, outputErr
+			}
+			return decodeResult(message.Result), nil
 		case *callpb.FromCallee_Error:
-			return op.Result{}, cmp.Or(outputErr, decodeError(message.Error))
+			if outputErr != nil {
+				return op.Result{}, outputErr
+			}
+			return op.Result{}, decodeError(message.Error)
 		case *callpb.FromCallee_Progress:
 			progress.Report(ctx, decodeProgress(message.Progress))
 		case *callpb.FromCallee_Begins:
@@ -184,6 +192,7 @@ func writeOutput(streams *op.Streams, output *callpb.Output) error {
 	return err
 }
 
+// sendInput answers one request for input, with whatever the next read gives.
 func (c *outgoingCall) sendInput(stdin io.Reader) {
 	buffer := make([]byte, chunkSize)
 	n, err := io.ReadAtLeast(stdin, buffer, 1)
@@ -221,6 +230,7 @@ func (c *outgoingCall) answer(ctx context.Context, question *callpb.Question) {
 	c.send(&callpb.FromCaller{Message: &callpb.FromCaller_Answer{Answer: answer}})
 }
 
+// lost is the error of a call whose outcome never came.
 func lost(cause error) error {
 	const format = "the process that ran the call has gone: %s"
 	err := errdefs.New(api.CodeUnavailable, format, status.Convert(cause).Message()).

@@ -163,7 +163,7 @@ func (c *incomingCall) receive() {
 	}
 }
 
-// offer drops what nobody is taking.
+// offer sends a value if the channel has room, and otherwise drops it.
 func offer[T any](to chan<- T, value T) {
 	select {
 	case to <- value:

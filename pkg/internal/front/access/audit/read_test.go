@@ -44,7 +44,8 @@ func trailOf(t *testing.T, entries []Entry, perFile int) Trail {
 func calls(count int) (entries []Entry) {
 	args := json.RawMessage(`"` + strings.Repeat("x", 900) + `"`)
 	for i := range count {
-		entries = append(entries, Entry{ID: strconv.Itoa(i), Time: epoch.Add(time.Duration(i) * time.Second), Result: OK, Args: args})
+		when := epoch.Add(time.Duration(i) * time.Second)
+		entries = append(entries, Entry{ID: strconv.Itoa(i), Time: when, Result: OK, Args: args})
 	}
 	return entries
 }

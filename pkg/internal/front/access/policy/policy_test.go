@@ -36,7 +36,11 @@ func newSite(t *testing.T, profile string) site {
 	home, err := store.Open()
 	check(t, err)
 	check(t, os.WriteFile(home.SettingsFile(), []byte("[profiles.test]\n"+profile), 0o600))
-	return site{t, Gate{Home: home, Catalog: ops.Catalog()}, op.Client{Name: "agent", Profile: "test", Dir: filepath.Dir(home.Dir)}}
+	return site{
+		T:      t,
+		gate:   Gate{Home: home, Catalog: ops.Catalog()},
+		client: op.Client{Name: "agent", Profile: "test", Dir: filepath.Dir(home.Dir)},
+	}
 }
 
 func check(t *testing.T, err error) {
@@ -49,7 +53,8 @@ func check(t *testing.T, err error) {
 func (s site) addVM(name, owner string, machine vm.Config) {
 	stage, err := s.gate.Home.Stage()
 	check(s.T, err)
-	_, claim, err := s.gate.Home.Create(s.Context(), stage, store.Record{Name: name, Owner: owner, Bundle: vm.Bundle{Config: machine}})
+	record := store.Record{Name: name, Owner: owner, Bundle: vm.Bundle{Config: machine}}
+	_, claim, err := s.gate.Home.Create(s.Context(), stage, record)
 	check(s.T, err)
 	check(s.T, claim.Close())
 }
@@ -57,7 +62,13 @@ func (s site) addVM(name, owner string, machine vm.Config) {
 func (s site) authorize(operation string, needs op.Needs) (op.Grant, error) {
 	described, err := s.gate.Catalog.Find(operation)
 	check(s.T, err)
-	return s.gate.Authorize(s.Context(), op.Intent{ID: vm.NewID(), Op: described.Facts(), Client: s.client, Args: []byte("{}"), Needs: needs})
+	return s.gate.Authorize(s.Context(), op.Intent{
+		ID:     vm.NewID(),
+		Op:     described.Facts(),
+		Client: s.client,
+		Args:   []byte("{}"),
+		Needs:  needs,
+	})
 }
 
 const allowed api.Code = ""
@@ -122,7 +133,11 @@ func TestAddingADenyRuleNeverAllowsMore(t *testing.T) {
 	})
 	rapid.Check(t, func(t *rapid.T) {
 		rules := rapid.SliceOfN(rule, 0, 4)
-		p := Profile{Profile: config.Profile{Allow: rules.Draw(t, "allow"), Ask: rules.Draw(t, "ask"), Deny: rules.Draw(t, "deny")}}
+		p := Profile{Profile: config.Profile{
+			Allow: rules.Draw(t, "allow"),
+			Ask:   rules.Draw(t, "ask"),
+			Deny:  rules.Draw(t, "deny"),
+		}}
 		p.catalog = ops.Catalog()
 		intent := op.Intent{
 			Op:    p.factsOf(rapid.SampledFrom(operations).Draw(t, "call")),
