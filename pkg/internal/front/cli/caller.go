@@ -2,12 +2,11 @@ package cli
 
 import (
 	"context"
-
-	"github.com/spf13/cobra"
-
 	"fmt"
 	"os"
 	"os/user"
+
+	"github.com/spf13/cobra"
 
 	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"

@@ -1,15 +1,13 @@
 package cli
 
 import (
+	"io"
 	"os"
 	"slices"
 	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
-
-	"io"
-
 	"github.com/spf13/pflag"
 
 	"github.com/mirage/mirage/pkg/api"

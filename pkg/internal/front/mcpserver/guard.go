@@ -18,7 +18,6 @@ import (
 	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/front/access/bearer"
-	"github.com/mirage/mirage/pkg/internal/image/download"
 	"github.com/mirage/mirage/pkg/internal/state/config"
 	"github.com/mirage/mirage/pkg/internal/state/store"
 )
@@ -71,7 +70,11 @@ func (g *guard) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 }
 
 func (g *guard) authenticate(w http.ResponseWriter, r *http.Request, all config.Settings) {
-	settings := all.HTTP
+	settings := bearer.Settings{
+		HTTP:     all.HTTP,
+		Profiles: slices.Collect(maps.Keys(all.Profiles)),
+		Proxy:    all.Proxy,
+	}
 	if g.options.Token != nil {
 		settings.Tokens[bearer.OwnToken] = g.options.Token
 	}
@@ -79,9 +82,7 @@ func (g *guard) authenticate(w http.ResponseWriter, r *http.Request, all config.
 	if !strings.EqualFold(scheme, "Bearer") {
 		token = ""
 	}
-	ctx := download.WithProxy(r.Context(), all.Proxy) // for the issuer's key set
-	profiles := slices.Collect(maps.Keys(all.Profiles))
-	caller, err := g.tokens.Verify(ctx, settings, profiles, strings.TrimSpace(token))
+	caller, err := g.tokens.Verify(r.Context(), settings, strings.TrimSpace(token))
 	peer, _, _ := net.SplitHostPort(r.RemoteAddr)
 	switch {
 	case err != nil && !g.failures.allow(peer, failuresPerMinute):

@@ -39,10 +39,17 @@ type Verifier struct {
 	keySets keySetCache
 }
 
-// Verify returns the caller that a token stands for. profiles are the names of those that exist.
-func (v *Verifier) Verify(
-	ctx context.Context, settings config.HTTP, profiles []string, token string,
-) (op.Client, error) {
+// Settings are those that checking a token depends on.
+type Settings struct {
+	config.HTTP
+	// Profiles are the names of those that exist.
+	Profiles []string
+	// Proxy is the way to the issuer's key set.
+	Proxy config.Proxy
+}
+
+// Verify returns the caller that a token stands for.
+func (v *Verifier) Verify(ctx context.Context, settings Settings, token string) (op.Client, error) {
 	hash := Hash(token)
 	for name, known := range settings.Tokens {
 		knownHash := strings.ToLower(known.SHA256)
@@ -51,7 +58,7 @@ func (v *Verifier) Verify(
 		}
 	}
 	if settings.JWT.Accepted() && strings.Count(token, ".") == 2 {
-		return v.verifyJWT(ctx, settings.JWT, profiles, token)
+		return v.verifyJWT(ctx, settings, token)
 	}
 	return op.Client{}, refuse("it is missing or unknown")
 }

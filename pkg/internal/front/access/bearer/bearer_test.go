@@ -38,6 +38,8 @@ func newKey(id string) jose.JSONWebKey {
 
 var profiles = []string{"readonly", "sandbox", "full"}
 
+func withProfiles(settings config.HTTP) Settings { return Settings{HTTP: settings, Profiles: profiles} }
+
 type claims = map[string]any
 
 // sign returns a good token with the given claims changed. A nil one is left out.
@@ -78,11 +80,11 @@ func TestStaticTokens(t *testing.T) {
 	}}
 	var verifier Verifier
 	want := op.Client{Name: "token:ci", Profile: "sandbox", Token: op.Token{SHA256: Hash(token)}}
-	if got, err := verifier.Verify(t.Context(), settings, profiles, token); err != nil || got != want {
+	if got, err := verifier.Verify(t.Context(), withProfiles(settings), token); err != nil || got != want {
 		t.Errorf("got %+v, %v", got, err)
 	}
 	for _, bad := range []string{"", "other", token + "x", Hash(token)} {
-		if _, err := verifier.Verify(t.Context(), settings, profiles, bad); !errdefs.Is(err, api.CodeDenied) {
+		if _, err := verifier.Verify(t.Context(), withProfiles(settings), bad); !errdefs.Is(err, api.CodeDenied) {
 			t.Errorf("%q: %v", bad, err)
 		}
 	}
@@ -104,7 +106,7 @@ func TestJWTAgainstAKey(t *testing.T) {
 	}}
 	var verifier Verifier
 	signed := sign(key, nil)
-	got, err := verifier.Verify(t.Context(), settings, profiles, signed)
+	got, err := verifier.Verify(t.Context(), withProfiles(settings), signed)
 	want := op.Client{
 		Name:    "jwt:ann",
 		Profile: "sandbox",
@@ -125,7 +127,7 @@ func TestJWTAgainstAKey(t *testing.T) {
 		"no profile":       sign(key, claims{"role": nil}),
 		"empty profile":    sign(key, claims{"role": ""}),
 	} {
-		if _, err := verifier.Verify(t.Context(), settings, profiles, token); !errdefs.Is(err, api.CodeDenied) {
+		if _, err := verifier.Verify(t.Context(), withProfiles(settings), token); !errdefs.Is(err, api.CodeDenied) {
 			t.Errorf("%s: %v", name, err)
 		}
 	}
@@ -143,7 +145,7 @@ func TestJWKSFollowsARotation(t *testing.T) {
 	defer issuer.Close()
 	var verifier Verifier
 	accepts := func(key jose.JSONWebKey) bool {
-		_, err := verifier.Verify(t.Context(), trustingKeySet(issuer.URL), profiles, sign(key, nil))
+		_, err := verifier.Verify(t.Context(), withProfiles(trustingKeySet(issuer.URL)), sign(key, nil))
 		return err == nil
 	}
 
@@ -177,7 +179,7 @@ func TestJWKSMayListKeysOfUnknownKinds(t *testing.T) {
 		t.Fatal(err)
 	}
 	settings := trustingKeySet(path)
-	if _, err := new(Verifier).Verify(t.Context(), settings, profiles, sign(key, nil)); err != nil {
+	if _, err := new(Verifier).Verify(t.Context(), withProfiles(settings), sign(key, nil)); err != nil {
 		t.Error(err)
 	}
 }

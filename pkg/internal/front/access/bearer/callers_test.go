@@ -47,7 +47,7 @@ func (s sharedIssuer) configure(lines string) config.HTTP {
 }
 
 func (s sharedIssuer) verify(lines string, changes claims) (op.Client, error) {
-	return new(Verifier).Verify(s.Context(), s.configure(lines), profiles, sign(s.key, changes))
+	return new(Verifier).Verify(s.Context(), withProfiles(s.configure(lines)), sign(s.key, changes))
 }
 
 func TestJWTSettingsMustNameTheirCallers(t *testing.T) {

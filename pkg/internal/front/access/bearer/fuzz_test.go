@@ -46,7 +46,7 @@ func FuzzToken(f *testing.F) {
 	f.Add(`{"payload":"..","signatures":[]}`)
 	var verifier Verifier
 	f.Fuzz(func(t *testing.T, token string) {
-		if caller, err := verifier.Verify(t.Context(), settings, profiles, token); !errdefs.Is(err, api.CodeDenied) {
+		if caller, err := verifier.Verify(t.Context(), withProfiles(settings), token); !errdefs.Is(err, api.CodeDenied) {
 			t.Fatalf("got %+v, %v", caller, err)
 		}
 	})
@@ -66,7 +66,7 @@ func FuzzClaims(f *testing.F) {
 	var verifier Verifier
 	f.Fuzz(func(t *testing.T, payload string) {
 		token := must(must(signer.Sign([]byte(payload))).CompactSerialize())
-		caller, err := verifier.Verify(t.Context(), settings, profiles, token)
+		caller, err := verifier.Verify(t.Context(), withProfiles(settings), token)
 		if err != nil {
 			if payload == good || !errdefs.Is(err, api.CodeDenied) {
 				t.Fatal(err)
@@ -93,7 +93,7 @@ func FuzzKeySet(f *testing.F) {
 	f.Add([]byte(`{"keys":[{"kty":"OKP","crv":"Ed25519","x":"AQAB","kid":"key"}]}`))
 	token := sign(fuzzKey(2), claims{"team": "dev"})
 	f.Fuzz(func(t *testing.T, keySet []byte) {
-		caller, err := new(Verifier).Verify(t.Context(), trusting(t, keySet), profiles, token)
+		caller, err := new(Verifier).Verify(t.Context(), withProfiles(trusting(t, keySet)), token)
 		if !errdefs.Is(err, api.CodeDenied) && !errdefs.Is(err, api.CodeUnavailable) {
 			t.Fatalf("got %+v, %v", caller, err)
 		}

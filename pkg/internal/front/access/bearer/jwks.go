@@ -18,6 +18,7 @@ import (
 	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/image/download"
+	"github.com/mirage/mirage/pkg/internal/state/config"
 	"github.com/mirage/mirage/pkg/internal/textfile"
 )
 
@@ -51,7 +52,9 @@ type keySetCache struct {
 
 // find returns the keys with the given id, or all keys for an empty id. It reads the set
 // again when that is old or lacks the id, as after the issuer has rotated its keys.
-func (c *keySetCache) find(ctx context.Context, address, id string) ([]jose.JSONWebKey, error) {
+func (c *keySetCache) find(
+	ctx context.Context, address string, proxy config.Proxy, id string,
+) ([]jose.JSONWebKey, error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if c.address != address {
@@ -62,7 +65,7 @@ func (c *keySetCache) find(ctx context.Context, address, id string) ([]jose.JSON
 	needsRefresh := c.isStale() || len(c.keys(id)) == 0
 	if needsRefresh && time.Since(c.tried) > refetchPause {
 		// One client that hangs up must not fail the fetch for all.
-		c.refresh(context.WithoutCancel(ctx))
+		c.refresh(context.WithoutCancel(ctx), proxy)
 	}
 	if c.isStale() {
 		return nil, errdefs.New(api.CodeUnavailable, "cannot read the key set %s: %w", address, c.err)
@@ -73,9 +76,9 @@ func (c *keySetCache) find(ctx context.Context, address, id string) ([]jose.JSON
 func (c *keySetCache) isStale() bool { return time.Since(c.fetched) > keySetLifetime }
 
 // refresh keeps the old set if the new one cannot be read.
-func (c *keySetCache) refresh(ctx context.Context) {
+func (c *keySetCache) refresh(ctx context.Context, proxy config.Proxy) {
 	c.tried = time.Now()
-	set, err := readKeySet(ctx, c.address)
+	set, err := readKeySet(ctx, c.address, proxy)
 	c.err = err
 	if err != nil {
 		return
@@ -109,10 +112,10 @@ func isSafeURL(address string) bool {
 	return parsed.Scheme == "https" || (parsed.Scheme == "http" && ip.IsLoopback())
 }
 
-func readKeySet(ctx context.Context, address string) (jose.JSONWebKeySet, error) {
+func readKeySet(ctx context.Context, address string, proxy config.Proxy) (jose.JSONWebKeySet, error) {
 	ctx, cancel := context.WithTimeout(ctx, fetchTimeout)
 	defer cancel()
-	body, err := openKeySet(ctx, address)
+	body, err := openKeySet(ctx, address, proxy)
 	if err != nil {
 		return jose.JSONWebKeySet{}, err
 	}
@@ -134,7 +137,7 @@ func readKeySet(ctx context.Context, address string) (jose.JSONWebKeySet, error)
 	return set, nil
 }
 
-func openKeySet(ctx context.Context, address string) (io.ReadCloser, error) {
+func openKeySet(ctx context.Context, address string, proxy config.Proxy) (io.ReadCloser, error) {
 	if filepath.IsAbs(address) {
 		return os.Open(address)
 	}
@@ -143,7 +146,7 @@ func openKeySet(ctx context.Context, address string) (io.ReadCloser, error) {
 		return nil, err
 	}
 	client := http.Client{
-		Transport: download.Transport,
+		Transport: download.NewTransport(proxy),
 		// A redirect could lead from https to plain http.
 		CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },
 	}

@@ -25,7 +25,7 @@ func TestAKeySetExpiresWhileItsIssuerIsDown(t *testing.T) {
 	defer issuer.Close()
 	var verifier Verifier
 	verify := func() error {
-		_, err := verifier.Verify(t.Context(), trustingKeySet(issuer.URL), profiles, sign(key, nil))
+		_, err := verifier.Verify(t.Context(), withProfiles(trustingKeySet(issuer.URL)), sign(key, nil))
 		return err
 	}
 	if err := verify(); err != nil {
@@ -58,7 +58,7 @@ func TestAKeySetIsNeitherRedirectedNorHuge(t *testing.T) {
 	}))
 	defer issuer.Close()
 	verify := func(path string) error {
-		_, err := new(Verifier).Verify(t.Context(), trustingKeySet(issuer.URL+path), profiles, sign(key, nil))
+		_, err := new(Verifier).Verify(t.Context(), withProfiles(trustingKeySet(issuer.URL+path)), sign(key, nil))
 		return err
 	}
 	if err := verify("/keys"); err != nil {

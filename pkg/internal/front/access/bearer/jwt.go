@@ -56,17 +56,15 @@ func CheckJWT(settings config.JWT) error {
 	return checkKeySetAddress(settings.JWKS)
 }
 
-func (v *Verifier) verifyJWT(
-	ctx context.Context, settings config.JWT, profiles []string, text string,
-) (op.Client, error) {
-	if err := CheckJWT(settings); err != nil {
+func (v *Verifier) verifyJWT(ctx context.Context, settings Settings, text string) (op.Client, error) {
+	if err := CheckJWT(settings.JWT); err != nil {
 		return op.Client{}, err
 	}
 	token, err := jwt.ParseSigned(text, publicKeyAlgorithms)
 	if err != nil {
 		return op.Client{}, refuse("it is not a JWT signed with a public-key algorithm")
 	}
-	if err := checkType(settings, token.Headers[0]); err != nil {
+	if err := checkType(settings.JWT, token.Headers[0]); err != nil {
 		return op.Client{}, err
 	}
 	keys, err := v.keysFor(ctx, settings, token.Headers[0].KeyID)
@@ -79,7 +77,7 @@ func (v *Verifier) verifyJWT(
 			others map[string]json.RawMessage
 		)
 		if key.IsPublic() && token.Claims(key, &claims, &others) == nil {
-			return callerOf(settings, profiles, text, claims, others)
+			return callerOf(settings.JWT, settings.Profiles, text, claims, others)
 		}
 	}
 	return op.Client{}, refuse("no known key signed it")
@@ -160,11 +158,11 @@ func profileOf(settings config.JWT, profiles []string, claim json.RawMessage) (s
 		settings.ProfileClaim, strings.Join(selected, ", "))
 }
 
-func (v *Verifier) keysFor(ctx context.Context, settings config.JWT, id string) ([]jose.JSONWebKey, error) {
-	if settings.JWKS != "" {
-		return v.keySets.find(ctx, settings.JWKS, id)
+func (v *Verifier) keysFor(ctx context.Context, settings Settings, id string) ([]jose.JSONWebKey, error) {
+	if settings.JWT.JWKS != "" {
+		return v.keySets.find(ctx, settings.JWT.JWKS, settings.Proxy, id)
 	}
-	key, err := readPublicKey(settings.Key)
+	key, err := readPublicKey(settings.JWT.Key)
 	if err != nil {
 		return nil, err
 	}

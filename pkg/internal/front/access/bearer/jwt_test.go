@@ -28,7 +28,7 @@ func TestTypeOfAToken(t *testing.T) {
 			options.WithType(test.header)
 		}
 		settings := issuer.configure("subjects = 'ann'\ntype = '" + test.setting + "'")
-		_, err := new(Verifier).Verify(t.Context(), settings, profiles, signWith(issuer.key, options, nil))
+		_, err := new(Verifier).Verify(t.Context(), withProfiles(settings), signWith(issuer.key, options, nil))
 		if test.accepted && err != nil || !test.accepted && !errdefs.Is(err, api.CodeDenied) {
 			t.Errorf("%+v: %v", test, err)
 		}
