@@ -26,8 +26,9 @@ const (
 	// ToFrontThenChosen looks there first for what the argument name gives. For anything
 	// else the caller has to name a host.
 	ToFrontThenChosen
-	// ToAllForVMs and ToAllForImages ask every host, and merge the lists.
+	// ToAllForVMs asks every host, and merges their lists of VMs.
 	ToAllForVMs
+	// ToAllForImages does the same for lists of images.
 	ToAllForImages
 )
 
