@@ -20,8 +20,8 @@ type Monitor struct {
 	Timeout time.Duration
 	// Failure returns the error with which the calls then end.
 	Failure func() error
-	// Excused, if set, reports whether the peer has a reason to be silent just now.
-	Excused func() bool
+	// ExpectsSilence, if set, reports whether the peer has a reason to be silent just now.
+	ExpectsSilence func() bool
 
 	mu      sync.Mutex
 	calls   map[*call]struct{}
@@ -108,7 +108,7 @@ func (m *Monitor) probe(ticker *time.Ticker) {
 		case <-ticker.C:
 		}
 		silence += m.Interval
-		if m.Excused != nil && m.Excused() {
+		if m.ExpectsSilence != nil && m.ExpectsSilence() {
 			silence = 0
 		}
 		m.tick(silence >= m.Timeout)

@@ -29,7 +29,7 @@ func newPeer() *peer {
 	close(p.awake)
 	p.Interval, p.Timeout = time.Second, 10*time.Second
 	p.Failure = func() error { return errSilent }
-	p.Excused = p.excused.Load
+	p.ExpectsSilence = p.excused.Load
 	p.Probe = func() {
 		p.probes.Add(1)
 		p.mu.Lock()

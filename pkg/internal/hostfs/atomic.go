@@ -39,8 +39,8 @@ func Replace(path string, perm fs.FileMode, write func(*os.File) error) (err err
 	return Rename(file.Name(), path)
 }
 
-// Unnamed returns a scratch file in dir that has no name, so it cannot be left behind.
-func Unnamed(dir string) (*os.File, error) {
+// CreateUnnamed returns a scratch file in dir that has no name, so it cannot be left behind.
+func CreateUnnamed(dir string) (*os.File, error) {
 	file, err := os.CreateTemp(dir, ".partial-*")
 	if err != nil {
 		return nil, err

@@ -14,12 +14,12 @@ import (
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 )
 
-// Sudo says how BakeAgent may become root.
+// Sudo says how InstallAgentOnDisk may become root.
 type Sudo struct {
 	// Prompt lets sudo ask for a password at the terminal.
 	Prompt bool
-	// Instead is the command that a person can run when it may not.
-	Instead string
+	// ManualCommand is the command that a person can run when it may not.
+	ManualCommand string
 }
 
 // file is one file of a guest.
@@ -45,10 +45,10 @@ func agentFiles(hostPath string) ([]file, error) {
 	}, nil
 }
 
-// BakeAgent edits the raw disk of a stopped guest, so that its next boot skips
+// InstallAgentOnDisk edits the raw disk of a stopped guest, so that its next boot skips
 // Setup Assistant and runs the agent. launchd ignores what root does not own,
 // so this runs one command through sudo: a chown of the new files.
-func BakeAgent(ctx context.Context, disk, agent string, sudo Sudo) error {
+func InstallAgentOnDisk(ctx context.Context, disk, agent string, sudo Sudo) error {
 	files, err := agentFiles(agent)
 	if err != nil {
 		return err
@@ -131,7 +131,7 @@ func (s Sudo) giveToRoot(ctx context.Context, dir string, guestPaths []string) e
 		return errdefs.New(api.CodeDenied, "the agent's files must belong to root, "+
 			"which takes `sudo chown -h 0:0` on the guest's disk: %w", err).
 			WithHint("Have an administrator of this Mac run `%s` in a terminal, "+
-				"where sudo can ask for a password.", s.Instead)
+				"where sudo can ask for a password.", s.ManualCommand)
 	}
 	// On a volume that ignores owners, chown succeeds and changes nothing.
 	find := slices.Concat([]string{"find"}, paths, []string{"-prune", "!", "-user", "root"})

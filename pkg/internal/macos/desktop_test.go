@@ -99,7 +99,7 @@ func TestAutologinDoesWithoutTheUsersDatabase(t *testing.T) {
 
 func TestANewAgentGetsAppleEventsToo(t *testing.T) {
 	m, agent := newMac(t), codesigntest.Program(t)
-	m.must(BakeAgent(t.Context(), m.disk, m.agent("the old agent"), Sudo{}))
+	m.must(InstallAgentOnDisk(t.Context(), m.disk, m.agent("the old agent"), Sudo{}))
 	m.LogIn()
 	m.must(UpdateAgent(t.Context(), m.disk, agent))
 	m.hasAppleEvents(agent)

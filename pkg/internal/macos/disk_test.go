@@ -20,9 +20,9 @@ func TestBakeAgent(t *testing.T) {
 	defer syscall.Umask(syscall.Umask(0o077))
 	m := newMac(t)
 	m.Set("busy")
-	m.must(BakeAgent(t.Context(), m.disk, m.agent("a first, longer agent"), Sudo{}))
+	m.must(InstallAgentOnDisk(t.Context(), m.disk, m.agent("a first, longer agent"), Sudo{}))
 	m.Unset("owned-by-root")
-	m.must(BakeAgent(t.Context(), m.disk, m.agent("a second"), Sudo{}))
+	m.must(InstallAgentOnDisk(t.Context(), m.disk, m.agent("a second"), Sudo{}))
 
 	m.hasFile("/usr/local/libexec/mirage-guest", 0o755, "a second")
 	m.hasFile("/usr/local/libexec", os.ModeDir|0o755, "")
@@ -40,20 +40,20 @@ func TestBakeAgent(t *testing.T) {
 func TestSudoAsksOnlyAPerson(t *testing.T) {
 	m := newMac(t)
 	m.Set("nosudo")
-	err := BakeAgent(t.Context(), m.disk, m.agent(""), Sudo{Instead: "mirage prep base"})
+	err := InstallAgentOnDisk(t.Context(), m.disk, m.agent(""), Sudo{ManualCommand: "mirage prep base"})
 	m.expect(err, api.CodeDenied, "`mirage prep base` in a terminal")
-	m.must(BakeAgent(t.Context(), m.disk, m.agent(""), Sudo{Prompt: true}))
+	m.must(InstallAgentOnDisk(t.Context(), m.disk, m.agent(""), Sudo{Prompt: true}))
 }
 
 func TestVolumesThatCannotBeEdited(t *testing.T) {
 	m := newMac(t)
 	m.Set("noowners")
-	m.expect(BakeAgent(t.Context(), m.disk, m.agent(""), Sudo{}), api.CodeInternal, "without owners")
+	m.expect(InstallAgentOnDisk(t.Context(), m.disk, m.agent(""), Sudo{}), api.CodeInternal, "without owners")
 	m.Set("nomount")
-	m.expect(BakeAgent(t.Context(), m.disk, m.agent(""), Sudo{}),
+	m.expect(InstallAgentOnDisk(t.Context(), m.disk, m.agent(""), Sudo{}),
 		api.CodeDenied, "`mount -t apfs -o nobrowse,noowners /dev/disk6s5 /")
 	m.Set("locked")
-	m.expect(BakeAgent(t.Context(), m.disk, m.agent(""), Sudo{}), api.CodeUnsupported, "FileVault")
+	m.expect(InstallAgentOnDisk(t.Context(), m.disk, m.agent(""), Sudo{}), api.CodeUnsupported, "FileVault")
 }
 
 func TestLinksInAGuestAreNotFollowed(t *testing.T) {
@@ -61,7 +61,7 @@ func TestLinksInAGuestAreNotFollowed(t *testing.T) {
 		m, outside := newMac(t), t.TempDir()
 		m.must(os.RemoveAll(m.inGuest(link)))
 		m.must(os.Symlink(outside, m.inGuest(link)))
-		m.expect(BakeAgent(t.Context(), m.disk, m.agent(""), Sudo{}), api.CodeCorrupt, "a link")
+		m.expect(InstallAgentOnDisk(t.Context(), m.disk, m.agent(""), Sudo{}), api.CodeCorrupt, "a link")
 		if written, _ := os.ReadDir(outside); len(written) > 0 || strings.Contains(m.Read("calls"), "sudo") {
 			t.Errorf("with a link at %s, wrote %v and ran\n%s", link, written, m.Read("calls"))
 		}

@@ -18,7 +18,7 @@ func TestUpdateAgentRenewsTheProgramAndItsGrantWithoutSudo(t *testing.T) {
 	m, agent := newMac(t), codesigntest.Program(t)
 	m.expect(UpdateAgent(t.Context(), m.disk, agent), api.CodeNotFound, "")
 
-	m.must(BakeAgent(t.Context(), m.disk, m.agent("the old agent"), Sudo{}))
+	m.must(InstallAgentOnDisk(t.Context(), m.disk, m.agent("the old agent"), Sudo{}))
 	m.Unset("calls")
 	before, err := os.Stat(m.inGuest(agentPath))
 	m.must(err)

@@ -33,7 +33,7 @@ func TestPrepOfADataVolume(t *testing.T) {
 	rig.Must(t, os.WriteFile(firstAgent, []byte("an earlier agent"), 0o600))
 	diskWithAgent := func(t *testing.T) guestDisk {
 		disk := newGuestDisk(t, bootedOnce(t))
-		rig.Must(t, macos.BakeAgent(t.Context(), disk.path, firstAgent, macos.Sudo{}))
+		rig.Must(t, macos.InstallAgentOnDisk(t.Context(), disk.path, firstAgent, macos.Sudo{}))
 		return disk
 	}
 

@@ -140,7 +140,7 @@ func (t tree) removeAuthorityFrom(name string) error {
 
 // removeFromList rewrites a list of certificates without the authority, or deletes the
 // file if it has no other.
-func (t tree) removeFromList(name string, content []byte, found Sightings) error {
+func (t tree) removeFromList(name string, content []byte, found AuthorityMatches) error {
 	edited, known := withoutAuthority(content, found)
 	if !known {
 		return t.refuseFormat(name)
@@ -159,14 +159,14 @@ func (t tree) refuseFormat(name string) error {
 }
 
 // findInFile skips the holes of a large file.
-func findInFile(file *os.File, size int64) (Sightings, error) {
+func findInFile(file *os.File, size int64) (AuthorityMatches, error) {
 	if size <= maxSmallFileSize {
 		return FindAuthority(file, byterange.Set{{End: size}})
 	}
 	var data []byterange.Range
 	for extent, err := range hostfs.Extents(file) {
 		if err != nil {
-			return Sightings{}, err
+			return AuthorityMatches{}, err
 		}
 		data = append(data, byterange.At(extent.Offset, extent.Length))
 	}

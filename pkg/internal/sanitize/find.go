@@ -16,9 +16,9 @@ import (
 // The size of an authority's certificate is between these in any encoding.
 const minCertificateSize, maxCertificateSize = 300, 4 << 10
 
-// Sightings are the places where bytes hold the certificate of a Mirage authority, of any
+// AuthorityMatches are the places where bytes hold the certificate of a Mirage authority, of any
 // VM and any host.
-type Sightings struct {
+type AuthorityMatches struct {
 	// PEM and DER are the whole certificates, by their encoding.
 	PEM, DER byterange.Set
 	// Traces says that there is at least a piece of one. On a disk, a file may be cut
@@ -55,7 +55,7 @@ func isAuthority(der []byte) bool {
 }
 
 // FindAuthority searches some ranges of a file or a disk.
-func FindAuthority(source io.ReaderAt, ranges byterange.Set) (found Sightings, err error) {
+func FindAuthority(source io.ReaderAt, ranges byterange.Set) (found AuthorityMatches, err error) {
 	// The windows overlap, so that each certificate is whole in one of them.
 	const windowSize = 1 << 20
 	var buffer []byte
@@ -76,7 +76,7 @@ func FindAuthority(source io.ReaderAt, ranges byterange.Set) (found Sightings, e
 }
 
 // search runs the slow regular expression only around the matches of searchPatterns.
-func (s *Sightings) search(window []byte, offset int64) {
+func (s *AuthorityMatches) search(window []byte, offset int64) {
 	var around []byterange.Range
 	for _, trace := range searchPatterns() {
 		for _, at := range indexAll(window, trace) {
@@ -92,7 +92,7 @@ func (s *Sightings) search(window []byte, offset int64) {
 }
 
 // findWhole records the complete certificates in data, which lies at offset.
-func (s *Sightings) findWhole(data []byte, offset int64) {
+func (s *AuthorityMatches) findWhole(data []byte, offset int64) {
 	for _, match := range pemBlock().FindAllSubmatchIndex(data, -1) {
 		if isAuthority(decodePEM(data[match[2]:match[3]])) {
 			s.PEM = append(s.PEM, byterange.At(offset+int64(match[0]), int64(match[1]-match[0])))

@@ -13,7 +13,7 @@ import (
 
 // withoutAuthority returns a list of certificates less the ones that were found in it. ok
 // is false for a format that it does not know.
-func withoutAuthority(content []byte, found Sightings) (edited []byte, ok bool) {
+func withoutAuthority(content []byte, found AuthorityMatches) (edited []byte, ok bool) {
 	switch {
 	case len(found.DER) == 0: // A bundle in PEM.
 		return withoutRanges(content, withLineEnds(content, found.PEM)), true

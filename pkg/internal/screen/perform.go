@@ -28,7 +28,7 @@ func Perform(ctx context.Context, s Screen, view View, actions []api.InputAction
 	if err != nil {
 		return err
 	}
-	hands := Hands{Screen: s}
+	hands := InputTracker{Screen: s}
 	defer func() { err = errors.Join(err, hands.Release(ctx)) }()
 	for _, step := range steps {
 		if err := step.play(ctx, &hands); err != nil {
@@ -38,15 +38,15 @@ func Perform(ctx context.Context, s Screen, view View, actions []api.InputAction
 	return nil
 }
 
-func (s step) play(ctx context.Context, hands *Hands) error {
+func (s step) play(ctx context.Context, hands *InputTracker) error {
 	if err := hands.Send(ctx, s.events...); err != nil {
 		return err
 	}
 	return sleep.For(ctx, s.pause)
 }
 
-// Hands sends events to a screen and remembers what they leave held down.
-type Hands struct {
+// InputTracker sends events to a screen and remembers what they leave held down.
+type InputTracker struct {
 	Screen Screen
 
 	keys    chord
@@ -55,7 +55,7 @@ type Hands struct {
 
 // Send is Screen.Send. After a failure, whatever the events may have pressed
 // counts as held.
-func (h *Hands) Send(ctx context.Context, events ...Event) error {
+func (h *InputTracker) Send(ctx context.Context, events ...Event) error {
 	if err := ctx.Err(); err != nil {
 		return err
 	}
@@ -72,7 +72,7 @@ func (h *Hands) Send(ctx context.Context, events ...Event) error {
 
 // record notes what an event leaves held down. A press always counts, and a release only
 // if it is known to have been delivered.
-func (h *Hands) record(event Event, delivered bool) {
+func (h *InputTracker) record(event Event, delivered bool) {
 	switch event := event.(type) {
 	case KeyEvent:
 		if event.Down && !slices.Contains(h.keys, event.Key) {
@@ -90,7 +90,7 @@ func (h *Hands) record(event Event, delivered bool) {
 
 // Point sends a pointer event. A combination of keys, unless empty, goes down
 // before the first button does, and comes up after the last.
-func (h *Hands) Point(ctx context.Context, event PointerEvent, combination string) error {
+func (h *InputTracker) Point(ctx context.Context, event PointerEvent, combination string) error {
 	events := []Event{event}
 	if event.Buttons == 0 {
 		events = append(events, h.keys.release()...)
@@ -105,7 +105,7 @@ func (h *Hands) Point(ctx context.Context, event PointerEvent, combination strin
 }
 
 // Release lets go of every key and button, even when ctx is done.
-func (h *Hands) Release(ctx context.Context) error {
+func (h *InputTracker) Release(ctx context.Context) error {
 	var events []Event
 	if h.pointer.Buttons != 0 {
 		events = append(events, PointerEvent{At: h.pointer.At})

@@ -109,7 +109,7 @@ func (s *Supervisor) recordEnding(e *ending) {
 			r.Memory = e.memory
 			r.Files.Unsynced = e.unsynced
 		}
-		r.Status = store.AtRest(r.Bundle)
+		r.Status = store.StatusAtRest(r.Bundle)
 		r.Status.Reason = e.reason
 		r.Status.Failure = e.failure
 		if e.crashed {
@@ -156,7 +156,7 @@ func (s *Supervisor) Hold() (release func(), err error) {
 
 // awaitHolder ends a scratch VM when its holder goes, or never comes.
 func (s *Supervisor) awaitHolder() {
-	time.AfterFunc(s.launch.Unheld, func() {
+	time.AfterFunc(s.launch.HolderTimeout, func() {
 		if s.held.CompareAndSwap(false, true) {
 			s.release()
 		}

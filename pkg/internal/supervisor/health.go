@@ -32,10 +32,10 @@ func (s *Supervisor) setUpMonitors() {
 		},
 	}
 	s.agentHealth = &health.Monitor{
-		Probe:    s.pingAgent,
-		Interval: agentProbeInterval,
-		Timeout:  agentTimeout,
-		Excused:  s.halted.Load,
+		Probe:          s.pingAgent,
+		Interval:       agentProbeInterval,
+		Timeout:        agentTimeout,
+		ExpectsSilence: s.halted.Load,
 		Failure: func() error {
 			name := s.record().Name
 			return errdefs.New(api.CodeAgentUnreachable,

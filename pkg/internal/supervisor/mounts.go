@@ -155,7 +155,7 @@ func (s *Supervisor) checkMounts() error {
 	if len(config.Mounts) == 0 {
 		return nil
 	}
-	return fileserver.Check(config.Mounts, config.OS, s.home.Private())
+	return fileserver.Check(config.Mounts, config.OS, s.home.PrivateDirs())
 }
 
 // shares returns the mounts that the hypervisor serves: those of a guest without FUSE.

@@ -17,9 +17,9 @@ import (
 	"github.com/mirage/mirage/pkg/internal/proto/agentclient"
 	"github.com/mirage/mirage/pkg/internal/proto/control"
 	"github.com/mirage/mirage/pkg/internal/proto/wire"
+	"github.com/mirage/mirage/pkg/internal/socketpair"
 	"github.com/mirage/mirage/pkg/internal/state/store"
 	"github.com/mirage/mirage/pkg/internal/state/vmlog"
-	"github.com/mirage/mirage/pkg/internal/supervisor/hypervisor"
 	"github.com/mirage/mirage/pkg/internal/vm"
 )
 
@@ -44,7 +44,7 @@ func (s *Supervisor) startUplink() (notices []string, err error) {
 	if record.Memory != nil {
 		remembered = record.Memory.Network
 	}
-	hostEnd, guestEnd, err := hypervisor.NewCable()
+	hostEnd, guestEnd, err := socketpair.Frames()
 	if err != nil {
 		return nil, err
 	}
@@ -56,7 +56,7 @@ func (s *Supervisor) startUplink() (notices []string, err error) {
 		secrets:  secret.NewInjector(secrets, cmp.Or(remembered.Authority, record.ID)),
 		forwards: forward.NewSet(s.dialGuest),
 	}
-	u.gate = egress.NewGate(egress.Host(), egress.LogTo(u.log))
+	u.gate = egress.NewGate(egress.HostWorld(), egress.LogTo(u.log))
 	u.gate.Remember(remembered.Answers)
 	u.network = netstack.Serve(netstack.Config{
 		Frames:  hostEnd,
@@ -85,7 +85,7 @@ func (u *uplink) notices(record store.Record, secrets secret.Store) []string {
 		notices = append(notices, "The guest has no network, so it cannot reach the allowed hosts. "+
 			"To let it, add --net allowlist (net).")
 	}
-	if u.gate.Policy().Unenforced() {
+	if u.gate.Policy().HasRedundantRules() {
 		notices = append(notices, "The guest can reach the whole internet. "+
 			"To hold it to the allowed hosts, add --net allowlist (net).")
 	}
@@ -139,7 +139,7 @@ func (s *Supervisor) applyRules() error {
 		return err
 	}
 	s.uplink.network.SetPolicy(policy)
-	return s.uplink.secrets.Give(s.life, rules.Secrets)
+	return s.uplink.secrets.SetSecrets(s.life, rules.Secrets)
 }
 
 // describeNetwork tells the guest how to use the uplink.

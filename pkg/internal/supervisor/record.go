@@ -45,7 +45,7 @@ func (s *Supervisor) withVM(use func(*store.VM) error) error {
 // tidy frees the files that the record has stopped naming.
 func (s *Supervisor) tidy() {
 	_ = s.withVM(func(v *store.VM) error {
-		v.Tidy()
+		v.RemoveUnusedFiles()
 		return nil
 	})
 }

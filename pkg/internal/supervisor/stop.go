@@ -83,7 +83,7 @@ func (s *Supervisor) shutdownTimeout() time.Duration {
 func (s *Supervisor) expire() {
 	expired := ending{expired: true, reason: "its time to live ran out"}
 	if s.record().Role == store.Kept {
-		poweredOff := s.shutDown(control.DeletionGrace, expired)
+		poweredOff := s.shutDown(control.DeletionShutdownTimeout, expired)
 		if !poweredOff && s.isReady() {
 			// At least get the guest's caches onto its disk. This fails only if the VM has
 			// ended meanwhile or is frozen.

@@ -26,8 +26,8 @@ func (s *Supervisor) Open(
 		return conn, "", err
 	case control.Screen:
 		conn, password, err = s.openScreen(ctx)
-	case control.Photograph:
-		conn, err = s.photograph(ctx)
+	case control.Screenshot:
+		conn, err = s.screenshot(ctx)
 	case control.SSH:
 		conn, err = s.openSSH(ctx)
 	default:
@@ -69,7 +69,7 @@ func (s *Supervisor) openAgent(ctx context.Context) (io.ReadWriteCloser, error) 
 }
 
 func (s *Supervisor) openScreen(ctx context.Context) (io.ReadWriteCloser, string, error) {
-	screener, err := startedMachineAs[hypervisor.Screener](ctx, s)
+	screener, err := startedMachineAs[hypervisor.ScreenDialer](ctx, s)
 	if err != nil {
 		return nil, "", err
 	}
@@ -85,14 +85,14 @@ func (s *Supervisor) openScreen(ctx context.Context) (io.ReadWriteCloser, string
 	return newWatchedConn(watched, conn, stop), password, nil
 }
 
-func (s *Supervisor) photograph(ctx context.Context) (io.ReadWriteCloser, error) {
-	photographer, err := startedMachineAs[hypervisor.Photographer](ctx, s)
+func (s *Supervisor) screenshot(ctx context.Context) (io.ReadWriteCloser, error) {
+	photographer, err := startedMachineAs[hypervisor.Screenshotter](ctx, s)
 	if err != nil {
 		return nil, err
 	}
 	var ppm []byte
 	err = s.hypervisorHealth.Wait(func(context.Context) (err error) {
-		ppm, err = photographer.Photograph(ctx)
+		ppm, err = photographer.Screenshot(ctx)
 		return err
 	})
 	if err != nil {

@@ -12,7 +12,7 @@ import (
 // showWindow opens the window of `start --gui`, where the driver has one. Closing
 // it shuts the guest down, since a process cannot open another.
 func (s *Supervisor) showWindow() {
-	windower, ok := s.machine.(hypervisor.Windower)
+	windower, ok := s.machine.(hypervisor.WindowShower)
 	if !ok || !s.launch.GUI {
 		return
 	}

@@ -76,8 +76,8 @@ func (e Encoding) LineEnd(data []byte) int {
 	return -1
 }
 
-// Whole drops the start of a character that a cut has left at the end of data.
-func (e Encoding) Whole(data []byte) []byte {
+// TrimPartialEnd drops the start of a character that a cut has left at the end of data.
+func (e Encoding) TrimPartialEnd(data []byte) []byte {
 	if e.IsUTF16() {
 		data = data[:len(data)-len(data)%2]
 		if len(data) > 0 && e.unit(data[len(data)-2:])&surrogateMask == highSurrogate {
@@ -93,9 +93,9 @@ func (e Encoding) Whole(data []byte) []byte {
 	return data
 }
 
-// Leftover returns how many bytes at the start of data, which lies at offset in
+// PartialStartLen returns how many bytes at the start of data, which lies at offset in
 // its file, belong to a character that began earlier.
-func (e Encoding) Leftover(data []byte, offset int64) int {
+func (e Encoding) PartialStartLen(data []byte, offset int64) int {
 	n := 0
 	if e.IsUTF16() {
 		n = min(int(offset%2), len(data))

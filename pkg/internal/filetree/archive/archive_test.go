@@ -194,9 +194,9 @@ func TestPackLeavesOut(t *testing.T) {
 	check(t, unix.Mkfifo(from+"/pipe", 0o600))
 	var stream bytes.Buffer
 	report, err := Pack(&stream, Source{
-		Path:   from,
-		Filter: pathfilter.Filter{Exclude: []string{"*.o", "node_modules"}},
-		Fence:  []string{from + "/state"},
+		Path:      from,
+		Filter:    pathfilter.Filter{Exclude: []string{"*.o", "node_modules"}},
+		OffLimits: []string{from + "/state"},
 	})
 	check(t, err)
 	landing, _, err := Unpack(&stream, Target{Path: scratch(t)})
@@ -247,7 +247,7 @@ func unpackConfined(t *testing.T, stream []byte) (Report, error) {
 	before := outside()
 	_, report, err := Unpack(bytes.NewReader(stream), Target{
 		Path:       top + "/target",
-		Fence:      []string{top + "/target/state"},
+		OffLimits:  []string{top + "/target/state"},
 		MaxEntries: 10,
 		MaxBytes:   1 << 20,
 	})

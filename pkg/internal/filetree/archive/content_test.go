@@ -186,7 +186,7 @@ func TestHostilePieces(t *testing.T) {
 func TestThePiecesOfASkippedFileArePassedOver(t *testing.T) {
 	from, to := scratch(t, "state/sparse", "z"), scratch(t, "state/")
 	check(t, os.Truncate(from+"/state/sparse", 1<<20))
-	unpack(t, pack(t, Source{Path: from}), Target{Path: to, Fence: []string{to + "/state"}})
+	unpack(t, pack(t, Source{Path: from}), Target{Path: to, OffLimits: []string{to + "/state"}})
 	if got := names(t, to); got != "./state ./z" {
 		t.Errorf("got %s", got)
 	}

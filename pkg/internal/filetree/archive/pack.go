@@ -25,8 +25,8 @@ type Source struct {
 	// PlainTar is for a receiver that does not know typePieces: the old agent in a saved
 	// memory. Holes are then sent as zeros.
 	PlainTar bool
-	// Fence lists folders that are skipped and reported.
-	Fence []string
+	// OffLimits lists folders that are skipped and reported.
+	OffLimits []string
 	// UncachedFrom, unless zero, is the size from which reading a file bypasses the
 	// page cache.
 	UncachedFrom int64
@@ -49,7 +49,7 @@ func Pack(w io.Writer, source Source) (Report, error) {
 	buffered := bufio.NewWriterSize(w, bufferSize/4)
 	p := packer{
 		source: source,
-		fence:  newFence(source.Fence),
+		fence:  newFence(source.OffLimits),
 		out:    tar.NewWriter(buffered),
 		raw:    buffered,
 		buffer: make([]byte, bufferSize),

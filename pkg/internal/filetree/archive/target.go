@@ -28,8 +28,8 @@ type Target struct {
 	// KeepsHardLinks has a replaced file with several names written in place, so that
 	// all of them get the content. Those names may be anywhere.
 	KeepsHardLinks bool
-	// Fence lists folders that nothing is written into.
-	Fence []string
+	// OffLimits lists folders that nothing is written into.
+	OffLimits []string
 	// BeforeReplace, when set, is called with the path of each file or link that is
 	// about to be replaced. If it fails, so does the copy.
 	BeforeReplace func(path string) error

@@ -77,7 +77,7 @@ type unpacker struct {
 }
 
 func newUnpacker(target Target) *unpacker {
-	return &unpacker{target: target, fence: newFence(target.Fence), overwritten: map[inode]bool{}}
+	return &unpacker{target: target, fence: newFence(target.OffLimits), overwritten: map[inode]bool{}}
 }
 
 // read adds each entry of a stream, after adjust has seen it.

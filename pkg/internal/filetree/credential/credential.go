@@ -102,23 +102,23 @@ func (f *Finder) Named(path string) bool { return matches(f.names, path) && !inG
 
 func inGitFolder(path string) bool { return strings.Contains(pathfold.Fold(path), "/.git/") }
 
-// Facts are what a listing says of a regular file.
-type Facts struct {
+// FileFacts are what a listing says of a regular file.
+type FileFacts struct {
 	guestmark.Version
 	Mode fs.FileMode
 }
 
 // Describe returns the facts of a file.
-func Describe(info fs.FileInfo) Facts {
-	return Facts{
+func Describe(info fs.FileInfo) FileFacts {
+	return FileFacts{
 		Version: guestmark.Version{Size: info.Size(), Modified: info.ModTime()},
 		Mode:    info.Mode(),
 	}
 }
 
-// Suspect reports, without reading the disk, whether a regular file could be a
+// MayBeCredential reports, without reading the disk, whether a regular file could be a
 // credential.
-func (f *Finder) Suspect(path string, facts Facts) bool {
+func (f *Finder) MayBeCredential(path string, facts FileFacts) bool {
 	if len(f.names) == 0 {
 		return false
 	}
@@ -130,7 +130,7 @@ var keyExtensions = []string{"", ".asc", ".bak", ".json", ".old", ".priv", ".pri
 
 // couldBeKey picks the files in which to look for a private key, which spares reading
 // all the others. ssh demands that only a key's owner can read it.
-func (f *Finder) couldBeKey(path string, facts Facts) bool {
+func (f *Finder) couldBeKey(path string, facts FileFacts) bool {
 	if facts.Size < minKeySize || facts.Size > maxKeySize {
 		return false
 	}
@@ -145,7 +145,7 @@ func (f *Finder) couldBeKey(path string, facts Facts) bool {
 func (f *Finder) Excepted(path string) bool { return matches(f.exceptions, path) }
 
 // Check says what the regular file at an absolute path is.
-func (f *Finder) Check(path string, facts Facts) Kind {
+func (f *Finder) Check(path string, facts FileFacts) Kind {
 	kind, tracked := f.classify(path, facts)
 	if tracked {
 		return None
@@ -155,8 +155,8 @@ func (f *Finder) Check(path string, facts Facts) Kind {
 
 // classify returns what a file is by itself, and whether Git tracks it. A file that a guest
 // wrote is ordinary, since a guest already knows its content.
-func (f *Finder) classify(path string, facts Facts) (kind Kind, tracked bool) {
-	if !f.Suspect(path, facts) || guestmark.Written(path, facts.Version) {
+func (f *Finder) classify(path string, facts FileFacts) (kind Kind, tracked bool) {
+	if !f.MayBeCredential(path, facts) || guestmark.Written(path, facts.Version) {
 		return None, false
 	}
 	content, err := gitrepo.ReadFile(path, maxFileSize)

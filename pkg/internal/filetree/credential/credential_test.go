@@ -60,7 +60,7 @@ func TestACredentialIsFoundUnderItsOtherNames(t *testing.T) {
 	expect(t, top, found.Files, "conf/prod conf/twin")
 	expect(t, top, finder.Scan(top+"/conf/prod", top).Files, "conf/prod")
 	expect(t, top, finder.Scan(top, "").Files, ".netrc conf/prod conf/twin")
-	if newFinder(t, "", found.AliasGlobs()...).Check(top+"/conf/prod", Facts{}) != File {
+	if newFinder(t, "", found.AliasGlobs()...).Check(top+"/conf/prod", FileFacts{}) != File {
 		t.Error("the globs do not name the alias")
 	}
 }

@@ -88,8 +88,8 @@ func (r *Refusal) Error() string {
 	return fmt.Sprintf("%.300q is protected: it is %s", r.Path, r.Reason)
 }
 
-// Flags returns the flags that make the globs writable, as a hint shows them.
-func Flags(globs ...string) string {
+// WritableFlags returns the flags that make the globs writable, as a hint shows them.
+func WritableFlags(globs ...string) string {
 	var flags []string
 	for _, glob := range globs {
 		flags = append(flags, "--writable "+shellWord(glob))

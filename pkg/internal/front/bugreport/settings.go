@@ -29,7 +29,7 @@ func settingLines(settings []config.Entry) (lines []string) {
 			// Only what differs is listed.
 		case slices.Contains(shownSettings, table):
 			lines = append(lines, setting.Key+" = "+setting.Value)
-		case config.Guarded(setting.Key):
+		case config.AffectsPermissions(setting.Key):
 			// Even the keys in these tables are chosen by the user.
 			lines = append(lines, table+" is set")
 		default:

@@ -47,7 +47,7 @@ func checkWritable(folder string) error {
 		}
 		existing = filepath.Dir(existing)
 	}
-	probe, err := hostfs.Unnamed(existing)
+	probe, err := hostfs.CreateUnnamed(existing)
 	if err != nil {
 		return errdefs.New(api.CodeDenied,
 			"cannot write in %s on the host: %w", existing, errors.Unwrap(err)).

@@ -160,13 +160,13 @@ func makeParents(guard *protect.Guard, path string, dryRun bool) error {
 func explain(err error) error {
 	if refusal, ok := errors.AsType[*protect.Refusal](err); ok {
 		return errdefs.New(api.CodeDenied, "%w", refusal).
-			WithHint("Copy to another path, or allow it with %s.", protect.Flags(refusal.Glob))
+			WithHint("Copy to another path, or allow it with %s.", protect.WritableFlags(refusal.Glob))
 	}
 	if errors.Is(err, protect.ErrExistingRepository) {
 		return errdefs.New(api.CodeDenied,
 			"the target is, or lies in, a Git folder that exists, and a copy leaves those as they are").
 			WithHint("Copy the guest's to a new folder and `git fetch` from that, "+
-				"or allow it with %s.", protect.Flags(".git"))
+				"or allow it with %s.", protect.WritableFlags(".git"))
 	}
 	return err
 }

@@ -41,12 +41,12 @@ func (s diskSearch) ReadAt(p []byte, offset int64) (int, error) {
 }
 
 // findAuthority searches the ranges for certificates of the authority that Mirage has guests trust.
-func findAuthority(ctx context.Context, path string, ranges byterange.Set) (sanitize.Sightings, error) {
+func findAuthority(ctx context.Context, path string, ranges byterange.Set) (sanitize.AuthorityMatches, error) {
 	step := progress.Begin(ctx, "Searching the disk for Mirage's certificate authority", 0)
 	defer step.End()
 	search, err := openSearch(ctx, path, ranges)
 	if err != nil {
-		return sanitize.Sightings{}, err
+		return sanitize.AuthorityMatches{}, err
 	}
 	defer search.reader.Close()
 	return sanitize.FindAuthority(search, search.ranges)

@@ -63,7 +63,7 @@ func (s *Service) Add(
 // Import makes an image of an OCI layout, a docker-save archive, a root tar or
 // the folder of a Tart or Lume VM. init, if not empty, is the program that its VMs boot.
 func (s *Service) Import(
-	ctx context.Context, file string, choice oci.Choice, init string, target Target,
+	ctx context.Context, file string, choice oci.Selector, init string, target Target,
 ) (store.Frozen, error) {
 	stage, err := s.Home.Stage()
 	if err != nil {
@@ -80,7 +80,7 @@ func (s *Service) Import(
 	return s.Add(ctx, stage, image, target)
 }
 
-func unpackFile(ctx context.Context, file string, choice oci.Choice, stage *store.Stage) (store.Frozen, error) {
+func unpackFile(ctx context.Context, file string, choice oci.Selector, stage *store.Stage) (store.Frozen, error) {
 	if tart.IsFolder(file) {
 		folder, err := tart.Open(file)
 		if err != nil {

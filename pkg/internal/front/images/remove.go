@@ -16,7 +16,7 @@ func (s *Service) Users(image store.Frozen) []*store.VM {
 	if image.Files.Disk == "" {
 		return nil
 	}
-	sharing := s.Home.Holders(filepath.Join(image.Dir, image.Files.Disk))
+	sharing := s.Home.VMsWithFile(filepath.Join(image.Dir, image.Files.Disk))
 	users := slices.DeleteFunc(sharing, func(v *store.VM) bool {
 		// The VM that an image was committed from has its layers too, but is older.
 		return !v.Listed() || v.Created.Before(image.Created)

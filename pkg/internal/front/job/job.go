@@ -197,7 +197,7 @@ func (w outputWriter) Write(p []byte) (int, error) {
 	if j.handedOver {
 		return len(p), nil
 	}
-	if j.output.End()+int64(len(p)) > jobdir.InMemory {
+	if j.output.End()+int64(len(p)) > jobdir.MaxInMemory {
 		_ = j.ensureFolder()
 	}
 	j.output.Add(w.stream, p)

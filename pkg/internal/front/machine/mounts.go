@@ -18,5 +18,5 @@ func (s *Service) CheckMounts(config vm.Config) error {
 			WithHint("Install the agent with `mirage prep` (vm_prep), " +
 				"then add the mount with `mirage set` (vm_configure).")
 	}
-	return fileserver.Check(config.Mounts, config.OS, s.Home.Private())
+	return fileserver.Check(config.Mounts, config.OS, s.Home.PrivateDirs())
 }

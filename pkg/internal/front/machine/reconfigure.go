@@ -48,7 +48,7 @@ type transaction struct {
 }
 
 func (t *transaction) apply(ctx context.Context, changes Changes) error {
-	editRecord := func() (func() error, error) { return t.vm.Try(changes.Record) }
+	editRecord := func() (func() error, error) { return t.vm.UpdateWithUndo(changes.Record) }
 	if err := t.step(ctx, editRecord); err != nil {
 		return err
 	}
@@ -117,7 +117,7 @@ func eject(ctx context.Context, v *store.VM) error {
 				return errdefs.New(api.CodeWrongState, "%s is suspended with the ISO in its drive", v.Name).
 					WithHint("Resume it with `mirage start %s` (vm_start), and eject then.", v.Name)
 			}
-			defer v.Tidy()
+			defer v.RemoveUnusedFiles()
 			return v.Update(forgetISO)
 		},
 		Live: func(supervisor *control.Client) error {

@@ -60,7 +60,7 @@ func shutDownBriefly(ctx context.Context, v *store.VM) {
 		if err := supervisor.Ping(ctx); err != nil {
 			return err
 		}
-		stopCtx, cancelStop := context.WithTimeout(ctx, control.DeletionGrace)
+		stopCtx, cancelStop := context.WithTimeout(ctx, control.DeletionShutdownTimeout)
 		defer cancelStop()
 		if _, err := supervisor.Stop(stopCtx, false); err == nil {
 			return nil

@@ -39,7 +39,7 @@ func (s *Service) Revert(ctx context.Context, v *store.VM, snapshot store.Frozen
 		}
 	}
 	_, err := cutPower(ctx, v, func() (err error) {
-		defer v.Tidy()
+		defer v.RemoveUnusedFiles()
 		if !purge {
 			reverted.Trash, err = trashState(v)
 			if err != nil {
@@ -63,7 +63,7 @@ func (s *Service) restore(v *store.VM, snapshot store.Frozen, runningJobs []stri
 		bundle.Config.Network = r.Config.Network
 		bundle.Config.Mounts = r.Config.Mounts
 		r.Bundle = bundle
-		r.Status = store.AtRest(bundle)
+		r.Status = store.StatusAtRest(bundle)
 	})
 	if err != nil {
 		return err

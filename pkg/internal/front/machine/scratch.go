@@ -38,7 +38,7 @@ func (s *Service) Launch(ctx context.Context, base Base, record store.Record, la
 func (s *Service) LaunchHeld(
 	ctx context.Context, base Base, record store.Record, launch control.Launch,
 ) (*Guest, error) {
-	launch.Unheld = holdTimeout
+	launch.HolderTimeout = holdTimeout
 	guest, err := s.Launch(ctx, base, record, launch)
 	if err != nil {
 		return nil, err

@@ -36,7 +36,7 @@ func (g *Guest) Screen(ctx context.Context) (screen.Screen, error) {
 
 // Screenshot returns a view of what the screen shows now, by the quickest way there is.
 func (g *Guest) Screenshot(ctx context.Context, view screen.View) (*image.RGBA, screen.Origin, error) {
-	ppm, _, err := g.Supervisor.Open(ctx, control.Photograph)
+	ppm, _, err := g.Supervisor.Open(ctx, control.Screenshot)
 	if err == nil {
 		defer ppm.Close()
 		return view.RenderPPM(ppm)

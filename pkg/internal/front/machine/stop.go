@@ -95,7 +95,7 @@ func markStopped(v *store.VM) error {
 	if v.Status.State == api.StateStopped {
 		return nil
 	}
-	defer v.Tidy()
+	defer v.RemoveUnusedFiles()
 	return v.Update(func(r *store.Record) {
 		r.Memory = nil
 		r.Status = store.Status{State: api.StateStopped}
@@ -110,7 +110,7 @@ func cutPower(ctx context.Context, v *store.VM, change func() error) (killed boo
 		return killed, err
 	}
 	for {
-		release, err := v.Seize(ctx)
+		release, err := v.ClaimToEnd(ctx)
 		if err == nil {
 			defer release()
 			return killed, change()

@@ -76,7 +76,7 @@ func (g *guard) authenticate(w http.ResponseWriter, r *http.Request, all config.
 		Proxy:    all.Proxy,
 	}
 	if g.options.Token != nil {
-		settings.Tokens[bearer.OwnToken] = g.options.Token
+		settings.Tokens[bearer.ServerTokenName] = g.options.Token
 	}
 	scheme, token, _ := strings.Cut(r.Header.Get("Authorization"), " ")
 	if !strings.EqualFold(scheme, "Bearer") {

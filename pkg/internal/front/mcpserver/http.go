@@ -61,7 +61,7 @@ func (s *Server) ListenAndServe(ctx context.Context, options HTTPOptions) error 
 	if err != nil {
 		return err
 	}
-	if err := bearer.NoteOwn(s.Home, options.Token); err != nil {
+	if err := bearer.RecordServerToken(s.Home, options.Token); err != nil {
 		return errors.Join(err, listener.Close())
 	}
 	libraryLog := zap.NewStdLog(zap.L())

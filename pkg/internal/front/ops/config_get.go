@@ -51,7 +51,7 @@ func visibleSettings(c *Call, key string) ([]config.Entry, error) {
 }
 
 func checkUnguarded(c *Call, key string) error {
-	if !c.Client.IsPerson() && config.Guarded(key) {
+	if !c.Client.IsPerson() && config.AffectsPermissions(key) {
 		return errdefs.New(api.CodeDenied, "%s decides what callers may do, so it is for people only", key).
 			WithHint("A person can use `mirage config`.")
 	}

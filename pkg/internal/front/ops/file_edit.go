@@ -62,7 +62,7 @@ func checkAgentCanEdit(ctx context.Context, guest *machine.Guest, in api.FileEdi
 	if err != nil || head.KnowsEncodings {
 		return err
 	}
-	text := textfile.UTF8.Whole(head.Data)
+	text := textfile.UTF8.TrimPartialEnd(head.Data)
 	if utf8.Valid(text) && !textfile.IsBinary(text) {
 		return nil
 	}

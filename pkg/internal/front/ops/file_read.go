@@ -133,12 +133,12 @@ func presentText(
 	// file's tail, where the caller has not chosen the first byte.
 	isTail := in.Offset < 0 && piece.Offset > 0
 	if encoding.IsUTF16() || isTail {
-		skipped = encoding.Leftover(piece.Data, piece.Offset)
+		skipped = encoding.PartialStartLen(piece.Data, piece.Offset)
 	}
 	data, lines := firstLines(piece.Data[skipped:], in.MaxLines, encoding)
 	truncated := piece.More || skipped+len(data) < len(piece.Data)
 	if truncated {
-		data = encoding.Whole(data)
+		data = encoding.TrimPartialEnd(data)
 	}
 	hasNoWholeCharacter := len(data) == 0 && len(piece.Data) > 0
 	if in.Encoding == "base64" || hasNoWholeCharacter || textfile.IsBinary(decode(data, piece.Offset, encoding)) {
@@ -219,12 +219,12 @@ func streamFile(
 		convert := asText && encoding.IsUTF16()
 		skipped := 0
 		if convert {
-			skipped = encoding.Leftover(piece.Data, piece.Offset)
+			skipped = encoding.PartialStartLen(piece.Data, piece.Offset)
 		}
 		data, lines := firstLines(piece.Data[skipped:], in.MaxLines, encoding)
 		hasAllLines := in.MaxLines > 0 && lines == in.MaxLines
 		last := !piece.More || len(piece.Data) == in.MaxBytes || hasAllLines
-		whole := encoding.Whole(data)
+		whole := encoding.TrimPartialEnd(data)
 		if piece.More && len(whole) > 0 && (convert || !last) {
 			data = whole // The next piece begins with the character that was cut.
 		}
@@ -256,10 +256,10 @@ func streamFile(
 // withoutCuts drops the parts of characters at those ends of data where piece was cut from its file.
 func withoutCuts(data []byte, piece wire.FileContent) []byte {
 	if piece.Offset > 0 {
-		data = data[piece.Encoding.Leftover(data, piece.Offset):]
+		data = data[piece.Encoding.PartialStartLen(data, piece.Offset):]
 	}
 	if piece.More {
-		data = piece.Encoding.Whole(data)
+		data = piece.Encoding.TrimPartialEnd(data)
 	}
 	return data
 }

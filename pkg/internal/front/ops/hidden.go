@@ -80,7 +80,7 @@ func (a globAuthor) completeGlobs(mount *vm.Mount, byPerson []string) error {
 // change forgets that. Call it before the mounts change, under the lock of the VM's record.
 func (m mountChange) keepHidden(v *store.VM, before, after []vm.Mount) error {
 	if m.author.isAgent {
-		return hiding.Remember(v, before, after)
+		return hiding.RecordDropped(v, before, after)
 	}
 	var hosts []string
 	for _, mount := range m.added {
@@ -94,7 +94,7 @@ func (m mountChange) keepHidden(v *store.VM, before, after []vm.Mount) error {
 	if len(hosts) == 0 {
 		return nil
 	}
-	return hiding.Forget(v, hosts)
+	return hiding.ForgetDropped(v, hosts)
 }
 
 // hiddenByPerson names the globs that a call's mounts have beyond those that it asked for.

@@ -82,7 +82,7 @@ func (h *hostCopy) resolve(c *Call, needs *op.Needs) error {
 
 // check looks at the host's side before a VM is started or woken for the copy.
 func (h *hostCopy) check(c *Call) error {
-	if err := fileserver.CheckOutside(h.host, c.Home.Private()); err != nil {
+	if err := fileserver.CheckOutside(h.host, c.Home.PrivateDirs()); err != nil {
 		return err
 	}
 	if h.direction == api.CopyOut {
@@ -96,7 +96,7 @@ func (h *hostCopy) check(c *Call) error {
 }
 
 func (h *hostCopy) target(c *Call) archive.Target {
-	return archive.Target{Path: h.host, Name: h.name, Fence: c.Home.Private()}
+	return archive.Target{Path: h.host, Name: h.name, OffLimits: c.Home.PrivateDirs()}
 }
 
 // checkSteady repeats the gate's check that no link can appear in the host path. A run's
@@ -109,7 +109,7 @@ func (h *hostCopy) checkSteady(c *Call) error {
 }
 
 func (h *hostCopy) run(ctx context.Context, c *Call, agent *agentclient.Client) (op.CopyOutcome, error) {
-	isOldAgent, err := agent.CopiesPlainly(ctx)
+	isOldAgent, err := agent.CopiesOnlyPlainTar(ctx)
 	if err != nil {
 		return op.CopyOutcome{}, err
 	}
@@ -134,10 +134,10 @@ func (h *hostCopy) copyIn(
 		return op.CopyOutcome{}, err
 	}
 	source := archive.Source{
-		Path:     h.host,
-		Filter:   h.filter,
-		Fence:    c.Home.Private(),
-		PlainTar: isOldAgent,
+		Path:      h.host,
+		Filter:    h.filter,
+		OffLimits: c.Home.PrivateDirs(),
+		PlainTar:  isOldAgent,
 	}
 	var credentials archive.Report
 	var notices []string

@@ -57,7 +57,7 @@ func (h *hostCopy) describeLanding(landed copyout.Outcome) api.CopyResult {
 	}
 	if globs := globsFor(landed.Protected); len(globs) > 0 {
 		result.Notices = append(result.Notices,
-			"To copy what is protected too, add "+protect.Flags(globs...)+".")
+			"To copy what is protected too, add "+protect.WritableFlags(globs...)+".")
 	}
 	for _, name := range landed.Diverged[:min(len(landed.Diverged), maxQuotedRules)] {
 		result.Notices = append(result.Notices, fmt.Sprintf(

@@ -35,7 +35,7 @@ func init() {
 type imageImportPlan struct {
 	op.Needs
 	path   string
-	choice oci.Choice
+	choice oci.Selector
 	init   string
 	target images.Target
 }
@@ -49,7 +49,7 @@ func resolveImageImport(_ context.Context, c *Call, args *api.ImageImportArgs) (
 	}
 	plan := imageImportPlan{
 		path:   args.Path,
-		choice: oci.Choice{Tag: args.Tag, Arch: args.Arch},
+		choice: oci.Selector{Tag: args.Tag, Arch: args.Arch},
 		init:   args.Init,
 	}
 	plan.Reads = []string{args.Path}

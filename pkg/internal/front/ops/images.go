@@ -54,7 +54,7 @@ func (r imageRef) load(c *Call) (store.Frozen, error) {
 		return store.Frozen{}, err
 	}
 	if image.ID != r.found.ID {
-		return store.Frozen{}, store.Superseded(r.name)
+		return store.Frozen{}, store.ReplacedError(r.name)
 	}
 	return image, nil
 }

@@ -41,7 +41,7 @@ func (s machineSettings) applyNetwork(network *vm.Network) (err error) {
 // lets the guest reach them all.
 func (s machineSettings) allowIsUnenforced(network vm.Network) bool {
 	policy, _ := egress.NewPolicy(network) // apply has checked the rules
-	return len(s.args.Allow) > 0 && policy.Unenforced()
+	return len(s.args.Allow) > 0 && policy.HasRedundantRules()
 }
 
 // noteAuthor records who has just changed a network.

@@ -86,7 +86,7 @@ func describeMountRefusals(v *store.VM, refusals []fileserver.Refusal) (notices 
 	if len(globs) == 0 {
 		return notices
 	}
-	flags := protect.Flags(globs...)
+	flags := protect.WritableFlags(globs...)
 	if v.Role != store.Kept {
 		return append(notices, "To allow that, run again and add "+flags+".")
 	}

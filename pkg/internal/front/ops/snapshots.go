@@ -50,7 +50,7 @@ func (r snapshotRef) load(v *store.VM) (store.Frozen, error) {
 		return store.Frozen{}, err
 	}
 	if snapshot.ID != r.id {
-		return store.Frozen{}, store.Superseded(snapshot.Name)
+		return store.Frozen{}, store.ReplacedError(snapshot.Name)
 	}
 	return snapshot, nil
 }

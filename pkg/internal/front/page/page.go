@@ -30,7 +30,7 @@ func Serve(ctx context.Context, name string) error {
 }
 
 // New returns what a caller's page sees. id is the page's.
-func New(client op.Client, id string) viewer.Host {
+func New(client op.Client, id string) viewer.Backend {
 	return &page{client: client, id: id, attempts: map[string]*attempts{}}
 }
 

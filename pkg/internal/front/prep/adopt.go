@@ -123,7 +123,7 @@ func (s *Service) adoptVM(ctx context.Context, v *store.VM) error {
 		return err
 	}
 	defer adopted.Close()
-	defer v.Tidy()
+	defer v.RemoveUnusedFiles()
 	if err := store.Link(adopted.Dir, v.Dir, adopted.Bundle); err != nil {
 		return err
 	}

@@ -21,7 +21,7 @@ import (
 // failure or a crash at any point leaves the VM as it was.
 func (s *Service) Linux(ctx context.Context, v *store.VM) (prepared provision.Prepared, err error) {
 	err = whileStopped(ctx, v, func() error {
-		defer v.Tidy()
+		defer v.RemoveUnusedFiles()
 		var newDisk string
 		newDisk, prepared, err = s.prepareLinuxDisk(ctx, v.Dir, v.Files.Disk, v.Record)
 		if err != nil {
@@ -64,7 +64,7 @@ func (s *Service) prepareLinuxDisk(
 	}
 	step := progress.Begin(ctx, "Installing the agent on the disk of "+cmp.Or(record.Name, record.Source), 0)
 	defer step.End()
-	prepared, err = provision.Prep(ctx, helper.Client, agent)
+	prepared, err = provision.InstallAgent(ctx, helper.Client, agent)
 	// The helper goes whether or not that worked, and has then written all that it will.
 	return newDisk, prepared, errors.Join(helper.Explain(err), helper.Destroy(), hostfs.Sync(path))
 }

@@ -147,11 +147,11 @@ func (p *macPrep) installOnDisk(ctx context.Context) error {
 	if p.vm.Config.Agent {
 		return nil
 	}
-	sudo := macos.Sudo{Prompt: p.options.Prompt, Instead: "mirage prep " + p.vm.Name}
+	sudo := macos.Sudo{Prompt: p.options.Prompt, ManualCommand: "mirage prep " + p.vm.Name}
 	if p.options.SSH {
-		sudo.Instead += " --ssh"
+		sudo.ManualCommand += " --ssh"
 	}
-	return p.editDisk(ctx, func(path string) error { return macos.BakeAgent(ctx, path, p.agent, sudo) })
+	return p.editDisk(ctx, func(path string) error { return macos.InstallAgentOnDisk(ctx, path, p.agent, sudo) })
 }
 
 func (p *macPrep) editDisk(ctx context.Context, edit func(path string) error) error {

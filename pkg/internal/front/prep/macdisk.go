@@ -38,7 +38,7 @@ func RenewAgent(ctx context.Context, v *store.VM) error {
 // editMacDisk works on a clone of a claimed VM's disk, which takes the disk's place only if
 // all went well. Every edit leaves a disk that has the current agent.
 func editMacDisk(v *store.VM, edit func(path string) error) error {
-	defer v.Tidy()
+	defer v.RemoveUnusedFiles()
 	edited := disk.NewRawName()
 	if err := hostfs.Clone(v.Path(v.Files.Disk), v.Path(edited)); err != nil {
 		return err

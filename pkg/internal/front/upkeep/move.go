@@ -19,7 +19,7 @@ func FollowMove(home store.Home) error {
 	defer cancel()
 	// Aliases and autostart entries name the home's path. Neither is worth the failure of an
 	// unrelated command, and both can be set again.
-	return home.Arrive(ctx, func(former string, moved bool) {
+	return home.AdaptToPlace(ctx, func(former string, moved bool) {
 		rewriteAliases(home, moved)
 		if moved {
 			_ = autostart.Move(former, home.Dir)

@@ -47,7 +47,7 @@ func (s *Sweeper) Sweep(ctx context.Context) {
 func (s *Sweeper) due() []store.Garbage {
 	stamp := s.Home.SweepStamp()
 	if info, err := os.Stat(stamp); err == nil && time.Since(info.ModTime()) <= fullSweepInterval {
-		return s.Home.Overdue()
+		return s.Home.OverdueVMs()
 	}
 	_ = os.WriteFile(stamp, nil, 0o600)
 	return s.Garbage()

@@ -60,7 +60,7 @@ type session struct {
 	inControl atomic.Bool
 	// working is held while hands are in use.
 	working sync.Mutex
-	hands   screen.Hands
+	hands   screen.InputTracker
 }
 
 func (s server) serveScreen(w http.ResponseWriter, r *http.Request) {

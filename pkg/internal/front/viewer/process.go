@@ -169,7 +169,7 @@ func spawn(ctx context.Context, path string, started record, liveLock *os.File) 
 // Serve is the process that Ensure starts. It returns when it has been idle for
 // idleTimeout, its record is gone, or its caller's token has ended.
 func (f Folder) Serve(
-	ctx context.Context, path string, backendFor func(client op.Client, page string) Host,
+	ctx context.Context, path string, backendFor func(client op.Client, page string) Backend,
 ) error {
 	self, err := hostfs.ReadJSON[record](path, format)
 	if errors.Is(err, fs.ErrNotExist) {

@@ -27,9 +27,9 @@ import (
 	"github.com/mirage/mirage/pkg/internal/vm"
 )
 
-// Host is what a page may see and do. Each method refuses what the caller who
+// Backend is what a page may see and do. Each method refuses what the caller who
 // asked for the page could not do itself.
-type Host interface {
+type Backend interface {
 	VMs(ctx context.Context) ([]VM, error)
 	Snapshots(ctx context.Context, name string) ([]Snapshot, error)
 	// LogDir returns the folder of a VM's logs.
@@ -85,9 +85,9 @@ const (
 	logLines      = 500
 )
 
-type server struct{ backend Host }
+type server struct{ backend Backend }
 
-func newRoutes(backend Host) http.Handler {
+func newRoutes(backend Backend) http.Handler {
 	s := server{backend}
 	routes := http.NewServeMux()
 	routes.HandleFunc("GET /{$}", servePage)

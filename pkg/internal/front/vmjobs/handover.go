@@ -23,7 +23,7 @@ type Command struct {
 // HandOver puts the guest's supervisor in charge of the command of a job.
 func (s *Service) HandOver(ctx context.Context, guest *machine.Guest, current *job.Job, command Command) error {
 	return current.HandOver(guest.VM.ID, func(logged int64) error {
-		inputFile, removeInput, err := s.Folder.Dir(current.ID()).LendInput(command.Stdin)
+		inputFile, removeInput, err := s.Folder.Dir(current.ID()).SaveTempInput(command.Stdin)
 		if err != nil {
 			return err
 		}

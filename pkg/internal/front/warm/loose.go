@@ -74,7 +74,7 @@ func (l looseSpares) refill(s *Service, base machine.Base, record store.Record) 
 		return
 	}
 	destroyLoose(ctx, toEvict(spares, record.Config.MemoryMB, s.SpareLimits))
-	guest, err := s.VMs.Launch(ctx, base, record, control.Launch{WarmUp: true, Unheld: looseSpareTimeout})
+	guest, err := s.VMs.Launch(ctx, base, record, control.Launch{WarmUp: true, HolderTimeout: looseSpareTimeout})
 	if err != nil {
 		return
 	}

@@ -16,7 +16,7 @@ import (
 	"github.com/mirage/mirage/pkg/internal/front/op"
 	"github.com/mirage/mirage/pkg/internal/front/rpc"
 	"github.com/mirage/mirage/pkg/internal/programs"
-	"github.com/mirage/mirage/pkg/internal/supervisor/hypervisor"
+	"github.com/mirage/mirage/pkg/internal/socketpair"
 )
 
 // Command is the hidden command with which mirage becomes a worker.
@@ -70,7 +70,7 @@ func spawn() (net.Conn, error) {
 	if err != nil {
 		return nil, err
 	}
-	ours, theirs, err := hypervisor.NewStream()
+	ours, theirs, err := socketpair.Stream()
 	if err != nil {
 		return nil, err
 	}

@@ -100,7 +100,7 @@ func (s *Server) startSerial(transports Transports, token string) (stop func(), 
 	if err != nil {
 		return func() {}, err
 	}
-	carrier, err := wire.Borrow(port)
+	carrier, err := wire.NewBorrowingCarrier(port)
 	if err != nil {
 		return func() {}, err
 	}

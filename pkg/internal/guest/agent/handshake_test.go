@@ -21,7 +21,7 @@ func TestTheHandshakeNeedsNoDeadlines(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		admit := func(guest net.Conn) bool {
 			conn := withoutDeadlines{guest}
-			return New(Basic{}).admit(conn, wire.Own(conn), Owner)
+			return New(Basic{}).admit(conn, wire.NewOwningCarrier(conn), Owner)
 		}
 		_, silent := net.Pipe()
 		if admit(silent) {

@@ -78,7 +78,7 @@ func (s *Server) Serve(listener net.Listener, identify func(net.Conn) Peer) erro
 		}
 		go func() {
 			defer conn.Close()
-			carrier := wire.Own(conn)
+			carrier := wire.NewOwningCarrier(conn)
 			if s.admit(conn, carrier, identify(conn)) {
 				s.serveSession(carrier)
 			}

@@ -58,7 +58,7 @@ func admitted(t *testing.T, line wire.Line, token string) bool {
 	}
 	defer conn.Close()
 	_ = wire.Greeting{Verb: wire.UseVsock, Token: token}.Send(conn)
-	_, err = wire.ReadGreeting(wire.Own(conn).Reader)
+	_, err = wire.ReadGreeting(wire.NewOwningCarrier(conn).Reader)
 	return err == nil
 }
 

@@ -95,7 +95,7 @@ const appendSampleSize = 256 << 10
 // isUTF8 allows for a character that the limit of appendSampleSize has cut.
 func isUTF8(head []byte) bool {
 	if len(head) == appendSampleSize {
-		head = textfile.UTF8.Whole(head)
+		head = textfile.UTF8.TrimPartialEnd(head)
 	}
 	return utf8.Valid(head)
 }

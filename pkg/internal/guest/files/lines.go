@@ -139,11 +139,11 @@ func cutAround(line []byte, at int) string {
 	before, after := "", ""
 	if start > 0 {
 		before = "…"
-		part = part[textfile.UTF8.Leftover(part, 0):]
+		part = part[textfile.UTF8.PartialStartLen(part, 0):]
 	}
 	if start+wire.MaxMatchLine < len(line) {
 		after = "…"
-		part = textfile.UTF8.Whole(part)
+		part = textfile.UTF8.TrimPartialEnd(part)
 	}
 	return before + string(part) + after
 }

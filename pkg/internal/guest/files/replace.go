@@ -91,9 +91,9 @@ var overwriting sync.Mutex
 // the file before it touches the old bytes, so that neither a broken stream nor
 // a full disk changes anything.
 func overwrite(file *os.File, perm fs.FileMode, attributes attributes, content io.Reader) error {
-	staged, err := hostfs.Unnamed(os.TempDir())
+	staged, err := hostfs.CreateUnnamed(os.TempDir())
 	if err != nil { // An image need not have a /tmp.
-		staged, err = hostfs.Unnamed(filepath.Dir(file.Name()))
+		staged, err = hostfs.CreateUnnamed(filepath.Dir(file.Name()))
 	}
 	if err != nil {
 		return err

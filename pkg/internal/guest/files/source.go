@@ -80,7 +80,7 @@ func utf16Of(head []byte) textfile.Encoding {
 	if !encoding.IsUTF16() {
 		return textfile.Unmarked
 	}
-	head = encoding.Whole(head)
+	head = encoding.TrimPartialEnd(head)
 	text := textfile.Decode(head)
 	if textfile.IsBinary(text) || !bytes.Equal(encoding.Encode(text), head) {
 		return textfile.Unmarked

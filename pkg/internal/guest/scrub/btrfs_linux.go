@@ -67,8 +67,8 @@ func (s *scrubber) cleanBtrfs(ctx context.Context, fs fileSystem, volume diskmap
 			return err
 		}
 	}
-	for rewrites := 0; len(state.Pinning) > 0 && rewrites < maxRewrites; rewrites++ {
-		if err := round(func() error { return rewrite(state.Pinning) }); err != nil {
+	for rewrites := 0; len(state.ToRewrite) > 0 && rewrites < maxRewrites; rewrites++ {
+		if err := round(func() error { return rewrite(state.ToRewrite) }); err != nil {
 			return err
 		}
 	}

@@ -64,7 +64,7 @@ func (f Folder) fillLocked(ctx context.Context, ready func() bool, fill func() e
 	if ready() {
 		return nil
 	}
-	f.Sweep(".partial-*", 0) // What a Put left behind when its process was killed.
+	f.RemoveMatching(".partial-*", 0) // What a Put left behind when its process was killed.
 	return fill()
 }
 
@@ -115,9 +115,9 @@ func (f Folder) PutBytes(name string, data []byte) error {
 	})
 }
 
-// Sweep removes the entries that match the pattern and are at least that old. It
+// RemoveMatching removes the entries that match the pattern and are at least that old. It
 // ignores failures. Call it within Fill.
-func (f Folder) Sweep(pattern string, age time.Duration) {
+func (f Folder) RemoveMatching(pattern string, age time.Duration) {
 	entries, _ := os.ReadDir(f.Path("."))
 	for _, entry := range entries {
 		if matches, _ := filepath.Match(pattern, entry.Name()); !matches {

@@ -60,7 +60,7 @@ func (r *aptRepository) hasFreshLists() bool {
 func (r *aptRepository) update(ctx context.Context, sources []string) error {
 	step := progress.Begin(ctx, "Reading Debian's list of packages", 0)
 	defer step.End()
-	r.folder.Sweep("fetch-*", 24*time.Hour)
+	r.folder.RemoveMatching("fetch-*", 24*time.Hour)
 	if err := r.writeSettings(sources); err != nil {
 		return err
 	}

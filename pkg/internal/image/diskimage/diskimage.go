@@ -137,7 +137,7 @@ func (s source) decompress(ctx context.Context, out *os.File) error {
 	}
 
 	// qcow2 cannot be read as a stream, so it goes into a temporary file first.
-	inner, err := hostfs.Unnamed(filepath.Dir(out.Name()))
+	inner, err := hostfs.CreateUnnamed(filepath.Dir(out.Name()))
 	if err != nil {
 		return err
 	}

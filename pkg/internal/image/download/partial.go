@@ -65,8 +65,8 @@ func (p *partial) complete(ctx context.Context, name string) error {
 	}
 	if err != nil {
 		if p.size == 0 {
-			p.folder.Sweep(partialName, 0)
-			p.folder.Sweep(validatorName, 0)
+			p.folder.RemoveMatching(partialName, 0)
+			p.folder.RemoveMatching(validatorName, 0)
 		}
 		return err
 	}
@@ -76,7 +76,7 @@ func (p *partial) complete(ctx context.Context, name string) error {
 	if err := p.file.Sync(); err != nil {
 		return err
 	}
-	p.folder.Sweep(validatorName, 0)
+	p.folder.RemoveMatching(validatorName, 0)
 	return hostfs.Rename(p.file.Name(), p.folder.Path(name))
 }
 

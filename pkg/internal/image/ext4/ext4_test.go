@@ -165,7 +165,7 @@ func TestLayers(t *testing.T) {
 	m.file("lib/new", "new")
 	m.file("opt/a/new", "new")
 	m.file("../../escape", "inside")
-	m.Empty("opt")
+	m.RemoveChildren("opt")
 	for _, name := range []string{"first", "secret", "lib/old", "escape", "no/such", "second/below"} {
 		m.Remove(name)
 	}

@@ -139,8 +139,8 @@ func (w *Writer) Remove(name string) {
 	}
 }
 
-// Empty deletes all that earlier layers added below the folder name.
-func (w *Writer) Empty(name string) {
+// RemoveChildren deletes all that earlier layers added below the folder name.
+func (w *Writer) RemoveChildren(name string) {
 	if dir := w.tree.follow(path.Clean("/" + name)); dir != nil {
 		for child := range dir.children {
 			w.tree.removeLower(dir, child)
@@ -148,8 +148,8 @@ func (w *Writer) Empty(name string) {
 	}
 }
 
-// Executable reports whether name leads to a file that can be run.
-func (w *Writer) Executable(name string) bool {
+// IsExecutable reports whether name leads to a file that can be run.
+func (w *Writer) IsExecutable(name string) bool {
 	node := w.tree.follow(name)
 	return node != nil && node.mode&typeMask == typeRegular && node.mode&0o111 != 0
 }

@@ -79,7 +79,7 @@ func makeBuild(
 	if err != nil {
 		return build{}, err
 	}
-	folder.Sweep("*", 0) // What is left of a build that is damaged or unfinished.
+	folder.RemoveMatching("*", 0) // What is left of a build that is damaged or unfinished.
 
 	b := build{Format: format, Package: pkg.Name, Version: pkg.Version}
 	stem := "linux-" + strings.TrimPrefix(pkg.Name, "linux-image-") + "-" + vm.NewID()

@@ -37,13 +37,13 @@ func ensureInitrd(ctx context.Context, folder cache.Folder, b build, agentPath s
 		return err == nil && folder.Has(name)
 	}
 	fill := func() (err error) {
-		folder.Sweep("agent-*", initrdLifetime)
-		folder.Sweep("*.initrd", initrdLifetime)
+		folder.RemoveMatching("agent-*", initrdLifetime)
+		folder.RemoveMatching("*.initrd", initrdLifetime)
 		name, err = putInitrd(folder, b, agentPath)
 		if err != nil {
 			return err
 		}
-		folder.Sweep(link, 0)
+		folder.RemoveMatching(link, 0)
 		return os.Symlink(name, folder.Path(link))
 	}
 	err = folder.Fill(ctx, ready, fill)

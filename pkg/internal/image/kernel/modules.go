@@ -50,7 +50,7 @@ func newModulesDisk(file *os.File) (*modulesDisk, error) {
 	if err != nil {
 		return nil, err
 	}
-	spool, err := hostfs.Unnamed(filepath.Dir(file.Name()))
+	spool, err := hostfs.CreateUnnamed(filepath.Dir(file.Name()))
 	if err != nil {
 		return nil, err
 	}

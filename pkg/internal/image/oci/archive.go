@@ -26,8 +26,8 @@ type archive struct {
 	io.Closer
 }
 
-// Choice picks one of the images in an archive.
-type Choice struct {
+// Selector picks one of the images in an archive.
+type Selector struct {
 	// Tag may be empty if there is only one. In a layout it may be a digest.
 	Tag string
 	// Arch may be empty to prefer the host's. For a root tar, it says what the
@@ -38,7 +38,7 @@ type Choice struct {
 // OpenArchive opens an OCI layout, a docker-save archive or a root tar. A tar
 // may be compressed, and an image in such a one is first expanded into scratch,
 // unless that is empty.
-func OpenArchive(ctx context.Context, file, scratch string, choice Choice) (*Image, error) {
+func OpenArchive(ctx context.Context, file, scratch string, choice Selector) (*Image, error) {
 	info, err := os.Stat(file)
 	if err != nil {
 		return nil, err

@@ -42,7 +42,7 @@ func TestImportEveryForm(t *testing.T) {
 	dir := layoutOf(t, map[string]v1.Image{
 		"v1": imageOf(vm.HostArch, v1.Config{}, layerOf(tarOf("a=1", "b=1")), layerOf(tarOf(".wh.b"))),
 	})
-	must(importFile(t, dir, oci.Choice{})).wantFiles(t, "a=1")
+	must(importFile(t, dir, oci.Selector{})).wantFiles(t, "a=1")
 
 	saved := filepath.Join(t.TempDir(), "saved.tar")
 	output(nil, "skopeo", "--insecure-policy", "copy", "oci:"+dir, "docker-archive:"+saved+":app:1")
@@ -53,7 +53,7 @@ func TestImportEveryForm(t *testing.T) {
 	} {
 		for _, compressor := range []string{"cat", "gzip", "zstd", "xz", "bzip2"} {
 			t.Run(form+" "+compressor, func(t *testing.T) {
-				must(importFile(t, fileOf(t, output(archive, compressor)), oci.Choice{})).wantFiles(t, "a=1")
+				must(importFile(t, fileOf(t, output(archive, compressor)), oci.Selector{})).wantFiles(t, "a=1")
 			})
 		}
 	}
@@ -71,7 +71,7 @@ func TestARootTarIsForWhatItsProgramsAreFor(t *testing.T) {
 		{files: []string{"a=#!/bin/sh"}, want: vm.HostArch},
 		{files: []string{"a=" + x86}, asked: api.ARM64, want: api.ARM64},
 	} {
-		image := must(importFile(t, fileOf(t, tarOf(c.files...)), oci.Choice{Arch: c.asked}))
+		image := must(importFile(t, fileOf(t, tarOf(c.files...)), oci.Selector{Arch: c.asked}))
 		image.wantFiles(t, c.files...)
 		if image.Config.Arch != c.want {
 			t.Errorf("%q is for %s", c.files, image.Config.Arch)
@@ -87,13 +87,13 @@ func TestImportChoosesATag(t *testing.T) {
 		must(name.NewTag("host.test/app:two")): two,
 	}, &saved))
 	for _, path := range []string{layoutOf(t, map[string]v1.Image{"one": one, "two": two}), fileOf(t, saved.Bytes())} {
-		must(importFile(t, path, oci.Choice{Tag: "two"})).wantFiles(t, "a=2")
-		_, err := importFile(t, path, oci.Choice{})
+		must(importFile(t, path, oci.Selector{Tag: "two"})).wantFiles(t, "a=2")
+		_, err := importFile(t, path, oci.Selector{})
 		wantCode(t, err, api.CodeInvalidArgument, "two")
-		_, err = importFile(t, path, oci.Choice{Tag: "three"})
+		_, err = importFile(t, path, oci.Selector{Tag: "three"})
 		wantCode(t, err, api.CodeNotFound, "one")
 	}
-	must(importFile(t, layoutOf(t, map[string]v1.Image{"one": one, "latest": one}), oci.Choice{})).wantFiles(t, "a=1")
+	must(importFile(t, layoutOf(t, map[string]v1.Image{"one": one, "latest": one}), oci.Selector{})).wantFiles(t, "a=1")
 }
 
 func TestImportOfUntaggedImages(t *testing.T) {
@@ -106,27 +106,27 @@ func TestImportOfUntaggedImages(t *testing.T) {
 	}
 	ours, digest := &v1.Platform{OS: "linux", Architecture: string(vm.HostArch)}, must(two.Digest()).String()
 	for _, path := range []string{untagged(nil, nil), untagged(ours, ours), untagged(ours, nil)} {
-		_, err := importFile(t, path, oci.Choice{})
+		_, err := importFile(t, path, oci.Selector{})
 		wantCode(t, err, api.CodeInvalidArgument, digest)
-		must(importFile(t, path, oci.Choice{Tag: digest})).wantFiles(t, "a=2")
+		must(importFile(t, path, oci.Selector{Tag: digest})).wantFiles(t, "a=2")
 	}
 	for _, other := range []*v1.Platform{
 		{OS: "linux", Architecture: "s390x"},
 		{OS: "unknown", Architecture: "unknown"},
 	} {
-		must(importFile(t, untagged(other, ours), oci.Choice{})).wantFiles(t, "a=2")
+		must(importFile(t, untagged(other, ours), oci.Selector{})).wantFiles(t, "a=2")
 	}
 
 	signed := must(layout.Write(t.TempDir(), empty.Index))
 	check(signed.AppendImage(mutate.ConfigMediaType(one, "application/vnd.example.signature")))
 	check(signed.AppendImage(two))
-	must(importFile(t, string(signed), oci.Choice{})).wantFiles(t, "a=2")
+	must(importFile(t, string(signed), oci.Selector{})).wantFiles(t, "a=2")
 }
 
 func TestAnInitCommandBootsIt(t *testing.T) {
 	importOf := func(config v1.Config) (unpacked, error) {
 		image := imageOf(vm.HostArch, config, layerOf(tarOf("sbin/init=x")))
-		return importFile(t, layoutOf(t, map[string]v1.Image{"v1": image}), oci.Choice{})
+		return importFile(t, layoutOf(t, map[string]v1.Image{"v1": image}), oci.Selector{})
 	}
 	got := must(importOf(v1.Config{Cmd: []string{"/sbin/init"}})).Config
 	if got.Init != "/sbin/init" || got.Process.Cmd != nil {
@@ -164,7 +164,7 @@ func TestImportRefusesBadArchives(t *testing.T) {
 		"malformed JSON":    {tarOf("index.json={"), api.CodeCorrupt, "malformed"},
 	} {
 		t.Run(name, func(t *testing.T) {
-			_, err := importFile(t, fileOf(t, c.content), oci.Choice{})
+			_, err := importFile(t, fileOf(t, c.content), oci.Selector{})
 			wantCode(t, err, c.code, c.text)
 		})
 	}
@@ -176,7 +176,7 @@ func TestImportRefusesBadArchives(t *testing.T) {
 		outside := filepath.Join(t.TempDir(), "blob")
 		check(os.Rename(blob, outside))
 		check(os.Symlink(outside, blob))
-		_, err := importFile(t, dir, oci.Choice{})
+		_, err := importFile(t, dir, oci.Selector{})
 		wantCode(t, err, api.CodeCorrupt, "lacks")
 	})
 }
@@ -187,7 +187,7 @@ func FuzzImport(f *testing.F) {
 	f.Add(tarOf(`manifest.json=[{"Config":"c","Layers":[]}]`, `c={"config":{"Cmd":["/sbin/init"]}}`))
 	f.Add(tarOf(`index.json={"manifests":[{}]}`))
 	f.Fuzz(func(t *testing.T, content []byte) {
-		if _, err := importFile(t, fileOf(t, content), oci.Choice{}); errdefs.Is(err, api.CodeInternal) {
+		if _, err := importFile(t, fileOf(t, content), oci.Selector{}); errdefs.Is(err, api.CodeInternal) {
 			t.Errorf("unclassified: %v", err)
 		}
 	})

@@ -66,7 +66,7 @@ func rootTarArchive(file *os.File, size int64) *archive {
 // expandTar decompresses a tar into a temporary file in scratch, because an image's
 // members are not read in their order.
 func expandTar(ctx context.Context, packed *io.SectionReader, label, scratch string) (*archive, error) {
-	expanded, err := hostfs.Unnamed(scratch)
+	expanded, err := hostfs.CreateUnnamed(scratch)
 	if err != nil {
 		return nil, err
 	}

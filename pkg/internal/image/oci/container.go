@@ -105,7 +105,7 @@ func configOf(file *v1.ConfigFile, root *ext4.Writer) vm.Config {
 		},
 	}
 	command := slices.Concat(settings.Entrypoint, settings.Cmd)
-	if len(command) > 0 && slices.Contains(initSystems, command[0]) && root.Executable(command[0]) {
+	if len(command) > 0 && slices.Contains(initSystems, command[0]) && root.IsExecutable(command[0]) {
 		config.Init = command[0]
 		config.Process.Entrypoint = nil
 		config.Process.Cmd = nil
@@ -166,7 +166,7 @@ func (f *flattener) applyWhiteout(name string) bool {
 	case strings.Contains(dir, "/"+whiteoutPrefix):
 		// AUFS keeps its own records in such folders. They are left out.
 	case base == opaqueMarker:
-		f.Empty(dir)
+		f.RemoveChildren(dir)
 	case !isWhiteout:
 		return false
 	case deleted != "" && deleted != "." && deleted != "..":

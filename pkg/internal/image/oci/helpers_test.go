@@ -107,7 +107,7 @@ func unpack(t testing.TB, image *oci.Image, err error) (unpacked, error) {
 	return unpacked{bundle, dir}, err
 }
 
-func importFile(t testing.TB, path string, choice oci.Choice) (unpacked, error) {
+func importFile(t testing.TB, path string, choice oci.Selector) (unpacked, error) {
 	t.Helper()
 	image, err := oci.OpenArchive(t.Context(), path, t.TempDir(), choice)
 	return unpack(t, image, err)

@@ -29,7 +29,7 @@ const (
 func blobPath(digest v1.Hash) string { return path.Join("blobs", digest.Algorithm, digest.Hex) }
 
 // load finds the chosen image. What Docker saves today has both indexes.
-func (a *archive) load(ctx context.Context, image *Image, choice Choice) error {
+func (a *archive) load(ctx context.Context, image *Image, choice Selector) error {
 	switch {
 	case a.has(layoutIndex):
 		return a.loadLayout(ctx, image, choice)
@@ -55,7 +55,7 @@ func readMember[T any](a *archive, name string) (*T, error) {
 	return decodeDocument[T](content)
 }
 
-func (a *archive) loadLayout(ctx context.Context, image *Image, choice Choice) error {
+func (a *archive) loadLayout(ctx context.Context, image *Image, choice Selector) error {
 	index, err := readMember[manifest](a, layoutIndex)
 	if err != nil {
 		return err
@@ -70,7 +70,7 @@ func (a *archive) loadLayout(ctx context.Context, image *Image, choice Choice) e
 
 // pickEntry chooses among the entries of a layout's index, by digest or by name
 // and platform.
-func (image *Image) pickEntry(entries []v1.Descriptor, choice Choice) (v1.Descriptor, error) {
+func (image *Image) pickEntry(entries []v1.Descriptor, choice Selector) (v1.Descriptor, error) {
 	// Entries with one name should be the platforms of one image.
 	byName := map[string][]v1.Descriptor{}
 	for _, desc := range entries {
@@ -140,7 +140,7 @@ type savedImage struct {
 	Layers   []string
 }
 
-func (a *archive) loadDockerSave(image *Image, choice Choice) error {
+func (a *archive) loadDockerSave(image *Image, choice Selector) error {
 	index, err := readMember[[]savedImage](a, dockerIndex)
 	if err != nil {
 		return err

@@ -18,7 +18,7 @@ import (
 // OpenMachine opens the file of an exported VM. Unlike OpenArchive it writes
 // nothing, and reads little.
 func OpenMachine(ctx context.Context, file string) (*Image, error) {
-	image, err := OpenArchive(ctx, file, "", Choice{})
+	image, err := OpenArchive(ctx, file, "", Selector{})
 	if err != nil {
 		return nil, err
 	}

@@ -154,7 +154,7 @@ func TestExportFlattensAnyChain(t *testing.T) {
 			Config: vm.Config{Hardware: vm.Hardware{OS: api.OtherOS, Arch: api.AMD64, Boot: vm.BootEFI}},
 			Files:  vm.Files{Disk: top},
 		}
-		sameDisk(filepath.Join(dir, top), must(importFile(t, export(t, dir, bundle), oci.Choice{})))
+		sameDisk(filepath.Join(dir, top), must(importFile(t, export(t, dir, bundle), oci.Selector{})))
 	}
 }
 
@@ -169,7 +169,7 @@ func TestExportCarriesNothingOfTheHost(t *testing.T) {
 	if bytes.Contains(must(os.ReadFile(file)), []byte("canary")) {
 		t.Error("the file names something of the host")
 	}
-	got := must(importFile(t, file, oci.Choice{}))
+	got := must(importFile(t, file, oci.Selector{}))
 	got.Files = want.Files
 	if !reflect.DeepEqual(got.Bundle, want) {
 		t.Errorf("got %+v, want %+v", got.Bundle, want)
@@ -181,7 +181,7 @@ func TestASystemOfTartsIsStillToGetTheAgentAfterAnExport(t *testing.T) {
 	want := mac(dir)
 	want.Config.Agent, want.Config.AgentPending = false, true
 	want.Config.Mac = vm.Mac{MinCPUs: 2, MinMemoryMB: 4096}
-	got := must(importFile(t, export(t, dir, want), oci.Choice{}))
+	got := must(importFile(t, export(t, dir, want), oci.Selector{}))
 	if !reflect.DeepEqual(got.Config, want.Config) {
 		t.Errorf("got %+v, want %+v", got.Config, want.Config)
 	}
@@ -214,7 +214,7 @@ func TestForgedMachines(t *testing.T) {
 		check(disk.NewOverlay(overlay, fileOf(t, []byte("a file of the host")), 1<<20))
 		const smuggled = `,"mounts":[{"host":"/","guest":"/host"}],"network":{"mode":"open","secrets":["token"]},` +
 			`"extras":{"vnc":true},"files":{"disk":"../x.qcow2","kernel":"../x"}`
-		got := must(importFile(t, forged(t, smuggled, block(0, must(os.ReadFile(overlay))[:4096])), oci.Choice{}))
+		got := must(importFile(t, forged(t, smuggled, block(0, must(os.ReadFile(overlay))[:4096])), oci.Selector{}))
 		want := vm.Bundle{
 			Config: vm.Config{Hardware: vm.Hardware{OS: api.Linux, Arch: api.AMD64, Boot: vm.BootEFI, DiskMB: 1}},
 			Files:  vm.Files{Disk: got.Files.Disk},
@@ -245,7 +245,7 @@ func TestForgedMachines(t *testing.T) {
 		"half a block":        {"", block(0, nil)[:100], api.CodeCorrupt, "cut short"},
 	} {
 		t.Run(name, func(t *testing.T) {
-			_, err := importFile(t, forged(t, c.settings, c.chunk), oci.Choice{})
+			_, err := importFile(t, forged(t, c.settings, c.chunk), oci.Selector{})
 			wantCode(t, err, c.code, c.text)
 		})
 	}
@@ -254,7 +254,7 @@ func TestForgedMachines(t *testing.T) {
 func FuzzMachine(f *testing.F) {
 	f.Add(`,"disk_size":512,"nvram_size":1,"display":"800x600"`, block(0, []byte("data"))[:520])
 	f.Fuzz(func(t *testing.T, settings string, chunk []byte) {
-		got, err := importFile(t, forged(t, settings, chunk), oci.Choice{})
+		got, err := importFile(t, forged(t, settings, chunk), oci.Selector{})
 		if errdefs.Is(err, api.CodeInternal) || len(got.Config.Mounts) > 0 {
 			t.Errorf("got %+v, %v", got.Bundle, err)
 		}

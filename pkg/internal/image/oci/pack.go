@@ -66,7 +66,7 @@ type pendingBlob struct {
 }
 
 func newPendingBlob(scratch string) (*pendingBlob, error) {
-	file, err := hostfs.Unnamed(scratch)
+	file, err := hostfs.CreateUnnamed(scratch)
 	if err != nil {
 		return nil, err
 	}

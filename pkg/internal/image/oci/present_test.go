@@ -42,16 +42,16 @@ func TestImportChoosesAmongThePlatformsThatWereSaved(t *testing.T) {
 			}
 
 			leaveOut(vm.HostArch)
-			_, err := importFile(t, dir, oci.Choice{})
+			_, err := importFile(t, dir, oci.Selector{})
 			wantCode(t, err, api.CodeUnsupported, `"linux/`+string(other)+`, linux/s390x"`)
 
 			leaveOut("s390x")
-			must(importFile(t, dir, oci.Choice{})).wantFiles(t, "for="+string(other))
-			_, err = importFile(t, dir, oci.Choice{Arch: vm.HostArch})
+			must(importFile(t, dir, oci.Selector{})).wantFiles(t, "for="+string(other))
+			_, err = importFile(t, dir, oci.Selector{Arch: vm.HostArch})
 			wantCode(t, err, api.CodeUnsupported, `"linux/`+string(other)+`"`)
 
 			leaveOut(other)
-			_, err = importFile(t, dir, oci.Choice{})
+			_, err = importFile(t, dir, oci.Selector{})
 			wantCode(t, err, api.CodeCorrupt, "lacks")
 			if !strings.Contains(errdefs.From(err).Hint, "docker save") {
 				t.Errorf("the hint is %q", errdefs.From(err).Hint)

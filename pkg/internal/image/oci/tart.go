@@ -85,10 +85,10 @@ func (image *Image) configureTart(ctx context.Context, wanted api.Arch) error {
 	if len(configs) != 1 || len(nvrams) != 1 || len(disks) == 0 {
 		return errDamaged("%s does not have one config.json, one nvram.bin and a disk", image.name)
 	}
-	if configs[0].Size > tart.MaxConfig || nvrams[0].Size > tart.MaxNVRAM || len(disks) > maxChunks {
+	if configs[0].Size > tart.MaxConfigSize || nvrams[0].Size > tart.MaxNVRAMSize || len(disks) > maxChunks {
 		return errdefs.New(api.CodeLimitExceeded,
 			"%s may have a config.json of %s, an nvram.bin of %s and %d chunks",
-			image.name, vm.FormatBytes(tart.MaxConfig), vm.FormatBytes(tart.MaxNVRAM), maxChunks)
+			image.name, vm.FormatBytes(tart.MaxConfigSize), vm.FormatBytes(tart.MaxNVRAMSize), maxChunks)
 	}
 
 	found := &tartImage{nvram: nvrams[0]}
@@ -127,7 +127,7 @@ func (t *tartImage) layOut(disks []layer) error {
 	for _, l := range disks {
 		size, sizeErr := strconv.ParseInt(l.Annotations[tartSizeAnnotation], 10, 64)
 		digest, digestErr := v1.NewHash(l.Annotations[tartDigestAnnotation])
-		if sizeErr != nil || digestErr != nil || size <= 0 || size > tart.MaxDisk {
+		if sizeErr != nil || digestErr != nil || size <= 0 || size > tart.MaxDiskSize {
 			return errDamaged("the chunk %s does not state its decoded size and digest", l.Digest)
 		}
 		index, seen := indexOf[l.Digest]

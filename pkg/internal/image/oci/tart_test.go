@@ -257,7 +257,7 @@ func TestATartImageInALayoutIsImported(t *testing.T) {
 	image := tartimage.Image(t, tartLayers(t, tartimage.LinuxConfig("amd64"), disk))
 	check(must(layout.Write(dir, empty.Index)).AppendImage(image))
 
-	got := must(importFile(t, dir, oci.Choice{}))
+	got := must(importFile(t, dir, oci.Selector{}))
 	got.wantDisk(t, disk)
 	if got.Config.Boot != vm.BootEFI || got.Config.Arch != api.AMD64 || len(must(os.ReadDir(got.dir))) != 1 {
 		t.Errorf("got %+v, in %v", got.Bundle, must(os.ReadDir(got.dir)))

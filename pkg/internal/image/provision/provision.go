@@ -45,8 +45,8 @@ type Prepared struct {
 	Manager string
 }
 
-// Prep installs the agent on the third disk of helper, a VM of the default image.
-func Prep(ctx context.Context, helper *agentclient.Client, agent io.Reader) (Prepared, error) {
+// InstallAgent installs the agent on the third disk of helper, a VM of the default image.
+func InstallAgent(ctx context.Context, helper *agentclient.Client, agent io.Reader) (Prepared, error) {
 	var stdout, stderr cappedOutput
 	command := wire.Exec{
 		Argv:    []string{"sh", "-c", withInstaller(prepScript), "prep"},

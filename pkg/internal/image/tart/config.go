@@ -17,9 +17,9 @@ import (
 
 // The limits of a VM.
 const (
-	MaxConfig = 1 << 20
-	MaxDisk   = 8 << 40
-	MaxNVRAM  = 256 << 20
+	MaxConfigSize = 1 << 20
+	MaxDiskSize   = 8 << 40
+	MaxNVRAMSize  = 256 << 20
 
 	maxCPUs   = 1024
 	maxMemory = 4 << 40
@@ -138,9 +138,9 @@ func (c config) check() error {
 }
 
 func checkDiskSize(size int64) error {
-	if size > MaxDisk {
+	if size > MaxDiskSize {
 		return errdefs.New(api.CodeLimitExceeded,
-			"its disk has %s, and may have %s", vm.FormatBytes(size), vm.FormatBytes(MaxDisk))
+			"its disk has %s, and may have %s", vm.FormatBytes(size), vm.FormatBytes(MaxDiskSize))
 	}
 	if size <= 0 || size%sectorSize != 0 {
 		return errdefs.New(api.CodeCorrupt,

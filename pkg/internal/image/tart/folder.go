@@ -85,25 +85,25 @@ func (f *Folder) open() error {
 	if !KeepsNVRAM(f.Bundle) {
 		return nil
 	}
-	f.nvram, _, err = f.openFile(nvramFile, MaxNVRAM)
+	f.nvram, _, err = f.openFile(nvramFile, MaxNVRAMSize)
 	return err
 }
 
 // readConfig opens, locks and reads config.json. The file stays open to hold the lock.
 func (f *Folder) readConfig() (configJSON []byte, err error) {
-	f.config, _, err = f.openFile(configFile, MaxConfig)
+	f.config, _, err = f.openFile(configFile, MaxConfigSize)
 	if err != nil {
 		return nil, err
 	}
 	if err := f.lock(); err != nil {
 		return nil, err
 	}
-	return io.ReadAll(textfile.NewReader(io.LimitReader(f.config, MaxConfig)))
+	return io.ReadAll(textfile.NewReader(io.LimitReader(f.config, MaxConfigSize)))
 }
 
 // openDisk opens disk.img, and refuses one that is not raw.
 func (f *Folder) openDisk() (size int64, err error) {
-	f.disk, size, err = f.openFile(diskFile, MaxDisk)
+	f.disk, size, err = f.openFile(diskFile, MaxDiskSize)
 	if err != nil {
 		return 0, err
 	}

@@ -84,7 +84,7 @@ func TestConfigurationsThatAreRefused(t *testing.T) {
 		{`{"os": "linux", "memorySize": 9223372036854775807}`, 512, api.CodeCorrupt, "memory"},
 		{`{"os": "linux"}`, 513, api.CodeCorrupt, "sectors"},
 		{`{"os": "linux"}`, 0, api.CodeCorrupt, "sectors"},
-		{`{"os": "linux"}`, 2 * MaxDisk, api.CodeLimitExceeded, "8 TiB"},
+		{`{"os": "linux"}`, 2 * MaxDiskSize, api.CodeLimitExceeded, "8 TiB"},
 	} {
 		_, err := Describe([]byte(c.config), c.diskSize)
 		wantError(t, err, c.code, c.text)

@@ -31,8 +31,8 @@ const (
 	DNS Protocol = "dns"
 )
 
-// Outside is the world beyond a Gate.
-type Outside struct {
+// World is the world beyond a Gate.
+type World struct {
 	Resolver Resolver
 	Dial     func(ctx context.Context, network, address string) (net.Conn, error)
 	// Addresses lists the host's own.
@@ -40,9 +40,9 @@ type Outside struct {
 	Proxy     Proxy
 }
 
-// Host returns the world as this process sees it.
-func Host() Outside {
-	return Outside{
+// HostWorld returns the world as this process sees it.
+func HostWorld() World {
+	return World{
 		Resolver:  net.DefaultResolver,
 		Dial:      new(net.Dialer).DialContext,
 		Addresses: interfaceAddresses,
@@ -52,7 +52,7 @@ func Host() Outside {
 
 // Gate is one VM's only way out. It refuses everything until SetPolicy.
 type Gate struct {
-	outside Outside
+	outside World
 	record  func(Event)
 	policy  atomic.Pointer[Policy]
 	own     ownAddresses
@@ -61,7 +61,7 @@ type Gate struct {
 
 // NewGate returns a gate that tells record of all that it admits and refuses,
 // before the guest learns of it.
-func NewGate(outside Outside, record func(Event)) *Gate {
+func NewGate(outside World, record func(Event)) *Gate {
 	gate := &Gate{outside: outside, record: record, own: ownAddresses{list: outside.Addresses}}
 	gate.SetPolicy(Policy{})
 	return gate

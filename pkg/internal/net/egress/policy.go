@@ -78,9 +78,9 @@ func (p Policy) Online() bool {
 	return p.mode == api.NetAllowlist || p.mode == api.NetPublic || p.mode == api.NetOpen
 }
 
-// Unenforced reports whether the rules name a public host although the mode allows
+// HasRedundantRules reports whether the rules name a public host although the mode allows
 // them all, which suggests that an allowlist was meant.
-func (p Policy) Unenforced() bool {
+func (p Policy) HasRedundantRules() bool {
 	isPublic := func(rule Rule) bool { return !rule.OpensPrivate() }
 	return p.mode.Wider(api.NetAllowlist) && slices.ContainsFunc(p.rules, isPublic)
 }

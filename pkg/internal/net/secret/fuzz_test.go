@@ -50,7 +50,7 @@ func FuzzRequest(f *testing.F) {
 		f.Fatal(err)
 	}
 	injector := NewInjector(store, "test")
-	if err := injector.Give(f.Context(), []string{"TOKEN"}); err != nil {
+	if err := injector.SetSecrets(f.Context(), []string{"TOKEN"}); err != nil {
 		f.Fatal(err)
 	}
 	basic := "Basic " + base64.StdEncoding.EncodeToString([]byte("git:"+Placeholder("TOKEN")))

@@ -27,8 +27,8 @@ func NewInjector(store Store, authorityID string) *Injector {
 	return &Injector{store: store, authorityID: authorityID}
 }
 
-// Give replaces the VM's secrets.
-func (i *Injector) Give(ctx context.Context, names []string) (err error) {
+// SetSecrets replaces the VM's secrets.
+func (i *Injector) SetSecrets(ctx context.Context, names []string) (err error) {
 	i.mu.Lock()
 	defer i.mu.Unlock()
 	if len(names) > 0 && i.authority == nil {

@@ -17,7 +17,7 @@ import (
 func TestAPlaceholderHasTheChosenFormAndIsReplaced(t *testing.T) {
 	store := NewStore(store.Home{Dir: t.TempDir()})
 	injector := NewInjector(store, "vm")
-	if err := injector.Give(t.Context(), []string{"TOKEN"}); err != nil {
+	if err := injector.SetSecrets(t.Context(), []string{"TOKEN"}); err != nil {
 		t.Fatal(err)
 	}
 	set := func(value string, form *string) (held string) {

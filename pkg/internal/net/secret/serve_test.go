@@ -50,7 +50,7 @@ func intercept(t *testing.T, http2 bool) (*http.Client, *Injector, <-chan *http.
 	injector := NewInjector(store, "test")
 	injector.roots = x509.NewCertPool()
 	injector.roots.AddCert(server.Certificate())
-	if err := injector.Give(t.Context(), []string{"TOKEN", "ELSEWHERE"}); err != nil {
+	if err := injector.SetSecrets(t.Context(), []string{"TOKEN", "ELSEWHERE"}); err != nil {
 		t.Fatal(err)
 	}
 	_, certificate := injector.ForGuest()

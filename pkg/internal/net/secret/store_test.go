@@ -60,7 +60,7 @@ func TestADamagedSecretHidesNoOtherAndCanBeRemoved(t *testing.T) {
 func TestAnAuthorityDependsOnItsHomeAndID(t *testing.T) {
 	trust := func(home, id string) []byte {
 		injector := NewInjector(NewStore(store.Home{Dir: home}), id)
-		if err := injector.Give(t.Context(), []string{"TOKEN"}); err != nil {
+		if err := injector.SetSecrets(t.Context(), []string{"TOKEN"}); err != nil {
 			t.Fatal(err)
 		}
 		_, certificate := injector.ForGuest()

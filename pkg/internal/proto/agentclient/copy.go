@@ -11,9 +11,9 @@ import (
 	"github.com/mirage/mirage/pkg/internal/proto/wire"
 )
 
-// CopiesPlainly reports whether the agent, from an older saved memory, copies only plain tars.
+// CopiesOnlyPlainTar reports whether the agent, from an older saved memory, copies only plain tars.
 // wire.CallCheckCopies says what else such an agent lacks.
-func (c *Client) CopiesPlainly(ctx context.Context) (bool, error) {
+func (c *Client) CopiesOnlyPlainTar(ctx context.Context) (bool, error) {
 	_, err := ask(ctx, c, wire.CallCheckCopies, wire.None{})
 	if errdefs.Is(err, api.CodeUnsupported) {
 		return true, nil

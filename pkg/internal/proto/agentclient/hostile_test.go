@@ -83,7 +83,7 @@ func TestExitIsMadeSafe(t *testing.T) {
 // rawSession returns a session whose guest end is the test's to write.
 func rawSession(t *testing.T) (*Session, net.Conn) {
 	host, guest := net.Pipe()
-	session, err := newSession(wire.Own(host))
+	session, err := newSession(wire.NewOwningCarrier(host))
 	if err != nil {
 		t.Fatal(err)
 	}

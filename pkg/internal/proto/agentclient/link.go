@@ -168,7 +168,7 @@ func (l *Link) connectSerial(ctx context.Context, current *attempt) (*Session, e
 	if err := l.announce(ctx, wire.UseSerial, current); err != nil {
 		return nil, err
 	}
-	carrier, err := wire.Borrow(l.line.Serial)
+	carrier, err := wire.NewBorrowingCarrier(l.line.Serial)
 	if err != nil {
 		return nil, err
 	}
@@ -219,7 +219,7 @@ func (l *Link) dialVsock(
 	}
 	ctx, cancel := context.WithTimeoutCause(ctx, answerTimeout, errNoAnswer)
 	defer cancel()
-	carrier := wire.Own(conn)
+	carrier := wire.NewOwningCarrier(conn)
 	err = interruptibly(ctx, carrier.Close, func() error {
 		greeting := wire.Greeting{Verb: wire.UseVsock, Token: token}
 		if err := greeting.Send(carrier); err != nil {

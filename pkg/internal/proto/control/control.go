@@ -25,8 +25,8 @@ const AgentVariable = "MIRAGE_SUPERVISOR_AGENT"
 // TransportVariable holds, in a supervisor's environment, the value of the setting transport.
 const TransportVariable = "MIRAGE_SUPERVISOR_TRANSPORT"
 
-// DeletionGrace is how long a guest has to shut down before its VM goes to the trash.
-const DeletionGrace = 8 * time.Second
+// DeletionShutdownTimeout is how long a guest has to shut down before its VM goes to the trash.
+const DeletionShutdownTimeout = 8 * time.Second
 
 // Service is what a supervisor does. control.proto describes each call.
 type Service interface {
@@ -57,8 +57,8 @@ type Launch struct {
 	WarmUp bool
 	// FromTemplate says that the VM's saved memory is a warm template's, which can be made again.
 	FromTemplate bool
-	// Unheld is how long a scratch VM waits for a front to call Hold. Then it ends.
-	Unheld time.Duration
+	// HolderTimeout is how long a scratch VM waits for a front to call Hold. Then it ends.
+	HolderTimeout time.Duration
 }
 
 // Capture is a running machine's disk and memory, from one pause.
@@ -78,8 +78,8 @@ const (
 	Observer Target = "observer"
 	// SSH is port 22 of a macOS guest that is being provisioned.
 	SSH Target = "ssh"
-	// Photograph sends one picture of the screen as a PPM, and ends.
-	Photograph Target = "photograph"
+	// Screenshot sends one picture of the screen as a PPM, and ends.
+	Screenshot Target = "photograph"
 )
 
 const (

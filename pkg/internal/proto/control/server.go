@@ -71,12 +71,12 @@ func reply(err error) (*empty, error) { return &empty{}, toStatus(err) }
 
 func (s server) Start(ctx context.Context, r *controlpb.StartRequest) (*empty, error) {
 	return reply(s.service.Start(ctx, Launch{
-		Dir:          r.GetDir(),
-		Socket:       r.GetSocket(),
-		GUI:          r.GetGui(),
-		WarmUp:       r.GetWarmUp(),
-		FromTemplate: r.GetFromTemplate(),
-		Unheld:       time.Duration(r.GetUnheldMs()) * time.Millisecond,
+		Dir:           r.GetDir(),
+		Socket:        r.GetSocket(),
+		GUI:           r.GetGui(),
+		WarmUp:        r.GetWarmUp(),
+		FromTemplate:  r.GetFromTemplate(),
+		HolderTimeout: time.Duration(r.GetUnheldMs()) * time.Millisecond,
 	}))
 }
 

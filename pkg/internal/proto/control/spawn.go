@@ -62,7 +62,7 @@ func Spawn(ctx context.Context, process Process, launch Launch) (*Client, error)
 		Socket:       address.String(),
 		Gui:          launch.GUI,
 		WarmUp:       launch.WarmUp,
-		UnheldMs:     launch.Unheld.Milliseconds(),
+		UnheldMs:     launch.HolderTimeout.Milliseconds(),
 		FromTemplate: launch.FromTemplate,
 	}
 	// Send the request even if the caller has given up. Otherwise the supervisor would hold

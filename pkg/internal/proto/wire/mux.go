@@ -24,14 +24,14 @@ type Carrier struct {
 	release func() error
 }
 
-// Own returns a carrier that closes conn when its session ends.
-func Own(conn io.ReadWriteCloser) *Carrier {
+// NewOwningCarrier returns a carrier that closes conn when its session ends.
+func NewOwningCarrier(conn io.ReadWriteCloser) *Carrier {
 	return &Carrier{Reader: bufio.NewReader(conn), Writer: conn, release: conn.Close}
 }
 
-// Borrow returns a carrier that leaves port open for the next session. Closing
+// NewBorrowingCarrier returns a carrier that leaves port open for the next session. Closing
 // it only interrupts its reads and writes.
-func Borrow(port Port) (*Carrier, error) {
+func NewBorrowingCarrier(port Port) (*Carrier, error) {
 	interrupt := func() error { return port.SetDeadline(time.Unix(1, 0)) }
 	carrier := &Carrier{Reader: bufio.NewReader(port), Writer: port, release: interrupt}
 	// The last carrier's Close has left a deadline in the past.

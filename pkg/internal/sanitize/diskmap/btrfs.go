@@ -31,13 +31,13 @@ type BtrfsState struct {
 	Compressed bool
 	// Deleting says that deleted subvolumes or files still wait to be freed.
 	Deleting bool
-	// Pinning are the pieces to write anew. Each keeps a whole extent allocated, of which
+	// ToRewrite are the pieces to write anew. Each keeps a whole extent allocated, of which
 	// the rest was cut off or overwritten. Zeros in that rest would fail its checksums.
-	Pinning []BtrfsPiece
+	ToRewrite []BtrfsPiece
 }
 
 // Settled reports whether nothing is left to do.
-func (s BtrfsState) Settled() bool { return !s.Deleting && len(s.Pinning) == 0 }
+func (s BtrfsState) Settled() bool { return !s.Deleting && len(s.ToRewrite) == 0 }
 
 // BtrfsState reads a volume of the kind Btrfs.
 func (v Volume) BtrfsState() (BtrfsState, error) {
@@ -195,7 +195,7 @@ func (fs *btrfs) keepIfSwapHeader(logical byterange.Range) bool {
 }
 
 // keepExtent keeps the parts of an extent that files use. If the rest cannot become
-// zeros, it lists those parts in Pinning instead.
+// zeros, it lists those parts in ToRewrite instead.
 func (fs *btrfs) keepExtent(address int64, e *btrfsExtent) {
 	var written, reserved []byterange.Range
 	for _, ref := range e.refs {
@@ -210,7 +210,7 @@ func (fs *btrfs) keepExtent(address int64, e *btrfsExtent) {
 	switch {
 	case len(unused) > 0 && (e.checksummed || e.compressed):
 		for _, ref := range e.refs {
-			fs.state.Pinning = append(fs.state.Pinning, ref.BtrfsPiece)
+			fs.state.ToRewrite = append(fs.state.ToRewrite, ref.BtrfsPiece)
 		}
 	case e.compressed:
 		fs.keepLogical(byterange.At(address, e.stored))

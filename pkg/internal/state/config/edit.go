@@ -47,9 +47,9 @@ func (s *Settings) Get(name string) ([]Entry, error) {
 	return entries, nil
 }
 
-// Guarded reports whether a key or table bears on permissions, so that only a
+// AffectsPermissions reports whether a key or table bears on permissions, so that only a
 // person may see or change it.
-func Guarded(name string) bool {
+func AffectsPermissions(name string) bool {
 	table, _, _ := strings.Cut(name, ".")
 	return table == "profiles" || table == "http" || table == "audit" || table == credentialFilesKey
 }

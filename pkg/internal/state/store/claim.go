@@ -71,16 +71,16 @@ func (v *VM) recoverFromCrash() error {
 		return nil
 	}
 	v.home.removeDeadSocket(v.home.ownSocket(v.Status.Socket))
-	v.Tidy()
+	v.RemoveUnusedFiles()
 	// On a full disk the record stays stale, and the VM can still be deleted.
 	_ = v.Update(func(r *Record) { r.Status = crashedStatus() })
 	v.Status = crashedStatus()
 	return nil
 }
 
-// Seize is Claim for ending or deleting a VM. A forced operation goes ahead without the claim
+// ClaimToEnd is Claim for ending or deleting a VM. A forced operation goes ahead without the claim
 // if a front that it has overtaken keeps it, since that one can commit nothing any more.
-func (v *VM) Seize(ctx context.Context) (release func(), err error) {
+func (v *VM) ClaimToEnd(ctx context.Context) (release func(), err error) {
 	claim, err := v.Claim(ctx)
 	if err == nil {
 		return func() { _ = claim.Close() }, nil

@@ -22,7 +22,7 @@ func (h Home) Create(ctx context.Context, stage *Stage, record Record) (*VM, *os
 	record.ID = vm.NewID()
 	record.Created = time.Now().UTC()
 	record.Name = cmp.Or(record.Name, runPrefix+record.ID[:MinIDPrefix])
-	record.Status = AtRest(record.Bundle)
+	record.Status = StatusAtRest(record.Bundle)
 	record.beginWaitForStart()
 	record.Logs = h.relative(h.defaultLogDir(record))
 

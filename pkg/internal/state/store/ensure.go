@@ -58,7 +58,7 @@ func (s BundleStore) Revise(
 	defer lock.Close()
 	current := readFrozen(s.path(entry.Name))
 	if current.ID != entry.ID {
-		return Frozen{}, Superseded(entry.Name)
+		return Frozen{}, ReplacedError(entry.Name)
 	}
 	if isDone(current) {
 		return current, nil

@@ -102,9 +102,9 @@ func (h Home) loadAll(parents ...string) []*VM {
 	return list
 }
 
-// Holders returns the VMs that have a link to a frozen file, unlisted ones included. It
+// VMsWithFile returns the VMs that have a link to a frozen file, unlisted ones included. It
 // reads only their records, and nothing at all if the file has no other link.
-func (h Home) Holders(path string) []*VM {
+func (h Home) VMsWithFile(path string) []*VM {
 	if info, err := os.Stat(path); err == nil && hasOneName(info) {
 		return nil
 	}

@@ -48,13 +48,13 @@ func readFrozen(dir string) Frozen {
 // CheckUnchanged refuses a bundle that is no longer where it was read.
 func (f Frozen) CheckUnchanged() error {
 	if readFrozen(f.Dir).ID != f.ID {
-		return Superseded(cmp.Or(f.Name, f.ID))
+		return ReplacedError(cmp.Or(f.Name, f.ID))
 	}
 	return nil
 }
 
-// Superseded is the error of a call whose snapshot or image has lost its name meanwhile.
-func Superseded(name string) error {
+// ReplacedError is the error of a call whose snapshot or image has lost its name meanwhile.
+func ReplacedError(name string) error {
 	return errdefs.New(api.CodeWrongState, "%s was replaced, renamed or deleted after this call began", name).
 		WithHint("Look at what has that name now, and repeat the call if you still mean it.")
 }

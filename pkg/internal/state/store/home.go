@@ -124,8 +124,8 @@ func (h Home) checkFileSystem() error {
 	return nil
 }
 
-// Private lists the folders of Mirage's own, which no guest may see or change.
-func (h Home) Private() []string {
+// PrivateDirs lists the folders of Mirage's own, which no guest may see or change.
+func (h Home) PrivateDirs() []string {
 	h = h.Absolute()
 	folders := []string{h.Dir, h.Cache, h.LogDir}
 	if sockets, err := h.SocketDir(); err == nil {

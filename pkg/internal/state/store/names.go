@@ -101,7 +101,7 @@ func (v *VM) Rename(ctx context.Context, name string) (undo func() error, err er
 	oldName := v.Name
 	var undoRecord func() error
 	err = v.moveName(ctx, oldName, name, func() (err error) {
-		undoRecord, err = v.Try(func(r *Record) error {
+		undoRecord, err = v.UpdateWithUndo(func(r *Record) error {
 			r.Name = name
 			return nil
 		})

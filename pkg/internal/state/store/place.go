@@ -58,11 +58,11 @@ func (h Home) VMDir(path string) string {
 	return h.path(filepath.Base(filepath.Dir(path)), filepath.Base(path))
 }
 
-// Arrive adapts a home to its place on its first use there, and does nothing after that.
+// AdaptToPlace adapts a home to its place on its first use there, and does nothing after that.
 // It then calls mend, to correct whatever else names the former path. That path is "" if it
 // is not known. moved is false for a copy whose original lives on. After a crash, mend may be
 // called again.
-func (h Home) Arrive(ctx context.Context, mend func(former string, moved bool)) error {
+func (h Home) AdaptToPlace(ctx context.Context, mend func(former string, moved bool)) error {
 	if _, isHere := h.lastPlace(); isHere {
 		return nil
 	}

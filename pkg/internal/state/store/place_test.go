@@ -124,7 +124,7 @@ func removeLinksTo(t *testing.T, home store.Home) {
 
 func TestArrivalTellsAMoveFromACopyOnce(t *testing.T) {
 	arrive := func(dir string) (told string) {
-		err := store.Home{Dir: dir}.Arrive(t.Context(), func(former string, moved bool) {
+		err := store.Home{Dir: dir}.AdaptToPlace(t.Context(), func(former string, moved bool) {
 			told = "a copy of " + former
 			if moved {
 				told = "moved from " + former

@@ -128,8 +128,8 @@ type Status struct {
 	Closed []vm.ClosedForward `json:"closed_forwards,omitempty"`
 }
 
-// AtRest is the status of a VM with this bundle that nothing runs.
-func AtRest(bundle vm.Bundle) Status {
+// StatusAtRest is the status of a VM with this bundle that nothing runs.
+func StatusAtRest(bundle vm.Bundle) Status {
 	if bundle.Memory != nil {
 		return Status{State: api.StateSuspended}
 	}

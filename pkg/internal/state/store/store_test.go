@@ -32,7 +32,7 @@ func openHome(t *testing.T, dir string) store.Home {
 	t.Setenv("MIRAGE_HOME", dir)
 	home, err := store.Open()
 	rig.Must(t, err)
-	rig.Must(t, home.Arrive(t.Context(), func(string, bool) {}))
+	rig.Must(t, home.AdaptToPlace(t.Context(), func(string, bool) {}))
 	return home
 }
 
@@ -185,7 +185,7 @@ func TestABrokenRecordHidesNoOtherAndIsLeftAlone(t *testing.T) {
 		v := find(t, home, "broken")
 		rig.Equal(t, "state", v.Status.State, api.StateBroken)
 		wantError(t, v.Update(func(*store.Record) {}), code)
-		v.Tidy()
+		v.RemoveUnusedFiles()
 		clearAll(t, home.Garbage(store.Retention{}))
 		rig.Equal(t, "the record", read(t, record), text)
 		rig.Equal(t, "disks", len(rig.Glob(t, v.Path("*.raw"))), 1)
@@ -199,7 +199,7 @@ func TestTidyRemovesOnlyUnnamedBundleFiles(t *testing.T) {
 	for name := range kept {
 		rig.Must(t, os.WriteFile(v.Path(name), nil, 0o600))
 	}
-	v.Tidy()
+	v.RemoveUnusedFiles()
 	for name, want := range kept {
 		rig.Equal(t, name+" is there", exists(v.Path(name)), want)
 	}

@@ -42,16 +42,16 @@ const (
 	sweepLockTimeout = 50 * time.Millisecond
 )
 
-// Overdue finds the VMs that should be gone but had no supervisor to see to it.
+// OverdueVMs finds the VMs that should be gone but had no supervisor to see to it.
 // It is the part of Garbage that is cheap enough for every command.
-func (h Home) Overdue() []Garbage {
+func (h Home) OverdueVMs() []Garbage {
 	return append(h.abandonedVMs(), h.expiredVMs()...)
 }
 
 // Garbage finds everything that nothing needs any more.
 func (h Home) Garbage(keep Retention) []Garbage {
 	return slices.Concat(
-		h.Overdue(),
+		h.OverdueVMs(),
 		h.missingExpiryMarks(),
 		h.abandonedStages(),
 		h.oldTrashedVMs(keep.Trash),
@@ -147,7 +147,7 @@ func (h Home) TidyCrashed(ctx context.Context) {
 			continue
 		}
 		if claim, err := v.claimForSweep(ctx); err == nil {
-			v.Tidy()
+			v.RemoveUnusedFiles()
 			_ = claim.Close()
 		}
 	}

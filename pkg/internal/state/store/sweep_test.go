@@ -17,7 +17,7 @@ func expire(r *store.Record) {
 
 func wantExpiry(t *testing.T, home store.Home) {
 	t.Helper()
-	clearAll(t, home.Overdue())
+	clearAll(t, home.OverdueVMs())
 	rig.Equal(t, "VMs", len(home.List()), 0)
 	rig.Equal(t, "VMs in the trash", len(home.Trashed()), 1)
 	rig.Equal(t, "marks", len(rig.Glob(t, home.Path("expiry", "*"))), 0)
@@ -26,13 +26,13 @@ func wantExpiry(t *testing.T, home store.Home) {
 func TestASweepKeepsAMarkThatIsNeededAgain(t *testing.T) {
 	for name, meanwhile := range map[string]func(*testing.T, store.Home, *store.VM) []store.Garbage{
 		"a time to live is set": func(t *testing.T, home store.Home, v *store.VM) []store.Garbage {
-			found := home.Overdue()
+			found := home.OverdueVMs()
 			rig.Must(t, v.Update(expire))
 			return found
 		},
 		"the VM is recovered": func(t *testing.T, home store.Home, v *store.VM) []store.Garbage {
 			rig.Must(t, os.Rename(v.Dir, home.Path("trash", v.ID)))
-			found := home.Overdue()
+			found := home.OverdueVMs()
 			rig.Must(t, home.Trashed()[0].Update(expire))
 			rig.Must(t, os.Rename(home.Path("trash", v.ID), v.Dir))
 			return found
@@ -61,7 +61,7 @@ func TestSweepsDuringCreatesLoseNoMark(t *testing.T) {
 				return
 			default:
 			}
-			for _, garbage := range home.Overdue() {
+			for _, garbage := range home.OverdueVMs() {
 				_ = garbage.Clear(t.Context())
 			}
 		}

@@ -83,14 +83,14 @@ func TestAnOvertakenOperationCommitsNothingMore(t *testing.T) {
 		claim, err := slow.Claim(t.Context())
 		rig.Must(t, err)
 		defer claim.Close()
-		undo, err := slow.Try(func(r *store.Record) error {
+		undo, err := slow.UpdateWithUndo(func(r *store.Record) error {
 			r.Config.CPUs = 7
 			return nil
 		})
 		rig.Must(t, err)
 
 		forced := takeTurn(t, home, "vm_stop with force", store.Forced)
-		release, err := forced.Seize(t.Context())
+		release, err := forced.ClaimToEnd(t.Context())
 		rig.Must(t, err)
 		release()
 
@@ -114,7 +114,7 @@ func TestAForcedOperationNeverWaitsLongForALock(t *testing.T) {
 		}
 		began := time.Now()
 		// It has overtaken nobody, so the holder of the claim could still commit.
-		_, err := v.Seize(t.Context())
+		_, err := v.ClaimToEnd(t.Context())
 		wantError(t, err, api.CodeTimeout, "held up by another")
 		wantError(t, v.Update(func(*store.Record) {}), api.CodeTimeout, "held up by another")
 		rig.Must(t, v.Trash(t.Context()))

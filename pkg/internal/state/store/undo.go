@@ -6,9 +6,9 @@ import (
 	"time"
 )
 
-// Try is Update for a change that can be refused, or may have to be taken back. undo restores
+// UpdateWithUndo is Update for a change that can be refused, or may have to be taken back. undo restores
 // what the change has set, and leaves alone what others have set since.
-func (v *VM) Try(change func(*Record) error) (undo func() error, err error) {
+func (v *VM) UpdateWithUndo(change func(*Record) error) (undo func() error, err error) {
 	var before Record
 	err = v.update(func(r *Record) error {
 		if err := v.CheckTurn(); err != nil {

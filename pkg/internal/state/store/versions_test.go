@@ -74,7 +74,7 @@ func TestAnUndoLeavesOtherChangesAlone(t *testing.T) {
 	home := newHome(t)
 	v := create(t, home, "box")
 	rig.Must(t, v.Update(func(r *store.Record) { r.Config.Network.Allow = []string{"old"} }))
-	undo, err := v.Try(func(r *store.Record) error {
+	undo, err := v.UpdateWithUndo(func(r *store.Record) error {
 		r.Config.Network.Allow[0] = "new"
 		r.Config.CPUs = 2
 		r.Config.MemoryMB = 512

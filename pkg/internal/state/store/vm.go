@@ -180,9 +180,9 @@ func (v *VM) Freeze() error {
 var bundleFile = regexp.MustCompile(
 	`^([0-9a-f]{16}\.(raw|qcow2|nvram|state|ram|iso)|[0-9a-f]{24}\.initrd|\.partial-.*)$`)
 
-// Tidy removes the bundle files of a claimed VM that its record no longer names. If it
+// RemoveUnusedFiles removes the bundle files of a claimed VM that its record no longer names. If it
 // cannot tell which those are, all stay.
-func (v *VM) Tidy() {
+func (v *VM) RemoveUnusedFiles() {
 	// The record's lock keeps out an Update that is adding a file.
 	_ = v.withRecordLock(v.removeUnusedFiles)
 }

@@ -26,9 +26,9 @@ type credentials struct {
 	own map[inode]guestmark.Version
 }
 
-func factsOf(stat *unix.Stat_t) credential.Facts {
+func factsOf(stat *unix.Stat_t) credential.FileFacts {
 	version := guestmark.Version{Size: stat.Size, Modified: time.Unix(stat.Mtim.Unix())}
-	return credential.Facts{Version: version, Mode: permissionsOf(stat)}
+	return credential.FileFacts{Version: version, Mode: permissionsOf(stat)}
 }
 
 func newCredentials(mount vm.Mount, ledger credential.Ledger) (*credentials, error) {
@@ -66,7 +66,7 @@ func (c *credentials) noteChange(path string, stat *unix.Stat_t) {
 		return
 	}
 	_, known := c.own[inodeOf(stat)]
-	if known || len(c.own) < maxOwn && c.finder.Suspect(c.hostPath(path), factsOf(stat)) {
+	if known || len(c.own) < maxOwn && c.finder.MayBeCredential(c.hostPath(path), factsOf(stat)) {
 		c.own[inodeOf(stat)] = factsOf(stat).Version
 	}
 }

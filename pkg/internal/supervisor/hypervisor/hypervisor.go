@@ -90,16 +90,16 @@ type Redirector interface {
 	Shorten(ctx context.Context) error
 }
 
-// Screener is a Machine whose screen can be reached over RFB (VNC).
-type Screener interface {
+// ScreenDialer is a Machine whose screen can be reached over RFB (VNC).
+type ScreenDialer interface {
 	// DialScreen opens a connection. The password is empty if none is asked for.
 	DialScreen(ctx context.Context) (conn net.Conn, password string, err error)
 }
 
-// Photographer is a Screener that can take a screenshot more quickly than over RFB.
-type Photographer interface {
-	// Photograph returns what the screen shows, in the binary PPM format.
-	Photograph(ctx context.Context) ([]byte, error)
+// Screenshotter is a ScreenDialer that can take a screenshot more quickly than over RFB.
+type Screenshotter interface {
+	// Screenshot returns what the screen shows, in the binary PPM format.
+	Screenshot(ctx context.Context) ([]byte, error)
 }
 
 // Ejecter is a Machine whose ISO can be taken out while it runs.

@@ -13,8 +13,8 @@ const RosettaTag = "rosetta"
 // ShareTag is the virtiofs tag of Spec.Shares[index].
 func ShareTag(index int) string { return fmt.Sprintf("mirage%d", index) }
 
-// Windower is a Machine whose screen can be shown in a window of the host.
-type Windower interface {
+// WindowShower is a Machine whose screen can be shown in a window of the host.
+type WindowShower interface {
 	// ShowWindow opens the window and returns a channel that closes with it.
 	ShowWindow(title string) (closed <-chan struct{}, err error)
 }

@@ -106,8 +106,8 @@ func (d Dir) SaveInput(pending []byte) (string, error) {
 	return name, hostfs.WriteFile(d.path(name), pending)
 }
 
-// LendInput is SaveInput for input that is needed only until remove is called.
-func (d Dir) LendInput(pending []byte) (name string, remove func(), err error) {
+// SaveTempInput is SaveInput for input that is needed only until remove is called.
+func (d Dir) SaveTempInput(pending []byte) (name string, remove func(), err error) {
 	if len(pending) == 0 {
 		return "", func() {}, nil
 	}

@@ -34,8 +34,8 @@ const (
 
 	segmentPrefix   = "output."
 	frameHeaderSize = 5
-	// InMemory is the most output that a job without a folder holds.
-	InMemory = 64 << 10
+	// MaxInMemory is the most output that a job without a folder holds.
+	MaxInMemory = 64 << 10
 )
 
 // Spool writes a job's output: to memory, and after MoveTo to its folder.
@@ -77,7 +77,7 @@ func (s *Spool) Add(stream Stream, data []byte) {
 	frame = append(frame, data...)
 	if s.dir != "" {
 		s.write(frame)
-	} else if s.end+int64(len(data)) <= InMemory {
+	} else if s.end+int64(len(data)) <= MaxInMemory {
 		s.pending = append(s.pending, frame...)
 	}
 	s.end += int64(len(data))
@@ -91,7 +91,7 @@ func (s *Spool) MoveTo(dir Dir) {
 		_, _ = s.segment.Write(s.pending)
 	}
 	s.pending = nil
-	if s.end > InMemory {
+	if s.end > MaxInMemory {
 		s.Close() // some was dropped, so what follows needs an offset of its own
 	}
 }

@@ -16,8 +16,8 @@ import (
 	"github.com/mirage/mirage/pkg/internal/state/config"
 )
 
-// OwnToken names the token that a server accepts beside those in the settings.
-const OwnToken = "(server)"
+// ServerTokenName names the token that a server accepts beside those in the settings.
+const ServerTokenName = "(server)"
 
 // The names of callers begin with the kind of their token.
 const (

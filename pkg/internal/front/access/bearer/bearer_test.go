@@ -190,7 +190,7 @@ func TestRecheckRefusesATokenThatHasEnded(t *testing.T) {
 	if err := os.WriteFile(store.Home{Dir: home}.SettingsFile(), []byte(settings), 0o600); err != nil {
 		t.Fatal(err)
 	}
-	if err := NoteOwn(store.Home{Dir: home}, &config.Token{SHA256: "cd", Profile: "full"}); err != nil {
+	if err := RecordServerToken(store.Home{Dir: home}, &config.Token{SHA256: "cd", Profile: "full"}); err != nil {
 		t.Fatal(err)
 	}
 	for _, test := range []struct {
@@ -203,8 +203,8 @@ func TestRecheckRefusesATokenThatHasEnded(t *testing.T) {
 		{"token:ci", "sandbox", op.Token{SHA256: "replaced"}, false},
 		{"token:ci", "full", op.Token{SHA256: "ab"}, false},
 		{"token:gone", "sandbox", op.Token{SHA256: "ab"}, false},
-		{"token:" + OwnToken, "full", op.Token{SHA256: "cd"}, true},
-		{"token:" + OwnToken, "full", op.Token{SHA256: "replaced"}, false},
+		{"token:" + ServerTokenName, "full", op.Token{SHA256: "cd"}, true},
+		{"token:" + ServerTokenName, "full", op.Token{SHA256: "replaced"}, false},
 	} {
 		err := Recheck(store.Home{Dir: home}, op.Client{Name: test.name, Profile: test.profile, Token: test.token})
 		if test.holds && err != nil || !test.holds && !errdefs.Is(err, api.CodeDenied) {

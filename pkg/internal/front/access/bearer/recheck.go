@@ -13,16 +13,16 @@ import (
 
 const ownFormat = 1
 
-// ownRecord stores the hash and profile of OwnToken, which has no entry in the settings.
+// ownRecord stores the hash and profile of ServerTokenName, which has no entry in the settings.
 type ownRecord struct {
 	Format  int    `json:"format"`
 	SHA256  string `json:"sha256,omitempty"`
 	Profile string `json:"profile,omitempty"`
 }
 
-// NoteOwn records the token that a starting server accepts as OwnToken, or nil for
+// RecordServerToken records the token that a starting server accepts as ServerTokenName, or nil for
 // none. It replaces that of the server before.
-func NoteOwn(home store.Home, token *config.Token) error {
+func RecordServerToken(home store.Home, token *config.Token) error {
 	record := ownRecord{Format: ownFormat}
 	if token != nil {
 		record.SHA256 = token.SHA256
@@ -47,7 +47,7 @@ func Recheck(home store.Home, client op.Client) error {
 	switch {
 	case !isStatic:
 		valid = isJWTStillValid(settings.HTTP.JWT, client)
-	case name == OwnToken:
+	case name == ServerTokenName:
 		own, err := hostfs.ReadJSON[ownRecord](home.ServerTokenHashFile(), ownFormat)
 		valid = err == nil && standsFor(&config.Token{SHA256: own.SHA256, Profile: own.Profile}, client)
 	default:

@@ -35,9 +35,9 @@ func readDropped(v *store.VM) ([]vm.Mount, error) {
 	return record.Mounts, nil
 }
 
-// Remember notes what a person hid in the mounts that an agent's change drops or
+// RecordDropped notes what a person hid in the mounts that an agent's change drops or
 // replaces. The caller holds the lock of the VM's record.
-func Remember(v *store.VM, before, after []vm.Mount) error {
+func RecordDropped(v *store.VM, before, after []vm.Mount) error {
 	return changeDropped(v, func(mounts []vm.Mount) []vm.Mount {
 		for _, mount := range before {
 			old := personsPart(mount)
@@ -50,9 +50,9 @@ func Remember(v *store.VM, before, after []vm.Mount) error {
 	})
 }
 
-// Forget drops those notes for the host folders that a person mounts or unmounts. The caller
+// ForgetDropped drops those notes for the host folders that a person mounts or unmounts. The caller
 // holds the lock of the VM's record.
-func Forget(v *store.VM, hosts []string) error {
+func ForgetDropped(v *store.VM, hosts []string) error {
 	return changeDropped(v, func(mounts []vm.Mount) []vm.Mount {
 		return slices.DeleteFunc(mounts, func(mount vm.Mount) bool {
 			return slices.Contains(hosts, mount.Host)

@@ -15,7 +15,7 @@ import (
 // passedTheGate is how a page's call ends once it is allowed, since its VM is stopped.
 const passedTheGate = api.CodeWrongState
 
-func newPageWorld(t *testing.T) (*world, viewer.Host) {
+func newPageWorld(t *testing.T) (*world, viewer.Backend) {
 	w := newWorld(t)
 	w.person.do("vm_create", `{"name":"desk"}`)
 	w.profile("ask = ['vm_screenshot']")
@@ -23,7 +23,7 @@ func newPageWorld(t *testing.T) (*world, viewer.Host) {
 }
 
 // reconnect is what a page does each second, and returns the last outcome.
-func reconnect(t *testing.T, shown viewer.Host, want api.Code) (err error) {
+func reconnect(t *testing.T, shown viewer.Backend, want api.Code) (err error) {
 	t.Helper()
 	for range 3 {
 		_, err = shown.Watch(t.Context(), "desk", false)

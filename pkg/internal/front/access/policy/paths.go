@@ -83,7 +83,7 @@ func (p Profile) checkPath(home store.Home, path string, use pathUse) error {
 	if err := p.checkInFolders(path, use); err != nil {
 		return err
 	}
-	protectedPaths := slices.Concat(home.Private(), p.trusted)
+	protectedPaths := slices.Concat(home.PrivateDirs(), p.trusted)
 	if use == writing {
 		protectedPaths = append(protectedPaths, ownPrograms()...)
 	}

@@ -48,7 +48,7 @@ func (w *World) Gate(policy egress.Policy, proxy egress.Proxy) *egress.Gate {
 			netip.MustParseAddr(Neighbour).Prev(),
 		}, nil
 	}
-	outside := egress.Outside{Resolver: w, Dial: w.dial, Addresses: own, Proxy: proxy}
+	outside := egress.World{Resolver: w, Dial: w.dial, Addresses: own, Proxy: proxy}
 	gate := egress.NewGate(outside, func(event egress.Event) {
 		w.mu.Lock()
 		defer w.mu.Unlock()

@@ -86,10 +86,10 @@ func (s suite) life(t *testing.T) {
 	t.Run("hardware", g.hasItsHardware)
 	t.Run("console", g.writesToItsConsole)
 	t.Run("frames", g.exchangesFrames)
-	if screener, ok := g.Machine.(hypervisor.Screener); ok {
+	if screener, ok := g.Machine.(hypervisor.ScreenDialer); ok {
 		t.Run("screen", func(t *testing.T) { servesItsScreen(t, screener) })
 	}
-	if photographer, ok := g.Machine.(hypervisor.Photographer); ok {
+	if photographer, ok := g.Machine.(hypervisor.Screenshotter); ok {
 		t.Run("photograph", func(t *testing.T) { g.photographsItsScreen(t, photographer) })
 	}
 	if pinger, ok := g.Machine.(hypervisor.Pinger); ok {
@@ -181,7 +181,7 @@ func arpReply(request, mac []byte, address netip.Addr) []byte {
 }
 
 // servesItsScreen accepts a refusal only if it is one that a user can act on.
-func servesItsScreen(t *testing.T, screener hypervisor.Screener) {
+func servesItsScreen(t *testing.T, screener hypervisor.ScreenDialer) {
 	for range 2 {
 		conn, _, err := screener.DialScreen(stepContext(t))
 		if isUnsupported(err) {
@@ -198,11 +198,11 @@ func servesItsScreen(t *testing.T, screener hypervisor.Screener) {
 	}
 }
 
-func (g *guest) photographsItsScreen(t *testing.T, photographer hypervisor.Photographer) {
+func (g *guest) photographsItsScreen(t *testing.T, photographer hypervisor.Screenshotter) {
 	want := image.Rect(0, 0, g.spec.Hardware.Display.Width, g.spec.Hardware.Display.Height)
 	ctx := stepContext(t)
 	for {
-		ppm, err := photographer.Photograph(ctx)
+		ppm, err := photographer.Screenshot(ctx)
 		must(t, err)
 		frame, err := screen.ReadPPM(bytes.NewReader(ppm))
 		must(t, err)

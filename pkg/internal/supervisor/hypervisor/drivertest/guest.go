@@ -17,6 +17,7 @@ import (
 	"github.com/mirage/mirage/pkg/internal/hostfs"
 	"github.com/mirage/mirage/pkg/internal/proto/agentclient"
 	"github.com/mirage/mirage/pkg/internal/proto/wire"
+	"github.com/mirage/mirage/pkg/internal/socketpair"
 	"github.com/mirage/mirage/pkg/internal/state/disk"
 	"github.com/mirage/mirage/pkg/internal/supervisor/hypervisor"
 	"github.com/mirage/mirage/pkg/internal/vm"
@@ -163,7 +164,7 @@ func (c *console) contains(text string) bool {
 
 func datagramPair(t *testing.T) (card *os.File, peer net.Conn) {
 	t.Helper()
-	peer, card, err := hypervisor.NewCable()
+	peer, card, err := socketpair.Frames()
 	must(t, err)
 	t.Cleanup(func() {
 		_ = card.Close()

@@ -12,6 +12,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/mirage/mirage/pkg/internal/socketpair"
 	"github.com/mirage/mirage/pkg/internal/supervisor/hypervisor"
 )
 
@@ -57,7 +58,7 @@ func (m *machine) startBoot(restore *hypervisor.SavedMemory) (*boot, error) {
 	if err != nil {
 		return nil, err
 	}
-	bus, guestBus, err := hypervisor.NewStream()
+	bus, guestBus, err := socketpair.Stream()
 	if err != nil {
 		return nil, err
 	}

@@ -12,6 +12,7 @@ import (
 	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/proto/wire"
+	"github.com/mirage/mirage/pkg/internal/socketpair"
 	"github.com/mirage/mirage/pkg/internal/supervisor/hypervisor"
 )
 
@@ -63,15 +64,15 @@ func newMachine(spec hypervisor.Spec) (*machine, error) {
 }
 
 func (m *machine) openDevices() (err error) {
-	m.control, m.guestControl, err = hypervisor.NewStream()
+	m.control, m.guestControl, err = socketpair.Stream()
 	if err != nil {
 		return err
 	}
-	m.data, m.guestData, err = hypervisor.NewStream()
+	m.data, m.guestData, err = socketpair.Stream()
 	if err != nil {
 		return err
 	}
-	m.console, m.guestConsole, err = hypervisor.NewStream()
+	m.console, m.guestConsole, err = socketpair.Stream()
 	return err
 }
 

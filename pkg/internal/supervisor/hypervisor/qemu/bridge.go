@@ -11,7 +11,7 @@ import (
 
 	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
-	"github.com/mirage/mirage/pkg/internal/supervisor/hypervisor"
+	"github.com/mirage/mirage/pkg/internal/socketpair"
 )
 
 // openTap returns a tap device on a bridge. QEMU's helper makes it, as the
@@ -21,7 +21,7 @@ func openTap(ctx context.Context, bridge string) (*os.File, error) {
 	if err != nil {
 		return nil, err
 	}
-	ours, theirs, err := hypervisor.NewStream()
+	ours, theirs, err := socketpair.Stream()
 	if err != nil {
 		return nil, err
 	}

@@ -26,7 +26,7 @@ type machine struct {
 
 	// storageMu admits one of Save, Redirect and Shorten at a time.
 	storageMu sync.Mutex
-	// screenMu admits one of DialScreen and Photograph at a time.
+	// screenMu admits one of DialScreen and Screenshot at a time.
 	screenMu sync.Mutex
 	// screenDump is a file in memory to which QEMU writes screenshots. It is nil if the
 	// machine has no display.
@@ -45,8 +45,8 @@ var _ interface {
 	hypervisor.Saver
 	hypervisor.SavePreparer
 	hypervisor.Redirector
-	hypervisor.Screener
-	hypervisor.Photographer
+	hypervisor.ScreenDialer
+	hypervisor.Screenshotter
 	hypervisor.Ejecter
 } = (*machine)(nil)
 

@@ -11,6 +11,7 @@ import (
 	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/proto/wire"
+	"github.com/mirage/mirage/pkg/internal/socketpair"
 	"github.com/mirage/mirage/pkg/internal/supervisor/hypervisor"
 	"github.com/mirage/mirage/pkg/internal/vm"
 )
@@ -76,7 +77,7 @@ func (f *openFiles) inherit(fd int, file *os.File) { f.inherited[fd-fdMonitor] =
 
 // openSocket makes a socket pair, gives QEMU one end as fd, and returns the other.
 func (f *openFiles) openSocket(fd int) (*net.UnixConn, error) {
-	ours, theirs, err := hypervisor.NewStream()
+	ours, theirs, err := socketpair.Stream()
 	if err != nil {
 		return nil, err
 	}

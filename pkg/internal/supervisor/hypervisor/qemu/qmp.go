@@ -14,7 +14,7 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/mirage/mirage/pkg/internal/supervisor/hypervisor"
+	"github.com/mirage/mirage/pkg/internal/socketpair"
 )
 
 var errMonitorClosed = errors.New("QEMU has ended")
@@ -162,7 +162,7 @@ func query[T any](ctx context.Context, m *monitor, name string, arguments any) (
 // connect gives QEMU one end of a new socket pair, for the next command that
 // asks for it by name, and returns the other.
 func (m *monitor) connect(ctx context.Context, name string) (*net.UnixConn, error) {
-	ours, theirs, err := hypervisor.NewStream()
+	ours, theirs, err := socketpair.Stream()
 	if err != nil {
 		return nil, err
 	}

@@ -40,9 +40,9 @@ func (m *machine) DialScreen(ctx context.Context) (net.Conn, string, error) {
 	return conn, "", nil
 }
 
-// Photograph exists because QEMU's VNC server lets a new client wait 30 ms for
+// Screenshot exists because QEMU's VNC server lets a new client wait 30 ms for
 // its first frame.
-func (m *machine) Photograph(ctx context.Context) ([]byte, error) {
+func (m *machine) Screenshot(ctx context.Context) ([]byte, error) {
 	if err := m.requireScreen(); err != nil {
 		return nil, err
 	}

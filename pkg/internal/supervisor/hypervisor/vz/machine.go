@@ -57,9 +57,9 @@ type machine struct {
 }
 
 var (
-	_ hypervisor.Saver    = (*machine)(nil)
-	_ hypervisor.Screener = (*machine)(nil)
-	_ hypervisor.Windower = (*machine)(nil)
+	_ hypervisor.Saver        = (*machine)(nil)
+	_ hypervisor.ScreenDialer = (*machine)(nil)
+	_ hypervisor.WindowShower = (*machine)(nil)
 )
 
 // newMachine returns a machine that has yet to be started.

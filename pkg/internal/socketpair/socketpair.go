@@ -1,4 +1,6 @@
-package hypervisor
+// Package socketpair connects this process to a child or a hypervisor, with no name in the
+// file system that another program could use.
+package socketpair
 
 import (
 	"errors"
@@ -14,15 +16,14 @@ const (
 	receiveBuffer = 4 << 20
 )
 
-// NewCable returns the two ends of a network card's cable: a socket pair that carries one
-// Ethernet frame in each datagram. The card's end goes in Spec.Frames.
-func NewCable() (ours *net.UnixConn, card *os.File, err error) {
+// Frames returns a pair that carries one Ethernet frame in each datagram. One end is for a
+// guest's network card.
+func Frames() (ours *net.UnixConn, card *os.File, err error) {
 	return socketPair(syscall.SOCK_DGRAM)
 }
 
-// NewStream returns a connection fit for bulk data, and its other end for a
-// hypervisor to inherit.
-func NewStream() (ours *net.UnixConn, theirs *os.File, err error) {
+// Stream returns a connection fit for bulk data, and its other end for a child to inherit.
+func Stream() (ours *net.UnixConn, theirs *os.File, err error) {
 	return socketPair(syscall.SOCK_STREAM)
 }
 
