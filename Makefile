@@ -82,8 +82,11 @@ test: setup build test-race
 test-race: setup
 	CGO_ENABLED=1 $(TEST) -race $(ON_FAKE)
 
+# All of the front but the fleet, whose tests need Nomad and QEMU.
+QUICK = $(filter-out %/fleet,$(shell go list ./pkg/internal/front/...)) ./pkg/internal/state/store ./tests/layout
+
 test-quick: native
-	go test -count=1 $(ON_FAKE) ./pkg/internal/front/op ./pkg/internal/state/disk ./pkg/internal/front/job ./pkg/internal/front/rpc ./tests/exec ./tests/layout
+	@$(TEST) -p 4 $(QUICK)
 
 test-fleet: setup build
 	go test -count=1 -v ./pkg/internal/front/fleet

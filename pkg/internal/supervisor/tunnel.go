@@ -86,13 +86,13 @@ func (s *Supervisor) openScreen(ctx context.Context) (io.ReadWriteCloser, string
 }
 
 func (s *Supervisor) screenshot(ctx context.Context) (io.ReadWriteCloser, error) {
-	photographer, err := startedMachineAs[hypervisor.Screenshotter](ctx, s)
+	screenshotter, err := startedMachineAs[hypervisor.Screenshotter](ctx, s)
 	if err != nil {
 		return nil, err
 	}
 	var ppm []byte
 	err = s.hypervisorHealth.Wait(func(context.Context) (err error) {
-		ppm, err = photographer.Screenshot(ctx)
+		ppm, err = screenshotter.Screenshot(ctx)
 		return err
 	})
 	if err != nil {

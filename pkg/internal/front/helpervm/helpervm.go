@@ -26,7 +26,8 @@ type Service struct {
 }
 
 // CopyDisk puts a copy-on-write copy beside the disk called top in dir, for a helper with the
-// given hardware. In a VM's folder, RemoveUnusedFiles deletes the copy unless the record names it by then.
+// given hardware. In a VM's folder, RemoveUnusedFiles deletes the copy unless the record
+// names it by then.
 func (s *Service) CopyDisk(ctx context.Context, helper vm.Hardware, dir, top string) (name string, err error) {
 	probed, err := s.Spawner.Probe(ctx, helper)
 	if err != nil {

@@ -127,7 +127,7 @@ func (w *Writer) add(header *tar.Header, content io.Reader) error {
 	return w.tree.put(header.Name, node)
 }
 
-// BeginLayer starts a new layer of entries. Remove and Empty affect only what
+// BeginLayer starts a new layer of entries. Remove and RemoveChildren affect only what
 // earlier layers added, as the whiteouts of a container image do.
 func (w *Writer) BeginLayer() { w.tree.layer++ }
 

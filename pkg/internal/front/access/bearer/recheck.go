@@ -13,14 +13,14 @@ import (
 
 const ownFormat = 1
 
-// ownRecord stores the hash and profile of ServerTokenName, which has no entry in the settings.
+// ownRecord stores the hash and profile of the server's own token, which has no entry in the settings.
 type ownRecord struct {
 	Format  int    `json:"format"`
 	SHA256  string `json:"sha256,omitempty"`
 	Profile string `json:"profile,omitempty"`
 }
 
-// RecordServerToken records the token that a starting server accepts as ServerTokenName, or nil for
+// RecordServerToken records the token that a starting server accepts as its own, or nil for
 // none. It replaces that of the server before.
 func RecordServerToken(home store.Home, token *config.Token) error {
 	record := ownRecord{Format: ownFormat}

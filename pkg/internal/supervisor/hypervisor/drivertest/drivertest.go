@@ -89,8 +89,8 @@ func (s suite) life(t *testing.T) {
 	if screener, ok := g.Machine.(hypervisor.ScreenDialer); ok {
 		t.Run("screen", func(t *testing.T) { servesItsScreen(t, screener) })
 	}
-	if photographer, ok := g.Machine.(hypervisor.Screenshotter); ok {
-		t.Run("photograph", func(t *testing.T) { g.photographsItsScreen(t, photographer) })
+	if screenshotter, ok := g.Machine.(hypervisor.Screenshotter); ok {
+		t.Run("screenshot", func(t *testing.T) { g.takesAScreenshot(t, screenshotter) })
 	}
 	if pinger, ok := g.Machine.(hypervisor.Pinger); ok {
 		t.Run("ping", func(t *testing.T) { must(t, pinger.Ping(stepContext(t))) })
@@ -198,11 +198,11 @@ func servesItsScreen(t *testing.T, screener hypervisor.ScreenDialer) {
 	}
 }
 
-func (g *guest) photographsItsScreen(t *testing.T, photographer hypervisor.Screenshotter) {
+func (g *guest) takesAScreenshot(t *testing.T, screenshotter hypervisor.Screenshotter) {
 	want := image.Rect(0, 0, g.spec.Hardware.Display.Width, g.spec.Hardware.Display.Height)
 	ctx := stepContext(t)
 	for {
-		ppm, err := photographer.Screenshot(ctx)
+		ppm, err := screenshotter.Screenshot(ctx)
 		must(t, err)
 		frame, err := screen.ReadPPM(bytes.NewReader(ppm))
 		must(t, err)
