@@ -82,8 +82,9 @@ test: setup build test-race
 test-race: setup
 	CGO_ENABLED=1 $(TEST) -race $(ON_FAKE)
 
-# All of the front but the fleet, whose tests need Nomad and QEMU.
-QUICK = $(filter-out %/fleet,$(shell go list ./pkg/internal/front/...)) ./pkg/internal/state/store ./tests/layout
+# All of the front but the fleet, whose tests need Nomad and QEMU. The two packages that wait
+# for real time-outs come first, so that they overlap with the rest.
+QUICK = $(filter-out %/fleet,$(shell go list $(addprefix ./pkg/internal/,front/job front/machine front/... state/store) ./tests/layout))
 
 test-quick: native
 	@$(TEST) -p 4 $(QUICK)

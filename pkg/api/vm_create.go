@@ -27,5 +27,5 @@ type MediumArgs struct {
 	NoAgent   bool   `json:"no_agent,omitempty" desc:"For a disk without cloud-init, which could not install the agent. Call vm_prep instead."`
 }
 
-// LatestMacOS, as the ipsw of vm_create, stands for the newest restore image that the host can run.
+// LatestMacOS is the ipsw of vm_create that stands for the newest restore image that the host can run.
 const LatestMacOS = "latest"

@@ -19,9 +19,6 @@ import (
 	"github.com/mirage/mirage/pkg/internal/vm"
 )
 
-// LatestMacOS stands for the newest restore image that the host can run.
-const LatestMacOS = systems.Latest
-
 // diskReleaseTimeout is how long Apple's processes may hold a disk after its installation.
 const diskReleaseTimeout = time.Minute
 
@@ -36,7 +33,7 @@ func (s *Service) installMac(
 		return nil, nil, err
 	}
 	installer := macinstaller.Process(supervisorPath)
-	if medium.Path == LatestMacOS || medium.Download.URL == systems.Latest {
+	if medium.Path == api.LatestMacOS || medium.Download.URL == systems.Latest {
 		url, err := installer.LatestImage(ctx)
 		if err != nil {
 			return nil, nil, err

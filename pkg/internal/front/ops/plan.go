@@ -21,6 +21,8 @@ type plainPlan[Args any] struct {
 }
 
 // takeArgs is the resolve of an operation that needs only its own permission.
+//
+//nolint:unparam // Every resolve returns an error.
 func takeArgs[Args any](_ context.Context, _ *Call, args *Args) (plainPlan[Args], error) {
 	return plainPlan[Args]{args: *args}, nil
 }
@@ -63,7 +65,7 @@ func planInGuest[Args any](c *Call, args *Args, name *string) (vmPlan[Args], err
 // know of. It is for resolve. A plan keeps a vmRef.
 func (c *Call) findVM(name string) (*store.VM, error) {
 	v, err := c.Home.Find(name)
-	if c.Scope.Hides == nil || err == nil && c.Scope.Sees(v.Name, v.Owner) {
+	if c.Scope.Hides == nil || (err == nil && c.Scope.Sees(v.Name, v.Owner)) {
 		return v, err
 	}
 	var names []string

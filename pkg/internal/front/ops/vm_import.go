@@ -66,7 +66,7 @@ func resolveImport(ctx context.Context, c *Call, args *api.ImportArgs) (importPl
 	}
 	if plan.failure != nil {
 		needNewVMs(c, &plan.Needs, args.LifetimeArgs, false, cmp.Or(args.Name, "imported"))
-		return plan, nil
+		return plan, nil //nolint:nilerr // The run reports the failure.
 	}
 	args.Name = plan.record.Name
 	args.Digest = plan.exported.Digest
