@@ -15,9 +15,9 @@ import (
 
 func relayRun(ctx context.Context, r Relay) (op.Result, error) {
 	var args api.RunArgs
-	if json.Unmarshal(r.Request.Args, &args) != nil {
-		return r.Host.Call(ctx, r.Request) // the host says what is wrong with them
-	}
+	// An error here is no reason to pass the call on as it is: the host forgives more, such as
+	// 2.0 for 2, and would then copy its own files. The other arguments are still filled in.
+	_ = json.Unmarshal(r.Request.Args, &args)
 	hasCopies := len(args.CopyIn)+len(args.CopyOut) > 0
 	if hasCopies && r.Request.Host == "" {
 		return relayRunWithCopies(ctx, r)

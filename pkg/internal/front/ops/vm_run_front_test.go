@@ -1,0 +1,39 @@
+package ops
+
+import (
+	"context"
+	"encoding/json"
+	"testing"
+
+	"github.com/mirage/mirage/pkg/internal/front/op"
+	"github.com/mirage/mirage/tests/rig"
+)
+
+// acceptingHost is a host of a fleet that answers every call with an empty result.
+type acceptingHost struct{ op.Remote }
+
+func (acceptingHost) Call(context.Context, op.Request) (op.Result, error) {
+	return op.Result{Value: json.RawMessage("{}")}, nil
+}
+
+// A host takes 2.0 for 2. If the front passed such a run on as it is, the copies would use
+// the host's files.
+func TestTheCopiesOfARunStayOnTheFrontHoweverANumberIsWritten(t *testing.T) {
+	for _, args := range []string{
+		`{"cpus": 2, "copy_in": ["/a:/b"]}`,
+		`{"cpus": 2.0, "copy_in": ["/a:/b"]}`,
+		`{"memory_mb": 1e3, "copy_out": ["/b:/a"]}`,
+	} {
+		reachedFrontGate := false
+		_, err := relayRun(t.Context(), Relay{
+			Request: op.Request{Args: json.RawMessage(args)},
+			Host:    acceptingHost{},
+			RunHere: func(context.Context, Operation) (op.Result, error) {
+				reachedFrontGate = true
+				return op.Result{}, nil
+			},
+		})
+		rig.Must(t, err)
+		rig.Equal(t, args+" reached the front's gate", reachedFrontGate, true)
+	}
+}
