@@ -33,7 +33,8 @@ func init() {
 func runJobList(_ context.Context, c *Call, plan plainPlan[api.JobListArgs]) (api.JobListResult, error) {
 	var all []api.JobSummary
 	for _, j := range c.Jobs.List() {
-		if seesJob(c, j) && (!plan.args.Running || j.State == api.JobRunning) {
+		_, isVisible := vmOfVisibleJob(c, j)
+		if isVisible && (!plan.args.Running || j.State == api.JobRunning) {
 			all = append(all, summarizeJob(j))
 		}
 	}

@@ -27,14 +27,15 @@ func planOnJob[Args any](
 	if err != nil {
 		return plan, j, err
 	}
-	if !seesJob(c, j) {
+	v, isVisible := vmOfVisibleJob(c, j)
+	if !isVisible {
 		return plan, j, job.NotFound(id)
 	}
 	if j.VM != "" {
 		plan.VMs = []string{j.VM}
 	}
-	if j.Machine != nil {
-		plan.AddTarget(op.VMTarget, j.VM, j.Machine.ID)
+	if v != nil {
+		plan.AddTarget(op.VMTarget, j.VM, v.ID)
 	}
 	if !c.owns(j.Owner) {
 		plan.Require(ifAnothers)
@@ -42,18 +43,19 @@ func planOnJob[Args any](
 	return plan, j, nil
 }
 
-// seesJob shows a caller its own jobs, and others' in the kept VMs that it sees.
+// vmOfVisibleJob shows a caller its own jobs, and others' in the kept VMs that it sees.
 // There the gate can tell whether the job reached further than the caller may;
-// of a run that is over, nothing is left to check.
-func seesJob(c *Call, j vmjobs.Job) bool {
+// of a run that is over, nothing is left to check. v is the VM that the gate has to judge.
+// It can be nil for a person, and for the caller's own job.
+func vmOfVisibleJob(c *Call, j vmjobs.Job) (v *store.VM, isVisible bool) {
 	if c.Client.IsPerson() || c.owns(j.Owner) {
-		return true
+		return j.Machine, true
 	}
 	v, err := c.findVM(j.VM)
 	if err != nil || j.VMID != "" && j.VMID != v.ID {
-		return false
+		return nil, false
 	}
-	return v.Role == store.Kept && v.Created.Before(j.Started) && c.Scope.Sees(j.VM, j.Owner)
+	return v, v.Role == store.Kept && v.Created.Before(j.Started) && c.Scope.Sees(j.VM, j.Owner)
 }
 
 // storedResult returns what a job's call has returned, if it has.
