@@ -62,11 +62,15 @@ func (r *Router) Route(
 	_ = json.Unmarshal(req.Args, &args) // the host says what is wrong with them
 	req.Host = cmp.Or(args.Host, req.Host)
 	req.Args = withoutHost(req.Args)
+	view, err := operation.FleetView(req.Args)
+	if err != nil {
+		return op.Result{}, err
+	}
 	c := &routedCall{
 		front:     front,
 		operation: operation,
 		req:       req,
-		view:      operation.FleetView(req.Args),
+		view:      view,
 		name:      args.Name,
 	}
 
@@ -84,7 +88,6 @@ func (r *Router) Route(
 		c.frontErr = err
 	}
 
-	var err error
 	c.Fleet, err = r.open()
 	if err != nil {
 		return op.Result{}, err

@@ -20,9 +20,8 @@ type Description interface {
 	Contents() Contents
 	// MayReturnPicture reports whether the result embeds api.Attachment.
 	MayReturnPicture() bool
-	// FleetView reads arguments that nobody has checked yet. It passes over what is wrong
-	// with them, which the host then reports.
-	FleetView(args json.RawMessage) FleetView
+	// FleetView reads the arguments as a host will, and fails if it needs them and they are wrong.
+	FleetView(args json.RawMessage) (FleetView, error)
 }
 
 // Catalog is a list of operations.

@@ -42,4 +42,6 @@ func (d *described[Args, Out]) OutputSchema() *jsonschema.Schema { return result
 
 func (d *described[Args, Out]) MayReturnPicture() bool { return attachmentOf(new(Out)) != nil }
 
-func (d *described[Args, Out]) FleetView(json.RawMessage) FleetView { return FleetView{} }
+func (d *described[Args, Out]) FleetView(json.RawMessage) (FleetView, error) {
+	return FleetView{}, nil
+}

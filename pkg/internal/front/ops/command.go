@@ -86,11 +86,9 @@ func runCommand(
 // arguments, so its rules, approvals and audit trail cover what they would on one machine.
 // resultOf finds the command's part in the operation's result.
 func relayCommand[Out any](
-	ctx context.Context, r Relay, host op.Caller, resultOf func(*Out) *api.CommandResult,
+	ctx context.Context, r Relay, host op.Caller, args api.ExecArgs, resultOf func(*Out) *api.CommandResult,
 ) (Out, error) {
 	var out Out
-	var args api.ExecArgs
-	_ = json.Unmarshal(r.Request.Args, &args) // the host says what is wrong with them
 	describeCommand(r.Job, args.Name, args.CommandArgs)
 	connection := connectCommand(r.Job, r.Request.Streams, args.CommandArgs)
 

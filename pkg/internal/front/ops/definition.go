@@ -43,7 +43,7 @@ type definition[Args any, P op.Plan, Out any] struct {
 	// fleetView is set if a fleet needs more of a call than its route and its VM.
 	fleetView func(Args) op.FleetView
 	// relay is set if a part of the call belongs on the front of a fleet.
-	relay func(context.Context, Relay) (op.Result, error)
+	relay func(context.Context, Relay, Args) (op.Result, error)
 
 	// Description is derived from facts and from the types.
 	op.Description
@@ -87,21 +87,29 @@ func Find(name string) (Operation, error) {
 	return nil, err
 }
 
-func (d *definition[Args, P, Out]) FleetView(encoded json.RawMessage) op.FleetView {
+func (d *definition[Args, P, Out]) FleetView(encoded json.RawMessage) (op.FleetView, error) {
 	if d.fleetView == nil {
-		return op.FleetView{}
+		return op.FleetView{}, nil
 	}
-	var args Args
-	_ = json.Unmarshal(encoded, &args) // the host says what is wrong with them
-	return d.fleetView(args)
+	args, err := op.Decode[Args](d, encoded)
+	if err != nil {
+		return op.FleetView{}, err
+	}
+	return d.fleetView(args), nil
 }
 
 func (d *definition[Args, P, Out]) Relay(ctx context.Context, r Relay) (op.Result, error) {
 	if d.relay == nil {
 		return r.Host.Call(ctx, r.Request)
 	}
+	// The front must read the arguments exactly as the host will, or the host would do the
+	// front's half with its own files.
+	args, err := op.Decode[Args](d, r.Request.Args)
+	if err != nil {
+		return op.Result{}, err
+	}
 	r.facts = d.facts
-	return d.relay(ctx, r)
+	return d.relay(ctx, r, args)
 }
 
 func (d *definition[Args, P, Out]) Resolve(

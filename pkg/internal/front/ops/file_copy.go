@@ -74,7 +74,7 @@ func runFileCopy(ctx context.Context, c *Call, plan fileCopyPlan) (api.CopyResul
 
 // relayFileCopy copies the front's files. The host only lends the guest's agent, and its
 // gate judges that as vm_tunnel.
-func relayFileCopy(ctx context.Context, r Relay) (op.Result, error) {
+func relayFileCopy(ctx context.Context, r Relay, _ api.FileCopyArgs) (op.Result, error) {
 	resolve := func(_ context.Context, c *Call, args *api.FileCopyArgs) (fileCopyPlan, error) {
 		onVM := vmPlan[api.FileCopyArgs]{args: *args}
 		onVM.VMs = []string{args.Name}

@@ -2,7 +2,6 @@ package ops
 
 import (
 	"context"
-	"encoding/json"
 
 	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
@@ -70,15 +69,13 @@ func runExec(ctx context.Context, c *Call, plan vmPlan[api.ExecArgs]) (api.Comma
 	})
 }
 
-func relayExec(ctx context.Context, r Relay) (op.Result, error) {
-	var args api.ExecArgs
-	// The host will see a caller with streams, so it would take no command for a shell. It
-	// gets such a call as it is, and refuses it.
-	if json.Unmarshal(r.Request.Args, &args) != nil || checkExec(args.CommandArgs, r.Request.Streams) != nil {
-		return r.Host.Call(ctx, r.Request)
+func relayExec(ctx context.Context, r Relay, args api.ExecArgs) (op.Result, error) {
+	// The host cannot check this, since it will see a caller with streams.
+	if err := checkExec(args.CommandArgs, r.Request.Streams); err != nil {
+		return op.Result{}, err
 	}
 	whole := func(result *api.CommandResult) *api.CommandResult { return result }
-	result, err := relayCommand(ctx, r, r.Host, whole)
+	result, err := relayCommand(ctx, r, r.Host, args, whole)
 	if err != nil {
 		return op.Result{}, err
 	}

@@ -18,7 +18,7 @@ import (
 // In a fleet, a forward listens on the front. No supervisor runs there, so each forward is
 // a job, whose command is the forward as `mirage forward` spells it.
 
-func relayForward(ctx context.Context, r Relay) (op.Result, error) {
+func relayForward(ctx context.Context, r Relay, _ api.ForwardArgs) (op.Result, error) {
 	run := func(ctx context.Context, c *Call, plan plainPlan[api.ForwardArgs]) (api.ForwardResult, error) {
 		return forwardOnFront(ctx, c, r.agentOf(plan.args.Name), plan.args)
 	}

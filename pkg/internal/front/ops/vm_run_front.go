@@ -2,7 +2,6 @@ package ops
 
 import (
 	"context"
-	"encoding/json"
 	"sync"
 
 	"github.com/mirage/mirage/pkg/api"
@@ -13,16 +12,13 @@ import (
 // In a fleet, the copies of a run use the front's files, unless the caller has named the host.
 // The host runs its usual steps, and at each copy asks the front to make it.
 
-func relayRun(ctx context.Context, r Relay) (op.Result, error) {
-	var args api.RunArgs
-	// An error here is no reason to pass the call on as it is: the host forgives more, such as
-	// 2.0 for 2, and would then copy its own files. The other arguments are still filled in.
-	_ = json.Unmarshal(r.Request.Args, &args)
+func relayRun(ctx context.Context, r Relay, args api.RunArgs) (op.Result, error) {
+	command := api.ExecArgs{CommandArgs: args.CommandArgs}
 	hasCopies := len(args.CopyIn)+len(args.CopyOut) > 0
 	if hasCopies && r.Request.Host == "" {
-		return relayRunWithCopies(ctx, r)
+		return relayRunWithCopies(ctx, r, command)
 	}
-	result, err := relayCommand(ctx, r, r.Host, commandOfRun)
+	result, err := relayCommand(ctx, r, r.Host, command, commandOfRun)
 	if err != nil {
 		return op.Result{}, err
 	}
@@ -37,7 +33,7 @@ type frontCopiesPlan struct {
 	copies runCopies
 }
 
-func relayRunWithCopies(ctx context.Context, r Relay) (op.Result, error) {
+func relayRunWithCopies(ctx context.Context, r Relay, command api.ExecArgs) (op.Result, error) {
 	resolve := func(_ context.Context, c *Call, args *api.RunArgs) (plan frontCopiesPlan, err error) {
 		plan.copies, err = planRunCopies(c, &plan.Needs, *args)
 		return plan, err
@@ -48,7 +44,7 @@ func relayRunWithCopies(ctx context.Context, r Relay) (op.Result, error) {
 		}
 		r.Request.FrontFiles = true
 		host := r.Host.WithCopier(copierOf(c, plan.copies.all()))
-		return relayCommand(ctx, r, host, commandOfRun)
+		return relayCommand(ctx, r, host, command, commandOfRun)
 	}
 	return runFrontHalf(ctx, r, resolve, run)
 }

@@ -3,8 +3,11 @@ package ops
 import (
 	"context"
 	"encoding/json"
+	"strings"
 	"testing"
 
+	"github.com/mirage/mirage/pkg/api"
+	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/front/op"
 	"github.com/mirage/mirage/tests/rig"
 )
@@ -25,7 +28,7 @@ func TestTheCopiesOfARunStayOnTheFrontHoweverANumberIsWritten(t *testing.T) {
 		`{"memory_mb": 1e3, "copy_out": ["/b:/a"]}`,
 	} {
 		reachedFrontGate := false
-		_, err := relayRun(t.Context(), Relay{
+		_, err := registered[api.VMRun.Name()].Relay(t.Context(), Relay{
 			Request: op.Request{Args: json.RawMessage(args)},
 			Host:    acceptingHost{},
 			RunHere: func(context.Context, Operation) (op.Result, error) {
@@ -36,4 +39,14 @@ func TestTheCopiesOfARunStayOnTheFrontHoweverANumberIsWritten(t *testing.T) {
 		rig.Must(t, err)
 		rig.Equal(t, args+" reached the front's gate", reachedFrontGate, true)
 	}
+}
+
+func TestAFleetReadsNumbersAsItsHostsDo(t *testing.T) {
+	clone := registered[api.VMClone.Name()]
+	view, err := clone.FleetView(json.RawMessage(`{"source": "dev", "name": "try", "count": 2.0}`))
+	rig.Must(t, err)
+	rig.Equal(t, "the names to claim", strings.Join(view.NewNames, " "), "try-1 try-2")
+
+	_, err = clone.FleetView(json.RawMessage(`{"source": "dev", "name": "try", "count": 2.5}`))
+	rig.Equal(t, "a fraction is refused", errdefs.Is(err, api.CodeInvalidArgument), true)
 }
