@@ -88,6 +88,7 @@ QUICK = $(filter-out %/fleet,$(shell go list $(addprefix ./pkg/internal/,front/j
 
 test-quick: native
 	@$(TEST) -p 4 $(QUICK)
+	@$(TEST) -run 'TestToolDesign|TestDefaultListFitsItsBudget' ./tests/mcp
 
 test-fleet: setup build
 	go test -count=1 -v ./pkg/internal/front/fleet

@@ -4,7 +4,9 @@ package api
 // vm_create, vm_run, vm_clone, vm_import and vm_configure all embed MachineArgs. Two more
 // tags give their commands the flag:
 //
-//	flag:"name VALUE"  its name, and what the help calls its value; "size" takes 512M or 4G
+//	flag:"name"        its name
+//	flag:"name VALUE"  for a text or a list, also what the help calls its value
+//	flag:"name size"   for a number of MiB, which then takes 512M or 4G
 //	usage:"…"          its line in the help
 
 // MachineArgs shape a VM. Whatever is left out stays as the source has it.

@@ -5,8 +5,10 @@ import "github.com/mirage/mirage/pkg/api"
 // Facts is all that an operation declares about itself. The gate, the quotas, the audit
 // trail, a fleet's router and the faces go by these, and never by its name.
 type Facts struct {
-	Name        string
-	Title       string
+	Name  string
+	Title string
+	// Description tells a model what the tool does and returns, and when another tool is
+	// better. It has 150 to 1,000 characters.
 	Description string
 
 	// Every operation declares these. A test fails for one that leaves any out.
@@ -64,14 +66,21 @@ func OnlyItself() []string { return []string{} }
 // Toolset is a group of tools that an MCP server offers together.
 type Toolset string
 
-// The toolsets. The operations of PeopleOnly are never tools.
+// The first four are offered by default, so each tool in them costs every agent context.
 const (
-	VM         Toolset = "vm"
-	Jobs       Toolset = "jobs"
-	Files      Toolset = "files"
-	Desktop    Toolset = "desktop"
-	Manage     Toolset = "manage"
-	Images     Toolset = "images"
+	// VM runs commands, and makes, starts, snapshots and deletes VMs.
+	VM Toolset = "vm"
+	// Jobs follows work that goes on in the background.
+	Jobs Toolset = "jobs"
+	// Files reads, writes, searches and copies a guest's files.
+	Files Toolset = "files"
+	// Desktop takes screenshots and sends input.
+	Desktop Toolset = "desktop"
+	// Manage has the rarer work on VMs, the trash and the host. Its tools are NotInSandbox.
+	Manage Toolset = "manage"
+	// Images pulls, imports, commits, pushes and deletes images.
+	Images Toolset = "images"
+	// PeopleOnly has the operations that are never tools.
 	PeopleOnly Toolset = "none"
 )
 

@@ -120,7 +120,7 @@ func TestTheSandboxHasTheToolsThatItPromises(t *testing.T) {
 	for _, operation := range Catalog() {
 		facts := operation.Facts()
 		if facts.Toolset == op.Manage && facts.Sandbox == op.InSandbox {
-			t.Errorf("%s manages the host, and is in the sandbox", facts.Name)
+			t.Errorf("%s is in the toolset Manage, so it must be NotInSandbox: change one of the two", facts.Name)
 		}
 	}
 }

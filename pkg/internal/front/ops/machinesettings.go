@@ -13,7 +13,7 @@ import (
 type hardwareSetting struct {
 	// name is what a result calls it while it waits for that boot.
 	name string
-	// apply does nothing if the argument was left out.
+	// apply leaves the setting as it is if the argument was left out.
 	apply   func(api.MachineArgs, *vm.Hardware) error
 	differs func(a, b vm.Hardware) bool
 }

@@ -104,6 +104,7 @@ type Status struct {
 
 	// The rest describes a live VM.
 
+	// Started is when its supervisor began. Waking a suspended VM starts a new one.
 	Started  time.Time `json:"started,omitzero"`
 	PID      int       `json:"pid,omitempty"`
 	Socket   string    `json:"socket,omitempty"`

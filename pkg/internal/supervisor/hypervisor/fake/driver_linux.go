@@ -26,6 +26,11 @@ func (Driver) Probe(_ context.Context, hardware vm.Hardware) (vm.Hypervisor, err
 		return vm.Hypervisor{}, errdefs.New(api.CodeUnsupported,
 			"the fake driver runs only Linux on %s", vm.HostArch)
 	}
+	// It has none of these devices, but tests of the front need VMs that ask for them.
+	tolerated := []string{"display", "nested", "rosetta", "audio", "microphone", "clipboard", "vnc"}
+	if err := hypervisor.CheckSettings(hardware, tolerated); err != nil {
+		return vm.Hypervisor{}, err
+	}
 	if _, err := os.Stat(busybox); err != nil {
 		return vm.Hypervisor{}, errdefs.New(api.CodeMissingDependency,
 			"the fake driver needs busybox: %w", err).

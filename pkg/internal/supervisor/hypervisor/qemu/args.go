@@ -18,6 +18,10 @@ const (
 	cdDrive  = "cdrom"
 )
 
+// knownSettings are the optional ones that this driver handles. It refuses any other.
+// vnc needs no argument, since QEMU's screen is always reached through a private server.
+var knownSettings = []string{"display", "nested", "vnc"}
+
 // commandLine builds QEMU's arguments. Each device costs time at every restore,
 // so a guest gets only those that its way of booting needs.
 type commandLine struct {

@@ -138,7 +138,7 @@ func checkHardware(hardware vm.Hardware) error {
 		return errdefs.New(api.CodeUnsupported, "only a VM on a Mac can have %s", extra).
 			WithHint("Turn it off with `mirage set` (vm_configure).")
 	}
-	return nil
+	return hypervisor.CheckSettings(hardware, knownSettings)
 }
 
 // macOnlyExtra names the first of the extras that only Apple's framework has, or is empty.

@@ -10,6 +10,7 @@ import (
 
 	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
+	"github.com/mirage/mirage/pkg/internal/supervisor/hypervisor"
 	"github.com/mirage/mirage/pkg/internal/vm"
 )
 
@@ -103,6 +104,9 @@ func (m Mac) Probe(hardware vm.Hardware) (vm.Hypervisor, error) {
 	}, nil
 }
 
+// knownSettings are the optional ones that this driver handles. It refuses any other.
+var knownSettings = []string{"display", "nested", "rosetta", "audio", "microphone", "clipboard", "vnc"}
+
 func (m Mac) check(hardware vm.Hardware) error {
 	if m.Intel {
 		if err := m.checkIntel(hardware); err != nil {
@@ -138,7 +142,7 @@ func (m Mac) check(hardware vm.Hardware) error {
 		return errdefs.New(api.CodeMissingDependency, "Rosetta is not installed").
 			WithHint("Install it with `softwareupdate --install-rosetta`.")
 	}
-	return nil
+	return hypervisor.CheckSettings(hardware, knownSettings)
 }
 
 func refuseFlag(reason, flag string) error {
