@@ -26,6 +26,7 @@ func finish(t *testing.T, agent *rig.Server, reply rig.ToolResult) string {
 }
 
 func testAsOnOneHost(t *testing.T, _ *cluster, h *rig.Home) {
+	startBox(h)
 	dir := t.TempDir()
 	agent := h.MCP(dir)
 	h.Run("create", "off", "--on", "one")
@@ -60,6 +61,7 @@ func testAsOnOneHost(t *testing.T, _ *cluster, h *rig.Home) {
 }
 
 func testApprovals(t *testing.T, c *cluster, h *rig.Home) {
+	startBox(h)
 	const profile = "[profiles.careful]\nextends = 'default'\nask = ['vm_exec']\n"
 	h.Configure(profile)
 	defer h.Configure("")
@@ -114,6 +116,8 @@ func testOneName(t *testing.T, _ *cluster, h *rig.Home) {
 }
 
 func testFrozen(t *testing.T, c *cluster, h *rig.Home) {
+	startBox(h)
+	h.Run("create", "elsewhere", "--on", "two")
 	log, err := os.ReadFile(c.homes["one"] + "/logs/front.log")
 	rig.Must(t, err)
 	starts := regexp.MustCompile(`"started","role":"mirage fleet serve","pid":(\d+)`).FindAllSubmatch(log, -1)
@@ -131,7 +135,7 @@ func testFrozen(t *testing.T, c *cluster, h *rig.Home) {
 	rig.Must(t, err)
 
 	thaw := rig.Freeze(t, endpoint)
-	rig.Equal(t, "states", states(h), "box unreachable, elsewhere running")
+	rig.Equal(t, "states", states(h), "box unreachable, elsewhere stopped")
 	rig.Contains(t, h.Refused("unavailable", "info", "box"), "Nothing was done")
 	_ = stream.Wait()
 	rig.Contains(t, stderr.String(), "[unavailable]")

@@ -62,6 +62,18 @@ func states(h *rig.Home) string {
 	return strings.Join(list, ", ")
 }
 
+// removeAllVMs leaves the cluster as a test would find it if it ran alone.
+func removeAllVMs(t *testing.T, h *rig.Home) {
+	t.Helper()
+	for _, v := range h.VMs() {
+		h.Run("rm", "--force", "--purge", v.Name)
+	}
+	awaitAllocations(t, h, 0, 0)
+}
+
+// startBox starts the VM box on the host one.
+func startBox(h *rig.Home) { h.Run("create", "box", "--on", "one", "--start") }
+
 func TestFleet(t *testing.T) {
 	output := rig.Isolate(t, func(ns *rig.Namespace) {
 		c := newCluster(t, ns)
@@ -88,7 +100,11 @@ func TestFleet(t *testing.T) {
 			{"a drained host suspends its VMs", testDrain},
 			{"nothing waits for ever for a frozen host or Nomad", testFrozen},
 		} {
-			if !t.Run(step.name, func(t *testing.T) { step.test(t, c, h.In(t)) }) {
+			passed := t.Run(step.name, func(t *testing.T) {
+				removeAllVMs(t, h.In(t))
+				step.test(t, c, h.In(t))
+			})
+			if !passed {
 				t.Fatal(c.nomad("status"))
 			}
 		}
@@ -201,6 +217,7 @@ func testRemoteUse(t *testing.T, _ *cluster, h *rig.Home) {
 }
 
 func testIdentities(t *testing.T, c *cluster, h *rig.Home) {
+	startBox(h)
 	join := func(identity string) *rig.Home {
 		other := front(t, c.frontToken)
 		rig.Must(t, os.WriteFile(other.Path("granted.pem"), []byte(identity), 0o600))
@@ -232,6 +249,7 @@ func testIdentities(t *testing.T, c *cluster, h *rig.Home) {
 }
 
 func testQueue(t *testing.T, c *cluster, h *rig.Home) {
+	startBox(h)
 	var holders []*exec.Cmd
 	for range 5 {
 		holder := h.Command("run", "--", "echo; sleep 600")
@@ -261,6 +279,8 @@ func testQueue(t *testing.T, c *cluster, h *rig.Home) {
 }
 
 func testCutOff(t *testing.T, c *cluster, h *rig.Home) {
+	startBox(h)
+	h.Sh("box", "echo precious > /data")
 	h.Run("create", "elsewhere", "--on", "two")
 	var stderr strings.Builder
 	caught := h.Command("exec", "box", "--", "echo once >> /runs; echo; sleep 600")
@@ -292,15 +312,17 @@ func testCutOff(t *testing.T, c *cluster, h *rig.Home) {
 }
 
 func testDrain(t *testing.T, c *cluster, h *rig.Home) {
+	startBox(h)
+	h.Sh("box", "echo in memory > /run/mark")
 	node := strings.TrimSpace(c.nomad("node", "status", "-quiet", "-filter", `Name == "one"`))
 	c.nomad("node", "drain", "-enable", "-yes", "-deadline", "1s", node)
 	rig.Eventually(t, "box is suspended", func() bool {
 		listing := c.user.Run("env", "MIRAGE_HOME="+c.homes["one"], c.user.Dir+"/bin/mirage", "ls")
 		return strings.Contains(listing, "suspended")
 	})
-	awaitAllocations(t, h, 1, 0)
+	awaitAllocations(t, h, 0, 0)
 	c.nomad("node", "eligibility", "-enable", node)
-	rig.Eventually(t, "it is listed again", func() bool { return states(h) == "box suspended, elsewhere running" })
+	rig.Eventually(t, "it is listed again", func() bool { return states(h) == "box suspended" })
 	rig.Equal(t, "its memory", h.Sh("box", "cat /run/mark"), "in memory")
-	awaitAllocations(t, h, 2, 0)
+	awaitAllocations(t, h, 1, 0)
 }
