@@ -69,6 +69,13 @@ func builtinProfiles() map[string]*Profile {
 			TTL:             time.Hour,
 		},
 		DefaultProfile: {Allow: all, Write: []string{StartFolder}, Network: api.NetBridged, Secrets: all, Expose: true},
-		FullProfile:    {Allow: all, Write: []string{"/"}, Network: api.NetBridged, Secrets: all, Expose: true, WithoutApproval: all},
+		FullProfile: {
+			Allow:           all,
+			Write:           []string{"/"},
+			Network:         api.NetBridged,
+			Secrets:         all,
+			Expose:          true,
+			WithoutApproval: all,
+		},
 	}
 }
