@@ -120,7 +120,7 @@ func lossOfHiding(c *Call, vms ...*store.VM) ([]op.Risk, error) {
 	for _, v := range vms {
 		ids = append(ids, v.ID)
 	}
-	if !slices.ContainsFunc(vms, func(v *store.VM) bool { return v.Owner == c.Client.Owner() }) {
+	if !slices.ContainsFunc(vms, func(v *store.VM) bool { return c.owns(v.Owner) }) {
 		return nil, nil
 	}
 	hidden, err := hiddenFrom(c)

@@ -21,7 +21,7 @@ const (
 // its own, so that a rule about somebody else's VM does not refuse the whole report.
 func logsToReport(c *Call) (logs []bugreport.Log) {
 	isOthers := func(name, owner string) bool {
-		return !c.Client.IsPerson() && (owner != c.Client.Owner() || !c.Scope.Sees(name, owner))
+		return !c.Client.IsPerson() && (!c.owns(owner) || !c.Scope.Sees(name, owner))
 	}
 	add := func(name, dir string) {
 		logs = append(logs, bugreport.Log{Of: name, Path: vmlog.Path(dir, vmlog.Supervisor)})
