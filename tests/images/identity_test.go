@@ -184,9 +184,9 @@ func TestHostKeysAreRenewedOnce(t *testing.T) {
 	h, shared := newHome(t), t.TempDir()
 	const key = "/etc/ssh/ssh_host_ed25519_key"
 	rig.Must(t, os.WriteFile(shared+"/key", []byte("the host's"), 0o600))
-	h.Run("create", "source", "--mount", shared+":/shared", "--start")
+	h.Run("create", "source", "--mount", shared+":/keys", "--start")
 	h.Sh("source", `mkdir /etc/ssh; cd /etc/ssh; echo source >`+key+`; chown 7:8 `+key+`; chmod 640 `+key+`
-		echo old >ssh_host_dsa_key; ln -s ../../shared/key ssh_host_ecdsa_key`)
+		echo old >ssh_host_dsa_key; ln -s ../../keys/key ssh_host_ecdsa_key`)
 	readKey := func(name string) string { return h.Sh(name, "cat "+key) }
 
 	rig.Contains(t, h.Try("clone", "source", "fork", "--start").Stderr,

@@ -141,15 +141,15 @@ func FuzzParseIndex(f *testing.F) {
 
 func TestLoadConfigFollowsIncludesOnce(t *testing.T) {
 	dir := gittest.Folder(t, t.TempDir(), `git init -q
-		git config include.path ../shared; git config includeIf.onbranch:x.path ../absent
-		printf '[core]\nhooksPath = hooks\n[include]\npath = shared\n' > shared`)
+		git config include.path ../common; git config includeIf.onbranch:x.path ../absent
+		printf '[core]\nhooksPath = hooks\n[include]\npath = common\n' > common`)
 	t.Setenv("GIT_CONFIG_GLOBAL", "/dev/null")
 	repository, err := Open(dir)
 	if err != nil {
 		t.Fatal(err)
 	}
 	loaded, err := repository.LoadConfig()
-	want := []string{filepath.Join(dir, "shared"), filepath.Join(dir, "absent")}
+	want := []string{filepath.Join(dir, "common"), filepath.Join(dir, "absent")}
 	if err != nil || loaded.Get("core.hookspath") != "hooks" || !slices.Equal(loaded.Included, want) {
 		t.Errorf("got %+v and %v", loaded, err)
 	}

@@ -21,11 +21,11 @@ import (
 const project = `git init -q; git init -q --bare remote.git
 mkdir -p scripts githooks api/.vscode tools lib/node_modules/pkg/.vscode plain
 echo true | tee scripts/lint remote.git/hooks/update tools/mcp.json scripts/clean tools/settings api/.envrc >/dev/null
-touch shared.gitconfig .git/hooks/pre-push .envrc
+touch common.gitconfig .git/hooks/pre-push .envrc
 ln -s ../../scripts/lint .git/hooks/pre-commit; ln -s tools/mcp.json .mcp.json; ln .envrc twin
-git config core.hooksPath githooks; git config include.path ../shared.gitconfig
+git config core.hooksPath githooks; git config include.path ../common.gitconfig
 git config includeIf.onbranch:x.path ../later/gitconfig; git config filter.x.clean 'sh scripts/clean'
-touch strip.sh; git config filter.y.clean 'sh strip.sh'; mkdir web shared; ln -s ../shared web/.zed`
+touch strip.sh; git config filter.y.clean 'sh strip.sh'; mkdir web common; ln -s ../common web/.zed`
 
 const (
 	planted = "[core]\nfsmonitor = planted\n"
@@ -66,10 +66,10 @@ func TestNoScriptPlantsAnything(t *testing.T) {
 		"what a setting runs":          "append scripts/clean x",
 		"the same at the top":          "append strip.sh x",
 		"a rebase's strategy":          "mkdir .git/sequencer; replace .git/sequencer/opts [options]\nstrategy = x/run",
-		"what deeper settings link to": "write shared/tasks.json x",
+		"what deeper settings link to": "write common/tasks.json x",
 		"another spelling of settings": "write lefthook-local.toml x",
 		"settings in .config":          "mkdir .config; write .config/other.toml x; write .config/mise.toml x",
-		"an included file":             "append shared.gitconfig x",
+		"an included file":             "append common.gitconfig x",
 		"one that is not there yet":    "symlink later plain",
 		"an appended setting":          "append .git/config " + planted,
 		"the host's settings dropped":  "replace .git/config [core]",
@@ -210,7 +210,7 @@ func TestMountingAProtectedFolderDoesNotOpenIt(t *testing.T) {
 	top := gittest.Folder(t, t.TempDir(), project+"\nmkdir -p .claude/worktrees/w; touch .claude/worktrees/w/.git")
 	for folder, want := range map[string]unix.Errno{
 		".git/hooks": unix.EPERM, "githooks": unix.EPERM, "api/.vscode": unix.EPERM, ".claude": unix.EPERM,
-		"shared": unix.EPERM, "plain": 0, ".claude/worktrees/w": 0,
+		"common": unix.EPERM, "plain": 0, ".claude/worktrees/w": 0,
 	} {
 		g, stop := newGuest(t, vm.Mount{Host: filepath.Join(top, folder)})
 		if errno := g.step("write update x"); errno != want {
