@@ -11,6 +11,7 @@ const (
 	CodeAlreadyExists     Code = "already_exists"
 	CodeInvalidArgument   Code = "invalid_argument"
 	CodeWrongState        Code = "wrong_state"
+	CodeConflict          Code = "conflict"
 	CodeUnsupported       Code = "unsupported"
 	CodeDenied            Code = "denied"
 	CodeApprovalRequired  Code = "approval_required"
@@ -57,6 +58,11 @@ func ErrorClasses() []ErrorClass {
 			Code:    CodeWrongState,
 			Meaning: "The VM or job is in a state that does not allow this.",
 			Hint:    "See its state with `mirage info` (vm_info).",
+		},
+		{
+			Code:    CodeConflict,
+			Meaning: "The host and the guest changed the same lines or files. Nothing was changed.",
+			Hint:    "Make the named files agree on one side, then call again.",
 		},
 		{
 			Code:    CodeUnsupported,

@@ -24,6 +24,10 @@ type Needs struct {
 	// Reads and Writes are host paths.
 	Reads  []string `json:"reads,omitempty"`
 	Writes []string `json:"writes,omitempty"`
+	// WorkspaceReads and WorkspaceWrites are host folders too. They are read only as a
+	// workspace, or written only by an apply, which a profile can allow by itself.
+	WorkspaceReads  []string `json:"workspace_reads,omitempty"`
+	WorkspaceWrites []string `json:"workspace_writes,omitempty"`
 	// Implies are the operations whose work this call does too. No rule may deny them.
 	Implies []string `json:"implies,omitempty"`
 	// Requires are like Implies, but must be allowed in their own right.
@@ -41,6 +45,8 @@ type Needs struct {
 
 	// TrashesState says that the VM's present state goes to the trash, where it takes room.
 	TrashesState bool `json:"-"`
+	// Review is set if the arguments do not say what the call will write.
+	Review Reviewer `json:"-"`
 	// Marks are shown and recorded as if they were arguments.
 	Marks Marks `json:"-"`
 }
