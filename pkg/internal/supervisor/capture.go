@@ -36,6 +36,10 @@ func (s *Supervisor) capture(ctx context.Context, dir string) (control.Capture, 
 	if err != nil {
 		return control.Capture{}, err
 	}
+	// A front may have given the workspace a new merge base.
+	if err := s.reload(); err != nil {
+		return control.Capture{}, err
+	}
 	record := s.record()
 	bundle := record.Bundle
 	bundle.Config.Hardware = record.Status.Hardware

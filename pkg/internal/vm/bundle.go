@@ -8,6 +8,8 @@ type Bundle struct {
 	Files    Files    `json:"files"`
 	// Memory is set when the machine can carry on rather than boot.
 	Memory *Memory `json:"memory,omitempty"`
+	// Workspace is set if the disk has a copy of a host folder. Images and exports lack it.
+	Workspace *Workspace `json:"workspace,omitempty" since:"1"`
 	// Inherited says that the guest still has the SSH host keys and the boot id of its
 	// source. The first start replaces them.
 	Inherited bool `json:"inherited,omitempty" since:"1"`

@@ -37,6 +37,8 @@ type System struct {
 	// MountsAreDevices says that the hypervisor serves its mounts, in place of the agent. They
 	// are then fixed at boot, and can neither hide nor protect a path.
 	MountsAreDevices bool
+	// WorkspaceDir is where a workspace goes, unless its caller names a folder.
+	WorkspaceDir string
 	// NeedsSlot says that a host runs only a few of these guests at a time.
 	NeedsSlot bool
 	// ForksRunTogether says that several VMs can run from one saved memory at once.
@@ -50,6 +52,7 @@ var systems = map[api.OS]System{
 		RunsCloudInit:          true,
 		AgentGOOS:              "linux",
 		RenewsIdentityInMemory: true,
+		WorkspaceDir: "/workspace",
 		ForksRunTogether:       true,
 	},
 	api.MacOS: {
@@ -64,6 +67,7 @@ var systems = map[api.OS]System{
 		BootsPastAgent:        true,
 		AgentServesScreen:     true,
 		MountsAreDevices:      true,
+		WorkspaceDir: "/Users/Shared/workspace", // The root is read-only.
 		NeedsSlot:             true,
 	},
 	api.OtherOS: {

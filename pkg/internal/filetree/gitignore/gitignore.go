@@ -7,6 +7,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 
 	"github.com/mirage/mirage/pkg/api"
@@ -64,14 +65,17 @@ func Open(dir string, env gitrepo.Environment) (Folder, error) {
 	return folder, nil
 }
 
-func openTop(dir string, env gitrepo.Environment) (Folder, error) {
+func openTop(dir string, env gitrepo.Environment, outside ...Outside) (Folder, error) {
 	tree, err := openWorkTree(dir, env)
 	if err != nil {
 		return Folder{}, explain(err)
 	}
 	folder := Folder{tree: tree}
+	for _, file := range outside {
+		folder.addRules(ruleFile{way: tree.normalize(file.Way), content: file.Content})
+	}
 	for _, path := range tree.excludeFiles {
-		if err := folder.addRules(path); err != nil {
+		if err := folder.readRules(path, false); err != nil {
 			return Folder{}, err
 		}
 	}
@@ -82,9 +86,16 @@ func openTop(dir string, env gitrepo.Environment) (Folder, error) {
 }
 
 // Enter returns a subfolder. A submodule or another repository there has only its own rules.
-func (f Folder) Enter(name string) (Folder, error) {
+func (f Folder) Enter(name string) (Folder, error) { return f.enter(name, true, true) }
+
+// EnterListed is Enter for a caller that has the subfolder's names. It spares the disk in most.
+func (f Folder) EnterListed(name string, names []string) (Folder, error) {
+	return f.enter(name, slices.Contains(names, ".git"), slices.Contains(names, ".gitignore"))
+}
+
+func (f Folder) enter(name string, mayHaveGit, mayHaveRules bool) (Folder, error) {
 	path := f.prefix + name
-	if dir := filepath.Join(f.tree.top, path); gitrepo.IsWorkTree(dir) {
+	if dir := filepath.Join(f.tree.top, path); mayHaveGit && gitrepo.IsWorkTree(dir) {
 		// Git stays with the outer repository where that tracks files.
 		shared, err := f.tree.tracksBelow(path)
 		if err != nil {
@@ -100,7 +111,7 @@ func (f Folder) Enter(name string) (Folder, error) {
 		rules:   f.rules,
 		ignored: f.matches(name, true),
 	}
-	if inner.ignored {
+	if inner.ignored || !mayHaveRules {
 		return inner, nil
 	}
 	if err := inner.addOwnRules(); err != nil {
@@ -143,11 +154,11 @@ func (f *Folder) addOwnRules() error {
 	if info, err := os.Lstat(path); err != nil || !info.Mode().IsRegular() {
 		return nil //nolint:nilerr // Whoever reads the folder meets any other fault.
 	}
-	return f.addRules(path)
+	return f.readRules(path, true)
 }
 
-// addRules adds an ignore file, which wins over those before it.
-func (f *Folder) addRules(path string) error {
+// readRules adds an ignore file, if it exists.
+func (f *Folder) readRules(path string, inTree bool) error {
 	content, err := gitrepo.ReadFile(path, MaxFileSize)
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil
@@ -155,12 +166,15 @@ func (f *Folder) addRules(path string) error {
 	if err != nil {
 		return explain(err)
 	}
-	f.rules = &ruleFile{
-		base:  f.tree.normalize(f.prefix),
-		rules: parseRules(string(content), f.tree.ignoreCase),
-		outer: f.rules,
-	}
+	f.addRules(ruleFile{base: f.tree.normalize(f.prefix), content: content, inTree: inTree})
 	return nil
+}
+
+// addRules adds an ignore file, which wins over those before it.
+func (f *Folder) addRules(file ruleFile) {
+	file.rules = parseRules(string(file.content), f.tree.ignoreCase)
+	file.outer = f.rules
+	f.rules = &file
 }
 
 // explain words the error for a Git file that cannot be read. Such a file has to stop the
@@ -171,5 +185,5 @@ func explain(err error) error {
 		code = api.CodeLimitExceeded
 	}
 	return errdefs.New(code, "cannot tell what Git ignores: %w", err).
-		WithHint("Mend that file, or use --exclude (exclude) in place of --gitignore (gitignore).")
+		WithHint("Mend that file. A copy or a search can use --exclude (exclude) in place of --gitignore (gitignore).")
 }

@@ -13,8 +13,13 @@ import (
 type ruleFile struct {
 	// base leads from the top of the work tree to the folder that the rules are about.
 	// It is empty, or has a final slash.
-	base  string
-	rules []rule
+	base string
+	// way is Outside.Way, for rules from above the top.
+	way string
+	// inTree says that it is a .gitignore.
+	inTree  bool
+	content []byte
+	rules   []rule
 	// outer is the file that decides where this one says nothing.
 	outer *ruleFile
 }
@@ -83,7 +88,7 @@ func (f *ruleFile) ignores(name string, isDir, ignoreCase bool) bool {
 			r := &file.rules[i]
 			subject := baseName
 			if r.anchored {
-				subject = name[len(file.base):]
+				subject = file.way + name[len(file.base):]
 			}
 			if (isDir || !r.dirOnly) && r.matches(subject, ignoreCase) {
 				return !r.negative

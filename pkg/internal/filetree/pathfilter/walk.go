@@ -94,8 +94,19 @@ func (options Walker) Walk(top string, visit func(Entry) error) error {
 
 // Compare orders paths by name, each folder right before its content.
 func Compare(a, b string) int {
-	// NUL sorts before every byte that a name can hold.
-	return strings.Compare(strings.ReplaceAll(a, "/", "\x00"), strings.ReplaceAll(b, "/", "\x00"))
+	shared := min(len(a), len(b))
+	for i := range shared {
+		switch {
+		case a[i] == b[i]:
+		case a[i] == '/':
+			return -1
+		case b[i] == '/':
+			return 1
+		default:
+			return cmp.Compare(a[i], b[i])
+		}
+	}
+	return cmp.Compare(len(a), len(b))
 }
 
 // walker is a walk under way.

@@ -80,6 +80,7 @@ func (s *Service) Instantiate(ctx context.Context, base Base, record store.Recor
 		record.Identity = base.Bundle.Identity.OfDisk()
 	}
 	record.Files = base.Files()
+	record.Workspace = base.Bundle.Workspace
 	record.Inherited = record.Config.Agent && record.Role != store.Helper && !base.Bundle.Anonymous
 
 	stage, err := s.Home.Stage()

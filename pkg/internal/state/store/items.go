@@ -24,6 +24,10 @@ const (
 	ReplacedState ItemKind = "state"
 	// ReplacedFiles are the host files that one call overwrote.
 	ReplacedFiles ItemKind = "files"
+	// KeptChanges are what a guest changed in a workspace, kept for a person to review.
+	KeptChanges ItemKind = "changes"
+	// AppliedChanges are what it takes to undo one apply.
+	AppliedChanges ItemKind = "applied"
 )
 
 // Item is something in the trash that is not a whole VM.
@@ -32,12 +36,25 @@ type Item struct {
 	ID      string    `json:"id"`
 	Kind    ItemKind  `json:"kind"`
 	Deleted time.Time `json:"deleted"`
-	// Name is a snapshot's name, or the host folder that replaced files were under.
+	// Name is a snapshot's name, or the host folder that files or changes belong to.
 	Name string `json:"name,omitempty"`
 	// VMID is the VM that a snapshot or a state belongs to.
 	VMID string `json:"vm_id,omitempty"`
+	// Source is set for changes.
+	Source ChangeSource `json:"source,omitzero"`
 
 	home Home
+}
+
+// ChangeSource says where the changes in an item came from.
+type ChangeSource struct {
+	// ID is that of the VM or of the kept changes. The item outlives it.
+	ID string `json:"id"`
+	// VM and Owner are the name and the owner that the VM had.
+	VM    string `json:"vm"`
+	Owner string `json:"owner,omitempty"`
+	// Digest stands for kept changes.
+	Digest string `json:"digest,omitempty"`
 }
 
 // Dir returns the item's folder.
@@ -48,25 +65,11 @@ func (i Item) Content() string { return filepath.Join(i.Dir(), itemContentDir) }
 
 // addItem commits an item, whose content is the folder that fill has put together.
 func (h Home) addItem(item Item, fill func(content *Stage) error) (Item, error) {
-	item.Format = format
-	item.ID = vm.NewID()
-	item.Deleted = time.Now().UTC()
-	item.home = h
-	stage, err := h.Stage()
+	item, stage, err := h.stageItem(item, fill)
 	if err != nil {
 		return Item{}, err
 	}
 	defer stage.Discard()
-	content := &Stage{Dir: stage.Path(itemContentDir)}
-	if err := os.Mkdir(content.Dir, 0o700); err != nil {
-		return Item{}, err
-	}
-	if err := fill(content); err != nil {
-		return Item{}, err
-	}
-	if err := hostfs.WriteJSON(stage.Path(itemFile), item); err != nil {
-		return Item{}, err
-	}
 	if err := os.MkdirAll(h.ItemsDir(), 0o700); err != nil {
 		return Item{}, err
 	}
@@ -74,6 +77,35 @@ func (h Home) addItem(item Item, fill func(content *Stage) error) (Item, error) 
 		return Item{}, err
 	}
 	return item, nil
+}
+
+// stageItem gives an item its id, and puts its folder together.
+func (h Home) stageItem(item Item, fill func(content *Stage) error) (_ Item, _ *Stage, err error) {
+	item.Format = format
+	item.ID = vm.NewID()
+	item.Deleted = time.Now().UTC()
+	item.home = h
+	stage, err := h.Stage()
+	if err != nil {
+		return Item{}, nil, err
+	}
+	defer func() {
+		if err != nil {
+			stage.Discard()
+		}
+	}()
+
+	content := &Stage{Dir: stage.Path(itemContentDir)}
+	if err := os.Mkdir(content.Dir, 0o700); err != nil {
+		return Item{}, nil, err
+	}
+	if err := fill(content); err != nil {
+		return Item{}, nil, err
+	}
+	if err := hostfs.WriteJSON(stage.Path(itemFile), item); err != nil {
+		return Item{}, nil, err
+	}
+	return item, stage, nil
 }
 
 // Items lists the items in the trash, the latest first.
@@ -102,6 +134,15 @@ func (h Home) readItem(id string) (Item, error) {
 // Items lists the VM's snapshots and states that are in the trash, the latest first.
 func (v *VM) Items() []Item {
 	return slices.DeleteFunc(v.home.Items(), func(item Item) bool { return item.VMID != v.ID })
+}
+
+// Expires returns when a sweep deletes the item. Changes were never deleted by anyone, so they
+// stay for a while even where the trash is turned off.
+func (i Item) Expires(retention time.Duration) time.Time {
+	if i.Kind == KeptChanges || i.Kind == AppliedChanges {
+		retention = max(retention, time.Hour)
+	}
+	return i.Deleted.Add(retention)
 }
 
 // Purge deletes the item for good.
@@ -184,7 +225,7 @@ func (h Home) oldItems(retention time.Duration) (garbage []Garbage) {
 		switch {
 		case errors.Is(err, os.ErrNotExist):
 			garbage = append(garbage, Garbage{Kind: "unfinished work", Path: dir})
-		case err == nil && time.Since(item.Deleted) > retention:
+		case err == nil && time.Now().After(item.Expires(retention)):
 			garbage = append(garbage, Garbage{Kind: "item past its time in the trash", Path: dir, clear: item.Purge})
 		}
 	}

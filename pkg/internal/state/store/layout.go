@@ -21,6 +21,7 @@ const (
 
 	trashDir = "trash"       // a folder for each deleted VM
 	itemsDir = "trash-items" // a folder for each Item
+	journalsDir = "journals" // a folder for each Journal
 
 	stagesDir  = "tmp" // stages, and folders that are being deleted
 	socketsDir = "run" // a folder for each supervisor, with its socket

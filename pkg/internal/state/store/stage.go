@@ -81,7 +81,7 @@ func FilesOf(dir string, bundle vm.Bundle) ([]string, error) {
 	if bundle.Memory != nil {
 		others = append(others, bundle.Memory.State, bundle.Memory.RAM)
 	}
-	for _, name := range others {
+	for _, name := range append(others, bundle.Workspace.Files()...) {
 		if name != "" {
 			names = append(names, name)
 		}

@@ -175,10 +175,10 @@ func (v *VM) Freeze() error {
 	return v.Update(func(r *Record) { r.Files.Writable = false })
 }
 
-// bundleFile matches the names that Mirage gives to disk layers, NVRAMs, memories, ISOs and
-// initramfs archives, and to unfinished files.
+// bundleFile matches the names that Mirage gives to disk layers, NVRAMs, memories, ISOs, merge
+// bases and initramfs archives, and to unfinished files.
 var bundleFile = regexp.MustCompile(
-	`^([0-9a-f]{16}\.(raw|qcow2|nvram|state|ram|iso)|[0-9a-f]{24}\.initrd|\.partial-.*)$`)
+	`^([0-9a-f]{16}\.(raw|qcow2|nvram|state|ram|iso|base|pack)|[0-9a-f]{24}\.initrd|\.partial-.*)$`)
 
 // RemoveUnusedFiles removes the bundle files of a claimed VM that its record no longer names. If it
 // cannot tell which those are, all stay.
