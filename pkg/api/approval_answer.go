@@ -43,4 +43,19 @@ type Approval struct {
 	Page string `json:"page,omitempty"`
 	// HostOnly says that the caller's own client may not bring the answer.
 	HostOnly bool `json:"host_only,omitempty"`
+	// Review is set if the arguments do not say what the call would write.
+	Review *ApprovalReview `json:"review,omitempty"`
+}
+
+// ApprovalReview describes the changes that a call would write.
+type ApprovalReview struct {
+	// Digest binds the request to exactly those changes.
+	Digest string `json:"digest"`
+	// Summary has a few lines, such as the changed files.
+	Summary string `json:"summary"`
+	// ChangesID names the changes, and DiffCommand prints their patch. Both may be empty.
+	ChangesID   string `json:"changes_id,omitempty"`
+	DiffCommand string `json:"diff_command,omitempty"`
+	// DiffersFrom is the id of a granted request for the same call, with other changes.
+	DiffersFrom string `json:"differs_from,omitempty"`
 }

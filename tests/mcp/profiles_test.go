@@ -400,6 +400,8 @@ func TestTheFolderOfAServer(t *testing.T) {
 	contains(t, home.Try("mcp", "install", "cursor", "--print", "--dir", user).Stderr, "no host files")
 	contains(t, home.Refused("invalid_argument", "mcp", "--dir", app+"/absent"), "not a folder")
 
+	contains(t, home.Try("mcp", "install", "codex", "--print", "--profile", "sandbox").Stderr, "add --dir FOLDER")
+
 	// It is the same caller as a server that was started there.
 	home.MCP("/", "--dir", app).Try("vm_list", "{}")
 	contains(t, home.Run("audit", "--json"), `"stdio:`+app+`"`)

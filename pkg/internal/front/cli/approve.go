@@ -29,6 +29,7 @@ func (a *app) approveCommand() *cobra.Command {
 					answer = "Refused:"
 				}
 				fmt.Println(answer, approval.Request(r).Question())
+				printChangesToApprove(approval.Request(r))
 			})
 		},
 	}
@@ -55,6 +56,13 @@ func (a *app) listApprovals() error {
 	for _, r := range requests {
 		fmt.Printf("%s  from %s, expires %s\n    %s\n    %s\n",
 			r.ID, escape.Line(r.Caller), relative(r.Expires), r.Question(), r.Call())
+		printChangesToApprove(r)
 	}
 	return nil
+}
+
+func printChangesToApprove(request approval.Request) {
+	for _, line := range request.Changes() {
+		fmt.Println("    " + line)
+	}
 }

@@ -30,7 +30,7 @@ func (f *serverFlags) add(cmd *cobra.Command) {
 			"default, vm, files, desktop, manage and images between commas")
 	cmd.Flags().StringVar(&f.dir, "dir", "",
 		"the project's `FOLDER`, which the default profile may read and write "+
-			"(default: where the server starts)")
+			"(default: where the server starts), and sandbox may use as a workspace")
 	_ = cmd.MarkFlagDirname("dir") // fails only for a flag that does not exist
 }
 
@@ -51,7 +51,7 @@ func (a *app) projectDir(flags serverFlags) (string, error) {
 			WithHint("Give a folder that exists.")
 	}
 	if !policy.IsProject(dir) {
-		a.notify(dir + " is or holds your home folder, so the default profile gets no host files. " +
+		a.notify(dir + " is or holds your home folder, so the agent gets no host files from it. " +
 			"Give --dir a project's folder.")
 	}
 	return dir, nil
@@ -81,7 +81,7 @@ func (a *app) mcpCommand() *cobra.Command {
 		Short: "Serve AI agents by the Model Context Protocol",
 		Args:  takes(0, 0),
 		Example: `  mirage mcp install claude-code
-  mirage mcp --profile sandbox
+  mirage mcp --profile sandbox --dir ~/src/app
   mirage mcp --dir ~/src/app
   mirage mcp --http 8765 --toolsets all`,
 		RunE: func(cmd *cobra.Command, _ []string) error {
@@ -105,8 +105,9 @@ func (a *app) serveMCP(cmd *cobra.Command, flags serverFlags, address string) er
 	if err != nil {
 		return err
 	}
+	dirGiven := dir != ""
 	useRoots := false
-	if dir == "" {
+	if !dirGiven {
 		dir, _ = os.Getwd() // without one, a profile's "." is no folder
 		useRoots = !policy.IsProject(dir)
 	}
@@ -131,10 +132,11 @@ func (a *app) serveMCP(cmd *cobra.Command, flags serverFlags, address string) er
 			return err
 		}
 		return server.ListenAndServe(ctx, mcpserver.HTTPOptions{
-			Address: address,
-			Dir:     dir,
-			Token:   token,
-			Ready:   func(url string) { fmt.Fprintln(os.Stderr, "mirage: listening on", url) },
+			Address:  address,
+			Dir:      dir,
+			DirGiven: dirGiven,
+			Token:    token,
+			Ready:    func(url string) { fmt.Fprintln(os.Stderr, "mirage: listening on", url) },
 		})
 	}
 	in, out, err := mcpserver.ClaimStdio()
@@ -143,7 +145,7 @@ func (a *app) serveMCP(cmd *cobra.Command, flags serverFlags, address string) er
 	}
 	// The folder names the caller, so that a restarted server finds its VMs and
 	// jobs, and the agents of two projects are told apart.
-	client := op.Client{Name: "stdio:" + dir, Profile: flags.profile, Dir: dir}
+	client := op.Client{Name: "stdio:" + dir, Profile: flags.profile, Dir: dir, DirGiven: dirGiven}
 	return server.ServeStream(ctx, client, in, out)
 }
 

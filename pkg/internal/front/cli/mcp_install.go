@@ -5,12 +5,14 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strings"
 
 	"github.com/spf13/cobra"
 
 	"github.com/mirage/mirage/pkg/internal/escape"
 	"github.com/mirage/mirage/pkg/internal/front/mcpinstall"
+	"github.com/mirage/mirage/pkg/internal/state/config"
 	"github.com/mirage/mirage/pkg/internal/state/store"
 )
 
@@ -81,6 +83,10 @@ func (a *app) install(client mcpinstall.Client, server mcpinstall.Server, onlyPr
 	if err != nil {
 		a.notify("this is a new entry, since " + err.Error())
 	}
+	if isSandboxWithoutFolder(server, outcome) {
+		a.remark("the profile sandbox gets no host files. " +
+			"To let the agent work on a copy of a project, add --dir FOLDER.")
+	}
 	if a.json {
 		return printJSON(installation{
 			Client:  client.Name,
@@ -109,6 +115,15 @@ func (a *app) install(client mcpinstall.Client, server mcpinstall.Server, onlyPr
 		fmt.Println("Kept:", kept)
 	}
 	return nil
+}
+
+// isSandboxWithoutFolder reports whether a person has just chosen the profile sandbox, for
+// an entry that names no folder.
+func isSandboxWithoutFolder(server mcpinstall.Server, outcome mcpinstall.Outcome) bool {
+	givesDir := slices.ContainsFunc(server.Flags, func(flag mcpinstall.Flag) bool { return flag.Name == "dir" })
+	keepsDir := slices.ContainsFunc(outcome.Kept, func(kept string) bool { return strings.HasPrefix(kept, "--dir") })
+	isSandbox := slices.Contains(server.Flags, mcpinstall.Flag{Name: "profile", Value: config.SandboxProfile})
+	return isSandbox && !givesDir && !keepsDir
 }
 
 // server says how a client is to start what these flags describe.

@@ -140,7 +140,9 @@ func (c *connection) Call(ctx context.Context, req op.Request) (op.Result, error
 func (c *connection) clientOf(claimed op.Client) (op.Client, error) {
 	client := claimed
 	client.Name = "fleet:" + c.name + "/" + claimed.Name
-	client.Dir = "" // the front's folder means nothing here
+	// The front's folder means nothing here.
+	client.Dir = ""
+	client.DirGiven = false
 	client.Profile = cmp.Or(claimed.Profile, c.profile)
 	if c.profile != "" && client.Profile != c.profile {
 		const format = "your fleet identity is held to the profile %s, and cannot act as %s"

@@ -3,6 +3,7 @@ package mcpserver
 import (
 	"context"
 	"encoding/json"
+	"strings"
 
 	"github.com/mark3labs/mcp-go/mcp"
 	"github.com/mark3labs/mcp-go/server"
@@ -35,8 +36,12 @@ func (s *Server) askApproval(
 	if err != nil || request.HostOnly {
 		return nil
 	}
+	message := "Allow this?\n" + request.Question() + "\n\n" + request.Call()
+	if changes := request.Changes(); len(changes) > 0 {
+		message += "\n\n" + strings.Join(changes, "\n")
+	}
 	return server.NewInputRequestBuilder(id).Elicit(questionID, mcp.ElicitationParams{
-		Message:         "Allow this?\n" + request.Question() + "\n\n" + request.Call(),
+		Message:         message,
 		RequestedSchema: json.RawMessage(approvalForm),
 	}).ToolResult()
 }

@@ -96,6 +96,10 @@ func (g *guard) authenticate(w http.ResponseWriter, r *http.Request, all config.
 		slowDown(w, settings.RequestsPerMinute)
 	default:
 		caller.Dir = g.options.Dir
+		// Whoever names a folder for the server's own profile has not chosen to show it to
+		// all who have a sandbox token or a JWT.
+		isOwnToken := g.options.Token != nil && caller.Token.SHA256 == g.options.Token.SHA256
+		caller.DirGiven = g.options.DirGiven && isOwnToken
 		g.next.ServeHTTP(w, r.WithContext(withClient(r.Context(), caller)))
 	}
 }

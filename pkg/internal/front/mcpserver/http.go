@@ -38,6 +38,8 @@ type HTTPOptions struct {
 	Address string
 	// Dir is the folder that callers' relative host paths start from.
 	Dir string
+	// DirGiven says that a person named Dir. That counts only for the holder of Token.
+	DirGiven bool
 	// Token, if set, is accepted beside those in the settings.
 	Token *config.Token
 	// Ready is told the URL once the server listens.

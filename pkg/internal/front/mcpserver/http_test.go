@@ -29,6 +29,8 @@ type endpointUnderTest struct {
 	home, url string
 	client    *http.Client
 	calls     atomic.Int32
+	// dirGiven is that of the last caller.
+	dirGiven atomic.Bool
 }
 
 type identity struct {
@@ -46,6 +48,7 @@ func serve(t *testing.T, address, settings string) (*endpointUnderTest, error) {
 	whoami := op.Describe[struct{}, identity](op.Facts{Name: "whoami", Toolset: op.VM, Effect: op.Change})
 	answer := op.CallerFunc(func(_ context.Context, req op.Request) (op.Result, error) {
 		e.calls.Add(1)
+		e.dirGiven.Store(req.Client.DirGiven)
 		return op.NewResult(identity{req.Client.Owner()})
 	})
 	s := New(Options{
@@ -54,7 +57,13 @@ func serve(t *testing.T, address, settings string) (*endpointUnderTest, error) {
 	})
 	ready, ended := make(chan string), make(chan error, 1)
 	go func() {
-		ended <- s.ListenAndServe(t.Context(), HTTPOptions{Address: address, Ready: func(url string) { ready <- url }})
+		ended <- s.ListenAndServe(t.Context(), HTTPOptions{
+			Address:  address,
+			Dir:      "/src/app",
+			DirGiven: true,
+			Token:    &config.Token{SHA256: bearer.Hash("own-token"), Profile: config.SandboxProfile},
+			Ready:    func(url string) { ready <- url },
+		})
 	}()
 	select {
 	case e.url = <-ready:
@@ -168,4 +177,15 @@ func TestTLS(t *testing.T) {
 	e.client = donor.Client()
 	e.expect(http.StatusOK, nil)
 	e.expect(http.StatusOK, headers{"Host": donor.Certificate().DNSNames[0]})
+}
+
+func TestTheServersFolderIsGivenOnlyToItsOwnToken(t *testing.T) {
+	e, err := serve(t, "0", "")
+	check(t, err)
+	for token, want := range map[string]bool{"own-token": true, "ann-token": false} {
+		e.expect(http.StatusOK, headers{"Authorization": "Bearer " + token})
+		if got := e.dirGiven.Load(); got != want {
+			t.Errorf("%s: got %t, want %t", token, got, want)
+		}
+	}
 }

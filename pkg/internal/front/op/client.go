@@ -19,6 +19,9 @@ type Client struct {
 	Profile string `json:"profile,omitempty"`
 	// Dir is the folder that relative host paths start from.
 	Dir string `json:"dir,omitempty"`
+	// DirGiven says that a person named Dir for this caller, and that it is not merely
+	// where a server was started.
+	DirGiven bool `json:"dir_given,omitempty"`
 	// Program is what an MCP client calls itself. No decision depends on it.
 	Program string `json:"program,omitempty"`
 	// Token is zero for a caller that needs none.

@@ -49,8 +49,11 @@ type Scope struct {
 	Network api.NetworkMode
 	// HidesSecret is nil when the caller may know of every secret.
 	HidesSecret func(name string) bool
-	// HidesPath is nil when the caller may know of every host path.
+	// HidesPath is nil when the caller may read every host path.
 	HidesPath func(path string) bool
+	// AllowsWorkspace, if set, reports whether the caller may have a host path as a
+	// workspace. That can be so although HidesPath hides it.
+	AllowsWorkspace func(path string) bool
 	// HidesCredentials says that mounts and copies leave out the host's credential files.
 	HidesCredentials bool
 	// KeepsHidden says that they also leave out what a person has hidden in any mount.
@@ -60,7 +63,12 @@ type Scope struct {
 }
 
 // SeesPath reports whether a call may look at a host path before it is authorized.
-func (s Scope) SeesPath(path string) bool { return s.HidesPath == nil || !s.HidesPath(path) }
+func (s Scope) SeesPath(path string) bool {
+	return s.ReadsPath(path) || (s.AllowsWorkspace != nil && s.AllowsWorkspace(path))
+}
+
+// ReadsPath reports whether the caller may read a host path, and not only as a workspace.
+func (s Scope) ReadsPath(path string) bool { return s.HidesPath == nil || !s.HidesPath(path) }
 
 // Sees reports whether a VM exists for the caller. One that does not is left out
 // of lists and suggestions, and is not found by name.

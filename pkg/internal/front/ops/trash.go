@@ -80,7 +80,7 @@ func visibleItems(c *Call) []trashItem {
 		switch {
 		case v != nil:
 			visible = append(visible, trashItem{Item: item, vm: v})
-		case item.Kind == store.ReplacedFiles && c.Scope.SeesPath(item.Name):
+		case item.Kind == store.ReplacedFiles && c.Scope.ReadsPath(item.Name):
 			visible = append(visible, trashItem{Item: item, files: item.Files()})
 		}
 	}

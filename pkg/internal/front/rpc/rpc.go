@@ -27,6 +27,7 @@ func encodeRequest(req op.Request) *callpb.Request {
 			Name:          []byte(req.Client.Name),
 			Profile:       []byte(req.Client.Profile),
 			Dir:           []byte(req.Client.Dir),
+			DirGiven:      req.Client.DirGiven,
 			Program:       []byte(req.Client.Program),
 			TokenSha256:   req.Client.Token.SHA256,
 			TokenExpires:  req.Client.Token.Expires,
@@ -55,10 +56,11 @@ func decodeRequest(encoded *callpb.Request) op.Request {
 		Op:   encoded.GetOp(),
 		Args: encoded.GetArgs(),
 		Client: op.Client{
-			Name:    string(client.GetName()),
-			Profile: string(client.GetProfile()),
-			Dir:     string(client.GetDir()),
-			Program: string(client.GetProgram()),
+			Name:     string(client.GetName()),
+			Profile:  string(client.GetProfile()),
+			Dir:      string(client.GetDir()),
+			DirGiven: client.GetDirGiven(),
+			Program:  string(client.GetProgram()),
 			Token: op.Token{
 				SHA256:   client.GetTokenSha256(),
 				Expires:  client.GetTokenExpires(),

@@ -457,6 +457,7 @@ type Client struct {
 	TokenSha256   string                 `protobuf:"bytes,5,opt,name=token_sha256,json=tokenSha256,proto3" json:"token_sha256,omitempty"`
 	TokenExpires  int64                  `protobuf:"varint,6,opt,name=token_expires,json=tokenExpires,proto3" json:"token_expires,omitempty"`
 	TokenSettings string                 `protobuf:"bytes,7,opt,name=token_settings,json=tokenSettings,proto3" json:"token_settings,omitempty"`
+	DirGiven      bool                   `protobuf:"varint,8,opt,name=dir_given,json=dirGiven,proto3" json:"dir_given,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -538,6 +539,13 @@ func (x *Client) GetTokenSettings() string {
 		return x.TokenSettings
 	}
 	return ""
+}
+
+func (x *Client) GetDirGiven() bool {
+	if x != nil {
+		return x.DirGiven
+	}
+	return false
 }
 
 type Streams struct {
@@ -1178,7 +1186,7 @@ const file_call_proto_rawDesc = "" +
 	"\x06ticket\x18\a \x01(\fR\x06ticket\x12\x1f\n" +
 	"\vfront_files\x18\b \x01(\bR\n" +
 	"frontFiles\x12+\n" +
-	"\x11answers_questions\x18\t \x01(\bR\x10answersQuestions\"\xd1\x01\n" +
+	"\x11answers_questions\x18\t \x01(\bR\x10answersQuestions\"\xee\x01\n" +
 	"\x06Client\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\fR\x04name\x12\x18\n" +
 	"\aprofile\x18\x02 \x01(\fR\aprofile\x12\x10\n" +
@@ -1186,7 +1194,8 @@ const file_call_proto_rawDesc = "" +
 	"\aprogram\x18\x04 \x01(\fR\aprogram\x12!\n" +
 	"\ftoken_sha256\x18\x05 \x01(\tR\vtokenSha256\x12#\n" +
 	"\rtoken_expires\x18\x06 \x01(\x03R\ftokenExpires\x12%\n" +
-	"\x0etoken_settings\x18\a \x01(\tR\rtokenSettings\"t\n" +
+	"\x0etoken_settings\x18\a \x01(\tR\rtokenSettings\x12\x1b\n" +
+	"\tdir_given\x18\b \x01(\bR\bdirGiven\"t\n" +
 	"\aStreams\x12\x1b\n" +
 	"\thas_input\x18\x01 \x01(\bR\bhasInput\x12!\n" +
 	"\ftakes_output\x18\x02 \x01(\bR\vtakesOutput\x12)\n" +

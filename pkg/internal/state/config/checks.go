@@ -35,3 +35,13 @@ func checkFolder(folder string) error {
 	}
 	return nil
 }
+
+func checkWorkspaceFolder(folder string) error {
+	if folder == GivenFolder {
+		return nil
+	}
+	if err := checkFolder(folder); err != nil {
+		return fmt.Errorf("%w, or be %s", err, GivenFolder)
+	}
+	return nil
+}

@@ -163,7 +163,7 @@ func (p *Profile) keys() []key {
 			"Calls that are refused. Beats ask and allow."),
 		newKey("without_approval", list(&p.WithoutApproval, checkRisk),
 			"Risks that need no approval: network, widening, expose, secrets, credentials, "+
-				"hidden, protected, loss, settings, or * for all."),
+				"hidden, protected, loss, settings, apply, or * for all but apply."),
 		newKey("approve_at_host", boolean(&p.ApproveAtHost),
 			"Take approvals only from `mirage approve`, never from the caller's client."),
 		newKey("own_only", boolean(&p.OwnOnly),
@@ -172,6 +172,9 @@ func (p *Profile) keys() []key {
 			"Host folders that may be read."),
 		newKey("write", list(&p.Write, checkFolder),
 			"Host folders that may be read and written."),
+		newKey("workspaces", list(&p.Workspaces, checkWorkspaceFolder),
+			"Host folders that may be read only as a workspace, and written only by an apply, "+
+				"which asks. @dir is the folder of `mirage mcp --dir`."),
 		newKey("network", networkMode(&p.Network, api.NetBridged),
 			"Widest network mode."),
 		newKey("hosts", list(&p.Hosts, checkGlob),

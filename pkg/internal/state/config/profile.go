@@ -17,9 +17,13 @@ const (
 // SandboxRule matches the operations that declare themselves fit for the profile sandbox.
 const SandboxRule = "@sandbox"
 
-// StartFolder stands, in Profile.Read and Profile.Write, for the folder in which
+// StartFolder stands, in a profile's lists of folders, for the folder in which
 // the server was started.
 const StartFolder = "."
+
+// GivenFolder stands, in Profile.Workspaces, for the folder that a person gave the server
+// with --dir. Without that flag it stands for none.
+const GivenFolder = "@dir"
 
 // Profile says what a caller may do. The zero value allows nothing.
 type Profile struct {
@@ -35,6 +39,9 @@ type Profile struct {
 	OwnOnly bool
 	// Read and Write are host folders. What may be written may be read.
 	Read, Write []string
+	// Workspaces are host folders that may be read only as a workspace, and written only
+	// by an apply, which has the risk RiskApply.
+	Workspaces []string
 	// Network is the widest mode.
 	Network api.NetworkMode
 	// Hosts are globs of what an allowlist may name beyond what Network reaches.
@@ -64,6 +71,7 @@ func builtinProfiles() map[string]*Profile {
 			Allow:           []string{SandboxRule},
 			WithoutApproval: grantedByKey(),
 			OwnOnly:         true,
+			Workspaces:      []string{GivenFolder},
 			Network:         api.NetPublic,
 			Quota:           Quota{VMs: 8, CPUs: 16, MemoryMB: 16 * gib, DiskMB: 256 * gib},
 			TTL:             time.Hour,

@@ -29,15 +29,17 @@ const (
 	RiskLoss Risk = "loss"
 	// RiskSettings changes a setting other than those of sizes, spares and caches.
 	RiskSettings Risk = "settings"
+	// RiskApply writes to a host folder that the profile allows only as a workspace.
+	RiskApply Risk = "apply"
 )
 
-// anyRisk stands for them all.
+// anyRisk stands for all but RiskApply.
 const anyRisk = "*"
 
 func risks() []Risk {
 	return []Risk{
 		RiskNetwork, RiskWidening, RiskExpose, RiskSecrets, RiskCredentials,
-		RiskHidden, RiskProtected, RiskLoss, RiskSettings,
+		RiskHidden, RiskProtected, RiskLoss, RiskSettings, RiskApply,
 	}
 }
 
@@ -50,18 +52,25 @@ func grantedByKey() []string {
 
 // AsksAbout reports whether a call with this risk waits for a person.
 func (p Profile) AsksAbout(risk Risk) bool {
-	return !slices.Contains(p.WithoutApproval, string(risk)) &&
-		!slices.Contains(p.WithoutApproval, anyRisk)
+	if slices.Contains(p.WithoutApproval, string(risk)) {
+		return false
+	}
+	// A profile that extends sandbox gets its workspace without naming a folder. Whoever
+	// wrote * there has not chosen to let the agent write to the host.
+	return risk == RiskApply || !slices.Contains(p.WithoutApproval, anyRisk)
 }
 
 // AskedRisks lists the risks that wait for a person.
 func (p Profile) AskedRisks() []Risk {
-	return slices.DeleteFunc(risks(), func(risk Risk) bool { return !p.AsksAbout(risk) })
+	return slices.DeleteFunc(risks(), func(risk Risk) bool {
+		cannotArise := risk == RiskApply && len(p.Workspaces) == 0
+		return cannotArise || !p.AsksAbout(risk)
+	})
 }
 
 func checkRisk(word string) error {
 	if word != anyRisk && !slices.Contains(risks(), Risk(word)) {
-		return fmt.Errorf("%q is not one of %v, or %s for all", word, risks(), anyRisk)
+		return fmt.Errorf("%q is not one of %v, or %s for all but %s", word, risks(), anyRisk, RiskApply)
 	}
 	return nil
 }

@@ -1,6 +1,6 @@
 // Package approval keeps the calls that wait for a person. An approval covers one
 // caller and one exact call, expires, and is spent by its first use. Only the use of
-// a secret is granted for longer.
+// a secret is granted for longer. A call with a review is also bound to what it writes.
 package approval
 
 import (
@@ -28,6 +28,9 @@ import (
 
 const (
 	format = 1
+	// reviewFormat is that of a request with a review. A release that cannot show the
+	// review does not read it, and so cannot grant it.
+	reviewFormat = 2
 	// Lifetime is how long a request waits, and then how long its answer holds.
 	Lifetime = 15 * time.Minute
 	// maxPending keeps one caller from burying the person in requests.
@@ -53,7 +56,13 @@ func (r Request) Call() string {
 var htmlUnescaper = strings.NewReplacer(`\u003c`, "<", `\u003e`, ">", `\u0026`, "&", `\\`, `\\`)
 
 // Question shows what the person would be granting, on one line.
-func (r Request) Question() string { return escapeInvisible(strings.Join(r.Grants, " ")) }
+func (r Request) Question() string {
+	question := escapeInvisible(strings.Join(r.Grants, " "))
+	if r.Review != nil && r.Review.DiffersFrom != "" {
+		question += " The changes are different from those that were approved."
+	}
+	return question
+}
 
 // escapeInvisible spells out the characters with which a caller could hide a part of its text
 // from the person, such as a terminal's control codes.
@@ -91,44 +100,90 @@ func (s Store) Spend(ctx context.Context, intent op.Intent, risks []op.Risk, hos
 	if err != nil {
 		return err
 	}
-	return s.locked(ctx, func(requests []Request) error {
-		if i := slices.IndexFunc(requests, func(r Request) bool { return r.Digest == digest }); i >= 0 {
-			return s.useAnswer(requests[i])
-		}
-		if countByCaller(requests, intent.Client.Owner()) >= maxPending {
-			return errdefs.New(api.CodeLimitExceeded, "%d calls already wait for approval", maxPending).
-				WithHint("Have a person answer them with `mirage approve`.")
-		}
-		request := s.newRequest(intent, risks)
-		request.Digest = digest
-		request.HostOnly = hostOnly
-		if err := hostfs.WriteJSON(s.path(request.ID), request); err != nil {
+	wanted := s.newRequest(intent, risks)
+	wanted.Digest = digest
+	wanted.HostOnly = hostOnly
+	if intent.Needs.Review != nil {
+		// This can take long, so it comes before the lock that all approvals share.
+		if err := s.addReview(ctx, &wanted, intent.Needs.Review); err != nil {
 			return err
 		}
-		return s.approvalRequired(request)
+	}
+	return s.locked(ctx, func(requests []Request) error {
+		if slices.ContainsFunc(requests, wanted.sameAs) {
+			return s.useExisting(wanted, requests)
+		}
+		return s.file(wanted, requests)
 	})
 }
 
-func countByCaller(requests []Request, caller string) int {
-	count := 0
-	for _, request := range requests {
-		if request.Caller == caller {
-			count++
+// sameCall reports whether two requests are for one call, whatever it would write.
+func (r Request) sameCall(other Request) bool { return r.Digest == other.Digest }
+
+// sameAs reports whether an answer to one request is an answer to the other.
+func (r Request) sameAs(other Request) bool {
+	return r.sameCall(other) && r.contentDigest() == other.contentDigest()
+}
+
+// useExisting goes by the request that is on file for the wanted one.
+func (s Store) useExisting(wanted Request, requests []Request) error {
+	if err := s.useAnswer(requests[slices.IndexFunc(requests, wanted.sameAs)]); err != nil {
+		return err
+	}
+	// The call runs now. What was shown of its other changes will no longer be true.
+	return s.remove(filter(requests, func(r Request) bool { return r.sameCall(wanted) && !r.sameAs(wanted) })...)
+}
+
+// file stores a new request, and returns the error for its caller.
+func (s Store) file(wanted Request, requests []Request) error {
+	if err := checkRoom(wanted, requests); err != nil {
+		return err
+	}
+	// Only a call with a review can be on file already, with other changes.
+	for _, earlier := range filter(requests, wanted.sameCall) {
+		if wanted.Review != nil && earlier.State == api.ApprovalGranted {
+			wanted.Review.DiffersFrom = earlier.ID
 		}
 	}
-	return count
+	if err := s.remove(filter(requests, wanted.replaces)...); err != nil {
+		return err
+	}
+	wanted.Expires = s.now().Add(Lifetime)
+	if err := hostfs.WriteJSON(s.path(wanted.ID), wanted); err != nil {
+		return err
+	}
+	return s.approvalRequired(wanted)
+}
+
+// replaces reports whether a new request takes the place of an earlier one, so that a person
+// is not asked about changes that the caller no longer wants to write.
+func (r Request) replaces(earlier Request) bool {
+	return r.sameCall(earlier) && earlier.State == api.ApprovalPending
+}
+
+// checkRoom refuses a new request of a caller that has too many.
+func checkRoom(wanted Request, requests []Request) error {
+	open := filter(requests, func(r Request) bool { return r.Caller == wanted.Caller && !wanted.replaces(r) })
+	if len(open) >= maxPending {
+		return errdefs.New(api.CodeLimitExceeded, "%d calls already wait for approval", maxPending).
+			WithHint("Have a person answer them with `mirage approve`.")
+	}
+	return nil
+}
+
+func filter(requests []Request, keep func(Request) bool) []Request {
+	return slices.DeleteFunc(slices.Clone(requests), func(r Request) bool { return !keep(r) })
 }
 
 // newRequest returns a pending request for the risks that no lasting grant covers.
 func (s Store) newRequest(intent op.Intent, risks []op.Risk) Request {
 	request := Request{
-		Format:  format,
-		ID:      vm.NewID(),
-		State:   api.ApprovalPending,
-		Expires: s.now().Add(Lifetime),
-		Caller:  intent.Client.Owner(),
-		Op:      intent.Op.Name,
-		Args:    intent.ShownArgs,
+		Format: format,
+		ID:     vm.NewID(),
+		State:  api.ApprovalPending,
+		Caller: intent.Client.Owner(),
+		Op:     intent.Op.Name,
+		Args:   intent.ShownArgs,
 	}
 	request.Page, _ = intent.Needs.ID(op.PageTarget, "")
 	for _, risk := range s.Ungranted(intent.Client, risks) {
@@ -146,7 +201,7 @@ func (s Store) useAnswer(request Request) error {
 	if request.State == api.ApprovalPending {
 		return s.approvalRequired(request)
 	}
-	if err := os.Remove(s.path(request.ID)); err != nil {
+	if err := s.remove(request); err != nil {
 		return err
 	}
 	if request.State != api.ApprovalGranted {
@@ -160,9 +215,16 @@ func (s Store) useAnswer(request Request) error {
 func (s Store) approvalRequired(request Request) error {
 	question := strings.TrimSuffix(request.Question(), ".")
 	minutesLeft := request.Expires.Sub(s.now()).Minutes()
+	hint := fmt.Sprintf("Ask them to run `mirage approve %s` on the host within %.0f minutes, "+
+		"then repeat the call with the same arguments.", request.ID, minutesLeft)
+	if request.Review != nil {
+		hint += " Change nothing meanwhile, since the approval is for exactly these changes."
+		if command := request.Review.DiffCommand; command != "" {
+			hint += " They can read the patch with `" + command + "`."
+		}
+	}
 	err := errdefs.New(api.CodeApprovalRequired, "a person has to approve this call of %s: %s", request.Op, question).
-		WithHint("Ask them to run `mirage approve %s` on the host within %.0f minutes, "+
-			"then repeat the call with the same arguments.", request.ID, minutesLeft)
+		WithHint("%s", hint)
 	err.Approval = request.ID
 	return err
 }
@@ -251,7 +313,7 @@ func (s Store) current() ([]Request, error) {
 	}
 	requests := []Request{}
 	for _, file := range files {
-		request, err := hostfs.ReadJSON[Request](filepath.Join(s.dir, file.Name()), format)
+		request, err := hostfs.ReadJSON[Request](filepath.Join(s.dir, file.Name()), reviewFormat)
 		switch {
 		case err != nil || file.Name() != request.ID+".json":
 			// What cannot be read grants nothing.
@@ -280,6 +342,15 @@ func (s Store) locked(ctx context.Context, work func([]Request) error) error {
 		return err
 	}
 	return work(requests)
+}
+
+func (s Store) remove(requests ...Request) error {
+	for _, request := range requests {
+		if err := os.Remove(s.path(request.ID)); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 func (s Store) path(id string) string { return filepath.Join(s.dir, id+".json") }

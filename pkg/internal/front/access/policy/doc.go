@@ -16,7 +16,7 @@
 //  5. Risks (risks.go, hidden.go): what would a person have to agree to? This only makes a list.
 //  6. Quotas (package quota): is there room? purge.go says which trash may go to make some.
 //  7. Approval (package approval): has a person granted the risks, and what steps 1 and 4
-//     asked about?
+//     asked about? If the call has a review, it runs here, and the approval is for that content.
 //
 // Only then is any trash purged.
 package policy

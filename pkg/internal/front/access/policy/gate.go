@@ -45,6 +45,7 @@ func (g Gate) Admit(client op.Client, operation op.Description) (op.Scope, error
 		Network:          profile.Network,
 		HidesSecret:      func(name string) bool { return !matchesAnyGlob(profile.Secrets, name) },
 		HidesPath:        func(path string) bool { return profile.checkPath(g.Home, path, reading) != nil },
+		AllowsWorkspace:  func(path string) bool { return profile.checkPath(g.Home, path, readingWorkspace) == nil },
 		HidesCredentials: profile.AsksAbout(config.RiskCredentials),
 		KeepsHidden:      profile.AsksAbout(config.RiskHidden),
 		Project:          profile.project(),

@@ -17,15 +17,16 @@ import (
 // is a guest whose mounts cannot hide anything.
 func hiddenRisks(home store.Home, needs op.Needs) ([]op.Risk, error) {
 	mounted := newlyMounted(needs)
-	reads := slices.Concat(needs.Reads, mounted)
-	if len(needs.Writes) == 0 && len(reads) == 0 {
+	reads := slices.Concat(needs.Reads, needs.WorkspaceReads, mounted)
+	writes := slices.Concat(needs.Writes, needs.WorkspaceWrites)
+	if len(writes) == 0 && len(reads) == 0 {
 		return nil, nil
 	}
 	hidden, err := hiding.Load(home)
 	if err != nil {
 		return nil, err
 	}
-	writeRisks, err := hiddenPathRisks(hidden, "write", needs.Writes)
+	writeRisks, err := hiddenPathRisks(hidden, "write", writes)
 	if err != nil {
 		return nil, err
 	}

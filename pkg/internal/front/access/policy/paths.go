@@ -21,18 +21,22 @@ type pathUse string
 const (
 	reading pathUse = "reading"
 	writing pathUse = "writing"
+	// A profile's workspaces allow these two, and neither of those above.
+	readingWorkspace pathUse = "a workspace from"
+	applying         pathUse = "applying changes to"
 )
 
-// Folders returns the host folders that the caller may only read, and those that
-// it may also write, without symbolic links.
-func (p Profile) Folders() (read, write []string) {
-	return p.resolveAll(p.Read), p.resolveAll(p.Write)
-}
-
-// resolveAll leaves out the folders that cannot be resolved, which so allow nothing.
+// resolveAll returns a profile's folders without symbolic links. It leaves out those that
+// cannot be resolved, which so allow nothing.
 func (p Profile) resolveAll(folders []string) []string {
 	resolved := []string{}
 	for _, folder := range folders {
+		if folder == config.GivenFolder {
+			if !p.client.DirGiven {
+				continue
+			}
+			folder = config.StartFolder
+		}
 		if strings.HasPrefix(folder, config.StartFolder) && !IsProject(p.client.Dir) {
 			continue
 		}
@@ -84,7 +88,7 @@ func (p Profile) checkPath(home store.Home, path string, use pathUse) error {
 		return err
 	}
 	protectedPaths := slices.Concat(home.PrivateDirs(), p.trusted)
-	if use == writing {
+	if use == writing || use == applying {
 		protectedPaths = append(protectedPaths, ownPrograms()...)
 	}
 	for _, protected := range protectedPaths {
@@ -96,21 +100,38 @@ func (p Profile) checkPath(home store.Home, path string, use pathUse) error {
 	return nil
 }
 
-func (p Profile) checkInFolders(path string, use pathUse) error {
-	readOnly, writable := p.Folders()
-	allowed := writable
-	if use == reading {
-		allowed = slices.Concat(writable, readOnly)
+// foldersFor returns the host folders in which the profile allows a use.
+func (p Profile) foldersFor(use pathUse) []string {
+	folders := p.Write
+	if use == reading || use == readingWorkspace {
+		folders = slices.Concat(folders, p.Read)
 	}
-	if slices.ContainsFunc(allowed, func(folder string) bool { return hostfs.Within(path, folder) }) {
+	if use == readingWorkspace || use == applying {
+		folders = slices.Concat(folders, p.Workspaces)
+	}
+	return p.resolveAll(folders)
+}
+
+func (p Profile) checkInFolders(path string, use pathUse) error {
+	allowed := p.foldersFor(use)
+	if withinAny(path, allowed) {
 		return nil
 	}
 	refusal := p.refuse("does not allow %s %s on the host", use, path)
-	if len(allowed) == 0 {
-		return refusal.WithHint("It has no folder for that. A person can name a project's folder " +
-			"with `mirage mcp install CLIENT --dir FOLDER`, or add one to the profile in config.toml.")
+	if len(allowed) > 0 {
+		return refusal.WithHint("Use a path under %s.", strings.Join(allowed, " or "))
 	}
-	return refusal.WithHint("Use a path under %s.", strings.Join(allowed, " or "))
+	if workspaces := p.resolveAll(p.Workspaces); len(workspaces) > 0 {
+		return refusal.WithHint("It allows %s only as a workspace. "+
+			"Give that as the workspace of a new VM, and apply the changes when you are done.",
+			strings.Join(workspaces, " or "))
+	}
+	return refusal.WithHint("It has no folder for that. A person can name a project's folder " +
+		"with `mirage mcp install CLIENT --dir FOLDER`, or add one to the profile in config.toml.")
+}
+
+func withinAny(path string, folders []string) bool {
+	return slices.ContainsFunc(folders, func(folder string) bool { return hostfs.Within(path, folder) })
 }
 
 // ownPrograms returns Mirage's programs. An agent that could replace one would get to run its

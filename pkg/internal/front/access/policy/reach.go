@@ -2,7 +2,6 @@ package policy
 
 import (
 	"fmt"
-	"slices"
 	"strings"
 
 	"github.com/mirage/mirage/pkg/api"
@@ -38,16 +37,23 @@ func (p Profile) checkReach(home store.Home, intent op.Intent) error {
 
 // checkHostPaths judges the host paths that the call itself reads or writes.
 func (p Profile) checkHostPaths(home store.Home, needs op.Needs) error {
-	for _, path := range slices.Concat(needs.Reads, needs.Writes) {
-		use := reading
-		if slices.Contains(needs.Writes, path) {
-			use = writing
-		}
-		if err := p.checkPath(home, path, use); err != nil {
-			return err
-		}
-		if err := hostpath.CheckSteady(home, path); err != nil {
-			return err
+	uses := []struct {
+		use   pathUse
+		paths []string
+	}{
+		{writing, needs.Writes},
+		{reading, needs.Reads},
+		{applying, needs.WorkspaceWrites},
+		{readingWorkspace, needs.WorkspaceReads},
+	}
+	for _, used := range uses {
+		for _, path := range used.paths {
+			if err := p.checkPath(home, path, used.use); err != nil {
+				return err
+			}
+			if err := hostpath.CheckSteady(home, path); err != nil {
+				return err
+			}
 		}
 	}
 	return nil

@@ -23,9 +23,9 @@ import (
 // risksOf returns what a person has to agree to before an allowed call runs.
 func (p Profile) risksOf(home store.Home, intent op.Intent) ([]op.Risk, error) {
 	needs := intent.Needs
-	risks := slices.Clone(needs.Risks)
+	risks := slices.Concat(p.applyRisks(needs), needs.Risks)
 	if p.AsksAbout(config.RiskCredentials) {
-		named, err := p.namedCredentials(home, needs.Reads)
+		named, err := p.namedCredentials(home, slices.Concat(needs.Reads, needs.WorkspaceReads))
 		if err != nil {
 			return nil, err
 		}
@@ -47,6 +47,17 @@ func (p Profile) risksOf(home store.Home, intent op.Intent) ([]op.Risk, error) {
 		risks = slices.Concat(risks, change.networkRisks(p), change.deviceRisks(), change.mountRisks(p), secrets)
 	}
 	return slices.DeleteFunc(risks, func(risk op.Risk) bool { return !p.AsksAbout(risk.Kind) }), nil
+}
+
+// applyRisks returns a risk for each folder that a call writes, and that the profile allows
+// only as a workspace.
+func (p Profile) applyRisks(needs op.Needs) (risks []op.Risk) {
+	for _, folder := range needs.WorkspaceWrites {
+		if !withinAny(folder, p.foldersFor(writing)) {
+			risks = append(risks, op.NewRisk(config.RiskApply, "Let the agent change your folder %s.", folder))
+		}
+	}
+	return risks
 }
 
 // namedCredentials returns a risk for each credential file that a call names. One inside a

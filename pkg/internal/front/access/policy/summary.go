@@ -19,6 +19,7 @@ type Summary struct {
 	OwnOnly      bool            `json:"own_vms_only"`
 	ReadFolders  []string        `json:"host_folders_read_only"`
 	WriteFolders []string        `json:"host_folders_writable"`
+	Workspaces   Workspaces      `json:"host_folders_only_as_workspace,omitzero"`
 	Network      api.NetworkMode `json:"widest_network"`
 	Hosts        []string        `json:"hosts"`
 	Secrets      []string        `json:"secrets"`
@@ -29,9 +30,15 @@ type Summary struct {
 	TTLSeconds   int             `json:"ttl_s,omitempty"`
 }
 
+// Workspaces are the host folders that a caller can change only through a workspace.
+type Workspaces struct {
+	Folders []string `json:"folders"`
+	// ApplyAsks says that writing changes back to them waits for a person.
+	ApplyAsks bool `json:"apply_needs_approval"`
+}
+
 // Summary tells a caller what it may do, so that it need not find out by trying.
 func (p Profile) Summary() Summary {
-	read, write := p.Folders()
 	return Summary{
 		Name:         p.client.Profile,
 		Allow:        p.spelledOut(p.Allow),
@@ -39,8 +46,9 @@ func (p Profile) Summary() Summary {
 		Deny:         p.Deny,
 		AskAbout:     p.AskedRisks(),
 		OwnOnly:      p.OwnOnly,
-		ReadFolders:  read,
-		WriteFolders: write,
+		ReadFolders:  p.resolveAll(p.Read),
+		WriteFolders: p.resolveAll(p.Write),
+		Workspaces:   p.workspaces(),
 		Network:      p.Network,
 		Hosts:        p.Hosts,
 		Secrets:      p.Secrets,
@@ -50,6 +58,17 @@ func (p Profile) Summary() Summary {
 		MaxDiskMB:    p.Quota.DiskMB,
 		TTLSeconds:   int(p.TTL.Seconds()),
 	}
+}
+
+func (p Profile) workspaces() Workspaces {
+	writable := p.foldersFor(writing)
+	folders := slices.DeleteFunc(p.resolveAll(p.Workspaces), func(folder string) bool {
+		return withinAny(folder, writable)
+	})
+	if len(folders) == 0 {
+		return Workspaces{}
+	}
+	return Workspaces{Folders: folders, ApplyAsks: p.AsksAbout(config.RiskApply)}
 }
 
 // spelledOut puts the names of the operations in place of config.SandboxRule, which would
