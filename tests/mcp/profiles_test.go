@@ -402,7 +402,16 @@ func TestTheFolderOfAServer(t *testing.T) {
 
 	contains(t, home.Try("mcp", "install", "codex", "--print", "--profile", "sandbox").Stderr, "add --dir FOLDER")
 
+	// The profile sandbox has the folder as a workspace if it was named, and cannot mount it.
+	const readProfile = `{"uri":"mirage://workspace"}`
+	named := home.MCP("/", "--profile", "sandbox", "--dir", app)
+	contains(t, string(named.Request("resources/read", readProfile)), app, `apply_needs_approval\":true`)
+	const mounting = `{"name":"web","mounts":[".:/app"]}`
+	contains(t, named.Try("vm_create", mounting).Text(), "denied", app+" only as a workspace")
+	started := home.MCP(app, "--profile", "sandbox")
+	contains(t, started.Try("vm_create", mounting).Text(), "denied", "It has no folder")
+
 	// It is the same caller as a server that was started there.
 	home.MCP("/", "--dir", app).Try("vm_list", "{}")
-	contains(t, home.Run("audit", "--json"), `"stdio:`+app+`"`)
+	contains(t, home.Run("audit", "--json", "--op", "vm_list", "-n", "1"), `"stdio:`+app+`"`)
 }

@@ -18,12 +18,12 @@ func TestThePersonSeesTheChangesAndIsAskedAgainIfTheyDiffer(t *testing.T) {
 	contents <- "first.go"
 	contents <- "second.go"
 	contents <- "second.go"
-	review := func(context.Context) (op.Review, error) {
+	needs := op.Needs{Review: func(context.Context) (op.Review, error) {
 		file := <-contents
 		return op.Review{Digest: file, Summary: "M " + file, ChangesID: "c1"}, nil
-	}
+	}}
 	gated := op.CallerFunc(func(ctx context.Context, req op.Request) (op.Result, error) {
-		intent := op.Intent{Op: op.Facts{Name: req.Op}, Client: req.Client, Needs: op.Needs{Review: review}}
+		intent := op.Intent{Op: op.Facts{Name: req.Op}, Client: req.Client, Needs: needs}
 		if err := approval.In(home).Spend(ctx, intent, nil, false); err != nil {
 			return op.Result{}, err
 		}
