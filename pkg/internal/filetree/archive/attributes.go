@@ -50,3 +50,17 @@ func copyAttribute(fd int, path, attribute string, buffer []byte) error {
 	}
 	return unix.Fsetxattr(fd, attribute, buffer[:size], 0)
 }
+
+// Inherit gives the new file fd what a copy keeps of the file that it replaces, if that is
+// still at path: its owner as far as that is allowed, its ACL and its extended attributes.
+func Inherit(fd int, path string) error {
+	var old unix.Stat_t
+	if unix.Lstat(path, &old) != nil {
+		return nil //nolint:nilerr // There is nothing to keep.
+	}
+	chown := func(uid, gid int) error { return unix.Fchown(fd, uid, gid) }
+	if err := inheritOwner(&old, chown); err != nil {
+		return err
+	}
+	return inheritAttributes(fd, path)
+}

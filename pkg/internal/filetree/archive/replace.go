@@ -42,7 +42,7 @@ func (u *unpacker) publish(a arrival) error {
 			return err
 		}
 	}
-	if err := a.inheritOwner(&old); err != nil {
+	if err := inheritOwner(&old, a.chown); err != nil {
 		return err
 	}
 	if kind != unix.S_IFREG || a.fd == noFile {
@@ -90,12 +90,16 @@ func (a arrival) rename() error {
 	return nil
 }
 
-// inheritOwner gives an arrival the old file's owner and group. Only root can give a file away,
+func (a arrival) chown(uid, gid int) error {
+	return unix.Fchownat(a.dir.fd, a.partial, uid, gid, unix.AT_SYMLINK_NOFOLLOW)
+}
+
+// inheritOwner gives a new file the old file's owner and group. Only root can give a file away,
 // so it falls back on the group alone, and then on neither.
-func (a arrival) inheritOwner(old *unix.Stat_t) error {
+func inheritOwner(old *unix.Stat_t, chown func(uid, gid int) error) error {
 	const sameUser = -1
 	for _, uid := range []int{int(old.Uid), sameUser} {
-		err := unix.Fchownat(a.dir.fd, a.partial, uid, int(old.Gid), unix.AT_SYMLINK_NOFOLLOW)
+		err := chown(uid, int(old.Gid))
 		refused := errors.Is(err, unix.EPERM) ||
 			errors.Is(err, unix.EINVAL) ||
 			errors.Is(err, errors.ErrUnsupported)

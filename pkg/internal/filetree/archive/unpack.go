@@ -16,6 +16,7 @@ import (
 	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/filetree/pathfilter"
+	"github.com/mirage/mirage/pkg/internal/hostfs"
 )
 
 const (
@@ -315,24 +316,17 @@ func (u *unpacker) checkSpace(dir *folder, size int64) error {
 	const (
 		entryCost  = 4 << 10
 		checkEvery = 4 << 20
-		maxReserve = 512 << 20
 	)
 	u.unchecked += size + entryCost
 	if u.target.Trusted || u.unchecked < checkEvery {
 		return nil
 	}
 	u.unchecked = 0
-	var disk unix.Statfs_t
-	if err := unix.Fstatfs(dir.fd, &disk); err != nil {
-		return err
-	}
-	free := disk.Bavail * uint64(disk.Bsize)
-	total := disk.Blocks * uint64(disk.Bsize)
-	reserve := min(total/50, maxReserve)
-	if total > 0 && uint64(size)+reserve > free {
+	fits, err := hostfs.HasRoom(dir.fd, size)
+	if err == nil && !fits {
 		return errdefs.New(api.CodeNoSpace, "the copy would fill the disk of %s", u.landing)
 	}
-	return nil
+	return err
 }
 
 // finishFolders finishes open folders, the deepest first, until keep are left.

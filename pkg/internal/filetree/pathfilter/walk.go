@@ -1,6 +1,7 @@
 package pathfilter
 
 import (
+	"cmp"
 	"errors"
 	"io/fs"
 	"os"

@@ -174,6 +174,9 @@ func withParents(path string) []string {
 	return paths
 }
 
+// IsGitName reports whether some file system takes a name for .git.
+func IsGitName(name string) bool { return nameOf(name) == dotGit }
+
 // nameOf returns the last name of a path in the spelling that the rules use. FAT
 // and NTFS drop dots and spaces at the end, and know .git by a short name too.
 func nameOf(path string) string {

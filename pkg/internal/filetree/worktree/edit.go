@@ -5,10 +5,13 @@ import (
 	"io"
 	"path/filepath"
 	"strconv"
+
 	"golang.org/x/sys/unix"
+
 	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/filetree/archive"
+	"github.com/mirage/mirage/pkg/internal/filetree/manifest"
 	"github.com/mirage/mirage/pkg/internal/filetree/partialfile"
 )
 
@@ -40,24 +43,31 @@ type Edit struct {
 	steps  []Step
 }
 
-// BeginEdit makes the work folder of an edit. The caller ends it with Finish or Rollback.
+// BeginEdit makes the work folder of an edit. The caller ends it with Finish or Rollback,
+// and closes it.
 func (t *Tree) BeginEdit(id string) (*Edit, error) {
 	if err := unix.Mkdirat(t.top(), workFolderPrefix+id, 0o700); err != nil {
 		return nil, t.pathError("write", "", err)
 	}
-	return t.ResumeEdit(id, nil)
+	return t.ResumeEdit(id)
 }
 
-// ResumeEdit returns an edit that a process has left unfinished, given all the steps that it
-// was to have. The error is fs.ErrNotExist if nothing is left of it.
-func (t *Tree) ResumeEdit(id string, steps []Step) (*Edit, error) {
+// ResumeEdit returns an edit that a process has left unfinished. The error is
+// fs.ErrNotExist if nothing is left of it.
+func (t *Tree) ResumeEdit(id string) (*Edit, error) {
 	folder := workFolderPrefix + id
 	work, err := unix.Openat(t.top(), folder, openFolder, 0)
 	if err != nil {
 		return nil, t.pathError("open", folder, err)
 	}
-	return &Edit{tree: t, folder: folder, work: work, steps: steps}, nil
+	return &Edit{tree: t, folder: folder, work: work}, nil
 }
+
+// Close leaves the edit as it is on the disk.
+func (e *Edit) Close() { _ = unix.Close(e.work) }
+
+// Steps returns the steps that have been added.
+func (e *Edit) Steps() []Step { return e.steps }
 
 func (e *Edit) newFile(step int) place { return place{dir: e.work, name: strconv.Itoa(step) + ".new"} }
 func (e *Edit) oldFile(step int) place { return place{dir: e.work, name: strconv.Itoa(step) + ".old"} }
@@ -91,8 +101,7 @@ func (e *Edit) inherit(staged place, step Step) error {
 	}
 	defer unix.Close(fd)
 	if step.Old.Kind.IsFile() {
-		err := archive.Inherit(fd, filepath.Join(e.tree.dir, step.New.Path))
-		if err != nil && !errors.Is(err, unix.ENOENT) {
+		if err := archive.Inherit(fd, filepath.Join(e.tree.dir, step.New.Path)); err != nil {
 			return err
 		}
 	}
@@ -209,7 +218,6 @@ func (e *Edit) explain(name string, err error) error {
 
 // Finish deletes the work folder, with the files that were replaced.
 func (e *Edit) Finish() error {
-	defer unix.Close(e.work)
 	// Without this file, what is left of the folder can no longer be taken for a commit.
 	if err := unix.Unlinkat(e.work, committingFile, 0); err != nil && !errors.Is(err, unix.ENOENT) {
 		return e.tree.pathError("delete", e.folder, err)

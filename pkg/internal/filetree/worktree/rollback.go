@@ -7,14 +7,17 @@ import (
 	"strings"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/mirage/mirage/pkg/internal/filetree/manifest"
 )
 
-// Rollback takes back as much of the edit as was done, and deletes its work folder. It can be
-// repeated after a failure or a kill.
+// Rollback takes back as much of the edit as was done, and deletes its work folder. steps are
+// all that it was to have. It can be repeated after a failure or a kill.
 //
 // Somebody may have worked in the tree since a process died. What they wrote stays. The file
 // that belongs in its place is put beside it under another name, and those names are returned.
-func (e *Edit) Rollback() (setAside []string, err error) {
+func (e *Edit) Rollback(steps []Step) (setAside []string, err error) {
+	e.steps = steps
 	if !exists(place{dir: e.work, name: committingFile}) {
 		return nil, e.Finish()
 	}
@@ -26,14 +29,12 @@ func (e *Edit) Rollback() (setAside []string, err error) {
 	e.tree.keepOpen(1) // Folders may have been moved meanwhile.
 	for i, step := range e.steps {
 		if err := e.takeBackNew(i); err != nil {
-			_ = unix.Close(e.work)
 			return nil, e.tree.pathError("delete", step.New.Path, err)
 		}
 	}
 	for i, step := range e.steps {
 		name, err := e.putBackOld(i)
 		if err != nil {
-			_ = unix.Close(e.work)
 			return setAside, e.tree.pathError("restore", step.New.Path, err)
 		}
 		if name != step.New.Path {

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/mirage/mirage/pkg/internal/front/job"
+	"github.com/mirage/mirage/pkg/internal/front/workspace"
 	"github.com/mirage/mirage/pkg/internal/state/store"
 )
 
@@ -34,9 +35,13 @@ func (s *Sweeper) Garbage() []store.Garbage {
 	return garbage
 }
 
-// Sweep removes the VMs that are overdue, and now and then all other garbage too. What
-// fails is left for the next sweep.
+// Sweep settles the applies that were killed, removes the VMs that are overdue, and now and
+// then all other garbage too. What fails is left for the next sweep.
 func (s *Sweeper) Sweep(ctx context.Context) {
+	recoverCtx, cancel := context.WithTimeout(ctx, clearTimeout)
+	workspace.Recover(recoverCtx, s.Home)
+	cancel()
+
 	for _, garbage := range s.due() {
 		clearCtx, cancel := context.WithTimeout(ctx, clearTimeout)
 		_ = garbage.Clear(clearCtx)

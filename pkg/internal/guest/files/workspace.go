@@ -5,6 +5,9 @@ import (
 	"io"
 	"io/fs"
 	"os"
+
+	"github.com/mirage/mirage/pkg/internal/filetree/manifest"
+	"github.com/mirage/mirage/pkg/internal/filetree/worktree"
 	"github.com/mirage/mirage/pkg/internal/proto/wire"
 )
 
@@ -86,8 +89,9 @@ func (u User) EditWorkspace(request wire.EditWorkspace, r io.Reader) error {
 	if err != nil {
 		return explain(err)
 	}
+	defer edit.Close()
 	if err := commitSteps(edit, manifest.NewDecoder(r)); err != nil {
-		_, rollbackErr := edit.Rollback()
+		_, rollbackErr := edit.Rollback(edit.Steps())
 		return errors.Join(explain(err), rollbackErr)
 	}
 	return edit.Finish()

@@ -1,9 +1,12 @@
 package store
 
 import (
+	"context"
 	"os"
 	"path/filepath"
 	"slices"
+	"time"
+
 	"github.com/mirage/mirage/pkg/internal/hostfs"
 	"github.com/mirage/mirage/pkg/internal/vm"
 )
@@ -42,6 +45,12 @@ func (h Home) AddChanges(item Item, fill func(dir string) error) (Item, error) {
 	return h.addItem(item, func(content *Stage) error { return fill(content.Dir) })
 }
 
+// Renew gives the item its full time in the trash again.
+func (i Item) Renew() error {
+	i.Deleted = time.Now().UTC()
+	return hostfs.RewriteJSON(filepath.Join(i.Dir(), itemFile), i)
+}
+
 // Journal is the record of an apply that is under way. It is an Item of the kind
 // AppliedChanges that is not in the trash yet. Its holder has a lock on it, so one that is
 // not locked was left by a process that died.
@@ -76,21 +85,38 @@ func (h Home) BeginJournal(item Item, fill func(dir string) error) (Journal, err
 	return Journal{Item: item, stage: stage}, nil
 }
 
-// AbandonedJournals returns, and locks, the journals that no living process holds.
-func (h Home) AbandonedJournals() (journals []Journal) {
-	for _, id := range entries(h.path(journalsDir)) {
-		dir := h.path(journalsDir, id)
-		lock, err := hostfs.TryLockDir(dir)
-		if err != nil {
+// journals reads the item of each journal.
+func (h Home) journals() (items []Item) {
+	for _, dir := range h.foldersIn(journalsDir) {
+		if item, err := hostfs.ReadJSON[Item](filepath.Join(dir, itemFile), format); err == nil {
+			item.home = h
+			items = append(items, item)
+		}
+	}
+	return items
+}
+
+// JournalFolders returns the host folder of each journal that no living process holds.
+func (h Home) JournalFolders() (folders []string) {
+	for _, item := range h.journals() {
+		if !hostfs.Held(h.path(journalsDir, item.ID)) {
+			folders = append(folders, item.Name)
+		}
+	}
+	return folders
+}
+
+// AbandonedJournals locks and returns the journals of a host folder. The caller holds that
+// folder's lock, so whoever began them has died, or has given up.
+func (h Home) AbandonedJournals(ctx context.Context, folder string) (journals []Journal) {
+	for _, item := range h.journals() {
+		if item.Name != folder {
 			continue
 		}
-		item, err := hostfs.ReadJSON[Item](filepath.Join(dir, itemFile), format)
-		if err != nil {
-			_ = lock.Close()
-			continue
+		dir := h.path(journalsDir, item.ID)
+		if lock, err := hostfs.LockDir(ctx, dir); err == nil {
+			journals = append(journals, Journal{Item: item, stage: &Stage{Dir: dir, home: h, lock: lock}})
 		}
-		item.home = h
-		journals = append(journals, Journal{Item: item, stage: &Stage{Dir: dir, home: h, lock: lock}})
 	}
 	return journals
 }

@@ -1,0 +1,260 @@
+package workspace
+
+import (
+	"bytes"
+	"cmp"
+	"fmt"
+	"path"
+	"slices"
+	"strings"
+
+	"github.com/mirage/mirage/pkg/api"
+	"github.com/mirage/mirage/pkg/internal/errdefs"
+	"github.com/mirage/mirage/pkg/internal/escape"
+	"github.com/mirage/mirage/pkg/internal/filetree/manifest"
+	"github.com/mirage/mirage/pkg/internal/filetree/merge"
+	"github.com/mirage/mirage/pkg/internal/filetree/pathfold"
+)
+
+// sides names the two sides of a merge in messages. Ours receives, and theirs made the changes.
+type sides struct {
+	ours, theirs string
+	// advice is the hint for a conflict.
+	advice string
+}
+
+// merger works out what some changes do to the side that receives them.
+type merger struct {
+	sides
+	scratch *pack
+	// found is what ours has at each path of the changes.
+	found map[string]file
+	// force settles conflicts for theirs.
+	force bool
+
+	// steps lead from what was found to the result. They have no renames.
+	steps []change
+	// merged are the files that got the edits of both sides, and overruled those in which force
+	// has dropped some of ours.
+	merged, overruled []string
+	conflicts         []conflict
+}
+
+type conflict struct{ path, reason string }
+
+// plan fills in the steps, or fails with every conflict. It returns the changes that ours lacked.
+func (m *merger) plan(changes []change) (effective []change, err error) {
+	for _, c := range changes {
+		before := len(m.steps)
+		if err := m.planChange(c); err != nil {
+			return nil, err
+		}
+		if len(m.steps) > before {
+			effective = append(effective, c)
+		}
+	}
+	slices.SortFunc(m.steps, byNewPath)
+	m.checkWays()
+	if len(m.conflicts) > 0 {
+		return nil, m.conflictError()
+	}
+	return effective, nil
+}
+
+func (m *merger) planChange(c change) error {
+	if c.isRename() && m.canMove(c) {
+		// Our edits to the file go with it.
+		source, target := m.found[c.old.Path], absent(c.new.Path)
+		result, err := m.resolve(c.old, source.at(target.Path), c.new)
+		m.addStep(source, absent(source.Path))
+		m.addStep(target, result)
+		return err
+	}
+	for _, half := range c.halves() {
+		ours := m.ourFile(half.new.Path)
+		result, err := m.resolve(half.old, ours, half.new)
+		if err != nil {
+			return err
+		}
+		m.addStep(ours, result)
+	}
+	return nil
+}
+
+// ourFile is found without what only stands in the way, which checkWays deals with.
+func (m *merger) ourFile(path string) file {
+	if found := m.found[path]; found.Kind.HasContent() {
+		return found
+	}
+	return absent(path)
+}
+
+// canMove reports whether ours has a renamed file under its old name alone.
+func (m *merger) canMove(c change) bool {
+	source, target := m.ourFile(c.old.Path), m.ourFile(c.new.Path)
+	if source.Kind == manifest.Absent {
+		return false
+	}
+	// Where letter case is ignored, the new name may lead to the old file.
+	isSameFile := source.Stamp.Inode == target.Stamp.Inode && pathfold.Fold(source.Path) == pathfold.Fold(target.Path)
+	return target.Kind == manifest.Absent || isSameFile
+}
+
+func (m *merger) addStep(ours, result file) {
+	if ours.Version != result.Version {
+		m.steps = append(m.steps, change{old: ours, new: result})
+	}
+}
+
+// resolve returns what a path is to have. After a conflict that is what it has now.
+func (m *merger) resolve(base, ours, theirs file) (file, error) {
+	result, reason, err := m.resolveContent(base, ours, theirs)
+	if err != nil {
+		return ours, err
+	}
+	if reason != "" && !m.force {
+		m.conflicts = append(m.conflicts, conflict{path: ours.Path, reason: reason})
+		return ours, nil
+	}
+	if reason != "" {
+		m.overruled = append(m.overruled, ours.Path)
+	}
+
+	// The executable bit is merged apart from the content.
+	if ours.Kind.IsFile() && theirs.Kind.IsFile() {
+		result.Kind = theirs.Kind
+		if theirs.Kind == base.Kind {
+			result.Kind = ours.Kind
+		}
+	}
+	result.Perm = cmp.Or(theirs.Perm, ours.Perm)
+	if ours.Kind == result.Kind {
+		result.Perm = ours.Perm
+	}
+	return result, nil
+}
+
+// resolveContent returns a reason if the sides conflict, beside the result that favours theirs.
+func (m *merger) resolveContent(base, ours, theirs file) (result file, reason string, err error) {
+	areFiles := ours.Kind.IsFile() && theirs.Kind.IsFile()
+	switch {
+	case ours.Version == base.Version, ours.Version == theirs.Version, areFiles && ours.Hash == theirs.Hash:
+		return theirs, "", nil
+	case theirs.Version == base.Version:
+		return ours, "", nil
+	case base.Kind == manifest.Absent:
+		return theirs, "both added it, with different contents", nil
+	case ours.Kind == manifest.Absent:
+		return theirs, fmt.Sprintf("%s changed it, and %s deleted it", m.theirs, m.ours), nil
+	case theirs.Kind == manifest.Absent:
+		return theirs, fmt.Sprintf("%s deleted it, and %s changed it", m.theirs, m.ours), nil
+	case !areFiles || !base.Kind.IsFile():
+		return theirs, "both changed it, and it is or was a link", nil
+	case ours.Hash == base.Hash:
+		return theirs, "", nil
+	case theirs.Hash == base.Hash:
+		return ours, "", nil
+	}
+	return m.mergeLines(base, ours, theirs)
+}
+
+func (m *merger) mergeLines(base, ours, theirs file) (result file, reason string, err error) {
+	const notText = "both changed it, and it is binary or too large to merge"
+	var texts [3][]byte
+	for i, f := range []file{base, ours, theirs} {
+		if f.Size > merge.MaxSize {
+			return theirs, notText, nil
+		}
+		texts[i], err = f.bytes()
+		if err != nil {
+			return ours, "", err
+		}
+		if !merge.CanMerge(texts[i]) {
+			return theirs, notText, nil
+		}
+	}
+	text, conflicts := merge.Text(texts[0], texts[1], texts[2])
+	if len(conflicts) > 0 {
+		reason = fmt.Sprintf("both changed it at line %d of %s's", conflicts[0].Ours.Start+1, m.ours)
+		if len(conflicts) > 1 {
+			reason += fmt.Sprintf(", and in %d more places", len(conflicts)-1)
+		}
+		text = merge.Favouring(texts[0], texts[1], texts[2])
+	}
+	entry := manifest.Entry{Path: ours.Path, Version: manifest.Version{Kind: ours.Kind, Size: int64(len(text))}}
+	result, err = m.scratch.add(entry, bytes.NewReader(text))
+	if reason == "" && result.Hash != ours.Hash {
+		m.merged = append(m.merged, ours.Path)
+	}
+	return result, reason, err
+}
+
+// checkWays finds the new files that something else stands in the way of. force does not
+// settle those, since it would delete what the changes never named.
+func (m *merger) checkWays() {
+	deleted := map[string]bool{}
+	holdsDeleted := map[string]bool{}
+	for _, step := range m.steps {
+		if step.new.Kind != manifest.Absent {
+			continue
+		}
+		deleted[step.new.Path] = true
+		for dir := path.Dir(step.new.Path); dir != "." && !holdsDeleted[dir]; dir = path.Dir(dir) {
+			holdsDeleted[dir] = true
+		}
+	}
+	isBelowDeleted := func(name string) bool {
+		for name != "." && !deleted[name] {
+			name = path.Dir(name)
+		}
+		return name != "."
+	}
+
+	for _, step := range m.steps {
+		name := step.new.Path
+		var obstacle string
+		switch kind := m.found[name].Kind; {
+		case kind == manifest.Folder && !holdsDeleted[name]:
+			obstacle = "a folder there"
+		case kind == manifest.Special:
+			obstacle = "a device, a pipe or a socket there"
+		case kind == manifest.Blocked && !isBelowDeleted(name):
+			obstacle = "a link or a file in the place of its folder"
+		default:
+			continue
+		}
+		reason := fmt.Sprintf("%s has %s, which has to be moved by hand", m.ours, obstacle)
+		m.conflicts = append(m.conflicts, conflict{path: name, reason: reason})
+	}
+}
+
+func (m *merger) conflictError() error {
+	const mostNamed = 200
+	var lines []string
+	for _, c := range m.conflicts[:min(len(m.conflicts), mostNamed)] {
+		lines = append(lines, fmt.Sprintf("%s: %s", escape.Name(c.path), c.reason))
+	}
+	if more := len(m.conflicts) - len(lines); more > 0 {
+		lines = append(lines, fmt.Sprintf("and %d more", more))
+	}
+	return errdefs.New(api.CodeConflict, "nothing was changed, because %s and %s conflict in these files:\n%s",
+		m.ours, m.theirs, strings.Join(lines, "\n")).
+		WithHint("%s", m.advice)
+}
+
+// Outcome is what an apply, an undo or a sync did, or in a dry run would do.
+type Outcome struct {
+	// Changes are those that had an effect.
+	Changes
+	// Merged are the files that got the edits of both sides. Overruled are those in which
+	// force has dropped edits of the side that received the changes.
+	Merged, Overruled []string
+	// Skipped are the changes that may not be written.
+	Skipped []Skip
+	// UndoID names the item of the trash that has what was overwritten.
+	UndoID string
+}
+
+func (m *merger) outcome(effective []change) Outcome {
+	return Outcome{Changes: Changes{list: effective}, Merged: m.merged, Overruled: m.overruled}
+}
