@@ -11,6 +11,7 @@ type FileListArgs struct {
 	Path      string `json:"path,omitempty" desc:"File or folder to describe, such as /src. Default: the image's working folder." max:"4096" holds:"text"`
 	Glob      string `json:"glob,omitempty" desc:"List only what matches below path, such as *.c, or **/*.{c,h} for any depth." max:"1024" holds:"text"`
 	Recursive bool   `json:"recursive,omitempty" desc:"Include the content of subfolders."`
+	SnapshotArg
 	FilterArgs
 	FilePaging
 }
@@ -32,6 +33,11 @@ type FileEntry struct {
 	Owner    string    `json:"owner" desc:"Its user and group, as UID:GID."`
 	Modified time.Time `json:"modified" desc:"When it was last changed."`
 	Target   string    `json:"target,omitempty" desc:"Where a link leads."`
+}
+
+// SnapshotArg has a call read one of a VM's snapshots.
+type SnapshotArg struct {
+	Snapshot string `json:"snapshot,omitempty" desc:"Read this snapshot of the VM instead." max:"63" holds:"text"`
 }
 
 // FilterArgs leave files out of a listing, a search or a copy.

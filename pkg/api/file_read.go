@@ -12,6 +12,7 @@ type FileReadArgs struct {
 	Offset    int64  `json:"offset,omitempty" desc:"First byte to return, such as a next_offset. Negative counts from the end. Default 0." min:"-1000000000000000" max:"1000000000000000"`
 	MaxBytes  int    `json:"max_bytes,omitempty" desc:"Most bytes to return. Default 10000. Many clients cut a result above 30000." min:"1" max:"262144"`
 	Encoding  string `json:"encoding,omitempty" desc:"base64 returns the exact bytes, whatever they are. Default auto." enum:"auto,base64" default:"auto"`
+	SnapshotArg
 }
 
 // FileReadResult is the result of file_read.

@@ -12,6 +12,7 @@ type FileSearchArgs struct {
 	IgnoreCase bool   `json:"ignore_case,omitempty" desc:"Match in any letter case."`
 	Literal    bool   `json:"literal,omitempty" desc:"Take pattern as plain text."`
 	Context    int    `json:"context,omitempty" desc:"Lines to show before and after each match. Default 0." min:"0" max:"10"`
+	SnapshotArg
 	FilterArgs
 	FilePaging
 }

@@ -39,9 +39,10 @@ func (s *Supervisor) spec(hardware vm.Hardware, memory *vm.Memory) hypervisor.Sp
 			spec.Disks = append(spec.Disks, hypervisor.Disk{Path: s.path(name), ReadOnly: true})
 		}
 	}
-	if record.Attached != "" {
-		attached := hypervisor.Disk{Path: record.Attached, Overlay: disk.IsOverlay(record.Attached)}
-		spec.Disks = append(spec.Disks, attached)
+	for _, path := range []string{record.Attached, record.AlsoAttached} {
+		if path != "" {
+			spec.Disks = append(spec.Disks, hypervisor.Disk{Path: path, Overlay: disk.IsOverlay(path)})
+		}
 	}
 	if memory != nil {
 		spec.Restore = &hypervisor.SavedMemory{

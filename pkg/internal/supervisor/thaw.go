@@ -2,6 +2,7 @@ package supervisor
 
 import (
 	"os"
+	"syscall"
 
 	"go.uber.org/zap"
 
@@ -20,6 +21,10 @@ func (s *Supervisor) thaw(record store.Record, hardware vm.Hardware) (vm.Files, 
 	size, err := disk.Size(s.path(files.Disk))
 	if err != nil {
 		return files, err
+	}
+	// A front that is reading a stopped VM's disk has a link to it, and has not frozen it.
+	if info, err := os.Stat(s.path(files.Disk)); err == nil && info.Sys().(*syscall.Stat_t).Nlink > 1 {
+		files.Writable = false
 	}
 	grown := max(size, int64(hardware.DiskMB)<<20)
 	switch {

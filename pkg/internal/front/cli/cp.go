@@ -90,3 +90,13 @@ func splitPlace(place string) (name, path string) {
 	}
 	return "", place
 }
+
+// splitSnapshot reads NAME or NAME@SNAPSHOT. NAME@ stays whole and so is refused, since it may
+// come from a script's unset variable.
+func splitSnapshot(text string) (name, snapshot string) {
+	name, snapshot, _ = strings.Cut(text, "@")
+	if snapshot == "" {
+		return text, ""
+	}
+	return name, snapshot
+}

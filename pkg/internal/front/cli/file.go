@@ -27,7 +27,7 @@ func (a *app) fileReadCommand() *cobra.Command {
 	var in api.FileReadArgs
 	var raw bool
 	cmd := &cobra.Command{
-		Use:     "read NAME PATH",
+		Use:     "read NAME[@SNAPSHOT] PATH",
 		Aliases: []string{"cat"},
 		Short:   "Print a file, or a part of it",
 		Example: `  mirage file read dev /etc/os-release
@@ -35,7 +35,8 @@ func (a *app) fileReadCommand() *cobra.Command {
 		Args:              takes(2, 2),
 		ValidArgsFunction: a.completeVMs(1),
 		RunE: func(cmd *cobra.Command, args []string) error {
-			in.Name, in.Path = args[0], args[1]
+			in.Name, in.Snapshot = splitSnapshot(args[0])
+			in.Path = args[1]
 			if raw {
 				in.Encoding = "base64"
 			}
@@ -154,7 +155,7 @@ func printPages[In, Out any](
 func (a *app) fileListCommand() *cobra.Command {
 	var in api.FileListArgs
 	cmd := &cobra.Command{
-		Use:     "ls NAME [PATH]",
+		Use:     "ls NAME[@SNAPSHOT] [PATH]",
 		Aliases: []string{"list"},
 		Short:   "List a folder, or describe a file",
 		Example: `  mirage file ls dev /src
@@ -162,7 +163,8 @@ func (a *app) fileListCommand() *cobra.Command {
 		Args:              takes(1, 2),
 		ValidArgsFunction: a.completeVMs(1),
 		RunE: func(cmd *cobra.Command, args []string) error {
-			in.Name, in.Path = args[0], argument(args, 1)
+			in.Name, in.Snapshot = splitSnapshot(args[0])
+			in.Path = argument(args, 1)
 			return printPages(cmd, a, api.FileList, &in, &in.FilePaging, a.printListing)
 		},
 	}
@@ -199,14 +201,15 @@ func (a *app) printListing(r api.FileListResult) (cursor string) {
 func (a *app) fileSearchCommand() *cobra.Command {
 	var in api.FileSearchArgs
 	cmd := &cobra.Command{
-		Use:               "search NAME PATTERN [PATH]",
+		Use:               "search NAME[@SNAPSHOT] PATTERN [PATH]",
 		Aliases:           []string{"grep"},
 		Short:             "Find the lines that match a regular expression",
 		Example:           `  mirage file search dev 'TODO|FIXME' /src -C 2 --glob '*.go'`,
 		Args:              takes(2, 3),
 		ValidArgsFunction: a.completeVMs(1),
 		RunE: func(cmd *cobra.Command, args []string) error {
-			in.Name, in.Pattern, in.Path = args[0], args[1], argument(args, 2)
+			in.Name, in.Snapshot = splitSnapshot(args[0])
+			in.Pattern, in.Path = args[1], argument(args, 2)
 			return printPages(cmd, a, api.FileSearch, &in, &in.FilePaging, a.printMatches)
 		},
 	}

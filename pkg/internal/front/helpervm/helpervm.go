@@ -4,6 +4,7 @@ package helpervm
 
 import (
 	"context"
+	"os"
 	"path/filepath"
 
 	"github.com/mirage/mirage/pkg/api"
@@ -29,21 +30,32 @@ type Service struct {
 // given hardware. In a VM's folder, RemoveUnusedFiles deletes the copy unless the record
 // names it by then.
 func (s *Service) CopyDisk(ctx context.Context, helper vm.Hardware, dir, top string) (name string, err error) {
+	return s.CopyDiskGrown(ctx, helper, dir, top, 0)
+}
+
+// CopyDiskGrown is CopyDisk for a copy that has at least minSize bytes.
+func (s *Service) CopyDiskGrown(
+	ctx context.Context, helper vm.Hardware, dir, top string, minSize int64,
+) (name string, err error) {
 	probed, err := s.Spawner.Probe(ctx, helper)
 	if err != nil {
 		return "", err
 	}
 	original := filepath.Join(dir, top)
-	if !probed.Overlays {
-		name = disk.NewRawName()
-		return name, hostfs.Clone(original, filepath.Join(dir, name))
-	}
 	size, err := disk.Size(original)
 	if err != nil {
 		return "", err
 	}
-	name = disk.NewOverlayName()
-	return name, disk.NewOverlay(filepath.Join(dir, name), top, size)
+	size = max(size, minSize)
+	if probed.Overlays {
+		name = disk.NewOverlayName()
+		return name, disk.NewOverlay(filepath.Join(dir, name), top, size)
+	}
+	name = disk.NewRawName()
+	if err := hostfs.Clone(original, filepath.Join(dir, name)); err != nil {
+		return "", err
+	}
+	return name, os.Truncate(filepath.Join(dir, name), size)
 }
 
 // Start boots the blueprint with no network, and with the disk at attached as its third.

@@ -6,16 +6,15 @@ import (
 	"strings"
 
 	"github.com/mirage/mirage/pkg/api"
-	"github.com/mirage/mirage/pkg/internal/front/machine"
 	"github.com/mirage/mirage/pkg/internal/front/op"
 	"github.com/mirage/mirage/pkg/internal/proto/wire"
 )
 
 func init() {
-	register(api.FileList, &definition[api.FileListArgs, vmPlan[api.FileListArgs], api.FileListResult]{
+	register(api.FileList, &definition[api.FileListArgs, filesPlan[api.FileListArgs], api.FileListResult]{
 		facts: op.Facts{
 			Title: "List files in a VM",
-			Description: "Describe a path in a running VM (type, size, mode, owner, time) and, if it " +
+			Description: "Describe a path in a VM (type, size, mode, owner, time) and, if it " +
 				"is a folder, list it: one level, recursively, or by a glob. Use it to look around or to " +
 				"find files by name; to find them by content use file_search. Entries come in the order " +
 				"of their names, a page at a time.",
@@ -35,12 +34,12 @@ func init() {
 
 func resolveFileList(
 	_ context.Context, c *Call, args *api.FileListArgs,
-) (vmPlan[api.FileListArgs], error) {
-	return planInGuest(c, args, &args.Name)
+) (filesPlan[api.FileListArgs], error) {
+	return planReading(c, args, &args.Name, args.Snapshot)
 }
 
 func runFileList(
-	ctx context.Context, c *Call, plan vmPlan[api.FileListArgs],
+	ctx context.Context, c *Call, plan filesPlan[api.FileListArgs],
 ) (api.FileListResult, error) {
 	args := plan.args
 	after, err := parseFileCursor(args.Cursor)
@@ -60,7 +59,7 @@ func runFileList(
 	if args.Gitignore && isDeep && !slices.Contains(strings.Split(args.Glob, "/"), ".git") {
 		request.Filter.Exclude = slices.Concat([]string{".git"}, args.Exclude)
 	}
-	return withGuest(ctx, c, plan.vm, func(guest *machine.Guest) (api.FileListResult, error) {
+	return withFiles(ctx, c, plan.files, func(guest guestFiles) (api.FileListResult, error) {
 		listing, err := guest.ListFiles(ctx, request)
 		if err != nil {
 			return api.FileListResult{}, err

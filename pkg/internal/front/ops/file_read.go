@@ -11,17 +11,16 @@ import (
 
 	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
-	"github.com/mirage/mirage/pkg/internal/front/machine"
 	"github.com/mirage/mirage/pkg/internal/front/op"
 	"github.com/mirage/mirage/pkg/internal/proto/wire"
 	"github.com/mirage/mirage/pkg/internal/textfile"
 )
 
 func init() {
-	register(api.FileRead, &definition[api.FileReadArgs, vmPlan[api.FileReadArgs], api.FileReadResult]{
+	register(api.FileRead, &definition[api.FileReadArgs, filesPlan[api.FileReadArgs], api.FileReadResult]{
 		facts: op.Facts{
 			Title: "Read a file in a VM",
-			Description: "Read a file in a running VM, by lines or by bytes. Returns up to 10,000 " +
+			Description: "Read a file in a VM, by lines or by bytes. Returns up to 10,000 " +
 				"bytes and where the rest begins. Text comes as it is, other data as base64, and a PNG, " +
 				"JPEG or GIF as an image. To find the place to read, use file_search; to take a whole " +
 				"file to the host, file_copy.",
@@ -41,18 +40,18 @@ func init() {
 
 func resolveFileRead(
 	_ context.Context, c *Call, args *api.FileReadArgs,
-) (vmPlan[api.FileReadArgs], error) {
+) (filesPlan[api.FileReadArgs], error) {
 	if args.StartLine != 0 && args.Offset != 0 {
 		err := errdefs.New(api.CodeInvalidArgument, "a read starts at a line or at an offset, not both")
-		return vmPlan[api.FileReadArgs]{}, err.WithHint("Leave one out.")
+		return filesPlan[api.FileReadArgs]{}, err.WithHint("Leave one out.")
 	}
-	return planInGuest(c, args, &args.Name)
+	return planReading(c, args, &args.Name, args.Snapshot)
 }
 
 func runFileRead(
-	ctx context.Context, c *Call, plan vmPlan[api.FileReadArgs],
+	ctx context.Context, c *Call, plan filesPlan[api.FileReadArgs],
 ) (api.FileReadResult, error) {
-	return withGuest(ctx, c, plan.vm, func(guest *machine.Guest) (api.FileReadResult, error) {
+	return withFiles(ctx, c, plan.files, func(guest guestFiles) (api.FileReadResult, error) {
 		if c.Streams.TakesOutput() {
 			notices, err := streamFile(ctx, guest, plan.args, c.Streams.Stdout)
 			return api.FileReadResult{Notices: notices}, err
@@ -70,13 +69,13 @@ func readRequest(args api.FileReadArgs, limit int) wire.ReadFile {
 	}
 }
 
-func readFile(ctx context.Context, guest *machine.Guest, in api.FileReadArgs) (api.FileReadResult, error) {
+func readFile(ctx context.Context, guest guestFiles, in api.FileReadArgs) (api.FileReadResult, error) {
 	piece, err := guest.ReadFile(ctx, readRequest(in, cmp.Or(in.MaxBytes, pageBytes)))
 	if err != nil {
 		return api.FileReadResult{}, err
 	}
 	// Only a read that asks for no part and no encoding is answered with a picture.
-	plainRead := api.FileReadArgs{Name: in.Name, Path: in.Path, Encoding: "auto"}
+	plainRead := api.FileReadArgs{Name: in.Name, SnapshotArg: in.SnapshotArg, Path: in.Path, Encoding: "auto"}
 	if in != plainRead || !mayBePicture(piece) {
 		return present(piece, in), nil
 	}
@@ -206,7 +205,7 @@ func firstLines(data []byte, n int, encoding textfile.Encoding) (first []byte, l
 // streamFile writes all that was asked for to w, without paging. It converts
 // UTF-16 unless the exact bytes are wanted, and changes nothing else.
 func streamFile(
-	ctx context.Context, guest *machine.Guest, in api.FileReadArgs, w io.Writer,
+	ctx context.Context, guest guestFiles, in api.FileReadArgs, w io.Writer,
 ) (notices []string, err error) {
 	asText := in.Encoding != "base64"
 	for {

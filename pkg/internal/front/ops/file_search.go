@@ -7,17 +7,16 @@ import (
 	"regexp"
 
 	"github.com/mirage/mirage/pkg/api"
-	"github.com/mirage/mirage/pkg/internal/front/machine"
 	"github.com/mirage/mirage/pkg/internal/front/op"
 	"github.com/mirage/mirage/pkg/internal/proto/wire"
 )
 
 func init() {
-	register(api.FileSearch, &definition[api.FileSearchArgs, vmPlan[api.FileSearchArgs], api.FileSearchResult]{
+	register(api.FileSearch, &definition[api.FileSearchArgs, filesPlan[api.FileSearchArgs], api.FileSearchResult]{
 		facts: op.Facts{
 			Title: "Search files in a VM",
 			Description: "Find the lines that match a regular expression in a file or a folder of a " +
-				"running VM, like grep -rn. In a folder, binary files, links and .git are passed over. " +
+				"VM, like grep -rn. In a folder, binary files, links and .git are passed over. " +
 				"To find files by name use file_list. Returns each match's path, line number and text, a " +
 				"page at a time, ready for file_read and file_edit.",
 			Toolset:    op.Files,
@@ -36,12 +35,12 @@ func init() {
 
 func resolveFileSearch(
 	_ context.Context, c *Call, args *api.FileSearchArgs,
-) (vmPlan[api.FileSearchArgs], error) {
-	return planInGuest(c, args, &args.Name)
+) (filesPlan[api.FileSearchArgs], error) {
+	return planReading(c, args, &args.Name, args.Snapshot)
 }
 
 func runFileSearch(
-	ctx context.Context, c *Call, plan vmPlan[api.FileSearchArgs],
+	ctx context.Context, c *Call, plan filesPlan[api.FileSearchArgs],
 ) (api.FileSearchResult, error) {
 	args := plan.args
 	after, err := parseFileCursor(args.Cursor)
@@ -65,7 +64,7 @@ func runFileSearch(
 	if args.IgnoreCase {
 		request.Pattern = "(?i)" + request.Pattern
 	}
-	return withGuest(ctx, c, plan.vm, func(guest *machine.Guest) (api.FileSearchResult, error) {
+	return withFiles(ctx, c, plan.files, func(guest guestFiles) (api.FileSearchResult, error) {
 		found, err := guest.Search(ctx, request)
 		if err != nil {
 			return api.FileSearchResult{}, err

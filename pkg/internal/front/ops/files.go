@@ -95,6 +95,7 @@ func entryOf(info wire.FileInfo) api.FileEntry {
 		Path:   info.Path,
 		Type:   "other",
 		Size:   info.Size,
+		Mode:   octalMode(info.Mode),
 		Owner:  fmt.Sprintf("%d:%d", info.UID, info.GID),
 		Target: info.Target,
 	}
@@ -106,16 +107,19 @@ func entryOf(info wire.FileInfo) api.FileEntry {
 	case fs.ModeSymlink:
 		entry.Type = "link"
 	}
-	// Go keeps the three special bits elsewhere than chmod does.
-	bits := info.Mode.Perm()
-	for i, special := range []fs.FileMode{fs.ModeSticky, fs.ModeSetgid, fs.ModeSetuid} {
-		if info.Mode&special != 0 {
-			bits |= 0o1000 << i
-		}
-	}
-	entry.Mode = fmt.Sprintf("%03o", uint32(bits))
 	if year := info.Modified.Year(); year >= 0 && year <= 9999 { // Other years cannot be encoded as JSON.
 		entry.Modified = info.Modified.Truncate(time.Second)
 	}
 	return entry
+}
+
+// octalMode returns a mode as chmod takes it. Go keeps the three special bits elsewhere.
+func octalMode(mode fs.FileMode) string {
+	bits := mode.Perm()
+	for i, special := range []fs.FileMode{fs.ModeSticky, fs.ModeSetgid, fs.ModeSetuid} {
+		if mode&special != 0 {
+			bits |= 0o1000 << i
+		}
+	}
+	return fmt.Sprintf("%03o", uint32(bits))
 }

@@ -7,6 +7,7 @@ import (
 
 	"github.com/mirage/mirage/pkg/internal/front/blueprint"
 	"github.com/mirage/mirage/pkg/internal/front/create"
+	"github.com/mirage/mirage/pkg/internal/front/diskview"
 	"github.com/mirage/mirage/pkg/internal/front/export"
 	"github.com/mirage/mirage/pkg/internal/front/helpervm"
 	"github.com/mirage/mirage/pkg/internal/front/images"
@@ -55,6 +56,8 @@ type Services struct {
 	Creator *create.Service
 	// Warm makes the throw-away VM of a run.
 	Warm *warm.Service
+	// Disks reads snapshots and the disks of VMs through a helper VM.
+	Disks *diskview.Service
 	// Exporter turns a VM's disk into an image or a file, and pushes images.
 	Exporter *export.Service
 	// Jobs reads, feeds and cancels jobs.
@@ -131,6 +134,7 @@ func New(home store.Home, settings config.Settings, options Options) *Services {
 		SpareLimits:     settings.Spares,
 		TemplateCacheMB: settings.TemplateCacheMB,
 	}
+	s.Disks = &diskview.Service{Home: home, VMs: s.VMs, Blueprints: s.Blueprints, Helpers: helpers, Warm: s.Warm}
 	s.Exporter = &export.Service{
 		Home:            home,
 		Registries:      s.Registries,

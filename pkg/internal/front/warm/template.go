@@ -13,6 +13,7 @@ import (
 	"github.com/mirage/mirage/pkg/internal/hostfs"
 	"github.com/mirage/mirage/pkg/internal/progress"
 	"github.com/mirage/mirage/pkg/internal/proto/control"
+	"github.com/mirage/mirage/pkg/internal/state/disk"
 	"github.com/mirage/mirage/pkg/internal/state/store"
 	"github.com/mirage/mirage/pkg/internal/vm"
 )
@@ -28,25 +29,39 @@ type templateKey struct {
 	Accel  string
 	// Agent is the current build, which a boot brings whichever one the files have.
 	Agent string
+	// AttachedBytes is the size of each disk that is attached to a helper.
+	AttachedBytes int64 `json:",omitempty"`
 }
 
 // template returns the source as it is just after a boot, booting it the first
 // time. A template has seen no mount, no secret and no command of any user.
 func (s *Service) template(ctx context.Context, source machine.Base, run store.Record) (machine.Base, error) {
 	record := templateRecord(run)
-	name := store.DigestName(templateKey{
+	key := templateKey{
 		Files:  source.Files(),
 		Config: record.Config,
 		Accel:  os.Getenv("MIRAGE_ACCEL"),
 		Agent:  spawn.AgentBuild(record.Config),
-	})
+	}
+	if record.Attached != "" {
+		size, err := disk.Size(record.Attached)
+		if err != nil {
+			return machine.Base{}, err
+		}
+		key.AttachedBytes = size
+	}
+	name := store.DigestName(key)
 
 	booted := false
 	bootAndSave := func(stage *store.Stage) (store.Frozen, error) {
 		if err := s.checkCanSave(ctx, record.Config.Hardware); err != nil {
 			return store.Frozen{}, err
 		}
-		step := progress.Begin(ctx, "Booting "+record.Source+" once, so that later runs start warm", 0)
+		doing := "Booting " + record.Source + " once, so that later runs start warm"
+		if run.Role == store.Helper {
+			doing = "Booting a helper VM once, so that later ones start warm"
+		}
+		step := progress.Begin(ctx, doing, 0)
 		defer step.End()
 		guest, err := s.VMs.LaunchReady(ctx, source, record, control.Launch{WarmUp: true})
 		if err != nil {

@@ -68,6 +68,9 @@ func (s *Server) ping(context.Context, wire.None) (wire.None, error) {
 func (s *Server) setup(_ context.Context, setup wire.Setup) (wire.None, error) {
 	s.settingUp.Lock()
 	defer s.settingUp.Unlock()
+	if s.disks.Load() != nil {
+		return wire.None{}, nil // The files that it would set up are another VM's.
+	}
 	defer s.markConfigured()
 	s.keepMounts(setup.Mounts)
 	env, err := s.machine.Setup(setup)

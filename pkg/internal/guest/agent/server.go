@@ -28,6 +28,8 @@ type Server struct {
 
 	settingUp sync.Mutex
 	defaults  atomic.Pointer[defaults]
+	// disks is set once a helper VM has entered another VM's disk.
+	disks atomic.Pointer[enteredDisks]
 	// configured ends at the first Setup.
 	configured     context.Context
 	markConfigured context.CancelFunc
@@ -132,6 +134,10 @@ func (s *Server) dispatch(c *call) (err error) {
 			"the agent in this guest does not know the call %q", name).
 			WithHint("A cold start with `mirage restart NAME` (vm_restart) " +
 				"may bring a newer agent.")
+	}
+	if name == string(wire.CallExec) && s.disks.Load() != nil {
+		return errdefs.New(api.CodeUnsupported, "no command runs on a snapshot or a stopped VM").
+			WithHint("Start the VM with `mirage start NAME` (vm_start).")
 	}
 	defer func() {
 		if fault := recover(); fault != nil {

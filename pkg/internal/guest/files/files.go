@@ -6,6 +6,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"syscall"
 
@@ -40,6 +41,25 @@ func (u User) resolve(path string) string {
 }
 
 func (u User) clean(path string) string { return filepath.Clean(u.resolve(path)) }
+
+// Spellings returns the absolute paths that a path stands for: as it is written, with the links
+// in its folder resolved, and with all links resolved. It need not exist.
+func (u User) Spellings(path string) []string {
+	path = u.clean(path)
+	inFolder := filepath.Join(resolveExisting(filepath.Dir(path)), filepath.Base(path))
+	return slices.Compact([]string{path, inFolder, resolveExisting(path)})
+}
+
+// resolveExisting resolves the links in as much of an absolute path as exists.
+func resolveExisting(path string) string {
+	if path == "/" {
+		return path
+	}
+	if resolved, err := filepath.EvalSymlinks(path); err == nil {
+		return resolved
+	}
+	return filepath.Join(resolveExisting(filepath.Dir(path)), filepath.Base(path))
+}
 
 // openRegular refuses pipes and devices, which could block or never end.
 func openRegular(path string) (*os.File, fs.FileInfo, error) {

@@ -40,6 +40,8 @@ type Record struct {
 	SpareKey string `json:"spare_key,omitempty"`
 	// Attached is the path of another VM's disk, which a helper may write.
 	Attached string `json:"attached,omitempty"`
+	// AlsoAttached is a second such disk.
+	AlsoAttached string `json:"also_attached,omitempty" since:"1"`
 	// Logs is the folder of its logs: absolute, or relative to the home.
 	Logs string `json:"logs"`
 

@@ -86,6 +86,10 @@ func runGuest(encoded string) error {
 	if err := plugInCard(); err != nil {
 		return fmt.Errorf("making the network card: %w", err)
 	}
+	attached, err := openAttached(described.Disks)
+	if err != nil {
+		return err
+	}
 	if err := enterRoot(described); err != nil {
 		return fmt.Errorf("making the root folder: %w", err)
 	}
@@ -93,7 +97,11 @@ func runGuest(encoded string) error {
 	button := make(chan os.Signal, 1)
 	signal.Notify(button, syscall.SIGTERM)
 	pressButton := func() error { return syscall.Kill(agentPID, syscall.SIGTERM) }
-	server := agent.New(&system{Linux: agent.Linux{Managed: true, PowerOff: pressButton}, bus: bus})
+	server := agent.New(&system{
+		Linux:    agent.Linux{Managed: true, PowerOff: pressButton},
+		bus:      bus,
+		attached: attached,
+	})
 	if _, err := bus.Write([]byte{busReady}); err != nil {
 		return err
 	}
@@ -131,6 +139,8 @@ type system struct {
 
 	syncing sync.Mutex
 	bus     net.Conn
+
+	attached []*os.File
 }
 
 // Setup leaves the clock and the random numbers alone.

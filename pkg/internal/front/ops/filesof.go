@@ -1,0 +1,146 @@
+package ops
+
+import (
+	"context"
+	"errors"
+	"strings"
+
+	"github.com/mirage/mirage/pkg/api"
+	"github.com/mirage/mirage/pkg/internal/errdefs"
+	"github.com/mirage/mirage/pkg/internal/front/diskview"
+	"github.com/mirage/mirage/pkg/internal/front/machine"
+	"github.com/mirage/mirage/pkg/internal/front/op"
+	"github.com/mirage/mirage/pkg/internal/proto/agentclient"
+	"github.com/mirage/mirage/pkg/internal/state/store"
+	"github.com/mirage/mirage/pkg/internal/vm"
+)
+
+// This file lets a call read the files of a live VM, a stopped one and a snapshot alike.
+
+// filesOf says whose files a plan reads.
+type filesOf struct {
+	vm vmRef
+	// snapshot has no name for the VM as it is.
+	snapshot snapshotRef
+	// mayWake says that the VM was in memory, running or saved, when the call was judged.
+	mayWake bool
+}
+
+// filesPlan is the plan of a call that only reads files.
+type filesPlan[Args any] struct {
+	op.Needs
+	files filesOf
+	args  Args
+}
+
+// planReading is planInGuest for a call that goes on to withFiles.
+func planReading[Args any](c *Call, args *Args, name *string, snapshot string) (filesPlan[Args], error) {
+	var plan filesPlan[Args]
+	files, err := planOnFiles(c, &plan.Needs, name, snapshot)
+	plan.files = files
+	plan.args = *args
+	return plan, err
+}
+
+// planOnFiles adds to needs what it takes to read a VM, or one of its snapshots. The snapshot
+// can also be a part of name, as in NAME@SNAPSHOT. name becomes canonical.
+func planOnFiles(c *Call, needs *op.Needs, name *string, snapshot string) (filesOf, error) {
+	of, v, err := findFiles(c, needs, name, snapshot)
+	if err != nil {
+		return filesOf{}, err
+	}
+	needs.Config = &v.Config
+	if of.wakes(v) {
+		needs.Imply(api.VMStart)
+	}
+	return of, nil
+}
+
+// findFiles is the part of planOnFiles that looks up names.
+func findFiles(c *Call, needs *op.Needs, name *string, snapshot string) (filesOf, *store.VM, error) {
+	vmName, inName, hasSnapshot := strings.Cut(*name, "@")
+	if hasSnapshot && (inName == "" || snapshot != "") {
+		return filesOf{}, nil, errdefs.New(api.CodeInvalidArgument, "%.200q does not name one snapshot", *name).
+			WithHint("Write NAME@SNAPSHOT.")
+	}
+	v, err := c.findVM(vmName)
+	if err != nil {
+		return filesOf{}, nil, err
+	}
+	*name = v.Name
+	if hasSnapshot {
+		*name += "@" + inName
+		snapshot = inName
+	}
+	needs.AddVM(v)
+	of := filesOf{vm: refTo(v)}
+	if snapshot == "" {
+		of.mayWake = !isPoweredOff(v)
+	} else {
+		of.snapshot = needSnapshot(needs, v, snapshot)
+	}
+	return of, v, nil
+}
+
+func isPoweredOff(v *store.VM) bool {
+	return v.Status.State == api.StateStopped || v.Status.State == api.StateCrashed
+}
+
+// wakes reports whether reading v starts it.
+func (of filesOf) wakes(v *store.VM) bool { return of.mayWake && v.Status.State == api.StateSuspended }
+
+// guestFiles is an agent that sees the files of a VM or a snapshot as /. Unless the VM is live,
+// they are read-only and no command can run.
+type guestFiles struct {
+	*agentclient.Client
+	// Bundle is that of the VM or the snapshot, and Dir a folder with the files that it names.
+	Bundle vm.Bundle
+	Dir    string
+}
+
+// withFiles runs use with the VM's own agent, which it wakes if need be. For a snapshot or a
+// stopped VM, a helper VM stands in for the length of use.
+func withFiles[Out any](
+	ctx context.Context, c *Call, of filesOf, use func(guestFiles) (Out, error),
+) (out Out, err error) {
+	disk, err := of.openAtRest(ctx, c)
+	if errors.Is(err, store.ErrLive) {
+		return withGuest(ctx, c, of.vm, func(guest *machine.Guest) (Out, error) {
+			return use(guestFiles{Client: guest.Client, Bundle: guest.VM.Bundle, Dir: guest.VM.Dir})
+		})
+	}
+	if err != nil {
+		return out, err
+	}
+	defer disk.Close()
+	err = c.Disks.Read(ctx, disk, func(agent *agentclient.Client) (err error) {
+		out, err = use(guestFiles{Client: agent, Bundle: disk.Bundle, Dir: disk.Dir()})
+		return err
+	})
+	return out, err
+}
+
+// openAtRest returns store.ErrLive if the VM's own agent is to serve the files.
+func (of filesOf) openAtRest(ctx context.Context, c *Call) (diskview.Disk, error) {
+	v, err := of.vm.load(c)
+	if err != nil {
+		return diskview.Disk{}, err
+	}
+	switch {
+	case of.snapshot.name != "":
+		return of.snapshot.open(c, v)
+	case v.Status.State.Live(), of.wakes(v):
+		return diskview.Disk{}, store.ErrLive
+	default:
+		return c.Disks.OpenAtRest(ctx, v)
+	}
+}
+
+// open returns the snapshot's disk, which the caller closes.
+func (r snapshotRef) open(c *Call, v *store.VM) (diskview.Disk, error) {
+	snapshot, err := r.load(v)
+	if err != nil {
+		return diskview.Disk{}, err
+	}
+	return c.Disks.OpenSnapshot(v, snapshot)
+}
