@@ -1,14 +1,18 @@
 package api
 
-// FileCopy copies a file or a folder between the host and a guest.
+// FileCopy copies a file or a folder between the host and a guest, or from one guest to another.
 const FileCopy Operation[FileCopyArgs, CopyResult] = "file_copy"
 
 // FileCopyArgs are the arguments of file_copy.
 type FileCopyArgs struct {
 	Name      string    `json:"name" desc:"The VM to copy into or out of." pattern:"name"`
 	Direction Direction `json:"direction" desc:"in copies host_path to guest_path, and out the other way." enum:"in,out"`
-	HostPath  string    `json:"host_path" desc:"Path on the host, such as ./app. A relative one starts from the server's folder." min:"1" max:"4096" holds:"front_path"`
-	GuestPath string    `json:"guest_path" desc:"Path in the VM, such as /src. Missing parents of the target are made." min:"1" max:"4096" holds:"text"`
+	HostPath  string    `json:"host_path,omitempty" desc:"Path on the host, such as ./app. A relative one starts from the server's folder." min:"1" max:"4096" holds:"front_path"`
+	GuestPath string    `json:"guest_path" desc:"Path in the VM, such as /src, or with out a glob. Missing parents of the target are made." min:"1" max:"4096" holds:"text"`
+	ToVM      string    `json:"to_vm,omitempty" desc:"With out and no host_path: copy to this VM." max:"63" holds:"text"`
+	ToPath    string    `json:"to_path,omitempty" desc:"Path in to_vm." max:"4096" holds:"text"`
+	Stream    Stream    `json:"stream,omitempty" desc:"Copy the command's input or output, which host_path then only names." enum:"tar,file"`
+	SnapshotArg
 	FilterArgs
 	WritableArg
 	DryRun bool `json:"dry_run,omitempty" desc:"Only report what a copy out would do."`
@@ -33,6 +37,17 @@ type Direction string
 const (
 	CopyIn  Direction = "in"
 	CopyOut Direction = "out"
+)
+
+// Stream says what a command's input or output holds, when that is one side of a copy.
+type Stream string
+
+// The streams.
+const (
+	// TarStream is an ordinary tar.
+	TarStream Stream = "tar"
+	// FileStream is the content of one file. It can only be copied in.
+	FileStream Stream = "file"
 )
 
 // CopyReport counts what a copy has taken, and names what it has left out.

@@ -68,6 +68,7 @@ func TestGuest(t *testing.T) {
 		"encodings":           testEncodings,
 		"kernel files":        testKernelFiles,
 		"selections":          testSelections,
+		"other disks":         testOtherDisks,
 		"odd names":           testOddNames,
 		"what a change keeps": testWhatAChangeKeeps,
 	} {

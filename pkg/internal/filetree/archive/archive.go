@@ -8,6 +8,7 @@
 package archive
 
 import (
+	"archive/tar"
 	"os"
 	"strings"
 
@@ -61,6 +62,19 @@ func (r *Report) Skip(path, reason string) {
 	}
 }
 
+// count adds an entry that is a folder, a link or a file.
+func (r *Report) count(entry *tar.Header) {
+	switch entry.Typeflag {
+	case tar.TypeDir:
+		r.Folders++
+	case tar.TypeSymlink:
+		r.Links++
+	default:
+		r.Files++
+		r.Bytes += entry.Size
+	}
+}
+
 func (r *Report) noteChanged(path string) {
 	if len(r.Changed) < MaxSkipped {
 		r.Changed = append(r.Changed, truncate(path))
@@ -80,6 +94,16 @@ func (r *Report) AddSkipped(other Report) {
 	// The other side may be hostile, so its count is kept within what is possible.
 	total := min(max(other.SkippedCount, len(named)), defaultMaxEntries)
 	r.SkippedCount += total - len(named)
+}
+
+// MoveBelow makes the report's paths those in a folder that holds the copy under name.
+func (r *Report) MoveBelow(name string) {
+	for i, skipped := range r.Skipped {
+		r.Skipped[i].Path = name + "/" + skipped.Path
+	}
+	for i, changed := range r.Changed {
+		r.Changed[i] = name + "/" + changed
+	}
 }
 
 func truncate(text string) string {

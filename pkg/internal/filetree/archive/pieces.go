@@ -36,6 +36,15 @@ func readNumber(r io.Reader) (int64, error) {
 	return number, nil
 }
 
+func readPieceHeader(r io.Reader) (offset, length int64, err error) {
+	offset, err = readNumber(r)
+	if err != nil {
+		return 0, 0, err
+	}
+	length, err = readNumber(r)
+	return offset, length, err
+}
+
 func writePiece(w io.Writer, offset int64, data []byte) error {
 	if err := writeNumbers(w, offset, int64(len(data))); err != nil {
 		return err
@@ -49,11 +58,7 @@ func writePiece(w io.Writer, offset int64, data []byte) error {
 func (u *unpacker) readPieces(r io.Reader, take func(offset int64, data io.Reader) error) (int64, error) {
 	var end int64 // of the piece before
 	for {
-		offset, err := readNumber(r)
-		if err != nil {
-			return 0, err
-		}
-		length, err := readNumber(r)
+		offset, length, err := readPieceHeader(r)
 		if err != nil {
 			return 0, err
 		}

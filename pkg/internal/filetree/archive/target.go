@@ -23,6 +23,9 @@ type Target struct {
 	// Trusted says that the sender may do anything here. Its links may then
 	// leave the tree, and existing links to folders are followed.
 	Trusted bool
+	// KeepsAllLinks lets the links of a sender that is not trusted leave the tree. The copy
+	// still writes through none.
+	KeepsAllLinks bool
 	// Owner, when set, owns everything new.
 	Owner *Owner
 	// KeepsHardLinks has a replaced file with several names written in place, so that

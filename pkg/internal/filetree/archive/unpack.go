@@ -301,7 +301,7 @@ func (u *unpacker) explain(entry *tar.Header, err error) error {
 }
 
 func (u *unpacker) allowsLink(name, target string) bool {
-	if u.target.Trusted {
+	if u.target.Trusted || u.target.KeepsAllLinks {
 		return true
 	}
 	if !staysInside(name, target) {

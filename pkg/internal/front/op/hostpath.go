@@ -28,7 +28,7 @@ func (c Client) CheckHostPath(path string) error {
 	}
 	const format = "%.200q reads as a place on another machine, where a path on the host is needed"
 	return errdefs.New(api.CodeInvalidArgument, format, path).
-		WithHint("To reach a VM's file, copy it to the host first with `mirage cp` (file_copy). "+
+		WithHint("`mirage cp` (file_copy) copies a VM's file to the host, or to another VM. "+
 			"If this is a host path, write it as %.200q.", "./"+path)
 }
 

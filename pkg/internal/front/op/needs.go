@@ -30,6 +30,8 @@ type Needs struct {
 	WorkspaceWrites []string `json:"workspace_writes,omitempty"`
 	// Implies are the operations whose work this call does too. No rule may deny them.
 	Implies []string `json:"implies,omitempty"`
+	// ImpliesOn is Implies for work that is done on only one of the VMs.
+	ImpliesOn []Work `json:"implies_on,omitempty"`
 	// Requires are like Implies, but must be allowed in their own right.
 	Requires []string `json:"requires,omitempty"`
 	// Config is what the VM that it makes, starts or changes will have,
@@ -72,6 +74,17 @@ func (n Needs) Judged() Needs { return n }
 // Imply adds operations whose work the call does too.
 func (n *Needs) Imply(operations ...api.Named) {
 	n.Implies = append(n.Implies, Names(operations...)...)
+}
+
+// Work is that of one operation on one VM.
+type Work struct {
+	Op string `json:"op"`
+	VM string `json:"vm"`
+}
+
+// ImplyOn adds an operation whose work the call does on one of its VMs.
+func (n *Needs) ImplyOn(vmName string, operation api.Named) {
+	n.ImpliesOn = append(n.ImpliesOn, Work{Op: operation.Name(), VM: vmName})
 }
 
 // Require adds operations that must be allowed for the call to be.

@@ -4,15 +4,17 @@ import (
 	"context"
 
 	"github.com/mirage/mirage/pkg/api"
+	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/front/machine"
 	"github.com/mirage/mirage/pkg/internal/front/op"
+	"github.com/mirage/mirage/pkg/internal/proto/agentclient"
 )
 
 func init() {
 	register(api.FileCopy, &definition[api.FileCopyArgs, fileCopyPlan, api.CopyResult]{
 		facts: op.Facts{
 			Title: "Copy between the host and a VM",
-			Description: "Copy a file or a folder of any size between the host and a running VM, as " +
+			Description: "Copy a file or a folder of any size between the host and a VM, or two VMs, as " +
 				"docker cp does: into the target if that is an existing folder, and otherwise as the " +
 				"target. End the source with /. to copy only a folder's content. Modes, times, links and " +
 				"holes are kept. A copy in leaves out credential files such as .env. A copy out leaves " +
@@ -27,6 +29,7 @@ func init() {
 			Cost:       op.Free,
 			Route:      op.ToOwner,
 			Overwrites: true,
+			Unlisted:   []string{"stream"},
 		},
 		resolve: resolveFileCopy,
 		run:     runFileCopy,
@@ -35,21 +38,57 @@ func init() {
 }
 
 type fileCopyPlan struct {
-	vmPlan[api.FileCopyArgs]
+	filesPlan[api.FileCopyArgs]
+	// copy is set if the other side is a path of the host, and to if it is a VM.
 	copy *hostCopy
+	to   vmRef
 }
 
 func resolveFileCopy(_ context.Context, c *Call, args *api.FileCopyArgs) (fileCopyPlan, error) {
-	inGuest, err := planInGuest(c, args, &args.Name)
+	if err := checkCopySides(*args); err != nil {
+		return fileCopyPlan{}, err
+	}
+	if args.ToVM != "" {
+		return resolveCopyBetweenVMs(c, args)
+	}
+	onVM, err := planReading(c, args, &args.Name, args.Snapshot)
 	if err != nil {
 		return fileCopyPlan{}, err
 	}
-	return planFileCopy(c, inGuest)
+	return planHostSide(c, onVM)
 }
 
-func planFileCopy(c *Call, onVM vmPlan[api.FileCopyArgs]) (fileCopyPlan, error) {
+// checkCopySides refuses arguments that do not say where a copy begins and ends.
+func checkCopySides(args api.FileCopyArgs) error {
+	invalid := func(problem, hint string) error {
+		return errdefs.New(api.CodeInvalidArgument, "%s", problem).WithHint("%s", hint)
+	}
+	toVM := args.ToVM != "" || args.ToPath != ""
+	switch {
+	case args.Snapshot != "" && args.Direction == api.CopyIn:
+		return invalid("a snapshot never changes, so nothing can be copied into one", "Copy into the VM itself.")
+	case toVM && (args.ToVM == "" || args.ToPath == "" || args.Direction != api.CopyOut):
+		return invalid("a copy to another VM needs to_vm, to_path and the direction out", "Give all three.")
+	case toVM && (args.HostPath != "" || args.Stream != ""):
+		return invalid("a copy goes to the host or to another VM, not to both", "Leave out host_path or to_vm.")
+	case !toVM && args.HostPath == "":
+		return invalid("host_path is required", "To copy to another VM, give to_vm and to_path instead.")
+	case args.HostPath == "-" && args.Stream == "":
+		return invalid("only the command line can copy a stream", "For a file with that name, write ./-.")
+	case (toVM || args.Stream != "") && (args.DryRun || len(args.Writable) > 0):
+		return invalid("dry_run and writable are for a copy out to a path of the host", "Leave them out.")
+	}
+	return checkGuestPath(args.ToPath)
+}
+
+// planHostSide completes the plan of a copy to or from the host.
+func planHostSide(c *Call, onVM filesPlan[api.FileCopyArgs]) (fileCopyPlan, error) {
 	args := onVM.args
-	plan := fileCopyPlan{vmPlan: onVM}
+	plan := fileCopyPlan{filesPlan: onVM}
+	if args.Stream != "" {
+		err := resolveStreamCopy(c, &plan.Needs, args)
+		return plan, err
+	}
 	plan.copy = &hostCopy{
 		direction: args.Direction,
 		host:      args.HostPath,
@@ -63,29 +102,60 @@ func planFileCopy(c *Call, onVM vmPlan[api.FileCopyArgs]) (fileCopyPlan, error) 
 }
 
 func runFileCopy(ctx context.Context, c *Call, plan fileCopyPlan) (api.CopyResult, error) {
-	if err := plan.copy.check(c); err != nil {
+	if plan.args.ToVM != "" {
+		return copyBetweenVMs(ctx, c, plan)
+	}
+	if err := plan.checkHostSide(c); err != nil {
 		return api.CopyResult{}, err
 	}
-	return withGuest(ctx, c, plan.vm, func(guest *machine.Guest) (api.CopyResult, error) {
-		outcome, err := plan.copy.run(ctx, c, guest.Client)
-		return outcome.Result, err
+	if plan.args.Direction == api.CopyIn {
+		return withGuest(ctx, c, plan.files.vm, func(guest *machine.Guest) (api.CopyResult, error) {
+			return plan.copyWithHost(ctx, c, guest.Client)
+		})
+	}
+	return withFiles(ctx, c, plan.files, func(guest guestFiles) (api.CopyResult, error) {
+		return plan.copyWithHost(ctx, c, guest.Client)
 	})
+}
+
+func (p fileCopyPlan) checkHostSide(c *Call) error {
+	if p.copy == nil {
+		return nil
+	}
+	return p.copy.check(c)
+}
+
+func (p fileCopyPlan) copyWithHost(ctx context.Context, c *Call, agent *agentclient.Client) (api.CopyResult, error) {
+	if p.copy == nil {
+		return copyStream(ctx, c, agent, p.args)
+	}
+	outcome, err := p.copy.run(ctx, c, agent)
+	return outcome.Result, err
 }
 
 // relayFileCopy copies the front's files. The host only lends the guest's agent, and its
 // gate judges that as vm_tunnel.
-func relayFileCopy(ctx context.Context, r Relay, _ api.FileCopyArgs) (op.Result, error) {
+func relayFileCopy(ctx context.Context, r Relay, args api.FileCopyArgs) (op.Result, error) {
+	if err := checkCopySides(args); err != nil {
+		return op.Result{}, err
+	}
+	if args.ToVM != "" {
+		return relayCopyBetweenVMs(ctx, r, args)
+	}
+	if args.Snapshot != "" {
+		return op.Result{}, errdefs.New(api.CodeUnsupported, "a fleet's front copies only from a VM that runs").
+			WithHint("Read the file with `mirage file read` (file_read), or copy it to a VM on the same host.")
+	}
 	resolve := func(_ context.Context, c *Call, args *api.FileCopyArgs) (fileCopyPlan, error) {
-		onVM := vmPlan[api.FileCopyArgs]{args: *args}
+		onVM := filesPlan[api.FileCopyArgs]{args: *args}
 		onVM.VMs = []string{args.Name}
-		return planFileCopy(c, onVM)
+		return planHostSide(c, onVM)
 	}
 	run := func(ctx context.Context, c *Call, plan fileCopyPlan) (api.CopyResult, error) {
-		if err := plan.copy.check(c); err != nil {
+		if err := plan.checkHostSide(c); err != nil {
 			return api.CopyResult{}, err
 		}
-		outcome, err := plan.copy.run(ctx, c, r.agentOf(plan.args.Name))
-		return outcome.Result, err
+		return plan.copyWithHost(ctx, c, r.agentOf(plan.args.Name))
 	}
 	return runFrontHalf(ctx, r, resolve, run)
 }

@@ -12,7 +12,6 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/mirage/mirage/pkg/api"
-	"github.com/mirage/mirage/pkg/internal/front/machine"
 	"github.com/mirage/mirage/pkg/internal/guest/agenttest"
 	"github.com/mirage/mirage/pkg/internal/proto/wire"
 	"github.com/mirage/mirage/pkg/internal/textfile"
@@ -20,12 +19,12 @@ import (
 
 // guestFile is one file, read through a real agent.
 type guestFile struct {
-	guest *machine.Guest
+	guest guestFiles
 	path  string
 }
 
 func newGuestFile(t *testing.T) guestFile {
-	return guestFile{&machine.Guest{Client: agenttest.Start(t)}, filepath.Join(t.TempDir(), "f")}
+	return guestFile{guestFiles{Client: agenttest.Start(t)}, filepath.Join(t.TempDir(), "f")}
 }
 
 func (f guestFile) write(t rapid.TB, content []byte) {

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"path"
 	"path/filepath"
 	"strings"
 
@@ -42,11 +41,8 @@ func (h *hostCopy) resolve(c *Call, needs *op.Needs) error {
 	if err := protect.CheckGlobs(h.writable); err != nil {
 		return err
 	}
-	vmName, rest, _ := strings.Cut(h.guest, ":")
-	if vm.CheckName(vmName) == nil && strings.HasPrefix(rest, "/") {
-		const format = "%.200q names a VM, where only a path in the guest is needed"
-		return errdefs.New(api.CodeInvalidArgument, format, h.guest).
-			WithHint("Leave out %q. If it is a part of the path, put ./ before it.", vmName+":")
+	if err := checkGuestPath(h.guest); err != nil {
+		return err
 	}
 	written := h.host
 	if err := c.resolvePath(&h.host); err != nil {
@@ -69,13 +65,21 @@ func (h *hostCopy) resolve(c *Call, needs *op.Needs) error {
 	if len(h.writable) > 0 && !h.dryRun {
 		needs.AddRisks(op.WritableRisk("a copy from the guest", h.host, h.writable))
 	}
-	h.name = archive.NameOf(h.guest)
-	if path.Clean(h.guest) == "~" && h.name != "" {
-		h.name = "home" // a folder called ~ is dangerous to delete
-	}
+	h.name = guestNameOf(h.guest)
 	// A final slash says that the target is a folder.
 	if strings.HasSuffix(written, "/") || strings.HasSuffix(written, "/.") {
 		h.host += "/"
+	}
+	return nil
+}
+
+// checkGuestPath refuses NAME:PATH, which would make a folder with a colon in its name.
+func checkGuestPath(path string) error {
+	vmName, rest, _ := strings.Cut(path, ":")
+	if vm.CheckName(vmName) == nil && strings.HasPrefix(rest, "/") {
+		const format = "%.200q names a VM, where only a path in the guest is needed"
+		return errdefs.New(api.CodeInvalidArgument, format, path).
+			WithHint("Leave out %q. If it is a part of the path, put ./ before it.", vmName+":")
 	}
 	return nil
 }
@@ -178,8 +182,11 @@ func (h *hostCopy) copyOut(
 		return none, err
 	}
 	defer stage.Discard()
-	request := wire.Pack{Path: h.guest, Filter: h.filter, Pieces: true}
-	staged, received, err := agent.CopyOut(ctx, request, archive.Target{Path: stage.Path("copy")})
+	source, err := findGuestSource(ctx, agent, h.guest, h.filter)
+	if err != nil {
+		return none, err
+	}
+	staged, received, err := source.stage(ctx, archive.Target{Path: stage.Path("copy")})
 	if err != nil {
 		return none, err
 	}
@@ -192,11 +199,13 @@ func (h *hostCopy) copyOut(
 	if err := h.checkSteady(c); err != nil {
 		return none, err
 	}
-	withheld, err := withholdFromHost(c, staged.Path, h.target(c))
+	target := h.target(c)
+	target.Name = source.name()
+	withheld, err := withholdFromHost(c, staged.Path, target)
 	if err != nil {
 		return none, err
 	}
-	landed, err := h.land(ctx, c, staged)
+	landed, err := h.land(ctx, c, staged, target)
 	if err != nil {
 		return none, err
 	}
@@ -208,10 +217,12 @@ func (h *hostCopy) copyOut(
 	}, nil
 }
 
-func (h *hostCopy) land(ctx context.Context, c *Call, staged archive.Staged) (copyout.Outcome, error) {
+func (h *hostCopy) land(
+	ctx context.Context, c *Call, staged archive.Staged, target archive.Target,
+) (copyout.Outcome, error) {
 	landed, err := copyout.Land(ctx, staged, copyout.Options{
 		Home:            c.Home,
-		Target:          h.target(c),
+		Target:          target,
 		Writable:        h.writable,
 		DryRun:          h.dryRun,
 		BeforeGitFolder: func(path string) error { return ledger(c).NoteWritable(path, nil) },

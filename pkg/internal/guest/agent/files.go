@@ -22,6 +22,7 @@ func (s *Server) fileRoutes() []route {
 		replyRoute(wire.CallCheckCopies, s.ping),
 		downloadRoute(wire.CallPack, s.pack),
 		uploadRoute(wire.CallUnpack, s.unpack),
+		uploadRoute(wire.CallUnpackForeign, s.unpackForeign),
 	}
 }
 
@@ -55,6 +56,10 @@ func (s *Server) pack(_ context.Context, request wire.Pack, w io.Writer) (archiv
 
 func (s *Server) unpack(request wire.Unpack, r io.Reader) (wire.Unpacked, error) {
 	return s.files().Unpack(request, r)
+}
+
+func (s *Server) unpackForeign(request wire.Unpack, r io.Reader) (wire.Unpacked, error) {
+	return s.files().UnpackForeign(request, r)
 }
 
 // files returns the user for whom a file call is made, and lets the call see the host's latest

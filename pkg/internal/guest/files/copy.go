@@ -23,12 +23,28 @@ func (u User) Pack(request wire.Pack, w io.Writer) (archive.Report, error) {
 
 // Unpack writes what Pack made on the host.
 func (u User) Unpack(request wire.Unpack, r io.Reader) (wire.Unpacked, error) {
-	path, report, err := archive.Unpack(r, archive.Target{
+	target := u.targetOf(request)
+	target.Trusted = true
+	return unpack(r, target)
+}
+
+// UnpackForeign writes what Pack made in another guest.
+func (u User) UnpackForeign(request wire.Unpack, r io.Reader) (wire.Unpacked, error) {
+	target := u.targetOf(request)
+	target.KeepsAllLinks = true
+	return unpack(r, target)
+}
+
+func (u User) targetOf(request wire.Unpack) archive.Target {
+	return archive.Target{
 		Path:           u.resolve(request.Path),
 		Name:           request.Name,
-		Trusted:        true,
 		Owner:          u.Owner,
 		KeepsHardLinks: true,
-	})
+	}
+}
+
+func unpack(r io.Reader, target archive.Target) (wire.Unpacked, error) {
+	path, report, err := archive.Unpack(r, target)
 	return wire.Unpacked{Path: path, Report: report}, explain(err)
 }

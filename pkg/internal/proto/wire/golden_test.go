@@ -15,6 +15,7 @@ import (
 	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/filetree/archive"
+	"github.com/mirage/mirage/pkg/internal/filetree/treediff"
 )
 
 var update = flag.Bool("update", false, "rewrite the golden file")
@@ -25,6 +26,7 @@ func messages() []any {
 		&opening{}, &failure{}, &Setup{}, &Info{}, &Dial{}, &Attach{}, &ExecControl{}, &ExecEvent{},
 		&ReadFile{}, &FileContent{}, &WriteFile{}, &FileInfo{}, &EditFile{}, &Edited{}, &ListFiles{}, &Listing{},
 		&Search{}, &Found{}, &DeleteFile{}, &Deleted{}, &Pack{}, &archive.Report{}, &Unpack{}, &Unpacked{}, &Mount{},
+		&EnterDisk{}, &DiffDisks{}, &DiffedDisks{}, &treediff.Change{},
 		&BootID{}, &Scrub{}, &Scrubbed{}, &HoldMounts{},
 	}
 }

@@ -119,6 +119,9 @@ func partsOf(intent op.Intent, names []string) (parts []part) {
 			add(name, needs.Requires, slices.Concat(making.NewImplies, needs.Implies))
 		}
 	}
+	for _, work := range needs.ImpliesOn {
+		add(work.VM, nil, []string{work.Op})
+	}
 	return parts
 }
 
