@@ -5,7 +5,7 @@ import "math/bits"
 // numberLines gives equal lines the same number, below distinct. Lines that only b has
 // are never matched, so they all share the number 0.
 func numberLines(a, b Lines) (numbersA, numbersB []int32, distinct int) {
-	known := map[string]int32{}
+	known := make(map[string]int32, a.Len())
 	numbersA = make([]int32, a.Len())
 	for i := range numbersA {
 		number, isKnown := known[string(a.Line(i))]

@@ -20,7 +20,7 @@ func Compare(before, after Lines) []Hunk {
 	a.slideChanges(b)
 	b.slideChanges(a)
 
-	var hunks []Hunk
+	hunks := make([]Hunk, 0, max(a.countBlocks(), b.countBlocks()))
 	for i, j := 0, 0; i <= a.Len(); {
 		hunk := Hunk{Range{i, a.endOfChange(i)}, Range{j, b.endOfChange(j)}}
 		if hunk.Old.Len() > 0 || hunk.New.Len() > 0 {
@@ -51,6 +51,17 @@ func (t *text) startOfChange(line int) int {
 		line--
 	}
 	return line
+}
+
+// countBlocks returns the number of runs of changed lines.
+func (t *text) countBlocks() int {
+	count := 0
+	for line, changed := range t.changed {
+		if changed && (line == 0 || !t.changed[line-1]) {
+			count++
+		}
+	}
+	return count
 }
 
 // markChanges marks all lines but those of a long common subsequence.

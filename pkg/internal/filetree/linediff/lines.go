@@ -2,8 +2,8 @@ package linediff
 
 import "bytes"
 
-// The limits of a text. Together they keep a comparison or a merge to some tens of
-// megabytes, however short the lines are.
+// The limits of a text. Together they keep a comparison or a merge to about 100 MiB,
+// however short the lines are.
 const (
 	MaxSize  = 8 << 20
 	MaxLines = 400_000

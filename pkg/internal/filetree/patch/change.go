@@ -66,7 +66,7 @@ func compare(file File) (*change, error) {
 		c.kind = textContent
 		c.oldLines = linediff.Split(before)
 		c.newLines = linediff.Split(after)
-		c.hunks = linediff.Compare(c.oldLines, c.newLines)
+		c.hunks = linediff.CompareForReading(c.oldLines, c.newLines)
 	}
 	return c, nil
 }

@@ -12,12 +12,14 @@ import (
 // writeHeader writes what happened to the file's name and mode.
 func (c *change) writeHeader(p printer) {
 	p.line("diff --git %s %s", p.quote("a/"+c.Old.Path), p.quote("b/"+c.New.Path))
+	// Unless it is told that a link moves, git apply refuses a folder in the link's place.
+	linkMoves := c.Old.isLink() && c.Old.Path != c.New.Path
 	switch {
 	case !c.Old.exists():
 		p.line("new file mode %o", c.New.Mode)
 	case !c.New.exists():
 		p.line("deleted file mode %o", c.Old.Mode)
-	case c.Old.Mode != c.New.Mode:
+	case c.Old.Mode != c.New.Mode || linkMoves:
 		p.line("old mode %o", c.Old.Mode)
 		p.line("new mode %o", c.New.Mode)
 	}
