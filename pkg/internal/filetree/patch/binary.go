@@ -65,6 +65,7 @@ type base85Writer struct {
 	out     *bufio.Writer
 	pending [len(lineLengths)]byte
 	count   int
+	line    []byte
 }
 
 func (w *base85Writer) Write(data []byte) (int, error) {
@@ -88,7 +89,7 @@ func (w *base85Writer) flush() error {
 		return nil
 	}
 	clear(w.pending[w.count:])
-	line := append(w.out.AvailableBuffer(), lineLengths[w.count-1])
+	line := append(w.line[:0], lineLengths[w.count-1])
 	for i := 0; i < w.count; i += 4 {
 		value := binary.BigEndian.Uint32(w.pending[i:])
 		var digits [5]byte
@@ -99,6 +100,7 @@ func (w *base85Writer) flush() error {
 		line = append(line, digits[:]...)
 	}
 	w.count = 0
-	_, err := w.out.Write(append(line, '\n'))
+	w.line = append(line, '\n')
+	_, err := w.out.Write(w.line)
 	return err
 }

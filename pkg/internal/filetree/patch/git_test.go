@@ -157,8 +157,8 @@ func checkGitApplies(t gittest.T, dir string, before, after tree) {
 
 var (
 	namePart = rapid.SampledFrom([]string{
-		"a", "b", "c", "dev", "null", " ", " b", `"`, `\`, "\t", "\n", "\r", "é", "日本", "\xff", "\x1b[2J", "\u202e",
-		"-", "#", "\ndiff --git a", "\n+++ b", " 2020-01-01 00:00:00 +0000",
+		"a", "b", "c", "dev", "null", " ", " b", `"`, `\`, "\t", "\n", "\r", "é", "日本",
+		"\xff", "\x1b[2J", "\u202e", "-", "#", "\ndiff --git a", "\n+++ b", " 2020-01-01 00:00:00 +0000",
 	})
 	oddLine = rapid.SampledFrom([]string{
 		"a\r\n", "\r\n", "\r", "no end", "caf\xe9\n", "café\n", "\ufeff", "\x1b[2J\n", "\x00\n", "\f\n", "\u0085\n",

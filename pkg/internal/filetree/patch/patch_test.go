@@ -11,6 +11,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/mirage/mirage/pkg/internal/filetree/gitrepo/gittest"
 	"github.com/mirage/mirage/pkg/internal/filetree/linediff"
 	"github.com/mirage/mirage/pkg/internal/filetree/patch"
 )
@@ -54,13 +55,19 @@ func TestOddBytesOutsideTheHunksLeaveThePatchText(t *testing.T) {
 
 func TestFilesThatAreNotShown(t *testing.T) {
 	for content, want := range map[string]string{
-		"\x89PNG\x00\x00":                         "Binary files /dev/null and b/é differ (0 B -> 6 B)\n",
-		strings.Repeat("a", linediff.MaxSize+1):   "(0 B -> 8 MiB), and are not shown: the limit is 8 MiB or 400000 lines\n",
-		strings.Repeat("\n", linediff.MaxLines+1): "are not shown: the limit is 8 MiB or 400000 lines\n",
+		"\x89PNG\x00\x00":                         "Binary files /dev/null and b/é (0 B -> 6 B) differ\n",
+		strings.Repeat("a", linediff.MaxSize+1):   "too large to show: over 8 MiB or 400000 lines) differ\n",
+		strings.Repeat("\n", linediff.MaxLines+1): "too large to show: over 8 MiB or 400000 lines) differ\n",
 	} {
 		after := tree{"é": plain(content)}
-		if text := render(t, patch.WriteForReading, nil, after); !strings.HasSuffix(text, want) {
+		text := render(t, patch.WriteForReading, nil, after)
+		if !strings.HasSuffix(text, want) {
 			t.Errorf("got %q, want %q at its end", text, want)
+		}
+		git := gittest.Command(t, t.TempDir(), "git", "apply")
+		git.Stdin = strings.NewReader(text)
+		if output, _ := git.CombinedOutput(); !strings.Contains(string(output), "cannot apply binary patch") {
+			t.Errorf("Git did not refuse %q: %s", text, output)
 		}
 		if stat, err := patch.Count(changes(t, nil, after)[0]); stat != (patch.Stat{Binary: true}) {
 			t.Errorf("Count gives %+v, %v", stat, err)
@@ -155,7 +162,7 @@ func TestFindRenames(t *testing.T) {
 		want          string
 	}{
 		"equal before similar": {tree{"a": ten}, tree{"b": numbered(0, 9), "c": ten}, "a c 100;"},
-		"names decide":         {tree{"a/x": ten, "b/y": ten}, tree{"c/y": ten, "d/x": ten}, "b/y c/y 100;a/x d/x 100;"},
+		"names decide":         {tree{"x": ten, "y": ten}, tree{"c/y": ten, "d/x": ten}, "y c/y 100;x d/x 100;"},
 		"the most similar":     {tree{"a": ten}, tree{"b": numbered(3, 13), "c": numbered(1, 11)}, "a c 90;"},
 		"the second best": {
 			tree{"a": ten, "b": numbered(6, 16)}, tree{"c": numbered(1, 11), "d": numbered(2, 12)}, "a c 90;b d 60;",

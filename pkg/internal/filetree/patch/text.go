@@ -97,12 +97,12 @@ func (c *change) writeText(p printer) {
 
 		next := s.Old.Start
 		for _, hunk := range s.hunks {
-			p.content(' ', c.oldLines.Bytes(linediff.Range{Start: next, End: hunk.Old.Start}))
-			p.content('-', c.oldLines.Bytes(hunk.Old))
-			p.content('+', c.newLines.Bytes(hunk.New))
+			p.content(" ", c.oldLines.Bytes(linediff.Range{Start: next, End: hunk.Old.Start}))
+			p.content("-", c.oldLines.Bytes(hunk.Old))
+			p.content("+", c.newLines.Bytes(hunk.New))
 			next = hunk.Old.End
 		}
-		p.content(' ', c.oldLines.Bytes(linediff.Range{Start: next, End: s.Old.End}))
+		p.content(" ", c.oldLines.Bytes(linediff.Range{Start: next, End: s.Old.End}))
 	}
 }
 
@@ -113,17 +113,15 @@ func (s Side) hashOf(lines linediff.Lines) hash.Hash {
 }
 
 // content writes lines of a file, each after a sign.
-func (p printer) content(sign byte, text []byte) {
+func (p printer) content(sign string, text []byte) {
 	for line := range bytes.Lines(text) {
-		p.out.WriteString(p.margin)
-		p.out.WriteByte(sign)
-		if isPlainASCII(line) {
-			p.out.Write(line)
-		} else {
-			p.out.WriteString(escape.Text(string(line)))
+		shown := string(line)
+		if !isPlainASCII(line) {
+			shown = escape.Text(shown)
 		}
+		p.write(p.margin, sign, shown)
 		if line[len(line)-1] != '\n' {
-			p.out.WriteByte('\n')
+			p.write("\n")
 			p.line(`\ No newline at end of file`)
 		}
 	}

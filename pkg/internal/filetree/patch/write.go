@@ -22,9 +22,14 @@ type printer struct {
 
 // line writes one line. Its arguments must be safe to print.
 func (p printer) line(format string, args ...any) {
-	p.out.WriteString(p.margin)
-	fmt.Fprintf(p.out, format, args...)
-	p.out.WriteByte('\n')
+	p.write(p.margin, fmt.Sprintf(format, args...), "\n")
+}
+
+// write leaves an error in the buffer, whose Flush reports it.
+func (p printer) write(pieces ...string) {
+	for _, piece := range pieces {
+		_, _ = p.out.WriteString(piece)
+	}
 }
 
 func (c *change) writeForGit(out *bufio.Writer) error {
@@ -41,13 +46,14 @@ func (c *change) writeForGit(out *bufio.Writer) error {
 
 func (c *change) writeForReading(p printer) {
 	c.writeHeader(p)
+	// A line that ends in "differ" makes git apply refuse, and not create an empty file.
 	switch c.kind {
 	case textContent:
 		c.writeText(p)
 	case binaryContent:
-		p.line("Binary files %s and %s differ (%s)", p.label("a/", c.Old), p.label("b/", c.New), c.sizes())
+		p.line("Binary files %s and %s (%s) differ", p.label("a/", c.Old), p.label("b/", c.New), c.sizes())
 	case largeContent:
-		p.line("Files %s and %s differ (%s), and are not shown: the limit is %s or %d lines",
+		p.line("Files %s and %s (%s, too large to show: over %s or %d lines) differ",
 			p.label("a/", c.Old), p.label("b/", c.New), c.sizes(),
 			vm.FormatBytes(linediff.MaxSize), linediff.MaxLines)
 	}
