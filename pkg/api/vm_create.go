@@ -9,6 +9,8 @@ type CreateArgs struct {
 	Image string `json:"image,omitempty" desc:"An OCI reference such as debian:13, or a name from image_list. Default: default, a small busybox system." max:"512" holds:"text"`
 	Start bool   `json:"start,omitempty" desc:"Start it too."`
 	Init  string `json:"init,omitempty" desc:"Program of the image to boot as PID 1, such as /sbin/init for systemd." max:"200" holds:"text"`
+	WorkspaceArg
+	Exclude []string `json:"exclude,omitempty" desc:"Globs that the workspace leaves out." max:"1000" holds:"text"`
 	MediumArgs
 	MachineArgs
 	ArchArg

@@ -10,6 +10,7 @@ type DiffArgs struct {
 	Stat  bool     `json:"stat,omitempty" desc:"List the files without the patch."`
 	Since string   `json:"since,omitempty" desc:"A snapshot: list what changed on the whole disk since then." max:"200" holds:"text"`
 	Paging
+	ForTerminal bool `json:"for_terminal,omitempty" desc:"Stream a patch that is for reading, and not for git apply."`
 }
 
 // DiffResult is the result of vm_diff.

@@ -8,6 +8,7 @@ type MatrixArgs struct {
 	Images []string `json:"images" desc:"The sources to run it in, each as the image of vm_run." min:"1" max:"32" holds:"text"`
 	CommandArgs
 	MachineArgs
+	WorkspaceArg
 	CopyIn   []string `json:"copy_in,omitempty" desc:"HOST:GUEST paths to copy into each VM first, such as .:/src." max:"256" holds:"front_path"`
 	Parallel int      `json:"parallel,omitempty" desc:"Most VMs at a time. Default 8." min:"1" max:"32" default:"8"`
 }

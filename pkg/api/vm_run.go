@@ -8,6 +8,7 @@ type RunArgs struct {
 	Image string `json:"image,omitempty" desc:"What to start from: an OCI reference such as python:3.13, a name from image_list, a VM, or VM@SNAPSHOT. Default: default, a small busybox system." max:"512" holds:"text"`
 	CommandArgs
 	Cold bool `json:"cold,omitempty" desc:"Boot afresh rather than fork a booted template. Slower."`
+	WorkspaceArg
 	RunCopyArgs
 	MachineArgs
 	ArchArg
@@ -17,9 +18,11 @@ type RunArgs struct {
 // RunResult is the result of vm_run.
 type RunResult struct {
 	CommandResult
-	Name        string `json:"name" desc:"The name that the VM had, for vm_logs."`
-	Start       Warmth `json:"start" desc:"How the VM came to be ready." enum:"spare,warm,cold"`
-	Accelerator string `json:"accelerator" desc:"What ran it: kvm, vz, or tcg for emulation."`
+	Name        string      `json:"name" desc:"The name that the VM had, for vm_logs."`
+	Start       Warmth      `json:"start" desc:"How the VM came to be ready." enum:"spare,warm,cold"`
+	Accelerator string      `json:"accelerator" desc:"What ran it: kvm, vz, or tcg for emulation."`
+	Changes     *RunChanges `json:"changes,omitempty" desc:"What the command changed in its workspace."`
+	ChangesLost bool        `json:"changes_lost,omitempty" desc:"Whether those could not be kept. The notices say why."`
 	RunCopies
 }
 
@@ -28,7 +31,7 @@ type RunCopyArgs struct {
 	CopyIn  []string `json:"copy_in,omitempty" desc:"HOST:GUEST paths to copy in first, such as .:/src, as file_copy does." max:"256" holds:"front_path"`
 	CopyOut []string `json:"copy_out,omitempty" desc:"GUEST:HOST paths to copy out afterwards, whatever the exit code." max:"256" holds:"front_path"`
 	// The filter is for the copies in: what is ignored there is often what is wanted out.
-	Exclude   []string `json:"exclude,omitempty" desc:"Globs that copy_in leaves out." max:"1000" holds:"text"`
+	Exclude   []string `json:"exclude,omitempty" desc:"Globs that workspace and copy_in leave out." max:"1000" holds:"text"`
 	Gitignore bool     `json:"gitignore,omitempty" desc:"Have copy_in leave out what Git ignores."`
 }
 
@@ -36,7 +39,7 @@ type RunCopyArgs struct {
 type RunCopies struct {
 	Copies       []CopyResult `json:"copies,omitempty" desc:"The copies that were made, in order."`
 	FailedCopies []string     `json:"failed_copies,omitempty" desc:"The guest paths that could not be copied out. The notices say why."`
-	InTrash      bool         `json:"in_trash,omitempty" desc:"Whether the VM went to the trash, because it has files that were not copied out."`
+	InTrash      bool         `json:"in_trash,omitempty" desc:"Whether the VM went to the trash, because it has files or changes that were not copied out."`
 }
 
 // Warmth says how the VM of a run came to be ready.

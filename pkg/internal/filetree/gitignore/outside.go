@@ -3,6 +3,7 @@ package gitignore
 import (
 	"slices"
 	"strings"
+
 	"github.com/mirage/mirage/pkg/internal/filetree/gitrepo"
 )
 

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"io"
 	"io/fs"
+
 	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/filetree/pathfilter"

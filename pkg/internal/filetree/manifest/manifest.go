@@ -8,6 +8,7 @@ import (
 	"io"
 	"io/fs"
 	"strings"
+
 	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/filetree/pathfilter"

@@ -9,6 +9,8 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/mirage/mirage/pkg/internal/filetree/manifest"
 )
 
 // smallFileSize is the size up to which a file is read at once, so that its size and its

@@ -8,10 +8,13 @@ import (
 	"slices"
 	"strings"
 	"time"
+
 	"golang.org/x/sys/unix"
+
 	"github.com/mirage/mirage/pkg/internal/errdefs"
-	"github.com/mirage/mirage/pkg/internal/filetree/pathfilter"
 	"github.com/mirage/mirage/pkg/internal/filetree/gitignore"
+	"github.com/mirage/mirage/pkg/internal/filetree/manifest"
+	"github.com/mirage/mirage/pkg/internal/filetree/pathfilter"
 )
 
 // Scanner lists the files and links that Git would take from a folder: those that it

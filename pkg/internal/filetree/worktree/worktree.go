@@ -12,7 +12,9 @@ import (
 	"path"
 	"path/filepath"
 	"strings"
+
 	"golang.org/x/sys/unix"
+
 	"github.com/mirage/mirage/pkg/internal/filetree/archive"
 )
 

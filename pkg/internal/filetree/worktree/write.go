@@ -6,7 +6,10 @@ import (
 	"io/fs"
 	"os"
 	"time"
+
 	"golang.org/x/sys/unix"
+
+	"github.com/mirage/mirage/pkg/internal/filetree/manifest"
 	"github.com/mirage/mirage/pkg/internal/filetree/partialfile"
 )
 

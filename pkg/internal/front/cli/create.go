@@ -11,7 +11,8 @@ func (a *app) createCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "create NAME",
 		Short: "Create a VM that lasts until it is deleted",
-		Example: `  mirage create dev --image debian:13 --start
+		Example: `  mirage create task --image golang --workspace . --start
+  mirage create dev --image debian:13 --start
   mirage create web --system ubuntu-24.04 --cloud-init web.yaml --start
   mirage create base --ipsw latest --headless
   mirage create box --memory 2G --net none --ttl 2h --start`,
@@ -27,6 +28,9 @@ func (a *app) createCommand() *cobra.Command {
 	}
 	cmd.Flags().StringVar(&in.Image, "image", "",
 		"local image or OCI `reference` (default: a small busybox system)")
+	workspaceFlag(cmd, &in.WorkspaceArg)
+	cmd.Flags().StringArrayVar(&in.Exclude, "exclude", nil,
+		"leave what matches this `GLOB` out of the workspace (repeatable)")
 	mediumFlags(cmd, &in.MediumArgs)
 	cmd.Flags().BoolVar(&in.Start, "start", false, "start it too")
 	cmd.Flags().StringVar(&in.Init, "init", "",

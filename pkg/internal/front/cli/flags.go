@@ -125,6 +125,11 @@ func purgeFlag(cmd *cobra.Command, arg *api.PurgeArg, what string) {
 		"delete "+what+" for good, with no stay in the trash")
 }
 
+func workspaceFlag(cmd *cobra.Command, arg *api.WorkspaceArg) {
+	cmd.Flags().StringVar(&arg.Workspace, "workspace", "",
+		"work on a copy of the folder `HOST[:GUEST]`, whose changes diff shows and apply brings home")
+}
+
 func archFlag(cmd *cobra.Command, arg *api.ArchArg) {
 	cmd.Flags().StringVar((*string)(&arg.Arch), "arch", "",
 		"`architecture` of the image: amd64 or arm64")

@@ -15,7 +15,8 @@ func (a *app) root() *cobra.Command {
 		Short: "Throw-away macOS and Linux VMs for AI agents and people",
 		Example: `  mirage run -- uname -a
   mirage run python:3.13 -- python -V
-  mirage create dev --image debian:13 --start && mirage shell dev`,
+  mirage create task --image golang --workspace . --start
+  mirage exec task -- go fix ./... && mirage diff task && mirage apply task`,
 		Version:       programs.Version(),
 		SilenceErrors: true,
 		SilenceUsage:  true,
@@ -40,6 +41,9 @@ func (a *app) root() *cobra.Command {
 	}
 	group("Run commands",
 		a.runCommand(), a.execCommand(), a.shellCommand(), a.aliasCommand(), a.jobCommand(),
+	)
+	group("Workspaces",
+		a.diffCommand(), a.applyCommand(), a.syncCommand(),
 	)
 	group("Files",
 		a.copyCommand(), a.fileCommand(),

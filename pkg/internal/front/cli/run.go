@@ -25,6 +25,7 @@ several sources the command runs in all at once, and a table gives the results.
 ` + commandHelp,
 		Example: `  mirage run -- uname -a
   mirage run python:3.13 -- python -c 'print(6 * 7)'
+  mirage run node:22 --workspace . --net none -- ./codemod.sh
   mirage run dev@ready --net none -- 'cd /src && make test'`,
 		ValidArgsFunction: a.completeVMs(1),
 		Args: func(cmd *cobra.Command, args []string) error {
@@ -52,6 +53,7 @@ several sources the command runs in all at once, and a table gives the results.
 	cmd.Flags().BoolVar(&in.Cold, "cold", false, "boot afresh rather than fork a booted template")
 	cmd.Flags().Var(cmd.Flags().Lookup("timeout").Value, "ttl",
 		"the same as --timeout, since the VM ends with its command")
+	workspaceFlag(cmd, &in.WorkspaceArg)
 	runCopyFlags(cmd, &in.RunCopyArgs)
 	machineFlags(cmd, &in.MachineArgs)
 	archFlag(cmd, &in.ArchArg)
@@ -83,13 +85,13 @@ func runCopyFlags(cmd *cobra.Command, args *api.RunCopyArgs) {
 	flags.StringArrayVar(&args.CopyOut, "copy-out", nil,
 		"copy `GUEST:HOST` out after the command (repeatable)")
 	flags.StringArrayVar(&args.Exclude, "exclude", nil,
-		"leave what matches this `GLOB` out of --copy-in (repeatable)")
+		"leave what matches this `GLOB` out of --workspace and --copy-in (repeatable)")
 	flags.BoolVar(&args.Gitignore, "gitignore", false, "leave what Git ignores out of --copy-in")
 }
 
 // runOutcome keeps a run from seeming to have succeeded when its results are lost.
 func runOutcome(r api.RunResult) api.CommandResult {
-	if len(r.FailedCopies) > 0 && r.ExitCode == 0 {
+	if (len(r.FailedCopies) > 0 || r.ChangesLost) && r.ExitCode == 0 {
 		r.ExitCode = exitMirageFailed
 	}
 	return r.CommandResult

@@ -23,10 +23,11 @@ func (a *app) runMatrix(cmd *cobra.Command, sources []string, flags *execFlags, 
 			"-i, -t, --cold, --arch, --copy-out, --exclude and --gitignore take a single source")
 	}
 	result, err := invoke(cmd, a, api.VMMatrix, api.MatrixArgs{
-		Images:      sources,
-		CommandArgs: run.CommandArgs,
-		MachineArgs: run.MachineArgs,
-		CopyIn:      run.CopyIn,
+		Images:       sources,
+		CommandArgs:  run.CommandArgs,
+		MachineArgs:  run.MachineArgs,
+		WorkspaceArg: run.WorkspaceArg,
+		CopyIn:       run.CopyIn,
 	})
 	if err != nil {
 		return err

@@ -13,6 +13,8 @@ import (
 type Needs struct {
 	// VMs are the existing VMs that it acts on or copies from.
 	VMs []string `json:"vms,omitempty"`
+	// FormerVMs are the names of VMs whose changes it acts on. Those VMs may be gone.
+	FormerVMs []string `json:"former_vms,omitempty"`
 	// AllVMs says that the work in Implies can reach any VM, as that of a setting does.
 	AllVMs bool `json:"all_vms,omitempty"`
 	// Targets has the ids of what the call names. An approval serves only those.
@@ -45,7 +47,7 @@ type Needs struct {
 	// Exposes says that it listens where other machines can connect.
 	Exposes bool `json:"exposes,omitempty"`
 
-	// TrashesState says that the VM's present state goes to the trash, where it takes room.
+	// TrashesState says that the VM's present state, or its changes, go to the trash, where they take room.
 	TrashesState bool `json:"-"`
 	// Review is set if the arguments do not say what the call will write.
 	Review Reviewer `json:"-"`

@@ -2,6 +2,7 @@ package op
 
 import (
 	"fmt"
+	"strconv"
 	"strings"
 
 	"github.com/mirage/mirage/pkg/internal/state/config"
@@ -35,4 +36,13 @@ func Enumerate(items []string) string {
 		return strings.Join(items, ", ")
 	}
 	return fmt.Sprintf("%s and %d more", strings.Join(items[:most], ", "), len(items)-most)
+}
+
+// EnumerateQuoted is Enumerate for names that may hold any character, such as those of files.
+func EnumerateQuoted(names []string) string {
+	quoted := make([]string, len(names))
+	for i, name := range names {
+		quoted[i] = strconv.Quote(name)
+	}
+	return Enumerate(quoted)
 }

@@ -4,7 +4,6 @@ import (
 	"fmt"
 	"path/filepath"
 	"slices"
-	"strconv"
 
 	"github.com/mirage/mirage/pkg/internal/filetree/archive"
 	"github.com/mirage/mirage/pkg/internal/filetree/credential"
@@ -80,10 +79,9 @@ const askByName = "If one is needed, copy it in by its own path with file_copy, 
 func quoteBelow(folder string, paths []string) string {
 	names := make([]string, len(paths))
 	for i, path := range paths {
-		relative, _ := filepath.Rel(folder, path) // both are absolute
-		names[i] = strconv.Quote(relative)
+		names[i], _ = filepath.Rel(folder, path) // both are absolute
 	}
-	return op.Enumerate(names)
+	return op.EnumerateQuoted(names)
 }
 
 // screenCopy returns what keeps the credential files out of a copy of a folder, or

@@ -60,10 +60,14 @@ func parseFileCursor(text string) (fileCursor, error) {
 	c.path = string(path)
 	_, _ = fmt.Sscanf(resume, "%x.%x.%x", &c.resume.Line, &c.resume.Offset, &c.resume.Stamp)
 	if c.String() != text || c.path == "" || c.resume.Offset < 0 {
-		return fileCursor{}, errdefs.New(api.CodeInvalidArgument, "%.80q is not a cursor", text).
-			WithHint("Pass the next_cursor of the previous page as it is.")
+		return fileCursor{}, errNoCursor(text)
 	}
 	return c, nil
+}
+
+func errNoCursor(text string) error {
+	return errdefs.New(api.CodeInvalidArgument, "%.80q is not a cursor", text).
+		WithHint("Pass the next_cursor of the previous page as it is.")
 }
 
 // explainSkips returns a notice for each reason for which files in folder were passed over.

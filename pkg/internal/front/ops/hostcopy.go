@@ -103,13 +103,13 @@ func (h *hostCopy) target(c *Call) archive.Target {
 	return archive.Target{Path: h.host, Name: h.name, OffLimits: c.Home.PrivateDirs()}
 }
 
-// checkSteady repeats the gate's check that no link can appear in the host path. A run's
+// checkSteady repeats the gate's check that no link can appear in a host path. A run's
 // command, or the wait for a slow guest, may have come between the two.
-func (h *hostCopy) checkSteady(c *Call) error {
+func checkSteady(c *Call, path string) error {
 	if c.Client.IsPerson() {
 		return nil
 	}
-	return hostpath.CheckSteady(c.Home, filepath.Clean(h.host))
+	return hostpath.CheckSteady(c.Home, filepath.Clean(path))
 }
 
 func (h *hostCopy) run(ctx context.Context, c *Call, agent *agentclient.Client) (op.CopyOutcome, error) {
@@ -134,7 +134,7 @@ func (h *hostCopy) run(ctx context.Context, c *Call, agent *agentclient.Client) 
 func (h *hostCopy) copyIn(
 	ctx context.Context, c *Call, agent *agentclient.Client, isOldAgent bool,
 ) (op.CopyOutcome, error) {
-	if err := h.checkSteady(c); err != nil {
+	if err := checkSteady(c, h.host); err != nil {
 		return op.CopyOutcome{}, err
 	}
 	source := archive.Source{
@@ -196,7 +196,7 @@ func (h *hostCopy) copyOut(
 		}
 	}
 
-	if err := h.checkSteady(c); err != nil {
+	if err := checkSteady(c, h.host); err != nil {
 		return none, err
 	}
 	target := h.target(c)

@@ -66,3 +66,11 @@ func (r sourceRef) load(c *Call) (blueprint.Source, error) {
 
 // isHere is false for an image that has yet to be pulled or made.
 func (r sourceRef) isHere() bool { return r.found.VM != nil || r.found.Frozen != nil }
+
+// hasWorkspace reports whether a copy of the source has one.
+func (r sourceRef) hasWorkspace() bool {
+	if r.found.Frozen != nil {
+		return r.found.Frozen.Workspace != nil
+	}
+	return r.found.VM != nil && r.found.VM.Workspace != nil
+}

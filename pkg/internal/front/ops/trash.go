@@ -14,7 +14,7 @@ import (
 type trashItem struct {
 	store.Item
 	// vm is the VM of a snapshot or a state, which may be in the trash itself. It is nil for
-	// host files.
+	// host files and for changes.
 	vm    *store.VM
 	files []store.ReplacedFile
 }
@@ -22,24 +22,29 @@ type trashItem struct {
 // owner is that of the VM. Host files are a person's.
 func (t trashItem) owner() string {
 	if t.vm == nil {
-		return ""
+		return t.Source.Owner
 	}
 	return t.vm.Owner
 }
 
-// describe returns one entry for a snapshot or a state, and one for each host file.
+// describe returns one entry for a snapshot, a state or changes, and one for each host file.
 func (t trashItem) describe(c *Call) []api.TrashedItem {
 	entry := api.TrashedItem{
 		ID:      t.ID,
 		Kind:    string(t.Kind),
 		Deleted: t.Deleted,
-		Expires: t.Deleted.Add(c.Settings.TrashRetention),
+		Expires: t.Expires(c.Settings.TrashRetention),
 	}
 	if t.vm != nil {
 		entry.Name = t.vm.Name
 		if t.Kind == store.DeletedSnapshot {
 			entry.Name += "@" + t.Name
 		}
+		entry.Bytes = hostfs.Exclusive(t.Content())
+		return []api.TrashedItem{entry}
+	}
+	if t.HasChanges() {
+		entry.Name = t.Source.VM
 		entry.Bytes = hostfs.Exclusive(t.Content())
 		return []api.TrashedItem{entry}
 	}
@@ -78,6 +83,10 @@ func visibleItems(c *Call) []trashItem {
 	for _, item := range items {
 		v := vmsByID[item.VMID]
 		switch {
+		case item.HasChanges():
+			if c.Scope.Sees(item.Source.VM, item.Source.Owner) {
+				visible = append(visible, trashItem{Item: item})
+			}
 		case v != nil:
 			visible = append(visible, trashItem{Item: item, vm: v})
 		case item.Kind == store.ReplacedFiles && c.Scope.ReadsPath(item.Name):

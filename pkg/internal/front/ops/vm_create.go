@@ -14,7 +14,8 @@ func init() {
 		facts: op.Facts{
 			Title: "Create a VM",
 			Description: "Create a named VM whose disk lasts until vm_delete, for work that takes " +
-				"several steps. For one command, vm_run is simpler; to copy an existing VM, use " +
+				"several steps. To work on a project, give workspace: the VM gets a copy, vm_diff shows " +
+				"what changed, and vm_apply brings it home. For one command, vm_run is simpler; to copy an existing VM, use " +
 				"vm_clone. With start, it returns when vm_exec can be called. A name that is taken is " +
 				"refused, so a repeated call never makes a second VM. If only the start fails, the VM " +
 				"stays. A slow download or install returns a job.",
@@ -32,6 +33,7 @@ func init() {
 		resolve:   resolveCreate,
 		run:       runCreate,
 		fleetView: createInFleet,
+		relay:     relayCreate,
 	})
 }
 
@@ -41,6 +43,7 @@ type createPlan struct {
 	args       api.CreateArgs
 	fromSource *creation
 	fromMedium *installation
+	workspace  *workspaceRequest
 }
 
 func resolveCreate(_ context.Context, c *Call, args *api.CreateArgs) (createPlan, error) {
@@ -72,21 +75,41 @@ func resolveCreate(_ context.Context, c *Call, args *api.CreateArgs) (createPlan
 	if err != nil {
 		return plan, err
 	}
-	needNewVMs(c, &plan.Needs, args.LifetimeArgs, args.Start, args.Name)
+	if err := checkCreateWorkspace(*args, *plan.Config); err != nil {
+		return plan, err
+	}
+	plan.workspace, err = resolveWorkspace(c, &plan.Needs, &args.Workspace, args.Exclude)
+	if err != nil {
+		return plan, err
+	}
+	needNewVMs(c, &plan.Needs, args.LifetimeArgs, args.Start || plan.workspace != nil, args.Name)
 	plan.args = *args
 	return plan, nil
 }
 
 func runCreate(ctx context.Context, c *Call, plan createPlan) (api.VMResult, error) {
-	args := plan.args
-	if plan.fromMedium != nil {
-		return plan.fromMedium.create(ctx, c, args)
+	if plan.workspace != nil {
+		return createWithWorkspace(ctx, c, plan)
 	}
-	made, notices, err := plan.fromSource.create(ctx, c, args.LifetimeArgs, args.Start, args.Name)
+	return plan.create(ctx, c, plan.args)
+}
+
+func (p createPlan) create(ctx context.Context, c *Call, args api.CreateArgs) (api.VMResult, error) {
+	if p.fromMedium != nil {
+		return p.fromMedium.create(ctx, c, args)
+	}
+	made, notices, err := p.fromSource.create(ctx, c, args.LifetimeArgs, args.Start, args.Name)
 	if err != nil {
 		return api.VMResult{}, err
 	}
 	return vmResult(made[0], notices...), nil
+}
+
+func relayCreate(ctx context.Context, r Relay, args api.CreateArgs) (op.Result, error) {
+	if args.Workspace != "" {
+		return op.Result{}, refuseInFleet()
+	}
+	return r.Host.Call(ctx, r.Request)
 }
 
 func createInFleet(args api.CreateArgs) op.FleetView {

@@ -71,10 +71,11 @@ func runMatrix(ctx context.Context, c *Call, plan plainPlan[api.MatrixArgs]) (ap
 
 func runRow(ctx context.Context, c *Call, image string, matrix api.MatrixArgs) api.MatrixRow {
 	result, err := op.Invoke(ctx, c.Engine, op.Request{Client: c.Client}, api.VMRun, api.RunArgs{
-		Image:       image,
-		CommandArgs: matrix.CommandArgs,
-		MachineArgs: matrix.MachineArgs,
-		RunCopyArgs: api.RunCopyArgs{CopyIn: matrix.CopyIn},
+		Image:        image,
+		CommandArgs:  matrix.CommandArgs,
+		MachineArgs:  matrix.MachineArgs,
+		WorkspaceArg: matrix.WorkspaceArg,
+		RunCopyArgs:  api.RunCopyArgs{CopyIn: matrix.CopyIn},
 	})
 	if err != nil {
 		return api.MatrixRow{Image: image, Error: describeError(errdefs.From(err))}

@@ -102,7 +102,8 @@ func (p *purgePlan) addLosses(c *Call) error {
 		}
 	}
 	for _, item := range p.items {
-		if c.owns(item.owner()) {
+		// What an apply overwrote is the person's, whoever made the apply.
+		if c.owns(item.owner()) && (item.Kind != store.AppliedChanges || c.Client.IsPerson()) {
 			continue
 		}
 		for _, entry := range item.describe(c) {
@@ -129,7 +130,7 @@ func runPurge(ctx context.Context, c *Call, plan purgePlan) (api.PurgeResult, er
 		result.Items = append(result.Items, item.describe(c)...)
 		switch {
 		case plan.dryRun:
-		case item.vm == nil:
+		case item.Kind == store.ReplacedFiles:
 			failures = append(failures, item.PurgeFiles(ctx, item.files...))
 		default:
 			failures = append(failures, item.Purge(ctx))

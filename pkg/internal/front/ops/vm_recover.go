@@ -73,6 +73,14 @@ func resolveRecover(_ context.Context, c *Call, args *api.RecoverArgs) (recoverP
 func (p *recoverPlan) addItem(item trashItem) error {
 	p.item = item
 	needTrash(&p.Needs, item.ID)
+	if item.Kind == store.KeptChanges {
+		return errdefs.New(api.CodeInvalidArgument, "%s has the changes of a workspace", item.ID).
+			WithHint("Bring them home with `mirage apply %s` (vm_apply).", item.ID)
+	}
+	if item.Kind == store.AppliedChanges {
+		return errdefs.New(api.CodeInvalidArgument, "%s has what an apply overwrote", item.ID).
+			WithHint("Bring that back with `mirage apply %s --undo` (vm_apply with undo).", item.ID)
+	}
 	if item.vm != nil {
 		p.VMs = []string{item.vm.Name}
 		p.Imply(api.VMSnapshot)

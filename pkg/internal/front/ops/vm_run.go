@@ -2,6 +2,7 @@ package ops
 
 import (
 	"context"
+	"fmt"
 	"slices"
 
 	"github.com/mirage/mirage/pkg/api"
@@ -18,7 +19,8 @@ func init() {
 			Title: "Run a command in a fresh VM",
 			Description: "Run one command in a fresh, throw-away VM and return its exit code and " +
 				"output. It needs no set-up, and nothing from one run is visible to the next; for steps " +
-				"that share files, use vm_create and vm_exec. Without a command it runs the image's own. " +
+				"that share files, use vm_create and vm_exec. With workspace it runs in a copy of your " +
+				"project, and what it changed is kept for vm_diff and vm_apply. Without a command it runs the image's own. " +
 				"The VM is destroyed on success, failure, time-out, cancellation, and if this server is " +
 				"killed. Only its logs stay, for an hour, with any image that was pulled. After 50 s the " +
 				"call returns a job instead, and the VM ends with that job. If a copy_in fails the " +
@@ -29,7 +31,7 @@ func init() {
 			AmountsTo:  op.Names(api.VMCreate, api.VMStart, api.VMExec),
 			Reach:      op.UsesGuest,
 			Sandbox:    op.InSandbox,
-			Cost:       op.Free,
+			Cost:       op.KeepsReplacedState,
 			Route:      op.ToPlacement,
 			Overwrites: true,
 			OpenWorld:  true,
@@ -46,6 +48,7 @@ func init() {
 type runPlan struct {
 	op.Needs
 	creation    creation
+	workspace   *workspaceRequest
 	copies      runCopies
 	command     api.CommandArgs
 	cold        bool
@@ -76,6 +79,12 @@ func resolveRun(_ context.Context, c *Call, args *api.RunArgs) (runPlan, error) 
 	if len(plan.VMs) > 0 {
 		plan.Imply(api.VMExec)
 	}
+
+	plan.workspace, err = resolveWorkspace(c, &plan.Needs, &args.Workspace, args.Exclude)
+	if err != nil {
+		return plan, err
+	}
+	plan.TrashesState = plan.workspace != nil || plan.creation.source.hasWorkspace()
 
 	if plan.Marks.FrontFiles {
 		plan.copies = planCopiesOnFront(&plan.Needs, args.RunCopyArgs)
@@ -112,14 +121,43 @@ func runInFreshVM(ctx context.Context, c *Call, plan runPlan) (result api.RunRes
 	if err != nil {
 		return result, err
 	}
-	ofCopies := plan.copies.copyOut(ctx, c, scratch, &result.RunCopies)
+	ofResults := plan.collectResults(ctx, c, scratch, &result)
 
 	hidden := plan.creation.settings.mounts.hiddenNotices(config)
-	result.Notices = slices.Concat(scratch.Notices, hidden, result.Notices, ofCopies)
+	result.Notices = slices.Concat(scratch.Notices, hidden, result.Notices, ofResults)
 	if plan.creation.source.found.VM != nil {
 		result.Notices = append(result.Notices, sharedFolderNotices(config)...)
 	}
 	return result, nil
+}
+
+// collectResults takes from the VM what has to outlive it. If some of that stays behind, the VM
+// goes to the trash with it.
+func (p runPlan) collectResults(
+	ctx context.Context, c *Call, scratch *warm.Scratch, result *api.RunResult,
+) (notices []string) {
+	if scratch.VM.Workspace != nil {
+		result.Changes, notices = keepChanges(ctx, c, scratch)
+		result.ChangesLost = result.Changes == nil
+	}
+	ofCopies, left := p.copies.copyOut(ctx, c, scratch, &result.RunCopies)
+	notices = append(notices, ofCopies...)
+	if result.ChangesLost {
+		left = filesLeft
+	}
+	// A run that was cancelled is not wanted any more.
+	if left == nothingLeft || ctx.Err() != nil {
+		return notices
+	}
+
+	if err := c.Warm.Rescue(ctx, scratch, left == filesLeft); err != nil {
+		return append(notices, fmt.Sprintf(
+			"The VM could not be kept in the trash, so what was not copied out is lost: %v.", err))
+	}
+	result.InTrash = true
+	return append(notices, fmt.Sprintf(
+		"The VM is in the trash with its files. Get them with `mirage recover %[1]s` (vm_recover), "+
+			"`mirage start %[1]s` (vm_start) and `mirage cp %[1]s:PATH .` (file_copy).", scratch.VM.Name))
 }
 
 // startVM returns a VM that is ready, and that is destroyed when it is closed.
@@ -134,9 +172,18 @@ func (p runPlan) startVM(ctx context.Context, c *Call) (*warm.Scratch, error) {
 	if err := p.creation.settings.mounts.noteWritable(c); err != nil {
 		return nil, err
 	}
+	start := func() (*warm.Scratch, error) { return c.Warm.Scratch(ctx, blueprint, p.cold) }
+	if p.workspace != nil {
+		if err := p.workspace.checkFolder(c); err != nil {
+			return nil, err
+		}
+		preparation := &runWorkspace{c: c, request: p.workspace}
+		defer preparation.close()
+		start = func() (*warm.Scratch, error) { return c.Warm.Prepared(ctx, blueprint, p.cold, preparation) }
+	}
 	var scratch *warm.Scratch
 	err = machine.AwaitSlot(ctx, p.waitForSlot, func() (err error) {
-		scratch, err = c.Warm.Scratch(ctx, blueprint, p.cold)
+		scratch, err = start()
 		return err
 	})
 	return scratch, err

@@ -123,20 +123,28 @@ func (r runCopies) copyIn(ctx context.Context, c *Call, guest *machine.Guest, ma
 	return nil
 }
 
+// leftBehind says what the copies out of a run have not got.
+type leftBehind int
+
+const (
+	nothingLeft leftBehind = iota
+	// onlyMissingFiles is what a failed build leaves, which is not worth saving the memory for.
+	onlyMissingFiles
+	filesLeft
+)
+
 // copyOut makes the copies that come after the command, and returns the notices
 // of all. A failure is one of them, since the command's output must not be lost:
 // it may well say why the file is missing.
 func (r runCopies) copyOut(
 	ctx context.Context, c *Call, scratch *warm.Scratch, made *api.RunCopies,
-) (notices []string) {
-	leftInGuest := false
-	// A file that is missing, as after a failed build, is not worth saving the memory for.
-	onlyMissing := true
+) (notices []string, left leftBehind) {
 	for _, planned := range r.out {
 		outcome, err := planned.run(ctx, c, scratch.Guest)
-		if err != nil || outcome.LeftInGuest {
-			leftInGuest = true
-			onlyMissing = onlyMissing && errdefs.Is(err, api.CodeNotFound)
+		if errdefs.Is(err, api.CodeNotFound) {
+			left = max(left, onlyMissingFiles)
+		} else if err != nil || outcome.LeftInGuest {
+			left = filesLeft
 		}
 		if err != nil {
 			made.FailedCopies = append(made.FailedCopies, planned.guestPath)
@@ -150,17 +158,5 @@ func (r runCopies) copyOut(
 		notices = append(notices, copied.Notices...)
 		made.Copies[i].Notices = nil
 	}
-	// A run that was cancelled is not wanted any more.
-	if !leftInGuest || ctx.Err() != nil {
-		return notices
-	}
-
-	if err := c.Warm.Rescue(ctx, scratch, !onlyMissing); err != nil {
-		return append(notices, fmt.Sprintf(
-			"The VM could not be kept in the trash, so what was not copied out is lost: %v.", err))
-	}
-	made.InTrash = true
-	return append(notices, fmt.Sprintf(
-		"The VM is in the trash with its files. Get them with `mirage recover %[1]s` (vm_recover), "+
-			"`mirage start %[1]s` (vm_start) and `mirage cp %[1]s:PATH .` (file_copy).", scratch.VM.Name))
+	return notices, left
 }

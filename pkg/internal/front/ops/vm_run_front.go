@@ -13,6 +13,9 @@ import (
 // The host runs its usual steps, and at each copy asks the front to make it.
 
 func relayRun(ctx context.Context, r Relay, args api.RunArgs) (op.Result, error) {
+	if args.Workspace != "" {
+		return op.Result{}, refuseInFleet()
+	}
 	command := api.ExecArgs{CommandArgs: args.CommandArgs}
 	hasCopies := len(args.CopyIn)+len(args.CopyOut) > 0
 	if hasCopies && r.Request.Host == "" {

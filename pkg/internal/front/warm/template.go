@@ -31,18 +31,25 @@ type templateKey struct {
 	Agent string
 	// AttachedBytes is the size of each disk that is attached to a helper.
 	AttachedBytes int64 `json:",omitempty"`
+	// Workspace is the source's, whose base can move without a change to its disk.
+	Workspace *vm.Workspace `json:",omitempty"`
+}
+
+func keyOf(source machine.Base, config vm.Config) templateKey {
+	return templateKey{
+		Files:     source.Files(),
+		Config:    config,
+		Accel:     os.Getenv("MIRAGE_ACCEL"),
+		Agent:     spawn.AgentBuild(config),
+		Workspace: source.Bundle.Workspace,
+	}
 }
 
 // template returns the source as it is just after a boot, booting it the first
 // time. A template has seen no mount, no secret and no command of any user.
 func (s *Service) template(ctx context.Context, source machine.Base, run store.Record) (machine.Base, error) {
 	record := templateRecord(run)
-	key := templateKey{
-		Files:  source.Files(),
-		Config: record.Config,
-		Accel:  os.Getenv("MIRAGE_ACCEL"),
-		Agent:  spawn.AgentBuild(record.Config),
-	}
+	key := keyOf(source, record.Config)
 	if record.Attached != "" {
 		size, err := disk.Size(record.Attached)
 		if err != nil {

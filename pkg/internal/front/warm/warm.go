@@ -62,27 +62,46 @@ func (s *Scratch) Close() error {
 
 // Scratch returns a fresh VM for one run. With cold it boots, although there is a faster way.
 func (s *Service) Scratch(ctx context.Context, b blueprint.Blueprint, cold bool) (*Scratch, error) {
-	source, err := s.Prep.OpenAdopted(ctx, b)
+	source, record, err := s.open(ctx, b)
 	if err != nil {
 		return nil, err
 	}
 	defer source.Close()
-	record, err := s.Blueprints.Record(b, source)
+	return s.launch(ctx, b, source, record, cold)
+}
+
+// open returns the source of a run, which the caller closes, and the record of its VM.
+func (s *Service) open(ctx context.Context, b blueprint.Blueprint) (machine.Base, store.Record, error) {
+	source, err := s.Prep.OpenAdopted(ctx, b)
 	if err != nil {
-		return nil, err
+		return machine.Base{}, store.Record{}, err
 	}
-	if !record.Config.Agent {
-		return nil, errdefs.New(api.CodeAgentUnreachable, "%s has no agent, so it cannot run commands", b.Source.Name).
+	record, err := s.Blueprints.Record(b, source)
+	if err == nil && !record.Config.Agent {
+		err = errdefs.New(api.CodeAgentUnreachable, "%s has no agent, so it cannot run commands", b.Source.Name).
 			WithHint("Install one with `mirage prep` (vm_prep).")
 	}
+	if err != nil {
+		source.Close()
+		return machine.Base{}, store.Record{}, err
+	}
 	record.Role = store.Run
+	return source, record, nil
+}
 
-	system := record.Config.System()
+// mustBoot reports whether a VM cannot start from a saved memory.
+func mustBoot(config vm.Config) bool {
+	return config.Network.Mode == api.NetBridged || (config.System().MountsAreDevices && len(config.Mounts) > 0)
+}
+
+func (s *Service) launch(
+	ctx context.Context, b blueprint.Blueprint, source machine.Base, record store.Record, cold bool,
+) (*Scratch, error) {
 	switch {
 	case cold, record.Config.Network.Mode == api.NetBridged:
 		return s.start(ctx, source.WithoutMemory(), record, nil)
-	case system.MountsAreDevices && len(record.Config.Mounts) > 0:
-		why := notice.Remark("Booted cold, because a " + system.Name + " guest gets its mounts at boot.")
+	case mustBoot(record.Config):
+		why := notice.Remark("Booted cold, because a " + record.Config.System().Name + " guest gets its mounts at boot.")
 		return s.start(ctx, source.WithoutMemory(), record, []string{why})
 	case source.CanFork(record.Config):
 		return s.start(ctx, source, record, adviseSnapshot(b.Source.VM, source))

@@ -7,6 +7,7 @@ import (
 	"slices"
 
 	"github.com/mirage/mirage/pkg/internal/filetree/manifest"
+	"github.com/mirage/mirage/pkg/internal/front/op"
 	"github.com/mirage/mirage/pkg/internal/front/workspace/gitbridge"
 	"github.com/mirage/mirage/pkg/internal/progress"
 	"github.com/mirage/mirage/pkg/internal/proto/agentclient"
@@ -86,7 +87,7 @@ func (w *Workspace) fillNew(
 	}
 	_, err = w.put(ctx, agent, "", slices.Values(deletions), 0)
 	const format = "The workspace takes the place of what the VM's source had in %s: %s."
-	return []string{fmt.Sprintf(format, w.Record.Guest, quoted(extras))}, err
+	return []string{fmt.Sprintf(format, w.Record.Guest, op.EnumerateQuoted(extras))}, err
 }
 
 func (w *Workspace) put(

@@ -7,7 +7,6 @@ import (
 	"io"
 	"io/fs"
 	"slices"
-	"strconv"
 
 	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
@@ -184,23 +183,17 @@ func (s *surveyor) keepWithheld() error {
 	return nil
 }
 
+// Len returns the number of files.
+func (s *Survey) Len() int { return len(s.present.files) }
+
 func (s *Survey) notices() (notices []string) {
 	if len(s.credentials) > 0 {
 		notices = append(notices, fmt.Sprintf("The workspace leaves out these credential files: %s. "+
-			"If one is needed, copy it in by its own path with `mirage cp` (file_copy).", quoted(s.credentials)))
+			"If one is needed, copy it in by its own path with `mirage cp` (file_copy).", op.EnumerateQuoted(s.credentials)))
 	}
 	if s.isIgnored {
 		notices = append(notices, "A repository around this folder ignores it, so the workspace has "+
 			"only the files that are tracked. Run `git init` in the folder to get the others.")
 	}
 	return notices
-}
-
-// quoted lists the first few of some paths.
-func quoted(paths []string) string {
-	names := make([]string, len(paths))
-	for i, path := range paths {
-		names[i] = strconv.Quote(path)
-	}
-	return op.Enumerate(names)
 }

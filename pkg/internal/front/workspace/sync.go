@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	"github.com/mirage/mirage/pkg/internal/filetree/manifest"
+	"github.com/mirage/mirage/pkg/internal/front/op"
 	"github.com/mirage/mirage/pkg/internal/front/workspace/gitbridge"
 	"github.com/mirage/mirage/pkg/internal/notice"
 	"github.com/mirage/mirage/pkg/internal/proto/agentclient"
@@ -47,7 +48,7 @@ func (w *Workspace) Sync(
 	outcome.Notices = survey.notices()
 	if ignored := without(survey.withheld, survey.credentials, w.isLeftOut); len(ignored) > 0 {
 		const format = "The host ignores these files, so the guest keeps them as they are: %s."
-		outcome.Notices = append(outcome.Notices, notice.Remark(fmt.Sprintf(format, quoted(ignored))))
+		outcome.Notices = append(outcome.Notices, notice.Remark(fmt.Sprintf(format, op.EnumerateQuoted(ignored))))
 	}
 	if options.DryRun {
 		return outcome, nil

@@ -3,6 +3,7 @@ package agent
 import (
 	"context"
 	"io"
+
 	"github.com/mirage/mirage/pkg/internal/proto/wire"
 )
 

@@ -8,10 +8,13 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
-	"github.com/mirage/mirage/pkg/internal/proto/wire"
-	"github.com/mirage/mirage/pkg/internal/filetree/pathfilter"
+
 	"github.com/mirage/mirage/pkg/internal/filetree/gitignore"
+	"github.com/mirage/mirage/pkg/internal/filetree/manifest"
 	"github.com/mirage/mirage/pkg/internal/filetree/partialfile"
+	"github.com/mirage/mirage/pkg/internal/filetree/pathfilter"
+	"github.com/mirage/mirage/pkg/internal/filetree/worktree"
+	"github.com/mirage/mirage/pkg/internal/proto/wire"
 )
 
 // worthSaving is how many bytes a scan has to hash before it rewrites the cache. Each file

@@ -5,8 +5,10 @@ import (
 	"errors"
 	"io"
 	"slices"
+
 	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
+	"github.com/mirage/mirage/pkg/internal/filetree/manifest"
 	"github.com/mirage/mirage/pkg/internal/proto/wire"
 )
 

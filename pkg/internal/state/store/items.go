@@ -136,10 +136,13 @@ func (v *VM) Items() []Item {
 	return slices.DeleteFunc(v.home.Items(), func(item Item) bool { return item.VMID != v.ID })
 }
 
+// HasChanges reports whether it has the changes of a workspace, to be applied or undone.
+func (i Item) HasChanges() bool { return i.Kind == KeptChanges || i.Kind == AppliedChanges }
+
 // Expires returns when a sweep deletes the item. Changes were never deleted by anyone, so they
 // stay for a while even where the trash is turned off.
 func (i Item) Expires(retention time.Duration) time.Time {
-	if i.Kind == KeptChanges || i.Kind == AppliedChanges {
+	if i.HasChanges() {
 		retention = max(retention, time.Hour)
 	}
 	return i.Deleted.Add(retention)

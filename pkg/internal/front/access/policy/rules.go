@@ -22,7 +22,7 @@ type ruling struct {
 // every operation whose work it does.
 func (p Profile) checkRules(intent op.Intent) (ruling, error) {
 	needs := intent.Needs
-	names := slices.Concat(needs.VMs, needs.Creates)
+	names := slices.Concat(needs.VMs, needs.FormerVMs, needs.Creates)
 	if len(names) == 0 {
 		names = []string{""} // a call on no VM is still judged, once
 	}

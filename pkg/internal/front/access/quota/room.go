@@ -116,11 +116,16 @@ func (a Account) trash(owned []*store.VM) []Deleted {
 		})
 	}
 	for _, item := range items {
-		if name, isOwn := namesByID[item.VMID]; isOwn {
+		name, isOwn := namesByID[item.VMID]
+		if item.Kind == store.KeptChanges {
+			name = item.Source.VM
+			isOwn = item.Source.Owner == a.Client.Owner()
+		}
+		if isOwn {
 			trash = append(trash, Deleted{
 				ID:           item.ID,
 				VMName:       name,
-				HasSnapshots: true,
+				HasSnapshots: item.VMID != "",
 				Purge:        item.Purge,
 				dir:          item.Dir(),
 				when:         item.Deleted,
