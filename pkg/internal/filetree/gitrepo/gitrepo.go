@@ -3,6 +3,7 @@
 package gitrepo
 
 import (
+	"bytes"
 	"errors"
 	"fmt"
 	"io"
@@ -127,7 +128,10 @@ func ReadFile(path string, limit int64) ([]byte, error) {
 	if info.Size() > limit {
 		return nil, fmt.Errorf("%s is %w: the limit is %d bytes", path, ErrTooLarge, limit)
 	}
-	return io.ReadAll(io.LimitReader(file, limit))
+	// With room for all of it, a large file is not copied as the buffer grows.
+	content := bytes.NewBuffer(make([]byte, 0, info.Size()+bytes.MinRead))
+	_, err = content.ReadFrom(io.LimitReader(file, limit))
+	return content.Bytes(), err
 }
 
 // asMissing gives one error to all the ways in which a path leads to nothing.

@@ -2,16 +2,15 @@ package gitrepo
 
 import (
 	"bytes"
-	"crypto/sha1"
-	"crypto/sha256"
 	"encoding/binary"
 	"errors"
 	"fmt"
-	"hash"
 	"io/fs"
 	"iter"
 	"maps"
 	"path/filepath"
+
+	"github.com/mirage/mirage/pkg/internal/filetree/gitobject"
 )
 
 // maxIndexSize is the index of about two million files.
@@ -20,8 +19,7 @@ const maxIndexSize = 256 << 20
 // Index is the files that a repository tracks.
 type Index struct {
 	// blobs has the object name of each path, relative to the work tree.
-	blobs   map[string]string
-	newHash func() hash.Hash
+	blobs map[string]gitobject.ID
 }
 
 // Tracks reports whether the index has a slash-separated path.
@@ -38,10 +36,9 @@ func (i Index) Holds(path string, content []byte) bool {
 	if !i.Tracks(path) {
 		return false
 	}
-	sum := i.newHash()
-	fmt.Fprintf(sum, "blob %d\x00", len(content))
+	sum := i.blobs[path].Format().NewObjectHash(gitobject.TypeBlob, int64(len(content)))
 	sum.Write(content)
-	return i.blobs[path] == string(sum.Sum(nil))
+	return i.blobs[path] == gitobject.NewID(sum.Sum(nil))
 }
 
 // IndexPath returns the file that ReadIndex reads.
@@ -49,44 +46,54 @@ func (r Repository) IndexPath() string { return filepath.Join(r.GitDir, "index")
 
 // ReadIndex reads the index. A repository without one tracks nothing.
 func (r Repository) ReadIndex() (Index, error) {
-	index := Index{blobs: map[string]string{}, newHash: sha1.New}
-	if r.objectFormat() == "sha256" {
-		index.newHash = sha256.New
-	}
-	hashSize := index.newHash().Size()
-
-	file, err := readIndexFile(r.IndexPath(), hashSize)
-	if errors.Is(err, fs.ErrNotExist) {
-		return index, nil
-	}
+	entries, err := r.IndexEntries()
 	if err != nil {
 		return Index{}, err
 	}
-	if file.split != nil {
-		sharedPath := filepath.Join(r.GitDir, "sharedindex."+file.split.base)
-		shared, err := readIndexFile(sharedPath, hashSize)
-		if err != nil {
-			return Index{}, err
-		}
-		file.entries = file.split.merge(shared.entries, file.entries)
-	}
-	for _, entry := range file.entries {
-		index.blobs[entry.path] = entry.blob
+	index := Index{blobs: make(map[string]gitobject.ID, len(entries))}
+	for _, entry := range entries {
+		index.blobs[entry.Path] = entry.ID
 	}
 	return index, nil
 }
 
-func (r Repository) objectFormat() string {
-	// If the settings cannot be read, neither can an index of the other format.
-	data, _ := ReadFile(filepath.Join(r.CommonDir, "config"), MaxConfigSize)
-	config, _ := ParseConfig(data)
-	return config.Get("extensions.objectformat")
+// IndexEntries returns all that the index says, in its order.
+func (r Repository) IndexEntries() ([]IndexEntry, error) {
+	hashSize := r.ObjectFormat().Size()
+	file, err := readIndexFile(r.IndexPath(), hashSize)
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil, nil
+	}
+	if err != nil || file.split == nil {
+		return file.entries, err
+	}
+	shared, err := readIndexFile(filepath.Join(r.GitDir, "sharedindex."+file.split.base), hashSize)
+	if err != nil {
+		return nil, err
+	}
+	entries := file.split.merge(shared.entries, file.entries)
+	SortIndex(entries)
+	return entries, nil
 }
 
-type indexEntry struct{ path, blob string }
+// OwnConfig returns the settings of the repository's one file, without its includes. Only
+// these say how the repository is stored. A file that cannot be read has none.
+func (r Repository) OwnConfig() Config {
+	data, _ := ReadFile(filepath.Join(r.CommonDir, "config"), MaxConfigSize)
+	config, _ := ParseConfig(data)
+	return config
+}
+
+// ObjectFormat returns the repository's hash function.
+func (r Repository) ObjectFormat() gitobject.Format {
+	if r.OwnConfig().Get("extensions.objectformat") == "sha256" {
+		return gitobject.SHA256
+	}
+	return gitobject.SHA1
+}
 
 type indexFile struct {
-	entries []indexEntry
+	entries []IndexEntry
 	// split is set when the entries are changes to a shared index.
 	split *splitIndex
 }
@@ -115,18 +122,18 @@ func parseIndex(data []byte, hashSize int) (indexFile, error) {
 		return indexFile{}, errBadIndex
 	}
 
-	var file indexFile
+	file := indexFile{entries: make([]IndexEntry, 0, min(int(count), len(data)/minEntrySize))}
 	previous := ""
 	pathBytes := 0
 	for range count {
 		entry := in.entry(version, hashSize, previous)
 		// In version 4 a small file can stand for endless long paths.
-		pathBytes += len(entry.path)
+		pathBytes += len(entry.Path)
 		if in.failed || pathBytes > maxIndexSize {
 			return indexFile{}, errBadIndex
 		}
 		file.entries = append(file.entries, entry)
-		previous = entry.path
+		previous = entry.Path
 	}
 
 	// Extensions follow, and last a checksum.
@@ -174,17 +181,18 @@ func (c *cursor) number(size int) uint64 {
 func (c *cursor) uint32() uint32 { return uint32(c.number(4)) }
 
 // entry reads one entry of the index. previous is the path of the one before it.
-func (c *cursor) entry(version uint32, hashSize int, previous string) indexEntry {
-	const (
-		statSize      = 40
-		extendedFlags = 0x4000
-	)
+func (c *cursor) entry(version uint32, hashSize int, previous string) IndexEntry {
 	before := len(c.rest)
-	c.take(statSize)
-	entry := indexEntry{blob: string(c.take(hashSize))}
-	if c.number(2)&extendedFlags != 0 {
-		c.take(2)
+	var entry IndexEntry
+	for _, field := range entry.numbers() {
+		*field = c.uint32()
 	}
+	entry.ID = gitobject.NewID(c.take(hashSize))
+	flags := IndexFlags(c.number(2))
+	if flags&flagExtended != 0 {
+		flags |= IndexFlags(c.number(2)) << 16
+	}
+	entry.Flags = flags & keptFlags
 	// Version 4 stores a path as what to cut off the one before, and what to add.
 	if version == 4 {
 		cut := c.varint()
@@ -192,9 +200,9 @@ func (c *cursor) entry(version uint32, hashSize int, previous string) indexEntry
 			c.failed = true
 			return entry
 		}
-		entry.path = previous[:len(previous)-cut]
+		entry.Path = previous[:len(previous)-cut]
 	}
-	entry.path += string(c.take(bytes.IndexByte(c.rest, 0)))
+	entry.Path += string(c.take(bytes.IndexByte(c.rest, 0)))
 	c.take(1) // the NUL that ends the path
 	if version < 4 {
 		// An entry is padded to a multiple of eight bytes.

@@ -27,13 +27,14 @@ func (c *cursor) splitIndex(hashSize int) *splitIndex {
 
 // merge applies the index's own entries to the shared ones. They are first the
 // replacements, in order, and then the additions.
-func (s *splitIndex) merge(shared, own []indexEntry) []indexEntry {
+func (s *splitIndex) merge(shared, own []IndexEntry) []IndexEntry {
 	deleted := s.deleted.expand(len(shared))
 	replaced := s.replaced.expand(len(shared))
-	var merged []indexEntry
+	merged := shared[:0]
 	for i, entry := range shared {
 		if replaced[i] && len(own) > 0 {
-			entry.blob = own[0].blob
+			own[0].Path = entry.Path // a replacement has none
+			entry = own[0]
 			own = own[1:]
 		}
 		if !deleted[i] {

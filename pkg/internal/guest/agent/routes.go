@@ -11,7 +11,7 @@ import (
 
 // routes lists every call that the agent answers.
 func (s *Server) routes() []route {
-	return slices.Concat(s.fileRoutes(), s.helperRoutes(), []route{
+	return slices.Concat(s.fileRoutes(), s.gitRoutes(), s.helperRoutes(), []route{
 		replyRoute(wire.CallPing, s.ping),
 		replyRoute(wire.CallSetup, s.setup),
 		replyRoute(wire.CallSetBootID, s.setBootID),
