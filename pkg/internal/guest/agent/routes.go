@@ -11,7 +11,7 @@ import (
 
 // routes lists every call that the agent answers.
 func (s *Server) routes() []route {
-	return slices.Concat(s.fileRoutes(), s.workspaceRoutes(), s.helperRoutes(), s.diskRoutes(), []route{
+	machineRoutes := []route{
 		replyRoute(wire.CallPing, s.ping),
 		replyRoute(wire.CallSetup, s.setup),
 		replyRoute(wire.CallSetBootID, s.setBootID),
@@ -23,7 +23,10 @@ func (s *Server) routes() []route {
 		rawRoute(wire.CallMount, s.mount),
 		rawRoute(wire.CallHoldMounts, s.holdMounts),
 		rawRoute(wire.CallDial, s.dial),
-	})
+	}
+	return slices.Concat(
+		machineRoutes, s.fileRoutes(), s.workspaceRoutes(), s.gitRoutes(), s.helperRoutes(), s.diskRoutes(),
+	)
 }
 
 // streamBufferSize is the size of the frames in which a download travels.
