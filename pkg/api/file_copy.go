@@ -24,7 +24,12 @@ type CopyResult struct {
 	TrashID       string   `json:"trash_id,omitempty" desc:"Id with which vm_recover brings them back as they were."`
 	DryRun        bool     `json:"dry_run,omitempty" desc:"Whether nothing was changed."`
 	Notices       []string `json:"notices,omitempty" desc:"What was left out or replaced, and the step that changes that."`
+	// Written has the host files that a copy out has written. Only the audit trail gets them.
+	Written []string `json:"-"`
 }
+
+// HostFilesWritten makes the result a HostWriter.
+func (r CopyResult) HostFilesWritten() []string { return r.Written }
 
 // Direction is the way that a copy goes, as the guest sees it.
 type Direction string

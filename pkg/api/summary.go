@@ -17,9 +17,28 @@ type VMSummary struct {
 	DiskMB   int         `json:"disk_mb" desc:"Size of its disk in MiB, as the guest sees it."`
 	Net      NetworkMode `json:"net,omitempty" desc:"Network mode."`
 	Created  time.Time   `json:"created,omitzero" desc:"When it was made."`
+	MadeBy   *Maker      `json:"made_by,omitempty" desc:"Who made it. Only vm_list and vm_info say."`
 	Expires  time.Time   `json:"expires,omitzero" desc:"When it will be deleted."`
 	Deleted  time.Time   `json:"deleted,omitzero" desc:"When it went to the trash."`
 }
+
+// Maker is who made a VM. An agent is told only the kind of a caller other than itself.
+type Maker struct {
+	Kind    MakerKind `json:"kind" desc:"A person at the command line, or an agent." enum:"person,agent"`
+	Caller  string    `json:"caller,omitempty" desc:"The person's account, or the agent as the audit trail names it."`
+	Profile string    `json:"profile,omitempty" desc:"The agent's profile."`
+	Program string    `json:"program,omitempty" desc:"What the agent's client calls itself. Untrusted."`
+	Folder  string    `json:"folder,omitempty" desc:"The host folder that the maker worked in, if you may read it."`
+}
+
+// MakerKind says what made a VM.
+type MakerKind string
+
+// The kinds.
+const (
+	MadeByPerson MakerKind = "person"
+	MadeByAgent  MakerKind = "agent"
+)
 
 // VMResult is the result of a call that changes one VM.
 type VMResult struct {

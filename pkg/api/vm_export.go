@@ -20,6 +20,9 @@ type ExportResult struct {
 	LeftOut
 }
 
+// HostFilesWritten makes the result a HostWriter.
+func (r ExportResult) HostFilesWritten() []string { return []string{r.Path} }
+
 // FreeSpaceArg is an argument of the calls that send a whole disk.
 type FreeSpaceArg struct {
 	WithFreeSpace bool `json:"with_free_space,omitempty" desc:"Send a partition whose free space cannot be left out, such as LUKS or APFS, with any deleted files in it."`

@@ -15,3 +15,6 @@ type RecoverResult struct {
 	Snapshot string   `json:"snapshot,omitempty" desc:"The snapshot that came back."`
 	Files    []string `json:"files,omitempty" desc:"The host files that came back."`
 }
+
+// HostFilesWritten makes the result a HostWriter.
+func (r RecoverResult) HostFilesWritten() []string { return r.Files }

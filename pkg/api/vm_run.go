@@ -39,6 +39,14 @@ type RunCopies struct {
 	InTrash      bool         `json:"in_trash,omitempty" desc:"Whether the VM went to the trash, because it has files that were not copied out."`
 }
 
+// HostFilesWritten makes the result of a run a HostWriter.
+func (r RunCopies) HostFilesWritten() (paths []string) {
+	for _, copied := range r.Copies {
+		paths = append(paths, copied.Written...)
+	}
+	return paths
+}
+
 // Warmth says how the VM of a run came to be ready.
 type Warmth string
 

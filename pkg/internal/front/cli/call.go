@@ -199,7 +199,8 @@ func (a *app) each(cmd *cobra.Command, names []string, act func(name string) err
 			return err
 		}
 		if err != nil {
-			if last != nil {
+			// An exit status has no message: what failed has been said already.
+			if _, isStatus := errors.AsType[exitStatus](last); last != nil && !isStatus {
 				a.printError(last)
 			}
 			last = err

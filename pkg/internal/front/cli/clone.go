@@ -15,7 +15,8 @@ func (a *app) cloneCommand() *cobra.Command {
 of its source. If the source is running, the copy has its processes too, and is
 suspended until it is started or used.`,
 		Example: `  mirage clone base dev
-  mirage clone dev try --count 4 --start`,
+  mirage clone dev try --count 4 --start
+  mirage rm --force dev --replace-with try-2    # keep the best under the old name`,
 		Args:              takes(2, 2),
 		ValidArgsFunction: a.completeVMs(1),
 		RunE: func(cmd *cobra.Command, args []string) error {

@@ -27,12 +27,13 @@ func (a *app) fileReadCommand() *cobra.Command {
 	var in api.FileReadArgs
 	var raw bool
 	cmd := &cobra.Command{
-		Use:     "read NAME PATH",
+		Use:     "read NAME PATH…",
 		Aliases: []string{"cat"},
-		Short:   "Print a file, or a part of it",
+		Short:   "Print files, or a part of each",
 		Example: `  mirage file read dev /etc/os-release
-  mirage file read dev /var/log/app.log --offset -2000`,
-		Args:              takes(2, 2),
+  mirage file read dev /var/log/app.log --offset -2000
+  mirage file read dev /src/go.mod /src/Makefile`,
+		Args:              takes(2, -1),
 		ValidArgsFunction: a.completeVMs(1),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			in.Name, in.Path = args[0], args[1]
@@ -40,15 +41,9 @@ func (a *app) fileReadCommand() *cobra.Command {
 				in.Encoding = "base64"
 			}
 			if a.json {
-				return invokeAndPrint(cmd, a, api.FileRead, in, nil)
+				return a.printFilesJSON(cmd, in, args[2:])
 			}
-			stdout, _ := a.guest.writers()
-			if isTerminal(os.Stdout) && !raw {
-				stdout = escapingWriter{stdout}
-			}
-			result, err := invokeWithStreams(cmd, a, op.Streams{Stdout: stdout}, api.FileRead, in)
-			a.notify(result.Notices...)
-			return err
+			return a.printFiles(cmd, in, args[1:], raw)
 		},
 	}
 	flags := cmd.Flags()
@@ -59,6 +54,41 @@ func (a *app) fileReadCommand() *cobra.Command {
 	flags.StringVar(&in.Encoding, "encoding", "", "with --json: auto or base64")
 	flags.BoolVar(&raw, "raw", false, "print the exact bytes, also of UTF-16 and on a terminal")
 	return cmd
+}
+
+// printFiles prints each file whole. Like head, it names each if there are several.
+func (a *app) printFiles(cmd *cobra.Command, in api.FileReadArgs, paths []string, raw bool) error {
+	stdout, _ := a.guest.writers()
+	if isTerminal(os.Stdout) && !raw {
+		stdout = escapingWriter{stdout}
+	}
+	separator := ""
+	return a.each(cmd, paths, func(path string) error {
+		if len(paths) > 1 && !raw {
+			fmt.Printf("%s==> %s <==\n", separator, escape.Name(path))
+			separator = "\n"
+		}
+		in.Path = path
+		result, err := invokeWithStreams(cmd, a, op.Streams{Stdout: stdout}, api.FileRead, in)
+		a.notify(result.Notices...)
+		return err
+	})
+}
+
+// printFilesJSON reads the file of in and any further ones in one call. It fails if one of them does.
+func (a *app) printFilesJSON(cmd *cobra.Command, in api.FileReadArgs, further []string) error {
+	in.Paths = further
+	result, err := invoke(cmd, a, api.FileRead, in)
+	if err != nil {
+		return err
+	}
+	if err := printJSON(result); err != nil {
+		return err
+	}
+	if slices.ContainsFunc(result.Files, func(file api.FilePart) bool { return file.Error != "" }) {
+		return exitStatus(exitFailure)
+	}
+	return nil
 }
 
 // escapingWriter keeps a file's content from driving the terminal that shows it.
@@ -96,23 +126,44 @@ func (a *app) fileWriteCommand() *cobra.Command {
 }
 
 func (a *app) fileEditCommand() *cobra.Command {
-	var in api.FileEditArgs
+	var all bool
 	cmd := &cobra.Command{
-		Use:               "edit NAME PATH OLD NEW",
-		Short:             "Replace text that occurs once in a file",
-		Example:           `  mirage file edit dev /etc/app/config.toml 'port = 80' 'port = 8080'`,
-		Args:              takes(4, 4),
+		Use:   "edit NAME PATH OLD NEW [OLD NEW]…",
+		Short: "Replace text that occurs once in a file",
+		Long:  "Replace text that occurs once in a file. Several edits are made in order: all of them, or none.",
+		Example: `  mirage file edit dev /etc/app/config.toml 'port = 80' 'port = 8080'
+  mirage file edit dev /src/main.c 'int n' 'size_t n' '%d' '%zu'`,
+		Args:              takes(4, -1),
 		ValidArgsFunction: a.completeVMs(1),
 		RunE: func(cmd *cobra.Command, args []string) error {
-			in.Name, in.Path = args[0], args[1]
-			in.OldText, in.NewText = args[2], args[3]
+			if len(args)%2 != 0 {
+				return usageError(cmd, "the last OLD has no NEW")
+			}
+			in := editArgs(args[0], args[1], args[2:], all)
 			return invokeAndPrint(cmd, a, api.FileEdit, in, func(r api.FileEditResult) {
-				fmt.Printf("%s:%d: %s\n", escape.Name(r.Path), r.Line, plural(r.Replacements, "replacement"))
+				if len(r.Edits) == 0 {
+					r.Edits = []api.EditOutcome{{Replacements: r.Replacements, Line: r.Line}}
+				}
+				for _, edit := range r.Edits {
+					fmt.Printf("%s:%d: %s\n", escape.Name(r.Path), edit.Line, plural(edit.Replacements, "replacement"))
+				}
 			})
 		},
 	}
-	cmd.Flags().BoolVar(&in.ReplaceAll, "all", false, "replace every occurrence")
+	cmd.Flags().BoolVar(&all, "all", false, "replace every occurrence")
 	return cmd
+}
+
+// editArgs makes a list only of several edits, since an older agent takes none.
+func editArgs(name, path string, texts []string, all bool) api.FileEditArgs {
+	if len(texts) == 2 {
+		return api.FileEditArgs{Name: name, Path: path, OldText: texts[0], NewText: &texts[1], ReplaceAll: all}
+	}
+	in := api.FileEditArgs{Name: name, Path: path}
+	for pair := range slices.Chunk(texts, 2) {
+		in.Edits = append(in.Edits, api.Edit{OldText: pair[0], NewText: pair[1], ReplaceAll: all})
+	}
+	return in
 }
 
 func filterFlags(cmd *cobra.Command, args *api.FilterArgs) {

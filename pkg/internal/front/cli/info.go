@@ -66,6 +66,9 @@ func printInfo(r api.InfoResult) {
 	t.field("Host", r.Host)
 	t.field("Source", r.Source)
 	t.field("Created", relative(r.Created))
+	who, folder := describeMaker(r.MadeBy)
+	t.field("Made by", who)
+	t.field("Made in", folder)
 	t.field("Hardware", fmt.Sprintf("%s/%s, %s, %s",
 		r.OS, r.Arch, plural(r.CPUs, "CPU"), megabytes(r.MemoryMB)))
 	t.field("Disk", fmt.Sprintf("%s, and %s of its own on the host",

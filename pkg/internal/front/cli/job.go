@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"math"
 	"os"
 	"strconv"
 	"strings"
@@ -63,9 +64,18 @@ func (a *app) jobGetCommand() *cobra.Command {
 		Short: "Print a job's output and state",
 		Args:  takes(1, 1),
 		Long: "Print a job's output so far, and its state. " +
-			"With --follow, wait for its end and exit as it did.",
+			"With --follow, wait for its end and exit as it did. " +
+			"With --wait-for, first wait for a line of output, and exit 1 if none has matched.",
+		Example: `  mirage job get "$job" --follow
+  mirage job get "$job" --wait-for 'Listening on' --wait 2m`,
 		RunE: func(cmd *cobra.Command, args []string) error {
 			in.Job = args[0]
+			if cmd.Flags().Changed("wait-for") {
+				if follow || in.WaitFor == "" {
+					return usageError(cmd, "--wait-for needs a pattern, and does not go with --follow")
+				}
+				return a.awaitLine(cmd, in, wait)
+			}
 			if wait != nil {
 				in.WaitS = *wait
 			}
@@ -91,8 +101,49 @@ func (a *app) jobGetCommand() *cobra.Command {
 	cmd.Flags().BoolVarP(&follow, "follow", "f", false, "keep printing until the job ends")
 	cmd.Flags().Int64Var(&in.Offset, "offset", 0,
 		"start at this `byte` of the output; negative counts from the end")
-	cmd.Flags().Var(secondsFlag(&wait), "wait", "wait up to this long, at most 45s, for it to end")
+	cmd.Flags().Var(secondsFlag(&wait), "wait",
+		"wait up to this long for it to end, at most 45s; or for the line of --wait-for")
+	cmd.Flags().StringVar(&in.WaitFor, "wait-for", "", "wait for a line that matches this `REGEXP` (RE2)")
 	return cmd
+}
+
+// awaitLine waits until a line matches, the job ends or the seconds of limit have passed, and
+// then prints the job. A nil limit is none.
+func (a *app) awaitLine(cmd *cobra.Command, in api.JobGetArgs, limit *int) error {
+	const longestWaitS = 45
+	left := math.MaxInt
+	if limit != nil {
+		left = max(*limit, 1)
+	}
+	var last api.JobGetResult
+	matched := false
+	for running := true; running && !matched && left > 0; left -= in.WaitS {
+		in.WaitS = min(left, longestWaitS)
+		page, err := invoke(cmd, a, api.JobGet, in)
+		if err != nil {
+			return err
+		}
+		last = page
+		running = page.Running
+		matched = page.Matched != nil && *page.Matched
+	}
+	if a.json {
+		if err := printJSON(last); err != nil {
+			return err
+		}
+	} else {
+		page, err := a.printJob(cmd, api.JobGetArgs{Job: in.Job, Offset: in.Offset}, false)
+		if err != nil {
+			return err
+		}
+		a.notify(page.Notices...)
+		a.printJobState(page)
+	}
+	if !matched {
+		a.notify(fmt.Sprintf("No line has matched %q.", in.WaitFor))
+		return exitStatus(exitFailure)
+	}
+	return nil
 }
 
 // printJobState says how a job stands. Only one that went wrong is named under --quiet.

@@ -1,8 +1,10 @@
 package cli
 
 import (
+	"cmp"
 	"fmt"
 	"strconv"
+	"strings"
 
 	"github.com/spf13/cobra"
 
@@ -47,11 +49,32 @@ func (a *app) printList(list api.ListResult, deleted bool) {
 		t.flush()
 	default:
 		t := newTable("NAME", "STATE", "SOURCE", "CPUS", "MEMORY", "NET", "CREATED", "EXPIRES",
-			hostHeading(len(vms) > 0 && vms[0].Host != ""))
+			"MADE BY", "FOLDER", hostHeading(len(vms) > 0 && vms[0].Host != ""))
 		for _, v := range vms {
+			who, folder := describeMaker(v.MadeBy)
 			t.row(v.Name, string(v.State), v.Source, strconv.Itoa(v.CPUs), megabytes(v.MemoryMB),
-				string(v.Net), relative(v.Created), relative(v.Expires), v.Host)
+				string(v.Net), relative(v.Created), relative(v.Expires), who, folder, v.Host)
 		}
 		t.flush()
 	}
+}
+
+// describeMaker says who made a VM, as in "agent token:ci (claude-code, profile sandbox)".
+func describeMaker(maker *api.Maker) (who, folder string) {
+	if maker == nil {
+		return "", ""
+	}
+	if maker.Kind == api.MadeByPerson {
+		return cmp.Or(maker.Caller, "a person"), maker.Folder
+	}
+	if maker.Caller == "" {
+		return "an agent", maker.Folder
+	}
+	// A server on stdio is named after its folder, which need not be said twice.
+	caller := strings.TrimSuffix(maker.Caller, ":"+maker.Folder)
+	details := "profile " + maker.Profile
+	if maker.Program != "" {
+		details = maker.Program + ", " + details
+	}
+	return fmt.Sprintf("agent %s (%s)", caller, details), maker.Folder
 }

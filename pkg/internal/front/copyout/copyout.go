@@ -34,6 +34,8 @@ type Outcome struct {
 	// Landing is the path of the copy.
 	Landing string
 	archive.Report
+	// Written are the host files and links that it writes.
+	Written []string
 	// Replaced are the host files whose content changed.
 	Replaced []string
 	// Trash is the item that has them as they were. It has no ID if there is none.

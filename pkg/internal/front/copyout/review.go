@@ -104,6 +104,9 @@ func (r *review) count(staged string, entry fs.DirEntry) error {
 		r.unchanged.Bytes += info.Size()
 		return os.Remove(staged)
 	}
+	if !entry.IsDir() {
+		r.outcome.Written = append(r.outcome.Written, path)
+	}
 	return nil
 }
 

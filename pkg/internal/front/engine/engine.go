@@ -133,7 +133,7 @@ func (f thisFront) Relay(ctx context.Context, host op.Remote, req op.Request) (o
 func (e *Engine) runHere(
 	ctx context.Context, j *job.Job, operation ops.Operation, req op.Request,
 ) (op.Result, error) {
-	options := services.Options{Spares: e.spares}
+	options := services.Options{Spares: e.spares, Maker: req.Client.Maker()}
 	if req.Front != nil {
 		options.Admission = req.Front.Admit
 	}

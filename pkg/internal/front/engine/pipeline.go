@@ -27,7 +27,16 @@ func (p pipeline) run(
 		Client:   call.Client,
 		Contents: operation.Contents(),
 	}
+	if call.Job != nil {
+		intent.Job = call.Job.ID()
+	}
 	result, err := p.steps(ctx, operation, call, args, &intent)
+	if call.Job != nil {
+		intent.RanIn = call.Job.VM()
+		if !call.Job.IsKept() {
+			intent.Job = ""
+		}
+	}
 	p.recorder.End(intent, result, err)
 	if err != nil {
 		return op.Result{}, errdefs.From(err)

@@ -75,6 +75,9 @@ func (r *Router) Route(
 	}
 
 	route := operation.Facts().Route
+	if view.NeedsHost {
+		route = op.ToChosen
+	}
 	if route == op.ToFront || (route == op.ToFrontUnlessChosen && req.Host == "") {
 		return front.Call(ctx, req)
 	}

@@ -89,6 +89,20 @@ func (j *Job) DetachWith(answer op.Result) {
 // ID returns the job's id, under which it can be found once it has a folder.
 func (j *Job) ID() string { return j.record.ID }
 
+// VM returns the name that Describe was given.
+func (j *Job) VM() string {
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	return j.record.VM
+}
+
+// IsKept reports whether the job has a folder, and so can be found by its id.
+func (j *Job) IsKept() bool {
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	return j.lock != nil || j.handedOver
+}
+
 // HandOver passes the job to the supervisor of a VM. follow must ask that supervisor to take
 // it, and is told how many bytes of output have been logged. This process adds no output while
 // follow runs, nor afterwards if follow succeeds.

@@ -96,8 +96,7 @@ func (t *transaction) rollBack(ctx context.Context, cause error) error {
 		undoErr = errors.Join(undoErr, undo())
 	}
 	if !errors.Is(cause, control.ErrUnresponsive) {
-		followRecord := func(supervisor *control.Client) error { return supervisor.Reconfigure(ctx) }
-		_ = Dispatch(ctx, t.vm, Cases{Live: followRecord}) // cause says more than this error would
+		_ = followRecord(ctx, t.vm) // cause says more than this error would
 	}
 	if undoErr != nil {
 		return fmt.Errorf("%w, and not all of the change could be taken back: %w", cause, undoErr)

@@ -2,6 +2,7 @@ package op
 
 import (
 	"errors"
+	"fmt"
 	"io/fs"
 	"os"
 	"path/filepath"
@@ -9,6 +10,7 @@ import (
 
 	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
+	"github.com/mirage/mirage/pkg/internal/state/store"
 )
 
 // Client says who is calling. Only a face fills it in, never an argument.
@@ -44,6 +46,12 @@ func (c Client) Owner() string {
 		return ""
 	}
 	return c.Name + " as " + c.Profile
+}
+
+// Maker is what this caller's VMs say of who made them.
+func (c Client) Maker() store.Maker {
+	// A client chooses the name of its program, so that is bounded.
+	return store.Maker{Caller: c.Name, Profile: c.Profile, Program: fmt.Sprintf("%.100s", c.Program), Folder: c.Dir}
 }
 
 // ResolveArgument is Resolve for a path that the caller has typed as an argument.

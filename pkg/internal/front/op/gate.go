@@ -3,6 +3,7 @@ package op
 import (
 	"context"
 	"encoding/json"
+	"errors"
 	"time"
 
 	"github.com/mirage/mirage/pkg/api"
@@ -22,7 +23,14 @@ type Intent struct {
 	// Contents says what each text in Args is.
 	Contents Contents
 	Needs    Needs
+	// Job is the id under which the call can be followed, if it becomes a job.
+	Job string `json:"-"`
+	// RanIn is the name of the VM that its command has run in. That of a run is not in Needs.
+	RanIn string `json:"-"`
 }
+
+// ErrGoesOn is in the error of a call that has stopped following its job, which has not ended.
+var ErrGoesOn = errors.New("goes on as a job")
 
 // Gate decides whether a call may run.
 type Gate interface {

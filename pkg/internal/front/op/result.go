@@ -13,6 +13,8 @@ import (
 type Result struct {
 	Value   json.RawMessage
 	Picture *api.Picture
+	// Written is what an api.HostWriter has reported. It stays in the process that ran the call.
+	Written []string
 }
 
 // NewResult encodes an output. Lists are never null, and shell output stays
@@ -28,6 +30,9 @@ func NewResult[Out any](out Out) (Result, error) {
 	result := Result{Value: escape.JSON(bytes.TrimSpace(buffer.Bytes()))}
 	if attachment := attachmentOf(&out); attachment != nil {
 		result.Picture = attachment.Picture
+	}
+	if writer, ok := any(out).(api.HostWriter); ok {
+		result.Written = writer.HostFilesWritten()
 	}
 	return result, nil
 }

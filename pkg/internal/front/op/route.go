@@ -38,6 +38,8 @@ type FleetView struct {
 	NewNames []string
 	// RemovesVM says that the front's list of VMs is out of date afterwards.
 	RemovesVM bool
+	// NeedsHost says that it names no one VM, so that it takes the route ToChosen.
+	NeedsHost bool
 	// Placement is set for the route ToPlacement.
 	Placement Placement
 }

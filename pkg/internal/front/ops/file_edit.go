@@ -20,7 +20,8 @@ func init() {
 			Description: "Replace exact text in a file of a running VM. The text must occur exactly " +
 				"once, unless replace_all is set; otherwise nothing changes. Copy it from file_read or " +
 				"file_search. The file keeps its encoding, line ends and mode. To replace a whole file, " +
-				"use file_write. Returns the number of replacements and the line of the first.",
+				"use file_write. Returns the number of replacements and the line of the first, " +
+				"or for a miss the nearest match.",
 			Toolset:    op.Files,
 			Effect:     op.Change,
 			AmountsTo:  op.Names(api.FileRead, api.FileWrite),
@@ -38,7 +39,37 @@ func init() {
 func resolveFileEdit(
 	_ context.Context, c *Call, args *api.FileEditArgs,
 ) (vmPlan[api.FileEditArgs], error) {
+	if err := checkEdits(*args); err != nil {
+		return vmPlan[api.FileEditArgs]{}, err
+	}
 	return planInGuest(c, args, &args.Name)
+}
+
+// maxEditBytes is the most text that several edits have together. It leaves room in a frame
+// for the rest of the request.
+const maxEditBytes = 3 << 20
+
+func checkEdits(args api.FileEditArgs) error {
+	if len(args.Edits) == 0 {
+		if args.OldText == "" || args.NewText == nil {
+			return errdefs.New(api.CodeInvalidArgument, "an edit needs both old_text and new_text").
+				WithHint("old_text cannot be empty, and an empty new_text deletes it. Or give a list in edits.")
+		}
+		return nil
+	}
+	if args.OldText != "" || args.ReplaceAll || (args.NewText != nil && *args.NewText != "") {
+		return errdefs.New(api.CodeInvalidArgument, "edits was given beside old_text, new_text or replace_all").
+			WithHint("Put every edit in edits.")
+	}
+	size := 0
+	for _, edit := range args.Edits {
+		size += len(edit.OldText) + len(edit.NewText)
+	}
+	if size > maxEditBytes {
+		return errdefs.New(api.CodeLimitExceeded, "the edits have more than %d MiB of text", maxEditBytes>>20).
+			WithHint("Replace the file whole with `mirage file write` (file_write).")
+	}
+	return nil
 }
 
 func runFileEdit(
@@ -46,13 +77,33 @@ func runFileEdit(
 ) (api.FileEditResult, error) {
 	args := plan.args
 	return withGuest(ctx, c, plan.vm, func(guest *machine.Guest) (api.FileEditResult, error) {
+		if len(args.Edits) > 0 {
+			return editSeveral(ctx, guest, args)
+		}
 		if err := checkAgentCanEdit(ctx, guest, args); err != nil {
 			return api.FileEditResult{}, err
 		}
-		request := wire.EditFile{Path: args.Path, Old: args.OldText, New: args.NewText, All: args.ReplaceAll}
+		request := wire.EditFile{Path: args.Path, Old: args.OldText, New: *args.NewText, All: args.ReplaceAll}
 		edited, err := guest.EditFile(ctx, request)
-		return api.FileEditResult(edited), err
+		return api.FileEditResult{Path: edited.Path, Replacements: edited.Replacements, Line: edited.Line}, err
 	})
+}
+
+func editSeveral(ctx context.Context, guest *machine.Guest, args api.FileEditArgs) (api.FileEditResult, error) {
+	request := wire.EditSeveral{Path: args.Path}
+	for _, edit := range args.Edits {
+		request.Edits = append(request.Edits, wire.Edit{Old: edit.OldText, New: edit.NewText, All: edit.ReplaceAll})
+	}
+	edited, err := guest.EditSeveral(ctx, request)
+	if err != nil {
+		return api.FileEditResult{}, err
+	}
+	result := api.FileEditResult{Path: edited.Path, Line: edited.Edits[0].Line}
+	for _, outcome := range edited.Edits {
+		result.Replacements += outcome.Replacements
+		result.Edits = append(result.Edits, api.EditOutcome(outcome))
+	}
+	return result, nil
 }
 
 // checkAgentCanEdit keeps an older agent, as a saved memory may hold, to the files

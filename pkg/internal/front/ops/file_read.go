@@ -7,6 +7,7 @@ import (
 	"encoding/base64"
 	"fmt"
 	"io"
+	"slices"
 	"unicode/utf8"
 
 	"github.com/mirage/mirage/pkg/api"
@@ -46,6 +47,14 @@ func resolveFileRead(
 		err := errdefs.New(api.CodeInvalidArgument, "a read starts at a line or at an offset, not both")
 		return vmPlan[api.FileReadArgs]{}, err.WithHint("Leave one out.")
 	}
+	if args.Path != "" && len(args.Paths) > 0 {
+		args.Paths = slices.Insert(args.Paths, 0, args.Path)
+		args.Path = ""
+	}
+	if (args.Path == "" && len(args.Paths) == 0) || slices.Contains(args.Paths, "") {
+		err := errdefs.New(api.CodeInvalidArgument, "a path is missing or empty")
+		return vmPlan[api.FileReadArgs]{}, err.WithHint("Give one file in path, or several in paths.")
+	}
 	return planInGuest(c, args, &args.Name)
 }
 
@@ -53,6 +62,9 @@ func runFileRead(
 	ctx context.Context, c *Call, plan vmPlan[api.FileReadArgs],
 ) (api.FileReadResult, error) {
 	return withGuest(ctx, c, plan.vm, func(guest *machine.Guest) (api.FileReadResult, error) {
+		if len(plan.args.Paths) > 0 {
+			return readFiles(ctx, guest, plan.args)
+		}
 		if c.Streams.TakesOutput() {
 			notices, err := streamFile(ctx, guest, plan.args, c.Streams.Stdout)
 			return api.FileReadResult{Notices: notices}, err
@@ -77,7 +89,8 @@ func readFile(ctx context.Context, guest *machine.Guest, in api.FileReadArgs) (a
 	}
 	// Only a read that asks for no part and no encoding is answered with a picture.
 	plainRead := api.FileReadArgs{Name: in.Name, Path: in.Path, Encoding: "auto"}
-	if in != plainRead || !mayBePicture(piece) {
+	asksForPart := in.StartLine != 0 || in.MaxLines != 0 || in.Offset != 0 || in.MaxBytes != 0
+	if asksForPart || in.Encoding != plainRead.Encoding || !mayBePicture(piece) {
 		return present(piece, in), nil
 	}
 	var file bytes.Buffer

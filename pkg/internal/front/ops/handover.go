@@ -8,6 +8,7 @@ import (
 	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/front/machine"
+	"github.com/mirage/mirage/pkg/internal/front/op"
 	"github.com/mirage/mirage/pkg/internal/front/vmjobs"
 	"github.com/mirage/mirage/pkg/internal/proto/wire"
 )
@@ -87,8 +88,8 @@ func awaitSupervisor(ctx context.Context, c *Call, guest *machine.Guest) (api.Co
 	case j.State == api.JobCancelled:
 		return api.CommandResult{}, context.Canceled
 	default:
-		const format = "%s was suspended, and %s waits with it"
-		return api.CommandResult{}, errdefs.New(api.CodeWrongState, format, j.VM, j.ID)
+		const format = "%s was suspended, so the command %w, %s"
+		return api.CommandResult{}, errdefs.New(api.CodeWrongState, format, j.VM, op.ErrGoesOn, j.ID)
 	}
 }
 

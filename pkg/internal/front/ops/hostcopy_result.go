@@ -47,6 +47,9 @@ func newCopyResult(source, target string, report archive.Report) api.CopyResult 
 func (h *hostCopy) describeLanding(landed copyout.Outcome) api.CopyResult {
 	result := newCopyResult(h.guest, landed.Landing, landed.Report)
 	result.DryRun = h.dryRun
+	if !h.dryRun {
+		result.Written = landed.Written
+	}
 	result.Replaced = landed.Replaced[:min(len(landed.Replaced), archive.MaxSkipped)]
 	result.ReplacedCount = len(landed.Replaced)
 	result.TrashID = landed.Trash.ID

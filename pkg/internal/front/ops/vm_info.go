@@ -81,6 +81,7 @@ func runInfo(ctx context.Context, c *Call, plan vmPlan[api.InfoArgs]) (api.InfoR
 		Accelerator:   v.Status.Accelerator,
 		Transport:     v.Status.Transport,
 	}
+	result.MadeBy = describeMaker(c, v)
 	if v.Status.State == api.StateRunning && v.Config.Agent {
 		facts, notices := askGuest(ctx, v)
 		result.Guest = facts

@@ -11,7 +11,7 @@ func init() {
 	register(api.VMList, &definition[api.ListArgs, plainPlan[api.ListArgs], api.ListResult]{
 		facts: op.Facts{
 			Title: "List VMs",
-			Description: "List the VMs in order of name, each with its state, size, source and " +
+			Description: "List the VMs in order of name, each with its state, size, source, maker and " +
 				"expiry. Call it to find a name for the other tools; vm_info gives the details of one " +
 				"VM, and image_list what new ones can be made from. With deleted it lists the trash " +
 				"instead.",
@@ -36,7 +36,9 @@ func runList(_ context.Context, c *Call, plan plainPlan[api.ListArgs]) (api.List
 	var all api.ListResult
 	for _, v := range c.VisibleVMs() {
 		if v.Lifetime.Autostart || !plan.args.Autostart {
-			all.VMs = append(all.VMs, summarize(v))
+			summary := summarize(v)
+			summary.MadeBy = describeMaker(c, v)
+			all.VMs = append(all.VMs, summary)
 		}
 	}
 	return op.PageOfVMs(all, plan.args.Paging), nil
@@ -46,6 +48,7 @@ func listTrash(c *Call) api.ListResult {
 	var all api.ListResult
 	for _, deleted := range visibleTrash(c) {
 		summary := summarize(deleted.VM)
+		summary.MadeBy = describeMaker(c, deleted.VM)
 		summary.Deleted = deleted.Deleted
 		summary.Expires = deleted.Deleted.Add(c.Settings.TrashRetention)
 		all.VMs = append(all.VMs, summary)

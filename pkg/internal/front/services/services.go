@@ -5,6 +5,7 @@ package services
 import (
 	"context"
 
+	"github.com/mirage/mirage/pkg/internal/front/access/audit"
 	"github.com/mirage/mirage/pkg/internal/front/blueprint"
 	"github.com/mirage/mirage/pkg/internal/front/create"
 	"github.com/mirage/mirage/pkg/internal/front/export"
@@ -30,6 +31,8 @@ type Options struct {
 	Spares *warm.Spares
 	// Admission, if set, is asked before a VM starts.
 	Admission spawn.Admission
+	// Maker is noted in each VM that the services create.
+	Maker store.Maker
 }
 
 // Services are the parts of the front that act on one home. Each uses only those above it,
@@ -76,7 +79,7 @@ func Open(options Options) (*Services, error) {
 		return nil, err
 	}
 	settings, err := config.Load(home)
-	return New(home, settings, options), err
+	return New(home.WithMaker(options.Maker), settings, options), err
 }
 
 // New wires up the services. Each gets a copy of the settings that it uses.
@@ -142,7 +145,8 @@ func New(home store.Home, settings config.Settings, options Options) *Services {
 	s.Jobs = &vmjobs.Service{Home: home, Folder: job.Folder(home.JobsDir()), VMs: s.VMs}
 	s.Sweeper = &upkeep.Sweeper{
 		Home:      home,
-		Jobs:      s.Jobs.Folder,
+		Jobs:      s.Jobs,
+		Trail:     audit.In(home, settings.Audit),
 		Retention: store.Retention{Trash: settings.TrashRetention, RunLogs: settings.RunLogRetention},
 	}
 

@@ -146,6 +146,9 @@ func (s *Service) start(
 		if err != nil {
 			return nil, err
 		}
+	} else {
+		// An earlier call made the spare, perhaps in another folder. Its owner is the same.
+		_ = s.Home.NoteMaker(scratch.VM.Dir)
 	}
 	status := scratch.VM.Status
 	scratch.Notices = append(notices, status.Notices...)

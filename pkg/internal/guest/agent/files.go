@@ -15,6 +15,7 @@ func (s *Server) fileRoutes() []route {
 		replyRoute(wire.CallReadFile, s.readFile),
 		uploadRoute(wire.CallWriteFile, s.writeFile),
 		replyRoute(wire.CallEditFile, s.editFile),
+		replyRoute(wire.CallEditSeveral, s.editSeveral),
 		replyRoute(wire.CallListFiles, s.listFiles),
 		replyRoute(wire.CallSearch, s.search),
 		replyRoute(wire.CallDeleteFile, s.deleteFile),
@@ -35,6 +36,10 @@ func (s *Server) writeFile(request wire.WriteFile, content io.Reader) (wire.File
 
 func (s *Server) editFile(_ context.Context, request wire.EditFile) (wire.Edited, error) {
 	return s.files().Edit(request)
+}
+
+func (s *Server) editSeveral(_ context.Context, request wire.EditSeveral) (wire.EditedSeveral, error) {
+	return s.files().EditSeveral(request)
 }
 
 func (s *Server) listFiles(ctx context.Context, request wire.ListFiles) (wire.Listing, error) {

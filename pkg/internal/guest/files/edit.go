@@ -2,6 +2,7 @@ package files
 
 import (
 	"bytes"
+	"fmt"
 	"io"
 	"io/fs"
 	"strings"
@@ -20,25 +21,54 @@ var changing sync.Mutex
 
 // Edit replaces text in a file, which keeps its encoding.
 func (u User) Edit(request wire.EditFile) (wire.Edited, error) {
+	edit := wire.Edit{Old: request.Old, New: request.New, All: request.All}
+	edited, err := u.EditSeveral(wire.EditSeveral{Path: request.Path, Edits: []wire.Edit{edit}})
+	if err != nil {
+		return wire.Edited{}, err
+	}
+	outcome := edited.Edits[0]
+	return wire.Edited{Path: edited.Path, Replacements: outcome.Replacements, Line: outcome.Line}, nil
+}
+
+// EditSeveral makes all of the edits in one write, or none.
+func (u User) EditSeveral(request wire.EditSeveral) (wire.EditedSeveral, error) {
 	changing.Lock()
 	defer changing.Unlock()
 	path, err := followLinks(u.clean(request.Path))
 	if err != nil {
-		return wire.Edited{}, explain(err)
+		return wire.EditedSeveral{}, explain(err)
 	}
-	request.Path = path
-	before, encoding, err := readText(path)
+	text, encoding, err := readText(path)
 	if err != nil {
-		return wire.Edited{}, explain(err)
+		return wire.EditedSeveral{}, explain(err)
 	}
-	if err := checkOneEncoding(before, request); err != nil {
-		return wire.Edited{}, err
+	edited := wire.EditedSeveral{Path: path}
+	for i, next := range request.Edits {
+		edit := wire.EditFile{Path: path, Old: next.Old, New: next.New, All: next.All}
+		if err := checkOneEncoding(text, edit); err != nil {
+			return wire.EditedSeveral{}, nameEdit(err, i, len(request.Edits))
+		}
+		after, outcome, err := apply(text, edit)
+		if err != nil {
+			return wire.EditedSeveral{}, nameEdit(err, i, len(request.Edits))
+		}
+		text = after
+		edited.Edits = append(edited.Edits, outcome)
 	}
-	after, edited, err := apply(before, request)
-	if err != nil {
-		return wire.Edited{}, err
+	return edited, explain(u.replace(path, nil, fileContent(text, encoding)))
+}
+
+// nameEdit adds to an error which of several edits it is about.
+func nameEdit(err error, index, count int) error {
+	switch {
+	case count == 1:
+		return err
+	case index == 0:
+		return fmt.Errorf("edit 1 of %d failed, so none was made: %w", count, err)
+	default:
+		const format = "edit %d of %d failed, so none was made: after the edits before it, %w"
+		return fmt.Errorf(format, index+1, count, err)
 	}
-	return edited, explain(u.replace(path, nil, fileContent(after, encoding)))
 }
 
 // fileContent returns the bytes of a file that holds text. It undoes readText.

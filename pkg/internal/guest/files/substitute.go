@@ -10,7 +10,7 @@ import (
 
 // apply makes an edit. A newline in the old text matches LF and CRLF alike, and
 // the new text gets the line ends of the place that it goes to.
-func apply(text string, edit wire.EditFile) (string, wire.Edited, error) {
+func apply(text string, edit wire.EditFile) (string, wire.EditOutcome, error) {
 	// Old text that spells out a carriage return is about line ends, so it must match exactly.
 	literal := strings.Contains(edit.Old, "\r") && strings.Contains(text, edit.Old)
 	searched := text
@@ -24,14 +24,15 @@ func apply(text string, edit wire.EditFile) (string, wire.Edited, error) {
 	count := strings.Count(searched, old)
 	lineAt := func(offset int) int { return 1 + strings.Count(searched[:offset], "\n") }
 	if old == "" || first < 0 {
-		return "", wire.Edited{}, errdefs.New(api.CodeNotFound,
+		// The file's text goes in the hint, since the audit trail keeps the message.
+		return "", wire.EditOutcome{}, errdefs.New(api.CodeNotFound,
 			"the text to replace is not in %s", edit.Path).
-			WithHint("It has to match exactly, spaces and tabs included. " +
-				"Read the file again with `mirage file read` (file_read).")
+			WithHint("%sIt has to match exactly, spaces and tabs included. "+
+				"Read the file again with `mirage file read` (file_read).", describeNearest(searched, old))
 	}
 	if !edit.All && last != first {
 		// Two occurrences that overlap are counted as one, so count may be 1.
-		return "", wire.Edited{}, errdefs.New(api.CodeInvalidArgument,
+		return "", wire.EditOutcome{}, errdefs.New(api.CodeInvalidArgument,
 			"the text to replace occurs %d times in %s, first on line %d and last on line %d",
 			max(count, 2), edit.Path, lineAt(first), lineAt(last)).
 			WithHint("Add the lines around it until it is unique, " +
@@ -39,9 +40,9 @@ func apply(text string, edit wire.EditFile) (string, wire.Edited, error) {
 	}
 	growth := count * (len(edit.New) - len(old))
 	if growth > max(wire.MaxEdited-len(text), 0) {
-		return "", wire.Edited{}, tooLarge(edit.Path)
+		return "", wire.EditOutcome{}, tooLarge(edit.Path)
 	}
-	edited := wire.Edited{Path: edit.Path, Replacements: count, Line: lineAt(first)}
+	edited := wire.EditOutcome{Replacements: count, Line: lineAt(first)}
 	if literal {
 		return strings.ReplaceAll(text, old, edit.New), edited, nil
 	}

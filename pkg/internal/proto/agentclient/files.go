@@ -51,6 +51,18 @@ func (c *Client) EditFile(ctx context.Context, request wire.EditFile) (wire.Edit
 	return edited, err
 }
 
+// EditSeveral makes all of the edits of a file, or none.
+func (c *Client) EditSeveral(ctx context.Context, request wire.EditSeveral) (wire.EditedSeveral, error) {
+	edited, err := ask(ctx, c, wire.CallEditSeveral, request)
+	if err != nil {
+		return wire.EditedSeveral{}, err
+	}
+	if tooLong(edited.Path) || len(edited.Edits) != len(request.Edits) {
+		return wire.EditedSeveral{}, outOfBounds()
+	}
+	return edited, nil
+}
+
 // ListFiles returns a page of a folder.
 func (c *Client) ListFiles(ctx context.Context, request wire.ListFiles) (wire.Listing, error) {
 	listing, err := ask(ctx, c, wire.CallListFiles, request)

@@ -23,6 +23,7 @@ var update = flag.Bool("update", false, "rewrite the golden file")
 func messages() []any {
 	return []any{
 		&opening{}, &failure{}, &Setup{}, &Info{}, &Dial{}, &Attach{}, &ExecControl{}, &ExecEvent{},
+		&EditSeveral{}, &EditedSeveral{},
 		&ReadFile{}, &FileContent{}, &WriteFile{}, &FileInfo{}, &EditFile{}, &Edited{}, &ListFiles{}, &Listing{},
 		&Search{}, &Found{}, &DeleteFile{}, &Deleted{}, &Pack{}, &archive.Report{}, &Unpack{}, &Unpacked{}, &Mount{},
 		&BootID{}, &Scrub{}, &Scrubbed{}, &HoldMounts{},

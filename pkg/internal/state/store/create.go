@@ -26,6 +26,9 @@ func (h Home) Create(ctx context.Context, stage *Stage, record Record) (*VM, *os
 	record.beginWaitForStart()
 	record.Logs = h.relative(h.defaultLogDir(record))
 
+	if err := h.NoteMaker(stage.Dir); err != nil {
+		return nil, nil, err
+	}
 	claim, err := hostfs.TryLock(stage.Path(claimFile))
 	if err != nil {
 		return nil, nil, err

@@ -24,6 +24,8 @@ type Home struct {
 
 	// turn is the one that the caller has taken, if any.
 	turn *Turn
+	// maker is the caller, if that is known.
+	maker Maker
 }
 
 // Locate finds the state directory by the environment, without touching it.

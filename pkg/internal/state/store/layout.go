@@ -15,6 +15,8 @@ const (
 	namesDir   = "names"   // links from the names of kept VMs to their ids
 	expiryDir  = "expiry"  // a mark for each VM that has a time to live
 
+	successionsDir = "successions" // a folder for each VM that is taking another's place
+
 	imagesDir    = "images"
 	templatesDir = "templates"
 	kernelsDir   = "boot"
@@ -42,6 +44,7 @@ var initialDirs = []string{
 const (
 	// In a VM's folder.
 	recordFile    = "vm.json"
+	makerFile     = "maker.json"
 	claimFile     = "claim.lock"
 	turnFile      = "turn.lock"
 	inputLockFile = "input.lock"
@@ -49,6 +52,9 @@ const (
 
 	// In a frozen bundle's folder.
 	frozenFile = "bundle.json"
+
+	// In a succession's folder.
+	successionFile = "succession.json"
 
 	// In an item's folder.
 	itemFile       = "item.json"

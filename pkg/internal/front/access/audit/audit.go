@@ -15,6 +15,7 @@ import (
 	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/front/op"
+	"github.com/mirage/mirage/pkg/internal/front/vmjobs"
 	"github.com/mirage/mirage/pkg/internal/hostfs"
 	"github.com/mirage/mirage/pkg/internal/state/config"
 	"github.com/mirage/mirage/pkg/internal/state/store"
@@ -36,19 +37,39 @@ const (
 // Entry is one line of the trail. A call that changes something has two, with
 // one ID: the first is written before it runs.
 type Entry struct {
-	Format  int             `json:"format"`
-	Time    time.Time       `json:"time"`
-	ID      string          `json:"id"`
-	Caller  string          `json:"caller"`
-	Profile string          `json:"profile,omitempty"`
-	Program string          `json:"program,omitempty"`
-	Op      string          `json:"op"`
-	VMs     []string        `json:"vms,omitempty"`
+	Format  int       `json:"format"`
+	Time    time.Time `json:"time"`
+	ID      string    `json:"id"`
+	Caller  string    `json:"caller"`
+	Profile string    `json:"profile,omitempty"`
+	Program string    `json:"program,omitempty"`
+	Op      string    `json:"op"`
+	Effect  op.Effect `json:"effect,omitempty"`
+	VMs     []string  `json:"vms,omitempty"`
+	// Targets has the ids of the VMs, and of what the call names in the trash.
+	Targets []op.Target     `json:"targets,omitempty"`
 	Args    json.RawMessage `json:"args,omitempty"`
+	// Job is the call's id as a job. The second line has it only if the call became one.
+	Job string `json:"job,omitempty"`
+	// Writes are the host paths at or below which the call asked to write.
+	Writes []string `json:"writes,omitempty"`
 	// Result is Started, OK or an error code.
 	Result   string `json:"result"`
 	Error    string `json:"error,omitempty"`
 	ExitCode *int   `json:"exit_code,omitempty"`
+	// Written has the first of the host files that the call has written.
+	Written      []string `json:"written,omitempty"`
+	WrittenCount int      `json:"written_count,omitempty"`
+
+	// endedByJob says that the outcome is not in the trail, but was read from the call's job.
+	endedByJob bool
+}
+
+// addVM adds a name that the entry does not have yet.
+func (e *Entry) addVM(name string) {
+	if name != "" && !slices.Contains(e.VMs, name) {
+		e.VMs = append(e.VMs, name)
+	}
 }
 
 // Trail is the audit trail of one home, and an op.Recorder. Any number of
@@ -59,6 +80,9 @@ type Trail struct {
 	maxFiles int
 	// home is the open state directory, for a trail that follows it.
 	home *os.File
+	// effects and endedJobs complete what is read.
+	effects   map[string]op.Effect
+	endedJobs map[string]vmjobs.Job
 }
 
 // In returns the trail of a Mirage home.
@@ -96,23 +120,22 @@ func (t Trail) End(intent op.Intent, result op.Result, outcome error) {
 	if intent.Client.IsPerson() && intent.Op.Effect == op.Read {
 		return
 	}
+	if errors.Is(outcome, op.ErrGoesOn) {
+		return
+	}
 	entry := entryOf(intent, OK)
-	if outcome != nil {
-		entry.Result = string(errdefs.From(outcome).Code)
-		entry.Error = scrubMessage(outcome.Error())
-	}
-	var command struct {
-		ExitCode *int `json:"exit_code"`
-	}
-	if json.Unmarshal(result.Value, &command) == nil {
-		entry.ExitCode = command.ExitCode
+	if outcome == nil {
+		entry.addResult(intent.Needs, result)
+	} else {
+		entry.setError(outcome)
 	}
 	// The work is done by now. If this line is lost, the call stays "started".
 	_ = t.append(entry)
 }
 
 func entryOf(intent op.Intent, result string) Entry {
-	return Entry{
+	needs := intent.Needs
+	entry := Entry{
 		Format:  format,
 		Time:    time.Now().UTC().Truncate(time.Millisecond),
 		ID:      intent.ID,
@@ -120,14 +143,25 @@ func entryOf(intent op.Intent, result string) Entry {
 		Profile: intent.Client.Profile,
 		Program: scrub(intent.Client.Program),
 		Op:      intent.Op.Name,
-		VMs:     slices.Concat(intent.Needs.VMs, intent.Needs.Creates),
+		Effect:  intent.Op.Effect,
 		Args:    redactArgs(intent.Args, intent.Contents),
+		Job:     intent.Job,
+		Writes:  slices.Concat(needs.Writes, needs.WorkspaceWrites),
 		Result:  result,
 	}
+	for _, name := range slices.Concat(needs.VMs, needs.Creates, []string{intent.RanIn}) {
+		entry.addVM(name)
+	}
+	for _, target := range needs.Targets {
+		if target.Kind == op.VMTarget || target.Kind == op.TrashTarget {
+			entry.Targets = append(entry.Targets, target)
+		}
+	}
+	return entry
 }
 
 func (t Trail) append(entry Entry) error {
-	line, err := json.Marshal(entry)
+	line, err := op.NewResult(entry)
 	if err != nil {
 		return err
 	}
@@ -144,7 +178,7 @@ func (t Trail) append(entry Entry) error {
 		return err
 	}
 	defer lock.Close()
-	return t.writeLine(line)
+	return t.writeLine(line.Value)
 }
 
 // writeLine adds a line to the current file, and rotates that if it is full. The caller holds

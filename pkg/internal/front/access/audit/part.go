@@ -14,7 +14,7 @@ import (
 
 // maxLine is well above any line that the trail writes. A longer one is damage, and is
 // passed over like any other line that is no entry.
-const maxLine = 1 << 20
+const maxLine = 4 << 20
 
 // part is a range of whole lines in a file of the trail.
 type part struct {

@@ -5,15 +5,30 @@ import (
 	"slices"
 	"strings"
 	"time"
+
+	"github.com/mirage/mirage/pkg/internal/front/op"
 )
 
 // Query selects calls. Its text fields are globs, and empty ones match all.
 type Query struct {
 	VM, Op, Caller, Result string
-	Since                  time.Time
+	// Identified adds to VM the calls that these VMs had under other names.
+	Identified *VMSet
+	// Kind is empty for both.
+	Kind  Kind
+	Since time.Time
 	// Limit keeps only the newest. Zero keeps all.
 	Limit int
 }
+
+// Kind tells the calls that only read from all others.
+type Kind string
+
+// The kinds. A call whose effect is not known counts as a change.
+const (
+	Changes Kind = "changes"
+	Reads   Kind = "reads"
+)
 
 // Each calls visit with the last entry of each matching call, oldest first. It reads only as
 // far back as the query reaches, and holds one line at a time.
@@ -23,13 +38,13 @@ func (t Trail) Each(query Query, visit func(Entry) error) error {
 		return err
 	}
 	defer closeAll(files)
-	parts, err := query.partsToRead(files)
+	parts, err := t.partsToRead(query, files)
 	if err != nil {
 		return err
 	}
 
 	// A call's first line is shown only if it has no second, which takes a pass to learn.
-	finished, unfinished, err := query.countCalls(parts)
+	finished, unfinished, err := t.countCalls(query, parts)
 	if err != nil {
 		return err
 	}
@@ -39,6 +54,7 @@ func (t Trail) Each(query Query, visit func(Entry) error) error {
 	}
 	return eachEntry(parts, func(entry Entry) error {
 		isLastOfCall := entry.Result != Started || unfinished[entry.ID]
+		entry = t.complete(entry)
 		if !isLastOfCall || !query.matches(entry) {
 			return nil
 		}
@@ -51,11 +67,11 @@ func (t Trail) Each(query Query, visit func(Entry) error) error {
 }
 
 // countCalls returns how many matching calls have ended, and the ids of those that have not.
-func (q Query) countCalls(parts []part) (finished int, unfinished map[string]bool, err error) {
+func (t Trail) countCalls(q Query, parts []part) (finished int, unfinished map[string]bool, err error) {
 	unfinished = map[string]bool{}
 	err = eachEntry(parts, func(entry Entry) error {
 		delete(unfinished, entry.ID)
-		if !q.matches(entry) {
+		if !q.matches(t.complete(entry)) {
 			return nil
 		}
 		if entry.Result == Started {
@@ -73,13 +89,13 @@ func (q Query) countCalls(parts []part) (finished int, unfinished map[string]boo
 const maxOldLines = 1000
 
 // partsToRead returns the end of the trail that holds all of the query's calls.
-func (q Query) partsToRead(files []part) ([]part, error) {
+func (t Trail) partsToRead(q Query, files []part) ([]part, error) {
 	if q.Limit <= 0 && q.Since.IsZero() {
 		return files, nil
 	}
 	var found, oldInARow int
 	isEnough := func(entry Entry) bool {
-		if entry.Result != Started && q.matches(entry) {
+		if entry.Result != Started && q.matches(t.complete(entry)) {
 			found++
 		}
 		if entry.Time.Before(q.Since) {
@@ -104,12 +120,12 @@ func (q Query) partsToRead(files []part) ([]part, error) {
 }
 
 func (q Query) matches(entry Entry) bool {
-	matchesVM := func(name string) bool { return matchesGlob(q.VM, name) }
 	return !entry.Time.Before(q.Since) &&
 		matchesGlob(q.Op, entry.Op) &&
 		matchesGlob(q.Caller, entry.Caller) &&
 		matchesGlob(q.Result, entry.Result) &&
-		(q.VM == "" || slices.ContainsFunc(entry.VMs, matchesVM))
+		(q.Kind == "" || (q.Kind == Reads) == (entry.Effect == op.Read)) &&
+		(q.VM == "" || entry.namesVM(q.VM) || q.Identified.concerns(entry))
 }
 
 // matchesGlob ignores letter case. An empty glob matches everything.

@@ -4,7 +4,6 @@ import (
 	"encoding/json"
 	"fmt"
 	"net/url"
-	"slices"
 	"strings"
 
 	"github.com/mirage/mirage/pkg/api"
@@ -16,25 +15,43 @@ const (
 	// These bound one entry, so that no call can push the others out of the trail.
 	maxText  = 4096
 	maxItems = 100
-	maxArgs  = 32 << 10
+	// maxCommand is above the longest line that a guest's shell takes. The words of a
+	// program share it.
+	maxCommand = 128 << 10
+	maxArgs    = 32<<10 + 2*maxCommand
 )
+
+// limits say how much is kept of a text, of a list and of a command.
+type limits struct{ text, items, command int }
+
+// fallbacks are tried in order until the arguments fit. The command is cut last, so that no
+// caller can hide it behind other arguments.
+var fallbacks = []limits{
+	{text: maxText, items: maxItems, command: maxCommand},
+	{text: 100, items: 10, command: maxCommand},
+	// JSON takes six bytes for a control character.
+	{text: 100, items: 10, command: maxCommand / 8},
+}
 
 // redactArgs returns arguments as they may be stored. contents says what each text is.
 func redactArgs(args json.RawMessage, contents op.Contents) json.RawMessage {
-	var tree any
-	if json.Unmarshal(args, &tree) != nil {
-		return nil
+	for _, limits := range fallbacks {
+		var tree any
+		if json.Unmarshal(args, &tree) != nil {
+			return nil
+		}
+		clean := op.Encode(redactor{contents: contents, limits: limits}.value("", tree))
+		if len(clean) <= maxArgs {
+			return clean
+		}
 	}
-	clean, err := json.Marshal(redactor{contents: contents}.value("", tree))
-	if err != nil || len(clean) > maxArgs {
-		return fmt.Appendf(nil, `{"omitted":"[%d bytes]"}`, len(args))
-	}
-	return clean
+	return fmt.Appendf(nil, `{"omitted":"[%d bytes]"}`, len(args))
 }
 
 // redactor cleans the values of one object.
 type redactor struct {
 	contents op.Contents
+	limits   limits
 	// escaped says that its command is written with %XX for some bytes.
 	escaped bool
 }
@@ -43,7 +60,7 @@ type redactor struct {
 func (r redactor) value(path string, value any) any {
 	switch value := value.(type) {
 	case map[string]any:
-		members := redactor{contents: r.contents, escaped: value["escaped"] == true}
+		members := redactor{contents: r.contents, limits: r.limits, escaped: value["escaped"] == true}
 		for name, member := range value {
 			value[name] = members.value(op.MemberPath(path, name), member)
 		}
@@ -58,13 +75,13 @@ func (r redactor) value(path string, value any) any {
 func (r redactor) text(holds api.Content, text string) string {
 	switch holds {
 	case api.HoldsText, api.HoldsHostPath, api.HoldsFrontPath:
-		return scrub(text)
+		return scrubTo(text, r.limits.text)
 	case api.HoldsEnv:
 		variable, _, _ := strings.Cut(text, "=")
-		return scrub(variable) + "=" + redact.Mark
+		return scrubTo(variable, r.limits.text) + "=" + redact.Mark
 	case api.HoldsCommand:
 		line := r.unescape(text)
-		return r.escape(redact.Line(line, maxText)) + noteCut(line)
+		return r.escape(redact.Line(line, r.limits.command)) + noteCut(line, r.limits.command)
 	default:
 		// Only the size is kept of data, and of a text whose field does not say what it holds.
 		return fmt.Sprintf("[%d bytes]", len(text))
@@ -72,12 +89,12 @@ func (r redactor) text(holds api.Content, text string) string {
 }
 
 func (r redactor) list(path string, items []any) []any {
-	kept := slices.Clone(items[:min(len(items), maxItems)])
+	kept := []any{}
 	if r.contents[path].Holds == api.HoldsArgv {
-		r.argv(kept)
+		kept = append(kept, r.argv(items)...)
 	} else {
-		for i, item := range kept {
-			kept[i] = r.value(path, item)
+		for _, item := range items[:min(len(items), r.limits.items)] {
+			kept = append(kept, r.value(path, item))
 		}
 	}
 	if more := len(items) - len(kept); more > 0 {
@@ -88,14 +105,21 @@ func (r redactor) list(path string, items []any) []any {
 
 // argv redacts the words of a command together, since a word such as --password makes
 // the next one a secret.
-func (r redactor) argv(items []any) {
-	words := make([]string, len(items))
-	for i, item := range items {
-		words[i] = r.unescape(fmt.Sprint(item))
+func (r redactor) argv(items []any) (kept []any) {
+	var words []string
+	size := 0
+	for _, item := range items {
+		if size >= r.limits.command {
+			break
+		}
+		word := r.unescape(fmt.Sprint(item))
+		words = append(words, word)
+		size += len(word) + len(`"",`)
 	}
-	for i, word := range redact.Argv(words, maxText) {
-		items[i] = r.escape(word) + noteCut(words[i])
+	for i, word := range redact.Argv(words, r.limits.command) {
+		kept = append(kept, r.escape(word)+noteCut(words[i], r.limits.command))
 	}
+	return kept
 }
 
 func (r redactor) unescape(text string) string {
@@ -114,14 +138,16 @@ func (r redactor) escape(text string) string {
 }
 
 // scrub takes what looks like a credential out of free text, and bounds it.
-func scrub(text string) string { return redact.Line(text, maxText) + noteCut(text) }
+func scrub(text string) string { return scrubTo(text, maxText) }
+
+func scrubTo(text string, limit int) string { return redact.Line(text, limit) + noteCut(text, limit) }
 
 // scrubMessage is scrub for an error.
-func scrubMessage(text string) string { return redact.Message(text, maxText) + noteCut(text) }
+func scrubMessage(text string) string { return redact.Message(text, maxText) + noteCut(text, maxText) }
 
-func noteCut(text string) string {
-	if len(text) <= maxText {
+func noteCut(text string, limit int) string {
+	if len(text) <= limit {
 		return ""
 	}
-	return fmt.Sprintf("[%d more bytes]", len(text)-maxText)
+	return fmt.Sprintf("[%d more bytes]", len(text)-limit)
 }
