@@ -67,18 +67,19 @@ func (t *auditTable) add(entry audit.Entry) {
 }
 
 func (t *auditTable) flush() {
-	const gap = 3
+	// A cell that is wider than widestColumn, such as that of many clones, moves only its own row.
+	const widestColumn = 100
 	widths := map[int]int{}
 	for _, row := range t.rows {
 		for i, cell := range row.cells {
-			widths[i] = max(widths[i], utf8.RuneCountInString(cell)+gap)
+			widths[i] = max(widths[i], min(utf8.RuneCountInString(cell), widestColumn))
 		}
 	}
 	var text strings.Builder
 	for _, row := range t.rows {
 		var cells strings.Builder
 		for i, cell := range row.cells {
-			fmt.Fprintf(&cells, "%-*s", widths[i], cell)
+			fmt.Fprintf(&cells, "%-*s   ", widths[i], cell)
 		}
 		if row.details[0] == "" {
 			text.WriteString(strings.TrimRight(cells.String(), " "))

@@ -52,7 +52,8 @@ func FinishReplacement(ctx context.Context, home store.Home, succession store.Su
 		_ = followRecord(ctx, heir) // its next start reads the record anyway
 		return nil
 	})
-	return err == nil || !(ctx.Err() != nil || errdefs.Is(err, api.CodeNoSpace))
+	mayPass := err != nil && (ctx.Err() != nil || errdefs.Is(err, api.CodeNoSpace))
+	return !mayPass
 }
 
 // followRecord has a live VM take up what its record says now.

@@ -95,6 +95,10 @@ func editSeveral(ctx context.Context, guest *machine.Guest, args api.FileEditArg
 		request.Edits = append(request.Edits, wire.Edit{Old: edit.OldText, New: edit.NewText, All: edit.ReplaceAll})
 	}
 	edited, err := guest.EditSeveral(ctx, request)
+	if errdefs.Is(err, api.CodeUnsupported) {
+		cause := errdefs.From(err)
+		return api.FileEditResult{}, cause.WithHint("An older agent takes one edit at a time. %s", cause.Hint)
+	}
 	if err != nil {
 		return api.FileEditResult{}, err
 	}

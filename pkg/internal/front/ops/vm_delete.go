@@ -67,7 +67,8 @@ func resolveDelete(_ context.Context, c *Call, args *api.DeleteArgs) (deletePlan
 	for _, v := range vms {
 		plan.vms = append(plan.vms, refTo(v))
 		plan.AddVM(v)
-		plan.Implies = append(plan.Implies, without(op.Names(deletionOf(c, v, args.Purge)[1:]...), plan.Implies)...)
+		parts := op.Names(deletionOf(c, v, args.Purge)[1:]...)
+		plan.Implies = append(plan.Implies, without(parts, plan.Implies)...)
 	}
 	if plan.forGood && !args.DryRun {
 		forgotten, err := lossOfHiding(c, vms...)

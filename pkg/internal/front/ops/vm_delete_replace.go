@@ -78,7 +78,8 @@ func checkReplacement(old, heir *store.VM) error {
 			return machine.NotRunning(v)
 		}
 		if v.Role != store.Kept {
-			return errdefs.New(api.CodeWrongState, "%s ends with its command, so it has no place to pass on or take", v.Name).
+			const format = "%s ends with its command, so it cannot replace a VM or be replaced"
+			return errdefs.New(api.CodeWrongState, format, v.Name).
 				WithHint("Keep a copy with `mirage clone %s NAME` (vm_clone).", v.Name)
 		}
 	}

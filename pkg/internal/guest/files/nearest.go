@@ -170,7 +170,7 @@ func (m nearMatch) describeDifference(i int) string {
 }
 
 func lettersAndDigits(line string) string {
-	isOther := func(r rune) bool { return r >= utf8.RuneSelf || !(unicode.IsLetter(r) || unicode.IsDigit(r)) }
+	isOther := func(r rune) bool { return r >= utf8.RuneSelf || !unicode.In(r, unicode.Letter, unicode.Digit) }
 	return strings.Join(strings.FieldsFunc(line, isOther), "")
 }
 

@@ -146,7 +146,7 @@ func entryOf(intent op.Intent, result string) Entry {
 		Effect:  intent.Op.Effect,
 		Args:    redactArgs(intent.Args, intent.Contents),
 		Job:     intent.Job,
-		Writes:  slices.Concat(needs.Writes, needs.WorkspaceWrites),
+		Writes:  firstPaths(slices.Concat(needs.Writes, needs.WorkspaceWrites)),
 		Result:  result,
 	}
 	for _, name := range slices.Concat(needs.VMs, needs.Creates, []string{intent.RanIn}) {

@@ -44,7 +44,6 @@ func (t Trail) complete(entry Entry) Entry {
 		return entry
 	}
 	entry.endedByJob = true
-	entry.Time = j.Ended.Truncate(time.Millisecond)
 	if j.VMID == "" {
 		entry.addVM(j.VM) // that of a run has no name when the call begins
 	}
@@ -75,10 +74,12 @@ func (t Trail) KeepEndings(jobs []vmjobs.Job) error {
 			query.Since = began
 		}
 	}
-	return t.WithJobs(jobs).Each(query, func(entry Entry) error {
+	t = t.WithJobs(jobs)
+	return t.Each(query, func(entry Entry) error {
 		if !entry.endedByJob {
 			return nil
 		}
+		entry.Time = t.endedJobs[entry.Job].Ended.Truncate(time.Millisecond)
 		return t.append(entry)
 	})
 }

@@ -47,7 +47,8 @@ func (t Trail) IdentifyVMs(glob string) (*VMSet, error) {
 
 func (s *VMSet) consider(glob string, target op.Target) {
 	isIDPrefix := len(glob) >= store.MinIDPrefix && strings.HasPrefix(target.ID, strings.ToLower(glob))
-	if target.Kind != op.VMTarget || !(isIDPrefix || matchesGlob(glob, target.Name)) {
+	isMeant := isIDPrefix || matchesGlob(glob, target.Name)
+	if target.Kind != op.VMTarget || !isMeant {
 		return
 	}
 	s.ids[target.ID] = true

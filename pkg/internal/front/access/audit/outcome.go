@@ -10,10 +10,10 @@ import (
 	"github.com/mirage/mirage/pkg/internal/front/op"
 )
 
-// These bound the host files that one entry names. It counts them all.
+// These bound a list of host paths in one entry.
 const (
-	maxWritten      = 1000
-	maxWrittenBytes = 64 << 10
+	maxPaths     = 1000
+	maxPathBytes = 64 << 10
 )
 
 // reported has the members of a result that mean the same in every operation.
@@ -35,7 +35,8 @@ func (e *Entry) addResult(needs op.Needs, result op.Result) {
 	_ = json.Unmarshal(result.Value, &members) // a member of another type stays empty
 	e.ExitCode = members.ExitCode
 	e.addNewNames(needs, append(members.VMs, members.reportedVM))
-	e.addWritten(result.Written)
+	e.Written = firstPaths(result.Written)
+	e.WrittenCount = len(result.Written)
 
 	var failures []string
 	for _, failed := range members.Failed {
@@ -58,16 +59,16 @@ func (e *Entry) addNewNames(needs op.Needs, vms []reportedVM) {
 	}
 }
 
-func (e *Entry) addWritten(paths []string) {
-	e.WrittenCount = len(paths)
+// firstPaths returns as many paths as one entry names.
+func firstPaths(paths []string) []string {
 	size := 0
-	for _, path := range paths[:min(len(paths), maxWritten)] {
+	for i, path := range paths {
 		size += len(path)
-		if size > maxWrittenBytes {
-			return
+		if i == maxPaths || size > maxPathBytes {
+			return paths[:i]
 		}
-		e.Written = append(e.Written, path)
 	}
+	return paths
 }
 
 // setError notes why a call has failed.
