@@ -47,6 +47,10 @@ func TestEveryBootBringsTheCurrentAgent(t *testing.T) {
 	h.Env = append(h.Env, "MIRAGE_CACHE="+t.TempDir())
 
 	wantAgent(t, h, "box", false)
+	h.Sh("box", "echo a b > /f")
+	h.Refused("unsupported", "file", "edit", "box", "/f", "a", "1", "b", "2")
+	h.Run("file", "edit", "box", "/f", "b", "c")
+	rig.Equal(t, "an older agent makes one edit, and none of several", h.Sh("box", "cat /f"), "a c")
 	h.Run("restart", "box")
 	wantAgent(t, h, "box", true)
 	rig.Equal(t, "the kernel", rig.Glob(t, filepath.Join(h.Info("box").Dir, "*.kernel"))[0], kernel[0])

@@ -56,7 +56,7 @@ func TestAnAgentWorksInFewCallsAndAPersonSeesWhatItDid(t *testing.T) {
 	h.Refused("wrong_state", "rm", "dev", "--replace-with", "try-2")
 	h.Run("rm", "--force", "dev", "--replace-with", "try-2")
 	rig.Equal(t, "the replacement", h.Sh("dev", "cat /f; hostname"), "best\ndev")
-	forwarded, err := net.Dial("tcp", fmt.Sprint("127.0.0.1:", port))
+	forwarded, err := new(net.Dialer).DialContext(t.Context(), "tcp", fmt.Sprint("127.0.0.1:", port))
 	rig.Must(t, err)
 	rig.Must(t, forwarded.Close())
 	rig.Contains(t, h.Run("info", "dev"), "15m0s", "agent stdio (rig, profile default)", project)

@@ -70,7 +70,8 @@ func TestAReplacementIsJudgedAsAllThatItDoes(t *testing.T) {
 	}
 	w.profile("")
 	w.agent.refused(api.CodeInvalidArgument, "vm_delete", `{"name":"dev","replace_with":"dev","confirm":true}`)
-	w.agent.refused(api.CodeInvalidArgument, "vm_delete", `{"name":"dev","replace_with":"fork","confirm":true,"purge":true}`)
+	w.agent.refused(api.CodeInvalidArgument, "vm_delete",
+		`{"name":"dev","replace_with":"fork","confirm":true,"purge":true}`)
 	w.agent.do("vm_delete", `{"name":"dev","replace_with":"fork","dry_run":true}`)
 	expectList(t, "before", w.names(), "dev", "fork")
 
