@@ -21,7 +21,12 @@ type ApplyResult struct {
 	Skipped []SkippedFile `json:"skipped,omitempty" desc:"Changes that may not be written. They stay in the diff. A tool gets the first 100."`
 	UndoID  string        `json:"undo_id,omitempty" desc:"A name with which undo takes back this very call."`
 	Branch  *BranchResult `json:"branch,omitempty" desc:"The branch that was written."`
+	// Written has the host files that were made, changed or deleted. Only the audit trail gets them.
+	Written []string `json:"-"`
 }
+
+// HostFilesWritten makes the result a HostWriter.
+func (r ApplyResult) HostFilesWritten() []string { return r.Written }
 
 // BranchResult is a branch of the host that has a guest's commits.
 type BranchResult struct {

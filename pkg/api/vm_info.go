@@ -20,6 +20,7 @@ type InfoResult struct {
 	Allow         []string          `json:"allow" desc:"Its network rules."`
 	Secrets       []string          `json:"secrets" desc:"Names of its secrets."`
 	Forwards      []Forward         `json:"forwards" desc:"Its port forwards."`
+	Workspace     *WorkspaceInfo    `json:"workspace,omitempty" desc:"The host folder that it has a copy of."`
 	Mounts        []MountSummary    `json:"mounts" desc:"Host folders that it sees."`
 	Snapshots     []SnapshotSummary `json:"snapshots" desc:"Its latest 20 snapshots, oldest first."`
 	TTLS          int               `json:"ttl_s,omitempty" desc:"Seconds from first readiness to deletion."`

@@ -66,6 +66,9 @@ func printInfo(r api.InfoResult) {
 	t.field("Host", r.Host)
 	t.field("Source", r.Source)
 	t.field("Created", relative(r.Created))
+	who, folder := describeMaker(r.MadeBy)
+	t.field("Made by", who)
+	t.field("Made in", folder)
 	t.field("Hardware", fmt.Sprintf("%s/%s, %s, %s",
 		r.OS, r.Arch, plural(r.CPUs, "CPU"), megabytes(r.MemoryMB)))
 	t.field("Disk", fmt.Sprintf("%s, and %s of its own on the host",
@@ -77,6 +80,10 @@ func printInfo(r api.InfoResult) {
 	t.field("Secrets", strings.Join(r.Secrets, ", "))
 	for _, f := range r.Forwards {
 		t.field("Forward", fmt.Sprintf("%s:%d → %d", f.Bind, f.HostPort, f.GuestPort))
+	}
+	if w := r.Workspace; w != nil {
+		t.field("Workspace", w.Guest+", a copy of "+w.Host)
+		t.field("Excluded", strings.Join(w.Exclude, " "))
 	}
 	for _, m := range r.Mounts {
 		t.field("Mount", describeMount(m))

@@ -7,6 +7,7 @@ import (
 	"encoding/base64"
 	"fmt"
 	"io"
+	"slices"
 	"unicode/utf8"
 
 	"github.com/mirage/mirage/pkg/api"
@@ -45,6 +46,14 @@ func resolveFileRead(
 		err := errdefs.New(api.CodeInvalidArgument, "a read starts at a line or at an offset, not both")
 		return filesPlan[api.FileReadArgs]{}, err.WithHint("Leave one out.")
 	}
+	if args.Path != "" && len(args.Paths) > 0 {
+		args.Paths = slices.Insert(args.Paths, 0, args.Path)
+		args.Path = ""
+	}
+	if (args.Path == "" && len(args.Paths) == 0) || slices.Contains(args.Paths, "") {
+		err := errdefs.New(api.CodeInvalidArgument, "a path is missing or empty")
+		return filesPlan[api.FileReadArgs]{}, err.WithHint("Give one file in path, or several in paths.")
+	}
 	return planReading(c, args, &args.Name, args.Snapshot)
 }
 
@@ -52,6 +61,9 @@ func runFileRead(
 	ctx context.Context, c *Call, plan filesPlan[api.FileReadArgs],
 ) (api.FileReadResult, error) {
 	return withFiles(ctx, c, plan.files, func(guest guestFiles) (api.FileReadResult, error) {
+		if len(plan.args.Paths) > 0 {
+			return readFiles(ctx, guest, plan.args)
+		}
 		if c.Streams.TakesOutput() {
 			notices, err := streamFile(ctx, guest, plan.args, c.Streams.Stdout)
 			return api.FileReadResult{Notices: notices}, err
@@ -75,8 +87,9 @@ func readFile(ctx context.Context, guest guestFiles, in api.FileReadArgs) (api.F
 		return api.FileReadResult{}, err
 	}
 	// Only a read that asks for no part and no encoding is answered with a picture.
-	plainRead := api.FileReadArgs{Name: in.Name, SnapshotArg: in.SnapshotArg, Path: in.Path, Encoding: "auto"}
-	if in != plainRead || !mayBePicture(piece) {
+	plainRead := api.FileReadArgs{Name: in.Name, Path: in.Path, Encoding: "auto"}
+	asksForPart := in.StartLine != 0 || in.MaxLines != 0 || in.Offset != 0 || in.MaxBytes != 0
+	if asksForPart || in.Encoding != plainRead.Encoding || !mayBePicture(piece) {
 		return present(piece, in), nil
 	}
 	var file bytes.Buffer

@@ -3,6 +3,7 @@ package ops
 import (
 	"context"
 	"fmt"
+	"path/filepath"
 	"slices"
 	"strings"
 
@@ -211,6 +212,11 @@ func (p *applyPlan) merge(
 func describeApply(c *Call, plan *applyPlan, outcome workspace.Outcome) (api.ApplyResult, error) {
 	merged, err := describeMerge(c, plan.source.record.Host, outcome, plan.args.DryRun)
 	result := api.ApplyResult{MergeResult: merged, UndoID: outcome.UndoID}
+	if !plan.args.DryRun {
+		for _, path := range outcome.Written {
+			result.Written = append(result.Written, filepath.Join(result.Folder, path))
+		}
+	}
 	var globs []string
 	for i, skip := range firstListed(c, outcome.Skipped) {
 		result.Skipped = append(result.Skipped, api.SkippedFile{Path: skip.Path, Reason: skip.Reason})

@@ -66,6 +66,7 @@ func runInfo(ctx context.Context, c *Call, plan vmPlan[api.InfoArgs]) (api.InfoR
 		Allow:         v.Config.Network.Allow,
 		Secrets:       v.Config.Network.Secrets,
 		Forwards:      describeForwards(v.Forwards),
+		Workspace:     describeWorkspace(c, v.Workspace),
 		Mounts:        summarizeMounts(v.Config.Mounts),
 		Snapshots:     snapshots[max(len(snapshots)-maxListedSnapshots, 0):],
 		TTLS:          v.Lifetime.TTLSeconds,
@@ -81,6 +82,7 @@ func runInfo(ctx context.Context, c *Call, plan vmPlan[api.InfoArgs]) (api.InfoR
 		Accelerator:   v.Status.Accelerator,
 		Transport:     v.Status.Transport,
 	}
+	result.MadeBy = describeMaker(c, v)
 	if v.Status.State == api.StateRunning && v.Config.Agent {
 		facts, notices := askGuest(ctx, v)
 		result.Guest = facts

@@ -246,6 +246,8 @@ func (m *merger) conflictError() error {
 type Outcome struct {
 	// Changes are those that had an effect.
 	Changes
+	// Written are the paths that they make, change or delete.
+	Written []string
 	// Merged are the files that got the edits of both sides. Overruled are those in which
 	// force has dropped edits of the side that received the changes.
 	Merged, Overruled []string
@@ -256,5 +258,10 @@ type Outcome struct {
 }
 
 func (m *merger) outcome(effective []change) Outcome {
-	return Outcome{Changes: Changes{list: effective}, Merged: m.merged, Overruled: m.overruled}
+	return Outcome{
+		Changes:   Changes{list: effective},
+		Written:   pathsOf(m.steps),
+		Merged:    m.merged,
+		Overruled: m.overruled,
+	}
 }

@@ -25,9 +25,11 @@ func messages() []any {
 	return []any{
 		&opening{}, &failure{}, &Setup{}, &Info{}, &Dial{}, &Attach{}, &ExecControl{}, &ExecEvent{},
 		&GitQuery{}, &GitState{}, &GitInstall{}, &GitInstalled{}, &GitObjects{},
+		&EditSeveral{}, &EditedSeveral{},
 		&ReadFile{}, &FileContent{}, &WriteFile{}, &FileInfo{}, &EditFile{}, &Edited{}, &ListFiles{}, &Listing{},
 		&Search{}, &Found{}, &DeleteFile{}, &Deleted{}, &Pack{}, &archive.Report{}, &Unpack{}, &Unpacked{}, &Mount{},
 		&EnterDisk{}, &DiffDisks{}, &DiffedDisks{}, &treediff.Change{},
+		&FillWorkspace{}, &WorkspaceFilled{}, &ScanWorkspace{}, &ReadWorkspace{}, &EditWorkspace{},
 		&BootID{}, &Scrub{}, &Scrubbed{}, &HoldMounts{},
 	}
 }

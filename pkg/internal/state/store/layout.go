@@ -15,13 +15,15 @@ const (
 	namesDir   = "names"   // links from the names of kept VMs to their ids
 	expiryDir  = "expiry"  // a mark for each VM that has a time to live
 
+	successionsDir = "successions" // a folder for each VM that is taking another's place
+
 	imagesDir    = "images"
 	templatesDir = "templates"
 	kernelsDir   = "boot"
 
-	trashDir = "trash"       // a folder for each deleted VM
-	itemsDir = "trash-items" // a folder for each Item
-	journalsDir = "journals" // a folder for each Journal
+	trashDir    = "trash"       // a folder for each deleted VM
+	itemsDir    = "trash-items" // a folder for each Item
+	journalsDir = "journals"    // a folder for each Journal
 
 	stagesDir  = "tmp" // stages, and folders that are being deleted
 	socketsDir = "run" // a folder for each supervisor, with its socket
@@ -43,6 +45,7 @@ var initialDirs = []string{
 const (
 	// In a VM's folder.
 	recordFile    = "vm.json"
+	makerFile     = "maker.json"
 	claimFile     = "claim.lock"
 	turnFile      = "turn.lock"
 	inputLockFile = "input.lock"
@@ -50,6 +53,9 @@ const (
 
 	// In a frozen bundle's folder.
 	frozenFile = "bundle.json"
+
+	// In a succession's folder.
+	successionFile = "succession.json"
 
 	// In an item's folder.
 	itemFile       = "item.json"
