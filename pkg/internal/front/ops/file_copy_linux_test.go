@@ -8,8 +8,10 @@ import (
 
 	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
+	"github.com/mirage/mirage/pkg/internal/front/engine"
 	"github.com/mirage/mirage/pkg/internal/front/machine"
 	"github.com/mirage/mirage/pkg/internal/front/machine/machinetest"
+	"github.com/mirage/mirage/pkg/internal/front/op"
 	"github.com/mirage/mirage/pkg/internal/proto/agentclient"
 	"github.com/mirage/mirage/pkg/internal/proto/wire"
 	"github.com/mirage/mirage/pkg/internal/state/store"
@@ -93,4 +95,18 @@ func TestOnlyADiskOnMiragesKernelIsReadFromOutside(t *testing.T) {
 		rig.Equal(t, "the code", err.Code, api.CodeUnsupported)
 		rig.Contains(t, err.Hint, nextStep)
 	}
+}
+
+func TestAStoppedVMSaysThatItLacksItsMounts(t *testing.T) {
+	host := machinetest.New(t)
+	v := machinetest.Running(t, host, "dev")
+	machinetest.Sh(t, host, v, "mkdir /m")
+	rig.Must(t, callLine(t, `vm_stop {"name": "dev"}`))
+	rig.Must(t, callLine(t, fmt.Sprintf(`vm_configure {"name": "dev", "mounts": [%q]}`, t.TempDir()+":/m")))
+	local, err := engine.New(engine.Options{})
+	rig.Must(t, err)
+	defer local.Close()
+	listed, err := op.Invoke(t.Context(), local, op.Request{}, api.FileList, api.FileListArgs{Name: "dev", Path: "/m"})
+	rig.Must(t, err)
+	rig.Contains(t, strings.Join(listed.Notices, " "), `"/m" is a mount`)
 }

@@ -40,7 +40,9 @@ func resolveStreamCopy(c *Call, needs *op.Needs, args api.FileCopyArgs) error {
 	return nil
 }
 
-func copyStream(ctx context.Context, c *Call, agent *agentclient.Client, args api.FileCopyArgs) (api.CopyResult, error) {
+func copyStream(
+	ctx context.Context, c *Call, agent *agentclient.Client, args api.FileCopyArgs,
+) (api.CopyResult, error) {
 	switch {
 	case args.Direction == api.CopyOut:
 		return copyToTar(ctx, c, agent, args)
@@ -51,7 +53,9 @@ func copyStream(ctx context.Context, c *Call, agent *agentclient.Client, args ap
 	}
 }
 
-func copyToTar(ctx context.Context, c *Call, agent *agentclient.Client, args api.FileCopyArgs) (api.CopyResult, error) {
+func copyToTar(
+	ctx context.Context, c *Call, agent *agentclient.Client, args api.FileCopyArgs,
+) (api.CopyResult, error) {
 	source, err := findFilteredSource(ctx, agent, args)
 	if err != nil {
 		return api.CopyResult{}, err
@@ -76,7 +80,9 @@ func findFilteredSource(ctx context.Context, agent *agentclient.Client, args api
 }
 
 // copyFromTar unpacks a tar, which may be compressed, into a folder.
-func copyFromTar(ctx context.Context, c *Call, agent *agentclient.Client, args api.FileCopyArgs) (api.CopyResult, error) {
+func copyFromTar(
+	ctx context.Context, c *Call, agent *agentclient.Client, args api.FileCopyArgs,
+) (api.CopyResult, error) {
 	stage, err := c.Home.Stage()
 	if err != nil {
 		return api.CopyResult{}, err
@@ -105,7 +111,9 @@ func copyFromTar(ctx context.Context, c *Call, agent *agentclient.Client, args a
 }
 
 // copyFromPipe writes the input as one file.
-func copyFromPipe(ctx context.Context, c *Call, agent *agentclient.Client, args api.FileCopyArgs) (api.CopyResult, error) {
+func copyFromPipe(
+	ctx context.Context, c *Call, agent *agentclient.Client, args api.FileCopyArgs,
+) (api.CopyResult, error) {
 	target := args.GuestPath
 	if strings.HasSuffix(target, "/") || isGuestFolder(ctx, agent, target) {
 		target = strings.TrimSuffix(target, "/") + "/" + path.Base(args.HostPath)

@@ -58,7 +58,9 @@ func copyBetweenVMs(ctx context.Context, c *Call, plan fileCopyPlan) (api.CopyRe
 			target := wire.Unpack{Path: plan.args.ToPath, Name: source.name()}
 			pack := func(w io.Writer) (archive.Report, error) { return source.pack(ctx, w) }
 			landing, report, err := to.Unpack(ctx, wire.CallUnpackForeign, target, pack)
-			return newCopyResult(plan.args.GuestPath, landing, report), err
+			result := newCopyResult(plan.args.GuestPath, landing, report)
+			result.Notices = append(result.Notices, from.explainAbsentMount(plan.args.GuestPath)...)
+			return result, err
 		})
 	})
 }

@@ -64,7 +64,9 @@ func runFileList(
 		if err != nil {
 			return api.FileListResult{}, err
 		}
-		return describeListing(args, listing), nil
+		result := describeListing(args, listing)
+		result.Notices = append(result.Notices, guest.explainAbsentMount(args.Path)...)
+		return result, nil
 	})
 }
 

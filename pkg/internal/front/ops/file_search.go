@@ -70,6 +70,7 @@ func runFileSearch(
 			return api.FileSearchResult{}, err
 		}
 		result := api.FileSearchResult{NextCursor: nextSearchPage(found), Notices: explainSearch(args, found)}
+		result.Notices = append(result.Notices, guest.explainAbsentMount(args.Path)...)
 		for _, match := range found.Matches {
 			match.Path = path.Join(found.Folder, match.Path)
 			result.Matches = append(result.Matches, api.FileMatch(match))

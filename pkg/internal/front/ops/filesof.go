@@ -3,10 +3,13 @@ package ops
 import (
 	"context"
 	"errors"
+	"fmt"
+	"path"
 	"strings"
 
 	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
+	"github.com/mirage/mirage/pkg/internal/filetree/treediff"
 	"github.com/mirage/mirage/pkg/internal/front/diskview"
 	"github.com/mirage/mirage/pkg/internal/front/machine"
 	"github.com/mirage/mirage/pkg/internal/front/op"
@@ -96,6 +99,22 @@ type guestFiles struct {
 	// Bundle is that of the VM or the snapshot, and Dir a folder with the files that it names.
 	Bundle vm.Bundle
 	Dir    string
+	// absentMounts are those that the VM would have if it ran.
+	absentMounts []vm.Mount
+}
+
+// explainAbsentMount returns a notice if a path lies in a mount that these files lack.
+func (g guestFiles) explainAbsentMount(guestPath string) []string {
+	if !path.IsAbs(guestPath) && !strings.HasPrefix(guestPath, "~") {
+		guestPath = path.Join("/", g.Bundle.Config.Process.Dir, guestPath)
+	}
+	for _, mount := range g.absentMounts {
+		if treediff.IsWithin(path.Clean(guestPath), mount.Guest) {
+			return []string{fmt.Sprintf("%q is a mount, whose files are on the host. "+
+				"This is only what the VM's own disk has there.", mount.Guest)}
+		}
+	}
+	return nil
 }
 
 // withFiles runs use with the VM's own agent, which it wakes if need be. For a snapshot or a
@@ -114,7 +133,12 @@ func withFiles[Out any](
 	}
 	defer disk.Close()
 	err = c.Disks.Read(ctx, disk, func(agent *agentclient.Client) (err error) {
-		out, err = use(guestFiles{Client: agent, Bundle: disk.Bundle, Dir: disk.Dir()})
+		out, err = use(guestFiles{
+			Client:       agent,
+			Bundle:       disk.Bundle,
+			Dir:          disk.Dir(),
+			absentMounts: disk.Bundle.Config.Mounts,
+		})
 		return err
 	})
 	return out, err

@@ -38,7 +38,8 @@ func TestDiffSinceInEveryState(t *testing.T) {
 	}
 	machinetest.Sh(t, host, v, "mkdir /app && ln -s /app /alias && cd /app && touch gone same && echo 1 > edited")
 	snapshot("before")
-	machinetest.Sh(t, host, v, "cd /app && rm gone && touch same /run/x /root/new && echo 2 > edited && chmod 600 /root/new")
+	machinetest.Sh(t, host, v, "cd /app && rm gone && touch same /run/x && echo 2 > edited")
+	machinetest.Sh(t, host, v, "umask 077 && touch /root/new")
 	snapshot("after")
 
 	const all = "modified /app/edited; deleted /app/gone; added /root/new 600"
@@ -50,7 +51,7 @@ func TestDiffSinceInEveryState(t *testing.T) {
 		`deleted /app/gone; added /root/new 600; Neither disk has "/typo".`)
 	_, err := host.VMs.Stop(t.Context(), v, false)
 	rig.Must(t, err)
-	rig.Equal(t, "a stopped VM", diff("dev"), "modified /app/edited; deleted /app/gone")
+	rig.Equal(t, "a stopped VM", diff("dev", "/app", "/root"), "modified /app/edited; deleted /app/gone")
 }
 
 func TestPagesOfChangesHoldEachOnce(t *testing.T) {
