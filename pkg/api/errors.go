@@ -88,7 +88,7 @@ func ErrorClasses() []ErrorClass {
 		{
 			Code:    CodeNoSpace,
 			Meaning: "The host's or the guest's disk is full.",
-			Hint:    "Free some space, for example with `mirage prune`.",
+			Hint:    "Free some space, for example with `mirage prune` (host_prune).",
 		},
 		{
 			Code:      CodeTimeout,

@@ -47,6 +47,8 @@ func TestEveryBootBringsTheCurrentAgent(t *testing.T) {
 	h.Env = append(h.Env, "MIRAGE_CACHE="+t.TempDir())
 
 	wantAgent(t, h, "box", false)
+	rig.Equal(t, "another shell", h.Run("exec", "box", "--shell", "ash", "--", "echo $0"), "ash\n")
+	rig.Contains(t, h.Refused("unsupported", "exec", "box", "-w", "~", "pwd"), "older agent", "whole path")
 	h.Run("restart", "box")
 	wantAgent(t, h, "box", true)
 	rig.Equal(t, "the kernel", rig.Glob(t, filepath.Join(h.Info("box").Dir, "*.kernel"))[0], kernel[0])

@@ -23,10 +23,10 @@ func TestHabitsFromOtherTools(t *testing.T) {
 		rig.Equal(t, line, h.Run(strings.Fields(line)...), want)
 	}
 	rig.Contains(t, h.Run("exec", "dev", "--help"), "Usage:")
-	rig.Contains(t, h.Refused("invalid_argument", "run", "default", "ls", "-l"), "go after --")
-	rig.Contains(t, h.Refused("invalid_argument", "run", "default", "ls", "-v"), "go after --")
+	rig.Equal(t, "docker run", h.Run("run", "--rm", "-i", "default", "ls", "-d", "/tmp"), "/tmp\n")
+	rig.Contains(t, h.Refused("invalid_argument", "run", "ls", "-l"), "go after --")
+	rig.Contains(t, h.Refused("invalid_argument", "run", "default", "ls", "--net", "none"), "come after --")
 	rig.Contains(t, h.Refused("invalid_argument", "run", "-v", ".:/src", "default"), "--mount")
-	rig.Contains(t, h.Refused("invalid_argument", "run", "--rm", "default"), "always destroyed")
 	rig.Contains(t, h.Refused("invalid_argument", "cp", "dev:/a", "other:/b"), "tar x")
 	rig.Contains(t, h.Refused("not_found", "run", "deb"), "If deb is the command")
 	rig.Contains(t, h.Refused("invalid_argument", "ssh", "dev"), "[invalid_argument]\nDid you mean shell")
@@ -37,11 +37,20 @@ func TestHabitsFromOtherTools(t *testing.T) {
 	rig.Contains(t, h.Run("snapshots", "dev"), "one")
 	rig.Contains(t, h.Refused("not_found", "snapshot", "ls", "dev"), "mirage snapshots")
 
-	rig.Contains(t, h.Run("images"), "busybox")
+	rig.Contains(t, h.Run("images", "-a"), "busybox")
+	rig.Contains(t, h.Run("ps", "-a"), "dev")
+	rig.Contains(t, h.Run("inspect", "dev"), "running")
+	rig.Contains(t, h.Run("rmi", "--dry-run", "--force", "default"), "Would delete")
+	checkShellAndHome(t, h)
+	checkLogsOfAJob(t, h)
+	checkHintsFitTheirReader(t, h)
 
 	h.Run("clone", "dev", "asleep")
 	h.Run("stop", "--all")
 	rig.Equal(t, "dev", h.Info("dev").State, "stopped")
 	rig.Equal(t, "asleep", h.Info("asleep").State, "suspended")
 	rig.Equal(t, "trailing blanks", strings.Contains(h.Run("ls"), " \n"), false)
+
+	h.Run("rename", "asleep", "other")
+	rig.Equal(t, "docker kill", h.Run("kill", "other"), "other is stopped\n")
 }

@@ -256,6 +256,7 @@ func TestOrdinaryUser(t *testing.T) {
 		rig.Must(t, syscall.Chmod(sudoMade.Dir, 0o755))
 		output, _ := user.Command("env", "MIRAGE_HOME="+sudoMade.Dir, mirage, "ls").CombinedOutput()
 		rig.Contains(t, string(output), "[denied]", "sudo chown")
+		rig.Contains(t, rig.At(t, user.Dir+"/.mirage").Refused("denied", "ls"), "Run it without sudo")
 	}
 }
 

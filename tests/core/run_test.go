@@ -49,7 +49,7 @@ func TestRun(t *testing.T) {
 		rig.Equal(t, "status", result.Code, 7)
 		rig.Equal(t, "stdout", result.Stdout, "out\n")
 		rig.Contains(t, result.Stderr, "err\n")
-		rig.Equal(t, "it warns of emulation", strings.Contains(result.Stderr, "emulated"), rig.Accelerator() == "tcg")
+		rig.Equal(t, "it warns of emulation that was asked for", strings.Contains(result.Stderr, "emulated"), false)
 		rig.Equal(t, "a time-out", h.Try("run", "--timeout", "0.2", "--", "sleep 600").Code, 124)
 		rig.Equal(t, "Mirage's own failure", h.Try("run", "dafault", "--", "true").Code, 125)
 		rig.Equal(t, "a bad flag", h.Try("run", "--memory", "lots", "--", "true").Code, 125)

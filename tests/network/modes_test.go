@@ -189,7 +189,7 @@ func testRefusalThroughMCP(t *testing.T, h *rig.Home, _ *rig.Namespace) {
 	}
 	const call = `{"command":"wget -q -O- http://www.test/","net":"allowlist","allow":[%s]}`
 	notices := rig.Call[result](server, "vm_run", call, "").Notices
-	rig.Contains(t, strings.Join(notices, " "), "refused www.test", "`--allow www.test` (allow in vm_run)")
+	rig.Contains(t, strings.Join(notices, " "), "refused www.test", "add allow: [www.test].")
 	rig.Contains(t, rig.Call[result](server, "vm_run", call, `"www.test"`).Stdout, "public")
 }
 

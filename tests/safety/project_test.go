@@ -49,7 +49,7 @@ func TestWorkOnAProject(t *testing.T) {
 			git init -q --bare b; git -C b config alias.x '!planted'`)
 		rig.Equal(t, "planted files", len(filesWith(t, dir, "planted")), 0)
 		rig.Contains(t, result.Stderr, `".git/hooks/pre-commit": it is a Git hook`, `"core.fsmonitor" is not one`,
-			"`mirage set box`", "--writable .git/hooks/pre-commit")
+			"`mirage set box --writable ", "--writable .git/hooks/pre-commit")
 		written := h.Pipe(strings.NewReader("planted"), "file", "write", "box", "/work/.envrc")
 		rig.Contains(t, written.Stderr, "--writable .envrc")
 

@@ -127,8 +127,8 @@ func (g Guest) LoggedIn(ctx context.Context, user account.Account) (bool, error)
 
 func (g Guest) awaitDesktop(ctx context.Context, user account.Account) error {
 	timedOut := errdefs.New(api.CodeTimeout, "macOS did not log %s in by itself", user.Name).
-		WithHint("Log in once by hand, with `mirage start NAME --gui` " +
-			"and the password in the file that `mirage prep` named. Then repeat this.")
+		WithHint("Log in once by hand, with `mirage start NAME --gui` (vm_start) " +
+			"and the password in the file that `mirage prep` (vm_prep) named. Then repeat this.")
 	ctx, cancel := context.WithTimeoutCause(ctx, desktopTimeout, timedOut)
 	defer cancel()
 	for {

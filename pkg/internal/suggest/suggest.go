@@ -15,7 +15,7 @@ const maxMatches = 3
 // first.
 func Matches(word string, candidates []string) []string {
 	distance := func(candidate string) int {
-		return levenshtein.ComputeDistance(strings.ToLower(word), strings.ToLower(candidate))
+		return levenshtein.ComputeDistance(looks(word), looks(candidate))
 	}
 	allowed := 1 + len(word)/6
 	var matches []string
@@ -33,7 +33,13 @@ func Matches(word string, candidates []string) []string {
 
 // Name returns a sentence that offers the matches, followed by a space, or
 // nothing when there are none.
-func Name(word string, candidates []string) string { return Offer(Matches(word, candidates)) }
+func Name(word string, candidates []string) string {
+	matches := Matches(word, candidates)
+	for i, match := range matches {
+		matches[i] = show(word, match)
+	}
+	return Offer(matches)
+}
 
 // Argument is Name for a name that was guessed rather than mistyped.
 // It prefers those that word is short for, as cmd is for command.

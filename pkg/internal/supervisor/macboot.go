@@ -79,7 +79,7 @@ func (b macBoot) await(ctx context.Context) (notices []string) {
 	if b.logsInByItself(ctx) && !b.pollUntil(ctx, macDesktopTimeout, b.hasDesktop) {
 		notices = append(notices, fmt.Sprintf(
 			"The guest is set to log in by itself, but showed no desktop within %s. "+
-				"To see why, start it with `mirage start %s --gui`.", macDesktopTimeout, b.name))
+				"To see why, start it with `mirage start %s --gui` (vm_start).", macDesktopTimeout, b.name))
 	}
 	return notices
 }

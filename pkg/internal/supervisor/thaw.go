@@ -48,7 +48,7 @@ func (s *Supervisor) thawRaw(files vm.Files, size int64) (string, error) {
 	if disk.IsOverlay(files.Disk) {
 		return "", errdefs.New(api.CodeUnsupported,
 			"this disk is a qcow2 chain, which %s cannot read", s.driverInfo.Driver).
-			WithHint("Move VMs between kinds of host with `mirage export` and `mirage import`.")
+			WithHint("Move VMs between kinds of host with `mirage export` (vm_export) and `mirage import` (vm_import).")
 	}
 	name := files.Disk
 	if !files.Writable {

@@ -90,11 +90,16 @@ func (r *Refusal) Error() string {
 
 // WritableFlags returns the flags that make the globs writable, as a hint shows them.
 func WritableFlags(globs ...string) string {
-	var flags []string
+	return "`--writable " + WritableValues(globs...) + "` (writable)"
+}
+
+// WritableValues returns the words for a shell that follow a first --writable.
+func WritableValues(globs ...string) string {
+	var words []string
 	for _, glob := range globs {
-		flags = append(flags, "--writable "+shellWord(glob))
+		words = append(words, shellWord(glob))
 	}
-	return "`" + strings.Join(flags, " ") + "` (writable)"
+	return strings.Join(words, " --writable ")
 }
 
 // shellWord quotes a guest's file name, since people paste hints into a shell.

@@ -13,6 +13,7 @@ import (
 
 	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
+	"github.com/mirage/mirage/pkg/internal/front/hint"
 	"github.com/mirage/mirage/pkg/internal/front/job"
 	"github.com/mirage/mirage/pkg/internal/front/op"
 	"github.com/mirage/mirage/pkg/internal/state/store"
@@ -128,7 +129,7 @@ func (a *app) awaitResult(cmd *cobra.Command, id string) (json.RawMessage, error
 		case record.Error != nil:
 			return nil, record.Error
 		case record.State == api.JobFinished:
-			return record.Result, nil
+			return hint.Person().Result(record.Result), nil
 		case record.State != api.JobRunning:
 			return nil, errdefs.New(api.CodeCancelled, "%s was cancelled", id).
 				WithHint("Repeat the command. What was downloaded is kept.")

@@ -12,6 +12,7 @@ import (
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/front/engine"
 	"github.com/mirage/mirage/pkg/internal/front/fleet"
+	"github.com/mirage/mirage/pkg/internal/front/hint"
 	"github.com/mirage/mirage/pkg/internal/front/op"
 	"github.com/mirage/mirage/pkg/internal/front/worker"
 	"github.com/mirage/mirage/pkg/internal/state/store"
@@ -43,7 +44,8 @@ func (a *app) detachedCaller() (op.Caller, error) {
 }
 
 // withCommandOptions adds to each call the host of --on, and whether an earlier call of this
-// command has cleared the garbage.
+// command has cleared the garbage. It renders the hints in a person's results. The MCP server,
+// whose calls also pass here, renders its own.
 func (a *app) withCommandOptions(home store.Home, caller op.Caller) (op.Caller, error) {
 	if a.host != "" && !fleet.Configured(home) {
 		return nil, errdefs.New(api.CodeInvalidArgument, "--on needs a fleet, and none is configured").
@@ -52,7 +54,11 @@ func (a *app) withCommandOptions(home store.Home, caller op.Caller) (op.Caller, 
 	return op.CallerFunc(func(ctx context.Context, req op.Request) (op.Result, error) {
 		req.Host = a.host
 		req.AlreadySwept = a.swept
-		return caller.Call(ctx, req)
+		result, err := caller.Call(ctx, req)
+		if req.Client.IsPerson() {
+			result.Value = hint.Person().Result(result.Value)
+		}
+		return result, err
 	}), nil
 }
 

@@ -54,6 +54,8 @@ type app struct {
 	outlivesCall bool
 	// swept is set after the first of several calls, which has cleared the garbage.
 	swept bool
+	// dashSupplied is set if the -- before a guest's command was not typed.
+	dashSupplied bool
 	// parsed is set once the arguments have parsed. An error before that is one of usage.
 	parsed   bool
 	signals  chan os.Signal
@@ -74,7 +76,9 @@ func Main(args []string) int {
 	}()
 
 	root := a.root()
-	root.SetArgs(supplyDash(root, args))
+	withDash := supplyDash(root, args)
+	a.dashSupplied = len(withDash) > len(args)
+	root.SetArgs(withDash)
 	cmd, err := root.ExecuteContextC(progress.With(ctx, a.showProgress))
 	a.progress.clear()
 	if err == nil {

@@ -15,7 +15,7 @@ import (
 )
 
 const commandHelp = `After --, several words are a program and its arguments, and arrive unchanged.
-One word alone is a shell command line, as with ssh.
+One word alone is a command line for /bin/sh, or for the shell of --shell.
 
 The exit status is the command's: 128+N for signal N, 124 for a time-out, 126
 and 127 as in a shell, and 125 when Mirage itself failed.`
@@ -38,7 +38,7 @@ func (f *execFlags) registerSetting(cmd *cobra.Command) {
 		"set a variable; KEY alone passes yours on (repeatable)")
 	flags.Var(parsedFlag{"FILE", f.addEnvFile}, "env-file",
 		"read variables from a file of KEY=VALUE lines (repeatable)")
-	flags.StringVarP(&f.Cwd, "workdir", "w", "", "working `folder` in the guest")
+	flags.StringVarP(&f.Cwd, "workdir", "w", "", "working `folder` in the guest; '~' is the user's home")
 	flags.StringVarP(&f.User, "user", "u", "", "run as this `USER[:GROUP]`")
 }
 
@@ -47,6 +47,7 @@ func (f *execFlags) register(cmd *cobra.Command) {
 	flags.BoolVarP(&f.interactive, "interactive", "i", false, "pass stdin to the command")
 	flags.BoolVarP(&f.TTY, "tty", "t", false, "give the command a terminal")
 	f.registerSetting(cmd)
+	flags.StringVar(&f.Shell, "shell", "", "run a command line with this `program`, such as bash, and not /bin/sh")
 	flags.Var(durationFlag(func(d time.Duration) { *f.TimeoutS = d.Seconds() }),
 		"timeout", "kill the command after this long, such as 90s or 5m")
 	flags.BoolVarP(&f.Background, "detach", "d", false, "run in the background, and print the job's id")
@@ -113,11 +114,15 @@ func (a *app) execIn(cmd *cobra.Command, name string, flags *execFlags, words []
 	return runInGuest(cmd, a, flags, api.VMExec, in, outcome)
 }
 
-// supplyDash puts in the -- that `exec NAME grep -i word` leaves out, so that
-// the command's flags are never taken for Mirage's.
+// supplyDash puts in the -- that `exec NAME grep -i word` and `run IMAGE ls -l`
+// leave out, so that the command's flags are never taken for Mirage's.
 func supplyDash(root *cobra.Command, args []string) []string {
 	cmd, _, err := root.Find(args)
-	if err != nil || cmd.CommandPath() != "mirage exec" {
+	if err != nil {
+		return args
+	}
+	isRun := cmd.CommandPath() == "mirage run"
+	if !isRun && cmd.CommandPath() != "mirage exec" {
 		return args
 	}
 	flags := pflag.NewFlagSet("", pflag.ContinueOnError)
@@ -125,7 +130,7 @@ func supplyDash(root *cobra.Command, args []string) []string {
 	flags.AddFlagSet(root.PersistentFlags())
 	flags.SetInterspersed(false)
 	flags.SetOutput(io.Discard)
-	const words = 3 // exec, the name, and the first of the command
+	const words = 3 // exec or run, the name, and the first of the command
 	rest := args
 	for range words {
 		err := flags.ParseAll(rest, func(*pflag.Flag, string) error { return nil })
@@ -133,6 +138,9 @@ func supplyDash(root *cobra.Command, args []string) []string {
 			return args
 		}
 		rest = flags.Args()[1:]
+	}
+	if isRun && isUnclearRun(flags, rest) {
+		return args
 	}
 	return slices.Insert(slices.Clone(args), len(args)-len(rest)-1, "--")
 }

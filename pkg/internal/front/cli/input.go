@@ -2,6 +2,7 @@ package cli
 
 import (
 	"encoding/json"
+	"errors"
 	"image"
 	"io"
 	"os"
@@ -12,6 +13,8 @@ import (
 
 	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
+	"github.com/mirage/mirage/pkg/internal/front/op"
+	"github.com/mirage/mirage/pkg/internal/front/ops"
 	"github.com/mirage/mirage/pkg/internal/textfile"
 	"github.com/mirage/mirage/pkg/internal/vm"
 )
@@ -26,7 +29,7 @@ const inputHelp = `Work a VM's keyboard and pointer. Points are pixels of the pi
   drag X Y TO_X TO_Y
   scroll X Y DIRECTION [N]     up, down, left or right, by N notches (default 3)
   wait DURATION
-  -                            a JSON list of actions from stdin, as vm_input takes`
+  -                            a JSON list of actions from stdin, as the MCP tool takes`
 
 const maxInputSize = 1 << 20
 
@@ -58,7 +61,7 @@ func (a *app) inputCommand() *cobra.Command {
 			options.Type = args[1]
 			in.Actions, err = parseActions(options, args[2:])
 			if err != nil {
-				return errdefs.From(err).WithHint("See `mirage input --help`.")
+				return pointToInputHelp(err)
 			}
 			if enter {
 				in.Actions = append(in.Actions, api.InputAction{Type: "keys", Keys: "enter"})
@@ -92,6 +95,15 @@ func (a *app) inputCommand() *cobra.Command {
 	framingFlags(flags, &in.Framing)
 	completeFlag(cmd, "button", "left", "middle", "right")
 	return cmd
+}
+
+// pointToInputHelp adds the help to an error's own hint, if it has one.
+func pointToInputHelp(err error) error {
+	const help = "See `mirage input --help`."
+	if explained, ok := errors.AsType[*api.Error](err); ok && explained.Hint != "" {
+		return explained.WithHint("%s %s", explained.Hint, help)
+	}
+	return errdefs.From(err).WithHint(help)
 }
 
 // parseActions completes an action, which has its type and flags, from its words.
@@ -152,20 +164,28 @@ func parseScroll(action *api.InputAction, words []string) error {
 	return nil
 }
 
-func readActions() (actions []api.InputAction, _ error) {
+func readActions() ([]api.InputAction, error) {
 	text, err := readInput()
 	if err != nil {
 		return nil, err
 	}
-	decoder := json.NewDecoder(strings.NewReader(text))
-	decoder.DisallowUnknownFields()
-	if err := decoder.Decode(&actions); err != nil {
+	return decodeActions(text)
+}
+
+// decodeActions reads a list of actions by the rules for a tool's arguments.
+func decodeActions(text string) ([]api.InputAction, error) {
+	var actions json.RawMessage
+	if err := json.Unmarshal([]byte(text), &actions); err != nil {
 		return nil, errdefs.New(api.CodeInvalidArgument, "stdin is not a JSON list of actions: %w", err)
 	}
-	if strings.TrimSpace(text[decoder.InputOffset():]) != "" {
-		return nil, errdefs.New(api.CodeInvalidArgument, "stdin goes on after its list of actions")
+	operation, err := ops.Find(api.VMInput.Name())
+	if err != nil {
+		return nil, err
 	}
-	return actions, nil
+	// The VM's name is required, and is checked with the call itself.
+	args := op.Encode(op.Members{"name": op.Encode("any"), "actions": actions})
+	in, err := op.Decode[api.InputArgs](operation, args)
+	return in.Actions, err
 }
 
 func readInput() (string, error) {

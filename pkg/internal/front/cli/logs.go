@@ -3,10 +3,13 @@ package cli
 import (
 	"cmp"
 	"fmt"
+	"strconv"
 
 	"github.com/spf13/cobra"
 
 	"github.com/mirage/mirage/pkg/api"
+	"github.com/mirage/mirage/pkg/internal/errdefs"
+	"github.com/mirage/mirage/pkg/internal/front/job"
 )
 
 func (a *app) logsCommand() *cobra.Command {
@@ -14,12 +17,13 @@ func (a *app) logsCommand() *cobra.Command {
 	var follow bool
 	var tail int
 	cmd := &cobra.Command{
-		Use:               "logs NAME",
-		Short:             "Print a VM's log",
+		Use:               "logs NAME|JOB",
+		Short:             "Print a VM's log, or a job's output",
 		Args:              takes(1, 1),
 		ValidArgsFunction: a.completeVMs(1),
 		Long: "Print a VM's log. " +
-			"It works for stopped and crashed VMs, and for an hour after a run.",
+			"It works for stopped and crashed VMs, and for an hour after a run.\n" +
+			"Given a job's id, print its output as `mirage job get` does.",
 		Example: `  mirage logs dev --source console
   mirage logs dev --source network -f`,
 		RunE: func(cmd *cobra.Command, args []string) error {
@@ -29,7 +33,12 @@ func (a *app) logsCommand() *cobra.Command {
 				in.Cursor = cmp.Or(in.Cursor, "0")
 				in.Limit = 10000
 			}
-			return a.printLog(cmd, in, follow)
+			err := a.printLog(cmd, in, follow)
+			// A VM may have such a name too, and comes first.
+			if job.LooksLikeID(in.Name) && errdefs.Is(err, api.CodeNotFound) {
+				return a.printJobAsLog(cmd, in.Name, follow)
+			}
+			return err
 		},
 	}
 	cmd.Flags().StringVar((*string)(&in.Source), "source", "supervisor",
@@ -39,6 +48,20 @@ func (a *app) logsCommand() *cobra.Command {
 	cmd.Flags().StringVar(&in.Cursor, "cursor", "", "start at the next_cursor of an earlier --json")
 	completeFlag(cmd, "source", "supervisor", "console", "network")
 	return cmd
+}
+
+func (a *app) printJobAsLog(cmd *cobra.Command, id string, follow bool) error {
+	for _, flag := range []string{"source", "tail", "cursor"} {
+		if cmd.Flags().Changed(flag) {
+			return errdefs.New(api.CodeInvalidArgument, "--%s is for a VM's log, and %s is a job", flag, id).
+				WithHint("Leave it out, or get the end of the output with `mirage job get %s --offset -2000`.", id)
+		}
+	}
+	get := a.jobGetCommand()
+	if err := get.Flags().Set("follow", strconv.FormatBool(follow)); err != nil {
+		return err
+	}
+	return get.RunE(cmd, []string{id})
 }
 
 // printLog prints page after page. As JSON it prints one, unless it is to follow.

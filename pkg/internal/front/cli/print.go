@@ -11,8 +11,8 @@ import (
 	"time"
 
 	"github.com/mirage/mirage/pkg/api"
-	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/escape"
+	"github.com/mirage/mirage/pkg/internal/front/hint"
 	"github.com/mirage/mirage/pkg/internal/front/op"
 	"github.com/mirage/mirage/pkg/internal/notice"
 	"github.com/mirage/mirage/pkg/internal/vm"
@@ -32,7 +32,7 @@ func printJSON[T any](value T) error {
 }
 
 func (a *app) printError(err error) {
-	e := errdefs.From(err)
+	e := hint.Person().Error(err)
 	if a.json {
 		_ = printJSON(struct {
 			Error *api.Error `json:"error"`
@@ -47,7 +47,7 @@ func (a *app) printError(err error) {
 func (a *app) notify(notices ...string) {
 	for _, text := range a.unlessQuiet(notices) {
 		a.guest.endLine()
-		fmt.Fprintln(os.Stderr, "mirage:", escape.Line(text))
+		fmt.Fprintln(os.Stderr, "mirage:", escape.Line(hint.Person()(text)))
 	}
 }
 

@@ -9,6 +9,7 @@ import (
 	"golang.org/x/term"
 
 	"github.com/mirage/mirage/pkg/internal/escape"
+	"github.com/mirage/mirage/pkg/internal/front/hint"
 	"github.com/mirage/mirage/pkg/internal/progress"
 	"github.com/mirage/mirage/pkg/internal/vm"
 )
@@ -32,7 +33,7 @@ func (p *progressBar) warn(warning string) {
 	if p.drawn {
 		fmt.Fprint(os.Stderr, "\r\x1b[K")
 	}
-	fmt.Fprintln(os.Stderr, "mirage:", escape.Line(warning))
+	fmt.Fprintln(os.Stderr, "mirage:", escape.Line(hint.Person()(warning)))
 }
 
 func (a *app) showProgress(event progress.Event) {

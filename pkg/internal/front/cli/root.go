@@ -66,6 +66,7 @@ func (a *app) root() *cobra.Command {
 		a.autostartCommand(), a.fleetCommand(), a.versionCommand(),
 	)
 	root.AddCommand(withStartAndEndLogged(workerCommand()), withStartAndEndLogged(serveViewerCommand()))
+	a.addDockerHabits(root)
 	return root
 }
 
@@ -73,11 +74,10 @@ func (a *app) root() *cobra.Command {
 var knownElsewhereAs = map[string][]string{
 	"clone":   {"fork", "copy"},
 	"create":  {"launch", "new"},
-	"forward": {"port", "expose"},
-	"image":   {"pull", "push", "commit", "rmi"},
-	"info":    {"inspect", "status", "ip"},
+	"forward": {"expose"},
+	"info":    {"status", "ip"},
 	"revert":  {"restore", "rollback"},
-	"set":     {"rename", "mv", "mount", "resize"},
-	"shell":   {"ssh", "sh", "attach", "console"},
-	"stop":    {"kill", "halt", "shutdown"},
+	"set":     {"mv", "mount", "resize"},
+	"shell":   {"ssh", "sh", "console"},
+	"stop":    {"halt", "shutdown"},
 }

@@ -41,7 +41,7 @@ several sources the command runs in all at once, and a table gives the results.
 				return a.runMatrix(cmd, before, &flags, in)
 			}
 			err := runInGuest(cmd, a, &flags, api.VMRun, in, runOutcome)
-			if len(args) == 1 && len(words) == 0 {
+			if len(args) == 1 && len(words) == 0 || a.dashSupplied {
 				return explainLoneWord(in.Image, err)
 			}
 			return err
@@ -66,16 +66,6 @@ func splitAtDash(cmd *cobra.Command, args []string) (before, after []string) {
 	return args, nil
 }
 
-// dockerFlags says what to do in place of the flags of `docker run`.
-var dockerFlags = map[string]string{
-	"v": mountInstead, "volume": mountInstead,
-	"p": forwardInstead, "publish": forwardInstead,
-	"rm":       "Leave it out: the VM of a run is always destroyed.",
-	"name":     "For a VM that has a name and lasts, use `mirage create NAME --image SOURCE --start`.",
-	"network":  "Choose the network with --net.",
-	"platform": "Choose the architecture with --arch.",
-}
-
 func runCopyFlags(cmd *cobra.Command, args *api.RunCopyArgs) {
 	flags := cmd.Flags()
 	flags.StringArrayVar(&args.CopyIn, "copy-in", nil,
@@ -95,11 +85,6 @@ func runOutcome(r api.RunResult) api.CommandResult {
 	return r.CommandResult
 }
 
-const (
-	mountInstead   = "Share a folder with --mount HOST:GUEST."
-	forwardInstead = "Once the VM runs, open a port with `mirage forward NAME HOSTPORT:GUESTPORT`."
-)
-
 // explainRunFlag is for a flag that run does not know, which is most often the
 // command's, or Docker's.
 func explainRunFlag(cmd *cobra.Command, err error) error {
@@ -110,7 +95,7 @@ func explainRunFlag(cmd *cobra.Command, err error) error {
 	hint := "The command and its own flags go after --, as in `mirage run -- ls -l`. " +
 		"See `" + cmd.CommandPath() + " --help`."
 	// After a second word, the flag is more likely that of a command.
-	if instead := dockerFlags[unknown.GetSpecifiedName()]; instead != "" && cmd.Flags().NArg() < 2 {
+	if instead := insteadOfFlag(cmd, unknown); instead != "" && cmd.Flags().NArg() < 2 {
 		hint = instead
 	}
 	return errdefs.New(api.CodeInvalidArgument, "%w", err).WithHint("%s", hint)

@@ -41,7 +41,7 @@ func checkRoom(folder string, needed int64, what string) error {
 	}
 	return errdefs.New(api.CodeNoSpace, "installing macOS needs about %s for %s, and the disk of %s has %s free",
 		vm.FormatBytes(needed), what, folder, vm.FormatBytes(free)).
-		WithHint("Free some space; `mirage df` shows what Mirage uses. " +
+		WithHint("Free some space; `mirage df` (host_usage) shows what Mirage uses. " +
 			"Or use another disk: MIRAGE_CACHE holds downloads, and MIRAGE_HOME holds VMs.")
 }
 

@@ -9,7 +9,6 @@ import (
 	"github.com/mirage/mirage/pkg/internal/front/op"
 	"github.com/mirage/mirage/pkg/internal/panics"
 	"github.com/mirage/mirage/pkg/internal/progress"
-	"github.com/mirage/mirage/pkg/internal/vm"
 )
 
 // Work is what a job does.
@@ -81,7 +80,7 @@ func (r *Runner) newJob(req op.Request, cancel context.CancelFunc) *Job {
 		detached:   make(chan struct{}),
 		record: Record{
 			Format:  format,
-			ID:      "job-" + vm.NewID()[:12],
+			ID:      newID(),
 			Op:      req.Op,
 			Owner:   req.Client.Owner(),
 			State:   api.JobRunning,
@@ -109,7 +108,8 @@ func (j *Job) answerEarly() (op.Result, bool) {
 		return *j.answer, true
 	}
 
-	next := "Follow it with job_get (`mirage job get " + j.record.ID + "`), or end it with job_cancel."
+	next := "Follow it with `mirage job get " + j.record.ID + "` (job_get), " +
+		"or end it with `mirage job cancel " + j.record.ID + "` (job_cancel)."
 	if step := j.record.Progress; step != nil && !step.Finished {
 		if step.Warning != "" {
 			next = step.Warning + " " + next

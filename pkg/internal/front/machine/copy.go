@@ -16,7 +16,7 @@ type Copy struct {
 // Copy freezes a VM as it is now: its disk if it is stopped, and its memory too
 // if it is suspended or live.
 func (s *Service) Copy(ctx context.Context, v *store.VM) (copied Copy, err error) {
-	err = InTurn(ctx, v, "a copy (vm_clone, export, commit or run)", store.InOrder, func() error {
+	err = InTurn(ctx, v, "a copy (clone, export, commit or run)", store.InOrder, func() error {
 		copied, err = s.copyToStage(ctx, v)
 		return err
 	})

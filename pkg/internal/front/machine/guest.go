@@ -57,7 +57,7 @@ func (s *Service) wake(ctx context.Context, v *store.VM) error {
 	if v.Status.State.Live() {
 		return nil
 	}
-	return InTurn(ctx, v, "a wake-up (vm_start)", store.InOrder, func() error {
+	return InTurn(ctx, v, "a wake-up", store.InOrder, func() error {
 		if v.Status.State != api.StateSuspended {
 			return nil
 		}

@@ -50,7 +50,7 @@ func (s *Service) startClaimed(ctx context.Context, v *store.VM, claim *os.File,
 	}
 	if boots && v.Files.Seed != "" && v.Config.Agent {
 		// This is terse because a terminal cuts a step off at its width.
-		const waiting = "Waiting for the agent (no cloud-init? mirage stop --force, then prep)"
+		const waiting = "Waiting for the agent (no cloud-init? Stop it by force, then prep it)"
 		step := progress.Begin(ctx, waiting, 0)
 		defer step.End()
 	}

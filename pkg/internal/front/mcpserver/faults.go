@@ -17,13 +17,13 @@ import (
 // These two middlewares turn a panic into an error. The library's own recovery would drop the
 // stack, and send the panic's value to the client.
 
-func recoverInTool(next server.ToolHandlerFunc) server.ToolHandlerFunc {
+func (s *Server) recoverInTool(next server.ToolHandlerFunc) server.ToolHandlerFunc {
 	return func(
 		ctx context.Context, request mcp.CallToolRequest,
 	) (result *mcp.CallToolResult, err error) {
 		defer func() {
 			if value := recover(); value != nil {
-				result = failure(panics.Report(value))
+				result = failure(s.hintsFor(clientOf(ctx)).Error(panics.Report(value)))
 			}
 		}()
 		return next(ctx, request)

@@ -64,7 +64,7 @@ func New(options Options) *Server {
 		Options: options,
 		load:    &load{limits: defaultLimits, callers: map[string]*callerLoad{}},
 	}
-	s.Caller = loggingCaller{next: queuingCaller{load: s.load, next: options.Caller}}
+	s.Caller = s.withHints(loggingCaller{next: queuingCaller{load: s.load, next: options.Caller}})
 	hooks := &server.Hooks{}
 	hooks.AddOnRequestInitialization(announceRequest)
 	hooks.AddAfterListTools(s.hideDenied)
@@ -76,7 +76,7 @@ func New(options Options) *Server {
 		server.WithCompletions(),
 		server.WithResourceCompletionProvider(completer{s}),
 		server.WithHooks(hooks),
-		server.WithToolHandlerMiddleware(recoverInTool),
+		server.WithToolHandlerMiddleware(s.recoverInTool),
 		server.WithResourceHandlerMiddleware(recoverInResource),
 	)
 	for _, tool := range Tools(options.Operations, options.Toolsets) {

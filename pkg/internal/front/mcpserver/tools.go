@@ -107,7 +107,7 @@ func (s *Server) callTool(
 		return question, nil
 	}
 	if err := s.takeAnswer(ctx, request); err != nil {
-		return failure(err), nil
+		return failure(s.hintsFor(clientOf(ctx)).Error(err)), nil
 	}
 	name := request.Params.Name
 	req := op.Request{Op: name, Args: request.Params.RawArguments, Client: clientOf(ctx)}

@@ -36,7 +36,7 @@ func ParseToolsets(list string) ([]op.Toolset, error) {
 	return toolsets, nil
 }
 
-// toolsetsLeftOut is a line for the instructions, since a hint may name any tool.
+// toolsetsLeftOut is a line for the instructions, so that a model can ask for more tools.
 func (o Options) toolsetsLeftOut() string {
 	var missing []string
 	for _, toolset := range AllToolsets() {
@@ -48,6 +48,5 @@ func (o Options) toolsetsLeftOut() string {
 		return ""
 	}
 	return "\n- Not offered here, by --toolsets: " + strings.Join(missing, ", ") +
-		". If a hint names a tool that you lack, " +
-		"ask the person to run its command or to add its toolset."
+		". If you need one, ask the person to add it."
 }

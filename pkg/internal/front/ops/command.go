@@ -11,6 +11,7 @@ import (
 
 	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
+	"github.com/mirage/mirage/pkg/internal/front/hint"
 	"github.com/mirage/mirage/pkg/internal/front/job"
 	"github.com/mirage/mirage/pkg/internal/front/machine"
 	"github.com/mirage/mirage/pkg/internal/front/op"
@@ -33,6 +34,9 @@ func checkCommand(args api.CommandArgs) error {
 	if args.Command != "" && len(args.Argv) > 0 {
 		return errdefs.New(api.CodeInvalidArgument, "both command and argv were given").
 			WithHint("Give command for a shell line, or argv for a program.")
+	}
+	if err := checkShell(args); err != nil {
+		return err
 	}
 	_, err := unescapeCommand(args)
 	return err
@@ -141,7 +145,7 @@ func execute(
 		DurationMS: time.Since(began).Milliseconds(),
 		Notices: slices.Concat(
 			explainExit(exit, guest.VM.Status.Hardware.MemoryMB),
-			explainRefusals(guest.VM, began),
+			explainRefusals(c, guest.VM, began),
 			explainMountRefusals(guest.VM, began),
 		),
 	}, nil
@@ -169,6 +173,13 @@ func prepareExec(
 		Dir:     args.Cwd,
 		User:    args.User,
 		Timeout: time.Duration(*args.TimeoutS * float64(time.Second)),
+	}
+	exec.Dir, err = expandHome(ctx, guest, exec.Dir, exec.User)
+	if err != nil {
+		return wire.Exec{}, err
+	}
+	if args.Shell != "" {
+		useShell(&exec, args.Shell)
 	}
 	if args.TTY {
 		exec.Terminal = new(firstTerminalSize(c.Streams))
@@ -201,7 +212,7 @@ func explainExit(exit wire.Exit, memoryMB int) []string {
 				"Give it more with --memory (memory_mb).", memoryMB))
 	case exit.Reason != "":
 		// The reason quotes the command, and a job's record keeps it.
-		notices = append(notices, redact.Message(exit.Reason, stderrExcerpt))
+		notices = append(notices, hint.Verbatim(redact.Message(exit.Reason, stderrExcerpt)))
 	}
 	if exit.OutputHeld {
 		notices = append(notices, "A process that the command left running still holds its output, "+

@@ -75,7 +75,7 @@ func (c *commandIO) fill(result *api.CommandResult) {
 	}
 	result.Job = id
 	result.Next = fmt.Sprintf(
-		"%d bytes are left out. Page through all of the output with job_get (`mirage job get %s`).",
+		"%d bytes are left out. Page through all of the output with `mirage job get %s` (job_get).",
 		missing, id)
 }
 

@@ -74,7 +74,7 @@ func (m mountChange) hiddenNotices(config vm.Config) (notices []string) {
 	return append(notices, m.hiddenByPerson(config)...)
 }
 
-const askByName = "If one is needed, copy it in by its own path with file_copy, which a person approves."
+const askByName = "If one is needed, copy it in by its own path with `mirage cp` (file_copy), which a person approves."
 
 // quoteBelow lists host paths, each relative to a folder.
 func quoteBelow(folder string, paths []string) string {

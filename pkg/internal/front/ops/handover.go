@@ -81,7 +81,7 @@ func awaitSupervisor(ctx context.Context, c *Call, guest *machine.Guest) (api.Co
 	case err != nil:
 		return api.CommandResult{}, err
 	case j.State == api.JobFinished:
-		return handedOverResult(j), nil
+		return handedOverResult(c, j), nil
 	case j.State == api.JobFailed:
 		return api.CommandResult{}, j.Error
 	case j.State == api.JobCancelled:
@@ -93,7 +93,7 @@ func awaitSupervisor(ctx context.Context, c *Call, guest *machine.Guest) (api.Co
 }
 
 // handedOverResult is the result of a command that a supervisor followed to its exit.
-func handedOverResult(j vmjobs.Job) api.CommandResult {
+func handedOverResult(c *Call, j vmjobs.Job) api.CommandResult {
 	exit := j.Status.Ending.Exit
 	notices := explainExit(wire.Exit{
 		OutOfMemory: exit.OutOfMemory,
@@ -102,7 +102,7 @@ func handedOverResult(j vmjobs.Job) api.CommandResult {
 		OutputHeld:  exit.OutputHeld,
 	}, exit.MemoryMB)
 	if j.Machine != nil {
-		notices = append(notices, describeRefusals(j.Machine, exit.NetworkRefusals)...)
+		notices = append(notices, describeRefusals(c, j.Machine, exit.NetworkRefusals)...)
 		notices = append(notices, describeMountRefusals(j.Machine, exit.MountRefusals)...)
 	}
 	return api.CommandResult{

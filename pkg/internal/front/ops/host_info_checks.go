@@ -49,6 +49,9 @@ func checkGuests(ctx context.Context, c *Call) (vm.Hypervisor, []api.HostCheck) 
 		check = checkOfError(main, api.CheckFailed, err)
 	} else if len(hypervisor.Notices) > 0 {
 		check = warning(main, check.Detail+". "+strings.Join(hypervisor.Notices, " "))
+	} else if hypervisor.Emulated {
+		check = warning(main, check.Detail+". The guest is emulated, as MIRAGE_ACCEL asks. "+
+			"That is slower and isolates less than KVM.")
 	}
 	checks := []api.HostCheck{check}
 	if hypervisor.Transport != "" {
@@ -100,7 +103,7 @@ func checkSpace(free int64) api.HostCheck {
 	const comfortable = 2 << 30
 	if free < comfortable {
 		return warning("Disk space", "only "+vm.FormatBytes(free)+" is free. "+
-			"See `mirage df`, `mirage purge` and `mirage prune`.")
+			"See `mirage df` (host_usage), `mirage purge` (vm_purge) and `mirage prune` (host_prune).")
 	}
 	return passed("Disk space", vm.FormatBytes(free)+" free")
 }
@@ -128,7 +131,7 @@ func checkGarbage(c *Call) api.HostCheck {
 			kinds = append(kinds, item.Kind)
 		}
 	}
-	const format = "%d (%s). Clear them with `mirage prune`."
+	const format = "%d (%s). Clear them with `mirage prune` (host_prune)."
 	return warning("Leftovers", fmt.Sprintf(format, len(garbage), strings.Join(kinds, ", ")))
 }
 

@@ -3,7 +3,6 @@ package ops
 import (
 	"context"
 	"errors"
-	"fmt"
 	"os"
 	"path"
 	"path/filepath"
@@ -171,7 +170,7 @@ func (h *hostCopy) copyOut(
 ) (op.CopyOutcome, error) {
 	var none op.CopyOutcome
 	if isOldAgent && h.filter.Gitignore {
-		return none, oldAgentCannot("apply --gitignore (gitignore) as Git does")
+		return none, oldAgentCannot("apply ignore files as Git does")
 	}
 	stage, err := c.Home.Stage()
 	if err != nil {
@@ -217,8 +216,9 @@ func (h *hostCopy) land(ctx context.Context, c *Call, staged archive.Staged) (co
 		BeforeGitFolder: func(path string) error { return ledger(c).NoteWritable(path, nil) },
 	})
 	if err != nil && landed.Trash.ID != "" {
-		const format = "%w; `mirage recover %s` brings back the files that were replaced by then"
-		return landed, fmt.Errorf(format, err, landed.Trash.ID)
+		const format = "%s `mirage recover %s` (vm_recover) brings back the files that were replaced by then."
+		cause := errdefs.From(err)
+		return landed, cause.WithHint(format, cause.Hint, landed.Trash.ID)
 	}
 	return landed, err
 }

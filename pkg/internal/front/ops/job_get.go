@@ -59,14 +59,15 @@ func runJobGet(ctx context.Context, c *Call, plan jobPlan[api.JobGetArgs]) (api.
 		window.Next -= int64(len(window.Stdout) - len(whole))
 		window.Stdout = whole
 	}
+	result := storedResult(c, j)
 	return api.JobGetResult{
 		JobSummary:    summarizeJob(j),
 		CommandOutput: newOutput(window.Stdout, window.Stderr),
 		NextOffset:    window.Next,
 		More:          window.More,
 		LostBytes:     window.Lost,
-		Notices:       append(rewindNotices(j), outcomeOf(j).Notices...),
-		Result:        withoutOutput(storedResult(j)),
+		Notices:       append(rewindNotices(j), outcomeOf(result).Notices...),
+		Result:        withoutOutput(result),
 	}, nil
 }
 

@@ -59,7 +59,7 @@ func runJobInput(
 	}
 	if !j.TakesInput {
 		return api.JobInputResult{}, errdefs.New(api.CodeWrongState, "%s takes no input", j.ID).
-			WithHint("Only a command that was started with `mirage exec -d` (background) does.")
+			WithHint("Only a command that was started with `mirage exec -d` (vm_exec) does.")
 	}
 	input := &inputSender{jobs: c.Jobs, job: j}
 	if c.Streams.HasInput() {

@@ -59,12 +59,14 @@ func vmOfVisibleJob(c *Call, j vmjobs.Job) (v *store.VM, isVisible bool) {
 }
 
 // storedResult returns what a job's call has returned, if it has.
-func storedResult(j vmjobs.Job) json.RawMessage {
-	if j.VMID == "" || j.State != api.JobFinished {
+func storedResult(c *Call, j vmjobs.Job) json.RawMessage {
+	if !endedUnderSupervisor(j) {
 		return j.Result
 	}
-	return op.Encode(handedOverResult(j))
+	return op.Encode(handedOverResult(c, j))
 }
+
+func endedUnderSupervisor(j vmjobs.Job) bool { return j.VMID != "" && j.State == api.JobFinished }
 
 // commandOutcome is the part of a stored result that says how a command ended.
 type commandOutcome struct {
@@ -73,14 +75,18 @@ type commandOutcome struct {
 	Notices  []string `json:"notices"`
 }
 
-func outcomeOf(j vmjobs.Job) commandOutcome {
+func outcomeOf(result json.RawMessage) commandOutcome {
 	var outcome commandOutcome
-	_ = json.Unmarshal(storedResult(j), &outcome) // a job without a result has no outcome
+	_ = json.Unmarshal(result, &outcome) // a job without a result has no outcome
 	return outcome
 }
 
 func summarizeJob(j vmjobs.Job) api.JobSummary {
-	outcome := outcomeOf(j)
+	outcome := outcomeOf(j.Result)
+	if endedUnderSupervisor(j) {
+		exit := j.Status.Ending.Exit
+		outcome = commandOutcome{ExitCode: &exit.Code, TimedOut: exit.TimedOut}
+	}
 	summary := api.JobSummary{
 		Job:      j.ID,
 		Tool:     j.Op,

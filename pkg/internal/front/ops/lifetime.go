@@ -24,7 +24,7 @@ func applyLifetime(c *Call, args api.LifetimeArgs, lifetime *store.Lifetime) err
 	longest := int(c.Grant.TTL.Seconds())
 	if args.TTLS != nil && longest > 0 && (*args.TTLS == 0 || *args.TTLS > longest) {
 		return errdefs.New(api.CodeDenied, "your profile lets a VM live for at most %d s", longest).
-			WithHint("Ask for a shorter ttl_s, or leave it out.")
+			WithHint("Ask for a shorter --ttl (ttl_s), or leave it out.")
 	}
 	setIfGiven(&lifetime.TTLSeconds, args.TTLS)
 	setIfGiven(&lifetime.IdleSeconds, args.IdleS)
@@ -63,7 +63,7 @@ func restartTTL(c *Call, r *store.Record, before store.Lifetime) error {
 	switch {
 	case isLimited && renewed.After(before.Expires):
 		return errdefs.New(api.CodeDenied, "your profile does not let a VM's life be extended").
-			WithHint("Carry on in a copy from vm_clone.")
+			WithHint("Carry on in a copy from `mirage clone` (vm_clone).")
 	case lifetime.TTLSeconds > 0 && (isLimited || r.Status.State.Live()):
 		lifetime.Expires = renewed
 	default:

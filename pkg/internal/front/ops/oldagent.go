@@ -31,7 +31,7 @@ func checkNoGitFolder(staged archive.Staged) error {
 		}
 		// A bare repository has any name, so it is known by its HEAD.
 		if entry.Name() == "HEAD" || (entry.Name() == ".git" && entry.IsDir()) {
-			return oldAgentCannot("keep --exclude (exclude) out of a Git folder")
+			return oldAgentCannot("keep the globs that exclude files out of a Git folder")
 		}
 		return nil
 	})

@@ -8,6 +8,7 @@ import (
 
 	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
+	"github.com/mirage/mirage/pkg/internal/front/job"
 	"github.com/mirage/mirage/pkg/internal/front/machine"
 	"github.com/mirage/mirage/pkg/internal/front/op"
 	"github.com/mirage/mirage/pkg/internal/state/store"
@@ -65,7 +66,15 @@ func planInGuest[Args any](c *Call, args *Args, name *string) (vmPlan[Args], err
 // know of. It is for resolve. A plan keeps a vmRef.
 func (c *Call) findVM(name string) (*store.VM, error) {
 	v, err := c.Home.Find(name)
-	if c.Scope.Hides == nil || (err == nil && c.Scope.Sees(v.Name, v.Owner)) {
+	if err == nil && (c.Scope.Hides == nil || c.Scope.Sees(v.Name, v.Owner)) {
+		return v, nil
+	}
+	if job.LooksLikeID(name) {
+		return nil, errdefs.New(api.CodeNotFound, "there is no VM %.80q", name).
+			WithHint("That is a job's id. See its output with `mirage job get %[1]s` (job_get), "+
+				"or end it with `mirage job cancel %[1]s` (job_cancel).", name)
+	}
+	if c.Scope.Hides == nil {
 		return v, err
 	}
 	var names []string
@@ -73,7 +82,7 @@ func (c *Call) findVM(name string) (*store.VM, error) {
 		names = append(names, v.Name)
 	}
 	return nil, errdefs.New(api.CodeNotFound, "there is no VM %.80q", name).
-		WithHint("%sSee them with vm_list.", suggest.Name(name, names))
+		WithHint("%sSee them with `mirage ls` (vm_list).", suggest.Name(name, names))
 }
 
 // VisibleVMs returns the VMs that the caller may know of.

@@ -11,6 +11,7 @@ import (
 	"github.com/mirage/mirage/pkg/internal/state/store"
 	"github.com/mirage/mirage/pkg/internal/state/vmlog"
 	"github.com/mirage/mirage/pkg/internal/supervisor/fileserver"
+	"github.com/mirage/mirage/pkg/internal/vm"
 )
 
 // maxQuotedRules is how many of a VM's present rules a hint spells out.
@@ -19,47 +20,78 @@ const maxQuotedRules = 8
 // explainRefusals says what the network refused since a command began, and how to
 // allow it. A command that succeeded gets this too, since apt-get update, for one, exits
 // with 0 when it is cut off.
-func explainRefusals(v *store.VM, since time.Time) []string {
-	return describeRefusals(v, egress.Refusals(vmlog.Path(v.LogDir(), vmlog.Network), since))
+func explainRefusals(c *Call, v *store.VM, since time.Time) []string {
+	return describeRefusals(c, v, egress.Refusals(vmlog.Path(v.LogDir(), vmlog.Network), since))
 }
 
-func describeRefusals(v *store.VM, refusals []egress.Event) []string {
+func describeRefusals(c *Call, v *store.VM, refusals []egress.Event) []string {
 	if len(refusals) == 0 {
 		return nil
 	}
+	// No rule lets a guest reach another VM. The way there leads through a port of the host.
+	refusals = slices.Clone(refusals)
+	others := slices.DeleteFunc(c.VisibleVMs(), func(other *store.VM) bool { return other.ID == v.ID })
+	var detour string
+	for i, refusal := range refusals {
+		if other := vmAtHost(others, refusal.Host); other != nil && refusal.Protocol == egress.DNS {
+			refusals[i].Reason = "VMs cannot see each other"
+			refusals[i].Allow = egress.HostName + ":HOSTPORT"
+			detour = fmt.Sprintf(" Open its port on the host with `mirage forward %s GUESTPORT` "+
+				"(vm_forward with guest_port), which names a HOSTPORT, and connect to %s.",
+				other.Name, refusals[i].Allow)
+		}
+	}
 	notice, rules := egress.Explain(refusals)
+	notice += detour
 	if len(rules) > 0 {
 		notice += " " + howToAllow(v, rules)
 	}
 	return []string{notice}
 }
 
+// vmAtHost returns the VM that a guest means by a host name, or nil.
+func vmAtHost(vms []*store.VM, host string) *store.VM {
+	for _, domain := range []string{".local", ".mirage.internal", ".internal", ".mirage"} {
+		host = strings.TrimSuffix(host, domain)
+	}
+	for _, v := range vms {
+		if strings.EqualFold(v.Name, host) || vm.Hostname(v.Name) == host {
+			return v
+		}
+	}
+	return nil
+}
+
 // howToAllow says how a VM can get more network rules.
 func howToAllow(v *store.VM, rules []string) string {
 	if v.Role != store.Kept {
-		return fmt.Sprintf("To allow that, run again and add `%s` (allow in vm_run).", allowFlags(rules))
+		return fmt.Sprintf("To allow that, run again and add `--allow %s` (allow).", allowValues(rules))
 	}
 	// The flag replaces a VM's rules, so the command has to repeat the present ones.
 	present := v.Config.Network.Allow
-	const inTools = "(allow in vm_configure, or in vm_clone for a copy)"
 	if len(present) > maxQuotedRules {
-		return fmt.Sprintf("To allow that, give `mirage set %s` its present rules and `%s` %s.",
-			v.Name, allowFlags(rules), inTools)
+		return fmt.Sprintf("Allow that with `mirage set %s --allow … --allow %s` (vm_configure), "+
+			"with each of its present rules in place of the dots.", v.Name, allowValues(rules)) + orInACopy(v)
 	}
-	return fmt.Sprintf("Allow that with `mirage set %s %s` %s.",
-		v.Name, allowFlags(slices.Concat(present, rules)), inTools)
+	return fmt.Sprintf("Allow that with `mirage set %s --allow %s` (vm_configure).",
+		v.Name, allowValues(slices.Concat(present, rules))) + orInACopy(v)
 }
 
-// allowFlags returns rules as words for a shell. A rule never holds a quote.
-func allowFlags(rules []string) string {
+// orInACopy is the way for an agent with only the default tools, which cannot change a VM.
+func orInACopy(v *store.VM) string {
+	return " Or give the same to a copy, with `mirage clone " + v.Name + " NEW` (vm_clone)."
+}
+
+// allowValues returns the words for a shell that follow a first --allow. A rule never holds a quote.
+func allowValues(rules []string) string {
 	var words []string
 	for _, rule := range rules {
 		if strings.ContainsAny(rule, "*[") {
 			rule = "'" + rule + "'"
 		}
-		words = append(words, "--allow", rule)
+		words = append(words, rule)
 	}
-	return strings.Join(words, " ")
+	return strings.Join(words, " --allow ")
 }
 
 // explainMountRefusals says what the mounts have refused since a time, and how to allow
@@ -86,10 +118,9 @@ func describeMountRefusals(v *store.VM, refusals []fileserver.Refusal) (notices 
 	if len(globs) == 0 {
 		return notices
 	}
-	flags := protect.WritableFlags(globs...)
 	if v.Role != store.Kept {
-		return append(notices, "To allow that, run again and add "+flags+".")
+		return append(notices, "To allow that, run again and add "+protect.WritableFlags(globs...)+".")
 	}
-	const format = "To allow that, give `mirage set %s` (vm_configure, or vm_clone for a copy) %s."
-	return append(notices, fmt.Sprintf(format, v.Name, flags))
+	const format = "Allow that with `mirage set %s --writable %s` (vm_configure)."
+	return append(notices, fmt.Sprintf(format, v.Name, protect.WritableValues(globs...))+orInACopy(v))
 }

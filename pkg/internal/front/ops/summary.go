@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"github.com/mirage/mirage/pkg/api"
+	"github.com/mirage/mirage/pkg/internal/front/hint"
 	"github.com/mirage/mirage/pkg/internal/state/store"
 	"github.com/mirage/mirage/pkg/internal/vm"
 )
@@ -47,5 +48,5 @@ func unsyncedNotices(files vm.Files) []string {
 
 // describeError puts an error's code, cause and next step in one text, for a result.
 func describeError(e *api.Error) string {
-	return fmt.Sprintf("%s: %s. %s", e.Code, e.Message, e.Hint)
+	return fmt.Sprintf("%s: %s. %s", e.Code, hint.Verbatim(e.Message), e.Hint)
 }

@@ -74,7 +74,7 @@ func prepare(ctx context.Context, c *Call, v *store.VM, ssh bool) (notices []str
 		return []string{"Nothing was changed: a VM that is made from an image always has the agent."}, nil
 	case !system.HasAgent():
 		return nil, errdefs.New(api.CodeUnsupported, "there is no agent for the system of %s", v.Name).
-			WithHint("Use its screen: `mirage view %s` (vm_screenshot, vm_input).", v.Name)
+			WithHint("Use its screen: `mirage screenshot %s` (vm_screenshot) and `mirage input %[1]s` (vm_input).", v.Name)
 	}
 	prepared, err := c.Prep.Linux(ctx, v)
 	if err != nil {
@@ -93,7 +93,7 @@ func prepMac(ctx context.Context, c *Call, v *store.VM, ssh bool) (notices []str
 		"The administrator is %s, and the password is in %s.", account.Name, v.Path(v.Files.Password))))
 	if ssh {
 		notices = append(notices, notice.Remark(
-			"Remote Login is on. Reach it with `mirage forward "+v.Name+" 2222:22` (vm_forward)."))
+			"Remote Login is on. Reach it with `mirage forward "+v.Name+" 2222:22` (vm_forward with guest_port: 22)."))
 	}
 	return notices, nil
 }

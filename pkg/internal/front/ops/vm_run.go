@@ -151,7 +151,7 @@ func (p runPlan) commandFor(c *Call, image vm.Process) (api.CommandArgs, error) 
 	if !hasCommand(command) {
 		name := p.creation.source.found.Name
 		return command, errdefs.New(api.CodeInvalidArgument, "%s has no command of its own", name).
-			WithHint("Give one after -- (command or argv).")
+			WithHint("Name the command to run.")
 	}
 	// A profile's time to live holds for the VM of a run too.
 	longest := c.Grant.TTL.Seconds()

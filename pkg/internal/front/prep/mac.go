@@ -90,7 +90,7 @@ func (p *macPrep) makePassword() error {
 	installedHere := p.vm.Config.Mac.Release != ""
 	if p.vm.Config.Agent || !installedHere {
 		p.notices = append(p.notices, "This guest was set up elsewhere. If it has the account "+account.Name+
-			", that keeps its password: write it into the file before `mirage autologin`.")
+			", that keeps its password: write it into the file before `mirage autologin` (vm_autologin).")
 	}
 	name := newPasswordName()
 	if err := account.New(p.vm.Path(name)); err != nil {
@@ -189,7 +189,7 @@ func (p *macPrep) grantPrivacy(ctx context.Context) error {
 	defer step.End()
 	err := p.editDisk(ctx, func(path string) error { return macos.GrantPrivacy(ctx, path, p.agent) })
 	if err != nil {
-		p.notices = append(p.notices, "Screenshots and input need `mirage set "+p.vm.Name+" --vnc`, "+
+		p.notices = append(p.notices, "Screenshots and input need `mirage set "+p.vm.Name+" --vnc` (vm_configure), "+
 			"because the agent was not granted them: "+err.Error()+".")
 	}
 	return context.Cause(ctx)

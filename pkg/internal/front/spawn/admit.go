@@ -38,8 +38,8 @@ func (s *Service) admit(ctx context.Context, v *store.VM) error {
 	if free, err := hostfs.Free(v.Dir); err == nil && free < diskReserve {
 		return errdefs.New(api.CodeNoSpace, "only %s is free in %s, and a VM needs %s to start",
 			vm.FormatBytes(free), s.Home.Dir, vm.FormatBytes(diskReserve)).
-			WithHint("See what takes the space with `mirage df`, " +
-				"and free some with `mirage purge` or `mirage prune`.")
+			WithHint("See what takes the space with `mirage df` (host_usage), " +
+				"and free some with `mirage purge` (vm_purge) or `mirage prune` (host_prune).")
 	}
 	return nil
 }

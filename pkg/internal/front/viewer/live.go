@@ -15,6 +15,7 @@ import (
 
 	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
+	"github.com/mirage/mirage/pkg/internal/front/hint"
 	"github.com/mirage/mirage/pkg/internal/panics"
 	"github.com/mirage/mirage/pkg/internal/screen"
 )
@@ -74,7 +75,7 @@ func (s server) serveScreen(w http.ResponseWriter, r *http.Request) {
 	if err == nil {
 		err = (&session{watch: watch, page: page}).run(r.Context())
 	}
-	_ = wsjson.Write(r.Context(), page, notice{Error: errdefs.From(err)})
+	_ = wsjson.Write(r.Context(), page, notice{Error: hint.Person().Error(err)})
 }
 
 // run serves the session until one of its tasks fails, and returns that error.
@@ -157,7 +158,7 @@ func (s *session) recheck(ctx context.Context) error {
 			return err
 		}
 		if refusal := s.keepControl(ctx); refusal != nil {
-			lostControl := notice{Error: errdefs.From(refusal)}
+			lostControl := notice{Error: hint.Person().Error(refusal)}
 			if err := wsjson.Write(context.WithoutCancel(ctx), s.page, lostControl); err != nil {
 				return err
 			}
@@ -217,7 +218,7 @@ func (s *session) handleRequests(ctx context.Context, requests <-chan request) e
 		}
 		answer := notice{InControl: s.inControl.Load()}
 		if err != nil {
-			answer.Error = errdefs.From(err)
+			answer.Error = hint.Person().Error(err)
 		}
 		if err := wsjson.Write(context.WithoutCancel(ctx), s.page, answer); err != nil {
 			return err

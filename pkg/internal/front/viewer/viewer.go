@@ -22,6 +22,7 @@ import (
 
 	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
+	"github.com/mirage/mirage/pkg/internal/front/hint"
 	"github.com/mirage/mirage/pkg/internal/screen"
 	"github.com/mirage/mirage/pkg/internal/state/vmlog"
 	"github.com/mirage/mirage/pkg/internal/vm"
@@ -200,7 +201,7 @@ func reply[T any](w http.ResponseWriter, value T, err error) {
 }
 
 func fail(w http.ResponseWriter, err error) {
-	problem := errdefs.From(err)
+	problem := hint.Person().Error(err)
 	status := http.StatusConflict
 	switch problem.Code {
 	case api.CodeInvalidArgument:

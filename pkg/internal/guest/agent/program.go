@@ -196,7 +196,7 @@ func (p *program) findShell(candidates ...string) (string, error) {
 		}
 	}
 	return "", notFound("the guest has no shell (/bin/sh is missing); " +
-		"give the program and its arguments as separate words (argv)")
+		"give the program and its arguments as separate words")
 }
 
 // lookPath finds a program as a shell would, on the command's own PATH.

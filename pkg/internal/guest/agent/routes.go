@@ -18,6 +18,7 @@ func (s *Server) routes() []route {
 		replyRoute(wire.CallSync, s.sync),
 		replyRoute(wire.CallInfo, s.info),
 		replyRoute(wire.CallBuild, s.build),
+		replyRoute(wire.CallHome, s.home),
 		rawRoute(wire.CallShutdown, s.shutdown),
 		rawRoute(wire.CallExec, s.exec),
 		rawRoute(wire.CallMount, s.mount),

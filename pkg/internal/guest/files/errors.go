@@ -5,6 +5,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"slices"
 	"syscall"
 
 	"github.com/mirage/mirage/pkg/api"
@@ -45,12 +46,19 @@ func explain(err error) error {
 	}
 }
 
+// suggestName offers names for the first part of a path that is missing.
 func suggestName(missing string) string {
-	dir, err := os.OpenFile(filepath.Dir(missing), os.O_RDONLY|syscall.O_DIRECTORY, 0)
+	parent := filepath.Dir(missing)
+	dir, err := os.OpenFile(parent, os.O_RDONLY|syscall.O_DIRECTORY, 0)
+	if errors.Is(err, fs.ErrNotExist) && parent != missing {
+		return suggestName(parent)
+	}
 	if err != nil {
 		return ""
 	}
 	defer dir.Close()
 	names, _ := dir.Readdirnames(1000)
-	return suggest.Name(filepath.Base(missing), names)
+	// The name itself is there if it is a link to nothing.
+	name := filepath.Base(missing)
+	return suggest.Name(name, slices.DeleteFunc(names, func(other string) bool { return other == name }))
 }

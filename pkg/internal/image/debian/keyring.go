@@ -59,5 +59,5 @@ func parseKeyring(data []byte) (openpgp.EntityList, error) {
 
 func errBadKeyring(file string, cause error) error {
 	return errdefs.New(api.CodeInvalidArgument, "cannot read the keyring %s: %w", file, cause).
-		WithHint("Set mirror_keyring to a file made by `gpg --export`, with or without --armor.")
+		WithHint("Set mirror_keyring to a file made by `gpg --export`, with or without `--armor`.")
 }

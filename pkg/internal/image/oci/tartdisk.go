@@ -115,7 +115,7 @@ func checkRoom(file *os.File, compressed int64) error {
 		return errdefs.New(api.CodeNoSpace,
 			"its disk needs at least %s more, and %s is free",
 			vm.FormatBytes(needed), vm.FormatBytes(free)).
-			WithHint("See what takes the space with `mirage df`, " +
+			WithHint("See what takes the space with `mirage df` (host_usage), " +
 				"or set MIRAGE_HOME to a folder on a larger disk.")
 	}
 	return nil

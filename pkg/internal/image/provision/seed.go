@@ -77,6 +77,6 @@ func AutoinstallNotice(vmName string) string {
 	return fmt.Sprintf("Ubuntu's installer waits for a confirmation "+
 		"before it uses the autoinstall data. "+
 		"When the screen asks \"Continue with autoinstall?\", "+
-		"run `mirage input %[1]s type --enter yes` (vm_input). "+
-		"In the desktop installer, click Install in `mirage view %[1]s`.", vmName)
+		"run `mirage input %[1]s type --enter yes` (vm_input with actions that type yes, then Enter). "+
+		"In the desktop installer, click Install in `mirage view %[1]s` (vm_view).", vmName)
 }

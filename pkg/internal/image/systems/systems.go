@@ -69,7 +69,7 @@ func (s System) Source(arch api.Arch) (Source, error) {
 	return Source{}, errdefs.New(api.CodeUnsupported,
 		"%s is published only for %s", s.ID, s.Arches()[0]).
 		WithHint("Pick another system from `mirage image catalog` (image_list), " +
-			"or ask for that architecture with --arch.")
+			"or ask for that architecture with --arch (arch).")
 }
 
 func (s System) source(arch api.Arch) *Source {

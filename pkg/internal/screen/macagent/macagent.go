@@ -60,12 +60,12 @@ func (d *desktop) run(ctx context.Context, flag string, stdin io.Reader, stdout 
 			"nobody is logged in to %s, so its agent cannot reach the screen", d.name).
 			WithHint("After a boot, wait half a minute. "+
 				"Otherwise run `mirage autologin %s` (vm_autologin), "+
-				"or turn VNC on with `mirage set %[1]s --vnc && mirage restart %[1]s`.", d.name)
+				"or turn VNC on with `mirage set %[1]s --vnc` (vm_configure) and restart it.", d.name)
 	case wire.ExitNotPermitted:
 		return errdefs.New(api.CodeDenied,
 			"macOS keeps the agent of %s from the screen: %s", d.name, message).
 			WithHint("Grant it again with `mirage prep %s` (vm_prep), "+
-				"or turn VNC on with `mirage set %[1]s --vnc && mirage restart %[1]s`.", d.name)
+				"or turn VNC on with `mirage set %[1]s --vnc` (vm_configure) and restart it.", d.name)
 	default:
 		return errdefs.New(api.CodeInternal,
 			"the agent of %s failed at the screen with status %d: %s", d.name, exit.Code, message)

@@ -62,7 +62,7 @@ func TestCaptureIsOpaque(t *testing.T) {
 
 func TestRefusalsSayWhatToDo(t *testing.T) {
 	for status, want := range map[int]string{
-		wire.ExitNoDesktop:    "`mirage set mac --vnc && mirage restart mac`",
+		wire.ExitNoDesktop:    "`mirage set mac --vnc` (vm_configure) and restart it",
 		wire.ExitNotPermitted: "`mirage prep mac`",
 		1:                     "status 1",
 	} {

@@ -74,7 +74,7 @@ func Unset(ctx context.Context, home store.Home, name string) error {
 		})
 		if !isSet {
 			return nil, errdefs.New(api.CodeNotFound, "%s does not set %.100q", home.SettingsFile(), name).
-				WithHint("See the settings with `mirage config get`.")
+				WithHint("See the settings with `mirage config get` (config_get).")
 		}
 		text, ok := doc.Without(name)
 		if !ok {

@@ -85,12 +85,25 @@ func (h Home) checkOwner() error {
 		return nil //nolint:nilerr // The home is not made yet.
 	}
 	owner, user := ownerOf(info), os.Geteuid()
-	if owner != user {
-		return errdefs.New(api.CodeDenied, "%s belongs to user %d, and you are user %d", path, owner, user).
-			WithHint("If sudo left it so, run `sudo chown -R %d %q`. "+
-				"Otherwise set MIRAGE_HOME to a folder of your own.", user, h.Dir)
+	if owner == user {
+		return nil
 	}
-	return nil
+	return errdefs.New(api.CodeDenied, "%s belongs to user %d, and you are user %d", path, owner, user).
+		WithHint("%s", h.hintForOwner(owner, user))
+}
+
+// hintForOwner offers a chown only where it takes the home from no other user.
+func (h Home) hintForOwner(owner, user int) string {
+	const root = 0
+	switch {
+	case user == root:
+		return "Run it without sudo. For VMs of root's own, set MIRAGE_HOME to another folder."
+	case owner == root:
+		return fmt.Sprintf("If sudo left it so, run `sudo chown -R %d %q`. "+
+			"Otherwise set MIRAGE_HOME to a folder of your own.", user, h.Dir)
+	default:
+		return "Run it as that user, or set MIRAGE_HOME to a folder of your own."
+	}
 }
 
 func (h Home) initialize() error {

@@ -118,7 +118,7 @@ func checkDeviceMount(mount vm.Mount) error {
 			"which cannot protect Git's hooks and other settings in %s", mount.Host).
 			WithHint("Mount it with :ro, " +
 				"or let the guest change everything there with --writable '*' (writable). " +
-				"`mirage set` does either for a VM that has the mount.")
+				"`mirage set` (vm_configure) does either for a VM that has the mount.")
 	}
 	return nil
 }

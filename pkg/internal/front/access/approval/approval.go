@@ -161,7 +161,7 @@ func (s Store) approvalRequired(request Request) error {
 	question := strings.TrimSuffix(request.Question(), ".")
 	minutesLeft := request.Expires.Sub(s.now()).Minutes()
 	err := errdefs.New(api.CodeApprovalRequired, "a person has to approve this call of %s: %s", request.Op, question).
-		WithHint("Ask them to run `mirage approve %s` on the host within %.0f minutes, "+
+		WithHint("Ask a person to run `mirage approve %s` on the host within %.0f minutes, "+
 			"then repeat the call with the same arguments.", request.ID, minutesLeft)
 	err.Approval = request.ID
 	return err

@@ -156,7 +156,7 @@ func (a Account) checkGrowth(before, after config.Quota) error {
 			return errdefs.New(api.CodeLimitExceeded,
 				"profile %q allows %d %s: you have %d, and this call would make it %d",
 				a.Client.Profile, limit.most, limit.unit, limit.before, limit.after).
-				WithHint("Ask for less, or delete one of your VMs with vm_delete.")
+				WithHint("Ask for less, or delete one of your VMs with `mirage rm` (vm_delete).")
 		}
 	}
 	return nil

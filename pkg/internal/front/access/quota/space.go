@@ -77,7 +77,7 @@ func (a Account) checkSpace(owned []*store.VM, reserved []reservation, room Room
 			"profile %q allows %s of disk, and your VMs take %s with their snapshots, your images and the trash",
 			a.Client.Profile, vm.FormatBytes(most), vm.FormatBytes(taken)).
 			WithHint("Free some with `mirage purge` (vm_purge) or `mirage image rm` (image_delete), " +
-				"or with the purge of vm_delete, vm_revert or snapshot_delete.")
+				"or pass --purge (purge) when you delete or revert.")
 	}
 	for _, r := range reserved {
 		taken += int64(r.SpaceMB) << 20

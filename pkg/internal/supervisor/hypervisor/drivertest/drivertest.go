@@ -54,9 +54,6 @@ func (s suite) probe(t *testing.T) {
 	if first.Fingerprint == "" || first.Fingerprint != second.Fingerprint {
 		t.Errorf("fingerprints %q and %q, want one that is stable", first.Fingerprint, second.Fingerprint)
 	}
-	if first.Emulated && len(first.Notices) == 0 {
-		t.Error("emulation comes without a notice")
-	}
 }
 
 func (s suite) refusedStarts(t *testing.T) {

@@ -14,7 +14,7 @@ import (
 	"github.com/mirage/mirage/pkg/internal/vm"
 )
 
-const withoutNestingHint = "Leave out --nested, " +
+const withoutNestingHint = "Leave out --nested (nested), " +
 	"or turn it off with `mirage set NAME --nested=false` (vm_configure)."
 
 // acceleration is the choice between KVM and emulation.
@@ -46,10 +46,7 @@ func (h hostFiles) acceleration(setting string, hardware vm.Hardware) (accelerat
 	setting = strings.ToLower(strings.TrimSpace(setting))
 	switch setting {
 	case "tcg":
-		return obstacle{
-			reason: "MIRAGE_ACCEL is tcg",
-			remedy: "Unset it to use KVM where the host has it.",
-		}.emulation(), nil
+		return acceleration{}, nil // It was asked for, so it needs no notice.
 	case "", "auto", "kvm":
 	default:
 		return acceleration{}, errdefs.New(api.CodeInvalidArgument, "MIRAGE_ACCEL is %q", setting).

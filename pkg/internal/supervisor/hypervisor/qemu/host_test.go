@@ -69,7 +69,7 @@ func TestAcceleration(t *testing.T) {
 		{accel: "", want: "kvm"},
 		{accel: " KVM ", want: "kvm"},
 		{accel: "auto", remove: vsockDevice, want: "kvm"},
-		{accel: "tcg", want: "tcg", says: "MIRAGE_ACCEL is tcg"},
+		{accel: "tcg", want: "tcg"},
 		{accel: "auto", remove: kvmDevice, want: "tcg", says: "Load the kvm module"},
 		{accel: "auto", arch: foreign, want: "tcg", says: "the guest is " + string(foreign)},
 		{accel: "kvm", remove: kvmDevice, want: "unsupported", says: "no working /dev/kvm"},

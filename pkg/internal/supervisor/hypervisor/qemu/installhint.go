@@ -92,7 +92,7 @@ func (h hostFiles) installHint(missing dependency, arch api.Arch) string {
 	}
 	if name == "" {
 		return fmt.Sprintf("This distribution's QEMU runs only %s guests. "+
-			"Leave out --arch, or build QEMU yourself.", vm.HostArch)
+			"Leave out --arch (arch), or build QEMU yourself.", vm.HostArch)
 	}
 	return fmt.Sprintf("%s `sudo %s %s`.", opening, distro.install, name)
 }

@@ -105,7 +105,7 @@ func (d driver) vsockExposure() string {
 // keptVsockNotice is for a guest that has vsock only because its memory was saved with it.
 func (t transport) keptVsockNotice() string {
 	return "The guest keeps vsock, because its memory was saved with it, and so it can connect to " +
-		"this host's vsock listeners past the network rules. After `mirage restart` it uses serial, " +
+		"this host's vsock listeners past the network rules. After `mirage restart` (vm_restart) it uses serial, " +
 		"because " + t.reason + "."
 }
 

@@ -172,7 +172,7 @@ func TestVNCIsOptIn(t *testing.T) {
 		return password, err
 	}
 	_, err := dial("closed", false)
-	m.expect(err, api.CodeUnsupported, "`mirage set closed --vnc && mirage restart closed`")
+	m.expect(err, api.CodeUnsupported, "`mirage set closed --vnc`")
 	one, errOne := dial("one", true)
 	two, errTwo := dial("two", true)
 	if m.must(errors.Join(errOne, errTwo)); len(one) != 8 || one == two {

@@ -36,8 +36,8 @@ func (m *machine) startVNC() error {
 		return errdefs.New(api.CodeUnsupported,
 			"%s has no VNC server, which on a Mac is opt-in because it listens on every interface",
 			m.plan.Name).
-			WithHint("Turn it on with `mirage set %s --vnc && mirage restart %[1]s` "+
-				"(vm_configure, vm_restart).", m.plan.Name)
+			WithHint("Turn it on with `mirage set %s --vnc` (vm_configure), "+
+				"then `mirage restart %[1]s` (vm_restart).", m.plan.Name)
 	}
 	var secret [6]byte // VNC uses eight characters, however many it is given
 	_, _ = rand.Read(secret[:])

@@ -72,7 +72,7 @@ func (f Failure) Explain(now Circumstances) error {
 	case f.mentions("com.apple.vm.networking"):
 		return errdefs.New(api.CodeUnsupported,
 			"a bridged network needs the entitlement com.apple.vm.networking, which only Apple grants").
-			WithHint("Use `--net open` and `mirage forward` (vm_forward), " +
+			WithHint("Use --net open (net) and `mirage forward` (vm_forward), " +
 				"or sign mirage-supervisor with a profile that has it.")
 	case f.mentions("com.apple.security.virtualization"):
 		return errdefs.New(api.CodeDenied, "mirage-supervisor is not signed for virtualization").
@@ -137,7 +137,7 @@ func (f Failure) explainCode(description string, now Circumstances) error {
 	case codeImageLoad, codeImageInvalid:
 		return errdefs.New(api.CodeInvalidArgument,
 			"the file is not a macOS restore image: %s", description).
-			WithHint("Give a whole UniversalMac IPSW, or let Mirage fetch one with `--ipsw latest`.")
+			WithHint("Give a whole UniversalMac IPSW, or let Mirage fetch one with --ipsw latest (ipsw).")
 	case codeCatalogEmpty, codeHostUpdateNeeded:
 		return HostOlderThanImage()
 	default:
@@ -151,7 +151,7 @@ func (f Failure) explainCode(description string, now Circumstances) error {
 func HostOlderThanImage() error {
 	return errdefs.New(api.CodeUnsupported, "this Mac's macOS is too old for the restore image").
 		WithHint("Update macOS in System Settings, " +
-			"or give --ipsw the image of a release no newer than the host's.")
+			"or give --ipsw (ipsw) the image of a release no newer than the host's.")
 }
 
 // Crashed is the error for a machine that ended in the framework's error state,
@@ -164,8 +164,8 @@ func Crashed() error {
 // guestLimit is the error for a third macOS guest. ours names those that Mirage runs.
 func guestLimit(ours []string) error {
 	const (
-		freeHint = "Free one with `mirage suspend %s` or `mirage stop %[1]s` (vm_stop), " +
-			"or have `start` or `run` queue with --wait-for-slot (wait_for_slot)."
+		freeHint = "Free one with `mirage suspend %s` (vm_suspend) or `mirage stop %[1]s` (vm_stop), " +
+			"or have a start or a run queue with --wait-for-slot (wait_for_slot)."
 		leakHint = "If nothing else runs one, macOS has leaked a slot, " +
 			"and only restarting the Mac frees it."
 	)

@@ -21,7 +21,7 @@ func (m Mac) ForInstall(hardware vm.Hardware, minCPUs, minMemoryMB int) (vm.Hard
 			"this macOS needs at least %d CPUs and %d MiB of memory, "+
 				"and the VM would have %d and %d MiB",
 			minCPUs, minMemoryMB, hardware.CPUs, hardware.MemoryMB).
-			WithHint("Repeat with --cpus %d --memory %dM (cpus, memory_mb). "+
+			WithHint("Repeat with --cpus %d (cpus) and --memory %d (memory_mb). "+
 				"A download is not made again.",
 				max(hardware.CPUs, minCPUs), max(hardware.MemoryMB, minMemoryMB))
 	}

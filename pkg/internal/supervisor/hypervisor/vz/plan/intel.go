@@ -37,7 +37,7 @@ func (m Mac) checkIntel(hardware vm.Hardware) error {
 	case hardware.Arch != m.Arch:
 		return errdefs.New(api.CodeUnsupported,
 			"an Intel Mac runs only %s guests, not %s", m.Arch, hardware.Arch).
-			WithHint("Leave out --arch.")
+			WithHint("Leave out --arch (arch).")
 	case hardware.Extras.Rosetta:
 		return IntelHasNoRosetta()
 	}

@@ -120,7 +120,7 @@ func (m Mac) check(hardware vm.Hardware) error {
 	case hardware.Arch != m.Arch:
 		return errdefs.New(api.CodeUnsupported,
 			"Virtualization.framework runs only %s guests, not %s", m.Arch, hardware.Arch).
-			WithHint("Leave out --arch. With --rosetta, a Linux guest can run x86-64 programs.")
+			WithHint("Leave out --arch (arch). With --rosetta (rosetta), a Linux guest can run x86-64 programs.")
 	case hardware.CPUs > m.MaxCPUs:
 		return errdefs.New(api.CodeLimitExceeded,
 			"%d CPUs were asked for, and this Mac allows %d", hardware.CPUs, m.MaxCPUs).
@@ -147,7 +147,8 @@ func (m Mac) check(hardware vm.Hardware) error {
 
 func refuseFlag(reason, flag string) error {
 	return errdefs.New(api.CodeUnsupported, "%s", reason).
-		WithHint("Leave out %s, or turn it off with `mirage set NAME %[1]s=false` (vm_configure).", flag)
+		WithHint("Leave it out, or turn it off with `mirage set NAME --%s=false` (vm_configure with %[1]s: false).",
+			strings.TrimPrefix(flag, "--"))
 }
 
 func (m Mac) tooOld(what string, needs int) error {

@@ -185,7 +185,7 @@ func (p *Plan) drives() error {
 		if disk.Overlay {
 			return errdefs.New(api.CodeUnsupported,
 				"%s is a qcow2 disk, and Virtualization.framework reads only raw ones", disk.Path).
-				WithHint("Move a VM between hosts with `mirage export` and `mirage import`, " +
+				WithHint("Move a VM between hosts with `mirage export` (vm_export) and `mirage import` (vm_import), " +
 					"which convert its disk.")
 		}
 		drive := Drive{Path: disk.Path, ReadOnly: disk.ReadOnly, Cached: !macGuest, Flush: FlushToDrive}
