@@ -83,7 +83,7 @@ func TestADiskWithoutCloudInitSaysTheWayOut(t *testing.T) {
 	}
 
 	front := home.Command(create("now", "--start")...)
-	rig.Contains(t, untilItSays(t, front, "Waiting for the agent.*"), "mirage stop --force, then prep")
+	rig.Contains(t, untilItSays(t, front, "Waiting for the agent.*"), "Stop it by force, then prep it")
 	rig.Eventually(t, "it boots", func() bool { return home.Info("now").SupervisorPID != 0 })
 	end(t, front, syscall.SIGINT)
 	home.Run("stop", "now", "--force")

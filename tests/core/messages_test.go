@@ -37,6 +37,9 @@ func checkHintsFitTheirReader(t *testing.T, h *rig.Home) {
 	rig.Contains(t, h.Run("file", "read", "dev", "/text", "--max-bytes", "21", "--json"),
 		hintLike, "`mirage file read --offset 21`.\"")
 
+	badDigest := h.Refused("invalid_argument", "import", "file", "--digest", "x")
+	rig.Equal(t, "a tool in "+badDigest, strings.Contains(badDigest, "vm_export"), false)
+
 	const taken = `{"name":"dev"}`
 	agent := h.MCP(t.TempDir())
 	rig.Contains(t, agent.Try("vm_create", taken).Text(), "delete it with vm_delete (name: dev).")

@@ -53,7 +53,8 @@ func TestHintsAndDocsQuoteRealCommands(t *testing.T) {
 // snapshot, which is easily confused with snapshots.
 func isCommand(root *cobra.Command, words []string) bool {
 	cmd, rest, err := root.Find(words)
-	if err != nil {
+	// A command of Docker's that Mirage lacks is in the tree only to say so.
+	if err != nil || cmd.Hidden && cmd.DisableFlagParsing {
 		return false
 	}
 	takesNoWord := cmd.HasSubCommands() && !strings.Contains(cmd.Use, " ") || cmd.Name() == "snapshot"

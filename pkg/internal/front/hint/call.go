@@ -46,6 +46,10 @@ func asArgument(m mention, operations op.Catalog) string {
 // asCall renders a command as its tool, with the arguments that its words stand for.
 func asCall(m mention, tool op.Description) string {
 	arguments, _ := readCommand(m.words, tool.InputSchema())
+	order := tool.InputSchema().PropertyOrder
+	slices.SortFunc(arguments, func(a, b argument) int {
+		return slices.Index(order, a.name) - slices.Index(order, b.name)
+	})
 	var parts []string
 	for _, a := range arguments {
 		parts = append(parts, a.String())

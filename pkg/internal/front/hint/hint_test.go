@@ -37,7 +37,7 @@ func TestEachReaderGetsWhatItCanUse(t *testing.T) {
 		{
 			"`mirage set a --allow x --allow '*.y' --nested=false --disk-size` (vm_configure)",
 			"`mirage set a --allow x --allow '*.y' --nested=false --disk-size`",
-			"vm_configure (name: a, allow: [x, '*.y'], nested: false, disk_mb)",
+			"vm_configure (name: a, disk_mb, allow: [x, '*.y'], nested: false)",
 		},
 		{
 			"`mirage forward a --rm 80` (vm_forward with action: remove and host_port: 80)",

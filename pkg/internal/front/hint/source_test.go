@@ -120,7 +120,7 @@ func faultsForPerson(text string, operations op.Catalog) (faults []string) {
 				"; write \"`mirage COMMAND` ("+word+")\"")
 		}
 	}
-	if rest := leftOver.FindString(shown); rest != "" {
+	if rest := leftOver.FindString(shown); rest != "" && !strings.HasSuffix(rest, "(repeatable)") {
 		faults = append(faults, fmt.Sprintf("a person would read %q; "+
 			"name one tool or argument, and see renamedFlags", rest))
 	}
@@ -156,7 +156,7 @@ func faultsForAgent(text string, operations op.Catalog) (faults []string) {
 	return faults
 }
 
-// sourceLiterals returns the strings of the programs, but for the descriptions of tools.
+// sourceLiterals returns the strings of the programs, but for tools' descriptions and examples.
 func sourceLiterals(t *testing.T) (all []literal) {
 	t.Helper()
 	const internal = "../.."
@@ -177,7 +177,7 @@ func sourceLiterals(t *testing.T) (all []literal) {
 			case *ast.Field:
 				return false
 			case *ast.KeyValueExpr:
-				return types.ExprString(node.Key) != "Description"
+				return !slices.Contains([]string{"Description", "Example"}, types.ExprString(node.Key))
 			case *ast.CallExpr:
 				messages[messageOf(node)] = true
 			case ast.Expr:

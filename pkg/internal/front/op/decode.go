@@ -194,10 +194,18 @@ func (b bounds) check(schema *jsonschema.Schema, path string, n float64) error {
 	return nil
 }
 
-// invalidArgument returns the error for a value. The argument's description is the hint.
+// toolName finds the name of a tool in a description.
+var toolName = regexp.MustCompile(`\b(vm|file|job|image|snapshot|config)_[a-z]+`)
+
+// invalidArgument returns the error for a value. The argument's description is the hint, unless
+// it names a tool, which the caller may not have.
 func invalidArgument(schema *jsonschema.Schema, path, problem string) error {
 	if path == "" {
 		path = "the arguments"
 	}
-	return errdefs.New(api.CodeInvalidArgument, "%s %s", path, problem).WithHint("%s", schema.Description)
+	invalid := errdefs.New(api.CodeInvalidArgument, "%s %s", path, problem)
+	if toolName.MatchString(schema.Description) {
+		return invalid
+	}
+	return invalid.WithHint("%s", schema.Description)
 }

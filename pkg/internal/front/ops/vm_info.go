@@ -6,6 +6,7 @@ import (
 
 	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
+	"github.com/mirage/mirage/pkg/internal/front/hint"
 	"github.com/mirage/mirage/pkg/internal/front/machine"
 	"github.com/mirage/mirage/pkg/internal/front/op"
 	"github.com/mirage/mirage/pkg/internal/hostfs"
@@ -94,7 +95,7 @@ func askGuest(ctx context.Context, v *store.VM) (facts *api.GuestFacts, notices 
 	info, err := machine.Observe(ctx, v)
 	if err != nil {
 		cause := errdefs.From(err)
-		return nil, []string{"The guest did not describe itself: " + cause.Message + ". " + cause.Hint}
+		return nil, []string{"The guest did not describe itself: " + hint.Verbatim(cause.Message) + ". " + cause.Hint}
 	}
 	facts = &api.GuestFacts{
 		OS:       info.OS,

@@ -218,7 +218,7 @@ func TestInstallRefusesTooSmallAMachine(t *testing.T) {
 	fewCPUs.Hardware.CPUs, littleMemory.Hardware.MemoryMB = 1, 128
 	for _, job := range []hypervisor.Installation{fewCPUs, littleMemory} {
 		_, err := driver{}.Install(t.Context(), job)
-		m.expect(err, api.CodeInvalidArgument, "--cpus 2 --memory 256M")
+		m.expect(err, api.CodeInvalidArgument, "--cpus 2 (cpus) and --memory 256 (memory_mb)")
 	}
 }
 
