@@ -34,7 +34,7 @@ func checkHintsFitTheirReader(t *testing.T, h *rig.Home) {
 	missing := h.Try("file", "read", "dev", "/9 AM/"+hintLike, "--json")
 	rig.Contains(t, missing.Stderr, hintLike+" does not exist", "(it has U+202F, not U+0020)", "`mirage file ls`.\n")
 	rig.Contains(t, missing.Stdout, "`mirage file ls`.\"")
-	rig.Contains(t, h.Run("file", "read", "dev", "/text", "--max-bytes", "21", "--json"),
+	rig.Contains(t, h.Run("file", "read", "dev", "/text", "--bytes", "21", "--json"),
 		hintLike, "`mirage file read --offset 21`.\"")
 
 	badDigest := h.Refused("invalid_argument", "import", "file", "--digest", "x")
@@ -49,4 +49,7 @@ func checkHintsFitTheirReader(t *testing.T, h *rig.Home) {
 	const leftToAPerson = "`mirage ls`. A person can run that command."
 	withoutTheToolset := h.MCP(t.TempDir(), "--toolsets", "files")
 	rig.Contains(t, withoutTheToolset.Try("file_list", `{"name":"absent","path":"/"}`).Text(), leftToAPerson)
+	readonly := h.MCP(t.TempDir(), "--profile", "readonly")
+	rig.Contains(t, readonly.Try("vm_info", `{"name":"job-0123456789ab"}`).Text(),
+		"job_get (job: job-0123456789ab)", "`mirage job cancel job-0123456789ab`. A person can run")
 }

@@ -87,7 +87,7 @@ func TestWorkOnAProject(t *testing.T) {
 		rig.Contains(t, a.does("file_copy", out, true), `"replaced_count":2`)
 		rig.Equal(t, "after a dry run", sh(t, dir, "cat code notes"), "old mine")
 		rig.Contains(t, a.does("file_copy", out, false),
-			`"replaced_count":2`, "git fetch ./guest-", "--writable .mcp.json")
+			`"replaced_count":2`, "git fetch ./guest-", "writable: [.mcp.json]")
 		onHost := sh(t, dir, "cat code notes; git log --format=%s; test ! -e .mcp.json")
 		rig.Equal(t, "after the copy", onHost, "theirs theirs mine first")
 

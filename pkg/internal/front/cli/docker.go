@@ -38,6 +38,8 @@ func (a *app) addDockerHabits(root *cobra.Command) {
 		addHidden(name, refusingCommand(func(*cobra.Command, []string) string { return instead }))
 	}
 
+	subcommand(root, "image").Args = explainImageWord
+
 	// These ask for what Mirage does anyway.
 	ignoreFlag(subcommand(root, "run"), "rm", "")
 	ignoreFlag(subcommand(root, "ls"), "all", "a")
@@ -127,6 +129,19 @@ func explainContainer(root *cobra.Command, args []string) string {
 	default:
 		return "VMs take the place of containers. List them with `mirage ls`."
 	}
+}
+
+// explainImageWord answers `images NAME`, `image load` and the like.
+func explainImageWord(cmd *cobra.Command, args []string) error {
+	instead := dockerCommands[argument(args, 0)]
+	if cmd.CalledAs() == "images" {
+		instead = "It lists all images. Pick some with `mirage images | grep NAME`."
+	}
+	err := cobra.NoArgs(cmd, args)
+	if err == nil || instead == "" {
+		return err
+	}
+	return errdefs.New(api.CodeInvalidArgument, "%w", err).WithHint("%s", instead)
 }
 
 // dockerFlags says what to do in place of Docker's flags.

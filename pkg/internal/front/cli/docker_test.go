@@ -31,6 +31,8 @@ func TestRunTakesItsCommandWithoutADash(t *testing.T) {
 func TestWhatDockerHasAndMirageLacksSaysWhatToType(t *testing.T) {
 	for typed, want := range map[string]string{
 		"load -i app.tar":          "`mirage image import FILE NAME`",
+		"image load":               "`mirage image import FILE NAME`",
+		"images python":            "`mirage images | grep NAME`",
 		"container ls -a":          "`mirage ls`",
 		"container kill a":         "`mirage kill`",
 		"container prune":          "`mirage rm NAME…`",

@@ -145,7 +145,8 @@ func (c *connection) clientOf(claimed op.Client) (op.Client, error) {
 	if c.profile != "" && client.Profile != c.profile {
 		const format = "your fleet identity is held to the profile %s, and cannot act as %s"
 		return client, errdefs.New(api.CodeDenied, format, c.profile, client.Profile).
-			WithHint("Start the server with `mirage mcp --profile %s`, or ask the operator for another identity.", c.profile)
+			WithHint("Start the server with `mirage mcp --profile %s`, "+
+				"or ask the operator for another identity.", c.profile)
 	}
 	return client, nil
 }

@@ -44,7 +44,11 @@ func TestEachReaderGetsWhatItCanUse(t *testing.T) {
 			"`mirage forward a --rm 80`",
 			"vm_forward (name: a, action: remove, host_port: 80)",
 		},
-		{"`mirage exec a -- git init` (vm_exec)", "`mirage exec a -- git init`", "vm_exec (name: a, command: git init)"},
+		{
+			"`mirage exec a -- git init` (vm_exec)",
+			"`mirage exec a -- git init`",
+			"vm_exec (name: a, command: git init)",
+		},
 		{
 			"Use --exclude (exclude), --all (replace_all), -w (cwd) or --net allowlist (net).",
 			"Use --exclude, --all, -w or --net allowlist.",

@@ -117,7 +117,8 @@ func present(piece wire.FileContent, in api.FileReadArgs) api.FileReadResult {
 	}
 	if result.Truncated {
 		result.NextOffset = result.Offset + int64(len(data))
-		result.Next = fmt.Sprintf("The file goes on. Use `mirage file read --offset %d` (file_read).", result.NextOffset)
+		result.Next = fmt.Sprintf("The file goes on. Use `mirage file read --offset %d` (file_read).",
+			result.NextOffset)
 	}
 	return result
 }

@@ -21,7 +21,8 @@ func TestARefusedNameOfAVMLeadsThroughTheHost(t *testing.T) {
 
 	for _, host := range []string{"my_db", "my-db", "my-db.local"} {
 		notice := explain(host)
-		rig.Contains(t, notice, "`mirage forward My_DB GUESTPORT`", "`mirage set web --allow host.mirage.internal:HOSTPORT`")
+		rig.Contains(t, notice, "`mirage forward My_DB GUESTPORT`",
+			"`mirage set web --allow host.mirage.internal:HOSTPORT`")
 		rig.Equal(t, "it offers a rule for "+host, strings.Contains(notice, "--allow "+host), false)
 	}
 	rig.Contains(t, explain("example.org"), "`mirage set web --allow example.org`")

@@ -169,7 +169,8 @@ func addForward(
 			const format = "the forward exists but is not open: %s"
 			return api.ForwardResult{}, errdefs.New(api.CodeUnavailable, format, closed.Cause).
 				WithHint("Free that port and repeat this, or remove the forward with "+
-					"`mirage forward %s --rm %d` (vm_forward with action: remove and host_port: %[2]d) and add another.", v.Name, added.HostPort)
+					"`mirage forward %s --rm %d` (vm_forward with action: remove and host_port: %[2]d) "+
+					"and add another.", v.Name, added.HostPort)
 		}
 	}
 	return api.ForwardResult{HostPort: added.HostPort, Address: added.Address()}, nil
@@ -189,11 +190,13 @@ func chooseForward(v *store.VM, args api.ForwardArgs) (vm.Forward, error) {
 	case len(v.Forwards) >= maxForwards:
 		const format = "%s already has %d forwards"
 		return vm.Forward{}, errdefs.New(api.CodeLimitExceeded, format, v.Name, maxForwards).
-			WithHint("Remove one with `mirage forward %s --rm PORT` (vm_forward with action: remove and host_port).", v.Name)
+			WithHint("Remove one with `mirage forward %s --rm PORT` "+
+				"(vm_forward with action: remove and host_port).", v.Name)
 	case args.HostPort != 0 && slices.ContainsFunc(v.Forwards, samePort):
 		const format = "host port %d already leads to another port of %s"
 		return vm.Forward{}, errdefs.New(api.CodeAlreadyExists, format, args.HostPort, v.Name).
-			WithHint("Remove that forward with `mirage forward %s --rm %d` (vm_forward with action: remove and host_port: %[2]d).",
+			WithHint("Remove that forward with `mirage forward %s --rm %d` "+
+				"(vm_forward with action: remove and host_port: %[2]d).",
 				v.Name, args.HostPort)
 	}
 	return newForward(args)

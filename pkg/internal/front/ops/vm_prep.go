@@ -74,7 +74,8 @@ func prepare(ctx context.Context, c *Call, v *store.VM, ssh bool) (notices []str
 		return []string{"Nothing was changed: a VM that is made from an image always has the agent."}, nil
 	case !system.HasAgent():
 		return nil, errdefs.New(api.CodeUnsupported, "there is no agent for the system of %s", v.Name).
-			WithHint("Use its screen: `mirage screenshot %s` (vm_screenshot) and `mirage input %[1]s` (vm_input).", v.Name)
+			WithHint("Use its screen: `mirage screenshot %s` (vm_screenshot) "+
+				"and `mirage input %[1]s` (vm_input).", v.Name)
 	}
 	prepared, err := c.Prep.Linux(ctx, v)
 	if err != nil {

@@ -162,5 +162,6 @@ func (r runCopies) copyOut(
 	made.InTrash = true
 	return append(notices, fmt.Sprintf(
 		"The VM is in the trash with its files. Get them with `mirage recover %[1]s` (vm_recover), "+
-			"`mirage start %[1]s` (vm_start) and `mirage cp %[1]s:PATH .` (file_copy with name: %[1]s and direction: out).", scratch.VM.Name))
+			"`mirage start %[1]s` (vm_start) and `mirage cp %[1]s:PATH .` "+
+			"(file_copy with name: %[1]s and direction: out).", scratch.VM.Name))
 }
