@@ -49,7 +49,7 @@ func TestWorkOnAProject(t *testing.T) {
 			git init -q --bare b; git -C b config alias.x '!planted'`)
 		rig.Equal(t, "planted files", len(filesWith(t, dir, "planted")), 0)
 		rig.Contains(t, result.Stderr, `".git/hooks/pre-commit": it is a Git hook`, `"core.fsmonitor" is not one`,
-			"`mirage set box`", "--writable .git/hooks/pre-commit")
+			"`mirage set box --writable ", "--writable .git/hooks/pre-commit")
 		written := h.Pipe(strings.NewReader("planted"), "file", "write", "box", "/work/.envrc")
 		rig.Contains(t, written.Stderr, "--writable .envrc")
 
@@ -87,7 +87,7 @@ func TestWorkOnAProject(t *testing.T) {
 		rig.Contains(t, a.does("file_copy", out, true), `"replaced_count":2`)
 		rig.Equal(t, "after a dry run", sh(t, dir, "cat code notes"), "old mine")
 		rig.Contains(t, a.does("file_copy", out, false),
-			`"replaced_count":2`, "git fetch ./guest-", "--writable .mcp.json")
+			`"replaced_count":2`, "git fetch ./guest-", "writable: [.mcp.json]")
 		onHost := sh(t, dir, "cat code notes; git log --format=%s; test ! -e .mcp.json")
 		rig.Equal(t, "after the copy", onHost, "theirs theirs mine first")
 

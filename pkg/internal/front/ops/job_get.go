@@ -77,7 +77,7 @@ func runJobGet(ctx context.Context, c *Call, plan jobGetPlan) (api.JobGetResult,
 	if err != nil {
 		return api.JobGetResult{}, err
 	}
-	return pageOfJob(j, output, offset, maxBytes), nil
+	return pageOfJob(c, j, output, offset, maxBytes), nil
 }
 
 // awaitLine waits until a line matches, the job ends or the wait is over.
@@ -92,7 +92,7 @@ func awaitLine(ctx context.Context, c *Call, plan jobGetPlan, wait time.Duration
 	if err != nil {
 		return api.JobGetResult{}, err
 	}
-	result := pageOfJob(j, output, plan.args.Offset, plan.args.MaxBytes)
+	result := pageOfJob(c, j, output, plan.args.Offset, plan.args.MaxBytes)
 	// This look comes after the page was read, so that no match lies unseen before next_offset.
 	result.Matched = new(watch.Look(j.State != api.JobRunning))
 	line := watch.Line
@@ -103,7 +103,7 @@ func awaitLine(ctx context.Context, c *Call, plan jobGetPlan, wait time.Duration
 	return result, nil
 }
 
-func pageOfJob(j vmjobs.Job, output jobdir.Dir, offset int64, maxBytes int) api.JobGetResult {
+func pageOfJob(c *Call, j vmjobs.Job, output jobdir.Dir, offset int64, maxBytes int) api.JobGetResult {
 	if offset < 0 {
 		offset = max(output.End()+offset, 0)
 	}
@@ -114,14 +114,15 @@ func pageOfJob(j vmjobs.Job, output jobdir.Dir, offset int64, maxBytes int) api.
 		window.Next -= int64(len(window.Stdout) - len(whole))
 		window.Stdout = whole
 	}
+	result := storedResult(c, j)
 	return api.JobGetResult{
 		JobSummary:    summarizeJob(j),
 		CommandOutput: newOutput(window.Stdout, window.Stderr),
 		NextOffset:    window.Next,
 		More:          window.More,
 		LostBytes:     window.Lost,
-		Notices:       append(rewindNotices(j), outcomeOf(j).Notices...),
-		Result:        withoutOutput(storedResult(j)),
+		Notices:       append(rewindNotices(j), outcomeOf(result).Notices...),
+		Result:        withoutOutput(result),
 	}
 }
 

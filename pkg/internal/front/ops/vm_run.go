@@ -157,7 +157,8 @@ func (p runPlan) collectResults(
 	result.InTrash = true
 	return append(notices, fmt.Sprintf(
 		"The VM is in the trash with its files. Get them with `mirage recover %[1]s` (vm_recover), "+
-			"`mirage start %[1]s` (vm_start) and `mirage cp %[1]s:PATH .` (file_copy).", scratch.VM.Name))
+			"`mirage start %[1]s` (vm_start) and `mirage cp %[1]s:PATH .` "+
+			"(file_copy with name: %[1]s and direction: out).", scratch.VM.Name))
 }
 
 // startVM returns a VM that is ready, and that is destroyed when it is closed.
@@ -198,7 +199,7 @@ func (p runPlan) commandFor(c *Call, image vm.Process) (api.CommandArgs, error) 
 	if !hasCommand(command) {
 		name := p.creation.source.found.Name
 		return command, errdefs.New(api.CodeInvalidArgument, "%s has no command of its own", name).
-			WithHint("Give one after -- (command or argv).")
+			WithHint("Name the command to run.")
 	}
 	// A profile's time to live holds for the VM of a run too.
 	longest := c.Grant.TTL.Seconds()

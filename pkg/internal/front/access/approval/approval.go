@@ -215,7 +215,7 @@ func (s Store) useAnswer(request Request) error {
 func (s Store) approvalRequired(request Request) error {
 	question := strings.TrimSuffix(request.Question(), ".")
 	minutesLeft := request.Expires.Sub(s.now()).Minutes()
-	hint := fmt.Sprintf("Ask them to run `mirage approve %s` on the host within %.0f minutes, "+
+	hint := fmt.Sprintf("Ask a person to run `mirage approve %s` on the host within %.0f minutes, "+
 		"then repeat the call with the same arguments.", request.ID, minutesLeft)
 	if request.Review != nil {
 		hint += " Change nothing meanwhile, since the approval is for exactly these changes."

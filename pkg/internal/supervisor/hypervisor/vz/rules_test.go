@@ -172,7 +172,7 @@ func TestVNCIsOptIn(t *testing.T) {
 		return password, err
 	}
 	_, err := dial("closed", false)
-	m.expect(err, api.CodeUnsupported, "`mirage set closed --vnc && mirage restart closed`")
+	m.expect(err, api.CodeUnsupported, "`mirage set closed --vnc`")
 	one, errOne := dial("one", true)
 	two, errTwo := dial("two", true)
 	if m.must(errors.Join(errOne, errTwo)); len(one) != 8 || one == two {
@@ -218,7 +218,7 @@ func TestInstallRefusesTooSmallAMachine(t *testing.T) {
 	fewCPUs.Hardware.CPUs, littleMemory.Hardware.MemoryMB = 1, 128
 	for _, job := range []hypervisor.Installation{fewCPUs, littleMemory} {
 		_, err := driver{}.Install(t.Context(), job)
-		m.expect(err, api.CodeInvalidArgument, "--cpus 2 --memory 256M")
+		m.expect(err, api.CodeInvalidArgument, "--cpus 2 (cpus) and --memory 256 (memory_mb)")
 	}
 }
 
