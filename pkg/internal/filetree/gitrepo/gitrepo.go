@@ -3,7 +3,6 @@
 package gitrepo
 
 import (
-	"bytes"
 	"errors"
 	"fmt"
 	"io"
@@ -113,25 +112,32 @@ var ErrTooLarge = errors.New("too large")
 
 // ReadFile reads a regular file of at most limit bytes. It never waits for a pipe.
 func ReadFile(path string, limit int64) ([]byte, error) {
-	file, err := os.OpenFile(path, os.O_RDONLY|syscall.O_NONBLOCK, 0)
-	if err != nil {
-		return nil, asMissing(err)
-	}
-	defer file.Close()
-	info, err := file.Stat()
+	file, _, err := OpenFile(path, limit)
 	if err != nil {
 		return nil, err
 	}
-	if !info.Mode().IsRegular() {
-		return nil, fs.ErrNotExist
+	defer file.Close()
+	return io.ReadAll(io.LimitReader(file, limit))
+}
+
+// OpenFile opens what ReadFile would read, and returns its size.
+func OpenFile(path string, limit int64) (*os.File, int64, error) {
+	file, err := os.OpenFile(path, os.O_RDONLY|syscall.O_NONBLOCK, 0)
+	if err != nil {
+		return nil, 0, asMissing(err)
 	}
-	if info.Size() > limit {
-		return nil, fmt.Errorf("%s is %w: the limit is %d bytes", path, ErrTooLarge, limit)
+	info, err := file.Stat()
+	switch {
+	case err != nil:
+	case !info.Mode().IsRegular():
+		err = fs.ErrNotExist
+	case info.Size() > limit:
+		err = fmt.Errorf("%s is %w: the limit is %d bytes", path, ErrTooLarge, limit)
+	default:
+		return file, info.Size(), nil
 	}
-	// With room for all of it, a large file is not copied as the buffer grows.
-	content := bytes.NewBuffer(make([]byte, 0, info.Size()+bytes.MinRead))
-	_, err = content.ReadFrom(io.LimitReader(file, limit))
-	return content.Bytes(), err
+	_ = file.Close()
+	return nil, 0, err
 }
 
 // asMissing gives one error to all the ways in which a path leads to nothing.

@@ -1,6 +1,7 @@
 package gitrepo
 
 import (
+	"bytes"
 	"maps"
 	"os"
 	"path/filepath"
@@ -130,7 +131,7 @@ func FuzzParseIndex(f *testing.F) {
 		f.Add(seed)
 	}
 	f.Fuzz(func(t *testing.T, data []byte) {
-		file, err := parseIndex(data, 20)
+		file, err := parseIndex(bytes.NewReader(data), int64(len(data)), 20)
 		if err == nil && file.split != nil {
 			if merged := file.split.merge(file.entries, file.entries); len(merged) > 2*len(file.entries) {
 				t.Fatalf("%d entries became %d", len(file.entries), len(merged))

@@ -1,10 +1,12 @@
 package gitrepo
 
 import (
+	"bufio"
 	"bytes"
 	"encoding/binary"
 	"errors"
 	"fmt"
+	"io"
 	"io/fs"
 	"iter"
 	"maps"
@@ -99,11 +101,12 @@ type indexFile struct {
 }
 
 func readIndexFile(path string, hashSize int) (indexFile, error) {
-	data, err := ReadFile(path, maxIndexSize)
+	source, size, err := OpenFile(path, maxIndexSize)
 	if err != nil {
 		return indexFile{}, err
 	}
-	file, err := parseIndex(data, hashSize)
+	defer source.Close()
+	file, err := parseIndex(source, size, hashSize)
 	if err != nil {
 		return indexFile{}, fmt.Errorf("cannot read %s: %w", path, err)
 	}
@@ -113,8 +116,12 @@ func readIndexFile(path string, hashSize int) (indexFile, error) {
 var errBadIndex = errors.New("it is not a Git index of version 2, 3 or 4")
 
 // parseIndex reads the format that gitformat-index(5) describes.
-func parseIndex(data []byte, hashSize int) (indexFile, error) {
-	in := &cursor{rest: data}
+func parseIndex(source io.Reader, size int64, hashSize int) (indexFile, error) {
+	// A large index is read through a window, which halves the memory that it takes.
+	const headerSize, windowSize = 12, 32 << 10
+	buffered := bufio.NewReaderSize(io.LimitReader(source, size), 8*windowSize)
+	header, _ := buffered.Peek(headerSize)
+	in := &cursor{rest: header}
 	signature := string(in.take(4))
 	version := in.uint32()
 	count := in.uint32()
@@ -122,10 +129,13 @@ func parseIndex(data []byte, hashSize int) (indexFile, error) {
 		return indexFile{}, errBadIndex
 	}
 
-	file := indexFile{entries: make([]IndexEntry, 0, min(int(count), len(data)/minEntrySize))}
+	file := indexFile{entries: make([]IndexEntry, 0, min(int(count), int(size)/minEntrySize))}
 	previous := ""
 	pathBytes := 0
+	_, _ = buffered.Discard(headerSize)
 	for range count {
+		window, _ := buffered.Peek(windowSize) // it is shorter at the end
+		in.rest = window
 		entry := in.entry(version, hashSize, previous)
 		// In version 4 a small file can stand for endless long paths.
 		pathBytes += len(entry.Path)
@@ -134,9 +144,15 @@ func parseIndex(data []byte, hashSize int) (indexFile, error) {
 		}
 		file.entries = append(file.entries, entry)
 		previous = entry.Path
+		_, _ = buffered.Discard(len(window) - len(in.rest))
 	}
 
 	// Extensions follow, and last a checksum.
+	rest, err := io.ReadAll(buffered)
+	if err != nil {
+		return indexFile{}, err
+	}
+	in.rest = rest
 	for len(in.rest) > hashSize && !in.failed {
 		name := string(in.take(4))
 		content := &cursor{rest: in.take(int(in.uint32()))}

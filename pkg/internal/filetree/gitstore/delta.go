@@ -151,7 +151,7 @@ func (c *baseCache) get(p *pack, offset int64) (object, bool) {
 }
 
 func (c *baseCache) put(p *pack, offset int64, whole object) {
-	const halfSize, entryCost = 6 << 20, 100
+	const halfSize, entryCost = 2 << 20, 100
 	if len(whole.content) > halfSize {
 		return
 	}

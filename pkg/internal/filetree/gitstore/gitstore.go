@@ -9,11 +9,11 @@ import (
 	"fmt"
 	"io"
 	"io/fs"
+	"math"
 	"os"
 	"path/filepath"
 	"slices"
 	"strings"
-	"syscall"
 
 	"github.com/mirage/mirage/pkg/internal/filetree/gitobject"
 	"github.com/mirage/mirage/pkg/internal/filetree/gitrepo"
@@ -235,19 +235,5 @@ func readWhole(r io.Reader, size int64) ([]byte, error) {
 	return content, err
 }
 
-// openRegular opens a file, and never waits for a pipe.
-func openRegular(path string) (*os.File, int64, error) {
-	file, err := os.OpenFile(path, os.O_RDONLY|syscall.O_NONBLOCK, 0)
-	if err != nil {
-		return nil, 0, err
-	}
-	info, err := file.Stat()
-	if err == nil && !info.Mode().IsRegular() {
-		err = fmt.Errorf("%s is not a regular file", path)
-	}
-	if err != nil {
-		_ = file.Close()
-		return nil, 0, err
-	}
-	return file, info.Size(), nil
-}
+// openRegular opens a file of any size, and never waits for a pipe.
+func openRegular(path string) (*os.File, int64, error) { return gitrepo.OpenFile(path, math.MaxInt64) }

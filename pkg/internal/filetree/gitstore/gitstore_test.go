@@ -21,7 +21,8 @@ func sample(t testing.TB) (dir string, ids []gitobject.ID) {
 		for n in $(seq 12); do sed -i "${n}000s/$/ changed/" file; git add .; git commit -qm $n
 			if [ $n = 10 ]; then git repack -adq; fi
 		done`)
-	for line := range strings.FieldsSeq(gittest.Sh(t, dir, "git cat-file --batch-all-objects --batch-check='%(objectname)'")) {
+	list := gittest.Sh(t, dir, "git cat-file --batch-all-objects --batch-check='%(objectname)'")
+	for line := range strings.FieldsSeq(list) {
 		id, _ := gitobject.ParseID(line)
 		ids = append(ids, id)
 	}
@@ -67,7 +68,8 @@ func TestOffsetsPastTwoGibibytes(t *testing.T) {
 		writeIndex(out, entries)
 		return nil
 	})
-	if got := gittest.Sh(t, dir, "git show-index < index | cut -d' ' -f1"); err != nil || got != "12\n2147483648\n1099511627776\n" {
+	got := gittest.Sh(t, dir, "git show-index < index | cut -d' ' -f1")
+	if err != nil || got != "12\n2147483648\n1099511627776\n" {
 		t.Fatalf("Git reads %q, and the error is %v", got, err)
 	}
 	index, _ := os.ReadFile(filepath.Join(dir, "index"))

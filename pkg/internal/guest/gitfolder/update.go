@@ -20,6 +20,7 @@ func (in *installer) add() error {
 	for _, step := range []func() error{
 		func() error { return in.appendFile("config") },
 		func() error { return in.appendFile("shallow") },
+		func() error { return in.appendFile("info/sparse-checkout") },
 		in.addPacks,
 		in.setHostBranches,
 		func() error { return in.takeFile(wire.GitObjectsNote) },

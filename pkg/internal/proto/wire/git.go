@@ -68,7 +68,7 @@ type GitState struct {
 type GitInstall struct {
 	WorkTree string
 	// Replace makes them all that .git holds, apart from KeepPacks. Without it they are added:
-	// packed-refs has the GitHostBranches, and config and shallow are appended.
+	// packed-refs has the GitHostBranches, and config, shallow and info/sparse-checkout are appended.
 	Replace   bool
 	KeepPacks []string
 	// KeepIndex has the present index stay, in the place of one that is sent.

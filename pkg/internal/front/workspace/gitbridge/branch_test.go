@@ -144,20 +144,30 @@ func TestAHostileGuestsCommitsAreRefused(t *testing.T) {
 			`commit .gitmodules '[submodule "x"] url = -oProxyCommand=x'`, api.CodeCorrupt, "dangerous URL",
 		},
 		"a bad commit": {
-			`point $(git cat-file commit HEAD | sed 's/^author .*/author x/' | git hash-object -t commit -w --literally --stdin)`,
+			`git cat-file commit HEAD | sed 's/^author .*/author x/' > bad
+			point $(git hash-object -t commit -w --literally bad)`,
 			api.CodeCorrupt, "author or committer",
 		},
 		"a blob as HEAD": {"point $blob", api.CodeCorrupt, "not a commit"},
 		"forged content": {
 			"commit x; commit y; cp -f $(file HEAD:y) $(file HEAD:x)", api.CodeCorrupt, "does not have the content",
 		},
-		"a left-out file":   {"commit private/new; git rm -q private/new; commit b", api.CodeDenied, "private/new"},
-		"its deletion":      {"git update-index --force-remove private/key; commit b", api.CodeDenied, "private/key"},
-		"its content":       {"add 100644 blob $(git ls-files --format='%(objectname)' private) x", api.CodeCorrupt, "guest lacks"},
-		"the host's stash":  {"point $(cat stash-id)", api.CodeCorrupt, "guest lacks"},
-		"a very large text": {"head -c 2000000 /dev/zero | tr '\\0' x | git commit -q --allow-empty -F -", api.CodeLimitExceeded, "message"},
+		"a left-out file": {
+			"git config core.sparseCheckout false; commit private/new; git rm -q private/new; commit b",
+			api.CodeDenied, "private/new",
+		},
+		"its deletion": {"git update-index --force-remove private/key; commit b", api.CodeDenied, "private/key"},
+		"its content": {
+			"add 100644 blob $(git rev-parse HEAD:private/key) x", api.CodeCorrupt, "guest lacks",
+		},
+		"the host's stash": {"point $(cat stash-id)", api.CodeCorrupt, "guest lacks"},
+		"a very large text": {
+			"seq 300000 | git commit -q --allow-empty -F -", api.CodeLimitExceeded, "message",
+		},
 		"endless paths": {
-			`for n in $(seq 12); do tree=$(for m in $(seq 20); do printf '040000 tree %s\t%0200d\n' $tree $m; done | git mktree); done
+			`for n in $(seq 12); do
+				tree=$(for m in $(seq 20); do printf '040000 tree %s\t%0200d\n' $tree $m; done | git mktree)
+			done
 			add 040000 tree $tree bomb`, api.CodeLimitExceeded, "too many changes",
 		},
 	} {

@@ -22,59 +22,74 @@ type guestIndex struct {
 	entries []gitrepo.IndexEntry
 	// leftOut are the paths of HEAD that the guest does not get.
 	leftOut []string
+	// staged are the entries whose content HEAD does not have at their path.
+	staged []gitrepo.IndexEntry
 }
 
 // buildIndex returns the host's index, but with what is left out as HEAD has it. So a commit in
 // the guest neither deletes those files nor takes along what the host has staged for them.
 func buildIndex(r *hostRepository, store *gitstore.Store, head gitobject.ID) (guestIndex, error) {
-	written := gitrepo.StatOf(r.IndexPath()).Modified
-	entries, err := r.IndexEntries()
+	entries, err := readWholeIndex(r, store)
 	if err != nil {
 		return guestIndex{}, err
 	}
-	var additions []gitrepo.IndexEntry
-	add := func(entry gitrepo.IndexEntry) {
-		entry.Flags = gitrepo.SkipWorktree
-		additions = append(additions, entry)
-	}
 	filter := pathFilter{repository: r}
-	for _, folder := range entries {
-		if folder.Mode != gitobject.ModeTree {
-			continue
-		}
-		err := listTree(store, folder.ID, strings.TrimSuffix(folder.Path, "/"), func(entry gitrepo.IndexEntry) {
-			if !filter.leavesOut(entry.Path) {
-				add(entry)
-			}
-		})
-		if err != nil {
-			return guestIndex{}, err
-		}
-	}
-	entries = slices.DeleteFunc(entries, func(entry gitrepo.IndexEntry) bool {
-		return entry.Mode == gitobject.ModeTree || filter.leavesOut(entry.Path)
-	})
+	entries = slices.DeleteFunc(entries, func(entry gitrepo.IndexEntry) bool { return filter.leavesOut(entry.Path) })
 
-	var leftOut []string
-	if r.place.LeftOut != nil {
-		err = listCommit(store, head, func(entry gitrepo.IndexEntry) {
-			if filter.leavesOut(entry.Path) {
-				add(entry)
-				leftOut = append(leftOut, entry.Path)
+	var index guestIndex
+	var absent []gitrepo.IndexEntry
+	unmatched := entries
+	err = listCommit(store, head, func(committed gitrepo.IndexEntry) {
+		if filter.leavesOut(committed.Path) {
+			absent = append(absent, committed)
+			index.leftOut = append(index.leftOut, committed.Path)
+		}
+		for ; len(unmatched) > 0 && unmatched[0].Path <= committed.Path; unmatched = unmatched[1:] {
+			if unmatched[0].Path != committed.Path || unmatched[0].ID != committed.ID {
+				index.staged = append(index.staged, unmatched[0])
 			}
-		})
+		}
+	})
+	index.staged = append(index.staged, unmatched...)
+	index.entries = withAbsent(entries, absent)
+	return index, err
+}
+
+// readWholeIndex returns the host's index, with files in the place of a sparse index's folders.
+func readWholeIndex(r *hostRepository, store *gitstore.Store) ([]gitrepo.IndexEntry, error) {
+	written := gitrepo.StatOf(r.IndexPath()).Modified
+	entries, err := r.IndexEntries()
+	if err != nil {
+		return nil, err
 	}
+	var absent []gitrepo.IndexEntry
+	add := func(entry gitrepo.IndexEntry) { absent = append(absent, entry) }
+	isFolder := func(entry gitrepo.IndexEntry) bool { return entry.Mode == gitobject.ModeTree }
 	for i, entry := range entries {
 		// A file that changed in the moment when Git looked at it would seem unchanged.
 		if !entry.Stat.Modified.Before(written) {
 			entries[i].Stat = gitrepo.Stat{}
 		}
+		if !isFolder(entry) {
+			continue
+		}
+		if err := listTree(store, entry.ID, strings.TrimSuffix(entry.Path, "/"), add); err != nil {
+			return nil, err
+		}
 	}
-	if len(additions) > 0 {
-		entries = append(entries, additions...)
+	return withAbsent(slices.DeleteFunc(entries, isFolder), absent), nil
+}
+
+// withAbsent adds entries for files that the work tree does not have.
+func withAbsent(entries, absent []gitrepo.IndexEntry) []gitrepo.IndexEntry {
+	for _, entry := range absent {
+		entry.Flags = gitrepo.SkipWorktree
+		entries = append(entries, entry)
+	}
+	if len(absent) > 0 {
 		gitrepo.SortIndex(entries)
 	}
-	return guestIndex{entries: entries, leftOut: leftOut}, err
+	return entries
 }
 
 // dropStaleStats leaves a Stat only to the files that still have it, and only their time and

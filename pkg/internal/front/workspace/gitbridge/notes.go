@@ -28,6 +28,8 @@ type objectsNote struct {
 	Since int64 `json:"since,omitempty"`
 	// Partial says that objects were held back.
 	Partial bool `json:"partial,omitempty"`
+	// Absent are the patterns that keep what is left out from being checked out.
+	Absent []byte `json:"absent,omitempty"`
 	// Scope is a digest of what decided which objects were sent, apart from the tips.
 	Scope string `json:"scope"`
 }

@@ -16,13 +16,14 @@ func TestMain(m *testing.M) {
 		_ = os.Setenv(name, os.DevNull)
 	}
 	_ = os.Setenv("GIT_CONFIG_NOSYSTEM", "1")
+	_ = os.Setenv("GIT_ADVICE", "0")
 	os.Exit(m.Run())
 }
 
 // prelude has what the scripts of the tests share.
 const prelude = `
 commit() { mkdir -p "$(dirname "$1")"; echo "${2:-$1}" >> "$1"; git add "$1"; git commit -qm "Change $1"; }
-repo() { git init -q $2 "$1"; (cd "$1"; seq 500 > long; commit long; commit dir/a; commit long; git tag -am v1 v1); }
+repo() { git init -q $2 "$1"; (cd "$1"; seq 80 > long; commit long; commit dir/a; commit long; git tag -am v1 v1); }
 `
 
 // rig is a host folder, and a folder that a real agent treats as the guest's copy.

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"path"
 	"slices"
 
 	"github.com/mirage/mirage/pkg/internal/filetree/gitobject"
@@ -48,6 +47,8 @@ type selection struct {
 	since int64
 	// heldBack says that the guest will lack something that a chosen tree names.
 	heldBack bool
+	// absent are the files and folders that were left out.
+	absent map[string]bool
 }
 
 type treeAt struct {
@@ -66,6 +67,7 @@ func newSelection(r *hostRepository, store *gitstore.Store, mayLack bool, earlie
 		done:       store.NewSet(),
 		partlyDone: map[treeAt]bool{},
 		since:      earlier.Since,
+		absent:     map[string]bool{},
 	}
 }
 
@@ -277,7 +279,10 @@ func (s *selection) walkTree(tree treeAt, walk treeWalk) (isWhole bool, err erro
 }
 
 func (s *selection) walkEntry(path string, entry gitobject.TreeEntry, walk treeWalk) (isDone bool, err error) {
-	walk.isLeftOut = walk.isLeftOut || s.repository.leavesOutEntry(path)
+	if !walk.isLeftOut && s.repository.leavesOutEntry(path) {
+		walk.isLeftOut = true
+		s.absent[path] = true
+	}
 	switch {
 	case entry.Mode == gitobject.ModeTree:
 		walk.depth++
@@ -305,14 +310,12 @@ func (s *selection) addBlob(id gitobject.ID, path string) error {
 	return nil
 }
 
-// addIndex chooses the content of what is staged.
-func (s *selection) addIndex(index guestIndex) error {
-	leftOut := setOf(index.leftOut)
-	for _, entry := range index.entries {
-		isHeldBack := leftOut[entry.Path] && !slices.Contains(rulesFiles, path.Base(entry.Path))
+// addEntries chooses the content of entries of the index.
+func (s *selection) addEntries(entries []gitrepo.IndexEntry) error {
+	for _, entry := range entries {
 		// A partial clone fetches content as it is checked out, so an old commit may have gained some.
 		isDone := s.done.Has(entry.ID) && !s.mayLack
-		if entry.Mode == gitobject.ModeSubmodule || isHeldBack || isDone {
+		if entry.Mode == gitobject.ModeSubmodule || isDone {
 			continue
 		}
 		if err := s.addBlob(entry.ID, entry.Path); err != nil && entry.Flags&gitrepo.IntentToAdd == 0 {

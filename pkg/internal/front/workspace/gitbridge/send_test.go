@@ -141,8 +141,9 @@ func TestWhatIsLeftOutIsNeitherSentNorDeleted(t *testing.T) {
 		t.Error("what is left out has reached the guest")
 	}
 	got := r.inGuest(`git status --porcelain; git show HEAD:public/a; echo more >> dir/a; git stash -q; git stash pop -q
-		git commit -qam More; git gc -q; git show --name-status --format=`)
-	if want := "same\nM\tdir/a\n"; got != want {
+		git commit -qam More; git gc -q; git show --name-status --format=
+		git checkout -q v1; git checkout -q main; git reset -q --hard; git status --porcelain; ls`)
+	if want := "same\nM\tdir/a\ndir\ninner\nlong\npublic\n"; got != want {
 		t.Errorf("got %q, want %q", got, want)
 	}
 	r.expectSoundGuest()
@@ -200,7 +201,8 @@ func TestASecondSendBringsOnlyWhatIsMissing(t *testing.T) {
 
 	unreachable := r.Place
 	unreachable.Agent = nil
-	if again, err := Send(t.Context(), unreachable, first.Fingerprint); err != nil || again.Fingerprint != first.Fingerprint {
+	again, err := Send(t.Context(), unreachable, first.Fingerprint)
+	if err != nil || again.Fingerprint != first.Fingerprint {
 		t.Errorf("got %v and %v for an unchanged host", again, err)
 	}
 

@@ -101,7 +101,7 @@ func (t *transfer) stage(ctx context.Context) error {
 	}
 
 	out := staging{dir: t.dir}
-	note := t.usableNote(index)
+	note := t.usableNote(index.leftOut)
 	selection := newSelection(t.repository, t.store, t.settings.isPartial, note)
 	var current []gitobject.ID
 	if !t.head.ID.IsZero() {
@@ -111,20 +111,25 @@ func (t *transfer) stage(ctx context.Context) error {
 		t.request.Follow = t.planFollow(ctx, refs)
 	}
 	takesHead := t.request.Replace || t.request.Follow != nil
+	var staged []gitrepo.IndexEntry
 	if takesHead {
 		current = append(current, t.stageHead(&out)...)
+		staged = t.stageIndex(&out, note, index)
+	}
+	// The index is large, and need not be in memory during the walk.
+	leftOut := index.leftOut
+	for _, path := range leftOut {
+		selection.absent[t.repository.outermostLeftOut(path)] = true
 	}
 	refs, err = selection.addHistory(ctx, current, refs)
 	if err != nil {
 		return err
 	}
-	if takesHead {
-		if err := t.stageIndex(&out, selection, index); err != nil {
-			return err
-		}
+	if err := selection.addEntries(staged); err != nil {
+		return err
 	}
 	if t.request.Replace {
-		t.notifyLeftOut(index.leftOut, (note.Partial || selection.heldBack) && !t.settings.isPartial)
+		t.notifyLeftOut(leftOut, (note.Partial || selection.heldBack) && !t.settings.isPartial)
 	}
 	if selection.since != 0 && (t.request.Replace || selection.since != note.Since) {
 		t.notify("The Git history is too large to copy whole. The guest has a shallow clone that goes back to %s, "+
@@ -134,10 +139,10 @@ func (t *transfer) stage(ctx context.Context) error {
 }
 
 // usableNote returns what of an earlier transfer this one can build on.
-func (t *transfer) usableNote(index guestIndex) objectsNote {
+func (t *transfer) usableNote(leftOut []string) objectsNote {
 	note := readObjectsNote(t.guest)
 	scope := fmt.Sprintf("%x", sha256.Sum256(fmt.Appendf(nil, "%d %q %q",
-		t.repository.format, index.leftOut, t.repository.shallowCommits())))
+		t.repository.format, leftOut, t.repository.shallowCommits())))
 	if !t.request.Replace {
 		return note
 	}
@@ -170,20 +175,26 @@ func (t *transfer) stageHead(out *staging) (pending []gitobject.ID) {
 	return pending
 }
 
-func (t *transfer) stageIndex(out *staging, selection *selection, index guestIndex) error {
+// stageIndex adds the index. It returns the entries whose content may not come with HEAD.
+func (t *transfer) stageIndex(out *staging, note objectsNote, index guestIndex) []gitrepo.IndexEntry {
 	t.request.Folders = index.submoduleFolders(t.repository)
 	// The guest's own index knows its files, but may name objects that are about to be deleted.
 	earlier, _ := readHeadNote(t.guest)
-	isNoted := earlier.Index == t.position.Index && len(selection.earlier.Packs) > 0
+	isNoted := earlier.Index == t.position.Index && len(note.Packs) > 0
 	t.request.KeepIndex = isNoted && t.guest.Position.Index == t.position.Index
 	if !t.request.KeepIndex {
 		index.dropStaleStats(t.repository.WorkTree)
 		out.writeIndex(t.repository.format, index.entries)
 	}
-	if isNoted {
+	switch {
+	case isNoted:
 		return nil
+	case t.settings.isPartial:
+		isAbsent := func(entry gitrepo.IndexEntry) bool { return entry.Flags&gitrepo.SkipWorktree != 0 }
+		return append(slices.DeleteFunc(index.entries, isAbsent), index.staged...)
+	default:
+		return index.staged
 	}
-	return selection.addIndex(index)
 }
 
 // notifyLeftOut names the files of HEAD that are left out. inHistory says that some commit has any.
@@ -220,6 +231,12 @@ func (t *transfer) stageObjects(
 		note.Tips = append(note.Tips, ref.ID)
 	}
 	note.Tips = firstDistinct(append(note.Tips, earlier.Tips...), maxNotedCommits)
+	// An update adds only to a sparse checkout that Send has made.
+	var absent []byte
+	if len(earlier.Absent) > 0 || (t.request.Replace && len(selection.absent) <= maxAbsentPaths) {
+		absent = absentPatterns(selection.absent, earlier.Absent)
+	}
+	note.Absent = slices.Concat(earlier.Absent, absent)
 	pack, err := out.writePack(ctx, t.repository.format, selection.chosen, note.Partial)
 	if err != nil {
 		return err
@@ -230,10 +247,11 @@ func (t *transfer) stageObjects(
 	out.writeJSON(wire.GitObjectsNote, note)
 
 	if t.request.Replace {
-		out.write("config", t.settings.encodeConfig(t.repository.format, note.Partial))
-		out.write("info/exclude", t.settings.exclude)
-		out.write("info/attributes", t.settings.attributes)
-		out.write("info/sparse-checkout", t.settings.sparseCheckout)
+		settings := t.settings.withAbsent(note.Absent)
+		out.write("config", settings.encodeConfig(t.repository.format, note.Partial))
+		out.write("info/exclude", settings.exclude)
+		out.write("info/attributes", settings.attributes)
+		out.write("info/sparse-checkout", settings.sparseCheckout)
 		out.writeIDs("shallow", note.Shallow)
 		out.writeRefs(refs)
 		return out.err
@@ -241,6 +259,7 @@ func (t *transfer) stageObjects(
 	if note.Partial && !earlier.Partial {
 		out.write("config", append([]byte("\n"), gitrepo.Config{promisorSetting}.Encode()...))
 	}
+	out.write("info/sparse-checkout", absent)
 	out.writeIDs("shallow", selection.shallow)
 	for i, ref := range refs {
 		refs[i].Name = wire.GitHostBranches + strings.TrimPrefix(ref.Name, gitrepo.BranchPrefix)

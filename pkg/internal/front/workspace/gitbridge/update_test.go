@@ -63,15 +63,17 @@ func TestTheGuestFollowsOnceItsCommitsAreMerged(t *testing.T) {
 }
 
 func TestAnUpdateHoldsBackWhatIsLeftOut(t *testing.T) {
-	r := newRig(t, "repo host")
-	r.LeftOut = leaveOut("key")
-	r.send().onHost("commit key SECRET")
-	r.update()
-	if r.guestHolds("SECRET") {
-		t.Error("what is left out has reached the guest")
+	for _, earlier := range []string{"long", "old-key"} {
+		r := newRig(t, "repo host; cd host; commit "+earlier)
+		r.LeftOut = leaveOut("new key*", "old-key")
+		r.send().onHost("commit 'new key*' SECRET")
+		r.update()
+		if r.guestHolds("SECRET") {
+			t.Error("what is left out has reached the guest")
+		}
+		r.inGuest(`git reset -q --hard; test -z "$(git status --porcelain)"; commit 'new keys'`)
+		r.expectSoundGuest()
 	}
-	r.inGuest(`test -z "$(git status --porcelain)"; commit own`)
-	r.expectSoundGuest()
 }
 
 func TestNoUpdateLosesACommitOfTheGuest(t *testing.T) {
