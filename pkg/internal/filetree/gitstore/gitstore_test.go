@@ -74,7 +74,8 @@ func TestOffsetsPastTwoGibibytes(t *testing.T) {
 	}
 	index, _ := os.ReadFile(filepath.Join(dir, "index"))
 	p := pack{idSize: 20}
-	if err := p.findTables(index); err != nil || !slices.Equal([]int64{p.offset(0), p.offset(1), p.offset(2)}, offsets) {
+	err = p.findTables(index)
+	if err != nil || !slices.Equal([]int64{p.offset(0), p.offset(1), p.offset(2)}, offsets) {
 		t.Errorf("the offsets were not read back: %v", err)
 	}
 }

@@ -59,7 +59,8 @@ func TestCommitsComeHomeUnchanged(t *testing.T) {
 				t.Errorf("got %v, which change %q", branch.Commits, branch.ChangedPaths)
 			}
 			first := branch.Commits[0]
-			if got := first.ID + first.Subject + first.Author; got != r.inGuest("git log -1 --format='format:%H%s%an <%ae>'") {
+			want := r.inGuest("git log -1 --format='format:%H%s%an <%ae>'")
+			if first.ID+first.Subject+first.Author != want {
 				t.Errorf("the first commit is %v", first)
 			}
 			r.must(branch.Land(t.Context()))
@@ -76,7 +77,8 @@ func TestOnlyAFreeBranchMovesAndOnlyForward(t *testing.T) {
 		git checkout -q main; git branch folder/x; git pack-refs --all`).send()
 	r.expectRefusal("work", api.CodeWrongState, "no commit that the host lacks")
 	r.inGuest("commit own")
-	for _, name := range []string{"", "-x", "HEAD", "a..b", "a b", "../x", "x.lock", "x/", ".x", "a@{1}", "refs/heads/x"} {
+	invalid := []string{"", "-x", "HEAD", "a..b", "a b", "../x", "x.lock", "x/", ".x", "a@{1}", "refs/heads/x"}
+	for _, name := range invalid {
 		r.expectRefusal(name, api.CodeInvalidArgument, "not a valid name")
 	}
 	for name, reason := range map[string]string{
@@ -139,7 +141,7 @@ func TestAHostileGuestsCommitsAreRefused(t *testing.T) {
 		"a .git":         {"add 040000 tree $tree .GIT", api.CodeCorrupt, "taken for .git"},
 		"a way up":       {"add 040000 tree $tree ..", api.CodeCorrupt, "not the name of a file"},
 		"a name twice":   {"add 120000 blob $blob dir", api.CodeCorrupt, "twice"},
-		"a missing blob": {"add 100644 blob 1111111111111111111111111111111111111111 x", api.CodeCorrupt, "guest lacks"},
+		"a missing blob": {"add 100644 blob $(printf %040d 1) x", api.CodeCorrupt, "guest lacks"},
 		"a submodule that runs": {
 			`commit .gitmodules '[submodule "x"] url = -oProxyCommand=x'`, api.CodeCorrupt, "dangerous URL",
 		},

@@ -236,7 +236,8 @@ func (c *changes) note(path string, difference difference, onlyLists bool) error
 	switch {
 	case onlyLists:
 	case c.spool.place.leavesOut(path):
-		return errdefs.New(api.CodeDenied, "a commit of the guest changes %.300q, which the workspace leaves out", path).
+		return errdefs.New(api.CodeDenied,
+			"a commit of the guest changes %.300q, which the workspace leaves out", path).
 			WithHint("Take that change out of the commits in the guest. " + applyFilesHint)
 	case entry.Mode == gitobject.ModeSubmodule:
 		c.submodules[path] = append(c.submodules[path], entry.ID)

@@ -206,7 +206,7 @@ func (b *Branch) fetchCommits(ctx context.Context, spool *spool, known *history)
 }
 
 func fetchCommit(ctx context.Context, spool *spool, id gitobject.ID) (gitobject.Commit, error) {
-	const maxParents = 100
+	const maxParents = 32
 	if err := spool.fetch(ctx, gitobject.TypeCommit, id); err != nil {
 		return gitobject.Commit{}, err
 	}

@@ -123,12 +123,13 @@ func (r *rig) expectNotice(text string) {
 	}
 }
 
-// guestHolds reports whether a text is in any file or object of the guest.
-func (r *rig) guestHolds(text string) bool {
+// guestHoldsSecret reports whether the word SECRET is in any file or object of the guest.
+func (r *rig) guestHoldsSecret() bool {
 	r.t.Helper()
 	return strings.Contains(r.inGuest(`find . -type f -exec cat {} +
-		for repository in $(find . -name .git); do git --git-dir=$repository cat-file --batch-all-objects --batch; done`),
-		text)
+		for repository in $(find . -name .git); do
+			git --git-dir=$repository cat-file --batch-all-objects --batch
+		done`), "SECRET")
 }
 
 func (r *rig) expectSoundGuest() {

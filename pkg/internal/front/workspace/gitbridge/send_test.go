@@ -24,7 +24,7 @@ func TestGitSaysTheSameInTheGuest(t *testing.T) {
 		"no commit":         `git init -q host; cd host; echo 1 > long` + dirty,
 		"nothing at all":    `git init -q host`,
 		"an empty commit":   `git init -q host; cd host; git commit -q --allow-empty -m Empty`,
-		"a detached HEAD":   `repo host; cd host; git checkout -q --detach; commit b; git reflog expire --expire=all --all`,
+		"a detached HEAD":   `repo host; cd host; git checkout -q --detach; commit b`,
 		"a clone":           `repo origin; git clone -q origin host; cd host; commit b; git branch other HEAD~2`,
 		"odd tags":          `repo host; cd host; git tag tree HEAD:dir; git tag blob HEAD:long; git tag -am 2 v2 v1`,
 		"SHA-256":           `repo host --object-format=sha256; cd host; git gc -q; commit b` + dirty,
@@ -35,9 +35,10 @@ func TestGitSaysTheSameInTheGuest(t *testing.T) {
 		"a submodule":       withSubmodule + `ln -s super/libs/one host`,
 		"submodules":        withSubmodule + `mv super host; cd host/libs/one; commit b` + dirty,
 		"an empty one":      withSubmodule + `git clone -q super host`,
-		"both at once":      withSubmodule + `git -C super worktree add -q ../host; cd host; git submodule -q update --init`,
-		"a nested one":      `repo host; repo host/inner`,
-		"links and modes":   `repo host; cd host; ln -s long link; chmod +x dir/a; git add .; git commit -qm Modes`,
+		"both at once": withSubmodule + `git -C super worktree add -q ../host
+			cd host; git submodule -q update --init`,
+		"a nested one":    `repo host; repo host/inner`,
+		"links and modes": `repo host; cd host; ln -s long link; chmod +x dir/a; git add .; git commit -qm Modes`,
 		"line ends": `repo host; cd host; git config core.autocrlf true; rm long; git checkout -q long
 			git config core.safecrlf false; touch long`,
 		"info/exclude": `repo host; cd host; echo '*.o' >> .git/info/exclude; touch x.o`,
@@ -95,10 +96,11 @@ func TestCredentialsStayOnTheHost(t *testing.T) {
 		commit token SECRET-amended; git reset -q --hard HEAD~; git gc -q
 		ln -sf ../config .git/info/exclude; git config core.attributesFile .git/config
 		echo '*.swp' > ../global-rules; touch x.swp
-		printf '[user]\nname = Ada\nemail = ada@example.com\n[core]\nexcludesFile = %s' $PWD/../global-rules > ../global`)
+		printf '[user]\nname = Ada\nemail = ada@example.com\n' > ../global
+		git config -f ../global core.excludesFile $PWD/../global-rules`)
 	t.Setenv("GIT_CONFIG_GLOBAL", filepath.Join(r.base, "global"))
 	r.send()
-	if r.guestHolds("SECRET") {
+	if r.guestHoldsSecret() {
 		t.Error("a credential has reached the guest")
 	}
 	got := r.inGuest("git config user.name; git config user.email; git remote get-url origin; git status --porcelain")
@@ -137,7 +139,7 @@ func TestWhatIsLeftOutIsNeitherSentNorDeleted(t *testing.T) {
 	if all := strings.Join(r.sent.Notices, "\n"); !strings.Contains(all, "dir/hidden, private/key, twin/a.") {
 		t.Errorf("the notices are %q", all)
 	}
-	if r.guestHolds("SECRET") {
+	if r.guestHoldsSecret() {
 		t.Error("what is left out has reached the guest")
 	}
 	got := r.inGuest(`git status --porcelain; git show HEAD:public/a; echo more >> dir/a; git stash -q; git stash pop -q
@@ -166,11 +168,11 @@ func TestForgedPointersAreNotFollowed(t *testing.T) {
 			t.Parallel()
 			r := newRig(t, `repo victim; (cd victim; commit key SECRET); `+script).send()
 			r.expectNotice("may not be read")
-			if r.guestHolds("SECRET") {
+			if r.guestHoldsSecret() {
 				t.Error("another repository has reached the guest")
 			}
 			r.MayRead = func(string) bool { return true }
-			if !r.send().guestHolds("SECRET") {
+			if !r.send().guestHoldsSecret() {
 				t.Errorf("a repository that may be read was not sent: %q", r.sent.Notices)
 			}
 		})

@@ -45,7 +45,8 @@ func TestTheGuestFollowsTheHostUnlessItHasWork(t *testing.T) {
 			} else if after := r.inGuest(position); after != before {
 				t.Errorf("the guest moved from\n%s\nto\n%s", before, after)
 			}
-			if name != "a deleted .git" && r.onHost("git rev-parse --branches") != r.inGuest("git rev-parse --remotes=host") {
+			branches := r.inGuest("git rev-parse --remotes=host")
+			if name != "a deleted .git" && branches != r.onHost("git rev-parse --branches") {
 				t.Error("the guest lacks the host's branches")
 			}
 		})
@@ -68,7 +69,7 @@ func TestAnUpdateHoldsBackWhatIsLeftOut(t *testing.T) {
 		r.LeftOut = leaveOut("new key*", "old-key")
 		r.send().onHost("commit 'new key*' SECRET")
 		r.update()
-		if r.guestHolds("SECRET") {
+		if r.guestHoldsSecret() {
 			t.Error("what is left out has reached the guest")
 		}
 		r.inGuest(`git reset -q --hard; test -z "$(git status --porcelain)"; commit 'new keys'`)
