@@ -23,6 +23,8 @@ func TestWorkOnAProject(t *testing.T) {
 	home.Run("image", "import", rig.DeveloperRoot(t), "git")
 	home.Run("create", "box", "--image", "git", "--cpus", "1", "--memory", "512M", "--start")
 
+	workspaceCases(t, home)
+
 	t.Run("git works in a mount", func(t *testing.T) {
 		h, dir := home.In(t), folder(t, project)
 		h.Run("set", "box", "--mount", dir+":/work")

@@ -2,7 +2,7 @@
 // empty folder, with an empty registry at REGISTRY.
 import assert from 'node:assert/strict';
 import { execFileSync } from 'node:child_process';
-import { readFileSync, writeFileSync } from 'node:fs';
+import { mkdirSync, readFileSync, writeFileSync } from 'node:fs';
 import { connect } from './connect.js';
 
 const { call, finish, refused, close, untried, steps } = await connect({ flags: ['--toolsets', 'all'] });
@@ -104,6 +104,19 @@ async function images() {
   await expectState('stopped', 'vm_import', { name: 'imported', path: 'web.mirage' });
 }
 
+async function workspace() {
+  mkdirSync('project');
+  writeFileSync('project/a', 'old\n');
+  await call('vm_create', { name: 'task', image: name, workspace: 'project', start: true });
+  await sh('echo new > a', 'task');
+  assert.match((await call('vm_diff', { name: 'task' })).patch, /^\+new$/m);
+  await call('vm_apply', { name: 'task' });
+  assert.equal(readFileSync('project/a', 'utf8'), 'new\n');
+  writeFileSync('project/b', 'later\n');
+  assert.equal((await call('vm_sync', { name: 'task' })).files[0].path, 'b');
+  await call('vm_delete', { name: 'task', confirm: true, force: true, purge: true });
+}
+
 async function host() {
   assert.equal((await call('host_info')).accelerator, process.env.MIRAGE_ACCEL === 'tcg' ? 'tcg' : 'kvm');
   assert.ok((await call('host_usage')).total_bytes > 0);
@@ -112,7 +125,8 @@ async function host() {
   assert.equal((await call('config_get', { key: 'trash_retention' })).settings[0].value, '10d');
 }
 
-for (const part of [lifeOfAVM, matrix, trash, withoutAMac, power, jobs, files, desktop, snapshots, images, host]) {
+const parts = [lifeOfAVM, matrix, trash, withoutAMac, power, jobs, files, workspace, desktop, snapshots, images, host];
+for (const part of parts) {
   await part();
 }
 assert.deepEqual([...untried], [], 'every tool needs a call in this file');

@@ -18,6 +18,10 @@ import (
 // instructions is what a model is told before its first call.
 const instructions = "Mirage runs commands in real, throw-away Linux and macOS virtual machines " +
 	"on this host.\n\n" +
+	`- To work on the project: vm_create with workspace "." and start. The VM has a copy, with Git, ` +
+	"as its working folder. Edit and test there, read vm_diff, then vm_apply brings the changes " +
+	"home without overwriting the person's edits. vm_sync brings theirs in. Prefer this to mounts " +
+	"and file_copy.\n" +
 	"- One command in a clean VM: call vm_run. It needs no set-up, and the VM is gone afterwards. " +
 	`The image is "default" (busybox), an OCI reference such as python:3.13, a VM, ` +
 	"or VM@SNAPSHOT.\n" +
