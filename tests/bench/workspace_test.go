@@ -67,7 +67,7 @@ func benchWorkspaceSpeed(t *testing.T, h *rig.Home) {
 	for round := range 9 {
 		h.Sh("task", editTen(2*round))
 		// The agent times the command, so this leaves out the way there and back.
-		inGuest := rig.JSON[api.ExecResult](h, "exec", "task", "--", "git", "status")
+		inGuest := rig.JSON[api.CommandResult](h, "exec", "task", "--", "git", "status")
 		status = append(status, time.Duration(inGuest.DurationMS)*time.Millisecond)
 		diff = append(diff, timed(func() { h.Run("diff", "task") }))
 		apply = append(apply, timed(func() { rig.Contains(t, h.Run("apply", "task"), "10 files changed") }))

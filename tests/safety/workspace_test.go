@@ -39,7 +39,7 @@ func workspaceCases(t *testing.T, home *rig.Home) {
 
 		h.Run("apply", "task", "--branch", "fix")
 		rig.Equal(t, "the host after --branch", sh(t, dir, "git fsck --no-dangling; git log --format=%s:%an fix; git status -s"),
-			"second:Person first:Host ?? notes")
+			"second:Person first:Host ?? .env ?? notes")
 
 		sh(t, dir, "sed -i 19s/$/h/ code")
 		applied := h.Try("apply", "task")

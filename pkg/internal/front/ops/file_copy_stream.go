@@ -31,7 +31,7 @@ func resolveStreamCopy(c *Call, needs *op.Needs, args api.FileCopyArgs) error {
 			WithHint("Give a host_path, and leave stream out.")
 	case isIn && (args.Gitignore || len(args.Exclude) > 0):
 		return errdefs.New(api.CodeInvalidArgument, "a stream is copied in whole").
-			WithHint("Leave out --exclude and --gitignore, and filter where the stream is made.")
+			WithHint("Leave out --exclude (exclude) and --gitignore (gitignore), and filter where the stream is made.")
 	case isIn:
 		needs.Imply(api.FileWrite)
 	default:

@@ -115,7 +115,7 @@ func TestForksAndSnapshotsCarryTheBase(t *testing.T) {
 	rig.Equal(t, "the source after a revert", d.inGuest("task", "cat a")+d.diff("task"), "old")
 
 	// The last apply can be undone after its VM has gone, and then no more.
-	doAt(d, api.VMDelete, api.DeleteArgs{Name: "try-2", Force: true, ConfirmArg: api.ConfirmArg{Confirm: true}})
+	doAt(d, api.VMDelete, api.DeleteArgs{Name: "try-2", Force: true, Confirm: true})
 	doAt(d, api.VMApply, api.ApplyArgs{Name: "try-2", Undo: true})
 	rig.Equal(t, "the host", d.onHost("cat a b"), "old early")
 	refusedAt(d, api.CodeNotFound, api.VMApply, api.ApplyArgs{Name: "try-2", Undo: true})
@@ -170,24 +170,22 @@ func TestAMountInAWorkspaceIsNoPartOfIt(t *testing.T) {
 
 func TestALaterRunStartsFromTheWorkspaceOfTheFirst(t *testing.T) {
 	d := newDesk(t, "mkdir many; cd many; seq 1000 | xargs touch; cd ..; echo one > a; echo x > private")
-	// A file that is copied again gets the present time, or the host's.
-	const look = "stat -c %z many/1; cat a; ls"
+	// A new time alone is no change, so this one tells which run has copied the file.
+	const look = "date -r many/1 +%Y; cat a; ls"
+	d.onHost("touch -t 200106010000 many/1")
 	first := d.run(look + "; echo run > litter")
-	copied, _, _ := strings.Cut(first.Stdout, "\n")
-	d.onHost("echo two > a")
+	d.onHost("touch -t 200206010000 many/1; echo two > a")
 	second := d.run(look)
-	rig.Equal(t, "the second run", second.Stdout, copied+"\ntwo\na\nmany\nprivate\n")
+	rig.Equal(t, "the second run", second.Stdout, "2001\ntwo\na\nmany\nprivate\n")
 	rig.Equal(t, "the changes of each", fmt.Sprint(first.Changes.Files, second.Changes.Files), "1 0")
 
 	// The template's disk would still hold a file that is ignored by now.
 	d.onHost("echo private > .gitignore")
-	third := d.run(look)
-	rig.Equal(t, "the third run is a new copy", strings.HasPrefix(third.Stdout, copied), false)
-	rig.Equal(t, "it has the ignored file", strings.Contains(third.Stdout, "private"), false)
+	rig.Equal(t, "the third run", d.run(look).Stdout, "2002\ntwo\na\nmany\n")
 
 	doAt(d, api.VMApply, api.ApplyArgs{Name: first.Changes.ID})
 	rig.Equal(t, "the host", d.onHost("cat a litter"), "two run")
-	doAt(d, api.VMPurge, api.PurgeArgs{Name: first.Changes.ID, ConfirmArg: api.ConfirmArg{Confirm: true}})
+	doAt(d, api.VMPurge, api.PurgeArgs{Name: first.Changes.ID, Confirm: true})
 	refusedAt(d, api.CodeNotFound, api.VMDiff, api.DiffArgs{Name: first.Changes.ID})
 }
 
