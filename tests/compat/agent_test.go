@@ -51,6 +51,7 @@ func TestEveryBootBringsTheCurrentAgent(t *testing.T) {
 	h.Refused("unsupported", "file", "edit", "box", "/f", "a", "1", "b", "2")
 	h.Run("file", "edit", "box", "/f", "b", "c")
 	rig.Equal(t, "an older agent makes one edit, and none of several", h.Sh("box", "cat /f"), "a c")
+	rig.Contains(t, h.Refused("unsupported", "run", "box", "--workspace", t.TempDir(), "--", "true"), "estart")
 	rig.Equal(t, "another shell", h.Run("exec", "box", "--shell", "ash", "--", "echo $0"), "ash\n")
 	rig.Contains(t, h.Refused("unsupported", "exec", "box", "-w", "~", "pwd"), "older agent", "whole path")
 	h.Run("restart", "box")

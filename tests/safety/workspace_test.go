@@ -1,7 +1,6 @@
 package safety_test
 
 import (
-	"fmt"
 	"os"
 	"path/filepath"
 	"regexp"
@@ -38,8 +37,8 @@ func workspaceCases(t *testing.T, home *rig.Home) {
 		sh(t, dir, "git apply --check ../patch")
 
 		h.Run("apply", "task", "--branch", "fix")
-		rig.Equal(t, "the host after --branch", sh(t, dir, "git fsck --no-dangling; git log --format=%s:%an fix; git status -s"),
-			"second:Person first:Host ?? .env ?? notes")
+		onHost := sh(t, dir, "git fsck --no-dangling; git log --format=%s:%an fix; git status -s")
+		rig.Equal(t, "the host after --branch", onHost, "second:Person first:Host ?? .env ?? notes")
 
 		sh(t, dir, "sed -i 19s/$/h/ code")
 		applied := h.Try("apply", "task")
@@ -88,6 +87,7 @@ func workspaceCases(t *testing.T, home *rig.Home) {
 		h.Run("snapshot", "boxed", "before")
 		h.Sh("boxed", "echo x > /etc/installed")
 		since := rig.JSON[api.DiffResult](h, "diff", "boxed", "--since", "before")
-		rig.Equal(t, "what changed on the disk", fmt.Sprint(since.Summary.Files, since.Files[0].Path), "1/etc/installed")
+		rig.Equal(t, "files that changed on the disk", since.Summary.Files, 1)
+		rig.Equal(t, "that file", since.Files[0].Path, "/etc/installed")
 	})
 }

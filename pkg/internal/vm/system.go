@@ -52,7 +52,7 @@ var systems = map[api.OS]System{
 		RunsCloudInit:          true,
 		AgentGOOS:              "linux",
 		RenewsIdentityInMemory: true,
-		WorkspaceDir: "/workspace",
+		WorkspaceDir:           "/workspace",
 		ForksRunTogether:       true,
 	},
 	api.MacOS: {
@@ -67,7 +67,7 @@ var systems = map[api.OS]System{
 		BootsPastAgent:        true,
 		AgentServesScreen:     true,
 		MountsAreDevices:      true,
-		WorkspaceDir: "/Users/Shared/workspace", // The root is read-only.
+		WorkspaceDir:          "/Users/Shared/workspace", // The root is read-only.
 		NeedsSlot:             true,
 	},
 	api.OtherOS: {

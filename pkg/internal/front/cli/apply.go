@@ -54,8 +54,8 @@ func (a *app) printApplied(r api.ApplyResult, isUndo bool) {
 		for _, commit := range r.Branch.Commits {
 			fmt.Printf("%.12s %s\n", commit.ID, escape.Line(commit.Subject))
 		}
-		fmt.Printf("%s %s to the branch %s\n",
-			verb{"Brought", "Would bring"}.tense(r.DryRun), plural(r.Branch.Count, "commit"), escape.Name(r.Branch.Name))
+		brought := verb{"Brought", "Would bring"}.tense(r.DryRun)
+		fmt.Printf("%s %s to the branch %s\n", brought, plural(r.Branch.Count, "commit"), escape.Name(r.Branch.Name))
 		a.notify(r.Notices...)
 	case isUndo:
 		a.printMerge(r.MergeResult, verb{"Undid the apply in", "Would undo the apply in"})

@@ -2,6 +2,7 @@ package ops
 
 import (
 	"context"
+	"regexp"
 	"strings"
 
 	"github.com/mirage/mirage/pkg/api"
@@ -27,7 +28,11 @@ type changeSource struct {
 // resolveChanges looks up what a diff or an apply names. name becomes canonical.
 func resolveChanges(c *Call, needs *op.Needs, name *string, paths []string) (source changeSource, err error) {
 	source.files, err = planOnFiles(c, needs, name, "")
-	if item, found := findChanges(c, *name); found && errdefs.Is(err, api.CodeNotFound) {
+	if errdefs.Is(err, api.CodeNotFound) && looksLikeID.MatchString(*name) {
+		item, err := findChanges(c, *name)
+		if err != nil {
+			return source, err
+		}
 		*name = item.ID
 		return storedSource(needs, item, paths)
 	}
@@ -46,12 +51,19 @@ func resolveChanges(c *Call, needs *op.Needs, name *string, paths []string) (sou
 	return source, err
 }
 
+var looksLikeID = regexp.MustCompile(`^[0-9a-f]{8,16}$`)
+
 // findChanges returns the kept changes that have an id.
-func findChanges(c *Call, id string) (store.Item, bool) {
+func findChanges(c *Call, id string) (store.Item, error) {
 	found, isThere := findItem(c, id)
 	// What an apply has overwritten are the host's files, which only a person may read.
 	mayRead := found.Kind == store.KeptChanges || (found.Kind == store.AppliedChanges && c.Client.IsPerson())
-	return found.Item, isThere && mayRead
+	if !isThere || !mayRead {
+		return store.Item{}, errdefs.New(api.CodeNotFound, "there are no changes, and no VM, with the id %s", id).
+			WithHint("The changes of a run are in the trash until that is emptied. " +
+				"See it with `mirage ls --deleted` (vm_list with deleted).")
+	}
+	return found.Item, nil
 }
 
 func storedSource(needs *op.Needs, item store.Item, paths []string) (changeSource, error) {

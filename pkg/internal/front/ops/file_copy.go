@@ -19,8 +19,8 @@ func init() {
 				"target. End the source with /. to copy only a folder's content. Modes, times, links and " +
 				"holes are kept. A copy in leaves out credential files such as .env. A copy out leaves " +
 				"the host's .git, Git hooks and editor settings alone, and puts each file that it " +
-				"replaces in the trash. For text at hand use file_write. Returns where the copy landed, " +
-				"and what was skipped or replaced.",
+				"replaces in the trash. For a project use workspace in vm_create, and for text at hand " +
+				"file_write. Returns where the copy landed, and what was skipped or replaced.",
 			Toolset:    op.Files,
 			Effect:     op.Change,
 			AmountsTo:  op.OnlyItself(),

@@ -50,3 +50,17 @@ func TestAFleetReadsNumbersAsItsHostsDo(t *testing.T) {
 	_, err = clone.FleetView(json.RawMessage(`{"source": "dev", "name": "try", "count": 2.5}`))
 	rig.Equal(t, "a fraction is refused", errdefs.Is(err, api.CodeInvalidArgument), true)
 }
+
+// The host would take the caller's folder for one of its own.
+func TestAFleetRefusesWorkspaces(t *testing.T) {
+	for operation, args := range map[api.Named]string{
+		api.VMCreate: `{"name": "task", "workspace": "."}`,
+		api.VMRun:    `{"workspace": "."}`,
+		api.VMApply:  `{"name": "task"}`,
+		api.VMSync:   `{"name": "task"}`,
+	} {
+		relay := Relay{Request: op.Request{Args: json.RawMessage(args)}, Host: acceptingHost{}}
+		_, err := registered[operation.Name()].Relay(t.Context(), relay)
+		rig.Equal(t, operation.Name()+" is refused", errdefs.Is(err, api.CodeUnsupported), true)
+	}
+}

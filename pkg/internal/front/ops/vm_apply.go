@@ -88,8 +88,9 @@ func resolveApply(_ context.Context, c *Call, args *api.ApplyArgs) (*applyPlan, 
 func checkApply(args api.ApplyArgs) error {
 	isAboutFiles := len(args.Paths) > 0 || len(args.Writable) > 0 || args.Force || args.Undo || args.Expect != ""
 	if args.Branch != "" && isAboutFiles {
-		return errdefs.New(api.CodeInvalidArgument, "a branch gets the guest's commits as they are, and changes no file").
-			WithHint("Leave out the paths, --force (force), --undo (undo), --expect (expect) and --writable (writable).")
+		return errdefs.New(api.CodeInvalidArgument, "a branch gets the guest's commits as they are").
+			WithHint("Leave out the paths, --force (force), --undo (undo), --expect (expect) " +
+				"and --writable (writable).")
 	}
 	if args.Undo && (len(args.Writable) > 0 || args.Expect != "") {
 		return errdefs.New(api.CodeInvalidArgument, "an undo writes only what the host had").
@@ -231,7 +232,8 @@ func describeApply(c *Call, plan *applyPlan, outcome workspace.Outcome) (api.App
 		result.Notices = append(result.Notices, fmt.Sprintf("Left out %d more.", more))
 	}
 	if len(globs) > 0 {
-		result.Notices = append(result.Notices, "To apply what is protected too, add "+protect.WritableFlags(globs...)+".")
+		result.Notices = append(result.Notices,
+			"To apply what is protected too, add "+protect.WritableFlags(globs...)+".")
 	}
 	if len(outcome.Overruled) > 0 && outcome.UndoID != "" {
 		result.Notices = append(result.Notices, fmt.Sprintf(

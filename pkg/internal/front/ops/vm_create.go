@@ -13,12 +13,12 @@ func init() {
 	register(api.VMCreate, &definition[api.CreateArgs, createPlan, api.VMResult]{
 		facts: op.Facts{
 			Title: "Create a VM",
-			Description: "Create a named VM whose disk lasts until vm_delete, for work that takes " +
-				"several steps. To work on a project, give workspace: the VM gets a copy, vm_diff shows " +
-				"what changed, and vm_apply brings it home. For one command, vm_run is simpler; to copy an existing VM, use " +
-				"vm_clone. With start, it returns when vm_exec can be called. A name that is taken is " +
-				"refused, so a repeated call never makes a second VM. If only the start fails, the VM " +
-				"stays. A slow download or install returns a job.",
+			Description: "Create a named VM whose disk lasts until vm_delete. To work on a project, " +
+				"give workspace: the VM gets a copy, vm_diff shows what changed, and vm_apply brings " +
+				"that home. For one command, vm_run is simpler; to copy an existing VM, use vm_clone. " +
+				"With start, it returns when vm_exec can be called. A name that is taken is refused, " +
+				"so a repeated call never makes a second VM. If only the start fails, a VM without a " +
+				"workspace stays. A slow download or install returns a job.",
 			Toolset:   op.VM,
 			Effect:    op.Change,
 			AmountsTo: op.OnlyItself(),

@@ -74,7 +74,9 @@ func checkWorkspaceDir(dir string) error {
 			WithHint("Write HOST or HOST:GUEST, such as .:/src. A host path with a colon needs the :GUEST.")
 	}
 	dir = path.Clean(dir)
-	isOffDisk := slices.ContainsFunc(offDiskFolders, func(top string) bool { return strings.HasPrefix(dir+"/", top+"/") })
+	isOffDisk := slices.ContainsFunc(offDiskFolders, func(top string) bool {
+		return strings.HasPrefix(dir+"/", top+"/")
+	})
 	if isOffDisk || slices.Contains(systemFolders, dir) {
 		return errdefs.New(api.CodeInvalidArgument, "a workspace cannot take the place of %s", dir).
 			WithHint("Give it a folder of its own, such as /workspace.")

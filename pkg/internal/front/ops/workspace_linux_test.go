@@ -140,7 +140,8 @@ func TestAStoppedVMCanBeDiffedAndApplied(t *testing.T) {
 }
 
 func TestABadWorkspaceLeavesNoVM(t *testing.T) {
-	d := newDesk(t, "git init -q; touch file; mkdir broken; cd broken; git init -q; echo x > .git/index; echo x | tee .gitignore x")
+	d := newDesk(t, `git init -q; touch file
+		git init -q broken; cd broken; echo x | tee .git/index .gitignore x`)
 	for spec, code := range map[string]api.Code{
 		"absent":    api.CodeNotFound,
 		"file":      api.CodeInvalidArgument,
@@ -199,7 +200,8 @@ func TestARunWhoseChangesCannotBeKeptGoesToTheTrash(t *testing.T) {
 func TestThePagesOfADiffAddUpToItsPatch(t *testing.T) {
 	d := newDesk(t, "")
 	d.create("task")
-	d.inGuest("task", "seq 9000 > long; yes é | head -30000 | tr -d '\n' > wide; for i in 1 2 3 4 5; do echo $i > $i; done")
+	d.inGuest("task", `seq 9000 > long; yes é | head -30000 | tr -d '\n' > wide
+		for i in 1 2 3 4 5; do echo $i > $i; done`)
 	whole := doAt(d, api.VMDiff, api.DiffArgs{Name: "task"})
 	agent := d.asAgent("default")
 	args := api.DiffArgs{Name: "task", Paging: api.Paging{Limit: 3}}
@@ -230,7 +232,8 @@ func TestAnAgentGetsNoMoreThanItsProfileGives(t *testing.T) {
 	hider.Mounts = []string{".:/work:ro"}
 	hider.Hide = []string{"hidden.*"}
 	doAt(d, api.VMCreate, hider)
-	doAt(d, api.VMCreate, api.CreateArgs{Name: "elsewhere", Start: true, WorkspaceArg: api.WorkspaceArg{Workspace: "../other"}})
+	other := api.WorkspaceArg{Workspace: "../other"}
+	doAt(d, api.VMCreate, api.CreateArgs{Name: "elsewhere", Start: true, WorkspaceArg: other})
 
 	agent := d.asAgent("default")
 	refusedAt(agent, api.CodeDenied, api.VMApply, api.ApplyArgs{Name: "elsewhere"})

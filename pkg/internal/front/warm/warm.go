@@ -101,7 +101,8 @@ func (s *Service) launch(
 	case cold, record.Config.Network.Mode == api.NetBridged:
 		return s.start(ctx, source.WithoutMemory(), record, nil)
 	case mustBoot(record.Config):
-		why := notice.Remark("Booted cold, because a " + record.Config.System().Name + " guest gets its mounts at boot.")
+		system := record.Config.System()
+		why := notice.Remark("Booted cold, because a " + system.Name + " guest gets its mounts at boot.")
 		return s.start(ctx, source.WithoutMemory(), record, []string{why})
 	case source.CanFork(record.Config):
 		return s.start(ctx, source, record, adviseSnapshot(b.Source.VM, source))

@@ -66,7 +66,11 @@ type Quota struct {
 func builtinProfiles() map[string]*Profile {
 	all := []string{"*"}
 	return map[string]*Profile{
-		ReadOnlyProfile: {Allow: []string{"@read", api.VMView.Name()}, Network: api.NetNone, WithoutApproval: grantedByKey()},
+		ReadOnlyProfile: {
+			Allow:           []string{"@read", api.VMView.Name()},
+			Network:         api.NetNone,
+			WithoutApproval: grantedByKey(),
+		},
 		SandboxProfile: {
 			Allow:           []string{SandboxRule},
 			WithoutApproval: grantedByKey(),
