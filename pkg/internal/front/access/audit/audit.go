@@ -78,6 +78,8 @@ type Trail struct {
 	dir      string
 	maxBytes int64
 	maxFiles int
+	// isArchive says that it has the calls which another trail has dropped.
+	isArchive bool
 	// home is the open state directory, for a trail that follows it.
 	home *os.File
 	// effects and endedJobs complete what is read.
@@ -219,7 +221,7 @@ func (t Trail) rotate() error {
 	err := os.Rename(filepath.Join(t.dir, currentFile), next)
 	surplus := max(0, len(rotated)+1-t.maxFiles)
 	for _, old := range rotated[:surplus] {
-		err = errors.Join(err, os.Remove(old))
+		err = errors.Join(err, t.drop(old))
 	}
 	return err
 }

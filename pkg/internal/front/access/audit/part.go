@@ -25,6 +25,20 @@ type part struct {
 // openFiles returns the trail as it is now, oldest first. What is written or rotated later
 // changes nothing for the reader.
 func (t Trail) openFiles() ([]part, error) {
+	// The archive comes first, so that a file which moves there meanwhile is not read twice.
+	archived, err := t.archive().openOwnFiles()
+	if err != nil {
+		return nil, err
+	}
+	recent, err := t.openOwnFiles()
+	if err != nil {
+		closeAll(archived)
+		return nil, err
+	}
+	return append(archived, recent...), nil
+}
+
+func (t Trail) openOwnFiles() ([]part, error) {
 	// The current file is opened first, so that a rotation meanwhile loses no line.
 	current, currentInfo, err := openPart(filepath.Join(t.dir, currentFile))
 	if errors.Is(err, fs.ErrNotExist) {

@@ -42,7 +42,10 @@ func (t Trail) Each(query Query, visit func(Entry) error) error {
 	if err != nil {
 		return err
 	}
+	return t.eachCall(query, parts, visit)
+}
 
+func (t Trail) eachCall(query Query, parts []part, visit func(Entry) error) error {
 	// A call's first line is shown only if it has no second, which takes a pass to learn.
 	finished, unfinished, err := t.countCalls(query, parts)
 	if err != nil {

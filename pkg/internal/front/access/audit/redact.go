@@ -12,7 +12,7 @@ import (
 )
 
 const (
-	// These bound one entry, so that no call can push the others out of the trail.
+	// These bound one entry.
 	maxText  = 4096
 	maxItems = 100
 	// maxCommand is above the longest line that a guest's shell takes. The words of a
@@ -45,7 +45,12 @@ func redactArgs(args json.RawMessage, contents op.Contents) json.RawMessage {
 			return clean
 		}
 	}
-	return fmt.Appendf(nil, `{"omitted":"[%d bytes]"}`, len(args))
+	return omitted(args)
+}
+
+// omitted stands for an object that is too large to keep.
+func omitted(object json.RawMessage) json.RawMessage {
+	return fmt.Appendf(nil, `{"omitted":"[%d bytes]"}`, len(object))
 }
 
 // redactor cleans the values of one object.
