@@ -46,7 +46,7 @@ func (a *app) installCommand() *cobra.Command {
 				return err
 			}
 			if file != "" {
-				if err := newRequest().Client.CheckHostPath(file); err != nil {
+				if err := newRequest().Client.CheckHostPath(file, nil); err != nil {
 					return err
 				}
 				client.File, err = filepath.Abs(file)

@@ -35,7 +35,7 @@ func (a *app) screenshotCommand() *cobra.Command {
 				return errdefs.New(api.CodeInvalidArgument, "the picture has nowhere to go").
 					WithHint("Name a file with -o, or stdout with -o -.")
 			}
-			if err := newRequest().Client.CheckHostPath(file); err != nil {
+			if err := newRequest().Client.CheckHostPath(file, nil); err != nil {
 				return err
 			}
 			in.Name = args[0]

@@ -57,17 +57,18 @@ func (c Client) Maker() store.Maker {
 	return store.Maker{Caller: c.Name, Profile: c.Profile, Program: fmt.Sprintf("%.100s", c.Program), Folder: c.Dir}
 }
 
-// ResolveArgument is Resolve for a path that the caller has typed as an argument.
-func (c Client) ResolveArgument(path string) (string, error) {
-	if err := c.CheckHostPath(path); err != nil {
-		return "", err
-	}
-	return c.Resolve(path)
-}
-
 // Resolve makes a host path absolute and free of symbolic links, so that what is
 // authorized is what is opened. The path need not exist.
 func (c Client) Resolve(path string) (string, error) {
+	path, err := c.absolute(path)
+	if err != nil {
+		return "", err
+	}
+	return followLinks(path)
+}
+
+// absolute looks at no file.
+func (c Client) absolute(path string) (string, error) {
 	if path == "~" || strings.HasPrefix(path, "~/") {
 		home, err := os.UserHomeDir()
 		if err != nil {
@@ -82,7 +83,7 @@ func (c Client) Resolve(path string) (string, error) {
 		}
 		path = filepath.Join(c.Dir, path)
 	}
-	return followLinks(filepath.Clean(path))
+	return filepath.Clean(path), nil
 }
 
 // followLinks is filepath.EvalSymlinks for a path whose last parts may not exist yet. It

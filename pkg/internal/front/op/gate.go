@@ -57,6 +57,8 @@ type Scope struct {
 	Network api.NetworkMode
 	// HidesSecret is nil when the caller may know of every secret.
 	HidesSecret func(name string) bool
+	// Outside has the host paths of which the caller may learn nothing at all.
+	Outside Outside
 	// HidesPath is nil when the caller may read every host path.
 	HidesPath func(path string) bool
 	// AllowsWorkspace, if set, reports whether the caller may have a host path as a

@@ -2,7 +2,6 @@ package op
 
 import (
 	"os"
-	"path/filepath"
 	"regexp"
 	"strings"
 
@@ -12,17 +11,14 @@ import (
 
 // CheckHostPath refuses a host path that reads as a place elsewhere, such as NAME:PATH or
 // a URL. It would otherwise make, or look for, a host folder with a colon in its name.
-func (c Client) CheckHostPath(path string) error {
+func (c Client) CheckHostPath(path string, outside Outside) error {
 	place, rest, hasColon := strings.Cut(path, ":")
 	if !hasColon || place == "" || strings.Contains(place, "/") {
 		return nil
 	}
 	// Neither a time of day, as in backup-12:30.mirage, nor a file that exists is a mistake.
 	if rest != "" && rest[0] != '/' {
-		isTime := timeOfDay.MatchString(path)
-		_, err := os.Lstat(filepath.Join(c.Dir, path))
-		exists := c.Dir != "" && err == nil
-		if isTime || exists {
+		if timeOfDay.MatchString(path) || c.canFind(path, outside) {
 			return nil
 		}
 	}
@@ -30,6 +26,16 @@ func (c Client) CheckHostPath(path string) error {
 	return errdefs.New(api.CodeInvalidArgument, format, path).
 		WithHint("`mirage cp` (file_copy) copies a VM's file to the host, or to another VM. "+
 			"If this is a host path, write it as %.200q.", "./"+path)
+}
+
+// canFind reports whether a path exists in the caller's folders.
+func (c Client) canFind(path string, outside Outside) bool {
+	resolved, isWithin, _ := c.ResolveWithin(path, outside)
+	if !isWithin {
+		return false
+	}
+	_, err := os.Lstat(resolved)
+	return err == nil
 }
 
 // timeOfDay matches a path whose first colon lies between an hour and its minutes.

@@ -18,14 +18,14 @@ func TestAPlaceElsewhereIsNoHostPath(t *testing.T) {
 	}
 	for path := range strings.FieldsSeq(`other-vm:/tmp/f vm: vm:f vm:~/f vm2:. vm@ready:/f me@a.test:f https://a.test/f
 		vm1:2.txt web2:2024.log C:\Users made-by-mistake: made-by-mistake:/f`) {
-		_, err := client.ResolveArgument(path)
+		err := client.CheckHostPath(path, nil)
 		if !errdefs.Is(err, api.CodeInvalidArgument) || !strings.Contains(errdefs.From(err).Hint, `"./`) {
 			t.Errorf("%s: got %v", path, err)
 		}
 	}
 	const hostPaths = "./other-vm:/tmp/f /tmp/a:b d/a:b ~/a:b :a backup-12:30.mirage python:slim.tar"
 	for path := range strings.FieldsSeq(hostPaths) {
-		if _, err := client.ResolveArgument(path); err != nil {
+		if err := client.CheckHostPath(path, nil); err != nil {
 			t.Errorf("%s: got %v", path, err)
 		}
 	}

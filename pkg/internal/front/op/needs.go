@@ -47,6 +47,9 @@ type Needs struct {
 	// Exposes says that it listens where other machines can connect.
 	Exposes bool `json:"exposes,omitempty"`
 
+	// Unresolved are those of its host paths that lead out of the caller's folders. They are as
+	// the caller wrote them, and the gate refuses them.
+	Unresolved []string `json:"-"`
 	// TrashesState says that the VM's present state, or its changes, go to the trash, where they take room.
 	TrashesState bool `json:"-"`
 	// Review is set if the arguments do not say what the call will write.

@@ -69,7 +69,7 @@ func TestResolvePath(t *testing.T) {
 		"dangling/file": "",
 		"":              "",
 	} {
-		got, err := client.ResolveArgument(path)
+		got, err := client.Resolve(path)
 		if (err != nil) != (want == "") || err == nil && got != want {
 			t.Errorf("got %q (%v), want %q", got, err, want)
 		}

@@ -35,16 +35,26 @@ type Call struct {
 	// Scope is set before resolve, and Grant before run.
 	Scope op.Scope
 	Grant op.Grant
+
+	// unresolved becomes Needs.Unresolved.
+	unresolved []string
 }
 
 // owns reports whether something with that owner's mark is the caller's own.
 func (c *Call) owns(owner string) bool { return owner == c.Client.Owner() }
 
-// resolvePath makes the host path in an argument canonical, in place.
+// resolvePath makes the host path in an argument canonical, in place. One that leads out of the
+// caller's folders only becomes absolute, and the gate will refuse it.
 func (c *Call) resolvePath(path *string) error {
-	resolved, err := c.Client.ResolveArgument(*path)
+	if err := c.Client.CheckHostPath(*path, c.Scope.Outside); err != nil {
+		return err
+	}
+	resolved, isWithin, err := c.Client.ResolveWithin(*path, c.Scope.Outside)
 	if err != nil {
 		return err
+	}
+	if !isWithin {
+		c.unresolved = append(c.unresolved, resolved)
 	}
 	*path = resolved
 	return nil

@@ -125,6 +125,7 @@ func (d *definition[Args, P, Out]) Resolve(
 	}
 
 	resolved := Resolved{Needs: plan.Judged()}
+	resolved.Needs.Unresolved = c.unresolved
 	resolved.Args, err = encodeArgs(args, resolved.Needs.Marks)
 	if err != nil {
 		return Resolved{}, err

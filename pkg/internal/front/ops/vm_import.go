@@ -78,6 +78,9 @@ func resolveImport(ctx context.Context, c *Call, args *api.ImportArgs) (importPl
 
 // inspect reads the file, and works out the VM that it would become.
 func (p *importPlan) inspect(ctx context.Context, c *Call, args api.ImportArgs) (err error) {
+	if !c.Scope.ReadsPath(p.path) {
+		return errdefs.New(api.CodeDenied, "%s could not be read when the call began", p.path).WithHint("Call again.")
+	}
 	p.exported, err = create.Inspect(ctx, p.path)
 	if err != nil {
 		return err

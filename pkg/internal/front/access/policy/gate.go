@@ -44,6 +44,7 @@ func (g Gate) Admit(client op.Client, operation op.Description) (op.Scope, error
 		Hides:            profile.hides,
 		Network:          profile.Network,
 		HidesSecret:      func(name string) bool { return !matchesAnyGlob(profile.Secrets, name) },
+		Outside:          profile.isOutside,
 		HidesPath:        func(path string) bool { return profile.checkPath(g.Home, path, reading) != nil },
 		AllowsWorkspace:  func(path string) bool { return profile.checkPath(g.Home, path, readingWorkspace) == nil },
 		HidesCredentials: profile.AsksAbout(config.RiskCredentials),
@@ -71,6 +72,7 @@ func (g Gate) Authorize(ctx context.Context, intent op.Intent) (op.Grant, error)
 	if err != nil {
 		return op.Grant{}, err
 	}
+	profile.unresolved = intent.Needs.Unresolved
 	risks, err := g.judge(ctx, profile, intent)
 	if err != nil {
 		return op.Grant{}, err

@@ -79,13 +79,17 @@ func IsProject(dir string) bool {
 // checkPath refuses a host path outside the profile's folders, and any path that
 // is, holds or lies in Mirage's state.
 func (p Profile) checkPath(home store.Home, path string, use pathUse) error {
+	// Wherever such a path leads by now, the plan was made without a look at its files.
+	if slices.Contains(p.unresolved, path) {
+		return p.refusePath(path, use)
+	}
 	// A stored path, such as that of a mount, may have become a link since.
-	path, err := p.client.Resolve(path)
+	path, isWithin, err := p.client.ResolveWithin(path, p.isOutside)
 	if err != nil {
 		return err
 	}
-	if err := p.checkInFolders(path, use); err != nil {
-		return err
+	if !isWithin || !withinAny(path, p.foldersFor(use)) {
+		return p.refusePath(path, use)
 	}
 	protectedPaths := slices.Concat(home.PrivateDirs(), p.trusted)
 	if use == writing || use == applying {
@@ -112,11 +116,12 @@ func (p Profile) foldersFor(use pathUse) []string {
 	return p.resolveAll(folders)
 }
 
-func (p Profile) checkInFolders(path string, use pathUse) error {
+// isOutside is the profile's op.Outside. A workspace can be read from each of its folders.
+func (p Profile) isOutside(path string) bool { return !withinAny(path, p.foldersFor(readingWorkspace)) }
+
+// refusePath is for a path outside the folders of a use.
+func (p Profile) refusePath(path string, use pathUse) error {
 	allowed := p.foldersFor(use)
-	if withinAny(path, allowed) {
-		return nil
-	}
 	refusal := p.refuse("does not allow %s %s on the host", use, path)
 	if len(allowed) > 0 {
 		return refusal.WithHint("Use a path under %s.", strings.Join(allowed, " or "))

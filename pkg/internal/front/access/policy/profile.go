@@ -23,6 +23,8 @@ type Profile struct {
 	trusted []string
 	// credentialFiles is the host's setting of that name.
 	credentialFiles []string
+	// unresolved is Needs.Unresolved of the call that is being judged.
+	unresolved []string
 }
 
 // Load reads the caller's profile. It does so on every call, so that an edit

@@ -136,7 +136,7 @@ func TestWorkspacesAllowNoOtherUseOfAFolder(t *testing.T) {
 		with := without
 		with.Workspaces = folders.Draw(t, "workspaces")
 		path := folder.Draw(t, "path")
-		allows := func(p Profile, use pathUse) bool { return p.checkInFolders(path, use) == nil }
+		allows := func(p Profile, use pathUse) bool { return withinAny(path, p.foldersFor(use)) }
 		if allows(with, reading) != allows(without, reading) || allows(with, writing) != allows(without, writing) {
 			t.Fatal("workspaces changed what may be mounted or copied")
 		}
