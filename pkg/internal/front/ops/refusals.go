@@ -41,6 +41,11 @@ func describeRefusals(c *Call, v *store.VM, refusals []egress.Event) []string {
 				other.Name, refusals[i].Allow)
 		}
 	}
+	// Any other name that is not found is no matter of the rules.
+	refusals = slices.DeleteFunc(refusals, func(event egress.Event) bool { return event.Reason == "" })
+	if len(refusals) == 0 {
+		return nil
+	}
 	notice, rules := egress.Explain(refusals)
 	notice += detour
 	if len(rules) > 0 {

@@ -32,7 +32,7 @@ type Event struct {
 	// Reason explains a refusal, and Allow is the rule that would lift it.
 	Reason string `json:"reason,omitempty"`
 	Allow  string `json:"allow,omitempty"`
-	// Error says why an allowed connection failed.
+	// Error says why an allowed connection failed, or the lookup of a local name.
 	Error string `json:"error,omitempty"`
 }
 
@@ -57,9 +57,10 @@ func LogTo(log io.Writer) func(Event) {
 const maxRefusals = 5
 
 // Refusals returns the last few distinct refusals since a moment, from the log at path. It
-// leaves out those without a reason. A log that cannot be read has none.
+// leaves out those without a reason. After them come the last few failed lookups, which may
+// have been for another VM. A log that cannot be read has none.
 func Refusals(path string, since time.Time) []Event {
-	var refusals []Event
+	var refusals, lookups []Event
 	lines := bytes.Split(vmlog.Recent(path, since), []byte("\n"))
 	for _, line := range slices.Backward(lines) {
 		var event Event
@@ -73,10 +74,16 @@ func Refusals(path string, since time.Time) []Event {
 		if event.Verdict == Refused && event.Reason != "" && !slices.ContainsFunc(refusals, repeats) {
 			refusals = append(refusals, event)
 		}
+		if event.IsFailedLookup() && len(lookups) < maxRefusals && !slices.ContainsFunc(lookups, repeats) {
+			lookups = append(lookups, event)
+		}
 	}
 	slices.Reverse(refusals)
-	return refusals
+	return append(refusals, lookups...)
 }
+
+// IsFailedLookup reports whether the guest asked for a local name that the host cannot resolve.
+func (e Event) IsFailedLookup() bool { return e.Protocol == DNS && e.Error != "" }
 
 func (e Event) destination() string {
 	if e.Host == "" {

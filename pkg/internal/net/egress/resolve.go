@@ -72,7 +72,15 @@ func (g *Gate) Resolve(ctx context.Context, name string) ([]netip.Addr, error) {
 	}
 	found, err := g.outside.Resolver.LookupNetIP(ctx, "ip", name)
 	if err != nil {
-		if isInternal(name) || !g.outside.Proxy.serves(name) || errors.Is(err, context.Canceled) {
+		if errors.Is(err, context.Canceled) {
+			return nil, err
+		}
+		if isInternal(name) {
+			// The guest may mean another VM, which the front can explain.
+			g.record(Event{Verdict: Allowed, Protocol: DNS, Host: name, Error: "the host cannot resolve this name"})
+			return nil, err
+		}
+		if !g.outside.Proxy.serves(name) {
 			return nil, err
 		}
 		// The proxy may be able to resolve what the host cannot.
