@@ -42,6 +42,8 @@ type FileChange struct {
 	Type       FileKind   `json:"type,omitempty" desc:"What it is, unless it is a regular file." enum:"link,folder,other"`
 	Mode       string     `json:"mode,omitempty" desc:"Its permissions in octal, if they are new."`
 	OldMode    string     `json:"old_mode,omitempty" desc:"What they were, if they changed."`
+	Owner      string     `json:"owner,omitempty" desc:"With since, its uid:gid, if that is new."`
+	OldOwner   string     `json:"old_owner,omitempty" desc:"What that was, if it changed."`
 	Bytes      int64      `json:"bytes,omitempty" desc:"Its size now."`
 	Binary     bool       `json:"binary,omitempty" desc:"Whether it is no text."`
 	Insertions int        `json:"insertions,omitempty" desc:"Lines added."`

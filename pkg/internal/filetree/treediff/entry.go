@@ -45,6 +45,13 @@ func (e entry) mode() fs.FileMode {
 	return e.info.Mode()
 }
 
+func (e entry) owner() Owner {
+	if !e.exists() {
+		return Owner{}
+	}
+	return Owner{UID: e.stat().Uid, GID: e.stat().Gid}
+}
+
 // openFolder returns nothing for an entry that is not a folder.
 func (e entry) openFolder() (*os.Root, []string, error) {
 	if !e.isFolder() {

@@ -33,7 +33,14 @@ type Change struct {
 	Mode, OldMode fs.FileMode
 	// Size is that of a regular file that still exists.
 	Size int64
+	// Owner and OldOwner are zero for a side that has no such entry.
+	Owner, OldOwner Owner
 }
+
+// Owner is the user and the group of a file.
+type Owner struct{ UID, GID uint32 }
+
+func (o Owner) String() string { return fmt.Sprintf("%d:%d", o.UID, o.GID) }
 
 // Options say what to compare. Their paths are absolute and clean.
 type Options struct {
@@ -148,7 +155,7 @@ func (c *comparison) compareFolders(ctx context.Context, before, after entry, at
 }
 
 func (c *comparison) noteChange(ctx context.Context, before, after entry, at string) error {
-	change := Change{Path: at, Mode: after.mode(), OldMode: before.mode()}
+	change := Change{Path: at, Mode: after.mode(), OldMode: before.mode(), Owner: after.owner(), OldOwner: before.owner()}
 	if after.isFile() {
 		change.Size = after.info.Size()
 	}
@@ -203,6 +210,7 @@ func (c *comparison) findRenames(ctx context.Context, before, after *os.Root) er
 			added.Kind = api.Renamed
 			added.OldPath = deleted.Path
 			added.OldMode = deleted.OldMode
+			added.OldOwner = deleted.OldOwner
 			*deleted = Change{}
 		}
 	}

@@ -139,7 +139,21 @@ func (t table) details(file api.FileChange) []string {
 	if mode := describeMode(file); mode != "" {
 		details = append(details, escape.Line(mode))
 	}
+	if owner := describeOwner(file); owner != "" {
+		details = append(details, escape.Line(owner))
+	}
 	return details
+}
+
+// describeOwner leaves out that a new file is root's.
+func describeOwner(file api.FileChange) string {
+	if file.OldOwner != "" {
+		return "owner " + file.OldOwner + " -> " + file.Owner
+	}
+	if file.Owner == "" || file.Owner == "0:0" {
+		return ""
+	}
+	return "owner " + file.Owner
 }
 
 // describeMode leaves out the mode that a new file, folder or link usually has.

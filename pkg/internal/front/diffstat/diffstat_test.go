@@ -51,16 +51,20 @@ func TestTableOfADisk(t *testing.T) {
 	long := "/" + strings.Repeat("x", 60)
 	got := table(t, []api.FileChange{
 		{Path: "/opt/app", Change: api.Added, Type: api.KindFolder, Mode: "0755", Bytes: 4096},
-		{Path: "/opt/app/su", Change: api.Added, Mode: "4755", Bytes: 2 << 20},
+		{Path: "/opt/app/su", Change: api.Added, Mode: "4755", Owner: "0:0", Bytes: 2 << 20},
+		{Path: "/opt/app/db", Change: api.Added, Owner: "7:7"},
+		{Path: "/srv", Change: api.Modified, Owner: "7:0", OldOwner: "0:0"},
 		{Path: "/run/fifo", Change: api.Added, Type: api.KindOther},
 		{Path: long, Change: api.Modified, Bytes: 1},
 	}, 3, false)
 	want := `A /opt/app/
 A /opt/app/su | 2 MiB, mode 4755
+A /opt/app/db | owner 7:7
+M /srv        | owner 0:0 -> 7:0
 A /run/fifo   | special file
 M ` + long + ` | 1 B
 … and 3 more
-7 files changed
+9 files changed
 `
 	if got != want {
 		t.Errorf("got:\n%s\nwant:\n%s", got, want)

@@ -37,7 +37,21 @@ var helperHardware = vm.Hardware{OS: api.Linux, Arch: vm.HostArch, Boot: vm.Boot
 const sizeStep = 1 << 40
 
 // helperSlots bounds the helpers of this process, since no quota counts them. Further calls wait.
-var helperSlots = make(chan struct{}, 4)
+var helperSlots = make(slots, 4)
+
+// slots has an element for each that is taken.
+type slots chan struct{}
+
+func (s slots) take(ctx context.Context) error {
+	select {
+	case s <- struct{}{}:
+		return nil
+	case <-ctx.Done():
+		return context.Cause(ctx)
+	}
+}
+
+func (s slots) free() { <-s }
 
 // Read runs use with an agent whose root folder is the disk.
 func (s *Service) Read(ctx context.Context, d Disk, use func(*agentclient.Client) error) error {
@@ -50,12 +64,10 @@ func (s *Service) Compare(ctx context.Context, before, after Disk, use func(*age
 }
 
 func (s *Service) inHelper(ctx context.Context, disks []Disk, use func(*agentclient.Client) error) (err error) {
-	select {
-	case helperSlots <- struct{}{}:
-		defer func() { <-helperSlots }()
-	case <-ctx.Done():
-		return context.Cause(ctx)
+	if err := helperSlots.take(ctx); err != nil {
+		return err
 	}
+	defer helperSlots.free()
 	helper, err := s.start(ctx, disks)
 	if err != nil {
 		return err
@@ -108,10 +120,10 @@ func (s *Service) start(ctx context.Context, disks []Disk) (*warm.Scratch, error
 		return nil, err
 	}
 	// Every helper has two disks, so that reading and comparing share a template.
-	slots := func(record *store.Record) []*string { return []*string{&record.Attached, &record.AlsoAttached} }
-	for _, slot := range slots(&blank) {
-		*slot = disks[0].stage.Path(disk.NewRawName())
-		if err := writeBlank(*slot, size); err != nil {
+	places := func(record *store.Record) []*string { return []*string{&record.Attached, &record.AlsoAttached} }
+	for _, place := range places(&blank) {
+		*place = disks[0].stage.Path(disk.NewRawName())
+		if err := writeBlank(*place, size); err != nil {
 			return nil, err
 		}
 	}
@@ -121,7 +133,7 @@ func (s *Service) start(ctx context.Context, disks []Disk) (*warm.Scratch, error
 		if err != nil {
 			return nil, err
 		}
-		*slots(&record)[i] = d.stage.Path(name)
+		*places(&record)[i] = d.stage.Path(name)
 	}
 	return s.Warm.Helper(ctx, base, record, blank)
 }

@@ -17,13 +17,25 @@ import (
 type Disk struct {
 	Bundle vm.Bundle
 	stage  *store.Stage
+	// hasSlot says that it holds one of captureSlots.
+	hasSlot bool
 }
+
+// captureSlots bounds the copies of running VMs that this process keeps. Each has the guest's
+// memory on the host's disk, where no quota counts it. They are apart from helperSlots, since
+// a copy waits for its VM's turn, and a call that has the turn may be waiting for a helper.
+var captureSlots = make(slots, 2)
 
 // Dir returns the folder that has the files of the Bundle.
 func (d Disk) Dir() string { return d.stage.Dir }
 
 // Close lets go of the files.
-func (d Disk) Close() { d.stage.Discard() }
+func (d Disk) Close() {
+	d.stage.Discard()
+	if d.hasSlot {
+		captureSlots.free()
+	}
+}
 
 // OpenSnapshot opens a snapshot of v.
 func (s *Service) OpenSnapshot(v *store.VM, snapshot store.Frozen) (Disk, error) {
@@ -72,8 +84,15 @@ func (s *Service) OpenVM(ctx context.Context, v *store.VM) (Disk, error) {
 	if !errors.Is(err, store.ErrLive) {
 		return opened, err
 	}
+	if err := captureSlots.take(ctx); err != nil {
+		return Disk{}, err
+	}
 	copied, err := s.VMs.Copy(ctx, v)
-	return Disk{Bundle: copied.Bundle, stage: copied.Stage}, err
+	if err != nil {
+		captureSlots.free()
+		return Disk{}, err
+	}
+	return Disk{Bundle: copied.Bundle, stage: copied.Stage, hasSlot: true}, nil
 }
 
 func (s *Service) link(dir string, bundle vm.Bundle) (Disk, error) {

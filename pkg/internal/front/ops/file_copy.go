@@ -116,7 +116,7 @@ func runFileCopy(ctx context.Context, c *Call, plan fileCopyPlan) (api.CopyResul
 	return withFiles(ctx, c, plan.files, func(guest guestFiles) (api.CopyResult, error) {
 		result, err := plan.copyWithHost(ctx, c, guest.Client)
 		result.Notices = append(result.Notices, guest.explainAbsentMount(plan.args.GuestPath)...)
-		return result, err
+		return result, guest.explainMiss(plan.args.GuestPath, err)
 	})
 }
 

@@ -109,4 +109,6 @@ func TestAStoppedVMSaysThatItLacksItsMounts(t *testing.T) {
 	listed, err := op.Invoke(t.Context(), local, op.Request{}, api.FileList, api.FileListArgs{Name: "dev", Path: "/m"})
 	rig.Must(t, err)
 	rig.Contains(t, strings.Join(listed.Notices, " "), `"/m" is a mount`)
+	_, err = op.Invoke(t.Context(), local, op.Request{}, api.FileRead, api.FileReadArgs{Name: "dev", Path: "/m/f"})
+	rig.Contains(t, errdefs.From(err).Hint, `"/m" is a mount`)
 }

@@ -53,14 +53,14 @@ func copyBetweenVMs(ctx context.Context, c *Call, plan fileCopyPlan) (api.CopyRe
 		return withFiles(ctx, c, plan.files, func(from guestFiles) (api.CopyResult, error) {
 			source, err := findFilteredSource(ctx, from.Client, plan.args)
 			if err != nil {
-				return api.CopyResult{}, err
+				return api.CopyResult{}, from.explainMiss(plan.args.GuestPath, err)
 			}
 			target := wire.Unpack{Path: plan.args.ToPath, Name: source.name()}
 			pack := func(w io.Writer) (archive.Report, error) { return source.pack(ctx, w) }
 			landing, report, err := to.Unpack(ctx, wire.CallUnpackForeign, target, pack)
 			result := newCopyResult(plan.args.GuestPath, landing, report)
 			result.Notices = append(result.Notices, from.explainAbsentMount(plan.args.GuestPath)...)
-			return result, err
+			return result, from.explainMiss(plan.args.GuestPath, err)
 		})
 	})
 }

@@ -62,7 +62,7 @@ func runFileList(
 	return withFiles(ctx, c, plan.files, func(guest guestFiles) (api.FileListResult, error) {
 		listing, err := guest.ListFiles(ctx, request)
 		if err != nil {
-			return api.FileListResult{}, err
+			return api.FileListResult{}, guest.explainMiss(args.Path, err)
 		}
 		result := describeListing(args, listing)
 		result.Notices = append(result.Notices, guest.explainAbsentMount(args.Path)...)

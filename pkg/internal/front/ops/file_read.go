@@ -64,11 +64,15 @@ func runFileRead(
 		if len(plan.args.Paths) > 0 {
 			return readFiles(ctx, guest, plan.args)
 		}
+		var result api.FileReadResult
+		var err error
 		if c.Streams.TakesOutput() {
-			notices, err := streamFile(ctx, guest, plan.args, c.Streams.Stdout)
-			return api.FileReadResult{Notices: notices}, err
+			result.Notices, err = streamFile(ctx, guest, plan.args, c.Streams.Stdout)
+		} else {
+			result, err = readFile(ctx, guest, plan.args)
 		}
-		return readFile(ctx, guest, plan.args)
+		result.Notices = append(result.Notices, guest.explainAbsentMount(plan.args.Path)...)
+		return result, guest.explainMiss(plan.args.Path, err)
 	})
 }
 

@@ -31,7 +31,7 @@ func readFiles(ctx context.Context, guest guestFiles, in api.FileReadArgs) (api.
 			pieces[i] = piece
 			wanted[i] = len(lines)
 		case slices.Contains(fileErrors, errdefs.From(err).Code):
-			files[i] = api.FilePart{Path: path, Error: describeError(errdefs.From(err))}
+			files[i] = api.FilePart{Path: path, Error: describeError(errdefs.From(guest.explainMiss(path, err)))}
 		default:
 			return api.FileReadResult{}, err
 		}
@@ -47,6 +47,7 @@ func readFiles(ctx context.Context, guest guestFiles, in api.FileReadArgs) (api.
 		piece.More = piece.More || share < len(piece.Data)
 		piece.Data = piece.Data[:share]
 		files[i] = partOf(present(piece, in))
+		files[i].Notices = append(files[i].Notices, guest.explainAbsentMount(in.Paths[i])...)
 		result.Truncated = result.Truncated || files[i].Truncated
 	}
 	return result, nil

@@ -67,7 +67,7 @@ func runFileSearch(
 	return withFiles(ctx, c, plan.files, func(guest guestFiles) (api.FileSearchResult, error) {
 		found, err := guest.Search(ctx, request)
 		if err != nil {
-			return api.FileSearchResult{}, err
+			return api.FileSearchResult{}, guest.explainMiss(args.Path, err)
 		}
 		result := api.FileSearchResult{NextCursor: nextSearchPage(found), Notices: explainSearch(args, found)}
 		result.Notices = append(result.Notices, guest.explainAbsentMount(args.Path)...)

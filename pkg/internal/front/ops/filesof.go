@@ -111,10 +111,19 @@ func (g guestFiles) explainAbsentMount(guestPath string) []string {
 	for _, mount := range g.absentMounts {
 		if treediff.IsWithin(path.Clean(guestPath), mount.Guest) {
 			return []string{fmt.Sprintf("%q is a mount, whose files are on the host. "+
-				"This is only what the VM's own disk has there.", mount.Guest)}
+				"A snapshot or a stopped VM has only what its own disk has there.", mount.Guest)}
 		}
 	}
 	return nil
+}
+
+// explainMiss adds to the error about a path that is not found, if it lies in such a mount.
+func (g guestFiles) explainMiss(guestPath string, err error) error {
+	notices := g.explainAbsentMount(guestPath)
+	if len(notices) == 0 || !errdefs.Is(err, api.CodeNotFound) {
+		return err
+	}
+	return errdefs.From(err).WithHint("%s", notices[0])
 }
 
 // withFiles runs use with the VM's own agent, which it wakes if need be. For a snapshot or a

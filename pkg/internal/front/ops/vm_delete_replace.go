@@ -157,5 +157,16 @@ func differenceNotices(old, heir *store.VM) (notices []string) {
 	if !slices.EqualFunc(old.Config.Mounts, heir.Config.Mounts, vm.Mount.Equal) {
 		notices = append(notices, fmt.Sprintf(format, heir.Name, "mounts", old.Name))
 	}
+	if workspaceFolder(old) != workspaceFolder(heir) {
+		notices = append(notices, fmt.Sprintf("%s and %s do not have the same workspace.", heir.Name, old.Name))
+	}
 	return notices
+}
+
+// workspaceFolder returns the host folder that a VM's changes are applied to, or "".
+func workspaceFolder(v *store.VM) string {
+	if v.Workspace == nil {
+		return ""
+	}
+	return v.Workspace.Host
 }

@@ -11,6 +11,7 @@ import (
 	"github.com/mirage/mirage/pkg/internal/filetree/treediff"
 	"github.com/mirage/mirage/pkg/internal/front/diskview"
 	"github.com/mirage/mirage/pkg/internal/front/op"
+	"github.com/mirage/mirage/pkg/internal/front/workspace"
 	"github.com/mirage/mirage/pkg/internal/progress"
 	"github.com/mirage/mirage/pkg/internal/proto/agentclient"
 	"github.com/mirage/mirage/pkg/internal/proto/wire"
@@ -75,7 +76,11 @@ func diffSince(ctx context.Context, c *Call, plan sincePlan) (api.DiffResult, er
 	err = c.Disks.Compare(ctx, before, after, func(agent *agentclient.Client) (err error) {
 		step := progress.Begin(ctx, "Comparing the disks", 0)
 		defer step.End()
-		missing, err = agent.DiffDisks(ctx, request, plan.page.add)
+		missing, err = agent.DiffDisks(ctx, request, func(change treediff.Change) {
+			if after.Bundle.Workspace == nil || !isOfWorkspaceCache(change) {
+				plan.page.add(change)
+			}
+		})
 		return err
 	})
 	if err != nil {
@@ -87,6 +92,15 @@ func diffSince(ctx context.Context, c *Call, plan sincePlan) (api.DiffResult, er
 		result.Notices = append(result.Notices, vm.UnsyncedBootNotice)
 	}
 	return result, nil
+}
+
+// isOfWorkspaceCache reports whether a change is one that the agent makes when it saves its cache.
+// The cache's folder is still compared, or a program could put its files there unseen.
+func isOfWorkspaceCache(change treediff.Change) bool {
+	if change.Path == workspace.GuestCache {
+		return change.Mode == 0o600 && change.Kind != api.Renamed
+	}
+	return change.Kind == api.Added && change.Mode.IsDir() && treediff.IsWithin(workspace.GuestCache, change.Path)
 }
 
 // explainUncompared says why some of the paths that were asked for show no changes.
@@ -145,17 +159,24 @@ func (p *changePage) add(change treediff.Change) {
 
 func describeDiskChange(change treediff.Change) api.FileChange {
 	file := api.FileChange{Path: change.Path, Change: change.Kind, OldPath: change.OldPath, Bytes: change.Size}
-	switch {
-	case change.Kind == api.Deleted:
+	if change.Kind == api.Deleted {
 		file.Type = fileKindOf(change.OldMode)
 		return file
-	case change.Kind == api.Added:
+	}
+	file.Type = fileKindOf(change.Mode)
+	if change.Kind == api.Added {
 		file.Mode = octalMode(change.Mode)
-	case octalMode(change.Mode) != octalMode(change.OldMode):
+		file.Owner = change.Owner.String()
+		return file
+	}
+	if octalMode(change.Mode) != octalMode(change.OldMode) {
 		file.Mode = octalMode(change.Mode)
 		file.OldMode = octalMode(change.OldMode)
 	}
-	file.Type = fileKindOf(change.Mode)
+	if change.Owner != change.OldOwner {
+		file.Owner = change.Owner.String()
+		file.OldOwner = change.OldOwner.String()
+	}
 	return file
 }
 

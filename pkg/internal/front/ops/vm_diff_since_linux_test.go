@@ -86,3 +86,11 @@ func TestPagesOfChangesHoldEachOnce(t *testing.T) {
 		}
 	})
 }
+
+func TestAChangeOfOwnerIsDescribed(t *testing.T) {
+	change := treediff.Change{Path: "/f", Kind: api.Modified, Mode: 0o644, OldMode: 0o644}
+	rig.Equal(t, "the same owner", describeDiskChange(change), api.FileChange{Path: "/f", Change: api.Modified})
+	change.Owner.UID = 7
+	want := api.FileChange{Path: "/f", Change: api.Modified, Owner: "7:0", OldOwner: "0:0"}
+	rig.Equal(t, "another", describeDiskChange(change), want)
+}

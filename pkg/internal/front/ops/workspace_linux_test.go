@@ -191,9 +191,9 @@ func TestALaterRunStartsFromTheWorkspaceOfTheFirst(t *testing.T) {
 
 func TestARunWhoseChangesCannotBeKeptGoesToTheTrash(t *testing.T) {
 	d := newDesk(t, "")
-	run := d.run("echo done; truncate -s 17G sparse")
+	run := d.run("echo done; truncate -s 65M .gitignore")
 	rig.Equal(t, "the result", fmt.Sprint(run.Stdout, run.ChangesLost, run.InTrash), "done\ntrue true")
-	rig.Contains(t, strings.Join(run.Notices, " "), `"sparse" is larger`)
+	rig.Contains(t, strings.Join(run.Notices, " "), ".gitignore")
 }
 
 func TestThePagesOfADiffAddUpToItsPatch(t *testing.T) {
