@@ -155,7 +155,13 @@ func (c *comparison) compareFolders(ctx context.Context, before, after entry, at
 }
 
 func (c *comparison) noteChange(ctx context.Context, before, after entry, at string) error {
-	change := Change{Path: at, Mode: after.mode(), OldMode: before.mode(), Owner: after.owner(), OldOwner: before.owner()}
+	change := Change{
+		Path:     at,
+		Mode:     after.mode(),
+		OldMode:  before.mode(),
+		Owner:    after.owner(),
+		OldOwner: before.owner(),
+	}
 	if after.isFile() {
 		change.Size = after.info.Size()
 	}

@@ -7,6 +7,7 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
+	"syscall"
 
 	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
@@ -90,6 +91,10 @@ func (c Client) absolute(path string) (string, error) {
 // refuses a link to nothing, since writing to it would make a file somewhere else.
 func followLinks(path string) (string, error) {
 	resolved, err := filepath.EvalSymlinks(path)
+	if errors.Is(err, syscall.ENOTDIR) {
+		return "", errdefs.New(api.CodeInvalidArgument, "%s leads through a file that is no folder", path).
+			WithHint("Check the path.")
+	}
 	if !errors.Is(err, fs.ErrNotExist) {
 		return resolved, err
 	}

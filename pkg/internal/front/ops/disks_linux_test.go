@@ -47,12 +47,12 @@ func TestAnAgentCannotReachTheHelperThatReadsADisk(t *testing.T) {
 
 func TestTheWorkspacesCacheIsNoChangeOfTheDisk(t *testing.T) {
 	d := newDesk(t, "echo old > a")
-	d.create("task")
-	d.inGuest("task", "rm -rf /var/cache/mirage; head -c 2000000 /dev/zero > big")
-	doAt(d, api.VMSnapshot, api.SnapshotArgs{Name: "task", Snapshot: "before"})
-	d.diff("task")
-	d.inGuest("task", "test -f /var/cache/mirage/workspace && touch /var/cache/mirage/other")
-	files := doAt(d, api.VMDiff, api.DiffArgs{Name: "task", Since: "before"}).Files
+	d.create("dev")
+	d.inGuest("dev", "rm -rf /var/cache/mirage; head -c 2000000 /dev/zero > big")
+	doAt(d, api.VMSnapshot, api.SnapshotArgs{Name: "dev", Snapshot: "before"})
+	d.diff("dev")
+	d.inGuest("dev", "test -f /var/cache/mirage/workspace && touch /var/cache/mirage/other")
+	files := doAt(d, api.VMDiff, api.DiffArgs{Name: "dev", Since: "before"}).Files
 	rig.Equal(t, "the number of changes", len(files), 1)
 	rig.Equal(t, "the change", files[0].Path+" "+files[0].Owner, "/var/cache/mirage/other 0:0")
 }

@@ -53,6 +53,8 @@ func TestARefusalIsTheSameWhateverLiesOutsideTheFolders(t *testing.T) {
 	// Within its folders it is told what is wrong, and a link may lead there from elsewhere.
 	rig.Must(t, os.Symlink("gone", w.project+"/dangling"))
 	w.agent.refused(api.CodeNotFound, "file_copy", calls["file_copy"], "dangling")
+	w.write("file", "")
+	w.agent.refused(api.CodeInvalidArgument, "file_copy", calls["file_copy"], "file/below")
 	rig.Must(t, os.Symlink(w.project, outside+"/project"))
 	w.agent.do("vm_configure", calls["vm_configure"], outside+"/project")
 }
