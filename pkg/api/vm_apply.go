@@ -5,7 +5,7 @@ const VMApply Operation[ApplyArgs, ApplyResult] = "vm_apply"
 
 // ApplyArgs are the arguments of vm_apply.
 type ApplyArgs struct {
-	Name   string   `json:"name" desc:"A VM, VM@SNAPSHOT, or the changes.id of a vm_run." max:"127" pattern:"^[A-Za-z0-9][A-Za-z0-9._@-]*$"`
+	Name   string   `json:"name" desc:"A VM, VM@SNAPSHOT, or the changes.id of a vm_run." max:"127" pattern:"^[A-Za-z0-9][A-Za-z0-9._@-]*$" holds:"text"`
 	Paths  []string `json:"paths,omitempty" desc:"Only these files and folders." max:"1000" holds:"text"`
 	DryRun bool     `json:"dry_run,omitempty" desc:"Only report what it would do."`
 	Force  bool     `json:"force,omitempty" desc:"Settle conflicts for the guest."`

@@ -5,7 +5,7 @@ const VMDiff Operation[DiffArgs, DiffResult] = "vm_diff"
 
 // DiffArgs are the arguments of vm_diff.
 type DiffArgs struct {
-	Name  string   `json:"name" desc:"A VM, VM@SNAPSHOT, or the changes.id of a vm_run." max:"127" pattern:"^[A-Za-z0-9][A-Za-z0-9._@-]*$"`
+	Name  string   `json:"name" desc:"A VM, VM@SNAPSHOT, or the changes.id of a vm_run." max:"127" pattern:"^[A-Za-z0-9][A-Za-z0-9._@-]*$" holds:"text"`
 	Paths []string `json:"paths,omitempty" desc:"Only these files and folders." max:"1000" holds:"text"`
 	Stat  bool     `json:"stat,omitempty" desc:"List the files without the patch."`
 	Since string   `json:"since,omitempty" desc:"A snapshot: list what changed on the whole disk since then." pattern:"name"`

@@ -69,4 +69,6 @@ func TestAnApplyCanBeUndoneAfterAReplacement(t *testing.T) {
 
 	doAt(d, api.VMApply, api.ApplyArgs{Name: "task", Undo: true})
 	rig.Equal(t, "after the fork's apply is undone", d.onHost("cat *")+"; "+d.diff("task"), "old source; modified a")
+	doAt(d, api.VMApply, api.ApplyArgs{Name: "task", Undo: true})
+	rig.Equal(t, "after the source's", d.onHost("cat *"), "old")
 }

@@ -19,7 +19,14 @@ func resolveUndo(c *Call, needs *op.Needs, args *api.ApplyArgs) (changeSource, e
 	name, _, _ := strings.Cut(args.Name, "@")
 	isMeant := func(item store.Item) bool { return strings.EqualFold(item.Source.VM, name) }
 	if v, err := c.findVM(name); err == nil {
-		isMeant = func(item store.Item) bool { return item.Source.ID == v.ID }
+		// A VM that has taken the place of a deleted one answers for that one too.
+		isMeant = func(item store.Item) bool {
+			if item.Source.ID == v.ID {
+				return true
+			}
+			_, err := c.Home.ByID(item.Source.ID)
+			return err != nil && strings.EqualFold(item.Source.VM, v.Name)
+		}
 	} else if named, found := findItem(c, name); found {
 		isMeant = func(item store.Item) bool { return item.ID == named.ID || item.Source.ID == named.ID }
 	}
