@@ -9,6 +9,7 @@ import (
 
 	"github.com/mirage/mirage/pkg/internal/escape"
 	"github.com/mirage/mirage/pkg/internal/filetree/linediff"
+	"github.com/mirage/mirage/pkg/internal/textfile"
 )
 
 // contentKind says how the contents of a change can be shown.
@@ -25,7 +26,8 @@ const (
 type change struct {
 	File
 	kind contentKind
-	// The other fields are set only for text.
+	// The other fields are set only for text. isDecoded says that the files are UTF-16.
+	isDecoded          bool
 	oldLines, newLines linediff.Lines
 	hunks              []linediff.Hunk
 }
@@ -55,9 +57,15 @@ func compare(file File) (*change, error) {
 	if err != nil {
 		return nil, err
 	}
+	if c.Old.exists() == c.New.exists() && bytes.Equal(before, after) {
+		return c, nil
+	}
+	if texts, _, ok := textfile.DecodeUTF16(before, after); ok {
+		before = texts[0]
+		after = texts[1]
+		c.isDecoded = true
+	}
 	switch {
-	case c.Old.exists() == c.New.exists() && bytes.Equal(before, after):
-		c.kind = sameContent
 	case isBinaryChange(before, after):
 		c.kind = binaryContent
 	case !linediff.Fits(before) || !linediff.Fits(after):

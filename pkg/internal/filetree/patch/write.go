@@ -34,7 +34,7 @@ func (p printer) write(pieces ...string) {
 
 func (c *change) writeForGit(out *bufio.Writer) error {
 	p := printer{out: out, asciiNames: true}
-	if c.kind == sameContent || c.kind == textContent && c.isSafeToPrint() {
+	if c.kind == sameContent || c.kind == textContent && !c.isDecoded && c.isSafeToPrint() {
 		c.writeForReading(p)
 		return nil
 	}

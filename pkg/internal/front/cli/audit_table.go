@@ -189,10 +189,12 @@ func readableJSON(encoded json.RawMessage) string {
 
 // describeOutcome returns a line for each host path of a call, and for what went wrong.
 func describeOutcome(entry audit.Entry) (lines []string) {
-	for _, path := range entry.Written {
+	const mostShown = 50 // --json has more.
+	shown := entry.Written[:min(len(entry.Written), mostShown)]
+	for _, path := range shown {
 		lines = append(lines, "wrote "+escape.Name(path))
 	}
-	if more := entry.WrittenCount - len(entry.Written); more > 0 {
+	if more := entry.WrittenCount - len(shown); more > 0 {
 		lines = append(lines, "and "+plural(more, "more file"))
 	}
 	if entry.WrittenCount == 0 {

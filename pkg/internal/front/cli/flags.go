@@ -2,6 +2,7 @@ package cli
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"math"
 	"reflect"
@@ -126,7 +127,14 @@ func purgeFlag(cmd *cobra.Command, arg *api.PurgeArg, what string) {
 }
 
 func workspaceFlag(cmd *cobra.Command, arg *api.WorkspaceArg) {
-	cmd.Flags().StringVar(&arg.Workspace, "workspace", "",
+	set := func(text string) error {
+		if text == "" || arg.Workspace != "" {
+			return errors.New("name one folder, once")
+		}
+		arg.Workspace = text
+		return nil
+	}
+	cmd.Flags().Var(parsedFlag{"string", set}, "workspace",
 		"work on a copy of the folder `HOST[:GUEST]`, whose changes diff shows and apply brings home")
 }
 

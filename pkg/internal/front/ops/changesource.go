@@ -74,6 +74,11 @@ func storedSource(needs *op.Needs, item store.Item, paths []string) (changeSourc
 	if err != nil {
 		return changeSource{}, err
 	}
+	vmID := stored.VMID
+	if item.Kind == store.KeptChanges {
+		vmID = item.Source.ID
+	}
+	needs.AddTarget(op.VMTarget, item.Source.VM, vmID)
 	selection, err := workspace.Select(stored.Workspace, paths)
 	return changeSource{record: stored.Workspace, paths: selection, item: &item}, err
 }

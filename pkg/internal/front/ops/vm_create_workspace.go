@@ -3,10 +3,12 @@ package ops
 import (
 	"context"
 	"errors"
+	"slices"
 
 	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/front/machine"
+	"github.com/mirage/mirage/pkg/internal/notice"
 	"github.com/mirage/mirage/pkg/internal/state/store"
 	"github.com/mirage/mirage/pkg/internal/vm"
 )
@@ -44,7 +46,8 @@ func createWithWorkspace(ctx context.Context, c *Call, plan createPlan) (api.VMR
 			removeErr := c.VMs.Remove(context.WithoutCancel(ctx), v, machine.RemoveOptions{Force: true, Purge: true})
 			return api.VMResult{}, errors.Join(err, removeErr)
 		}
-		return vmResult(v, append(made.Notices, notices...)...), nil
+		where := notice.Remark("The workspace is in " + v.Workspace.Guest + ", where commands start.")
+		return vmResult(v, slices.Concat(made.Notices, notices, []string{where})...), nil
 	})
 }
 

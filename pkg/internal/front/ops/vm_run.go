@@ -118,7 +118,7 @@ func runInFreshVM(ctx context.Context, c *Call, plan runPlan) (result api.RunRes
 	}
 	result.CommandResult, err = runCommand(ctx, c, scratch.Guest, command)
 	if err != nil {
-		return result, err
+		return result, salvageChanges(ctx, c, scratch, err)
 	}
 	ofResults := plan.collectResults(ctx, c, scratch, &result)
 

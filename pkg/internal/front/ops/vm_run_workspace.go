@@ -3,8 +3,10 @@ package ops
 import (
 	"context"
 	"fmt"
+	"time"
 
 	"github.com/mirage/mirage/pkg/api"
+	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/front/machine"
 	"github.com/mirage/mirage/pkg/internal/front/warm"
 	"github.com/mirage/mirage/pkg/internal/state/store"
@@ -57,9 +59,34 @@ func (r *runWorkspace) Prepare(ctx context.Context, guest *machine.Guest) (notic
 	return notices, files >= manyFiles, err
 }
 
+// cancelledKeepTimeout is how long a run that was cancelled may go on to keep its changes.
+const cancelledKeepTimeout = 8 * time.Second
+
+// salvageChanges keeps the changes of a command that was cut short by cause, and returns that
+// error with what became of them.
+func salvageChanges(ctx context.Context, c *Call, scratch *warm.Scratch, cause error) error {
+	if scratch.VM.Workspace == nil {
+		return cause
+	}
+	kept, notices := keepChanges(ctx, c, scratch)
+	if kept == nil {
+		return errdefs.From(cause).WithHint("The workspace's changes went with the VM. " +
+			"For a command that ends its machine, use a VM of `mirage create` (vm_create).")
+	}
+	if len(notices) == 0 {
+		return cause
+	}
+	return errdefs.From(cause).WithHint("%s", notices[0])
+}
+
 // keepChanges stores what the command has changed, since its VM is about to go. A failure is
 // only a notice, because the command's output must not be lost.
 func keepChanges(ctx context.Context, c *Call, scratch *warm.Scratch) (_ *api.RunChanges, notices []string) {
+	if ctx.Err() != nil {
+		var cancel func()
+		ctx, cancel = context.WithTimeout(context.WithoutCancel(ctx), cancelledKeepTimeout)
+		defer cancel()
+	}
 	kept, err := storeChanges(ctx, c, scratch.Guest)
 	if err != nil {
 		return nil, []string{fmt.Sprintf("The workspace's changes were not kept: %v.", scratch.Explain(err))}
@@ -77,6 +104,9 @@ func storeChanges(ctx context.Context, c *Call, guest *machine.Guest) (*api.RunC
 	v := guest.VM
 	if err := v.Reload(); err != nil {
 		return nil, err
+	}
+	if v.Workspace == nil {
+		return nil, errNoWorkspace(v.Name)
 	}
 	opened, err := openWorkspace(c, *v.Workspace, v.Dir, v.Config)
 	if err != nil {

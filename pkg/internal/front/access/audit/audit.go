@@ -151,7 +151,7 @@ func entryOf(intent op.Intent, result string) Entry {
 		Writes:  firstPaths(slices.Concat(needs.Writes, needs.WorkspaceWrites)),
 		Result:  result,
 	}
-	for _, name := range slices.Concat(needs.VMs, needs.Creates, []string{intent.RanIn}) {
+	for _, name := range slices.Concat(needs.VMs, needs.FormerVMs, needs.Creates, []string{intent.RanIn}) {
 		entry.addVM(name)
 	}
 	for _, target := range needs.Targets {
