@@ -36,6 +36,20 @@ func (f *Finder) tracked(path string, content []byte) bool {
 	return index.Holds(relative, content) || f.ledger.vouchesFor(path, repository)
 }
 
+// IsInIndex reports whether the index of a file's repository has its path.
+func (f *Finder) IsInIndex(path string) bool {
+	repository, err := gitrepo.Find(filepath.Dir(path))
+	if err != nil {
+		return false
+	}
+	index, err := f.indexOf(repository)
+	if err != nil {
+		return false
+	}
+	relative, err := filepath.Rel(repository.WorkTree, path)
+	return err == nil && index.Tracks(relative)
+}
+
 type cachedIndex struct {
 	gitrepo.Index
 	info fs.FileInfo

@@ -19,9 +19,26 @@ import (
 const (
 	bufferSize   = 64 << 10
 	maxEntrySize = 2 * MaxPathLength
-	// maxPathBytes bounds the memory that the paths of one stream can take.
-	maxPathBytes = 256 << 20
 )
+
+// Tally keeps a stream within what a Decoder accepts.
+type Tally struct{ count, pathBytes int }
+
+// Add counts an entry.
+func (t *Tally) Add(path string) error {
+	const (
+		// A list of changes has two entries for each file.
+		maxEntries = 2 * MaxFiles
+		// This bounds the memory that the paths can take.
+		maxPathBytes = 256 << 20
+	)
+	t.count++
+	t.pathBytes += len(path)
+	if t.count > maxEntries || t.pathBytes > maxPathBytes {
+		return ErrTooManyFiles()
+	}
+	return nil
+}
 
 // Encoder writes a stream.
 type Encoder struct {
@@ -81,10 +98,9 @@ func (e *Encoder) Close() error {
 
 // Decoder reads a stream that may come from a hostile guest.
 type Decoder struct {
-	r         *bufio.Reader
-	previous  string
-	count     int
-	pathBytes int
+	r        *bufio.Reader
+	previous string
+	tally    Tally
 }
 
 // NewDecoder returns a decoder, which may read past the end of its stream.
@@ -127,11 +143,8 @@ func (d *Decoder) Next() (Entry, error) {
 }
 
 func (d *Decoder) check(entry *Entry) error {
-	d.count++
-	d.pathBytes += len(entry.Path)
-	// A list of changes has two entries for each file.
-	if d.count > 2*MaxFiles || d.pathBytes > maxPathBytes {
-		return ErrTooManyFiles()
+	if err := d.tally.Add(entry.Path); err != nil {
+		return err
 	}
 	if entry.Size > MaxFileSize {
 		return ErrTooLarge(entry.Path)
@@ -184,7 +197,7 @@ func (d *Decoder) NextInOrder() (Entry, error) {
 	if err != nil {
 		return entry, err
 	}
-	if d.count > MaxFiles {
+	if d.tally.count > MaxFiles {
 		return entry, ErrTooManyFiles()
 	}
 	if !entry.Kind.HasContent() || pathfilter.Compare(d.previous, entry.Path) >= 0 {

@@ -7,6 +7,7 @@ import (
 	"crypto/sha256"
 	"io"
 	"io/fs"
+	"path"
 	"strings"
 
 	"github.com/mirage/mirage/pkg/api"
@@ -108,6 +109,16 @@ type Entry struct {
 // Unchanged reports whether a file that has not been read is sure to have the entry's content.
 func (e Entry) Unchanged(now Entry) bool {
 	return e.Stamp.Changed != 0 && e.Stamp == now.Stamp && e.Size == now.Size && e.Kind == now.Kind
+}
+
+// Folders is a set of folders, by their paths in a workspace.
+type Folders map[string]bool
+
+// AddAbove adds each folder on the way to a path.
+func (f Folders) AddAbove(name string) {
+	for dir := path.Dir(name); dir != "." && !f[dir]; dir = path.Dir(dir) {
+		f[dir] = true
+	}
 }
 
 // CheckPath refuses a path that could lead out of a workspace, or into its Git folder.

@@ -41,6 +41,8 @@ type Edit struct {
 	folder string
 	work   int
 	steps  []Step
+	// needed has the folders that will hold a file after the commit, or after the rollback.
+	needed manifest.Folders
 }
 
 // BeginEdit makes the work folder of an edit. The caller ends it with Finish or Rollback,
@@ -60,7 +62,7 @@ func (t *Tree) ResumeEdit(id string) (*Edit, error) {
 	if err != nil {
 		return nil, t.pathError("open", folder, err)
 	}
-	return &Edit{tree: t, folder: folder, work: work}, nil
+	return &Edit{tree: t, folder: folder, work: work, needed: manifest.Folders{}}, nil
 }
 
 // Close leaves the edit as it is on the disk.
@@ -79,6 +81,7 @@ func (e *Edit) Add(step Step, content io.Reader) error {
 	if step.New.Kind == manifest.Absent {
 		return nil
 	}
+	e.needed.AddAbove(step.New.Path)
 	create, err := e.tree.creator(step.New, content)
 	if err != nil {
 		return err
@@ -195,7 +198,7 @@ func (e *Edit) swap(i int) error {
 		return errChanged
 	}
 	if step.New.Kind == manifest.Absent {
-		e.tree.pruneAbove(step.New.Path)
+		e.tree.pruneAbove(step.New.Path, e.needed)
 	}
 	return nil
 }

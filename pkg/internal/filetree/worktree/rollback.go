@@ -27,6 +27,12 @@ func (e *Edit) Rollback(steps []Step) (setAside []string, err error) {
 		}
 	}()
 	e.tree.keepOpen(1) // Folders may have been moved meanwhile.
+	clear(e.needed)
+	for _, step := range e.steps {
+		if step.Old.Kind != manifest.Absent {
+			e.needed.AddAbove(step.New.Path)
+		}
+	}
 	for i, step := range e.steps {
 		if err := e.takeBackNew(i); err != nil {
 			return nil, e.tree.pathError("delete", step.New.Path, err)
@@ -64,7 +70,7 @@ func (e *Edit) takeBackNew(i int) error {
 		}
 	}
 	if step.Old.Kind == manifest.Absent {
-		e.tree.pruneAbove(step.New.Path)
+		e.tree.pruneAbove(step.New.Path, e.needed)
 	}
 	return nil
 }

@@ -16,6 +16,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/mirage/mirage/pkg/internal/filetree/archive"
+	"github.com/mirage/mirage/pkg/internal/filetree/manifest"
 )
 
 const (
@@ -133,9 +134,10 @@ func (t *Tree) giveAway(at place) error {
 	return unix.Fchownat(at.dir, at.name, t.owner.UID, t.owner.GID, unix.AT_SYMLINK_NOFOLLOW)
 }
 
-// pruneAbove deletes the folders that held a path and are empty now, as Git does.
-func (t *Tree) pruneAbove(name string) {
-	for dir := path.Dir(name); dir != "."; dir = path.Dir(dir) {
+// pruneAbove deletes the folders that held a path and are empty now, as Git does. It spares those
+// that are about to get another file, and so keep their owner and permissions.
+func (t *Tree) pruneAbove(name string, needed manifest.Folders) {
+	for dir := path.Dir(name); dir != "." && !needed[dir]; dir = path.Dir(dir) {
 		at, err := t.locate(dir, failIfMissing)
 		if err != nil {
 			continue

@@ -44,7 +44,7 @@ func (t *Tree) remove(name string) error {
 	if err != nil && !errors.Is(err, unix.ENOENT) && !errors.Is(err, unix.ENOTDIR) {
 		return err
 	}
-	t.pruneAbove(name)
+	t.pruneAbove(name, nil)
 	return nil
 }
 

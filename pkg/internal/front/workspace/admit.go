@@ -1,19 +1,15 @@
 package workspace
 
 import (
+	"context"
 	"errors"
-	"io/fs"
-	"os"
-	"path"
 	"path/filepath"
 	"slices"
 	"strings"
 
 	"github.com/mirage/mirage/pkg/internal/filetree/archive"
 	"github.com/mirage/mirage/pkg/internal/filetree/manifest"
-	"github.com/mirage/mirage/pkg/internal/filetree/pathfilter"
 	"github.com/mirage/mirage/pkg/internal/filetree/protect"
-	"github.com/mirage/mirage/pkg/internal/filetree/worktree"
 	"github.com/mirage/mirage/pkg/internal/supervisor/fileserver"
 )
 
@@ -23,6 +19,8 @@ type Skip struct {
 	// Glob is set if making it writable would let the change through.
 	Glob string
 }
+
+const reasonLeftOut = "it is excluded or hidden"
 
 // admission decides which of a guest's changes may be written to the host's folder.
 type admission struct {
@@ -36,44 +34,75 @@ type admission struct {
 	skipped  []Skip
 }
 
-// admit returns the changes that may be written. The caller holds the folder's lock.
-func (w *Workspace) admit(changes []change, found map[string]file, writable []string) ([]change, []Skip, error) {
-	a := &admission{workspace: w, found: found, screen: w.newCredentialScreen()}
-	var err error
+func (w *Workspace) newAdmission(found map[string]file, writable []string) (a *admission, err error) {
+	a = &admission{workspace: w, found: found, screen: w.newCredentialScreen()}
 	a.guard, err = protect.New(w.Record.Host, writable)
 	if err != nil {
-		return nil, nil, err
+		return nil, err
 	}
 	a.links, err = archive.NewLinkGuard(w.Record.Host)
 	if err != nil {
-		return nil, nil, err
+		return nil, err
 	}
-	a.excludes, err = fileserver.Hides(w.Record.Exclude)
+	a.excludes, err = fileserver.Hides(w.excludeGlobs)
+	return a, err
+}
+
+// admit returns the changes that may be written. The caller holds the folder's lock.
+func (w *Workspace) admit(
+	ctx context.Context, changes []change, found map[string]file, writable []string,
+) ([]change, []Skip, error) {
+	a, err := w.newAdmission(found, writable)
 	if err != nil {
 		return nil, nil, err
 	}
-
 	changes, err = a.keep(changes, a.judge)
 	if err != nil {
 		return nil, nil, err
 	}
-	refused, err := a.judgeArrivals(changes)
+	refused, err := a.judgeArrivals(ctx, changes)
 	if err != nil {
 		return nil, nil, err
 	}
-	changes, err = a.keep(changes, func(c change) (Skip, error) {
-		for name := c.new.Path; name != "." && c.new.Kind != manifest.Absent; name = path.Dir(name) {
-			if skip, isRefused := refused[name]; isRefused {
-				return skip, nil
-			}
-		}
-		return Skip{}, nil
-	})
+	changes, err = a.keep(changes, func(c change) (Skip, error) { return refused.of(c.new), nil })
 	return changes, a.skipped, err
 }
 
+// admitUndo is admit for an undo. That restores only what the host had, so it may write a
+// protected file. But it touches none that has become private since.
+func (w *Workspace) admitUndo(changes []change, found map[string]file) (admitted []change, _ []Skip, _ error) {
+	a, err := w.newAdmission(found, nil)
+	if err != nil {
+		return nil, nil, err
+	}
+	changes, err = a.keep(changes, a.judgePrivacy)
+	if err != nil {
+		return nil, nil, err
+	}
+	for _, c := range changes {
+		if a.movesEditsToProtected(c) {
+			admitted = append(admitted, c.halves()...)
+		} else {
+			admitted = append(admitted, c)
+		}
+	}
+	slices.SortFunc(admitted, byNewPath)
+	return admitted, a.skipped, nil
+}
+
+// movesEditsToProtected reports whether a rename would take a file's later edits, which may be
+// a guest's, to a protected name.
+func (a *admission) movesEditsToProtected(c change) bool {
+	if !c.isRename() || a.found[c.old.Path].Version == c.old.Version {
+		return false
+	}
+	needsChecks, verdict := a.guard.Write(filepath.Join(a.workspace.Record.Host, c.new.Path))
+	return needsChecks || verdict != nil
+}
+
 // keep returns the changes for which judge gives no reason. A rename is kept whole or not at all.
-func (a *admission) keep(changes []change, judge func(change) (Skip, error)) (kept []change, err error) {
+func (a *admission) keep(changes []change, judge func(change) (Skip, error)) (_ []change, err error) {
+	isSkipped := map[string]bool{}
 	for _, c := range changes {
 		var skip Skip
 		for _, half := range c.halves() {
@@ -85,14 +114,16 @@ func (a *admission) keep(changes []change, judge func(change) (Skip, error)) (ke
 				return nil, err
 			}
 		}
-		if skip.Reason == "" {
-			kept = append(kept, c)
-			continue
+		if skip.Reason != "" {
+			skip.Path = c.new.Path
+			a.skipped = append(a.skipped, skip)
+			isSkipped[skip.Path] = true
 		}
-		skip.Path = c.new.Path
-		a.skipped = append(a.skipped, skip)
 	}
-	return kept, nil
+	if len(isSkipped) == 0 {
+		return changes, nil // A copy of very many would take much memory.
+	}
+	return slices.DeleteFunc(slices.Clone(changes), func(c change) bool { return isSkipped[c.new.Path] }), nil
 }
 
 // isSettled reports whether the host has a change already, and so nothing will be written.
@@ -107,21 +138,38 @@ func (a *admission) isSettled(c change) bool {
 	return err == nil && !isCredential && !a.workspace.isLeftOut(found.Path)
 }
 
-// judge looks at one change by itself.
-func (a *admission) judge(c change) (Skip, error) {
+// judgePrivacy refuses a change to what the guest is not given.
+func (a *admission) judgePrivacy(c change) (Skip, error) {
 	name, found := c.new.Path, a.found[c.new.Path]
 	isNew := c.old.Kind == manifest.Absent
-	if a.workspace.isLeftOut(name) || (isNew && a.excludes(name)) {
-		return Skip{Reason: "it is excluded or hidden"}, nil
-	}
-	if slices.ContainsFunc(strings.Split(name, "/"), protect.IsGitName) {
-		return Skip{Reason: "some file systems take its name for .git"}, nil
+	if a.workspace.isLeftOut(name) {
+		return Skip{Reason: reasonLeftOut}, nil
 	}
 	if found.Version != c.old.Version {
 		isCredential, err := a.screen.has(found.Entry, isNew)
 		if err != nil || isCredential {
 			return Skip{Reason: "the host has a credential file there"}, err
 		}
+	}
+	// Without that link, the file would pass for an ordinary one, and the next sync would send it.
+	leadsToAlias, err := a.screen.leadsToAlias(found.Entry)
+	if err != nil || leadsToAlias {
+		return Skip{Reason: "the host's link there leads to a credential file"}, err
+	}
+	return Skip{}, nil
+}
+
+// judge looks at one change by itself.
+func (a *admission) judge(c change) (Skip, error) {
+	name, found := c.new.Path, a.found[c.new.Path]
+	if c.old.Kind == manifest.Absent && a.excludes(name) {
+		return Skip{Reason: reasonLeftOut}, nil
+	}
+	if slices.ContainsFunc(strings.Split(name, "/"), protect.IsGitName) {
+		return Skip{Reason: "some file systems take its name for .git"}, nil
+	}
+	if skip, err := a.judgePrivacy(c); err != nil || skip.Reason != "" {
+		return skip, err
 	}
 	if c.new.Kind == manifest.Link {
 		target, err := c.new.bytes()
@@ -145,62 +193,4 @@ func skipFor(verdict error) (Skip, error) {
 		return Skip{Reason: "it is in a Git folder that the host has"}, nil
 	}
 	return Skip{}, verdict
-}
-
-// judgeArrivals returns the protected ones among the new files and their folders. They are
-// judged together, as a tree, since harmless files can add up to a repository with a hook.
-func (a *admission) judgeArrivals(changes []change) (map[string]Skip, error) {
-	staged, err := os.MkdirTemp(a.workspace.stage.Dir, "arrivals")
-	if err != nil {
-		return nil, err
-	}
-	defer os.RemoveAll(staged)
-	if err := a.stageArrivals(staged, changes); err != nil {
-		return nil, err
-	}
-
-	host := a.workspace.Record.Host
-	judge := a.guard.Copy(staged, host)
-	refused := map[string]Skip{}
-	err = filepath.WalkDir(staged, func(path string, entry fs.DirEntry, err error) error {
-		if err != nil || path == staged {
-			return err
-		}
-		name := path[len(staged)+1:]
-		droppedKeys, verdict := judge.Admit(filepath.Join(host, name))
-		if len(droppedKeys) > 0 {
-			verdict = &protect.Refusal{Reason: "Git settings that could run a program", Glob: pathfilter.Quote(name)}
-		}
-		skip, err := skipFor(verdict)
-		if err != nil || skip.Reason == "" {
-			return err
-		}
-		refused[name] = skip
-		if err := os.RemoveAll(path); err != nil || !entry.IsDir() {
-			return err
-		}
-		return fs.SkipDir
-	})
-	return refused, err
-}
-
-func (a *admission) stageArrivals(dir string, changes []change) error {
-	tree, err := worktree.Open(dir, nil)
-	if err != nil {
-		return err
-	}
-	defer tree.Close()
-	for _, c := range changes {
-		if c.new.Kind == manifest.Absent {
-			continue
-		}
-		content, err := c.new.open()
-		if err != nil {
-			return err
-		}
-		if _, err := tree.Put(c.new.Entry, content); err != nil {
-			return err
-		}
-	}
-	return nil
 }

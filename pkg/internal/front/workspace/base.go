@@ -61,6 +61,7 @@ func (l *list) sameSurroundings(other base) bool {
 
 // stagedBase is a new base that is stored, and that no VM has yet.
 type stagedBase struct {
+	base   base
 	record vm.Workspace
 	paths  []string
 }
@@ -76,6 +77,7 @@ func (w *Workspace) stageBase(next base) (stagedBase, error) {
 	if err := w.packs.writeList(path, &next); err != nil {
 		return staged, err
 	}
+	staged.base = next
 	staged.record.Packs = next.Packs
 	staged.paths = []string{path}
 	for _, p := range next.frozen {
@@ -86,8 +88,8 @@ func (w *Workspace) stageBase(next base) (stagedBase, error) {
 	return staged, nil
 }
 
-// commit gives the base to a VM, which has the one that it was made from.
-func (s stagedBase) commit(v *store.VM) error {
+// commitBase gives a staged base to a VM, which has the one that it was made from.
+func (w *Workspace) commitBase(v *store.VM, s stagedBase) error {
 	if v.Role == store.Kept {
 		for _, path := range s.paths {
 			if err := hostfs.Sync(path); err != nil {
@@ -95,7 +97,12 @@ func (s stagedBase) commit(v *store.VM) error {
 			}
 		}
 	}
-	return v.SetWorkspace(&s.record, s.paths...)
+	if err := v.SetWorkspace(&s.record, s.paths...); err != nil {
+		return err
+	}
+	w.Record = s.record
+	w.base = s.base
+	return nil
 }
 
 // saveBase gives a VM a new base.
@@ -104,5 +111,5 @@ func (w *Workspace) saveBase(v *store.VM, next base) error {
 	if err != nil {
 		return err
 	}
-	return staged.commit(v)
+	return w.commitBase(v, staged)
 }

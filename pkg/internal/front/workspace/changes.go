@@ -120,12 +120,13 @@ type Changes struct {
 }
 
 // selected pairs the renames among changes in order of path, and keeps what some paths select.
+// Either name selects a rename.
 func selected(changes []change, paths Selection) (Changes, error) {
 	changes, err := pairRenames(changes)
 	if err != nil {
 		return Changes{}, err
 	}
-	changes = slices.DeleteFunc(changes, func(c change) bool { return !paths.has(c.new.Path) })
+	changes = slices.DeleteFunc(changes, func(c change) bool { return !paths.has(c.old.Path) && !paths.has(c.new.Path) })
 	return Changes{list: changes, Notices: paths.explainUnused(changes)}, nil
 }
 

@@ -3,6 +3,7 @@ package workspace
 import (
 	"path/filepath"
 	"slices"
+	"strings"
 	"sync"
 	"time"
 
@@ -26,14 +27,14 @@ func (w *Workspace) newCredentialScreen() *credentialScreen {
 		return credential.NewFinder(w.Credentials, credential.Ledger(w.Home.LedgerDir()))
 	})
 	s.aliases = sync.OnceValue(func() []string {
-		finder, _ := s.finder() // has calls it first.
+		finder, _ := s.finder() // Each caller has checked it.
 		return finder.Scan(s.folder, w.Project).Aliases
 	})
 	return s
 }
 
-// has reports whether an entry is one. Only a path that is new to the workspace is looked
-// for among the aliases.
+// has reports whether an entry is one. To spare most calls the walk, a tracked file is looked
+// for among the aliases only if it is new to the workspace.
 func (s *credentialScreen) has(entry manifest.Entry, isNew bool) (bool, error) {
 	if !entry.Kind.IsFile() {
 		return false, nil
@@ -50,5 +51,21 @@ func (s *credentialScreen) has(entry manifest.Entry, isNew bool) (bool, error) {
 	if finder.Check(path, facts) != credential.None {
 		return true, nil
 	}
-	return isNew && slices.Contains(s.aliases(), path), nil
+	return (isNew || !finder.IsInIndex(path)) && slices.Contains(s.aliases(), path), nil
+}
+
+// leadsToAlias reports whether an entry is a link to an alias, or to a folder that holds one.
+func (s *credentialScreen) leadsToAlias(entry manifest.Entry) (bool, error) {
+	if entry.Kind != manifest.Link {
+		return false, nil
+	}
+	if _, err := s.finder(); err != nil {
+		return false, err
+	}
+	target, err := filepath.EvalSymlinks(filepath.Join(s.folder, entry.Path))
+	if err != nil {
+		return false, nil //nolint:nilerr // It leads nowhere.
+	}
+	isReached := func(alias string) bool { return strings.HasPrefix(alias+"/", target+"/") }
+	return slices.ContainsFunc(s.aliases(), isReached), nil
 }

@@ -27,6 +27,9 @@ type pair struct {
 	agent       *agentclient.Client
 	host, guest string
 	cache       string
+	// hidden and mounts are those of each later call.
+	hidden []string
+	mounts []vm.Mount
 }
 
 // bench has what the pairs of one test share.
@@ -80,11 +83,14 @@ func newPair(t *testing.T, script string, exclude ...string) *pair {
 
 func (p *pair) openRecord(record vm.Workspace) *workspace.Workspace {
 	p.t.Helper()
+	config := p.vm.Config
+	config.Mounts = p.mounts
 	opened, err := workspace.Open(workspace.Options{
 		Home:        p.home,
 		Record:      record,
 		Dir:         p.vm.Dir,
-		Config:      p.vm.Config,
+		Config:      config,
+		Hidden:      p.hidden,
 		Credentials: []string{".env", "*.pem"},
 		GuestCache:  p.cache,
 	})
@@ -112,11 +118,16 @@ func (p *pair) fill(exclude ...string) (notices []string) {
 func (p *pair) onHost(script string) string  { p.t.Helper(); return gittest.Sh(p.t, p.host, script) }
 func (p *pair) inGuest(script string) string { p.t.Helper(); return gittest.Sh(p.t, p.guest, script) }
 
+func (p *pair) selection(paths []string) workspace.Selection {
+	p.t.Helper()
+	selection, err := workspace.Select(*p.vm.Workspace, paths)
+	must(p.t, err)
+	return selection
+}
+
 func (p *pair) changes(w *workspace.Workspace, paths ...string) workspace.Changes {
 	p.t.Helper()
-	selection, err := workspace.Select(w.Record, paths)
-	must(p.t, err)
-	changes, err := w.GuestChanges(p.t.Context(), p.agent, selection)
+	changes, err := w.GuestChanges(p.t.Context(), p.agent, p.selection(paths))
 	must(p.t, err)
 	return changes
 }
@@ -138,6 +149,25 @@ func (p *pair) diff(paths ...string) string {
 	w := p.open()
 	defer w.Close()
 	return listed(p.t, p.changes(w, paths...))
+}
+
+// keep puts the guest's changes in the trash.
+func (p *pair) keep() store.Item {
+	p.t.Helper()
+	w := p.open()
+	defer w.Close()
+	item, err := w.Keep(p.changes(w), p.vm)
+	must(p.t, err)
+	return item
+}
+
+func (p *pair) storedDiff(item store.Item, paths ...string) string {
+	p.t.Helper()
+	w := p.open()
+	defer w.Close()
+	changes, err := w.StoredChanges(item, p.selection(paths))
+	must(p.t, err)
+	return listed(p.t, changes)
 }
 
 // result is an outcome whose changes can be read after its workspace is closed.
@@ -168,7 +198,7 @@ func (p *pair) apply(paths ...string) result {
 	return applied
 }
 
-func (p *pair) tryUndo(id string, force bool) result {
+func (p *pair) tryUndo(id string, force bool, paths ...string) result {
 	p.t.Helper()
 	w := p.open()
 	defer w.Close()
@@ -177,7 +207,8 @@ func (p *pair) tryUndo(id string, force bool) result {
 	if i < 0 {
 		p.t.Fatalf("the trash has no item %q", id)
 	}
-	return p.resultOf(w.Undo(p.t.Context(), items[i], nil, workspace.ApplyOptions{VM: p.vm, Force: force}))
+	options := workspace.ApplyOptions{VM: p.vm, Force: force}
+	return p.resultOf(w.Undo(p.t.Context(), items[i], p.selection(paths), options))
 }
 
 func (p *pair) trySync(force bool) result {

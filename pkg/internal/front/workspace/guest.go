@@ -26,7 +26,7 @@ func (w *Workspace) GuestChanges(ctx context.Context, agent *agentclient.Client,
 	}
 	// The listing only says where to look. A file that it lacks may be there and be ignored
 	// by now, and any may have changed again since.
-	var changes []change
+	changes := make([]change, 0, len(suspects))
 	err = w.readGuest(ctx, agent, suspects, func(found file) {
 		if !found.Kind.HasContent() {
 			found = absent(found.Path)
@@ -60,7 +60,7 @@ func (w *Workspace) scanGuest(
 	request := wire.ScanWorkspace{
 		Dir:     w.Record.Guest,
 		Cache:   w.GuestCache,
-		Exclude: hiding.Join(w.Record.Exclude, w.hiddenGlobs),
+		Exclude: hiding.Join(w.excludeGlobs, w.hiddenGlobs),
 		Outside: known.Outside,
 	}
 	err = agent.ScanWorkspace(ctx, request, func(entry manifest.Entry) error {

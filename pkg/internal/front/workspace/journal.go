@@ -10,6 +10,7 @@ import (
 
 	"go.uber.org/zap"
 
+	"github.com/mirage/mirage/pkg/internal/filetree/manifest"
 	"github.com/mirage/mirage/pkg/internal/filetree/worktree"
 	"github.com/mirage/mirage/pkg/internal/state/store"
 )
@@ -51,7 +52,7 @@ func (t transaction) run(ctx context.Context) (undoID string, err error) {
 			return "", err
 		}
 		record.NewBase = staged.record.Base
-		moveBase = func() error { return staged.commit(t.options.VM) }
+		moveBase = func() error { return w.commitBase(t.options.VM, staged) }
 	}
 	if len(t.steps) == 0 {
 		if err := moveBase(); err != nil {
@@ -128,7 +129,12 @@ func settle(home store.Home, journal store.Journal) (isDone bool, err error) {
 		return false, err
 	}
 	isDone = hasReachedCommit(home, journal, record)
-	if err := settleEdit(journal, isDone); err != nil {
+	err = settleEdit(journal, isDone)
+	if errors.Is(err, errWorkFolderLost) {
+		zap.L().Warn("half of an apply is left, which an undo takes back", zap.String("id", journal.ID))
+		return false, journal.Keep()
+	}
+	if err != nil {
 		return isDone, err
 	}
 	if !isDone {
@@ -151,6 +157,10 @@ func hasReachedCommit(home store.Home, journal store.Journal, record storedRecor
 	return err == nil && v.Workspace != nil && v.Workspace.Base == record.NewBase
 }
 
+// errWorkFolderLost says that an edit can no longer be rolled back, as after a `git clean`. The
+// journal then has the only copy of what was overwritten.
+var errWorkFolderLost = errors.New("the work folder has been deleted")
+
 func settleEdit(journal store.Journal, isDone bool) error {
 	// A folder that is missing may be on a disk that comes back, so its journal waits.
 	tree, err := worktree.Open(journal.Name, nil)
@@ -160,7 +170,10 @@ func settleEdit(journal store.Journal, isDone bool) error {
 	defer tree.Close()
 	edit, err := tree.ResumeEdit(journal.ID)
 	if errors.Is(err, fs.ErrNotExist) {
-		return nil
+		if isDone {
+			return nil
+		}
+		return checkUntouched(tree, journal)
 	}
 	if err != nil {
 		return err
@@ -170,19 +183,47 @@ func settleEdit(journal store.Journal, isDone bool) error {
 		return edit.Finish()
 	}
 
+	steps, err := readSteps(journal)
+	if err != nil {
+		return err
+	}
+	setAside, err := edit.Rollback(steps)
+	zap.L().Warn("an apply was taken back", zap.String("folder", journal.Name), zap.Strings("set_aside", setAside))
+	return err
+}
+
+// checkUntouched is for an unfinished edit without a work folder. Mostly it had not begun.
+func checkUntouched(tree *worktree.Tree, journal store.Journal) error {
+	steps, err := readSteps(journal)
+	if err != nil {
+		return err
+	}
+	for _, step := range steps {
+		present, err := tree.Hash(step.New.Path)
+		if err != nil {
+			return err
+		}
+		isMissing := present.Kind == manifest.Absent && step.Old.Kind != manifest.Absent
+		if isMissing || present.Version == step.New.Version {
+			return errWorkFolderLost
+		}
+	}
+	return nil
+}
+
+// readSteps returns the steps of a journal's edit.
+func readSteps(journal store.Journal) ([]worktree.Step, error) {
 	var packs packSet
 	defer packs.close()
 	undo, err := packs.readChanges(filepath.Join(journal.Content(), changesFile))
 	if err != nil {
-		return err
+		return nil, err
 	}
 	steps := make([]worktree.Step, len(undo))
 	for i, c := range undo {
 		steps[i] = worktree.Step{Old: c.new.Version, New: c.old.Entry}
 	}
-	setAside, err := edit.Rollback(steps)
-	zap.L().Warn("an apply was taken back", zap.String("folder", journal.Name), zap.Strings("set_aside", setAside))
-	return err
+	return steps, nil
 }
 
 func purgeUndone(home store.Home, record storedRecord) error {

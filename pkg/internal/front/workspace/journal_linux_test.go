@@ -58,10 +58,7 @@ func applyKept(name string) error {
 // applyInChild returns a process that applies the guest's changes. prefix is what runs it.
 func (p *pair) applyInChild(prefix ...string) *exec.Cmd {
 	p.t.Helper()
-	w := p.open()
-	defer w.Close()
-	_, err := w.Keep(p.changes(w), p.vm)
-	must(p.t, err)
+	p.keep()
 	words := append(prefix, os.Args[0])
 	child := exec.CommandContext(p.t.Context(), words[0], words[1:]...)
 	child.Env = append(os.Environ(), vmVariable+"="+p.vm.Name)
@@ -119,6 +116,33 @@ func TestAKilledApplyIsCompletedOrUndone(t *testing.T) {
 			sameTree(t, "the host after another apply", readTree(t, p.host), readTree(t, p.guest))
 		})
 	}
+}
+
+// A server that is running already does not call Recover before each sync.
+func TestASyncSettlesAKilledApplyFirst(t *testing.T) {
+	p := newPair(t, manyFiles)
+	p.inGuest(editMany)
+	want := readTree(t, p.guest)
+	p.killWhen(t, p.host+"/.mirage-edit-*/9.old")
+	p.sync()
+	workspace.Recover(t.Context(), p.home)
+	p.sync()
+	sameTree(t, "the guest", readTree(t, p.guest), want)
+}
+
+func TestAKilledApplyCanBeUndoneWithoutItsWorkFolder(t *testing.T) {
+	p := newPair(t, manyFiles)
+	before := readTree(t, p.host)
+	p.inGuest(editMany)
+	p.killWhen(t, p.host+"/.mirage-edit-*/9.old")
+	p.onHost("rm -rf .mirage-edit-*") // as git clean would
+	workspace.Recover(t.Context(), p.home)
+
+	latest := p.home.Items()[0]
+	rig.Equal(t, "the latest item", latest.Kind, store.AppliedChanges)
+	// The kill may have come while a file had no name, which only force can tell from a deletion.
+	rig.Must(t, p.tryUndo(latest.ID, true).err)
+	sameTree(t, "the host", readTree(t, p.host), before)
 }
 
 func TestAnApplyToAFullDiskChangesNothing(t *testing.T) {

@@ -87,6 +87,13 @@ func errDamaged(path string) error {
 // writeList stores a list, and updates it to what is stored. The content that is in none of
 // its frozen packs goes to a new one beside it. A pack that it no longer needs is dropped.
 func (s *packSet) writeList(path string, l *list) error {
+	// A journal that could not be read back could not be rolled back either.
+	var tally manifest.Tally
+	for _, f := range l.files {
+		if err := tally.Add(f.Path); err != nil {
+			return err
+		}
+	}
 	if err := s.repack(filepath.Dir(path), l); err != nil {
 		return err
 	}

@@ -44,6 +44,9 @@ type conflict struct{ path, reason string }
 
 // plan fills in the steps, or fails with every conflict. It returns the changes that ours lacked.
 func (m *merger) plan(changes []change) (effective []change, err error) {
+	m.forgetOtherSpellings(changes)
+	m.steps = make([]change, 0, len(changes))
+	effective = make([]change, 0, len(changes))
 	for _, c := range changes {
 		before := len(m.steps)
 		if err := m.planChange(c); err != nil {
@@ -61,24 +64,80 @@ func (m *merger) plan(changes []change) (effective []change, err error) {
 	return effective, nil
 }
 
+// forgetOtherSpellings is for a side that ignores letter case. There a new name can lead to a
+// file that the same changes take away, which leaves the name free.
+func (m *merger) forgetOtherSpellings(changes []change) {
+	leaving := map[string]uint64{}
+	for _, c := range changes {
+		ours := m.ourFile(c.old.Path)
+		if ours.Kind != manifest.Absent && (c.isRename() || c.new.Kind == manifest.Absent) {
+			leaving[pathfold.Fold(ours.Path)] = ours.Stamp.Inode
+		}
+	}
+	for _, c := range changes {
+		if !c.isRename() && c.old.Kind != manifest.Absent {
+			continue
+		}
+		inode, isLeaving := leaving[pathfold.Fold(c.new.Path)]
+		if isLeaving && m.found[c.new.Path].Stamp.Inode == inode && m.found[c.new.Path].Kind.HasContent() {
+			m.found[c.new.Path] = absent(c.new.Path)
+		}
+	}
+}
+
 func (m *merger) planChange(c change) error {
-	if c.isRename() && m.canMove(c) {
+	if c.isRename() {
+		return m.planRename(c)
+	}
+	return m.planPath(c.old, c.new)
+}
+
+// planPath merges the two versions of one path.
+func (m *merger) planPath(base, theirs file) error {
+	ours := m.ourFile(theirs.Path)
+	result, err := m.resolve(base, ours, theirs)
+	m.addStep(ours, result)
+	return err
+}
+
+func (m *merger) planRename(c change) error {
+	source, target := m.ourFile(c.old.Path), m.ourFile(c.new.Path)
+	hasSource, hasTarget := source.Kind != manifest.Absent, target.Kind != manifest.Absent
+	// A link that ours has changed does not move, since nobody has checked where it would lead then.
+	mayMove := source.Kind.IsFile() || source.Version == c.old.Version
+	switch {
+	case !hasSource && hasTarget:
+		// Ours has made the same move.
+		return m.planPath(c.old, c.new)
+	case !hasSource:
+		reason := fmt.Sprintf("%s renamed it from %s, which %s no longer has", m.theirs, escape.Name(source.Path), m.ours)
+		if m.overrule(target.Path, reason) {
+			m.addStep(target, c.new)
+		}
+		return nil
+	case !hasTarget && mayMove:
 		// Our edits to the file go with it.
-		source, target := m.found[c.old.Path], absent(c.new.Path)
 		result, err := m.resolve(c.old, source.at(target.Path), c.new)
 		m.addStep(source, absent(source.Path))
 		m.addStep(target, result)
 		return err
 	}
 	for _, half := range c.halves() {
-		ours := m.ourFile(half.new.Path)
-		result, err := m.resolve(half.old, ours, half.new)
-		if err != nil {
+		if err := m.planPath(half.old, half.new); err != nil {
 			return err
 		}
-		m.addStep(ours, result)
 	}
 	return nil
+}
+
+// overrule notes a conflict, and reports whether force settles it.
+func (m *merger) overrule(path, reason string) bool {
+	if m.force {
+		m.overruled = append(m.overruled, path)
+	} else {
+		m.conflicts = append(m.conflicts, conflict{path: path, reason: reason})
+	}
+	return m.force
 }
 
 // ourFile is found without what only stands in the way, which checkWays deals with.
@@ -87,17 +146,6 @@ func (m *merger) ourFile(path string) file {
 		return found
 	}
 	return absent(path)
-}
-
-// canMove reports whether ours has a renamed file under its old name alone.
-func (m *merger) canMove(c change) bool {
-	source, target := m.ourFile(c.old.Path), m.ourFile(c.new.Path)
-	if source.Kind == manifest.Absent {
-		return false
-	}
-	// Where letter case is ignored, the new name may lead to the old file.
-	isSameFile := source.Stamp.Inode == target.Stamp.Inode && pathfold.Fold(source.Path) == pathfold.Fold(target.Path)
-	return target.Kind == manifest.Absent || isSameFile
 }
 
 func (m *merger) addStep(ours, result file) {
@@ -112,12 +160,8 @@ func (m *merger) resolve(base, ours, theirs file) (file, error) {
 	if err != nil {
 		return ours, err
 	}
-	if reason != "" && !m.force {
-		m.conflicts = append(m.conflicts, conflict{path: ours.Path, reason: reason})
+	if reason != "" && !m.overrule(ours.Path, reason) {
 		return ours, nil
-	}
-	if reason != "" {
-		m.overruled = append(m.overruled, ours.Path)
 	}
 
 	// The executable bit is merged apart from the content.
@@ -127,6 +171,7 @@ func (m *merger) resolve(base, ours, theirs file) (file, error) {
 			result.Kind = ours.Kind
 		}
 	}
+	// Our file keeps its permissions. Only an undo brings any of its own, which are the earlier ones.
 	result.Perm = cmp.Or(theirs.Perm, ours.Perm)
 	if ours.Kind == result.Kind {
 		result.Perm = ours.Perm
@@ -193,15 +238,13 @@ func (m *merger) mergeLines(base, ours, theirs file) (result file, reason string
 // settle those, since it would delete what the changes never named.
 func (m *merger) checkWays() {
 	deleted := map[string]bool{}
-	holdsDeleted := map[string]bool{}
+	holdsDeleted := manifest.Folders{}
 	for _, step := range m.steps {
 		if step.new.Kind != manifest.Absent {
 			continue
 		}
 		deleted[step.new.Path] = true
-		for dir := path.Dir(step.new.Path); dir != "." && !holdsDeleted[dir]; dir = path.Dir(dir) {
-			holdsDeleted[dir] = true
-		}
+		holdsDeleted.AddAbove(step.new.Path)
 	}
 	isBelowDeleted := func(name string) bool {
 		for name != "." && !deleted[name] {

@@ -62,7 +62,8 @@ func (s Selection) has(name string) bool {
 // explainUnused has a notice for each path without a change, which may be a typing mistake.
 func (s Selection) explainUnused(changes []change) (notices []string) {
 	for _, one := range s {
-		if !slices.ContainsFunc(changes, func(c change) bool { return one.has(c.new.Path) }) {
+		isSelected := func(c change) bool { return one.has(c.old.Path) || one.has(c.new.Path) }
+		if !slices.ContainsFunc(changes, isSelected) {
 			notices = append(notices, fmt.Sprintf("Nothing has changed at %.300q.", one.written))
 		}
 	}

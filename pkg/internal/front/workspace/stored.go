@@ -2,7 +2,9 @@ package workspace
 
 import (
 	"path/filepath"
+	"slices"
 
+	"github.com/mirage/mirage/pkg/internal/filetree/manifest"
 	"github.com/mirage/mirage/pkg/internal/hostfs"
 	"github.com/mirage/mirage/pkg/internal/state/store"
 	"github.com/mirage/mirage/pkg/internal/vm"
@@ -61,6 +63,13 @@ func (w *Workspace) StoredChanges(item store.Item, paths Selection) (Changes, er
 	changes, err := w.packs.readChanges(filepath.Join(item.Content(), changesFile))
 	if err != nil {
 		return Changes{}, err
+	}
+	if item.Kind == store.KeptChanges {
+		// These are the changes that GuestChanges would not have fetched.
+		changes = slices.DeleteFunc(changes, func(c change) bool {
+			isOtherNewFile := c.old.Kind == manifest.Absent && !paths.has(c.new.Path)
+			return isOtherNewFile || w.isLeftOut(c.new.Path)
+		})
 	}
 	return selected(changes, paths)
 }

@@ -48,11 +48,17 @@ type surveyor struct {
 
 // Survey reads the files of the host's folder that differ from the base.
 func (w *Workspace) Survey(ctx context.Context) (*Survey, error) {
-	tree, err := w.openHost()
+	// Half of an apply must not pass for the host's edits, and be sent to a guest.
+	host, err := w.lockHost(ctx)
 	if err != nil {
 		return nil, err
 	}
-	defer tree.Close()
+	defer host.close()
+	if w.Record.Base == "" {
+		// A first copy takes long, and no guest has edits to lose by it.
+		host.lock.Release()
+	}
+	tree := host.tree
 	ignore, err := gitignore.Open(w.Record.Host, nil)
 	if err != nil {
 		return nil, err

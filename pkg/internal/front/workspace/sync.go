@@ -46,35 +46,58 @@ func (w *Workspace) Sync(
 
 	outcome := m.outcome(effective)
 	outcome.Notices = survey.notices()
-	if ignored := without(survey.withheld, survey.credentials, w.isLeftOut); len(ignored) > 0 {
+	if ignored := w.ignoredByNow(survey); len(ignored) > 0 {
 		const format = "The host ignores these files, so the guest keeps them as they are: %s."
 		outcome.Notices = append(outcome.Notices, notice.Remark(fmt.Sprintf(format, op.EnumerateQuoted(ignored))))
 	}
 	if options.DryRun {
 		return outcome, nil
 	}
-	if err := w.editGuest(ctx, agent, m.steps); err != nil {
-		return Outcome{}, err
+	if len(changes) > 0 || survey.restamped || !w.base.sameSurroundings(survey.present) {
+		if err := w.sendFiles(ctx, agent, v, m.steps, survey.present); err != nil {
+			return Outcome{}, err
+		}
 	}
-
-	// The files have changed by now, so the base must follow even if Git cannot.
-	sent, err := gitbridge.Update(ctx, w.gitPlaceOf(agent, survey), w.base.Git)
-	if err != nil {
-		sent.Fingerprint = w.base.Git
-		sent.Notices = []string{"The guest has the host's files, but not its new commits: " + err.Error() + "."}
-	}
-	outcome.Notices = append(outcome.Notices, sent.Notices...)
-	survey.present.Git = sent.Fingerprint
-	if len(changes) == 0 && !survey.restamped && w.base.sameSurroundings(survey.present) {
-		return outcome, nil
-	}
-	return outcome, w.saveBase(v, survey.present)
+	notices, err := w.sendCommits(ctx, agent, v, survey)
+	outcome.Notices = append(outcome.Notices, notices...)
+	return outcome, err
 }
 
-// without returns the paths that are neither among others nor left out.
-func without(paths, others []string, isLeftOut func(string) bool) []string {
-	return slices.DeleteFunc(slices.Clone(paths), func(path string) bool {
-		return slices.Contains(others, path) || isLeftOut(path)
+// sendFiles edits the guest's folder, and moves the base to next. It stores that base first, so
+// that a full disk on the host ends the sync before the guest has changed.
+func (w *Workspace) sendFiles(
+	ctx context.Context, agent *agentclient.Client, v *store.VM, steps []change, next base,
+) error {
+	staged, err := w.stageBase(next)
+	if err != nil {
+		return err
+	}
+	if err := w.editGuest(ctx, agent, steps); err != nil {
+		return err
+	}
+	return w.commitBase(v, staged)
+}
+
+// sendCommits only gives a notice if Git fails, since the guest has its files by now.
+func (w *Workspace) sendCommits(
+	ctx context.Context, agent *agentclient.Client, v *store.VM, survey *Survey,
+) (notices []string, err error) {
+	sent, err := gitbridge.Update(ctx, w.gitPlaceOf(agent, survey), w.base.Git)
+	if err != nil {
+		return []string{fmt.Sprintf("The guest has the host's files, but not its new commits: %v.", err)}, nil
+	}
+	if sent.Fingerprint == w.base.Git {
+		return sent.Notices, nil
+	}
+	next := w.base
+	next.Git = sent.Fingerprint
+	return sent.Notices, w.saveBase(v, next)
+}
+
+// ignoredByNow returns the withheld files that an ignore rule has left out.
+func (w *Workspace) ignoredByNow(survey *Survey) []string {
+	return slices.DeleteFunc(slices.Clone(survey.withheld), func(path string) bool {
+		return slices.Contains(survey.credentials, path) || w.isLeftOut(path)
 	})
 }
 

@@ -8,6 +8,7 @@ import (
 
 	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
+	"github.com/mirage/mirage/pkg/internal/filetree/manifest"
 	"github.com/mirage/mirage/pkg/internal/filetree/pathfilter"
 	"github.com/mirage/mirage/pkg/internal/front/workspace/gitbridge"
 	"github.com/mirage/mirage/pkg/internal/proto/agentclient"
@@ -46,8 +47,11 @@ type Workspace struct {
 	// exclude is matched to the letter, and hides in any letter case.
 	exclude pathfilter.Rules
 	hides   func(path string) bool
-	// hiddenGlobs are those of hides.
-	hiddenGlobs []string
+	// excludeGlobs and hiddenGlobs are what those two were made from.
+	excludeGlobs, hiddenGlobs []string
+	// aboveMounts has the folders on the way to each mount. A file or a link of that name could
+	// take its place only by deleting the mounted files.
+	aboveMounts manifest.Folders
 
 	// stage holds the content that the call reads, in scratch.
 	stage   *store.Stage
@@ -57,7 +61,7 @@ type Workspace struct {
 
 // Open returns a workspace, which the caller closes. The files of changes can be read until then.
 func Open(options Options) (*Workspace, error) {
-	w := &Workspace{Options: options}
+	w := &Workspace{Options: options, aboveMounts: manifest.Folders{}}
 	if err := w.compileRules(); err != nil {
 		return nil, err
 	}
@@ -98,13 +102,17 @@ func (w *Workspace) compileRules() (err error) {
 				WithHint("Give the two different folders in the guest.")
 		}
 		w.hideIfBelow(w.Record.Guest, mount.Guest)
+		if below, found := cutFolder(mount.Guest, w.Record.Guest); found {
+			w.aboveMounts.AddAbove(below)
+		}
 	}
 	for _, private := range w.Home.PrivateDirs() {
 		if resolved, err := filepath.EvalSymlinks(private); err == nil {
 			w.hideIfBelow(w.Record.Host, resolved)
 		}
 	}
-	w.exclude, err = pathfilter.Compile(w.Record.Exclude...)
+	w.excludeGlobs = expandExclude(w.Record)
+	w.exclude, err = pathfilter.Compile(w.excludeGlobs...)
 	if err != nil || len(w.hiddenGlobs) == 0 {
 		return err
 	}
@@ -112,14 +120,37 @@ func (w *Workspace) compileRules() (err error) {
 	return err
 }
 
+// expandExclude returns a workspace's globs. One that begins with the folder of either side would
+// match nothing, so it is also added relative to that.
+func expandExclude(record vm.Workspace) (globs []string) {
+	for _, glob := range record.Exclude {
+		globs = append(globs, glob)
+		for _, top := range []string{record.Host, record.Guest} {
+			if below, found := cutFolder(glob, top); found {
+				globs = append(globs, "/"+below)
+			}
+		}
+	}
+	return globs
+}
+
+// cutFolder returns the way from top to a path, if that lies below it.
+func cutFolder(path, top string) (below string, found bool) {
+	below, found = strings.CutPrefix(path, strings.TrimSuffix(top, "/")+"/")
+	return below, found && below != ""
+}
+
 func (w *Workspace) hideIfBelow(top, folder string) {
-	if below, found := strings.CutPrefix(folder, strings.TrimSuffix(top, "/")+"/"); found {
+	if below, found := cutFolder(folder, top); found {
 		w.hiddenGlobs = append(w.hiddenGlobs, "/"+pathfilter.Quote(below))
 	}
 }
 
 // leavesOut is for a walk, which has asked about the folders above the path already.
 func (w *Workspace) leavesOut(name string, isDir bool) bool {
+	if !isDir && w.aboveMounts[name] {
+		return true
+	}
 	return w.exclude.Match(name, isDir) || (w.hides != nil && w.hides(name))
 }
 
