@@ -120,6 +120,13 @@ func TestWhatMayNotBeWrittenIsLeftOut(t *testing.T) {
 	}
 }
 
+// On a disk that ignores letter case, the two are one folder.
+func TestARefusalHoldsForEverySpelling(t *testing.T) {
+	p := newPair(t, "mkdir -p app/.vscode; touch app/.vscode/old")
+	p.inGuest("mkdir app/.VSCODE; echo planted | tee app/.vscode/a app/.VSCODE/b")
+	rig.Equal(t, "what was applied", p.apply().files, "")
+}
+
 func TestANewRepositoryArrivesWithoutWhatWouldRun(t *testing.T) {
 	p := newPair(t, "")
 	p.inGuest(`git init -q --bare --template= r; mkdir r/hooks; echo planted > r/hooks/pre-push

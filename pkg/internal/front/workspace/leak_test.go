@@ -56,3 +56,11 @@ func TestALinkDoesNotTakeThePlaceOfTheWayToAMount(t *testing.T) {
 	rig.Equal(t, "the guest's files", readTree(t, p.guest).paths(), "a data/set/x")
 	rig.Equal(t, "the diff", p.diff(), "")
 }
+
+func TestAMountLeavesItsNeighboursInGit(t *testing.T) {
+	b := newBench(t)
+	p := b.pairOf(t, gittest.Folder(t, b.dir, "git init -q; mkdir app; echo 1 > app/a; git add .; git commit -qm first"))
+	p.mounts = []vm.Mount{{Guest: p.guest + "/app/node_modules"}}
+	p.fill()
+	rig.Equal(t, "the guest's history", p.inGuest("git show HEAD:app/a; git status -s"), "1\n")
+}

@@ -205,12 +205,18 @@ func (h *history) applyAndMaybeUndo() {
 	h.base = base
 }
 
-func TestNoEditIsEverLost(t *testing.T) {
+// checkSeeded plays the same cases each time, unless -rapid.seed asks for others.
+func checkSeeded(t *testing.T, property func(*rapid.T)) {
+	t.Helper()
 	if flag.Lookup("rapid.seed").Value.String() == "0" {
 		rig.Must(t, flag.Set("rapid.seed", "1"))
 	}
+	rapid.Check(t, property)
+}
+
+func TestNoEditIsEverLost(t *testing.T) {
 	b := newBench(t)
-	rapid.Check(t, func(t *rapid.T) {
+	checkSeeded(t, func(t *rapid.T) {
 		h := &history{pair: b.pairOf(t, gittest.Folder(t, b.dir, "")), t: t, scratch: b.dir}
 		for _, name := range historyPaths[:3] {
 			h.create(h.host, name)

@@ -148,20 +148,26 @@ func (w *Workspace) hideIfBelow(top, folder string) {
 
 // leavesOut is for a walk, which has asked about the folders above the path already.
 func (w *Workspace) leavesOut(name string, isDir bool) bool {
-	if !isDir && w.aboveMounts[name] {
-		return true
-	}
-	return w.exclude.Match(name, isDir) || (w.hides != nil && w.hides(name))
+	return (!isDir && w.aboveMounts[name]) || w.matchesGlob(name, isDir)
 }
 
 // isLeftOut reports whether a file goes neither way.
 func (w *Workspace) isLeftOut(name string) bool {
+	return w.aboveMounts[name] || w.isExcludedOrHidden(name)
+}
+
+// isExcludedOrHidden reports whether a glob names a path, or a folder above it.
+func (w *Workspace) isExcludedOrHidden(name string) bool {
 	for dir := path.Dir(name); dir != "."; dir = path.Dir(dir) {
 		if w.exclude.Match(dir, true) {
 			return true
 		}
 	}
-	return w.leavesOut(name, false)
+	return w.matchesGlob(name, false)
+}
+
+func (w *Workspace) matchesGlob(name string, isDir bool) bool {
+	return w.exclude.Match(name, isDir) || (w.hides != nil && w.hides(name))
 }
 
 // GitPlace returns the two sides for package gitbridge.
@@ -174,7 +180,7 @@ func (w *Workspace) GitPlace(agent *agentclient.Client) gitbridge.Place {
 		MayRead: w.MayRead,
 	}
 	if len(w.exclude) > 0 || w.hides != nil {
-		place.LeftOut = w.isLeftOut
+		place.LeftOut = w.isExcludedOrHidden
 	}
 	return place
 }
