@@ -6,8 +6,11 @@ import (
 	"strings"
 	"testing"
 
+	"golang.org/x/sync/errgroup"
+
 	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
+	"github.com/mirage/mirage/pkg/internal/filetree/gitrepo/gittest"
 	"github.com/mirage/mirage/pkg/internal/front/workspace"
 	"github.com/mirage/mirage/tests/rig"
 )
@@ -209,4 +212,50 @@ func TestADamagedBaseIsNeverWritten(t *testing.T) {
 	defer w.Close()
 	_, err := w.Apply(t.Context(), p.changes(w), workspace.ApplyOptions{})
 	rig.Equal(t, "the code", errdefs.From(err).Code, api.CodeCorrupt)
+}
+
+func TestADryRunWritesNothing(t *testing.T) {
+	p := newPair(t, numbered)
+	p.inGuest("echo g >> a")
+	p.apply()
+	p.onHost("echo h >> b")
+	host, guest := readTree(t, p.host), readTree(t, p.guest)
+	w := p.open()
+	defer w.Close()
+
+	synced := p.resultOf(w.Sync(t.Context(), p.agent, p.vm, workspace.SyncOptions{DryRun: true}))
+	rig.Equal(t, "the sync", synced.files, "modified b")
+	undone := p.resultOf(w.Undo(t.Context(), p.home.Items()[0], nil, workspace.ApplyOptions{VM: p.vm, DryRun: true}))
+	rig.Equal(t, "the undo", undone.files, "modified a")
+	sameTree(t, "the host", readTree(t, p.host), host)
+	sameTree(t, "the guest", readTree(t, p.guest), guest)
+	rig.Equal(t, "the diff", p.diff(), "")
+
+	p.onHost("ln -s . d")
+	p.inGuest("mkdir d; touch d/x")
+	blocked := p.tryApply(t.Context(), workspace.ApplyOptions{DryRun: true})
+	rig.Contains(t, fmt.Sprint(blocked.err), "d/x: the host has a link or a file in the place of its folder")
+}
+
+func TestAppliesToOneFolderTakeTurns(t *testing.T) {
+	b := newBench(t)
+	host := gittest.Folder(t, b.dir, "seq 20 > a")
+	var applies errgroup.Group
+	start := make(chan struct{})
+	for _, line := range []string{"2", "7", "12", "17"} {
+		p := b.pairOf(t, host)
+		p.fill()
+		p.inGuest("sed -i " + line + "s/$/g/ a")
+		w := p.open()
+		t.Cleanup(w.Close)
+		changes := p.changes(w)
+		applies.Go(func() error {
+			<-start
+			_, err := w.Apply(t.Context(), changes, workspace.ApplyOptions{VM: p.vm})
+			return err
+		})
+	}
+	close(start)
+	rig.Must(t, applies.Wait())
+	rig.Equal(t, "the edits", gittest.Sh(t, host, "grep g a | xargs"), "2g 7g 12g 17g\n")
 }

@@ -118,6 +118,21 @@ func TestAKilledApplyIsCompletedOrUndone(t *testing.T) {
 	}
 }
 
+// That moment is too short to hit with a kill, so the test puts back what it would leave.
+func TestAnApplyThatHasMovedItsBaseIsCompleted(t *testing.T) {
+	p := newPair(t, "echo old > a")
+	p.inGuest("echo new > a")
+	id := p.apply().UndoID
+	item := p.home.Items()[0]
+	rig.Must(t, os.WriteFile(filepath.Join(item.Content(), "pending"), nil, 0o600))
+	rig.Must(t, os.Rename(item.Dir(), filepath.Join(p.home.Dir, "journals", id)))
+	p.onHost(fmt.Sprintf("mkdir .mirage-edit-%s; cd .mirage-edit-%[1]s; touch committing; echo old > 0.old", id))
+
+	workspace.Recover(t.Context(), p.home)
+	sameTree(t, "the host", readTree(t, p.host), readTree(t, p.guest))
+	rig.Equal(t, "the item for an undo", p.home.Items()[0].ID, id)
+}
+
 // A server that is running already does not call Recover before each sync.
 func TestASyncSettlesAKilledApplyFirst(t *testing.T) {
 	p := newPair(t, manyFiles)

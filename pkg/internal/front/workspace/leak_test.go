@@ -2,6 +2,7 @@ package workspace_test
 
 import (
 	"fmt"
+	"path/filepath"
 	"testing"
 
 	"github.com/mirage/mirage/pkg/internal/filetree/gitrepo/gittest"
@@ -63,4 +64,30 @@ func TestAMountLeavesItsNeighboursInGit(t *testing.T) {
 	p.mounts = []vm.Mount{{Guest: p.guest + "/app/node_modules"}}
 	p.fill()
 	rig.Equal(t, "the guest's history", p.inGuest("git show HEAD:app/a; git status -s"), "1\n")
+}
+
+func TestMiragesHomeIsNoPartOfAWorkspace(t *testing.T) {
+	b := newBench(t)
+	host, err := filepath.EvalSymlinks(b.dir)
+	rig.Must(t, err)
+	p := b.pairOf(t, host)
+	p.guest = t.TempDir()
+	p.onHost("touch a")
+	p.fill()
+	rig.Equal(t, "the guest's files", readTree(t, p.guest).paths(), "a")
+}
+
+func TestABaseWithAFileThatIsIgnoredByNowIsNoStart(t *testing.T) {
+	p := newPair(t, "echo private > notes")
+	isNear := func() bool {
+		w := p.open()
+		defer w.Close()
+		survey, err := w.Survey(t.Context())
+		rig.Must(t, err)
+		return w.IsNearBase(survey)
+	}
+	p.onHost("echo other > .gitignore")
+	rig.Equal(t, "near after a small change", isNear(), true)
+	p.onHost("echo notes > .gitignore")
+	rig.Equal(t, "near after the file is ignored", isNear(), false)
 }

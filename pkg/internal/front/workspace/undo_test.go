@@ -72,3 +72,12 @@ func TestAnUndoCarriesNoEditIntoAProtectedFile(t *testing.T) {
 	rig.Must(t, p.tryUndo(moved.UndoID, true).err)
 	rig.Equal(t, "the last line", p.onHost("tail -n1 .envrc"), "20\n")
 }
+
+func TestAnUndoTakesThePlaceOfItsApplyInTheTrash(t *testing.T) {
+	p := newPair(t, numbered)
+	p.inGuest("echo g >> a")
+	undone := p.tryUndo(p.apply().UndoID, false)
+	items := p.home.Items()
+	rig.Equal(t, "the items", len(items), 1)
+	rig.Equal(t, "the one that is left", items[0].ID, undone.UndoID)
+}
