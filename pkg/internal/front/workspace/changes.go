@@ -126,7 +126,9 @@ func selected(changes []change, paths Selection) (Changes, error) {
 	if err != nil {
 		return Changes{}, err
 	}
-	changes = slices.DeleteFunc(changes, func(c change) bool { return !paths.has(c.old.Path) && !paths.has(c.new.Path) })
+	changes = slices.DeleteFunc(changes, func(c change) bool {
+		return !paths.has(c.old.Path) && !paths.has(c.new.Path)
+	})
 	return Changes{list: changes, Notices: paths.explainUnused(changes)}, nil
 }
 

@@ -191,9 +191,9 @@ func (p *pair) tryApply(ctx context.Context, options workspace.ApplyOptions, pat
 	return p.resultOf(w.Apply(ctx, p.changes(w, paths...), options))
 }
 
-func (p *pair) apply(paths ...string) result {
+func (p *pair) apply() result {
 	p.t.Helper()
-	applied := p.tryApply(p.t.Context(), workspace.ApplyOptions{}, paths...)
+	applied := p.tryApply(p.t.Context(), workspace.ApplyOptions{})
 	must(p.t, applied.err)
 	return applied
 }

@@ -60,7 +60,8 @@ func TestALinkDoesNotTakeThePlaceOfTheWayToAMount(t *testing.T) {
 
 func TestAMountLeavesItsNeighboursInGit(t *testing.T) {
 	b := newBench(t)
-	p := b.pairOf(t, gittest.Folder(t, b.dir, "git init -q; mkdir app; echo 1 > app/a; git add .; git commit -qm first"))
+	p := b.pairOf(t, gittest.Folder(t, b.dir, `git init -q; mkdir app; echo 1 > app/a
+		git add .; git commit -qm first`))
 	p.mounts = []vm.Mount{{Guest: p.guest + "/app/node_modules"}}
 	p.fill()
 	rig.Equal(t, "the guest's history", p.inGuest("git show HEAD:app/a; git status -s"), "1\n")

@@ -50,8 +50,8 @@ func (s *packSet) readList(path string) (list, error) {
 		return list{}, errDamaged(path)
 	}
 	if l.Format != listFormat {
-		return list{}, errdefs.New(api.CodeUnsupported, "%s has format %d, which is newer than this Mirage", path, l.Format).
-			WithHint("Upgrade Mirage.")
+		const format = "%s has format %d, which is newer than this Mirage"
+		return list{}, errdefs.New(api.CodeUnsupported, format, path, l.Format).WithHint("Upgrade Mirage.")
 	}
 	for _, name := range l.Packs {
 		p, err := s.open(filepath.Join(filepath.Dir(path), name))

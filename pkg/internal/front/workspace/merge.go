@@ -110,7 +110,8 @@ func (m *merger) planRename(c change) error {
 		// Ours has made the same move.
 		return m.planPath(c.old, c.new)
 	case !hasSource:
-		reason := fmt.Sprintf("%s renamed it from %s, which %s no longer has", m.theirs, escape.Name(source.Path), m.ours)
+		const format = "%s renamed it from %s, which %s no longer has"
+		reason := fmt.Sprintf(format, m.theirs, escape.Name(source.Path), m.ours)
 		if m.overrule(target.Path, reason) {
 			m.addStep(target, c.new)
 		}

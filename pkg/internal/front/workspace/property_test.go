@@ -176,7 +176,8 @@ func (h *history) checkNothingLost(ours, theirs, after tree) {
 	for line := range linesOf(ours) {
 		theyDeletedIt := inBase[line] && !inTheirs[line]
 		// With renames a line can be in two files, and they may have deleted the one that we have.
-		if !theyDeletedIt && !inAfter[line] && !(h.renamed && inBase[line]) {
+		mayBeElsewhere := h.renamed && inBase[line]
+		if !theyDeletedIt && !inAfter[line] && !mayBeElsewhere {
 			h.t.Fatalf("our %q is lost", line)
 		}
 	}

@@ -195,7 +195,8 @@ func (s *Survey) Len() int { return len(s.present.files) }
 func (s *Survey) notices() (notices []string) {
 	if len(s.credentials) > 0 {
 		notices = append(notices, fmt.Sprintf("The workspace leaves out these credential files: %s. "+
-			"If one is needed, copy it in by its own path with `mirage cp` (file_copy).", op.EnumerateQuoted(s.credentials)))
+			"If one is needed, copy it in by its own path with `mirage cp` (file_copy).",
+			op.EnumerateQuoted(s.credentials)))
 	}
 	if s.isIgnored {
 		notices = append(notices, "A repository around this folder ignores it, so the workspace has "+

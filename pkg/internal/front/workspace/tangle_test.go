@@ -134,9 +134,10 @@ func TestNoLineIsLostInATangledHistory(t *testing.T) {
 		}
 		h.fill()
 		h.live = linesOf(readTree(t, h.host))
+		sides := rapid.SliceOfN(rapid.SampledFrom([]string{h.guest, h.host}), 0, 3)
 		for range 2 {
 			for _, step := range []func(){h.apply, h.sync, h.undo, h.sync} {
-				for _, dir := range rapid.SliceOfN(rapid.SampledFrom([]string{h.guest, h.host}), 0, 3).Draw(t, "sides") {
+				for _, dir := range sides.Draw(t, "sides") {
 					h.edit(dir)
 				}
 				step()
