@@ -50,8 +50,8 @@ func (s *packSet) readList(path string) (list, error) {
 		return list{}, errDamaged(path)
 	}
 	if l.Format != listFormat {
-		return list{}, errdefs.New(api.CodeUnsupported, "%s has format %d, which is newer than this Mirage", path, l.Format).
-			WithHint("Upgrade Mirage.")
+		const format = "%s has format %d, which is newer than this Mirage"
+		return list{}, errdefs.New(api.CodeUnsupported, format, path, l.Format).WithHint("Upgrade Mirage.")
 	}
 	for _, name := range l.Packs {
 		p, err := s.open(filepath.Join(filepath.Dir(path), name))
@@ -87,6 +87,13 @@ func errDamaged(path string) error {
 // writeList stores a list, and updates it to what is stored. The content that is in none of
 // its frozen packs goes to a new one beside it. A pack that it no longer needs is dropped.
 func (s *packSet) writeList(path string, l *list) error {
+	// A journal that could not be read back could not be rolled back either.
+	var tally manifest.Tally
+	for _, f := range l.files {
+		if err := tally.Add(f.Path); err != nil {
+			return err
+		}
+	}
 	if err := s.repack(filepath.Dir(path), l); err != nil {
 		return err
 	}

@@ -48,11 +48,17 @@ type surveyor struct {
 
 // Survey reads the files of the host's folder that differ from the base.
 func (w *Workspace) Survey(ctx context.Context) (*Survey, error) {
-	tree, err := w.openHost()
+	// Half of an apply must not pass for the host's edits, and be sent to a guest.
+	host, err := w.lockHost(ctx)
 	if err != nil {
 		return nil, err
 	}
-	defer tree.Close()
+	defer host.close()
+	if w.Record.Base == "" {
+		// A first copy takes long, and no guest has edits to lose by it.
+		host.lock.Release()
+	}
+	tree := host.tree
 	ignore, err := gitignore.Open(w.Record.Host, nil)
 	if err != nil {
 		return nil, err
@@ -189,7 +195,8 @@ func (s *Survey) Len() int { return len(s.present.files) }
 func (s *Survey) notices() (notices []string) {
 	if len(s.credentials) > 0 {
 		notices = append(notices, fmt.Sprintf("The workspace leaves out these credential files: %s. "+
-			"If one is needed, copy it in by its own path with `mirage cp` (file_copy).", op.EnumerateQuoted(s.credentials)))
+			"If one is needed, copy it in by its own path with `mirage cp` (file_copy).",
+			op.EnumerateQuoted(s.credentials)))
 	}
 	if s.isIgnored {
 		notices = append(notices, "A repository around this folder ignores it, so the workspace has "+
