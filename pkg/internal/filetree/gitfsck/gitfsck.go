@@ -82,6 +82,24 @@ func Tree(format gitobject.Format, content []byte) error {
 		}
 		previous = key
 	}
+	return checkLinks(entries)
+}
+
+// checkLinks refuses a link that is also a folder where case is ignored. Git accepts that, but
+// some of its versions write through the link when they check such a tree out.
+func checkLinks(entries []gitobject.TreeEntry) error {
+	links := map[string]bool{}
+	for _, entry := range entries {
+		if entry.Mode == gitobject.ModeLink {
+			links[pathfold.Fold(entry.Name)] = true
+		}
+	}
+	for _, entry := range entries {
+		isFolder := entry.Mode == gitobject.ModeTree || entry.Mode == gitobject.ModeSubmodule
+		if isFolder && links[pathfold.Fold(entry.Name)] {
+			return fmt.Errorf("its folder %.200q is also a link, where case is ignored", entry.Name)
+		}
+	}
 	return nil
 }
 

@@ -38,6 +38,13 @@ func (f Format) NewObjectHash(kind Type, size int64) hash.Hash {
 	return sum
 }
 
+// IDOf returns the id of an object.
+func (f Format) IDOf(kind Type, content []byte) ID {
+	sum := f.NewObjectHash(kind, int64(len(content)))
+	sum.Write(content)
+	return NewID(sum.Sum(nil))
+}
+
 // ID names an object. The zero ID names none.
 type ID struct {
 	sum  [sha256.Size]byte

@@ -119,8 +119,8 @@ func (l *configLoader) conditionHolds(condition, dir string) bool {
 	case "gitdir", "gitdir/i":
 		return l.matchesGitDir(pattern, dir, kind == "gitdir/i")
 	case "onbranch":
-		head, _ := ReadFile(filepath.Join(l.repository.GitDir, "HEAD"), maxPointerSize)
-		branch, onBranch := strings.CutPrefix(strings.TrimSpace(string(head)), "ref: refs/heads/")
+		head, _ := readLooseRef(l.repository.GitDir, "HEAD")
+		branch, onBranch := strings.CutPrefix(head.Target, BranchPrefix)
 		return onBranch && wildmatch.Compile(pattern, false).Match(branch)
 	default:
 		return false
@@ -130,19 +130,11 @@ func (l *configLoader) conditionHolds(condition, dir string) bool {
 func (l *configLoader) matchesGitDir(pattern, dir string, ignoreCase bool) bool {
 	switch {
 	case strings.HasPrefix(pattern, "~/"):
-		pattern = filepath.Join(realPath(l.env.Resolve("/", "~/")), pattern[len("~/"):])
+		pattern = filepath.Join(RealPath(l.env.Resolve("/", "~/")), pattern[len("~/"):])
 	case strings.HasPrefix(pattern, "./"):
-		pattern = filepath.Join(realPath(dir), pattern)
+		pattern = filepath.Join(RealPath(dir), pattern)
 	case !filepath.IsAbs(pattern):
 		pattern = "**/" + pattern
 	}
-	return wildmatch.Compile(pattern, ignoreCase).Match(realPath(l.repository.GitDir))
-}
-
-// realPath follows links, as far as it can.
-func realPath(path string) string {
-	if resolved, err := filepath.EvalSymlinks(path); err == nil {
-		return resolved
-	}
-	return path
+	return wildmatch.Compile(pattern, ignoreCase).Match(RealPath(l.repository.GitDir))
 }

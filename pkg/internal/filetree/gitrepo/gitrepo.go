@@ -1,5 +1,5 @@
-// Package gitrepo reads the files of a Git repository. It never runs git: the host
-// need not have it, and a guest may have written what it would obey.
+// Package gitrepo reads and writes the files of a Git repository, apart from its objects. It never
+// runs git: the host need not have it, and a guest may have written what it would obey.
 package gitrepo
 
 import (
@@ -11,6 +11,8 @@ import (
 	"path/filepath"
 	"strings"
 	"syscall"
+
+	"github.com/mirage/mirage/pkg/internal/filetree/gitobject"
 )
 
 // Repository says where the parts of a repository are.
@@ -33,7 +35,7 @@ func Open(dir string) (Repository, error) {
 		return Repository{}, asMissing(err)
 	}
 	if !info.IsDir() {
-		content, err := ReadFile(repository.GitDir, maxPointerSize)
+		content, err := ReadFile(repository.GitDir, MaxPointerSize)
 		if err != nil {
 			return Repository{}, err
 		}
@@ -45,7 +47,7 @@ func Open(dir string) (Repository, error) {
 	}
 
 	// Without a commondir file the path is empty, which resolves to GitDir itself.
-	common, err := ReadFile(filepath.Join(repository.GitDir, "commondir"), maxPointerSize)
+	common, err := ReadFile(filepath.Join(repository.GitDir, "commondir"), MaxPointerSize)
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return Repository{}, err
 	}
@@ -68,7 +70,7 @@ func Find(dir string) (Repository, error) {
 // its Git folder is missing, as in the copy of a submodule.
 func IsWorkTree(dir string) bool {
 	path := filepath.Join(dir, ".git")
-	content, err := ReadFile(path, maxPointerSize)
+	content, err := ReadFile(path, MaxPointerSize)
 	if err != nil {
 		return IsGitDir(path)
 	}
@@ -89,8 +91,27 @@ func IsGitDir(dir string) bool {
 	return true
 }
 
-// maxPointerSize bounds the files that hold one path.
-const maxPointerSize = 8 << 10
+// OwnConfig returns the settings of the repository's one file, without its includes. Only
+// these say how the repository is stored. A file that cannot be read has none.
+func (r Repository) OwnConfig() Config {
+	data, _ := ReadFile(filepath.Join(r.CommonDir, "config"), MaxConfigSize)
+	config, _ := ParseConfig(data)
+	return config
+}
+
+// ObjectFormat returns the repository's hash function.
+func (r Repository) ObjectFormat() gitobject.Format {
+	if r.OwnConfig().Get("extensions.objectformat") == "sha256" {
+		return gitobject.SHA256
+	}
+	return gitobject.SHA1
+}
+
+// PackFolder holds the packs, below CommonDir.
+const PackFolder = "objects/pack"
+
+// MaxPointerSize bounds the files that hold one path.
+const MaxPointerSize = 8 << 10
 
 // ParseGitFile returns the path in a .git that is a file.
 func ParseGitFile(content []byte) (target string, ok bool) {
@@ -105,6 +126,14 @@ func resolve(base, path string) string {
 		return filepath.Clean(path)
 	}
 	return filepath.Join(base, path)
+}
+
+// RealPath follows links. It returns a path that leads nowhere as it is.
+func RealPath(path string) string {
+	if resolved, err := filepath.EvalSymlinks(path); err == nil {
+		return resolved
+	}
+	return path
 }
 
 // ErrTooLarge says that a file is past the limit of its reader.

@@ -38,9 +38,7 @@ func (i Index) Holds(path string, content []byte) bool {
 	if !i.Tracks(path) {
 		return false
 	}
-	sum := i.blobs[path].Format().NewObjectHash(gitobject.TypeBlob, int64(len(content)))
-	sum.Write(content)
-	return i.blobs[path] == gitobject.NewID(sum.Sum(nil))
+	return i.blobs[path] == i.blobs[path].Format().IDOf(gitobject.TypeBlob, content)
 }
 
 // IndexPath returns the file that ReadIndex reads.
@@ -76,22 +74,6 @@ func (r Repository) IndexEntries() ([]IndexEntry, error) {
 	entries := file.split.merge(shared.entries, file.entries)
 	SortIndex(entries)
 	return entries, nil
-}
-
-// OwnConfig returns the settings of the repository's one file, without its includes. Only
-// these say how the repository is stored. A file that cannot be read has none.
-func (r Repository) OwnConfig() Config {
-	data, _ := ReadFile(filepath.Join(r.CommonDir, "config"), MaxConfigSize)
-	config, _ := ParseConfig(data)
-	return config
-}
-
-// ObjectFormat returns the repository's hash function.
-func (r Repository) ObjectFormat() gitobject.Format {
-	if r.OwnConfig().Get("extensions.objectformat") == "sha256" {
-		return gitobject.SHA256
-	}
-	return gitobject.SHA1
 }
 
 type indexFile struct {

@@ -66,7 +66,7 @@ var errBadRef = errors.New("it is not a valid ref")
 
 func readLooseRef(dir, name string) (Ref, error) {
 	path := filepath.Join(dir, name)
-	content, err := ReadFile(path, maxPointerSize)
+	content, err := ReadFile(path, MaxPointerSize)
 	if err != nil {
 		return Ref{}, err
 	}

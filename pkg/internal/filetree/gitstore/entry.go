@@ -23,6 +23,8 @@ type entry struct {
 	base int64
 	// data is the offset of the compressed bytes.
 	data int64
+	// header has the bytes before those. It is valid until the inflater reads on.
+	header []byte
 }
 
 func (e entry) isDelta() bool { return e.kind == deltaByOffset || e.kind == deltaByID }
@@ -41,6 +43,7 @@ func (s *Store) seek(p *pack, offset int64) (entry, error) {
 		return entry{}, errBadPack
 	}
 	length, err := s.inflater.input.Discard(len(start) - header.Len())
+	found.header = start[:length]
 	found.data = offset + int64(length)
 	return found, err
 }

@@ -230,8 +230,17 @@ func readWhole(r io.Reader, size int64) ([]byte, error) {
 	if size > maxInMemory {
 		return nil, gitrepo.ErrTooLarge
 	}
-	content := make([]byte, size)
+	// A damaged header can claim any size, so room is made only as the content comes.
+	const firstPart = 64 << 10
+	content := make([]byte, min(size, firstPart))
 	_, err := io.ReadFull(r, content)
+	for err == nil && int64(len(content)) < size {
+		have := len(content)
+		larger := make([]byte, min(size, 8*int64(have)))
+		copy(larger, content)
+		content = larger
+		_, err = io.ReadFull(r, content[have:])
+	}
 	return content, err
 }
 

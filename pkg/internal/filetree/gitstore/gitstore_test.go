@@ -1,7 +1,11 @@
 package gitstore
 
 import (
+	"bufio"
 	"bytes"
+	"compress/zlib"
+	"encoding/binary"
+	"hash/crc32"
 	"io"
 	"os"
 	"path/filepath"
@@ -16,7 +20,7 @@ import (
 )
 
 // sample returns a repository with chains of deltas and with loose objects, and their ids.
-func sample(t testing.TB) (dir string, ids []gitobject.ID) {
+func sample(t *testing.T) (dir string, ids []gitobject.ID) {
 	dir = gittest.Folder(t, t.TempDir(), `git init -q; seq 30000 > file
 		for n in $(seq 12); do sed -i "${n}000s/$/ changed/" file; git add .; git commit -qm $n
 			if [ $n = 10 ]; then git repack -adq; fi
@@ -80,45 +84,81 @@ func TestOffsetsPastTwoGibibytes(t *testing.T) {
 	}
 }
 
-func FuzzPack(f *testing.F) {
-	dir, ids := sample(f)
-	var seed [2][]byte
-	for i, pattern := range []string{"*.pack", "*.idx"} {
-		paths, _ := filepath.Glob(filepath.Join(dir, ".git/objects/pack", pattern))
-		seed[i], _ = os.ReadFile(paths[0])
+// tinyPack returns a blob and two deltas, with their index. The fuzzer is slow with a large seed.
+func tinyPack() (data, index []byte) {
+	data = append([]byte(packSignature), 0, 0, 0, 3)
+	var entries []written
+	add := func(content string, kind gitobject.Type, base []byte, stored string) {
+		entry := bytes.NewBuffer(append(encodeHeader(kind, int64(len(stored))), base...))
+		compressor := zlib.NewWriter(entry)
+		_, _ = compressor.Write([]byte(stored))
+		_ = compressor.Close()
+		id := gitobject.SHA1.IDOf(gitobject.TypeBlob, []byte(content))
+		entries = append(entries, written{id: id, crc: crc32.ChecksumIEEE(entry.Bytes()), offset: int64(len(data))})
+		data = append(data, entry.Bytes()...)
 	}
-	f.Add(seed[0], seed[1])
-	f.Fuzz(func(t *testing.T, pack, index []byte) {
-		dir := t.TempDir()
-		_ = os.Mkdir(dir+"/pack", 0o700)
-		_ = os.WriteFile(dir+"/pack/x.pack", pack, 0o600)
-		_ = os.WriteFile(dir+"/pack/x.idx", index, 0o600)
-		store, err := Open(dir, gitobject.SHA1, nil)
-		if err != nil {
+	add("abcdef", gitobject.TypeBlob, nil, "abcdef")
+	add("bcxy", deltaByOffset, []byte{byte(len(data) - int(entries[0].offset))}, "\x06\x04\x91\x01\x02\x02xy")
+	add("bc", deltaByID, entries[1].id.Bytes(), "\x04\x02\x90\x02")
+
+	var buffer bytes.Buffer
+	out := &summingWriter{file: bufio.NewWriter(&buffer), sum: gitobject.SHA1.NewHash()}
+	writeIndex(out, entries)
+	_ = out.file.Flush()
+	return data, buffer.Bytes()
+}
+
+type inMemory struct{ *bytes.Reader }
+
+func (inMemory) Close() error { return nil }
+
+func FuzzPack(f *testing.F) {
+	seed, index := tinyPack()
+	fanOut, seedTables := index[:len(indexSignature)+fanOutSize], index[len(indexSignature)+fanOutSize:]
+	f.Add(seed, seedTables)
+	// The buffers cost more than a run, so all runs share them.
+	var buffers inflater
+	out := &Writer{
+		ctx:    f.Context(),
+		out:    &summingWriter{file: bufio.NewWriter(io.Discard), sum: gitobject.SHA1.NewHash()},
+		buffer: make([]byte, 1024),
+	}
+	out.zlib, _ = zlib.NewWriterLevel(nil, zlib.NoCompression)
+	f.Fuzz(func(t *testing.T, data, tables []byte) {
+		p := &pack{file: inMemory{bytes.NewReader(data)}, end: int64(len(data)), idSize: gitobject.SHA1.Size()}
+		if p.findTables(slices.Concat(fanOut, tables)) != nil {
 			return
 		}
-		defer store.Close()
+		store := &Store{format: gitobject.SHA1, packs: []*pack{p}, inflater: buffers}
+		defer func() { buffers, out.entries = store.inflater, nil }()
+		isIntact := bytes.Equal(data, seed) && bytes.Equal(tables, seedTables)
 		set := store.NewSet()
-		for _, id := range ids {
+		for position := range p.count {
+			id := gitobject.NewID(p.idBytes(position))
 			set.Add(id)
-			_ = store.Stream(id, func(_ gitobject.Type, size int64, content io.Reader) error {
-				if size < 0 {
-					t.Errorf("%s has the size %d", id, size)
-				}
-				_, err := io.Copy(io.Discard, content)
-				return err
-			})
+			content, _ := store.Read(id, gitobject.TypeBlob)
+			if isIntact && gitobject.SHA1.IDOf(gitobject.TypeBlob, content) != id {
+				t.Errorf("%s has the content %q", id, content)
+			}
 		}
-		_, _ = WritePack(t.Context(), dir, gitobject.SHA1, set.Len(), set.AddTo)
+		err := set.AddTo(out)
+		if (err != nil && isIntact) || (err == nil && len(out.entries) != set.Len()) {
+			t.Errorf("%d of %d objects were copied, and the error is %v", len(out.entries), set.Len(), err)
+		}
 	})
 }
 
 func FuzzDelta(f *testing.F) {
-	f.Add([]byte("abcdef"), []byte("\x06\x04\x91\x01\x02\x02xy"))
-	f.Fuzz(func(t *testing.T, base, delta []byte) {
-		result, err := applyDelta(base, delta)
-		if err == nil && len(result) > len(delta)*max(len(base), 1) {
-			t.Errorf("%d bytes of delta made %d", len(delta), len(result))
+	f.Add([]byte("\x06\x04\x91\x01\x02\x02xy"))
+	f.Fuzz(func(t *testing.T, delta []byte) {
+		// The base has the size that the delta asks for, which the fuzzer would seldom hit.
+		baseSize, length := binary.Uvarint(delta)
+		result, err := applyDelta(make([]byte, min(baseSize, 1024)), delta)
+		if err != nil {
+			return
+		}
+		if size, _ := binary.Uvarint(delta[length:]); uint64(len(result)) != size {
+			t.Errorf("a delta for %d bytes made %d", size, len(result))
 		}
 	})
 }

@@ -55,7 +55,7 @@ func (s *Store) findLoose(id gitobject.ID) (path string, size int64, ok bool) {
 func (s *Store) streamLoose(id gitobject.ID, consume Consumer) error {
 	path, _, ok := s.findLoose(id)
 	// As in Git, the empty tree need not be stored.
-	if !ok && id == gitobject.NewID(s.format.NewObjectHash(gitobject.TypeTree, 0).Sum(nil)) {
+	if !ok && id == s.format.IDOf(gitobject.TypeTree, nil) {
 		return consume(gitobject.TypeTree, 0, strings.NewReader(""))
 	}
 	if !ok {

@@ -6,7 +6,7 @@ import (
 	"encoding/binary"
 	"errors"
 	"fmt"
-	"os"
+	"io"
 	"slices"
 	"sort"
 	"syscall"
@@ -28,13 +28,17 @@ var errBadPack = errors.New("a pack is damaged")
 // pack is a pack file with its index. An object's position is its place in the index,
 // which is sorted by id.
 type pack struct {
-	file *os.File
+	name string
+	file interface {
+		io.ReaderAt
+		io.Closer
+	}
 	// end is where the last entry ends.
 	end    int64
 	count  int
 	idSize int
 	// mapped is the whole index, and the others are its tables.
-	mapped, fanOut, ids, offsets, largeOffsets []byte
+	mapped, fanOut, ids, checksums, offsets, largeOffsets []byte
 	// order is filled by inOrder.
 	order []uint32
 }
@@ -50,7 +54,7 @@ func openPack(stem string, format gitobject.Format, check func(string) error) (*
 	if err != nil {
 		return nil, err
 	}
-	p := &pack{file: file, end: size - int64(format.Size()), idSize: format.Size()}
+	p := &pack{name: file.Name(), file: file, end: size - int64(format.Size()), idSize: format.Size()}
 	if err := p.mapIndex(stem + ".idx"); err != nil {
 		p.close()
 		return nil, fmt.Errorf("cannot read %s.idx: %w", stem, err)
@@ -88,6 +92,7 @@ func (p *pack) findTables(index []byte) error {
 		return errBadIndex
 	}
 	p.ids = rest[:p.count*p.idSize]
+	p.checksums = rest[len(p.ids):]
 	p.offsets = rest[p.count*(p.idSize+4):]
 	p.largeOffsets = p.offsets[p.count*4:]
 	return nil
@@ -116,6 +121,11 @@ func (p *pack) find(id gitobject.ID) (position int, ok bool) {
 	high := min(p.countUpTo(int(sum[0])), p.count)
 	position, ok = sort.Find(high-low, func(i int) int { return bytes.Compare(sum, p.idBytes(low+i)) })
 	return low + position, ok
+}
+
+// checksum returns the CRC-32 of an entry's bytes in the pack.
+func (p *pack) checksum(position int) uint32 {
+	return binary.BigEndian.Uint32(p.checksums[4*position:])
 }
 
 // offset returns where an entry begins. It is negative if the index is damaged.

@@ -1,7 +1,9 @@
 package gitstore
 
 import (
+	"errors"
 	"fmt"
+	"hash/crc32"
 	"io"
 	"maps"
 	"slices"
@@ -67,7 +69,7 @@ func (s *Store) StoredSize(id gitobject.ID) int64 {
 	return end - offset
 }
 
-// AddTo writes the objects to a pack, which then needs no other.
+// AddTo writes the objects to a pack, which then needs no other. It fails if one is damaged.
 func (s *Set) AddTo(out *Writer) error {
 	for number, pack := range s.store.packs {
 		if !slices.Contains(s.packed[number], true) {
@@ -78,7 +80,7 @@ func (s *Set) AddTo(out *Writer) error {
 				continue
 			}
 			if err := s.copyEntry(out, number, int(position)); err != nil {
-				return fmt.Errorf("cannot copy from %s: %w", pack.file.Name(), err)
+				return fmt.Errorf("cannot copy from %s: %w", pack.name, err)
 			}
 		}
 	}
@@ -108,11 +110,29 @@ func (s *Set) copyEntry(out *Writer, number, position int) error {
 		header = append(encodeHeader(deltaByID, entry.size), pack.idBytes(base)...)
 	}
 	_, end, _ := pack.locate(pack.offset(position))
-	return out.addCompressed(id, header, end-entry.data, s.store.inflater.input)
+	sum := crc32.NewIEEE()
+	sum.Write(entry.header)
+	data := io.TeeReader(s.store.inflater.input, sum)
+	if err := out.addCompressed(id, header, end-entry.data, data); err != nil {
+		return err
+	}
+	if sum.Sum32() != pack.checksum(position) {
+		return errBadPack
+	}
+	return nil
 }
+
+var errWrongContent = errors.New("it is damaged")
 
 func (s *Set) copyWhole(out *Writer, id gitobject.ID) error {
 	return s.store.Stream(id, func(kind gitobject.Type, size int64, content io.Reader) error {
-		return out.Add(id, kind, size, content)
+		sum := s.store.format.NewObjectHash(kind, size)
+		if err := out.Add(id, kind, size, io.TeeReader(content, sum)); err != nil {
+			return err
+		}
+		if gitobject.NewID(sum.Sum(nil)) != id {
+			return errWrongContent
+		}
+		return nil
 	})
 }

@@ -70,10 +70,8 @@ func readPosition(repository gitrepo.Repository, withIndex bool) (wire.GitPositi
 	return position, err
 }
 
-const packFolder = "objects/pack"
-
 func keptPacks(repository gitrepo.Repository) (names []string) {
-	dir := filepath.Join(repository.CommonDir, packFolder)
+	dir := filepath.Join(repository.CommonDir, gitrepo.PackFolder)
 	entries, _ := os.ReadDir(dir)
 	for _, entry := range entries {
 		name, isKept := strings.CutSuffix(entry.Name(), ".keep")

@@ -80,7 +80,7 @@ func (in *installer) replace() error {
 	var kept []string
 	for _, pack := range in.request.KeepPacks {
 		for _, extension := range []string{".pack", ".idx", ".keep", ".promisor"} {
-			kept = append(kept, filepath.Join(packFolder, pack+extension))
+			kept = append(kept, filepath.Join(gitrepo.PackFolder, pack+extension))
 		}
 	}
 	for _, name := range kept {

@@ -38,12 +38,12 @@ func (in *installer) add() error {
 }
 
 func (in *installer) addPacks() error {
-	dir := filepath.Join(in.repository.CommonDir, packFolder)
+	dir := filepath.Join(in.repository.CommonDir, gitrepo.PackFolder)
 	if err := in.user.Owner.MkdirAll(dir); err != nil {
 		return err
 	}
 	// They move in the order of their names. Git passes over an index until its pack is there.
-	return moveAll(in.incoming(packFolder), dir)
+	return moveAll(in.incoming(gitrepo.PackFolder), dir)
 }
 
 func (in *installer) appendFile(name string) error {

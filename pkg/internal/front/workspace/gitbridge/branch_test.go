@@ -1,19 +1,43 @@
 package gitbridge
 
 import (
+	"cmp"
+	"os"
+	"path/filepath"
 	"slices"
 	"strings"
 	"testing"
 
 	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
+	"github.com/mirage/mirage/pkg/internal/filetree/patch"
 )
 
 func (r *rig) fetch(name string) *Branch {
 	r.t.Helper()
 	branch, err := FetchBranch(r.t.Context(), r.Place, name)
 	r.must(err)
+	r.t.Cleanup(branch.Close)
 	return branch
+}
+
+func (r *rig) patchOf(branch *Branch) string {
+	r.t.Helper()
+	files, err := branch.Files(r.t.Context())
+	r.must(err)
+	var text strings.Builder
+	for _, file := range files {
+		r.must(patch.Write(&text, file))
+	}
+	return text.String()
+}
+
+// expectPatchLeadsToHead has Git apply the files of a branch that has landed to its base.
+func (r *rig) expectPatchLeadsToHead(branch *Branch) {
+	r.t.Helper()
+	r.must(os.WriteFile(filepath.Join(r.base, "patch"), []byte(r.patchOf(branch)), 0o600))
+	r.onHost("export GIT_INDEX_FILE=" + r.base + "/index; git read-tree " + cmp.Or(branch.Base, "--empty") +
+		"; git apply --cached ../patch; git diff --cached --exit-code " + branch.Head)
 }
 
 // everyFile lists the host's files, with their checksums.
@@ -44,6 +68,9 @@ func TestCommitsComeHomeUnchanged(t *testing.T) {
 		"a worktree":    {"repo main; git -C main worktree add -q ../host", "commit b", 1, "b"},
 		"a revert":      {"repo host", "git revert --no-edit HEAD", 1, "long"},
 		"file and tree": {"repo host", "git rm -qr dir long; commit dir; commit long/x", 2, "dir dir/a long long/x"},
+		"links, modes and binaries": {
+			"repo host", `chmod +x long; ln -sf x dir/a; printf '\0' > b; git add .; git commit -qm Kinds`, 1, "b dir/a long",
+		},
 		"a merge": {
 			"repo host", "git checkout -qb side HEAD~; commit b; git checkout -q main; git merge -q side", 2, "b long",
 		},
@@ -68,13 +95,15 @@ func TestCommitsComeHomeUnchanged(t *testing.T) {
 				t.Error("the histories differ, or more than the branch has changed")
 			}
 			r.onHost("git fsck --strict")
+			r.expectPatchLeadsToHead(branch)
 		})
 	}
 }
 
 func TestOnlyAFreeBranchMovesAndOnlyForward(t *testing.T) {
 	r := newRig(t, `repo host; cd host; git worktree add -q ../linked; git checkout -qb ahead; commit b
-		git checkout -q main; git branch folder/x; git pack-refs --all`).send()
+		git checkout -q main; git branch folder/x; git update-ref refs/remotes/origin/main HEAD
+		git remote set-head origin main; git pack-refs --all`).send()
 	r.expectRefusal("work", api.CodeWrongState, "no commit that the host lacks")
 	r.inGuest("commit own")
 	invalid := []string{"", "-x", "HEAD", "a..b", "a b", "../x", "x.lock", "x/", ".x", "a@{1}", "refs/heads/x"}
@@ -84,6 +113,7 @@ func TestOnlyAFreeBranchMovesAndOnlyForward(t *testing.T) {
 	for name, reason := range map[string]string{
 		"main": "checked out", "linked": "checked out", "ahead": "has commits",
 		"folder": "in the way", "ahead/x": "in the way", "AHEAD": "in the way",
+		"origin/main": "refs/remotes/origin/main", "origin": "refs/remotes/origin/HEAD", "v1": "refs/tags/v1",
 	} {
 		r.expectRefusal(name, api.CodeAlreadyExists, reason)
 	}
@@ -117,8 +147,26 @@ func TestSubmoduleCommitsThatStayBehindAreNamed(t *testing.T) {
 	r := newRig(t, `repo lib; repo host; cd host; git submodule -q add ../lib new; git submodule -q add ../lib old
 		commit b`).send()
 	r.inGuest("(cd new; commit b); git -C old checkout -q HEAD~; git commit -qam Move")
-	if got := r.fetch("work").MissingSubmodules; !slices.Equal(got, []string{"new"}) {
+	branch := r.fetch("work")
+	if got := branch.MissingSubmodules; !slices.Equal(got, []string{"new"}) {
 		t.Errorf("got %q", got)
+	}
+	if got := r.patchOf(branch); !strings.Contains(got, "+Subproject commit "+r.inGuest("git rev-parse HEAD:new")) {
+		t.Errorf("the patch is\n%s", got)
+	}
+}
+
+func TestAMergeOfTheHostsCommitsShowsOnlyTheGuestsWork(t *testing.T) {
+	r := newRig(t, "repo host; cd host; commit private/key SECRET")
+	r.LeftOut = leaveOut("private")
+	r.send().inGuest("commit own")
+	r.onHost("commit private/key SECRET-new; commit b")
+	r.update()
+	r.inGuest("rm b; git merge -q host/main")
+	branch := r.fetch("work")
+	got := r.patchOf(branch)
+	if branch.Base+"\n" != r.onHost("git rev-parse HEAD") || strings.Count(got, "diff --git") != 1 {
+		t.Errorf("the patch from %s is\n%s", branch.Base, got)
 	}
 }
 
@@ -159,6 +207,23 @@ func TestAHostileGuestsCommitsAreRefused(t *testing.T) {
 			api.CodeDenied, "private/new",
 		},
 		"its deletion": {"git update-index --force-remove private/key; commit b", api.CodeDenied, "private/key"},
+		"its deletion by a merge": {
+			`side=$(git commit-tree -m Side $(git mktree </dev/null))
+			point $(git commit-tree -p HEAD -p $side -m Evil HEAD~^{tree})`, api.CodeDenied, "private/key",
+		},
+		"its deletion by an old commit": {
+			"point $(git commit-tree -p HEAD~ -p HEAD -m Evil HEAD~^{tree})", api.CodeDenied, "private/key",
+		},
+		"a link that a Mac takes for a folder": {"add 120000 blob $blob DIR", api.CodeCorrupt, "a link"},
+		"folders that no workspace can have": {
+			`git update-index --add --cacheinfo 100644,$blob,$(printf 'd/%.0s' $(seq 300))x; git commit -qm Deep`,
+			api.CodeLimitExceeded, "nested",
+		},
+		"endless checks": {
+			`blob=$(yes "$(printf %01000d 1)" | head -n 8000 | git hash-object -w --stdin)
+			tree=$(for n in $(seq 20); do printf '100644 blob %s\t.gitattributes:%d\n' $blob $n; done | git mktree)
+			add 040000 tree $tree bomb`, api.CodeLimitExceeded, "that Git obeys",
+		},
 		"its content": {
 			"add 100644 blob $(git rev-parse HEAD:private/key) x", api.CodeCorrupt, "guest lacks",
 		},

@@ -3,11 +3,13 @@ package gitbridge
 import (
 	"context"
 	"slices"
+	"strings"
 
 	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/filetree/gitfsck"
 	"github.com/mirage/mirage/pkg/internal/filetree/gitobject"
+	"github.com/mirage/mirage/pkg/internal/filetree/pathfilter"
 )
 
 // A few trees can stand for endless paths, by naming each other many times.
@@ -18,6 +20,8 @@ const (
 	changeCost      = 128
 	// maxComparedBytes bounds the trees that are read.
 	maxComparedBytes = 8 << 30
+	// maxCheckedBytes bounds the files whose content is checked, all together.
+	maxCheckedBytes = 64 << 20
 )
 
 // comparison is a folder of a new commit, beside that folder in each of its parents. A zero
@@ -38,21 +42,23 @@ type comparison struct {
 // with the next sync. The rest is inherited from a parent, so all is connected.
 type changes struct {
 	spool *spool
-	paths map[string]bool
+	// visit is told of each changed file. For a merge, its old side is that of some parent.
+	visit func(fileChange)
 	// submodules has the commits at which each submodule is pointed.
 	submodules map[string][]gitobject.ID
-	// files are the blobs to fetch, and obeyed those among them that Git takes orders from.
-	files                       []gitobject.ID
-	obeyed                      map[treeAt]func([]byte) error
+	// files are the blobs to fetch.
+	files []gitobject.ID
+	// obeyed has a path for each of them that Git takes orders from, such as a .gitmodules.
+	obeyed map[gitobject.TreeEntry]string
+
 	changedBytes, comparedBytes int64
 }
 
 func newChanges(spool *spool) *changes {
 	return &changes{
 		spool:      spool,
-		paths:      map[string]bool{},
 		submodules: map[string][]gitobject.ID{},
-		obeyed:     map[treeAt]func([]byte) error{},
+		obeyed:     map[gitobject.TreeEntry]string{},
 	}
 }
 
@@ -78,13 +84,23 @@ func (c *changes) walk(ctx context.Context, level []comparison) error {
 	if err := c.spool.fetch(ctx, gitobject.TypeBlob, c.files...); err != nil {
 		return err
 	}
-	for file, check := range c.obeyed {
-		content, err := c.spool.read(file.id, gitobject.TypeBlob)
+	return c.checkObeyed()
+}
+
+func (c *changes) checkObeyed() error {
+	checkedBytes := 0
+	for entry, path := range c.obeyed {
+		content, err := c.spool.read(entry.ID, gitobject.TypeBlob)
 		if err != nil {
 			return err
 		}
+		checkedBytes += len(content)
+		if checkedBytes > maxCheckedBytes {
+			return tooMuch("too many large files that Git obeys")
+		}
+		check := gitfsck.ContentCheck(entry.Name)
 		if err := check(content); err != nil {
-			return refused("in %.300q, %v", file.path, err)
+			return refused("in %.300q, %v", path, err)
 		}
 	}
 	return nil
@@ -198,14 +214,17 @@ func (c *changes) compare(folder comparison) (below []comparison, err error) {
 // difference is an entry that no parent has. It is the zero entry for one that was deleted.
 type difference struct {
 	entry gitobject.TreeEntry
-	// parentTrees are the parents' folders of that name, and replacesFile says that one had a file.
-	parentTrees  []gitobject.ID
-	replacesFile bool
+	// parentTrees are the parents' folders of that name.
+	parentTrees []gitobject.ID
+	// parentFile is the file of that name that some parent has, if any.
+	parentFile gitobject.TreeEntry
 }
 
 func (d *difference) addParent(entry gitobject.TreeEntry) {
 	d.parentTrees = append(d.parentTrees, treeOf(entry))
-	d.replacesFile = d.replacesFile || isFile(entry)
+	if isFile(entry) {
+		d.parentFile = entry
+	}
 }
 
 // isFile is also true of a link and of a submodule.
@@ -226,26 +245,37 @@ func (c *changes) note(path string, difference difference, onlyLists bool) error
 	if len(path) > maxPathLength {
 		return tooMuch("a path of more than %d bytes", maxPathLength)
 	}
+	// No later workspace could have a history with such a path.
+	if strings.Count(path, "/") >= pathfilter.MaxDepth {
+		return tooMuch("folders that are nested more than %d deep", pathfilter.MaxDepth)
+	}
 	if c.changedBytes > maxChangedBytes {
 		return tooMuch("too many changes")
 	}
-	if !isFile(entry) && !difference.replacesFile {
+	if !isFile(entry) && !isFile(difference.parentFile) {
 		return nil
 	}
-	c.paths[path] = true
+	change := fileChange{path: path, old: difference.parentFile}
+	if isFile(entry) {
+		change.new = entry
+	}
+	c.visit(change)
 	switch {
 	case onlyLists:
 	case c.spool.place.leavesOut(path):
-		return errdefs.New(api.CodeDenied,
-			"a commit of the guest changes %.300q, which the workspace leaves out", path).
-			WithHint("Take that change out of the commits in the guest. " + applyFilesHint)
+		return changesLeftOut(path)
 	case entry.Mode == gitobject.ModeSubmodule:
 		c.submodules[path] = append(c.submodules[path], entry.ID)
 	case isFile(entry):
 		c.files = append(c.files, entry.ID)
-		if check := gitfsck.ContentCheck(entry.Name); check != nil {
-			c.obeyed[treeAt{id: entry.ID, path: path}] = check
+		if gitfsck.ContentCheck(entry.Name) != nil {
+			c.obeyed[entry] = path
 		}
 	}
 	return nil
+}
+
+func changesLeftOut(path string) error {
+	return errdefs.New(api.CodeDenied, "a commit of the guest changes %.300q, which the workspace leaves out", path).
+		WithHint("Take that change out of the commits in the guest. " + applyFilesHint)
 }

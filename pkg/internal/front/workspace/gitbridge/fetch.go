@@ -15,14 +15,13 @@ import (
 	"github.com/mirage/mirage/pkg/internal/filetree/gitfsck"
 	"github.com/mirage/mirage/pkg/internal/filetree/gitobject"
 	"github.com/mirage/mirage/pkg/internal/filetree/gitrepo"
-	"github.com/mirage/mirage/pkg/internal/hostfs"
 	"github.com/mirage/mirage/pkg/internal/proto/wire"
 )
 
 // Commit is one commit that the guest made. Its text is the guest's, so escape it.
 type Commit struct{ ID, Subject, Author string }
 
-// Branch is the guest's commits, checked and ready to land.
+// Branch is the guest's commits, checked and ready to land. The caller closes it.
 type Branch struct {
 	// Name is the branch's name, without refs/heads/.
 	Name string
@@ -30,6 +29,8 @@ type Branch struct {
 	Head string
 	// Previous is the commit that it points at now. It is empty for a new branch.
 	Previous string
+	// Base is the nearest commit of the host that Head builds on. It is empty if there is none.
+	Base string
 	// Commits are those that no branch or tag of the host has. Head comes first.
 	Commits []Commit
 	// ChangedPaths are the paths that those commits add, change or delete, sorted. For a merge
@@ -43,8 +44,10 @@ type Branch struct {
 	// Digest stands for exactly what Land will do.
 	Digest string
 
-	repository     *hostRepository
-	head, previous gitobject.ID
+	repository         *hostRepository
+	spool              *spool
+	head, previous     gitobject.ID
+	headTree, baseTree gitobject.ID
 	// pack is the name of the new objects' pack in dir. It is empty if the host has them all.
 	dir, pack string
 }
@@ -72,17 +75,25 @@ func FetchBranch(ctx context.Context, place Place, name string) (*Branch, error)
 	if err != nil {
 		return nil, err
 	}
+	branch.spool, err = newSpool(repository, branch.dir)
+	if err != nil {
+		return nil, err
+	}
 	if err := branch.fetch(ctx); err != nil {
+		branch.Close()
 		return nil, err
 	}
 	branch.Head = branch.head.String()
 	branch.Previous = branch.previous.String()
 	// The head's id covers all the content, and the others say which part of it is new.
 	digest := sha256.New()
-	fmt.Fprintf(digest, "%q %q %q %q", branch.GitDir, name, branch.Previous, branch.Commits)
+	fmt.Fprintf(digest, "%q %q %q %q %q", branch.GitDir, name, branch.Previous, branch.Base, branch.Commits)
 	branch.Digest = fmt.Sprintf("%x", digest.Sum(nil))
 	return branch, nil
 }
+
+// Close releases the objects.
+func (b *Branch) Close() { b.spool.close() }
 
 func unusableHost(place Place, err error) error {
 	code := api.CodeUnsupported
@@ -123,73 +134,79 @@ func noNewCommits() error {
 }
 
 func (b *Branch) fetch(ctx context.Context) error {
-	place := b.repository.place
-	refs, err := b.repository.Refs(sharedRefs...)
+	tips, err := b.repository.sharedTips()
 	if err != nil {
-		return unusableHost(place, err)
+		return unusableHost(b.repository.place, err)
 	}
-	head, err := b.repository.Head()
-	if err != nil {
-		return unusableHost(place, err)
-	}
-	store, err := b.repository.openStore()
-	if err != nil {
-		return unusableHost(place, err)
-	}
-	defer store.Close()
-	file, err := hostfs.CreateUnnamed(b.dir)
+	commits, met, err := b.fetchCommits(ctx, b.repository.historyOf(b.spool.store, tips...))
 	if err != nil {
 		return err
 	}
-	defer file.Close()
-	spool := &spool{place: place, store: store, file: file, objects: map[gitobject.ID]spooled{}}
+	if !b.previous.IsZero() && !b.repository.historyOf(b.spool.store, met...).contains(ctx, b.previous) {
+		return branchExists(b.Name, "has commits that the guest's HEAD lacks")
+	}
+	if err := b.fetchChanges(ctx, commits); err != nil {
+		return err
+	}
 
-	known := newHistory(store, b.repository.shallowCommits())
-	for _, ref := range append(refs, head) {
-		known.pushTips(ref.ID)
-	}
-	commits, err := b.fetchCommits(ctx, spool, known)
+	base, err := b.findBase(ctx, met)
 	if err != nil {
 		return err
 	}
-	if err := b.checkFastForward(ctx, spool, commits); err != nil {
-		return err
+	b.Base = base.id.String()
+	b.baseTree = base.tree
+	b.headTree = commits[0].tree
+	if b.repository.place.LeftOut != nil {
+		if _, err := b.netChanges(ctx); err != nil {
+			return err
+		}
 	}
-	comparisons, err := compareWithParents(spool, commits)
+	b.pack, err = b.spool.writePack(ctx, b.dir)
+	return err
+}
+
+// fetchChanges fetches and checks the folders and the files that the commits change.
+func (b *Branch) fetchChanges(ctx context.Context, commits []node) error {
+	comparisons, err := compareWithParents(b.spool, commits)
 	if err != nil {
 		return err
 	}
-	changes := newChanges(spool)
+	paths := map[string]bool{}
+	changes := newChanges(b.spool)
+	changes.visit = func(change fileChange) { paths[change.path] = true }
 	if err := changes.walk(ctx, comparisons); err != nil {
 		return err
 	}
-	b.ChangedPaths = slices.Sorted(maps.Keys(changes.paths))
+	b.ChangedPaths = slices.Sorted(maps.Keys(paths))
 	for _, path := range slices.Sorted(maps.Keys(changes.submodules)) {
-		if !hasCommits(place, path, changes.submodules[path]) {
+		if !hasCommits(b.repository.place, path, changes.submodules[path]) {
 			b.MissingSubmodules = append(b.MissingSubmodules, path)
 		}
 	}
-	b.pack, err = spool.writePack(ctx, b.dir)
-	return err
+	return nil
 }
 
 // fetchCommits goes back from the head until it meets the known history. It is not enough that
 // the host has a commit: that may be a stash, which the guest must not get by naming it.
-func (b *Branch) fetchCommits(ctx context.Context, spool *spool, known *history) ([]node, error) {
-	var commits []node
+// met are the known commits at which it stopped.
+func (b *Branch) fetchCommits(ctx context.Context, known *history) (commits []node, met []gitobject.ID, err error) {
 	seen := map[gitobject.ID]bool{}
 	for next := []gitobject.ID{b.head}; len(next) > 0; next = next[1:] {
 		id := next[0]
-		if seen[id] || known.contains(ctx, id) {
+		if seen[id] {
 			continue
 		}
 		seen[id] = true
-		if len(commits) == maxBranchCommits {
-			return nil, tooMuch("more than %d commits", maxBranchCommits)
+		if known.contains(ctx, id) {
+			met = append(met, id)
+			continue
 		}
-		commit, err := fetchCommit(ctx, spool, id)
+		if len(commits) == maxBranchCommits {
+			return nil, nil, tooMuch("more than %d commits", maxBranchCommits)
+		}
+		commit, err := fetchCommit(ctx, b.spool, id)
 		if err != nil {
-			return nil, err
+			return nil, nil, err
 		}
 		commits = append(commits, node{id: id, tree: commit.Tree, parents: commit.Parents})
 		b.Commits = append(b.Commits, Commit{
@@ -200,9 +217,9 @@ func (b *Branch) fetchCommits(ctx context.Context, spool *spool, known *history)
 		next = append(next, commit.Parents...)
 	}
 	if len(commits) == 0 {
-		return nil, noNewCommits()
+		return nil, nil, noNewCommits()
 	}
-	return commits, nil
+	return commits, met, nil
 }
 
 func fetchCommit(ctx context.Context, spool *spool, id gitobject.ID) (gitobject.Commit, error) {
@@ -234,20 +251,6 @@ func shorten(text string) string {
 		return strings.Clone(text)
 	}
 	return strings.ToValidUTF8(text[:limit], "") + "…"
-}
-
-func (b *Branch) checkFastForward(ctx context.Context, spool *spool, commits []node) error {
-	if b.previous.IsZero() {
-		return nil
-	}
-	ancestors := newHistory(spool.store, b.repository.shallowCommits())
-	for _, commit := range commits {
-		ancestors.pushTips(commit.parents...)
-	}
-	if !ancestors.contains(ctx, b.previous) {
-		return branchExists(b.Name, "has commits that the guest's HEAD lacks")
-	}
-	return nil
 }
 
 // compareWithParents returns the top folders of the commits, each beside those of its parents.
@@ -284,7 +287,7 @@ func compareWithParents(spool *spool, commits []node) ([]comparison, error) {
 // hasCommits reports whether the host has a submodule, with all of these commits.
 func hasCommits(place Place, folder string, commits []gitobject.ID) bool {
 	// The guest chose the path, which could lead through a link.
-	if path := place.hostPath(folder); realPath(path) != path || !gitrepo.IsWorkTree(path) {
+	if path := place.hostPath(folder); gitrepo.RealPath(path) != path || !gitrepo.IsWorkTree(path) {
 		return false
 	}
 	submodule, err := openRepository(place, folder)

@@ -1,9 +1,9 @@
 package gitbridge
 
 import (
+	"crypto/sha256"
 	"encoding/json"
 	"fmt"
-	"hash"
 	"path/filepath"
 
 	"github.com/mirage/mirage/pkg/internal/filetree/gitrepo"
@@ -21,8 +21,11 @@ type fingerprint struct {
 
 type repositoryFingerprint struct {
 	Folder string `json:"folder"`
-	// Digest changes with whatever the guest gets of the repository.
+	// Digest changes with whatever the guest gets of the repository. It is empty if the next
+	// transfer must be tried in any case.
 	Digest string `json:"digest"`
+	// Held is nil if it is not known, as after an Update.
+	Held *holdings `json:"held,omitempty"`
 	// Notices are repeated to each workspace that starts from this state.
 	Notices []string `json:"notices,omitempty"`
 }
@@ -50,9 +53,10 @@ func (f fingerprint) find(folder string) (repositoryFingerprint, bool) {
 	return repositoryFingerprint{}, false
 }
 
-// addTo adds the repository's state to a digest. It reads neither the index nor a ref: Git
+// digest stands for the repository's state. It reads neither the index nor a ref: Git
 // replaces such a file to change it.
-func (r *hostRepository) addTo(digest hash.Hash, settings settings) {
+func (r *hostRepository) digest(settings settings) string {
+	digest := sha256.New()
 	addStat := func(dir string, names ...string) {
 		for _, name := range names {
 			path := filepath.Join(dir, name)
@@ -64,4 +68,5 @@ func (r *hostRepository) addTo(digest hash.Hash, settings settings) {
 	addStat(r.CommonDir, "packed-refs", "shallow", "objects/info/alternates")
 	addStat(r.CommonDir, r.LooseRefNames(sharedRefs...)...)
 	fmt.Fprintf(digest, "%q %q %q %q", settings.config, settings.exclude, settings.attributes, settings.sparseCheckout)
+	return fmt.Sprintf("%x", digest.Sum(nil))
 }

@@ -37,8 +37,8 @@ func (t *transfer) reasonToStay(ctx context.Context, taken wire.GitPosition, bra
 		return "it is on another branch"
 	}
 	// The guest's commits are no reason once the host has merged them.
-	isMerged := t.historyOf(t.head.ID).contains(ctx, commit)
-	if commit != takenCommit && (!isMerged || t.historyOf(takenCommit).contains(ctx, commit)) {
+	isIn := func(tip gitobject.ID) bool { return t.repository.historyOf(t.store, tip).contains(ctx, commit) }
+	if commit != takenCommit && (!isIn(t.head.ID) || isIn(takenCommit)) {
 		return "it has made commits, or moved to another one"
 	}
 
@@ -55,23 +55,16 @@ func (t *transfer) reasonToStay(ctx context.Context, taken wire.GitPosition, bra
 	if !exists || (t.head.Target == guest.Branch && !t.head.ID.IsZero()) {
 		return ""
 	}
-	known := t.historyOf(readObjectsNote(t.guest).Tips...)
-	for _, branch := range branches {
-		known.pushTips(branch.ID)
-	}
+	known := t.repository.historyOf(t.store, readObjectsNote(t.guest).Tips...)
+	known.pushTips(idsOf(branches)...)
 	if t.head.ID.IsZero() || !known.contains(ctx, other) {
 		return "it has commits of its own on the host's branch"
 	}
 	return ""
 }
 
-func (t *transfer) historyOf(tips ...gitobject.ID) *history {
-	history := newHistory(t.store, t.repository.shallowCommits())
-	history.pushTips(tips...)
-	return history
-}
-
 func (t *transfer) notifyStayed(reason string) {
+	t.isUnfinished = true
 	target := t.position.Commit
 	if t.head.Target != "" {
 		target = "host/" + strings.TrimPrefix(t.head.Target, gitrepo.BranchPrefix)

@@ -5,11 +5,19 @@
 // reach, and settings from an allowlist. Each submodule and nested repository gets a .git
 // folder of its own. The guest's commits come back object by object, as the host asks for
 // them, so the host never parses a guest's pack.
+//
+// Send and Update (send.go) make one transfer for each repository: a selection finds the objects,
+// staging writes the files, and the agent installs them. FetchBranch (fetch.go) gathers the
+// guest's objects in a spool and checks what they change, and Branch.Land writes them.
+//
+// The library go-git (version 5) is not used. It chooses SHA-1 or SHA-256 when it is compiled,
+// refuses a split or a sparse index, and has neither partial clones nor the checks of `git fsck`.
 package gitbridge
 
 import (
 	"path"
 	"path/filepath"
+	"slices"
 
 	"github.com/mirage/mirage/pkg/internal/proto/agentclient"
 )
@@ -35,6 +43,14 @@ const topFolder = "."
 
 func (p Place) hostPath(folder string) string  { return filepath.Join(p.Host, folder) }
 func (p Place) guestPath(folder string) string { return path.Join(p.Guest, folder) }
+
+// repositoryFolders returns the folders whose repositories the guest may have, sorted.
+func (p Place) repositoryFolders() []string {
+	folders := append([]string{topFolder}, p.Nested...)
+	slices.Sort(folders)
+	isWithheld := func(folder string) bool { return !filepath.IsLocal(folder) || p.leavesOut(folder) }
+	return slices.DeleteFunc(slices.Compact(folders), isWithheld)
+}
 
 // relative returns a host path as a path of the workspace, if it is inside.
 func (p Place) relative(hostPath string) (name string, isInside bool) {

@@ -30,6 +30,13 @@ func newHistory(store *gitstore.Store, shallow []gitobject.ID) *history {
 	return &history{store: store, shallow: setOf(shallow), seen: store.NewSet()}
 }
 
+// historyOf returns the part of the repository's history that some tips reach.
+func (r *hostRepository) historyOf(store *gitstore.Store, tips ...gitobject.ID) *history {
+	history := newHistory(store, r.shallowCommits())
+	history.pushTips(tips...)
+	return history
+}
+
 func readNode(store *gitstore.Store, id gitobject.ID) (node, error) {
 	commit, err := store.Commit(id)
 	return node{id: id, tree: commit.Tree, parents: commit.Parents, time: commit.Time}, err

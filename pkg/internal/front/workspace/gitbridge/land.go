@@ -4,6 +4,7 @@ import (
 	"context"
 	"crypto/rand"
 	"errors"
+	"fmt"
 	"io"
 	"io/fs"
 	"os"
@@ -58,7 +59,7 @@ func (b *Branch) landPack() error {
 		return err
 	}
 	defer root.Close()
-	const folder = "objects/pack"
+	const folder = gitrepo.PackFolder
 	if err := root.MkdirAll(folder, 0o777); err != nil {
 		return err
 	}
@@ -129,7 +130,29 @@ func (b *Branch) checkName() (current gitobject.ID, err error) {
 	if slices.ContainsFunc(b.repository.branchesInUse(), isSame) {
 		return current, branchExists(b.Name, "is checked out")
 	}
+	if current.IsZero() {
+		return current, b.checkUnambiguous()
+	}
 	return current, nil
+}
+
+// checkUnambiguous refuses a name that means another ref by now. With a branch origin/main, say,
+// the person's next `git merge origin/main` would take the guest's commits.
+func (b *Branch) checkUnambiguous() error {
+	refs, err := b.repository.Refs("refs/tags/", "refs/remotes/")
+	if err != nil {
+		return unusableHost(b.repository.place, err)
+	}
+	meanings := map[string]bool{}
+	for _, form := range []string{"refs/tags/%s", "refs/remotes/%s", "refs/remotes/%s/HEAD"} {
+		meanings[pathfold.Fold(fmt.Sprintf(form, b.Name))] = true
+	}
+	for _, ref := range refs {
+		if meanings[pathfold.Fold(ref.Name)] {
+			return branchExists(b.Name, fmt.Sprintf("would be mistaken for %.200q", ref.Name))
+		}
+	}
+	return nil
 }
 
 func branchExists(name, reason string) error {

@@ -61,6 +61,11 @@ func readHeadNote(state wire.GitState) (wire.GitPosition, bool) {
 	return note.Position, true
 }
 
+func encodeNote[Note objectsNote | headNote](note Note) []byte {
+	content, _ := json.Marshal(note) // plain data cannot fail
+	return content
+}
+
 func setOf[T comparable](items []T) map[T]bool {
 	set := make(map[T]bool, len(items))
 	for _, item := range items {

@@ -13,6 +13,7 @@ import (
 	"github.com/mirage/mirage/pkg/internal/filetree/gitrepo"
 	"github.com/mirage/mirage/pkg/internal/filetree/gitstore"
 	"github.com/mirage/mirage/pkg/internal/hostfs"
+	"github.com/mirage/mirage/pkg/internal/proto/wire"
 )
 
 // hostRepository is a repository on the host that the caller may read.
@@ -93,7 +94,7 @@ func (r *hostRepository) checkFolders() error {
 }
 
 func (r *hostRepository) findOwner() string {
-	if top, err := gitrepo.Open(r.place.Host); err == nil && realPath(top.CommonDir) == r.CommonDir {
+	if top, err := gitrepo.Open(r.place.Host); err == nil && gitrepo.RealPath(top.CommonDir) == r.CommonDir {
 		return topFolder
 	}
 	main := r.namedWorkTree()
@@ -108,10 +109,9 @@ func (r *hostRepository) findOwner() string {
 
 // isLinkedWorkTree reports whether `git worktree` has registered the work tree in GitDir.
 func (r *hostRepository) isLinkedWorkTree() bool {
-	const maxPathSize = 8 << 10
-	content, err := gitrepo.ReadFile(filepath.Join(r.GitDir, "gitdir"), maxPathSize)
+	content, err := gitrepo.ReadFile(filepath.Join(r.GitDir, "gitdir"), gitrepo.MaxPointerSize)
 	dotGit := gitrepo.Resolve(r.GitDir, strings.TrimSpace(string(content)))
-	return err == nil && realPath(filepath.Dir(dotGit)) == r.WorkTree
+	return err == nil && gitrepo.RealPath(filepath.Dir(dotGit)) == r.WorkTree
 }
 
 // namedWorkTree returns the work tree that the settings name, as those of a submodule do.
@@ -123,15 +123,7 @@ func (r *hostRepository) namedWorkTree() string {
 	if named == "" {
 		return ""
 	}
-	return realPath(gitrepo.Resolve(r.CommonDir, named))
-}
-
-// realPath follows links, as far as it can.
-func realPath(path string) string {
-	if resolved, err := filepath.EvalSymlinks(path); err == nil {
-		return resolved
-	}
-	return path
+	return gitrepo.RealPath(gitrepo.Resolve(r.CommonDir, named))
 }
 
 // mayRead reports whether a path without links is the caller's to read.
@@ -202,7 +194,7 @@ var copiedNames = []string{"ignore", "exclude", "attributes", "sparse-checkout",
 // readToCopy is readOptional for such a file. A link or a setting must not put another in its
 // place, such as the repository's own configuration.
 func (r *hostRepository) readToCopy(path string) []byte {
-	name := strings.ToLower(filepath.Base(realPath(path)))
+	name := strings.ToLower(filepath.Base(gitrepo.RealPath(path)))
 	if !slices.ContainsFunc(copiedNames, func(part string) bool { return strings.Contains(name, part) }) {
 		return nil
 	}
@@ -226,6 +218,23 @@ func (r *hostRepository) shallowCommits() []gitobject.ID {
 
 // sharedRefs begin the names of the refs that a guest gets.
 var sharedRefs = []string{gitrepo.BranchPrefix, "refs/tags/", "refs/remotes/"}
+
+// sharedTips returns the objects that a guest gets with all that they reach.
+func (r *hostRepository) sharedTips() ([]gitobject.ID, error) {
+	refs, err := r.Refs(sharedRefs...)
+	if err != nil {
+		return nil, err
+	}
+	head, err := r.Head()
+	if err != nil {
+		return nil, err
+	}
+	tips := append(idsOf(refs), head.ID)
+	for _, name := range wire.GitPendingCommits {
+		tips = append(tips, r.readIDs(filepath.Join(r.GitDir, name))...)
+	}
+	return tips, nil
+}
 
 func (r *hostRepository) openStore() (*gitstore.Store, error) {
 	return gitstore.Open(filepath.Join(r.CommonDir, "objects"), r.format, r.check)

@@ -77,7 +77,7 @@ func (s *selection) addHistory(
 	ctx context.Context, current []gitobject.ID, refs []gitrepo.Ref,
 ) ([]gitrepo.Ref, error) {
 	noted := setOf(s.earlier.Tips)
-	wanted := newHistory(s.store, s.repository.shallowCommits())
+	wanted := s.repository.historyOf(s.store)
 	for _, id := range current {
 		if err := wanted.push(id); err != nil {
 			return nil, err

@@ -3,13 +3,10 @@ package gitbridge
 import (
 	"context"
 	"crypto/sha256"
-	"encoding/hex"
 	"errors"
 	"fmt"
 	"os"
 	"path"
-	"path/filepath"
-	"slices"
 
 	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
@@ -30,6 +27,7 @@ type Sent struct {
 // Send makes the guest's Git folders mirror the host's, whatever they held. Call it after the
 // working files have been copied. previous is the fingerprint of an earlier Send to the same
 // disk, or empty. A repository that has not changed since then costs no call to the guest.
+// Before you use a disk again, ask HoldsWithdrawn.
 func Send(ctx context.Context, place Place, previous string) (Sent, error) {
 	return sender{place: place, previous: parseFingerprint(previous), mirrors: true}.sendAll(ctx)
 }
@@ -51,12 +49,7 @@ type sender struct {
 func (s sender) sendAll(ctx context.Context) (Sent, error) {
 	var sent Sent
 	current := fingerprint{Format: fingerprintFormat}
-	folders := append([]string{topFolder}, s.place.Nested...)
-	slices.Sort(folders)
-	for _, folder := range slices.Compact(folders) {
-		if !filepath.IsLocal(folder) || s.place.leavesOut(folder) {
-			continue
-		}
+	for _, folder := range s.place.repositoryFolders() {
 		state, isNew, err := s.sendIfChanged(ctx, folder)
 		if err != nil {
 			return Sent{}, err
@@ -81,55 +74,65 @@ func (s sender) sendAll(ctx context.Context) (Sent, error) {
 func (s sender) sendIfChanged(
 	ctx context.Context, folder string,
 ) (state repositoryFingerprint, isNew bool, err error) {
-	digest := sha256.New()
-	repository, problem := openRepository(s.place, folder)
-	var settings settings
-	if problem == nil {
-		settings, problem = repository.readSettings()
+	earlier, _ := s.previous.find(folder)
+	repository, settings, problem := openWithSettings(s.place, folder)
+	if problem != nil {
+		state = s.withoutGit(folder, problem)
+		state.Digest = fmt.Sprintf("%x", sha256.Sum256(fmt.Append(nil, state.Notices)))
+		if state.Digest == earlier.Digest {
+			return earlier, false, nil
+		}
+		return state, true, s.clear(ctx, folder)
 	}
-	if problem == nil {
-		repository.addTo(digest, settings)
-	} else {
-		fmt.Fprint(digest, s.explain(folder, problem))
-	}
-	state = repositoryFingerprint{Folder: folder, Digest: hex.EncodeToString(digest.Sum(nil))}
-	if earlier, _ := s.previous.find(folder); earlier.Digest == state.Digest {
+	digest := repository.digest(settings)
+	if digest == earlier.Digest {
 		return earlier, false, nil
 	}
 
-	if problem == nil {
-		state.Notices, err = s.send(ctx, repository, settings)
-		if errors.As(err, &unreadableError{}) {
-			// After a commit, git may be moving objects into a pack in the background.
-			state.Notices, err = s.send(ctx, repository, settings)
-		}
-		unreadable, isUnreadable := errors.AsType[unreadableError](err)
-		if !isUnreadable {
-			return state, true, err
-		}
-		problem = unreadable
-		// The digest does not cover the objects, so it would not show a repair.
-		state.Digest = ""
+	planned := transfer{repository: repository, settings: settings, mirrors: s.mirrors}
+	planned.keepsPacks = s.mirrors && repository.stillShares(ctx, earlier.Held)
+	state, err = send(ctx, planned, digest)
+	if errors.As(err, &unreadableError{}) {
+		// After a commit, git may be moving objects into a pack in the background.
+		state, err = send(ctx, planned, digest)
 	}
-	state.Notices = s.explain(folder, problem)
-	return state, true, s.clear(ctx, folder)
+	if unreadable, ok := errors.AsType[unreadableError](err); ok {
+		// This state gets no digest: that does not cover the objects, so it would not show a repair.
+		return s.withoutGit(folder, unreadable), true, s.clear(ctx, folder)
+	}
+	return state, true, err
 }
 
 // unreadableError is a fault of the host's repository. The workspace does without Git then.
 type unreadableError struct{ error }
 
-func (s sender) send(ctx context.Context, repository *hostRepository, settings settings) ([]string, error) {
-	dir, err := os.MkdirTemp(s.place.TempDir, "git-")
+// send carries out a transfer of a repository whose state has the digest.
+func send(ctx context.Context, t transfer, digest string) (state repositoryFingerprint, err error) {
+	t.dir, err = os.MkdirTemp(t.repository.place.TempDir, "git-")
 	if err != nil {
-		return nil, err
+		return state, err
 	}
-	defer os.RemoveAll(dir)
-	transfer := transfer{repository: repository, settings: settings, dir: dir}
-	err = transfer.run(ctx, s.mirrors)
-	for i, notice := range transfer.notices {
-		transfer.notices[i] = noticeAbout(repository.folder, notice)
+	defer os.RemoveAll(t.dir)
+	if err := t.run(ctx); err != nil {
+		return state, err
 	}
-	return transfer.notices, err
+	state = repositoryFingerprint{Folder: t.repository.folder, Held: t.held}
+	if !t.isUnfinished {
+		state.Digest = digest
+	}
+	for _, notice := range t.notices {
+		state.Notices = append(state.Notices, noticeAbout(state.Folder, notice))
+	}
+	return state, nil
+}
+
+// withoutGit returns the state of a folder whose repository cannot be sent.
+func (s sender) withoutGit(folder string, problem error) repositoryFingerprint {
+	state := repositoryFingerprint{Folder: folder, Notices: s.explain(folder, problem)}
+	if s.mirrors {
+		state.Held = &holdings{}
+	}
+	return state
 }
 
 // explain returns the notices for a repository that cannot be sent.

@@ -5,6 +5,8 @@ import (
 	"path/filepath"
 	"strings"
 	"testing"
+
+	"github.com/mirage/mirage/pkg/internal/filetree/gitrepo"
 )
 
 const (
@@ -44,12 +46,14 @@ func TestGitSaysTheSameInTheGuest(t *testing.T) {
 		"info/exclude": `repo host; cd host; echo '*.o' >> .git/info/exclude; touch x.o`,
 		"a conflict": `repo host; cd host; git checkout -qb other HEAD~; commit long other
 			git merge -q main >/dev/null || true`,
+		"indexes of packs and commits": `repo host; cd host; git gc -q --cruft; commit long; git repack -qd --write-midx
+			git commit-graph write --reachable --split --no-progress; git pack-objects -q --all .git/objects/pack/pack </dev/null`,
 		"a sparse index": `repo host; cd host; commit away/deep/b; git sparse-checkout set --sparse-index dir`,
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			r := newRig(t, script)
-			r.Host = realPath(r.Host)
+			r.Host = gitrepo.RealPath(r.Host)
 			r.send()
 			r.expectNotice("")
 			if name == "a detached HEAD" || name == "a sparse index" {
@@ -111,17 +115,23 @@ func TestCredentialsStayOnTheHost(t *testing.T) {
 
 func TestURLsLoseTheirCredentials(t *testing.T) {
 	for address, want := range map[string]string{
-		"https://token@host/a.git":       "https://host/a.git",
-		"https://me:p/a@ss@host/a.git":   "https://host/a.git",
-		"https://host/a.git?token=x":     "https://host/a.git",
-		"https://host/@me/a.git":         "https://host/@me/a.git",
-		"https://host:8443/@me/a.git":    "https://host:8443/@me/a.git",
-		"ssh://git:password@host:22/a":   "ssh://git@host:22/a",
-		"git@host:me/a.git":              "git@host:me/a.git",
-		"git@host:@me/a.git":             "git@host:@me/a.git",
-		"me:password@host:a.git":         "host:a.git",
-		"ext::sshpass -p password ssh h": "",
-		"../lib":                         "../lib",
+		"https://token@host/a.git":        "https://host/a.git",
+		"https://me:p/a@ss@host/a.git":    "",
+		"https://me@corp:p@ss@host/a.git": "https://host/a.git",
+		"https://host/a.git?token=x":      "https://host/a.git",
+		"https://host/@me/a.git":          "https://host/@me/a.git",
+		"https://host:8443/@me/a.git":     "https://host:8443/@me/a.git",
+		"https://token@host/@me/a.git":    "https://host/@me/a.git",
+		"https://token@host/a@b.git":      "",
+		"https://me:12/34@host/a.git":     "",
+		"https://host/a.git?token=a@b":    "",
+		"me@corp:password@host:a.git":     "",
+		"ssh://git:password@host:22/a":    "ssh://git@host:22/a",
+		"git@host:me/a.git":               "git@host:me/a.git",
+		"git@host:@me/a.git":              "git@host:@me/a.git",
+		"me:password@host:a.git":          "",
+		"ext::sshpass -p password ssh h":  "",
+		"../lib":                          "../lib",
 	} {
 		if got := withoutCredentials(address); got != want {
 			t.Errorf("%s became %q, want %q", address, got, want)
@@ -196,6 +206,34 @@ func TestWithoutARepositoryTheGuestHasNone(t *testing.T) {
 	}
 }
 
+func TestDamagedObjectsAreNotPassedOn(t *testing.T) {
+	for name, script := range map[string]string{
+		"in a pack": `git gc -q; pack=$(echo .git/objects/pack/*.pack); chmod u+w $pack
+			at=$(git show-index < ${pack%pack}idx | grep $(git rev-parse HEAD:dir/a) | cut -d' ' -f1)
+			printf XX | dd of=$pack bs=1 seek=$((at + 4)) conv=notrunc status=none`,
+		"loose": `file() { echo .git/objects/$(git rev-parse $1 | sed 's|..|&/|'); }
+			cp -f $(file HEAD:long) $(file HEAD:dir/a)`,
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			newRig(t, "repo host; cd host; "+script).send().expectNotice("damaged")
+		})
+	}
+}
+
+func TestOldFlawsAndReplacementsAreNoObstacle(t *testing.T) {
+	r := newRig(t, `repo host; cd host
+		tree=$( (printf 0; git cat-file tree HEAD^{tree}) | git hash-object -t tree -w --literally --stdin)
+		flawed=$(printf 'tree %s\nparent %s\nauthor Old<old> 1 +00\ncommitter Old 1\n\nOld\n' $tree $(git rev-parse HEAD) |
+			git hash-object -t commit -w --literally --stdin)
+		git reset -q $flawed; git replace --graft HEAD~`).send()
+	r.expectNotice("")
+	r.agree("git status --porcelain; git --no-replace-objects log --patch")
+	r.inGuest("commit long")
+	r.must(r.fetch("work").Land(t.Context()))
+	r.onHost("git log --patch work")
+}
+
 func TestASecondSendBringsOnlyWhatIsMissing(t *testing.T) {
 	r := newRig(t, `repo host; repo host/inner`)
 	r.inGuest("repo .; commit own; rm own; echo exit 1 > .git/hooks/pre-commit")
@@ -209,7 +247,7 @@ func TestASecondSendBringsOnlyWhatIsMissing(t *testing.T) {
 	}
 
 	r.inGuest("git branch stray; rm inner/long inner/dir/a")
-	r.onHost("commit dir/b; git tag -d v1; rm -rf inner")
+	r.onHost("commit dir/b; rm -rf inner")
 	r.send()
 	r.agree(report + "; find . -name .git -o -name pre-commit")
 	r.expectSoundGuest()
@@ -217,6 +255,39 @@ func TestASecondSendBringsOnlyWhatIsMissing(t *testing.T) {
 	counts := r.inGuest("for index in .git/objects/pack/*.idx; do git show-index < $index | wc -l; done | sort -n")
 	if counts != "4\n11\n" {
 		t.Errorf("the packs have these numbers of objects: %q", counts)
+	}
+}
+
+func TestWhatTheHostTakesBackIsKnownAndNotKept(t *testing.T) {
+	const staged = "echo SECRET > key; git add key"
+	for name, c := range map[string]struct {
+		before, after string
+		isWithdrawn   bool
+	}{
+		"nothing":            {staged, "", false},
+		"new commits":        {staged + "; touch later; git add -N later", "commit later; git gc -q", false},
+		"a merged branch":    {"git branch old HEAD~", "git branch -qd old", false},
+		"a first repository": {"rm -rf .git", "repo .", false},
+		"an unstaged file":   {staged, "git rm -q --cached key", true},
+		"an amended commit":  {"commit key SECRET", "git rm -q key; git commit -q --amend --allow-empty -m No", true},
+		"a deleted branch":   {"git checkout -qb x; commit key SECRET", "git checkout -q main; git branch -qD x", true},
+		"a deleted tag":      {"git tag -am SECRET x", "git tag -d x", true},
+		"a deleted .git":     {"commit key SECRET", "rm -rf .git", true},
+		"a nested one":       {"repo inner; cd inner; commit key SECRET", "rm -rf inner/.git", true},
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			r := newRig(t, "repo host; cd host; "+c.before).send()
+			r.onHost(c.after + "\nrm -f key inner/key")
+			r.inGuest("rm -f key inner/key")
+			r.copyFiles()
+			if got := HoldsWithdrawn(t.Context(), r.Place, r.sent.Fingerprint); got != c.isWithdrawn {
+				t.Errorf("got %v", got)
+			}
+			if c.isWithdrawn && r.send().guestHoldsSecret() {
+				t.Error("the guest still has it")
+			}
+		})
 	}
 }
 

@@ -2,7 +2,6 @@ package gitbridge
 
 import (
 	"path/filepath"
-	"regexp"
 	"slices"
 	"strings"
 
@@ -41,6 +40,16 @@ type settings struct {
 	exclude, attributes, sparseCheckout []byte
 	// isPartial says that the host's repository may lack objects.
 	isPartial bool
+}
+
+// openWithSettings is openRepository for one that is to be sent.
+func openWithSettings(place Place, folder string) (*hostRepository, settings, error) {
+	repository, err := openRepository(place, folder)
+	if err != nil {
+		return nil, settings{}, err
+	}
+	found, err := repository.readSettings()
+	return repository, found, err
 }
 
 func (r *hostRepository) readSettings() (settings, error) {
@@ -106,39 +115,6 @@ func carried(config gitrepo.Config) (kept gitrepo.Config) {
 		kept = append(kept, setting)
 	}
 	return kept
-}
-
-// hostAndPath matches the start of a URL, after its scheme, that has no user.
-var hostAndPath = regexp.MustCompile(`^([\w.-]*|\[[\w:.]+\])(:[0-9]+)?[/?#]`)
-
-// withoutCredentials takes all out of a URL that could be a secret. It returns nothing for
-// an address that only a remote helper understands.
-func withoutCredentials(address string) string {
-	scheme, rest, isURL := strings.Cut(address, "://")
-	if strings.Contains(scheme, "::") {
-		return ""
-	}
-	if !isURL {
-		// USER@HOST:PATH has no place for a password, but people try.
-		if user, rest, hasUser := strings.Cut(address, "@"); hasUser && strings.Contains(user, ":") {
-			return rest
-		}
-		return address
-	}
-	user := ""
-	// The last @ is taken, since people paste passwords that hold a slash or an @.
-	at := strings.LastIndexByte(rest, '@')
-	if at >= 0 && !hostAndPath.MatchString(rest[:at]) {
-		// Over HTTP a token can stand in the place of the user.
-		if name, _, _ := strings.Cut(rest[:at], ":"); strings.Contains(scheme, "ssh") {
-			user = name + "@"
-		}
-		rest = rest[at+1:]
-	}
-	if end := strings.IndexAny(rest, "?#"); end >= 0 {
-		rest = rest[:end]
-	}
-	return scheme + "://" + user + rest
 }
 
 // encodeConfig returns the guest's whole configuration file.

@@ -3,6 +3,7 @@ package gitbridge
 import (
 	"bufio"
 	"context"
+	"errors"
 	"io"
 	"os"
 	"slices"
@@ -42,6 +43,24 @@ type spool struct {
 type spooled struct {
 	kind         gitobject.Type
 	offset, size int64
+}
+
+func newSpool(repository *hostRepository, dir string) (*spool, error) {
+	store, err := repository.openStore()
+	if err != nil {
+		return nil, unusableHost(repository.place, err)
+	}
+	file, err := hostfs.CreateUnnamed(dir)
+	if err != nil {
+		store.Close()
+		return nil, err
+	}
+	return &spool{place: repository.place, store: store, file: file, objects: map[gitobject.ID]spooled{}}, nil
+}
+
+func (s *spool) close() {
+	_ = s.file.Close()
+	s.store.Close()
 }
 
 // fetch gets objects of one type from the guest, unless they have come already.
@@ -136,10 +155,43 @@ func (s *spool) read(id gitobject.ID, kind gitobject.Type) ([]byte, error) {
 	return content, err
 }
 
+// sizeOf returns the size of an object that has been fetched, or that the host has.
+func (s *spool) sizeOf(id gitobject.ID) (found int64, err error) {
+	if !s.store.Has(id) {
+		return s.objects[id].size, nil
+	}
+	err = s.store.Stream(id, func(_ gitobject.Type, size int64, _ io.Reader) error {
+		found = size
+		return nil
+	})
+	return found, err
+}
+
+// open is read for an object of any size.
+func (s *spool) open(id gitobject.ID) (io.ReadCloser, error) {
+	if !s.store.Has(id) {
+		object := s.objects[id]
+		return io.NopCloser(io.NewSectionReader(s.file, object.offset, object.size)), nil
+	}
+	// The store reads one object at a time, and a patch needs two.
+	file, err := hostfs.CreateUnnamed(s.place.TempDir)
+	if err != nil {
+		return nil, err
+	}
+	err = s.store.Stream(id, func(_ gitobject.Type, size int64, content io.Reader) error {
+		_, err := io.CopyN(io.NewOffsetWriter(file, 0), content, size)
+		return err
+	})
+	if err != nil {
+		return nil, errors.Join(err, file.Close())
+	}
+	return file, nil
+}
+
 // writePack makes a pack in dir of the objects that the host lacks. It returns its name, or
 // nothing if there are none.
 func (s *spool) writePack(ctx context.Context, dir string) (string, error) {
-	ids := slices.DeleteFunc(s.order, s.store.Has)
+	ids := slices.DeleteFunc(slices.Clone(s.order), s.store.Has)
 	if len(ids) == 0 {
 		return "", nil
 	}

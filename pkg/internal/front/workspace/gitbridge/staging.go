@@ -2,7 +2,6 @@ package gitbridge
 
 import (
 	"context"
-	"encoding/json"
 	"errors"
 	"os"
 	"path/filepath"
@@ -33,11 +32,6 @@ func (s *staging) write(name string, content []byte) {
 	if s.err == nil {
 		s.err = os.WriteFile(filepath.Join(s.dir, name), content, 0o644)
 	}
-}
-
-func (s *staging) writeJSON(name string, note any) {
-	content, _ := json.Marshal(note) // plain data cannot fail
-	s.write(name, content)
 }
 
 func (s *staging) writeIDs(name string, ids []gitobject.ID) {
@@ -82,7 +76,7 @@ func (s *staging) writeIndex(format gitobject.Format, entries []gitrepo.IndexEnt
 func (s *staging) writePack(
 	ctx context.Context, format gitobject.Format, objects *gitstore.Set, isPartial bool,
 ) (string, error) {
-	const folder = "objects/pack"
+	const folder = gitrepo.PackFolder
 	s.makeFolder(folder)
 	s.makeFolder("objects/info")
 	if s.err != nil || objects.Len() == 0 {

@@ -24,6 +24,10 @@ const maxKeptPacks = 50
 type transfer struct {
 	repository *hostRepository
 	settings   settings
+	// mirrors tells Send from Update.
+	mirrors bool
+	// keepsPacks says that the packs of an earlier Send hold nothing that the guest may not have.
+	keepsPacks bool
 	// dir is where the guest's files are put together.
 	dir string
 
@@ -33,10 +37,15 @@ type transfer struct {
 	position wire.GitPosition
 	guest    wire.GitState
 	request  wire.GitInstall
-	notices  []string
+
+	notices []string
+	// held is what the guest has after a Send.
+	held *holdings
+	// isUnfinished says that the guest's state kept it from taking all. That can change by itself.
+	isUnfinished bool
 }
 
-func (t *transfer) run(ctx context.Context, mirrors bool) (err error) {
+func (t *transfer) run(ctx context.Context) (err error) {
 	place := t.repository.place
 	t.request.WorkTree = place.guestPath(t.repository.folder)
 	t.head, err = t.repository.Head()
@@ -48,13 +57,14 @@ func (t *transfer) run(ctx context.Context, mirrors bool) (err error) {
 	if err != nil {
 		return err
 	}
-	t.request.Replace = mirrors || !t.guest.Exists
+	t.request.Replace = t.mirrors || !t.guest.Exists
 	if !t.request.Replace && t.guest.IDSize != t.repository.format.Size() {
 		problem := t.guest.Problem
 		if problem == "" {
 			problem = "it uses another hash function"
 		}
 		t.notify("The guest's Git repository was left as it is: %s.", problem)
+		t.isUnfinished = true
 		return nil
 	}
 
@@ -116,6 +126,9 @@ func (t *transfer) stage(ctx context.Context) error {
 		current = append(current, t.stageHead(&out)...)
 		staged = t.stageIndex(&out, note, index)
 	}
+	if t.mirrors {
+		t.held = newHoldings(slices.Concat(current, idsOf(refs)), index.staged)
+	}
 	// The index is large, and need not be in memory during the walk.
 	leftOut := index.leftOut
 	for _, path := range leftOut {
@@ -147,7 +160,7 @@ func (t *transfer) usableNote(leftOut []string) objectsNote {
 		return note
 	}
 	// A mirror has exactly the host's history, and the host may have cut or deepened that.
-	if note.Scope != scope || t.settings.isPartial || len(note.Packs) >= maxKeptPacks {
+	if !t.keepsPacks || note.Scope != scope || t.settings.isPartial || len(note.Packs) >= maxKeptPacks {
 		return objectsNote{Scope: scope}
 	}
 	t.request.KeepPacks = note.Packs
@@ -158,7 +171,7 @@ func (t *transfer) usableNote(leftOut []string) objectsNote {
 func (t *transfer) stageHead(out *staging) (pending []gitobject.ID) {
 	gitDir := t.repository.GitDir
 	out.write("HEAD", t.head.Encode())
-	out.writeJSON(wire.GitHeadNote, headNote{Format: noteFormat, Position: t.position})
+	out.write(wire.GitHeadNote, encodeNote(headNote{Format: noteFormat, Position: t.position}))
 	for _, name := range wire.GitPendingCommits {
 		ids := t.repository.readIDs(filepath.Join(gitDir, name))
 		out.writeIDs(name, ids)
@@ -221,16 +234,12 @@ func (t *transfer) stageObjects(
 	note := objectsNote{
 		Format:  noteFormat,
 		Packs:   earlier.Packs,
-		Tips:    current,
+		Tips:    firstDistinct(slices.Concat(current, idsOf(refs), earlier.Tips), maxNotedCommits),
 		Shallow: slices.Concat(earlier.Shallow, selection.shallow),
 		Since:   selection.since,
 		Partial: earlier.Partial || selection.heldBack,
 		Scope:   earlier.Scope,
 	}
-	for _, ref := range refs {
-		note.Tips = append(note.Tips, ref.ID)
-	}
-	note.Tips = firstDistinct(append(note.Tips, earlier.Tips...), maxNotedCommits)
 	// An update adds only to a sparse checkout that Send has made.
 	var absent []byte
 	if len(earlier.Absent) > 0 || (t.request.Replace && len(selection.absent) <= maxAbsentPaths) {
@@ -244,7 +253,7 @@ func (t *transfer) stageObjects(
 	if pack != "" && !slices.Contains(note.Packs, pack) {
 		note.Packs = append(note.Packs, pack)
 	}
-	out.writeJSON(wire.GitObjectsNote, note)
+	out.write(wire.GitObjectsNote, encodeNote(note))
 
 	if t.request.Replace {
 		settings := t.settings.withAbsent(note.Absent)
@@ -266,6 +275,13 @@ func (t *transfer) stageObjects(
 	}
 	out.write("packed-refs", gitrepo.EncodePackedRefs(refs))
 	return out.err
+}
+
+func idsOf(refs []gitrepo.Ref) (ids []gitobject.ID) {
+	for _, ref := range refs {
+		ids = append(ids, ref.ID)
+	}
+	return ids
 }
 
 // firstDistinct returns up to limit ids, without the zero ID and without repeats.

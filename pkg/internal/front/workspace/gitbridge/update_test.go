@@ -63,6 +63,17 @@ func TestTheGuestFollowsOnceItsCommitsAreMerged(t *testing.T) {
 	r.agree(status)
 }
 
+func TestTheGuestFollowsOnceGitHasFinished(t *testing.T) {
+	r := newRig(t, "repo host").send()
+	r.inGuest("touch .git/index.lock")
+	r.onHost("commit b")
+	r.update()
+	r.inGuest("rm .git/index.lock")
+	r.update()
+	r.expectNotice("")
+	r.agree(status)
+}
+
 func TestAnUpdateHoldsBackWhatIsLeftOut(t *testing.T) {
 	for _, earlier := range []string{"long", "old-key"} {
 		r := newRig(t, "repo host; cd host; commit "+earlier)
