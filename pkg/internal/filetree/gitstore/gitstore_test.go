@@ -151,6 +151,8 @@ func FuzzPack(f *testing.F) {
 func FuzzDelta(f *testing.F) {
 	f.Add([]byte("\x06\x04\x91\x01\x02\x02xy"))
 	f.Fuzz(func(t *testing.T, delta []byte) {
+		// The fuzzer would spend its time shortening a long one.
+		delta = delta[:min(len(delta), 40)]
 		// The base has the size that the delta asks for, which the fuzzer would seldom hit.
 		baseSize, length := binary.Uvarint(delta)
 		result, err := applyDelta(make([]byte, min(baseSize, 1024)), delta)

@@ -69,7 +69,8 @@ func TestCommitsComeHomeUnchanged(t *testing.T) {
 		"a revert":      {"repo host", "git revert --no-edit HEAD", 1, "long"},
 		"file and tree": {"repo host", "git rm -qr dir long; commit dir; commit long/x", 2, "dir dir/a long long/x"},
 		"links, modes and binaries": {
-			"repo host", `chmod +x long; ln -sf x dir/a; printf '\0' > b; git add .; git commit -qm Kinds`, 1, "b dir/a long",
+			"repo host", `chmod +x long; ln -sf x dir/a; printf '\0' > b; git add .; git commit -qm Kinds`,
+			1, "b dir/a long",
 		},
 		"a merge": {
 			"repo host", "git checkout -qb side HEAD~; commit b; git checkout -q main; git merge -q side", 2, "b long",

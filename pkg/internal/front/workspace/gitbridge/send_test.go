@@ -47,7 +47,8 @@ func TestGitSaysTheSameInTheGuest(t *testing.T) {
 		"a conflict": `repo host; cd host; git checkout -qb other HEAD~; commit long other
 			git merge -q main >/dev/null || true`,
 		"indexes of packs and commits": `repo host; cd host; git gc -q --cruft; commit long; git repack -qd --write-midx
-			git commit-graph write --reachable --split --no-progress; git pack-objects -q --all .git/objects/pack/pack </dev/null`,
+			git commit-graph write --reachable --split --no-progress
+			git pack-objects -q --all .git/objects/pack/pack </dev/null`,
 		"a sparse index": `repo host; cd host; commit away/deep/b; git sparse-checkout set --sparse-index dir`,
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -224,8 +225,8 @@ func TestDamagedObjectsAreNotPassedOn(t *testing.T) {
 func TestOldFlawsAndReplacementsAreNoObstacle(t *testing.T) {
 	r := newRig(t, `repo host; cd host
 		tree=$( (printf 0; git cat-file tree HEAD^{tree}) | git hash-object -t tree -w --literally --stdin)
-		flawed=$(printf 'tree %s\nparent %s\nauthor Old<old> 1 +00\ncommitter Old 1\n\nOld\n' $tree $(git rev-parse HEAD) |
-			git hash-object -t commit -w --literally --stdin)
+		flawed=$(printf 'tree %s\nparent %s\nauthor Old<old> 1 +00\ncommitter Old 1\n\nOld\n' \
+			$tree $(git rev-parse HEAD) | git hash-object -t commit -w --literally --stdin)
 		git reset -q $flawed; git replace --graft HEAD~`).send()
 	r.expectNotice("")
 	r.agree("git status --porcelain; git --no-replace-objects log --patch")
