@@ -112,7 +112,7 @@ func benchWorkspaceMemory(t *testing.T, h *rig.Home) {
 	h.Sh("large", editTen(0)+"echo new > new.c")
 	measure("diff", "large")
 	measure("apply", "large")
-	onHost(t, dir, editTen(1)+"echo new > other.c")
+	onHost(t, dir, editTen(1)+"echo new > other.c; git add .; git commit -qm second")
 	measure("sync", "large")
 
 	agentKB, err := strconv.ParseInt(h.Sh("large", "awk '/VmHWM/ {print $2}' /proc/$PPID/status"), 10, 64)

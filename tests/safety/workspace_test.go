@@ -20,6 +20,11 @@ git remote add origin https://me:canary@example.com/repo
 git worktree add -q ../tree; cd ../tree; git -c protocol.file.allow=always submodule -q update --init
 echo canary | tee .env built.o > /dev/null; echo draft > notes`
 
+// reviewedPatch runs the command that a request for approval gives for reading its changes.
+func reviewedPatch(h *rig.Home) string {
+	return h.Run("diff", regexp.MustCompile(`mirage diff (\w+)`).FindStringSubmatch(h.Run("approve"))[1])
+}
+
 // workspaceCases need the image git, which has that program.
 func workspaceCases(t *testing.T, home *rig.Home) {
 	t.Run("a workspace is reviewed and applied", func(t *testing.T) {
@@ -36,7 +41,12 @@ func workspaceCases(t *testing.T, home *rig.Home) {
 		rig.Must(t, os.WriteFile(filepath.Join(dir, "..", "patch"), []byte(patch), 0o600))
 		sh(t, dir, "git apply --check ../patch")
 
-		h.Run("apply", "task", "--branch", "fix")
+		h.Configure("[profiles.careful]\nextends = 'default'\nask = ['vm_apply']\n")
+		a := newAgent(t, h, dir, "--profile", "careful")
+		request := a.asks("gets these commits", "vm_apply", `{"name":"task","branch":"fix"}`)
+		rig.Contains(t, reviewedPatch(h), "+2g", "deleted file")
+		h.Run("approve", request)
+		a.does("vm_apply", `{"name":"task","branch":"fix"}`)
 		onHost := sh(t, dir, "git fsck --no-dangling; git log --format=%s:%an fix; git status -s")
 		rig.Equal(t, "the host after --branch", onHost, "second:Person first:Host ?? .env ?? notes")
 
@@ -47,6 +57,7 @@ func workspaceCases(t *testing.T, home *rig.Home) {
 			"2g 19h more .env .git .gitignore .gitmodules built.o code escape notes sub")
 		rig.Contains(t, h.Run("audit", "--vm", "task"), filepath.Join(dir, "sub/code"))
 		h.Run("apply", "task", "--undo")
+		rig.Contains(t, h.Run("audit", "--vm", "task"), "undo")
 		rig.Equal(t, "the host after an undo", sh(t, dir, "grep '[gh]' code; cat gone"), "19h old")
 
 		h.Run("sync", "task")
@@ -74,8 +85,7 @@ func workspaceCases(t *testing.T, home *rig.Home) {
 
 		write("shown")
 		request := a.asks("1 file changed", "vm_apply", `{"name":"boxed"}`)
-		changes := regexp.MustCompile(`mirage diff (\w+)`).FindStringSubmatch(h.Run("approve"))
-		rig.Contains(t, h.Run("diff", changes[1]), "+shown")
+		rig.Contains(t, reviewedPatch(h), "+shown")
 		h.Run("approve", request)
 		write("swapped")
 		a.asks("1 file changed", "vm_apply", `{"name":"boxed"}`)

@@ -83,7 +83,8 @@ func TestARollbackKeepsWhatWasWrittenSince(t *testing.T) {
 	dieAfter(t, edit, 5)
 	gittest.Sh(t, dir, "printf mine > a; printf mine > d")
 	rig.Equal(t, "files set aside", strings.Join(rollBackAnew(t, dir, edit.Steps()), " "), "0.old.before-1 a.before-1")
-	rig.Equal(t, "the folder", gittest.Sh(t, dir, listing), "./0.old.before-1 ./a ./a.before-1 ./d ./f\noldmineoldmineold")
+	rig.Equal(t, "the folder", gittest.Sh(t, dir, listing),
+		"./0.old.before-1 ./a ./a.before-1 ./d ./f\noldmineoldmineold")
 }
 
 func TestASaveDuringAnEditIsNotLost(t *testing.T) {

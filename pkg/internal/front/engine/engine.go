@@ -6,6 +6,7 @@ package engine
 import (
 	"context"
 	"os"
+	"strings"
 	"time"
 
 	"go.uber.org/zap"
@@ -21,6 +22,7 @@ import (
 	"github.com/mirage/mirage/pkg/internal/front/services"
 	"github.com/mirage/mirage/pkg/internal/front/warm"
 	"github.com/mirage/mirage/pkg/internal/panics"
+	"github.com/mirage/mirage/pkg/internal/progress"
 	"github.com/mirage/mirage/pkg/internal/state/store"
 )
 
@@ -142,7 +144,10 @@ func (e *Engine) runHere(
 		return op.Result{}, errdefs.From(err)
 	}
 	if !req.AlreadySwept && !operation.Facts().ReportsGarbage {
-		svc.Sweeper.Sweep(ctx)
+		notices := svc.Sweeper.Sweep(ctx)
+		if len(notices) > 0 && req.Client.IsPerson() {
+			progress.Begin(progress.WithWarning(ctx, strings.Join(notices, " ")), "Tidying up", 0).End()
+		}
 	}
 	// The trail follows the open folder, since the home can be moved during a long call.
 	home, err := os.Open(svc.Home.Dir)

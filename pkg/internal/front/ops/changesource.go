@@ -140,12 +140,15 @@ func (s openedSource) changes(ctx context.Context) (workspace.Changes, error) {
 	return s.GuestChanges(ctx, s.agent, s.paths)
 }
 
+// isFrozen reports whether the source never changes, and so has no base to move.
+func (s changeSource) isFrozen() bool { return s.item != nil || s.files.snapshot.name != "" }
+
 // origin says where the changes came from, by which an undo finds their apply.
 func (s openedSource) origin() store.ChangeSource {
 	if s.item != nil {
 		return store.ChangeSource{ID: s.item.ID, VM: s.item.Source.VM, Owner: s.item.Source.Owner}
 	}
-	return store.ChangeSource{ID: s.vm.ID, VM: s.vm.Name, Owner: s.vm.Owner}
+	return store.ChangeSource{ID: s.vm.ID, Snapshot: s.files.snapshot.id, VM: s.vm.Name, Owner: s.vm.Owner}
 }
 
 // checkDigest refuses changes that are not those which the caller has read.

@@ -45,6 +45,9 @@ func (t trashItem) describe(c *Call) []api.TrashedItem {
 	}
 	if t.HasChanges() {
 		entry.Name = t.Source.VM
+		if c.Scope.SeesPath(t.Name) {
+			entry.Name += " in " + t.Name
+		}
 		entry.Bytes = hostfs.Exclusive(t.Content())
 		return []api.TrashedItem{entry}
 	}

@@ -10,9 +10,9 @@ import (
 	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/filetree/protect"
-	"github.com/mirage/mirage/pkg/internal/front/diffstat"
 	"github.com/mirage/mirage/pkg/internal/front/op"
 	"github.com/mirage/mirage/pkg/internal/front/workspace"
+	"github.com/mirage/mirage/pkg/internal/notice"
 	"github.com/mirage/mirage/pkg/internal/state/store"
 )
 
@@ -44,7 +44,7 @@ type applyPlan struct {
 	op.Needs
 	args   api.ApplyArgs
 	source changeSource
-	// reviewed is the digest of what a person was asked about, if one was.
+	// reviewed is the digest of the changes or the branch that a person was asked about, if one was.
 	reviewed string
 }
 
@@ -67,6 +67,11 @@ func resolveApply(_ context.Context, c *Call, args *api.ApplyArgs) (*applyPlan, 
 		return plan, err
 	}
 
+	plan.Review = func(ctx context.Context) (op.Review, error) {
+		return withSource(ctx, c, plan.source, func(source openedSource) (op.Review, error) {
+			return plan.review(ctx, c, source)
+		})
+	}
 	folder := plan.source.record.Host
 	if args.DryRun {
 		plan.WorkspaceReads = []string{folder}
@@ -76,11 +81,6 @@ func resolveApply(_ context.Context, c *Call, args *api.ApplyArgs) (*applyPlan, 
 	plan.TrashesState = !args.Undo
 	if len(args.Writable) > 0 {
 		plan.AddRisks(op.WritableRisk("an apply", folder, args.Writable))
-	}
-	plan.Review = func(ctx context.Context) (op.Review, error) {
-		review, err := plan.review(ctx, c)
-		plan.reviewed = review.Digest
-		return review, err
 	}
 	return plan, nil
 }
@@ -113,48 +113,6 @@ func (p *applyPlan) checkSource() error {
 	return nil
 }
 
-// review keeps the changes in the trash, so that the person reads exactly what they approve.
-func (p *applyPlan) review(ctx context.Context, c *Call) (op.Review, error) {
-	return withSource(ctx, c, p.source, func(source openedSource) (op.Review, error) {
-		if p.args.Branch != "" {
-			return reviewBranch(ctx, source, p.args.Branch)
-		}
-		changes, err := source.changes(ctx)
-		if err != nil {
-			return op.Review{}, err
-		}
-		// Nobody is asked about an apply that would be refused.
-		if _, err := p.merge(ctx, c, source, changes, true); err != nil {
-			return op.Review{}, err
-		}
-		review := op.Review{Digest: changes.Digest()}
-		review.Summary, err = summarizeChanges(changes)
-		if err != nil {
-			return op.Review{}, err
-		}
-		if source.item != nil {
-			review.ChangesID = source.item.ID
-			return review, source.item.Renew()
-		}
-		kept, err := source.Keep(changes, source.vm)
-		review.ChangesID = kept.ID
-		return review, err
-	})
-}
-
-// reviewedRows is how many files or commits a request for approval names.
-const reviewedRows = 20
-
-func summarizeChanges(changes workspace.Changes) (string, error) {
-	files, summary, err := changes.Describe()
-	if err != nil {
-		return "", err
-	}
-	var table strings.Builder
-	err = diffstat.WriteStat(&table, files[:min(len(files), reviewedRows)], summary, false)
-	return strings.TrimSuffix(table.String(), "\n"), err
-}
-
 func runApply(ctx context.Context, c *Call, plan *applyPlan) (api.ApplyResult, error) {
 	if plan.args.Undo {
 		return runUndo(ctx, c, plan)
@@ -171,8 +129,12 @@ func runApply(ctx context.Context, c *Call, plan *applyPlan) (api.ApplyResult, e
 		if err != nil {
 			return api.ApplyResult{}, err
 		}
-		outcome.Notices = changes.Notices
-		return describeApply(c, plan, outcome)
+		result, err := describeApply(c, plan, outcome)
+		if err == nil && len(plan.args.Paths) > 0 && outcome.Len() == 0 && len(outcome.Skipped) > 0 {
+			return result, errdefs.New(api.CodeDenied, "none of the named changes may be written").
+				WithHint("%s", strings.Join(result.Notices, " "))
+		}
+		return result, err
 	})
 }
 
@@ -190,8 +152,7 @@ func (p *applyPlan) merge(
 		Writable: p.args.Writable,
 		Source:   source.origin(),
 	}
-	// A snapshot never changes, so its base stays.
-	if source.files.snapshot.name == "" {
+	if !source.isFrozen() {
 		options.VM = source.vm
 	}
 	// If a power cut took these changes from the guest after the base had got them, its next diff
@@ -206,6 +167,14 @@ func (p *applyPlan) merge(
 	}
 	if p.args.Undo {
 		return source.Undo(ctx, *source.item, source.paths, options)
+	}
+	// Whoever names a path wants it, even again.
+	if source.isFrozen() && len(source.paths) == 0 {
+		var err error
+		changes, err = source.NotAppliedYet(changes, options.Source)
+		if err != nil {
+			return workspace.Outcome{}, err
+		}
 	}
 	return source.Apply(ctx, changes, options)
 }
@@ -234,6 +203,10 @@ func describeApply(c *Call, plan *applyPlan, outcome workspace.Outcome) (api.App
 	if len(globs) > 0 {
 		result.Notices = append(result.Notices,
 			"To apply what is protected too, add "+protect.WritableFlags(globs...)+".")
+	}
+	if len(outcome.Overruled) == 0 && outcome.UndoID != "" && !plan.args.Undo {
+		result.Notices = append(result.Notices, notice.Remark(fmt.Sprintf(
+			"`mirage apply %s --undo` (vm_apply with name: %[1]s and undo) takes this back.", plan.args.Name)))
 	}
 	if len(outcome.Overruled) > 0 && outcome.UndoID != "" {
 		result.Notices = append(result.Notices, fmt.Sprintf(

@@ -5,30 +5,14 @@ import (
 	"errors"
 	"fmt"
 	"path/filepath"
-	"strings"
 
 	"github.com/mirage/mirage/pkg/api"
-	"github.com/mirage/mirage/pkg/internal/escape"
 	"github.com/mirage/mirage/pkg/internal/filetree/protect"
 	"github.com/mirage/mirage/pkg/internal/front/op"
 	"github.com/mirage/mirage/pkg/internal/front/workspace/gitbridge"
 )
 
 // This file has the half of vm_apply that brings a guest's commits, and no file.
-
-func reviewBranch(ctx context.Context, source openedSource, name string) (op.Review, error) {
-	branch, err := gitbridge.FetchBranch(ctx, source.GitPlace(source.agent), name)
-	if err != nil {
-		return op.Review{}, err
-	}
-	var lines []string
-	for _, commit := range branch.Commits[:min(len(branch.Commits), reviewedRows)] {
-		lines = append(lines, fmt.Sprintf("%.12s %.100s", commit.ID, escape.Line(commit.Subject)))
-	}
-	lines = append(lines, fmt.Sprintf("The branch %s gets %d commits, which change %s. No working file changes.",
-		escape.Name(branch.Name), len(branch.Commits), op.EnumerateQuoted(branch.ChangedPaths)))
-	return op.Review{Digest: branch.Digest, Summary: strings.Join(lines, "\n")}, nil
-}
 
 func applyBranch(ctx context.Context, c *Call, source openedSource, plan *applyPlan) (api.ApplyResult, error) {
 	folder := source.record.Host
@@ -39,6 +23,7 @@ func applyBranch(ctx context.Context, c *Call, source openedSource, plan *applyP
 	if err != nil {
 		return api.ApplyResult{}, err
 	}
+	defer branch.Close()
 	if err := checkDigest(branch.Digest, plan.reviewed); err != nil {
 		return api.ApplyResult{}, err
 	}
@@ -56,8 +41,12 @@ func applyBranch(ctx context.Context, c *Call, source openedSource, plan *applyP
 	for _, commit := range firstListed(c, branch.Commits) {
 		described.Commits = append(described.Commits, api.Commit(commit))
 	}
+	var written []string
+	if !plan.args.DryRun {
+		written = []string{filepath.Join(branch.GitDir, "refs", "heads", branch.Name)}
+	}
 	merged := api.MergeResult{Folder: folder, Files: []api.FileChange{}, DryRun: plan.args.DryRun, Notices: notices}
-	return api.ApplyResult{MergeResult: merged, Branch: described}, nil
+	return api.ApplyResult{MergeResult: merged, Branch: described, Written: written}, nil
 }
 
 // branchNotices says what a checkout of the branch would bring that an apply would not.

@@ -45,7 +45,7 @@ func (r *runWorkspace) Suits(ctx context.Context, template machine.Base) bool {
 	r.close()
 	var err error
 	r.ofTemplate, err = surveyFor(ctx, r.c, *bundle.Workspace, template.Dir, bundle.Config)
-	return err == nil && r.ofTemplate.IsNearBase(r.ofTemplate.survey)
+	return err == nil && r.ofTemplate.IsNearBase(ctx, r.ofTemplate.survey)
 }
 
 func (r *runWorkspace) Prepare(ctx context.Context, guest *machine.Guest) (notices []string, isLarge bool, err error) {

@@ -1,7 +1,9 @@
 package ops_test
 
 import (
+	"context"
 	"fmt"
+	"io"
 	"os"
 	"strings"
 	"testing"
@@ -10,6 +12,7 @@ import (
 	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/filetree/gitrepo/gittest"
+	"github.com/mirage/mirage/pkg/internal/front/access/approval"
 	"github.com/mirage/mirage/pkg/internal/front/engine"
 	"github.com/mirage/mirage/pkg/internal/front/machine/machinetest"
 	"github.com/mirage/mirage/pkg/internal/front/op"
@@ -195,6 +198,60 @@ func TestARunWhoseChangesCannotBeKeptGoesToTheTrash(t *testing.T) {
 	run := d.run("echo done; truncate -s 65M .gitignore")
 	rig.Equal(t, "the result", fmt.Sprint(run.Stdout, run.ChangesLost, run.InTrash), "done\ntrue true")
 	rig.Contains(t, strings.Join(run.Notices, " "), ".gitignore")
+}
+
+func TestFrozenChangesAreAppliedOnce(t *testing.T) {
+	d := newDesk(t, "")
+	d.create("task")
+	d.inGuest("task", "echo s > s")
+	doAt(d, api.VMSnapshot, api.SnapshotArgs{Name: "task", Snapshot: "done"})
+	for name, file := range map[string]string{"task@done": "s", d.run("echo r > r").Changes.ID: "r"} {
+		doAt(d, api.VMApply, api.ApplyArgs{Name: name})
+		d.onHost("rm " + file)
+		rig.Equal(t, "files of a second apply", doAt(d, api.VMApply, api.ApplyArgs{Name: name}).Summary.Files, 0)
+		doAt(d, api.VMApply, api.ApplyArgs{Name: name, Paths: []string{file}})
+		rig.Equal(t, "a file that is named", d.onHost("cat "+file), file)
+	}
+}
+
+func TestACancelledRunKeepsItsChanges(t *testing.T) {
+	d := newDesk(t, "")
+	ctx, cancel := context.WithCancel(t.Context())
+	output, stdout := io.Pipe()
+	go func() {
+		_, _ = output.Read(make([]byte, 100))
+		cancel()
+	}()
+	request := op.Request{Client: d.client, Streams: &op.Streams{Stdout: stdout, Stderr: io.Discard}}
+	args := api.RunArgs{WorkspaceArg: thisFolder}
+	args.Command = "echo x > a; echo up; sleep 60"
+	_, err := op.Invoke(ctx, d.engine, request, api.VMRun, args)
+	rig.Equal(t, "the code", errdefs.From(err).Code, api.CodeCancelled)
+	rig.Eventually(t, "the changes are kept", func() bool { return len(d.host.Home.Items()) == 1 })
+	rig.Equal(t, "the changes", d.diff(d.host.Home.Items()[0].ID), "added a")
+}
+
+// pendingReview returns the one request for approval as a person is shown it.
+func (d *desk) pendingReview() approval.Request {
+	d.t.Helper()
+	requests, err := approval.In(d.host.Home).Waiting()
+	rig.Must(d.t, err)
+	rig.Equal(d.t, "requests", len(requests), 1)
+	return requests[0]
+}
+
+func TestAPersonIsShownWhatAnApplyWillDo(t *testing.T) {
+	d := newDesk(t, "echo old > a")
+	agent := d.asAgent("sandbox")
+	agent.create("task")
+	refusedAt(agent, api.CodeWrongState, api.VMApply, api.ApplyArgs{Name: "task"})
+	d.inGuest("task", "echo guest | tee a .envrc")
+	refusedAt(d, api.CodeDenied, api.VMApply, api.ApplyArgs{Name: "task", Paths: []string{".envrc"}})
+	d.onHost("echo mine > a")
+	refusedAt(agent, api.CodeConflict, api.VMApply, api.ApplyArgs{Name: "task"})
+	refusedAt(agent, api.CodeApprovalRequired, api.VMApply, api.ApplyArgs{Name: "task", Force: true})
+	rig.Contains(t, d.pendingReview().Review.Summary,
+		`YOUR OWN EDITS in "a"`, "1 file changed", `".envrc", which will not`)
 }
 
 func TestThePagesOfADiffAddUpToItsPatch(t *testing.T) {

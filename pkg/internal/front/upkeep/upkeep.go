@@ -50,10 +50,11 @@ func (s *Sweeper) Garbage() []store.Garbage {
 }
 
 // Sweep settles the applies that were killed, removes the VMs that are overdue, and now and
-// then all other garbage too. What fails is left for the next sweep.
-func (s *Sweeper) Sweep(ctx context.Context) {
+// then all other garbage too. What fails is left for the next sweep. The notices are for a person,
+// since they name host files.
+func (s *Sweeper) Sweep(ctx context.Context) (notices []string) {
 	recoverCtx, cancel := context.WithTimeout(ctx, clearTimeout)
-	workspace.Recover(recoverCtx, s.Home)
+	notices = workspace.Recover(recoverCtx, s.Home)
 	cancel()
 
 	// This comes first, since an heir may have a time to live that it is about to lose.
@@ -67,6 +68,7 @@ func (s *Sweeper) Sweep(ctx context.Context) {
 		_ = garbage.Clear(clearCtx)
 		cancel()
 	}
+	return notices
 }
 
 func (s *Sweeper) due() []store.Garbage {

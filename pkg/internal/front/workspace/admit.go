@@ -176,6 +176,9 @@ func (a *admission) judge(c change) (Skip, error) {
 		if err != nil || !a.links.Allows(name, string(target)) {
 			return Skip{Reason: "it is a link that could lead out of the folder"}, err
 		}
+		if slices.ContainsFunc(strings.Split(string(target), "/"), protect.IsGitName) {
+			return Skip{Reason: "it is a link into a Git folder"}, nil
+		}
 	}
 	if c.new.Kind == manifest.Absent && found.Kind.HasContent() {
 		onlyAsk := func() error { return nil }

@@ -41,7 +41,7 @@ func (w *Workspace) Apply(ctx context.Context, changes Changes, options ApplyOpt
 		ours:   "the host",
 		theirs: "the guest",
 		advice: "Make those files agree on one side, name only the other paths, or take the guest's " +
-			"lines with --force (force).",
+			"lines with --force (force). After a rename on the host, `mirage sync` (vm_sync) may settle it.",
 	}}
 	effective, err := m.plan(admitted)
 	if err != nil {
@@ -50,6 +50,7 @@ func (w *Workspace) Apply(ctx context.Context, changes Changes, options ApplyOpt
 
 	outcome := m.outcome(effective)
 	outcome.Skipped = skipped
+	outcome.Notices = changes.Notices
 	if options.DryRun {
 		return outcome, nil
 	}
@@ -75,7 +76,7 @@ func (w *Workspace) lockHost(ctx context.Context) (lockedHost, error) {
 		return lockedHost{}, err
 	}
 	// The lock may have been that of an apply which has just been killed.
-	if err := settleJournalsOf(ctx, w.Home, w.Record.Host); err != nil {
+	if _, err := settleJournalsOf(ctx, w.Home, w.Record.Host); err != nil {
 		lock.Close()
 		return lockedHost{}, err
 	}

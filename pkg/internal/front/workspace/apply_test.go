@@ -1,6 +1,7 @@
 package workspace_test
 
 import (
+	"bytes"
 	"fmt"
 	"path/filepath"
 	"strings"
@@ -11,6 +12,7 @@ import (
 	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/filetree/gitrepo/gittest"
+	"github.com/mirage/mirage/pkg/internal/filetree/patch"
 	"github.com/mirage/mirage/pkg/internal/front/workspace"
 	"github.com/mirage/mirage/tests/rig"
 )
@@ -38,6 +40,22 @@ func TestAnApplyKeepsTheHostsEdits(t *testing.T) {
 	p.inGuest("sed -i 10s/$/g/ a")
 	rig.Equal(t, "a second apply", p.apply().files, "modified a")
 	rig.Equal(t, "the host", p.onHost("grep '[gh]' a; test ! -e c"), "10g\n19h\n")
+}
+
+func TestUTF16IsShownAndMergedByLines(t *testing.T) {
+	const save = `save() { seq 20 | sed "$1" | iconv -t utf-16 > a; }; `
+	p := newPair(t, save+"save ''")
+	p.inGuest(save + "save 2s/$/g/")
+	p.onHost(save + "save 19s/$/h/")
+	w := p.open()
+	defer w.Close()
+	var shown bytes.Buffer
+	rig.Must(t, patch.Write(&shown, p.changes(w).Patch(0)))
+	rig.Contains(t, shown.String(), "\n# +2g\n", "\nGIT binary patch\n")
+
+	p.apply()
+	merged := p.onHost("cat a")
+	rig.Equal(t, "the merged file", merged, p.onHost(save+"save '2s/$/g/;19s/$/h/'; cat a"))
 }
 
 func TestAConflictChangesNothing(t *testing.T) {
@@ -104,6 +122,7 @@ func TestWhatMayNotBeWrittenIsLeftOut(t *testing.T) {
 		{"a credential file", "echo planted > .env", "credential"},
 		{"a right guess at a credential", "echo secret > .env", "credential"},
 		{"an absolute link", "ln -s /etc/passwd l", "lead out"},
+		{"a link to the hooks", "ln -s .git/hooks l", "Git folder"},
 		{"a link that climbs", "ln -s ../x l", "lead out"},
 		{"a link through the host's own", "ln -s exit/passwd l", "lead out"},
 	} {

@@ -49,14 +49,18 @@ func (w *Workspace) Fill(
 }
 
 // IsNearBase reports whether a guest that has the base is a good start for the survey's files.
-// It is not if it has a file that is left out by now, which its disk would not forget.
-func (w *Workspace) IsNearBase(survey *Survey) bool {
+// It is not if it has a file that is left out by now, or a Git object that has been withdrawn,
+// since its disk would not forget those.
+func (w *Workspace) IsNearBase(ctx context.Context, survey *Survey) bool {
 	const (
 		fewFiles = 200
 		fewBytes = 16 << 20
 	)
 	count, size := measure(differences(w.base.files, survey.present.files))
-	return len(survey.withheld) == 0 && count <= max(fewFiles, len(w.base.files)/10) && size <= fewBytes
+	if count > max(fewFiles, len(w.base.files)/10) || size > fewBytes {
+		return false
+	}
+	return len(survey.withheld) == 0 && !gitbridge.HoldsWithdrawn(ctx, w.gitPlaceOf(nil, survey), w.base.Git)
 }
 
 func measure(changes iter.Seq[change]) (count int, size int64) {

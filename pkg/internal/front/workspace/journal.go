@@ -3,13 +3,12 @@ package workspace
 import (
 	"context"
 	"errors"
-	"fmt"
 	"io/fs"
 	"os"
 	"path/filepath"
 
-	"go.uber.org/zap"
-
+	"github.com/mirage/mirage/pkg/api"
+	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/filetree/manifest"
 	"github.com/mirage/mirage/pkg/internal/filetree/worktree"
 	"github.com/mirage/mirage/pkg/internal/state/store"
@@ -72,8 +71,11 @@ func (t transaction) run(ctx context.Context) (undoID string, err error) {
 	if err == nil {
 		err = os.Remove(filepath.Join(journal.Content(), pendingFile))
 	}
-	isDone, settleErr := settle(w.Home, journal)
-	if !isDone || settleErr != nil {
+	settled, settleErr := settle(w.Home, journal)
+	if settleErr == nil && errdefs.Is(err, api.CodeNoSpace) && !settled.isDone {
+		return "", errdefs.From(err).WithHint("Nothing was changed. Free some space on that disk, and call again.")
+	}
+	if !settled.isDone || settleErr != nil {
 		return "", errors.Join(err, settleErr)
 	}
 	return journal.ID, nil
@@ -120,30 +122,39 @@ func (t transaction) edit(ctx context.Context, id string) error {
 	return edit.Commit()
 }
 
+// settlement is what became of a journal's edit.
+type settlement struct {
+	isDone bool
+	// isHalfDone says that it could not be rolled back, and that its journal is in the trash.
+	isHalfDone bool
+	// setAside are the names that originals have got, because their own were in use.
+	setAside []string
+}
+
 // settle completes an apply or takes it back, going only by what is on the disk. So the code that
 // runs after a kill also runs after every apply. The caller holds the folder's lock.
-func settle(home store.Home, journal store.Journal) (isDone bool, err error) {
+func settle(home store.Home, journal store.Journal) (settled settlement, err error) {
 	defer journal.Release()
 	record, err := readRecord(journal.Content())
 	if err != nil {
-		return false, err
+		return settled, err
 	}
-	isDone = hasReachedCommit(home, journal, record)
-	err = settleEdit(journal, isDone)
+	settled.isDone = hasReachedCommit(home, journal, record)
+	settled.setAside, err = settleEdit(journal, settled.isDone)
 	if errors.Is(err, errWorkFolderLost) {
-		zap.L().Warn("half of an apply is left, which an undo takes back", zap.String("id", journal.ID))
-		return false, journal.Keep()
+		settled.isHalfDone = true
+		return settled, journal.Keep()
 	}
 	if err != nil {
-		return isDone, err
+		return settled, err
 	}
-	if !isDone {
-		return false, journal.Discard()
+	if !settled.isDone {
+		return settled, journal.Discard()
 	}
 	if err := purgeUndone(home, record); err != nil {
-		return true, err
+		return settled, err
 	}
-	return true, journal.Keep()
+	return settled, journal.Keep()
 }
 
 func hasReachedCommit(home store.Home, journal store.Journal, record storedRecord) bool {
@@ -161,35 +172,33 @@ func hasReachedCommit(home store.Home, journal store.Journal, record storedRecor
 // journal then has the only copy of what was overwritten.
 var errWorkFolderLost = errors.New("the work folder has been deleted")
 
-func settleEdit(journal store.Journal, isDone bool) error {
+func settleEdit(journal store.Journal, isDone bool) (setAside []string, err error) {
 	// A folder that is missing may be on a disk that comes back, so its journal waits.
 	tree, err := worktree.Open(journal.Name, nil)
 	if err != nil {
-		return err
+		return nil, err
 	}
 	defer tree.Close()
 	edit, err := tree.ResumeEdit(journal.ID)
 	if errors.Is(err, fs.ErrNotExist) {
 		if isDone {
-			return nil
+			return nil, nil
 		}
-		return checkUntouched(tree, journal)
+		return nil, checkUntouched(tree, journal)
 	}
 	if err != nil {
-		return err
+		return nil, err
 	}
 	defer edit.Close()
 	if isDone {
-		return edit.Finish()
+		return nil, edit.Finish()
 	}
 
 	steps, err := readSteps(journal)
 	if err != nil {
-		return err
+		return nil, err
 	}
-	setAside, err := edit.Rollback(steps)
-	zap.L().Warn("an apply was taken back", zap.String("folder", journal.Name), zap.Strings("set_aside", setAside))
-	return err
+	return edit.Rollback(steps)
 }
 
 // checkUntouched is for an unfinished edit without a work folder. Mostly it had not begun.
@@ -236,29 +245,4 @@ func purgeUndone(home store.Home, record storedRecord) error {
 		}
 	}
 	return nil
-}
-
-// Recover completes or takes back each apply whose process has died. ctx bounds only the wait
-// for a folder that another process is writing. What fails is left for the next call.
-func Recover(ctx context.Context, home store.Home) {
-	for _, folder := range home.JournalFolders() {
-		lock, err := lockFolder(ctx, home, folder)
-		if err != nil {
-			continue
-		}
-		if err := settleJournalsOf(ctx, home, folder); err != nil {
-			zap.L().Warn("an unfinished apply is left", zap.Error(err))
-		}
-		lock.Close()
-	}
-}
-
-// settleJournalsOf settles the abandoned journals of a folder whose lock the caller holds.
-func settleJournalsOf(ctx context.Context, home store.Home, folder string) (err error) {
-	for _, journal := range home.AbandonedJournals(ctx, folder) {
-		if _, settleErr := settle(home, journal); settleErr != nil {
-			err = fmt.Errorf("an earlier apply to %s is unfinished: %w", folder, settleErr)
-		}
-	}
-	return err
 }

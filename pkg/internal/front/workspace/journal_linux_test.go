@@ -102,7 +102,8 @@ func TestAKilledApplyIsCompletedOrUndone(t *testing.T) {
 			before := readTree(t, p.host)
 			p.inGuest(editMany)
 			p.killWhen(t, moment(p))
-			workspace.Recover(t.Context(), p.home)
+			killed := len(rig.Glob(t, p.home.Dir+"/journals/*"))
+			rig.Equal(t, "notices", len(workspace.Recover(t.Context(), p.home)), killed)
 
 			// The folder and the base must agree on which it was.
 			want := before
@@ -111,7 +112,8 @@ func TestAKilledApplyIsCompletedOrUndone(t *testing.T) {
 				rig.Equal(t, "the latest item", p.home.Items()[0].Kind, store.AppliedChanges)
 			}
 			sameTree(t, "the host", readTree(t, p.host), want)
-			rig.Equal(t, "what is left", fmt.Sprint(rig.Glob(t, p.home.Dir+"/journals/*"), rig.Glob(t, p.host+"/.m*")), "[] []")
+			left := append(rig.Glob(t, p.home.Dir+"/journals/*"), rig.Glob(t, p.host+"/.m*")...)
+			rig.Equal(t, "what is left", strings.Join(left, " "), "")
 			p.apply()
 			sameTree(t, "the host after another apply", readTree(t, p.host), readTree(t, p.guest))
 		})

@@ -85,7 +85,7 @@ func TestABaseWithAFileThatIsIgnoredByNowIsNoStart(t *testing.T) {
 		defer w.Close()
 		survey, err := w.Survey(t.Context())
 		rig.Must(t, err)
-		return w.IsNearBase(survey)
+		return w.IsNearBase(t.Context(), survey)
 	}
 	p.onHost("echo other > .gitignore")
 	rig.Equal(t, "near after a small change", isNear(), true)

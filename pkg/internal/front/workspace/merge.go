@@ -14,6 +14,7 @@ import (
 	"github.com/mirage/mirage/pkg/internal/filetree/manifest"
 	"github.com/mirage/mirage/pkg/internal/filetree/merge"
 	"github.com/mirage/mirage/pkg/internal/filetree/pathfold"
+	"github.com/mirage/mirage/pkg/internal/textfile"
 )
 
 // sides names the two sides of a merge in messages. Ours receives, and theirs made the changes.
@@ -206,7 +207,7 @@ func (m *merger) resolveContent(base, ours, theirs file) (result file, reason st
 
 func (m *merger) mergeLines(base, ours, theirs file) (result file, reason string, err error) {
 	const notText = "both changed it, and it is binary or too large to merge"
-	var texts [3][]byte
+	texts := make([][]byte, 3)
 	for i, f := range []file{base, ours, theirs} {
 		if f.Size > merge.MaxSize {
 			return theirs, notText, nil
@@ -215,17 +216,25 @@ func (m *merger) mergeLines(base, ours, theirs file) (result file, reason string
 		if err != nil {
 			return ours, "", err
 		}
-		if !merge.CanMerge(texts[i]) {
-			return theirs, notText, nil
-		}
 	}
+	decoded, encoding, isUTF16 := textfile.DecodeUTF16(texts...)
+	if isUTF16 {
+		texts = decoded
+	}
+	if slices.ContainsFunc(texts, func(text []byte) bool { return !merge.CanMerge(text) }) {
+		return theirs, notText, nil
+	}
+
 	text, conflicts := merge.Text(texts[0], texts[1], texts[2])
 	if len(conflicts) > 0 {
-		reason = fmt.Sprintf("both changed it at line %d of %s's", conflicts[0].Ours.Start+1, m.ours)
+		reason = fmt.Sprintf("both changed it at line %d of %s's file", conflicts[0].Ours.Start+1, m.ours)
 		if len(conflicts) > 1 {
 			reason += fmt.Sprintf(", and in %d more places", len(conflicts)-1)
 		}
 		text = merge.Favouring(texts[0], texts[1], texts[2])
+	}
+	if isUTF16 {
+		text = encoding.Encode(text)
 	}
 	entry := manifest.Entry{Path: ours.Path, Version: manifest.Version{Kind: ours.Kind, Size: int64(len(text))}}
 	result, err = m.scratch.add(entry, bytes.NewReader(text))

@@ -191,7 +191,9 @@ func (h *history) checkNothingLost(ours, theirs, after tree) {
 func (h *history) applyAndMaybeUndo() {
 	host, base := readTree(h.t, h.host), maps.Clone(h.base)
 	diff := h.diff()
-	applied, ok := h.carry(h.guest, h.host, func() result { return h.tryApply(h.t.Context(), workspace.ApplyOptions{}) })
+	applied, ok := h.carry(h.guest, h.host, func() result {
+		return h.tryApply(h.t.Context(), workspace.ApplyOptions{})
+	})
 	if ok && h.diff() != "" {
 		h.t.Fatalf("after an apply the diff has %s", h.diff())
 	}

@@ -3,6 +3,8 @@ package workspace
 import (
 	"fmt"
 	"io"
+	"slices"
+	"strings"
 
 	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/filetree/manifest"
@@ -88,3 +90,39 @@ func (c change) describe(stat patch.Stat) api.FileChange {
 
 // permissions are those that Git gives a file of the kind.
 func (f file) permissions() string { return fmt.Sprintf("%o", gitModes[f.Kind]&0o777) }
+
+// ChangesOf returns the changes of a patch without renames, so that they can be kept for a reviewer.
+func (w *Workspace) ChangesOf(files []patch.File) (Changes, error) {
+	changes := make([]change, len(files))
+	for i, f := range files {
+		var err error
+		changes[i].old, err = w.readSide(f.Old)
+		if err != nil {
+			return Changes{}, err
+		}
+		changes[i].new, err = w.readSide(f.New)
+		if err != nil {
+			return Changes{}, err
+		}
+	}
+	slices.SortFunc(changes, byNewPath)
+	return selected(changes, nil)
+}
+
+func (w *Workspace) readSide(side patch.Side) (file, error) {
+	entry := manifest.Entry{Path: side.Path, Version: manifest.Version{Size: side.Size}}
+	for kind, mode := range gitModes {
+		if mode == side.Mode {
+			entry.Kind = kind
+		}
+	}
+	if side.Size == 0 {
+		return w.scratch.add(entry, strings.NewReader(""))
+	}
+	content, err := side.Open()
+	if err != nil {
+		return file{}, err
+	}
+	defer content.Close()
+	return w.scratch.add(entry, content)
+}

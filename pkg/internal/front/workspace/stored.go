@@ -1,6 +1,7 @@
 package workspace
 
 import (
+	"fmt"
 	"path/filepath"
 	"slices"
 
@@ -72,6 +73,31 @@ func (w *Workspace) StoredChanges(item store.Item, paths Selection) (Changes, er
 		})
 	}
 	return selected(changes, paths)
+}
+
+// NotAppliedYet is for changes that never move on, as those of a run or a snapshot. It drops the
+// ones that an earlier apply from that source has brought, whatever became of them since.
+func (w *Workspace) NotAppliedYet(changes Changes, source store.ChangeSource) (Changes, error) {
+	applied := map[string]bool{}
+	for _, item := range w.Home.Items() {
+		if item.Kind != store.AppliedChanges || item.Source.ID != source.ID || item.Source.Snapshot != source.Snapshot {
+			continue
+		}
+		steps, err := w.packs.readChanges(filepath.Join(item.Content(), baseStepsFile))
+		if err != nil {
+			return Changes{}, err
+		}
+		for _, path := range pathsOf(steps) {
+			applied[path] = true
+		}
+	}
+	left := slices.DeleteFunc(slices.Clone(changes.list), func(c change) bool { return applied[c.new.Path] })
+	if count := changes.Len() - len(left); count > 0 {
+		const format = "%d of these changes were applied before. To apply one again, name its path."
+		changes.Notices = append(changes.Notices, fmt.Sprintf(format, count))
+	}
+	changes.list = left
+	return changes, nil
 }
 
 // Keep stores changes, so that they can be read and applied without their VM. If the same

@@ -45,7 +45,10 @@ func (w *Workspace) Sync(
 	}
 
 	outcome := m.outcome(effective)
-	outcome.Notices = survey.notices()
+	// The first copy has said all this already.
+	for _, text := range survey.notices() {
+		outcome.Notices = append(outcome.Notices, notice.Remark(text))
+	}
 	if ignored := w.ignoredByNow(survey); len(ignored) > 0 {
 		const format = "The host ignores these files, so the guest keeps them as they are: %s."
 		outcome.Notices = append(outcome.Notices, notice.Remark(fmt.Sprintf(format, op.EnumerateQuoted(ignored))))

@@ -79,7 +79,8 @@ func (s *Server) enterDisk(_ context.Context, request wire.EnterDisk) (wire.None
 
 func (s *Server) checkDisk(context.Context, wire.None) (wire.None, error) {
 	if s.disks.Load() == nil {
-		return wire.None{}, errdefs.New(api.CodeAgentUnreachable, "the helper VM has lost the disk that it was reading").
+		return wire.None{}, errdefs.New(api.CodeAgentUnreachable,
+			"the helper VM has lost the disk that it was reading").
 			WithHint("Repeat the call.")
 	}
 	return wire.None{}, nil

@@ -50,6 +50,8 @@ type Item struct {
 type ChangeSource struct {
 	// ID is that of the VM or of the kept changes. The item outlives it.
 	ID string `json:"id"`
+	// Snapshot is the id of the VM's snapshot that had them, if one did.
+	Snapshot string `json:"snapshot,omitempty"`
 	// VM and Owner are the name and the owner that the VM had.
 	VM    string `json:"vm"`
 	Owner string `json:"owner,omitempty"`
