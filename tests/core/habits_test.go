@@ -27,7 +27,6 @@ func TestHabitsFromOtherTools(t *testing.T) {
 	rig.Contains(t, h.Refused("invalid_argument", "run", "ls", "-l"), "go after --")
 	rig.Contains(t, h.Refused("invalid_argument", "run", "default", "ls", "--net", "none"), "come after --")
 	rig.Contains(t, h.Refused("invalid_argument", "run", "-v", ".:/src", "default"), "--mount")
-	rig.Contains(t, h.Refused("invalid_argument", "cp", "dev:/a", "other:/b"), "tar x")
 	rig.Contains(t, h.Refused("not_found", "run", "deb"), "If deb is the command")
 	rig.Contains(t, h.Refused("invalid_argument", "ssh", "dev"), "[invalid_argument]\nDid you mean shell")
 

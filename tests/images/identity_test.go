@@ -21,7 +21,12 @@ type hostKeys struct {
 func readHostKeys(t *testing.T, h *rig.Home, name string) (keys hostKeys) {
 	t.Helper()
 	said := h.Sh(name, `set -e
-		for try in $(seq 100); do served=$(ssh-keyscan 127.0.0.1 2>/dev/null) && break; sleep 0.3; done
+		# Each kind of key takes a connection, and ssh-keyscan is content if one of them works.
+		for try in $(seq 100); do
+			served=$(ssh-keyscan -T 30 -t ecdsa,rsa 127.0.0.1 2>/dev/null) || true
+			[ $(echo "$served" | wc -l) = 2 ] && break
+			sleep 0.3
+		done
 		for key in /etc/ssh/ssh_host_*_key /etc/keys/own; do
 			public=$(ssh-keygen -yf $key | cut -d' ' -f2)
 			case $key in */own | *rsa*)

@@ -228,7 +228,9 @@ func asksAtThePage(t *testing.T, h *rig.Home) {
 		rig.Eventually(t, "one request waits", func() bool { return len(waiting()) == 1 })
 		h.Run(append([]string{"approve", waiting()[0]}, flags...)...)
 	}
-	recorded := func() int { return strings.Count(h.Run("audit", "-n", "0"), "vm_screenshot") }
+	recorded := func() int {
+		return strings.Count(h.Run("audit", "-n", "0", "--op", "vm_screenshot", "--json"), `"op":`)
+	}
 	// The page reconnects, and the gate looks again, once a second.
 	letThePageRepeat := func() { time.Sleep(3 * time.Second) }
 	const live = `document.body.classList.contains("live")`

@@ -23,7 +23,8 @@ func (s *Supervisor) thaw(record store.Record, hardware vm.Hardware) (vm.Files, 
 		return files, err
 	}
 	// A front that is reading a stopped VM's disk has a link to it, and has not frozen it.
-	if info, err := os.Stat(s.path(files.Disk)); err == nil && info.Sys().(*syscall.Stat_t).Nlink > 1 {
+	// A helper's disk has another link so that its front gets what it writes.
+	if record.Role != store.Helper && hasOtherLink(s.path(files.Disk)) {
 		files.Writable = false
 	}
 	grown := max(size, int64(hardware.DiskMB)<<20)
@@ -46,6 +47,11 @@ func (s *Supervisor) thaw(record store.Record, hardware vm.Hardware) (vm.Files, 
 	files.Writable = true
 	files.Unsynced = false
 	return files, err
+}
+
+func hasOtherLink(path string) bool {
+	info, err := os.Stat(path)
+	return err == nil && info.Sys().(*syscall.Stat_t).Nlink > 1
 }
 
 // thawRaw returns the name of a writable raw disk of that size. A frozen one is cloned.

@@ -17,19 +17,7 @@ import (
 // deleted since, or the apply's own id.
 func resolveUndo(c *Call, needs *op.Needs, args *api.ApplyArgs) (changeSource, error) {
 	name, _, _ := strings.Cut(args.Name, "@")
-	isMeant := func(item store.Item) bool { return strings.EqualFold(item.Source.VM, name) }
-	if v, err := c.findVM(name); err == nil {
-		// A VM that has taken the place of a deleted one answers for that one too.
-		isMeant = func(item store.Item) bool {
-			if item.Source.ID == v.ID {
-				return true
-			}
-			_, err := c.Home.ByID(item.Source.ID)
-			return err != nil && strings.EqualFold(item.Source.VM, v.Name)
-		}
-	} else if named, found := findItem(c, name); found {
-		isMeant = func(item store.Item) bool { return item.ID == named.ID || item.Source.ID == named.ID }
-	}
+	isMeant := appliesOf(c, name)
 	items := visibleItems(c)
 	i := slices.IndexFunc(items, func(t trashItem) bool {
 		// An undo can itself be undone, but only by its id. Otherwise a second undo would be a redo.
@@ -41,6 +29,30 @@ func resolveUndo(c *Call, needs *op.Needs, args *api.ApplyArgs) (changeSource, e
 				"See that with `mirage ls --deleted` (vm_list with deleted).")
 	}
 	return storedSource(needs, items[i].Item, args.Paths)
+}
+
+// appliesOf returns a test of whether an apply came from what has a name. People use one name
+// for VM after VM, and an undo must not reach back to the work of an earlier one.
+func appliesOf(c *Call, name string) func(store.Item) bool {
+	var ids []string
+	if v, err := c.findVM(name); err == nil {
+		ids = append(ids, v.ID)
+		// A fork that has taken the place of another VM answers for that one too.
+		for _, old := range visibleTrash(c) {
+			if strings.EqualFold(old.Name, v.Name) && old.Deleted.After(v.Created) {
+				ids = append(ids, old.ID)
+			}
+		}
+	} else if named, found := findItem(c, name); found {
+		ids = append(ids, named.ID)
+	} else if old, err := store.FindTrashed(visibleTrash(c), name); err == nil {
+		ids = append(ids, old.ID)
+	} else {
+		return func(item store.Item) bool { return strings.EqualFold(item.Source.VM, name) }
+	}
+	return func(item store.Item) bool {
+		return slices.Contains(ids, item.ID) || slices.Contains(ids, item.Source.ID)
+	}
 }
 
 // runUndo needs no guest. If the VM is still there, its base goes back too.

@@ -122,6 +122,11 @@ func TestForksAndSnapshotsCarryTheBase(t *testing.T) {
 	doAt(d, api.VMApply, api.ApplyArgs{Name: "try-2", Undo: true})
 	rig.Equal(t, "the host", d.onHost("cat a b"), "old early")
 	refusedAt(d, api.CodeNotFound, api.VMApply, api.ApplyArgs{Name: "try-2", Undo: true})
+
+	// A new VM of the same name has nothing to do with what the old one applied.
+	doAt(d, api.VMDelete, api.DeleteArgs{Name: "task", Force: true, Confirm: true})
+	d.create("task")
+	refusedAt(d, api.CodeNotFound, api.VMApply, api.ApplyArgs{Name: "task", Undo: true})
 }
 
 func TestAStoppedVMCanBeDiffedAndApplied(t *testing.T) {

@@ -24,15 +24,11 @@ type ApplyOptions struct {
 
 // Apply merges changes into the host's folder: all that may be written, or after an error none.
 func (w *Workspace) Apply(ctx context.Context, changes Changes, options ApplyOptions) (Outcome, error) {
-	host, err := w.lockHost(ctx)
+	host, found, err := w.lockAndRead(ctx, changes.list)
 	if err != nil {
 		return Outcome{}, err
 	}
 	defer host.close()
-	found, err := w.readHost(ctx, host.tree, changes.list)
-	if err != nil {
-		return Outcome{}, err
-	}
 	admitted, skipped, err := w.admit(ctx, changes.list, found, options.Writable)
 	if err != nil {
 		return Outcome{}, err
@@ -100,20 +96,25 @@ func lockFolder(ctx context.Context, home store.Home, folder string) (*protect.L
 	return lock, nil
 }
 
-// readHost returns what the host has at each path of some changes.
-func (w *Workspace) readHost(ctx context.Context, tree *worktree.Tree, changes []change) (map[string]file, error) {
+// lockAndRead locks the host's folder, and returns what it has at each path of some changes.
+func (w *Workspace) lockAndRead(ctx context.Context, changes []change) (lockedHost, map[string]file, error) {
+	host, err := w.lockHost(ctx)
+	if err != nil {
+		return lockedHost{}, nil, err
+	}
 	found := make(map[string]file, len(changes))
 	for _, path := range pathsOf(changes) {
-		if err := context.Cause(ctx); err != nil {
-			return nil, err
-		}
-		err := tree.Look(path, func(entry manifest.Entry, content io.Reader) (err error) {
+		err := host.tree.Look(path, func(entry manifest.Entry, content io.Reader) (err error) {
+			if err := context.Cause(ctx); err != nil {
+				return err
+			}
 			found[path], err = w.scratch.add(entry, content)
 			return err
 		})
 		if err != nil {
-			return nil, err
+			host.close()
+			return lockedHost{}, nil, err
 		}
 	}
-	return found, nil
+	return host, found, nil
 }

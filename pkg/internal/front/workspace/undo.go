@@ -17,15 +17,11 @@ func (w *Workspace) Undo(
 	if err != nil {
 		return Outcome{}, err
 	}
-	host, err := w.lockHost(ctx)
+	host, found, err := w.lockAndRead(ctx, changes.list)
 	if err != nil {
 		return Outcome{}, err
 	}
 	defer host.close()
-	found, err := w.readHost(ctx, host.tree, changes.list)
-	if err != nil {
-		return Outcome{}, err
-	}
 	admitted, skipped, err := w.admitUndo(changes.list, found)
 	if err != nil {
 		return Outcome{}, err
