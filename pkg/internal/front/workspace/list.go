@@ -61,6 +61,9 @@ func (s *packSet) readList(path string) (list, error) {
 		l.frozen = append(l.frozen, p)
 	}
 
+	if l.Count >= manyFiles {
+		collectSooner()
+	}
 	l.files = make([]file, 0, l.Count)
 	decoder := manifest.NewDecoder(reader)
 	for {

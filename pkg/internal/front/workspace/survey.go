@@ -102,6 +102,9 @@ func (w *Workspace) openHost() (*worktree.Tree, error) {
 }
 
 func (s *surveyor) visit(entry manifest.Entry) error {
+	if len(s.present.files) >= manyFiles {
+		collectSooner()
+	}
 	known := s.reach(entry.Path)
 	if known.Unchanged(entry) {
 		s.present.files = append(s.present.files, known)

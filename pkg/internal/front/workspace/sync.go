@@ -3,6 +3,7 @@ package workspace
 import (
 	"context"
 	"fmt"
+	"runtime/debug"
 	"slices"
 
 	"github.com/mirage/mirage/pkg/internal/filetree/manifest"
@@ -85,6 +86,10 @@ func (w *Workspace) sendFiles(
 func (w *Workspace) sendCommits(
 	ctx context.Context, agent *agentclient.Client, v *store.VM, survey *Survey,
 ) (notices []string, err error) {
+	// Git maps its packs, which would come on top of what the survey has left behind.
+	if survey.Len() >= manyFiles {
+		debug.FreeOSMemory()
+	}
 	sent, err := gitbridge.Update(ctx, w.gitPlaceOf(agent, survey), w.base.Git)
 	if err != nil {
 		return []string{fmt.Sprintf("The guest has the host's files, but not its new commits: %v.", err)}, nil
