@@ -82,9 +82,10 @@ test: setup build test-race
 test-race: setup
 	CGO_ENABLED=1 $(TEST) -race $(ON_FAKE)
 
-# All of the front but the fleet, whose tests need Nomad and QEMU. The two packages that wait
-# for real time-outs come first, so that they overlap with the rest.
-QUICK = $(filter-out %/fleet,$(shell go list $(addprefix ./pkg/internal/,front/job front/machine front/... state/store) ./tests/layout))
+# All of the front but the fleet, whose tests need Nomad and QEMU, and the workspace's own
+# packages, whose tests run Git thousands of times. The two packages that wait for real
+# time-outs come first, so that they overlap with the rest.
+QUICK = $(filter-out %/fleet %/workspace %/gitbridge,$(shell go list $(addprefix ./pkg/internal/,front/job front/machine front/... state/store) ./tests/layout))
 
 test-quick: native
 	@$(TEST) -p 4 $(QUICK)
