@@ -50,6 +50,19 @@ func OpenLock(dir, top string) (*Lock, error) {
 	return lock, nil
 }
 
+// TakeLock is OpenLock and Acquire, for a caller that holds the lock until it closes it.
+func TakeLock(ctx context.Context, dir, top string) (*Lock, error) {
+	lock, err := OpenLock(dir, top)
+	if err != nil {
+		return nil, err
+	}
+	if err := lock.Acquire(ctx); err != nil {
+		lock.Close()
+		return nil, err
+	}
+	return lock, nil
+}
+
 // Acquire waits for the lock.
 func (l *Lock) Acquire(ctx context.Context) error {
 	// flock cannot be interrupted, so wait by trying.

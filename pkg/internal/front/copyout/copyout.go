@@ -66,14 +66,11 @@ func Land(ctx context.Context, staged archive.Staged, options Options) (outcome 
 	if err != nil {
 		return outcome, err
 	}
-	lock, err := protect.OpenLock(options.Home.LockDir(), top)
+	lock, err := protect.TakeLock(ctx, options.Home.LockDir(), top)
 	if err != nil {
 		return outcome, err
 	}
 	defer lock.Close()
-	if err := lock.Acquire(ctx); err != nil {
-		return outcome, err
-	}
 
 	r := &review{
 		judge:   guard.Copy(staged.Path, outcome.Landing),

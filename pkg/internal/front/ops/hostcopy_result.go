@@ -74,9 +74,15 @@ func (h *hostCopy) describeLanding(landed copyout.Outcome) api.CopyResult {
 // globsFor returns the globs that lift the first few refusals.
 func globsFor(refusals []protect.Refusal) (globs []string) {
 	for _, refusal := range refusals {
-		if glob := refusal.Glob; len(globs) < maxQuotedRules && !slices.Contains(globs, glob) {
-			globs = append(globs, glob)
-		}
+		globs = addHintedGlob(globs, refusal.Glob)
 	}
 	return globs
+}
+
+// addHintedGlob adds a glob to those of a hint, which names only a few, and each once.
+func addHintedGlob(globs []string, glob string) []string {
+	if len(globs) >= maxQuotedRules || slices.Contains(globs, glob) {
+		return globs
+	}
+	return append(globs, glob)
 }

@@ -4,7 +4,6 @@ import (
 	"context"
 	"fmt"
 	"path/filepath"
-	"slices"
 	"strings"
 
 	"github.com/mirage/mirage/pkg/api"
@@ -141,8 +140,9 @@ func runApply(ctx context.Context, c *Call, plan *applyPlan) (api.ApplyResult, e
 func (p *applyPlan) merge(
 	ctx context.Context, c *Call, source openedSource, changes workspace.Changes, dryRun bool,
 ) (workspace.Outcome, error) {
+	digest := changes.Digest()
 	for _, expected := range []string{p.args.Expect, p.reviewed} {
-		if err := checkDigest(changes.Digest(), expected); err != nil {
+		if err := checkDigest(digest, expected); err != nil {
 			return workspace.Outcome{}, err
 		}
 	}
@@ -193,8 +193,8 @@ func describeApply(c *Call, plan *applyPlan, outcome workspace.Outcome) (api.App
 		if i < maxQuotedRules {
 			result.Notices = append(result.Notices, fmt.Sprintf("Left out %.300q: %s.", skip.Path, skip.Reason))
 		}
-		if skip.Glob != "" && len(globs) < maxQuotedRules && !slices.Contains(globs, skip.Glob) {
-			globs = append(globs, skip.Glob)
+		if skip.Glob != "" {
+			globs = addHintedGlob(globs, skip.Glob)
 		}
 	}
 	if more := len(outcome.Skipped) - maxQuotedRules; more > 0 {

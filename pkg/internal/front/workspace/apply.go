@@ -39,12 +39,10 @@ func (w *Workspace) Apply(ctx context.Context, changes Changes, options ApplyOpt
 		advice: "Make those files agree on one side, name only the other paths, or take the guest's " +
 			"lines with --force (force). After a rename on the host, `mirage sync` (vm_sync) may settle it.",
 	}}
-	effective, err := m.plan(admitted)
+	outcome, err := m.plan(admitted)
 	if err != nil {
 		return Outcome{}, err
 	}
-
-	outcome := m.outcome(effective)
 	outcome.Skipped = skipped
 	outcome.Notices = changes.Notices
 	if options.DryRun {
@@ -67,7 +65,7 @@ func (h lockedHost) close() {
 }
 
 func (w *Workspace) lockHost(ctx context.Context) (lockedHost, error) {
-	lock, err := lockFolder(ctx, w.Home, w.Record.Host)
+	lock, err := protect.TakeLock(ctx, w.Home.LockDir(), w.Record.Host)
 	if err != nil {
 		return lockedHost{}, err
 	}
@@ -82,18 +80,6 @@ func (w *Workspace) lockHost(ctx context.Context) (lockedHost, error) {
 		return lockedHost{}, err
 	}
 	return lockedHost{tree: tree, lock: lock}, nil
-}
-
-func lockFolder(ctx context.Context, home store.Home, folder string) (*protect.Lock, error) {
-	lock, err := protect.OpenLock(home.LockDir(), folder)
-	if err != nil {
-		return nil, err
-	}
-	if err := lock.Acquire(ctx); err != nil {
-		lock.Close()
-		return nil, err
-	}
-	return lock, nil
 }
 
 // lockAndRead locks the host's folder, and returns what it has at each path of some changes.

@@ -43,15 +43,15 @@ type merger struct {
 
 type conflict struct{ path, reason string }
 
-// plan fills in the steps, or fails with every conflict. It returns the changes that ours lacked.
-func (m *merger) plan(changes []change) (effective []change, err error) {
+// plan fills in the steps, or fails with every conflict. The outcome has the changes that ours lacked.
+func (m *merger) plan(changes []change) (Outcome, error) {
 	m.forgetOtherSpellings(changes)
 	m.steps = make([]change, 0, len(changes))
-	effective = make([]change, 0, len(changes))
+	effective := make([]change, 0, len(changes))
 	for _, c := range changes {
 		before := len(m.steps)
 		if err := m.planChange(c); err != nil {
-			return nil, err
+			return Outcome{}, err
 		}
 		if len(m.steps) > before {
 			effective = append(effective, c)
@@ -60,9 +60,14 @@ func (m *merger) plan(changes []change) (effective []change, err error) {
 	slices.SortFunc(m.steps, byNewPath)
 	m.checkWays()
 	if len(m.conflicts) > 0 {
-		return nil, m.conflictError()
+		return Outcome{}, m.conflictError()
 	}
-	return effective, nil
+	return Outcome{
+		Changes:   Changes{list: effective},
+		Written:   pathsOf(m.steps),
+		Merged:    m.merged,
+		Overruled: m.overruled,
+	}, nil
 }
 
 // forgetOtherSpellings is for a side that ignores letter case. There a new name can lead to a
@@ -308,13 +313,4 @@ type Outcome struct {
 	Skipped []Skip
 	// UndoID names the item of the trash that has what was overwritten.
 	UndoID string
-}
-
-func (m *merger) outcome(effective []change) Outcome {
-	return Outcome{
-		Changes:   Changes{list: effective},
-		Written:   pathsOf(m.steps),
-		Merged:    m.merged,
-		Overruled: m.overruled,
-	}
 }

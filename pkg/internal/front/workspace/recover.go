@@ -6,6 +6,7 @@ import (
 
 	"go.uber.org/zap"
 
+	"github.com/mirage/mirage/pkg/internal/filetree/protect"
 	"github.com/mirage/mirage/pkg/internal/front/op"
 	"github.com/mirage/mirage/pkg/internal/state/store"
 )
@@ -15,7 +16,7 @@ import (
 // left for the next call.
 func Recover(ctx context.Context, home store.Home) (notices []string) {
 	for _, folder := range home.JournalFolders() {
-		lock, err := lockFolder(ctx, home, folder)
+		lock, err := protect.TakeLock(ctx, home.LockDir(), folder)
 		if err != nil {
 			continue
 		}

@@ -40,12 +40,10 @@ func (w *Workspace) Sync(
 	if err := w.readGuest(ctx, agent, pathsOf(changes), func(f file) { m.found[f.Path] = f }); err != nil {
 		return Outcome{}, err
 	}
-	effective, err := m.plan(changes)
+	outcome, err := m.plan(changes)
 	if err != nil {
 		return Outcome{}, err
 	}
-
-	outcome := m.outcome(effective)
 	// The first copy has said all this already.
 	for _, text := range survey.notices() {
 		outcome.Notices = append(outcome.Notices, notice.Remark(text))

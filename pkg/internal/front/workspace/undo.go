@@ -32,12 +32,10 @@ func (w *Workspace) Undo(
 		advice: "Those files were edited after the apply. Name only the other paths, or drop those " +
 			"edits with --force (force).",
 	}}
-	effective, err := m.plan(admitted)
+	outcome, err := m.plan(admitted)
 	if err != nil {
 		return Outcome{}, err
 	}
-
-	outcome := m.outcome(effective)
 	outcome.Skipped = skipped
 	outcome.Notices = changes.Notices
 	if options.DryRun {
