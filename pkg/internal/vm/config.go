@@ -41,7 +41,11 @@ type Config struct {
 	Process Process `json:"process,omitzero"`
 	Network Network `json:"network"`
 	Mounts  []Mount `json:"mounts,omitempty"`
-	Mac     Mac     `json:"mac,omitzero"`
+	// Volumes are the named volumes, each of which is a further disk.
+	Volumes []Volume `json:"volumes,omitempty" since:"1"`
+	// LocalDirs are guest paths in mounts that a folder on the guest's own disk covers.
+	LocalDirs []string `json:"local_dirs,omitempty" since:"1"`
+	Mac       Mac      `json:"mac,omitzero"`
 }
 
 // Hardware is all that must be the same for a saved memory to be restored.

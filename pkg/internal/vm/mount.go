@@ -2,11 +2,13 @@ package vm
 
 import "slices"
 
-// Mount shows a host folder in the guest.
+// Mount shows a host folder, or one host file, in the guest.
 type Mount struct {
 	Host     string `json:"host"`
 	Guest    string `json:"guest"`
 	ReadOnly bool   `json:"read_only,omitempty"`
+	// IsFile says that Host is a single file.
+	IsFile bool `json:"is_file,omitempty" since:"1"`
 	// Hide has globs of the paths that the guest cannot see.
 	Hide []string `json:"hide,omitempty"`
 	// AgentHide has the globs of Hide that only an agent asked for.
@@ -29,6 +31,7 @@ func (m Mount) PersonsHide() []string {
 // Equal reports whether two mounts show the same thing in the same place.
 func (m Mount) Equal(other Mount) bool {
 	return m.Host == other.Host && m.Guest == other.Guest && m.ReadOnly == other.ReadOnly &&
+		m.IsFile == other.IsFile &&
 		slices.Equal(m.Hide, other.Hide) &&
 		slices.Equal(m.Writable, other.Writable) &&
 		slices.Equal(m.Credentials, other.Credentials) &&

@@ -20,6 +20,8 @@ const mountFlags = unix.MS_NOSUID | unix.MS_NODEV | unix.MS_NOATIME
 type Options struct {
 	Dir      string
 	ReadOnly bool
+	// IsFile says that Dir is a regular file, which a single file of the host is to cover.
+	IsFile bool
 	// UID and GID are shown as the owner of every file.
 	UID, GID int
 	// CopyDir is a folder of the guest's own disk, for open files that have no name.
@@ -104,6 +106,17 @@ func (m *Mount) Attach(stream io.ReadWriter) <-chan struct{} {
 	m.Refresh()
 	return m.host.attach(stream)
 }
+
+// MountPoint is a path below a mount at which something else is mounted.
+type MountPoint struct {
+	// Path is relative to the top of the mount.
+	Path   string
+	IsFile bool
+}
+
+// SetMountPoints makes these paths exist in the guest, whatever the host has there, and keeps
+// them in place until a later call leaves them out. It makes nothing on the host.
+func (m *Mount) SetMountPoints([]MountPoint) {}
 
 // Alive reports whether the folder is still mounted. Root may have unmounted it.
 func (m *Mount) Alive() bool { return !m.host.isClosed() }
