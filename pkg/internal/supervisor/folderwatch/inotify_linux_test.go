@@ -14,13 +14,6 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-func must(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
-
 func newWatcher(t *testing.T) *Watcher {
 	w := New("")
 	t.Cleanup(w.Close)
