@@ -15,14 +15,14 @@ type scope struct {
 	inGitFolder bool
 }
 
-func (s scope) leavesOut(entry Entry) (bool, error) {
-	if s.exclude.Match(entry.Path, entry.IsDir()) {
+func (s scope) leavesOut(base, name string, isDir bool) (bool, error) {
+	if s.exclude.Match(base+name, isDir) {
 		return true, nil
 	}
 	if s.ignore == nil {
 		return false, nil
 	}
-	return s.ignore.Ignores(entry.Name(), entry.IsDir())
+	return s.ignore.Ignores(name, isDir)
 }
 
 // IgnoredByGit reports whether a walk takes only tracked files from top, because Git

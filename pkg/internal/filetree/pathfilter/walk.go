@@ -38,11 +38,26 @@ type Walker struct {
 	// From is a path at which to resume a walk. Of what comes before it, only the
 	// folders that lead to it are visited.
 	From string
-	// Names stands in for SortedNames if it is set.
-	Names func(dir *os.File) ([]string, error)
+	// Names stands in for SortedNames if it is set. It returns the names in dir that come after
+	// a given one, or with more only the first of them, but at least one. base is the path of dir
+	// from the top: empty, or with a final slash.
+	Names func(dir *os.File, base, after string) (names []Name, more bool, err error)
+	// Wants, if it is set, spares the walk entries that visit would neither use nor enter.
+	// It is asked only about those whose type Names has given.
+	Wants func(path string, isDir bool) bool
 	// Unreadable, if it is set, is told of what Filter.SkipUnreadable passes over.
 	Unreadable func(path string, err error)
 }
+
+// Name is what a folder itself says of an entry.
+type Name struct {
+	Name string
+	// Type has only the bits of fs.ModeType.
+	Type fs.FileMode
+}
+
+// UnknownType is the Type of a Name that only an lstat can tell more about.
+const UnknownType = fs.ModeIrregular
 
 // Entry is one file, folder or link. It is valid while it is being visited.
 type Entry struct {
@@ -124,19 +139,49 @@ func (w *walker) walk(dir *os.Root, base string, rules scope) error {
 		return errdefs.New(api.CodeLimitExceeded,
 			"folders are nested more than %d deep at %.100s", MaxDepth, base)
 	}
-	names, err := w.namesLeft(dir, base)
-	if err != nil {
-		if base != "" && w.passesOver(base, err) {
-			return nil
+	after := w.resumeAt(base)
+	if after != "" && after != "." && after != ".." {
+		if err := w.walkNames(dir, base, []Name{{Name: after, Type: UnknownType}}, rules); err != nil {
+			return err
 		}
-		return err
 	}
+	for {
+		names, more, err := w.namesAfter(dir, base, after)
+		if err != nil {
+			if base != "" && w.passesOver(base, err) {
+				return nil
+			}
+			return err
+		}
+		if err := w.walkNames(dir, base, names, rules); err != nil || !more {
+			return err
+		}
+		after = names[len(names)-1].Name
+	}
+}
+
+func (w *walker) walkNames(dir *os.Root, base string, names []Name, rules scope) error {
 	for _, name := range names {
-		if err := w.walkEntry(dir, base, name, rules); err != nil && !errors.Is(err, fs.SkipDir) {
+		if w.isNeedless(base, name, rules) {
+			continue
+		}
+		if err := w.walkEntry(dir, base, name.Name, rules); err != nil && !errors.Is(err, fs.SkipDir) {
 			return err
 		}
 	}
 	return nil
+}
+
+// isNeedless reports whether a name and its type are enough to pass over an entry, with no lstat.
+func (w *walker) isNeedless(base string, name Name, rules scope) bool {
+	if name.Type == UnknownType {
+		return false
+	}
+	if w.Wants != nil && !w.Wants(base+name.Name, name.Type.IsDir()) {
+		return true
+	}
+	leftOut, err := rules.leavesOut(base, name.Name, name.Type.IsDir())
+	return err == nil && leftOut // walkEntry meets the error again.
 }
 
 // walkEntry visits one entry of dir and, if that is a folder, its content.
@@ -150,7 +195,7 @@ func (w *walker) walkEntry(dir *os.Root, base, name string, rules scope) error {
 		return &fs.PathError{Op: "lstat", Path: filepath.Join(w.top, base, name), Err: errors.Unwrap(err)}
 	}
 	entry := Entry{FileInfo: info, Path: base + name, parent: dir}
-	leftOut, err := rules.leavesOut(entry)
+	leftOut, err := rules.leavesOut(base, name, info.IsDir())
 	if err != nil || leftOut {
 		return err
 	}
@@ -192,27 +237,33 @@ func (w *walker) passesOver(path string, err error) bool {
 	return w.Filter.SkipUnreadable
 }
 
-// namesLeft returns the names in dir, whose path is base, without those before From.
-func (w *walker) namesLeft(dir *os.Root, base string) ([]string, error) {
+// namesAfter returns some of the names in dir, whose path is base.
+func (w *walker) namesAfter(dir *os.Root, base, after string) (names []Name, more bool, err error) {
 	file, err := open(dir, ".")
 	if err != nil {
-		return nil, err
+		return nil, false, err
 	}
 	defer file.Close()
-	list := w.Names
-	if list == nil {
-		list = SortedNames
+	if w.Names != nil {
+		return w.Names(file, base, after)
 	}
-	names, err := list(file)
-	if err != nil {
-		return nil, err
+	all, err := SortedNames(file)
+	for _, name := range all {
+		if name > after {
+			names = append(names, Name{Name: name, Type: UnknownType})
+		}
 	}
-	if rest, ok := strings.CutPrefix(w.From, base); ok {
-		first, _, _ := strings.Cut(rest, "/")
-		at, _ := slices.BinarySearch(names, first)
-		names = names[at:]
+	return names, false, err
+}
+
+// resumeAt returns the name that From has in the folder base, or "" if it has none.
+func (w *walker) resumeAt(base string) string {
+	rest, ok := strings.CutPrefix(w.From, base)
+	if !ok {
+		return ""
 	}
-	return names, nil
+	name, _, _ := strings.Cut(rest, "/")
+	return name
 }
 
 // SortedNames returns the names in a folder, in the order of a walk.

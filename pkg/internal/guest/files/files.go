@@ -26,6 +26,10 @@ type User struct {
 	Owner *archive.Owner
 	// Env is what git would run with as a command, which decides what it ignores.
 	Env gitrepo.Environment
+	// ReadNames, if it is set, lists a folder in a mount faster than the kernel can. It returns
+	// the first names that come after a given one in byte order, at most limit, and whether more
+	// follow. dir is absolute and has no links. If ok is false, the folder is read as any other.
+	ReadNames func(dir, after string, limit int) (entries []Name, more, ok bool)
 }
 
 // resolve makes a path absolute. It keeps a final slash, which says "folder".

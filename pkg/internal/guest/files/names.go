@@ -3,11 +3,24 @@ package files
 import (
 	"io/fs"
 	"os"
+	"path/filepath"
 	"slices"
+	"strings"
 	"sync"
 	"time"
 
+	"golang.org/x/sys/unix"
+
 	"github.com/mirage/mirage/pkg/internal/filetree/pathfilter"
+)
+
+// Name is an entry's name and type.
+type Name = pathfilter.Name
+
+// How many names User.ReadNames is asked for. Most listings end within the first few.
+const (
+	firstNames = 256
+	laterNames = 2048
 )
 
 // The names of a large folder are kept from one page to the next, or each page
@@ -21,7 +34,7 @@ const (
 
 type cachedFolder struct {
 	info  fs.FileInfo
-	names []string
+	names []Name
 }
 
 var nameCache struct {
@@ -30,9 +43,31 @@ var nameCache struct {
 	expiry  *time.Timer
 }
 
-// names returns the sorted names in a folder. The first page always reads them,
+// names is pathfilter.Walker.Names.
+func (s selection) names(dir *os.File, base, after string) (names []Name, more bool, err error) {
+	if s.readNames != nil {
+		limit := laterNames
+		if after == "" {
+			limit = firstNames
+		}
+		names, more, ok := s.readNames(filepath.Join(s.realTop, base), after, limit)
+		if ok && (len(names) > 0 || !more) {
+			return names, more, nil
+		}
+	}
+	names, err = s.allNames(dir)
+	at, found := slices.BinarySearchFunc(names, Name{Name: after}, compareNames)
+	if found {
+		at++
+	}
+	return names[at:], false, err
+}
+
+func compareNames(a, b Name) int { return strings.Compare(a.Name, b.Name) }
+
+// allNames returns the sorted names in a folder. The first page always reads them,
 // and a later one does so if the folder has changed.
-func (s selection) names(dir *os.File) ([]string, error) {
+func (s selection) allNames(dir *os.File) ([]Name, error) {
 	info, err := dir.Stat()
 	if err != nil {
 		return nil, err
@@ -42,14 +77,31 @@ func (s selection) names(dir *os.File) ([]string, error) {
 			return names, nil
 		}
 	}
-	names, err := pathfilter.SortedNames(dir)
+	names, err := readSorted(dir)
 	if err == nil && len(names) >= minCachedNames {
 		cacheNames(&cachedFolder{info: info, names: names})
 	}
 	return names, err
 }
 
-func cachedNames(info fs.FileInfo) []string {
+func readSorted(dir *os.File) ([]Name, error) {
+	// ReadDir makes an lstat for each entry of a file from an os.Root, but not of its duplicate.
+	fd, err := unix.FcntlInt(dir.Fd(), unix.F_DUPFD_CLOEXEC, 0)
+	if err != nil {
+		return nil, err
+	}
+	duplicate := os.NewFile(uintptr(fd), dir.Name())
+	defer duplicate.Close()
+	entries, err := duplicate.ReadDir(-1)
+	names := make([]Name, len(entries))
+	for i, entry := range entries {
+		names[i] = Name{Name: entry.Name(), Type: entry.Type()}
+	}
+	slices.SortFunc(names, compareNames)
+	return names, err
+}
+
+func cachedNames(info fs.FileInfo) []Name {
 	nameCache.Lock()
 	defer nameCache.Unlock()
 	for _, folder := range nameCache.folders {

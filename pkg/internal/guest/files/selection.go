@@ -18,6 +18,9 @@ type selection struct {
 	top    string
 	filter pathfilter.Filter
 	gitEnv gitrepo.Environment
+	// readNames is User.ReadNames, and realTop is top as that needs it.
+	readNames func(dir, after string, limit int) (entries []Name, more, ok bool)
+	realTop   string
 	// globs are what the caller's glob can mean, and wanted is their compiled form.
 	globs  []string
 	wanted pathfilter.Rules
@@ -31,7 +34,10 @@ type selection struct {
 
 // newSelection selects in the folder top. written is that path as the caller gave it.
 func (u User) newSelection(top, written, glob string, filter pathfilter.Filter) (selection, error) {
-	s := selection{top: top, filter: filter, gitEnv: u.Env}
+	s := selection{top: top, filter: filter, gitEnv: u.Env, readNames: u.ReadNames}
+	if s.readNames != nil {
+		s.realTop = resolveExisting(top)
+	}
 	s.filter.SkipUnreadable = true
 	s.filter.Exclude = nil
 	for _, exclude := range filter.Exclude {
@@ -88,17 +94,18 @@ func (s selection) each(
 		GitEnv:     s.gitEnv,
 		From:       s.from,
 		Names:      s.names,
+		Wants:      s.wants,
 		Unreadable: func(path string, err error) { s.skip(path, unreadable(err)) },
 	}
 	err = walker.Walk(s.top, func(entry pathfilter.Entry) error {
-		if s.selects(entry) && !visit(entry) {
+		if s.selects(entry.Path, entry.IsDir()) && !visit(entry) {
 			stopped = true
 			return fs.SkipAll
 		}
 		if !entry.IsDir() {
 			return ctx.Err()
 		}
-		if strings.Count(entry.Path, "/")+1 == s.depth {
+		if s.isDeepest(entry.Path) {
 			return fs.SkipDir
 		}
 		if slices.Contains(kernelFolders, filepath.Join(s.top, entry.Path)) {
@@ -110,11 +117,18 @@ func (s selection) each(
 	return stopped, err
 }
 
-func (s selection) selects(entry pathfilter.Entry) bool {
-	if pathfilter.Compare(entry.Path, s.from) < 0 {
+// wants reports whether the walk has to look at an entry, to select it or to enter it.
+func (s selection) wants(path string, isDir bool) bool {
+	return (isDir && !s.isDeepest(path)) || s.selects(path, isDir)
+}
+
+func (s selection) isDeepest(path string) bool { return strings.Count(path, "/")+1 == s.depth }
+
+func (s selection) selects(path string, isDir bool) bool {
+	if pathfilter.Compare(path, s.from) < 0 {
 		return false // An earlier page had it.
 	}
-	return s.wanted == nil || s.wanted.Match(entry.Path, entry.IsDir())
+	return s.wanted == nil || s.wanted.Match(path, isDir)
 }
 
 // kernelFolders are entered only by a walk that starts there.
