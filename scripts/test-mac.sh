@@ -38,6 +38,7 @@ no-vms)
 	{
 		attempt "the agent's suite" go test -v -tags mac -count 1 -exec sudo -run '^TestNativeAgent$' ./pkg/internal/guest/agent
 		attempt "prep's suite" go test -v -tags mac -count 1 -run '^TestPrepOfADataVolume$' ./pkg/internal/macos
+		attempt "file events" go test -v -count 1 ./pkg/internal/supervisor/folderwatch
 		attempt tests/mac go test -v -tags mac -count 1 -run '^TestDoctor$' ./tests/mac
 	} 2>&1 | tee "$log"
 	;;

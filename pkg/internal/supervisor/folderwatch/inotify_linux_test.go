@@ -184,7 +184,7 @@ func TestShare(t *testing.T) {
 func TestWhenTheKernelHasNothingLeft(t *testing.T) {
 	const inside = "FOLDERWATCH_TEST_NAMESPACE"
 	if os.Getenv(inside) == "" {
-		cmd := exec.Command(os.Args[0], "-test.run=^"+t.Name()+"$")
+		cmd := exec.CommandContext(t.Context(), os.Args[0], "-test.run=^"+t.Name()+"$")
 		cmd.Env = append(os.Environ(), inside+"=1")
 		cmd.SysProcAttr = &syscall.SysProcAttr{
 			Cloneflags:  syscall.CLONE_NEWUSER,

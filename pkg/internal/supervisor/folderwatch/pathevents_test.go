@@ -27,21 +27,21 @@ func TestPathsBecomeEvents(t *testing.T) {
 		want  []Event
 		lost  bool
 	}{
-		"written":            {"/f", flagModified, []Event{{top, "f", Content | Closed}}, false},
-		"moved in":           {"/f", flagRenamed, []Event{{top, "f", Appeared}}, false},
-		"moved out":          {"/sub/g", flagRenamed, []Event{{sub, "g", Vanished}}, false},
-		"made again":         {"/f", flagCreated | flagRemoved, []Event{{top, "f", Appeared}}, false},
-		"made and deleted":   {"/g", flagCreated | flagRemoved, []Event{{top, "g", Vanished}}, false},
-		"not added":          {"/other/g", flagRemoved, nil, false},
-		"in a deleted one":   {"/gone/g", flagRemoved, nil, false},
-		"the top's mode":     {"/", flagChangeOwner, []Event{{top, "", Attributes}}, false},
-		"a folder's times":   {"/sub", flagInodeMetaMod, []Event{{top, "sub", Attributes}, {sub, "", Attributes}}, false},
-		"a link":             {"/link", flagRenamed, []Event{{top, "link", Appeared}}, false},
-		"an added one moves": {"/sub", flagRenamed, []Event{{top, "sub", Appeared}}, true},
-		"another moves":      {"/other", flagRenamed, []Event{{top, "other", Appeared}}, false},
-		"must scan":          {"/sub/", flagMustScanSubDirs, nil, true},
-		"dropped":            {"/", flagKernelDropped, nil, true},
-		"mounted":            {"/sub", flagMount, nil, true},
+		"written":          {"/f", flagModified, []Event{{top, "f", Content | Closed}}, false},
+		"moved in":         {"/f", flagRenamed, []Event{{top, "f", Appeared}}, false},
+		"moved out":        {"/sub/g", flagRenamed, []Event{{sub, "g", Vanished}}, false},
+		"made again":       {"/f", flagCreated | flagRemoved, []Event{{top, "f", Appeared}}, false},
+		"made and deleted": {"/g", flagCreated | flagRemoved, []Event{{top, "g", Vanished}}, false},
+		"not added":        {"/other/g", flagRemoved, nil, false},
+		"in a deleted one": {"/gone/g", flagRemoved, nil, false},
+		"the top's mode":   {"/", flagChangeOwner, []Event{{top, "", Attributes}}, false},
+		"a folder's mode":  {"/sub", flagInodeMetaMod, []Event{{top, "sub", Attributes}, {sub, "", Attributes}}, false},
+		"a link":           {"/link", flagRenamed, []Event{{top, "link", Appeared}}, false},
+		"an added moves":   {"/sub", flagRenamed, []Event{{top, "sub", Appeared}}, true},
+		"another moves":    {"/other", flagRenamed, []Event{{top, "other", Appeared}}, false},
+		"must scan":        {"/sub/", flagMustScanSubDirs, nil, true},
+		"dropped":          {"/", flagKernelDropped, nil, true},
+		"mounted":          {"/sub", flagMount, nil, true},
 	} {
 		queue := newPathQueue()
 		queue.put(pathEvent{dir + c.path, c.flags})
