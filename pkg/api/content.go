@@ -19,6 +19,8 @@ const (
 	// HoldsHostPath names a file of the host that runs the VM. So in a fleet the caller
 	// has to name that host. The tag keyword gives a value that is no path.
 	HoldsHostPath Content = "host_path"
+	// HoldsVolume is a value of --volume. It counts as HoldsHostPath if its source is a path.
+	HoldsVolume Content = "volume"
 	// HoldsFrontPath names a file of the caller's own machine, also in a fleet.
 	HoldsFrontPath Content = "front_path"
 )

@@ -1,12 +1,13 @@
 package api
 
 // A machine setting is declared once, as a field of one of the structs in this file.
-// vm_create, vm_run, vm_clone, vm_import and vm_configure all embed MachineArgs. Two more
+// vm_create, vm_run, vm_clone, vm_import and vm_configure all embed MachineArgs. More
 // tags give their commands the flag:
 //
 //	flag:"name"        its name
 //	flag:"name VALUE"  for a text or a list, also what the help calls its value
 //	flag:"name size"   for a number of MiB, which then takes 512M or 4G
+//	short:"v"          its one-letter form
 //	usage:"…"          its line in the help
 
 // MachineArgs shape a VM. Whatever is left out stays as the source has it.
@@ -22,10 +23,11 @@ type MachineArgs struct {
 	ExtraArgs
 }
 
-// MountArgs add host folders to a VM.
+// MountArgs add host folders, volumes and local folders to a VM.
 type MountArgs struct {
-	Mounts []string `json:"mounts,omitzero" desc:"Host folders to add, as HOST:GUEST or HOST:GUEST:ro, such as .:/work. [] drops all." max:"32" holds:"host_path" flag:"mount HOST:GUEST[:ro]" usage:"show a host folder in the guest (repeatable)"`
-	Hide   []string `json:"hide,omitempty" desc:"Globs that the guest cannot see in the mounts." max:"1000" holds:"text" flag:"hide GLOB" usage:"keep what matches, such as .env, out of the mounts (repeatable)"`
+	Mounts  []string `json:"mounts,omitzero" desc:"Host folders or files to add, as HOST:GUEST or HOST:GUEST:ro, such as .:/work. [] drops all." max:"32" holds:"host_path" flag:"mount HOST:GUEST[:ro]" usage:"show a host folder or file in the guest (repeatable)"`
+	Volumes []string `json:"volumes,omitzero" desc:"NAME:GUEST[:ro] for a named volume, which outlives VMs. GUEST alone keeps that folder of a mount on the VM's disk." max:"32" holds:"volume" flag:"volume [NAME:]GUEST[:ro]" short:"v" usage:"add a named volume, or without a NAME keep a folder of a mount on the VM's disk (repeatable)"`
+	Hide    []string `json:"hide,omitempty" desc:"Globs that the guest cannot see in the mounts." max:"1000" holds:"text" flag:"hide GLOB" usage:"keep what matches, such as .env, out of the mounts (repeatable)"`
 	WritableArg
 }
 

@@ -8,7 +8,7 @@ type ConfigureArgs struct {
 	Name    string `json:"name" desc:"The VM to change." pattern:"name"`
 	NewName string `json:"new_name,omitempty" desc:"Another name for it." pattern:"name"`
 	MachineArgs
-	Unmount []string `json:"unmount,omitempty" desc:"Guest paths of the mounts to drop, from vm_info." max:"32" holds:"text"`
+	Unmount []string `json:"unmount,omitempty" desc:"Guest paths of the mounts and volumes to drop, from vm_info." max:"32" holds:"text"`
 	LifetimeArgs
 	Autostart *bool `json:"autostart,omitempty" desc:"Whether mirage autostart starts it, as at login."`
 	Eject     bool  `json:"eject,omitempty" desc:"Take the installer's ISO out of its drive, for good."`

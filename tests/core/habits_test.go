@@ -26,7 +26,7 @@ func TestHabitsFromOtherTools(t *testing.T) {
 	rig.Equal(t, "docker run", h.Run("run", "--rm", "-i", "default", "ls", "-d", "/tmp"), "/tmp\n")
 	rig.Contains(t, h.Refused("invalid_argument", "run", "ls", "-l"), "go after --")
 	rig.Contains(t, h.Refused("invalid_argument", "run", "default", "ls", "--net", "none"), "come after --")
-	rig.Contains(t, h.Refused("invalid_argument", "run", "-v", ".:/src", "default"), "--mount")
+	rig.Contains(t, h.Refused("invalid_argument", "run", "-v", "src/app:/app", "default"), "./src/app")
 	rig.Contains(t, h.Refused("not_found", "run", "deb"), "If deb is the command")
 	rig.Contains(t, h.Refused("invalid_argument", "ssh", "dev"), "[invalid_argument]\nDid you mean shell")
 

@@ -73,7 +73,7 @@ func (s *Supervisor) renewIdentity(ctx context.Context, guest *agentclient.Clien
 		Secret: func(ctx context.Context, label string) ([]byte, error) {
 			return secrets.Derive(ctx, record.ID+" "+label)
 		},
-		Mounts:  mountPoints(record.Config),
+		Mounts:  record.Config.MountPoints(),
 		Forked:  record.Status.Restored && record.Config.System().RenewsIdentityInMemory,
 		OwnInit: hasOwnInit(record.Config),
 	}

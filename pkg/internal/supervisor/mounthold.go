@@ -14,6 +14,7 @@ import (
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/proto/agentclient"
 	"github.com/mirage/mirage/pkg/internal/supervisor/hypervisor"
+	"github.com/mirage/mirage/pkg/internal/vm"
 )
 
 // A mount's stream, and the host's handles with it, do not outlast a save: a restored
@@ -180,7 +181,7 @@ func (s *Supervisor) withdrawChangedMounts(ctx context.Context) {
 	keep := s.record().Config.Mounts
 	changed := s.mounts.allBut(keep)
 	maps.DeleteFunc(changed, func(dir string, _ *servedMount) bool {
-		return !slices.Contains(mountPoints(s.record().Config), dir)
+		return !slices.ContainsFunc(keep, func(mount vm.Mount) bool { return mount.Guest == dir })
 	})
 	if len(changed) > 0 && !s.paused() {
 		ctx, cancel := context.WithTimeout(ctx, mountAnswerTimeout)

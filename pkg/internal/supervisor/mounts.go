@@ -152,10 +152,10 @@ func (m *mounts) add(served *servedMount) {
 // checkMounts repeats the front's check, since folders change between starts.
 func (s *Supervisor) checkMounts() error {
 	config := s.record().Config
-	if len(config.Mounts) == 0 {
+	if len(config.GuestPaths()) == 0 {
 		return nil
 	}
-	return fileserver.Check(config.Mounts, config.OS, s.home.PrivateDirs())
+	return fileserver.Check(config, s.home.PrivateDirs())
 }
 
 // shares returns the mounts that the hypervisor serves: those of a guest without FUSE.
@@ -166,27 +166,84 @@ func shares(config vm.Config) []vm.Mount {
 	return nil
 }
 
-func mountPoints(config vm.Config) (dirs []string) {
-	for _, mount := range config.Mounts {
-		dirs = append(dirs, mount.Guest)
-	}
-	return dirs
-}
-
 // mountAll mounts what the record names and the guest lacks.
 func (s *Supervisor) mountAll(ctx context.Context, guest *agentclient.Client) error {
 	ctx, cancel := context.WithTimeout(ctx, setUpTimeout)
 	defer cancel()
 	config := s.record().Config
+	paths := config.GuestPaths()
+	if len(paths) == 0 {
+		return nil
+	}
+	if config.System().MountsAreDevices {
+		return mountShares(ctx, guest, config.Mounts)
+	}
+	if err := s.checkAgentArranges(ctx, guest, config); err != nil {
+		return err
+	}
+
 	var failures []error
-	for i, mount := range config.Mounts {
-		if shares(config) != nil {
-			failures = append(failures, mountShare(ctx, guest, hypervisor.ShareTag(i), mount.Guest))
-		} else if !s.mounts.serves(mount) {
-			failures = append(failures, s.serveMount(ctx, guest, mount))
+	var failed []string
+	for _, path := range paths {
+		// The way through a mount that has failed would block.
+		if slices.ContainsFunc(failed, func(outer string) bool { return vm.GuestBelow(path, outer) }) {
+			continue
+		}
+		if err := s.mountAt(ctx, guest, config, path); err != nil {
+			failures = append(failures, err)
+			failed = append(failed, path)
 		}
 	}
+	err := guest.ArrangeMounts(ctx, slices.Collect(maps.Keys(s.mounts.active())))
+	// An agent that lacks the call has no mount inside another.
+	if !errdefs.Is(err, api.CodeUnsupported) {
+		failures = append(failures, err)
+	}
 	return errors.Join(failures...)
+}
+
+// mountAt mounts what config has at one guest path.
+func (s *Supervisor) mountAt(
+	ctx context.Context, guest *agentclient.Client, config vm.Config, path string,
+) error {
+	for _, mount := range config.Mounts {
+		if mount.Guest != path {
+			continue
+		}
+		if s.mounts.serves(mount) {
+			return nil
+		}
+		return s.serveMount(ctx, guest, mount)
+	}
+	for _, volume := range config.Volumes {
+		if volume.Guest == path {
+			return s.mountVolume(ctx, guest, volume)
+		}
+	}
+	return guest.MountLocalDir(ctx, path)
+}
+
+// checkAgentArranges refuses what the agent in an older saved memory would get wrong silently.
+func (s *Supervisor) checkAgentArranges(
+	ctx context.Context, guest *agentclient.Client, config vm.Config,
+) error {
+	paths := config.GuestPaths()
+	isInner := func(path string) bool {
+		return slices.ContainsFunc(paths, func(outer string) bool { return vm.GuestBelow(path, outer) })
+	}
+	hasFile := slices.ContainsFunc(config.Mounts, func(mount vm.Mount) bool { return mount.IsFile })
+	if !hasFile && len(config.LocalDirs) == 0 && !slices.ContainsFunc(paths, isInner) {
+		return nil
+	}
+	// Only the answer matters. Any other failure comes again from the last call of mountAll.
+	if err := guest.ArrangeMounts(ctx, nil); !errdefs.Is(err, api.CodeUnsupported) {
+		return nil
+	}
+	name := s.record().Name
+	return errdefs.New(api.CodeUnsupported, "the agent in the memory of %s is too old for "+
+		"a mount of a single file, a local folder, or one mount inside another", name).
+		WithHint("A boot brings the new agent: run `mirage stop %[1]s` (vm_stop), "+
+			"and then `mirage start %[1]s` (vm_start).", name)
 }
 
 // mountOnConnect gives a new session its mounts. If one fails during the start, the start
@@ -211,6 +268,14 @@ func (s *Supervisor) remount(ctx context.Context) error {
 		return s.mountAll(ctx, guest)
 	}
 	return nil
+}
+
+func mountShares(ctx context.Context, guest *agentclient.Client, shares []vm.Mount) error {
+	var failures []error
+	for i, mount := range shares {
+		failures = append(failures, mountShare(ctx, guest, hypervisor.ShareTag(i), mount.Guest))
+	}
+	return errors.Join(failures...)
 }
 
 // mountShare mounts a virtiofs device in a macOS guest, unless a restored one

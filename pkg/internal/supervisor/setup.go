@@ -28,7 +28,7 @@ func (s *Supervisor) setUp(ctx context.Context, guest *agentclient.Client) error
 		Time:    time.Now(),
 		Entropy: make([]byte, 32),
 		Process: record.Config.Process,
-		Mounts:  mountPoints(record.Config),
+		Mounts:  record.Config.MountPoints(),
 		Rosetta: rosettaTag(record.Status.Hardware),
 	}
 	_, _ = rand.Read(setup.Entropy) // never fails

@@ -85,7 +85,6 @@ func (a *app) renameCommand() *cobra.Command {
 
 const (
 	forwardInstead = "Once the VM runs, open a port with `mirage forward NAME HOSTPORT:GUESTPORT`."
-	mountInstead   = "Share a folder with --mount HOST:GUEST."
 	createInstead  = "For a VM that has a name and lasts, use `mirage create NAME --image SOURCE --start`."
 )
 
@@ -146,7 +145,6 @@ func explainImageWord(cmd *cobra.Command, args []string) error {
 
 // dockerFlags says what to do in place of Docker's flags.
 var dockerFlags = []struct{ commands, flags, instead string }{
-	{"run create", "v volume", mountInstead},
 	{"run create", "p publish P publish-all", forwardInstead},
 	{"run create", "name", createInstead},
 	{"run create", "m", "Give the size with --memory."},

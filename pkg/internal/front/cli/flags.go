@@ -110,7 +110,7 @@ func taggedFlags[Args any](cmd *cobra.Command, args *Args) {
 		case *string:
 			flags.Var(textFlag(cmp.Or(valueName, "string"), field), name, usage)
 		case *[]string:
-			flags.Var(listFlag(cmp.Or(valueName, "string"), field), name, usage)
+			flags.VarP(listFlag(cmp.Or(valueName, "string"), field), name, tag.Get("short"), usage)
 		case **bool:
 			optionalBool(flags, field, name, usage)
 		default:

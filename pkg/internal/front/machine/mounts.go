@@ -11,12 +11,12 @@ import (
 // host's folders, so it comes after a call has been authorized.
 func (s *Service) CheckMounts(config vm.Config) error {
 	switch {
-	case len(config.Mounts) == 0:
+	case len(config.GuestPaths()) == 0:
 		return nil
 	case !config.BootsWithAgent() && !config.System().MountsAreDevices:
-		return errdefs.New(api.CodeUnsupported, "only a guest with Mirage's agent can mount host folders").
+		return errdefs.New(api.CodeUnsupported, "only a guest with Mirage's agent can have mounts and volumes").
 			WithHint("Install the agent with `mirage prep` (vm_prep), " +
 				"then add the mount with `mirage set` (vm_configure).")
 	}
-	return fileserver.Check(config.Mounts, config.OS, s.Home.PrivateDirs())
+	return fileserver.Check(config, s.Home.PrivateDirs())
 }

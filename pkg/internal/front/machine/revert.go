@@ -62,6 +62,7 @@ func (s *Service) restore(v *store.VM, snapshot store.Frozen, runningJobs []stri
 		bundle := snapshot.Bundle
 		bundle.Config.Network = r.Config.Network
 		bundle.Config.Mounts = r.Config.Mounts
+		bundle.Config.LocalDirs = r.Config.LocalDirs
 		r.Bundle = bundle
 		r.Status = store.StatusAtRest(bundle)
 	})

@@ -3,9 +3,11 @@ package op
 import (
 	"encoding/json"
 	"reflect"
+	"slices"
 	"strings"
 
 	"github.com/mirage/mirage/pkg/api"
+	"github.com/mirage/mirage/pkg/internal/vm"
 )
 
 // Contents says what each text among an operation's arguments is, as the struct tag `holds`
@@ -60,6 +62,9 @@ func (c Contents) NamesHostPath(args json.RawMessage) bool {
 	_ = json.Unmarshal(args, &members) // Decode says what is wrong with them
 	for name, value := range members {
 		argument := c[name]
+		if argument.Holds == api.HoldsVolume && mountsHostPath(value) {
+			return true
+		}
 		if argument.Holds != api.HoldsHostPath || isAbsent(value) || isEmptyList(value) {
 			continue
 		}
@@ -70,4 +75,17 @@ func (c Contents) NamesHostPath(args json.RawMessage) bool {
 		}
 	}
 	return false
+}
+
+// mountsHostPath reports whether a list of volumes has a host path in place of a name.
+func mountsHostPath(list json.RawMessage) bool {
+	var volumes []string
+	if json.Unmarshal(list, &volumes) != nil {
+		// Decode may still make a list of it, which could have anything.
+		return true
+	}
+	return slices.ContainsFunc(volumes, func(text string) bool {
+		spec, _ := vm.ParseVolume(text) // The call fails on one that is not valid.
+		return spec.Host != ""
+	})
 }

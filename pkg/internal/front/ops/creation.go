@@ -111,6 +111,7 @@ func (p *creation) inherit(config *vm.Config) {
 	present := givenConfig(source.Record)
 	config.Network = present.Network
 	config.Mounts = present.Mounts
+	config.LocalDirs = present.LocalDirs
 }
 
 // applyJudged gives the new VMs exactly what the gate has judged, whatever their source has

@@ -35,7 +35,7 @@ func undeclared(operation op.Description) []string {
 	}
 	kinds := []api.Content{
 		api.HoldsText, api.HoldsData, api.HoldsEnv, api.HoldsCommand, api.HoldsArgv,
-		api.HoldsHostPath, api.HoldsFrontPath,
+		api.HoldsHostPath, api.HoldsVolume, api.HoldsFrontPath,
 	}
 	for path, argument := range operation.Contents() {
 		if !slices.Contains(kinds, argument.Holds) {

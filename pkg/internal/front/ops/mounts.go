@@ -2,9 +2,7 @@ package ops
 
 import (
 	"fmt"
-	"path"
 	"slices"
-	"strings"
 
 	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
@@ -15,8 +13,13 @@ import (
 
 // mountChange is what a call does to a VM's mounts.
 type mountChange struct {
-	args   api.MountArgs
-	added  []newMount
+	args  api.MountArgs
+	added []newMount
+	// volumes and localDirs are those that it adds.
+	volumes   []vm.Volume
+	localDirs []string
+	// paths are the guest paths of all that it adds.
+	paths  []string
 	author globAuthor
 	// writableHasOtherUse says that writable needs no mount, since it is for a copy too.
 	writableHasOtherUse bool
@@ -33,69 +36,98 @@ func resolveMounts(c *Call, args api.MountArgs) (mountChange, error) {
 	if err := protect.CheckGlobs(args.Writable); err != nil {
 		return change, err
 	}
+	specs, err := parseMountArgs(args)
+	if err != nil {
+		return change, err
+	}
+	for _, spec := range specs {
+		if err := change.add(c, spec); err != nil {
+			return change, err
+		}
+	}
 	// Reading what people have hidden takes every VM's record, so it is done only if needed.
-	if len(args.Mounts) > 0 || len(args.Hide) > 0 {
-		author, err := newGlobAuthor(c)
+	if len(change.added) > 0 || len(args.Hide) > 0 {
+		change.author, err = newGlobAuthor(c)
+	}
+	return change, err
+}
+
+func parseMountArgs(args api.MountArgs) (specs []vm.MountSpec, err error) {
+	for _, text := range args.Mounts {
+		spec, err := vm.ParseMount(text)
 		if err != nil {
-			return change, err
+			return nil, err
 		}
-		change.author = author
+		specs = append(specs, spec)
 	}
-	for _, spec := range args.Mounts {
-		parsed, err := parseMount(c, spec)
+	for _, text := range args.Volumes {
+		spec, err := vm.ParseVolume(text)
 		if err != nil {
-			return change, err
+			return nil, err
 		}
-		parsed.Hide = args.Hide
-		parsed.Writable = args.Writable
-		mount := newMount{Mount: parsed}
-		if err := mount.hideCredentials(c); err != nil {
-			return change, err
+		specs = append(specs, spec)
+	}
+	return specs, nil
+}
+
+func (m *mountChange) add(c *Call, spec vm.MountSpec) error {
+	m.paths = append(m.paths, spec.Guest)
+	switch {
+	case spec.Volume != "":
+		volume := vm.Volume{Name: spec.Volume, Guest: spec.Guest, ReadOnly: spec.ReadOnly}
+		m.volumes = append(m.volumes, volume)
+	case spec.Host == "":
+		m.localDirs = append(m.localDirs, spec.Guest)
+	default:
+		mount, err := resolveMount(c, spec, m.args)
+		if err != nil {
+			return err
 		}
-		change.added = append(change.added, mount)
+		m.added = append(m.added, mount)
 	}
-	return change, nil
+	return nil
 }
 
-// parseMount reads HOST:GUEST, which may end in :ro or :rw.
-func parseMount(c *Call, spec string) (vm.Mount, error) {
-	paths, readOnly := strings.CutSuffix(spec, ":ro")
-	host, guest := cutLastColon(strings.TrimSuffix(paths, ":rw"))
-	if host == "" || !path.IsAbs(guest) {
-		return vm.Mount{}, errdefs.New(api.CodeInvalidArgument, "%.200q is not a mount", spec).
-			WithHint("Write HOST:GUEST or HOST:GUEST:ro with an absolute guest path, such as .:/work.")
+func resolveMount(c *Call, spec vm.MountSpec, args api.MountArgs) (newMount, error) {
+	if err := c.resolvePath(&spec.Host); err != nil {
+		return newMount{}, err
 	}
-	if err := c.resolvePath(&host); err != nil {
-		return vm.Mount{}, err
-	}
-	return vm.Mount{Host: host, Guest: path.Clean(guest), ReadOnly: readOnly}, nil
+	mount := newMount{Mount: vm.Mount{
+		Host:     spec.Host,
+		Guest:    spec.Guest,
+		ReadOnly: spec.ReadOnly,
+		Hide:     args.Hide,
+		Writable: args.Writable,
+	}}
+	err := mount.hideCredentials(c)
+	return mount, err
 }
 
-func cutLastColon(spec string) (before, after string) {
-	if i := strings.LastIndexByte(spec, ':'); i >= 0 {
-		return spec[:i], spec[i+1:]
-	}
-	return spec, ""
-}
+// isEmptyList reports whether a list was given, and has nothing.
+func isEmptyList(list []string) bool { return list != nil && len(list) == 0 }
 
-// adds reports whether the call puts a mount at a guest's path.
-func (m mountChange) adds(guestPath string) bool {
-	return slices.ContainsFunc(m.added, func(added newMount) bool { return added.Guest == guestPath })
-}
-
-// apply adds the mounts, each in place of any at its path.
+// apply adds the mounts, volumes and local folders, each in place of whatever is at its path.
 func (m mountChange) apply(config *vm.Config) error {
-	dropsAll := m.args.Mounts != nil && len(m.args.Mounts) == 0
-	mounts := slices.DeleteFunc(slices.Clone(config.Mounts), func(old vm.Mount) bool {
-		return dropsAll || m.adds(old.Guest)
-	})
+	before := *config
+	config.Unmount(m.paths)
+	if isEmptyList(m.args.Mounts) {
+		config.Mounts = nil
+	}
+	if isEmptyList(m.args.Volumes) {
+		config.Volumes = nil
+		config.LocalDirs = nil
+	}
+	config.Volumes = append(config.Volumes, m.volumes...)
+	config.LocalDirs = append(config.LocalDirs, m.localDirs...)
+
+	mounts := config.Mounts
 	if len(m.added) == 0 {
 		if err := m.addGlobs(mounts); err != nil {
 			return err
 		}
 	}
 	for _, added := range m.added {
-		mount, err := m.complete(added.Mount, *config)
+		mount, err := m.complete(added.Mount, before)
 		if err != nil {
 			return err
 		}
@@ -152,7 +184,7 @@ func (m mountChange) addGlobs(mounts []vm.Mount) error {
 			}
 		}
 		mounts[i].Writable = append(without(mount.Writable, writable), writable...)
-		if writable != nil && len(writable) == 0 {
+		if isEmptyList(writable) {
 			mounts[i].Writable = nil
 		}
 	}

@@ -119,11 +119,11 @@ func (p configurePlan) apply(c *Call, r *store.Record) error {
 	return nil
 }
 
-// unmount drops the mounts at some of a guest's paths. One that is not there is no error.
+// unmount drops what is at some of a guest's paths. One that has nothing is no error.
 func unmount(config *vm.Config, guestPaths []string) {
-	config.Mounts = slices.DeleteFunc(slices.Clone(config.Mounts), func(mount vm.Mount) bool {
-		return slices.ContainsFunc(guestPaths, func(dir string) bool { return path.Clean(dir) == mount.Guest })
-	})
+	for _, dir := range guestPaths {
+		config.Unmount([]string{path.Clean(dir)})
+	}
 }
 
 // omitImpliedAuthor lets a person close at once the network of a VM that has run since before
@@ -188,7 +188,8 @@ func (p configurePlan) check(c *Call, v *store.VM) error {
 
 // checkRemount returns why a VM cannot change to the mounts of config.
 func checkRemount(c *Call, v *store.VM, config vm.Config) error {
-	if slices.EqualFunc(v.Config.Mounts, config.Mounts, vm.Mount.Equal) {
+	samePaths := slices.Equal(v.Config.GuestPaths(), config.GuestPaths())
+	if samePaths && slices.EqualFunc(v.Config.Mounts, config.Mounts, vm.Mount.Equal) {
 		return nil
 	}
 	sameDevices := slices.EqualFunc(v.Config.Mounts, config.Mounts, func(a, b vm.Mount) bool {

@@ -36,7 +36,7 @@ func planRunCopies(c *Call, needs *op.Needs, args api.RunArgs) (runCopies, error
 	// The filter is only for the copies in: what Git ignores is often what is wanted out.
 	filter := pathfilter.Filter{Exclude: args.Exclude, Gitignore: args.Gitignore}
 	for _, spec := range args.CopyIn {
-		host, guest := cutLastColon(spec)
+		host, guest := vm.CutLastColon(spec)
 		planned := &hostCopy{direction: api.CopyIn, host: host, guest: guest, filter: filter}
 		if err := resolvePair(c, needs, spec, planned); err != nil {
 			return copies, err
@@ -46,7 +46,7 @@ func planRunCopies(c *Call, needs *op.Needs, args api.RunArgs) (runCopies, error
 	for _, spec := range args.CopyOut {
 		guest, host, _ := strings.Cut(spec, ":")
 		if vm.CheckName(guest) == nil && strings.HasPrefix(host, "/") && strings.Contains(host, ":") {
-			guest, host = cutLastColon(spec) // NAME:/PATH:HOST, which resolve refuses
+			guest, host = vm.CutLastColon(spec) // NAME:/PATH:HOST, which resolve refuses
 		}
 		planned := &hostCopy{direction: api.CopyOut, host: host, guest: guest, writable: args.Writable}
 		if err := resolvePair(c, needs, spec, planned); err != nil {

@@ -40,7 +40,7 @@ func resolveWorkspace(c *Call, needs *op.Needs, spec *string, exclude []string) 
 	}
 	request := &workspaceRequest{host: *spec, exclude: exclude}
 	if strings.Contains(*spec, ":") {
-		request.host, request.guest = cutLastColon(*spec)
+		request.host, request.guest = vm.CutLastColon(*spec)
 		if err := checkWorkspaceDir(request.guest); err != nil {
 			return nil, err
 		}

@@ -11,7 +11,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/mirage/mirage/pkg/internal/guest/fuse"
+	"github.com/mirage/mirage/pkg/internal/guest/mounts"
 	"github.com/mirage/mirage/pkg/internal/proto/wire"
 )
 
@@ -19,7 +19,7 @@ import (
 // the system that it runs on, so never use it on a host.
 type Linux struct {
 	Basic
-	fuse.Table
+	mounts.Table
 	// Managed says that Mirage booted this guest, and so configures its network.
 	// A distribution that booted by itself does that with its own DHCP client.
 	Managed bool
@@ -37,7 +37,10 @@ type Linux struct {
 	firstSetup sync.Once
 }
 
-var _ Mounter = (*Linux)(nil)
+var (
+	_ Mounter       = (*Linux)(nil)
+	_ mountArranger = (*Linux)(nil)
+)
 
 // Setup applies what has changed. A full or read-only disk does not fail it,
 // since it takes commands to repair one.

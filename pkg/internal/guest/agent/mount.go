@@ -41,6 +41,31 @@ func (s *Server) mount(c *call, mount wire.Mount) error {
 	return c.stream.SetDeadline(time.Unix(1, 0))
 }
 
+// mountArranger is a Mounter whose mounts can lie inside each other.
+type mountArranger interface {
+	MountLocalDir(guest string, uid, gid int) error
+	ArrangeMounts(served []string) error
+}
+
+var errCannotArrange = errdefs.New(api.CodeUnsupported, "this guest cannot put one mount in another")
+
+func (s *Server) mountLocalDir(_ context.Context, request wire.LocalDir) (wire.None, error) {
+	arranger, ok := s.machine.(mountArranger)
+	if !ok {
+		return wire.None{}, errCannotArrange
+	}
+	owner, _ := s.account("") // root, if the image's user does not exist
+	return wire.None{}, arranger.MountLocalDir(request.Guest, int(owner.UID), int(owner.GID))
+}
+
+func (s *Server) arrangeMounts(_ context.Context, request wire.ArrangeMounts) (wire.None, error) {
+	arranger, ok := s.machine.(mountArranger)
+	if !ok {
+		return wire.None{}, errCannotArrange
+	}
+	return wire.None{}, arranger.ArrangeMounts(request.Served)
+}
+
 // mountHolder is a Mounter whose open files depend on the host's handles.
 type mountHolder interface {
 	// HoldMounts returns once the mounts at dirs can do without those handles. They

@@ -23,6 +23,8 @@ func (s *Server) routes() []route {
 		rawRoute(wire.CallExec, s.exec),
 		rawRoute(wire.CallMount, s.mount),
 		rawRoute(wire.CallHoldMounts, s.holdMounts),
+		replyRoute(wire.CallMountLocalDir, s.mountLocalDir),
+		replyRoute(wire.CallArrangeMounts, s.arrangeMounts),
 		rawRoute(wire.CallDial, s.dial),
 	}
 	return slices.Concat(

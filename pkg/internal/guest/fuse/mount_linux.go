@@ -9,6 +9,8 @@ import (
 	"sync/atomic"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/mirage/mirage/pkg/internal/proto/remotefs"
 )
 
 // maxTransfer is the most that one read or write of the kernel carries.
@@ -69,7 +71,7 @@ func New(options Options) (*Mount, error) {
 		return nil, err
 	}
 	if options.ReadOnly {
-		if err := m.setReadOnly(true); err != nil {
+		if err := m.SetReadOnly(true); err != nil {
 			m.Close()
 			return nil, err
 		}
@@ -90,9 +92,9 @@ func newMount(options Options, device *os.File) *Mount {
 	}
 }
 
-// setReadOnly changes the flag of the mount point and not of the file system, which
+// SetReadOnly changes the flag of the mount point and not of the file system, which
 // would have to write to a host that may not be attached.
-func (m *Mount) setReadOnly(readOnly bool) error {
+func (m *Mount) SetReadOnly(readOnly bool) error {
 	flags := uintptr(mountFlags | unix.MS_REMOUNT | unix.MS_BIND)
 	if readOnly {
 		flags |= unix.MS_RDONLY
@@ -105,6 +107,15 @@ func (m *Mount) setReadOnly(readOnly bool) error {
 func (m *Mount) Attach(stream io.ReadWriter) <-chan struct{} {
 	m.Refresh()
 	return m.host.attach(stream)
+}
+
+// Resume is Attach for a mount that may have been in use. outcomes are those of the latest
+// changes that the host made on earlier streams.
+func (m *Mount) Resume(stream io.ReadWriter, outcomes []remotefs.Outcome) <-chan struct{} {
+	m.host.recordOutcomes(outcomes)
+	detached := m.Attach(stream)
+	go m.reopenAllFiles()
+	return detached
 }
 
 // MountPoint is a path below a mount at which something else is mounted.

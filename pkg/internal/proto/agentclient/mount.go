@@ -20,8 +20,21 @@ func (c *Client) Mount(
 		ReadOnly: mount.ReadOnly,
 		Hide:     mount.Hide,
 		Outcomes: outcomes,
+		IsFile:   mount.IsFile,
 	}
 	return connect(ctx, c, wire.CallMount, request)
+}
+
+// MountLocalDir has a path in a mount show the guest's own disk.
+func (c *Client) MountLocalDir(ctx context.Context, guest string) error {
+	_, err := ask(ctx, c, wire.CallMountLocalDir, wire.LocalDir{Guest: guest})
+	return err
+}
+
+// ArrangeMounts finishes a change of the mounts that lie in those which are served.
+func (c *Client) ArrangeMounts(ctx context.Context, served []string) error {
+	_, err := ask(ctx, c, wire.CallArrangeMounts, wire.ArrangeMounts{Served: served})
+	return err
 }
 
 // HoldMounts has the mounts at dirs secure their open files, and then wait until

@@ -37,7 +37,7 @@ type Setup struct {
 	TrustPEM []byte
 	// Rosetta is the virtiofs tag under which a Linux guest finds it, if it has it.
 	Rosetta string
-	// Mounts are the places of the host folders to keep. Others are unmounted.
+	// Mounts are the places of the mounts to keep, of any kind. Others are unmounted.
 	Mounts []string
 	// PublicRootsPEM comes with TrustPEM, for a guest that has no list of authorities.
 	PublicRootsPEM []byte

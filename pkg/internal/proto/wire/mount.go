@@ -16,6 +16,27 @@ type Mount struct {
 	// Outcomes are those of the latest changes that this host made on earlier streams.
 	// An agent that still waits for one of them does not ask for that change again.
 	Outcomes []remotefs.Outcome
+	// IsFile says that Host is a single file. An agent that lacks CallArrangeMounts ignores it.
+	IsFile bool
+}
+
+// CallMountLocalDir has a path in a mount show the guest's own disk.
+const CallMountLocalDir Call[LocalDir, None] = "mount.local"
+
+// LocalDir names a local folder.
+type LocalDir struct {
+	Guest string
+}
+
+// CallArrangeMounts ends a series of calls that mount, in which outer mounts came first. The
+// agent then unmounts the inner mounts that Setup left out, and puts back those whose outer
+// mount has come or gone. An agent that has this call can also mount single files.
+const CallArrangeMounts Call[ArrangeMounts, None] = "mount.arrange"
+
+// ArrangeMounts says which mounts the agent can enter without waiting.
+type ArrangeMounts struct {
+	// Served are the guest paths of the mounts that the host is serving.
+	Served []string
 }
 
 // CallHoldMounts readies mounts for the loss of the host's handles, as in a save.

@@ -3,6 +3,7 @@ package fileserver
 import (
 	"path"
 	"path/filepath"
+	"slices"
 	"strings"
 
 	"github.com/mirage/mirage/pkg/api"
@@ -12,21 +13,16 @@ import (
 	"github.com/mirage/mirage/pkg/internal/vm"
 )
 
-// MaxMounts is how many folders one VM can mount.
+// MaxMounts is how many mounts, volumes and local folders one VM can have in all.
 const MaxMounts = 32
 
-// Check returns why a guest cannot have these mounts, whose host paths are free
-// of links. state lists Mirage's own folders.
-func Check(mounts []vm.Mount, guest api.OS, state []string) error {
-	if len(mounts) > MaxMounts {
-		return errdefs.New(api.CodeLimitExceeded,
-			"%d mounts are more than the limit of %d", len(mounts), MaxMounts).
-			WithHint("Mount a folder that holds several of them.")
+// Check returns why a guest cannot have the mounts, volumes and local folders of config, whose
+// host paths are free of links. state lists Mirage's own folders.
+func Check(config vm.Config, state []string) error {
+	if err := checkGuestSide(config); err != nil {
+		return err
 	}
-	for i, mount := range mounts {
-		if err := checkGuestSide(mount, mounts[:i], guest); err != nil {
-			return err
-		}
+	for _, mount := range config.Mounts {
 		if err := CheckOutside(mount.Host, state); err != nil {
 			return err
 		}
@@ -80,8 +76,34 @@ func holds(folder, private string) bool {
 	return err == nil && hostfs.Within(resolved, folder)
 }
 
-func checkGuestSide(mount vm.Mount, others []vm.Mount, guest api.OS) error {
-	dir := mount.Guest
+func checkGuestSide(config vm.Config) error {
+	paths := config.GuestPaths()
+	if len(paths) > MaxMounts {
+		return errdefs.New(api.CodeLimitExceeded,
+			"%d mounts are more than the limit of %d", len(paths), MaxMounts).
+			WithHint("Mount a folder that holds several of them.")
+	}
+	for i, dir := range paths {
+		if err := checkGuestPath(dir); err != nil {
+			return err
+		}
+		if i > 0 && dir == paths[i-1] {
+			return errdefs.New(api.CodeInvalidArgument, "two mounts are at %s", dir).
+				WithHint("Leave one out, or give it another path.")
+		}
+	}
+	for _, mount := range config.Mounts {
+		if err := checkFileMount(mount, paths); err != nil {
+			return err
+		}
+	}
+	if config.System().MountsAreDevices {
+		return checkDeviceMounts(config)
+	}
+	return nil
+}
+
+func checkGuestPath(dir string) error {
 	if !path.IsAbs(dir) || dir != path.Clean(dir) || strings.Contains(dir, "\x00") {
 		return errdefs.New(api.CodeInvalidArgument, "%q is not an absolute path in the guest", dir).
 			WithHint("Write the mount as HOST:GUEST[:ro], such as .:/work.")
@@ -91,16 +113,48 @@ func checkGuestSide(mount vm.Mount, others []vm.Mount, guest api.OS) error {
 			"the guest cannot run with a folder mounted at %s", dir).
 			WithHint("Mount it elsewhere, such as at /work.")
 	}
-	if vm.SystemOf(guest).MountsAreDevices {
-		if err := checkDeviceMount(mount); err != nil {
-			return err
+	if slices.Contains(agentFiles, dir) {
+		return errdefs.New(api.CodeInvalidArgument,
+			"nothing can be mounted at %s, which the guest needs before it has its mounts", dir).
+			WithHint("Copy the file in with `mirage cp` (file_copy) or a run's --copy-in (copy_in).")
+	}
+	return nil
+}
+
+// agentFiles are those that the agent reads or writes while it sets the guest up.
+var agentFiles = []string{
+	"/etc/passwd", "/etc/group", "/etc/hosts", "/etc/hostname", "/etc/machine-id", "/etc/resolv.conf",
+}
+
+// checkFileMount refuses a single file that would have to hold one of paths.
+func checkFileMount(mount vm.Mount, paths []string) error {
+	for _, inner := range paths {
+		if mount.IsFile && vm.GuestBelow(inner, mount.Guest) {
+			return errdefs.New(api.CodeInvalidArgument,
+				"nothing can be mounted at %s, because %s is a file", inner, mount.Guest).
+				WithHint("Mount the file's folder, or choose another path.")
 		}
 	}
-	for _, other := range others {
-		if isWithin(dir, other.Guest) || isWithin(other.Guest, dir) {
-			return errdefs.New(api.CodeInvalidArgument,
-				"the mounts at %s and %s overlap", other.Guest, dir).
-				WithHint("Mount the folders side by side.")
+	return nil
+}
+
+// checkDeviceMounts refuses what takes the agent of a Linux guest.
+func checkDeviceMounts(config vm.Config) error {
+	if len(config.LocalDirs) > 0 {
+		return errdefs.New(api.CodeUnsupported,
+			"a macOS guest cannot keep %s on its own disk inside a mount", config.LocalDirs[0]).
+			WithHint("Copy the folder in with `mirage cp` (file_copy) in place of mounting it.")
+	}
+	for _, mount := range config.Mounts {
+		for _, outer := range config.Mounts {
+			if vm.GuestBelow(mount.Guest, outer.Guest) {
+				return errdefs.New(api.CodeUnsupported, "a macOS guest mounts with virtiofs, "+
+					"which cannot put %s inside %s", mount.Guest, outer.Guest).
+					WithHint("Mount the folders side by side.")
+			}
+		}
+		if err := checkDeviceMount(mount); err != nil {
+			return err
 		}
 	}
 	return nil
@@ -108,6 +162,11 @@ func checkGuestSide(mount vm.Mount, others []vm.Mount, guest api.OS) error {
 
 // checkDeviceMount refuses the rules that only this package's server could enforce.
 func checkDeviceMount(mount vm.Mount) error {
+	if mount.IsFile {
+		return errdefs.New(api.CodeUnsupported,
+			"a macOS guest mounts with virtiofs, which cannot show the single file %s", mount.Host).
+			WithHint("Mount its folder, or copy it in with `mirage cp` (file_copy).")
+	}
 	if len(mount.Hide) > 0 {
 		return errdefs.New(api.CodeUnsupported,
 			"a macOS guest mounts with virtiofs, which cannot hide paths").
@@ -126,8 +185,5 @@ func checkDeviceMount(mount vm.Mount) error {
 // isSystemDir reports whether a mount at dir would cover files that the guest needs to run.
 func isSystemDir(dir string) bool {
 	return dir == "/" || dir == "/etc" || dir == "/run" ||
-		isWithin(dir, "/dev") || isWithin(dir, "/proc") || isWithin(dir, "/sys")
+		vm.GuestWithin(dir, "/dev") || vm.GuestWithin(dir, "/proc") || vm.GuestWithin(dir, "/sys")
 }
-
-// isWithin reports whether a clean guest path is parent or lies below it.
-func isWithin(dir, parent string) bool { return strings.HasPrefix(dir+"/", parent+"/") }

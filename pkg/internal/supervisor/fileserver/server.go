@@ -56,6 +56,9 @@ type Options struct {
 	// Gate and Journal outlast a server. Without them it has its own.
 	Gate    *Gate
 	Journal *Journal
+	// ReadOnlyPaths are files and folders, relative to the top of the mount, that the guest
+	// cannot change, since a read-only mount inside this one shows them.
+	ReadOnlyPaths []string
 }
 
 // lockTimeout is how long a change waits for another guest or a copy to finish its own.

@@ -79,7 +79,7 @@ func (r redactor) value(path string, value any) any {
 
 func (r redactor) text(holds api.Content, text string) string {
 	switch holds {
-	case api.HoldsText, api.HoldsHostPath, api.HoldsFrontPath:
+	case api.HoldsText, api.HoldsHostPath, api.HoldsVolume, api.HoldsFrontPath:
 		return scrubTo(text, r.limits.text)
 	case api.HoldsEnv:
 		variable, _, _ := strings.Cut(text, "=")
