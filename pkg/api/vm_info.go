@@ -21,7 +21,8 @@ type InfoResult struct {
 	Secrets       []string          `json:"secrets" desc:"Names of its secrets."`
 	Forwards      []Forward         `json:"forwards" desc:"Its port forwards."`
 	Workspace     *WorkspaceInfo    `json:"workspace,omitempty" desc:"The host folder that it has a copy of."`
-	Mounts        []MountSummary    `json:"mounts" desc:"Host folders that it sees."`
+	Mounts        []MountSummary    `json:"mounts" desc:"Host folders and files that it sees."`
+	LocalDirs     []string          `json:"local_dirs,omitempty" desc:"Folders in mounts that are on its own disk."`
 	Snapshots     []SnapshotSummary `json:"snapshots" desc:"Its latest 20 snapshots, oldest first."`
 	TTLS          int               `json:"ttl_s,omitempty" desc:"Seconds from first readiness to deletion."`
 	IdleS         int               `json:"idle_s,omitempty" desc:"Seconds without a call after which it is suspended."`
@@ -42,7 +43,7 @@ type InfoResult struct {
 
 // MountSummary is what a result says of a mount.
 type MountSummary struct {
-	Host             string   `json:"host" desc:"Folder on the host."`
+	Host             string   `json:"host" desc:"Folder or file on the host."`
 	Guest            string   `json:"guest" desc:"Where it appears in the guest."`
 	ReadOnly         bool     `json:"read_only,omitempty" desc:"Whether the host refuses writes."`
 	Hide             []string `json:"hide,omitempty" desc:"Globs of the paths that the guest cannot see."`

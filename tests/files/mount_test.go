@@ -37,10 +37,15 @@ func TestMounts(t *testing.T) {
 	inBox("holds against root", testAgainstRoot)
 	inBox("refusals", testRefusedMounts)
 	inBox("snapshots and forks", testSnapshots)
+	inBox("one inside another", testNestedMounts)
+	inBox("single files", testSingleFiles)
 	t.Run("run", func(t *testing.T) {
 		dir := folder(t, "f", "public", ".env", "canary")
-		output := home.In(t).Run("run", "--mount", dir+":/w", "--hide", ".env", "-w", "/w", "--", "ls -A; cp f g")
-		rig.Equal(t, "a run in a mount", output+read(t, dir+"/g"), "f\npublic")
+		output := home.In(t).Run("run", "--mount", dir+":/w", "--hide", ".env", "-v", "/w/own",
+			"-w", "/w", "--", "ls -A; cp f g; cp f own")
+		rig.Equal(t, "a run in a mount", output+read(t, dir+"/g"), "f\nown\npublic")
+		_, err := os.Stat(dir + "/own/f")
+		rig.Equal(t, "the local folder stays in the guest", os.IsNotExist(err), true)
 	})
 }
 
@@ -125,11 +130,11 @@ func testRefusedMounts(t *testing.T, h *rig.Home, work string) {
 		filepath.Dir(h.Dir) + ":/x": "denied",
 		dir + "/link:/x":            "denied",
 		dir + "/missing:/x":         "not_found",
-		dir + "/file:/x":            "invalid_argument",
+		dir + "/file:/bin":          "invalid_argument",
+		"/dev/null:/x":              "unsupported",
 		dir:                         "invalid_argument",
 		dir + ":x":                  "invalid_argument",
 		dir + ":/":                  "invalid_argument",
-		dir + ":/work/inner":        "invalid_argument",
 		dir + ":/etc/passwd":        "invalid_argument",
 	} {
 		h.Refused(code, "set", "box", "--mount", mount)
@@ -175,4 +180,39 @@ func testSnapshots(t *testing.T, h *rig.Home, work string) {
 	h.Run("rm", "--force", "bare")
 	h.Run("restart", "box")
 	rig.Equal(t, "after a boot", h.Sh("box", "ls /work/in"), "log")
+}
+
+func testNestedMounts(t *testing.T, h *rig.Home, work string) {
+	write(t, work+"/data/f", "kept")
+	write(t, work+"/data/key", "canary")
+	write(t, work+"/modules/hosts", "")
+	h.Run("set", "box", "-v", "/work/modules", "-v", work+"/data:/work/data:ro,z", "--hide", "key")
+	const show = "cd /work; cat data/f modules/own; ls data modules"
+	const shown = "keptown\ndata:\nf\n\nmodules:\nown"
+	rig.Equal(t, "all three", h.Sh("box", "echo own > /work/modules/own; "+show), shown)
+
+	h.Run("snapshot", "box", "s")
+	other := folder(t, "mark", "other\n")
+	h.Run("clone", "box@s", "fork", "--mount", other+":/work", "--start")
+	rig.Equal(t, "a fork with another outer mount", h.Sh("fork", "cat /work/mark; "+show), "other\n"+shown)
+	h.Run("rm", "--force", "--purge", "fork")
+	h.Run("restart", "box")
+	rig.Equal(t, "after a boot", h.Sh("box", show), shown)
+
+	seen := h.Sh("box", `umount /work/data || exit; cd /work; exec 2>/dev/null
+		echo x > data/f; touch data/new; rm data/f; mv data moved; cat data/key data/f`)
+	rig.Equal(t, "what root sees beneath the inner mount", seen, "kept")
+	rig.Equal(t, "the host's folders", names(t, work+"/data")+" "+names(t, work+"/modules"), "f key hosts")
+}
+
+func testSingleFiles(t *testing.T, h *rig.Home, work string) {
+	dir := folder(t, "app.conf", "one", "log", "", "beside", "two")
+	h.Run("set", "box", "--mount", dir+"/app.conf:/etc/app.conf:ro", "--mount", dir+"/log:/work/log")
+	const change = "echo x 2>/dev/null > /etc/app.conf; echo line >> /work/log; cat /etc/app.conf"
+	rig.Equal(t, "the read-only file", h.Sh("box", change), "one")
+	rig.Equal(t, "the writable file", read(t, dir+"/log"), "line\n")
+	rig.Equal(t, "the outer mount's folder", names(t, work), "")
+
+	rig.Must(t, os.Rename(dir+"/beside", dir+"/app.conf"))
+	rig.Equal(t, "a file that the host replaced", h.Sh("box", "cat /etc/app.conf"), "two")
 }

@@ -14,7 +14,6 @@ import (
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/proto/agentclient"
 	"github.com/mirage/mirage/pkg/internal/supervisor/hypervisor"
-	"github.com/mirage/mirage/pkg/internal/vm"
 )
 
 // A mount's stream, and the host's handles with it, do not outlast a save: a restored
@@ -178,10 +177,10 @@ func (s *Supervisor) releaseMounts() {
 // It is withdrawn even if that fails, so that a guest cannot keep its old rules by not
 // answering.
 func (s *Supervisor) withdrawChangedMounts(ctx context.Context) {
-	keep := s.record().Config.Mounts
+	keep := planMounts(s.record().Config.Mounts)
 	changed := s.mounts.allBut(keep)
 	maps.DeleteFunc(changed, func(dir string, _ *servedMount) bool {
-		return !slices.ContainsFunc(keep, func(mount vm.Mount) bool { return mount.Guest == dir })
+		return !slices.ContainsFunc(keep, func(plan mountPlan) bool { return plan.Guest == dir })
 	})
 	if len(changed) > 0 && !s.paused() {
 		ctx, cancel := context.WithTimeout(ctx, mountAnswerTimeout)

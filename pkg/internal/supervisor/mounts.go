@@ -33,7 +33,7 @@ type mounts struct {
 
 // servedMount is a server on one stream.
 type servedMount struct {
-	vm.Mount
+	mountPlan
 	// journal is handed on to the next server of the same guest path.
 	journal *fileserver.Journal
 	// serving ends when the server takes no more requests, and stop ends it.
@@ -55,24 +55,24 @@ func (m *mounts) active() map[string]*servedMount {
 }
 
 // allBut returns the mounts that are being served and are not in keep.
-func (m *mounts) allBut(keep []vm.Mount) map[string]*servedMount {
+func (m *mounts) allBut(keep []mountPlan) map[string]*servedMount {
 	others := m.active()
 	maps.DeleteFunc(others, func(_ string, served *servedMount) bool {
-		return slices.ContainsFunc(keep, served.Equal)
+		return slices.ContainsFunc(keep, served.equal)
 	})
 	return others
 }
 
 // withdraw stops serving all but the mounts in keep. It needs nothing of the guest.
-func (m *mounts) withdraw(keep []vm.Mount) {
+func (m *mounts) withdraw(keep []mountPlan) {
 	for _, served := range m.allBut(keep) {
 		served.stop()
 	}
 }
 
-func (m *mounts) serves(mount vm.Mount) bool {
-	served := m.active()[mount.Guest]
-	return served != nil && served.Equal(mount)
+func (m *mounts) serves(plan mountPlan) bool {
+	served := m.active()[plan.Guest]
+	return served != nil && served.equal(plan)
 }
 
 // takeOver ends the last server of a guest path, and returns its complete journal.
@@ -95,8 +95,12 @@ func (m *mounts) takeOver(ctx context.Context, dir string) (*fileserver.Journal,
 
 // serveMount gives a mount a new server. ctx bounds only the beginning.
 func (s *Supervisor) serveMount(
-	ctx context.Context, guest *agentclient.Client, mount vm.Mount,
+	ctx context.Context, guest *agentclient.Client, plan mountPlan,
 ) error {
+	mount, err := plan.withSharedHiding()
+	if err != nil {
+		return err
+	}
 	journal, err := s.mounts.takeOver(ctx, mount.Guest)
 	if err != nil {
 		return err
@@ -107,16 +111,18 @@ func (s *Supervisor) serveMount(
 		Refusals: s.mountLog,
 		Gate:     &s.mounts.gate,
 		Journal:  journal,
+
+		ReadOnlyPaths: plan.readOnlyPaths(),
 	})
 	if err != nil {
 		return err
 	}
-	stream, err := guest.Mount(ctx, mount, journal.Outcomes())
+	stream, err := guest.Mount(ctx, plan.Mount, journal.Outcomes())
 	if err != nil {
 		server.Close()
 		return err
 	}
-	served := &servedMount{Mount: mount, journal: journal, finished: make(chan struct{})}
+	served := &servedMount{mountPlan: plan, journal: journal, finished: make(chan struct{})}
 	served.serving, served.stop = context.WithCancel(s.life)
 	context.AfterFunc(served.serving, func() { _ = stream.Close() })
 	s.mounts.add(served)
@@ -206,14 +212,14 @@ func (s *Supervisor) mountAll(ctx context.Context, guest *agentclient.Client) er
 func (s *Supervisor) mountAt(
 	ctx context.Context, guest *agentclient.Client, config vm.Config, path string,
 ) error {
-	for _, mount := range config.Mounts {
-		if mount.Guest != path {
+	for _, plan := range planMounts(config.Mounts) {
+		if plan.Guest != path {
 			continue
 		}
-		if s.mounts.serves(mount) {
+		if s.mounts.serves(plan) {
 			return nil
 		}
-		return s.serveMount(ctx, guest, mount)
+		return s.serveMount(ctx, guest, plan)
 	}
 	for _, volume := range config.Volumes {
 		if volume.Guest == path {

@@ -19,6 +19,7 @@ func TestAPortableConfigHasNoAccessToTheHost(t *testing.T) {
 	own.Extras = Extras{Rosetta: true, Nested: true, Audio: true, Microphone: true, Clipboard: true, VNC: true}
 	own.Network = Network{Mode: api.NetAllowlist, Allow: []string{"api.test"}, Secrets: []string{"TOKEN"}}
 	own.Mounts = []Mount{{Host: "/home/me", Guest: "/work"}}
+	own.LocalDirs = []string{"/work/target"}
 	own.Mac.Release = "15.3.1"
 	own.Mac.Provision = true
 	if got := own.Portable(); !reflect.DeepEqual(got, want) {

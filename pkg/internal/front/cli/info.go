@@ -88,6 +88,9 @@ func printInfo(r api.InfoResult) {
 	for _, m := range r.Mounts {
 		t.field("Mount", describeMount(m))
 	}
+	for _, dir := range r.LocalDirs {
+		t.field("Local folder", dir)
+	}
 	for _, s := range r.Snapshots {
 		description := s.Snapshot + ", " + relative(s.Created)
 		if s.Memory {

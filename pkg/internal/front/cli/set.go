@@ -16,7 +16,7 @@ func (a *app) setCommand() *cobra.Command {
 		Short: "Change a VM's size, network, mounts, lifetime or name",
 		Long: `Change a VM. Network rules, mounts, lifetime and name change at once; hardware
 changes at the next boot. A repeatable flag replaces the whole list, and an empty
-value clears it; only --mount and --hide add to what is there.`,
+value clears it; only --mount, --volume and --hide add to what is there.`,
 		Example: `  mirage set dev --cpus 8 --memory 16G --disk-size 200G
   mirage set dev --net allowlist --allow pypi.org --allow '*.pythonhosted.org'`,
 		Args:              takes(1, 1),
@@ -35,7 +35,7 @@ value clears it; only --mount and --hide add to what is there.`,
 	}
 	cmd.Flags().StringVar(&in.NewName, "name", "", "rename it")
 	cmd.Flags().StringArrayVar(&in.Unmount, "unmount", nil,
-		"drop the mount at this guest `PATH` (repeatable)")
+		"drop the mount, volume or local folder at this guest `PATH` (repeatable)")
 	cmd.Flags().BoolVar(&in.Eject, "eject", false, "take the ISO out of its drive")
 	machineFlags(cmd, &in.MachineArgs)
 	lifetimeFlags(cmd, &in.LifetimeArgs)

@@ -18,6 +18,11 @@ func TestHostPathsAreNoticed(t *testing.T) {
 		`{"iso":"latest"}`:             true,
 		`{"ipsw":"a.ipsw"}`:            true,
 		`{"mounts":[".:/work"]}`:       true,
+
+		`{"volumes":null}`:                    false,
+		`{"volumes":["data:/d","/work/x"]}`:   false,
+		`{"volumes":["data:/d","~/x:/x:ro"]}`: true,
+		`{"volumes":".:/work"}`:               true,
 	} {
 		if got := contents.NamesHostPath(json.RawMessage(args)); got != want {
 			t.Errorf("%s: got %t", args, got)

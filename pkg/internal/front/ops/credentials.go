@@ -2,6 +2,7 @@ package ops
 
 import (
 	"fmt"
+	"os"
 	"path/filepath"
 	"slices"
 
@@ -44,6 +45,12 @@ func (m *newMount) hideCredentials(c *Call) (err error) {
 		return err
 	}
 	m.Credentials = m.globs
+	if m.IsFile {
+		// Hiding the file would leave nothing, so the gate asks about it too.
+		m.ShownCredentials = slices.Concat(m.found.Files, m.found.GitConfigs)
+		m.found.Files = nil
+		return nil
+	}
 	m.ShownCredentials, err = fileserver.NotHidden(m.Mount, m.found.GitConfigs)
 	return err
 }
@@ -55,11 +62,20 @@ func (m mountChange) noteWritable(c *Call) error {
 		if mount.ReadOnly {
 			continue
 		}
-		if err := ledger(c).NoteWritable(mount.Host, mount.found.Tracked); err != nil {
+		if err := ledger(c).NoteWritable(mount.forgeable(), mount.found.Tracked); err != nil {
 			return err
 		}
 	}
 	return nil
+}
+
+// forgeable returns the path for the ledger. A single file in a Git folder may be its index.
+func (m newMount) forgeable() string {
+	parent := filepath.Dir(m.Host)
+	if _, err := os.Lstat(filepath.Join(parent, "HEAD")); m.IsFile && err == nil {
+		return parent
+	}
+	return m.Host
 }
 
 // hiddenNotices names what the mounts that a call has added keep from the guest.

@@ -5,11 +5,11 @@ import (
 	"errors"
 	"fmt"
 	"path"
+	"slices"
 	"strings"
 
 	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
-	"github.com/mirage/mirage/pkg/internal/filetree/treediff"
 	"github.com/mirage/mirage/pkg/internal/front/diskview"
 	"github.com/mirage/mirage/pkg/internal/front/machine"
 	"github.com/mirage/mirage/pkg/internal/front/op"
@@ -108,8 +108,12 @@ func (g guestFiles) explainAbsentMount(guestPath string) []string {
 	if !path.IsAbs(guestPath) && !strings.HasPrefix(guestPath, "~") {
 		guestPath = path.Join("/", g.Bundle.Config.Process.Dir, guestPath)
 	}
+	guestPath = path.Clean(guestPath)
 	for _, mount := range g.absentMounts {
-		if treediff.IsWithin(path.Clean(guestPath), mount.Guest) {
+		isLocal := slices.ContainsFunc(g.Bundle.Config.LocalDirs, func(dir string) bool {
+			return vm.GuestBelow(dir, mount.Guest) && vm.GuestWithin(guestPath, dir)
+		})
+		if vm.GuestWithin(guestPath, mount.Guest) && !isLocal {
 			return []string{fmt.Sprintf("%q is a mount, whose files are on the host. "+
 				"A snapshot or a stopped VM has only what its own disk has there.", mount.Guest)}
 		}

@@ -11,6 +11,7 @@ import (
 	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/filetree/archive"
+	"github.com/mirage/mirage/pkg/internal/filetree/hideglob"
 	"github.com/mirage/mirage/pkg/internal/filetree/pathfilter"
 	"github.com/mirage/mirage/pkg/internal/front/access/hiding"
 	"github.com/mirage/mirage/pkg/internal/front/op"
@@ -61,7 +62,8 @@ func newGlobAuthor(c *Call) (globAuthor, error) {
 // completeGlobs adds to an agent's mount what it has to hide, and notes which of its globs
 // are the agent's own. byPerson are the globs that a person had given the mount.
 func (a globAuthor) completeGlobs(mount *vm.Mount, byPerson []string) error {
-	if !a.isAgent {
+	// The gate asks about a single file that is hidden.
+	if !a.isAgent || mount.IsFile {
 		return nil
 	}
 	if a.keepsHidden {
@@ -70,7 +72,7 @@ func (a globAuthor) completeGlobs(mount *vm.Mount, byPerson []string) error {
 			return err
 		}
 		given := append(without(mount.Hide, byPerson), byPerson...)
-		mount.Hide = hiding.Join(given, required)
+		mount.Hide = hideglob.Join(given, required)
 	}
 	mount.AgentHide = without(mount.Hide, byPerson)
 	return nil
@@ -101,7 +103,7 @@ func (m mountChange) keepHidden(v *store.VM, before, after []vm.Mount) error {
 func (m mountChange) hiddenByPerson(config vm.Config) (notices []string) {
 	for _, mount := range config.Mounts {
 		isNew := slices.ContainsFunc(m.added, func(added newMount) bool { return added.Guest == mount.Guest })
-		if !isNew || !m.author.keepsHidden || config.System().MountsAreDevices {
+		if !isNew || mount.IsFile || !m.author.keepsHidden || config.System().MountsAreDevices {
 			continue
 		}
 		globs, _ := m.author.hidden.Globs(mount.Host) // An error would have failed the call already.
@@ -147,7 +149,7 @@ func withholdFromCopy(c *Call, source *archive.Source) (notices []string, err er
 		return nil, err
 	}
 	// The filter keeps whole folders out. The screen matches as a mount does, in any letter case.
-	source.Exclude = hiding.Join(source.Exclude, globs)
+	source.Exclude = hideglob.Join(source.Exclude, globs)
 	next := source.Screen
 	source.Screen = func(entry pathfilter.Entry) (archive.Screening, error) {
 		if hides(entry.Path) {

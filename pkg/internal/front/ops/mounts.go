@@ -2,6 +2,7 @@ package ops
 
 import (
 	"fmt"
+	"os"
 	"slices"
 
 	"github.com/mirage/mirage/pkg/api"
@@ -96,12 +97,27 @@ func resolveMount(c *Call, spec vm.MountSpec, args api.MountArgs) (newMount, err
 		Host:     spec.Host,
 		Guest:    spec.Guest,
 		ReadOnly: spec.ReadOnly,
-		Hide:     args.Hide,
+		IsFile:   isSingleFile(c, spec.Host),
 		Writable: args.Writable,
 	}}
+	if !mount.IsFile {
+		mount.Hide = args.Hide
+	}
 	err := mount.hideCredentials(c)
 	return mount, err
 }
+
+// isSingleFile reports whether a host path is other than a folder. What is wrong with it is said
+// only once the gate has allowed the call.
+func isSingleFile(c *Call, host string) bool {
+	if !c.Scope.SeesPath(host) {
+		return false
+	}
+	info, err := os.Lstat(host)
+	return err == nil && !info.IsDir()
+}
+
+func isFolderMount(mount vm.Mount) bool { return !mount.IsFile }
 
 // isEmptyList reports whether a list was given, and has nothing.
 func isEmptyList(list []string) bool { return list != nil && len(list) == 0 }
@@ -126,6 +142,11 @@ func (m mountChange) apply(config *vm.Config) error {
 			return err
 		}
 	}
+	isFolder := func(added newMount) bool { return !added.IsFile }
+	if len(m.added) > 0 && len(m.args.Hide) > 0 && !slices.ContainsFunc(m.added, isFolder) {
+		return errdefs.New(api.CodeInvalidArgument, "a single file has nothing in it to hide").
+			WithHint("To hide it in the mounts that the VM has, give --hide (hide) in a call of its own.")
+	}
 	for _, added := range m.added {
 		mount, err := m.complete(added.Mount, before)
 		if err != nil {
@@ -142,7 +163,7 @@ func (m mountChange) complete(mount vm.Mount, config vm.Config) (vm.Mount, error
 	var personsGlobs []string
 	// Making a mount read-only must not uncover what it hid.
 	replaced := slices.IndexFunc(config.Mounts, func(old vm.Mount) bool {
-		return old.Guest == mount.Guest && old.Host == mount.Host
+		return old.Guest == mount.Guest && old.Host == mount.Host && old.IsFile == mount.IsFile
 	})
 	if replaced >= 0 {
 		old := config.Mounts[replaced]
@@ -167,7 +188,7 @@ func (m mountChange) complete(mount vm.Mount, config vm.Config) (vm.Mount, error
 // addGlobs gives the globs that came without a mount to the mounts that there are.
 func (m mountChange) addGlobs(mounts []vm.Mount) error {
 	hide, writable := m.args.Hide, m.args.Writable
-	if len(mounts) == 0 && len(hide) > 0 {
+	if len(hide) > 0 && !slices.ContainsFunc(mounts, isFolderMount) {
 		return errdefs.New(api.CodeInvalidArgument, "there is no mount to hide anything in").
 			WithHint("Add one with --mount (mounts). To leave files out of a copy, use --exclude (exclude).")
 	}
@@ -176,7 +197,7 @@ func (m mountChange) addGlobs(mounts []vm.Mount) error {
 			WithHint("Add one with --mount (mounts).")
 	}
 	for i, mount := range mounts {
-		if len(hide) > 0 {
+		if len(hide) > 0 && !mount.IsFile {
 			mounts[i].Hide = append(without(mount.Hide, hide), hide...)
 			mounts[i].AgentHide = without(mount.AgentHide, hide)
 			if err := m.author.completeGlobs(&mounts[i], mount.PersonsHide()); err != nil {
@@ -194,13 +215,18 @@ func (m mountChange) addGlobs(mounts []vm.Mount) error {
 // sharedFolderNotices warns that a snapshot, a fork or a revert does not cover what a
 // VM writes to the host.
 func sharedFolderNotices(config vm.Config) []string {
-	const format = "The writable mount %s is the host's folder %s: " +
+	const format = "The writable mount %s is the host's %s %s: " +
 		"it is shared with every clone, and is not reverted."
 	var notices []string
 	for _, mount := range config.Mounts {
-		if !mount.ReadOnly {
-			notices = append(notices, notice.Remark(fmt.Sprintf(format, mount.Guest, mount.Host)))
+		if mount.ReadOnly {
+			continue
 		}
+		kind := "folder"
+		if mount.IsFile {
+			kind = "file"
+		}
+		notices = append(notices, notice.Remark(fmt.Sprintf(format, mount.Guest, kind, mount.Host)))
 	}
 	return notices
 }

@@ -188,7 +188,8 @@ func (p configurePlan) check(c *Call, v *store.VM) error {
 
 // checkRemount returns why a VM cannot change to the mounts of config.
 func checkRemount(c *Call, v *store.VM, config vm.Config) error {
-	samePaths := slices.Equal(v.Config.GuestPaths(), config.GuestPaths())
+	samePaths := slices.Equal(v.Config.GuestPaths(), config.GuestPaths()) &&
+		slices.Equal(v.Config.LocalDirs, config.LocalDirs)
 	if samePaths && slices.EqualFunc(v.Config.Mounts, config.Mounts, vm.Mount.Equal) {
 		return nil
 	}

@@ -154,7 +154,8 @@ func differenceNotices(old, heir *store.VM) (notices []string) {
 	if was.Mode != is.Mode || !slices.Equal(was.Allow, is.Allow) || !slices.Equal(was.Secrets, is.Secrets) {
 		notices = append(notices, fmt.Sprintf(format, heir.Name, "network rules", old.Name))
 	}
-	if !slices.EqualFunc(old.Config.Mounts, heir.Config.Mounts, vm.Mount.Equal) {
+	sameMounts := slices.EqualFunc(old.Config.Mounts, heir.Config.Mounts, vm.Mount.Equal)
+	if !sameMounts || !slices.Equal(old.Config.LocalDirs, heir.Config.LocalDirs) {
 		notices = append(notices, fmt.Sprintf(format, heir.Name, "mounts", old.Name))
 	}
 	if workspaceFolder(old) != workspaceFolder(heir) {

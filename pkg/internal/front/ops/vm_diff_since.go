@@ -69,8 +69,13 @@ func diffSince(ctx context.Context, c *Call, plan sincePlan) (api.DiffResult, er
 	defer after.Close()
 
 	request := wire.DiffDisks{Paths: plan.paths, Skip: slices.Clone(offDiskFolders)}
+	localDirs := slices.Concat(before.Bundle.Config.LocalDirs, after.Bundle.Config.LocalDirs)
 	for _, mount := range slices.Concat(before.Bundle.Config.Mounts, after.Bundle.Config.Mounts) {
-		request.Skip = append(request.Skip, mount.Guest)
+		// A local folder lies on the disk beneath its mount.
+		isInMount := func(dir string) bool { return vm.GuestBelow(dir, mount.Guest) }
+		if !slices.ContainsFunc(localDirs, isInMount) {
+			request.Skip = append(request.Skip, mount.Guest)
+		}
 	}
 	var missing []string
 	err = c.Disks.Compare(ctx, before, after, func(agent *agentclient.Client) (err error) {

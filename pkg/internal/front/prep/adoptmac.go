@@ -139,6 +139,7 @@ func isolatedHelper(base machine.Base, wanted store.Record) store.Record {
 	helper.Config.MemoryMB = wanted.Config.MemoryMB
 	helper.Config.Network = vm.Network{Mode: api.NetNone}
 	helper.Config.Mounts = nil
+	helper.Config.LocalDirs = nil
 	helper.Config.Extras = vm.Extras{}
 	return helper
 }

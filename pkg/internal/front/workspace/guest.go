@@ -8,9 +8,9 @@ import (
 
 	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
+	"github.com/mirage/mirage/pkg/internal/filetree/hideglob"
 	"github.com/mirage/mirage/pkg/internal/filetree/manifest"
 	"github.com/mirage/mirage/pkg/internal/filetree/pathfilter"
-	"github.com/mirage/mirage/pkg/internal/front/access/hiding"
 	"github.com/mirage/mirage/pkg/internal/proto/agentclient"
 	"github.com/mirage/mirage/pkg/internal/proto/wire"
 )
@@ -60,7 +60,7 @@ func (w *Workspace) scanGuest(
 	request := wire.ScanWorkspace{
 		Dir:     w.Record.Guest,
 		Cache:   w.GuestCache,
-		Exclude: hiding.Join(w.excludeGlobs, w.hiddenGlobs),
+		Exclude: hideglob.Join(w.excludeGlobs, w.hiddenGlobs),
 		Outside: known.Outside,
 	}
 	err = agent.ScanWorkspace(ctx, request, func(entry manifest.Entry) error {

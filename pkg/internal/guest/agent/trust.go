@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/mirage/mirage/pkg/internal/guest/mounts"
 	"github.com/mirage/mirage/pkg/internal/proto/wire"
 )
 
@@ -70,11 +71,13 @@ func (t *trust) apply(root string, setup wire.Setup) error {
 		return nil
 	}
 	change := trustChange{root: root, setup: setup, previous: previous, pem: pem}
-	bundles := findBundles(root)
+	bundles := findBundles(root, setup)
 	// Each file is written even if another fails.
 	var errs []error
 	for _, bundle := range bundles {
-		errs = append(errs, change.installInSystemBundle(bundle))
+		if !isMounted(root, setup, strings.TrimPrefix(bundle, root)) {
+			errs = append(errs, change.installInSystemBundle(bundle))
+		}
 	}
 	env := change.installInImageBundles(bundles[0], anchor)
 	if pem != "" {
@@ -142,12 +145,10 @@ func writeAnchor(path, pem string) error {
 	return err
 }
 
-// imageBundle returns the file that a variable of the image names. One in a
-// mount does not count: it is the host's, and is not served until after the setup.
+// imageBundle returns the file that a variable of the image names.
 func imageBundle(root string, setup wire.Setup, variable string) (path string, found bool) {
 	path, _ = environment(setup.Process.Env).get(variable)
-	mounted := func(dir string) bool { return strings.HasPrefix(filepath.Clean(path), dir+"/") }
-	if !filepath.IsAbs(path) || slices.ContainsFunc(setup.Mounts, mounted) {
+	if !filepath.IsAbs(path) || isMounted(root, setup, path) {
 		return "", false
 	}
 	path = filepath.Join(root, path)
@@ -155,8 +156,18 @@ func imageBundle(root string, setup wire.Setup, variable string) (path string, f
 	return path, err == nil && info.Mode().IsRegular()
 }
 
-func findBundles(root string) (found []string) {
+// isMounted reports whether a path is a mount, or leads into one. Such a file is left alone: it
+// is the host's, and is not served until after the setup.
+func isMounted(root string, setup wire.Setup, path string) bool {
+	resolved, err := mounts.Resolve(root, path, setup.Mounts)
+	return err == nil && slices.Contains(setup.Mounts, resolved)
+}
+
+func findBundles(root string, setup wire.Setup) (found []string) {
 	for _, bundle := range systemBundles {
+		if isMounted(root, setup, bundle) {
+			continue
+		}
 		if _, err := os.Stat(filepath.Join(root, bundle)); err == nil {
 			found = append(found, filepath.Join(root, bundle))
 		}

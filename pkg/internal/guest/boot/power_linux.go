@@ -77,6 +77,7 @@ func awaitChildren(timeout time.Duration) bool {
 // closeDisks makes the root read-only, which marks it clean. What is mounted on
 // top, such as an overlay or a loop device, may hold it open and goes first.
 func closeDisks() {
+	detachHostMounts()
 	table, _ := os.ReadFile("/proc/mounts")
 	for _, line := range slices.Backward(strings.Split(string(table), "\n")) {
 		fields := strings.Fields(line)
@@ -88,8 +89,7 @@ func closeDisks() {
 			continue
 		}
 		if kind == "overlay" || strings.HasPrefix(source, "/dev/") {
-			// The table escapes the spaces in a path.
-			_ = unix.Unmount(strings.ReplaceAll(target, `\040`, " "), unix.MNT_DETACH)
+			detachListed(target)
 		}
 	}
 	if unix.Mount("", "/", "", unix.MS_REMOUNT|unix.MS_RDONLY, "") == nil {
@@ -101,6 +101,27 @@ func closeDisks() {
 		warn("closing the root file system", err)
 	}
 	time.Sleep(time.Second)
+}
+
+// detachHostMounts takes away the host's folders, each with all that is mounted in it. Outer ones
+// go first, because the way to an inner mount would block if the host has gone.
+func detachHostMounts() {
+	table, _ := os.ReadFile("/proc/mounts")
+	var targets []string
+	for line := range strings.Lines(string(table)) {
+		if fields := strings.Fields(line); len(fields) > 2 && fields[2] == "fuse.mirage" {
+			targets = append(targets, fields[1])
+		}
+	}
+	slices.Sort(targets)
+	for _, target := range targets {
+		detachListed(target)
+	}
+}
+
+// detachListed unmounts a path as /proc/mounts spells it, with its spaces escaped.
+func detachListed(target string) {
+	_ = unix.Unmount(strings.ReplaceAll(target, `\040`, " "), unix.MNT_DETACH)
 }
 
 // PowerOff asks whichever init the guest has for an orderly power-off.

@@ -53,7 +53,7 @@ func (t *Table) Mount(spec wire.Mount, uid, gid int) (attach func(io.ReadWriter)
 		if host == nil || host.hostPath != spec.Host || old.isFile != spec.IsFile {
 			return false
 		}
-		return host.fuse.Load().Alive() && (host.copy != nil || old.isAttached())
+		return host.fuse.Load().Alive() && (old.isAttached() || !host.isLost())
 	})
 	if err != nil {
 		return nil, err
@@ -88,6 +88,9 @@ func (h *hostFiles) mount(dir string) error {
 	}
 	return h.fuse.Load().SetReadOnly(h.options.ReadOnly)
 }
+
+// isLost reports whether a mount that has been detached cannot be put back. h may be nil.
+func (h *hostFiles) isLost() bool { return h != nil && (h.copy == nil || !h.fuse.Load().Alive()) }
 
 // keepCopy makes sure that the mount at dir survives being detached. h may be nil, since other
 // sources can simply be mounted again.

@@ -2,6 +2,7 @@ package mounts
 
 import (
 	"errors"
+	"fmt"
 	"io"
 	"os"
 	"path"
@@ -26,9 +27,8 @@ func (t *Table) MountLocalDir(guest string, uid, gid int) error {
 	t.changing.Lock()
 	defer t.changing.Unlock()
 	wanted := &entry{guest: guest, source: localDir{table: t, guest: guest, uid: uid, gid: gid}}
-	if !slices.ContainsFunc(t.entries, func(outer *entry) bool {
-		return wanted.isBelow(outer) && !outer.dropped
-	}) {
+	isAround := func(outer *entry) bool { return wanted.isBelow(outer) && !outer.dropped }
+	if !slices.ContainsFunc(t.entries, isAround) {
 		return explain(wanted, t.makePlainDir(wanted, uid, gid))
 	}
 	_, err := t.put(wanted, func(old *entry) bool {
@@ -43,14 +43,21 @@ func (t *Table) makePlainDir(e *entry, uid, gid int) error {
 	if old := t.find(e.guest); old != nil {
 		t.remove(old)
 	}
-	// A folder that exists is left as it is, whoever owns it.
-	if stat, err := statCached(e.guest); err == nil && stat.Mode&unix.S_IFMT != unix.S_IFREG {
-		return nil
-	}
-	if err := t.makeMountPoint(e); err != nil {
+	dir, err := Resolve("/", e.guest, t.mountPoints())
+	if err != nil {
 		return err
 	}
-	return giveIfUnused(e.dir, uid, gid)
+	if slices.Contains(t.mountPoints(), dir) {
+		return fmt.Errorf("%w: it leads into the mount at %s", errLink, dir)
+	}
+	// A folder that is there is left as it is, whoever owns it.
+	if info, err := os.Stat(dir); err == nil && info.IsDir() {
+		return nil
+	}
+	if err := os.MkdirAll(dir, 0o755); err != nil {
+		return err
+	}
+	return os.Chown(dir, uid, gid)
 }
 
 func (l localDir) mount(dir string) error {

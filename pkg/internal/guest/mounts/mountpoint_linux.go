@@ -37,46 +37,30 @@ func (t *Table) makeMountPoint(e *entry) error {
 // resolve follows the links in the path of an entry that lies in no other. The host knows which
 // mounts lie in which only by their paths, so no link may put one inside another.
 func (t *Table) resolve(e *entry) (string, error) {
-	const maxLinks = 40
-	dir := "/"
-	rest := strings.Split(e.guest, "/")
-	for links := 0; len(rest) > 0; {
-		next := path.Join(dir, rest[0])
-		rest = rest[1:]
-		if other := t.otherMount(e, func(at string) bool { return at == next }); other != nil {
-			return "", fmt.Errorf("%w: it leads into the mount at %s", errLink, other.guest)
-		}
-		target, err := os.Readlink(next)
-		if err != nil {
-			dir = next // It is no link, or makePath will say what is wrong with it.
-			continue
-		}
-		links++
-		if links > maxLinks {
-			return "", unix.ELOOP
-		}
-		rest = append(strings.Split(target, "/"), rest...)
-		if path.IsAbs(target) {
-			dir = "/"
-		}
+	others := t.mountPoints()
+	dir, err := Resolve("/", e.guest, others)
+	if err != nil {
+		return "", err
 	}
 	if dir == "/" {
 		return "", fmt.Errorf("%w: it leads to /", errLink)
 	}
-	if other := t.otherMount(e, func(at string) bool { return vm.GuestBelow(at, dir) }); other != nil {
-		return "", fmt.Errorf("%w: it would cover the mount at %s", errLink, other.guest)
+	for _, other := range others {
+		if vm.GuestWithin(other, dir) {
+			return "", fmt.Errorf("%w: it leads to or around the mount at %s", errLink, other)
+		}
 	}
 	return dir, nil
 }
 
-// otherMount returns an entry other than e that is mounted at a path which matches, or nil.
-func (t *Table) otherMount(e *entry, matches func(dir string) bool) *entry {
-	for _, other := range t.entries {
-		if other != e && other.shown != (fileID{}) && matches(other.dir) {
-			return other
+// mountPoints returns the resolved paths of the entries that are not detached.
+func (t *Table) mountPoints() (dirs []string) {
+	for _, e := range t.entries {
+		if e.shown != (fileID{}) {
+			dirs = append(dirs, e.dir)
 		}
 	}
-	return nil
+	return dirs
 }
 
 // makePath makes what is missing of a path below top, and returns the whole. It follows no link.

@@ -132,14 +132,18 @@ func (t *Table) isReachable(e *entry, served []string) bool {
 
 // settle removes an entry that was dropped, and puts back one that was detached.
 func (t *Table) settle(e *entry) error {
-	if e.dropped {
+	switch {
+	case e.dropped:
 		t.remove(e)
 		return nil
-	}
-	if e.shown != (fileID{}) {
+	case e.isAttached():
 		return nil
+	case e.hostFiles().isLost():
+		t.remove(e) // The host sees its stream end, and asks for it again.
+		return nil
+	default:
+		return t.attach(e)
 	}
-	return t.attach(e)
 }
 
 // put makes wanted the entry at its path. If the one that is there isSame, that stays

@@ -30,7 +30,7 @@ func messages() []any {
 		&Search{}, &Found{}, &DeleteFile{}, &Deleted{}, &Pack{}, &archive.Report{}, &Unpack{}, &Unpacked{}, &Mount{},
 		&EnterDisk{}, &DiffDisks{}, &DiffedDisks{}, &treediff.Change{},
 		&FillWorkspace{}, &WorkspaceFilled{}, &ScanWorkspace{}, &ReadWorkspace{}, &EditWorkspace{},
-		&BootID{}, &Scrub{}, &Scrubbed{}, &HoldMounts{},
+		&BootID{}, &Scrub{}, &Scrubbed{}, &HoldMounts{}, &LocalDir{}, &ArrangeMounts{},
 	}
 }
 

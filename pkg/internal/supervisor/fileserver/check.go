@@ -1,6 +1,9 @@
 package fileserver
 
 import (
+	"errors"
+	"io/fs"
+	"os"
 	"path"
 	"path/filepath"
 	"slices"
@@ -47,11 +50,46 @@ func checkHostSide(mount vm.Mount) error {
 	if err := protect.CheckGlobs(mount.Writable); err != nil {
 		return err
 	}
-	folder, err := openResolved(mount.Host)
+	top := mount.Host
+	if mount.IsFile {
+		top = filepath.Dir(mount.Host)
+	}
+	if err := checkKind(mount); err != nil {
+		return err
+	}
+	folder, err := openResolved(top)
 	if err != nil {
 		return err
 	}
 	return folder.Close()
+}
+
+// checkKind refuses a host path that is not the file or the folder that the mount says.
+func checkKind(mount vm.Mount) error {
+	info, err := os.Lstat(mount.Host)
+	if err != nil {
+		return errdefs.New(errdefs.From(err).Code, "cannot mount %s: %w", mount.Host, errors.Unwrap(err)).
+			WithHint(unmountHint)
+	}
+	refusal := func(code api.Code, reason string) *api.Error {
+		return errdefs.New(code, "cannot mount %s: %s", mount.Host, reason)
+	}
+	switch kind := info.Mode().Type(); {
+	case kind == fs.ModeSymlink:
+		return refusal(api.CodeDenied, "a link has taken its place").WithHint(unmountHint)
+	case kind == fs.ModeSocket:
+		return refusal(api.CodeUnsupported, "it is a socket, which only the host's kernel can connect").
+			WithHint("Have the program listen on a TCP port, " +
+				"and add --allow host.mirage.internal:PORT (allow).")
+	case !kind.IsDir() && !kind.IsRegular():
+		return refusal(api.CodeUnsupported, "it is a device or a pipe of the host's kernel").
+			WithHint("Mount a regular file or a folder. To keep a file from the guest, use --hide (hide).")
+	case kind.IsRegular() != mount.IsFile:
+		return refusal(api.CodeInvalidArgument, "it has changed between a file and a folder").
+			WithHint("Mount it again with `mirage set NAME --mount HOST:GUEST` (vm_configure).")
+	default:
+		return nil
+	}
 }
 
 // CheckOutside refuses a host path that lies in one of Mirage's own folders.

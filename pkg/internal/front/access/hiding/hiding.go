@@ -3,10 +3,14 @@
 package hiding
 
 import (
+	"io/fs"
+	"os"
 	"path/filepath"
 	"slices"
 	"strings"
+	"syscall"
 
+	"github.com/mirage/mirage/pkg/internal/filetree/hideglob"
 	"github.com/mirage/mirage/pkg/internal/hostfs"
 	"github.com/mirage/mirage/pkg/internal/state/store"
 	"github.com/mirage/mirage/pkg/internal/supervisor/fileserver"
@@ -71,10 +75,11 @@ func (f *folder) allGlobs() ([]string, error) {
 	return f.globs, err
 }
 
-// Covers reports whether a host path is hidden, or lies in a folder that is.
+// Covers reports whether a host path is hidden, lies in a folder that is, or is a hard link
+// to a hidden file.
 func (h *Hidden) Covers(path string) (bool, error) {
 	for _, folder := range h.folders {
-		names, inside := below(folder.mount.Host, path)
+		names, inside := hostfs.NamesBelow(folder.mount.Host, path)
 		if !inside || len(names) == 0 {
 			continue
 		}
@@ -86,11 +91,30 @@ func (h *Hidden) Covers(path string) (bool, error) {
 		if err != nil {
 			return false, err
 		}
-		if hides(strings.Join(names, "/")) {
+		if hides(strings.Join(names, "/")) || hasHiddenName(path, folder.mount.Host, hides) {
 			return true, nil
 		}
 	}
 	return false, nil
+}
+
+// hasHiddenName reports whether a file has another name below top that is hidden.
+func hasHiddenName(file, top string, hides func(path string) bool) (found bool) {
+	info, err := os.Lstat(file)
+	if err != nil || !info.Mode().IsRegular() || info.Sys().(*syscall.Stat_t).Nlink < 2 {
+		return false
+	}
+	_ = filepath.WalkDir(top, func(path string, entry fs.DirEntry, err error) error {
+		if err != nil || !entry.Type().IsRegular() || !hides(strings.TrimPrefix(path, top+"/")) {
+			return nil //nolint:nilerr // What cannot be read here, a guest cannot read either.
+		}
+		if other, err := entry.Info(); err == nil && os.SameFile(info, other) {
+			found = true
+			return fs.SkipAll
+		}
+		return nil
+	})
+	return found
 }
 
 // Globs returns what a mount of a host folder has to hide. That folder may be one in
@@ -109,13 +133,13 @@ func (h *Hidden) Globs(host string) ([]string, error) {
 			lists = append(lists, globs)
 		}
 	}
-	return merge(lists), nil
+	return hideglob.Merge(lists), nil
 }
 
 // globsFrom returns the folder's globs as a mount of host would have to spell them.
 func (f *folder) globsFrom(host string) ([]string, error) {
-	down, isBelow := below(f.mount.Host, host)
-	up, isAbove := below(host, f.mount.Host)
+	down, isBelow := hostfs.NamesBelow(f.mount.Host, host)
+	up, isAbove := hostfs.NamesBelow(host, f.mount.Host)
 	if !isBelow && !isAbove {
 		return nil, nil
 	}
@@ -127,9 +151,9 @@ func (f *folder) globsFrom(host string) ([]string, error) {
 	case isBelow && isAbove: // the same folder
 		return globs, nil
 	case isBelow:
-		return fromChild(globs, down), nil
+		return hideglob.FromChild(globs, down), nil
 	default:
-		return fromParent(globs, up), nil
+		return hideglob.FromParent(globs, up), nil
 	}
 }
 
@@ -142,17 +166,4 @@ func (h *Hidden) LastKeptBy(vmIDs ...string) (hosts []string) {
 		}
 	}
 	return hosts
-}
-
-// below returns the names that lead from a folder down to a path. It compares as the
-// host's file system does, which on a Mac ignores case.
-func below(folder, path string) (names []string, inside bool) {
-	if !hostfs.Within(path, folder) {
-		return nil, false
-	}
-	for !hostfs.Within(folder, path) && path != filepath.Dir(path) {
-		names = slices.Insert(names, 0, filepath.Base(path))
-		path = filepath.Dir(path)
-	}
-	return names, true
 }

@@ -203,7 +203,10 @@ func (c change) mountRisks(p Profile) (risks []op.Risk) {
 			risks = append(risks, op.WritableRisk(c.subject, mount.Host, globs))
 		}
 		if files := added(old.ShownCredentials, mount.ShownCredentials); len(files) > 0 {
-			const format = "Let %s read the token in %s."
+			format := "Let %s read the token in %s."
+			if mount.IsFile {
+				format = "Let %s read %s, which may hold a password or a key."
+			}
 			risks = append(risks, op.NewRisk(config.RiskCredentials, format, c.subject, op.Enumerate(files)))
 		}
 		if c.after.System().MountsAreDevices && !wasMounted && len(p.credentialFiles) > 0 {

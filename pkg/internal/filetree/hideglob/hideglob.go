@@ -1,4 +1,5 @@
-package hiding
+// Package hideglob rewrites the globs that a mount hides for another folder, and joins lists of them.
+package hideglob
 
 import (
 	"slices"
@@ -37,8 +38,8 @@ func parse(text string) glob {
 
 func isException(text string) bool { return strings.HasPrefix(text, "!") }
 
-// fromParent rewrites a folder's globs for a folder above it. names lead back down.
-func fromParent(globs, names []string) (moved []string) {
+// FromParent rewrites a folder's globs for a folder above it. names lead back down.
+func FromParent(globs, names []string) (moved []string) {
 	prefix := "/" + pathfilter.Quote(strings.Join(names, "/")) + "/"
 	for _, text := range globs {
 		parsed := parse(text)
@@ -50,8 +51,8 @@ func fromParent(globs, names []string) (moved []string) {
 	return moved
 }
 
-// fromChild rewrites a folder's globs for the folder below it to which names lead.
-func fromChild(globs, names []string) (moved []string) {
+// FromChild rewrites a folder's globs for the folder below it to which names lead.
+func FromChild(globs, names []string) (moved []string) {
 	for _, text := range globs {
 		parsed := parse(text)
 		if !parsed.anchored {
@@ -134,10 +135,10 @@ func expandGroup(pattern string, start int, ends []int) (patterns []string) {
 	return patterns
 }
 
-// merge joins lists of globs into one that hides whatever any of them does. An exception
+// Merge joins lists of globs into one that hides whatever any of them does. An exception
 // undoes all that comes before it, so one list with exceptions goes first, and the others
 // lose theirs.
-func merge(lists [][]string) (merged []string) {
+func Merge(lists [][]string) (merged []string) {
 	first := slices.IndexFunc(lists, func(list []string) bool {
 		return slices.ContainsFunc(list, isException)
 	})

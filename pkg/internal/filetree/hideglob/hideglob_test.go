@@ -1,4 +1,4 @@
-package hiding
+package hideglob_test
 
 import (
 	"path"
@@ -8,6 +8,7 @@ import (
 
 	"pgregory.net/rapid"
 
+	"github.com/mirage/mirage/pkg/internal/filetree/hideglob"
 	"github.com/mirage/mirage/pkg/internal/supervisor/fileserver"
 )
 
@@ -36,7 +37,7 @@ func hides(t *rapid.T, globs, names []string) bool {
 func TestAParentFolderHidesTheSame(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		globs, way, file := anyGlobs.Draw(t, "globs"), anyNames.Draw(t, "way"), anyNames.Draw(t, "file")
-		moved := fromParent(globs, way)
+		moved := hideglob.FromParent(globs, way)
 		if got, want := hides(t, moved, slices.Concat(way, file)), hides(t, globs, file); got != want {
 			t.Fatalf("%q hides it: %v", moved, got)
 		}
@@ -52,7 +53,7 @@ func TestAChildFolderHidesTheSame(t *testing.T) {
 		if hides(t, globs, way) {
 			return // the gate asks about such a mount
 		}
-		moved := fromChild(globs, way)
+		moved := hideglob.FromChild(globs, way)
 		if got, want := hides(t, moved, file), hides(t, globs, slices.Concat(way, file)); got != want {
 			t.Fatalf("%q hides it: %v", moved, got)
 		}
@@ -62,7 +63,7 @@ func TestAChildFolderHidesTheSame(t *testing.T) {
 func TestNoOtherGlobsShowWhatIsHidden(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		lists, file := rapid.SliceOfN(anyGlobs, 1, 3).Draw(t, "people's"), anyNames.Draw(t, "file")
-		joined := Join(anyGlobs.Draw(t, "the agent's"), merge(lists))
+		joined := hideglob.Join(anyGlobs.Draw(t, "the agent's"), hideglob.Merge(lists))
 		for _, globs := range lists {
 			if hides(t, globs, file) && !hides(t, joined, file) {
 				t.Fatalf("%q shows it", joined)
