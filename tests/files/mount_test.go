@@ -200,8 +200,9 @@ func testNestedMounts(t *testing.T, h *rig.Home, work string) {
 	rig.Equal(t, "after a boot", h.Sh("box", show), shown)
 
 	seen := h.Sh("box", `umount /work/data || exit; cd /work; exec 2>/dev/null
-		echo x > data/f; touch data/new; rm data/f; mv data moved; cat data/key data/f`)
-	rig.Equal(t, "what root sees beneath the inner mount", seen, "kept")
+		echo x > data/f; touch data/new; rm data/f; mv data moved; cat */key; true`)
+	rig.Equal(t, "the hidden file beneath the inner mount", seen, "")
+	rig.Equal(t, "the read-only file", read(t, work+"/data/f"), "kept")
 	rig.Equal(t, "the host's folders", names(t, work+"/data")+" "+names(t, work+"/modules"), "f key hosts")
 }
 

@@ -59,6 +59,6 @@ func TestAnOlderAgentGetsNothingThatItWouldGetWrong(t *testing.T) {
 		s.vm.Config = config
 		err := s.mountAll(t.Context(), s.agent.client())
 		rig.Equal(t, name, errdefs.Is(err, api.CodeUnsupported), true)
-		rig.Contains(t, errdefs.From(err).Hint, "mirage stop")
+		rig.Contains(t, errdefs.From(err).Hint, "new agent")
 	}
 }

@@ -246,10 +246,13 @@ func (s *Supervisor) checkAgentArranges(
 		return nil
 	}
 	name := s.record().Name
-	return errdefs.New(api.CodeUnsupported, "the agent in the memory of %s is too old for "+
-		"a mount of a single file, a local folder, or one mount inside another", name).
-		WithHint("A boot brings the new agent: run `mirage stop %[1]s` (vm_stop), "+
-			"and then `mirage start %[1]s` (vm_start).", name)
+	err := errdefs.New(api.CodeUnsupported, "the agent in the memory of %s is too old for "+
+		"a mount of a single file, a local folder, or one mount inside another", name)
+	if s.isReady() {
+		return err.WithHint("Boot it with the new agent first: `mirage restart %s` (vm_restart).", name)
+	}
+	return err.WithHint("Leave that mount out, or drop it with `mirage set %s --unmount GUEST` "+
+		"(vm_configure). Add it again after a boot, which brings the new agent.", name)
 }
 
 // mountOnConnect gives a new session its mounts. If one fails during the start, the start
