@@ -177,10 +177,10 @@ func (s *Supervisor) releaseMounts() {
 // It is withdrawn even if that fails, so that a guest cannot keep its old rules by not
 // answering.
 func (s *Supervisor) withdrawChangedMounts(ctx context.Context) {
-	keep := s.record().Config.Mounts
+	keep := planMounts(s.record().Config.Mounts)
 	changed := s.mounts.allBut(keep)
 	maps.DeleteFunc(changed, func(dir string, _ *servedMount) bool {
-		return !slices.Contains(mountPoints(s.record().Config), dir)
+		return !slices.ContainsFunc(keep, func(plan mountPlan) bool { return plan.Guest == dir })
 	})
 	if len(changed) > 0 && !s.paused() {
 		ctx, cancel := context.WithTimeout(ctx, mountAnswerTimeout)

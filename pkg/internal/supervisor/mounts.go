@@ -33,7 +33,7 @@ type mounts struct {
 
 // servedMount is a server on one stream.
 type servedMount struct {
-	vm.Mount
+	mountPlan
 	// journal is handed on to the next server of the same guest path.
 	journal *fileserver.Journal
 	// serving ends when the server takes no more requests, and stop ends it.
@@ -55,24 +55,24 @@ func (m *mounts) active() map[string]*servedMount {
 }
 
 // allBut returns the mounts that are being served and are not in keep.
-func (m *mounts) allBut(keep []vm.Mount) map[string]*servedMount {
+func (m *mounts) allBut(keep []mountPlan) map[string]*servedMount {
 	others := m.active()
 	maps.DeleteFunc(others, func(_ string, served *servedMount) bool {
-		return slices.ContainsFunc(keep, served.Equal)
+		return slices.ContainsFunc(keep, served.equal)
 	})
 	return others
 }
 
 // withdraw stops serving all but the mounts in keep. It needs nothing of the guest.
-func (m *mounts) withdraw(keep []vm.Mount) {
+func (m *mounts) withdraw(keep []mountPlan) {
 	for _, served := range m.allBut(keep) {
 		served.stop()
 	}
 }
 
-func (m *mounts) serves(mount vm.Mount) bool {
-	served := m.active()[mount.Guest]
-	return served != nil && served.Equal(mount)
+func (m *mounts) serves(plan mountPlan) bool {
+	served := m.active()[plan.Guest]
+	return served != nil && served.equal(plan)
 }
 
 // takeOver ends the last server of a guest path, and returns its complete journal.
@@ -95,8 +95,12 @@ func (m *mounts) takeOver(ctx context.Context, dir string) (*fileserver.Journal,
 
 // serveMount gives a mount a new server. ctx bounds only the beginning.
 func (s *Supervisor) serveMount(
-	ctx context.Context, guest *agentclient.Client, mount vm.Mount,
+	ctx context.Context, guest *agentclient.Client, plan mountPlan,
 ) error {
+	mount, err := plan.withSharedHiding()
+	if err != nil {
+		return err
+	}
 	journal, err := s.mounts.takeOver(ctx, mount.Guest)
 	if err != nil {
 		return err
@@ -107,16 +111,18 @@ func (s *Supervisor) serveMount(
 		Refusals: s.mountLog,
 		Gate:     &s.mounts.gate,
 		Journal:  journal,
+
+		ReadOnlyPaths: plan.readOnlyPaths(),
 	})
 	if err != nil {
 		return err
 	}
-	stream, err := guest.Mount(ctx, mount, journal.Outcomes())
+	stream, err := guest.Mount(ctx, plan.Mount, journal.Outcomes())
 	if err != nil {
 		server.Close()
 		return err
 	}
-	served := &servedMount{Mount: mount, journal: journal, finished: make(chan struct{})}
+	served := &servedMount{mountPlan: plan, journal: journal, finished: make(chan struct{})}
 	served.serving, served.stop = context.WithCancel(s.life)
 	context.AfterFunc(served.serving, func() { _ = stream.Close() })
 	s.mounts.add(served)
@@ -152,10 +158,10 @@ func (m *mounts) add(served *servedMount) {
 // checkMounts repeats the front's check, since folders change between starts.
 func (s *Supervisor) checkMounts() error {
 	config := s.record().Config
-	if len(config.Mounts) == 0 {
+	if len(config.GuestPaths()) == 0 {
 		return nil
 	}
-	return fileserver.Check(config.Mounts, config.OS, s.home.PrivateDirs())
+	return fileserver.Check(config, s.home.PrivateDirs())
 }
 
 // shares returns the mounts that the hypervisor serves: those of a guest without FUSE.
@@ -166,27 +172,87 @@ func shares(config vm.Config) []vm.Mount {
 	return nil
 }
 
-func mountPoints(config vm.Config) (dirs []string) {
-	for _, mount := range config.Mounts {
-		dirs = append(dirs, mount.Guest)
-	}
-	return dirs
-}
-
 // mountAll mounts what the record names and the guest lacks.
 func (s *Supervisor) mountAll(ctx context.Context, guest *agentclient.Client) error {
 	ctx, cancel := context.WithTimeout(ctx, setUpTimeout)
 	defer cancel()
 	config := s.record().Config
+	paths := config.GuestPaths()
+	if len(paths) == 0 {
+		return nil
+	}
+	if config.System().MountsAreDevices {
+		return mountShares(ctx, guest, config.Mounts)
+	}
+	if err := s.checkAgentArranges(ctx, guest, config); err != nil {
+		return err
+	}
+
 	var failures []error
-	for i, mount := range config.Mounts {
-		if shares(config) != nil {
-			failures = append(failures, mountShare(ctx, guest, hypervisor.ShareTag(i), mount.Guest))
-		} else if !s.mounts.serves(mount) {
-			failures = append(failures, s.serveMount(ctx, guest, mount))
+	var failed []string
+	for _, path := range paths {
+		// The way through a mount that has failed would block.
+		if slices.ContainsFunc(failed, func(outer string) bool { return vm.GuestBelow(path, outer) }) {
+			continue
+		}
+		if err := s.mountAt(ctx, guest, config, path); err != nil {
+			failures = append(failures, err)
+			failed = append(failed, path)
 		}
 	}
+	err := guest.ArrangeMounts(ctx, slices.Collect(maps.Keys(s.mounts.active())))
+	// An agent that lacks the call has no mount inside another.
+	if !errdefs.Is(err, api.CodeUnsupported) {
+		failures = append(failures, err)
+	}
 	return errors.Join(failures...)
+}
+
+// mountAt mounts what config has at one guest path.
+func (s *Supervisor) mountAt(
+	ctx context.Context, guest *agentclient.Client, config vm.Config, path string,
+) error {
+	for _, plan := range planMounts(config.Mounts) {
+		if plan.Guest != path {
+			continue
+		}
+		if s.mounts.serves(plan) {
+			return nil
+		}
+		return s.serveMount(ctx, guest, plan)
+	}
+	for _, volume := range config.Volumes {
+		if volume.Guest == path {
+			return s.mountVolume(ctx, guest, volume)
+		}
+	}
+	return guest.MountLocalDir(ctx, path)
+}
+
+// checkAgentArranges refuses what the agent in an older saved memory would get wrong silently.
+func (s *Supervisor) checkAgentArranges(
+	ctx context.Context, guest *agentclient.Client, config vm.Config,
+) error {
+	paths := config.GuestPaths()
+	isInner := func(path string) bool {
+		return slices.ContainsFunc(paths, func(outer string) bool { return vm.GuestBelow(path, outer) })
+	}
+	hasFile := slices.ContainsFunc(config.Mounts, func(mount vm.Mount) bool { return mount.IsFile })
+	if !hasFile && len(config.LocalDirs) == 0 && !slices.ContainsFunc(paths, isInner) {
+		return nil
+	}
+	// Only the answer matters. Any other failure comes again from the last call of mountAll.
+	if err := guest.ArrangeMounts(ctx, nil); !errdefs.Is(err, api.CodeUnsupported) {
+		return nil
+	}
+	name := s.record().Name
+	err := errdefs.New(api.CodeUnsupported, "the agent in the memory of %s is too old for "+
+		"a mount of a single file, a local folder, or one mount inside another", name)
+	if s.isReady() {
+		return err.WithHint("Boot it with the new agent first: `mirage restart %s` (vm_restart).", name)
+	}
+	return err.WithHint("Leave that mount out, or drop it with `mirage set %s --unmount GUEST` "+
+		"(vm_configure). Add it again after a boot, which brings the new agent.", name)
 }
 
 // mountOnConnect gives a new session its mounts. If one fails during the start, the start
@@ -211,6 +277,14 @@ func (s *Supervisor) remount(ctx context.Context) error {
 		return s.mountAll(ctx, guest)
 	}
 	return nil
+}
+
+func mountShares(ctx context.Context, guest *agentclient.Client, shares []vm.Mount) error {
+	var failures []error
+	for i, mount := range shares {
+		failures = append(failures, mountShare(ctx, guest, hypervisor.ShareTag(i), mount.Guest))
+	}
+	return errors.Join(failures...)
 }
 
 // mountShare mounts a virtiofs device in a macOS guest, unless a restored one

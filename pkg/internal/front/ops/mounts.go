@@ -2,9 +2,8 @@ package ops
 
 import (
 	"fmt"
-	"path"
+	"os"
 	"slices"
-	"strings"
 
 	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
@@ -15,8 +14,13 @@ import (
 
 // mountChange is what a call does to a VM's mounts.
 type mountChange struct {
-	args   api.MountArgs
-	added  []newMount
+	args  api.MountArgs
+	added []newMount
+	// volumes and localDirs are those that it adds.
+	volumes   []vm.Volume
+	localDirs []string
+	// paths are the guest paths of all that it adds.
+	paths  []string
 	author globAuthor
 	// writableHasOtherUse says that writable needs no mount, since it is for a copy too.
 	writableHasOtherUse bool
@@ -33,69 +37,118 @@ func resolveMounts(c *Call, args api.MountArgs) (mountChange, error) {
 	if err := protect.CheckGlobs(args.Writable); err != nil {
 		return change, err
 	}
+	specs, err := parseMountArgs(args)
+	if err != nil {
+		return change, err
+	}
+	for _, spec := range specs {
+		if err := change.add(c, spec); err != nil {
+			return change, err
+		}
+	}
 	// Reading what people have hidden takes every VM's record, so it is done only if needed.
-	if len(args.Mounts) > 0 || len(args.Hide) > 0 {
-		author, err := newGlobAuthor(c)
+	if len(change.added) > 0 || len(args.Hide) > 0 {
+		change.author, err = newGlobAuthor(c)
+	}
+	return change, err
+}
+
+func parseMountArgs(args api.MountArgs) (specs []vm.MountSpec, err error) {
+	for _, text := range args.Mounts {
+		spec, err := vm.ParseMount(text)
 		if err != nil {
-			return change, err
+			return nil, err
 		}
-		change.author = author
+		specs = append(specs, spec)
 	}
-	for _, spec := range args.Mounts {
-		parsed, err := parseMount(c, spec)
+	for _, text := range args.Volumes {
+		spec, err := vm.ParseVolume(text)
 		if err != nil {
-			return change, err
+			return nil, err
 		}
-		parsed.Hide = args.Hide
-		parsed.Writable = args.Writable
-		mount := newMount{Mount: parsed}
-		if err := mount.hideCredentials(c); err != nil {
-			return change, err
+		specs = append(specs, spec)
+	}
+	return specs, nil
+}
+
+func (m *mountChange) add(c *Call, spec vm.MountSpec) error {
+	m.paths = append(m.paths, spec.Guest)
+	switch {
+	case spec.Volume != "":
+		volume := vm.Volume{Name: spec.Volume, Guest: spec.Guest, ReadOnly: spec.ReadOnly}
+		m.volumes = append(m.volumes, volume)
+	case spec.Host == "":
+		m.localDirs = append(m.localDirs, spec.Guest)
+	default:
+		mount, err := resolveMount(c, spec, m.args)
+		if err != nil {
+			return err
 		}
-		change.added = append(change.added, mount)
+		m.added = append(m.added, mount)
 	}
-	return change, nil
+	return nil
 }
 
-// parseMount reads HOST:GUEST, which may end in :ro or :rw.
-func parseMount(c *Call, spec string) (vm.Mount, error) {
-	paths, readOnly := strings.CutSuffix(spec, ":ro")
-	host, guest := cutLastColon(strings.TrimSuffix(paths, ":rw"))
-	if host == "" || !path.IsAbs(guest) {
-		return vm.Mount{}, errdefs.New(api.CodeInvalidArgument, "%.200q is not a mount", spec).
-			WithHint("Write HOST:GUEST or HOST:GUEST:ro with an absolute guest path, such as .:/work.")
+func resolveMount(c *Call, spec vm.MountSpec, args api.MountArgs) (newMount, error) {
+	if err := c.resolvePath(&spec.Host); err != nil {
+		return newMount{}, err
 	}
-	if err := c.resolvePath(&host); err != nil {
-		return vm.Mount{}, err
+	mount := newMount{Mount: vm.Mount{
+		Host:     spec.Host,
+		Guest:    spec.Guest,
+		ReadOnly: spec.ReadOnly,
+		IsFile:   isSingleFile(c, spec.Host),
+		Writable: args.Writable,
+	}}
+	if !mount.IsFile {
+		mount.Hide = args.Hide
 	}
-	return vm.Mount{Host: host, Guest: path.Clean(guest), ReadOnly: readOnly}, nil
+	err := mount.hideCredentials(c)
+	return mount, err
 }
 
-func cutLastColon(spec string) (before, after string) {
-	if i := strings.LastIndexByte(spec, ':'); i >= 0 {
-		return spec[:i], spec[i+1:]
+// isSingleFile reports whether a host path is other than a folder. What is wrong with it is said
+// only once the gate has allowed the call.
+func isSingleFile(c *Call, host string) bool {
+	if !c.Scope.SeesPath(host) {
+		return false
 	}
-	return spec, ""
+	info, err := os.Lstat(host)
+	return err == nil && !info.IsDir()
 }
 
-// adds reports whether the call puts a mount at a guest's path.
-func (m mountChange) adds(guestPath string) bool {
-	return slices.ContainsFunc(m.added, func(added newMount) bool { return added.Guest == guestPath })
-}
+func isFolderMount(mount vm.Mount) bool { return !mount.IsFile }
 
-// apply adds the mounts, each in place of any at its path.
+// isEmptyList reports whether a list was given, and has nothing.
+func isEmptyList(list []string) bool { return list != nil && len(list) == 0 }
+
+// apply adds the mounts, volumes and local folders, each in place of whatever is at its path.
 func (m mountChange) apply(config *vm.Config) error {
-	dropsAll := m.args.Mounts != nil && len(m.args.Mounts) == 0
-	mounts := slices.DeleteFunc(slices.Clone(config.Mounts), func(old vm.Mount) bool {
-		return dropsAll || m.adds(old.Guest)
-	})
+	before := *config
+	config.Unmount(m.paths)
+	if isEmptyList(m.args.Mounts) {
+		config.Mounts = nil
+	}
+	if isEmptyList(m.args.Volumes) {
+		config.Volumes = nil
+		config.LocalDirs = nil
+	}
+	config.Volumes = append(config.Volumes, m.volumes...)
+	config.LocalDirs = append(config.LocalDirs, m.localDirs...)
+
+	mounts := config.Mounts
 	if len(m.added) == 0 {
 		if err := m.addGlobs(mounts); err != nil {
 			return err
 		}
 	}
+	isFolder := func(added newMount) bool { return !added.IsFile }
+	if len(m.added) > 0 && len(m.args.Hide) > 0 && !slices.ContainsFunc(m.added, isFolder) {
+		return errdefs.New(api.CodeInvalidArgument, "a single file has nothing in it to hide").
+			WithHint("To hide it in the mounts that the VM has, give --hide (hide) in a call of its own.")
+	}
 	for _, added := range m.added {
-		mount, err := m.complete(added.Mount, *config)
+		mount, err := m.complete(added.Mount, before)
 		if err != nil {
 			return err
 		}
@@ -110,7 +163,7 @@ func (m mountChange) complete(mount vm.Mount, config vm.Config) (vm.Mount, error
 	var personsGlobs []string
 	// Making a mount read-only must not uncover what it hid.
 	replaced := slices.IndexFunc(config.Mounts, func(old vm.Mount) bool {
-		return old.Guest == mount.Guest && old.Host == mount.Host
+		return old.Guest == mount.Guest && old.Host == mount.Host && old.IsFile == mount.IsFile
 	})
 	if replaced >= 0 {
 		old := config.Mounts[replaced]
@@ -135,7 +188,7 @@ func (m mountChange) complete(mount vm.Mount, config vm.Config) (vm.Mount, error
 // addGlobs gives the globs that came without a mount to the mounts that there are.
 func (m mountChange) addGlobs(mounts []vm.Mount) error {
 	hide, writable := m.args.Hide, m.args.Writable
-	if len(mounts) == 0 && len(hide) > 0 {
+	if len(hide) > 0 && !slices.ContainsFunc(mounts, isFolderMount) {
 		return errdefs.New(api.CodeInvalidArgument, "there is no mount to hide anything in").
 			WithHint("Add one with --mount (mounts). To leave files out of a copy, use --exclude (exclude).")
 	}
@@ -144,7 +197,7 @@ func (m mountChange) addGlobs(mounts []vm.Mount) error {
 			WithHint("Add one with --mount (mounts).")
 	}
 	for i, mount := range mounts {
-		if len(hide) > 0 {
+		if len(hide) > 0 && !mount.IsFile {
 			mounts[i].Hide = append(without(mount.Hide, hide), hide...)
 			mounts[i].AgentHide = without(mount.AgentHide, hide)
 			if err := m.author.completeGlobs(&mounts[i], mount.PersonsHide()); err != nil {
@@ -152,7 +205,7 @@ func (m mountChange) addGlobs(mounts []vm.Mount) error {
 			}
 		}
 		mounts[i].Writable = append(without(mount.Writable, writable), writable...)
-		if writable != nil && len(writable) == 0 {
+		if isEmptyList(writable) {
 			mounts[i].Writable = nil
 		}
 	}
@@ -162,13 +215,18 @@ func (m mountChange) addGlobs(mounts []vm.Mount) error {
 // sharedFolderNotices warns that a snapshot, a fork or a revert does not cover what a
 // VM writes to the host.
 func sharedFolderNotices(config vm.Config) []string {
-	const format = "The writable mount %s is the host's folder %s: " +
+	const format = "The writable mount %s is the host's %s %s: " +
 		"it is shared with every clone, and is not reverted."
 	var notices []string
 	for _, mount := range config.Mounts {
-		if !mount.ReadOnly {
-			notices = append(notices, notice.Remark(fmt.Sprintf(format, mount.Guest, mount.Host)))
+		if mount.ReadOnly {
+			continue
 		}
+		kind := "folder"
+		if mount.IsFile {
+			kind = "file"
+		}
+		notices = append(notices, notice.Remark(fmt.Sprintf(format, mount.Guest, kind, mount.Host)))
 	}
 	return notices
 }
