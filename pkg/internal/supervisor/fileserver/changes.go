@@ -13,13 +13,42 @@ import (
 // permissionBits is all of a mode that a guest can set: never setuid or setgid.
 const permissionBits = 0o777 | unix.S_ISVTX
 
-func (s *Server) mkdir(at place, mode uint32) error {
+func (s *Server) mkdir(at place, request remotefs.Request) error {
 	if _, err := at.stat(); err == nil {
 		return unix.EEXIST // mkdir -p relies on this, also for a protected folder
 	}
-	return s.guard.Create(s.hostPath(at.path), protect.Entry{Type: fs.ModeDir}, func() error {
-		return unix.Mkdirat(at.dir, at.name, mode&permissionBits)
+	err := s.guard.Create(s.hostPath(at.path), protect.Entry{Type: fs.ModeDir}, func() error {
+		return unix.Mkdirat(at.dir, at.name, request.Mode&permissionBits|ownerAll)
 	})
+	if err != nil {
+		return err
+	}
+	folder, err := at.openFolder()
+	if err != nil {
+		return err
+	}
+	defer folder.Close()
+	initialize(int(folder.Fd()), request.Mode, request.Owner)
+	return nil
+}
+
+// The rights that a new file or folder has until it is initialized.
+const (
+	ownerReadWrite = 0o600
+	ownerAll       = 0o700
+)
+
+// initialize gives a new file or folder its owner, and its mode without the host's umask.
+// Some file systems have neither, so failures are ignored.
+func initialize(fd int, mode uint32, owner remotefs.Owner) {
+	if owner.IsSet {
+		_ = writeOwner(fd, owner)
+	}
+	var stat unix.Stat_t
+	if unix.Fstat(fd, &stat) == nil && modeOf(&stat)&permissionBits != mode&permissionBits {
+		// A folder keeps the setgid bit that it has inherited.
+		_ = unix.Fchmod(fd, mode&permissionBits|modeOf(&stat)&unix.S_ISGID)
+	}
 }
 
 func (s *Server) symlink(at place, target string) error {
@@ -38,8 +67,8 @@ func (s *Server) remove(at place, flags int) error {
 	})
 }
 
-func (s *Server) rename(from place, newPath string) error {
-	to, err := s.locateNew(newPath)
+func (s *Server) rename(from place, request remotefs.Request) error {
+	to, err := s.locateNew(string(request.Data))
 	if err != nil {
 		return err
 	}
@@ -47,28 +76,59 @@ func (s *Server) rename(from place, newPath string) error {
 	if from.path == "" || to.path == "" {
 		return unix.EBUSY
 	}
-	if err := s.hidden.allowMove(from, newPath); err != nil {
+	if _, err := to.stat(); err == nil && request.Has(remotefs.Exclusive) {
+		return unix.EEXIST
+	}
+	move := func() error { return renameAt(from, to, request.Flags) }
+	if !request.Has(remotefs.Exchange) {
+		return s.judgeMove(from, to, move)
+	}
+	return s.judgeMove(from, to, func() error { return s.judgeMove(to, from, move) })
+}
+
+// judgeMove calls move if the guest may move what is at one place to another.
+func (s *Server) judgeMove(from, to place, move func() error) error {
+	if err := s.hidden.allowMove(from, to.path); err != nil {
 		return err
 	}
-	if err := s.credentials.allowMove(from, newPath); err != nil {
+	if err := s.credentials.allowMove(from, to.path); err != nil {
 		return err
 	}
-	err = s.guard.Rename(s.hostPath(from.path), s.hostPath(to.path), func() error {
-		return unix.Renameat(from.dir, from.name, to.dir, to.name)
-	})
-	if err != nil {
+	if err := s.guard.Rename(s.hostPath(from.path), s.hostPath(to.path), move); err != nil {
 		return err
 	}
 	s.credentials.noteMove(to)
 	return nil
 }
 
-func (s *Server) link(to place, oldPath string) error {
-	from, err := s.locate(oldPath)
+// linkTemporary gives a name to a file from CreateTemporary.
+func (s *Server) linkTemporary(to place, inode uint64) error {
+	h := s.files.kept[inode]
+	// Any other open file may have left the mount, or have been hidden.
+	if h == nil || !h.temporary {
+		return unix.ENOENT
+	}
+	err := s.guard.Put(s.hostPath(to.path), func() error { return linkOpenFile(h.fd, to) })
+	if err != nil {
+		return err
+	}
+	h.temporary = false
+	h.path = to.path
+	return nil
+}
+
+func (s *Server) link(to place, request remotefs.Request) error {
+	if len(request.Data) == 0 && request.Inode != 0 {
+		return s.linkTemporary(to, request.Inode)
+	}
+	from, err := s.locate(string(request.Data))
 	if err != nil {
 		return err
 	}
 	defer from.close()
+	if err := s.checkInode(from, request.Inode); err != nil {
+		return err
+	}
 	stat, err := s.statChangeable(from)
 	if err != nil {
 		return err
@@ -108,6 +168,9 @@ func (s *Server) statChangeable(at place) (*unix.Stat_t, error) {
 
 // setAttribute carries out a SetTimes, SetMode or SetSize request that names a path.
 func (s *Server) setAttribute(at place, request remotefs.Request) error {
+	if err := s.checkInode(at, request.Inode); err != nil {
+		return err
+	}
 	stat, err := s.statChangeable(at)
 	if err != nil {
 		return err
@@ -120,9 +183,11 @@ func (s *Server) setAttribute(at place, request remotefs.Request) error {
 		if err := s.allowChmod(at.path, stat, request.Mode); err != nil {
 			return err
 		}
+		// The next write is to be judged by the new mode.
+		s.closeRecent(s.attrOf(stat).Inode)
 		return chmodAt(at, request.Mode&permissionBits)
 	}
-	h, err := s.openFile(at, remotefs.ForWriting, 0)
+	h, err := s.openFile(at, remotefs.Request{Flags: remotefs.ForWriting})
 	if err != nil {
 		return err
 	}

@@ -21,6 +21,10 @@ func linuxErrno(err error) uint32 {
 		return 40
 	case unix.EILSEQ:
 		return 84
+	case errNoXattr:
+		return 61
+	case unix.ENOLCK:
+		return 37
 	case unix.ENOTSUP:
 		return 95
 	case unix.ESTALE:

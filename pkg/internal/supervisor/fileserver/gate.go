@@ -12,7 +12,7 @@ type Gate struct {
 	mu sync.Mutex
 	// opened is nil while the gate is open, and is closed when it opens again.
 	opened chan struct{}
-	// inside counts the requests that have been admitted and not yet answered.
+	// inside counts the servers whose requests have been admitted and not yet answered.
 	inside int
 	// emptied is closed when inside next falls to zero, if someone waits for that.
 	emptied chan struct{}
@@ -60,10 +60,10 @@ func (g *Gate) Changes() uint64 {
 	return g.changes
 }
 
-// enter waits until a request is admitted. Unless it fails, leave must follow.
-func (g *Gate) enter(ctx context.Context, isChange bool) error {
+// enter waits until the requests that have arrived are admitted. Unless it fails, leave must follow.
+func (g *Gate) enter(ctx context.Context) error {
 	for ctx.Err() == nil {
-		opened := g.tryEnter(isChange)
+		opened := g.tryEnter()
 		if opened == nil {
 			return nil
 		}
@@ -76,17 +76,21 @@ func (g *Gate) enter(ctx context.Context, isChange bool) error {
 }
 
 // tryEnter returns nil if it admitted the request, and otherwise what to wait for.
-func (g *Gate) tryEnter(isChange bool) <-chan struct{} {
+func (g *Gate) tryEnter() <-chan struct{} {
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	if g.opened != nil {
 		return g.opened
 	}
 	g.inside++
-	if isChange {
-		g.changes++
-	}
 	return nil
+}
+
+// countChange is called between enter and leave, for each request for a change.
+func (g *Gate) countChange() {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	g.changes++
 }
 
 func (g *Gate) leave() {

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"io"
 	"slices"
+	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -11,35 +12,68 @@ import (
 	"github.com/mirage/mirage/pkg/internal/proto/remotefs"
 )
 
-// maxHandles is how many files a guest may have open in one mount.
+// maxHandles is how many descriptors a guest can have the server hold for one mount.
 const maxHandles = 4096
 
 // handle is an open regular file.
 type handle struct {
 	fd int
 	// path is the name under which it was opened.
-	path      string
+	path string
+	// access has ForReading and ForWriting.
+	access    uint32
 	appending bool
 	// checked says that each write has to pass checkEdit.
 	checked bool
+	// temporary says that the file has never had a name.
+	temporary bool
+	used      time.Time
 }
 
-func (s *Server) open(at place, flags, mode uint32) (remotefs.Reply, error) {
-	if len(s.handles) >= maxHandles {
-		return remotefs.Reply{}, unix.EMFILE
+func (h *handle) allows(access uint32) bool { return h.access&access == access }
+
+func (s *Server) checkHandleCount() error {
+	if len(s.handles)+len(s.files.kept)+len(s.lockers) >= maxHandles {
+		return unix.EMFILE
 	}
-	h, err := s.openFile(at, flags, mode)
+	return nil
+}
+
+// open answers Open and CreateFile.
+func (s *Server) open(at place, request remotefs.Request) (remotefs.Reply, error) {
+	if request.Op == remotefs.Open {
+		if err := s.checkHandleCount(); err != nil {
+			return remotefs.Reply{}, err
+		}
+	}
+	h, err := s.openFile(at, request)
 	if err != nil {
 		return remotefs.Reply{}, err
 	}
-	attr, err := s.describe(h, flags != remotefs.ForReading)
+	attr, err := s.describe(h, request.Changes())
 	if err != nil {
 		_ = unix.Close(h.fd)
 		return remotefs.Reply{}, err
 	}
-	s.lastHandle++
-	s.handles[s.lastHandle] = h
-	return remotefs.Reply{Handle: s.lastHandle, Attr: attr}, nil
+	reply := remotefs.Reply{Attr: attr}
+	if request.Op == remotefs.Open {
+		s.lastHandle++
+		s.handles[s.lastHandle] = h
+		reply.Handle = s.lastHandle
+		return reply, nil
+	}
+	s.addRecent(attr.Inode, h)
+	if !h.checked && hasRoom(h.fd) {
+		reply.Flags = remotefs.Roomy
+	}
+	return reply, nil
+}
+
+// hasRoom reports whether a file's disk is far from full.
+func hasRoom(fd int) bool {
+	const plenty = 1 << 30
+	var disk unix.Statfs_t
+	return unix.Fstatfs(fd, &disk) == nil && disk.Bavail*uint64(disk.Bsize) >= plenty
 }
 
 // describe returns the attributes of an open file, which the guest may just have changed.
@@ -51,17 +85,27 @@ func (s *Server) describe(h *handle, changed bool) (remotefs.Attr, error) {
 	if changed {
 		s.credentials.noteChange(h.path, &stat)
 	}
-	return s.attrOf(&stat), nil
+	attr := s.attrOf(&stat)
+	attr.Owner = h.owner()
+	return attr, nil
 }
 
-func (s *Server) openFile(at place, flags, mode uint32) (_ *handle, err error) {
+// openFile opens a file with the request's Flags. A new one gets its Mode and Owner.
+func (s *Server) openFile(at place, request remotefs.Request) (_ *handle, err error) {
 	// Merely opening a device or a pipe can have an effect, so look first.
 	stat, statErr := at.stat()
+	if statErr == nil && request.Has(remotefs.Create) && request.Has(remotefs.Exclusive) {
+		return nil, unix.EEXIST
+	}
 	if statErr == nil && !isRegular(stat) {
 		return nil, unix.ESTALE
 	}
 	h := &handle{path: at.path}
-	if flags&remotefs.ForWriting != 0 {
+	flags := request.Flags
+	if request.Has(remotefs.ForWriting) {
+		if err := s.allowChangeAt(at.path); err != nil {
+			return nil, err
+		}
 		h.checked, err = s.guard.Write(s.hostPath(at.path))
 		if err != nil {
 			return nil, err
@@ -70,19 +114,16 @@ func (s *Server) openFile(at place, flags, mode uint32) (_ *handle, err error) {
 	if h.checked {
 		flags |= remotefs.ForReading // checkEdit reads the old content
 	}
-	open := func() (err error) {
-		// Try to open it for reading too. Before a save, the agent copies an open file that
-		// has been deleted, and it can do that only through this handle.
-		readable := hostFlags(flags | remotefs.ForReading)
-		h.fd, err = unix.Openat(at.dir, at.name, readable, mode&permissionBits)
-		if errors.Is(err, unix.EACCES) && flags&remotefs.ForReading == 0 {
-			h.fd, err = unix.Openat(at.dir, at.name, hostFlags(flags), mode&permissionBits)
-		}
-		return err
-	}
-	if statErr != nil && flags&remotefs.Create != 0 {
+	open := func() error { return h.openAt(at, flags, request.Mode&permissionBits|ownerReadWrite) }
+	switch {
+	case statErr != nil && request.Has(remotefs.Create):
 		err = s.guard.Create(s.hostPath(at.path), protect.Entry{}, open)
-	} else {
+		if err == nil {
+			initialize(h.fd, request.Mode, request.Owner)
+		}
+	case request.Has(remotefs.DespiteMode):
+		err = s.despiteMode(at.path, stat, func(mode uint32) error { return chmodAt(at, mode) }, open)
+	default:
 		err = open()
 	}
 	if err != nil {
@@ -93,6 +134,43 @@ func (s *Server) openFile(at place, flags, mode uint32) (_ *handle, err error) {
 		return nil, err
 	}
 	return h, nil
+}
+
+// openAt tries to open the file for reading too. Before a save, the agent copies an open
+// file that has been deleted, and it can do that only through this handle.
+func (h *handle) openAt(at place, flags, mode uint32) (err error) {
+	h.access = flags&remotefs.ForWriting | remotefs.ForReading
+	h.fd, err = unix.Openat(at.dir, at.name, hostFlags(flags|remotefs.ForReading), mode)
+	if errors.Is(err, unix.EACCES) && flags&remotefs.ForReading == 0 {
+		h.access = flags & remotefs.ForWriting
+		h.fd, err = unix.Openat(at.dir, at.name, hostFlags(flags), mode)
+	}
+	return err
+}
+
+// despiteMode calls use, and if the file's mode forbids that, again with the mode lifted for
+// a moment. The guest could do the same with chmod. Git writes its packs with mode 0444.
+func (s *Server) despiteMode(
+	path string, stat *unix.Stat_t, chmod func(mode uint32) error, use func() error,
+) error {
+	refusal := use()
+	if !errors.Is(refusal, unix.EACCES) || s.allowChangeAt(path) != nil {
+		return refusal
+	}
+	// Putting the mode back would undo the clearing of these bits.
+	if isRegular(stat) && stat.Mode&(unix.S_ISUID|unix.S_ISGID) != 0 {
+		return refusal
+	}
+	if err := s.acquireLock(); err != nil {
+		return err
+	}
+	defer s.releaseLock()
+	mode := modeOf(stat) &^ unix.S_IFMT
+	if s.allowChmod(path, stat, mode|ownerReadWrite) != nil || chmod(mode|ownerReadWrite) != nil {
+		return refusal
+	}
+	defer func() { _ = chmod(mode) }() // It has just worked.
+	return use()
 }
 
 // hostFlags leaves out Truncate, which has to wait for the checks in prepare.
@@ -130,8 +208,7 @@ func (s *Server) prepare(h *handle, flags uint32) error {
 	}
 	// A write should clear setuid and setgid, but the kernel leaves them on for root.
 	if stat.Mode&(unix.S_ISUID|unix.S_ISGID) != 0 {
-		mode := uint32(stat.Mode & permissionBits) //nolint:unconvert // Mode is narrower on macOS.
-		if err := unix.Fchmod(h.fd, mode); err != nil {
+		if err := unix.Fchmod(h.fd, modeOf(&stat)&permissionBits); err != nil {
 			return err
 		}
 	}
@@ -160,6 +237,11 @@ func (s *Server) answerOnHandle(request remotefs.Request) (remotefs.Reply, error
 		delete(s.handles, request.Handle)
 		return remotefs.Reply{}, s.close(h)
 	}
+	return s.answerOnOpen(h, request)
+}
+
+// answerOnOpen carries out a request on an open file or folder.
+func (s *Server) answerOnOpen(h *handle, request remotefs.Request) (remotefs.Reply, error) {
 	var stat unix.Stat_t
 	if err := unix.Fstat(h.fd, &stat); err != nil {
 		return remotefs.Reply{}, err
@@ -172,13 +254,20 @@ func (s *Server) answerOnHandle(request remotefs.Request) (remotefs.Reply, error
 	case remotefs.Stat:
 		// The agent asks this before a save, after which another server must show the file.
 		s.markOpenFile(h, &stat)
-		return remotefs.Reply{Attr: s.attrOf(&stat)}, nil
+		attr, err := s.describe(h, false)
+		return remotefs.Reply{Attr: attr}, err
 	case remotefs.Read:
 		data := s.replyBuffer(int(min(request.Size, remotefs.MaxData)))
 		n, err := unix.Pread(h.fd, data, request.Offset)
 		return remotefs.Reply{Data: data[:max(n, 0)]}, err
 	case remotefs.Sync:
-		return remotefs.Reply{}, unix.Fsync(h.fd)
+		return remotefs.Reply{}, s.sync(h, request.Tag)
+	case remotefs.SeekData, remotefs.SeekHole:
+		return h.seek(request)
+	case remotefs.GetXattr:
+		return s.getXattr(h, string(request.Data))
+	case remotefs.ListXattrs:
+		return s.listXattrs(h)
 	}
 	if err := s.change(h, &stat, request); err != nil {
 		return remotefs.Reply{}, err
@@ -213,7 +302,10 @@ func (s *Server) change(h *handle, stat *unix.Stat_t, request remotefs.Request) 
 		if err := s.acquireLock(); err != nil {
 			return err
 		}
-		defer s.lock.Release()
+		defer s.releaseLock()
+	}
+	if err := s.allowChangeAt(h.path); err != nil {
+		return err
 	}
 	switch request.Op {
 	case remotefs.Write:
@@ -232,6 +324,14 @@ func (s *Server) change(h *handle, stat *unix.Stat_t, request remotefs.Request) 
 		return unix.Fchmod(h.fd, request.Mode&permissionBits)
 	case remotefs.SetTimes:
 		return setTimes(h.fd, requestedTimes(request, stat))
+	case remotefs.Allocate:
+		if h.checked {
+			return unix.ENOTSUP
+		}
+		return allocate(h.fd, request.Mode, request.Offset, request.Length)
+	case remotefs.SetOwner, remotefs.SetXattr, remotefs.RemoveXattr:
+		chmod := func(mode uint32) error { return unix.Fchmod(h.fd, mode) }
+		return s.despiteMode(h.path, stat, chmod, func() error { return s.changeXattr(h, stat, request) })
 	default:
 		return unix.EINVAL
 	}
@@ -262,6 +362,15 @@ func (h *handle) write(request remotefs.Request) error {
 		data = data[max(n, 0):]
 	}
 	return nil
+}
+
+func (h *handle) seek(request remotefs.Request) (remotefs.Reply, error) {
+	whence := unix.SEEK_DATA
+	if request.Op == remotefs.SeekHole {
+		whence = unix.SEEK_HOLE
+	}
+	offset, err := unix.Seek(h.fd, request.Offset, whence)
+	return remotefs.Reply{Offset: offset}, err
 }
 
 // replyBuffer returns a buffer for the data of the next reply.

@@ -7,10 +7,6 @@ import (
 	"github.com/mirage/mirage/pkg/internal/proto/remotefs"
 )
 
-// journalLength bounds how many changes an agent may have in flight on one mount,
-// and still learn the outcome of each.
-const journalLength = 64
-
 // Journal remembers how the latest changes in a mount ended. If a stream breaks
 // before a reply arrives, the agent learns the outcome from it and does not repeat
 // the change.
@@ -32,7 +28,7 @@ func (j *Journal) record(request remotefs.Request, reply remotefs.Reply) {
 	}
 	j.mu.Lock()
 	defer j.mu.Unlock()
-	if len(j.outcomes) == journalLength {
+	if len(j.outcomes) == remotefs.MaxOutcomes {
 		j.outcomes = j.outcomes[1:]
 	}
 	outcome := remotefs.Outcome{ID: request.ID, Errno: reply.Errno, Attr: reply.Attr}

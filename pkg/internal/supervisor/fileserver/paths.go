@@ -41,9 +41,8 @@ func (s *Server) top() place { return place{dir: s.root, name: ".", borrowed: tr
 
 // locate checks a path from the guest and opens its folder.
 func (s *Server) locate(path string) (place, error) {
-	at := s.top()
 	if path == "" {
-		return at, nil
+		return s.top(), nil
 	}
 	if len(path) > remotefs.MaxPath {
 		return place{}, unix.ENAMETOOLONG
@@ -55,13 +54,9 @@ func (s *Server) locate(path string) (place, error) {
 	if s.hidden.covers(path) {
 		return place{}, errHidden
 	}
-	for _, name := range names[:len(names)-1] {
-		dir, err := unix.Openat(at.dir, name, openToSearch|folderFlags, 0)
-		at.close()
-		if err != nil {
-			return place{}, err
-		}
-		at = place{dir: dir}
+	at, err := s.descend(names[:len(names)-1])
+	if err != nil {
+		return place{}, err
 	}
 	at.name = names[len(names)-1]
 	at.path = path
@@ -72,6 +67,34 @@ func (s *Server) locate(path string) (place, error) {
 		}
 	}
 	return at, nil
+}
+
+// descend opens the folder that names lead to from the top, and returns the place "." in it.
+func (s *Server) descend(names []string) (place, error) {
+	at := s.top()
+	for _, name := range names {
+		dir, err := unix.Openat(at.dir, name, openToSearch|folderFlags, 0)
+		at.close()
+		if err != nil {
+			return place{}, err
+		}
+		at = place{dir: dir, name: "."}
+	}
+	return at, nil
+}
+
+// isMissing reports whether an error says that a path leads to nothing that the guest can see.
+func isMissing(err error) bool {
+	return errors.Is(err, unix.ENOENT) || errors.Is(err, unix.ENOTDIR) || errors.Is(err, unix.ELOOP)
+}
+
+// openFolder opens the folder p for reading.
+func (p place) openFolder() (*os.File, error) {
+	dir, err := unix.Openat(p.dir, p.name, unix.O_RDONLY|folderFlags, 0)
+	if err != nil {
+		return nil, err
+	}
+	return os.NewFile(uintptr(dir), p.path), nil
 }
 
 func isSpecialName(name string) bool { return name == "" || name == "." || name == ".." }
@@ -90,57 +113,15 @@ func (s *Server) locateNew(path string) (place, error) {
 	}
 }
 
-// answerAt carries out a request that names a path.
-func (s *Server) answerAt(at place, request remotefs.Request) (remotefs.Reply, error) {
-	var err error
-	switch request.Op {
-	case remotefs.Stat:
-		// The reply below has the attributes.
-	case remotefs.List:
-		return s.list(at, string(request.Data))
-	case remotefs.Readlink:
-		target := s.replyBuffer(remotefs.MaxPath)
-		n, err := unix.Readlinkat(at.dir, at.name, target)
-		return remotefs.Reply{Data: target[:max(n, 0)]}, err
-	case remotefs.Open:
-		return s.open(at, request.Flags, request.Mode)
-	case remotefs.Rename:
-		return remotefs.Reply{}, s.rename(at, string(request.Data))
-	case remotefs.Unlink:
-		return remotefs.Reply{}, s.remove(at, 0)
-	case remotefs.Rmdir:
-		return remotefs.Reply{}, s.remove(at, unix.AT_REMOVEDIR)
-	case remotefs.Mkdir:
-		err = s.mkdir(at, request.Mode)
-	case remotefs.Symlink:
-		err = s.symlink(at, string(request.Data))
-	case remotefs.Link:
-		err = s.link(at, string(request.Data))
-	case remotefs.SetMode, remotefs.SetSize, remotefs.SetTimes:
-		err = s.setAttribute(at, request)
-	default:
-		err = unix.EINVAL
-	}
-	if err != nil {
-		return remotefs.Reply{}, err
-	}
-	stat, err := at.stat()
-	if err == nil && request.Op != remotefs.Stat {
-		s.credentials.noteChange(at.path, stat)
-		s.credentials.mark(at.path, stat)
-	}
-	return remotefs.Reply{Attr: s.attrOf(stat)}, err
-}
-
 // children calls visit with each entry of the folder p whose name comes after the given
 // one, in order. It skips an entry that is deleted meanwhile.
 func (p place) children(after string, visit func(place, *unix.Stat_t) error) error {
-	dir, err := unix.Openat(p.dir, p.name, unix.O_RDONLY|folderFlags, 0)
+	folder, err := p.openFolder()
 	if err != nil {
 		return err
 	}
-	folder := os.NewFile(uintptr(dir), p.path)
 	defer folder.Close()
+	dir := int(folder.Fd())
 	names, err := folder.Readdirnames(-1)
 	if err != nil {
 		return err
@@ -187,25 +168,4 @@ func (p place) walkFrom(stat *unix.Stat_t, visit func(place, *unix.Stat_t) error
 		return nil // the guest cannot open another user's folder either
 	}
 	return err
-}
-
-var errPageFull = errors.New("the page is full")
-
-// list returns one page of a folder's visible entries, from the name after the given one.
-func (s *Server) list(at place, after string) (remotefs.Reply, error) {
-	page := s.replyBuffer(0)
-	err := at.children(after, func(child place, stat *unix.Stat_t) error {
-		if len(page) > remotefs.MaxData-remotefs.MaxPath {
-			return errPageFull
-		}
-		if !s.hidden.matches(child.path) && !s.credentials.hides(child.path, stat) {
-			entry := remotefs.Entry{Name: child.name, Attr: s.attrOf(stat)}
-			page = remotefs.AppendEntry(page, entry)
-		}
-		return nil
-	})
-	if errors.Is(err, errPageFull) {
-		return remotefs.Reply{Data: page, More: true}, nil
-	}
-	return remotefs.Reply{Data: page}, err
 }

@@ -10,6 +10,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/mirage/mirage/pkg/internal/filetree/protect"
+	"github.com/mirage/mirage/pkg/internal/proto/remotefs"
 	"github.com/mirage/mirage/pkg/internal/state/vmlog"
 )
 
@@ -25,8 +26,8 @@ type Refusal struct {
 	Writable string `json:"writable,omitempty"`
 }
 
-// report logs a refusal that needs explaining, and returns the error for the guest.
-func (s *Server) report(err error) error {
+// explain logs a refusal that needs explaining, and returns the error for the guest.
+func (s *Server) explain(request remotefs.Request, err error) error {
 	refusal := Refusal{Time: time.Now().UTC(), Mount: s.mount.Guest}
 	if protected, ok := errors.AsType[*protect.Refusal](err); ok {
 		refusal.Path = protected.Path
@@ -40,6 +41,12 @@ func (s *Server) report(err error) error {
 		refusal.Reason = guarded.reason
 		s.log(refusal)
 		return unix.EACCES
+	}
+	if request.Has(remotefs.Unawaited) {
+		refusal.Path = request.Path
+		refusal.Reason = "incomplete, since a write that had seemed to succeed failed on the host: " +
+			err.Error()
+		s.log(refusal)
 	}
 	return err
 }

@@ -4,6 +4,11 @@
 // The server follows no link: it walks each path one name at a time from the
 // folder's descriptor, and the guest's kernel resolves links in the guest's own
 // tree. It opens nothing but folders and regular files.
+//
+// The guest caches what it is told without a time limit. So the server tracks each name
+// that it has described, and reports when the host changes one. File events make that
+// prompt. What makes it certain is that before each command the server compares all
+// those names with the disk, since some changes raise no event and events can be lost.
 package fileserver
 
 import (
@@ -11,15 +16,20 @@ import (
 	"context"
 	"errors"
 	"io"
+	"maps"
 	"os"
 	"path/filepath"
+	"slices"
+	"sync"
 	"time"
 
+	"golang.org/x/sync/errgroup"
 	"golang.org/x/sys/unix"
 
 	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/filetree/credential"
+	"github.com/mirage/mirage/pkg/internal/filetree/pathfold"
 	"github.com/mirage/mirage/pkg/internal/filetree/protect"
 	"github.com/mirage/mirage/pkg/internal/proto/remotefs"
 	"github.com/mirage/mirage/pkg/internal/vm"
@@ -27,23 +37,45 @@ import (
 
 // Server serves one mount on one stream.
 type Server struct {
-	mount vm.Mount
-	// folder is what the mount's host path named last, and root its descriptor.
-	folder   *os.File
-	root     int
-	identity inode
+	// mount.Host is always a folder. If the mount shows one file, onlyFile is its name there.
+	mount    vm.Mount
+	onlyFile string
+	// readOnlyPaths are folded.
+	readOnlyPaths []string
 
 	hidden      *hidden
 	credentials *credentials
 	guard       *protect.Guard
-	lock        *protect.Lock
 	refusals    io.Writer
 	gate        *Gate
 	journal     *Journal
+	// syncs are the Sync requests that run beside the others.
+	syncs errgroup.Group
+
+	// mu guards the rest. It is held until a reply is queued, so that the guest learns
+	// of things in the order in which the server saw them.
+	mu     sync.Mutex
+	closed bool
+	conn   *remotefs.Conn
+	// folder is what the mount's host path named last, and root its descriptor.
+	folder   *os.File
+	root     int
+	identity inode
+	lock     *protect.Lock
+	// lockDepth counts the calls that need the lock now.
+	lockDepth int
 
 	handles    map[uint64]*handle
 	lastHandle uint64
-	buffer     []byte
+	files      openFiles
+	lockers    map[locker]*handle
+	sorted     sortedNames
+	// tracker is nil until a request has a tag. An older agent takes no reports of changes.
+	tracker *tracker
+	// awaiting is the tag of an AwaitChanges request that has no reply yet.
+	awaiting  uint32
+	pollTimer *time.Timer
+	buffer    []byte
 }
 
 // Options are what a server needs of Mirage's own state.
@@ -67,12 +99,20 @@ const lockTimeout = 2 * time.Minute
 // New opens the folder of a mount that has passed Check.
 func New(mount vm.Mount, options Options) (*Server, error) {
 	s := &Server{
-		mount:    mount,
-		refusals: options.Refusals,
-		handles:  map[uint64]*handle{},
-		gate:     cmp.Or(options.Gate, &Gate{}),
-		journal:  cmp.Or(options.Journal, &Journal{}),
+		readOnlyPaths: pathfold.FoldAll(options.ReadOnlyPaths),
+		refusals:      options.Refusals,
+		gate:          cmp.Or(options.Gate, &Gate{}),
+		journal:       cmp.Or(options.Journal, &Journal{}),
+		handles:       map[uint64]*handle{},
+		files:         openFiles{recent: map[uint64]*handle{}, kept: map[uint64]*handle{}},
+		lockers:       map[locker]*handle{},
 	}
+	s.syncs.SetLimit(maxSyncs)
+	if mount.IsFile {
+		s.onlyFile = filepath.Base(mount.Host)
+		mount.Host = filepath.Dir(mount.Host)
+	}
+	s.mount = mount
 	var err error
 	s.hidden, err = newHidden(mount)
 	if err != nil {
@@ -162,98 +202,42 @@ const unmountHint = "Check the folder on the host. " +
 
 // Close releases the folder and what the guest has open. Serve must have returned.
 func (s *Server) Close() {
-	for _, h := range s.handles {
+	_ = s.syncs.Wait() // Each has given its error to the guest.
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.closed = true
+	open := slices.Concat(
+		slices.Collect(maps.Values(s.handles)),
+		slices.Collect(maps.Values(s.files.recent)),
+		slices.Collect(maps.Values(s.files.kept)),
+		slices.Collect(maps.Values(s.lockers)),
+	)
+	for _, h := range open {
 		_ = s.close(h)
 	}
-	clear(s.handles)
+	if s.tracker != nil {
+		s.tracker.watcher.Close()
+	}
 	s.lock.Close()
 	_ = s.folder.Close()
 }
 
-// Serve answers requests until the stream ends or breaks the protocol. Once ctx has
-// ended it carries out no further request; the caller then closes the stream.
-func (s *Server) Serve(ctx context.Context, stream io.ReadWriter) error {
-	conn := remotefs.NewConn(stream)
-	for {
-		request, err := conn.Next()
-		if err != nil {
-			return err
-		}
-		if err := s.serveRequest(ctx, conn, request); err != nil {
-			return err
-		}
-	}
-}
-
-func (s *Server) serveRequest(
-	ctx context.Context, conn *remotefs.Conn, request remotefs.Request,
-) error {
-	if err := s.gate.enter(ctx, request.Changes()); err != nil {
-		return err
-	}
-	defer s.gate.leave()
-	reply, err := s.answer(request)
-	if err != nil {
-		reply = remotefs.Reply{Errno: linuxErrno(s.report(err))}
-	}
-	s.journal.record(request, reply)
-	return conn.Answer(reply)
-}
-
-func (s *Server) answer(request remotefs.Request) (remotefs.Reply, error) {
-	switch {
-	case s.mount.ReadOnly && request.Changes():
-		return remotefs.Reply{}, unix.EROFS
-	case request.Op == remotefs.Usage:
-		return s.usage()
-	case request.Handle != 0:
-		return s.answerOnHandle(request)
-	}
-	if request.Changes() {
-		if err := s.acquireLock(); err != nil {
-			return remotefs.Reply{}, err
-		}
-		defer s.lock.Release()
-	}
-	if err := s.openRoot(); err != nil {
-		return remotefs.Reply{}, err
-	}
-	locate := s.locate
-	if createsName(request) {
-		locate = s.locateNew
-	}
-	at, err := locate(request.Path)
-	if err != nil {
-		return remotefs.Reply{}, err
-	}
-	defer at.close()
-	return s.answerAt(at, request)
-}
-
+// acquireLock takes the folder's lock, unless a caller further up has. releaseLock must follow.
 func (s *Server) acquireLock() error {
-	ctx, cancel := context.WithTimeoutCause(context.Background(), lockTimeout, unix.EBUSY)
-	defer cancel()
-	return s.lock.Acquire(ctx)
+	if s.lockDepth == 0 {
+		ctx, cancel := context.WithTimeoutCause(context.Background(), lockTimeout, unix.EBUSY)
+		defer cancel()
+		if err := s.lock.Acquire(ctx); err != nil {
+			return err
+		}
+	}
+	s.lockDepth++
+	return nil
 }
 
-func createsName(request remotefs.Request) bool {
-	switch request.Op {
-	case remotefs.Mkdir, remotefs.Symlink, remotefs.Link:
-		return true
-	default:
-		return request.Flags&remotefs.Create != 0
+func (s *Server) releaseLock() {
+	s.lockDepth--
+	if s.lockDepth == 0 {
+		s.lock.Release()
 	}
-}
-
-func (s *Server) usage() (remotefs.Reply, error) {
-	var disk unix.Statfs_t
-	err := unix.Fstatfs(s.root, &disk)
-	block := uint64(disk.Bsize)
-	capacity := remotefs.Capacity{
-		Bytes:     disk.Blocks * block,
-		FreeBytes: disk.Bavail * block,
-		Files:     disk.Files,
-		FreeFiles: disk.Ffree,
-	}
-	return remotefs.Reply{Data: capacity.Encode()}, err
 }

@@ -14,6 +14,9 @@ func isSymlink(stat *unix.Stat_t) bool { return stat.Mode&unix.S_IFMT == unix.S_
 
 func isFolder(stat *unix.Stat_t) bool { return stat.Mode&unix.S_IFMT == unix.S_IFDIR }
 
+//nolint:unconvert // Mode is narrower on macOS.
+func modeOf(stat *unix.Stat_t) uint32 { return uint32(stat.Mode) }
+
 func permissionsOf(stat *unix.Stat_t) fs.FileMode { return fs.FileMode(stat.Mode).Perm() }
 
 //nolint:unconvert // Nlink is narrower on some systems.
@@ -39,7 +42,7 @@ func (s *Server) attrOf(stat *unix.Stat_t) remotefs.Attr {
 		Accessed: stat.Atim.Nano(),
 		Modified: stat.Mtim.Nano(),
 		Changed:  stat.Ctim.Nano(),
-		Mode:     uint32(stat.Mode),
+		Mode:     modeOf(stat),
 		Links:    uint32(stat.Nlink),
 	}
 }
