@@ -2,6 +2,7 @@ package fuse
 
 import (
 	"context"
+	"maps"
 	"path"
 	"slices"
 
@@ -14,26 +15,42 @@ import (
 // maxSearched is how many entries of a mount are searched for files' other names.
 const maxSearched = 20_000
 
-// Hold readies the mount for the loss of the host's handles. When it returns, each
-// open file has a name by which to open it again, or a copy in the guest. The mount
-// then takes no request until ctx ends, so that no further file loses its name.
+// Hold readies the mount for the loss of the host's descriptors. When it returns, every request
+// has had its reply, and each open file has a name by which to open it again, or a copy in the
+// guest. The mount then sends no request until ctx ends, so that no further file loses its name.
 func (m *Mount) Hold(ctx context.Context) error {
-	select {
-	case m.turn <- struct{}{}:
-	case <-ctx.Done():
-		return ctx.Err()
+	m.keepOpenFiles()
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.holds++
+	context.AfterFunc(ctx, func() {
+		m.mu.Lock()
+		defer m.mu.Unlock()
+		m.holds--
+		m.progress.Broadcast()
+	})
+	m.waitUntil(func() bool { return m.host.lasting == 0 || ctx.Err() != nil })
+	if err := ctx.Err(); err != nil {
+		return err
 	}
-	err := m.preserveOpenFiles(ctx)
-	context.AfterFunc(ctx, func() { <-m.turn })
-	return err
+	return m.preserveOpenFiles(ctx)
 }
 
-// unnamedFile is an open file to which its name no longer leads.
-type unnamedFile struct {
-	node *node
-	// open is one of the node's files that has a handle, and attr what that showed.
-	open *file
-	attr remotefs.Attr
+// askDespiteHold is askAbout without the wait for a turn. It fails if the link breaks.
+func (m *Mount) askDespiteHold(n *node, request remotefs.Request) (remotefs.Reply, error) {
+	c, err := m.callAbout(n, request)
+	if err != nil {
+		return remotefs.Reply{}, err
+	}
+	return m.awaitOnLink(c)
+}
+
+func (m *Mount) awaitOnLink(c *call) (remotefs.Reply, error) {
+	c.only = m.host.link
+	if c.only == nil {
+		return remotefs.Reply{}, errLinkBroke
+	}
+	return m.await(c)
 }
 
 // preserveOpenFiles finds another name for each open file that has lost its own, or else copies
@@ -41,66 +58,59 @@ type unnamedFile struct {
 func (m *Mount) preserveOpenFiles(ctx context.Context) error {
 	unnamed := m.unnamedFiles()
 	found := m.findInodes(ctx, unnamed)
-	for _, lost := range unnamed {
-		lost.node.otherPath = found[lost.attr.Inode]
-		if lost.node.otherPath != "" {
+	for _, n := range unnamed {
+		if n.keptFor == 0 {
+			continue // It has been closed meanwhile.
+		}
+		n.otherPath = found[n.attr.Inode]
+		if n.otherPath != "" {
 			continue
 		}
 		// The file has a name outside the mount. Writing to a copy would lose data
-		// silently, so the file gets ESTALE once its handle has gone.
-		if lost.attr.Links > 0 && slices.ContainsFunc(lost.node.files, (*file).isWritable) {
+		// silently, so the file gets ESTALE once the host no longer keeps it.
+		if n.attr.Links > 0 && n.keptFor&remotefs.ForWriting != 0 {
 			continue
 		}
-		if err := m.moveToGuest(ctx, lost); err != nil {
+		if err := m.moveToGuest(ctx, n); err != nil {
 			return errdefs.New(errdefs.From(err).Code,
 				"the deleted file %q in %s is still open, "+
 					"and its %d bytes could not be copied to the guest's disk: %w",
-				lost.node.name, m.options.Dir, lost.attr.Size, err).
+				n.lastName, m.options.Dir, n.attr.Size, err).
 				WithHint("End the process that has it open, or make room on the guest's disk.")
 		}
 	}
 	return nil
 }
 
-func (f *file) isWritable() bool { return f.access&remotefs.ForWriting != 0 }
-
-// unnamedFiles returns the open files that cannot be opened again by name. It asks the host,
-// where a file may have been deleted or renamed without the guest's knowledge.
-func (m *Mount) unnamedFiles() (unnamed []unnamedFile) {
-	checked := map[*node]bool{}
-	for _, f := range m.files {
-		n := f.node
-		if checked[n] || n.local != nil {
+// unnamedFiles returns the open files that cannot be opened again by name, with their
+// attributes brought up to date.
+func (m *Mount) unnamedFiles() (unnamed []*node) {
+	if len(m.kept) == 0 || m.host.link == nil {
+		return nil
+	}
+	// The host may have deleted or renamed one a moment ago.
+	m.check(m.host.link, remotefs.Request{Op: remotefs.CheckAll})
+	for _, n := range slices.Collect(maps.Keys(m.kept)) {
+		if _, hasName := n.path(); hasName {
 			continue
 		}
-		open, err := m.askByHandle(f, remotefs.Request{Op: remotefs.Stat})
-		if err != nil {
-			continue // It is stale already.
-		}
-		checked[n] = true
-		if open.Attr.Links == 0 || !m.isReachable(n) {
-			unnamed = append(unnamed, unnamedFile{node: n, open: f, attr: open.Attr})
+		n.otherPath = ""
+		reply, err := m.askDespiteHold(n, remotefs.Request{Op: remotefs.Stat})
+		if err == nil {
+			m.update(n, reply.Attr)
+			unnamed = append(unnamed, n)
 		}
 	}
 	return unnamed
 }
 
-func (m *Mount) isReachable(n *node) bool {
-	path, err := n.reopenPath()
-	if err != nil {
-		return false
-	}
-	reply, err := m.host.ask(remotefs.Request{Op: remotefs.Stat, Path: path})
-	return err == nil && n.is(reply.Attr)
-}
-
 // findInodes returns other paths in the mount for those files that still have a
 // link somewhere. It searches the top folders first.
-func (m *Mount) findInodes(ctx context.Context, unnamed []unnamedFile) map[uint64]string {
+func (m *Mount) findInodes(ctx context.Context, unnamed []*node) map[uint64]string {
 	wanted := map[uint64]bool{}
-	for _, lost := range unnamed {
-		if lost.attr.Links > 0 {
-			wanted[lost.attr.Inode] = true
+	for _, n := range unnamed {
+		if n.attr.Links > 0 {
+			wanted[n.attr.Inode] = true
 		}
 	}
 	found := map[uint64]string{}
@@ -109,7 +119,7 @@ func (m *Mount) findInodes(ctx context.Context, unnamed []unnamedFile) map[uint6
 	for len(folders) > 0 && len(found) < len(wanted) && searched < maxSearched && ctx.Err() == nil {
 		folder := folders[0]
 		folders = folders[1:]
-		entries, _ := m.readFolder(folder) // What cannot be listed is passed over.
+		entries := m.readFolder(folder)
 		searched += len(entries)
 		for _, entry := range entries {
 			if entry.Attr.Mode&unix.S_IFMT == unix.S_IFDIR {
@@ -122,35 +132,81 @@ func (m *Mount) findInodes(ctx context.Context, unnamed []unnamedFile) map[uint6
 	return found
 }
 
-// moveToGuest replaces the host's file with a copy in the guest, and closes the host's handles.
-func (m *Mount) moveToGuest(ctx context.Context, lost unnamedFile) error {
-	local, err := newLocalFile(m.options.CopyDir, lost.attr)
+// readFolder returns the entries of a folder, as far as it can be listed.
+func (m *Mount) readFolder(path string) (entries []remotefs.Entry) {
+	request := remotefs.Request{Op: remotefs.List, Path: path}
+	for len(entries) < maxSearched {
+		reply, _ := m.awaitOnLink(&call{request: request})
+		page, _ := reply.Entries()
+		entries = append(entries, page...)
+		if !reply.More || len(page) == 0 {
+			break
+		}
+		request.Data = []byte(page[len(page)-1].Name)
+	}
+	return entries
+}
+
+// moveToGuest replaces the host's file with a copy in the guest.
+func (m *Mount) moveToGuest(ctx context.Context, n *node) error {
+	local, err := newLocalFile(m.options.CopyDir, n.attr)
 	if err != nil {
 		return err
 	}
 	err = local.fill(ctx, func(request remotefs.Request) (remotefs.Reply, error) {
-		return m.askByHandle(lost.open, request)
+		if n.keptFor == 0 {
+			return remotefs.Reply{}, nil // It has been closed, or copied by another request.
+		}
+		return m.askDespiteHold(n, request)
 	})
+	if n.keptFor == 0 {
+		local.close()
+		return nil
+	}
 	if err != nil {
 		local.close()
 		return err
 	}
-	lost.node.dropName()
-	lost.node.local = local
-	for _, f := range lost.node.files {
-		_ = m.closeHandle(f)
-	}
+	m.release(n)
+	m.unindex(n)
+	n.copy = local
 	return nil
 }
 
-// closeLocalFiles frees the copies of a mount that has ended.
-func (m *Mount) closeLocalFiles() {
-	m.turn <- struct{}{}
-	defer func() { <-m.turn }()
-	for _, f := range m.files {
-		if f.node.local != nil {
-			f.node.local.close()
-			f.node.local = nil
+// copyIfDeleted lets the guest write to a file that has no name anywhere.
+func (m *Mount) copyIfDeleted(n *node) error {
+	reply, err := m.askAbout(n, remotefs.Request{Op: remotefs.Stat})
+	if err != nil || reply.Attr.Links > 0 {
+		return unix.ESTALE
+	}
+	m.update(n, reply.Attr)
+	return m.moveToGuest(context.Background(), n)
+}
+
+// moveToHost turns the copy of a temporary file into one of the host's again, so that it can
+// be given a name in dir.
+func (m *Mount) moveToHost(n, dir *node) error {
+	local := n.copy
+	create := remotefs.Request{Op: remotefs.CreateTemporary, Mode: local.attr.Mode, Owner: local.attr.Owner}
+	reply, err := m.askAbout(dir, create)
+	if err != nil {
+		return err
+	}
+	temporary := newNode(m.newID(), reply.Attr)
+	for offset := int64(0); offset < int64(local.attr.Size); offset += maxTransfer {
+		piece, err := local.answer(remotefs.Request{Op: remotefs.Read, Offset: offset, Size: maxTransfer})
+		if err == nil {
+			write := remotefs.Request{Op: remotefs.Write, Offset: offset, Data: piece.Data}
+			_, err = m.askAbout(temporary, write)
+		}
+		if err != nil {
+			m.postAndForget(remotefs.Request{Op: remotefs.Release, Inode: reply.Attr.Inode})
+			return err
 		}
 	}
+	local.close()
+	n.copy = nil
+	n.attr.Inode = reply.Attr.Inode
+	m.setKept(n, remotefs.ForReading|remotefs.ForWriting)
+	return nil
 }

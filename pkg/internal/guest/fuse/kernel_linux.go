@@ -6,11 +6,11 @@ import (
 	"unsafe"
 )
 
-// This file is the part of linux/fuse.h, version 7.31, that the mount uses.
+// This file is the part of linux/fuse.h, version 7.37, that the mount uses.
 
 const (
 	protocolMajor = 7
-	protocolMinor = 31
+	protocolMinor = 37
 	rootID        = 1
 )
 
@@ -29,52 +29,77 @@ const (
 	opRmdir       opcode = 11
 	opRename      opcode = 12
 	opLink        opcode = 13
-	opOpen        opcode = 14
 	opRead        opcode = 15
 	opWrite       opcode = 16
 	opStatfs      opcode = 17
-	opRelease     opcode = 18
 	opFsync       opcode = 20
+	opSetxattr    opcode = 21
+	opGetxattr    opcode = 22
+	opListxattr   opcode = 23
+	opRemovexattr opcode = 24
 	opInit        opcode = 26
 	opOpendir     opcode = 27
-	opReleasedir  opcode = 29
+	opFsyncdir    opcode = 30
+	opGetlk       opcode = 31
+	opSetlk       opcode = 32
+	opSetlkw      opcode = 33
+	opAccess      opcode = 34
 	opCreate      opcode = 35
 	opInterrupt   opcode = 36
+	opIoctl       opcode = 39
 	opBatchForget opcode = 42
+	opFallocate   opcode = 43
 	opReaddirplus opcode = 44
+	opRename2     opcode = 45
+	opLseek       opcode = 46
+	opTmpfile     opcode = 51
 )
 
-// The flags of initOut.
+// The flags of initIn and initOut.
 const (
-	initAsyncRead     = 1 << 0
-	initAtomicTrunc   = 1 << 3
-	initBigWrites     = 1 << 5
-	initAutoInvalData = 1 << 12
-	initReaddirplus   = 1 << 13
-	initMaxPages      = 1 << 22
+	initAsyncRead      = 1 << 0
+	initPosixLocks     = 1 << 1
+	initBigWrites      = 1 << 5
+	initFlockLocks     = 1 << 10
+	initAutoInvalData  = 1 << 12
+	initReaddirplus    = 1 << 13
+	initParallelDirops = 1 << 18
+	initMaxPages       = 1 << 22
+	initCacheSymlinks  = 1 << 23
+	initNoOpendir      = 1 << 24
+	initKillPrivileges = 1 << 28
 )
 
 // The bits of setattrIn.Valid.
 const (
-	setMode     = 1 << 0
-	setSize     = 1 << 3
-	setAccessed = 1 << 4
-	setModified = 1 << 5
-	setByHandle = 1 << 6
+	setMode        = 1 << 0
+	setUID         = 1 << 1
+	setGID         = 1 << 2
+	setSize        = 1 << 3
+	setAccessed    = 1 << 4
+	setModified    = 1 << 5
+	setModifiedNow = 1 << 8
 )
 
 const (
-	openKeepCache    = 1 << 1
-	writeFromCache   = 1 << 0
+	openKeepCache  = 1 << 1
+	writeFromCache = 1 << 0
+	lockIsFlock    = 1 << 0
+
 	notifyInvalInode = 2
+	notifyInvalEntry = 3
 )
 
 type inHeader struct {
 	Length       uint32
 	Opcode       opcode
 	Unique, Node uint64
-	_            [4]uint32
+	caller
+	_ uint32
 }
+
+// caller is the thread whose system call a request is part of.
+type caller struct{ UID, GID, Thread uint32 }
 
 type outHeader struct {
 	Length uint32
@@ -85,11 +110,11 @@ type outHeader struct {
 type initIn struct{ Major, Minor, MaxReadahead, Flags uint32 }
 
 type initOut struct {
-	Major, Minor, MaxReadahead, Flags uint32
-	_                                 [2]uint16
-	MaxWrite, TimeGranularity         uint32
-	MaxPages                          uint16
-	_                                 [17]uint16
+	Major, Minor, MaxReadahead, Flags  uint32
+	MaxBackground, CongestionThreshold uint16
+	MaxWrite, TimeGranularity          uint32
+	MaxPages                           uint16
+	_                                  [17]uint16
 }
 
 type attr struct {
@@ -117,7 +142,7 @@ type setattrIn struct {
 	Handle, Size, _               uint64
 	Accessed, Modified, _         int64
 	AccessedNsec, ModifiedNsec, _ uint32
-	Mode                          uint32
+	Mode, _, UID, GID             uint32
 }
 
 type (
@@ -126,6 +151,38 @@ type (
 	mkdirIn   struct{ Mode, _ uint32 }
 	createIn  struct{ Flags, Mode, _, _ uint32 }
 )
+
+type rename2In struct {
+	NewDir   uint64
+	Flags, _ uint32
+}
+
+type fallocateIn struct {
+	Handle         uint64
+	Offset, Length int64
+	Mode, _        uint32
+}
+
+type lseekIn struct {
+	Handle    uint64
+	Offset    int64
+	Whence, _ uint32
+}
+
+// xattrIn is fuse_setxattr_in and fuse_getxattr_in, and also the reply that gives a size.
+type xattrIn struct{ Size, Flags uint32 }
+
+// fileLock covers the bytes from Start to End, both included.
+type fileLock struct {
+	Start, End int64
+	Type, PID  uint32
+}
+
+type lockIn struct {
+	Handle, Owner uint64
+	Lock          fileLock
+	Flags, _      uint32
+}
 
 type openOut struct {
 	Handle   uint64
@@ -158,6 +215,11 @@ type direntPlus struct {
 type invalInodeOut struct {
 	Node           uint64
 	Offset, Length int64
+}
+
+type invalEntryOut struct {
+	Parent        uint64
+	NameLength, _ uint32
 }
 
 // arguments is what is left of a request.

@@ -14,7 +14,7 @@ import (
 )
 
 // localFile is a copy of a host file, on the guest's disk and without a name. It
-// answers the requests that the host's handle would.
+// answers the requests that the host would.
 type localFile struct {
 	file *os.File
 	// attr is what the kernel is told, so that the file seems the same as before.
@@ -31,6 +31,7 @@ func newLocalFile(dir string, attr remotefs.Attr) (*localFile, error) {
 	if err != nil {
 		return nil, err
 	}
+	attr.Tracked = false
 	local := &localFile{file: os.NewFile(uintptr(fd), "the copy"), attr: attr}
 	if err := local.file.Truncate(int64(attr.Size)); err != nil {
 		local.close()
@@ -72,6 +73,13 @@ func (l *localFile) answer(request remotefs.Request) (remotefs.Reply, error) {
 	case remotefs.Stat, remotefs.Sync:
 		// There is nothing to sync, since a file without a name does not outlast a crash.
 		return remotefs.Reply{Attr: l.attr}, nil
+	case remotefs.SeekData, remotefs.SeekHole:
+		whence := unix.SEEK_DATA
+		if request.Op == remotefs.SeekHole {
+			whence = unix.SEEK_HOLE
+		}
+		offset, err := l.file.Seek(request.Offset, whence)
+		return remotefs.Reply{Offset: offset}, err
 	case remotefs.Read:
 		data := make([]byte, request.Size)
 		n, err := l.file.ReadAt(data, request.Offset)
@@ -103,17 +111,33 @@ func (l *localFile) change(request remotefs.Request, now int64) error {
 			return err
 		}
 		return l.noteContent(now)
+	case remotefs.Allocate:
+		err := unix.Fallocate(int(l.file.Fd()), request.Mode, request.Offset, request.Length)
+		if err != nil {
+			return err
+		}
+		return l.noteContent(now)
+	default:
+		return applyAttribute(&l.attr, request)
+	}
+}
+
+// applyAttribute does to attr what a request would do to a file's mode, owner or times.
+func applyAttribute(attr *remotefs.Attr, request remotefs.Request) error {
+	switch request.Op {
+	case remotefs.SetOwner:
+		attr.Owner = request.Owner
 	case remotefs.SetMode:
-		l.attr.Mode = unix.S_IFREG | request.Mode&0o777
+		attr.Mode = attr.Mode&unix.S_IFMT | request.Mode&permissionBits
 	case remotefs.SetTimes:
 		if request.Accessed != remotefs.KeepTime {
-			l.attr.Accessed = request.Accessed
+			attr.Accessed = request.Accessed
 		}
 		if request.Modified != remotefs.KeepTime {
-			l.attr.Modified = request.Modified
+			attr.Modified = request.Modified
 		}
 	default:
-		return unix.EINVAL
+		return unix.ENOTSUP
 	}
 	return nil
 }

@@ -3,18 +3,19 @@ package fuse
 import (
 	"errors"
 	"fmt"
-	"io"
 	"os"
 	"path"
-	"sync/atomic"
+	"strconv"
+	"sync"
 
 	"golang.org/x/sys/unix"
 
+	"github.com/mirage/mirage/pkg/internal/guest/openfiles"
 	"github.com/mirage/mirage/pkg/internal/proto/remotefs"
 )
 
 // maxTransfer is the most that one read or write of the kernel carries.
-const maxTransfer = 256 << 10
+const maxTransfer = remotefs.MaxData
 
 const mountFlags = unix.MS_NOSUID | unix.MS_NODEV | unix.MS_NOATIME
 
@@ -24,72 +25,153 @@ type Options struct {
 	ReadOnly bool
 	// IsFile says that Dir is a regular file, which a single file of the host is to cover.
 	IsFile bool
-	// UID and GID are shown as the owner of every file.
+	// UID and GID are shown as the owner of each file that has not been given another.
 	UID, GID int
 	// CopyDir is a folder of the guest's own disk, for open files that have no name.
 	CopyDir string
 }
 
-// Mount is a mounted host folder. One goroutine serves it, so a path cannot
-// change between being worked out and being used.
+// Mount is a mounted host folder.
 type Mount struct {
 	options Options
-	device  *os.File
-	host    *fileServer
-	cached  cachedNodes
-	probing atomic.Bool
+	// deviceNumber is the st_dev of its files.
+	deviceNumber uint64
+	// private is a second mount of the same files, attached nowhere, for the agent's own
+	// calls. It is writable, and nothing is mounted in it. It is -1 before Linux 5.2.
+	private int
+	// background has the goroutines that use the device or the private mount.
+	background sync.WaitGroup
+	// ended is closed when the mount is.
+	ended chan struct{}
+	opens openTracker
 
-	// turn is a lock on the fields below, held while a request is served or the mount is held.
-	// It is a channel so that Hold can stop waiting for it.
-	turn     chan struct{}
-	nodes    map[uint64]*node
-	files    map[uint64]*file
-	listings map[uint64]*listing
-	lastID   uint64
-	// changes counts the requests that may have made a listing's attributes stale.
-	changes uint64
-	// reply is the answer that is being put together for the kernel.
-	reply []byte
+	mu sync.Mutex
+	// progress is signalled whenever something has happened that a goroutine may wait for.
+	progress *sync.Cond
+	device   *device
+	host     hostClient
+	closed   bool
+	probing  bool
+	// skipsOpendir says that the kernel can open folders without asking.
+	skipsOpendir bool
+
+	root *node
+	// nodes are those that the kernel knows, by their ids.
+	nodes map[uint64]*node
+	// files are the regular files, by the host's inode numbers.
+	files map[uint64]*node
+	// kept are the files that the host keeps open.
+	kept map[*node]bool
+	// lastID is the source of all ids. It also tells which of two things came later.
+	lastID      uint64
+	mountPoints mountPoints
+
+	// holds counts the calls of Hold that are in force, and renames the requests in flight
+	// that change what a path leads to. While there are any, no other request is sent.
+	holds, renames int
+
+	notices noticeQueue
+	replay  replayQueue
+	burst   burst
+	locks   lockState
+	// used has the folders that have been listed or read from since the last refreshUsed.
+	used map[*node]bool
+	// mayHaveWriters says that the host may have files open because of the guest's writes.
+	mayHaveWriters bool
+
+	// reply and replyData are the answer to the kernel. They are empty whenever mu is free,
+	// so a handler adds to them only after it has last waited.
+	reply, replyData []byte
 }
 
-// New mounts an existing folder. Whoever uses it waits until Attach is called.
+// New mounts over an existing folder or file. Whoever uses it waits until Resume is called.
 func New(options Options) (*Mount, error) {
 	fd, err := unix.Open("/dev/fuse", unix.O_RDWR|unix.O_CLOEXEC|unix.O_NONBLOCK, 0)
 	if err != nil {
 		return nil, &os.PathError{Op: "open", Path: "/dev/fuse", Err: err}
 	}
-	settings := fmt.Sprintf("fd=%d,rootmode=40000,user_id=0,group_id=0,allow_other,max_read=%d",
-		fd, maxTransfer)
+	settings := fmt.Sprintf("fd=%d,rootmode=%o,user_id=0,group_id=0,allow_other,max_read=%d",
+		fd, options.rootMode(), maxTransfer)
 	if err := unix.Mount("mirage", options.Dir, "fuse.mirage", mountFlags, settings); err != nil {
 		_ = unix.Close(fd)
 		return nil, &os.PathError{Op: "mount", Path: options.Dir, Err: err}
 	}
-	m := newMount(options, os.NewFile(uintptr(fd), "/dev/fuse"))
-	go m.serve()
-	if err := m.disablePolling(); err != nil {
-		m.Close()
+	m, err := newMount(options, fd)
+	if err != nil {
+		_ = unix.Close(fd)
+		detach(options.Dir)
 		return nil, err
 	}
-	if options.ReadOnly {
-		if err := m.SetReadOnly(true); err != nil {
-			m.Close()
-			return nil, err
-		}
+	if err := m.setUp(); err != nil {
+		m.Close()
+		return nil, err
 	}
 	return m, nil
 }
 
-func newMount(options Options, device *os.File) *Mount {
-	return &Mount{
-		options:  options,
-		device:   device,
-		host:     newFileServer(),
-		turn:     make(chan struct{}, 1),
-		nodes:    map[uint64]*node{rootID: newRoot()},
-		files:    map[uint64]*file{},
-		listings: map[uint64]*listing{},
-		lastID:   probeID,
+func (o Options) rootMode() uint32 {
+	if o.IsFile {
+		return unix.S_IFREG
 	}
+	return unix.S_IFDIR
+}
+
+// newMount serves the kernel's requests on fd.
+func newMount(options Options, fd int) (*Mount, error) {
+	device, err := newDevice(fd)
+	if err != nil {
+		return nil, err
+	}
+	root := newNode(rootID, remotefs.Attr{Mode: options.rootMode()})
+	root.lookups = 1
+	m := &Mount{
+		options: options,
+		private: -1,
+		ended:   make(chan struct{}),
+		device:  device,
+		host:    newHostClient(),
+		root:    root,
+		nodes:   map[uint64]*node{rootID: root},
+		files:   map[uint64]*node{},
+		lastID:  probeID,
+		used:    map[*node]bool{},
+		locks:   lockState{files: map[*node]bool{}, interrupted: map[uint64]bool{}},
+		kept:    map[*node]bool{},
+	}
+	m.progress = sync.NewCond(&m.mu)
+	m.locks.findHolder = m.findHolder
+	m.opens.scan = func() map[uint64]openfiles.Access { return openfiles.Scan(m.deviceNumber) }
+	go m.serveWhenAsked()
+	return m, nil
+}
+
+// setUp does what needs the mount to be served, but not the host.
+func (m *Mount) setUp() error {
+	dir := m.options.Dir
+	if err := m.probe(); err != nil {
+		return err
+	}
+	var stat unix.Statx_t
+	if err := unix.Statx(unix.AT_FDCWD, dir, unix.AT_STATX_DONT_SYNC, 0, &stat); err != nil {
+		return os.NewSyscallError("statx", err)
+	}
+	// The default is 128 KiB, which is too little to keep the stream busy.
+	readAhead := fmt.Sprintf("/sys/class/bdi/%d:%d/read_ahead_kb", stat.Dev_major, stat.Dev_minor)
+	_ = os.WriteFile(readAhead, []byte(strconv.Itoa(maxTransfer>>10)), 0)
+
+	private, err := unix.OpenTree(unix.AT_FDCWD, dir, unix.OPEN_TREE_CLONE|unix.OPEN_TREE_CLOEXEC)
+	if err != nil {
+		private = -1
+	}
+	m.mu.Lock()
+	m.deviceNumber = unix.Mkdev(stat.Dev_major, stat.Dev_minor)
+	m.private = private
+	m.mu.Unlock()
+	m.trackOpens()
+	if m.options.ReadOnly {
+		return m.SetReadOnly(true)
+	}
+	return nil
 }
 
 // SetReadOnly changes the flag of the mount point and not of the file system, which
@@ -102,62 +184,81 @@ func (m *Mount) SetReadOnly(readOnly bool) error {
 	return os.NewSyscallError("remount", unix.Mount("", m.options.Dir, "", flags, ""))
 }
 
-// Attach has the mount ask the host on stream from now on. The channel is closed
-// when the stream has failed or is no longer wanted; the caller then closes it.
-func (m *Mount) Attach(stream io.ReadWriter) <-chan struct{} {
-	m.Refresh()
-	return m.host.attach(stream)
+// Alive reports whether the kernel still sends its requests here.
+func (m *Mount) Alive() bool {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	return !m.closed
 }
-
-// Resume is Attach for a mount that may have been in use. outcomes are those of the latest
-// changes that the host made on earlier streams.
-func (m *Mount) Resume(stream io.ReadWriter, outcomes []remotefs.Outcome) <-chan struct{} {
-	m.host.recordOutcomes(outcomes)
-	detached := m.Attach(stream)
-	go m.reopenAllFiles()
-	return detached
-}
-
-// MountPoint is a path below a mount at which something else is mounted.
-type MountPoint struct {
-	// Path is relative to the top of the mount.
-	Path   string
-	IsFile bool
-}
-
-// SetMountPoints makes these paths exist in the guest, whatever the host has there, and keeps
-// them in place until a later call leaves them out. It makes nothing on the host.
-func (m *Mount) SetMountPoints([]MountPoint) {}
-
-// Alive reports whether the folder is still mounted. Root may have unmounted it.
-func (m *Mount) Alive() bool { return !m.host.isClosed() }
 
 // Close unmounts the folder. Processes that still use it get errors.
 func (m *Mount) Close() {
-	alive := m.Alive()
-	m.host.close()
-	_ = m.device.Close()
-	if alive {
+	m.mu.Lock()
+	m.end()
+	device := m.deviceNumber
+	m.mu.Unlock()
+	// Root may have unmounted it, and mounted something else there.
+	var stat unix.Statx_t
+	err := unix.Statx(unix.AT_FDCWD, m.options.Dir, unix.AT_STATX_DONT_SYNC, 0, &stat)
+	if err != nil || device == 0 || device == unix.Mkdev(stat.Dev_major, stat.Dev_minor) {
 		detach(m.options.Dir)
+	}
+}
+
+// end fails every request from now on. The device stays open until the mount's own goroutines
+// have ended, since they may be waiting in the kernel behind such a request.
+func (m *Mount) end() {
+	if m.closed {
+		return
+	}
+	m.closed = true
+	close(m.ended)
+	m.replaceLink(nil)
+	go func() {
+		m.mu.Lock()
+		m.failCalls(func(*call) bool { return true }, unix.ENOTCONN)
+		m.mu.Unlock()
+		m.opens.close()
+		m.background.Wait()
+		m.mu.Lock()
+		defer m.mu.Unlock()
+		for _, n := range m.nodes {
+			m.letGo(n)
+		}
+		m.device.close()
+		if m.private >= 0 {
+			_ = unix.Close(m.private)
+		}
+	}()
+}
+
+// inBackground starts a goroutine that may use the device and the private mount.
+func (m *Mount) inBackground(work func()) {
+	if !m.closed {
+		m.background.Go(work)
 	}
 }
 
 // detach removes whatever is mounted at dir, in use or not.
 func detach(dir string) { _ = unix.Unmount(dir, unix.MNT_DETACH) }
 
-// The probe is a file that exists only while disablePolling runs.
+// The probe is a file that exists only while probe runs.
 const (
 	probeName = ".mirage-probe"
 	probeID   = rootID + 1
 )
 
-// disablePolling provokes the kernel's first poll request, so that it learns to
+// probe provokes the kernel's first open, poll and flush requests, so that it learns to
 // send no more. Go adds each file that it opens to epoll without letting other
 // goroutines run, so the agent would wait for its own answer for ever.
-func (m *Mount) disablePolling() error {
-	m.probing.Store(true)
-	defer m.probing.Store(false)
-	fd, err := unix.Open(path.Join(m.options.Dir, probeName), unix.O_RDONLY|unix.O_CLOEXEC, 0)
+func (m *Mount) probe() error {
+	m.setProbing(true)
+	defer m.setProbing(false)
+	name := m.options.Dir
+	if !m.options.IsFile {
+		name = path.Join(name, probeName)
+	}
+	fd, err := unix.Open(name, unix.O_RDONLY|unix.O_CLOEXEC, 0)
 	if err != nil {
 		return os.NewSyscallError("open the new mount", err)
 	}
@@ -169,16 +270,10 @@ func (m *Mount) disablePolling() error {
 	}
 }
 
-func (m *Mount) answerProbe(op opcode) error {
-	switch op {
-	case opLookup:
-		addToReply(m, entryOut{Node: probeID, Attr: attr{Mode: unix.S_IFREG | 0o400, Links: 1}})
-	case opOpen:
-		addToReply(m, openOut{})
-	default:
-		return unix.ENOSYS
-	}
-	return nil
+func (m *Mount) setProbing(probing bool) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.probing = probing
 }
 
 func (m *Mount) newID() uint64 {

@@ -1,6 +1,7 @@
 package fuse
 
 import (
+	"errors"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -8,160 +9,360 @@ import (
 	"github.com/mirage/mirage/pkg/internal/proto/remotefs"
 )
 
-func (m *Mount) lookup(dir *node, name string) error {
-	return m.replyEntry(dir, name, remotefs.Request{Op: remotefs.Stat})
+func (m *Mount) create(who caller, dir *node, in createIn, name string) error {
+	if err := m.createFile(who, dir, in, name); err != nil {
+		return err
+	}
+	addToReply(m, openOut{Handle: createdHandle, Flags: openKeepCache})
+	return nil
 }
 
-// replyEntry sends a request about a name in dir, and tells the kernel of the file that has it.
-func (m *Mount) replyEntry(dir *node, name string, request remotefs.Request) error {
-	reply, err := m.askByName(dir, name, request)
+func (m *Mount) createFile(who caller, dir *node, in createIn, name string) error {
+	if err := m.burst.takeFailure(); err != nil {
+		return err
+	}
+	request := remotefs.Request{Op: remotefs.CreateFile, Flags: createFlags(in.Flags), Mode: in.Mode}
+	m.mayHaveWriters = true
+	n, reply, err := m.makeName(who, dir, name, request)
 	if err != nil {
 		return err
 	}
-	addToReply(m, m.enter(dir, name, reply.Attr))
+	m.burst.noteCreation(n, reply.Has(remotefs.Roomy))
 	return nil
 }
 
-func (m *Mount) mkdir(dir *node, mode uint32, name string) error {
-	m.changes++
-	return m.replyEntry(dir, name, remotefs.Request{Op: remotefs.Mkdir, Mode: mode})
-}
-
-func (m *Mount) symlink(dir *node, name, target string) error {
-	m.changes++
-	return m.replyEntry(dir, name, remotefs.Request{Op: remotefs.Symlink, Data: []byte(target)})
-}
-
-func (m *Mount) link(dir, existing *node, name string) error {
-	m.changes++
-	from, err := existing.path("")
-	if err != nil {
-		return err
+// createFlags translates the flags of open(2).
+func createFlags(flags uint32) uint32 {
+	out := remotefs.Create
+	if flags&unix.O_ACCMODE != unix.O_WRONLY {
+		out |= remotefs.ForReading
 	}
-	request := remotefs.Request{Op: remotefs.Link, Data: []byte(from)}
-	if err := m.replyEntry(dir, name, request); err != nil {
-		return err
-	}
-	m.invalidate(existing.id)
-	return nil
-}
-
-func (m *Mount) remove(dir *node, name string, op opcode) error {
-	m.changes++
-	request := remotefs.Request{Op: remotefs.Unlink}
-	if op == opRmdir {
-		request.Op = remotefs.Rmdir
-	}
-	if err := m.askToRemoveName(dir, name, request, dir.children[name]); err != nil {
-		return err
-	}
-	dir.children[name].dropName()
-	return nil
-}
-
-func (m *Mount) rename(dir, newDir *node, name, newName string) error {
-	m.changes++
-	to, err := newDir.path(newName)
-	if err != nil {
-		return err
-	}
-	request := remotefs.Request{Op: remotefs.Rename, Data: []byte(to)}
-	if err := m.askToRemoveName(dir, name, request, newDir.children[newName]); err != nil {
-		return err
-	}
-	if moved := dir.children[name]; moved != nil {
-		moved.dropName()
-		newDir.setChild(newName, moved)
-	}
-	return nil
-}
-
-func (m *Mount) readlink(n *node) error {
-	reply, err := m.askByName(n, "", remotefs.Request{Op: remotefs.Readlink})
-	m.reply = append(m.reply, reply.Data...)
-	return staleIfMissing(err)
-}
-
-func (m *Mount) getattr(n *node) error {
-	return m.replyAttr(n, n.anyFile(), remotefs.Request{Op: remotefs.Stat})
-}
-
-// setattr accepts a change of owner and ignores it, so that tar and cp -a work.
-func (m *Mount) setattr(n *node, in setattrIn) error {
-	m.changes++
-	open := n.anyFile()
-	if in.Valid&setSize != 0 {
-		var writable *file
-		if in.Valid&setByHandle != 0 {
-			writable = m.files[in.Handle]
-		}
-		request := remotefs.Request{Op: remotefs.SetSize, Offset: int64(in.Size)}
-		if _, err := m.askAboutNode(n, writable, request); err != nil {
-			return err
+	if flags&unix.O_ACCMODE != unix.O_RDONLY {
+		out |= remotefs.ForWriting
+		if flags&unix.O_TRUNC != 0 {
+			out |= remotefs.Truncate
 		}
 	}
-	if in.Valid&setMode != 0 {
-		request := remotefs.Request{Op: remotefs.SetMode, Mode: in.Mode}
-		if _, err := m.askAboutNode(n, open, request); err != nil {
-			return err
+	if flags&unix.O_EXCL != 0 {
+		out |= remotefs.Exclusive
+	}
+	return out
+}
+
+// makeName has the host make a file, a folder or a link, and puts its entry in the reply.
+func (m *Mount) makeName(
+	who caller, dir *node, name string, request remotefs.Request,
+) (*node, remotefs.Reply, error) {
+	request.Owner = m.ownerToStore(who.UID, who.GID)
+	reply, err := m.askIn(dir, name, request)
+	if err != nil {
+		return nil, reply, m.catchUpAfter(err, dir)
+	}
+	n := m.enter(dir, name, reply.Attr)
+	// The host stores no owner for a link, or on a disk without extended attributes.
+	if !reply.Attr.Owner.IsSet && n.lookups == 0 && reply.Attr.Size == uint64(len(request.Data)) {
+		n.localOwner = request.Owner
+	}
+	m.replyNewName(who, dir, name)
+	return n, reply, nil
+}
+
+// replyNewName tells the kernel of a name that the guest has made.
+func (m *Mount) replyNewName(who caller, dir *node, name string) {
+	e := dir.folder.entries[name]
+	m.noteOwnChange(dir, e.tracked)
+	out := m.entryOf(who, e)
+	out.AttrSeconds = 0 // as in replyChangedAttr
+	addToReply(m, out)
+}
+
+// noteOwnChange is for a folder whose names the guest has changed. The kernel drops its
+// attributes and its listing by itself.
+func (m *Mount) noteOwnChange(dir *node, isTracked bool) {
+	dir.current = false
+	if !isTracked && dir.folder.complete {
+		m.distrustListing(dir)
+	}
+}
+
+// catchUpAfter returns the error of a change to a folder. If that shows that the guest's idea
+// of the folder is out of date, it first corrects that, so that the program's next look agrees.
+func (m *Mount) catchUpAfter(err error, dirs ...*node) error {
+	if isMissing(err) || errors.Is(err, unix.EEXIST) || errors.Is(err, unix.ESTALE) {
+		for _, dir := range dirs {
+			m.catchUp(dir)
 		}
 	}
-	// The last request brings the attributes for the reply. It also sets the times, if asked.
-	last := remotefs.Request{
-		Op:       remotefs.Stat,
-		Accessed: remotefs.KeepTime,
-		Modified: remotefs.KeepTime,
-	}
-	if in.Valid&setAccessed != 0 {
-		last.Op = remotefs.SetTimes
-		last.Accessed = time.Unix(in.Accessed, int64(in.AccessedNsec)).UnixNano()
-	}
-	if in.Valid&setModified != 0 {
-		last.Op = remotefs.SetTimes
-		last.Modified = time.Unix(in.Modified, int64(in.ModifiedNsec)).UnixNano()
-	}
-	return m.replyAttr(n, open, last)
-}
-
-func (m *Mount) replyAttr(n *node, open *file, request remotefs.Request) error {
-	hostAttr, err := m.askAboutNode(n, open, request)
-	if err != nil {
-		return err
-	}
-	addToReply(m, attrOut{AttrSeconds: cacheSeconds, Attr: m.reportAttr(n, hostAttr)})
-	return nil
-}
-
-// askAboutNode sends a request about n itself. It goes through open, if that is not
-// nil, because an open file may have lost its name.
-func (m *Mount) askAboutNode(n *node, open *file, request remotefs.Request) (remotefs.Attr, error) {
-	if open != nil {
-		reply, err := m.askByHandle(open, request)
-		return reply.Attr, err
-	}
-	reply, err := m.askByName(n, "", request)
-	if err == nil && !n.is(reply.Attr) {
-		err = unix.ESTALE
-	}
-	return reply.Attr, staleIfMissing(err)
-}
-
-func (m *Mount) statfs() error {
-	reply, err := m.host.ask(remotefs.Request{Op: remotefs.Usage})
-	if err != nil {
-		return err
-	}
-	const block = 4096
-	disk, err := reply.Capacity()
-	addToReply(m, statfsOut{
-		Blocks:          disk.Bytes / block,
-		FreeBlocks:      disk.FreeBytes / block,
-		AvailableBlocks: disk.FreeBytes / block,
-		Files:           disk.Files,
-		FreeFiles:       disk.FreeFiles,
-		BlockSize:       block,
-		FragmentSize:    block,
-		NameLength:      255,
-	})
 	return err
+}
+
+func (m *Mount) mkdir(who caller, dir *node, mode uint32, name string) error {
+	n, reply, err := m.makeName(who, dir, name, remotefs.Request{Op: remotefs.Mkdir, Mode: mode})
+	if err == nil && reply.Attr.Tracked {
+		n.folder.complete = true
+		n.folder.hasExactNames = reply.Has(remotefs.ExactNames)
+	}
+	return err
+}
+
+func (m *Mount) symlink(who caller, dir *node, name, target string) error {
+	_, _, err := m.makeName(who, dir, name, remotefs.Request{Op: remotefs.Symlink, Data: []byte(target)})
+	return err
+}
+
+// mknod keeps pipes and sockets in the guest. Their data never passes through a file system,
+// so they need only a name.
+func (m *Mount) mknod(who caller, dir *node, mode uint32, name string) error {
+	switch mode & unix.S_IFMT {
+	case unix.S_IFREG:
+		return m.createFile(who, dir, createIn{Flags: unix.O_EXCL, Mode: mode}, name)
+	case unix.S_IFIFO, unix.S_IFSOCK:
+		n := m.newGuestNode(mode)
+		n.attr.Owner = m.ownerToStore(who.UID, who.GID)
+		n.guestOnly = true
+		m.setName(dir, name, n).tracked = true
+		m.replyNewName(who, dir, name)
+		return nil
+	default:
+		return unix.EPERM
+	}
+}
+
+// guestInode marks the inode number of a node that the host does not have.
+const guestInode = 1 << 62
+
+func (m *Mount) newGuestNode(mode uint32) *node {
+	id := m.newID()
+	now := time.Now().UnixNano()
+	return newNode(id, remotefs.Attr{
+		Inode:    guestInode | id,
+		Mode:     mode,
+		Links:    1,
+		Accessed: now,
+		Modified: now,
+		Changed:  now,
+		Tracked:  true,
+	})
+}
+
+func (m *Mount) tmpfile(who caller, dir *node, in createIn) error {
+	request := remotefs.Request{
+		Op:    remotefs.CreateTemporary,
+		Mode:  in.Mode,
+		Owner: m.ownerToStore(who.UID, who.GID),
+	}
+	reply, err := m.askAbout(dir, request)
+	if err != nil {
+		return err
+	}
+	m.mayHaveWriters = true
+	n := m.nodeFor(reply.Attr)
+	m.setKept(n, remotefs.ForReading|remotefs.ForWriting)
+	addToReply(m, m.entryOf(who, &entry{node: n}))
+	addToReply(m, openOut{Handle: createdHandle, Flags: openKeepCache})
+	return nil
+}
+
+func (m *Mount) link(who caller, dir, n *node, name string) error {
+	if n == nil {
+		return unix.ESTALE
+	}
+	if n.guestOnly {
+		n.attr.Links++
+		m.setName(dir, name, n).tracked = true
+		m.replyNewName(who, dir, name)
+		return nil
+	}
+	if n.copy != nil {
+		if err := m.moveToHost(n, dir); err != nil {
+			return err
+		}
+	}
+	m.awaitTurn()
+	// A temporary file has no path, and is found by its inode.
+	existing, _ := n.path()
+	request := remotefs.Request{Op: remotefs.Link, Data: []byte(existing), Inode: n.attr.Inode}
+	reply, err := m.askIn(dir, name, request)
+	if err != nil {
+		return m.catchUpAfter(err, dir)
+	}
+	m.adopt(n, reply.Attr, n.attr.Size)
+	m.files[n.attr.Inode] = n
+	m.setName(dir, name, n).tracked = reply.Attr.Tracked
+	m.replyNewName(who, dir, name)
+	return nil
+}
+
+func (m *Mount) remove(dir *node, name string, op remotefs.Op) error {
+	m.awaitTurn()
+	n := dir.child(name)
+	if err := checkRemovable(n); err != nil {
+		return err
+	}
+	if n == nil || !n.guestOnly {
+		if _, err := m.askToRemove(dir, name, remotefs.Request{Op: op}, n); err != nil {
+			return m.catchUpAfter(err, dir)
+		}
+	}
+	m.dropOwnName(dir, name)
+	return nil
+}
+
+// checkRemovable refuses a folder that is empty only on the host. n may be nil.
+func checkRemovable(n *node) error {
+	if n != nil && n.folder != nil {
+		for _, e := range n.folder.entries {
+			if e.node.guestOnly {
+				return unix.ENOTEMPTY
+			}
+		}
+	}
+	return nil
+}
+
+// askToRemove sends an Unlink, Rmdir or Rename of a name in dir. loser is the node that will
+// lose its name, or nil. A process may have that open, so the host keeps it.
+func (m *Mount) askToRemove(
+	dir *node, name string, request remotefs.Request, loser *node,
+) (reply remotefs.Reply, err error) {
+	request.Path, err = dir.pathOf(name)
+	if err != nil {
+		return reply, err
+	}
+	if loser != nil && loser.isRegular() && len(loser.names) == 1 {
+		request.Flags |= remotefs.KeepRemoved
+		request.Inode = loser.attr.Inode
+	}
+	m.renames++
+	reply, err = m.await(&call{request: request})
+	m.renames--
+	if reply.Has(remotefs.Kept) {
+		m.setKept(loser, loser.keptFor|remotefs.ForReading)
+		if loser.lookups == 0 {
+			m.release(loser)
+		}
+	}
+	return reply, err
+}
+
+// dropOwnName removes a name that the guest has taken from its file.
+func (m *Mount) dropOwnName(dir *node, name string) {
+	n := dir.child(name)
+	m.removeName(dir, name)
+	// A pipe or a socket may have covered a file of the host's.
+	m.noteOwnChange(dir, n == nil || !n.guestOnly)
+	if n == nil {
+		return
+	}
+	n.current = n.guestOnly
+	n.attr.Links -= min(n.attr.Links, 1)
+	if n.guestOnly {
+		n.attr.Changed = time.Now().UnixNano()
+	}
+}
+
+// pathEnd is a name in a folder, and the node that has it or nil.
+type pathEnd struct {
+	dir  *node
+	name string
+	node *node
+}
+
+func (e pathEnd) isOnHost() bool { return e.node != nil && !e.node.guestOnly }
+
+func (m *Mount) rename(dir *node, in rename2In, name, newName string) error {
+	newDir := m.nodes[in.NewDir]
+	if newDir == nil {
+		return unix.ESTALE
+	}
+	if in.Flags&^(unix.RENAME_NOREPLACE|unix.RENAME_EXCHANGE) != 0 {
+		return unix.EINVAL
+	}
+	m.awaitTurn()
+	from := pathEnd{dir: dir, name: name, node: dir.child(name)}
+	to := pathEnd{dir: newDir, name: newName, node: newDir.child(newName)}
+	isExchange := in.Flags&unix.RENAME_EXCHANGE != 0
+	switch {
+	case from.node == nil || isExchange && to.node == nil:
+		return unix.ESTALE // The kernel has not yet had the notice.
+	case m.isReserved(dir, name) || m.isReserved(newDir, newName):
+		return unix.EBUSY
+	case !isExchange && checkRemovable(to.node) != nil:
+		return unix.ENOTEMPTY
+	}
+	reply, err := m.renameOnHost(from, to, in.Flags)
+	if err != nil {
+		return m.catchUpAfter(err, dir, newDir)
+	}
+	m.moveNames(from, to, isExchange, reply.Attr)
+	return nil
+}
+
+// renameOnHost does the host's part of a rename, which is less if a pipe or a socket has a part.
+func (m *Mount) renameOnHost(from, to pathEnd, flags uint32) (reply remotefs.Reply, err error) {
+	isExchange := flags&unix.RENAME_EXCHANGE != 0
+	request := remotefs.Request{Op: remotefs.Rename}
+	var loser *node
+	switch {
+	case !from.isOnHost() && !to.isOnHost():
+		return reply, nil
+	case !from.isOnHost() && !isExchange:
+		return m.askToRemove(to.dir, to.name, remotefs.Request{Op: remotefs.Unlink}, to.node)
+	case !from.isOnHost():
+		from, to = to, from
+	case isExchange && to.isOnHost():
+		request.Flags = remotefs.Exchange
+	case flags&unix.RENAME_NOREPLACE != 0:
+		request.Flags = remotefs.Exclusive
+	default:
+		loser = to.node
+	}
+	newPath, err := to.dir.pathOf(to.name)
+	if err != nil {
+		return reply, err
+	}
+	request.Data = []byte(newPath)
+	return m.askToRemove(from.dir, from.name, request, loser)
+}
+
+// moveNames repeats a rename in the mount's tree. moved is what the host has at the new name.
+func (m *Mount) moveNames(from, to pathEnd, isExchange bool, moved remotefs.Attr) {
+	// A folder's report may have come between the request and the reply, and changed its names.
+	if from.dir.child(from.name) != from.node {
+		m.removeName(from.dir, from.name)
+		m.removeName(to.dir, to.name)
+		for _, end := range []pathEnd{from, to} {
+			m.noteOwnChange(end.dir, false)
+			m.invalidateName(end.dir, end.name)
+		}
+		return
+	}
+	if isExchange {
+		m.setName(from.dir, from.name, to.node).tracked = to.node.guestOnly
+		to.node.current = to.node.guestOnly
+	} else if to.node != nil {
+		to.node.current = to.node.guestOnly
+		to.node.attr.Links -= min(to.node.attr.Links, 1)
+	}
+	n := from.node
+	isTracked := n.guestOnly || moved.Tracked && n.is(moved)
+	m.setName(to.dir, to.name, n).tracked = isTracked
+	if !isExchange {
+		m.removeName(from.dir, from.name)
+	}
+	m.noteOwnChange(from.dir, !isExchange && !n.guestOnly)
+	m.noteOwnChange(to.dir, isTracked)
+
+	switch {
+	case n.guestOnly:
+		n.attr.Changed = time.Now().UnixNano()
+	case !isTracked:
+		// The kernel has moved the name with its time limit.
+		n.current = false
+		m.invalidateName(to.dir, to.name)
+	case n.folder != nil || sameContent(n.attr, moved) || n.unawaited > 0:
+		m.adopt(n, moved, n.attr.Size)
+	default:
+		m.update(n, moved)
+	}
 }

@@ -55,7 +55,7 @@ const (
 
 	SetLock   // File, Locker, Flags, Offset, Length. It never waits, and unlocks if Flags has no access
 	TestLock  // The same. Answers the Flags, Offset and Length of a lock that is in the way
-	DropLocks // Inode, Locker
+	DropLocks // Locker
 
 	AwaitChanges // Is answered, with Changes, once there are some
 	CheckFolder  // Path. Compares what the guest knows of that folder, and answers Changes
@@ -137,7 +137,7 @@ type Request struct {
 	Nameless bool
 	// Length is zero in a lock that has no end.
 	Length int64
-	// Locker tells one holder of locks from another.
+	// Locker tells one holder of locks on one file from all others.
 	Locker uint64
 	Owner  Owner
 }

@@ -6,12 +6,10 @@ import (
 	"github.com/mirage/mirage/pkg/internal/proto/remotefs"
 )
 
-// locker is one holder of locks on one file. Each has a descriptor of its own, so the
-// host's kernel judges the guest's locks as it does any program's.
-type locker struct{ inode, id uint64 }
-
+// answerAboutLock gives each of the guest's lockers a descriptor of its own. So the host's
+// kernel judges the guest's locks as it does any program's.
 func (s *Server) answerAboutLock(request remotefs.Request) (remotefs.Reply, error) {
-	key := locker{inode: request.Inode, id: request.Locker}
+	key := request.Locker
 	h := s.lockers[key]
 	if request.Op == remotefs.DropLocks {
 		if h == nil {

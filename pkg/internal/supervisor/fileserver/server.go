@@ -68,7 +68,7 @@ type Server struct {
 	handles    map[uint64]*handle
 	lastHandle uint64
 	files      openFiles
-	lockers    map[locker]*handle
+	lockers    map[uint64]*handle
 	sorted     sortedNames
 	// tracker is nil until a request has a tag. An older agent takes no reports of changes.
 	tracker *tracker
@@ -105,7 +105,7 @@ func New(mount vm.Mount, options Options) (*Server, error) {
 		journal:       cmp.Or(options.Journal, &Journal{}),
 		handles:       map[uint64]*handle{},
 		files:         openFiles{recent: map[uint64]*handle{}, kept: map[uint64]*handle{}},
-		lockers:       map[locker]*handle{},
+		lockers:       map[uint64]*handle{},
 	}
 	s.syncs.SetLimit(maxSyncs)
 	if mount.IsFile {

@@ -1,0 +1,242 @@
+package fuse
+
+import (
+	"path"
+	"runtime"
+	"strconv"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/mirage/mirage/pkg/internal/guest/openfiles"
+	"github.com/mirage/mirage/pkg/internal/proto/remotefs"
+)
+
+// FUSE raises inotify events only for the guest's own system calls. So for each change of the
+// host's, a thread of the agent makes a call that raises the same event, and the mount answers
+// that call without doing anything.
+
+// maxReplays is how many changes may wait. inotify's own queue holds as many.
+const maxReplays = 16384
+
+// replayed is a change that waits for its events.
+type replayed struct {
+	remotefs.Change
+	// before is the node that had the name, if one was known.
+	before *node
+}
+
+type replayQueue struct {
+	waiting []replayed
+	running bool
+	// watched is when a watcher was last found. Only the running thread uses it.
+	watched time.Time
+	// thread makes the calls, and is zero while none does.
+	thread uint32
+	step   replayStep
+}
+
+// replayStep is the call that is being made to delete or create a name.
+type replayStep struct {
+	name string
+	// ghost is what the thread is to find at the name. It is nil for a name that it creates.
+	ghost *node
+	// sawLookup says that the kernel has asked for the name. Otherwise it has used what it had
+	// cached, and the call must fail, or the kernel would think that it has deleted a real file.
+	sawLookup bool
+}
+
+func (m *Mount) queueReplay(change remotefs.Change, before *node) {
+	q := &m.replay
+	change.Events &^= remotefs.MayBeWritten
+	if change.Events == 0 || m.private < 0 || len(q.waiting) >= maxReplays {
+		return
+	}
+	q.waiting = append(q.waiting, replayed{Change: change, before: before})
+	if !q.running {
+		q.running = true
+		m.inBackground(m.replayAll)
+	}
+}
+
+func (m *Mount) replayAll() {
+	// Looking for watchers takes a while, so its answer is reused. One that is found is assumed
+	// to stay. After none is found, changes pile up for a moment.
+	const watchedFor, unwatchedFor = 10 * time.Second, 50 * time.Millisecond
+	runtime.LockOSThread()
+	defer runtime.UnlockOSThread()
+	q := &m.replay
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	q.thread = uint32(unix.Gettid())
+	for len(q.waiting) > 0 && m.host.link != nil {
+		batch := q.waiting
+		q.waiting = nil
+		// Whoever gets an event must find the change.
+		m.awaitNotices(m.host.link)
+		m.mu.Unlock()
+		if time.Since(q.watched) > watchedFor && openfiles.IsWatched(m.deviceNumber) {
+			q.watched = time.Now()
+		}
+		if time.Since(q.watched) <= watchedFor {
+			for _, change := range batch {
+				m.replayChange(change)
+			}
+		} else {
+			time.Sleep(unwatchedFor)
+		}
+		m.mu.Lock()
+	}
+	q.thread = 0
+	q.running = false
+}
+
+// replayChange runs without the mutex. It ignores errors, which mean that the name has changed
+// again, and so has another report.
+func (m *Mount) replayChange(change replayed) {
+	events := change.Events
+	isRegular := change.Attr.Mode&unix.S_IFMT == unix.S_IFREG
+	if change.Path == "" {
+		// The top of a mount stays, so a file that replaces it counts as a write.
+		if events&remotefs.Created != 0 && isRegular {
+			events |= remotefs.Written
+		}
+		touch(unix.AT_FDCWD, "/proc/self/fd/"+strconv.Itoa(m.private), 0, events, isRegular)
+		return
+	}
+	parent, name := path.Split(change.Path)
+	dir, err := m.openPrivately(parent, unix.O_PATH)
+	if err != nil {
+		return
+	}
+	defer unix.Close(dir)
+	if events&remotefs.Deleted != 0 {
+		m.replayDeletion(dir, change)
+	}
+	if events&remotefs.Created != 0 {
+		m.replayCreation(dir, change)
+		if isRegular {
+			events |= remotefs.Written
+		}
+	}
+	touch(dir, name, unix.AT_SYMLINK_NOFOLLOW, events, isRegular)
+}
+
+// touch raises the events of a write or of a change of attributes.
+func touch(dir int, name string, follow int, events remotefs.Events, isRegular bool) {
+	now := unix.Timespec{Nsec: unix.UTIME_NOW}
+	if events&remotefs.AttributesChanged != 0 {
+		_ = unix.UtimesNanoAt(dir, name, []unix.Timespec{now, now}, follow)
+	}
+	if events&remotefs.Written == 0 || !isRegular {
+		return
+	}
+	// Setting only the time of modification raises IN_MODIFY.
+	_ = unix.UtimesNanoAt(dir, name, []unix.Timespec{{Nsec: unix.UTIME_OMIT}, now}, follow)
+	flags := unix.O_WRONLY | unix.O_NONBLOCK | unix.O_CLOEXEC
+	if follow == unix.AT_SYMLINK_NOFOLLOW {
+		flags |= unix.O_NOFOLLOW
+	}
+	if fd, err := unix.Openat(dir, name, flags, 0); err == nil {
+		_ = unix.Close(fd)
+	}
+}
+
+func (m *Mount) replayDeletion(dir int, change replayed) {
+	m.mu.Lock()
+	// Deleting the old file itself tells those who watch that, and not its folder. But the kernel
+	// would never let a folder be used again.
+	ghost := change.before
+	flags := 0
+	switch {
+	case ghost != nil && ghost.folder != nil:
+		ghost = m.newGuestNode(unix.S_IFDIR)
+		flags = unix.AT_REMOVEDIR
+	case ghost == nil || ghost.lookups == 0 || len(ghost.names) > 0:
+		ghost = m.newGuestNode(unix.S_IFREG)
+	}
+	m.mu.Unlock()
+	m.replayOnName(change.Path, ghost, func(name string) error { return unix.Unlinkat(dir, name, flags) })
+}
+
+func (m *Mount) replayCreation(dir int, change replayed) {
+	m.replayOnName(change.Path, nil, func(name string) error {
+		switch kind := change.Attr.Mode & unix.S_IFMT; kind {
+		case unix.S_IFDIR:
+			return unix.Mkdirat(dir, name, 0)
+		case unix.S_IFLNK:
+			return unix.Symlinkat("target", dir, name)
+		default:
+			return unix.Mknodat(dir, name, kind, 0)
+		}
+	})
+}
+
+// replayOnName makes a call that deletes or creates a name. It tries again if another process
+// has had the kernel cache that name meanwhile.
+func (m *Mount) replayOnName(changed string, ghost *node, systemCall func(name string) error) {
+	const tries = 3
+	parent, name := path.Split(changed)
+	for range tries {
+		m.mu.Lock()
+		dir := m.folderAt(parent)
+		isPossible := dir != nil && !m.isReserved(dir, name)
+		m.replay.step = replayStep{name: name, ghost: ghost}
+		m.mu.Unlock()
+		if !isPossible {
+			return
+		}
+		m.sendNotice(notice{node: dir.id, name: name})
+		err := systemCall(name)
+		m.mu.Lock()
+		sawLookup := m.replay.step.sawLookup
+		m.replay.step = replayStep{}
+		m.mu.Unlock()
+		if err == nil || sawLookup {
+			return
+		}
+	}
+}
+
+// answerReplay answers the requests of the replaying thread. None of them reaches the host
+// as a change.
+func (m *Mount) answerReplay(header inHeader, n *node, args arguments) error {
+	step := &m.replay.step
+	switch header.Opcode {
+	case opLookup:
+		if string(args) != step.name+"\x00" {
+			return m.dispatch(header, n, &args)
+		}
+		step.sawLookup = true
+		if step.ghost == nil {
+			return unix.ENOENT
+		}
+		out := m.entryOf(header.caller, &entry{node: step.ghost})
+		out.AttrSeconds = 0
+		out.Attr.Links = 1
+		addToReply(m, out)
+		return nil
+	case opUnlink, opRmdir:
+		if !step.sawLookup {
+			return unix.EAGAIN
+		}
+		return nil
+	case opMknod, opMkdir, opSymlink:
+		e := n.folder.entries[step.name]
+		if e == nil || e.departed {
+			return unix.ESTALE
+		}
+		addToReply(m, m.entryOf(header.caller, e))
+		return nil
+	case opSetattr:
+		if err := m.refreshAttr(n); err != nil {
+			return err
+		}
+		m.replyChangedAttr(header.caller, n)
+		return nil
+	case opGetattr, opGetxattr, opAccess:
+		return m.dispatch(header, n, &args)
+	default:
+		return unix.EPERM
+	}
+}

@@ -1,0 +1,198 @@
+package fuse
+
+import (
+	"errors"
+	"io"
+	"maps"
+	"slices"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/mirage/mirage/pkg/internal/proto/remotefs"
+)
+
+// Resume has the mount ask the host on stream from now on. outcomes are those of the latest
+// changes that the host made on earlier streams. The channel is closed when the stream has
+// failed or is no longer wanted; the caller then closes it.
+func (m *Mount) Resume(stream io.ReadWriter, outcomes []remotefs.Outcome) <-chan struct{} {
+	l := &link{conn: remotefs.NewConn(stream), done: make(chan struct{})}
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.replaceLink(l)
+	if m.closed {
+		m.replaceLink(nil)
+		return l.done
+	}
+	go m.readReplies(l)
+	go func() {
+		m.mu.Lock()
+		defer m.mu.Unlock()
+		m.applyOutcomes(outcomes)
+		if m.recoverOpenFiles(l) {
+			m.resend(l)
+			m.followChanges(l)
+			l.synced = m.resync(l)
+			m.progress.Broadcast()
+		}
+	}()
+	return l.done
+}
+
+// applyOutcomes answers the changes that the host has made although their replies were lost.
+func (m *Mount) applyOutcomes(outcomes []remotefs.Outcome) {
+	for _, outcome := range outcomes {
+		// The new server does not track it.
+		outcome.Attr.Tracked = false
+		for _, c := range m.host.waitingCalls(func(c *call) bool { return c.request.ID == outcome.ID }) {
+			m.complete(c, remotefs.Reply{Attr: outcome.Attr}, errorOf(outcome.Errno))
+		}
+	}
+}
+
+// recoverOpenFiles has a new server keep the open files and take their locks. Other requests
+// wait, so that no process writes to a file whose lock it has lost.
+func (m *Mount) recoverOpenFiles(l *link) bool {
+	p := &pipeline{mount: m, link: l}
+	for _, n := range m.nodes {
+		if n.copy != nil || n.failure != nil {
+			continue
+		}
+		if n.keptFor != 0 {
+			m.postKeep(p, n, func(err error) {
+				if errors.Is(err, unix.ESTALE) {
+					m.fail(n, unix.ESTALE)
+				}
+			})
+		}
+		m.retakeLocks(p, n)
+	}
+	if !p.finish() {
+		return false
+	}
+	for _, c := range m.host.waitingCalls(func(c *call) bool { return c.file != nil && c.file.failure != nil }) {
+		if m.host.isWaiting(c) {
+			m.complete(c, remotefs.Reply{}, c.file.failure)
+		}
+	}
+	return m.host.link == l
+}
+
+// fail makes every use of a file's present descriptors fail. Whoever opens its name again
+// gets a node of their own.
+func (m *Mount) fail(n *node, failure error) {
+	n.failure = failure
+	n.current = false
+	m.release(n)
+	m.invalidateContent(n)
+	if n == m.root {
+		return
+	}
+	m.unindex(n)
+	for _, e := range slices.Clone(n.names) {
+		m.setName(e.dir, e.name, m.nodeFor(n.attr)).tracked = false
+		m.invalidateName(e.dir, e.name)
+	}
+}
+
+// resend sends the requests that no earlier link has answered, in their order.
+func (m *Mount) resend(l *link) {
+	for _, c := range m.host.waitingCalls(func(c *call) bool { return c.only == nil }) {
+		l.add(c)
+	}
+	l.recovered = true
+	m.host.flush()
+}
+
+// resync asks a new server for all that the guest has cached. That shows what has changed
+// meanwhile, and has the server track the rest. So a fork begins with a warm cache.
+func (m *Mount) resync(l *link) bool {
+	p := &pipeline{mount: m, link: l}
+	p.post(&call{request: remotefs.Request{Op: remotefs.Stat}}, func(reply remotefs.Reply, _ error) {
+		m.learnRoot(reply.Attr)
+	})
+	done := map[*node]bool{}
+	for level := []*node{m.root}; p.finish() && len(level) > 0; {
+		var long []*node
+		for _, dir := range level {
+			done[dir] = true
+			m.resyncFolder(p, dir, func() { long = append(long, dir) })
+		}
+		p.finish()
+		for _, dir := range long {
+			m.finishResync(p, dir)
+		}
+		// Processes may be moving folders meanwhile, so look from the top each time.
+		level = m.root.foldersBelow(done)
+	}
+	return m.host.link == l
+}
+
+// resyncFolder posts the requests for one folder. isLong is called if its listing needs more.
+func (m *Mount) resyncFolder(p *pipeline, dir *node, isLong func()) {
+	if dir.folder == nil || !p.awaitTurn() {
+		return
+	}
+	if !dir.folder.complete {
+		m.resyncNames(p, dir, dir.folder.knownNames())
+		return
+	}
+	path, hasName := dir.path()
+	if !hasName {
+		return
+	}
+	began := m.newID()
+	list := &call{request: remotefs.Request{Op: remotefs.List, Path: path}}
+	p.post(list, func(reply remotefs.Reply, err error) {
+		if err == nil {
+			_, err = m.learnPage(dir, reply, began)
+		}
+		if err != nil || reply.More || !dir.folder.complete || !dir.folder.hasExactNames {
+			isLong()
+		}
+	})
+}
+
+// finishResync deals with a folder for which one page of its listing was not enough.
+func (m *Mount) finishResync(p *pipeline, dir *node) {
+	if dir.folder.listingGoesOn && m.list(dir, 0) == nil && dir.folder.hasExactNames {
+		return
+	}
+	if dir.folder.listingGoesOn {
+		m.distrustListing(dir)
+	}
+	m.resyncNames(p, dir, slices.Collect(maps.Keys(dir.folder.absent)))
+	if !dir.folder.complete {
+		m.resyncNames(p, dir, slices.Collect(maps.Keys(dir.folder.entries)))
+	}
+}
+
+func (m *Mount) resyncNames(p *pipeline, dir *node, names []string) {
+	for _, name := range names {
+		if !p.awaitTurn() {
+			return
+		}
+		path, err := dir.pathOf(name)
+		if err != nil {
+			return
+		}
+		stat := &call{request: remotefs.Request{Op: remotefs.Stat, Path: path}}
+		p.post(stat, func(reply remotefs.Reply, _ error) { m.learn(dir, name, reply.Attr) })
+	}
+}
+
+// foldersBelow returns the outermost folders under n that are not done.
+func (n *node) foldersBelow(done map[*node]bool) (found []*node) {
+	if n.folder == nil {
+		return nil
+	}
+	for _, e := range n.folder.entries {
+		switch {
+		case e.node.folder == nil:
+		case done[e.node]:
+			found = append(found, e.node.foldersBelow(done)...)
+		default:
+			found = append(found, e.node)
+		}
+	}
+	return found
+}
