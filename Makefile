@@ -109,6 +109,7 @@ bench: setup build
 soak: setup build
 	go test -count=1 -tags soak -timeout 120m -v ./tests/soak
 	go test -count=1 -timeout 120m ./tests/model -histories 12 -rounds 12
+	go test -count=1 -timeout 60m ./tests/mounts -run TestMounts/random -histories 20 -rounds 40
 	go test -count=1 -tags soak -run TheModelFinds ./tests/compat
 	go test -count=1 -tags soak -timeout 60m -v -run TestMakeTestKVM ./tests/nested
 	go test -count=1 -tags soak -timeout 30m -run TestTheIntelRunnersSuite ./tests/apple

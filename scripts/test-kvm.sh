@@ -21,8 +21,8 @@ case "$(uname -sm)" in
 			"Turn on virtualization in the firmware, or nested virtualization if this host is a VM."
 	# tests/apple and tests/nested are left out, since they bring emulators of their own.
 	all="pkg/internal/supervisor/hypervisor/qemu pkg/internal/front/fleet tests/boot tests/compat tests/core tests/crash
-		tests/exec tests/files tests/images tests/install tests/mcp tests/model tests/network
-		tests/safety tests/screen tests/snapshots tests/bench"
+		tests/exec tests/files tests/images tests/install tests/mcp tests/model tests/mounts
+		tests/network tests/safety tests/screen tests/snapshots tests/bench"
 	purpose="test"
 	;;
 "Linux aarch64")

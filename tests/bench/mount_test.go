@@ -66,10 +66,12 @@ func TestMount(t *testing.T) {
 func newMountBench(t *testing.T) mountBench {
 	mounted, shared, archives := t.TempDir(), t.TempDir(), t.TempDir()
 	writeProject(t, mounted+"/repo")
+	// Each place has other inode numbers. Git is told to ignore them, or it would hash every file.
 	onHost(t, mounted, fmt.Sprintf(`cd repo
+		find . -exec touch -d yesterday {} +
 		tar c --owner=0 --group=0 -f %[1]s/tree.tar *
-		git init -q; git config gc.auto 0; git add .; git commit -qm first; git gc -q
-		cp .git/index ../index; cd ..
+		git init -q; git config gc.auto 0; git config core.checkStat minimal; git config core.trustctime false
+		git add .; git commit -qm first; git gc -q; cd ..
 		tar c --owner=0 --group=0 -f %[1]s/all.tar .
 		tar x -f %[1]s/all.tar -C %[2]s`, archives, shared))
 
@@ -82,12 +84,16 @@ func newMountBench(t *testing.T) mountBench {
 	for _, vm := range []string{onMount.vm, onDisk.vm} {
 		h.Run("cp", archives, vm+":/archives")
 	}
-	// 9p keeps its default cache mode, the only one that shows the host's changes.
 	h.Sh(on9p.vm, `mkdir /disk /9p && tar x -f /archives/all.tar -C /disk &&
-		mount -t 9p -o trans=virtio,version=9p2000.L,msize=512000 shared /9p &&
 		git config --global safe.directory '*'`)
+	h.Run("exec", on9p.vm, "--", "perl", "-e", mount9p)
 	return mountBench{t, h, mounted}
 }
+
+// mount9p calls mount(2) by its number on x86-64, since the image has no mount(8). 9p keeps its
+// default cache mode, the only one that shows the host's changes.
+const mount9p = `@words = ("shared", "/9p", "9p", "trans=virtio,version=9p2000.L,msize=512000");
+	syscall(165, $words[0], $words[1], $words[2], 0, $words[3]) == 0 or die $!`
 
 // qemuWith9p returns a folder for the PATH, whose QEMU also shares a folder by virtio-9p.
 func qemuWith9p(t *testing.T, shared string) string {
@@ -119,7 +125,7 @@ func (b mountBench) time(p place, line, want string) time.Duration {
 	return timed(func() { rig.Equal(b.t, line, b.h.Sh(p.vm, "cd "+p.dir+" && "+line), want) })
 }
 
-// dropCaches empties the guest's caches, and then loads the programs and their input again.
+// dropCaches empties the guest's caches, and then loads the programs again.
 func (b mountBench) dropCaches(p place) {
 	b.h.Sh(p.vm, `sync; echo 3 > /proc/sys/vm/drop_caches
 		cat /usr/bin/git /usr/bin/grep /usr/bin/tar /usr/bin/dd > /dev/null; git --version`)
@@ -156,10 +162,9 @@ func (b mountBench) compare(measure string, got byPlace, factor float64) {
 }
 
 // twoPasses times a line with empty caches, and again in the very next command.
-func (b mountBench) twoPasses(measure, prepare, line, want string) {
+func (b mountBench) twoPasses(measure, line, want string) {
 	first, second := byPlace{}, byPlace{}
 	takeTurns(func(p place, _ int) {
-		b.h.Sh(p.vm, "cd "+p.dir+" && "+prepare)
 		b.dropCaches(p)
 		first[p] = append(first[p], b.time(p, line, want))
 		second[p] = append(second[p], b.time(p, line, want))
@@ -168,13 +173,12 @@ func (b mountBench) twoPasses(measure, prepare, line, want string) {
 	b.compare(measure+", repeated in the next command", second, 1.5)
 }
 
-// Each first pass finds the index as the host's Git left it.
 func (b mountBench) gitStatus() {
-	b.twoPasses("`git status` of 5,000 files", "cp index repo/.git/index", "cd repo && git status --short", "")
+	b.twoPasses("`git status` of 5,000 files", "cd repo && git status --short", "")
 }
 
 func (b mountBench) grep() {
-	b.twoPasses("`grep -r` in them", "true", "grep -rl line00000 repo", "repo/package0/module0/file0.c")
+	b.twoPasses("`grep -r` in them", "grep -rl line00000 repo", "repo/package0/module0/file0.c")
 }
 
 func (b mountBench) unpack() {
