@@ -42,7 +42,8 @@ func testGitAsOtherUsers(b box) {
 	}
 	rig.Equal(b.t, "after su", b.inGuest("su - developer -c '"+status+"'"), want)
 
-	b.inGuest("su - developer -c 'cd " + b.guest + " && git -c user.name=D -c user.email=d@example.com commit -qam second'")
+	const commit = "git -c user.name=Test -c user.email=test@example.com commit -qam second"
+	b.inGuest(fmt.Sprintf("su - developer -c 'cd %s && %s'", b.guest, commit))
 	rig.Equal(b.t, "that user's commit", b.onHost("git log -1 --format=%s && git status -suno"), "second")
 	rig.Equal(b.t, "git status as root again", b.inGuest(status), " M file")
 }

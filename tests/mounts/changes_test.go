@@ -21,7 +21,8 @@ const original = `
 // looks go by name first, since a listing would refresh what the guest knows of each name.
 var looks = []string{
 	"cat file", "stat file type mode size links mtime", "readlink link", "cat link", "cat missing",
-	"cat d/sub/file", "cat d/sub/missing", "stat d type mode", "cat missing/sub/file", "tree .",
+	"cat d/sub/file", "cat d/sub/missing", "stat d type mode", "cat missing/sub/file", "cat other/sub/file",
+	"getxattr file user.a", "ls .", "ls d/sub",
 }
 
 var hostChanges = []struct{ name, script string }{
@@ -176,6 +177,7 @@ func overflowEvents(b box) {
 }
 
 func TestWithoutWatches(t *testing.T) {
+	t.Parallel()
 	h := rig.New(t)
 	// The limit is that of a new user namespace, in which the supervisor stays.
 	limited := h.In(t)

@@ -25,6 +25,7 @@ type box struct {
 
 // TestMounts shares one VM among its sub-tests. Each has a folder of its own in the mount.
 func TestMounts(t *testing.T) {
+	t.Parallel()
 	h := rig.New(t)
 	h.Run("image", "import", rig.DeveloperRoot(t), "debian")
 	b := startBox(t, h, "--image", "debian", "--mount", t.TempDir()+":/frozen:ro")

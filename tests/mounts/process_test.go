@@ -7,6 +7,7 @@ import (
 	"os"
 	"os/exec"
 	"strings"
+	"sync/atomic"
 	"testing"
 
 	"github.com/mirage/mirage/tests/rig"
@@ -55,13 +56,18 @@ func (b box) hostProcess() process {
 	return p
 }
 
+var guestProcesses atomic.Int32
+
 // guestProcess starts a probe that talks through named pipes. So it lives on in a saved memory,
 // and each ask is a command of its own, which must see all that the host has changed.
 func (b box) guestProcess() process {
 	b.t.Helper()
-	pipes := b.h.Sh(b.vm, fmt.Sprintf(`cd "$(mktemp -d)" && mkfifo calls answers || exit
-		%s %s <>calls 1<>answers 2>&1 &
-		echo $! > pid; pwd`, guestProbe, b.guest))
+	pipes := fmt.Sprint("/pipes/", guestProcesses.Add(1))
+	b.h.Sh(b.vm, fmt.Sprintf(`mkdir -p %[1]s %[2]s && cd %[1]s && mkfifo calls answers || exit
+		%[3]s %[2]s <>calls 1<>answers 2>&1 &
+		echo $! > pid`, pipes, b.guest, guestProbe))
+	// Opened for reading too, the pipe does not block if the probe has ended already.
+	b.t.Cleanup(func() { b.h.Try("exec", b.vm, "-w", pipes, "--", "echo exit 1<>calls") })
 	return b.attach(pipes)
 }
 
@@ -88,7 +94,6 @@ func (b box) attach(pipes string) process {
 func (b box) diskProcess() process {
 	b.t.Helper()
 	b.guest = "/disk" + b.guest
-	b.h.Run("exec", b.vm, "--", "mkdir", "-p", b.guest)
 	return b.guestProcess()
 }
 

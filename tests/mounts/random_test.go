@@ -57,9 +57,6 @@ func playHistory(b box, seed uint64) {
 		h.compare(host, calls, answers)
 		g.learn(answers[len(answers)-1])
 	}
-	for _, p := range []process{disk, mount} {
-		p.end("exit")
-	}
 }
 
 func (h *history) compare(p process, calls, wanted []string) {
