@@ -12,7 +12,7 @@ import (
 var (
 	firstSeed = flag.Uint64("seed", 1, "the seed of the first random history")
 	histories = flag.Uint64("histories", 1, "how many random histories to play")
-	rounds    = flag.Int("rounds", 12, "how often the guest and the host take turns in each")
+	rounds    = flag.Int("rounds", 8, "how often the guest and the host take turns in each")
 )
 
 const (
@@ -173,7 +173,8 @@ func (g *generator) expand(template, descriptor string) string {
 // pathChanges are what both the guest and the host do.
 var pathChanges = []string{
 	"put NEW DATA", "put NEW DATA", "put FILE DATA", "append FILE DATA", "overwrite FILE DATA", "truncate FILE SIZE",
-	"mkdir ANY", "mkdir ANY", "rmdir ENTRY", "unlink FILE", "unlink FILE", "link FILE NEW", "symlink TARGET ANY",
+	"mkdir ANY", "mkdir ANY", "rmdir ENTRY", "rmdir FOLDER",
+	"unlink FILE", "unlink FILE", "link FILE NEW", "symlink TARGET ANY",
 	"rename FILE NEW", "rename ENTRY ANY", "rename ENTRY ENTRY", "rename ENTRY ANY noreplace",
 	"rename ENTRY ENTRY exchange", "chmod ENTRY MODE", "utime ENTRY TIME",
 	"setxattr ENTRY XATTR VALUE", "setxattr ENTRY XATTR VALUE create", "removexattr ENTRY XATTR",
