@@ -36,7 +36,8 @@ var fileCalls = map[string]call{
 		return unix.Fallocate(w.fd(), uint32(w.flags(1, fallocateModes)), w.number(2), w.number(3))
 	}),
 	"flink": action(func(w words) error {
-		return unix.Linkat(unix.AT_FDCWD, fmt.Sprint("/proc/self/fd/", w.fd()), unix.AT_FDCWD, w[1], unix.AT_SYMLINK_FOLLOW)
+		source := fmt.Sprint("/proc/self/fd/", w.fd())
+		return unix.Linkat(unix.AT_FDCWD, source, unix.AT_FDCWD, w[1], unix.AT_SYMLINK_FOLLOW)
 	}),
 	"write": action(func(w words) error {
 		return writeAll(w.data(1), func(data []byte) (int, error) { return unix.Write(w.fd(), data) })
@@ -48,7 +49,8 @@ var fileCalls = map[string]call{
 		return readOnce(w.number(1), func(buffer []byte) (int, error) { return unix.Read(w.fd(), buffer) })
 	},
 	"pread": func(w words) (string, error) {
-		return readOnce(w.number(2), func(buffer []byte) (int, error) { return unix.Pread(w.fd(), buffer, w.number(1)) })
+		offset := w.number(1)
+		return readOnce(w.number(2), func(buffer []byte) (int, error) { return unix.Pread(w.fd(), buffer, offset) })
 	},
 	"lseek": func(w words) (string, error) {
 		offset, err := unix.Seek(w.fd(), w.number(1), w.flags(2, whences))
