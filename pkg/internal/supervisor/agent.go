@@ -191,6 +191,7 @@ func (s *Supervisor) becomeReady() {
 	if record.Role == store.Kept {
 		s.tidy()
 	}
+	s.tidyVolumes()
 	s.log.Info("ready", zap.Duration("after", time.Since(record.Status.Started)))
 	s.activity.touch()
 	close(s.ready)

@@ -27,11 +27,15 @@ func (s *Supervisor) boot() error {
 	if err != nil {
 		return err
 	}
+	if err := s.takeVolumes(); err != nil {
+		return err
+	}
 	notices, err := s.startUplink()
 	if err != nil {
 		return err
 	}
 	notices = append(notices, s.driverInfo.Notices...)
+	memoryFitsVolumes := before.Memory != nil && s.checkVolumes() == nil
 	if before.Memory != nil {
 		err = s.restoreOrBootCold(before.Memory, notices)
 	} else {
@@ -43,7 +47,11 @@ func (s *Supervisor) boot() error {
 			r.Files = before.Files
 			r.Identity = before.Identity
 			r.Memory = before.Memory
+			r.VolumeDisks = before.VolumeDisks
 		})
+		if memoryFitsVolumes {
+			s.refreezeVolumes(before)
+		}
 	}
 	return err
 }
@@ -71,6 +79,9 @@ func (s *Supervisor) restore(memory *vm.Memory, notices []string) error {
 	if err := s.checkMemory(*memory); err != nil {
 		return err
 	}
+	if err := s.checkVolumes(); err != nil {
+		return err
+	}
 	return s.startMachine(memory, notices)
 }
 
@@ -89,6 +100,10 @@ func (s *Supervisor) startMachine(memory *vm.Memory, notices []string) error {
 	if err != nil {
 		return err
 	}
+	volumeDisks, err := s.thawVolumes(record, memory != nil)
+	if err != nil {
+		return err
+	}
 	identity, err := s.completeIdentity(record)
 	if err != nil {
 		return err
@@ -97,6 +112,7 @@ func (s *Supervisor) startMachine(memory *vm.Memory, notices []string) error {
 	// disk as it is now.
 	err = s.update(func(r *store.Record) {
 		r.Files = files
+		r.VolumeDisks = volumeDisks
 		r.Identity = identity
 		r.Memory = nil
 		r.Status.Jobs = memory.JobIDs(r.ID)

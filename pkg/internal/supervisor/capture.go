@@ -16,7 +16,7 @@ import (
 	"github.com/mirage/mirage/pkg/internal/vm"
 )
 
-// Capture fills dir with the machine's disk and memory from one pause, and lets
+// Capture fills dir with the machine's disks and memory from one pause, and lets
 // the machine carry on.
 func (s *Supervisor) Capture(ctx context.Context, dir string) (control.Capture, error) {
 	var capture control.Capture
@@ -44,7 +44,7 @@ func (s *Supervisor) capture(ctx context.Context, dir string) (control.Capture, 
 	bundle := record.Bundle
 	bundle.Config.Hardware = record.Status.Hardware
 	bundle.Files.Writable = false
-	if err := store.Link(s.launch.Dir, dir, s.linkablePart(bundle)); err != nil {
+	if err := store.Link(s.launch.Dir, dir, withoutDisks(bundle)); err != nil {
 		return control.Capture{}, err
 	}
 	if preparer, ok := saver.(hypervisor.SavePreparer); ok && !s.paused() {
@@ -56,41 +56,57 @@ func (s *Supervisor) capture(ctx context.Context, dir string) (control.Capture, 
 		return control.Capture{}, err
 	}
 	s.log.Info("captured", zap.Duration("pause", pause))
-	s.shortenChain(ctx)
+	s.shortenChains(ctx)
 	return control.Capture{Bundle: bundle, Pause: pause}, nil
 }
 
-// linkablePart returns the part of a running machine's bundle that can be shared
-// by links. An overlay counts, as the capture is about to freeze it.
-func (s *Supervisor) linkablePart(bundle vm.Bundle) vm.Bundle {
+// withoutDisks returns the part of a running machine's bundle that the guest does not write.
+func withoutDisks(bundle vm.Bundle) vm.Bundle {
 	bundle.Files.NVRAM = ""
-	if !s.driverInfo.Overlays {
-		bundle.Files.Disk = ""
-	}
+	bundle.Files.Disk = ""
+	bundle.VolumeDisks = nil
 	return bundle
 }
 
-// saveWithDisk pauses the machine for as long as it takes to put its memory, its disk and
+// nameDisk says in a bundle which of its files is the top of a disk.
+func nameDisk(bundle *vm.Bundle, of layeredDisk, top string) {
+	if of.volumeID == "" {
+		bundle.Files.Disk = top
+	} else {
+		bundle.SetDiskOfVolume(of.volumeID, top)
+	}
+}
+
+// saveWithDisk pauses the machine for as long as it takes to put its memory, its disks and
 // its NVRAM in dir.
 func (s *Supervisor) saveWithDisk(
 	ctx context.Context, saver hypervisor.Saver, dir string, bundle *vm.Bundle,
 ) (pause time.Duration, err error) {
-	redirect := func() error { return nil }
+	var redirects []func() error
 	if s.driverInfo.Overlays {
-		var undo func()
-		redirect, undo, err = s.prepareRedirect(ctx)
-		if err != nil {
-			return 0, err
+		for _, running := range s.layeredDisks() {
+			// An overlay can be shared by links, as the pause is about to freeze it.
+			if err := store.LinkDisk(running.dir, dir, running.top); err != nil {
+				return 0, err
+			}
+			nameDisk(bundle, running, running.top)
+			redirect, undo, err := s.prepareRedirect(ctx, running)
+			if err != nil {
+				return 0, err
+			}
+			defer undo()
+			redirects = append(redirects, redirect)
 		}
-		defer undo()
 	}
 	began := time.Now()
 	resume, err := s.halt(ctx, saver)
 	if err != nil {
 		return 0, err
 	}
-	if err := redirect(); err != nil {
-		return 0, errors.Join(err, s.resumeAfterSave(ctx, resume))
+	for _, redirect := range redirects {
+		if err := redirect(); err != nil {
+			return 0, errors.Join(err, s.resumeAfterSave(ctx, resume))
+		}
 	}
 	saveErr := s.saveThenClone(ctx, saver, dir, bundle)
 	resumeErr := resume() // also after a failed save
@@ -99,7 +115,7 @@ func (s *Supervisor) saveWithDisk(
 	return pause, errors.Join(saveErr, resumeErr)
 }
 
-// saveThenClone saves the memory, and then clones a raw disk and the NVRAM. The clones
+// saveThenClone saves the memory, and then clones raw disks and the NVRAM. The clones
 // come last because the save may still write to both.
 func (s *Supervisor) saveThenClone(
 	ctx context.Context, saver hypervisor.Saver, dir string, bundle *vm.Bundle,
@@ -109,14 +125,20 @@ func (s *Supervisor) saveThenClone(
 		return err
 	}
 	if !s.driverInfo.Overlays {
-		if err := s.cloneInto(dir, &bundle.Files.Disk, disk.NewRawName()); err != nil {
-			return err
+		for _, running := range s.layeredDisks() {
+			name := disk.NewRawName()
+			if err := cloneInto(dir, running.path(), name); err != nil {
+				return err
+			}
+			nameDisk(bundle, running, name)
 		}
 	}
 	if bundle.Files.NVRAM == "" {
 		return nil
 	}
-	return s.cloneInto(dir, &bundle.Files.NVRAM, vm.NewID()+".nvram")
+	source := s.path(bundle.Files.NVRAM)
+	bundle.Files.NVRAM = vm.NewID() + ".nvram"
+	return cloneInto(dir, source, bundle.Files.NVRAM)
 }
 
 // resumeAfterSave undoes halt after a save that has failed.
@@ -134,61 +156,12 @@ func (s *Supervisor) refreshAfterSave(ctx context.Context) {
 	}
 }
 
-// prepareRedirect makes a new, empty overlay on top of the running disk. That is the slow
-// part of freezing the disk, so it is done before the pause. During the pause, redirect
-// sends the guest's writes to the new overlay. undo puts the old one back in the record,
-// unless redirect has succeeded.
-//
-// The record can name the new overlay this early, because an empty overlay reads the same
-// as the layer below it.
-func (s *Supervisor) prepareRedirect(
-	ctx context.Context,
-) (redirect func() error, undo func(), err error) {
-	top := s.record().Files.Disk
-	next := disk.NewOverlayName()
-	setTop := func(name string) error {
-		return s.update(func(r *store.Record) { r.Files.Disk = name })
-	}
-	size, err := disk.Size(s.path(top))
-	if err != nil {
-		return nil, nil, err
-	}
-	if err := disk.NewOverlay(s.path(next), top, size); err != nil {
-		return nil, nil, err
-	}
-	if err := hostfs.Sync(s.path(next)); err != nil {
-		return nil, nil, err
-	}
-	if err := setTop(next); err != nil {
-		return nil, nil, err
-	}
-	redirected := false
-	redirect = func() error {
-		err := s.machine.(hypervisor.Redirector).Redirect(ctx, s.path(next))
-		redirected = err == nil
-		return err
-	}
-	undo = func() {
-		if redirected {
-			return
-		}
-		if err := setTop(top); err != nil {
-			// A later capture would freeze a layer that is still being written.
-			reason := "a failed snapshot could not be undone: " + err.Error()
-			s.end(ending{crashed: true, reason: reason})
-		}
-	}
-	return redirect, undo, nil
-}
-
-// cloneInto copies the VM's file *name into dir as newName, and sets *name to that.
-func (s *Supervisor) cloneInto(dir string, name *string, newName string) error {
-	source := s.path(*name)
-	*name = newName
+// cloneInto copies the file at source into dir as name.
+func cloneInto(dir, source, name string) error {
 	if err := hostfs.Sync(source); err != nil {
 		return err
 	}
-	return hostfs.Clone(source, filepath.Join(dir, newName))
+	return hostfs.Clone(source, filepath.Join(dir, name))
 }
 
 // halt pauses the machine for a save. resume lets it run again, unless it was already paused.
@@ -230,14 +203,3 @@ func (s *Supervisor) syncGuest(ctx context.Context) bool {
 	return err == nil
 }
 
-// shortenChain merges the overlays of a kept VM's disk once there are too many.
-func (s *Supervisor) shortenChain(ctx context.Context) {
-	chain, err := disk.Chain(s.launch.Dir, s.record().Files.Disk)
-	if err != nil || len(chain) <= disk.LongChain || s.record().Role != store.Kept {
-		return
-	}
-	if err := s.machine.(hypervisor.Redirector).Shorten(ctx); err != nil {
-		s.log.Warn("the disk keeps its long chain", zap.Error(err))
-	}
-	s.tidy()
-}

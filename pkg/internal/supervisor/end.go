@@ -104,10 +104,18 @@ func (s *Supervisor) logEnding() {
 
 func (s *Supervisor) recordEnding(e *ending) {
 	s.logEnding()
+	var volumeDisks []vm.VolumeDisk
+	if e.memory != nil {
+		volumeDisks = s.freezeVolumes()
+	}
 	err := s.update(func(r *store.Record) {
 		if e.memory != nil {
 			r.Memory = e.memory
+			r.VolumeDisks = volumeDisks
 			r.Files.Unsynced = e.unsynced
+		}
+		if r.Memory == nil {
+			r.DropMemory()
 		}
 		r.Status = store.StatusAtRest(r.Bundle)
 		r.Status.Reason = e.reason
@@ -162,5 +170,9 @@ func (s *Supervisor) awaitHolder() {
 		}
 	})
 	<-s.released
-	s.end(ending{reason: "whoever it ran for has gone"})
+	abandoned := ending{reason: "whoever it ran for has gone"}
+	if s.life.Err() == nil && s.mustShutDown() {
+		s.shutDown(s.shutdownTimeout(), abandoned)
+	}
+	s.end(abandoned)
 }

@@ -13,11 +13,6 @@ import (
 func (s *Supervisor) spec(hardware vm.Hardware, memory *vm.Memory) hypervisor.Spec {
 	record := s.record()
 	files := record.Files
-	systemDisk := hypervisor.Disk{
-		Path:    s.path(files.Disk),
-		Overlay: disk.IsOverlay(files.Disk),
-		Scratch: record.Role == store.Run || record.Role == store.Spare,
-	}
 	spec := hypervisor.Spec{
 		Name:     record.Name,
 		Hardware: hardware,
@@ -27,22 +22,19 @@ func (s *Supervisor) spec(hardware vm.Hardware, memory *vm.Memory) hypervisor.Sp
 		Cmdline:  cmdline(record.Config, hardware),
 		NVRAM:    s.path(files.NVRAM),
 		ISO:      s.path(files.ISO),
-		Disks:    []hypervisor.Disk{systemDisk},
+		Disks:    s.systemDisks(record),
 		Frames:   s.uplink.frames,
 		Bridge:   s.uplink.bridge,
 		Console:  s.console,
 		Lock:     s.claim,
 		Shares:   shares(record.Config),
 	}
-	for _, name := range []string{files.Modules, files.Seed} {
-		if name != "" {
-			spec.Disks = append(spec.Disks, hypervisor.Disk{Path: s.path(name), ReadOnly: true})
-		}
-	}
-	for _, path := range []string{record.Attached, record.AlsoAttached} {
-		if path != "" {
-			spec.Disks = append(spec.Disks, hypervisor.Disk{Path: path, Overlay: disk.IsOverlay(path)})
-		}
+	for i, volume := range s.volumeDisks() {
+		spec.Disks = append(spec.Disks, hypervisor.Disk{
+			Path:    volume.path(),
+			Overlay: disk.IsOverlay(volume.top),
+			Serial:  vm.VolumeSerial(i),
+		})
 	}
 	if memory != nil {
 		spec.Restore = &hypervisor.SavedMemory{
@@ -53,6 +45,27 @@ func (s *Supervisor) spec(hardware vm.Hardware, memory *vm.Memory) hypervisor.Sp
 		}
 	}
 	return spec
+}
+
+// systemDisks returns all of the machine's disks but its volumes.
+func (s *Supervisor) systemDisks(record store.Record) []hypervisor.Disk {
+	files := record.Files
+	disks := []hypervisor.Disk{{
+		Path:    s.path(files.Disk),
+		Overlay: disk.IsOverlay(files.Disk),
+		Scratch: record.Role == store.Run || record.Role == store.Spare,
+	}}
+	for _, name := range []string{files.Modules, files.Seed} {
+		if name != "" {
+			disks = append(disks, hypervisor.Disk{Path: s.path(name), ReadOnly: true})
+		}
+	}
+	for _, path := range []string{record.Attached, record.AlsoAttached} {
+		if path != "" {
+			disks = append(disks, hypervisor.Disk{Path: path, Overlay: disk.IsOverlay(path)})
+		}
+	}
+	return disks
 }
 
 // cmdline returns the command line for Mirage's own kernel, and "" for any other boot.

@@ -36,9 +36,10 @@ func (s *Supervisor) Stop(ctx context.Context, force bool) (forced bool, err err
 	s.end(ending{})
 	s.release()
 	// A run need not wait for its hypervisor to free its memory, unless the next
-	// one may need its slot on a Mac.
+	// one may need its slot on a Mac, or its volumes.
 	record := s.record()
-	if record.Role == store.Run && !record.Config.System().NeedsSlot && s.isReady() {
+	holdsNothing := !record.Config.System().NeedsSlot && len(record.Config.Volumes) == 0
+	if record.Role == store.Run && holdsNothing && s.isReady() {
 		s.machine.Kill()
 		s.destroy()
 		return forced, nil
@@ -63,7 +64,7 @@ func (s *Supervisor) Terminate() {
 	case <-s.done:
 		return
 	}
-	force := s.record().Role != store.Kept
+	force := s.record().Role != store.Kept && !s.mustShutDown()
 	if _, err := s.Stop(context.Background(), force); err != nil {
 		s.end(ending{reason: "its supervisor was told to end, and " + err.Error()})
 	}

@@ -74,6 +74,9 @@ type Supervisor struct {
 	driverInfo vm.Hypervisor
 	machine    hypervisor.Machine
 	uplink     *uplink
+	// volumes are in the order of Config.Volumes, with nil for a copy. Once the machine runs, only
+	// a transition uses them.
+	volumes []*store.Volume
 
 	agent    agentSession
 	mounts   mounts

@@ -57,17 +57,20 @@ func (s *Supervisor) suspend(ctx context.Context, reason string) error {
 	})
 }
 
-// saveDurably saves the memory in the VM's own folder, and flushes it and the disk to the
+// saveDurably saves the memory in the VM's own folder, and flushes it and the disks to the
 // host's storage.
 func (s *Supervisor) saveDurably(ctx context.Context, saver hypervisor.Saver) (*vm.Memory, error) {
 	memory, err := s.saveMemory(ctx, saver, s.launch.Dir)
 	if err != nil {
 		return nil, err
 	}
-	for _, name := range []string{memory.State, memory.RAM, s.record().Files.Disk} {
+	for _, name := range []string{memory.State, memory.RAM} {
 		if name != "" {
 			err = errors.Join(err, hostfs.Sync(s.path(name)))
 		}
+	}
+	for _, running := range s.layeredDisks() {
+		err = errors.Join(err, hostfs.Sync(running.path()))
 	}
 	return memory, err
 }

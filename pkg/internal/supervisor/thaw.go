@@ -30,9 +30,9 @@ func (s *Supervisor) thaw(record store.Record, hardware vm.Hardware) (vm.Files, 
 	grown := max(size, int64(hardware.DiskMB)<<20)
 	switch {
 	case !s.driverInfo.Overlays:
-		files.Disk, err = s.thawRaw(files, grown)
+		files.Disk, err = s.thawRaw(s.launch.Dir, files, grown)
 	case !files.Writable || !disk.IsOverlay(files.Disk) || grown > size:
-		files.Disk, err = s.thawOverlay(files.Disk, grown, record.Role)
+		files.Disk, err = s.thawOverlay(s.launch.Dir, files.Disk, grown, record.Role == store.Kept)
 	}
 	if err != nil {
 		return files, err
@@ -54,8 +54,8 @@ func hasOtherLink(path string) bool {
 	return err == nil && info.Sys().(*syscall.Stat_t).Nlink > 1
 }
 
-// thawRaw returns the name of a writable raw disk of that size. A frozen one is cloned.
-func (s *Supervisor) thawRaw(files vm.Files, size int64) (string, error) {
+// thawRaw returns the name of a writable raw disk of that size in dir. A frozen one is cloned.
+func (s *Supervisor) thawRaw(dir string, files vm.Files, size int64) (string, error) {
 	if disk.IsOverlay(files.Disk) {
 		return "", errdefs.New(api.CodeUnsupported,
 			"this disk is a qcow2 chain, which %s cannot read", s.driverInfo.Driver).
@@ -64,24 +64,24 @@ func (s *Supervisor) thawRaw(files vm.Files, size int64) (string, error) {
 	name := files.Disk
 	if !files.Writable {
 		name = disk.NewRawName()
-		if err := hostfs.Clone(s.path(files.Disk), s.path(name)); err != nil {
+		if err := hostfs.Clone(filepath.Join(dir, files.Disk), filepath.Join(dir, name)); err != nil {
 			return "", err
 		}
 	}
-	return name, os.Truncate(s.path(name), size)
+	return name, os.Truncate(filepath.Join(dir, name), size)
 }
 
-// thawOverlay returns the name of a new overlay on a frozen disk. Only a kept VM's is worth
-// the time to merge a long chain and to flush the file.
-func (s *Supervisor) thawOverlay(frozen string, size int64, role store.Role) (string, error) {
+// thawOverlay returns the name of a new overlay on a frozen disk in dir. Only a durable one is
+// worth the time to merge a long chain and to flush the file.
+func (s *Supervisor) thawOverlay(dir, frozen string, size int64, durable bool) (string, error) {
 	name := disk.NewOverlayName()
-	if err := disk.NewOverlay(s.path(name), frozen, size); err != nil || role != store.Kept {
+	if err := disk.NewOverlay(filepath.Join(dir, name), frozen, size); err != nil || !durable {
 		return name, err
 	}
-	if chain, err := disk.Chain(s.launch.Dir, name); err == nil && len(chain) > disk.LongChain {
-		if err := disk.Squash(s.life, s.launch.Dir, name, chain[len(chain)-1]); err != nil {
+	if chain, err := disk.Chain(dir, name); err == nil && len(chain) > disk.LongChain {
+		if err := disk.Squash(s.life, dir, name, chain[len(chain)-1]); err != nil {
 			s.log.Warn("the disk keeps its long chain", zap.Error(err))
 		}
 	}
-	return name, hostfs.Sync(s.path(name))
+	return name, hostfs.Sync(filepath.Join(dir, name))
 }

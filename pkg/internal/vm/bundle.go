@@ -8,6 +8,9 @@ type Bundle struct {
 	Files    Files    `json:"files"`
 	// Memory is set when the machine can carry on rather than boot.
 	Memory *Memory `json:"memory,omitempty"`
+	// VolumeDisks has the content of Config.Volumes. A snapshot and a suspended VM have them all.
+	// Any other VM has only those that it does not write: see Volume.IsWritten.
+	VolumeDisks []VolumeDisk `json:"volume_disks,omitempty" since:"1"`
 	// Workspace is set if the disk has a copy of a host folder. Images and exports lack it.
 	Workspace *Workspace `json:"workspace,omitempty" since:"1"`
 	// Inherited says that the guest still has the SSH host keys and the boot id of its

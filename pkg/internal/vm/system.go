@@ -37,6 +37,8 @@ type System struct {
 	// MountsAreDevices says that the hypervisor serves its mounts, in place of the agent. They
 	// are then fixed at boot, and can neither hide nor protect a path.
 	MountsAreDevices bool
+	// MountsVolumes says that its agent can mount the ext4 disk of a volume.
+	MountsVolumes bool
 	// WorkspaceDir is where a workspace goes, unless its caller names a folder.
 	WorkspaceDir string
 	// NeedsSlot says that a host runs only a few of these guests at a time.
@@ -52,6 +54,7 @@ var systems = map[api.OS]System{
 		RunsCloudInit:          true,
 		AgentGOOS:              "linux",
 		RenewsIdentityInMemory: true,
+		MountsVolumes: true,
 		WorkspaceDir:           "/workspace",
 		ForksRunTogether:       true,
 	},

@@ -16,7 +16,7 @@ const runPrefix = "run-"
 
 // Create commits a stage, which holds the files of record's bundle, as a new
 // VM, and returns it with its claim. It fills in the id, the times and the
-// status; a scratch VM gets its name too.
+// status; a scratch VM gets its name too. It makes the volumes that do not exist yet.
 func (h Home) Create(ctx context.Context, stage *Stage, record Record) (*VM, *os.File, error) {
 	record.Format = format
 	record.ID = vm.NewID()
@@ -26,6 +26,11 @@ func (h Home) Create(ctx context.Context, stage *Stage, record Record) (*VM, *os
 	record.beginWaitForStart()
 	record.Logs = h.relative(h.defaultLogDir(record))
 
+	volumes, err := h.MakeVolumes(ctx, record.Config.Volumes, record.Owner)
+	if err != nil {
+		return nil, nil, err
+	}
+	record.Config.Volumes = volumes
 	if err := h.NoteMaker(stage.Dir); err != nil {
 		return nil, nil, err
 	}

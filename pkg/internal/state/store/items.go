@@ -22,6 +22,8 @@ const (
 	DeletedSnapshot ItemKind = "snapshot"
 	// ReplacedState is the disk and memory that a VM had before a revert.
 	ReplacedState ItemKind = "state"
+	// DeletedVolume is a volume that was deleted.
+	DeletedVolume ItemKind = "volume"
 	// ReplacedFiles are the host files that one call overwrote.
 	ReplacedFiles ItemKind = "files"
 	// KeptChanges are what a guest changed in a workspace, kept for a person to review.
@@ -36,11 +38,11 @@ type Item struct {
 	ID      string    `json:"id"`
 	Kind    ItemKind  `json:"kind"`
 	Deleted time.Time `json:"deleted"`
-	// Name is a snapshot's name, or the host folder that files or changes belong to.
+	// Name is a snapshot's or a volume's name, or the host folder that files or changes belong to.
 	Name string `json:"name,omitempty"`
 	// VMID is the VM that a snapshot or a state belongs to.
 	VMID string `json:"vm_id,omitempty"`
-	// Source is set for changes.
+	// Source is set for changes. For a volume it has the id and the owner.
 	Source ChangeSource `json:"source,omitzero"`
 
 	home Home
@@ -187,20 +189,19 @@ func linkAll(dir string, stage *Stage) error {
 	return hostfs.Sync(stage.Dir)
 }
 
-// TrashState puts a claimed VM's disk and memory, as they are now, in the trash. The
-// VM keeps them too.
+// TrashState puts a claimed VM's disk, memory and volumes, as they are now, in the trash. The
+// VM keeps them too. The caller is within WithVolumesLock.
 func (v *VM) TrashState() (Item, error) {
 	if err := v.Freeze(); err != nil {
 		return Item{}, err
 	}
-	state := Frozen{Bundle: v.Bundle}
-	state.Config.Hardware = v.Hardware()
 	replaced := Item{Kind: ReplacedState, Name: "before-revert", VMID: v.ID}
 	return v.home.addItem(replaced, func(content *Stage) error {
-		if err := Link(v.Dir, content.Dir, state.Bundle); err != nil {
+		state, err := v.linkWithVolumes(content.Dir)
+		if err != nil {
 			return err
 		}
-		_, err := content.freeze(state)
+		_, err = content.freeze(Frozen{Bundle: state})
 		return err
 	})
 }

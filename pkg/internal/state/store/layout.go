@@ -20,6 +20,7 @@ const (
 	imagesDir    = "images"
 	templatesDir = "templates"
 	kernelsDir   = "boot"
+	volumesDir = "volumes" // a folder for each volume, by its name in lower case
 
 	trashDir    = "trash"       // a folder for each deleted VM
 	itemsDir    = "trash-items" // a folder for each Item
@@ -53,6 +54,9 @@ const (
 
 	// In a frozen bundle's folder.
 	frozenFile = "bundle.json"
+
+	// In a volume's folder.
+	volumeFile = "volume.json"
 
 	// In a succession's folder.
 	successionFile = "succession.json"
@@ -126,6 +130,9 @@ func (h Home) KeptVMsDir() string { return h.path(keptDir) }
 
 // ScratchDir returns the folder of the VMs of runs, spares and helpers.
 func (h Home) ScratchDir() string { return h.path(scratchDir) }
+
+// VolumesDir returns the folder of the volumes.
+func (h Home) VolumesDir() string { return h.path(volumesDir) }
 
 // TrashDir returns the folder of the deleted VMs.
 func (h Home) TrashDir() string { return h.path(trashDir) }

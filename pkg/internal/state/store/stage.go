@@ -76,6 +76,11 @@ func (h Home) deleteFolder(dir string) error {
 // FilesOf returns the name of every file that a bundle in dir needs.
 func FilesOf(dir string, bundle vm.Bundle) ([]string, error) {
 	names, err := disk.Chain(dir, bundle.Files.Disk)
+	for _, volume := range bundle.VolumeDisks {
+		layers, chainErr := disk.Chain(dir, volume.Disk)
+		names = append(names, layers...)
+		err = cmp.Or(err, chainErr)
+	}
 	files := bundle.Files
 	others := []string{files.NVRAM, files.Kernel, files.Initrd, files.Modules, files.ISO, files.Seed, files.Password}
 	if bundle.Memory != nil {
@@ -96,6 +101,19 @@ func Link(from, to string, bundle vm.Bundle) error {
 	if err != nil {
 		return err
 	}
+	return linkFiles(from, to, names)
+}
+
+// LinkDisk is Link for the layers of one disk.
+func LinkDisk(from, to, top string) error {
+	names, err := disk.Chain(from, top)
+	if err != nil {
+		return err
+	}
+	return linkFiles(from, to, names)
+}
+
+func linkFiles(from, to string, names []string) error {
 	for _, name := range names {
 		if err := ignoreExist(os.Link(filepath.Join(from, name), filepath.Join(to, name))); err != nil {
 			return err

@@ -201,10 +201,14 @@ func (v *VM) removeUnusedFiles() error {
 	if err != nil {
 		return err
 	}
-	present, err := os.ReadDir(v.Dir)
+	return removeBundleFilesBut(v.Dir, needed)
+}
+
+func removeBundleFilesBut(dir string, needed []string) error {
+	present, err := os.ReadDir(dir)
 	for _, file := range present {
 		if bundleFile.MatchString(file.Name()) && !slices.Contains(needed, file.Name()) {
-			_ = os.Remove(v.Path(file.Name()))
+			_ = os.Remove(filepath.Join(dir, file.Name()))
 		}
 	}
 	return err

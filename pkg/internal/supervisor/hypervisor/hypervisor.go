@@ -80,14 +80,15 @@ type SavePreparer interface {
 	PrepareSave(ctx context.Context)
 }
 
-// Redirector is a Machine that can freeze its root disk without copying it.
+// Redirector is a Machine that can freeze a disk without copying it. index is the disk's place
+// in Spec.Disks.
 type Redirector interface {
 	// Redirect flushes the disk of a paused machine and sends all later writes
 	// to overlay, an empty qcow2 layer on top of it. Call it before Save.
-	Redirect(ctx context.Context, overlay string) error
+	Redirect(ctx context.Context, index int, overlay string) error
 	// Shorten merges every layer above the lowest into the top one, while the
 	// guest runs.
-	Shorten(ctx context.Context) error
+	Shorten(ctx context.Context, index int) error
 }
 
 // ScreenDialer is a Machine whose screen can be reached over RFB (VNC).
@@ -156,6 +157,8 @@ type Disk struct {
 	ReadOnly bool
 	// Scratch says that the content dies with the VM, so flushes may be skipped.
 	Scratch bool
+	// Serial, if set, is the serial number that the guest sees. It has at most 20 ASCII characters.
+	Serial string
 }
 
 // SavedMemory names the files of a saved memory. Restoring never changes them.

@@ -121,7 +121,7 @@ func (g *guest) save(t *testing.T) hypervisor.Spec {
 	frozen := copied
 	if g.probed.Overlays {
 		// The guest moves on to the new overlay, which freezes the disk below it.
-		must(t, g.Machine.(hypervisor.Redirector).Redirect(stepContext(t), copied))
+		must(t, g.Machine.(hypervisor.Redirector).Redirect(stepContext(t), 0, copied))
 		g.spec = withRoot(g.spec, copied)
 		frozen = current
 	}
@@ -210,7 +210,7 @@ func (s suite) refusesDamage(t *testing.T, saved hypervisor.Spec) {
 // are the whole disk.
 func (s suite) shortens(t *testing.T, g *guest, redirector hypervisor.Redirector) {
 	for range 2 {
-		must(t, redirector.Shorten(stepContext(t)))
+		must(t, redirector.Shorten(stepContext(t), 0))
 	}
 	g.expectWord(t, "third")
 	moved := g.snapshot(t)

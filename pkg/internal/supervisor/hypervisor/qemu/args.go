@@ -14,7 +14,6 @@ import (
 // Names by which the monitor and the migration stream know parts of a machine.
 const (
 	mainRAM  = "ram"
-	rootDisk = "disk0"
 	cdDrive  = "cdrom"
 )
 
@@ -236,19 +235,25 @@ func (c *commandLine) disks() {
 		}
 		// Without werror=report, a full host disk would silently pause the guest.
 		c.add("-drive",
-			"if=none,id=disk%d,readonly=%s,cache.no-flush=%s,discard=unmap,werror=report,%s",
-			i, onOff(disk.ReadOnly), onOff(disk.Scratch), imageOptions(format, disk.Path))
+			"if=none,id=%s,readonly=%s,cache.no-flush=%s,discard=unmap,werror=report,%s",
+			driveName(i), onOff(disk.ReadOnly), onOff(disk.Scratch), imageOptions(format, disk.Path))
+		device := "virtio-blk-pci,drive=" + driveName(i)
 		if i == 0 && c.efi() {
 			// An empty disk falls through to the ISO, and an installed one wins over it.
-			c.virtio("virtio-blk-pci,drive=disk0,bootindex=0")
-		} else {
-			c.virtio("virtio-blk-pci,drive=disk%d", i)
+			device += ",bootindex=0"
 		}
+		if disk.Serial != "" {
+			device += ",serial=" + literal(disk.Serial).String()
+		}
+		c.virtio("%s", device)
 	}
 	if c.efi() {
 		c.cd()
 	}
 }
+
+// driveName is what the monitor calls Spec.Disks[index].
+func driveName(index int) string { return "disk" + strconv.Itoa(index) }
 
 // cd adds the drive even when it is empty, so that ejecting changes no hardware.
 func (c *commandLine) cd() {

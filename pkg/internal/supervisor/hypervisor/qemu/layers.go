@@ -9,7 +9,7 @@ import (
 	"syscall"
 )
 
-func (m *machine) Redirect(ctx context.Context, overlay string) error {
+func (m *machine) Redirect(ctx context.Context, index int, overlay string) error {
 	m.storageMu.Lock()
 	defer m.storageMu.Unlock()
 	if err := m.requirePaused(ctx); err != nil {
@@ -20,25 +20,25 @@ func (m *machine) Redirect(ctx context.Context, overlay string) error {
 		File   string `json:"snapshot-file"`
 		Format string `json:"format"`
 		Mode   string `json:"mode"`
-	}{Device: rootDisk, File: overlay, Format: "qcow2", Mode: "existing"}
+	}{Device: driveName(index), File: overlay, Format: "qcow2", Mode: "existing"}
 	// The caller must learn whether the disk has moved, so this is not cut short.
 	return m.monitor.run(context.WithoutCancel(ctx), "blockdev-snapshot-sync", snapshot)
 }
 
-func (m *machine) Shorten(ctx context.Context) error {
+func (m *machine) Shorten(ctx context.Context, index int) error {
 	m.storageMu.Lock()
 	defer m.storageMu.Unlock()
 	if _, err := m.reclaimDisks(ctx); err != nil {
 		return err
 	}
-	lowest, depth, err := m.lowestLayer(ctx)
+	lowest, depth, err := m.lowestLayer(ctx, driveName(index))
 	if err != nil {
 		return err
 	}
 	if depth < 2 {
 		return nil // nothing lies between the top layer and the lowest
 	}
-	return m.mergeAbove(ctx, lowest)
+	return m.mergeAbove(ctx, driveName(index), lowest)
 }
 
 // blockJob is the arguments of block-stream and of block-job-cancel.
@@ -50,18 +50,18 @@ type blockJob struct {
 }
 
 // mergeAbove copies all layers above base into the top one.
-func (m *machine) mergeAbove(ctx context.Context, base node) error {
+func (m *machine) mergeAbove(ctx context.Context, device string, base node) error {
 	finished, stopWatching := m.monitor.watch("BLOCK_JOB_COMPLETED", "BLOCK_JOB_CANCELLED")
 	defer stopWatching()
 	// Once the job has begun, only its end says what the chain looks like. So when ctx
 	// ends, this asks QEMU to cancel the job, and still waits for it.
 	uncancelled := context.WithoutCancel(ctx)
-	job := blockJob{Device: rootDisk, Base: base.Name, Backing: filepath.Base(base.File)}
+	job := blockJob{Device: device, Base: base.Name, Backing: filepath.Base(base.File)}
 	if err := m.monitor.run(uncancelled, "block-stream", job); err != nil {
 		return err
 	}
 	stopCancelling := context.AfterFunc(ctx, func() {
-		_ = m.monitor.run(uncancelled, "block-job-cancel", blockJob{Device: rootDisk})
+		_ = m.monitor.run(uncancelled, "block-job-cancel", blockJob{Device: device})
 	})
 	defer stopCancelling()
 
@@ -93,8 +93,8 @@ type layer struct {
 	Below  *layer `json:"backing-image"`
 }
 
-// lowestLayer finds the bottom of the root disk, and how many layers lie on it.
-func (m *machine) lowestLayer(ctx context.Context) (lowest node, depth int, err error) {
+// lowestLayer finds the bottom of a disk, and how many layers lie on it.
+func (m *machine) lowestLayer(ctx context.Context, device string) (lowest node, depth int, err error) {
 	type drive struct {
 		Name     string `json:"device"`
 		Inserted struct {
@@ -107,7 +107,7 @@ func (m *machine) lowestLayer(ctx context.Context) (lowest node, depth int, err 
 	}
 	var bottom layer
 	for _, d := range drives {
-		if d.Name != rootDisk {
+		if d.Name != device {
 			continue
 		}
 		bottom = d.Inserted.Top
@@ -128,5 +128,5 @@ func (m *machine) lowestLayer(ctx context.Context) (lowest node, depth int, err 
 			return n, depth, nil
 		}
 	}
-	return node{}, 0, errors.New("QEMU does not list the lowest layer of the root disk")
+	return node{}, 0, errors.New("QEMU does not list the lowest layer of the disk")
 }

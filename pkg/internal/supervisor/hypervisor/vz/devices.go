@@ -43,7 +43,14 @@ func newDrive(drive plan.Drive) (vz.StorageDeviceConfiguration, error) {
 	if drive.USB {
 		return vz.NewUSBMassStorageDeviceConfiguration(image)
 	}
-	return vz.NewVirtioBlockDeviceConfiguration(image)
+	device, err := vz.NewVirtioBlockDeviceConfiguration(image)
+	if err != nil {
+		return nil, err
+	}
+	if drive.Serial == "" {
+		return device, nil
+	}
+	return device, device.SetBlockDeviceIdentifier(drive.Serial)
 }
 
 func (b *builder) network() error {

@@ -43,6 +43,8 @@ type Drive struct {
 	// corrupted Linux file systems.
 	Cached bool
 	Flush  Flush
+	// Serial is empty for a disk that needs none.
+	Serial string
 }
 
 // Flush is what the host does when a guest flushes a disk.
@@ -189,6 +191,7 @@ func (p *Plan) drives() error {
 					"which convert its disk.")
 		}
 		drive := Drive{Path: disk.Path, ReadOnly: disk.ReadOnly, Cached: !macGuest, Flush: FlushToDrive}
+		drive.Serial = disk.Serial
 		switch {
 		case disk.Scratch:
 			drive.Flush = FlushNever
