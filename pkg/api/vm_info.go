@@ -22,6 +22,7 @@ type InfoResult struct {
 	Forwards      []Forward         `json:"forwards" desc:"Its port forwards."`
 	Workspace     *WorkspaceInfo    `json:"workspace,omitempty" desc:"The host folder that it has a copy of."`
 	Mounts        []MountSummary    `json:"mounts" desc:"Host folders that it sees."`
+	Volumes       []VolumeSummary   `json:"volumes,omitempty" desc:"Its named volumes."`
 	Snapshots     []SnapshotSummary `json:"snapshots" desc:"Its latest 20 snapshots, oldest first."`
 	TTLS          int               `json:"ttl_s,omitempty" desc:"Seconds from first readiness to deletion."`
 	IdleS         int               `json:"idle_s,omitempty" desc:"Seconds without a call after which it is suspended."`
@@ -48,6 +49,14 @@ type MountSummary struct {
 	Hide             []string `json:"hide,omitempty" desc:"Globs of the paths that the guest cannot see."`
 	Writable         []string `json:"writable,omitempty" desc:"Globs of the protected files that the guest may change."`
 	HidesCredentials bool     `json:"hides_credentials,omitempty" desc:"Whether the host's credential files are hidden too."`
+}
+
+// VolumeSummary is what a result says of one of a VM's volumes.
+type VolumeSummary struct {
+	Name     string `json:"name" desc:"The volume."`
+	Guest    string `json:"guest" desc:"Where it appears in the guest."`
+	ReadOnly bool   `json:"read_only,omitempty" desc:"Whether the guest cannot change it."`
+	Copy     bool   `json:"copy,omitempty" desc:"Whether the VM has only a copy, which ends with it."`
 }
 
 // GuestFacts is what a running guest says of itself.

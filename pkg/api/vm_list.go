@@ -22,8 +22,8 @@ type ListResult struct {
 // TrashedItem is what a result says of something in the trash that is not a whole VM.
 type TrashedItem struct {
 	ID      string    `json:"id" desc:"Its id, for vm_recover and vm_purge. The part of a file's id before the dash stands for all that one call replaced."`
-	Kind    string    `json:"kind" desc:"snapshot, state (what a revert replaced), file (a replaced host file), changes (for vm_diff) or applied (for an undo)."`
-	Name    string    `json:"name" desc:"VM@SNAPSHOT, the VM and folder that it came from, or the file's path."`
+	Kind    string    `json:"kind" desc:"snapshot, volume, state (what a revert replaced), file (a replaced host file), changes (for vm_diff) or applied (for an undo)."`
+	Name    string    `json:"name" desc:"VM@SNAPSHOT, a volume, the VM and folder that it came from, or the file's path."`
 	Host    string    `json:"host,omitempty" desc:"The host that has it, in a fleet."`
 	Bytes   int64     `json:"bytes" desc:"Host space that only it takes."`
 	Deleted time.Time `json:"deleted" desc:"When it went to the trash."`

@@ -202,4 +202,3 @@ func (s *Supervisor) syncGuest(ctx context.Context) bool {
 	}
 	return err == nil
 }
-

@@ -2,6 +2,7 @@ package supervisor
 
 import (
 	"os"
+	"path/filepath"
 	"syscall"
 
 	"go.uber.org/zap"

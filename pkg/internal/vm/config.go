@@ -93,6 +93,7 @@ func (c Config) Portable() Config {
 	c.Network = Network{}
 	c.Mounts = nil
 	c.LocalDirs = nil
+	c.Volumes = nil
 	c.Extras = Extras{Rosetta: c.Extras.Rosetta, Nested: c.Extras.Nested}
 	c.Mac = Mac{MinCPUs: c.Mac.MinCPUs, MinMemoryMB: c.Mac.MinMemoryMB}
 	return c

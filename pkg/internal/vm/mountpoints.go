@@ -14,7 +14,7 @@ func GuestBelow(path, parent string) bool { return strings.HasPrefix(path, paren
 // GuestPaths returns the places of the mounts, volumes and local folders. Each comes before
 // those that lie in it.
 func (c Config) GuestPaths() []string {
-	paths := slices.Concat(c.foreignPaths(), c.LocalDirs)
+	paths := slices.Concat(c.ForeignPaths(), c.LocalDirs)
 	slices.Sort(paths)
 	return paths
 }
@@ -22,14 +22,14 @@ func (c Config) GuestPaths() []string {
 // MountPoints returns those of GuestPaths at which something is mounted. A local folder that
 // lies in no mount or volume is only a folder.
 func (c Config) MountPoints() []string {
-	foreign := c.foreignPaths()
+	foreign := c.ForeignPaths()
 	return slices.DeleteFunc(c.GuestPaths(), func(path string) bool {
 		return !slices.ContainsFunc(foreign, func(top string) bool { return GuestWithin(path, top) })
 	})
 }
 
-// foreignPaths returns the places that show something other than the guest's own disk.
-func (c Config) foreignPaths() (paths []string) {
+// ForeignPaths returns the places that show something other than the guest's own disk.
+func (c Config) ForeignPaths() (paths []string) {
 	for _, mount := range c.Mounts {
 		paths = append(paths, mount.Guest)
 	}

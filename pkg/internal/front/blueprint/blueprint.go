@@ -65,6 +65,7 @@ func (s *Service) Complete(b Blueprint, inherited vm.Config) (vm.Config, error) 
 		completed.DiskMB = max(inherited.DiskMB, size.DiskMB)
 	}
 	completed.Network.Mode = cmp.Or(inherited.Network.Mode, b.Network, s.Network)
+	completed.Volumes = vm.CopiesOf(inherited.Volumes)
 
 	var adjustErr error
 	if b.Adjust != nil {

@@ -88,6 +88,9 @@ func printInfo(r api.InfoResult) {
 	for _, m := range r.Mounts {
 		t.field("Mount", describeMount(m))
 	}
+	for _, volume := range r.Volumes {
+		t.field("Volume", describeVolume(volume))
+	}
 	for _, s := range r.Snapshots {
 		description := s.Snapshot + ", " + relative(s.Created)
 		if s.Memory {

@@ -27,7 +27,7 @@ func (a *app) listCommand() *cobra.Command {
 		},
 	}
 	cmd.Flags().BoolVar(&in.Deleted, "deleted", false,
-		"list the trash: VMs, snapshots and replaced host files")
+		"list the trash: VMs, snapshots, volumes and replaced host files")
 	return cmd
 }
 

@@ -12,7 +12,7 @@ func (a *app) recoverCommand() *cobra.Command {
 	var in api.RecoverArgs
 	cmd := &cobra.Command{
 		Use:               "recover NAME|ID",
-		Short:             "Bring a VM, a snapshot or replaced host files back from the trash",
+		Short:             "Bring a VM, a snapshot, a volume or replaced host files back from the trash",
 		Args:              takes(1, 1),
 		ValidArgsFunction: cobra.NoFileCompletions,
 		RunE: func(cmd *cobra.Command, args []string) error {
@@ -25,6 +25,10 @@ func (a *app) recoverCommand() *cobra.Command {
 }
 
 func (a *app) printRecovered(r api.RecoverResult) {
+	if r.Volume != "" {
+		fmt.Println("Recovered the volume", r.Volume)
+		return
+	}
 	if r.Snapshot == "" && len(r.Files) == 0 {
 		a.printChanged(r.VMResult)
 		return

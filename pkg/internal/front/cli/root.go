@@ -46,7 +46,7 @@ func (a *app) root() *cobra.Command {
 		a.diffCommand(), a.applyCommand(), a.syncCommand(),
 	)
 	group("Files",
-		a.copyCommand(), a.fileCommand(),
+		a.copyCommand(), a.fileCommand(), a.volumeCommand(),
 	)
 	group("Manage VMs",
 		a.createCommand(), a.startCommand(), a.stopCommand(), a.restartCommand(),

@@ -58,11 +58,11 @@ func (s *Service) FromSource(
 		base = base.WithoutMemory()
 		notices = append(notices, "Two "+system.Name+" guests cannot run from one memory, so this boots from its disk.")
 	}
-	made, err = s.instantiateAll(ctx, base, record, names)
+	made, ofVolumes, err := s.instantiateAll(ctx, base, record, names)
 	if err != nil {
 		return nil, nil, err
 	}
-	return made, notices, nil
+	return made, append(notices, ofVolumes...), nil
 }
 
 // copyNotices says in what ways a VM with config is less than a full copy of base.
@@ -79,25 +79,34 @@ func copyNotices(base machine.Base, config vm.Config) (notices []string) {
 	return notices
 }
 
-// instantiateAll makes a VM for each name. If one fails, it deletes those before it.
+// instantiateAll makes a VM for each name, with its copies of the source's volumes. If one
+// fails, it deletes all that it has made.
 func (s *Service) instantiateAll(
 	ctx context.Context, base machine.Base, record store.Record, names []string,
-) ([]*store.VM, error) {
-	var made []*store.VM
+) (made []*store.VM, notices []string, err error) {
 	for _, name := range names {
 		record.Name = name
 		v, claim, err := s.VMs.Instantiate(ctx, base, record)
 		if err != nil {
-			for _, earlier := range made {
-				removeErr := s.VMs.Remove(context.WithoutCancel(ctx), earlier, machine.RemoveOptions{Purge: true})
-				err = errors.Join(err, removeErr)
-			}
-			return nil, err
+			return nil, nil, errors.Join(err, s.takeBack(context.WithoutCancel(ctx), made))
 		}
-		_ = claim.Close()
 		made = append(made, v)
+		ofVolumes, err := v.NameVolumeCopies(ctx)
+		_ = claim.Close()
+		if err != nil {
+			return nil, nil, errors.Join(err, s.takeBack(context.WithoutCancel(ctx), made))
+		}
+		notices = append(notices, ofVolumes...)
 	}
-	return made, nil
+	return made, notices, nil
+}
+
+func (s *Service) takeBack(ctx context.Context, made []*store.VM) (err error) {
+	for _, v := range made {
+		err = errors.Join(err, s.VMs.Remove(ctx, v, machine.RemoveOptions{Purge: true}))
+		s.Home.DeleteVolumesMadeFor(ctx, v)
+	}
+	return err
 }
 
 // checkRecord finds what would refuse a VM, before a long download or copy is spent on it.

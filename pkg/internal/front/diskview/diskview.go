@@ -79,6 +79,12 @@ func (s *Service) inHelper(ctx context.Context, disks []Disk, use func(*agentcli
 	}()
 
 	request := wire.EnterDisk{Process: disks[0].Bundle.Config.Process}
+	// A comparison skips those paths itself.
+	if len(disks) == 1 {
+		for _, volume := range disks[0].Bundle.Config.Volumes {
+			request.Covered = append(request.Covered, volume.Guest)
+		}
+	}
 	for _, d := range disks {
 		synced := d.Bundle.Memory != nil && !d.Bundle.Files.Unsynced
 		request.Disks = append(request.Disks, wire.AttachedDisk{Synced: synced})

@@ -143,10 +143,15 @@ func (s *Service) stageDisks(ctx context.Context, source blueprint.Source) (*sto
 	return stage, bundle, nil
 }
 
-// open is Blueprints.Open without the kernel that it would fetch for an image.
+// open is Blueprints.Open without the kernel that it would fetch for an image, and
+// without the volumes of a VM.
 func (s *Service) open(ctx context.Context, source blueprint.Source) (machine.Base, error) {
 	if source.Frozen != nil {
 		return machine.BaseOf(*source.Frozen), nil
 	}
-	return s.Blueprints.Open(ctx, source)
+	copied, err := s.Blueprints.VMs.CopyRoot(ctx, source.VM)
+	if err != nil {
+		return machine.Base{}, err
+	}
+	return copied.Base(source.VM), nil
 }

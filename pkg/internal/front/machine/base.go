@@ -3,6 +3,7 @@ package machine
 import (
 	"context"
 	"os"
+	"slices"
 
 	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/state/store"
@@ -56,11 +57,15 @@ func (b Base) CanFork(config vm.Config) bool {
 	if memory == nil || b.Bundle.Config.Hardware != config.Hardware {
 		return false
 	}
+	// The memory fits only copies of the volumes that it had.
+	if !slices.Equal(vm.CopiesOf(b.Bundle.Config.Volumes), config.Volumes) {
+		return false
+	}
 	return config.Network.Mode != api.NetBridged && !memory.Network.Bridged
 }
 
 // CannotForkNotice tells the user that a base has a memory which a new VM could not use.
-const CannotForkNotice = "The source's memory fits only the same CPUs, memory, disk size and devices, " +
+const CannotForkNotice = "The source's memory fits only the same CPUs, memory, disk size, volumes and devices, " +
 	"so this boots from its disk."
 
 // WithoutMemory returns a base whose VMs boot from the disk.
@@ -69,9 +74,24 @@ func (b Base) WithoutMemory() Base {
 	return b
 }
 
+// checkHasCopies refuses a VM that is to get the copy of a volume which its source has lost
+// since the call began.
+func (b Base) checkHasCopies(config vm.Config) error {
+	for _, volume := range config.Volumes {
+		isOfVolume := func(disk vm.VolumeDisk) bool { return disk.ID == volume.ID }
+		if volume.Copy && !slices.ContainsFunc(b.Bundle.VolumeDisks, isOfVolume) {
+			return store.ReplacedError("the volume " + volume.Name)
+		}
+	}
+	return nil
+}
+
 // Instantiate makes a VM from a base, and returns it with its claim. record has all but
 // the files, the memory and the identity.
 func (s *Service) Instantiate(ctx context.Context, base Base, record store.Record) (*store.VM, *os.File, error) {
+	if record.Role == store.Helper {
+		record.Config.Volumes = nil
+	}
 	if base.CanFork(record.Config) {
 		record.Memory = base.Bundle.Memory
 		record.Identity = base.Bundle.Identity
@@ -79,6 +99,12 @@ func (s *Service) Instantiate(ctx context.Context, base Base, record store.Recor
 		base = base.WithoutMemory()
 		record.Identity = base.Bundle.Identity.OfDisk()
 	}
+	if err := base.checkHasCopies(record.Config); err != nil {
+		return nil, nil, err
+	}
+	record.VolumeDisks = base.Bundle.VolumeDisks
+	record.KeepDisksOfVolumes(func(volume vm.Volume) bool { return volume.Copy })
+	base.Bundle.VolumeDisks = record.VolumeDisks
 	record.Files = base.Files()
 	record.Workspace = base.Bundle.Workspace
 	record.Inherited = record.Config.Agent && record.Role != store.Helper && !base.Bundle.Anonymous

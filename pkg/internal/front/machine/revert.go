@@ -2,6 +2,7 @@ package machine
 
 import (
 	"context"
+	"slices"
 
 	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
@@ -16,13 +17,16 @@ type Reverted struct {
 	Notices []string
 }
 
-// Revert puts a VM's disk, memory and hardware back to a snapshot, and leaves it
-// stopped or suspended. Network rules and mounts stay as they are now, so a revert
+// Revert puts a VM's disk, volumes, memory and hardware back to a snapshot, and leaves it
+// stopped or suspended. It keeps the network rules, mounts and volumes that it has now, so a revert
 // never widens what the guest may do. What it replaces goes to the trash, unless
 // purge is set.
 func (s *Service) Revert(ctx context.Context, v *store.VM, snapshot store.Frozen, purge bool) (Reverted, error) {
 	// Find a missing file now, before the running VM is ended for nothing.
 	if _, err := store.FilesOf(snapshot.Dir, snapshot.Bundle); err != nil {
+		return Reverted{}, err
+	}
+	if err := v.CheckVolumesFree(); err != nil {
 		return Reverted{}, err
 	}
 	runningJobs := v.Jobs()
@@ -38,8 +42,10 @@ func (s *Service) Revert(ctx context.Context, v *store.VM, snapshot store.Frozen
 				"The trash has only the replaced disk, since the memory could not be saved: "+err.Error()+".")
 		}
 	}
-	_, err := cutPower(ctx, v, func() (err error) {
-		defer v.RemoveUnusedFiles()
+	replaceState := func() (err error) {
+		if err := v.CheckVolumesFree(); err != nil {
+			return err
+		}
 		if !purge {
 			reverted.Trash, err = trashState(v)
 			if err != nil {
@@ -47,6 +53,10 @@ func (s *Service) Revert(ctx context.Context, v *store.VM, snapshot store.Frozen
 			}
 		}
 		return s.restore(v, snapshot, runningJobs)
+	}
+	_, err := cutPower(ctx, v, func() error {
+		defer v.RemoveUnusedFiles()
+		return v.WithVolumesLock(ctx, replaceState)
 	})
 	return reverted, err
 }
@@ -57,12 +67,19 @@ func (s *Service) restore(v *store.VM, snapshot store.Frozen, runningJobs []stri
 	if err := store.Link(snapshot.Dir, v.Dir, snapshot.Bundle); err != nil {
 		return err
 	}
+	if err := v.RevertVolumes(snapshot); err != nil {
+		return err
+	}
 	runningJobs = append(runningJobs, v.Jobs()...) // One may have begun meanwhile.
 	err := v.Update(func(r *store.Record) {
 		bundle := snapshot.Bundle
 		bundle.Config.Network = r.Config.Network
 		bundle.Config.Mounts = r.Config.Mounts
 		bundle.Config.LocalDirs = r.Config.LocalDirs
+		bundle.Config.Volumes = r.Config.Volumes
+		if bundle.Memory == nil || !slices.Equal(r.Config.Volumes, snapshot.Config.Volumes) {
+			bundle.DropMemory()
+		}
 		r.Bundle = bundle
 		r.Status = store.StatusAtRest(bundle)
 	})

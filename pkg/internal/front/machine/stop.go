@@ -97,7 +97,7 @@ func markStopped(v *store.VM) error {
 	}
 	defer v.RemoveUnusedFiles()
 	return v.Update(func(r *store.Record) {
-		r.Memory = nil
+		r.DropMemory()
 		r.Status = store.Status{State: api.StateStopped}
 	})
 }

@@ -52,6 +52,8 @@ type Recorder interface {
 type Scope struct {
 	// Hides is nil when no VM is hidden.
 	Hides func(name, owner string) bool
+	// HidesVolume is nil when the caller may know of every owner's volumes.
+	HidesVolume func(owner string) bool
 	// Network is the widest mode allowed, to which a default is narrowed. Empty
 	// means any.
 	Network api.NetworkMode
@@ -83,6 +85,9 @@ func (s Scope) ReadsPath(path string) bool { return s.HidesPath == nil || !s.Hid
 // Sees reports whether a VM exists for the caller. One that does not is left out
 // of lists and suggestions, and is not found by name.
 func (s Scope) Sees(name, owner string) bool { return s.Hides == nil || !s.Hides(name, owner) }
+
+// SeesVolume is Sees for a named volume.
+func (s Scope) SeesVolume(owner string) bool { return s.HidesVolume == nil || !s.HidesVolume(owner) }
 
 // Grant holds the terms on which a call is allowed.
 type Grant struct {

@@ -23,6 +23,8 @@ type Needs struct {
 	Creates []string `json:"creates,omitempty"`
 	// Renames says that the one name in Creates replaces the one in VMs.
 	Renames bool `json:"renames,omitempty"`
+	// NewVolume is a volume that it makes, other than those in Config.
+	NewVolume *NewVolume `json:"new_volume,omitempty"`
 	// Reads and Writes are host paths.
 	Reads  []string `json:"reads,omitempty"`
 	Writes []string `json:"writes,omitempty"`
@@ -56,6 +58,12 @@ type Needs struct {
 	Review Reviewer `json:"-"`
 	// Marks are shown and recorded as if they were arguments.
 	Marks Marks `json:"-"`
+}
+
+// NewVolume is a named volume that does not exist yet.
+type NewVolume struct {
+	Name   string `json:"name"`
+	SizeMB int    `json:"size_mb"`
 }
 
 // Marks are what the host of a fleet knows of a call besides its arguments.
@@ -152,6 +160,7 @@ const (
 	VMTarget       TargetKind = "vm"
 	SnapshotTarget TargetKind = "snapshot"
 	ImageTarget    TargetKind = "image"
+	VolumeTarget   TargetKind = "volume"
 	TrashTarget    TargetKind = "trash"
 	// PageTarget is the viewer's page from which a call comes.
 	PageTarget TargetKind = "page"

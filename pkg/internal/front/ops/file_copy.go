@@ -114,6 +114,9 @@ func runFileCopy(ctx context.Context, c *Call, plan fileCopyPlan) (api.CopyResul
 		})
 	}
 	return withFiles(ctx, c, plan.files, func(guest guestFiles) (api.CopyResult, error) {
+		if err := guest.checkOutsideVolumes(plan.args.GuestPath); err != nil {
+			return api.CopyResult{}, err
+		}
 		result, err := plan.copyWithHost(ctx, c, guest.Client)
 		result.Notices = append(result.Notices, guest.explainAbsentMount(plan.args.GuestPath)...)
 		return result, guest.explainMiss(plan.args.GuestPath, err)

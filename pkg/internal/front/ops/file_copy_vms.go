@@ -51,6 +51,9 @@ func copyBetweenVMs(ctx context.Context, c *Call, plan fileCopyPlan) (api.CopyRe
 	// The target comes first, so that no helper VM starts for a copy that has nowhere to go.
 	return withGuest(ctx, c, plan.to, func(to *machine.Guest) (api.CopyResult, error) {
 		return withFiles(ctx, c, plan.files, func(from guestFiles) (api.CopyResult, error) {
+			if err := from.checkOutsideVolumes(plan.args.GuestPath); err != nil {
+				return api.CopyResult{}, err
+			}
 			source, err := findFilteredSource(ctx, from.Client, plan.args)
 			if err != nil {
 				return api.CopyResult{}, from.explainMiss(plan.args.GuestPath, err)

@@ -60,6 +60,9 @@ func runFileList(
 		request.Filter.Exclude = slices.Concat([]string{".git"}, args.Exclude)
 	}
 	return withFiles(ctx, c, plan.files, func(guest guestFiles) (api.FileListResult, error) {
+		if err := guest.checkOutsideVolumes(args.Path); err != nil {
+			return api.FileListResult{}, err
+		}
 		listing, err := guest.ListFiles(ctx, request)
 		if err != nil {
 			return api.FileListResult{}, guest.explainMiss(args.Path, err)

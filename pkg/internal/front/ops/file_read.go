@@ -61,6 +61,13 @@ func runFileRead(
 	ctx context.Context, c *Call, plan filesPlan[api.FileReadArgs],
 ) (api.FileReadResult, error) {
 	return withFiles(ctx, c, plan.files, func(guest guestFiles) (api.FileReadResult, error) {
+		paths := plan.args.Paths
+		if len(paths) == 0 {
+			paths = []string{plan.args.Path}
+		}
+		if err := guest.checkOutsideVolumes(paths...); err != nil {
+			return api.FileReadResult{}, err
+		}
 		if len(plan.args.Paths) > 0 {
 			return readFiles(ctx, guest, plan.args)
 		}

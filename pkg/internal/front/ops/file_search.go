@@ -65,6 +65,9 @@ func runFileSearch(
 		request.Pattern = "(?i)" + request.Pattern
 	}
 	return withFiles(ctx, c, plan.files, func(guest guestFiles) (api.FileSearchResult, error) {
+		if err := guest.checkOutsideVolumes(args.Path); err != nil {
+			return api.FileSearchResult{}, err
+		}
 		found, err := guest.Search(ctx, request)
 		if err != nil {
 			return api.FileSearchResult{}, guest.explainMiss(args.Path, err)

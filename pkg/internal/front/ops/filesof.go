@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"path"
+	"slices"
 	"strings"
 
 	"github.com/mirage/mirage/pkg/api"
@@ -99,17 +100,46 @@ type guestFiles struct {
 	// Bundle is that of the VM or the snapshot, and Dir a folder with the files that it names.
 	Bundle vm.Bundle
 	Dir    string
-	// absentMounts are those that the VM would have if it ran.
-	absentMounts []vm.Mount
+	// absentMounts and absentVolumes are those that the VM would have if it ran.
+	absentMounts  []vm.Mount
+	absentVolumes []vm.Volume
 }
 
-// explainAbsentMount returns a notice if a path lies in a mount that these files lack.
+// absolute returns a clean path. One that begins with ~ stays relative.
+func (g guestFiles) absolute(guestPath string) string {
+	if path.IsAbs(guestPath) || strings.HasPrefix(guestPath, "~") {
+		return path.Clean(guestPath)
+	}
+	return path.Join("/", g.Bundle.Config.Process.Dir, guestPath)
+}
+
+// checkOutsideVolumes refuses a path in a volume that these files lack. They show its folder as
+// empty, so that no other way to it leads to what the volume covers.
+func (g guestFiles) checkOutsideVolumes(guestPaths ...string) error {
+	for _, volume := range g.absentVolumes {
+		isWithin := func(guestPath string) bool { return vm.GuestWithin(g.absolute(guestPath), volume.Guest) }
+		if slices.ContainsFunc(guestPaths, isWithin) {
+			const format = "%q is the volume %s, which only a running VM can read"
+			return errdefs.New(api.CodeUnsupported, format, volume.Guest, volume.Name).
+				WithHint("Start the VM with `mirage start` (vm_start), " +
+					"or read it in a run of the VM or the snapshot, with `mirage run` (vm_run).")
+		}
+	}
+	return nil
+}
+
+// explainAbsentMount returns a notice if a path lies in a mount that these files lack, or
+// has such a volume in it.
 func (g guestFiles) explainAbsentMount(guestPath string) []string {
-	if !path.IsAbs(guestPath) && !strings.HasPrefix(guestPath, "~") {
-		guestPath = path.Join("/", g.Bundle.Config.Process.Dir, guestPath)
+	guestPath = g.absolute(guestPath)
+	inner := slices.DeleteFunc(slices.Clone(g.absentVolumes), func(volume vm.Volume) bool {
+		return !treediff.IsWithin(volume.Guest, guestPath)
+	})
+	if len(inner) > 0 {
+		return volumeNotices("Only a running VM can read its volumes, so these look empty: %s.", inner)
 	}
 	for _, mount := range g.absentMounts {
-		if treediff.IsWithin(path.Clean(guestPath), mount.Guest) {
+		if treediff.IsWithin(guestPath, mount.Guest) {
 			return []string{fmt.Sprintf("%q is a mount, whose files are on the host. "+
 				"A snapshot or a stopped VM has only what its own disk has there.", mount.Guest)}
 		}
@@ -143,10 +173,11 @@ func withFiles[Out any](
 	defer disk.Close()
 	err = c.Disks.Read(ctx, disk, func(agent *agentclient.Client) (err error) {
 		out, err = use(guestFiles{
-			Client:       agent,
-			Bundle:       disk.Bundle,
-			Dir:          disk.Dir(),
-			absentMounts: disk.Bundle.Config.Mounts,
+			Client:        agent,
+			Bundle:        disk.Bundle,
+			Dir:           disk.Dir(),
+			absentMounts:  disk.Bundle.Config.Mounts,
+			absentVolumes: disk.Bundle.Config.Volumes,
 		})
 		return err
 	})

@@ -14,7 +14,7 @@ func init() {
 	register(api.HostUsage, &definition[struct{}, plainPlan[struct{}], api.DiskUsageResult]{
 		facts: op.Facts{
 			Title: "Show disk use",
-			Description: "Show the host space that images, kernels, VMs, snapshots, warm templates, " +
+			Description: "Show the host space that images, kernels, VMs, volumes, snapshots, warm templates, " +
 				"the trash, the download cache and logs really take. Holes in sparse disks are not " +
 				"counted, and what is shared counts once, in the first row that uses it. Free space with " +
 				"vm_purge or host_prune.",
@@ -60,6 +60,7 @@ func runHostUsage(_ context.Context, c *Call, _ plainPlan[struct{}]) (api.DiskUs
 	add("images", len(home.Images().Names()), home.Images().Dir())
 	add("kernels", len(home.Kernels().Names()), home.Kernels().Dir())
 	add("vms", len(vms), vmFiles...)
+	add("volumes", len(home.Volumes()), home.VolumesDir())
 	add("snapshots", len(snapshots), snapshots...)
 	add("templates", len(home.Templates().Names()), home.Templates().Dir(), home.ScratchDir())
 	add("trash", len(home.Trashed())+len(home.Items()), home.TrashDir(), home.ItemsDir())

@@ -16,7 +16,7 @@ func init() {
 			Title: "Make an image of a VM",
 			Description: "Make a local image of a VM's disk as it is now, to prepare once and then " +
 				"vm_run many times, or to image_push. A running VM pauses briefly and carries on. The " +
-				"image has no memory, mounts, network rules or secrets; to keep running processes, use " +
+				"image has no memory, mounts, volumes, network rules or secrets; to keep running processes, use " +
 				"vm_snapshot. A name that is taken is refused unless replace is set. Returns the image.",
 			Toolset:    op.Images,
 			Effect:     op.Change,
@@ -63,6 +63,7 @@ func runImageCommit(ctx context.Context, c *Call, plan imageCommitPlan) (api.Ima
 	}
 
 	result := describeImage(c, image)
+	result.Notices = leftOutVolumeNotices(source)
 	if image.Files.Unsynced {
 		result.Notices = append(result.Notices, vm.UnsyncedBootNotice)
 	}

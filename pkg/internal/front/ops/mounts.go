@@ -3,6 +3,7 @@ package ops
 import (
 	"fmt"
 	"slices"
+	"strings"
 
 	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
@@ -74,7 +75,10 @@ func (m *mountChange) add(c *Call, spec vm.MountSpec) error {
 	m.paths = append(m.paths, spec.Guest)
 	switch {
 	case spec.Volume != "":
-		volume := vm.Volume{Name: spec.Volume, Guest: spec.Guest, ReadOnly: spec.ReadOnly}
+		volume, err := resolveVolume(c, spec)
+		if err != nil {
+			return err
+		}
 		m.volumes = append(m.volumes, volume)
 	case spec.Host == "":
 		m.localDirs = append(m.localDirs, spec.Guest)
@@ -118,6 +122,8 @@ func (m mountChange) apply(config *vm.Config) error {
 		config.LocalDirs = nil
 	}
 	config.Volumes = append(config.Volumes, m.volumes...)
+	// Their order is that of the guest's disks, so naming one again must not change it.
+	slices.SortFunc(config.Volumes, func(a, b vm.Volume) int { return strings.Compare(a.Guest, b.Guest) })
 	config.LocalDirs = append(config.LocalDirs, m.localDirs...)
 
 	mounts := config.Mounts

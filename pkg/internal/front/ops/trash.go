@@ -14,7 +14,7 @@ import (
 type trashItem struct {
 	store.Item
 	// vm is the VM of a snapshot or a state, which may be in the trash itself. It is nil for
-	// host files and for changes.
+	// host files, changes and volumes.
 	vm    *store.VM
 	files []store.ReplacedFile
 }
@@ -27,7 +27,7 @@ func (t trashItem) owner() string {
 	return t.vm.Owner
 }
 
-// describe returns one entry for a snapshot, a state or changes, and one for each host file.
+// describe returns one entry for a snapshot, a state, a volume or changes, and one for each host file.
 func (t trashItem) describe(c *Call) []api.TrashedItem {
 	entry := api.TrashedItem{
 		ID:      t.ID,
@@ -40,6 +40,11 @@ func (t trashItem) describe(c *Call) []api.TrashedItem {
 		if t.Kind == store.DeletedSnapshot {
 			entry.Name += "@" + t.Name
 		}
+		entry.Bytes = hostfs.Exclusive(t.Content())
+		return []api.TrashedItem{entry}
+	}
+	if t.Kind == store.DeletedVolume {
+		entry.Name = t.Name
 		entry.Bytes = hostfs.Exclusive(t.Content())
 		return []api.TrashedItem{entry}
 	}
@@ -90,6 +95,10 @@ func visibleItems(c *Call) []trashItem {
 			if c.Scope.Sees(item.Source.VM, item.Source.Owner) {
 				visible = append(visible, trashItem{Item: item})
 			}
+		case item.Kind == store.DeletedVolume:
+			if c.Scope.SeesVolume(item.Source.Owner) {
+				visible = append(visible, trashItem{Item: item})
+			}
 		case v != nil:
 			visible = append(visible, trashItem{Item: item, vm: v})
 		case item.Kind == store.ReplacedFiles && c.Scope.ReadsPath(item.Name):
@@ -111,6 +120,16 @@ func findItem(c *Call, id string) (trashItem, bool) {
 		}
 		t.files = slices.DeleteFunc(t.files, func(file store.ReplacedFile) bool { return file.ID != id })
 		return t, len(t.files) > 0
+	}
+	return trashItem{}, false
+}
+
+// findDeletedVolume returns the latest volume in the trash that had a name.
+func findDeletedVolume(c *Call, name string) (trashItem, bool) {
+	for _, t := range visibleItems(c) {
+		if t.Kind == store.DeletedVolume && strings.EqualFold(t.Name, name) {
+			return t, true
+		}
 	}
 	return trashItem{}, false
 }

@@ -99,6 +99,9 @@ func (p configurePlan) apply(c *Call, r *store.Record) error {
 	if err := p.settings.apply(&r.Config); err != nil {
 		return err
 	}
+	if err := checkVolumeChange(before, r.Config.Volumes); err != nil {
+		return err
+	}
 	if err := blueprint.CheckGrowth(before.Config.DiskMB, r.Config.DiskMB); err != nil {
 		return err
 	}
@@ -146,6 +149,11 @@ func runConfigure(ctx context.Context, c *Call, plan configurePlan) (api.Configu
 		if err := plan.settings.mounts.noteWritable(c); err != nil {
 			return api.ConfigureResult{}, err
 		}
+		volumes, err := c.Home.MakeVolumes(ctx, plan.settings.mounts.volumes, c.Client.Owner())
+		if err != nil {
+			return api.ConfigureResult{}, err
+		}
+		plan.settings.mounts.volumes = volumes
 		networkBefore := v.Config.Network
 		change := func(r *store.Record) error {
 			mountsBefore := slices.Clone(r.Config.Mounts)
@@ -189,7 +197,8 @@ func (p configurePlan) check(c *Call, v *store.VM) error {
 // checkRemount returns why a VM cannot change to the mounts of config.
 func checkRemount(c *Call, v *store.VM, config vm.Config) error {
 	samePaths := slices.Equal(v.Config.GuestPaths(), config.GuestPaths())
-	if samePaths && slices.EqualFunc(v.Config.Mounts, config.Mounts, vm.Mount.Equal) {
+	sameVolumes := slices.Equal(v.Config.Volumes, config.Volumes)
+	if samePaths && sameVolumes && slices.EqualFunc(v.Config.Mounts, config.Mounts, vm.Mount.Equal) {
 		return nil
 	}
 	sameDevices := slices.EqualFunc(v.Config.Mounts, config.Mounts, func(a, b vm.Mount) bool {

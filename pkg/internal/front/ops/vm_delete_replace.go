@@ -157,6 +157,9 @@ func differenceNotices(old, heir *store.VM) (notices []string) {
 	if !slices.EqualFunc(old.Config.Mounts, heir.Config.Mounts, vm.Mount.Equal) {
 		notices = append(notices, fmt.Sprintf(format, heir.Name, "mounts", old.Name))
 	}
+	if !slices.Equal(old.Config.Volumes, heir.Config.Volumes) {
+		notices = append(notices, fmt.Sprintf(format, heir.Name, "volumes", old.Name))
+	}
 	if workspaceFolder(old) != workspaceFolder(heir) {
 		notices = append(notices, fmt.Sprintf("%s and %s do not have the same workspace.", heir.Name, old.Name))
 	}

@@ -68,10 +68,8 @@ func diffSince(ctx context.Context, c *Call, plan sincePlan) (api.DiffResult, er
 	}
 	defer after.Close()
 
-	request := wire.DiffDisks{Paths: plan.paths, Skip: slices.Clone(offDiskFolders)}
-	for _, mount := range slices.Concat(before.Bundle.Config.Mounts, after.Bundle.Config.Mounts) {
-		request.Skip = append(request.Skip, mount.Guest)
-	}
+	request := wire.DiffDisks{Paths: plan.paths, Skip: offDiskFolders}
+	request.Skip = slices.Concat(request.Skip, before.Bundle.Config.ForeignPaths(), after.Bundle.Config.ForeignPaths())
 	var missing []string
 	err = c.Disks.Compare(ctx, before, after, func(agent *agentclient.Client) (err error) {
 		step := progress.Begin(ctx, "Comparing the disks", 0)
@@ -88,6 +86,8 @@ func diffSince(ctx context.Context, c *Call, plan sincePlan) (api.DiffResult, er
 	}
 	result := plan.page.result
 	result.Notices = explainUncompared(request, missing)
+	ofVolumes := volumeNotices("Volumes are not compared: %s.", after.Bundle.Config.Volumes)
+	result.Notices = append(result.Notices, ofVolumes...)
 	if before.Bundle.Files.Unsynced || after.Bundle.Files.Unsynced {
 		result.Notices = append(result.Notices, vm.UnsyncedBootNotice)
 	}

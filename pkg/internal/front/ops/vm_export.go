@@ -21,7 +21,7 @@ func init() {
 			Title: "Export a VM to a file",
 			Description: "Write a VM's disk and hardware to one compressed file on the host, for a " +
 				"backup or for vm_import on another host. A running VM pauses briefly and carries on. " +
-				"Memory, snapshots, mounts, network rules, secrets and deleted files are left out. For a " +
+				"Memory, snapshots, mounts, volumes, network rules, secrets and deleted files are left out. For a " +
 				"copy on this host, vm_clone is instant. An existing file is refused unless replace is " +
 				"set. Returns the file's size, or a job if it takes long.",
 			Toolset:    op.Manage,
@@ -102,6 +102,7 @@ func runExport(ctx context.Context, c *Call, plan exportPlan) (api.ExportResult,
 		return api.ExportResult{}, err
 	}
 
+	sent.Notices = append(sent.Notices, leftOutVolumeNotices(source)...)
 	if replaced != nil {
 		sent.Notices = append(sent.Notices, fmt.Sprintf(
 			"`mirage recover %s` (vm_recover) brings back the file that this replaced.", replaced.ID))

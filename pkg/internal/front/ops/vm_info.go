@@ -69,6 +69,7 @@ func runInfo(ctx context.Context, c *Call, plan vmPlan[api.InfoArgs]) (api.InfoR
 		Forwards:      describeForwards(v.Forwards),
 		Workspace:     describeWorkspace(c, v.Workspace),
 		Mounts:        summarizeMounts(v.Config.Mounts),
+		Volumes:       summarizeVolumes(v.Config.Volumes),
 		Snapshots:     snapshots[max(len(snapshots)-maxListedSnapshots, 0):],
 		TTLS:          v.Lifetime.TTLSeconds,
 		IdleS:         v.Lifetime.IdleSeconds,

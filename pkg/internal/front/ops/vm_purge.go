@@ -15,7 +15,7 @@ func init() {
 	register(api.VMPurge, &definition[api.PurgeArgs, purgePlan, api.PurgeResult]{
 		facts: op.Facts{
 			Title: "Empty the trash",
-			Description: "Remove deleted VMs, snapshots and replaced host files from the trash for " +
+			Description: "Remove deleted VMs, snapshots, volumes and replaced host files from the trash for " +
 				"good and free their space: one by name or id, or all. After this vm_recover cannot " +
 				"bring them back, so a person approves it for what you did not make. Requires confirm, " +
 				"except for a dry_run. Returns what was removed, or would be.",
@@ -86,7 +86,12 @@ func (p *purgePlan) choose(c *Call, name string) error {
 	}
 	deleted, err := store.FindTrashed(visibleTrash(c), name)
 	if err != nil {
-		return err
+		item, found := findDeletedVolume(c, name)
+		if !found {
+			return err
+		}
+		p.items = []trashItem{item}
+		return nil
 	}
 	p.vms = []store.Trashed{deleted}
 	return nil

@@ -21,7 +21,8 @@ func init() {
 		facts: op.Facts{
 			Title: "Recover from the trash",
 			Description: "Bring something back from the trash, which vm_list with deleted shows. A VM " +
-				"comes back stopped or suspended, with its snapshots. A deleted snapshot, or the state " +
+				"comes back stopped or suspended, with its snapshots, and a volume with its data. " +
+				"A deleted snapshot, or the state " +
 				"that a revert replaced, comes back as a snapshot of its VM. A replaced host file goes " +
 				"back to its path, and what is there now goes to the trash. If a name has been taken " +
 				"since, give new_name. Returns what came back.",
@@ -58,6 +59,10 @@ func resolveRecover(_ context.Context, c *Call, args *api.RecoverArgs) (recoverP
 	}
 	deleted, err := store.FindTrashed(visibleTrash(c), args.Name)
 	if err != nil {
+		if item, found := findDeletedVolume(c, args.Name); found {
+			args.Name = item.ID
+			err = plan.addItem(item)
+		}
 		return plan, err
 	}
 	args.Name = deleted.ID
@@ -81,6 +86,10 @@ func (p *recoverPlan) addItem(item trashItem) error {
 		return errdefs.New(api.CodeInvalidArgument, "%s has what an apply overwrote", item.ID).
 			WithHint("Bring that back with `mirage apply %s --undo` (vm_apply with undo).", item.ID)
 	}
+	if item.Kind == store.DeletedVolume {
+		p.NewVolume = &op.NewVolume{Name: cmp.Or(p.newName, item.Name), SizeMB: item.Volume().SizeMB}
+		return nil
+	}
 	if item.vm != nil {
 		p.VMs = []string{item.vm.Name}
 		p.Imply(api.VMSnapshot)
@@ -98,6 +107,9 @@ func runRecover(ctx context.Context, c *Call, plan recoverPlan) (api.RecoverResu
 	switch {
 	case plan.deletedVM != nil:
 		return recoverVM(ctx, c, *plan.deletedVM, plan.newName)
+	case plan.NewVolume != nil:
+		volume, err := plan.item.RecoverVolume(ctx, plan.NewVolume.Name)
+		return api.RecoverResult{Volume: volume.Name}, err
 	case plan.item.vm != nil:
 		return recoverSnapshot(ctx, c, plan.item, plan.newName)
 	default:

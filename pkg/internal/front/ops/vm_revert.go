@@ -100,7 +100,7 @@ func (p revertPlan) revert(ctx context.Context, c *Call, v *store.VM) (api.Rever
 		JobsRestored: machine.JobsRevivedBy(v, p.target),
 		DryRun:       p.args.DryRun,
 	}
-	notices := sharedFolderNotices(v.Config)
+	notices := slices.Concat(sharedFolderNotices(v.Config), revertedVolumeNotices(c, v, p.target))
 	if p.args.DryRun {
 		result.VMResult = startedResult(v, notices...)
 		return result, nil

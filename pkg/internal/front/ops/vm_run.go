@@ -99,6 +99,10 @@ func runInFreshVM(ctx context.Context, c *Call, plan runPlan) (result api.RunRes
 		return result, err
 	}
 	defer func() {
+		if err := scratch.ShutDown(); err != nil {
+			result.Notices = append(result.Notices,
+				"The volumes were not unmounted, and may lack the latest writes: "+err.Error()+".")
+		}
 		if err := scratch.Close(); err != nil {
 			result.Notices = append(result.Notices,
 				"The VM is left for its supervisor to destroy: "+err.Error()+".")
@@ -126,6 +130,7 @@ func runInFreshVM(ctx context.Context, c *Call, plan runPlan) (result api.RunRes
 	result.Notices = slices.Concat(scratch.Notices, hidden, result.Notices, ofResults)
 	if plan.creation.source.found.VM != nil {
 		result.Notices = append(result.Notices, sharedFolderNotices(config)...)
+		result.Notices = append(result.Notices, copiedVolumeNotices(config)...)
 	}
 	return result, nil
 }

@@ -100,7 +100,7 @@ func (s *Service) TryAdoptImage(
 		markAgentInstalled(&record.Config)
 		return adopted, nil, nil
 	case cannotAdopt(err):
-		if len(record.Config.Mounts) > 0 && !record.Config.System().MountsAreDevices {
+		if len(record.Config.GuestPaths()) > 0 && !record.Config.System().MountsAreDevices {
 			return machine.Base{}, nil, err // these mounts need the agent
 		}
 		record.Config.AgentPending = false

@@ -5,6 +5,7 @@ import (
 
 	"github.com/mirage/mirage/pkg/internal/front/machine"
 	"github.com/mirage/mirage/pkg/internal/state/store"
+	"github.com/mirage/mirage/pkg/internal/vm"
 )
 
 // Rescue puts a copy of a run's VM in the trash, under the same name, because it has
@@ -18,6 +19,10 @@ func (s *Service) Rescue(ctx context.Context, scratch *Scratch, withMemory bool)
 	run := scratch.VM
 	record := store.Record{Name: run.Name, Source: run.Source, Owner: run.Owner, Cloned: true}
 	record.Config = base.Bundle.Config
+	// A memory fits only the volumes as they were, so the VM keeps copies of those.
+	if base.Bundle.Memory != nil {
+		record.Config.Volumes = vm.CopiesOf(record.Config.Volumes)
+	}
 	v, claim, err := s.VMs.Instantiate(ctx, base, record)
 	if err != nil {
 		return err

@@ -49,10 +49,39 @@ type Scratch struct {
 
 	// startNextSpare is nil if the next run gets no spare.
 	startNextSpare func()
+	isDestroyed    bool
+}
+
+// ShutDown has a VM that writes named volumes end its programs and unmount those, so that
+// the next VM finds them clean. Only Close may follow.
+func (s *Scratch) ShutDown() error {
+	if !s.VM.Config.WritesVolumes() {
+		return nil
+	}
+	if err := s.VM.Reload(); err != nil {
+		return nil //nolint:nilerr // another call has stopped it, and its command has failed for that
+	}
+	// One that Rescue has paused has flushed its caches, and may not run again.
+	if s.VM.Status.State != api.StateRunning {
+		return nil
+	}
+	forced, err := s.Supervisor.Stop(context.Background(), false)
+	if err != nil {
+		return err
+	}
+	s.isDestroyed = true
+	if forced {
+		return errors.New("the guest did not shut down in time")
+	}
+	return nil
 }
 
 // Close destroys the VM.
 func (s *Scratch) Close() error {
+	if s.isDestroyed {
+		_ = s.Supervisor.Close()
+		return nil
+	}
 	err := s.Destroy()
 	if s.startNextSpare != nil {
 		s.startNextSpare()
@@ -89,9 +118,10 @@ func (s *Service) open(ctx context.Context, b blueprint.Blueprint) (machine.Base
 	return source, record, nil
 }
 
-// mustBoot reports whether a VM cannot start from a saved memory.
+// mustBoot reports whether a VM cannot start from a template.
 func mustBoot(config vm.Config) bool {
-	return config.Network.Mode == api.NetBridged || (config.System().MountsAreDevices && len(config.Mounts) > 0)
+	hasOwnDevices := len(config.Volumes) > 0 || (config.System().MountsAreDevices && len(config.Mounts) > 0)
+	return hasOwnDevices || config.Network.Mode == api.NetBridged
 }
 
 func (s *Service) launch(
@@ -100,6 +130,11 @@ func (s *Service) launch(
 	switch {
 	case cold, record.Config.Network.Mode == api.NetBridged:
 		return s.start(ctx, source.WithoutMemory(), record, nil)
+	case len(record.Config.Volumes) > 0 && source.CanFork(record.Config):
+		return s.start(ctx, source, record, adviseSnapshot(b.Source.VM, source))
+	case len(record.Config.Volumes) > 0:
+		why := notice.Remark("Booted cold, because a volume is a disk, which a guest gets at boot.")
+		return s.start(ctx, source.WithoutMemory(), record, []string{why})
 	case mustBoot(record.Config):
 		system := record.Config.System()
 		why := notice.Remark("Booted cold, because a " + system.Name + " guest gets its mounts at boot.")

@@ -92,17 +92,18 @@ func (w *Workspace) Close() {
 	w.stage.Discard()
 }
 
-// compileRules also hides the mounts in the guest's folder, and Mirage's own state in the host's.
+// compileRules also hides the mounts and volumes in the guest's folder, and Mirage's own state
+// in the host's.
 func (w *Workspace) compileRules() (err error) {
 	w.hiddenGlobs = slices.Concat(w.Record.Hidden, w.Hidden)
-	for _, mount := range w.Config.Mounts {
-		if mount.Guest == w.Record.Guest || strings.HasPrefix(w.Record.Guest, mount.Guest+"/") {
+	for _, mount := range w.Config.ForeignPaths() {
+		if vm.GuestWithin(w.Record.Guest, mount) {
 			const format = "the workspace %s lies in the mount %s, so it would not be a copy"
-			return errdefs.New(api.CodeInvalidArgument, format, w.Record.Guest, mount.Guest).
+			return errdefs.New(api.CodeInvalidArgument, format, w.Record.Guest, mount).
 				WithHint("Give the two different folders in the guest.")
 		}
-		w.hideIfBelow(w.Record.Guest, mount.Guest)
-		if below, found := cutFolder(mount.Guest, w.Record.Guest); found {
+		w.hideIfBelow(w.Record.Guest, mount)
+		if below, found := cutFolder(mount, w.Record.Guest); found {
 			w.aboveMounts.AddAbove(below)
 		}
 	}

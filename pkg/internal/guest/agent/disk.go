@@ -21,6 +21,8 @@ type diskMounter interface {
 	// MountAttached mounts a disk read-only at dir, so that none of its programs can run.
 	// unclean says that its last user never unmounted it.
 	MountAttached(index int, dir string) (unclean bool, err error)
+	// CoverFolder makes a folder look empty.
+	CoverFolder(dir string) error
 }
 
 // mountPoints has a folder for each disk that can be attached.
@@ -70,6 +72,11 @@ func (s *Server) enterDisk(_ context.Context, request wire.EnterDisk) (wire.None
 	}
 	if err := os.Chdir("/"); err != nil {
 		return wire.None{}, err
+	}
+	for _, dir := range request.Covered {
+		if err := mounter.CoverFolder(dir); err != nil {
+			return wire.None{}, err
+		}
 	}
 	process := request.Process
 	s.defaults.Store(&defaults{user: process.User, dir: process.Dir, env: process.Env})

@@ -8,6 +8,8 @@ import (
 
 	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
+	"github.com/mirage/mirage/pkg/internal/guest/mounts"
+	"github.com/mirage/mirage/pkg/internal/proto/wire"
 )
 
 // AttachedMountFlags are those of a disk that is only looked at.
@@ -32,6 +34,19 @@ func (m *Linux) MountAttached(index int, dir string) (unclean bool, err error) {
 			WithHint("Read an earlier snapshot.")
 	}
 	return unclean, nil
+}
+
+// CoverFolder hides what a folder has behind an empty one. A path that is no folder is left alone.
+func (m *Linux) CoverFolder(dir string) error {
+	if info, err := os.Stat(dir); err != nil || !info.IsDir() {
+		return nil //nolint:nilerr // there is nothing to hide
+	}
+	return unix.Mount("none", dir, "tmpfs", AttachedMountFlags, "mode=755")
+}
+
+// MountVolume mounts the disk of a named volume.
+func (m *Linux) MountVolume(volume wire.MountVolume, uid, gid int) error {
+	return m.PlaceVolume(mounts.Volume{MountVolume: volume, UID: uid, GID: gid, Open: mounts.OpenDisk})
 }
 
 // needsRecovery reads the flag that an ext4 has while it is mounted for writing.

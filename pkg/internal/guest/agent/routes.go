@@ -25,6 +25,7 @@ func (s *Server) routes() []route {
 		rawRoute(wire.CallHoldMounts, s.holdMounts),
 		replyRoute(wire.CallMountLocalDir, s.mountLocalDir),
 		replyRoute(wire.CallArrangeMounts, s.arrangeMounts),
+		replyRoute(wire.CallMountVolume, s.mountVolume),
 		rawRoute(wire.CallDial, s.dial),
 	}
 	return slices.Concat(

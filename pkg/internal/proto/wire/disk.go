@@ -22,6 +22,8 @@ type EnterDisk struct {
 	// Process is that of the first disk's VM.
 	Process vm.Process
 	Disks   []AttachedDisk
+	// Covered are folders of the first disk that are to look empty, since volumes hide them.
+	Covered []string
 }
 
 // AttachedDisk is what the host knows of a disk.

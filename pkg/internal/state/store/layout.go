@@ -20,7 +20,7 @@ const (
 	imagesDir    = "images"
 	templatesDir = "templates"
 	kernelsDir   = "boot"
-	volumesDir = "volumes" // a folder for each volume, by its name in lower case
+	volumesDir   = "volumes" // a folder for each volume, by its name in lower case
 
 	trashDir    = "trash"       // a folder for each deleted VM
 	itemsDir    = "trash-items" // a folder for each Item

@@ -111,6 +111,11 @@ func (h Home) separateFromOriginal() error {
 	for _, v := range vms {
 		changedInPlace = append(changedInPlace, v.filesChangedInPlace()...)
 	}
+	for _, volume := range h.Volumes() {
+		if volume.Writable {
+			changedInPlace = append(changedInPlace, volume.Path(volume.Disk))
+		}
+	}
 	for _, path := range changedInPlace {
 		if err := filepath.WalkDir(path, unshare); err != nil {
 			return err

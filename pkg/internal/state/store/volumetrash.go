@@ -1,7 +1,6 @@
 package store
 
 import (
-	"cmp"
 	"context"
 	"os"
 
@@ -56,9 +55,8 @@ func (v *Volume) Remove(ctx context.Context, purge bool, sees func(name, owner s
 // Volume reads the content of an item of the kind DeletedVolume.
 func (i Item) Volume() Volume { return i.home.readVolume(i.Content()) }
 
-// RecoverVolume makes a volume of an item again, which leaves the trash. An empty name is the old one.
+// RecoverVolume makes a volume of an item again, which leaves the trash.
 func (i Item) RecoverVolume(ctx context.Context, name string) (volume Volume, err error) {
-	name = cmp.Or(name, i.Name)
 	err = i.home.withVolumesLock(ctx, func() error {
 		if err := i.home.checkVolumeNameFree(name); err != nil {
 			return errdefs.From(err).WithHint("Give it another name with --name (new_name).")

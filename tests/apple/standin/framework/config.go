@@ -45,6 +45,8 @@ type Device struct {
 	Path, Mode string
 	ReadOnly   bool
 	MAC        string
+	// Serial is a disk's identifier.
+	Serial string
 	// FD is a network card's socket or a console's output. As in vz, nothing
 	// here keeps it open.
 	FD            int

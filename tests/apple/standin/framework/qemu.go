@@ -133,10 +133,11 @@ func (q *qemu) addDevices(config Config) {
 		q.add("-chardev file,id=console,append=on,path=/proc/self/fd/%d", q.pass(console.FD))
 		q.add("-device virtconsole,chardev=console")
 	}
-	for _, disk := range config.Devices["storage"] {
-		const drive = "if=virtio,driver=raw,file.driver=file,file.locking=off,readonly=%t,file.filename=%s"
+	for i, disk := range config.Devices["storage"] {
+		const drive = "if=none,id=disk%d,driver=raw,file.driver=file,file.locking=off,readonly=%t,file.filename=%s"
 		path := strings.ReplaceAll(disk.Path, ",", ",,")
-		q.cmd.Args = append(q.cmd.Args, "-drive", fmt.Sprintf(drive, disk.ReadOnly, path))
+		q.cmd.Args = append(q.cmd.Args, "-drive", fmt.Sprintf(drive, i, disk.ReadOnly, path))
+		q.add("-device virtio-blk-pci,drive=disk%d,serial=%s", i, disk.Serial)
 	}
 	for _, card := range config.Devices["network"] {
 		q.add("-netdev socket,id=net,fd=%d", q.pass(card.FD))

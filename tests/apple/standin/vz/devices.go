@@ -137,6 +137,15 @@ func NewVirtioBlockDeviceConfiguration(image *device) (*device, error) {
 	return image, nil
 }
 
+func (d *device) SetBlockDeviceIdentifier(identifier string) error {
+	const maxLength = 20
+	if len(identifier) > maxLength {
+		return framework.Fail(2, "The block device identifier is too long.")
+	}
+	d.Serial = identifier
+	return nil
+}
+
 func NewUSBMassStorageDeviceConfiguration(image *device) (*device, error) {
 	image.What = "usb disk"
 	return image, since(13)

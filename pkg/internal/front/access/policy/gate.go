@@ -42,6 +42,7 @@ func (g Gate) Admit(client op.Client, operation op.Description) (op.Scope, error
 	}
 	return op.Scope{
 		Hides:            profile.hides,
+		HidesVolume:      profile.hidesVolume,
 		Network:          profile.Network,
 		HidesSecret:      func(name string) bool { return !matchesAnyGlob(profile.Secrets, name) },
 		Outside:          profile.isOutside,
@@ -73,6 +74,7 @@ func (g Gate) Authorize(ctx context.Context, intent op.Intent) (op.Grant, error)
 		return op.Grant{}, err
 	}
 	profile.unresolved = intent.Needs.Unresolved
+	intent.Needs = withVolumeUsers(g.Home, intent.Needs)
 	risks, err := g.judge(ctx, profile, intent)
 	if err != nil {
 		return op.Grant{}, err

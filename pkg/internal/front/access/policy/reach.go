@@ -82,8 +82,11 @@ func checkEachVM(home store.Home, intent op.Intent, check func(store.Home, vm.Co
 }
 
 // checkReadable is for a call that only reads in a VM. That makes no use of its
-// network or secrets, but does see its mounts.
+// network or secrets, but does see its mounts and volumes.
 func (p Profile) checkReadable(home store.Home, settings vm.Config) error {
+	if err := p.checkVolumes(home, settings.Volumes); err != nil {
+		return err
+	}
 	for _, mount := range settings.Mounts {
 		if err := p.checkPath(home, mount.Host, reading); err != nil {
 			return err
@@ -92,7 +95,7 @@ func (p Profile) checkReadable(home store.Home, settings vm.Config) error {
 	return nil
 }
 
-// checkUsable refuses a VM whose network, mounts or devices go beyond the profile's.
+// checkUsable refuses a VM whose network, mounts, volumes or devices go beyond the profile's.
 func (p Profile) checkUsable(home store.Home, settings vm.Config) error {
 	if err := p.checkNetwork(settings.Network); err != nil {
 		return err
@@ -105,6 +108,9 @@ func (p Profile) checkUsable(home store.Home, settings vm.Config) error {
 		if err := p.checkPath(home, mount.Host, use); err != nil {
 			return err
 		}
+	}
+	if err := p.checkVolumes(home, settings.Volumes); err != nil {
+		return err
 	}
 	return p.checkDevices(settings.Extras)
 }

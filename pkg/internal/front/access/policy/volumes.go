@@ -15,7 +15,8 @@ import (
 func (p Profile) checkVolumes(home store.Home, volumes []vm.Volume) error {
 	for _, named := range volumes {
 		volume, found := home.FindVolume(named.Name)
-		if found && p.hidesVolume(volume.Owner) {
+		isSame := found && (named.ID == "" || named.ID == volume.ID)
+		if isSame && p.hidesVolume(volume.Owner) {
 			return p.refuse("does not allow the volume %s, which is not yours", named.Name).
 				WithHint("Use a volume of another name.")
 		}

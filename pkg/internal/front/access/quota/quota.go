@@ -36,6 +36,7 @@ type reservation struct {
 	Owner    string      `json:"owner"`
 	Names    []string    `json:"names"`
 	Hardware vm.Hardware `json:"hardware"`
+	Volumes  volumeSizes `json:"volumes,omitempty"`
 	// SpaceMB is host space that is about to be taken.
 	SpaceMB int `json:"snapshot_mb,omitempty"`
 }
@@ -51,7 +52,8 @@ func (a Account) Reserve(ctx context.Context, intent op.Intent, room Room) (rele
 		wanted.Names = a.madeOrEnlarged(intent)
 		wanted.Hardware = intent.Needs.Config.Hardware
 	}
-	if len(wanted.Names) == 0 && !a.takesSpace(intent) {
+	wanted.Volumes = a.newVolumes(intent, wanted.Names)
+	if len(wanted.Names) == 0 && len(wanted.Volumes) == 0 && !a.takesSpace(intent) {
 		return nothing, nil
 	}
 
@@ -90,9 +92,11 @@ func (a Account) check(intent op.Intent, wanted reservation, room Room) error {
 		}
 	}
 	used := usageOf(owned, reserved)
-	before := used.total()
+	volumes := a.volumesInUse(reserved)
+	before := used.total(volumes)
+	volumes.addAll(wanted.Volumes)
 	used.add(wanted.Hardware, wanted.Names...)
-	return a.checkGrowth(before, used.total())
+	return a.checkGrowth(before, used.total(volumes))
 }
 
 // madeOrEnlarged returns the VMs that count against the quota. Using a VM as it is costs nothing.
@@ -190,8 +194,8 @@ func (u usage) add(hardware vm.Hardware, names ...string) {
 	}
 }
 
-func (u usage) total() config.Quota {
-	sum := config.Quota{VMs: len(u)}
+func (u usage) total(volumes volumeSizes) config.Quota {
+	sum := config.Quota{VMs: len(u), DiskMB: volumes.totalMB()}
 	for _, hardware := range u {
 		sum.CPUs += hardware.CPUs
 		sum.MemoryMB += hardware.MemoryMB

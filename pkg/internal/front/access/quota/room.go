@@ -9,7 +9,7 @@ import (
 	"github.com/mirage/mirage/pkg/internal/state/store"
 )
 
-// Deleted is a VM, a snapshot or a state in the trash.
+// Deleted is a VM, a snapshot, a state or a volume in the trash.
 type Deleted struct {
 	ID, VMName string
 	// HasSnapshots says that it is a snapshot or a state, or a VM with some.
@@ -117,7 +117,7 @@ func (a Account) trash(owned []*store.VM) []Deleted {
 	}
 	for _, item := range items {
 		name, isOwn := namesByID[item.VMID]
-		if item.Kind == store.KeptChanges {
+		if item.Kind == store.KeptChanges || item.Kind == store.DeletedVolume {
 			name = item.Source.VM
 			isOwn = item.Source.Owner == a.Client.Owner()
 		}

@@ -40,9 +40,9 @@ func (a Account) growthMB(intent op.Intent) int {
 
 func (a Account) limitBytes() int64 { return int64(a.Limits.DiskMB) << 20 }
 
-// measure returns the host space of the caller's VMs and images, and of the trash that cannot
-// be purged. Kernels and other callers' images are added to the meter first and not counted, so
-// that what the caller's files share with them is not charged to the caller.
+// measure returns the host space of the caller's VMs, volumes and images, and of the trash that
+// cannot be purged. Kernels and other callers' images are added to the meter first and not counted,
+// so that what the caller's files share with them is not charged to the caller.
 func (a Account) measure(owned []*store.VM, trash []Deleted, room Room) (meter *hostfs.Meter, taken int64) {
 	meter = new(hostfs.Meter)
 	meter.Add(a.Home.Kernels().Dir())
@@ -56,6 +56,9 @@ func (a Account) measure(owned []*store.VM, trash []Deleted, room Room) (meter *
 	}
 	for _, v := range owned {
 		dirs = append(dirs, v.Dir)
+	}
+	for _, volume := range a.ownedVolumes() {
+		dirs = append(dirs, volume.Dir)
 	}
 	for _, deleted := range trash {
 		if !a.isPurgeable(room, deleted) {
@@ -74,7 +77,8 @@ func (a Account) checkSpace(owned []*store.VM, reserved []reservation, room Room
 	most := a.limitBytes()
 	if taken >= most {
 		return errdefs.New(api.CodeLimitExceeded,
-			"profile %q allows %s of disk, and your VMs take %s with their snapshots, your images and the trash",
+			"profile %q allows %s of disk, and your VMs take %s with their snapshots, "+
+				"your volumes, your images and the trash",
 			a.Client.Profile, vm.FormatBytes(most), vm.FormatBytes(taken)).
 			WithHint("Free some with `mirage purge` (vm_purge) or `mirage image rm` (image_delete), " +
 				"or pass --purge (purge) when you delete or revert.")

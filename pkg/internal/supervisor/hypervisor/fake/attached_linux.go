@@ -2,9 +2,7 @@ package fake
 
 import (
 	"compress/gzip"
-	"fmt"
 	"os"
-	"os/exec"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -17,7 +15,7 @@ import (
 func openAttached(disks []hypervisor.Disk) ([]*os.File, error) {
 	var attached []*os.File
 	for _, disk := range disks[1:] {
-		if disk.ReadOnly {
+		if disk.ReadOnly || disk.Serial != "" {
 			continue
 		}
 		file, err := os.Open(disk.Path)
@@ -41,10 +39,8 @@ func (s *system) MountAttached(index int, dir string) (unclean bool, err error) 
 	}
 	// Files of two disks would pass for one if they had the same ctime, whose clock is coarse.
 	time.Sleep(20 * time.Millisecond)
-	unpack := exec.Command(busybox, "tar", "-x", "-C", dir) //nolint:noctx // a power cut ends it
-	unpack.Stdin = archive
-	if output, err := unpack.CombinedOutput(); err != nil {
-		return false, fmt.Errorf("tar: %w: %s", err, output)
+	if err := unpack(archive, dir); err != nil {
+		return false, err
 	}
 	return false, unix.Mount("", dir, "", unix.MS_REMOUNT|agent.AttachedMountFlags, "")
 }

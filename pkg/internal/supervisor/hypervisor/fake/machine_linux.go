@@ -109,7 +109,7 @@ func (m *machine) finishBoot() (again bool, err error) {
 	case ending == crashed:
 		return false, errdefs.New(api.CodeInternal, "the fake guest ended unexpectedly")
 	}
-	if err := m.current.writeDisk(m.spec.Disks[0].Path); err != nil {
+	if err := m.current.writeDisks(m.spec.Disks); err != nil {
 		return false, err
 	}
 	if ending == poweredOff {
@@ -130,7 +130,7 @@ func (m *machine) sync() error {
 	if m.paused || m.killed {
 		return errors.New("the guest does not run")
 	}
-	return m.current.writeDisk(m.spec.Disks[0].Path)
+	return m.current.writeDisks(m.spec.Disks)
 }
 
 func (m *machine) Line() wire.Line { return wire.Line{Control: m.control, Serial: m.data} }

@@ -66,6 +66,11 @@ func enterRoot(described description) error {
 	if err != nil {
 		return err
 	}
+	if described.State == "" {
+		if err := unpackVolumes(described.Disks); err != nil {
+			return err
+		}
+	}
 	if err := os.Chdir(newRoot); err != nil {
 		return err
 	}

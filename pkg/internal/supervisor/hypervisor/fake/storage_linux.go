@@ -12,6 +12,7 @@ import (
 	"strings"
 
 	"github.com/mirage/mirage/pkg/internal/hostfs"
+	"github.com/mirage/mirage/pkg/internal/supervisor/hypervisor"
 )
 
 // WriteEmptyDisk writes a disk from which a guest can boot.
@@ -26,28 +27,41 @@ func WriteEmptyDisk(path string, sizeMB int) error {
 	})
 }
 
-// writeDisk stores the files of the guest's root file system.
-func (b *boot) writeDisk(path string) error {
+// writeDisks stores the files of the guest's root file system, and those of its volumes.
+func (b *boot) writeDisks(disks []hypervisor.Disk) error {
+	for _, disk := range disks {
+		if disk.Serial == "" {
+			continue
+		}
+		if err := b.writeDisk(disk.Path, volumesDir+"/"+disk.Serial, nil); err != nil {
+			return err
+		}
+	}
+	leftOut := []string{volumesDir}
+	for _, mount := range b.mounts() {
+		leftOut = append(leftOut, mount.dir)
+	}
+	return b.writeDisk(disks[0].Path, "/", leftOut)
+}
+
+// writeDisk stores the files in one of the guest's folders.
+func (b *boot) writeDisk(path, dir string, leftOut []string) error {
 	old, err := os.Stat(path)
 	if err != nil {
 		return err
 	}
-	var leftOut []string
-	for _, mount := range b.mounts() {
-		leftOut = append(leftOut, mount.dir)
-	}
-	return writeArchive(path, old.Size(), func(w io.Writer) error { return b.pack(w, leftOut) })
+	return writeArchive(path, old.Size(), func(w io.Writer) error { return b.pack(w, dir, leftOut) })
 }
 
 // writeState stores all files that are in the guest's memory.
 func (b *boot) writeState(path string) error {
 	leftOut := []string{"/bin", "/dev", "/proc", "/sys"} // each boot makes these anew
 	for _, mount := range b.mounts() {
-		if mount.kind != "tmpfs" {
+		if mount.kind != "tmpfs" || b.showsVolume(mount.dir) {
 			leftOut = append(leftOut, mount.dir)
 		}
 	}
-	return writeArchive(path, 0, func(w io.Writer) error { return b.pack(w, leftOut) })
+	return writeArchive(path, 0, func(w io.Writer) error { return b.pack(w, "/", leftOut) })
 }
 
 // writeArchive replaces a disk or a saved memory in one step, so that a power cut cannot
@@ -93,15 +107,17 @@ func checkArchive(path string) error {
 	})
 }
 
-// pack writes a tar archive of the guest's files.
-func (b *boot) pack(archive io.Writer, leftOut []string) error {
-	entries, err := os.ReadDir(b.path("/"))
+// pack writes a tar archive of one of the guest's folders.
+func (b *boot) pack(archive io.Writer, dir string, leftOut []string) error {
+	entries, err := os.ReadDir(b.path(dir))
 	if err != nil {
 		return err
 	}
-	arguments := []string{"-c", "-C", b.path("/"), "--anchored", "--no-wildcards"}
-	for _, dir := range leftOut {
-		arguments = append(arguments, "--exclude", strings.TrimPrefix(dir, "/"))
+	arguments := []string{"-c", "-C", b.path(dir), "--anchored", "--no-wildcards"}
+	// This entry has the folder's own mode, and keeps the archive from being empty.
+	arguments = append(arguments, "--no-recursion", ".", "--recursion")
+	for _, path := range leftOut {
+		arguments = append(arguments, "--exclude", strings.TrimPrefix(path, "/"))
 	}
 	for _, entry := range entries {
 		arguments = append(arguments, "--add-file="+entry.Name())

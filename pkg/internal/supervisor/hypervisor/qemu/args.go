@@ -3,6 +3,7 @@ package qemu
 import (
 	"fmt"
 	"math/bits"
+	"strconv"
 	"strings"
 
 	"github.com/mirage/mirage/pkg/api"
@@ -13,8 +14,8 @@ import (
 
 // Names by which the monitor and the migration stream know parts of a machine.
 const (
-	mainRAM  = "ram"
-	cdDrive  = "cdrom"
+	mainRAM = "ram"
+	cdDrive = "cdrom"
 )
 
 // knownSettings are the optional ones that this driver handles. It refuses any other.
