@@ -167,7 +167,7 @@ func (p *Profile) keys() []key {
 		newKey("approve_at_host", boolean(&p.ApproveAtHost),
 			"Take approvals only from `mirage approve`, never from the caller's client."),
 		newKey("own_only", boolean(&p.OwnOnly),
-			"Hide every VM that the caller did not make."),
+			"Hide every VM and volume that the caller did not make."),
 		newKey("read", list(&p.Read, checkFolder),
 			"Host folders that may be read."),
 		newKey("write", list(&p.Write, checkFolder),
@@ -190,7 +190,7 @@ func (p *Profile) keys() []key {
 		newKey("max_memory", size(&p.Quota.MemoryMB, 0),
 			"Most memory over all the caller's VMs. 0: no limit."),
 		newKey("max_disk", size(&p.Quota.DiskMB, 0),
-			"Most disk size over all the caller's VMs, and most host space for them "+
+			"Most disk size over all the caller's VMs and volumes, and most host space for them "+
 				"with their snapshots and trash. 0: no limit."),
 		newKey("ttl", duration(&p.TTL),
 			"Default and longest life of a new VM. 0: unlimited."),

@@ -114,14 +114,14 @@ func (b *boot) pack(archive io.Writer, dir string, leftOut []string) error {
 		return err
 	}
 	arguments := []string{"-c", "-C", b.path(dir), "--anchored", "--no-wildcards"}
-	// This entry has the folder's own mode, and keeps the archive from being empty.
-	arguments = append(arguments, "--no-recursion", ".", "--recursion")
 	for _, path := range leftOut {
 		arguments = append(arguments, "--exclude", strings.TrimPrefix(path, "/"))
 	}
 	for _, entry := range entries {
 		arguments = append(arguments, "--add-file="+entry.Name())
 	}
+	// This entry has the folder's own mode, and keeps the archive from being empty.
+	arguments = append(arguments, "--no-recursion", ".")
 	var stderr bytes.Buffer
 	cmd := exec.Command("tar", arguments...) //nolint:noctx // it reads only memory
 	cmd.Stdout = archive
