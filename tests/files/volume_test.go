@@ -32,7 +32,7 @@ func TestVolumes(t *testing.T) {
 	rig.Contains(t, h.Refused("wrong_state", "run", "-v", "data:/data", "--", "true"), "attached to db")
 
 	// After a power cut, this write is only in the journal.
-	h.Sh("db", "echo flushed > /data/g && fsync /data/g")
+	h.Sh("db", "echo flushed | dd of=/data/g conv=fsync")
 	h.Run("stop", "db", "--force")
 	run := h.Run("run", "-v", "data:/data:ro", "-v", "fork-data:/fork", "default", "--",
 		"sh", "-c", "cat /data/f /data/g | tee /fork/copy; ! touch /data/x 2>/dev/null")

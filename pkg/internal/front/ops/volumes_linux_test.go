@@ -264,7 +264,8 @@ func TestFileToolsAtRestDoNotShowWhatAVolumeCovers(t *testing.T) {
 
 func TestAWorkspaceLeavesOutTheVolumesInIt(t *testing.T) {
 	d := newDesk(t, "echo old > a")
-	inside := api.CreateArgs{Name: "task", WorkspaceArg: thisFolder, MachineArgs: withVolumes("deps:/workspace/deps")}
+	inside := api.CreateArgs{Name: "task", Start: true, WorkspaceArg: thisFolder}
+	inside.Volumes = []string{"deps:/workspace/deps"}
 	doAt(d, api.VMCreate, inside)
 	d.inGuest("task", "cd /workspace && echo new | tee a deps/f")
 	rig.Equal(t, "the changes", d.diff("task"), "modified a")
