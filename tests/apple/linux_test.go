@@ -57,6 +57,21 @@ func linuxGuests(t *testing.T, m mac) {
 	rig.Eventually(t, "closing the window stops the VM", func() bool { return m.Info("web").State == "stopped" })
 }
 
+// volumes are raw disks on a Mac, which a snapshot clones.
+func volumes(t *testing.T, m mac) {
+	m.Run("create", "db", "-v", "data:/data", "--start")
+	m.Sh("db", "echo saved >/data/word; echo remembered >/dev/shm/word")
+	m.Run("snapshot", "db")
+	m.Sh("db", "echo lost >/data/word")
+	m.Run("stop", "db")
+	m.Run("revert", "db")
+	// A restore that fails for now must leave the volume as the memory knows it.
+	m.lockScreen(true)
+	m.Refused("unavailable", "start", "db")
+	m.lockScreen(false)
+	expect(t, m.Sh("db", "echo 3 >/proc/sys/vm/drop_caches; cat /data/word /dev/shm/word"), "saved\nremembered")
+}
+
 // exportWithoutOverlays has a helper clean a clone of the raw disk of the running VM web.
 func exportWithoutOverlays(t *testing.T, m mac) {
 	m.Sh("web", "echo the $(echo deleted) key >/key; sync; rm /key; sync")
