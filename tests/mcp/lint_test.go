@@ -118,9 +118,9 @@ func TestListMatchesTheReference(t *testing.T) {
 }
 
 var (
-	toolName     = regexp.MustCompile(`^(vm|job|file|image|snapshot|host|config)_[a-z_]{2,24}$`)
+	toolName     = regexp.MustCompile(`^(vm|job|file|image|volume|snapshot|host|config)_[a-z_]{2,24}$`)
 	argumentName = regexp.MustCompile(`^[a-z][a-z0-9_]*$`)
-	mention      = regexp.MustCompile(`\b(vm|job|file|image|snapshot|host|config)_[a-z]+\b`)
+	mention      = regexp.MustCompile(`\b(vm|job|file|image|volume|snapshot|host|config)_[a-z]+\b`)
 	// A quantity has its unit in its name, and a VM is always the argument "name".
 	vagueName  = regexp.MustCompile(`^(timeout|wait|ttl|idle|memory|size|duration|vm|vm_name|id)$`)
 	secretName = regexp.MustCompile(`password|token|api_?key|credential|^secret$`)
@@ -181,7 +181,7 @@ var (
 	// onlyAdd are the tools that change something, but never replace or end anything.
 	onlyAdd = []string{
 		"vm_create", "vm_clone", "vm_import", "vm_snapshot", "snapshot_rename",
-		"vm_pause", "vm_resume", "vm_suspend",
+		"vm_pause", "vm_resume", "vm_suspend", "volume_create",
 	}
 	deletes = regexp.MustCompile(`_(delete|purge|prune|revert|push|copy)$`)
 )

@@ -139,7 +139,10 @@ func (g guestFiles) explainAbsentMount(guestPath string) []string {
 		return volumeNotices("Only a running VM can read its volumes, so these look empty: %s.", inner)
 	}
 	for _, mount := range g.absentMounts {
-		if treediff.IsWithin(guestPath, mount.Guest) {
+		isLocal := slices.ContainsFunc(g.Bundle.Config.LocalDirs, func(dir string) bool {
+			return vm.GuestBelow(dir, mount.Guest) && vm.GuestWithin(guestPath, dir)
+		})
+		if vm.GuestWithin(guestPath, mount.Guest) && !isLocal {
 			return []string{fmt.Sprintf("%q is a mount, whose files are on the host. "+
 				"A snapshot or a stopped VM has only what its own disk has there.", mount.Guest)}
 		}

@@ -196,9 +196,9 @@ func (p configurePlan) check(c *Call, v *store.VM) error {
 
 // checkRemount returns why a VM cannot change to the mounts of config.
 func checkRemount(c *Call, v *store.VM, config vm.Config) error {
-	samePaths := slices.Equal(v.Config.GuestPaths(), config.GuestPaths())
-	sameVolumes := slices.Equal(v.Config.Volumes, config.Volumes)
-	if samePaths && sameVolumes && slices.EqualFunc(v.Config.Mounts, config.Mounts, vm.Mount.Equal) {
+	samePaths := slices.Equal(v.Config.GuestPaths(), config.GuestPaths()) &&
+		slices.Equal(v.Config.LocalDirs, config.LocalDirs) && slices.Equal(v.Config.Volumes, config.Volumes)
+	if samePaths && slices.EqualFunc(v.Config.Mounts, config.Mounts, vm.Mount.Equal) {
 		return nil
 	}
 	sameDevices := slices.EqualFunc(v.Config.Mounts, config.Mounts, func(a, b vm.Mount) bool {

@@ -68,8 +68,18 @@ func diffSince(ctx context.Context, c *Call, plan sincePlan) (api.DiffResult, er
 	}
 	defer after.Close()
 
-	request := wire.DiffDisks{Paths: plan.paths, Skip: offDiskFolders}
-	request.Skip = slices.Concat(request.Skip, before.Bundle.Config.ForeignPaths(), after.Bundle.Config.ForeignPaths())
+	request := wire.DiffDisks{Paths: plan.paths, Skip: slices.Clone(offDiskFolders)}
+	localDirs := slices.Concat(before.Bundle.Config.LocalDirs, after.Bundle.Config.LocalDirs)
+	for _, mount := range slices.Concat(before.Bundle.Config.Mounts, after.Bundle.Config.Mounts) {
+		// A local folder lies on the disk beneath its mount.
+		isInMount := func(dir string) bool { return vm.GuestBelow(dir, mount.Guest) }
+		if !slices.ContainsFunc(localDirs, isInMount) {
+			request.Skip = append(request.Skip, mount.Guest)
+		}
+	}
+	for _, volume := range slices.Concat(before.Bundle.Config.Volumes, after.Bundle.Config.Volumes) {
+		request.Skip = append(request.Skip, volume.Guest)
+	}
 	var missing []string
 	err = c.Disks.Compare(ctx, before, after, func(agent *agentclient.Client) (err error) {
 		step := progress.Begin(ctx, "Comparing the disks", 0)

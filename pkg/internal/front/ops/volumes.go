@@ -9,6 +9,7 @@ import (
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/front/blueprint"
 	"github.com/mirage/mirage/pkg/internal/front/fleet"
+	"github.com/mirage/mirage/pkg/internal/front/op"
 	"github.com/mirage/mirage/pkg/internal/hostfs"
 	"github.com/mirage/mirage/pkg/internal/state/store"
 	"github.com/mirage/mirage/pkg/internal/vm"
@@ -38,6 +39,27 @@ func resolveVolume(c *Call, spec vm.MountSpec) (vm.Volume, error) {
 		named.ID = volume.ID
 	}
 	return named, volume.Err
+}
+
+// needVolumeUsers adds the work that giving a VM a volume amounts to. Whoever has the volume of
+// another VM can read and change that VM's data, as a command in it could.
+func needVolumeUsers(c *Call, needs *op.Needs) {
+	if needs.Config == nil || (needs.Before == nil && !needs.NamesNewVMs()) {
+		return
+	}
+	for _, named := range needs.Config.Volumes {
+		if named.Copy || (needs.Before != nil && slices.Contains(needs.Before.Volumes, named)) {
+			continue
+		}
+		volume, found := c.Home.FindVolume(named.Name)
+		// The gate refuses a hidden one, and must not name its VMs when it does.
+		if !found || !c.Scope.SeesVolume(volume.Owner) {
+			continue
+		}
+		for _, user := range volume.Users(c.Home.List()) {
+			needs.ImplyOn(user.Name, api.VMExec)
+		}
+	}
 }
 
 // checkVolumeChange refuses other volumes for a guest that is in memory.

@@ -74,7 +74,6 @@ func (g Gate) Authorize(ctx context.Context, intent op.Intent) (op.Grant, error)
 		return op.Grant{}, err
 	}
 	profile.unresolved = intent.Needs.Unresolved
-	intent.Needs = withVolumeUsers(g.Home, intent.Needs)
 	risks, err := g.judge(ctx, profile, intent)
 	if err != nil {
 		return op.Grant{}, err
