@@ -20,6 +20,7 @@ func TestAPortableConfigHasNoAccessToTheHost(t *testing.T) {
 	own.Network = Network{Mode: api.NetAllowlist, Allow: []string{"api.test"}, Secrets: []string{"TOKEN"}}
 	own.Mounts = []Mount{{Host: "/home/me", Guest: "/work"}}
 	own.LocalDirs = []string{"/work/target"}
+	own.Volumes = []Volume{{Name: "data", Guest: "/data"}}
 	own.Mac.Release = "15.3.1"
 	own.Mac.Provision = true
 	if got := own.Portable(); !reflect.DeepEqual(got, want) {

@@ -11,7 +11,7 @@ import (
 
 // groups are the commands whose next word names a subcommand.
 var groups = []string{
-	"alias", "autostart", "config", "file", "fleet", "image", "job", "mcp", "secret", "snapshots",
+	"alias", "autostart", "config", "file", "fleet", "image", "job", "mcp", "secret", "snapshots", "volume",
 }
 
 // argument is one of a tool's, with the values that a command line gives it.

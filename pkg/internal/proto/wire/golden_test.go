@@ -31,6 +31,7 @@ func messages() []any {
 		&EnterDisk{}, &DiffDisks{}, &DiffedDisks{}, &treediff.Change{},
 		&FillWorkspace{}, &WorkspaceFilled{}, &ScanWorkspace{}, &ReadWorkspace{}, &EditWorkspace{},
 		&BootID{}, &Scrub{}, &Scrubbed{}, &HoldMounts{}, &LocalDir{}, &ArrangeMounts{},
+		&MountVolume{},
 	}
 }
 
