@@ -54,7 +54,7 @@ var systems = map[api.OS]System{
 		RunsCloudInit:          true,
 		AgentGOOS:              "linux",
 		RenewsIdentityInMemory: true,
-		MountsVolumes: true,
+		MountsVolumes:          true,
 		WorkspaceDir:           "/workspace",
 		ForksRunTogether:       true,
 	},

@@ -12,6 +12,7 @@ import (
 	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/state/config"
+	"github.com/mirage/mirage/pkg/internal/vm"
 	"github.com/mirage/mirage/tests/rig"
 )
 
@@ -272,4 +273,26 @@ func TestAWorkspaceLeavesOutTheVolumesInIt(t *testing.T) {
 
 	around := api.CreateArgs{Name: "bad", WorkspaceArg: thisFolder, MachineArgs: withVolumes("all:/workspace")}
 	refusedAt(d, api.CodeInvalidArgument, api.VMCreate, around)
+}
+
+func TestWhereVolumesAreUnsupported(t *testing.T) {
+	d := newDesk(t, "true")
+	volumes := []vm.Volume{{Name: "data", Guest: "/Users/data"}}
+	for what, guest := range map[string]vm.Config{
+		"ext4":  {Hardware: vm.Hardware{OS: api.MacOS}, Agent: true, Volumes: volumes},
+		"agent": {Hardware: vm.Hardware{OS: api.Linux}, Volumes: volumes},
+	} {
+		refusal := errdefs.From(d.host.VMs.CheckMounts(guest))
+		rig.Equal(t, "the code", refusal.Code, api.CodeUnsupported)
+		rig.Contains(t, refusal.Message, what)
+	}
+}
+
+func TestARescuedRunLeavesItsVolumeFree(t *testing.T) {
+	d := newDesk(t, "true")
+	args := runArgs("", "echo kept > /data/f", "data:/data")
+	args.CopyOut = []string{"/missing:out"}
+	result := doAt(d, api.VMRun, args)
+	rig.Equal(t, "the VM is in the trash", result.InTrash, true)
+	rig.Equal(t, "the volume", d.onVolume("data", "cat /data/f"), "kept")
 }
