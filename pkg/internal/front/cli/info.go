@@ -91,6 +91,9 @@ func printInfo(r api.InfoResult) {
 	for _, dir := range r.LocalDirs {
 		t.field("Local folder", dir)
 	}
+	for _, volume := range r.Volumes {
+		t.field("Volume", describeVolume(volume))
+	}
 	for _, s := range r.Snapshots {
 		description := s.Snapshot + ", " + relative(s.Created)
 		if s.Memory {

@@ -158,6 +158,9 @@ func differenceNotices(old, heir *store.VM) (notices []string) {
 	if !sameMounts || !slices.Equal(old.Config.LocalDirs, heir.Config.LocalDirs) {
 		notices = append(notices, fmt.Sprintf(format, heir.Name, "mounts", old.Name))
 	}
+	if !slices.Equal(old.Config.Volumes, heir.Config.Volumes) {
+		notices = append(notices, fmt.Sprintf(format, heir.Name, "volumes", old.Name))
+	}
 	if workspaceFolder(old) != workspaceFolder(heir) {
 		notices = append(notices, fmt.Sprintf("%s and %s do not have the same workspace.", heir.Name, old.Name))
 	}

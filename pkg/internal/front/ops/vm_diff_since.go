@@ -77,6 +77,9 @@ func diffSince(ctx context.Context, c *Call, plan sincePlan) (api.DiffResult, er
 			request.Skip = append(request.Skip, mount.Guest)
 		}
 	}
+	for _, volume := range slices.Concat(before.Bundle.Config.Volumes, after.Bundle.Config.Volumes) {
+		request.Skip = append(request.Skip, volume.Guest)
+	}
 	var missing []string
 	err = c.Disks.Compare(ctx, before, after, func(agent *agentclient.Client) (err error) {
 		step := progress.Begin(ctx, "Comparing the disks", 0)
@@ -93,6 +96,8 @@ func diffSince(ctx context.Context, c *Call, plan sincePlan) (api.DiffResult, er
 	}
 	result := plan.page.result
 	result.Notices = explainUncompared(request, missing)
+	ofVolumes := volumeNotices("Volumes are not compared: %s.", after.Bundle.Config.Volumes)
+	result.Notices = append(result.Notices, ofVolumes...)
 	if before.Bundle.Files.Unsynced || after.Bundle.Files.Unsynced {
 		result.Notices = append(result.Notices, vm.UnsyncedBootNotice)
 	}

@@ -42,6 +42,7 @@ func (g Gate) Admit(client op.Client, operation op.Description) (op.Scope, error
 	}
 	return op.Scope{
 		Hides:            profile.hides,
+		HidesVolume:      profile.hidesVolume,
 		Network:          profile.Network,
 		HidesSecret:      func(name string) bool { return !matchesAnyGlob(profile.Secrets, name) },
 		Outside:          profile.isOutside,
