@@ -69,7 +69,7 @@ func (s *Server) start(
 		go c.writeInput()
 	}
 	go func() {
-		c.supervise(request.Exec.Timeout)
+		c.supervise(request.Exec.Timeout, s.flushMounts)
 		ended(c)
 	}()
 	return c, nil
@@ -95,8 +95,8 @@ func (s *Server) launch(c *command, request wire.Attach) error {
 	return nil
 }
 
-// supervise collects the program's output and its exit.
-func (c *command) supervise(timeout time.Duration) {
+// supervise collects the program's output and its exit. It calls flush before it reports that.
+func (c *command) supervise(timeout time.Duration, flush func()) {
 	awaitOutput := c.collectOutput()
 	if timeout > 0 {
 		timer := time.AfterFunc(timeout, c.timeOut)
@@ -133,6 +133,7 @@ func (c *command) supervise(timeout time.Duration) {
 	// The children of a killed command may be slow to die, which is not worth reporting.
 	killed := exit.TimedOut || status.Signal() == syscall.SIGKILL
 	exit.OutputHeld = stillOpen && !killed
+	flush()
 	c.update(func() {
 		c.exit = &exit
 		c.input = nil

@@ -32,14 +32,17 @@ func (s *Server) readFile(ctx context.Context, request wire.ReadFile) (wire.File
 }
 
 func (s *Server) writeFile(request wire.WriteFile, content io.Reader) (wire.FileInfo, error) {
+	defer s.flushMounts()
 	return s.files().Write(request, content)
 }
 
 func (s *Server) editFile(_ context.Context, request wire.EditFile) (wire.Edited, error) {
+	defer s.flushMounts()
 	return s.files().Edit(request)
 }
 
 func (s *Server) editSeveral(_ context.Context, request wire.EditSeveral) (wire.EditedSeveral, error) {
+	defer s.flushMounts()
 	return s.files().EditSeveral(request)
 }
 
@@ -52,6 +55,7 @@ func (s *Server) search(ctx context.Context, request wire.Search) (wire.Found, e
 }
 
 func (s *Server) deleteFile(ctx context.Context, request wire.DeleteFile) (wire.Deleted, error) {
+	defer s.flushMounts()
 	return s.files().Delete(ctx, request)
 }
 
@@ -60,10 +64,12 @@ func (s *Server) pack(_ context.Context, request wire.Pack, w io.Writer) (archiv
 }
 
 func (s *Server) unpack(request wire.Unpack, r io.Reader) (wire.Unpacked, error) {
+	defer s.flushMounts()
 	return s.files().Unpack(request, r)
 }
 
 func (s *Server) unpackForeign(request wire.Unpack, r io.Reader) (wire.Unpacked, error) {
+	defer s.flushMounts()
 	return s.files().UnpackForeign(request, r)
 }
 
@@ -78,6 +84,9 @@ func (s *Server) files() files.User {
 		if os.Geteuid() == 0 && (account.UID != 0 || account.GID != 0) {
 			user.Owner = &archive.Owner{UID: int(account.UID), GID: int(account.GID)}
 		}
+	}
+	if mounter, ok := s.machine.(cachingMounter); ok {
+		user.ReadNames = mounter.ReadNames
 	}
 	user.Env = append([]string{"HOME=" + user.Home}, s.defaults.Load().env...)
 	return user

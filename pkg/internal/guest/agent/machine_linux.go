@@ -42,6 +42,9 @@ var (
 	_ mountArranger = (*Linux)(nil)
 )
 
+// FlushMounts implements cachingMounter.
+func (m *Linux) FlushMounts() { m.Flush(func() bool { return !m.CommandsEnded() }) }
+
 // Setup applies what has changed. A full or read-only disk does not fail it,
 // since it takes commands to repair one.
 func (m *Linux) Setup(setup wire.Setup) ([]string, error) {

@@ -7,6 +7,7 @@ import (
 
 	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
+	"github.com/mirage/mirage/pkg/internal/guest/files"
 	"github.com/mirage/mirage/pkg/internal/proto/wire"
 )
 
@@ -19,6 +20,15 @@ type Mounter interface {
 	KeepMounts(dirs []string)
 	// RefreshMounts makes all that the host has changed so far visible.
 	RefreshMounts()
+}
+
+// cachingMounter is a Mounter that keeps state between the host's files and the guest's programs.
+type cachingMounter interface {
+	// FlushMounts returns once the host has all that was written, and holds nothing for a
+	// process that has ended.
+	FlushMounts()
+	// ReadNames is the function of that name in files.User.
+	ReadNames(dir, after string, limit int) (entries []files.Name, more, ok bool)
 }
 
 func (s *Server) mount(c *call, mount wire.Mount) error {
@@ -97,5 +107,11 @@ func (s *Server) keepMounts(dirs []string) {
 func (s *Server) refreshMounts() {
 	if mounter, ok := s.machine.(Mounter); ok {
 		mounter.RefreshMounts()
+	}
+}
+
+func (s *Server) flushMounts() {
+	if mounter, ok := s.machine.(cachingMounter); ok {
+		mounter.FlushMounts()
 	}
 }

@@ -3,6 +3,7 @@ package fuse
 import (
 	"errors"
 	"sort"
+	"strings"
 	"unsafe"
 
 	"golang.org/x/sys/unix"
@@ -195,20 +196,21 @@ func (m *Mount) addDirent(e *entry, found entryOut) {
 	m.reply = append(m.reply, make([]byte, end-len(m.reply))...)
 }
 
-// Device returns the st_dev of the mount's files.
-func (m *Mount) Device() uint64 {
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	return m.deviceNumber
-}
-
 // ReadNames returns the first names of a folder that come after a given one, with only their
 // types. It saves fetching all of a huge folder. ok is false if the kernel must be asked.
 func (m *Mount) ReadNames(path, after string, limit int) (entries []remotefs.Entry, more, ok bool) {
+	var stat unix.Stat_t
+	if unix.Stat(path, &stat) != nil {
+		return nil, false, false
+	}
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	dir := m.folderAt(path)
-	if dir == nil || dir.folder.complete && len(dir.folder.entries) <= limit {
+	dir := m.folderAt(strings.TrimPrefix(path, m.options.Dir))
+	// Something else may be mounted on the way.
+	if dir == nil || stat.Dev != m.deviceNumber || stat.Ino != dir.attr.Inode {
+		return nil, false, false
+	}
+	if dir.folder.complete && len(dir.folder.entries) <= limit {
 		return nil, false, false
 	}
 	for _, e := range dir.folder.entries {

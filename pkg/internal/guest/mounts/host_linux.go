@@ -3,14 +3,17 @@ package mounts
 import (
 	"context"
 	"io"
+	"io/fs"
 	"os"
 	"slices"
 	"sync/atomic"
 
 	"golang.org/x/sys/unix"
 
+	"github.com/mirage/mirage/pkg/internal/filetree/pathfilter"
 	"github.com/mirage/mirage/pkg/internal/guest/fuse"
 	"github.com/mirage/mirage/pkg/internal/proto/wire"
+	"github.com/mirage/mirage/pkg/internal/vm"
 )
 
 // hostFiles is the source of a folder or a file of the host.
@@ -150,5 +153,39 @@ func (t *Table) HoldMounts(ctx context.Context, dirs []string) error {
 func (t *Table) RefreshMounts() {
 	for _, mount := range t.hostMounts(func(string) bool { return true }) {
 		mount.Refresh()
+	}
+}
+
+// Flush calls Flush on every mount of the host. commandsRun reports whether a command has a
+// process left, which might have files open.
+func (t *Table) Flush(commandsRun func() bool) {
+	for _, mount := range t.hostMounts(func(string) bool { return true }) {
+		mount.Flush(commandsRun())
+	}
+}
+
+// ReadNames lists a folder without the kernel's help, if it is one of the host's.
+func (t *Table) ReadNames(dir, after string, limit int) (names []pathfilter.Name, more, ok bool) {
+	for _, mount := range t.hostMounts(func(guest string) bool { return vm.GuestWithin(dir, guest) }) {
+		entries, more, ok := mount.ReadNames(dir, after, limit)
+		if !ok {
+			continue
+		}
+		for _, entry := range entries {
+			names = append(names, pathfilter.Name{Name: entry.Name, Type: fileType(entry.Attr.Mode)})
+		}
+		return names, more, true
+	}
+	return nil, false, false
+}
+
+func fileType(mode uint32) fs.FileMode {
+	switch mode & unix.S_IFMT {
+	case unix.S_IFREG:
+		return 0
+	case unix.S_IFDIR:
+		return fs.ModeDir
+	default:
+		return pathfilter.UnknownType
 	}
 }
