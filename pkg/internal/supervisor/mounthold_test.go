@@ -103,7 +103,11 @@ func (g *mountingGuest) connect() {
 func (g *mountingGuest) mkdir(name string) <-chan error {
 	conn, answered := g.conn, make(chan error, 1)
 	go func() {
-		_, err := conn.Call(remotefs.Request{Op: remotefs.Mkdir, ID: 7, Path: name, Mode: 0o755})
+		request := remotefs.Request{Op: remotefs.Mkdir, ID: 7, Path: name, Mode: 0o755}
+		err := errors.Join(conn.Ask(request), conn.Flush())
+		if err == nil {
+			_, err = conn.NextReply()
+		}
 		answered <- err
 	}()
 	return answered

@@ -45,6 +45,9 @@ type Finder struct {
 	ledger            Ledger
 	// indexes caches each repository's index, by its path.
 	indexes map[string]cachedIndex
+	// lastPath is what Named was last asked about. A mount asks many times for each new file.
+	lastPath    string
+	lastIsNamed bool
 }
 
 // NewFinder returns a finder of the files that the globs name. A glob matches at any
@@ -98,7 +101,13 @@ func matches(rules pathfilter.Rules, path string) bool {
 
 // Named reports whether a glob names the absolute path. A branch may be called
 // anything, so nothing in a Git folder counts.
-func (f *Finder) Named(path string) bool { return matches(f.names, path) && !inGitFolder(path) }
+func (f *Finder) Named(path string) bool {
+	if path != f.lastPath {
+		f.lastPath = path
+		f.lastIsNamed = matches(f.names, path) && !inGitFolder(path)
+	}
+	return f.lastIsNamed
+}
 
 func inGitFolder(path string) bool { return strings.Contains(pathfold.Fold(path), "/.git/") }
 

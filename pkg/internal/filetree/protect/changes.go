@@ -120,6 +120,12 @@ func (g *Guard) Write(path string) (checked bool, err error) {
 	return false, g.checkOtherNames(path)
 }
 
+// ChecksContent is the result of Write for a file that Create is about to judge.
+func (g *Guard) ChecksContent(path string) (bool, error) {
+	format, err := view{Guard: g}.formatOf(path)
+	return format != unchecked, err
+}
+
 // CheckWrite judges one write to a file for which Write has asked for checks.
 func (g *Guard) CheckWrite(path string, before, after []byte) error {
 	v := view{Guard: g}

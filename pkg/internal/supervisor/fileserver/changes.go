@@ -126,14 +126,11 @@ func (s *Server) link(to place, request remotefs.Request) error {
 		return err
 	}
 	defer from.close()
-	if err := s.checkInode(from, request.Inode); err != nil {
-		return err
-	}
-	stat, err := s.statChangeable(from)
+	stat, err := s.statChangeable(from, request.Inode)
 	if err != nil {
 		return err
 	}
-	if !isRegular(stat) || stat.Mode&(unix.S_ISUID|unix.S_ISGID) != 0 {
+	if !isRegular(stat) || isSetID(stat) {
 		return unix.EPERM
 	}
 	if err := s.credentials.allowLink(from.path, ""); err != nil {
@@ -155,8 +152,8 @@ func (s *Server) link(to place, request remotefs.Request) error {
 }
 
 // statChangeable refuses the files that the guest may see but not touch.
-func (s *Server) statChangeable(at place) (*unix.Stat_t, error) {
-	stat, err := at.stat()
+func (s *Server) statChangeable(at place, inode uint64) (*unix.Stat_t, error) {
+	stat, err := s.statMeant(at, inode)
 	if err != nil {
 		return nil, err
 	}
@@ -168,10 +165,7 @@ func (s *Server) statChangeable(at place) (*unix.Stat_t, error) {
 
 // setAttribute carries out a SetTimes, SetMode or SetSize request that names a path.
 func (s *Server) setAttribute(at place, request remotefs.Request) error {
-	if err := s.checkInode(at, request.Inode); err != nil {
-		return err
-	}
-	stat, err := s.statChangeable(at)
+	stat, err := s.statChangeable(at, request.Inode)
 	if err != nil {
 		return err
 	}
@@ -180,12 +174,7 @@ func (s *Server) setAttribute(at place, request remotefs.Request) error {
 		times := requestedTimes(request, stat)
 		return unix.UtimesNanoAt(at.dir, at.name, times, unix.AT_SYMLINK_NOFOLLOW)
 	case remotefs.SetMode:
-		if err := s.allowChmod(at.path, stat, request.Mode); err != nil {
-			return err
-		}
-		// The next write is to be judged by the new mode.
-		s.closeRecent(s.attrOf(stat).Inode)
-		return chmodAt(at, request.Mode&permissionBits)
+		return s.setMode(at, stat, request.Mode)
 	}
 	h, err := s.openFile(at, remotefs.Request{Flags: remotefs.ForWriting})
 	if err != nil {
@@ -193,6 +182,20 @@ func (s *Server) setAttribute(at place, request remotefs.Request) error {
 	}
 	defer unix.Close(h.fd)
 	return s.truncate(h, request.Offset)
+}
+
+func (s *Server) setMode(at place, stat *unix.Stat_t, mode uint32) error {
+	inode := s.attrOf(stat).Inode
+	// The next write is to be judged by the new mode.
+	defer s.closeRecent(inode)
+	// A file that may have any content may have any mode.
+	if h := s.files.recent[inode]; h != nil && h.path == at.path && h.hasVerdict() && !h.checked {
+		return unix.Fchmod(h.fd, mode&permissionBits)
+	}
+	if err := s.allowChmod(at.path, stat, mode); err != nil {
+		return err
+	}
+	return chmodAt(at, mode&permissionBits)
 }
 
 // allowChmod checks a change of mode. One that changes nothing always passes, so that

@@ -26,6 +26,15 @@ type differences struct {
 	isMissing bool
 }
 
+// eventDoubt says whether a file that the host has just written counts as written again, even
+// in a folder whose events tell of no such thing.
+type eventDoubt bool
+
+const (
+	trustEvents eventDoubt = false
+	doubtEvents eventDoubt = true
+)
+
 // checkAll finds every change to what the guest knows, whether or not it raised an event.
 func (s *Server) checkAll() {
 	s.drainEvents()
@@ -33,7 +42,7 @@ func (s *Server) checkAll() {
 	for _, sharing := range s.tracker.byID {
 		folders = append(folders, sharing...)
 	}
-	s.compare(folders)
+	s.compare(folders, doubtEvents)
 	s.tracker.flag(nameKey{parent: s.tracker.above}, 0)
 }
 
@@ -41,16 +50,17 @@ func (s *Server) checkAll() {
 func (s *Server) checkFolder(path string) {
 	s.drainEvents()
 	if folder := s.tracker.folderAt(path); folder != nil {
-		s.compare([]*trackedFolder{folder})
+		s.compare([]*trackedFolder{folder}, trustEvents)
 	}
 }
 
 // compare flags each name of the folders that is no longer as the guest was told.
-func (s *Server) compare(folders []*trackedFolder) {
+func (s *Server) compare(folders []*trackedFolder, doubt eventDoubt) {
 	t := s.tracker
 	if len(folders) == 0 {
 		return
 	}
+	s.endTurn()
 	if s.openRoot() != nil {
 		clear(t.suspect)
 		t.flag(nameKey{parent: t.above}, 0)
@@ -67,7 +77,7 @@ func (s *Server) compare(folders []*trackedFolder) {
 	var next atomic.Int64
 	work := func() {
 		for i := next.Add(1) - 1; i < int64(len(folders)); i = next.Add(1) - 1 {
-			found[i] = s.findDifferences(folders[i])
+			found[i] = s.findDifferences(folders[i], doubt)
 		}
 	}
 	var helpers sync.WaitGroup
@@ -104,7 +114,10 @@ func (s *Server) watchAgain(folder *trackedFolder) {
 }
 
 func (s *Server) descendTo(folder *trackedFolder) (place, error) {
-	path, _ := s.tracker.pathOf(folder.key)
+	path, isReachable := s.tracker.pathOf(folder.key)
+	if !isReachable {
+		return place{}, unix.ENAMETOOLONG
+	}
 	if path == "" {
 		return s.top(), nil
 	}
@@ -112,7 +125,7 @@ func (s *Server) descendTo(folder *trackedFolder) (place, error) {
 }
 
 // findDifferences changes nothing but its folder's wasUnwatched, so many can run at once.
-func (s *Server) findDifferences(folder *trackedFolder) (found differences) {
+func (s *Server) findDifferences(folder *trackedFolder, doubt eventDoubt) (found differences) {
 	at, err := s.descendTo(folder)
 	if err != nil {
 		return differences{isMissing: isMissing(err)}
@@ -130,7 +143,7 @@ func (s *Server) findDifferences(folder *trackedFolder) (found differences) {
 		} else if !errors.Is(err, unix.ENOENT) {
 			continue
 		}
-		if tracked.fresh && !trustsEvents {
+		if tracked.fresh && !trustsEvents || tracked.freshFromHost && doubt == doubtEvents {
 			found.fresh = append(found.fresh, name)
 		} else if now != tracked.stamp {
 			found.names = append(found.names, name)
@@ -155,11 +168,6 @@ func (s *Server) findDifferences(folder *trackedFolder) (found differences) {
 
 // untrackedNames returns the names that a folder has on the disk, and the guest does not know.
 func untrackedNames(at place, folder *trackedFolder) ([]string, error) {
-	open, err := at.openFolder()
-	if err != nil {
-		return nil, err
-	}
-	defer open.Close()
-	names, err := open.Readdirnames(-1)
+	names, err := at.names()
 	return slices.DeleteFunc(names, func(name string) bool { return folder.names[name] != nil }), err
 }

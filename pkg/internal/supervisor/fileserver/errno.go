@@ -7,10 +7,17 @@ import (
 )
 
 // linuxErrno returns the number that a Linux guest has for an error. Linux and macOS use the
-// same numbers up to ERANGE, except for EAGAIN.
+// same numbers up to ERANGE, except for EAGAIN and EDEADLK.
 func linuxErrno(err error) uint32 {
 	errno, _ := errors.AsType[unix.Errno](err)
+	if errno == unix.EOPNOTSUPP {
+		errno = unix.ENOTSUP // They are one only on Linux.
+	}
 	switch errno {
+	case unix.EDEADLK:
+		return 35
+	case unix.EOVERFLOW:
+		return 75
 	case unix.EAGAIN:
 		return 11
 	case unix.ENAMETOOLONG:

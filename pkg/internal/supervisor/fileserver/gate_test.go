@@ -13,8 +13,9 @@ import (
 func TestAGateWaitsForEveryRequestInside(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		var gate Gate
-		check(t, gate.enter(t.Context(), true))
-		check(t, gate.enter(t.Context(), false))
+		check(t, gate.enter(t.Context()))
+		gate.countChange()
+		check(t, gate.enter(t.Context()))
 		gate.leave()
 		brief, cancel := context.WithTimeout(t.Context(), time.Second)
 		defer cancel()
@@ -36,7 +37,7 @@ func TestARequestAtAClosedGateIsAdmittedLaterOrNever(t *testing.T) {
 		withdrawn, withdraw := context.WithCancel(t.Context())
 		results := make(chan error, 2)
 		for _, ctx := range []context.Context{t.Context(), withdrawn} {
-			go func() { results <- gate.enter(ctx, true) }()
+			go func() { results <- gate.enter(ctx) }()
 		}
 		synctest.Wait()
 		if len(results) > 0 {
@@ -44,8 +45,8 @@ func TestARequestAtAClosedGateIsAdmittedLaterOrNever(t *testing.T) {
 		}
 		withdraw()
 		gate.Open()
-		if err := errors.Join(<-results, <-results); !errors.Is(err, context.Canceled) || gate.Changes() != 1 {
-			t.Fatalf("got %v and %d changes, want one of each outcome", err, gate.Changes())
+		if err := errors.Join(<-results, <-results); !errors.Is(err, context.Canceled) || gate.inside != 1 {
+			t.Fatalf("got %v and %d inside, want one of each outcome", err, gate.inside)
 		}
 	})
 }
@@ -57,7 +58,7 @@ func TestAJournalKeepsOnlyTheLatestChanges(t *testing.T) {
 		journal.record(remotefs.Request{}, remotefs.Reply{})
 	}
 	outcomes := journal.Outcomes()
-	if len(outcomes) != journalLength || outcomes[0].ID != 1001-journalLength {
+	if len(outcomes) != remotefs.MaxOutcomes || outcomes[0].ID != 1001-remotefs.MaxOutcomes {
 		t.Fatalf("got %d outcomes from %d on", len(outcomes), outcomes[0].ID)
 	}
 }

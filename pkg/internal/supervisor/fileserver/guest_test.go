@@ -15,6 +15,8 @@ type guest struct {
 	ask func(remotefs.Request) remotefs.Reply
 	// held is the file that the command "hold" has left open.
 	held uint64
+	// kept is a Write to the file that "keep" or "temporary" has left open.
+	kept remotefs.Request
 }
 
 func newGuest(t failer, mount vm.Mount) (g *guest, stop func()) {
@@ -56,6 +58,21 @@ func (g *guest) step(step string) unix.Errno {
 		return unix.Errno(reply.Errno)
 	case "write-held":
 		q = remotefs.Request{Op: remotefs.Write, Handle: g.held, Flags: remotefs.Append, Data: q.Data}
+	case "keep":
+		q = remotefs.Request{Op: remotefs.CreateFile, Tag: 1, Path: path, Mode: q.Mode}
+		q.Flags = readWrite | remotefs.Create
+		q.Inode = g.ask(q).Attr.Inode
+		q.Op = remotefs.Keep
+		g.kept = remotefs.Request{Op: remotefs.Write, Tag: 1, Path: path, Inode: q.Inode}
+	case "temporary":
+		inode := g.ask(remotefs.Request{Op: remotefs.CreateTemporary, Tag: 1, Mode: q.Mode}).Attr.Inode
+		q = remotefs.Request{Op: remotefs.Link, Tag: 1, Path: path, Inode: inode}
+		g.kept = remotefs.Request{Op: remotefs.Write, Tag: 1, Nameless: true, Inode: inode}
+	case "write-kept":
+		q = g.kept
+		q.Data = []byte(rest)
+	case "exchange":
+		q.Op, q.Tag, q.Flags = remotefs.Rename, 1, remotefs.Exchange
 	case "read-held":
 		q = remotefs.Request{Op: remotefs.Read, Handle: g.held, Size: 99}
 	case "chmod-held":

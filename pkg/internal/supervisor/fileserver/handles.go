@@ -3,6 +3,7 @@ package fileserver
 import (
 	"errors"
 	"io"
+	"math"
 	"slices"
 	"time"
 
@@ -18,7 +19,7 @@ const maxHandles = 4096
 // handle is an open regular file.
 type handle struct {
 	fd int
-	// path is the name under which it was opened.
+	// path is the name under which it was last found.
 	path string
 	// access has ForReading and ForWriting.
 	access    uint32
@@ -27,10 +28,13 @@ type handle struct {
 	checked bool
 	// temporary says that the file has never had a name.
 	temporary bool
-	used      time.Time
+	// used is when a request last needed it, and judged when it last passed judgeWriting.
+	used, judged time.Time
 }
 
 func (h *handle) allows(access uint32) bool { return h.access&access == access }
+
+func (h *handle) isWriter() bool { return h.allows(remotefs.ForWriting) }
 
 func (s *Server) checkHandleCount() error {
 	if len(s.handles)+len(s.files.kept)+len(s.lockers) >= maxHandles {
@@ -102,12 +106,13 @@ func (s *Server) openFile(at place, request remotefs.Request) (_ *handle, err er
 	}
 	h := &handle{path: at.path}
 	flags := request.Flags
+	isNew := statErr != nil && request.Has(remotefs.Create)
 	if request.Has(remotefs.ForWriting) {
-		if err := s.allowChangeAt(at.path); err != nil {
-			return nil, err
+		judge := s.guard.Write
+		if isNew {
+			judge = s.guard.ChecksContent // Create judges the name.
 		}
-		h.checked, err = s.guard.Write(s.hostPath(at.path))
-		if err != nil {
+		if err := s.judgeWriting(h, judge); err != nil {
 			return nil, err
 		}
 	}
@@ -116,7 +121,7 @@ func (s *Server) openFile(at place, request remotefs.Request) (_ *handle, err er
 	}
 	open := func() error { return h.openAt(at, flags, request.Mode&permissionBits|ownerReadWrite) }
 	switch {
-	case statErr != nil && request.Has(remotefs.Create):
+	case isNew:
 		err = s.guard.Create(s.hostPath(at.path), protect.Entry{}, open)
 		if err == nil {
 			initialize(h.fd, request.Mode, request.Owner)
@@ -158,19 +163,24 @@ func (s *Server) despiteMode(
 		return refusal
 	}
 	// Putting the mode back would undo the clearing of these bits.
-	if isRegular(stat) && stat.Mode&(unix.S_ISUID|unix.S_ISGID) != 0 {
+	if isRegular(stat) && isSetID(stat) || s.hidden.allowFile(s.top(), stat) != nil {
 		return refusal
 	}
 	if err := s.acquireLock(); err != nil {
 		return err
 	}
-	defer s.releaseLock()
 	mode := modeOf(stat) &^ unix.S_IFMT
-	if s.allowChmod(path, stat, mode|ownerReadWrite) != nil || chmod(mode|ownerReadWrite) != nil {
+	if s.allowChmod(path, stat, mode|ownerReadWrite) != nil {
 		return refusal
 	}
-	defer func() { _ = chmod(mode) }() // It has just worked.
-	return use()
+	result := refusal
+	s.withoutEcho([]string{path}, func() {
+		if chmod(mode|ownerReadWrite) == nil {
+			result = use()
+			_ = chmod(mode) // It has just worked.
+		}
+	})
+	return result
 }
 
 // hostFlags leaves out Truncate, which has to wait for the checks in prepare.
@@ -207,7 +217,7 @@ func (s *Server) prepare(h *handle, flags uint32) error {
 		return nil
 	}
 	// A write should clear setuid and setgid, but the kernel leaves them on for root.
-	if stat.Mode&(unix.S_ISUID|unix.S_ISGID) != 0 {
+	if isSetID(&stat) {
 		if err := unix.Fchmod(h.fd, modeOf(&stat)&permissionBits); err != nil {
 			return err
 		}
@@ -276,14 +286,6 @@ func (s *Server) answerOnOpen(h *handle, request remotefs.Request) (remotefs.Rep
 	return remotefs.Reply{Attr: attr}, err
 }
 
-func (s *Server) close(h *handle) error {
-	var stat unix.Stat_t
-	if unix.Fstat(h.fd, &stat) == nil {
-		s.markOpenFile(h, &stat)
-	}
-	return unix.Close(h.fd)
-}
-
 // markOpenFile keeps a credential file that the guest wrote visible to later servers.
 func (s *Server) markOpenFile(h *handle, open *unix.Stat_t) {
 	if !s.credentials.isOwn(open) {
@@ -302,7 +304,6 @@ func (s *Server) change(h *handle, stat *unix.Stat_t, request remotefs.Request) 
 		if err := s.acquireLock(); err != nil {
 			return err
 		}
-		defer s.releaseLock()
 	}
 	if err := s.allowChangeAt(h.path); err != nil {
 		return err
@@ -327,6 +328,9 @@ func (s *Server) change(h *handle, stat *unix.Stat_t, request remotefs.Request) 
 	case remotefs.Allocate:
 		if h.checked {
 			return unix.ENOTSUP
+		}
+		if request.Offset < 0 || request.Length <= 0 || request.Offset > math.MaxInt64-request.Length {
+			return unix.EINVAL
 		}
 		return allocate(h.fd, request.Mode, request.Offset, request.Length)
 	case remotefs.SetOwner, remotefs.SetXattr, remotefs.RemoveXattr:

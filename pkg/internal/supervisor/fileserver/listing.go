@@ -3,12 +3,12 @@ package fileserver
 import (
 	"cmp"
 	"errors"
-	"io/fs"
+	"iter"
 	"math"
+	"math/rand/v2"
 	"path"
 	"slices"
 	"sort"
-	"strings"
 
 	"golang.org/x/sys/unix"
 
@@ -47,14 +47,17 @@ func (s *Server) list(at place, request remotefs.Request) (remotefs.Reply, error
 		if err != nil {
 			return remotefs.Reply{}, err
 		}
+		if !isFolder(stat) {
+			return remotefs.Reply{}, unix.ENOTDIR
+		}
 		page.Attr = s.track(at, stat, byHost)
 	}
 	err := at.children(string(request.Data), func(child place, stat *unix.Stat_t) error {
 		switch {
+		case s.hidden.matches(child.path) || s.credentials.hides(child.path, stat):
+			// It is left out, and does not count for More either.
 		case page.isFull():
 			return errPageFull
-		case s.hidden.matches(child.path) || s.credentials.hides(child.path, stat):
-			// It is left out.
 		case tracks:
 			page.add(child.name, s.track(child, stat, byHost))
 		default:
@@ -72,61 +75,79 @@ func (s *Server) list(at place, request remotefs.Request) (remotefs.Reply, error
 	return page.Reply, err
 }
 
-// sortedNames is the folder that ListNames read last. It saves reading a large folder again
-// for each page.
-type sortedNames struct {
-	stamp   stamp
-	entries []fs.DirEntry
-}
-
 // listNames is list for a guest that wants a few names of a folder that may be huge.
 func (s *Server) listNames(at place, request remotefs.Request) (remotefs.Reply, error) {
-	entries, err := s.sorted.read(at)
+	names, err := s.sorted.read(at, string(request.Data))
 	if err != nil {
 		return remotefs.Reply{}, err
 	}
-	after := string(request.Data)
-	first := sort.Search(len(entries), func(i int) bool { return entries[i].Name() > after })
 	page := s.newPage(request)
-	for _, entry := range entries[first:] {
+	for name := range names {
+		child, stat, _ := s.look(path.Join(at.path, name))
+		child.close()
+		if stat == nil {
+			continue // It is hidden, or has gone.
+		}
 		if page.isFull() {
 			page.More = true
 			break
 		}
-		child, err := s.locate(path.Join(at.path, entry.Name()))
-		if err != nil {
-			continue // It is hidden, or has gone.
-		}
-		stat, err := child.stat()
-		child.close()
-		if err == nil {
-			page.add(entry.Name(), remotefs.Attr{Mode: modeOf(stat) & unix.S_IFMT})
-		}
+		page.add(name, remotefs.Attr{Mode: modeOf(stat) & unix.S_IFMT})
 	}
 	return page.Reply, nil
 }
 
-func (c *sortedNames) read(at place) ([]fs.DirEntry, error) {
+// sortedNames is the folder that ListNames has last gone on with. It saves reading a large
+// folder again for each page.
+type sortedNames struct {
+	stamp stamp
+	names []string
+}
+
+// read returns the names in a folder that come after the given one, in order.
+func (c *sortedNames) read(at place, after string) (iter.Seq[string], error) {
 	const maxCached = 1 << 18
 	stat, err := at.stat()
 	if err != nil {
 		return nil, err
 	}
-	if stampOf(stat) == c.stamp {
-		return c.entries, nil
+	if stampOf(stat) != c.stamp {
+		names, err := at.names()
+		if err != nil {
+			return nil, err
+		}
+		if after == "" || isFresh(stat) || len(names) > maxCached {
+			return ascending(names, after), nil
+		}
+		slices.Sort(names)
+		*c = sortedNames{stamp: stampOf(stat), names: names}
 	}
-	folder, err := at.openFolder()
-	if err != nil {
-		return nil, err
+	first := sort.Search(len(c.names), func(i int) bool { return c.names[i] > after })
+	return slices.Values(c.names[first:]), nil
+}
+
+// ascending yields the names that come after the given one, in order. It sorts only as far as
+// the caller reads, and it reuses the slice.
+func ascending(names []string, after string) iter.Seq[string] {
+	names = slices.DeleteFunc(names, func(name string) bool { return name <= after })
+	return func(yield func(string) bool) { yieldSorted(names, yield) }
+}
+
+// yieldSorted is a quicksort that stops, and returns false, when yield does.
+func yieldSorted(names []string, yield func(string) bool) bool {
+	if len(names) == 0 {
+		return true
 	}
-	defer folder.Close()
-	entries, err := folder.ReadDir(-1)
-	if err != nil {
-		return nil, err
+	last := len(names) - 1
+	chosen := rand.IntN(len(names))
+	names[chosen], names[last] = names[last], names[chosen]
+	pivot := names[last]
+	smaller := 0
+	for i, name := range names[:last] {
+		if name < pivot {
+			names[i], names[smaller] = names[smaller], name
+			smaller++
+		}
 	}
-	slices.SortFunc(entries, func(a, b fs.DirEntry) int { return strings.Compare(a.Name(), b.Name()) })
-	if !isFresh(stat) && len(entries) <= maxCached {
-		*c = sortedNames{stamp: stampOf(stat), entries: entries}
-	}
-	return entries, nil
+	return yieldSorted(names[:smaller], yield) && yield(pivot) && yieldSorted(names[smaller:last], yield)
 }

@@ -16,7 +16,7 @@ func (s *Server) answerAboutLock(request remotefs.Request) (remotefs.Reply, erro
 			return remotefs.Reply{}, nil
 		}
 		delete(s.lockers, key)
-		return remotefs.Reply{}, unix.Close(h.fd)
+		return remotefs.Reply{}, s.close(h)
 	}
 	if h == nil {
 		var err error
@@ -29,6 +29,8 @@ func (s *Server) answerAboutLock(request remotefs.Request) (remotefs.Reply, erro
 		} else {
 			s.lockers[key] = h
 		}
+	} else if err := s.checkLocker(h, request); err != nil {
+		return remotefs.Reply{}, err
 	}
 	if request.Op == remotefs.TestLock {
 		return testLock(h.fd, request)
@@ -39,13 +41,25 @@ func (s *Server) answerAboutLock(request remotefs.Request) (remotefs.Reply, erro
 	attr, err := s.describe(h, false)
 	reply := remotefs.Reply{Attr: attr}
 	// Whoever had the lock before may have changed this file, or a journal beside it.
-	if request.Tag != 0 && request.Has(remotefs.ForReading|remotefs.ForWriting) {
+	if request.Has(remotefs.ForReading | remotefs.ForWriting) {
 		s.checkFolder(parentOf(request.Path))
-		if s.tracker.hasChanges() {
+		if s.findNews() {
 			reply.Flags = remotefs.HasChanges
 		}
 	}
 	return reply, err
+}
+
+// checkLocker refuses a locker that has another file open than the request means.
+func (s *Server) checkLocker(h *handle, request remotefs.Request) error {
+	var stat unix.Stat_t
+	if err := unix.Fstat(h.fd, &stat); err != nil {
+		return err
+	}
+	if request.Inode != 0 && request.Inode != s.attrOf(&stat).Inode {
+		return unix.ESTALE
+	}
+	return s.follow(h, request)
 }
 
 // openToLock opens a file for writing where the guest may, since a lock of fcntl that
@@ -54,7 +68,7 @@ func (s *Server) openToLock(request remotefs.Request) (*handle, error) {
 	if s.checkHandleCount() != nil {
 		return nil, unix.ENOLCK
 	}
-	if request.Op == remotefs.SetLock && !request.Has(remotefs.WholeFile) {
+	if request.Op == remotefs.SetLock && !request.Has(remotefs.WholeFile) && !s.wouldLoseSetID(request) {
 		h, _, err := s.openByPath(request, remotefs.ForWriting)
 		if err == nil || request.Has(remotefs.ForWriting) {
 			return h, err
@@ -62,6 +76,14 @@ func (s *Server) openToLock(request remotefs.Request) (*handle, error) {
 	}
 	h, _, err := s.openByPath(request, 0)
 	return h, err
+}
+
+// wouldLoseSetID reports whether a lock is a shared one, on a file whose mode would change if
+// it were opened for writing.
+func (s *Server) wouldLoseSetID(request remotefs.Request) bool {
+	at, stat, _ := s.look(request.Path)
+	defer at.close()
+	return !request.Has(remotefs.ForWriting) && stat != nil && isSetID(stat)
 }
 
 func setLock(fd int, request remotefs.Request) error {

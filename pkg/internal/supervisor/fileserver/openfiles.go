@@ -1,6 +1,7 @@
 package fileserver
 
 import (
+	"cmp"
 	"errors"
 	"maps"
 	"path"
@@ -31,6 +32,9 @@ type openFiles struct {
 	// timer closes recent files. It is nil while there are none.
 	timer *time.Timer
 }
+
+// find returns an open file, or nil.
+func (f *openFiles) find(inode uint64) *handle { return cmp.Or(f.kept[inode], f.recent[inode]) }
 
 // accessFor returns what a request must be able to do with its file, if it needs that open.
 func accessFor(request remotefs.Request) (access uint32, needsOpenFile bool) {
@@ -88,19 +92,22 @@ func (s *Server) findOrOpen(request remotefs.Request, access uint32) (*handle, e
 	recent := s.files.recent[request.Inode]
 	if recent != nil && recent.allows(access) && (request.Nameless || recent.path == request.Path) {
 		recent.used = time.Now()
-		return recent, nil
+		return recent, s.follow(recent, request)
 	}
 	h, inode, err := s.openByPath(request, access)
 	if err == nil {
 		s.addRecent(inode, h)
 		return h, nil
 	}
+	if recent != nil && recent.allows(access) && isStale(err) {
+		return recent, s.follow(recent, request)
+	}
 	kept := s.files.kept[request.Inode]
 	switch {
 	case kept == nil || !isStale(err) && !errors.Is(err, unix.EACCES):
 		return nil, err
 	case kept.allows(access):
-		return kept, nil
+		return kept, s.follow(kept, request)
 	case isStale(err):
 		return nil, unix.EBADF
 	default:
@@ -117,7 +124,6 @@ func (s *Server) openByPath(request remotefs.Request, access uint32) (*handle, u
 		if err := s.acquireLock(); err != nil {
 			return nil, 0, err
 		}
-		defer s.releaseLock()
 	}
 	at, err := s.locateAnew(request.Path)
 	if err != nil {
@@ -133,7 +139,7 @@ func (s *Server) openByPath(request remotefs.Request, access uint32) (*handle, u
 		err = unix.ESTALE
 	}
 	if err != nil {
-		_ = unix.Close(h.fd)
+		_ = s.close(h)
 		return nil, 0, err
 	}
 	return h, attr.Inode, nil
@@ -166,11 +172,9 @@ func (s *Server) closeIdleFiles() {
 	if s.closed {
 		return
 	}
-	s.withoutEcho(nil, func() {
-		s.closeRecentIf(func(h *handle) bool {
-			idle := time.Since(h.used)
-			return idle >= readerLinger || idle >= writerLinger && h.allows(remotefs.ForWriting)
-		})
+	s.closeRecentIf(func(h *handle) bool {
+		idle := time.Since(h.used)
+		return idle >= readerLinger || idle >= writerLinger && h.isWriter()
 	})
 	if len(s.files.recent) == 0 {
 		s.files.timer = nil
@@ -223,7 +227,7 @@ func (s *Server) keep(request remotefs.Request) error {
 	if h == s.files.kept[request.Inode] {
 		return nil
 	}
-	if access == 0 && h.allows(remotefs.ForWriting) {
+	if access == 0 && h.isWriter() {
 		// A program that the guest has built and is running must run on the host too.
 		if reader, inode, err := s.openByPath(request, 0); err == nil {
 			s.addRecent(inode, reader)

@@ -54,7 +54,7 @@ func (s *Server) locate(path string) (place, error) {
 	if s.hidden.covers(path) {
 		return place{}, errHidden
 	}
-	at, err := s.descend(names[:len(names)-1])
+	at, err := s.enter(parentOf(path))
 	if err != nil {
 		return place{}, err
 	}
@@ -97,6 +97,16 @@ func (p place) openFolder() (*os.File, error) {
 	return os.NewFile(uintptr(dir), p.path), nil
 }
 
+// names returns the names in the folder p, in no order.
+func (p place) names() ([]string, error) {
+	folder, err := p.openFolder()
+	if err != nil {
+		return nil, err
+	}
+	defer folder.Close()
+	return folder.Readdirnames(-1)
+}
+
 func isSpecialName(name string) bool { return name == "" || name == "." || name == ".." }
 
 // locateNew is locate for a name that is to be made. A hidden name looks absent, but
@@ -126,9 +136,7 @@ func (p place) children(after string, visit func(place, *unix.Stat_t) error) err
 	if err != nil {
 		return err
 	}
-	names = slices.DeleteFunc(names, func(name string) bool { return name <= after })
-	slices.Sort(names)
-	for _, name := range names {
+	for name := range ascending(names, after) {
 		child := place{dir: dir, name: name, path: path.Join(p.path, name), borrowed: true}
 		if err := child.statAndVisit(visit); err != nil && !errors.Is(err, unix.ENOENT) {
 			return err

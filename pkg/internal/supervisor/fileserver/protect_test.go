@@ -133,6 +133,9 @@ func TestACheckedFileCannotChangeUnderAnEarlierName(t *testing.T) {
 		repository + "; hold x/config.lock; mv x/config.lock x/config; write-held - " + planted,
 		"hold x/config; " + repository + "; write-held - " + planted,
 		"write x/config #; link twin x/config; " + repository + "; append twin \n" + planted,
+		repository + "; keep x/config.lock; mv x/config.lock x/config; write-kept - " + planted,
+		"temporary x/config; " + repository + "; write-kept - " + planted,
+		repository + "; write x/config #; keep f; exchange f x/config; write-kept - " + planted,
 		"hold x/config; mv x .git; write-held - " + planted + "; mv .git x",
 	} {
 		mount := vm.Mount{Host: gittest.Folder(t, t.TempDir(), "mkdir x")}
@@ -276,11 +279,11 @@ func TestNoRandomScriptMakesGitObeyTheGuest(t *testing.T) {
 		case 3:
 			return "mv " + dir + " " + folder.Draw(t, "to")
 		case 4:
-			return "hold " + path.Draw(t, "path")
+			return rapid.SampledFrom([]string{"hold ", "keep ", "temporary "}).Draw(t, "verb") + path.Draw(t, "path")
 		case 5:
-			return "write-held - " + planted
+			return rapid.SampledFrom([]string{"write-held", "write-kept"}).Draw(t, "verb") + " - " + planted
 		case 6:
-			verb := rapid.SampledFrom([]string{"mv ", "link "}).Draw(t, "verb")
+			verb := rapid.SampledFrom([]string{"mv ", "link ", "exchange "}).Draw(t, "verb")
 			return verb + path.Draw(t, "a") + " " + path.Draw(t, "b")
 		case 7:
 			return "symlink " + path.Draw(t, "path") + " ../" + path.Draw(t, "target")

@@ -1,6 +1,7 @@
 package fileserver
 
 import (
+	"iter"
 	"maps"
 	"slices"
 	"strings"
@@ -18,43 +19,34 @@ const (
 	pollPause    = 20 // times as long as the last comparison took
 )
 
+// busyInterval is how often events are taken while the guest is making changes. Each of those
+// raises an event, and waking for it would cost more than the change.
+const busyInterval = 20 * time.Millisecond
+
 // followEvents reports changes as their events arrive, until the server is closed.
 func (s *Server) followEvents(watcher *folderwatch.Watcher) {
 	for watcher.Wait() == nil {
-		s.mu.Lock()
-		if !s.closed {
-			s.drainEvents()
-			_ = s.flush() // Serve meets the same error.
+		for s.reportEvents() {
+			time.Sleep(busyInterval)
 		}
-		s.mu.Unlock()
 	}
+}
+
+// reportEvents returns whether the guest has changed something since the last call.
+func (s *Server) reportEvents() (isBusy bool) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.closed {
+		return false
+	}
+	s.drainEvents()
+	_ = s.flush() // Serve meets the same error.
+	isBusy = s.tracker.hasEchoed
+	s.tracker.hasEchoed = false
+	return isBusy
 }
 
 func (s *Server) drainEvents() {
-	s.drainEventsBut(func(nameKey, folderwatch.Kind) bool { return false })
-}
-
-// withoutEcho calls change, and drops the events that it raises at the given paths.
-func (s *Server) withoutEcho(paths []string, change func()) {
-	if s.tracker == nil {
-		change()
-		return
-	}
-	s.drainEvents()
-	var keys []nameKey
-	for _, path := range paths {
-		if key, found := s.tracker.keyOf(path); found {
-			keys = append(keys, key)
-		}
-	}
-	change()
-	s.drainEventsBut(func(key nameKey, kind folderwatch.Kind) bool {
-		// Any change may close files, to make room for its own.
-		return kind == folderwatch.Closed || slices.Contains(keys, key)
-	})
-}
-
-func (s *Server) drainEventsBut(isEcho func(nameKey, folderwatch.Kind) bool) {
 	t := s.tracker
 	events, lost := t.watcher.Drain()
 	for _, event := range events {
@@ -66,23 +58,36 @@ func (s *Server) drainEventsBut(isEcho func(nameKey, folderwatch.Kind) bool) {
 			if event.Kind&folderwatch.Unwatched != 0 {
 				t.loseWatch(folder)
 			}
-			if isEcho(key, event.Kind) {
+			if t.echo != nil && t.echo.has(key, event.Kind) {
 				continue
 			}
 			if event.Name != "" {
-				t.flag(key, eventsOf(event.Kind))
+				s.flagEvent(key, eventsOf(event.Kind))
 			}
 			// The folder's own times may have changed too.
 			t.flag(folder.key, 0)
 		}
 	}
 	if lost {
-		for _, sharing := range t.byID {
-			for _, folder := range sharing {
-				t.loseWatch(folder)
-			}
-		}
+		t.loseEvents()
 	}
+}
+
+// flagEvent leaves out a deletion that would give away a name. That is decided now, because by
+// the time of the report the guest may have moved the folder out from under its rule.
+func (s *Server) flagEvent(key nameKey, events remotefs.Events) {
+	name := key.tracked()
+	if events&remotefs.Deleted != 0 && (name == nil || !name.stamp.exists()) && s.mayBeSecret(key) {
+		events &^= remotefs.Deleted
+	}
+	s.tracker.flag(key, events)
+}
+
+// mayBeSecret reports whether a name that is missing now may have been kept from the guest.
+// A private key is known by its content and its mode, so it may have had any name.
+func (s *Server) mayBeSecret(key nameKey) bool {
+	path, _ := s.tracker.pathOf(key)
+	return s.credentials.enabled() || s.hidden.covers(path)
 }
 
 func eventsOf(kind folderwatch.Kind) (events remotefs.Events) {
@@ -110,10 +115,11 @@ func eventsOf(kind folderwatch.Kind) (events remotefs.Events) {
 
 // flush sends the queued replies, and a report of changes if the guest waits for one.
 func (s *Server) flush() error {
+	defer s.endTurn()
 	if s.tracker == nil {
 		return s.conn.Flush()
 	}
-	if s.awaiting != 0 && s.tracker.hasChanges() {
+	if s.awaiting != 0 {
 		if reply := s.takeChanges(); len(reply.Data) > 0 {
 			reply.Tag = s.awaiting
 			s.awaiting = 0
@@ -136,7 +142,7 @@ func (s *Server) poll() {
 		return
 	}
 	began := time.Now()
-	s.compare(slices.Collect(maps.Keys(s.tracker.unwatched)))
+	s.compare(slices.Collect(maps.Keys(s.tracker.unwatched)), trustEvents)
 	if len(s.tracker.unwatched) == 0 {
 		s.pollTimer = nil
 	} else {
@@ -147,8 +153,6 @@ func (s *Server) poll() {
 
 func (s *Server) answerAboutChanges(request remotefs.Request) (remotefs.Reply, error) {
 	switch {
-	case request.Tag == 0:
-		return remotefs.Reply{}, unix.EINVAL
 	case request.Op == remotefs.AwaitChanges:
 		s.awaiting = request.Tag
 		return remotefs.Reply{}, errAnsweredLater
@@ -162,77 +166,119 @@ func (s *Server) answerAboutChanges(request remotefs.Request) (remotefs.Reply, e
 
 // takeChanges returns a report of the pending changes, or of as many as fit.
 func (s *Server) takeChanges() remotefs.Reply {
-	t := s.tracker
 	var reply remotefs.Reply
-	// A folder that was replaced makes those in it suspect in turn. But more hidden names than
-	// fit in the queue would keep their folder suspect for ever, so each is compared once.
-	compared := map[*trackedFolder]bool{}
-	for !reply.IsFull() {
-		if len(t.queue) > 0 {
-			s.reportNext(&reply)
-			continue
+	for next := range s.news() {
+		if reply.IsFull() {
+			reply.More = true
+			break
 		}
-		var suspects []*trackedFolder
-		for folder := range t.suspect {
-			if !compared[folder] {
-				compared[folder] = true
-				suspects = append(suspects, folder)
-			}
-		}
-		if len(suspects) == 0 {
-			return reply
-		}
-		s.compare(suspects)
+		reply.AddChange(s.report(next))
 	}
-	reply.More = true
 	return reply
 }
 
-// reportNext adds the first pending name to a reply, unless there is nothing to tell of it.
-func (s *Server) reportNext(reply *remotefs.Reply) {
-	t := s.tracker
-	key := t.queue[0]
-	t.queue = t.queue[1:]
-	// The name stays pending meanwhile, so that tracking it adds events and no new report.
-	defer delete(t.pending, key)
-	path, isTracked := t.pathOf(key)
+// findNews reports whether a report would have anything in it. The length of the queue would
+// not do, since that tells of hidden files too.
+func (s *Server) findNews() bool {
+	for range s.news() {
+		return true
+	}
+	return false
+}
+
+// sighting is what a pending name has now. stat is nil if the guest can see nothing there.
+type sighting struct {
+	key  nameKey
+	at   place
+	stat *unix.Stat_t
+}
+
+// news yields each pending name of which there is something to tell, and drops the others.
+// The name at which the caller stops stays pending.
+func (s *Server) news() iter.Seq[sighting] {
+	return func(yield func(sighting) bool) {
+		t := s.tracker
+		// The events may be about the folders that this turn has open.
+		s.endTurn()
+		compared := map[*trackedFolder]bool{}
+		for len(t.queue) > 0 || s.compareSuspects(compared) {
+			if len(t.queue) == 0 {
+				continue
+			}
+			next, isNews := s.sight(t.queue[0])
+			if !isNews {
+				t.popPending()
+			}
+			goesOn := !isNews || yield(next)
+			next.at.close()
+			if !goesOn {
+				return
+			}
+		}
+	}
+}
+
+// compareSuspects reports whether there was a suspect folder that had not been compared yet.
+// A folder that was replaced makes those in it suspect in turn. But more hidden names than
+// fit in the queue would keep their folder suspect for ever, so each is compared once.
+func (s *Server) compareSuspects(compared map[*trackedFolder]bool) bool {
+	var suspects []*trackedFolder
+	for folder := range s.tracker.suspect {
+		if !compared[folder] {
+			compared[folder] = true
+			suspects = append(suspects, folder)
+		}
+	}
+	s.compare(suspects, trustEvents)
+	return len(suspects) > 0
+}
+
+// sight looks at a pending name. The caller closes the place.
+func (s *Server) sight(key nameKey) (_ sighting, isNews bool) {
+	path, isTracked := s.tracker.pathOf(key)
 	if !isTracked || s.onlyFile != "" && path != s.onlyFile {
-		return
+		return sighting{at: place{borrowed: true}}, false
 	}
 	at, stat, err := s.look(path)
-	defer at.close()
-	if err != nil {
-		return // It stays as the guest knows it, and is compared again at the next check.
-	}
+	seen := sighting{key: key, at: at, stat: stat}
 	var before stamp
 	if name := key.tracked(); name != nil {
 		before = name.stamp
 	}
+	events := s.tracker.pending[key]
+	switch {
+	case err != nil:
+		return seen, false // It stays as the guest knows it, and is compared again at the next check.
+	case stat == nil:
+		return seen, before.exists() || events&remotefs.Deleted != 0
+	default:
+		return seen, events != 0 || before != stampOf(stat)
+	}
+}
 
-	change := remotefs.Change{Path: strings.TrimPrefix(path, s.onlyFile)}
-	if stat == nil {
-		if before.exists() {
-			t.forget(key)
-		} else if t.pending[key]&remotefs.Deleted == 0 || s.mayBeSecret(path) {
-			return
+// report takes the first name from the queue, and returns what to tell the guest of it.
+func (s *Server) report(seen sighting) remotefs.Change {
+	t := s.tracker
+	change := remotefs.Change{Path: strings.TrimPrefix(seen.at.path, s.onlyFile)}
+	name := seen.key.tracked()
+	if seen.stat == nil {
+		t.popPending()
+		if name != nil && name.stamp.exists() {
+			t.forget(seen.key)
 		}
 		change.Events = remotefs.Deleted
-		reply.AddChange(change)
-		return
+		return change
 	}
-	if t.pending[key] == 0 && before == stampOf(stat) {
-		return
-	}
-	s.holdIfBusy(at, stat)
-	change.Attr = s.track(at, stat, byHost)
-	change.Events = t.pending[key]
+	// The name is still pending, so tracking it adds events and no new report.
+	change.Attr = s.track(seen.at, seen.stat, byHost)
+	change.Events = t.popPending()
 	if change.Events&remotefs.Deleted != 0 {
 		change.Events |= remotefs.Created
 	}
-	reply.AddChange(change)
-}
-
-// mayBeSecret reports whether a name that is missing now may have been kept from the guest.
-func (s *Server) mayBeSecret(path string) bool {
-	return s.hidden.covers(path) || s.credentials.enabled()
+	if name != nil && change.Events&staleContent != 0 && !isFresh(seen.stat) {
+		name.fresh = false
+		name.freshFromHost = false
+	}
+	s.holdIfBusy(seen.at, seen.stat)
+	return change
 }

@@ -1,7 +1,6 @@
 package fileserver
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"io"
@@ -20,7 +19,7 @@ var errAnsweredLater = errors.New("answered later")
 // Serve answers requests until the stream ends or breaks the protocol. Once ctx has
 // ended it carries out no further request; the caller then closes the stream.
 func (s *Server) Serve(ctx context.Context, stream io.ReadWriter) error {
-	s.conn = remotefs.NewConn(stream)
+	s.conn = remotefs.NewConn(unlockingStream{ReadWriter: stream, server: s})
 	for {
 		request, err := s.conn.NextRequest()
 		if err != nil {
@@ -41,6 +40,7 @@ func (s *Server) serveBatch(ctx context.Context, request remotefs.Request) error
 	defer s.gate.leave()
 	s.mu.Lock()
 	defer s.mu.Unlock()
+	defer s.endTurn()
 	for {
 		err := s.serveRequest(request)
 		if err != nil {
@@ -59,8 +59,13 @@ func (s *Server) serveBatch(ctx context.Context, request remotefs.Request) error
 func (s *Server) serveRequest(request remotefs.Request) error {
 	if request.Changes() {
 		s.gate.countChange()
+	} else {
+		s.releaseLock() // Some of the others take long.
 	}
 	reply, err := s.answerAndTrack(request)
+	if request.Op == remotefs.Rename || request.Op == remotefs.Rmdir {
+		s.forgetFolders()
+	}
 	if errors.Is(err, errAnsweredLater) {
 		return nil
 	}
@@ -75,6 +80,9 @@ func (s *Server) serveRequest(request remotefs.Request) error {
 }
 
 func (s *Server) answerAndTrack(request remotefs.Request) (remotefs.Reply, error) {
+	if !isWellFormed(request) {
+		return remotefs.Reply{}, unix.EINVAL
+	}
 	if s.onlyFile != "" {
 		if !suitsSingleFile(request) {
 			return remotefs.Reply{}, unix.EINVAL
@@ -85,14 +93,31 @@ func (s *Server) answerAndTrack(request remotefs.Request) (remotefs.Reply, error
 		return s.answer(request)
 	}
 	s.startTracking()
-	if request.Changes() || closesFiles(request.Op) {
+	if request.Changes() {
 		return s.answerAndTrackChange(request)
 	}
+	describesPath := (request.Op == remotefs.Stat || request.Op == remotefs.SetLock) && !request.Nameless
+	// Without a file, a Stat asks for whatever has the name.
+	if describesPath && request.Op == remotefs.Stat && request.Inode == 0 && request.Handle == 0 {
+		return s.lookUp(request.Path)
+	}
 	reply, err := s.answer(request)
-	if (request.Op == remotefs.Stat || request.Op == remotefs.SetLock) && !request.Nameless {
-		return s.trackLookup(request, reply, err)
+	if describesPath && err == nil {
+		reply.Attr = s.trackIfNamed(request.Path, reply.Attr)
 	}
 	return reply, err
+}
+
+// isWellFormed reports whether some agent could have sent a request.
+func isWellFormed(request remotefs.Request) bool {
+	switch {
+	case request.Tag == 0:
+		return request.Op <= remotefs.Usage
+	case request.Op == remotefs.Unlink, request.Op == remotefs.Rmdir, request.Op == remotefs.Rename:
+		return !request.Nameless
+	default:
+		return !request.Nameless || !createsName(request)
+	}
 }
 
 // suitsSingleFile reports whether a request is about the top of the mount, and leaves
@@ -105,10 +130,6 @@ func suitsSingleFile(request remotefs.Request) bool {
 	default:
 		return request.Path == "" && !createsName(request)
 	}
-}
-
-func closesFiles(op remotefs.Op) bool {
-	return op == remotefs.Release || op == remotefs.CloseUnkept || op == remotefs.DropLocks
 }
 
 func (s *Server) answer(request remotefs.Request) (remotefs.Reply, error) {
@@ -129,7 +150,7 @@ func (s *Server) answer(request remotefs.Request) (remotefs.Reply, error) {
 		s.release(request.Inode)
 		return remotefs.Reply{}, nil
 	case remotefs.CloseUnkept:
-		s.closeRecentIf(func(h *handle) bool { return h.allows(remotefs.ForWriting) })
+		s.closeRecentIf((*handle).isWriter)
 		return remotefs.Reply{}, nil
 	case remotefs.SetLock, remotefs.TestLock, remotefs.DropLocks:
 		return s.answerAboutLock(request)
@@ -151,9 +172,12 @@ func (s *Server) answerByPathOrOpenFile(request remotefs.Request) (remotefs.Repl
 			return reply, err
 		}
 	}
-	h := cmp.Or(s.files.kept[request.Inode], s.files.recent[request.Inode])
+	h := s.files.find(request.Inode)
 	if h == nil {
 		return remotefs.Reply{}, unix.ESTALE
+	}
+	if err := s.follow(h, request); err != nil {
+		return remotefs.Reply{}, err
 	}
 	return s.answerOnOpen(h, request)
 }
@@ -166,7 +190,6 @@ func (s *Server) answerByPath(request remotefs.Request) (remotefs.Reply, error) 
 		if err := s.acquireLock(); err != nil {
 			return remotefs.Reply{}, err
 		}
-		defer s.releaseLock()
 	}
 	if err := s.openRoot(); err != nil {
 		return remotefs.Reply{}, err
@@ -188,7 +211,7 @@ func createsName(request remotefs.Request) bool {
 	case remotefs.Mkdir, remotefs.Symlink, remotefs.Link, remotefs.CreateFile:
 		return true
 	default:
-		return request.Has(remotefs.Create)
+		return request.Op == remotefs.Open && request.Has(remotefs.Create)
 	}
 }
 
@@ -197,7 +220,8 @@ func (s *Server) answerAt(at place, request remotefs.Request) (remotefs.Reply, e
 	var err error
 	switch request.Op {
 	case remotefs.Stat:
-		err = s.checkInode(at, request.Inode)
+		stat, err := s.statMeant(at, request.Inode)
+		return remotefs.Reply{Attr: s.attrOf(stat)}, err
 	case remotefs.List:
 		return s.list(at, request)
 	case remotefs.ListNames:
@@ -231,23 +255,23 @@ func (s *Server) answerAt(at place, request remotefs.Request) (remotefs.Reply, e
 		return remotefs.Reply{}, err
 	}
 	stat, err := at.stat()
-	if err == nil && request.Op != remotefs.Stat {
-		s.credentials.noteChange(at.path, stat)
-		s.credentials.mark(at.path, stat)
+	if err != nil {
+		return remotefs.Reply{}, err
 	}
-	return remotefs.Reply{Attr: s.attrOf(stat)}, err
+	s.credentials.noteChange(at.path, stat)
+	s.credentials.mark(at.path, stat)
+	attr := s.attrOf(stat)
+	attr.Owner = s.ownerAt(at.path)
+	return remotefs.Reply{Attr: attr}, nil
 }
 
-// checkInode refuses a place that has another file than the guest means. Zero means any.
-func (s *Server) checkInode(at place, inode uint64) error {
-	if inode == 0 {
-		return nil
-	}
+// statMeant refuses a place that has another file than the guest means. Zero means any.
+func (s *Server) statMeant(at place, inode uint64) (*unix.Stat_t, error) {
 	stat, err := at.stat()
-	if err == nil && s.attrOf(stat).Inode != inode {
-		return unix.ESTALE
+	if err == nil && inode != 0 && s.attrOf(stat).Inode != inode {
+		return stat, unix.ESTALE
 	}
-	return err
+	return stat, err
 }
 
 // sync flushes a file to its disk. That is slow, so other requests go on meanwhile if the

@@ -13,7 +13,6 @@ package fileserver
 
 import (
 	"cmp"
-	"context"
 	"errors"
 	"io"
 	"maps"
@@ -62,8 +61,7 @@ type Server struct {
 	root     int
 	identity inode
 	lock     *protect.Lock
-	// lockDepth counts the calls that need the lock now.
-	lockDepth int
+	turn     turn
 
 	handles    map[uint64]*handle
 	lastHandle uint64
@@ -93,9 +91,6 @@ type Options struct {
 	ReadOnlyPaths []string
 }
 
-// lockTimeout is how long a change waits for another guest or a copy to finish its own.
-const lockTimeout = 2 * time.Minute
-
 // New opens the folder of a mount that has passed Check.
 func New(mount vm.Mount, options Options) (*Server, error) {
 	s := &Server{
@@ -106,6 +101,7 @@ func New(mount vm.Mount, options Options) (*Server, error) {
 		handles:       map[uint64]*handle{},
 		files:         openFiles{recent: map[uint64]*handle{}, kept: map[uint64]*handle{}},
 		lockers:       map[uint64]*handle{},
+		turn:          turn{folders: map[string]int{}},
 	}
 	s.syncs.SetLimit(maxSyncs)
 	if mount.IsFile {
@@ -134,6 +130,7 @@ func New(mount vm.Mount, options Options) (*Server, error) {
 		s.Close()
 		return nil, err
 	}
+	s.endTurn()
 	s.hidden.addLinkTargets(mount.Host)
 	return s, nil
 }
@@ -143,8 +140,12 @@ func (s *Server) hostPath(path string) string { return filepath.Join(s.mount.Hos
 // openRoot opens the mount's folder. It opens it again when another folder has taken its
 // place, as happens to build folders.
 func (s *Server) openRoot() error {
+	if s.turn.rootChecked {
+		return nil
+	}
 	var stat unix.Stat_t
 	if s.folder != nil && unix.Lstat(s.mount.Host, &stat) == nil && inodeOf(&stat) == s.identity {
+		s.turn.rootChecked = true
 		return nil
 	}
 	folder, err := openResolved(s.mount.Host)
@@ -158,6 +159,7 @@ func (s *Server) openRoot() error {
 	s.root = int(folder.Fd())
 	err = unix.Fstat(s.root, &stat)
 	s.identity = inodeOf(&stat)
+	s.turn.rootChecked = err == nil
 	return err
 }
 
@@ -218,26 +220,7 @@ func (s *Server) Close() {
 	if s.tracker != nil {
 		s.tracker.watcher.Close()
 	}
+	s.endTurn()
 	s.lock.Close()
 	_ = s.folder.Close()
-}
-
-// acquireLock takes the folder's lock, unless a caller further up has. releaseLock must follow.
-func (s *Server) acquireLock() error {
-	if s.lockDepth == 0 {
-		ctx, cancel := context.WithTimeoutCause(context.Background(), lockTimeout, unix.EBUSY)
-		defer cancel()
-		if err := s.lock.Acquire(ctx); err != nil {
-			return err
-		}
-	}
-	s.lockDepth++
-	return nil
-}
-
-func (s *Server) releaseLock() {
-	s.lockDepth--
-	if s.lockDepth == 0 {
-		s.lock.Release()
-	}
 }

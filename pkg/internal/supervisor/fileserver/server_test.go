@@ -2,13 +2,13 @@ package fileserver
 
 import (
 	"bytes"
-	"context"
+	"errors"
 	"fmt"
 	"io"
 	"io/fs"
-	"net"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 
@@ -72,25 +72,8 @@ func optionsFor(t failer, mount vm.Mount) Options {
 
 // serve returns the guest's end of a served mount, and how to end it.
 func serve(t failer, mount vm.Mount) (ask func(remotefs.Request) remotefs.Reply, stop func()) {
-	server, err := New(mount, optionsFor(t, mount))
-	check(t, err)
-	guest, host := net.Pipe()
-	ended := make(chan struct{})
-	go func() {
-		_ = server.Serve(context.Background(), host)
-		server.Close()
-		close(ended)
-	}()
-	conn := remotefs.NewConn(guest)
-	return func(q remotefs.Request) remotefs.Reply {
-			t.Helper()
-			reply, err := conn.Call(q)
-			check(t, err)
-			return reply
-		}, func() {
-			_ = guest.Close()
-			<-ended
-		}
+	a := connect(t, mount)
+	return func(q remotefs.Request) remotefs.Reply { return a.send(q) }, a.stop
 }
 
 // fingerprint describes everything under top, a line each.
@@ -104,7 +87,9 @@ func fingerprint(t failer, top string) string {
 		if info.Mode().IsRegular() {
 			content, _ = os.ReadFile(path)
 		}
-		fmt.Fprintln(&all, path, info.Mode(), info.ModTime(), string(content))
+		attributes := make([]byte, 256)
+		n, _ := unix.Llistxattr(path, attributes)
+		fmt.Fprintf(&all, "%s %v %v %q %q\n", path, info.Mode(), info.ModTime(), content, attributes[:max(n, 0)])
 		return nil
 	}))
 	return all.String()
@@ -114,37 +99,110 @@ func requests() *rapid.Generator[remotefs.Request] {
 	const names = "f a b conf CONF key .env .Env .e\u200cnv vault exit soft hard pipe outside .. . CAF\u00c9"
 	name := rapid.SampledFrom(strings.Fields(names))
 	path := rapid.Map(rapid.SliceOfN(name, 0, 2), func(names []string) string { return strings.Join(names, "/") })
+	anyOp := rapid.Uint32Range(0, uint32(remotefs.ListNames)+1)
 	return rapid.Custom(func(t *rapid.T) remotefs.Request {
-		return remotefs.Request{
+		q := remotefs.Request{
 			Op: rapid.SampledFrom([]remotefs.Op{
-				remotefs.Open, remotefs.Rename, remotefs.Op(rapid.IntRange(0, 19).Draw(t, "any")),
+				remotefs.Op(anyOp.Draw(t, "any")), remotefs.Op(anyOp.Draw(t, "any")),
+				remotefs.Open, remotefs.Rename, remotefs.Write, remotefs.Keep,
 			}).Draw(t, "op"),
-			Path:   path.Draw(t, "path"),
-			Data:   []byte(path.Draw(t, "data")),
-			Handle: rapid.SampledFrom([]uint64{0, 0, 0, 1, 2}).Draw(t, "handle"),
-			Flags:  rapid.Uint32Range(0, 63).Draw(t, "flags"),
-			Mode:   0o6777,
+			Tag:      rapid.SampledFrom([]uint32{1, 1, 1, 0}).Draw(t, "tag"),
+			Path:     path.Draw(t, "path"),
+			Data:     []byte(rapid.OneOf(path, rapid.Just("user.a\x00b")).Draw(t, "data")),
+			Handle:   rapid.SampledFrom([]uint64{0, 0, 0, 0, 0, 1, 2}).Draw(t, "handle"),
+			Flags:    rapid.Uint32Range(0, 2*remotefs.Unawaited-1).Draw(t, "flags"),
+			Mode:     rapid.SampledFrom([]uint32{0o6777, 0, 0o444}).Draw(t, "mode"),
+			Inode:    rapid.Uint64Range(0, 3).Draw(t, "inode"),
+			Nameless: rapid.IntRange(0, 7).Draw(t, "names") == 7,
+			Locker:   rapid.Uint64Range(0, 1).Draw(t, "locker"),
+			Owner:    remotefs.Owner{IsSet: true},
+			Size:     99,
+			Length:   1,
 		}
+		if q.Op == remotefs.AwaitChanges {
+			q.Op = remotefs.CheckAll // The other may never be answered.
+		}
+		return q
+	})
+}
+
+// play sends random requests, and shows each reply to look. It reads each file that a request
+// was about. A request's Inode is drawn as a choice: none, that of its path, that of the last
+// reply, or that of the last request. The guest can guess even those that it is not told.
+func (a *agent) play(t *rapid.T, look func(remotefs.Request, remotefs.Reply)) {
+	var answered, asked uint64
+	for _, q := range rapid.SliceOfN(requests(), 20, 40).Draw(t, "requests") {
+		if a.server.onlyFile != "" && len(q.Path) > 3 {
+			q.Path = ""
+		}
+		var stat unix.Stat_t
+		_ = unix.Lstat(filepath.Join(a.server.hostPath(a.server.onlyFile), q.Path), &stat)
+		q.Inode = []uint64{stat.Ino, 0, answered, asked}[q.Inode]
+		reply := a.send(q)
+		look(q, reply)
+		answered, asked = reply.Attr.Inode, q.Inode
+		read := remotefs.Request{
+			Op: remotefs.Read, Tag: q.Tag, Path: q.Path, Inode: q.Inode, Handle: reply.Handle, Size: 99,
+		}
+		look(read, a.send(read))
+	}
+}
+
+// namesIn returns the last names of what a reply lists or reports.
+func namesIn(q remotefs.Request, reply remotefs.Reply) (names []string) {
+	if q.Op == remotefs.List || q.Op == remotefs.ListNames {
+		entries, _ := reply.Entries()
+		for _, entry := range entries {
+			names = append(names, entry.Name)
+		}
+	}
+	if q.Op == remotefs.CheckAll || q.Op == remotefs.CheckFolder {
+		changes, _ := reply.Changes()
+		for _, change := range changes {
+			names = append(names, change.Path[strings.LastIndex(change.Path, "/")+1:])
+		}
+	}
+	return names
+}
+
+// newLayout is layOut for a folder that the guest may close to its owner.
+func newLayout(t *rapid.T, base string) vm.Mount {
+	mount := layOut(t, base)
+	t.Cleanup(func() { reopen(mount.Host) })
+	return mount
+}
+
+func reopen(top string) {
+	_ = filepath.WalkDir(top, func(path string, entry fs.DirEntry, _ error) error {
+		if entry.IsDir() {
+			_ = os.Chmod(path, 0o755)
+		}
+		return nil
 	})
 }
 
 func TestNoRequestsReachWhatIsHiddenOrOutside(t *testing.T) {
 	base := t.TempDir()
 	rapid.Check(t, func(t *rapid.T) {
-		mount := layOut(t, base)
+		mount := newLayout(t, base)
+		if rapid.Bool().Draw(t, "as a credential") {
+			mount.Hide = mount.Hide[1:]
+			mount.Credentials = []string{".env"}
+		}
 		top := filepath.Dir(mount.Host)
 		outside := fingerprint(t, top+"/outside")
 		vault := fingerprint(t, mount.Host+"/vault")
-		ask, stop := serve(t, mount)
-		defer stop()
-		for _, q := range rapid.SliceOfN(requests(), 20, 60).Draw(t, "requests") {
-			if handle := ask(q).Handle; handle != 0 {
-				data := ask(remotefs.Request{Op: remotefs.Read, Handle: handle, Size: 99}).Data
-				if bytes.Contains(data, []byte(secret)) {
-					t.Fatalf("%+v opened the secret", q)
-				}
+		a := connect(t, mount)
+		defer a.stop()
+		a.play(t, func(q remotefs.Request, reply remotefs.Reply) {
+			if bytes.Contains(reply.Data, []byte(secret)) || slices.Contains(namesIn(q, reply), "vault") {
+				t.Fatalf("%+v gave %q", q, reply.Data)
 			}
-		}
+			// This raises events.
+			_ = os.Rename(mount.Host+"/vault", top+"/vault")
+			_ = os.Rename(top+"/vault", mount.Host+"/vault")
+		})
+		reopen(mount.Host)
 		if fingerprint(t, top+"/outside") != outside || fingerprint(t, mount.Host+"/vault") != vault {
 			t.Fatal("something hidden or outside has changed")
 		}
@@ -161,13 +219,55 @@ func TestNoRequestsChangeAReadOnlyMount(t *testing.T) {
 	mount.ReadOnly = true
 	before := fingerprint(t, mount.Host)
 	rapid.Check(t, func(t *rapid.T) {
-		ask, stop := serve(t, mount)
-		defer stop()
-		ask(remotefs.Request{Op: remotefs.Open, Path: "f", Flags: remotefs.ForReading})
-		for _, q := range rapid.SliceOfN(requests(), 10, 30).Draw(t, "requests") {
-			ask(q)
-		}
+		a := connect(t, mount)
+		defer a.stop()
+		a.send(remotefs.Request{Op: remotefs.Open, Path: "f", Flags: remotefs.ForReading})
+		a.play(t, func(remotefs.Request, remotefs.Reply) {})
 		if after := fingerprint(t, mount.Host); after != before {
+			t.Fatalf("%s became\n%s", before, after)
+		}
+	})
+}
+
+func TestNoRequestsChangeAReadOnlyPath(t *testing.T) {
+	base := t.TempDir()
+	rapid.Check(t, func(t *rapid.T) {
+		mount := newLayout(t, base)
+		mount.Hide = nil
+		describe := func() string { return fingerprint(t, mount.Host+"/conf") + fingerprint(t, mount.Host+"/a/f") }
+		before := describe()
+		a := connect(t, mount, "Conf", "A/F")
+		defer a.stop()
+		a.play(t, func(remotefs.Request, remotefs.Reply) {})
+		check(t, errors.Join(os.Chmod(mount.Host, 0o755), os.Chmod(mount.Host+"/a", 0o755)))
+		if after := describe(); after != before {
+			t.Fatalf("%s became\n%s", before, after)
+		}
+	})
+}
+
+func TestNoRequestsReachBesideASingleFile(t *testing.T) {
+	base := t.TempDir()
+	rapid.Check(t, func(t *rapid.T) {
+		mount := layOut(t, base)
+		folder := mount.Host
+		mount.IsFile = true
+		// The second is another name of a hidden file.
+		mount.Host += rapid.SampledFrom([]string{"/f", "/hard"}).Draw(t, "file")
+		a := connect(t, mount)
+		defer a.stop()
+		describe := func() []string {
+			return slices.DeleteFunc(strings.Split(fingerprint(t, folder), base), func(line string) bool {
+				return strings.HasPrefix(base+line, folder+"/f ") || strings.Contains(line, ".state")
+			})
+		}
+		before := describe()
+		a.play(t, func(q remotefs.Request, reply remotefs.Reply) {
+			if bytes.Contains(reply.Data, []byte(secret)) || strings.Join(namesIn(q, reply), "") != "" {
+				t.Fatalf("%+v gave %q", q, reply.Data)
+			}
+		})
+		if after := describe(); !slices.Equal(after, before) {
 			t.Fatalf("%s became\n%s", before, after)
 		}
 	})
@@ -304,18 +404,26 @@ func FuzzServe(f *testing.F) {
 		{Op: remotefs.Read, Handle: 1, Size: 1 << 31},
 		{Op: remotefs.List, Path: "a"},
 	} {
-		_, _ = remotefs.NewConn(duplex{strings.NewReader(""), &seed}).Call(q)
+		conn := remotefs.NewConn(duplex{strings.NewReader(""), &seed})
+		check(f, errors.Join(conn.Ask(q), conn.Flush()))
+	}
+	for op := remotefs.Stat; op <= remotefs.ListNames; op++ {
+		for _, path := range []string{"", "f", "hard"} {
+			q := remotefs.Request{Op: op, Tag: 1, Path: path, Data: []byte("a/f"), Flags: readWrite, Size: 99}
+			conn := remotefs.NewConn(duplex{strings.NewReader(""), &seed})
+			check(f, errors.Join(conn.Ask(q), conn.Flush()))
+		}
 	}
 	f.Add(seed.Bytes())
 	f.Add([]byte{0xff, 0xff, 0xff, 0xff})
 	mount := layOut(f, f.TempDir())
-	mount.ReadOnly = true
+	mount.ReadOnly = true // Otherwise an Allocate would fill the disk.
 	f.Fuzz(func(t *testing.T, stream []byte) {
 		server, err := New(mount, optionsFor(t, mount))
 		check(t, err)
-		defer server.Close()
 		var replies bytes.Buffer
 		_ = server.Serve(t.Context(), duplex{bytes.NewReader(stream), &replies})
+		server.Close()
 		if bytes.Contains(replies.Bytes(), []byte(secret)) {
 			t.Error("the secret was sent")
 		}

@@ -14,6 +14,8 @@ func isSymlink(stat *unix.Stat_t) bool { return stat.Mode&unix.S_IFMT == unix.S_
 
 func isFolder(stat *unix.Stat_t) bool { return stat.Mode&unix.S_IFMT == unix.S_IFDIR }
 
+func isSetID(stat *unix.Stat_t) bool { return stat.Mode&(unix.S_ISUID|unix.S_ISGID) != 0 }
+
 //nolint:unconvert // Mode is narrower on macOS.
 func modeOf(stat *unix.Stat_t) uint32 { return uint32(stat.Mode) }
 

@@ -15,6 +15,13 @@ const (
 	byGuest author = true
 )
 
+const (
+	// newContent are the events after which a name has another content.
+	newContent = remotefs.Created | remotefs.Written
+	// staleContent are those that have the guest drop the content.
+	staleContent = newContent | remotefs.MayBeWritten
+)
+
 func (s *Server) startTracking() {
 	if s.tracker != nil {
 		return
@@ -26,10 +33,18 @@ func (s *Server) startTracking() {
 // track records that the guest is being told of a place, and returns what to tell it.
 // stat is nil if the name is missing, and then at needs only its path.
 func (s *Server) track(at place, stat *unix.Stat_t, by author) remotefs.Attr {
+	var owner remotefs.Owner
+	if stat != nil {
+		owner = s.ownerAt(at.path)
+	}
+	return s.trackWithOwner(at, stat, by, owner)
+}
+
+func (s *Server) trackWithOwner(at place, stat *unix.Stat_t, by author, owner remotefs.Owner) remotefs.Attr {
 	var attr remotefs.Attr
 	if stat != nil {
 		attr = s.attrOf(stat)
-		attr.Owner = s.ownerAt(at.path)
+		attr.Owner = owner
 	}
 	if key, found := s.keyFor(at.path); found {
 		attr.Tracked = s.record(key, at, stat, by)
@@ -88,17 +103,25 @@ func (s *Server) record(key nameKey, at place, stat *unix.Stat_t, by author) boo
 		}
 		return false
 	}
+	events := t.hostEvents(name.stamp, now)
 	if isNews && name.stamp != now {
-		t.flag(key, name.stamp.eventsUpTo(now))
+		t.flag(key, events)
+	}
+	if by == byGuest {
+		t.noteOwn(now)
+	}
+	// Only a report ends this doubt, since nothing else has the guest drop the content.
+	if stat != nil && !isFolder(stat) && isFresh(stat) {
+		name.fresh = true
+		name.freshFromHost = name.freshFromHost || by == byHost && events&newContent != 0
 	}
 	isOtherFolder := name.folder != nil && name.stamp.inode != now.inode
 	t.update(key, now)
-	name.fresh = stat != nil && isRegular(stat) && isFresh(stat)
 	switch {
 	case !now.isFolder():
 		// There is nothing to watch.
 	case name.folder == nil:
-		name.folder = &trackedFolder{key: key, names: map[string]*trackedName{}}
+		name.folder = &trackedFolder{key: key.detached(), names: map[string]*trackedName{}}
 		t.watch(name.folder, at)
 	case isOtherFolder:
 		t.watch(name.folder, at)
@@ -123,40 +146,77 @@ func (s *Server) noteListed(path string) uint32 {
 	return remotefs.ExactNames
 }
 
-// trackLookup completes the reply to a request that tells the guest of a path.
-func (s *Server) trackLookup(
-	request remotefs.Request, reply remotefs.Reply, failure error,
-) (remotefs.Reply, error) {
-	// Without an inode, a Stat asks for whatever has the name.
-	wantsAny := request.Op == remotefs.Stat && request.Inode == 0
-	if failure != nil && (!wantsAny || !isMissing(failure)) {
-		return reply, failure
-	}
-	at, stat, err := s.look(request.Path)
+// lookUp answers a Stat for whatever has a name.
+func (s *Server) lookUp(path string) (remotefs.Reply, error) {
+	at, stat, err := s.look(path)
 	defer at.close()
-	switch {
-	case wantsAny && err != nil:
-		return reply, err
-	case wantsAny && stat == nil:
-		return remotefs.Reply{Attr: s.track(at, nil, byHost)}, unix.ENOENT
-	case wantsAny || stat != nil && s.attrOf(stat).Inode == reply.Attr.Inode:
-		s.holdIfBusy(at, stat)
-		reply.Attr = s.track(at, stat, byHost)
+	if err != nil {
+		return remotefs.Reply{}, err
 	}
+	reply := remotefs.Reply{Attr: s.track(at, stat, byHost)}
+	if stat == nil {
+		return reply, unix.ENOENT
+	}
+	s.holdIfBusy(at, stat)
 	return reply, nil
+}
+
+// trackIfNamed tracks a file that the guest is being told of, if the path still leads to it.
+func (s *Server) trackIfNamed(path string, attr remotefs.Attr) remotefs.Attr {
+	at, stat, _ := s.look(path)
+	defer at.close()
+	if stat == nil || s.attrOf(stat).Inode != attr.Inode {
+		return attr
+	}
+	s.holdIfBusy(at, stat)
+	return s.track(at, stat, byHost)
+}
+
+// flagIfChanged is for a name that the guest is about to change. Afterwards its stamp would no
+// longer show a change of the host's that has raised no event.
+func (s *Server) flagIfChanged(path string) {
+	key, found := s.tracker.keyOf(path)
+	if !found || key.tracked() == nil {
+		return
+	}
+	at, stat, err := s.look(path)
+	at.close()
+	if events := s.tracker.hostEvents(key.tracked().stamp, stampOf(stat)); err == nil && events != 0 {
+		s.tracker.flag(key, events)
+	}
+}
+
+// changeNameless carries out a change to a file that has lost its name. Some of the events
+// still bear that name, which may be another file's by now.
+func (s *Server) changeNameless(request remotefs.Request) (reply remotefs.Reply, err error) {
+	h := s.files.find(request.Inode)
+	if h == nil {
+		return s.answer(request)
+	}
+	lastPath := h.path
+	s.withoutEcho([]string{lastPath}, func() { reply, err = s.answer(request) })
+	if key, found := s.tracker.keyOf(lastPath); found && key.tracked() != nil {
+		s.tracker.flag(key, 0)
+	}
+	return reply, err
 }
 
 // answerAndTrackChange carries out a change, so that it is not reported back to the guest.
 func (s *Server) answerAndTrackChange(request remotefs.Request) (reply remotefs.Reply, err error) {
-	var touched []string
-	if request.Changes() && !request.Nameless {
-		touched = append(touched, request.Path)
+	if request.Nameless {
+		return s.changeNameless(request)
 	}
+	touched := []string{request.Path}
 	if request.Op == remotefs.Rename || request.Op == remotefs.Link && len(request.Data) > 0 {
 		touched = append(touched, string(request.Data))
 	}
-	s.withoutEcho(touched, func() { reply, err = s.answer(request) })
-	if err != nil || len(touched) == 0 {
+	s.withoutEcho(touched, func() {
+		for _, path := range touched {
+			s.flagIfChanged(path)
+		}
+		reply, err = s.answer(request)
+	})
+	if err != nil {
 		return reply, err
 	}
 
@@ -189,7 +249,7 @@ func (s *Server) trackOwn(path string, changed remotefs.Attr) remotefs.Attr {
 	at, stat, _ := s.look(path)
 	defer at.close()
 	if stat != nil && s.attrOf(stat).Inode == changed.Inode {
-		return s.track(at, stat, byGuest)
+		return s.trackWithOwner(at, stat, byGuest, changed.Owner)
 	}
 	if key, found := s.tracker.keyOf(path); found {
 		s.tracker.flag(key, 0)
@@ -212,8 +272,15 @@ func (s *Server) trackRename(request remotefs.Request) remotefs.Attr {
 	moved := t.take(from)
 	replaced := t.take(to)
 	t.insert(to, moved)
+	// What the guest has yet to hear of a file's content goes along with the file.
+	ofMoved := t.pending[from] & staleContent
+	ofReplaced := t.pending[to] & staleContent
+	if ofMoved != 0 {
+		t.flag(to, ofMoved)
+	}
 	if request.Has(remotefs.Exchange) {
 		t.insert(from, replaced)
+		t.flag(from, ofReplaced)
 	} else {
 		t.discard(replaced)
 	}

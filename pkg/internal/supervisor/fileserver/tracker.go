@@ -20,6 +20,10 @@ const (
 	maxAbsent = 1024
 	// maxPending bounds the changes to untracked names that wait for a report.
 	maxPending = 1 << 16
+	// maxName is the most bytes that 255 characters take.
+	maxName = 255 * 3
+	// maxOwnStamps bounds the tracker's ownStamps.
+	maxOwnStamps = 1 << 14
 )
 
 // stamp is the part of a file's attributes that shows a change. It is zero for a missing name.
@@ -78,6 +82,9 @@ type trackedName struct {
 	stamp stamp
 	// fresh says that the file may have changed since without getting another stamp.
 	fresh bool
+	// freshFromHost says that the host had just written it then. A program that writes through
+	// a memory mapping raises no event, and changes the times only now and then.
+	freshFromHost bool
 	// folder is set if the name is a folder's.
 	folder *trackedFolder
 }
@@ -109,6 +116,9 @@ type nameKey struct {
 
 func (k nameKey) tracked() *trackedName { return k.parent.names[k.name] }
 
+// detached returns a key to be stored. The name of another may keep a whole path in memory.
+func (k nameKey) detached() nameKey { return nameKey{parent: k.parent, name: strings.Clone(k.name)} }
+
 // tracker mirrors the guest's cache.
 type tracker struct {
 	watcher *folderwatch.Watcher
@@ -124,6 +134,13 @@ type tracker struct {
 	// pending has the names whose changes wait for a report, and queue their order.
 	pending map[nameKey]remotefs.Events
 	queue   []nameKey
+	// ownStamps has the stamps that the guest has lately given to files with several names.
+	// The other names are out of date then, but nothing has happened that it does not know.
+	ownStamps map[inode]stamp
+	// echo is set while the server changes something.
+	echo *echo
+	// hasEchoed says that it has done so since followEvents last looked.
+	hasEchoed bool
 }
 
 func newTracker(top string) *tracker {
@@ -134,14 +151,17 @@ func newTracker(top string) *tracker {
 		unwatched: map[*trackedFolder]bool{},
 		suspect:   map[*trackedFolder]bool{},
 		pending:   map[nameKey]remotefs.Events{},
+		ownStamps: map[inode]stamp{},
 	}
 }
 
-// pathOf returns the path of a name, unless a folder around it is no longer tracked.
+// pathOf returns the path of a name, unless a folder around it is no longer tracked, or
+// renames have taken it deeper than a request can reach.
 func (t *tracker) pathOf(key nameKey) (string, bool) {
 	var names []string
-	for ; key.parent != t.above; key = key.parent.key {
-		if key.parent == nil {
+	for length := -1; key.parent != t.above; key = key.parent.key {
+		length += len(key.name) + 1
+		if key.parent == nil || length > remotefs.MaxPath {
 			return "", false
 		}
 		names = append(names, key.name)
@@ -158,7 +178,7 @@ func (t *tracker) keyOf(path string) (nameKey, bool) {
 	}
 	for name := range strings.SplitSeq(path, "/") {
 		outer := key.tracked()
-		if outer == nil || outer.folder == nil {
+		if outer == nil || outer.folder == nil || len(name) > maxName || isSpecialName(name) {
 			return nameKey{}, false
 		}
 		key = nameKey{parent: outer.folder, name: name}
@@ -191,13 +211,18 @@ func (t *tracker) add(key nameKey, now stamp) *trackedName {
 
 // update gives a tracked name a new stamp.
 func (t *tracker) update(key nameKey, now stamp) {
-	name := t.take(key)
+	name := key.tracked()
+	if !name.stamp.exists() {
+		key.parent.absent--
+	}
+	if !now.exists() {
+		key.parent.absent++
+	}
 	name.stamp = now
 	if !now.isFolder() && name.folder != nil {
 		t.dropFolder(name.folder)
 		name.folder = nil
 	}
-	t.insert(key, name)
 }
 
 // insert puts a name, which may be nil, where there is none.
@@ -205,6 +230,7 @@ func (t *tracker) insert(key nameKey, name *trackedName) {
 	if name == nil {
 		return
 	}
+	key = key.detached()
 	key.parent.names[key.name] = name
 	t.count++
 	if !name.stamp.exists() {
@@ -289,14 +315,26 @@ func (t *tracker) loseWatch(folder *trackedFolder) {
 	t.suspect[folder] = true
 }
 
+// loseEvents notes that events of any folder may be missing.
+func (t *tracker) loseEvents() {
+	for _, sharing := range t.byID {
+		for _, folder := range sharing {
+			t.loseWatch(folder)
+		}
+	}
+}
+
 // flag has a name reported, with these events after those that it has already.
 func (t *tracker) flag(key nameKey, events remotefs.Events) {
 	earlier, isPending := t.pending[key]
+	key = key.detached()
 	if !isPending {
-		if len(t.queue) >= maxPending && key.tracked() == nil {
-			key.parent.searched = stamp{}
-			t.suspect[key.parent] = true
+		if len(t.queue) >= maxPending && key.tracked() == nil && key.parent != t.above {
+			t.searchLater(key.parent)
 			return
+		}
+		if len(t.queue) >= t.count+2*maxPending {
+			t.shortenQueue()
 		}
 		t.queue = append(t.queue, key)
 	}
@@ -308,4 +346,51 @@ func (t *tracker) flag(key nameKey, events remotefs.Events) {
 	t.pending[key] = earlier | events
 }
 
-func (t *tracker) hasChanges() bool { return len(t.queue) > 0 || len(t.suspect) > 0 }
+// popPending takes the first name from the queue, and returns its events.
+func (t *tracker) popPending() remotefs.Events {
+	key := t.queue[0]
+	t.queue = t.queue[1:]
+	events := t.pending[key]
+	delete(t.pending, key)
+	return events
+}
+
+// searchLater has a folder searched for new names, in place of a report of each.
+func (t *tracker) searchLater(folder *trackedFolder) {
+	if folder.key.parent != nil {
+		folder.searched = stamp{}
+		t.suspect[folder] = true
+	}
+}
+
+// shortenQueue drops the names that are no longer tracked. They pile up if the guest takes
+// no reports.
+func (t *tracker) shortenQueue() {
+	t.queue = slices.DeleteFunc(t.queue, func(key nameKey) bool {
+		if key.tracked() != nil || key.parent == t.above {
+			return false
+		}
+		delete(t.pending, key)
+		t.searchLater(key.parent)
+		return true
+	})
+}
+
+// noteOwn records a stamp that the guest has given to a file.
+func (t *tracker) noteOwn(now stamp) {
+	if len(t.ownStamps) >= maxOwnStamps {
+		clear(t.ownStamps)
+	}
+	if _, isKnown := t.ownStamps[now.inode]; isKnown || now.links > 1 && !now.isFolder() {
+		t.ownStamps[now.inode] = now
+	}
+}
+
+// hostEvents returns what the host must have done to a name for it to have another stamp now.
+func (t *tracker) hostEvents(before, now stamp) remotefs.Events {
+	own, isKnown := t.ownStamps[now.inode]
+	if isKnown && before != now && before.inode == now.inode && own.changed >= before.changed {
+		before = own
+	}
+	return before.eventsUpTo(now)
+}

@@ -25,9 +25,11 @@ const (
 
 // Watcher is one inotify instance.
 type Watcher struct {
-	file   *os.File      // for Go's poller; nil if the user has no instance left
-	closed chan struct{} // what Wait blocks on when there is no file
+	closed chan struct{} // what Wait blocks on when there is no instance
 	budget *budget
+
+	waiting sync.RWMutex // keeps Close from freeing the descriptors that Wait polls
+	wake    int          // an eventfd that ends Wait
 
 	mu      sync.Mutex // keeps Close from freeing fd while it is in use
 	fd      int        // -1 without an instance, and after Close
@@ -43,8 +45,12 @@ func New(_ string) *Watcher {
 	if err != nil {
 		return w
 	}
+	w.wake, err = unix.Eventfd(0, unix.EFD_CLOEXEC)
+	if err != nil {
+		_ = unix.Close(fd)
+		return w
+	}
 	w.fd = fd
-	w.file = os.NewFile(uintptr(fd), "inotify")
 	w.folders = map[int]ID{}
 	w.watches = map[ID]int{}
 	w.buffer = make([]byte, bufferSize)
@@ -116,19 +122,24 @@ func (w *Watcher) forget(watch int) {
 }
 
 // Wait blocks until Drain may have something. It takes no event, and fails after Close.
+//
+// It does without Go's poller, which would wake a thread for each event even while nobody waits.
 func (w *Watcher) Wait() error {
-	if w.file == nil {
+	w.waiting.RLock()
+	defer w.waiting.RUnlock()
+	if w.fd < 0 {
 		<-w.closed
 		return os.ErrClosed
 	}
-	conn, err := w.file.SyscallConn()
-	if err != nil {
-		return err
+	fds := []unix.PollFd{{Fd: int32(w.fd), Events: unix.POLLIN}, {Fd: int32(w.wake), Events: unix.POLLIN}}
+	_, err := unix.Poll(fds, -1)
+	for errors.Is(err, unix.EINTR) {
+		_, err = unix.Poll(fds, -1)
 	}
-	return conn.Read(func(fd uintptr) bool {
-		ready, err := unix.Poll([]unix.PollFd{{Fd: int32(fd), Events: unix.POLLIN}}, 0)
-		return ready > 0 || err != nil
-	})
+	if fds[1].Revents != 0 {
+		return os.ErrClosed
+	}
+	return err
 }
 
 // Drain returns the events so far, and never blocks. Lost says that some are missing,
@@ -181,9 +192,14 @@ func (w *Watcher) Close() {
 	default:
 		close(w.closed)
 	}
-	if w.file != nil {
-		_ = w.file.Close() // nothing was written
+	if w.fd < 0 {
+		return
 	}
+	_, _ = unix.Write(w.wake, binary.NativeEndian.AppendUint64(nil, 1)) // the counter has room
+	w.waiting.Lock()
+	defer w.waiting.Unlock()
+	_ = unix.Close(w.fd)
+	_ = unix.Close(w.wake)
 	w.budget.release(len(w.watches))
 	w.fd, w.folders, w.watches = -1, nil, nil
 }
