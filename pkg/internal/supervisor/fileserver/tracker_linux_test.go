@@ -111,6 +111,10 @@ func (g *cachingGuest) change(op remotefs.Op, name, other, text string) {
 	switch op {
 	case remotefs.CreateFile:
 		q.Flags = readWrite | remotefs.Create | remotefs.Exclusive
+	case remotefs.Write:
+		if attr.Mode&unix.S_IFMT != unix.S_IFREG {
+			return // A kernel does not ask for that.
+		}
 	case remotefs.Link:
 		q.Inode = otherAttr.Inode
 		q.Data = []byte(other)
