@@ -51,8 +51,10 @@ func testGitAsOtherUsers(b box) {
 func testOwners(b box) {
 	const owners = `
 		stat data owner mode => 999:999 0700 | stat data/file owner => 999:999 | stat data/sub owner => 999:999
-		stat data/link owner => 999:999 | stat moved owner => 70:71 | stat other-name owner => 70:71
-		stat group owner => 5:6 | stat link owner => 8:9`
+		stat moved owner => 70:71 | stat other-name owner => 70:71
+		stat group owner => 5:6`
+	// A symbolic link takes no extended attribute, so its owner lasts only until a restart.
+	const ownersOfLinks = " | stat data/link owner => 999:999 | stat link owner => 8:9"
 	b.likeADisk(`
 		mkdir data | lchown data 999 999 | chmod data 0700
 		put file x | lchown file 70 71 | link file other-name | rename file moved
@@ -62,7 +64,7 @@ func testOwners(b box) {
 		put read-only x | chmod read-only 0444 | lchown read-only 3 4 | stat read-only owner mode => 3:4 0444
 		listxattr data => [] | listxattr moved => []
 		become 999 999
-		put data/file x | mkdir data/sub | symlink file data/link` + owners)
+		put data/file x | mkdir data/sub | symlink file data/link` + owners + ownersOfLinks)
 
 	host := b.hostProcess()
 	for _, name := range []string{"data", "data/file", "moved", "link"} {

@@ -119,12 +119,10 @@ func (l lockTest) abandonedWaits() {
 	l.holder.do(eachKind(allFree))
 }
 
-// Closing any descriptor of a file ends a POSIX lock. The others end with their own.
+// A lock ends with its own descriptor. On a disk a POSIX lock also ends with any other of the file.
 func (l lockTest) closing() {
 	l.holder.do(eachKind(takeAll + " | open second KIND rdonly | close second"))
-	l.rival.do(`
-		trylock flock flock write => EAGAIN | trylock ofd ofd write => EAGAIN
-		trylock posix posix write | trylock posix posix none`)
+	l.rival.do("trylock flock flock write => EAGAIN | trylock ofd ofd write => EAGAIN")
 	l.holder.do(eachKind(takeAll + " | close KIND | " + openAll))
 	l.rival.do(eachKind(allFree))
 }

@@ -187,7 +187,9 @@ func (m *Mount) link(who caller, dir, n *node, name string) error {
 		return m.catchUpAfter(err, dir)
 	}
 	m.adopt(n, reply.Attr, n.attr.Size)
-	m.files[n.attr.Inode] = n
+	if n.isRegular() {
+		m.files[n.attr.Inode] = n
+	}
 	m.setName(dir, name, n).tracked = reply.Attr.Tracked
 	m.replyNewName(who, dir, name)
 	return nil

@@ -34,17 +34,30 @@ type replayQueue struct {
 	// thread makes the calls, and is zero while none does.
 	thread uint32
 	step   replayStep
+	// offstage is the folder of that name.
+	offstage *node
 }
 
-// replayStep is the call that is being made to delete or create a name.
+// replayStep is the call that is being made to delete, create or rename a name.
 type replayStep struct {
+	dir  *node
 	name string
-	// ghost is what the thread is to find at the name. It is nil for a name that it creates.
+	// ghost is what the thread is to find at the name, or nil if it is to find nothing.
 	ghost *node
+	// arriving is what it is to find at offstage.
+	arriving *node
 	// sawLookup says that the kernel has asked for the name. Otherwise it has used what it had
 	// cached, and the call must fail, or the kernel would think that it has deleted a real file.
 	sawLookup bool
 }
+
+// offstage is the other end of a replayed rename, from the top of the mount. Only the replaying
+// thread finds its folder, so a watcher sees a file move out of its sight, or into it.
+const (
+	offstageFolder = ".mirage-offstage"
+	offstageName   = "file"
+	offstage       = offstageFolder + "/" + offstageName
+)
 
 func (m *Mount) queueReplay(change remotefs.Change, before *node) {
 	q := &m.replay
@@ -69,6 +82,7 @@ func (m *Mount) replayAll() {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	q.thread = uint32(unix.Gettid())
+	q.offstage = m.newGuestNode(unix.S_IFDIR)
 	for len(q.waiting) > 0 && m.host.link != nil {
 		batch := q.waiting
 		q.waiting = nil
@@ -98,8 +112,8 @@ func (m *Mount) replayChange(change replayed) {
 	isRegular := change.Attr.Mode&unix.S_IFMT == unix.S_IFREG
 	if change.Path == "" {
 		// The top of a mount stays, so a file that replaces it counts as a write.
-		if events&remotefs.Created != 0 && isRegular {
-			events |= remotefs.Written
+		if events&remotefs.Created != 0 {
+			events |= remotefs.Written | remotefs.Closed
 		}
 		touch(unix.AT_FDCWD, "/proc/self/fd/"+strconv.Itoa(m.private), 0, events, isRegular)
 		return
@@ -110,29 +124,34 @@ func (m *Mount) replayChange(change replayed) {
 		return
 	}
 	defer unix.Close(dir)
-	if events&remotefs.Deleted != 0 {
+	// One rename can both remove the old file and bring the new one.
+	isReplaced := events&remotefs.MovedHere != 0 && events&remotefs.MovedAway == 0 &&
+		isRegular && change.before != nil && change.before.folder == nil
+	if events&remotefs.Deleted != 0 && !isReplaced {
 		m.replayDeletion(dir, change)
 	}
 	if events&remotefs.Created != 0 {
-		m.replayCreation(dir, change)
-		if isRegular {
-			events |= remotefs.Written
-		}
+		m.replayCreation(dir, change, isReplaced)
+		// A process in a folder of that name cannot tell where it is until that is looked up.
+		var stat unix.Stat_t
+		_ = unix.Fstatat(dir, name, &stat, unix.AT_SYMLINK_NOFOLLOW)
 	}
 	touch(dir, name, unix.AT_SYMLINK_NOFOLLOW, events, isRegular)
 }
 
-// touch raises the events of a write or of a change of attributes.
+// touch raises the events of a write, a close or a change of attributes.
 func touch(dir int, name string, follow int, events remotefs.Events, isRegular bool) {
 	now := unix.Timespec{Nsec: unix.UTIME_NOW}
+	if events&remotefs.Written != 0 && isRegular {
+		// Setting only the time of modification raises IN_MODIFY.
+		_ = unix.UtimesNanoAt(dir, name, []unix.Timespec{{Nsec: unix.UTIME_OMIT}, now}, follow)
+	}
 	if events&remotefs.AttributesChanged != 0 {
 		_ = unix.UtimesNanoAt(dir, name, []unix.Timespec{now, now}, follow)
 	}
-	if events&remotefs.Written == 0 || !isRegular {
+	if events&remotefs.Closed == 0 || !isRegular {
 		return
 	}
-	// Setting only the time of modification raises IN_MODIFY.
-	_ = unix.UtimesNanoAt(dir, name, []unix.Timespec{{Nsec: unix.UTIME_OMIT}, now}, follow)
 	flags := unix.O_WRONLY | unix.O_NONBLOCK | unix.O_CLOEXEC
 	if follow == unix.AT_SYMLINK_NOFOLLOW {
 		flags |= unix.O_NOFOLLOW
@@ -142,29 +161,54 @@ func touch(dir int, name string, follow int, events remotefs.Events, isRegular b
 	}
 }
 
-func (m *Mount) replayDeletion(dir int, change replayed) {
+// ghostOf returns a node for the kernel to remove in place of before, which may be nil.
+func (m *Mount) ghostOf(before *node) *node {
 	m.mu.Lock()
-	// Deleting the old file itself tells those who watch that, and not its folder. But the kernel
-	// would never let a folder be used again.
-	ghost := change.before
-	flags := 0
+	defer m.mu.Unlock()
 	switch {
-	case ghost != nil && ghost.folder != nil:
-		ghost = m.newGuestNode(unix.S_IFDIR)
-		flags = unix.AT_REMOVEDIR
-	case ghost == nil || ghost.lookups == 0 || len(ghost.names) > 0:
-		ghost = m.newGuestNode(unix.S_IFREG)
+	case before != nil && before.folder != nil:
+		// The kernel would never let the folder itself be used again.
+		return m.newGuestNode(unix.S_IFDIR)
+	case before != nil && before.lookups > 0 && len(before.names) == 0:
+		// Removing the old file itself tells those who watch that, and not its folder.
+		return before
+	default:
+		return m.newGuestNode(unix.S_IFREG)
 	}
-	m.mu.Unlock()
-	m.replayOnName(change.Path, ghost, func(name string) error { return unix.Unlinkat(dir, name, flags) })
 }
 
-func (m *Mount) replayCreation(dir int, change replayed) {
-	m.replayOnName(change.Path, nil, func(name string) error {
-		switch kind := change.Attr.Mode & unix.S_IFMT; kind {
-		case unix.S_IFDIR:
+func (m *Mount) replayDeletion(dir int, change replayed) {
+	ghost := m.ghostOf(change.before)
+	m.replayOnName(change.Path, replayStep{ghost: ghost}, func(name string) error {
+		switch {
+		case change.Events&remotefs.MovedAway != 0:
+			return unix.Renameat(dir, name, m.private, offstage)
+		case ghost.folder != nil:
+			return unix.Unlinkat(dir, name, unix.AT_REMOVEDIR)
+		default:
+			return unix.Unlinkat(dir, name, 0)
+		}
+	})
+}
+
+func (m *Mount) replayCreation(dir int, change replayed, isReplaced bool) {
+	kind := change.Attr.Mode & unix.S_IFMT
+	var step replayStep
+	if isReplaced {
+		step.ghost = m.ghostOf(change.before)
+	}
+	if change.Events&remotefs.MovedHere != 0 {
+		m.mu.Lock()
+		step.arriving = m.newGuestNode(kind)
+		m.mu.Unlock()
+	}
+	m.replayOnName(change.Path, step, func(name string) error {
+		switch {
+		case step.arriving != nil:
+			return unix.Renameat(m.private, offstage, dir, name)
+		case kind == unix.S_IFDIR:
 			return unix.Mkdirat(dir, name, 0)
-		case unix.S_IFLNK:
+		case kind == unix.S_IFLNK:
 			return unix.Symlinkat("target", dir, name)
 		default:
 			return unix.Mknodat(dir, name, kind, 0)
@@ -172,20 +216,22 @@ func (m *Mount) replayCreation(dir int, change replayed) {
 	})
 }
 
-// replayOnName makes a call that deletes or creates a name. It tries again if another process
-// has had the kernel cache that name meanwhile.
-func (m *Mount) replayOnName(changed string, ghost *node, systemCall func(name string) error) {
+// replayOnName makes a call that deletes, creates or renames a name. It tries again if another
+// process has had the kernel cache that name meanwhile.
+func (m *Mount) replayOnName(changed string, step replayStep, systemCall func(name string) error) {
 	const tries = 3
 	parent, name := path.Split(changed)
+	step.name = name
 	for range tries {
 		m.mu.Lock()
 		dir := m.folderAt(parent)
-		isPossible := dir != nil && !m.isReserved(dir, name)
-		m.replay.step = replayStep{name: name, ghost: ghost}
-		m.mu.Unlock()
-		if !isPossible {
+		if dir == nil || m.isReserved(dir, name) {
+			m.mu.Unlock()
 			return
 		}
+		step.dir = dir
+		m.replay.step = step
+		m.mu.Unlock()
 		m.sendNotice(notice{node: dir.id, name: name})
 		err := systemCall(name)
 		m.mu.Lock()
@@ -198,25 +244,36 @@ func (m *Mount) replayOnName(changed string, ghost *node, systemCall func(name s
 	}
 }
 
+// replyGhost answers a lookup with a node, or with its absence, that the kernel must not cache.
+func (m *Mount) replyGhost(who caller, ghost *node) error {
+	if ghost == nil {
+		return unix.ENOENT
+	}
+	out := m.entryOf(who, &entry{node: ghost})
+	out.AttrSeconds = 0
+	out.Attr.Links = 1
+	addToReply(m, out)
+	return nil
+}
+
 // answerReplay answers the requests of the replaying thread. None of them reaches the host
 // as a change.
 func (m *Mount) answerReplay(header inHeader, n *node, args arguments) error {
 	step := &m.replay.step
 	switch header.Opcode {
 	case opLookup:
-		if string(args) != step.name+"\x00" {
-			return m.dispatch(header, n, &args)
+		switch name := args.name(); {
+		case n == step.dir && name == step.name:
+			step.sawLookup = true
+			return m.replyGhost(header.caller, step.ghost)
+		case n == m.root && name == offstageFolder:
+			return m.replyGhost(header.caller, m.replay.offstage)
+		case n == m.replay.offstage:
+			return m.replyGhost(header.caller, step.arriving)
+		default:
+			return m.lookup(header.caller, n, name)
 		}
-		step.sawLookup = true
-		if step.ghost == nil {
-			return unix.ENOENT
-		}
-		out := m.entryOf(header.caller, &entry{node: step.ghost})
-		out.AttrSeconds = 0
-		out.Attr.Links = 1
-		addToReply(m, out)
-		return nil
-	case opUnlink, opRmdir:
+	case opUnlink, opRmdir, opRename:
 		if !step.sawLookup {
 			return unix.EAGAIN
 		}

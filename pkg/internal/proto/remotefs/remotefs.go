@@ -235,6 +235,11 @@ const (
 	AttributesChanged
 	// MayBeWritten says that the content may differ although the attributes do not.
 	MayBeWritten
+	// Closed says that a program has closed it after writing.
+	Closed
+	// MovedAway goes with Deleted, and MovedHere with Created, if that was by a rename.
+	MovedAway
+	MovedHere
 )
 
 // Capacity is the size of the host's file system.

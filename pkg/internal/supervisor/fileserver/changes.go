@@ -2,6 +2,7 @@ package fileserver
 
 import (
 	"io/fs"
+	"os"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -52,13 +53,16 @@ func initialize(fd int, mode uint32, owner remotefs.Owner) {
 }
 
 func (s *Server) symlink(at place, target string) error {
+	return s.judgeSymlink(at, target, func() error { return unix.Symlinkat(target, at.dir, at.name) })
+}
+
+// judgeSymlink calls create if the guest may have a symbolic link to target at a place.
+func (s *Server) judgeSymlink(at place, target string, create func() error) error {
 	if err := s.credentials.allowLink(at.path, target); err != nil {
 		return err
 	}
 	entry := protect.Entry{Type: fs.ModeSymlink, Target: target}
-	return s.guard.Create(s.hostPath(at.path), entry, func() error {
-		return unix.Symlinkat(target, at.dir, at.name)
-	})
+	return s.guard.Create(s.hostPath(at.path), entry, create)
 }
 
 func (s *Server) remove(at place, flags int) error {
@@ -133,6 +137,14 @@ func (s *Server) link(to place, request remotefs.Request) error {
 	if err != nil {
 		return err
 	}
+	link := func() error { return unix.Linkat(from.dir, from.name, to.dir, to.name, 0) }
+	if isSymlink(stat) {
+		target, err := os.Readlink(s.hostPath(from.path))
+		if err != nil {
+			return err
+		}
+		return s.judgeSymlink(to, target, link)
+	}
 	if !isRegular(stat) || stat.Mode&(unix.S_ISUID|unix.S_ISGID) != 0 {
 		return unix.EPERM
 	}
@@ -142,10 +154,7 @@ func (s *Server) link(to place, request remotefs.Request) error {
 	if err := s.credentials.allowLink(to.path, ""); err != nil {
 		return err
 	}
-	err = s.guard.Link(s.hostPath(from.path), s.hostPath(to.path), func() error {
-		return unix.Linkat(from.dir, from.name, to.dir, to.name, 0)
-	})
-	if err != nil {
+	if err := s.guard.Link(s.hostPath(from.path), s.hostPath(to.path), link); err != nil {
 		return err
 	}
 	// The new name is visible too, so the file needs no search for a hidden one.

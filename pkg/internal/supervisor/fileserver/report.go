@@ -98,10 +98,12 @@ func eventsOf(kind folderwatch.Kind) (events remotefs.Events) {
 		{folderwatch.Vanished, remotefs.Deleted},
 		{folderwatch.Content, remotefs.Written},
 		{folderwatch.Attributes, remotefs.AttributesChanged},
-		{folderwatch.Closed, remotefs.MayBeWritten},
+		{folderwatch.Closed, remotefs.Closed | remotefs.MayBeWritten},
+		{folderwatch.Appeared | folderwatch.Moved, remotefs.MovedHere},
+		{folderwatch.Vanished | folderwatch.Moved, remotefs.MovedAway},
 	}
 	for _, meaning := range meanings {
-		if kind&meaning.kind != 0 {
+		if kind&meaning.kind == meaning.kind {
 			events |= meaning.events
 		}
 	}
@@ -216,7 +218,7 @@ func (s *Server) reportNext(reply *remotefs.Reply) {
 		} else if t.pending[key]&remotefs.Deleted == 0 || s.mayBeSecret(path) {
 			return
 		}
-		change.Events = remotefs.Deleted
+		change.Events = remotefs.Deleted | t.pending[key]&remotefs.MovedAway
 		reply.AddChange(change)
 		return
 	}
@@ -228,6 +230,11 @@ func (s *Server) reportNext(reply *remotefs.Reply) {
 	change.Events = t.pending[key]
 	if change.Events&remotefs.Deleted != 0 {
 		change.Events |= remotefs.Created
+	}
+	// No event will tell when the writer has finished.
+	isPolled := !folderwatch.Synchronous || !key.parent.watched
+	if isPolled && isRegular(stat) && change.Events&(remotefs.Created|remotefs.Written) != 0 {
+		change.Events |= remotefs.Written | remotefs.Closed
 	}
 	reply.AddChange(change)
 }

@@ -301,7 +301,7 @@ func (t *tracker) flag(key nameKey, events remotefs.Events) {
 		t.queue = append(t.queue, key)
 	}
 	isTransient := earlier&(remotefs.Created|remotefs.Deleted) == remotefs.Created && key.tracked() == nil
-	if events == remotefs.Deleted && isTransient {
+	if events&remotefs.Deleted != 0 && isTransient {
 		t.pending[key] = 0
 		return
 	}

@@ -30,6 +30,7 @@ const (
 	Vanished                    // deleted or moved out
 	Closed                      // closed after writing
 	Unwatched                   // the kernel dropped the folder's watch
+	Moved                       // with Appeared or Vanished: by a rename
 )
 
 // maxEvents bounds the work and the memory of one Drain. It is the default length of inotify's queue.

@@ -210,6 +210,7 @@ var inotifyKinds = flagKinds{
 	{unix.IN_ATTRIB, Attributes},
 	{unix.IN_CREATE | unix.IN_MOVED_TO, Appeared},
 	{unix.IN_DELETE | unix.IN_MOVED_FROM | unix.IN_DELETE_SELF | unix.IN_MOVE_SELF, Vanished},
+	{unix.IN_MOVED_TO | unix.IN_MOVED_FROM, Moved},
 	{unix.IN_CLOSE_WRITE, Closed},
 	{unix.IN_IGNORED, Unwatched},
 }

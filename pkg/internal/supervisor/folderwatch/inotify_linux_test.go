@@ -61,7 +61,7 @@ func TestEachChangeIsInTheNextDrain(t *testing.T) {
 	must(t, os.Chmod(first, 0o750))
 	expect(t, w, Event{one, "a", Attributes}, Event{one, "", Attributes})
 	must(t, os.Rename(first+"/a", second+"/b"))
-	expect(t, w, Event{one, "a", Vanished}, Event{two, "b", Appeared})
+	expect(t, w, Event{one, "a", Vanished | Moved}, Event{two, "b", Appeared | Moved})
 	must(t, os.RemoveAll(second))
 	expect(t, w, Event{two, "b", Vanished}, Event{two, "", Vanished}, Event{two, "", Unwatched})
 
