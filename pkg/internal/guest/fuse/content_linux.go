@@ -23,6 +23,15 @@ func (m *Mount) read(n *node, in transferIn) error {
 		request.Flags = remotefs.DespiteMode
 	}
 	m.noteRead(n)
+	if data, found := m.prefetched.take(n, in); found {
+		m.replyData = data
+		return nil
+	}
+	if !n.wasRead {
+		n.wasRead = true
+		m.awaitTurn()
+		m.prefetchBeside(n)
+	}
 	reply, err := m.askAbout(n, request)
 	m.replyData = reply.Data
 	return err
@@ -61,6 +70,9 @@ func (m *Mount) changeContent(who caller, n *node, handle uint64, request remote
 		return unix.EACCES
 	}
 	m.mayHaveWriters = true
+	// A fetch from now on could come between the change and its reply.
+	n.wasRead = true
+	delete(m.prefetched, n)
 	if m.sendUnawaited(n, request) {
 		return nil
 	}

@@ -2,7 +2,6 @@ package fuse
 
 import (
 	"errors"
-	"sort"
 	"strings"
 	"unsafe"
 
@@ -159,8 +158,7 @@ func (m *Mount) readdir(who caller, dir *node, in transferIn) error {
 			m.addDirent(&dot, entryOut{})
 		}
 	}
-	first := sort.Search(len(f.order), func(i int) bool { return f.order[i].position > uint64(in.Offset) })
-	for _, e := range f.order[first:] {
+	for _, e := range f.after(uint64(in.Offset)) {
 		if e.node == nil || e.departed {
 			continue
 		}

@@ -70,10 +70,11 @@ type Mount struct {
 	// that change what a path leads to. While there are any, no other request is sent.
 	holds, renames int
 
-	notices noticeQueue
-	replay  replayQueue
-	burst   burst
-	locks   lockState
+	notices    noticeQueue
+	replay     replayQueue
+	burst      burst
+	prefetched prefetched
+	locks      lockState
 	// used has the folders that have been listed or read from since the last refreshUsed.
 	used map[*node]bool
 	// mayHaveWriters says that the host may have files open because of the guest's writes.
@@ -125,18 +126,19 @@ func newMount(options Options, fd int) (*Mount, error) {
 	root := newNode(rootID, remotefs.Attr{Mode: options.rootMode()})
 	root.lookups = 1
 	m := &Mount{
-		options: options,
-		private: -1,
-		ended:   make(chan struct{}),
-		device:  device,
-		host:    newHostClient(),
-		root:    root,
-		nodes:   map[uint64]*node{rootID: root},
-		files:   map[uint64]*node{},
-		lastID:  probeID,
-		used:    map[*node]bool{},
-		locks:   lockState{files: map[*node]bool{}, interrupted: map[uint64]bool{}},
-		kept:    map[*node]bool{},
+		options:    options,
+		private:    -1,
+		ended:      make(chan struct{}),
+		device:     device,
+		host:       newHostClient(),
+		root:       root,
+		nodes:      map[uint64]*node{rootID: root},
+		files:      map[uint64]*node{},
+		lastID:     probeID,
+		prefetched: prefetched{},
+		used:       map[*node]bool{},
+		locks:      lockState{files: map[*node]bool{}, interrupted: map[uint64]bool{}},
+		kept:       map[*node]bool{},
 	}
 	m.progress = sync.NewCond(&m.mu)
 	m.locks.findHolder = m.findHolder

@@ -27,6 +27,8 @@ func (m *Mount) createFile(who caller, dir *node, in createIn, name string) erro
 	if err != nil {
 		return err
 	}
+	// Creating a file that exists may truncate it.
+	delete(m.prefetched, n)
 	m.burst.noteCreation(n, reply.Has(remotefs.Roomy))
 	return nil
 }

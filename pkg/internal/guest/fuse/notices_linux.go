@@ -70,6 +70,7 @@ func (m *Mount) invalidateAttributes(n *node) {
 
 // invalidateContent drops a file's attributes too.
 func (m *Mount) invalidateContent(n *node) {
+	delete(m.prefetched, n)
 	if n.lookups == 0 {
 		return
 	}

@@ -3,6 +3,7 @@ package fuse
 import (
 	"maps"
 	"slices"
+	"sort"
 	"strings"
 
 	"golang.org/x/sys/unix"
@@ -24,6 +25,8 @@ type node struct {
 	folder *folder
 	// guestOnly says that it is a pipe or a socket that the host knows nothing of.
 	guestOnly bool
+	// wasRead says that its content has been fetched or written, so the kernel may have it.
+	wasRead bool
 	// localOwner is an owner that the host could not store.
 	localOwner remotefs.Owner
 	openState
@@ -82,6 +85,8 @@ type folder struct {
 	isRepository bool
 	// misses counts the names that the host was asked for, and reads the reads of its files.
 	misses, reads int
+	// firstReads counts the files that the host was asked for one by one.
+	firstReads int
 }
 
 func newNode(id uint64, attr remotefs.Attr) *node {
@@ -161,6 +166,11 @@ func (m *Mount) folderAt(path string) *node {
 		return nil
 	}
 	return n
+}
+
+// after returns the entries that follow a position. Some may have been removed.
+func (f *folder) after(position uint64) []*entry {
+	return f.order[sort.Search(len(f.order), func(i int) bool { return f.order[i].position > position }):]
 }
 
 func (f *folder) knownNames() []string {
