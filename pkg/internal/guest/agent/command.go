@@ -11,6 +11,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/mirage/mirage/pkg/internal/guest/spareproc"
 	"github.com/mirage/mirage/pkg/internal/proto/wire"
 )
 
@@ -77,6 +78,7 @@ func (s *Server) start(
 
 func (s *Server) launch(c *command, request wire.Attach) error {
 	s.refreshMounts()
+	defer spareproc.Reserve()()
 	program, err := s.resolve(request.Exec)
 	if err != nil {
 		return err

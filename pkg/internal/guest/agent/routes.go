@@ -6,6 +6,7 @@ import (
 	"io"
 	"slices"
 
+	"github.com/mirage/mirage/pkg/internal/guest/spareproc"
 	"github.com/mirage/mirage/pkg/internal/proto/wire"
 )
 
@@ -29,8 +30,20 @@ func (s *Server) routes() []route {
 		rawRoute(wire.CallDial, s.dial),
 	}
 	return slices.Concat(
-		machineRoutes, s.fileRoutes(), s.workspaceRoutes(), s.gitRoutes(), s.helperRoutes(), s.diskRoutes(),
+		machineRoutes, usingMounts(s.fileRoutes()), s.workspaceRoutes(), s.gitRoutes(),
+		s.helperRoutes(), s.diskRoutes(),
 	)
+}
+
+// usingMounts marks calls that may work in a mount, which this process has to serve meanwhile.
+func usingMounts(routes []route) []route {
+	for i, plain := range routes {
+		routes[i].handler = func(c *call, request []byte) error {
+			defer spareproc.Reserve()()
+			return plain.handler(c, request)
+		}
+	}
+	return routes
 }
 
 // streamBufferSize is the size of the frames in which a download travels.

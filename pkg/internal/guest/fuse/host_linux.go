@@ -43,8 +43,8 @@ type hostClient struct {
 	lasting, changes int
 	lastNumber       uint64
 	lastChange       uint32
-	// unflushedSince is when the oldest request was made that has not been written yet.
-	unflushedSince time.Time
+	// flushing says that a timer will have the queued requests written.
+	flushing bool
 }
 
 func newHostClient() hostClient {
@@ -79,7 +79,6 @@ func (h *hostClient) queue(c *call) {
 
 // flush has the queued requests written.
 func (h *hostClient) flush() {
-	h.unflushedSince = time.Time{}
 	if h.link == nil {
 		return
 	}
@@ -88,12 +87,8 @@ func (h *hostClient) flush() {
 	}
 }
 
-func (h *hostClient) flushIfOverdue() {
-	const longest = 5 * time.Millisecond
-	if !h.unflushedSince.IsZero() && time.Since(h.unflushedSince) > longest {
-		h.flush()
-	}
-}
+// longestDelay is how long a request waits for another to travel with.
+const longestDelay = 20 * time.Millisecond
 
 // post sends a request along with the next one, or soon. onReply must not wait.
 func (m *Mount) post(c *call, onReply func(remotefs.Reply, error)) {
@@ -103,9 +98,16 @@ func (m *Mount) post(c *call, onReply func(remotefs.Reply, error)) {
 	}
 	c.onReply = onReply
 	m.host.queue(c)
-	if m.host.unflushedSince.IsZero() {
-		m.host.unflushedSince = time.Now()
+	if m.host.flushing {
+		return
 	}
+	m.host.flushing = true
+	time.AfterFunc(longestDelay, func() {
+		m.mu.Lock()
+		defer m.mu.Unlock()
+		m.host.flushing = false
+		m.host.flush()
+	})
 }
 
 // postAndForget is post for a request that only frees something on the present link.
@@ -123,7 +125,6 @@ func (m *Mount) await(c *call) (remotefs.Reply, error) {
 	}
 	c.answered = make(chan struct{}, 1)
 	m.host.queue(c)
-	m.host.unflushedSince = time.Time{}
 	m.stepAside()
 	l := m.host.link
 	var batch []*call

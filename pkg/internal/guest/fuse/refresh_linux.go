@@ -2,6 +2,8 @@ package fuse
 
 import (
 	"golang.org/x/sys/unix"
+
+	"github.com/mirage/mirage/pkg/internal/guest/spareproc"
 )
 
 // After the kernel has read a file or a folder, it no longer trusts its attributes, in case
@@ -36,6 +38,7 @@ func (m *Mount) refreshUsed() {
 	defer m.background.Done()
 	m.mu.Unlock()
 
+	defer spareproc.Reserve()()
 	buffer := make([]byte, 32<<10)
 	for _, folder := range folders {
 		fd, err := m.openPrivately(folder.path, unix.O_RDONLY)

@@ -9,6 +9,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/mirage/mirage/pkg/internal/guest/openfiles"
+	"github.com/mirage/mirage/pkg/internal/guest/spareproc"
 	"github.com/mirage/mirage/pkg/internal/proto/remotefs"
 )
 
@@ -93,9 +94,11 @@ func (m *Mount) replayAll() {
 			q.watched = time.Now()
 		}
 		if time.Since(q.watched) <= watchedFor {
+			release := spareproc.Reserve()
 			for _, change := range batch {
 				m.replayChange(change)
 			}
+			release()
 		} else {
 			time.Sleep(unwatchedFor)
 		}

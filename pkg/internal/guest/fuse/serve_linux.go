@@ -3,6 +3,7 @@ package fuse
 import (
 	"errors"
 	"os"
+	"runtime"
 	"slices"
 
 	"golang.org/x/sys/unix"
@@ -31,14 +32,12 @@ func (m *Mount) serve() {
 		switch errno {
 		case 0:
 			m.handle(decodeNext[inHeader](&request), request)
-			m.host.flushIfOverdue()
 			// The host's replies need the mutex too.
 			m.mu.Unlock()
 			m.mu.Lock()
 		case unix.EAGAIN:
 			if !m.linger() {
 				d.setArmed(true)
-				m.host.flush()
 				return
 			}
 		case unix.ENOENT, unix.EINTR:
@@ -51,6 +50,10 @@ func (m *Mount) serve() {
 }
 
 func (m *Mount) linger() bool {
+	// With one CPU, the program has had its turn already.
+	if runtime.NumCPU() == 1 {
+		return false
+	}
 	m.device.lingering = true
 	m.mu.Unlock()
 	isReady := m.device.linger()

@@ -12,6 +12,7 @@ import (
 
 	"github.com/mirage/mirage/pkg/internal/filetree/pathfilter"
 	"github.com/mirage/mirage/pkg/internal/guest/fuse"
+	"github.com/mirage/mirage/pkg/internal/guest/spareproc"
 	"github.com/mirage/mirage/pkg/internal/proto/wire"
 	"github.com/mirage/mirage/pkg/internal/vm"
 )
@@ -37,7 +38,8 @@ func (e *entry) hostFiles() *hostFiles {
 func (t *Table) Mount(spec wire.Mount, uid, gid int) (attach func(io.ReadWriter), err error) {
 	t.changing.Lock()
 	defer t.changing.Unlock()
-	t.activate.Do(t.reserveSpawnThread)
+	t.activate.Do(t.prepareForSpawns)
+	defer spareproc.Reserve()()
 	options := fuse.Options{
 		Dir:      spec.Guest,
 		ReadOnly: spec.ReadOnly,

@@ -1,8 +1,9 @@
 package mounts
 
 import (
-	"runtime"
 	"runtime/debug"
+
+	"github.com/mirage/mirage/pkg/internal/guest/spareproc"
 )
 
 // BeginSpawn must be called before this process starts a program, and done after that.
@@ -17,17 +18,18 @@ func (t *Table) BeginSpawn() (done func()) {
 	if !t.active {
 		return t.spawning.Unlock
 	}
+	release := spareproc.Reserve()
 	percent := debug.SetGCPercent(-1)
 	return func() {
 		debug.SetGCPercent(percent)
+		release()
 		t.spawning.Unlock()
 	}
 }
 
-func (t *Table) reserveSpawnThread() {
+func (t *Table) prepareForSpawns() {
 	t.spawning.Lock()
 	defer t.spawning.Unlock()
-	// Setting the number also stops the runtime from adjusting it, which stops the world too.
-	runtime.GOMAXPROCS(runtime.GOMAXPROCS(0) + 1)
+	spareproc.Enable()
 	t.active = true
 }
