@@ -27,6 +27,8 @@ func (m *Mount) createFile(who caller, dir *node, in createIn, name string) erro
 	if err != nil {
 		return err
 	}
+	// Creating a file that exists may truncate it.
+	delete(m.prefetched, n)
 	m.burst.noteCreation(n, reply.Has(remotefs.Roomy))
 	return nil
 }
@@ -187,7 +189,9 @@ func (m *Mount) link(who caller, dir, n *node, name string) error {
 		return m.catchUpAfter(err, dir)
 	}
 	m.adopt(n, reply.Attr, n.attr.Size)
-	m.files[n.attr.Inode] = n
+	if n.isRegular() {
+		m.files[n.attr.Inode] = n
+	}
 	m.setName(dir, name, n).tracked = reply.Attr.Tracked
 	m.replyNewName(who, dir, name)
 	return nil

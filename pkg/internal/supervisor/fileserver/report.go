@@ -78,7 +78,7 @@ func (s *Server) drainEvents() {
 func (s *Server) flagEvent(key nameKey, events remotefs.Events) {
 	name := key.tracked()
 	if events&remotefs.Deleted != 0 && (name == nil || !name.stamp.exists()) && s.mayBeSecret(key) {
-		events &^= remotefs.Deleted
+		events &^= remotefs.Deleted | remotefs.MovedAway
 	}
 	s.tracker.flag(key, events)
 }
@@ -103,10 +103,12 @@ func eventsOf(kind folderwatch.Kind) (events remotefs.Events) {
 		{folderwatch.Vanished, remotefs.Deleted},
 		{folderwatch.Content, remotefs.Written},
 		{folderwatch.Attributes, remotefs.AttributesChanged},
-		{folderwatch.Closed, remotefs.MayBeWritten},
+		{folderwatch.Closed, remotefs.Closed | remotefs.MayBeWritten},
+		{folderwatch.Appeared | folderwatch.Moved, remotefs.MovedHere},
+		{folderwatch.Vanished | folderwatch.Moved, remotefs.MovedAway},
 	}
 	for _, meaning := range meanings {
-		if kind&meaning.kind != 0 {
+		if kind&meaning.kind == meaning.kind {
 			events |= meaning.events
 		}
 	}
@@ -262,11 +264,10 @@ func (s *Server) report(seen sighting) remotefs.Change {
 	change := remotefs.Change{Path: strings.TrimPrefix(seen.at.path, s.onlyFile)}
 	name := seen.key.tracked()
 	if seen.stat == nil {
-		t.popPending()
+		change.Events = remotefs.Deleted | t.popPending()&remotefs.MovedAway
 		if name != nil && name.stamp.exists() {
 			t.forget(seen.key)
 		}
-		change.Events = remotefs.Deleted
 		return change
 	}
 	// The name is still pending, so tracking it adds events and no new report.
@@ -274,6 +275,11 @@ func (s *Server) report(seen sighting) remotefs.Change {
 	change.Events = t.popPending()
 	if change.Events&remotefs.Deleted != 0 {
 		change.Events |= remotefs.Created
+	}
+	// No event will tell when the writer has finished.
+	isPolled := !folderwatch.Synchronous || !seen.key.parent.watched
+	if isPolled && isRegular(seen.stat) && change.Events&newContent != 0 {
+		change.Events |= remotefs.Written | remotefs.Closed
 	}
 	if name != nil && change.Events&staleContent != 0 && !isFresh(seen.stat) {
 		name.fresh = false

@@ -40,7 +40,9 @@ func (s *Server) track(at place, stat *unix.Stat_t, by author) remotefs.Attr {
 	return s.trackWithOwner(at, stat, by, owner)
 }
 
-func (s *Server) trackWithOwner(at place, stat *unix.Stat_t, by author, owner remotefs.Owner) remotefs.Attr {
+func (s *Server) trackWithOwner(
+	at place, stat *unix.Stat_t, by author, owner remotefs.Owner,
+) remotefs.Attr {
 	var attr remotefs.Attr
 	if stat != nil {
 		attr = s.attrOf(stat)
