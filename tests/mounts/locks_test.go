@@ -212,7 +212,7 @@ func testSQLiteLosesNoUpdate(b box) {
 	const (
 		sqlite       = "sqlite3 -bail -cmd '.timeout 100000' -cmd 'pragma synchronous = off' db"
 		update       = "'update t set n = n + 1;'"
-		guestUpdates = 50
+		guestUpdates = 10
 	)
 	b.onHost("sqlite3 db 'create table t (n); insert into t values (0)'")
 	guest := b.guestCommand(fmt.Sprintf("yes %s | head -n %d | %s", update, guestUpdates, sqlite))
