@@ -46,7 +46,9 @@ func TestNumbersNeverChange(t *testing.T) {
 			}
 		}
 	}
-	for i, event := range []Events{Deleted, Created, Written, AttributesChanged, MayBeWritten} {
+	for i, event := range []Events{
+		Deleted, Created, Written, AttributesChanged, MayBeWritten, Closed, MovedAway, MovedHere,
+	} {
 		if event != 1<<i {
 			t.Errorf("event %#x has become %#x", 1<<i, event)
 		}

@@ -317,7 +317,7 @@ func TestASecondWriteThroughAMappingIsReported(t *testing.T) {
 	defer file.Close()
 	mapped, err := unix.Mmap(int(file.Fd()), 0, 1, unix.PROT_WRITE, unix.MAP_SHARED)
 	check(t, err)
-	defer unix.Munmap(mapped)
+	defer func() { check(t, unix.Munmap(mapped)) }()
 	mapped[0] = '1'
 	a.inodeAt("f")
 	mapped[0] = '2'
