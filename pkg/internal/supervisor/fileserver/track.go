@@ -115,7 +115,9 @@ func (s *Server) record(key nameKey, at place, stat *unix.Stat_t, by author) boo
 	// Only a report ends this doubt, since nothing else has the guest drop the content.
 	if stat != nil && !isFolder(stat) && isFresh(stat) {
 		name.fresh = true
-		name.freshFromHost = name.freshFromHost || by == byHost && events&newContent != 0
+		if by == byHost && isRegular(stat) && events&newContent != 0 {
+			name.freshFromHost = true
+		}
 	}
 	isOtherFolder := name.folder != nil && name.stamp.inode != now.inode
 	t.update(key, now)
