@@ -275,8 +275,10 @@ func (m *Mount) adopt(n *node, attr remotefs.Attr, size uint64) {
 	if n.unawaited > 0 {
 		return
 	}
-	n.setAttr(attr)
-	if n.folder == nil && attr.Size != size {
+	m.setAttr(n, attr)
+	// A new server cannot report a write from before its time, and the attributes now hide it.
+	isSynced := m.host.link != nil && m.host.link.synced
+	if n.folder == nil && (attr.Size != size || !isSynced) {
 		m.invalidateContent(n)
 	}
 }

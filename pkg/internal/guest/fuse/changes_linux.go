@@ -61,6 +61,7 @@ func (m *Mount) applyChanges(reply remotefs.Reply) {
 	changes, _ := reply.Changes() // The host is trusted to send whole messages.
 	for _, change := range changes {
 		before, after := m.root, m.root
+		wasCurrent := m.root.current
 		if change.Path == "" {
 			m.learnRoot(change.Attr)
 		} else {
@@ -70,11 +71,17 @@ func (m *Mount) applyChanges(reply remotefs.Reply) {
 				continue
 			}
 			before = dir.child(name)
+			wasCurrent = before == nil || before.current
 			after = m.learn(dir, name, change.Attr)
 		}
 		const unseen = remotefs.Created | remotefs.Written | remotefs.MayBeWritten
 		if after != nil && after.folder == nil && change.Events&unseen != 0 {
 			m.invalidateContent(after)
+		}
+		// The kernel drops a folder's attributes when the guest changes its names. But a slow
+		// process may then have put back those from before.
+		if after != nil && after.folder != nil && !wasCurrent {
+			m.invalidateAttributes(after)
 		}
 		m.queueReplay(change, before)
 	}
@@ -132,22 +139,22 @@ func (m *Mount) learn(dir *node, name string, attr remotefs.Attr) *node {
 
 // enter gives a name to the file that attr describes, and tells the kernel nothing.
 func (m *Mount) enter(dir *node, name string, attr remotefs.Attr) *node {
-	var n *node
-	e := dir.folder.entries[name]
-	switch {
-	case e == nil:
-		n = m.nodeFor(attr)
-	case e.node.is(attr) && !e.node.guestOnly:
-		n = e.node
-		m.update(n, attr)
-		if e.departed {
-			// Until its name is looked up again, a process in it cannot tell where it is.
-			m.used[n] = true
+	if e := dir.folder.entries[name]; e != nil {
+		switch n := e.node; {
+		case n.guestOnly || !n.is(attr):
+			m.loseName(e)
+		case e.departed:
+			return m.bringBack(n, dir, name, attr)
+		default:
+			m.update(n, attr)
+			m.setName(dir, name, n).tracked = attr.Tracked
+			return n
 		}
-	default:
-		m.loseName(e)
-		n = m.nodeFor(attr)
 	}
+	if n := m.renamedFolder(dir, attr); n != nil {
+		return m.bringBack(n, dir, name, attr)
+	}
+	n := m.nodeFor(attr)
 	m.setName(dir, name, n).tracked = attr.Tracked
 	return n
 }
@@ -158,8 +165,9 @@ func (m *Mount) learnAbsence(dir *node, name string, tracked bool) {
 		delete(f.absent, name)
 		m.invalidateName(dir, name)
 	}
-	if e := f.entries[name]; e != nil && !e.departed {
-		if f.isListed || e.node.lookups > 0 {
+	if e := f.entries[name]; e != nil {
+		// A departed folder may have come back unnoticed, and have content again.
+		if !e.departed && (f.isListed || e.node.lookups > 0) {
 			m.invalidateName(dir, name)
 		}
 		m.loseName(e)
@@ -174,7 +182,7 @@ func (m *Mount) loseName(e *entry) {
 	if n.folder != nil {
 		m.empty(n)
 		if n.lookups > 0 || len(n.folder.entries) > 0 {
-			e.departed = true
+			m.depart(e)
 			return
 		}
 	}
@@ -185,8 +193,12 @@ func (m *Mount) loseName(e *entry) {
 func (m *Mount) empty(dir *node) {
 	m.distrustListing(dir)
 	for name, e := range dir.folder.entries {
-		e.node.guestOnly = false
-		m.learn(dir, name, remotefs.Attr{})
+		if e.node.guestOnly {
+			m.invalidateName(dir, name)
+			m.removeName(dir, name)
+		} else {
+			m.learn(dir, name, remotefs.Attr{})
+		}
 	}
 }
 
@@ -208,8 +220,9 @@ func (m *Mount) update(n *node, attr remotefs.Attr) {
 		return
 	}
 	old, wasCurrent := n.attr, n.current
-	n.setAttr(attr)
-	if n.folder == nil && (!sameContent(old, attr) || old.Changed != attr.Changed || old.Inode != attr.Inode) {
+	m.setAttr(n, attr)
+	isUntouched := sameContent(old, attr) && old.Changed == attr.Changed && old.Inode == attr.Inode
+	if n.folder == nil && !isUntouched {
 		m.invalidateContent(n)
 		return
 	}
@@ -220,9 +233,18 @@ func (m *Mount) update(n *node, attr remotefs.Attr) {
 	}
 }
 
-func (n *node) setAttr(attr remotefs.Attr) {
+func (m *Mount) setAttr(n *node, attr remotefs.Attr) {
+	// The request has met something else at n's path. A node never changes its type.
+	if attr.Mode&unix.S_IFMT != n.kind() {
+		m.distrustAttributes(n)
+		return
+	}
+	if attr.Inode != n.attr.Inode {
+		m.unindex(n)
+	}
 	n.attr = attr
-	n.current = attr.Tracked
+	// A report about otherPath would not reach the node.
+	n.current = attr.Tracked && n.otherPath == ""
 }
 
 func sameContent(a, b remotefs.Attr) bool { return a.Size == b.Size && a.Modified == b.Modified }

@@ -2,231 +2,226 @@ package fuse
 
 import (
 	"context"
-	"errors"
+	"math/rand/v2"
 	"os"
 	"strings"
 	"testing"
 
 	"golang.org/x/sys/unix"
-	"pgregory.net/rapid"
+
+	"github.com/mirage/mirage/pkg/internal/guest/openfiles"
 )
 
+const readWrite = openfiles.Reading | openfiles.Writing
+
+// waysToLoseAName take the name "f" from its file.
+var waysToLoseAName = map[string]func(*rig){
+	"the guest unlinks it": func(r *rig) { must(r.t, r.remove("f")) },
+	"the guest renames over it": func(r *rig) {
+		_, err := r.create("new", 0o644)
+		must(r.t, err)
+		must(r.t, r.rename("new", "f", 0))
+	},
+	"the host unlinks it": func(r *rig) { must(r.t, os.Remove(r.onHost("f"))) },
+	"the host renames over it": func(r *rig) {
+		r.putOnHost("new", "other")
+		r.renameOnHost("new", "f")
+	},
+}
+
+// openNew opens a new file of the host's.
+func (r *rig) openNew(path, content string, access openfiles.Access) *inode {
+	r.t.Helper()
+	r.putOnHost(path, content)
+	r.refresh()
+	return r.open(path, access)
+}
+
 func TestAnOpenFileOutlivesItsNameAndASave(t *testing.T) {
-	for name, loseName := range map[string]func(*rig){
-		"the guest unlinks it": func(r *rig) { r.unlink("f") },
-		"the guest renames over it": func(r *rig) {
-			r.openFile("new", unix.O_CREAT|unix.O_WRONLY)
-			r.must(func() error { return r.rename(r.root(), r.root(), "new", "f") })
-		},
-		"the host unlinks it": func(r *rig) { must(r.t, os.Remove(r.dir+"/f")) },
-		"the host renames over it": func(r *rig) {
-			r.putOnHost("new", "other")
-			must(r.t, os.Rename(r.dir+"/new", r.dir+"/f"))
-		},
-	} {
+	for name, loseName := range waysToLoseAName {
 		t.Run(name, func(t *testing.T) {
 			r := newRig(t)
-			content := strings.Repeat("0123456789", maxTransfer/4)
-			r.putOnHost("f", content)
-			writer, reader := r.openFile("f", unix.O_WRONLY), r.openFile("f", unix.O_RDONLY)
+			content := strings.Repeat("0123456789", maxTransfer/8)
+			f := r.openNew("f", content, readWrite)
 			loseName(r)
-			before := r.stat(reader)
+			r.refresh()
+			before := r.attrOf(f)
 
 			r.save()
-			if after := r.stat(reader); after != before {
+			if after := r.attrOf(f); after != before {
 				t.Fatalf("the attributes were %+v, and are %+v", before, after)
 			}
-			r.append(writer, "+")
+			must(t, r.append(f, "+"))
 			r.save()
-			r.must(func() error { return r.release(writer) })
-			r.wantContent(reader, content+"+")
+			r.wantContent(f, content+"+")
 
-			local := r.files[reader].node.local
-			r.must(func() error { return r.release(reader) })
-			if err := local.file.Close(); !errors.Is(err, os.ErrClosed) {
-				t.Fatalf("the copy outlived its last use: %v", err)
-			}
+			var local *localFile
+			r.locked(func(m *Mount) { local = m.nodes[f.id].copy })
+			r.closeForGood(f)
+			r.wantError(local.file.Close(), os.ErrClosed)
 		})
 	}
 }
 
+func TestARestoredFileOutlivesItsName(t *testing.T) {
+	for name, loseName := range waysToLoseAName {
+		t.Run(name, func(t *testing.T) {
+			r := newRig(t)
+			f := r.openNew("f", "content", readWrite)
+			r.save()
+			loseName(r)
+			must(t, r.append(f, "+"))
+			r.wantContent(f, "content+")
+			r.save()
+			r.wantContent(f, "content+")
+		})
+	}
+}
+
+func TestAnOpenFileIsOpenedAgainByItsPresentName(t *testing.T) {
+	r := newRig(t)
+	log := r.openNew("old", "before ", readWrite)
+	must(t, r.rename("old", "new", 0))
+	r.save()
+	must(t, r.append(log, "after"))
+	r.wantOnHost("new", "before after")
+}
+
 func TestAFileWithAnotherNameStaysOnTheHost(t *testing.T) {
 	r := newRig(t)
-	must(t, os.Mkdir(r.dir+"/deep", 0o755))
-	linked, rotated := r.openFile("linked", unix.O_CREAT|unix.O_WRONLY), r.openFile("log", unix.O_CREAT|unix.O_WRONLY)
-	must(t, os.Link(r.dir+"/linked", r.dir+"/deep/second"))
-	r.unlink("linked")
-	must(t, os.Rename(r.dir+"/log", r.dir+"/log.1"))
+	linked, rotated := r.openNew("linked", "", readWrite), r.openNew("log", "", readWrite)
+	must(t, os.MkdirAll(r.onHost("deep/deeper"), 0o755))
+	must(t, os.Link(r.onHost("linked"), r.onHost("deep/deeper/second")))
+	must(t, r.remove("linked"))
+	r.renameOnHost("log", "log.1")
 	r.save()
-	r.append(linked, "one")
-	r.append(rotated, "two")
-	r.wantOnHost("deep/second", "one")
+	must(t, r.append(linked, "one"))
+	must(t, r.append(rotated, "two"))
+	r.wantOnHost("deep/deeper/second", "one")
 	r.wantOnHost("log.1", "two")
 
-	must(t, os.Remove(r.dir+"/log.1"))
+	// The guest knows nothing of the folder that has this name.
+	r.wantContent(linked, "one")
+	r.putOnHost("deep/deeper/second", "three")
+	r.refresh()
+	r.wantContent(linked, "three")
+
+	must(t, os.Remove(r.onHost("log.1")))
 	r.save()
 	r.wantContent(rotated, "two")
 }
 
 func TestAFileThatLeftTheMountIsCopiedOnlyForReading(t *testing.T) {
 	r := newRig(t)
-	r.putOnHost("read", "content")
-	reader, writer := r.openFile("read", unix.O_RDONLY), r.openFile("written", unix.O_CREAT|unix.O_WRONLY)
-	for _, name := range []string{"/read", "/written"} {
-		must(t, os.Rename(r.dir+name, r.state+name))
-	}
+	reader := r.openNew("read", "content", openfiles.Reading)
+	writer := r.openNew("written", "", readWrite)
+	r.renameOnHost("read", "../read")
+	r.renameOnHost("written", "../written")
 	r.save()
 	r.wantContent(reader, "content")
-	if err := r.tryAppend(writer, "lost"); !errors.Is(err, unix.ESTALE) {
-		t.Fatalf("a write that cannot reach the host's file: got %v, want ESTALE", err)
-	}
+	r.wantError(r.append(writer, "lost"), unix.ESTALE)
 }
 
-func TestADeletedFileCanBeOpenedThroughItsDescriptor(t *testing.T) {
+// The mount is not told of opens, so it cannot know that this one is open for writing.
+func TestAFileThatWasDeletedAtOnceCanBeWritten(t *testing.T) {
 	r := newRig(t)
-	first := r.openFile("f", unix.O_CREAT|unix.O_WRONLY)
-	r.append(first, "content")
-	r.unlink("f")
-	openAgain := func(flags uint32) uint64 {
-		return decodeNext[openOut](r.must(func() error { return r.open(r.files[first].node, flags) })).Handle
-	}
-	second := openAgain(unix.O_RDONLY)
-	r.wantContent(second, "content")
-	openAgain(unix.O_WRONLY | unix.O_TRUNC)
-	r.wantContent(second, "")
+	r.putOnHost("f", "content")
+	f := r.use("f")
+	must(t, r.remove("f"))
+	must(t, r.append(f, "+"))
+	r.wantContent(f, "content+")
+	must(t, r.setattr(f, setattrIn{Valid: setSize}))
+	r.wantContent(f, "")
 }
 
 func TestACopyKeepsHoles(t *testing.T) {
 	r := newRig(t)
-	const size = 8 << 20
-	sparse := r.openFile("f", unix.O_CREAT|unix.O_RDWR)
-	r.must(func() error { return r.write(transferIn{Handle: sparse, Offset: size}, []byte("end")) })
-	r.unlink("f")
+	const size = 4 << 20
+	sparse := r.openNew("f", "", readWrite)
+	must(t, r.write(sparse, transferIn{Offset: size}, "end"))
+	must(t, r.remove("f"))
 	r.save()
-	r.append(sparse, "!")
+	must(t, r.append(sparse, "!"))
 	r.wantContent(sparse, strings.Repeat("\x00", size)+"end!")
-	if used := r.stat(sparse).Blocks * 512; used > size/4 {
+	if used := r.attrOf(sparse).Blocks * 512; used > size/4 {
 		t.Fatalf("the copy takes %d bytes", used)
 	}
 }
 
 func TestAFailedCopyIsReportedAndLosesNothing(t *testing.T) {
 	r := newRig(t)
-	r.options.CopyDir += "/missing"
-	f := r.openFile("scratch", unix.O_CREAT|unix.O_RDWR)
-	r.append(f, "content")
-	r.unlink("scratch")
+	r.locked(func(m *Mount) { m.options.CopyDir += "/missing" })
+	f := r.openNew("scratch", "content", readWrite)
+	must(t, r.remove("scratch"))
 	ctx, release := context.WithCancel(t.Context())
-	err := r.Hold(ctx)
+	err := r.mount.Hold(ctx)
 	release()
-	if err == nil || !strings.Contains(err.Error(), `"scratch" in /work`) {
+	if err == nil || !strings.Contains(err.Error(), `"scratch" in `+r.mount.options.Dir) {
 		t.Fatalf("got %v, want an error that names the file", err)
 	}
 	r.wantContent(f, "content")
 }
 
-func TestAHeldMountTakesNoRequest(t *testing.T) {
+func TestAHeldMountSendsNoRequest(t *testing.T) {
 	r := newRig(t)
 	ctx, release := context.WithCancel(t.Context())
-	must(t, r.Hold(ctx))
-	select {
-	case r.turn <- struct{}{}:
-		t.Fatal("a request got its turn")
-	default:
-	}
+	must(t, r.mount.Hold(ctx))
+	_, result := r.start(opMkdir, r.root, encode(mkdirIn{Mode: 0o755})+terminated("a"), nil)
+	r.settle()
+	r.refresh()
+	r.wantNamesOnHost("")
 	release()
-	r.openFile("f", unix.O_CREAT|unix.O_WRONLY)
+	must(t, <-result)
+	r.wantNamesOnHost("", "a")
 }
 
 // The same steps on a deleted file and on one with a name must give the same content.
 func TestACopyBehavesAsTheHostsFile(t *testing.T) {
-	rapid.Check(t, func(t *rapid.T) {
-		r := newRig(t)
-		named, deleted := r.openFile("named", unix.O_CREAT|unix.O_RDWR), r.openFile("deleted", unix.O_CREAT|unix.O_RDWR)
-		r.unlink("deleted")
-		both := func(change func(handle uint64) error) {
-			r.must(func() error { return change(named) })
-			r.must(func() error { return change(deleted) })
+	r := newRig(t)
+	named, deleted := r.openNew("named", "", readWrite), r.openNew("deleted", "", readWrite)
+	must(t, r.remove("deleted"))
+	r.save()
+	random := rand.New(rand.NewPCG(1, 1))
+	for step := range 200 {
+		in := transferIn{Offset: random.Int64N(99), OpenFlags: pick[uint32](random, 0, unix.O_APPEND)}
+		data := strings.Repeat(pick(random, "a", "b", "c"), 1+random.IntN(20))
+		set := pick(random,
+			setattrIn{},
+			setattrIn{Valid: setSize, Size: random.Uint64N(99)},
+			setattrIn{Valid: setMode, Mode: pick[uint32](random, 0o600, 0o755)},
+			setattrIn{Valid: setModified, Modified: 1234})
+		for _, i := range []*inode{named, deleted} {
+			must(t, r.write(i, in, data))
+			must(t, r.setattr(i, set))
 		}
-		set := func(in setattrIn) {
-			both(func(handle uint64) error {
-				in.Handle = handle
-				return r.setattr(r.files[handle].node, in)
-			})
+		if step%50 == 0 {
+			r.save()
 		}
-		t.Repeat(map[string]func(*rapid.T){
-			"save": func(*rapid.T) { r.save() },
-			"write": func(t *rapid.T) {
-				in := transferIn{
-					Offset:    rapid.Int64Range(0, 99).Draw(t, "offset"),
-					OpenFlags: rapid.SampledFrom([]uint32{0, unix.O_APPEND}).Draw(t, "flags"),
-				}
-				data := rapid.SliceOfN(rapid.Byte(), 1, 20).Draw(t, "data")
-				both(func(handle uint64) error {
-					in.Handle = handle
-					return r.write(in, data)
-				})
-			},
-			"truncate": func(t *rapid.T) {
-				set(setattrIn{Valid: setSize | setByHandle, Size: rapid.Uint64Range(0, 99).Draw(t, "size")})
-			},
-			"chmod": func(t *rapid.T) {
-				set(setattrIn{Valid: setMode, Mode: rapid.SampledFrom([]uint32{0o600, 0o755}).Draw(t, "mode")})
-			},
-			"touch": func(t *rapid.T) {
-				set(setattrIn{Valid: setModified, Modified: 1234})
-				if got := r.stat(deleted).Modified; got != 1234 {
-					t.Fatalf("modified at %d", got)
-				}
-			},
-			"": func(t *rapid.T) {
-				content, err := os.ReadFile(r.dir + "/named")
-				must(t, err)
-				r.wantContent(deleted, string(content))
-				want, got := r.stat(named), r.stat(deleted)
-				if got.Size != want.Size || got.Mode != want.Mode {
-					t.Fatalf("got %+v, want %+v", got, want)
-				}
-			},
-		})
-	})
+		r.mu.Lock()
+		deleted.content = nil
+		r.mu.Unlock()
+		content, err := os.ReadFile(r.onHost("named"))
+		must(t, err)
+		r.wantContent(deleted, string(content))
+		want, got := r.attrOf(named), r.attrOf(deleted)
+		isOtherTime := set.Valid == setModified && got.Modified != want.Modified
+		if got.Size != want.Size || got.Mode != want.Mode || isOtherTime {
+			t.Fatalf("got %+v, want %+v", got, want)
+		}
+	}
 }
 
 func TestAnOpenFileKeepsItsAccessWhateverItsMode(t *testing.T) {
 	r := newRig(t)
-	pack := r.openFile("pack", unix.O_CREAT|unix.O_WRONLY)
-	must(t, os.Chmod(r.dir+"/pack", 0o444))
+	pack, err := r.create("pack", 0o444)
+	must(t, err)
+	lock := wholeFile(1, unix.F_WRLCK)
+	lock.Handle = createdHandle
+	must(t, r.setLock(pack, lock))
 	r.save()
-	r.append(pack, "content")
+	must(t, r.write(pack, transferIn{Handle: createdHandle}, "content"))
 	r.wantOnHost("pack", "content")
-	if mode := r.stat(pack).Mode & 0o777; mode != 0o444 {
+	if mode := r.attrOf(pack).Mode & 0o777; mode != 0o444 {
 		t.Fatalf("the mode is now %o", mode)
-	}
-}
-
-// A restored file has no handle yet, and nothing has used it since.
-func TestARestoredFileOutlivesItsName(t *testing.T) {
-	for name, loseName := range map[string]func(*rig){
-		"the guest unlinks it": func(r *rig) { r.unlink("f") },
-		"the guest renames over it": func(r *rig) {
-			r.openFile("new", unix.O_CREAT|unix.O_WRONLY)
-			r.must(func() error { return r.rename(r.root(), r.root(), "new", "f") })
-		},
-		"the host unlinks it": func(r *rig) {
-			r.reopenAllFiles()
-			must(r.t, os.Remove(r.dir+"/f"))
-		},
-	} {
-		t.Run(name, func(t *testing.T) {
-			r := newRig(t)
-			r.putOnHost("f", "content")
-			writer, reader := r.openFile("f", unix.O_WRONLY), r.openFile("f", unix.O_RDONLY)
-			r.save()
-			loseName(r)
-			r.append(writer, "+")
-			r.wantContent(reader, "content+")
-			r.save()
-			r.wantContent(reader, "content+")
-		})
 	}
 }

@@ -2,9 +2,8 @@ package fuse
 
 import (
 	"cmp"
-	"crypto/rand"
-	"encoding/binary"
 	"errors"
+	"math/rand/v2"
 	"slices"
 	"time"
 
@@ -49,9 +48,7 @@ type hostClient struct {
 
 func newHostClient() hostClient {
 	// The host may still have outcomes from before a reboot, so the IDs start anywhere.
-	var start [4]byte
-	_, _ = rand.Read(start[:])
-	return hostClient{calls: map[uint32]*call{}, lastChange: binary.LittleEndian.Uint32(start[:])}
+	return hostClient{calls: map[uint32]*call{}, lastChange: rand.Uint32()}
 }
 
 // queue registers a call. It is written at the next flush.

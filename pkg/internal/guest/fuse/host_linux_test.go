@@ -4,60 +4,173 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"sync"
 	"testing"
 
 	"golang.org/x/sys/unix"
-	"pgregory.net/rapid"
 )
 
-// Each of these changes fails, or shows, if it is made twice or not at all.
+// changeInTurn makes changes in a new folder that fail, or show, if one is made twice or never.
+func (r *rig) changeInTurn(dir string) error {
+	if err := r.mkdir(dir); err != nil {
+		return err
+	}
+	log, err := r.create(dir+"/log", 0o644)
+	if err != nil {
+		return err
+	}
+	return errors.Join(
+		r.append(log, "1"),
+		r.append(log, "2"),
+		r.mkdir(dir+"/a"),
+		r.rename(dir+"/a", dir+"/b", 0),
+		r.remove(dir+"/b"),
+		r.symlink("log", dir+"/soft"),
+		r.remove(dir+"/soft"),
+		r.link(log, dir+"/hard"),
+	)
+}
+
+func (r *rig) wantChangedOnce(dir string) {
+	r.t.Helper()
+	r.wantNamesOnHost(dir, "hard", "log")
+	r.wantOnHost(dir+"/hard", "12")
+}
+
 func TestAChangeIsMadeOnceWhereverTheStreamBreaks(t *testing.T) {
-	rapid.Check(t, func(t *rapid.T) {
+	for _, atWrite := range []bool{false, true} {
 		r := newRig(t)
-		root := r.root()
-		step := func(change func() error) {
-			r.cut.Store(&cut{skip: rapid.IntRange(0, 2).Draw(t, "skip"), afterward: rapid.Bool().Draw(t, "afterward")})
-			must(t, change())
+		for skip, broke := 0, true; broke; skip++ {
+			dir := fmt.Sprint(skip)
+			r.breakAfter(skip, atWrite)
+			must(t, r.changeInTurn(dir))
+			broke = r.cut.Swap(nil).skip.Load() < 0
+			r.wantChangedOnce(dir)
+			r.refresh()
 		}
-		request := func(change func() error) {
-			step(func() error {
-				_, err := r.call(change)
-				return err
-			})
-		}
+		r.eventually("no change is in flight", func(m *Mount) bool { return m.host.changes == 0 })
+	}
+}
 
-		var log uint64
-		step(func() error {
-			log = r.openFile("log", unix.O_CREAT|unix.O_EXCL|unix.O_WRONLY)
-			return nil
+// There are more processes than the host remembers outcomes.
+func TestManyChangesInFlightAreEachMadeOnce(t *testing.T) {
+	r := newRig(t)
+	failures := make([]error, 100)
+	var processes sync.WaitGroup
+	for i := range failures {
+		processes.Go(func() {
+			if i%10 == 0 {
+				r.breakAfter(i/10, i%20 == 0)
+			}
+			failures[i] = r.changeInTurn(fmt.Sprint(i))
+			if i%10 == 0 {
+				r.breakAfter(0, true)
+			}
 		})
-		for i := range 4 {
-			step(func() error { return r.tryAppend(log, fmt.Sprint(i)) })
-		}
-		request(func() error { return r.mkdir(root, 0o755, "a") })
-		request(func() error { return r.rename(root, root, "a", "b") })
-		request(func() error { return r.remove(root, "b", opRmdir) })
-		request(func() error { return r.symlink(root, "soft", "log") })
-		request(func() error { return r.remove(root, "soft", opUnlink) })
-		request(func() error { return r.link(root, root.children["log"], "hard") })
-		request(func() error { return r.release(log) })
-
-		r.wantOnHost("hard", "0123")
-		entries, err := os.ReadDir(r.dir)
-		if err != nil || len(entries) != 2 {
-			t.Fatalf("the host has %v (%v), want hard and log", entries, err)
-		}
-		if len(r.host.pending) > 0 {
-			t.Fatalf("changes are still pending: %v", r.host.pending)
-		}
-	})
+	}
+	processes.Wait()
+	must(t, errors.Join(failures...))
+	for i := range failures {
+		r.wantChangedOnce(fmt.Sprint(i))
+	}
 }
 
 func TestALostRefusalIsStillARefusal(t *testing.T) {
 	r := newRig(t)
-	r.putOnHost("taken", "")
-	r.cut.Store(&cut{afterward: true})
-	if _, err := r.call(func() error { return r.mkdir(r.root(), 0o755, "taken") }); !errors.Is(err, unix.EEXIST) {
-		t.Fatalf("got %v, want EEXIST", err)
+	r.putOnHost("full/file", "")
+	r.find("full")
+	r.refresh()
+	r.breakAfter(0, true)
+	r.wantError(r.remove("full"), unix.ENOTEMPTY)
+}
+
+// createInBurst makes a file whose writes are not awaited, however slow the machine is.
+func (r *rig) createInBurst(name string) *inode {
+	r.t.Helper()
+	f, err := r.create(name, 0o600)
+	must(r.t, err)
+	r.locked(func(m *Mount) {
+		m.burst.recent[0] = m.nodes[f.id]
+		m.burst.created = m.burst.created.AddDate(0, 0, 1)
+	})
+	return f
+}
+
+func TestABurstArrivesWholeWhereverTheStreamBreaks(t *testing.T) {
+	r := newRig(t)
+	const files = 24
+	for i := range files {
+		f := r.createInBurst(fmt.Sprint(i))
+		r.breakAfter(i/2%3, i%2 == 0)
+		must(t, r.write(f, transferIn{}, "first"))
+		must(t, r.setattr(f, setattrIn{Valid: setSize, Size: 2}))
+		must(t, r.write(f, transferIn{Offset: 2}, "nal"))
+		must(t, r.setattr(f, setattrIn{Valid: setMode | setModified, Mode: 0o755, Modified: 1234}))
 	}
+	r.cut.Store(nil)
+	r.refresh()
+	r.mount.Flush(false)
+	for i := range files {
+		r.wantOnHost(fmt.Sprint(i), "final")
+		info, err := os.Stat(r.onHost(fmt.Sprint(i)))
+		must(t, err)
+		if info.Mode() != 0o755 || info.ModTime().Unix() != 1234 {
+			t.Fatalf("file %d has mode %v and time %v", i, info.Mode(), info.ModTime())
+		}
+	}
+}
+
+func TestAFailedUnawaitedWriteFailsTheNextCall(t *testing.T) {
+	r := newRig(t)
+	f := r.createInBurst("f")
+	r.wantContent(f, "")
+	r.whileDetached(func() {
+		must(t, r.write(f, transferIn{}, "lost"))
+		must(t, os.Chmod(r.onHost("f"), 0o400))
+	})
+	r.refresh()
+	r.wantContent(f, "")
+	_, err := r.create("next", 0o644)
+	r.wantError(err, unix.EACCES)
+	_, err = r.create("next", 0o644)
+	must(t, err)
+}
+
+func TestEachOfTwoFlushesWaitsForTheHost(t *testing.T) {
+	r := newRig(t)
+	f := r.createInBurst("f")
+	r.replies.Lock()
+	must(t, r.write(f, transferIn{}, "content"))
+	var flushes sync.WaitGroup
+	for want := 1; want <= 2; want++ {
+		flushes.Go(func() { r.mount.Flush(false) })
+		r.eventually("the flush waits", func(m *Mount) bool { return m.flushes == want })
+	}
+	r.replies.Unlock()
+	flushes.Wait()
+	r.wantOnHost("f", "content")
+}
+
+func TestNoCommandWaitsForAHostThatHasGone(t *testing.T) {
+	r := newRig(t)
+	r.open(r.mustCreate("f"), readWrite)
+	r.replies.Lock()
+	var calls sync.WaitGroup
+	calls.Go(r.mount.Refresh)
+	r.locked(func(m *Mount) { m.mayHaveWriters = true })
+	calls.Go(func() { r.mount.Flush(true) })
+	r.eventually("the flush waits", func(m *Mount) bool { return m.flushes == 1 })
+	r.locked(func(m *Mount) { m.replaceLink(nil) })
+	calls.Wait()
+	r.mount.Refresh()
+	r.mount.Flush(true)
+	r.replies.Unlock()
+}
+
+// mustCreate makes an empty file, and returns its path.
+func (r *rig) mustCreate(path string) string {
+	r.t.Helper()
+	_, err := r.create(path, 0o644)
+	must(r.t, err)
+	return path
 }

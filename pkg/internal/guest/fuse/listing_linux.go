@@ -112,22 +112,30 @@ func (m *Mount) learnPage(dir *node, reply remotefs.Reply, began uint64) (last s
 		return "", err
 	}
 	m.update(dir, reply.Attr)
+	f := dir.folder
+	// Names go before others come, so that a folder that was renamed is recognized.
+	for _, entry := range entries {
+		if e := f.entries[entry.Name]; e != nil {
+			e.learned = m.newID()
+		}
+	}
+	if !reply.More {
+		for name, e := range f.entries {
+			if e.learned < began {
+				m.learn(dir, name, remotefs.Attr{Tracked: true})
+			}
+		}
+	}
 	for _, entry := range entries {
 		m.learn(dir, entry.Name, entry.Attr)
 		last = entry.Name
 	}
-	f := dir.folder
-	f.listingGoesOn = reply.More
 	if reply.More {
 		return last, nil
 	}
 	isTracked := reply.Attr.Tracked
-	for name, e := range f.entries {
-		if e.learned < began {
-			m.learn(dir, name, remotefs.Attr{Tracked: true})
-		} else if !e.tracked && !e.departed {
-			isTracked = false
-		}
+	for _, e := range f.entries {
+		isTracked = isTracked && (e.tracked || e.departed)
 	}
 	if !isTracked && f.complete {
 		m.distrustListing(dir)

@@ -13,6 +13,10 @@ type lockRanges []fileLock
 
 func (l fileLock) overlaps(other fileLock) bool { return l.Start <= other.End && other.Start <= l.End }
 
+func (l fileLock) part(start, end int64) fileLock {
+	return fileLock{Start: start, End: end, Type: l.Type, PID: l.PID}
+}
+
 // set locks or unlocks a range, in place of whatever the owner had there. As in the kernel,
 // neighbours of the same type become one.
 func (r lockRanges) set(lock fileLock) (result lockRanges) {
@@ -24,10 +28,10 @@ func (r lockRanges) set(lock fileLock) (result lockRanges) {
 			lock.End = max(lock.End, old.End)
 		case old.overlaps(lock):
 			if old.Start < lock.Start {
-				result = append(result, fileLock{Start: old.Start, End: lock.Start - 1, Type: old.Type, PID: old.PID})
+				result = append(result, old.part(old.Start, lock.Start-1))
 			}
 			if old.End > lock.End {
-				result = append(result, fileLock{Start: lock.End + 1, End: old.End, Type: old.Type, PID: old.PID})
+				result = append(result, old.part(lock.End+1, old.End))
 			}
 		default:
 			result = append(result, old)

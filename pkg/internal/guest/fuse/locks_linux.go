@@ -42,8 +42,20 @@ type heldLocks struct {
 	owner lockOwner
 	// locker is the host's name for it. The kernel reuses the owner's.
 	locker uint64
+	// handle is that of the descriptor that took the first of them.
+	handle uint64
 	holder lockHolder
 	ranges lockRanges
+}
+
+// request returns the request that takes or gives up a lock on n.
+func (h *heldLocks) request(n *node, lock fileLock) remotefs.Request {
+	request := lock.request(remotefs.SetLock, h.owner.isFlock)
+	request.Locker = h.locker
+	if n.keepsAccess(h.handle, remotefs.ForWriting) {
+		request.Flags |= remotefs.DespiteMode
+	}
+	return request
 }
 
 type lockState struct {
@@ -113,7 +125,7 @@ func (m *Mount) locksOf(who caller, n *node, in lockIn) (*heldLocks, error) {
 	if err != nil {
 		return nil, unix.ENOLCK
 	}
-	held := &heldLocks{owner: owner, locker: m.newID(), holder: holder}
+	held := &heldLocks{owner: owner, locker: m.newID(), handle: in.Handle, holder: holder}
 	n.locks = append(n.locks, held)
 	m.locks.files[n] = true
 	go func() {
@@ -155,14 +167,9 @@ func (m *Mount) tryLock(n *node, held *heldLocks, lock fileLock) error {
 	var reply remotefs.Reply
 	// No program on the host can open a file without a name, so there the guest's word is enough.
 	if _, hasName := n.path(); hasName || len(held.ranges) > 0 && n.copy == nil {
-		request := lock.request(remotefs.SetLock, held.owner.isFlock)
-		request.Locker = held.locker
-		if n.despiteMode {
-			request.Flags |= remotefs.DespiteMode
-		}
 		var err error
 		m.mayHaveWriters = true
-		reply, err = m.askAbout(n, request)
+		reply, err = m.askAbout(n, held.request(n, lock))
 		if err != nil && (hasName || !errors.Is(err, unix.ESTALE)) {
 			return err
 		}
@@ -269,9 +276,7 @@ func (m *Mount) noteUnlock() {
 func (m *Mount) retakeLocks(p *pipeline, n *node) {
 	for _, held := range n.locks {
 		for _, lock := range held.ranges {
-			request := lock.request(remotefs.SetLock, held.owner.isFlock)
-			request.Locker = held.locker
-			c, err := m.callAbout(n, request)
+			c, err := m.callAbout(n, held.request(n, lock))
 			if err != nil || c.request.Nameless {
 				return
 			}

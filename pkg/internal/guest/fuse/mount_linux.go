@@ -60,6 +60,8 @@ type Mount struct {
 	nodes map[uint64]*node
 	// files are the regular files, by the host's inode numbers.
 	files map[uint64]*node
+	// departed are the folders that the host may have renamed, by their inode numbers.
+	departed map[uint64]*node
 	// kept are the files that the host keeps open.
 	kept map[*node]bool
 	// lastID is the source of all ids. It also tells which of two things came later.
@@ -79,6 +81,8 @@ type Mount struct {
 	used map[*node]bool
 	// mayHaveWriters says that the host may have files open because of the guest's writes.
 	mayHaveWriters bool
+	// flushes counts the calls of Flush that wait for the host.
+	flushes int
 
 	// reply and replyData are the answer to the kernel. They are empty whenever mu is free,
 	// so a handler adds to them only after it has last waited.
@@ -135,6 +139,7 @@ func newMount(options Options, fd int) (*Mount, error) {
 		nodes:      map[uint64]*node{rootID: root},
 		files:      map[uint64]*node{},
 		lastID:     probeID,
+		departed:   map[uint64]*node{},
 		prefetched: prefetched{},
 		used:       map[*node]bool{},
 		locks:      lockState{files: map[*node]bool{}, interrupted: map[uint64]bool{}},

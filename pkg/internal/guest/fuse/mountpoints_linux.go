@@ -1,9 +1,7 @@
 package fuse
 
 import (
-	"maps"
 	"path"
-	"slices"
 
 	"golang.org/x/sys/unix"
 
@@ -36,13 +34,18 @@ func (m *Mount) SetMountPoints(points []MountPoint) {
 	old := m.mountPoints
 	m.mountPoints = reserved
 	queued := m.notices.queued
-	for _, some := range slices.Concat(slices.Collect(maps.Values(old)), slices.Collect(maps.Values(reserved))) {
-		for _, point := range some {
-			m.reconsider(point.Path)
-		}
-	}
+	m.reconsiderAll(old)
+	m.reconsiderAll(reserved)
 	if l := m.host.link; l != nil && m.notices.queued > queued {
 		m.awaitNotices(l)
+	}
+}
+
+func (m *Mount) reconsiderAll(points mountPoints) {
+	for _, named := range points {
+		for _, point := range named {
+			m.reconsider(point.Path)
+		}
 	}
 }
 

@@ -62,7 +62,8 @@ func (m *Mount) makeName(
 	}
 	n := m.enter(dir, name, reply.Attr)
 	// The host stores no owner for a link, or on a disk without extended attributes.
-	if !reply.Attr.Owner.IsSet && n.lookups == 0 && reply.Attr.Size == uint64(len(request.Data)) {
+	isNew := n.lookups == 0 && (!n.isRegular() || reply.Attr.Size == 0)
+	if isNew && !reply.Attr.Owner.IsSet {
 		n.localOwner = request.Owner
 	}
 	m.replyNewName(who, dir, name)
@@ -100,7 +101,8 @@ func (m *Mount) catchUpAfter(err error, dirs ...*node) error {
 
 func (m *Mount) mkdir(who caller, dir *node, mode uint32, name string) error {
 	n, reply, err := m.makeName(who, dir, name, remotefs.Request{Op: remotefs.Mkdir, Mode: mode})
-	if err == nil && reply.Attr.Tracked {
+	// The host may have put a file in its place at once.
+	if err == nil && reply.Attr.Tracked && n.folder != nil {
 		n.folder.complete = true
 		n.folder.hasExactNames = reply.Has(remotefs.ExactNames)
 	}
@@ -200,8 +202,8 @@ func (m *Mount) link(who caller, dir, n *node, name string) error {
 func (m *Mount) remove(dir *node, name string, op remotefs.Op) error {
 	m.awaitTurn()
 	n := dir.child(name)
-	if err := checkRemovable(n); err != nil {
-		return err
+	if holdsGuestOnly(n) || m.isReserved(dir, name) && op == remotefs.Rmdir {
+		return unix.ENOTEMPTY
 	}
 	if n == nil || !n.guestOnly {
 		if _, err := m.askToRemove(dir, name, remotefs.Request{Op: op}, n); err != nil {
@@ -212,16 +214,16 @@ func (m *Mount) remove(dir *node, name string, op remotefs.Op) error {
 	return nil
 }
 
-// checkRemovable refuses a folder that is empty only on the host. n may be nil.
-func checkRemovable(n *node) error {
+// holdsGuestOnly reports whether n, which may be nil, is a folder with a pipe or a socket in it.
+func holdsGuestOnly(n *node) bool {
 	if n != nil && n.folder != nil {
 		for _, e := range n.folder.entries {
 			if e.node.guestOnly {
-				return unix.ENOTEMPTY
+				return true
 			}
 		}
 	}
-	return nil
+	return false
 }
 
 // askToRemove sends an Unlink, Rmdir or Rename of a name in dir. loser is the node that will
@@ -255,9 +257,13 @@ func (m *Mount) dropOwnName(dir *node, name string) {
 	m.removeName(dir, name)
 	// A pipe or a socket may have covered a file of the host's.
 	m.noteOwnChange(dir, n == nil || !n.guestOnly)
-	if n == nil {
-		return
+	if n != nil {
+		n.loseLink()
 	}
+}
+
+// loseLink is for a file from which the guest has taken a name. The kernel counts by itself.
+func (n *node) loseLink() {
 	n.current = n.guestOnly
 	n.attr.Links -= min(n.attr.Links, 1)
 	if n.guestOnly {
@@ -289,9 +295,11 @@ func (m *Mount) rename(dir *node, in rename2In, name, newName string) error {
 	switch {
 	case from.node == nil || isExchange && to.node == nil:
 		return unix.ESTALE // The kernel has not yet had the notice.
+	case from.node.contains(newDir) || isExchange && to.node.contains(dir):
+		return unix.EINVAL // The kernel has not yet followed a folder that the host has moved.
 	case m.isReserved(dir, name) || m.isReserved(newDir, newName):
 		return unix.EBUSY
-	case !isExchange && checkRemovable(to.node) != nil:
+	case !isExchange && holdsGuestOnly(to.node):
 		return unix.ENOTEMPTY
 	}
 	reply, err := m.renameOnHost(from, to, in.Flags)
@@ -331,42 +339,46 @@ func (m *Mount) renameOnHost(from, to pathEnd, flags uint32) (reply remotefs.Rep
 
 // moveNames repeats a rename in the mount's tree. moved is what the host has at the new name.
 func (m *Mount) moveNames(from, to pathEnd, isExchange bool, moved remotefs.Attr) {
-	// A folder's report may have come between the request and the reply, and changed its names.
-	if from.dir.child(from.name) != from.node {
-		m.removeName(from.dir, from.name)
-		m.removeName(to.dir, to.name)
+	replaced := to.dir.child(to.name)
+	// A report may have come between the request and the reply. Then the kernel is moving
+	// other files than the host did, and both names must be asked for again.
+	if from.dir.child(from.name) != from.node || isExchange && replaced != to.node {
 		for _, end := range []pathEnd{from, to} {
-			m.noteOwnChange(end.dir, false)
+			m.learnAbsence(end.dir, end.name, false)
 			m.invalidateName(end.dir, end.name)
+			m.noteOwnChange(end.dir, false)
 		}
 		return
 	}
+	m.place(from.node, to, moved)
 	if isExchange {
-		m.setName(from.dir, from.name, to.node).tracked = to.node.guestOnly
-		to.node.current = to.node.guestOnly
-	} else if to.node != nil {
-		to.node.current = to.node.guestOnly
-		to.node.attr.Links -= min(to.node.attr.Links, 1)
+		m.place(to.node, from, remotefs.Attr{})
+		return
 	}
-	n := from.node
-	isTracked := n.guestOnly || moved.Tracked && n.is(moved)
-	m.setName(to.dir, to.name, n).tracked = isTracked
-	if !isExchange {
-		m.removeName(from.dir, from.name)
+	m.removeName(from.dir, from.name)
+	// A pipe or a socket may have covered a file of the host's.
+	m.noteOwnChange(from.dir, !from.node.guestOnly)
+	if replaced != nil {
+		replaced.loseLink()
 	}
-	m.noteOwnChange(from.dir, !isExchange && !n.guestOnly)
-	m.noteOwnChange(to.dir, isTracked)
+}
 
+// place gives n the name to which the guest has moved it. attr is zero if the host has not said
+// what it has there.
+func (m *Mount) place(n *node, end pathEnd, attr remotefs.Attr) {
+	isTracked := n.guestOnly || attr.Tracked && n.is(attr)
+	m.setName(end.dir, end.name, n).tracked = isTracked
+	m.noteOwnChange(end.dir, isTracked)
 	switch {
 	case n.guestOnly:
 		n.attr.Changed = time.Now().UnixNano()
 	case !isTracked:
 		// The kernel has moved the name with its time limit.
-		n.current = false
-		m.invalidateName(to.dir, to.name)
-	case n.folder != nil || sameContent(n.attr, moved) || n.unawaited > 0:
-		m.adopt(n, moved, n.attr.Size)
+		m.invalidateName(end.dir, end.name)
+		m.distrustAttributes(n)
+	case sameContent(n.attr, attr):
+		m.adopt(n, attr, n.attr.Size)
 	default:
-		m.update(n, moved)
+		m.update(n, attr)
 	}
 }

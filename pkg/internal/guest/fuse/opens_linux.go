@@ -138,7 +138,7 @@ func (m *Mount) keepOpenFiles() time.Duration {
 		}
 		m.setKept(n, wanted)
 		// Without a link, the next one sees to it.
-		if p.link != nil && p.awaitTurn() {
+		if p.link != nil && p.awaitTurn() && n.keptFor != 0 {
 			m.postKeep(p, n, func(error) {})
 		}
 	}
@@ -200,10 +200,14 @@ func (m *Mount) Flush(mayHaveOpenFiles bool) {
 		m.dropEndedLocks(n)
 	}
 	l := m.host.link
-	if l == nil || !m.mayHaveWriters || !m.waitOn(l, func() bool { return l.recovered }) {
+	// Another call of Flush may have cleared mayHaveWriters, and still be waiting.
+	isFlushed := !m.mayHaveWriters && m.flushes == 0 && m.host.changes == 0
+	if l == nil || isFlushed || !m.waitOn(l, func() bool { return l.recovered }) {
 		return
 	}
 	m.mayHaveWriters = false
+	m.flushes++
+	defer func() { m.flushes-- }()
 	// The host answers in order, so this reply follows those of all earlier requests.
 	_, _ = m.await(&call{request: remotefs.Request{Op: remotefs.CloseUnkept}, only: l})
 }

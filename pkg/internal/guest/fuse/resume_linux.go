@@ -69,7 +69,8 @@ func (m *Mount) recoverOpenFiles(l *link) bool {
 	if !p.finish() {
 		return false
 	}
-	for _, c := range m.host.waitingCalls(func(c *call) bool { return c.file != nil && c.file.failure != nil }) {
+	isDoomed := func(c *call) bool { return c.file != nil && c.file.failure != nil }
+	for _, c := range m.host.waitingCalls(isDoomed) {
 		if m.host.isWaiting(c) {
 			m.complete(c, remotefs.Reply{}, c.file.failure)
 		}
@@ -106,93 +107,87 @@ func (m *Mount) resend(l *link) {
 // resync asks a new server for all that the guest has cached. That shows what has changed
 // meanwhile, and has the server track the rest. So a fork begins with a warm cache.
 func (m *Mount) resync(l *link) bool {
+	began := m.newID()
 	p := &pipeline{mount: m, link: l}
-	p.post(&call{request: remotefs.Request{Op: remotefs.Stat}}, func(reply remotefs.Reply, _ error) {
-		m.learnRoot(reply.Attr)
-	})
+	top := &call{request: remotefs.Request{Op: remotefs.Stat}}
+	p.post(top, func(reply remotefs.Reply, _ error) { m.learnRoot(reply.Attr) })
 	done := map[*node]bool{}
-	for level := []*node{m.root}; p.finish() && len(level) > 0; {
-		var long []*node
+	isDue := func(dir *node) bool { return dir.id < began && !done[dir] }
+	for p.finish() {
+		// Processes may be moving folders meanwhile, so look from the top each time.
+		level := m.root.outermostFolders(isDue)
+		if len(level) == 0 {
+			return true
+		}
 		for _, dir := range level {
 			done[dir] = true
-			m.resyncFolder(p, dir, func() { long = append(long, dir) })
+			m.listAgain(p, dir)
 		}
 		p.finish()
-		for _, dir := range long {
-			m.finishResync(p, dir)
+		for _, dir := range level {
+			m.lookUpAgain(p, dir, began)
 		}
-		// Processes may be moving folders meanwhile, so look from the top each time.
-		level = m.root.foldersBelow(done)
 	}
-	return m.host.link == l
+	return false
 }
 
-// resyncFolder posts the requests for one folder. isLong is called if its listing needs more.
-func (m *Mount) resyncFolder(p *pipeline, dir *node, isLong func()) {
-	if dir.folder == nil || !p.awaitTurn() {
+// listAgain renews a complete listing, if that fits in one reply. Otherwise it gives it up.
+func (m *Mount) listAgain(p *pipeline, dir *node) {
+	if !dir.folder.complete || !p.awaitTurn() {
 		return
 	}
-	if !dir.folder.complete {
-		m.resyncNames(p, dir, dir.folder.knownNames())
-		return
-	}
-	path, hasName := dir.path()
-	if !hasName {
+	c, err := m.callAbout(dir, remotefs.Request{Op: remotefs.List})
+	if err != nil {
 		return
 	}
 	began := m.newID()
-	list := &call{request: remotefs.Request{Op: remotefs.List, Path: path}}
-	p.post(list, func(reply remotefs.Reply, err error) {
+	p.post(c, func(reply remotefs.Reply, err error) {
 		if err == nil {
 			_, err = m.learnPage(dir, reply, began)
 		}
-		if err != nil || reply.More || !dir.folder.complete || !dir.folder.hasExactNames {
-			isLong()
+		if err != nil || reply.More {
+			m.distrustListing(dir)
 		}
 	})
 }
 
-// finishResync deals with a folder for which one page of its listing was not enough.
-func (m *Mount) finishResync(p *pipeline, dir *node) {
-	if dir.folder.listingGoesOn && m.list(dir, 0) == nil && dir.folder.hasExactNames {
+// lookUpAgain asks for each name of a folder that the host has not confirmed since began.
+func (m *Mount) lookUpAgain(p *pipeline, dir *node, began uint64) {
+	f := dir.folder
+	if f.complete && f.hasExactNames {
 		return
 	}
-	if dir.folder.listingGoesOn {
-		m.distrustListing(dir)
+	names := slices.Collect(maps.Keys(f.absent))
+	for name, e := range f.entries {
+		if e.learned < began {
+			names = append(names, name)
+		}
 	}
-	m.resyncNames(p, dir, slices.Collect(maps.Keys(dir.folder.absent)))
-	if !dir.folder.complete {
-		m.resyncNames(p, dir, slices.Collect(maps.Keys(dir.folder.entries)))
+	for _, name := range names {
+		if p.awaitTurn() {
+			m.postLookup(p, dir, name)
+		}
 	}
 }
 
-func (m *Mount) resyncNames(p *pipeline, dir *node, names []string) {
-	for _, name := range names {
-		if !p.awaitTurn() {
-			return
-		}
-		path, err := dir.pathOf(name)
-		if err != nil {
-			return
-		}
+// postLookup learns what the host has at a name, without waiting.
+func (m *Mount) postLookup(p *pipeline, dir *node, name string) {
+	if path, err := dir.pathOf(name); err == nil {
 		stat := &call{request: remotefs.Request{Op: remotefs.Stat, Path: path}}
 		p.post(stat, func(reply remotefs.Reply, _ error) { m.learn(dir, name, reply.Attr) })
 	}
 }
 
-// foldersBelow returns the outermost folders under n that are not done.
-func (n *node) foldersBelow(done map[*node]bool) (found []*node) {
+// outermostFolders returns the folders at or under n that match, and lie in none that does.
+func (n *node) outermostFolders(matches func(*node) bool) (found []*node) {
 	if n.folder == nil {
 		return nil
 	}
+	if matches(n) {
+		return []*node{n}
+	}
 	for _, e := range n.folder.entries {
-		switch {
-		case e.node.folder == nil:
-		case done[e.node]:
-			found = append(found, e.node.foldersBelow(done)...)
-		default:
-			found = append(found, e.node)
-		}
+		found = append(found, e.node.outermostFolders(matches)...)
 	}
 	return found
 }

@@ -1,7 +1,6 @@
 package fuse
 
 import (
-	"maps"
 	"slices"
 	"sort"
 	"strings"
@@ -62,7 +61,6 @@ type entry struct {
 	// tracked says that the host will report its next change.
 	tracked bool
 	// departed says that the host has removed this folder while the kernel still uses it.
-	// The node is used again if a folder comes back, so a shell in it outlasts a git checkout.
 	departed bool
 }
 
@@ -77,8 +75,6 @@ type folder struct {
 	complete bool
 	// hasExactNames says that the host takes no other spelling of a name.
 	hasExactNames bool
-	// listingGoesOn says that the host has sent a page of its listing that was not the last.
-	listingGoesOn bool
 	// isListed says that the kernel may have cached its listing.
 	isListed bool
 	// isRepository says that it is the top of a repository, or that repository's own folder.
@@ -141,6 +137,14 @@ func (n *node) pathOf(name string) (string, error) {
 	}
 }
 
+// contains reports whether the folder other is n, or lies in it.
+func (n *node) contains(other *node) bool {
+	for other != n && len(other.names) > 0 {
+		other = other.names[0].dir
+	}
+	return other == n
+}
+
 // child returns the node that has a name in the folder n, or nil.
 func (n *node) child(name string) *node {
 	if e := n.folder.entries[name]; e != nil && !e.departed {
@@ -173,10 +177,6 @@ func (f *folder) after(position uint64) []*entry {
 	return f.order[sort.Search(len(f.order), func(i int) bool { return f.order[i].position > position }):]
 }
 
-func (f *folder) knownNames() []string {
-	return slices.AppendSeq(slices.Collect(maps.Keys(f.entries)), maps.Keys(f.absent))
-}
-
 // nodeFor returns the node of a file that has been found under a new name.
 func (m *Mount) nodeFor(attr remotefs.Attr) *node {
 	isRegular := attr.Mode&unix.S_IFMT == unix.S_IFREG
@@ -193,7 +193,11 @@ func (m *Mount) nodeFor(attr remotefs.Attr) *node {
 	return n
 }
 
+// unindex keeps n from being found by its inode.
 func (m *Mount) unindex(n *node) {
+	if m.departed[n.attr.Inode] == n {
+		delete(m.departed, n.attr.Inode)
+	}
 	if m.files[n.attr.Inode] == n {
 		delete(m.files, n.attr.Inode)
 	}
@@ -243,7 +247,7 @@ func (m *Mount) detachNode(e *entry) {
 	e.node = nil
 	n.lastName = e.name
 	n.names = slices.DeleteFunc(n.names, func(other *entry) bool { return other == e })
-	if len(n.names) == 0 && n.lookups == 0 {
+	if len(n.names) == 0 && (n.lookups == 0 || n.folder != nil) {
 		m.unindex(n)
 	}
 }
