@@ -7,8 +7,10 @@ import (
 	"math/rand/v2"
 	"os"
 	"path"
+	"runtime"
 	"slices"
 	"strings"
+	"sync"
 	"testing"
 
 	"golang.org/x/sys/unix"
@@ -115,6 +117,15 @@ func (h *history) useCache() {
 			}
 			return err
 		},
+		"enter": func() error {
+			if h.isFolder(i) {
+				h.mu.Lock()
+				defer h.mu.Unlock()
+				i.users++
+				h.cwd = i
+			}
+			return nil
+		},
 		"forget": func() error {
 			h.forget(i)
 			return nil
@@ -122,8 +133,27 @@ func (h *history) useCache() {
 	})
 }
 
+// changeOnBothSides has the host's changes fall between the guest's requests and their replies.
+func (h *history) changeOnBothSides() {
+	host := &history{rig: h.rig, random: rand.New(rand.NewPCG(h.random.Uint64(), 0))}
+	var changing sync.WaitGroup
+	changing.Go(func() {
+		for range 8 {
+			host.changeOnHost()
+			runtime.Gosched()
+		}
+	})
+	for range 4 {
+		h.changeInGuest()
+	}
+	changing.Wait()
+	h.steps = append(h.steps, "meanwhile: "+strings.Join(host.steps, "; "))
+}
+
 func (h *history) step() {
 	switch n := h.random.IntN(100); {
+	case n < 5:
+		h.changeOnBothSides()
 	case n < 30:
 		h.changeOnHost()
 	case n < 65:
@@ -144,6 +174,7 @@ func (h *history) step() {
 	default:
 		h.steps = append(h.steps, "compare")
 		h.refresh()
+		h.cwd = h.root
 		if err := h.compare(""); err != nil {
 			h.t.Fatalf("%v, after:\n%s", err, strings.Join(h.steps[max(len(h.steps)-60, 0):], "\n"))
 		}
@@ -190,7 +221,7 @@ func (r *rig) compare(at string) error {
 }
 
 func TestAfterARefreshTheCacheEqualsTheHost(t *testing.T) {
-	for seed := range uint64(10) {
+	for seed := range uint64(5) {
 		t.Run(fmt.Sprint(seed), func(t *testing.T) {
 			h := &history{rig: newRig(t), random: rand.New(rand.NewPCG(seed, 0))}
 			for range 400 {

@@ -24,6 +24,8 @@ type kernel struct {
 	waiting  map[uint64]func(arguments, error)
 	inodes   map[uint64]*inode
 	root     *inode
+	// cwd is where paths begin. It is changed only while no call runs.
+	cwd *inode
 }
 
 // inode is what the kernel has of a node.
@@ -62,6 +64,7 @@ func newKernel(t tester) (*kernel, int) {
 		waiting: map[uint64]func(arguments, error){},
 		inodes:  map[uint64]*inode{rootID: root},
 		root:    root,
+		cwd:     root,
 	}
 	go k.receive()
 	return k, pair[1]
@@ -249,7 +252,7 @@ func (k *kernel) lookup(dir *inode, name string) (*inode, error) {
 
 // walk follows no links.
 func (k *kernel) walk(path string) (i *inode, err error) {
-	i = k.root
+	i = k.cwd
 	for name := range strings.SplitSeq(path, "/") {
 		if name != "" && err == nil {
 			i, err = k.lookup(i, name)
