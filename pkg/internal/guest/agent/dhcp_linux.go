@@ -3,7 +3,7 @@ package agent
 import (
 	"context"
 	"net"
-	"syscall"
+	"os"
 	"time"
 
 	"github.com/insomniacslk/dhcp/dhcpv4"
@@ -35,7 +35,7 @@ func startDHCP(name string) (stop context.CancelFunc, err error) {
 func renewLease(ctx context.Context, name string) time.Duration {
 	const minInterval = 10 * time.Second
 	const doing = "asking for an address by DHCP"
-	granted, err := broadcastForLease(ctx, name)
+	granted, err := broadcastForLease(name)
 	if err != nil {
 		logError(doing, err)
 		return minInterval
@@ -49,25 +49,37 @@ func renewLease(ctx context.Context, name string) time.Duration {
 	return max(granted.duration/2, minInterval)
 }
 
-func broadcastForLease(ctx context.Context, name string) (lease, error) {
+func broadcastForLease(name string) (lease, error) {
 	device, err := net.InterfaceByName(name)
 	if err != nil {
 		return lease{}, err
 	}
-	// Without a route, a broadcast can be sent only on a socket that is bound to a device.
-	config := net.ListenConfig{Control: func(_, _ string, raw syscall.RawConn) error {
-		var bindErr error
-		err := raw.Control(func(fd uintptr) { bindErr = unix.BindToDevice(int(fd), name) })
-		if err != nil {
-			return err
-		}
-		return bindErr
-	}}
-	conn, err := config.ListenPacket(ctx, "udp4", ":68")
+	conn, err := listenAsClient(name)
 	if err != nil {
 		return lease{}, err
 	}
 	defer conn.Close()
 	servers := &net.UDPAddr{IP: net.IPv4bcast, Port: dhcpv4.ServerPort}
 	return acquireLease(conn, servers, device.HardwareAddr)
+}
+
+// listenAsClient makes its socket itself, since net.ListenConfig would link a DNS resolver.
+func listenAsClient(device string) (net.PacketConn, error) {
+	fd, err := unix.Socket(unix.AF_INET, unix.SOCK_DGRAM|unix.SOCK_CLOEXEC, 0)
+	if err != nil {
+		return nil, os.NewSyscallError("socket", err)
+	}
+	socket := os.NewFile(uintptr(fd), "dhcp")
+	defer socket.Close()
+	if err := unix.SetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_BROADCAST, 1); err != nil {
+		return nil, os.NewSyscallError("setsockopt", err)
+	}
+	// Without a route, a broadcast can be sent only on a socket that is bound to a device.
+	if err := unix.BindToDevice(fd, device); err != nil {
+		return nil, os.NewSyscallError("setsockopt", err)
+	}
+	if err := unix.Bind(fd, &unix.SockaddrInet4{Port: dhcpv4.ClientPort}); err != nil {
+		return nil, os.NewSyscallError("bind", err)
+	}
+	return net.FilePacketConn(socket)
 }
