@@ -227,8 +227,8 @@ func (m *Mount) chown(n *node, in setattrIn) error {
 		return nil
 	}
 	if n.isRegular() || n.folder != nil {
-		request := remotefs.Request{Op: remotefs.SetOwner, Owner: m.ownerToStore(wanted.UID, wanted.GID)}
-		err := m.changeAttribute(n, request)
+		owner := m.ownerToStore(wanted.UID, wanted.GID)
+		err := m.changeAttribute(n, remotefs.Request{Op: remotefs.SetOwner, Owner: owner})
 		if !cannotStoreOwner(err) {
 			if err == nil {
 				n.localOwner = remotefs.Owner{}

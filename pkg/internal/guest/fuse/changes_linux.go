@@ -161,7 +161,7 @@ func (m *Mount) enter(dir *node, name string, attr remotefs.Attr) *node {
 
 func (m *Mount) learnAbsence(dir *node, name string, tracked bool) {
 	f := dir.folder
-	if f.absent[name] && !tracked && !(f.complete && f.hasExactNames) {
+	if f.absent[name] && !tracked && !f.hasEveryName() {
 		delete(f.absent, name)
 		m.invalidateName(dir, name)
 	}

@@ -108,29 +108,19 @@ func (h *history) useCache() {
 		h.steps = append(h.steps, fmt.Sprintf("guest: look up %s: %v", at, err))
 		return
 	}
-	h.do("guest", at, "", map[string]func() error{
-		"read": func() (err error) {
-			if h.isFolder(i) {
-				_, err = h.list(i)
-			} else {
-				_, err = h.read(i)
-			}
-			return err
-		},
-		"enter": func() error {
-			if h.isFolder(i) {
-				h.mu.Lock()
-				defer h.mu.Unlock()
-				i.users++
-				h.cwd = i
-			}
-			return nil
-		},
-		"forget": func() error {
-			h.forget(i)
-			return nil
-		},
-	})
+	action := pick(h.random, "read", "enter", "forget")
+	switch {
+	case action == "forget":
+		h.forget(i)
+	case !h.isFolder(i):
+		_, err = h.read(i)
+	case action == "read":
+		_, err = h.list(i)
+	default:
+		h.keep(i)
+		h.cwd = i
+	}
+	h.steps = append(h.steps, fmt.Sprintf("guest: %s %s: %v", action, at, err))
 }
 
 // changeOnBothSides has the host's changes fall between the guest's requests and their replies.

@@ -7,6 +7,7 @@
 // that have not changed never leaves it. The host reports each change to what it has
 // described (changes_linux.go), and the mount has the kernel drop that part
 // (notices_linux.go). The mount's own tree (tree_linux.go) is what the host last said.
+// A folder that a process is in outlasts its name there (departed_linux.go).
 //
 // # Opens
 //

@@ -187,14 +187,18 @@ func (m *Mount) copyIfDeleted(n *node) error {
 // be given a name in dir.
 func (m *Mount) moveToHost(n, dir *node) error {
 	local := n.copy
-	create := remotefs.Request{Op: remotefs.CreateTemporary, Mode: local.attr.Mode, Owner: local.attr.Owner}
-	reply, err := m.askAbout(dir, create)
+	reply, err := m.askAbout(dir, remotefs.Request{
+		Op:    remotefs.CreateTemporary,
+		Mode:  local.attr.Mode,
+		Owner: local.attr.Owner,
+	})
 	if err != nil {
 		return err
 	}
 	temporary := newNode(m.newID(), reply.Attr)
 	for offset := int64(0); offset < int64(local.attr.Size); offset += maxTransfer {
-		piece, err := local.answer(remotefs.Request{Op: remotefs.Read, Offset: offset, Size: maxTransfer})
+		read := remotefs.Request{Op: remotefs.Read, Offset: offset, Size: maxTransfer}
+		piece, err := local.answer(read)
 		if err == nil {
 			write := remotefs.Request{Op: remotefs.Write, Offset: offset, Data: piece.Data}
 			_, err = m.askAbout(temporary, write)

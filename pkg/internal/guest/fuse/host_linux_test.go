@@ -139,22 +139,22 @@ func TestAFailedUnawaitedWriteFailsTheNextCall(t *testing.T) {
 func TestEachOfTwoFlushesWaitsForTheHost(t *testing.T) {
 	r := newRig(t)
 	f := r.createInBurst("f")
-	r.replies.Lock()
+	release := r.withholdReplies()
 	must(t, r.write(f, transferIn{}, "content"))
 	var flushes sync.WaitGroup
 	for want := 1; want <= 2; want++ {
 		flushes.Go(func() { r.mount.Flush(false) })
 		r.eventually("the flush waits", func(m *Mount) bool { return m.flushes == want })
 	}
-	r.replies.Unlock()
+	release()
 	flushes.Wait()
 	r.wantOnHost("f", "content")
 }
 
 func TestNoCommandWaitsForAHostThatHasGone(t *testing.T) {
 	r := newRig(t)
-	r.open(r.mustCreate("f"), readWrite)
-	r.replies.Lock()
+	r.openNew("f", "", readWrite)
+	r.withholdReplies()
 	var calls sync.WaitGroup
 	calls.Go(r.mount.Refresh)
 	r.locked(func(m *Mount) { m.mayHaveWriters = true })
@@ -164,13 +164,4 @@ func TestNoCommandWaitsForAHostThatHasGone(t *testing.T) {
 	calls.Wait()
 	r.mount.Refresh()
 	r.mount.Flush(true)
-	r.replies.Unlock()
-}
-
-// mustCreate makes an empty file, and returns its path.
-func (r *rig) mustCreate(path string) string {
-	r.t.Helper()
-	_, err := r.create(path, 0o644)
-	must(r.t, err)
-	return path
 }

@@ -207,6 +207,13 @@ func (k *kernel) dropNamesOf(i *inode) {
 	}
 }
 
+// keep stops the kernel from forgetting an inode, as a process that uses it does.
+func (k *kernel) keep(i *inode) {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	i.users++
+}
+
 // forget drops an inode with all that is under it, as far as no process uses them.
 func (k *kernel) forget(i *inode) {
 	k.mu.Lock()

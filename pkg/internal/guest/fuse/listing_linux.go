@@ -57,8 +57,11 @@ func (f *folder) knows(name string) bool {
 	if e := f.entries[name]; e != nil && !e.departed {
 		return e.tracked
 	}
-	return f.complete && f.hasExactNames
+	return f.hasEveryName()
 }
+
+// hasEveryName reports whether a name that is not among the entries is known to be missing.
+func (f *folder) hasEveryName() bool { return f.complete && f.hasExactNames }
 
 // isWorthListing reports whether a program seems to be going through a folder by name, as
 // git status does. Its size tells roughly how many names it has.
@@ -149,7 +152,8 @@ func (m *Mount) readdir(who caller, dir *node, in transferIn) error {
 	f := dir.folder
 	if !f.complete && (in.Offset == 0 || len(f.entries) == 0) {
 		// A mount point need not exist on the host.
-		if err := m.list(dir, 0); err != nil && !(errors.Is(err, unix.ESTALE) && dir != m.root) {
+		err := m.list(dir, 0)
+		if err != nil && (dir == m.root || !errors.Is(err, unix.ESTALE)) {
 			return err
 		}
 	}
@@ -161,7 +165,8 @@ func (m *Mount) readdir(who caller, dir *node, in transferIn) error {
 	if len(dir.names) > 0 {
 		parent = dir.names[0].dir
 	}
-	for _, dot := range []entry{{name: ".", node: dir, position: 1}, {name: "..", node: parent, position: 2}} {
+	dots := []entry{{name: ".", node: dir, position: 1}, {name: "..", node: parent, position: 2}}
+	for _, dot := range dots {
 		if dot.position > uint64(in.Offset) {
 			m.addDirent(&dot, entryOut{})
 		}

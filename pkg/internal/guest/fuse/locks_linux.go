@@ -150,7 +150,9 @@ func (m *Mount) pauseForLock(unique uint64, pause time.Duration) bool {
 	})
 	defer timer.Stop()
 	unlocks := m.locks.unlocks
-	m.waitUntil(func() bool { return isOver || m.locks.unlocks != unlocks || m.locks.interrupted[unique] })
+	m.waitUntil(func() bool {
+		return isOver || m.locks.unlocks != unlocks || m.locks.interrupted[unique]
+	})
 	return !m.closed && !m.locks.interrupted[unique]
 }
 
@@ -281,7 +283,8 @@ func (m *Mount) retakeLocks(p *pipeline, n *node) {
 				return
 			}
 			p.post(c, func(reply remotefs.Reply, err error) {
-				if n.failure == nil && (err != nil || n.unawaited == 0 && !sameContent(n.attr, reply.Attr)) {
+				wasWritten := n.unawaited == 0 && !sameContent(n.attr, reply.Attr)
+				if n.failure == nil && (err != nil || wasWritten) {
 					m.loseLocks(n)
 				}
 			})

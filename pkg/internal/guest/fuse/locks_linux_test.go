@@ -35,9 +35,9 @@ func (r *rig) findHolder(caller, *node, bool) (lockHolder, error) {
 	return holder, nil
 }
 
-// lockOnHost takes a lock on all of a file, as a program on the host does.
-func (r *rig) lockOnHost(path string) (*os.File, error) {
-	file, err := os.OpenFile(r.onHost(path), os.O_RDWR, 0)
+// lockOnHost takes a lock on all of the file "f", as a program on the host does.
+func (r *rig) lockOnHost() (*os.File, error) {
+	file, err := os.OpenFile(r.onHost("f"), os.O_RDWR, 0)
 	must(r.t, err)
 	r.t.Cleanup(func() { _ = file.Close() })
 	return file, unix.FcntlFlock(file.Fd(), unix.F_OFD_SETLK, &unix.Flock_t{Type: unix.F_WRLCK})
@@ -98,13 +98,13 @@ func TestALockBindsTheHostAcrossASaveUntilItsHolderEnds(t *testing.T) {
 	must(t, r.setLock(f, wholeFile(1, unix.F_WRLCK)))
 	r.wantError(r.setLock(f, wholeFile(2, unix.F_RDLCK)), unix.EAGAIN)
 	r.save()
-	_, err := r.lockOnHost("f")
+	_, err := r.lockOnHost()
 	r.wantError(err, unix.EAGAIN)
 	must(t, r.append(f, "content"))
 
 	r.locked(func(*Mount) { r.holders[0].Release() })
 	r.mount.Flush(true)
-	_, err = r.lockOnHost("f")
+	_, err = r.lockOnHost()
 	must(t, err)
 }
 
@@ -112,7 +112,7 @@ func TestAWaitForALockEndsWithASignalOrTheLock(t *testing.T) {
 	r := newRig(t)
 	f := r.openNew("f", "old", readWrite)
 	r.wantContent(f, "old")
-	onHost, err := r.lockOnHost("f")
+	onHost, err := r.lockOnHost()
 	must(t, err)
 	unique, interrupted := r.start(opSetlkw, f, encode(wholeFile(1, unix.F_WRLCK)), nil)
 	_, granted := r.start(opSetlkw, f, encode(wholeFile(2, unix.F_WRLCK)), nil)
@@ -128,7 +128,7 @@ func TestAWaitForALockEndsWithASignalOrTheLock(t *testing.T) {
 func TestALostLockFailsItsDescriptorAndNoOther(t *testing.T) {
 	for name, meanwhile := range map[string]func(*rig){
 		"another has it": func(r *rig) {
-			_, err := r.lockOnHost("f")
+			_, err := r.lockOnHost()
 			must(r.t, err)
 		},
 		"another has written": func(r *rig) { r.putOnHost("f", "content") },

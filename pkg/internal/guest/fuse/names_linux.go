@@ -110,7 +110,8 @@ func (m *Mount) mkdir(who caller, dir *node, mode uint32, name string) error {
 }
 
 func (m *Mount) symlink(who caller, dir *node, name, target string) error {
-	_, _, err := m.makeName(who, dir, name, remotefs.Request{Op: remotefs.Symlink, Data: []byte(target)})
+	request := remotefs.Request{Op: remotefs.Symlink, Data: []byte(target)}
+	_, _, err := m.makeName(who, dir, name, request)
 	return err
 }
 

@@ -43,7 +43,8 @@ func (m *Mount) applyOutcomes(outcomes []remotefs.Outcome) {
 	for _, outcome := range outcomes {
 		// The new server does not track it.
 		outcome.Attr.Tracked = false
-		for _, c := range m.host.waitingCalls(func(c *call) bool { return c.request.ID == outcome.ID }) {
+		isAnswered := func(c *call) bool { return c.request.ID == outcome.ID }
+		for _, c := range m.host.waitingCalls(isAnswered) {
 			m.complete(c, remotefs.Reply{Attr: outcome.Attr}, errorOf(outcome.Errno))
 		}
 	}
@@ -154,7 +155,7 @@ func (m *Mount) listAgain(p *pipeline, dir *node) {
 // lookUpAgain asks for each name of a folder that the host has not confirmed since began.
 func (m *Mount) lookUpAgain(p *pipeline, dir *node, began uint64) {
 	f := dir.folder
-	if f.complete && f.hasExactNames {
+	if f.hasEveryName() {
 		return
 	}
 	names := slices.Collect(maps.Keys(f.absent))

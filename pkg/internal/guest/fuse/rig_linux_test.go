@@ -198,6 +198,14 @@ func (b *breakable) Write(replies []byte) (int, error) {
 	return b.Conn.Write(replies)
 }
 
+// withholdReplies keeps the host from answering until release is called.
+func (r *rig) withholdReplies() (release func()) {
+	r.replies.Lock()
+	release = sync.OnceFunc(r.replies.Unlock)
+	r.t.Cleanup(release)
+	return release
+}
+
 func (r *rig) breakAfter(skip int, atWrite bool) {
 	next := &cut{atWrite: atWrite}
 	next.skip.Store(int32(skip))
@@ -251,13 +259,11 @@ func (r *rig) find(path string) *inode {
 	return i
 }
 
-// use keeps the kernel from forgetting a file or a folder, as a process does.
+// use returns a file or a folder that the kernel will not forget.
 func (r *rig) use(path string) *inode {
 	r.t.Helper()
 	i := r.find(path)
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	i.users++
+	r.keep(i)
 	return i
 }
 

@@ -69,17 +69,13 @@ func (m *Mount) stepAside() {
 	}
 }
 
-// waitUntil releases the mutex until isDone. It reports false if the mount is closed first.
-func (m *Mount) waitUntil(isDone func() bool) bool {
-	for !isDone() {
-		if m.closed {
-			return false
-		}
+// waitUntil releases the mutex until isDone, or until the mount is closed.
+func (m *Mount) waitUntil(isDone func() bool) {
+	for !isDone() && !m.closed {
 		m.stepAside()
 		m.host.flush()
 		m.progress.Wait()
 	}
-	return true
 }
 
 // handle serves one request of the kernel. The three kinds that it names take no reply.
