@@ -227,8 +227,8 @@ func (m *Mount) chown(n *node, in setattrIn) error {
 		return nil
 	}
 	if n.isRegular() || n.folder != nil {
-		request := remotefs.Request{Op: remotefs.SetOwner, Owner: m.ownerToStore(wanted.UID, wanted.GID)}
-		err := m.changeAttribute(n, request)
+		owner := m.ownerToStore(wanted.UID, wanted.GID)
+		err := m.changeAttribute(n, remotefs.Request{Op: remotefs.SetOwner, Owner: owner})
 		if !cannotStoreOwner(err) {
 			if err == nil {
 				n.localOwner = remotefs.Owner{}
@@ -275,8 +275,10 @@ func (m *Mount) adopt(n *node, attr remotefs.Attr, size uint64) {
 	if n.unawaited > 0 {
 		return
 	}
-	n.setAttr(attr)
-	if n.folder == nil && attr.Size != size {
+	m.setAttr(n, attr)
+	// A new server cannot report a write from before its time, and the attributes now hide it.
+	isSynced := m.host.link != nil && m.host.link.synced
+	if n.folder == nil && (attr.Size != size || !isSynced) {
 		m.invalidateContent(n)
 	}
 }

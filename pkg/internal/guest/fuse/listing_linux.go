@@ -57,8 +57,11 @@ func (f *folder) knows(name string) bool {
 	if e := f.entries[name]; e != nil && !e.departed {
 		return e.tracked
 	}
-	return f.complete && f.hasExactNames
+	return f.hasEveryName()
 }
+
+// hasEveryName reports whether a name that is not among the entries is known to be missing.
+func (f *folder) hasEveryName() bool { return f.complete && f.hasExactNames }
 
 // isWorthListing reports whether a program seems to be going through a folder by name, as
 // git status does. Its size tells roughly how many names it has.
@@ -112,22 +115,30 @@ func (m *Mount) learnPage(dir *node, reply remotefs.Reply, began uint64) (last s
 		return "", err
 	}
 	m.update(dir, reply.Attr)
+	f := dir.folder
+	// Names go before others come, so that a folder that was renamed is recognized.
+	for _, entry := range entries {
+		if e := f.entries[entry.Name]; e != nil {
+			e.learned = m.newID()
+		}
+	}
+	if !reply.More {
+		for name, e := range f.entries {
+			if e.learned < began {
+				m.learn(dir, name, remotefs.Attr{Tracked: true})
+			}
+		}
+	}
 	for _, entry := range entries {
 		m.learn(dir, entry.Name, entry.Attr)
 		last = entry.Name
 	}
-	f := dir.folder
-	f.listingGoesOn = reply.More
 	if reply.More {
 		return last, nil
 	}
 	isTracked := reply.Attr.Tracked
-	for name, e := range f.entries {
-		if e.learned < began {
-			m.learn(dir, name, remotefs.Attr{Tracked: true})
-		} else if !e.tracked && !e.departed {
-			isTracked = false
-		}
+	for _, e := range f.entries {
+		isTracked = isTracked && (e.tracked || e.departed)
 	}
 	if !isTracked && f.complete {
 		m.distrustListing(dir)
@@ -141,7 +152,8 @@ func (m *Mount) readdir(who caller, dir *node, in transferIn) error {
 	f := dir.folder
 	if !f.complete && (in.Offset == 0 || len(f.entries) == 0) {
 		// A mount point need not exist on the host.
-		if err := m.list(dir, 0); err != nil && !(errors.Is(err, unix.ESTALE) && dir != m.root) {
+		err := m.list(dir, 0)
+		if err != nil && (dir == m.root || !errors.Is(err, unix.ESTALE)) {
 			return err
 		}
 	}
@@ -153,7 +165,8 @@ func (m *Mount) readdir(who caller, dir *node, in transferIn) error {
 	if len(dir.names) > 0 {
 		parent = dir.names[0].dir
 	}
-	for _, dot := range []entry{{name: ".", node: dir, position: 1}, {name: "..", node: parent, position: 2}} {
+	dots := []entry{{name: ".", node: dir, position: 1}, {name: "..", node: parent, position: 2}}
+	for _, dot := range dots {
 		if dot.position > uint64(in.Offset) {
 			m.addDirent(&dot, entryOut{})
 		}
