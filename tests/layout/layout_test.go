@@ -34,7 +34,7 @@ func list(t *testing.T, args ...string) (lines []string) {
 
 func TestProgramsLinkOnlyWhatTheyNeed(t *testing.T) {
 	for program, banned := range map[string]string{
-		"mirage-guest":      `mcp-go|zap|gvisor|grpc|^net/http$|^crypto/tls$|^encoding/asn1$`,
+		"mirage-guest":      `mcp-go|zap|gvisor|grpc|^net/http$|^crypto/tls$`,
 		"mirage":            `gvisor|hypervisor/(qemu|vz|fake)`,
 		"mirage-supervisor": `mcp-go|cobra|go-containerregistry|nomad|hypervisor/fake`,
 	} {

@@ -6,6 +6,8 @@ import (
 	"encoding/binary"
 	"slices"
 
+	"golang.org/x/crypto/cryptobyte"
+
 	"github.com/mirage/mirage/pkg/internal/byterange"
 )
 
@@ -88,30 +90,18 @@ func cutFromJavaStore(content []byte) (edited []byte, ok bool) {
 	}
 	var kept []byte
 	var count uint32
-	for rest := body[headerSize:]; len(rest) > 0; {
+	for rest := cryptobyte.String(body[headerSize:]); !rest.Empty(); {
 		entry := rest
-		isComplete := true
-		// next and number take a field off the rest.
-		next := func(size uint64) (field []byte) {
-			if size > uint64(len(rest)) {
-				isComplete = false
-				return nil
-			}
-			field, rest = rest[:size], rest[size:]
-			return field
-		}
-		number := func(size uint64) (n uint64) {
-			for _, b := range next(size) {
-				n = n<<8 | uint64(b)
-			}
-			return n
-		}
-		tag := number(4)
-		next(number(2)) // the alias
-		next(timeSize)
-		next(number(2)) // the kind of certificate
-		der := next(number(4))
-		if !isComplete || tag != trustedTag {
+		var tag, size uint32
+		var alias, kind cryptobyte.String
+		var der []byte
+		complete := rest.ReadUint32(&tag) &&
+			rest.ReadUint16LengthPrefixed(&alias) &&
+			rest.Skip(timeSize) &&
+			rest.ReadUint16LengthPrefixed(&kind) &&
+			rest.ReadUint32(&size) &&
+			rest.ReadBytes(&der, int(size))
+		if !complete || tag != trustedTag {
 			return nil, false
 		}
 		if !isAuthority(der) {

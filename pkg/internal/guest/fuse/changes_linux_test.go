@@ -12,6 +12,7 @@ import (
 	"strings"
 	"sync"
 	"testing"
+	"time"
 
 	"golang.org/x/sys/unix"
 )
@@ -225,6 +226,8 @@ func TestWhatHasNotChangedStaysCachedAcrossASave(t *testing.T) {
 	r := newRig(t)
 	r.putOnHost("a/b", "content")
 	must(t, os.Symlink("a", r.onHost("c")))
+	// The host doubts the content of a file that is not yet two seconds old.
+	time.Sleep(2100 * time.Millisecond)
 	// The first pass learns that the folders are complete.
 	for range 2 {
 		r.refresh()

@@ -270,6 +270,24 @@ func TestKeptFilesAndLockersAreLimited(t *testing.T) {
 	}
 }
 
+func TestLockedRangesAreLimited(t *testing.T) {
+	a, _ := connectTo(t, "touch f")
+	lock := remotefs.Request{Op: remotefs.SetLock, Path: "f", Inode: a.inodeAt("f"), Flags: remotefs.ForWriting}
+	a.must(lock)
+	// Each hole cuts a range in two.
+	hole := lock
+	hole.Flags = 0
+	hole.Length = 1
+	for hole.Offset = 1; hole.Offset < 2*maxLockedRanges-1; hole.Offset += 2 {
+		a.must(hole)
+	}
+	if got := a.ask(hole).Errno; got != linuxErrno(unix.ENOLCK) {
+		t.Errorf("one range too many: got %v", unix.Errno(got))
+	}
+	a.must(lock)
+	a.must(hole)
+}
+
 func TestTheFirstAgentGetsNothingNew(t *testing.T) {
 	a, top := connectTo(t, "mkdir d")
 	for op := remotefs.CreateFile; op <= remotefs.ListNames; op++ {

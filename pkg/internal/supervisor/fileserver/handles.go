@@ -30,6 +30,8 @@ type handle struct {
 	temporary bool
 	// used is when a request last needed it, and judged when it last passed judgeWriting.
 	used, judged time.Time
+	// locks are those of fcntl that it holds.
+	locks lockedRanges
 }
 
 func (h *handle) allows(access uint32) bool { return h.access&access == access }

@@ -1,8 +1,11 @@
 package fileserver
 
 import (
+	"math"
+
 	"golang.org/x/sys/unix"
 
+	"github.com/mirage/mirage/pkg/internal/byterange"
 	"github.com/mirage/mirage/pkg/internal/proto/remotefs"
 )
 
@@ -16,6 +19,7 @@ func (s *Server) answerAboutLock(request remotefs.Request) (remotefs.Reply, erro
 			return remotefs.Reply{}, nil
 		}
 		delete(s.lockers, key)
+		s.lockedRanges -= h.locks.count()
 		return remotefs.Reply{}, s.close(h)
 	}
 	if h == nil {
@@ -35,7 +39,7 @@ func (s *Server) answerAboutLock(request remotefs.Request) (remotefs.Reply, erro
 	if request.Op == remotefs.TestLock {
 		return testLock(h.fd, request)
 	}
-	if err := setLock(h.fd, request); err != nil {
+	if err := s.setLockWithinLimit(h, request); err != nil {
 		return remotefs.Reply{}, err
 	}
 	attr, err := s.describe(h, false)
@@ -84,6 +88,50 @@ func (s *Server) wouldLoseSetID(request remotefs.Request) bool {
 	at, stat, _ := s.look(request.Path)
 	defer at.close()
 	return !request.Has(remotefs.ForWriting) && stat != nil && isSetID(stat)
+}
+
+// maxLockedRanges bounds the memory that a mount's locks take in the host's kernel.
+const maxLockedRanges = 4096
+
+// lockedRanges are the parts of a file that one locker holds.
+type lockedRanges struct{ shared, exclusive byterange.Set }
+
+func (l lockedRanges) count() int { return len(l.shared) + len(l.exclusive) }
+
+// after returns the ranges that a request leaves.
+func (l lockedRanges) after(request remotefs.Request) lockedRanges {
+	changed := byterange.Set{byterange.At(request.Offset, request.Length)}
+	if request.Length == 0 || changed[0].End < request.Offset {
+		changed[0].End = math.MaxInt64
+	}
+	l.shared = l.shared.Minus(changed)
+	l.exclusive = l.exclusive.Minus(changed)
+	if request.Has(remotefs.ForWriting) {
+		l.exclusive = byterange.Union(l.exclusive, changed)
+	} else if request.Has(remotefs.ForReading) {
+		l.shared = byterange.Union(l.shared, changed)
+	}
+	return l
+}
+
+func (s *Server) setLockWithinLimit(h *handle, request remotefs.Request) error {
+	if request.Has(remotefs.WholeFile) {
+		return setLock(h.fd, request)
+	}
+	if request.Offset < 0 || request.Length < 0 {
+		return unix.EINVAL
+	}
+	locks := h.locks.after(request)
+	total := s.lockedRanges - h.locks.count() + locks.count()
+	if total > maxLockedRanges {
+		return unix.ENOLCK
+	}
+	if err := setLock(h.fd, request); err != nil {
+		return err
+	}
+	h.locks = locks
+	s.lockedRanges = total
+	return nil
 }
 
 func setLock(fd int, request remotefs.Request) error {

@@ -67,7 +67,9 @@ type Server struct {
 	lastHandle uint64
 	files      openFiles
 	lockers    map[uint64]*handle
-	sorted     sortedNames
+	// lockedRanges counts the ranges of all lockers.
+	lockedRanges int
+	sorted       sortedNames
 	// tracker is nil until a request has a tag. An older agent takes no reports of changes.
 	tracker *tracker
 	// awaiting is the tag of an AwaitChanges request that has no reply yet.
