@@ -9,6 +9,7 @@ type RevertArgs struct {
 	Snapshot string `json:"snapshot,omitempty" desc:"The snapshot to go back to, from vm_info. Default: the latest." pattern:"name"`
 	Undo     bool   `json:"undo,omitempty" desc:"Go back to the state that the last revert replaced."`
 	DryRun   bool   `json:"dry_run,omitempty" desc:"Only report the snapshot, its age and the jobs that would end."`
+	Force    bool   `json:"force,omitempty" desc:"Also revert a volume that another VM or a run has had since."`
 	PurgeArg
 }
 

@@ -23,6 +23,7 @@ type RunResult struct {
 	Accelerator string      `json:"accelerator" desc:"What ran it: kvm, vz, or tcg for emulation."`
 	Changes     *RunChanges `json:"changes,omitempty" desc:"What the command changed in its workspace."`
 	ChangesLost bool        `json:"changes_lost,omitempty" desc:"Whether those could not be kept. The notices say why."`
+	WritesLost  bool        `json:"writes_lost,omitempty" desc:"Whether a volume could not store all that was written to it."`
 	RunCopies
 }
 

@@ -42,7 +42,7 @@ func TestMounts(t *testing.T) {
 	t.Run("run", func(t *testing.T) {
 		dir := folder(t, "f", "public", ".env", "canary")
 		output := home.In(t).Run("run", "--mount", dir+":/w", "--hide", ".env", "-v", "/w/own",
-			"-w", "/w", "--", "ls -A; cp f g; cp f own")
+			"-w", "/w", "-u", "1000", "--", "ls -A; cp f g; cp f own")
 		rig.Equal(t, "a run in a mount", output+read(t, dir+"/g"), "f\nown\npublic")
 		_, err := os.Stat(dir + "/own/f")
 		rig.Equal(t, "the local folder stays in the guest", os.IsNotExist(err), true)
@@ -213,6 +213,11 @@ func testSingleFiles(t *testing.T, h *rig.Home, work string) {
 	rig.Equal(t, "the read-only file", h.Sh("box", change), "one")
 	rig.Equal(t, "the writable file", read(t, dir+"/log"), "line\n")
 	rig.Equal(t, "the outer mount's folder", names(t, work), "")
+
+	h.Run("set", "box", "--mount", dir+"/log:/srv/app/log")
+	h.Sh("box", "touch /srv/app/other")
+	h.Refused("invalid_argument", "file", "rm", "-r", "box", "/srv/app")
+	rig.Equal(t, "what a refused deletion leaves", h.Sh("box", "ls /srv/app"), "log\nother")
 
 	rig.Must(t, os.Rename(dir+"/beside", dir+"/app.conf"))
 	rig.Equal(t, "a file that the host replaced", h.Sh("box", "cat /etc/app.conf"), "two")

@@ -1,6 +1,8 @@
 package files_test
 
 import (
+	"bufio"
+	"errors"
 	"strings"
 	"testing"
 
@@ -38,8 +40,25 @@ func TestVolumes(t *testing.T) {
 		"sh", "-c", "cat /data/f /data/g | tee /fork/copy; ! touch /data/x 2>/dev/null")
 	rig.Equal(t, "in a run", strings.Fields(run)[2], "flushed")
 
+	// The start below has to wait for this run, whose guest is slow to shut down.
+	const slowToEnd = `trap 'sleep 2; echo ended >> /fork/copy; exit' TERM; echo ready; while :; do sleep 1; done`
 	h.Run("set", "db", "-v", "fork-data:/data")
+	killed := h.Command("run", "-v", "fork-data:/fork", "default", "--",
+		"sh", "-c", `setsid sh -c "$0" & wait`, slowToEnd)
+	output, err := killed.StdoutPipe()
+	rig.Must(t, err)
+	rig.Must(t, killed.Start())
+	_, err = bufio.NewReader(output).ReadString('\n')
+	rig.Must(t, errors.Join(err, killed.Process.Kill()))
+	_ = killed.Wait()
 	h.Run("start", "db")
-	rig.Equal(t, "what the run wrote", h.Sh("db", "cat /data/copy"), "seed\nsaved\nflushed")
+	rig.Equal(t, "what the runs wrote", h.Sh("db", "cat /data/copy"), "seed\nsaved\nflushed\nended")
 	rig.Equal(t, "replayed journals", h.Sh("db", "dmesg | grep -c 'vdc.*recovery' || true"), "0")
+	rig.Contains(t, h.Try("image", "commit", "db", "bare").Stderr, "Volumes are left out")
+
+	// Taking the disk away fails the cached write, as a full disk on the host does.
+	const unplug = `echo x > /v/f; cd /sys/block/vdc/device; basename "$(pwd -P)" > driver/unbind`
+	failed := h.Try("run", "-v", "lost:/v", "default", "--", "sh", "-c", unplug)
+	rig.Equal(t, "the status of a run whose writes are lost", failed.Code, 125)
+	rig.Contains(t, failed.Stderr, "could not store")
 }

@@ -170,6 +170,7 @@ func (s *Supervisor) awaitHolder() {
 		}
 	})
 	<-s.released
+	s.announceEnd()
 	abandoned := ending{reason: "whoever it ran for has gone"}
 	if s.life.Err() == nil && s.mustShutDown() {
 		s.shutDown(s.shutdownTimeout(), abandoned)

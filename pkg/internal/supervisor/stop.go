@@ -79,11 +79,11 @@ func (s *Supervisor) shutdownTimeout() time.Duration {
 	return systemShutdownTimeout
 }
 
-// expire ends a VM whose time is up. It can be recovered from the trash, so its
+// expire ends a VM whose time is up. If it goes to the trash or writes volumes, its
 // programs get a moment to put their files in order.
 func (s *Supervisor) expire() {
 	expired := ending{expired: true, reason: "its time to live ran out"}
-	if s.record().Role == store.Kept {
+	if s.record().Role == store.Kept || s.mustShutDown() {
 		poweredOff := s.shutDown(control.DeletionShutdownTimeout, expired)
 		if !poweredOff && s.isReady() {
 			// At least get the guest's caches onto its disk. This fails only if the VM has
@@ -104,6 +104,7 @@ func (s *Supervisor) shutDown(timeout time.Duration, e ending) bool {
 	s.activity.begin()
 	defer s.activity.end()
 	s.shutdownAsked.Store(true)
+	s.announceEnd()
 	ctx, cancel := context.WithTimeout(s.life, timeout)
 	defer cancel()
 	if s.Ready(ctx) == nil && s.Resume(ctx) == nil {

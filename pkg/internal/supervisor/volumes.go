@@ -209,6 +209,15 @@ func (s *Supervisor) tidyVolumes() {
 	}
 }
 
+// announceEnd has those who want the VM's volumes wait for them. If the record cannot be
+// written, they are refused instead.
+func (s *Supervisor) announceEnd() {
+	if record := s.record(); len(record.Config.Volumes) == 0 || record.Status.Ending {
+		return
+	}
+	_ = s.update(func(r *store.Record) { r.Status.Ending = r.Status.State.Live() })
+}
+
 // mustShutDown reports whether a scratch VM has to shut down in order before it is destroyed,
 // since what it wrote outlives it. A paused one has flushed its caches, and may not run again.
 func (s *Supervisor) mustShutDown() bool {

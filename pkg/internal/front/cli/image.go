@@ -135,7 +135,8 @@ func (a *app) imagePullCommand() *cobra.Command {
 	return cmd
 }
 
-func printNewImage(image api.Image) {
+func (a *app) printNewImage(image api.Image) {
+	a.notify(image.Notices...)
 	fmt.Printf("Made the image %s (%s)\n", image.Name, vm.FormatBytes(image.Bytes))
 }
 
@@ -149,7 +150,7 @@ func (a *app) imageImportCommand() *cobra.Command {
   mirage image import debian.tar server --init /sbin/init`,
 		RunE: func(cmd *cobra.Command, args []string) error {
 			in.Path, in.Image = args[0], args[1]
-			return invokeAndPrint(cmd, a, api.ImageImport, in, printNewImage)
+			return invokeAndPrint(cmd, a, api.ImageImport, in, a.printNewImage)
 		},
 	}
 	cmd.Flags().StringVar(&in.Tag, "tag", "", "which image to take from an archive that holds several")
@@ -171,7 +172,7 @@ func (a *app) imageCommitCommand() *cobra.Command {
 		RunE: func(cmd *cobra.Command, args []string) error {
 			in.Name, in.Snapshot, _ = strings.Cut(args[0], "@")
 			in.Image = args[1]
-			return invokeAndPrint(cmd, a, api.ImageCommit, in, printNewImage)
+			return invokeAndPrint(cmd, a, api.ImageCommit, in, a.printNewImage)
 		},
 	}
 	cmd.Flags().BoolVar(&in.Replace, "replace", false, "replace an image with that name")

@@ -23,6 +23,7 @@ func (a *app) revertCommand() *cobra.Command {
 	cmd.Flags().BoolVar(&in.DryRun, "dry-run", false,
 		"only say which snapshot would be used, its age, and which jobs would end")
 	cmd.Flags().BoolVar(&in.Undo, "undo", false, "bring back the state that the last revert replaced")
+	cmd.Flags().BoolVar(&in.Force, "force", false, "also revert a volume that another VM or a run has had since")
 	purgeFlag(cmd, &in.PurgeArg, "the present state")
 	return cmd
 }

@@ -81,7 +81,7 @@ func runCopyFlags(cmd *cobra.Command, args *api.RunCopyArgs) {
 
 // runOutcome keeps a run from seeming to have succeeded when its results are lost.
 func runOutcome(r api.RunResult) api.CommandResult {
-	if (len(r.FailedCopies) > 0 || r.ChangesLost) && r.ExitCode == 0 {
+	if (len(r.FailedCopies) > 0 || r.ChangesLost || r.WritesLost) && r.ExitCode == 0 {
 		r.ExitCode = exitMirageFailed
 	}
 	return r.CommandResult

@@ -36,7 +36,7 @@ func TestRevertKeepsWhatItReplaces(t *testing.T) {
 	rig.Must(t, err)
 	machinetest.Sh(t, svc, v, "echo after >/run/word")
 
-	reverted, err := svc.VMs.Revert(t.Context(), v, snapshot, false)
+	reverted, err := svc.VMs.Revert(t.Context(), v, snapshot, machine.RevertOptions{})
 	rig.Must(t, err)
 	rig.Equal(t, "the word", machinetest.Sh(t, svc, v, "cat /run/word"), "before")
 	replaced, err := machine.LastReplacedState(v)

@@ -43,7 +43,8 @@ func (s *Service) Remove(ctx context.Context, v *store.VM, options RemoveOptions
 		refuse := func(*control.Client) error { return CheckRemove(v, options) }
 		return Dispatch(ctx, v, Cases{AtRest: remove, Live: refuse})
 	}
-	if !options.Purge && v.Role == store.Kept {
+	canBeRecovered := !options.Purge && v.Role == store.Kept
+	if canBeRecovered || v.Config.WritesVolumes() {
 		shutDownBriefly(ctx, v)
 	}
 	_, err := cutPower(ctx, v, remove)
@@ -54,7 +55,7 @@ func (s *Service) Remove(ctx context.Context, v *store.VM, options RemoveOptions
 }
 
 // shutDownBriefly gives a live guest a moment to shut down in order, so that a database
-// in it is clean if the VM is recovered. Whatever goes wrong, the power is cut next.
+// is clean on the disks that outlive it. Whatever goes wrong, the power is cut next.
 func shutDownBriefly(ctx context.Context, v *store.VM) {
 	_ = Dispatch(ctx, v, Cases{Live: func(supervisor *control.Client) error {
 		if err := supervisor.Ping(ctx); err != nil {

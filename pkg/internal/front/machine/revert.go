@@ -8,6 +8,7 @@ import (
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/proto/control"
 	"github.com/mirage/mirage/pkg/internal/state/store"
+	"github.com/mirage/mirage/pkg/internal/vm"
 )
 
 // Reverted is what became of the state that a revert replaced.
@@ -17,16 +18,28 @@ type Reverted struct {
 	Notices []string
 }
 
+// RevertOptions are the choices of a revert.
+type RevertOptions struct {
+	// Purge keeps what the revert replaces out of the trash.
+	Purge bool
+	// Force also reverts a volume that another VM could write after the snapshot.
+	Force bool
+}
+
 // Revert puts a VM's disk, volumes, memory and hardware back to a snapshot, and leaves it
 // stopped or suspended. It keeps the network rules, mounts and volumes that it has now, so a revert
-// never widens what the guest may do. What it replaces goes to the trash, unless
-// purge is set.
-func (s *Service) Revert(ctx context.Context, v *store.VM, snapshot store.Frozen, purge bool) (Reverted, error) {
+// never widens what the guest may do. What it replaces goes to the trash.
+func (s *Service) Revert(
+	ctx context.Context, v *store.VM, snapshot store.Frozen, options RevertOptions,
+) (Reverted, error) {
 	// Find a missing file now, before the running VM is ended for nothing.
 	if _, err := store.FilesOf(snapshot.Dir, snapshot.Bundle); err != nil {
 		return Reverted{}, err
 	}
-	if err := v.CheckVolumesFree(); err != nil {
+	if err := v.AwaitVolumes(ctx); err != nil {
+		return Reverted{}, err
+	}
+	if err := v.CheckVolumesRevert(snapshot, options.Force); err != nil {
 		return Reverted{}, err
 	}
 	runningJobs := v.Jobs()
@@ -35,18 +48,22 @@ func (s *Service) Revert(ctx context.Context, v *store.VM, snapshot store.Frozen
 
 	var reverted Reverted
 	hasBooted := v.Status.State == api.StateRunning || v.Status.State == api.StatePaused
-	if hasBooted && !purge {
+	if hasBooted && !options.Purge {
 		// A failure is only noted, since a revert is also the way out of a broken guest.
 		if err := suspendIfResponsive(ctx, v); err != nil {
 			reverted.Notices = append(reverted.Notices,
 				"The trash has only the replaced disk, since the memory could not be saved: "+err.Error()+".")
 		}
 	}
+	outlivesRevert := func(named vm.Volume) bool { return named.IsWritten() && !snapshot.Reverts(named) }
+	if options.Purge && slices.ContainsFunc(v.Config.Volumes, outlivesRevert) {
+		shutDownBriefly(ctx, v)
+	}
 	replaceState := func() (err error) {
-		if err := v.CheckVolumesFree(); err != nil {
+		if err := v.CheckVolumesRevert(snapshot, options.Force); err != nil {
 			return err
 		}
-		if !purge {
+		if !options.Purge {
 			reverted.Trash, err = trashState(v)
 			if err != nil {
 				return err

@@ -112,7 +112,7 @@ func TestForcedCallsEndAStuckVM(t *testing.T) {
 			rig.Equal(t, "it has gone", errdefs.Is(err, api.CodeNotFound), true)
 		},
 		"revert": func(t *testing.T, v *store.VM, snapshot store.Frozen) {
-			reverted, err := svc.VMs.Revert(t.Context(), v, snapshot, false)
+			reverted, err := svc.VMs.Revert(t.Context(), v, snapshot, machine.RevertOptions{})
 			rig.Must(t, err)
 			rig.Equal(t, "notices", len(reverted.Notices), 1)
 			rig.Equal(t, "output", machinetest.Sh(t, svc, v, "echo back"), "back")

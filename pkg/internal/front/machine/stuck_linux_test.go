@@ -26,7 +26,7 @@ func TestForcedCallsEndASupervisorThatTheRecordDoesNotShow(t *testing.T) {
 			return svc.VMs.Remove(ctx, v, machine.RemoveOptions{Force: true})
 		},
 		"revert": func(ctx context.Context, v *store.VM, snapshot store.Frozen) error {
-			_, err := svc.VMs.Revert(ctx, v, snapshot, false)
+			_, err := svc.VMs.Revert(ctx, v, snapshot, machine.RevertOptions{})
 			return err
 		},
 	} {

@@ -29,6 +29,7 @@ func init() {
 			Sandbox:   op.InSandbox,
 			Cost:      op.KeepsReplacedState,
 			Route:     op.ToOwner,
+			Unlisted:  []string{"force"},
 		},
 		resolve: resolveRevert,
 		run:     runRevert,
@@ -103,14 +104,15 @@ func (p revertPlan) revert(ctx context.Context, c *Call, v *store.VM) (api.Rever
 	notices := slices.Concat(sharedFolderNotices(v.Config), revertedVolumeNotices(c, v, p.target))
 	if p.args.DryRun {
 		result.VMResult = startedResult(v, notices...)
-		return result, nil
+		return result, v.CheckVolumesRevert(p.target, p.args.Force)
 	}
 
 	if err := p.target.CheckUnchanged(); err != nil {
 		return result, err
 	}
 	wasLive := v.Status.State.Live()
-	reverted, err := c.VMs.Revert(ctx, v, p.target, !p.TrashesState)
+	options := machine.RevertOptions{Purge: !p.TrashesState, Force: p.args.Force}
+	reverted, err := c.VMs.Revert(ctx, v, p.target, options)
 	if err != nil {
 		return result, err
 	}

@@ -144,6 +144,11 @@ func (p runPlan) collectResults(
 		result.Changes, notices = keepChanges(ctx, c, scratch)
 		result.ChangesLost = result.Changes == nil
 	}
+	if scratch.LostWrites(ctx) {
+		result.WritesLost = true
+		notices = append(notices, "A volume could not store all that was written to it, so its latest "+
+			"files may be damaged. See whether the host's disk is full, with `mirage df` (host_usage).")
+	}
 	ofCopies, left := p.copies.copyOut(ctx, c, scratch, &result.RunCopies)
 	notices = append(notices, ofCopies...)
 	if result.ChangesLost {

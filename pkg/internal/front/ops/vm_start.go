@@ -2,6 +2,7 @@ package ops
 
 import (
 	"context"
+	"slices"
 
 	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
@@ -113,10 +114,11 @@ func (p startPlan) revert(ctx context.Context, c *Call, v *store.VM) (notices []
 	if err := p.snapshot.CheckUnchanged(); err != nil {
 		return nil, err
 	}
-	reverted, err := c.VMs.Revert(ctx, v, p.snapshot, !p.TrashesState)
+	notices = revertedVolumeNotices(c, v, p.snapshot)
+	reverted, err := c.VMs.Revert(ctx, v, p.snapshot, machine.RevertOptions{Purge: !p.TrashesState})
 	if err != nil {
 		return nil, err
 	}
 	wentBack := notice.Remark("Went back to the snapshot " + p.snapshot.Name + ".")
-	return append([]string{wentBack}, undoNotices(v, reverted)...), nil
+	return slices.Concat([]string{wentBack}, undoNotices(v, reverted), notices), nil
 }

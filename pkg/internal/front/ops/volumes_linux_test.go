@@ -2,7 +2,10 @@ package ops_test
 
 import (
 	"fmt"
+	"net/http"
+	"net/http/httptest"
 	"os"
+	"path/filepath"
 	"slices"
 	"strings"
 	"sync"
@@ -135,7 +138,7 @@ func TestRevertBringsVolumesBack(t *testing.T) {
 			refusedAt(d, api.CodeWrongState, api.VMRevert, api.RevertArgs{Name: "db"})
 			doAt(d, api.VMStop, api.StopArgs{Name: "other"})
 
-			reverted := doAt(d, api.VMRevert, api.RevertArgs{Name: "db"})
+			reverted := doAt(d, api.VMRevert, api.RevertArgs{Name: "db", Force: true})
 			rig.Contains(t, strings.Join(reverted.Notices, " "), "for the other VMs")
 			doAt(d, api.VMStart, api.StartArgs{Name: "db"})
 			rig.Equal(t, "restored", doAt(d, api.VMInfo, api.InfoArgs{Name: "db"}).Restored, live)
@@ -145,6 +148,47 @@ func TestRevertBringsVolumesBack(t *testing.T) {
 			rig.Equal(t, "after the undo", d.inGuest("db", "cat /data/f"), "new")
 		})
 	}
+}
+
+func TestRevertDoesNotUndoTheWritesOfOthersUnasked(t *testing.T) {
+	d := newDesk(t, "true")
+	d.onVolume("data", "echo old > /data/f")
+	d.withData("db")
+	doAt(d, api.VMSnapshot, api.SnapshotArgs{Name: "db"})
+	doAt(d, api.VMStop, api.StopArgs{Name: "db"})
+	revert := api.RevertArgs{Name: "db"}
+	preview := api.RevertArgs{Name: "db", DryRun: true}
+	doAt(d, api.VMRun, runArgs("", "true", "data:/data:ro"))
+	doAt(d, api.VMRevert, preview)
+
+	d.onVolume("data", "echo new > /data/f")
+	refusedAt(d, api.CodeWrongState, api.VMRevert, preview)
+	refusedAt(d, api.CodeWrongState, api.VMStart, api.StartArgs{Name: "db", Restore: true})
+	doAt(d, api.VMStart, api.StartArgs{Name: "db"})
+	refusedAt(d, api.CodeWrongState, api.VMRevert, revert)
+	rig.Equal(t, "after the refusals", d.inGuest("db", "cat /data/f"), "new")
+
+	doAt(d, api.VMRevert, api.RevertArgs{Name: "db", Force: true})
+	doAt(d, api.VMRevert, revert)
+	rig.Equal(t, "after the reverts", d.inGuest("db", "cat /data/f"), "old")
+
+	doAt(d, api.VMStop, api.StopArgs{Name: "db"})
+	d.onVolume("data", "echo newer > /data/f")
+	refusedAt(d, api.CodeWrongState, api.VMRevert, api.RevertArgs{Name: "db", Undo: true})
+}
+
+func TestAPurgeLosesNoWriteToAVolumeThatStays(t *testing.T) {
+	d := newDesk(t, "true")
+	doAt(d, api.VMCreate, api.CreateArgs{Name: "db"})
+	doAt(d, api.VMSnapshot, api.SnapshotArgs{Name: "db"})
+	doAt(d, api.VMConfigure, api.ConfigureArgs{Name: "db", MachineArgs: withVolumes("data:/data")})
+	doAt(d, api.VMStart, api.StartArgs{Name: "db"})
+
+	d.inGuest("db", "echo reverted >> /data/f")
+	doAt(d, api.VMRevert, api.RevertArgs{Name: "db", PurgeArg: api.PurgeArg{Purge: true}})
+	d.inGuest("db", "echo deleted >> /data/f")
+	doAt(d, api.VMDelete, api.DeleteArgs{Name: "db", Confirm: true, Force: true, Purge: true})
+	rig.Equal(t, "the volume", d.onVolume("data", "cat /data/f"), "reverted\ndeleted")
 }
 
 func TestRevertNeverWritesAVolumeThatWasReadOnly(t *testing.T) {
@@ -266,13 +310,21 @@ func TestFileToolsAtRestDoNotShowWhatAVolumeCovers(t *testing.T) {
 func TestAWorkspaceLeavesOutTheVolumesInIt(t *testing.T) {
 	d := newDesk(t, "echo old > a")
 	inside := api.CreateArgs{Name: "task", Start: true, WorkspaceArg: thisFolder}
-	inside.Volumes = []string{"deps:/workspace/deps"}
+	inside.Volumes = []string{"deps:/workspace/deps", "/workspace/build"}
 	doAt(d, api.VMCreate, inside)
-	d.inGuest("task", "cd /workspace && echo new | tee a deps/f")
+	d.inGuest("task", "cd /workspace && echo new | tee a deps/f build/f")
 	rig.Equal(t, "the changes", d.diff("task"), "modified a")
 
 	around := api.CreateArgs{Name: "bad", WorkspaceArg: thisFolder, MachineArgs: withVolumes("all:/workspace")}
 	refusedAt(d, api.CodeInvalidArgument, api.VMCreate, around)
+}
+
+func TestAnEmptyVolumeGetsNothingFromALaterMountAroundIt(t *testing.T) {
+	d := newDesk(t, "mkdir data && echo host > data/f")
+	doAt(d, api.VMCreate, api.CreateArgs{Name: "db", Start: true, MachineArgs: withVolumes("data:/work/data")})
+	doAt(d, api.VMRestart, api.RestartArgs{Name: "db"}) // now its disk has a folder at that path
+	doAt(d, api.VMConfigure, api.ConfigureArgs{Name: "db", MachineArgs: withVolumes(".:/work")})
+	rig.Equal(t, "the volume", d.inGuest("db", "ls /work/data"), "")
 }
 
 func TestWhereVolumesAreUnsupported(t *testing.T) {
@@ -286,6 +338,20 @@ func TestWhereVolumesAreUnsupported(t *testing.T) {
 		rig.Equal(t, "the code", refusal.Code, api.CodeUnsupported)
 		rig.Contains(t, refusal.Message, what)
 	}
+}
+
+func TestAFleetHasNoVolumes(t *testing.T) {
+	d := newDesk(t, "true")
+	nomad := httptest.NewServer(http.NotFoundHandler())
+	defer nomad.Close()
+	t.Setenv("NOMAD_ADDR", nomad.URL)
+	rig.Must(t, os.MkdirAll(d.host.Home.FleetDir(), 0o700))
+	rig.Must(t, os.WriteFile(filepath.Join(d.host.Home.FleetDir(), "identity.pem"), nil, 0o600))
+
+	refusedAt(d, api.CodeUnsupported, api.VolumeList, api.VolumeListArgs{})
+	refusedAt(d, api.CodeUnsupported, api.VolumeCreate, api.VolumeCreateArgs{Volume: "data"})
+	refusedAt(d, api.CodeUnsupported, api.VolumeDelete, api.VolumeDeleteArgs{Volume: "data"})
+	refusedAt(d, api.CodeUnsupported, api.VMRun, runArgs("", "true", "data:/data"))
 }
 
 func TestARescuedRunLeavesItsVolumeFree(t *testing.T) {

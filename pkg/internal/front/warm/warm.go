@@ -12,6 +12,7 @@ import (
 	"errors"
 	"fmt"
 	"path/filepath"
+	"time"
 
 	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
@@ -50,6 +51,20 @@ type Scratch struct {
 	// startNextSpare is nil if the next run gets no spare.
 	startNextSpare func()
 	isDestroyed    bool
+}
+
+// syncTimeout is how long a run's guest gets to write out its volumes.
+const syncTimeout = 2 * time.Minute
+
+// LostWrites writes out the named volumes, and reports whether one has failed to store something.
+// A program does not notice that, unless it syncs. A guest that does not answer is left to ShutDown.
+func (s *Scratch) LostWrites(ctx context.Context) bool {
+	if !s.VM.Config.WritesVolumes() {
+		return false
+	}
+	ctx, cancel := context.WithTimeout(ctx, syncTimeout)
+	defer cancel()
+	return errdefs.Is(s.SyncVolumes(ctx), api.CodeNoSpace)
 }
 
 // ShutDown has a VM that writes named volumes end its programs and unmount those, so that

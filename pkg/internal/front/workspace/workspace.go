@@ -92,8 +92,8 @@ func (w *Workspace) Close() {
 	w.stage.Discard()
 }
 
-// compileRules also hides the mounts and volumes in the guest's folder, and Mirage's own state
-// in the host's.
+// compileRules also hides the mounts, volumes and local folders in the guest's folder, and
+// Mirage's own state in the host's.
 func (w *Workspace) compileRules() (err error) {
 	w.hiddenGlobs = slices.Concat(w.Record.Hidden, w.Hidden)
 	for _, mount := range w.Config.ForeignPaths() {
@@ -102,6 +102,8 @@ func (w *Workspace) compileRules() (err error) {
 			return errdefs.New(api.CodeInvalidArgument, format, w.Record.Guest, mount).
 				WithHint("Give the two different folders in the guest.")
 		}
+	}
+	for _, mount := range w.Config.GuestPaths() {
 		w.hideIfBelow(w.Record.Guest, mount)
 		if below, found := cutFolder(mount, w.Record.Guest); found {
 			w.aboveMounts.AddAbove(below)

@@ -26,6 +26,7 @@ func (s *Server) routes() []route {
 		replyRoute(wire.CallMountLocalDir, s.mountLocalDir),
 		replyRoute(wire.CallArrangeMounts, s.arrangeMounts),
 		replyRoute(wire.CallMountVolume, s.mountVolume),
+		replyRoute(wire.CallSyncVolumes, s.syncVolumes),
 		rawRoute(wire.CallDial, s.dial),
 	}
 	return slices.Concat(

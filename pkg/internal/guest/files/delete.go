@@ -38,15 +38,15 @@ func countForDelete(ctx context.Context, deleted *wire.Deleted, recursive bool) 
 	}
 	count := func(path string, info fs.FileInfo) error {
 		switch {
-		case !info.IsDir():
-			deleted.Files++
-			deleted.Bytes += info.Size()
-		case path == "/" || !sameDevice(info, parent):
+		case path == "/" || isMountPoint(path) || (info.IsDir() && !sameDevice(info, parent)):
 			return errdefs.New(api.CodeInvalidArgument,
 				"%s is where a file system is mounted, so nothing was deleted", path).
-				WithHint("Delete the entries inside it one by one, or unmount it first.")
-		default:
+				WithHint("Delete the entries inside it or beside it one by one, or unmount it first.")
+		case info.IsDir():
 			deleted.Folders++
+		default:
+			deleted.Files++
+			deleted.Bytes += info.Size()
 		}
 		return ctx.Err()
 	}

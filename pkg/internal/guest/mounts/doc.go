@@ -1,5 +1,5 @@
 // Package mounts is the agent's table of what the host has asked it to mount: folders and files
-// of the host, disks, and local folders. Any of them may lie inside another.
+// of the host, volumes, and local folders. Any of them may lie inside another.
 //
 // A path through a host folder blocks until the host serves that folder. So the host asks for
 // outer mounts first, and the table touches a mount point only when it knows that every host

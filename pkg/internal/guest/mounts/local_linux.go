@@ -1,9 +1,7 @@
 package mounts
 
 import (
-	"errors"
 	"fmt"
-	"io"
 	"os"
 	"path"
 	"slices"
@@ -84,7 +82,7 @@ func (l localDir) mount(dir string) error {
 	if err != nil {
 		return err
 	}
-	if err := giveIfUnused(covered, l.uid, l.gid); err != nil {
+	if err := giveIfUnused(covered, l.uid, l.gid, l.table.isInHostFolder(l.guest)); err != nil {
 		return err
 	}
 	return bind(covered, dir)
@@ -94,20 +92,22 @@ func bind(from, to string) error {
 	return os.NewSyscallError("mount", unix.Mount(from, to, "", unix.MS_BIND, ""))
 }
 
-// giveIfUnused gives a user a folder that is empty and root's, as a new one is. What an image
-// has filled keeps its owner.
-func giveIfUnused(dir string, uid, gid int) error {
-	stat, err := statCached(dir)
-	if err != nil || stat.Uid != 0 || uid == 0 {
+// giveIfUnused gives a user a folder that is as a new one is. What an image has filled keeps its
+// owner. Every user can write a host folder, so a folder that stands in for a part of one
+// is opened to all.
+func giveIfUnused(dir string, uid, gid int, inHostFolder bool) error {
+	untouched, err := isUntouched(dir)
+	if err != nil || !untouched {
 		return err
 	}
-	folder, err := os.Open(dir)
-	if err != nil {
+	empty, err := isEmpty(dir)
+	if err != nil || !empty {
 		return err
 	}
-	defer folder.Close()
-	if _, err := folder.Readdirnames(1); !errors.Is(err, io.EOF) {
-		return err
+	if inHostFolder {
+		if err := os.Chmod(dir, 0o777); err != nil {
+			return err
+		}
 	}
-	return folder.Chown(uid, gid)
+	return os.Chown(dir, uid, gid)
 }

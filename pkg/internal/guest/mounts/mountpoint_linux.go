@@ -105,6 +105,6 @@ func makeIfMissing(name string, isFile bool) error {
 func statCached(name string) (unix.Statx_t, error) {
 	const flags = unix.AT_SYMLINK_NOFOLLOW | unix.AT_STATX_DONT_SYNC
 	var stat unix.Statx_t
-	err := unix.Statx(unix.AT_FDCWD, name, flags, unix.STATX_TYPE|unix.STATX_INO|unix.STATX_UID, &stat)
+	err := unix.Statx(unix.AT_FDCWD, name, flags, unix.STATX_TYPE|unix.STATX_INO, &stat)
 	return stat, err
 }

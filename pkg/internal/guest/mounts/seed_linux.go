@@ -30,13 +30,12 @@ func seedIfEmpty(top, folder string) error {
 	if err != nil {
 		return err
 	}
-	var stat unix.Stat_t
-	if err := unix.Stat(top, &stat); err != nil {
+	untouched, err := isUntouched(top)
+	if err != nil {
 		return err
 	}
 	// An empty folder may be only the mount point of an earlier boot, which must not undo a chown.
-	isUntouched := stat.Uid == 0 && stat.Gid == 0 && stat.Mode&0o7777 == 0o755
-	if hasNothing && !isUntouched {
+	if hasNothing && !untouched {
 		return nil
 	}
 
@@ -75,6 +74,13 @@ func resumeSeeding(top string) error {
 		return err
 	}
 	return os.Remove(seed)
+}
+
+// isUntouched reports whether a folder has the owner and mode of a new one.
+func isUntouched(dir string) (bool, error) {
+	var stat unix.Stat_t
+	err := unix.Stat(dir, &stat)
+	return stat.Uid == 0 && stat.Gid == 0 && stat.Mode&0o7777 == 0o755, os.NewSyscallError("stat", err)
 }
 
 func isEmpty(dir string) (bool, error) {

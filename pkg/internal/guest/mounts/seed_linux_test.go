@@ -36,7 +36,8 @@ func TestAVolumeGetsAllOfTheFolderOrKeepsItsOwn(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			top := folderWith(t, c.volume...)
 			rig.Must(t, os.MkdirAll(filepath.Join(top, "lost+found"), 0o700))
-			rig.Must(t, Volume{}.prepare(top, folderWith(t, "a", "d/b"), true))
+			volume := volumeDisk{table: &Table{}, hadFolder: true}
+			rig.Must(t, volume.prepare(top, folderWith(t, "a", "d/b")))
 			var paths []string
 			rig.Must(t, fs.WalkDir(os.DirFS(top), ".", func(path string, _ fs.DirEntry, err error) error {
 				paths = append(paths, path)

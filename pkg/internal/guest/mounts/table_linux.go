@@ -92,6 +92,12 @@ func (t *Table) outerOf(e *entry) *entry {
 	return nil
 }
 
+// isInHostFolder reports whether the innermost mount around a guest path shows the host's files.
+func (t *Table) isInHostFolder(guest string) bool {
+	outer := t.outerOf(&entry{guest: guest})
+	return outer != nil && outer.hostFiles() != nil
+}
+
 // KeepMounts unmounts everything but what is at paths. What lies in a host folder has to wait
 // for ArrangeMounts.
 func (t *Table) KeepMounts(paths []string) {

@@ -8,10 +8,12 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/mirage/mirage/pkg/api"
+	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/proto/wire"
 )
 
-// Volume is the source of a named volume.
+// Volume is a named volume that the host wants mounted.
 type Volume struct {
 	wire.MountVolume
 	// UID and GID get a new volume for which the image has no folder.
@@ -20,22 +22,42 @@ type Volume struct {
 	Open func(serial, dir string) error
 }
 
-// PlaceVolume mounts a volume, unless it is mounted there already. KeepMounts unmounts it.
-func (t *Table) PlaceVolume(volume Volume) error {
-	hasFolder := !t.isInHostFolder(volume.Guest) && isFolder(volume.Guest)
-	return t.PlaceDisk(Disk{
-		Guest: volume.Guest,
-		ID:    volume.Serial,
-		Mount: func(dir string) error { return volume.mountAt(dir, hasFolder) },
-	})
+// volumeDisk is the source of a named volume.
+type volumeDisk struct {
+	Volume
+	table *Table
+	// hadFolder says that the guest had a folder at the path before the table made a mount point.
+	hadFolder bool
 }
 
-// isInHostFolder reports whether a guest path shows the host's files, which no volume begins with.
-func (t *Table) isInHostFolder(guest string) bool {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	outer := t.outerOf(&entry{guest: guest})
-	return outer != nil && outer.hostFiles() != nil
+// PlaceVolume mounts a volume, unless it is mounted there already. KeepMounts unmounts it.
+func (t *Table) PlaceVolume(volume Volume) error {
+	t.changing.Lock()
+	defer t.changing.Unlock()
+	hadFolder := !t.isInHostFolder(volume.Guest) && isFolder(volume.Guest)
+	wanted := &entry{guest: volume.Guest, source: volumeDisk{Volume: volume, table: t, hadFolder: hadFolder}}
+	_, err := t.put(wanted, func(old *entry) bool {
+		mounted, isVolume := old.source.(volumeDisk)
+		return isVolume && mounted.Serial == volume.Serial
+	})
+	return err
+}
+
+// SyncVolumes writes out the volumes. Unlike sync(2), it reports a write that has failed, as
+// one does when the host's disk is full.
+func (t *Table) SyncVolumes() error {
+	t.changing.Lock()
+	defer t.changing.Unlock()
+	for _, e := range t.entries {
+		volume, isVolume := e.source.(volumeDisk)
+		if !isVolume || volume.ReadOnly || !e.isAttached() {
+			continue
+		}
+		if err := syncFileSystem(e.dir); err != nil {
+			return errdefs.New(api.CodeNoSpace, "the volume at %s could not store all writes: %w", e.guest, err)
+		}
+	}
+	return nil
 }
 
 func isFolder(path string) bool {
@@ -43,8 +65,8 @@ func isFolder(path string) bool {
 	return err == nil && info.IsDir()
 }
 
-// mountAt fills an empty volume where no program sees it, and then shows it at dir.
-func (v Volume) mountAt(dir string, hasFolder bool) error {
+// mount fills an empty volume where no program sees it, and then shows it at dir.
+func (v volumeDisk) mount(dir string) error {
 	stage, err := os.MkdirTemp("/dev", ".mirage-")
 	if err != nil {
 		return err
@@ -54,7 +76,7 @@ func (v Volume) mountAt(dir string, hasFolder bool) error {
 		return err
 	}
 	defer detach(stage)
-	if err := v.prepare(stage, dir, hasFolder); err != nil {
+	if err := v.prepare(stage, dir); err != nil {
 		return fmt.Errorf("filling the new volume: %w", err)
 	}
 	if err := bind(stage, dir); err != nil {
@@ -71,17 +93,19 @@ func (v Volume) mountAt(dir string, hasFolder bool) error {
 }
 
 // prepare gives the volume at top what it has to begin with, if it is empty.
-func (v Volume) prepare(top, folder string, hasFolder bool) error {
+func (v volumeDisk) prepare(top, folder string) error {
 	// Programs such as PostgreSQL's initdb refuse a folder that has anything in it. e2fsck makes
 	// lost+found again if it needs one, and then it is not empty.
 	_ = unix.Rmdir(filepath.Join(top, "lost+found"))
 	if err := resumeSeeding(top); err != nil {
 		return err
 	}
-	if hasFolder {
+	// No volume begins with the host's files, not even if their mount came later.
+	inHostFolder := v.table.isInHostFolder(v.Guest)
+	if v.hadFolder && !inHostFolder {
 		return seedIfEmpty(top, folder)
 	}
-	return giveIfUnused(top, v.UID, v.GID)
+	return giveIfUnused(top, v.UID, v.GID, inHostFolder)
 }
 
 // OpenDisk is the Open of a guest whose volumes are virtio disks.

@@ -9,3 +9,7 @@ type MountVolume struct {
 	Serial, Guest string
 	ReadOnly      bool
 }
+
+// CallSyncVolumes writes what is cached for the volumes. It fails with no_space if the host has
+// not stored all that was written to them.
+const CallSyncVolumes Call[None, None] = "mount.sync"

@@ -123,6 +123,8 @@ type Status struct {
 	MemoryStillGood bool `json:"memory_still_good,omitempty"`
 	// Window says that the host shows its screen in a native window.
 	Window bool `json:"window,omitempty"`
+	// Ending says that it is about to let go of its volumes.
+	Ending bool `json:"ending,omitempty" since:"1"`
 	// Notices name each way in which this start is less than was asked for.
 	Notices []string `json:"notices,omitempty"`
 	// Jobs are the ids of the background commands that run in it.

@@ -3,7 +3,6 @@ package store
 import (
 	"context"
 	"fmt"
-	"slices"
 	"strconv"
 
 	"github.com/mirage/mirage/pkg/api"
@@ -12,7 +11,7 @@ import (
 	"github.com/mirage/mirage/pkg/internal/vm"
 )
 
-// This file has what a claimed VM does with its volumes: it takes, copies and reverts them.
+// This file has what a claimed VM does with its volumes: it takes and copies them.
 
 // openVolume reads the volume that one of the VM's entries names.
 func (v *VM) openVolume(named vm.Volume) (*Volume, error) {
@@ -29,11 +28,28 @@ func (v *VM) openVolume(named vm.Volume) (*Volume, error) {
 	return &volume, nil
 }
 
+// AwaitVolumes waits for the VMs that hold one of this VM's volumes and are on their way out.
+func (v *VM) AwaitVolumes(ctx context.Context) error {
+	for _, named := range v.Config.Volumes {
+		volume, found := v.home.FindVolume(named.Name)
+		if named.Copy || !found {
+			continue
+		}
+		if err := volume.awaitRelease(ctx, v.ID); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
 // TakeVolumes attaches all of a starting VM's volumes to it, or none. The result is in the
 // order of Config.Volumes, with nil for a copy. They are free again once the VM is stopped.
 func (v *VM) TakeVolumes(ctx context.Context) ([]*Volume, error) {
 	if len(v.Config.Volumes) == 0 {
 		return nil, nil
+	}
+	if err := v.AwaitVolumes(ctx); err != nil {
+		return nil, err
 	}
 	taken := make([]*Volume, len(v.Config.Volumes))
 	return taken, v.home.withVolumesLock(ctx, func() (err error) {
@@ -49,11 +65,17 @@ func (v *VM) TakeVolumes(ctx context.Context) ([]*Volume, error) {
 				return err
 			}
 		}
-		for _, volume := range taken {
-			if volume == nil || volume.LastVM == v.ID {
+		for i, named := range v.Config.Volumes {
+			if named.Copy {
 				continue
 			}
-			if err := volume.update(func(volume *Volume) { volume.LastVM = v.ID }); err != nil {
+			err := taken[i].update(func(volume *Volume) {
+				volume.LastVM = v.ID
+				if named.IsWritten() {
+					volume.noteWriter(v.ID)
+				}
+			})
+			if err != nil {
 				return err
 			}
 		}
@@ -64,6 +86,9 @@ func (v *VM) TakeVolumes(ctx context.Context) ([]*Volume, error) {
 // LinkWithVolumes links the files of a claimed, frozen VM into dir, and its volumes as they
 // are now. It returns the bundle of all that.
 func (v *VM) LinkWithVolumes(ctx context.Context, dir string) (bundle vm.Bundle, err error) {
+	if err := v.AwaitVolumes(ctx); err != nil {
+		return bundle, err
+	}
 	err = v.WithVolumesLock(ctx, func() error {
 		bundle, err = v.linkWithVolumes(dir)
 		return err
@@ -106,62 +131,6 @@ func (v *VM) linkWithVolumes(dir string) (vm.Bundle, error) {
 	own := v.Bundle
 	own.Memory = bundle.Memory
 	return bundle, Link(v.Dir, dir, own)
-}
-
-// CheckVolumesFree refuses a VM whose volumes cannot be reverted, because another VM has one.
-func (v *VM) CheckVolumesFree() error {
-	for _, named := range v.Config.Volumes {
-		if named.Copy {
-			continue
-		}
-		volume, err := v.openVolume(named)
-		if err != nil {
-			return err
-		}
-		if err := volume.checkFreeFor(v); err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
-// RevertVolumes gives the volumes that the VM can write the content that they have in a
-// snapshot. The caller is within WithVolumesLock, and has called CheckVolumesFree.
-func (v *VM) RevertVolumes(snapshot Frozen) error {
-	for _, named := range v.Config.Volumes {
-		if named.Copy {
-			continue
-		}
-		volume, err := v.openVolume(named)
-		if err != nil {
-			return err
-		}
-		top, writable := volume.Disk, volume.Writable
-		if named.IsWritten() && snapshot.HasWritten(named.ID) {
-			top, writable = snapshot.DiskOfVolume(named.ID), false
-			if err := LinkDisk(snapshot.Dir, volume.Dir, top); err != nil {
-				return err
-			}
-		}
-		err = volume.update(func(volume *Volume) {
-			volume.Disk = top
-			volume.Writable = writable
-			volume.LastVM = v.ID // the snapshot may leave it suspended
-		})
-		if err != nil {
-			return err
-		}
-		volume.RemoveUnusedFiles()
-	}
-	return nil
-}
-
-// HasWritten reports whether the bundle's VM could write a volume. The disk of any other may
-// have changes that the volume must never get.
-func (f Frozen) HasWritten(id string) bool {
-	return slices.ContainsFunc(f.Config.Volumes, func(named vm.Volume) bool {
-		return named.ID == id && named.IsWritten()
-	})
 }
 
 // NameVolumeCopies makes a named volume of each copy that a new, claimed VM has. It returns a

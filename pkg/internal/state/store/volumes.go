@@ -39,6 +39,9 @@ type Volume struct {
 	// LastVM is the id of the VM that took it last. That VM's own record says whether it still
 	// holds it, so no crash can leave a volume locked.
 	LastVM string `json:"last_vm,omitempty"`
+	// Writers are the last two VMs that could write it, the latest first. So for any VM they say
+	// when another one last could.
+	Writers []VolumeWriter `json:"writers,omitempty"`
 
 	Dir string `json:"-"`
 	// Err is set in a listing for a volume that cannot be read.
@@ -218,57 +221,4 @@ func (v *Volume) RemoveUnusedFiles() {
 	if needed, err := disk.Chain(v.Dir, v.Disk); err == nil {
 		_ = removeBundleFilesBut(v.Dir, needed)
 	}
-}
-
-// isNamedBy reports whether a configuration has the volume itself, and not a copy.
-func (v *Volume) isNamedBy(config vm.Config) bool {
-	return slices.ContainsFunc(config.Volumes, func(named vm.Volume) bool {
-		return named.ID == v.ID && !named.Copy
-	})
-}
-
-// Users returns those of the VMs that have the volume, whether or not they run.
-func (v *Volume) Users(vms []*VM) []*VM {
-	return slices.DeleteFunc(slices.Clone(vms), func(user *VM) bool { return !v.isNamedBy(user.Config) })
-}
-
-// Holder returns the VM that the volume is attached to, or nil. A suspended VM holds it too,
-// since its memory fits only the volume as it is.
-func (v *Volume) Holder() *VM {
-	if v.LastVM == "" {
-		return nil
-	}
-	for _, parent := range []string{keptDir, scratchDir} {
-		last, err := v.home.Load(v.home.path(parent, v.LastVM))
-		switch {
-		case err != nil:
-		case last.Err != nil && last.Claimed():
-			return last
-		case v.isNamedBy(last.Config) && (last.Status.State.Live() || last.Memory != nil):
-			return last
-		}
-	}
-	return nil
-}
-
-// checkFreeFor refuses a volume that another VM holds.
-func (v *Volume) checkFreeFor(user *VM) error {
-	if holder := v.Holder(); holder != nil && holder.ID != user.ID {
-		return v.heldError(holder, user.Owner)
-	}
-	return nil
-}
-
-// heldError names the holder, unless that could tell an agent of a VM that is hidden from it.
-func (v *Volume) heldError(holder *VM, owner string) error {
-	const format = "the volume %s is attached to %s, which is %s, and only one VM can have it at a time"
-	if owner != "" && holder.Owner != owner {
-		return errdefs.New(api.CodeWrongState, format, v.Name, "somebody else's VM", holder.Status.State).
-			WithHint("Wait until that has stopped.")
-	}
-	err := errdefs.New(api.CodeWrongState, format, v.Name, holder.Name, holder.Status.State)
-	if holder.Role != Kept {
-		return err.WithHint("Wait for that run to end, or end it with `mirage stop %s` (vm_stop).", holder.Name)
-	}
-	return err.WithHint("Stop it with `mirage stop %s` (vm_stop).", holder.Name)
 }

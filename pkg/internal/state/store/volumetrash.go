@@ -32,6 +32,9 @@ func (v *Volume) CheckUnused(sees func(name, owner string) bool) error {
 // Remove moves a volume that no VM has to the trash, or with purge deletes it for good.
 // sees is as for CheckUnused.
 func (v *Volume) Remove(ctx context.Context, purge bool, sees func(name, owner string) bool) (item Item, err error) {
+	if err := v.awaitRelease(ctx, ""); err != nil {
+		return Item{}, err
+	}
 	err = v.home.withVolumesLock(ctx, func() error {
 		if err := v.Reload(); err != nil {
 			return err
