@@ -40,8 +40,10 @@ func TestVolumes(t *testing.T) {
 		"sh", "-c", "cat /data/f /data/g | tee /fork/copy; ! touch /data/x 2>/dev/null")
 	rig.Equal(t, "in a run", strings.Fields(run)[2], "flushed")
 
-	// The start below has to wait for this run, whose guest is slow to shut down.
-	const slowToEnd = `trap 'sleep 2; echo ended >> /fork/copy; exit' TERM; echo ready; while :; do sleep 1; done`
+	// The start below has to wait for the guest of a run whose front is killed. A process that
+	// has left the command's cgroup outlives the command, and makes the shutdown slow.
+	const slowToEnd = `echo $$ > /sys/fs/cgroup/cgroup.procs; trap 'sleep 2; echo ended >> /fork/copy; exit' TERM
+		echo ready; exec > /dev/null 2>&1; while :; do sleep 1; done`
 	h.Run("set", "db", "-v", "fork-data:/data")
 	killed := h.Command("run", "-v", "fork-data:/fork", "default", "--",
 		"sh", "-c", `setsid sh -c "$0" & wait`, slowToEnd)

@@ -46,6 +46,16 @@ func (m *Mount) SetMountPoints(points []MountPoint) {
 	}
 }
 
+// SettleMountPoints waits until the kernel has had every notice so far. One about the name of a
+// mount point would otherwise fail the mount there, or detach it. Unlike SetMountPoints, it also
+// waits while the host is still attaching, so the host must be about to serve this mount.
+func (m *Mount) SettleMountPoints() {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	last := m.notices.queued
+	m.waitUntil(func() bool { return m.notices.sent >= last })
+}
+
 // reconsider has the kernel ask again for a path that has begun or ceased to be reserved.
 func (m *Mount) reconsider(reservedPath string) {
 	parent, name := path.Split(reservedPath)

@@ -225,6 +225,9 @@ func (t *Table) tryAttach(e *entry) error {
 	if err := t.makeMountPoint(e); err != nil {
 		return err
 	}
+	if t.isInHostFolder(e.guest) {
+		t.outerOf(e).hostFiles().fuse.Load().SettleMountPoints()
+	}
 	if err := e.source.mount(e.dir); err != nil {
 		return err
 	}
