@@ -117,8 +117,8 @@ func TestALocalFolderIsOnTheDiskAtItsOwnPath(t *testing.T) {
 	w.person.do("vm_configure", `{"name":"dev","unmount":["/w/modules"]}`)
 	rig.Equal(t, "without it", w.person.sh("ls /w/modules"), "hosts")
 
-	const run = `{"workspace":"app","volumes":["/workspace/modules"],"command":"ls modules"}`
-	rig.Contains(t, w.person.do("vm_run", run), "hosts")
+	const run = `{"workspace":"app","volumes":["/workspace/modules"],"command":"ls -d modules; ls modules"}`
+	rig.Contains(t, w.person.do("vm_run", run), `"stdout":"modules\n"`)
 }
 
 func TestASingleFileIsJudgedAsItsCopyIs(t *testing.T) {
