@@ -1,9 +1,7 @@
 package fuse
 
 import (
-	"maps"
 	"path"
-	"slices"
 
 	"golang.org/x/sys/unix"
 
@@ -36,11 +34,8 @@ func (m *Mount) SetMountPoints(points []MountPoint) {
 	old := m.mountPoints
 	m.mountPoints = reserved
 	queued := m.notices.queued
-	for _, some := range slices.Concat(slices.Collect(maps.Values(old)), slices.Collect(maps.Values(reserved))) {
-		for _, point := range some {
-			m.reconsider(point.Path)
-		}
-	}
+	m.reconsiderAll(old)
+	m.reconsiderAll(reserved)
 	if l := m.host.link; l != nil && m.notices.queued > queued {
 		m.awaitNotices(l)
 	}
@@ -54,6 +49,14 @@ func (m *Mount) SettleMountPoints() {
 	defer m.mu.Unlock()
 	last := m.notices.queued
 	m.waitUntil(func() bool { return m.notices.sent >= last })
+}
+
+func (m *Mount) reconsiderAll(points mountPoints) {
+	for _, named := range points {
+		for _, point := range named {
+			m.reconsider(point.Path)
+		}
+	}
 }
 
 // reconsider has the kernel ask again for a path that has begun or ceased to be reserved.
