@@ -41,6 +41,16 @@ func (m *Mount) SetMountPoints(points []MountPoint) {
 	}
 }
 
+// SettleMountPoints waits until the kernel has had every notice so far. One about the name of a
+// mount point would otherwise fail the mount there, or detach it. Unlike SetMountPoints, it also
+// waits while the host is still attaching, so the host must be about to serve this mount.
+func (m *Mount) SettleMountPoints() {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	last := m.notices.queued
+	m.waitUntil(func() bool { return m.notices.sent >= last })
+}
+
 func (m *Mount) reconsiderAll(points mountPoints) {
 	for _, named := range points {
 		for _, point := range named {

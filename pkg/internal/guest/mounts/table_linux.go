@@ -92,6 +92,12 @@ func (t *Table) outerOf(e *entry) *entry {
 	return nil
 }
 
+// isInHostFolder reports whether the innermost mount around a guest path shows the host's files.
+func (t *Table) isInHostFolder(guest string) bool {
+	outer := t.outerOf(&entry{guest: guest})
+	return outer != nil && outer.hostFiles() != nil
+}
+
 // KeepMounts unmounts everything but what is at paths. What lies in a host folder has to wait
 // for ArrangeMounts.
 func (t *Table) KeepMounts(paths []string) {
@@ -218,6 +224,9 @@ func (t *Table) tryAttach(e *entry) error {
 	t.reserveMountPoints(t.outerOf(e))
 	if err := t.makeMountPoint(e); err != nil {
 		return err
+	}
+	if t.isInHostFolder(e.guest) {
+		t.outerOf(e).hostFiles().fuse.Load().SettleMountPoints()
 	}
 	if err := e.source.mount(e.dir); err != nil {
 		return err
