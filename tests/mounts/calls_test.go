@@ -219,3 +219,17 @@ func testShortListing(b box) {
 	rig.Equal(b.t, "the whole listing", b.inGuest("ls -U | sort -u | wc -l"), strconv.Itoa(files))
 	rig.Must(b.t, os.RemoveAll(b.host))
 }
+
+// So many files in a row are made without waiting for the host.
+func testUnpacking(b box) {
+	const describe = `find . -mindepth 1 -printf '%p %y %m %T@\n' | LC_ALL=C sort; cat */*`
+	want := b.onHost(`mkdir source; cd source
+		for d in a b c; do mkdir $d; for i in $(seq 30); do seq $i > $d/$i.txt; done; done
+		seq 30000 > b/large.txt; chmod 444 c/1*.txt; chmod 750 b; touch -d @1000000000 */* *
+		tar c --owner=7 --group=8 -f ../tree.tar *; ` + describe)
+	rig.Equal(b.t, "in the guest", b.inGuest("mkdir copy; cd copy; tar xf ../tree.tar; "+describe), want)
+	b.inGuest("mkdir second; tar xf tree.tar -C second")
+	rig.Equal(b.t, "on the host", b.onHost("cd second; "+describe), want)
+	rig.Equal(b.t, "the inodes", b.inGuest("stat -c %i second/*/9.txt"), b.onHost("stat -c %i second/*/9.txt"))
+	rig.Equal(b.t, "files of other owners", b.inGuest("find second/* ! -uid 7"), "")
+}

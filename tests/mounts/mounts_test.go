@@ -39,6 +39,7 @@ func TestMounts(t *testing.T) {
 	b.run("xattrs", testExtendedAttributes)
 	b.run("links", testHardLinks)
 	b.run("umask", testUmask)
+	b.run("unpack", testUnpacking)
 	b.run("listing", testShortListing)
 	b.run("locks", testLocks)
 	b.run("sqlite", testSQLite)

@@ -224,3 +224,13 @@ func (v view) checkLeaving(path string, entry Entry) error {
 	}
 	return v.checkContent(path, format, content, nil)
 }
+
+// TakesOrdinaryNames reports whether a folder that a guest has just made is unlikely to refuse
+// any file whose name has an extension and no leading dot. Each file is judged all the same.
+func (g *Guard) TakesOrdinaryNames(dir string) bool {
+	v := view{Guard: g}
+	example := filepath.Join(dir, "file.txt")
+	gitFolder, err := v.enclosingGitFolder(example)
+	return err == nil && gitFolder == "" && nameOf(dir) != sharedSettings &&
+		v.checkName(example, Entry{}) == nil
+}

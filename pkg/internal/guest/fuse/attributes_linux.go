@@ -22,6 +22,7 @@ const (
 // describe returns n's attributes as the kernel is to show them, and for how many seconds.
 func (m *Mount) describe(who caller, n *node) (out attr, seconds uint64) {
 	a := n.attr
+	n.shownInode = a.Inode
 	out = attr{
 		Inode:     a.Inode,
 		Size:      a.Size,
@@ -204,8 +205,10 @@ func (m *Mount) chmod(who caller, n *node, mode uint32) error {
 	const ownerReadWrite = 0o600
 	// An open file keeps its access whatever its mode becomes.
 	if n.isRegular() && n.attr.Mode&^mode&ownerReadWrite != 0 && !n.despiteMode {
-		n.despiteMode = openfiles.AccessOf(int(who.Thread), m.deviceNumber, n.attr.Inode) != 0
+		n.despiteMode = openfiles.AccessOf(int(who.Thread), m.deviceNumber, n.shownInode) != 0
 	}
+	// The new mode may forbid the making of files.
+	defer delete(m.burst.folders, n)
 	return m.changeAttribute(n, remotefs.Request{Op: remotefs.SetMode, Mode: mode})
 }
 

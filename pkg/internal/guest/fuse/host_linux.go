@@ -85,7 +85,7 @@ func (h *hostClient) flush() {
 }
 
 // longestDelay is how long a request waits for another to travel with.
-const longestDelay = 20 * time.Millisecond
+const longestDelay = 40 * time.Millisecond
 
 // post sends a request along with the next one, or soon. onReply must not wait.
 func (m *Mount) post(c *call, onReply func(remotefs.Reply, error)) {
@@ -245,7 +245,9 @@ func (m *Mount) callAbout(n *node, request remotefs.Request) (*call, error) {
 		return nil, unix.ESTALE
 	}
 	// Any folder will do for a folder, and any file for the top of a mount.
-	if n.folder == nil && n != m.root {
+	if isProvisional(n.attr.Inode) {
+		request.Flags |= remotefs.FollowsCreation
+	} else if n.folder == nil && n != m.root {
 		request.Inode = n.attr.Inode
 	}
 	return &call{request: request, file: n}, nil

@@ -4,6 +4,8 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"path"
+	"strings"
 	"sync"
 	"testing"
 
@@ -90,6 +92,7 @@ func (r *rig) createInBurst(name string) *inode {
 	f, err := r.create(name, 0o600)
 	must(r.t, err)
 	r.locked(func(m *Mount) {
+		m.burst.files = burstFiles
 		m.burst.recent[0] = m.nodes[f.id]
 		m.burst.created = m.burst.created.AddDate(0, 0, 1)
 	})
@@ -117,6 +120,56 @@ func TestABurstArrivesWholeWhereverTheStreamBreaks(t *testing.T) {
 		if info.Mode() != 0o755 || info.ModTime().Unix() != 1234 {
 			t.Fatalf("file %d has mode %v and time %v", i, info.Mode(), info.ModTime())
 		}
+	}
+}
+
+// mkdirInBurst makes a folder in which files are made without a wait.
+func (r *rig) mkdirInBurst(name string) {
+	r.createInBurst("before" + strings.ReplaceAll(name, "/", "-"))
+	must(r.t, r.mkdir(name))
+	r.locked(func(m *Mount) { m.burst.created = m.burst.created.AddDate(0, 0, 1) })
+}
+
+func TestFilesMadeWithoutAWaitArriveWhereverTheStreamBreaks(t *testing.T) {
+	r := newRig(t)
+	for i := range 12 {
+		folder := fmt.Sprint("d", i)
+		r.mkdirInBurst(folder)
+		r.breakAfter(i/2%3, i%2 == 0)
+		f, err := r.create(folder+"/file.txt", 0o644)
+		must(t, err)
+		must(t, r.write(f, transferIn{}, "content"))
+		r.wantContent(f, "content")
+		r.cut.Store(nil)
+		r.refresh()
+		r.wantOnHost(folder+"/file.txt", "content")
+	}
+	must(t, r.compare(""))
+}
+
+func TestAFileMadeWithoutAWaitSparesOneThatTheHostMadeFirst(t *testing.T) {
+	r := newRig(t)
+	r.mkdirInBurst("d")
+	r.whileDetached(func() {
+		f, err := r.create("d/file.txt", 0o644)
+		must(t, err)
+		must(t, r.write(f, transferIn{}, "the guest's"))
+		r.putOnHost("d/file.txt", "the host's")
+	})
+	r.mount.Flush(false)
+	r.refresh()
+	r.wantOnHost("d/file.txt", "the host's")
+	r.wantContent(r.find("d/file.txt"), "the host's")
+	_, err := r.create("next", 0o644)
+	r.wantError(err, unix.EEXIST)
+}
+
+func TestAProtectedNameIsRefusedAtOnceInABurst(t *testing.T) {
+	r := newRig(t)
+	for _, name := range []string{".config/mise.toml", ".git/commondir", ".git/hooks/run.sh"} {
+		r.mkdirInBurst(path.Dir(name))
+		_, err := r.create(name, 0o644)
+		r.wantError(err, unix.EPERM)
 	}
 }
 

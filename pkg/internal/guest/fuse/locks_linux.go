@@ -74,7 +74,7 @@ func (m *Mount) findHolder(who caller, n *node, isFlock bool) (lockHolder, error
 	if isFlock {
 		kind = openfiles.Flock
 	}
-	return openfiles.FindHolder(int(who.Thread), kind, m.deviceNumber, n.attr.Inode)
+	return openfiles.FindHolder(int(who.Thread), kind, m.deviceNumber, n.shownInode)
 }
 
 func (m *Mount) interrupt(unique uint64) {

@@ -23,6 +23,9 @@ func (m *Mount) createFile(who caller, dir *node, in createIn, name string) erro
 	}
 	request := remotefs.Request{Op: remotefs.CreateFile, Flags: createFlags(in.Flags), Mode: in.Mode}
 	m.mayHaveWriters = true
+	if m.createUnawaited(who, dir, name, request) {
+		return nil
+	}
 	n, reply, err := m.makeName(who, dir, name, request)
 	if err != nil {
 		return err
@@ -105,6 +108,7 @@ func (m *Mount) mkdir(who caller, dir *node, mode uint32, name string) error {
 	if err == nil && reply.Attr.Tracked && n.folder != nil {
 		n.folder.complete = true
 		n.folder.hasExactNames = reply.Has(remotefs.ExactNames)
+		m.burst.noteCreation(n, reply.Has(remotefs.Roomy))
 	}
 	return err
 }
@@ -239,6 +243,10 @@ func (m *Mount) askToRemove(
 	if loser != nil && loser.isRegular() && len(loser.names) == 1 {
 		request.Flags |= remotefs.KeepRemoved
 		request.Inode = loser.attr.Inode
+	}
+	// Other rules may hold for a folder at another path.
+	if request.Op == remotefs.Rename {
+		m.burst.folders = nil
 	}
 	m.renames++
 	reply, err = m.await(&call{request: request})

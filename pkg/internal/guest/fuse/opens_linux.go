@@ -116,16 +116,20 @@ func (m *Mount) keepOpenFiles() time.Duration {
 
 	m.mu.Lock()
 	defer m.mu.Unlock()
+	if l := m.host.link; l != nil {
+		began := m.burst.created
+		m.waitOn(l, func() bool { return m.burst.unconfirmed == 0 || m.burst.created != began })
+	}
 	for n := range m.kept {
 		// One without a name is kept until the kernel forgets it, since a look can miss a file.
-		if open[n.attr.Inode] == 0 && len(n.names) > 0 {
+		if open[n.attr.Inode]|open[provisionalInode|n.id] == 0 && len(n.names) > 0 {
 			m.release(n)
 			n.despiteMode = false
 		}
 	}
 	p := &pipeline{mount: m, link: m.host.link}
 	for inode, access := range open {
-		n := m.files[inode]
+		n := m.fileShownAs(inode)
 		if n == nil || n.lookups == 0 || n.copy != nil {
 			continue
 		}

@@ -19,6 +19,7 @@ func (m *Mount) Resume(stream io.ReadWriter, outcomes []remotefs.Outcome) <-chan
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	m.replaceLink(l)
+	m.burst.end() // The new server may have other rules.
 	if m.closed {
 		m.replaceLink(nil)
 		return l.done

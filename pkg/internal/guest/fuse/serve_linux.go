@@ -117,6 +117,7 @@ func (m *Mount) sendReply(unique uint64, failure error) {
 func addToReply[T any](m *Mount, value T) { m.reply = append(m.reply, bytesOf(&value)...) }
 
 func (m *Mount) answer(header inHeader, args arguments) error {
+	args = m.awaitCreations(header.Opcode, args)
 	n, known := m.nodes[header.Node]
 	switch {
 	case header.Opcode == opInit:

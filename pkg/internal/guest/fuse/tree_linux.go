@@ -24,6 +24,8 @@ type node struct {
 	folder *folder
 	// guestOnly says that it is a pipe or a socket that the host knows nothing of.
 	guestOnly bool
+	// shownInode is the inode number that the kernel was last told.
+	shownInode uint64
 	// wasRead says that its content has been fetched or written, so the kernel may have it.
 	wasRead bool
 	// localOwner is an owner that the host could not store.

@@ -85,11 +85,14 @@ const (
 	WholeFile
 	// Unawaited says that the guest's program has been told of success already.
 	Unawaited
+	// FollowsCreation stands for the Inode of an Unawaited CreateFile at the same Path.
+	FollowsCreation
 )
 
 // The flags of a reply, beside ForReading and ForWriting for a lock.
 const (
 	// Roomy says that small writes to a new file will succeed, as far as the host can tell.
+	// Of a new folder it says the same of files with ordinary names in it.
 	Roomy uint32 = 1 << (iota + 16)
 	// ExactNames says that a name which is not in the folder's listing does not exist.
 	// That is not so on a disk that ignores letter case.

@@ -76,6 +76,7 @@ func (s *Server) serveRequest(request remotefs.Request) error {
 	}
 	reply.Tag = request.Tag
 	s.journal.record(request, reply)
+	s.noteCreation(request, reply)
 	return s.conn.Answer(reply)
 }
 
@@ -93,6 +94,13 @@ func (s *Server) answerAndTrack(request remotefs.Request) (remotefs.Reply, error
 		return s.answer(request)
 	}
 	s.startTracking()
+	if request.Has(remotefs.FollowsCreation) {
+		var err error
+		request.Inode, err = s.inodeCreatedAt(request.Path)
+		if err != nil {
+			return remotefs.Reply{}, err
+		}
+	}
 	if request.Changes() {
 		return s.answerAndTrackChange(request)
 	}

@@ -67,6 +67,8 @@ type Server struct {
 	lastHandle uint64
 	files      openFiles
 	lockers    map[uint64]*handle
+	// created has the latest unawaited creations, oldest first.
+	created []creation
 	// lockedRanges counts the ranges of all lockers.
 	lockedRanges int
 	sorted       sortedNames

@@ -243,6 +243,9 @@ func (s *Server) answerAndTrackChange(request remotefs.Request) (reply remotefs.
 	}
 	if request.Op == remotefs.Mkdir && reply.Attr.Tracked {
 		reply.Flags = s.noteListed(request.Path)
+		if s.takesOrdinaryNames(request.Path, reply.Attr) {
+			reply.Flags |= remotefs.Roomy
+		}
 	}
 	return reply, nil
 }
