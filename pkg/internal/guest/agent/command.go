@@ -98,7 +98,7 @@ func (s *Server) launch(c *command, request wire.Attach) error {
 }
 
 // supervise collects the program's output and its exit. It calls flush before it reports that.
-func (c *command) supervise(timeout time.Duration, flush func()) {
+func (c *command) supervise(timeout time.Duration, flush func() error) {
 	awaitOutput := c.collectOutput()
 	if timeout > 0 {
 		timer := time.AfterFunc(timeout, c.timeOut)
@@ -135,7 +135,10 @@ func (c *command) supervise(timeout time.Duration, flush func()) {
 	// The children of a killed command may be slow to die, which is not worth reporting.
 	killed := exit.TimedOut || status.Signal() == syscall.SIGKILL
 	exit.OutputHeld = stillOpen && !killed
-	flush()
+	if err := flush(); err != nil && exit.Code == 0 {
+		exit.Code = wire.ExitWritesLost
+		exit.Reason = err.Error()
+	}
 	c.update(func() {
 		c.exit = &exit
 		c.input = nil

@@ -32,18 +32,18 @@ func (s *Server) readFile(ctx context.Context, request wire.ReadFile) (wire.File
 }
 
 func (s *Server) writeFile(request wire.WriteFile, content io.Reader) (wire.FileInfo, error) {
-	defer s.flushMounts()
-	return s.files().Write(request, content)
+	reply, err := s.files().Write(request, content)
+	return flushed(s, reply, err)
 }
 
 func (s *Server) editFile(_ context.Context, request wire.EditFile) (wire.Edited, error) {
-	defer s.flushMounts()
-	return s.files().Edit(request)
+	reply, err := s.files().Edit(request)
+	return flushed(s, reply, err)
 }
 
 func (s *Server) editSeveral(_ context.Context, request wire.EditSeveral) (wire.EditedSeveral, error) {
-	defer s.flushMounts()
-	return s.files().EditSeveral(request)
+	reply, err := s.files().EditSeveral(request)
+	return flushed(s, reply, err)
 }
 
 func (s *Server) listFiles(ctx context.Context, request wire.ListFiles) (wire.Listing, error) {
@@ -55,8 +55,8 @@ func (s *Server) search(ctx context.Context, request wire.Search) (wire.Found, e
 }
 
 func (s *Server) deleteFile(ctx context.Context, request wire.DeleteFile) (wire.Deleted, error) {
-	defer s.flushMounts()
-	return s.files().Delete(ctx, request)
+	reply, err := s.files().Delete(ctx, request)
+	return flushed(s, reply, err)
 }
 
 func (s *Server) pack(_ context.Context, request wire.Pack, w io.Writer) (archive.Report, error) {
@@ -64,13 +64,13 @@ func (s *Server) pack(_ context.Context, request wire.Pack, w io.Writer) (archiv
 }
 
 func (s *Server) unpack(request wire.Unpack, r io.Reader) (wire.Unpacked, error) {
-	defer s.flushMounts()
-	return s.files().Unpack(request, r)
+	reply, err := s.files().Unpack(request, r)
+	return flushed(s, reply, err)
 }
 
 func (s *Server) unpackForeign(request wire.Unpack, r io.Reader) (wire.Unpacked, error) {
-	defer s.flushMounts()
-	return s.files().UnpackForeign(request, r)
+	reply, err := s.files().UnpackForeign(request, r)
+	return flushed(s, reply, err)
 }
 
 // files returns the user for whom a file call is made, and lets the call see the host's latest

@@ -43,7 +43,9 @@ var (
 )
 
 // FlushMounts implements cachingMounter.
-func (m *Linux) FlushMounts() { m.Flush(func() bool { return !m.CommandsEnded() }) }
+func (m *Linux) FlushMounts() error {
+	return m.Flush(func() bool { return !m.CommandsEnded() })
+}
 
 // Setup applies what has changed. A full or read-only disk does not fail it,
 // since it takes commands to repair one.

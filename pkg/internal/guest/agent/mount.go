@@ -1,6 +1,7 @@
 package agent
 
 import (
+	"cmp"
 	"context"
 	"io"
 	"time"
@@ -25,8 +26,8 @@ type Mounter interface {
 // cachingMounter is a Mounter that keeps state between the host's files and the guest's programs.
 type cachingMounter interface {
 	// FlushMounts returns once the host has all that was written, and holds nothing for a
-	// process that has ended.
-	FlushMounts()
+	// process that has ended. It fails if a write has, and no program has been told.
+	FlushMounts() error
 	// ReadNames is the function of that name in files.User.
 	ReadNames(dir, after string, limit int) (entries []files.Name, more, ok bool)
 }
@@ -110,8 +111,14 @@ func (s *Server) refreshMounts() {
 	}
 }
 
-func (s *Server) flushMounts() {
+func (s *Server) flushMounts() error {
 	if mounter, ok := s.machine.(cachingMounter); ok {
-		mounter.FlushMounts()
+		return mounter.FlushMounts()
 	}
+	return nil
+}
+
+// flushed completes a file call that may have changed a mount.
+func flushed[Reply any](s *Server, reply Reply, err error) (Reply, error) {
+	return reply, cmp.Or(err, s.flushMounts())
 }

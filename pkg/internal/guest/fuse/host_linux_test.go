@@ -160,8 +160,8 @@ func TestAFileMadeWithoutAWaitSparesOneThatTheHostMadeFirst(t *testing.T) {
 	r.refresh()
 	r.wantOnHost("d/file.txt", "the host's")
 	r.wantContent(r.find("d/file.txt"), "the host's")
-	_, err := r.create("next", 0o644)
-	r.wantError(err, unix.EEXIST)
+	r.wantError(r.mount.TakeFailure(), unix.EEXIST)
+	must(t, r.mount.TakeFailure())
 }
 
 func TestAProtectedNameIsRefusedAtOnceInABurst(t *testing.T) {

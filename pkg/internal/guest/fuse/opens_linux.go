@@ -4,6 +4,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/guest/openfiles"
 	"github.com/mirage/mirage/pkg/internal/proto/remotefs"
 )
@@ -187,6 +188,18 @@ func (m *Mount) release(n *node) {
 		m.setKept(n, 0)
 		m.postAndForget(remotefs.Request{Op: remotefs.Release, Inode: n.attr.Inode})
 	}
+}
+
+// TakeFailure returns the error of a change that had seemed to succeed, if no program has been
+// told of it yet.
+func (m *Mount) TakeFailure() error {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if err := m.burst.takeFailure(); err != nil {
+		return errdefs.New(errdefs.From(err).Code,
+			"a change in the mount %s had seemed to succeed, but failed on the host: %w", m.options.Dir, err)
+	}
+	return nil
 }
 
 // Flush returns once the host has all that the guest has written, and holds no lock or

@@ -1,6 +1,7 @@
 package mounts
 
 import (
+	"cmp"
 	"context"
 	"io"
 	"io/fs"
@@ -160,10 +161,12 @@ func (t *Table) RefreshMounts() {
 
 // Flush calls Flush on every mount of the host. commandsRun reports whether a command has a
 // process left, which might have files open.
-func (t *Table) Flush(commandsRun func() bool) {
+func (t *Table) Flush(commandsRun func() bool) (failure error) {
 	for _, mount := range t.hostMounts(func(string) bool { return true }) {
 		mount.Flush(commandsRun())
+		failure = cmp.Or(failure, mount.TakeFailure())
 	}
+	return failure
 }
 
 // ReadNames lists a folder without the kernel's help, if it is one of the host's.

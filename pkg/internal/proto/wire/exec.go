@@ -13,7 +13,9 @@ const InputWindow = 1 << 20
 
 // The exit codes that do not come from the command itself.
 const (
-	ExitTimedOut      = 124
+	ExitTimedOut = 124
+	// ExitWritesLost takes the place of a success if a write to a mount has failed late.
+	ExitWritesLost    = 125
 	ExitNotExecutable = 126
 	ExitNotFound      = 127
 	// ExitSignalled is added to the number of the signal that ended a command.
