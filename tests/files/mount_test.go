@@ -219,6 +219,13 @@ func testSingleFiles(t *testing.T, h *rig.Home, work string) {
 	h.Refused("invalid_argument", "file", "rm", "-r", "box", "/srv/app")
 	rig.Equal(t, "what a refused deletion leaves", h.Sh("box", "ls /srv/app"), "log\nother")
 
+	h.Sh("box", `mkfifo /tmp/go /tmp/read; exec 3</etc/app.conf
+		(read -r _ < /tmp/go; cat <&3 > /tmp/read) >/dev/null 2>&1 &`)
 	rig.Must(t, os.Rename(dir+"/beside", dir+"/app.conf"))
 	rig.Equal(t, "a file that the host replaced", h.Sh("box", "cat /etc/app.conf"), "two")
+	rig.Equal(t, "a descriptor from before that", h.Sh("box", "echo > /tmp/go; cat /tmp/read"), "one")
+
+	h.Sh("box", "umount /etc/app.conf")
+	h.Run("set", "box", "--mount", dir+"/app.conf:/etc/app.conf:ro")
+	rig.Equal(t, "after root had unmounted it", h.Sh("box", "cat /etc/app.conf"), "two")
 }

@@ -39,6 +39,23 @@ func testEvents(b box) {
 		})
 	}
 	b.run("no echo", testOwnChangesComeOnce)
+	b.run("made anew", func(b box) {
+		host, guest := b.hostProcess(), b.guestProcess()
+		host.do("mkdir d")
+		guest.do("watch d")
+		host.do("rmdir d | mkdir d")
+		guest.do("await attrib:")
+		host.do("mkdir d/new")
+		guest.do("await create:new")
+	})
+	b.run("while suspended", func(b box) {
+		host, guest := b.hostProcess(), b.guestProcess()
+		host.do("put edited old | put deleted old")
+		guest.do("ls . => [deleted edited] | watch .")
+		b.h.Run("suspend", b.vm)
+		host.do("append edited er | unlink deleted | mkdir new")
+		guest.do("await modify:edited delete:deleted create:new")
+	})
 }
 
 // The host sees the guest's changes as events too. Sent back, they would make a tool build twice.

@@ -202,10 +202,14 @@ func joinTime(seconds int64, nanos uint32) int64 {
 }
 
 func (m *Mount) chmod(who caller, n *node, mode uint32) error {
-	const ownerReadWrite = 0o600
+	const ownerRead, ownerReadWrite = 0o400, 0o600
 	// An open file keeps its access whatever its mode becomes.
 	if n.isRegular() && n.attr.Mode&^mode&ownerReadWrite != 0 && !n.despiteMode {
 		n.despiteMode = openfiles.AccessOf(int(who.Thread), m.deviceNumber, n.shownInode) != 0
+	}
+	// The host cannot read the owner of a file that it cannot read.
+	if n.attr.Owner.IsSet && mode&ownerRead == 0 {
+		n.localOwner = m.ownerOf(n)
 	}
 	// The new mode may forbid the making of files.
 	defer delete(m.burst.folders, n)
@@ -232,11 +236,12 @@ func (m *Mount) chown(n *node, in setattrIn) error {
 	if n.isRegular() || n.folder != nil {
 		owner := m.ownerToStore(wanted.UID, wanted.GID)
 		err := m.changeAttribute(n, remotefs.Request{Op: remotefs.SetOwner, Owner: owner})
-		if !cannotStoreOwner(err) {
-			if err == nil {
-				n.localOwner = remotefs.Owner{}
-			}
+		if err != nil && !cannotStoreOwner(err) {
 			return err
+		}
+		if err == nil && n.attr.Owner == owner {
+			n.localOwner = remotefs.Owner{}
+			return nil
 		}
 	}
 	n.localOwner = wanted

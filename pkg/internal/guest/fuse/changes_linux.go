@@ -83,6 +83,10 @@ func (m *Mount) applyChanges(reply remotefs.Reply) {
 		if after != nil && after.folder != nil && !wasCurrent {
 			m.invalidateAttributes(after)
 		}
+		// Whoever watches a folder that has been made anew has missed what happened in it.
+		if after != nil && after.folder != nil && after.lookups > 0 && change.Events&remotefs.Created != 0 {
+			change.Events |= remotefs.AttributesChanged
+		}
 		m.queueReplay(change, before)
 	}
 }
@@ -106,6 +110,15 @@ func (m *Mount) learnRoot(attr remotefs.Attr) {
 // that. It returns the node that has the name now, or nil.
 func (m *Mount) learn(dir *node, name string, attr remotefs.Attr) *node {
 	f := dir.folder
+	before := dir.child(name)
+	wasKnown := before != nil || f.complete || f.absent[name]
+	if l := m.host.link; l != nil && !l.synced && wasKnown {
+		var old remotefs.Attr
+		if before != nil {
+			old = before.attr
+		}
+		defer m.replayMissed(dir, name, before, old, attr)
+	}
 	e := f.entries[name]
 	if e != nil && e.node.guestOnly {
 		return e.node

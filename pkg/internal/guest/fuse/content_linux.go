@@ -22,6 +22,9 @@ func (m *Mount) read(n *node, in transferIn) error {
 	if n.keepsAccess(in.Handle, remotefs.ForReading) {
 		request.Flags = remotefs.DespiteMode
 	}
+	if in.Flags&readIsDirect != 0 {
+		request.Inode = m.openedInode(in.Handle)
+	}
 	m.noteRead(n)
 	if data, found := m.prefetched.take(n, in); found {
 		m.replyData = data
@@ -69,6 +72,7 @@ func (m *Mount) changeContent(who caller, n *node, handle uint64, request remote
 	if who.UID != 0 && n.attr.Mode&ownerWrite == 0 && !request.Has(remotefs.DespiteMode) {
 		return unix.EACCES
 	}
+	request.Inode = m.openedInode(handle)
 	m.mayHaveWriters = true
 	// A fetch from now on could come between the change and its reply.
 	n.wasRead = true
@@ -77,6 +81,9 @@ func (m *Mount) changeContent(who caller, n *node, handle uint64, request remote
 		return nil
 	}
 	reply, err := m.askAbout(n, request)
+	if errors.Is(err, unix.EBADF) && m.options.IsFile {
+		return unix.ESTALE
+	}
 	if errors.Is(err, unix.EBADF) {
 		// It lost its name while the host had it open only for reading.
 		if err := m.copyIfDeleted(n); err != nil {
@@ -88,6 +95,10 @@ func (m *Mount) changeContent(who caller, n *node, handle uint64, request remote
 		// A part of it may have been done.
 		m.distrustAttributes(n)
 		return err
+	}
+	if m.options.IsFile && reply.Attr.Inode != n.attr.Inode {
+		m.invalidateContent(n) // The kernel has put it in the pages of the present file.
+		return nil
 	}
 	m.adopt(n, reply.Attr, sizeAfter(n.attr.Size, request))
 	return nil

@@ -29,9 +29,11 @@ const (
 	opRmdir       opcode = 11
 	opRename      opcode = 12
 	opLink        opcode = 13
+	opOpen        opcode = 14
 	opRead        opcode = 15
 	opWrite       opcode = 16
 	opStatfs      opcode = 17
+	opRelease     opcode = 18
 	opFsync       opcode = 20
 	opSetxattr    opcode = 21
 	opGetxattr    opcode = 22
@@ -82,6 +84,8 @@ const (
 )
 
 const (
+	openDirectIO   = 1 << 0
+	readIsDirect   = 1 << 1
 	openKeepCache  = 1 << 1
 	writeFromCache = 1 << 0
 	lockIsFlock    = 1 << 0

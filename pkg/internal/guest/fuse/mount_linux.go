@@ -64,6 +64,8 @@ type Mount struct {
 	departed map[uint64]*node
 	// kept are the files that the host keeps open.
 	kept map[*node]bool
+	// singleFileOpens counts the descriptors of each file that has been at the top, by inode.
+	singleFileOpens map[uint64]int
 	// lastID is the source of all ids. It also tells which of two things came later.
 	lastID      uint64
 	mountPoints mountPoints
@@ -145,6 +147,7 @@ func newMount(options Options, fd int) (*Mount, error) {
 		locks:      lockState{files: map[*node]bool{}, interrupted: map[uint64]bool{}},
 		kept:       map[*node]bool{},
 	}
+	m.singleFileOpens = map[uint64]int{}
 	m.progress = sync.NewCond(&m.mu)
 	m.locks.findHolder = m.findHolder
 	m.opens.scan = func() map[uint64]openfiles.Access { return openfiles.Scan(m.deviceNumber) }

@@ -54,11 +54,20 @@ func createFlags(flags uint32) uint32 {
 	return out
 }
 
+// rights returns the flag that lets root change a folder whatever its mode, as tar expects.
+func (c caller) rights() uint32 {
+	if c.UID == 0 {
+		return remotefs.DespiteFolderMode
+	}
+	return 0
+}
+
 // makeName has the host make a file, a folder or a link, and puts its entry in the reply.
 func (m *Mount) makeName(
 	who caller, dir *node, name string, request remotefs.Request,
 ) (*node, remotefs.Reply, error) {
 	request.Owner = m.ownerToStore(who.UID, who.GID)
+	request.Flags |= who.rights()
 	reply, err := m.askIn(dir, name, request)
 	if err != nil {
 		return nil, reply, m.catchUpAfter(err, dir)
@@ -191,6 +200,7 @@ func (m *Mount) link(who caller, dir, n *node, name string) error {
 	// A temporary file has no path, and is found by its inode.
 	existing, _ := n.path()
 	request := remotefs.Request{Op: remotefs.Link, Data: []byte(existing), Inode: n.attr.Inode}
+	request.Flags = who.rights()
 	reply, err := m.askIn(dir, name, request)
 	if err != nil {
 		return m.catchUpAfter(err, dir)
@@ -204,14 +214,14 @@ func (m *Mount) link(who caller, dir, n *node, name string) error {
 	return nil
 }
 
-func (m *Mount) remove(dir *node, name string, op remotefs.Op) error {
+func (m *Mount) remove(who caller, dir *node, name string, op remotefs.Op) error {
 	m.awaitTurn()
 	n := dir.child(name)
 	if holdsGuestOnly(n) || m.isReserved(dir, name) && op == remotefs.Rmdir {
 		return unix.ENOTEMPTY
 	}
 	if n == nil || !n.guestOnly {
-		if _, err := m.askToRemove(dir, name, remotefs.Request{Op: op}, n); err != nil {
+		if _, err := m.askToRemove(dir, name, remotefs.Request{Op: op, Flags: who.rights()}, n); err != nil {
 			return m.catchUpAfter(err, dir)
 		}
 	}

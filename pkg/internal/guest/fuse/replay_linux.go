@@ -60,6 +60,30 @@ const (
 	offstage       = offstageFolder + "/" + offstageName
 )
 
+// replayMissed raises the events of what a name has been through while no server tracked it.
+// before had the attributes old, and is nil if the name was missing.
+func (m *Mount) replayMissed(dir *node, name string, before *node, old, now remotefs.Attr) {
+	after := dir.child(name)
+	var events remotefs.Events
+	switch {
+	case before != after && after == nil:
+		events = remotefs.Deleted
+	case before != after && before == nil:
+		events = remotefs.Created | remotefs.Written | remotefs.Closed
+	case before != after:
+		events = remotefs.Deleted | remotefs.Created | remotefs.Written | remotefs.Closed
+	case after == nil || after.guestOnly || !now.Exists():
+		return
+	case after.folder == nil && !sameContent(old, now):
+		events = remotefs.Written | remotefs.Closed
+	case old.Mode != now.Mode:
+		events = remotefs.AttributesChanged
+	}
+	if path, err := dir.pathOf(name); err == nil {
+		m.queueReplay(remotefs.Change{Path: path, Attr: now, Events: events}, before)
+	}
+}
+
 func (m *Mount) queueReplay(change remotefs.Change, before *node) {
 	q := &m.replay
 	change.Events &^= remotefs.MayBeWritten
@@ -294,7 +318,7 @@ func (m *Mount) answerReplay(header inHeader, n *node, args arguments) error {
 		}
 		m.replyChangedAttr(header.caller, n)
 		return nil
-	case opGetattr, opGetxattr, opAccess:
+	case opGetattr, opGetxattr, opAccess, opOpen:
 		return m.dispatch(header, n, &args)
 	default:
 		return unix.EPERM

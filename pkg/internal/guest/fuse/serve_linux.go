@@ -190,9 +190,9 @@ func (m *Mount) dispatch(header inHeader, n *node, args *arguments) error {
 	case opLink:
 		return m.link(who, n, m.nodes[decodeNext[uint64](args)], args.name())
 	case opUnlink:
-		return m.remove(n, args.name(), remotefs.Unlink)
+		return m.remove(who, n, args.name(), remotefs.Unlink)
 	case opRmdir:
-		return m.remove(n, args.name(), remotefs.Rmdir)
+		return m.remove(who, n, args.name(), remotefs.Rmdir)
 	case opRename:
 		return m.rename(n, rename2In{NewDir: decodeNext[uint64](args)}, args.name(), args.name())
 	case opRename2:
@@ -224,6 +224,14 @@ func (m *Mount) dispatch(header inHeader, n *node, args *arguments) error {
 	case opRemovexattr:
 		return m.changeXattr(n, remotefs.RemoveXattr, 0, *args)
 
+	case opOpen:
+		if !m.options.IsFile {
+			return unix.ENOSYS // The kernel then reports no more opens, and no closes.
+		}
+		return m.openSingleFile(decodeNext[uint32](args))
+	case opRelease:
+		m.releaseSingleFile(decodeNext[uint64](args))
+		return nil
 	case opIoctl:
 		return unix.ENOTTY
 	case opOpendir:
@@ -233,7 +241,7 @@ func (m *Mount) dispatch(header inHeader, n *node, args *arguments) error {
 		addToReply(m, openOut{})
 		return nil
 	default:
-		// The kernel does without, and does not ask again. That goes for opens and closes too.
+		// The kernel does without, and does not ask again.
 		return unix.ENOSYS
 	}
 }

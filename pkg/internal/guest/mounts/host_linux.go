@@ -25,7 +25,7 @@ type hostFiles struct {
 	// fuse is nil until it has been mounted.
 	fuse atomic.Pointer[fuse.Mount]
 	// copy is a mount of the same file system that is attached nowhere. It keeps the file
-	// system alive while it is detached. Only a mount that lies in another has one.
+	// system alive while it is detached.
 	copy *os.File
 }
 

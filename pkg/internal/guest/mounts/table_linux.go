@@ -234,8 +234,13 @@ func (t *Table) tryAttach(e *entry) error {
 	t.reserveMountPoints(e)
 	var err error
 	e.shown, err = e.identify()
-	if err != nil || t.outerOf(e) == nil {
+	if err != nil {
 		return err
+	}
+	if t.outerOf(e) == nil {
+		// With a copy it can be put back after root has unmounted it. An old kernel makes none.
+		_ = e.hostFiles().keepCopy(e.dir)
+		return nil
 	}
 	// The way to it may be blocked by the time that it has to move.
 	return e.hostFiles().keepCopy(e.dir)

@@ -87,6 +87,8 @@ const (
 	Unawaited
 	// FollowsCreation stands for the Inode of an Unawaited CreateFile at the same Path.
 	FollowsCreation
+	// DespiteFolderMode lets a name be made or removed in a folder that is not writable.
+	DespiteFolderMode
 )
 
 // The flags of a reply, beside ForReading and ForWriting for a lock.

@@ -270,6 +270,24 @@ func TestKeptFilesAndLockersAreLimited(t *testing.T) {
 	}
 }
 
+func TestRootCanChangeAFolderThatIsNotWritable(t *testing.T) {
+	a, top := connectTo(t, "mkdir d; touch d/old; chmod 555 d")
+	for _, q := range []remotefs.Request{
+		{Op: remotefs.CreateFile, Path: "d/new", Flags: remotefs.Create, Mode: 0o644},
+		{Op: remotefs.Unlink, Path: "d/old"},
+		{Op: remotefs.Unlink, Path: "d/new"},
+	} {
+		if got := unix.Errno(a.ask(q).Errno); got != unix.EACCES {
+			t.Errorf("another user's operation %d: got %v", q.Op, got)
+		}
+		q.Flags |= remotefs.DespiteFolderMode
+		a.must(q)
+	}
+	if info, err := os.Stat(top + "/d"); err != nil || info.Mode().Perm() != 0o555 {
+		t.Errorf("the folder's mode has changed: %v", err)
+	}
+}
+
 func TestLockedRangesAreLimited(t *testing.T) {
 	a, _ := connectTo(t, "touch f")
 	lock := remotefs.Request{Op: remotefs.SetLock, Path: "f", Inode: a.inodeAt("f"), Flags: remotefs.ForWriting}

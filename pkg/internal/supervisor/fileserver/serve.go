@@ -211,7 +211,35 @@ func (s *Server) answerByPath(request remotefs.Request) (remotefs.Reply, error) 
 		return remotefs.Reply{}, err
 	}
 	defer at.close()
-	return s.answerAt(at, request)
+	reply, err := s.answerAt(at, request)
+	if errors.Is(err, unix.EACCES) && request.Has(remotefs.DespiteFolderMode) && request.Changes() {
+		return s.answerDespiteFolderMode(at, request, err)
+	}
+	return reply, err
+}
+
+// answerDespiteFolderMode tries a refused request again, with its folder writable for a moment.
+func (s *Server) answerDespiteFolderMode(
+	at place, request remotefs.Request, refusal error,
+) (reply remotefs.Reply, err error) {
+	const ownerWrite = 0o200
+	folder := place{dir: at.dir, name: ".", path: parentOf(at.path), borrowed: true}
+	stat, err := folder.stat()
+	if err != nil || stat.Mode&ownerWrite != 0 || s.allowChangeAt(folder.path) != nil {
+		return reply, refusal
+	}
+	mode := modeOf(stat) &^ unix.S_IFMT
+	if s.allowChmod(folder.path, stat, mode|ownerWrite) != nil {
+		return reply, refusal
+	}
+	err = refusal
+	s.withoutEcho([]string{folder.path, at.path}, func() {
+		if chmodAt(folder, mode|ownerWrite) == nil {
+			reply, err = s.answerAt(at, request)
+			_ = chmodAt(folder, mode) // It has just worked.
+		}
+	})
+	return reply, err
 }
 
 func createsName(request remotefs.Request) bool {

@@ -110,7 +110,7 @@ func requests() *rapid.Generator[remotefs.Request] {
 			Path:     path.Draw(t, "path"),
 			Data:     []byte(rapid.OneOf(path, rapid.Just("user.a\x00b")).Draw(t, "data")),
 			Handle:   rapid.SampledFrom([]uint64{0, 0, 0, 0, 0, 1, 2}).Draw(t, "handle"),
-			Flags:    rapid.Uint32Range(0, 2*remotefs.Unawaited-1).Draw(t, "flags"),
+			Flags:    rapid.Uint32Range(0, 2*remotefs.DespiteFolderMode-1).Draw(t, "flags"),
 			Mode:     rapid.SampledFrom([]uint32{0o6777, 0, 0o444}).Draw(t, "mode"),
 			Inode:    rapid.Uint64Range(0, 3).Draw(t, "inode"),
 			Nameless: rapid.IntRange(0, 7).Draw(t, "names") == 7,
