@@ -37,7 +37,9 @@ func (u User) replace(path string, mode *fs.FileMode, content io.Reader) error {
 	// Renaming a new file over the old one is atomic. But that loses the old file's hard links,
 	// and any attributes that cannot be read from here. Such a file is written in place.
 	linked := isHardLinked(info)
-	if linked || (hidesAttributes(path) && !belongsToGit(path)) {
+	// A mount opens any file for writing, and would refuse only when the content has been used up.
+	isWritable := info.Mode()&0o200 != 0
+	if linked || (hidesAttributes(path) && !belongsToGit(path) && isWritable) {
 		file, err := os.OpenFile(path, os.O_WRONLY|syscall.O_NONBLOCK, 0)
 		if err == nil {
 			err = overwrite(file, perm, attributes, content)
