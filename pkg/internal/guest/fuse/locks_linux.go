@@ -141,18 +141,8 @@ func (m *Mount) locksOf(who caller, n *node, in lockIn) (*heldLocks, error) {
 // pauseForLock waits for a time, or until a lock in the guest is given up. It reports false
 // if the waiting process has had a signal.
 func (m *Mount) pauseForLock(unique uint64, pause time.Duration) bool {
-	isOver := false
-	timer := time.AfterFunc(pause, func() {
-		m.mu.Lock()
-		defer m.mu.Unlock()
-		isOver = true
-		m.progress.Broadcast()
-	})
-	defer timer.Stop()
 	unlocks := m.locks.unlocks
-	m.waitUntil(func() bool {
-		return isOver || m.locks.unlocks != unlocks || m.locks.interrupted[unique]
-	})
+	m.waitAtMost(pause, func() bool { return m.locks.unlocks != unlocks || m.locks.interrupted[unique] })
 	return !m.closed && !m.locks.interrupted[unique]
 }
 

@@ -5,6 +5,7 @@ import (
 	"io"
 	"maps"
 	"slices"
+	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -37,6 +38,22 @@ func (m *Mount) Resume(stream io.ReadWriter, outcomes []remotefs.Outcome) <-chan
 		}
 	}()
 	return l.done
+}
+
+// Detach gives up the present stream, since the host is about to send another.
+func (m *Mount) Detach() {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.replaceLink(nil)
+}
+
+// AwaitResume waits, for a few seconds at most, until a stream is attached and its server has
+// the open files and the locks.
+func (m *Mount) AwaitResume() {
+	const longest = 5 * time.Second
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.waitAtMost(longest, func() bool { return m.host.link != nil && m.host.link.recovered })
 }
 
 // applyOutcomes answers the changes that the host has made although their replies were lost.
@@ -103,6 +120,7 @@ func (m *Mount) resend(l *link) {
 		l.add(c)
 	}
 	l.recovered = true
+	m.progress.Broadcast()
 	m.host.flush()
 }
 

@@ -5,6 +5,7 @@ import (
 	"os"
 	"runtime"
 	"slices"
+	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -76,6 +77,18 @@ func (m *Mount) waitUntil(isDone func() bool) {
 		m.host.flush()
 		m.progress.Wait()
 	}
+}
+
+func (m *Mount) waitAtMost(limit time.Duration, isDone func() bool) {
+	isOver := false
+	timer := time.AfterFunc(limit, func() {
+		m.mu.Lock()
+		defer m.mu.Unlock()
+		isOver = true
+		m.progress.Broadcast()
+	})
+	defer timer.Stop()
+	m.waitUntil(func() bool { return isOver || isDone() })
 }
 
 // handle serves one request of the kernel. The three kinds that it names take no reply.

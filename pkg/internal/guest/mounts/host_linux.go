@@ -71,6 +71,7 @@ func (t *Table) Mount(spec wire.Mount, uid, gid int) (attach func(io.ReadWriter)
 		// The kernel refuses while a file is open for writing. The host enforces it anyway.
 		_ = mount.SetReadOnly(spec.ReadOnly)
 	}
+	mount.Detach()
 	return func(stream io.ReadWriter) { <-mount.Resume(stream, spec.Outcomes) }, nil
 }
 

@@ -118,6 +118,10 @@ func (t *Table) KeepMounts(paths []string) {
 // ArrangeMounts removes the mounts that were dropped, and puts back those that were detached.
 // served has the guest paths of the host folders that can be entered.
 func (t *Table) ArrangeMounts(served []string) error {
+	// A start ends with this call, and the guest must have its locks again by then.
+	for _, mount := range t.hostMounts(func(guest string) bool { return slices.Contains(served, guest) }) {
+		mount.AwaitResume()
+	}
 	t.changing.Lock()
 	defer t.changing.Unlock()
 	var failures []error
