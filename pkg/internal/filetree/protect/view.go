@@ -53,8 +53,9 @@ func exists(path string) (bool, error) {
 	return err == nil, err
 }
 
+// isMissing takes in a loop of links, which a folder that is swapped with a link can meet.
 func isMissing(err error) bool {
-	return errors.Is(err, fs.ErrNotExist) || errors.Is(err, syscall.ENOTDIR)
+	return errors.Is(err, fs.ErrNotExist) || errors.Is(err, syscall.ENOTDIR) || errors.Is(err, syscall.ELOOP)
 }
 
 // Entry is a file, folder or link that a guest makes.

@@ -288,6 +288,14 @@ func TestRootCanChangeAFolderThatIsNotWritable(t *testing.T) {
 	}
 }
 
+func TestAFolderCanBeSwappedWithALinkThatLoops(t *testing.T) {
+	a, top := connectTo(t, "mkdir d; touch d/f; ln -s loop loop")
+	a.must(remotefs.Request{Op: remotefs.Rename, Path: "d", Data: []byte("loop"), Flags: remotefs.Exchange})
+	if _, err := os.Stat(top + "/loop/f"); err != nil {
+		t.Error(err)
+	}
+}
+
 func TestLockedRangesAreLimited(t *testing.T) {
 	a, _ := connectTo(t, "touch f")
 	lock := remotefs.Request{Op: remotefs.SetLock, Path: "f", Inode: a.inodeAt("f"), Flags: remotefs.ForWriting}
