@@ -3,6 +3,8 @@ package protect
 import (
 	"io/fs"
 	"path/filepath"
+
+	"github.com/mirage/mirage/pkg/internal/hostfs"
 )
 
 // The methods in this file each judge one change. Those that take apply call it if
@@ -193,7 +195,7 @@ func (v view) checkArriving(path string, entry Entry) error {
 	}
 	old, err := entryAt(path)
 	switch {
-	case isMissing(err):
+	case hostfs.IsMissing(err):
 		return v.checkArrivingContent(path, "", entry)
 	case err != nil:
 		return err

@@ -194,7 +194,7 @@ func readChecked(path string) ([]byte, error) {
 		return nil, nil
 	}
 	content, err := gitrepo.ReadFile(path, MaxCheckedSize)
-	if isMissing(err) {
+	if hostfs.IsMissing(err) {
 		return nil, nil
 	}
 	return content, err

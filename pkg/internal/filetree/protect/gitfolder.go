@@ -5,6 +5,8 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+
+	"github.com/mirage/mirage/pkg/internal/hostfs"
 )
 
 const (
@@ -161,7 +163,7 @@ func (v view) checkRunsNothing(gitFolder string) error {
 	onDisk := view{Guard: v.Guard, newGitFolder: gitFolder}
 	for _, name := range []string{"config", "config.worktree", "commondir", "hooks"} {
 		err := walk(filepath.Join(gitFolder, name), onDisk.checkLeaving)
-		if err != nil && !isMissing(err) {
+		if err != nil && !hostfs.IsMissing(err) {
 			return err
 		}
 	}

@@ -14,6 +14,7 @@ import (
 	"github.com/mirage/mirage/pkg/internal/filetree/gitrepo"
 	"github.com/mirage/mirage/pkg/internal/filetree/guestmark"
 	"github.com/mirage/mirage/pkg/internal/filetree/pathfold"
+	"github.com/mirage/mirage/pkg/internal/hostfs"
 )
 
 // references are the files that are protected under names that do not show it. The
@@ -193,14 +194,14 @@ func findReferences(dir string, mayBeProject bool) (references, error) {
 		if err := found.addRepository(repository); err != nil {
 			return found, err
 		}
-	case !isMissing(err):
+	case !hostfs.IsMissing(err):
 		return found, err
 	case !mayBeProject:
 		return found, nil
 	}
 
 	entries, err := os.ReadDir(dir)
-	if err != nil && !isMissing(err) {
+	if err != nil && !hostfs.IsMissing(err) {
 		return found, err
 	}
 	for _, entry := range entries {
@@ -288,7 +289,7 @@ func (r *references) addLinksIn(top, reason string) error {
 		}
 		return nil
 	})
-	if isMissing(err) {
+	if hostfs.IsMissing(err) {
 		return nil
 	}
 	return err

@@ -6,6 +6,8 @@ import (
 	"os"
 	"path/filepath"
 	"syscall"
+
+	"github.com/mirage/mirage/pkg/internal/hostfs"
 )
 
 // view is the host's files as they would be after a change.
@@ -47,15 +49,10 @@ func (v view) exists(path string) (bool, error) {
 // exists fails when it cannot tell, since a guest can take a folder's permissions away.
 func exists(path string) (bool, error) {
 	_, err := os.Lstat(path)
-	if isMissing(err) {
+	if hostfs.IsMissing(err) {
 		return false, nil
 	}
 	return err == nil, err
-}
-
-// isMissing takes in a loop of links, which a folder that is swapped with a link can meet.
-func isMissing(err error) bool {
-	return errors.Is(err, fs.ErrNotExist) || errors.Is(err, syscall.ENOTDIR) || errors.Is(err, syscall.ELOOP)
 }
 
 // Entry is a file, folder or link that a guest makes.

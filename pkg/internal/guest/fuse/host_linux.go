@@ -9,6 +9,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/mirage/mirage/pkg/internal/hostfs"
 	"github.com/mirage/mirage/pkg/internal/proto/remotefs"
 )
 
@@ -218,7 +219,7 @@ func (m *Mount) askAbout(n *node, request remotefs.Request) (remotefs.Reply, err
 		return remotefs.Reply{}, err
 	}
 	reply, err := m.await(c)
-	if isMissing(err) {
+	if hostfs.IsMissing(err) {
 		err = unix.ESTALE
 	}
 	// On ESTALE the kernel looks the name up again, and must then get the truth.
@@ -262,10 +263,6 @@ func (m *Mount) askIn(dir *node, name string, request remotefs.Request) (remotef
 		return remotefs.Reply{}, err
 	}
 	return m.await(&call{request: request})
-}
-
-func isMissing(err error) bool {
-	return errors.Is(err, unix.ENOENT) || errors.Is(err, unix.ENOTDIR) || errors.Is(err, unix.ELOOP)
 }
 
 func errorOf(errno uint32) error {

@@ -7,6 +7,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/mirage/mirage/pkg/internal/hostfs"
 	"github.com/mirage/mirage/pkg/internal/proto/remotefs"
 )
 
@@ -29,7 +30,7 @@ func (m *Mount) lookup(who caller, dir *node, name string) error {
 	case !f.knows(name):
 		f.misses++
 		reply, err := m.askIn(dir, name, remotefs.Request{Op: remotefs.Stat})
-		if err != nil && !isMissing(err) {
+		if err != nil && !hostfs.IsMissing(err) {
 			return err
 		}
 		n = m.learn(dir, name, reply.Attr)

@@ -6,6 +6,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/mirage/mirage/pkg/internal/hostfs"
 	"github.com/mirage/mirage/pkg/internal/proto/remotefs"
 )
 
@@ -103,7 +104,7 @@ func (m *Mount) noteOwnChange(dir *node, isTracked bool) {
 // catchUpAfter returns the error of a change to a folder. If that shows that the guest's idea
 // of the folder is out of date, it first corrects that, so that the program's next look agrees.
 func (m *Mount) catchUpAfter(err error, dirs ...*node) error {
-	if isMissing(err) || errors.Is(err, unix.EEXIST) || errors.Is(err, unix.ESTALE) {
+	if hostfs.IsMissing(err) || errors.Is(err, unix.EEXIST) || errors.Is(err, unix.ESTALE) {
 		for _, dir := range dirs {
 			m.catchUp(dir)
 		}

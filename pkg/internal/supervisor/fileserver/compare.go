@@ -10,6 +10,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/mirage/mirage/pkg/internal/hostfs"
 	"github.com/mirage/mirage/pkg/internal/proto/remotefs"
 	"github.com/mirage/mirage/pkg/internal/supervisor/folderwatch"
 )
@@ -128,7 +129,7 @@ func (s *Server) descendTo(folder *trackedFolder) (place, error) {
 func (s *Server) findDifferences(folder *trackedFolder, doubt eventDoubt) (found differences) {
 	at, err := s.descendTo(folder)
 	if err != nil {
-		return differences{isMissing: isMissing(err)}
+		return differences{isMissing: hostfs.IsMissing(err)}
 	}
 	defer at.close()
 	trustsEvents := folderwatch.Synchronous && !folder.wasUnwatched

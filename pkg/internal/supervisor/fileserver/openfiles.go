@@ -10,6 +10,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/mirage/mirage/pkg/internal/hostfs"
 	"github.com/mirage/mirage/pkg/internal/proto/remotefs"
 )
 
@@ -146,7 +147,7 @@ func (s *Server) openByPath(request remotefs.Request, access uint32) (*handle, u
 }
 
 func staleIfMissing(err error) error {
-	if isMissing(err) {
+	if hostfs.IsMissing(err) {
 		return unix.ESTALE
 	}
 	return err

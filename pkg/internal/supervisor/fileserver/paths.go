@@ -83,11 +83,6 @@ func (s *Server) descend(names []string) (place, error) {
 	return at, nil
 }
 
-// isMissing reports whether an error says that a path leads to nothing that the guest can see.
-func isMissing(err error) bool {
-	return errors.Is(err, unix.ENOENT) || errors.Is(err, unix.ENOTDIR) || errors.Is(err, unix.ELOOP)
-}
-
 // openFolder opens the folder p for reading.
 func (p place) openFolder() (*os.File, error) {
 	dir, err := unix.Openat(p.dir, p.name, unix.O_RDONLY|folderFlags, 0)

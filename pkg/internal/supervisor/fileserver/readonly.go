@@ -2,12 +2,12 @@ package fileserver
 
 import (
 	"slices"
-	"strings"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/mirage/mirage/pkg/internal/filetree/pathfold"
 	"github.com/mirage/mirage/pkg/internal/proto/remotefs"
+	"github.com/mirage/mirage/pkg/internal/vm"
 )
 
 // allowChange refuses a request that would change something read-only.
@@ -38,7 +38,7 @@ func (s *Server) allowChange(request remotefs.Request) error {
 }
 
 func (s *Server) allowChangeAt(path string) error {
-	covers := func(readOnly string) bool { return isAtOrBelow(pathfold.Fold(path), readOnly) }
+	covers := func(readOnly string) bool { return vm.GuestWithin(pathfold.Fold(path), readOnly) }
 	if s.mount.ReadOnly || slices.ContainsFunc(s.readOnlyPaths, covers) {
 		return unix.EROFS
 	}
@@ -46,8 +46,6 @@ func (s *Server) allowChangeAt(path string) error {
 }
 
 func (s *Server) holdsReadOnlyPath(folder string) bool {
-	isInside := func(readOnly string) bool { return isAtOrBelow(readOnly, pathfold.Fold(folder)) }
+	isInside := func(readOnly string) bool { return vm.GuestWithin(readOnly, pathfold.Fold(folder)) }
 	return slices.ContainsFunc(s.readOnlyPaths, isInside)
 }
-
-func isAtOrBelow(path, folder string) bool { return strings.HasPrefix(path+"/", folder+"/") }

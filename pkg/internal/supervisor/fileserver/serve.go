@@ -7,6 +7,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/mirage/mirage/pkg/internal/hostfs"
 	"github.com/mirage/mirage/pkg/internal/proto/remotefs"
 )
 
@@ -191,7 +192,7 @@ func (s *Server) answerByPathOrOpenFile(request remotefs.Request) (remotefs.Repl
 }
 
 // isStale reports whether an error says that a path has lost the file that was meant.
-func isStale(err error) bool { return isMissing(err) || errors.Is(err, unix.ESTALE) }
+func isStale(err error) bool { return hostfs.IsMissing(err) || errors.Is(err, unix.ESTALE) }
 
 func (s *Server) answerByPath(request remotefs.Request) (remotefs.Reply, error) {
 	if request.Changes() {

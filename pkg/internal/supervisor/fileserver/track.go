@@ -3,6 +3,7 @@ package fileserver
 import (
 	"golang.org/x/sys/unix"
 
+	"github.com/mirage/mirage/pkg/internal/hostfs"
 	"github.com/mirage/mirage/pkg/internal/proto/remotefs"
 )
 
@@ -83,7 +84,7 @@ func (s *Server) look(path string) (place, *unix.Stat_t, error) {
 			return at, stat, nil
 		}
 	}
-	if isMissing(err) {
+	if hostfs.IsMissing(err) {
 		return at, nil, nil
 	}
 	return at, nil, err

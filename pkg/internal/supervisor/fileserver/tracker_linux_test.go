@@ -28,7 +28,7 @@ type cachingGuest struct {
 }
 
 func dropBelow[V remotefs.Attr | string | bool](cache map[string]V, top string) {
-	maps.DeleteFunc(cache, func(name string, _ V) bool { return top == "" || isAtOrBelow(name, top) })
+	maps.DeleteFunc(cache, func(name string, _ V) bool { return top == "" || vm.GuestWithin(name, top) })
 }
 
 func (g *cachingGuest) drop(name string) {
@@ -95,7 +95,7 @@ func (g *cachingGuest) read(name string) {
 func moved[V remotefs.Attr | string | bool](cache map[string]V, from, to string) map[string]V {
 	result := map[string]V{}
 	for name, value := range cache {
-		if isAtOrBelow(name, from) {
+		if vm.GuestWithin(name, from) {
 			result[to+name[len(from):]] = value
 		}
 	}
