@@ -58,6 +58,14 @@ func TestWorkOnAProject(t *testing.T) {
 		h.Run("set", "box", "--writable", ".git/hooks/pre-commit")
 		h.Sh("box", "cd /work; "+hook)
 		rig.Equal(t, "planted files", len(filesWith(t, dir, "planted")), 1)
+
+		writeHook := func() rig.Result {
+			return h.Pipe(strings.NewReader("planted"), "file", "write", "box", "/work/.git/hooks/pre-push")
+		}
+		rig.Contains(t, writeHook().Stderr, "--writable .git/hooks`")
+		h.Run("set", "box", "--writable", ".git/hooks")
+		rig.Equal(t, "the exit status after the hint was followed", writeHook().Code, 0)
+		rig.Equal(t, "planted files", len(filesWith(t, dir, "planted")), 2)
 	})
 
 	t.Run("an agent's mount hides credentials", func(t *testing.T) {

@@ -14,10 +14,13 @@ import (
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 )
 
+// PartialPrefix begins the name of a file that is still being written.
+const PartialPrefix = ".partial-"
+
 // Replace gives path the content that write produces. A reader, or the next
 // boot after a power cut, sees the old content or the new, never a part.
 func Replace(path string, perm fs.FileMode, write func(*os.File) error) (err error) {
-	file, err := os.CreateTemp(filepath.Dir(path), ".partial-*")
+	file, err := os.CreateTemp(filepath.Dir(path), PartialPrefix+"*")
 	if err != nil {
 		return err
 	}
@@ -41,7 +44,7 @@ func Replace(path string, perm fs.FileMode, write func(*os.File) error) (err err
 
 // CreateUnnamed returns a scratch file in dir that has no name, so it cannot be left behind.
 func CreateUnnamed(dir string) (*os.File, error) {
-	file, err := os.CreateTemp(dir, ".partial-*")
+	file, err := os.CreateTemp(dir, PartialPrefix+"*")
 	if err != nil {
 		return nil, err
 	}

@@ -20,6 +20,7 @@ import (
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/filetree/pathfilter"
 	"github.com/mirage/mirage/pkg/internal/filetree/pathfold"
+	"github.com/mirage/mirage/pkg/internal/hostfs"
 )
 
 // Guard judges the changes to one host folder. It is not safe for concurrent use.
@@ -116,6 +117,11 @@ func shellWord(word string) string {
 func (g *Guard) refuse(path, root, reason string) error {
 	if g.lifted(path, root) {
 		return nil
+	}
+	// The agent writes a file under a random name first. That name would tell a person
+	// nothing, and the next try has another, so it is the folder that must be writable.
+	if strings.HasPrefix(filepath.Base(path), hostfs.PartialPrefix) {
+		path = filepath.Dir(path)
 	}
 	refusal := &Refusal{Path: path, Reason: reason}
 	if relative, below := cutFolder(path, g.top); below {
