@@ -64,7 +64,7 @@ func (f Folder) fillLocked(ctx context.Context, ready func() bool, fill func() e
 	if ready() {
 		return nil
 	}
-	f.RemoveMatching(".partial-*", 0) // What a Put left behind when its process was killed.
+	f.RemoveMatching(hostfs.PartialPrefix+"*", 0) // What a Put left behind when its process was killed.
 	return fill()
 }
 

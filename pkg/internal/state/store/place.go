@@ -153,7 +153,7 @@ func unshare(path string, entry fs.DirEntry, err error) error {
 	if hasOneName(info) {
 		return nil
 	}
-	copied := filepath.Join(filepath.Dir(path), ".partial-"+vm.NewID())
+	copied := filepath.Join(filepath.Dir(path), hostfs.PartialPrefix+vm.NewID())
 	if err := hostfs.Clone(path, copied); err != nil {
 		return err
 	}
