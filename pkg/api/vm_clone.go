@@ -18,6 +18,7 @@ type CloneArgs struct {
 // CloneResult is the result of vm_clone.
 type CloneResult struct {
 	VMs     []VMSummary `json:"vms" desc:"The new VMs."`
+	PauseMS float64     `json:"pause_ms,omitempty" desc:"How long a running source stood still."`
 	Notices []string    `json:"notices,omitempty" desc:"What differs from what was asked, or is worth knowing."`
 }
 

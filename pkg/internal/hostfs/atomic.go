@@ -10,6 +10,8 @@ import (
 	"os"
 	"path/filepath"
 
+	"golang.org/x/sync/errgroup"
+
 	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 )
@@ -77,6 +79,17 @@ func Sync(path string) error {
 		return err
 	}
 	return syncAndClose(file)
+}
+
+// SyncAll flushes the named files of a folder. It asks for many at once, so that the file system
+// serves them with one commit of its journal.
+func SyncAll(dir string, names []string) error {
+	var group errgroup.Group
+	group.SetLimit(16)
+	for _, name := range names {
+		group.Go(func() error { return Sync(filepath.Join(dir, name)) })
+	}
+	return group.Wait()
 }
 
 // syncAndClose closes the file even if it cannot be flushed.

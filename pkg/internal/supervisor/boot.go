@@ -76,7 +76,7 @@ func (s *Supervisor) restoreOrBootCold(memory *vm.Memory, notices []string) erro
 }
 
 func (s *Supervisor) restore(memory *vm.Memory, notices []string) error {
-	if err := s.checkMemory(*memory); err != nil {
+	if err := s.checkMemory(memory); err != nil {
 		return err
 	}
 	if err := s.checkVolumes(); err != nil {
@@ -95,6 +95,10 @@ func (s *Supervisor) startMachine(memory *vm.Memory, notices []string) error {
 	}
 	if memory == nil && record.Files.Unsynced {
 		notices = append(notices, vm.UnsyncedBootNotice)
+	}
+	restore, err := s.openMemory(memory)
+	if err != nil {
+		return err
 	}
 	files, err := s.thaw(record, hardware)
 	if err != nil {
@@ -126,7 +130,7 @@ func (s *Supervisor) startMachine(memory *vm.Memory, notices []string) error {
 	if err != nil {
 		return err
 	}
-	machine, err := s.startHypervisor(s.spec(hardware, memory))
+	machine, err := s.startHypervisor(s.spec(hardware, restore))
 	if err != nil {
 		return err
 	}

@@ -47,11 +47,17 @@ func (s *Supervisor) capture(ctx context.Context, dir string) (control.Capture, 
 	if err := store.Link(s.launch.Dir, dir, withoutDisks(bundle)); err != nil {
 		return control.Capture{}, err
 	}
-	if preparer, ok := saver.(hypervisor.SavePreparer); ok && !s.paused() {
-		preparer.PrepareSave(ctx)
+	save, err := s.beginSave(ctx, saver, dir, !s.paused())
+	if err != nil {
+		return control.Capture{}, err
 	}
+	defer save.close()
 	bundle.Files.Unsynced = !s.syncGuest(ctx)
-	pause, err := s.saveWithDisk(ctx, saver, dir, &bundle)
+	pause, err := s.saveWithDisk(ctx, save, dir, &bundle)
+	if err != nil {
+		return control.Capture{}, err
+	}
+	bundle.Memory, err = save.finish(ctx)
 	if err != nil {
 		return control.Capture{}, err
 	}
@@ -80,7 +86,7 @@ func nameDisk(bundle *vm.Bundle, of layeredDisk, top string) {
 // saveWithDisk pauses the machine for as long as it takes to put its memory, its disks and
 // its NVRAM in dir.
 func (s *Supervisor) saveWithDisk(
-	ctx context.Context, saver hypervisor.Saver, dir string, bundle *vm.Bundle,
+	ctx context.Context, save *memorySave, dir string, bundle *vm.Bundle,
 ) (pause time.Duration, err error) {
 	var redirects []func() error
 	if s.driverInfo.Overlays {
@@ -99,7 +105,7 @@ func (s *Supervisor) saveWithDisk(
 		}
 	}
 	began := time.Now()
-	resume, err := s.halt(ctx, saver)
+	resume, err := s.halt(ctx, save.saver)
 	if err != nil {
 		return 0, err
 	}
@@ -108,7 +114,7 @@ func (s *Supervisor) saveWithDisk(
 			return 0, errors.Join(err, s.resumeAfterSave(ctx, resume))
 		}
 	}
-	saveErr := s.saveThenClone(ctx, saver, dir, bundle)
+	saveErr := s.saveThenClone(ctx, save, dir, bundle)
 	resumeErr := resume() // also after a failed save
 	pause = time.Since(began)
 	s.refreshAfterSave(ctx)
@@ -117,11 +123,8 @@ func (s *Supervisor) saveWithDisk(
 
 // saveThenClone saves the memory, and then clones raw disks and the NVRAM. The clones
 // come last because the save may still write to both.
-func (s *Supervisor) saveThenClone(
-	ctx context.Context, saver hypervisor.Saver, dir string, bundle *vm.Bundle,
-) (err error) {
-	bundle.Memory, err = s.saveMemory(ctx, saver, dir)
-	if err != nil {
+func (s *Supervisor) saveThenClone(ctx context.Context, save *memorySave, dir string, bundle *vm.Bundle) error {
+	if err := save.write(ctx); err != nil {
 		return err
 	}
 	if !s.driverInfo.Overlays {

@@ -127,6 +127,7 @@ func (s *Supervisor) recordEnding(e *ending) {
 	if s.record().Role != store.Kept {
 		return // it may have been destroyed already
 	}
+	s.liveMemory().Remove()
 	if e.expired {
 		err = s.withVM(func(v *store.VM) error { return v.Trash(context.Background()) })
 	} else {

@@ -2,92 +2,114 @@ package supervisor
 
 import (
 	"context"
-	"fmt"
-	"hash/crc32"
-	"io"
-	"os"
 	"path/filepath"
-	"slices"
+	"runtime/debug"
 
+	"go.uber.org/zap"
+
+	"github.com/mirage/mirage/pkg/internal/state/config"
+	"github.com/mirage/mirage/pkg/internal/state/ram"
+	"github.com/mirage/mirage/pkg/internal/state/store"
 	"github.com/mirage/mirage/pkg/internal/supervisor/hypervisor"
 	"github.com/mirage/mirage/pkg/internal/vm"
 )
 
-// summedBytes bounds the checksum. It covers QEMU's device state whole, and the
-// start of a state file that holds the RAM too.
-const summedBytes = 8 << 20
+// ramHistory is what lets a save store only the pages that have changed. Once the machine
+// runs, only a transition uses it.
+type ramHistory struct {
+	// origin is what the machine started with.
+	origin ram.Origin
+	// baseline is its latest save, or else the one that it was restored from. It is nil if there is neither.
+	baseline *vm.Pages
+}
 
-// saveMemory saves a paused machine's memory into dir.
-func (s *Supervisor) saveMemory(
-	ctx context.Context, saver hypervisor.Saver, dir string,
-) (*vm.Memory, error) {
-	id := vm.NewID()
-	memory := &vm.Memory{
-		State:       id + ".state",
-		RAM:         id + ".ram",
+func (s *Supervisor) liveMemory() store.LiveMemory { return store.LiveMemoryIn(s.launch.Dir) }
+
+// memorySave is one save of the machine's memory into a folder. Its steps are beginSave while the
+// guest runs, write during the pause, and finish afterwards. The caller defers close.
+type memorySave struct {
+	supervisor *Supervisor
+	saver      hypervisor.Saver
+	dir        string
+	// target has no RAM if the driver keeps that in its state file.
+	target hypervisor.SaveTarget
+	memory *vm.Memory
+}
+
+// beginSave does all that can be done before the pause. Without copyAhead it leaves the RAM for then,
+// which is less work in all.
+func (s *Supervisor) beginSave(
+	ctx context.Context, saver hypervisor.Saver, dir string, copyAhead bool,
+) (*memorySave, error) {
+	save := &memorySave{supervisor: s, saver: saver, dir: dir, memory: &vm.Memory{
+		State:       vm.NewID() + ".state",
 		Fingerprint: s.driverInfo.Fingerprint,
 		Hardware:    s.record().Status.Hardware,
-		Network:     s.uplink.memory(),
+	}}
+	save.target.State = filepath.Join(dir, save.memory.State)
+	pageSaver, isPageSaver := saver.(hypervisor.PageSaver)
+	if !isPageSaver {
+		return save, nil
 	}
-	var err error
-	memory.Jobs, err = s.saveJobs()
+	if err := s.liveMemory().LinkBaseline(dir, s.history.baseline.Files()); err != nil {
+		return nil, err
+	}
+	save.target.RAM = ram.NewWriter(dir, save.memory.RAMSize(), s.history.baseline, s.history.origin)
+	// Settings that cannot be read must not keep a VM from being saved.
+	settings, err := config.Load(s.home)
+	save.target.NoDirectRead = err != nil || !settings.DirectSave
+	save.target.OnSlowRoute = func(reason error) { s.log.Warn("saving the slow way", zap.Error(reason)) }
+	if !copyAhead {
+		return save, nil
+	}
+	if err := pageSaver.CopyAhead(ctx, save.target); err != nil {
+		save.close()
+		return nil, err
+	}
+	return save, nil
+}
+
+// write saves the paused machine.
+func (m *memorySave) write(ctx context.Context) (err error) {
+	m.memory.Network = m.supervisor.uplink.memory()
+	m.memory.Jobs, err = m.supervisor.saveJobs()
+	if err != nil {
+		return err
+	}
+	return m.saver.Save(ctx, m.target)
+}
+
+// finish completes the files, and makes them the baseline of the next save.
+func (m *memorySave) finish(ctx context.Context) (_ *vm.Memory, err error) {
+	if err := ram.SealState(ctx, m.dir, m.memory); err != nil {
+		return nil, err
+	}
+	if m.target.RAM == nil {
+		return m.memory, nil
+	}
+	m.memory.Pages, err = m.target.RAM.Finish()
 	if err != nil {
 		return nil, err
 	}
-	to := hypervisor.SavedMemory{
-		State: filepath.Join(dir, memory.State),
-		RAM:   filepath.Join(dir, memory.RAM),
-	}
-	if err := saver.Save(ctx, to); err != nil {
-		return nil, err
-	}
-	if _, err := os.Stat(to.RAM); err != nil {
-		memory.RAM = "" // This driver keeps the RAM in the state file.
-	}
-	memory.StateSize, memory.StateSum, err = sizeAndChecksum(to.State)
-	return memory, err
+	m.supervisor.setBaseline(m.dir, m.memory.Pages)
+	return m.memory, nil
 }
 
-// checkMemory refuses a saved memory that a hypervisor would misread.
-func (s *Supervisor) checkMemory(memory vm.Memory) error {
-	compatible := memory.Fingerprint == s.driverInfo.Fingerprint ||
-		slices.Contains(s.driverInfo.OtherFingerprints, memory.Fingerprint)
-	if !compatible {
-		return fmt.Errorf("%w: the hypervisor or the host has changed since it was saved",
-			hypervisor.ErrRestore)
+// close removes the pages of a save that did not finish.
+func (m *memorySave) close() {
+	if m.target.RAM == nil {
+		return
 	}
-	if memory.Network.Bridged != (s.uplink.bridge != "") {
-		return fmt.Errorf("%w: the VM has joined or left a bridge since it was saved",
-			hypervisor.ErrRestore)
-	}
-	if !s.memoryFilesIntact(memory) {
-		return fmt.Errorf("%w: its files are damaged", hypervisor.ErrRestore)
-	}
-	return nil
+	m.target.RAM.Discard()
+	m.target.RAM = nil
+	// A save has a table of all pages, and an idle supervisor would keep that space for minutes.
+	go debug.FreeOSMemory()
 }
 
-func (s *Supervisor) memoryFilesIntact(memory vm.Memory) bool {
-	size, sum, err := sizeAndChecksum(s.path(memory.State))
-	if err != nil || size != memory.StateSize || sum != memory.StateSum {
-		return false
+// setBaseline has the next save build on pages, whose files are in dir. A failure only makes that save larger.
+func (s *Supervisor) setBaseline(dir string, pages *vm.Pages) {
+	s.history.baseline = pages
+	if err := s.liveMemory().SetBaseline(dir, pages.Files()); err != nil {
+		s.log.Warn("the next save cannot build on this memory", zap.Error(err))
 	}
-	if memory.RAM == "" {
-		return true
-	}
-	info, err := os.Stat(s.path(memory.RAM))
-	return err == nil && info.Size() == int64(memory.Hardware.MemoryMB)<<20
-}
-
-func sizeAndChecksum(path string) (size int64, sum string, err error) {
-	file, err := os.Open(path)
-	if err != nil {
-		return 0, "", err
-	}
-	defer file.Close()
-	hash := crc32.NewIEEE()
-	if _, err := io.Copy(hash, io.LimitReader(file, summedBytes)); err != nil {
-		return 0, "", err
-	}
-	size, err = file.Seek(0, io.SeekEnd)
-	return size, fmt.Sprintf("crc32:%08x", hash.Sum32()), err
 }

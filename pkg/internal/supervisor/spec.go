@@ -10,7 +10,7 @@ import (
 )
 
 // spec describes the machine to the driver.
-func (s *Supervisor) spec(hardware vm.Hardware, memory *vm.Memory) hypervisor.Spec {
+func (s *Supervisor) spec(hardware vm.Hardware, restore *hypervisor.SavedMemory) hypervisor.Spec {
 	record := s.record()
 	files := record.Files
 	spec := hypervisor.Spec{
@@ -27,6 +27,7 @@ func (s *Supervisor) spec(hardware vm.Hardware, memory *vm.Memory) hypervisor.Sp
 		Bridge:   s.uplink.bridge,
 		Console:  s.console,
 		Lock:     s.claim,
+		Restore:  restore,
 		Shares:   shares(record.Config),
 	}
 	for i, volume := range s.volumeDisks() {
@@ -35,14 +36,6 @@ func (s *Supervisor) spec(hardware vm.Hardware, memory *vm.Memory) hypervisor.Sp
 			Overlay: disk.IsOverlay(volume.top),
 			Serial:  vm.VolumeSerial(i),
 		})
-	}
-	if memory != nil {
-		spec.Restore = &hypervisor.SavedMemory{
-			State:       s.path(memory.State),
-			RAM:         s.path(memory.RAM),
-			Fingerprint: memory.Fingerprint,
-			Disposable:  s.launch.FromTemplate,
-		}
 	}
 	return spec
 }

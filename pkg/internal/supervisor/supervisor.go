@@ -77,6 +77,7 @@ type Supervisor struct {
 	// volumes are in the order of Config.Volumes, with nil for a copy. Once the machine runs, only
 	// a transition uses them.
 	volumes []*store.Volume
+	history ramHistory
 
 	agent    agentSession
 	mounts   mounts

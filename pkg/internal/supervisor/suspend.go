@@ -60,15 +60,20 @@ func (s *Supervisor) suspend(ctx context.Context, reason string) error {
 // saveDurably saves the memory in the VM's own folder, and flushes it and the disks to the
 // host's storage.
 func (s *Supervisor) saveDurably(ctx context.Context, saver hypervisor.Saver) (*vm.Memory, error) {
-	memory, err := s.saveMemory(ctx, saver, s.launch.Dir)
+	const copyAhead = false // the guest will not run again, so its pause does not matter
+	save, err := s.beginSave(ctx, saver, s.launch.Dir, copyAhead)
 	if err != nil {
 		return nil, err
 	}
-	for _, name := range []string{memory.State, memory.RAM} {
-		if name != "" {
-			err = errors.Join(err, hostfs.Sync(s.path(name)))
-		}
+	defer save.close()
+	if err := save.write(ctx); err != nil {
+		return nil, err
 	}
+	memory, err := save.finish(ctx)
+	if err != nil {
+		return nil, err
+	}
+	err = hostfs.SyncAll(s.launch.Dir, memory.Files())
 	for _, running := range s.layeredDisks() {
 		err = errors.Join(err, hostfs.Sync(running.path()))
 	}

@@ -69,25 +69,6 @@ type Files struct {
 	Password string `json:"password,omitempty"`
 }
 
-// Memory is a saved memory and device state. It is valid only with the disk of
-// the same bundle.
-type Memory struct {
-	// State is the file that the hypervisor restores from.
-	State string `json:"state"`
-	// RAM is a flat image that forks map and share, where the driver makes one.
-	RAM string `json:"ram,omitempty"`
-	// StateSize and StateSum expose a damaged State before a hypervisor reads it.
-	StateSize int64  `json:"state_size"`
-	StateSum  string `json:"state_sum,omitempty"`
-	// Fingerprint names the hypervisor that saved it. No other can restore it.
-	Fingerprint string `json:"fingerprint"`
-	// Hardware is what the machine had when it was saved.
-	Hardware Hardware      `json:"hardware"`
-	Network  NetworkMemory `json:"network,omitzero"`
-	// Jobs are the background commands that run in it.
-	Jobs []Job `json:"jobs,omitempty" since:"1"`
-}
-
 // The notices for a disk that is Unsynced: when it is taken, and when it boots.
 const (
 	UnsyncedSaveNotice = "The guest did not flush its caches first. " +

@@ -5,6 +5,7 @@ package create
 import (
 	"context"
 	"errors"
+	"time"
 
 	"github.com/mirage/mirage/pkg/internal/front/blueprint"
 	"github.com/mirage/mirage/pkg/internal/front/machine"
@@ -25,29 +26,37 @@ type Service struct {
 	Prep       *prep.Service
 }
 
+// Made is the result of FromSource.
+type Made struct {
+	VMs     []*store.VM
+	Notices []string
+	// Pause is how long the source stood still, if it is a VM that runs.
+	Pause time.Duration
+}
+
 // FromSource makes a VM for each name from one moment of the source, or none at all.
 // They are suspended if the source has a memory that suits them, and stopped
 // otherwise.
 func (s *Service) FromSource(
 	ctx context.Context, b blueprint.Blueprint, lifetime store.Lifetime, names ...string,
-) (made []*store.VM, notices []string, err error) {
+) (Made, error) {
 	for _, name := range names {
 		if err := s.Home.CheckFree(name); err != nil {
-			return nil, nil, err
+			return Made{}, err
 		}
 	}
 	base, err := s.Blueprints.Open(ctx, b.Source)
 	if err != nil {
-		return nil, nil, err
+		return Made{}, err
 	}
 	defer base.Close()
 	record, err := s.Blueprints.Record(b, base)
 	if err != nil {
-		return nil, nil, err
+		return Made{}, err
 	}
-	base, notices, err = s.Prep.TryAdoptImage(ctx, base, &record)
+	base, notices, err := s.Prep.TryAdoptImage(ctx, base, &record)
 	if err != nil {
-		return nil, nil, err
+		return Made{}, err
 	}
 	record.Lifetime = lifetime
 	notices = append(notices, copyNotices(base, record.Config)...)
@@ -58,11 +67,14 @@ func (s *Service) FromSource(
 		base = base.WithoutMemory()
 		notices = append(notices, "Two "+system.Name+" guests cannot run from one memory, so this boots from its disk.")
 	}
+	if len(names) > 1 {
+		base.IsForOneVM = false
+	}
 	made, ofVolumes, err := s.instantiateAll(ctx, base, record, names)
 	if err != nil {
-		return nil, nil, err
+		return Made{}, err
 	}
-	return made, append(notices, ofVolumes...), nil
+	return Made{VMs: made, Notices: append(notices, ofVolumes...), Pause: base.Pause}, nil
 }
 
 // copyNotices says in what ways a VM with config is less than a full copy of base.
@@ -73,6 +85,7 @@ func copyNotices(base machine.Base, config vm.Config) (notices []string) {
 	if base.Stage != nil && base.Bundle.Files.Unsynced {
 		notices = append(notices, vm.UnsyncedSaveNotice)
 	}
+	notices = append(notices, machine.PauseNotices(base.Pause)...)
 	if !config.BootsWithAgent() {
 		notices = append(notices, "Without an agent, the copy keeps any SSH host keys of its source.")
 	}

@@ -4,6 +4,7 @@ import (
 	"context"
 	"os"
 	"slices"
+	"time"
 
 	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/state/store"
@@ -25,6 +26,10 @@ type Base struct {
 	Stage *store.Stage
 	// IsTemplate says that it is a warm template.
 	IsTemplate bool
+	// Pause is how long a live VM stood still for this copy of it. It is 0 for any other base.
+	Pause time.Duration
+	// IsForOneVM says that no other VM will be made from its memory.
+	IsForOneVM bool
 }
 
 // BaseOf returns an image, a snapshot or a template as a Base.
@@ -64,6 +69,13 @@ func (b Base) CanFork(config vm.Config) bool {
 	return config.Network.Mode != api.NetBridged && !memory.Network.Bridged
 }
 
+func (b Base) memoryForFork() *vm.Memory {
+	if b.IsForOneVM {
+		return b.Bundle.Memory.WithReuse(vm.NotReused)
+	}
+	return b.Bundle.Memory.WithReuse(vm.ReusedByForks)
+}
+
 // CannotForkNotice tells the user that a base has a memory which a new VM could not use.
 const CannotForkNotice = "The source's memory fits only the same CPUs, memory, disk size, volumes and devices, " +
 	"so this boots from its disk."
@@ -93,7 +105,7 @@ func (s *Service) Instantiate(ctx context.Context, base Base, record store.Recor
 		record.Config.Volumes = nil
 	}
 	if base.CanFork(record.Config) {
-		record.Memory = base.Bundle.Memory
+		record.Memory = base.memoryForFork()
 		record.Identity = base.Bundle.Identity
 	} else {
 		base = base.WithoutMemory()

@@ -2,7 +2,10 @@ package machine
 
 import (
 	"context"
+	"fmt"
+	"time"
 
+	"github.com/mirage/mirage/pkg/internal/notice"
 	"github.com/mirage/mirage/pkg/internal/proto/control"
 	"github.com/mirage/mirage/pkg/internal/state/store"
 	"github.com/mirage/mirage/pkg/internal/vm"
@@ -66,6 +69,14 @@ func (s *Service) copyToStage(ctx context.Context, v *store.VM, link linker) (Co
 	return copied, nil
 }
 
+// PauseNotices tells of a pause that the VM's users will have noticed.
+func PauseNotices(pause time.Duration) []string {
+	if pause < time.Second {
+		return nil
+	}
+	return []string{notice.Remark(fmt.Sprintf("The VM stood still for %.1f s while its memory was saved.", pause.Seconds()))}
+}
+
 // OpenCopy returns a Copy as a Base. The caller closes it.
 func (s *Service) OpenCopy(ctx context.Context, v *store.VM) (Base, error) {
 	copied, err := s.Copy(ctx, v)
@@ -77,5 +88,8 @@ func (s *Service) OpenCopy(ctx context.Context, v *store.VM) (Base, error) {
 
 // Base returns the copy of v as a Base, which the caller closes.
 func (c Copy) Base(v *store.VM) Base {
-	return Base{ID: v.ID, Dir: c.Dir, Bundle: c.Bundle, Stage: c.Stage}
+	base := Base{ID: v.ID, Dir: c.Dir, Bundle: c.Bundle, Stage: c.Stage, Pause: c.Pause}
+	// A live VM is saved anew for each copy, but a suspended one gives them all the same memory.
+	base.IsForOneVM = v.Status.State.Live()
+	return base
 }

@@ -90,6 +90,7 @@ func (s *Service) restore(v *store.VM, snapshot store.Frozen, runningJobs []stri
 	runningJobs = append(runningJobs, v.Jobs()...) // One may have begun meanwhile.
 	err := v.Update(func(r *store.Record) {
 		bundle := snapshot.Bundle
+		bundle.Memory = bundle.Memory.WithReuse(vm.ReusedByRevert)
 		bundle.Config.Network = r.Config.Network
 		bundle.Config.Mounts = r.Config.Mounts
 		bundle.Config.LocalDirs = r.Config.LocalDirs

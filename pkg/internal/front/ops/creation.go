@@ -9,6 +9,7 @@ import (
 	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/front/blueprint"
+	"github.com/mirage/mirage/pkg/internal/front/create"
 	"github.com/mirage/mirage/pkg/internal/front/machine"
 	"github.com/mirage/mirage/pkg/internal/front/op"
 	"github.com/mirage/mirage/pkg/internal/panics"
@@ -162,35 +163,36 @@ func needNewVMs(c *Call, needs *op.Needs, lifetime api.LifetimeArgs, start bool,
 // create makes a VM for each name, or none at all, and starts them if asked.
 func (p *creation) create(
 	ctx context.Context, c *Call, args api.LifetimeArgs, start bool, names ...string,
-) (made []*store.VM, notices []string, err error) {
+) (create.Made, error) {
 	blueprint, err := p.blueprint(c)
 	if err != nil {
-		return nil, nil, err
+		return create.Made{}, err
 	}
 	if err := p.settings.mounts.noteWritable(c); err != nil {
-		return nil, nil, err
+		return create.Made{}, err
 	}
 	lifetime, err := newLifetime(c, args)
 	if err != nil {
-		return nil, nil, err
+		return create.Made{}, err
 	}
-	made, notices, err = c.Creator.FromSource(ctx, blueprint, lifetime, names...)
+	made, err := c.Creator.FromSource(ctx, blueprint, lifetime, names...)
 	if err != nil {
-		return nil, nil, err
+		return create.Made{}, err
 	}
 
-	config := made[0].Config
-	if blueprint.Source.VM != nil || len(made) > 1 {
-		notices = append(notices, sharedFolderNotices(config)...)
+	config := made.VMs[0].Config
+	if blueprint.Source.VM != nil || len(made.VMs) > 1 {
+		made.Notices = append(made.Notices, sharedFolderNotices(config)...)
 	}
 	if start {
-		ofStart, err := startNew(ctx, c, made...)
+		ofStart, err := startNew(ctx, c, made.VMs...)
 		if err != nil {
-			return nil, nil, err
+			return create.Made{}, err
 		}
-		notices = append(notices, ofStart...)
+		made.Notices = append(made.Notices, ofStart...)
 	}
-	return made, append(notices, p.settings.mounts.hiddenNotices(config)...), nil
+	made.Notices = append(made.Notices, p.settings.mounts.hiddenNotices(config)...)
+	return made, nil
 }
 
 // startNew starts VMs that were just made, a few at a time.

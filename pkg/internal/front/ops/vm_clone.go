@@ -63,12 +63,12 @@ func resolveClone(_ context.Context, c *Call, args *api.CloneArgs) (clonePlan, e
 }
 
 func runClone(ctx context.Context, c *Call, plan clonePlan) (api.CloneResult, error) {
-	made, notices, err := plan.creation.create(ctx, c, plan.lifetime, plan.start, plan.Creates...)
+	made, err := plan.creation.create(ctx, c, plan.lifetime, plan.start, plan.Creates...)
 	if err != nil {
 		return api.CloneResult{}, err
 	}
-	result := api.CloneResult{Notices: notices}
-	for _, v := range made {
+	result := api.CloneResult{PauseMS: milliseconds(made.Pause), Notices: made.Notices}
+	for _, v := range made.VMs {
 		result.VMs = append(result.VMs, summarize(v))
 	}
 	return result, nil

@@ -98,11 +98,11 @@ func (p createPlan) create(ctx context.Context, c *Call, args api.CreateArgs) (a
 	if p.fromMedium != nil {
 		return p.fromMedium.create(ctx, c, args)
 	}
-	made, notices, err := p.fromSource.create(ctx, c, args.LifetimeArgs, args.Start, args.Name)
+	made, err := p.fromSource.create(ctx, c, args.LifetimeArgs, args.Start, args.Name)
 	if err != nil {
 		return api.VMResult{}, err
 	}
-	return vmResult(made[0], notices...), nil
+	return vmResult(made.VMs[0], made.Notices...), nil
 }
 
 func relayCreate(ctx context.Context, r Relay, args api.CreateArgs) (op.Result, error) {

@@ -2,8 +2,11 @@ package ops
 
 import (
 	"context"
+	"slices"
+	"time"
 
 	"github.com/mirage/mirage/pkg/api"
+	"github.com/mirage/mirage/pkg/internal/front/machine"
 	"github.com/mirage/mirage/pkg/internal/front/op"
 	"github.com/mirage/mirage/pkg/internal/state/store"
 )
@@ -48,8 +51,11 @@ func runSnapshot(
 		return api.SnapshotResult{
 			Name:            v.Name,
 			SnapshotSummary: summarizeSnapshot(snapshot),
-			PauseMS:         float64(pause.Microseconds()) / 1000,
-			Notices:         append(unsyncedNotices(snapshot.Files), sharedFolderNotices(v.Config)...),
+			PauseMS:         milliseconds(pause),
+			Notices: slices.Concat(
+				unsyncedNotices(snapshot.Files), machine.PauseNotices(pause), sharedFolderNotices(v.Config)),
 		}, nil
 	})
 }
+
+func milliseconds(d time.Duration) float64 { return float64(d.Microseconds()) / 1000 }

@@ -7,7 +7,6 @@
 package warm
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -20,7 +19,6 @@ import (
 	"github.com/mirage/mirage/pkg/internal/front/machine"
 	"github.com/mirage/mirage/pkg/internal/front/prep"
 	"github.com/mirage/mirage/pkg/internal/front/spawn"
-	"github.com/mirage/mirage/pkg/internal/hostfs"
 	"github.com/mirage/mirage/pkg/internal/notice"
 	"github.com/mirage/mirage/pkg/internal/proto/control"
 	"github.com/mirage/mirage/pkg/internal/state/config"
@@ -188,9 +186,8 @@ func adviseSnapshot(v *store.VM, copied machine.Base) []string {
 	if copied.Stage == nil || !v.Status.State.Live() {
 		return nil
 	}
-	var meter hostfs.Meter
-	memory := copied.Bundle.Memory
-	saved := meter.Add(copied.Stage.Path(cmp.Or(memory.RAM, memory.State)))
+	// Pages are not counted, since the next run saves only those that have changed.
+	saved := copied.Bundle.Memory.StateSize
 	if saved < noticeableBytes {
 		return nil
 	}

@@ -68,8 +68,11 @@ func (s *Settings) generalKeys() []key {
 					"where MIRAGE_INSECURE_REGISTRIES is not set."),
 			newKey("transport", oneOf(&s.Transport, TransportAuto, TransportVsock, TransportSerial),
 				"How the agent of a QEMU guest is reached: auto, vsock or serial."),
+			newKey("direct_save", boolean(&s.DirectSave),
+				"Whether a save reads a guest's memory straight out of QEMU, which keeps its pause short."),
 			newKey("template_cache", size(&s.TemplateCacheMB, 0),
-				"Disk space for the warm templates that make runs fast."),
+				"Disk space for the warm templates that make runs fast, "+
+					"and as much again for the flat images that forks share."),
 			newKey("trash_retention", duration(&s.TrashRetention),
 				"How long a deleted VM or snapshot, a reverted state "+
 					"or a replaced host file can be recovered."),

@@ -23,6 +23,7 @@ type Settings struct {
 	Registry        Registry
 	Transport       Transport
 	TemplateCacheMB int
+	DirectSave      bool
 	Spares          Spares
 	TrashRetention  time.Duration
 	RunLogRetention time.Duration
@@ -164,6 +165,7 @@ func defaults(hostMemoryMB int) Settings {
 		Transport:       TransportAuto,
 		Network:         api.NetPublic,
 		TemplateCacheMB: 8 * gib,
+		DirectSave:      true,
 		Spares:          Spares{Max: 2, MemoryMB: 8 * gib},
 		TrashRetention:  7 * 24 * time.Hour,
 		RunLogRetention: time.Hour,

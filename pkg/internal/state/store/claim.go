@@ -72,6 +72,7 @@ func (v *VM) recoverFromCrash() error {
 	}
 	v.home.removeDeadSocket(v.home.ownSocket(v.Status.Socket))
 	v.RemoveUnusedFiles()
+	v.LiveMemory().Remove()
 	// On a full disk the record stays stale, and the VM can still be deleted.
 	_ = v.Update(func(r *Record) { r.Status = crashedStatus() })
 	v.Status = crashedStatus()

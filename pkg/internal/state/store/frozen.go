@@ -36,9 +36,12 @@ type Frozen struct {
 	Err error `json:"-"`
 }
 
+// pagesFormat is the format of a Frozen whose memory has Pages, which the first release would pass over.
+const pagesFormat = 2
+
 // readFrozen reports a failure in the result's Err.
 func readFrozen(dir string) Frozen {
-	frozen, err := hostfs.ReadJSON[Frozen](filepath.Join(dir, frozenFile), format)
+	frozen, err := hostfs.ReadJSON[Frozen](filepath.Join(dir, frozenFile), pagesFormat)
 	frozen.Name = filepath.Base(dir)
 	frozen.Dir = dir
 	frozen.Err = err
@@ -62,6 +65,9 @@ func ReplacedError(name string) error {
 // freeze makes a stage, which holds the files of frozen, a durable frozen bundle.
 func (s *Stage) freeze(frozen Frozen) (Frozen, error) {
 	frozen.Format = format
+	if frozen.Memory != nil && frozen.Memory.Pages != nil {
+		frozen.Format = pagesFormat
+	}
 	frozen.ID = cmp.Or(frozen.ID, vm.NewID())
 	frozen.Created = time.Now().UTC()
 	frozen.Files.Writable = false

@@ -20,6 +20,7 @@ const (
 	imagesDir    = "images"
 	templatesDir = "templates"
 	kernelsDir   = "boot"
+	flatDir      = "flat"    // a folder for each of the FlatImages
 	volumesDir   = "volumes" // a folder for each volume, by its name in lower case
 
 	trashDir    = "trash"       // a folder for each deleted VM
@@ -51,6 +52,12 @@ const (
 	turnFile      = "turn.lock"
 	inputLockFile = "input.lock"
 	snapshotsDir  = "snapshots"
+	baselineDir   = "baseline"
+	mappedDir     = "mapped"
+
+	// In a flat image's folder.
+	flatImageFile = "image"
+	flatStateFile = "state"
 
 	// In a frozen bundle's folder.
 	frozenFile = "bundle.json"

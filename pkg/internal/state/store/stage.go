@@ -46,14 +46,7 @@ func (s *Stage) Discard() {
 }
 
 // sync makes the stage's content durable.
-func (s *Stage) sync() error {
-	for _, name := range entries(s.Dir) {
-		if err := hostfs.Sync(s.Path(name)); err != nil {
-			return err
-		}
-	}
-	return nil
-}
+func (s *Stage) sync() error { return hostfs.SyncAll(s.Dir, entries(s.Dir)) }
 
 // moveTo commits the stage and lets go of it.
 func (s *Stage) moveTo(path string) error {
@@ -84,9 +77,7 @@ func FilesOf(dir string, bundle vm.Bundle) ([]string, error) {
 	}
 	files := bundle.Files
 	others := []string{files.NVRAM, files.Kernel, files.Initrd, files.Modules, files.ISO, files.Seed, files.Password}
-	if bundle.Memory != nil {
-		others = append(others, bundle.Memory.State, bundle.Memory.RAM)
-	}
+	others = append(others, bundle.Memory.Files()...)
 	for _, name := range append(others, bundle.Workspace.Files()...) {
 		if name != "" {
 			names = append(names, name)

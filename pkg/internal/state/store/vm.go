@@ -178,7 +178,7 @@ func (v *VM) Freeze() error {
 // bundleFile matches the names that Mirage gives to disk layers, NVRAMs, memories, ISOs, merge
 // bases and initramfs archives, and to unfinished files.
 var bundleFile = regexp.MustCompile(
-	`^([0-9a-f]{16}\.(raw|qcow2|nvram|state|ram|iso|base|pack)|[0-9a-f]{24}\.initrd|\.partial-.*)$`)
+	`^([0-9a-f]{16}\.(raw|qcow2|nvram|state|ram|pages|sums|iso|base|pack)|[0-9a-f]{24}\.initrd|\.partial-.*)$`)
 
 // RemoveUnusedFiles removes the bundle files of a claimed VM that its record no longer names. If it
 // cannot tell which those are, all stay.

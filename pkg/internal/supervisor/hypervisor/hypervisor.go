@@ -65,21 +65,6 @@ type Pauser interface {
 	Resume(ctx context.Context) error
 }
 
-// Saver is a Machine whose memory can be saved for Spec.Restore.
-type Saver interface {
-	Pauser
-	// Save writes the memory of a paused machine to new files, which it need not
-	// sync, and leaves it paused. A driver without a flat RAM image leaves
-	// to.RAM uncreated.
-	Save(ctx context.Context, to SavedMemory) error
-}
-
-// SavePreparer is a Saver that can do part of a save's work while the guest
-// still runs, which shortens the pause.
-type SavePreparer interface {
-	PrepareSave(ctx context.Context)
-}
-
 // Redirector is a Machine that can freeze a disk without copying it. index is the disk's place
 // in Spec.Disks.
 type Redirector interface {
@@ -159,20 +144,4 @@ type Disk struct {
 	Scratch bool
 	// Serial, if set, is the serial number that the guest sees. It has at most 20 ASCII characters.
 	Serial string
-}
-
-// SavedMemory names the files of a saved memory. Restoring never changes them.
-type SavedMemory struct {
-	// State holds the state of the devices, and also the RAM if the driver makes no RAM image.
-	State string
-	// RAM is a flat image of the guest's RAM.
-	RAM string
-
-	// Only a restore reads the fields below.
-
-	// Fingerprint is that of the machine that was saved. Empty means the probe's.
-	Fingerprint string
-	// Disposable says that a boot would do as well, only more slowly, as with a template.
-	// A driver refuses such a memory if its transport is not the one that a boot would get.
-	Disposable bool
 }

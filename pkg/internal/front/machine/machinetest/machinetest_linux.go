@@ -130,9 +130,9 @@ func Create(t *testing.T, svc *services.Services, source, name string) *store.VM
 	t.Helper()
 	found, err := svc.Blueprints.FindSource(source, "", svc.Home.Find)
 	rig.Must(t, err)
-	made, _, err := svc.Creator.FromSource(t.Context(), blueprint.Blueprint{Source: found}, store.Lifetime{}, name)
+	made, err := svc.Creator.FromSource(t.Context(), blueprint.Blueprint{Source: found}, store.Lifetime{}, name)
 	rig.Must(t, err)
-	return made[0]
+	return made.VMs[0]
 }
 
 // Running makes a VM from the default image, and starts it.

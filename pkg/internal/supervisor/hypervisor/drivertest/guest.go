@@ -19,6 +19,7 @@ import (
 	"github.com/mirage/mirage/pkg/internal/proto/wire"
 	"github.com/mirage/mirage/pkg/internal/socketpair"
 	"github.com/mirage/mirage/pkg/internal/state/disk"
+	"github.com/mirage/mirage/pkg/internal/state/ram"
 	"github.com/mirage/mirage/pkg/internal/supervisor/hypervisor"
 	"github.com/mirage/mirage/pkg/internal/vm"
 )
@@ -35,6 +36,8 @@ type guest struct {
 	console console
 	// cable is the other end of the network card. It leads nowhere else.
 	cable net.Conn
+	// lastSave is what the next save of its RAM builds on.
+	lastSave *ram.Saved
 
 	link    *agentclient.Link
 	session *agentclient.Session

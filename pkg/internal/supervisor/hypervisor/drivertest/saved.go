@@ -9,6 +9,7 @@ import (
 
 	"github.com/mirage/mirage/pkg/internal/hostfs"
 	"github.com/mirage/mirage/pkg/internal/state/disk"
+	"github.com/mirage/mirage/pkg/internal/state/ram"
 	"github.com/mirage/mirage/pkg/internal/supervisor/hypervisor"
 	"github.com/mirage/mirage/pkg/internal/vm"
 )
@@ -92,7 +93,7 @@ func (g *guest) refusesToSave(t *testing.T) {
 		return
 	}
 	must(t, saver.Pause(stepContext(t)))
-	if err := saver.Save(stepContext(t), *memoryFilesIn(t.TempDir())); !isUnsupported(err) {
+	if err := saver.Save(stepContext(t), g.targetIn(t, t.TempDir())); !isUnsupported(err) {
 		t.Errorf("the host says %q, and a save answers %v", g.probed.CannotSave, err)
 	}
 	must(t, saver.Resume(stepContext(t)))
@@ -104,17 +105,23 @@ func (g *guest) saver() hypervisor.Saver { return g.Machine.(hypervisor.Saver) }
 // snapshot returns a spec that restores the guest as it is now, with a frozen disk.
 func (g *guest) snapshot(t *testing.T) hypervisor.Spec {
 	t.Helper()
-	if preparer, ok := g.Machine.(hypervisor.SavePreparer); ok {
-		preparer.PrepareSave(stepContext(t))
+	target := g.targetIn(t, t.TempDir())
+	if pageSaver, ok := g.Machine.(hypervisor.PageSaver); ok {
+		must(t, pageSaver.CopyAhead(stepContext(t), target))
 	}
 	must(t, g.saver().Pause(stepContext(t)))
-	saved := g.save(t)
+	saved := g.saveTo(t, target)
 	must(t, g.saver().Resume(stepContext(t)))
 	return saved
 }
 
 // save is snapshot for a guest that is paused already, and stays so.
 func (g *guest) save(t *testing.T) hypervisor.Spec {
+	t.Helper()
+	return g.saveTo(t, g.targetIn(t, t.TempDir()))
+}
+
+func (g *guest) saveTo(t *testing.T, target hypervisor.SaveTarget) hypervisor.Spec {
 	t.Helper()
 	current := g.spec.Disks[0].Path
 	copied := thaw(t, g.probed, current)
@@ -126,17 +133,39 @@ func (g *guest) save(t *testing.T) hypervisor.Spec {
 		frozen = current
 	}
 	saved := withRoot(g.spec, frozen)
-	saved.Restore = memoryFilesIn(t.TempDir())
-	must(t, g.saver().Save(stepContext(t), *saved.Restore))
+	must(t, g.saver().Save(stepContext(t), target))
+	saved.Restore = &hypervisor.SavedMemory{State: target.State}
+	if target.RAM != nil {
+		pages, err := target.RAM.Finish()
+		must(t, err)
+		g.lastSave = &ram.Saved{Dir: filepath.Dir(target.State), Pages: *pages}
+		saved.Restore.RAM = filepath.Join(g.lastSave.Dir, pages.Image.Data)
+		saved.Restore.Patches = g.lastSave.Patches
+	}
 	return saved
 }
 
-func memoryFilesIn(dir string) *hypervisor.SavedMemory {
+// targetIn returns a target in a new folder under parent. It builds on the guest's last save.
+func (g *guest) targetIn(t *testing.T, parent string) hypervisor.SaveTarget {
+	t.Helper()
 	// The commas test a driver's quoting.
-	return &hypervisor.SavedMemory{
-		State: filepath.Join(dir, "state,1"),
-		RAM:   filepath.Join(dir, "ram,1"),
+	dir := filepath.Join(parent, "save,1")
+	must(t, os.Mkdir(dir, 0o700))
+	target := hypervisor.SaveTarget{State: filepath.Join(dir, "state,1")}
+	if _, ok := g.Machine.(hypervisor.PageSaver); !ok {
+		return target
 	}
+	var earlier *vm.Pages
+	if g.lastSave != nil {
+		earlier = &g.lastSave.Pages
+		for _, name := range earlier.Files() {
+			must(t, os.Link(filepath.Join(g.lastSave.Dir, name), filepath.Join(dir, name)))
+		}
+	}
+	origin := ram.Origin{Unknown: g.spec.Restore != nil}
+	target.RAM = ram.NewWriter(dir, int64(g.spec.Hardware.MemoryMB)<<20, earlier, origin)
+	t.Cleanup(target.RAM.Discard)
+	return target
 }
 
 // thaw returns a new disk with the content of another, in the same folder.
@@ -169,13 +198,14 @@ func (s suite) fork(t *testing.T, saved hypervisor.Spec) *guest {
 
 func (g *guest) survivesFailedSaves(t *testing.T) {
 	must(t, g.saver().Pause(stepContext(t)))
-	missing := filepath.Join(t.TempDir(), "missing")
-	if g.saver().Save(stepContext(t), *memoryFilesIn(missing)) == nil {
+	nowhere := g.targetIn(t, t.TempDir())
+	must(t, os.RemoveAll(filepath.Dir(nowhere.State)))
+	if g.saver().Save(stepContext(t), nowhere) == nil {
 		t.Error("saved into a folder that does not exist")
 	}
 	cancelled, cancel := context.WithCancel(t.Context())
 	cancel()
-	err := g.saver().Save(cancelled, *memoryFilesIn(t.TempDir()))
+	err := g.saver().Save(cancelled, g.targetIn(t, t.TempDir()))
 	if !errors.Is(err, context.Canceled) {
 		t.Errorf("a cancelled save: %v", err)
 	}

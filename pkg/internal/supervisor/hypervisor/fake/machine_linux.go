@@ -167,7 +167,7 @@ func (m *machine) Resume(context.Context) error {
 	return m.current.continueAll()
 }
 
-func (m *machine) Save(ctx context.Context, to hypervisor.SavedMemory) error {
+func (m *machine) Save(ctx context.Context, to hypervisor.SaveTarget) error {
 	if err := ctx.Err(); err != nil {
 		return err
 	}

@@ -26,6 +26,10 @@ type machine struct {
 
 	// storageMu admits one of Save, Redirect and Shorten at a time.
 	storageMu sync.Mutex
+	// deviceStates is the pipe through which a direct save gets the state of the devices.
+	deviceStates *os.File
+	// layout is found by the first direct save. storageMu guards it.
+	layout *layout
 	// screenMu admits one of DialScreen and Screenshot at a time.
 	screenMu sync.Mutex
 	// screenDump is a file in memory to which QEMU writes screenshots. It is nil if the
@@ -42,8 +46,7 @@ var _ interface {
 	hypervisor.Machine
 	hypervisor.Reporter
 	hypervisor.Pinger
-	hypervisor.Saver
-	hypervisor.SavePreparer
+	hypervisor.PageSaver
 	hypervisor.Redirector
 	hypervisor.ScreenDialer
 	hypervisor.Screenshotter

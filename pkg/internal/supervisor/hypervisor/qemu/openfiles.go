@@ -26,6 +26,7 @@ const (
 	fdState
 	fdLock
 	fdScreenDump
+	fdDeviceStates
 	fdEnd
 )
 
@@ -36,9 +37,10 @@ type openFiles struct {
 	line    wire.Line
 	// cid is the guest's vsock address, if it has one.
 	cid uint32
-	// screenDump and restoredRAM become the fields of machine that have those names.
-	screenDump  *os.File
-	restoredRAM *os.File
+	// These become the fields of machine that have the same names.
+	deviceStates *os.File
+	screenDump   *os.File
+	restoredRAM  *os.File
 
 	// inherited is what QEMU gets, from fdMonitor on.
 	inherited [fdEnd - fdMonitor]*os.File
@@ -60,6 +62,9 @@ func (f *openFiles) open(spec hypervisor.Spec, overVsock bool) (err error) {
 		return err
 	}
 	if err := f.openAgentLine(overVsock); err != nil {
+		return err
+	}
+	if err := f.openDeviceStates(); err != nil {
 		return err
 	}
 	if spec.Hardware.Display != (vm.Display{}) {
@@ -140,6 +145,18 @@ func (f *openFiles) openScreenDump() error {
 	return nil
 }
 
+func (f *openFiles) openDeviceStates() error {
+	ours, theirs, err := os.Pipe()
+	if err != nil {
+		return err
+	}
+	f.inherit(fdDeviceStates, theirs)
+	f.ours = append(f.ours, ours)
+	f.theirs = append(f.theirs, theirs)
+	f.deviceStates = ours
+	return nil
+}
+
 // openSavedMemory streams the saved device state to QEMU, whose newer versions take no
 // plain file by descriptor. QEMU opens the RAM image itself, by its path.
 func (f *openFiles) openSavedMemory(saved hypervisor.SavedMemory, memoryMB int) error {
@@ -165,7 +182,11 @@ func (f *openFiles) openSavedMemory(saved hypervisor.SavedMemory, memoryMB int) 
 		defer conn.Close()
 		defer state.Close()
 		// QEMU reports a stream that breaks off.
-		_, _ = io.Copy(conn, state)
+		if saved.Patches == nil {
+			_, _ = io.Copy(conn, state)
+		} else {
+			_ = join(conn, state, saved.Patches, info.Size())
+		}
 	}()
 	return nil
 }

@@ -19,6 +19,7 @@ import (
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/hostfs"
 	"github.com/mirage/mirage/pkg/internal/state/config"
+	"github.com/mirage/mirage/pkg/internal/state/ram"
 	"github.com/mirage/mirage/pkg/internal/supervisor/hypervisor"
 	"github.com/mirage/mirage/pkg/internal/supervisor/hypervisor/drivertest"
 	"github.com/mirage/mirage/pkg/internal/vm"
@@ -60,15 +61,22 @@ func TestFirmware(t *testing.T) {
 			spec.Disks = []hypervisor.Disk{{Path: filepath.Join(dir, "blank.raw")}}
 			must(t, os.WriteFile(spec.ISO, make([]byte, 1<<20), 0o600))
 			must(t, os.WriteFile(spec.Disks[0].Path, make([]byte, 1<<20), 0o600))
-			saved := hypervisor.SavedMemory{State: filepath.Join(dir, "state"), RAM: filepath.Join(dir, "ram")}
+			target := hypervisor.SaveTarget{
+				State:       filepath.Join(dir, "state"),
+				RAM:         ram.NewWriter(dir, int64(spec.Hardware.MemoryMB)<<20, nil, ram.Origin{}),
+				OnSlowRoute: func(reason error) { t.Errorf("the save was not direct: %v", reason) },
+			}
 
 			m := startMachine(t, spec)
-			if err := m.Save(t.Context(), saved); !errdefs.Is(err, api.CodeWrongState) {
+			if err := m.Save(t.Context(), target); !errdefs.Is(err, api.CodeWrongState) {
 				t.Errorf("saving a running machine: %v", err)
 			}
 			must(t, m.Eject(t.Context()))
 			must(t, m.Pause(t.Context()))
-			must(t, m.Save(t.Context(), saved))
+			must(t, m.Save(t.Context(), target))
+			pages, err := target.RAM.Finish()
+			must(t, err)
+			saved := hypervisor.SavedMemory{State: target.State, RAM: filepath.Join(dir, pages.Image.Data)}
 			m.Kill()
 			must(t, m.Wait())
 
@@ -92,7 +100,7 @@ func TestAMachineResumesAfterItsStreamIsRefused(t *testing.T) {
 	for range 2 {
 		must(t, m.Pause(t.Context()))
 		err := m.migrate(t.Context(), func(stream io.Reader) error {
-			return split(stream, io.Discard, fullDisk{}, 256<<20)
+			return split(stream, io.Discard, putOnFullDisk, 256<<20)
 		})
 		if !errdefs.Is(err, api.CodeNoSpace) {
 			t.Errorf("got %v", err)

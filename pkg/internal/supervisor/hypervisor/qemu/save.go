@@ -9,16 +9,35 @@ import (
 
 	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
+	"github.com/mirage/mirage/pkg/internal/state/ram"
 	"github.com/mirage/mirage/pkg/internal/supervisor/hypervisor"
 )
 
 // unlimitedBandwidth is a terabyte a second; QEMU's default is 128 MiB.
 const unlimitedBandwidth = 1 << 40
 
-// PrepareSave brings the image that the machine was restored from into the page
-// cache. A save reads all of RAM, and the first read of each hole in that image
+// A save takes one of two routes to the same result. The fast one, in directsave.go, reads from QEMU's
+// memory only the pages that the guest has written. The ordinary one is a migration, which passes
+// all of RAM through a socket. It serves wherever the fast one does not.
+
+func (m *machine) CopyAhead(ctx context.Context, to hypervisor.SaveTarget) error {
+	m.storageMu.Lock()
+	memory, err := m.openMemory(ctx, to)
+	m.storageMu.Unlock()
+	if err != nil {
+		m.cacheRestoredRAM(ctx)
+		return nil //nolint:nilerr // Save takes the ordinary route
+	}
+	defer memory.close()
+	// Save is sure to meet any error of the source again, and decides what to do then.
+	_ = to.RAM.CopyAhead(ctx, memory.main())
+	return to.RAM.Err()
+}
+
+// cacheRestoredRAM brings the image that the machine was restored from into the page
+// cache. A migration reads all of RAM, and the first read of each hole in that image
 // costs more than all else that happens during the pause.
-func (m *machine) PrepareSave(ctx context.Context) {
+func (m *machine) cacheRestoredRAM(ctx context.Context) {
 	if m.restoredRAM == nil {
 		return
 	}
@@ -31,43 +50,40 @@ func (m *machine) PrepareSave(ctx context.Context) {
 
 func (m *machine) ramSize() int64 { return int64(m.hardware.MemoryMB) << 20 }
 
-func (m *machine) Save(ctx context.Context, to hypervisor.SavedMemory) (err error) {
+func (m *machine) Save(ctx context.Context, to hypervisor.SaveTarget) error {
 	m.storageMu.Lock()
 	defer m.storageMu.Unlock()
 	if err := m.requirePaused(ctx); err != nil {
 		return err
 	}
-	state, err := createNew(to.State)
-	if err != nil {
-		return err
+	directErr := writeState(to.State, func(state io.Writer) error { return m.saveDirectly(ctx, state, to) })
+	if !errors.Is(directErr, errNoDirectSave) || ctx.Err() != nil || to.RAM.Err() != nil {
+		return directErr
 	}
-	defer func() { err = closeOrRemove(state, err) }()
-	ram, err := createNew(to.RAM)
-	if err != nil {
-		return err
+	if to.OnSlowRoute != nil {
+		to.OnSlowRoute(directErr)
 	}
-	defer func() { err = closeOrRemove(ram, err) }()
+	return writeState(to.State, func(state io.Writer) error { return m.saveByMigration(ctx, state, to.RAM) })
+}
 
-	if err := ram.Truncate(m.ramSize()); err != nil {
-		return err
-	}
+func (m *machine) saveByMigration(ctx context.Context, state io.Writer, to *ram.Writer) error {
 	return m.migrate(ctx, func(stream io.Reader) error {
-		return split(stream, state, ram, m.ramSize())
+		return split(stream, state, to.Put, m.ramSize())
 	})
 }
 
-func createNew(path string) (*os.File, error) {
-	return os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
-}
-
-// closeOrRemove closes a file of a save, and removes it if the save or the close failed.
-// It returns both errors.
-func closeOrRemove(file *os.File, saveErr error) error {
-	err := errors.Join(saveErr, file.Close())
+// writeState has write fill a new file. After an error there is none.
+func writeState(path string, write func(io.Writer) error) error {
+	file, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
 	if err != nil {
-		_ = os.Remove(file.Name())
+		return err
 	}
-	return err
+	writeErr := write(file)
+	if err := errors.Join(writeErr, file.Close()); err != nil {
+		_ = os.Remove(path)
+		return err
+	}
+	return nil
 }
 
 // migrate passes the machine's migration stream to consume. Whatever goes
@@ -129,7 +145,7 @@ func (m *machine) requirePaused(ctx context.Context) error {
 	return nil
 }
 
-// reclaimDisks makes the disks usable again after a save, and returns the run state.
+// reclaimDisks makes the disks usable again after a migration, and returns the run state.
 // QEMU gives them up at the end of a migration and takes them back only on resuming, so
 // the guest runs for an instant.
 func (m *machine) reclaimDisks(ctx context.Context) (string, error) {

@@ -58,13 +58,14 @@ func launch(p platform, spec hypervisor.Spec) (*machine, error) {
 		return nil, err
 	}
 	m := &machine{
-		hardware:    spec.Hardware,
-		restoredRAM: files.restoredRAM,
-		screenDump:  files.screenDump,
-		line:        files.line,
-		process:     qemu,
-		monitor:     newMonitor(files.monitor, qemu.kill),
-		ended:       make(chan struct{}),
+		hardware:     spec.Hardware,
+		restoredRAM:  files.restoredRAM,
+		screenDump:   files.screenDump,
+		deviceStates: files.deviceStates,
+		line:         files.line,
+		process:      qemu,
+		monitor:      newMonitor(files.monitor, qemu.kill),
+		ended:        make(chan struct{}),
 	}
 	shutdown, _ := m.monitor.watch("SHUTDOWN")
 	go m.watchForFaults()

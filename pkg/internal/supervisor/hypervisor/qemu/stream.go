@@ -20,6 +20,7 @@ const (
 	tagFirstSection  = 0x01
 	tagMiddleSection = 0x02
 	tagLastSection   = 0x03
+	tagFullSection   = 0x04
 	tagSubsection    = 0x05
 	tagConfiguration = 0x07
 	tagCommand       = 0x08
@@ -28,6 +29,9 @@ const (
 	// commandSwitchover, since QEMU 9.2, comes before the last section.
 	commandSwitchover = 11
 
+	pageBitsSubsection = "configuration/target-page-bits"
+
+	ramSection = "ram"
 	ramVersion = 4
 	pageBits   = 12
 	pageSize   = 1 << pageBits
@@ -41,38 +45,47 @@ const (
 	flagFlush     = 0x200 // QEMU 8.1 and 8.2 send it even with one channel
 )
 
-// split reads a migration stream. The pages of the main RAM go to their offsets
-// in image, which must read as ramSize zeros. All else goes to state unchanged,
-// and is itself a stream that QEMU loads. Anything unknown is an error, since a
-// misread stream would be a guest with damaged memory.
-func split(stream io.Reader, state io.Writer, image io.WriterAt, ramSize int64) error {
-	s := splitter{
-		in:    bufio.NewReaderSize(stream, 256<<10),
-		out:   bufio.NewWriterSize(state, 64<<10),
-		image: newRAMImage(image, ramSize),
-	}
+// pageFunc takes a page of the main RAM, which is valid only during the call.
+type pageFunc = func(offset int64, page []byte) error
+
+// split reads a migration stream. The pages of the main RAM go to put. All else goes to
+// state unchanged, and is itself a stream that QEMU loads. Anything unknown is an error,
+// since a misread stream would be a guest with damaged memory.
+func split(stream io.Reader, state io.Writer, put pageFunc, ramSize int64) error {
+	s := newSplitter(stream, state, ramSize)
+	s.put = put
 	s.header()
-	s.ramSections()
+	s.ramSections(s.ramHeader())
+	// The rest is the state of the devices.
+	return s.keepRest()
+}
+
+// join is the reverse of split. It writes state to stream, with the pages that patches
+// gives, which QEMU then loads over the image that it has mapped.
+func join(stream io.Writer, state io.Reader, patches func(pageFunc) error, ramSize int64) error {
+	s := newSplitter(state, stream, ramSize)
+	s.header()
+	s.ramHeader()
 	s.keep()
 	if s.err != nil {
 		return s.err
 	}
-	if err := s.image.flush(); err != nil {
+	// The next page of state names its block, as the first page of any stream does.
+	records := streamWriter{out: s.out}
+	err := patches(func(offset int64, page []byte) error { return records.page(mainRAM, offset, page) })
+	if err != nil {
 		return err
 	}
-	// The rest is the state of the devices.
-	if _, err := io.Copy(s.out, s.in); err != nil {
-		return err
-	}
-	return s.out.Flush()
+	return s.keepRest()
 }
 
 // splitter parses the stream. What it reads waits in held, until keep copies it to out or
 // drop discards it. It remembers its first error, after which it reads only zeros.
 type splitter struct {
-	in    *bufio.Reader
-	out   *bufio.Writer
-	image *ramImage
+	in      *bufio.Reader
+	out     *bufio.Writer
+	put     pageFunc
+	ramSize int64
 	// held is what has been read but neither kept nor dropped yet.
 	held []byte
 	err  error
@@ -81,6 +94,15 @@ type splitter struct {
 	blockSizes map[string]uint64
 	// block is the RAM block that the latest page belongs to.
 	block string
+}
+
+func newSplitter(in io.Reader, out io.Writer, ramSize int64) *splitter {
+	const bufferSize = 128 << 10
+	return &splitter{
+		in:      bufio.NewReaderSize(in, bufferSize),
+		out:     bufio.NewWriterSize(out, bufferSize),
+		ramSize: ramSize,
+	}
 }
 
 func (s *splitter) header() {
@@ -95,7 +117,7 @@ func (s *splitter) header() {
 	s.read(int(length))
 	if next, _ := s.in.Peek(1); len(next) == 1 && next[0] == tagSubsection {
 		s.read(1)
-		if name := s.name(); name != "configuration/target-page-bits" {
+		if name := s.name(); name != pageBitsSubsection {
 			s.refuse("the subsection %q", name)
 		}
 		s.expect("subsection version", s.number(4), 1)
@@ -103,15 +125,20 @@ func (s *splitter) header() {
 	}
 }
 
-func (s *splitter) ramSections() {
+// ramHeader reads what comes before the first page, and returns the number of RAM's sections.
+func (s *splitter) ramHeader() (id uint64) {
 	s.expect("section", s.number(1), tagFirstSection)
-	id := s.number(4)
-	if name := s.name(); name != "ram" {
+	id = s.number(4)
+	if name := s.name(); name != ramSection {
 		s.refuse("the section %q", name)
 	}
 	s.expect("instance", s.number(4), 0)
 	s.expect("RAM version", s.number(4), ramVersion)
 	s.blockList()
+	return id
+}
+
+func (s *splitter) ramSections(id uint64) {
 	s.records(id)
 	for s.err == nil {
 		switch tag := s.number(1); tag {
@@ -145,7 +172,7 @@ func (s *splitter) blockList() {
 		s.blockSizes[name] = size
 		left -= size
 	}
-	s.expect("size of RAM", s.blockSizes[mainRAM], uint64(s.image.size))
+	s.expect("size of RAM", s.blockSizes[mainRAM], uint64(s.ramSize))
 }
 
 // recordHeader reads the word that begins a record of RAM. Its value is the offset of a
@@ -181,7 +208,7 @@ func (s *splitter) records(section uint64) {
 	}
 }
 
-// page moves a page of the main RAM to the image, and drops its record. The record of any
+// page passes a page of the main RAM to put, and drops its record. The record of any
 // other block stays in the stream. It still names the right block there, because QEMU
 // spells the name out at each change of block.
 func (s *splitter) page(offset uint64, zero bool) {
@@ -199,10 +226,13 @@ func (s *splitter) page(offset uint64, zero bool) {
 		}
 	case zero:
 		s.drop()
-		s.err = s.image.clear(int64(offset))
+		s.err = s.put(int64(offset), zeroPage[:])
 	default:
+		page := s.read(pageSize)
+		if s.err == nil {
+			s.err = s.put(int64(offset), page)
+		}
 		s.drop()
-		s.err = s.image.fill(int64(offset), s.in)
 	}
 }
 
@@ -235,6 +265,18 @@ func (s *splitter) keep() {
 		_, s.err = s.out.Write(s.held)
 	}
 	s.drop()
+}
+
+// keepRest copies all that is left, unread.
+func (s *splitter) keepRest() error {
+	s.keep()
+	if s.err != nil {
+		return s.err
+	}
+	if _, err := io.Copy(s.out, s.in); err != nil {
+		return err
+	}
+	return s.out.Flush()
 }
 
 func (s *splitter) drop() { s.held = s.held[:0] }

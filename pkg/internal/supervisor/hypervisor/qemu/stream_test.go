@@ -63,16 +63,14 @@ func encode(records []record) []byte {
 
 const devices = "\x04 the devices, which are not parsed"
 
-type memoryFile []byte
-
-func (f memoryFile) WriteAt(p []byte, offset int64) (int, error) {
-	return copy(f[offset:int(offset)+len(p)], p), nil
-}
-
 func splitBytes(stream []byte) (state, ram []byte, err error) {
 	var rest bytes.Buffer
 	ram = make([]byte, testRAM)
-	err = split(bytes.NewReader(stream), &rest, memoryFile(ram), testRAM)
+	put := func(offset int64, page []byte) error {
+		copy(ram[offset:offset+pageSize], page)
+		return nil
+	}
+	err = split(bytes.NewReader(stream), &rest, put, testRAM)
 	return rest.Bytes(), ram, err
 }
 
@@ -162,13 +160,11 @@ func TestSplitRefusesWhatItDoesNotKnow(t *testing.T) {
 	}
 }
 
-type fullDisk struct{}
-
-func (fullDisk) WriteAt([]byte, int64) (int, error) { return 0, syscall.ENOSPC }
+func putOnFullDisk(int64, []byte) error { return syscall.ENOSPC }
 
 func TestSplitReportsAFullDisk(t *testing.T) {
 	stream := bytes.NewReader(encode([]record{{mainRAM, 0, 1}}))
-	if err := split(stream, io.Discard, fullDisk{}, testRAM); !errdefs.Is(err, api.CodeNoSpace) {
+	if err := split(stream, io.Discard, putOnFullDisk, testRAM); !errdefs.Is(err, api.CodeNoSpace) {
 		t.Errorf("got %v", err)
 	}
 }

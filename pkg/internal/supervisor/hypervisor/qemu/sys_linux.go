@@ -85,3 +85,61 @@ func newMemoryFile(name string) (*os.File, error) {
 	}
 	return os.NewFile(uintptr(fd), name), nil
 }
+
+// readProcess fills data from another process's memory.
+func readProcess(pid int, address uint64, data []byte) error {
+	local := []unix.Iovec{{Base: &data[0]}}
+	local[0].SetLen(len(data))
+	remote := []unix.RemoteIovec{{Base: uintptr(address), Len: len(data)}}
+	n, err := unix.ProcessVMReadv(pid, local, remote, 0)
+	if err == nil && n < len(data) {
+		err = unix.EFAULT
+	}
+	return os.NewSyscallError("process_vm_readv", err)
+}
+
+// shrinkPipe makes an empty pipe as small as it can be, and returns how much it then holds.
+func shrinkPipe(pipe *os.File) (capacity int, err error) {
+	err = withDescriptor(pipe, func(fd int) (err error) {
+		capacity, err = unix.FcntlInt(uintptr(fd), unix.F_SETPIPE_SZ, 1)
+		return os.NewSyscallError("fcntl", err)
+	})
+	return capacity, err
+}
+
+// awaitData waits until a pipe has something in it, and reads none of that.
+func awaitData(pipe *os.File) error {
+	conn, err := pipe.SyscallConn()
+	if err != nil {
+		return err
+	}
+	return conn.Read(func(fd uintptr) bool {
+		pending, _ := unix.IoctlGetInt(int(fd), unix.TIOCINQ)
+		return pending > 0
+	})
+}
+
+// readPending returns what a pipe has in it now, whatever its deadline.
+func readPending(pipe *os.File) (data []byte, err error) {
+	err = withDescriptor(pipe, func(fd int) error {
+		pending, err := unix.IoctlGetInt(fd, unix.TIOCINQ)
+		if err != nil || pending == 0 {
+			return os.NewSyscallError("ioctl", err)
+		}
+		data = make([]byte, pending)
+		_, err = unix.Read(fd, data)
+		return os.NewSyscallError("read", err)
+	})
+	return data, err
+}
+
+// withDescriptor leaves the file as it is, where Fd would make it blocking.
+func withDescriptor(file *os.File, use func(fd int) error) error {
+	conn, err := file.SyscallConn()
+	if err != nil {
+		return err
+	}
+	var useErr error
+	controlErr := conn.Control(func(fd uintptr) { useErr = use(int(fd)) })
+	return errors.Join(controlErr, useErr)
+}

@@ -21,3 +21,11 @@ func claimCID() (*os.File, uint32, error) { return nil, 0, errors.ErrUnsupported
 func cacheRange(*os.File, int64, int) {}
 
 func newMemoryFile(string) (*os.File, error) { return nil, errors.ErrUnsupported }
+
+func readProcess(int, uint64, []byte) error { return errors.ErrUnsupported }
+
+func shrinkPipe(*os.File) (int, error) { return 0, errors.ErrUnsupported }
+
+func awaitData(*os.File) error { return errors.ErrUnsupported }
+
+func readPending(*os.File) ([]byte, error) { return nil, errors.ErrUnsupported }

@@ -327,7 +327,7 @@ func (m *machine) canSave() error {
 	return nil
 }
 
-func (m *machine) Save(ctx context.Context, to hypervisor.SavedMemory) error {
+func (m *machine) Save(ctx context.Context, to hypervisor.SaveTarget) error {
 	if err := m.canSave(); err != nil {
 		return err
 	}

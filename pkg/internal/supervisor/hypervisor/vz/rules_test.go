@@ -114,7 +114,7 @@ func TestALockedScreenPasses(t *testing.T) {
 		t.Errorf("got %v, want ErrRestoreLater", err)
 	}
 	m.must(running.Pause(t.Context()))
-	target := hypervisor.SavedMemory{State: filepath.Join(m.dir, "state")}
+	target := hypervisor.SaveTarget{State: filepath.Join(m.dir, "state")}
 	m.expect(running.Save(t.Context(), target), api.CodeUnavailable, "screen is locked")
 	m.must(running.Resume(t.Context()))
 
@@ -124,7 +124,7 @@ func TestALockedScreenPasses(t *testing.T) {
 
 func TestSavesThatCannotWork(t *testing.T) {
 	m := newMac(t, nil)
-	to := hypervisor.SavedMemory{State: filepath.Join(m.dir, "state")}
+	to := hypervisor.SaveTarget{State: filepath.Join(m.dir, "state")}
 	m.expect(m.start(m.guest("unpaused", vm.BootEFI)).Save(t.Context(), to), api.CodeWrongState, "transition")
 
 	loud := m.guest("loud", vm.BootEFI)

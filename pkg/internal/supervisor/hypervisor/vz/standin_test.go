@@ -127,7 +127,7 @@ func (m mac) saved(spec hypervisor.Spec) hypervisor.Spec {
 	source := m.start(spec)
 	spec.Restore = &hypervisor.SavedMemory{State: filepath.Join(m.TempDir(), "state")}
 	m.must(source.Pause(context.Background()))
-	m.must(source.Save(m.Context(), *spec.Restore))
+	m.must(source.Save(m.Context(), hypervisor.SaveTarget{State: spec.Restore.State}))
 	m.stop(source)
 	return spec
 }
