@@ -5,7 +5,7 @@ const HostPrune Operation[PruneArgs, PruneResult] = "host_prune"
 
 // PruneArgs are the arguments of host_prune.
 type PruneArgs struct {
-	All    bool `json:"all,omitempty" desc:"Drop warm templates and waiting spares too."`
+	All    bool `json:"all,omitempty" desc:"Drop warm templates, waiting spares and the memory cache too."`
 	DryRun bool `json:"dry_run,omitempty" desc:"Only report what would be cleared."`
 }
 

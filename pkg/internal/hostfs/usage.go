@@ -57,17 +57,52 @@ func (m *Meter) addFile(path string, stat *syscall.Stat_t, device uint64) int64 
 // Exclusive returns the bytes that deleting the roots would free: those of the files
 // with no link outside them. It leaves out what a file shares with a clone, even with one
 // under the roots, so on a Mac more may be freed.
-func Exclusive(roots ...string) (total int64) {
-	linksFound := map[uint64]int{}
+func Exclusive(roots ...string) int64 { return new(Tally).Add(roots...) }
+
+// Tally is Exclusive for deletions that follow one another. The zero value is ready.
+type Tally struct {
+	paths map[string]bool
+	// links has, by inode, how many of the paths lead to it.
+	links map[uint64]int
+}
+
+// Add returns the bytes that deleting the roots would free, after those of earlier calls.
+func (t *Tally) Add(roots ...string) (total int64) {
+	if t.paths == nil {
+		t.paths = map[string]bool{}
+		t.links = map[uint64]int{}
+	}
 	for _, root := range roots {
 		walkFiles(root, func(path string, stat *syscall.Stat_t) {
-			linksFound[stat.Ino]++
-			if linksFound[stat.Ino] == int(stat.Nlink) {
+			if t.paths[path] {
+				return
+			}
+			t.paths[path] = true
+			t.links[stat.Ino]++
+			if t.links[stat.Ino] == int(stat.Nlink) {
 				total += privateBytes(path, stat)
 			}
 		})
 	}
 	return total
+}
+
+// Has reports whether the file at path was under one of the roots.
+func (t *Tally) Has(path string) bool { return t.paths[path] }
+
+// HasLinkTo reports whether any link to the file at path was under one of the roots.
+func (t *Tally) HasLinkTo(path string) bool {
+	var stat syscall.Stat_t
+	return syscall.Lstat(path, &stat) == nil && t.links[stat.Ino] > 0
+}
+
+// LinksLeft returns how many links the file at path has outside the roots. A missing file has none.
+func (t *Tally) LinksLeft(path string) int {
+	var stat syscall.Stat_t
+	if syscall.Lstat(path, &stat) != nil {
+		return 0
+	}
+	return int(stat.Nlink) - t.links[stat.Ino]
 }
 
 // walkFiles passes over what vanishes or cannot be read.

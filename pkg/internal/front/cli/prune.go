@@ -27,7 +27,7 @@ func (a *app) pruneCommand() *cobra.Command {
 			})
 		},
 	}
-	cmd.Flags().BoolVar(&in.All, "all", false, "drop warm templates and waiting spares too")
+	cmd.Flags().BoolVar(&in.All, "all", false, "drop warm templates, waiting spares and the memory cache too")
 	cmd.Flags().BoolVar(&in.DryRun, "dry-run", false, "only say what would be cleared")
 	return cmd
 }

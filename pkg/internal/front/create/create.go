@@ -72,6 +72,7 @@ func (s *Service) FromSource(
 	}
 	made, ofVolumes, err := s.instantiateAll(ctx, base, record, names)
 	if err != nil {
+		base.Stage.PurgeIfFailed(err)
 		return Made{}, err
 	}
 	return Made{VMs: made, Notices: append(notices, ofVolumes...), Pause: base.Pause}, nil

@@ -63,7 +63,7 @@ func (s *Service) copyToStage(ctx context.Context, v *store.VM, link linker) (Co
 		},
 	})
 	if err != nil {
-		stage.Discard()
+		stage.PurgeIfFailed(err)
 		return Copy{}, err
 	}
 	return copied, nil

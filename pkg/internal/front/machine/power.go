@@ -87,6 +87,12 @@ func (s *Service) Suspend(ctx context.Context, v *store.VM) error {
 			}
 			return NotRunning(v)
 		},
-		Live: func(supervisor *control.Client) error { return supervisor.Suspend(ctx) },
+		Live: func(supervisor *control.Client) error {
+			err := supervisor.Suspend(ctx)
+			if err != nil {
+				v.LiveMemory().ReleaseBaseline()
+			}
+			return err
+		},
 	})
 }

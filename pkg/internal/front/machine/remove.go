@@ -33,6 +33,10 @@ func CheckRemove(v *store.VM, options RemoveOptions) error {
 // Remove deletes a VM with its snapshots. Its clones are unharmed.
 func (s *Service) Remove(ctx context.Context, v *store.VM, options RemoveOptions) error {
 	defer s.AfterRemove()
+	if options.Purge {
+		held := v.HeldMemory()
+		defer held.Release()
+	}
 	remove := func() error {
 		if options.Purge || v.Role != store.Kept {
 			return v.Destroy(ctx)

@@ -46,6 +46,11 @@ func (s *Service) Revert(
 	releaseJobs := s.holdJobs(ctx, runningJobs)
 	defer releaseJobs()
 
+	if options.Purge {
+		held := v.HeldMemory()
+		defer held.Release()
+	}
+
 	var reverted Reverted
 	hasBooted := v.Status.State == api.StateRunning || v.Status.State == api.StatePaused
 	if hasBooted && !options.Purge {

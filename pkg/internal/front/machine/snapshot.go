@@ -33,6 +33,7 @@ func (s *Service) Snapshot(ctx context.Context, v *store.VM, name string) (store
 		wanted := store.Frozen{Name: cmp.Or(name, "snap-"+strconv.Itoa(number)), Bundle: copied.Bundle}
 		snapshot, err := snapshots.Put(ctx, copied.Stage, wanted, false)
 		if name != "" || !errdefs.Is(err, api.CodeAlreadyExists) {
+			copied.PurgeIfFailed(err)
 			return snapshot, copied.Pause, err
 		}
 	}

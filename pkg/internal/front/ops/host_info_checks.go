@@ -17,6 +17,7 @@ import (
 	"github.com/mirage/mirage/pkg/internal/front/machine"
 	"github.com/mirage/mirage/pkg/internal/panics"
 	"github.com/mirage/mirage/pkg/internal/programs"
+	"github.com/mirage/mirage/pkg/internal/state/store"
 	"github.com/mirage/mirage/pkg/internal/vm"
 )
 
@@ -121,7 +122,7 @@ func checkLog(path string) api.HostCheck {
 }
 
 func checkGarbage(c *Call) api.HostCheck {
-	garbage := c.Sweeper.Garbage()
+	garbage := slices.DeleteFunc(c.Sweeper.Garbage(), func(item store.Garbage) bool { return item.IsCache })
 	if len(garbage) == 0 {
 		return passed("Leftovers", "none")
 	}

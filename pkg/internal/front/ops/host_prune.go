@@ -3,10 +3,10 @@ package ops
 import (
 	"context"
 	"errors"
+	"slices"
 
 	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/front/op"
-	"github.com/mirage/mirage/pkg/internal/hostfs"
 	"github.com/mirage/mirage/pkg/internal/state/store"
 )
 
@@ -15,9 +15,9 @@ func init() {
 		facts: op.Facts{
 			Title: "Clear leftovers",
 			Description: "Remove what crashes have left and what has outlived its retention, as " +
-				"host_info reports it. With all it also drops the warm templates, which the next vm_run " +
-				"makes again. It never touches a VM, a snapshot or an image. Returns what was removed, " +
-				"or would be.",
+				"host_info reports it. With all it also drops the warm templates and the memory cache, " +
+				"which are made again when needed. It never touches a VM, a snapshot or an image. " +
+				"Returns what was removed, or would be.",
 			Toolset:        op.Manage,
 			Effect:         op.Destroy,
 			AmountsTo:      op.OnlyItself(),
@@ -40,11 +40,13 @@ func runHostPrune(ctx context.Context, c *Call, plan plainPlan[api.PruneArgs]) (
 		for _, template := range c.Home.Templates().List() {
 			garbage = append(garbage, store.Garbage{Kind: "warm template", Path: template.Dir})
 		}
+		// MemoryCache has again what the sweep has found of it.
+		garbage = slices.DeleteFunc(garbage, func(item store.Garbage) bool { return item.IsCache })
+		garbage = append(garbage, c.Home.MemoryCache()...)
 	}
-	result := api.PruneResult{DryRun: plan.args.DryRun}
+	result := api.PruneResult{Bytes: c.Home.Forecast().OfGarbage(garbage), DryRun: plan.args.DryRun}
 	for _, item := range garbage {
 		result.Removed = append(result.Removed, api.Leftover{Kind: item.Kind, Path: item.Path})
-		result.Bytes += hostfs.Exclusive(item.Path)
 	}
 	if plan.args.DryRun {
 		return result, nil

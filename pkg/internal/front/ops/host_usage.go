@@ -15,7 +15,7 @@ func init() {
 		facts: op.Facts{
 			Title: "Show disk use",
 			Description: "Show the host space that images, kernels, VMs, volumes, snapshots, warm templates, " +
-				"the trash, the download cache and logs really take. Holes in sparse disks are not " +
+				"the trash, caches and logs really take. Holes in sparse disks are not " +
 				"counted, and what is shared counts once, in the first row that uses it. Free space with " +
 				"vm_purge or host_prune.",
 			Toolset:    op.Manage,
@@ -35,7 +35,7 @@ func init() {
 func runHostUsage(_ context.Context, c *Call, _ plainPlan[struct{}]) (api.DiskUsageResult, error) {
 	home := c.Home
 	vms := home.List()
-	var vmFiles, snapshots []string
+	var vmFiles, snapshots, mapped, baselines []string
 	for _, v := range vms {
 		names, _ := store.FilesOf(v.Dir, v.Bundle) // a broken VM's files count as other
 		for _, name := range names {
@@ -44,30 +44,43 @@ func runHostUsage(_ context.Context, c *Call, _ plainPlan[struct{}]) (api.DiskUs
 		for _, name := range v.Snapshots().Names() {
 			snapshots = append(snapshots, filepath.Join(v.Snapshots().Dir(), name))
 		}
+		mapped = append(mapped, v.LiveMemory().Mapped)
+		baselines = append(baselines, v.LiveMemory().Baseline)
 	}
 
-	var result api.DiskUsageResult
 	// One meter counts a file that several rows share only once, so their order matters.
 	var meter hostfs.Meter
-	add := func(kind string, count int, paths ...string) {
-		usage := api.SpaceUsage{Kind: kind, Count: count}
+	measure := func(paths ...string) (total int64) {
 		for _, path := range paths {
-			usage.Bytes += meter.Add(path)
+			total += meter.Add(path)
 		}
-		result.Usage = append(result.Usage, usage)
+		return total
+	}
+	row := func(kind string, count int, paths ...string) api.SpaceUsage {
+		return api.SpaceUsage{Kind: kind, Count: count, Bytes: measure(paths...)}
+	}
+	imagesRow := row("images", len(home.Images().Names()), home.Images().Dir())
+	kernelsRow := row("kernels", len(home.Kernels().Names()), home.Kernels().Dir())
+	vmsRow := row("vms", len(vms), vmFiles...)
+	volumesRow := row("volumes", len(home.Volumes()), home.VolumesDir())
+	snapshotsRow := row("snapshots", len(snapshots), snapshots...)
+	templatesRow := row("templates", len(home.Templates().Names()), home.Templates().Dir())
+	trashRow := row("trash", len(home.Trashed())+len(home.Items()), home.TrashDir(), home.ItemsDir())
+	// A memory that a live VM has mapped counts for it only if no bundle has that memory. It comes
+	// before the cache, since dropping the cache would not free it.
+	vmsRow.Bytes += measure(mapped...)
+	templatesRow.Bytes += measure(home.ScratchDir())
+
+	result := api.DiskUsageResult{Usage: []api.SpaceUsage{
+		imagesRow, kernelsRow, vmsRow, volumesRow, snapshotsRow, templatesRow, trashRow,
+		row("memory-cache", 0, append(baselines, home.FlatImages().Dir())...),
+		row("cache", 0, home.Cache, home.PrivateCache()),
+		row("logs", 0, home.LogDir, home.JobsDir(), home.AuditDir()),
+		row("other", 0, home.Dir),
+	}}
+	for _, usage := range result.Usage {
 		result.TotalBytes += usage.Bytes
 	}
-	add("images", len(home.Images().Names()), home.Images().Dir())
-	add("kernels", len(home.Kernels().Names()), home.Kernels().Dir())
-	add("vms", len(vms), vmFiles...)
-	add("volumes", len(home.Volumes()), home.VolumesDir())
-	add("snapshots", len(snapshots), snapshots...)
-	add("templates", len(home.Templates().Names()), home.Templates().Dir(), home.ScratchDir())
-	add("trash", len(home.Trashed())+len(home.Items()), home.TrashDir(), home.ItemsDir())
-	add("cache", 0, home.Cache, home.PrivateCache())
-	add("logs", 0, home.LogDir, home.JobsDir(), home.AuditDir())
-	add("other", 0, home.Dir)
-
 	free, err := hostfs.Free(home.Dir)
 	result.FreeBytes = free
 	return result, err

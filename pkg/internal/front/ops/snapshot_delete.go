@@ -63,7 +63,7 @@ func runSnapshotDelete(
 		}
 		result := api.SnapshotResult{
 			Name:            v.Name,
-			SnapshotSummary: summarizeSnapshot(snapshot),
+			SnapshotSummary: summarizeSnapshot(c.Home.Forecast(), snapshot),
 			DryRun:          plan.args.DryRun,
 		}
 		if plan.args.DryRun {

@@ -44,6 +44,6 @@ func runSnapshotList(
 		return api.SnapshotListResult{}, err
 	}
 	byAge := func(s api.SnapshotSummary) string { return op.TimeKey(s.Created, s.Snapshot) }
-	page, next := op.Page(summarizeSnapshots(v), plan.args.Paging, byAge)
+	page, next := op.Page(summarizeSnapshots(c.Home.Forecast(), v), plan.args.Paging, byAge)
 	return api.SnapshotListResult{Name: v.Name, Snapshots: page, NextCursor: next}, nil
 }

@@ -60,6 +60,6 @@ func runSnapshotRename(
 		if err != nil {
 			return api.SnapshotResult{}, err
 		}
-		return api.SnapshotResult{Name: v.Name, SnapshotSummary: summarizeSnapshot(renamed)}, nil
+		return api.SnapshotResult{Name: v.Name, SnapshotSummary: summarizeSnapshot(c.Home.Forecast(), renamed)}, nil
 	})
 }

@@ -3,16 +3,15 @@ package ops
 import (
 	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/front/op"
-	"github.com/mirage/mirage/pkg/internal/hostfs"
 	"github.com/mirage/mirage/pkg/internal/state/store"
 )
 
-func summarizeSnapshot(snapshot store.Frozen) api.SnapshotSummary {
+func summarizeSnapshot(forecast *store.Forecast, snapshot store.Frozen) api.SnapshotSummary {
 	summary := api.SnapshotSummary{
 		Snapshot: snapshot.Name,
 		Created:  snapshot.Created,
 		Memory:   snapshot.Memory != nil,
-		Bytes:    hostfs.Exclusive(snapshot.Dir),
+		Bytes:    forecast.OfSnapshot(snapshot),
 	}
 	if snapshot.Err != nil {
 		summary.Error = snapshot.Err.Error()
@@ -20,10 +19,10 @@ func summarizeSnapshot(snapshot store.Frozen) api.SnapshotSummary {
 	return summary
 }
 
-func summarizeSnapshots(v *store.VM) []api.SnapshotSummary {
+func summarizeSnapshots(forecast *store.Forecast, v *store.VM) []api.SnapshotSummary {
 	var summaries []api.SnapshotSummary
 	for _, snapshot := range v.Snapshots().List() {
-		summaries = append(summaries, summarizeSnapshot(snapshot))
+		summaries = append(summaries, summarizeSnapshot(forecast.Alone(), snapshot))
 	}
 	return summaries
 }

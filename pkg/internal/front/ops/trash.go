@@ -6,7 +6,6 @@ import (
 
 	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/front/op"
-	"github.com/mirage/mirage/pkg/internal/hostfs"
 	"github.com/mirage/mirage/pkg/internal/state/store"
 )
 
@@ -28,7 +27,7 @@ func (t trashItem) owner() string {
 }
 
 // describe returns one entry for a snapshot, a state, a volume or changes, and one for each host file.
-func (t trashItem) describe(c *Call) []api.TrashedItem {
+func (t trashItem) describe(c *Call, forecast *store.Forecast) []api.TrashedItem {
 	entry := api.TrashedItem{
 		ID:      t.ID,
 		Kind:    string(t.Kind),
@@ -40,12 +39,12 @@ func (t trashItem) describe(c *Call) []api.TrashedItem {
 		if t.Kind == store.DeletedSnapshot {
 			entry.Name += "@" + t.Name
 		}
-		entry.Bytes = hostfs.Exclusive(t.Content())
+		entry.Bytes = forecast.OfFolders(t.Dir())
 		return []api.TrashedItem{entry}
 	}
 	if t.Kind == store.DeletedVolume {
 		entry.Name = t.Name
-		entry.Bytes = hostfs.Exclusive(t.Content())
+		entry.Bytes = forecast.OfFolders(t.Dir())
 		return []api.TrashedItem{entry}
 	}
 	if t.HasChanges() {
@@ -53,7 +52,7 @@ func (t trashItem) describe(c *Call) []api.TrashedItem {
 		if c.Scope.SeesPath(t.Name) {
 			entry.Name += " in " + t.Name
 		}
-		entry.Bytes = hostfs.Exclusive(t.Content())
+		entry.Bytes = forecast.OfFolders(t.Dir())
 		return []api.TrashedItem{entry}
 	}
 	var entries []api.TrashedItem

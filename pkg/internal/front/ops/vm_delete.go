@@ -8,7 +8,6 @@ import (
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/front/machine"
 	"github.com/mirage/mirage/pkg/internal/front/op"
-	"github.com/mirage/mirage/pkg/internal/hostfs"
 	"github.com/mirage/mirage/pkg/internal/state/store"
 )
 
@@ -139,7 +138,7 @@ func deleteOne(ctx context.Context, c *Call, plan deletePlan, ref vmRef) (api.De
 
 // describe returns the result for a VM that is about to go.
 func (p deletePlan) describe(c *Call, v *store.VM) api.DeleteResult {
-	result := api.DeleteResult{RemovedVM: describeRemoved(v), DryRun: p.args.DryRun}
+	result := api.DeleteResult{RemovedVM: describeRemoved(c.Home.Forecast(), v), DryRun: p.args.DryRun}
 	if !p.forGood {
 		until := time.Now().UTC().Add(c.Settings.TrashRetention)
 		result.RecoverableUntil = until.Truncate(time.Second)
@@ -151,11 +150,11 @@ func deleteInFleet(args api.DeleteArgs) op.FleetView {
 	return op.FleetView{RemovesVM: true, NeedsHost: args.Match != ""}
 }
 
-func describeRemoved(v *store.VM) api.RemovedVM {
+func describeRemoved(forecast *store.Forecast, v *store.VM) api.RemovedVM {
 	return api.RemovedVM{
 		Name:      v.Name,
 		ID:        v.ID,
 		Snapshots: v.Snapshots().Names(),
-		Bytes:     hostfs.Exclusive(v.Dir),
+		Bytes:     forecast.OfVM(v),
 	}
 }

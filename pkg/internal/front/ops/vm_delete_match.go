@@ -39,6 +39,7 @@ func findMatches(c *Call, glob string) ([]*store.VM, error) {
 func deleteMatches(ctx context.Context, c *Call, plan deletePlan) (api.DeleteResult, error) {
 	results := make([]api.DeleteResult, len(plan.vms))
 	failures := make([]error, len(plan.vms))
+	freed := forecastTogether(c, plan.vms)
 	var deletions errgroup.Group
 	deletions.SetLimit(8)
 	for i, ref := range plan.vms {
@@ -57,6 +58,7 @@ func deleteMatches(ctx context.Context, c *Call, plan deletePlan) (api.DeleteRes
 			all.Failed = append(all.Failed, failed)
 			continue
 		}
+		result.Bytes = freed[i]
 		all.VMs = append(all.VMs, result.RemovedVM)
 		all.Bytes += result.Bytes
 		all.RecoverableUntil = result.RecoverableUntil
@@ -69,4 +71,17 @@ func deleteMatches(ctx context.Context, c *Call, plan deletePlan) (api.DeleteRes
 		err = fmt.Errorf("%w\n%w", err, failure)
 	}
 	return api.DeleteResult{}, err
+}
+
+// forecastTogether returns the bytes that each VM frees if all of them go. What only they share,
+// as forks do, counts for the last.
+func forecastTogether(c *Call, refs []vmRef) []int64 {
+	freed := make([]int64, len(refs))
+	forecast := c.Home.Forecast()
+	for i, ref := range refs {
+		if v, err := ref.load(c); err == nil {
+			freed[i] = forecast.OfVM(v)
+		}
+	}
+	return freed
 }

@@ -9,7 +9,6 @@ import (
 	"github.com/mirage/mirage/pkg/internal/front/hint"
 	"github.com/mirage/mirage/pkg/internal/front/machine"
 	"github.com/mirage/mirage/pkg/internal/front/op"
-	"github.com/mirage/mirage/pkg/internal/hostfs"
 	"github.com/mirage/mirage/pkg/internal/state/store"
 	"github.com/mirage/mirage/pkg/internal/state/vmlog"
 	"github.com/mirage/mirage/pkg/internal/vm"
@@ -58,12 +57,13 @@ func runInfo(ctx context.Context, c *Call, plan vmPlan[api.InfoArgs]) (api.InfoR
 		return api.InfoResult{}, err
 	}
 
-	snapshots := summarizeSnapshots(v)
+	forecast := c.Home.Forecast()
+	snapshots := summarizeSnapshots(forecast, v)
 	result := api.InfoResult{
 		VMResult:      startedResult(v),
 		Agent:         v.Config.Agent,
 		Display:       v.Config.Display.String(),
-		DiskUsedBytes: hostfs.Exclusive(v.Dir),
+		DiskUsedBytes: forecast.OfFolders(v.Dir),
 		Allow:         v.Config.Network.Allow,
 		Secrets:       v.Config.Network.Secrets,
 		Forwards:      describeForwards(v.Forwards),

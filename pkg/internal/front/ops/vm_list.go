@@ -53,8 +53,9 @@ func listTrash(c *Call) api.ListResult {
 		summary.Expires = deleted.Deleted.Add(c.Settings.TrashRetention)
 		all.VMs = append(all.VMs, summary)
 	}
+	forecast := c.Home.Forecast()
 	for _, item := range visibleItems(c) {
-		all.Items = append(all.Items, item.describe(c)...)
+		all.Items = append(all.Items, item.describe(c, forecast.Alone())...)
 	}
 	return all
 }

@@ -100,6 +100,7 @@ func (p *purgePlan) choose(c *Call, name string) error {
 func (p *purgePlan) addLosses(c *Call) error {
 	var others []string
 	var vms []*store.VM
+	forecast := c.Home.Forecast()
 	for _, deleted := range p.vms {
 		vms = append(vms, deleted.VM)
 		if !c.owns(deleted.Owner) {
@@ -111,7 +112,7 @@ func (p *purgePlan) addLosses(c *Call) error {
 		if c.owns(item.owner()) && (item.Kind != store.AppliedChanges || c.Client.IsPerson()) {
 			continue
 		}
-		for _, entry := range item.describe(c) {
+		for _, entry := range item.describe(c, forecast) {
 			others = append(others, fmt.Sprintf("the %s %s", entry.Kind, entry.Name))
 		}
 	}
@@ -130,22 +131,28 @@ func (p *purgePlan) addLosses(c *Call) error {
 // runPurge goes on after a failure, so that one damaged thing does not keep the rest.
 func runPurge(ctx context.Context, c *Call, plan purgePlan) (api.PurgeResult, error) {
 	result := api.PurgeResult{DryRun: plan.dryRun}
+	// With one forecast for all, the figures add up to what is freed.
+	forecast := c.Home.Forecast()
+	for _, item := range plan.items {
+		result.Items = append(result.Items, item.describe(c, forecast)...)
+	}
+	for _, deleted := range plan.vms {
+		result.VMs = append(result.VMs, describeRemoved(forecast, deleted.VM))
+	}
+	if plan.dryRun {
+		return result, nil
+	}
+
 	var failures []error
 	for _, item := range plan.items {
-		result.Items = append(result.Items, item.describe(c)...)
-		switch {
-		case plan.dryRun:
-		case item.Kind == store.ReplacedFiles:
+		if item.Kind == store.ReplacedFiles {
 			failures = append(failures, item.PurgeFiles(ctx, item.files...))
-		default:
+		} else {
 			failures = append(failures, item.Purge(ctx))
 		}
 	}
 	for _, deleted := range plan.vms {
-		result.VMs = append(result.VMs, describeRemoved(deleted.VM))
-		if !plan.dryRun {
-			failures = append(failures, deleted.Destroy(ctx))
-		}
+		failures = append(failures, deleted.Destroy(ctx))
 	}
 	return result, errors.Join(failures...)
 }

@@ -50,7 +50,7 @@ func runSnapshot(
 		}
 		return api.SnapshotResult{
 			Name:            v.Name,
-			SnapshotSummary: summarizeSnapshot(snapshot),
+			SnapshotSummary: summarizeSnapshot(c.Home.Forecast(), snapshot),
 			PauseMS:         milliseconds(pause),
 			Notices: slices.Concat(
 				unsyncedNotices(snapshot.Files), machine.PauseNotices(pause), sharedFolderNotices(v.Config)),

@@ -120,6 +120,12 @@ func (s BundleStore) Read(names ...string) []Frozen {
 	return list
 }
 
+// Reread returns what is in an entry's folder by now.
+func (f Frozen) Reread() Frozen { return readFrozen(f.Dir) }
+
+// IsGone reports whether an entry's folder has been deleted or renamed since it was listed.
+func (f Frozen) IsGone() bool { return !pathExists(f.Dir) }
+
 // Put commits a stage, which holds the files of frozen, under frozen.Name.
 // With replace, an entry of that name gives way.
 func (s BundleStore) Put(ctx context.Context, stage *Stage, frozen Frozen, replace bool) (Frozen, error) {
@@ -199,7 +205,7 @@ func (s BundleStore) Rename(ctx context.Context, entry Frozen, to string) error 
 // Remove deletes an entry, readable or not, and the templates made from it.
 // Whatever else was made from it is unharmed.
 func (s BundleStore) Remove(ctx context.Context, name string) error {
-	return s.removeWith(ctx, name, func(entry Frozen) error { return s.home.deleteFolder(entry.Dir) })
+	return s.removeWith(ctx, name, func(entry Frozen) error { return s.home.purgeFolder(entry.Dir) })
 }
 
 // RemoveEntry is Remove for an entry that was read earlier. One that has taken its name
@@ -209,7 +215,7 @@ func (s BundleStore) RemoveEntry(ctx context.Context, entry Frozen) error {
 		if err := entry.CheckUnchanged(); err != nil {
 			return err
 		}
-		return s.home.deleteFolder(entry.Dir)
+		return s.home.purgeFolder(entry.Dir)
 	})
 }
 

@@ -85,7 +85,8 @@ func (h Home) missingExpiryMarks() (garbage []Garbage) {
 		if v.Lifetime.Deadline().IsZero() || pathExists(h.expiryMark(v.ID)) {
 			continue
 		}
-		garbage = append(garbage, Garbage{Kind: "missing expiry mark", Path: v.Dir, clear: v.restoreMark})
+		const kind = "missing expiry mark"
+		garbage = append(garbage, Garbage{Kind: kind, Path: v.Dir, freesNothing: true, clear: v.restoreMark})
 	}
 	return garbage
 }

@@ -65,6 +65,13 @@ func ownerOf(info fs.FileInfo) int { return int(info.Sys().(*syscall.Stat_t).Uid
 // hasOneName reports whether no other hard link leads to a file.
 func hasOneName(info fs.FileInfo) bool { return info.Sys().(*syscall.Stat_t).Nlink == 1 }
 
+func ignoreNotExist(err error) error {
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil
+	}
+	return err
+}
+
 func ignoreExist(err error) error {
 	if errors.Is(err, fs.ErrExist) {
 		return nil

@@ -55,7 +55,7 @@ func (f FlatImages) Link(memory *vm.Memory, path string) bool {
 	if err != nil || info.Size() != memory.RAMSize() || info.ModTime().Unix() != memory.Pages.Image.Sealed {
 		// Something has written to it.
 		_ = os.Remove(path)
-		_ = f.home.deleteFolder(folder)
+		f.Remove(memory)
 		return false
 	}
 	// The folder's time says when it was last used.
@@ -81,6 +81,8 @@ func (f FlatImages) Build(ctx context.Context, dir string, memory *vm.Memory, pa
 
 	saved := ram.Saved{Dir: dir, Pages: *memory.Pages}
 	size := min(saved.ImageBytes()+saved.LayerBytes(), memory.RAMSize())
+	// A folder that has lost its image would keep the new one out.
+	f.Remove(memory)
 	f.RemoveUnusable()
 	f.shrinkTo(limit - size)
 	stage, err := f.home.Stage()
@@ -145,7 +147,8 @@ func (f FlatImages) shrinkTo(limit int64) {
 // unusable returns the folders of the images that no restore can use any more.
 func (f FlatImages) unusable() (folders []string) {
 	for _, folder := range f.home.foldersIn(flatDir) {
-		if !strings.HasSuffix(folder, "."+hostBoot()) || isOnlyLink(filepath.Join(folder, flatStateFile)) {
+		state := filepath.Join(folder, flatStateFile)
+		if !strings.HasSuffix(folder, "."+hostBoot()) || !pathExists(state) || isOnlyLink(state) {
 			folders = append(folders, folder)
 		}
 	}
@@ -159,5 +162,5 @@ func (f FlatImages) RemoveUnusable() {
 	}
 }
 
-// RemoveAll empties the cache. VMs that have an image mapped keep it.
-func (f FlatImages) RemoveAll() { f.shrinkTo(-1) }
+// Remove removes the image of a memory, if there is one. VMs that have it mapped keep it.
+func (f FlatImages) Remove(memory *vm.Memory) { _ = f.home.deleteFolder(f.FolderOf(memory)) }

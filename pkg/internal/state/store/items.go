@@ -153,7 +153,7 @@ func (i Item) Expires(retention time.Duration) time.Time {
 }
 
 // Purge deletes the item for good.
-func (i Item) Purge(context.Context) error { return i.home.deleteFolder(i.Dir()) }
+func (i Item) Purge(context.Context) error { return i.home.purgeFolder(i.Dir()) }
 
 // Bundle reads the content of a snapshot or a state.
 func (i Item) Bundle() (Frozen, error) {

@@ -6,7 +6,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
-	"syscall"
+	"time"
 )
 
 // A live VM has links to saved memory in two folders, which no record names and which go when it ends.
@@ -31,15 +31,14 @@ func LiveMemoryIn(dir string) LiveMemory {
 
 // SetBaseline makes the named files in dir the baseline, in place of what it had.
 func (m LiveMemory) SetBaseline(dir string, names []string) error {
-	if err := linkIntoFolder(dir, m.Baseline, names); err != nil {
-		return err
-	}
 	for _, name := range entries(m.Baseline) {
 		if !slices.Contains(names, name) {
 			_ = os.Remove(filepath.Join(m.Baseline, name))
 		}
 	}
-	return nil
+	// The folder's time says when it was last used, also by a save that had nothing to add.
+	_ = os.Chtimes(m.Baseline, time.Time{}, time.Now())
+	return linkIntoFolder(dir, m.Baseline, names)
 }
 
 // LinkBaseline links into dir those of the named files that the baseline still has.
@@ -65,13 +64,24 @@ func linkIntoFolder(from, to string, names []string) error {
 	return linkFiles(from, to, names)
 }
 
-// ReleaseBaseline frees the files that nothing but the baseline holds.
+// ReleaseBaseline frees the files that nothing but this baseline holds, as after a save that has failed.
 func (m LiveMemory) ReleaseBaseline() {
 	for _, name := range entries(m.Baseline) {
 		if path := filepath.Join(m.Baseline, name); isOnlyLink(path) {
 			_ = os.Remove(path)
 		}
 	}
+}
+
+// FilesButBaseline returns the paths in a VM's folder, but for that of its baseline.
+func (v *VM) FilesButBaseline() (paths []string) {
+	all, _ := os.ReadDir(v.Dir) // a VM that has gone has none
+	for _, entry := range all {
+		if entry.Name() != baselineDir {
+			paths = append(paths, v.Path(entry.Name()))
+		}
+	}
+	return paths
 }
 
 // Remove is for a VM whose hypervisor has ended.
@@ -82,5 +92,5 @@ func (m LiveMemory) Remove() {
 
 func isOnlyLink(path string) bool {
 	info, err := os.Lstat(path)
-	return err == nil && info.Sys().(*syscall.Stat_t).Nlink == 1
+	return err == nil && hasOneName(info)
 }

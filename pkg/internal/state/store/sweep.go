@@ -16,7 +16,13 @@ import (
 type Garbage struct {
 	Kind string `json:"kind" desc:"What it is."`
 	Path string `json:"path" desc:"Where it is."`
+	// IsCache says that ordinary use leaves it behind, so it is no sign of trouble.
+	IsCache bool `json:"-"`
 
+	// parts are the files and folders that go, if that is not Path.
+	parts []string
+	// freesNothing says that clearing it only marks something, or moves it to the trash.
+	freesNothing bool
 	// clear is nil if deleting Path is enough.
 	clear func(context.Context) error
 }
@@ -59,6 +65,8 @@ func (h Home) Garbage(keep Retention) []Garbage {
 		h.oldRunLogs(keep.RunLogs),
 		h.staleNames(),
 		h.deadSockets(),
+		h.abandonedLiveMemory(),
+		h.unusedMemoryCache(),
 	)
 }
 
@@ -73,7 +81,8 @@ func (h Home) abandonedVMs() (garbage []Garbage) {
 
 func (h Home) overdueVM(kind, dir string) Garbage {
 	remove := func(ctx context.Context) error { return h.removeIfOverdue(ctx, dir) }
-	return Garbage{Kind: kind, Path: dir, clear: remove}
+	goesToTrash := filepath.Dir(dir) == h.KeptVMsDir()
+	return Garbage{Kind: kind, Path: dir, freesNothing: goesToTrash, clear: remove}
 }
 
 // removeIfOverdue destroys a scratch VM or trashes an expired one, unless a process has it.
@@ -105,7 +114,8 @@ func (v *VM) claimForSweep(ctx context.Context) (*os.File, error) {
 func (h Home) abandonedStages() (garbage []Garbage) {
 	for _, dir := range h.foldersIn(stagesDir) {
 		if olderThan(dir, minGarbageAge) && !hostfs.Held(dir) {
-			garbage = append(garbage, Garbage{Kind: "unfinished work", Path: dir})
+			purge := func(context.Context) error { return ignoreNotExist(h.purgeFolder(dir)) }
+			garbage = append(garbage, Garbage{Kind: "unfinished work", Path: dir, clear: purge})
 		}
 	}
 	return garbage

@@ -40,7 +40,12 @@ func (v *VM) Destroy(ctx context.Context) error {
 		return err
 	}
 	sourceIDs := v.sourceIDs()
-	if err := v.home.deleteFolder(v.Dir); err != nil {
+	remove := v.home.purgeFolder
+	if v.Role == Run || v.Role == Helper {
+		// A run must end quickly, and the next run of a live VM builds on that VM's baseline.
+		remove = v.home.deleteFolder
+	}
+	if err := remove(v.Dir); err != nil {
 		return err
 	}
 	isFailedHelper := v.Role == Helper && v.Status.Failure != nil

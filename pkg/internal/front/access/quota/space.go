@@ -55,7 +55,8 @@ func (a Account) measure(owned []*store.VM, trash []Deleted, room Room) (meter *
 		}
 	}
 	for _, v := range owned {
-		dirs = append(dirs, v.Dir)
+		// A baseline is a cache that the caller cannot purge. Its VM's memory bounds its size.
+		dirs = append(dirs, v.FilesButBaseline()...)
 	}
 	for _, volume := range a.ownedVolumes() {
 		dirs = append(dirs, volume.Dir)
