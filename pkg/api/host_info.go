@@ -6,6 +6,7 @@ const HostInfo Operation[HostInfoArgs, HostInfoResult] = "host_info"
 // HostInfoArgs are the arguments of host_info.
 type HostInfoArgs struct {
 	Report bool `json:"report,omitempty" desc:"Also return a text for a bug report."`
+	Verify bool `json:"verify,omitempty" desc:"Also check every byte of saved memories. Slow."`
 }
 
 // HostInfoResult is the result of host_info.

@@ -17,11 +17,14 @@ const defaultReport = "mirage-report.txt"
 
 func (a *app) doctorCommand() *cobra.Command {
 	var reportPath string
+	var verify bool
 	cmd := &cobra.Command{
-		Use:   "doctor [--report [FILE]]",
+		Use:   "doctor [--verify] [--report [FILE]]",
 		Short: "Check what this host can run, and say how to mend what it cannot",
 		Args:  takes(0, 1),
 		Long: "Check what this host can run, and say how to mend what it cannot.\n\n" +
+			"With --verify, also read every byte of every saved memory, and name each VM,\n" +
+			"snapshot and template whose memory is damaged. The exit status is then not 0.\n\n" +
 			"With --report, also write one file to attach to a bug report: versions, these\n" +
 			"checks, settings, the states of VMs and the ends of logs. It has no secrets,\n" +
 			"commands or output of guests. Only you can read it, and it replaces no file.",
@@ -36,17 +39,18 @@ func (a *app) doctorCommand() *cobra.Command {
 			if cmd.Flags().Changed("report") && reportPath == "" {
 				return usageError(cmd, "the name of the report's file is empty")
 			}
-			return a.checkHost(cmd, reportPath)
+			return a.checkHost(cmd, reportPath, verify)
 		},
 	}
+	cmd.Flags().BoolVar(&verify, "verify", false, "check every byte of every saved memory")
 	cmd.Flags().StringVar(&reportPath, "report", "", "write a bug report to a new `FILE`")
 	cmd.Flags().Lookup("report").NoOptDefVal = defaultReport
 	return cmd
 }
 
 // checkHost prints the host's checks, and writes a report unless reportPath is empty.
-func (a *app) checkHost(cmd *cobra.Command, reportPath string) error {
-	info, err := invoke(cmd, a, api.HostInfo, api.HostInfoArgs{Report: reportPath != ""})
+func (a *app) checkHost(cmd *cobra.Command, reportPath string, verify bool) error {
+	info, err := invoke(cmd, a, api.HostInfo, api.HostInfoArgs{Report: reportPath != "", Verify: verify})
 	if err != nil {
 		return err
 	}

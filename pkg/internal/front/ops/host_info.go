@@ -42,15 +42,20 @@ func init() {
 type hostInfoPlan struct {
 	op.Needs
 	report bool
+	verify bool
 	// logs are the supervisors' logs that the report has.
 	logs []bugreport.Log
 }
 
 func resolveHostInfo(_ context.Context, c *Call, args *api.HostInfoArgs) (hostInfoPlan, error) {
-	if !args.Report {
-		return hostInfoPlan{}, nil
+	plan := hostInfoPlan{report: args.Report, verify: args.Verify}
+	if args.Verify {
+		plan.Require(api.VMList) // it names snapshots, and what is in the trash
 	}
-	plan := hostInfoPlan{report: true, logs: logsToReport(c)}
+	if !args.Report {
+		return plan, nil
+	}
+	plan.logs = logsToReport(c)
 	plan.Require(api.VMList, api.VMLogs, api.ConfigGet)
 	for _, log := range plan.logs {
 		plan.VMs = append(plan.VMs, log.Of)
@@ -67,6 +72,13 @@ func runHostInfo(ctx context.Context, c *Call, plan hostInfoPlan) (api.HostInfoR
 	hypervisor, checks := checkGuests(ctx, c)
 	checks = append(checks, checkSpace(free), checkGarbage(c), checkVMs(c), checkLog(home.FrontLog()))
 	checks = append(checks, checkAnswers(ctx, c)...)
+	if plan.verify {
+		findings, err := verifyMemories(ctx, c)
+		if err != nil {
+			return api.HostInfoResult{}, err
+		}
+		checks = append(checks, findings...)
+	}
 	hasFailed := func(check api.HostCheck) bool { return check.Status == api.CheckFailed }
 
 	result := api.HostInfoResult{

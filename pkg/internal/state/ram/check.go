@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"io/fs"
 	"math/rand/v2"
 	"os"
@@ -18,6 +19,12 @@ var ErrDamaged = errors.New("its files are damaged")
 
 func damaged(name, how string) error { return fmt.Errorf("%w: %s %s", ErrDamaged, name, how) }
 
+// errMissing is wrapped too if the file is missing. That is the fault of one bundle, and not of
+// the others that share the file.
+var errMissing = errors.New("is missing")
+
+func missing(name string) error { return fmt.Errorf("%w: %s %w", ErrDamaged, name, errMissing) }
+
 // sampleSize is how many pages of a memory a restore checks, at the least.
 const sampleSize = 64
 
@@ -25,20 +32,19 @@ const sampleSize = 64
 // size and every index, and a sample of the pages. A file that has been written to, or copied,
 // since it was saved is checked whole.
 func Check(ctx context.Context, dir string, memory *vm.Memory) error {
-	if err := checkState(ctx, dir, memory, false); err != nil {
+	if err := checkState(ctx, dir, memory, false, io.Discard); err != nil {
 		return err
 	}
 	if err := checkUnsummedImage(dir, memory); err != nil {
 		return err
 	}
 	stack := memory.Pages.Stack()
-	for i, file := range stack {
+	for i := range stack {
 		sample := sampleSize
 		if i > 0 {
 			sample = 1 + sampleSize/len(stack)
 		}
-		checker := fileChecker{dir: dir, file: file, pages: pagesIn(memory.RAMSize()), isImage: i == 0}
-		if err := checker.check(ctx, sample); err != nil {
+		if err := checkerOf(dir, memory, i, io.Discard).check(ctx, sample); err != nil {
 			return err
 		}
 	}
@@ -63,7 +69,7 @@ func pagesIn(size int64) int { return int(size / PageSize) }
 func openSized(dir, name string, size int64) (*os.File, fs.FileInfo, error) {
 	file, err := os.Open(filepath.Join(dir, name))
 	if errors.Is(err, fs.ErrNotExist) {
-		return nil, nil, damaged(name, "is missing")
+		return nil, nil, missing(name)
 	}
 	if err != nil {
 		return nil, nil, err
@@ -101,6 +107,19 @@ type fileChecker struct {
 	file    vm.PageFile
 	pages   int
 	isImage bool
+	// progress gets all that a check of the whole file reads.
+	progress io.Writer
+}
+
+// checkerOf returns the checker of the file at a place in a memory's stack.
+func checkerOf(dir string, memory *vm.Memory, place int, progress io.Writer) fileChecker {
+	return fileChecker{
+		dir:      dir,
+		file:     memory.Pages.Stack()[place],
+		pages:    pagesIn(memory.RAMSize()),
+		isImage:  place == 0,
+		progress: progress,
+	}
 }
 
 // check reads about sample pages, or all of them if the file has lost its seal.
@@ -124,7 +143,7 @@ func (c fileChecker) check(ctx context.Context, sample int) error {
 		untilNext = step - 1
 		return readPage(data, e, page)
 	})
-	if err != nil {
+	if isWrongContent(err) {
 		// The next sample could miss what this one has found.
 		breakSeal(data)
 	}
@@ -134,7 +153,7 @@ func (c fileChecker) check(ctx context.Context, sample int) error {
 func (c fileChecker) readIndex(visit func(entry) error) error {
 	err := readIndex(c.dir, c.file, c.pages, visit)
 	if errors.Is(err, fs.ErrNotExist) {
-		return damaged(c.file.Index, "is missing")
+		return missing(c.file.Index)
 	}
 	return err
 }

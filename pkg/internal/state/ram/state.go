@@ -31,7 +31,7 @@ func SealState(ctx context.Context, dir string, memory *vm.Memory) (err error) {
 		return err
 	}
 	memory.StateSize = info.Size()
-	memory.StateSum, err = wholeChecksum(ctx, state, memory.StateSize)
+	memory.StateSum, err = wholeChecksum(ctx, state, memory.StateSize, io.Discard)
 	if err != nil || memory.StateSize <= largeState {
 		return err
 	}
@@ -44,7 +44,7 @@ func SealState(ctx context.Context, dir string, memory *vm.Memory) (err error) {
 }
 
 // checkState checks a memory's state file. Unless whole is set, a large one is only sampled.
-func checkState(ctx context.Context, dir string, memory *vm.Memory, whole bool) error {
+func checkState(ctx context.Context, dir string, memory *vm.Memory, whole bool, progress io.Writer) error {
 	state, info, err := openSized(dir, memory.State, memory.StateSize)
 	if err != nil {
 		return err
@@ -61,7 +61,7 @@ func checkState(ctx context.Context, dir string, memory *vm.Memory, whole bool) 
 		want = memory.StateSample
 		got, err = sampleChecksum(state, memory.StateSize)
 	default:
-		got, err = wholeChecksum(ctx, state, memory.StateSize)
+		got, err = wholeChecksum(ctx, state, memory.StateSize, progress)
 	}
 	if err != nil {
 		return err
@@ -76,14 +76,15 @@ func checkState(ctx context.Context, dir string, memory *vm.Memory, whole bool) 
 	return nil
 }
 
-func wholeChecksum(ctx context.Context, state *os.File, size int64) (string, error) {
+func wholeChecksum(ctx context.Context, state *os.File, size int64, progress io.Writer) (string, error) {
 	const pieceSize = 64 << 20
 	hash := xxh3.New()
 	for offset := int64(0); offset < size; offset += pieceSize {
 		if err := ctx.Err(); err != nil {
 			return "", err
 		}
-		if _, err := io.Copy(hash, io.NewSectionReader(state, offset, pieceSize)); err != nil {
+		piece := io.NewSectionReader(state, offset, pieceSize)
+		if _, err := io.Copy(io.MultiWriter(hash, progress), piece); err != nil {
 			return "", err
 		}
 	}

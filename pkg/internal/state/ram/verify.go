@@ -1,7 +1,10 @@
 package ram
 
 import (
+	"cmp"
 	"context"
+	"errors"
+	"io"
 	"os"
 	"slices"
 	"syscall"
@@ -15,12 +18,18 @@ import (
 type Verifier struct {
 	// Bytes is how much it has checked so far.
 	Bytes int64
+	// Progress, if it is set, gets all the content that is read.
+	Progress io.Writer
 
 	results map[fileID]error
 }
 
-// fileID is the same for all links to a file.
-type fileID struct{ device, inode uint64 }
+// fileID is the same for all links to a file. It has the name, since a new file can get the
+// inode of one that is deleted during a long check.
+type fileID struct {
+	name          string
+	device, inode uint64
+}
 
 // HasChecksums reports whether all of a memory can be verified. The first release summed only the
 // start of the state.
@@ -28,8 +37,9 @@ func HasChecksums(memory *vm.Memory) bool { return memory.RAM == "" && !hasFirst
 
 // Verify checks the memory whose files are in dir. The error for a bad file wraps ErrDamaged.
 func (v *Verifier) Verify(ctx context.Context, dir string, memory *vm.Memory) error {
+	progress := cmp.Or(v.Progress, io.Discard)
 	err := v.once(dir, memory.State, memory.StateSize, func(*os.File) error {
-		return checkState(ctx, dir, memory, true)
+		return checkState(ctx, dir, memory, true, progress)
 	})
 	if err != nil {
 		return err
@@ -38,7 +48,7 @@ func (v *Verifier) Verify(ctx context.Context, dir string, memory *vm.Memory) er
 		return err
 	}
 	for i, file := range memory.Pages.Stack() {
-		checker := fileChecker{dir: dir, file: file, pages: pagesIn(memory.RAMSize()), isImage: i == 0}
+		checker := checkerOf(dir, memory, i, progress)
 		// A bundle can have lost its own link to an index that others still have.
 		err := v.once(dir, file.Index, int64(len(indexHeader)+file.Count*entrySize), func(*os.File) error {
 			return checker.readIndex(func(entry) error { return nil })
@@ -62,16 +72,24 @@ func (v *Verifier) once(dir, name string, size int64, check func(*os.File) error
 	}
 	defer file.Close()
 	stat := info.Sys().(*syscall.Stat_t)
-	id := fileID{device: uint64(stat.Dev), inode: stat.Ino} //nolint:unconvert // narrower on macOS
+	id := fileID{name: name, device: uint64(stat.Dev), inode: stat.Ino} //nolint:unconvert // narrower on macOS
 	if result, isKnown := v.results[id]; isKnown {
 		return result
 	}
 	if v.results == nil {
 		v.results = map[fileID]error{}
 	}
-	v.results[id] = check(file)
-	v.Bytes += hostfs.Allocated(info)
-	return v.results[id]
+	err = check(file)
+	// Any other failure says nothing of the file, as when this bundle is deleted during its check.
+	if err == nil || isWrongContent(err) {
+		v.results[id] = err
+		v.Bytes += hostfs.Allocated(info)
+	}
+	return err
+}
+
+func isWrongContent(err error) bool {
+	return errors.Is(err, ErrDamaged) && !errors.Is(err, errMissing)
 }
 
 // checkWhole reads all of the file. One that is whole gets its seal back, and one that is
@@ -81,7 +99,7 @@ func (c fileChecker) checkWhole(ctx context.Context, data *os.File) error {
 	switch {
 	case err == nil:
 		reseal(data, c.file.Sealed)
-	case ctx.Err() == nil:
+	case isWrongContent(err):
 		breakSeal(data)
 	}
 	return err
@@ -130,6 +148,7 @@ func (c fileChecker) compareSlots(ctx context.Context, data *os.File, expected [
 		if _, err := data.ReadAt(block, int64(slot)*PageSize); err != nil {
 			return damaged(c.file.Data, "cannot be read: "+err.Error())
 		}
+		_, _ = c.progress.Write(block) // it only counts
 		for page := range slices.Chunk(block, PageSize) {
 			isUnused := !c.isImage && expected[slot].isZero()
 			if !isUnused && sumOf(page) != expected[slot] {
