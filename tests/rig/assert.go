@@ -46,7 +46,8 @@ func Glob(t testing.TB, pattern string) []string {
 func (h *Home) AssertEmpty() {
 	h.t.Helper()
 	h.AwaitQuiet()
-	for _, dir := range []string{"vms", "scratch", "trash", "tmp", "names", "trash-items", "expiry", "run"} {
+	dirs := []string{"vms", "scratch", "trash", "tmp", "names", "trash-items", "expiry", "run", "baselines"}
+	for _, dir := range dirs {
 		if left := Glob(h.t, h.Path(dir, "*")); len(left) > 0 {
 			h.t.Fatalf("left behind: %q", left)
 		}

@@ -15,6 +15,8 @@ const (
 	namesDir   = "names"   // links from the names of kept VMs to their ids
 	expiryDir  = "expiry"  // a mark for each VM that has a time to live
 
+	baselineMarksDir = "baselines" // a mark for each kept VM that has a baseline
+
 	successionsDir = "successions" // a folder for each VM that is taking another's place
 
 	imagesDir    = "images"

@@ -19,6 +19,9 @@ import (
 // LiveMemory is those two folders of one VM.
 type LiveMemory struct {
 	Baseline, Mapped string
+	// mark is an empty file that tells purges of the baseline, so that they need not look into every
+	// VM. It is "" for a scratch VM, since there are few of those.
+	mark string
 }
 
 // LiveMemory returns the folders, which need not exist.
@@ -26,7 +29,11 @@ func (v *VM) LiveMemory() LiveMemory { return LiveMemoryIn(v.Dir) }
 
 // LiveMemoryIn is LiveMemory for a VM's folder.
 func LiveMemoryIn(dir string) LiveMemory {
-	return LiveMemory{Baseline: filepath.Join(dir, baselineDir), Mapped: filepath.Join(dir, mappedDir)}
+	m := LiveMemory{Baseline: filepath.Join(dir, baselineDir), Mapped: filepath.Join(dir, mappedDir)}
+	if parent := filepath.Dir(dir); filepath.Base(parent) != scratchDir {
+		m.mark = filepath.Join(filepath.Dir(parent), baselineMarksDir, filepath.Base(dir))
+	}
+	return m
 }
 
 // SetBaseline makes the named files in dir the baseline, in place of what it had.
@@ -38,7 +45,20 @@ func (m LiveMemory) SetBaseline(dir string, names []string) error {
 	}
 	// The folder's time says when it was last used, also by a save that had nothing to add.
 	_ = os.Chtimes(m.Baseline, time.Time{}, time.Now())
+	if err := m.markBaseline(); err != nil {
+		return err
+	}
 	return linkIntoFolder(dir, m.Baseline, names)
+}
+
+func (m LiveMemory) markBaseline() error {
+	if m.mark == "" || pathExists(m.mark) {
+		return nil
+	}
+	if err := ignoreExist(os.Mkdir(filepath.Dir(m.mark), 0o700)); err != nil {
+		return err
+	}
+	return os.WriteFile(m.mark, nil, 0o600)
 }
 
 // LinkBaseline links into dir those of the named files that the baseline still has.
@@ -88,6 +108,7 @@ func (v *VM) FilesButBaseline() (paths []string) {
 func (m LiveMemory) Remove() {
 	_ = os.RemoveAll(m.Baseline)
 	_ = os.RemoveAll(m.Mapped)
+	_ = os.RemoveAll(m.mark)
 }
 
 func isOnlyLink(path string) bool {

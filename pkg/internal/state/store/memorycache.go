@@ -49,10 +49,13 @@ func linksIn(baselines []string) baselineLinks {
 	return links
 }
 
-// baselines returns the folder of each VM's baseline. Those of VMs at rest do not exist.
-// It reads no record, so it stays cheap in a home with many VMs.
+// baselines returns the folders in which there can be a baseline. Its cost does not grow with
+// the number of VMs at rest.
 func (h Home) baselines() (folders []string) {
-	for _, dir := range h.foldersIn(keptDir, scratchDir) {
+	for _, id := range entries(h.path(baselineMarksDir)) {
+		folders = append(folders, h.path(keptDir, id, baselineDir))
+	}
+	for _, dir := range h.foldersIn(scratchDir) {
 		folders = append(folders, filepath.Join(dir, baselineDir))
 	}
 	return folders
@@ -170,10 +173,10 @@ func unsharedBaselines(baselines []string) (garbage []Garbage) {
 func (h Home) abandonedLiveMemory() (garbage []Garbage) {
 	for _, dir := range h.foldersIn(keptDir, trashDir) {
 		live := LiveMemoryIn(dir)
-		folders := slices.DeleteFunc([]string{live.Baseline, live.Mapped}, func(folder string) bool {
-			return !pathExists(folder)
+		parts := slices.DeleteFunc([]string{live.Baseline, live.Mapped, live.mark}, func(path string) bool {
+			return !pathExists(path)
 		})
-		if len(folders) == 0 || hostfs.Held(filepath.Join(dir, claimFile)) {
+		if len(parts) == 0 || hostfs.Held(filepath.Join(dir, claimFile)) {
 			continue
 		}
 		remove := func(ctx context.Context) error {
@@ -181,7 +184,17 @@ func (h Home) abandonedLiveMemory() (garbage []Garbage) {
 			return nil
 		}
 		const kind = "memory of a VM that has ended"
-		garbage = append(garbage, Garbage{Kind: kind, Path: folders[0], parts: folders, clear: remove})
+		garbage = append(garbage, Garbage{Kind: kind, Path: parts[0], parts: parts, clear: remove})
+	}
+	return garbage
+}
+
+// staleBaselineMarks finds the marks of VMs that have gone without ending in order.
+func (h Home) staleBaselineMarks() (garbage []Garbage) {
+	for _, id := range entries(h.path(baselineMarksDir)) {
+		if !h.hasVM(id) && !pathExists(h.path(trashDir, id)) {
+			garbage = append(garbage, Garbage{Kind: "stale baseline mark", Path: h.path(baselineMarksDir, id)})
+		}
 	}
 	return garbage
 }

@@ -66,6 +66,7 @@ func (h Home) Garbage(keep Retention) []Garbage {
 		h.staleNames(),
 		h.deadSockets(),
 		h.abandonedLiveMemory(),
+		h.staleBaselineMarks(),
 		h.unusedMemoryCache(),
 	)
 }
