@@ -213,13 +213,29 @@ func get(t *testing.T, url string) string {
 }
 
 func (s *stored) checkSuspended(t *testing.T, h *rig.Home) {
+	rig.Contains(t, h.Run("doctor", "--verify"), "No checksums", "The first release saved these")
 	s.wantDiskAndMemory(t, h, "suspended", "suspended")
 	checkFileTools(t, h, "suspended")
+	s.checkLaterSaves(t, h, "suspended")
 	h.Run("clone", "suspended@before", "fork")
 	s.wantDiskAndMemory(t, h, "fork", "suspended-before")
 	// Today's supervisor saves and restores the release's agent.
+	s.checkLaterSaves(t, h, "fork")
 	h.Run("suspend", "fork")
-	s.wantDiskAndMemory(t, h, "fork", "suspended-before")
+	s.wantDiskAndMemory(t, h, "fork", "fork-two")
+}
+
+// checkLaterSaves snapshots a VM that runs from the release's memory twice, and forks the second.
+// That has only what has changed since the first, so it shows a fault in either.
+func (s *stored) checkLaterSaves(t *testing.T, h *rig.Home, name string) {
+	for _, snapshot := range []string{"one", "two"} {
+		label(h, name, name+"-"+snapshot)
+		h.Run("snapshot", name, snapshot)
+	}
+	rig.Equal(t, "layers of the second", len(rig.Glob(t, h.Info(name).Dir+"/snapshots/two/*.pages")), 1)
+	h.Run("clone", name+"@two", "later")
+	s.wantDiskAndMemory(t, h, "later", name+"-two")
+	h.Run("rm", "--force", "--purge", "later")
 }
 
 // checkFileTools uses the release's agent, which pages in the old way and knows no encodings.

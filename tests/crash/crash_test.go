@@ -164,7 +164,7 @@ func TestFrontAtEachStep(t *testing.T) {
 						c.prepare(f)
 					}
 					var stderr string
-					struck, stderr = interrupt(t, f.Command(strings.Fields(c.args)...), fault, step)
+					struck, stderr = interrupt(t, f.Command(strings.Fields(c.args)...), fault, atStep(step))
 					if fault == diskFull && stderr != "" {
 						rig.Contains(t, stderr, "[no_space]")
 					}
@@ -199,7 +199,7 @@ func TestSupervisorAtEachStep(t *testing.T) {
 					f.Sh("live", "printf synced > /file; sync")
 					var result rig.Result
 					call := func() { result = f.Try(strings.Fields(args)...) }
-					struck = interruptRunning(t, f.Info("live").SupervisorPID, fault, step, call)
+					struck = interruptRunning(t, f.Info("live").SupervisorPID, fault, atStep(step), call)
 					f.checkLive(fault, result)
 				}
 				if step == first+stride {
@@ -249,9 +249,30 @@ func TestReallyFullDisk(t *testing.T) {
 
 	h.Run("create", "box", "--memory", "192M", "--start")
 	h.Run("create", "spare")
-	h.Sh("box", "echo synced > /file; sync")
-	// This fails, once the disk is full.
-	_ = exec.CommandContext(t.Context(), "dd", "if=/dev/zero", "bs=1M", "of="+inside+"/ballast").Run()
+	h.Run("snapshot", "box", "early")
+	sum := h.Sh("box", "echo synced > /file; sync; head -c 6000000 /dev/urandom > /run/data; "+sumData)
+	h.Run("snapshot", "box", "layered")
+	h.Sh("box", "cp /run/data /run/copy")
+	fill := func() {
+		// This fails, once the disk is full.
+		_ = exec.CommandContext(t.Context(), "sh", "-c", `cat /dev/zero >> "$0"`, inside+"/ballast").Run()
+	}
+	free := func(size string) {
+		rig.Must(t, exec.CommandContext(t.Context(), "truncate", "--size=-"+size, inside+"/ballast").Run())
+	}
+
+	fill()
+	free("3M") // for some of the changed pages
+	layers := len(rig.Glob(t, inside+"/vms/*/baseline/*.pages"))
+	h.Refused("no_space", "snapshot", "box")
+	rig.Equal(t, "layers in the baseline", len(rig.Glob(t, inside+"/vms/*/baseline/*.pages")), layers)
+	free("63M") // for a fork, but not for its flat image
+	rig.Equal(t, "a fork's memory", h.Run("run", "box@layered", "--", sumData), sum+"\n")
+	rig.Equal(t, "flat images", len(rig.Glob(t, inside+"/flat/*")), 0)
+	fill()
+	h.Run("snapshots", "rm", "--purge", "box", "layered")
+	rig.Equal(t, "layers after a purge", len(rig.Glob(t, inside+"/vms/*/baseline/*.pages")), 0)
+	fill()
 
 	h.Refused("no_space", "snapshot", "box")
 	h.Refused("no_space", "create", "another")

@@ -9,6 +9,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"runtime"
+	"slices"
 	"strconv"
 	"strings"
 	"sync/atomic"
@@ -29,22 +30,13 @@ const (
 	diskFull  fault = "disk full"
 )
 
-// isStep reports whether a system call is one that commits something, and could
-// find the disk full.
-func isStep(number uint64) bool {
-	switch number {
-	case unix.SYS_MKDIRAT, unix.SYS_LINKAT, unix.SYS_SYMLINKAT, unix.SYS_RENAMEAT, unix.SYS_RENAMEAT2, unix.SYS_FSYNC:
-		return true
-	}
-	return false
-}
-
-// tracer follows every thread of one process and strikes at its nth step.
+// tracer follows every thread of one process and strikes at one moment.
 type tracer struct {
 	t     *testing.T
 	pid   int
 	fault fault
-	// left counts down the steps.
+	at    moment
+	// left counts down the calls until that moment.
 	left int
 	// failing is the thread whose call is being made to fail.
 	failing int
@@ -94,7 +86,7 @@ func (tr *tracer) atCall(thread int) {
 	}
 	// The kernel puts ENOSYS in this register as a call begins.
 	entering := regs.Rax == errno(unix.ENOSYS)
-	if !entering || !isStep(regs.Orig_rax) || tr.leaving.Load() {
+	if !entering || !tr.at.counts(thread, &regs) || tr.leaving.Load() {
 		return
 	}
 	tr.left--
@@ -119,6 +111,9 @@ func (tr *tracer) atCall(thread int) {
 	}
 }
 
+// The main thread never ends, so a tracer on it would never detach. This keeps tracers off it.
+func init() { runtime.LockOSThread() }
+
 // onOwnThread runs a tracer on a thread that ends with it.
 func onOwnThread(trace func()) <-chan struct{} {
 	done := make(chan struct{})
@@ -130,14 +125,14 @@ func onOwnThread(trace func()) <-chan struct{} {
 	return done
 }
 
-// interrupt runs a command with a fault at one step. It reports whether the
+// interrupt runs a command with a fault at one moment. It reports whether the
 // command got that far, and its stderr if it failed.
-func interrupt(t *testing.T, cmd *exec.Cmd, fault fault, step int) (struck bool, stderr string) {
+func interrupt(t *testing.T, cmd *exec.Cmd, fault fault, at moment) (struck bool, stderr string) {
 	t.Helper()
 	log, err := os.CreateTemp(t.TempDir(), "")
 	rig.Must(t, err)
 	defer log.Close()
-	tr := &tracer{t: t, fault: fault, left: step}
+	tr := &tracer{t: t, fault: fault, at: at, left: at.nth}
 	var exit unix.WaitStatus
 	<-onOwnThread(func() {
 		tr.pid, err = syscall.ForkExec(cmd.Path, cmd.Args, &syscall.ProcAttr{
@@ -168,9 +163,9 @@ func interrupt(t *testing.T, cmd *exec.Cmd, fault fault, step int) (struck bool,
 }
 
 // interruptRunning is interrupt for a process that is already running. It is traced while act runs.
-func interruptRunning(t *testing.T, pid int, fault fault, step int, act func()) (struck bool) {
+func interruptRunning(t *testing.T, pid int, fault fault, at moment, act func()) (struck bool) {
 	t.Helper()
-	tr := &tracer{t: t, pid: pid, fault: fault, left: step}
+	tr := &tracer{t: t, pid: pid, fault: fault, at: at, left: at.nth}
 	attached := make(chan error)
 	done := onOwnThread(func() {
 		err := attach(t, pid)
@@ -184,7 +179,15 @@ func interruptRunning(t *testing.T, pid int, fault fault, step int, act func()) 
 	tr.leaving.Store(true)
 	_ = unix.Kill(pid, unix.SIGURG) // Go ignores it, and it wakes the tracer
 	<-done
+	rig.Eventually(t, "the tracer has let go", func() bool { return !isTraced(t, pid) })
 	return tr.left <= 0
+}
+
+func isTraced(t *testing.T, pid int) bool {
+	return slices.ContainsFunc(rig.Glob(t, fmt.Sprintf("/proc/%d/task/*/status", pid)), func(path string) bool {
+		status, err := os.ReadFile(path)
+		return err == nil && !strings.Contains(string(status), "TracerPid:\t0\n")
+	})
 }
 
 // attach seizes every thread, those that appear meanwhile too.

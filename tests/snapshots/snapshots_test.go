@@ -3,9 +3,11 @@ package snapshots_test
 
 import (
 	"bufio"
+	"cmp"
 	"io"
 	"os"
 	"path/filepath"
+	"slices"
 	"strconv"
 	"strings"
 	"testing"
@@ -38,7 +40,7 @@ func TestSnapshotsAndForks(t *testing.T) {
 		run  func(*testing.T, *rig.Home)
 	}{
 		{"forks carry on as themselves", testForks},
-		{"a run of a busy VM points to snapshots", testRunOfABusyVM},
+		{"a run of a busy VM saves only what has changed", testRunOfABusyVM},
 		{"a streaming command carries on through a fork", testStreamingCommand},
 		{"the clock is right after a wait", testClock},
 		{"run, revert, restore, rename and delete", testLifeOfASnapshot},
@@ -75,11 +77,16 @@ func testForks(t *testing.T, h *rig.Home) {
 func testRunOfABusyVM(t *testing.T, h *rig.Home) {
 	h.Run("clone", "base@one", "busy", "--start")
 	defer h.Run("rm", "--force", "--purge", "busy")
-	said := h.Try("run", "busy", "--", "true").Stderr
-	rig.Equal(t, "advice for a small memory", strings.Contains(said, "busy@ready"), false)
-	h.Sh("busy", `mount -t tmpfs -o size=300m none /mnt; yes | head -c 1000000 > /mnt/0
-		for i in $(seq 230); do cat /mnt/0; done > /mnt/fill`)
-	rig.Contains(t, h.Try("run", "busy", "--", "true").Stderr, "run busy@ready")
+	baseline := h.Info("busy").Dir + "/baseline"
+	h.Sh("busy", "head -c 12000000 /dev/urandom > /run/fill")
+	h.Run("run", "busy", "--", "true")
+	afterFirst := du(t, baseline)
+	bySize := func(a, b string) int { return cmp.Compare(du(t, a), du(t, b)) }
+	largest := slices.MaxFunc(rig.Glob(t, baseline+"/*.pages"), bySize)
+
+	rig.Equal(t, "the second run", h.Run("run", "busy", "--", "wc -c < /run/fill"), "12000000\n")
+	rig.Equal(t, "the first run's pages are used again", len(rig.Glob(t, largest)), 1)
+	rig.Equal(t, "it has stored little more", du(t, baseline)-afterFirst < 8_000_000, true)
 }
 
 func testStreamingCommand(t *testing.T, h *rig.Home) {
@@ -160,7 +167,12 @@ func testLifeOfASnapshot(t *testing.T, h *rig.Home) {
 func testUnusableMemory(t *testing.T, h *rig.Home) {
 	h.Run("clone", "base@one", "spoiled", "--start")
 	defer h.Run("rm", "--force", "--purge", "spoiled")
-	truncateMemory := func(dir string) { rig.Must(t, os.Truncate(rig.Glob(t, dir+"/*.ram")[0], 1<<20)) }
+	// The image is shared with the snapshot, so the VM first gets a copy of its own.
+	truncateMemory := func(dir string) {
+		image := rig.Glob(t, dir+"/*.ram")[0]
+		changeByte(t, image, false)
+		rig.Must(t, os.Truncate(image, 1<<20))
+	}
 	changeFingerprint := func(dir string) {
 		path := filepath.Join(dir, "vm.json")
 		record, err := os.ReadFile(path)

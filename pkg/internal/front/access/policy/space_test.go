@@ -65,3 +65,19 @@ func TestSnapshotsUnderWayCount(t *testing.T) {
 	first.Release()
 	s.expect(allowed, "vm_snapshot", using("mine"))
 }
+
+func TestMappedMemoryCountsButABaselineDoesNot(t *testing.T) {
+	s := newSite(t, "allow = ['*']\nmax_disk = '2M'")
+	s.addVM("mine", s.client.Owner(), vm.Config{})
+	v, err := s.gate.Home.Find("mine")
+	check(t, err)
+	incompressible := make([]byte, 3<<20)
+	_, _ = rand.Read(incompressible)
+	live := v.LiveMemory()
+	check(t, os.Mkdir(live.Baseline, 0o700))
+	check(t, os.WriteFile(filepath.Join(live.Baseline, "a.ram"), incompressible, 0o600))
+	s.expect(allowed, "vm_snapshot", using("mine"))
+
+	check(t, live.AddMapped(live.Baseline, []string{"a.ram"}))
+	s.expect(api.CodeLimitExceeded, "vm_snapshot", using("mine"))
+}
