@@ -93,7 +93,7 @@ func (g *guest) refusesToSave(t *testing.T) {
 		return
 	}
 	must(t, saver.Pause(stepContext(t)))
-	if err := saver.Save(stepContext(t), g.targetIn(t, t.TempDir())); !isUnsupported(err) {
+	if err := saver.Save(stepContext(t), g.newTarget(t)); !isUnsupported(err) {
 		t.Errorf("the host says %q, and a save answers %v", g.probed.CannotSave, err)
 	}
 	must(t, saver.Resume(stepContext(t)))
@@ -105,7 +105,7 @@ func (g *guest) saver() hypervisor.Saver { return g.Machine.(hypervisor.Saver) }
 // snapshot returns a spec that restores the guest as it is now, with a frozen disk.
 func (g *guest) snapshot(t *testing.T) hypervisor.Spec {
 	t.Helper()
-	target := g.targetIn(t, t.TempDir())
+	target := g.newTarget(t)
 	if pageSaver, ok := g.Machine.(hypervisor.PageSaver); ok {
 		must(t, pageSaver.CopyAhead(stepContext(t), target))
 	}
@@ -118,7 +118,7 @@ func (g *guest) snapshot(t *testing.T) hypervisor.Spec {
 // save is snapshot for a guest that is paused already, and stays so.
 func (g *guest) save(t *testing.T) hypervisor.Spec {
 	t.Helper()
-	return g.saveTo(t, g.targetIn(t, t.TempDir()))
+	return g.saveTo(t, g.newTarget(t))
 }
 
 func (g *guest) saveTo(t *testing.T, target hypervisor.SaveTarget) hypervisor.Spec {
@@ -145,12 +145,12 @@ func (g *guest) saveTo(t *testing.T, target hypervisor.SaveTarget) hypervisor.Sp
 	return saved
 }
 
-// targetIn returns a target in a new folder under parent. It builds on the guest's last save.
-func (g *guest) targetIn(t *testing.T, parent string) hypervisor.SaveTarget {
+// newTarget returns a target that builds on the guest's last save, in a folder that lasts as long as the guest.
+func (g *guest) newTarget(t *testing.T) hypervisor.SaveTarget {
 	t.Helper()
 	// The commas test a driver's quoting.
-	dir := filepath.Join(parent, "save,1")
-	must(t, os.Mkdir(dir, 0o700))
+	dir, err := os.MkdirTemp(filepath.Dir(g.spec.Lock.Name()), "save,")
+	must(t, err)
 	target := hypervisor.SaveTarget{State: filepath.Join(dir, "state,1")}
 	if _, ok := g.Machine.(hypervisor.PageSaver); !ok {
 		return target
@@ -198,14 +198,14 @@ func (s suite) fork(t *testing.T, saved hypervisor.Spec) *guest {
 
 func (g *guest) survivesFailedSaves(t *testing.T) {
 	must(t, g.saver().Pause(stepContext(t)))
-	nowhere := g.targetIn(t, t.TempDir())
+	nowhere := g.newTarget(t)
 	must(t, os.RemoveAll(filepath.Dir(nowhere.State)))
 	if g.saver().Save(stepContext(t), nowhere) == nil {
 		t.Error("saved into a folder that does not exist")
 	}
 	cancelled, cancel := context.WithCancel(t.Context())
 	cancel()
-	err := g.saver().Save(cancelled, g.targetIn(t, t.TempDir()))
+	err := g.saver().Save(cancelled, g.newTarget(t))
 	if !errors.Is(err, context.Canceled) {
 		t.Errorf("a cancelled save: %v", err)
 	}

@@ -185,3 +185,41 @@ func FuzzSplit(f *testing.F) {
 		}
 	})
 }
+
+func TestJoinPutsPagesBackIntoAState(t *testing.T) {
+	rapid.Check(t, func(t *rapid.T) {
+		state, _, err := splitBytes(encode([]record{{mainRAM, 1, 9}, {otherRAM, 2, 5}, {otherRAM, 3, 0}}))
+		if err != nil {
+			t.Fatal(err)
+		}
+		values := rapid.MapOf(rapid.IntRange(0, testPages-1), rapid.ByteRange(0, 2)).Draw(t, "pages")
+		want := make([]byte, testRAM)
+		patches := func(put pageFunc) error {
+			for page, value := range values {
+				content := bytes.Repeat([]byte{value}, pageSize)
+				copy(want[page*pageSize:], content)
+				if err := put(int64(page)*pageSize, content); err != nil {
+					return err
+				}
+			}
+			return nil
+		}
+		var stream bytes.Buffer
+		if err := join(&stream, bytes.NewReader(state), patches, testRAM); err != nil {
+			t.Fatal(err)
+		}
+		again, ram, err := splitBytes(stream.Bytes())
+		if err != nil || !bytes.Equal(again, state) || !bytes.Equal(ram, want) {
+			t.Fatalf("splitting it does not give the state and the pages: %v", err)
+		}
+	})
+}
+
+func TestJoinLeavesOutTheDevicesAfterABadPage(t *testing.T) {
+	var stream bytes.Buffer
+	patches := func(pageFunc) error { return syscall.EIO }
+	err := join(&stream, bytes.NewReader(encode(nil)), patches, testRAM)
+	if !errors.Is(err, syscall.EIO) || bytes.Contains(stream.Bytes(), []byte(devices)) {
+		t.Errorf("QEMU would load this stream: %v", err)
+	}
+}
