@@ -75,6 +75,7 @@ type CommandResult struct {
 	Job        string   `json:"job,omitempty" desc:"Id to pass to job_get, when the work goes on or its output was cut."`
 	Next       string   `json:"next,omitempty" desc:"What to call next, when there is more to fetch."`
 	Notices    []string `json:"notices,omitempty" desc:"What Mirage has to say, such as why the command was killed."`
+	Undoable
 }
 
 // CommandOutput is what a command wrote.

@@ -28,6 +28,7 @@ type CopyResult struct {
 	TrashID       string   `json:"trash_id,omitempty" desc:"Id with which vm_recover brings them back as they were."`
 	DryRun        bool     `json:"dry_run,omitempty" desc:"Whether nothing was changed."`
 	Notices       []string `json:"notices,omitempty" desc:"What was left out or replaced, and the step that changes that."`
+	Undoable
 	// Written has the host files that a copy out has written. Only the audit trail gets them.
 	Written []string `json:"-"`
 }

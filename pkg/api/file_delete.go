@@ -18,4 +18,5 @@ type FileDeleteResult struct {
 	Folders int    `json:"folders" desc:"Folders removed."`
 	Bytes   int64  `json:"bytes" desc:"Total size of the files."`
 	DryRun  bool   `json:"dry_run" desc:"Whether nothing was changed."`
+	Undoable
 }

@@ -26,6 +26,7 @@ type FileEditResult struct {
 	Replacements int           `json:"replacements" desc:"How many occurrences were replaced."`
 	Line         int           `json:"line" desc:"The line on which the first begins."`
 	Edits        []EditOutcome `json:"edits,omitempty" desc:"With edits, what each did."`
+	Undoable
 }
 
 // EditOutcome is what one of several edits did.

@@ -1,7 +1,7 @@
 package api
 
 // FileWrite creates or replaces a file in a guest.
-const FileWrite Operation[FileWriteArgs, FileEntry] = "file_write"
+const FileWrite Operation[FileWriteArgs, FileWriteResult] = "file_write"
 
 // FileWriteArgs are the arguments of file_write.
 type FileWriteArgs struct {
@@ -12,4 +12,10 @@ type FileWriteArgs struct {
 	Mode     string  `json:"mode,omitempty" desc:"Permissions in octal, such as 755. Default: the existing ones, or 644 for a file and 755 for a folder." pattern:"^0?[0-7]{3}$" holds:"text"`
 	Append   bool    `json:"append,omitempty" desc:"Add to the end of the file instead of replacing it."`
 	Folder   bool    `json:"folder,omitempty" desc:"Make a folder, as mkdir -p does."`
+}
+
+// FileWriteResult is the result of file_write.
+type FileWriteResult struct {
+	FileEntry
+	Undoable
 }

@@ -20,6 +20,12 @@ type Pending struct {
 	Next    string `json:"next,omitempty" desc:"What to call next, when there is more to fetch."`
 }
 
+// UndoablePending is the Pending of a call that has taken a checkpoint.
+type UndoablePending struct {
+	Pending
+	Undoable
+}
+
 // JobSummary is what every result says of a job.
 type JobSummary struct {
 	Job      string    `json:"job" desc:"The job's id."`
@@ -35,6 +41,7 @@ type JobSummary struct {
 	Ended    time.Time `json:"ended,omitzero" desc:"When it ended."`
 	Progress *Progress `json:"progress,omitempty" desc:"The step that it is at."`
 	Error    string    `json:"error,omitempty" desc:"Why it failed: the code, the cause and what to do."`
+	Undoable
 }
 
 // Progress is the state of one step of slow work.

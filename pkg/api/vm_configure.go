@@ -10,6 +10,7 @@ type ConfigureArgs struct {
 	MachineArgs
 	Unmount []string `json:"unmount,omitempty" desc:"Guest paths of the mounts and volumes to drop, from vm_info." max:"32" holds:"text"`
 	LifetimeArgs
+	CheckpointsArg
 	Autostart *bool `json:"autostart,omitempty" desc:"Whether mirage autostart starts it, as at login."`
 	Eject     bool  `json:"eject,omitempty" desc:"Take the installer's ISO out of its drive, for good."`
 }

@@ -15,6 +15,7 @@ type CreateArgs struct {
 	MachineArgs
 	ArchArg
 	LifetimeArgs
+	CheckpointsArg
 }
 
 // MediumArgs make a VM from a system that boots by itself, in place of an image.

@@ -24,7 +24,8 @@ type InfoResult struct {
 	Mounts        []MountSummary    `json:"mounts" desc:"Host folders and files that it sees."`
 	LocalDirs     []string          `json:"local_dirs,omitempty" desc:"Folders in mounts that are on its own disk."`
 	Volumes       []VolumeSummary   `json:"volumes,omitempty" desc:"Its named volumes."`
-	Snapshots     []SnapshotSummary `json:"snapshots" desc:"Its latest 20 snapshots, oldest first."`
+	Snapshots     []SnapshotSummary `json:"snapshots" desc:"Its latest 20 snapshots and its latest 20 checkpoints, oldest first."`
+	Checkpoints   int               `json:"checkpoints,omitempty" desc:"How many checkpoints it keeps."`
 	TTLS          int               `json:"ttl_s,omitempty" desc:"Seconds from first readiness to deletion."`
 	IdleS         int               `json:"idle_s,omitempty" desc:"Seconds without a call after which it is suspended."`
 	Autostart     bool              `json:"autostart" desc:"Whether it is set to start at login."`

@@ -6,7 +6,7 @@ const VMRevert Operation[RevertArgs, RevertResult] = "vm_revert"
 // RevertArgs are the arguments of vm_revert.
 type RevertArgs struct {
 	Name     string `json:"name" desc:"The VM to take back, from vm_list." pattern:"name"`
-	Snapshot string `json:"snapshot,omitempty" desc:"The snapshot to go back to, from vm_info. Default: the latest." pattern:"name"`
+	Snapshot string `json:"snapshot,omitempty" desc:"The snapshot to go back to, from vm_info, or a result's checkpoint. Default: the latest of either." pattern:"name"`
 	Undo     bool   `json:"undo,omitempty" desc:"Go back to the state that the last revert replaced."`
 	DryRun   bool   `json:"dry_run,omitempty" desc:"Only report the snapshot, its age and the jobs that would end."`
 	Force    bool   `json:"force,omitempty" desc:"Also revert a volume that another VM or a run has had since."`

@@ -23,9 +23,11 @@ type SnapshotResult struct {
 
 // SnapshotSummary is what every result says of a snapshot.
 type SnapshotSummary struct {
-	Snapshot string    `json:"snapshot" desc:"The snapshot's name."`
-	Created  time.Time `json:"created,omitzero" desc:"When it was taken."`
-	Memory   bool      `json:"memory" desc:"Whether it holds the running processes as well as the disk."`
-	Bytes    int64     `json:"bytes" desc:"Host space that deleting it would free."`
-	Error    string    `json:"error,omitempty" desc:"Why it cannot be used, if it is damaged."`
+	Snapshot  string    `json:"snapshot" desc:"The snapshot's name."`
+	Created   time.Time `json:"created,omitzero" desc:"When it was taken."`
+	Memory    bool      `json:"memory" desc:"Whether it holds the running processes as well as the disk."`
+	Bytes     int64     `json:"bytes" desc:"Host space that deleting it would free."`
+	Automatic bool      `json:"automatic,omitempty" desc:"Whether it is a checkpoint, which newer ones push out."`
+	Label     string    `json:"label,omitempty" desc:"For one that was taken as a checkpoint, the call that followed it. Untrusted."`
+	Error     string    `json:"error,omitempty" desc:"Why it cannot be used, if it is damaged."`
 }

@@ -27,4 +27,5 @@ type MergeResult struct {
 	Overruled []string     `json:"overruled,omitempty" desc:"Files in which force dropped edits."`
 	DryRun    bool         `json:"dry_run,omitempty" desc:"Whether nothing was changed."`
 	Notices   []string     `json:"notices,omitempty" desc:"What was left out, and the step that changes that."`
+	Undoable
 }

@@ -34,6 +34,8 @@ type Blueprint struct {
 	// Network is the mode of a VM whose source, an image, has none.
 	Network api.NetworkMode
 	Owner   string
+	// Checkpoints is how many the VM keeps. No source passes its own setting on.
+	Checkpoints int
 }
 
 // Config returns the configuration that the VM will have. An image that is still to be
@@ -100,6 +102,7 @@ func (s *Service) Record(b Blueprint, base machine.Base) (store.Record, error) {
 	}
 	record := store.Record{Source: b.Source.Name, Owner: b.Owner, Cloned: true}
 	record.Config = completed
+	record.Checkpoints.Keep = b.Checkpoints
 	return record, nil
 }
 

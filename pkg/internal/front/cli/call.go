@@ -148,7 +148,8 @@ func runInGuest[In, Out any](
 		if err != nil {
 			return err
 		}
-		return printResult(a, pending, func(pending api.Pending) { fmt.Println(pending.Job) })
+		a.remarkOnCheckpoint(flags.vmName, pending.Undoable)
+		return printResult(a, pending, func(api.UndoablePending) { fmt.Println(pending.Job) })
 	}
 	caller, err := a.caller()
 	if err != nil {
@@ -169,6 +170,7 @@ func runInGuest[In, Out any](
 	if err := printResult(a, out, func(Out) { a.notify(result.Notices...) }); err != nil {
 		return err
 	}
+	a.remarkOnCheckpoint(flags.vmName, result.Undoable)
 	return exitStatus(result.ExitCode)
 }
 
@@ -181,12 +183,12 @@ func isStdoutClosed(err error) bool {
 // startJob makes a call in a worker, and returns when that has become a job.
 func startJob[In, Out any](
 	cmd *cobra.Command, a *app, operation api.Operation[In, Out], in In,
-) (api.Pending, error) {
+) (api.UndoablePending, error) {
 	caller, err := a.detachedCaller()
 	if err != nil {
-		return api.Pending{}, err
+		return api.UndoablePending{}, err
 	}
-	asJob := api.Operation[In, api.Pending](operation)
+	asJob := api.Operation[In, api.UndoablePending](operation)
 	return op.Invoke(cmd.Context(), caller, newRequest(), asJob, in)
 }
 

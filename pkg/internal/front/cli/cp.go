@@ -172,8 +172,10 @@ func (a *app) reportCopy(in api.FileCopyArgs, r api.CopyResult) {
 	a.notify(r.Notices...)
 	switch {
 	case in.ToVM != "":
+		a.remarkOnCheckpoint(in.ToVM, r.Undoable)
 		printCopied(r, in.ToVM+":")
 	case in.Direction == api.CopyIn:
+		a.remarkOnCheckpoint(in.Name, r.Undoable)
 		printCopied(r, in.Name+":")
 	default:
 		printCopied(r, "")

@@ -38,5 +38,6 @@ func (a *app) createCommand() *cobra.Command {
 	machineFlags(cmd, &in.MachineArgs)
 	archFlag(cmd, &in.ArchArg)
 	lifetimeFlags(cmd, &in.LifetimeArgs)
+	checkpointsFlag(cmd, &in.CheckpointsArg)
 	return cmd
 }

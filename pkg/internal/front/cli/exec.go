@@ -26,6 +26,8 @@ type execFlags struct {
 	interactive bool
 	// fileEnv has the variables of --env-file. Those of --env win, in any order of the flags.
 	fileEnv []string
+	// vmName is the existing VM that the command runs in, if it does.
+	vmName string
 }
 
 // registerSetting adds the flags that say where and as whom a command runs.
@@ -110,6 +112,7 @@ func (a *app) execCommand() *cobra.Command {
 // execIn runs words as a command in an existing VM. No words mean the user's shell.
 func (a *app) execIn(cmd *cobra.Command, name string, flags *execFlags, words []string) error {
 	in := api.ExecArgs{Name: name, CommandArgs: flags.command(words)}
+	flags.vmName = name
 	outcome := func(r api.CommandResult) api.CommandResult { return r }
 	return runInGuest(cmd, a, flags, api.VMExec, in, outcome)
 }

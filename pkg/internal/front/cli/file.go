@@ -114,6 +114,7 @@ func (a *app) fileWriteCommand() *cobra.Command {
 		RunE: func(cmd *cobra.Command, args []string) error {
 			in.Name, in.Path = args[0], args[1]
 			written, err := invokeWithStreams(cmd, a, op.Streams{Stdin: os.Stdin}, api.FileWrite, in)
+			a.remarkOnCheckpoint(in.Name, written.Undoable)
 			if err != nil || !a.json {
 				return err
 			}
@@ -142,6 +143,7 @@ func (a *app) fileEditCommand() *cobra.Command {
 			}
 			in := editArgs(args[0], args[1], args[2:], all)
 			return invokeAndPrint(cmd, a, api.FileEdit, in, func(r api.FileEditResult) {
+				a.remarkOnCheckpoint(in.Name, r.Undoable)
 				if len(r.Edits) == 0 {
 					r.Edits = []api.EditOutcome{{Replacements: r.Replacements, Line: r.Line}}
 				}
@@ -308,6 +310,7 @@ func (a *app) fileRemoveCommand() *cobra.Command {
 		RunE: func(cmd *cobra.Command, args []string) error {
 			in.Name, in.Path = args[0], args[1]
 			return invokeAndPrint(cmd, a, api.FileDelete, in, func(r api.FileDeleteResult) {
+				a.remarkOnCheckpoint(in.Name, r.Undoable)
 				fmt.Printf("%s %s: %s, %s, %s\n", deleteVerb.tense(r.DryRun), escape.Name(r.Path),
 					plural(r.Files, "file"), plural(r.Folders, "folder"), vm.FormatBytes(r.Bytes))
 			})

@@ -99,7 +99,13 @@ func printInfo(r api.InfoResult) {
 		if s.Memory {
 			description += ", with memory"
 		}
+		if s.Label != "" {
+			description += ", before " + shorten(s.Label, labelWidth)
+		}
 		t.field("Snapshot", description)
+	}
+	if r.Checkpoints > 0 {
+		t.field("Checkpoints", fmt.Sprintf("keeps the last %d", r.Checkpoints))
 	}
 	t.field("Expires", relative(r.Expires))
 	if r.IdleS > 0 {

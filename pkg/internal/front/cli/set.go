@@ -39,6 +39,7 @@ value clears it; only --mount, --volume and --hide add to what is there.`,
 	cmd.Flags().BoolVar(&in.Eject, "eject", false, "take the ISO out of its drive")
 	machineFlags(cmd, &in.MachineArgs)
 	lifetimeFlags(cmd, &in.LifetimeArgs)
+	checkpointsFlag(cmd, &in.CheckpointsArg)
 	optionalBool(cmd.Flags(), &in.Autostart, "autostart",
 		"have mirage autostart start it; undo with --autostart=false")
 	return cmd

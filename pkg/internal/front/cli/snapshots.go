@@ -3,6 +3,7 @@ package cli
 import (
 	"cmp"
 	"fmt"
+	"slices"
 
 	"github.com/spf13/cobra"
 
@@ -12,7 +13,7 @@ import (
 
 func (a *app) snapshotsCommand() *cobra.Command {
 	list := a.snapshotVerb("ls NAME", "List a VM's snapshots", 1, 1, a.listSnapshots)
-	rename := a.snapshotVerb("rename NAME SNAPSHOT NEW", "Rename a snapshot", 3, 3, a.renameSnapshot)
+	rename := a.snapshotVerb("rename NAME SNAPSHOT NEW", "Rename a snapshot, or keep a checkpoint for good", 3, 3, a.renameSnapshot)
 	cmd := parent("snapshots [NAME]", "List, rename and delete snapshots",
 		list, rename, a.snapshotsRemoveCommand())
 	cmd.Args = takes(0, 1)
@@ -29,10 +30,14 @@ func (a *app) snapshotsCommand() *cobra.Command {
 func (a *app) listSnapshots(cmd *cobra.Command, words []string) error {
 	in := api.SnapshotListArgs{Name: words[0], Paging: api.Everything()}
 	return invokeAndPrint(cmd, a, api.SnapshotList, in, func(r api.SnapshotListResult) {
-		t := newTable("SNAPSHOT", "HOLDS", "TAKEN", "OWN SPACE")
+		labelHeading := ""
+		if slices.ContainsFunc(r.Snapshots, func(s api.SnapshotSummary) bool { return s.Label != "" }) {
+			labelHeading = "BEFORE"
+		}
+		t := newTable("SNAPSHOT", "HOLDS", "TAKEN", "OWN SPACE", labelHeading)
 		for _, s := range r.Snapshots {
 			holds := cmp.Or(s.Error, snapshotContent(s.Memory))
-			t.row(s.Snapshot, holds, relative(s.Created), vm.FormatBytes(s.Bytes))
+			t.row(s.Snapshot, holds, relative(s.Created), vm.FormatBytes(s.Bytes), shorten(s.Label, labelWidth))
 		}
 		t.flush()
 	})

@@ -20,6 +20,7 @@ changed, and each such file is named.`,
 		RunE: func(cmd *cobra.Command, args []string) error {
 			in.Name = args[0]
 			return invokeAndPrint(cmd, a, api.VMSync, in, func(r api.MergeResult) {
+				a.remarkOnCheckpoint(in.Name, r.Undoable)
 				a.printMerge(r, verb{"Sent to", "Would send to"})
 			})
 		},

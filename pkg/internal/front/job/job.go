@@ -68,6 +68,14 @@ func (j *Job) describe(vm, command string) {
 	_ = j.save()
 }
 
+// SetCheckpoint notes the snapshot that the job's VM has taken before the call.
+func (j *Job) SetCheckpoint(name string) {
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	j.record.Checkpoint = name
+	_ = j.save()
+}
+
 // Followable reports whether the caller can come back later for the job's result. The
 // command line and the front of a fleet cannot, and wait until the job ends.
 func (j *Job) Followable() bool { return j.followable }

@@ -53,6 +53,8 @@ type Record struct {
 	VMID string `json:"vm_id,omitempty"`
 	// TakesInput says that the command was started with its stdin left open.
 	TakesInput bool `json:"takes_input,omitempty"`
+	// Checkpoint is the snapshot that its VM took before the call.
+	Checkpoint string `json:"checkpoint,omitempty" since:"1"`
 
 	State    api.JobState    `json:"state"`
 	Started  time.Time       `json:"started"`

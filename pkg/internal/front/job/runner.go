@@ -116,6 +116,9 @@ func (j *Job) answerEarly() (op.Result, bool) {
 		}
 		next = step.Step + ". " + next
 	}
-	answer, err := op.NewResult(api.Pending{Job: j.record.ID, Running: true, Next: next})
+	answer, err := op.NewResult(api.UndoablePending{
+		Pending:  api.Pending{Job: j.record.ID, Running: true, Next: next},
+		Undoable: api.Undoable{Checkpoint: j.record.Checkpoint},
+	})
 	return answer, err == nil
 }

@@ -12,15 +12,15 @@ import (
 	"github.com/mirage/mirage/pkg/internal/state/store"
 )
 
-// MaxSnapshots is how many snapshots one VM can have.
+// MaxSnapshots is how many snapshots one VM can have, besides its checkpoints.
 const MaxSnapshots = 1000
 
 // Snapshot keeps the VM as it is now, and returns how long that paused it. An
 // empty name becomes snap-N.
 func (s *Service) Snapshot(ctx context.Context, v *store.VM, name string) (store.Frozen, time.Duration, error) {
 	snapshots := v.Snapshots()
-	count := len(snapshots.Names())
-	if err := checkCanSnapshot(v, count, name); err != nil {
+	count := v.CountOwnSnapshots()
+	if err := CheckCanSnapshot(v, count, name); err != nil {
 		return store.Frozen{}, 0, err
 	}
 	copied, err := s.Copy(ctx, v)
@@ -38,8 +38,8 @@ func (s *Service) Snapshot(ctx context.Context, v *store.VM, name string) (store
 	}
 }
 
-// checkCanSnapshot refuses a snapshot of a VM that has count already, before work is spent on it.
-func checkCanSnapshot(v *store.VM, count int, name string) error {
+// CheckCanSnapshot refuses a snapshot of a VM that has count already, before work is spent on it.
+func CheckCanSnapshot(v *store.VM, count int, name string) error {
 	switch {
 	case v.Err != nil:
 		return brokenError(v)
@@ -50,21 +50,31 @@ func checkCanSnapshot(v *store.VM, count int, name string) error {
 		return errdefs.New(api.CodeLimitExceeded, "%s has %d snapshots, which is the most", v.Name, count).
 			WithHint("Delete some with `mirage snapshots rm` (snapshot_delete).")
 	case name != "":
+		if err := v.CheckSnapshotName(name); err != nil {
+			return err
+		}
 		return v.Snapshots().CheckFree(name)
 	}
 	return nil
 }
 
 // FindSnapshot returns a snapshot by name. For "" it returns the latest one, or with
-// withMemory the latest that has a memory.
+// withMemory the latest that has a memory. A memory to start from is a checkpoint only if the
+// user has taken none, since nobody chose the moment of a checkpoint.
 func FindSnapshot(v *store.VM, name string, withMemory bool) (store.Frozen, error) {
 	if name != "" {
 		return v.Snapshots().Get(name)
 	}
-	for _, snapshot := range slices.Backward(v.Snapshots().List()) {
-		if snapshot.Err == nil && (snapshot.Memory != nil || !withMemory) {
+	usable := slices.DeleteFunc(v.Snapshots().List(), func(snapshot store.Frozen) bool {
+		return snapshot.Err != nil || withMemory && snapshot.Memory == nil
+	})
+	for _, snapshot := range slices.Backward(usable) {
+		if !withMemory || !snapshot.IsCheckpoint() {
 			return snapshot, nil
 		}
+	}
+	if len(usable) > 0 {
+		return usable[len(usable)-1], nil
 	}
 	kind := "snapshot"
 	if withMemory {

@@ -95,6 +95,6 @@ type Grant struct {
 	TTL time.Duration
 	// Approved says that a person has just granted the call.
 	Approved bool
-	// Release, if set, frees the quota that was held while the call ran.
+	// Release, if set, frees the quota that was held while the call ran. It can be called twice.
 	Release func()
 }

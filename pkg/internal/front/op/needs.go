@@ -48,6 +48,8 @@ type Needs struct {
 	Risks []Risk `json:"risks,omitempty"`
 	// Exposes says that it listens where other machines can connect.
 	Exposes bool `json:"exposes,omitempty"`
+	// Checkpoint is the one of VMs that takes a checkpoint first, which needs room.
+	Checkpoint string `json:"checkpoint,omitempty"`
 
 	// Unresolved are those of its host paths that lead out of the caller's folders. They are as
 	// the caller wrote them, and the gate refuses them.

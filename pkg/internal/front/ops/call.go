@@ -38,6 +38,8 @@ type Call struct {
 
 	// unresolved becomes Needs.Unresolved.
 	unresolved []string
+	// checkpoint is set before run, for an operation that can change a guest.
+	checkpoint *callCheckpoint
 }
 
 // owns reports whether something with that owner's mark is the caller's own.

@@ -31,6 +31,8 @@ type creation struct {
 	// arch and init are empty unless the caller has asked for them.
 	arch api.Arch
 	init string
+	// checkpoints is how many the new VMs keep.
+	checkpoints int
 	// config is the configuration that the gate judges.
 	config vm.Config
 }
@@ -167,6 +169,7 @@ func (p *creation) create(
 	if err != nil {
 		return nil, nil, err
 	}
+	blueprint.Checkpoints = p.checkpoints
 	if err := p.settings.mounts.noteWritable(c); err != nil {
 		return nil, nil, err
 	}

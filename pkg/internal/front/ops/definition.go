@@ -38,6 +38,9 @@ type definition[Args any, P op.Plan, Out any] struct {
 	// since a name may have passed to something else after the gate judged the plan.
 	run func(context.Context, *Call, P) (Out, error)
 
+	// changes is set for an operation that runs a command or changes files in an existing guest,
+	// which takes a checkpoint first if it has them on. Its result embeds api.Undoable.
+	changes func(P) guestChange
 	// conceal, if set, takes a password out of the arguments that a person is shown.
 	conceal func(Args) Args
 	// fleetView is set if a fleet needs more of a call than its route and its VM.
@@ -127,6 +130,9 @@ func (d *definition[Args, P, Out]) Resolve(
 	resolved := Resolved{Needs: plan.Judged()}
 	resolved.Needs.Unresolved = c.unresolved
 	needVolumeUsers(c, &resolved.Needs)
+	if d.changes != nil {
+		c.checkpoint = planCheckpoint(&resolved.Needs, d.changes(plan))
+	}
 	resolved.Args, err = encodeArgs(args, resolved.Needs.Marks)
 	if err != nil {
 		return Resolved{}, err
@@ -140,6 +146,7 @@ func (d *definition[Args, P, Out]) Resolve(
 	}
 	resolved.Run = func(ctx context.Context) (op.Result, error) {
 		out, err := d.run(ctx, c, plan)
+		out, err = nameCheckpoint(c.checkpoint, out, err)
 		if err != nil {
 			return op.Result{}, err
 		}

@@ -89,6 +89,39 @@ func TestFactsAgreeWithEachOther(t *testing.T) {
 	}
 }
 
+// declaresChanges reports whether the definition has changes, and whether its result can name a checkpoint.
+func (d *definition[Args, P, Out]) declaresChanges() (declared, isUndoable bool) {
+	_, isUndoable = any(new(Out)).(undoableResult)
+	return d.changes != nil, isUndoable
+}
+
+// A new operation that overwrites something in a guest cannot go without a checkpoint by oversight.
+func TestWhatCanOverwriteInAGuestTakesACheckpoint(t *testing.T) {
+	exempt := map[string]string{
+		"job_input":    "its command had one",
+		"vm_input":     "a few clicks would push out the checkpoints of all commands",
+		"vm_apply":     "it writes to the host, and has an undo of its own",
+		"vm_export":    "it writes to the host",
+		"vm_forward":   "it changes a setting",
+		"vm_matrix":    "its commands run in throw-away VMs",
+		"image_commit": "it writes an image",
+		"vm_start":     "it goes back to a snapshot, and has the trash",
+		"vm_prep":      "it sets a guest up",
+		"vm_autologin": "it sets a guest up",
+	}
+	for name, operation := range registered {
+		facts := operation.Facts()
+		overwrites := facts.Reach == op.UsesGuest && facts.Making == nil && (facts.Overwrites || facts.Effect == op.Destroy)
+		declared, isUndoable := operation.(interface{ declaresChanges() (bool, bool) }).declaresChanges()
+		if overwrites && !declared && exempt[name] == "" {
+			t.Errorf("%s can overwrite something in a guest, so its definition needs changes", name)
+		}
+		if declared && facts.IsTool() && !isUndoable {
+			t.Errorf("%s takes a checkpoint, so its result must embed api.Undoable", name)
+		}
+	}
+}
+
 // A name in pkg/api with no definition would compile, and fail only when it is called or implied.
 func TestEachNameInTheAPIHasOneFileThereAndOneHere(t *testing.T) {
 	declaration := regexp.MustCompile(`(?m)^const \w+ Operation\[.*\] = "(\w+)"$`)

@@ -33,6 +33,7 @@ func init() {
 		},
 		resolve: resolveFileCopy,
 		run:     runFileCopy,
+		changes: changeOfCopy,
 		relay:   relayFileCopy,
 	})
 }
@@ -56,6 +57,17 @@ func resolveFileCopy(_ context.Context, c *Call, args *api.FileCopyArgs) (fileCo
 		return fileCopyPlan{}, err
 	}
 	return planHostSide(c, onVM)
+}
+
+func changeOfCopy(plan fileCopyPlan) guestChange {
+	switch {
+	case plan.args.ToVM != "":
+		return guestChange{vm: plan.to, text: plan.args.ToPath}
+	case plan.args.Direction == api.CopyIn:
+		return guestChange{vm: plan.files.vm, text: plan.args.GuestPath}
+	default:
+		return guestChange{}
+	}
 }
 
 // checkCopySides refuses arguments that do not say where a copy begins and ends.
@@ -159,6 +171,9 @@ func relayFileCopy(ctx context.Context, r Relay, args api.FileCopyArgs) (op.Resu
 	run := func(ctx context.Context, c *Call, plan fileCopyPlan) (api.CopyResult, error) {
 		if err := plan.checkHostSide(c); err != nil {
 			return api.CopyResult{}, err
+		}
+		if plan.args.Direction == api.CopyIn {
+			return plan.copyWithHost(ctx, c, r.agentForCopyIn(c, plan.args.Name, plan.args.GuestPath))
 		}
 		return plan.copyWithHost(ctx, c, r.agentOf(plan.args.Name))
 	}

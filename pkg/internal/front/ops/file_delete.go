@@ -28,6 +28,9 @@ func init() {
 		},
 		resolve: resolveFileDelete,
 		run:     runFileDelete,
+		changes: func(plan vmPlan[api.FileDeleteArgs]) guestChange {
+			return changeOfFile(plan.vm, plan.args.Path, plan.args.DryRun)
+		},
 	})
 }
 

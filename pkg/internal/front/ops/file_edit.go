@@ -33,6 +33,9 @@ func init() {
 		},
 		resolve: resolveFileEdit,
 		run:     runFileEdit,
+		changes: func(plan vmPlan[api.FileEditArgs]) guestChange {
+			return guestChange{vm: plan.vm, text: plan.args.Path}
+		},
 	})
 }
 

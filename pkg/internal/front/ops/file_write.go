@@ -17,7 +17,7 @@ import (
 )
 
 func init() {
-	register(api.FileWrite, &definition[api.FileWriteArgs, fileWritePlan, api.FileEntry]{
+	register(api.FileWrite, &definition[api.FileWriteArgs, fileWritePlan, api.FileWriteResult]{
 		facts: op.Facts{
 			Title: "Write a file in a VM",
 			Description: "Create or replace a file in a running VM, all at once or not at all, or " +
@@ -35,6 +35,7 @@ func init() {
 		},
 		resolve: resolveFileWrite,
 		run:     runFileWrite,
+		changes: func(plan fileWritePlan) guestChange { return guestChange{vm: plan.vm, text: plan.args.Path} },
 	})
 }
 
@@ -76,7 +77,7 @@ func contentToWrite(args api.FileWriteArgs, streams *op.Streams) (io.Reader, err
 	return bytes.NewReader(data), nil
 }
 
-func runFileWrite(ctx context.Context, c *Call, plan fileWritePlan) (api.FileEntry, error) {
+func runFileWrite(ctx context.Context, c *Call, plan fileWritePlan) (api.FileWriteResult, error) {
 	request := wire.WriteFile{
 		Path:   plan.args.Path,
 		Mode:   parseMode(plan.args.Mode),
@@ -84,9 +85,9 @@ func runFileWrite(ctx context.Context, c *Call, plan fileWritePlan) (api.FileEnt
 		Folder: plan.args.Folder,
 		Text:   plan.args.Encoding != "base64",
 	}
-	return withGuest(ctx, c, plan.vm, func(guest *machine.Guest) (api.FileEntry, error) {
+	return withGuest(ctx, c, plan.vm, func(guest *machine.Guest) (api.FileWriteResult, error) {
 		info, err := guest.WriteFile(ctx, request, plan.content)
-		return entryOf(info), err
+		return api.FileWriteResult{FileEntry: entryOf(info)}, err
 	})
 }
 

@@ -111,5 +111,6 @@ func handedOverResult(c *Call, j vmjobs.Job) api.CommandResult {
 		TimedOut:   exit.TimedOut,
 		DurationMS: j.Ended.Sub(j.Started).Milliseconds(),
 		Notices:    notices,
+		Undoable:   api.Undoable{Checkpoint: j.Checkpoint},
 	}
 }

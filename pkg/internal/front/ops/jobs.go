@@ -100,6 +100,7 @@ func summarizeJob(j vmjobs.Job) api.JobSummary {
 		Started:  j.Started,
 		Ended:    j.Ended,
 		Progress: (*api.Progress)(j.Progress),
+		Undoable: api.Undoable{Checkpoint: j.Checkpoint},
 	}
 	if j.Error != nil {
 		summary.Error = describeError(j.Error)

@@ -97,9 +97,13 @@ type vmRef struct {
 	id string
 	// name is the one that it had, for messages.
 	name string
+	// takesCheckpoints says that it had them on.
+	takesCheckpoints bool
 }
 
-func refTo(v *store.VM) vmRef { return vmRef{id: v.ID, name: v.Name} }
+func refTo(v *store.VM) vmRef {
+	return vmRef{id: v.ID, name: v.Name, takesCheckpoints: v.Checkpoints.Keep > 0}
+}
 
 // load reads the VM's record afresh.
 func (r vmRef) load(c *Call) (*store.VM, error) {
@@ -112,13 +116,17 @@ func (r vmRef) load(c *Call) (*store.VM, error) {
 	return v, nil
 }
 
-// withGuest runs use with a connection to the VM, which it wakes if need be.
+// withGuest runs use with a connection to the VM, which it wakes if need be. If the call
+// changes that guest, its checkpoint comes first.
 func withGuest[Out any](
 	ctx context.Context, c *Call, ref vmRef, use func(*machine.Guest) (Out, error),
 ) (Out, error) {
 	var none Out
 	v, err := ref.load(c)
 	if err != nil {
+		return none, err
+	}
+	if err := c.checkpointIfDue(ctx, v); err != nil {
 		return none, err
 	}
 	guest, err := c.VMs.Connect(ctx, v)

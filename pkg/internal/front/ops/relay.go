@@ -2,6 +2,8 @@ package ops
 
 import (
 	"context"
+	"io"
+	"sync"
 
 	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/front/job"
@@ -36,9 +38,31 @@ func runFrontHalf[Args any, P op.Plan, Out any](
 
 // agentOf returns a client for the agent of a VM on the host.
 func (r Relay) agentOf(name string) *agentclient.Client {
-	return agentThrough(func(ctx context.Context, streams *op.Streams) error {
-		req := op.Request{Client: r.Request.Client, Streams: streams}
-		_, err := op.Invoke(ctx, r.Host, req, api.VMTunnel, api.TunnelArgs{Name: name})
-		return err
+	return agentThrough(r.tunnel(api.TunnelArgs{Name: name}))
+}
+
+// agentForCopyIn is agentOf for a call that copies to guestPath. A copy takes several tunnels, and
+// is one step. So only the first asks the host for a checkpoint, and the others wait for that.
+func (r Relay) agentForCopyIn(c *Call, name, guestPath string) *agentclient.Client {
+	c.checkpoint = &callCheckpoint{change: guestChange{vm: vmRef{name: name}}}
+	var opening sync.Mutex
+	args := api.TunnelArgs{Name: name, CopyTo: guestPath}
+	return agentclient.New(func(ctx context.Context) (io.ReadWriteCloser, error) {
+		opening.Lock()
+		defer opening.Unlock()
+		end, checkpoint, err := openTunnel(ctx, r.tunnel(args))
+		if err == nil && args.CopyTo != "" {
+			args.CopyTo = ""
+			c.noteCheckpoint(checkpoint)
+		}
+		return end, err
 	})
+}
+
+func (r Relay) tunnel(args api.TunnelArgs) op.Tunnel {
+	return func(ctx context.Context, streams *op.Streams) error {
+		req := op.Request{Client: r.Request.Client, Streams: streams}
+		_, err := op.Invoke(ctx, r.Host, req, api.VMTunnel, args)
+		return err
+	}
 }

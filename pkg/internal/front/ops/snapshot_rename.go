@@ -4,6 +4,7 @@ import (
 	"context"
 
 	"github.com/mirage/mirage/pkg/api"
+	"github.com/mirage/mirage/pkg/internal/front/machine"
 	"github.com/mirage/mirage/pkg/internal/front/op"
 	"github.com/mirage/mirage/pkg/internal/state/store"
 )
@@ -13,8 +14,9 @@ func init() {
 		facts: op.Facts{
 			Title: "Rename a snapshot",
 			Description: "Give one of a VM's snapshots another name, for example to mark a snap-N " +
-				"from vm_snapshot as worth keeping. Its content and the clones made from it do not " +
-				"change. A name that is taken is refused. Returns the snapshot under its new name.",
+				"from vm_snapshot as worth keeping, or to keep a checkpoint for good. Its content and " +
+				"the clones made from it do not change. A name that is taken is refused. Returns the " +
+				"snapshot under its new name.",
 			Toolset:   op.Manage,
 			Effect:    op.Change,
 			AmountsTo: op.OnlyItself(),
@@ -53,6 +55,9 @@ func runSnapshotRename(
 		if old.Err != nil {
 			return api.SnapshotResult{}, old.Err
 		}
+		if err := checkNewSnapshotName(v, old, plan.args.NewName); err != nil {
+			return api.SnapshotResult{}, err
+		}
 		if err := v.Snapshots().Rename(ctx, old, plan.args.NewName); err != nil {
 			return api.SnapshotResult{}, err
 		}
@@ -62,4 +67,12 @@ func runSnapshotRename(
 		}
 		return api.SnapshotResult{Name: v.Name, SnapshotSummary: summarizeSnapshot(renamed)}, nil
 	})
+}
+
+// checkNewSnapshotName holds a checkpoint to the limit on snapshots, since its new name makes it one.
+func checkNewSnapshotName(v *store.VM, old store.Frozen, name string) error {
+	if old.IsCheckpoint() {
+		return machine.CheckCanSnapshot(v, v.CountOwnSnapshots(), name)
+	}
+	return v.CheckSnapshotName(name)
 }

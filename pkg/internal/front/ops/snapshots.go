@@ -1,6 +1,8 @@
 package ops
 
 import (
+	"slices"
+
 	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/front/op"
 	"github.com/mirage/mirage/pkg/internal/hostfs"
@@ -9,10 +11,14 @@ import (
 
 func summarizeSnapshot(snapshot store.Frozen) api.SnapshotSummary {
 	summary := api.SnapshotSummary{
-		Snapshot: snapshot.Name,
-		Created:  snapshot.Created,
-		Memory:   snapshot.Memory != nil,
-		Bytes:    hostfs.Exclusive(snapshot.Dir),
+		Snapshot:  snapshot.Name,
+		Created:   snapshot.Created,
+		Memory:    snapshot.Memory != nil,
+		Bytes:     hostfs.Exclusive(snapshot.Dir),
+		Automatic: snapshot.IsCheckpoint(),
+	}
+	if snapshot.Checkpoint != nil {
+		summary.Label = snapshot.Checkpoint.Label
 	}
 	if snapshot.Err != nil {
 		summary.Error = snapshot.Err.Error()
@@ -25,6 +31,25 @@ func summarizeSnapshots(v *store.VM) []api.SnapshotSummary {
 	for _, snapshot := range v.Snapshots().List() {
 		summaries = append(summaries, summarizeSnapshot(snapshot))
 	}
+	return summaries
+}
+
+// summarizeLatestSnapshots has at most limit of the user's snapshots and limit checkpoints, oldest
+// first. Under one limit for both, checkpoints would soon hide all of the user's.
+func summarizeLatestSnapshots(v *store.VM, limit int) []api.SnapshotSummary {
+	var summaries []api.SnapshotSummary
+	var own, checkpoints int
+	for _, snapshot := range slices.Backward(v.Snapshots().List()) {
+		count := &own
+		if snapshot.IsCheckpoint() {
+			count = &checkpoints
+		}
+		*count++
+		if *count <= limit {
+			summaries = append(summaries, summarizeSnapshot(snapshot))
+		}
+	}
+	slices.Reverse(summaries)
 	return summaries
 }
 

@@ -47,7 +47,8 @@ func init() {
 // of the VM's record, so that it does not undo what another call has changed meanwhile.
 type configurePlan struct {
 	vmPlan[api.ConfigureArgs]
-	settings machineSettings
+	settings    machineSettings
+	checkpoints checkpointSetting
 }
 
 func resolveConfigure(_ context.Context, c *Call, args *api.ConfigureArgs) (configurePlan, error) {
@@ -65,6 +66,7 @@ func resolveConfigure(_ context.Context, c *Call, args *api.ConfigureArgs) (conf
 		plan.Renames = true
 	}
 	needLifetime(&plan.Needs, args.LifetimeArgs, deletionOf(c, v, false))
+	plan.checkpoints = resolveCheckpoints(c, &plan.Needs, args.CheckpointsArg, v)
 	if plan.turnsAutostartOn() {
 		plan.Imply(api.VMStart)
 	}
@@ -115,6 +117,7 @@ func (p configurePlan) apply(c *Call, r *store.Record) error {
 		p.settings.noteAuthor(givenConfig(before).Network, &r.Config.Network)
 		omitImpliedAuthor(r)
 	}
+	setIfGiven(&r.Checkpoints.Keep, p.args.Checkpoints)
 	setIfGiven(&r.Lifetime.Autostart, p.args.Autostart)
 	if p.args.TTLS != nil {
 		return restartTTL(c, r, before.Lifetime)
@@ -146,6 +149,10 @@ func runConfigure(ctx context.Context, c *Call, plan configurePlan) (api.Configu
 		if err := plan.check(c, v); err != nil {
 			return api.ConfigureResult{}, err
 		}
+		ofHost, err := plan.checkpoints.checkHost(ctx, c, v.Hardware())
+		if err != nil {
+			return api.ConfigureResult{}, err
+		}
 		if err := plan.settings.mounts.noteWritable(c); err != nil {
 			return api.ConfigureResult{}, err
 		}
@@ -166,10 +173,9 @@ func runConfigure(ctx context.Context, c *Call, plan configurePlan) (api.Configu
 		if err := c.VMs.Change(ctx, v, changes); err != nil {
 			return api.ConfigureResult{}, err
 		}
-		return api.ConfigureResult{
-			VMResult: vmResult(v, plan.notices(networkBefore, v.Config)...),
-			Pending:  pendingSettings(v),
-		}, nil
+		ofPruning := plan.checkpoints.prune(ctx, c, v)
+		notices := slices.Concat(plan.notices(networkBefore, v.Config), ofHost, ofPruning)
+		return api.ConfigureResult{VMResult: vmResult(v, notices...), Pending: pendingSettings(v)}, nil
 	})
 }
 
@@ -180,6 +186,9 @@ func (p configurePlan) check(c *Call, v *store.VM) error {
 	if v.Role != store.Kept && newName != "" {
 		return errdefs.New(api.CodeWrongState, "%s ends with its command, so it cannot be renamed", v.Name).
 			WithHint("Keep a copy with `mirage clone %s %s` (vm_clone).", v.Name, newName)
+	}
+	if err := p.checkpoints.checkVM(c, v); err != nil {
+		return err
 	}
 	changed, err := p.preview(c, v)
 	if err != nil {
@@ -224,6 +233,7 @@ func (p configurePlan) notices(before vm.Network, now vm.Config) []string {
 		withdrawnNotices("allowed hosts", before.Allow, now.Network.Allow),
 		withdrawnNotices("secrets", before.Secrets, now.Network.Secrets),
 		p.settings.mounts.hiddenNotices(now),
+		p.checkpoints.mountNotices(now),
 	)
 	if p.settings.allowIsUnenforced(now.Network) {
 		notices = append(notices, fmt.Sprintf(

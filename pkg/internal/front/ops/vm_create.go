@@ -2,6 +2,7 @@ package ops
 
 import (
 	"context"
+	"slices"
 	"strings"
 
 	"github.com/mirage/mirage/pkg/api"
@@ -40,10 +41,11 @@ func init() {
 // createPlan has either a source or a medium.
 type createPlan struct {
 	op.Needs
-	args       api.CreateArgs
-	fromSource *creation
-	fromMedium *installation
-	workspace  *workspaceRequest
+	args        api.CreateArgs
+	fromSource  *creation
+	fromMedium  *installation
+	workspace   *workspaceRequest
+	checkpoints checkpointSetting
 }
 
 func resolveCreate(_ context.Context, c *Call, args *api.CreateArgs) (createPlan, error) {
@@ -64,12 +66,18 @@ func resolveCreate(_ context.Context, c *Call, args *api.CreateArgs) (createPlan
 	if err != nil {
 		return plan, err
 	}
+	plan.checkpoints = resolveCheckpoints(c, &plan.Needs, args.CheckpointsArg, nil)
 
 	if hasMedium {
 		plan.fromMedium = &installation{settings: settings}
 		err = plan.fromMedium.resolve(c, &plan.Needs, args)
 	} else {
-		plan.fromSource = &creation{settings: settings, arch: args.Arch, init: args.Init}
+		plan.fromSource = &creation{
+			settings:    settings,
+			arch:        args.Arch,
+			init:        args.Init,
+			checkpoints: plan.checkpoints.after(),
+		}
 		err = plan.fromSource.resolve(c, &plan.Needs, &args.Image)
 	}
 	if err != nil {
@@ -88,10 +96,18 @@ func resolveCreate(_ context.Context, c *Call, args *api.CreateArgs) (createPlan
 }
 
 func runCreate(ctx context.Context, c *Call, plan createPlan) (api.VMResult, error) {
-	if plan.workspace != nil {
-		return createWithWorkspace(ctx, c, plan)
+	ofHost, err := plan.checkpoints.checkHost(ctx, c, plan.Config.Hardware)
+	if err != nil {
+		return api.VMResult{}, err
 	}
-	return plan.create(ctx, c, plan.args)
+	var result api.VMResult
+	if plan.workspace != nil {
+		result, err = createWithWorkspace(ctx, c, plan)
+	} else {
+		result, err = plan.create(ctx, c, plan.args)
+	}
+	result.Notices = slices.Concat(result.Notices, ofHost, plan.checkpoints.mountNotices(*plan.Config))
+	return result, err
 }
 
 func (p createPlan) create(ctx context.Context, c *Call, args api.CreateArgs) (api.VMResult, error) {

@@ -141,6 +141,7 @@ func (p *installation) create(
 	if err != nil {
 		return api.VMResult{}, err
 	}
+	setIfGiven(&p.record.Checkpoints.Keep, args.Checkpoints)
 	userData, notices, err := readUserData(args.MediumArgs)
 	if err != nil {
 		return api.VMResult{}, err

@@ -59,12 +59,13 @@ func resolveReplacement(c *Call, needs *op.Needs, old *store.VM, args *api.Delet
 	}
 
 	return &replacement{heir: refTo(heir), succession: store.Succession{
-		OldID:    old.ID,
-		HeirID:   heir.ID,
-		Name:     old.Name,
-		Source:   old.Source,
-		Forwards: old.Forwards,
-		Lifetime: old.Lifetime,
+		OldID:       old.ID,
+		HeirID:      heir.ID,
+		Name:        old.Name,
+		Source:      old.Source,
+		Forwards:    old.Forwards,
+		Lifetime:    old.Lifetime,
+		Checkpoints: old.Checkpoints,
 	}}, nil
 }
 
@@ -82,6 +83,12 @@ func checkReplacement(old, heir *store.VM) error {
 			return errdefs.New(api.CodeWrongState, format, v.Name).
 				WithHint("Keep a copy with `mirage clone %s NAME` (vm_clone).", v.Name)
 		}
+	}
+	if old.Checkpoints != (store.Checkpoints{}) && heir.HasOlderSupervisor() {
+		const format = "%s was started by an older Mirage, so it cannot take over the checkpoints setting of %s"
+		return errdefs.New(api.CodeWrongState, format, heir.Name, old.Name).
+			WithHint("Hand it to this one with `mirage suspend %[1]s` (vm_suspend) and "+
+				"`mirage start %[1]s` (vm_start). Its processes carry on.", heir.Name)
 	}
 	return nil
 }

@@ -31,6 +31,7 @@ func init() {
 		},
 		resolve: resolveExec,
 		run:     runExec,
+		changes: changeOfExec,
 		relay:   relayExec,
 	})
 }
@@ -42,6 +43,11 @@ func resolveExec(_ context.Context, c *Call, args *api.ExecArgs) (vmPlan[api.Exe
 	plan, err := planInGuest(c, args, &args.Name)
 	plan.Marks = commandMarks(c)
 	return plan, err
+}
+
+func changeOfExec(plan vmPlan[api.ExecArgs]) guestChange {
+	args, _ := plan.args.Unescaped() // resolve has refused a malformed one
+	return guestChange{vm: plan.vm, text: args.Command, argv: args.Argv}
 }
 
 // checkExec lets a caller with streams give no command, which gets it a shell.
@@ -79,5 +85,6 @@ func relayExec(ctx context.Context, r Relay, args api.ExecArgs) (op.Result, erro
 	if err != nil {
 		return op.Result{}, err
 	}
+	r.Job.SetCheckpoint(result.Checkpoint)
 	return op.NewResult(result)
 }

@@ -37,7 +37,7 @@ func init() {
 	})
 }
 
-// maxListedSnapshots is how many of the latest snapshots the result has.
+// maxListedSnapshots is how many of the latest snapshots the result has, and how many checkpoints.
 const maxListedSnapshots = 20
 
 func resolveInfo(_ context.Context, c *Call, args *api.InfoArgs) (vmPlan[api.InfoArgs], error) {
@@ -58,7 +58,6 @@ func runInfo(ctx context.Context, c *Call, plan vmPlan[api.InfoArgs]) (api.InfoR
 		return api.InfoResult{}, err
 	}
 
-	snapshots := summarizeSnapshots(v)
 	result := api.InfoResult{
 		VMResult:      startedResult(v),
 		Agent:         v.Config.Agent,
@@ -71,7 +70,8 @@ func runInfo(ctx context.Context, c *Call, plan vmPlan[api.InfoArgs]) (api.InfoR
 		Mounts:        summarizeMounts(v.Config.Mounts),
 		LocalDirs:     v.Config.LocalDirs,
 		Volumes:       summarizeVolumes(v.Config.Volumes),
-		Snapshots:     snapshots[max(len(snapshots)-maxListedSnapshots, 0):],
+		Snapshots:     summarizeLatestSnapshots(v, maxListedSnapshots),
+		Checkpoints:   v.Checkpoints.Keep,
 		TTLS:          v.Lifetime.TTLSeconds,
 		IdleS:         v.Lifetime.IdleSeconds,
 		Autostart:     v.Lifetime.Autostart,

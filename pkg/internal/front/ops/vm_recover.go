@@ -135,6 +135,9 @@ func recoverSnapshot(
 		return api.RecoverResult{}, errdefs.New(api.CodeWrongState, format, item.vm.Name).
 			WithHint("First bring that back with `mirage recover %s` (vm_recover).", item.VMID)
 	}
+	if err := v.CheckSnapshotName(name); err != nil {
+		return api.RecoverResult{}, err
+	}
 	if name == "" {
 		name = item.Name
 		// Mirage named a replaced state by itself, so it may add a number to find a free name.
@@ -147,7 +150,12 @@ func recoverSnapshot(
 		return api.RecoverResult{}, err
 	}
 	next := fmt.Sprintf("`mirage revert %s %s` (vm_revert) takes the VM there.", v.Name, snapshot.Name)
-	return api.RecoverResult{VMResult: vmResult(v, notice.Remark(next)), Snapshot: snapshot.Name}, nil
+	notices := []string{notice.Remark(next)}
+	if snapshot.IsCheckpoint() {
+		notices = append(notices, fmt.Sprintf("It is a checkpoint again, so newer ones push it out. "+
+			"To keep it, use `mirage snapshots rename %s %s NAME` (snapshot_rename).", v.Name, snapshot.Name))
+	}
+	return api.RecoverResult{VMResult: vmResult(v, notices...), Snapshot: snapshot.Name}, nil
 }
 
 // recoverFiles lands the files as a copy out would, so what it replaces goes to the trash too.

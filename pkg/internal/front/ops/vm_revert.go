@@ -101,7 +101,11 @@ func (p revertPlan) revert(ctx context.Context, c *Call, v *store.VM) (api.Rever
 		JobsRestored: machine.JobsRevivedBy(v, p.target),
 		DryRun:       p.args.DryRun,
 	}
-	notices := slices.Concat(sharedFolderNotices(v.Config), revertedVolumeNotices(c, v, p.target))
+	notices := slices.Concat(
+		checkpointNotices(p.target),
+		sharedFolderNotices(v.Config),
+		revertedVolumeNotices(c, v, p.target),
+	)
 	if p.args.DryRun {
 		result.VMResult = startedResult(v, notices...)
 		return result, v.CheckVolumesRevert(p.target, p.args.Force)

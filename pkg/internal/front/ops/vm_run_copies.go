@@ -106,7 +106,7 @@ func (r runCopies) check(c *Call) error {
 
 func (r runCopy) run(ctx context.Context, c *Call, guest *machine.Guest) (op.CopyOutcome, error) {
 	if r.here == nil {
-		return c.Front.Copy(ctx, tunnelTo(guest), r.index)
+		return c.Front.Copy(ctx, tunnelTo(guest, ""), r.index)
 	}
 	return r.here.run(ctx, c, guest.Client)
 }

@@ -120,5 +120,5 @@ func (p startPlan) revert(ctx context.Context, c *Call, v *store.VM) (notices []
 		return nil, err
 	}
 	wentBack := notice.Remark("Went back to the snapshot " + p.snapshot.Name + ".")
-	return slices.Concat([]string{wentBack}, undoNotices(v, reverted), notices), nil
+	return slices.Concat([]string{wentBack}, checkpointNotices(p.snapshot), undoNotices(v, reverted), notices), nil
 }

@@ -30,6 +30,7 @@ func init() {
 		},
 		resolve: resolveSync,
 		run:     runSync,
+		changes: func(plan syncPlan) guestChange { return changeOfFile(plan.vm, plan.record.Guest, plan.args.DryRun) },
 		relay:   relayUnsupported[api.SyncArgs],
 	})
 }

@@ -12,6 +12,7 @@ import (
 	"github.com/mirage/mirage/pkg/internal/front/op"
 	"github.com/mirage/mirage/pkg/internal/panics"
 	"github.com/mirage/mirage/pkg/internal/proto/agentclient"
+	"github.com/mirage/mirage/pkg/internal/vm"
 )
 
 func init() {
@@ -32,6 +33,7 @@ func init() {
 		},
 		resolve: resolveTunnel,
 		run:     runTunnel,
+		changes: changeOfTunnel,
 	})
 }
 
@@ -44,9 +46,17 @@ func resolveTunnel(
 	return planInGuest(c, args, &args.Name)
 }
 
+// changeOfTunnel goes by what the front says, since the host does not read what a tunnel carries.
+func changeOfTunnel(plan vmPlan[api.TunnelArgs]) guestChange {
+	if plan.args.CopyTo == "" {
+		return guestChange{}
+	}
+	return guestChange{vm: plan.vm, text: plan.args.CopyTo, partOf: api.FileCopy.Name()}
+}
+
 func runTunnel(ctx context.Context, c *Call, plan vmPlan[api.TunnelArgs]) (struct{}, error) {
 	return withGuest(ctx, c, plan.vm, func(guest *machine.Guest) (struct{}, error) {
-		return struct{}{}, tunnelTo(guest)(ctx, c.Streams)
+		return struct{}{}, tunnelTo(guest, c.checkpoint.name)(ctx, c.Streams)
 	})
 }
 
@@ -57,11 +67,12 @@ func checkTunnelStreams(streams *op.Streams) error {
 	return nil
 }
 
-// tunnelOpen is the first byte out of a tunnel. It says that the agent has been reached.
+// tunnelOpen says that the agent has been reached. Nothing comes out of a tunnel before it but
+// the name of the checkpoint that was taken for it, if any.
 const tunnelOpen = "\x00"
 
 // tunnelTo returns the host's end of a tunnel.
-func tunnelTo(guest *machine.Guest) op.Tunnel {
+func tunnelTo(guest *machine.Guest, checkpoint string) op.Tunnel {
 	return func(ctx context.Context, streams *op.Streams) error {
 		if err := checkTunnelStreams(streams); err != nil {
 			return err
@@ -76,7 +87,7 @@ func tunnelTo(guest *machine.Guest) op.Tunnel {
 			defer panics.Log()
 			_, _ = io.Copy(agent, streams.Stdin)
 		}()
-		_, err = io.Copy(streams.Stdout, io.MultiReader(strings.NewReader(tunnelOpen), agent))
+		_, err = io.Copy(streams.Stdout, io.MultiReader(strings.NewReader(checkpoint+tunnelOpen), agent))
 		return err
 	}
 }
@@ -84,12 +95,13 @@ func tunnelTo(guest *machine.Guest) op.Tunnel {
 // agentThrough returns a client that opens a tunnel for each of its calls.
 func agentThrough(tunnel op.Tunnel) *agentclient.Client {
 	return agentclient.New(func(ctx context.Context) (io.ReadWriteCloser, error) {
-		return openTunnel(ctx, tunnel)
+		end, _, err := openTunnel(ctx, tunnel)
+		return end, err
 	})
 }
 
 // openTunnel returns the front's end of a tunnel. ctx bounds only the opening.
-func openTunnel(ctx context.Context, tunnel op.Tunnel) (io.ReadWriteCloser, error) {
+func openTunnel(ctx context.Context, tunnel op.Tunnel) (_ io.ReadWriteCloser, checkpoint string, err error) {
 	lifetime, cancel := context.WithCancel(context.WithoutCancel(ctx))
 	toAgent, writer := io.Pipe()
 	reader, fromAgent := io.Pipe()
@@ -103,11 +115,29 @@ func openTunnel(ctx context.Context, tunnel op.Tunnel) (io.ReadWriteCloser, erro
 
 	stop := context.AfterFunc(ctx, func() { _ = end.Close() })
 	defer stop()
-	if _, err := reader.Read(make([]byte, len(tunnelOpen))); err != nil {
+	checkpoint, err = awaitOpening(reader)
+	if err != nil {
 		_ = end.Close()
-		return nil, err
+		return nil, "", err
 	}
-	return end, nil
+	return end, checkpoint, nil
+}
+
+// awaitOpening reads a byte at a time, since what follows tunnelOpen is the agent's.
+func awaitOpening(reader io.Reader) (checkpoint string, err error) {
+	next := make([]byte, len(tunnelOpen))
+	for {
+		if _, err := io.ReadFull(reader, next); err != nil {
+			return "", err
+		}
+		if string(next) == tunnelOpen {
+			return checkpoint, nil
+		}
+		checkpoint += string(next)
+		if err := vm.CheckName(checkpoint); err != nil {
+			return "", err
+		}
+	}
 }
 
 type tunnelEnd struct {

@@ -27,6 +27,8 @@ type Frozen struct {
 	Digest string `json:"digest,omitempty"`
 	// Owner stands for the agent that imported or committed an image. It is empty for a person.
 	Owner string `json:"owner,omitempty"`
+	// Checkpoint is set for a snapshot that Mirage took by itself, before a call.
+	Checkpoint *CheckpointMark `json:"checkpoint,omitempty" since:"1"`
 	vm.Bundle
 
 	// Name is the name of its folder, Dir.

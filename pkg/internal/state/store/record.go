@@ -46,9 +46,10 @@ type Record struct {
 	Logs string `json:"logs"`
 
 	vm.Bundle
-	Forwards []vm.Forward `json:"forwards,omitempty"`
-	Lifetime Lifetime     `json:"lifetime,omitzero"`
-	Status   Status       `json:"status"`
+	Forwards    []vm.Forward `json:"forwards,omitempty"`
+	Lifetime    Lifetime     `json:"lifetime,omitzero"`
+	Checkpoints Checkpoints  `json:"checkpoints,omitzero" since:"1"`
+	Status      Status       `json:"status"`
 }
 
 // Hardware returns what the guest has while it is in memory, live or saved. That

@@ -23,10 +23,11 @@ type Succession struct {
 	OldID  string `json:"old_id"`
 	HeirID string `json:"heir_id"`
 
-	Name     string       `json:"name"`
-	Source   string       `json:"source,omitempty"`
-	Forwards []vm.Forward `json:"forwards,omitempty"`
-	Lifetime Lifetime     `json:"lifetime,omitzero"`
+	Name        string       `json:"name"`
+	Source      string       `json:"source,omitempty"`
+	Forwards    []vm.Forward `json:"forwards,omitempty"`
+	Lifetime    Lifetime     `json:"lifetime,omitzero"`
+	Checkpoints Checkpoints  `json:"checkpoints,omitzero" since:"1"`
 }
 
 // BeginSuccession writes a succession down. Until end is called, or the process dies, no
@@ -88,6 +89,9 @@ func (v *VM) Inherit(ctx context.Context, s Succession) error {
 func (s Succession) apply(r *Record) {
 	r.Name = s.Name
 	r.Source = s.Source
+	// The higher numbers hold, so that the name loses no protection and repeats no checkpoint's name.
+	r.Checkpoints.Keep = max(r.Checkpoints.Keep, s.Checkpoints.Keep)
+	r.Checkpoints.Last = max(r.Checkpoints.Last, s.Checkpoints.Last)
 
 	isTakenOver := func(own vm.Forward) bool {
 		return slices.ContainsFunc(s.Forwards, func(f vm.Forward) bool { return f.HostPort == own.HostPort })

@@ -88,7 +88,7 @@ func (a Account) check(intent op.Intent, wanted reservation, room Room) error {
 	owned := a.ownedVMs()
 	if a.takesSpace(intent) {
 		if err := a.checkSpace(owned, reserved, room); err != nil {
-			return err
+			return explainCheckpoint(intent.Needs, err)
 		}
 	}
 	used := usageOf(owned, reserved)

@@ -14,16 +14,46 @@ import (
 
 // takesSpace reports whether a call is held to that limit.
 func (a Account) takesSpace(intent op.Intent) bool {
-	if a.Limits.DiskMB == 0 || intent.Op.Cost == op.Free {
+	if a.Limits.DiskMB == 0 {
 		return false
+	}
+	if intent.Op.Cost == op.Free {
+		return a.checkpointedVM(intent.Needs) != nil
 	}
 	// A revert that purges keeps nothing, and must stay open to a caller who is out of room.
 	return intent.Op.Cost != op.KeepsReplacedState || intent.Needs.TrashesState
 }
 
+// checkpointedVM returns the caller's own VM that takes a checkpoint before the call, or nil.
+// The checkpoints of another's VM are not the caller's to pay for.
+func (a Account) checkpointedVM(needs op.Needs) *store.VM {
+	if needs.Checkpoint == "" {
+		return nil
+	}
+	v, err := needs.FindVM(a.Home, needs.Checkpoint)
+	if err != nil || v.Owner != a.Client.Owner() {
+		return nil
+	}
+	return v
+}
+
+// explainCheckpoint says why a call that keeps nothing itself is refused for lack of space.
+func explainCheckpoint(needs op.Needs, refusal error) error {
+	if needs.Checkpoint == "" {
+		return refusal
+	}
+	cause := errdefs.From(refusal)
+	return errdefs.New(cause.Code, "there is no room for a checkpoint of %s: %w", needs.Checkpoint, refusal).
+		WithHint("%s Or keep fewer, as with `mirage set %s --checkpoints 1` (vm_configure).",
+			cause.Hint, needs.Checkpoint)
+}
+
 // growthMB is about how much the call adds, where that can be known.
 func (a Account) growthMB(intent op.Intent) int {
 	needs := intent.Needs
+	if v := a.checkpointedVM(needs); v != nil {
+		return v.Hardware().MemoryMB
+	}
 	switch intent.Op.Cost {
 	case op.KeepsMemory:
 		v, err := needs.FindVM(a.Home, needs.VMs[0])
