@@ -13,7 +13,8 @@ import (
 
 func (a *app) snapshotsCommand() *cobra.Command {
 	list := a.snapshotVerb("ls NAME", "List a VM's snapshots", 1, 1, a.listSnapshots)
-	rename := a.snapshotVerb("rename NAME SNAPSHOT NEW", "Rename a snapshot, or keep a checkpoint for good", 3, 3, a.renameSnapshot)
+	rename := a.snapshotVerb("rename NAME SNAPSHOT NEW",
+		"Rename a snapshot, or keep a checkpoint for good", 3, 3, a.renameSnapshot)
 	cmd := parent("snapshots [NAME]", "List, rename and delete snapshots",
 		list, rename, a.snapshotsRemoveCommand())
 	cmd.Args = takes(0, 1)

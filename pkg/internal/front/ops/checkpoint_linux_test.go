@@ -79,13 +79,14 @@ func (r checkpointRig) do(operation, format string, values ...any) checkpointRep
 	return reply
 }
 
-func (r checkpointRig) refused(code api.Code, operation, format string, values ...any) *api.Error {
+// refused makes a call that must fail with a code, and returns the hint.
+func (r checkpointRig) refused(code api.Code, operation, format string, values ...any) string {
 	r.t.Helper()
 	_, err := r.try(operation, format, values...)
 	if !errdefs.Is(err, code) {
 		r.t.Fatalf("%s: got %v, want %s", operation, err, code)
 	}
-	return errdefs.From(err)
+	return errdefs.From(err).Hint
 }
 
 // step runs a shell line in dev as a call, and returns its checkpoint.
@@ -193,8 +194,8 @@ func TestASuspendedVMTakesACheckpointAndWakes(t *testing.T) {
 
 func TestACallThatFailsOrGoesOnNamesItsCheckpoint(t *testing.T) {
 	r := newCheckpointRig(t, 5)
-	failure := r.refused(api.CodeNotFound, "file_edit", `{"name":"dev","path":"/none","old_text":"a","new_text":"b"}`)
-	rig.Contains(t, failure.Hint, "`mirage revert dev checkpoint-1`")
+	hint := r.refused(api.CodeNotFound, "file_edit", `{"name":"dev","path":"/none","old_text":"a","new_text":"b"}`)
+	rig.Contains(t, hint, "`mirage revert dev checkpoint-1`")
 
 	late := r.do("vm_exec", `{"name":"dev","command":"sleep 999","timeout_s":0.1}`)
 	rig.Equal(t, "it timed out", late.TimedOut, true)
@@ -405,7 +406,8 @@ func (r checkpointRig) relayCopy(direction, hostPath string) checkpointReply {
 	operation, err := ops.Find("file_copy")
 	rig.Must(r.t, err)
 	const format = `{"name":"dev","direction":%q,"host_path":%q,"guest_path":"/f"}`
-	request := op.Request{Op: "file_copy", Args: fmt.Appendf(nil, format, direction, hostPath), Client: op.Client{Dir: r.dir}}
+	args := fmt.Appendf(nil, format, direction, hostPath)
+	request := op.Request{Op: "file_copy", Args: args, Client: op.Client{Dir: r.dir}}
 	relay := func(ctx context.Context, j *job.Job, req op.Request) (op.Result, error) {
 		runHere := func(ctx context.Context, half ops.Operation) (op.Result, error) {
 			resolved, err := half.Resolve(ctx, &ops.Call{Services: r.host, Client: req.Client, Job: j}, req.Args)

@@ -111,7 +111,8 @@ func TestWhatCanOverwriteInAGuestTakesACheckpoint(t *testing.T) {
 	}
 	for name, operation := range registered {
 		facts := operation.Facts()
-		overwrites := facts.Reach == op.UsesGuest && facts.Making == nil && (facts.Overwrites || facts.Effect == op.Destroy)
+		usesExistingGuest := facts.Reach == op.UsesGuest && facts.Making == nil
+		overwrites := usesExistingGuest && (facts.Overwrites || facts.Effect == op.Destroy)
 		declared, isUndoable := operation.(interface{ declaresChanges() (bool, bool) }).declaresChanges()
 		if overwrites && !declared && exempt[name] == "" {
 			t.Errorf("%s can overwrite something in a guest, so its definition needs changes", name)
