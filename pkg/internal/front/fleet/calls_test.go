@@ -60,6 +60,15 @@ func testAsOnOneHost(t *testing.T, _ *cluster, h *rig.Home) {
 	awaitAllocations(t, h, 1, 0)
 }
 
+func testCheckpoints(t *testing.T, _ *cluster, h *rig.Home) {
+	h.Run("create", "box", "--on", "one", "--start", "--checkpoints", "2")
+	rig.Contains(t, h.Try("exec", "box", "--", "echo old > /f").Stderr, "revert box checkpoint-1")
+	copied := h.Pipe(strings.NewReader("new"), "cp", "/dev/stdin", "box:/f")
+	rig.Contains(t, copied.Stderr, "revert box checkpoint-2")
+	h.Run("revert", "box")
+	rig.Equal(t, "the file", h.Sh("box", "cat /f"), "old")
+}
+
 func testApprovals(t *testing.T, c *cluster, h *rig.Home) {
 	startBox(h)
 	const profile = "[profiles.careful]\nextends = 'default'\nask = ['vm_exec']\n"
