@@ -32,6 +32,8 @@ type creation struct {
 	// arch and init are empty unless the caller has asked for them.
 	arch api.Arch
 	init string
+	// checkpoints is how many the new VMs keep.
+	checkpoints int
 	// config is the configuration that the gate judges.
 	config vm.Config
 }
@@ -168,6 +170,7 @@ func (p *creation) create(
 	if err != nil {
 		return create.Made{}, err
 	}
+	blueprint.Checkpoints = p.checkpoints
 	if err := p.settings.mounts.noteWritable(c); err != nil {
 		return create.Made{}, err
 	}
