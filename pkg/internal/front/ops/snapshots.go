@@ -1,6 +1,8 @@
 package ops
 
 import (
+	"slices"
+
 	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/front/op"
 	"github.com/mirage/mirage/pkg/internal/state/store"
@@ -8,10 +10,14 @@ import (
 
 func summarizeSnapshot(forecast *store.Forecast, snapshot store.Frozen) api.SnapshotSummary {
 	summary := api.SnapshotSummary{
-		Snapshot: snapshot.Name,
-		Created:  snapshot.Created,
-		Memory:   snapshot.Memory != nil,
-		Bytes:    forecast.OfSnapshot(snapshot),
+		Snapshot:  snapshot.Name,
+		Created:   snapshot.Created,
+		Memory:    snapshot.Memory != nil,
+		Bytes:     forecast.OfSnapshot(snapshot),
+		Automatic: snapshot.IsCheckpoint(),
+	}
+	if snapshot.Checkpoint != nil {
+		summary.Label = snapshot.Checkpoint.Label
 	}
 	if snapshot.Err != nil {
 		summary.Error = snapshot.Err.Error()
@@ -24,6 +30,25 @@ func summarizeSnapshots(forecast *store.Forecast, v *store.VM) []api.SnapshotSum
 	for _, snapshot := range v.Snapshots().List() {
 		summaries = append(summaries, summarizeSnapshot(forecast.Alone(), snapshot))
 	}
+	return summaries
+}
+
+// summarizeLatestSnapshots has at most limit of the user's snapshots and limit checkpoints, oldest
+// first. Under one limit for both, checkpoints would soon hide all of the user's.
+func summarizeLatestSnapshots(forecast *store.Forecast, v *store.VM, limit int) []api.SnapshotSummary {
+	var summaries []api.SnapshotSummary
+	var own, checkpoints int
+	for _, snapshot := range slices.Backward(v.Snapshots().List()) {
+		count := &own
+		if snapshot.IsCheckpoint() {
+			count = &checkpoints
+		}
+		*count++
+		if *count <= limit {
+			summaries = append(summaries, summarizeSnapshot(forecast.Alone(), snapshot))
+		}
+	}
+	slices.Reverse(summaries)
 	return summaries
 }
 
