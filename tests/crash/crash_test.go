@@ -265,8 +265,10 @@ func TestReallyFullDisk(t *testing.T) {
 	free("3M") // for some of the changed pages
 	layers := len(rig.Glob(t, inside+"/vms/*/baseline/*.pages"))
 	h.Refused("no_space", "snapshot", "box")
+	free("20M") // for all of them, but not for the VM of a run
+	h.Refused("no_space", "run", "box", "--", "true")
 	rig.Equal(t, "layers in the baseline", len(rig.Glob(t, inside+"/vms/*/baseline/*.pages")), layers)
-	free("63M") // for a fork, but not for its flat image
+	free("43M") // for a fork, but not for its flat image
 	rig.Equal(t, "a fork's memory", h.Run("run", "box@layered", "--", sumData), sum+"\n")
 	rig.Equal(t, "flat images", len(rig.Glob(t, inside+"/flat/*")), 0)
 	fill()

@@ -58,7 +58,9 @@ func (s *Service) saveCheckpoint(ctx context.Context, v *store.VM, label string)
 		return store.Frozen{}, err
 	}
 	defer copied.Discard()
-	return v.PutCheckpoint(ctx, copied.Stage, store.Frozen{Bundle: copied.Bundle}, label)
+	checkpoint, err := v.PutCheckpoint(ctx, copied.Stage, store.Frozen{Bundle: copied.Bundle}, label)
+	copied.PurgeIfFailed(err)
+	return checkpoint, err
 }
 
 func noCheckpointError(v *store.VM, err error) error {

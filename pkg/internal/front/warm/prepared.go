@@ -62,6 +62,7 @@ func (s *Service) Prepared(ctx context.Context, b blueprint.Blueprint, cold bool
 	if !isFromTemplate {
 		scratch, err = s.launch(ctx, b, source, record, cold)
 		if err != nil {
+			source.Stage.PurgeIfFailed(err)
 			return nil, err
 		}
 	}

@@ -109,7 +109,9 @@ func (s *Service) Scratch(ctx context.Context, b blueprint.Blueprint, cold bool)
 		return nil, err
 	}
 	defer source.Close()
-	return s.launch(ctx, b, source, record, cold)
+	scratch, err := s.launch(ctx, b, source, record, cold)
+	source.Stage.PurgeIfFailed(err)
+	return scratch, err
 }
 
 // open returns the source of a run, which the caller closes, and the record of its VM.

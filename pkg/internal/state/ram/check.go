@@ -44,7 +44,7 @@ func Check(ctx context.Context, dir string, memory *vm.Memory) error {
 		if i > 0 {
 			sample = 1 + sampleSize/len(stack)
 		}
-		if err := checkerOf(dir, memory, i, io.Discard).check(ctx, sample); err != nil {
+		if err := checkerOf(dir, memory, i, nil).check(ctx, sample); err != nil {
 			return err
 		}
 	}
@@ -107,7 +107,7 @@ type fileChecker struct {
 	file    vm.PageFile
 	pages   int
 	isImage bool
-	// progress gets all that a check of the whole file reads.
+	// progress, if it is set, gets all that a check of the whole file reads.
 	progress io.Writer
 }
 

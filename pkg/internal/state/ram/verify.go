@@ -148,7 +148,9 @@ func (c fileChecker) compareSlots(ctx context.Context, data *os.File, expected [
 		if _, err := data.ReadAt(block, int64(slot)*PageSize); err != nil {
 			return damaged(c.file.Data, "cannot be read: "+err.Error())
 		}
-		_, _ = c.progress.Write(block) // it only counts
+		if c.progress != nil {
+			_, _ = c.progress.Write(block) // it only counts
+		}
 		for page := range slices.Chunk(block, PageSize) {
 			isUnused := !c.isImage && expected[slot].isZero()
 			if !isUnused && sumOf(page) != expected[slot] {
