@@ -192,6 +192,7 @@ func (s *Supervisor) becomeReady() {
 		s.tidy()
 	}
 	s.tidyVolumes()
+	s.shortenChainsAfterStart()
 	s.log.Info("ready", zap.Duration("after", time.Since(record.Status.Started)))
 	s.activity.touch()
 	close(s.ready)

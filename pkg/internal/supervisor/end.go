@@ -82,6 +82,7 @@ func (s *Supervisor) finish() {
 	e := s.ending()
 	s.transition.Unlock()
 
+	s.merges.running.Wait()
 	s.uplink.close()
 	s.endJobs(e)
 	s.recordEnding(e)

@@ -2,9 +2,8 @@ package supervisor
 
 import (
 	"context"
+	"errors"
 	"path/filepath"
-
-	"go.uber.org/zap"
 
 	"github.com/mirage/mirage/pkg/internal/hostfs"
 	"github.com/mirage/mirage/pkg/internal/state/disk"
@@ -20,15 +19,27 @@ type layeredDisk struct {
 	volumeID string
 	// dir has its layers, and top is the one that the guest writes.
 	dir, top string
+	// durable says that the disk outlives the machine.
+	durable bool
 	// setTop commits another top.
 	setTop func(name string) error
 }
 
 func (d layeredDisk) path() string { return filepath.Join(d.dir, d.top) }
 
+// frozenLayers returns the overlays below the top one, top first, and the raw layer below those.
+func (d layeredDisk) frozenLayers() ([]string, error) {
+	chain, err := disk.Chain(d.dir, d.top)
+	if err != nil {
+		return nil, err
+	}
+	return chain[1:], nil
+}
+
 // layeredDisks returns the root and the volumes, as they are now.
 func (s *Supervisor) layeredDisks() []layeredDisk {
-	root := layeredDisk{dir: s.launch.Dir, top: s.record().Files.Disk}
+	record := s.record()
+	root := layeredDisk{dir: s.launch.Dir, top: record.Files.Disk, durable: record.Role == store.Kept}
 	root.setTop = func(name string) error {
 		return s.update(func(r *store.Record) { r.Files.Disk = name })
 	}
@@ -54,8 +65,11 @@ func (s *Supervisor) prepareRedirect(
 	if err := disk.NewOverlay(nextPath, running.top, size); err != nil {
 		return nil, nil, err
 	}
-	if err := hostfs.Sync(nextPath); err != nil {
-		return nil, nil, err
+	if running.durable {
+		// The pause flushes the old top layer too, but then finds little left to write.
+		if err := syncTogether(nextPath, running.path()); err != nil {
+			return nil, nil, err
+		}
 	}
 	if err := running.setTop(next); err != nil {
 		return nil, nil, err
@@ -79,20 +93,9 @@ func (s *Supervisor) prepareRedirect(
 	return redirect, undo, nil
 }
 
-// shortenChains merges the overlays of each disk of a kept VM that has too many.
-func (s *Supervisor) shortenChains(ctx context.Context) {
-	if s.record().Role != store.Kept {
-		return
-	}
-	for _, running := range s.layeredDisks() {
-		chain, err := disk.Chain(running.dir, running.top)
-		if err != nil || len(chain) <= disk.LongChain {
-			continue
-		}
-		if err := s.machine.(hypervisor.Redirector).Shorten(ctx, running.index); err != nil {
-			s.log.Warn("the disk keeps its long chain", zap.Error(err))
-		}
-		s.tidy()
-		s.tidyVolumes()
-	}
+// syncTogether flushes two files at once, so that the file system can commit both in one go.
+func syncTogether(first, second string) error {
+	secondErr := make(chan error, 1)
+	go func() { secondErr <- hostfs.Sync(second) }()
+	return errors.Join(hostfs.Sync(first), <-secondErr)
 }

@@ -82,6 +82,7 @@ type Supervisor struct {
 	mounts   mounts
 	activity activity
 	jobs     jobs
+	merges   merges
 
 	hypervisorHealth, agentHealth *health.Monitor
 	// halted says that the guest's processors stand still, for a pause or a save.

@@ -76,13 +76,35 @@ func (s *Supervisor) thawRaw(dir string, files vm.Files, size int64) (string, er
 // worth the time to merge a long chain and to flush the file.
 func (s *Supervisor) thawOverlay(dir, frozen string, size int64, durable bool) (string, error) {
 	name := disk.NewOverlayName()
-	if err := disk.NewOverlay(filepath.Join(dir, name), frozen, size); err != nil || !durable {
-		return name, err
+	path := filepath.Join(dir, name)
+	if !durable {
+		return name, disk.NewOverlay(path, frozen, size)
 	}
-	if chain, err := disk.Chain(dir, name); err == nil && len(chain) > disk.LongChain {
-		if err := disk.Squash(s.life, dir, name, chain[len(chain)-1]); err != nil {
-			s.log.Warn("the disk keeps its long chain", zap.Error(err))
-		}
+	base, err := s.mergeIfOverdue(dir, frozen)
+	if err != nil {
+		s.log.Warn(longChainWarning, zap.Error(err))
+		base = frozen
 	}
-	return name, hostfs.Sync(filepath.Join(dir, name))
+	if err := disk.NewOverlay(path, base, size); err != nil {
+		return "", err
+	}
+	return name, hostfs.Sync(path)
+}
+
+// overdueDepth is the depth at which a start waits for a merge. A chain gets this deep only if its
+// VM keeps ending before the merge in the background does.
+const overdueDepth = disk.MaxDepth + 8
+
+// mergeIfOverdue returns a layer that reads like frozen: that itself, or one with a shorter chain.
+func (s *Supervisor) mergeIfOverdue(dir, frozen string) (string, error) {
+	chain, err := disk.Chain(dir, frozen)
+	if err != nil || len(chain) <= overdueDepth {
+		return frozen, err
+	}
+	sizes, err := disk.StoredSizes(dir, chain[:len(chain)-1])
+	if err != nil {
+		return "", err
+	}
+	count := disk.PlanMerge(sizes, 0)
+	return disk.Merge(s.life, dir, chain[:count], chain[count])
 }

@@ -156,6 +156,7 @@ func (s *Supervisor) volumeDisks() []layeredDisk {
 	var disks []layeredDisk
 	for i, named := range record.Config.Volumes {
 		layered := layeredDisk{index: first + i, volumeID: named.ID}
+		layered.durable = named.IsWritten() || record.Role == store.Kept
 		if named.IsWritten() {
 			volume := s.volumes[i]
 			layered.dir = volume.Dir

@@ -2,14 +2,14 @@
 // chain of qcow2 overlays that ends in one. All the layers of a disk lie in one
 // folder and name each other by bare file name, so hard-linking them into
 // another folder clones the disk.
+//
+// Each snapshot adds a layer. PlanMerge says when some should become one, and Merge writes that.
 package disk
 
 import (
-	"context"
 	"errors"
 	"io/fs"
 	"os"
-	"os/exec"
 	"path/filepath"
 	"strings"
 
@@ -18,11 +18,8 @@ import (
 	"github.com/mirage/mirage/pkg/internal/vm"
 )
 
-const (
-	// LongChain is the depth at which a chain is worth shortening.
-	LongChain = 16
-	maxChain  = 512
-)
+// maxChain is the length at which a chain is taken for a loop.
+const maxChain = 512
 
 // NewRawName returns an unused name for a raw layer.
 func NewRawName() string { return vm.NewID() + ".raw" }
@@ -87,15 +84,4 @@ func inspect(path string) (size int64, backing string, err error) {
 		return 0, "", errdefs.New(api.CodeCorrupt, "disk layer %s: %w", path, err)
 	}
 	return size, backing, nil
-}
-
-// Squash fills the new, empty overlay top with everything that the layers
-// between it and base hold, and makes it rest on base directly.
-func Squash(ctx context.Context, dir, top, base string) error {
-	cmd := exec.CommandContext(ctx, "qemu-img", "rebase", "-f", "qcow2", "-F", formatOf(base), "-b", base, top)
-	cmd.Dir = dir
-	if output, err := cmd.CombinedOutput(); err != nil {
-		return errdefs.New(api.CodeInternal, "qemu-img rebase: %w: %s", err, output)
-	}
-	return nil
 }

@@ -17,8 +17,12 @@ const (
 	qcow2Magic  = 0x514649fb
 	clusterBits = 16
 	clusterSize = 1 << clusterBits
-	// bytesPerL1Entry is how much of the disk one table of clusters covers.
-	bytesPerL1Entry        = clusterSize / 8 * clusterSize
+	// An entry of the L1 table locates an L2 table, and an entry of that a cluster of data.
+	entrySize       = 8
+	entriesPerTable = clusterSize / entrySize
+	// bytesPerL1Entry is how much of the disk one L2 table covers.
+	bytesPerL1Entry        = entriesPerTable * clusterSize
+	countsPerBlock         = clusterSize / 2
 	backingFormatExtension = 0xe2792aca
 	maxBackingName         = 255
 )
@@ -59,7 +63,7 @@ func NewOverlay(path, backing string, size int64) error {
 	return nil
 }
 
-// A new overlay has one cluster each for the header, the refcount table and its only block.
+// A new overlay has one cluster each for the header, the refcount table and its first block.
 // The L1 table follows.
 const (
 	refcountTableOffset = 1 * clusterSize
@@ -68,32 +72,56 @@ const (
 )
 
 func writeOverlay(file *os.File, backing string, size int64) error {
-	const l1EntrySize = 8
-	l1Entries := divideRoundingUp(size, bytesPerL1Entry)
-	clusters := divideRoundingUp(l1TableOffset+l1Entries*l1EntrySize, clusterSize)
-
-	first, err := firstCluster(backing, size, l1Entries)
-	if err != nil {
-		return err
-	}
-	if _, err := file.WriteAt(first, 0); err != nil {
-		return err
-	}
-	refcountTable := binary.BigEndian.AppendUint64(nil, refcountBlockOffset)
-	if _, err := file.WriteAt(refcountTable, refcountTableOffset); err != nil {
-		return err
-	}
-	// Each of these clusters is used once, which is a 16-bit count of 1.
-	refcountBlock := bytes.Repeat([]byte{0, 1}, int(clusters))
-	if _, err := file.WriteAt(refcountBlock, refcountBlockOffset); err != nil {
+	if err := writeHeader(file, backing, size); err != nil {
 		return err
 	}
 	// The L1 table is all zeros, so it can be a hole.
+	return writeRefcounts(file, emptyOverlayClusters(size))
+}
+
+// emptyOverlayClusters returns how many clusters an overlay takes before it has any data.
+func emptyOverlayClusters(size int64) int64 {
+	l1Entries := divideRoundingUp(size, bytesPerL1Entry)
+	return divideRoundingUp(l1TableOffset+l1Entries*entrySize, clusterSize)
+}
+
+func writeHeader(file *os.File, backing string, size int64) error {
+	first, err := firstCluster(backing, size)
+	if err != nil {
+		return err
+	}
+	_, err = file.WriteAt(first, 0)
+	return err
+}
+
+// writeRefcounts completes an overlay that has this many clusters, each of which is used once.
+// If one block of counts is too few, further blocks go at the end of the file.
+func writeRefcounts(file *os.File, clusters int64) error {
+	blocks := []int64{refcountBlockOffset}
+	for int64(len(blocks))*countsPerBlock < clusters {
+		blocks = append(blocks, clusters*clusterSize)
+		clusters++
+	}
+	if len(blocks) > entriesPerTable {
+		return errdefs.New(api.CodeLimitExceeded, "a disk layer cannot hold more than 16 TiB")
+	}
+	var table []byte
+	for i, offset := range blocks {
+		table = binary.BigEndian.AppendUint64(table, uint64(offset))
+		counted := min(countsPerBlock, clusters-int64(i)*countsPerBlock)
+		countOfOne := []byte{0, 1}
+		if _, err := file.WriteAt(bytes.Repeat(countOfOne, int(counted)), offset); err != nil {
+			return err
+		}
+	}
+	if _, err := file.WriteAt(table, refcountTableOffset); err != nil {
+		return err
+	}
 	return file.Truncate(clusters * clusterSize)
 }
 
 // firstCluster returns the header, its extensions and the name of the backing file.
-func firstCluster(backing string, size, l1Entries int64) ([]byte, error) {
+func firstCluster(backing string, size int64) ([]byte, error) {
 	format := formatOf(backing)
 	var extensions [24]byte // the backing format, padded, then the end marker
 	binary.BigEndian.PutUint32(extensions[0:], backingFormatExtension)
@@ -108,7 +136,7 @@ func firstCluster(backing string, size, l1Entries int64) ([]byte, error) {
 		BackingSize:           uint32(len(backing)),
 		ClusterBits:           clusterBits,
 		Size:                  uint64(size),
-		L1Size:                uint32(l1Entries),
+		L1Size:                uint32(divideRoundingUp(size, bytesPerL1Entry)),
 		L1Offset:              l1TableOffset,
 		RefcountTableOffset:   refcountTableOffset,
 		RefcountTableClusters: 1,
@@ -123,12 +151,19 @@ func firstCluster(backing string, size, l1Entries int64) ([]byte, error) {
 
 func divideRoundingUp(n, divisor int64) int64 { return (n + divisor - 1) / divisor }
 
-// readOverlay returns an overlay's size and the name of the layer below it.
-func readOverlay(file io.ReaderAt) (size int64, backing string, err error) {
-	var h header
+func readHeader(file io.ReaderAt) (h header, err error) {
 	err = binary.Read(io.NewSectionReader(file, 0, clusterSize), binary.BigEndian, &h)
 	if err != nil || h.Magic != qcow2Magic {
-		return 0, "", errdefs.New(api.CodeCorrupt, "not a qcow2 file")
+		return header{}, errdefs.New(api.CodeCorrupt, "not a qcow2 file")
+	}
+	return h, nil
+}
+
+// readOverlay returns an overlay's size and the name of the layer below it.
+func readOverlay(file io.ReaderAt) (size int64, backing string, err error) {
+	h, err := readHeader(file)
+	if err != nil {
+		return 0, "", err
 	}
 	name := make([]byte, min(h.BackingSize, maxBackingName))
 	if _, err := file.ReadAt(name, int64(h.BackingOffset)); err != nil {

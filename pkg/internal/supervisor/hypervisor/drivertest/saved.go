@@ -61,7 +61,7 @@ func (s suite) savedMemory(t *testing.T) {
 	})
 	t.Run("damaged memory is refused", func(t *testing.T) { s.refusesDamage(t, first) })
 	if redirector, ok := source.Machine.(hypervisor.Redirector); ok {
-		t.Run("shorten", func(t *testing.T) { s.shortens(t, source, redirector) })
+		t.Run("rebase", func(t *testing.T) { s.rebases(t, source, redirector) })
 	}
 }
 
@@ -204,28 +204,4 @@ func (s suite) refusesDamage(t *testing.T, saved hypervisor.Spec) {
 			t.Errorf("%s: got %v, want ErrRestore", name, err)
 		}
 	}
-}
-
-// shortens proves that the top and the lowest layer alone, in another folder,
-// are the whole disk.
-func (s suite) shortens(t *testing.T, g *guest, redirector hypervisor.Redirector) {
-	for range 2 {
-		must(t, redirector.Shorten(stepContext(t), 0))
-	}
-	g.expectWord(t, "third")
-	moved := g.snapshot(t)
-	dir, top := filepath.Split(moved.Disks[0].Path)
-	chain, err := disk.Chain(dir, top)
-	must(t, err)
-	if len(chain) != 2 {
-		t.Fatalf("the chain is %v, want two layers", chain)
-	}
-	elsewhere := t.TempDir()
-	for _, layer := range chain {
-		must(t, os.Link(filepath.Join(dir, layer), filepath.Join(elsewhere, layer)))
-	}
-	g.Kill()
-	g.endsCleanly(t)
-	must(t, os.RemoveAll(dir))
-	s.fork(t, withRoot(moved, filepath.Join(elsewhere, top))).expectWord(t, "third")
 }

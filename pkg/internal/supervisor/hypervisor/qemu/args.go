@@ -236,8 +236,8 @@ func (c *commandLine) disks() {
 		}
 		// Without werror=report, a full host disk would silently pause the guest.
 		c.add("-drive",
-			"if=none,id=%s,readonly=%s,cache.no-flush=%s,discard=unmap,werror=report,%s",
-			driveName(i), onOff(disk.ReadOnly), onOff(disk.Scratch), imageOptions(format, disk.Path))
+			"if=none,id=%s,readonly=%s,cache.no-flush=%s,discard=unmap,werror=report,node-name=%s,%s",
+			driveName(i), onOff(disk.ReadOnly), onOff(disk.Scratch), firstTopNode(i), imageOptions(format, disk.Path))
 		device := "virtio-blk-pci,drive=" + driveName(i)
 		if i == 0 && c.efi() {
 			// An empty disk falls through to the ISO, and an installed one wins over it.

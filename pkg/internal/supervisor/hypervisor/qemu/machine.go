@@ -24,7 +24,7 @@ type machine struct {
 	monitor     *monitor
 	report      hypervisor.Report
 
-	// storageMu admits one of Save, Redirect and Shorten at a time.
+	// storageMu admits one of Save, Redirect and Rebase at a time.
 	storageMu sync.Mutex
 	// screenMu admits one of DialScreen and Screenshot at a time.
 	screenMu sync.Mutex
