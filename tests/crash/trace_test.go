@@ -5,6 +5,7 @@ package crash_test
 import (
 	"errors"
 	"fmt"
+	"math"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -119,6 +120,9 @@ func (tr *tracer) atCall(thread int) {
 	}
 }
 
+// Go never ends the main thread, so a tracer that ran on it would never let go.
+func init() { runtime.LockOSThread() }
+
 // onOwnThread runs a tracer on a thread that ends with it.
 func onOwnThread(trace func()) <-chan struct{} {
 	done := make(chan struct{})
@@ -171,6 +175,21 @@ func interrupt(t *testing.T, cmd *exec.Cmd, fault fault, step int) (struck bool,
 func interruptRunning(t *testing.T, pid int, fault fault, step int, act func()) (struck bool) {
 	t.Helper()
 	tr := &tracer{t: t, pid: pid, fault: fault, left: step}
+	tr.followDuring(act)
+	return tr.left <= 0
+}
+
+// countSteps returns how many steps a running process takes while act runs.
+func countSteps(t *testing.T, pid int, act func()) int {
+	t.Helper()
+	tr := &tracer{t: t, pid: pid, left: math.MaxInt}
+	tr.followDuring(act)
+	return math.MaxInt - tr.left
+}
+
+func (tr *tracer) followDuring(act func()) {
+	t, pid := tr.t, tr.pid
+	t.Helper()
 	attached := make(chan error)
 	done := onOwnThread(func() {
 		err := attach(t, pid)
@@ -184,7 +203,6 @@ func interruptRunning(t *testing.T, pid int, fault fault, step int, act func()) 
 	tr.leaving.Store(true)
 	_ = unix.Kill(pid, unix.SIGURG) // Go ignores it, and it wakes the tracer
 	<-done
-	return tr.left <= 0
 }
 
 // attach seizes every thread, those that appear meanwhile too.

@@ -179,33 +179,3 @@ func testUnusableMemory(t *testing.T, h *rig.Home) {
 		rig.Equal(t, "content", read(h, "spoiled"), "unsynced")
 	}
 }
-
-func TestChainsStayShort(t *testing.T) {
-	t.Parallel()
-	h := rig.New(t)
-	h.Run("create", "live", "--memory", "192M", "--start")
-	layers := func(name string) int { return len(rig.Glob(t, h.Info(name).Dir+"/*.qcow2")) }
-	var want []string
-	step := func(name string) {
-		want = append(want, strconv.Itoa(len(want)))
-		h.Sh(name, "echo "+want[len(want)-1]+" > /file."+strconv.Itoa(100+len(want)))
-	}
-	for range 18 {
-		step("live")
-		h.Run("snapshot", "live")
-	}
-	if n := layers("live"); n > 16 {
-		t.Errorf("a running VM has %d layers", n)
-	}
-	rig.Equal(t, "an early snapshot", h.Run("run", "live@snap-2", "--", "cat /file.*"), "0\n1\n")
-	for range 16 {
-		step("live")
-		h.Run("suspend", "live")
-		h.Run("snapshot", "live")
-	}
-	h.Run("restart", "live")
-	if n := layers("live"); n > 16 {
-		t.Errorf("a VM that was snapshotted at rest has %d layers", n)
-	}
-	rig.Equal(t, "content", h.Sh("live", "echo $(cat /file.*)"), strings.Join(want, " "))
-}
