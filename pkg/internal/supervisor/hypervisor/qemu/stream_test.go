@@ -63,16 +63,14 @@ func encode(records []record) []byte {
 
 const devices = "\x04 the devices, which are not parsed"
 
-type memoryFile []byte
-
-func (f memoryFile) WriteAt(p []byte, offset int64) (int, error) {
-	return copy(f[offset:int(offset)+len(p)], p), nil
-}
-
 func splitBytes(stream []byte) (state, ram []byte, err error) {
 	var rest bytes.Buffer
 	ram = make([]byte, testRAM)
-	err = split(bytes.NewReader(stream), &rest, memoryFile(ram), testRAM)
+	put := func(offset int64, page []byte) error {
+		copy(ram[offset:offset+pageSize], page)
+		return nil
+	}
+	err = split(bytes.NewReader(stream), &rest, put, testRAM)
 	return rest.Bytes(), ram, err
 }
 
@@ -162,13 +160,11 @@ func TestSplitRefusesWhatItDoesNotKnow(t *testing.T) {
 	}
 }
 
-type fullDisk struct{}
-
-func (fullDisk) WriteAt([]byte, int64) (int, error) { return 0, syscall.ENOSPC }
+func putOnFullDisk(int64, []byte) error { return syscall.ENOSPC }
 
 func TestSplitReportsAFullDisk(t *testing.T) {
 	stream := bytes.NewReader(encode([]record{{mainRAM, 0, 1}}))
-	if err := split(stream, io.Discard, fullDisk{}, testRAM); !errdefs.Is(err, api.CodeNoSpace) {
+	if err := split(stream, io.Discard, putOnFullDisk, testRAM); !errdefs.Is(err, api.CodeNoSpace) {
 		t.Errorf("got %v", err)
 	}
 }
@@ -188,4 +184,42 @@ func FuzzSplit(f *testing.F) {
 			t.Errorf("splitting the state again changes it: %v", err)
 		}
 	})
+}
+
+func TestJoinPutsPagesBackIntoAState(t *testing.T) {
+	rapid.Check(t, func(t *rapid.T) {
+		state, _, err := splitBytes(encode([]record{{mainRAM, 1, 9}, {otherRAM, 2, 5}, {otherRAM, 3, 0}}))
+		if err != nil {
+			t.Fatal(err)
+		}
+		values := rapid.MapOf(rapid.IntRange(0, testPages-1), rapid.ByteRange(0, 2)).Draw(t, "pages")
+		want := make([]byte, testRAM)
+		patches := func(put pageFunc) error {
+			for page, value := range values {
+				content := bytes.Repeat([]byte{value}, pageSize)
+				copy(want[page*pageSize:], content)
+				if err := put(int64(page)*pageSize, content); err != nil {
+					return err
+				}
+			}
+			return nil
+		}
+		var stream bytes.Buffer
+		if err := join(&stream, bytes.NewReader(state), patches, testRAM); err != nil {
+			t.Fatal(err)
+		}
+		again, ram, err := splitBytes(stream.Bytes())
+		if err != nil || !bytes.Equal(again, state) || !bytes.Equal(ram, want) {
+			t.Fatalf("splitting it does not give the state and the pages: %v", err)
+		}
+	})
+}
+
+func TestJoinLeavesOutTheDevicesAfterABadPage(t *testing.T) {
+	var stream bytes.Buffer
+	patches := func(pageFunc) error { return syscall.EIO }
+	err := join(&stream, bytes.NewReader(encode(nil)), patches, testRAM)
+	if !errors.Is(err, syscall.EIO) || bytes.Contains(stream.Bytes(), []byte(devices)) {
+		t.Errorf("QEMU would load this stream: %v", err)
+	}
 }
