@@ -46,6 +46,7 @@ type mergePlanner func(sizes []int64) int
 func luck() float64 { return 1 - rand.Float64() }
 
 // shortenChains begins the merges that a capture has made due. The caller is in a transition.
+// They go on after that, until ctx ends.
 func (s *Supervisor) shortenChains(ctx context.Context) {
 	s.beginMerges(ctx, func(sizes []int64) int {
 		justFrozen := sizes[0]
