@@ -5,6 +5,7 @@ package crash_test
 import (
 	"errors"
 	"fmt"
+	"math"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -111,7 +112,7 @@ func (tr *tracer) atCall(thread int) {
 	}
 }
 
-// The main thread never ends, so a tracer on it would never detach. This keeps tracers off it.
+// Go never ends the main thread, so a tracer that ran on it would never let go.
 func init() { runtime.LockOSThread() }
 
 // onOwnThread runs a tracer on a thread that ends with it.
@@ -166,6 +167,21 @@ func interrupt(t *testing.T, cmd *exec.Cmd, fault fault, at moment) (struck bool
 func interruptRunning(t *testing.T, pid int, fault fault, at moment, act func()) (struck bool) {
 	t.Helper()
 	tr := &tracer{t: t, pid: pid, fault: fault, at: at, left: at.nth}
+	tr.followDuring(act)
+	return tr.left <= 0
+}
+
+// countSteps returns how many steps a running process takes while act runs.
+func countSteps(t *testing.T, pid int, act func()) int {
+	t.Helper()
+	tr := &tracer{t: t, pid: pid, at: atStep(math.MaxInt), left: math.MaxInt}
+	tr.followDuring(act)
+	return math.MaxInt - tr.left
+}
+
+func (tr *tracer) followDuring(act func()) {
+	t, pid := tr.t, tr.pid
+	t.Helper()
 	attached := make(chan error)
 	done := onOwnThread(func() {
 		err := attach(t, pid)
@@ -180,7 +196,6 @@ func interruptRunning(t *testing.T, pid int, fault fault, at moment, act func())
 	_ = unix.Kill(pid, unix.SIGURG) // Go ignores it, and it wakes the tracer
 	<-done
 	rig.Eventually(t, "the tracer has let go", func() bool { return !isTraced(t, pid) })
-	return tr.left <= 0
 }
 
 func isTraced(t *testing.T, pid int) bool {
