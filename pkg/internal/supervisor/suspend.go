@@ -50,6 +50,7 @@ func (s *Supervisor) suspend(ctx context.Context, reason string) error {
 		memory, err := s.saveDurably(ctx, saver)
 		if err != nil {
 			s.tidy()
+			s.liveMemory().ReleaseBaseline()
 			return errors.Join(err, s.resumeAfterSave(ctx, resume))
 		}
 		s.end(ending{memory: memory, unsynced: !synced, reason: reason})
