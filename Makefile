@@ -112,6 +112,7 @@ soak: setup build
 	go test -count=1 -timeout 60m ./tests/mounts -run TestMounts/random -histories 20 -rounds 40
 	go test -count=1 -tags soak -run TheModelFinds ./tests/compat
 	go test -count=1 -tags soak -timeout 60m -v -run TestMakeTestKVM ./tests/nested
+	go test -count=1 -tags soak -timeout 60m -p 1 -run 'TestFastSaves(UnderKVM|OfOtherMachines)' ./tests/nested ./tests/snapshots
 	go test -count=1 -tags soak -timeout 30m -run TestTheIntelRunnersSuite ./tests/apple
 	go test -count=1 -timeout 60m ./tests/crash -every-step
 

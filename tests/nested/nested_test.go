@@ -10,6 +10,7 @@ import (
 	"testing"
 
 	"github.com/mirage/mirage/tests/rig"
+	"github.com/mirage/mirage/tests/rig/ramproof"
 )
 
 func same(t *testing.T, what, got, want string) {
@@ -64,7 +65,7 @@ func TestMirageInsideMirage(t *testing.T) {
 	if version := host.Sh(outer, "qemu-system-x86_64 --version"); !strings.Contains(version, "version 10.") {
 		t.Errorf("the inner QEMU is %s", version)
 	}
-	inner.Run("create", "web", "--start")
+	inner.Run(append([]string{"create", "web", "--start"}, ramproof.Flags...)...)
 	wantFast(t, inner.Info("web"), false)
 
 	t.Run("exec", func(t *testing.T) {
@@ -103,6 +104,8 @@ func TestMirageInsideMirage(t *testing.T) {
 		doctor := fmt.Sprintf("MIRAGE_ACCEL=kvm perl -e '%s' %s doctor", listen, rig.Bin(t, "mirage"))
 		rig.Contains(t, host.In(t).Sh(outer, doctor), "vsock, because the setting", "vsock port 2222")
 	})
+
+	proveFastSaves(t, host, inner)
 
 	// The rest of the life of "web" is one story. A boot now gets serial, since this host is a VM,
 	// but saved memories keep their vsock.

@@ -77,7 +77,7 @@ func (g *Guest) Resume() {
 func isSerialPort(device string) bool { return strings.Contains(device, "virtio-console") }
 
 // isClock is true of the devices that follow the host's time while the guest is paused.
-func isClock(device string) bool { return strings.HasPrefix(device, "mc146818rtc") }
+func isClock(device string) bool { return device == "mc146818rtc#0" || device == "pl031#0" }
 
 func (h Host) compare(a, b Snapshot) savedram.Difference {
 	h.t.Helper()

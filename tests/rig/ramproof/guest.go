@@ -35,6 +35,9 @@ func (g *Guest) WantIntact() {
 	rig.Equal(g.t, "the data in "+g.Name, verdict, "intact\n")
 }
 
+// StopWork leaves the guest idle.
+func (g *Guest) StopWork() { g.host.home.Sh(g.Name, "kill $(cat /run/probe.pid)") }
+
 // Remove deletes the VM, which would otherwise keep a processor busy.
 func (g *Guest) Remove() { g.host.home.Run("rm", "--force", "--purge", g.Name) }
 

@@ -4,6 +4,7 @@ package ramproof
 
 import (
 	"crypto/rand"
+	"fmt"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -45,8 +46,11 @@ type Host struct {
 // behind the home's Prefix.
 func NewHost(t *testing.T, home *rig.Home, probe string) Host {
 	h := Host{t: t, home: home.In(t), probe: probe}
-	server := h.command(probe, "echo", "127.0.0.1:"+echoPort)
-	input, err := server.StdinPipe()
+	// It lasts as long as the test, which is longer than the rig lets a command run.
+	words := slices.Concat(home.Prefix, []string{probe, "echo", "127.0.0.1:" + echoPort})
+	server := exec.CommandContext(t.Context(), words[0], words[1:]...)
+	server.Env = home.Environ()
+	input, err := server.StdinPipe() // it serves while this is open
 	rig.Must(t, err)
 	rig.Must(t, server.Start())
 	t.Cleanup(func() {
@@ -59,12 +63,6 @@ func NewHost(t *testing.T, home *rig.Home, probe string) Host {
 // In returns the same host for use in a subtest.
 func (h Host) In(t *testing.T) Host { return Host{t: t, home: h.home.In(t), probe: h.probe} }
 
-func (h Host) command(program string, args ...string) *exec.Cmd {
-	home := h.home.In(h.t)
-	home.Program = program
-	return home.Command(args...)
-}
-
 // run runs a program on the host, which must succeed, and returns its stdout.
 func (h Host) run(program string, args ...string) []byte {
 	h.t.Helper()
@@ -73,23 +71,26 @@ func (h Host) run(program string, args ...string) []byte {
 	return []byte(home.Run(args...))
 }
 
-// Boot starts a new VM with these further flags of `mirage create`, and makes it busy. probe is
-// the host's path of a probe for the guest's architecture.
-func (h Host) Boot(name, probe string, flags ...string) *Guest {
-	h.t.Helper()
-	h.home.Run(slices.Concat([]string{
-		"create", name, "--start", "--cpus", "1", "--memory", "256M", "--display", "640x480",
-		"--net", "allowlist", "--allow", "host.mirage.internal:" + echoPort,
-	}, flags)...)
-	h.home.Run("cp", probe, name+":"+guestProbe)
-	return h.StartWork(name)
+// Flags are those of `mirage create` that give a VM all that the probe needs.
+var Flags = []string{
+	"--cpus", "1", "--memory", "256M", "--display", "640x480",
+	"--net", "allowlist", "--allow", "host.mirage.internal:" + echoPort,
 }
 
-// StartWork makes a VM busy that has the probe, and has just booted.
-func (h Host) StartWork(name string) *Guest {
+// Boot starts a new VM with these flags on top of Flags, and makes it busy.
+func (h Host) Boot(name, probe string, flags ...string) *Guest {
 	h.t.Helper()
+	h.home.Run(slices.Concat([]string{"create", name, "--start"}, Flags, flags)...)
+	return h.StartWork(name, probe)
+}
+
+// StartWork makes a running VM busy. probe is the host's path of a probe for the guest's architecture.
+func (h Host) StartWork(name, probe string) *Guest {
+	h.t.Helper()
+	h.home.Run("cp", probe, name+":"+guestProbe)
 	// The pipe ends when the probe is ready, or has failed.
-	start := "rm -f /busy; (" + guestProbe + " work host.mirage.internal:" + echoPort + " 2>&1 &) | cat"
+	start := fmt.Sprintf("rm -f /busy; (%s work host.mirage.internal:%s 2>&1 & echo $! >/run/probe.pid) | cat",
+		guestProbe, echoPort)
 	rig.Equal(h.t, "what the probe said", h.home.Sh(name, start), "")
 	return h.adopt(h.home.Info(name))
 }

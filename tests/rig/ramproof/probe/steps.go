@@ -6,10 +6,14 @@ import (
 	"bytes"
 	"context"
 	"encoding/binary"
+	"errors"
 	"fmt"
 	"io"
+	"io/fs"
 	"net"
 	"os"
+	"path/filepath"
+	"slices"
 	"syscall"
 	"time"
 )
@@ -40,7 +44,7 @@ func expect(data, scratch []byte, n int) error {
 }
 
 func newMemoryStep() func(n int) error {
-	const size = 256 << 10
+	const size = 512 << 10
 	places := make([][size]byte, stepsInALap)
 	scratch := make([]byte, size)
 	return func(n int) error {
@@ -135,6 +139,9 @@ func newNetworkStep(address string) func(n int) error {
 func newDisplayStep() (func(n int) error, error) {
 	const size = 32 << 10
 	screen, err := os.OpenFile("/dev/fb0", os.O_WRONLY, 0)
+	if errors.Is(err, fs.ErrNotExist) {
+		return newVideoMemoryStep(size)
+	}
 	if err != nil {
 		return nil, err
 	}
@@ -142,6 +149,32 @@ func newDisplayStep() (func(n int) error, error) {
 	return func(n int) error {
 		_, err := screen.WriteAt(fill(stripe, n), int64(n%stepsInALap*size))
 		return err
+	}, nil
+}
+
+// newVideoMemoryStep draws straight into the card's memory, for a kernel that has no driver for it.
+func newVideoMemoryStep(size int) (func(n int) error, error) {
+	const displayClass = "0x038000\n"
+	devices, _ := filepath.Glob("/sys/bus/pci/devices/*")
+	card := slices.IndexFunc(devices, func(device string) bool {
+		class, _ := os.ReadFile(device + "/class")
+		return string(class) == displayClass
+	})
+	if card < 0 {
+		return nil, errors.New("the guest has no display")
+	}
+	file, err := os.OpenFile(devices[card]+"/resource0", os.O_RDWR, 0)
+	if err != nil {
+		return nil, err
+	}
+	defer file.Close()
+	frame, err := syscall.Mmap(int(file.Fd()), 0, stepsInALap*size, syscall.PROT_WRITE, syscall.MAP_SHARED)
+	if err != nil {
+		return nil, err
+	}
+	return func(n int) error {
+		fill(frame[n%stepsInALap*size:][:size], n)
+		return nil
 	}, nil
 }
 

@@ -18,7 +18,7 @@ const (
 	streamPipe = "/run/stream"
 
 	// stepsInALap is how many steps an activity takes to come back to the same place.
-	stepsInALap = 16
+	stepsInALap = 8
 	// rest comes after each step, so that the agent gets its turn.
 	rest = 2 * time.Millisecond
 	// lapTimeout is how long an activity may take for a lap before it counts as stuck.
