@@ -16,12 +16,12 @@ func newProofHost(t *testing.T, host, inner *rig.Home) ramproof.Host {
 	return ramproof.NewHost(t, inner, outerProbe)
 }
 
-// proveFastSaves takes "web", which has not been saved yet, and one fork of it. `make soak` has the other origins.
+// proveFastSaves takes a snapshot of "web" while that is busy, and compares the saves of a fork of it.
+// Each origin takes half a minute here, so the others are left to TestFastSavesUnderKVM.
 func proveFastSaves(t *testing.T, host, inner *rig.Home) {
 	proofHost := newProofHost(t, host, inner)
 	web := proofHost.StartWork("web", outerProbe)
-	source := web.ProveBooted()
-	ramproof.FlatFork.Run(proofHost, source)
-	web.Resume()
+	firstSave := web.Snapshot()
 	web.StopWork()
+	ramproof.PlainFork.Run(proofHost, ramproof.Source{Plain: firstSave})
 }

@@ -54,7 +54,7 @@ func (g *Guest) compareInOnePause(migrate func(direct Snapshot) Snapshot) Pair {
 		difference := g.host.compare(direct, migrated)
 		if slices.ContainsFunc(difference.Devices, isSerialPort) {
 			g.t.Logf("the serial port moved data during the pause: %+v", difference)
-			g.Resume()
+			g.resume()
 			continue
 		}
 		difference.Devices = slices.DeleteFunc(difference.Devices, isClock)
@@ -67,8 +67,8 @@ func (g *Guest) compareInOnePause(migrate func(direct Snapshot) Snapshot) Pair {
 	return Pair{}
 }
 
-// Resume lets a paused guest carry on, and checks that the saves have done it no harm.
-func (g *Guest) Resume() {
+// resume lets a paused guest carry on, and checks that the saves have done it no harm.
+func (g *Guest) resume() {
 	g.t.Helper()
 	g.host.home.Run("resume", g.Name)
 	g.WantIntact()
