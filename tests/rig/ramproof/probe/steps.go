@@ -172,7 +172,7 @@ func newVideoMemoryStep(size int) (func(n int) error, error) {
 	if err != nil {
 		return nil, err
 	}
-	return func(n int) error {
+	return func(n int) error { //nolint:unparam // every step has this type
 		fill(frame[n%stepsInALap*size:][:size], n)
 		return nil
 	}, nil
