@@ -41,6 +41,8 @@ type scan struct {
 	wanted []bool
 	// addWritten also reads the pages that the source reports as written, and marks them.
 	addWritten bool
+	// skipped is how many chunks are passed over after each one that is read.
+	skipped int
 	// chunksTaken shares the work out.
 	chunksTaken atomic.Int64
 }
@@ -61,7 +63,7 @@ func (s *scan) run(ctx context.Context, newVisitor func() pageVisitor) error {
 func (s *scan) readChunks(ctx context.Context, visitor pageVisitor) error {
 	buffer := make([]byte, chunkPages*PageSize)
 	for ctx.Err() == nil {
-		first := int(s.chunksTaken.Add(1)-1) * chunkPages
+		first := int(s.chunksTaken.Add(1)-1) * (1 + s.skipped) * chunkPages
 		if first >= len(s.wanted) {
 			return nil
 		}

@@ -37,6 +37,21 @@ func (w *Writer) survey(ctx context.Context, source Source) ([]change, error) {
 	return s.changes, err
 }
 
+// estimateChange returns about how many pages differ from the table, from a small part of the RAM.
+func (w *Writer) estimateChange(ctx context.Context, source Source) (int, error) {
+	const oneIn = 32
+	s := surveyor{sums: w.table.sums, changes: make([]change, len(w.table.sums))}
+	pass := &scan{source: source, wanted: w.candidates, addWritten: true, skipped: oneIn - 1}
+	err := pass.run(ctx, func() pageVisitor { return s })
+	found := 0
+	for _, change := range s.changes {
+		if change != unchanged {
+			found++
+		}
+	}
+	return found * oneIn, err
+}
+
 type surveyor struct {
 	sums    []sum
 	changes []change

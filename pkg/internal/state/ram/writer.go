@@ -1,6 +1,7 @@
 package ram
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"slices"
@@ -40,25 +41,46 @@ func NewWriter(dir string, size int64, earlier *vm.Pages, origin Origin) *Writer
 }
 
 const (
-	// aheadTimeLimit is how long CopyAhead goes on chasing a guest, after its first pass.
-	aheadTimeLimit = 3 * time.Second
-	// caughtUp is a number of pages that takes next to no time to write during a pause.
+	// littleChange is a number of pages that takes less time to write than a pass takes to find them.
+	littleChange = 8 << 20 / PageSize
+	// caughtUp is a number of pages that is not worth another pass.
 	caughtUp = 32 << 20 / PageSize
+	// catchUpTimeLimit is how long CopyAhead goes on chasing a guest, after its first pass.
+	catchUpTimeLimit = 3 * time.Second
 )
 
-// CopyAhead copies the RAM while the guest runs, so that Copy has little left to write. It
-// repeats that while each pass has much less to write than the one before.
+// CopyAhead copies the RAM while the guest runs, so that Copy has little left to write. It does
+// nothing if that is so already.
 func (w *Writer) CopyAhead(ctx context.Context, source Source) error {
-	written, err := w.copyPass(ctx, source)
-	deadline := time.Now().Add(aheadTimeLimit)
-	for err == nil && written > caughtUp && time.Now().Before(deadline) {
-		before := written
-		written, err = w.copyPass(ctx, source)
-		if written > before*3/4 {
-			break
+	if len(w.table.stack) > 0 {
+		changed, err := w.estimateChange(ctx, source)
+		if err != nil || changed <= littleChange {
+			return err
 		}
 	}
+	written, err := w.copyPass(ctx, source)
+	if err != nil {
+		return err
+	}
+	limited, cancel := context.WithTimeout(ctx, catchUpTimeLimit)
+	defer cancel()
+	err = w.catchUp(limited, source, written)
+	if limited.Err() != nil {
+		return cmp.Or(w.Err(), ctx.Err())
+	}
 	return err
+}
+
+// catchUp makes more passes, as long as each has much less to write than the one before.
+func (w *Writer) catchUp(ctx context.Context, source Source, before int64) error {
+	for before > caughtUp {
+		written, err := w.copyPass(ctx, source)
+		if err != nil || written > before*3/4 {
+			return err
+		}
+		before = written
+	}
+	return nil
 }
 
 // Copy brings the save up to date with a RAM that stands still.

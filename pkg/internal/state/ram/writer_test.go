@@ -36,7 +36,9 @@ func (h *history) save(t *rapid.T) {
 	}
 	w := g.beginSave(t, lost...)
 	if rapid.Bool().Draw(t, "copies ahead") {
-		must(t, w.CopyAhead(context.Background(), g))
+		// CopyAhead would find so small a RAM not worth a pass.
+		_, err := w.copyPass(context.Background(), g)
+		must(t, err)
 		h.write(t)
 	}
 	switch rapid.SampledFrom([]string{"copy", "put", "both"}).Draw(t, "route") {
@@ -114,6 +116,29 @@ func TestASaveOfAForkReadsAndStoresOnlyWhatItWrote(t *testing.T) {
 	}
 	if again := fork.save(t); !slices.Equal(again.Pages.Stack(), saved.Pages.Stack()) {
 		t.Errorf("with no change, it stored %+v", again.Pages)
+	}
+}
+
+func TestCopyingAheadIsLeftOutAfterLittleChange(t *testing.T) {
+	const pages = 4 * littleChange
+	g := boot(t.TempDir(), pages)
+	g.fill(0, pages, 1)
+	g.save(t)
+	for _, c := range []struct{ changed, mostRead int }{{10, pages / 10}, {pages / 3, 2 * pages}} {
+		g.fill(0, c.changed, 2)
+		w := g.beginSave(t)
+		g.bytesRead.Store(0)
+		must(t, w.CopyAhead(t.Context(), g))
+		read := pagesIn(g.bytesRead.Load())
+		if hasCopied := w.out != nil; read > c.mostRead || hasCopied != (c.changed > littleChange) {
+			t.Errorf("after a change of %d pages it read %d, and has copied: %t", c.changed, read, hasCopied)
+		}
+		// A pass that comes later finds what the guest has written since.
+		g.fill(pages-5, 5, uint32(c.changed))
+		must(t, w.Copy(t.Context(), g))
+		if !bytes.Equal(flatten(t, g.finishSave(t, w)), g.ram) {
+			t.Error("the save is not the RAM")
+		}
 	}
 }
 

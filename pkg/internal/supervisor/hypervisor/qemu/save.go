@@ -1,6 +1,7 @@
 package qemu
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -57,8 +58,12 @@ func (m *machine) Save(ctx context.Context, to hypervisor.SaveTarget) error {
 		return err
 	}
 	directErr := writeState(to.State, func(state io.Writer) error { return m.saveDirectly(ctx, state, to) })
-	if !errors.Is(directErr, errNoDirectSave) || ctx.Err() != nil || to.RAM.Err() != nil {
+	if !errors.Is(directErr, errNoDirectSave) {
 		return directErr
+	}
+	// A migration would meet these too.
+	if err := cmp.Or(to.RAM.Err(), ctx.Err()); err != nil {
+		return err
 	}
 	if to.OnSlowRoute != nil {
 		to.OnSlowRoute(directErr)
