@@ -44,10 +44,10 @@ func TestCore(t *testing.T) {
 
 	t.Run("exec", func(t *testing.T) { benchExec(t, h.In(t), bare) })
 	within(t, "`mirage run --cold -- true`", cold, "B", b, 1.3, "1.3 B")
-	within(t, "`mirage run -- true`, warm, whole process", warm, "R", r, 1.5, "1.5 R")
+	within(t, "`mirage run -- true`, warm, whole process", warm, "R", r, 1.35, "1.35 R")
 	within(t, "The same, against a cold run", warm, "cold", cold, 0.25, "cold/4")
 	t.Run("cli", func(t *testing.T) { benchLooseSpare(t, h.In(t), r) })
-	t.Run("spare", func(t *testing.T) { benchSpare(t, h.In(t), b) })
+	t.Run("spare", func(t *testing.T) { benchSpare(t, h.In(t), bare) })
 	t.Run("clone", func(t *testing.T) { benchClone(t, h.In(t), b) })
 	t.Run("forks", func(t *testing.T) { benchForks(t, h.In(t), b) })
 	t.Run("list", func(t *testing.T) {
@@ -71,25 +71,32 @@ func benchExec(t *testing.T, h *rig.Home, bare bareGuest) {
 		}))
 	}
 	report(t, row{Measure: "E: bare QEMU, one command in a running guest", Figure: e.String()})
-	within(t, "`vm_exec` of `true` over MCP", exec, "E", e, 2, "2 E")
+	within(t, "`vm_exec` of `true` over MCP", exec, "E", e, 1.3, "1.3 E")
 }
 
-func benchSpare(t *testing.T, h *rig.Home, b samples) {
+func benchSpare(t *testing.T, h *rig.Home, bare bareGuest) {
 	server := h.MCP(t.TempDir())
 	defer h.AwaitQuiet()
 	defer server.Close()
-	var runs samples
-	for len(runs) < 21 {
-		time.Sleep(time.Second) // an agent thinks, and the spare is refilled
-		var result commandResult
-		took := timed(func() { result = rig.Call[commandResult](server, "vm_run", `{"command":"true"}`) })
-		if result.Start == "spare" {
-			runs = append(runs, took)
-		} else if len(runs) > 0 {
-			t.Fatalf("a later run started %s", result.Start)
+	run := func() commandResult { return rig.Call[commandResult](server, "vm_run", `{"command":"true"}`) }
+	// An agent thinks, and the spare is refilled. That would slow the baseline too.
+	think := func() { time.Sleep(time.Second) }
+
+	run() // the first run leaves the first spare
+	var b, runs samples
+	for range 7 {
+		think()
+		b = append(b, bare.cold())
+		for range 3 {
+			think()
+			var result commandResult
+			runs = append(runs, timed(func() { result = run() }))
+			if result.Start != "spare" {
+				t.Fatalf("a later run started %s", result.Start)
+			}
 		}
 	}
-	within(t, "`vm_run` of `true` over MCP, with a spare", runs, "B", b, 1.0/40, "B/40")
+	within(t, "`vm_run` of `true` over MCP, with a spare", runs, "B", b, 1.0/100, "B/100")
 }
 
 func benchLooseSpare(t *testing.T, h *rig.Home, r samples) {

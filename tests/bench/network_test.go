@@ -77,7 +77,7 @@ func TestNetwork(t *testing.T) {
 			online = append(online, timed(func() { h.Run("run", "--net", "public", "--", "true") }))
 			h.AwaitQuiet()
 		}
-		within(t, "`mirage run --net public -- true`, warm", online, "R", r, 1.5, "1.5 R")
+		within(t, "`mirage run --net public -- true`, warm", online, "R", r, 1.35, "1.35 R")
 		report(t, row{
 			Measure:  "The same, against no network",
 			Figure:   online.String(),
