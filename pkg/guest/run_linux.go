@@ -77,6 +77,7 @@ func serveManaged() error {
 // serve answers the host, and runs background beside that, until a signal ends the agent.
 func serve(server *agent.Server, machine *agent.Linux, background func(context.Context)) error {
 	timerslack.Loosen()
+	agent.DiscardChildSignals()
 	failed := make(chan error, 1)
 	go func() { failed <- server.ListenAndServe() }()
 	ctx, stop := signal.NotifyContext(context.Background(),

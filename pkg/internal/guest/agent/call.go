@@ -35,9 +35,9 @@ func (c *call) awaitHangUp() {
 // watch returns a context that ends with the stream. It takes over reading.
 func (c *call) watch() context.Context {
 	ctx, cancel := context.WithCancel(context.Background())
-	go func() {
+	goroutines.Go(func() {
 		c.awaitHangUp()
 		cancel()
-	}()
+	})
 	return ctx
 }

@@ -67,12 +67,16 @@ func (s *Server) start(
 		return nil, err
 	}
 	if request.Stdin {
-		go c.writeInput()
+		goroutines.Go(c.writeInput)
 	}
-	go func() {
+	tree := c.tree
+	goroutines.Go(func() {
 		c.supervise(request.Exec.Timeout, s.flushMounts)
 		ended(c)
-	}()
+		// The host need not wait while the agent tidies up.
+		c.awaitExitSent()
+		tree.Release()
+	})
 	return c, nil
 }
 
@@ -87,13 +91,13 @@ func (s *Server) launch(c *command, request wire.Attach) error {
 	if err != nil {
 		return err
 	}
-	defer closeAll(c.stdio.child...)
 	descriptors := c.stdio.childDescriptors(program.account)
 	c.tree, err = s.spawn(program, descriptors, c.stdio.terminal)
 	if err != nil {
 		c.stdio.close()
 		return err
 	}
+	c.stdio.commandStarted()
 	return nil
 }
 
@@ -106,7 +110,6 @@ func (c *command) supervise(timeout time.Duration, flush func() error) {
 	}
 
 	tree := c.tree
-	defer tree.Release()
 	status, err := tree.Wait()
 	var exit wire.Exit
 	c.update(func() {
@@ -145,6 +148,15 @@ func (c *command) supervise(timeout time.Duration, flush func() error) {
 	})
 }
 
+// awaitExitSent returns once the exit is on its way to the host, or no host waits for it.
+func (c *command) awaitExitSent() {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	for c.reader != nil && !c.reader.done {
+		c.changed.Wait()
+	}
+}
+
 // collectOutput starts recording stdout and stderr. wait returns when both are complete, and
 // reports whether a child of the command still has one of them open.
 func (c *command) collectOutput() (wait func() (stillOpen bool)) {
@@ -159,7 +171,8 @@ func (c *command) collectOutput() (wait func() (stillOpen bool)) {
 	collect := func(source *os.File, kind wire.Kind) {
 		if source != nil {
 			pumps.Add(1)
-			go pump(source, func(data []byte) { c.recordOutput(kind, data) }, done)
+			record := func(data []byte) { c.recordOutput(kind, data) }
+			goroutines.Go(func() { pump(source, record, done) })
 		}
 	}
 	collect(c.stdio.stdout, wire.KindData)

@@ -31,6 +31,8 @@ type follower struct {
 	acknowledged int64
 	// gone is set once the stream has ended.
 	gone bool
+	// done is set once nothing more will be sent.
+	done bool
 }
 
 // exec follows a command for as long as the stream lasts. A host that hangs up
@@ -43,7 +45,7 @@ func (s *Server) exec(c *call, request wire.Attach) error {
 	if err != nil {
 		return err
 	}
-	go command.sendToHost(c, reader)
+	goroutines.Go(func() { command.sendToHost(c, reader) })
 	command.receiveFromHost(c, request.InputOffset)
 	c.interrupt()
 	command.detach(reader, c.sessionLost())
@@ -164,6 +166,7 @@ func (c *command) receiveFromHost(from *call, offset int64) {
 
 // sendToHost sends the command's output and events, up to its exit.
 func (c *command) sendToHost(to *call, reader *follower) {
+	defer c.update(func() { reader.done = true })
 	for {
 		output, event, err := c.nextToSend(reader)
 		switch {

@@ -16,15 +16,24 @@ import (
 // emulated guest feels.
 type rawFile int
 
+const noFile rawFile = -1
+
 func openRaw(path string, flags int) (rawFile, error) {
 	fd, err := unix.Open(path, flags|unix.O_CLOEXEC, 0o644)
 	if err != nil {
-		return -1, &fs.PathError{Op: "open", Path: path, Err: err}
+		return noFile, &fs.PathError{Op: "open", Path: path, Err: err}
 	}
 	return rawFile(fd), nil
 }
 
 func (f rawFile) close() { _ = unix.Close(int(f)) }
+
+// polled returns a file that takes the descriptor over, and waits through Go's poller.
+// It clears the descriptor's other status flags.
+func (f rawFile) polled(name string) (*os.File, error) {
+	_, err := unix.FcntlInt(uintptr(f), unix.F_SETFL, unix.O_NONBLOCK)
+	return os.NewFile(uintptr(f), name), err
+}
 
 // readAll reads the rest of the file. It takes a short read for the end, which is true of a
 // regular file and saves a system call.
@@ -103,7 +112,7 @@ func editFile(path string, edit func(old string) string) error {
 // createFile makes a file and its folder, in place of any link that dangles.
 func createFile(path string) (rawFile, error) {
 	if err := os.MkdirAll(filepath.Dir(path), 0o755); err != nil {
-		return -1, err
+		return noFile, err
 	}
 	_ = unix.Unlink(path) // If it is still there, the next call says so.
 	return openRaw(path, unix.O_RDWR|unix.O_CREAT|unix.O_EXCL)

@@ -102,7 +102,7 @@ func (s *Server) serveSession(carrier *wire.Carrier) {
 		if err != nil {
 			return
 		}
-		go s.serveCall(&call{Conn: wire.NewConn(stream), stream: stream})
+		goroutines.Go(func() { s.serveCall(&call{Conn: wire.NewConn(stream), stream: stream}) })
 	}
 }
 

@@ -29,12 +29,12 @@ type stdio struct {
 	// stdin and stdout are one file, and stderr is nil.
 	stdin, stdout, stderr *os.File
 	terminal              bool
-	// The command's ends, in order.
-	child []*os.File
+	// The command's ends, until the agent has closed them. On a terminal childIn serves as all three.
+	childIn, childOut, childErr rawFile
 }
 
 func openStdio(size *wire.Size, withInput bool) (*stdio, error) {
-	s := &stdio{terminal: size != nil, child: make([]*os.File, 3)}
+	s := &stdio{terminal: size != nil, childIn: noFile, childOut: noFile, childErr: noFile}
 	var err error
 	if s.terminal {
 		err = s.openTerminal(*size)
@@ -42,7 +42,6 @@ func openStdio(size *wire.Size, withInput bool) (*stdio, error) {
 		err = s.openPipes(withInput)
 	}
 	if err != nil {
-		closeAll(s.child...)
 		s.close()
 	}
 	return s, err
@@ -50,19 +49,37 @@ func openStdio(size *wire.Size, withInput bool) (*stdio, error) {
 
 func (s *stdio) openPipes(withInput bool) (err error) {
 	if withInput {
-		s.child[0], s.stdin, err = os.Pipe()
+		s.stdin, s.childIn, err = inputPipe()
 	} else {
-		s.child[0], err = os.Open(os.DevNull)
+		s.childIn, err = openRaw(os.DevNull, unix.O_RDONLY)
 	}
 	if err != nil {
 		return err
 	}
-	s.stdout, s.child[1], err = os.Pipe()
+	s.stdout, s.childOut, err = outputPipe()
 	if err != nil {
 		return err
 	}
-	s.stderr, s.child[2], err = os.Pipe()
+	s.stderr, s.childErr, err = outputPipe()
 	return err
+}
+
+func inputPipe() (ours *os.File, theirs rawFile, err error) {
+	read, write, err := rawPipe()
+	if err != nil {
+		return nil, noFile, err
+	}
+	ours, err = write.polled("input")
+	return ours, read, err
+}
+
+func outputPipe() (ours *os.File, theirs rawFile, err error) {
+	read, write, err := rawPipe()
+	if err != nil {
+		return nil, noFile, err
+	}
+	ours, err = read.polled("output")
+	return ours, write, err
 }
 
 func (s *stdio) openTerminal(size wire.Size) error {
@@ -70,35 +87,65 @@ func (s *stdio) openTerminal(size wire.Size) error {
 	if err != nil {
 		return err
 	}
-	defer master.Close()
-	s.child = []*os.File{slave, slave, slave}
-	// The library's file blocks, and so would ignore deadlines.
-	fd, err := unix.FcntlInt(master.Fd(), unix.F_DUPFD_CLOEXEC, 0)
+	defer closeAll(master, slave)
+	s.childIn, err = duplicate(slave)
 	if err != nil {
 		return err
 	}
-	err = unix.SetNonblock(fd, true)
-	s.stdout = os.NewFile(uintptr(fd), master.Name())
+	// The library's file blocks, and so would ignore deadlines.
+	ours, err := duplicate(master)
+	if err != nil {
+		return err
+	}
+	s.stdout, err = ours.polled(master.Name())
 	s.stdin = s.stdout
 	s.resize(size)
 	return err
 }
 
+func duplicate(file *os.File) (rawFile, error) {
+	fd, err := unix.FcntlInt(file.Fd(), unix.F_DUPFD_CLOEXEC, 0)
+	if err != nil {
+		return noFile, err
+	}
+	return rawFile(fd), nil
+}
+
 // childDescriptors returns the command's ends. It makes the command's user their owner, so
 // that the command can open /dev/stdout and its terminal again.
 func (s *stdio) childDescriptors(account Account) []uintptr {
-	fds := make([]uintptr, len(s.child))
-	for i, file := range s.child {
+	fds := []uintptr{uintptr(s.childIn), uintptr(s.childOut), uintptr(s.childErr)}
+	if s.terminal {
+		fds = []uintptr{fds[0], fds[0], fds[0]}
+	}
+	for i, fd := range fds {
 		isDevNull := i == 0 && s.stdin == nil
 		if account.UID != 0 && !isDevNull {
-			_ = file.Chown(int(account.UID), -1) // Not every system lets a pipe have an owner.
+			_ = unix.Fchown(int(fd), int(account.UID), -1) // Not every system lets a pipe have an owner.
 		}
-		fds[i] = file.Fd()
 	}
 	return fds
 }
 
-func (s *stdio) close() { closeAll(s.stdin, s.stdout, s.stderr) }
+// commandStarted lets go of the command's input. The agent keeps both output pipes open until
+// the command has ended. Otherwise each would wake it as the command exits, and each switch
+// between the two processes empties an emulator's caches.
+func (s *stdio) commandStarted() { closeChildEnds(&s.childIn) }
+
+// close is for a command that did not start.
+func (s *stdio) close() {
+	closeChildEnds(&s.childIn, &s.childOut, &s.childErr)
+	closeAll(s.stdin, s.stdout, s.stderr)
+}
+
+func closeChildEnds(ends ...*rawFile) {
+	for _, end := range ends {
+		if *end != noFile {
+			end.close()
+			*end = noFile
+		}
+	}
+}
 
 // closeAll allows for files that are nil or closed.
 func closeAll(files ...*os.File) {
@@ -137,6 +184,7 @@ func (s *stdio) endInput(midLine bool) {
 
 // commandEnded stops the waiting on pipes that the command's children hold.
 func (s *stdio) commandEnded() {
+	closeChildEnds(&s.childOut, &s.childErr)
 	deadline := time.Now().Add(lingerTimeout)
 	_ = s.stdout.SetDeadline(deadline)
 	_ = s.stderr.SetDeadline(deadline)

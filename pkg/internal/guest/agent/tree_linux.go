@@ -2,7 +2,6 @@ package agent
 
 import (
 	"errors"
-	"os"
 	"syscall"
 
 	"golang.org/x/sys/unix"
@@ -51,11 +50,14 @@ type linuxTree struct {
 // Wait waits on the pidfd through Go's poller, if it can. A thread that blocks in the kernel
 // would hold up a guest's only processor until the Go runtime noticed.
 func (t *linuxTree) Wait() (status syscall.WaitStatus, err error) {
-	if t.pidfd < 0 || unix.SetNonblock(t.pidfd, true) != nil {
+	if t.pidfd < 0 {
 		return t.processGroup.Wait()
 	}
-	exited := os.NewFile(uintptr(t.pidfd), "pidfd")
+	exited, err := rawFile(t.pidfd).polled("pidfd")
 	defer exited.Close()
+	if err != nil {
+		return t.processGroup.Wait()
+	}
 	raw, err := exited.SyscallConn()
 	if err != nil {
 		return t.processGroup.Wait()

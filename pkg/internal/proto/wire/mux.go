@@ -85,36 +85,41 @@ func (h muxHeader) bodySize() int {
 	return int(binary.BigEndian.Uint32(h[8:]))
 }
 
-// packedCarrier joins a header and a small body, which yamux writes apart. Each
-// write across the hypervisor costs far more than the copy.
+// packedCarrier joins what yamux writes apart: a header and a small body, and the opening of a
+// stream and its first frame. Each write across the hypervisor costs far more than the copy.
 type packedCarrier struct {
 	*Carrier
-	header []byte // held back until its body comes
+	// held goes out with the next write.
+	held   []byte
 	inBody bool
 }
 
 func (c *packedCarrier) Write(p []byte) (int, error) {
 	const small = 16 << 10
-	if !c.inBody && len(p) == muxHeaderSize && muxHeader(p).bodySize() > 0 {
-		c.header = append(c.header[:0], p...)
-		c.inBody = true
+	isHeader := !c.inBody && len(p) == muxHeaderSize
+	c.inBody = isHeader && muxHeader(p).bodySize() > 0
+	// The host speaks first on each stream, so a frame always follows an opening. Only one
+	// opening is held, since yamux limits how many may be unanswered.
+	isLoneOpening := isHeader && muxHeader(p).opensStream() && len(c.held) == 0
+	if c.inBody || isLoneOpening {
+		c.held = append(c.held, p...)
 		return len(p), nil
 	}
-	rest := p
-	if c.inBody {
-		joined := min(len(p), small)
-		c.header = append(c.header, p[:joined]...)
-		c.inBody = false
-		rest = p[joined:]
-		if _, err := c.Carrier.Write(c.header); err != nil {
-			return 0, err
-		}
-		if len(rest) == 0 {
-			return len(p), nil
-		}
+	if len(c.held) == 0 {
+		return c.Carrier.Write(p)
 	}
-	n, err := c.Carrier.Write(rest)
-	return len(p) - len(rest) + n, err
+
+	joined := min(len(p), small)
+	packed := append(c.held, p[:joined]...)
+	c.held = packed[:0]
+	if _, err := c.Carrier.Write(packed); err != nil {
+		return 0, err
+	}
+	if joined == len(p) {
+		return joined, nil
+	}
+	n, err := c.Carrier.Write(p[joined:])
+	return joined + n, err
 }
 
 // guardedCarrier ends the session of a guest that pings or opens streams. No
