@@ -23,6 +23,7 @@ import (
 	"github.com/mirage/mirage/pkg/internal/front/warm"
 	"github.com/mirage/mirage/pkg/internal/panics"
 	"github.com/mirage/mirage/pkg/internal/progress"
+	"github.com/mirage/mirage/pkg/internal/proto/control"
 	"github.com/mirage/mirage/pkg/internal/state/store"
 )
 
@@ -39,7 +40,8 @@ type Options struct {
 
 // Engine is the op.Caller that does the work in this process.
 type Engine struct {
-	jobs *job.Runner
+	jobs        *job.Runner
+	connections control.Pool
 	// spares is nil unless the engine keeps some, and router unless there is a fleet.
 	spares *warm.Spares
 	router *fleet.Router
@@ -75,6 +77,7 @@ func (e *Engine) Close() {
 		e.spares.Close()
 	}
 	e.jobs.Wait()
+	e.connections.Close()
 }
 
 // Call runs one request.
@@ -135,7 +138,7 @@ func (f thisFront) Relay(ctx context.Context, host op.Remote, req op.Request) (o
 func (e *Engine) runHere(
 	ctx context.Context, j *job.Job, operation ops.Operation, req op.Request,
 ) (op.Result, error) {
-	options := services.Options{Spares: e.spares, Maker: req.Client.Maker()}
+	options := services.Options{Spares: e.spares, Connections: &e.connections, Maker: req.Client.Maker()}
 	if req.Front != nil {
 		options.Admission = req.Front.Admit
 	}

@@ -36,7 +36,7 @@ func (s *Service) Connect(ctx context.Context, v *store.VM) (*Guest, error) {
 	if !v.Status.State.Live() {
 		return nil, NotRunning(v)
 	}
-	supervisor, err := Attach(v)
+	supervisor, err := s.Connections.Attach(v.Status.Socket, v.Status.Protocol)
 	if err != nil {
 		return nil, explain(v, err)
 	}

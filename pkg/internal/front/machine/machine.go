@@ -10,6 +10,7 @@ import (
 	"context"
 
 	"github.com/mirage/mirage/pkg/internal/front/spawn"
+	"github.com/mirage/mirage/pkg/internal/proto/control"
 	"github.com/mirage/mirage/pkg/internal/state/store"
 )
 
@@ -17,6 +18,8 @@ import (
 type Service struct {
 	Home    store.Home
 	Spawner *spawn.Service
+	// Connections, if set, lets Connect use the connection of an earlier call.
+	Connections *control.Pool
 	// Adopt installs the agent in a claimed VM that is to get it before its first start.
 	Adopt func(context.Context, *store.VM) (notices []string, err error)
 	// AfterRemove is called when a VM or a snapshot may have gone, so that whatever was

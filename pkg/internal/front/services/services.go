@@ -22,6 +22,7 @@ import (
 	"github.com/mirage/mirage/pkg/internal/image/debian"
 	"github.com/mirage/mirage/pkg/internal/image/download"
 	"github.com/mirage/mirage/pkg/internal/image/oci"
+	"github.com/mirage/mirage/pkg/internal/proto/control"
 	"github.com/mirage/mirage/pkg/internal/state/config"
 	"github.com/mirage/mirage/pkg/internal/state/store"
 )
@@ -30,6 +31,8 @@ import (
 type Options struct {
 	// Spares is nil unless this process lives long enough to hold spare VMs.
 	Spares *warm.Spares
+	// Connections is nil unless this process keeps its connections to supervisors between calls.
+	Connections *control.Pool
 	// Admission, if set, is asked before a VM starts.
 	Admission spawn.Admission
 	// Maker is noted in each VM that the services create.
@@ -96,7 +99,12 @@ func New(home store.Home, settings config.Settings, options Options) *Services {
 		Proxy:     settings.Proxy,
 		Admission: options.Admission,
 	}
-	s.VMs = &machine.Service{Home: home, Spawner: s.Spawner, AfterRemove: options.Spares.DropOrphans}
+	s.VMs = &machine.Service{
+		Home:        home,
+		Spawner:     s.Spawner,
+		Connections: options.Connections,
+		AfterRemove: options.Spares.DropOrphans,
+	}
 	s.Images = &images.Service{
 		Home:    home,
 		Spawner: s.Spawner,

@@ -26,13 +26,14 @@ const (
 // Client is a front's connection to one supervisor. control.proto describes each call.
 // Every call ends with ErrUnresponsive when the supervisor stops answering probes.
 type Client struct {
-	conn   *grpc.ClientConn
+	conn   grpc.ClientConnInterface
+	hangUp func() error
 	rpc    controlpb.SupervisorClient
 	health health.Monitor
 }
 
 // Close hangs up, which also ends a Hold. It leaves the supervisor running.
-func (c *Client) Close() error { return c.conn.Close() }
+func (c *Client) Close() error { return c.hangUp() }
 
 // method is a request and its reply, as gRPC generates it.
 type method[Request, Reply any] func(context.Context, Request, ...grpc.CallOption) (Reply, error)

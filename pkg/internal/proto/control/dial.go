@@ -28,6 +28,14 @@ const (
 // is private and named at random for one supervisor, so whatever answers there
 // is the right one.
 func Attach(socket string, protocol int) (*Client, error) {
+	conn, err := attach(socket, protocol)
+	if err != nil {
+		return nil, err
+	}
+	return newClient(conn, conn.Close), nil
+}
+
+func attach(socket string, protocol int) (*grpc.ClientConn, error) {
 	if protocol > Protocol {
 		return nil, errdefs.New(api.CodeUnsupported, "this VM was started by a newer Mirage").
 			WithHint("Upgrade Mirage.")
@@ -46,26 +54,26 @@ func Attach(socket string, protocol int) (*Client, error) {
 
 // dial connects with plain gRPC. go-plugin's own client would wait for the peer without a
 // deadline in its first call.
-func dial(socket string) (*Client, error) {
+func dial(socket string) (*grpc.ClientConn, error) {
 	connect := func(ctx context.Context, _ string) (net.Conn, error) {
 		return new(net.Dialer).DialContext(ctx, "unix", socket)
 	}
-	conn, err := grpc.NewClient("passthrough:///"+pluginName,
+	return grpc.NewClient("passthrough:///"+pluginName,
 		grpc.WithContextDialer(connect),
 		grpc.WithTransportCredentials(insecure.NewCredentials()),
 		grpc.WithStaticStreamWindowSize(windowSize),
 		grpc.WithStaticConnWindowSize(windowSize),
 		grpc.WithIdleTimeout(0),
 	)
-	if err != nil {
-		return nil, err
-	}
-	c := &Client{conn: conn, rpc: controlpb.NewSupervisorClient(conn)}
+}
+
+func newClient(conn grpc.ClientConnInterface, hangUp func() error) *Client {
+	c := &Client{conn: conn, hangUp: hangUp, rpc: controlpb.NewSupervisorClient(conn)}
 	c.health.Interval = probeInterval
 	c.health.Timeout = probeTimeout
 	c.health.Probe = func() { _ = c.probe(context.Background()) }
 	c.health.Failure = unresponsiveError
-	return c, nil
+	return c
 }
 
 // probe asks the health service that go-plugin gives every supervisor.

@@ -53,10 +53,11 @@ func Spawn(ctx context.Context, process Process, launch Launch) (*Client, error)
 		return nil, errdefs.New(api.CodeBootFailed, "%s did not start: %w", process.Path, err).
 			WithHint("Read %s.", process.Stderr.Name())
 	}
-	client, err := dial(address.String())
+	conn, err := dial(address.String())
 	if err != nil {
 		return nil, err
 	}
+	client := newClient(conn, conn.Close)
 	request := &controlpb.StartRequest{
 		Dir:          launch.Dir,
 		Socket:       address.String(),
