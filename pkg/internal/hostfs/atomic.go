@@ -123,3 +123,19 @@ func ReadJSON[T any](path string, newest int) (T, error) {
 	}
 	return record, nil
 }
+
+// ReplaceWithoutSync gives a file new content in one step, and leaves it to the system when that
+// reaches the disk. A power cut can leave the file empty. Writers of one path must take turns.
+func ReplaceWithoutSync(path string, data []byte) error {
+	temporary := path + ".new"
+	if err := os.WriteFile(temporary, data, 0o600); err != nil {
+		return err
+	}
+	// ext4 starts to write a file out when it is renamed over another, but not when the two
+	// are exchanged. An exchange fails if there is no old file, and on some file systems.
+	if Exchange(temporary, path) != nil {
+		return os.Rename(temporary, path)
+	}
+	_ = os.Remove(temporary) // the next call writes over one that stays
+	return nil
+}

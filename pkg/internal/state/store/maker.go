@@ -2,7 +2,6 @@ package store
 
 import (
 	"encoding/json"
-	"os"
 	"path/filepath"
 
 	"github.com/mirage/mirage/pkg/internal/hostfs"
@@ -35,7 +34,7 @@ func (h Home) NoteMaker(dir string) error {
 	if err != nil {
 		return err
 	}
-	return os.WriteFile(filepath.Join(dir, makerFile), encoded, 0o600)
+	return hostfs.ReplaceWithoutSync(filepath.Join(dir, makerFile), encoded)
 }
 
 // Maker returns who made the VM. It reports false for one from an earlier release.

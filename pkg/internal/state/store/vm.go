@@ -160,10 +160,7 @@ func writeWithoutSync(path string, record Record) error {
 	if err != nil {
 		return err
 	}
-	if err := os.WriteFile(path+".new", data, 0o600); err != nil {
-		return err
-	}
-	return os.Rename(path+".new", path)
+	return hostfs.ReplaceWithoutSync(path, data)
 }
 
 // Freeze makes the disk of a claimed VM fit to be linked elsewhere: its next start writes to
