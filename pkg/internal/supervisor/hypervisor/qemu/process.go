@@ -18,10 +18,17 @@ type process struct {
 	err    error
 }
 
+// allocatorSettings have glibc keep one heap, and grow it a huge page at a time. Otherwise
+// page faults are a third of QEMU's start. With a heap for each thread, the huge pages would
+// cost each VM 20 MiB more. Other C libraries ignore the variable.
+const allocatorSettings = "GLIBC_TUNABLES=" +
+	"glibc.malloc.arena_max=1:glibc.malloc.hugetlb=1:glibc.malloc.top_pad=2097152"
+
 // spawn starts QEMU. Unless cores is empty, QEMU runs only on those.
 func spawn(binary string, args []string, files []*os.File, cores []int) (*process, error) {
 	cmd := exec.Command(binary, args...) //nolint:noctx // it outlives the context of its start
 	p := &process{cmd: cmd, exited: make(chan struct{})}
+	cmd.Env = append(cmd.Environ(), allocatorSettings)
 	cmd.Stderr = &p.stderr
 	cmd.ExtraFiles = files
 	cmd.SysProcAttr = dieWithParent()
