@@ -40,7 +40,6 @@ func (s *Supervisor) Stop(ctx context.Context, force bool) (forced bool, err err
 	record := s.record()
 	holdsNothing := !record.Config.System().NeedsSlot && len(record.Config.Volumes) == 0
 	if record.Role == store.Run && holdsNothing && s.isReady() {
-		s.machine.Kill()
 		s.destroy()
 		return forced, nil
 	}
