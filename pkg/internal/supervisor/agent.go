@@ -138,11 +138,23 @@ func (s *Supervisor) connect(
 		return nil, err
 	}
 	if s.launch.WarmUp && !s.isReady() {
-		// Its result does not matter: an image need not have a shell.
-		warmUp := wire.Exec{Command: "true", Timeout: time.Minute}
-		_, _ = agentclient.New(session.Open).Exec(s.life, warmUp, agentclient.Stdio{})
+		s.warmUp(agentclient.New(session.Open))
 	}
 	return session, nil
+}
+
+// warmUp has the guest of a template or a spare do what its first command would otherwise wait
+// for. No result matters: an image need not have a shell.
+func (s *Supervisor) warmUp(guest *agentclient.Client) {
+	if s.record().Role == store.Helper {
+		// This also finishes the boot. Left to the save, it would use up what the commands leave.
+		s.syncGuest(s.life)
+	}
+	// The second command uses again what the first has left, as all later ones will.
+	for range 2 {
+		command := wire.Exec{Command: "true", Timeout: time.Minute}
+		_, _ = guest.Exec(s.life, command, agentclient.Stdio{})
+	}
 }
 
 // prepareGuest does all that must come before the first command of a new session.
