@@ -184,7 +184,12 @@ func (s *stdio) endInput(midLine bool) {
 
 // commandEnded stops the waiting on pipes that the command's children hold.
 func (s *stdio) commandEnded() {
+	// Another command that is starting has copies of these until it runs its program, and must
+	// not be taken for a child that holds the output. The lock waits for that.
+	syscall.ForkLock.RLock()
 	closeChildEnds(&s.childOut, &s.childErr)
+	syscall.ForkLock.RUnlock()
+
 	deadline := time.Now().Add(lingerTimeout)
 	_ = s.stdout.SetDeadline(deadline)
 	_ = s.stderr.SetDeadline(deadline)

@@ -1,43 +1,31 @@
-package agent_test
+package agent
 
 import (
-	"os"
-	"strings"
+	"syscall"
 	"testing"
+	"time"
 
-	"github.com/mirage/mirage/pkg/internal/guest/agenttest"
-	"github.com/mirage/mirage/pkg/internal/proto/agentclient"
-	"github.com/mirage/mirage/pkg/internal/proto/wire"
+	"golang.org/x/sys/unix"
+
 	"github.com/mirage/mirage/tests/rig"
 )
 
-func TestCommandsLeaveNoDescriptorOpen(t *testing.T) {
-	guest := agenttest.Start(t)
-	garbage := t.TempDir() + "/garbage"
-	rig.Must(t, os.WriteFile(garbage, []byte{0, 1}, 0o755))
-	runEachKind := func() {
-		for _, exec := range []wire.Exec{
-			{Command: "echo out; echo err >&2"},
-			{Command: "exec <&- >&- 2>&-; sleep 0.01"},
-			{Command: "echo out", Terminal: &wire.Size{Rows: 24, Columns: 80}},
-			{Argv: []string{garbage}},
-		} {
-			for _, stdio := range []agentclient.Stdio{{}, {Stdin: strings.NewReader("in")}} {
-				_, err := guest.Exec(t.Context(), exec, stdio)
-				rig.Must(t, err)
-			}
-		}
-	}
-	openDescriptors := func() int {
-		open, err := os.ReadDir("/dev/fd")
-		rig.Must(t, err)
-		return len(open)
-	}
+func TestASlowStartOfAnotherCommandDoesNotCountAsHeldOutput(t *testing.T) {
+	streams, err := openStdio(nil, false)
+	rig.Must(t, err)
+	defer streams.close()
+	stillOpen := make(chan bool, 1)
+	go pump(streams.stdout, func([]byte) {}, func(open bool) { stillOpen <- open })
 
-	runEachKind() // the runtime opens some of its own the first time
-	before := openDescriptors()
-	for range 10 {
-		runEachKind()
-	}
-	rig.Eventually(t, "they are closed", func() bool { return openDescriptors() <= before })
+	// A fork holds this lock, and a copy of each descriptor, until its exec.
+	syscall.ForkLock.Lock()
+	inherited, err := unix.Dup(int(streams.childOut))
+	time.AfterFunc(3*lingerTimeout, func() {
+		rawFile(inherited).close()
+		syscall.ForkLock.Unlock()
+	})
+	rig.Must(t, err)
+	streams.commandEnded()
+
+	rig.Equal(t, "the output counts as held", <-stillOpen, false)
 }

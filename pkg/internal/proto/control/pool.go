@@ -13,7 +13,7 @@ import (
 const idleTimeout = 2 * time.Minute
 
 // Pool keeps one idle connection to each supervisor, for a front that makes many calls.
-// Connecting is a third of the host's share of a small command. The zero value is ready, and
+// Connecting would be a fifth of the host's share of a small command. The zero value is ready, and
 // a nil one keeps nothing.
 type Pool struct {
 	mu   sync.Mutex
