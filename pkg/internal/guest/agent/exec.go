@@ -41,7 +41,7 @@ func (s *Server) exec(c *call, request wire.Attach) error {
 	s.openCalls.Add(1)
 	defer s.openCalls.Add(-1)
 	reader := &follower{sent: request.OutputOffset, acknowledged: request.InputOffset}
-	command, err := s.attach(request, reader)
+	command, err := s.attach(request, reader, c.sessionLost)
 	if err != nil {
 		return err
 	}
@@ -53,7 +53,9 @@ func (s *Server) exec(c *call, request wire.Attach) error {
 }
 
 // attach makes reader the follower of a command, which it starts if it is new.
-func (s *Server) attach(request wire.Attach, reader *follower) (*command, error) {
+func (s *Server) attach(
+	request wire.Attach, reader *follower, sessionLost func() bool,
+) (*command, error) {
 	table := &s.commands
 	table.mu.Lock()
 	defer table.mu.Unlock()
@@ -62,6 +64,9 @@ func (s *Server) attach(request wire.Attach, reader *follower) (*command, error)
 	switch {
 	case id == "":
 		return nil, errdefs.New(api.CodeInvalidArgument, "a command needs an id")
+	case known != nil && sessionLost():
+		// The host may have returned to the command on its next session already.
+		return nil, wire.ErrBroken
 	case known != nil && known.takeOver(request, reader):
 		return known, nil
 	case known != nil, request.Resume:
