@@ -29,10 +29,13 @@ func openRaw(path string, flags int) (rawFile, error) {
 func (f rawFile) close() { _ = unix.Close(int(f)) }
 
 // polled returns a file that takes the descriptor over, and waits through Go's poller.
-// It clears the descriptor's other status flags.
+// It clears the descriptor's other status flags, and closes it if it fails.
 func (f rawFile) polled(name string) (*os.File, error) {
-	_, err := unix.FcntlInt(uintptr(f), unix.F_SETFL, unix.O_NONBLOCK)
-	return os.NewFile(uintptr(f), name), err
+	if _, err := unix.FcntlInt(uintptr(f), unix.F_SETFL, unix.O_NONBLOCK); err != nil {
+		f.close()
+		return nil, err
+	}
+	return os.NewFile(uintptr(f), name), nil
 }
 
 // readAll reads the rest of the file. It takes a short read for the end, which is true of a

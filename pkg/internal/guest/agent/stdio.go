@@ -98,9 +98,12 @@ func (s *stdio) openTerminal(size wire.Size) error {
 		return err
 	}
 	s.stdout, err = ours.polled(master.Name())
+	if err != nil {
+		return err
+	}
 	s.stdin = s.stdout
 	s.resize(size)
-	return err
+	return nil
 }
 
 func duplicate(file *os.File) (rawFile, error) {

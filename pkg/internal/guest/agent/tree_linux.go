@@ -54,10 +54,10 @@ func (t *linuxTree) Wait() (status syscall.WaitStatus, err error) {
 		return t.processGroup.Wait()
 	}
 	exited, err := rawFile(t.pidfd).polled("pidfd")
-	defer exited.Close()
 	if err != nil {
 		return t.processGroup.Wait()
 	}
+	defer exited.Close()
 	raw, err := exited.SyscallConn()
 	if err != nil {
 		return t.processGroup.Wait()
