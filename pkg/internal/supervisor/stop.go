@@ -35,11 +35,12 @@ func (s *Supervisor) Stop(ctx context.Context, force bool) (forced bool, err err
 	}
 	s.end(ending{})
 	s.release()
-	// The ending kills the hypervisor. A run need not wait for that, unless the next one may
-	// need its slot on a Mac, or its volumes.
+	// A run need not wait for its hypervisor to free its memory, unless the next
+	// one may need its slot on a Mac, or its volumes.
 	record := s.record()
 	holdsNothing := !record.Config.System().NeedsSlot && len(record.Config.Volumes) == 0
 	if record.Role == store.Run && holdsNothing && s.isReady() {
+		s.machine.Kill()
 		s.destroy()
 		return forced, nil
 	}
