@@ -31,6 +31,8 @@ type follower struct {
 	acknowledged int64
 	// gone is set once the stream has ended.
 	gone bool
+	// done is set once nothing more will be sent.
+	done bool
 }
 
 // exec follows a command for as long as the stream lasts. A host that hangs up
@@ -39,11 +41,11 @@ func (s *Server) exec(c *call, request wire.Attach) error {
 	s.openCalls.Add(1)
 	defer s.openCalls.Add(-1)
 	reader := &follower{sent: request.OutputOffset, acknowledged: request.InputOffset}
-	command, err := s.attach(request, reader)
+	command, err := s.attach(request, reader, c.sessionLost)
 	if err != nil {
 		return err
 	}
-	go command.sendToHost(c, reader)
+	goroutines.Go(func() { command.sendToHost(c, reader) })
 	command.receiveFromHost(c, request.InputOffset)
 	c.interrupt()
 	command.detach(reader, c.sessionLost())
@@ -51,7 +53,9 @@ func (s *Server) exec(c *call, request wire.Attach) error {
 }
 
 // attach makes reader the follower of a command, which it starts if it is new.
-func (s *Server) attach(request wire.Attach, reader *follower) (*command, error) {
+func (s *Server) attach(
+	request wire.Attach, reader *follower, sessionLost func() bool,
+) (*command, error) {
 	table := &s.commands
 	table.mu.Lock()
 	defer table.mu.Unlock()
@@ -60,6 +64,9 @@ func (s *Server) attach(request wire.Attach, reader *follower) (*command, error)
 	switch {
 	case id == "":
 		return nil, errdefs.New(api.CodeInvalidArgument, "a command needs an id")
+	case known != nil && sessionLost():
+		// The host may have returned to the command on its next session already.
+		return nil, wire.ErrBroken
 	case known != nil && known.takeOver(request, reader):
 		return known, nil
 	case known != nil, request.Resume:
@@ -164,6 +171,7 @@ func (c *command) receiveFromHost(from *call, offset int64) {
 
 // sendToHost sends the command's output and events, up to its exit.
 func (c *command) sendToHost(to *call, reader *follower) {
+	defer c.update(func() { reader.done = true })
 	for {
 		output, event, err := c.nextToSend(reader)
 		switch {
