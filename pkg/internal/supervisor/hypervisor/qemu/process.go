@@ -7,6 +7,8 @@ import (
 	"slices"
 	"strings"
 	"syscall"
+
+	"github.com/mirage/mirage/pkg/internal/supervisor/hypervisor"
 )
 
 // process is a running QEMU.
@@ -18,17 +20,24 @@ type process struct {
 	err    error
 }
 
-// allocatorSettings have glibc keep one heap, and grow it a huge page at a time. Otherwise
-// page faults are a third of QEMU's start. With a heap for each thread, the huge pages would
-// cost each VM 20 MiB more. Other C libraries ignore the variable.
-const allocatorSettings = "GLIBC_TUNABLES=" +
-	"glibc.malloc.arena_max=1:glibc.malloc.hugetlb=1:glibc.malloc.top_pad=2097152"
+// allocatorSettings returns a variable that tunes glibc's malloc. Other C libraries ignore it.
+//
+// One heap for all threads takes less memory than one for each. For a throw-away VM it also grows a huge
+// page at a time, since page faults are a third of QEMU's start. A VM that stays does without that,
+// because the kernel would in time fill the heap's unused parts too, which is over 10 MiB.
+func allocatorSettings(spec hypervisor.Spec) string {
+	const oneHeap = "GLIBC_TUNABLES=glibc.malloc.arena_max=1"
+	if len(spec.Disks) > 0 && spec.Disks[0].Scratch {
+		return oneHeap + ":glibc.malloc.hugetlb=1:glibc.malloc.top_pad=2097152"
+	}
+	return oneHeap
+}
 
-// spawn starts QEMU. Unless cores is empty, QEMU runs only on those.
-func spawn(binary string, args []string, files []*os.File, cores []int) (*process, error) {
+// spawn starts QEMU, with one more variable in its environment. Unless cores is empty, QEMU runs only on those.
+func spawn(binary string, args []string, variable string, files []*os.File, cores []int) (*process, error) {
 	cmd := exec.Command(binary, args...) //nolint:noctx // it outlives the context of its start
 	p := &process{cmd: cmd, exited: make(chan struct{})}
-	cmd.Env = append(cmd.Environ(), allocatorSettings)
+	cmd.Env = append(cmd.Environ(), variable)
 	cmd.Stderr = &p.stderr
 	cmd.ExtraFiles = files
 	cmd.SysProcAttr = dieWithParent()

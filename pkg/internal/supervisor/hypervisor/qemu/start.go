@@ -52,7 +52,8 @@ func launch(p platform, spec hypervisor.Spec) (*machine, error) {
 		files.closeOurs()
 		return nil, err
 	}
-	qemu, err := spawn(p.binary, arguments(p, spec, files.cid), files.inherited[:], p.pinned)
+	args := arguments(p, spec, files.cid)
+	qemu, err := spawn(p.binary, args, allocatorSettings(spec), files.inherited[:], p.pinned)
 	if err != nil {
 		files.closeOurs()
 		return nil, err
