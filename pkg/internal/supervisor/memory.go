@@ -51,7 +51,7 @@ func (s *Supervisor) beginSave(
 	if !isPageSaver {
 		return save, nil
 	}
-	if err := s.liveMemory().LinkBaseline(dir, s.history.baseline.Files()); err != nil {
+	if err := s.linkBaseline(dir); err != nil {
 		return nil, err
 	}
 	save.target.RAM = ram.NewWriter(dir, save.memory.RAMSize(), s.history.baseline, s.history.origin)
@@ -104,6 +104,17 @@ func (m *memorySave) close() {
 	m.target.RAM = nil
 	// A save has a table of all pages, and an idle supervisor would keep that space for minutes.
 	go debug.FreeOSMemory()
+}
+
+// linkBaseline links into dir what is left of the files that a save builds on.
+func (s *Supervisor) linkBaseline(dir string) error {
+	names := s.history.baseline.Files()
+	if s.keepsRestoredFiles() {
+		if err := store.LinkExisting(s.launch.Dir, dir, names); err != nil {
+			return err
+		}
+	}
+	return store.LinkExisting(s.liveMemory().Baseline, dir, names)
 }
 
 // setBaseline has the next save build on pages, whose files are in dir. A failure only makes that save larger.

@@ -10,6 +10,7 @@ import (
 
 	"github.com/mirage/mirage/pkg/internal/state/config"
 	"github.com/mirage/mirage/pkg/internal/state/ram"
+	"github.com/mirage/mirage/pkg/internal/state/store"
 	"github.com/mirage/mirage/pkg/internal/supervisor/hypervisor"
 	"github.com/mirage/mirage/pkg/internal/vm"
 )
@@ -67,29 +68,40 @@ func (s *Supervisor) openMemory(memory *vm.Memory) (*hypervisor.SavedMemory, err
 // mapPages chooses the file that the hypervisor maps: a flat image of the whole memory, or else the
 // memory's own image, with its layers loaded on top.
 func (s *Supervisor) mapPages(memory *vm.Memory, restore *hypervisor.SavedMemory) error {
+	saved := ram.Saved{Dir: s.launch.Dir, Pages: *memory.Pages}
 	live := s.liveMemory()
-	s.setBaseline(s.launch.Dir, memory.Pages)
+	restore.RAM = s.path(saved.Pages.Image.Data)
+	s.history.baseline = memory.Pages
+	s.history.origin = ram.Origin{Dir: saved.Dir, Stack: saved.Pages.Stack()}
+	if s.keepsRestoredFiles() && len(saved.Pages.Layers) == 0 {
+		return nil
+	}
+
+	s.setBaseline(saved.Dir, memory.Pages)
 	var indexes []string
-	for _, file := range memory.Pages.Stack() {
+	for _, file := range saved.Pages.Stack() {
 		indexes = append(indexes, file.Index)
 	}
-	if err := live.AddMapped(s.launch.Dir, indexes); err != nil {
+	if err := live.AddMapped(saved.Dir, indexes); err != nil {
 		return err
 	}
-	s.history.origin = ram.Origin{Dir: live.Mapped, Stack: memory.Pages.Stack()}
+	s.history.origin.Dir = live.Mapped
 
-	saved := ram.Saved{Dir: s.launch.Dir, Pages: *memory.Pages}
 	if len(saved.Pages.Layers) > 0 {
-		restore.RAM = filepath.Join(live.Mapped, "flat.ram")
-		if isFlat, err := s.linkFlatImage(memory, saved, restore.RAM); isFlat || err != nil {
+		flat := filepath.Join(live.Mapped, "flat.ram")
+		if isFlat, err := s.linkFlatImage(memory, saved, flat); isFlat || err != nil {
+			restore.RAM = flat
 			return err
 		}
 		restore.Patches = saved.Patches
 		s.history.origin.Stack = []vm.PageFile{saved.Pages.Image}
 	}
-	restore.RAM = s.path(saved.Pages.Image.Data)
-	return live.AddMapped(s.launch.Dir, []string{saved.Pages.Image.Data})
+	return live.AddMapped(saved.Dir, []string{saved.Pages.Image.Data})
 }
+
+// keepsRestoredFiles reports whether the files of the restored memory stay in the VM's folder. A
+// scratch VM is never tidied, so a warm run need not make further links to them and remove those again.
+func (s *Supervisor) keepsRestoredFiles() bool { return s.record().Role != store.Kept }
 
 // linkFlatImage puts a flat image of a memory at path, if there is one or it is worth making.
 func (s *Supervisor) linkFlatImage(memory *vm.Memory, saved ram.Saved, path string) (bool, error) {

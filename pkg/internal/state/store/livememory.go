@@ -61,10 +61,10 @@ func (m LiveMemory) markBaseline() error {
 	return os.WriteFile(m.mark, nil, 0o600)
 }
 
-// LinkBaseline links into dir those of the named files that the baseline still has.
-func (m LiveMemory) LinkBaseline(dir string, names []string) error {
+// LinkExisting links those of the named files that a folder, such as a baseline, still has.
+func LinkExisting(from, to string, names []string) error {
 	for _, name := range names {
-		err := linkFiles(m.Baseline, dir, []string{name})
+		err := linkFiles(from, to, []string{name})
 		if err != nil && !errors.Is(err, fs.ErrNotExist) {
 			return err
 		}

@@ -45,7 +45,7 @@ func (g *guest) capture() (*store.Stage, vm.Bundle) {
 	rig.Must(t, err)
 	t.Cleanup(stage.Discard)
 	rig.Must(t, store.Link(g.Dir, stage.Dir, g.Bundle))
-	rig.Must(t, g.LiveMemory().LinkBaseline(stage.Dir, g.baseline.Files()))
+	rig.Must(t, store.LinkExisting(g.LiveMemory().Baseline, stage.Dir, g.baseline.Files()))
 
 	writer := ram.NewWriter(stage.Dir, int64(len(g.content)), g.baseline, ram.Origin{Unknown: true})
 	for offset := 0; offset < len(g.content); offset += ram.PageSize {

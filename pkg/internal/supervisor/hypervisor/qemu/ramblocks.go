@@ -61,7 +61,7 @@ func (m *machine) ramBlocks(ctx context.Context) ([]ramBlock, error) {
 // ramBlockRow matches a name, a page size, an offset, the used size, the size, and in newer
 // releases the address.
 var ramBlockRow = regexp.MustCompile(
-	`^\s*(\S{1,255})\s+4 KiB\s+0x[0-9a-f]+\s+(0x[0-9a-f]+)\s+(0x[0-9a-f]+)(?:\s+(0x[0-9a-f]+)\s+r[ow])?\s*$`)
+	`^\s*(\S+)\s+4 KiB\s+0x[0-9a-f]+\s+(0x[0-9a-f]+)\s+(0x[0-9a-f]+)(?:\s+(0x[0-9a-f]+)\s+r[ow])?\s*$`)
 
 // parseRAMBlocks reads the table of x-query-ramblock. QEMU does not promise its format, so
 // anything unknown is an error.
