@@ -112,3 +112,12 @@ func TestOlderProgramsEraseNoNewerField(t *testing.T) {
 	old.Refused("unsupported", "start", "box")
 	rig.Equal(t, "the record", readFile(t, record), before)
 }
+
+func TestAnOlderFrontTakesNoSnapshotThatWouldLackItsMemory(t *testing.T) {
+	old, h := releases[0].homes(t)
+	old.Run("create", "box", "--memory", "256M")
+	h.Run("start", "box")
+	rig.Contains(t, old.Refused("unsupported", "snapshot", "box", "lost"), "Restart the MCP server")
+	// The name is still free.
+	h.Run("snapshot", "box", "lost")
+}

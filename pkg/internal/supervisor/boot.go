@@ -71,6 +71,7 @@ func (s *Supervisor) restoreOrBootCold(memory *vm.Memory, notices []string) erro
 		return err
 	}
 	s.log.Warn("booting cold", zap.Error(err))
+	s.home.FlatImages().Remove(memory) // it may be the cause
 	_ = s.update(func(r *store.Record) { r.Status.MemoryStillGood = temporary })
 	return s.bootCold(append(notices, "Booted from the disk, because "+err.Error()+"."))
 }

@@ -40,6 +40,13 @@ func (s *Supervisor) capture(ctx context.Context, dir string) (control.Capture, 
 	if err := s.reload(); err != nil {
 		return control.Capture{}, err
 	}
+	// A capture that fails can have added a layer too.
+	defer s.shortenChains(ctx)
+	for _, running := range s.layeredDisks() {
+		if err := running.checkCanFreeze(); err != nil {
+			return control.Capture{}, err
+		}
+	}
 	record := s.record()
 	bundle := record.Bundle
 	bundle.Config.Hardware = record.Status.Hardware
@@ -62,7 +69,6 @@ func (s *Supervisor) capture(ctx context.Context, dir string) (control.Capture, 
 		return control.Capture{}, err
 	}
 	s.log.Info("captured", zap.Duration("pause", pause))
-	s.shortenChains(ctx)
 	return control.Capture{Bundle: bundle, Pause: pause}, nil
 }
 

@@ -5,6 +5,8 @@ import (
 	"errors"
 	"path/filepath"
 
+	"github.com/mirage/mirage/pkg/api"
+	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/hostfs"
 	"github.com/mirage/mirage/pkg/internal/state/disk"
 	"github.com/mirage/mirage/pkg/internal/state/store"
@@ -44,6 +46,20 @@ func (s *Supervisor) layeredDisks() []layeredDisk {
 		return s.update(func(r *store.Record) { r.Files.Disk = name })
 	}
 	return append([]layeredDisk{root}, s.volumeDisks()...)
+}
+
+// mostFrozenLayers is reached only while merges keep failing, as they do on a host that is nearly
+// full. A chain that grew on would become too long to read.
+const mostFrozenLayers = 256
+
+// checkCanFreeze refuses a capture that would make the disk's chain longer than that.
+func (d layeredDisk) checkCanFreeze() error {
+	frozen, err := d.frozenLayers()
+	if err != nil || len(frozen) < mostFrozenLayers {
+		return err
+	}
+	return errdefs.New(api.CodeLimitExceeded, "the VM's disk has %d layers, which could not be merged", len(frozen)).
+		WithHint("Free some space on the host, and try again. `mirage df` (host_usage) shows what takes it.")
 }
 
 // prepareRedirect makes a new, empty overlay on top of a running disk. That is the slow

@@ -93,7 +93,7 @@ func (s *Supervisor) mapPages(memory *vm.Memory, restore *hypervisor.SavedMemory
 			restore.RAM = flat
 			return err
 		}
-		restore.Patches = saved.Patches
+		restore.Patches = func(apply func(int64, []byte) error) error { return asRestoreError(saved.Patches(apply)) }
 		s.history.origin.Stack = []vm.PageFile{saved.Pages.Image}
 	}
 	return live.AddMapped(saved.Dir, []string{saved.Pages.Image.Data})
@@ -106,7 +106,7 @@ func (s *Supervisor) keepsRestoredFiles() bool { return s.record().Role != store
 // linkFlatImage puts a flat image of a memory at path, if there is one or it is worth making.
 func (s *Supervisor) linkFlatImage(memory *vm.Memory, saved ram.Saved, path string) (bool, error) {
 	images := s.home.FlatImages()
-	if images.Link(memory, path) {
+	if images.Link(saved.Dir, memory, path) {
 		return true, nil
 	}
 	if !isWorthFlattening(memory.Reuse, saved) {

@@ -199,6 +199,10 @@ func (s *Supervisor) commitMerge(ctx context.Context, running layeredDisk, m *me
 	if err := m.copyPending(ctx); err != nil {
 		return false, err
 	}
+	// A command that a frozen hypervisor leaves unanswered would end the VM.
+	if err := s.checkHypervisor(); err != nil {
+		return false, err
+	}
 	base, err := m.linkInto(running.dir)
 	if err != nil {
 		return false, err

@@ -98,7 +98,8 @@ func (c *Client) Stop(ctx context.Context, force bool) (forced bool, err error) 
 
 // Capture fills dir with a frozen bundle of the machine as it is now.
 func (c *Client) Capture(ctx context.Context, dir string) (Capture, error) {
-	reply, err := call(ctx, c, slowTimeout, c.rpc.Capture, &controlpb.CaptureRequest{Dir: dir})
+	request := &controlpb.CaptureRequest{Dir: dir, KnowsPages: true}
+	reply, err := call(ctx, c, slowTimeout, c.rpc.Capture, request)
 	if err != nil {
 		return Capture{}, err
 	}

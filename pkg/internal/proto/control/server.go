@@ -116,6 +116,11 @@ func (s server) Capture(
 	if err != nil {
 		return nil, toStatus(err)
 	}
+	if memory := capture.Bundle.Memory; memory != nil && memory.Pages != nil && !r.GetKnowsPages() {
+		// That front would store the bundle without its RAM, and report success.
+		return nil, toStatus(errdefs.New(api.CodeUnsupported, "a newer Mirage runs this VM, and this one cannot keep its memory").
+			WithHint("Restart the MCP server, or use the newer `mirage`. Nothing was changed."))
+	}
 	bundle, err := json.Marshal(capture.Bundle)
 	if err != nil {
 		return nil, toStatus(err)

@@ -28,6 +28,31 @@ func missing(name string) error { return fmt.Errorf("%w: %s %w", ErrDamaged, nam
 // sampleSize is how many pages of a memory a restore checks, at the least.
 const sampleSize = 64
 
+// sampleOfFile returns how many pages to check of the file at a place in a stack of so many files.
+func sampleOfFile(place, files int) int {
+	if place == 0 {
+		return sampleSize
+	}
+	return 1 + sampleSize/files
+}
+
+// sampler picks entries at even steps, from a random one on.
+type sampler struct{ step, untilNext int }
+
+func newSampler(entries, wanted int) *sampler {
+	step := max(entries/wanted, 1)
+	return &sampler{step: step, untilNext: rand.IntN(step)}
+}
+
+func (s *sampler) takesNext() bool {
+	if s.untilNext > 0 {
+		s.untilNext--
+		return false
+	}
+	s.untilNext = s.step - 1
+	return true
+}
+
 // Check is the quick test of a saved memory in dir that comes before a restore. It checks every
 // size and every index, and a sample of the pages. A file that has been written to, or copied,
 // since it was saved is checked whole.
@@ -40,10 +65,7 @@ func Check(ctx context.Context, dir string, memory *vm.Memory) error {
 	}
 	stack := memory.Pages.Stack()
 	for i := range stack {
-		sample := sampleSize
-		if i > 0 {
-			sample = 1 + sampleSize/len(stack)
-		}
+		sample := sampleOfFile(i, len(stack))
 		if err := checkerOf(dir, memory, i, nil).check(ctx, sample); err != nil {
 			return err
 		}
@@ -132,15 +154,12 @@ func (c fileChecker) check(ctx context.Context, sample int) error {
 	if info.ModTime().Unix() != c.file.Sealed {
 		return c.checkWhole(ctx, data)
 	}
-	step := max(c.file.Count/sample, 1)
-	untilNext := rand.IntN(step)
+	sampler := newSampler(c.file.Count, sample)
 	page := make([]byte, PageSize)
 	err = c.readIndex(func(e entry) error {
-		if untilNext > 0 {
-			untilNext--
+		if !sampler.takesNext() {
 			return nil
 		}
-		untilNext = step - 1
 		return readPage(data, e, page)
 	})
 	if isWrongContent(err) {
@@ -165,11 +184,17 @@ func readPage(data *os.File, e entry, page []byte) error {
 		return nil
 	}
 	_, err := data.ReadAt(page, int64(e.slot)*PageSize)
+	if err != nil && !isCutShort(err) {
+		return err
+	}
 	if err != nil || sumOf(page) != e.sum {
 		return wrongPage(data, e.slot)
 	}
 	return nil
 }
+
+// isCutShort tells a file that ends too soon from a failure to read it, which may pass.
+func isCutShort(err error) bool { return errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) }
 
 func wrongPage(data *os.File, slot uint32) error {
 	how := fmt.Sprintf("has other content than was saved, at byte %d", int64(slot)*PageSize)

@@ -155,3 +155,17 @@ func FuzzIndex(f *testing.F) {
 		}
 	})
 }
+
+func TestAFlatImageThatLostALayersPagesIsNoticed(t *testing.T) {
+	dir, memory := layeredMemory(t, t.TempDir(), 1)
+	saved := Saved{Dir: dir, Pages: *memory.Pages}
+	content := flatten(t, saved)
+	path := filepath.Join(dir, "flat")
+	must(t, os.WriteFile(path, content, 0o600))
+	must(t, saved.CheckFlat(path))
+	clear(content[10*PageSize : 20*PageSize]) // the image has none of these
+	must(t, os.WriteFile(path, content, 0o600))
+	if err := saved.CheckFlat(path); !errors.Is(err, ErrDamaged) {
+		t.Errorf("got %v", err)
+	}
+}

@@ -113,15 +113,18 @@ func readIndex(dir string, file vm.PageFile, pages int, visit func(entry) error)
 	in := io.TeeReader(index, hash)
 
 	header := make([]byte, len(indexHeader))
-	if _, err := io.ReadFull(in, header); err != nil || string(header) != indexHeader {
+	if err := readIndexPart(in, header, file.Index); err != nil {
+		return err
+	}
+	if string(header) != indexHeader {
 		return damaged(file.Index, "is not an index of pages")
 	}
 	const entriesPerRead = 2048
 	buffer := make([]byte, entriesPerRead*entrySize)
 	for left := file.Count; left > 0; left -= entriesPerRead {
 		block := buffer[:min(left, entriesPerRead)*entrySize]
-		if _, err := io.ReadFull(in, block); err != nil {
-			return damaged(file.Index, "is cut short")
+		if err := readIndexPart(in, block, file.Index); err != nil {
+			return err
 		}
 		for data := range slices.Chunk(block, entrySize) {
 			e := decodeEntry(data)
@@ -139,4 +142,12 @@ func readIndex(dir string, file vm.PageFile, pages int, visit func(entry) error)
 		return damaged(file.Index, "does not match its checksum")
 	}
 	return nil
+}
+
+func readIndexPart(in io.Reader, part []byte, name string) error {
+	_, err := io.ReadFull(in, part)
+	if isCutShort(err) {
+		return damaged(name, "is cut short")
+	}
+	return err
 }

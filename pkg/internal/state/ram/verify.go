@@ -146,7 +146,7 @@ func (c fileChecker) compareSlots(ctx context.Context, data *os.File, expected [
 		}
 		block := buffer[:min(end-slot, chunkPages)*PageSize]
 		if _, err := data.ReadAt(block, int64(slot)*PageSize); err != nil {
-			return damaged(c.file.Data, "cannot be read: "+err.Error())
+			return err
 		}
 		if c.progress != nil {
 			_, _ = c.progress.Write(block) // it only counts

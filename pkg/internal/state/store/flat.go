@@ -45,15 +45,17 @@ func (f FlatImages) FolderOf(memory *vm.Memory) string {
 	return filepath.Join(f.Dir(), memory.State+"."+hostBoot())
 }
 
-// Link gives the image of a memory a further name, and reports whether there is one.
-func (f FlatImages) Link(memory *vm.Memory, path string) bool {
+// Link gives the image of a memory a further name, and reports whether there is a sound one.
+// dir has the memory's files.
+func (f FlatImages) Link(dir string, memory *vm.Memory, path string) bool {
 	folder := f.FolderOf(memory)
 	if os.Link(filepath.Join(folder, flatImageFile), path) != nil {
 		return false
 	}
 	info, err := os.Stat(path)
-	if err != nil || info.Size() != memory.RAMSize() || info.ModTime().Unix() != memory.Pages.Image.Sealed {
-		// Something has written to it.
+	isSealed := err == nil && info.ModTime().Unix() == memory.Pages.Image.Sealed
+	saved := ram.Saved{Dir: dir, Pages: *memory.Pages}
+	if !isSealed || saved.CheckFlat(path) != nil {
 		_ = os.Remove(path)
 		f.Remove(memory)
 		return false
@@ -75,7 +77,7 @@ func (f FlatImages) Build(ctx context.Context, dir string, memory *vm.Memory, pa
 		return err
 	}
 	defer lock.Close()
-	if f.Link(memory, path) {
+	if f.Link(dir, memory, path) {
 		return nil
 	}
 

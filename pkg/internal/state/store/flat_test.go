@@ -32,7 +32,7 @@ func hasFlatImage(home store.Home, snapshot store.Frozen) bool {
 func TestForksShareOneFlatImageOfTheWholeMemory(t *testing.T) {
 	home := newHome(t)
 	g, snapshot := layered(t, home)
-	rig.Equal(t, "there is one beforehand", home.FlatImages().Link(snapshot.Memory, home.Path("early")), false)
+	rig.Equal(t, "there is one beforehand", home.FlatImages().Link(snapshot.Dir, snapshot.Memory, home.Path("early")), false)
 
 	var images []os.FileInfo
 	for _, name := range []string{"a", "b"} {
@@ -58,7 +58,7 @@ func TestASpoiledFlatImageIsMadeAgain(t *testing.T) {
 			rig.Must(t, spoil(filepath.Join(home.FlatImages().FolderOf(snapshot.Memory), "image")))
 
 			rig.Equal(t, "the content is right", bytes.Equal(flatten(t, home, snapshot, 1<<30), g.content), true)
-			rig.Equal(t, "the cache has it", home.FlatImages().Link(snapshot.Memory, home.Path("again")), true)
+			rig.Equal(t, "the cache has it", home.FlatImages().Link(snapshot.Dir, snapshot.Memory, home.Path("again")), true)
 		})
 	}
 }

@@ -10,6 +10,7 @@ import (
 	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/hostfs"
+	"github.com/mirage/mirage/pkg/internal/state/disk"
 )
 
 // VM is a VM's folder and its record as last read. It is not safe for
@@ -203,10 +204,22 @@ func (v *VM) removeUnusedFiles() error {
 
 func removeBundleFilesBut(dir string, needed []string) error {
 	present, err := os.ReadDir(dir)
+	var unused []string
 	for _, file := range present {
 		if bundleFile.MatchString(file.Name()) && !slices.Contains(needed, file.Name()) {
-			_ = os.Remove(filepath.Join(dir, file.Name()))
+			unused = append(unused, file.Name())
 		}
+	}
+	if slices.ContainsFunc(unused, disk.IsOverlay) {
+		// A merge that was cut short may have left the header of a top layer unflushed. After a
+		// power cut, that layer would rest on the old ones again.
+		isOther := func(name string) bool { return !disk.IsOverlay(name) }
+		if hostfs.SyncAll(dir, slices.DeleteFunc(slices.Clone(needed), isOther)) != nil {
+			unused = slices.DeleteFunc(unused, disk.IsOverlay)
+		}
+	}
+	for _, name := range unused {
+		_ = os.Remove(filepath.Join(dir, name))
 	}
 	return err
 }

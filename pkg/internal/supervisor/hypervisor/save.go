@@ -39,7 +39,8 @@ type SavedMemory struct {
 	State string
 	// RAM is a flat image of the guest's RAM, if a PageSaver saved it.
 	RAM string
-	// Patches, if set, passes apply each page that is to replace the one in RAM.
+	// Patches, if set, passes apply each page that is to replace the one in RAM. If it fails
+	// by itself, Start returns that error.
 	Patches func(apply func(offset int64, page []byte) error) error
 
 	// Fingerprint is that of the machine that was saved. Empty means the probe's.

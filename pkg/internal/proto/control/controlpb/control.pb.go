@@ -235,8 +235,10 @@ func (x *StopReply) GetForced() bool {
 }
 
 type CaptureRequest struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Dir           string                 `protobuf:"bytes,1,opt,name=dir,proto3" json:"dir,omitempty"`
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Dir   string                 `protobuf:"bytes,1,opt,name=dir,proto3" json:"dir,omitempty"`
+	// The front knows the pages of a saved memory. The first release does not.
+	KnowsPages    bool `protobuf:"varint,2,opt,name=knows_pages,json=knowsPages,proto3" json:"knows_pages,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -276,6 +278,13 @@ func (x *CaptureRequest) GetDir() string {
 		return x.Dir
 	}
 	return ""
+}
+
+func (x *CaptureRequest) GetKnowsPages() bool {
+	if x != nil {
+		return x.KnowsPages
+	}
+	return false
 }
 
 type CaptureReply struct {
@@ -671,9 +680,11 @@ const file_control_proto_rawDesc = "" +
 	"\vStopRequest\x12\x14\n" +
 	"\x05force\x18\x01 \x01(\bR\x05force\"#\n" +
 	"\tStopReply\x12\x16\n" +
-	"\x06forced\x18\x01 \x01(\bR\x06forced\"\"\n" +
+	"\x06forced\x18\x01 \x01(\bR\x06forced\"C\n" +
 	"\x0eCaptureRequest\x12\x10\n" +
-	"\x03dir\x18\x01 \x01(\tR\x03dir\"A\n" +
+	"\x03dir\x18\x01 \x01(\tR\x03dir\x12\x1f\n" +
+	"\vknows_pages\x18\x02 \x01(\bR\n" +
+	"knowsPages\"A\n" +
 	"\fCaptureReply\x12\x16\n" +
 	"\x06bundle\x18\x01 \x01(\fR\x06bundle\x12\x19\n" +
 	"\bpause_us\x18\x02 \x01(\x03R\apauseUs\"8\n" +

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"os"
 	"path/filepath"
+	"syscall"
 	"testing"
 
 	"github.com/mirage/mirage/pkg/internal/hostfs"
@@ -233,5 +234,16 @@ func (s suite) refusesDamage(t *testing.T, saved hypervisor.Spec) {
 		if err := s.failToStart(stepContext(t), t, spec); !errors.Is(err, hypervisor.ErrRestore) {
 			t.Errorf("%s: got %v, want ErrRestore", name, err)
 		}
+	}
+	if saved.Restore.RAM == "" {
+		return
+	}
+	// A read that fails may work the next time, so the caller must not give the memory up.
+	unreadable := *saved.Restore
+	unreadable.Patches = func(func(int64, []byte) error) error { return syscall.EIO }
+	spec := s.thawed(t, saved)
+	spec.Restore = &unreadable
+	if err := s.failToStart(stepContext(t), t, spec); !errors.Is(err, syscall.EIO) {
+		t.Errorf("pages that cannot be read: got %v", err)
 	}
 }

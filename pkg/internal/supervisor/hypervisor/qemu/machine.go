@@ -26,6 +26,8 @@ type machine struct {
 
 	// storageMu admits one of Save, Redirect and Rebase at a time.
 	storageMu sync.Mutex
+	// patchFailure has the reason if the restore's stream broke off on this side.
+	patchFailure <-chan error
 	// deviceStates is the pipe through which a direct save gets the state of the devices.
 	deviceStates *os.File
 	// layout is found by the first direct save. storageMu guards it.

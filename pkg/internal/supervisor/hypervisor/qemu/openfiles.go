@@ -42,6 +42,9 @@ type openFiles struct {
 	screenDump   *os.File
 	restoredRAM  *os.File
 
+	// patchFailure gets the error of a SavedMemory.Patches that could not read its pages.
+	patchFailure chan error
+
 	// inherited is what QEMU gets, from fdMonitor on.
 	inherited [fdEnd - fdMonitor]*os.File
 	// ours stay open until the machine has ended, and theirs only until QEMU has started.
@@ -178,6 +181,7 @@ func (f *openFiles) openSavedMemory(saved hypervisor.SavedMemory, memoryMB int) 
 		return errdefs.New(api.CodeCorrupt,
 			"%w: its RAM image does not hold %d MiB", hypervisor.ErrRestore, memoryMB)
 	}
+	f.patchFailure = make(chan error, 1)
 	go func() {
 		defer conn.Close()
 		defer state.Close()
@@ -185,10 +189,26 @@ func (f *openFiles) openSavedMemory(saved hypervisor.SavedMemory, memoryMB int) 
 		if saved.Patches == nil {
 			_, _ = io.Copy(conn, state)
 		} else {
-			_ = join(conn, state, saved.Patches, info.Size())
+			_ = join(conn, state, reportingTo(f.patchFailure, saved.Patches), info.Size())
 		}
 	}()
 	return nil
+}
+
+// reportingTo returns patches that also sends its own error to failure. An error in passing a page
+// on is not sent, since it only says that QEMU has gone.
+func reportingTo(failure chan<- error, patches func(pageFunc) error) func(pageFunc) error {
+	return func(put pageFunc) error {
+		var putErr error
+		err := patches(func(offset int64, page []byte) error {
+			putErr = put(offset, page)
+			return putErr
+		})
+		if err != nil && putErr == nil {
+			failure <- err
+		}
+		return err
+	}
 }
 
 func (f *openFiles) openSavedFile(path string) (*os.File, error) {

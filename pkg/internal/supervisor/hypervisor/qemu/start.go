@@ -19,7 +19,12 @@ func start(ctx context.Context, p platform, spec hypervisor.Spec) (*machine, err
 	err = m.awaitRunning(ctx)
 	if errors.Is(err, errMonitorClosed) {
 		<-m.ended
-		return nil, explainEarlyExit(m.process, spec)
+		select {
+		case err := <-m.patchFailure:
+			return nil, err
+		default:
+			return nil, explainEarlyExit(m.process, spec)
+		}
 	}
 	if err != nil {
 		m.Kill()
@@ -63,6 +68,7 @@ func launch(p platform, spec hypervisor.Spec) (*machine, error) {
 		restoredRAM:  files.restoredRAM,
 		screenDump:   files.screenDump,
 		deviceStates: files.deviceStates,
+		patchFailure: files.patchFailure,
 		line:         files.line,
 		process:      qemu,
 		monitor:      newMonitor(files.monitor, qemu.kill),
