@@ -208,6 +208,12 @@ func (h layeredHome) testChangedBytes() {
 	// A sample would almost surely miss this page, had doctor not marked its file.
 	wantColdBoot("hidden-ram", files["ram"])
 	h.Run("rm", "--purge", "hidden-pages", "hidden-sums", "hidden-state")
+
+	// A VM that runs on a damaged image would pass the damage on to its next snapshot.
+	h.Run("clone", "base@second", "running", "--start")
+	image := damage("sibling", "ram", true)
+	rig.Contains(t, h.Try("doctor", "--verify").Stdout, "running: it runs on "+image, "before you take a snapshot")
+	h.Run("rm", "--force", "--purge", "running", "sibling")
 }
 
 func (h layeredHome) testCopies() {

@@ -177,6 +177,8 @@ func TestWhatChangesNothingPushesOutNoCheckpoint(t *testing.T) {
 	r.do("file_copy", `{"name":"dev","direction":"out","guest_path":"/f","host_path":"out"}`)
 	r.refused(api.CodeInvalidArgument, "vm_exec", `{"name":"dev"}`)
 	r.refused(api.CodeNotFound, "file_copy", `{"name":"dev","direction":"in","guest_path":"/f","host_path":"missing"}`)
+	r.refused(api.CodeNotFound, "file_copy",
+		`{"name":"dev","snapshot":"typo","direction":"out","guest_path":"/f","to_vm":"dev","to_path":"/f"}`)
 	r.do("vm_pause", `{"name":"dev"}`)
 	r.refused(api.CodeWrongState, "vm_exec", `{"name":"dev","command":"true"}`)
 	r.do("vm_stop", `{"name":"dev","force":true}`)
@@ -387,6 +389,10 @@ func TestTurningCheckpointsOnSaysWhatTheyCostAndMiss(t *testing.T) {
 	r.do("vm_configure", `{"name":"dev","mounts":[".:/work"]}`)
 	notices := r.do("vm_configure", `{"name":"dev","checkpoints":2}`).Notices
 	rig.Contains(t, strings.Join(notices, " "), "do not undo changes in the mount /work", "writes all of its memory")
+	notices = r.do("vm_configure", `{"name":"dev","mounts":[".:/work",".:/later"]}`).Notices
+	all := strings.Join(notices, " ")
+	rig.Contains(t, all, "do not undo changes in the mount /later")
+	rig.Equal(t, "it repeats itself", strings.Contains(all, "in the mount /work"), false)
 }
 
 // The front's half runs here as it does in a fleet, and the host is the same home.

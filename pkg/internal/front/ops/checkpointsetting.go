@@ -3,6 +3,7 @@ package ops
 import (
 	"context"
 	"fmt"
+	"slices"
 
 	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
@@ -99,13 +100,15 @@ func (s checkpointSetting) prune(ctx context.Context, c *Call, v *store.VM) (not
 	return notices
 }
 
-// mountNotices names what the checkpoints that the call turns on will not undo.
-func (s checkpointSetting) mountNotices(config vm.Config) (notices []string) {
-	if s.before > 0 || s.after() == 0 {
+// mountNotices names what checkpoints will not undo, if the call turns them on or changes the mounts.
+func (s checkpointSetting) mountNotices(before, now []vm.Mount) (notices []string) {
+	if s.after() == 0 {
 		return nil
 	}
-	for _, mount := range config.Mounts {
-		if !mount.ReadOnly {
+	for _, mount := range now {
+		wasWritable := func(old vm.Mount) bool { return old.Guest == mount.Guest && !old.ReadOnly }
+		isKnown := s.before > 0 && slices.ContainsFunc(before, wasWritable)
+		if !mount.ReadOnly && !isKnown {
 			notices = append(notices, fmt.Sprintf(
 				"Checkpoints do not undo changes in the mount %s, which is the host's.", mount.Guest))
 		}

@@ -48,6 +48,10 @@ func resolveCopyBetweenVMs(c *Call, args *api.FileCopyArgs) (fileCopyPlan, error
 }
 
 func copyBetweenVMs(ctx context.Context, c *Call, plan fileCopyPlan) (api.CopyResult, error) {
+	// A mistyped snapshot must not cost the target a checkpoint, which could be the one that was meant.
+	if err := plan.files.checkSnapshot(c); err != nil {
+		return api.CopyResult{}, err
+	}
 	// The target comes first, so that no helper VM starts for a copy that has nowhere to go.
 	return withGuest(ctx, c, plan.to, func(to *machine.Guest) (api.CopyResult, error) {
 		return withFiles(ctx, c, plan.files, func(from guestFiles) (api.CopyResult, error) {

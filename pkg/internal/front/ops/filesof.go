@@ -187,6 +187,19 @@ func withFiles[Out any](
 	return out, err
 }
 
+// checkSnapshot refuses files that are to come from a snapshot which the VM does not have.
+func (of filesOf) checkSnapshot(c *Call) error {
+	if of.snapshot.name == "" {
+		return nil
+	}
+	v, err := of.vm.load(c)
+	if err != nil {
+		return err
+	}
+	_, err = of.snapshot.load(v)
+	return err
+}
+
 // openAtRest returns store.ErrLive if the VM's own agent is to serve the files.
 func (of filesOf) openAtRest(ctx context.Context, c *Call) (diskview.Disk, error) {
 	v, err := of.vm.load(c)

@@ -95,6 +95,7 @@ func (v *verification) checkAll(ctx context.Context, c *Call, memories []savedMe
 		}
 		v.finished[key] = true
 		v.record(saved, fault)
+		v.recordRunningOn(c, saved, fault)
 	}
 	return hasMissedSome, nil
 }
@@ -125,6 +126,20 @@ func (v *verification) record(saved savedMemory, fault error) {
 		v.whole++
 	default:
 		v.unsummed = append(v.unsummed, saved.holder)
+	}
+}
+
+// recordRunningOn names the VMs that run on a damaged image. Their own memory has the damage,
+// and a new snapshot would store it with a checksum that fits.
+func (v *verification) recordRunningOn(c *Call, saved savedMemory, fault error) {
+	damage, isDamage := errors.AsType[ram.ContentError](fault)
+	if !isDamage || saved.memory.Pages == nil || damage.File != saved.memory.Pages.Image.Data {
+		return
+	}
+	for _, running := range c.VisibleVMs() {
+		if running.Status.State.Live() && running.LiveMemory().CameFrom(saved.memory.Pages.Image) {
+			v.addFault(savedMemory{holder: running.Name}, fmt.Sprintf("it runs on %s. %s", damage.File, remedyForLiveVM))
+		}
 	}
 }
 

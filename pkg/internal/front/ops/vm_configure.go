@@ -161,7 +161,7 @@ func runConfigure(ctx context.Context, c *Call, plan configurePlan) (api.Configu
 			return api.ConfigureResult{}, err
 		}
 		plan.settings.mounts.volumes = volumes
-		networkBefore := v.Config.Network
+		configBefore := v.Config
 		change := func(r *store.Record) error {
 			mountsBefore := slices.Clone(r.Config.Mounts)
 			if err := plan.apply(c, r); err != nil {
@@ -174,7 +174,7 @@ func runConfigure(ctx context.Context, c *Call, plan configurePlan) (api.Configu
 			return api.ConfigureResult{}, err
 		}
 		ofPruning := plan.checkpoints.prune(ctx, c, v)
-		notices := slices.Concat(plan.notices(networkBefore, v.Config), ofHost, ofPruning)
+		notices := slices.Concat(plan.notices(configBefore, v.Config), ofHost, ofPruning)
 		return api.ConfigureResult{VMResult: vmResult(v, notices...), Pending: pendingSettings(v)}, nil
 	})
 }
@@ -228,12 +228,12 @@ func checkRemount(c *Call, v *store.VM, config vm.Config) error {
 	return c.VMs.CheckMounts(config)
 }
 
-func (p configurePlan) notices(before vm.Network, now vm.Config) []string {
+func (p configurePlan) notices(before, now vm.Config) []string {
 	notices := slices.Concat(
-		withdrawnNotices("allowed hosts", before.Allow, now.Network.Allow),
-		withdrawnNotices("secrets", before.Secrets, now.Network.Secrets),
+		withdrawnNotices("allowed hosts", before.Network.Allow, now.Network.Allow),
+		withdrawnNotices("secrets", before.Network.Secrets, now.Network.Secrets),
 		p.settings.mounts.hiddenNotices(now),
-		p.checkpoints.mountNotices(now),
+		p.checkpoints.mountNotices(before.Mounts, now.Mounts),
 	)
 	if p.settings.allowIsUnenforced(now.Network) {
 		notices = append(notices, fmt.Sprintf(

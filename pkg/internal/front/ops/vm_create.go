@@ -106,7 +106,7 @@ func runCreate(ctx context.Context, c *Call, plan createPlan) (api.VMResult, err
 	} else {
 		result, err = plan.create(ctx, c, plan.args)
 	}
-	result.Notices = slices.Concat(result.Notices, ofHost, plan.checkpoints.mountNotices(*plan.Config))
+	result.Notices = slices.Concat(result.Notices, ofHost, plan.checkpoints.mountNotices(nil, plan.Config.Mounts))
 	return result, err
 }
 

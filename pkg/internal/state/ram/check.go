@@ -17,13 +17,19 @@ import (
 // ErrDamaged is wrapped by the error for a file that is missing, or is not what was saved.
 var ErrDamaged = errors.New("its files are damaged")
 
-func damaged(name, how string) error { return fmt.Errorf("%w: %s %s", ErrDamaged, name, how) }
+// ContentError is the ErrDamaged of a file that is there, but is not what was saved.
+type ContentError struct {
+	File string
+	how  string
+}
 
-// errMissing is wrapped too if the file is missing. That is the fault of one bundle, and not of
-// the others that share the file.
-var errMissing = errors.New("is missing")
+func (e ContentError) Error() string { return fmt.Sprintf("%v: %s %s", ErrDamaged, e.File, e.how) }
+func (e ContentError) Unwrap() error { return ErrDamaged }
 
-func missing(name string) error { return fmt.Errorf("%w: %s %w", ErrDamaged, name, errMissing) }
+func damaged(name, how string) error { return ContentError{File: name, how: how} }
+
+// missing is the fault of one bundle, and not of the others that share the file.
+func missing(name string) error { return fmt.Errorf("%w: %s is missing", ErrDamaged, name) }
 
 // sampleSize is how many pages of a memory a restore checks, at the least.
 const sampleSize = 64

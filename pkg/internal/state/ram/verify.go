@@ -89,7 +89,8 @@ func (v *Verifier) once(dir, name string, size int64, check func(*os.File) error
 }
 
 func isWrongContent(err error) bool {
-	return errors.Is(err, ErrDamaged) && !errors.Is(err, errMissing)
+	_, isWrong := errors.AsType[ContentError](err)
+	return isWrong
 }
 
 // checkWhole reads all of the file. One that is whole gets its seal back, and one that is

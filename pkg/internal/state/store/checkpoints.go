@@ -112,6 +112,10 @@ func (v *VM) PruneCheckpoints(ctx context.Context, spared []string) (deleted int
 	numbers := v.checkpointNumbers(snapshots.Names())
 	for _, number := range numbers[min(v.Checkpoints.Keep, len(numbers)):] {
 		old := readFrozen(snapshots.path(checkpointName(number)))
+		if old.Err != nil && !old.IsGone() {
+			// Without its record it cannot be told from a user's snapshot.
+			err = errors.Join(err, old.Err)
+		}
 		if !old.IsCheckpoint() || slices.Contains(spared, old.ID) {
 			continue
 		}

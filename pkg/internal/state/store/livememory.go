@@ -7,6 +7,8 @@ import (
 	"path/filepath"
 	"slices"
 	"time"
+
+	"github.com/mirage/mirage/pkg/internal/vm"
 )
 
 // A live VM has links to saved memory in two folders, which no record names and which go when it ends.
@@ -82,6 +84,11 @@ func linkIntoFolder(from, to string, names []string) error {
 		return err
 	}
 	return linkFiles(from, to, names)
+}
+
+// CameFrom reports whether the VM's RAM was restored from an image, or from a flat copy of it.
+func (m LiveMemory) CameFrom(image vm.PageFile) bool {
+	return pathExists(filepath.Join(m.Mapped, image.Index))
 }
 
 // ReleaseBaseline frees the files that nothing but this baseline holds, as after a save that has failed.

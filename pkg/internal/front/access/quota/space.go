@@ -44,7 +44,7 @@ func explainCheckpoint(needs op.Needs, refusal error) error {
 	}
 	cause := errdefs.From(refusal)
 	return errdefs.New(cause.Code, "there is no room for a checkpoint of %s: %w", needs.Checkpoint, refusal).
-		WithHint("%s Or keep fewer, as with `mirage set %s --checkpoints 1` (vm_configure).",
+		WithHint("%s Or have it keep fewer or none, as with `mirage set %s --checkpoints 0` (vm_configure).",
 			cause.Hint, needs.Checkpoint)
 }
 
