@@ -163,7 +163,8 @@ func TestTheDiskQuotaCountsSnapshotsAndTheTrash(t *testing.T) {
 	server, neighbour := home.MCP(t.TempDir(), "--profile", "sandbox"), home.MCP(t.TempDir(), "--profile", "sandbox")
 	do(server, "vm_create", `{"name":"hoard","start":true}`)
 	do(server, "vm_snapshot", `{"name":"hoard"}`)
-	for range 5 { // each keeps more than 50 MiB of memory
+	for range 5 { // each keeps another 50 MiB of memory
+		do(server, "vm_exec", `{"name":"hoard","command":"head -c 52428800 /dev/urandom >/dev/shm/noise"}`)
 		server.Try("vm_snapshot", `{"name":"hoard"}`)
 	}
 	refused(t, "limit_exceeded", server.Try("vm_snapshot", `{"name":"hoard"}`))

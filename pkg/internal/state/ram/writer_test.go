@@ -73,7 +73,7 @@ func (h *history) save(t *rapid.T) {
 
 func (h *history) restore(t *rapid.T) {
 	if len(h.saves) == 0 {
-		t.Skip("nothing has been saved")
+		h.save(t)
 	}
 	saved := h.saves[rapid.IntRange(0, len(h.saves)-1).Draw(t, "save")]
 	h.guest = restore(t, h.guest.root, saved, rapid.Bool().Draw(t, "is flat"))

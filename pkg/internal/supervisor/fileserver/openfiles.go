@@ -201,17 +201,22 @@ func (s *Server) closeRecent(inode uint64) {
 }
 
 // holdIfBusy opens a file that the host has just changed. A program that saves by renaming
-// may replace it again before the guest's reader has had its content.
-func (s *Server) holdIfBusy(at place, stat *unix.Stat_t) {
+// may replace it again before the guest's reader has had its content. It reports whether
+// that has happened already, since the stat was taken.
+func (s *Server) holdIfBusy(at place, stat *unix.Stat_t) (isReplaced bool) {
 	inode := s.attrOf(stat).Inode
 	if !isRegular(stat) || !isFresh(stat) || s.files.recent[inode] != nil {
-		return
+		return false
 	}
 	h, _, err := s.openByPath(remotefs.Request{Path: at.path, Inode: inode}, remotefs.ForReading)
 	if err == nil {
 		s.addRecent(inode, h)
 	}
+	return isStale(err)
 }
+
+// holdTries is how often a name is looked at, to tell the guest of a file that is held and not of one that has gone.
+const holdTries = 8
 
 // keep has a file stay open, with the request's access, until release.
 func (s *Server) keep(request remotefs.Request) error {

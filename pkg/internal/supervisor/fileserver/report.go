@@ -207,7 +207,7 @@ func (s *Server) news() iter.Seq[sighting] {
 			if len(t.queue) == 0 {
 				continue
 			}
-			next, isNews := s.sight(t.queue[0])
+			next, isNews := s.sightAndHold(t.queue[0])
 			if !isNews {
 				t.popPending()
 			}
@@ -233,6 +233,18 @@ func (s *Server) compareSuspects(compared map[*trackedFolder]bool) bool {
 	}
 	s.compare(suspects, trustEvents)
 	return len(suspects) > 0
+}
+
+// sightAndHold is sight that also holds a busy file of which the guest is to be told.
+func (s *Server) sightAndHold(key nameKey) (sighting, bool) {
+	for try := 1; ; try++ {
+		seen, isNews := s.sight(key)
+		isReplaced := isNews && seen.stat != nil && s.holdIfBusy(seen.at, seen.stat)
+		if !isReplaced || try == holdTries {
+			return seen, isNews
+		}
+		seen.at.close()
+	}
 }
 
 // sight looks at a pending name. The caller closes the place.
@@ -285,6 +297,5 @@ func (s *Server) report(seen sighting) remotefs.Change {
 		name.fresh = false
 		name.freshFromHost = false
 	}
-	s.holdIfBusy(seen.at, seen.stat)
 	return change
 }

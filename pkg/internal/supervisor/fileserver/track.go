@@ -154,6 +154,10 @@ func (s *Server) noteListed(path string) uint32 {
 // lookUp answers a Stat for whatever has a name.
 func (s *Server) lookUp(path string) (remotefs.Reply, error) {
 	at, stat, err := s.look(path)
+	for try := 1; stat != nil && s.holdIfBusy(at, stat) && try < holdTries; try++ {
+		at.close()
+		at, stat, err = s.look(path)
+	}
 	defer at.close()
 	if err != nil {
 		return remotefs.Reply{}, err
@@ -162,7 +166,6 @@ func (s *Server) lookUp(path string) (remotefs.Reply, error) {
 	if stat == nil {
 		return reply, unix.ENOENT
 	}
-	s.holdIfBusy(at, stat)
 	return reply, nil
 }
 
