@@ -32,7 +32,7 @@ type remedy string
 const (
 	remedyForVM remedy = "The disk is not affected: `mirage start` (vm_start) boots from it, " +
 		"without the processes that were saved."
-	remedyForLiveVM remedy = "Use `mirage stop` (vm_stop) and `mirage start` (vm_start) before you take a snapshot of it."
+	remedyForLiveVM   remedy = "Use `mirage stop` (vm_stop) and `mirage start` (vm_start) before you take a snapshot of it."
 	remedyForSnapshot remedy = "A revert or a clone boots from the snapshot's disk. " +
 		"Take a new snapshot, and delete this one with `mirage snapshots rm` (snapshot_delete)."
 	remedyForTemplate remedy = "Drop it with `mirage prune --all` (host_prune with all), and the next run makes it again."
