@@ -2,7 +2,6 @@ package supervisor
 
 import (
 	"context"
-	"errors"
 	"path/filepath"
 
 	"github.com/mirage/mirage/pkg/api"
@@ -83,7 +82,7 @@ func (s *Supervisor) prepareRedirect(
 	}
 	if running.durable {
 		// The pause flushes the old top layer too, but then finds little left to write.
-		if err := syncTogether(nextPath, running.path()); err != nil {
+		if err := hostfs.SyncAll(running.dir, []string{next, running.top}); err != nil {
 			return nil, nil, err
 		}
 	}
@@ -107,11 +106,4 @@ func (s *Supervisor) prepareRedirect(
 		}
 	}
 	return redirect, undo, nil
-}
-
-// syncTogether flushes two files at once, so that the file system can commit both in one go.
-func syncTogether(first, second string) error {
-	secondErr := make(chan error, 1)
-	go func() { secondErr <- hostfs.Sync(second) }()
-	return errors.Join(hostfs.Sync(first), <-secondErr)
 }

@@ -87,12 +87,6 @@ func (s *Service) Suspend(ctx context.Context, v *store.VM) error {
 			}
 			return NotRunning(v)
 		},
-		Live: func(supervisor *control.Client) error {
-			err := supervisor.Suspend(ctx)
-			if err != nil {
-				v.LiveMemory().ReleaseBaseline()
-			}
-			return err
-		},
+		Live: func(supervisor *control.Client) error { return supervisor.Suspend(ctx) },
 	})
 }

@@ -5,7 +5,8 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
-	"syscall"
+
+	"github.com/mirage/mirage/pkg/internal/hostfs"
 )
 
 // This file decides which layers to merge.
@@ -106,14 +107,13 @@ func mostEven(candidates []candidate) candidate {
 
 // StoredSizes returns how much of the host's disk each of the layers in dir takes.
 func StoredSizes(dir string, layers []string) ([]int64, error) {
-	const blockSize = 512
 	sizes := make([]int64, len(layers))
 	for i, name := range layers {
 		info, err := os.Stat(filepath.Join(dir, name))
 		if err != nil {
 			return nil, err
 		}
-		sizes[i] = info.Sys().(*syscall.Stat_t).Blocks * blockSize
+		sizes[i] = hostfs.Allocated(info)
 	}
 	return sizes, nil
 }
