@@ -49,10 +49,13 @@ const traceOptions = unix.PTRACE_O_TRACESYSGOOD | unix.PTRACE_O_TRACECLONE
 
 // follow returns when the process has ended or, with leaving, at its next stop.
 // The end of the calling thread then detaches it.
+//
+// The process must lead its process group. Waiting for that group alone spares the commands
+// that other tests started from this thread before it became the tracer's.
 func (tr *tracer) follow() (exit unix.WaitStatus) {
 	for {
 		var status unix.WaitStatus
-		thread, err := unix.Wait4(-1, &status, unix.WALL|unix.WNOTHREAD, nil)
+		thread, err := unix.Wait4(-tr.pid, &status, unix.WALL|unix.WNOTHREAD, nil)
 		signal := 0
 		switch {
 		case err == unix.EINTR: //nolint:errorlint // a bare errno
@@ -139,7 +142,7 @@ func interrupt(t *testing.T, cmd *exec.Cmd, fault fault, at moment) (struck bool
 		tr.pid, err = syscall.ForkExec(cmd.Path, cmd.Args, &syscall.ProcAttr{
 			Env:   cmd.Env,
 			Files: []uintptr{log.Fd(), log.Fd(), log.Fd()},
-			Sys:   &syscall.SysProcAttr{Ptrace: true},
+			Sys:   &syscall.SysProcAttr{Ptrace: true, Setpgid: true},
 		})
 		if err != nil {
 			return
