@@ -39,8 +39,14 @@ type Config struct {
 	// Init is a program, such as systemd, to which the agent hands PID 1.
 	Init    string  `json:"init,omitempty"`
 	Process Process `json:"process,omitzero"`
-	Network Network `json:"network"`
-	Mounts  []Mount `json:"mounts,omitempty"`
+	// Container has the rest of a container image's settings.
+	Container Container `json:"container,omitzero" since:"1"`
+	// Labels are those of the image, and those that the user added.
+	Labels map[string]string `json:"labels,omitempty" since:"1"`
+	// Services start at each boot.
+	Services []Service `json:"services,omitempty" since:"1"`
+	Network  Network   `json:"network"`
+	Mounts   []Mount   `json:"mounts,omitempty"`
 	// Volumes are the named volumes, each of which is a further disk.
 	Volumes []Volume `json:"volumes,omitempty" since:"1"`
 	// LocalDirs are guest paths in mounts that a folder on the guest's own disk covers.

@@ -29,6 +29,8 @@ type Frozen struct {
 	Owner string `json:"owner,omitempty"`
 	// Checkpoint is set for a snapshot that Mirage took by itself, before a call.
 	Checkpoint *CheckpointMark `json:"checkpoint,omitempty" since:"1"`
+	// Build is set for an image that was built from a Dockerfile.
+	Build *vm.Build `json:"build,omitempty" since:"1"`
 	vm.Bundle
 
 	// Name is the name of its folder, Dir.
