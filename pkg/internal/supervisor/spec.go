@@ -53,10 +53,8 @@ func (s *Supervisor) systemDisks(record store.Record) []hypervisor.Disk {
 			disks = append(disks, hypervisor.Disk{Path: s.path(name), ReadOnly: true})
 		}
 	}
-	for _, path := range []string{record.Attached, record.AlsoAttached} {
-		if path != "" {
-			disks = append(disks, hypervisor.Disk{Path: path, Overlay: disk.IsOverlay(path)})
-		}
+	for _, path := range record.Attached {
+		disks = append(disks, hypervisor.Disk{Path: path, Overlay: disk.IsOverlay(path)})
 	}
 	return disks
 }

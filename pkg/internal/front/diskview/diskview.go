@@ -6,7 +6,7 @@ package diskview
 import (
 	"context"
 	"errors"
-	"os"
+	"slices"
 
 	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/front/blueprint"
@@ -126,20 +126,21 @@ func (s *Service) start(ctx context.Context, disks []Disk) (*warm.Scratch, error
 		return nil, err
 	}
 	// Every helper has two disks, so that reading and comparing share a template.
-	places := func(record *store.Record) []*string { return []*string{&record.Attached, &record.AlsoAttached} }
-	for _, place := range places(&blank) {
-		*place = disks[0].stage.Path(disk.NewRawName())
-		if err := writeBlank(*place, size); err != nil {
+	for range 2 {
+		path := disks[0].stage.Path(disk.NewRawName())
+		if err := disk.WriteBlank(path, size); err != nil {
 			return nil, err
 		}
+		blank.Attached = append(blank.Attached, path)
 	}
 	record := blank
+	record.Attached = slices.Clone(blank.Attached)
 	for i, d := range disks {
 		name, err := s.Helpers.CopyDiskGrown(ctx, helperHardware, d.Dir(), d.Bundle.Files.Disk, size)
 		if err != nil {
 			return nil, err
 		}
-		*places(&record)[i] = d.stage.Path(name)
+		record.Attached[i] = d.stage.Path(name)
 	}
 	return s.Warm.Helper(ctx, base, record, blank)
 }
@@ -155,11 +156,4 @@ func attachedSize(disks []Disk) (int64, error) {
 		largest = max(largest, size)
 	}
 	return (largest + sizeStep - 1) / sizeStep * sizeStep, nil
-}
-
-func writeBlank(path string, size int64) error {
-	if err := os.WriteFile(path, nil, 0o600); err != nil {
-		return err
-	}
-	return os.Truncate(path, size)
 }

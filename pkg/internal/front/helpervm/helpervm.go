@@ -58,9 +58,9 @@ func (s *Service) CopyDiskGrown(
 	return name, os.Truncate(filepath.Join(dir, name), size)
 }
 
-// Start boots the blueprint with no network, and with the disk at attached as its third.
+// Start boots the blueprint with no network, and with the attached disks as its third and later ones.
 // The helper lives until the caller destroys it, or this process ends.
-func (s *Service) Start(ctx context.Context, b blueprint.Blueprint, attached string) (*machine.Guest, error) {
+func (s *Service) Start(ctx context.Context, b blueprint.Blueprint, attached ...string) (*machine.Guest, error) {
 	base, err := s.Blueprints.Open(ctx, b.Source)
 	if err != nil {
 		return nil, err

@@ -25,7 +25,7 @@ func (s *Service) poolFor(base machine.Base, record store.Record) sparePool {
 	switch {
 	case record.Config.System().NeedsSlot:
 		return nil // a spare would take one of the host's few slots
-	case record.Attached != "":
+	case len(record.Attached) > 0:
 		return nil // the next helper has other disks
 	case base.Stage != nil:
 		return nil // a private copy is gone before it could serve again

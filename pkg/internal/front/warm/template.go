@@ -29,8 +29,8 @@ type templateKey struct {
 	Accel  string
 	// Agent is the current build, which a boot brings whichever one the files have.
 	Agent string
-	// AttachedBytes is the size of each disk that is attached to a helper.
-	AttachedBytes int64 `json:",omitempty"`
+	// AttachedBytes has the size of each disk that is attached to a helper.
+	AttachedBytes []int64 `json:",omitempty"`
 	// Workspace is the source's, whose base can move without a change to its disk.
 	Workspace *vm.Workspace `json:",omitempty"`
 }
@@ -50,12 +50,12 @@ func keyOf(source machine.Base, config vm.Config) templateKey {
 func (s *Service) template(ctx context.Context, source machine.Base, run store.Record) (machine.Base, error) {
 	record := templateRecord(run)
 	key := keyOf(source, record.Config)
-	if record.Attached != "" {
-		size, err := disk.Size(record.Attached)
+	for _, path := range record.Attached {
+		size, err := disk.Size(path)
 		if err != nil {
 			return machine.Base{}, err
 		}
-		key.AttachedBytes = size
+		key.AttachedBytes = append(key.AttachedBytes, size)
 	}
 	name := store.DigestName(key)
 

@@ -108,6 +108,13 @@ func (c *Client) Capture(ctx context.Context, dir string) (Capture, error) {
 	return capture, err
 }
 
+// FreezeAttached keeps a helper's first attached disk as it is now. It returns the name of the
+// frozen disk, which is in the same folder.
+func (c *Client) FreezeAttached(ctx context.Context) (name string, err error) {
+	reply, err := call(ctx, c, slowTimeout, c.rpc.FreezeAttached, &empty{})
+	return reply.GetName(), err
+}
+
 // Hold ties a scratch VM's life to this connection, so that it ends however the
 // front does. Only its beginning is probed, since a spare is held for hours.
 func (c *Client) Hold(ctx context.Context) error {

@@ -40,6 +40,7 @@ type Service interface {
 	Resume(ctx context.Context) error
 	Suspend(ctx context.Context) error
 	Capture(ctx context.Context, dir string) (Capture, error)
+	FreezeAttached(ctx context.Context) (name string, err error)
 	Reconfigure(ctx context.Context) error
 	Eject(ctx context.Context) error
 	Open(ctx context.Context, target Target) (conn io.ReadWriteCloser, password string, err error)

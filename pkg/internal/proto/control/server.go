@@ -128,6 +128,11 @@ func (s server) Capture(
 	return &controlpb.CaptureReply{Bundle: bundle, PauseUs: capture.Pause.Microseconds()}, nil
 }
 
+func (s server) FreezeAttached(ctx context.Context, _ *empty) (*controlpb.FreezeAttachedReply, error) {
+	name, err := s.service.FreezeAttached(ctx)
+	return &controlpb.FreezeAttachedReply{Name: name}, toStatus(err)
+}
+
 func (s server) Hold(_ *empty, stream grpc.ServerStreamingServer[empty]) error {
 	release, err := s.service.Hold()
 	if err != nil {

@@ -85,3 +85,11 @@ func inspect(path string) (size int64, backing string, err error) {
 	}
 	return size, backing, nil
 }
+
+// WriteBlank makes a raw disk of zeros, which takes no space.
+func WriteBlank(path string, size int64) error {
+	if err := os.WriteFile(path, nil, 0o600); err != nil {
+		return err
+	}
+	return os.Truncate(path, size)
+}

@@ -38,10 +38,8 @@ type Record struct {
 	Cloned bool `json:"cloned,omitempty"`
 	// SpareKey stands for all that a run must have in common with a spare to take it.
 	SpareKey string `json:"spare_key,omitempty"`
-	// Attached is the path of another VM's disk, which a helper may write.
-	Attached string `json:"attached,omitempty"`
-	// AlsoAttached is a second such disk.
-	AlsoAttached string `json:"also_attached,omitempty" since:"1"`
+	// Attached has the paths of the further disks of a helper, which it may write.
+	Attached []string `json:"attached_disks,omitempty" since:"1"`
 	// Logs is the folder of its logs: absolute, or relative to the home.
 	Logs string `json:"logs"`
 

@@ -88,7 +88,9 @@ func faults(record reflect.Type, releases [][]string) (found []string) {
 		}
 	}
 	for _, path := range slices.Concat(releases...) {
-		if _, exists := fields[path]; !exists {
+		// Only helpers had this field, and their records end with the call that made them.
+		const onlyInHelpers = "attached"
+		if _, exists := fields[path]; !exists && path != onlyInHelpers {
 			found = append(found, path+" is no longer a field")
 		}
 	}

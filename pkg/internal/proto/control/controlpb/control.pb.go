@@ -340,6 +340,51 @@ func (x *CaptureReply) GetPauseUs() int64 {
 	return 0
 }
 
+type FreezeAttachedReply struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The top of the frozen disk, which is in the folder of the attached one.
+	Name          string `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *FreezeAttachedReply) Reset() {
+	*x = FreezeAttachedReply{}
+	mi := &file_control_proto_msgTypes[6]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *FreezeAttachedReply) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*FreezeAttachedReply) ProtoMessage() {}
+
+func (x *FreezeAttachedReply) ProtoReflect() protoreflect.Message {
+	mi := &file_control_proto_msgTypes[6]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use FreezeAttachedReply.ProtoReflect.Descriptor instead.
+func (*FreezeAttachedReply) Descriptor() ([]byte, []int) {
+	return file_control_proto_rawDescGZIP(), []int{6}
+}
+
+func (x *FreezeAttachedReply) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
 type FollowJobRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// A vm.Job, in the JSON form in which it is stored.
@@ -352,7 +397,7 @@ type FollowJobRequest struct {
 
 func (x *FollowJobRequest) Reset() {
 	*x = FollowJobRequest{}
-	mi := &file_control_proto_msgTypes[6]
+	mi := &file_control_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -364,7 +409,7 @@ func (x *FollowJobRequest) String() string {
 func (*FollowJobRequest) ProtoMessage() {}
 
 func (x *FollowJobRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_control_proto_msgTypes[6]
+	mi := &file_control_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -377,7 +422,7 @@ func (x *FollowJobRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FollowJobRequest.ProtoReflect.Descriptor instead.
 func (*FollowJobRequest) Descriptor() ([]byte, []int) {
-	return file_control_proto_rawDescGZIP(), []int{6}
+	return file_control_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *FollowJobRequest) GetJob() []byte {
@@ -406,7 +451,7 @@ type FeedJobRequest struct {
 
 func (x *FeedJobRequest) Reset() {
 	*x = FeedJobRequest{}
-	mi := &file_control_proto_msgTypes[7]
+	mi := &file_control_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -418,7 +463,7 @@ func (x *FeedJobRequest) String() string {
 func (*FeedJobRequest) ProtoMessage() {}
 
 func (x *FeedJobRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_control_proto_msgTypes[7]
+	mi := &file_control_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -431,7 +476,7 @@ func (x *FeedJobRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FeedJobRequest.ProtoReflect.Descriptor instead.
 func (*FeedJobRequest) Descriptor() ([]byte, []int) {
-	return file_control_proto_rawDescGZIP(), []int{7}
+	return file_control_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *FeedJobRequest) GetId() string {
@@ -464,7 +509,7 @@ type FeedJobReply struct {
 
 func (x *FeedJobReply) Reset() {
 	*x = FeedJobReply{}
-	mi := &file_control_proto_msgTypes[8]
+	mi := &file_control_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -476,7 +521,7 @@ func (x *FeedJobReply) String() string {
 func (*FeedJobReply) ProtoMessage() {}
 
 func (x *FeedJobReply) ProtoReflect() protoreflect.Message {
-	mi := &file_control_proto_msgTypes[8]
+	mi := &file_control_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -489,7 +534,7 @@ func (x *FeedJobReply) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FeedJobReply.ProtoReflect.Descriptor instead.
 func (*FeedJobReply) Descriptor() ([]byte, []int) {
-	return file_control_proto_rawDescGZIP(), []int{8}
+	return file_control_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *FeedJobReply) GetTaken() int64 {
@@ -508,7 +553,7 @@ type CancelJobRequest struct {
 
 func (x *CancelJobRequest) Reset() {
 	*x = CancelJobRequest{}
-	mi := &file_control_proto_msgTypes[9]
+	mi := &file_control_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -520,7 +565,7 @@ func (x *CancelJobRequest) String() string {
 func (*CancelJobRequest) ProtoMessage() {}
 
 func (x *CancelJobRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_control_proto_msgTypes[9]
+	mi := &file_control_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -533,7 +578,7 @@ func (x *CancelJobRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CancelJobRequest.ProtoReflect.Descriptor instead.
 func (*CancelJobRequest) Descriptor() ([]byte, []int) {
-	return file_control_proto_rawDescGZIP(), []int{9}
+	return file_control_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *CancelJobRequest) GetId() string {
@@ -554,7 +599,7 @@ type Chunk struct {
 
 func (x *Chunk) Reset() {
 	*x = Chunk{}
-	mi := &file_control_proto_msgTypes[10]
+	mi := &file_control_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -566,7 +611,7 @@ func (x *Chunk) String() string {
 func (*Chunk) ProtoMessage() {}
 
 func (x *Chunk) ProtoReflect() protoreflect.Message {
-	mi := &file_control_proto_msgTypes[10]
+	mi := &file_control_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -579,7 +624,7 @@ func (x *Chunk) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Chunk.ProtoReflect.Descriptor instead.
 func (*Chunk) Descriptor() ([]byte, []int) {
-	return file_control_proto_rawDescGZIP(), []int{10}
+	return file_control_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *Chunk) GetData() []byte {
@@ -615,7 +660,7 @@ type Error struct {
 
 func (x *Error) Reset() {
 	*x = Error{}
-	mi := &file_control_proto_msgTypes[11]
+	mi := &file_control_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -627,7 +672,7 @@ func (x *Error) String() string {
 func (*Error) ProtoMessage() {}
 
 func (x *Error) ProtoReflect() protoreflect.Message {
-	mi := &file_control_proto_msgTypes[11]
+	mi := &file_control_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -640,7 +685,7 @@ func (x *Error) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Error.ProtoReflect.Descriptor instead.
 func (*Error) Descriptor() ([]byte, []int) {
-	return file_control_proto_rawDescGZIP(), []int{11}
+	return file_control_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *Error) GetCode() string {
@@ -687,7 +732,9 @@ const file_control_proto_rawDesc = "" +
 	"knowsPages\"A\n" +
 	"\fCaptureReply\x12\x16\n" +
 	"\x06bundle\x18\x01 \x01(\fR\x06bundle\x12\x19\n" +
-	"\bpause_us\x18\x02 \x01(\x03R\apauseUs\"8\n" +
+	"\bpause_us\x18\x02 \x01(\x03R\apauseUs\")\n" +
+	"\x13FreezeAttachedReply\x12\x12\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\"8\n" +
 	"\x10FollowJobRequest\x12\x10\n" +
 	"\x03job\x18\x01 \x01(\fR\x03job\x12\x12\n" +
 	"\x04exec\x18\x02 \x01(\fR\x04exec\"H\n" +
@@ -706,7 +753,7 @@ const file_control_proto_rawDesc = "" +
 	"\x05Error\x12\x12\n" +
 	"\x04code\x18\x01 \x01(\tR\x04code\x12\x12\n" +
 	"\x04hint\x18\x02 \x01(\tR\x04hint\x12\x1c\n" +
-	"\tretryable\x18\x03 \x01(\bR\tretryable2\xc3\a\n" +
+	"\tretryable\x18\x03 \x01(\bR\tretryable2\x97\b\n" +
 	"\n" +
 	"Supervisor\x12B\n" +
 	"\x05Start\x12\x1f.mirage.control.v1.StartRequest\x1a\x18.mirage.control.v1.Empty\x12;\n" +
@@ -716,7 +763,8 @@ const file_control_proto_rawDesc = "" +
 	"\x05Pause\x12\x18.mirage.control.v1.Empty\x1a\x18.mirage.control.v1.Empty\x12<\n" +
 	"\x06Resume\x12\x18.mirage.control.v1.Empty\x1a\x18.mirage.control.v1.Empty\x12=\n" +
 	"\aSuspend\x12\x18.mirage.control.v1.Empty\x1a\x18.mirage.control.v1.Empty\x12M\n" +
-	"\aCapture\x12!.mirage.control.v1.CaptureRequest\x1a\x1f.mirage.control.v1.CaptureReply\x12A\n" +
+	"\aCapture\x12!.mirage.control.v1.CaptureRequest\x1a\x1f.mirage.control.v1.CaptureReply\x12R\n" +
+	"\x0eFreezeAttached\x12\x18.mirage.control.v1.Empty\x1a&.mirage.control.v1.FreezeAttachedReply\x12A\n" +
 	"\vReconfigure\x12\x18.mirage.control.v1.Empty\x1a\x18.mirage.control.v1.Empty\x12;\n" +
 	"\x05Eject\x12\x18.mirage.control.v1.Empty\x1a\x18.mirage.control.v1.Empty\x12J\n" +
 	"\tFollowJob\x12#.mirage.control.v1.FollowJobRequest\x1a\x18.mirage.control.v1.Empty\x12M\n" +
@@ -736,20 +784,21 @@ func file_control_proto_rawDescGZIP() []byte {
 	return file_control_proto_rawDescData
 }
 
-var file_control_proto_msgTypes = make([]protoimpl.MessageInfo, 12)
+var file_control_proto_msgTypes = make([]protoimpl.MessageInfo, 13)
 var file_control_proto_goTypes = []any{
-	(*Empty)(nil),            // 0: mirage.control.v1.Empty
-	(*StartRequest)(nil),     // 1: mirage.control.v1.StartRequest
-	(*StopRequest)(nil),      // 2: mirage.control.v1.StopRequest
-	(*StopReply)(nil),        // 3: mirage.control.v1.StopReply
-	(*CaptureRequest)(nil),   // 4: mirage.control.v1.CaptureRequest
-	(*CaptureReply)(nil),     // 5: mirage.control.v1.CaptureReply
-	(*FollowJobRequest)(nil), // 6: mirage.control.v1.FollowJobRequest
-	(*FeedJobRequest)(nil),   // 7: mirage.control.v1.FeedJobRequest
-	(*FeedJobReply)(nil),     // 8: mirage.control.v1.FeedJobReply
-	(*CancelJobRequest)(nil), // 9: mirage.control.v1.CancelJobRequest
-	(*Chunk)(nil),            // 10: mirage.control.v1.Chunk
-	(*Error)(nil),            // 11: mirage.control.v1.Error
+	(*Empty)(nil),               // 0: mirage.control.v1.Empty
+	(*StartRequest)(nil),        // 1: mirage.control.v1.StartRequest
+	(*StopRequest)(nil),         // 2: mirage.control.v1.StopRequest
+	(*StopReply)(nil),           // 3: mirage.control.v1.StopReply
+	(*CaptureRequest)(nil),      // 4: mirage.control.v1.CaptureRequest
+	(*CaptureReply)(nil),        // 5: mirage.control.v1.CaptureReply
+	(*FreezeAttachedReply)(nil), // 6: mirage.control.v1.FreezeAttachedReply
+	(*FollowJobRequest)(nil),    // 7: mirage.control.v1.FollowJobRequest
+	(*FeedJobRequest)(nil),      // 8: mirage.control.v1.FeedJobRequest
+	(*FeedJobReply)(nil),        // 9: mirage.control.v1.FeedJobReply
+	(*CancelJobRequest)(nil),    // 10: mirage.control.v1.CancelJobRequest
+	(*Chunk)(nil),               // 11: mirage.control.v1.Chunk
+	(*Error)(nil),               // 12: mirage.control.v1.Error
 }
 var file_control_proto_depIdxs = []int32{
 	1,  // 0: mirage.control.v1.Supervisor.Start:input_type -> mirage.control.v1.StartRequest
@@ -760,28 +809,30 @@ var file_control_proto_depIdxs = []int32{
 	0,  // 5: mirage.control.v1.Supervisor.Resume:input_type -> mirage.control.v1.Empty
 	0,  // 6: mirage.control.v1.Supervisor.Suspend:input_type -> mirage.control.v1.Empty
 	4,  // 7: mirage.control.v1.Supervisor.Capture:input_type -> mirage.control.v1.CaptureRequest
-	0,  // 8: mirage.control.v1.Supervisor.Reconfigure:input_type -> mirage.control.v1.Empty
-	0,  // 9: mirage.control.v1.Supervisor.Eject:input_type -> mirage.control.v1.Empty
-	6,  // 10: mirage.control.v1.Supervisor.FollowJob:input_type -> mirage.control.v1.FollowJobRequest
-	7,  // 11: mirage.control.v1.Supervisor.FeedJob:input_type -> mirage.control.v1.FeedJobRequest
-	9,  // 12: mirage.control.v1.Supervisor.CancelJob:input_type -> mirage.control.v1.CancelJobRequest
-	10, // 13: mirage.control.v1.Supervisor.Tunnel:input_type -> mirage.control.v1.Chunk
-	0,  // 14: mirage.control.v1.Supervisor.Start:output_type -> mirage.control.v1.Empty
-	0,  // 15: mirage.control.v1.Supervisor.Ready:output_type -> mirage.control.v1.Empty
-	0,  // 16: mirage.control.v1.Supervisor.Hold:output_type -> mirage.control.v1.Empty
-	3,  // 17: mirage.control.v1.Supervisor.Stop:output_type -> mirage.control.v1.StopReply
-	0,  // 18: mirage.control.v1.Supervisor.Pause:output_type -> mirage.control.v1.Empty
-	0,  // 19: mirage.control.v1.Supervisor.Resume:output_type -> mirage.control.v1.Empty
-	0,  // 20: mirage.control.v1.Supervisor.Suspend:output_type -> mirage.control.v1.Empty
-	5,  // 21: mirage.control.v1.Supervisor.Capture:output_type -> mirage.control.v1.CaptureReply
-	0,  // 22: mirage.control.v1.Supervisor.Reconfigure:output_type -> mirage.control.v1.Empty
-	0,  // 23: mirage.control.v1.Supervisor.Eject:output_type -> mirage.control.v1.Empty
-	0,  // 24: mirage.control.v1.Supervisor.FollowJob:output_type -> mirage.control.v1.Empty
-	8,  // 25: mirage.control.v1.Supervisor.FeedJob:output_type -> mirage.control.v1.FeedJobReply
-	0,  // 26: mirage.control.v1.Supervisor.CancelJob:output_type -> mirage.control.v1.Empty
-	10, // 27: mirage.control.v1.Supervisor.Tunnel:output_type -> mirage.control.v1.Chunk
-	14, // [14:28] is the sub-list for method output_type
-	0,  // [0:14] is the sub-list for method input_type
+	0,  // 8: mirage.control.v1.Supervisor.FreezeAttached:input_type -> mirage.control.v1.Empty
+	0,  // 9: mirage.control.v1.Supervisor.Reconfigure:input_type -> mirage.control.v1.Empty
+	0,  // 10: mirage.control.v1.Supervisor.Eject:input_type -> mirage.control.v1.Empty
+	7,  // 11: mirage.control.v1.Supervisor.FollowJob:input_type -> mirage.control.v1.FollowJobRequest
+	8,  // 12: mirage.control.v1.Supervisor.FeedJob:input_type -> mirage.control.v1.FeedJobRequest
+	10, // 13: mirage.control.v1.Supervisor.CancelJob:input_type -> mirage.control.v1.CancelJobRequest
+	11, // 14: mirage.control.v1.Supervisor.Tunnel:input_type -> mirage.control.v1.Chunk
+	0,  // 15: mirage.control.v1.Supervisor.Start:output_type -> mirage.control.v1.Empty
+	0,  // 16: mirage.control.v1.Supervisor.Ready:output_type -> mirage.control.v1.Empty
+	0,  // 17: mirage.control.v1.Supervisor.Hold:output_type -> mirage.control.v1.Empty
+	3,  // 18: mirage.control.v1.Supervisor.Stop:output_type -> mirage.control.v1.StopReply
+	0,  // 19: mirage.control.v1.Supervisor.Pause:output_type -> mirage.control.v1.Empty
+	0,  // 20: mirage.control.v1.Supervisor.Resume:output_type -> mirage.control.v1.Empty
+	0,  // 21: mirage.control.v1.Supervisor.Suspend:output_type -> mirage.control.v1.Empty
+	5,  // 22: mirage.control.v1.Supervisor.Capture:output_type -> mirage.control.v1.CaptureReply
+	6,  // 23: mirage.control.v1.Supervisor.FreezeAttached:output_type -> mirage.control.v1.FreezeAttachedReply
+	0,  // 24: mirage.control.v1.Supervisor.Reconfigure:output_type -> mirage.control.v1.Empty
+	0,  // 25: mirage.control.v1.Supervisor.Eject:output_type -> mirage.control.v1.Empty
+	0,  // 26: mirage.control.v1.Supervisor.FollowJob:output_type -> mirage.control.v1.Empty
+	9,  // 27: mirage.control.v1.Supervisor.FeedJob:output_type -> mirage.control.v1.FeedJobReply
+	0,  // 28: mirage.control.v1.Supervisor.CancelJob:output_type -> mirage.control.v1.Empty
+	11, // 29: mirage.control.v1.Supervisor.Tunnel:output_type -> mirage.control.v1.Chunk
+	15, // [15:30] is the sub-list for method output_type
+	0,  // [0:15] is the sub-list for method input_type
 	0,  // [0:0] is the sub-list for extension type_name
 	0,  // [0:0] is the sub-list for extension extendee
 	0,  // [0:0] is the sub-list for field type_name
@@ -798,7 +849,7 @@ func file_control_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_control_proto_rawDesc), len(file_control_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   12,
+			NumMessages:   13,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

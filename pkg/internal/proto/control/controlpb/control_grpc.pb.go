@@ -24,20 +24,21 @@ import (
 const _ = grpc.SupportPackageIsVersion9
 
 const (
-	Supervisor_Start_FullMethodName       = "/mirage.control.v1.Supervisor/Start"
-	Supervisor_Ready_FullMethodName       = "/mirage.control.v1.Supervisor/Ready"
-	Supervisor_Hold_FullMethodName        = "/mirage.control.v1.Supervisor/Hold"
-	Supervisor_Stop_FullMethodName        = "/mirage.control.v1.Supervisor/Stop"
-	Supervisor_Pause_FullMethodName       = "/mirage.control.v1.Supervisor/Pause"
-	Supervisor_Resume_FullMethodName      = "/mirage.control.v1.Supervisor/Resume"
-	Supervisor_Suspend_FullMethodName     = "/mirage.control.v1.Supervisor/Suspend"
-	Supervisor_Capture_FullMethodName     = "/mirage.control.v1.Supervisor/Capture"
-	Supervisor_Reconfigure_FullMethodName = "/mirage.control.v1.Supervisor/Reconfigure"
-	Supervisor_Eject_FullMethodName       = "/mirage.control.v1.Supervisor/Eject"
-	Supervisor_FollowJob_FullMethodName   = "/mirage.control.v1.Supervisor/FollowJob"
-	Supervisor_FeedJob_FullMethodName     = "/mirage.control.v1.Supervisor/FeedJob"
-	Supervisor_CancelJob_FullMethodName   = "/mirage.control.v1.Supervisor/CancelJob"
-	Supervisor_Tunnel_FullMethodName      = "/mirage.control.v1.Supervisor/Tunnel"
+	Supervisor_Start_FullMethodName          = "/mirage.control.v1.Supervisor/Start"
+	Supervisor_Ready_FullMethodName          = "/mirage.control.v1.Supervisor/Ready"
+	Supervisor_Hold_FullMethodName           = "/mirage.control.v1.Supervisor/Hold"
+	Supervisor_Stop_FullMethodName           = "/mirage.control.v1.Supervisor/Stop"
+	Supervisor_Pause_FullMethodName          = "/mirage.control.v1.Supervisor/Pause"
+	Supervisor_Resume_FullMethodName         = "/mirage.control.v1.Supervisor/Resume"
+	Supervisor_Suspend_FullMethodName        = "/mirage.control.v1.Supervisor/Suspend"
+	Supervisor_Capture_FullMethodName        = "/mirage.control.v1.Supervisor/Capture"
+	Supervisor_FreezeAttached_FullMethodName = "/mirage.control.v1.Supervisor/FreezeAttached"
+	Supervisor_Reconfigure_FullMethodName    = "/mirage.control.v1.Supervisor/Reconfigure"
+	Supervisor_Eject_FullMethodName          = "/mirage.control.v1.Supervisor/Eject"
+	Supervisor_FollowJob_FullMethodName      = "/mirage.control.v1.Supervisor/FollowJob"
+	Supervisor_FeedJob_FullMethodName        = "/mirage.control.v1.Supervisor/FeedJob"
+	Supervisor_CancelJob_FullMethodName      = "/mirage.control.v1.Supervisor/CancelJob"
+	Supervisor_Tunnel_FullMethodName         = "/mirage.control.v1.Supervisor/Tunnel"
 )
 
 // SupervisorClient is the client API for Supervisor service.
@@ -55,6 +56,8 @@ type SupervisorClient interface {
 	Resume(ctx context.Context, in *Empty, opts ...grpc.CallOption) (*Empty, error)
 	Suspend(ctx context.Context, in *Empty, opts ...grpc.CallOption) (*Empty, error)
 	Capture(ctx context.Context, in *CaptureRequest, opts ...grpc.CallOption) (*CaptureReply, error)
+	// FreezeAttached keeps a helper's first attached disk as it is now, and lets the guest write on.
+	FreezeAttached(ctx context.Context, in *Empty, opts ...grpc.CallOption) (*FreezeAttachedReply, error)
 	// Reconfigure applies the VM's record to the running VM.
 	Reconfigure(ctx context.Context, in *Empty, opts ...grpc.CallOption) (*Empty, error)
 	Eject(ctx context.Context, in *Empty, opts ...grpc.CallOption) (*Empty, error)
@@ -166,6 +169,16 @@ func (c *supervisorClient) Capture(ctx context.Context, in *CaptureRequest, opts
 	return out, nil
 }
 
+func (c *supervisorClient) FreezeAttached(ctx context.Context, in *Empty, opts ...grpc.CallOption) (*FreezeAttachedReply, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(FreezeAttachedReply)
+	err := c.cc.Invoke(ctx, Supervisor_FreezeAttached_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
 func (c *supervisorClient) Reconfigure(ctx context.Context, in *Empty, opts ...grpc.CallOption) (*Empty, error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	out := new(Empty)
@@ -244,6 +257,8 @@ type SupervisorServer interface {
 	Resume(context.Context, *Empty) (*Empty, error)
 	Suspend(context.Context, *Empty) (*Empty, error)
 	Capture(context.Context, *CaptureRequest) (*CaptureReply, error)
+	// FreezeAttached keeps a helper's first attached disk as it is now, and lets the guest write on.
+	FreezeAttached(context.Context, *Empty) (*FreezeAttachedReply, error)
 	// Reconfigure applies the VM's record to the running VM.
 	Reconfigure(context.Context, *Empty) (*Empty, error)
 	Eject(context.Context, *Empty) (*Empty, error)
@@ -289,6 +304,9 @@ func (UnimplementedSupervisorServer) Suspend(context.Context, *Empty) (*Empty, e
 }
 func (UnimplementedSupervisorServer) Capture(context.Context, *CaptureRequest) (*CaptureReply, error) {
 	return nil, status.Error(codes.Unimplemented, "method Capture not implemented")
+}
+func (UnimplementedSupervisorServer) FreezeAttached(context.Context, *Empty) (*FreezeAttachedReply, error) {
+	return nil, status.Error(codes.Unimplemented, "method FreezeAttached not implemented")
 }
 func (UnimplementedSupervisorServer) Reconfigure(context.Context, *Empty) (*Empty, error) {
 	return nil, status.Error(codes.Unimplemented, "method Reconfigure not implemented")
@@ -466,6 +484,24 @@ func _Supervisor_Capture_Handler(srv interface{}, ctx context.Context, dec func(
 	return interceptor(ctx, in, info, handler)
 }
 
+func _Supervisor_FreezeAttached_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(Empty)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(SupervisorServer).FreezeAttached(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: Supervisor_FreezeAttached_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(SupervisorServer).FreezeAttached(ctx, req.(*Empty))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
 func _Supervisor_Reconfigure_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
 	in := new(Empty)
 	if err := dec(in); err != nil {
@@ -597,6 +633,10 @@ var Supervisor_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "Capture",
 			Handler:    _Supervisor_Capture_Handler,
+		},
+		{
+			MethodName: "FreezeAttached",
+			Handler:    _Supervisor_FreezeAttached_Handler,
 		},
 		{
 			MethodName: "Reconfigure",
