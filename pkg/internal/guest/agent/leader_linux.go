@@ -22,12 +22,8 @@ import (
 // LeaderFlag is the argument with which this program must call LeadSession.
 const LeaderFlag = "--lead-session"
 
-const (
-	// leaderSocket is the descriptor on which the leader talks to the agent.
-	leaderSocket = 3
-	// leaderTimeout is how long a leader has to exit.
-	leaderTimeout = 5 * time.Second
-)
+// leaderTimeout is how long a leader has to exit.
+const leaderTimeout = 5 * time.Second
 
 // leaderRequest is the program that a leader is to start.
 type leaderRequest struct {
@@ -48,18 +44,16 @@ func (m *Linux) SpawnOnTerminal(path string, argv []string, attr *syscall.ProcAt
 	if m.Self == "" {
 		return m.Spawn(path, argv, attr)
 	}
-	const socketType = unix.SOCK_STREAM | unix.SOCK_CLOEXEC | unix.SOCK_NONBLOCK
-	fds, err := unix.Socketpair(unix.AF_UNIX, socketType, 0)
+	socket, theirs, err := newChildSocket()
 	if err != nil {
 		return nil, err
 	}
-	socket := os.NewFile(uintptr(fds[0]), "leader")
 	leader, err := m.Spawn(m.Self, []string{"mirage-guest", LeaderFlag}, &syscall.ProcAttr{
 		Dir:   "/",
-		Files: append(attr.Files, uintptr(fds[1])),
+		Files: append(attr.Files, uintptr(theirs)),
 		Sys:   &syscall.SysProcAttr{Setsid: true, Setctty: true},
 	})
-	_ = unix.Close(fds[1])
+	_ = unix.Close(theirs)
 	if err != nil {
 		return nil, errors.Join(err, socket.Close())
 	}
@@ -133,8 +127,7 @@ func (t *terminalTree) endLeader() {
 // LeadSession starts the program that the agent asks for on this process's terminal, and
 // returns when the agent hangs up.
 func LeadSession() error {
-	syscall.CloseOnExec(leaderSocket)
-	socket := os.NewFile(leaderSocket, "agent")
+	socket := parentSocket()
 	conn := wire.NewConn(socket)
 	var request leaderRequest
 	if err := conn.Receive(&request); err != nil {

@@ -32,7 +32,7 @@ func (s *Server) routes() []route {
 	}
 	return slices.Concat(
 		machineRoutes, usingMounts(s.fileRoutes()), s.workspaceRoutes(), s.gitRoutes(),
-		s.helperRoutes(), s.diskRoutes(),
+		s.helperRoutes(), s.diskRoutes(), s.stageRoutes(),
 	)
 }
 

@@ -10,6 +10,8 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/mirage/mirage/pkg/internal/guest/growfs"
 )
 
 // The roles of this program that PID 1 starts.
@@ -84,10 +86,10 @@ func prepare() error {
 		return err
 	}
 	// The guest is usable without these, so a failure is only reported.
-	if err := growRoot(); err != nil {
+	if err := growfs.Grow(rootDisk, "/", unix.MS_LAZYTIME); err != nil {
 		warn("growing the root file system", err)
 	}
-	if err := raiseLoopback(); err != nil {
+	if err := RaiseLoopback(); err != nil {
 		warn("raising the loopback interface", err)
 	}
 	if err := setUpModules(); err != nil {
@@ -172,7 +174,8 @@ func KeepAgentRunning() {
 	}
 }
 
-func raiseLoopback() error {
+// RaiseLoopback brings up the interface lo.
+func RaiseLoopback() error {
 	socket, err := unix.Socket(unix.AF_INET, unix.SOCK_DGRAM|unix.SOCK_CLOEXEC, 0)
 	if err != nil {
 		return err

@@ -216,3 +216,11 @@ func punchHole(piece diskmap.BtrfsPiece) error {
 	}
 	return os.Chtimes(fmt.Sprintf("/proc/self/fd/%d", file.Fd()), time.Time{}, info.ModTime())
 }
+
+func ioctl(file *os.File, request uintptr, argument unsafe.Pointer) error {
+	_, _, errno := unix.Syscall(unix.SYS_IOCTL, file.Fd(), request, uintptr(argument))
+	if errno != 0 {
+		return errno
+	}
+	return nil
+}

@@ -8,6 +8,7 @@ import (
 	"os"
 
 	"github.com/mirage/mirage/pkg/internal/byterange"
+	"github.com/mirage/mirage/pkg/internal/guest/mapper"
 	"github.com/mirage/mirage/pkg/internal/guest/rootfs"
 	"github.com/mirage/mirage/pkg/internal/proto/wire"
 	"github.com/mirage/mirage/pkg/internal/sanitize"
@@ -75,12 +76,12 @@ func (s *scrubber) scrubVolume(ctx context.Context, volume diskmap.Volume) (byte
 func (s *scrubber) cleanFileSystem(ctx context.Context, volume diskmap.Volume) (err error) {
 	device := diskPath
 	if s.partitioned {
-		mapped, mapErr := mapVolume(volume)
+		mapped, mapErr := mapper.Map(diskPath, volume)
 		if mapErr != nil {
 			return mapErr
 		}
-		defer func() { err = errors.Join(err, mapped.remove()) }()
-		device = mapped.path
+		defer func() { err = errors.Join(err, mapped.Remove()) }()
+		device = mapped.Path
 	}
 	fs := fileSystem{device: device, kind: volume.Kind, disk: s.disk}
 	if volume.Kind == diskmap.Btrfs {

@@ -1,9 +1,10 @@
-package scrub
+package mapper
 
 import (
 	"encoding/binary"
 	"fmt"
 	"os"
+	"path/filepath"
 	"unsafe"
 
 	"golang.org/x/sys/unix"
@@ -11,14 +12,18 @@ import (
 	"github.com/mirage/mirage/pkg/internal/sanitize/diskmap"
 )
 
-// mappedVolume is a device of the kernel's device mapper. It shows a partition or a logical
-// volume as diskmap found it, with no need for LVM's programs. There is one at a time.
-type mappedVolume struct{ path string }
+// Device shows one volume of a disk.
+type Device struct {
+	Path string
+	name string
+}
 
-func mapVolume(volume diskmap.Volume) (mappedVolume, error) {
-	created, err := callMapper(unix.DM_DEV_CREATE, 0, nil)
+// Map makes a device for a volume of the disk at diskPath. A disk can have one at a time.
+func Map(diskPath string, volume diskmap.Volume) (Device, error) {
+	device := Device{name: filepath.Base(diskPath)}
+	created, err := device.call(unix.DM_DEV_CREATE, 0, nil)
 	if err != nil {
-		return mappedVolume{}, err
+		return Device{}, err
 	}
 	var table []byte
 	var start int64
@@ -34,25 +39,27 @@ func mapVolume(volume diskmap.Volume) (mappedVolume, error) {
 		copy(target.Target_type[:], "linear")
 		table, err = binary.Append(table, binary.NativeEndian, target)
 		if err != nil {
-			return mappedVolume{}, err
+			return Device{}, err
 		}
 		table = append(table, arguments...)
 		start += piece.Len()
 	}
-	if _, err := callMapper(unix.DM_TABLE_LOAD, len(volume.Pieces), table); err != nil {
-		return mappedVolume{}, err
+	if _, err := device.call(unix.DM_TABLE_LOAD, len(volume.Pieces), table); err != nil {
+		return Device{}, err
 	}
 	// Without a flag, this request resumes the device, which puts the table in force.
-	_, err = callMapper(unix.DM_DEV_SUSPEND, 0, nil)
-	return mappedVolume{fmt.Sprintf("/dev/dm-%d", unix.Minor(created.Dev))}, err
+	_, err = device.call(unix.DM_DEV_SUSPEND, 0, nil)
+	device.Path = fmt.Sprintf("/dev/dm-%d", unix.Minor(created.Dev))
+	return device, err
 }
 
-func (mappedVolume) remove() error {
-	_, err := callMapper(unix.DM_DEV_REMOVE, 0, nil)
+// Remove deletes a device that is not mounted.
+func (d Device) Remove() error {
+	_, err := d.call(unix.DM_DEV_REMOVE, 0, nil)
 	return err
 }
 
-func callMapper(request uintptr, targets int, table []byte) (reply unix.DmIoctl, err error) {
+func (d Device) call(request uintptr, targets int, table []byte) (reply unix.DmIoctl, err error) {
 	control, err := os.OpenFile("/dev/mapper/control", os.O_RDWR, 0)
 	if err != nil {
 		return reply, err
@@ -64,23 +71,16 @@ func callMapper(request uintptr, targets int, table []byte) (reply unix.DmIoctl,
 		Data_start:   unix.SizeofDmIoctl,
 		Target_count: uint32(targets),
 	}
-	copy(header.Name[:], "scrubbed")
+	copy(header.Name[:], d.name)
 	message, err := binary.Append(nil, binary.NativeEndian, header)
 	if err != nil {
 		return reply, err
 	}
 	message = append(message, table...)
-	if err := ioctl(control, request, unsafe.Pointer(&message[0])); err != nil {
-		return reply, fmt.Errorf("the device mapper: %w", err)
+	_, _, errno := unix.Syscall(unix.SYS_IOCTL, control.Fd(), request, uintptr(unsafe.Pointer(&message[0])))
+	if errno != 0 {
+		return reply, fmt.Errorf("the device mapper: %w", errno)
 	}
 	_, err = binary.Decode(message, binary.NativeEndian, &reply)
 	return reply, err
-}
-
-func ioctl(file *os.File, request uintptr, argument unsafe.Pointer) error {
-	_, _, errno := unix.Syscall(unix.SYS_IOCTL, file.Fd(), request, uintptr(argument))
-	if errno != 0 {
-		return errno
-	}
-	return nil
 }

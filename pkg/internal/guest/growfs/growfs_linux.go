@@ -1,4 +1,4 @@
-package boot
+package growfs
 
 import (
 	"encoding/binary"
@@ -22,23 +22,26 @@ const (
 // ext4ResizeRequest is the kernel's EXT4_IOC_RESIZE_FS.
 const ext4ResizeRequest = 0x40086610
 
-// growRoot extends the mounted root over a disk that is larger.
-func growRoot() error {
-	diskBlocks, rootBlocks, err := countBlocks()
+// Grow extends the ext4 of a device over all of it. It is mounted at dir, with noinit_itable and flags.
+func Grow(device, dir string, flags uintptr) error {
+	diskBlocks, usedBlocks, err := countBlocks(device)
 	if err != nil {
 		return err
 	}
-	if diskBlocks <= rootBlocks {
+	if diskBlocks <= usedBlocks {
 		return nil
 	}
-	root, err := os.Open("/")
+	root, err := os.Open(dir)
 	if err != nil {
 		return err
 	}
 	defer root.Close()
+	remount := func(option string) error {
+		return unix.Mount(device, dir, "ext4", unix.MS_REMOUNT|flags, option)
+	}
 	// Under noinit_itable the kernel would zero the new inode tables on the spot:
 	// 1 GiB of writes for a disk of 64 GiB.
-	if err := remountRoot("init_itable"); err != nil {
+	if err := remount("init_itable"); err != nil {
 		return err
 	}
 	var resizeErr error
@@ -47,13 +50,13 @@ func growRoot() error {
 	if errno != 0 {
 		resizeErr = errno
 	}
-	return errors.Join(resizeErr, remountRoot("noinit_itable"))
+	return errors.Join(resizeErr, remount("noinit_itable"))
 }
 
-// countBlocks returns the sizes of the root disk and of the file system on it, both in the
+// countBlocks returns the sizes of a disk and of the file system on it, both in the
 // file system's blocks.
-func countBlocks() (diskBlocks, rootBlocks uint64, err error) {
-	disk, err := os.Open(rootDisk)
+func countBlocks(device string) (diskBlocks, usedBlocks uint64, err error) {
+	disk, err := os.Open(device)
 	if err != nil {
 		return 0, 0, err
 	}
@@ -68,17 +71,6 @@ func countBlocks() (diskBlocks, rootBlocks uint64, err error) {
 	}
 	field := func(at int) uint64 { return uint64(binary.LittleEndian.Uint32(superblock[at:])) }
 	diskBlocks = uint64(size) >> (10 + field(blockShiftOffset))
-	rootBlocks = field(blocksHighOffset)<<32 | field(blocksLowOffset)
-	return diskBlocks, rootBlocks, nil
-}
-
-func remountRoot(option string) error {
-	root := filesystem{
-		source:  rootDisk,
-		target:  "/",
-		kind:    "ext4",
-		flags:   unix.MS_REMOUNT | unix.MS_LAZYTIME,
-		options: option,
-	}
-	return root.mount()
+	usedBlocks = field(blocksHighOffset)<<32 | field(blocksLowOffset)
+	return diskBlocks, usedBlocks, nil
 }
