@@ -22,6 +22,7 @@ const (
 	CodeUnavailable       Code = "unavailable"
 	CodeAgentUnreachable  Code = "agent_unreachable"
 	CodeBootFailed        Code = "boot_failed"
+	CodeStepFailed        Code = "step_failed"
 	CodeMissingDependency Code = "missing_dependency"
 	CodeCorrupt           Code = "corrupt"
 	CodeInternal          Code = "internal"
@@ -118,6 +119,11 @@ func ErrorClasses() []ErrorClass {
 			Code:    CodeBootFailed,
 			Meaning: "The hypervisor or the guest did not come up.",
 			Hint:    "Read `mirage logs NAME --source console` (vm_logs).",
+		},
+		{
+			Code:    CodeStepFailed,
+			Meaning: "The command of a step in a build has failed.",
+			Hint:    "Correct the step, and build again.",
 		},
 		{
 			Code:    CodeMissingDependency,

@@ -12,7 +12,7 @@ type DiskUsageResult struct {
 
 // SpaceUsage is the space that one kind of thing takes.
 type SpaceUsage struct {
-	Kind  string `json:"kind" desc:"images, kernels, vms, volumes, snapshots, templates, trash, memory-cache, cache, logs or other."`
+	Kind  string `json:"kind" desc:"images, kernels, vms, volumes, snapshots, templates, trash, memory-cache, build-cache, cache, logs or other."`
 	Count int    `json:"count,omitempty" desc:"How many there are, where they can be counted."`
 	Bytes int64  `json:"bytes" desc:"Space that they take beyond the rows before."`
 }

@@ -80,7 +80,7 @@ func (s *Supervisor) thawOverlay(dir, frozen string, size int64, durable bool) (
 	if !durable {
 		return name, disk.NewOverlay(path, frozen, size)
 	}
-	base, err := s.mergeIfOverdue(dir, frozen)
+	base, err := disk.MergeIfDeeper(s.life, dir, frozen, overdueDepth)
 	if err != nil {
 		s.log.Warn(longChainWarning, zap.Error(err))
 		base = frozen
@@ -94,17 +94,3 @@ func (s *Supervisor) thawOverlay(dir, frozen string, size int64, durable bool) (
 // overdueDepth is the depth at which a start waits for a merge. A chain gets this deep only if its
 // VM keeps ending before the merge in the background does.
 const overdueDepth = disk.MaxDepth + 8
-
-// mergeIfOverdue returns a layer that reads like frozen: that itself, or one with a shorter chain.
-func (s *Supervisor) mergeIfOverdue(dir, frozen string) (string, error) {
-	chain, err := disk.Chain(dir, frozen)
-	if err != nil || len(chain) <= overdueDepth {
-		return frozen, err
-	}
-	sizes, err := disk.StoredSizes(dir, chain[:len(chain)-1])
-	if err != nil {
-		return "", err
-	}
-	count := disk.PlanMerge(sizes, 0)
-	return disk.Merge(s.life, dir, chain[:count], chain[count])
-}

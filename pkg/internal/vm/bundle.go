@@ -20,6 +20,16 @@ type Bundle struct {
 	Anonymous bool `json:"anonymous,omitempty" since:"1"`
 }
 
+// OfDisks returns the bundle that an image of the machine gets: its root disk and NVRAM, to boot
+// cold from, and none of its access to the host.
+func (b Bundle) OfDisks() Bundle {
+	return Bundle{
+		Config:   b.Config.Portable(),
+		Identity: b.Identity.OfDisk(),
+		Files:    Files{Disk: b.Files.Disk, NVRAM: b.Files.NVRAM, Unsynced: b.Files.Unsynced},
+	}
+}
+
 // Identity is how a guest knows its machine. A saved memory needs the one that it was saved with.
 type Identity struct {
 	MAC string `json:"mac,omitempty"`

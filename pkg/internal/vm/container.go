@@ -32,6 +32,8 @@ type Healthcheck struct {
 
 // Build says how an image was made from a Dockerfile.
 type Build struct {
+	// Key stands for the image's files and configuration, so that a build can tell that it is up to date.
+	Key string `json:"key,omitempty"`
 	// Base is nil unless the image descends from a container image that was pulled or imported.
 	Base *BuildBase `json:"base,omitempty"`
 	// History has the instructions that led from there to the image, oldest first.

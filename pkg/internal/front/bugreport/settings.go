@@ -10,7 +10,7 @@ import (
 
 // shownSettings are the settings and tables that hold only numbers and Mirage's own words.
 var shownSettings = []string{
-	"network", "transport", "template_cache", "trash_retention", "run_log_retention",
+	"network", "transport", "template_cache", "build_cache", "trash_retention", "run_log_retention",
 	"idle_timeout", "spares", "sizes", "audit",
 }
 

@@ -17,6 +17,7 @@ import (
 	"github.com/mirage/mirage/pkg/internal/front/job"
 	"github.com/mirage/mirage/pkg/internal/front/op"
 	"github.com/mirage/mirage/pkg/internal/state/store"
+	"github.com/mirage/mirage/pkg/internal/supervisor/jobdir"
 )
 
 // How a command calls an operation. Most need only the first of these.
@@ -80,6 +81,14 @@ func invokeWithStreams[In, Out any](
 func invokeInWorker[In, Out any](
 	cmd *cobra.Command, a *app, operation api.Operation[In, Out], in In,
 ) (out Out, err error) {
+	return invokeInWatchedWorker(cmd, a, operation, in, func(jobdir.Dir) {})
+}
+
+// invokeInWatchedWorker is invokeInWorker for work that writes a log. It calls watch with the
+// job's output time and again, and once more after its end.
+func invokeInWatchedWorker[In, Out any](
+	cmd *cobra.Command, a *app, operation api.Operation[In, Out], in In, watch func(jobdir.Dir),
+) (out Out, err error) {
 	caller, err := a.detachedCaller()
 	if err != nil {
 		return out, err
@@ -96,7 +105,7 @@ func invokeInWorker[In, Out any](
 		a.progress.clear()
 		a.remark("This is " + pending.Job +
 			". It carries on if the terminal closes, and Ctrl-C cancels it.")
-		answer, err = a.awaitResult(cmd, pending.Job)
+		answer, err = a.awaitResult(cmd, pending.Job, watch)
 		if err != nil {
 			return out, err
 		}
@@ -110,7 +119,7 @@ func invokeInWorker[In, Out any](
 //
 // It reads the job's record rather than call job_get. That operation flattens a job's error
 // into one text, which loses its code and hint, and each poll would enter the audit trail.
-func (a *app) awaitResult(cmd *cobra.Command, id string) (json.RawMessage, error) {
+func (a *app) awaitResult(cmd *cobra.Command, id string, watch func(jobdir.Dir)) (json.RawMessage, error) {
 	home, err := store.Locate()
 	if err != nil {
 		return nil, err
@@ -118,7 +127,9 @@ func (a *app) awaitResult(cmd *cobra.Command, id string) (json.RawMessage, error
 	ctx := cmd.Context()
 	jobs := job.Folder(home.JobsDir())
 	for {
-		record, err := jobs.Await(ctx, id, time.Hour)
+		const watchInterval = 100 * time.Millisecond
+		record, err := jobs.Await(ctx, id, watchInterval)
+		watch(jobs.Dir(id))
 		switch {
 		case errors.Is(context.Cause(ctx), interrupted(syscall.SIGINT)):
 			cmd.SetContext(context.WithoutCancel(ctx))

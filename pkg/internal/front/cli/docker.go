@@ -91,8 +91,6 @@ const (
 // dockerCommands says what to do in place of Docker's commands that Mirage lacks.
 var dockerCommands = map[string]string{
 	"attach": "Open a shell with `mirage shell NAME`, or follow a job with `mirage logs JOB -f`.",
-	"build": "Build with Docker, write the image to a file with `docker save`, " +
-		"and run `mirage image import FILE NAME`.",
 	"load":   "Make an image of that archive with `mirage image import FILE NAME`.",
 	"login":  "Run `docker login`. Mirage uses the credentials that it stores.",
 	"port":   "List a VM's ports with `mirage forward NAME`.",
@@ -154,6 +152,13 @@ var dockerFlags = []struct{ commands, flags, instead string }{
 	{"run create exec", "privileged cap-add", "Leave it out: root may do everything in its own VM."},
 	{"run", "entrypoint", "Give the program after --. It replaces the image's ENTRYPOINT."},
 	{"run", "init", "Leave it out: a VM always has an init."},
+	{"build", "network", "Choose the network with --net, as in --net none."},
+	{"build", "platform", "Choose the architecture with --arch amd64 or --arch arm64."},
+	{"build", "pull", "Update the base first with `mirage image pull REF`."},
+	{"build", "push", "Send the image afterwards with `mirage image push NAME REF`."},
+	{"build", "label", "Put a LABEL in the Dockerfile."},
+	{"build", "o output", "Copy files out of the image with `mirage run NAME --copy-out GUEST:HOST -- true`."},
+	{"build", "progress load rm force-rm cache-from cache-to", "Leave it out: the log is plain, and the image and the cache are local."},
 	{"start", "a attach i interactive", "Start it without that, then run `mirage shell NAME`."},
 	{"stop restart", "t time timeout", "Leave it out, or cut the power at once with --force."},
 	{"kill", "s signal", "Signal a process with `mirage exec NAME kill -SIGNAL PID`."},

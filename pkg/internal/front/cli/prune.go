@@ -6,6 +6,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/mirage/mirage/pkg/api"
+	"github.com/mirage/mirage/pkg/internal/state/store"
 	"github.com/mirage/mirage/pkg/internal/vm"
 )
 
@@ -13,13 +14,21 @@ func (a *app) pruneCommand() *cobra.Command {
 	var in api.PruneArgs
 	cmd := &cobra.Command{
 		Use:   "prune",
-		Short: "Clear what crashes left and what has expired",
+		Short: "Clear what crashes left, what has expired and the build cache",
 		Args:  takes(0, 0),
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			return invokeAndPrint(cmd, a, api.HostPrune, in, func(r api.PruneResult) {
 				t := newTable()
+				ofBuilds := 0
 				for _, garbage := range r.Removed {
-					t.row(garbage.Kind, garbage.Path)
+					if garbage.Kind == store.BuildCacheKind {
+						ofBuilds++
+					} else {
+						t.row(garbage.Kind, garbage.Path)
+					}
+				}
+				if ofBuilds > 0 {
+					t.row(store.BuildCacheKind, plural(ofBuilds, "item"))
 				}
 				t.flush()
 				fmt.Printf("%s %s (%s)\n", verb{"Cleared", "Would clear"}.tense(r.DryRun),

@@ -57,7 +57,7 @@ func (a *app) root() *cobra.Command {
 	)
 	group("Snapshots and images",
 		a.cloneCommand(), a.snapshotCommand(), a.revertCommand(), a.snapshotsCommand(),
-		a.imageCommand(), a.exportCommand(), a.importCommand(),
+		a.buildCommand(), a.imageCommand(), a.exportCommand(), a.importCommand(),
 	)
 	group("Screens",
 		a.screenshotCommand(), a.inputCommand(), a.viewCommand(),

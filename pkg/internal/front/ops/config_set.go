@@ -2,6 +2,7 @@ package ops
 
 import (
 	"context"
+	"slices"
 	"strings"
 
 	"github.com/mirage/mirage/pkg/api"
@@ -84,7 +85,7 @@ func needSetting(c *Call, needs *op.Needs, args *api.ConfigSetArgs) error {
 // risksOfSetting returns none for the settings that only trade room for speed.
 func risksOfSetting(c *Call, in api.ConfigSetArgs) []op.Risk {
 	table, _, _ := strings.Cut(in.Key, ".")
-	if table == "sizes" || table == "spares" || table == "template_cache" {
+	if slices.Contains([]string{"sizes", "spares", "template_cache", "build_cache"}, table) {
 		return nil
 	}
 	entries, err := c.Settings.Get(in.Key)

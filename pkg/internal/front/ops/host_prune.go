@@ -15,7 +15,7 @@ func init() {
 		facts: op.Facts{
 			Title: "Clear leftovers",
 			Description: "Remove what crashes have left and what has outlived its retention, as " +
-				"host_info reports it. With all it also drops the warm templates and the memory cache, " +
+				"host_info reports it, and the build cache. With all it also drops the warm templates and the memory cache, " +
 				"which are made again when needed. It never touches a VM, a snapshot or an image. " +
 				"Returns what was removed, or would be.",
 			Toolset:        op.Manage,
@@ -35,7 +35,7 @@ func init() {
 
 // runHostPrune goes on after a failure, so that it frees what it can.
 func runHostPrune(ctx context.Context, c *Call, plan plainPlan[api.PruneArgs]) (api.PruneResult, error) {
-	garbage := c.Sweeper.Garbage()
+	garbage := append(c.Sweeper.Garbage(), c.Home.BuildCache().Items()...)
 	if plan.args.All {
 		for _, template := range c.Home.Templates().List() {
 			garbage = append(garbage, store.Garbage{Kind: "warm template", Path: template.Dir})

@@ -74,6 +74,7 @@ func runHostUsage(_ context.Context, c *Call, _ plainPlan[struct{}]) (api.DiskUs
 	result := api.DiskUsageResult{Usage: []api.SpaceUsage{
 		imagesRow, kernelsRow, vmsRow, volumesRow, snapshotsRow, templatesRow, trashRow,
 		row("memory-cache", 0, append(baselines, home.FlatImages().Dir())...),
+		row("build-cache", len(home.BuildCache().Steps().Names()), home.BuildCache().Dir()),
 		row("cache", 0, home.Cache, home.PrivateCache()),
 		row("logs", 0, home.LogDir, home.JobsDir(), home.AuditDir()),
 		row("other", 0, home.Dir),

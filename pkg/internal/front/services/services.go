@@ -7,6 +7,7 @@ import (
 
 	"github.com/mirage/mirage/pkg/internal/front/access/audit"
 	"github.com/mirage/mirage/pkg/internal/front/blueprint"
+	"github.com/mirage/mirage/pkg/internal/front/build"
 	"github.com/mirage/mirage/pkg/internal/front/create"
 	"github.com/mirage/mirage/pkg/internal/front/diskview"
 	"github.com/mirage/mirage/pkg/internal/front/export"
@@ -66,6 +67,8 @@ type Services struct {
 	Disks *diskview.Service
 	// Exporter turns a VM's disk into an image or a file, and pushes images.
 	Exporter *export.Service
+	// Builder makes images of Dockerfiles.
+	Builder *build.Service
 	// Jobs reads, feeds and cancels jobs.
 	Jobs *vmjobs.Service
 	// Sweeper finds and clears garbage.
@@ -153,6 +156,16 @@ func New(home store.Home, settings config.Settings, options Options) *Services {
 		Blueprints:      s.Blueprints,
 		Helpers:         helpers,
 		ContainerDiskMB: settings.Sizes.Linux.DiskMB,
+	}
+	s.Builder = &build.Service{
+		Home:       home,
+		VMs:        s.VMs,
+		Images:     s.Images,
+		Blueprints: s.Blueprints,
+		Helpers:    helpers,
+		Warm:       s.Warm,
+		Proxy:      settings.Proxy,
+		CacheMB:    settings.BuildCacheMB,
 	}
 	s.Jobs = &vmjobs.Service{Home: home, Folder: job.Folder(home.JobsDir()), VMs: s.VMs}
 	s.Sweeper = &upkeep.Sweeper{

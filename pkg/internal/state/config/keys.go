@@ -73,6 +73,8 @@ func (s *Settings) generalKeys() []key {
 			newKey("template_cache", size(&s.TemplateCacheMB, 0),
 				"Disk space for the warm templates that make runs fast, "+
 					"and as much again for the flat images that forks share."),
+			newKey("build_cache", size(&s.BuildCacheMB, 0),
+				"Disk space for the steps, cache mounts and downloads of builds."),
 			newKey("trash_retention", duration(&s.TrashRetention),
 				"How long a deleted VM or snapshot, a reverted state "+
 					"or a replaced host file can be recovered."),

@@ -23,6 +23,7 @@ type Settings struct {
 	Registry        Registry
 	Transport       Transport
 	TemplateCacheMB int
+	BuildCacheMB    int
 	DirectSave      bool
 	Spares          Spares
 	TrashRetention  time.Duration
@@ -165,6 +166,7 @@ func defaults(hostMemoryMB int) Settings {
 		Transport:       TransportAuto,
 		Network:         api.NetPublic,
 		TemplateCacheMB: 8 * gib,
+		BuildCacheMB:    20 * gib,
 		DirectSave:      true,
 		Spares:          Spares{Max: 2, MemoryMB: 8 * gib},
 		TrashRetention:  7 * 24 * time.Hour,

@@ -2,6 +2,7 @@ package disk
 
 import (
 	"cmp"
+	"context"
 	"os"
 	"path/filepath"
 	"slices"
@@ -124,4 +125,22 @@ func Total(sizes []int64) (total int64) {
 		total += size
 	}
 	return total
+}
+
+// MergeIfDeeper returns a layer in dir that reads like top: that itself if its chain has at most
+// depth layers, and otherwise one with a shorter chain.
+func MergeIfDeeper(ctx context.Context, dir, top string, depth int) (string, error) {
+	chain, err := Chain(dir, top)
+	if err != nil || len(chain) <= depth {
+		return top, err
+	}
+	sizes, err := StoredSizes(dir, chain[:len(chain)-1])
+	if err != nil {
+		return "", err
+	}
+	count := PlanMerge(sizes, 0)
+	if count == 0 {
+		return top, nil
+	}
+	return Merge(ctx, dir, chain[:count], chain[count])
 }

@@ -25,6 +25,8 @@ const (
 	flatDir      = "flat"    // a folder for each of the FlatImages
 	volumesDir   = "volumes" // a folder for each volume, by its name in lower case
 
+	buildCacheDir = "build-cache" // a folder for each kind of item in the BuildCache
+
 	trashDir    = "trash"       // a folder for each deleted VM
 	itemsDir    = "trash-items" // a folder for each Item
 	journalsDir = "journals"    // a folder for each Journal
@@ -60,6 +62,13 @@ const (
 	// In a flat image's folder.
 	flatImageFile = "image"
 	flatStateFile = "state"
+
+	// In the build cache.
+	buildStepsDir      = "steps"
+	buildMarksDir      = "marks"
+	buildMountsDir     = "mounts"
+	buildDigestsDir    = "digests"
+	buildDownloadsDirs = "downloads-" // followed by a digest of the owner
 
 	// In a frozen bundle's folder.
 	frozenFile = "bundle.json"

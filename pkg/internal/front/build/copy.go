@@ -1,0 +1,110 @@
+package build
+
+import (
+	"context"
+
+	"github.com/mirage/mirage/pkg/internal/front/build/buildfiles"
+	"github.com/mirage/mirage/pkg/internal/front/build/dockerfile"
+	"github.com/mirage/mirage/pkg/internal/progress"
+	"github.com/mirage/mirage/pkg/internal/proto/wire"
+)
+
+// stageRoot is where a builder has the stage that it writes.
+var stageRoot = wire.DiskRoot(0)
+
+func (b *build) takeMkdir(ctx context.Context, at position, mkdir dockerfile.Mkdir) (state, bool, error) {
+	return b.takeCached(ctx, at, b.keyAfter(at.before, keyOf(mkdir)), func(running *builder) error {
+		return buildfiles.Mkdir(ctx, running.Client, stageRoot, mkdir)
+	})
+}
+
+// takeUpload is for files of the context, downloads and here-documents.
+func (b *build) takeUpload(ctx context.Context, at position, copy dockerfile.Copy) (state, bool, error) {
+	upload, err := b.prepareUpload(ctx, copy)
+	if err != nil {
+		return state{}, false, err
+	}
+	defer upload.Close()
+	return b.takeCached(ctx, at, b.keyAfter(at.before, keyOf(copy), upload.Digest), func(running *builder) error {
+		return upload.Send(ctx, running.Client, stageRoot)
+	})
+}
+
+func (b *build) prepareUpload(ctx context.Context, copy dockerfile.Copy) (*buildfiles.Upload, error) {
+	b.cacheGrew = b.cacheGrew || len(copy.URLs) > 0
+	downloads := buildfiles.Downloader{
+		Network: b.Machine.Network,
+		Proxy:   b.Proxy,
+		Dir:     b.cache.DownloadsDir(b.Owner),
+	}
+	return buildfiles.Prepare(ctx, b.Context, downloads, copy)
+}
+
+// takeCached does the work of a step that has one key, unless the cache has that.
+func (b *build) takeCached(
+	ctx context.Context, at position, k key, work func(*builder) error,
+) (after state, cached bool, err error) {
+	if after, found := b.lookUp(at.before, k); found {
+		return after, true, nil
+	}
+	after, err = b.change(ctx, at, work)
+	if err != nil {
+		return state{}, false, err
+	}
+	return after, false, b.remember(ctx, after, k)
+}
+
+// takeCopyFrom is for files of another stage or image. The step has two keys. One has the state of
+// the source, and needs no VM. The other has the content of the files, so that a source which has
+// changed elsewhere does not repeat all that follows.
+func (b *build) takeCopyFrom(ctx context.Context, at position, copy dockerfile.Copy) (state, bool, error) {
+	withoutSource := copy
+	withoutSource.From = dockerfile.Source{}
+	instruction := keyOf(withoutSource)
+	bySource := b.keyAfter(at.before, instruction, "source", b.stateOf(copy.From).id)
+	if after, found := b.lookUp(at.before, bySource); found {
+		return after, true, nil
+	}
+
+	digest, err := b.digestSource(ctx, at, copy)
+	if err != nil {
+		return state{}, false, err
+	}
+	byContent := b.keyAfter(at.before, instruction, "content", digest)
+	after, cached, err := b.takeCached(ctx, at, byContent, func(running *builder) error {
+		return b.copyFrom(ctx, running, copy)
+	})
+	if err != nil {
+		return state{}, false, err
+	}
+	return after, cached, b.remember(ctx, after, bySource)
+}
+
+// digestSource can use a builder that the cache has overtaken, since it does not read the stage.
+func (b *build) digestSource(ctx context.Context, at position, copy dockerfile.Copy) (string, error) {
+	step := progress.Begin(ctx, b.log.title, 0)
+	defer step.End()
+	if b.builder == nil || !b.builder.hasDisksFor(at.step()) {
+		if err := b.startBuilder(ctx, at); err != nil {
+			return "", err
+		}
+	}
+	digest, err := buildfiles.DigestFrom(ctx, b.builder.Client, b.builder.rootOf(sourceDisk(copy.From)), copy)
+	return digest, b.builder.Explain(err)
+}
+
+func (b *build) copyFrom(ctx context.Context, running *builder, copy dockerfile.Copy) error {
+	sourceRoot := running.rootOf(sourceDisk(copy.From))
+	if err := buildfiles.CopyFrom(ctx, running.Client, sourceRoot, stageRoot, copy); err != nil {
+		return err
+	}
+	if len(copy.Documents) == 0 {
+		return nil
+	}
+	documents, err := b.prepareUpload(ctx, copy)
+	if err != nil {
+		return err
+	}
+	defer documents.Close()
+	return documents.Send(ctx, running.Client, stageRoot)
+}

@@ -1,0 +1,79 @@
+package ops
+
+import (
+	"slices"
+
+	"github.com/mirage/mirage/pkg/api"
+	"github.com/mirage/mirage/pkg/internal/errdefs"
+	"github.com/mirage/mirage/pkg/internal/front/blueprint"
+	"github.com/mirage/mirage/pkg/internal/front/build/dockerfile"
+	"github.com/mirage/mirage/pkg/internal/front/op"
+	"github.com/mirage/mirage/pkg/internal/vm"
+)
+
+// buildSources are the images, VMs and snapshots that a Dockerfile names.
+type buildSources struct {
+	named map[dockerfile.Image]sourceRef
+	// confinement is the network to which a person has limited their files, if any.
+	confinement vm.Network
+}
+
+func resolveBuildSources(
+	c *Call, needs *op.Needs, file *dockerfile.File, options dockerfile.Options,
+) (buildSources, error) {
+	sources := buildSources{named: map[dockerfile.Image]sourceRef{}}
+	names, err := file.Images(options)
+	if err != nil {
+		return sources, err
+	}
+	for _, image := range names {
+		source, err := c.Blueprints.FindSource(image.Name, image.Arch, c.findVM)
+		if err != nil {
+			return sources, err
+		}
+		sources.named[image] = needSource(needs, source)
+		switch {
+		case source.Pull != nil:
+			needs.Imply(api.ImagePull)
+		case source.VM != nil:
+			needs.AddVM(source.VM)
+			needs.Imply(api.VMClone)
+			sources.confine(givenConfig(source.VM.Record).Network)
+		case source.Frozen != nil:
+			sources.confine(source.Frozen.Config.Network)
+		}
+	}
+	return sources, nil
+}
+
+// confine narrows the confinement to what the network of one more source allows too.
+func (s *buildSources) confine(network vm.Network) {
+	if !network.Confined() {
+		return
+	}
+	if !s.confinement.Confined() {
+		s.confinement = vm.Network{Mode: network.Mode, Allow: slices.Clone(network.Allow), Author: vm.ByPerson}
+		return
+	}
+	if network.Mode == api.NetNone {
+		s.confinement.Mode = api.NetNone
+	}
+	s.confinement.Allow = without(s.confinement.Allow, without(s.confinement.Allow, network.Allow))
+}
+
+// finder returns the function by which a build finds its sources.
+func (s buildSources) finder(c *Call) func(dockerfile.Image) (blueprint.Source, error) {
+	return func(image dockerfile.Image) (blueprint.Source, error) {
+		if source, isJudged := s.named[image]; isJudged {
+			return source.load(c)
+		}
+		// The name comes from an ONBUILD instruction of a base, so somebody else has written it. It
+		// must not lead to a VM, and the gate has not seen it.
+		if !c.Client.IsPerson() {
+			return blueprint.Source{}, errdefs.New(api.CodeDenied,
+				"an ONBUILD instruction of the base reads %.200q, which the Dockerfile does not name", image.Name).
+				WithHint("Name it in a COPY --from of the Dockerfile too, so that your profile is checked for it.")
+		}
+		return c.Blueprints.FindImage(image.Name, image.Arch)
+	}
+}
