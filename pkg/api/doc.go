@@ -26,6 +26,6 @@ func (o Operation[Args, Result]) Name() string { return string(o) }
 // Named is any Operation.
 type Named interface{ Name() string }
 
-// NamePattern is the rule for the names of VMs, snapshots and local images. Such
+// NamePattern is the rule for the names of VMs and snapshots. Such
 // a name is safe as a file name and never looks like a flag.
 const NamePattern = `^[A-Za-z0-9][A-Za-z0-9._-]{0,62}$`

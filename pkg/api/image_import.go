@@ -14,6 +14,6 @@ type ImageImportArgs struct {
 
 // NewImageArgs name the image that a call makes.
 type NewImageArgs struct {
-	Image   string `json:"image" desc:"Name for the new image: letters, digits, dots, dashes and underscores." pattern:"name"`
+	Image   string `json:"image" desc:"Name for the new image: NAME, NAME:TAG, or a reference such as ghcr.io/owner/image:v1." min:"1" max:"512" holds:"text"`
 	Replace bool   `json:"replace,omitempty" desc:"Replace an image with that name. Its VMs are unharmed."`
 }

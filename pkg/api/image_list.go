@@ -19,6 +19,7 @@ type ImageListResult struct {
 type Image struct {
 	Host    string    `json:"host,omitempty" desc:"The host that has it, in a fleet."`
 	Name    string    `json:"name" desc:"Its name or reference, for the image of vm_run and vm_create."`
+	Local   bool      `json:"local,omitempty" desc:"Whether it got its name here, and not from a registry."`
 	OS      OS        `json:"os,omitempty" desc:"linux, macos or other."`
 	Arch    Arch      `json:"arch,omitempty" desc:"amd64 or arm64."`
 	Origin  string    `json:"origin,omitempty" desc:"The reference, file or VM that it came from."`

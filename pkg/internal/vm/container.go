@@ -47,4 +47,33 @@ type BuildBase struct {
 	Digest string `json:"digest,omitempty"`
 	// Disk is its disk, which the built image has in its folder.
 	Disk string `json:"disk"`
+	// Layering is nil if an older Mirage pulled or imported it.
+	Layering *Layering `json:"layering,omitempty"`
+}
+
+// Layering says which layers were flattened into the disk of a container image, and how they were made.
+type Layering struct {
+	// Choice picks the image in a file that holds several.
+	Choice  string         `json:"choice,omitempty"`
+	Layers  []Layer        `json:"layers,omitempty"`
+	History []HistoryEntry `json:"history,omitempty"`
+}
+
+// Layer is one layer of a container image. That of a docker-save archive has only a DiffID.
+type Layer struct {
+	MediaType string `json:"media_type,omitempty"`
+	Digest    string `json:"digest,omitempty"`
+	Size      int64  `json:"size,omitempty"`
+	// DiffID is the digest of the uncompressed content.
+	DiffID string `json:"diff_id"`
+}
+
+// HistoryEntry is one step in the making of a container image, as its configuration has it.
+type HistoryEntry struct {
+	Created   time.Time `json:"created,omitzero"`
+	CreatedBy string    `json:"created_by,omitempty"`
+	Author    string    `json:"author,omitempty"`
+	Comment   string    `json:"comment,omitempty"`
+	// EmptyLayer says that no layer belongs to the step.
+	EmptyLayer bool `json:"empty_layer,omitempty"`
 }

@@ -2,6 +2,7 @@ package blueprint
 
 import (
 	"context"
+	"strings"
 
 	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
@@ -44,17 +45,19 @@ func (s *Service) fetch(ctx context.Context, source Source) (store.Frozen, error
 	}
 	image, err := s.Images.PullToRun(ctx, *source.Pull, source.Arch)
 	if err != nil && source.notLocal != nil {
-		return image, notFoundAnywhereError(source.notLocal, err)
+		return image, source.notFoundAnywhereError(err)
 	}
 	return image, err
 }
 
-// notFoundAnywhereError tells of both searches for a bare word: here, and on Docker Hub.
-func notFoundAnywhereError(notLocal *api.Error, pullErr error) error {
+// notFoundAnywhereError tells of both searches for a name: here, and in its registry.
+func (source Source) notFoundAnywhereError(pullErr error) error {
+	notLocal := source.notLocal
 	cause := errdefs.From(pullErr)
 	// Docker Hub says "unauthorized" of what does not exist.
-	if errdefs.Is(pullErr, api.CodeNotFound) || errdefs.Is(pullErr, api.CodeDenied) {
+	isMissingOnHub := errdefs.Is(pullErr, api.CodeDenied) && !strings.Contains(source.Name, "/")
+	if errdefs.Is(pullErr, api.CodeNotFound) || isMissingOnHub {
 		return errdefs.New(api.CodeNotFound, "%w, and %w", notLocal, cause).WithHint("%s", notLocal.Hint)
 	}
-	return errdefs.New(cause.Code, "%w, and %w", notLocal, cause).WithHint("%s", cause.Hint)
+	return errdefs.New(cause.Code, "%w, and %w", notLocal, cause).WithHint("%s%s", source.suggestion, cause.Hint)
 }

@@ -28,9 +28,11 @@ type Source struct {
 	// Pull is set for an image that has to come from a registry.
 	Pull *oci.Reference
 
-	// notLocal is set if Pull is only a guess that a bare word names one of Docker's official
-	// images. It is the error of the local search, and is reported if the pull fails too.
+	// notLocal is set if Pull is only a guess: the name is a bare word, or is like that of a local
+	// image. It is the error of the local search, and is reported if the pull fails too.
 	notLocal *api.Error
+	// suggestion names the local images that may have been meant.
+	suggestion string
 }
 
 // FindVM looks up a VM by name. The caller gives it, and so decides which VMs exist.
@@ -79,15 +81,19 @@ func (s *Service) DefaultSource(arch api.Arch) (Source, error) {
 
 // findImage resolves a name that is no VM's. findVM is nil if it could not have been one.
 func (s *Service) findImage(source Source, findVM FindVM) (Source, error) {
-	if strings.EqualFold(source.Name, images.Default) {
+	if images.IsDefault(source.Name) {
 		return s.DefaultSource(source.Arch)
 	}
-	image, err := s.Home.Images().Get(source.Name)
+	image, err := s.Images.GetLocal(source.Name)
 	if errdefs.Is(err, api.CodeNotFound) {
 		return s.findReference(source, findVM)
 	}
 	if err != nil {
 		return source, err
+	}
+	// A bare name would not do for app:latest, since a VM called app wins over that.
+	if name := images.Name(image); strings.Contains(name, ":") {
+		source.Name = name
 	}
 	source.Frozen = &image
 	return source, nil
@@ -97,40 +103,44 @@ func (s *Service) findImage(source Source, findVM FindVM) (Source, error) {
 // is used without asking its registry. A bare word that is close to a local name is taken
 // for a typo, and not for an image on Docker Hub.
 func (s *Service) findReference(source Source, findVM FindVM) (Source, error) {
-	suggestion := suggest.Name(source.Name, s.localNames(findVM))
-	notLocal := errdefs.New(api.CodeNotFound, "there is no VM or image %.80q", source.Name).
-		WithHint("%sSee `mirage ls` (vm_list) and `mirage image ls` (image_list).", suggestion)
-
 	isBareWord := vm.CheckName(source.Name) == nil
-	ref, err := oci.ParseReference(source.Name)
-	if err != nil && isBareWord {
-		return source, notLocal
+	ref, refErr := oci.ParseReference(source.Name)
+	if refErr == nil {
+		if image, err := s.Images.GetPulled(ref, source.Arch); err == nil {
+			source.Name = ref.String()
+			source.Frozen = &image
+			return source, nil
+		}
 	}
-	if err != nil {
-		return source, err
+	typoOf := ""
+	if isBareWord {
+		typoOf = suggest.Name(source.Name, s.bareNames(findVM))
 	}
-	if image, err := s.Images.GetPulled(ref, source.Arch); err == nil {
-		source.Name = ref.String()
-		source.Frozen = &image
-		return source, nil
+	suggestion := cmp.Or(typoOf, s.Images.SuggestLocal(source.Name))
+	notLocal := errdefs.New(api.CodeNotFound, "there is no VM or image %.200q", source.Name).
+		WithHint("%sSee `mirage ls` (vm_list) and `mirage image ls` (image_list).", suggestion)
+	if refErr != nil {
+		if _, err := images.CanonicalName(source.Name); err == nil {
+			return source, notLocal
+		}
+		return source, refErr
 	}
-	if isBareWord && suggestion != "" {
+	if typoOf != "" {
 		return source, notLocal.WithHint("%s For Docker's official image, write %s.", notLocal.Hint, ref)
 	}
-	if isBareWord {
+	if isBareWord || suggestion != "" {
 		source.notLocal = notLocal
+		source.suggestion = suggestion
 	}
 	source.Name = ref.String()
 	source.Pull = &ref
 	return source, nil
 }
 
-// localNames lists what a bare word could have been a typo of.
-func (s *Service) localNames(findVM FindVM) []string {
-	names := s.Home.Images().Names()
-	if !slices.Contains(names, images.Default) {
-		names = append(names, images.Default)
-	}
+// bareNames lists what a bare word could have been a typo of.
+func (s *Service) bareNames(findVM FindVM) []string {
+	hasTag := func(name string) bool { return strings.Contains(name, ":") }
+	names := append(slices.DeleteFunc(s.Images.LocalNames(), hasTag), images.Default)
 	if findVM == nil {
 		return names
 	}

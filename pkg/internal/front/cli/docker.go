@@ -26,7 +26,7 @@ func (a *app) addDockerHabits(root *cobra.Command) {
 		}
 	}
 	addHidden("pull REF", a.imagePullCommand())
-	addHidden("push NAME REF", a.imagePushCommand())
+	addHidden("push NAME [REF]", a.imagePushCommand())
 	addHidden("commit VM[@SNAPSHOT] NAME", a.imageCommitCommand())
 	addHidden("rmi NAME…", a.imageRemoveCommand())
 	addHidden("inspect NAME", a.infoCommand())

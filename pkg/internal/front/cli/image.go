@@ -122,6 +122,7 @@ func (a *app) imagePullCommand() *cobra.Command {
 				return err
 			}
 			return printResult(a, pulled, func(r api.ImagePullResult) {
+				a.notify(r.Notices...)
 				outcome := "Already up to date:"
 				if r.Changed {
 					outcome = "Pulled"
@@ -182,19 +183,22 @@ func (a *app) imageCommitCommand() *cobra.Command {
 func (a *app) imagePushCommand() *cobra.Command {
 	var in api.ImagePushArgs
 	cmd := &cobra.Command{
-		Use:               "push NAME REF",
+		Use:               "push NAME [REF]",
 		Short:             "Send an image to a registry",
-		Args:              takes(2, 2),
+		Args:              takes(1, 2),
 		ValidArgsFunction: a.completeImages(1),
-		Long: `Send a local image to a registry. A Linux image becomes a container image that
-other tools can run. macOS and EFI images travel as whole disks, in chunks, and a
-push that is repeated carries on where it stopped.
+		Long: `Send a local image to a registry. Without REF, the image's name says where to.
+
+A Linux image becomes a container image that other tools can run. macOS and EFI
+images travel as whole disks, in chunks, and a push that is repeated carries on
+where it stopped.
 
 SSH host keys, cloud-init's data, machine ids, random seeds, the login password,
 Mirage's certificate authority and free space are left out. The image keeps them.`,
-		Example: "  mirage image push with-gcc ghcr.io/me/with-gcc:1",
+		Example: `  mirage image push with-gcc ghcr.io/me/with-gcc:1
+  mirage image push ghcr.io/me/app:1`,
 		RunE: func(cmd *cobra.Command, args []string) error {
-			in.Image, in.Reference = args[0], args[1]
+			in.Image, in.Reference = args[0], argument(args, 1)
 			return invokeAndPrint(cmd, a, api.ImagePush, in, func(r api.ImagePushResult) {
 				form := "container image"
 				if r.Disk {

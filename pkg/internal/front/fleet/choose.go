@@ -60,7 +60,7 @@ func (c *routedCall) ticketFor(ctx context.Context, wanted op.Placement) (Ticket
 		return Ticket{}, Preference{}, err
 	}
 	ticket := Ticket{ID: vm.NewID(), VM: c.name, OS: wanted.OS, Arch: wanted.Arch}
-	isDefault := !wanted.FromMedium && (wanted.Source == "" || wanted.Source == images.Default)
+	isDefault := !wanted.FromMedium && (wanted.Source == "" || images.IsDefault(wanted.Source))
 	var preference Preference
 	if !isDefault && wanted.Source != "" {
 		preference = c.findImage(ctx, wanted.Source, &ticket)
@@ -76,17 +76,24 @@ func (c *routedCall) ticketFor(ctx context.Context, wanted op.Placement) (Ticket
 // findImage learns from the hosts that have an image what kind of guest it is.
 func (c *routedCall) findImage(ctx context.Context, name string, ticket *Ticket) Preference {
 	var preference Preference
+	var haveLocal []string
 	all, _ := c.images(ctx)
 	for _, image := range all.Images {
 		host, err := c.host(image.Host)
-		isNamed := strings.EqualFold(image.Name, name) || image.Name == name+":latest"
+		isNamed := images.SameName(image.Name, name)
 		if err != nil || !isNamed {
 			continue
 		}
 		ticket.OS = cmp.Or(image.OS, ticket.OS)
 		preference.HaveImage = append(preference.HaveImage, host.NodeID)
-		// No registry has a local name, so then no other host will do.
-		preference.NeedsImage = !strings.ContainsAny(image.Name, ":/@")
+		// An older host does not say which images are local, and has only bare names for those.
+		if image.Local || !strings.ContainsAny(image.Name, ":/@") {
+			haveLocal = append(haveLocal, host.NodeID)
+		}
+	}
+	// A local name wins over a registry's, so then no other host will do.
+	if len(haveLocal) > 0 {
+		return Preference{HaveImage: haveLocal, NeedsImage: true}
 	}
 	return preference
 }

@@ -2,7 +2,6 @@ package images
 
 import (
 	"context"
-	"strings"
 
 	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
@@ -14,6 +13,7 @@ import (
 
 // Target says under which name to keep a new image.
 type Target struct {
+	// Name may have any spelling that CanonicalName takes.
 	Name string
 	// Replace lets it take the place of an image with that name.
 	Replace bool
@@ -26,32 +26,43 @@ type Target struct {
 
 // CheckTarget refuses a name before work is spent on it.
 func (s *Service) CheckTarget(target Target) error {
-	if err := vm.CheckName(target.Name); err != nil {
+	name, err := CanonicalName(target.Name)
+	if err != nil {
 		return err
 	}
-	if strings.EqualFold(target.Name, Default) {
+	if IsDefault(name) {
 		return errdefs.New(api.CodeAlreadyExists, "the name %q is that of the built-in image", target.Name).
 			WithHint("Pick another name.")
 	}
-	if err := s.Home.Images().CheckFree(target.Name); err != nil && !target.Replace {
-		return errdefs.From(err).
-			WithHint("Pick another name, or pass --replace (replace). VMs made from the old image are unharmed.")
+	if old, _ := s.GetLocal(name); old.Name != "" && !target.Replace { // a damaged one has a name too
+		return takenError(Name(old))
 	}
 	return nil
+}
+
+func takenError(name string) error {
+	return errdefs.New(api.CodeAlreadyExists, "the image %q exists already", name).
+		WithHint("Pick another name, or pass --replace (replace). VMs made from the old image are unharmed.")
 }
 
 // Add commits a stage, which holds the files of image, as a local image.
 func (s *Service) Add(
 	ctx context.Context, stage *store.Stage, image store.Frozen, target Target,
 ) (added store.Frozen, err error) {
-	old, _ := s.Home.Images().Get(target.Name) // there may be none
-	image.Name = target.Name
+	image.Name, err = storedName(target.Name)
+	if err != nil {
+		return store.Frozen{}, err
+	}
+	old, _ := s.GetLocal(target.Name) // there may be none
 	image.Owner = target.Owner
 	image.Config.Network = target.Network
 	if target.Only != nil {
 		added, err = s.Home.Images().Replace(ctx, stage, image, *target.Only)
 	} else {
 		added, err = s.Home.Images().Put(ctx, stage, image, target.Replace)
+	}
+	if errdefs.Is(err, api.CodeAlreadyExists) {
+		return added, takenError(Name(image))
 	}
 	if err != nil {
 		return added, err
@@ -96,7 +107,9 @@ func unpackFile(ctx context.Context, file string, choice oci.Selector, stage *st
 	}
 	defer archive.Close()
 	bundle, err := archive.Unpack(ctx, stage.Dir)
-	return imageOf(bundle, file, archive.Digest), err
+	image := imageOf(bundle, file, archive.Digest)
+	image.Layering = archive.Layering()
+	return image, err
 }
 
 // imageOf leaves CPUs and memory to this host's settings, whatever the image's maker had.

@@ -74,7 +74,9 @@ func (s *Service) pull(
 		}
 		remote.ResumeIn = s.Home.PrivateCache()
 		bundle, err := remote.Unpack(ctx, stage.Dir)
-		return imageOf(bundle, ref.String(), remote.Digest), err
+		image := imageOf(bundle, ref.String(), remote.Digest)
+		image.Layering = remote.Layering()
+		return image, err
 	}
 	image, err = s.Home.Images().Ensure(ctx, pulledName(ref, arch), remote.Digest, unpack)
 	if err != nil || image.ID == old.ID {

@@ -57,7 +57,7 @@ func runImageDelete(ctx context.Context, c *Call, plan imageDeletePlan) (api.Ima
 	if err != nil {
 		return result, err
 	}
-	if len(c.Images.Users(image)) > 0 && !plan.force {
+	if !plan.force && len(c.Images.Users(image)) > 0 && len(c.Images.OtherNames(image)) == 0 {
 		described := describeImage(c, image)
 		users := cmp.Or(strings.Join(described.UsedBy, ", "), "others' VMs")
 		return result, errdefs.New(api.CodeWrongState, "%s is in use by %.200s", described.Name, users).

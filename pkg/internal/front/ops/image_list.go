@@ -47,7 +47,7 @@ func runImageList(
 		listed = append(listed, unmade)
 	}
 	listed, next := op.Page(listed, plan.args.Paging, func(image store.Frozen) string {
-		return images.Name(image) + " " + string(image.Config.Arch)
+		return c.Images.ListedName(image) + " " + string(image.Config.Arch)
 	})
 
 	result := api.ImageListResult{NextCursor: next}

@@ -3,8 +3,10 @@ package ops
 import (
 	"cmp"
 	"context"
+	"fmt"
 
 	"github.com/mirage/mirage/pkg/api"
+	"github.com/mirage/mirage/pkg/internal/front/images"
 	"github.com/mirage/mirage/pkg/internal/front/op"
 	"github.com/mirage/mirage/pkg/internal/image/oci"
 	"github.com/mirage/mirage/pkg/internal/state/store"
@@ -18,8 +20,8 @@ func init() {
 			Description: "Download a container image, a Tart image or a pushed VM from an OCI " +
 				"registry, with the host's Docker credentials. vm_run and vm_create pull by themselves " +
 				"the first time, so use this to fetch ahead or to update a tag. Existing VMs keep the " +
-				"old content. After a failure, a second call fetches only what is missing. Returns the " +
-				"image, or a job if it takes long.",
+				"old content, and a local image with that name gets another. After a failure, a second " +
+				"call fetches only what is missing. Returns the image, or a job if it takes long.",
 			Toolset:    op.Images,
 			Effect:     op.Change,
 			AmountsTo:  op.OnlyItself(),
@@ -42,6 +44,8 @@ type imagePullPlan struct {
 	arch      api.Arch
 	// upToDate is the local image, if the gate is told that the call replaces nothing.
 	upToDate *store.Frozen
+	// namesake is the local image that has the reference as its name, and has to give that up.
+	namesake *store.Frozen
 }
 
 func resolveImagePull(ctx context.Context, c *Call, args *api.ImagePullArgs) (imagePullPlan, error) {
@@ -51,6 +55,12 @@ func resolveImagePull(ctx context.Context, c *Call, args *api.ImagePullArgs) (im
 	}
 	args.Reference = reference.String() // so that the audit trail has one spelling for it
 	plan := imagePullPlan{reference: reference, arch: cmp.Or(args.Arch, vm.HostArch)}
+	if namesake, _ := c.Images.GetLocal(args.Reference); namesake.Name != "" { // a damaged one has a name too
+		plan.namesake = &namesake
+		plan.Imply(api.ImageDelete)
+		plan.AddTarget(op.ImageTarget, images.Name(namesake), namesake.ID)
+		return plan, nil
+	}
 	// No rule holds for a person, so the registry need not be asked twice.
 	if c.Client.IsPerson() {
 		return plan, nil
@@ -77,5 +87,15 @@ func runImagePull(ctx context.Context, c *Call, plan imagePullPlan) (api.ImagePu
 	if err != nil {
 		return api.ImagePullResult{}, err
 	}
-	return api.ImagePullResult{Image: describeImage(c, image), Changed: changed}, nil
+	if plan.namesake == nil {
+		return api.ImagePullResult{Image: describeImage(c, image), Changed: changed}, nil
+	}
+	keptAs, err := c.Images.GiveUpName(ctx, *plan.namesake)
+	if err != nil {
+		return api.ImagePullResult{}, err
+	}
+	result := api.ImagePullResult{Image: describeImage(c, image), Changed: true}
+	result.Notices = []string{fmt.Sprintf("%s now means the registry's image. The local one is kept as %s.",
+		images.Name(*plan.namesake), keptAs)}
+	return result, nil
 }

@@ -2,13 +2,16 @@ package ops
 
 import (
 	"context"
+	"strings"
 
 	"github.com/mirage/mirage/pkg/api"
+	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/front/export"
 	"github.com/mirage/mirage/pkg/internal/front/images"
 	"github.com/mirage/mirage/pkg/internal/front/op"
 	"github.com/mirage/mirage/pkg/internal/image/oci"
 	"github.com/mirage/mirage/pkg/internal/state/config"
+	"github.com/mirage/mirage/pkg/internal/state/store"
 )
 
 func init() {
@@ -57,7 +60,7 @@ func resolveImagePush(ctx context.Context, c *Call, args *api.ImagePushArgs) (im
 	if plan.image.found.Err != nil {
 		return plan, plan.image.found.Err
 	}
-	plan.reference, err = oci.ParseReference(args.Reference)
+	plan.reference, err = pushDestination(plan.image.found, args.Reference)
 	if err != nil {
 		return plan, err
 	}
@@ -68,6 +71,20 @@ func resolveImagePush(ctx context.Context, c *Call, args *api.ImagePushArgs) (im
 	}
 	err = plan.findRisks(ctx, c)
 	return plan, err
+}
+
+// pushDestination is the reference that was given, or else the image's own name.
+func pushDestination(image store.Frozen, reference string) (oci.Reference, error) {
+	if reference != "" {
+		return oci.ParseReference(reference)
+	}
+	name := images.Name(image)
+	// Without an owner or a registry, it would be one of Docker's official images.
+	if !strings.Contains(name, "/") {
+		return oci.Reference{}, errdefs.New(api.CodeInvalidArgument, "the name %s does not say where to push", name).
+			WithHint("Add that (reference), as in `mirage image push %s ghcr.io/OWNER/NAME:TAG`.", name)
+	}
+	return oci.ParseReference(name)
 }
 
 func (p *imagePushPlan) findRisks(ctx context.Context, c *Call) error {

@@ -12,7 +12,8 @@ import (
 
 func describeImage(c *Call, image store.Frozen) api.Image {
 	described := api.Image{
-		Name:    images.Name(image),
+		Name:    c.Images.ListedName(image),
+		Local:   images.IsLocal(image),
 		OS:      image.Config.OS,
 		Arch:    image.Config.Arch,
 		Origin:  image.Origin,
@@ -43,7 +44,7 @@ func needImage(c *Call, needs *op.Needs, name string, arch api.Arch) (imageRef, 
 	if err != nil {
 		return imageRef{}, err
 	}
-	needs.AddTarget(op.ImageTarget, name, image.ID)
+	needs.AddTarget(op.ImageTarget, c.Images.ListedName(image), image.ID)
 	return imageRef{name: name, arch: arch, found: image}, nil
 }
 
@@ -62,12 +63,12 @@ func (r imageRef) load(c *Call) (store.Frozen, error) {
 // needNewImage returns where a call puts the image that it makes, and adds to needs what it
 // takes to replace another.
 func needNewImage(c *Call, needs *op.Needs, args api.NewImageArgs) (images.Target, error) {
-	old, _ := c.Home.Images().Get(args.Image) // a damaged one has a name too
+	old, _ := c.Images.GetLocal(args.Image) // a damaged one has a name too
 	replaces := args.Replace && old.Name != ""
 	if replaces {
 		needs.Imply(api.ImageDelete)
 		needs.AddRisks(lossOfImage(c, old)...)
-		needs.AddTarget(op.ImageTarget, old.Name, old.ID)
+		needs.AddTarget(op.ImageTarget, images.Name(old), old.ID)
 	}
 
 	target := images.Target{Name: args.Image, Replace: args.Replace}
@@ -84,16 +85,15 @@ func needNewImage(c *Call, needs *op.Needs, args api.NewImageArgs) (images.Targe
 
 // lossOfImage spares the images that are pulled or made again when they are next needed.
 func lossOfImage(c *Call, image store.Frozen) []op.Risk {
-	name := images.Name(image)
-	if name == images.Default || images.IsPulled(image) {
+	if !images.IsLocal(image) {
 		return nil
 	}
-	return lossOf(c, image.Owner, "the image "+name)
+	return lossOf(c, image.Owner, "the image "+images.Name(image))
 }
 
 // removeImage adds an image to the result, and deletes it unless that is a dry run's.
 func removeImage(ctx context.Context, c *Call, image store.Frozen, result *api.ImageDeleteResult) error {
-	result.Images = append(result.Images, images.Name(image))
+	result.Images = append(result.Images, c.Images.ListedName(image))
 	result.Bytes += c.Images.FreedBy(image)
 	if result.DryRun {
 		return nil

@@ -10,10 +10,7 @@ import (
 	"path"
 	"path/filepath"
 	"regexp"
-	"slices"
 	"strings"
-
-	v1 "github.com/google/go-containerregistry/pkg/v1"
 
 	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
@@ -30,9 +27,6 @@ const (
 
 	whiteoutPrefix = ".wh."
 	opaqueMarker   = ".wh..wh..opq"
-
-	// initLabel carries Config.Init in a container image.
-	initLabel = "mirage.init"
 )
 
 func (image *Image) checkContainer(wanted api.Arch) error {
@@ -44,6 +38,10 @@ func (image *Image) checkContainer(wanted api.Arch) error {
 	}
 	if len(image.layers) > maxLayers {
 		return errdefs.New(api.CodeLimitExceeded, "%s has more than %d layers", image.name, maxLayers)
+	}
+	if encodedSize(config.Config) > maxSettingsSize {
+		return errdefs.New(api.CodeLimitExceeded, "the variables, labels and other settings of %s have more than %s",
+			image.name, vm.FormatBytes(maxSettingsSize))
 	}
 	return CheckInit(config.Config.Labels[initLabel])
 }
@@ -74,7 +72,7 @@ func (image *Image) unpackContainer(ctx context.Context, dir string) (vm.Bundle,
 		if err != nil {
 			return err
 		}
-		bundle.Config = configOf(image.container, writer)
+		bundle.Config = configOf(image.container, writer.IsExecutable)
 		if image.archUnstated {
 			bundle.Config.Arch = root.programs.mostCommon()
 		}
@@ -86,35 +84,6 @@ func (image *Image) unpackContainer(ctx context.Context, dir string) (vm.Bundle,
 		return err
 	})
 	return bundle, err
-}
-
-// configOf translates a container's settings. As in Podman, an image whose
-// command is an init system boots it.
-func configOf(file *v1.ConfigFile, root *ext4.Writer) vm.Config {
-	settings := file.Config
-	config := vm.Config{
-		Hardware: vm.Hardware{OS: api.Linux, Arch: api.Arch(file.Architecture), Boot: vm.BootKernel},
-		Agent:    true,
-		Init:     settings.Labels[initLabel],
-		Process: vm.Process{
-			User:       settings.User,
-			Env:        settings.Env,
-			Dir:        settings.WorkingDir,
-			Entrypoint: settings.Entrypoint,
-			Cmd:        settings.Cmd,
-		},
-	}
-	command := slices.Concat(settings.Entrypoint, settings.Cmd)
-	if len(command) > 0 && slices.Contains(initSystems, command[0]) && root.IsExecutable(command[0]) {
-		config.Init = command[0]
-		config.Process.Entrypoint = nil
-		config.Process.Cmd = nil
-	}
-	return config
-}
-
-var initSystems = []string{
-	"/sbin/init", "/usr/sbin/init", "/lib/systemd/systemd", "/usr/lib/systemd/systemd",
 }
 
 // flattener stacks layers, lowest first, in one file system.

@@ -41,10 +41,12 @@ type Image struct {
 	layers []layer
 
 	// One of these three is set, by the image's format.
-	container *v1.ConfigFile
+	container *containerConfig
 	machine   *machineConfig
 	tart      *tartImage
 
+	// choice is the Selector.Tag that finds the image in its archive again.
+	choice string
 	// archUnstated is set for a root tar whose architecture is inferred from its programs.
 	archUnstated bool
 }
@@ -155,7 +157,7 @@ func (image *Image) configure(ctx context.Context, found *manifest, arch api.Arc
 		}
 		return image.checkMachine(arch)
 	case kind.IsConfig():
-		image.container, err = readDocument[v1.ConfigFile](ctx, image.blobs, found.Config)
+		image.container, err = readDocument[containerConfig](ctx, image.blobs, found.Config)
 		if err != nil {
 			return err
 		}

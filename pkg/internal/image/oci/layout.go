@@ -30,13 +30,14 @@ func blobPath(digest v1.Hash) string { return path.Join("blobs", digest.Algorith
 
 // load finds the chosen image. What Docker saves today has both indexes.
 func (a *archive) load(ctx context.Context, image *Image, choice Selector) error {
+	image.choice = choice.Tag
 	switch {
 	case a.has(layoutIndex):
 		return a.loadLayout(ctx, image, choice)
 	case a.has(dockerIndex):
 		return a.loadDockerSave(image, choice)
 	case a.has(rootTar):
-		image.container = &v1.ConfigFile{}
+		image.container = &containerConfig{}
 		image.layers = []layer{{path: rootTar, isRootTar: true}}
 		image.archUnstated = choice.Arch == ""
 		return image.checkContainer(choice.Arch)
@@ -159,7 +160,7 @@ func (a *archive) loadDockerSave(image *Image, choice Selector) error {
 	if err != nil {
 		return err
 	}
-	image.container, err = readMember[v1.ConfigFile](a, saved.Config)
+	image.container, err = readMember[containerConfig](a, saved.Config)
 	if err != nil {
 		return err
 	}

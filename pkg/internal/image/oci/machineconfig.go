@@ -2,6 +2,7 @@ package oci
 
 import (
 	"bytes"
+	"strings"
 
 	"github.com/google/go-containerregistry/pkg/v1/types"
 
@@ -22,6 +23,7 @@ const (
 	maxIdentitySize = 64 << 10 // of a Mac's hardware model, and of its machine identifier
 	maxCPUs         = 1024
 	maxMemoryMB     = 4 << 20
+	maxServices     = 64
 	maxChunks       = maxDiskSize/chunkSpan + 1
 )
 
@@ -40,6 +42,10 @@ type machineConfig struct {
 	Agent    bool       `json:"agent"`
 	Init     string     `json:"init,omitempty"`
 	Process  vm.Process `json:"process,omitzero"`
+	// Container, Labels and Services concern only what runs in the guest.
+	Container vm.Container      `json:"container,omitzero"`
+	Labels    map[string]string `json:"labels,omitempty"`
+	Services  []vm.Service      `json:"services,omitempty"`
 	// AgentPending is set for a system of Tart's or Lume's that Mirage has never started.
 	AgentPending bool `json:"agent_pending,omitempty"`
 	// MinCPUs and MinMemoryMB are the least that a macOS system boots with, if that is known.
@@ -69,6 +75,9 @@ func machineConfigOf(bundle vm.Bundle) machineConfig {
 		Agent:        config.Agent,
 		Init:         config.Init,
 		Process:      config.Process,
+		Container:    config.Container,
+		Labels:       config.Labels,
+		Services:     config.Services,
 		AgentPending: config.AgentPending,
 		MinCPUs:      config.Mac.MinCPUs,
 		MinMemoryMB:  config.Mac.MinMemoryMB,
@@ -99,6 +108,9 @@ func (m *machineConfig) bundle() (vm.Bundle, error) {
 			AgentPending: m.AgentPending,
 			Init:         m.Init,
 			Process:      m.Process,
+			Container:    tidyContainer(m.Container),
+			Labels:       m.Labels,
+			Services:     m.Services,
 			Mac:          vm.Mac{MinCPUs: m.MinCPUs, MinMemoryMB: m.MinMemoryMB},
 		},
 		Identity: vm.Identity{Model: m.Model, Machine: m.Machine},
@@ -123,6 +135,10 @@ func (m *machineConfig) check() error {
 		{"disk_mb", m.DiskMB >= 0 && m.DiskMB <= maxDiskSize>>20},
 		{"display", displayErr == nil},
 		{"init", CheckInit(m.Init) == nil},
+		{"process", encodedSize(m.Process) <= maxSettingsSize},
+		{"container", encodedSize(m.Container) <= maxSettingsSize},
+		{"labels", encodedSize(m.Labels) <= maxSettingsSize},
+		{"services", m.hasValidServices()},
 		{"model", len(m.Model) <= maxIdentitySize},
 		{"machine_id", len(m.Machine) == 0 || (m.Boot == vm.BootMacOS && isIdentifier(m.Machine))},
 		{"disk_size", m.DiskSize > 0 && m.DiskSize <= maxDiskSize && m.DiskSize%512 == 0},
@@ -133,6 +149,20 @@ func (m *machineConfig) check() error {
 		}
 	}
 	return nil
+}
+
+// hasValidServices checks above all the names, since a service's log is filed under its name.
+func (m *machineConfig) hasValidServices() bool {
+	seen := map[string]bool{}
+	for _, service := range m.Services {
+		name := strings.ToLower(service.Name)
+		hasCommand := service.Command != "" || service.Name == vm.ImageService
+		if vm.CheckName(service.Name) != nil || seen[name] || !hasCommand || strings.Contains(service.Command, "\x00") {
+			return false
+		}
+		seen[name] = true
+	}
+	return len(m.Services) <= maxServices && encodedSize(m.Services) <= maxSettingsSize
 }
 
 // canBoot reports whether the way of booting suits the system, and has all that it needs.

@@ -239,27 +239,6 @@ func (p *Packer) Container(
 	return storeManifest(ctx, p, types.OCIConfigJSON, file, layers)
 }
 
-// containerConfigOf is the reverse of configOf. The result lists no layers yet.
-func containerConfigOf(config vm.Config, created time.Time) v1.ConfigFile {
-	file := v1.ConfigFile{
-		OS:           "linux",
-		Architecture: string(config.Arch),
-		Created:      v1.Time{Time: created},
-		Config: v1.Config{
-			User:       config.Process.User,
-			Env:        config.Process.Env,
-			WorkingDir: config.Process.Dir,
-			Entrypoint: config.Process.Entrypoint,
-			Cmd:        config.Process.Cmd,
-		},
-		RootFS: v1.RootFS{Type: "layers"},
-	}
-	if config.Init != "" {
-		file.Config.Labels = map[string]string{initLabel: config.Init}
-	}
-	return file
-}
-
 // explainLargeLayer names the way out when a registry fails at a layer that is far above
 // the usual size, as one with a huge file is.
 func explainLargeLayer(err error, size, usual int64) error {

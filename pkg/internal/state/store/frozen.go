@@ -31,6 +31,10 @@ type Frozen struct {
 	Checkpoint *CheckpointMark `json:"checkpoint,omitempty" since:"1"`
 	// Build is set for an image that was built from a Dockerfile.
 	Build *vm.Build `json:"build,omitempty" since:"1"`
+	// Layering is set for a container image that was pulled or imported.
+	Layering *vm.Layering `json:"layering,omitempty" since:"1"`
+	// TagOf is set for a further name of an image. It is the id that the image had under its first.
+	TagOf string `json:"tag_of,omitempty" since:"1"`
 	vm.Bundle
 
 	// Name is the name of its folder, Dir.
@@ -73,7 +77,9 @@ func (s *Stage) freeze(frozen Frozen) (Frozen, error) {
 		frozen.Format = pagesFormat
 	}
 	frozen.ID = cmp.Or(frozen.ID, vm.NewID())
-	frozen.Created = time.Now().UTC()
+	if frozen.TagOf == "" { // a tag is as old as its image
+		frozen.Created = time.Now().UTC()
+	}
 	frozen.Files.Writable = false
 	if err := s.sync(); err != nil {
 		return Frozen{}, err
