@@ -20,6 +20,8 @@ type VMSummary struct {
 	MadeBy   *Maker      `json:"made_by,omitempty" desc:"Who made it. Only vm_list and vm_info say."`
 	Expires  time.Time   `json:"expires,omitzero" desc:"When it will be deleted."`
 	Deleted  time.Time   `json:"deleted,omitzero" desc:"When it went to the trash."`
+
+	Labels map[string]string `json:"labels,omitempty" desc:"Its labels, by key. Only vm_list and vm_info say."`
 }
 
 // Maker is who made a VM. An agent is told only the kind of a caller other than itself.

@@ -7,6 +7,8 @@ const VMConfigure Operation[ConfigureArgs, ConfigureResult] = "vm_configure"
 type ConfigureArgs struct {
 	Name    string `json:"name" desc:"The VM to change." pattern:"name"`
 	NewName string `json:"new_name,omitempty" desc:"Another name for it." pattern:"name"`
+	DefaultsArgs
+	UnsetArgs
 	MachineArgs
 	Unmount []string `json:"unmount,omitempty" desc:"Guest paths of the mounts and volumes to drop, from vm_info." max:"32" holds:"text"`
 	LifetimeArgs

@@ -11,6 +11,7 @@ type CreateArgs struct {
 	Init  string `json:"init,omitempty" desc:"Program of the image to boot as PID 1, such as /sbin/init for systemd." max:"200" holds:"text"`
 	WorkspaceArg
 	Exclude []string `json:"exclude,omitempty" desc:"Globs that the workspace leaves out." max:"1000" holds:"text"`
+	DefaultsArgs
 	MediumArgs
 	MachineArgs
 	ArchArg

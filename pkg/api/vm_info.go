@@ -14,6 +14,7 @@ type InfoArgs struct {
 // InfoResult is the result of vm_info.
 type InfoResult struct {
 	VMResult
+	Defaults
 	Agent         bool              `json:"agent" desc:"Whether the guest has an agent, and so can run commands."`
 	Display       string            `json:"display,omitempty" desc:"Screen size, if it has a screen."`
 	DiskUsedBytes int64             `json:"disk_used_bytes" desc:"Host space that only this VM and its snapshots take."`

@@ -7,8 +7,10 @@ const VMList Operation[ListArgs, ListResult] = "vm_list"
 
 // ListArgs are the arguments of vm_list.
 type ListArgs struct {
-	Deleted   bool `json:"deleted,omitempty" desc:"List the trash: VMs, snapshots and replaced host files."`
-	Autostart bool `json:"autostart,omitempty" desc:"List only the VMs that are set to start at login."`
+	Deleted   bool     `json:"deleted,omitempty" desc:"List the trash: VMs, snapshots and replaced host files."`
+	Autostart bool     `json:"autostart,omitempty" desc:"List only the VMs that are set to start at login."`
+	Labels    []string `json:"labels,omitempty" desc:"Only VMs with each of these: KEY or KEY=VALUE." max:"256" holds:"text"`
+	State     State    `json:"state,omitempty" desc:"Only VMs in this state." enum:"creating,stopped,starting,running,paused,suspended,crashed,broken,unreachable"`
 	Paging
 }
 

@@ -39,6 +39,8 @@ type Config struct {
 	// Init is a program, such as systemd, to which the agent hands PID 1.
 	Init    string  `json:"init,omitempty"`
 	Process Process `json:"process,omitzero"`
+	// Original is set once the user or the working folder has been changed.
+	Original *Original `json:"original,omitempty" since:"1"`
 	// Container has the rest of a container image's settings.
 	Container Container `json:"container,omitzero" since:"1"`
 	// Labels are those of the image, and those that the user added.
@@ -84,7 +86,7 @@ type Extras struct {
 	VNC bool `json:"vnc,omitempty"`
 }
 
-// Process holds an image's defaults for commands, with Docker's meanings.
+// Process holds a VM's defaults for commands, with Docker's meanings.
 type Process struct {
 	User       string   `json:"user,omitempty"`
 	Env        []string `json:"env,omitempty"`
@@ -96,6 +98,7 @@ type Process struct {
 // Portable returns the configuration that an image or an export of the VM gets. It lacks all
 // access to this host, so a new field that gives some must be cleared here.
 func (c Config) Portable() Config {
+	c.Original = nil // the present defaults become the image's own
 	c.Network = Network{}
 	c.Mounts = nil
 	c.LocalDirs = nil

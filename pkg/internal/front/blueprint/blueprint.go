@@ -31,6 +31,9 @@ type Blueprint struct {
 	Source Source
 	// Adjust applies the caller's wishes to the source's configuration.
 	Adjust func(*vm.Config) error
+	// Check may refuse the final configuration. Unlike Adjust, it never sees the guess that stands
+	// for an image which is still to be pulled.
+	Check func(vm.Config) error
 	// Network is the mode of a VM whose source, an image, has none.
 	Network api.NetworkMode
 	Owner   string
@@ -99,6 +102,11 @@ func (s *Service) Record(b Blueprint, base machine.Base) (store.Record, error) {
 	}
 	if err := s.checkAsAuthorized(b, completed); err != nil {
 		return store.Record{}, err
+	}
+	if b.Check != nil {
+		if err := b.Check(completed); err != nil {
+			return store.Record{}, err
+		}
 	}
 	record := store.Record{Source: b.Source.Name, Owner: b.Owner, Cloned: true}
 	record.Config = completed

@@ -31,6 +31,7 @@ suspended until it is started or used.`,
 	}
 	cmd.Flags().BoolVar(&in.Start, "start", false, "start the copies")
 	cmd.Flags().IntVar(&in.Count, "count", 0, "make `N` copies, called NAME-1 to NAME-N")
+	defaultsFlags(cmd, &in.DefaultsArgs)
 	machineFlags(cmd, &in.MachineArgs)
 	lifetimeFlags(cmd, &in.LifetimeArgs)
 	return cmd

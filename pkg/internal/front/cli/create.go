@@ -35,6 +35,7 @@ func (a *app) createCommand() *cobra.Command {
 	cmd.Flags().BoolVar(&in.Start, "start", false, "start it too")
 	cmd.Flags().StringVar(&in.Init, "init", "",
 		"boot this `program` of the image as PID 1, such as /sbin/init for systemd")
+	defaultsFlags(cmd, &in.DefaultsArgs)
 	machineFlags(cmd, &in.MachineArgs)
 	archFlag(cmd, &in.ArchArg)
 	lifetimeFlags(cmd, &in.LifetimeArgs)

@@ -2,16 +2,13 @@ package cli
 
 import (
 	"io"
-	"os"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
 	"github.com/mirage/mirage/pkg/api"
-	"github.com/mirage/mirage/pkg/internal/front/envfile"
 )
 
 const commandHelp = `After --, several words are a program and its arguments, and arrive unchanged.
@@ -24,8 +21,7 @@ and 127 as in a shell, and 125 when Mirage itself failed.`
 type execFlags struct {
 	api.CommandArgs
 	interactive bool
-	// fileEnv has the variables of --env-file. Those of --env win, in any order of the flags.
-	fileEnv []string
+	env         envFlags
 	// vmName is the existing VM that the command runs in, if it does.
 	vmName string
 }
@@ -36,10 +32,7 @@ func (f *execFlags) registerSetting(cmd *cobra.Command) {
 	f.TimeoutS = new(0.0)
 	flags := cmd.Flags()
 	flags.SortFlags = false
-	flags.VarP(parsedFlag{"KEY=VALUE", f.addEnv}, "env", "e",
-		"set a variable; KEY alone passes yours on (repeatable)")
-	flags.Var(parsedFlag{"FILE", f.addEnvFile}, "env-file",
-		"read variables from a file of KEY=VALUE lines (repeatable)")
+	f.env.register(cmd)
 	flags.StringVarP(&f.Cwd, "workdir", "w", "", "working `folder` in the guest; '~' is the user's home")
 	flags.StringVarP(&f.User, "user", "u", "", "run as this `USER[:GROUP]`")
 }
@@ -55,21 +48,6 @@ func (f *execFlags) register(cmd *cobra.Command) {
 	flags.BoolVarP(&f.Background, "detach", "d", false, "run in the background, and print the job's id")
 }
 
-func (f *execFlags) addEnv(entry string) error {
-	if strings.Contains(entry, "=") {
-		f.Env = append(f.Env, entry)
-	} else if value, ok := os.LookupEnv(entry); ok {
-		f.Env = append(f.Env, entry+"="+value)
-	}
-	return nil
-}
-
-func (f *execFlags) addEnvFile(path string) error {
-	variables, err := envfile.Read(path, os.LookupEnv)
-	f.fileEnv = append(f.fileEnv, variables...)
-	return err
-}
-
 // command returns the arguments for the words that followed --.
 func (f *execFlags) command(words []string) api.CommandArgs {
 	args := f.CommandArgs
@@ -78,7 +56,7 @@ func (f *execFlags) command(words []string) api.CommandArgs {
 	} else {
 		args.Argv = words
 	}
-	args.Env = slices.Concat(f.fileEnv, f.Env)
+	args.Env = slices.Concat(f.env.variables(), f.Env)
 	if f.TTY {
 		args.Env = append(terminalEnv(), args.Env...)
 	}

@@ -75,6 +75,7 @@ func printInfo(r api.InfoResult) {
 		megabytes(r.DiskMB), vm.FormatBytes(r.DiskUsedBytes)))
 	t.field("Display", r.Display)
 	t.field("Next boot", strings.Join(r.Pending, ", "))
+	addDefaultsFields(t, r)
 	t.field("Network", string(r.Net))
 	t.field("Allow", strings.Join(r.Allow, ", "))
 	t.field("Secrets", strings.Join(r.Secrets, ", "))

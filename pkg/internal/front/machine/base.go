@@ -103,6 +103,7 @@ func (b Base) checkHasCopies(config vm.Config) error {
 func (s *Service) Instantiate(ctx context.Context, base Base, record store.Record) (*store.VM, *os.File, error) {
 	if record.Role == store.Helper {
 		record.Config.Volumes = nil
+		record.Config.Services = nil
 	}
 	if base.CanFork(record.Config) {
 		record.Memory = base.memoryForFork()

@@ -38,6 +38,8 @@ type Needs struct {
 	ImpliesOn []Work `json:"implies_on,omitempty"`
 	// Requires are like Implies, but must be allowed in their own right.
 	Requires []string `json:"requires,omitempty"`
+	// Commands are those that it has its VMs run later. The policy command is asked about each.
+	Commands []Command `json:"-"`
 	// Config is what the VM that it makes, starts or changes will have,
 	// inherited network rules and mounts included.
 	Config *vm.Config `json:"config,omitempty"`
@@ -105,6 +107,18 @@ func (n *Needs) ImplyOn(vmName string, operation api.Named) {
 // Require adds operations that must be allowed for the call to be.
 func (n *Needs) Require(operations ...api.Named) {
 	n.Requires = append(n.Requires, Names(operations...)...)
+}
+
+// Command is a call of an operation that runs a command, without the name of its VM.
+type Command struct {
+	Op   string
+	Args api.CommandArgs
+}
+
+// AddCommand adds a command that the call leads to, in the VMs that it makes or else in those
+// that it names.
+func (n *Needs) AddCommand(operation api.Named, args api.CommandArgs) {
+	n.Commands = append(n.Commands, Command{Op: operation.Name(), Args: args})
 }
 
 // AddRisks adds what a person may have to agree to.

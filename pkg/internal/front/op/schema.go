@@ -49,7 +49,7 @@ func schemaOf(t reflect.Type) *jsonschema.Schema {
 	switch {
 	case t == reflect.TypeFor[time.Time]():
 		return &jsonschema.Schema{Type: "string", Format: "date-time"}
-	case t == reflect.TypeFor[json.RawMessage]():
+	case t == reflect.TypeFor[json.RawMessage](), t == reflect.TypeFor[map[string]string]():
 		return &jsonschema.Schema{Type: "object"}
 	case t == reflect.TypeFor[[]byte](), t.Kind() == reflect.String:
 		return &jsonschema.Schema{Type: "string"}

@@ -125,8 +125,11 @@ func (p *creation) applyJudged(config *vm.Config) error {
 	config.Agent = ofDisk.Agent
 	config.AgentPending = ofDisk.AgentPending
 	config.Process = ofDisk.Process
+	config.Original = ofDisk.Original
+	config.Container = ofDisk.Container
+	config.Labels = ofDisk.Labels
 	config.Mac = ofDisk.Mac
-	return nil
+	return p.settings.defaults.apply(config)
 }
 
 // blueprint is the first step of a run.
@@ -171,6 +174,7 @@ func (p *creation) create(
 		return create.Made{}, err
 	}
 	blueprint.Checkpoints = p.checkpoints
+	blueprint.Check = p.settings.defaults.checkImageService
 	if err := p.settings.mounts.noteWritable(c); err != nil {
 		return create.Made{}, err
 	}

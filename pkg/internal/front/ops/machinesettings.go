@@ -95,10 +95,11 @@ func pendingSettings(v *store.VM) []string {
 	return names
 }
 
-// machineSettings are a call's api.MachineArgs once they are resolved.
+// machineSettings are a call's api.MachineArgs once they are resolved, and any defaults that it gives.
 type machineSettings struct {
 	args     api.MachineArgs
 	mounts   mountChange
+	defaults defaultsChange
 	byPerson bool
 }
 
@@ -123,6 +124,9 @@ func (s machineSettings) apply(config *vm.Config) error {
 		}
 	}
 	if err := s.mounts.apply(config); err != nil {
+		return err
+	}
+	if err := s.defaults.apply(config); err != nil {
 		return err
 	}
 	return s.applyNetwork(&config.Network)

@@ -50,10 +50,15 @@ func resolveClone(_ context.Context, c *Call, args *api.CloneArgs) (clonePlan, e
 	if err != nil {
 		return plan, err
 	}
+	settings.defaults, err = resolveDefaults(args.DefaultsArgs, api.UnsetArgs{})
+	if err != nil {
+		return plan, err
+	}
 	plan.creation.settings = settings
 	if err := plan.creation.resolve(c, &plan.Needs, &args.Source); err != nil {
 		return plan, err
 	}
+	settings.defaults.need(&plan.Needs)
 	// The source is an image.
 	if len(plan.VMs) == 0 {
 		plan.Imply(api.VMCreate)

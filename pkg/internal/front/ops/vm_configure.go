@@ -21,11 +21,11 @@ func init() {
 	register(api.VMConfigure, &definition[api.ConfigureArgs, configurePlan, api.ConfigureResult]{
 		facts: op.Facts{
 			Title: "Change a VM's settings",
-			Description: "Change an existing VM: its size, screen, network rules, mounts, lifetime or " +
-				"name. What is left out stays as it is, and a list replaces the old one, but mounts are " +
-				"added. Network rules, mounts, lifetime and name change at once, also on a running VM. " +
-				"Hardware changes at the next boot (vm_restart), and the result lists what is waiting " +
-				"for that. A Linux guest's file system grows with its disk.",
+			Description: "Change an existing VM: its size, screen, network rules, mounts, defaults for " +
+				"commands, labels, services, lifetime or name. What is left out stays as it is. allow and " +
+				"secrets replace the old list, and the other lists add to it. All but hardware changes at " +
+				"once, also on a running VM. Hardware changes at the next boot (vm_restart), and the " +
+				"result lists what is waiting for that. A Linux guest's file system grows with its disk.",
 			Toolset:     op.Manage,
 			Effect:      op.Change,
 			AmountsTo:   op.OnlyItself(),
@@ -61,6 +61,10 @@ func resolveConfigure(_ context.Context, c *Call, args *api.ConfigureArgs) (conf
 	if err != nil {
 		return plan, err
 	}
+	plan.settings.defaults, err = resolveDefaults(args.DefaultsArgs, args.UnsetArgs)
+	if err != nil {
+		return plan, err
+	}
 	if args.NewName != "" {
 		plan.Creates = []string{args.NewName}
 		plan.Renames = true
@@ -80,6 +84,7 @@ func resolveConfigure(_ context.Context, c *Call, args *api.ConfigureArgs) (conf
 	}
 	plan.Before = givenConfig(v.Record)
 	plan.Config = &changed.Config
+	plan.settings.defaults.need(&plan.Needs)
 	return plan, nil
 }
 
@@ -99,6 +104,13 @@ func (p configurePlan) apply(c *Call, r *store.Record) error {
 	before := *r
 	unmount(&r.Config, p.args.Unmount)
 	if err := p.settings.apply(&r.Config); err != nil {
+		return err
+	}
+	if p.args.UnsetCwd && r.Workspace != nil {
+		r.Config.Process.Dir = r.Workspace.Guest
+		p.settings.defaults.applyFolder(&r.Config)
+	}
+	if err := p.settings.defaults.checkImageService(r.Config); err != nil {
 		return err
 	}
 	if err := checkVolumeChange(before, r.Config.Volumes); err != nil {

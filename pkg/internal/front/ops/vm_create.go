@@ -45,6 +45,7 @@ type createPlan struct {
 	fromSource  *creation
 	fromMedium  *installation
 	workspace   *workspaceRequest
+	defaults    defaultsChange
 	checkpoints checkpointSetting
 }
 
@@ -66,6 +67,10 @@ func resolveCreate(_ context.Context, c *Call, args *api.CreateArgs) (createPlan
 	if err != nil {
 		return plan, err
 	}
+	settings.defaults, err = resolveDefaults(args.DefaultsArgs, api.UnsetArgs{})
+	if err != nil {
+		return plan, err
+	}
 	plan.checkpoints = resolveCheckpoints(c, &plan.Needs, args.CheckpointsArg, nil)
 
 	if hasMedium {
@@ -83,6 +88,8 @@ func resolveCreate(_ context.Context, c *Call, args *api.CreateArgs) (createPlan
 	if err != nil {
 		return plan, err
 	}
+	plan.defaults = settings.defaults
+	plan.defaults.need(&plan.Needs)
 	if err := checkCreateWorkspace(*args, *plan.Config); err != nil {
 		return plan, err
 	}

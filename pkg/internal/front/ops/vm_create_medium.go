@@ -89,6 +89,9 @@ func (p *installation) resolve(c *Call, needs *op.Needs, args *api.CreateArgs) (
 	if err != nil {
 		return err
 	}
+	if err := p.settings.defaults.checkImageService(p.record.Config); err != nil {
+		return err
+	}
 	needs.Config = new(p.record.Config)
 	needs.Before = emptyConfig(c)
 	return nil

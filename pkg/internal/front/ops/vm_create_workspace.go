@@ -70,6 +70,9 @@ func (p createPlan) fillWorkspace(ctx context.Context, c *Call, v *store.VM) ([]
 	if err := guest.Sync(ctx); err != nil {
 		return nil, guest.Explain(err)
 	}
+	if err := c.VMs.Reconfigure(ctx, v, func(r *store.Record) { p.defaults.applyFolder(&r.Config) }); err != nil {
+		return nil, err
+	}
 	notices = append(ofStart, notices...)
 	if p.args.Start {
 		return notices, nil

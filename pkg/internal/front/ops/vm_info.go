@@ -85,6 +85,8 @@ func runInfo(ctx context.Context, c *Call, plan vmPlan[api.InfoArgs]) (api.InfoR
 		Accelerator:   v.Status.Accelerator,
 		Transport:     v.Status.Transport,
 	}
+	result.Defaults = describeDefaults(c, v.Config.Process)
+	result.Labels = v.Config.Labels
 	result.MadeBy = describeMaker(c, v)
 	if v.Status.State == api.StateRunning && v.Config.Agent {
 		facts, notices := askGuest(ctx, v)

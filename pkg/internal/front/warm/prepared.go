@@ -39,7 +39,7 @@ type preparedKey struct {
 
 // Prepared is Scratch for a run whose VM needs a preparation.
 func (s *Service) Prepared(ctx context.Context, b blueprint.Blueprint, cold bool, p Preparation) (*Scratch, error) {
-	source, record, err := s.open(ctx, b)
+	source, record, err := s.open(ctx, b, cold)
 	if err != nil {
 		return nil, err
 	}

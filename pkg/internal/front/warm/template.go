@@ -101,6 +101,7 @@ func templateRecord(run store.Record) store.Record {
 	record.Role = store.Helper
 	record.Config.Mounts = nil
 	record.Config.LocalDirs = nil
+	record.Config.Labels = nil
 	// With the link up but nothing allowed, forks find their network configured.
 	record.Config.Network = vm.Network{Mode: api.NetAllowlist}
 	if run.Config.Network.Mode == api.NetNone {

@@ -104,7 +104,7 @@ func (s *Scratch) Close() error {
 
 // Scratch returns a fresh VM for one run. With cold it boots, although there is a faster way.
 func (s *Service) Scratch(ctx context.Context, b blueprint.Blueprint, cold bool) (*Scratch, error) {
-	source, record, err := s.open(ctx, b)
+	source, record, err := s.open(ctx, b, cold)
 	if err != nil {
 		return nil, err
 	}
@@ -115,7 +115,9 @@ func (s *Service) Scratch(ctx context.Context, b blueprint.Blueprint, cold bool)
 }
 
 // open returns the source of a run, which the caller closes, and the record of its VM.
-func (s *Service) open(ctx context.Context, b blueprint.Blueprint) (machine.Base, store.Record, error) {
+func (s *Service) open(
+	ctx context.Context, b blueprint.Blueprint, cold bool,
+) (machine.Base, store.Record, error) {
 	source, err := s.Prep.OpenAdopted(ctx, b)
 	if err != nil {
 		return machine.Base{}, store.Record{}, err
@@ -130,6 +132,10 @@ func (s *Service) open(ctx context.Context, b blueprint.Blueprint) (machine.Base
 		return machine.Base{}, store.Record{}, err
 	}
 	record.Role = store.Run
+	// A run starts no service. Those that run in the memory that it forks carry on.
+	if cold || !source.CanFork(record.Config) || mustBoot(record.Config) && len(record.Config.Volumes) == 0 {
+		record.Config.Services = nil
+	}
 	return source, record, nil
 }
 

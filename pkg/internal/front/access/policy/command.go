@@ -8,6 +8,7 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/bounded"
 	"github.com/mirage/mirage/pkg/internal/front/op"
 )
@@ -37,13 +38,13 @@ type answer struct {
 	Reason   string `json:"reason"`
 }
 
-// askCommand asks the profile's command, if it has one. Anything but a clear answer
-// is a refusal.
+// askCommand asks the profile's command, if it has one, about a call and about each command
+// that the call leads to. The strictest answer counts.
 func (p Profile) askCommand(ctx context.Context, dir string, intent op.Intent) (verdict, error) {
 	if len(p.Command) == 0 {
 		return allow, nil
 	}
-	reply, err := runCommand(ctx, p.Command, dir, question{
+	asked := question{
 		Format:  1,
 		Caller:  intent.Client.Name,
 		Profile: intent.Client.Profile,
@@ -51,7 +52,34 @@ func (p Profile) askCommand(ctx context.Context, dir string, intent op.Intent) (
 		Effect:  intent.Op.Effect,
 		Args:    intent.Args,
 		Needs:   intent.Needs,
-	})
+	}
+	strictest, err := p.askOnce(ctx, dir, asked)
+	if err != nil {
+		return deny, err
+	}
+	names := intent.Needs.VMs
+	if intent.Needs.NamesNewVMs() {
+		names = intent.Needs.Creates
+	}
+	for _, name := range names {
+		for _, command := range intent.Needs.Commands {
+			asked.Op = command.Op
+			asked.Effect = p.factsOf(command.Op).Effect
+			asked.Args = op.Encode(api.ExecArgs{Name: name, CommandArgs: command.Args})
+			asked.Needs = op.Needs{VMs: []string{name}, Config: intent.Needs.Config}
+			answered, err := p.askOnce(ctx, dir, asked)
+			if err != nil {
+				return deny, err
+			}
+			strictest = max(strictest, answered)
+		}
+	}
+	return strictest, nil
+}
+
+// askOnce takes anything but a clear answer for a refusal.
+func (p Profile) askOnce(ctx context.Context, dir string, asked question) (verdict, error) {
+	reply, err := runCommand(ctx, p.Command, dir, asked)
 	if err != nil {
 		return deny, p.refuse("has a policy command that gave no answer: %v", err).
 			WithHint("A person has to mend %s.", p.Command[0])
