@@ -100,6 +100,8 @@ async function images() {
   assert.equal((await call('image_list')).images.length, 4);
   await call('image_delete', { image: 'tiny', confirm: true });
   assert.equal((await call('image_prune', { dry_run: true })).images.length, 1);
+  const built = await call('image_build', { image: 'built', dockerfile_text: 'FROM committed\nENV A=b' });
+  assert.equal(built.steps.length, 2);
   await call('volume_create', { volume: 'data', size_mb: 256 });
   assert.equal((await call('volume_list')).volumes[0].size_mb, 256);
   await call('volume_delete', { volume: 'data', purge: true });

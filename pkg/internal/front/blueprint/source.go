@@ -65,6 +65,11 @@ func (s *Service) FindSource(name string, arch api.Arch, findVM FindVM) (Source,
 	return source, err
 }
 
+// FindImage is FindSource for a name that must not lead to a VM.
+func (s *Service) FindImage(name string, arch api.Arch) (Source, error) {
+	return s.findImage(Source{Name: name, Arch: cmp.Or(arch, vm.HostArch)}, nil)
+}
+
 // DefaultSource returns the default image as a source.
 func (s *Service) DefaultSource(arch api.Arch) (Source, error) {
 	source := Source{Name: images.Default, Arch: arch}
@@ -83,6 +88,9 @@ func (s *Service) DefaultSource(arch api.Arch) (Source, error) {
 func (s *Service) findImage(source Source, findVM FindVM) (Source, error) {
 	if images.IsDefault(source.Name) {
 		return s.DefaultSource(source.Arch)
+	}
+	if strings.HasPrefix(source.Name, BuildStepPrefix) {
+		return s.findBuildStep(source)
 	}
 	image, err := s.Images.GetLocal(source.Name)
 	if errdefs.Is(err, api.CodeNotFound) {
