@@ -38,6 +38,7 @@ type Stage struct {
 }
 
 // Source is a file system that a stage starts from or reads. At most one field is set.
+// For a COPY or a bind mount from scratch, the plan has an empty stage of that name.
 type Source struct {
 	Stage *Stage
 	Image Image
@@ -104,7 +105,8 @@ type Mount struct {
 	// Target is clean and absolute. It is empty for a secret that is only a variable.
 	Target   string
 	ReadOnly bool
-	// From is what a bind mount shows, which is the context if it is zero. A cache starts as a copy of it, or empty.
+	// From is what a bind mount shows, which is the context if it is zero.
+	// A cache starts as a copy of it, or empty.
 	From Source
 	// Path is the clean and absolute path in From.
 	Path string
