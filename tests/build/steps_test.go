@@ -122,9 +122,9 @@ RUN --mount=type=cache,target=/tries echo x >> /tries/count; echo half > /file; 
 		rig.Equal(t, "VMs that are left", len(rig.Glob(t, p.Path("scratch", "*"))), 0)
 	}
 	// A kill loses the cache mount, and Ctrl-C keeps it. So the third try counts two.
-	interrupt(func(*os.Process) {
+	interrupt(func(cli *os.Process) {
 		for _, process := range p.Processes() {
-			if strings.Contains(process.Command, "worker") {
+			if isWorker := process.Program == "mirage" && process.PID != cli.Pid; isWorker {
 				rig.Must(t, syscall.Kill(process.PID, syscall.SIGKILL))
 			}
 		}

@@ -16,11 +16,8 @@ import (
 // with the warm templates that it has.
 func (b *build) addImages(ctx context.Context, stage *dockerfile.Stage) error {
 	final := b.stages[stage]
-	config := stage.Steps[len(stage.Steps)-1].Config
-	if program := oci.InitOf(config); program != "" {
-		config.Init = program
-	}
-	if err := oci.CheckInit(config.Init); err != nil {
+	config, err := oci.WithInit(stage.Steps[len(stage.Steps)-1].Config)
+	if err != nil {
 		return err
 	}
 	image := store.Frozen{Origin: b.Origin, Build: &vm.Build{
