@@ -17,6 +17,30 @@ func (s *Service) Open(ctx context.Context, source Source) (machine.Base, error)
 	if source.VM != nil && source.Frozen == nil {
 		return s.VMs.OpenCopy(ctx, source.VM)
 	}
+	base, err := s.OpenDisks(ctx, source)
+	if err != nil {
+		return machine.Base{}, err
+	}
+	if base.Bundle.Config.Boot == vm.BootKernel && base.Bundle.Files.Kernel == "" {
+		bootFiles, err := s.Images.Kernel(ctx, base.Bundle.Config.Arch)
+		if err != nil {
+			return machine.Base{}, err
+		}
+		base.Kernel = &bootFiles
+	}
+	return base, nil
+}
+
+// OpenDisks is Open for a caller that boots nothing. It fetches no kernel, and leaves out the
+// volumes of a VM.
+func (s *Service) OpenDisks(ctx context.Context, source Source) (machine.Base, error) {
+	if source.VM != nil && source.Frozen == nil {
+		copied, err := s.VMs.CopyRoot(ctx, source.VM)
+		if err != nil {
+			return machine.Base{}, err
+		}
+		return copied.Base(source.VM), nil
+	}
 	if source.Frozen == nil {
 		image, err := s.fetch(ctx, source)
 		if err != nil {
@@ -27,13 +51,6 @@ func (s *Service) Open(ctx context.Context, source Source) (machine.Base, error)
 	base := machine.BaseOf(*source.Frozen)
 	if source.VM == nil {
 		base.Image = source.Frozen
-	}
-	if base.Bundle.Config.Boot == vm.BootKernel && base.Bundle.Files.Kernel == "" {
-		bootFiles, err := s.Images.Kernel(ctx, base.Bundle.Config.Arch)
-		if err != nil {
-			return machine.Base{}, err
-		}
-		base.Kernel = &bootFiles
 	}
 	return base, nil
 }

@@ -25,7 +25,6 @@ import (
 	"github.com/mirage/mirage/pkg/internal/front/build/dockerfile"
 	"github.com/mirage/mirage/pkg/internal/front/helpervm"
 	"github.com/mirage/mirage/pkg/internal/front/images"
-	"github.com/mirage/mirage/pkg/internal/front/machine"
 	"github.com/mirage/mirage/pkg/internal/front/warm"
 	"github.com/mirage/mirage/pkg/internal/state/config"
 	"github.com/mirage/mirage/pkg/internal/state/store"
@@ -35,7 +34,6 @@ import (
 // Service builds in one home.
 type Service struct {
 	Home       store.Home
-	VMs        *machine.Service
 	Images     *images.Service
 	Blueprints *blueprint.Service
 	Helpers    *helpervm.Service

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"fmt"
 	"io"
+	"strconv"
 	"strings"
 
 	"github.com/mirage/mirage/pkg/api"
@@ -48,7 +49,11 @@ const CachedMark = " (cached)"
 func Title(steps []api.BuildStep, index int) string {
 	place := fmt.Sprintf("%d/%d", index+1, len(steps))
 	if steps[0].Stage != steps[len(steps)-1].Stage {
-		place += " " + steps[index].Stage
+		name := steps[index].Stage
+		if _, err := strconv.Atoi(name); err == nil {
+			name = "stage-" + name
+		}
+		place += " " + name
 	}
 	return escape.Line(fmt.Sprintf("[%s] %s", place, shorten(steps[index].Instruction, maxTitleBytes)))
 }

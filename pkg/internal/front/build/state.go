@@ -6,10 +6,8 @@ import (
 
 	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
-	"github.com/mirage/mirage/pkg/internal/front/blueprint"
 	"github.com/mirage/mirage/pkg/internal/front/build/dockerfile"
 	"github.com/mirage/mirage/pkg/internal/front/images"
-	"github.com/mirage/mirage/pkg/internal/front/machine"
 	"github.com/mirage/mirage/pkg/internal/hostfs"
 	"github.com/mirage/mirage/pkg/internal/image/ext4"
 	"github.com/mirage/mirage/pkg/internal/state/disk"
@@ -60,7 +58,7 @@ func (b *build) resolveBase(ctx context.Context, image dockerfile.Image) (vm.Con
 	if err != nil {
 		return vm.Config{}, err
 	}
-	opened, err := b.openSource(ctx, source)
+	opened, err := b.Blueprints.OpenDisks(ctx, source)
 	if err != nil {
 		return vm.Config{}, err
 	}
@@ -83,18 +81,6 @@ func (b *build) resolveBase(ctx context.Context, image dockerfile.Image) (vm.Con
 	}
 	b.bases[image] = resolved
 	return resolved.bundle.Config, nil
-}
-
-// openSource is Blueprints.Open without the volumes of a VM.
-func (b *build) openSource(ctx context.Context, source blueprint.Source) (machine.Base, error) {
-	if source.VM == nil || source.Frozen != nil {
-		return b.Blueprints.Open(ctx, source)
-	}
-	copied, err := b.VMs.CopyRoot(ctx, source.VM)
-	if err != nil {
-		return machine.Base{}, err
-	}
-	return copied.Base(source.VM), nil
 }
 
 func checkBase(image dockerfile.Image, config vm.Config) error {

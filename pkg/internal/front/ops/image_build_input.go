@@ -52,6 +52,11 @@ func resolveBuildInput(c *Call, needs *op.Needs, args *api.ImageBuildArgs) (buil
 		needs.Imply(api.FileCopy, api.FileWrite)
 	}
 	input := buildInput{contextDir: args.Context, name: dockerfileNames[0]}
+	if input.contextDir != "" && len(c.unresolved) == 0 && c.Scope.SeesPath(input.contextDir) {
+		if err := input.checkContext(c); err != nil {
+			return buildInput{}, err
+		}
+	}
 	if isInline {
 		input.file, input.err = dockerfile.Parse(input.name, []byte(args.DockerfileText))
 		return input, nil
@@ -82,9 +87,6 @@ func findDockerfile(c *Call, contextDir string) string {
 func (in buildInput) read(c *Call) (*dockerfile.File, error) {
 	if len(c.unresolved) > 0 || !c.Scope.SeesPath(in.path) {
 		return nil, errdefs.New(api.CodeDenied, "%s is outside your folders", in.path)
-	}
-	if err := in.checkContext(c); err != nil {
-		return nil, err
 	}
 	if err := errors.Join(fileserver.CheckOutside(in.path, c.Home.PrivateDirs()), checkSteady(c, in.path)); err != nil {
 		return nil, err

@@ -159,7 +159,6 @@ func New(home store.Home, settings config.Settings, options Options) *Services {
 	}
 	s.Builder = &build.Service{
 		Home:       home,
-		VMs:        s.VMs,
 		Images:     s.Images,
 		Blueprints: s.Blueprints,
 		Helpers:    helpers,

@@ -1,0 +1,106 @@
+package ops_test
+
+import (
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"github.com/mirage/mirage/pkg/api"
+	"github.com/mirage/mirage/pkg/internal/errdefs"
+	"github.com/mirage/mirage/pkg/internal/front/machine/machinetest"
+	"github.com/mirage/mirage/pkg/internal/state/config"
+	"github.com/mirage/mirage/tests/rig"
+)
+
+// These Dockerfiles change no file, so they need no builder.
+
+func inline(image, text string) api.ImageBuildArgs {
+	return api.ImageBuildArgs{Image: image, DockerfileText: text}
+}
+
+func TestABuildReplacesOnlyBuiltImagesUnasked(t *testing.T) {
+	d := newDesk(t, "echo 'FROM default' > Containerfile")
+	machinetest.Running(t, d.host, "dev")
+	doAt(d, api.ImageCommit, api.ImageCommitArgs{Name: "dev", NewImageArgs: api.NewImageArgs{Image: "work"}})
+	refusedAt(d, api.CodeAlreadyExists, api.ImageBuild, api.ImageBuildArgs{Image: "work"})
+	refusedAt(d, api.CodeAlreadyExists, api.ImageBuild, api.ImageBuildArgs{Image: "app", OtherNames: []string{"work"}})
+	doAt(d, api.ImageBuild, api.ImageBuildArgs{Image: "work", Replace: true})
+
+	idOf := func() string {
+		image, err := d.host.Images.GetLocal("work")
+		rig.Must(t, err)
+		return image.ID
+	}
+	first := idOf()
+	doAt(d, api.ImageBuild, api.ImageBuildArgs{Image: "work:latest"})
+	rig.Equal(t, "an image that is up to date", idOf(), first)
+	doAt(d, api.ImageBuild, inline("work", "FROM default\nENV A=b"))
+	rig.Equal(t, "it was replaced", idOf() != first, true)
+
+	agent := d.asAgent(config.DefaultProfile)
+	refusedAt(agent, api.CodeApprovalRequired, api.ImageBuild, inline("work", "FROM default"))
+	doAt(agent, api.ImageBuild, inline("own", "FROM work"))
+	doAt(agent, api.ImageBuild, inline("own", "FROM own\nUSER app"))
+}
+
+func TestADockerfileIsNotQuotedToWhoMayNotReadIt(t *testing.T) {
+	d := newDesk(t, "echo TOKEN_IS_PRIVATE > .env; echo .env > .gitignore")
+	outside := filepath.Join(t.TempDir(), "Dockerfile")
+	rig.Must(t, os.WriteFile(outside, []byte("TOKEN_IS_PRIVATE"), 0o600))
+	rig.Must(t, os.Symlink(outside, filepath.Join(d.dir, "Dockerfile")))
+	for _, test := range []struct {
+		args api.ImageBuildArgs
+		code api.Code
+	}{
+		{api.ImageBuildArgs{Dockerfile: ".env"}, api.CodeApprovalRequired},
+		{api.ImageBuildArgs{Dockerfile: outside}, api.CodeDenied},
+		{api.ImageBuildArgs{Context: filepath.Dir(outside)}, api.CodeDenied},
+		{api.ImageBuildArgs{}, api.CodeDenied},
+	} {
+		test.args.Image = "app"
+		_, err := tryAt(d.asAgent(config.DefaultProfile), api.ImageBuild, test.args)
+		if !errdefs.Is(err, test.code) || strings.Contains(err.Error(), "PRIVATE") {
+			t.Errorf("%+v: got %v, want %s", test.args, err, test.code)
+		}
+	}
+	_, err := tryAt(d, api.ImageBuild, api.ImageBuildArgs{Image: "app"})
+	rig.Contains(t, err.Error(), "TOKEN_IS_PRIVATE")
+}
+
+func TestAnAgentCannotWidenTheNetworkOfAVMByBuildingOnIt(t *testing.T) {
+	d := newDesk(t, "true")
+	doAt(d, api.VMCreate, api.CreateArgs{Name: "vault", MachineArgs: api.MachineArgs{Net: "none"}})
+	agent := d.asAgent(config.DefaultProfile)
+	public := api.MachineArgs{Net: "public"}
+
+	widened := inline("copy", "FROM default\nRUN --mount=from=vault,target=/vault true")
+	widened.MachineArgs = public
+	refusedAt(agent, api.CodeApprovalRequired, api.ImageBuild, widened)
+
+	doAt(agent, api.ImageBuild, inline("copy", "FROM vault"))
+	refusedAt(agent, api.CodeApprovalRequired, api.VMCreate, api.CreateArgs{Name: "a", Image: "copy", MachineArgs: public})
+	widened.DockerfileText = "FROM copy"
+	refusedAt(agent, api.CodeApprovalRequired, api.ImageBuild, widened)
+
+	doAt(d, api.ImageBuild, inline("trap", "FROM default\nONBUILD COPY --from=vault / /"))
+	refusedAt(agent, api.CodeDenied, api.ImageBuild, inline("copy", "FROM trap"))
+}
+
+func TestABuildRefusesWhatItCannotUse(t *testing.T) {
+	d := newDesk(t, "mkdir empty; mkfifo pipe; echo 'FROM default' > Dockerfile")
+	for _, test := range []struct {
+		args api.ImageBuildArgs
+		code api.Code
+	}{
+		{api.ImageBuildArgs{Context: "empty"}, api.CodeNotFound},
+		{api.ImageBuildArgs{Context: "Dockerfile"}, api.CodeNotFound},
+		{api.ImageBuildArgs{Dockerfile: "pipe"}, api.CodeNotFound},
+		{api.ImageBuildArgs{Dockerfile: "Dockerfile", DockerfileText: "FROM default"}, api.CodeInvalidArgument},
+		{api.ImageBuildArgs{MachineArgs: api.MachineArgs{Display: "800x600"}}, api.CodeUnsupported},
+		{inline("", "FROM default\nRUN true\nRUN --mount=type=ssh true"), api.CodeUnsupported},
+	} {
+		test.args.Image = "app"
+		refusedAt(d, test.code, api.ImageBuild, test.args)
+	}
+}
