@@ -65,11 +65,6 @@ func (s *Service) FindSource(name string, arch api.Arch, findVM FindVM) (Source,
 	return source, err
 }
 
-// FindImage is FindSource for a name that must not lead to a VM.
-func (s *Service) FindImage(name string, arch api.Arch) (Source, error) {
-	return s.findImage(Source{Name: name, Arch: cmp.Or(arch, vm.HostArch)}, nil)
-}
-
 // DefaultSource returns the default image as a source.
 func (s *Service) DefaultSource(arch api.Arch) (Source, error) {
 	source := Source{Name: images.Default, Arch: arch}

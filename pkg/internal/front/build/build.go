@@ -127,7 +127,7 @@ func (s *Service) Build(ctx context.Context, request Request) (Result, error) {
 	if err := b.check(plan); err != nil {
 		return Result{}, err
 	}
-	b.result.Notices = plan.Warnings
+	b.result.Notices = append(b.result.Notices, plan.Warnings...)
 	b.log = newStepLog(b.Log, plan)
 	for _, stage := range plan.Stages {
 		if err := b.buildStage(ctx, stage); err != nil {

@@ -2,6 +2,7 @@ package build
 
 import (
 	"context"
+	"fmt"
 	"os"
 
 	"github.com/mirage/mirage/pkg/api"
@@ -57,6 +58,10 @@ func (b *build) resolveBase(ctx context.Context, image dockerfile.Image) (vm.Con
 	source, err := b.FindSource(image)
 	if err != nil {
 		return vm.Config{}, err
+	}
+	if source.VM != nil && source.Frozen == nil {
+		// Whoever wrote the Dockerfile may have meant an image of that name.
+		b.notify(fmt.Sprintf("%s in the Dockerfile is the VM %s. For an image, write %[1]s:latest.", image.Name, source.Name))
 	}
 	opened, err := b.Blueprints.OpenDisks(ctx, source)
 	if err != nil {

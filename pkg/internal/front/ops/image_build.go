@@ -7,6 +7,7 @@ import (
 
 	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
+	"github.com/mirage/mirage/pkg/internal/front/blueprint"
 	"github.com/mirage/mirage/pkg/internal/front/build"
 	"github.com/mirage/mirage/pkg/internal/front/build/dockerfile"
 	"github.com/mirage/mirage/pkg/internal/front/images"
@@ -159,7 +160,7 @@ func runImageBuild(ctx context.Context, c *Call, plan imageBuildPlan) (api.Image
 		File:            plan.input.file,
 		Options:         plan.options,
 		Context:         files.Context,
-		FindSource:      plan.sources.finder(c),
+		FindSource:      func(image dockerfile.Image) (blueprint.Source, error) { return plan.sources.load(c, image) },
 		Machine:         plan.machine,
 		Owner:           c.Client.Owner(),
 		NoCache:         plan.noCache,

@@ -84,7 +84,7 @@ func TestAnAgentCannotWidenTheNetworkOfAVMByBuildingOnIt(t *testing.T) {
 	refusedAt(agent, api.CodeApprovalRequired, api.ImageBuild, widened)
 
 	doAt(d, api.ImageBuild, inline("trap", "FROM default\nONBUILD COPY --from=vault / /"))
-	refusedAt(agent, api.CodeDenied, api.ImageBuild, inline("copy", "FROM trap"))
+	refusedAt(agent, api.CodeUnsupported, api.ImageBuild, inline("copy", "FROM trap"))
 }
 
 func TestABuildRefusesWhatItCannotUse(t *testing.T) {

@@ -61,19 +61,11 @@ func (s *buildSources) confine(network vm.Network) {
 	s.confinement.Allow = without(s.confinement.Allow, without(s.confinement.Allow, network.Allow))
 }
 
-// finder returns the function by which a build finds its sources.
-func (s buildSources) finder(c *Call) func(dockerfile.Image) (blueprint.Source, error) {
-	return func(image dockerfile.Image) (blueprint.Source, error) {
-		if source, isJudged := s.named[image]; isJudged {
-			return source.load(c)
-		}
-		// The name comes from an ONBUILD instruction of a base, so somebody else has written it. It
-		// must not lead to a VM, and the gate has not seen it.
-		if !c.Client.IsPerson() {
-			return blueprint.Source{}, errdefs.New(api.CodeDenied,
-				"an ONBUILD instruction of the base reads %.200q, which the Dockerfile does not name", image.Name).
-				WithHint("Name it in a COPY --from of the Dockerfile too, so that your profile is checked for it.")
-		}
-		return c.Blueprints.FindImage(image.Name, image.Arch)
+// load returns a source as it is now. A build can read none that the gate has not judged.
+func (s buildSources) load(c *Call, image dockerfile.Image) (blueprint.Source, error) {
+	source, isJudged := s.named[image]
+	if !isJudged {
+		return blueprint.Source{}, errdefs.New(api.CodeInternal, "the Dockerfile does not name %.200q", image.Name)
 	}
+	return source.load(c)
 }
