@@ -33,6 +33,7 @@ func (s *Server) routes() []route {
 	return slices.Concat(
 		machineRoutes, usingMounts(s.fileRoutes()), s.workspaceRoutes(), s.gitRoutes(),
 		s.helperRoutes(), s.diskRoutes(),
+		stageCopyRoutes(),
 	)
 }
 

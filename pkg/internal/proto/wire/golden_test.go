@@ -15,6 +15,7 @@ import (
 	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/filetree/archive"
+	"github.com/mirage/mirage/pkg/internal/filetree/copysource"
 	"github.com/mirage/mirage/pkg/internal/filetree/treediff"
 )
 
@@ -32,6 +33,7 @@ func messages() []any {
 		&FillWorkspace{}, &WorkspaceFilled{}, &ScanWorkspace{}, &ReadWorkspace{}, &EditWorkspace{},
 		&BootID{}, &Scrub{}, &Scrubbed{}, &HoldMounts{}, &LocalDir{}, &ArrangeMounts{},
 		&MountVolume{},
+		&StageCopy{}, &StageDigest{}, &StageMkdir{}, &copysource.Entry{},
 	}
 }
 

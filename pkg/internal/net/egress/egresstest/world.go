@@ -40,16 +40,20 @@ func NewWorld() *World {
 	return &World{names: map[string][]netip.Addr{}, servers: map[string]string{}}
 }
 
-// Gate returns a gate into the world.
-func (w *World) Gate(policy egress.Policy, proxy egress.Proxy) *egress.Gate {
+// Outside returns the world for code that makes its own gate. Events stays empty then.
+func (w *World) Outside(proxy egress.Proxy) egress.World {
 	own := func() ([]netip.Addr, error) {
 		return []netip.Addr{
 			netip.MustParseAddr(OwnAddress),
 			netip.MustParseAddr(Neighbour).Prev(),
 		}, nil
 	}
-	outside := egress.World{Resolver: w, Dial: w.dial, Addresses: own, Proxy: proxy}
-	gate := egress.NewGate(outside, func(event egress.Event) {
+	return egress.World{Resolver: w, Dial: w.dial, Addresses: own, Proxy: proxy}
+}
+
+// Gate returns a gate into the world.
+func (w *World) Gate(policy egress.Policy, proxy egress.Proxy) *egress.Gate {
+	gate := egress.NewGate(w.Outside(proxy), func(event egress.Event) {
 		w.mu.Lock()
 		defer w.mu.Unlock()
 		w.events = append(w.events, event)
