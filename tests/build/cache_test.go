@@ -25,7 +25,7 @@ CMD ["cat", "/product", "/flavour"]
 `)
 	p.write("source", "one\n")
 	p.write("notes", "first\n")
-	rig.Equal(t, "the first build", p.build("app:1"), "FROM COPY RUN ARG COPY RUN CMD")
+	rig.Equal(t, "the first build", p.build("app:1"), "FROM COPY RUN FROM ARG COPY RUN CMD")
 	rig.Equal(t, "the image's command", p.Run("run", "--cold", "app:1"), "ONE\nplain\n")
 
 	// No VM can start with this in QEMU's place.
