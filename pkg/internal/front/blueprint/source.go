@@ -84,10 +84,10 @@ func (s *Service) findImage(source Source, findVM FindVM) (Source, error) {
 	if images.IsDefault(source.Name) {
 		return s.DefaultSource(source.Arch)
 	}
-	if strings.HasPrefix(source.Name, BuildStepPrefix) {
+	image, err := s.Images.GetLocal(source.Name)
+	if errdefs.Is(err, api.CodeNotFound) && strings.HasPrefix(source.Name, BuildStepPrefix) {
 		return s.findBuildStep(source)
 	}
-	image, err := s.Images.GetLocal(source.Name)
 	if errdefs.Is(err, api.CodeNotFound) {
 		return s.findReference(source, findVM)
 	}
