@@ -72,6 +72,17 @@ func volumes(t *testing.T, m mac) {
 	expect(t, m.Sh("db", "echo 3 >/proc/sys/vm/drop_caches; cat /data/word /dev/shm/word"), "saved\nremembered")
 }
 
+// buildWithoutOverlays has each step kept as a clone of a raw disk, which the next step must not change.
+func buildWithoutOverlays(t *testing.T, m mac) {
+	build := func(last string) rig.Result {
+		const first = "FROM default\nRUN --mount=type=cache,target=/c echo first >/word\n"
+		return m.Pipe(strings.NewReader(first+last), "build", "-", "-t", "app", "--cpus", "1", "--memory", "512M")
+	}
+	expect(t, build("RUN echo second >>/word; cat /word").Stderr, "| first\n  | second\n")
+	expect(t, build("RUN --mount=from=app,target=/app wc -l /word /app/word").Stderr,
+		"(cached)\n[3/3]", "1 /word", "2 /app/word")
+}
+
 // exportWithoutOverlays has a helper clean a clone of the raw disk of the running VM web.
 func exportWithoutOverlays(t *testing.T, m mac) {
 	m.Sh("web", "echo the $(echo deleted) key >/key; sync; rm /key; sync")

@@ -73,6 +73,7 @@ func TestOnAPretendedMac(t *testing.T) {
 	bin := macBin(t)
 	t.Run("Linux guests", func(t *testing.T) { linuxGuests(t, newMac(t, bin)) })
 	t.Run("volumes", func(t *testing.T) { volumes(t, newMac(t, bin)) })
+	t.Run("a build", func(t *testing.T) { buildWithoutOverlays(t, newMac(t, bin)) })
 	t.Run("arm64 over a real vsock", func(t *testing.T) { arm64Guest(t, newMac(t, bin)) })
 	t.Run("an Intel Mac", func(t *testing.T) { intelMac(t, newMac(t, bin)) })
 	t.Run("installing", func(t *testing.T) { installing(t, newMac(t, bin)) })

@@ -66,6 +66,9 @@ func (r *Router) Route(
 	if err != nil {
 		return op.Result{}, err
 	}
+	if view.Refusal != nil {
+		return op.Result{}, view.Refusal
+	}
 	c := &routedCall{
 		front:     front,
 		operation: operation,

@@ -40,6 +40,8 @@ type FleetView struct {
 	RemovesVM bool
 	// NeedsHost says that it names no one VM, so that it takes the route ToChosen.
 	NeedsHost bool
+	// Refusal, if set, says why no host of a fleet can take the call.
+	Refusal error
 	// Placement is set for the route ToPlacement.
 	Placement Placement
 }

@@ -41,9 +41,9 @@ func init() {
 			},
 			Making: &making,
 		},
-		resolve: resolveImageBuild,
-		run:     runImageBuild,
-		relay:   refuseBuildInFleet,
+		resolve:   resolveImageBuild,
+		run:       runImageBuild,
+		fleetView: buildInFleet,
 	})
 }
 
@@ -209,8 +209,8 @@ func explainBuildFailure(c *Call, err error, notices []string) error {
 	return failure.WithHint("%s Read all of the output with `mirage job get %s` (job_get).", failure.Hint, id)
 }
 
-func refuseBuildInFleet(context.Context, Relay, api.ImageBuildArgs) (op.Result, error) {
-	return op.Result{}, errdefs.New(api.CodeUnsupported,
-		"a build needs its context and its VMs on one machine, and a fleet has them on two").
-		WithHint("Build on one host, and share the image with `mirage image push` (image_push).")
+func buildInFleet(api.ImageBuildArgs) op.FleetView {
+	const message = "a build needs its context and its VMs on one machine, and a fleet has them on two"
+	return op.FleetView{Refusal: errdefs.New(api.CodeUnsupported, message).
+		WithHint("Build on one host, and share the image with `mirage image push` (image_push).")}
 }
