@@ -46,6 +46,9 @@ func Open(dir string) (*Root, error) {
 
 // Reopen returns another Root of the same folder, for another goroutine.
 func (r *Root) Reopen() (*Root, error) {
+	if len(r.open) == 0 {
+		return nil, fs.ErrClosed
+	}
 	fd, err := openAt(r.open[0].fd, ".", folderFlags)
 	if err != nil {
 		return nil, PathError("open", "/", err)

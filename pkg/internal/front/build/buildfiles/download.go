@@ -228,7 +228,16 @@ func explainDownload(address *url.URL, err error) error {
 // displayURL leaves out the login and the query, where credentials are.
 func displayURL(address *url.URL) string {
 	shown := url.URL{Scheme: address.Scheme, Host: address.Host, Path: address.Path}
-	return fmt.Sprintf("%.300s", shown.String())
+	text := shown.String()
+	// A slash in a login ends the host early. The real host then follows an @ in the path.
+	if at := strings.LastIndexByte(text, '@'); at >= 0 {
+		host, _, _ := strings.Cut(text[at+1:], "/")
+		host, _, _ = strings.Cut(host, ":")
+		if _, isName := egress.CleanName(host); isName && strings.Contains(host, ".") {
+			text = config.HideLogin(text)
+		}
+	}
+	return fmt.Sprintf("%.300s", text)
 }
 
 func hashText(text string) string {

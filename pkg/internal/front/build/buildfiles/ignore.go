@@ -24,6 +24,8 @@ const (
 	maxIgnoreFileSize = 1 << 20
 )
 
+var lineEnds = strings.NewReplacer("\r\n", "\n", "\r", "\n")
+
 // ignoreRules say which paths a context leaves out.
 type ignoreRules struct {
 	// file is the name of the .dockerignore, for messages.
@@ -75,17 +77,17 @@ func (r *ignoreRules) read(file string) error {
 	if bytes.IndexByte(text, 0) >= 0 {
 		return errdefs.New(api.CodeInvalidArgument, "%q is not text", file).WithHint("Save it as UTF-8.")
 	}
-	text = bytes.ReplaceAll(text, []byte("\r"), []byte("\n"))
-	patterns, err := ignorefile.ReadAll(bytes.NewReader(text))
-	if err != nil {
-		return errdefs.New(api.CodeInvalidArgument, "%q has a line that is too long", file).
-			WithHint("Write one pattern a line.")
-	}
-	for _, pattern := range patterns {
-		if !isValidPattern(pattern) {
-			return errdefs.New(api.CodeInvalidArgument, "%q has the invalid pattern %.200q", file, pattern).
+	var patterns []string
+	for i, line := range strings.Split(lineEnds.Replace(string(text)), "\n") {
+		// The line is not quoted, since the file may be a link to one that the caller must not read.
+		found, err := ignorefile.ReadAll(strings.NewReader(line))
+		if err != nil || !areValidPatterns(found) {
+			return errdefs.New(api.CodeInvalidArgument, "line %d of %q is not a valid pattern", i+1, file).
 				WithHint("Close each [ with a ], and put a path after each !.")
 		}
+		patterns = append(patterns, found...)
+	}
+	for _, pattern := range patterns {
 		if exception, ok := strings.CutPrefix(pattern, "!"); ok {
 			r.exceptions = append(r.exceptions, exception)
 		}
@@ -95,9 +97,9 @@ func (r *ignoreRules) read(file string) error {
 	return err
 }
 
-// isValidPattern also uses the pattern, since some faults only show when it is compiled.
-func isValidPattern(pattern string) bool {
-	matcher, err := patternmatcher.New([]string{"name", pattern})
+// areValidPatterns also uses the patterns, since some faults only show when one is compiled.
+func areValidPatterns(patterns []string) bool {
+	matcher, err := patternmatcher.New(append([]string{"name"}, patterns...))
 	if err != nil {
 		return false
 	}

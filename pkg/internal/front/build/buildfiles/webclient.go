@@ -190,6 +190,10 @@ func (c *webClient) resolve(ctx context.Context, host string) (string, []netip.A
 			WithHint("Check the URL.")
 	}
 	addresses, err := c.gate.Resolve(ctx, name)
+	// The name is left to displayURL, since in a mistyped URL it is a part of the login.
+	if failure, ok := errors.AsType[*net.DNSError](err); ok {
+		return "", nil, errors.New("looking up the host: " + failure.Err)
+	}
 	return name, addresses, err
 }
 
