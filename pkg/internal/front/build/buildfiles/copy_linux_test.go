@@ -180,7 +180,7 @@ func specialFiles(t *testing.T) string {
 	must(t, os.Link(dir+"/d/ping", dir+"/same"))
 	must(t, unix.Mkfifo(dir+"/pipe", 0o644))
 	must(t, unix.Mknod(dir+"/null", unix.S_IFCHR|0o644, int(unix.Mkdev(1, 3))))
-	socket, err := net.Listen("unix", dir+"/socket")
+	socket, err := new(net.ListenConfig).Listen(t.Context(), "unix", dir+"/socket")
 	must(t, err)
 	t.Cleanup(func() { _ = socket.Close() })
 	for _, name := range []string{"d/ping", "d/link", "d", "."} {

@@ -63,20 +63,24 @@ func (s *sender) send(ctx context.Context, next *item) error {
 func (s *sender) sendChecked(ctx context.Context, next *item, file io.ReaderAt) error {
 	sum := sha256.New()
 	content := io.TeeReader(io.NewSectionReader(file, 0, next.Size), sum)
-	if next.mayUnpack && isArchive(ctx, io.NewSectionReader(file, 0, next.Size)) {
-		if err := s.sendArchive(ctx, next.Path, content); err != nil {
+	unpack := false
+	if next.mayUnpack {
+		var err error
+		unpack, err = isArchive(ctx, next.Path, io.NewSectionReader(file, 0, next.Size))
+		if err != nil {
 			return err
 		}
-		if _, err := io.Copy(io.Discard, content); err != nil {
-			return err
-		}
-	} else {
-		if err := wire.WriteEntry(s.stream, next.Entry); err != nil {
-			return err
-		}
-		if _, err := io.CopyBuffer(s.stream, content, s.buffer); err != nil {
-			return err
-		}
+	}
+	send := s.sendFile
+	if unpack {
+		send = s.sendArchive
+	}
+	if err := send(ctx, next, content); err != nil {
+		return err
+	}
+	// The sum also covers what follows the end of an archive.
+	if _, err := io.Copy(io.Discard, content); err != nil {
+		return err
 	}
 	if contentSum(sum.Sum(nil)) == next.sum {
 		return nil
@@ -87,4 +91,12 @@ func (s *sender) sendChecked(ctx context.Context, next *item, file io.ReaderAt) 
 		s.context.digests.forget(next.fingerprint)
 	}
 	return next.changed()
+}
+
+func (s *sender) sendFile(_ context.Context, file *item, content io.Reader) error {
+	if err := wire.WriteEntry(s.stream, file.Entry); err != nil {
+		return err
+	}
+	_, err := io.CopyBuffer(s.stream, content, s.buffer)
+	return err
 }

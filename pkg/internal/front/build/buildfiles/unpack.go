@@ -12,6 +12,8 @@ import (
 	"strings"
 
 	"github.com/klauspost/compress/gzip"
+	"github.com/klauspost/compress/zstd"
+	"github.com/mikelolasagasti/xz"
 	"golang.org/x/sys/unix"
 
 	"github.com/mirage/mirage/pkg/api"
@@ -26,18 +28,28 @@ import (
 const maxArchivePadding = 16 << 20
 
 // isArchive reports whether content, which may be compressed, begins with an entry of a tar.
-func isArchive(ctx context.Context, content io.Reader) bool {
+// It fails if it cannot tell, since copying an archive as it is would go unnoticed.
+func isArchive(ctx context.Context, name string, content io.Reader) (bool, error) {
 	plain, err := decompress.Stream(ctx, content)
+	if errdefs.Is(err, api.CodeCorrupt) {
+		return false, nil
+	}
 	if err != nil {
-		return false
+		return false, err
 	}
 	defer plain.Close()
 	_, err = tar.NewReader(plain).Next()
-	return err == nil
+	if errors.Is(err, zstd.ErrWindowSizeExceeded) || errors.Is(err, zstd.ErrDecoderSizeExceeded) ||
+		errors.Is(err, xz.ErrMemlimit) {
+		return false, errdefs.New(api.CodeLimitExceeded, "%.200q takes too much memory to decompress", name).
+			WithHint("Compress it with the usual settings, or take it as it is with COPY.")
+	}
+	return err == nil, nil
 }
 
 // sendArchive sends the members of a tar.
-func (s *sender) sendArchive(ctx context.Context, name string, content io.Reader) error {
+func (s *sender) sendArchive(ctx context.Context, archive *item, content io.Reader) error {
+	name := archive.Path
 	plain, err := decompress.Stream(ctx, content)
 	if err != nil {
 		return badArchive(name, err)

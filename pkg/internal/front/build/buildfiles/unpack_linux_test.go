@@ -60,7 +60,7 @@ func compress(t testing.TB, format string, data []byte) []byte {
 	case "zstd":
 		w, err = zstd.NewWriter(&out)
 	case "bzip2":
-		command := exec.Command("bzip2")
+		command := exec.CommandContext(t.Context(), "bzip2")
 		command.Stdin = bytes.NewReader(data)
 		data, err = command.Output()
 		must(t, err)
@@ -161,6 +161,10 @@ func TestDamagedArchives(t *testing.T) {
 		err := upload(t, guest, contextWith(t, content), t.TempDir(), copyOf("--unpack in /"))
 		wantError(t, err, api.CodeInvalidArgument, "is damaged")
 	}
+	// This header of zstd asks for a window of 2 GiB.
+	err := upload(t, guest, contextWith(t, []byte("\x28\xb5\x2f\xfd\x00\xa8\x01\x00\x00")), t.TempDir(),
+		copyOf("--unpack in /"))
+	wantError(t, err, api.CodeLimitExceeded, "too much memory")
 	padded := append(compress(t, "gzip", archive), make([]byte, 512)...)
 	must(t, upload(t, guest, contextWith(t, padded), t.TempDir(), copyOf("--unpack in /")))
 }
