@@ -233,7 +233,7 @@ func (w *walker) describe(location, rel string) (*File, error) {
 	if len(location) > inroot.MaxPath {
 		return nil, errdefs.New(api.CodeLimitExceeded,
 			"the path %.200q… is longer than %d bytes", location, inroot.MaxPath).
-			WithHint("Leave its folder out with --exclude.")
+			WithHint("Leave its folder out with `COPY --exclude`.")
 	}
 	stat, err := w.tree.Lstat(location)
 	if err != nil {

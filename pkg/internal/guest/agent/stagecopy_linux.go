@@ -85,7 +85,7 @@ func findInStage(root, file, kind, key string) (id uint32, entry []string, err e
 	id, entry, found := findEntry(text, key)
 	if !found {
 		return 0, nil, errdefs.New(api.CodeNotFound, "the stage's %s has no %s %.100q", file, kind, key).
-			WithHint("Add the %s in an earlier step, or give --chown a numeric id.", kind)
+			WithHint("Add the %s in an earlier step, or name it by a numeric id.", kind)
 	}
 	return id, entry, nil
 }

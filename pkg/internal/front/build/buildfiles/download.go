@@ -165,7 +165,7 @@ func receive(file *os.File, response *http.Response, wanted *checksum, step io.W
 	if got := hex.EncodeToString(checked.Sum(nil)); wanted != nil && got != wanted.hex {
 		return record, errdefs.New(api.CodeCorrupt,
 			"its checksum is %s:%s, and not %[1]s:%[3]s", wanted.name, got, wanted.hex).
-			WithHint("If the file was meant to change, update --checksum.")
+			WithHint("If the file was meant to change, update `ADD --checksum`.")
 	}
 	return record, nil
 }

@@ -117,7 +117,7 @@ func (r *ignoreRules) explain(err error) error {
 				WithHint("A source is relative to the context, and neither .. nor a link leads out of that.")
 		case leftOut.isHidden:
 			return errdefs.New(api.CodeDenied, "%s is hidden from builds", missing.Error()).
-				WithHint("Copy another file, or pass a credential with RUN --mount=type=secret.")
+				WithHint("Copy another file, or pass a credential with `RUN --mount=type=secret`.")
 		default:
 			return errdefs.New(api.CodeNotFound, "%s is left out by %s", missing.Error(), r.file).
 				WithHint("Add the line %.300q at the end of that file.", "!"+missing.Location[1:])

@@ -45,11 +45,11 @@ func (d Downloader) newClient() (*webClient, error) {
 	}
 	if d.Network.Mode == api.NetBridged {
 		return nil, errdefs.New(api.CodeUnsupported, "ADD cannot use a bridged network").
-			WithHint("Download the file in a RUN step, or build with --net public.")
+			WithHint("Download the file in a RUN step, or build with --net public (net).")
 	}
 	if !policy.Online() {
 		return nil, errdefs.New(api.CodeDenied, "the build has no network").
-			WithHint("Build with --net public, or with --allow HOST.")
+			WithHint("Build with --net public (net), or with --allow HOST (allow).")
 	}
 	world := egress.HostWorld()
 	if d.world != nil {
@@ -202,10 +202,11 @@ func (c *webClient) refused() error {
 	refusal := errdefs.New(api.CodeDenied,
 		"the build's network rules refuse %s: %s", cmp.Or(event.Host, event.Address), event.Reason)
 	if event.Allow == "" {
-		return refusal.WithHint("No rule allows that. A port of the host is %s:PORT, with --allow %[1]s:PORT.",
+		return refusal.WithHint(
+			"No rule allows that. A port of the host is %s:PORT, with --allow %[1]s:PORT (allow).",
 			egress.HostName)
 	}
-	return refusal.WithHint("To allow that, build again with --allow %s.", event.Allow)
+	return refusal.WithHint("To allow that, build again with --allow %s (allow).", event.Allow)
 }
 
 // timedConn gives up on a server that has fallen silent.
