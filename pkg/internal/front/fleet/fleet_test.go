@@ -189,6 +189,7 @@ func testRemoteUse(t *testing.T, _ *cluster, h *rig.Home) {
 		rig.Call[result](agent, "vm_exec", `{"name":"box","command":"cat /by-agent"}`),
 		result{Host: "one", Stdout: "precious\n"})
 	h.Refused("unsupported", "run", "--mount", dir+":/mnt", "--", "true")
+	h.Refused("unsupported", "build", dir, "-t", "app")
 	rig.Contains(t, h.Run("logs", "box"), `"msg":"ready"`)
 
 	server := strings.TrimSpace(h.Run("exec", "box", "-d", "--", "echo listening; nc -l -p 80 -e cat /data"))
