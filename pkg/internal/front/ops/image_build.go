@@ -91,7 +91,7 @@ func resolveImageBuild(_ context.Context, c *Call, args *api.ImageBuildArgs) (pl
 func checkBuilderArgs(args api.MachineArgs) error {
 	if len(slices.Concat(args.Mounts, args.Volumes, args.Hide, args.Writable)) > 0 {
 		return errdefs.New(api.CodeUnsupported, "a build has no mounts or volumes, since its cache could not follow them").
-			WithHint("Use RUN --mount=type=bind or type=cache in the Dockerfile, and .dockerignore to leave files out.")
+			WithHint("Use `RUN --mount` of the type bind or cache in the Dockerfile, and .dockerignore to leave files out.")
 	}
 	isOn := func(device *bool) bool { return device != nil && *device }
 	hasScreen := args.Display != "" && args.Display != "none"

@@ -151,7 +151,7 @@ func (in buildInput) openContext(c *Call) (openedContext, error) {
 	opened := openedContext{Context: files, close: func() { _ = files.Close() }}
 	if len(credentials) > 0 {
 		opened.notices = []string{fmt.Sprintf("The context lacks these credential files: %s. "+
-			"A step can use a stored secret with RUN --mount=type=secret.", quoteBelow(in.contextDir, credentials))}
+			"A step can use a stored secret with `RUN --mount=type=secret`.", quoteBelow(in.contextDir, credentials))}
 	}
 	return opened, nil
 }
