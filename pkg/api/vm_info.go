@@ -8,12 +8,21 @@ const VMInfo Operation[InfoArgs, InfoResult] = "vm_info"
 // InfoArgs are the arguments of vm_info.
 type InfoArgs struct {
 	Name  string `json:"name" desc:"The VM to describe, from vm_list." pattern:"name"`
-	WaitS int    `json:"wait_s,omitempty" desc:"Seconds to wait for it to be running, up to 45. Default 0." min:"0" max:"45"`
+	WaitS int    `json:"wait_s,omitempty" desc:"Seconds to wait, up to 45. Default 0, or 45 with a condition." min:"0" max:"45"`
+
+	// A call has at most one of these conditions.
+	Port    int    `json:"port,omitempty" desc:"Wait until this guest TCP port is open." min:"0" max:"65535"`
+	HTTP    string `json:"http,omitempty" desc:"Wait until this guest localhost URL answers below 400." max:"8192" holds:"text"`
+	Exec    string `json:"exec,omitempty" desc:"Wait until this shell line exits 0." max:"65536" holds:"command"`
+	Healthy bool   `json:"healthy,omitempty" desc:"Wait for the image's HEALTHCHECK, or else the agent."`
+
+	TimeoutS *float64 `json:"timeout_s,omitempty" desc:"Seconds to wait for a condition, in place of wait_s; 0 for no limit." min:"0" max:"31536000"`
 }
 
 // InfoResult is the result of vm_info.
 type InfoResult struct {
 	VMResult
+	Undoable
 	Agent         bool              `json:"agent" desc:"Whether the guest has an agent, and so can run commands."`
 	Display       string            `json:"display,omitempty" desc:"Screen size, if it has a screen."`
 	DiskUsedBytes int64             `json:"disk_used_bytes" desc:"Host space that only this VM and its snapshots take."`
@@ -39,6 +48,8 @@ type InfoResult struct {
 	Driver        string    `json:"driver,omitempty" desc:"qemu or vz."`
 	Accelerator   string    `json:"accelerator,omitempty" desc:"kvm, vz, or tcg for emulation."`
 	Transport     string    `json:"transport,omitempty" desc:"How the agent is reached: vsock or serial."`
+
+	Services []ServiceInfo `json:"services,omitempty" desc:"Its services. Their output is in vm_logs."`
 
 	Guest *GuestFacts `json:"guest,omitempty" desc:"What a running guest says of itself. Untrusted."`
 }

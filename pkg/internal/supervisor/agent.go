@@ -88,6 +88,7 @@ func (s *Supervisor) stayConnected() {
 			continue
 		}
 		s.agent.set(session)
+		s.services.Connect(agentclient.New(session.Open))
 		ready()
 		select {
 		case <-session.Done():
@@ -95,6 +96,7 @@ func (s *Supervisor) stayConnected() {
 		case <-s.life.Done():
 		}
 		s.agent.set(nil)
+		s.services.Connect(nil)
 		_ = session.Close()
 	}
 }

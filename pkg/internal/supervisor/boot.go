@@ -121,6 +121,7 @@ func (s *Supervisor) startMachine(memory *vm.Memory, notices []string) error {
 		r.Identity = identity
 		r.Memory = nil
 		r.Status.Jobs = memory.JobIDs(r.ID)
+		r.Status.Services = memory.ServiceStatuses()
 		r.Status.Driver = s.driverInfo.Driver
 		r.Status.Accelerator = s.driverInfo.Accelerator
 		r.Status.Hardware = hardware
@@ -138,6 +139,7 @@ func (s *Supervisor) startMachine(memory *vm.Memory, notices []string) error {
 	s.machine = machine
 	s.noteStartReport()
 	s.restoreJobs(memory)
+	s.setUpServices(memory)
 	s.log.Info("machine started",
 		zap.String("driver", s.driverInfo.Driver),
 		zap.String("accelerator", s.driverInfo.Accelerator),

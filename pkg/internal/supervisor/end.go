@@ -85,6 +85,7 @@ func (s *Supervisor) finish() {
 	s.merges.running.Wait()
 	s.uplink.close()
 	s.endJobs(e)
+	s.endServices(e)
 	s.recordEnding(e)
 	if s.record().Role != store.Kept {
 		<-s.released // its holder may yet ask what happened

@@ -72,6 +72,7 @@ func (s *Supervisor) beginSave(
 // write saves the paused machine.
 func (m *memorySave) write(ctx context.Context) (err error) {
 	m.memory.Network = m.supervisor.uplink.memory()
+	m.memory.Services = m.supervisor.services.Save()
 	m.memory.Jobs, err = m.supervisor.saveJobs()
 	if err != nil {
 		return err

@@ -46,6 +46,7 @@ func (s *Supervisor) Pause(ctx context.Context) error {
 		if err := s.setState(api.StatePaused, !synced); err != nil {
 			return errors.Join(err, s.resumeWithMounts(ctx, pauser))
 		}
+		s.services.SetPaused(true)
 		return nil
 	})
 }
@@ -66,6 +67,7 @@ func (s *Supervisor) Resume(ctx context.Context) error {
 		if guest := s.agent.client(); guest != nil {
 			err = errors.Join(s.setUp(ctx, guest), s.mountAll(ctx, guest))
 		}
+		s.services.SetPaused(false)
 		return errors.Join(err, s.setState(api.StateRunning, false))
 	})
 }

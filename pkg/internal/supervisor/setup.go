@@ -68,7 +68,11 @@ func (s *Supervisor) Reconfigure(ctx context.Context) error {
 		if err := s.refresh(ctx); err != nil {
 			return err
 		}
-		return s.remount(ctx)
+		if err := s.remount(ctx); err != nil {
+			return err
+		}
+		s.applyServices()
+		return nil
 	})
 }
 

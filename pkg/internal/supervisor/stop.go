@@ -97,18 +97,20 @@ func (s *Supervisor) expire() {
 	s.end(expired)
 }
 
-// shutDown asks the guest to power off, which ends the VM as e says. It reports
-// whether the guest did so in time.
+// shutDown stops the services and asks the guest to power off, which ends the VM as e says.
+// It reports whether the guest did so in time.
 func (s *Supervisor) shutDown(timeout time.Duration, e ending) bool {
 	// The idle limit must not suspend a guest that is shutting down.
 	s.activity.begin()
 	defer s.activity.end()
 	s.shutdownAsked.Store(true)
 	s.announceEnd()
+	timeout += s.serviceStopTimeout()
 	ctx, cancel := context.WithTimeout(s.life, timeout)
 	defer cancel()
 	if s.Ready(ctx) == nil && s.Resume(ctx) == nil {
 		s.stopping.Store(&e)
+		s.services.ShutDown()
 		s.askToPowerOff(ctx)
 	}
 	<-ctx.Done()

@@ -27,6 +27,7 @@ import (
 	"github.com/mirage/mirage/pkg/internal/state/store"
 	"github.com/mirage/mirage/pkg/internal/state/vmlog"
 	"github.com/mirage/mirage/pkg/internal/supervisor/hypervisor"
+	"github.com/mirage/mirage/pkg/internal/supervisor/service"
 	"github.com/mirage/mirage/pkg/internal/vm"
 )
 
@@ -76,8 +77,9 @@ type Supervisor struct {
 	uplink     *uplink
 	// volumes are in the order of Config.Volumes, with nil for a copy. Once the machine runs, only
 	// a transition uses them.
-	volumes []*store.Volume
-	history ramHistory
+	volumes  []*store.Volume
+	history  ramHistory
+	services *service.Manager
 
 	agent    agentSession
 	mounts   mounts

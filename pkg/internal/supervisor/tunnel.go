@@ -24,6 +24,9 @@ func (s *Supervisor) Open(
 		// An observer does not keep the VM from being idle.
 		conn, err = s.openAgent(ctx)
 		return conn, "", err
+	case control.Usage:
+		conn, err = s.openUsage(ctx)
+		return conn, "", err
 	case control.Screen:
 		conn, password, err = s.openScreen(ctx)
 	case control.Screenshot:

@@ -25,6 +25,8 @@ type Memory struct {
 	Network  NetworkMemory `json:"network,omitzero"`
 	// Jobs are the background commands that run in it.
 	Jobs []Job `json:"jobs,omitempty" since:"1"`
+	// Services are the services in it. Unlike jobs, they carry on in a clone too.
+	Services []SavedService `json:"services,omitempty" since:"1"`
 }
 
 // Reuse tells a supervisor whether it pays to prepare a memory for the restores that may follow.

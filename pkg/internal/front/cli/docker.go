@@ -97,7 +97,6 @@ var dockerCommands = map[string]string{
 	"login":  "Run `docker login`. Mirage uses the credentials that it stores.",
 	"port":   "List a VM's ports with `mirage forward NAME`.",
 	"save":   "Write a VM to a file with `mirage export NAME FILE`.",
-	"stats":  "See a VM's load, memory and disk with `mirage info NAME`.",
 	"system": "See what takes space with `mirage df`, and free some with `mirage prune`.",
 	"top":    "List a VM's processes with `mirage exec NAME ps`.",
 	"update": "Change a VM with `mirage set NAME --cpus N --memory SIZE`.",

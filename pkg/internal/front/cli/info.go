@@ -112,6 +112,9 @@ func printInfo(r api.InfoResult) {
 		t.field("Idle limit", (time.Duration(r.IdleS) * time.Second).String())
 	}
 	t.field("Autostart", yesOrBlank(r.Autostart))
+	for _, service := range r.Services {
+		t.field("Service", service.Name+" is "+service.Summary()+": "+service.Command)
+	}
 	addSupervisorFields(t, r)
 	addGuestFields(t, r)
 	t.field("Log", r.LogPath)

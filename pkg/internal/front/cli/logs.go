@@ -21,10 +21,12 @@ func (a *app) logsCommand() *cobra.Command {
 		Short:             "Print a VM's log, or a job's output",
 		Args:              takes(1, 1),
 		ValidArgsFunction: a.completeVMs(1),
-		Long: "Print a VM's log. " +
+		Long: "Print the output of a VM's services, or if it has none, its supervisor's log.\n" +
 			"It works for stopped and crashed VMs, and for an hour after a run.\n" +
 			"Given a job's id, print its output as `mirage job get` does.",
-		Example: `  mirage logs dev --source console
+		Example: `  mirage logs web -f
+  mirage logs web --service worker -n 20
+  mirage logs dev --source console
   mirage logs dev --source network -f`,
 		RunE: func(cmd *cobra.Command, args []string) error {
 			in.Name = args[0]
@@ -41,17 +43,18 @@ func (a *app) logsCommand() *cobra.Command {
 			return err
 		},
 	}
-	cmd.Flags().StringVar((*string)(&in.Source), "source", "supervisor",
-		"which `log`: supervisor, console or network")
+	cmd.Flags().StringVar((*string)(&in.Source), "source", "",
+		"which `log`: services, supervisor, console or network")
+	cmd.Flags().StringVar(&in.Service, "service", "", "only the output of the service with this `name`")
 	cmd.Flags().BoolVarP(&follow, "follow", "f", false, "keep printing new lines")
 	cmd.Flags().IntVarP(&tail, "tail", "n", 0, "only the last `N` lines")
 	cmd.Flags().StringVar(&in.Cursor, "cursor", "", "start at the next_cursor of an earlier --json")
-	completeFlag(cmd, "source", "supervisor", "console", "network")
+	completeFlag(cmd, "source", "services", "supervisor", "console", "network")
 	return cmd
 }
 
 func (a *app) printJobAsLog(cmd *cobra.Command, id string, follow bool) error {
-	for _, flag := range []string{"source", "tail", "cursor"} {
+	for _, flag := range []string{"source", "service", "tail", "cursor"} {
 		if cmd.Flags().Changed(flag) {
 			return errdefs.New(api.CodeInvalidArgument, "--%s is for a VM's log, and %s is a job", flag, id).
 				WithHint("Leave it out, or get the end of the output with `mirage job get %s --offset -2000`.", id)
@@ -84,6 +87,8 @@ func (a *app) printLog(cmd *cobra.Command, in api.LogsArgs, follow bool) error {
 		if onePageOnly || !hasNext {
 			return nil
 		}
+		// The default changes when the VM gets its first service, and a cursor belongs to one log.
+		in.Source = page.Source
 		in.Cursor = page.NextCursor
 		in.WaitS = 45
 	}

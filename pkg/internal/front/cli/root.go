@@ -53,6 +53,7 @@ func (a *app) root() *cobra.Command {
 		a.pauseCommand(), a.resumeCommand(), a.suspendCommand(),
 		a.setCommand(), a.prepCommand(), a.autologinCommand(),
 		a.listCommand(), a.infoCommand(), a.logsCommand(), a.forwardCommand(),
+		a.waitCommand(), a.statsCommand(),
 		a.removeCommand(), a.recoverCommand(), a.purgeCommand(),
 	)
 	group("Snapshots and images",

@@ -8,6 +8,7 @@ import (
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/proto/control"
 	"github.com/mirage/mirage/pkg/internal/state/store"
+	"github.com/mirage/mirage/pkg/internal/vm"
 )
 
 // lastSyncTimeout is how long a guest that is being deleted gets to write out its caches.
@@ -65,7 +66,11 @@ func shutDownBriefly(ctx context.Context, v *store.VM) {
 		if err := supervisor.Ping(ctx); err != nil {
 			return err
 		}
-		stopCtx, cancelStop := context.WithTimeout(ctx, control.DeletionShutdownTimeout)
+		timeout := control.DeletionShutdownTimeout
+		if len(v.Config.Services) > 0 {
+			timeout += vm.ServiceGrace
+		}
+		stopCtx, cancelStop := context.WithTimeout(ctx, timeout)
 		defer cancelStop()
 		if _, err := supervisor.Stop(stopCtx, false); err == nil {
 			return nil

@@ -35,6 +35,7 @@ func Tools(operations op.Catalog, toolsets []op.Toolset) (tools []mcp.Tool) {
 
 func toolOf(operation op.Description) mcp.Tool {
 	info := operation.Facts()
+	onlyReads := info.Effect == op.Read && !info.MayActInGuest
 	return mcp.Tool{
 		Name:            info.Name,
 		Title:           info.Title,
@@ -43,10 +44,10 @@ func toolOf(operation op.Description) mcp.Tool {
 		RawOutputSchema: listedOutput(operation),
 		Annotations: mcp.ToolAnnotation{
 			Title:           info.Title,
-			ReadOnlyHint:    new(info.Effect == op.Read),
-			DestructiveHint: new(info.Effect == op.Destroy || info.Overwrites),
-			IdempotentHint:  new(info.Idempotent || info.Effect == op.Read),
-			OpenWorldHint:   new(info.OpenWorld),
+			ReadOnlyHint:    new(onlyReads),
+			DestructiveHint: new(info.Effect == op.Destroy || info.Overwrites || info.MayActInGuest),
+			IdempotentHint:  new(info.Idempotent || onlyReads),
+			OpenWorldHint:   new(info.OpenWorld || info.MayActInGuest),
 		},
 	}
 }

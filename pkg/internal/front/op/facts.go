@@ -33,6 +33,9 @@ type Facts struct {
 	// Overwrites says that an operation of the effect Change can replace or end
 	// something, and not only add. MCP clients are told that it is destructive.
 	Overwrites bool
+	// MayActInGuest says that some calls of an operation of the effect Read set Needs.ActsInGuest.
+	// MCP clients judge a tool as a whole, so they are told of it what they are told of vm_exec.
+	MayActInGuest bool
 	// Idempotent says that repeating a call changes nothing more.
 	Idempotent bool
 	// OpenWorld says that a call may reach beyond this host and its VMs.

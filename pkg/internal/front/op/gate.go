@@ -29,6 +29,22 @@ type Intent struct {
 	RanIn string `json:"-"`
 }
 
+// Effect is the most that this call can do.
+func (i Intent) Effect() Effect {
+	if i.Needs.ActsInGuest {
+		return Change
+	}
+	return i.Op.Effect
+}
+
+// Reach is what this call gets from its VMs.
+func (i Intent) Reach() Reach {
+	if i.Needs.ActsInGuest {
+		return UsesGuest
+	}
+	return i.Op.Reach
+}
+
 // ErrGoesOn is in the error of a call that has stopped following its job, which has not ended.
 var ErrGoesOn = errors.New("goes on as a job")
 

@@ -48,6 +48,9 @@ type Needs struct {
 	Risks []Risk `json:"risks,omitempty"`
 	// Exposes says that it listens where other machines can connect.
 	Exposes bool `json:"exposes,omitempty"`
+	// ActsInGuest says that this call of an operation which otherwise only reads runs a command in
+	// its VM, or talks to a server there. It then has the Effect Change and the Reach UsesGuest.
+	ActsInGuest bool `json:"acts_in_guest,omitempty"`
 	// Checkpoint is the one of VMs that takes a checkpoint first, which needs room.
 	Checkpoint string `json:"checkpoint,omitempty"`
 

@@ -15,44 +15,54 @@ import (
 )
 
 func init() {
-	register(api.VMInfo, &definition[api.InfoArgs, vmPlan[api.InfoArgs], api.InfoResult]{
+	register(api.VMInfo, &definition[api.InfoArgs, infoPlan, api.InfoResult]{
 		facts: op.Facts{
 			Title: "Describe a VM",
 			Description: "Describe one VM: its state and the reason for it, size, real disk use, " +
-				"network rules, port forwards, mounts and snapshots, and for a running one the " +
+				"network rules, port forwards, mounts, services and snapshots, and for a running one the " +
 				"accelerator and what the guest says of itself. With wait_s it first waits for the VM to " +
-				"be running. vm_list gives the names, and vm_logs tells why a VM crashed.",
-			Toolset:    op.VM,
-			Effect:     op.Read,
-			AmountsTo:  op.OnlyItself(),
-			Reach:      op.StaysOutside,
-			Sandbox:    op.InSandbox,
-			Cost:       op.Free,
-			Route:      op.ToOwner,
-			Idempotent: true,
+				"be running. Give one condition (port, http, exec, healthy) instead of sleeping until a " +
+				"server is up. vm_list gives the names, and vm_logs tells why a VM crashed.",
+			Toolset:       op.VM,
+			Effect:        op.Read,
+			AmountsTo:     op.OnlyItself(),
+			Reach:         op.StaysOutside,
+			Sandbox:       op.InSandbox,
+			Cost:          op.Free,
+			Route:         op.ToOwner,
+			MayActInGuest: true,
+			Unlisted:      []string{"timeout_s"},
 		},
 		resolve: resolveInfo,
 		run:     runInfo,
+		changes: changeOfInfo,
 	})
 }
 
 // maxListedSnapshots is how many of the latest snapshots the result has, and how many checkpoints.
 const maxListedSnapshots = 20
 
-func resolveInfo(_ context.Context, c *Call, args *api.InfoArgs) (vmPlan[api.InfoArgs], error) {
-	plan, _, err := planOnVM(c, args, &args.Name)
-	return plan, err
-}
-
-func runInfo(ctx context.Context, c *Call, plan vmPlan[api.InfoArgs]) (api.InfoResult, error) {
+// awaitVM returns the VM as it is once the call's wait is over.
+func awaitVM(ctx context.Context, c *Call, plan infoPlan) (*store.VM, error) {
+	if plan.check != nil {
+		if err := awaitCondition(ctx, c, plan); err != nil {
+			return nil, err
+		}
+		return plan.vm.load(c)
+	}
 	v, err := plan.vm.load(c)
 	if err != nil {
-		return api.InfoResult{}, err
+		return nil, err
 	}
 	err = poll(ctx, time.Duration(plan.args.WaitS)*time.Second, func() (bool, error) {
 		err := v.Reload()
 		return v.Status.State == api.StateRunning, err
 	})
+	return v, err
+}
+
+func runInfo(ctx context.Context, c *Call, plan infoPlan) (api.InfoResult, error) {
+	v, err := awaitVM(ctx, c, plan)
 	if err != nil {
 		return api.InfoResult{}, err
 	}
@@ -86,6 +96,7 @@ func runInfo(ctx context.Context, c *Call, plan vmPlan[api.InfoArgs]) (api.InfoR
 		Transport:     v.Status.Transport,
 	}
 	result.MadeBy = describeMaker(c, v)
+	result.Services = describeServices(v)
 	if v.Status.State == api.StateRunning && v.Config.Agent {
 		facts, notices := askGuest(ctx, v)
 		result.Guest = facts

@@ -27,6 +27,8 @@ func (s *Service) poolFor(base machine.Base, record store.Record) sparePool {
 		return nil // a spare would take one of the host's few slots
 	case record.Attached != "":
 		return nil // the next helper has other disks
+	case len(record.Config.Services) > 0:
+		return nil // they would run for as long as the spare waits
 	case base.Stage != nil:
 		return nil // a private copy is gone before it could serve again
 	case !base.CanFork(record.Config):

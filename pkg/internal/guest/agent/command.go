@@ -97,6 +97,9 @@ func (s *Server) launch(c *command, request wire.Attach) error {
 		c.stdio.close()
 		return err
 	}
+	if request.Service != "" {
+		c.tree = s.asService(request.Service, c.tree)
+	}
 	c.stdio.commandStarted()
 	return nil
 }

@@ -22,6 +22,8 @@ func (s *Server) routes() []route {
 		replyRoute(wire.CallHome, s.home),
 		rawRoute(wire.CallShutdown, s.shutdown),
 		rawRoute(wire.CallExec, s.exec),
+		replyRoute(wire.CallPrepareServices, s.prepareServices),
+		replyRoute(wire.CallUsage, s.usage),
 		rawRoute(wire.CallMount, s.mount),
 		rawRoute(wire.CallHoldMounts, s.holdMounts),
 		replyRoute(wire.CallMountLocalDir, s.mountLocalDir),

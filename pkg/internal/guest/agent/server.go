@@ -22,6 +22,7 @@ type Server struct {
 	machine  Machine
 	handlers map[string]handler
 	commands commandTable
+	services serviceTable
 	// openCalls counts the exec and shutdown calls under way. The agent should not exit
 	// before the host has their results.
 	openCalls atomic.Int32

@@ -3,6 +3,7 @@ package agent
 import (
 	"errors"
 	"os"
+	"strconv"
 	"syscall"
 )
 
@@ -14,6 +15,10 @@ type Tree interface {
 	Signal(syscall.Signal)
 	// Kill ends every process of the tree that the system can trace to it.
 	Kill()
+	// Processes returns what is left of the tree, as kill(2) takes it: a negative id is a group.
+	Processes() []int
+	// Handle is a text by which a later agent can find the tree.
+	Handle() string
 	// OutOfMemory reports whether the kernel killed one of them for its memory.
 	OutOfMemory() bool
 	// Release is the last call. What is left of the tree runs on.
@@ -44,6 +49,21 @@ func (g processGroup) Signal(signal syscall.Signal) { _ = syscall.Kill(-int(g), 
 func (g processGroup) Kill()             { g.Signal(syscall.SIGKILL) }
 func (g processGroup) OutOfMemory() bool { return false }
 func (g processGroup) Release()          {}
+
+func (g processGroup) Processes() []int {
+	if syscall.Kill(-int(g), 0) != nil {
+		return nil
+	}
+	return []int{-int(g)}
+}
+
+func (g processGroup) Handle() string { return strconv.Itoa(int(g)) }
+
+// parseGroup undoes Handle. It refuses 0 and 1, for which kill(2) would reach other processes.
+func parseGroup(handle string) (group processGroup, isValid bool) {
+	leader, err := strconv.Atoi(handle)
+	return processGroup(leader), err == nil && leader > 1
+}
 
 // terminalSpawner is a Machine that can start a program on a terminal so that its children
 // get no SIGHUP when it ends.

@@ -1,6 +1,7 @@
 package agent
 
 import (
+	"slices"
 	"syscall"
 
 	"golang.org/x/sys/unix"
@@ -26,13 +27,38 @@ func (*MacOS) Spawn(path string, argv []string, attr *syscall.ProcAttr) (Tree, e
 type session struct{ processGroup }
 
 func (s session) Kill() {
+	for _, group := range s.Processes() {
+		_ = syscall.Kill(group, syscall.SIGKILL) // It may have just ended.
+	}
+	s.processGroup.Kill()
+}
+
+// Processes returns the process groups of the session.
+func (s session) Processes() []int {
+	var groups []int
 	processes, _ := unix.SysctlKinfoProcSlice("kern.proc.all")
 	for _, process := range processes {
 		pid := int(process.Proc.P_pid)
+		group := -int(process.Eproc.Pgid)
 		leader, err := unix.Getsid(pid)
-		if err == nil && pid > 1 && leader == int(s.processGroup) {
-			processGroup(process.Eproc.Pgid).Kill()
+		if err == nil && pid > 1 && leader == int(s.processGroup) && !slices.Contains(groups, group) {
+			groups = append(groups, group)
 		}
 	}
-	s.processGroup.Kill()
+	return groups
+}
+
+// ServiceDir implements treeFinder. It is named after the boot, since /var/run is on the disk.
+func (*MacOS) ServiceDir() string {
+	boot, _ := unix.Sysctl("kern.bootsessionuuid")
+	return "/private/var/run/mirage-services." + boot
+}
+
+// FindTree implements treeFinder.
+func (*MacOS) FindTree(handle string) Tree {
+	group, isValid := parseGroup(handle)
+	if !isValid {
+		return nil
+	}
+	return session{group}
 }

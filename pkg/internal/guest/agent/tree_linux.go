@@ -2,6 +2,9 @@ package agent
 
 import (
 	"errors"
+	"strconv"
+	"strings"
+	"sync/atomic"
 	"syscall"
 
 	"golang.org/x/sys/unix"
@@ -44,7 +47,7 @@ type linuxTree struct {
 	pool   *cgroupPool
 	cgroup *cgroup
 	pidfd  int
-	killed bool
+	killed atomic.Bool
 }
 
 // Wait waits on the pidfd through Go's poller, if it can. A thread that blocks in the kernel
@@ -74,11 +77,49 @@ func (t *linuxTree) Wait() (status syscall.WaitStatus, err error) {
 }
 
 func (t *linuxTree) Kill() {
-	t.killed = true
+	t.killed.Store(true)
 	if t.cgroup != nil {
 		writeSetting(t.cgroup.path+"/cgroup.kill", "1")
 	}
 	t.processGroup.Kill()
+}
+
+func (t *linuxTree) Processes() []int {
+	if t.cgroup == nil {
+		return t.processGroup.Processes()
+	}
+	var pids []int
+	for word := range strings.FieldsSeq(readFileOrEmpty(t.cgroup.path + "/cgroup.procs")) {
+		if pid, err := strconv.Atoi(word); err == nil && pid > 1 {
+			pids = append(pids, pid)
+		}
+	}
+	return pids
+}
+
+// Handle is the process group, and after a space the cgroup if there is one.
+func (t *linuxTree) Handle() string {
+	if t.cgroup == nil {
+		return t.processGroup.Handle()
+	}
+	return t.processGroup.Handle() + " " + t.cgroup.path
+}
+
+// ServiceDir implements treeFinder. /run is in memory.
+func (m *Linux) ServiceDir() string { return "/run/mirage/services" }
+
+// FindTree implements treeFinder. The tree can only be listed and killed.
+func (m *Linux) FindTree(handle string) Tree {
+	leader, path, hasCgroup := strings.Cut(handle, " ")
+	group, isValid := parseGroup(leader)
+	switch {
+	case !isValid:
+		return nil
+	case hasCgroup:
+		return &linuxTree{processGroup: group, cgroup: &cgroup{path: path}}
+	default:
+		return group
+	}
 }
 
 func (t *linuxTree) OutOfMemory() bool {
@@ -87,6 +128,6 @@ func (t *linuxTree) OutOfMemory() bool {
 
 func (t *linuxTree) Release() {
 	if t.cgroup != nil {
-		t.pool.release(t.cgroup, t.killed)
+		t.pool.release(t.cgroup, t.killed.Load())
 	}
 }

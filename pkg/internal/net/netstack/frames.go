@@ -20,6 +20,7 @@ func (n *Network) readFrames() {
 		if err != nil {
 			return
 		}
+		n.link.fromGuest.Add(uint64(size))
 		n.receive(frame[:size])
 	}
 }

@@ -28,6 +28,9 @@ type link struct {
 	guestMAC   atomic.Pointer[tcpip.LinkAddress]
 	dispatcher atomic.Pointer[stack.NetworkDispatcher]
 
+	// toGuest and fromGuest count the bytes of all frames.
+	toGuest, fromGuest atomic.Uint64
+
 	// sending guards frame, the buffer in which each frame is put together.
 	sending sync.Mutex
 	frame   []byte
@@ -59,7 +62,8 @@ func (l *link) send(
 		l.frame = append(l.frame, part...)
 	}
 	for pause := firstPause; ; pause *= 2 {
-		_, err := l.frames.Write(l.frame)
+		written, err := l.frames.Write(l.frame)
+		l.toGuest.Add(uint64(max(written, 0)))
 		if !errors.Is(err, syscall.ENOBUFS) || pause > longestPause {
 			return err
 		}

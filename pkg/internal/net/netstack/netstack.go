@@ -75,6 +75,11 @@ func (n *Network) SetPolicy(policy egress.Policy) {
 	n.flows.recheck()
 }
 
+// Traffic returns how many bytes the guest has received and sent.
+func (n *Network) Traffic() (received, sent uint64) {
+	return n.link.toGuest.Load(), n.link.fromGuest.Load()
+}
+
 // Close ends every flow.
 func (n *Network) Close() {
 	n.cancel()

@@ -52,7 +52,7 @@ func NewFollower(id string, at Position, stdout, stderr io.Writer) *Follower {
 		ended: at.InputEnded,
 	}
 	in.changed.L = &in.mu
-	signals := make(chan wire.Signal, 1)
+	signals := make(chan wire.Signal, 2) // a stop signal, and the kill after it
 	return &Follower{
 		signals: signals,
 		run: execution{
@@ -110,10 +110,13 @@ func (f *Follower) Feed(data []byte, last bool) (n int, err error) {
 }
 
 // Kill asks the guest to kill the command and all it started. It does not wait.
-func (f *Follower) Kill() {
+func (f *Follower) Kill() { f.Signal("SIGKILL") }
+
+// Signal has the guest send the command a signal. It does not wait.
+func (f *Follower) Signal(signal wire.Signal) {
 	select {
-	case f.signals <- "SIGKILL":
-	default: // One is waiting for a stream already.
+	case f.signals <- signal:
+	default: // Others are waiting for a stream already.
 	}
 }
 

@@ -56,6 +56,11 @@ func (c *Client) Info(ctx context.Context) (wire.Info, error) {
 	return info, err
 }
 
+// Usage returns what the guest says that it has used.
+func (c *Client) Usage(ctx context.Context) (wire.Usage, error) {
+	return ask(ctx, c, wire.CallUsage, wire.None{})
+}
+
 // IsBuildOf reports whether the agent that runs is the program at path on the host.
 func (c *Client) IsBuildOf(ctx context.Context, path string) (bool, error) {
 	wanted, err := wire.BuildOf(path)

@@ -76,6 +76,8 @@ const (
 	Screen Target = "screen"
 	// Observer is Agent for a call that does not count as using the VM.
 	Observer Target = "observer"
+	// Usage sends the JSON of a vm.Usage, and ends. It does not count as using the VM either.
+	Usage Target = "usage"
 	// SSH is port 22 of a macOS guest that is being provisioned.
 	SSH Target = "ssh"
 	// Screenshot sends one picture of the screen as a PPM, and ends.

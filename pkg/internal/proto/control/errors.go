@@ -68,7 +68,7 @@ func fromStatus(err error) error {
 
 func overdueError(timeout time.Duration) error {
 	return errdefs.New(api.CodeTimeout, "the VM's supervisor has not finished within %s", timeout).
-		WithHint("See what it is doing with `mirage logs NAME` (vm_logs), " +
+		WithHint("See what it is doing with `mirage logs NAME --source supervisor` (vm_logs), " +
 			"or end it with `mirage stop --force NAME` (vm_stop).")
 }
 

@@ -75,6 +75,9 @@ type Attach struct {
 	InputOffset int64
 	// OutputOffset is how much of stdout and stderr together the host has.
 	OutputOffset int64
+	// Service is the name of the service that the command is a run of. Such a command has ended
+	// only when all that it started has.
+	Service string
 }
 
 // ExecControl acts on a running command.

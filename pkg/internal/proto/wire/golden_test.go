@@ -32,6 +32,7 @@ func messages() []any {
 		&FillWorkspace{}, &WorkspaceFilled{}, &ScanWorkspace{}, &ReadWorkspace{}, &EditWorkspace{},
 		&BootID{}, &Scrub{}, &Scrubbed{}, &HoldMounts{}, &LocalDir{}, &ArrangeMounts{},
 		&MountVolume{},
+		&Generation{}, &Usage{},
 	}
 }
 

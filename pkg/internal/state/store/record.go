@@ -130,6 +130,8 @@ type Status struct {
 	Notices []string `json:"notices,omitempty"`
 	// Jobs are the ids of the background commands that run in it.
 	Jobs []string `json:"jobs,omitempty"`
+	// Services are the services that its supervisor runs.
+	Services []vm.ServiceStatus `json:"services,omitempty" since:"1"`
 	// Closed are the forwards that it could not open.
 	Closed []vm.ClosedForward `json:"closed_forwards,omitempty"`
 }

@@ -24,7 +24,12 @@ const (
 	Network    Source = "network"
 	// Mounts has the changes that mounts have refused.
 	Mounts Source = "mounts"
+	// Services has the output of all services, with a name before each line.
+	Services Source = "services"
 )
+
+// Service returns the source that has the output of one service. The name must be a valid one.
+func Service(name string) Source { return Source("service." + name) }
 
 // partSize is the size at which a log rotates.
 const partSize = 2 << 20

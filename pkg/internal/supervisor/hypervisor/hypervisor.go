@@ -59,6 +59,12 @@ type Pinger interface {
 	Ping(ctx context.Context) error
 }
 
+// Meter is a Machine that can be measured from outside, and so without an agent.
+type Meter interface {
+	// Usage leaves out the network, and whatever else it cannot measure before ctx ends.
+	Usage(ctx context.Context) vm.Usage
+}
+
 // Pauser is a Machine whose processors can be halted.
 type Pauser interface {
 	Pause(ctx context.Context) error

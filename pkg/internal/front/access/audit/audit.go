@@ -101,7 +101,7 @@ func (t Trail) Following(home *os.File) Trail {
 
 // Begin records a call before it changes anything.
 func (t Trail) Begin(intent op.Intent) error {
-	if intent.Op.Effect == op.Read {
+	if intent.Effect() == op.Read {
 		return nil
 	}
 	err := t.append(entryOf(intent, Started))
@@ -119,7 +119,7 @@ func (t Trail) Begin(intent op.Intent) error {
 // End records how a call went.
 func (t Trail) End(intent op.Intent, result op.Result, outcome error) {
 	// A person's listings, and the shell's completions, would bury all else.
-	if intent.Client.IsPerson() && intent.Op.Effect == op.Read {
+	if intent.Client.IsPerson() && intent.Effect() == op.Read {
 		return
 	}
 	if errors.Is(outcome, op.ErrGoesOn) {
@@ -145,7 +145,7 @@ func entryOf(intent op.Intent, result string) Entry {
 		Profile: intent.Client.Profile,
 		Program: scrub(intent.Client.Program),
 		Op:      intent.Op.Name,
-		Effect:  intent.Op.Effect,
+		Effect:  intent.Effect(),
 		Args:    redactArgs(intent.Args, intent.Contents),
 		Job:     intent.Job,
 		Writes:  firstPaths(slices.Concat(needs.Writes, needs.WorkspaceWrites)),

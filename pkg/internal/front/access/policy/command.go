@@ -48,7 +48,7 @@ func (p Profile) askCommand(ctx context.Context, dir string, intent op.Intent) (
 		Caller:  intent.Client.Name,
 		Profile: intent.Client.Profile,
 		Op:      intent.Op.Name,
-		Effect:  intent.Op.Effect,
+		Effect:  intent.Effect(),
 		Args:    intent.Args,
 		Needs:   intent.Needs,
 	})

@@ -25,7 +25,7 @@ func (p Profile) checkReach(home store.Home, intent op.Intent) error {
 	if needs.Exposes && !p.Expose {
 		return p.refuse("does not allow a port that other machines can reach").WithHint("Bind 127.0.0.1.")
 	}
-	onlyReads := intent.Op.Effect == op.Read && len(needs.Implies) == 0
+	onlyReads := intent.Effect() == op.Read && len(needs.Implies) == 0
 	if onlyReads {
 		return checkEachVM(home, intent, p.checkReadable)
 	}
@@ -66,7 +66,7 @@ func checkEachVM(home store.Home, intent op.Intent, check func(store.Home, vm.Co
 	if needs.Config != nil {
 		return check(home, *needs.Config)
 	}
-	if intent.Op.Reach == op.StaysOutside {
+	if intent.Reach() == op.StaysOutside {
 		return nil
 	}
 	for _, name := range needs.VMs {
@@ -145,7 +145,7 @@ func (p Profile) checkDevices(extras vm.Extras) error {
 // keeps a device that was turned off until it boots again.
 func (p Profile) checkDevicesInUse(home store.Home, intent op.Intent) error {
 	// A new VM gets the devices that its settings give, whatever its source has in use.
-	reach := intent.Op.Reach
+	reach := intent.Reach()
 	if reach == op.StaysOutside || reach == op.UsesSettings || intent.Op.Making != nil {
 		return nil
 	}
