@@ -23,6 +23,7 @@ type InfoArgs struct {
 type InfoResult struct {
 	VMResult
 	Undoable
+	Defaults
 	Agent         bool              `json:"agent" desc:"Whether the guest has an agent, and so can run commands."`
 	Display       string            `json:"display,omitempty" desc:"Screen size, if it has a screen."`
 	DiskUsedBytes int64             `json:"disk_used_bytes" desc:"Host space that only this VM and its snapshots take."`

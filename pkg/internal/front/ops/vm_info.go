@@ -95,6 +95,8 @@ func runInfo(ctx context.Context, c *Call, plan infoPlan) (api.InfoResult, error
 		Accelerator:   v.Status.Accelerator,
 		Transport:     v.Status.Transport,
 	}
+	result.Defaults = describeDefaults(c, v.Config.Process)
+	result.Labels = v.Config.Labels
 	result.MadeBy = describeMaker(c, v)
 	result.Services = describeServices(v)
 	if v.Status.State == api.StateRunning && v.Config.Agent {
