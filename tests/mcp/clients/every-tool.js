@@ -17,6 +17,8 @@ async function lifeOfAVM() {
   await expectState('running', 'vm_start');
   await sh('echo kept > /note');
   assert.notEqual((await call('vm_logs', { name })).text, '');
+  await expectState('running', 'vm_info', { exec: 'test -e /note' });
+  assert.ok((await call('vm_stats', { names: [name] })).vms[0].memory_used_bytes > 0);
   await expectState('stopped', 'vm_stop');
   await call('vm_clone', { source: name, name: 'copy', start: true });
   assert.equal(await sh('cat /note', 'copy'), 'kept\n');

@@ -33,7 +33,7 @@ func (s *Server) addResources() {
 	s.protocol.AddResourceTemplate(mcp.NewResourceTemplate(logsURI, "vm-logs",
 		mcp.WithTemplateMIMEType(jsonType),
 		mcp.WithTemplateDescription("The end of one log of a VM, as vm_logs returns it. "+
-			"The source is supervisor, console or network."),
+			"The source is services, supervisor, console or network."),
 	), s.readLogs)
 }
 

@@ -38,7 +38,7 @@ type Needs struct {
 	ImpliesOn []Work `json:"implies_on,omitempty"`
 	// Requires are like Implies, but must be allowed in their own right.
 	Requires []string `json:"requires,omitempty"`
-	// Commands are those that it has its VMs run later. The policy command is asked about each.
+	// Commands are those that it has its VMs run, now or later. The policy command is asked about each.
 	Commands []Command `json:"-"`
 	// Config is what the VM that it makes, starts or changes will have,
 	// inherited network rules and mounts included.

@@ -46,6 +46,9 @@ func resolveInfo(_ context.Context, c *Call, args *api.InfoArgs) (infoPlan, erro
 		plan.ActsInGuest = true
 		plan.Imply(api.VMExec)
 	}
+	if exec := plan.check.Exec; exec != nil {
+		plan.AddCommand(api.VMExec, api.CommandArgs{Command: exec.Command, Argv: exec.Argv})
+	}
 	return plan, nil
 }
 

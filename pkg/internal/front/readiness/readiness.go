@@ -4,10 +4,10 @@
 package readiness
 
 import (
-	"bytes"
 	"cmp"
 	"context"
 	"fmt"
+	"slices"
 	"strings"
 	"time"
 
@@ -42,6 +42,8 @@ type Check struct {
 	Subject string
 	// UsesGuest says that it reaches the guest's programs, and not only its agent.
 	UsesGuest bool
+	// Exec is the command that it runs, if it runs one.
+	Exec *wire.Exec
 	// Try returns why the condition does not hold yet.
 	Try func(context.Context, Guest) error
 }
@@ -81,7 +83,7 @@ func Health(container vm.Container) Check {
 	case health.Test[0] != "CMD-SHELL":
 		return Agent()
 	case len(container.Shell) > 0:
-		exec.Argv = append(append(exec.Argv, container.Shell...), words...)
+		exec.Argv = slices.Concat(container.Shell, words)
 	default:
 		exec.Command = strings.Join(words, " ")
 	}
@@ -101,15 +103,15 @@ func execCheck(subject string, exec wire.Exec) Check {
 		}
 		return fmt.Errorf("exit status %d: %s", exit.Code, redact.Message(said, 2*maxOutput))
 	}
-	return Check{Subject: subject, UsesGuest: true, Try: try}
+	return Check{Subject: subject, UsesGuest: true, Exec: &exec, Try: try}
 }
 
 // tail keeps the last maxOutput bytes that are written to it.
 type tail []byte
 
 func (t *tail) Write(p []byte) (int, error) {
-	all := append(*t, p...) //nolint:gocritic // only its end is kept
-	*t = bytes.Clone(all[max(0, len(all)-maxOutput):])
+	*t = append(*t, p[max(0, len(p)-maxOutput):]...)
+	*t = (*t)[max(0, len(*t)-maxOutput):]
 	return len(p), nil
 }
 
