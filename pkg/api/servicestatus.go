@@ -33,16 +33,20 @@ type ServiceInfo struct {
 	LastExit *ServiceExit `json:"last_exit,omitempty" desc:"How it last ended."`
 }
 
-// Summary says how the service is doing, as in "running (restarts: 2, last exit: 1)".
+// Summary says how the service is doing, as in "is running (restarts: 2, last exit: 1)".
 func (s ServiceInfo) Summary() string {
+	state := "is " + string(s.State)
+	if s.State == ServiceExited {
+		state = "has exited"
+	}
 	if s.LastExit == nil {
-		return string(s.State)
+		return state
 	}
 	exit := fmt.Sprintf("last exit: %d", s.LastExit.Code)
 	if s.LastExit.Reason != "" {
 		exit += ", " + s.LastExit.Reason
 	}
-	return fmt.Sprintf("%s (restarts: %d, %s)", s.State, s.Restarts, exit)
+	return fmt.Sprintf("%s (restarts: %d, %s)", state, s.Restarts, exit)
 }
 
 // ServiceExit is how a run of a service has ended.

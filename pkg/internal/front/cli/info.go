@@ -114,7 +114,7 @@ func printInfo(r api.InfoResult) {
 	}
 	t.field("Autostart", yesOrBlank(r.Autostart))
 	for _, service := range r.Services {
-		t.field("Service", service.Name+" is "+service.Summary()+": "+service.Command)
+		t.field("Service", service.Name+" "+service.Summary()+": "+service.Command)
 	}
 	addSupervisorFields(t, r)
 	addGuestFields(t, r)

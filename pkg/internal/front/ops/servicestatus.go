@@ -53,16 +53,18 @@ func shownCommand(service vm.Service, config vm.Config) string {
 }
 
 // reportServices returns lines for the end of an error: the state and the last output of the
-// services that have ended. If none has, it describes those that run.
+// services that have failed. If none has, it describes them all.
 func reportServices(v *store.VM) string {
 	services := describeServices(v)
-	hasEnded := func(service api.ServiceInfo) bool { return service.LastExit != nil }
-	if slices.ContainsFunc(services, hasEnded) {
-		services = slices.DeleteFunc(services, func(service api.ServiceInfo) bool { return !hasEnded(service) })
+	failed := slices.DeleteFunc(slices.Clone(services), func(service api.ServiceInfo) bool {
+		return service.LastExit == nil || service.LastExit.Code == 0
+	})
+	if len(failed) > 0 {
+		services = failed
 	}
 	var report strings.Builder
 	for _, service := range services[:min(len(services), maxReportedServices)] {
-		fmt.Fprintf(&report, "\nThe service %s is %s. The end of its log:", service.Name, service.Summary())
+		fmt.Fprintf(&report, "\nThe service %s %s", service.Name, service.Summary())
 		page, _ := vmlog.Tail(v.LogDir(), vmlog.Service(service.Name), 0, reportedLines) // it is only a help
 		for line := range strings.Lines(page.Text) {
 			report.WriteString("\n    " + redact.Message(strings.TrimSuffix(line, "\n"), reportedLineLength))

@@ -145,11 +145,11 @@ func whyHopeless(c *Call, ref vmRef, guest *machine.Guest, failure error) error 
 
 func notReadyError(v *store.VM, plan infoPlan, notReady *readiness.NotReadyError) error {
 	reason := notReady.Error()
-	if v.Status.State == api.StateStarting {
+	switch {
+	case v.Status.State == api.StateStarting:
 		reason = "the VM is still starting"
-	}
-	// Only a caller who may run commands is sure to be allowed to see the services' output.
-	if plan.ActsInGuest {
+	case plan.ActsInGuest:
+		// Only a caller who may run commands is sure to be allowed to see the services' output.
 		reason += reportServices(v)
 	}
 	next := "Wait longer with --timeout (wait_s)"

@@ -162,7 +162,7 @@ func TestASavedRunStartsOnceWhetherOrNotTheGuestHadIt(t *testing.T) {
 		generation, err := guest.PrepareServices(t.Context())
 		rig.Must(t, err)
 		runs := filepath.Join(t.TempDir(), "runs")
-		config := app(fmt.Sprintf("echo >>%[1]q; wc -l <%[1]q | tr -d ' '", runs))
+		config := app(fmt.Sprintf("echo >>%[1]q; echo runs: $(wc -l <%[1]q)", runs))
 		saved := vm.SavedService{
 			ServiceStatus: vm.ServiceStatus{Name: "app", State: api.ServiceRunning},
 			Digest:        specOf(config.Services[0], config).digest,
@@ -179,8 +179,7 @@ func TestASavedRunStartsOnceWhetherOrNotTheGuestHadIt(t *testing.T) {
 		h.Apply(config)
 		h.Connect(guest)
 		h.awaitState(api.ServiceExited)
-		count, _, _ := strings.Cut(h.output(), "\n")
-		rig.Equal(t, "the number of runs", count, "1")
+		rig.Contains(t, h.output(), "runs: 1\n")
 	}
 }
 

@@ -45,6 +45,7 @@ func (m *Manager) addUnit(saved vm.SavedService) {
 		state:   saved,
 	}
 	if saved.Run != "" {
+		u.log.event("carries on from a saved memory")
 		u.newFollower()
 	}
 	m.units[u.name] = u
