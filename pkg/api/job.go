@@ -24,6 +24,8 @@ type Pending struct {
 type UndoablePending struct {
 	Pending
 	Undoable
+	// Forwards are the ports of a run, which its caller needs while the command runs.
+	Forwards []Forward `json:"forwards,omitempty" desc:"The ports of its VM."`
 }
 
 // JobSummary is what every result says of a job.

@@ -1,7 +1,7 @@
 package api
 
 // VMCreate makes a VM that lasts until it is deleted.
-const VMCreate Operation[CreateArgs, VMResult] = "vm_create"
+const VMCreate Operation[CreateArgs, CreateResult] = "vm_create"
 
 // CreateArgs are the arguments of vm_create.
 type CreateArgs struct {
@@ -10,13 +10,22 @@ type CreateArgs struct {
 	Start bool   `json:"start,omitempty" desc:"Start it too."`
 	Init  string `json:"init,omitempty" desc:"Program of the image to boot as PID 1, such as /sbin/init for systemd." max:"200" holds:"text"`
 	WorkspaceArg
-	Exclude []string `json:"exclude,omitempty" desc:"Globs that the workspace leaves out." max:"1000" holds:"text"`
+	CopyIn    []string `json:"copy_in,omitempty" desc:"HOST:GUEST paths to copy in." max:"256" holds:"front_path"`
+	Exclude   []string `json:"exclude,omitempty" desc:"Globs that workspace and copy_in leave out." max:"1000" holds:"text"`
+	Gitignore bool     `json:"gitignore,omitempty" desc:"Have copy_in leave out what Git ignores."`
+	PortsArg
 	DefaultsArgs
 	MediumArgs
 	MachineArgs
 	ArchArg
 	LifetimeArgs
 	CheckpointsArg
+}
+
+// CreateResult is the result of vm_create.
+type CreateResult struct {
+	VMResult
+	Forwards []Forward `json:"forwards,omitempty" desc:"Its ports, with those chosen on the host."`
 }
 
 // MediumArgs make a VM from a system that boots by itself, in place of an image.

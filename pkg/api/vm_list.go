@@ -1,6 +1,10 @@
 package api
 
-import "time"
+import (
+	"slices"
+	"strings"
+	"time"
+)
 
 // VMList lists the VMs, or the trash.
 const VMList Operation[ListArgs, ListResult] = "vm_list"
@@ -12,6 +16,25 @@ type ListArgs struct {
 	Labels    []string `json:"labels,omitempty" desc:"Only VMs with each of these: KEY or KEY=VALUE." max:"256" holds:"text"`
 	State     State    `json:"state,omitempty" desc:"Only VMs in this state." enum:"creating,stopped,starting,running,paused,suspended,crashed,broken,unreachable"`
 	Paging
+}
+
+// Filter returns the part of a list that has the labels and the state. What in the trash is not a
+// VM has neither.
+func (a ListArgs) Filter(list ListResult) ListResult {
+	if len(a.Labels) == 0 && a.State == "" {
+		return list
+	}
+	return ListResult{VMs: slices.DeleteFunc(slices.Clone(list.VMs), a.leavesOut)}
+}
+
+func (a ListArgs) leavesOut(v VMSummary) bool {
+	for _, label := range a.Labels {
+		key, wanted, hasValue := strings.Cut(label, "=")
+		if value, found := v.Labels[key]; !found || hasValue && value != wanted {
+			return true
+		}
+	}
+	return a.State != "" && a.State != v.State
 }
 
 // ListResult is the result of vm_list.

@@ -7,9 +7,11 @@ const VMRun Operation[RunArgs, RunResult] = "vm_run"
 type RunArgs struct {
 	Image string `json:"image,omitempty" desc:"What to start from: an OCI reference such as python:3.13, a name from image_list, a VM, or VM@SNAPSHOT. Default: default, a small busybox system." max:"512" holds:"text"`
 	CommandArgs
-	Cold bool `json:"cold,omitempty" desc:"Boot afresh rather than fork a booted template. Slower."`
+	UseEntrypoint bool `json:"use_entrypoint,omitempty" desc:"Pass argv to the image's ENTRYPOINT."`
+	Cold          bool `json:"cold,omitempty" desc:"Boot afresh rather than fork a booted template. Slower."`
 	WorkspaceArg
 	RunCopyArgs
+	PortsArg
 	MachineArgs
 	ArchArg
 	SlotArg
@@ -21,6 +23,7 @@ type RunResult struct {
 	Name        string      `json:"name" desc:"The name that the VM had, for vm_logs."`
 	Start       Warmth      `json:"start" desc:"How the VM came to be ready." enum:"spare,warm,cold"`
 	Accelerator string      `json:"accelerator" desc:"What ran it: kvm, vz, or tcg for emulation."`
+	Forwards    []Forward   `json:"forwards,omitempty" desc:"The ports that it had."`
 	Changes     *RunChanges `json:"changes,omitempty" desc:"What the command changed in its workspace."`
 	ChangesLost bool        `json:"changes_lost,omitempty" desc:"Whether those could not be kept. The notices say why."`
 	WritesLost  bool        `json:"writes_lost,omitempty" desc:"Whether a volume could not store all that was written to it."`

@@ -3,6 +3,7 @@ package supervisor
 import (
 	"cmp"
 	"context"
+	"fmt"
 	"io"
 	"net/netip"
 	"os"
@@ -50,12 +51,12 @@ func (s *Supervisor) startUplink() (notices []string, err error) {
 	}
 	secrets := secret.NewStore(s.home)
 	u := &uplink{
-		frames:   guestEnd,
-		bridge:   bridgeOf(networkOf(record)),
-		log:      vmlog.NewWriter(s.console.dir, vmlog.Network),
-		secrets:  secret.NewInjector(secrets, cmp.Or(remembered.Authority, record.ID)),
-		forwards: forward.NewSet(s.dialGuest),
+		frames:  guestEnd,
+		bridge:  bridgeOf(networkOf(record)),
+		log:     vmlog.NewWriter(s.console.dir, vmlog.Network),
+		secrets: secret.NewInjector(secrets, cmp.Or(remembered.Authority, record.ID)),
 	}
+	u.forwards = forward.NewSet(agentclient.New(s.openForForward), u.logFailedForward)
 	u.gate = egress.NewGate(egress.HostWorld(), egress.LogTo(u.log))
 	u.gate.Remember(remembered.Answers)
 	u.network = netstack.Serve(netstack.Config{
@@ -164,13 +165,31 @@ func (s *Supervisor) describeNetwork(setup *wire.Setup) {
 	}
 }
 
-// dialGuest goes through the agent, and so needs no network. The VM is not idle
-// while the connection lasts.
-func (s *Supervisor) dialGuest(ctx context.Context, port int) (io.ReadWriteCloser, error) {
-	return agentclient.New(func(ctx context.Context) (io.ReadWriteCloser, error) {
-		stream, _, err := s.Open(ctx, control.Agent)
-		return stream, err
-	}).Dial(ctx, port)
+// openForForward goes through the agent, so a forward needs no network. The VM is not idle
+// while the stream lasts.
+func (s *Supervisor) openForForward(ctx context.Context) (io.ReadWriteCloser, error) {
+	stream, _, err := s.Open(ctx, control.Agent)
+	return stream, err
+}
+
+// logFailedForward goes by the error's code, since its text may be the guest's.
+func (u *uplink) logFailedForward(f vm.Forward, err error) {
+	cause := "the guest's agent did not answer"
+	switch errdefs.From(err).Code {
+	case api.CodeUnavailable:
+		cause = fmt.Sprintf("nothing in the guest listens on port %d", f.GuestPort)
+	case api.CodeUnsupported:
+		cause = "the guest has an older agent, which cannot forward UDP until the VM is restarted"
+	case api.CodeWrongState:
+		cause = "the VM is not running"
+	default:
+	}
+	egress.LogTo(u.log)(egress.Event{
+		Verdict:  egress.Failed,
+		Protocol: egress.Protocol(f.Protocol()),
+		Forward:  f.String(),
+		Error:    cause,
+	})
 }
 
 // memory returns what a saved guest needs its next uplink to know.

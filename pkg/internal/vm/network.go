@@ -34,11 +34,30 @@ const (
 // An agent needs approval to widen it.
 func (n Network) Confined() bool { return n.Author == ByPerson && api.NetPublic.Wider(n.Mode) }
 
-// Forward carries connections from a host address to a port in the guest.
+// Forward carries connections or datagrams from a host address to a port in the guest.
 type Forward struct {
 	Bind      string `json:"bind" desc:"Host address that listens."`
 	HostPort  int    `json:"host_port" desc:"Port on the host."`
 	GuestPort int    `json:"guest_port" desc:"Port in the guest."`
+	UDP       bool   `json:"udp,omitempty" since:"1"`
+}
+
+// Protocol returns what the forward carries.
+func (f Forward) Protocol() api.Protocol {
+	if f.UDP {
+		return api.UDP
+	}
+	return api.TCP
+}
+
+// Described returns the forward as a result has it.
+func (f Forward) Described() api.Forward {
+	return api.Forward{Bind: f.Bind, HostPort: f.HostPort, GuestPort: f.GuestPort, Protocol: f.Protocol()}
+}
+
+// String returns the forward as a user writes it.
+func (f Forward) String() string {
+	return f.Address() + ":" + strconv.Itoa(f.GuestPort) + f.Protocol().Suffix()
 }
 
 // Address is where the forward listens.

@@ -149,7 +149,12 @@ func runInGuest[In, Out any](
 			return err
 		}
 		a.remarkOnCheckpoint(flags.vmName, pending.Undoable)
-		return printResult(a, pending, func(api.UndoablePending) { fmt.Println(pending.Job) })
+		return printResult(a, pending, func(api.UndoablePending) {
+			for _, f := range pending.Forwards {
+				a.remark(f.Route() + ".")
+			}
+			fmt.Println(pending.Job)
+		})
 	}
 	caller, err := a.caller()
 	if err != nil {

@@ -13,6 +13,7 @@ func (a *app) createCommand() *cobra.Command {
 		Short: "Create a VM that lasts until it is deleted",
 		Example: `  mirage create task --image golang --workspace . --start
   mirage create dev --image debian:13 --start
+  mirage create site --image nginx --service main -p 8080:80 --start
   mirage create web --system ubuntu-24.04 --cloud-init web.yaml --start
   mirage create base --ipsw latest --headless
   mirage create box --memory 2G --net none --ttl 2h --start`,
@@ -23,14 +24,16 @@ func (a *app) createCommand() *cobra.Command {
 			if in.IPSW != "" || in.System != "" {
 				return a.createAsJob(cmd, in)
 			}
-			return invokeAndPrint(cmd, a, api.VMCreate, in, a.printChanged)
+			return invokeAndPrint(cmd, a, api.VMCreate, in, a.printCreated)
 		},
 	}
 	cmd.Flags().StringVar(&in.Image, "image", "",
 		"local image or OCI `reference` (default: a small busybox system)")
 	workspaceFlag(cmd, &in.WorkspaceArg)
-	cmd.Flags().StringArrayVar(&in.Exclude, "exclude", nil,
-		"leave what matches this `GLOB` out of the workspace (repeatable)")
+	cmd.Flags().StringArrayVar(&in.CopyIn, "copy-in", nil,
+		"copy `HOST:GUEST` in, before any service starts (repeatable)")
+	copyFilterFlags(cmd, &in.Exclude, &in.Gitignore)
+	portsFlag(cmd, &in.PortsArg)
 	mediumFlags(cmd, &in.MediumArgs)
 	cmd.Flags().BoolVar(&in.Start, "start", false, "start it too")
 	cmd.Flags().StringVar(&in.Init, "init", "",
@@ -41,4 +44,9 @@ func (a *app) createCommand() *cobra.Command {
 	lifetimeFlags(cmd, &in.LifetimeArgs)
 	checkpointsFlag(cmd, &in.CheckpointsArg)
 	return cmd
+}
+
+func (a *app) printCreated(r api.CreateResult) {
+	a.printChanged(r.VMResult)
+	printRoutes(r.Name, r.Forwards)
 }

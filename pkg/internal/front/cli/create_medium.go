@@ -66,12 +66,12 @@ func (a *app) createAsJob(cmd *cobra.Command, in api.CreateArgs) error {
 		return err
 	}
 	if prepHere {
-		made, err = a.prepNew(cmd, made, in.Start)
+		made.VMResult, err = a.prepNew(cmd, made.VMResult, in.Start)
 		if err != nil {
 			return fmt.Errorf("%s was created, but: %w", in.Name, err)
 		}
 	}
-	return printResult(a, made, a.printChanged)
+	return printResult(a, made, a.printCreated)
 }
 
 // isMacOS reports whether the medium installs macOS. It ignores a failure to look the system

@@ -83,10 +83,7 @@ func (a *app) renameCommand() *cobra.Command {
 	}
 }
 
-const (
-	forwardInstead = "Once the VM runs, open a port with `mirage forward NAME HOSTPORT:GUESTPORT`."
-	createInstead  = "For a VM that has a name and lasts, use `mirage create NAME --image SOURCE --start`."
-)
+const createInstead = "For a VM that has a name and lasts, use `mirage create NAME --image SOURCE --start`."
 
 // dockerCommands says what to do in place of Docker's commands that Mirage lacks.
 var dockerCommands = map[string]string{
@@ -145,14 +142,15 @@ func explainImageWord(cmd *cobra.Command, args []string) error {
 
 // dockerFlags says what to do in place of Docker's flags.
 var dockerFlags = []struct{ commands, flags, instead string }{
-	{"run create", "p publish P publish-all", forwardInstead},
+	{"run create", "P publish-all", "Name each port with -p GUESTPORT, which gets a free one of the host."},
 	{"run create", "name", createInstead},
 	{"run create", "m", "Give the size with --memory."},
 	{"run create", "network", "Choose the network with --net, as in --net none."},
 	{"run create pull", "platform", "Choose the architecture with --arch amd64 or --arch arm64."},
 	{"run create", "pull", "Update the image first with `mirage image pull REF`."},
 	{"run create exec", "privileged cap-add", "Leave it out: root may do everything in its own VM."},
-	{"run", "entrypoint", "Give the program after --. It replaces the image's ENTRYPOINT."},
+	{"create", "entrypoint", "Name what the VM keeps running with --service NAME=COMMAND."},
+	{"ls", "f filter", "Pick VMs with --label KEY[=VALUE] and --state STATE."},
 	{"run", "init", "Leave it out: a VM always has an init."},
 	{"start", "a attach i interactive", "Start it without that, then run `mirage shell NAME`."},
 	{"stop restart", "t time timeout", "Leave it out, or cut the power at once with --force."},

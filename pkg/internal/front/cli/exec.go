@@ -50,12 +50,19 @@ func (f *execFlags) register(cmd *cobra.Command) {
 
 // command returns the arguments for the words that followed --.
 func (f *execFlags) command(words []string) api.CommandArgs {
-	args := f.CommandArgs
 	if len(words) == 1 {
-		args.Command = words[0]
-	} else {
-		args.Argv = words
+		return f.arguments(words[0], nil)
 	}
+	return f.program(words)
+}
+
+// program is command for words that are never a line for the shell.
+func (f *execFlags) program(argv []string) api.CommandArgs { return f.arguments("", argv) }
+
+func (f *execFlags) arguments(line string, argv []string) api.CommandArgs {
+	args := f.CommandArgs
+	args.Command = line
+	args.Argv = argv
 	args.Env = slices.Concat(f.env.variables(), f.Env)
 	if f.TTY {
 		args.Env = append(terminalEnv(), args.Env...)

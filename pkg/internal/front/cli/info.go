@@ -80,7 +80,7 @@ func printInfo(r api.InfoResult) {
 	t.field("Allow", strings.Join(r.Allow, ", "))
 	t.field("Secrets", strings.Join(r.Secrets, ", "))
 	for _, f := range r.Forwards {
-		t.field("Forward", fmt.Sprintf("%s:%d → %d", f.Bind, f.HostPort, f.GuestPort))
+		t.field("Forward", fmt.Sprintf("%s → %d%s", f.Address(), f.GuestPort, f.Protocol.Suffix()))
 	}
 	if w := r.Workspace; w != nil {
 		t.field("Workspace", w.Guest+", a copy of "+w.Host)

@@ -28,6 +28,10 @@ func (a *app) listCommand() *cobra.Command {
 	}
 	cmd.Flags().BoolVar(&in.Deleted, "deleted", false,
 		"list the trash: VMs, snapshots, volumes and replaced host files")
+	cmd.Flags().StringArrayVarP(&in.Labels, "label", "l", nil,
+		"list only VMs with the label `KEY[=VALUE]` (repeatable; all must match)")
+	cmd.Flags().StringVar((*string)(&in.State), "state", "", "list only VMs in this `state`, such as running")
+	completeFlag(cmd, "state", "running", "paused", "suspended", "stopped", "crashed")
 	return cmd
 }
 

@@ -41,11 +41,19 @@ func (a *app) showProgress(event progress.Event) {
 		return
 	}
 	if event.Finished {
-		a.progress.clear()
+		a.progress.finish(event)
 		return
 	}
 	a.guest.endLine()
 	a.progress.show(event)
+}
+
+// finish ends a step, whose last event may bring its only warning.
+func (p *progressBar) finish(event progress.Event) {
+	p.clear()
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.warn(event.Warning)
 }
 
 func (p *progressBar) show(event progress.Event) {

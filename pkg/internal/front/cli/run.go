@@ -2,6 +2,7 @@ package cli
 
 import (
 	"errors"
+	"slices"
 
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
@@ -13,6 +14,7 @@ import (
 func (a *app) runCommand() *cobra.Command {
 	var flags execFlags
 	var in api.RunArgs
+	var entrypoint string
 	cmd := &cobra.Command{
 		Use:   "run [SOURCE…] [flags] [-- COMMAND]",
 		Short: "Run a command in a fresh VM, then destroy the VM",
@@ -25,6 +27,8 @@ several sources the command runs in all at once, and a table gives the results.
 ` + commandHelp,
 		Example: `  mirage run -- uname -a
   mirage run python:3.13 -- python -c 'print(6 * 7)'
+  mirage run alpine/git --args -- --version
+  mirage run nginx -p 8080:80
   mirage run node:22 --workspace . --net none -- ./codemod.sh
   mirage run dev@ready --net none -- 'cd /src && make test'`,
 		ValidArgsFunction: a.completeVMs(1),
@@ -37,7 +41,23 @@ several sources the command runs in all at once, and a table gives the results.
 		RunE: func(cmd *cobra.Command, args []string) error {
 			before, words := splitAtDash(cmd, args)
 			in.Image = argument(before, 0)
-			in.CommandArgs = flags.command(words)
+			switch {
+			case cmd.Flags().Changed("entrypoint"):
+				// As with Docker, the image's CMD goes too, and an empty PROGRAM leaves only the words.
+				argv := words
+				if entrypoint != "" {
+					argv = slices.Concat([]string{entrypoint}, words)
+				}
+				if len(argv) == 0 {
+					return usageError(cmd, "an empty --entrypoint needs a command after --")
+				}
+				in.UseEntrypoint = false
+				in.CommandArgs = flags.program(argv)
+			case in.UseEntrypoint:
+				in.CommandArgs = flags.program(words)
+			default:
+				in.CommandArgs = flags.command(words)
+			}
 			if len(before) > 1 {
 				return a.runMatrix(cmd, before, &flags, in)
 			}
@@ -50,6 +70,11 @@ several sources the command runs in all at once, and a table gives the results.
 	}
 	cmd.SetFlagErrorFunc(explainRunFlag)
 	flags.register(cmd)
+	cmd.Flags().BoolVar(&in.UseEntrypoint, "args", false,
+		"pass the words after -- to the image's ENTRYPOINT, in place of its CMD")
+	cmd.Flags().StringVar(&entrypoint, "entrypoint", "",
+		"run this `PROGRAM` with the words after --, and not the image's ENTRYPOINT and CMD")
+	portsFlag(cmd, &in.PortsArg)
 	cmd.Flags().BoolVar(&in.Cold, "cold", false, "boot afresh rather than fork a booted template")
 	cmd.Flags().Var(cmd.Flags().Lookup("timeout").Value, "ttl",
 		"the same as --timeout, since the VM ends with its command")
@@ -74,9 +99,13 @@ func runCopyFlags(cmd *cobra.Command, args *api.RunCopyArgs) {
 		"copy `HOST:GUEST` in before the command (repeatable)")
 	flags.StringArrayVar(&args.CopyOut, "copy-out", nil,
 		"copy `GUEST:HOST` out after the command (repeatable)")
-	flags.StringArrayVar(&args.Exclude, "exclude", nil,
+	copyFilterFlags(cmd, &args.Exclude, &args.Gitignore)
+}
+
+func copyFilterFlags(cmd *cobra.Command, exclude *[]string, gitignore *bool) {
+	cmd.Flags().StringArrayVar(exclude, "exclude", nil,
 		"leave what matches this `GLOB` out of --workspace and --copy-in (repeatable)")
-	flags.BoolVar(&args.Gitignore, "gitignore", false, "leave what Git ignores out of --copy-in")
+	cmd.Flags().BoolVar(gitignore, "gitignore", false, "leave what Git ignores out of --copy-in")
 }
 
 // runOutcome keeps a run from seeming to have succeeded when its results are lost.

@@ -22,6 +22,9 @@ func (a *app) runMatrix(cmd *cobra.Command, sources []string, flags *execFlags, 
 		return usageError(cmd,
 			"-i, -t, --cold, --arch, --copy-out, --exclude and --gitignore take a single source")
 	}
+	if run.UseEntrypoint || len(run.Ports) > 0 {
+		return usageError(cmd, "--args and -p take a single source")
+	}
 	result, err := invoke(cmd, a, api.VMMatrix, api.MatrixArgs{
 		Images:       sources,
 		CommandArgs:  run.CommandArgs,

@@ -52,6 +52,9 @@ func (c *routedCall) list(ctx context.Context, in api.ListArgs) ([]api.VMSummary
 // listWithItems is list with the items in the hosts' trash that are not VMs.
 func (c *routedCall) listWithItems(ctx context.Context, in api.ListArgs) (all api.ListResult, err error) {
 	in.Paging = api.Everything()
+	// The front filters, since the directory needs every VM, and only it knows the unreachable ones.
+	in.Labels = nil
+	in.State = ""
 	answers, errs := onEach(ctx, c.hosts, func(ctx context.Context, host Host) (api.ListResult, error) {
 		return op.Invoke(ctx, c.remote(host), op.Request{Client: c.req.Client}, api.VMList, in)
 	})

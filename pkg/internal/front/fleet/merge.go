@@ -61,7 +61,7 @@ func (c *routedCall) mergeVMs(ctx context.Context) (op.Result, error) {
 			return op.Result{}, err
 		}
 	}
-	return op.NewResult(op.PageOfVMs(all, args.Paging))
+	return op.NewResult(op.PageOfVMs(args.Filter(all), args.Paging))
 }
 
 // addLocalFiles adds the files that copies have replaced on this machine, which are in

@@ -37,6 +37,8 @@ type Job struct {
 	saved      time.Time
 	// answer replaces the api.Pending of a detached job.
 	answer *op.Result
+	// forwards are the ports of a run.
+	forwards []api.Forward
 	// handedOver says that a supervisor has taken the folder over.
 	handedOver bool
 }
@@ -74,6 +76,13 @@ func (j *Job) SetCheckpoint(name string) {
 	defer j.mu.Unlock()
 	j.record.Checkpoint = name
 	_ = j.save()
+}
+
+// SetForwards notes the ports of a run, for the answer that its caller gets if it becomes a job.
+func (j *Job) SetForwards(forwards []api.Forward) {
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	j.forwards = forwards
 }
 
 // Followable reports whether the caller can come back later for the job's result. The

@@ -119,6 +119,7 @@ func (j *Job) answerEarly() (op.Result, bool) {
 	answer, err := op.NewResult(api.UndoablePending{
 		Pending:  api.Pending{Job: j.record.ID, Running: true, Next: next},
 		Undoable: api.Undoable{Checkpoint: j.record.Checkpoint},
+		Forwards: j.forwards,
 	})
 	return answer, err == nil
 }

@@ -1,6 +1,7 @@
 package op
 
 import (
+	"encoding/json"
 	"strings"
 
 	"github.com/mirage/mirage/pkg/api"
@@ -38,8 +39,9 @@ type Needs struct {
 	ImpliesOn []Work `json:"implies_on,omitempty"`
 	// Requires are like Implies, but must be allowed in their own right.
 	Requires []string `json:"requires,omitempty"`
-	// Commands are those that it has its VMs run later. The policy command is asked about each.
-	Commands []Command `json:"-"`
+	// Calls are those that it amounts to, such as the command of a service. The policy command is
+	// asked about each, since it may judge by their arguments.
+	Calls []ImpliedCall `json:"-"`
 	// Config is what the VM that it makes, starts or changes will have,
 	// inherited network rules and mounts included.
 	Config *vm.Config `json:"config,omitempty"`
@@ -109,16 +111,15 @@ func (n *Needs) Require(operations ...api.Named) {
 	n.Requires = append(n.Requires, Names(operations...)...)
 }
 
-// Command is a call of an operation that runs a command, without the name of its VM.
-type Command struct {
+// ImpliedCall is a call of another operation, whose arguments lack the name of its VM.
+type ImpliedCall struct {
 	Op   string
-	Args api.CommandArgs
+	Args json.RawMessage
 }
 
-// AddCommand adds a command that the call leads to, in the VMs that it makes or else in those
-// that it names.
-func (n *Needs) AddCommand(operation api.Named, args api.CommandArgs) {
-	n.Commands = append(n.Commands, Command{Op: operation.Name(), Args: args})
+// AddCall adds a call that this one amounts to, on each VM that it makes or else on each that it names.
+func AddCall[Args, Out any](n *Needs, operation api.Operation[Args, Out], args Args) {
+	n.Calls = append(n.Calls, ImpliedCall{Op: operation.Name(), Args: Encode(args)})
 }
 
 // AddRisks adds what a person may have to agree to.

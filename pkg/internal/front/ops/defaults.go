@@ -231,7 +231,7 @@ func (d defaultsChange) need(needs *op.Needs) {
 		setting.User = process.User
 	}
 	if len(d.services) == 0 {
-		needs.AddCommand(api.VMExec, setting)
+		op.AddCall(needs, api.VMExec, api.ExecArgs{CommandArgs: setting})
 	}
 	for _, service := range d.services {
 		command := setting
@@ -240,7 +240,7 @@ func (d defaultsChange) need(needs *op.Needs) {
 		if service.Command == "" {
 			command.Argv = slices.Concat(process.Entrypoint, process.Cmd)
 		}
-		needs.AddCommand(api.VMExec, command)
+		op.AddCall(needs, api.VMExec, api.ExecArgs{CommandArgs: command})
 	}
 }
 

@@ -6,12 +6,13 @@ import (
 	"strings"
 
 	"github.com/mirage/mirage/pkg/api"
+	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/front/op"
 	"github.com/mirage/mirage/pkg/internal/image/oci"
 )
 
 func init() {
-	register(api.VMCreate, &definition[api.CreateArgs, createPlan, api.VMResult]{
+	register(api.VMCreate, &definition[api.CreateArgs, createPlan, api.CreateResult]{
 		facts: op.Facts{
 			Title: "Create a VM",
 			Description: "Create a named VM whose disk lasts until vm_delete. To work on a project, " +
@@ -45,7 +46,8 @@ type createPlan struct {
 	fromSource  *creation
 	fromMedium  *installation
 	workspace   *workspaceRequest
-	defaults    defaultsChange
+	copies      runCopies
+	ports       newPorts
 	checkpoints checkpointSetting
 }
 
@@ -88,30 +90,39 @@ func resolveCreate(_ context.Context, c *Call, args *api.CreateArgs) (createPlan
 	if err != nil {
 		return plan, err
 	}
-	plan.defaults = settings.defaults
-	plan.defaults.need(&plan.Needs)
-	if err := checkCreateWorkspace(*args, *plan.Config); err != nil {
+	settings.defaults.need(&plan.Needs)
+	if err := checkSetUp(*args, *plan.Config); err != nil {
 		return plan, err
 	}
 	plan.workspace, err = resolveWorkspace(c, &plan.Needs, &args.Workspace, args.Exclude)
 	if err != nil {
 		return plan, err
 	}
-	needNewVMs(c, &plan.Needs, args.LifetimeArgs, args.Start || plan.workspace != nil, args.Name)
+	copyArgs := api.RunCopyArgs{CopyIn: args.CopyIn, Exclude: args.Exclude, Gitignore: args.Gitignore}
+	plan.copies, err = planRunCopies(c, &plan.Needs, api.RunArgs{RunCopyArgs: copyArgs})
+	if err != nil {
+		return plan, err
+	}
+	plan.ports, err = parsePorts(args.Ports)
+	if err != nil {
+		return plan, err
+	}
+	plan.ports.need(&plan.Needs, "the VM "+args.Name)
+	needNewVMs(c, &plan.Needs, args.LifetimeArgs, args.Start || plan.writesFiles(), args.Name)
 	plan.args = *args
 	return plan, nil
 }
 
-func runCreate(ctx context.Context, c *Call, plan createPlan) (api.VMResult, error) {
+func runCreate(ctx context.Context, c *Call, plan createPlan) (api.CreateResult, error) {
 	ofHost, err := plan.checkpoints.checkHost(ctx, c, plan.Config.Hardware)
 	if err != nil {
-		return api.VMResult{}, err
+		return api.CreateResult{}, err
 	}
-	var result api.VMResult
-	if plan.workspace != nil {
-		result, err = createWithWorkspace(ctx, c, plan)
+	var result api.CreateResult
+	if plan.writesFiles() || len(plan.ports) > 0 {
+		result, err = createAndSetUp(ctx, c, plan)
 	} else {
-		result, err = plan.create(ctx, c, plan.args)
+		result.VMResult, err = plan.create(ctx, c, plan.args)
 	}
 	result.Notices = slices.Concat(result.Notices, ofHost, plan.checkpoints.mountNotices(nil, plan.Config.Mounts))
 	return result, err
@@ -132,12 +143,21 @@ func relayCreate(ctx context.Context, r Relay, args api.CreateArgs) (op.Result, 
 	if args.Workspace != "" {
 		return op.Result{}, refuseInFleet()
 	}
+	if len(args.Ports) > 0 {
+		return op.Result{}, refusePortsInFleet()
+	}
+	// A caller that names the host means that host's files, as for a run.
+	if len(args.CopyIn) > 0 && r.Request.Host == "" {
+		return op.Result{}, errdefs.New(api.CodeUnsupported, "in a fleet, a new VM cannot get this machine's files").
+			WithHint("Create and start it, and then copy them with `mirage cp` (file_copy).")
+	}
 	return r.Host.Call(ctx, r.Request)
 }
 
 func createInFleet(args api.CreateArgs) op.FleetView {
-	// An installation from a restore image runs the VM, even if it is left stopped.
-	placement := placementOf(args.Image, args.Arch, args.MachineArgs, args.Start || args.IPSW != "")
+	// A copy, or an installation from a restore image, runs the VM even if it is left stopped.
+	runs := args.Start || args.IPSW != "" || len(args.CopyIn) > 0
+	placement := placementOf(args.Image, args.Arch, args.MachineArgs, runs)
 	placement.FromMedium = args.System != "" || args.IPSW != ""
 	if args.IPSW != "" || strings.HasPrefix(args.System, "macos") {
 		placement.OS = api.MacOS

@@ -45,9 +45,8 @@ func resolveReplacement(c *Call, needs *op.Needs, old *store.VM, args *api.Delet
 	need(api.VMConfigure)
 	for _, f := range old.Forwards {
 		need(api.VMForward)
-		if _, isLocal, _ := forward.CleanBind(f.Bind); !isLocal {
-			needExposure(needs, api.ForwardArgs{Name: heir.Name, GuestPort: f.GuestPort, Bind: f.Bind})
-		}
+		moved := newPorts{{Bind: f.Bind, Guest: forward.Port(f.GuestPort), Protocol: f.Protocol()}}
+		moved.needExposure(needs, "the VM "+heir.Name)
 	}
 	lifetime := api.LifetimeArgs{TTLS: &old.Lifetime.TTLSeconds, IdleS: &old.Lifetime.IdleSeconds}
 	needLifetime(needs, lifetime, deletionOf(c, heir, false))

@@ -2,10 +2,10 @@ package ops
 
 import (
 	"context"
-	"io"
 	"slices"
-	"strconv"
 	"strings"
+
+	"go.uber.org/zap"
 
 	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
@@ -19,57 +19,62 @@ import (
 // a job, whose command is the forward as `mirage forward` spells it.
 
 func relayForward(ctx context.Context, r Relay, _ api.ForwardArgs) (op.Result, error) {
-	run := func(ctx context.Context, c *Call, plan plainPlan[api.ForwardArgs]) (api.ForwardResult, error) {
-		return forwardOnFront(ctx, c, r.agentOf(plan.args.Name), plan.args)
+	run := func(ctx context.Context, c *Call, plan frontForwardPlan) (api.ForwardResult, error) {
+		return forwardOnFront(ctx, c, r.agentOf(plan.name), plan)
 	}
 	return runFrontHalf(ctx, r, resolveForwardOnFront, run)
 }
 
-func resolveForwardOnFront(
-	_ context.Context, _ *Call, args *api.ForwardArgs,
-) (plainPlan[api.ForwardArgs], error) {
-	exposes, err := completeForward(args)
+type frontForwardPlan struct {
+	op.Needs
+	name   string
+	change forwardChange
+}
+
+func resolveForwardOnFront(_ context.Context, _ *Call, args *api.ForwardArgs) (frontForwardPlan, error) {
+	change, err := resolveForwardChange(args)
 	if err != nil {
-		return plainPlan[api.ForwardArgs]{}, err
+		return frontForwardPlan{}, err
 	}
-	plan := plainPlan[api.ForwardArgs]{args: *args}
+	if len(change.add) > 1 {
+		return frontForwardPlan{}, errdefs.New(api.CodeUnsupported, "in a fleet, each forward is a job of its own").
+			WithHint("Add one port at a time.")
+	}
+	plan := frontForwardPlan{name: args.Name, change: change}
 	plan.VMs = []string{args.Name}
-	if exposes {
-		needExposure(&plan.Needs, *args)
-	}
+	change.need(&plan.Needs, *args)
 	return plan, nil
 }
 
 func forwardOnFront(
-	ctx context.Context, c *Call, agent *agentclient.Client, args api.ForwardArgs,
+	ctx context.Context, c *Call, agent *agentclient.Client, plan frontForwardPlan,
 ) (api.ForwardResult, error) {
-	isNamed := namedBy(args)
-	var kept []vm.Forward
-	removed := false
-	for _, running := range forwardJobs(c, args.Name) {
-		if args.Action != api.RemoveForward || !isNamed(running.forward) {
-			kept = append(kept, running.forward)
+	jobs := forwardJobs(c, plan.name)
+	var present []vm.Forward
+	for _, running := range jobs {
+		present = append(present, running.forward)
+	}
+	if err := plan.change.checkRemovals(plan.name, present); err != nil {
+		return api.ForwardResult{}, err
+	}
+	for _, running := range jobs {
+		if !plan.change.removes(running.forward) {
 			continue
 		}
 		if _, err := c.Jobs.Folder.Cancel(ctx, running.id); err != nil {
 			return api.ForwardResult{}, err
 		}
-		removed = true
 	}
-
-	result := api.ForwardResult{Name: args.Name, Forwards: describeForwards(kept)}
-	existing := slices.IndexFunc(kept, isNamed)
-	switch {
-	case args.Action == api.RemoveForward && !removed:
-		return result, errdefs.New(api.CodeNotFound, "%s has no such forward from this machine", args.Name)
-	case args.Action != api.AddForward:
-		return result, nil
-	case existing >= 0:
-		result.HostPort = kept[existing].HostPort
-		result.Address = kept[existing].Address()
+	kept := slices.DeleteFunc(present, plan.change.removes)
+	added, err := forward.Choose(plan.change.add, kept)
+	if err != nil {
+		return api.ForwardResult{}, err
+	}
+	result := forwardResult(plan.name, withForwards(kept, added), added)
+	if len(added) == 0 || slices.Contains(kept, added[0]) {
 		return result, nil
 	}
-	return result, serveForward(ctx, c, agent, args, result)
+	return result, serveForward(ctx, c, agent, added[0], result)
 }
 
 // forwardJob is a forward that listens on this machine.
@@ -85,37 +90,39 @@ func forwardJobs(c *Call, vmName string) []forwardJob {
 		if !isRunning || !strings.EqualFold(record.VM, vmName) || !c.Scope.Sees(record.VM, record.Owner) {
 			continue
 		}
-		if f, err := forward.Parse(record.Command); err == nil {
-			jobs = append(jobs, forwardJob{id: record.ID, forward: f})
+		if spec, err := forward.Parse(record.Command); err == nil {
+			jobs = append(jobs, forwardJob{id: record.ID, forward: vm.Forward{
+				Bind:      spec.Bind,
+				HostPort:  spec.Host.First,
+				GuestPort: spec.Guest.First,
+				UDP:       spec.Protocol == api.UDP,
+			}})
 		}
 	}
 	return jobs
 }
 
-// serveForward answers the caller with result and the new forward, and then listens until
-// the job is cancelled.
+// serveForward answers the caller with result, and then listens until the job is cancelled.
 func serveForward(
-	ctx context.Context, c *Call, agent *agentclient.Client, args api.ForwardArgs, result api.ForwardResult,
+	ctx context.Context, c *Call, agent *agentclient.Client, added vm.Forward, result api.ForwardResult,
 ) error {
-	added, err := newForward(args)
-	if err != nil {
-		return err
-	}
 	if err := agent.Ping(ctx); err != nil {
 		return err
 	}
-	listeners := forward.NewSet(func(ctx context.Context, port int) (io.ReadWriteCloser, error) {
-		return agent.Dial(ctx, port)
+	if added.UDP {
+		if err := checkCarriesUDP(ctx, agent, added.GuestPort); err != nil {
+			return err
+		}
+	}
+	listeners := forward.NewSet(agent, func(f vm.Forward, err error) {
+		zap.L().Info("a forward did not reach its guest", zap.Stringer("forward", f), zap.Error(err))
 	})
 	defer listeners.Apply(nil) //nolint:errcheck // closing reports nothing
 	if err := listeners.Apply([]vm.Forward{added}); err != nil {
 		return err
 	}
 
-	c.Job.Describe(args.Name, added.Address()+":"+strconv.Itoa(added.GuestPort))
-	result.HostPort = added.HostPort
-	result.Address = added.Address()
-	result.Forwards = append(result.Forwards, api.Forward(added))
+	c.Job.Describe(result.Name, added.String())
 	answer, err := op.NewResult(result)
 	if err != nil {
 		return err

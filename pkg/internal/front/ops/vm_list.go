@@ -31,17 +31,18 @@ func init() {
 
 func runList(_ context.Context, c *Call, plan plainPlan[api.ListArgs]) (api.ListResult, error) {
 	if plan.args.Deleted {
-		return op.PageOfVMs(listTrash(c), plan.args.Paging), nil
+		return op.PageOfVMs(plan.args.Filter(listTrash(c)), plan.args.Paging), nil
 	}
 	var all api.ListResult
 	for _, v := range c.VisibleVMs() {
 		if v.Lifetime.Autostart || !plan.args.Autostart {
 			summary := summarize(v)
 			summary.MadeBy = describeMaker(c, v)
+			summary.Labels = v.Config.Labels
 			all.VMs = append(all.VMs, summary)
 		}
 	}
-	return op.PageOfVMs(all, plan.args.Paging), nil
+	return op.PageOfVMs(plan.args.Filter(all), plan.args.Paging), nil
 }
 
 func listTrash(c *Call) api.ListResult {
@@ -49,6 +50,7 @@ func listTrash(c *Call) api.ListResult {
 	for _, deleted := range visibleTrash(c) {
 		summary := summarize(deleted.VM)
 		summary.MadeBy = describeMaker(c, deleted.VM)
+		summary.Labels = deleted.Config.Labels
 		summary.Deleted = deleted.Deleted
 		summary.Expires = deleted.Deleted.Add(c.Settings.TrashRetention)
 		all.VMs = append(all.VMs, summary)

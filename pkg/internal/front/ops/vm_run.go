@@ -3,6 +3,7 @@ package ops
 import (
 	"context"
 	"fmt"
+	"net/url"
 	"slices"
 
 	"github.com/mirage/mirage/pkg/api"
@@ -10,6 +11,8 @@ import (
 	"github.com/mirage/mirage/pkg/internal/front/machine"
 	"github.com/mirage/mirage/pkg/internal/front/op"
 	"github.com/mirage/mirage/pkg/internal/front/warm"
+	"github.com/mirage/mirage/pkg/internal/progress"
+	"github.com/mirage/mirage/pkg/internal/state/store"
 	"github.com/mirage/mirage/pkg/internal/vm"
 )
 
@@ -46,12 +49,14 @@ func init() {
 
 type runPlan struct {
 	op.Needs
-	creation    creation
-	workspace   *workspaceRequest
-	copies      runCopies
-	command     api.CommandArgs
-	cold        bool
-	waitForSlot bool
+	creation      creation
+	workspace     *workspaceRequest
+	copies        runCopies
+	ports         newPorts
+	command       api.CommandArgs
+	useEntrypoint bool
+	cold          bool
+	waitForSlot   bool
 }
 
 func resolveRun(_ context.Context, c *Call, args *api.RunArgs) (runPlan, error) {
@@ -60,6 +65,12 @@ func resolveRun(_ context.Context, c *Call, args *api.RunArgs) (runPlan, error) 
 	if err := checkCommand(args.CommandArgs); err != nil {
 		return plan, err
 	}
+
+	if args.UseEntrypoint && args.Command != "" {
+		return plan, errdefs.New(api.CodeInvalidArgument, "an ENTRYPOINT takes words, and not a line for the shell").
+			WithHint("Give argv in place of command.")
+	}
+	plan.useEntrypoint = args.UseEntrypoint
 
 	machineArgs := args.MachineArgs
 	if plan.Marks.FrontFiles && len(args.CopyOut) > 0 {
@@ -78,6 +89,16 @@ func resolveRun(_ context.Context, c *Call, args *api.RunArgs) (runPlan, error) 
 	if len(plan.VMs) > 0 {
 		plan.Imply(api.VMExec)
 	}
+
+	if args.UseEntrypoint {
+		whole := plan.withImageCommand(plan.Config.Process)
+		op.AddCall(&plan.Needs, api.VMExec, api.ExecArgs{CommandArgs: whole})
+	}
+	plan.ports, err = parsePorts(args.Ports)
+	if err != nil {
+		return plan, err
+	}
+	plan.ports.need(&plan.Needs, "a throw-away VM")
 
 	plan.workspace, err = resolveWorkspace(c, &plan.Needs, &args.Workspace, args.Exclude)
 	if err != nil {
@@ -120,6 +141,10 @@ func runInFreshVM(ctx context.Context, c *Call, plan runPlan) (result api.RunRes
 	if err := plan.copies.copyIn(ctx, c, scratch.Guest, &result.RunCopies); err != nil {
 		return result, err
 	}
+	result.Forwards, err = plan.publish(ctx, c, scratch.VM)
+	if err != nil {
+		return result, err
+	}
 	result.CommandResult, err = runCommand(ctx, c, scratch.Guest, command)
 	if err != nil {
 		return result, salvageChanges(ctx, c, scratch, err)
@@ -133,6 +158,19 @@ func runInFreshVM(ctx context.Context, c *Call, plan runPlan) (result api.RunRes
 		result.Notices = append(result.Notices, copiedVolumeNotices(config)...)
 	}
 	return result, nil
+}
+
+// publish opens the ports of a run, and tells the caller now, since the result comes too late.
+// They are no part of the VM's configuration, so a spare serves a run with any ports.
+func (p runPlan) publish(ctx context.Context, c *Call, v *store.VM) ([]api.Forward, error) {
+	opened, err := p.ports.open(ctx, c, v)
+	if err != nil || len(opened) == 0 {
+		return nil, err
+	}
+	forwards := describeForwards(opened)
+	c.Job.SetForwards(forwards)
+	progress.Report(ctx, progress.Event{Step: "Opening ports", Finished: true, Warning: announceForwards(opened)})
+	return forwards, nil
 }
 
 // collectResults takes from the VM what has to outlive it. If some of that stays behind, the VM
@@ -179,6 +217,9 @@ func (p runPlan) startVM(ctx context.Context, c *Call) (*warm.Scratch, error) {
 	if err := p.copies.check(c); err != nil {
 		return nil, err
 	}
+	if err := p.ports.checkFree(); err != nil {
+		return nil, err
+	}
 	if err := p.creation.settings.mounts.noteWritable(c); err != nil {
 		return nil, err
 	}
@@ -199,12 +240,28 @@ func (p runPlan) startVM(ctx context.Context, c *Call) (*warm.Scratch, error) {
 	return scratch, err
 }
 
+// withImageCommand adds to the caller's command what it takes from the image's.
+func (p runPlan) withImageCommand(image vm.Process) api.CommandArgs {
+	command := p.command
+	var fromImage []string
+	switch {
+	case !hasCommand(command):
+		fromImage = slices.Concat(image.Entrypoint, image.Cmd)
+	case p.useEntrypoint:
+		fromImage = slices.Clone(image.Entrypoint)
+	}
+	if command.Escaped {
+		for i, word := range fromImage {
+			fromImage[i] = url.PathEscape(word)
+		}
+	}
+	command.Argv = slices.Concat(fromImage, command.Argv)
+	return command
+}
+
 // commandFor returns the caller's command or else the image's own, within the caller's limit.
 func (p runPlan) commandFor(c *Call, image vm.Process) (api.CommandArgs, error) {
-	command := p.command
-	if !hasCommand(command) {
-		command.Argv = slices.Concat(image.Entrypoint, image.Cmd)
-	}
+	command := p.withImageCommand(image)
 	if !hasCommand(command) {
 		name := p.creation.source.found.Name
 		return command, errdefs.New(api.CodeInvalidArgument, "%s has no command of its own", name).

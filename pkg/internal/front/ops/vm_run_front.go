@@ -16,6 +16,9 @@ func relayRun(ctx context.Context, r Relay, args api.RunArgs) (op.Result, error)
 	if args.Workspace != "" {
 		return op.Result{}, refuseInFleet()
 	}
+	if len(args.Ports) > 0 {
+		return op.Result{}, refusePortsInFleet()
+	}
 	command := api.ExecArgs{CommandArgs: args.CommandArgs}
 	hasCopies := len(args.CopyIn)+len(args.CopyOut) > 0
 	if hasCopies && r.Request.Host == "" {

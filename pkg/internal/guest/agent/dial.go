@@ -3,18 +3,24 @@ package agent
 import (
 	"context"
 	"io"
+	"iter"
 	"net"
 	"net/netip"
+	"runtime"
+	"time"
 
 	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/proto/wire"
 )
 
-// dial joins the call to a server on the guest's loopback. Each direction ends
+// dial joins the call to a server in the guest. Each direction ends
 // on its own, and the call when the host hangs up.
 func (s *Server) dial(c *call, request wire.Dial) error {
-	server, err := dialLoopback(request.Port)
+	if err := checkPort(request.Port); err != nil {
+		return err
+	}
+	server, err := dialLocal(request.Port, dialTCP)
 	if err != nil {
 		return err
 	}
@@ -45,16 +51,29 @@ func (s *Server) dial(c *call, request wire.Dial) error {
 	return nil
 }
 
-func dialLoopback(port int) (*net.TCPConn, error) {
-	if port < 1 || port > 65535 {
-		return nil, errdefs.New(api.CodeInvalidArgument, "%d is not a TCP port", port)
-	}
+// firewallTimeout ends the wait for an address whose packets the guest's firewall drops.
+const firewallTimeout = 5 * time.Second
+
+func dialTCP(address netip.AddrPort) (*net.TCPConn, error) {
 	dialer := net.Dialer{KeepAlive: -1}
-	loopbacks := []netip.Addr{netip.AddrFrom4([4]byte{127, 0, 0, 1}), netip.IPv6Loopback()}
+	if !address.Addr().IsLoopback() {
+		dialer.Timeout = firewallTimeout
+	}
+	return dialer.DialTCP(context.Background(), "tcp", netip.AddrPort{}, address)
+}
+
+func checkPort(port int) error {
+	if port < 1 || port > 65535 {
+		return errdefs.New(api.CodeInvalidArgument, "%d is not a port", port)
+	}
+	return nil
+}
+
+// dialLocal tries a port at each of the guest's addresses, until one has a server.
+func dialLocal[Conn net.Conn](port int, dial func(netip.AddrPort) (Conn, error)) (none Conn, _ error) {
 	var firstErr error
-	for _, address := range loopbacks {
-		remote := netip.AddrPortFrom(address, uint16(port))
-		conn, err := dialer.DialTCP(context.Background(), "tcp", netip.AddrPort{}, remote)
+	for address := range localAddresses() {
+		conn, err := dial(netip.AddrPortFrom(address, uint16(port)))
 		if err == nil {
 			return conn, nil
 		}
@@ -62,7 +81,29 @@ func dialLoopback(port int) (*net.TCPConn, error) {
 			firstErr = err
 		}
 	}
-	return nil, errdefs.New(api.CodeUnavailable,
-		"nothing in the guest answers on port %d: %w", port, firstErr).
-		WithHint("Start the server there, listening on localhost or on all addresses.")
+	return none, errNoServer(port, firstErr)
+}
+
+// localAddresses yields the loopback's addresses, and only then looks up the others. Some servers
+// listen only where the host name leads, or on the address of the network card.
+func localAddresses() iter.Seq[netip.Addr] {
+	return func(yield func(netip.Addr) bool) {
+		if !yield(netip.AddrFrom4([4]byte{127, 0, 0, 1})) || !yield(netip.IPv6Loopback()) {
+			return
+		}
+		// On macOS, nothing answers at the rest of 127.0.0.0/8.
+		if runtime.GOOS == "linux" && !yield(netip.MustParseAddr(hostnameAddress)) {
+			return
+		}
+		for _, address := range globalAddresses() {
+			if !yield(address) {
+				return
+			}
+		}
+	}
+}
+
+func errNoServer(port int, cause error) error {
+	return errdefs.New(api.CodeUnavailable, "nothing in the guest answers on port %d: %w", port, cause).
+		WithHint("Start the server there.")
 }

@@ -29,6 +29,7 @@ func (s *Server) routes() []route {
 		replyRoute(wire.CallMountVolume, s.mountVolume),
 		replyRoute(wire.CallSyncVolumes, s.syncVolumes),
 		rawRoute(wire.CallDial, s.dial),
+		rawRoute(wire.CallDialUDP, s.dialUDP),
 	}
 	return slices.Concat(
 		machineRoutes, usingMounts(s.fileRoutes()), s.workspaceRoutes(), s.gitRoutes(),

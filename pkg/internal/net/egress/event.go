@@ -19,6 +19,8 @@ type Verdict string
 const (
 	Allowed Verdict = "allowed"
 	Refused Verdict = "refused"
+	// Failed is for a client of a forward that could not be put through to the guest.
+	Failed Verdict = "failed"
 )
 
 // Event is one line of a VM's network log. Host is a clean name, so no field
@@ -29,10 +31,12 @@ type Event struct {
 	Protocol Protocol  `json:"protocol"`
 	Host     string    `json:"host,omitempty"`
 	Address  string    `json:"address,omitempty"`
+	// Forward is the one that failed, as a user writes it.
+	Forward string `json:"forward,omitempty"`
 	// Reason explains a refusal, and Allow is the rule that would lift it.
 	Reason string `json:"reason,omitempty"`
 	Allow  string `json:"allow,omitempty"`
-	// Error says why an allowed connection failed, or the lookup of a local name.
+	// Error says why a forward or an allowed connection failed, or the lookup of a local name.
 	Error string `json:"error,omitempty"`
 }
 

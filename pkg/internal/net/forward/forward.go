@@ -1,10 +1,9 @@
-// Package forward carries connections from ports of the host to ports in a guest.
+// Package forward carries TCP connections and UDP datagrams from ports of the host to ports in a guest.
 package forward
 
 import (
 	"context"
 	"errors"
-	"io"
 	"net"
 	"slices"
 	"strings"
@@ -12,22 +11,30 @@ import (
 	"time"
 
 	"github.com/mirage/mirage/pkg/internal/net/splice"
+	"github.com/mirage/mirage/pkg/internal/proto/agentclient"
 	"github.com/mirage/mirage/pkg/internal/vm"
 )
 
 const (
 	// maxConnections is for all of a VM's forwards. More wait their turn.
-	maxConnections   = 256
-	dialTimeout      = 30 * time.Second
-	acceptRetryDelay = 100 * time.Millisecond
+	maxConnections = 256
+	dialTimeout    = 30 * time.Second
+	retryDelay     = 100 * time.Millisecond
+	// reportInterval is the least time between two reports of one forward's failures.
+	reportInterval = 10 * time.Second
 )
 
-// DialGuest connects to a port on the guest's loopback.
-type DialGuest func(ctx context.Context, port int) (io.ReadWriteCloser, error)
+// Guest connects to the servers in a guest.
+type Guest interface {
+	Dial(ctx context.Context, port int) (agentclient.Conn, error)
+	DialUDP(ctx context.Context, port int) (agentclient.DatagramConn, error)
+}
 
 // Set is the forwards of one running VM.
 type Set struct {
-	dial DialGuest
+	guest  Guest
+	report func(vm.Forward, error)
+	udp    flowTable
 	// slots has an element for each connection that is being carried.
 	slots chan struct{}
 
@@ -36,14 +43,20 @@ type Set struct {
 	open map[vm.Forward]func()
 	// closed holds why each of the other wanted forwards is not open.
 	closed map[vm.Forward]error
+	// reported holds when a forward's failure was last reported.
+	reported map[vm.Forward]time.Time
 }
 
-// NewSet returns an empty set.
-func NewSet(dial DialGuest) *Set {
+// NewSet returns an empty set. report is told when a client could not be put through to the
+// guest, but not each time.
+func NewSet(guest Guest, report func(vm.Forward, error)) *Set {
 	return &Set{
-		dial:  dial,
-		slots: make(chan struct{}, maxConnections),
-		open:  map[vm.Forward]func(){},
+		guest:    guest,
+		report:   report,
+		udp:      flowTable{idleTimeout: flowIdleTimeout, flows: map[udpClient]*flow{}},
+		slots:    make(chan struct{}, maxConnections),
+		open:     map[vm.Forward]func(){},
+		reported: map[vm.Forward]time.Time{},
 	}
 }
 
@@ -57,6 +70,7 @@ func (s *Set) Apply(wanted []vm.Forward) error {
 		if !slices.Contains(wanted, forward) {
 			stop()
 			delete(s.open, forward)
+			delete(s.reported, forward)
 		}
 	}
 	var failures []error
@@ -84,39 +98,42 @@ func (s *Set) Closed() (closed []vm.ClosedForward) {
 		closed = append(closed, vm.ClosedForward{Forward: forward, Cause: cause.Error()})
 	}
 	slices.SortFunc(closed, func(a, b vm.ClosedForward) int {
-		return strings.Compare(a.Address(), b.Address())
+		return strings.Compare(a.String(), b.String())
 	})
 	return closed
 }
 
 func (s *Set) start(forward vm.Forward) error {
-	listeners, err := listen(forward.Bind, forward.HostPort)
+	opened, err := listen(forward)
 	if err != nil {
 		return err
 	}
 	ctx, cancel := context.WithCancel(context.Background())
-	for _, listener := range listeners {
-		go s.accept(ctx, listener, forward.GuestPort)
+	for _, listener := range opened.tcp {
+		go s.accept(ctx, listener, forward)
+	}
+	for _, socket := range opened.udp {
+		go s.serveUDP(ctx, socket, forward)
 	}
 	s.open[forward] = func() {
 		cancel()
-		listeners.close()
+		opened.close()
 	}
 	return nil
 }
 
-func (s *Set) accept(ctx context.Context, listener net.Listener, port int) {
+func (s *Set) accept(ctx context.Context, listener net.Listener, forward vm.Forward) {
 	for ctx.Err() == nil {
 		client, err := listener.Accept()
 		if err != nil {
-			time.Sleep(acceptRetryDelay) // closed, or out of descriptors for now
+			time.Sleep(retryDelay) // closed, or out of descriptors for now
 			continue
 		}
 		select {
 		case s.slots <- struct{}{}:
 			go func() {
 				defer func() { <-s.slots }()
-				s.carry(ctx, client, port)
+				s.carry(ctx, client, forward)
 			}()
 		case <-ctx.Done():
 			splice.Abort(client)
@@ -125,13 +142,14 @@ func (s *Set) accept(ctx context.Context, listener net.Listener, port int) {
 }
 
 // carry connects one client to the guest, and copies both ways until they are done.
-func (s *Set) carry(ctx context.Context, client net.Conn, port int) {
+func (s *Set) carry(ctx context.Context, client net.Conn, forward vm.Forward) {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	dialTimer := time.AfterFunc(dialTimeout, cancel)
-	guest, err := s.dial(ctx, port)
+	guest, err := s.guest.Dial(ctx, forward.GuestPort)
 	dialTimer.Stop()
 	if err != nil {
+		s.noteFailure(forward, err)
 		splice.Abort(client)
 		return
 	}
@@ -140,4 +158,15 @@ func (s *Set) carry(ctx context.Context, client net.Conn, port int) {
 		_ = guest.Close()
 	})
 	splice.Join(client, guest)
+}
+
+// noteFailure keeps a client that tries again and again from filling the log.
+func (s *Set) noteFailure(forward vm.Forward, err error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.open[forward] == nil || time.Since(s.reported[forward]) < reportInterval {
+		return
+	}
+	s.reported[forward] = time.Now()
+	s.report(forward, err)
 }

@@ -3,72 +3,81 @@ package forward
 import (
 	"errors"
 	"net"
-	"strconv"
+	"net/netip"
 	"syscall"
 
 	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
+	"github.com/mirage/mirage/pkg/internal/vm"
 )
 
 // Loopback is the default bind address. It stands for 127.0.0.1 and ::1 both,
 // since clients differ on which of them "localhost" is.
 const Loopback = "localhost"
 
-const freePortTries = 20
+// sockets are those of one forward, which all have the same port.
+type sockets struct {
+	port int
+	tcp  []*net.TCPListener
+	udp  []*net.UDPConn
+}
 
-// Probe returns port if it is free now, or any free port for zero.
-func Probe(bind string, port int) (int, error) {
-	// A port that is free on 127.0.0.1 may be taken on ::1, so it can take several tries.
-	for try := 1; ; try++ {
-		listeners, err := listen(bind, port)
-		if err == nil {
-			listeners.close()
-			return listeners.port(), nil
+// listen opens the host port of a forward, or any free one for 0.
+func listen(forward vm.Forward) (sockets, error) {
+	opened := sockets{port: forward.HostPort}
+	first := forward.Bind
+	if forward.Bind == Loopback {
+		first = "127.0.0.1"
+	}
+	if err := opened.add(first, forward.UDP); err != nil {
+		return sockets{}, listenError(forward, err)
+	}
+	if forward.Bind != Loopback {
+		return opened, nil
+	}
+	// Any other failure means that this host has no IPv6.
+	if err := opened.add("::1", forward.UDP); errors.Is(err, syscall.EADDRINUSE) {
+		opened.close()
+		return sockets{}, listenError(forward, err)
+	}
+	return opened, nil
+}
+
+func (s *sockets) add(bind string, udp bool) error {
+	addr, err := netip.ParseAddr(bind)
+	if err != nil {
+		return err
+	}
+	address := netip.AddrPortFrom(addr, uint16(s.port))
+	if udp {
+		socket, err := listenUDP(address)
+		if err != nil {
+			return err
 		}
-		if port != 0 || try == freePortTries {
-			return 0, err
-		}
+		s.udp = append(s.udp, socket)
+		s.port = socket.LocalAddr().(*net.UDPAddr).Port
+		return nil
 	}
-}
-
-type listeners []net.Listener
-
-func listen(bind string, port int) (listeners, error) {
-	if bind == Loopback {
-		return listenOnLoopback(port)
-	}
-	listener, err := listenOn(bind, port)
+	listener, err := net.ListenTCP("tcp", net.TCPAddrFromAddrPort(address))
 	if err != nil {
-		return nil, listenError(bind, port, err)
+		return err
 	}
-	return listeners{listener}, nil
+	s.tcp = append(s.tcp, listener)
+	s.port = listener.Addr().(*net.TCPAddr).Port
+	return nil
 }
 
-// listenOnLoopback listens on the same port of 127.0.0.1 and, if the host has it, of ::1.
-func listenOnLoopback(port int) (listeners, error) {
-	v4, err := listenOn("127.0.0.1", port)
-	if err != nil {
-		return nil, listenError(Loopback, port, err)
+func (s *sockets) close() {
+	for _, listener := range s.tcp {
+		_ = listener.Close()
 	}
-	all := listeners{v4}
-	v6, err := listenOn("::1", all.port())
-	if errors.Is(err, syscall.EADDRINUSE) {
-		all.close()
-		return nil, listenError(Loopback, port, err)
+	for _, socket := range s.udp {
+		_ = socket.Close()
 	}
-	if err != nil {
-		return all, nil //nolint:nilerr // Any other failure means that this host has no IPv6.
-	}
-	return append(all, v6), nil
 }
 
-func listenOn(addr string, port int) (net.Listener, error) {
-	address := net.JoinHostPort(addr, strconv.Itoa(port))
-	return net.Listen("tcp", address) //nolint:noctx // an address needs no lookup
-}
-
-func listenError(bind string, port int, err error) error {
-	address := net.JoinHostPort(bind, strconv.Itoa(port))
+func listenError(forward vm.Forward, err error) error {
+	address := forward.Address() + forward.Protocol().Suffix()
 	switch {
 	case errors.Is(err, syscall.EADDRINUSE):
 		return errdefs.New(api.CodeAlreadyExists, "%s is in use on the host", address).
@@ -79,13 +88,5 @@ func listenError(bind string, port int, err error) error {
 	default:
 		return errdefs.New(api.CodeInvalidArgument, "cannot listen on %s: %w", address, err).
 			WithHint("Use localhost, an IP address of this host, or 0.0.0.0 for all of them.")
-	}
-}
-
-func (l listeners) port() int { return l[0].Addr().(*net.TCPAddr).Port }
-
-func (l listeners) close() {
-	for _, listener := range l {
-		_ = listener.Close()
 	}
 }

@@ -101,6 +101,16 @@ type Conn interface {
 func connect[Request any](
 	ctx context.Context, c *Client, call wire.Call[Request, wire.None], request Request,
 ) (Conn, error) {
+	stream, err := connectExchange(ctx, c, call, request)
+	if err != nil {
+		return nil, err
+	}
+	return stream, nil
+}
+
+func connectExchange[Request any](
+	ctx context.Context, c *Client, call wire.Call[Request, wire.None], request Request,
+) (*exchange, error) {
 	stream, err := begin(ctx, c, call, request)
 	if err != nil {
 		return nil, err

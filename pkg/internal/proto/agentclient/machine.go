@@ -69,7 +69,7 @@ func (c *Client) IsBuildOf(ctx context.Context, path string) (bool, error) {
 	return running == wanted, err
 }
 
-// Dial connects to a TCP port on the guest's loopback, IPv4 or IPv6. The
+// Dial connects to a TCP port on the guest's loopback or its own address. The
 // connection outlives ctx if its stream does.
 func (c *Client) Dial(ctx context.Context, port int) (Conn, error) {
 	return connect(ctx, c, wire.CallDial, wire.Dial{Port: port})

@@ -68,7 +68,7 @@ type Info struct {
 	DiskTotal, DiskAvailable     uint64
 }
 
-// Dial asks for a TCP connection to a port on the guest's loopback.
+// Dial asks for a connection to a port on the guest's loopback, or else on its own address.
 type Dial struct {
 	Port int
 }

@@ -94,7 +94,9 @@ func (s Succession) apply(r *Record) {
 	r.Checkpoints.Last = max(r.Checkpoints.Last, s.Checkpoints.Last)
 
 	isTakenOver := func(own vm.Forward) bool {
-		return slices.ContainsFunc(s.Forwards, func(f vm.Forward) bool { return f.HostPort == own.HostPort })
+		return slices.ContainsFunc(s.Forwards, func(f vm.Forward) bool {
+			return f.HostPort == own.HostPort && f.UDP == own.UDP
+		})
 	}
 	r.Forwards = slices.Concat(s.Forwards, slices.DeleteFunc(slices.Clone(r.Forwards), isTakenOver))
 

@@ -8,7 +8,6 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/bounded"
 	"github.com/mirage/mirage/pkg/internal/front/op"
 )
@@ -38,8 +37,8 @@ type answer struct {
 	Reason   string `json:"reason"`
 }
 
-// askCommand asks the profile's command, if it has one, about a call and about each command
-// that the call leads to. The strictest answer counts.
+// askCommand asks the profile's command, if it has one, about a call and about each call
+// that it amounts to. The strictest answer counts.
 func (p Profile) askCommand(ctx context.Context, dir string, intent op.Intent) (verdict, error) {
 	if len(p.Command) == 0 {
 		return allow, nil
@@ -57,15 +56,11 @@ func (p Profile) askCommand(ctx context.Context, dir string, intent op.Intent) (
 	if err != nil {
 		return deny, err
 	}
-	names := intent.Needs.VMs
-	if intent.Needs.NamesNewVMs() {
-		names = intent.Needs.Creates
-	}
-	for _, name := range names {
-		for _, command := range intent.Needs.Commands {
-			asked.Op = command.Op
-			asked.Effect = p.factsOf(command.Op).Effect
-			asked.Args = op.Encode(api.ExecArgs{Name: name, CommandArgs: command.Args})
+	for _, name := range namesOfCalls(intent) {
+		for _, call := range intent.Needs.Calls {
+			asked.Op = call.Op
+			asked.Effect = p.factsOf(call.Op).Effect
+			asked.Args = op.EditObject(call.Args, func(members op.Members) { members["name"] = op.Encode(name) })
 			asked.Needs = op.Needs{VMs: []string{name}, Config: intent.Needs.Config}
 			answered, err := p.askOnce(ctx, dir, asked)
 			if err != nil {
@@ -75,6 +70,17 @@ func (p Profile) askCommand(ctx context.Context, dir string, intent op.Intent) (
 		}
 	}
 	return strictest, nil
+}
+
+// namesOfCalls returns the VMs of the calls that a call amounts to.
+func namesOfCalls(intent op.Intent) []string {
+	switch {
+	case intent.Needs.NamesNewVMs():
+		return intent.Needs.Creates
+	case intent.Op.Making != nil:
+		return []string{""} // the VM of a run has no name yet
+	}
+	return intent.Needs.VMs
 }
 
 // askOnce takes anything but a clear answer for a refusal.

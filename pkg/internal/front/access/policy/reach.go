@@ -146,7 +146,7 @@ func (p Profile) checkDevices(extras vm.Extras) error {
 func (p Profile) checkDevicesInUse(home store.Home, intent op.Intent) error {
 	// A new VM gets the devices that its settings give, whatever its source has in use.
 	reach := intent.Op.Reach
-	if len(intent.Needs.Commands) > 0 {
+	if len(intent.Needs.Calls) > 0 {
 		reach = op.UsesGuest
 	}
 	if reach == op.StaysOutside || reach == op.UsesSettings || intent.Op.Making != nil {

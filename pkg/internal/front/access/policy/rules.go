@@ -112,7 +112,7 @@ func partsOf(intent op.Intent, names []string) (parts []part) {
 			// The VM is one that the call copies.
 			add(name, making.SourceRequires, making.SourceImplies)
 			if len(needs.Creates) == 0 {
-				add("", nil, needs.Implies) // the copy is the VM of a run, which has no name
+				add("", needs.Requires, needs.Implies) // the copy is the VM of a run, which has no name
 			}
 		default:
 			// The VM is one that the call makes.
