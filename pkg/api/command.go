@@ -9,16 +9,16 @@ import (
 
 // CommandArgs describe a command in a guest.
 type CommandArgs struct {
-	Command    string   `json:"command,omitempty" desc:"A command line or script for /bin/sh, such as: cd /src && make. Give this or argv." max:"131000" holds:"command"`
-	Argv       []string `json:"argv,omitempty" desc:"A program and its arguments, passed unchanged with no shell." max:"100000" holds:"argv"`
+	Command    string   `json:"command,omitempty" desc:"A line or script for /bin/sh, such as: cd /src && make. Give this or argv." max:"131000" holds:"command"`
+	Argv       []string `json:"argv,omitempty" desc:"A program and its arguments, with no shell." max:"100000" holds:"argv"`
 	Shell      string   `json:"shell,omitempty" desc:"Runs command in place of /bin/sh, such as bash." max:"4096" holds:"text"`
 	Env        []string `json:"env,omitempty" desc:"Extra environment, each KEY=VALUE." pattern:"^[^=]+(=[^=]*)+$" max:"10000" holds:"env"`
-	Cwd        string   `json:"cwd,omitempty" desc:"Working folder in the guest; ~ is the user's home. Default: the image's." max:"4096" holds:"text"`
-	User       string   `json:"user,omitempty" desc:"USER, UID or USER:GROUP. Default: the image's, usually root." max:"256" holds:"text"`
-	Stdin      string   `json:"stdin,omitempty" desc:"Text for the command's standard input." holds:"data"`
+	Cwd        string   `json:"cwd,omitempty" desc:"Working folder; ~ is the user's home. Default: the VM's." max:"4096" holds:"text"`
+	User       string   `json:"user,omitempty" desc:"USER, UID or USER:GROUP. Default: the VM's, usually root." max:"256" holds:"text"`
+	Stdin      string   `json:"stdin,omitempty" desc:"Text for its standard input." holds:"data"`
 	TimeoutS   *float64 `json:"timeout_s,omitempty" desc:"When to kill it and its children. Default 3600; 0 for never." min:"0" max:"31536000" default:"3600"`
 	Background bool     `json:"background,omitempty" desc:"Return a job id at once, with stdin left open for job_input."`
-	TTY        bool     `json:"tty,omitempty" desc:"Give it a terminal, for a program that insists on one. All output is then stdout."`
+	TTY        bool     `json:"tty,omitempty" desc:"Give it a terminal. All output is then stdout."`
 	Escaped    bool     `json:"escaped,omitempty" desc:"Read %XX in command, argv, env and cwd as that byte, for names that are not UTF-8."`
 }
 

@@ -7,7 +7,7 @@ const FileCopy Operation[FileCopyArgs, CopyResult] = "file_copy"
 type FileCopyArgs struct {
 	Name      string    `json:"name" desc:"The VM to copy into or out of." pattern:"name"`
 	Direction Direction `json:"direction" desc:"in copies host_path to guest_path, and out the other way." enum:"in,out"`
-	HostPath  string    `json:"host_path,omitempty" desc:"Path on the host, such as ./app. A relative one starts from the server's folder." min:"1" max:"4096" holds:"front_path"`
+	HostPath  string    `json:"host_path,omitempty" desc:"Path on the host, absolute or from the server's folder." min:"1" max:"4096" holds:"front_path"`
 	GuestPath string    `json:"guest_path" desc:"Path in the VM, such as /src, or with out a glob. Missing parents of the target are made." min:"1" max:"4096" holds:"text"`
 	ToVM      string    `json:"to_vm,omitempty" desc:"With out and no host_path: copy to this VM." max:"63" holds:"text"`
 	ToPath    string    `json:"to_path,omitempty" desc:"Path in to_vm." max:"4096" holds:"text"`

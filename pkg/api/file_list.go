@@ -8,7 +8,7 @@ const FileList Operation[FileListArgs, FileListResult] = "file_list"
 // FileListArgs are the arguments of file_list.
 type FileListArgs struct {
 	Name      string `json:"name" desc:"The VM to look in." pattern:"name"`
-	Path      string `json:"path,omitempty" desc:"File or folder to describe, such as /src. Default: the image's working folder." max:"4096" holds:"text"`
+	Path      string `json:"path,omitempty" desc:"File or folder to describe. Default: the VM's working folder." max:"4096" holds:"text"`
 	Glob      string `json:"glob,omitempty" desc:"List only what matches below path, such as *.c, or **/*.{c,h} for any depth." max:"1024" holds:"text"`
 	Recursive bool   `json:"recursive,omitempty" desc:"Include the content of subfolders."`
 	SnapshotArg
@@ -42,6 +42,6 @@ type SnapshotArg struct {
 
 // FilterArgs leave files out of a listing, a search or a copy.
 type FilterArgs struct {
-	Exclude   []string `json:"exclude,omitempty" desc:"Globs to leave out, as in .gitignore, such as node_modules or *.o." max:"1000" holds:"text"`
+	Exclude   []string `json:"exclude,omitempty" desc:"Globs to leave out, as in .gitignore, such as *.o." max:"1000" holds:"text"`
 	Gitignore bool     `json:"gitignore,omitempty" desc:"Also leave out what Git ignores."`
 }

@@ -6,8 +6,8 @@ const FileSearch Operation[FileSearchArgs, FileSearchResult] = "file_search"
 // FileSearchArgs are the arguments of file_search.
 type FileSearchArgs struct {
 	Name       string `json:"name" desc:"The VM to search in." pattern:"name"`
-	Pattern    string `json:"pattern" desc:"Regular expression in RE2 syntax, such as TODO|FIXME. It is matched against one line at a time." min:"1" max:"65536" holds:"text"`
-	Path       string `json:"path,omitempty" desc:"File or folder to search, such as /src. Default: the image's working folder." max:"4096" holds:"text"`
+	Pattern    string `json:"pattern" desc:"RE2 expression, such as TODO|FIXME, matched line by line." min:"1" max:"65536" holds:"text"`
+	Path       string `json:"path,omitempty" desc:"File or folder to search. Default: the VM's working folder." max:"4096" holds:"text"`
 	Glob       string `json:"glob,omitempty" desc:"Search only the files that match, such as *.{c,h}, at any depth." max:"1024" holds:"text"`
 	IgnoreCase bool   `json:"ignore_case,omitempty" desc:"Match in any letter case."`
 	Literal    bool   `json:"literal,omitempty" desc:"Take pattern as plain text."`

@@ -6,11 +6,11 @@ const FileWrite Operation[FileWriteArgs, FileWriteResult] = "file_write"
 // FileWriteArgs are the arguments of file_write.
 type FileWriteArgs struct {
 	Name     string  `json:"name" desc:"The VM to write in." pattern:"name"`
-	Path     string  `json:"path" desc:"File or folder to make, such as /src/main.c. A relative path starts from the image's working folder." min:"1" max:"4096" holds:"text"`
+	Path     string  `json:"path" desc:"File or folder to make, absolute or from the VM's working folder." min:"1" max:"4096" holds:"text"`
 	Content  *string `json:"content,omitempty" desc:"What the file is to hold. Required unless folder is set; may be empty." max:"33554432" holds:"data"`
-	Encoding string  `json:"encoding,omitempty" desc:"How content is written here: base64 for binary data. Default text." enum:"text,base64" default:"text"`
-	Mode     string  `json:"mode,omitempty" desc:"Permissions in octal, such as 755. Default: the existing ones, or 644 for a file and 755 for a folder." pattern:"^0?[0-7]{3}$" holds:"text"`
-	Append   bool    `json:"append,omitempty" desc:"Add to the end of the file instead of replacing it."`
+	Encoding string  `json:"encoding,omitempty" desc:"base64 for binary content. Default text." enum:"text,base64" default:"text"`
+	Mode     string  `json:"mode,omitempty" desc:"Octal, such as 755. Default: as it is, or 644 (755 for a folder)." pattern:"^0?[0-7]{3}$" holds:"text"`
+	Append   bool    `json:"append,omitempty" desc:"Add to the end of the file."`
 	Folder   bool    `json:"folder,omitempty" desc:"Make a folder, as mkdir -p does."`
 }
 

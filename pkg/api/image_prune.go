@@ -5,6 +5,6 @@ const ImagePrune Operation[ImagePruneArgs, ImageDeleteResult] = "image_prune"
 
 // ImagePruneArgs are the arguments of image_prune.
 type ImagePruneArgs struct {
-	Confirm bool `json:"confirm,omitempty" desc:"Must be true to delete. It guards against slips."`
+	Confirm bool `json:"confirm,omitempty" desc:"Must be true to delete."`
 	DryRun  bool `json:"dry_run,omitempty" desc:"Only report what would be deleted."`
 }

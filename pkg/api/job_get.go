@@ -10,7 +10,7 @@ type JobGetArgs struct {
 	Job      string `json:"job" desc:"The job to read, such as job-1a2b3c4d5e6f." pattern:"name"`
 	Offset   int64  `json:"offset,omitempty" desc:"Byte of the output to start at: the last next_offset. Negative counts from the end. Default 0." min:"-1000000000" max:"9007199254740991"`
 	MaxBytes int    `json:"max_bytes,omitempty" desc:"Most output to return. Default 10000." min:"1" max:"1000000" default:"10000"`
-	WaitS    int    `json:"wait_s,omitempty" desc:"Seconds to wait, up to 45, for the job to end or for a full page of output. Default 0." min:"0" max:"45"`
+	WaitS    int    `json:"wait_s,omitempty" desc:"Time to wait for the job's end or a full page of output. Default 0." min:"0" max:"45"`
 	WaitFor  string `json:"wait_for,omitempty" desc:"RE2. Wait for a line from offset on that matches, such as: Listening on. wait_s then defaults to 45." min:"1" max:"4096" holds:"text"`
 }
 

@@ -12,28 +12,28 @@ package api
 
 // MachineArgs shape a VM. Whatever is left out stays as the source has it.
 type MachineArgs struct {
-	CPUs     int      `json:"cpus,omitempty" desc:"Processors. Default: the source's or the host's setting." min:"1" max:"256" flag:"cpus" usage:"processors"`
-	MemoryMB int      `json:"memory_mb,omitempty" desc:"Memory. Default: 512 for the default image, else up to 4096." min:"128" max:"4194304" flag:"memory size" usage:"memory, such as 512M or 4G"`
-	DiskMB   int      `json:"disk_mb,omitempty" desc:"Size of the sparse disk in MiB. It can only grow." min:"64" max:"8388608" flag:"disk-size size" usage:"size of the sparse disk, such as 100G"`
+	CPUs     int      `json:"cpus,omitempty" desc:"Default: the source's or the host's setting." min:"1" max:"256" flag:"cpus" usage:"processors"`
+	MemoryMB int      `json:"memory_mb,omitempty" desc:"Default: 512 for the default image, else up to 4096." min:"128" max:"4194304" flag:"memory size" usage:"memory, such as 512M or 4G"`
+	DiskMB   int      `json:"disk_mb,omitempty" desc:"Size of the sparse disk. It can only grow." min:"64" max:"8388608" flag:"disk-size size" usage:"size of the sparse disk, such as 100G"`
 	Display  string   `json:"display,omitempty" desc:"Screen size such as 1280x800, or none." pattern:"^([0-9]+[xX][0-9]+|none)$" holds:"text" flag:"display WxH" usage:"give it a screen of WxH pixels, or none"`
 	Net      string   `json:"net,omitempty" desc:"none, public (no private addresses; the usual default), allowlist (only allow), open or bridged:IFACE." pattern:"^(none|public|allowlist|open|bridged:.+)$" holds:"text" flag:"net mode" usage:"network mode: none, public, allowlist, open or bridged:IFACE"`
-	Allow    []string `json:"allow,omitzero" desc:"What it may reach, which makes a new VM's net allowlist: pypi.org, *.github.com:443, 10.0.0.0/8 or host.mirage.internal:PORT (the host)." max:"1024" holds:"text" flag:"allow HOST[:PORT]" usage:"let the guest reach a host, *.domain or CIDR; a new VM then reaches no other (repeatable)"`
-	Secrets  []string `json:"secrets,omitzero" desc:"Names from mirage secret set. The guest sees only placeholders." max:"64" holds:"text" flag:"secret NAME" usage:"give the guest the use of a stored secret (repeatable)"`
+	Allow    []string `json:"allow,omitzero" desc:"All that a new VM may reach: pypi.org, *.github.com:443, 10.0.0.0/8, host.mirage.internal:PORT (the host)." max:"1024" holds:"text" flag:"allow HOST[:PORT]" usage:"let the guest reach a host, *.domain or CIDR; a new VM then reaches no other (repeatable)"`
+	Secrets  []string `json:"secrets,omitzero" desc:"Names from mirage secret set. The guest sees placeholders." max:"64" holds:"text" flag:"secret NAME" usage:"give the guest the use of a stored secret (repeatable)"`
 	MountArgs
 	ExtraArgs
 }
 
 // MountArgs add host folders, volumes and local folders to a VM.
 type MountArgs struct {
-	Mounts  []string `json:"mounts,omitzero" desc:"Host folders or files to add, as HOST:GUEST or HOST:GUEST:ro, such as .:/work. [] drops all." max:"32" holds:"host_path" flag:"mount HOST:GUEST[:ro]" usage:"show a host folder or file in the guest (repeatable)"`
-	Volumes []string `json:"volumes,omitzero" desc:"NAME:GUEST[:ro] for a named volume, which outlives VMs. GUEST alone keeps that folder of a mount on the VM's disk." max:"32" holds:"volume" flag:"volume [NAME:]GUEST[:ro]" short:"v" usage:"add a named volume, or without a NAME keep a folder of a mount on the VM's disk (repeatable)"`
-	Hide    []string `json:"hide,omitempty" desc:"Globs that the guest cannot see in the mounts." max:"1000" holds:"text" flag:"hide GLOB" usage:"keep what matches, such as .env, out of the mounts (repeatable)"`
+	Mounts  []string `json:"mounts,omitzero" desc:"Host paths to add, as HOST:GUEST[:ro], such as .:/work. [] drops all." max:"32" holds:"host_path" flag:"mount HOST:GUEST[:ro]" usage:"show a host folder or file in the guest (repeatable)"`
+	Volumes []string `json:"volumes,omitzero" desc:"NAME:GUEST[:ro], a volume that outlives VMs. GUEST alone keeps that part of a mount on the VM's disk." max:"32" holds:"volume" flag:"volume [NAME:]GUEST[:ro]" short:"v" usage:"add a named volume, or without a NAME keep a folder of a mount on the VM's disk (repeatable)"`
+	Hide    []string `json:"hide,omitempty" desc:"Globs to hide in the mounts." max:"1000" holds:"text" flag:"hide GLOB" usage:"keep what matches, such as .env, out of the mounts (repeatable)"`
 	WritableArg
 }
 
 // WritableArg lifts the protection of the host files that the host's tools run or obey.
 type WritableArg struct {
-	Writable []string `json:"writable,omitzero" desc:"Globs of protected host files, such as Git hooks, that the guest may change. A person approves it." max:"1000" holds:"text" flag:"writable GLOB" usage:"let the guest change protected host files that match, such as .git/hooks (repeatable)"`
+	Writable []string `json:"writable,omitzero" desc:"Globs of protected host files (Git hooks) that it may change, if a person approves." max:"1000" holds:"text" flag:"writable GLOB" usage:"let the guest change protected host files that match, such as .git/hooks (repeatable)"`
 }
 
 // ExtraArgs turn on the devices and abilities that a VM lacks by default.
@@ -49,7 +49,7 @@ type ExtraArgs struct {
 // LifetimeArgs say when a VM ends by itself.
 type LifetimeArgs struct {
 	TTLS  *int `json:"ttl_s,omitempty" desc:"Delete it this long after it is first ready; 0 for never. Default: the profile's." min:"0" max:"315360000"`
-	IdleS *int `json:"idle_s,omitempty" desc:"Suspend it after this long without a call; 0 for never, the usual default." min:"0" max:"315360000"`
+	IdleS *int `json:"idle_s,omitempty" desc:"Suspend it after this long without a call; usually 0, never." min:"0" max:"315360000"`
 }
 
 // ArchArg chooses among an image's architectures.

@@ -10,7 +10,7 @@ type CloneArgs struct {
 	Source string `json:"source" desc:"The VM to copy, VM@SNAPSHOT, or an image." min:"1" max:"512" holds:"text"`
 	Name   string `json:"name" desc:"Name for the copy." pattern:"name"`
 	Count  int    `json:"count,omitempty" desc:"Make this many copies, called NAME-1 to NAME-count." min:"1" max:"1000"`
-	Start  bool   `json:"start,omitempty" desc:"Start the copies. Otherwise they are stopped, or suspended if the source ran."`
+	Start  bool   `json:"start,omitempty" desc:"Start them. Else they are stopped, or suspended if the source ran."`
 	DefaultsArgs
 	MachineArgs
 	LifetimeArgs

@@ -10,7 +10,7 @@ type DeleteArgs struct {
 	Name        string `json:"name,omitempty" desc:"The VM to delete, from vm_list." pattern:"name"`
 	Match       string `json:"match,omitempty" desc:"A glob instead, such as try-*, or * for all." min:"1" max:"1000" holds:"text"`
 	ReplaceWith string `json:"replace_with,omitempty" desc:"A fork that takes over its name, forwards and lifetime." pattern:"name"`
-	Confirm     bool   `json:"confirm,omitempty" desc:"Must be true to delete. It guards against slips."`
+	Confirm     bool   `json:"confirm,omitempty" desc:"Must be true to delete."`
 	DryRun      bool   `json:"dry_run,omitempty" desc:"Only report what would be deleted."`
 	Force       bool   `json:"force,omitempty" desc:"Stop the VM first if it is running."`
 	Purge       bool   `json:"purge,omitempty" desc:"Delete it for good, with no stay in the trash."`

@@ -5,7 +5,7 @@ const VMRun Operation[RunArgs, RunResult] = "vm_run"
 
 // RunArgs are the arguments of vm_run.
 type RunArgs struct {
-	Image string `json:"image,omitempty" desc:"What to start from: an OCI reference such as python:3.13, a name from image_list, a VM, or VM@SNAPSHOT. Default: default, a small busybox system." max:"512" holds:"text"`
+	Image string `json:"image,omitempty" desc:"An OCI reference such as python:3.13, a name from image_list, a VM, or VM@SNAPSHOT. Default: a small busybox." max:"512" holds:"text"`
 	CommandArgs
 	UseEntrypoint bool `json:"use_entrypoint,omitempty" desc:"Pass argv to the image's ENTRYPOINT."`
 	Cold          bool `json:"cold,omitempty" desc:"Boot afresh rather than fork a booted template. Slower."`
@@ -32,7 +32,7 @@ type RunResult struct {
 
 // RunCopyArgs are the copies around the command of a run.
 type RunCopyArgs struct {
-	CopyIn  []string `json:"copy_in,omitempty" desc:"HOST:GUEST paths to copy in first, such as .:/src, as file_copy does." max:"256" holds:"front_path"`
+	CopyIn  []string `json:"copy_in,omitempty" desc:"HOST:GUEST paths to copy in first, such as .:/src." max:"256" holds:"front_path"`
 	CopyOut []string `json:"copy_out,omitempty" desc:"GUEST:HOST paths to copy out afterwards, whatever the exit code." max:"256" holds:"front_path"`
 	// The filter is for the copies in: what is ignored there is often what is wanted out.
 	Exclude   []string `json:"exclude,omitempty" desc:"Globs that workspace and copy_in leave out." max:"1000" holds:"text"`

@@ -18,7 +18,7 @@ type ScreenshotResult struct {
 
 // Framing are the arguments that decide what a picture's pixels stand for.
 type Framing struct {
-	MaxSize int     `json:"max_size,omitempty" desc:"The picture's longest side, at most 2000. Default 1280. Keep it the same between calls." min:"100" max:"7680"`
+	MaxSize int     `json:"max_size,omitempty" desc:"The picture's longest side. Default 1280. Keep it the same between calls." min:"100" max:"7680"`
 	Region  *Region `json:"region,omitempty" desc:"Zoom in on this part of the whole picture. To click by the zoomed one, give vm_input the same region."`
 }
 

@@ -8,7 +8,7 @@ const VMSnapshot Operation[SnapshotArgs, SnapshotResult] = "vm_snapshot"
 // SnapshotArgs are the arguments of vm_snapshot.
 type SnapshotArgs struct {
 	Name     string `json:"name" desc:"The VM to snapshot, from vm_list." pattern:"name"`
-	Snapshot string `json:"snapshot,omitempty" desc:"A new name for the snapshot, such as before-upgrade. Default: snap-N." pattern:"name"`
+	Snapshot string `json:"snapshot,omitempty" desc:"A new name, such as before-upgrade. Default: snap-N." pattern:"name"`
 }
 
 // SnapshotResult is the result of a call that acts on one snapshot.

@@ -6,7 +6,7 @@ const VMView Operation[ViewArgs, ViewResult] = "vm_view"
 // ViewArgs are the arguments of vm_view.
 type ViewArgs struct {
 	Name string `json:"name,omitempty" desc:"The VM to show first. Default: the first that has a screen." pattern:"name"`
-	Open bool   `json:"open,omitempty" desc:"Also open the page in the host's browser, if it has a desktop."`
+	Open bool   `json:"open,omitempty" desc:"Also open it in the host's browser, if there is one."`
 	Stop bool   `json:"stop,omitempty" desc:"End the page instead, so that its address no longer works."`
 }
 

@@ -2,7 +2,7 @@ package api
 
 // WorkspaceArg gives a new VM a copy of a host folder.
 type WorkspaceArg struct {
-	Workspace string `json:"workspace,omitempty" desc:"HOST[:GUEST] folder to work on, such as . The VM gets a copy with Git, in /workspace, its working folder. See vm_diff and vm_apply." max:"8192" holds:"host_path"`
+	Workspace string `json:"workspace,omitempty" desc:"HOST[:GUEST] folder, such as . The VM works in a copy with Git, in /workspace." max:"8192" holds:"host_path"`
 }
 
 // WorkspaceInfo says which folder a VM has a copy of.

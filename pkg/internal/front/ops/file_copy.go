@@ -14,13 +14,13 @@ func init() {
 	register(api.FileCopy, &definition[api.FileCopyArgs, fileCopyPlan, api.CopyResult]{
 		facts: op.Facts{
 			Title: "Copy between the host and a VM",
-			Description: "Copy a file or a folder of any size between the host and a VM, or two VMs, as " +
+			Description: "Copy a file or folder of any size between the host and a VM, or two VMs, as " +
 				"docker cp does: into the target if that is an existing folder, and otherwise as the " +
-				"target. End the source with /. to copy only a folder's content. Modes, times, links and " +
+				"target. End the source with /. for only a folder's content. Modes, times, links and " +
 				"holes are kept. A copy in leaves out credential files such as .env. A copy out leaves " +
-				"the host's .git, Git hooks and editor settings alone, and puts each file that it " +
-				"replaces in the trash. For a project use workspace in vm_create, and for text at hand " +
-				"file_write. Returns where the copy landed, and what was skipped or replaced.",
+				"the host's .git, Git hooks and editor settings alone, and puts what it replaces in the " +
+				"trash. For a project use workspace in vm_create, and for text at hand file_write. " +
+				"Returns where the copy landed, and what was skipped or replaced.",
 			Toolset:    op.Files,
 			Effect:     op.Change,
 			AmountsTo:  op.OnlyItself(),

@@ -21,9 +21,9 @@ func init() {
 		facts: op.Facts{
 			Title: "Describe the host",
 			Description: "Describe the machine that runs the VMs: Mirage's version, processors, free " +
-				"memory and disk, network interfaces, and a list of checks that say which kinds of guest " +
-				"it can run, how fast, and how to mend what is missing. Call it before asking vm_create " +
-				"for something large or for macOS, or when a start fails.",
+				"memory and disk, network interfaces, and checks that say which kinds of guest it can " +
+				"run, how fast, and how to mend what is missing. Call it before asking vm_create for " +
+				"something large or for macOS, or when a start fails.",
 			Toolset:        op.VM,
 			Effect:         op.Read,
 			AmountsTo:      op.OnlyItself(),

@@ -16,11 +16,10 @@ func init() {
 	register(api.ImageList, &definition[api.ImageListArgs, plainPlan[api.ImageListArgs], api.ImageListResult]{
 		facts: op.Facts{
 			Title: "List images",
-			Description: "List what VMs can be made from: the images on this host, which work " +
-				"offline, and the catalog of installable systems for the system argument of vm_create. " +
-				"It asks no registry; any OCI reference such as python:3.13 also works as an image " +
-				"without being listed. For existing VMs, use vm_list. Images come in pages by name, and " +
-				"the catalog with the first page.",
+			Description: "List what VMs can be made from: the images on this host, which work offline, " +
+				"and the catalog of installable systems for vm_create's system. It asks no registry; any " +
+				"OCI reference such as python:3.13 works without being listed. For existing VMs, use " +
+				"vm_list. Images come in pages by name, and the catalog with the first page.",
 			Toolset:    op.VM,
 			Effect:     op.Read,
 			AmountsTo:  op.OnlyItself(),

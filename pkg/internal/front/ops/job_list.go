@@ -13,9 +13,9 @@ func init() {
 	register(api.JobList, &definition[api.JobListArgs, plainPlan[api.JobListArgs], api.JobListResult]{
 		facts: op.Facts{
 			Title: "List jobs",
-			Description: "List background commands, downloads and installs, newest first, with the " +
-				"state and exit code of each. It includes those that an earlier server began, so use it " +
-				"to find a job whose id was lost. job_get gives a job's output and result.",
+			Description: "List background commands, downloads and installs, newest first, with the state " +
+				"and exit code of each. It includes those of earlier servers, so it finds a lost id. " +
+				"job_get gives a job's output and result.",
 			Toolset:    op.Jobs,
 			Effect:     op.Read,
 			AmountsTo:  op.OnlyItself(),

@@ -13,11 +13,11 @@ func init() {
 	register(api.VMAutologin, &definition[api.AutologinArgs, vmPlan[api.AutologinArgs], api.VMResult]{
 		facts: op.Facts{
 			Title: "Boot macOS to its desktop",
-			Description: "Have a macOS VM log its administrator in at every boot, with screen lock " +
-				"and sleep off, so that vm_screenshot and vm_input work and vm_exec with user console " +
-				"can open apps. Call it once, after vm_prep; clones inherit it. A running VM that is not " +
+			Description: "Have a macOS VM log its administrator in at every boot, with screen lock and " +
+				"sleep off, so that vm_screenshot and vm_input work and vm_exec with user console can " +
+				"open apps. Call it once, after vm_prep; clones inherit it. A running VM that is not " +
 				"logged in is restarted, and a stopped one is booted twice and left stopped. It takes " +
-				"minutes, so expect a job. Returns the VM's state.",
+				"minutes, and returns a job.",
 			Toolset:    op.VM,
 			Effect:     op.Change,
 			AmountsTo:  op.Names(api.VMExec),

@@ -11,12 +11,12 @@ func init() {
 	register(api.VMClone, &definition[api.CloneArgs, clonePlan, api.CloneResult]{
 		facts: op.Facts{
 			Title: "Clone or fork a VM",
-			Description: "Copy a VM or a snapshot into one or more new, independent VMs, in a moment " +
-				"whatever its size. A running source is forked: it pauses briefly, and each copy carries " +
-				"on with the same processes in memory, under its own host name. Use it to try several " +
-				"things from one state; to go back within one VM, use vm_snapshot. Copies inherit " +
-				"network rules and mounts. Either all are made or none; a name that is taken is refused. " +
-				"Returns the new VMs.",
+			Description: "Copy a VM or a snapshot into new, independent VMs, in a moment whatever its " +
+				"size. A running source is forked: it pauses briefly, and each copy carries on with the " +
+				"same processes in memory, under its own host name. Use it to try several things from one " +
+				"state; to go back within one VM, use vm_snapshot. Copies inherit network rules, mounts, " +
+				"defaults and services. All are made or none; a taken name is refused. Returns the new " +
+				"VMs.",
 			Toolset:   op.VM,
 			Effect:    op.Change,
 			AmountsTo: op.OnlyItself(),
@@ -25,8 +25,11 @@ func init() {
 			Cost:      op.KeepsDisks,
 			Route:     op.ToPlacement,
 			OpenWorld: true,
-			Unlisted:  []string{"disk_mb", "display", "nested", "rosetta", "audio", "microphone", "clipboard", "vnc"},
-			Making:    &making,
+			Unlisted: []string{
+				"user", "cwd", "services", "volumes", "hide", "writable", "idle_s",
+				"disk_mb", "display", "nested", "rosetta", "audio", "microphone", "clipboard", "vnc",
+			},
+			Making: &making,
 		},
 		resolve:   resolveClone,
 		run:       runClone,

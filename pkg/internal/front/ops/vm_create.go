@@ -15,12 +15,12 @@ func init() {
 	register(api.VMCreate, &definition[api.CreateArgs, createPlan, api.CreateResult]{
 		facts: op.Facts{
 			Title: "Create a VM",
-			Description: "Create a named VM whose disk lasts until vm_delete. To work on a project, " +
-				"give workspace: the VM gets a copy, vm_diff shows what changed, and vm_apply brings " +
-				"that home. For one command, vm_run is simpler; to copy an existing VM, use vm_clone. " +
-				"With start, it returns when vm_exec can be called. A name that is taken is refused, " +
-				"so a repeated call never makes a second VM. If only the start fails, a VM without a " +
-				"workspace stays. A slow download or install returns a job.",
+			Description: "Create a named VM whose disk lasts until vm_delete. To work on a project, give " +
+				"workspace: the VM gets a copy, vm_diff shows what changed, and vm_apply brings that " +
+				"home. For one command, vm_run is simpler; to copy a VM, use vm_clone. With start, it " +
+				"returns when vm_exec can be called. A name that is taken is refused. If only the start " +
+				"fails, a VM without workspace or copy_in stays. A slow download or install returns a " +
+				"job.",
 			Toolset:   op.VM,
 			Effect:    op.Change,
 			AmountsTo: op.OnlyItself(),
@@ -29,7 +29,7 @@ func init() {
 			Cost:      op.KeepsDisks,
 			Route:     op.ToPlacement,
 			OpenWorld: true,
-			Unlisted:  []string{"audio", "microphone", "clipboard"},
+			Unlisted:  []string{"audio", "microphone", "clipboard", "nested", "gitignore", "cloud_init"},
 			Making:    &making,
 		},
 		resolve:   resolveCreate,

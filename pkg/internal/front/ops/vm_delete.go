@@ -17,9 +17,9 @@ func init() {
 			Title: "Delete a VM",
 			Description: "Delete a VM with its snapshots. It goes to a trash, from which a person can " +
 				"recover it for 7 days by default. Its clones are unharmed. A running VM is refused " +
-				"unless force is set; to keep the disk, use vm_stop instead. Requires confirm, except " +
-				"for a dry_run, which changes nothing. Returns what was removed, or would be. A second " +
-				"call answers not_found. To keep the best of vm_clone's forks, use replace_with.",
+				"unless force is set; to keep the disk, use vm_stop instead. Requires confirm, except for " +
+				"a dry_run. Returns what was removed, or would be. A second call answers not_found. To " +
+				"keep the best of vm_clone's forks, use replace_with.",
 			Toolset:    op.VM,
 			Effect:     op.Destroy,
 			AmountsTo:  op.OnlyItself(),

@@ -13,11 +13,11 @@ func init() {
 	register(api.VMExec, &definition[api.ExecArgs, vmPlan[api.ExecArgs], api.CommandResult]{
 		facts: op.Facts{
 			Title: "Run a command in a VM",
-			Description: "Run a command in an existing VM and return its exit code and output. Files " +
-				"stay between calls, but the working folder and variables do not. The VM must be running " +
-				"(vm_start); a suspended one is woken. For a single command in a clean VM, use vm_run. " +
-				"Long output keeps its start and end, and job_get has the rest. With background, or " +
-				"after 50 s, the call returns a job to follow with job_get.",
+			Description: "Run a command in a VM and return its exit code and output. Files stay between " +
+				"calls, but the working folder and variables do not. The VM must be running (vm_start); a " +
+				"suspended one is woken. For one command in a clean VM, use vm_run. Long output keeps its " +
+				"start and end, and job_get has the rest. With background, or after 50 s, the call " +
+				"returns a job to follow with job_get.",
 			Toolset:    op.VM,
 			Effect:     op.Change,
 			AmountsTo:  op.OnlyItself(),

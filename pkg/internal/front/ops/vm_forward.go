@@ -18,11 +18,10 @@ func init() {
 	register(api.VMForward, &definition[api.ForwardArgs, forwardPlan, api.ForwardResult]{
 		facts: op.Facts{
 			Title: "Forward a host port into a VM",
-			Description: "Make a port of a guest reachable on the host, for example to open its " +
-				"web server in a browser; or list or remove such forwards. It returns the host port. It " +
-				"reaches servers bound to the guest's 127.0.0.1, needs no network in the VM, and lasts " +
-				"through restarts. For the other direction, give vm_create the allow rule " +
-				"host.mirage.internal:PORT.",
+			Description: "Make a port of a guest reachable on the host, as for a browser; or list or " +
+				"remove such forwards. Returns the host port. It reaches the guest's 127.0.0.1, needs no " +
+				"network, and lasts through restarts. For the other direction, give vm_create the allow " +
+				"rule host.mirage.internal:PORT.",
 			Toolset:    op.VM,
 			Effect:     op.Change,
 			AmountsTo:  op.OnlyItself(),

@@ -11,10 +11,9 @@ func init() {
 	register(api.VMList, &definition[api.ListArgs, plainPlan[api.ListArgs], api.ListResult]{
 		facts: op.Facts{
 			Title: "List VMs",
-			Description: "List the VMs in order of name, each with its state, size, source, maker and " +
-				"expiry. Call it to find a name for the other tools; vm_info gives the details of one " +
-				"VM, and image_list what new ones can be made from. With deleted it lists the trash " +
-				"instead.",
+			Description: "List the VMs in order of name, each with its state, size, source, labels, maker " +
+				"and expiry. vm_info gives the details of one VM, and image_list what new ones can be " +
+				"made from.",
 			Toolset:    op.VM,
 			Effect:     op.Read,
 			AmountsTo:  op.OnlyItself(),
@@ -23,6 +22,7 @@ func init() {
 			Cost:       op.Free,
 			Route:      op.ToAllForVMs,
 			Idempotent: true,
+			Unlisted:   []string{"autostart"},
 		},
 		resolve: takeArgs[api.ListArgs],
 		run:     runList,

@@ -17,11 +17,11 @@ func init() {
 	register(api.VMRevert, &definition[api.RevertArgs, revertPlan, api.RevertResult]{
 		facts: op.Facts{
 			Title: "Revert to a snapshot",
-			Description: "Put a VM back to a snapshot from vm_snapshot. Jobs that began since end, " +
-				"those in the snapshot run again, and the state that it replaces goes to the trash, from " +
-				"which undo brings it back; all snapshots stay. A running VM runs again afterwards, with " +
-				"the snapshot's processes if it has them. Network rules and mounts stay as they are now. " +
-				"To use both states, call vm_clone with VM@SNAPSHOT instead. Returns the VM's state.",
+			Description: "Put a VM back to a snapshot from vm_snapshot. Jobs that began since end, those " +
+				"in the snapshot run again, and the state that it replaces goes to the trash, from which " +
+				"undo brings it back; all snapshots stay. A running VM runs again afterwards, with the " +
+				"snapshot's processes if it has them. Network rules and mounts stay as they are now. For " +
+				"both states, vm_clone VM@SNAPSHOT.",
 			Toolset:   op.VM,
 			Effect:    op.Destroy,
 			AmountsTo: op.OnlyItself(),

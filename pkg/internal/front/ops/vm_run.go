@@ -20,14 +20,13 @@ func init() {
 	register(api.VMRun, &definition[api.RunArgs, runPlan, api.RunResult]{
 		facts: op.Facts{
 			Title: "Run a command in a fresh VM",
-			Description: "Run one command in a fresh, throw-away VM and return its exit code and " +
-				"output. It needs no set-up, and nothing from one run is visible to the next; for steps " +
-				"that share files, use vm_create and vm_exec. With workspace it runs in a copy of your " +
-				"project, and what it changed is kept for vm_diff and vm_apply. Without a command it " +
-				"runs the image's own. The VM is destroyed on success, failure, time-out, cancellation, " +
-				"and if this server is killed. Its logs stay for an hour. After 50 s the call returns a " +
-				"job instead, and the VM ends with that job. If a copy_in fails the command does not " +
-				"run. If a copy_out fails, the VM goes to the trash instead, with its files.",
+			Description: "Run one command in a fresh, throw-away VM and return its exit code and output. " +
+				"Nothing from one run is visible to the next; for steps that share files, use vm_create " +
+				"and vm_exec. With workspace it runs in a copy of your project, and what it changed is " +
+				"kept for vm_diff and vm_apply. Without a command it runs the image's own. The VM is " +
+				"destroyed whatever happens, even if this server is killed; its logs stay for an hour. " +
+				"After 50 s the call returns a job, with which the VM ends. If a copy_in fails the " +
+				"command does not run. If a copy_out fails, the VM goes to the trash with its files.",
 			Toolset:    op.VM,
 			Effect:     op.Change,
 			AmountsTo:  op.Names(api.VMCreate, api.VMStart, api.VMExec),
@@ -37,8 +36,10 @@ func init() {
 			Route:      op.ToPlacement,
 			Overwrites: true,
 			OpenWorld:  true,
-			Unlisted:   []string{"escaped", "display", "audio", "microphone", "clipboard", "vnc"},
-			Making:     &making,
+			Unlisted: []string{
+				"escaped", "cold", "disk_mb", "display", "nested", "audio", "microphone", "clipboard", "vnc",
+			},
+			Making: &making,
 		},
 		resolve:   resolveRun,
 		run:       runInFreshVM,

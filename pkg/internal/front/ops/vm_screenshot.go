@@ -16,10 +16,10 @@ func init() {
 		facts: op.Facts{
 			Title: "See a VM's screen",
 			Description: "Take a picture of the screen of a running VM that has a display. It needs " +
-				"nothing in the guest, so it shows firmware and installers too. Returns the image and " +
-				"its size. A large screen is scaled down; the picture's own pixels are the coordinates " +
-				"for vm_input, so never convert them. Pass region to read small text. For a command's " +
-				"output, vm_exec is quicker and exact.",
+				"nothing in the guest, so it shows firmware and installers too. Returns the image and its " +
+				"size. A large screen is scaled down; give vm_input the picture's own pixels, " +
+				"unconverted. Pass region to read small text. For a command's output, vm_exec is quicker " +
+				"and exact.",
 			Toolset:    op.Desktop,
 			Effect:     op.Read,
 			AmountsTo:  op.OnlyItself(),
