@@ -9,6 +9,7 @@ import (
 	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/front/machine"
+	"github.com/mirage/mirage/pkg/internal/front/op"
 	"github.com/mirage/mirage/pkg/internal/front/readiness"
 	"github.com/mirage/mirage/pkg/internal/proto/control"
 	"github.com/mirage/mirage/pkg/internal/state/store"
@@ -47,7 +48,8 @@ func resolveInfo(_ context.Context, c *Call, args *api.InfoArgs) (infoPlan, erro
 		plan.Imply(api.VMExec)
 	}
 	if exec := plan.check.Exec; exec != nil {
-		plan.AddCommand(api.VMExec, api.CommandArgs{Command: exec.Command, Argv: exec.Argv})
+		command := api.CommandArgs{Command: exec.Command, Argv: exec.Argv}
+		op.AddCall(&plan.Needs, api.VMExec, api.ExecArgs{CommandArgs: command})
 	}
 	return plan, nil
 }

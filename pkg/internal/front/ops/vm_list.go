@@ -11,10 +11,9 @@ func init() {
 	register(api.VMList, &definition[api.ListArgs, plainPlan[api.ListArgs], api.ListResult]{
 		facts: op.Facts{
 			Title: "List VMs",
-			Description: "List the VMs in order of name, each with its state, size, source, maker and " +
-				"expiry. Call it to find a name for the other tools; vm_info gives the details of one " +
-				"VM, and image_list what new ones can be made from. With deleted it lists the trash " +
-				"instead.",
+			Description: "List the VMs in order of name, each with its state, size, source, labels, maker " +
+				"and expiry. vm_info gives the details of one VM, and image_list what new ones can be " +
+				"made from.",
 			Toolset:    op.VM,
 			Effect:     op.Read,
 			AmountsTo:  op.OnlyItself(),
@@ -23,6 +22,7 @@ func init() {
 			Cost:       op.Free,
 			Route:      op.ToAllForVMs,
 			Idempotent: true,
+			Unlisted:   []string{"autostart"},
 		},
 		resolve: takeArgs[api.ListArgs],
 		run:     runList,
@@ -31,17 +31,18 @@ func init() {
 
 func runList(_ context.Context, c *Call, plan plainPlan[api.ListArgs]) (api.ListResult, error) {
 	if plan.args.Deleted {
-		return op.PageOfVMs(listTrash(c), plan.args.Paging), nil
+		return op.PageOfVMs(plan.args.Filter(listTrash(c)), plan.args.Paging), nil
 	}
 	var all api.ListResult
 	for _, v := range c.VisibleVMs() {
 		if v.Lifetime.Autostart || !plan.args.Autostart {
 			summary := summarize(v)
 			summary.MadeBy = describeMaker(c, v)
+			summary.Labels = v.Config.Labels
 			all.VMs = append(all.VMs, summary)
 		}
 	}
-	return op.PageOfVMs(all, plan.args.Paging), nil
+	return op.PageOfVMs(plan.args.Filter(all), plan.args.Paging), nil
 }
 
 func listTrash(c *Call) api.ListResult {
@@ -49,6 +50,7 @@ func listTrash(c *Call) api.ListResult {
 	for _, deleted := range visibleTrash(c) {
 		summary := summarize(deleted.VM)
 		summary.MadeBy = describeMaker(c, deleted.VM)
+		summary.Labels = deleted.Config.Labels
 		summary.Deleted = deleted.Deleted
 		summary.Expires = deleted.Deleted.Add(c.Settings.TrashRetention)
 		all.VMs = append(all.VMs, summary)
