@@ -154,7 +154,7 @@ func notReadyError(v *store.VM, plan infoPlan, notReady *readiness.NotReadyError
 		// Only a caller who may run commands is sure to be allowed to see the services' output.
 		reason += reportServices(v)
 	}
-	next := "Wait longer with --timeout (wait_s)"
+	next := "Wait again"
 	if len(v.Config.Services) > 0 {
 		next += ", or read the output of its services with `mirage logs " + v.Name + "` (vm_logs)"
 	}
