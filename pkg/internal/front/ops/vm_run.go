@@ -3,6 +3,7 @@ package ops
 import (
 	"context"
 	"fmt"
+	"net/url"
 	"slices"
 
 	"github.com/mirage/mirage/pkg/api"
@@ -10,6 +11,8 @@ import (
 	"github.com/mirage/mirage/pkg/internal/front/machine"
 	"github.com/mirage/mirage/pkg/internal/front/op"
 	"github.com/mirage/mirage/pkg/internal/front/warm"
+	"github.com/mirage/mirage/pkg/internal/progress"
+	"github.com/mirage/mirage/pkg/internal/state/store"
 	"github.com/mirage/mirage/pkg/internal/vm"
 )
 
@@ -17,14 +20,13 @@ func init() {
 	register(api.VMRun, &definition[api.RunArgs, runPlan, api.RunResult]{
 		facts: op.Facts{
 			Title: "Run a command in a fresh VM",
-			Description: "Run one command in a fresh, throw-away VM and return its exit code and " +
-				"output. It needs no set-up, and nothing from one run is visible to the next; for steps " +
-				"that share files, use vm_create and vm_exec. With workspace it runs in a copy of your " +
-				"project, and what it changed is kept for vm_diff and vm_apply. Without a command it " +
-				"runs the image's own. The VM is destroyed on success, failure, time-out, cancellation, " +
-				"and if this server is killed. Its logs stay for an hour. After 50 s the call returns a " +
-				"job instead, and the VM ends with that job. If a copy_in fails the command does not " +
-				"run. If a copy_out fails, the VM goes to the trash instead, with its files.",
+			Description: "Run one command in a fresh, throw-away VM and return its exit code and output. " +
+				"Nothing from one run is visible to the next; for steps that share files, use vm_create " +
+				"and vm_exec. With workspace it runs in a copy of your project, and what it changed is " +
+				"kept for vm_diff and vm_apply. Without a command it runs the image's own. The VM is " +
+				"destroyed whatever happens, even if this server is killed; its logs stay for an hour. " +
+				"After 50 s the call returns a job, with which the VM ends. If a copy_in fails the " +
+				"command does not run. If a copy_out fails, the VM goes to the trash with its files.",
 			Toolset:    op.VM,
 			Effect:     op.Change,
 			AmountsTo:  op.Names(api.VMCreate, api.VMStart, api.VMExec),
@@ -34,8 +36,10 @@ func init() {
 			Route:      op.ToPlacement,
 			Overwrites: true,
 			OpenWorld:  true,
-			Unlisted:   []string{"escaped", "display", "audio", "microphone", "clipboard", "vnc"},
-			Making:     &making,
+			Unlisted: []string{
+				"escaped", "cold", "disk_mb", "display", "nested", "audio", "microphone", "clipboard", "vnc",
+			},
+			Making: &making,
 		},
 		resolve:   resolveRun,
 		run:       runInFreshVM,
@@ -46,12 +50,14 @@ func init() {
 
 type runPlan struct {
 	op.Needs
-	creation    creation
-	workspace   *workspaceRequest
-	copies      runCopies
-	command     api.CommandArgs
-	cold        bool
-	waitForSlot bool
+	creation      creation
+	workspace     *workspaceRequest
+	copies        runCopies
+	ports         newPorts
+	command       api.CommandArgs
+	useEntrypoint bool
+	cold          bool
+	waitForSlot   bool
 }
 
 func resolveRun(_ context.Context, c *Call, args *api.RunArgs) (runPlan, error) {
@@ -60,6 +66,12 @@ func resolveRun(_ context.Context, c *Call, args *api.RunArgs) (runPlan, error) 
 	if err := checkCommand(args.CommandArgs); err != nil {
 		return plan, err
 	}
+
+	if args.UseEntrypoint && args.Command != "" {
+		return plan, errdefs.New(api.CodeInvalidArgument, "an ENTRYPOINT takes words, and not a line for the shell").
+			WithHint("Give argv in place of command.")
+	}
+	plan.useEntrypoint = args.UseEntrypoint
 
 	machineArgs := args.MachineArgs
 	if plan.Marks.FrontFiles && len(args.CopyOut) > 0 {
@@ -78,6 +90,16 @@ func resolveRun(_ context.Context, c *Call, args *api.RunArgs) (runPlan, error) 
 	if len(plan.VMs) > 0 {
 		plan.Imply(api.VMExec)
 	}
+
+	if args.UseEntrypoint {
+		whole := plan.withImageCommand(plan.Config.Process)
+		op.AddCall(&plan.Needs, api.VMExec, api.ExecArgs{CommandArgs: whole})
+	}
+	plan.ports, err = parsePorts(args.Ports)
+	if err != nil {
+		return plan, err
+	}
+	plan.ports.need(&plan.Needs, "a throw-away VM")
 
 	plan.workspace, err = resolveWorkspace(c, &plan.Needs, &args.Workspace, args.Exclude)
 	if err != nil {
@@ -120,6 +142,10 @@ func runInFreshVM(ctx context.Context, c *Call, plan runPlan) (result api.RunRes
 	if err := plan.copies.copyIn(ctx, c, scratch.Guest, &result.RunCopies); err != nil {
 		return result, err
 	}
+	result.Forwards, err = plan.publish(ctx, c, scratch.VM)
+	if err != nil {
+		return result, err
+	}
 	result.CommandResult, err = runCommand(ctx, c, scratch.Guest, command)
 	if err != nil {
 		return result, salvageChanges(ctx, c, scratch, err)
@@ -133,6 +159,19 @@ func runInFreshVM(ctx context.Context, c *Call, plan runPlan) (result api.RunRes
 		result.Notices = append(result.Notices, copiedVolumeNotices(config)...)
 	}
 	return result, nil
+}
+
+// publish opens the ports of a run, and tells the caller now, since the result comes too late.
+// They are no part of the VM's configuration, so a spare serves a run with any ports.
+func (p runPlan) publish(ctx context.Context, c *Call, v *store.VM) ([]api.Forward, error) {
+	opened, err := p.ports.open(ctx, c, v)
+	if err != nil || len(opened) == 0 {
+		return nil, err
+	}
+	forwards := describeForwards(opened)
+	c.Job.SetForwards(forwards)
+	progress.Report(ctx, progress.Event{Step: "Opening ports", Finished: true, Warning: announceForwards(opened)})
+	return forwards, nil
 }
 
 // collectResults takes from the VM what has to outlive it. If some of that stays behind, the VM
@@ -179,6 +218,9 @@ func (p runPlan) startVM(ctx context.Context, c *Call) (*warm.Scratch, error) {
 	if err := p.copies.check(c); err != nil {
 		return nil, err
 	}
+	if err := p.ports.checkFree(); err != nil {
+		return nil, err
+	}
 	if err := p.creation.settings.mounts.noteWritable(c); err != nil {
 		return nil, err
 	}
@@ -199,12 +241,28 @@ func (p runPlan) startVM(ctx context.Context, c *Call) (*warm.Scratch, error) {
 	return scratch, err
 }
 
+// withImageCommand adds to the caller's command what it takes from the image's.
+func (p runPlan) withImageCommand(image vm.Process) api.CommandArgs {
+	command := p.command
+	var fromImage []string
+	switch {
+	case !hasCommand(command):
+		fromImage = slices.Concat(image.Entrypoint, image.Cmd)
+	case p.useEntrypoint:
+		fromImage = slices.Clone(image.Entrypoint)
+	}
+	if command.Escaped {
+		for i, word := range fromImage {
+			fromImage[i] = url.PathEscape(word)
+		}
+	}
+	command.Argv = slices.Concat(fromImage, command.Argv)
+	return command
+}
+
 // commandFor returns the caller's command or else the image's own, within the caller's limit.
 func (p runPlan) commandFor(c *Call, image vm.Process) (api.CommandArgs, error) {
-	command := p.command
-	if !hasCommand(command) {
-		command.Argv = slices.Concat(image.Entrypoint, image.Cmd)
-	}
+	command := p.withImageCommand(image)
 	if !hasCommand(command) {
 		name := p.creation.source.found.Name
 		return command, errdefs.New(api.CodeInvalidArgument, "%s has no command of its own", name).

@@ -22,6 +22,8 @@ func (s *Server) routes() []route {
 		replyRoute(wire.CallHome, s.home),
 		rawRoute(wire.CallShutdown, s.shutdown),
 		rawRoute(wire.CallExec, s.exec),
+		replyRoute(wire.CallPrepareServices, s.prepareServices),
+		replyRoute(wire.CallUsage, s.usage),
 		rawRoute(wire.CallMount, s.mount),
 		rawRoute(wire.CallHoldMounts, s.holdMounts),
 		replyRoute(wire.CallMountLocalDir, s.mountLocalDir),
@@ -29,6 +31,7 @@ func (s *Server) routes() []route {
 		replyRoute(wire.CallMountVolume, s.mountVolume),
 		replyRoute(wire.CallSyncVolumes, s.syncVolumes),
 		rawRoute(wire.CallDial, s.dial),
+		rawRoute(wire.CallDialUDP, s.dialUDP),
 	}
 	return slices.Concat(
 		machineRoutes, usingMounts(s.fileRoutes()), s.workspaceRoutes(), s.gitRoutes(),

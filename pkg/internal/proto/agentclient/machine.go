@@ -56,6 +56,11 @@ func (c *Client) Info(ctx context.Context) (wire.Info, error) {
 	return info, err
 }
 
+// Usage returns what the guest says that it has used.
+func (c *Client) Usage(ctx context.Context) (wire.Usage, error) {
+	return ask(ctx, c, wire.CallUsage, wire.None{})
+}
+
 // IsBuildOf reports whether the agent that runs is the program at path on the host.
 func (c *Client) IsBuildOf(ctx context.Context, path string) (bool, error) {
 	wanted, err := wire.BuildOf(path)
@@ -69,7 +74,7 @@ func (c *Client) IsBuildOf(ctx context.Context, path string) (bool, error) {
 	return running == wanted, err
 }
 
-// Dial connects to a TCP port on the guest's loopback, IPv4 or IPv6. The
+// Dial connects to a TCP port on the guest's loopback or its own address. The
 // connection outlives ctx if its stream does.
 func (c *Client) Dial(ctx context.Context, port int) (Conn, error) {
 	return connect(ctx, c, wire.CallDial, wire.Dial{Port: port})

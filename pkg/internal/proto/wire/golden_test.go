@@ -34,6 +34,8 @@ func messages() []any {
 		&BootID{}, &Scrub{}, &Scrubbed{}, &HoldMounts{}, &LocalDir{}, &ArrangeMounts{},
 		&MountVolume{},
 		&StageCopy{}, &StageDigest{}, &StageMkdir{}, &copysource.Entry{},
+		&Generation{}, &Usage{},
+		&MountStage{}, &FreezeStage{}, &RunStep{},
 	}
 }
 
