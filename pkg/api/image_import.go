@@ -7,8 +7,9 @@ const ImageImport Operation[ImageImportArgs, Image] = "image_import"
 type ImageImportArgs struct {
 	Path string `json:"path" desc:"The file or folder on the host." min:"1" max:"4096" holds:"host_path"`
 	NewImageArgs
-	Tag  string `json:"tag,omitempty" desc:"Which image to take from an archive that holds several." max:"512" holds:"text"`
-	Init string `json:"init,omitempty" desc:"Program that its VMs boot as PID 1, such as /sbin/init for systemd. Default: Mirage's agent." max:"200" holds:"text"`
+	Tag    string `json:"tag,omitempty" desc:"Which image to take from an archive that holds several." max:"512" holds:"text"`
+	Init   string `json:"init,omitempty" desc:"Program that its VMs boot as PID 1, such as /sbin/init for systemd. Default: Mirage's agent." max:"200" holds:"text"`
+	Stream bool   `json:"stream,omitempty" desc:"Read the command's input, which path then only names."`
 	ArchArg
 }
 

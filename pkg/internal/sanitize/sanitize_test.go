@@ -29,7 +29,7 @@ func must(t testing.TB, err error) {
 
 // newAuthority returns what a VM with secrets is told to trust.
 func newAuthority(t testing.TB) (text, der string) {
-	injector := secret.NewInjector(secret.NewStore(store.Home{Dir: t.TempDir()}), "0123456789abcdef")
+	injector := secret.NewInjector(secret.NewStore(store.Home{Dir: t.TempDir()}), "0123456789abcdef", nil)
 	must(t, injector.SetSecrets(t.Context(), []string{"TOKEN"}))
 	_, trusted := injector.ForGuest()
 	block, _ := pem.Decode(trusted)

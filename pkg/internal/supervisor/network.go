@@ -12,12 +12,14 @@ import (
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/net/egress"
 	"github.com/mirage/mirage/pkg/internal/net/forward"
+	"github.com/mirage/mirage/pkg/internal/net/hostdns"
 	"github.com/mirage/mirage/pkg/internal/net/netstack"
 	"github.com/mirage/mirage/pkg/internal/net/secret"
 	"github.com/mirage/mirage/pkg/internal/proto/agentclient"
 	"github.com/mirage/mirage/pkg/internal/proto/control"
 	"github.com/mirage/mirage/pkg/internal/proto/wire"
 	"github.com/mirage/mirage/pkg/internal/socketpair"
+	"github.com/mirage/mirage/pkg/internal/state/config"
 	"github.com/mirage/mirage/pkg/internal/state/store"
 	"github.com/mirage/mirage/pkg/internal/state/vmlog"
 	"github.com/mirage/mirage/pkg/internal/vm"
@@ -35,6 +37,8 @@ type uplink struct {
 	network  *netstack.Network
 	secrets  *secret.Injector
 	forwards *forward.Set
+	// trusted has the authorities of the setting trust_certificates, as they were at the start.
+	trusted []byte
 }
 
 // startUplink makes the uplink, and returns what the user should know about it.
@@ -43,6 +47,14 @@ func (s *Supervisor) startUplink() (notices []string, err error) {
 	var remembered vm.NetworkMemory
 	if record.Memory != nil {
 		remembered = record.Memory.Network
+	}
+	settings, err := config.Load(s.home)
+	if err != nil {
+		return nil, err
+	}
+	trusted, err := settings.TrustCertificates.PEM()
+	if err != nil {
+		return nil, err
 	}
 	hostEnd, guestEnd, err := socketpair.Frames()
 	if err != nil {
@@ -53,10 +65,11 @@ func (s *Supervisor) startUplink() (notices []string, err error) {
 		frames:   guestEnd,
 		bridge:   bridgeOf(networkOf(record)),
 		log:      vmlog.NewWriter(s.console.dir, vmlog.Network),
-		secrets:  secret.NewInjector(secrets, cmp.Or(remembered.Authority, record.ID)),
+		secrets:  secret.NewInjector(secrets, cmp.Or(remembered.Authority, record.ID), trusted),
 		forwards: forward.NewSet(s.dialGuest),
+		trusted:  trusted,
 	}
-	u.gate = egress.NewGate(egress.HostWorld(), egress.LogTo(u.log))
+	u.gate = egress.NewGate(egress.HostWorld(hostdns.New()), egress.LogTo(u.log))
 	u.gate.Remember(remembered.Answers)
 	u.network = netstack.Serve(netstack.Config{
 		Frames:  hostEnd,
@@ -144,10 +157,10 @@ func (s *Supervisor) applyRules() error {
 
 // describeNetwork tells the guest how to use the uplink.
 func (s *Supervisor) describeNetwork(setup *wire.Setup) {
-	placeholders, trust := s.uplink.secrets.ForGuest()
+	placeholders, ownAuthority := s.uplink.secrets.ForGuest()
 	setup.Env = append(setup.Env, placeholders...)
-	setup.TrustPEM = trust
-	if trust != nil {
+	setup.TrustPEM = slices.Concat(ownAuthority, s.uplink.trusted)
+	if len(setup.TrustPEM) > 0 {
 		setup.PublicRootsPEM = publicRoots()
 	}
 	switch {

@@ -147,9 +147,13 @@ func (a *app) imageImportCommand() *cobra.Command {
 		Short: "Make an image of a docker save archive, an OCI layout or a root tar",
 		Args:  takes(2, 2),
 		Example: `  mirage image import app.tar.gz app
+  docker save app | mirage image import - app
   mirage image import debian.tar server --init /sbin/init`,
 		RunE: func(cmd *cobra.Command, args []string) error {
 			in.Path, in.Image = args[0], args[1]
+			if in.Path == "-" || isPipe(in.Path) {
+				return a.importImageStream(cmd, in)
+			}
 			return invokeAndPrint(cmd, a, api.ImageImport, in, a.printNewImage)
 		},
 	}

@@ -63,14 +63,14 @@ func (s *Service) Add(
 // Import makes an image of an OCI layout, a docker-save archive, a root tar or
 // the folder of a Tart or Lume VM. init, if not empty, is the program that its VMs boot.
 func (s *Service) Import(
-	ctx context.Context, file string, choice oci.Selector, init string, target Target,
+	ctx context.Context, source ImportSource, choice oci.Selector, init string, target Target,
 ) (store.Frozen, error) {
 	stage, err := s.Home.Stage()
 	if err != nil {
 		return store.Frozen{}, err
 	}
 	defer stage.Discard()
-	image, err := unpackFile(ctx, file, choice, stage)
+	image, err := source.unpack(ctx, choice, stage)
 	if err != nil {
 		return store.Frozen{}, err
 	}

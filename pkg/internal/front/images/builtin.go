@@ -6,6 +6,7 @@ import (
 	"path/filepath"
 
 	"github.com/mirage/mirage/pkg/api"
+	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/hostfs"
 	"github.com/mirage/mirage/pkg/internal/image/busybox"
 	"github.com/mirage/mirage/pkg/internal/image/kernel"
@@ -27,12 +28,18 @@ func storedDefaultName(arch api.Arch) string {
 	return Default + "@" + string(arch)
 }
 
-// GetDefault returns the default image if it has been made.
+// GetDefault returns the default image if it has been made. One that another version of Mirage
+// made counts only if making it again would take a download, which may not be possible.
 func (s *Service) GetDefault(arch api.Arch) (store.Frozen, error) {
-	return s.Home.Images().Get(storedDefaultName(arch))
+	image, err := s.Home.Images().Get(storedDefaultName(arch))
+	if err == nil && image.Digest != busybox.Revision && busybox.IsCached(s.Archive, arch) {
+		return store.Frozen{}, errdefs.New(api.CodeNotFound, "the default image is out of date")
+	}
+	return image, err
 }
 
-// MakeDefault makes the default image, unless another call has done so by now.
+// MakeDefault makes the default image, unless another call has done so by now. The VMs
+// of an older one keep their own links to its disk.
 func (s *Service) MakeDefault(ctx context.Context, arch api.Arch) (store.Frozen, error) {
 	// A host that could not run it should say so before the download, not after.
 	probed := vm.Hardware{OS: api.Linux, Arch: arch, Boot: vm.BootKernel, CPUs: 1, MemoryMB: s.DefaultSize.MemoryMB}
@@ -50,7 +57,12 @@ func (s *Service) MakeDefault(ctx context.Context, arch api.Arch) (store.Frozen,
 		image.Config.Process, err = busybox.WriteDisk(ctx, s.Archive, arch, path, image.Config.DiskMB)
 		return image, err
 	}
-	return s.Home.Images().Ensure(ctx, storedDefaultName(arch), "", write)
+	old, _ := s.Home.Images().Get(storedDefaultName(arch)) // there may be none
+	image, err := s.Home.Images().Ensure(ctx, storedDefaultName(arch), busybox.Revision, write)
+	if err == nil && image.ID != old.ID {
+		s.forgetReplaced(ctx, old)
+	}
+	return image, err
 }
 
 // Kernel returns the boot files that new Linux VMs get. They hold the agent, so they are made

@@ -7,6 +7,7 @@ import (
 	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/front/op"
 	"github.com/mirage/mirage/pkg/internal/state/config"
+	"github.com/mirage/mirage/pkg/internal/state/tomledit"
 	"github.com/mirage/mirage/pkg/internal/vm"
 )
 
@@ -72,12 +73,32 @@ func needSetting(c *Call, needs *op.Needs, args *api.ConfigSetArgs) error {
 			return err
 		}
 		needs.Reads = []string{args.Value}
+	case config.TrustKey:
+		// Whoever holds such an authority's key can pass for any server, also to get a secret.
+		needNetwork(api.NetOpen)
+		return needFileList(c, needs, &args.Value)
 	case "trash_retention":
 		needs.Imply(api.VMPurge, api.SnapshotDelete)
 		needs.AllVMs = true
 	case "idle_timeout":
 		needs.Imply(api.VMSuspend)
 	}
+	return nil
+}
+
+// needFileList makes the paths in a list absolute, and has them judged as files that are read.
+func needFileList(c *Call, needs *op.Needs, list *string) error {
+	paths, err := config.SplitList(*list)
+	if err != nil {
+		return err
+	}
+	for i := range paths {
+		if err := c.resolvePath(&paths[i]); err != nil {
+			return err
+		}
+	}
+	needs.Reads = paths
+	*list = tomledit.List(paths)
 	return nil
 }
 

@@ -4,6 +4,7 @@ import (
 	"context"
 
 	"github.com/mirage/mirage/pkg/api"
+	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/front/images"
 	"github.com/mirage/mirage/pkg/internal/front/op"
 	"github.com/mirage/mirage/pkg/internal/image/oci"
@@ -26,6 +27,7 @@ func init() {
 			Cost:       op.KeepsFile,
 			Route:      op.ToChosen,
 			Overwrites: true,
+			Unlisted:   []string{"stream"},
 		},
 		resolve: resolveImageImport,
 		run:     runImageImport,
@@ -34,32 +36,49 @@ func init() {
 
 type imageImportPlan struct {
 	op.Needs
+	// path only names the input if that is a stream.
 	path   string
+	stream bool
 	choice oci.Selector
 	init   string
 	target images.Target
 }
 
 func resolveImageImport(_ context.Context, c *Call, args *api.ImageImportArgs) (imageImportPlan, error) {
-	if err := c.resolvePath(&args.Path); err != nil {
-		return imageImportPlan{}, err
+	var reads []string
+	switch {
+	case args.Stream && c.Streams.HasInput():
+	case args.Stream, args.Path == "-":
+		return imageImportPlan{}, errdefs.New(api.CodeInvalidArgument,
+			"only the command line can import a stream").
+			WithHint("Give the path of a file, and leave stream out. For a file called -, write ./-.")
+	default:
+		if err := c.resolvePath(&args.Path); err != nil {
+			return imageImportPlan{}, err
+		}
+		reads = []string{args.Path}
 	}
 	if err := oci.CheckInit(args.Init); err != nil {
 		return imageImportPlan{}, err
 	}
 	plan := imageImportPlan{
 		path:   args.Path,
+		stream: args.Stream,
 		choice: oci.Selector{Tag: args.Tag, Arch: args.Arch},
 		init:   args.Init,
 	}
-	plan.Reads = []string{args.Path}
+	plan.Reads = reads
 	var err error
 	plan.target, err = needNewImage(c, &plan.Needs, args.NewImageArgs)
 	return plan, err
 }
 
 func runImageImport(ctx context.Context, c *Call, plan imageImportPlan) (api.Image, error) {
-	image, err := c.Images.Import(ctx, plan.path, plan.choice, plan.init, plan.target)
+	source := images.ImportSource{Path: plan.path}
+	if plan.stream {
+		source.Stream = c.Streams.Stdin
+	}
+	image, err := c.Images.Import(ctx, source, plan.choice, plan.init, plan.target)
 	if err != nil {
 		return api.Image{}, err
 	}

@@ -144,6 +144,7 @@ func New(home store.Home, settings config.Settings, options Options) *Services {
 		Spares:          options.Spares,
 		SpareLimits:     settings.Spares,
 		TemplateCacheMB: settings.TemplateCacheMB,
+		Trust:           settings.TrustCertificates,
 	}
 	s.Disks = &diskview.Service{Home: home, VMs: s.VMs, Blueprints: s.Blueprints, Helpers: helpers, Warm: s.Warm}
 	s.Exporter = &export.Service{

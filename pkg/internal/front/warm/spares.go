@@ -50,6 +50,7 @@ type spareInputs struct {
 	Proxies      []string
 	Placeholders []string
 	Transport    config.Transport
+	Trust        string
 }
 
 // spareKey is the same for a run and for a spare that it can take.
@@ -66,6 +67,7 @@ func (s *Service) spareKey(base machine.Base, record store.Record) string {
 		Proxies:      s.Spawner.ProxyEnv(),
 		Placeholders: placeholders,
 		Transport:    s.Spawner.Transport,
+		Trust:        s.trustKey(),
 	})
 }
 

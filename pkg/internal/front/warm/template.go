@@ -33,6 +33,20 @@ type templateKey struct {
 	AttachedBytes int64 `json:",omitempty"`
 	// Workspace is the source's, whose base can move without a change to its disk.
 	Workspace *vm.Workspace `json:",omitempty"`
+	// Trust is in the key only so that forks find their certificates installed.
+	Trust string `json:",omitempty"`
+}
+
+// trustKey changes with the authorities that guests are given, also when only a file does.
+func (s *Service) trustKey() string {
+	if len(s.Trust) == 0 {
+		return ""
+	}
+	pem, err := s.Trust.PEM()
+	if err != nil {
+		return err.Error() // No template or spare has this key, so a start reports the error.
+	}
+	return store.DigestName(pem)
 }
 
 func keyOf(source machine.Base, config vm.Config) templateKey {
@@ -50,6 +64,7 @@ func keyOf(source machine.Base, config vm.Config) templateKey {
 func (s *Service) template(ctx context.Context, source machine.Base, run store.Record) (machine.Base, error) {
 	record := templateRecord(run)
 	key := keyOf(source, record.Config)
+	key.Trust = s.trustKey()
 	if record.Attached != "" {
 		size, err := disk.Size(record.Attached)
 		if err != nil {

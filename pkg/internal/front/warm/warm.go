@@ -38,6 +38,8 @@ type Service struct {
 	SpareLimits config.Spares
 	// TemplateCacheMB is the disk space that templates may take.
 	TemplateCacheMB int
+	// Trust has the authorities that a supervisor gives its guest.
+	Trust config.TrustFiles
 }
 
 // Scratch is a ready VM that is destroyed by Close, or by the end of this process.

@@ -28,6 +28,8 @@ const (
 type command struct {
 	id    string
 	stdio *stdio
+	// program is what was started.
+	program program
 
 	mu      sync.Mutex
 	changed sync.Cond
@@ -91,6 +93,7 @@ func (s *Server) launch(c *command, request wire.Attach) error {
 	if err != nil {
 		return err
 	}
+	c.program = program
 	descriptors := c.stdio.childDescriptors(program.account)
 	c.tree, err = s.spawn(program, descriptors, c.stdio.terminal)
 	if err != nil {
@@ -138,6 +141,9 @@ func (c *command) supervise(timeout time.Duration, flush func() error) {
 	// The children of a killed command may be slow to die, which is not worth reporting.
 	killed := exit.TimedOut || status.Signal() == syscall.SIGKILL
 	exit.OutputHeld = stillOpen && !killed
+	if exit.Reason == "" && !status.Signaled() {
+		exit.Reason = c.program.explainFailure(exit.Code, c.lastMessages())
+	}
 	if err := flush(); err != nil && exit.Code == 0 {
 		exit.Code = wire.ExitWritesLost
 		exit.Reason = err.Error()
@@ -146,6 +152,16 @@ func (c *command) supervise(timeout time.Duration, flush func() error) {
 		c.exit = &exit
 		c.input = nil
 	})
+}
+
+// lastMessages returns the end of what the command wrote where errors go.
+func (c *command) lastMessages() string {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.stdio.terminal {
+		return c.output.tail(wire.KindData, maxMessages)
+	}
+	return c.output.tail(wire.KindStderr, maxMessages)
 }
 
 // awaitExitSent returns once the exit is on its way to the host, or no host waits for it.

@@ -61,13 +61,14 @@ func (m *Linux) Setup(setup wire.Setup) ([]string, error) {
 			return nil, fmt.Errorf("reseeding the guest's random numbers: %w", err)
 		}
 	}
-	if setup.Hostname != "" && setup.Hostname != m.identity.hostname {
-		if err := unix.Sethostname([]byte(setup.Hostname)); err != nil {
+	newName, err := m.identity.apply("/", setup.Hostname, setup.MachineID)
+	if err != nil {
+		logError("recording the guest's identity", err)
+	}
+	if newName != "" {
+		if err := unix.Sethostname([]byte(newName)); err != nil {
 			return nil, fmt.Errorf("setting the guest's host name: %w", err)
 		}
-	}
-	if err := m.identity.apply("/", setup.Hostname, setup.MachineID); err != nil {
-		logError("recording the guest's identity", err)
 	}
 	if err := m.trust.apply("/", setup); err != nil {
 		logError("installing certificates", err)
@@ -80,6 +81,9 @@ func (m *Linux) Setup(setup wire.Setup) ([]string, error) {
 	m.firstSetup.Do(func() {
 		if !m.Managed && setup.Network != nil {
 			awaitRoute(routeTable, routeTimeout)
+		}
+		if m.Managed && setup.Network == nil {
+			setResolvers(nil)
 		}
 	})
 	if err := enableRosetta(setup.Rosetta); err != nil {

@@ -8,7 +8,6 @@ import (
 	"net"
 	"net/netip"
 	"os"
-	"strings"
 	"unsafe"
 
 	"golang.org/x/sys/unix"
@@ -106,24 +105,16 @@ func configure(name string, network wire.Network) error {
 		return err
 	}
 	if len(network.DNS) > 0 {
-		if err := setResolvers(network.DNS); err != nil {
-			logError("setting the resolvers", err)
-		}
+		setResolvers(network.DNS)
 	}
 	return nil
 }
 
-func setResolvers(servers []netip.Addr) error {
-	const path = "/etc/resolv.conf"
-	// If it is a link, its target belongs to a service that knows nothing of this network.
-	if _, err := os.Readlink(path); err == nil {
-		_ = os.Remove(path)
+// setResolvers only logs a failure, since it takes commands to repair a full disk.
+func setResolvers(servers []netip.Addr) {
+	if err := writeResolvConf("/", servers); err != nil {
+		logError("setting the resolvers", err)
 	}
-	var content strings.Builder
-	for _, server := range servers {
-		content.WriteString("nameserver " + server.String() + "\n")
-	}
-	return overwrite(path, content.String())
 }
 
 // netInterface configures an interface by ioctl, which for IPv4 does all that

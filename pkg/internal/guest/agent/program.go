@@ -1,6 +1,7 @@
 package agent
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -235,6 +236,10 @@ func (p *program) lookPath(name string) (string, error) {
 
 // explainStartError turns the error of starting the program into what a shell would say.
 func (p *program) explainStartError(err error) error {
+	fault := ""
+	if errors.Is(err, syscall.ENOENT) || errors.Is(err, syscall.ENOEXEC) {
+		fault = findFault(p.path, p.dir)
+	}
 	switch {
 	case errors.Is(err, syscall.EAGAIN), errors.Is(err, syscall.ENOMEM):
 		return errdefs.New(api.CodeLimitExceeded,
@@ -242,9 +247,10 @@ func (p *program) explainStartError(err error) error {
 			WithHint("End some of its processes, " +
 				"or restart it with `mirage restart NAME` (vm_restart).")
 	case errors.Is(err, syscall.ENOENT):
-		return notFound(p.path + ": its interpreter or dynamic loader is missing")
+		return notFound(p.path + ": " + cmp.Or(fault, "its interpreter or dynamic loader is missing"))
 	case errors.Is(err, syscall.ENOEXEC):
-		return notExecutable(p.path + ": not a program for this guest, and it has no #! line")
+		return notExecutable(p.path + ": " +
+			cmp.Or(fault, "not a program for this guest, and it has no #! line"))
 	case errors.Is(err, syscall.EACCES):
 		return notExecutable(p.path + ": the user may not run it, or may not enter " + p.dir)
 	}

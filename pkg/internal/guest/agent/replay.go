@@ -85,3 +85,17 @@ func (r *replay) from(offset int64) piece {
 	}
 	return found
 }
+
+// tail returns up to limit bytes from the end of one kind of output.
+func (r *replay) tail(kind wire.Kind, limit int) string {
+	var text string
+	for _, p := range slices.Backward(r.pieces) {
+		if len(text) == limit {
+			break
+		}
+		if p.kind == kind {
+			text = string(p.data[max(0, len(p.data)+len(text)-limit):]) + text
+		}
+	}
+	return text
+}

@@ -54,31 +54,6 @@ func FuzzAccount(f *testing.F) {
 	})
 }
 
-func TestIdentityKeepsTheUsersHosts(t *testing.T) {
-	root := t.TempDir()
-	hosts := filepath.Join(root, "etc/hosts")
-	var id identity
-	err := errors.Join(
-		id.apply(root, "a-long-first-name", "0123"),
-		editFile(hosts, func(old string) string { return old + "10.0.0.1 db" }),
-		id.apply(root, "fork", "4567"),
-		id.apply(root, "", ""),
-	)
-	if err != nil {
-		t.Fatal(err)
-	}
-	for file, want := range map[string]string{
-		"etc/hosts": "127.0.0.1\tlocalhost\n::1\tlocalhost ip6-localhost ip6-loopback\n" +
-			"127.0.1.1\tfork\n10.0.0.1 db\n",
-		"etc/hostname":   "fork\n",
-		"etc/machine-id": "4567\n",
-	} {
-		if got := readFileOrEmpty(filepath.Join(root, file)); got != want {
-			t.Errorf("%s holds %q", file, got)
-		}
-	}
-}
-
 func TestTrustReplacesOnlyItsOwn(t *testing.T) {
 	root := t.TempDir()
 	bundle := filepath.Join(root, "etc/pki/tls/certs/ca-bundle.crt")

@@ -104,7 +104,7 @@ func (c trustChange) installInSystemBundle(bundle string) error {
 	return editFile(bundle, func(old string) string {
 		// The variables put this list in the place of a program's built-in roots. So if
 		// it had only Mirage's authority, no other server would be trusted.
-		if strings.TrimSpace(strings.ReplaceAll(old, c.previous, "")) == "" {
+		if strings.TrimSpace(replaceCertificates(old, c.previous, "")) == "" {
 			old = string(c.setup.PublicRootsPEM)
 		}
 		return replaceCertificates(old, c.previous, c.pem)
@@ -178,15 +178,37 @@ func findBundles(root string, setup wire.Setup) (found []string) {
 	return found
 }
 
+// replaceCertificates treats each certificate alone, because a tool that rebuilds a bundle
+// may have put others between them.
 func replaceCertificates(bundle, previous, pem string) string {
-	if previous != pem {
-		bundle = strings.ReplaceAll(bundle, previous, "")
-	}
-	if strings.Contains(bundle, pem) {
+	if previous == pem && strings.Contains(bundle, pem) {
 		return bundle
 	}
-	if bundle != "" && !strings.HasSuffix(bundle, "\n") {
-		bundle += "\n"
+	wanted := splitCertificates(pem)
+	for _, certificate := range splitCertificates(previous) {
+		if !slices.Contains(wanted, certificate) {
+			bundle = strings.ReplaceAll(bundle, certificate, "")
+		}
 	}
-	return bundle + pem
+	for _, certificate := range wanted {
+		if strings.Contains(bundle, certificate) {
+			continue
+		}
+		if bundle != "" && !strings.HasSuffix(bundle, "\n") {
+			bundle += "\n"
+		}
+		bundle += certificate
+	}
+	return bundle
+}
+
+// splitCertificates keeps each certificate with the comment above it. The comment tells one
+// that the host sent from the same one in the image's own bundle, which has to stay.
+func splitCertificates(pem string) (certificates []string) {
+	for piece := range strings.SplitAfterSeq(pem, "-----END CERTIFICATE-----") {
+		if piece = strings.TrimSpace(piece); piece != "" {
+			certificates = append(certificates, piece+"\n")
+		}
+	}
+	return certificates
 }

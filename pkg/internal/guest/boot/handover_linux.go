@@ -30,6 +30,7 @@ Conflicts=shutdown.target
 ExecStart=` + agentCopy + ` ` + ManagedFlag + `
 Restart=always
 LimitNOFILE=65536:1048576
+LimitNPROC=infinity
 TasksMax=infinity
 `
 

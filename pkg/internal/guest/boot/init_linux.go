@@ -67,20 +67,24 @@ func Init() {
 
 // bootSystem prepares the guest. If another init is asked for, it returns only on a failure.
 func bootSystem() error {
-	if err := prepare(); err != nil {
+	if err := mountEarly(); err != nil {
 		return err
 	}
-	if program := ReadOptions().Init; program != "" {
-		return handOver(program)
+	options := ReadOptions()
+	if err := prepare(options); err != nil {
+		return err
+	}
+	if options.Init != "" {
+		return handOver(options.Init)
 	}
 	return nil
 }
 
-func prepare() error {
+func prepare(options Options) error {
 	if err := enterRoot(); err != nil {
 		return err
 	}
-	if err := mountSystem(); err != nil {
+	if err := mountSystem(options); err != nil {
 		return err
 	}
 	// The guest is usable without these, so a failure is only reported.
@@ -93,8 +97,11 @@ func prepare() error {
 	if err := setUpModules(); err != nil {
 		warn("mounting the kernel's modules", err)
 	}
-	if err := raiseFileLimit(); err != nil {
-		warn("raising the limit on open files", err)
+	if err := raiseLimits(); err != nil {
+		warn("raising the limits of processes", err)
+	}
+	if err := configureKernel(); err != nil {
+		warn("applying sysctl settings", err)
 	}
 	return nil
 }
@@ -186,10 +193,24 @@ func raiseLoopback() error {
 	return unix.IoctlIfreq(socket, unix.SIOCSIFFLAGS, request)
 }
 
-// raiseFileLimit lifts the kernel's 1,024, which builds and servers outgrow. The
-// soft limit stays modest for the programs that close every possible descriptor.
-func raiseFileLimit() error {
-	return syscall.Setrlimit(unix.RLIMIT_NOFILE, &syscall.Rlimit{Cur: 1 << 16, Max: 1 << 20})
+// raiseLimits lifts the kernel's 1,024 open files, which builds and servers outgrow. The
+// soft limit stays modest for the programs that close every possible descriptor. As under
+// Docker, a user's processes are limited only by their cgroup.
+func raiseLimits() error {
+	files := syscall.Rlimit{Cur: 1 << 16, Max: 1 << 20}
+	if err := syscall.Setrlimit(unix.RLIMIT_NOFILE, &files); err != nil {
+		return err
+	}
+	processes := syscall.Rlimit{Cur: unix.RLIM_INFINITY, Max: unix.RLIM_INFINITY}
+	return syscall.Setrlimit(unix.RLIMIT_NPROC, &processes)
+}
+
+// configureKernel applies Mirage's settings, and then the image's.
+func configureKernel() error {
+	const dir = "/proc/sys"
+	defaultsErr := applySysctls(dir, defaultSysctls())
+	settings, readErr := readSysctls("/")
+	return errors.Join(defaultsErr, readErr, applySysctls(dir, settings))
 }
 
 func warn(doing string, err error) {

@@ -3,9 +3,7 @@ package boot
 import (
 	"errors"
 	"fmt"
-	"io/fs"
 	"os"
-	"path/filepath"
 	"strings"
 	"time"
 
@@ -68,6 +66,12 @@ var (
 		flags:   unix.MS_NOSUID | unix.MS_NODEV,
 		options: "mode=1777",
 	}
+	queueFS = filesystem{
+		source: "mqueue",
+		target: "/dev/mqueue",
+		kind:   "mqueue",
+		flags:  noProgramsOrDevices,
+	}
 	cgroupFS = filesystem{
 		source: "cgroup2",
 		target: "/sys/fs/cgroup",
@@ -83,14 +87,16 @@ var (
 	}
 )
 
-// enterRoot leaves the initramfs for the root disk.
-func enterRoot() error {
+// mountEarly mounts what PID 1 needs in the initramfs.
+func mountEarly() error {
 	if err := devFS.mount(); err != nil {
 		return err
 	}
-	if err := procFS.mount(); err != nil {
-		return err
-	}
+	return procFS.mount()
+}
+
+// enterRoot leaves the initramfs for the root disk.
+func enterRoot() error {
 	timerslack.Loosen()
 	if err := loadBootModules(); err != nil {
 		return err
@@ -137,18 +143,18 @@ func loadBootModules() error {
 }
 
 // mountSystem mounts what programs expect, whatever the image has there.
-func mountSystem() error {
+func mountSystem(options Options) error {
 	for _, needed := range []filesystem{devFS, procFS, sysFS} {
 		if err := needed.mount(); err != nil {
 			return err
 		}
 	}
-	for _, optional := range []filesystem{ptsFS, shmFS, cgroupFS} {
+	for _, optional := range []filesystem{ptsFS, shmFS, queueFS, cgroupFS} {
 		if err := optional.mount(); err != nil {
 			warn("preparing the guest", err)
 		}
 	}
-	if err := mountRun(); err != nil {
+	if err := mountRun(options.Init != ""); err != nil {
 		warn("preparing the guest", err)
 	}
 	// None of these is worth a warning where the image or its disk forbids it.
@@ -156,39 +162,23 @@ func mountSystem() error {
 	_ = unix.Symlink("/proc/self/fd/0", "/dev/stdin")
 	_ = unix.Symlink("/proc/self/fd/1", "/dev/stdout")
 	_ = unix.Symlink("/proc/self/fd/2", "/dev/stderr")
-	if unix.Mkdir("/tmp", 0o755) == nil {
-		_ = unix.Chmod("/tmp", 0o1777)
-	}
+	_ = unix.Symlink("/proc/kcore", "/dev/core")
+	makeSharedFolder("/tmp")
+	linkMountTable()
 	return nil
 }
 
-// mountRun gives /run a tmpfs with the folders that the image has there, since
-// its servers count on theirs, as on /run/postgresql.
-func mountRun() error {
-	type folder struct {
-		path string
-		stat unix.Stat_t
+// linkMountTable makes /etc/mtab a link, as Docker does. A file there could only list the
+// mounts of the machine that built the image.
+func linkMountTable() {
+	const link = "/etc/mtab"
+	var stat unix.Stat_t
+	if err := unix.Lstat(link, &stat); err != nil {
+		_ = unix.Mkdir("/etc", 0o755)
+	} else if stat.Mode&unix.S_IFMT == unix.S_IFREG {
+		_ = unix.Unlink(link)
+	} else {
+		return
 	}
-	var folders []folder
-	_ = filepath.WalkDir("/run", func(path string, entry fs.DirEntry, err error) error {
-		found := folder{path: path}
-		if err == nil && entry.IsDir() && unix.Lstat(path, &found.stat) == nil {
-			folders = append(folders, found)
-		}
-		return nil
-	})
-	if err := runFS.mount(); err != nil {
-		return err
-	}
-	// The boot goes on after a failure here, so every step is tried.
-	var errs []error
-	for _, f := range folders {
-		errs = append(errs,
-			os.MkdirAll(f.path, 0o700),
-			unix.Chown(f.path, int(f.stat.Uid), int(f.stat.Gid)),
-			unix.Chmod(f.path, f.stat.Mode&0o7777),
-		)
-	}
-	errs = append(errs, os.MkdirAll(runDir, 0o755))
-	return errors.Join(errs...)
+	_ = unix.Symlink("/proc/mounts", link)
 }

@@ -31,7 +31,8 @@ func Pack(w io.Writer, dir string) error {
 			return err
 		}
 		name := cmp.Or(strings.TrimPrefix(path, root), ".")
-		if name == "lost+found" && entry.IsDir() {
+		// Without the agent's record, the image's resolv.conf is not taken for a user's edit.
+		if (name == "lost+found" || name == "etc/.mirage") && entry.IsDir() {
 			return fs.SkipDir
 		}
 		return p.add(path, name)

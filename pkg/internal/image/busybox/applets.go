@@ -6,11 +6,13 @@ import (
 	"slices"
 )
 
+const listStart = "[\x00[[\x00"
+
 // applets lists the commands of a busybox program without running it, which a
 // host of another system or architecture could not. The program holds their
 // names as one sorted run of C strings that starts with "[" and "[[".
 func applets(program []byte) []string {
-	start := bytes.Index(program, []byte("[\x00[[\x00"))
+	start := bytes.Index(program, []byte(listStart))
 	if start < 0 {
 		return nil
 	}

@@ -17,6 +17,16 @@ import (
 	"github.com/mirage/mirage/pkg/internal/vm"
 )
 
+// Revision stands for what WriteDisk writes. Raise it with each change that homes which have
+// the image already should get.
+const Revision = "revision 2"
+
+// IsCached reports whether WriteDisk needs no download.
+func IsCached(archive debian.Archive, arch api.Arch) bool {
+	_, err := os.Stat(archive.Folder("busybox", arch).Path("busybox"))
+	return err == nil
+}
+
 // WriteDisk writes the image to dst as a sparse ext4 of sizeMB, and returns its
 // defaults for commands. It needs the archive only the first time.
 func WriteDisk(

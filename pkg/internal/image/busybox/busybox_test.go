@@ -25,7 +25,7 @@ func TestEveryAppletIsLinked(t *testing.T) {
 	cmd := exec.CommandContext(t.Context(), "sh", "-ec", `PATH=$PATH:/sbin LC_ALL=C; export LC_ALL
 		e2fsck -fn disk
 		debugfs -R 'rdump /usr/bin .' disk
-		{ bin/busybox --list; echo nohup; } | sort -u > listed
+		{ bin/busybox --list; echo nohup; echo busybox-shared; } | sort -u > listed
 		ls bin | diff listed -
 		test "$(bin/echo ran)" = ran`)
 	cmd.Dir = dir

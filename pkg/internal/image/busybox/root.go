@@ -18,6 +18,12 @@ var etc embed.FS
 //go:embed nohup.sh
 var nohup []byte
 
+//go:embed wget.sh
+var wget []byte
+
+// mayOpenRawSockets is the value of the attribute security.capability for cap_net_raw=ep.
+const mayOpenRawSockets = "\x01\x00\x00\x02\x00\x20\x00\x00" + "\x00\x00\x00\x00\x00\x00\x00\x00\x00\x00\x00\x00"
+
 // userID is that of the account "user", for commands that should not be root.
 const userID = 1000
 
@@ -28,6 +34,7 @@ func writeRoot(writer *ext4.Writer, program []byte) error {
 	for _, name := range []string{
 		"dev", "etc", "home", "mnt", "opt", "proc", "run", "srv", "sys",
 		"usr/bin", "usr/lib", "usr/local/bin", "usr/local/sbin", "var/log",
+		"var/spool/cron/crontabs",
 	} {
 		root.dir(name, 0o755, 0)
 	}
@@ -41,17 +48,10 @@ func writeRoot(writer *ext4.Writer, program []byte) error {
 	root.link("usr/sbin", "bin")
 	root.link("var/run", "../run")
 	root.link("etc/mtab", "../proc/self/mounts")
+	root.link("var/lock", "../run/lock")
+	root.file("var/log/wtmp", 0o644, nil)
 
-	root.file("usr/bin/busybox", 0o755, program)
-	names := applets(program)
-	for _, name := range names {
-		if name != "busybox" {
-			root.link("usr/bin/"+name, "busybox")
-		}
-	}
-	if !slices.Contains(names, "nohup") {
-		root.file("usr/bin/nohup", 0o755, nohup)
-	}
+	root.commands(program)
 	files, _ := fs.Glob(etc, "etc/*")
 	for _, name := range files {
 		content, _ := etc.ReadFile(name)
@@ -62,6 +62,41 @@ func writeRoot(writer *ext4.Writer, program []byte) error {
 		root.file(name, mode, content)
 	}
 	return root.err
+}
+
+// commands fills /usr/bin. The file busybox is whole, so that it works wherever it is copied.
+// Most links lead to a copy that lacks the applets for which there are other files.
+func (w *rootWriter) commands(program []byte) {
+	const shared = "busybox-shared"
+	// These use raw sockets, so without a capability they would work only for root.
+	pingers := []string{"ping", "ping6", "traceroute", "traceroute6"}
+	replaced := slices.Concat([]string{"busybox"}, pingers)
+	if lacksWgetTimeout(program) {
+		program = withoutWgetCrash(program)
+		replaced = append(replaced, "wget")
+		w.file("usr/bin/wget", 0o755, wget)
+	}
+	w.file("usr/bin/busybox", 0o755, program)
+	w.file("usr/bin/"+shared, 0o755, withoutApplets(program, replaced))
+	w.add(tar.Header{
+		Typeflag:   tar.TypeReg,
+		Name:       "usr/bin/ping",
+		Mode:       0o755,
+		PAXRecords: map[string]string{"SCHILY.xattr.security.capability": mayOpenRawSockets},
+	}, program)
+
+	names := applets(program)
+	for _, name := range names {
+		switch {
+		case !slices.Contains(replaced, name):
+			w.link("usr/bin/"+name, shared)
+		case slices.Contains(pingers[1:], name):
+			w.link("usr/bin/"+name, "ping")
+		}
+	}
+	if !slices.Contains(names, "nohup") {
+		w.file("usr/bin/nohup", 0o755, nohup)
+	}
 }
 
 // rootWriter adds entries and keeps the errors for the end.

@@ -56,9 +56,14 @@ func OpenArchive(ctx context.Context, file, scratch string, choice Selector) (*I
 	if err != nil {
 		return nil, fmt.Errorf("%s: %w", image.name, err)
 	}
-	image.blobs = files
-	if err := files.load(ctx, image, choice); err != nil {
-		_ = files.Close()
+	return files.choose(ctx, image, choice)
+}
+
+// choose fills in the image, which then owns the archive.
+func (a *archive) choose(ctx context.Context, image *Image, choice Selector) (*Image, error) {
+	image.blobs = a
+	if err := a.load(ctx, image, choice); err != nil {
+		_ = a.Close()
 		return nil, err
 	}
 	return image, nil

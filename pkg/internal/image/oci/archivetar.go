@@ -19,11 +19,16 @@ import (
 	"github.com/mirage/mirage/pkg/internal/progress"
 )
 
-func openTar(ctx context.Context, name, scratch string) (files *archive, err error) {
+func openTar(ctx context.Context, name, scratch string) (*archive, error) {
 	file, err := os.Open(name)
 	if err != nil {
 		return nil, err
 	}
+	return readTar(ctx, file, filepath.Base(name), scratch)
+}
+
+// readTar takes the file over.
+func readTar(ctx context.Context, file *os.File, label, scratch string) (files *archive, err error) {
 	defer func() {
 		// The file stays open only if the archive reads from it, and not from an expanded copy.
 		if files == nil || files.Closer != file {
@@ -48,7 +53,7 @@ func openTar(ctx context.Context, name, scratch string) (files *archive, err err
 		return nil, errdefs.New(api.CodeInvalidArgument, "it is compressed").
 			WithHint("Decompress it first. The disk inside an exported VM is compressed already.")
 	}
-	return expandTar(ctx, io.NewSectionReader(file, 0, size), filepath.Base(name), scratch)
+	return expandTar(ctx, io.NewSectionReader(file, 0, size), label, scratch)
 }
 
 // rootTarArchive presents a tar of a root file system as an archive whose one member,

@@ -60,6 +60,10 @@ func (a *archive) loadLayout(ctx context.Context, image *Image, choice Selector)
 	if err != nil {
 		return err
 	}
+	// Docker 25 lists an image without a tag only in its own index.
+	if len(index.Manifests) == 0 && a.has(dockerIndex) {
+		return a.loadDockerSave(image, choice)
+	}
 	desc, err := image.pickEntry(index.Manifests, choice)
 	if err != nil {
 		return err

@@ -41,9 +41,9 @@ type World struct {
 }
 
 // HostWorld returns the world as this process sees it.
-func HostWorld() World {
+func HostWorld(resolver Resolver) World {
 	return World{
-		Resolver:  net.DefaultResolver,
+		Resolver:  resolver,
 		Dial:      new(net.Dialer).DialContext,
 		Addresses: interfaceAddresses,
 		Proxy:     ProxyFromEnvironment(),

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"net"
 	"net/netip"
 	"slices"
 	"strings"
@@ -19,15 +18,15 @@ const (
 	maxAddresses    = 16
 )
 
-// Resolver is the part of net.Resolver that guests use.
+// Root is the name of the root of the DNS. No rule matches it.
+const Root = "."
+
+// Resolver looks names up for guests. The first two methods are those of net.Resolver.
 type Resolver interface {
 	LookupNetIP(ctx context.Context, network, host string) ([]netip.Addr, error)
-	LookupCNAME(ctx context.Context, host string) (string, error)
-	LookupMX(ctx context.Context, name string) ([]*net.MX, error)
-	LookupNS(ctx context.Context, name string) ([]*net.NS, error)
-	LookupTXT(ctx context.Context, name string) ([]string, error)
-	LookupSRV(ctx context.Context, service, proto, name string) (string, []*net.SRV, error)
 	LookupAddr(ctx context.Context, addr string) ([]string, error)
+	// Query returns a name server's reply to a question for one type of record, as a packed message.
+	Query(ctx context.Context, name string, kind uint16) ([]byte, error)
 }
 
 // Resolves reports whether the guest may learn about a clean name.
@@ -100,6 +99,31 @@ func (g *Gate) Resolve(ctx context.Context, name string) ([]netip.Addr, error) {
 		return []netip.Addr{g.answers.addStandIn(name, v6)}, nil
 	}
 	return v4, nil
+}
+
+// ResolveIPv6 returns the IPv6 addresses of a clean name, and fails whenever Resolve would. The
+// guest cannot dial them, so nothing is remembered or logged. It gets private ones only in the
+// mode that opens those.
+func (g *Gate) ResolveIPv6(ctx context.Context, name string) ([]netip.Addr, error) {
+	switch {
+	case name == HostName:
+		return nil, nil
+	case !g.Resolves(name):
+		return nil, fmt.Errorf("%s: %w", name, ErrRefused)
+	}
+	found, err := g.outside.Resolver.LookupNetIP(ctx, "ip", name)
+	if err != nil && (isInternal(name) || !g.outside.Proxy.serves(name)) {
+		return nil, err
+	}
+	isOpen := g.policy.Load().mode == api.NetOpen
+	var v6 []netip.Addr
+	for _, addr := range found {
+		isPublic := classify(addr) == public && !g.own.contains(addr)
+		if addr.Unmap().Is6() && (isPublic || isOpen) && len(v6) < maxAddresses {
+			v6 = append(v6, addr)
+		}
+	}
+	return v6, nil
 }
 
 // isInternal recognises names that cannot be on the internet. A proxy is not

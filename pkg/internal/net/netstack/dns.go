@@ -3,16 +3,17 @@ package netstack
 import (
 	"context"
 	"encoding/binary"
-	"errors"
 	"io"
 	"math"
 	"net"
+	"strings"
 	"time"
 
-	"golang.org/x/net/dns/dnsmessage"
+	"github.com/miekg/dns"
 	"golang.org/x/time/rate"
 
 	"github.com/mirage/mirage/pkg/internal/net/egress"
+	"github.com/mirage/mirage/pkg/internal/net/hostdns"
 )
 
 const (
@@ -21,13 +22,13 @@ const (
 	lookupTimeout     = 4 * time.Second
 	streamIdleTimeout = 10 * time.Second
 
-	maxQuerySize       = 1500
-	maxDatagramAnswer  = 512
-	maxRecordsInAnswer = 64
+	headerSize        = 12
+	maxQuerySize      = 1500
+	maxDatagramAnswer = 512
 )
 
 // nameServer answers from the host's resolver. It never forwards the guest's
-// packets, so nothing but an allowed name can leave in one.
+// packets, so nothing but an allowed name and a type can leave in one.
 type nameServer struct {
 	gate    *egress.Gate
 	limiter *rate.Limiter
@@ -94,81 +95,74 @@ func (s nameServer) serveStream(ctx context.Context, conn net.Conn) {
 	}
 }
 
-// answer returns a reply of at most limit bytes, or nil for what is no query.
-func (s nameServer) answer(ctx context.Context, query []byte, limit int) []byte {
-	var parser dnsmessage.Parser
-	asked, err := parser.Start(query)
-	if err != nil || asked.Response {
+// answer returns a reply of at most limit bytes, or nil for what is no query. A query may
+// raise the limit of a datagram.
+func (s nameServer) answer(ctx context.Context, packed []byte, limit int) []byte {
+	var query dns.Msg
+	err := query.Unpack(packed)
+	if len(packed) < headerSize || query.Response {
 		return nil
 	}
-	reply := dnsmessage.Message{Header: dnsmessage.Header{
-		ID:                 asked.ID,
-		OpCode:             asked.OpCode,
-		Response:           true,
-		RecursionDesired:   asked.RecursionDesired,
-		RecursionAvailable: true,
-	}}
-	question, err := parser.Question()
+	reply := new(dns.Msg).SetReply(&query)
+	reply.RecursionAvailable = true
+	if options := query.IsEdns0(); options != nil {
+		reply.SetEdns0(hostdns.MaxDatagram, false)
+		limit = max(limit, min(int(options.UDPSize()), hostdns.MaxDatagram))
+	}
 	switch {
-	case err != nil:
-		reply.RCode = dnsmessage.RCodeFormatError
-	case asked.OpCode != 0 || question.Class != dnsmessage.ClassINET:
-		reply.Questions = []dnsmessage.Question{question}
-		reply.RCode = dnsmessage.RCodeNotImplemented
+	case err != nil || len(query.Question) != 1:
+		reply.Rcode = dns.RcodeFormatError
+	case query.Opcode != dns.OpcodeQuery || !isAnswerable(query.Question[0]):
+		reply.Rcode = dns.RcodeNotImplemented
 	default:
-		reply.Questions = []dnsmessage.Question{question}
-		reply.Answers, reply.RCode = s.resolve(ctx, question)
+		found := s.resolve(ctx, query.Question[0])
+		reply.Rcode = found.code
+		reply.Answer = found.answers
+		reply.Ns = found.authority
 	}
 	return packReply(reply, limit)
 }
 
-// packReply encodes a reply. If its answers cannot be encoded it reports a failure in their
+// isAnswerable reports whether a question is for records, and not for a zone's transfer or the like.
+func isAnswerable(question dns.Question) bool {
+	isRequest := question.Qtype == dns.TypeOPT || dns.TypeTKEY <= question.Qtype && question.Qtype < dns.TypeANY
+	return question.Qclass == dns.ClassINET && !isRequest
+}
+
+// packReply encodes a reply. If its records cannot be encoded it reports a failure in their
 // place. If they pass limit it marks the reply as truncated, and the guest asks again over TCP.
-func packReply(reply dnsmessage.Message, limit int) []byte {
+func packReply(reply *dns.Msg, limit int) []byte {
+	reply.Compress = true
 	packed, err := reply.Pack()
 	switch {
 	case err != nil:
-		reply.RCode = dnsmessage.RCodeServerFailure
+		reply.Rcode = dns.RcodeServerFailure
 	case len(packed) > limit:
 		reply.Truncated = true
 	default:
 		return packed
 	}
-	reply.Answers = nil
+	reply.Answer = nil
+	reply.Ns = nil
 	packed, _ = reply.Pack()
 	return packed
 }
 
-func (s nameServer) resolve(
-	ctx context.Context, question dnsmessage.Question,
-) ([]dnsmessage.Resource, dnsmessage.RCode) {
-	name, ok := egress.CleanName(question.Name.String())
-	if !ok {
-		return nil, dnsmessage.RCodeNameError
+func (s nameServer) resolve(ctx context.Context, question dns.Question) finding {
+	name, ok := egress.CleanName(question.Name)
+	if question.Name == egress.Root {
+		name = egress.Root
+	} else if !ok {
+		return finding{code: dns.RcodeNameError}
 	}
 	ctx, cancel := context.WithTimeout(ctx, lookupTimeout)
 	defer cancel()
-	records, err := lookUp(ctx, s.gate, name, question.Type)
-	failure, _ := errors.AsType[*net.DNSError](err)
-	// The host's resolver does not tell a missing name from a missing record. So only a
-	// missing A record counts as a missing name, and any other gives an empty answer.
-	notFound := failure != nil && failure.IsNotFound
-	switch {
-	case errors.Is(err, egress.ErrRefused), notFound && question.Type == dnsmessage.TypeA:
-		return nil, dnsmessage.RCodeNameError
-	case err != nil && !notFound:
-		return nil, dnsmessage.RCodeServerFailure
+	found := lookUp(ctx, s.gate, name, question.Qtype)
+	// Some clients mix the case of a name, and check that the answer has it the same.
+	for _, record := range found.answers {
+		if strings.EqualFold(record.Header().Name, question.Name) {
+			record.Header().Name = question.Name
+		}
 	}
-	var answers []dnsmessage.Resource
-	for _, record := range records[:min(len(records), maxRecordsInAnswer)] {
-		answers = append(answers, dnsmessage.Resource{
-			Header: dnsmessage.ResourceHeader{
-				Name:  question.Name,
-				Class: question.Class,
-				TTL:   answerSeconds,
-			},
-			Body: record,
-		})
-	}
-	return answers, dnsmessage.RCodeSuccess
+	return found
 }

@@ -1,19 +1,15 @@
 package netstack
 
 import (
-	"context"
-	"errors"
 	"fmt"
 	"net"
 	"net/netip"
-	"slices"
-	"strings"
 	"syscall"
 	"testing"
 	"time"
 
 	"github.com/insomniacslk/dhcp/dhcpv4"
-	"golang.org/x/net/dns/dnsmessage"
+	"github.com/miekg/dns"
 	"gvisor.dev/gvisor/pkg/tcpip/header"
 
 	"github.com/mirage/mirage/pkg/api"
@@ -87,50 +83,6 @@ func TestDHCPNeedsNoStack(t *testing.T) {
 	}
 }
 
-// records is a resolver for what is not an address.
-type records struct{ egress.Resolver }
-
-func (records) LookupTXT(context.Context, string) ([]string, error) {
-	return []string{strings.Repeat("long", 300)}, nil
-}
-
-func (records) LookupSRV(context.Context, string, string, string) (string, []*net.SRV, error) {
-	return "", []*net.SRV{{Target: "db.a.test.", Port: 27017}}, nil
-}
-
-func (records) LookupMX(context.Context, string) ([]*net.MX, error) {
-	return nil, &net.DNSError{IsTimeout: true}
-}
-
-func TestDNS(t *testing.T) {
-	world, guest := allowing(t, "*.a.test")
-	world.Resolver = records{}
-	world.Name("www.a.test", "203.0.113.1", "2001:db8::1", "::ffff:203.0.113.2")
-	resolver, ctx := guest.resolver(), t.Context()
-
-	want := []string{"203.0.113.1", "203.0.113.2"}
-	if got, err := resolver.LookupHost(ctx, "WWW.a.test."); !slices.Equal(slices.Sorted(slices.Values(got)), want) {
-		t.Errorf("addresses: %v, %v", got, err)
-	}
-	if got, err := resolver.LookupTXT(ctx, "www.a.test."); !slices.Equal(got, []string{strings.Repeat("long", 300)}) {
-		t.Errorf("a text too long for a datagram: %v, %v", got, err)
-	}
-	if _, got, err := resolver.LookupSRV(ctx, "db", "tcp", "a.test."); len(got) != 1 || got[0].Port != 27017 {
-		t.Errorf("a service: %v, %v", got, err)
-	}
-	_, silent := resolver.LookupMX(ctx, "www.a.test.")
-	_, missing := resolver.LookupHost(ctx, "gone.a.test.")
-	_, refused := resolver.LookupHost(ctx, "b.test.")
-	for err, notFound := range map[error]bool{silent: false, missing: true, refused: true} {
-		if failure, ok := errors.AsType[*net.DNSError](err); !ok || failure.IsNotFound != notFound {
-			t.Errorf("got %v, want not found: %v", err, notFound)
-		}
-	}
-	if got := world.Lookups(); !slices.Equal(got, []string{"www.a.test", "gone.a.test"}) {
-		t.Errorf("the host was asked for %v", got)
-	}
-}
-
 // fullSocket fails like a full datagram socket on macOS.
 type fullSocket struct {
 	net.Conn
@@ -155,8 +107,7 @@ func TestAFullSocketIsRetriedButNotForEver(t *testing.T) {
 
 func FuzzFrames(f *testing.F) {
 	discover, _ := dhcpv4.NewDiscovery(net.HardwareAddr(guestMAC))
-	question := dnsmessage.Question{Name: wireName("a.test"), Type: dnsmessage.TypeA, Class: dnsmessage.ClassINET}
-	query, _ := (&dnsmessage.Message{Questions: []dnsmessage.Question{question}}).Pack()
+	query, _ := new(dns.Msg).SetQuestion("a.test.", dns.TypeSOA).Pack()
 	f.Add(dhcpFrame(discover))
 	f.Add(udpFrame(egress.GuestAddr().Addr(), netip.AddrPortFrom(egress.GatewayAddr(), portDNS), query))
 	f.Add(udpFrame(egress.GuestAddr().Addr(), netip.MustParseAddrPort("203.0.113.1:9"), nil))

@@ -63,7 +63,7 @@ func framePair(t testing.TB) (ends [2]net.Conn) {
 func serve(t testing.TB, gate *egress.Gate) (*Network, net.Conn) {
 	t.Helper()
 	ends := framePair(t)
-	secrets := secret.NewInjector(secret.NewStore(store.Home{Dir: t.TempDir()}), "test")
+	secrets := secret.NewInjector(secret.NewStore(store.Home{Dir: t.TempDir()}), "test", nil)
 	network := Serve(Config{Frames: ends[0], MTU: testMTU, Gate: gate, Secrets: secrets})
 	t.Cleanup(network.Close)
 	return network, ends[1]

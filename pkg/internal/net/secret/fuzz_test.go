@@ -49,7 +49,7 @@ func FuzzRequest(f *testing.F) {
 	if _, err := store.Set("TOKEN", []string{"example.com"}, []byte(canary), nil); err != nil {
 		f.Fatal(err)
 	}
-	injector := NewInjector(store, "test")
+	injector := NewInjector(store, "test", nil)
 	if err := injector.SetSecrets(f.Context(), []string{"TOKEN"}); err != nil {
 		f.Fatal(err)
 	}

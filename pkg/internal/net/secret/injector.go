@@ -13,8 +13,8 @@ import (
 type Injector struct {
 	store       Store
 	authorityID string
-	// roots verify the real servers. Nil stands for the host's.
-	roots *x509.CertPool
+	// roots returns the authorities that verify the real servers. Nil stands for the host's.
+	roots func() *x509.CertPool
 
 	mu        sync.Mutex
 	names     []string
@@ -22,9 +22,24 @@ type Injector struct {
 }
 
 // NewInjector returns an injector without secrets. The same authorityID always
-// gives the same certificate authority.
-func NewInjector(store Store, authorityID string) *Injector {
-	return &Injector{store: store, authorityID: authorityID}
+// gives the same certificate authority. Real servers may prove their names to the host's
+// authorities, or to those in trustPEM.
+func NewInjector(store Store, authorityID string, trustPEM []byte) *Injector {
+	// Reading the host's authorities is slow, and most VMs never need them.
+	roots := sync.OnceValue(func() *x509.CertPool { return hostRootsWith(trustPEM) })
+	return &Injector{store: store, authorityID: authorityID, roots: roots}
+}
+
+func hostRootsWith(trustPEM []byte) *x509.CertPool {
+	if len(trustPEM) == 0 {
+		return nil
+	}
+	pool, err := x509.SystemCertPool()
+	if err != nil {
+		pool = x509.NewCertPool()
+	}
+	pool.AppendCertsFromPEM(trustPEM)
+	return pool
 }
 
 // SetSecrets replaces the VM's secrets.

@@ -16,7 +16,7 @@ import (
 
 func TestAPlaceholderHasTheChosenFormAndIsReplaced(t *testing.T) {
 	store := NewStore(store.Home{Dir: t.TempDir()})
-	injector := NewInjector(store, "vm")
+	injector := NewInjector(store, "vm", nil)
 	if err := injector.SetSecrets(t.Context(), []string{"TOKEN"}); err != nil {
 		t.Fatal(err)
 	}

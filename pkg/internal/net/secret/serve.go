@@ -44,7 +44,7 @@ func (i *Injector) Serve(
 		},
 		TLSClientConfig: &tls.Config{
 			ServerName: host,
-			RootCAs:    i.roots,
+			RootCAs:    i.roots(),
 			MinVersion: tls.VersionTLS12,
 		},
 		TLSHandshakeTimeout: headTimeout,

@@ -6,6 +6,7 @@ import (
 	"context"
 	"crypto/tls"
 	"crypto/x509"
+	"encoding/pem"
 	"fmt"
 	"io"
 	"net"
@@ -47,9 +48,8 @@ func intercept(t *testing.T, http2 bool) (*http.Client, *Injector, <-chan *http.
 	_, _ = store.Set("TOKEN", []string{"example.com"}, []byte(canary), nil)
 	_, _ = store.Set("ELSEWHERE", []string{"other.test"}, []byte("elsewhere's value"), nil)
 	_, _ = store.Set("NOT_GIVEN", []string{"example.com"}, []byte("another VM's value"), nil)
-	injector := NewInjector(store, "test")
-	injector.roots = x509.NewCertPool()
-	injector.roots.AddCert(server.Certificate())
+	serversAuthority := pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: server.Certificate().Raw})
+	injector := NewInjector(store, "test", serversAuthority)
 	if err := injector.SetSecrets(t.Context(), []string{"TOKEN", "ELSEWHERE"}); err != nil {
 		t.Fatal(err)
 	}

@@ -59,7 +59,7 @@ func TestADamagedSecretHidesNoOtherAndCanBeRemoved(t *testing.T) {
 
 func TestAnAuthorityDependsOnItsHomeAndID(t *testing.T) {
 	trust := func(home, id string) []byte {
-		injector := NewInjector(NewStore(store.Home{Dir: home}), id)
+		injector := NewInjector(NewStore(store.Home{Dir: home}), id, nil)
 		if err := injector.SetSecrets(t.Context(), []string{"TOKEN"}); err != nil {
 			t.Fatal(err)
 		}

@@ -136,7 +136,7 @@ func literalOf(name, value string) (string, error) {
 	}
 	words := []string{value}
 	if key.value.isList {
-		words, err = splitList(value)
+		words, err = SplitList(value)
 		if err != nil {
 			return "", err
 		}
@@ -144,10 +144,14 @@ func literalOf(name, value string) (string, error) {
 	if err := assign(scratch.keys(), name, words); err != nil {
 		return "", err
 	}
+	if _, err := scratch.TrustCertificates.PEM(); err != nil {
+		return "", err
+	}
 	return key.value.literal(), nil
 }
 
-func splitList(value string) ([]string, error) {
+// SplitList returns the words of a list, as it is given to Set.
+func SplitList(value string) ([]string, error) {
 	if strings.HasPrefix(value, "[") {
 		doc, err := tomledit.Parse([]byte("list = " + value))
 		if err != nil {

@@ -60,6 +60,9 @@ func (s *Settings) generalKeys() []key {
 				"Proxy for everything else, where HTTPS_PROXY is not set."),
 			newKey("proxy.no_proxy", list(&s.Proxy.NoProxy, checkHost),
 				"Hosts that are dialled directly, where NO_PROXY is not set."),
+			newKey(TrustKey, list((*[]string)(&s.TrustCertificates), checkAbsolute),
+				"PEM or DER files of certificate authorities that every guest is to trust, "+
+					"such as that of a proxy which re-signs TLS."),
 			newKey("registry.mirror", server(&s.Registry.Mirror, checkRegistryMirror),
 				"Registry to pull from in the place of Docker Hub, "+
 					"where MIRAGE_REGISTRY_MIRROR is not set."),

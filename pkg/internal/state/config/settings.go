@@ -18,15 +18,17 @@ type Settings struct {
 	// default mirror elsewhere.
 	Mirror string
 	// MirrorKeyring is a file of keys that replace Debian's.
-	MirrorKeyring   string
-	Proxy           Proxy
-	Registry        Registry
-	Transport       Transport
-	TemplateCacheMB int
-	DirectSave      bool
-	Spares          Spares
-	TrashRetention  time.Duration
-	RunLogRetention time.Duration
+	MirrorKeyring string
+	Proxy         Proxy
+	// TrustCertificates are the authorities that every guest trusts besides its own.
+	TrustCertificates TrustFiles
+	Registry          Registry
+	Transport         Transport
+	TemplateCacheMB   int
+	DirectSave        bool
+	Spares            Spares
+	TrashRetention    time.Duration
+	RunLogRetention   time.Duration
 	// IdleTimeout suspends a VM that nobody uses. Zero means never.
 	IdleTimeout time.Duration
 

@@ -3,7 +3,6 @@ package config
 import (
 	"errors"
 	"fmt"
-	"path/filepath"
 	"slices"
 	"strconv"
 	"strings"
@@ -48,14 +47,13 @@ func text(field *string) value {
 	return single(field, parse, unchanged, tomledit.Quote)
 }
 
-// file takes only an absolute path. A relative one would start from the working folder of
-// each command, which an agent may be able to write.
+// file takes an absolute path, or nothing.
 func file(field *string) value {
 	parse := func(word string) (string, error) {
-		if word != "" && !filepath.IsAbs(word) {
-			return "", fmt.Errorf("the path %q must start with /", word)
+		if word == "" {
+			return "", nil
 		}
-		return word, nil
+		return word, checkAbsolute(word)
 	}
 	return single(field, parse, unchanged, tomledit.Quote)
 }

@@ -62,6 +62,9 @@ func (a Account) growthMB(intent op.Intent) int {
 		}
 		return v.Hardware().MemoryMB
 	case op.KeepsFile:
+		if len(needs.Reads) == 0 {
+			return 0 // The size of a stream is not known beforehand.
+		}
 		return int(new(hostfs.Meter).Add(needs.Reads[0]) >> 20)
 	default:
 		return 0

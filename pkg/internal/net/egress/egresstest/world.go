@@ -24,8 +24,8 @@ const Neighbour = "2001:db8:77::2"
 
 // World has names, and servers that the test runs on loopback.
 type World struct {
-	// Resolver answers the questions other than LookupNetIP. A test that asks them sets it.
-	egress.Resolver
+	// NameServer answers Query, if it is set.
+	NameServer func(ctx context.Context, name string, kind uint16) ([]byte, error)
 
 	mu      sync.Mutex
 	names   map[string][]netip.Addr
@@ -117,6 +117,30 @@ func (w *World) LookupNetIP(_ context.Context, _, host string) ([]netip.Addr, er
 		return nil, &net.DNSError{Err: "no such host", Name: host, IsNotFound: true}
 	}
 	return w.names[host], nil
+}
+
+// LookupAddr answers from the names that were set.
+func (w *World) LookupAddr(_ context.Context, addr string) (names []string, err error) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.lookups = append(w.lookups, addr)
+	for name, addrs := range w.names {
+		if slices.Contains(addrs, netip.MustParseAddr(addr)) {
+			names = append(names, name)
+		}
+	}
+	return names, nil
+}
+
+// Query asks NameServer.
+func (w *World) Query(ctx context.Context, name string, kind uint16) ([]byte, error) {
+	w.mu.Lock()
+	w.lookups = append(w.lookups, name)
+	w.mu.Unlock()
+	if w.NameServer == nil {
+		return nil, syscall.ECONNREFUSED
+	}
+	return w.NameServer(ctx, name, kind)
 }
 
 func (w *World) dial(ctx context.Context, network, address string) (net.Conn, error) {
