@@ -33,6 +33,8 @@ func TestExec(t *testing.T) {
 		{"input ends", inputEnds},
 		{"exit statuses", exitStatuses},
 		{"user, folder and environment", userFolderAndEnvironment},
+		{"the default image's network tools work for a user", networkTools},
+		{"a script's line ends are blamed", windowsScript},
 		{"bytes stay exact", bytesStayExact},
 		{"a slow reader holds the command back", slowReader},
 		{"a closed pipe ends the command", closedPipe},

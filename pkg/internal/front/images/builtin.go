@@ -20,6 +20,8 @@ import (
 // Default names the image that always exists: it is made on first use.
 const Default = "default"
 
+const defaultOrigin = "busybox"
+
 // storedDefaultName cannot clash with a user's name, which holds no @.
 func storedDefaultName(arch api.Arch) string {
 	if arch == vm.HostArch {
@@ -32,7 +34,8 @@ func storedDefaultName(arch api.Arch) string {
 // made counts only if making it again would take a download, which may not be possible.
 func (s *Service) GetDefault(arch api.Arch) (store.Frozen, error) {
 	image, err := s.Home.Images().Get(storedDefaultName(arch))
-	if err == nil && image.Digest != busybox.Revision && busybox.IsCached(s.Archive, arch) {
+	isOutdated := image.Origin == defaultOrigin && image.Digest != busybox.Revision
+	if err == nil && isOutdated && busybox.IsCached(s.Archive, arch) {
 		return store.Frozen{}, errdefs.New(api.CodeNotFound, "the default image is out of date")
 	}
 	return image, err
@@ -47,7 +50,7 @@ func (s *Service) MakeDefault(ctx context.Context, arch api.Arch) (store.Frozen,
 		return store.Frozen{}, err
 	}
 	write := func(stage *store.Stage) (image store.Frozen, err error) {
-		image.Origin = "busybox"
+		image.Origin = defaultOrigin
 		image.Files.Disk = disk.NewRawName()
 		image.Config = vm.Config{
 			Hardware: vm.Hardware{OS: api.Linux, Arch: arch, Boot: vm.BootKernel, DiskMB: s.DefaultSize.DiskMB},

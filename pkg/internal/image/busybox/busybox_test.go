@@ -27,7 +27,11 @@ func TestEveryAppletIsLinked(t *testing.T) {
 		debugfs -R 'rdump /usr/bin .' disk
 		{ bin/busybox --list; echo nohup; echo busybox-shared; } | sort -u > listed
 		ls bin | diff listed -
-		test "$(bin/echo ran)" = ran`)
+		test "$(bin/echo ran)" = ran
+		# The shell finds every applet that was not renamed, and so their list is still in order.
+		PATH=/none bin/sh -c 'for name; do type "$name" >/dev/null || echo "$name"; done' sh $(cat listed) > files
+		grep -qx ping files
+		while read -r name; do test "$(readlink "bin/$name")" != busybox-shared; done < files`)
 	cmd.Dir = dir
 	if out, err := cmd.CombinedOutput(); err != nil {
 		t.Fatalf("%v\n%s", err, out)

@@ -18,8 +18,12 @@ func lacksWgetTimeout(program []byte) bool {
 // options discards text that has no place to go.
 func withoutWgetCrash(program []byte) []byte {
 	// The list of options goes on past a NUL, with the rules for them, so all of that moves up.
-	const rest = "t:n::\x00-1:\xff::\x00"
-	return bytes.Replace(program, []byte("U:T:+"+rest), []byte("U:T:"+rest+"\x00"), 1)
+	before, after, found := bytes.Cut(program, []byte("U:T:+t:n::\x00"))
+	if !found {
+		return program
+	}
+	rules, rest, _ := bytes.Cut(after, []byte{0})
+	return slices.Concat(before, []byte("U:T:t:n::\x00"), rules, []byte{0, 0}, rest)
 }
 
 // withoutApplets returns a program whose shell looks for some commands on the PATH. Debian's

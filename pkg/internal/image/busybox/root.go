@@ -22,7 +22,8 @@ var nohup []byte
 var wget []byte
 
 // mayOpenRawSockets is the value of the attribute security.capability for cap_net_raw=ep.
-const mayOpenRawSockets = "\x01\x00\x00\x02\x00\x20\x00\x00" + "\x00\x00\x00\x00\x00\x00\x00\x00\x00\x00\x00\x00"
+const mayOpenRawSockets = "\x01\x00\x00\x02\x00\x20\x00\x00" +
+	"\x00\x00\x00\x00\x00\x00\x00\x00\x00\x00\x00\x00"
 
 // userID is that of the account "user", for commands that should not be root.
 const userID = 1000
@@ -34,7 +35,7 @@ func writeRoot(writer *ext4.Writer, program []byte) error {
 	for _, name := range []string{
 		"dev", "etc", "home", "mnt", "opt", "proc", "run", "srv", "sys",
 		"usr/bin", "usr/lib", "usr/local/bin", "usr/local/sbin", "var/log",
-		"var/spool/cron/crontabs",
+		"etc/network", "etc/sysctl.d", "var/lib/dpkg/info", "var/spool/cron/crontabs",
 	} {
 		root.dir(name, 0o755, 0)
 	}
@@ -49,7 +50,12 @@ func writeRoot(writer *ext4.Writer, program []byte) error {
 	root.link("var/run", "../run")
 	root.link("etc/mtab", "../proc/self/mounts")
 	root.link("var/lock", "../run/lock")
-	root.file("var/log/wtmp", 0o644, nil)
+	// Without these files, ifup, sysctl -p, dpkg and last fail.
+	for _, name := range []string{
+		"etc/network/interfaces", "etc/sysctl.conf", "var/lib/dpkg/status", "var/log/wtmp",
+	} {
+		root.file(name, 0o644, nil)
+	}
 
 	root.commands(program)
 	files, _ := fs.Glob(etc, "etc/*")
