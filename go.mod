@@ -27,6 +27,7 @@ require (
 	github.com/mark3labs/mcp-go v1.10.0
 	github.com/mdlayher/netlink v1.11.2
 	github.com/mdlayher/vsock v1.4.0
+	github.com/miekg/dns v1.1.74
 	github.com/mikelolasagasti/xz v1.0.1
 	github.com/moby/buildkit v0.35.1
 	github.com/moby/patternmatcher v0.6.1
