@@ -28,6 +28,9 @@ type Cleaner struct {
 	Publish bool
 	// NoAgent says that no agent will make new SSH host keys in the image's VMs.
 	NoAgent bool
+	// IsPublic, if set, reports whether a file or folder is already in what the image is published
+	// on top of. Removing it would then hide nothing. The authority goes all the same.
+	IsPublic func(path string) bool
 	// BeforeWrite, if set, is called before each change.
 	BeforeWrite func() error
 

@@ -114,6 +114,9 @@ func (t tree) change(kind Kind, name string, edit func() error) error {
 		t.Kept = append(t.Kept, item)
 		return nil
 	}
+	if kind != Authority && t.IsPublic != nil && t.IsPublic(item.Path) {
+		return nil
+	}
 	if t.BeforeWrite != nil {
 		if err := t.BeforeWrite(); err != nil {
 			return errCannotRemove(item, err)

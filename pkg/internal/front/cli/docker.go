@@ -28,6 +28,7 @@ func (a *app) addDockerHabits(root *cobra.Command) {
 	addHidden("pull REF", a.imagePullCommand())
 	addHidden("push NAME [REF]", a.imagePushCommand())
 	addHidden("commit VM[@SNAPSHOT] NAME", a.imageCommitCommand())
+	addHidden("tag NAME NEW", a.imageTagCommand())
 	addHidden("rmi NAME…", a.imageRemoveCommand())
 	addHidden("inspect NAME", a.infoCommand())
 	addHidden("unpause NAME…", a.resumeCommand())
@@ -93,14 +94,15 @@ var dockerCommands = map[string]string{
 	"attach": "Open a shell with `mirage shell NAME`, or follow a job with `mirage logs JOB -f`.",
 	"build": "Build with Docker, write the image to a file with `docker save`, " +
 		"and run `mirage image import FILE NAME`.",
-	"load":   "Make an image of that archive with `mirage image import FILE NAME`.",
-	"login":  "Run `docker login`. Mirage uses the credentials that it stores.",
-	"port":   "List a VM's ports with `mirage forward NAME`.",
-	"save":   "Write a VM to a file with `mirage export NAME FILE`.",
-	"stats":  "See a VM's load, memory and disk with `mirage info NAME`.",
-	"system": "See what takes space with `mirage df`, and free some with `mirage prune`.",
-	"top":    "List a VM's processes with `mirage exec NAME ps`.",
-	"update": "Change a VM with `mirage set NAME --cpus N --memory SIZE`.",
+	"history": "See how an image was made with `mirage image inspect NAME`.",
+	"load":    "Make an image of that archive with `mirage image import FILE NAME`.",
+	"login":   "Run `docker login`. Mirage uses the credentials that it stores.",
+	"port":    "List a VM's ports with `mirage forward NAME`.",
+	"save":    "Write a VM to a file with `mirage export NAME FILE`.",
+	"stats":   "See a VM's load, memory and disk with `mirage info NAME`.",
+	"system":  "See what takes space with `mirage df`, and free some with `mirage prune`.",
+	"top":     "List a VM's processes with `mirage exec NAME ps`.",
+	"update":  "Change a VM with `mirage set NAME --cpus N --memory SIZE`.",
 }
 
 // refusingCommand returns a command that fails as an unknown one does, with a hint of its own.
@@ -156,6 +158,7 @@ var dockerFlags = []struct{ commands, flags, instead string }{
 	{"run", "init", "Leave it out: a VM always has an init."},
 	{"start", "a attach i interactive", "Start it without that, then run `mirage shell NAME`."},
 	{"stop restart", "t time timeout", "Leave it out, or cut the power at once with --force."},
+	{"commit", "c change", "Set the image's defaults with -e, -u, -w, --cmd and --entrypoint."},
 	{"kill", "s signal", "Signal a process with `mirage exec NAME kill -SIGNAL PID`."},
 	{"ls info inspect image", "format", "Use --json, and pick from it with a tool such as jq."},
 	{"info inspect", "f", "Use --json, and pick from it with a tool such as jq."},

@@ -15,7 +15,8 @@ import (
 func (a *app) imageCommand() *cobra.Command {
 	cmd := parent("image", "List, fetch, make and publish images",
 		a.imageListCommand(), a.imageCatalogCommand(), a.imagePullCommand(), a.imageImportCommand(),
-		a.imageCommitCommand(), a.imagePushCommand(), a.imageRemoveCommand(), a.imagePruneCommand(),
+		a.imageCommitCommand(), a.imageInspectCommand(), a.imageTagCommand(), a.imagePushCommand(),
+		a.imageRemoveCommand(), a.imagePruneCommand(),
 	)
 	cmd.Aliases = []string{"images"}
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
@@ -162,21 +163,29 @@ func (a *app) imageImportCommand() *cobra.Command {
 	return cmd
 }
 
-func (a *app) imageCommitCommand() *cobra.Command {
-	var in api.ImageCommitArgs
+func (a *app) imageTagCommand() *cobra.Command {
+	var in api.ImageTagArgs
 	cmd := &cobra.Command{
-		Use:               "commit VM[@SNAPSHOT] NAME",
-		Short:             "Make an image of a VM's disk",
+		Use:               "tag NAME NEW",
+		Short:             "Give an image a further name",
 		Args:              takes(2, 2),
-		ValidArgsFunction: a.completeVMs(1),
-		Example:           "  mirage image commit build with-gcc && mirage run with-gcc -- gcc --version",
+		ValidArgsFunction: a.completeImages(2),
+		Long: `Give an image a further name, which takes no space. NEW is a NAME, a NAME:TAG or
+a reference such as ghcr.io/me/app:1.
+
+If another image has that name, it loses it. If it has no other name and did not
+come from a registry, that deletes it, and so needs --replace.`,
+		Example: "  mirage image tag app ghcr.io/me/app:1 && mirage image push ghcr.io/me/app:1",
 		RunE: func(cmd *cobra.Command, args []string) error {
-			in.Name, in.Snapshot, _ = strings.Cut(args[0], "@")
-			in.Image = args[1]
-			return invokeAndPrint(cmd, a, api.ImageCommit, in, a.printNewImage)
+			in.Image, in.NewName = args[0], args[1]
+			return invokeAndPrint(cmd, a, api.ImageTag, in, func(image api.Image) {
+				a.notify(image.Notices...)
+				fmt.Println("Tagged", image.Name)
+			})
 		},
 	}
-	cmd.Flags().BoolVar(&in.Replace, "replace", false, "replace an image with that name")
+	cmd.Flags().BoolVar(&in.Replace, "replace", false, "take the name even from an image that has no other")
+	archFlag(cmd, &in.ArchArg)
 	return cmd
 }
 
@@ -191,7 +200,7 @@ func (a *app) imagePushCommand() *cobra.Command {
 
 A Linux image becomes a container image that other tools can run. macOS and EFI
 images travel as whole disks, in chunks, and a push that is repeated carries on
-where it stopped.
+where it stopped. A built image keeps the layers of its base.
 
 SSH host keys, cloud-init's data, machine ids, random seeds, the login password,
 Mirage's certificate authority and free space are left out. The image keeps them.`,

@@ -67,12 +67,20 @@ func (s *Service) cleanInHelper(ctx context.Context, out *outgoing) (*machine.Gu
 	if err != nil {
 		return nil, err
 	}
+	attached := []string{out.diskPath()}
+	if out.baseDisk != "" {
+		baseCopy, err := s.Helpers.CopyDisk(ctx, hardware, out.stage.Dir, out.baseDisk)
+		if err != nil {
+			return nil, err
+		}
+		attached = append(attached, out.stage.Path(baseCopy))
+	}
 	setSize := func(config *vm.Config) error {
 		config.CPUs = hardware.CPUs
 		config.MemoryMB = hardware.MemoryMB
 		return nil
 	}
-	helper, err := s.Helpers.Start(ctx, blueprint.Blueprint{Source: source, Adjust: setSize}, out.diskPath())
+	helper, err := s.Helpers.Start(ctx, blueprint.Blueprint{Source: source, Adjust: setSize}, attached...)
 	if err != nil {
 		return nil, err
 	}
@@ -88,7 +96,7 @@ func (s *Service) cleanInHelper(ctx context.Context, out *outgoing) (*machine.Gu
 func (o *outgoing) scrub(ctx context.Context, helper *machine.Guest) (err error) {
 	ctx, cancel := context.WithTimeout(ctx, scrubTimeout)
 	defer cancel()
-	request := wire.Scrub{Publish: o.publish, NoAgent: !o.bundle.Config.Agent}
+	request := wire.Scrub{Publish: o.publish, NoAgent: !o.bundle.Config.Agent, HasBase: o.baseDisk != ""}
 	step := progress.Begin(ctx, "Finding what is in use on the disk", 0)
 	o.scrubbed, o.used, err = helper.Scrub(ctx, request)
 	step.End()

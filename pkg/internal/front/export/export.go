@@ -4,9 +4,7 @@ package export
 
 import (
 	"context"
-	"io"
 	"os"
-	"time"
 
 	"github.com/mirage/mirage/pkg/internal/filetree/partialfile"
 	"github.com/mirage/mirage/pkg/internal/front/blueprint"
@@ -30,13 +28,19 @@ type Service struct {
 }
 
 // Commit makes an image of a VM's disk as it is now. The image keeps the VM's
-// hardware and defaults for commands, and none of its access to the host.
-func (s *Service) Commit(ctx context.Context, source blueprint.Source, target images.Target) (store.Frozen, error) {
+// hardware and defaults for commands, and none of its access to the host. adjust changes
+// its configuration.
+func (s *Service) Commit(
+	ctx context.Context, source blueprint.Source, target images.Target, adjust func(*vm.Config) error,
+) (store.Frozen, error) {
 	stage, bundle, err := s.stageDisks(ctx, source)
 	if err != nil {
 		return store.Frozen{}, err
 	}
 	defer stage.Discard()
+	if err := adjust(&bundle.Config); err != nil {
+		return store.Frozen{}, err
+	}
 	return s.Images.Add(ctx, stage, store.Frozen{Origin: source.Name, Bundle: bundle}, target)
 }
 
@@ -91,30 +95,13 @@ func (s *Service) Push(ctx context.Context, image store.Frozen, ref oci.Referenc
 	defer packer.Close()
 	out := &outgoing{stage: stage, bundle: bundle, publish: true}
 	if !PushesDisk(image, options.WholeDisk) {
-		return s.pushFiles(ctx, packer, out, image.Created)
+		return s.pushFiles(ctx, packer, out, image)
 	}
 	ranges, err := s.cleanWholeDisk(ctx, out, options.WithFreeSpace)
 	if err != nil {
 		return Sent{}, err
 	}
 	packed, err := packer.Machine(ctx, stage.Dir, out.bundle, ranges)
-	return out.report(packed), err
-}
-
-// pushFiles sends the files on a disk as a container image.
-func (s *Service) pushFiles(ctx context.Context, packer *oci.Packer, out *outgoing, created time.Time) (Sent, error) {
-	out.asFiles = true
-	helper, err := s.cleanInHelper(ctx, out)
-	if err != nil {
-		return Sent{}, err
-	}
-	defer helper.Destroy() //nolint:errcheck // the next sweep finds what is left
-	// The files may be as large as the disk that the image's VMs get.
-	config := out.bundle.Config
-	config.DiskMB = max(config.DiskMB, s.ContainerDiskMB)
-	packed, err := packer.Container(ctx, config, created, func(read func(io.Reader) error) error {
-		return helper.Explain(helper.PackDisk(ctx, read))
-	})
 	return out.report(packed), err
 }
 

@@ -22,6 +22,8 @@ type outgoing struct {
 	publish bool
 	// asFiles is set for a container image, which has no free space.
 	asFiles bool
+	// baseDisk, which is in the stage too, is set if only the changes from it are sent.
+	baseDisk string
 
 	// scrubbed says what the cleaning removed, kept and could not look into.
 	scrubbed wire.Scrubbed

@@ -2,6 +2,7 @@ package images
 
 import (
 	"path/filepath"
+	"strings"
 
 	"github.com/mirage/mirage/pkg/internal/state/store"
 	"github.com/mirage/mirage/pkg/internal/vm"
@@ -21,7 +22,7 @@ func BuildBaseOf(image store.Frozen) *vm.BuildBase {
 	}
 	return &vm.BuildBase{
 		Origin:   image.Origin,
-		Pulled:   !filepath.IsAbs(image.Origin),
+		Pulled:   HasRegistryCopy(image),
 		Digest:   image.Digest,
 		Disk:     image.Files.Disk,
 		Layering: image.Layering,
@@ -30,5 +31,7 @@ func BuildBaseOf(image store.Frozen) *vm.BuildBase {
 
 // HasRegistryCopy reports whether an image was pulled, under this name or another.
 func HasRegistryCopy(image store.Frozen) bool {
-	return image.Build == nil && image.Digest != "" && !filepath.IsAbs(image.Origin)
+	// The origin of any other is a file or a VM. A stored reference always has a colon.
+	isReference := strings.Contains(image.Origin, ":") && !filepath.IsAbs(image.Origin)
+	return image.Build == nil && image.Digest != "" && isReference
 }

@@ -24,17 +24,17 @@ func (s *Service) Tag(ctx context.Context, image store.Frozen, target Target) (s
 			return store.Frozen{}, err
 		}
 	}
-	image.TagOf = firstID(image)
+	image.TagOf = IDOf(image)
 	image.ID = ""
 	target.Network = image.Config.Network // a new name must not free its VMs of that
 	return s.Add(ctx, stage, image, target)
 }
 
-// firstID is the same under all the names of an image.
-func firstID(image store.Frozen) string { return cmp.Or(image.TagOf, image.ID) }
+// IDOf returns an id that is the same under all the names of an image.
+func IDOf(image store.Frozen) string { return cmp.Or(image.TagOf, image.ID) }
 
 // AreSame reports whether a and b are names of one image.
-func AreSame(a, b store.Frozen) bool { return a.ID != "" && firstID(a) == firstID(b) }
+func AreSame(a, b store.Frozen) bool { return a.ID != "" && IDOf(a) == IDOf(b) }
 
 // OtherNames returns the same image under each of its other names.
 func (s *Service) OtherNames(image store.Frozen) []store.Frozen {
@@ -59,4 +59,10 @@ func (s *Service) GiveUpName(ctx context.Context, image store.Frozen) (keptAs st
 		return "", err
 	}
 	return keptAs, s.Home.Images().Rename(ctx, image, stored)
+}
+
+// OutlivesName reports whether nothing is lost if a local image's name goes to another: it has
+// a further name, or it can be pulled again.
+func (s *Service) OutlivesName(image store.Frozen) bool {
+	return HasRegistryCopy(image) || len(s.OtherNames(image)) > 0
 }

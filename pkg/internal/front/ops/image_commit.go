@@ -17,7 +17,8 @@ func init() {
 			Description: "Make a local image of a VM's disk as it is now, to prepare once and then " +
 				"vm_run many times, or to image_push. A running VM pauses briefly and carries on. The " +
 				"image has no memory, mounts, volumes, network rules or secrets; to keep running processes, use " +
-				"vm_snapshot. A name that is taken is refused unless replace is set. Returns the image.",
+				"vm_snapshot. It keeps the VM's defaults for commands, unless arguments change them. " +
+				"A name that is taken is refused unless replace is set. Returns the image.",
 			Toolset:    op.Images,
 			Effect:     op.Change,
 			AmountsTo:  op.Names(api.VMClone, api.FileRead),
@@ -36,12 +37,17 @@ type imageCommitPlan struct {
 	op.Needs
 	source sourceRef
 	target images.Target
+	change imageChange
 }
 
 func resolveImageCommit(
 	_ context.Context, c *Call, args *api.ImageCommitArgs,
 ) (plan imageCommitPlan, err error) {
 	plan.source, err = needMoment(c, &plan.Needs, &args.Name, args.Snapshot)
+	if err != nil {
+		return plan, err
+	}
+	plan.change, err = resolveImageChange(*args)
 	if err != nil {
 		return plan, err
 	}
@@ -57,7 +63,7 @@ func runImageCommit(ctx context.Context, c *Call, plan imageCommitPlan) (api.Ima
 	target := plan.target
 	// This is read as late as it can be, since it can only narrow what the image's VMs reach.
 	target.Network = confinement(c, source.VM)
-	image, err := c.Exporter.Commit(ctx, source, target)
+	image, err := c.Exporter.Commit(ctx, source, target, plan.change.apply)
 	if err != nil {
 		return api.Image{}, err
 	}

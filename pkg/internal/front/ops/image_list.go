@@ -41,10 +41,7 @@ func runImageList(
 	listed := c.Home.Images().List()
 	isDefault := func(image store.Frozen) bool { return image.Name == images.Default }
 	if !slices.ContainsFunc(listed, isDefault) {
-		unmade := store.Frozen{Name: images.Default, Origin: "busybox, made on first use"}
-		unmade.Config.OS = api.Linux
-		unmade.Config.Arch = vm.HostArch
-		listed = append(listed, unmade)
+		listed = append(listed, unmadeDefaultImage())
 	}
 	listed, next := op.Page(listed, plan.args.Paging, func(image store.Frozen) string {
 		return c.Images.ListedName(image) + " " + string(image.Config.Arch)
@@ -66,6 +63,14 @@ func runImageList(
 		result.Systems = append(result.Systems, describeSystem(c, system))
 	}
 	return result, nil
+}
+
+// unmadeDefaultImage stands for the default image before its first use.
+func unmadeDefaultImage() store.Frozen {
+	unmade := store.Frozen{Name: images.Default, Origin: "busybox, made on first use"}
+	unmade.Config.OS = api.Linux
+	unmade.Config.Arch = vm.HostArch
+	return unmade
 }
 
 func describeSystem(c *Call, system systems.System) api.System {

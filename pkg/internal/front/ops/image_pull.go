@@ -9,6 +9,7 @@ import (
 	"github.com/mirage/mirage/pkg/internal/front/images"
 	"github.com/mirage/mirage/pkg/internal/front/op"
 	"github.com/mirage/mirage/pkg/internal/image/oci"
+	"github.com/mirage/mirage/pkg/internal/state/config"
 	"github.com/mirage/mirage/pkg/internal/state/store"
 	"github.com/mirage/mirage/pkg/internal/vm"
 )
@@ -56,9 +57,7 @@ func resolveImagePull(ctx context.Context, c *Call, args *api.ImagePullArgs) (im
 	args.Reference = reference.String() // so that the audit trail has one spelling for it
 	plan := imagePullPlan{reference: reference, arch: cmp.Or(args.Arch, vm.HostArch)}
 	if namesake, _ := c.Images.GetLocal(args.Reference); namesake.Name != "" { // a damaged one has a name too
-		plan.namesake = &namesake
-		plan.Imply(api.ImageDelete)
-		plan.AddTarget(op.ImageTarget, images.Name(namesake), namesake.ID)
+		plan.takeNameOf(c, namesake)
 		return plan, nil
 	}
 	// No rule holds for a person, so the registry need not be asked twice.
@@ -74,6 +73,20 @@ func resolveImagePull(ctx context.Context, c *Call, args *api.ImagePullArgs) (im
 	plan.Imply(api.ImageDelete)
 	plan.AddTarget(op.ImageTarget, args.Reference, local.ID)
 	return plan, nil
+}
+
+// takeNameOf adds what it takes to change the meaning of a name that a user gave.
+func (p *imagePullPlan) takeNameOf(c *Call, namesake store.Frozen) {
+	name := images.Name(namesake)
+	p.namesake = &namesake
+	p.Require(api.ImageTag)
+	p.Imply(api.ImageDelete)
+	p.AddTarget(op.ImageTarget, name, namesake.ID)
+	if !c.owns(namesake.Owner) {
+		p.AddRisks(op.NewRisk(config.RiskLoss,
+			"Give the name %s to the registry's image. The local one, which the agent did not make, gets another.",
+			name))
+	}
 }
 
 func runImagePull(ctx context.Context, c *Call, plan imagePullPlan) (api.ImagePullResult, error) {

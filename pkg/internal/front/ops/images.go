@@ -70,6 +70,11 @@ func needNewImage(c *Call, needs *op.Needs, args api.NewImageArgs) (images.Targe
 		needs.AddRisks(lossOfImage(c, old)...)
 		needs.AddTarget(op.ImageTarget, images.Name(old), old.ID)
 	}
+	// The new image would hide one that was pulled under that name.
+	if pulled, err := c.Images.Find(args.Image, ""); err == nil && images.IsPulled(pulled) {
+		needs.Imply(api.ImageDelete)
+		needs.AddTarget(op.ImageTarget, images.Name(pulled), pulled.ID)
+	}
 
 	target := images.Target{Name: args.Image, Replace: args.Replace}
 	// An agent may replace only the image that the gate has seen.

@@ -70,7 +70,8 @@ func TestClonesAndImagesInheritEverySetting(t *testing.T) {
 
 	source, err := svc.Blueprints.FindSource("source", "", svc.Home.Find)
 	rig.Must(t, err)
-	image, err := svc.Exporter.Commit(t.Context(), source, images.Target{Name: "image"})
+	image, err := svc.Exporter.Commit(t.Context(), source, images.Target{Name: "image"},
+		func(*vm.Config) error { return nil })
 	rig.Must(t, err)
 	rig.Equal(t, "the image", fmt.Sprintf("%+v", image.Config), fmt.Sprintf("%+v", v.Config.Portable()))
 }

@@ -17,6 +17,7 @@ func (s *Server) helperRoutes() []route {
 	return []route{
 		downloadRoute(wire.CallScrub, scrubDisk),
 		downloadRoute(wire.CallPackDisk, packDisk),
+		downloadRoute(wire.CallPackChanges, packChanges),
 	}
 }
 
@@ -38,4 +39,8 @@ func scrubDisk(ctx context.Context, request wire.Scrub, w io.Writer) (wire.Scrub
 
 func packDisk(_ context.Context, _ wire.None, w io.Writer) (wire.None, error) {
 	return wire.None{}, scrub.Pack(w)
+}
+
+func packChanges(_ context.Context, _ wire.None, w io.Writer) (wire.None, error) {
+	return wire.None{}, scrub.PackChanges(w)
 }

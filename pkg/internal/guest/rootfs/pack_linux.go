@@ -18,20 +18,19 @@ import (
 // maxXattrs is the most that Linux returns of a value, or of a list of names.
 const maxXattrs = 64 << 10
 
+// lostAndFound is a folder that belongs to ext4, and not to the image.
+const lostAndFound = "lost+found"
+
 // Pack writes the file system that is mounted at dir as a tar.
 func Pack(w io.Writer, dir string) error {
 	root := dir + "/"
-	p := packer{
-		tar:    tar.NewWriter(w),
-		linked: map[uint64]string{},
-		buffer: make([]byte, max(maxXattrs, diskmap.MaxSwapPage)),
-	}
+	p := newPacker(w)
 	err := filepath.WalkDir(root, func(path string, entry fs.DirEntry, err error) error {
 		if err != nil {
 			return err
 		}
 		name := cmp.Or(strings.TrimPrefix(path, root), ".")
-		if name == "lost+found" && entry.IsDir() {
+		if name == lostAndFound && entry.IsDir() {
 			return fs.SkipDir
 		}
 		return p.add(path, name)
@@ -47,6 +46,14 @@ type packer struct {
 	// linked has the first name of each inode that has several.
 	linked map[uint64]string
 	buffer []byte
+}
+
+func newPacker(w io.Writer) *packer {
+	return &packer{
+		tar:    tar.NewWriter(w),
+		linked: map[uint64]string{},
+		buffer: make([]byte, max(maxXattrs, diskmap.MaxSwapPage)),
+	}
 }
 
 // add writes the file at path under the given name.
@@ -71,7 +78,7 @@ func (p *packer) add(path, name string) error {
 	if stat.Nlink > 1 && header.Typeflag != tar.TypeDir {
 		p.linked[stat.Ino] = name
 	}
-	header.PAXRecords, err = p.xattrs(path)
+	header.PAXRecords, err = xattrsOf(path, p.buffer)
 	if err != nil {
 		return &fs.PathError{Op: "getxattr", Path: name, Err: err}
 	}
@@ -152,18 +159,19 @@ func (zeros) Read(p []byte) (int, error) {
 	return len(p), nil
 }
 
-func (p *packer) xattrs(path string) (map[string]string, error) {
-	n, err := unix.Llistxattr(path, p.buffer)
+// xattrsOf returns a file's extended attributes as PAX records. buffer has room for maxXattrs.
+func xattrsOf(path string, buffer []byte) (map[string]string, error) {
+	n, err := unix.Llistxattr(path, buffer)
 	if err != nil || n == 0 {
 		return nil, err
 	}
 	records := map[string]string{}
-	for name := range strings.SplitSeq(string(p.buffer[:n-1]), "\x00") {
-		size, err := unix.Lgetxattr(path, name, p.buffer)
+	for name := range strings.SplitSeq(string(buffer[:n-1]), "\x00") {
+		size, err := unix.Lgetxattr(path, name, buffer)
 		if err != nil {
 			return nil, err
 		}
-		records["SCHILY.xattr."+name] = string(p.buffer[:size])
+		records["SCHILY.xattr."+name] = string(buffer[:size])
 	}
 	return records, nil
 }

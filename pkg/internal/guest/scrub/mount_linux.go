@@ -67,3 +67,24 @@ func (fs fileSystem) makeWritable() error {
 func (fs fileSystem) mount(flags uintptr) error {
 	return unix.Mount(fs.device, mountPoint, string(fs.kind), flags, mountOptions[fs.kind])
 }
+
+// The helper's fourth disk, if it has one, is that of the image which the third was built on.
+const (
+	baseDiskPath   = "/dev/vdd"
+	baseMountPoint = "/run/mirage/base"
+)
+
+func mountBase() error {
+	if err := os.MkdirAll(baseMountPoint, 0o700); err != nil {
+		return err
+	}
+	const kind = diskmap.Ext4
+	err := unix.Mount(baseDiskPath, baseMountPoint, string(kind), mountFlags|unix.MS_RDONLY, mountOptions[kind])
+	if err != nil {
+		return fmt.Errorf("mounting the base image: %w", err)
+	}
+	return nil
+}
+
+// unmountBase has nothing to lose by a failure, since the mount is read-only.
+func unmountBase() { _ = unix.Unmount(baseMountPoint, 0) }

@@ -32,6 +32,12 @@ type scrubber struct {
 
 // Disk cleans the helper's third disk, and returns the ranges of it that are in use.
 func Disk(ctx context.Context, request wire.Scrub) (wire.Scrubbed, byterange.Set, error) {
+	if request.HasBase {
+		if err := mountBase(); err != nil {
+			return wire.Scrubbed{}, nil, err
+		}
+		defer unmountBase()
+	}
 	disk, err := os.OpenFile(diskPath, os.O_RDWR, 0)
 	if err != nil {
 		return wire.Scrubbed{}, nil, err
@@ -106,6 +112,9 @@ func (s *scrubber) removePrivate(
 		NoAgent:     s.NoAgent,
 		BeforeWrite: fs.makeWritable,
 	}
+	if s.HasBase {
+		cleaner.IsPublic = func(path string) bool { return rootfs.IsUnchanged(baseMountPoint, mountPoint, path) }
+	}
 	for _, top := range tops {
 		if err := cleaner.CleanLinux(root, top); err != nil {
 			return err
@@ -144,11 +153,25 @@ func appendFiles(
 
 // Pack writes the file system on the helper's third disk as a tar.
 func Pack(w io.Writer) error {
+	return whileRootMounted(func() error { return rootfs.Pack(w, mountPoint) })
+}
+
+// PackChanges writes a layer that turns the file system on the fourth disk into that on the third.
+func PackChanges(w io.Writer) error {
+	if err := mountBase(); err != nil {
+		return err
+	}
+	defer unmountBase()
+	return whileRootMounted(func() error { return rootfs.PackChanges(w, baseMountPoint, mountPoint) })
+}
+
+// whileRootMounted is for a third disk that is one ext4.
+func whileRootMounted(use func() error) error {
 	disk, err := os.Open(diskPath)
 	if err != nil {
 		return err
 	}
 	defer disk.Close()
 	fs := fileSystem{device: diskPath, kind: diskmap.Ext4, disk: disk}
-	return fs.whileMounted(func() error { return rootfs.Pack(w, mountPoint) })
+	return fs.whileMounted(use)
 }

@@ -12,6 +12,7 @@ import (
 	"math"
 	"os"
 	"path/filepath"
+	"slices"
 	"time"
 
 	v1 "github.com/google/go-containerregistry/pkg/v1"
@@ -214,27 +215,40 @@ func (p *Packer) Container(
 	ctx context.Context, config vm.Config, created time.Time,
 	withRoot func(read func(io.Reader) error) error,
 ) (Packed, error) {
+	return p.ContainerOn(ctx, StoredBase{}, nil, config, created, withRoot)
+}
+
+// ContainerOn is Container for an image that some instructions have built on a base. The tar
+// is then a layer, which holds the changes.
+func (p *Packer) ContainerOn(
+	ctx context.Context, base StoredBase, instructions []string, config vm.Config, created time.Time,
+	withChanges func(read func(io.Reader) error) error,
+) (Packed, error) {
 	step := progress.Begin(ctx, "Packing the file system", 0)
 	parts := newSplitter(p.scratch, cmp.Or(p.layerSize, layerSize), step)
 	defer parts.discard()
-	err := withRoot(func(archive io.Reader) error {
+	err := withChanges(func(archive io.Reader) error {
 		return parts.split(archive, int64(config.DiskMB)<<20)
 	})
 	step.End()
 	if err != nil {
 		return Packed{}, err
 	}
+	added := parts.layers
+	if parts.isEmpty && len(base.layers) > 0 {
+		added = nil
+	}
 	file := containerConfigOf(config, created)
-	history := v1.History{Created: file.Created, CreatedBy: "mirage image push"}
-	var layers []v1.Descriptor
-	for _, l := range parts.layers {
+	file.History = slices.Concat(base.history, historyOf(instructions, len(added), created))
+	file.RootFS.DiffIDs = slices.Clone(base.diffIDs)
+	layers := slices.Clone(base.layers)
+	for _, l := range added {
 		desc, err := p.storeBlob(ctx, types.OCILayer, l.pendingBlob)
 		if err != nil {
 			return Packed{}, explainLargeLayer(err, l.size, parts.layerSize)
 		}
 		layers = append(layers, desc)
 		file.RootFS.DiffIDs = append(file.RootFS.DiffIDs, digestOf(l.diffID))
-		file.History = append(file.History, history)
 	}
 	return storeManifest(ctx, p, types.OCIConfigJSON, file, layers)
 }

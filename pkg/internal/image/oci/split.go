@@ -38,6 +38,8 @@ type splitter struct {
 	progress io.Writer
 
 	layers []*openLayer
+	// isEmpty says that the tar has had no entry.
+	isEmpty bool
 	// folders are those above the next entry, outermost first.
 	folders []*parentFolder
 	// layerOf says which layer has a file. To save memory it goes by a hash of the name,
@@ -68,6 +70,7 @@ func newSplitter(scratch string, layerSize int64, progress io.Writer) *splitter 
 		scratch:   scratch,
 		layerSize: layerSize,
 		progress:  progress,
+		isEmpty:   true,
 		layerOf:   map[uint64]uint8{},
 		seed:      maphash.MakeSeed(),
 	}
@@ -115,6 +118,7 @@ func (s *splitter) add(header *tar.Header, content io.Reader) error {
 	if err != nil {
 		return err
 	}
+	s.isEmpty = false
 	out := s.layers[index].tar
 	s.leaveFolders(header.Name)
 	for _, above := range s.folders {

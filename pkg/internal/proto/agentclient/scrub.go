@@ -74,3 +74,9 @@ func (c *Client) PackDisk(ctx context.Context, consume func(io.Reader) error) er
 	_, err := download(ctx, c, wire.CallPackDisk, wire.None{}, consume)
 	return err
 }
+
+// PackChanges is PackDisk for a layer with what differs from the fourth disk.
+func (c *Client) PackChanges(ctx context.Context, consume func(io.Reader) error) error {
+	_, err := download(ctx, c, wire.CallPackChanges, wire.None{}, consume)
+	return err
+}

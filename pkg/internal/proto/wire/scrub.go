@@ -14,6 +14,9 @@ const (
 	// CallPackDisk sends the disk's ext4 as a tar that keeps everything a container image
 	// can hold. The reply follows the bytes.
 	CallPackDisk Call[None, None] = "pack-disk"
+	// CallPackChanges is CallPackDisk for only what differs from the ext4 on the fourth disk,
+	// as a layer of a container image.
+	CallPackChanges Call[None, None] = "pack-changes"
 )
 
 // Scrub says what to remove.
@@ -22,6 +25,8 @@ type Scrub struct {
 	Publish, NoAgent bool
 	// Everywhere searches every file for the authority, and not only the usual folders.
 	Everywhere bool
+	// HasBase spares the private files that the ext4 on the fourth disk has just the same.
+	HasBase bool
 }
 
 // MaxScrubbedFiles bounds each list of files in Scrubbed.
