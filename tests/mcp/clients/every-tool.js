@@ -102,6 +102,8 @@ async function images() {
   assert.deepEqual((await call('image_inspect', { image: 'committed' })).other_names, ['committed:1']);
   await call('image_delete', { image: 'tiny', confirm: true });
   assert.equal((await call('image_prune', { dry_run: true })).images.length, 1);
+  const built = await call('image_build', { image: 'built', dockerfile_text: 'FROM committed\nENV A=b' });
+  assert.equal(built.steps.length, 2);
   await call('volume_create', { volume: 'data', size_mb: 256 });
   assert.equal((await call('volume_list')).volumes[0].size_mb, 256);
   await call('volume_delete', { volume: 'data', purge: true });

@@ -85,6 +85,9 @@ func (s *Service) findImage(source Source, findVM FindVM) (Source, error) {
 		return s.DefaultSource(source.Arch)
 	}
 	image, err := s.Images.GetLocal(source.Name)
+	if errdefs.Is(err, api.CodeNotFound) && strings.HasPrefix(source.Name, BuildStepPrefix) {
+		return s.findBuildStep(source)
+	}
 	if errdefs.Is(err, api.CodeNotFound) {
 		return s.findReference(source, findVM)
 	}
