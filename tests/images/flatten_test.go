@@ -26,6 +26,16 @@ func sameTree(t *testing.T, got, want string) {
 	rig.Equal(t, "lines", len(gotLines), len(wantLines))
 }
 
+// describeUnpacked has the probe describe a folder of what umoci makes of a layout.
+func describeUnpacked(t *testing.T, probe, layout, dir string) string {
+	t.Helper()
+	tree := tool(t, probe, filepath.Join(umociRoot(t, layout), dir))
+	if os.Geteuid() != 0 { // umoci has given every file to this user
+		tree = strings.ReplaceAll(tree, fmt.Sprintf("owner=%d:%d", os.Geteuid(), os.Getegid()), "owner=0:0")
+	}
+	return tree
+}
+
 // TestRandomStacksMatchUmoci puts many stacks in one image, each in the folder
 // that is named after its seed, so that one boot checks them all. The image is
 // also the barest there is: one static program, no shell and no /etc.
@@ -49,14 +59,7 @@ func TestRandomStacksMatchUmoci(t *testing.T) {
 		layers = append(layers, layerOf(t, layer...))
 	}
 	layout := layoutOf(t, v1.Config{Entrypoint: []string{"/probe"}, Cmd: []string{"/stacks"}}, layers...)
-	describe := func(layout string) string {
-		tree := tool(t, probe, filepath.Join(umociRoot(t, layout), "stacks"))
-		if os.Geteuid() != 0 { // umoci has given every file to this user
-			tree = strings.ReplaceAll(tree, fmt.Sprintf("owner=%d:%d", os.Geteuid(), os.Getegid()), "owner=0:0")
-		}
-		return tree
-	}
-	want := describe(layout)
+	want := describeUnpacked(t, probe, layout, "stacks")
 
 	h := newHome(t)
 	h.Run("image", "import", layout, "bare")
@@ -80,7 +83,7 @@ func TestRandomStacksMatchUmoci(t *testing.T) {
 		h.Run("image", "push", "bare", r.Host+"/bare:1")
 		// As Docker's do, its layers keep whole seconds.
 		wantRounded := regexp.MustCompile(`\.\d+ links=`).ReplaceAllString(want, ".0 links=")
-		sameTree(t, describe(r.get(t, "bare:1")), wantRounded)
+		sameTree(t, describeUnpacked(t, probe, r.get(t, "bare:1"), "stacks"), wantRounded)
 	})
 }
 

@@ -173,8 +173,8 @@ func (a *app) imageTagCommand() *cobra.Command {
 		Long: `Give an image a further name, which takes no space. NEW is a NAME, a NAME:TAG or
 a reference such as ghcr.io/me/app:1.
 
-If another image has that name, it loses it. If it has no other name and did not
-come from a registry, that deletes it, and so needs --replace.`,
+If another image has that name, it loses it. An image that was committed or
+imported cannot be had again, so it takes --replace to move its only name.`,
 		Example: "  mirage image tag app ghcr.io/me/app:1 && mirage image push ghcr.io/me/app:1",
 		RunE: func(cmd *cobra.Command, args []string) error {
 			in.Image, in.NewName = args[0], args[1]

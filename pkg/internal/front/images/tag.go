@@ -31,7 +31,12 @@ func (s *Service) Tag(ctx context.Context, image store.Frozen, target Target) (s
 }
 
 // IDOf returns an id that is the same under all the names of an image.
-func IDOf(image store.Frozen) string { return cmp.Or(image.TagOf, image.ID) }
+func IDOf(image store.Frozen) string {
+	if image.Build != nil && image.Build.Key != "" { // a build adds its image once for each name
+		return fmt.Sprintf("%.16s", store.DigestName([]string{image.Build.Key, image.Files.Disk}))
+	}
+	return cmp.Or(image.TagOf, image.ID)
+}
 
 // AreSame reports whether a and b are names of one image.
 func AreSame(a, b store.Frozen) bool { return a.ID != "" && IDOf(a) == IDOf(b) }
@@ -53,7 +58,7 @@ func (s *Service) GiveUpName(ctx context.Context, image store.Frozen) (keptAs st
 		}
 	}
 	repository, _ := splitTag(Name(image))
-	keptAs = fmt.Sprintf("%s:replaced-%.8s", repository, cmp.Or(image.ID, "damaged"))
+	keptAs = fmt.Sprintf("%s:replaced-%.8s", repository, cmp.Or(IDOf(image), "damaged"))
 	stored, err := storedName(keptAs)
 	if err != nil {
 		return "", err
@@ -61,8 +66,8 @@ func (s *Service) GiveUpName(ctx context.Context, image store.Frozen) (keptAs st
 	return keptAs, s.Home.Images().Rename(ctx, image, stored)
 }
 
-// OutlivesName reports whether nothing is lost if a local image's name goes to another: it has
-// a further name, or it can be pulled again.
-func (s *Service) OutlivesName(image store.Frozen) bool {
-	return HasRegistryCopy(image) || len(s.OtherNames(image)) > 0
+// CanBeHadAgain reports whether nothing is lost if a local image's name goes to another: it has
+// a further name, or it can be pulled or built again.
+func (s *Service) CanBeHadAgain(image store.Frozen) bool {
+	return HasRegistryCopy(image) || image.Build != nil || len(s.OtherNames(image)) > 0
 }

@@ -19,7 +19,7 @@ func init() {
 			Title: "Give an image a further name",
 			Description: "Give a local image a further name, such as app:1 or ghcr.io/owner/app:1. " +
 				"It takes no space, and image_delete of one name leaves the others. Another image that " +
-				"has the name loses it; if that is the only name of one that no registry has, the call " +
+				"has the name loses it; if that is the only name of a committed or imported one, the call " +
 				"is refused unless replace is set. Returns the image under its new name.",
 			Toolset:    op.Images,
 			Effect:     op.Change,
@@ -67,7 +67,7 @@ func resolveImageTag(_ context.Context, c *Call, args *api.ImageTagArgs) (imageT
 	if images.AreSame(source, plan.holder) {
 		return plan, nil
 	}
-	if plan.holder.Name != "" && !args.Replace && !c.Images.OutlivesName(plan.holder) {
+	if plan.holder.Name != "" && !args.Replace && !c.Images.CanBeHadAgain(plan.holder) {
 		return plan, errdefs.New(api.CodeAlreadyExists,
 			"%s is the only name of another image, which would be lost", images.Name(plan.holder)).
 			WithHint("Give that image a further name first, or pass --replace (replace) to delete it. " +
@@ -98,6 +98,8 @@ func runImageTag(ctx context.Context, c *Call, plan imageTagPlan) (api.Image, er
 	if others := c.Images.OtherNames(plan.holder); len(others) > 0 {
 		result.Notices = []string{fmt.Sprintf("The image that had this name is still there as %s.",
 			c.Images.ListedName(others[0]))}
+	} else if plan.holder.Name != "" {
+		result.Notices = []string{"The image that had this name had no other, and was deleted."}
 	}
 	return result, nil
 }
