@@ -19,10 +19,20 @@ func (s *Service) Users(image store.Frozen) []*store.VM {
 	sharing := s.Home.VMsWithFile(filepath.Join(image.Dir, image.Files.Disk))
 	users := slices.DeleteFunc(sharing, func(v *store.VM) bool {
 		// The VM that an image was committed from has its layers too, but is older.
-		return !v.Listed() || v.Created.Before(image.Created)
+		return !v.Listed() || v.Created.Before(image.Created) || s.isFromTwin(v, image)
 	})
 	slices.SortFunc(users, func(a, b *store.VM) int { return strings.Compare(a.Name, b.Name) })
 	return users
+}
+
+// isFromTwin reports whether a VM was made from another image that has the same disk, as one
+// does that differs only in its settings.
+func (s *Service) isFromTwin(v *store.VM, image store.Frozen) bool {
+	if SameName(v.Source, Name(image)) {
+		return false
+	}
+	source, err := s.Find(v.Source, image.Config.Arch)
+	return err == nil && source.Files.Disk == image.Files.Disk && !AreSame(source, image)
 }
 
 // FreedBy returns about how many bytes deleting an image would free.

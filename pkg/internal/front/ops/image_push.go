@@ -82,7 +82,7 @@ func pushDestination(image store.Frozen, reference string) (oci.Reference, error
 	// Without an owner or a registry, it would be one of Docker's official images.
 	if !strings.Contains(name, "/") {
 		return oci.Reference{}, errdefs.New(api.CodeInvalidArgument, "the name %s does not say where to push", name).
-			WithHint("Add that (reference), as in `mirage image push %s ghcr.io/OWNER/NAME:TAG`.", name)
+			WithHint("Give a reference too, as in `mirage image push %s ghcr.io/OWNER/NAME:TAG`.", name)
 	}
 	return oci.ParseReference(name)
 }

@@ -155,6 +155,7 @@ func TestATagMovesButDestroysNothingUnasked(t *testing.T) {
 	d.tag("app:1", "app:latest")
 	rig.Equal(t, "its other names", fmt.Sprint(d.inspect("app").OtherNames), "[app:1]")
 	rig.Equal(t, "its VMs", fmt.Sprint(d.inspect("app").UsedBy), "[user]")
+	rig.Equal(t, "those of an image with the same disk", len(d.inspect("app:2").UsedBy), 0)
 
 	move := api.ImageTagArgs{Image: "app:2", NewName: "app"}
 	refusedAt(d.asAgent("default"), api.CodeApprovalRequired, api.ImageTag, move)

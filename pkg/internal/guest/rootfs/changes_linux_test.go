@@ -162,7 +162,7 @@ func (m model) apply(t *rapid.T, baseDir, dir string) {
 		case header.Typeflag == tar.TypeLink:
 			m[name] = m[header.Linkname]
 		default:
-			m[name] = new(fmt.Sprint(header.Typeflag, header.Mode, header.Linkname, header.PAXRecords, content))
+			m[name] = new(fmt.Sprint(header.Typeflag, header.Mode, header.Linkname, header.PAXRecords, string(content)))
 		}
 	})
 }
