@@ -39,6 +39,7 @@ type Service struct {
 	Helpers    *helpervm.Service
 	Warm       *warm.Service
 	Proxy      config.Proxy
+	Trust      config.TrustFiles
 	// CacheMB is the disk space that the cache may take after a build.
 	CacheMB int
 }

@@ -31,11 +31,18 @@ func (b *build) takeUpload(ctx context.Context, at position, copy dockerfile.Cop
 }
 
 func (b *build) prepareUpload(ctx context.Context, copy dockerfile.Copy) (*buildfiles.Upload, error) {
-	b.cacheGrew = b.cacheGrew || len(copy.URLs) > 0
 	downloads := buildfiles.Downloader{
 		Network: b.Machine.Network,
 		Proxy:   b.Proxy,
 		Dir:     b.cache.DownloadsDir(b.Owner),
+	}
+	if len(copy.URLs) > 0 {
+		trusted, err := b.Trust.PEM()
+		if err != nil {
+			return nil, err
+		}
+		downloads.TrustPEM = trusted
+		b.cacheGrew = true
 	}
 	return buildfiles.Prepare(ctx, b.Context, downloads, copy)
 }

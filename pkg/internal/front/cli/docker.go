@@ -28,6 +28,7 @@ func (a *app) addDockerHabits(root *cobra.Command) {
 	addHidden("pull REF", a.imagePullCommand())
 	addHidden("push NAME [REF]", a.imagePushCommand())
 	addHidden("commit VM[@SNAPSHOT] NAME", a.imageCommitCommand())
+	addHidden("tag NAME NEW", a.imageTagCommand())
 	addHidden("rmi NAME…", a.imageRemoveCommand())
 	addHidden("inspect NAME", a.infoCommand())
 	addHidden("unpause NAME…", a.resumeCommand())
@@ -95,6 +96,8 @@ var dockerCommands = map[string]string{
 	"system": "See what takes space with `mirage df`, and free some with `mirage prune`.",
 	"top":    "List a VM's processes with `mirage exec NAME ps`.",
 	"update": "Change a VM with `mirage set NAME --cpus N --memory SIZE`.",
+
+	"history": "See how an image was made with `mirage image inspect NAME`.",
 }
 
 // refusingCommand returns a command that fails as an unknown one does, with a hint of its own.
@@ -158,6 +161,7 @@ var dockerFlags = []struct{ commands, flags, instead string }{
 	{"build", "progress load rm force-rm cache-from cache-to", "Leave it out: the log is plain, and the image and the cache are local."},
 	{"start", "a attach i interactive", "Start it without that, then run `mirage shell NAME`."},
 	{"stop restart", "t time timeout", "Leave it out, or cut the power at once with --force."},
+	{"commit", "c change", "Set the image's defaults with -e, -u, -w, --cmd and --entrypoint."},
 	{"kill", "s signal", "Signal a process with `mirage exec NAME kill -SIGNAL PID`."},
 	{"ls info inspect image", "format", "Use --json, and pick from it with a tool such as jq."},
 	{"info inspect", "f", "Use --json, and pick from it with a tool such as jq."},

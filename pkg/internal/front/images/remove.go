@@ -21,8 +21,25 @@ func (s *Service) Users(image store.Frozen) []*store.VM {
 		// The VM that an image was committed from has its layers too, but is older.
 		return !v.Listed() || v.Created.Before(image.Created)
 	})
+	twins := map[string]bool{} // many VMs have one source
+	users = slices.DeleteFunc(users, func(v *store.VM) bool {
+		if _, isKnown := twins[v.Source]; !isKnown {
+			twins[v.Source] = s.isTwin(v.Source, image)
+		}
+		return twins[v.Source]
+	})
 	slices.SortFunc(users, func(a, b *store.VM) int { return strings.Compare(a.Name, b.Name) })
 	return users
+}
+
+// isTwin reports whether a name is that of another image with the same disk, as one has that
+// differs only in its settings.
+func (s *Service) isTwin(name string, image store.Frozen) bool {
+	if SameName(name, Name(image)) {
+		return false
+	}
+	other, err := s.Find(name, image.Config.Arch)
+	return err == nil && other.Files.Disk == image.Files.Disk && !AreSame(other, image)
 }
 
 // FreedBy returns about how many bytes deleting an image would free.

@@ -165,6 +165,7 @@ func New(home store.Home, settings config.Settings, options Options) *Services {
 		Helpers:    helpers,
 		Warm:       s.Warm,
 		Proxy:      settings.Proxy,
+		Trust:      settings.TrustCertificates,
 		CacheMB:    settings.BuildCacheMB,
 	}
 	s.Jobs = &vmjobs.Service{Home: home, Folder: job.Folder(home.JobsDir()), VMs: s.VMs}

@@ -26,11 +26,13 @@ type Injector struct {
 // authorities, or to those in trustPEM.
 func NewInjector(store Store, authorityID string, trustPEM []byte) *Injector {
 	// Reading the host's authorities is slow, and most VMs never need them.
-	roots := sync.OnceValue(func() *x509.CertPool { return hostRootsWith(trustPEM) })
+	roots := sync.OnceValue(func() *x509.CertPool { return HostRootsWith(trustPEM) })
 	return &Injector{store: store, authorityID: authorityID, roots: roots}
 }
 
-func hostRootsWith(trustPEM []byte) *x509.CertPool {
+// HostRootsWith returns the host's certificate authorities with those of trustPEM added. Without
+// any it returns nil, which stands for the host's.
+func HostRootsWith(trustPEM []byte) *x509.CertPool {
 	if len(trustPEM) == 0 {
 		return nil
 	}

@@ -5,7 +5,6 @@ import (
 	"crypto"
 	"crypto/sha256"
 	_ "crypto/sha512" // for checksums
-	"crypto/x509"
 	"encoding/hex"
 	"errors"
 	"fmt"
@@ -39,13 +38,14 @@ type Downloader struct {
 	Network vm.Network
 	// Proxy is the setting. As for a guest, the proxy variables override it.
 	Proxy config.Proxy
+	// TrustPEM has the authorities that guests trust besides the usual ones.
+	TrustPEM []byte
 	// Dir is a private folder that keeps each download in one file, whose mtime is that of its last
 	// use. Any of them may be deleted at any time.
 	Dir string
 
-	// A test sets these in place of the host's network and certificate authorities.
-	world       *egress.World
-	authorities *x509.CertPool
+	// A test sets this in place of the host's network.
+	world *egress.World
 }
 
 // fetch returns the current content of a URL. checksum may be empty.

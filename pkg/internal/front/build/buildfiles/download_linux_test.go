@@ -3,7 +3,7 @@ package buildfiles
 import (
 	"crypto/sha256"
 	"crypto/sha512"
-	"crypto/x509"
+	"encoding/pem"
 	"fmt"
 	"io"
 	"net/http"
@@ -53,12 +53,11 @@ func newWeb(t *testing.T) *web {
 	}
 	w.Place("203.0.113.1:443", secure.Listener.Addr())
 	w.Downloader = Downloader{
-		Network:     vm.Network{Mode: api.NetPublic},
-		Dir:         filepath.Join(t.TempDir(), "downloads"),
-		world:       new(w.Outside(egress.Proxy{})),
-		authorities: x509.NewCertPool(),
+		Network:  vm.Network{Mode: api.NetPublic},
+		Dir:      filepath.Join(t.TempDir(), "downloads"),
+		world:    new(w.Outside(egress.Proxy{})),
+		TrustPEM: pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: secure.Certificate().Raw}),
 	}
-	w.authorities.AddCert(secure.Certificate())
 	return w
 }
 

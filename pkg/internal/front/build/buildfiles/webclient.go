@@ -20,6 +20,8 @@ import (
 	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/net/egress"
+	"github.com/mirage/mirage/pkg/internal/net/hostdns"
+	"github.com/mirage/mirage/pkg/internal/net/secret"
 )
 
 const (
@@ -51,13 +53,13 @@ func (d Downloader) newClient() (*webClient, error) {
 		return nil, errdefs.New(api.CodeDenied, "the build has no network").
 			WithHint("Build with --net public (net), or with --allow HOST (allow).")
 	}
-	world := egress.HostWorld()
+	world := egress.HostWorld(hostdns.New())
 	if d.world != nil {
 		world = *d.world
 	}
 	proxy := d.Proxy.ForGuests()
 	world.Proxy = egress.NewProxy(proxy.HTTP, proxy.HTTPS, strings.Join(proxy.NoProxy, ","))
-	client := &webClient{authorities: d.authorities}
+	client := &webClient{authorities: secret.HostRootsWith(d.TrustPEM)}
 	client.gate = egress.NewGate(world, func(event egress.Event) {
 		if event.Verdict == egress.Refused {
 			client.refusal = event
