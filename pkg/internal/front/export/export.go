@@ -10,7 +10,6 @@ import (
 	"github.com/mirage/mirage/pkg/internal/front/blueprint"
 	"github.com/mirage/mirage/pkg/internal/front/helpervm"
 	"github.com/mirage/mirage/pkg/internal/front/images"
-	"github.com/mirage/mirage/pkg/internal/front/machine"
 	"github.com/mirage/mirage/pkg/internal/image/oci"
 	"github.com/mirage/mirage/pkg/internal/state/store"
 	"github.com/mirage/mirage/pkg/internal/vm"
@@ -108,17 +107,12 @@ func (s *Service) Push(ctx context.Context, image store.Frozen, ref oci.Referenc
 // stageDisks returns a stage with the disk and NVRAM of a VM, a snapshot or a local
 // image, and a bundle that boots cold from them.
 func (s *Service) stageDisks(ctx context.Context, source blueprint.Source) (*store.Stage, vm.Bundle, error) {
-	base, err := s.open(ctx, source)
+	base, err := s.Blueprints.OpenDisks(ctx, source)
 	if err != nil {
 		return nil, vm.Bundle{}, err
 	}
 	defer base.Close()
-	files := base.Bundle.Files
-	bundle := vm.Bundle{
-		Config:   base.Bundle.Config.Portable(),
-		Identity: base.Bundle.Identity.OfDisk(),
-		Files:    vm.Files{Disk: files.Disk, NVRAM: files.NVRAM, Unsynced: files.Unsynced},
-	}
+	bundle := base.Bundle.OfDisks()
 	stage, err := s.Home.Stage()
 	if err != nil {
 		return nil, vm.Bundle{}, err
@@ -128,17 +122,4 @@ func (s *Service) stageDisks(ctx context.Context, source blueprint.Source) (*sto
 		return nil, vm.Bundle{}, err
 	}
 	return stage, bundle, nil
-}
-
-// open is Blueprints.Open without the kernel that it would fetch for an image, and
-// without the volumes of a VM.
-func (s *Service) open(ctx context.Context, source blueprint.Source) (machine.Base, error) {
-	if source.Frozen != nil {
-		return machine.BaseOf(*source.Frozen), nil
-	}
-	copied, err := s.Blueprints.VMs.CopyRoot(ctx, source.VM)
-	if err != nil {
-		return machine.Base{}, err
-	}
-	return copied.Base(source.VM), nil
 }
