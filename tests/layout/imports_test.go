@@ -51,6 +51,11 @@ var onlyImportedBy = []struct{ imported, importers, because string }{
 		because:   "MCP is one face among several",
 	},
 	{
+		imported:  `github.com/moby/buildkit`,
+		importers: `front/build/dockerfile`,
+		because:   "one package knows what a Dockerfile means",
+	},
+	{
 		imported:  `github.com/Code-Hex/vz`,
 		importers: `supervisor/hypervisor/vz`,
 		because:   "only its driver knows Apple's framework",

@@ -3,10 +3,16 @@ package dockerfile
 import (
 	"errors"
 	"fmt"
+	"maps"
+	"slices"
 	"strings"
+
+	"github.com/moby/buildkit/frontend/dockerfile/command"
+	"github.com/moby/buildkit/frontend/dockerfile/instructions"
 
 	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
+	"github.com/mirage/mirage/pkg/internal/suggest"
 )
 
 // maxMessage shortens BuildKit's messages, which may quote a whole here-document.
@@ -27,12 +33,30 @@ func syntaxError(err error) error {
 	if own, ok := errors.AsType[*api.Error](err); ok {
 		return own
 	}
+	if unknown, ok := errors.AsType[*instructions.UnknownInstructionError](err); ok {
+		return unknownInstruction(unknown.Instruction)
+	}
 	message := err.Error()
+	if message == "unterminated heredoc" {
+		return invalid("the here-document has no end").
+			WithHint("End it with a line that has only its name, with no space before or after.")
+	}
 	if len(message) > maxMessage {
 		// The reason stands at the end.
 		message = message[:maxMessage/2] + "…" + message[len(message)-maxMessage/2:]
 	}
 	return invalid("%s", strings.ToValidUTF8(message, ""))
+}
+
+func unknownInstruction(word string) error {
+	var names []string
+	for _, name := range slices.Sorted(maps.Keys(command.Commands)) {
+		names = append(names, strings.ToUpper(name))
+	}
+	// Escapes show what a person cannot see, such as a no-break space that came with pasted text.
+	return invalid("unknown instruction %+.40q", word).
+		WithHint("%sIf it continues the line before, end that with a backslash.",
+			suggest.Name(strings.ToUpper(word), names))
 }
 
 // placedError is an error that names its line.

@@ -13,6 +13,8 @@ const (
 	// maxInstructions limits those of a file, and again those that ONBUILD adds.
 	maxInstructions = 10_000
 	maxStages       = 1_000
+	// maxLine is the parser's own limit.
+	maxLine = 64 << 10
 	// maxVariable is the longest KEY=VALUE that Linux passes to a program.
 	maxVariable = 128<<10 - 1
 	// maxNestable limits the expressions such as ${A:-$B}, whose cost grows with their depth.

@@ -18,6 +18,7 @@ func TestLimits(t *testing.T) {
 		"size":         {repeat("#\n", dockerfile.MaxSize), "larger than 1 MiB"},
 		"instructions": {"FROM x\n" + repeat("USER a\n", 10_000), ":10001: there are more than 10000 instructions"},
 		"stages":       {repeat("FROM x\n", 1001), ":1001: there are more than 1000 stages"},
+		"line":         {"FROM x\nRUN <<E\n" + repeat("a", 64<<10) + "\nE", ":3: the line has 64 KiB or more"},
 		"command":      {"FROM x\nRUN <<E\n" + repeat("true\n", 30_000) + "E\n", "longer than 128 KiB"},
 		"doubling":     {large + repeat("ENV A=$A$A\n", 50), `:18: the variable "A" is longer than 128 KiB`},
 		"global":       {"ARG A=a\n" + repeat("ARG A=$A$A\n", 60) + "FROM x", "longer than 128 KiB"},

@@ -53,6 +53,9 @@ func Parse(name string, content []byte) (*File, error) {
 		return nil, err
 	}
 	f := &File{name: name}
+	if err := f.checkLineLengths(text); err != nil {
+		return nil, err
+	}
 	if frontend, _, location, found := parser.DetectSyntax([]byte(text)); found {
 		if err := checkFrontend(frontend); err != nil {
 			return nil, f.errorAt(max(location[0].Start.Line, 1), err)
@@ -105,6 +108,17 @@ func decode(name string, content []byte) (string, error) {
 }
 
 const encodingHint = "Check that it is the right file, and save it as UTF-8."
+
+// checkLineLengths comes first, because the parser takes a line that is too long for the file's end.
+func (f *File) checkLineLengths(text string) error {
+	for i, line := range strings.Split(text, "\n") {
+		if len(line) >= maxLine {
+			return f.errorAt(i+1, tooLarge("the line has %d KiB or more", maxLine>>10).
+				WithHint("Break it into several, or put the text in a file and COPY that."))
+		}
+	}
+	return nil
+}
 
 func lineOf(err error) int {
 	located, ok := errors.AsType[*parser.LocationError](err)
