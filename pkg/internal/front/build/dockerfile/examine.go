@@ -53,12 +53,8 @@ func (f *File) examine(node *parser.Node, work *budget) (instruction, instructio
 
 // rehearse applies an instruction that has no variables to an empty stage, to find its faults.
 func (f *File) rehearse(next instruction, work *budget) error {
-	hasVariable := func(document parser.Heredoc) bool { return strings.Contains(document.Content, "$") }
-	if strings.Contains(next.node.Original, "$") || slices.ContainsFunc(next.node.Heredocs, hasVariable) {
-		return nil
-	}
 	// The default of an ARG is not read if the caller gives a value.
-	if len(next.arguments) > 0 {
+	if len(next.arguments) > 0 || expandsVariables(next.node) {
 		return nil
 	}
 	empty := &scope{escape: f.escape, budget: work, buildArgs: newVariables(), globals: newVariables()}
@@ -67,6 +63,18 @@ func (f *File) rehearse(next instruction, work *budget) error {
 	state.config.Process.Dir = "."
 	_, err := state.apply(next, nil)
 	return err
+}
+
+func expandsVariables(node *parser.Node) bool {
+	// The variables in the command of a RUN are left to its shell.
+	texts := slices.Clone(node.Flags)
+	if !strings.EqualFold(node.Value, "RUN") {
+		texts = append(texts, node.Original)
+		for _, document := range node.Heredocs {
+			texts = append(texts, document.Content)
+		}
+	}
+	return slices.ContainsFunc(texts, func(text string) bool { return strings.Contains(text, "$") })
 }
 
 func checkRunFlags(run *instructions.RunCommand, flags []string) error {

@@ -108,7 +108,7 @@ type modifier struct {
 var modifierPattern = sync.OnceValue(func() *regexp.Regexp {
 	const plain = `(?:[^/}$'"\x60\\]|\\[^$'"\x60])`
 	return regexp.MustCompile(`\$\{([\pL\pN_]*|[-@*#?$!])` +
-		`(?:(//?)(` + plain + `*/(?:/|` + plain + `)*\})?|(:.|[-+?#%])((?:/|` + plain + `)*\})?)`)
+		`(?:(//?)(` + plain + `*/(?:/|` + plain + `)*\})?|([-:+?#%])((?:/|` + plain + `)*\})?)`)
 })
 
 func modifiersIn(text string) map[string]modifier {

@@ -27,6 +27,7 @@ func TestLimits(t *testing.T) {
 		"square":       {large + "LABEL a=${A//?/$A}", work},
 		"long operand": {large + "LABEL a=${A//?/" + repeat("b", 60_000) + "}", work},
 		"brace":        {large + "LABEL a=${A//}/$A}", work},
+		"disguised":    {large + `LABEL a=\${A:${A//?/$A}}`, work},
 		"pattern":      {large + "LABEL a=${A#$A}", work},
 		"nested":       {"FROM x\nENV A=0123456789\nUSER " + repeat("${A//?/", 30) + "a" + repeat("}", 30), work},
 		"deep":         {"FROM x\nRUN <<E " + repeat(repeat("${A:-", 10_000)+"\\\n", 15), "nested expressions"},

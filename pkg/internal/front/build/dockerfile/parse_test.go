@@ -32,7 +32,7 @@ func TestParseRefusesInAnUnusedStage(t *testing.T) {
 		{"RUN\u00a0true", invalid, `unknown instruction "RUN\u00a0true"`},
 		{"COPY --chwon=1 a b", invalid, "unknown flag: --chwon"},
 		{"ENV --unset A", invalid, "unknown flag: --unset"},
-		{"RUN --mount=type=nfs,target=/a true", invalid, `unsupported mount type "nfs"`},
+		{"RUN --mount=type=nfs,target=/a echo $A", invalid, `unsupported mount type "nfs"`},
 		{"RUN --mount=type=tmpfs,target=/a/.. true", invalid, "a tmpfs mount cannot cover /"},
 		{"RUN --mount=type=cache,target=/a,mode=17777 true", invalid, "the mode of a mount is 17777"},
 		{"RUN []", invalid, "RUN has no command"},
