@@ -131,7 +131,8 @@ func TestDirectivesAndComments(t *testing.T) {
 }
 
 func TestFilesAsPeopleSaveThem(t *testing.T) {
-	clean := lines("# escape=`", "FROM x", "ENV A=é `", " B=2", "RUN <<END", "#!/bin/sh", "END", "COPY <<a /", "$A", "a")
+	clean := lines("# escape=`", "FROM x", "ENV A=é `", " B=2",
+		"RUN <<END", "#!/bin/sh", "END", "COPY <<a /", "$A", "a")
 	want := planOf(t, clean)
 	windows := strings.ReplaceAll(clean, "\n", "\r\n")
 	utf16, err := unicode.UTF16(unicode.LittleEndian, unicode.UseBOM).NewEncoder().String(windows)

@@ -103,7 +103,9 @@ func TestScopeOfArguments(t *testing.T) {
 		"automatic arguments": {
 			text:      []string{"FROM x AS final", "ARG TARGETPLATFORM BUILDARCH TARGETOS TARGETSTAGE"},
 			buildArgs: []string{"TARGETOS=other"},
-			want:      []string{"TARGETPLATFORM=linux/amd64", "BUILDARCH=amd64", "TARGETOS=other", "TARGETSTAGE=final"},
+			want: []string{
+				"TARGETPLATFORM=linux/amd64", "BUILDARCH=amd64", "TARGETOS=other", "TARGETSTAGE=final",
+			},
 		},
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -115,14 +117,14 @@ func TestScopeOfArguments(t *testing.T) {
 }
 
 func TestArgumentsStayOutOfTheImage(t *testing.T) {
-	plan := planWith(t, withArgs("https_proxy=p", "HTTPS_PROXY=q", "VERSOIN=2", "OTHER=1"),
+	plan := planWith(t, withArgs("https_proxy=p", "HTTPS_PROXY=q", "VERSIONS=2", "OTHER=1"),
 		"FROM x", "ARG OTHER", "FROM x", "ARG VERSION=1", "RUN true")
 	step := lastStep(plan)
 	equal(t, step.Run.Env, []string{defaultPath, "VERSION=1"})
 	equal(t, step.Run.ProxyEnv, []string{"HTTPS_PROXY=p", "https_proxy=p"})
 	equal(t, step.Config.Process.Env, []string{defaultPath})
 	equal(t, plan.Warnings, []string{
-		`The build argument "VERSOIN" is not used, because no ARG declares it. Did you mean VERSION?`,
+		`The build argument "VERSIONS" is not used, because no ARG declares it. Did you mean VERSION?`,
 	})
 }
 
@@ -150,10 +152,11 @@ func TestOnlyWhatTheTargetNeedsIsPlanned(t *testing.T) {
 	})
 
 	var resolved []dockerfile.Image
-	plan, err := file.Plan(t.Context(), options, func(ctx context.Context, image dockerfile.Image) (vm.Config, error) {
+	record := func(ctx context.Context, image dockerfile.Image) (vm.Config, error) {
 		resolved = append(resolved, image)
 		return resolve(ctx, image)
-	})
+	}
+	plan, err := file.Plan(t.Context(), options, record)
 	if err != nil {
 		t.Fatal(err)
 	}

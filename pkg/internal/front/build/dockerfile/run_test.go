@@ -40,11 +40,14 @@ func TestMounts(t *testing.T) {
 		"type=cache,target=c/":               {Type: "cache", Target: "/srv/c", Path: "/", ID: "c", Mode: 0o755},
 		"type=cache,target=/c,from=scratch":  {Type: "cache", Target: "/c", Path: "/", ID: "/c", Mode: 0o755},
 		"type=cache,id=$MODE,target=/c,from=tools,source=s,uid=1,gid=2,mode=1777,sharing=locked,ro": {
-			Type: "cache", Target: "/c", From: tools, Path: "/s", ID: "live", UID: 1, GID: 2, Mode: 0o1777, ReadOnly: true,
+			Type: "cache", Target: "/c", From: tools, Path: "/s", ID: "live",
+			UID: 1, GID: 2, Mode: 0o1777, ReadOnly: true,
 		},
 		"type=tmpfs,target=/t,size=2m": {Type: "tmpfs", Target: "/t", Size: 2 << 20},
-		"type=secret,id=key":           {Type: "secret", Target: "/run/secrets/key", ID: "key", Mode: 0o400, ReadOnly: true},
-		"type=secret,id=key,env=KEY":   {Type: "secret", ID: "key", Variable: "KEY", Mode: 0o400, ReadOnly: true},
+		"type=secret,id=key": {
+			Type: "secret", Target: "/run/secrets/key", ID: "key", Mode: 0o400, ReadOnly: true,
+		},
+		"type=secret,id=key,env=KEY": {Type: "secret", ID: "key", Variable: "KEY", Mode: 0o400, ReadOnly: true},
 		"type=secret,target=.npmrc,env=KEY,required,uid=5": {
 			Type: "secret", Target: "/srv/.npmrc", ID: ".npmrc", Variable: "KEY",
 			UID: 5, Mode: 0o400, ReadOnly: true, Required: true,
