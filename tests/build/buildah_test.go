@@ -61,7 +61,7 @@ func newBuilderPair(t *testing.T) builderPair {
 		buildah:  newBuildah(t),
 		context:  t.TempDir(),
 	}
-	pair.home.Configure("[sizes.linux]\ncpus = 1\nmemory = \"512M\"\n")
+	pair.home.Configure(smallMachine)
 	pair.registry.LogIn(t, pair.home)
 	mustRun(t, nil, "sh", comparisons+"/context.sh", pair.context)
 	for name, archive := range writeBaseImages(t) {

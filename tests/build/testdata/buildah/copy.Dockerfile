@@ -13,3 +13,5 @@ WORKDIR /work
 COPY .hidden .
 COPY src/lib/*.c relative/
 COPY b.txt /renamed
+# This shows what .dockerignore leaves.
+COPY . /context
