@@ -41,9 +41,9 @@ func init() {
 			},
 			Making: &making,
 		},
-		resolve: resolveImageBuild,
-		run:     runImageBuild,
-		relay:   refuseBuildInFleet,
+		resolve:   resolveImageBuild,
+		run:       runImageBuild,
+		fleetView: buildInFleet,
 	})
 }
 
@@ -91,7 +91,7 @@ func resolveImageBuild(_ context.Context, c *Call, args *api.ImageBuildArgs) (pl
 func checkBuilderArgs(args api.MachineArgs) error {
 	if len(slices.Concat(args.Mounts, args.Volumes, args.Hide, args.Writable)) > 0 {
 		return errdefs.New(api.CodeUnsupported, "a build has no mounts or volumes, since its cache could not follow them").
-			WithHint("Use RUN --mount=type=bind or type=cache in the Dockerfile, and .dockerignore to leave files out.")
+			WithHint("Use `RUN --mount` of the type bind or cache in the Dockerfile, and .dockerignore to leave files out.")
 	}
 	isOn := func(device *bool) bool { return device != nil && *device }
 	hasScreen := args.Display != "" && args.Display != "none"
@@ -209,8 +209,8 @@ func explainBuildFailure(c *Call, err error, notices []string) error {
 	return failure.WithHint("%s Read all of the output with `mirage job get %s` (job_get).", failure.Hint, id)
 }
 
-func refuseBuildInFleet(context.Context, Relay, api.ImageBuildArgs) (op.Result, error) {
-	return op.Result{}, errdefs.New(api.CodeUnsupported,
-		"a build needs its context and its VMs on one machine, and a fleet has them on two").
-		WithHint("Build on one host, and share the image with `mirage image push` (image_push).")
+func buildInFleet(api.ImageBuildArgs) op.FleetView {
+	const message = "a build needs its context and its VMs on one machine, and a fleet has them on two"
+	return op.FleetView{Refusal: errdefs.New(api.CodeUnsupported, message).
+		WithHint("Build on one host, and share the image with `mirage image push` (image_push).")}
 }

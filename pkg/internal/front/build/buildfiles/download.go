@@ -165,7 +165,7 @@ func receive(file *os.File, response *http.Response, wanted *checksum, step io.W
 	if got := hex.EncodeToString(checked.Sum(nil)); wanted != nil && got != wanted.hex {
 		return record, errdefs.New(api.CodeCorrupt,
 			"its checksum is %s:%s, and not %[1]s:%[3]s", wanted.name, got, wanted.hex).
-			WithHint("If the file was meant to change, update --checksum.")
+			WithHint("If the file was meant to change, update `ADD --checksum`.")
 	}
 	return record, nil
 }
@@ -228,7 +228,16 @@ func explainDownload(address *url.URL, err error) error {
 // displayURL leaves out the login and the query, where credentials are.
 func displayURL(address *url.URL) string {
 	shown := url.URL{Scheme: address.Scheme, Host: address.Host, Path: address.Path}
-	return fmt.Sprintf("%.300s", shown.String())
+	text := shown.String()
+	// A slash in a login ends the host early. The real host then follows an @ in the path.
+	if at := strings.LastIndexByte(text, '@'); at >= 0 {
+		host, _, _ := strings.Cut(text[at+1:], "/")
+		host, _, _ = strings.Cut(host, ":")
+		if _, isName := egress.CleanName(host); isName && strings.Contains(host, ".") {
+			text = config.HideLogin(text)
+		}
+	}
+	return fmt.Sprintf("%.300s", text)
 }
 
 func hashText(text string) string {
