@@ -62,12 +62,18 @@ func MountDisk(index int, disk wire.StageDisk) error {
 	if disk.Use == wire.AsCache {
 		options += ",discard" // so that what a step deletes is freed on the host
 	}
-	if err := unix.Mount(device, root, "ext4", flags, options); err != nil {
+	if err := unix.Mount(device, root, "ext4", diskFlags, options); err != nil {
 		return errdefs.New(api.CodeCorrupt, "the file system of an image or a cache is damaged: %w", err).
 			WithHint("Clear the build cache with `mirage prune` (host_prune), or pull the image again.")
 	}
-	if disk.Use == wire.AsStage {
+	switch disk.Use {
+	case wire.AsStage:
 		return growfs.Grow(device, root, flags)
+	case wire.AsSource:
+		// An empty lost+found belongs to the disk, so a copy of / must not bring it along. The disk
+		// is the builder's own copy.
+		_ = unix.Rmdir(filepath.Join(root, "lost+found"))
+		return unix.Mount("", root, "", flags|unix.MS_REMOUNT, options)
 	}
 	return nil
 }

@@ -1,4 +1,7 @@
+FROM scratch AS files
+COPY --chown=1:1 docs /docs
+
 FROM scratch
 COPY --from=base /bin/busybox /bin/true
-COPY --chown=1:1 docs /docs
+COPY --from=files / /whole-stage/
 ENTRYPOINT ["/bin/true"]
