@@ -99,12 +99,12 @@ func checkRunFlags(run *instructions.RunCommand, flags []string) error {
 
 func errSSHMount() error {
 	return unsupported("RUN --mount=type=ssh").
-		WithHint("Fetch over HTTPS with a token from --mount=type=secret, or put the files in the context.")
+		WithHint("Fetch over HTTPS with a token from a secret mount, or put the files in the context.")
 }
 
 func errGitSource() error {
 	return unsupported("ADD of a Git repository").
-		WithHint("Use `RUN git clone`, or ADD the URL of an archive with --unpack.")
+		WithHint("Use `RUN git clone`, or `ADD --unpack` with the URL of an archive.")
 }
 
 var gitSource = sync.OnceValue(func() *regexp.Regexp {
