@@ -28,14 +28,15 @@ func TestParseRefusesInAnUnusedStage(t *testing.T) {
 		{"ADD --keep-git-dir $URL /a", unsupported, "ADD of a Git repository"},
 		{"FROM --platform=windows/amd64 x", unsupported, `the platform "windows/amd64"`},
 		{"FROM --platform=linux/ x", invalid, `"linux/" is not a platform`},
-		{"RNU true", invalid, "unknown instruction: RNU (did you mean RUN?)"},
+		{"RNU true", invalid, `unknown instruction "RNU" Did you mean RUN?`},
+		{"RUN\u00a0true", invalid, `unknown instruction "RUN\u00a0true"`},
 		{"COPY --chwon=1 a b", invalid, "unknown flag: --chwon"},
 		{"ENV --unset A", invalid, "unknown flag: --unset"},
-		{"RUN --mount=type=nfs,target=/a true", invalid, `unsupported mount type "nfs"`},
+		{"RUN --mount=type=nfs,target=/a echo $A", invalid, `unsupported mount type "nfs"`},
 		{"RUN --mount=type=tmpfs,target=/a/.. true", invalid, "a tmpfs mount cannot cover /"},
 		{"RUN --mount=type=cache,target=/a,mode=17777 true", invalid, "the mode of a mount is 17777"},
 		{"RUN []", invalid, "RUN has no command"},
-		{"RUN <<END", invalid, "unterminated heredoc"},
+		{"RUN <<END\nEND ", invalid, "the here-document has no end"},
 		{"RUN echo caf\xe9", invalid, "the instruction is not UTF-8"},
 		{"COPY --from=$A a b", invalid, "COPY --from cannot use a variable"},
 		{"COPY https://example.com/a b", invalid, "COPY cannot download"},
@@ -130,7 +131,8 @@ func TestDirectivesAndComments(t *testing.T) {
 }
 
 func TestFilesAsPeopleSaveThem(t *testing.T) {
-	clean := lines("# escape=`", "FROM x", "ENV A=é `", " B=2", "RUN <<END", "#!/bin/sh", "END", "COPY <<a /", "$A", "a")
+	clean := lines("# escape=`", "FROM x", "ENV A=é `", " B=2",
+		"RUN <<END", "#!/bin/sh", "END", "COPY <<a /", "$A", "a")
 	want := planOf(t, clean)
 	windows := strings.ReplaceAll(clean, "\n", "\r\n")
 	utf16, err := unicode.UTF16(unicode.LittleEndian, unicode.UseBOM).NewEncoder().String(windows)
