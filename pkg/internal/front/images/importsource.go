@@ -15,7 +15,9 @@ type ImportSource struct {
 	Stream io.Reader
 }
 
-func (s ImportSource) unpack(ctx context.Context, choice oci.Selector, stage *store.Stage) (store.Frozen, error) {
+func (s ImportSource) unpack(
+	ctx context.Context, choice oci.Selector, stage *store.Stage,
+) (store.Frozen, error) {
 	if s.Stream == nil {
 		return unpackFile(ctx, s.Path, choice, stage)
 	}

@@ -54,7 +54,8 @@ func TestASpareIsNotUsedAfterItsAuthoritiesHaveChanged(t *testing.T) {
 	if err := os.WriteFile(path, server.Certificate().Raw, 0o644); err != nil {
 		t.Fatal(err)
 	}
-	if with := service.spareKey(source, store.Record{}); with == without || with == unreadable || without == unreadable {
+	with := service.spareKey(source, store.Record{})
+	if with == without || with == unreadable || without == unreadable {
 		t.Error("two of the keys are the same")
 	}
 }

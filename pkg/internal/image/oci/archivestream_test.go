@@ -51,7 +51,8 @@ func TestASilentStreamCanBeCancelled(t *testing.T) {
 	defer writer.Close()
 	ctx, cancel := context.WithCancel(t.Context())
 	cancel()
-	if _, err := oci.OpenStream(ctx, silent, "the pipe", t.TempDir(), oci.Selector{}); !errors.Is(err, context.Canceled) {
+	_, err := oci.OpenStream(ctx, silent, "the pipe", t.TempDir(), oci.Selector{})
+	if !errors.Is(err, context.Canceled) {
 		t.Errorf("got %v", err)
 	}
 }

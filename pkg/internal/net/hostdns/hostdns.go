@@ -67,7 +67,9 @@ func (r Resolver) Query(ctx context.Context, name string, kind uint16) ([]byte, 
 	return nil, errors.Join(errs...)
 }
 
-func ask(ctx context.Context, server string, timeout time.Duration, name string, kind uint16) (*dns.Msg, error) {
+func ask(
+	ctx context.Context, server string, timeout time.Duration, name string, kind uint16,
+) (*dns.Msg, error) {
 	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
 	query := new(dns.Msg).SetQuestion(name, kind).SetEdns0(MaxDatagram, false)

@@ -163,7 +163,8 @@ func lookUpPointers(
 		return query(ctx, resolver, name, dns.TypePTR)
 	}
 	for _, host := range hosts {
-		found.answers = append(found.answers, &dns.PTR{Hdr: recordHeader(name, dns.TypePTR), Ptr: dns.Fqdn(host)})
+		pointer := &dns.PTR{Hdr: recordHeader(name, dns.TypePTR), Ptr: dns.Fqdn(host)}
+		found.answers = append(found.answers, pointer)
 	}
 	return found
 }

@@ -17,10 +17,15 @@ import (
 	"github.com/mirage/mirage/pkg/internal/textfile"
 )
 
-// certificateFor returns the DER of an authority if the two names are the same, or else of a server.
-func certificateFor(t testing.TB, name, issuer string) []byte {
+// certificateFor returns the DER of the authority "company", or of a server that it has signed.
+func certificateFor(t testing.TB, name string) []byte {
+	const issuer = "company"
 	public, private, _ := ed25519.GenerateKey(rand.Reader)
-	template := x509.Certificate{Subject: pkix.Name{CommonName: name}, IsCA: name == issuer, BasicConstraintsValid: true}
+	template := x509.Certificate{
+		Subject:               pkix.Name{CommonName: name},
+		IsCA:                  name == issuer,
+		BasicConstraintsValid: true,
+	}
 	parent := x509.Certificate{Subject: pkix.Name{CommonName: issuer}}
 	der, err := x509.CreateCertificate(rand.Reader, &template, &parent, public, private)
 	if err != nil {
@@ -42,7 +47,7 @@ func fileWith(t *testing.T, content []byte) string {
 }
 
 func TestAuthoritiesAreReadAsPeopleSaveThem(t *testing.T) {
-	der := certificateFor(t, "company", "company")
+	der := certificateFor(t, "company")
 	text := asPEM("CERTIFICATE", der)
 	marked := textfile.UTF8.Encode(text)
 	for name, content := range map[string][]byte{
@@ -52,7 +57,7 @@ func TestAuthoritiesAreReadAsPeopleSaveThem(t *testing.T) {
 		"UTF-16":     textfile.UTF16LE.Encode(text),
 		"joined":     slices.Concat(marked, marked),
 		"with a key": slices.Concat(asPEM("PRIVATE KEY", []byte("secret")), []byte("subject=company\n"), text),
-		"a chain":    slices.Concat(asPEM("CERTIFICATE", certificateFor(t, "server", "company")), text),
+		"a chain":    slices.Concat(asPEM("CERTIFICATE", certificateFor(t, "server")), text),
 	} {
 		got, err := TrustFiles{fileWith(t, content)}.PEM()
 		if string(got) != trustComment+string(text) {
@@ -63,7 +68,7 @@ func TestAuthoritiesAreReadAsPeopleSaveThem(t *testing.T) {
 
 func TestABadFileOfAuthoritiesIsRefusedWhenItIsSet(t *testing.T) {
 	home := store.Home{Dir: t.TempDir()}
-	text := asPEM("CERTIFICATE", certificateFor(t, "company", "company"))
+	text := asPEM("CERTIFICATE", certificateFor(t, "company"))
 	for path, want := range map[string]string{
 		"ca.crt":                         "must start with /",
 		"/no/such.crt":                   "no such file",
@@ -71,8 +76,8 @@ func TestABadFileOfAuthoritiesIsRefusedWhenItIsSet(t *testing.T) {
 		fileWith(t, nil):                 "holds no certificate",
 		fileWith(t, text[:100]):          "cut short",
 		fileWith(t, make([]byte, 2<<20)): "larger than 1 MiB",
-		fileWith(t, asPEM("CERTIFICATE", []byte("x"))):      "cannot be read",
-		fileWith(t, certificateFor(t, "server", "company")): "a server's certificate",
+		fileWith(t, asPEM("CERTIFICATE", []byte("x"))): "cannot be read",
+		fileWith(t, certificateFor(t, "server")):       "a server's certificate",
 	} {
 		if err := Set(t.Context(), home, TrustKey, path); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("got %v, want %q", err, want)
@@ -93,7 +98,7 @@ func TestABadFileOfAuthoritiesIsRefusedWhenItIsSet(t *testing.T) {
 }
 
 func FuzzCertificates(f *testing.F) {
-	der := certificateFor(f, "company", "company")
+	der := certificateFor(f, "company")
 	f.Add(der)
 	f.Add(asPEM("CERTIFICATE", der))
 	f.Fuzz(func(t *testing.T, content []byte) {
