@@ -13,10 +13,10 @@ func init() {
 	register(api.FileDelete, &definition[api.FileDeleteArgs, vmPlan[api.FileDeleteArgs], api.FileDeleteResult]{
 		facts: op.Facts{
 			Title: "Delete a file in a VM",
-			Description: "Delete a file, a link or a folder in a running VM, for good; inside a " +
-				"writable mount that deletes it on the host. A folder with content needs recursive, and " +
-				"one that holds a mount point is refused. Use dry_run to see the extent first, or " +
-				"vm_snapshot to be able to go back. Returns how many files and folders were removed.",
+			Description: "Delete a file, link or folder in a running VM, for good; inside a writable " +
+				"mount that deletes it on the host. A folder with content needs recursive, and one that " +
+				"holds a mount point is refused. Use dry_run to see the extent, or vm_snapshot to be able " +
+				"to go back. Returns how many files and folders were removed.",
 			Toolset:    op.Files,
 			Effect:     op.Destroy,
 			AmountsTo:  op.OnlyItself(),

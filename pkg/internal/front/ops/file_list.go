@@ -14,10 +14,9 @@ func init() {
 	register(api.FileList, &definition[api.FileListArgs, filesPlan[api.FileListArgs], api.FileListResult]{
 		facts: op.Facts{
 			Title: "List files in a VM",
-			Description: "Describe a path in a VM (type, size, mode, owner, time) and, if it " +
-				"is a folder, list it: one level, recursively, or by a glob. Use it to look around or to " +
-				"find files by name; to find them by content use file_search. Entries come in the order " +
-				"of their names, a page at a time.",
+			Description: "Describe a path in a VM (type, size, mode, owner, time) and, if it is a folder, " +
+				"list it: one level, recursively, or by a glob. To find files by content, use " +
+				"file_search. Entries come in order of name, a page at a time.",
 			Toolset:    op.Files,
 			Effect:     op.Read,
 			AmountsTo:  op.OnlyItself(),

@@ -20,9 +20,9 @@ func init() {
 		facts: op.Facts{
 			Title: "Install the agent in a VM",
 			Description: "Install Mirage's agent on the disk of a stopped VM, so that vm_exec and the " +
-				"file tools work after vm_start. Use it once on a system that was installed from an ISO " +
-				"or an IPSW, or on a disk without cloud-init; VMs made from images need none. A repeat " +
-				"upgrades the agent. On macOS it boots the guest, skips Setup Assistant and makes an " +
+				"file tools work after vm_start. Use it once on a system installed from an ISO or an " +
+				"IPSW, or on a disk without cloud-init; VMs made from images need none. A repeat upgrades " +
+				"the agent. On macOS it boots the guest, skips Setup Assistant and makes an " +
 				"administrator; if that needs sudo, the error has the command for a person. If it fails " +
 				"on Linux, the disk is unchanged; on macOS a repeat carries on. Returns the VM, still " +
 				"stopped.",

@@ -17,9 +17,9 @@ func init() {
 			Title: "Take a snapshot",
 			Description: "Keep a VM's present state under a name: its disk, and if it runs its memory " +
 				"too, from one brief pause. Take one before a risky step, then go back with vm_revert. " +
-				"VM@SNAPSHOT is also a source for vm_run and vm_clone, which makes a prepared " +
-				"environment start at once. Mounted host folders are not included. vm_info lists a VM's " +
-				"snapshots. Returns the snapshot's name.",
+				"VM@SNAPSHOT is also a source for vm_run and vm_clone, which makes a prepared environment " +
+				"start at once. Mounted host folders are not included. vm_info lists a VM's snapshots. " +
+				"Returns its name.",
 			Toolset:   op.VM,
 			Effect:    op.Change,
 			AmountsTo: op.OnlyItself(),
