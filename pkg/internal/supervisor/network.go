@@ -56,7 +56,8 @@ func (s *Supervisor) startUplink() (notices []string, err error) {
 		log:     vmlog.NewWriter(s.console.dir, vmlog.Network),
 		secrets: secret.NewInjector(secrets, cmp.Or(remembered.Authority, record.ID)),
 	}
-	u.forwards = forward.NewSet(agentclient.New(s.openForForward), u.logFailedForward)
+	guest := agentclient.New(s.openForForward)
+	u.forwards = forward.NewSet(guest.Dial, guest.DialUDP, u.logFailedForward)
 	u.gate = egress.NewGate(egress.HostWorld(), egress.LogTo(u.log))
 	u.gate.Remember(remembered.Answers)
 	u.network = netstack.Serve(netstack.Config{

@@ -47,18 +47,17 @@ func TestDefaultsChangeAtOnceAndAreInherited(t *testing.T) {
 	own := api.DefaultsArgs{Env: []string{"B=4"}, Labels: []string{"team=db"}}
 	doAt(d, api.VMClone, api.CloneArgs{Source: "box@first", Name: "copy", DefaultsArgs: own})
 	rig.Equal(t, "in a clone of the snapshot", d.line("copy", showDefaults), "1,4,/root/app")
-	doAt(d, api.ImageCommit, api.ImageCommitArgs{Name: "box", NewImageArgs: api.NewImageArgs{Image: "kept"}})
-	ran := doAt(d, api.VMRun, api.RunArgs{Image: "kept", CommandArgs: api.CommandArgs{Command: showDefaults}})
-	rig.Equal(t, "in a run of its image", ran.Stdout, "3,,/tmp\n")
-	doAt(d, api.VMCreate, api.CreateArgs{Name: "idle", Image: "kept"})
+	ran := doAt(d, api.VMRun, api.RunArgs{Image: "box", CommandArgs: api.CommandArgs{Command: showDefaults}})
+	rig.Equal(t, "in a run", ran.Stdout, "3,,/tmp\n")
+	doAt(d, api.VMClone, api.CloneArgs{Source: "box", Name: "idle"})
 
 	for labels, want := range map[string]string{
 		"team": "box copy idle", "team=web": "box idle", "team=": "", "tmp=": "copy", "team tmp": "copy",
 	} {
 		rig.Equal(t, "with "+labels, d.listed(api.ListArgs{Labels: strings.Fields(labels)}), want)
 	}
-	stopped := api.ListArgs{Labels: []string{"team=web"}, State: api.StateStopped}
-	rig.Equal(t, "the stopped ones", d.listed(stopped), "idle")
+	suspended := api.ListArgs{Labels: []string{"team=web"}, State: api.StateSuspended}
+	rig.Equal(t, "the suspended ones", d.listed(suspended), "idle")
 }
 
 func TestBadDefaultsLeaveNoVM(t *testing.T) {

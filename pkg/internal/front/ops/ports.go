@@ -10,6 +10,7 @@ import (
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/front/op"
 	"github.com/mirage/mirage/pkg/internal/net/forward"
+	"github.com/mirage/mirage/pkg/internal/proto/agentclient"
 	"github.com/mirage/mirage/pkg/internal/state/config"
 	"github.com/mirage/mirage/pkg/internal/state/store"
 	"github.com/mirage/mirage/pkg/internal/vm"
@@ -145,11 +146,11 @@ func checkAgentCarries(ctx context.Context, c *Call, v *store.VM, forwards []vm.
 		return err
 	}
 	defer guest.Close()
-	return guest.Explain(checkCarriesUDP(ctx, guest, forwards[first].GuestPort))
+	return guest.Explain(checkCarriesUDP(ctx, guest.Client, forwards[first].GuestPort))
 }
 
 // checkCarriesUDP sends the server nothing.
-func checkCarriesUDP(ctx context.Context, guest forward.Guest, port int) error {
+func checkCarriesUDP(ctx context.Context, guest *agentclient.Client, port int) error {
 	conn, err := guest.DialUDP(ctx, port)
 	if errdefs.Is(err, api.CodeUnsupported) {
 		return errdefs.New(api.CodeUnsupported, "the guest has an older agent, which cannot forward UDP").
@@ -164,7 +165,8 @@ func checkCarriesUDP(ctx context.Context, guest forward.Guest, port int) error {
 // refusePortsInFleet is for a VM's own ports, which would open on a host that the caller is not at.
 func refusePortsInFleet() error {
 	return errdefs.New(api.CodeUnsupported, "in a fleet, a forward listens on this machine and is a job of its own").
-		WithHint("Create the VM without ports, and add each with `mirage forward NAME PORT` (vm_forward).")
+		WithHint("Create the VM without ports, and add each with " +
+			"`mirage forward NAME PORT` (vm_forward with guest_port).")
 }
 
 func describeForwards(forwards []vm.Forward) []api.Forward {

@@ -114,7 +114,7 @@ func serveForward(
 			return err
 		}
 	}
-	listeners := forward.NewSet(agent, func(f vm.Forward, err error) {
+	listeners := forward.NewSet(agent.Dial, agent.DialUDP, func(f vm.Forward, err error) {
 		zap.L().Info("a forward did not reach its guest", zap.Stringer("forward", f), zap.Error(err))
 	})
 	defer listeners.Apply(nil) //nolint:errcheck // closing reports nothing

@@ -4,6 +4,7 @@ package forward
 import (
 	"context"
 	"errors"
+	"io"
 	"net"
 	"slices"
 	"strings"
@@ -11,7 +12,6 @@ import (
 	"time"
 
 	"github.com/mirage/mirage/pkg/internal/net/splice"
-	"github.com/mirage/mirage/pkg/internal/proto/agentclient"
 	"github.com/mirage/mirage/pkg/internal/vm"
 )
 
@@ -24,17 +24,23 @@ const (
 	reportInterval = 10 * time.Second
 )
 
-// Guest connects to the servers in a guest.
-type Guest interface {
-	Dial(ctx context.Context, port int) (agentclient.Conn, error)
-	DialUDP(ctx context.Context, port int) (agentclient.DatagramConn, error)
+// Dial connects to a port in the guest.
+type Dial[Conn any] func(ctx context.Context, port int) (Conn, error)
+
+// DatagramConn is a UDP socket in the guest that talks to one port there.
+type DatagramConn interface {
+	io.Closer
+	WriteDatagram(datagram []byte) error
+	// ReadDatagram returns bytes that last until the next read.
+	ReadDatagram() ([]byte, error)
 }
 
 // Set is the forwards of one running VM.
 type Set struct {
-	guest  Guest
-	report func(vm.Forward, error)
-	udp    flowTable
+	dialTCP Dial[io.ReadWriteCloser]
+	dialUDP Dial[DatagramConn]
+	report  func(vm.Forward, error)
+	udp     flowTable
 	// slots has an element for each connection that is being carried.
 	slots chan struct{}
 
@@ -49,9 +55,12 @@ type Set struct {
 
 // NewSet returns an empty set. report is told when a client could not be put through to the
 // guest, but not each time.
-func NewSet(guest Guest, report func(vm.Forward, error)) *Set {
+func NewSet[TCP io.ReadWriteCloser, UDP DatagramConn](
+	dialTCP Dial[TCP], dialUDP Dial[UDP], report func(vm.Forward, error),
+) *Set {
 	return &Set{
-		guest:    guest,
+		dialTCP:  func(ctx context.Context, port int) (io.ReadWriteCloser, error) { return dialTCP(ctx, port) },
+		dialUDP:  func(ctx context.Context, port int) (DatagramConn, error) { return dialUDP(ctx, port) },
 		report:   report,
 		udp:      flowTable{idleTimeout: flowIdleTimeout, flows: map[udpClient]*flow{}},
 		slots:    make(chan struct{}, maxConnections),
@@ -146,7 +155,7 @@ func (s *Set) carry(ctx context.Context, client net.Conn, forward vm.Forward) {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	dialTimer := time.AfterFunc(dialTimeout, cancel)
-	guest, err := s.guest.Dial(ctx, forward.GuestPort)
+	guest, err := s.dialTCP(ctx, forward.GuestPort)
 	dialTimer.Stop()
 	if err != nil {
 		s.noteFailure(forward, err)

@@ -15,7 +15,6 @@ import (
 
 	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
-	"github.com/mirage/mirage/pkg/internal/proto/agentclient"
 	"github.com/mirage/mirage/pkg/internal/vm"
 	"github.com/mirage/mirage/tests/rig"
 )
@@ -25,20 +24,20 @@ const closedPort = 1
 // echoGuest answers a connection with its port's number, and a datagram with itself.
 type echoGuest struct{ openFlows atomic.Int64 }
 
-type pipeConn struct{ net.Conn }
+func newSet(guest *echoGuest, report func(vm.Forward, error)) *Set {
+	return NewSet(guest.Dial, guest.DialUDP, report)
+}
 
-func (pipeConn) CloseWrite() error { return nil }
-
-func (*echoGuest) Dial(_ context.Context, port int) (agentclient.Conn, error) {
+func (*echoGuest) Dial(_ context.Context, port int) (net.Conn, error) {
 	if port == closedPort {
 		return nil, errdefs.New(api.CodeUnavailable, "refused")
 	}
 	near, far := net.Pipe()
 	go func() { _, _ = fmt.Fprint(far, port) }()
-	return pipeConn{near}, nil
+	return near, nil
 }
 
-func (g *echoGuest) DialUDP(context.Context, int) (agentclient.DatagramConn, error) {
+func (g *echoGuest) DialUDP(context.Context, int) (DatagramConn, error) {
 	g.openFlows.Add(1)
 	flow := &echoFlow{datagrams: make(chan []byte, maxQueuedDatagrams), closed: make(chan struct{})}
 	flow.close = sync.OnceFunc(func() {
@@ -122,7 +121,7 @@ func wantEcho(t *testing.T, conn net.Conn, text string) {
 func ignore(vm.Forward, error) {}
 
 func TestApplyOpensAndCloses(t *testing.T) {
-	set := NewSet(&echoGuest{}, ignore)
+	set := newSet(&echoGuest{}, ignore)
 	free := open(t, set, "7")
 	taken := vm.Forward{Bind: "127.0.0.1", HostPort: free.HostPort, GuestPort: 9}
 	if err := set.Apply([]vm.Forward{free, taken}); !errdefs.Is(err, api.CodeAlreadyExists) {
@@ -163,7 +162,7 @@ func freePorts(t *testing.T) *strings.Replacer {
 
 func TestChoose(t *testing.T) {
 	ports := freePorts(t)
-	open(t, NewSet(&echoGuest{}, ignore), ports.Replace("B:7"))
+	open(t, newSet(&echoGuest{}, ignore), ports.Replace("B:7"))
 	ofStoppedVM, err := choose(nil, ports.Replace("C:8"))
 	rig.Must(t, err)
 	for texts, want := range map[string]string{
@@ -188,7 +187,7 @@ func TestChoose(t *testing.T) {
 
 func TestFailuresAreNotReportedEachTime(t *testing.T) {
 	var reports atomic.Int64
-	set := NewSet(&echoGuest{}, func(vm.Forward, error) { reports.Add(1) })
+	set := newSet(&echoGuest{}, func(vm.Forward, error) { reports.Add(1) })
 	forward := open(t, set, strconv.Itoa(closedPort))
 	const clients = 20
 	for range clients {
@@ -205,7 +204,7 @@ func TestFailuresAreNotReportedEachTime(t *testing.T) {
 
 func TestEachUDPClientGetsItsOwnReplies(t *testing.T) {
 	guest := &echoGuest{}
-	set := NewSet(guest, ignore)
+	set := newSet(guest, ignore)
 	port := open(t, set, "7/udp").HostPort
 	first := dial(t, "udp", "127.0.0.1", port)
 	second := dial(t, "udp", "127.0.0.1", port)
@@ -220,7 +219,7 @@ func TestEachUDPClientGetsItsOwnReplies(t *testing.T) {
 
 func TestANewUDPClientEndsTheQuietestFlow(t *testing.T) {
 	guest := &echoGuest{}
-	set := NewSet(guest, ignore)
+	set := newSet(guest, ignore)
 	port := open(t, set, "127.0.0.1::7/udp").HostPort
 	steady := dial(t, "udp", "127.0.0.1", port)
 	flowOfSteady := func() *flow {
@@ -245,7 +244,7 @@ func TestANewUDPClientEndsTheQuietestFlow(t *testing.T) {
 
 func TestAnIdleFlowEnds(t *testing.T) {
 	guest := &echoGuest{}
-	set := NewSet(guest, ignore)
+	set := newSet(guest, ignore)
 	set.udp.idleTimeout = 500 * time.Millisecond
 	client := dial(t, "udp", "127.0.0.1", open(t, set, "7/udp").HostPort)
 	wantEcho(t, client, "before")

@@ -8,7 +8,6 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/mirage/mirage/pkg/internal/proto/wire"
 	"github.com/mirage/mirage/pkg/internal/vm"
 )
 
@@ -115,7 +114,7 @@ func (f *flow) enqueue(datagram []byte) {
 
 // serveUDP hands each datagram that a socket gets to its client's flow.
 func (s *Set) serveUDP(ctx context.Context, socket *net.UDPConn, forward vm.Forward) {
-	buffer := make([]byte, wire.MaxDatagram)
+	buffer := make([]byte, maxDatagram)
 	for ctx.Err() == nil {
 		datagram, client, err := receive(socket, buffer)
 		if err != nil {
@@ -141,7 +140,7 @@ func (s *Set) carryFlow(ctx context.Context, f *flow, port int) error {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	dialTimer := time.AfterFunc(dialTimeout, cancel)
-	guest, err := s.guest.DialUDP(ctx, port)
+	guest, err := s.dialUDP(ctx, port)
 	dialTimer.Stop()
 	if err != nil {
 		return err

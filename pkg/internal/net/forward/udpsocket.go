@@ -6,16 +6,16 @@ import (
 
 	"golang.org/x/net/ipv4"
 	"golang.org/x/net/ipv6"
-
-	"github.com/mirage/mirage/pkg/internal/proto/wire"
 )
 
 // A client drops a reply that comes from another address than it wrote to. A socket that listens
 // on all addresses therefore asks the kernel where each datagram went, and replies from there.
 
 const (
+	// maxDatagram is the most that UDP's length field allows.
+	maxDatagram = 65535
 	// socketBuffer takes a burst. A Mac also refuses to send a datagram larger than the buffer.
-	socketBuffer = 4 * wire.MaxDatagram
+	socketBuffer = 4 * maxDatagram
 	// controlSize is room for the control message with a datagram's destination.
 	controlSize = 128
 )
