@@ -40,22 +40,25 @@ func TestDebianUnderAnAllowlist(t *testing.T) {
 			"cdn.test":        "203.0.113.2",
 			"other.test":      "203.0.113.2",
 		})
-		certificate, trusted := newCertificate(t, "git.test", "api.test", "cdn.test", "other.test")
+		certificate, trusted := newCertificate(t, "git.test", "other.test")
+		// Only the setting makes the guest, and the supervisor for a secret, trust this one.
+		resigned, company := newCertificate(t, "api.test", "cdn.test")
 		files := t.TempDir()
 		ns.Run("sh", "-ec", publish, "sh", files)
 		requests := new(journal)
 		serveWeb(t, "203.0.113.1", http.FileServer(http.Dir(files+"/apt")))
-		serveWeb(t, "203.0.113.2", sites(t, files, canary, requests), certificate)
+		serveWeb(t, "203.0.113.2", sites(t, files, canary, requests), certificate, resigned)
 
 		h := rig.New(t)
 		h.Env = append(h.Env, "SSL_CERT_FILE="+trusted)
+		h.Run("config", "set", "trust_certificates", company)
 		h.Run("image", "import", root, "debian")
 		h.Run("create", "dev", "--image", "debian", "--cpus", "1", "--memory", "512M", "--start",
 			"--net", "allowlist", "--allow", "*.mirror.test:80", "--allow", "git.test:443",
 			"--allow", "api.test", "--allow", "cdn.test")
 		pem, err := os.ReadFile(trusted)
 		rig.Must(t, err)
-		h.Sh("dev", "mkdir -p /etc/ssl/certs; echo '"+string(pem)+"' > /etc/ssl/certs/ca-certificates.crt")
+		h.Sh("dev", "echo '"+string(pem)+"' >> /etc/ssl/certs/ca-certificates.crt")
 
 		t.Run("apt-get", func(t *testing.T) {
 			rig.Contains(t, h.In(t).Sh("dev", `rm -f /etc/apt/sources.list.d/*;

@@ -76,6 +76,9 @@ func serveDNS(t *testing.T, address string, zone map[string]string) (questions *
 			switch {
 			case err != nil:
 				message.RCode = dnsmessage.RCodeNameError
+			case question.Type == dnsmessage.TypeSOA:
+				body := &dnsmessage.SOAResource{NS: question.Name, MBox: question.Name, Serial: 1234}
+				message.Answers = []dnsmessage.Resource{{Header: header, Body: body}}
 			case addr.Is4() && question.Type == dnsmessage.TypeA:
 				message.Answers = []dnsmessage.Resource{{Header: header, Body: &dnsmessage.AResource{A: addr.As4()}}}
 			case addr.Is6() && question.Type == dnsmessage.TypeAAAA:
@@ -136,7 +139,7 @@ func newCertificate(t *testing.T, names ...string) (tls.Certificate, string) {
 	key, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
 	rig.Must(t, err)
 	template := &x509.Certificate{
-		Subject: pkix.Name{CommonName: "mock internet"}, DNSNames: names, IsCA: true, BasicConstraintsValid: true,
+		Subject: pkix.Name{CommonName: "mock " + names[0]}, DNSNames: names, IsCA: true, BasicConstraintsValid: true,
 		NotBefore: time.Now().Add(-time.Hour), NotAfter: time.Now().Add(24 * time.Hour),
 	}
 	der, err := x509.CreateCertificate(rand.Reader, template, template, key.Public(), key)

@@ -116,6 +116,12 @@ func testResolver(t *testing.T, h *rig.Home, ns *rig.Namespace) {
 		return h.Try("exec", "box", "--", fetch+"http://vpn.test/").Stdout == "public"
 	})
 
+	rig.Contains(t, h.Sh("box", "nslookup -type=soa vpn.test."), "serial = 1234")
+	for name, isMissing := range map[string]bool{"vpn.test.": false, "gone.test.": true} {
+		said := h.Try("exec", "box", "--", "nslookup -type=mx "+name).Stdout
+		rig.Equal(t, name+" is missing", strings.Contains(said, "NXDOMAIN"), isMissing)
+	}
+
 	silent := h.Command("exec", "box", "--", "nslookup -type=a silent.test.")
 	rig.Must(t, silent.Start())
 	rig.Eventually(t, "the question arrives", func() bool { return len(questions.with("silent")) > 0 })

@@ -2,6 +2,7 @@ package blueprint
 
 import (
 	"context"
+	"strings"
 
 	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
@@ -16,16 +17,9 @@ func (s *Service) Open(ctx context.Context, source Source) (machine.Base, error)
 	if source.VM != nil && source.Frozen == nil {
 		return s.VMs.OpenCopy(ctx, source.VM)
 	}
-	if source.Frozen == nil {
-		image, err := s.fetch(ctx, source)
-		if err != nil {
-			return machine.Base{}, err
-		}
-		source.Frozen = &image
-	}
-	base := machine.BaseOf(*source.Frozen)
-	if source.VM == nil {
-		base.Image = source.Frozen
+	base, err := s.OpenDisks(ctx, source)
+	if err != nil {
+		return machine.Base{}, err
 	}
 	if base.Bundle.Config.Boot == vm.BootKernel && base.Bundle.Files.Kernel == "" {
 		bootFiles, err := s.Images.Kernel(ctx, base.Bundle.Config.Arch)
@@ -37,6 +31,30 @@ func (s *Service) Open(ctx context.Context, source Source) (machine.Base, error)
 	return base, nil
 }
 
+// OpenDisks is Open for a caller that boots nothing. It fetches no kernel, and leaves out the
+// volumes of a VM.
+func (s *Service) OpenDisks(ctx context.Context, source Source) (machine.Base, error) {
+	if source.VM != nil && source.Frozen == nil {
+		copied, err := s.VMs.CopyRoot(ctx, source.VM)
+		if err != nil {
+			return machine.Base{}, err
+		}
+		return copied.Base(source.VM), nil
+	}
+	if source.Frozen == nil {
+		image, err := s.fetch(ctx, source)
+		if err != nil {
+			return machine.Base{}, err
+		}
+		source.Frozen = &image
+	}
+	base := machine.BaseOf(*source.Frozen)
+	if source.VM == nil {
+		base.Image = source.Frozen
+	}
+	return base, nil
+}
+
 // fetch makes or downloads an image that is not here yet.
 func (s *Service) fetch(ctx context.Context, source Source) (store.Frozen, error) {
 	if source.Pull == nil {
@@ -44,17 +62,19 @@ func (s *Service) fetch(ctx context.Context, source Source) (store.Frozen, error
 	}
 	image, err := s.Images.PullToRun(ctx, *source.Pull, source.Arch)
 	if err != nil && source.notLocal != nil {
-		return image, notFoundAnywhereError(source.notLocal, err)
+		return image, source.notFoundAnywhereError(err)
 	}
 	return image, err
 }
 
-// notFoundAnywhereError tells of both searches for a bare word: here, and on Docker Hub.
-func notFoundAnywhereError(notLocal *api.Error, pullErr error) error {
+// notFoundAnywhereError tells of both searches for a name: here, and in its registry.
+func (source Source) notFoundAnywhereError(pullErr error) error {
+	notLocal := source.notLocal
 	cause := errdefs.From(pullErr)
 	// Docker Hub says "unauthorized" of what does not exist.
-	if errdefs.Is(pullErr, api.CodeNotFound) || errdefs.Is(pullErr, api.CodeDenied) {
+	isMissingOnHub := errdefs.Is(pullErr, api.CodeDenied) && !strings.Contains(source.Name, "/")
+	if errdefs.Is(pullErr, api.CodeNotFound) || isMissingOnHub {
 		return errdefs.New(api.CodeNotFound, "%w, and %w", notLocal, cause).WithHint("%s", notLocal.Hint)
 	}
-	return errdefs.New(cause.Code, "%w, and %w", notLocal, cause).WithHint("%s", cause.Hint)
+	return errdefs.New(cause.Code, "%w, and %w", notLocal, cause).WithHint("%s%s", source.suggestion, cause.Hint)
 }

@@ -1,6 +1,10 @@
 package warm
 
 import (
+	"net/http"
+	"net/http/httptest"
+	"os"
+	"path/filepath"
 	"testing"
 
 	"github.com/mirage/mirage/pkg/internal/front/machine"
@@ -35,5 +39,22 @@ func TestASpareIsNotUsedAfterItsPlaceholderHasChanged(t *testing.T) {
 	}
 	if service.spareKey(source, record) == before {
 		t.Error("the key is the same")
+	}
+}
+
+func TestASpareIsNotUsedAfterItsAuthoritiesHaveChanged(t *testing.T) {
+	server := httptest.NewTLSServer(http.NotFoundHandler())
+	server.Close()
+	path := filepath.Join(t.TempDir(), "company.der")
+	service := Service{Spawner: &spawn.Service{}}
+	source := machine.Base{Bundle: vm.Bundle{Memory: &vm.Memory{}}}
+	without := service.spareKey(source, store.Record{})
+	service.Trust = []string{path}
+	unreadable := service.spareKey(source, store.Record{})
+	if err := os.WriteFile(path, server.Certificate().Raw, 0o644); err != nil {
+		t.Fatal(err)
+	}
+	if with := service.spareKey(source, store.Record{}); with == without || with == unreadable || without == unreadable {
+		t.Error("two of the keys are the same")
 	}
 }

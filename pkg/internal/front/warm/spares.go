@@ -25,7 +25,7 @@ func (s *Service) poolFor(base machine.Base, record store.Record) sparePool {
 	switch {
 	case record.Config.System().NeedsSlot:
 		return nil // a spare would take one of the host's few slots
-	case record.Attached != "":
+	case len(record.Attached) > 0:
 		return nil // the next helper has other disks
 	case len(record.Config.Services) > 0:
 		return nil // they would run for as long as the spare waits
@@ -52,6 +52,7 @@ type spareInputs struct {
 	Proxies      []string
 	Placeholders []string
 	Transport    config.Transport
+	Trust        string
 }
 
 // spareKey is the same for a run and for a spare that it can take.
@@ -68,6 +69,7 @@ func (s *Service) spareKey(base machine.Base, record store.Record) string {
 		Proxies:      s.Spawner.ProxyEnv(),
 		Placeholders: placeholders,
 		Transport:    s.Spawner.Transport,
+		Trust:        s.trustKey(),
 	})
 }
 

@@ -29,10 +29,24 @@ type templateKey struct {
 	Accel  string
 	// Agent is the current build, which a boot brings whichever one the files have.
 	Agent string
-	// AttachedBytes is the size of each disk that is attached to a helper.
-	AttachedBytes int64 `json:",omitempty"`
+	// AttachedBytes has the size of each disk that is attached to a helper.
+	AttachedBytes []int64 `json:",omitempty"`
 	// Workspace is the source's, whose base can move without a change to its disk.
 	Workspace *vm.Workspace `json:",omitempty"`
+	// Trust is in the key only so that forks find their certificates installed.
+	Trust string `json:",omitempty"`
+}
+
+// trustKey changes with the authorities that guests are given, also when only a file does.
+func (s *Service) trustKey() string {
+	if len(s.Trust) == 0 {
+		return ""
+	}
+	pem, err := s.Trust.PEM()
+	if err != nil {
+		return err.Error() // No template or spare has this key, so a start reports the error.
+	}
+	return store.DigestName(pem)
 }
 
 func keyOf(source machine.Base, config vm.Config) templateKey {
@@ -50,12 +64,13 @@ func keyOf(source machine.Base, config vm.Config) templateKey {
 func (s *Service) template(ctx context.Context, source machine.Base, run store.Record) (machine.Base, error) {
 	record := templateRecord(run)
 	key := keyOf(source, record.Config)
-	if record.Attached != "" {
-		size, err := disk.Size(record.Attached)
+	key.Trust = s.trustKey()
+	for _, path := range record.Attached {
+		size, err := disk.Size(path)
 		if err != nil {
 			return machine.Base{}, err
 		}
-		key.AttachedBytes = size
+		key.AttachedBytes = append(key.AttachedBytes, size)
 	}
 	name := store.DigestName(key)
 

@@ -35,7 +35,8 @@ func (s *Server) routes() []route {
 	}
 	return slices.Concat(
 		machineRoutes, usingMounts(s.fileRoutes()), s.workspaceRoutes(), s.gitRoutes(),
-		s.helperRoutes(), s.diskRoutes(),
+		s.helperRoutes(), s.diskRoutes(), s.stageRoutes(),
+		stageCopyRoutes(),
 	)
 }
 

@@ -60,6 +60,9 @@ func (s *Settings) generalKeys() []key {
 				"Proxy for everything else, where HTTPS_PROXY is not set."),
 			newKey("proxy.no_proxy", list(&s.Proxy.NoProxy, checkHost),
 				"Hosts that are dialled directly, where NO_PROXY is not set."),
+			newKey(TrustKey, list((*[]string)(&s.TrustCertificates), checkAbsolute),
+				"PEM or DER files of certificate authorities that every guest is to trust, "+
+					"such as that of a proxy which re-signs TLS."),
 			newKey("registry.mirror", server(&s.Registry.Mirror, checkRegistryMirror),
 				"Registry to pull from in the place of Docker Hub, "+
 					"where MIRAGE_REGISTRY_MIRROR is not set."),
@@ -73,6 +76,8 @@ func (s *Settings) generalKeys() []key {
 			newKey("template_cache", size(&s.TemplateCacheMB, 0),
 				"Disk space for the warm templates that make runs fast, "+
 					"and as much again for the flat images that forks share."),
+			newKey("build_cache", size(&s.BuildCacheMB, 0),
+				"Disk space for the steps, cache mounts and downloads of builds."),
 			newKey("trash_retention", duration(&s.TrashRetention),
 				"How long a deleted VM or snapshot, a reverted state "+
 					"or a replaced host file can be recovered."),

@@ -18,15 +18,18 @@ type Settings struct {
 	// default mirror elsewhere.
 	Mirror string
 	// MirrorKeyring is a file of keys that replace Debian's.
-	MirrorKeyring   string
-	Proxy           Proxy
-	Registry        Registry
-	Transport       Transport
-	TemplateCacheMB int
-	DirectSave      bool
-	Spares          Spares
-	TrashRetention  time.Duration
-	RunLogRetention time.Duration
+	MirrorKeyring string
+	Proxy         Proxy
+	// TrustCertificates are the authorities that every guest trusts besides its own.
+	TrustCertificates TrustFiles
+	Registry          Registry
+	Transport         Transport
+	TemplateCacheMB   int
+	BuildCacheMB      int
+	DirectSave        bool
+	Spares            Spares
+	TrashRetention    time.Duration
+	RunLogRetention   time.Duration
 	// IdleTimeout suspends a VM that nobody uses. Zero means never.
 	IdleTimeout time.Duration
 
@@ -165,6 +168,7 @@ func defaults(hostMemoryMB int) Settings {
 		Transport:       TransportAuto,
 		Network:         api.NetPublic,
 		TemplateCacheMB: 8 * gib,
+		BuildCacheMB:    20 * gib,
 		DirectSave:      true,
 		Spares:          Spares{Max: 2, MemoryMB: 8 * gib},
 		TrashRetention:  7 * 24 * time.Hour,
