@@ -135,6 +135,20 @@ func TestAFailedCopyOrATakenPortLeavesNoVM(t *testing.T) {
 	}
 }
 
+func TestARunInTheBackgroundIsAnsweredWithItsPorts(t *testing.T) {
+	d := newDesk(t, "true")
+	args := api.RunArgs{PortsArg: api.PortsArg{Ports: []string{"80", "53/udp"}}}
+	args.Command = "sleep 999"
+	args.Background = true
+	answer := doAt(d, api.VMRun, args)
+	defer doAt(d, api.JobCancel, api.JobCancelArgs{Job: answer.Job})
+	if len(answer.Forwards) != 2 || answer.Forwards[1].Protocol != api.UDP {
+		t.Fatalf("the forwards: %+v", answer.Forwards)
+	}
+	again := api.PortsArg{Ports: []string{answer.Forwards[0].Address() + ":80"}}
+	refusedAt(d, api.CodeAlreadyExists, api.VMRun, api.RunArgs{PortsArg: again})
+}
+
 func TestARunStartsNoService(t *testing.T) {
 	d := newDesk(t, "true")
 	service := api.DefaultsArgs{Services: []string{"app=sleep 999"}}

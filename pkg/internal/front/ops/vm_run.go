@@ -170,7 +170,11 @@ func (p runPlan) publish(ctx context.Context, c *Call, v *store.VM) ([]api.Forwa
 	}
 	forwards := describeForwards(opened)
 	c.Job.SetForwards(forwards)
-	progress.Report(ctx, progress.Event{Step: "Opening ports", Finished: true, Warning: announceForwards(opened)})
+	// A run in the background is answered with them as soon as its command begins.
+	if !p.command.Background {
+		text := announceForwards(opened)
+		progress.Report(ctx, progress.Event{Step: "Opening ports", Finished: true, Warning: text})
+	}
 	return forwards, nil
 }
 
