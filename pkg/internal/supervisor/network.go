@@ -69,7 +69,8 @@ func (s *Supervisor) startUplink() (notices []string, err error) {
 		secrets: secret.NewInjector(secrets, cmp.Or(remembered.Authority, record.ID), trusted),
 		trusted: trusted,
 	}
-	u.forwards = forward.NewSet(agentclient.New(s.openForForward), u.logFailedForward)
+	guest := agentclient.New(s.openForForward)
+	u.forwards = forward.NewSet(guest.Dial, guest.DialUDP, u.logFailedForward)
 	u.gate = egress.NewGate(egress.HostWorld(hostdns.New()), egress.LogTo(u.log))
 	u.gate.Remember(remembered.Answers)
 	u.network = netstack.Serve(netstack.Config{
