@@ -98,9 +98,9 @@ func open(t *testing.T, set *Set, text string) vm.Forward {
 	return chosen[0]
 }
 
-func dial(t *testing.T, network, host string, port int) net.Conn {
+func dial(t *testing.T, network string, port int) net.Conn {
 	t.Helper()
-	conn, err := new(net.Dialer).DialContext(t.Context(), network, net.JoinHostPort(host, strconv.Itoa(port)))
+	conn, err := new(net.Dialer).DialContext(t.Context(), network, net.JoinHostPort("127.0.0.1", strconv.Itoa(port)))
 	rig.Must(t, err)
 	t.Cleanup(func() { _ = conn.Close() })
 	rig.Must(t, conn.SetDeadline(time.Now().Add(time.Minute)))
@@ -127,7 +127,7 @@ func TestApplyOpensAndCloses(t *testing.T) {
 	if err := set.Apply([]vm.Forward{free, taken}); !errdefs.Is(err, api.CodeAlreadyExists) {
 		t.Errorf("two forwards on one port: %v", err)
 	}
-	conn := dial(t, "tcp", "127.0.0.1", free.HostPort)
+	conn := dial(t, "tcp", free.HostPort)
 	reply := make([]byte, 1)
 	if _, err := conn.Read(reply); string(reply) != "7" {
 		t.Errorf("reached %q, %v", reply, err)
@@ -206,8 +206,8 @@ func TestEachUDPClientGetsItsOwnReplies(t *testing.T) {
 	guest := &echoGuest{}
 	set := newSet(guest, ignore)
 	port := open(t, set, "7/udp").HostPort
-	first := dial(t, "udp", "127.0.0.1", port)
-	second := dial(t, "udp", "127.0.0.1", port)
+	first := dial(t, "udp", port)
+	second := dial(t, "udp", port)
 	for _, text := range []string{"one", "", strings.Repeat("x", 65507)} {
 		wantEcho(t, first, text)
 		wantEcho(t, second, "other")
@@ -221,7 +221,7 @@ func TestANewUDPClientEndsTheQuietestFlow(t *testing.T) {
 	guest := &echoGuest{}
 	set := newSet(guest, ignore)
 	port := open(t, set, "127.0.0.1::7/udp").HostPort
-	steady := dial(t, "udp", "127.0.0.1", port)
+	steady := dial(t, "udp", port)
 	flowOfSteady := func() *flow {
 		set.udp.mu.Lock()
 		defer set.udp.mu.Unlock()
@@ -235,7 +235,7 @@ func TestANewUDPClientEndsTheQuietestFlow(t *testing.T) {
 	wantEcho(t, steady, "first")
 	before := flowOfSteady()
 	for range 2 * maxFlows {
-		wantEcho(t, dial(t, "udp", "127.0.0.1", port), "brief")
+		wantEcho(t, dial(t, "udp", port), "brief")
 		wantEcho(t, steady, "again")
 	}
 	rig.Equal(t, "the steady client has kept its flow", before != nil && flowOfSteady() == before, true)
@@ -246,7 +246,7 @@ func TestAnIdleFlowEnds(t *testing.T) {
 	guest := &echoGuest{}
 	set := newSet(guest, ignore)
 	set.udp.idleTimeout = 500 * time.Millisecond
-	client := dial(t, "udp", "127.0.0.1", open(t, set, "7/udp").HostPort)
+	client := dial(t, "udp", open(t, set, "7/udp").HostPort)
 	wantEcho(t, client, "before")
 	rig.Eventually(t, "the flow ends", func() bool { return guest.openFlows.Load() == 0 })
 	wantEcho(t, client, "after")
