@@ -13,5 +13,5 @@ type ImageCommitArgs struct {
 	Cwd        string   `json:"cwd,omitempty" desc:"Their default working folder." max:"4096" holds:"text"`
 	Cmd        string   `json:"cmd,omitempty" desc:"Its CMD, as in a Dockerfile: a JSON array of words, or a line for the shell." max:"131000" holds:"command"`
 	Entrypoint string   `json:"entrypoint,omitempty" desc:"Its ENTRYPOINT, in the same forms. A new one drops the VM's CMD." max:"131000" holds:"command"`
-	Unset      []string `json:"unset,omitempty" desc:"Defaults of the VM that the image is not to have." enum:"user,cwd,cmd,entrypoint"`
+	Unset      []string `json:"unset,omitempty" desc:"Defaults of the VM that the image is not to have." enum:"user,cwd,cmd,entrypoint" max:"4"`
 }

@@ -12,13 +12,13 @@ package api
 
 // MachineArgs shape a VM. Whatever is left out stays as the source has it.
 type MachineArgs struct {
-	CPUs     int      `json:"cpus,omitempty" desc:"Default: the source's or the host's setting." min:"1" max:"256" flag:"cpus" usage:"processors"`
+	CPUs     int      `json:"cpus,omitempty" desc:"Default: the source's or the host's." min:"1" max:"256" flag:"cpus" usage:"processors"`
 	MemoryMB int      `json:"memory_mb,omitempty" desc:"Default: 512 for the default image, else up to 4096." min:"128" max:"4194304" flag:"memory size" usage:"memory, such as 512M or 4G"`
 	DiskMB   int      `json:"disk_mb,omitempty" desc:"Size of the sparse disk. It can only grow." min:"64" max:"8388608" flag:"disk-size size" usage:"size of the sparse disk, such as 100G"`
 	Display  string   `json:"display,omitempty" desc:"Screen size such as 1280x800, or none." pattern:"^([0-9]+[xX][0-9]+|none)$" holds:"text" flag:"display WxH" usage:"give it a screen of WxH pixels, or none"`
-	Net      string   `json:"net,omitempty" desc:"none, public (no private addresses; the usual default), allowlist (only allow), open or bridged:IFACE." pattern:"^(none|public|allowlist|open|bridged:.+)$" holds:"text" flag:"net mode" usage:"network mode: none, public, allowlist, open or bridged:IFACE"`
+	Net      string   `json:"net,omitempty" desc:"none, public (the usual; no private addresses), allowlist (only allow), open or bridged:IFACE." pattern:"^(none|public|allowlist|open|bridged:.+)$" holds:"text" flag:"net mode" usage:"network mode: none, public, allowlist, open or bridged:IFACE"`
 	Allow    []string `json:"allow,omitzero" desc:"All that a new VM may reach: pypi.org, *.github.com:443, 10.0.0.0/8, host.mirage.internal:PORT (the host)." max:"1024" holds:"text" flag:"allow HOST[:PORT]" usage:"let the guest reach a host, *.domain or CIDR; a new VM then reaches no other (repeatable)"`
-	Secrets  []string `json:"secrets,omitzero" desc:"Names from mirage secret set. The guest sees placeholders." max:"64" holds:"text" flag:"secret NAME" usage:"give the guest the use of a stored secret (repeatable)"`
+	Secrets  []string `json:"secrets,omitzero" desc:"Stored secrets' names. The guest sees placeholders." max:"64" holds:"text" flag:"secret NAME" usage:"give the guest the use of a stored secret (repeatable)"`
 	MountArgs
 	ExtraArgs
 }
@@ -43,7 +43,7 @@ type ExtraArgs struct {
 	Audio      *bool `json:"audio,omitempty" desc:"Mac host: play on its speakers." flag:"audio" usage:"on a Mac, play the guest's sound"`
 	Microphone *bool `json:"microphone,omitempty" desc:"Mac host: use its microphone." flag:"microphone" usage:"on a Mac, give the guest the microphone"`
 	Clipboard  *bool `json:"clipboard,omitempty" desc:"Mac host: share its clipboard." flag:"clipboard" usage:"on a Mac, share the clipboard with a SPICE agent in the guest"`
-	VNC        *bool `json:"vnc,omitempty" desc:"Mac host: reach the screen by a VNC port that its network can see." flag:"vnc" usage:"on a Mac, reach the screen by a VNC server, which listens on every interface"`
+	VNC        *bool `json:"vnc,omitempty" desc:"Mac host: reach the screen by VNC, open to its network." flag:"vnc" usage:"on a Mac, reach the screen by a VNC server, which listens on every interface"`
 }
 
 // LifetimeArgs say when a VM ends by itself.
@@ -54,7 +54,7 @@ type LifetimeArgs struct {
 
 // ArchArg chooses among an image's architectures.
 type ArchArg struct {
-	Arch Arch `json:"arch,omitempty" desc:"Default: the host's; the other is emulated and slow." enum:"amd64,arm64"`
+	Arch Arch `json:"arch,omitempty" desc:"Default: the host's; the other is slow." enum:"amd64,arm64"`
 }
 
 // SlotArg is the choice of a call that may meet a Mac's limit of two macOS guests.

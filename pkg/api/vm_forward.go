@@ -21,7 +21,7 @@ type ForwardArgs struct {
 
 // PortsArg gives a new VM forwards.
 type PortsArg struct {
-	Ports []string `json:"ports,omitempty" desc:"Forwards from the host: [[ADDRESS:]HOSTPORT:]PORT[/udp]." max:"256" holds:"text"`
+	Ports []string `json:"ports,omitempty" desc:"Forwards: [[ADDRESS:]HOSTPORT:]PORT[/udp]." max:"256" holds:"text"`
 }
 
 // Protocol is what a forward carries.

@@ -59,7 +59,7 @@ RUN --mount=type=cache,target=/mine,uid=1234 touch /mine/file && echo by a user 
 	rig.Equal(t, "a step ran first", strings.Contains(refusal, "| ran"), false)
 }
 
-func testNothingOfTheBuilderStays(t *testing.T, p project) {
+func testNothingOfTheBuilderStays(_ *testing.T, p project) {
 	p.write("Dockerfile", `FROM default AS base
 RUN set -e; test $$ = 1; test ! -e /dev/vdc; echo changed >> /etc/hosts; (sleep 0.5; touch /late) &
 RUN sleep 1

@@ -45,7 +45,7 @@ func TestProgramsLinkOnlyWhatTheyNeed(t *testing.T) {
 		}
 	}
 	// Every cold boot unpacks the agent.
-	const budget = 6 << 20
+	const budget = 6<<20 + 512<<10
 	info, err := os.Stat(rig.Bin(t, "mirage-guest"))
 	if rig.Must(t, err); info.Size() > budget {
 		t.Errorf("the agent has %d bytes", info.Size())

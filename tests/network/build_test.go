@@ -68,10 +68,10 @@ func TestBuildAndServe(t *testing.T) {
 		}
 		h.Run("create", "site", "--image", "site:1", "--service", "main", "-p", "8080:80", "--start")
 		h.Run("wait", "site", "--http", "http://localhost/")
-		rig.Equal(t, "the page", fetch(t, "http://127.0.0.1:8080/"), "second")
-		rig.Contains(t, fetch(t, "http://127.0.0.1:8080/greeting"), "from apt")
-		rig.Contains(t, fetch(t, "http://127.0.0.1:8080/Packages"), "Package: greeting")
-		rig.Contains(t, fetch(t, "http://127.0.0.1:8080/answer"), "api.test got tk_")
+		rig.Equal(t, "the page", pageAt(t, "http://127.0.0.1:8080/"), "second")
+		rig.Contains(t, pageAt(t, "http://127.0.0.1:8080/greeting"), "from apt")
+		rig.Contains(t, pageAt(t, "http://127.0.0.1:8080/Packages"), "Package: greeting")
+		rig.Contains(t, pageAt(t, "http://127.0.0.1:8080/answer"), "api.test got tk_")
 
 		// Neither the secret nor the authority that the steps trusted is on any disk.
 		for _, disk := range rig.Glob(t, h.Path("build-cache", "steps", "*", "*.qcow2")) {
@@ -84,7 +84,7 @@ func TestBuildAndServe(t *testing.T) {
 	})
 }
 
-func fetch(t *testing.T, url string) string {
+func pageAt(t *testing.T, url string) string {
 	t.Helper()
 	request, err := http.NewRequestWithContext(t.Context(), http.MethodGet, url, nil)
 	rig.Must(t, err)

@@ -100,7 +100,7 @@ async function images() {
   await call('image_pull', { reference });
   await call('image_commit', { name, image: 'committed' });
   assert.equal((await call('image_list')).images.length, 4);
-  await call('image_tag', { image: 'committed', new_name: 'committed:1' });
+  await call('image_tag', { image: 'committed', new_image: 'committed:1' });
   assert.deepEqual((await call('image_inspect', { image: 'committed' })).other_names, ['committed:1']);
   await call('image_delete', { image: 'tiny', confirm: true });
   assert.equal((await call('image_prune', { dry_run: true })).images.length, 1);

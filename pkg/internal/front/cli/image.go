@@ -181,7 +181,7 @@ If another image has that name, it loses it. An image that was committed or
 imported cannot be had again, so it takes --replace to move its only name.`,
 		Example: "  mirage image tag app ghcr.io/me/app:1 && mirage image push ghcr.io/me/app:1",
 		RunE: func(cmd *cobra.Command, args []string) error {
-			in.Image, in.NewName = args[0], args[1]
+			in.Image, in.NewImage = args[0], args[1]
 			return invokeAndPrint(cmd, a, api.ImageTag, in, func(image api.Image) {
 				a.notify(image.Notices...)
 				fmt.Println("Tagged", image.Name)

@@ -44,6 +44,9 @@ func (s *Service) GetDefault(arch api.Arch) (store.Frozen, error) {
 // MakeDefault makes the default image, unless another call has done so by now. The VMs
 // of an older one keep their own links to its disk.
 func (s *Service) MakeDefault(ctx context.Context, arch api.Arch) (store.Frozen, error) {
+	if image, err := s.GetDefault(arch); err == nil {
+		return image, nil
+	}
 	// A host that could not run it should say so before the download, not after.
 	probed := vm.Hardware{OS: api.Linux, Arch: arch, Boot: vm.BootKernel, CPUs: 1, MemoryMB: s.DefaultSize.MemoryMB}
 	if _, err := s.Spawner.Probe(ctx, probed); err != nil {

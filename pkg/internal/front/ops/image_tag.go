@@ -60,8 +60,8 @@ func resolveImageTag(_ context.Context, c *Call, args *api.ImageTagArgs) (imageT
 		plan.image = &image
 		source = image.found
 	}
-	plan.holder, _ = c.Images.GetLocal(args.NewName) // a damaged one has a name too
-	if plan.holder.Name == "" && images.IsPulled(source) && images.SameName(source.Origin, args.NewName) {
+	plan.holder, _ = c.Images.GetLocal(args.NewImage) // a damaged one has a name too
+	if plan.holder.Name == "" && images.IsPulled(source) && images.SameName(source.Origin, args.NewImage) {
 		plan.holder = source
 	}
 	if images.AreSame(source, plan.holder) {
@@ -74,7 +74,7 @@ func resolveImageTag(_ context.Context, c *Call, args *api.ImageTagArgs) (imageT
 				"VMs made from it are unharmed.")
 	}
 	var err error
-	newImage := api.NewImageArgs{Image: args.NewName, Replace: plan.holder.Name != ""}
+	newImage := api.NewImageArgs{Image: args.NewImage, Replace: plan.holder.Name != ""}
 	plan.target, err = needNewImage(c, &plan.Needs, newImage)
 	if newImage.Replace {
 		plan.target.Only = new(plan.holder) // for a person too, since no other was judged safe to replace

@@ -80,7 +80,7 @@ func (d imageDesk) inspect(image string) api.ImageInspectResult {
 
 func (d imageDesk) tag(image, newName string) {
 	d.t.Helper()
-	doAt(d.desk, api.ImageTag, api.ImageTagArgs{Image: image, NewName: newName})
+	doAt(d.desk, api.ImageTag, api.ImageTagArgs{Image: image, NewImage: newName})
 }
 
 func (d imageDesk) imageNames() string {
@@ -157,17 +157,17 @@ func TestATagMovesButDestroysNothingUnasked(t *testing.T) {
 	rig.Equal(t, "its VMs", fmt.Sprint(d.inspect("app").UsedBy), "[user]")
 	rig.Equal(t, "those of an image with the same disk", len(d.inspect("app:2").UsedBy), 0)
 
-	move := api.ImageTagArgs{Image: "app:2", NewName: "app"}
+	move := api.ImageTagArgs{Image: "app:2", NewImage: "app"}
 	refusedAt(d.asAgent("default"), api.CodeApprovalRequired, api.ImageTag, move)
 	doAt(d.desk, api.ImageTag, move)
 	rig.Equal(t, "the moved tag", d.inspect("app").User, "two")
 
-	overOnlyName := api.ImageTagArgs{Image: "app:2", NewName: "app:1"}
+	overOnlyName := api.ImageTagArgs{Image: "app:2", NewImage: "app:1"}
 	refusedAt(d.desk, api.CodeAlreadyExists, api.ImageTag, overOnlyName)
 	d.tag("app:1", "old")
 	doAt(d.desk, api.ImageDelete, deletion("app:1"))
 	refusedAt(d.desk, api.CodeWrongState, api.ImageDelete, deletion("old"))
-	doAt(d.desk, api.ImageTag, api.ImageTagArgs{Image: "app:2", NewName: "old", Replace: true})
+	doAt(d.desk, api.ImageTag, api.ImageTagArgs{Image: "app:2", NewImage: "old", Replace: true})
 	rig.Equal(t, "the replaced one", d.inspect("old").User, "two")
 
 	ref := d.publish("base:1", "remote")

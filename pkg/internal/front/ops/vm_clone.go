@@ -26,7 +26,7 @@ func init() {
 			Route:     op.ToPlacement,
 			OpenWorld: true,
 			Unlisted: []string{
-				"user", "cwd", "services", "volumes", "hide", "writable", "idle_s",
+				"env", "user", "cwd", "labels", "services", "volumes", "writable",
 				"disk_mb", "display", "nested", "rosetta", "audio", "microphone", "clipboard", "vnc",
 			},
 			Making: &making,

@@ -29,7 +29,7 @@ func init() {
 			Cost:      op.KeepsDisks,
 			Route:     op.ToPlacement,
 			OpenWorld: true,
-			Unlisted:  []string{"audio", "microphone", "clipboard", "nested", "gitignore", "cloud_init"},
+			Unlisted:  []string{"audio", "microphone", "clipboard", "gitignore"},
 			Making:    &making,
 		},
 		resolve:   resolveCreate,

@@ -22,7 +22,6 @@ func init() {
 			Cost:       op.Free,
 			Route:      op.ToAllForVMs,
 			Idempotent: true,
-			Unlisted:   []string{"autostart"},
 		},
 		resolve: takeArgs[api.ListArgs],
 		run:     runList,

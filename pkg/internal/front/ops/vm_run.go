@@ -37,7 +37,7 @@ func init() {
 			Overwrites: true,
 			OpenWorld:  true,
 			Unlisted: []string{
-				"escaped", "cold", "disk_mb", "display", "nested", "audio", "microphone", "clipboard", "vnc",
+				"escaped", "display", "audio", "microphone", "clipboard", "vnc",
 			},
 			Making: &making,
 		},
