@@ -35,7 +35,7 @@ func init() {
 
 // runHostPrune goes on after a failure, so that it frees what it can.
 func runHostPrune(ctx context.Context, c *Call, plan plainPlan[api.PruneArgs]) (api.PruneResult, error) {
-	garbage := append(c.Sweeper.Garbage(), c.Home.BuildCache().Items()...)
+	garbage := c.Sweeper.Garbage()
 	if plan.args.All {
 		for _, template := range c.Home.Templates().List() {
 			garbage = append(garbage, store.Garbage{Kind: "warm template", Path: template.Dir})
@@ -44,6 +44,7 @@ func runHostPrune(ctx context.Context, c *Call, plan plainPlan[api.PruneArgs]) (
 		garbage = slices.DeleteFunc(garbage, func(item store.Garbage) bool { return item.IsCache })
 		garbage = append(garbage, c.Home.MemoryCache()...)
 	}
+	garbage = append(garbage, c.Home.BuildCache().Items()...)
 	result := api.PruneResult{Bytes: c.Home.Forecast().OfGarbage(garbage), DryRun: plan.args.DryRun}
 	for _, item := range garbage {
 		result.Removed = append(result.Removed, api.Leftover{Kind: item.Kind, Path: item.Path})

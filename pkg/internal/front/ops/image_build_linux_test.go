@@ -104,3 +104,13 @@ func TestABuildRefusesWhatItCannotUse(t *testing.T) {
 		refusedAt(d, test.code, api.ImageBuild, test.args)
 	}
 }
+
+func TestEachKindOfPruneClearsTheBuildCache(t *testing.T) {
+	d := newDesk(t, "true")
+	for _, all := range []bool{false, true} {
+		built := doAt(d, api.ImageBuild, inline("app", "FROM default"))
+		rig.Equal(t, "cached", built.Steps[0].Cached, false)
+		doAt(d, api.HostPrune, api.PruneArgs{All: all})
+		rig.Equal(t, "items that are left", len(d.host.Home.BuildCache().Items()), 0)
+	}
+}

@@ -2,9 +2,11 @@ package store
 
 import (
 	"context"
+	"io/fs"
 	"os"
 	"path/filepath"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/mirage/mirage/pkg/api"
@@ -93,17 +95,25 @@ func (c BuildCache) DownloadsDir(owner string) string {
 // BuildCacheKind is the Garbage.Kind of the Items.
 const BuildCacheKind = "build cache"
 
-// Items lists all that it holds, most recently used first.
+// isBeingWritten tells a download that is under way from one whose build was killed.
+func isBeingWritten(file fs.FileInfo) bool {
+	const longestPause = 5 * time.Minute // more than a download waits for its server
+	return strings.HasPrefix(file.Name(), hostfs.PartialPrefix) && time.Since(file.ModTime()) < longestPause
+}
+
+// Items lists all that may be deleted from it, most recently used first.
 func (c BuildCache) Items() []Garbage {
 	var items []Garbage
 	lastUsed := map[string]time.Time{}
 	for _, kind := range entries(c.Dir()) {
-		for _, name := range entries(c.path(kind, "")) {
+		files, _ := os.ReadDir(c.path(kind, "")) // with the hidden ones, which are half written
+		for _, file := range files {
+			name := file.Name()
 			item := Garbage{Kind: BuildCacheKind, Path: c.path(kind, name), IsCache: true}
 			if kind == buildStepsDir {
 				item.clear = func(ctx context.Context) error { return c.RemoveStep(ctx, name) }
 			}
-			if info, err := os.Lstat(item.Path); err == nil {
+			if info, err := file.Info(); err == nil && !isBeingWritten(info) {
 				lastUsed[item.Path] = info.ModTime()
 				items = append(items, item)
 			}

@@ -9,6 +9,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/mirage/mirage/pkg/internal/hostfs"
 	"github.com/mirage/mirage/pkg/internal/state/store"
 	"github.com/mirage/mirage/tests/rig"
 )
@@ -59,4 +60,13 @@ func TestOnlyOneBuildHasACacheMount(t *testing.T) {
 	rig.Must(t, cache.PutMount("npm", writeMiB(t, home.Path("b"), 1)))
 	cache.TakeMount("npm", home.Path("c"))
 	rig.Equal(t, "the size of the one that stays", len(read(t, home.Path("c"))), 2<<20)
+}
+
+func TestTheBuildCacheDropsOnlyAbandonedDownloads(t *testing.T) {
+	_, cache := newBuildCache(t)
+	abandoned := writeMiB(t, filepath.Join(cache.DownloadsDir(""), hostfs.PartialPrefix+"1"), 1)
+	rig.Must(t, os.Chtimes(abandoned, time.Time{}, time.Now().Add(-time.Hour)))
+	download := filepath.Join(cache.DownloadsDir(""), "download")
+	rig.Must(t, hostfs.Replace(download, 0o600, func(*os.File) error { return cache.Trim(t.Context(), 0) }))
+	rig.Equal(t, "files that are left", len(rig.Glob(t, filepath.Join(cache.DownloadsDir(""), "*"))), 1)
 }
