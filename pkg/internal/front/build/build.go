@@ -125,6 +125,7 @@ func (s *Service) Build(ctx context.Context, request Request) (Result, error) {
 	if err != nil {
 		return Result{}, err
 	}
+	hideCredentials(plan)
 	if err := b.check(plan); err != nil {
 		return Result{}, err
 	}

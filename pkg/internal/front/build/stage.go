@@ -5,6 +5,7 @@ import (
 
 	"github.com/mirage/mirage/pkg/internal/front/build/dockerfile"
 	"github.com/mirage/mirage/pkg/internal/progress"
+	"github.com/mirage/mirage/pkg/internal/state/store"
 )
 
 // position is a step that is about to be taken.
@@ -60,7 +61,8 @@ func (b *build) takeStep(ctx context.Context, at position) (after state, cached 
 // counts as cached if an earlier build came the same way.
 func (b *build) takeSetting(at position) (cached bool, err error) {
 	step := at.step()
-	wasMarked, err := b.cache.Mark(string(b.keyAfter(at.before, keyOf(step.Text), step.Config.Process.Env...)))
+	k := b.keyAfter(at.before, keyOf(step.Text), store.DigestName(step.Config))
+	wasMarked, err := b.cache.Mark(string(k))
 	return wasMarked && !b.NoCache, err
 }
 

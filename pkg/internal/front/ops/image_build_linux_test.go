@@ -114,3 +114,15 @@ func TestEachKindOfPruneClearsTheBuildCache(t *testing.T) {
 		rig.Equal(t, "items that are left", len(d.host.Home.BuildCache().Items()), 0)
 	}
 }
+
+func TestASettingIsCachedOnlyIfItsValueIsTheSame(t *testing.T) {
+	d := newDesk(t, "true")
+	isCached := func(version string) bool {
+		args := inline("app", "FROM default\nARG VERSION\nLABEL version=$VERSION")
+		args.BuildArgs = []string{"VERSION=" + version}
+		return doAt(d, api.ImageBuild, args).Steps[2].Cached
+	}
+	isCached("1")
+	rig.Equal(t, "with the same value", isCached("1"), true)
+	rig.Equal(t, "with another", isCached("2"), false)
+}

@@ -137,6 +137,14 @@ func TestRedaction(t *testing.T) {
 	}
 }
 
+func TestTheOutputOfAFailedStepIsNotRecorded(t *testing.T) {
+	var entry Entry
+	entry.setError(errdefs.New(api.CodeStepFailed, "Dockerfile:2: RUN make: exit code 2\n+ login canary"))
+	if entry.Error != "Dockerfile:2: RUN make: exit code 2" {
+		t.Errorf("got %q", entry.Error)
+	}
+}
+
 func FuzzRedact(f *testing.F) {
 	f.Add(`{"argv":["a","--token","b"],"env":["x"],"command":"` + strings.Repeat("é", maxText) + `"}`)
 	f.Fuzz(func(t *testing.T, args string) {

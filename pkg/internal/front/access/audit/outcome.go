@@ -73,6 +73,12 @@ func firstPaths(paths []string) []string {
 
 // setError notes why a call has failed.
 func (e *Entry) setError(cause error) {
-	e.Result = string(errdefs.From(cause).Code)
-	e.Error = scrubMessage(cause.Error())
+	code := errdefs.From(cause).Code
+	message := cause.Error()
+	if code == api.CodeStepFailed {
+		// The other lines are the step's output, which may show the values of its variables.
+		message, _, _ = strings.Cut(message, "\n")
+	}
+	e.Result = string(code)
+	e.Error = scrubMessage(message)
 }
