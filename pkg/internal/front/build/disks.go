@@ -36,20 +36,21 @@ type diskNeed struct {
 type cacheIdentity struct {
 	id             string
 	uid, gid, mode uint32
-	path           string
-	hasSeed        bool
+	// A new cache starts as a copy of seedPath in seed, unless that is zero.
+	seed     dockerfile.Source
+	seedPath string
 }
 
 func sourceDisk(source dockerfile.Source) diskNeed { return diskNeed{source: source} }
 
 func cacheDisk(mount dockerfile.Mount) diskNeed {
 	return diskNeed{cache: cacheIdentity{
-		id:      mount.ID,
-		uid:     mount.UID,
-		gid:     mount.GID,
-		mode:    mount.Mode,
-		path:    mount.Path,
-		hasSeed: !mount.From.IsZero(),
+		id:       mount.ID,
+		uid:      mount.UID,
+		gid:      mount.GID,
+		mode:     mount.Mode,
+		seed:     mount.From,
+		seedPath: mount.Path,
 	}}
 }
 
@@ -135,18 +136,27 @@ func (b *build) takeCacheMount(identity cacheIdentity) (attachedDisk, error) {
 	taken := attachedDisk{
 		StageDisk: wire.StageDisk{Use: wire.AsCache},
 		path:      b.work.Path(disk.NewRawName()),
-		cacheKey:  b.keyAfter(state{}, keyOf(identity)),
+		cacheKey:  b.keyOfCacheMount(identity),
 	}
 	mustEmpty := b.NoCache && !b.emptiedMounts[taken.cacheKey]
 	b.emptiedMounts[taken.cacheKey] = true
 	if b.cache.TakeMount(string(taken.cacheKey), taken.path) && !mustEmpty {
 		return taken, nil
 	}
-	taken.needsSeed = identity.hasSeed
+	taken.needsSeed = !identity.seed.IsZero()
 	if err := writeEmptyFileSystem(taken.path, cacheMountBytes); err != nil {
 		return attachedDisk{}, err
 	}
 	return taken, os.Truncate(taken.path, diskSizeStep)
+}
+
+// keyOfCacheMount follows the content of the seed, as Docker does. It also keeps what a confined
+// build has written away from builds with a wider network.
+func (b *build) keyOfCacheMount(identity cacheIdentity) key {
+	seed := b.stateOf(identity.seed)
+	identity.seed = dockerfile.Source{}
+	confinement := append([]string{string(b.Confinement.Mode)}, b.Confinement.Allow...)
+	return b.keyAfter(seed, keyOf(identity), confinement...)
 }
 
 // padDisks returns the paths of disks with blank ones added, and those of blanks for the template.

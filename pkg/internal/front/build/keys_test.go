@@ -81,3 +81,15 @@ func TestABuilderGetsTheDisksOfAsManyStepsAsFit(t *testing.T) {
 	tooMany := checkDiskCount(stepWithCaches(0, maxExtraDisks+1))
 	rig.Equal(t, "one more is refused", errdefs.Is(tooMany, api.CodeLimitExceeded), true)
 }
+
+func TestACacheMountFollowsItsSeedAndItsConfinement(t *testing.T) {
+	keyWith := func(seedID string, confinement api.NetworkMode) key {
+		seed := &dockerfile.Stage{}
+		b := &build{stages: map[*dockerfile.Stage]state{seed: {id: seedID}}}
+		b.Confinement.Mode = confinement
+		return b.keyOfCacheMount(cacheIdentity{id: "npm", seed: dockerfile.Source{Stage: seed}})
+	}
+	rig.Equal(t, "shared by two builds", keyWith("a", "") == keyWith("a", ""), true)
+	rig.Equal(t, "shared with another seed", keyWith("a", "") == keyWith("b", ""), false)
+	rig.Equal(t, "shared with a confined build", keyWith("a", "") == keyWith("a", api.NetNone), false)
+}
