@@ -54,6 +54,9 @@ CMD ["cat", "/product", "/flavour"]
 	rig.Equal(t, "without the cache", p.build("make", "--target", "make", "--no-cache"), "FROM COPY RUN")
 	p.check("make", `test $(wc -l < /runs) = 1`)
 
+	rig.Equal(t, "on a larger disk", p.build("make", "--target", "make", "--disk-size", "100G"), "")
+	rig.Equal(t, "on a smaller one", p.build("make", "--target", "make", "--disk-size", "1G"), "COPY RUN")
+
 	if cacheBytes(p.Home) == 0 {
 		t.Error("df shows no build cache")
 	}

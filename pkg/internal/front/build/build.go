@@ -64,6 +64,8 @@ type Request struct {
 	Owner   string
 	NoCache bool
 	Targets []images.Target
+	// ReplacesBuilt lets each target take the name of whichever built image has it in the end.
+	ReplacesBuilt bool
 
 	// Log gets a line for each step, and what the steps print. It is fit for a terminal.
 	Log io.Writer

@@ -6,6 +6,7 @@ import (
 	"encoding/hex"
 	"fmt"
 
+	"github.com/mirage/mirage/pkg/internal/state/disk"
 	"github.com/mirage/mirage/pkg/internal/state/store"
 	"github.com/mirage/mirage/pkg/internal/vm"
 )
@@ -42,11 +43,26 @@ func (b *build) lookUp(before state, keys ...key) (after state, found bool) {
 	for _, k := range keys {
 		entry, found := b.cache.UseStep(string(k))
 		// An entry that cannot be linked has just been evicted, or is damaged.
-		if found && store.LinkDisk(entry.Dir, b.work.Dir, entry.Files.Disk) == nil {
-			return state{id: entry.Files.Disk, disk: entry.Files.Disk, origin: before.origin}, true
+		if !found || store.LinkDisk(entry.Dir, b.work.Dir, entry.Files.Disk) != nil {
+			continue
+		}
+		after := state{id: entry.Files.Disk, disk: entry.Files.Disk, origin: before.origin}
+		if !b.isTooLarge(before, after) {
+			return after, true
 		}
 	}
 	return state{}, false
+}
+
+// isTooLarge reports whether a step was taken on a larger disk than this build would give it.
+// The image's VMs could not shrink that.
+func (b *build) isTooLarge(before, after state) bool {
+	size, err := disk.Size(b.work.Path(after.disk))
+	if err == nil && size <= int64(b.Machine.DiskMB)<<20 {
+		return false
+	}
+	inherited, _ := disk.Size(b.work.Path(before.disk)) // scratch has none
+	return err != nil || size > inherited
 }
 
 // remember puts a state in the cache, under each of the keys. An entry appears by one rename, once

@@ -106,7 +106,12 @@ func checkBuilderArgs(args api.MachineArgs) error {
 // other image may be the only copy of somebody's work.
 func needBuiltImage(c *Call, needs *op.Needs, name string, replace bool) (images.Target, error) {
 	old, _ := c.Images.GetLocal(name) // there may be none
-	return needNewImage(c, needs, api.NewImageArgs{Image: name, Replace: replace || old.Build != nil})
+	target, err := needNewImage(c, needs, api.NewImageArgs{Image: name, Replace: replace || old.Build != nil})
+	if c.Client.IsPerson() {
+		// A committed image may take the name while the build runs, so the build looks again.
+		target.Replace = replace
+	}
+	return target, err
 }
 
 // resolveMachine gives the builder the size of a Linux VM, and the network of a confined source.
@@ -165,6 +170,7 @@ func runImageBuild(ctx context.Context, c *Call, plan imageBuildPlan) (api.Image
 		Owner:           c.Client.Owner(),
 		NoCache:         plan.noCache,
 		Targets:         plan.targets,
+		ReplacesBuilt:   c.Client.IsPerson(),
 		Log:             c.Job.Writer(jobdir.Stderr),
 		ExplainRefusals: func(v *store.VM, since time.Time) []string { return explainRefusals(c, v, since) },
 	}

@@ -1,10 +1,13 @@
 package ops_test
 
 import (
+	"fmt"
 	"os"
 	"path/filepath"
 	"strings"
 	"testing"
+
+	"golang.org/x/sync/errgroup"
 
 	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
@@ -125,4 +128,38 @@ func TestASettingIsCachedOnlyIfItsValueIsTheSame(t *testing.T) {
 	isCached("1")
 	rig.Equal(t, "with the same value", isCached("1"), true)
 	rig.Equal(t, "with another", isCached("2"), false)
+}
+
+func TestBuildsOfOneNameCanEndTogether(t *testing.T) {
+	d := newDesk(t, "true")
+	doAt(d, api.ImageBuild, inline("first", "FROM default"))
+	var builds errgroup.Group
+	for i := range 8 {
+		builds.Go(func() error {
+			_, err := tryAt(d, api.ImageBuild, inline("app", fmt.Sprint("FROM default\nENV A=", i)))
+			return err
+		})
+	}
+	rig.Must(t, builds.Wait())
+}
+
+func TestAnImageHasTheDiskSizeThatWasAskedFor(t *testing.T) {
+	d := newDesk(t, "true")
+	for _, size := range []int{100 << 10, 50 << 10} {
+		args := inline("app", "FROM default")
+		args.DiskMB = size
+		doAt(d, api.ImageBuild, args)
+		image, err := d.host.Images.GetLocal("app")
+		rig.Must(t, err)
+		rig.Equal(t, "its size", image.Config.DiskMB, size)
+	}
+}
+
+func TestAllNamesOfABuildAreOneImage(t *testing.T) {
+	d := newDesk(t, "true")
+	args := inline("app", "FROM scratch")
+	args.OtherNames = []string{"app:1"}
+	doAt(d, api.ImageBuild, args)
+	inspected := doAt(d, api.ImageInspect, api.ImageInspectArgs{Image: "app"})
+	rig.Equal(t, "its other names", strings.Join(inspected.OtherNames, " "), "app:1")
 }
