@@ -84,6 +84,11 @@ func containerConfigOf(config vm.Config, created time.Time) containerConfig {
 	if config.Init != "" {
 		labels[initLabel] = config.Init
 	}
+	// WithInit has taken such a command out, and Docker has nothing to run without it.
+	hasCommand := len(config.Process.Entrypoint)+len(config.Process.Cmd) > 0
+	if !hasCommand && slices.Contains(initSystems, config.Init) {
+		config.Process.Cmd = []string{config.Init}
+	}
 	return containerConfig{
 		ConfigFile: v1.ConfigFile{
 			OS:           "linux",

@@ -107,3 +107,14 @@ func TestWithInit(t *testing.T) {
 	_, err := oci.WithInit(vm.Config{Labels: map[string]string{"mirage.init": "/a b"}})
 	wantCode(t, err, api.CodeInvalidArgument, "init")
 }
+
+func TestAnInitSystemIsPushedAsTheCommand(t *testing.T) {
+	config := fullConfig()
+	config.Process = vm.Process{Cmd: []string{"/sbin/init"}}
+	built := must(oci.WithInit(config))
+	var out bytes.Buffer
+	must(oci.ToArchive(&out, "app", t.TempDir()).Container(t.Context(), built, time.Now(), fromTar(tarOf("a=1"))))
+	if !strings.Contains(out.String(), `"Cmd":["/sbin/init"]`) {
+		t.Error("Docker would have nothing to run")
+	}
+}
