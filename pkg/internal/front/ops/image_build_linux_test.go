@@ -163,3 +163,9 @@ func TestAllNamesOfABuildAreOneImage(t *testing.T) {
 	inspected := doAt(d, api.ImageInspect, api.ImageInspectArgs{Image: "app"})
 	rig.Equal(t, "its other names", strings.Join(inspected.OtherNames, " "), "app:1")
 }
+
+func TestAWrongNameInADockerfileHasItsLine(t *testing.T) {
+	d := newDesk(t, "true")
+	_, err := tryAt(d, api.ImageBuild, inline("app", "FROM default AS tools\nFROM default\nCOPY --from=Tool! /a /a"))
+	rig.Contains(t, err.Error()+errdefs.From(err).Hint, "Dockerfile:3", "Did you mean the stage tools?")
+}

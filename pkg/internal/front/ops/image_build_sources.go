@@ -22,14 +22,10 @@ func resolveBuildSources(
 	c *Call, needs *op.Needs, file *dockerfile.File, options dockerfile.Options,
 ) (buildSources, error) {
 	sources := buildSources{named: map[dockerfile.Image]sourceRef{}}
-	names, err := file.Images(options)
-	if err != nil {
-		return sources, err
-	}
-	for _, image := range names {
+	err := file.EachImage(options, func(image dockerfile.Image) error {
 		source, err := c.Blueprints.FindSource(image.Name, image.Arch, c.findVM)
 		if err != nil {
-			return sources, err
+			return err
 		}
 		sources.named[image] = needSource(needs, source)
 		switch {
@@ -42,8 +38,9 @@ func resolveBuildSources(
 		case source.Frozen != nil:
 			sources.confine(source.Frozen.Config.Network)
 		}
-	}
-	return sources, nil
+		return nil
+	})
+	return sources, err
 }
 
 // confine narrows the confinement to what the network of one more source allows too.

@@ -51,12 +51,7 @@ func (f *File) findTarget(name string) (int, error) {
 	if index, found := f.stageNamed(name, len(f.stages)); found {
 		return index, nil
 	}
-	var names []string
-	for _, stage := range f.stages {
-		if stage.name != "" {
-			names = append(names, stage.name)
-		}
-	}
+	names := f.stageNames()
 	missing := errdefs.New(api.CodeNotFound, "%s has no stage named %.100q", f.name, name)
 	if len(names) == 0 {
 		return 0, missing.WithHint("Name a stage with `FROM IMAGE AS NAME`, or leave out the target.")
@@ -160,22 +155,48 @@ func (g *graph) errorIn(cause instruction, err error) error {
 
 // Images returns the outside images that the target needs, each once, and resolves none of them.
 // Plan asks for no other.
-func (f *File) Images(options Options) ([]Image, error) {
+func (f *File) Images(options Options) (images []Image, err error) {
+	err = f.EachImage(options, func(image Image) error {
+		images = append(images, image)
+		return nil
+	})
+	return images, err
+}
+
+// EachImage calls use for each of Images. An error of use gets the line that names the image.
+func (f *File) EachImage(options Options, use func(Image) error) error {
 	g, err := f.newGraph(options)
 	if err != nil {
-		return nil, err
+		return err
 	}
-	search := imageSearch{graph: g, visited: map[reference]bool{}}
-	if err := search.visit(reference{isStage: true, stage: g.target}); err != nil {
-		return nil, err
+	search := imageSearch{graph: g, visited: map[reference]bool{}, use: use}
+	return search.visit(reference{isStage: true, stage: g.target})
+}
+
+// suggestStage adds to the error of an image the stages whose names it may be a typo of.
+func (f *File) suggestStage(image Image, err error) error {
+	matches := suggest.Matches(strings.ToLower(image.Name), f.stageNames())
+	// A stage often has the name of its own base.
+	if len(matches) == 0 || strings.EqualFold(matches[0], image.Name) {
+		return err
 	}
-	return search.images, nil
+	failure := errdefs.From(err)
+	return failure.WithHint("Did you mean the stage %s? %s", matches[0], failure.Hint)
+}
+
+func (f *File) stageNames() (names []string) {
+	for _, stage := range f.stages {
+		if stage.name != "" {
+			names = append(names, stage.name)
+		}
+	}
+	return names
 }
 
 type imageSearch struct {
 	*graph
 	visited map[reference]bool
-	images  []Image
+	use     func(Image) error
 }
 
 func (s *imageSearch) visit(next reference) error {
@@ -184,7 +205,9 @@ func (s *imageSearch) visit(next reference) error {
 	}
 	s.visited[next] = true
 	if !next.isStage {
-		s.images = append(s.images, next.image)
+		if err := s.use(next.image); err != nil {
+			return s.file.suggestStage(next.image, err)
+		}
 		return nil
 	}
 	if err := s.visitStage(next.stage); err != nil {
@@ -216,7 +239,7 @@ func (s *imageSearch) visitStage(index int) error {
 				return s.errorIn(next, err)
 			}
 			if err := s.visit(source); err != nil {
-				return err
+				return s.errorIn(next, err)
 			}
 		}
 	}

@@ -107,7 +107,7 @@ func (p *planner) resolveImage(ctx context.Context, image Image) (*plannedSource
 	}
 	config, err := p.resolve(ctx, image)
 	if err != nil {
-		return nil, err
+		return nil, p.file.suggestStage(image, err)
 	}
 	if config.OS != api.Linux {
 		return nil, unsupported("a build with the %s image %.200q", config.OS, image.Name).

@@ -227,3 +227,10 @@ func TestStepsShareNoLists(t *testing.T) {
 	equal(t, steps[3].Config.Container.Healthcheck.Test, []string{"NONE"})
 	equal(t, steps[3].Run.Env[0], "PATH=/opt/bin")
 }
+
+func TestAnImageThatIsNotFoundMayBeAStage(t *testing.T) {
+	_, err := tryPlan(lines("FROM a AS misting", "FROM b", "COPY --from=missing /a /a"), withArgs())
+	refused(t, err, api.CodeNotFound, "Dockerfile:3: no such image Did you mean the stage misting? Pull it.")
+	_, err = tryPlan(lines("FROM missing AS missing"), withArgs())
+	refused(t, err, api.CodeNotFound, "no such image Pull it.")
+}
