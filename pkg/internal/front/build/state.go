@@ -63,6 +63,10 @@ func (b *build) resolveBase(ctx context.Context, image dockerfile.Image) (vm.Con
 		// Whoever wrote the Dockerfile may have meant an image of that name.
 		b.notify(fmt.Sprintf("%s in the Dockerfile is the VM %s. For an image, write %[1]s:latest.", image.Name, source.Name))
 	}
+	if b.Owner == "" && source.VM == nil && source.Frozen != nil && source.Frozen.Owner != "" {
+		// A local name wins over a registry's, and an agent can give an image any name that is free.
+		b.notify(fmt.Sprintf("%s in the Dockerfile is a local image that an agent has made.", image.Name))
+	}
 	opened, err := b.Blueprints.OpenDisks(ctx, source)
 	if err != nil {
 		return vm.Config{}, err

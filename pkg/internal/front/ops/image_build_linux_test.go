@@ -169,3 +169,10 @@ func TestAWrongNameInADockerfileHasItsLine(t *testing.T) {
 	_, err := tryAt(d, api.ImageBuild, inline("app", "FROM default AS tools\nFROM default\nCOPY --from=Tool! /a /a"))
 	rig.Contains(t, err.Error()+errdefs.From(err).Hint, "Dockerfile:3", "Did you mean the stage tools?")
 }
+
+func TestAPersonIsToldOfABaseThatAnAgentHasMade(t *testing.T) {
+	d := newDesk(t, "true")
+	doAt(d.asAgent(config.DefaultProfile), api.ImageBuild, inline("python:3", "FROM default"))
+	built := doAt(d, api.ImageBuild, inline("app", "FROM python:3"))
+	rig.Contains(t, strings.Join(built.Notices, " "), "python:3", "an agent has made")
+}
