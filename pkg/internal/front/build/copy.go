@@ -2,6 +2,7 @@ package build
 
 import (
 	"context"
+	"time"
 
 	"github.com/mirage/mirage/pkg/internal/front/build/buildfiles"
 	"github.com/mirage/mirage/pkg/internal/front/build/dockerfile"
@@ -44,7 +45,24 @@ func (b *build) prepareUpload(ctx context.Context, copy dockerfile.Copy) (*build
 		downloads.TrustPEM = trusted
 		b.cacheGrew = true
 	}
+	if len(copy.URLs) == 0 { // a download shows its own progress
+		defer b.reportIfSlow(ctx)()
+	}
 	return buildfiles.Prepare(ctx, b.Context, downloads, copy)
+}
+
+// reportIfSlow says what the build is waiting for, if finding a step's key takes long. The log cannot
+// show the step yet, since it may turn out to be cached.
+func (b *build) reportIfSlow(ctx context.Context) (end func()) {
+	const noticeable = 2 * time.Second
+	name := "Reading the files for " + b.log.title
+	begun := make(chan *progress.Step, 1)
+	timer := time.AfterFunc(noticeable, func() { begun <- progress.Begin(ctx, name, 0) })
+	return func() {
+		if !timer.Stop() {
+			(<-begun).End()
+		}
+	}
 }
 
 // takeCached does the work of a step that has one key, unless the cache has that.
@@ -96,6 +114,7 @@ func (b *build) digestSource(ctx context.Context, at position, copy dockerfile.C
 			return "", err
 		}
 	}
+	defer b.reportIfSlow(ctx)()
 	digest, err := buildfiles.DigestFrom(ctx, b.builder.Client, b.builder.rootOf(sourceDisk(copy.From)), copy)
 	return digest, b.builder.Explain(err)
 }

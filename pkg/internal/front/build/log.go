@@ -4,8 +4,10 @@ import (
 	"bytes"
 	"fmt"
 	"io"
+	"regexp"
 	"strconv"
 	"strings"
+	"sync"
 
 	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/escape"
@@ -21,6 +23,10 @@ const (
 	// maxTitleBytes is how much of an instruction the log shows.
 	maxTitleBytes = 200
 )
+
+// styleCodes set a colour or clear a line. Many tools write them to a pipe too, and once they were
+// escaped they would only clutter the log.
+var styleCodes = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`\x1b\[[0-9;]*[mK]`) })
 
 // stepLog writes the log of a build. As an io.Writer it takes the output of the present step. That is
 // a guest's text, so each line is escaped, and gets a margin that tells it from Mirage's own.
@@ -124,7 +130,7 @@ func (l *stepLog) Write(data []byte) (int, error) {
 }
 
 func (l *stepLog) endLine() {
-	line := escape.Line(string(l.partial))
+	line := escape.Line(string(styleCodes().ReplaceAll(l.partial, nil)))
 	l.partial = l.partial[:0]
 	_, _ = fmt.Fprintln(l.out, "  |", line)
 	l.tail = append(l.tail, shorten(line, tailLineBytes))

@@ -28,14 +28,15 @@ func logOf(pieces ...string) (text string, tail []string) {
 func TestOutputIsShownLineByLine(t *testing.T) {
 	long := strings.Repeat("x", maxLineBytes)
 	for output, want := range map[string]string{
-		"":                    "",
-		"a\n\nb":              "  | a\n  | \n  | b\n",
-		"a\r\nb\r\n":          "  | a\n  | b\n",
-		"\r1%\r2%\r\n":        "  | 1%\n  | 2%\n",
-		"\x1b[2J\xff\n":       `  | \x1b[2J\xff` + "\n",
-		"\n[2/2] RUN trusted": "  | \n  | [2/2] RUN trusted\n",
-		long + "\n":           "  | " + long + "\n",
-		long + "y":            "  | " + long + "\n  | y\n",
+		"":                        "",
+		"a\n\nb":                  "  | a\n  | \n  | b\n",
+		"a\r\nb\r\n":              "  | a\n  | b\n",
+		"\r1%\r2%\r\n":            "  | 1%\n  | 2%\n",
+		"\x1b[2J\xff\n":           `  | \x1b[2J\xff` + "\n",
+		"\x1b[1;31ma\x1b[m\x1b[K": "  | a\n",
+		"\n[2/2] RUN trusted":     "  | \n  | [2/2] RUN trusted\n",
+		long + "\n":               "  | " + long + "\n",
+		long + "y":                "  | " + long + "\n  | y\n",
 	} {
 		got, _ := logOf(output)
 		rig.Equal(t, "the log", got, want)
