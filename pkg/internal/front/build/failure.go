@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"regexp"
 	"slices"
 	"strings"
 
@@ -12,6 +13,7 @@ import (
 	"github.com/mirage/mirage/pkg/internal/front/blueprint"
 	"github.com/mirage/mirage/pkg/internal/front/build/dockerfile"
 	"github.com/mirage/mirage/pkg/internal/state/store"
+	"github.com/mirage/mirage/pkg/internal/vm"
 )
 
 // atLine adds to an error where its instruction stands.
@@ -47,11 +49,17 @@ func (b *build) causesOf(failed commandError) []string {
 	if failed.OutOfMemory {
 		causes = append(causes, "The step ran out of memory. Give the build more with --memory (memory_mb).")
 	}
-	isFull := func(line string) bool { return strings.Contains(line, "No space left on device") }
-	if slices.ContainsFunc(b.log.tail, isFull) {
+	if b.Machine.Network.Mode == api.NetNone && b.tailMatches(`(?i)resolv|unreachable|lookup|bad address|EAI_AGAIN`) {
+		causes = append(causes, "The build has no network. Give it one with --net public (net).")
+	}
+	if b.tailMatches(`(?i)no space left on device`) {
 		causes = append(causes, "If the image's disk is full, give the build a larger one with --disk-size (disk_mb).")
 	}
 	return causes
+}
+
+func (b *build) tailMatches(pattern string) bool {
+	return slices.ContainsFunc(b.log.tail, regexp.MustCompile(pattern).MatchString)
 }
 
 // offerShell keeps the state before a step as a source whose own command is a shell, with the user,
@@ -78,10 +86,21 @@ func (b *build) offerShell(ctx context.Context, at position) string {
 		return fmt.Sprintf("The state before this step could not be kept: %v.", err)
 	}
 	source := blueprint.BuildStepPrefix + id
-	flags := ""
-	if b.Machine.Network.Mode == api.NetNone {
-		flags = " --net none"
-	}
 	return fmt.Sprintf("Open a shell in the state before this step with `mirage run %s -it%s` (vm_run with image: %s).",
-		source, flags, source)
+		source, networkFlags(b.Machine.Network), source)
+}
+
+// networkFlags give a run the network of a build, so that a step can be tried again by hand.
+func networkFlags(network vm.Network) string {
+	var flags strings.Builder
+	if network.Mode != api.NetPublic {
+		flags.WriteString(" --net " + string(network.Mode))
+	}
+	if network.Bridge != "" {
+		flags.WriteString(":" + network.Bridge)
+	}
+	for _, rule := range network.Allow {
+		flags.WriteString(" --allow '" + rule + "'") // a rule never holds a quote
+	}
+	return flags.String()
 }

@@ -150,7 +150,7 @@ func explain(err error) error {
 	switch errno {
 	case unix.ENOSPC:
 		return errdefs.New(api.CodeNoSpace, "the build has no space left for %.300q", failure.Path).
-			WithHint("Copy less, or give the build a larger disk.")
+			WithHint("Copy less, or give the build a larger disk with --disk-size (disk_mb).")
 	case unix.ENOTDIR:
 		return errdefs.New(api.CodeInvalidArgument, "%.300q in the stage is not a folder", failure.Path).
 			WithHint("Choose another destination, or remove it in an earlier step.")

@@ -51,7 +51,7 @@ func (d Downloader) newClient() (*webClient, error) {
 	}
 	if !policy.Online() {
 		return nil, errdefs.New(api.CodeDenied, "the build has no network").
-			WithHint("Build with --net public (net), or with --allow HOST (allow).")
+			WithHint("Build with --net public (net), or with --net allowlist (net) and --allow HOST (allow).")
 	}
 	world := egress.HostWorld(hostdns.New())
 	if d.world != nil {
