@@ -7,6 +7,7 @@ import (
 	"github.com/mirage/mirage/pkg/internal/front/images"
 	"github.com/mirage/mirage/pkg/internal/front/op"
 	"github.com/mirage/mirage/pkg/internal/hostfs"
+	"github.com/mirage/mirage/pkg/internal/state/config"
 	"github.com/mirage/mirage/pkg/internal/state/store"
 )
 
@@ -74,6 +75,9 @@ func needNewImage(c *Call, needs *op.Needs, args api.NewImageArgs) (images.Targe
 	if pulled, err := c.Images.Find(args.Image, ""); err == nil && images.IsPulled(pulled) {
 		needs.Imply(api.ImageDelete)
 		needs.AddTarget(op.ImageTarget, images.Name(pulled), pulled.ID)
+		needs.AddRisks(op.NewRisk(config.RiskLoss,
+			"Give the name %s to the agent's image. Whoever runs it then gets that, and not the registry's.",
+			images.Name(pulled)))
 	}
 
 	target := images.Target{Name: args.Image, Replace: args.Replace}

@@ -129,6 +129,7 @@ func TestAPullTakesALocalNameAndLosesNoImage(t *testing.T) {
 	ref := d.publish("app:1", "remote")
 	pull := api.ImagePullArgs{Reference: ref}
 	digest := doAt(d.desk, api.ImagePull, pull).Digest
+	refusedAt(d.asAgent("sandbox"), api.CodeApprovalRequired, api.ImageBuild, inline(ref, "FROM scratch"))
 	d.commit(ref, "local")
 	rig.Equal(t, "under the name", d.inspect(ref).User, "local")
 	pinned := d.registry + "/app@" + digest
