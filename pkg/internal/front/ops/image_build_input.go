@@ -62,6 +62,10 @@ func resolveBuildInput(c *Call, needs *op.Needs, args *api.ImageBuildArgs) (buil
 		return input, nil
 	}
 
+	if strings.Contains(args.Dockerfile, "\n") {
+		return buildInput{}, errdefs.New(api.CodeInvalidArgument, "the path of the Dockerfile has several lines").
+			WithHint("Give its content as dockerfile_text, or on the command line through stdin.")
+	}
 	args.Dockerfile = cmp.Or(args.Dockerfile, findDockerfile(c, args.Context))
 	if err := c.resolvePath(&args.Dockerfile); err != nil {
 		return buildInput{}, err
@@ -93,7 +97,8 @@ func (in buildInput) read(c *Call) (*dockerfile.File, error) {
 	}
 	if info, err := os.Stat(in.path); hostfs.IsMissing(err) || err == nil && !info.Mode().IsRegular() {
 		return nil, errdefs.New(api.CodeNotFound, "there is no file %s", in.path).
-			WithHint("Name the folder that has the Dockerfile, or the file itself with -f (dockerfile).")
+			WithHint("Name the folder that has the Dockerfile, or the file itself with -f (dockerfile). " +
+				"That path does not start from the context.")
 	}
 	content, err := textfile.ReadFile(in.path, api.MaxDockerfileSize)
 	if err != nil {
@@ -149,6 +154,9 @@ func (in buildInput) openContext(c *Call) (openedContext, error) {
 		return openedContext{}, err
 	}
 	opened := openedContext{Context: files, close: func() { _ = files.Close() }}
+	credentials = slices.DeleteFunc(credentials, func(path string) bool {
+		return files.Ignores(strings.TrimPrefix(path, in.contextDir+"/")) // nobody will miss it
+	})
 	if len(credentials) > 0 {
 		opened.notices = []string{fmt.Sprintf("The context lacks these credential files: %s. "+
 			"A step can use a stored secret with `RUN --mount=type=secret`.", quoteBelow(in.contextDir, credentials))}
@@ -185,7 +193,7 @@ func openEmptyContext(c *Call) (openedContext, error) {
 	if err != nil {
 		return openedContext{}, err
 	}
-	files, err := buildfiles.OpenContext(empty.Dir, buildfiles.ContextOptions{})
+	files, err := buildfiles.OpenContext(empty.Dir, buildfiles.ContextOptions{IsStandIn: true})
 	if err != nil {
 		empty.Discard()
 		return openedContext{}, err

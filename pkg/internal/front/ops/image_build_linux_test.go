@@ -101,6 +101,7 @@ func TestABuildRefusesWhatItCannotUse(t *testing.T) {
 		{api.ImageBuildArgs{Dockerfile: "pipe"}, api.CodeNotFound},
 		{api.ImageBuildArgs{Dockerfile: "Dockerfile", DockerfileText: "FROM default"}, api.CodeInvalidArgument},
 		{api.ImageBuildArgs{MachineArgs: api.MachineArgs{Display: "800x600"}}, api.CodeUnsupported},
+		{api.ImageBuildArgs{Dockerfile: "FROM default\nRUN true"}, api.CodeInvalidArgument},
 		{inline("", "FROM default\nRUN true\nRUN --mount=type=ssh true"), api.CodeUnsupported},
 	} {
 		test.args.Image = "app"
@@ -175,4 +176,15 @@ func TestAPersonIsToldOfABaseThatAnAgentHasMade(t *testing.T) {
 	doAt(d.asAgent(config.DefaultProfile), api.ImageBuild, inline("python:3", "FROM default"))
 	built := doAt(d, api.ImageBuild, inline("app", "FROM python:3"))
 	rig.Contains(t, strings.Join(built.Notices, " "), "python:3", "an agent has made")
+}
+
+func TestACopyWithoutAContextSaysSo(t *testing.T) {
+	_, err := tryAt(newDesk(t, "touch a"), api.ImageBuild, inline("app", "FROM scratch\nCOPY a /"))
+	rig.Contains(t, err.Error(), "the build has no context")
+}
+
+func TestOnlyCredentialFilesThatABuildWouldHaveAreNamed(t *testing.T) {
+	d := newDesk(t, "echo A=b > .env; echo key > .netrc; echo .env > .dockerignore; echo 'FROM scratch' > Dockerfile")
+	built := doAt(d.asAgent(config.DefaultProfile), api.ImageBuild, api.ImageBuildArgs{Image: "app"})
+	rig.Contains(t, strings.Join(built.Notices, " "), `files: ".netrc".`)
 }

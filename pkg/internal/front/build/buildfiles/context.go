@@ -19,6 +19,8 @@ type ContextOptions struct {
 	Hide func(rel string) bool
 	// DigestCache, if set, is a file that spares later builds the reading of unchanged files.
 	DigestCache string
+	// IsStandIn says that the build was given no context, and that the folder is an empty one.
+	IsStandIn bool
 }
 
 // Context is the host folder from which a build copies. It is safe for concurrent use.
@@ -46,7 +48,7 @@ func OpenContext(dir string, options ContextOptions) (*Context, error) {
 	return &Context{root: root, rules: rules, digests: loadDigestCache(options.DigestCache)}, nil
 }
 
-// Ignores reports whether .dockerignore or Hide leaves out a path, which is relative to the context.
+// Ignores reports whether .dockerignore leaves out a path, which is relative to the context.
 func (c *Context) Ignores(rel string) bool { return c.rules.ignores(rel) }
 
 // Close saves the digest cache. The context's uploads cannot be sent afterwards.

@@ -21,7 +21,13 @@ func pathsOf(t *testing.T, files *Context, words string) ([]string, error) {
 	if err != nil {
 		return nil, err
 	}
-	return slices.Collect(prepared.Paths()), nil
+	var paths []string
+	for _, file := range prepared.items {
+		if file.Type() != unix.S_IFDIR {
+			paths = append(paths, file.location[1:])
+		}
+	}
+	return paths, nil
 }
 
 func TestIgnoreFileAsPeopleSaveIt(t *testing.T) {
@@ -84,7 +90,7 @@ func TestNothingReachesWhatIsLeftOut(t *testing.T) {
 	_, err := pathsOf(t, files, ".absent /")
 	wantError(t, err, api.CodeNotFound, "is not in the build context")
 	paths, err := pathsOf(t, files, ".e* private/* */a */id links/dir/* links/ok /")
-	if err != nil || !slices.Equal(paths, []string{"ok"}) || !files.Ignores("keys/id") {
+	if err != nil || !slices.Equal(paths, []string{"ok"}) {
 		t.Errorf("got %q, %v", paths, err)
 	}
 }

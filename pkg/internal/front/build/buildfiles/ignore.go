@@ -32,6 +32,8 @@ type ignoreRules struct {
 	file string
 	// exceptions are its patterns that begin with "!", without that.
 	exceptions []string
+	// isStandIn is that of the ContextOptions.
+	isStandIn bool
 
 	// mu guards hide and matcher, which compiles each pattern at its first use.
 	mu      sync.Mutex
@@ -50,7 +52,7 @@ func loadIgnoreRules(dir string, options ContextOptions) (*ignoreRules, error) {
 	if options.Dockerfile != "" {
 		candidates = slices.Insert(candidates, 0, options.Dockerfile+ignoreFileName)
 	}
-	rules := &ignoreRules{hide: options.Hide}
+	rules := &ignoreRules{hide: options.Hide, isStandIn: options.IsStandIn}
 	for _, file := range candidates {
 		// A link that leads nowhere is an error below. Taking it for no rules would send every file.
 		if _, err := os.Lstat(file); hostfs.IsMissing(err) {
@@ -116,6 +118,11 @@ func (r *ignoreRules) judge(rel string, folder verdict) verdict {
 	if folder.isHidden || (r.hide != nil && r.hide(rel)) {
 		return verdict{isHidden: true}
 	}
+	return r.match(rel, folder)
+}
+
+// match is judge for .dockerignore alone. The caller holds mu.
+func (r *ignoreRules) match(rel string, folder verdict) verdict {
 	if r.matcher == nil {
 		return verdict{}
 	}
@@ -124,13 +131,15 @@ func (r *ignoreRules) judge(rel string, folder verdict) verdict {
 }
 
 func (r *ignoreRules) ignores(rel string) bool {
+	r.mu.Lock()
+	defer r.mu.Unlock()
 	var last verdict
 	reached := ""
 	for name := range strings.FieldsFuncSeq(path.Join("/", rel), func(c rune) bool { return c == '/' }) {
 		reached = path.Join(reached, name)
-		last = r.judge(reached, last)
+		last = r.match(reached, last)
 	}
-	return last.isHidden || last.isIgnored
+	return last.isIgnored
 }
 
 // mayExceptBelow reports whether a "!" pattern can bring back a path in an ignored folder.

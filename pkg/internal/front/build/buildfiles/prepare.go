@@ -6,7 +6,6 @@ import (
 	"encoding/hex"
 	"errors"
 	"io"
-	"iter"
 	"os"
 	"path"
 	"time"
@@ -203,19 +202,6 @@ func (c cancellable) Read(p []byte) (int, error) {
 		return 0, err
 	}
 	return c.reader.Read(p)
-}
-
-// Paths returns what Send takes from the context, except for folders. Each path is relative to
-// the context. For a source that is a link, it is the file to which that leads.
-func (u *Upload) Paths() iter.Seq[string] {
-	return func(yield func(string) bool) {
-		for i := range u.items {
-			file := &u.items[i]
-			if file.location != "" && file.Type() != unix.S_IFDIR && !yield(file.location[1:]) {
-				return
-			}
-		}
-	}
 }
 
 // Close releases the upload's downloads.

@@ -112,6 +112,9 @@ func (r *ignoreRules) explain(err error) error {
 	if missing, ok := errors.AsType[*copysource.MissingError](err); ok {
 		leftOut, isLeftOut := errors.AsType[leftOutError](err)
 		switch {
+		case r.isStandIn:
+			return errdefs.New(api.CodeNotFound, "%s cannot be copied: the build has no context", missing.Error()).
+				WithHint("Name the folder that has it as the context, or write the file as a here-document.")
 		case !isLeftOut:
 			return errdefs.New(api.CodeNotFound, "%s is not in the build context", missing.Error()).
 				WithHint("A source is relative to the context, and neither .. nor a link leads out of that.")
