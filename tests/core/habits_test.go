@@ -39,6 +39,7 @@ func TestHabitsFromOtherTools(t *testing.T) {
 	rig.Contains(t, h.Run("images", "-a"), "busybox")
 	rig.Contains(t, h.Run("ps", "-a"), "dev")
 	rig.Contains(t, h.Run("inspect", "dev"), "running")
+	rig.Contains(t, h.Run("inspect", "default"), "busybox")
 	rig.Contains(t, h.Run("rmi", "--dry-run", "--force", "default"), "Would delete")
 	checkShellAndHome(t, h)
 	checkLogsOfAJob(t, h)

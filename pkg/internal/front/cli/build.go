@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"bytes"
 	"fmt"
 	"io"
 	"os"
@@ -35,6 +36,9 @@ The machine flags are for the VM that runs the steps.`,
 			if len(names) == 0 {
 				return usageError(cmd, "the image needs a name")
 			}
+			if err := refuseDockerSecrets(in.Secrets); err != nil {
+				return err
+			}
 			in.Image = names[0]
 			in.OtherNames = names[1:]
 			in.BuildArgs = withValuesFromEnvironment(buildArgs)
@@ -61,6 +65,16 @@ The machine flags are for the VM that runs the steps.`,
 	return cmd
 }
 
+// refuseDockerSecrets answers --secret id=NAME,src=FILE. It quotes nothing, since a value may be in there.
+func refuseDockerSecrets(names []string) error {
+	if !strings.Contains(strings.Join(names, ""), "=") {
+		return nil
+	}
+	return errdefs.New(api.CodeInvalidArgument, "--secret takes only the name of a stored secret").
+		WithHint("Store it with `mirage secret set NAME --host HOST`, and pass --secret NAME. " +
+			"A step gets a placeholder, which becomes the value in requests to that host.")
+}
+
 // withValuesFromEnvironment follows Docker: a KEY that the environment lacks keeps its ARG's default.
 func withValuesFromEnvironment(arguments []string) (completed []string) {
 	for _, argument := range arguments {
@@ -75,14 +89,16 @@ func withValuesFromEnvironment(arguments []string) (completed []string) {
 
 // setBuildInput reads a Dockerfile that is a pipe, since the worker could not open that.
 func setBuildInput(in *api.ImageBuildArgs, context string) (err error) {
-	switch context {
-	case "-":
+	switch {
+	case strings.Contains(context, "://"), strings.HasPrefix(context, "git@"):
+		return errdefs.New(api.CodeUnsupported, "a context cannot be a URL").
+			WithHint("Clone the repository or unpack the archive, and name that folder.")
+	case context == "-":
 		if in.Dockerfile != "" {
-			return errdefs.New(api.CodeUnsupported, "a context cannot come from stdin").
-				WithHint("Unpack it into a folder, and name that.")
+			return errContextOnStdin()
 		}
 		in.Dockerfile = "-"
-	case "":
+	case context == "":
 		in.Context = "."
 	default:
 		in.Context = context
@@ -99,6 +115,8 @@ func setBuildInput(in *api.ImageBuildArgs, context string) (err error) {
 	switch {
 	case err != nil:
 		return err
+	case context == "-" && bytes.IndexByte(text, 0) >= 0: // an archive, which Docker would take
+		return errContextOnStdin()
 	case len(text) > api.MaxDockerfileSize:
 		return textfile.TooLarge("the Dockerfile", api.MaxDockerfileSize)
 	case len(text) == 0:
@@ -108,6 +126,11 @@ func setBuildInput(in *api.ImageBuildArgs, context string) (err error) {
 	in.Dockerfile = ""
 	in.DockerfileText = string(text)
 	return nil
+}
+
+func errContextOnStdin() error {
+	return errdefs.New(api.CodeUnsupported, "a context cannot come from stdin").
+		WithHint("Unpack it into a folder, and name that.")
 }
 
 func (a *app) build(cmd *cobra.Command, in api.ImageBuildArgs) error {

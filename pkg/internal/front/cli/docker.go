@@ -30,7 +30,7 @@ func (a *app) addDockerHabits(root *cobra.Command) {
 	addHidden("commit VM[@SNAPSHOT] NAME", a.imageCommitCommand())
 	addHidden("tag NAME NEW", a.imageTagCommand())
 	addHidden("rmi NAME…", a.imageRemoveCommand())
-	addHidden("inspect NAME", a.infoCommand())
+	addHidden("inspect NAME", a.inspectCommand())
 	addHidden("unpause NAME…", a.resumeCommand())
 	addHidden("kill NAME…", a.killCommand())
 	addHidden("rename NAME NEW", a.renameCommand())
@@ -40,12 +40,22 @@ func (a *app) addDockerHabits(root *cobra.Command) {
 	}
 
 	subcommand(root, "image").Args = explainImageWord
+	imageBuild := a.buildCommand()
+	imageBuild.Hidden = true
+	subcommand(root, "image").AddCommand(imageBuild)
 
 	// These ask for what Mirage does anyway.
 	ignoreFlag(subcommand(root, "run"), "rm", "")
 	ignoreFlag(subcommand(root, "ls"), "all", "a")
 	ignoreFlag(subcommand(root, "image"), "all", "a")
 	ignoreFlag(subcommand(subcommand(root, "image"), "ls"), "all", "a")
+	for _, build := range []*cobra.Command{subcommand(root, "build"), imageBuild} {
+		ignoreFlag(build, "rm", "")
+		ignoreFlag(build, "force-rm", "")
+		ignoreFlag(build, "load", "")
+		build.Flags().String("progress", "", "")
+		build.Flags().Lookup("progress").Hidden = true
+	}
 	root.SetFlagErrorFunc(explainDockerFlag)
 }
 
@@ -62,6 +72,20 @@ func subcommand(parent *cobra.Command, name string) *cobra.Command {
 func ignoreFlag(cmd *cobra.Command, name, shorthand string) {
 	cmd.Flags().BoolP(name, shorthand, false, "")
 	cmd.Flags().Lookup(name).Hidden = true
+}
+
+// inspectCommand describes a VM, or else the image of that name.
+func (a *app) inspectCommand() *cobra.Command {
+	inspect := a.infoCommand()
+	describeVM := inspect.RunE
+	inspect.RunE = func(cmd *cobra.Command, args []string) error {
+		err := describeVM(cmd, args)
+		if errdefs.Is(err, api.CodeNotFound) && a.imageInspectCommand().RunE(cmd, args) == nil {
+			return nil
+		}
+		return err
+	}
+	return inspect
 }
 
 func (a *app) killCommand() *cobra.Command {
@@ -97,6 +121,8 @@ var dockerCommands = map[string]string{
 	"top":    "List a VM's processes with `mirage exec NAME ps`.",
 	"update": "Change a VM with `mirage set NAME --cpus N --memory SIZE`.",
 
+	"builder": "See the build cache with `mirage df`, and clear it with `mirage prune`.",
+	"buildx":  "Build with `mirage build -t NAME`.",
 	"history": "See how an image was made with `mirage image inspect NAME`.",
 }
 
@@ -144,7 +170,7 @@ func explainImageWord(cmd *cobra.Command, args []string) error {
 var dockerFlags = []struct{ commands, flags, instead string }{
 	{"run create", "P publish-all", "Name each port with -p GUESTPORT, which gets a free one of the host."},
 	{"run create", "name", createInstead},
-	{"run create", "m", "Give the size with --memory."},
+	{"run create build", "m", "Give the size with --memory."},
 	{"run create", "network", "Choose the network with --net, as in --net none."},
 	{"run create pull", "platform", "Choose the architecture with --arch amd64 or --arch arm64."},
 	{"run create", "pull", "Update the image first with `mirage image pull REF`."},
@@ -158,7 +184,10 @@ var dockerFlags = []struct{ commands, flags, instead string }{
 	{"build", "push", "Send the image afterwards with `mirage image push NAME REF`."},
 	{"build", "label", "Put a LABEL in the Dockerfile."},
 	{"build", "o output", "Copy files out of the image with `mirage run NAME --copy-out GUEST:HOST -- true`."},
-	{"build", "progress load rm force-rm cache-from cache-to", "Leave it out: the log is plain, and the image and the cache are local."},
+	{"build", "cache-from cache-to", "Leave it out: the cache is local."},
+	{"build", "ssh", "Fetch over HTTPS, with a token from --secret."},
+	{"build", "build-context", "Copy from a stage or an image with `COPY --from`, or put the files in the context."},
+	{"build", "add-host", "Add the line to /etc/hosts in the RUN that needs it."},
 	{"start", "a attach i interactive", "Start it without that, then run `mirage shell NAME`."},
 	{"stop restart", "t time timeout", "Leave it out, or cut the power at once with --force."},
 	{"commit", "c change", "Set the image's defaults with -e, -u, -w, --cmd and --entrypoint."},

@@ -41,6 +41,11 @@ func TestWhatDockerHasAndMirageLacksSaysWhatToType(t *testing.T) {
 		"pull --platform x alpine": "--arch amd64",
 		"stop -t 5 a":              "--force",
 		"ps --format x":            "--json",
+
+		"builder prune":                  "`mirage prune`",
+		"image build -t a --ssh default": "--secret",
+		"build -t a --progress plain --load --secret id=a,src=b": "`mirage secret set NAME --host HOST`",
+		"build -t a https://a.test/a.git":                        "Clone",
 	} {
 		root := Root()
 		root.SetArgs(strings.Fields(typed))
