@@ -32,7 +32,7 @@ func (b *build) explainFailure(ctx context.Context, at position, err error) erro
 	var hints []string
 	if failed, ok := errors.AsType[commandError](err); ok {
 		err = errdefs.New(api.CodeStepFailed, "%s", strings.Join(append([]string{failed.Error()}, b.log.tail...), "\n"))
-		hints = b.causesOf(failed)
+		hints = slices.Concat(b.causesOf(failed), b.secretsLacking(at.step().Run))
 	} else if hint := errdefs.From(err).Hint; hint != "" {
 		hints = append(hints, hint)
 	}

@@ -26,3 +26,10 @@ func TestAFailureNamesWhatTheBuildLacks(t *testing.T) {
 	rig.Equal(t, "with a network", causes(api.NetPublic, "curl: (6) Could not resolve host"), "")
 	rig.Equal(t, "of another fault", causes(api.NetNone, "syntax error"), "")
 }
+
+func TestAFailureNamesTheSecretsThatAStepWentWithout(t *testing.T) {
+	in := newRunInputs()
+	rig.Contains(t, strings.Join(in.build.secretsLacking(&in.run), " "), `"npm-token"`)
+	in.build.Machine.Network.Secrets = []string{"NPM_TOKEN"}
+	rig.Equal(t, "once it is given", len(in.build.secretsLacking(&in.run)), 0)
+}

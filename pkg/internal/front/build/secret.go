@@ -1,6 +1,7 @@
 package build
 
 import (
+	"fmt"
 	"slices"
 	"strings"
 
@@ -49,6 +50,17 @@ func (b *build) checkSecrets(step dockerfile.Step) error {
 		}
 	}
 	return nil
+}
+
+// secretsLacking returns a sentence for each secret that a step went without.
+func (b *build) secretsLacking(run *dockerfile.Run) (sentences []string) {
+	for _, mount := range run.Mounts {
+		if _, given := b.secretFor(mount); mount.Type == dockerfile.SecretMount && !given {
+			const format = "The step mounts the secret %q, which the build was not given."
+			sentences = append(sentences, fmt.Sprintf(format, mount.ID))
+		}
+	}
+	return sentences
 }
 
 // addSecret gives a step the file and the variable of a secret mount. As in Docker, a step goes
