@@ -39,7 +39,7 @@ func TestBuild(t *testing.T) {
 
 	h.Run("run", "--cold", "--", "true") // makes the default image and the kernel
 	first := timed(build(tenNewSteps()...))
-	var b, cold, ten, last, unchanged samples
+	var b, cold, coldDebian, ten, last, unchanged samples
 	project := append([]string{"WORKDIR /src", "COPY . ."}, tenNewSteps()...)
 	rig.Must(t, os.WriteFile(filepath.Join(context, ".dockerignore"), []byte("Dockerfile\n"), 0o644))
 	build(project...)()
@@ -47,6 +47,7 @@ func TestBuild(t *testing.T) {
 		h.AwaitQuiet()
 		b = append(b, bare.cold())
 		cold = append(cold, timed(func() { h.Run("run", "--cold", "--", "true") }))
+		coldDebian = append(coldDebian, timed(func() { h.Run("run", "debian", "--cold", "--", "true") }))
 		ten = append(ten, timed(build(tenNewSteps()...)))
 		project[len(project)-1] = "RUN echo " + rand.Text() + " > /file"
 		last = append(last, timed(build(project...)))
@@ -57,4 +58,5 @@ func TestBuild(t *testing.T) {
 	within(t, "A rebuild with the last step changed", last, "cold", cold, 1, "1 cold run")
 	within(t, "Ten trivial `RUN` steps", ten, "cold", cold, 2, "2 cold runs")
 	within(t, "The same as a home's first build, which boots a builder", samples{first}, "cold", cold, 2, "2 cold runs")
+	within(t, "The same, against a VM of the builder's size", samples{first}, "cold", coldDebian, 2, "2 cold runs")
 }
