@@ -19,24 +19,26 @@ func (b *build) takeMkdir(ctx context.Context, at position, mkdir dockerfile.Mkd
 }
 
 // takeUpload is for files of the context, downloads and here-documents.
-func (b *build) takeUpload(ctx context.Context, at position, copy dockerfile.Copy) (state, bool, error) {
-	upload, err := b.prepareUpload(ctx, copy)
+func (b *build) takeUpload(
+	ctx context.Context, at position, transfer dockerfile.Copy,
+) (after state, cached bool, err error) {
+	upload, err := b.prepareUpload(ctx, transfer)
 	if err != nil {
 		return state{}, false, err
 	}
 	defer upload.Close()
-	return b.takeCached(ctx, at, b.keyAfter(at.before, keyOf(copy), upload.Digest), func(running *builder) error {
+	return b.takeCached(ctx, at, b.keyAfter(at.before, keyOf(transfer), upload.Digest), func(running *builder) error {
 		return upload.Send(ctx, running.Client, stageRoot)
 	})
 }
 
-func (b *build) prepareUpload(ctx context.Context, copy dockerfile.Copy) (*buildfiles.Upload, error) {
+func (b *build) prepareUpload(ctx context.Context, transfer dockerfile.Copy) (*buildfiles.Upload, error) {
 	downloads := buildfiles.Downloader{
 		Network: b.Machine.Network,
 		Proxy:   b.Proxy,
 		Dir:     b.cache.DownloadsDir(b.Owner),
 	}
-	if len(copy.URLs) > 0 {
+	if len(transfer.URLs) > 0 {
 		trusted, err := b.Trust.PEM()
 		if err != nil {
 			return nil, err
@@ -44,7 +46,7 @@ func (b *build) prepareUpload(ctx context.Context, copy dockerfile.Copy) (*build
 		downloads.TrustPEM = trusted
 		b.cacheGrew = true
 	}
-	return buildfiles.Prepare(ctx, b.Context, downloads, copy)
+	return buildfiles.Prepare(ctx, b.Context, downloads, transfer)
 }
 
 // takeCached does the work of a step that has one key, unless the cache has that.
@@ -64,22 +66,24 @@ func (b *build) takeCached(
 // takeCopyFrom is for files of another stage or image. The step has two keys. One has the state of
 // the source, and needs no VM. The other has the content of the files, so that a source which has
 // changed elsewhere does not repeat all that follows.
-func (b *build) takeCopyFrom(ctx context.Context, at position, copy dockerfile.Copy) (state, bool, error) {
-	withoutSource := copy
+func (b *build) takeCopyFrom(
+	ctx context.Context, at position, transfer dockerfile.Copy,
+) (after state, cached bool, err error) {
+	withoutSource := transfer
 	withoutSource.From = dockerfile.Source{}
 	instruction := keyOf(withoutSource)
-	bySource := b.keyAfter(at.before, instruction, "source", b.stateOf(copy.From).id)
+	bySource := b.keyAfter(at.before, instruction, "source", b.stateOf(transfer.From).id)
 	if after, found := b.lookUp(at.before, bySource); found {
 		return after, true, nil
 	}
 
-	digest, err := b.digestSource(ctx, at, copy)
+	digest, err := b.digestSource(ctx, at, transfer)
 	if err != nil {
 		return state{}, false, err
 	}
 	byContent := b.keyAfter(at.before, instruction, "content", digest)
-	after, cached, err := b.takeCached(ctx, at, byContent, func(running *builder) error {
-		return b.copyFrom(ctx, running, copy)
+	after, cached, err = b.takeCached(ctx, at, byContent, func(running *builder) error {
+		return b.copyFrom(ctx, running, transfer)
 	})
 	if err != nil {
 		return state{}, false, err
@@ -88,7 +92,7 @@ func (b *build) takeCopyFrom(ctx context.Context, at position, copy dockerfile.C
 }
 
 // digestSource can use a builder that the cache has overtaken, since it does not read the stage.
-func (b *build) digestSource(ctx context.Context, at position, copy dockerfile.Copy) (string, error) {
+func (b *build) digestSource(ctx context.Context, at position, transfer dockerfile.Copy) (string, error) {
 	step := progress.Begin(ctx, b.log.title, 0)
 	defer step.End()
 	if b.builder == nil || !b.builder.hasDisksFor(at.step()) {
@@ -96,19 +100,19 @@ func (b *build) digestSource(ctx context.Context, at position, copy dockerfile.C
 			return "", err
 		}
 	}
-	digest, err := buildfiles.DigestFrom(ctx, b.builder.Client, b.builder.rootOf(sourceDisk(copy.From)), copy)
+	digest, err := buildfiles.DigestFrom(ctx, b.builder.Client, b.builder.rootOf(sourceDisk(transfer.From)), transfer)
 	return digest, b.builder.Explain(err)
 }
 
-func (b *build) copyFrom(ctx context.Context, running *builder, copy dockerfile.Copy) error {
-	sourceRoot := running.rootOf(sourceDisk(copy.From))
-	if err := buildfiles.CopyFrom(ctx, running.Client, sourceRoot, stageRoot, copy); err != nil {
+func (b *build) copyFrom(ctx context.Context, running *builder, transfer dockerfile.Copy) error {
+	sourceRoot := running.rootOf(sourceDisk(transfer.From))
+	if err := buildfiles.CopyFrom(ctx, running.Client, sourceRoot, stageRoot, transfer); err != nil {
 		return err
 	}
-	if len(copy.Documents) == 0 {
+	if len(transfer.Documents) == 0 {
 		return nil
 	}
-	documents, err := b.prepareUpload(ctx, copy)
+	documents, err := b.prepareUpload(ctx, transfer)
 	if err != nil {
 		return err
 	}
