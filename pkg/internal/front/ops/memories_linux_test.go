@@ -8,6 +8,7 @@ import (
 	"strings"
 	"sync"
 	"testing"
+	"time"
 
 	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
@@ -148,7 +149,11 @@ func TestVerifyCanBeCancelled(t *testing.T) {
 	d.suspended("dev")
 	ctx, cancel := context.WithCancel(t.Context())
 	defer cancel()
-	_, err := d.verify(onceListed(ctx, cancel))
+	_, err := d.verify(onceListed(ctx, func() {
+		cancel()
+		// Another goroutine passes that on to the job, which could be over first with so small a memory.
+		time.Sleep(time.Second)
+	}))
 	rig.Equal(t, "it was cancelled", errors.Is(err, context.Canceled) || errdefs.Is(err, api.CodeCancelled), true)
 }
 
