@@ -16,6 +16,8 @@ const (
 	// logged without the credentials that well-known options take.
 	HoldsCommand Content = "command"
 	HoldsArgv    Content = "argv"
+	// HoldsService is NAME=COMMAND, whose command is logged as a shell line is.
+	HoldsService Content = "service"
 	// HoldsHostPath names a file of the host that runs the VM. So in a fleet the caller
 	// has to name that host. The tag keyword gives a value that is no path.
 	HoldsHostPath Content = "host_path"

@@ -7,7 +7,7 @@ type DefaultsArgs struct {
 	User     string   `json:"user,omitempty" desc:"Default user of commands and files." max:"256" holds:"text"`
 	Cwd      string   `json:"cwd,omitempty" desc:"Default working folder." max:"4096" holds:"text"`
 	Labels   []string `json:"labels,omitempty" desc:"KEY=VALUE, for vm_list to filter by." max:"256" holds:"text"`
-	Services []string `json:"services,omitempty" desc:"NAME=COMMAND to keep running from each boot, or main for the image's own." max:"64" holds:"command"`
+	Services []string `json:"services,omitempty" desc:"NAME=COMMAND to keep running from each boot, or main for the image's own." max:"64" holds:"service"`
 }
 
 // UnsetArgs take away some of what DefaultsArgs or an image gave. What a VM lacks is no error.

@@ -34,7 +34,7 @@ func undeclared(operation op.Description) []string {
 		}
 	}
 	kinds := []api.Content{
-		api.HoldsText, api.HoldsData, api.HoldsEnv, api.HoldsCommand, api.HoldsArgv,
+		api.HoldsText, api.HoldsData, api.HoldsEnv, api.HoldsCommand, api.HoldsArgv, api.HoldsService,
 		api.HoldsHostPath, api.HoldsVolume, api.HoldsFrontPath,
 	}
 	for path, argument := range operation.Contents() {

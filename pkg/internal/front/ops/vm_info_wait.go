@@ -28,6 +28,10 @@ type infoPlan struct {
 
 // resolveInfo asks the gate for no more than a look at the VM, unless the call has a condition.
 func resolveInfo(_ context.Context, c *Call, args *api.InfoArgs) (infoPlan, error) {
+	// The audit trail finds the password of a URL only after a scheme.
+	if args.HTTP != "" {
+		args.HTTP = readiness.WithScheme(args.HTTP)
+	}
 	onVM, v, err := planOnVM(c, args, &args.Name)
 	if err != nil {
 		return infoPlan{}, err

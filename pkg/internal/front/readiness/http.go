@@ -35,13 +35,18 @@ func HTTP(text, hostname string) (Check, error) {
 	return Check{Subject: subject, UsesGuest: true, Try: try}, nil
 }
 
-// parseURL takes a URL from which the scheme, or the scheme and the host, may be missing.
-func parseURL(text, hostname string) (address *url.URL, port int, err error) {
+// WithScheme puts http:// before a URL that has no scheme.
+func WithScheme(text string) string {
 	text = strings.TrimSpace(text)
 	if before, _, _ := strings.Cut(text, "/"); !strings.HasSuffix(before, ":") {
-		text = "http://" + text
+		return "http://" + text
 	}
-	address, err = url.Parse(text)
+	return text
+}
+
+// parseURL takes a URL from which the scheme, or the scheme and the host, may be missing.
+func parseURL(text, hostname string) (address *url.URL, port int, err error) {
+	address, err = url.Parse(WithScheme(text))
 	if err != nil {
 		return nil, 0, invalidURL(errors.Unwrap(err).Error())
 	}

@@ -87,6 +87,13 @@ func (r redactor) text(holds api.Content, text string) string {
 	case api.HoldsCommand:
 		line := r.unescape(text)
 		return r.escape(redact.Line(line, r.limits.command)) + noteCut(line, r.limits.command)
+	case api.HoldsService:
+		// As a part of the line, the name would be taken for a variable and hide the program.
+		name, line, hasCommand := strings.Cut(text, "=")
+		if !hasCommand {
+			return scrubTo(name, r.limits.text)
+		}
+		return scrubTo(name, r.limits.text) + "=" + r.text(api.HoldsCommand, line)
 	default:
 		// Only the size is kept of data, and of a text whose field does not say what it holds.
 		return fmt.Sprintf("[%d bytes]", len(text))
