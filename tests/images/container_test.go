@@ -10,6 +10,8 @@ import (
 	"strings"
 	"testing"
 
+	v1 "github.com/google/go-containerregistry/pkg/v1"
+
 	"github.com/mirage/mirage/tests/rig"
 )
 
@@ -41,11 +43,12 @@ var containerValues = []struct{ line, want string }{
 	{"cd /proc/sys; cat vm/swappiness net/ipv4/conf/eth0/log_martians", "7\n1"},
 	{"cd /var/run; stat -c '%u %a' . app app/settings app/large; cat link; wc -c <app/large",
 		"7 775\n7 750\n7 640\n7 600\nfrom the image\n5242880"},
+	{"stat -c '%u %a' /srv/data", "0 755"},
 	{"cat /etc/resolv.conf /etc/hostname; hostname -i", "# This VM has no network.\nbox\n127.0.1.1"},
 }
 
 func TestAContainerImageFindsWhatItExpects(t *testing.T) {
-	root, err := layerOf(t,
+	layout := layoutOf(t, v1.Config{Volumes: map[string]struct{}{"/srv/data": {}}}, layerOf(t,
 		folder("bin"), copyOf(t, "bin/busybox", "/bin/busybox"), symlink("bin/sh", "busybox"),
 		file("etc/mtab", "/dev/of-the-builder / ext4\n"),
 		file("etc/hostname", "builder\n"),
@@ -58,10 +61,10 @@ func TestAContainerImageFindsWhatItExpects(t *testing.T) {
 		ownedByApp(file("run/app/large", strings.Repeat("x", 5<<20)), 0o600),
 		symlink("run/link", "app/settings"),
 		symlink("var/run", "/run"),
-	).Compressed()
-	rig.Must(t, err)
+	))
+	archive := strings.NewReader(tool(t, "tar", "-C", layout, "-cz", "."))
 	h := newHome(t)
-	rig.Contains(t, h.Pipe(root, "image", "import", "-", "app").Stdout, "Made the image app")
+	rig.Contains(t, h.Pipe(archive, "image", "import", "-", "app").Stdout, "Made the image app")
 
 	server := httptest.NewTLSServer(http.NotFoundHandler())
 	server.Close()

@@ -30,6 +30,8 @@ func (s *Supervisor) setUp(ctx context.Context, guest *agentclient.Client) error
 		Process: record.Config.Process,
 		Mounts:  record.Config.MountPoints(),
 		Rosetta: rosettaTag(record.Status.Hardware),
+		// Docker mounts each VOLUME, so an image need not have its folder.
+		Folders: record.Config.Container.Volumes,
 	}
 	_, _ = rand.Read(setup.Entropy) // never fails
 	// A system that the user installed keeps its own name until it is cloned.

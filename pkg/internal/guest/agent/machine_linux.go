@@ -3,6 +3,8 @@ package agent
 import (
 	"encoding/binary"
 	"fmt"
+	"os"
+	"path/filepath"
 	"strconv"
 	"strings"
 	"sync"
@@ -84,6 +86,11 @@ func (m *Linux) Setup(setup wire.Setup) ([]string, error) {
 		}
 		if m.Managed && setup.Network == nil {
 			setResolvers(nil)
+		}
+		for _, folder := range setup.Folders {
+			if err := os.MkdirAll(filepath.Join("/", folder), 0o755); err != nil {
+				logError("making the folder of a VOLUME", err)
+			}
 		}
 	})
 	if err := enableRosetta(setup.Rosetta); err != nil {

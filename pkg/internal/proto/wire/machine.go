@@ -41,6 +41,8 @@ type Setup struct {
 	Mounts []string
 	// PublicRootsPEM comes with TrustPEM, for a guest that has no list of authorities.
 	PublicRootsPEM []byte
+	// Folders are made at a Linux guest's boot, if they are missing.
+	Folders []string
 }
 
 // Network configures the guest's network card.
