@@ -67,6 +67,9 @@ func (p *program) examine(s suspect, dir string) string {
 	if !strings.Contains(s.name, "/") {
 		path, _ = p.lookPath(s.name)
 	}
+	if lacksInterpreterLine(path) {
+		return findTextFault(readHead(path), true)
+	}
 	return findFault(path, dir)
 }
 

@@ -7,6 +7,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 
 	"github.com/mirage/mirage/pkg/internal/textfile"
@@ -20,7 +21,7 @@ const (
 	// headSize covers a #! line, and the name of the loader in the usual ELF program.
 	headSize = 4 << 10
 
-	windowsLineEnds = "it has Windows line ends (CRLF), so each line ends in a stray \\r. " +
+	windowsLineEnds = "it has Windows line ends (CRLF), so lines end in a stray \\r. " +
 		"Convert it with `sed -i 's/\\r$//' FILE`, and in Git add `*.sh text eol=lf` to .gitattributes"
 )
 
@@ -50,6 +51,10 @@ func findTextFault(head string, isShellScript bool) string {
 		return ""
 	}
 	hasCRLF := strings.HasSuffix(firstLine, "\r")
+	// To other interpreters only the #! line matters, but a shell trips over any such line.
+	if isShellScript || slices.ContainsFunc(strings.Fields(strings.TrimPrefix(firstLine, "#!")), isShell) {
+		hasCRLF = strings.Contains(head, "\r\n") && !strings.Contains(head, "\x00")
+	}
 	switch {
 	case encoding.IsUTF16():
 		return "it is saved as UTF-16. Save it as UTF-8 without a byte-order mark, with LF line ends"
@@ -63,6 +68,17 @@ func findTextFault(head string, isShellScript bool) string {
 		return windowsLineEnds
 	}
 	return ""
+}
+
+// lacksInterpreterLine reports whether a file is executable text without a #! line. A shell that
+// is to start such a file reads it as a script of its own.
+func lacksInterpreterLine(path string) bool {
+	info, err := os.Stat(path)
+	if err != nil || info.Mode()&0o111 == 0 {
+		return false
+	}
+	head := readHead(path)
+	return !strings.HasPrefix(head, "#!") && !strings.Contains(head, "\x00")
 }
 
 // readHead returns the start of a regular file, or nothing.
