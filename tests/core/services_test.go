@@ -47,4 +47,13 @@ func TestServices(t *testing.T) {
 	h.Run("wait", "fork", "--exec", `[ $(wc -l </tmp/starts) = 2 ] && [ $(pidof httpd | wc -w) = 1 ]`)
 	h.Run("wait", "fork", "--port", "8080")
 	rig.Contains(t, h.Run("info", "fork"), "http is running (restarts: 1,")
+
+	// Other servers start as root, and change their user before they open their log.
+	h.Run("set", "fork", "-u", "root", "--service", "http=su user -c 'echo hi >/dev/stderr' && touch /logged")
+	h.Run("wait", "fork", "--exec", "test -e /logged")
+
+	h.Run("set", "fork", "-u", "gone")
+	rig.Contains(t, h.Try("exec", "fork", "--", "true").Stderr, "the VM's default user")
+	h.Run("set", "fork", "-u", "root", "-w", "/logged")
+	rig.Contains(t, h.Try("exec", "fork", "--", "true").Stderr, "-w DIR")
 }

@@ -95,6 +95,9 @@ func (s *Server) launch(c *command, request wire.Attach) error {
 	}
 	c.program = program
 	descriptors := c.stdio.childDescriptors(program.account)
+	if request.Service != "" {
+		c.stdio.letAnyUserReopenOutput()
+	}
 	c.tree, err = s.spawn(program, descriptors, c.stdio.terminal)
 	if err != nil {
 		c.stdio.close()
@@ -146,6 +149,9 @@ func (c *command) supervise(timeout time.Duration, flush func() error) {
 	exit.OutputHeld = stillOpen && !killed
 	if exit.Reason == "" && !status.Signaled() {
 		exit.Reason = c.program.explainFailure(exit.Code, c.lastMessages())
+	}
+	if service, ok := tree.(*serviceTree); ok && service.leftProcesses && exit.Code == 0 {
+		exit.Reason = leftProcessesReason
 	}
 	if err := flush(); err != nil && exit.Code == 0 {
 		exit.Code = wire.ExitWritesLost

@@ -34,10 +34,15 @@ type defaults struct {
 // account resolves a user, and for the empty string the image's own, who also
 // owns the files that the host writes.
 func (s *Server) account(user string) (Account, error) {
-	if user == "" {
-		user = s.defaults.Load().user
+	if user != "" {
+		return s.machine.Account(user)
 	}
-	return s.machine.Account(user)
+	account, err := s.machine.Account(s.defaults.Load().user)
+	if errdefs.Is(err, api.CodeNotFound) {
+		return account, errdefs.From(err).WithHint("That is the VM's default user. " +
+			"Change it with `mirage set NAME -u USER` (vm_configure with user).")
+	}
+	return account, err
 }
 
 // absolute resolves a path against the image's working directory.
@@ -141,14 +146,19 @@ func (s *Server) workingDir(requested string) (string, error) {
 	dir := s.absolute(requested)
 	info, err := os.Stat(dir)
 	missing := errors.Is(err, fs.ErrNotExist)
+	isFile := err == nil && !info.IsDir() || errors.Is(err, syscall.ENOTDIR)
+	isDefault := dir == s.absolute("")
 	switch {
-	case missing && dir == s.absolute(""):
+	case isFile && isDefault:
+		return "", errdefs.New(api.CodeInvalidArgument, "the VM's working directory %q is not a directory", dir).
+			WithHint("Change it with `mirage set NAME -w DIR` (vm_configure with cwd).")
+	case missing && isDefault:
 		return dir, s.makeWorkingDir(dir)
 	case missing:
 		return "", errdefs.New(api.CodeNotFound,
 			"the working directory %q does not exist in the guest", dir).
 			WithHint("Make it first, or name another with -w (cwd).")
-	case err == nil && !info.IsDir(), errors.Is(err, syscall.ENOTDIR):
+	case isFile:
 		return "", errdefs.New(api.CodeInvalidArgument,
 			"the working directory %q is not a directory", dir)
 	}

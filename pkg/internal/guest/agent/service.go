@@ -98,7 +98,13 @@ type serviceTree struct {
 	note string
 	// signalled is set once the host has sent a signal.
 	signalled atomic.Bool
+	// leftProcesses says that the program ended by itself before some of those that it started.
+	leftProcesses bool
 }
+
+// leftProcessesReason explains the end of a server that put itself in the background.
+const leftProcessesReason = "it left processes in the background, which were ended with it. " +
+	"Have the server stay in the foreground"
 
 // asService notes a tree that has just started as that of the named service.
 func (s *Server) asService(name string, tree Tree) Tree {
@@ -121,6 +127,7 @@ func (t *serviceTree) Wait() (syscall.WaitStatus, error) {
 	status, err := t.Tree.Wait()
 	// Many servers take a second signal as an order to quit at once.
 	if !t.signalled.Load() {
+		t.leftProcesses = len(t.Processes()) > 0
 		terminate(t.Tree)
 	}
 	awaitOrKill(t.Tree)

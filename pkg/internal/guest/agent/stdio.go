@@ -130,6 +130,13 @@ func (s *stdio) childDescriptors(account Account) []uintptr {
 	return fds
 }
 
+// letAnyUserReopenOutput is for a server that starts as root, changes its user, and then opens
+// /dev/stderr for its log. Only a process that has a pipe already can reach it that way.
+func (s *stdio) letAnyUserReopenOutput() {
+	_ = unix.Fchmod(int(s.childOut), 0o622) // Not every system lets a pipe have a mode.
+	_ = unix.Fchmod(int(s.childErr), 0o622)
+}
+
 // commandStarted lets go of the command's input. The agent keeps both output pipes open until
 // the command has ended. Otherwise each would wake it as the command exits, and each switch
 // between the two processes empties an emulator's caches.

@@ -97,6 +97,7 @@ func TestFailuresAreRestartedWithGrowingPausesAndASuccessIsNot(t *testing.T) {
 	h, guest := running(t, quickTiming(), failsTimes(t, 4))
 	rig.Equal(t, "the restarts", h.awaitState(api.ServiceExited).Restarts, 4)
 	rig.Equal(t, "the pauses", pauses(h.output()), "1ms 2ms 4ms 4ms")
+	rig.Contains(t, h.output(), "exited with status 0\n")
 
 	// A new session is no new boot.
 	h.Connect(guest)
@@ -135,7 +136,7 @@ func TestWhatAServiceLeavesBehindIsEnded(t *testing.T) {
 	child := fmt.Sprintf(`trap "echo child ends; exit" TERM; sleep 120 & touch %q; wait`, up)
 	h, _ := running(t, quickTiming(), fmt.Sprintf(`sh -c '%s' & until [ -e %q ]; do sleep 0.01; done`, child, up))
 	h.awaitState(api.ServiceExited)
-	rig.Contains(t, h.output(), "child ends")
+	rig.Contains(t, h.output(), "child ends", "status 0: it left processes in the background")
 }
 
 func TestOnlyAChangeRestartsAService(t *testing.T) {
