@@ -159,5 +159,6 @@ func TestAnImagesOwnCommandServesUDP(t *testing.T) {
 			printed := h.Run(append([]string{"run", "echo", "--timeout", "1m"}, args...)...)
 			rig.Equal(t, "the words of "+args[0], strings.TrimSpace(printed), want)
 		}
+		rig.Contains(t, h.Try("run", "echo", "--timeout", "1m", "--", "serve", "now").Stderr, "add --args")
 	})
 }

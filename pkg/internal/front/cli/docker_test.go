@@ -39,6 +39,12 @@ func TestWhatDockerHasAndMirageLacksSaysWhatToType(t *testing.T) {
 		"create --name a alpine":   "`mirage create NAME --image SOURCE --start`",
 		"run -m 1g alpine":         "--memory",
 		"pull --platform x alpine": "--arch amd64",
+		"set a -p 80":              "`mirage forward NAME",
+		"clone a b --copy-in x:/y": "`mirage cp",
+		"create a -d":              "--service main",
+		"create a --restart no":    "--autostart",
+		"run --add-host a:b x":     "/etc/hosts",
+		"logs a --since 1m":        "-n",
 		"stop -t 5 a":              "--force",
 		"ps --format x":            "--json",
 	} {

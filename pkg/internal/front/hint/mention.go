@@ -63,6 +63,7 @@ func replaceMentions(text string, render func(mention) string) string {
 // renamedFlags has the flags whose argument is not named after them.
 var renamedFlags = map[string]string{
 	"--all":       "replace_all",
+	"--args":      "use_entrypoint",
 	"--disk-size": "disk_mb",
 	"--name":      "new_name",
 	"--on":        "host",

@@ -11,7 +11,9 @@ import (
 	"github.com/mirage/mirage/pkg/internal/front/machine"
 	"github.com/mirage/mirage/pkg/internal/front/op"
 	"github.com/mirage/mirage/pkg/internal/front/warm"
+	"github.com/mirage/mirage/pkg/internal/notice"
 	"github.com/mirage/mirage/pkg/internal/progress"
+	"github.com/mirage/mirage/pkg/internal/proto/wire"
 	"github.com/mirage/mirage/pkg/internal/state/store"
 	"github.com/mirage/mirage/pkg/internal/vm"
 )
@@ -154,11 +156,22 @@ func runInFreshVM(ctx context.Context, c *Call, plan runPlan) (result api.RunRes
 
 	hidden := plan.creation.settings.mounts.hiddenNotices(config)
 	result.Notices = slices.Concat(scratch.Notices, hidden, result.Notices, ofResults)
+	result.Notices = append(result.Notices, plan.entrypointNotices(config.Process, result.CommandResult)...)
 	if plan.creation.source.found.VM != nil {
 		result.Notices = append(result.Notices, sharedFolderNotices(config)...)
 		result.Notices = append(result.Notices, copiedVolumeNotices(config)...)
 	}
 	return result, nil
+}
+
+// entrypointNotices is for a caller who, as with Docker, meant the words for the image's ENTRYPOINT.
+func (p runPlan) entrypointNotices(image vm.Process, result api.CommandResult) []string {
+	replacesEntrypoint := len(image.Entrypoint) > 0 && hasCommand(p.command) && !p.useEntrypoint
+	if !replacesEntrypoint || result.ExitCode != wire.ExitNotFound {
+		return nil
+	}
+	return []string{notice.Remark("The command took the place of the image's ENTRYPOINT. " +
+		"To pass the words to that, add --args (use_entrypoint).")}
 }
 
 // publish opens the ports of a run, and tells the caller now, since the result comes too late.
