@@ -135,10 +135,16 @@ func (s *Service) open(
 	}
 	record.Role = store.Run
 	// A run starts no service. Those that run in the memory that it forks carry on.
-	if cold || !source.CanFork(record.Config) || mustBoot(record.Config) && len(record.Config.Volumes) == 0 {
+	if cold || !forksSource(source, record.Config) {
 		record.Config.Services = nil
 	}
 	return source, record, nil
+}
+
+// forksSource reports whether launch carries on from the source's own memory. That memory has
+// the volumes that a template lacks.
+func forksSource(source machine.Base, config vm.Config) bool {
+	return source.CanFork(config) && (len(config.Volumes) > 0 || !mustBoot(config))
 }
 
 // mustBoot reports whether a VM cannot start from a template.
