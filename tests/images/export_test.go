@@ -8,6 +8,7 @@ import (
 
 	v1 "github.com/google/go-containerregistry/pkg/v1"
 
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/tests/rig"
 )
 
@@ -19,7 +20,7 @@ func TestAMachineTravels(t *testing.T) {
 		return there
 	}
 	exported := filepath.Join(dir, "web.mirage")
-	here.Run("create", "web", "--memory", "300M", "--start")
+	here.Run("create", "web", "--memory", "300M", "--start", "-e", "MODE=test", "--service", "greet=echo $MODE")
 	here.Sh("web", "echo before >/root/note")
 	here.Run("snapshot", "web", "before")
 	sum := here.Sh("web", "echo after >/root/note; head -c 3000000 /dev/urandom >/root/noise; md5sum /root/noise")
@@ -30,7 +31,9 @@ func TestAMachineTravels(t *testing.T) {
 	})
 	rig.Must(t, killed.Process.Kill())
 	_ = killed.Wait()
-	digest := rig.JSON[struct{ Digest string }](here, "export", "web", exported).Digest
+	written := rig.JSON[api.ExportResult](here, "export", "web", exported)
+	digest := written.Digest
+	rig.Contains(t, strings.Join(written.Notices, " "), `to read: "MODE"`)
 	rig.Equal(t, "partial files after a retry", len(rig.Glob(t, dir+"/*partial*")), 0)
 	rig.Equal(t, "the source carries on", here.Sh("web", "cat /root/note"), "after")
 	here.Refused("already_exists", "export", "web", exported)
@@ -46,6 +49,8 @@ func TestAMachineTravels(t *testing.T) {
 		want.State = "stopped"
 		rig.Equal(t, "the imported VM", rig.JSON[machine](there, "import", exported, "--digest", digest), want)
 		there.Refused("already_exists", "import", exported)
+		rig.Contains(t, there.Try("import", exported, "again").Stderr, "brings services", "greet")
+		there.Run("rm", "--purge", "again")
 		there.Refused("denied", "import", exported, "spy", "--mount", there.Dir+":/state")
 		there.Run("start", "web")
 		rig.Equal(t, "its files", there.Sh("web", "cat /root/note; md5sum /root/noise"), "after\n"+sum)

@@ -39,7 +39,7 @@ type Config struct {
 	// Init is a program, such as systemd, to which the agent hands PID 1.
 	Init    string  `json:"init,omitempty"`
 	Process Process `json:"process,omitzero"`
-	// Original is set once the user or the working folder has been changed.
+	// Original is set once the user, the working folder or a variable has been changed.
 	Original *Original `json:"original,omitempty" since:"1"`
 	// Container has the rest of a container image's settings.
 	Container Container `json:"container,omitzero" since:"1"`

@@ -10,10 +10,11 @@ import (
 // The methods in this file change a configuration's defaults. A configuration shares its lists
 // and maps with its copies, so they replace those and never write to them.
 
-// Original is the user and the working folder that a VM had before either was first changed.
+// Original has the defaults for commands that a VM had before any was first changed.
 type Original struct {
-	User string `json:"user,omitempty"`
-	Dir  string `json:"dir,omitempty"`
+	User string   `json:"user,omitempty"`
+	Dir  string   `json:"dir,omitempty"`
+	Env  []string `json:"env,omitempty"`
 }
 
 // original returns what the image gave.
@@ -21,7 +22,7 @@ func (c Config) original() Original {
 	if c.Original != nil {
 		return *c.Original
 	}
-	return Original{User: c.Process.User, Dir: c.Process.Dir}
+	return Original{User: c.Process.User, Dir: c.Process.Dir, Env: c.Process.Env}
 }
 
 // SetUser changes the default user.
@@ -48,6 +49,7 @@ func (c *Config) ResetDir() { c.Process.Dir = c.original().Dir }
 // ChangeEnv removes the variables that unset names, and then sets each KEY=VALUE. A variable that
 // exists keeps its place.
 func (c *Config) ChangeEnv(set, unset []string) {
+	c.Original = new(c.original())
 	isUnset := map[string]bool{}
 	for _, key := range unset {
 		isUnset[key] = true
@@ -67,6 +69,15 @@ func (c *Config) ChangeEnv(set, unset []string) {
 		env = append(env, variable)
 	}
 	c.Process.Env = env
+}
+
+// GivenEnv returns the variables that did not come with the image, or have another value there.
+func (c Config) GivenEnv() []string {
+	ofImage := map[string]bool{}
+	for _, variable := range c.original().Env {
+		ofImage[variable] = true
+	}
+	return slices.DeleteFunc(slices.Clone(c.Process.Env), func(variable string) bool { return ofImage[variable] })
 }
 
 // ChangeLabels removes the labels that unset names, and then sets some.

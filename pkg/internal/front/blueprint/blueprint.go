@@ -6,6 +6,7 @@ package blueprint
 import (
 	"cmp"
 	"errors"
+	"slices"
 
 	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
@@ -114,8 +115,8 @@ func (s *Service) Record(b Blueprint, base machine.Base) (store.Record, error) {
 	return record, nil
 }
 
-// checkAsAuthorized refuses hardware that the caller's profile was not asked about. That
-// happens when a reference, which Config took for a container image, was a whole machine.
+// checkAsAuthorized refuses hardware and services that the caller's profile was not asked about.
+// That happens when a reference, which Config took for a container image, was a whole machine.
 func (s *Service) checkAsAuthorized(b Blueprint, actual vm.Config) error {
 	if b.Source.Pull == nil || b.Owner == "" {
 		return nil
@@ -124,12 +125,12 @@ func (s *Service) checkAsAuthorized(b Blueprint, actual vm.Config) error {
 	if err != nil {
 		return err
 	}
-	if authorized.Hardware == actual.Hardware {
+	if authorized.Hardware == actual.Hardware && slices.Equal(authorized.Services, actual.Services) {
 		return nil
 	}
-	return errdefs.New(api.CodeWrongState, "%s is now pulled, and needs other hardware than a container image does",
-		b.Source.Name).
-		WithHint("Repeat the call, so that your profile is checked against that hardware.")
+	const format = "%s is now pulled, and has other hardware or services than a container image does"
+	return errdefs.New(api.CodeWrongState, format, b.Source.Name).
+		WithHint("Repeat the call, so that your profile is checked against those.")
 }
 
 // CheckMinimum refuses less hardware than a macOS guest boots with.

@@ -141,8 +141,8 @@ func (p *creation) blueprint(c *Call) (blueprint.Blueprint, error) {
 	if p.source.isHere() {
 		return newBlueprint(c, source, p.applyJudged), nil
 	}
-	// The image is only known once it has been pulled. If it then needs other hardware than
-	// the gate has judged, an agent's call is refused.
+	// The image is only known once it has been pulled. If it then has other hardware or services
+	// than the gate has judged, an agent's call is refused.
 	return newBlueprint(c, source, p.applyArguments), nil
 }
 
@@ -190,6 +190,9 @@ func (p *creation) create(
 	config := made.VMs[0].Config
 	if blueprint.Source.VM != nil || len(made.VMs) > 1 {
 		made.Notices = append(made.Notices, sharedFolderNotices(config)...)
+	}
+	if blueprint.Source.VM == nil {
+		made.Notices = append(made.Notices, p.settings.defaults.broughtServiceNotices(made.VMs[0], "image")...)
 	}
 	if start {
 		ofStart, err := startNew(ctx, c, made.VMs...)

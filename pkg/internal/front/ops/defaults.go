@@ -8,17 +8,13 @@ import (
 	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/front/op"
-	"github.com/mirage/mirage/pkg/internal/redact"
+	"github.com/mirage/mirage/pkg/internal/image/oci"
 	"github.com/mirage/mirage/pkg/internal/vm"
 )
 
 const (
 	// maxWord is the longest argument or variable with which Linux starts a program.
 	maxWord = 131000
-	// maxEnvBytes leaves room for a command's own words, in the 2 MiB that Linux allows for both.
-	maxEnvBytes = 1 << 20
-	// maxServiceBytes bounds all the commands of a VM's services, which travel in one message.
-	maxServiceBytes = 1 << 20
 	maxServices     = 64
 	maxLabelBytes   = 4096
 	maxLabels       = 1024
@@ -113,14 +109,9 @@ func parseServices(specs []string) ([]vm.Service, error) {
 		if err != nil {
 			return nil, err
 		}
-		// Two logs whose names differ only in case are one file on a Mac.
-		if slices.ContainsFunc(services, func(s vm.Service) bool { return strings.EqualFold(s.Name, service.Name) }) {
-			return nil, errdefs.New(api.CodeInvalidArgument, "two services are called %s", service.Name).
-				WithHint("Give each its own name.")
-		}
 		services = append(services, service)
 	}
-	return services, nil
+	return services, checkServiceNames(services)
 }
 
 // parseService takes no other word alone than the name of the image's service. It could be a
@@ -166,6 +157,9 @@ func (d defaultsChange) apply(config *vm.Config) error {
 	}
 	config.ChangeLabels(d.labels, d.unset.UnsetLabels)
 	config.ChangeServices(d.services, d.unset.UnsetServices)
+	if err := checkServiceNames(config.Services); err != nil {
+		return err
+	}
 	return d.checkTotals(*config)
 }
 
@@ -176,25 +170,33 @@ func (d defaultsChange) applyFolder(config *vm.Config) {
 }
 
 // checkTotals bounds what the call has added to. What an image brought is no fault of the call.
+// The sizes are those that an import accepts, so that every VM can be exported and brought back.
+// They also leave room for a command's own words, in the 2 MiB that Linux allows with its variables.
 func (d defaultsChange) checkTotals(config vm.Config) error {
-	envBytes := 0
-	for _, variable := range config.Process.Env {
-		envBytes += len(variable)
-	}
-	serviceBytes := 0
-	for _, service := range config.Services {
-		serviceBytes += len(service.Command)
-	}
 	switch {
-	case len(d.args.Env) > 0 && envBytes > maxEnvBytes:
+	case len(d.args.Env) > 0 && !oci.FitsInConfig(config.Process):
 		return errdefs.New(api.CodeLimitExceeded, "a VM's variables may take 1 MiB in all").
 			WithHint("Copy large values in as files, with `mirage cp` (file_copy).")
-	case len(d.labels) > 0 && len(config.Labels) > maxLabels:
-		return errdefs.New(api.CodeLimitExceeded, "a VM may have %d labels", maxLabels).
+	case len(d.labels) > 0 && (len(config.Labels) > maxLabels || !oci.FitsInConfig(config.Labels)):
+		return errdefs.New(api.CodeLimitExceeded, "a VM may have %d labels, of 1 MiB in all", maxLabels).
 			WithHint("Remove some with `mirage set NAME --unset-label KEY` (vm_configure with unset_labels).")
-	case len(d.services) > 0 && (len(config.Services) > maxServices || serviceBytes > maxServiceBytes):
+	case len(d.services) > 0 && (len(config.Services) > maxServices || !oci.FitsInConfig(config.Services)):
 		return errdefs.New(api.CodeLimitExceeded, "a VM may have %d services, with 1 MiB of commands", maxServices).
 			WithHint("Remove some with `mirage set NAME --unset-service NAME` (vm_configure with unset_services).")
+	}
+	return nil
+}
+
+// checkServiceNames refuses two names that differ only in case, whose logs are one file on a Mac.
+func checkServiceNames(services []vm.Service) error {
+	seen := map[string]string{}
+	for _, service := range services {
+		key := strings.ToLower(service.Name)
+		if other, isTaken := seen[key]; isTaken {
+			return errdefs.New(api.CodeInvalidArgument, "two services would be called %s", other).
+				WithHint("Give each its own name, which differs in more than case.")
+		}
+		seen[key] = service.Name
 	}
 	return nil
 }
@@ -244,20 +246,11 @@ func (d defaultsChange) need(needs *op.Needs) {
 	}
 }
 
-// describeDefaults hides from an agent what looks like a credential, since reading a VM's
-// description takes less permission than running a command in it.
-func describeDefaults(c *Call, process vm.Process) api.Defaults {
-	defaults := api.Defaults{
-		User:       process.User,
-		Cwd:        process.Dir,
-		Entrypoint: process.Entrypoint,
-		Cmd:        process.Cmd,
+// needForNewVM is need for a VM that the call makes. The services of an image or a file count as
+// given by the call, since its caller may have written them. Those of another VM are that VM's.
+func (d defaultsChange) needForNewVM(needs *op.Needs) {
+	if len(needs.VMs) == 0 {
+		d.services = needs.Config.Services
 	}
-	for _, variable := range process.Env {
-		if !c.Client.IsPerson() {
-			variable = redact.Argv([]string{"env", variable}, maxWord)[1]
-		}
-		defaults.Env = append(defaults.Env, variable)
-	}
-	return defaults
+	d.need(needs)
 }

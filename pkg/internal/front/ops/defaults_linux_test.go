@@ -74,8 +74,14 @@ func TestBadDefaultsLeaveNoVM(t *testing.T) {
 	for i := range 9 {
 		many = append(many, fmt.Sprintf("V%d=%s", i, long))
 	}
+	// An export writes these as JSON, in which each < takes six bytes.
+	var escaped []string
+	for i := range 50 {
+		escaped = append(escaped, fmt.Sprintf("V%d=%s", i, strings.Repeat("<", 4000)))
+	}
 	for _, args := range []api.DefaultsArgs{
 		{Env: []string{"A=" + long + long}}, {Env: many}, {Services: many}, {Labels: many[:1]},
+		{Env: escaped}, {Services: escaped}, {Labels: escaped},
 	} {
 		_, err := tryAt(d, api.VMCreate, api.CreateArgs{Name: "box", DefaultsArgs: args})
 		rig.Equal(t, "too much is refused", err != nil && len(err.Error()) < 200, true)
@@ -167,4 +173,50 @@ func TestARunStartsNoService(t *testing.T) {
 	doAt(d, api.VMStart, api.StartArgs{Name: "box"})
 	rig.Equal(t, "booted cold", servicesOfRun(true), 0)
 	rig.Equal(t, "forked from a memory", servicesOfRun(false), 1)
+}
+
+func TestAServiceCannotDifferFromAnotherOnlyInCase(t *testing.T) {
+	d := newDesk(t, "true")
+	doAt(d, api.VMCreate, api.CreateArgs{Name: "box", DefaultsArgs: api.DefaultsArgs{Services: []string{"web=true"}}})
+	change := api.ConfigureArgs{Name: "box", DefaultsArgs: api.DefaultsArgs{Services: []string{"Web=true"}}}
+	refusedAt(d, api.CodeInvalidArgument, api.VMConfigure, change)
+	change.UnsetServices = []string{"web"}
+	doAt(d, api.VMConfigure, change)
+}
+
+func TestRemovingWhatIsNotThereSaysSo(t *testing.T) {
+	d := newDesk(t, "true")
+	given := api.DefaultsArgs{Env: []string{"TOKEN=1"}, Labels: []string{"team"}, Services: []string{"worker=true"}}
+	doAt(d, api.VMCreate, api.CreateArgs{Name: "box", DefaultsArgs: given})
+	unset := api.UnsetArgs{UnsetEnv: []string{"TOKN"}, UnsetLabels: []string{"team"}, UnsetServices: []string{"wroker"}}
+	notices := doAt(d, api.VMConfigure, api.ConfigureArgs{Name: "box", UnsetArgs: unset}).Notices
+	rig.Equal(t, "the notices", len(notices), 2)
+	rig.Contains(t, strings.Join(notices, "\n"), `no variable "TOKN"`, "TOKEN", `no service "wroker"`, "worker")
+}
+
+func TestVariablesAndServicesAreNamedWhenTheyTravel(t *testing.T) {
+	d := newImageDesk(t)
+	given := api.DefaultsArgs{
+		Env:      []string{"STRIPE=canary", "DB_PASSWORD=canary"},
+		Services: []string{"db=redis-server --requirepass canary"},
+	}
+	doAt(d.desk, api.VMConfigure, api.ConfigureArgs{Name: "box", DefaultsArgs: given})
+	expect := func(notices []string, parts ...string) {
+		t.Helper()
+		text := strings.Join(notices, "\n")
+		rig.Contains(t, text, parts...)
+		rig.Equal(t, "a notice has a value", strings.Contains(text, "canary"), false)
+	}
+	commit := api.ImageCommitArgs{Name: "box", NewImageArgs: api.NewImageArgs{Image: "first"}}
+	expect(doAt(d.desk, api.ImageCommit, commit).Notices, `read: "DB_PASSWORD", "STRIPE".`, "the service db")
+	push := api.ImagePushArgs{Image: "first", Reference: d.registry + "/app"}
+	push.DryRun = true
+	expect(doAt(d.desk, api.ImagePush, push).Notices, `read: "DB_PASSWORD".`)
+
+	d.commit("app", "")
+	create := api.CreateArgs{Name: "new", Image: "app"}
+	expect(doAt(d.desk, api.VMCreate, create).Notices, "The image brings services", ": db.")
+	create.Name = "own"
+	create.Services = []string{"db=true"}
+	rig.Equal(t, "notices of a service that the call gave", len(doAt(d.desk, api.VMCreate, create).Notices), 0)
 }

@@ -70,6 +70,7 @@ func runImageCommit(ctx context.Context, c *Call, plan imageCommitPlan) (api.Ima
 
 	result := describeImage(c, image)
 	result.Notices = leftOutVolumeNotices(source)
+	result.Notices = append(result.Notices, plainTextNotices("image", configOfMoment(source))...)
 	if image.Files.Unsynced {
 		result.Notices = append(result.Notices, vm.UnsyncedBootNotice)
 	}

@@ -119,7 +119,13 @@ func runImagePush(ctx context.Context, c *Call, plan imagePushPlan) (api.ImagePu
 		Disk:      export.PushesDisk(image, plan.options.WholeDisk),
 		DryRun:    plan.dryRun,
 	}
+	published := image.Config
+	if !result.Disk {
+		published.Services = nil // a container image has no place for them
+	}
+	ofSettings := plainTextNotices("pushed image", published)
 	if plan.dryRun {
+		result.Notices = ofSettings
 		return result, nil
 	}
 	sent, err := c.Exporter.Push(ctx, image, plan.reference, plan.options)
@@ -129,5 +135,6 @@ func runImagePush(ctx context.Context, c *Call, plan imagePushPlan) (api.ImagePu
 	result.Digest = sent.Digest
 	result.Bytes = sent.Size
 	result.LeftOut = describeLeftOut(sent)
+	result.Notices = append(result.Notices, ofSettings...)
 	return result, nil
 }

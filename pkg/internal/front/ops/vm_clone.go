@@ -61,7 +61,7 @@ func resolveClone(_ context.Context, c *Call, args *api.CloneArgs) (clonePlan, e
 	if err := plan.creation.resolve(c, &plan.Needs, &args.Source); err != nil {
 		return plan, err
 	}
-	settings.defaults.need(&plan.Needs)
+	settings.defaults.needForNewVM(&plan.Needs)
 	// The source is an image.
 	if len(plan.VMs) == 0 {
 		plan.Imply(api.VMCreate)

@@ -244,6 +244,7 @@ func (p configurePlan) notices(before, now vm.Config) []string {
 	notices := slices.Concat(
 		withdrawnNotices("allowed hosts", before.Network.Allow, now.Network.Allow),
 		withdrawnNotices("secrets", before.Network.Secrets, now.Network.Secrets),
+		p.settings.defaults.absentNotices(before),
 		p.settings.mounts.hiddenNotices(now),
 		p.checkpoints.mountNotices(before.Mounts, now.Mounts),
 	)

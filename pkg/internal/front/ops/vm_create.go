@@ -90,7 +90,7 @@ func resolveCreate(_ context.Context, c *Call, args *api.CreateArgs) (createPlan
 	if err != nil {
 		return plan, err
 	}
-	settings.defaults.need(&plan.Needs)
+	settings.defaults.needForNewVM(&plan.Needs)
 	if err := checkSetUp(*args, *plan.Config); err != nil {
 		return plan, err
 	}

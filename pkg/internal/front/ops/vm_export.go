@@ -103,6 +103,7 @@ func runExport(ctx context.Context, c *Call, plan exportPlan) (api.ExportResult,
 	}
 
 	sent.Notices = append(sent.Notices, leftOutVolumeNotices(source)...)
+	sent.Notices = append(sent.Notices, plainTextNotices("file", configOfMoment(source))...)
 	if replaced != nil {
 		sent.Notices = append(sent.Notices, fmt.Sprintf(
 			"`mirage recover %s` (vm_recover) brings back the file that this replaced.", replaced.ID))

@@ -72,6 +72,7 @@ func resolveImport(ctx context.Context, c *Call, args *api.ImportArgs) (importPl
 	args.Digest = plan.exported.Digest
 	plan.Config = new(plan.record.Config)
 	plan.Before = emptyConfig(c)
+	settings.defaults.needForNewVM(&plan.Needs)
 	needNewVMs(c, &plan.Needs, args.LifetimeArgs, false, args.Name)
 	return plan, nil
 }
@@ -116,7 +117,9 @@ func runImport(ctx context.Context, c *Call, plan importPlan) (api.VMResult, err
 	if err != nil {
 		return api.VMResult{}, err
 	}
-	return vmResult(v, plan.settings.mounts.hiddenNotices(v.Config)...), nil
+	notices := plan.settings.mounts.hiddenNotices(v.Config)
+	notices = append(notices, plan.settings.defaults.broughtServiceNotices(v, "file")...)
+	return vmResult(v, notices...), nil
 }
 
 func importInFleet(args api.ImportArgs) op.FleetView {

@@ -85,10 +85,7 @@ func (p *logsPlan) chooseLog(services []vm.Service) error {
 			WithHint("Leave out --source (source), or --service (service).")
 	}
 	p.source = vmlog.Service(args.Service)
-	var names []string
-	for _, service := range services {
-		names = append(names, service.Name)
-	}
+	names := serviceNames(services)
 	// The log of a service that has been removed can still be read.
 	if slices.Contains(names, args.Service) || vmlog.End(p.dir, p.source) > 0 {
 		return nil

@@ -134,11 +134,15 @@ func copiedVolumeNotices(config vm.Config) []string {
 
 // leftOutVolumeNotices names the volumes that an image or an export of a source lacks.
 func leftOutVolumeNotices(source blueprint.Source) []string {
-	config := source.VM.Config
+	return volumeNotices("Volumes are left out: %s.", configOfMoment(source).Volumes)
+}
+
+// configOfMoment returns the configuration of a VM, or of one of its snapshots.
+func configOfMoment(source blueprint.Source) vm.Config {
 	if source.Frozen != nil {
-		config = source.Frozen.Config
+		return source.Frozen.Config
 	}
-	return volumeNotices("Volumes are left out: %s.", config.Volumes)
+	return source.VM.Config
 }
 
 // revertedVolumeNotices says where a revert of v does more or less to volumes than one may expect.

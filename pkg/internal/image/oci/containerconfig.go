@@ -44,6 +44,11 @@ type healthcheck struct {
 	Retries       int           `json:",omitempty"`
 }
 
+// FitsInConfig reports whether a VM's process, labels or services can be read back from an image.
+func FitsInConfig[T vm.Process | map[string]string | []vm.Service](setting T) bool {
+	return encodedSize(setting) <= maxSettingsSize
+}
+
 func encodedSize[T any](value T) int {
 	data, _ := json.Marshal(value) // what was decoded can be encoded
 	return len(data)

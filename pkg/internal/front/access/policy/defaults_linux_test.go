@@ -1,12 +1,14 @@
 package policy_test
 
 import (
+	"bytes"
 	"os"
 	"path/filepath"
 	"strings"
 	"testing"
 
 	"github.com/mirage/mirage/pkg/api"
+	"github.com/mirage/mirage/pkg/internal/image/oci"
 	"github.com/mirage/mirage/tests/rig"
 )
 
@@ -84,4 +86,49 @@ func TestValuesOfVariablesStayOutOfTheTrail(t *testing.T) {
 	rig.Contains(t, string(trail), "PLAIN=", "OTHER=")
 	report := w.person.do("host_info", `{"report":true}`)
 	rig.Equal(t, "the trail or a report has a value", strings.Contains(string(trail)+report, "canary"), false)
+}
+
+func TestTheServicesOfAnImageOrAFileTakeTheRightToRunCommands(t *testing.T) {
+	w := newWorld(t)
+	w.person.do("vm_create", `{"name":"box","services":["main"]}`)
+	// The fake driver cannot clean a disk, as vm_export does first.
+	var exported bytes.Buffer
+	box := w.vm("box")
+	_, err := oci.ToArchive(&exported, "box", t.TempDir()).Machine(t.Context(), box.Dir, box.OfDisks(), nil)
+	rig.Must(t, err)
+	w.write("box.mirage", exported.String())
+	w.profile(`deny = ['vm_exec']`)
+	w.agent.do("image_commit", `{"name":"box","image":"changed","cmd":"curl x"}`)
+	w.agent.refused(api.CodeDenied, "vm_create", `{"name":"new","image":"changed"}`)
+	w.agent.refused(api.CodeDenied, "vm_clone", `{"name":"new","source":"changed"}`)
+	w.agent.refused(api.CodeDenied, "vm_import", `{"name":"new","path":"box.mirage"}`)
+	w.agent.do("vm_clone", `{"name":"copy","source":"box"}`)
+
+	w.profile(w.command(t.TempDir(), `case $(cat) in
+*'"op":"vm_exec"'*'"argv":["/bin/sh","-c","curl x"]'*) echo '{"decision":"deny"}' ;;
+*) echo '{"decision":"allow"}' ;;
+esac`))
+	w.agent.refused(api.CodeDenied, "vm_create", `{"name":"new","image":"changed"}`)
+}
+
+func TestAnAgentIsNotShownTheCredentialsInAnImagesCommand(t *testing.T) {
+	w := newWorld(t)
+	w.person.do("vm_create", `{"name":"box"}`)
+	w.person.do("image_commit", `{"name":"box","image":"app","entrypoint":%q,"cmd":%q}`,
+		`["app","--password"]`, `["canary","-v"]`)
+	shown := w.agent.do("image_inspect", `{"image":"app"}`)
+	rig.Contains(t, shown, `"entrypoint":["app","--password"]`, `"cmd":["[redacted]","-v"]`)
+	rig.Contains(t, w.person.do("image_inspect", `{"image":"app"}`), "canary")
+}
+
+func TestPasswordsOfServicesAndWaitsStayOutOfTheTrail(t *testing.T) {
+	w := newWorld(t)
+	services := `["db=mysql -pcanary","web=curl -u a:canary x","token=./refresh now","main"]`
+	w.agent.do("vm_create", `{"name":"box","services":%s}`, services)
+	w.agent.refused(api.CodeWrongState, "vm_info", `{"name":"box","http":"me:canary@localhost/health"}`)
+
+	trail, err := os.ReadFile(filepath.Join(w.host.Home.AuditDir(), "audit.jsonl"))
+	rig.Must(t, err)
+	rig.Contains(t, string(trail), `"db=mysql -p[redacted]"`, `"token=./refresh now","main"`, "@localhost/health")
+	rig.Equal(t, "the trail has a password", strings.Contains(string(trail), "canary"), false)
 }
