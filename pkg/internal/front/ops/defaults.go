@@ -14,10 +14,10 @@ import (
 
 const (
 	// maxWord is the longest argument or variable with which Linux starts a program.
-	maxWord = 131000
-	maxServices     = 64
-	maxLabelBytes   = 4096
-	maxLabels       = 1024
+	maxWord       = 131000
+	maxServices   = 64
+	maxLabelBytes = 4096
+	maxLabels     = 1024
 )
 
 // defaultsChange is a call's api.DefaultsArgs and api.UnsetArgs, once they are checked.

@@ -41,7 +41,9 @@ func describeDefaults(c *Call, process vm.Process) api.Defaults {
 	return defaults
 }
 
-func redactVariable(variable string) string { return redact.Argv([]string{"env", variable}, maxWord)[1] }
+func redactVariable(variable string) string {
+	return redact.Argv([]string{"env", variable}, maxWord)[1]
+}
 
 // plainTextNotices names the settings that may be private and go into an export or an image, which
 // holder names. They are all the variables that the VM was given, and what looks like a credential.
