@@ -24,6 +24,8 @@ const (
 	// trustComment stands above each authority. In a guest's bundle it tells one that may be
 	// taken out again from the same one that came with the image.
 	trustComment = "# Added by Mirage's setting " + TrustKey + "\n"
+	// pkcs7SignedData is the encoded object identifier in a .p7b file, as Windows exports a chain.
+	pkcs7SignedData = "\x06\x09\x2a\x86\x48\x86\xf7\x0d\x01\x07\x02"
 )
 
 // TrustFiles are the paths of files with certificate authorities, as PEM or DER.
@@ -95,9 +97,14 @@ func parseCertificates(content []byte) ([]*x509.Certificate, error) {
 		}
 		found = append(found, certificate)
 	}
+	isPKCS7 := bytes.Contains(text, []byte("-----BEGIN PKCS7")) || bytes.Contains(content, []byte(pkcs7SignedData))
 	switch {
 	case len(found) < bytes.Count(text, []byte("-----BEGIN CERTIFICATE-----")):
 		return nil, errors.New("holds a certificate that is damaged or cut short")
+	case len(found) == 0 && isPKCS7:
+		return nil, errors.New("is PKCS #7, which `openssl pkcs7 -print_certs` converts to PEM")
+	case len(found) == 0 && bytes.Contains(text, []byte("-----BEGIN TRUSTED CERTIFICATE")):
+		return nil, errors.New("is in OpenSSL's own format, which `openssl x509` converts to PEM")
 	case len(found) == 0:
 		return nil, errors.New("holds no certificate")
 	}

@@ -78,6 +78,10 @@ func TestABadFileOfAuthoritiesIsRefusedWhenItIsSet(t *testing.T) {
 		fileWith(t, make([]byte, 2<<20)): "larger than 1 MiB",
 		fileWith(t, asPEM("CERTIFICATE", []byte("x"))): "cannot be read",
 		fileWith(t, certificateFor(t, "server")):       "a server's certificate",
+
+		fileWith(t, asPEM("PKCS7", []byte("x"))):               "openssl pkcs7",
+		fileWith(t, []byte("0\x0b"+pkcs7SignedData)):           "openssl pkcs7",
+		fileWith(t, asPEM("TRUSTED CERTIFICATE", []byte("x"))): "openssl x509",
 	} {
 		if err := Set(t.Context(), home, TrustKey, path); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("got %v, want %q", err, want)
