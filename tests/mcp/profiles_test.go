@@ -91,7 +91,8 @@ func TestWhatProfilesOffer(t *testing.T) {
 	offered := func(flags ...string) []tool { return listTools(t, home.MCP(t.TempDir(), flags...)) }
 
 	reading := slices.DeleteFunc(offered("--toolsets", "all"), func(tool tool) bool {
-		return !*tool.Annotations.ReadOnlyHint && tool.Name != "vm_view"
+		// vm_info acts in the guest only with a condition, which the profile refuses.
+		return !*tool.Annotations.ReadOnlyHint && tool.Name != "vm_view" && tool.Name != "vm_info"
 	})
 	if got := namesOf(offered("--toolsets", "all", "--profile", "readonly")); !slices.Equal(got, namesOf(reading)) {
 		t.Errorf("readonly offers %v", got)
