@@ -159,6 +159,7 @@ func (b *build) check(plan *dockerfile.Plan) error {
 func (b *build) cleanUp(ctx context.Context) {
 	b.stopBuilder()
 	b.work.Discard()
+	_ = b.Context.SaveDigests() // now, so that the limit covers them. Without them files are read again.
 	if !b.cacheGrew {
 		return
 	}

@@ -51,6 +51,9 @@ func OpenContext(dir string, options ContextOptions) (*Context, error) {
 // Ignores reports whether .dockerignore leaves out a path, which is relative to the context.
 func (c *Context) Ignores(rel string) bool { return c.rules.ignores(rel) }
 
+// SaveDigests writes the digest cache, if it has changed.
+func (c *Context) SaveDigests() error { return c.digests.save() }
+
 // Close saves the digest cache. The context's uploads cannot be sent afterwards.
 func (c *Context) Close() error {
 	c.root.Close()

@@ -123,6 +123,7 @@ func (c *digestCache) save() error {
 	if c.file == "" || !c.isChanged {
 		return nil
 	}
+	c.isChanged = false
 	data := []byte(digestCacheHeader)
 	for key, sum := range c.used {
 		data = append(append(data, key[:]...), sum[:]...)
