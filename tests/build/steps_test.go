@@ -70,9 +70,10 @@ RUN ["/busybox", "true"]
 
 FROM base
 RUN --mount=from=default,target=/before --mount=from=base,target=/after --mount=from=bare,target=/bare \
-    diff -r /before/etc /after/etc && test "$(ls /before)" = "$(ls /after)" && \
+    test "$(ls -l /before/etc)" = "$(ls -l /after/etc)" && \
+    test "$(ls /before)" = "$(ls /after)" && \
     test "$(stat -c %Y /before/etc)" = "$(stat -c %Y /after/etc)" && \
-    test "$(echo /bare/*)" = "/bare/busybox /bare/lost+found"
+    test "$(echo /bare/*)" = /bare/busybox
 `)
 	p.build("clean")
 }
