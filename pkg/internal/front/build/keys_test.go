@@ -89,7 +89,8 @@ func TestACacheMountFollowsItsSeedAndItsConfinement(t *testing.T) {
 		b.Confinement.Mode = confinement
 		return b.keyOfCacheMount(cacheIdentity{id: "npm", seed: dockerfile.Source{Stage: seed}})
 	}
-	rig.Equal(t, "shared by two builds", keyWith("a", "") == keyWith("a", ""), true)
-	rig.Equal(t, "shared with another seed", keyWith("a", "") == keyWith("b", ""), false)
-	rig.Equal(t, "shared with a confined build", keyWith("a", "") == keyWith("a", api.NetNone), false)
+	first := keyWith("a", "")
+	rig.Equal(t, "shared by two builds", first == keyWith("a", ""), true)
+	rig.Equal(t, "shared with another seed", first == keyWith("b", ""), false)
+	rig.Equal(t, "shared with a confined build", first == keyWith("a", api.NetNone), false)
 }
