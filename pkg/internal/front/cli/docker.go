@@ -178,7 +178,7 @@ var dockerFlags = []struct{ commands, flags, instead string }{
 	{"set clone", "p publish", "Add a port to a VM that exists with `mirage forward NAME HOSTPORT:GUESTPORT`."},
 	{"set clone", "copy-in", "Copy into a VM that exists with `mirage cp PATH NAME:PATH`."},
 	{"run create", "expose", "Leave it out: -p reaches any port of the guest."},
-	{"run", "l label service restart", createInstead},
+	{"run", "label service restart", createInstead},
 	{"create", "restart", "Leave it out: a --service is restarted when it fails. `mirage set NAME --autostart` " +
 		"has the VM start at login."},
 	{"create", "d detach", "Start it with --start, and add --service main to run the image's own command."},

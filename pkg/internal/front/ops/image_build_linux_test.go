@@ -47,6 +47,14 @@ func TestABuildReplacesOnlyBuiltImagesUnasked(t *testing.T) {
 	doAt(agent, api.ImageBuild, inline("own", "FROM own\nUSER app"))
 }
 
+func TestAnAgentCannotPlantAnImageUnderAPublicName(t *testing.T) {
+	agent := newDesk(t, "true").asAgent(config.SandboxProfile)
+	for _, name := range []string{"python:3.13", "Node", "docker.io/library/debian", "astral/uv", "ghcr.io/me/app:1"} {
+		refusedAt(agent, api.CodeApprovalRequired, api.ImageBuild, inline(name, "FROM default"))
+	}
+	doAt(agent, api.ImageBuild, inline("python-tests:1", "FROM default"))
+}
+
 func TestADockerfileIsNotQuotedToWhoMayNotReadIt(t *testing.T) {
 	d := newDesk(t, "echo TOKEN_IS_PRIVATE > .env; echo .env > .gitignore")
 	outside := filepath.Join(t.TempDir(), "Dockerfile")

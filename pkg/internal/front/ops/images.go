@@ -72,12 +72,17 @@ func needNewImage(c *Call, needs *op.Needs, args api.NewImageArgs) (images.Targe
 		needs.AddTarget(op.ImageTarget, images.Name(old), old.ID)
 	}
 	// The new image would hide one that was pulled under that name.
-	if pulled, err := c.Images.Find(args.Image, ""); err == nil && images.IsPulled(pulled) {
+	pulled, err := c.Images.Find(args.Image, "")
+	hidesPulled := err == nil && images.IsPulled(pulled)
+	if hidesPulled {
 		needs.Imply(api.ImageDelete)
 		needs.AddTarget(op.ImageTarget, images.Name(pulled), pulled.ID)
+	}
+	// A person who later runs python:3 with a mount must not get what an agent has planted.
+	if hidesPulled || old.Name == "" && images.LooksPublic(args.Image) {
 		needs.AddRisks(op.NewRisk(config.RiskLoss,
 			"Give the name %s to the agent's image. Whoever runs it then gets that, and not the registry's.",
-			images.Name(pulled)))
+			args.Image))
 	}
 
 	target := images.Target{Name: args.Image, Replace: args.Replace}
