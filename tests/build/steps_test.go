@@ -55,7 +55,7 @@ RUN --mount=type=cache,target=/mine,uid=1234 touch /mine/file && echo by a user 
 
 	p.write("Dockerfile", "FROM default\nRUN echo ran\nRUN --mount=type=secret,id=key,required true\n")
 	refusal := p.Refused("invalid_argument", "build", p.dir, "-t", "mounts")
-	rig.Contains(t, refusal, "Dockerfile:3", "--secret key")
+	rig.Contains(t, refusal, "Dockerfile:3", "secret set key")
 	rig.Equal(t, "a step ran first", strings.Contains(refusal, "| ran"), false)
 }
 

@@ -45,7 +45,7 @@ func (b *build) checkSecrets(step dockerfile.Step) error {
 		}
 		if _, given := b.secretFor(mount); !given {
 			return errdefs.New(api.CodeInvalidArgument, "the build was not given the secret %q", mount.ID).
-				WithHint("Store it with `mirage secret set %[1]s --host HOST`, and add --secret %[1]s (secrets).",
+				WithHint("Store it with `mirage secret set %s --host HOST`, and name it with --secret (secrets).",
 					secretName(mount.ID))
 		}
 	}
