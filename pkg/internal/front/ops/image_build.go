@@ -106,7 +106,9 @@ func checkBuilderArgs(args api.MachineArgs) error {
 // other image may be the only copy of somebody's work.
 func needBuiltImage(c *Call, needs *op.Needs, name string, replace bool) (images.Target, error) {
 	old, _ := c.Images.GetLocal(name) // there may be none
-	target, err := needNewImage(c, needs, api.NewImageArgs{Image: name, Replace: replace || old.Build != nil})
+	// A free name is no reason to refuse if another build takes it before it is checked.
+	mayReplace := replace || old.Build != nil || old.Name == "" && c.Client.IsPerson()
+	target, err := needNewImage(c, needs, api.NewImageArgs{Image: name, Replace: mayReplace})
 	if c.Client.IsPerson() {
 		// A committed image may take the name while the build runs, so the build looks again.
 		target.Replace = replace

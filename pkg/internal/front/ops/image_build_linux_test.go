@@ -181,9 +181,9 @@ func TestAWrongNameInADockerfileHasItsLine(t *testing.T) {
 
 func TestAPersonIsToldOfABaseThatAnAgentHasMade(t *testing.T) {
 	d := newDesk(t, "true")
-	doAt(d.asAgent(config.DefaultProfile), api.ImageBuild, inline("python:3", "FROM default"))
-	built := doAt(d, api.ImageBuild, inline("app", "FROM python:3"))
-	rig.Contains(t, strings.Join(built.Notices, " "), "python:3", "an agent has made")
+	doAt(d.asAgent(config.DefaultProfile), api.ImageBuild, inline("tools:3", "FROM default"))
+	built := doAt(d, api.ImageBuild, inline("app", "FROM tools:3"))
+	rig.Contains(t, strings.Join(built.Notices, " "), "tools:3", "an agent has made")
 }
 
 func TestACopyWithoutAContextSaysSo(t *testing.T) {
