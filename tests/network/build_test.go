@@ -52,7 +52,7 @@ func TestBuildAndServe(t *testing.T) {
 		}
 		writePage("first")
 		rig.Must(t, os.WriteFile(filepath.Join(context, "Dockerfile"), []byte(serverDockerfile), 0o644))
-		build := []string{"build", context, "-t", "site:1", "--secret", "TOKEN", "--allow", "api.test"}
+		build := []string{"build", context, "-t", "site:1", "--secret", "TOKEN", "--net", "allowlist", "--allow", "api.test"}
 
 		// apt-get update succeeds although it is refused. The next build must not take that from the cache.
 		rig.Contains(t, h.Refused("step_failed", build...), "Dockerfile:4", "--allow deb.mirror.test")

@@ -69,6 +69,9 @@ func (b *build) startBuilder(ctx context.Context, at position) error {
 		return err
 	}
 	b.builder = &builder{Scratch: scratch, at: at.before, disks: disks, received: map[string]bool{}}
+	for _, notice := range scratch.Notices {
+		b.notify(notice)
+	}
 	uses := make([]wire.StageDisk, len(disks))
 	for i, attached := range disks {
 		attached.root = wire.DiskRoot(i)
