@@ -3,7 +3,6 @@ package supervisor
 import (
 	"context"
 	"fmt"
-	"os"
 	"path/filepath"
 	"slices"
 
@@ -130,13 +129,7 @@ func formatIfNew(volume *store.Volume) error {
 // newFileSystem writes a sparse, empty ext4 into dir, and returns its name.
 func newFileSystem(dir string, sizeMB int) (string, error) {
 	name := disk.NewRawName()
-	return name, hostfs.Replace(filepath.Join(dir, name), 0o600, func(file *os.File) error {
-		writer, err := ext4.NewWriter(file, ext4.Options{MinSize: int64(sizeMB) << 20})
-		if err != nil {
-			return err
-		}
-		return writer.Close()
-	})
+	return name, ext4.WriteEmpty(filepath.Join(dir, name), int64(sizeMB)<<20)
 }
 
 // refreezeVolumes undoes thawVolumes after a restore whose guest never ran, so that the saved

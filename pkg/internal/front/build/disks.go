@@ -8,6 +8,7 @@ import (
 	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/front/build/dockerfile"
+	"github.com/mirage/mirage/pkg/internal/image/ext4"
 	"github.com/mirage/mirage/pkg/internal/proto/wire"
 	"github.com/mirage/mirage/pkg/internal/state/disk"
 	"github.com/mirage/mirage/pkg/internal/vm"
@@ -144,7 +145,7 @@ func (b *build) takeCacheMount(identity cacheIdentity) (attachedDisk, error) {
 		return taken, nil
 	}
 	taken.needsSeed = !identity.seed.IsZero()
-	if err := writeEmptyFileSystem(taken.path, cacheMountBytes); err != nil {
+	if err := ext4.WriteEmpty(taken.path, cacheMountBytes); err != nil {
 		return attachedDisk{}, err
 	}
 	return taken, os.Truncate(taken.path, diskSizeStep)

@@ -3,13 +3,11 @@ package build
 import (
 	"context"
 	"fmt"
-	"os"
 
 	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/front/build/dockerfile"
 	"github.com/mirage/mirage/pkg/internal/front/images"
-	"github.com/mirage/mirage/pkg/internal/hostfs"
 	"github.com/mirage/mirage/pkg/internal/image/ext4"
 	"github.com/mirage/mirage/pkg/internal/state/disk"
 	"github.com/mirage/mirage/pkg/internal/state/store"
@@ -117,18 +115,8 @@ func inheritedBuild(image store.Frozen) vm.Build {
 func (b *build) withDisk(ctx context.Context, s state) (_ state, err error) {
 	if s.disk == "" {
 		s.disk = disk.NewRawName()
-		return s, writeEmptyFileSystem(b.work.Path(s.disk), 0)
+		return s, ext4.WriteEmpty(b.work.Path(s.disk), 0)
 	}
 	s.disk, err = disk.MergeIfDeeper(ctx, b.work.Dir, s.disk, disk.MaxDepth)
 	return s, err
-}
-
-func writeEmptyFileSystem(path string, minSize int64) error {
-	return hostfs.Replace(path, 0o600, func(file *os.File) error {
-		writer, err := ext4.NewWriter(file, ext4.Options{MinSize: minSize})
-		if err != nil {
-			return err
-		}
-		return writer.Close()
-	})
 }

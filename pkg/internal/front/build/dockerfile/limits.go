@@ -7,7 +7,7 @@ import (
 
 // MaxSize is the most bytes that the text of a Dockerfile may have. It also limits a word or a
 // here-document once its variables are expanded.
-const MaxSize = 1 << 20
+const MaxSize = api.MaxDockerfileSize
 
 const (
 	// maxInstructions limits those of a file, and again those that ONBUILD adds.
