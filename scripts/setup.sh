@@ -58,7 +58,10 @@ if [ ${#needed[@]} -gt 0 ]; then
   micromamba "$verb" -q -y -p "$PWD/$tools" -c conda-forge "${needed[@]}"
 fi
 
-if [ ! tests/mcp/node_modules/.package-lock.json -nt tests/mcp/package-lock.json ]; then
-  echo "Installing with npm into tests/mcp: the official MCP clients and checkers"
-  (cd tests/mcp && npm ci --loglevel=error)
-fi
+for lock in tests/*/package-lock.json; do
+  suite=$(dirname "$lock")
+  if [ ! "$suite/node_modules/.package-lock.json" -nt "$lock" ]; then
+    echo "Installing with npm into $suite: the clients that it runs"
+    (cd "$suite" && npm ci --loglevel=error)
+  fi
+done

@@ -108,3 +108,20 @@ func lostBytes(encoded []byte) bool {
 	withoutBackslashes := bytes.ReplaceAll(encoded, []byte(`\\`), nil)
 	return bytes.Contains(withoutBackslashes, []byte(`\ufffd`))
 }
+
+// As returns a caller whose calls are all those of one client.
+func As(caller Caller, client Client) Caller {
+	return CallerFunc(func(ctx context.Context, req Request) (Result, error) {
+		req.Client = client
+		return caller.Call(ctx, req)
+	})
+}
+
+// Await is Invoke for a face that cannot hand its user a job: it waits, however long the call
+// takes. caller supplies the client, as one from As does.
+func Await[Args, Out any](
+	ctx context.Context, caller Caller, operation api.Operation[Args, Out], args Args,
+) (Out, error) {
+	// A call whose caller is attached never goes on without it.
+	return Invoke(ctx, caller, Request{Streams: &Streams{}}, operation, args)
+}
