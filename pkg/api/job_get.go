@@ -2,7 +2,9 @@ package api
 
 import "encoding/json"
 
-// JobGet returns a job's state and a page of its output.
+// JobGet returns a job's state and a page of its output. A caller whose streams take output
+// follows the job instead, unless it gives WaitFor: it gets the output as it comes, and the
+// result when the job has ended or a WaitS that it gave has passed.
 const JobGet Operation[JobGetArgs, JobGetResult] = "job_get"
 
 // JobGetArgs are the arguments of job_get.

@@ -152,3 +152,9 @@ func ReplaceWithoutSync(path string, data []byte) error {
 	_ = os.Remove(temporary) // the next call writes over one that stays
 	return nil
 }
+
+// IsEmpty reports whether a file exists and holds nothing, as ReplaceWithoutSync may leave it.
+func IsEmpty(path string) bool {
+	info, err := os.Stat(path)
+	return err == nil && info.Size() == 0
+}

@@ -39,6 +39,8 @@ type job struct {
 	output   *jobdir.Spool
 	// logged is output.End, for other goroutines.
 	logged atomic.Int64
+	// synced is set once a save has flushed the job's records to the disk.
+	synced atomic.Bool
 
 	// life ends with the VM, or with hangUp, which kills the command.
 	life      context.Context
@@ -74,8 +76,16 @@ func (s *Supervisor) newJob(saved vm.Job) (*job, error) {
 	stdout := jobWriter{job: j, stream: jobdir.Stdout}
 	stderr := jobWriter{job: j, stream: jobdir.Stderr}
 	j.follower = agentclient.NewFollower(j.id, position, stdout, stderr)
+	j.follower.OnStarted(j.notePID)
 	j.life, j.hangUp = context.WithCancel(s.life)
 	return j, nil
+}
+
+// notePID ignores a failure, since the job does as well without.
+func (j *job) notePID(pid int) {
+	if status, err := j.dir.Status(); err == nil && status.PID != pid {
+		_ = j.dir.UpdateWithoutSync(func(status *jobdir.Status) { status.PID = pid })
+	}
 }
 
 func (j *job) close() {
@@ -88,6 +98,10 @@ func (j *job) close() {
 func (j *job) save(vmID string) (vm.Job, error) {
 	position := j.follower.Position()
 	pendingFile, err := j.dir.SaveInput(position.Pending)
+	if err == nil && !j.synced.Load() {
+		err = j.dir.Sync()
+		j.synced.Store(err == nil)
+	}
 	if errors.Is(err, os.ErrNotExist) {
 		err = nil // Somebody has deleted the job's folder, which must not stop a save.
 	}
@@ -129,7 +143,11 @@ func (s *Supervisor) follow(j *job, first agentclient.Stream) {
 	s.jobs.mu.Lock()
 	delete(s.jobs.byID, j.id)
 	s.jobs.mu.Unlock()
-	s.recordJobEnding(j.id, s.describeEnding(j, exit, err))
+	ending := s.describeEnding(j, exit, err)
+	if ending.Error == nil {
+		ending.SupervisorStarted = s.record().Status.Started
+	}
+	s.recordJobEnding(j.id, ending)
 }
 
 // awaitExit waits for the command to end, and reattaches whenever its stream breaks.

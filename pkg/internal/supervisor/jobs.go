@@ -48,17 +48,18 @@ func (s *Supervisor) FollowJob(ctx context.Context, saved vm.Job, exec *wire.Exe
 		if err != nil {
 			return err
 		}
-		if err := s.noteJob(saved.ID, true); err != nil {
-			j.close()
-			return err
-		}
 		var first agentclient.Stream
 		if exec != nil {
 			first, err = s.startCommand(ctx, j, *exec)
 			if err != nil {
 				j.close()
-				return errors.Join(err, s.noteJob(saved.ID, false))
+				return err
 			}
+		}
+		// This waits for the disk, so it runs while the guest starts the command.
+		if err := s.noteJob(saved.ID, true); err != nil {
+			j.close()
+			return err
 		}
 		s.adopt(j, first)
 		return nil
@@ -152,7 +153,7 @@ func (s *Supervisor) recordJobEnding(id string, ending *jobdir.Ending) {
 
 func (s *Supervisor) writeJobEnding(id string, ending *jobdir.Ending) error {
 	dir := jobdir.Dir(s.home.JobDir(id))
-	return dir.Update(func(status *jobdir.Status) { status.Ending = ending })
+	return dir.UpdateWithoutSync(func(status *jobdir.Status) { status.Ending = ending })
 }
 
 // saveJobs lists the jobs for the memory of a machine that is halted.
@@ -221,6 +222,28 @@ func (s *Supervisor) FeedJob(
 		return err
 	})
 	return taken, err
+}
+
+// ControlJob sends a job's command a signal, or resizes its terminal.
+func (s *Supervisor) ControlJob(ctx context.Context, id string, order wire.ExecControl) error {
+	return s.withJob(ctx, id, func(j *job) error {
+		if s.paused() {
+			return control.ErrNoJob
+		}
+		if order.Resize != nil && !j.follower.Resize(*order.Resize) {
+			return errControlsWait
+		}
+		if order.Signal != "" && !j.follower.Signal(order.Signal) {
+			return errControlsWait
+		}
+		return nil
+	})
+}
+
+var errControlsWait = &api.Error{
+	Code:    api.CodeAgentUnreachable,
+	Message: "the guest has not taken the job's earlier signals or sizes yet",
+	Hint:    "Try again when it answers.",
 }
 
 // CancelJob kills a job's command, and returns when its end is recorded.

@@ -55,6 +55,19 @@ func secondsFlag(seconds **int) pflag.Value {
 	return durationFlag(func(d time.Duration) { *seconds = new(int(math.Ceil(d.Seconds()))) })
 }
 
+func terminalSizeFlag(size *api.TerminalSize) pflag.Value {
+	return parsedFlag{"COLUMNSxROWS", func(text string) error {
+		width, height, _ := strings.Cut(text, "x")
+		columns, _ := strconv.Atoi(width)
+		rows, _ := strconv.Atoi(height)
+		if columns < 1 || rows < 1 {
+			return errors.New("write it as COLUMNSxROWS, such as 120x40")
+		}
+		*size = api.TerminalSize{Rows: rows, Columns: columns}
+		return nil
+	}}
+}
+
 // listFlag collects repeated values. An empty value makes an empty list, which
 // is how `set` clears one.
 func listFlag(kind string, list *[]string) pflag.Value {

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"io"
 	"math"
 	"os"
 	"strconv"
@@ -82,7 +83,11 @@ func (a *app) jobGetCommand() *cobra.Command {
 			if a.json && !follow {
 				return invokeAndPrint(cmd, a, api.JobGet, in, nil)
 			}
-			last, err := a.printJob(cmd, in, follow)
+			show := a.printJob
+			if follow {
+				show = a.followJob
+			}
+			last, err := show(cmd, in)
 			if err != nil {
 				return err
 			}
@@ -132,7 +137,7 @@ func (a *app) awaitLine(cmd *cobra.Command, in api.JobGetArgs, limit *int) error
 			return err
 		}
 	} else {
-		page, err := a.printJob(cmd, api.JobGetArgs{Job: in.Job, Offset: in.Offset}, false)
+		page, err := a.printJob(cmd, api.JobGetArgs{Job: in.Job, Offset: in.Offset})
 		if err != nil {
 			return err
 		}
@@ -170,43 +175,61 @@ func jobStatus(j api.JobSummary, followed bool) error {
 	return nil
 }
 
-// printJob prints a job's output page by page, and returns the last page.
-func (a *app) printJob(cmd *cobra.Command, in api.JobGetArgs, follow bool) (api.JobGetResult, error) {
-	caller, err := a.caller()
-	if err != nil {
-		return api.JobGetResult{}, err
+// followJob prints a job's output as it comes, and returns the job's last state.
+func (a *app) followJob(cmd *cobra.Command, in api.JobGetArgs) (api.JobGetResult, error) {
+	defer a.progress.clear()
+	in.WaitS = 0
+	if a.json {
+		// The result is then the last page of the output.
+		if _, err := invokeWithStreams(cmd, a, op.Streams{Stdout: io.Discard}, api.JobGet, in); err != nil {
+			return api.JobGetResult{}, err
+		}
+		return a.printJob(cmd, in)
 	}
+	stdout, stderr := a.guest.writers()
+	streams := op.Streams{Stdout: belowProgress{a, stdout}, Stderr: belowProgress{a, stderr}}
+	last, err := invokeWithStreams(cmd, a, streams, api.JobGet, in)
+	a.noteLostOutput(last)
+	return last, err
+}
+
+// belowProgress takes the progress bar off the terminal before it writes.
+type belowProgress struct {
+	app *app
+	to  io.Writer
+}
+
+func (w belowProgress) Write(p []byte) (int, error) {
+	w.app.progress.clear()
+	return w.to.Write(p)
+}
+
+func (a *app) noteLostOutput(result api.JobGetResult) {
+	if result.LostBytes > 0 {
+		a.notify(fmt.Sprintf("%d bytes of output are no longer kept.", result.LostBytes))
+	}
+}
+
+// printJob prints a job's output so far, page by page, and returns the last page.
+func (a *app) printJob(cmd *cobra.Command, in api.JobGetArgs) (api.JobGetResult, error) {
 	toOut, toErr := a.guest.writers()
-	var waited api.State
 	in.MaxBytes = 1_000_000
 	for {
-		page, err := op.Invoke(cmd.Context(), caller, newRequest(), api.JobGet, in)
+		page, err := invoke(cmd, a, api.JobGet, in)
 		if err != nil {
 			return page, err
 		}
-		if page.LostBytes > 0 {
-			a.notify(fmt.Sprintf("%d bytes of output are no longer kept.", page.LostBytes))
-		}
+		a.noteLostOutput(page)
 		if stdout, stderr := page.Exact(); !a.json && len(stdout)+len(stderr) > 0 {
-			a.progress.clear()
 			_, outErr := toOut.Write(stdout)
 			_, errErr := toErr.Write(stderr)
 			err = errors.Join(outErr, errErr)
 		}
-		if follow && page.Waiting != "" && page.Waiting != waited {
-			a.notify(fmt.Sprintf("%s is %s. The job goes on after `mirage resume %[1]s`.",
-				page.Name, page.Waiting))
-		}
-		waited = page.Waiting
-		hasNext := page.More || follow && page.Running
-		if err != nil || !hasNext {
+		if err != nil || !page.More {
 			return page, err
 		}
 		in.Offset = page.NextOffset
 		in.WaitS = 0
-		if follow {
-			in.WaitS = 1
-		}
 	}
 }
 
@@ -214,15 +237,19 @@ func (a *app) jobInputCommand() *cobra.Command {
 	var in api.JobInputArgs
 	cmd := &cobra.Command{
 		Use:   "input JOB [LINE]",
-		Short: "Send a line, or stdin, to a background command",
+		Short: "Send a line, stdin, a signal or a terminal's size to a background command",
+		Example: `  mirage job input "$job" yes
+  mirage job input "$job" --signal TERM
+  mirage job input "$job" --size 120x40`,
 		Args:  takes(1, 2),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			in.Job = args[0]
 			req := newRequest()
+			sendsEvent := in.Signal != "" || in.Rows > 0
 			if len(args) == 2 {
 				// As a stream, a line need not be UTF-8.
 				req.Streams = &op.Streams{Stdin: strings.NewReader(args[1] + "\n")}
-			} else if !in.EOF || !isTerminal(os.Stdin) {
+			} else if !sendsEvent && (!in.EOF || !isTerminal(os.Stdin)) {
 				req.Streams = &op.Streams{Stdin: os.Stdin}
 			}
 			caller, err := a.caller()
@@ -237,6 +264,8 @@ func (a *app) jobInputCommand() *cobra.Command {
 		},
 	}
 	cmd.Flags().BoolVar(&in.EOF, "eof", false, "close its input afterwards")
+	cmd.Flags().StringVar(&in.Signal, "signal", "", "send the signal of this `NAME`, such as TERM, in place of stdin")
+	cmd.Flags().Var(terminalSizeFlag(&in.TerminalSize), "size", "resize its terminal, in place of sending stdin")
 	return cmd
 }
 

@@ -26,6 +26,7 @@ type Job struct {
 	detached   chan struct{}
 	detach     func()
 	followable bool
+	events     chan op.Event
 
 	mu     sync.Mutex
 	record Record
@@ -68,6 +69,30 @@ func (j *Job) describe(vm, command string) {
 	j.record.VM = vm
 	j.record.Command = strings.ToValidUTF8(command[:min(len(command), maxCommand)], "")
 	_ = j.save()
+}
+
+// SetTerminal notes that the job's command has a terminal.
+func (j *Job) SetTerminal() {
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	j.record.Terminal = true
+	_ = j.save()
+}
+
+// SetPID notes the id of the command's process in its guest.
+func (j *Job) SetPID(pid int) {
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	j.record.PID = pid
+	_ = j.save()
+	j.notify()
+}
+
+// notify wakes those who follow the job. The caller holds mu.
+func (j *Job) notify() {
+	if j.lock != nil {
+		jobdir.Dir(hostfs.PathOf(j.lock)).Notify()
+	}
 }
 
 // SetCheckpoint notes the snapshot that the job's VM has taken before the call.
@@ -140,6 +165,8 @@ func (j *Job) HandOver(vmID string, follow func(logged int64) error) error {
 	}
 	j.handedOver = true
 	j.release()
+	// The job read as running while it was held, even if its command had ended.
+	j.folder.Dir(j.record.ID).Notify()
 	return nil
 }
 
@@ -178,7 +205,7 @@ func (j *Job) ensureFolder() (err error) {
 	if err != nil {
 		return err
 	}
-	j.pipes, err = openPipes(dir, j.cancel)
+	j.pipes, err = openPipes(dir, j.cancel, j.events)
 	if err != nil {
 		return err
 	}
@@ -193,8 +220,21 @@ func (j *Job) save() error {
 	}
 	j.saved = time.Now()
 	// The lock is on the job's folder, wherever its home has been moved.
-	return hostfs.RewriteJSON(filepath.Join(hostfs.PathOf(j.lock), recordFile), j.record)
+	path := filepath.Join(hostfs.PathOf(j.lock), recordFile)
+	if !j.record.TakesInput {
+		return hostfs.RewriteJSON(path, j.record)
+	}
+	// A background command should start as fast as any other. A power cut ends it anyway,
+	// unless its VM was saved, and a save flushes this file.
+	data, err := hostfs.EncodeOver(path, j.record)
+	if err != nil {
+		return err
+	}
+	return hostfs.ReplaceWithoutSync(path, data)
 }
+
+// Events returns the signals and terminal sizes that later callers send to the job.
+func (j *Job) Events() <-chan op.Event { return j.events }
 
 // Input returns what later callers feed to the job.
 func (j *Job) Input() (io.Reader, error) {
@@ -208,6 +248,15 @@ func (j *Job) Input() (io.Reader, error) {
 		return nil, err
 	}
 	return j.pipes.stdin, nil
+}
+
+// CloseInput ends what Input has returned.
+func (j *Job) CloseInput() {
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	if j.pipes != nil {
+		j.pipes.closeInput()
+	}
 }
 
 // Writer returns a writer that adds to the job's output. It never fails, since
@@ -264,6 +313,7 @@ func (j *Job) finish(result json.RawMessage, err error, cancelled bool) {
 		j.record.Error.Hint = redact.Message(j.record.Error.Hint, maxMessage)
 	}
 	_ = j.save()
+	j.notify()
 	j.release()
 }
 

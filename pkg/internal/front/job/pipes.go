@@ -2,6 +2,7 @@ package job
 
 import (
 	"context"
+	"encoding/json"
 	"errors"
 	"os"
 	"path/filepath"
@@ -12,11 +13,13 @@ import (
 
 	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
+	"github.com/mirage/mirage/pkg/internal/front/op"
 )
 
 const (
 	stdinPipe   = "stdin"
 	controlPipe = "control"
+	eventsPipe  = "events"
 
 	// These are the bytes that can be written to controlPipe.
 	orderCancel     = 'c'
@@ -26,11 +29,11 @@ const (
 // pipes are the running job's ends of its FIFOs. The job keeps a writing end of each open
 // too. Otherwise the input would end as soon as the first caller had closed its own.
 type pipes struct {
-	stdin                    *os.File
-	closeInput, closeControl func()
+	stdin                                 *os.File
+	closeInput, closeControl, closeEvents func()
 }
 
-func openPipes(dir string, cancel func()) (*pipes, error) {
+func openPipes(dir string, cancel func(), events chan<- op.Event) (*pipes, error) {
 	stdin, closeInput, err := makeFIFO(filepath.Join(dir, stdinPipe))
 	if err != nil {
 		return nil, err
@@ -39,6 +42,12 @@ func openPipes(dir string, cancel func()) (*pipes, error) {
 	if err != nil {
 		closeInput()
 		return nil, errors.Join(err, stdin.Close())
+	}
+	closeEvents, err := passEvents(filepath.Join(dir, eventsPipe), events)
+	if err != nil {
+		closeInput()
+		closeControl()
+		return nil, errors.Join(err, stdin.Close(), control.Close())
 	}
 	go func() {
 		defer control.Close()
@@ -56,11 +65,40 @@ func openPipes(dir string, cancel func()) (*pipes, error) {
 			}
 		}
 	}()
-	return &pipes{stdin: stdin, closeInput: closeInput, closeControl: closeControl}, nil
+	return &pipes{stdin: stdin, closeInput: closeInput, closeControl: closeControl, closeEvents: closeEvents}, nil
+}
+
+// passEvents makes a FIFO, and passes on the events that are written to it until stop is called.
+func passEvents(path string, events chan<- op.Event) (stop func(), err error) {
+	reader, end, err := makeFIFO(path)
+	if err != nil {
+		return nil, err
+	}
+	stopped := make(chan struct{})
+	go func() {
+		defer reader.Close()
+		decoder := json.NewDecoder(reader)
+		for {
+			var event op.Event
+			if decoder.Decode(&event) != nil {
+				return
+			}
+			select {
+			case events <- event:
+			case <-stopped:
+				return
+			}
+		}
+	}()
+	return func() {
+		close(stopped)
+		end()
+	}, nil
 }
 
 func (p *pipes) close() {
 	p.closeControl()
+	p.closeEvents()
 	p.closeInput()
 	_ = p.stdin.Close()
 }
@@ -127,6 +165,26 @@ func (f Folder) Feed(ctx context.Context, id string, data []byte, last bool) (in
 		_, _ = f.send(context.WithoutCancel(ctx), id, controlPipe, []byte{orderCloseInput})
 	}
 	return sent, nil
+}
+
+// SendEvent passes a signal or a terminal's size to a job that a worker runs.
+func (f Folder) SendEvent(ctx context.Context, id string, event op.Event) error {
+	// A write this short is never mixed with another.
+	line := append(op.Encode(event), '\n')
+	sent, err := f.send(ctx, id, eventsPipe, line)
+	if err != nil {
+		return NotRunning(id)
+	}
+	if sent < len(line) {
+		return ctx.Err()
+	}
+	return nil
+}
+
+// NotRunning is the error for a signal or a terminal's size that comes too late.
+func NotRunning(id string) error {
+	return errdefs.New(api.CodeWrongState, "%s is not running", id).
+		WithHint("See its state with `mirage job get %s` (job_get).", id)
 }
 
 // InputClosed is the error for input to a job that has ended, or whose input has.

@@ -6,6 +6,7 @@
 //	job.json      the Record
 //	stdin         a FIFO to its input
 //	control       a FIFO of one-byte orders
+//	events        a FIFO of signals and terminal sizes, each a line of JSON
 //	worker.lock   a lock whose holder the kernel can name
 //	cancelling    the worker's sign that it has read the order to cancel
 //
@@ -53,6 +54,11 @@ type Record struct {
 	VMID string `json:"vm_id,omitempty"`
 	// TakesInput says that the command was started with its stdin left open.
 	TakesInput bool `json:"takes_input,omitempty"`
+	// Terminal says that the command has one.
+	Terminal bool `json:"terminal,omitempty" since:"1"`
+	// PID is the id of the command's process in its guest. A supervisor notes it in the
+	// jobdir.Status instead.
+	PID int `json:"pid,omitempty" since:"1"`
 	// Checkpoint is the snapshot that its VM took before the call.
 	Checkpoint string `json:"checkpoint,omitempty" since:"1"`
 
@@ -83,8 +89,9 @@ func (f Folder) Get(id string) (Record, error) {
 	// The lock is tested first, since a job writes its last record before it unlocks. In the
 	// other order, a job that ends between the two steps would read as killed.
 	held := hostfs.Held(f.dir(id))
-	record, err := hostfs.ReadJSON[Record](filepath.Join(f.dir(id), recordFile), format)
-	if errors.Is(err, fs.ErrNotExist) {
+	path := filepath.Join(f.dir(id), recordFile)
+	record, err := hostfs.ReadJSON[Record](path, format)
+	if errors.Is(err, fs.ErrNotExist) || err != nil && hostfs.IsEmpty(path) {
 		return Record{}, NotFound(id)
 	}
 	if err != nil {
@@ -121,7 +128,7 @@ func (f Folder) List() []Record {
 }
 
 // Expired returns the folders of the jobs that are past their retention. It leaves out
-// those whose ids are in needed.
+// those whose ids are in needed, and those that somebody follows.
 func (f Folder) Expired(needed map[string]bool) []string {
 	type finished struct {
 		dir     string
@@ -140,7 +147,8 @@ func (f Folder) Expired(needed map[string]bool) []string {
 	slices.SortFunc(jobs, func(a, b finished) int { return b.changed.Compare(a.changed) })
 	var dirs []string
 	for i, job := range jobs {
-		if i >= maxFinished || time.Since(job.changed) > retention {
+		isOld := i >= maxFinished || time.Since(job.changed) > retention
+		if isOld && !jobdir.Dir(job.dir).IsWatched() {
 			dirs = append(dirs, job.dir)
 		}
 	}

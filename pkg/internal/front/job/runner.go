@@ -62,6 +62,9 @@ func (r *Runner) Run(ctx context.Context, req op.Request, work Work) (op.Result,
 	case <-done:
 	case <-ctx.Done():
 	case <-j.detached:
+	}
+	// A quick background command may have ended too by now, and still answers with its id.
+	if j.isDetached() && ctx.Err() == nil {
 		if answer, ok := j.answerEarly(); ok {
 			return answer, nil
 		}
@@ -78,6 +81,7 @@ func (r *Runner) newJob(req op.Request, cancel context.CancelFunc) *Job {
 		cancel:     cancel,
 		followable: r.DetachAfter > 0,
 		detached:   make(chan struct{}),
+		events:     make(chan op.Event),
 		record: Record{
 			Format:  format,
 			ID:      newID(),
@@ -89,6 +93,15 @@ func (r *Runner) newJob(req op.Request, cancel context.CancelFunc) *Job {
 	}
 	j.detach = sync.OnceFunc(func() { close(j.detached) })
 	return j
+}
+
+func (j *Job) isDetached() bool {
+	select {
+	case <-j.detached:
+		return true
+	default:
+		return false
+	}
 }
 
 // answerEarly returns what the caller of a detached job gets in place of the result. It reports

@@ -59,6 +59,9 @@ type Streams struct {
 	// Begins, if set, is called when the command is about to take Events, and
 	// before the call returns.
 	Begins func()
+	// Started, if set, gets the id of the command's process in its guest, once and before any
+	// output. It is not called for a program that could not start, nor for an older agent.
+	Started func(pid int)
 }
 
 // HasInput reports whether the caller is attached and sends input.

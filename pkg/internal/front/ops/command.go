@@ -38,6 +38,9 @@ func checkCommand(args api.CommandArgs) error {
 	if err := checkShell(args); err != nil {
 		return err
 	}
+	if err := checkTerminalSize(args.TerminalSize); err != nil {
+		return err
+	}
 	_, err := unescapeCommand(args)
 	return err
 }
@@ -65,6 +68,9 @@ func commandMarks(c *Call) op.Marks {
 // describeCommand notes the command in its job's record.
 func describeCommand(j *job.Job, vmName string, args api.CommandArgs) {
 	args, _ = args.Unescaped() // checkCommand reports a malformed one
+	if args.TTY {
+		j.SetTerminal()
+	}
 	if len(args.Argv) > 0 {
 		j.DescribeArgv(vmName, args.Argv)
 		return
@@ -124,9 +130,10 @@ func execute(
 		return api.CommandResult{}, err
 	}
 	stdio := agentclient.Stdio{
-		Stdin:  commandInput(args, streams.Stdin),
-		Stdout: streams.Stdout,
-		Stderr: streams.Stderr,
+		Stdin:   commandInput(args, streams.Stdin),
+		Stdout:  streams.Stdout,
+		Stderr:  streams.Stderr,
+		Started: streams.Started,
 	}
 	stopEvents := forwardEvents(ctx, streams.Events, &stdio)
 	defer stopEvents()
@@ -173,6 +180,8 @@ func prepareExec(
 		Dir:     args.Cwd,
 		User:    args.User,
 		Timeout: time.Duration(*args.TimeoutS * float64(time.Second)),
+
+		ShFallback: args.ShFallback,
 	}
 	exec.Dir, err = expandHome(ctx, guest, exec.Dir, exec.User)
 	if err != nil {
@@ -182,7 +191,7 @@ func prepareExec(
 		useShell(&exec, args.Shell)
 	}
 	if args.TTY {
-		exec.Terminal = new(firstTerminalSize(c.Streams))
+		exec.Terminal = new(firstTerminalSize(c.Streams, args.TerminalSize))
 	}
 	if needsPlainTerminal(c.Client, c.Streams, args) {
 		exec.Env = withPlainTerminal(exec.Env)
@@ -194,6 +203,8 @@ func prepareExec(
 // there will be none. Only a background command gets both.
 func commandInput(args api.CommandArgs, later io.Reader) io.Reader {
 	switch {
+	case args.EOF:
+		return strings.NewReader(args.Stdin)
 	case args.Background:
 		return io.MultiReader(strings.NewReader(args.Stdin), later)
 	case args.Stdin != "":

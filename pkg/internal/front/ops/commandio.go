@@ -43,10 +43,14 @@ func connectCommand(j *job.Job, caller *op.Streams, args api.CommandArgs) *comma
 		c.streams.Stdout = io.MultiWriter(c.stdout, j.Writer(jobdir.Stdout))
 		c.streams.Stderr = io.MultiWriter(c.stderr, j.Writer(jobdir.Stderr))
 	}
+	if caller == nil || becomesJob(caller, args) {
+		c.streams.Started = j.SetPID
+	}
 	if becomesJob(caller, args) {
-		input := &jobInput{job: j}
+		input := &jobInput{job: j, isClosed: args.EOF}
 		c.streams.Stdin = input
 		c.streams.Begins = input.begin
+		c.streams.Events = j.Events()
 	}
 	return c
 }
@@ -81,18 +85,24 @@ func (c *commandIO) fill(result *api.CommandResult) {
 
 // jobInput is what job_input sends to a background command.
 type jobInput struct {
-	job   *job.Job
-	input io.Reader
-	err   error
+	job *job.Job
+	// isClosed says that no input may come after the call's own.
+	isClosed bool
+	input    io.Reader
+	err      error
 }
 
 // begin answers the caller with the job's id. That waits until the command begins, so that
 // a refusal fails the call and not a job.
 func (j *jobInput) begin() {
 	j.input, j.err = j.job.Input()
-	if j.err == nil {
-		j.job.Detach()
+	if j.err != nil {
+		return
 	}
+	if j.isClosed {
+		j.job.CloseInput()
+	}
+	j.job.Detach()
 }
 
 func (j *jobInput) Read(p []byte) (int, error) {

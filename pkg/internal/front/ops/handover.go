@@ -30,7 +30,7 @@ func runUnderSupervisor(
 		Exec:      &exec,
 		Began:     time.Now(),
 		Stdin:     []byte(args.Stdin),
-		MoreInput: true,
+		MoreInput: !args.EOF,
 	}
 	if err := c.Jobs.HandOver(ctx, guest, c.Job, handed); err != nil {
 		return api.CommandResult{}, err

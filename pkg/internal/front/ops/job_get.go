@@ -72,6 +72,9 @@ func runJobGet(ctx context.Context, c *Call, plan jobGetPlan) (api.JobGetResult,
 	if plan.waitFor != nil {
 		return awaitLine(ctx, c, plan, wait)
 	}
+	if c.Streams.TakesOutput() {
+		return followJob(ctx, c, plan.jobID, offset, wait)
+	}
 	pageIsFull := func(vmjobs.Job) bool { return offset >= 0 && output.End() > offset+int64(maxBytes) }
 	j, err := c.Jobs.Await(ctx, plan.jobID, wait, pageIsFull)
 	if err != nil {
@@ -114,6 +117,10 @@ func pageOfJob(c *Call, j vmjobs.Job, output jobdir.Dir, offset int64, maxBytes 
 		window.Next -= int64(len(window.Stdout) - len(whole))
 		window.Stdout = whole
 	}
+	return describeJob(c, j, window)
+}
+
+func describeJob(c *Call, j vmjobs.Job, window jobdir.Window) api.JobGetResult {
 	result := storedResult(c, j)
 	return api.JobGetResult{
 		JobSummary:    summarizeJob(j),

@@ -4,7 +4,10 @@ import (
 	"context"
 	"errors"
 	"io"
+	"strings"
 	"time"
+
+	"golang.org/x/sys/unix"
 
 	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
@@ -29,6 +32,7 @@ func init() {
 			Route:      op.ToFront,
 			Overwrites: true,
 			OpenWorld:  true,
+			Unlisted:   []string{"signal", "rows", "columns"},
 		},
 		resolve: resolveJobInput,
 		run:     runJobInput,
@@ -45,11 +49,22 @@ const (
 func resolveJobInput(
 	_ context.Context, c *Call, args *api.JobInputArgs,
 ) (jobPlan[api.JobInputArgs], error) {
+	if err := checkTerminalSize(args.TerminalSize); err != nil {
+		return jobPlan[api.JobInputArgs]{}, err
+	}
+	if args.Signal != "" {
+		name := "SIG" + strings.TrimPrefix(strings.ToUpper(args.Signal), "SIG")
+		if unix.SignalNum(name) == 0 {
+			unknown := errdefs.New(api.CodeInvalidArgument, "there is no signal %q", args.Signal)
+			return jobPlan[api.JobInputArgs]{}, unknown.WithHint("Give a name such as TERM, INT or KILL.")
+		}
+		args.Signal = name
+	}
 	plan, _, err := planOnJob(c, *args, args.Job, api.VMExec)
 	return plan, err
 }
 
-// runJobInput sends the caller's stdin if that is attached, and then the text.
+// runJobInput sends the size, the signal, the caller's stdin if that is attached, and then the text.
 func runJobInput(
 	ctx context.Context, c *Call, plan jobPlan[api.JobInputArgs],
 ) (api.JobInputResult, error) {
@@ -61,16 +76,36 @@ func runJobInput(
 		return api.JobInputResult{}, errdefs.New(api.CodeWrongState, "%s takes no input", j.ID).
 			WithHint("Only a command that was started with `mirage exec -d` (vm_exec) does.")
 	}
+	events := eventsOf(plan.args)
+	for _, event := range events {
+		if err := c.Jobs.SendEvent(ctx, j, event, inputTimeout); err != nil {
+			return api.JobInputResult{}, err
+		}
+	}
 	input := &inputSender{jobs: c.Jobs, job: j}
 	if c.Streams.HasInput() {
 		if err := input.stream(ctx, c.Streams.Stdin); err != nil {
 			return api.JobInputResult{}, err
 		}
 	}
-	if err := input.send(ctx, []byte(plan.args.Stdin), plan.args.EOF); err != nil {
-		return api.JobInputResult{}, err
+	// What has been sent may have ended the command, which an empty text would report as a failure.
+	hasSent := len(events) > 0 || input.sent > 0
+	if !hasSent || plan.args.Stdin != "" || plan.args.EOF {
+		if err := input.send(ctx, []byte(plan.args.Stdin), plan.args.EOF); err != nil {
+			return api.JobInputResult{}, err
+		}
 	}
 	return api.JobInputResult{Job: j.ID, Bytes: input.sent, EOF: plan.args.EOF}, nil
+}
+
+func eventsOf(args api.JobInputArgs) (events []op.Event) {
+	if args.Rows > 0 {
+		events = append(events, op.Event{Rows: args.Rows, Columns: args.Columns})
+	}
+	if args.Signal != "" {
+		events = append(events, op.Event{Signal: args.Signal})
+	}
+	return events
 }
 
 // inputSender counts what one call sends to a job.

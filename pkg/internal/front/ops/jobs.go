@@ -92,6 +92,8 @@ func summarizeJob(j vmjobs.Job) api.JobSummary {
 		Tool:     j.Op,
 		Name:     j.VM,
 		Command:  j.Command,
+		PID:      j.PID,
+		TTY:      j.Terminal,
 		State:    j.State,
 		Running:  j.State == api.JobRunning,
 		Waiting:  j.Waiting(),

@@ -5,6 +5,7 @@ import (
 	"math"
 
 	"github.com/mirage/mirage/pkg/api"
+	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/front/op"
 	"github.com/mirage/mirage/pkg/internal/panics"
 	"github.com/mirage/mirage/pkg/internal/proto/agentclient"
@@ -22,9 +23,18 @@ func withPlainTerminal(env []string) []string {
 	return append([]string{"TERM=dumb", "PAGER=cat"}, env...)
 }
 
-func firstTerminalSize(streams *op.Streams) wire.Size {
-	if streams == nil {
-		return terminalSize(op.Event{})
+func checkTerminalSize(size api.TerminalSize) error {
+	if (size.Rows == 0) != (size.Columns == 0) {
+		return errdefs.New(api.CodeInvalidArgument, "only one side of a terminal's size was given").
+			WithHint("Give both rows and columns.")
+	}
+	return nil
+}
+
+// firstTerminalSize prefers the size in the arguments to that of the caller's own terminal.
+func firstTerminalSize(streams *op.Streams, given api.TerminalSize) wire.Size {
+	if streams == nil || given.Rows > 0 {
+		return terminalSize(op.Event{Rows: given.Rows, Columns: given.Columns})
 	}
 	return terminalSize(streams.Size)
 }

@@ -27,7 +27,7 @@ func init() {
 			Route:      op.ToOwner,
 			Overwrites: true,
 			OpenWorld:  true,
-			Unlisted:   []string{"escaped"},
+			Unlisted:   []string{"escaped", "eof", "rows", "columns", "sh_fallback"},
 		},
 		resolve: resolveExec,
 		run:     runExec,

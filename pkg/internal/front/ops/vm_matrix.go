@@ -29,6 +29,7 @@ func init() {
 			Route:      op.ToFront,
 			Overwrites: true,
 			OpenWorld:  true,
+			Unlisted:   []string{"eof", "rows", "columns", "sh_fallback"},
 		},
 		resolve: resolveMatrix,
 		run:     runMatrix,

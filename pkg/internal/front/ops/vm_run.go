@@ -40,6 +40,7 @@ func init() {
 			OpenWorld:  true,
 			Unlisted: []string{
 				"escaped", "display", "audio", "microphone", "clipboard", "vnc",
+				"eof", "rows", "columns", "sh_fallback",
 			},
 			Making: &making,
 		},

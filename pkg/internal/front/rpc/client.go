@@ -163,6 +163,10 @@ func (c *outgoingCall) receive(ctx context.Context, cancel func()) (op.Result, e
 			if streams.Begins != nil {
 				streams.Begins()
 			}
+		case *callpb.FromCallee_Pid:
+			if streams.Started != nil {
+				streams.Started(int(message.Pid))
+			}
 		case *callpb.FromCallee_WantsInput:
 			if streams.HasInput() {
 				go c.sendInput(streams.Stdin)

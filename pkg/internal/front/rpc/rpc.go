@@ -44,6 +44,7 @@ func encodeRequest(req op.Request) *callpb.Request {
 			HasInput:    req.Streams.HasInput(),
 			TakesOutput: req.Streams.TakesOutput(),
 			Size:        encodeEvent(req.Streams.Size),
+			WantsPid:    req.Streams.Started != nil,
 		}
 	}
 	return encoded

@@ -111,6 +111,9 @@ func (c *incomingCall) request(encoded *callpb.Request) op.Request {
 		req.Streams.Stdout = remoteOutput{call: c}
 		req.Streams.Stderr = remoteOutput{call: c, isStderr: true}
 	}
+	if streams.GetWantsPid() {
+		req.Streams.Started = c.sendPID
+	}
 	if streams.GetHasInput() {
 		req.Streams.Stdin = &remoteInput{call: c}
 	}
@@ -128,6 +131,10 @@ func (c *incomingCall) send(message *callpb.FromCallee) error {
 
 func (c *incomingCall) sendBegins() {
 	_ = c.send(&callpb.FromCallee{Message: &callpb.FromCallee_Begins{Begins: &callpb.Empty{}}})
+}
+
+func (c *incomingCall) sendPID(pid int) {
+	_ = c.send(&callpb.FromCallee{Message: &callpb.FromCallee_Pid{Pid: int64(pid)}})
 }
 
 // finish sends the last message. gRPC allows no send after that, which a goroutine of the

@@ -5,6 +5,7 @@
 package vmjobs
 
 import (
+	"cmp"
 	"context"
 	"slices"
 	"time"
@@ -102,7 +103,11 @@ func (s *Service) withState(record job.Record) Job {
 	// Read last, since an ending is written before the VM's record drops the job.
 	status, err := dir.Status()
 	j.Status = status
+	j.PID = cmp.Or(status.PID, j.PID)
 	switch {
+	case inMemory && j.endedInThisMemory():
+		// The VM's record drops the job a moment later, since that write waits for the disk.
+		j.end(status.Ending)
 	case inMemory || wasHeld || hostfs.Held(string(dir)):
 		j.Status.Ending = nil
 	case err != nil:
@@ -113,6 +118,15 @@ func (s *Service) withState(record job.Record) Job {
 		j.end(status.Ending)
 	}
 	return j
+}
+
+// endedInThisMemory reports whether the supervisor that runs the job's VM now has seen it end.
+func (j Job) endedInThisMemory() bool {
+	ending := j.Status.Ending
+	if ending == nil || ending.SupervisorStarted.IsZero() || j.Machine.Memory != nil {
+		return false
+	}
+	return ending.SupervisorStarted.Equal(j.Machine.Status.Started)
 }
 
 // vmOfRun returns the throw-away VM that a worker runs a job in, or nil.

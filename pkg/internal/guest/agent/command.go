@@ -30,6 +30,8 @@ type command struct {
 	stdio *stdio
 	// program is what was started.
 	program program
+	// pid is zero for a program that could not start.
+	pid int
 
 	mu      sync.Mutex
 	changed sync.Cond
@@ -103,6 +105,7 @@ func (s *Server) launch(c *command, request wire.Attach) error {
 		c.stdio.close()
 		return err
 	}
+	c.pid = c.tree.PID()
 	if request.Service != "" {
 		c.tree = s.asService(request.Service, c.tree)
 	}

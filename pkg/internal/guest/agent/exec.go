@@ -29,6 +29,8 @@ type follower struct {
 	sent int64
 	// acknowledged is how much input the host has been told that the command took.
 	acknowledged int64
+	// wantsPID is set until the host has been told the command's pid.
+	wantsPID bool
 	// gone is set once the stream has ended.
 	gone bool
 	// done is set once nothing more will be sent.
@@ -40,7 +42,7 @@ type follower struct {
 func (s *Server) exec(c *call, request wire.Attach) error {
 	s.openCalls.Add(1)
 	defer s.openCalls.Add(-1)
-	reader := &follower{sent: request.OutputOffset, acknowledged: request.InputOffset}
+	reader := &follower{sent: request.OutputOffset, acknowledged: request.InputOffset, wantsPID: request.WantsPID}
 	command, err := s.attach(request, reader, c.sessionLost)
 	if err != nil {
 		return err
@@ -196,6 +198,9 @@ func (c *command) nextToSend(reader *follower) (piece, wire.ExecEvent, error) {
 		output := c.output.from(reader.sent)
 		event := wire.ExecEvent{InputOffset: c.taken, Skipped: output.start - reader.sent}
 		switch {
+		case reader.wantsPID && c.pid != 0:
+			reader.wantsPID = false
+			return piece{}, wire.ExecEvent{PID: c.pid}, nil
 		case event.Skipped > 0, c.taken-reader.acknowledged >= wire.InputWindow/4:
 			// The host has to learn of a gap in the output, or of room for more input.
 			reader.sent = output.start

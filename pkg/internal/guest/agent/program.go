@@ -109,6 +109,10 @@ func (s *Server) resolve(exec wire.Exec) (p program, err error) {
 	case len(exec.Argv) > 0:
 		p.argv = exec.Argv
 		p.path, err = p.lookPath(exec.Argv[0])
+		if err != nil && exec.ShFallback && exec.Argv[0] == "/bin/bash" {
+			p.path, err = p.findShell("/bin/sh")
+			p.argv = slices.Concat([]string{p.path}, exec.Argv[1:])
+		}
 	case exec.Command != "":
 		p.path, err = p.findShell("/bin/sh", "sh", "bash")
 		p.argv = []string{p.path, "-c", "--", exec.Command}

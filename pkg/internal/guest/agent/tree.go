@@ -9,6 +9,8 @@ import (
 
 // Tree is a started program and all that it starts.
 type Tree interface {
+	// PID is the id of the program's own process.
+	PID() int
 	// Wait returns when the program itself has ended.
 	Wait() (syscall.WaitStatus, error)
 	// Signal reaches the program's process group.
@@ -33,6 +35,8 @@ func (Basic) Spawn(path string, argv []string, attr *syscall.ProcAttr) (Tree, er
 
 // processGroup is a Tree by the id of its leader.
 type processGroup int
+
+func (g processGroup) PID() int { return int(g) }
 
 func (g processGroup) Wait() (status syscall.WaitStatus, err error) {
 	for {

@@ -5,6 +5,7 @@ import (
 	"crypto/rand"
 	"errors"
 	"io"
+	"math"
 	"sync"
 	"time"
 
@@ -28,6 +29,9 @@ type Stdio struct {
 	// Resize and Signals act on the command while it runs.
 	Resize  <-chan wire.Size
 	Signals <-chan wire.Signal
+	// Started gets the id of the command's process, once and before any output. It is not called
+	// for a program that could not start, nor by an older agent.
+	Started func(pid int)
 }
 
 // Exec runs a command to its end. The command and all it started are killed
@@ -39,7 +43,8 @@ func (c *Client) Exec(ctx context.Context, exec wire.Exec, stdio Stdio) (wire.Ex
 	}
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
-	run := &execution{stdio: stdio, request: wire.Attach{Exec: exec, Stdin: stdio.Stdin != nil}}
+	request := wire.Attach{Exec: exec, Stdin: stdio.Stdin != nil, WantsPID: stdio.Started != nil}
+	run := &execution{stdio: stdio, request: request}
 	if stdio.Stdin != nil {
 		run.input = newInput(ctx, stdio.Stdin, cancel)
 	}
@@ -171,6 +176,10 @@ func (e *execution) handleEvent(payload []byte) (*wire.Exit, error) {
 	}
 	if e.input != nil {
 		e.input.acknowledge(event.InputOffset)
+	}
+	if e.request.WantsPID && event.PID > 0 && event.PID <= math.MaxInt32 {
+		e.request.WantsPID = false
+		e.stdio.Started(event.PID)
 	}
 	e.receiving.Lock()
 	defer e.receiving.Unlock()

@@ -40,7 +40,11 @@ func (p *Position) Accept(data []byte, last bool) (int, error) {
 type Follower struct {
 	run     execution
 	signals chan wire.Signal
+	resize  chan wire.Size
 }
+
+// maxQueuedControls bounds the signals, and the sizes, that wait for a stream.
+const maxQueuedControls = 16
 
 // NewFollower returns a follower of the command with that id.
 func NewFollower(id string, at Position, stdout, stderr io.Writer) *Follower {
@@ -52,11 +56,13 @@ func NewFollower(id string, at Position, stdout, stderr io.Writer) *Follower {
 		ended: at.InputEnded,
 	}
 	in.changed.L = &in.mu
-	signals := make(chan wire.Signal, 2) // a stop signal, and the kill after it
+	signals := make(chan wire.Signal, maxQueuedControls)
+	resize := make(chan wire.Size, maxQueuedControls)
 	return &Follower{
 		signals: signals,
+		resize:  resize,
 		run: execution{
-			stdio: Stdio{Stdout: stdout, Stderr: stderr, Signals: signals},
+			stdio: Stdio{Stdout: stdout, Stderr: stderr, Signals: signals, Resize: resize},
 			request: wire.Attach{
 				Exec:         wire.Exec{ID: id},
 				Resume:       true,
@@ -69,13 +75,20 @@ func NewFollower(id string, at Position, stdout, stderr io.Writer) *Follower {
 	}
 }
 
+// OnStarted sets Stdio.Started. It must come before the first stream.
+func (f *Follower) OnStarted(started func(pid int)) {
+	f.run.stdio.Started = started
+	f.run.request.WantsPID = true
+}
+
 // Stream follows a command until it ends, or until the stream does with wire.ErrBroken.
 type Stream func() (wire.Exit, error)
 
 // Start sends the command to the guest. The end of ctx kills it.
 func (f *Follower) Start(ctx context.Context, c *Client, exec wire.Exec) (Stream, error) {
 	exec.ID = f.run.request.Exec.ID
-	stream, err := begin(ctx, c, wire.CallExec, wire.Attach{Exec: exec, Stdin: true})
+	request := wire.Attach{Exec: exec, Stdin: true, WantsPID: f.run.request.WantsPID}
+	stream, err := begin(ctx, c, wire.CallExec, request)
 	if err != nil {
 		return nil, err
 	}
@@ -112,11 +125,19 @@ func (f *Follower) Feed(data []byte, last bool) (n int, err error) {
 // Kill asks the guest to kill the command and all it started. It does not wait.
 func (f *Follower) Kill() { f.Signal("SIGKILL") }
 
-// Signal has the guest send the command a signal. It does not wait.
-func (f *Follower) Signal(signal wire.Signal) {
+// Signal has the guest send the command a signal. It does not wait, and reports false if
+// too many are waiting for a stream already.
+func (f *Follower) Signal(signal wire.Signal) bool { return offer(f.signals, signal) }
+
+// Resize is Signal for a new size of the command's terminal.
+func (f *Follower) Resize(size wire.Size) bool { return offer(f.resize, size) }
+
+func offer[T any](queue chan<- T, value T) bool {
 	select {
-	case f.signals <- signal:
-	default: // Others are waiting for a stream already.
+	case queue <- value:
+		return true
+	default:
+		return false
 	}
 }
 

@@ -186,6 +186,7 @@ type FromCallee struct {
 	//	*FromCallee_Begins
 	//	*FromCallee_Progress
 	//	*FromCallee_Question
+	//	*FromCallee_Pid
 	Message       isFromCallee_Message `protobuf_oneof:"message"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -291,6 +292,15 @@ func (x *FromCallee) GetQuestion() *Question {
 	return nil
 }
 
+func (x *FromCallee) GetPid() int64 {
+	if x != nil {
+		if x, ok := x.Message.(*FromCallee_Pid); ok {
+			return x.Pid
+		}
+	}
+	return 0
+}
+
 type isFromCallee_Message interface {
 	isFromCallee_Message()
 }
@@ -324,6 +334,11 @@ type FromCallee_Question struct {
 	Question *Question `protobuf:"bytes,7,opt,name=question,proto3,oneof"`
 }
 
+type FromCallee_Pid struct {
+	// The id of the command's process in its guest.
+	Pid int64 `protobuf:"varint,8,opt,name=pid,proto3,oneof"`
+}
+
 func (*FromCallee_Result) isFromCallee_Message() {}
 
 func (*FromCallee_Error) isFromCallee_Message() {}
@@ -337,6 +352,8 @@ func (*FromCallee_Begins) isFromCallee_Message() {}
 func (*FromCallee_Progress) isFromCallee_Message() {}
 
 func (*FromCallee_Question) isFromCallee_Message() {}
+
+func (*FromCallee_Pid) isFromCallee_Message() {}
 
 type Request struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -553,6 +570,7 @@ type Streams struct {
 	HasInput      bool                   `protobuf:"varint,1,opt,name=has_input,json=hasInput,proto3" json:"has_input,omitempty"`
 	TakesOutput   bool                   `protobuf:"varint,2,opt,name=takes_output,json=takesOutput,proto3" json:"takes_output,omitempty"`
 	Size          *Event                 `protobuf:"bytes,3,opt,name=size,proto3" json:"size,omitempty"`
+	WantsPid      bool                   `protobuf:"varint,4,opt,name=wants_pid,json=wantsPid,proto3" json:"wants_pid,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -606,6 +624,13 @@ func (x *Streams) GetSize() *Event {
 		return x.Size
 	}
 	return nil
+}
+
+func (x *Streams) GetWantsPid() bool {
+	if x != nil {
+		return x.WantsPid
+	}
+	return false
 }
 
 type Input struct {
@@ -1164,7 +1189,7 @@ const file_call_proto_rawDesc = "" +
 	"\x05input\x18\x02 \x01(\v2\x15.mirage.call.v2.InputH\x00R\x05input\x12-\n" +
 	"\x05event\x18\x03 \x01(\v2\x15.mirage.call.v2.EventH\x00R\x05event\x120\n" +
 	"\x06answer\x18\x04 \x01(\v2\x16.mirage.call.v2.AnswerH\x00R\x06answerB\t\n" +
-	"\amessage\"\x85\x03\n" +
+	"\amessage\"\x99\x03\n" +
 	"\n" +
 	"FromCallee\x120\n" +
 	"\x06result\x18\x01 \x01(\v2\x16.mirage.call.v2.ResultH\x00R\x06result\x12-\n" +
@@ -1174,7 +1199,8 @@ const file_call_proto_rawDesc = "" +
 	"wantsInput\x12/\n" +
 	"\x06begins\x18\x05 \x01(\v2\x15.mirage.call.v2.EmptyH\x00R\x06begins\x126\n" +
 	"\bprogress\x18\x06 \x01(\v2\x18.mirage.call.v2.ProgressH\x00R\bprogress\x126\n" +
-	"\bquestion\x18\a \x01(\v2\x18.mirage.call.v2.QuestionH\x00R\bquestionB\t\n" +
+	"\bquestion\x18\a \x01(\v2\x18.mirage.call.v2.QuestionH\x00R\bquestion\x12\x12\n" +
+	"\x03pid\x18\b \x01(\x03H\x00R\x03pidB\t\n" +
 	"\amessage\"\xaf\x02\n" +
 	"\aRequest\x12\x0e\n" +
 	"\x02op\x18\x01 \x01(\tR\x02op\x12\x12\n" +
@@ -1195,11 +1221,12 @@ const file_call_proto_rawDesc = "" +
 	"\ftoken_sha256\x18\x05 \x01(\tR\vtokenSha256\x12#\n" +
 	"\rtoken_expires\x18\x06 \x01(\x03R\ftokenExpires\x12%\n" +
 	"\x0etoken_settings\x18\a \x01(\tR\rtokenSettings\x12\x1b\n" +
-	"\tdir_given\x18\b \x01(\bR\bdirGiven\"t\n" +
+	"\tdir_given\x18\b \x01(\bR\bdirGiven\"\x91\x01\n" +
 	"\aStreams\x12\x1b\n" +
 	"\thas_input\x18\x01 \x01(\bR\bhasInput\x12!\n" +
 	"\ftakes_output\x18\x02 \x01(\bR\vtakesOutput\x12)\n" +
-	"\x04size\x18\x03 \x01(\v2\x15.mirage.call.v2.EventR\x04size\"_\n" +
+	"\x04size\x18\x03 \x01(\v2\x15.mirage.call.v2.EventR\x04size\x12\x1b\n" +
+	"\twants_pid\x18\x04 \x01(\bR\bwantsPid\"_\n" +
 	"\x05Input\x12\x12\n" +
 	"\x04data\x18\x01 \x01(\fR\x04data\x12\x15\n" +
 	"\x06is_end\x18\x02 \x01(\bR\x05isEnd\x12+\n" +
@@ -1318,6 +1345,7 @@ func file_call_proto_init() {
 		(*FromCallee_Begins)(nil),
 		(*FromCallee_Progress)(nil),
 		(*FromCallee_Question)(nil),
+		(*FromCallee_Pid)(nil),
 	}
 	type x struct{}
 	out := protoimpl.TypeBuilder{

@@ -14,6 +14,7 @@ import (
 type JobService interface {
 	FollowJob(ctx context.Context, job vm.Job, exec *wire.Exec) error
 	FeedJob(ctx context.Context, id string, data []byte, last bool) (taken int, err error)
+	ControlJob(ctx context.Context, id string, control wire.ExecControl) error
 	CancelJob(ctx context.Context, id string) error
 }
 
@@ -52,6 +53,13 @@ func (c *Client) FeedJob(ctx context.Context, id string, data []byte, last bool)
 	return int(reply.GetTaken()), err
 }
 
+// ControlJob sends a job's command a signal, or resizes its terminal. It does not wait.
+func (c *Client) ControlJob(ctx context.Context, id string, control wire.ExecControl) error {
+	request := &controlpb.ControlJobRequest{Id: id, Control: wire.Marshal(&control)}
+	_, err := call(ctx, c, changeTimeout, c.rpc.ControlJob, request)
+	return err
+}
+
 // CancelJob kills a job's command, and returns when its end is recorded.
 func (c *Client) CancelJob(ctx context.Context, id string) error {
 	_, err := call(ctx, c, changeTimeout, c.rpc.CancelJob, &controlpb.CancelJobRequest{Id: id})
@@ -78,6 +86,14 @@ func (s server) FeedJob(
 ) (*controlpb.FeedJobReply, error) {
 	taken, err := s.service.FeedJob(ctx, r.GetId(), r.GetData(), r.GetLast())
 	return &controlpb.FeedJobReply{Taken: int64(taken)}, toStatus(err)
+}
+
+func (s server) ControlJob(ctx context.Context, r *controlpb.ControlJobRequest) (*empty, error) {
+	var control wire.ExecControl
+	if err := wire.Unmarshal(r.GetControl(), &control); err != nil {
+		return reply(err)
+	}
+	return reply(s.service.ControlJob(ctx, r.GetId(), control))
 }
 
 func (s server) CancelJob(ctx context.Context, r *controlpb.CancelJobRequest) (*empty, error) {

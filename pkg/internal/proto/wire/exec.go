@@ -40,6 +40,9 @@ type Exec struct {
 	// Terminal gives the command a terminal of this size. All its output is
 	// then stdout.
 	Terminal *Size
+	// ShFallback has /bin/sh stand in for an Argv that begins with /bin/bash, in a guest
+	// that lacks that.
+	ShFallback bool
 }
 
 // Size is the size of a terminal in characters.
@@ -78,6 +81,8 @@ type Attach struct {
 	// Service is the name of the service that the command is a run of. Such a command has ended
 	// only when all that it started has.
 	Service string
+	// WantsPID asks for a first event with the PID.
+	WantsPID bool
 }
 
 // ExecControl acts on a running command.
@@ -93,4 +98,6 @@ type ExecEvent struct {
 	// Skipped is the size of a gap in the output at this point.
 	Skipped int64
 	Exit    *Exit
+	// PID is the id of the command's process. One that could not start has no such event.
+	PID int
 }

@@ -4,12 +4,14 @@
 //	output.N      the job's output from offset N on
 //	status.json   the Status of a command that a supervisor follows
 //	input.NAME    input that such a command may not have read when its VM was saved
+//	watchers/     a FIFO for each process that waits for news of the job
 //
-// Whoever holds the claim on the command's VM may write them.
+// Whoever holds the claim on the command's VM may write the first three.
 package jobdir
 
 import (
 	"crypto/sha256"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -38,6 +40,8 @@ func (d Dir) path(name string) string { return filepath.Join(string(d), filepath
 // of its VM.
 type Status struct {
 	Format int `json:"format"`
+	// PID is the id of its process in the guest, once that is known.
+	PID int `json:"pid,omitempty"`
 	// Ending is nil until the command has ended, and again once a revert has brought it back.
 	Ending *Ending `json:"ending,omitempty"`
 	// Undone is the ending that the last such revert took back.
@@ -52,6 +56,9 @@ type Ending struct {
 	Exit      *Exit      `json:"exit,omitempty"`
 	Error     *api.Error `json:"error,omitempty"`
 	Cancelled bool       `json:"cancelled,omitempty"`
+	// SupervisorStarted tells which supervisor saw the command exit or be cancelled. That one
+	// never runs it again, since only a new supervisor restores a memory.
+	SupervisorStarted time.Time `json:"supervisor_started,omitzero"`
 }
 
 // Exit is what the guest reported of a command's end, and what explains it.
@@ -75,21 +82,48 @@ func Failed(err error) *Ending { return &Ending{Time: time.Now().UTC(), Error: e
 // Status returns the zero Status for a command of which nothing has been noted.
 func (d Dir) Status() (Status, error) {
 	status, err := hostfs.ReadJSON[Status](d.path(statusFile), format)
-	if errors.Is(err, fs.ErrNotExist) {
+	if errors.Is(err, fs.ErrNotExist) || err != nil && hostfs.IsEmpty(d.path(statusFile)) {
 		return Status{}, nil
 	}
 	return status, err
 }
 
 // Update changes the status. One that is damaged starts afresh.
-func (d Dir) Update(change func(*Status)) error {
+func (d Dir) Update(change func(*Status)) error { return d.update(change, hostfs.WriteFile) }
+
+// UpdateWithoutSync is Update for a change that a caller waits for. A power cut may lose the status.
+func (d Dir) UpdateWithoutSync(change func(*Status)) error {
+	return d.update(change, hostfs.ReplaceWithoutSync)
+}
+
+func (d Dir) update(change func(*Status), write func(path string, data []byte) error) error {
 	status, err := d.Status()
 	if err != nil && !errdefs.Is(err, api.CodeCorrupt) {
 		return err
 	}
 	change(&status)
 	status.Format = format
-	return hostfs.WriteJSON(d.path(statusFile), status)
+	data, err := json.MarshalIndent(status, "", "  ")
+	if err != nil {
+		return err
+	}
+	defer d.Notify()
+	return write(d.path(statusFile), append(data, '\n'))
+}
+
+// Sync flushes the job's records to the disk, for a saved memory that will need them.
+func (d Dir) Sync() error {
+	entries, err := os.ReadDir(string(d))
+	if err != nil {
+		return err
+	}
+	names := []string{"."}
+	for _, entry := range entries {
+		if filepath.Ext(entry.Name()) == ".json" {
+			names = append(names, entry.Name())
+		}
+	}
+	return hostfs.SyncAll(string(d), names)
 }
 
 // SaveInput stores pending input and returns the name of its file, or "" for none. The

@@ -77,6 +77,7 @@ func (s *Spool) Add(stream Stream, data []byte) {
 	frame = append(frame, data...)
 	if s.dir != "" {
 		s.write(frame)
+		s.dir.Notify()
 	} else if s.end+int64(len(data)) <= MaxInMemory {
 		s.pending = append(s.pending, frame...)
 	}

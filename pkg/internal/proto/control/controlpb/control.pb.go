@@ -544,6 +544,59 @@ func (x *FeedJobReply) GetTaken() int64 {
 	return 0
 }
 
+type ControlJobRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Id    string                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
+	// A wire.ExecControl.
+	Control       []byte `protobuf:"bytes,2,opt,name=control,proto3" json:"control,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ControlJobRequest) Reset() {
+	*x = ControlJobRequest{}
+	mi := &file_control_proto_msgTypes[10]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ControlJobRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ControlJobRequest) ProtoMessage() {}
+
+func (x *ControlJobRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_control_proto_msgTypes[10]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ControlJobRequest.ProtoReflect.Descriptor instead.
+func (*ControlJobRequest) Descriptor() ([]byte, []int) {
+	return file_control_proto_rawDescGZIP(), []int{10}
+}
+
+func (x *ControlJobRequest) GetId() string {
+	if x != nil {
+		return x.Id
+	}
+	return ""
+}
+
+func (x *ControlJobRequest) GetControl() []byte {
+	if x != nil {
+		return x.Control
+	}
+	return nil
+}
+
 type CancelJobRequest struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Id            string                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
@@ -553,7 +606,7 @@ type CancelJobRequest struct {
 
 func (x *CancelJobRequest) Reset() {
 	*x = CancelJobRequest{}
-	mi := &file_control_proto_msgTypes[10]
+	mi := &file_control_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -565,7 +618,7 @@ func (x *CancelJobRequest) String() string {
 func (*CancelJobRequest) ProtoMessage() {}
 
 func (x *CancelJobRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_control_proto_msgTypes[10]
+	mi := &file_control_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -578,7 +631,7 @@ func (x *CancelJobRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CancelJobRequest.ProtoReflect.Descriptor instead.
 func (*CancelJobRequest) Descriptor() ([]byte, []int) {
-	return file_control_proto_rawDescGZIP(), []int{10}
+	return file_control_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *CancelJobRequest) GetId() string {
@@ -599,7 +652,7 @@ type Chunk struct {
 
 func (x *Chunk) Reset() {
 	*x = Chunk{}
-	mi := &file_control_proto_msgTypes[11]
+	mi := &file_control_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -611,7 +664,7 @@ func (x *Chunk) String() string {
 func (*Chunk) ProtoMessage() {}
 
 func (x *Chunk) ProtoReflect() protoreflect.Message {
-	mi := &file_control_proto_msgTypes[11]
+	mi := &file_control_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -624,7 +677,7 @@ func (x *Chunk) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Chunk.ProtoReflect.Descriptor instead.
 func (*Chunk) Descriptor() ([]byte, []int) {
-	return file_control_proto_rawDescGZIP(), []int{11}
+	return file_control_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *Chunk) GetData() []byte {
@@ -660,7 +713,7 @@ type Error struct {
 
 func (x *Error) Reset() {
 	*x = Error{}
-	mi := &file_control_proto_msgTypes[12]
+	mi := &file_control_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -672,7 +725,7 @@ func (x *Error) String() string {
 func (*Error) ProtoMessage() {}
 
 func (x *Error) ProtoReflect() protoreflect.Message {
-	mi := &file_control_proto_msgTypes[12]
+	mi := &file_control_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -685,7 +738,7 @@ func (x *Error) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Error.ProtoReflect.Descriptor instead.
 func (*Error) Descriptor() ([]byte, []int) {
-	return file_control_proto_rawDescGZIP(), []int{12}
+	return file_control_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *Error) GetCode() string {
@@ -743,7 +796,10 @@ const file_control_proto_rawDesc = "" +
 	"\x04data\x18\x02 \x01(\fR\x04data\x12\x12\n" +
 	"\x04last\x18\x03 \x01(\bR\x04last\"$\n" +
 	"\fFeedJobReply\x12\x14\n" +
-	"\x05taken\x18\x01 \x01(\x03R\x05taken\"\"\n" +
+	"\x05taken\x18\x01 \x01(\x03R\x05taken\"=\n" +
+	"\x11ControlJobRequest\x12\x0e\n" +
+	"\x02id\x18\x01 \x01(\tR\x02id\x12\x18\n" +
+	"\acontrol\x18\x02 \x01(\fR\acontrol\"\"\n" +
 	"\x10CancelJobRequest\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\"O\n" +
 	"\x05Chunk\x12\x12\n" +
@@ -753,7 +809,7 @@ const file_control_proto_rawDesc = "" +
 	"\x05Error\x12\x12\n" +
 	"\x04code\x18\x01 \x01(\tR\x04code\x12\x12\n" +
 	"\x04hint\x18\x02 \x01(\tR\x04hint\x12\x1c\n" +
-	"\tretryable\x18\x03 \x01(\bR\tretryable2\x97\b\n" +
+	"\tretryable\x18\x03 \x01(\bR\tretryable2\xe5\b\n" +
 	"\n" +
 	"Supervisor\x12B\n" +
 	"\x05Start\x12\x1f.mirage.control.v1.StartRequest\x1a\x18.mirage.control.v1.Empty\x12;\n" +
@@ -768,7 +824,9 @@ const file_control_proto_rawDesc = "" +
 	"\vReconfigure\x12\x18.mirage.control.v1.Empty\x1a\x18.mirage.control.v1.Empty\x12;\n" +
 	"\x05Eject\x12\x18.mirage.control.v1.Empty\x1a\x18.mirage.control.v1.Empty\x12J\n" +
 	"\tFollowJob\x12#.mirage.control.v1.FollowJobRequest\x1a\x18.mirage.control.v1.Empty\x12M\n" +
-	"\aFeedJob\x12!.mirage.control.v1.FeedJobRequest\x1a\x1f.mirage.control.v1.FeedJobReply\x12J\n" +
+	"\aFeedJob\x12!.mirage.control.v1.FeedJobRequest\x1a\x1f.mirage.control.v1.FeedJobReply\x12L\n" +
+	"\n" +
+	"ControlJob\x12$.mirage.control.v1.ControlJobRequest\x1a\x18.mirage.control.v1.Empty\x12J\n" +
 	"\tCancelJob\x12#.mirage.control.v1.CancelJobRequest\x1a\x18.mirage.control.v1.Empty\x12@\n" +
 	"\x06Tunnel\x12\x18.mirage.control.v1.Chunk\x1a\x18.mirage.control.v1.Chunk(\x010\x01BFZDgithub.com/mirage/mirage/pkg/internal/proto/control/controlpbb\x06proto3"
 
@@ -784,7 +842,7 @@ func file_control_proto_rawDescGZIP() []byte {
 	return file_control_proto_rawDescData
 }
 
-var file_control_proto_msgTypes = make([]protoimpl.MessageInfo, 13)
+var file_control_proto_msgTypes = make([]protoimpl.MessageInfo, 14)
 var file_control_proto_goTypes = []any{
 	(*Empty)(nil),               // 0: mirage.control.v1.Empty
 	(*StartRequest)(nil),        // 1: mirage.control.v1.StartRequest
@@ -796,9 +854,10 @@ var file_control_proto_goTypes = []any{
 	(*FollowJobRequest)(nil),    // 7: mirage.control.v1.FollowJobRequest
 	(*FeedJobRequest)(nil),      // 8: mirage.control.v1.FeedJobRequest
 	(*FeedJobReply)(nil),        // 9: mirage.control.v1.FeedJobReply
-	(*CancelJobRequest)(nil),    // 10: mirage.control.v1.CancelJobRequest
-	(*Chunk)(nil),               // 11: mirage.control.v1.Chunk
-	(*Error)(nil),               // 12: mirage.control.v1.Error
+	(*ControlJobRequest)(nil),   // 10: mirage.control.v1.ControlJobRequest
+	(*CancelJobRequest)(nil),    // 11: mirage.control.v1.CancelJobRequest
+	(*Chunk)(nil),               // 12: mirage.control.v1.Chunk
+	(*Error)(nil),               // 13: mirage.control.v1.Error
 }
 var file_control_proto_depIdxs = []int32{
 	1,  // 0: mirage.control.v1.Supervisor.Start:input_type -> mirage.control.v1.StartRequest
@@ -814,25 +873,27 @@ var file_control_proto_depIdxs = []int32{
 	0,  // 10: mirage.control.v1.Supervisor.Eject:input_type -> mirage.control.v1.Empty
 	7,  // 11: mirage.control.v1.Supervisor.FollowJob:input_type -> mirage.control.v1.FollowJobRequest
 	8,  // 12: mirage.control.v1.Supervisor.FeedJob:input_type -> mirage.control.v1.FeedJobRequest
-	10, // 13: mirage.control.v1.Supervisor.CancelJob:input_type -> mirage.control.v1.CancelJobRequest
-	11, // 14: mirage.control.v1.Supervisor.Tunnel:input_type -> mirage.control.v1.Chunk
-	0,  // 15: mirage.control.v1.Supervisor.Start:output_type -> mirage.control.v1.Empty
-	0,  // 16: mirage.control.v1.Supervisor.Ready:output_type -> mirage.control.v1.Empty
-	0,  // 17: mirage.control.v1.Supervisor.Hold:output_type -> mirage.control.v1.Empty
-	3,  // 18: mirage.control.v1.Supervisor.Stop:output_type -> mirage.control.v1.StopReply
-	0,  // 19: mirage.control.v1.Supervisor.Pause:output_type -> mirage.control.v1.Empty
-	0,  // 20: mirage.control.v1.Supervisor.Resume:output_type -> mirage.control.v1.Empty
-	0,  // 21: mirage.control.v1.Supervisor.Suspend:output_type -> mirage.control.v1.Empty
-	5,  // 22: mirage.control.v1.Supervisor.Capture:output_type -> mirage.control.v1.CaptureReply
-	6,  // 23: mirage.control.v1.Supervisor.FreezeAttached:output_type -> mirage.control.v1.FreezeAttachedReply
-	0,  // 24: mirage.control.v1.Supervisor.Reconfigure:output_type -> mirage.control.v1.Empty
-	0,  // 25: mirage.control.v1.Supervisor.Eject:output_type -> mirage.control.v1.Empty
-	0,  // 26: mirage.control.v1.Supervisor.FollowJob:output_type -> mirage.control.v1.Empty
-	9,  // 27: mirage.control.v1.Supervisor.FeedJob:output_type -> mirage.control.v1.FeedJobReply
-	0,  // 28: mirage.control.v1.Supervisor.CancelJob:output_type -> mirage.control.v1.Empty
-	11, // 29: mirage.control.v1.Supervisor.Tunnel:output_type -> mirage.control.v1.Chunk
-	15, // [15:30] is the sub-list for method output_type
-	0,  // [0:15] is the sub-list for method input_type
+	10, // 13: mirage.control.v1.Supervisor.ControlJob:input_type -> mirage.control.v1.ControlJobRequest
+	11, // 14: mirage.control.v1.Supervisor.CancelJob:input_type -> mirage.control.v1.CancelJobRequest
+	12, // 15: mirage.control.v1.Supervisor.Tunnel:input_type -> mirage.control.v1.Chunk
+	0,  // 16: mirage.control.v1.Supervisor.Start:output_type -> mirage.control.v1.Empty
+	0,  // 17: mirage.control.v1.Supervisor.Ready:output_type -> mirage.control.v1.Empty
+	0,  // 18: mirage.control.v1.Supervisor.Hold:output_type -> mirage.control.v1.Empty
+	3,  // 19: mirage.control.v1.Supervisor.Stop:output_type -> mirage.control.v1.StopReply
+	0,  // 20: mirage.control.v1.Supervisor.Pause:output_type -> mirage.control.v1.Empty
+	0,  // 21: mirage.control.v1.Supervisor.Resume:output_type -> mirage.control.v1.Empty
+	0,  // 22: mirage.control.v1.Supervisor.Suspend:output_type -> mirage.control.v1.Empty
+	5,  // 23: mirage.control.v1.Supervisor.Capture:output_type -> mirage.control.v1.CaptureReply
+	6,  // 24: mirage.control.v1.Supervisor.FreezeAttached:output_type -> mirage.control.v1.FreezeAttachedReply
+	0,  // 25: mirage.control.v1.Supervisor.Reconfigure:output_type -> mirage.control.v1.Empty
+	0,  // 26: mirage.control.v1.Supervisor.Eject:output_type -> mirage.control.v1.Empty
+	0,  // 27: mirage.control.v1.Supervisor.FollowJob:output_type -> mirage.control.v1.Empty
+	9,  // 28: mirage.control.v1.Supervisor.FeedJob:output_type -> mirage.control.v1.FeedJobReply
+	0,  // 29: mirage.control.v1.Supervisor.ControlJob:output_type -> mirage.control.v1.Empty
+	0,  // 30: mirage.control.v1.Supervisor.CancelJob:output_type -> mirage.control.v1.Empty
+	12, // 31: mirage.control.v1.Supervisor.Tunnel:output_type -> mirage.control.v1.Chunk
+	16, // [16:32] is the sub-list for method output_type
+	0,  // [0:16] is the sub-list for method input_type
 	0,  // [0:0] is the sub-list for extension type_name
 	0,  // [0:0] is the sub-list for extension extendee
 	0,  // [0:0] is the sub-list for field type_name
@@ -849,7 +910,7 @@ func file_control_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_control_proto_rawDesc), len(file_control_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   13,
+			NumMessages:   14,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

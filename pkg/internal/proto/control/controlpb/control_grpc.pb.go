@@ -37,6 +37,7 @@ const (
 	Supervisor_Eject_FullMethodName          = "/mirage.control.v1.Supervisor/Eject"
 	Supervisor_FollowJob_FullMethodName      = "/mirage.control.v1.Supervisor/FollowJob"
 	Supervisor_FeedJob_FullMethodName        = "/mirage.control.v1.Supervisor/FeedJob"
+	Supervisor_ControlJob_FullMethodName     = "/mirage.control.v1.Supervisor/ControlJob"
 	Supervisor_CancelJob_FullMethodName      = "/mirage.control.v1.Supervisor/CancelJob"
 	Supervisor_Tunnel_FullMethodName         = "/mirage.control.v1.Supervisor/Tunnel"
 )
@@ -65,6 +66,8 @@ type SupervisorClient interface {
 	FollowJob(ctx context.Context, in *FollowJobRequest, opts ...grpc.CallOption) (*Empty, error)
 	// FeedJob adds to such a command's input as much as there is room for. It does not wait.
 	FeedJob(ctx context.Context, in *FeedJobRequest, opts ...grpc.CallOption) (*FeedJobReply, error)
+	// ControlJob sends such a command a signal, or resizes its terminal. It does not wait.
+	ControlJob(ctx context.Context, in *ControlJobRequest, opts ...grpc.CallOption) (*Empty, error)
 	// CancelJob kills such a command, and returns when its end is recorded.
 	CancelJob(ctx context.Context, in *CancelJobRequest, opts ...grpc.CallOption) (*Empty, error)
 	// Tunnel carries bytes. The first chunk each way holds none: the front's names
@@ -219,6 +222,16 @@ func (c *supervisorClient) FeedJob(ctx context.Context, in *FeedJobRequest, opts
 	return out, nil
 }
 
+func (c *supervisorClient) ControlJob(ctx context.Context, in *ControlJobRequest, opts ...grpc.CallOption) (*Empty, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(Empty)
+	err := c.cc.Invoke(ctx, Supervisor_ControlJob_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
 func (c *supervisorClient) CancelJob(ctx context.Context, in *CancelJobRequest, opts ...grpc.CallOption) (*Empty, error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	out := new(Empty)
@@ -266,6 +279,8 @@ type SupervisorServer interface {
 	FollowJob(context.Context, *FollowJobRequest) (*Empty, error)
 	// FeedJob adds to such a command's input as much as there is room for. It does not wait.
 	FeedJob(context.Context, *FeedJobRequest) (*FeedJobReply, error)
+	// ControlJob sends such a command a signal, or resizes its terminal. It does not wait.
+	ControlJob(context.Context, *ControlJobRequest) (*Empty, error)
 	// CancelJob kills such a command, and returns when its end is recorded.
 	CancelJob(context.Context, *CancelJobRequest) (*Empty, error)
 	// Tunnel carries bytes. The first chunk each way holds none: the front's names
@@ -319,6 +334,9 @@ func (UnimplementedSupervisorServer) FollowJob(context.Context, *FollowJobReques
 }
 func (UnimplementedSupervisorServer) FeedJob(context.Context, *FeedJobRequest) (*FeedJobReply, error) {
 	return nil, status.Error(codes.Unimplemented, "method FeedJob not implemented")
+}
+func (UnimplementedSupervisorServer) ControlJob(context.Context, *ControlJobRequest) (*Empty, error) {
+	return nil, status.Error(codes.Unimplemented, "method ControlJob not implemented")
 }
 func (UnimplementedSupervisorServer) CancelJob(context.Context, *CancelJobRequest) (*Empty, error) {
 	return nil, status.Error(codes.Unimplemented, "method CancelJob not implemented")
@@ -574,6 +592,24 @@ func _Supervisor_FeedJob_Handler(srv interface{}, ctx context.Context, dec func(
 	return interceptor(ctx, in, info, handler)
 }
 
+func _Supervisor_ControlJob_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(ControlJobRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(SupervisorServer).ControlJob(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: Supervisor_ControlJob_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(SupervisorServer).ControlJob(ctx, req.(*ControlJobRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
 func _Supervisor_CancelJob_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
 	in := new(CancelJobRequest)
 	if err := dec(in); err != nil {
@@ -653,6 +689,10 @@ var Supervisor_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "FeedJob",
 			Handler:    _Supervisor_FeedJob_Handler,
+		},
+		{
+			MethodName: "ControlJob",
+			Handler:    _Supervisor_ControlJob_Handler,
 		},
 		{
 			MethodName: "CancelJob",
