@@ -1,77 +1,15 @@
 package cli
 
 import (
-	"context"
 	"fmt"
-	"os"
 
 	"github.com/spf13/cobra"
 
 	"github.com/mirage/mirage/pkg/api"
-	"github.com/mirage/mirage/pkg/internal/errdefs"
-	"github.com/mirage/mirage/pkg/internal/front/access/policy"
-	"github.com/mirage/mirage/pkg/internal/front/engine"
+	"github.com/mirage/mirage/pkg/internal/front/httpserver"
 	"github.com/mirage/mirage/pkg/internal/front/mcpserver"
-	"github.com/mirage/mirage/pkg/internal/front/op"
-	"github.com/mirage/mirage/pkg/internal/programs"
-	"github.com/mirage/mirage/pkg/internal/progress"
 	"github.com/mirage/mirage/pkg/internal/state/config"
-	"github.com/mirage/mirage/pkg/internal/state/store"
 )
-
-// serverFlags say what an MCP server offers.
-type serverFlags struct{ profile, toolsets, dir string }
-
-func (f *serverFlags) add(cmd *cobra.Command) {
-	cmd.Flags().StringVar(&f.profile, "profile", config.DefaultProfile,
-		"what the client may do: readonly, sandbox, default, full, or a profile in config.toml")
-	cmd.Flags().StringVar(&f.toolsets, "toolsets", "default",
-		"the tools to offer: all, or some of "+
-			"default, vm, files, desktop, manage and images between commas")
-	cmd.Flags().StringVar(&f.dir, "dir", "",
-		"the project's `FOLDER`, which the default profile may read and write "+
-			"(default: where the server starts), and sandbox may use as a workspace")
-	_ = cmd.MarkFlagDirname("dir") // fails only for a flag that does not exist
-}
-
-// projectDir returns the folder of --dir as an absolute path, or "" without that flag.
-func (a *app) projectDir(flags serverFlags) (string, error) {
-	if flags.dir == "" {
-		return "", nil
-	}
-	// No shell expands ~ in a client's settings, so Resolve does.
-	dir, err := newRequest().Client.Resolve(flags.dir)
-	if err != nil {
-		return "", errdefs.New(api.CodeInvalidArgument, "--dir: %w", err).
-			WithHint("Give a folder that exists.")
-	}
-	info, err := os.Stat(dir)
-	if err != nil || !info.IsDir() {
-		return "", errdefs.New(api.CodeInvalidArgument, "--dir %s is not a folder", dir).
-			WithHint("Give a folder that exists.")
-	}
-	if !policy.IsProject(dir) {
-		a.notify(dir + " is or holds your home folder, so the agent gets no host files from it. " +
-			"Give --dir a project's folder.")
-	}
-	return dir, nil
-}
-
-// check refuses a profile or toolset that does not exist, and a misspelt rule.
-func (f *serverFlags) check() (home store.Home, toolsets []op.Toolset, err error) {
-	home, err = store.Locate()
-	if err != nil {
-		return home, nil, err
-	}
-	if _, err := policy.Load(home, engine.Catalog(home), op.Client{Profile: f.profile}); err != nil {
-		return home, nil, err
-	}
-	if err := policy.CheckSpelling(home, engine.Catalog(home)); err != nil {
-		return home, nil, err
-	}
-	toolsets, err = mcpserver.ParseToolsets(f.toolsets)
-	return home, toolsets, err
-}
 
 func (a *app) mcpCommand() *cobra.Command {
 	var flags serverFlags
@@ -97,61 +35,19 @@ func (a *app) mcpCommand() *cobra.Command {
 
 // serveMCP serves on stdio, or with --http on address.
 func (a *app) serveMCP(cmd *cobra.Command, flags serverFlags, address string) error {
-	home, toolsets, err := flags.check()
+	server, err := a.newServer(flags)
 	if err != nil {
 		return err
 	}
-	dir, err := a.projectDir(flags)
-	if err != nil {
-		return err
-	}
-	dirGiven := dir != ""
-	useRoots := false
-	if !dirGiven {
-		dir, _ = os.Getwd() // without one, a profile's "." is no folder
-		useRoots = !policy.IsProject(dir)
-	}
-	caller, err := a.detachedCaller()
-	if err != nil {
-		return err
-	}
-	server := mcpserver.New(mcpserver.Options{
-		Version:    programs.Version(),
-		Home:       home,
-		Caller:     caller,
-		Operations: engine.Catalog(home),
-		Toolsets:   toolsets,
-		UseRoots:   useRoots,
-	})
 	ctx := withoutProgressBar(cmd.Context())
 	if cmd.Flags().Changed("http") {
-		token, err := mcpserver.OwnToken(flags.profile, func(path string) {
-			a.remark("the bearer token is in " + path)
-		})
-		if err != nil {
-			return err
-		}
-		return server.ListenAndServe(ctx, mcpserver.HTTPOptions{
-			Address:  address,
-			Dir:      dir,
-			DirGiven: dirGiven,
-			Token:    token,
-			Ready:    func(url string) { fmt.Fprintln(os.Stderr, "mirage: listening on", url) },
-		})
+		return a.listen(ctx, server, address, httpserver.MCPPath, server.mcp().HTTPRoute(ctx))
 	}
 	in, out, err := mcpserver.ClaimStdio()
 	if err != nil {
 		return err
 	}
-	// The folder names the caller, so that a restarted server finds its VMs and
-	// jobs, and the agents of two projects are told apart.
-	client := op.Client{Name: "stdio:" + dir, Profile: flags.profile, Dir: dir, DirGiven: dirGiven}
-	return server.ServeStream(ctx, client, in, out)
-}
-
-// withoutProgressBar keeps the steps of clients' calls off the server's terminal.
-func withoutProgressBar(ctx context.Context) context.Context {
-	return progress.With(ctx, func(progress.Event) {})
+	return server.mcp().ServeStream(ctx, server.stdioClient(), in, out)
 }
 
 func (a *app) tokenCommand() *cobra.Command {

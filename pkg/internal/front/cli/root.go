@@ -64,7 +64,8 @@ func (a *app) root() *cobra.Command {
 		a.screenshotCommand(), a.inputCommand(), a.viewCommand(),
 	)
 	group("Agents and permissions",
-		withStartAndEndLogged(a.mcpCommand()), a.approveCommand(), a.auditCommand(), a.secretCommand(),
+		withStartAndEndLogged(a.mcpCommand()), withStartAndEndLogged(a.serveCommand()),
+		a.approveCommand(), a.auditCommand(), a.secretCommand(),
 	)
 	group("This host",
 		a.doctorCommand(), a.configCommand(), a.dfCommand(), a.pruneCommand(),

@@ -7,6 +7,7 @@ import (
 	"testing"
 
 	"github.com/mirage/mirage/pkg/internal/front/access/approval"
+	"github.com/mirage/mirage/pkg/internal/front/access/load"
 	"github.com/mirage/mirage/pkg/internal/front/op"
 	"github.com/mirage/mirage/pkg/internal/state/store"
 )
@@ -30,7 +31,10 @@ func TestThePersonSeesTheChangesAndIsAskedAgainIfTheyDiffer(t *testing.T) {
 		return op.NewResult(identity{"applied"})
 	})
 	tool := op.Describe[struct{}, identity](op.Facts{Name: "apply", Toolset: op.VM})
-	c := connect(t, New(Options{Home: home, Toolsets: AllToolsets(), Operations: op.Catalog{tool}, Caller: gated}))
+	c := connect(t, New(Options{
+		Home: home, Toolsets: AllToolsets(), Operations: op.Catalog{tool}, Caller: gated,
+		Load: load.NewTracker(load.DefaultLimits()),
+	}))
 	c.send(`{"jsonrpc":"2.0","id":1,"method":"initialize","params":{"protocolVersion":"2025-11-25",` +
 		`"capabilities":{"elicitation":{}},"clientInfo":{"name":"test","version":"1"}}}`)
 	c.expect(1, "serverInfo")

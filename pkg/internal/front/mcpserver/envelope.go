@@ -4,6 +4,8 @@ import (
 	"encoding/json"
 
 	"github.com/mark3labs/mcp-go/mcp"
+
+	"github.com/mirage/mirage/pkg/internal/front/access/load"
 )
 
 // envelope is what a refusal has to know of a message.
@@ -13,6 +15,27 @@ type envelope struct {
 }
 
 func (e envelope) isRequest() bool { return e.Method != "" && !e.ID.IsNil() }
+
+// message finds the envelope of a message while that is received.
+type message struct {
+	*load.Message
+	scanner envelopeScanner
+}
+
+func (m *message) Write(chunk []byte) (int, error) {
+	m.scanner.scan(chunk)
+	return m.Message.Write(chunk)
+}
+
+// envelope returns the id and method of a message that has been read to its end. If the top
+// level was too long for the scanner, it decodes the whole text. Otherwise a padded request
+// would not be recognized, and would escape the limits.
+func (m *message) envelope() envelope {
+	if m.scanner.isCut() {
+		return decodeEnvelope(m.Text())
+	}
+	return m.scanner.envelope()
+}
 
 const maxEnvelopeSize = 64 << 10
 

@@ -18,10 +18,14 @@ import (
 	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/front/access/bearer"
+	"github.com/mirage/mirage/pkg/internal/front/access/load"
+	"github.com/mirage/mirage/pkg/internal/front/httpserver"
 	"github.com/mirage/mirage/pkg/internal/front/op"
 	"github.com/mirage/mirage/pkg/internal/state/config"
 	"github.com/mirage/mirage/pkg/internal/state/store"
 )
+
+const endpoint = httpserver.MCPPath
 
 // endpointUnderTest serves one tool, which tells a caller who it is.
 type endpointUnderTest struct {
@@ -53,16 +57,19 @@ func serve(t *testing.T, address, settings string) (*endpointUnderTest, error) {
 	})
 	s := New(Options{
 		Home: store.Home{Dir: e.home}, Toolsets: AllToolsets(), Operations: op.Catalog{whoami},
-		Caller: answer,
+		Caller: answer, Load: load.NewTracker(load.DefaultLimits()),
 	})
 	ready, ended := make(chan string), make(chan error, 1)
 	go func() {
-		ended <- s.ListenAndServe(t.Context(), HTTPOptions{
+		ended <- httpserver.ListenAndServe(t.Context(), httpserver.Options{
+			Home:     s.Home,
+			Load:     s.Load,
+			Routes:   []httpserver.Route{s.HTTPRoute(t.Context())},
 			Address:  address,
 			Dir:      "/src/app",
 			DirGiven: true,
 			Token:    &config.Token{SHA256: bearer.Hash("own-token"), Profile: config.SandboxProfile},
-			Ready:    func(url string) { ready <- url },
+			Ready:    func(url string) { ready <- url + endpoint },
 		})
 	}()
 	select {

@@ -18,6 +18,8 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/mirage/mirage/pkg/internal/front/access/bearer"
+	"github.com/mirage/mirage/pkg/internal/front/access/load"
+	"github.com/mirage/mirage/pkg/internal/front/httpserver"
 	"github.com/mirage/mirage/pkg/internal/front/op"
 	"github.com/mirage/mirage/pkg/internal/state/store"
 )
@@ -43,7 +45,7 @@ func (s scripted) Call(ctx context.Context, req op.Request) (op.Result, error) {
 	return op.NewResult(identity{"done"})
 }
 
-func scriptedServer(t *testing.T, limits limits) (*Server, scripted) {
+func scriptedServer(t *testing.T, limits load.Limits) (*Server, scripted) {
 	t.Helper()
 	caller := scripted{make(chan struct{}, 10_000), make(chan struct{})}
 	var operations op.Catalog
@@ -55,14 +57,11 @@ func scriptedServer(t *testing.T, limits limits) (*Server, scripted) {
 		Toolsets:   AllToolsets(),
 		Operations: operations,
 		Caller:     caller,
+		Load:       load.NewTracker(limits),
 	})
-	s.load.limits = limits
 	t.Cleanup(func() {
 		for deadline := time.Now().Add(time.Minute); time.Now().Before(deadline); time.Sleep(time.Millisecond) {
-			s.load.mu.Lock()
-			left := len(s.load.callers)
-			s.load.mu.Unlock()
-			if left == 0 {
+			if left, _ := s.Load.Held(); left == 0 {
 				return
 			}
 		}
@@ -128,8 +127,8 @@ func (c pipeClient) expect(wantID int, want string) {
 }
 
 func TestABadMessageGetsAnErrorAndTheServerLives(t *testing.T) {
-	small := defaultLimits
-	small.messageSize = 100 << 10
+	small := load.DefaultLimits()
+	small.MessageSize = 100 << 10
 	s, _ := scriptedServer(t, small)
 	c := connect(t, s)
 	long := strings.Repeat(`\"}{\\`, 30<<10)
@@ -164,9 +163,9 @@ func TestABadMessageGetsAnErrorAndTheServerLives(t *testing.T) {
 }
 
 func TestAMessageOfExactlyTheLimitPasses(t *testing.T) {
-	exact := defaultLimits
+	exact := load.DefaultLimits()
 	line := toolCall(1, "quick", strings.Repeat("x", 70<<10))
-	exact.messageSize = len(line)
+	exact.MessageSize = len(line)
 	s, _ := scriptedServer(t, exact)
 	c := connect(t, s)
 	c.send(line)
@@ -176,30 +175,30 @@ func TestAMessageOfExactlyTheLimitPasses(t *testing.T) {
 }
 
 func TestCallsQueueAndTheRestAreRefused(t *testing.T) {
-	patient := defaultLimits
-	patient.queueTime = time.Hour
+	patient := load.DefaultLimits()
+	patient.QueueTime = time.Hour
 	s, caller := scriptedServer(t, patient)
 	c := connect(t, s)
 	const sent = 1500
 	for id := 1; id <= sent; id++ {
 		c.send(toolCall(id, "wait", ""))
 	}
-	for id := patient.requests + 1; id <= sent; id++ {
+	for id := patient.Requests + 1; id <= sent; id++ {
 		c.expect(id, "limit_exceeded")
 	}
 	// A full server still takes a cancellation, here of a call that waits.
 	c.send(`{"jsonrpc":"2.0","method":"notifications/cancelled","params":{"requestId":900}}`)
 	c.expect(900, "cancelled")
-	if running := len(caller.started); running != patient.running {
+	if running := len(caller.started); running != patient.Running {
 		t.Errorf("%d calls run", running)
 	}
 	close(caller.finish)
 	done := map[int]bool{}
-	for range patient.requests - 1 {
+	for range patient.Requests - 1 {
 		id, line := c.next()
 		done[id] = strings.Contains(line, "done")
 	}
-	for id := 1; id <= patient.requests; id++ {
+	for id := 1; id <= patient.Requests; id++ {
 		if done[id] != (id != 900) {
 			t.Errorf("call %d: done is %t", id, done[id])
 		}
@@ -207,8 +206,8 @@ func TestCallsQueueAndTheRestAreRefused(t *testing.T) {
 }
 
 func TestARequestWithALongTopLevelIsCountedToo(t *testing.T) {
-	single := defaultLimits
-	single.requests = 1
+	single := load.DefaultLimits()
+	single.Requests = 1
 	s, caller := scriptedServer(t, single)
 	c := connect(t, s)
 	padded := func(call string) string {
@@ -223,7 +222,7 @@ func TestARequestWithALongTopLevelIsCountedToo(t *testing.T) {
 }
 
 func TestACancellationOnTheNextLineFindsItsCall(t *testing.T) {
-	s, _ := scriptedServer(t, defaultLimits)
+	s, _ := scriptedServer(t, load.DefaultLimits())
 	c := connect(t, s)
 	for id := 1; id <= 200; id++ {
 		c.send(toolCall(id, "wait", "") +
@@ -233,8 +232,8 @@ func TestACancellationOnTheNextLineFindsItsCall(t *testing.T) {
 }
 
 func TestTheQueueIsBoundedInTimeAndBytes(t *testing.T) {
-	s, caller := scriptedServer(t, limits{
-		messageSize: 4000, requests: 10, bytes: 5000, running: 1, queueTime: time.Millisecond,
+	s, caller := scriptedServer(t, load.Limits{
+		MessageSize: 4000, Requests: 10, Bytes: 5000, Running: 1, QueueTime: time.Millisecond,
 	})
 	c := connect(t, s)
 	c.send(toolCall(1, "wait", strings.Repeat("x", 3000)))
@@ -278,7 +277,7 @@ func expectStacks(t *testing.T, logs *observer.ObservedLogs) {
 
 func TestAPanicFailsOnlyItsCall(t *testing.T) {
 	logs := observeLog(t)
-	s, caller := scriptedServer(t, defaultLimits)
+	s, caller := scriptedServer(t, load.DefaultLimits())
 	c := connect(t, s)
 	c.send(toolCall(100, "wait", ""))
 	for i, p := range panicking {
@@ -300,7 +299,13 @@ func listenScripted(t *testing.T, s *Server) func(who, method, name, body string
 	check(t, os.WriteFile(s.Home.SettingsFile(), []byte(settings), 0o600))
 	ready, ended := make(chan string), make(chan error, 1)
 	go func() {
-		ended <- s.ListenAndServe(t.Context(), HTTPOptions{Address: "0", Ready: func(url string) { ready <- url }})
+		ended <- httpserver.ListenAndServe(t.Context(), httpserver.Options{
+			Home:    s.Home,
+			Address: "0",
+			Load:    s.Load,
+			Routes:  []httpserver.Route{s.HTTPRoute(t.Context())},
+			Ready:   func(url string) { ready <- url + httpserver.MCPPath },
+		})
 	}()
 	url := <-ready
 	t.Cleanup(func() { check(t, <-ended) })
@@ -327,8 +332,8 @@ func listenScripted(t *testing.T, s *Server) func(who, method, name, body string
 }
 
 func TestHTTPHasTheSameLimitsForEachCaller(t *testing.T) {
-	s, caller := scriptedServer(t, limits{
-		messageSize: 1 << 20, requests: 20, bytes: 4 << 20, running: 5, queueTime: time.Hour,
+	s, caller := scriptedServer(t, load.Limits{
+		MessageSize: 1 << 20, Requests: 20, Bytes: 4 << 20, Running: 5, QueueTime: time.Hour,
 	})
 	post := listenScripted(t, s)
 	expect := func(who, tool, body string, wantStatus int, want string) {
@@ -346,11 +351,7 @@ func TestHTTPHasTheSameLimitsForEachCaller(t *testing.T) {
 		calls.Go(func() { expect("ann", "wait", toolCall(id+1, "wait", ""), http.StatusOK, "done") })
 	}
 	for waiting := 0; waiting < 20; time.Sleep(time.Millisecond) {
-		s.load.mu.Lock()
-		if ann := s.load.callers["token:ann as full"]; ann != nil {
-			waiting = ann.requests
-		}
-		s.load.mu.Unlock()
+		_, waiting = s.Load.Held()
 	}
 	expect("ann", "quick", toolCall(1, "quick", ""), http.StatusTooManyRequests, "limit_exceeded")
 	expect("bob", "quick", toolCall(1, "quick", ""), http.StatusOK, "done")
@@ -360,7 +361,7 @@ func TestHTTPHasTheSameLimitsForEachCaller(t *testing.T) {
 
 func TestAPanicFailsOnlyItsHTTPRequest(t *testing.T) {
 	logs := observeLog(t)
-	s, _ := scriptedServer(t, defaultLimits)
+	s, _ := scriptedServer(t, load.DefaultLimits())
 	post := listenScripted(t, s)
 	for _, p := range panicking {
 		_, text := post("ann", p.method, p.name, request(1, p.method, p.params))

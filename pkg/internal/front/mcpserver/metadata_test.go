@@ -29,6 +29,13 @@ func serveWithIssuer(t *testing.T, issuer string) *endpointUnderTest {
 	return e
 }
 
+type resourceMetadata struct {
+	Resource             string   `json:"resource"`
+	Name                 string   `json:"resource_name"`
+	AuthorizationServers []string `json:"authorization_servers"`
+	BearerMethods        []string `json:"bearer_methods_supported"`
+}
+
 // reply is what a request without a body got.
 type reply struct {
 	status    int

@@ -8,6 +8,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/mirage/mirage/pkg/internal/front/access/load"
 	"github.com/mirage/mirage/pkg/internal/front/access/policy"
 	"github.com/mirage/mirage/pkg/internal/front/op"
 	"github.com/mirage/mirage/pkg/internal/state/store"
@@ -81,6 +82,7 @@ func TestRootsAreAskedForAgainAfterAChange(t *testing.T) {
 	app := newUserHome(t) + "/my app"
 	tool := op.Describe[struct{}, identity](op.Facts{Name: "where", Toolset: op.VM})
 	c := connect(t, New(Options{
+		Load: load.NewTracker(load.DefaultLimits()),
 		Home: store.Home{Dir: t.TempDir()}, Toolsets: AllToolsets(), Operations: op.Catalog{tool},
 		Caller: folderTeller{}, UseRoots: true,
 	}))

@@ -10,6 +10,7 @@ import (
 	"github.com/mark3labs/mcp-go/mcp"
 	"github.com/mark3labs/mcp-go/server"
 
+	"github.com/mirage/mirage/pkg/internal/front/access/load"
 	"github.com/mirage/mirage/pkg/internal/front/access/policy"
 	"github.com/mirage/mirage/pkg/internal/front/op"
 	"github.com/mirage/mirage/pkg/internal/state/store"
@@ -49,6 +50,7 @@ type Options struct {
 	// Home holds the profiles and the pending approvals.
 	Home       store.Home
 	Caller     op.Caller
+	Load       *load.Tracker
 	Operations op.Catalog
 	Toolsets   []op.Toolset
 	// UseRoots lets a client on stdio name its project by MCP roots. It has no effect on HTTP.
@@ -59,16 +61,12 @@ type Options struct {
 type Server struct {
 	Options
 	protocol *server.MCPServer
-	load     *load
 }
 
 // New returns a server with a tool for each operation in the chosen toolsets.
 func New(options Options) *Server {
-	s := &Server{
-		Options: options,
-		load:    &load{limits: defaultLimits, callers: map[string]*callerLoad{}},
-	}
-	s.Caller = s.withHints(loggingCaller{next: queuingCaller{load: s.load, next: options.Caller}})
+	s := &Server{Options: options}
+	s.Caller = s.withHints(options.Load.Queue(options.Caller))
 	hooks := &server.Hooks{}
 	hooks.AddOnRequestInitialization(announceRequest)
 	hooks.AddAfterListTools(s.hideDenied)

@@ -83,7 +83,7 @@ func (s *stream) read(ctx context.Context, in io.Reader) error {
 
 	lines := bufio.NewReaderSize(in, 64<<10)
 	for {
-		received := s.server.load.receive(s.owner)
+		received := &message{Message: s.server.Load.Receive(s.owner)}
 		err := copyLine(received, lines)
 		s.dispatch(ctx, received)
 		if err != nil {
@@ -106,14 +106,13 @@ func copyLine(to *message, from *bufio.Reader) error {
 // Each path releases the message.
 func (s *stream) dispatch(ctx context.Context, received *message) {
 	envelope := received.envelope()
-	err := received.admit(envelope)
+	err := received.Admit(envelope.isRequest())
 	if err == nil && envelope.isRequest() {
 		s.start(ctx, envelope.ID, received)
 		return
 	}
-	defer received.release()
+	defer received.Release()
 	if err != nil {
-		logRefusal(s.owner, err)
 		if envelope.isRequest() {
 			s.refusals <- protocolError(envelope.ID, err)
 		} else if envelope.Method == "" { // a notification gets no answer
@@ -124,8 +123,8 @@ func (s *stream) dispatch(ctx context.Context, received *message) {
 	if envelope.Method == rootsChangedMethod {
 		rootsOf(ctx).changed() // The library would handle it too late for the next line's call.
 	}
-	if len(bytes.TrimSpace(received.text)) > 0 {
-		_, _ = s.library.Write(append(received.text, '\n')) // fails only once the server has ended
+	if len(bytes.TrimSpace(received.Text())) > 0 {
+		_, _ = s.library.Write(append(received.Text(), '\n')) // fails only once the server has ended
 	}
 }
 
@@ -137,11 +136,11 @@ func (s *stream) start(ctx context.Context, id mcp.RequestId, request *message) 
 	s.answering.RLock()
 	go func() {
 		defer s.answering.RUnlock()
-		defer request.release()
+		defer request.Release()
 		var response mcp.JSONRPCMessage
 		err := panics.Catch(func() error {
 			announcing := context.WithValue(ctx, announceKey{}, announce)
-			response = s.server.protocol.HandleMessage(announcing, request.text)
+			response = s.server.protocol.HandleMessage(announcing, request.Text())
 			return nil
 		})
 		announce()
@@ -149,7 +148,7 @@ func (s *stream) start(ctx context.Context, id mcp.RequestId, request *message) 
 			response = protocolError(id, err)
 		}
 		// The library gives no id when it cannot decode the request, and the client would wait on.
-		if failure, ok := response.(mcp.JSONRPCError); ok && !json.Valid(request.text) {
+		if failure, ok := response.(mcp.JSONRPCError); ok && !json.Valid(request.Text()) {
 			failure.ID = id
 			response = failure
 		}

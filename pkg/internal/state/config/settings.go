@@ -176,7 +176,7 @@ func defaults(hostMemoryMB int) Settings {
 		CredentialFiles: usualCredentialFiles(),
 		Audit:           Audit{FileMB: 16, Files: 8},
 		HTTP: HTTP{
-			RequestsPerMinute: 600,
+			RequestsPerMinute: 30000,
 			Tokens:            map[string]*Token{},
 			JWT:               JWT{Claims: map[string]*Claim{}, ProfileClaim: "mirage_profile"},
 		},

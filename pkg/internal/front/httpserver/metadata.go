@@ -1,4 +1,4 @@
-package mcpserver
+package httpserver
 
 import (
 	"encoding/json"
@@ -11,8 +11,11 @@ import (
 	"github.com/mirage/mirage/pkg/internal/state/config"
 )
 
-// metadataPath is where RFC 9728 has an OAuth client look for the issuer of endpoint's tokens.
-const metadataPath = "/.well-known/oauth-protected-resource" + endpoint
+// MCPPath is where MCP is served.
+const MCPPath = "/mcp"
+
+// metadataPath is where RFC 9728 has an OAuth client look for the issuer of the tokens.
+const metadataPath = "/.well-known/oauth-protected-resource" + MCPPath
 
 // resourceMetadata is the document at metadataPath.
 type resourceMetadata struct {
@@ -32,19 +35,31 @@ func hasMetadata(settings config.JWT) bool {
 	return issuer.Host != "" && (issuer.Scheme == "https" || issuer.Scheme == "http")
 }
 
+func metadataRoute() Route {
+	return Route{
+		Matches: func(r *http.Request) bool { return r.URL.Path == metadataPath },
+		Serve:   serveMetadata,
+	}
+}
+
 // serveMetadata needs no token, since a client reads this to find out how to get one.
-func serveMetadata(w http.ResponseWriter, r *http.Request, settings config.JWT) {
+func serveMetadata(w http.ResponseWriter, r *http.Request, guard *Guard) {
+	settings := guard.settings.HTTP.JWT
+	if !hasMetadata(settings) {
+		rejectPath(w)
+		return
+	}
 	if r.Method != http.MethodGet && r.Method != http.MethodHead {
 		w.Header().Set("Allow", "GET, HEAD")
-		reject(w, http.StatusMethodNotAllowed,
+		Reject(w, http.StatusMethodNotAllowed,
 			errdefs.New(api.CodeInvalidArgument, "this path can only be read").
-				WithHint("Use GET, or send calls to %s.", endpoint))
+				WithHint("Use GET, or send calls to %s.", MCPPath))
 		return
 	}
 	w.Header().Set("Content-Type", "application/json")
 	w.Header().Set("Cache-Control", "no-store") // It depends on the request's headers.
 	metadata := resourceMetadata{
-		Resource:             baseURL(r) + endpoint,
+		Resource:             baseURL(r) + MCPPath,
 		Name:                 "Mirage",
 		AuthorizationServers: []string{settings.Issuer},
 		BearerMethods:        []string{"header"},
@@ -53,9 +68,9 @@ func serveMetadata(w http.ResponseWriter, r *http.Request, settings config.JWT) 
 }
 
 // challenge returns the WWW-Authenticate header of a 401.
-func challenge(r *http.Request, settings config.JWT, hadToken bool) string {
+func challenge(r *http.Request, settings config.JWT) string {
 	header := `Bearer realm="mirage"`
-	if hadToken {
+	if BearerToken(r) != "" {
 		header += `, error="invalid_token"`
 	}
 	if hasMetadata(settings) {

@@ -1,4 +1,4 @@
-package mcpserver
+package httpserver
 
 import (
 	"errors"

@@ -1,0 +1,46 @@
+package cli
+
+import (
+	"github.com/spf13/cobra"
+
+	"github.com/mirage/mirage/pkg/api"
+	"github.com/mirage/mirage/pkg/internal/errdefs"
+	"github.com/mirage/mirage/pkg/internal/front/httpserver"
+)
+
+// serveFlags say where and what `mirage serve` serves.
+type serveFlags struct {
+	serverFlags
+	address string
+}
+
+func (a *app) serveCommand() *cobra.Command {
+	var flags serveFlags
+	cmd := &cobra.Command{
+		Use:   "serve",
+		Short: "Serve programs over HTTP: every tool as a route, MCP, and E2B's protocol",
+		Args:  takes(0, 0),
+		Example: `  mirage serve --http 8765
+  mirage serve --http 8765 --e2b`,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			if !cmd.Flags().Changed("http") {
+				return errdefs.New(api.CodeInvalidArgument, "serve needs a place to listen").
+					WithHint("Give a port, as in `mirage serve --http 8765`.")
+			}
+			return a.serveHTTP(cmd, flags)
+		},
+	}
+	flags.add(cmd)
+	cmd.Flags().StringVar(&flags.address, "http", "", "listen on `[HOST:]PORT`; the host defaults to 127.0.0.1")
+	return cmd
+}
+
+func (a *app) serveHTTP(cmd *cobra.Command, flags serveFlags) error {
+	server, err := a.newServer(flags.serverFlags)
+	if err != nil {
+		return err
+	}
+	ctx := withoutProgressBar(cmd.Context())
+	routes := []httpserver.Route{server.mcp().HTTPRoute(ctx)}
+	return a.listen(ctx, server, flags.address, "", routes...)
+}
