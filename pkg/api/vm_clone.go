@@ -14,6 +14,7 @@ type CloneArgs struct {
 	DefaultsArgs
 	MachineArgs
 	LifetimeArgs
+	LeaseArgs
 }
 
 // CloneResult is the result of vm_clone.

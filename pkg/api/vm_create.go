@@ -8,6 +8,7 @@ type CreateArgs struct {
 	Name  string `json:"name" desc:"Its name." pattern:"name"`
 	Image string `json:"image,omitempty" desc:"An OCI reference such as debian:13, or a name from image_list. Default: a small busybox." max:"512" holds:"text"`
 	Start bool   `json:"start,omitempty" desc:"Start it too."`
+	Warm  bool   `json:"warm,omitempty" desc:"Fork a booted template, as vm_run does, so that its first start needs no boot."`
 	Init  string `json:"init,omitempty" desc:"Program to boot as PID 1, such as /sbin/init for systemd." max:"200" holds:"text"`
 	WorkspaceArg
 	CopyIn    []string `json:"copy_in,omitempty" desc:"HOST:GUEST paths to copy in." max:"256" holds:"front_path"`
@@ -19,6 +20,7 @@ type CreateArgs struct {
 	MachineArgs
 	ArchArg
 	LifetimeArgs
+	LeaseArgs
 	CheckpointsArg
 }
 

@@ -196,6 +196,7 @@ func (s *Supervisor) becomeReady() {
 			timeToLive := time.Duration(r.Lifetime.TTLSeconds) * time.Second
 			r.Lifetime.Expires = time.Now().UTC().Add(timeToLive)
 		}
+		r.Lifetime.Lease.Begin()
 	})
 	if err != nil {
 		s.failStart(err)

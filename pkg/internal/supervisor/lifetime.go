@@ -10,6 +10,7 @@ import (
 
 	"go.uber.org/zap"
 
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/state/store"
 )
 
@@ -44,7 +45,7 @@ func (a *activity) idleFor() time.Duration {
 	return time.Since(a.last)
 }
 
-// watchLifetime enforces expiry and the idle limit, and corrects the guest's
+// watchLifetime enforces expiry, the lease and the idle limit, and corrects the guest's
 // clock after the host has slept. It looks at the wall clock each second, since
 // timers stand still while the host sleeps.
 func (s *Supervisor) watchLifetime() {
@@ -65,6 +66,8 @@ func (s *Supervisor) watchLifetime() {
 			s.end(ending{crashed: true, reason: "its folder was deleted"})
 		case record.Lifetime.Expired():
 			s.expire()
+		case record.Lifetime.Lease.RanOut():
+			s.endLease(record.Lifetime.Lease.End)
 		case idleLimit > 0 && record.Role == store.Kept && s.activity.idleFor() > idleLimit:
 			if err := s.suspend(s.life, fmt.Sprintf("it was idle for %s", idleLimit)); err != nil {
 				s.log.Warn("could not suspend the idle VM", zap.Error(err))
@@ -76,6 +79,24 @@ func (s *Supervisor) watchLifetime() {
 			}
 		}
 		previous = now
+	}
+}
+
+// endLease suspends or stops the VM. A lease that deletes it counts as its expiry.
+func (s *Supervisor) endLease(end api.LeaseEnd) {
+	const reason = "its lease ran out"
+	switch end {
+	case api.LeaseSuspends:
+		err := s.suspend(s.life, reason)
+		if err == nil {
+			return
+		}
+		// The VM must not run on for ever, and a stop keeps its disk.
+		s.log.Warn("could not suspend the VM at the end of its lease", zap.Error(err))
+		fallthrough
+	case api.LeaseStops:
+		s.shutDownOrCut(ending{reason: reason})
+	case api.LeaseDeletes:
 	}
 }
 

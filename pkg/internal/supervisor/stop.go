@@ -84,17 +84,24 @@ func (s *Supervisor) shutdownTimeout() time.Duration {
 func (s *Supervisor) expire() {
 	expired := ending{expired: true, reason: "its time to live ran out"}
 	if s.record().Role == store.Kept || s.mustShutDown() {
-		poweredOff := s.shutDown(control.DeletionShutdownTimeout, expired)
-		if !poweredOff && s.isReady() {
-			// At least get the guest's caches onto its disk. This fails only if the VM has
-			// ended meanwhile or is frozen.
-			_ = s.runTransition(s.life, func(ctx context.Context) error {
-				s.syncGuest(ctx)
-				return nil
-			})
-		}
+		s.shutDownOrCut(expired)
+		return
 	}
 	s.end(expired)
+}
+
+// shutDownOrCut gives the guest a short time to shut down, and then cuts its power.
+func (s *Supervisor) shutDownOrCut(e ending) {
+	poweredOff := s.shutDown(control.DeletionShutdownTimeout, e)
+	if !poweredOff && s.isReady() {
+		// At least get the guest's caches onto its disk. This fails only if the VM has
+		// ended meanwhile or is frozen.
+		_ = s.runTransition(s.life, func(ctx context.Context) error {
+			s.syncGuest(ctx)
+			return nil
+		})
+	}
+	s.end(e)
 }
 
 // shutDown stops the services and asks the guest to power off, which ends the VM as e says.

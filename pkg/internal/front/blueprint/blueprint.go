@@ -40,6 +40,8 @@ type Blueprint struct {
 	Owner   string
 	// Checkpoints is how many the VM keeps. No source passes its own setting on.
 	Checkpoints int
+	// Warm asks that a kept VM carry on from a warm template, as a run does, and need no boot.
+	Warm bool
 }
 
 // Config returns the configuration that the VM will have. An image that is still to be

@@ -52,24 +52,26 @@ func (a *app) serveMCP(cmd *cobra.Command, flags serverFlags, address string) er
 
 func (a *app) tokenCommand() *cobra.Command {
 	flags := serverFlags{toolsets: "default"}
+	var asE2BKey bool
 	cmd := &cobra.Command{
 		Use:               "token NAME",
 		Short:             "Make a bearer token for HTTP, and print it once",
 		Args:              takes(1, 1),
 		ValidArgsFunction: cobra.NoFileCompletions,
-		Long: "Make a bearer token for `mirage mcp --http`, and print it once. " +
+		Long: "Make a bearer token for `mirage serve --http` and `mirage mcp --http`, and print it once. " +
 			"It replaces any token of that name.\n" +
 			"Revoke it with `mirage config unset http.tokens.NAME`.",
 		RunE: func(cmd *cobra.Command, args []string) error {
 			if _, _, err := flags.check(); err != nil {
 				return err
 			}
-			in := api.TokenArgs{Name: args[0], Profile: flags.profile}
+			in := api.TokenArgs{Name: args[0], Profile: flags.profile, E2B: asE2BKey}
 			return invokeAndPrint(cmd, a, api.TokenCreate, in, func(r api.TokenResult) {
 				fmt.Println(r.Token)
 			})
 		},
 	}
 	cmd.Flags().StringVar(&flags.profile, "profile", config.SandboxProfile, "what the holder may do")
+	cmd.Flags().BoolVar(&asE2BKey, "e2b", false, "give it the form of an E2B key; it serves the other routes too")
 	return cmd
 }

@@ -5,6 +5,7 @@ import (
 
 	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
+	"github.com/mirage/mirage/pkg/internal/front/e2b"
 	"github.com/mirage/mirage/pkg/internal/front/httpserver"
 )
 
@@ -12,6 +13,7 @@ import (
 type serveFlags struct {
 	serverFlags
 	address string
+	e2b     bool
 }
 
 func (a *app) serveCommand() *cobra.Command {
@@ -32,6 +34,7 @@ func (a *app) serveCommand() *cobra.Command {
 	}
 	flags.add(cmd)
 	cmd.Flags().StringVar(&flags.address, "http", "", "listen on `[HOST:]PORT`; the host defaults to 127.0.0.1")
+	cmd.Flags().BoolVar(&flags.e2b, "e2b", false, "also answer E2B's SDKs")
 	return cmd
 }
 
@@ -42,5 +45,11 @@ func (a *app) serveHTTP(cmd *cobra.Command, flags serveFlags) error {
 	}
 	ctx := withoutProgressBar(cmd.Context())
 	routes := []httpserver.Route{server.mcp().HTTPRoute(ctx)}
+	if flags.e2b {
+		sandboxes := e2b.New(server.home, server.load.Queue(server.caller))
+		go sandboxes.KeepTidy(ctx)
+		// These come first, since any path may be meant for a server in a guest.
+		routes = append(sandboxes.Routes(), routes...)
+	}
 	return a.listen(ctx, server, flags.address, "", routes...)
 }

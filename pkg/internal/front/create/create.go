@@ -11,6 +11,7 @@ import (
 	"github.com/mirage/mirage/pkg/internal/front/machine"
 	"github.com/mirage/mirage/pkg/internal/front/prep"
 	"github.com/mirage/mirage/pkg/internal/front/spawn"
+	"github.com/mirage/mirage/pkg/internal/front/warm"
 	"github.com/mirage/mirage/pkg/internal/image/download"
 	"github.com/mirage/mirage/pkg/internal/state/store"
 	"github.com/mirage/mirage/pkg/internal/vm"
@@ -24,6 +25,7 @@ type Service struct {
 	VMs        *machine.Service
 	Blueprints *blueprint.Service
 	Prep       *prep.Service
+	Warm       *warm.Service
 }
 
 // Made is the result of FromSource.
@@ -60,6 +62,14 @@ func (s *Service) FromSource(
 	}
 	record.Lifetime = lifetime
 	notices = append(notices, copyNotices(base, record.Config)...)
+	if b.Warm && !base.CanFork(record.Config) {
+		var ofWarming []string
+		base, ofWarming, err = s.Warm.ForKeptVM(ctx, base, record)
+		if err != nil {
+			return Made{}, err
+		}
+		notices = append(notices, ofWarming...)
+	}
 
 	sourceIsLive := b.Source.VM != nil && b.Source.VM.Status.State.Live()
 	sharesMemory := base.CanFork(record.Config) && (len(names) > 1 || sourceIsLive)

@@ -34,6 +34,9 @@ type creation struct {
 	init string
 	// checkpoints is how many the new VMs keep.
 	checkpoints int
+	lease       api.LeaseArgs
+	// warm says that they are to be forks of a warm template, where that can be.
+	warm bool
 	// config is the configuration that the gate judges.
 	config vm.Config
 }
@@ -64,6 +67,7 @@ func (p *creation) resolve(c *Call, needs *op.Needs, name *string) error {
 	if err != nil {
 		return err
 	}
+	needLease(needs, p.lease, deletionOfNew(c))
 	needs.Config = new(p.config)
 	needs.Before = &before
 	return nil
@@ -158,11 +162,15 @@ func needNewVMs(c *Call, needs *op.Needs, lifetime api.LifetimeArgs, start bool,
 	if start {
 		needs.Imply(api.VMStart)
 	}
-	deletion := []api.Named{api.VMDelete}
+	needLifetime(needs, lifetime, deletionOfNew(c))
+}
+
+// deletionOfNew returns what it takes to delete a VM that has no snapshots.
+func deletionOfNew(c *Call) []api.Named {
 	if skipsTrash(c, false) {
-		deletion = append(deletion, api.VMPurge)
+		return []api.Named{api.VMDelete, api.VMPurge}
 	}
-	needLifetime(needs, lifetime, deletion)
+	return []api.Named{api.VMDelete}
 }
 
 // create makes a VM for each name, or none at all, and starts them if asked.
@@ -174,11 +182,16 @@ func (p *creation) create(
 		return create.Made{}, err
 	}
 	blueprint.Checkpoints = p.checkpoints
+	blueprint.Warm = p.warm
 	blueprint.Check = p.settings.defaults.checkImageService
 	if err := p.settings.mounts.noteWritable(c); err != nil {
 		return create.Made{}, err
 	}
 	lifetime, err := newLifetime(c, args)
+	if err != nil {
+		return create.Made{}, err
+	}
+	lifetime.Lease, err = newLease(c, p.lease)
 	if err != nil {
 		return create.Made{}, err
 	}

@@ -1,6 +1,7 @@
 package ops
 
 import (
+	"cmp"
 	"time"
 
 	"github.com/mirage/mirage/pkg/api"
@@ -52,7 +53,7 @@ func restartTTL(c *Call, r *store.Record, before store.Lifetime) error {
 	// The wait for a first start begins again.
 	if !lifetime.Unstarted.IsZero() {
 		lifetime.Unstarted = now
-		gained := lifetime.Deadline().Sub(before.Deadline())
+		gained := lifetime.EndOfTTL().Sub(before.EndOfTTL())
 		if c.Grant.TTL > 0 && gained > 0 {
 			lifetime.Unstarted = now.Add(-gained)
 		}
@@ -70,4 +71,33 @@ func restartTTL(c *Call, r *store.Record, before store.Lifetime) error {
 		lifetime.Expires = time.Time{}
 	}
 	return nil
+}
+
+// newLease returns a lease that has not begun, or the zero one if none is asked for.
+func newLease(c *Call, args api.LeaseArgs) (store.Lease, error) {
+	longest := int(c.Grant.TTL.Seconds())
+	switch {
+	case args.LeaseS == 0 && args.LeaseEnd != "":
+		return store.Lease{}, errdefs.New(api.CodeInvalidArgument, "lease_end was given without lease_s").
+			WithHint("Give both, or neither.")
+	case args.LeaseS == 0:
+		return store.Lease{}, nil
+	case longest > 0 && args.LeaseS > longest:
+		return store.Lease{}, errdefs.New(api.CodeDenied, "your profile lets a VM live for at most %d s", longest).
+			WithHint("Ask for a shorter time.")
+	}
+	return store.Lease{Seconds: args.LeaseS, End: cmp.Or(args.LeaseEnd, api.LeaseDeletes)}, nil
+}
+
+// needLease is needLifetime for a lease.
+func needLease(needs *op.Needs, args api.LeaseArgs, deletion []api.Named) {
+	switch {
+	case args.LeaseS == 0:
+	case args.LeaseEnd == api.LeaseSuspends:
+		needs.Imply(api.VMSuspend, api.VMStop)
+	case args.LeaseEnd == api.LeaseStops:
+		needs.Imply(api.VMStop)
+	default:
+		needs.Imply(deletion...)
+	}
 }

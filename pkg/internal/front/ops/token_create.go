@@ -27,6 +27,9 @@ func init() {
 
 func runTokenCreate(ctx context.Context, c *Call, plan plainPlan[api.TokenArgs]) (api.TokenResult, error) {
 	token := bearer.NewToken()
+	if plan.args.E2B {
+		token = bearer.NewE2BKey()
+	}
 	table := "http.tokens." + plan.args.Name
 	// The hash comes first: a token that this replaces must never get the new profile.
 	if err := config.Set(ctx, c.Home, table+".sha256", bearer.Hash(token)); err != nil {

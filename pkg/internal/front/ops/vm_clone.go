@@ -28,6 +28,7 @@ func init() {
 			Unlisted: []string{
 				"env", "user", "cwd", "labels", "services", "volumes", "writable",
 				"disk_mb", "display", "nested", "rosetta", "audio", "microphone", "clipboard", "vnc",
+				"lease_s", "lease_end",
 			},
 			Making: &making,
 		},
@@ -58,6 +59,7 @@ func resolveClone(_ context.Context, c *Call, args *api.CloneArgs) (clonePlan, e
 		return plan, err
 	}
 	plan.creation.settings = settings
+	plan.creation.lease = args.LeaseArgs
 	if err := plan.creation.resolve(c, &plan.Needs, &args.Source); err != nil {
 		return plan, err
 	}

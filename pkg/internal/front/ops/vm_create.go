@@ -29,7 +29,7 @@ func init() {
 			Cost:      op.KeepsDisks,
 			Route:     op.ToPlacement,
 			OpenWorld: true,
-			Unlisted:  []string{"audio", "microphone", "clipboard", "gitignore"},
+			Unlisted:  []string{"audio", "microphone", "clipboard", "gitignore", "warm", "lease_s", "lease_end"},
 			Making:    &making,
 		},
 		resolve:   resolveCreate,
@@ -56,6 +56,10 @@ func resolveCreate(_ context.Context, c *Call, args *api.CreateArgs) (createPlan
 	hasMedium := args.MediumArgs != (api.MediumArgs{})
 	if args.Init != "" && hasMedium {
 		return plan, errInitNeedsImage()
+	}
+	if hasMedium && (args.Warm || args.LeaseArgs != api.LeaseArgs{}) {
+		return plan, errdefs.New(api.CodeInvalidArgument, "a system that is installed cannot start warm or have a lease").
+			WithHint("Create it first, and use it as the image of another VM.")
 	}
 	if err := oci.CheckInit(args.Init); err != nil {
 		return plan, err
@@ -84,6 +88,8 @@ func resolveCreate(_ context.Context, c *Call, args *api.CreateArgs) (createPlan
 			arch:        args.Arch,
 			init:        args.Init,
 			checkpoints: plan.checkpoints.after(),
+			lease:       args.LeaseArgs,
+			warm:        args.Warm,
 		}
 		err = plan.fromSource.resolve(c, &plan.Needs, &args.Image)
 	}

@@ -130,14 +130,6 @@ func New(home store.Home, settings config.Settings, options Options) *Services {
 	}
 	helpers := &helpervm.Service{Spawner: s.Spawner, VMs: s.VMs, Blueprints: s.Blueprints}
 	s.Prep = &prep.Service{Home: home, Spawner: s.Spawner, VMs: s.VMs, Blueprints: s.Blueprints, Helpers: helpers}
-	s.Creator = &create.Service{
-		Home:       home,
-		Downloads:  s.Downloads,
-		Spawner:    s.Spawner,
-		VMs:        s.VMs,
-		Blueprints: s.Blueprints,
-		Prep:       s.Prep,
-	}
 	s.Warm = &warm.Service{
 		Home:            home,
 		Spawner:         s.Spawner,
@@ -148,6 +140,15 @@ func New(home store.Home, settings config.Settings, options Options) *Services {
 		SpareLimits:     settings.Spares,
 		TemplateCacheMB: settings.TemplateCacheMB,
 		Trust:           settings.TrustCertificates,
+	}
+	s.Creator = &create.Service{
+		Home:       home,
+		Downloads:  s.Downloads,
+		Spawner:    s.Spawner,
+		VMs:        s.VMs,
+		Blueprints: s.Blueprints,
+		Prep:       s.Prep,
+		Warm:       s.Warm,
 	}
 	s.Disks = &diskview.Service{Home: home, VMs: s.VMs, Blueprints: s.Blueprints, Helpers: helpers, Warm: s.Warm}
 	s.Exporter = &export.Service{

@@ -180,19 +180,45 @@ func (s *Service) startFromTemplate(ctx context.Context, source machine.Base, re
 	if source.Bundle.Memory != nil {
 		notices = append(notices, machine.CannotForkNotice)
 	}
-	source = source.WithoutMemory()
-	template, err := s.template(ctx, source, record)
-	if unsaved, ok := errors.AsType[*saveError](err); ok {
-		notices = append(notices, "Booted cold, because no warm template could be saved: "+unsaved.Error()+".")
-		return s.start(ctx, source, record, notices)
-	}
+	base, ofTemplate, err := s.templateOrSource(ctx, source, record)
 	if err != nil {
 		return nil, err
 	}
-	if source.Bundle.Files.Unsynced {
+	if base.IsTemplate && source.Bundle.Files.Unsynced {
 		notices = append(notices, vm.UnsyncedBootNotice)
 	}
-	return s.start(ctx, template, record, notices)
+	return s.start(ctx, base, record, append(notices, ofTemplate...))
+}
+
+// templateOrSource returns the source's template, or else the source's disk and why that must boot.
+func (s *Service) templateOrSource(
+	ctx context.Context, source machine.Base, record store.Record,
+) (_ machine.Base, notices []string, _ error) {
+	source = source.WithoutMemory()
+	template, err := s.template(ctx, source, record)
+	if unsaved, ok := errors.AsType[*saveError](err); ok {
+		return source, []string{"Booted cold, because no warm template could be saved: " + unsaved.Error() + "."}, nil
+	}
+	return template, nil, err
+}
+
+// ForKeptVM returns what a VM that lasts is made from, so that its first start needs no boot.
+// That is the source itself where no template can serve.
+func (s *Service) ForKeptVM(
+	ctx context.Context, source machine.Base, record store.Record,
+) (_ machine.Base, notices []string, _ error) {
+	if !record.Config.Agent || mustBoot(record.Config) || !record.Config.System().ForksRunTogether {
+		return source, []string{notice.Remark("It boots cold, because no template can serve such a guest.")}, nil
+	}
+	// The guest gets these when it is restored. Without them, all VMs and runs of a source share
+	// one template, which holds nobody's variables.
+	record.Config.Process = source.Bundle.Config.Process
+	record.Config.Original = source.Bundle.Config.Original
+	record.Config.Services = nil
+	record.Role = store.Run
+	record.Lifetime = store.Lifetime{}
+	record.Checkpoints = store.Checkpoints{}
+	return s.templateOrSource(ctx, source, record)
 }
 
 // adviseSnapshot returns a remark if a run has had to save much of a live VM's memory.

@@ -7,6 +7,7 @@ import (
 	"os"
 	"path/filepath"
 
+	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/hostfs"
 )
 
@@ -51,7 +52,9 @@ func (h Home) removeStaleMark(ctx context.Context, id string) error {
 }
 
 // mayExpire holds for a broken VM too, since its record may be mended.
-func (v *VM) mayExpire() bool { return v.Err != nil || v.Lifetime.TTLSeconds != 0 }
+func (v *VM) mayExpire() bool {
+	return v.Err != nil || v.Lifetime.TTLSeconds != 0 || v.Lifetime.Lease.End == api.LeaseDeletes
+}
 
 // expiredVMs finds the marked VMs whose time is up, and the marks that no VM needs.
 func (h Home) expiredVMs() (garbage []Garbage) {

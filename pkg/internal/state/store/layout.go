@@ -137,6 +137,9 @@ func (h Home) FleetDir() string { return h.path("fleet") }
 // TicketsDir returns the folder of the room that a fleet has booked on this host.
 func (h Home) TicketsDir() string { return h.path("tickets") }
 
+// E2BDir returns the folder of what the server of E2B's protocol knows of its sandboxes.
+func (h Home) E2BDir() string { return h.path("e2b") }
+
 // AliasesDir returns the folder of the programs that `mirage alias` makes.
 func (h Home) AliasesDir() string { return h.path("bin") }
 

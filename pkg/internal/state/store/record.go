@@ -62,39 +62,6 @@ func (r Record) Hardware() vm.Hardware {
 	return r.Config.Hardware
 }
 
-// Lifetime says when a VM starts and ends by itself. Clones do not inherit it.
-type Lifetime struct {
-	TTLSeconds int `json:"ttl_s,omitempty"`
-	// Expires is set from TTLSeconds when the VM is first ready.
-	Expires time.Time `json:"expires,omitzero"`
-	// Unstarted is when an agent's VM began to wait for its start, until Expires is set.
-	// Without it, a VM that is never started would outlive its profile's limit.
-	Unstarted   time.Time `json:"unstarted,omitzero"`
-	IdleSeconds int       `json:"idle_s,omitempty"`
-	Autostart   bool      `json:"autostart,omitempty"`
-}
-
-// minStartTimeout is how long a VM with a short time to live may wait for its first start.
-const minStartTimeout = time.Hour
-
-// Deadline is when the VM goes to the trash, and zero for one that stays.
-func (l Lifetime) Deadline() time.Time {
-	if l.Unstarted.IsZero() {
-		return l.Expires
-	}
-	return l.Unstarted.Add(max(time.Duration(l.TTLSeconds)*time.Second, minStartTimeout))
-}
-
-// Expired reports whether the VM's time is up.
-func (l Lifetime) Expired() bool { return !l.Deadline().IsZero() && time.Now().After(l.Deadline()) }
-
-// beginWaitForStart sets Unstarted for an agent's VM that is new or back from the trash.
-func (r *Record) beginWaitForStart() {
-	if r.Owner != "" {
-		r.Lifetime.Unstarted = time.Now().UTC()
-	}
-}
-
 // Status is what a VM's supervisor last said of it.
 type Status struct {
 	State api.State `json:"state"`

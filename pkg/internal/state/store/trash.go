@@ -124,6 +124,7 @@ func (t Trashed) Recover(ctx context.Context, name string, ttl time.Duration) er
 			r.Name = name
 			r.Lifetime.TTLSeconds = int(ttl.Seconds())
 			r.Lifetime.Expires = time.Time{}
+			r.Lifetime.Lease = Lease{}
 			r.beginWaitForStart()
 		})
 		if err != nil {

@@ -5,7 +5,6 @@ import (
 	"path/filepath"
 	"regexp"
 	"slices"
-	"time"
 
 	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
@@ -139,9 +138,7 @@ func (v *VM) changeAndWrite(change func(*Record) error, before Record) error {
 
 // write puts the record in dir, which is the VM's folder or the stage that becomes it.
 func (v *VM) write(dir string) error {
-	if v.Lifetime.TTLSeconds == 0 || !v.Lifetime.Expires.IsZero() {
-		v.Lifetime.Unstarted = time.Time{}
-	}
+	v.clearSpentTimes()
 	path := filepath.Join(dir, recordFile)
 	if v.Role != Kept {
 		return writeWithoutSync(path, v.Record)

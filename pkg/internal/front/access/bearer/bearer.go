@@ -28,6 +28,13 @@ const (
 // NewToken returns a random static token.
 func NewToken() string { return "mirage_" + rand.Text() }
 
+// NewE2BKey returns a random static token of the only form that some of E2B's SDKs accept.
+func NewE2BKey() string {
+	key := make([]byte, 20)
+	_, _ = rand.Read(key) // it never fails
+	return "e2b_" + hex.EncodeToString(key)
+}
+
 // Hash returns what is stored of a static token.
 func Hash(token string) string {
 	sum := sha256.Sum256([]byte(token))
