@@ -31,6 +31,8 @@ func New(open func(context.Context) (io.ReadWriteCloser, error)) *Client {
 // exchange is a call in progress.
 type exchange struct {
 	*wire.Conn
+	// raw carries the frames.
+	raw io.ReadWriter
 	// hangUp closes the stream, which cancels the call in the guest.
 	hangUp func() error
 	// detach lets the call outlive the context that began it.
@@ -51,7 +53,7 @@ func begin[Request, Reply any](
 	if err != nil {
 		return nil, err
 	}
-	stream := &exchange{Conn: wire.NewConn(raw), hangUp: sync.OnceValue(raw.Close)}
+	stream := &exchange{Conn: wire.NewConn(raw), raw: raw, hangUp: sync.OnceValue(raw.Close)}
 	stream.detach = context.AfterFunc(ctx, func() { _ = stream.hangUp() })
 	// The multiplexer does not give up a write to a line that is full, even on Close.
 	sent := make(chan error, 1)
