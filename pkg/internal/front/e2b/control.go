@@ -109,10 +109,11 @@ func decode[Body any](c *controlCall) (body Body, err error) {
 	if len(bytes.TrimSpace(c.body)) == 0 {
 		return body, nil
 	}
-	if err := json.Unmarshal(c.body, &body); err != nil {
+	err = json.Unmarshal(c.body, &body)
+	if err != nil && !errdefs.Is(err, api.CodeUnsupported) {
 		return body, errdefs.New(api.CodeInvalidArgument, "the body of the request is malformed: %w", err)
 	}
-	return body, nil
+	return body, err
 }
 
 // sandbox returns the record that the path names. Another caller's does not exist.
