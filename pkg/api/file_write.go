@@ -1,6 +1,7 @@
 package api
 
-// FileWrite creates or replaces a file in a guest.
+// FileWrite creates or replaces a file in a guest. Without Content it takes the caller's stream
+// of input, and replaces nothing if that breaks.
 const FileWrite Operation[FileWriteArgs, FileWriteResult] = "file_write"
 
 // FileWriteArgs are the arguments of file_write.

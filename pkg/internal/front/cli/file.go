@@ -70,6 +70,7 @@ func (a *app) printFiles(cmd *cobra.Command, in api.FileReadArgs, paths []string
 			separator = "\n"
 		}
 		in.Path = path
+		in.ConvertText = true
 		result, err := invokeWithStreams(cmd, a, op.Streams{Stdout: stdout}, api.FileRead, in)
 		a.notify(result.Notices...)
 		return err

@@ -22,8 +22,8 @@ func init() {
 		facts: op.Facts{
 			Title: "Read a file in a VM",
 			Description: "Read a file in a VM, by lines or by bytes. Returns up to 10,000 " +
-				"bytes and where the rest begins. Text comes as it is, other data as base64, and a PNG, " +
-				"JPEG or GIF as an image. To find the place to read, use file_search; to take a whole " +
+				"bytes and where the rest begins. Text comes as it is, other data as base64, a PNG, " +
+				"JPEG or GIF as an image. To find the place to read, use file_search; to take a " +
 				"file to the host, file_copy.",
 			Toolset:    op.Files,
 			Effect:     op.Read,
@@ -33,11 +33,15 @@ func init() {
 			Cost:       op.Free,
 			Route:      op.ToOwner,
 			Idempotent: true,
+			Unlisted:   []string{"convert_text"},
 		},
 		resolve: resolveFileRead,
 		run:     runFileRead,
 	})
 }
+
+// maxReadInResult is the most of a file that a result holds. A stream has no limit.
+const maxReadInResult = 256 << 10
 
 func resolveFileRead(
 	_ context.Context, c *Call, args *api.FileReadArgs,
@@ -53,6 +57,10 @@ func resolveFileRead(
 	if (args.Path == "" && len(args.Paths) == 0) || slices.Contains(args.Paths, "") {
 		err := errdefs.New(api.CodeInvalidArgument, "a path is missing or empty")
 		return filesPlan[api.FileReadArgs]{}, err.WithHint("Give one file in path, or several in paths.")
+	}
+	isStreamed := c.Streams.TakesOutput() && len(args.Paths) == 0
+	if !isStreamed {
+		args.MaxBytes = min(args.MaxBytes, maxReadInResult)
 	}
 	return planReading(c, args, &args.Name, args.Snapshot)
 }
@@ -74,7 +82,7 @@ func runFileRead(
 		var result api.FileReadResult
 		var err error
 		if c.Streams.TakesOutput() {
-			result.Notices, err = streamFile(ctx, guest, plan.args, c.Streams.Stdout)
+			result, err = streamFile(ctx, guest, plan.args, c.Streams.Stdout)
 		} else {
 			result, err = readFile(ctx, guest, plan.args)
 		}
@@ -227,23 +235,27 @@ func firstLines(data []byte, n int, encoding textfile.Encoding) (first []byte, l
 	}
 }
 
-// streamFile writes all that was asked for to w, without paging. It converts
-// UTF-16 unless the exact bytes are wanted, and changes nothing else.
+// streamFile writes all that was asked for to w, without paging. It changes no byte, except that
+// it converts UTF-16 if the caller asks for that.
 func streamFile(
 	ctx context.Context, guest guestFiles, in api.FileReadArgs, w io.Writer,
-) (notices []string, err error) {
-	asText := in.Encoding != "base64"
-	for {
+) (api.FileReadResult, error) {
+	var result api.FileReadResult
+	asText := in.ConvertText && in.Encoding != "base64"
+	for isFirst := true; ; isFirst = false {
 		limit := min(cmp.Or(in.MaxBytes, wire.MaxRead), wire.MaxRead)
 		piece, err := guest.ReadFile(ctx, readRequest(in, limit))
 		if err != nil {
-			return nil, err
+			return api.FileReadResult{}, err
 		}
 		encoding := piece.Encoding
 		convert := asText && encoding.IsUTF16()
 		skipped := 0
 		if convert {
 			skipped = encoding.PartialStartLen(piece.Data, piece.Offset)
+		}
+		if isFirst {
+			result.Offset = piece.Offset + int64(skipped)
 		}
 		data, lines := firstLines(piece.Data[skipped:], in.MaxLines, encoding)
 		hasAllLines := in.MaxLines > 0 && lines == in.MaxLines
@@ -257,19 +269,25 @@ func streamFile(
 			shown = decode(data, piece.Offset, encoding)
 		} else if asText && textfile.IsBinary(data) {
 			asText = false
-			notices = nil
+			result.Notices = nil
 		}
-		if asText && notices == nil {
-			notices = encodingNotices(withoutCuts(data, piece), encoding)
+		if asText && result.Notices == nil {
+			result.Notices = encodingNotices(withoutCuts(data, piece), encoding)
 		}
 		if _, err := w.Write(shown); err != nil {
-			return notices, err
-		}
-		if last {
-			return notices, nil
+			return api.FileReadResult{}, err
 		}
 
 		used := skipped + len(data)
+		if last {
+			result.Path = piece.Path
+			result.Size = piece.Size
+			result.Truncated = piece.More || used < len(piece.Data)
+			if result.Truncated {
+				result.NextOffset = piece.Offset + int64(used)
+			}
+			return result, nil
+		}
 		in.StartLine = 0
 		in.Offset = piece.Offset + int64(used)
 		in.MaxBytes = max(in.MaxBytes-used, 0)

@@ -5,6 +5,7 @@ import (
 	"context"
 	"os"
 	"path/filepath"
+	"reflect"
 	"slices"
 	"strings"
 	"testing"
@@ -45,11 +46,12 @@ func (f guestFile) read(t rapid.TB, in api.FileReadArgs) api.FileReadResult {
 func (f guestFile) stream(t rapid.TB, in api.FileReadArgs) (string, []string) {
 	in.Path = f.path
 	var printed bytes.Buffer
-	notices, err := streamFile(context.Background(), f.guest, in, &printed)
+	in.ConvertText = true
+	result, err := streamFile(context.Background(), f.guest, in, &printed)
 	if err != nil {
 		t.Fatal(err)
 	}
-	return printed.String(), notices
+	return printed.String(), result.Notices
 }
 
 func TestTextReadsAlikeInEachEncoding(t *testing.T) {
@@ -119,6 +121,28 @@ func TestAStreamCutsNoCharacter(t *testing.T) {
 	}
 	if printed, _ := file.stream(t, api.FileReadArgs{Encoding: "base64"}); printed != string(wide) {
 		t.Error("the exact bytes changed")
+	}
+}
+
+func TestAStreamHasTheExactBytesAndSaysWhereItEnded(t *testing.T) {
+	file := newGuestFile(t)
+	wide := textfile.UTF16LE.Encode([]byte(strings.Repeat("😀", wire.MaxRead/4+9)))
+	file.write(t, wide)
+	const offset = 3
+	for _, limit := range []int{0, 1, wire.MaxRead + 1, len(wide)} {
+		var got bytes.Buffer
+		in := api.FileReadArgs{Path: file.path, Offset: offset, MaxBytes: limit}
+		result, err := streamFile(t.Context(), file.guest, in, &got)
+		want := api.FileReadResult{Path: file.path, Size: int64(len(wide)), Offset: offset}
+		end := len(wide)
+		if limit > 0 && offset+limit < end {
+			end = offset + limit
+			want.Truncated = true
+			want.NextOffset = int64(end)
+		}
+		if err != nil || !bytes.Equal(got.Bytes(), wide[offset:end]) || !reflect.DeepEqual(result, want) {
+			t.Errorf("a limit of %d gave %d bytes, %+v and %v", limit, got.Len(), result, err)
+		}
 	}
 }
 
