@@ -9,6 +9,7 @@ type FileDeleteArgs struct {
 	Path      string `json:"path" desc:"What to delete, such as /src/build. It is no glob, and a link is not followed." min:"1" max:"4096" holds:"text"`
 	Recursive bool   `json:"recursive,omitempty" desc:"Delete a folder with all that it holds."`
 	DryRun    bool   `json:"dry_run,omitempty" desc:"Only count what would be deleted."`
+	FileUserArg
 }
 
 // FileDeleteResult is the result of file_delete.

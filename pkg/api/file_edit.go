@@ -11,6 +11,7 @@ type FileEditArgs struct {
 	NewText    *string `json:"new_text,omitempty" desc:"What takes its place. Empty deletes it." max:"500000" holds:"data"`
 	ReplaceAll bool    `json:"replace_all,omitempty" desc:"Replace every occurrence."`
 	Edits      []Edit  `json:"edits,omitempty" desc:"Several edits instead, made in order: all or none." max:"1000"`
+	FileUserArg
 }
 
 // Edit is one of several edits of a file.

@@ -14,6 +14,7 @@ type FileListArgs struct {
 	SnapshotArg
 	FilterArgs
 	FilePaging
+	FileUserArg
 }
 
 // FileListResult is the result of file_list.
@@ -38,6 +39,11 @@ type FileEntry struct {
 // SnapshotArg has a call read one of a VM's snapshots.
 type SnapshotArg struct {
 	Snapshot string `json:"snapshot,omitempty" desc:"Read this snapshot of the VM instead." max:"63" holds:"text"`
+}
+
+// FileUserArg names the user for whom a file call is made. The call still has root's rights.
+type FileUserArg struct {
+	User string `json:"user,omitempty" desc:"USER, UID or USER:GROUP, whose home ~ is and who owns what is made. Default: the VM's." max:"256" holds:"text"`
 }
 
 // FilterArgs leave files out of a listing, a search or a copy.

@@ -17,6 +17,7 @@ type FileReadArgs struct {
 	Encoding    string   `json:"encoding,omitempty" desc:"base64 returns the exact bytes, whatever they are. Default auto." enum:"auto,base64" default:"auto"`
 	ConvertText bool     `json:"convert_text,omitempty" desc:"In streamed output, convert UTF-16 to UTF-8 and report other encodings."`
 	SnapshotArg
+	FileUserArg
 }
 
 // FileReadResult is the result of file_read.

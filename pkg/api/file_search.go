@@ -15,6 +15,7 @@ type FileSearchArgs struct {
 	SnapshotArg
 	FilterArgs
 	FilePaging
+	FileUserArg
 }
 
 // FileSearchResult is the result of file_search.

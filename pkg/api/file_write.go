@@ -13,6 +13,10 @@ type FileWriteArgs struct {
 	Mode     string  `json:"mode,omitempty" desc:"Octal, such as 755. Default: as it is, or 644 (755 for a folder)." pattern:"^0?[0-7]{3}$" holds:"text"`
 	Append   bool    `json:"append,omitempty" desc:"Add to the end of the file."`
 	Folder   bool    `json:"folder,omitempty" desc:"Make a folder, as mkdir -p does."`
+	FileUserArg
+
+	Metadata      []string `json:"metadata,omitempty" desc:"KEY=VALUE, to store as the extended attribute user.e2b.KEY." pattern:"^[^=]+=.*$" max:"512" holds:"data"`
+	ClearMetadata bool     `json:"clear_metadata,omitempty" desc:"First remove the metadata that the file has."`
 }
 
 // FileWriteResult is the result of file_write.

@@ -21,8 +21,13 @@ const PartialPrefix = ".partial-"
 
 // Replace gives path the content that write produces. A reader, or the next
 // boot after a power cut, sees the old content or the new, never a part.
-func Replace(path string, perm fs.FileMode, write func(*os.File) error) (err error) {
-	file, err := os.CreateTemp(filepath.Dir(path), PartialPrefix+"*")
+func Replace(path string, perm fs.FileMode, write func(*os.File) error) error {
+	return ReplaceThrough(PartialPrefix, path, perm, write)
+}
+
+// ReplaceThrough is Replace with a temporary file whose name is prefix and a number.
+func ReplaceThrough(prefix, path string, perm fs.FileMode, write func(*os.File) error) (err error) {
+	file, err := os.CreateTemp(filepath.Dir(path), prefix+"*")
 	if err != nil {
 		return err
 	}

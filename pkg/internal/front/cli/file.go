@@ -54,6 +54,7 @@ func (a *app) fileReadCommand() *cobra.Command {
 	flags.IntVarP(&in.MaxBytes, "bytes", "c", 0, "print at most `N` bytes")
 	flags.StringVar(&in.Encoding, "encoding", "", "with --json: auto or base64")
 	flags.BoolVar(&raw, "raw", false, "print the exact bytes, also of UTF-16 and on a terminal")
+	fileUserFlag(cmd, &in.FileUserArg)
 	return cmd
 }
 
@@ -125,11 +126,13 @@ func (a *app) fileWriteCommand() *cobra.Command {
 	cmd.Flags().StringVar(&in.Mode, "mode", "", "permissions in `octal`, such as 755")
 	cmd.Flags().BoolVarP(&in.Append, "append", "a", false, "add to the end of the file")
 	cmd.Flags().BoolVar(&in.Folder, "folder", false, "make a folder instead")
+	fileUserFlag(cmd, &in.FileUserArg)
 	return cmd
 }
 
 func (a *app) fileEditCommand() *cobra.Command {
 	var all bool
+	var user api.FileUserArg
 	cmd := &cobra.Command{
 		Use:   "edit NAME PATH OLD NEW [OLD NEW]…",
 		Short: "Replace text that occurs once in a file",
@@ -143,6 +146,7 @@ func (a *app) fileEditCommand() *cobra.Command {
 				return usageError(cmd, "the last OLD has no NEW")
 			}
 			in := editArgs(args[0], args[1], args[2:], all)
+			in.FileUserArg = user
 			return invokeAndPrint(cmd, a, api.FileEdit, in, func(r api.FileEditResult) {
 				a.remarkOnCheckpoint(in.Name, r.Undoable)
 				if len(r.Edits) == 0 {
@@ -155,6 +159,7 @@ func (a *app) fileEditCommand() *cobra.Command {
 		},
 	}
 	cmd.Flags().BoolVar(&all, "all", false, "replace every occurrence")
+	fileUserFlag(cmd, &user)
 	return cmd
 }
 
@@ -168,6 +173,10 @@ func editArgs(name, path string, texts []string, all bool) api.FileEditArgs {
 		in.Edits = append(in.Edits, api.Edit{OldText: pair[0], NewText: pair[1], ReplaceAll: all})
 	}
 	return in
+}
+
+func fileUserFlag(cmd *cobra.Command, arg *api.FileUserArg) {
+	cmd.Flags().StringVarP(&arg.User, "user", "u", "", "the `USER[:GROUP]` whose home ~ is, and who owns new files")
 }
 
 func filterFlags(cmd *cobra.Command, args *api.FilterArgs) {
@@ -224,6 +233,7 @@ func (a *app) fileListCommand() *cobra.Command {
 	}
 	cmd.Flags().StringVarP(&in.Glob, "glob", "g", "", "list only what matches this `GLOB`")
 	cmd.Flags().BoolVarP(&in.Recursive, "recursive", "r", false, "include the content of subfolders")
+	fileUserFlag(cmd, &in.FileUserArg)
 	filterFlags(cmd, &in.FilterArgs)
 	filePagingFlags(cmd, &in.FilePaging)
 	return cmd
@@ -272,6 +282,7 @@ func (a *app) fileSearchCommand() *cobra.Command {
 	flags.BoolVarP(&in.IgnoreCase, "ignore-case", "i", false, "match in any letter case")
 	flags.BoolVarP(&in.Literal, "literal", "F", false, "take the pattern as plain text")
 	flags.IntVarP(&in.Context, "context", "C", 0, "show `N` lines before and after each match")
+	fileUserFlag(cmd, &in.FileUserArg)
 	filterFlags(cmd, &in.FilterArgs)
 	filePagingFlags(cmd, &in.FilePaging)
 	return cmd
@@ -319,5 +330,6 @@ func (a *app) fileRemoveCommand() *cobra.Command {
 	}
 	cmd.Flags().BoolVarP(&in.Recursive, "recursive", "r", false, "delete a folder with all that it holds")
 	cmd.Flags().BoolVar(&in.DryRun, "dry-run", false, "only count what would be deleted")
+	fileUserFlag(cmd, &in.FileUserArg)
 	return cmd
 }

@@ -25,6 +25,7 @@ func init() {
 			Cost:       op.Free,
 			Route:      op.ToOwner,
 			Idempotent: true,
+			Unlisted:   []string{"user"},
 		},
 		resolve: resolveFileDelete,
 		run:     runFileDelete,
@@ -45,7 +46,7 @@ func runFileDelete(
 ) (api.FileDeleteResult, error) {
 	args := plan.args
 	return withGuest(ctx, c, plan.vm, func(guest *machine.Guest) (api.FileDeleteResult, error) {
-		request := wire.DeleteFile{Path: args.Path, Recursive: args.Recursive, DryRun: args.DryRun}
+		request := wire.DeleteFile{Path: args.Path, Recursive: args.Recursive, DryRun: args.DryRun, User: args.User}
 		deleted, err := guest.DeleteFile(ctx, request)
 		if err != nil {
 			return api.FileDeleteResult{}, err

@@ -30,6 +30,7 @@ func init() {
 			Cost:       op.Free,
 			Route:      op.ToOwner,
 			Overwrites: true,
+			Unlisted:   []string{"user"},
 		},
 		resolve: resolveFileEdit,
 		run:     runFileEdit,
@@ -86,14 +87,20 @@ func runFileEdit(
 		if err := checkAgentCanEdit(ctx, guest, args); err != nil {
 			return api.FileEditResult{}, err
 		}
-		request := wire.EditFile{Path: args.Path, Old: args.OldText, New: *args.NewText, All: args.ReplaceAll}
+		request := wire.EditFile{
+			Path: args.Path,
+			Old:  args.OldText,
+			New:  *args.NewText,
+			All:  args.ReplaceAll,
+			User: args.User,
+		}
 		edited, err := guest.EditFile(ctx, request)
 		return api.FileEditResult{Path: edited.Path, Replacements: edited.Replacements, Line: edited.Line}, err
 	})
 }
 
 func editSeveral(ctx context.Context, guest *machine.Guest, args api.FileEditArgs) (api.FileEditResult, error) {
-	request := wire.EditSeveral{Path: args.Path}
+	request := wire.EditSeveral{Path: args.Path, User: args.User}
 	for _, edit := range args.Edits {
 		request.Edits = append(request.Edits, wire.Edit{Old: edit.OldText, New: edit.NewText, All: edit.ReplaceAll})
 	}
@@ -116,7 +123,7 @@ func editSeveral(ctx context.Context, guest *machine.Guest, args api.FileEditArg
 // checkAgentCanEdit keeps an older agent, as a saved memory may hold, to the files
 // that it does not corrupt: those that begin as UTF-8 text.
 func checkAgentCanEdit(ctx context.Context, guest *machine.Guest, in api.FileEditArgs) error {
-	head, err := guest.ReadFile(ctx, wire.ReadFile{Path: in.Path, Limit: pageBytes})
+	head, err := guest.ReadFile(ctx, wire.ReadFile{Path: in.Path, Limit: pageBytes, User: in.User})
 	if err != nil || head.KnowsEncodings {
 		return err
 	}

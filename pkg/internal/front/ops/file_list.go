@@ -25,6 +25,7 @@ func init() {
 			Cost:       op.Free,
 			Route:      op.ToOwner,
 			Idempotent: true,
+			Unlisted:   []string{"user"},
 		},
 		resolve: resolveFileList,
 		run:     runFileList,
@@ -52,6 +53,7 @@ func runFileList(
 		Filter:    filterOf(args.FilterArgs),
 		After:     after.path,
 		Page:      pageOf(c, args.FilePaging),
+		User:      args.User,
 	}
 	// Whoever leaves out what Git ignores does not want Git's own folder either.
 	isDeep := args.Recursive || strings.Contains(args.Glob, "**") || strings.Contains(args.Glob, "/")

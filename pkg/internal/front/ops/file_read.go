@@ -33,7 +33,7 @@ func init() {
 			Cost:       op.Free,
 			Route:      op.ToOwner,
 			Idempotent: true,
-			Unlisted:   []string{"convert_text"},
+			Unlisted:   []string{"convert_text", "user"},
 		},
 		resolve: resolveFileRead,
 		run:     runFileRead,
@@ -97,6 +97,7 @@ func readRequest(args api.FileReadArgs, limit int) wire.ReadFile {
 		Offset:    args.Offset,
 		SkipLines: max(args.StartLine-1, 0),
 		Limit:     limit,
+		User:      args.User,
 	}
 }
 
@@ -106,7 +107,7 @@ func readFile(ctx context.Context, guest guestFiles, in api.FileReadArgs) (api.F
 		return api.FileReadResult{}, err
 	}
 	// Only a read that asks for no part and no encoding is answered with a picture.
-	plainRead := api.FileReadArgs{Name: in.Name, Path: in.Path, Encoding: "auto"}
+	plainRead := api.FileReadArgs{Name: in.Name, Path: in.Path, Encoding: "auto", FileUserArg: in.FileUserArg}
 	asksForPart := in.StartLine != 0 || in.MaxLines != 0 || in.Offset != 0 || in.MaxBytes != 0
 	if asksForPart || in.Encoding != plainRead.Encoding || !mayBePicture(piece) {
 		return present(piece, in), nil

@@ -27,6 +27,7 @@ func init() {
 			Cost:       op.Free,
 			Route:      op.ToOwner,
 			Idempotent: true,
+			Unlisted:   []string{"user"},
 		},
 		resolve: resolveFileSearch,
 		run:     runFileSearch,
@@ -57,6 +58,7 @@ func runFileSearch(
 		AfterLine: after.line,
 		Resume:    after.resume,
 		Page:      pageOf(c, args.FilePaging),
+		User:      args.User,
 	}
 	if args.Literal {
 		request.Pattern = regexp.QuoteMeta(request.Pattern)

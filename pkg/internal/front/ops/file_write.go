@@ -32,6 +32,7 @@ func init() {
 			Cost:       op.Free,
 			Route:      op.ToOwner,
 			Overwrites: true,
+			Unlisted:   []string{"user", "metadata", "clear_metadata"},
 		},
 		resolve: resolveFileWrite,
 		run:     runFileWrite,
@@ -79,11 +80,17 @@ func contentToWrite(args api.FileWriteArgs, streams *op.Streams) (io.Reader, err
 
 func runFileWrite(ctx context.Context, c *Call, plan fileWritePlan) (api.FileWriteResult, error) {
 	request := wire.WriteFile{
-		Path:   plan.args.Path,
-		Mode:   parseMode(plan.args.Mode),
-		Append: plan.args.Append,
-		Folder: plan.args.Folder,
-		Text:   plan.args.Encoding != "base64",
+		Path:          plan.args.Path,
+		Mode:          parseMode(plan.args.Mode),
+		Append:        plan.args.Append,
+		Folder:        plan.args.Folder,
+		Text:          plan.args.Encoding != "base64",
+		User:          plan.args.User,
+		ClearMetadata: plan.args.ClearMetadata,
+	}
+	for _, pair := range plan.args.Metadata {
+		key, value, _ := strings.Cut(pair, "=")
+		request.Metadata = append(request.Metadata, wire.Metadatum{Key: key, Value: value})
 	}
 	return withGuest(ctx, c, plan.vm, func(guest *machine.Guest) (api.FileWriteResult, error) {
 		info, err := guest.WriteFile(ctx, request, plan.content)

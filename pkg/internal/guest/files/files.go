@@ -30,6 +30,8 @@ type User struct {
 	// the first names that come after a given one in byte order, at most limit, and whether more
 	// follow. dir is absolute and has no links. If ok is false, the folder is read as any other.
 	ReadNames func(dir, after string, limit int) (entries []Name, more, ok bool)
+	// UserName and GroupName return the name that an id has in the guest, if it has one.
+	UserName, GroupName func(id uint32) string
 }
 
 // resolve makes a path absolute. It keeps a final slash, which says "folder".

@@ -4,6 +4,7 @@ import (
 	"context"
 	"io/fs"
 	"os"
+	"path/filepath"
 	"slices"
 	"strings"
 
@@ -20,6 +21,10 @@ func (u User) List(ctx context.Context, request wire.ListFiles) (wire.Listing, e
 	}
 	listing := wire.Listing{Self: describe(path, info)}
 	listing.Self.Target, _ = os.Readlink(path)
+	detailer := u.newDetailer()
+	if request.Detailed {
+		listing.Self.Details = detailer.detailsOf(path, listing.Self)
+	}
 	target, err := os.Stat(path)
 	if err != nil || !target.IsDir() || request.Page.Items == 0 {
 		return listing, nil //nolint:nilerr // A dangling link is described like any other.
@@ -30,6 +35,9 @@ func (u User) List(ctx context.Context, request wire.ListFiles) (wire.Listing, e
 	}
 	if !request.Recursive && !strings.Contains(request.Glob, "**") {
 		walk.depth = walk.globDepth()
+	}
+	if request.Depth > 0 {
+		walk.depth = request.Depth
 	}
 	walk.from = request.After
 	walk.skip = listing.Skips.Add
@@ -42,6 +50,9 @@ func (u User) List(ctx context.Context, request wire.ListFiles) (wire.Listing, e
 		described := describe(entry.Path, entry)
 		if entry.Mode().Type() == fs.ModeSymlink {
 			described.Target, _ = entry.Readlink()
+		}
+		if request.Detailed {
+			described.Details = detailer.detailsOf(filepath.Join(path, entry.Path), described)
 		}
 		if !request.Page.Take(described) {
 			listing.Skips = reported

@@ -66,11 +66,15 @@ func (u User) replace(path string, mode *fs.FileMode, content io.Reader) error {
 	return cannotReplace(path, err)
 }
 
+// newFilePrefix begins the temporary name of a file that replaces none. By that name a watch tells
+// a file that is made from one that is written anew.
+const newFilePrefix = hostfs.PartialPrefix + "new-"
+
 func (u User) create(path string, perm fs.FileMode, content io.Reader) error {
 	if err := u.Owner.MkdirAll(filepath.Dir(path)); err != nil {
 		return err
 	}
-	err := hostfs.Replace(path, perm, func(file *os.File) error {
+	err := hostfs.ReplaceThrough(newFilePrefix, path, perm, func(file *os.File) error {
 		return fill(file, u.Owner, content)
 	})
 	return cannotReplace(path, err)

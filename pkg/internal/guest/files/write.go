@@ -22,6 +22,9 @@ func (u User) Write(request wire.WriteFile, content io.Reader) (wire.FileInfo, e
 	if err := u.write(path, request, content); err != nil {
 		return wire.FileInfo{}, explain(err)
 	}
+	if err := writeMetadata(path, request); err != nil {
+		return wire.FileInfo{}, err
+	}
 	info, err := os.Stat(path)
 	if err != nil {
 		return wire.FileInfo{}, explain(err)

@@ -9,6 +9,7 @@ const CallEditSeveral Call[EditSeveral, EditedSeveral] = "file.edit-several"
 type EditSeveral struct {
 	Path  string
 	Edits []Edit
+	User  string
 }
 
 // Edit is as in EditFile.

@@ -12,7 +12,8 @@ import (
 )
 
 // The calls on a guest's files. A path that is not absolute starts from the
-// default working directory, or with ~ from the default user's home.
+// default working directory, or with ~ from the home of the request's User. That is the
+// default user if it is empty, and also owns what the call makes.
 const (
 	CallReadFile Call[ReadFile, FileContent] = "file.read"
 	// CallWriteFile takes the content as its byte stream.
@@ -47,6 +48,8 @@ type FileInfo struct {
 	UID, GID uint32
 	// Target is where a link leads.
 	Target string
+	// Details is nil unless the request has asked for them.
+	Details *FileDetails
 }
 
 // ReadFile asks for up to Limit bytes of a file.
@@ -57,6 +60,7 @@ type ReadFile struct {
 	// SkipLines is how many lines to pass over after Offset.
 	SkipLines int
 	Limit     int
+	User      string
 }
 
 // FileContent is a piece of a file.
@@ -83,12 +87,17 @@ type WriteFile struct {
 	// Text holds appended content to the file's encoding: it is converted for UTF-16,
 	// and refused if it would mix two encodings.
 	Text bool
+	User string
+	// ClearMetadata removes the file's metadata, before that of Metadata is added.
+	ClearMetadata bool
+	Metadata      []Metadatum
 }
 
 // EditFile replaces text that occurs once, or All of its occurrences.
 type EditFile struct {
 	Path, Old, New string
 	All            bool
+	User           string
 }
 
 // Edited is the outcome of an EditFile.
@@ -107,6 +116,11 @@ type ListFiles struct {
 	// After is the path of the last entry of the page before.
 	After string
 	Page  Page
+	User  string
+	// Depth, unless it is 0, is how many levels to list.
+	Depth int
+	// Detailed asks for the Details of each file.
+	Detailed bool
 }
 
 // Listing is one page of a folder. The paths of Entries are relative to Self's.
@@ -128,6 +142,7 @@ type Search struct {
 	Page      Page
 	// Resume spares the agent the lines before it in AfterPath.
 	Resume LineStart
+	User   string
 }
 
 // LineStart is the offset at which a line begins. It holds only while the file's
@@ -207,6 +222,7 @@ type Match struct {
 type DeleteFile struct {
 	Path              string
 	Recursive, DryRun bool
+	User              string
 }
 
 // Deleted counts what a DeleteFile removed, or would remove.

@@ -26,7 +26,7 @@ func messages() []any {
 	return []any{
 		&opening{}, &failure{}, &Setup{}, &Info{}, &Dial{}, &Attach{}, &ExecControl{}, &ExecEvent{},
 		&GitQuery{}, &GitState{}, &GitInstall{}, &GitInstalled{}, &GitObjects{},
-		&EditSeveral{}, &EditedSeveral{},
+		&EditSeveral{}, &EditedSeveral{}, &MoveFile{}, &Watch{}, &Changes{},
 		&ReadFile{}, &FileContent{}, &WriteFile{}, &FileInfo{}, &EditFile{}, &Edited{}, &ListFiles{}, &Listing{},
 		&Search{}, &Found{}, &DeleteFile{}, &Deleted{}, &Pack{}, &archive.Report{}, &Unpack{}, &Unpacked{}, &Mount{},
 		&EnterDisk{}, &DiffDisks{}, &DiffedDisks{}, &treediff.Change{},

@@ -13,7 +13,7 @@ const MaxCost = 80 << 10
 type Item interface{ Cost() int }
 
 // Cost implements Item.
-func (f FileInfo) Cost() int { return 100 + len(f.Path) + len(f.Target) }
+func (f FileInfo) Cost() int { return 100 + len(f.Path) + len(f.Target) + f.Details.cost() }
 
 // Cost implements Item.
 func (m Match) Cost() int {
