@@ -22,7 +22,6 @@ func (s *Server) fileRoutes() []route {
 		replyRoute(wire.CallSearch, s.search),
 		replyRoute(wire.CallDeleteFile, s.deleteFile),
 		replyRoute(wire.CallMoveFile, s.moveFile),
-		rawRoute(wire.CallWatch, s.watchFolder),
 		// The host only wants to know that these two calls exist.
 		replyRoute(wire.CallCheckFileOptions, s.ping),
 		replyRoute(wire.CallCheckCopies, s.ping),
@@ -101,7 +100,8 @@ func (s *Server) moveFile(ctx context.Context, request wire.MoveFile) (wire.File
 	return flushed(s, reply, err)
 }
 
-// watchFolder sends changes until the host hangs up.
+// watchFolder sends changes until the host hangs up. It is not among fileRoutes, which keep a spare
+// processor for as long as they last.
 func (s *Server) watchFolder(c *call, request wire.Watch) error {
 	user, err := s.filesAs(request.User)
 	if err != nil {

@@ -20,6 +20,7 @@ func (s *Server) routes() []route {
 		replyRoute(wire.CallInfo, s.info),
 		replyRoute(wire.CallBuild, s.build),
 		replyRoute(wire.CallHome, s.home),
+		rawRoute(wire.CallWatch, s.watchFolder),
 		rawRoute(wire.CallShutdown, s.shutdown),
 		rawRoute(wire.CallExec, s.exec),
 		replyRoute(wire.CallPrepareServices, s.prepareServices),

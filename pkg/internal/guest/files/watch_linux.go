@@ -12,10 +12,11 @@ import (
 
 	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
+	"github.com/mirage/mirage/pkg/internal/guest/spareproc"
 	"github.com/mirage/mirage/pkg/internal/proto/wire"
 )
 
-// maxWatches leaves inotify instances for the guest's own programs. A user has 128 by default.
+// maxWatches leaves inotify instances for the guest's own programs, even if it has only the usual 128.
 const maxWatches = 64
 
 var openWatches atomic.Int32
@@ -40,7 +41,9 @@ func (u User) Watch(
 	defer instance.Close()
 
 	top := u.clean(request.Path)
+	release := spareproc.Reserve() // The folder may be in a mount.
 	tree, err := newWatchedTree(fd, top, request.Recursive)
+	release()
 	if err != nil {
 		return explain(err)
 	}
@@ -103,6 +106,7 @@ func signalReadable(ctx context.Context, raw syscall.RawConn, readable chan<- st
 
 // sendQueued sends the changes that the kernel has at this moment, also those before a failure.
 func (w watch) sendQueued() error {
+	defer spareproc.Reserve()()
 	changes, failure := w.tree.readQueued()
 	detailer := w.user.newDetailer()
 	for len(changes) > 0 {
