@@ -175,6 +175,9 @@ func NewError(code Code, format string, args ...any) *Error {
 }
 
 // WithHint returns a copy of e that names the next step.
+// It is not inlined, since a copy at each of its many calls would make the guest's agent larger.
+//
+//go:noinline
 func (e *Error) WithHint(format string, args ...any) *Error {
 	hinted := *e
 	hinted.Hint = fmt.Sprintf(format, args...)
