@@ -31,6 +31,7 @@ func (a *app) serveCommand() *cobra.Command {
 		},
 	}
 	flags.add(cmd)
+	cmd.Flags().Lookup("toolsets").Usage += "; without this flag the routes offer all, and only MCP the default"
 	cmd.Flags().StringVar(&flags.address, "http", "", "listen on `[HOST:]PORT`; the host defaults to 127.0.0.1")
 	return cmd
 }
@@ -42,5 +43,6 @@ func (a *app) serveHTTP(cmd *cobra.Command, flags serveFlags) error {
 	}
 	ctx := withoutProgressBar(cmd.Context())
 	routes := []httpserver.Route{server.mcp().HTTPRoute(ctx)}
+	routes = append(routes, server.rest(cmd).Routes()...)
 	return a.listen(ctx, server, flags.address, "", routes...)
 }
