@@ -15,7 +15,10 @@ type Description interface {
 	Facts() Facts
 	// InputSchema returns the schema of the arguments. Callers must not change it.
 	InputSchema() *jsonschema.Schema
+	// OutputSchema returns one schema for both the result and the api.Pending that may stand in for it.
 	OutputSchema() *jsonschema.Schema
+	// ResultSchema returns the schema of the result alone.
+	ResultSchema() *jsonschema.Schema
 	// Contents says what each text among the arguments is.
 	Contents() Contents
 	// MayReturnPicture reports whether the result embeds api.Attachment.

@@ -40,6 +40,8 @@ func (d *described[Args, Out]) Contents() Contents {
 
 func (d *described[Args, Out]) OutputSchema() *jsonschema.Schema { return resultSchema[Out]() }
 
+func (d *described[Args, Out]) ResultSchema() *jsonschema.Schema { return OpenSchema[Out]() }
+
 func (d *described[Args, Out]) MayReturnPicture() bool { return attachmentOf(new(Out)) != nil }
 
 func (d *described[Args, Out]) FleetView(json.RawMessage) (FleetView, error) {

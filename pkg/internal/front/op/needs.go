@@ -75,10 +75,10 @@ type NewVolume struct {
 	SizeMB int    `json:"size_mb"`
 }
 
-// Marks are what the host of a fleet knows of a call besides its arguments.
+// Marks are what is known of a call besides its arguments.
 type Marks struct {
-	// OpenStdin says that the front can send input while the command runs. An approval of
-	// a command without input must not serve one with input that nobody has seen.
+	// OpenStdin says that the caller can send input while the call runs. An approval of
+	// a call without input must not serve one with input that nobody has seen.
 	OpenStdin bool `json:"open_stdin,omitempty"`
 	// FrontFiles is Request.FrontFiles.
 	FrontFiles bool `json:"front_files,omitempty"`

@@ -18,6 +18,13 @@ import (
 // The comment of package api lists the tags.
 func Schema[T any]() *jsonschema.Schema { return schemaOf(reflect.TypeFor[T]()) }
 
+// OpenSchema is Schema for what Mirage sends. It allows unknown fields, so that a release can add some.
+func OpenSchema[T any]() *jsonschema.Schema {
+	schema := Schema[T]()
+	allowUnknown(schema)
+	return schema
+}
+
 // resultSchema returns the schema of a result. A call that became a job answers with
 // api.Pending instead, so the schema has those fields too and requires none. It also allows
 // unknown fields, so that a release can add some.

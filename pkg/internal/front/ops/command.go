@@ -99,6 +99,9 @@ func relayCommand[Out any](
 	ctx context.Context, r Relay, host op.Caller, args api.ExecArgs, resultOf func(*Out) *api.CommandResult,
 ) (Out, error) {
 	var out Out
+	if err := checkBackground(r.Request.Streams, args.CommandArgs); err != nil {
+		return out, err
+	}
 	describeCommand(r.Job, args.Name, args.CommandArgs)
 	connection := connectCommand(r.Job, r.Request.Streams, args.CommandArgs)
 

@@ -8,6 +8,7 @@ import (
 	"unicode/utf8"
 
 	"github.com/mirage/mirage/pkg/api"
+	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/front/job"
 	"github.com/mirage/mirage/pkg/internal/front/op"
 	"github.com/mirage/mirage/pkg/internal/supervisor/jobdir"
@@ -39,7 +40,8 @@ func connectCommand(j *job.Job, caller *op.Streams, args api.CommandArgs) *comma
 	if caller != nil {
 		c.streams = *caller
 	}
-	if !caller.TakesOutput() {
+	// A job outlives its caller's streams, so it keeps its own output.
+	if !caller.TakesOutput() || becomesJob(caller, args) {
 		c.streams.Stdout = io.MultiWriter(c.stdout, j.Writer(jobdir.Stdout))
 		c.streams.Stderr = io.MultiWriter(c.stderr, j.Writer(jobdir.Stderr))
 	}
@@ -59,6 +61,26 @@ func connectCommand(j *job.Job, caller *op.Streams, args api.CommandArgs) *comma
 // caller brings the input: that is the front of a fleet, which keeps the job itself.
 func becomesJob(caller *op.Streams, args api.CommandArgs) bool {
 	return args.Background && !caller.HasInput()
+}
+
+// checkBackground refuses input that would end with the call, for a command that outlives it.
+func checkBackground(caller *op.Streams, args api.CommandArgs) error {
+	if args.Background && caller.HasInput() {
+		return errdefs.New(api.CodeInvalidArgument, "a command in the background takes no stream of input").
+			WithHint("Start it without one, and send its input with `mirage job input` (job_input).")
+	}
+	return nil
+}
+
+// planInput checks a command's stream of input, and adds what that amounts to.
+func planInput(c *Call, needs *op.Needs, args api.CommandArgs) error {
+	if c.Streams.HasInput() && !args.Background && !c.Client.IsPerson() {
+		needs.Imply(api.JobInput) // it too is input that comes after the command was judged
+	}
+	if c.Front != nil {
+		return nil // The front of a fleet brings the input of its own job.
+	}
+	return checkBackground(c.Streams, args)
 }
 
 // fill gives a result the output that was not streamed.

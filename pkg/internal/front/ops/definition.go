@@ -129,6 +129,9 @@ func (d *definition[Args, P, Out]) Resolve(
 
 	resolved := Resolved{Needs: plan.Judged()}
 	resolved.Needs.Unresolved = c.unresolved
+	if c.Streams.HasInput() && !c.Client.IsPerson() {
+		resolved.Needs.Marks.OpenStdin = true
+	}
 	needVolumeUsers(c, &resolved.Needs)
 	if d.changes != nil {
 		c.checkpoint = planCheckpoint(&resolved.Needs, d.changes(plan))

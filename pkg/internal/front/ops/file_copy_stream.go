@@ -98,6 +98,9 @@ func copyFromTar(
 		return api.CopyResult{}, err
 	}
 	defer input.Close()
+	if !c.Client.IsPerson() {
+		input = &limitedTar{ReadCloser: input, left: maxProfileTar}
+	}
 	tar, err := archive.ReadTar(input, spool)
 	if err != nil {
 		return api.CopyResult{}, err
@@ -108,6 +111,26 @@ func copyFromTar(
 	}
 	target, report, err := agent.Unpack(ctx, wire.CallUnpack, wire.Unpack{Path: args.GuestPath}, tar.Pack)
 	return newCopyResult(args.HostPath, target, report), err
+}
+
+// maxProfileTar bounds the tar of a caller with a profile, once it is decompressed. It waits
+// on the host's disk, where no quota counts it.
+const maxProfileTar = 1 << 30
+
+// limitedTar fails when more than left bytes come.
+type limitedTar struct {
+	io.ReadCloser
+	left int64
+}
+
+func (l *limitedTar) Read(p []byte) (int, error) {
+	n, err := l.ReadCloser.Read(p)
+	l.left -= int64(n)
+	if l.left < 0 {
+		return 0, errdefs.New(api.CodeLimitExceeded, "the tar holds more than 1 GiB").
+			WithHint("Copy it in parts, or pipe it to tar in the VM.")
+	}
+	return n, err
 }
 
 // copyFromPipe writes the input as one file.

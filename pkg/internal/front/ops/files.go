@@ -24,7 +24,7 @@ func filterOf(args api.FilterArgs) pathfilter.Filter {
 
 // pageOf returns how much the guest may put on one page.
 func pageOf(c *Call, paging api.FilePaging) wire.Page {
-	// Only a model's context is small. A terminal takes much more at once.
+	// Only a model's context is small. A terminal or a program takes much more at once.
 	if c.Streams != nil {
 		return wire.Page{Items: paging.Limit, Bytes: 1 << 20}
 	}

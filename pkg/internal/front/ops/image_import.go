@@ -47,7 +47,8 @@ type imageImportPlan struct {
 func resolveImageImport(_ context.Context, c *Call, args *api.ImageImportArgs) (imageImportPlan, error) {
 	var reads []string
 	switch {
-	case args.Stream && c.Streams.HasInput():
+	// A profile's quota goes by the size of the file, which a stream does not tell.
+	case args.Stream && c.Streams.HasInput() && c.Client.IsPerson():
 	case args.Stream, args.Path == "-":
 		return imageImportPlan{}, errdefs.New(api.CodeInvalidArgument,
 			"only the command line can import a stream").

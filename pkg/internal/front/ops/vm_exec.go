@@ -37,11 +37,15 @@ func init() {
 }
 
 func resolveExec(_ context.Context, c *Call, args *api.ExecArgs) (vmPlan[api.ExecArgs], error) {
-	if err := checkExec(args.CommandArgs, c.Streams); err != nil {
+	if err := checkExec(args.CommandArgs, c.Client, c.Streams); err != nil {
 		return vmPlan[api.ExecArgs]{}, err
 	}
 	plan, err := planInGuest(c, args, &args.Name)
+	if err != nil {
+		return plan, err
+	}
 	plan.Marks = commandMarks(c)
+	err = planInput(c, &plan.Needs, args.CommandArgs)
 	return plan, err
 }
 
@@ -50,9 +54,11 @@ func changeOfExec(plan vmPlan[api.ExecArgs]) guestChange {
 	return guestChange{vm: plan.vm, text: args.Command, argv: args.Argv}
 }
 
-// checkExec lets a caller with streams give no command, which gets it a shell.
-func checkExec(args api.CommandArgs, streams *op.Streams) error {
-	if !hasCommand(args) && streams == nil {
+// checkExec lets a caller with streams give no command, which gets it a shell. A program needs
+// input for that, or a command that it forgot would pass for one that succeeded.
+func checkExec(args api.CommandArgs, client op.Client, streams *op.Streams) error {
+	getsShell := streams.HasInput() || (streams != nil && client.IsPerson())
+	if !hasCommand(args) && !getsShell {
 		return errdefs.New(api.CodeInvalidArgument, "no command was given").
 			WithHint("Give command for a shell line, or argv for a program.")
 	}
@@ -77,7 +83,7 @@ func runExec(ctx context.Context, c *Call, plan vmPlan[api.ExecArgs]) (api.Comma
 
 func relayExec(ctx context.Context, r Relay, args api.ExecArgs) (op.Result, error) {
 	// The host cannot check this, since it will see a caller with streams.
-	if err := checkExec(args.CommandArgs, r.Request.Streams); err != nil {
+	if err := checkExec(args.CommandArgs, r.Request.Client, r.Request.Streams); err != nil {
 		return op.Result{}, err
 	}
 	whole := func(result *api.CommandResult) *api.CommandResult { return result }

@@ -69,6 +69,9 @@ func resolveRun(_ context.Context, c *Call, args *api.RunArgs) (runPlan, error) 
 	if err := checkCommand(args.CommandArgs); err != nil {
 		return plan, err
 	}
+	if err := planInput(c, &plan.Needs, args.CommandArgs); err != nil {
+		return plan, err
+	}
 
 	if args.UseEntrypoint && args.Command != "" {
 		return plan, errdefs.New(api.CodeInvalidArgument, "an ENTRYPOINT takes words, and not a line for the shell").

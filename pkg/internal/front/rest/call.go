@@ -11,6 +11,8 @@ import (
 	"strings"
 	"unicode/utf8"
 
+	"github.com/google/jsonschema-go/jsonschema"
+
 	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/front/op"
@@ -108,16 +110,21 @@ func parseArguments(body []byte) (json.RawMessage, error) {
 // terminalSize reads the query of a call. An argument that was put there is refused, since the
 // call would otherwise run without it.
 func terminalSize(query string) (op.Event, error) {
-	parameters := op.Schema[api.TerminalSize]()
-	members, err := parseQuery(query, parameters)
+	if query == "" {
+		return op.Event{}, nil
+	}
+	members, err := parseQuery(query, terminalParameters())
 	if err != nil {
 		return op.Event{}, errdefs.From(err).
 			WithHint("Send the arguments as JSON in the body. The query takes only a terminal's rows and columns.")
 	}
-	if len(members) == 0 {
-		return op.Event{}, nil
-	}
 	var size api.TerminalSize
 	_ = json.Unmarshal(op.Encode(members), &size) // a number that does not fit stays zero
 	return resizeEvent(size)
+}
+
+func terminalParameters() *jsonschema.Schema {
+	parameters := op.Schema[api.TerminalSize]()
+	parameters.Required = nil
+	return parameters
 }

@@ -34,6 +34,7 @@ type exchange struct {
 // newExchange returns an exchange that must be closed. upload reads the request's body.
 func newExchange(w http.ResponseWriter, r *http.Request, upload io.Reader) *exchange {
 	e := &exchange{w: w, r: r, connection: http.NewResponseController(w), body: &requestBody{source: upload}}
+	e.render = hint.Person()
 	e.body.ended.Store(r.ContentLength == 0)
 	// Without this, net/http holds back an answer until the client has ended its input.
 	_ = e.connection.EnableFullDuplex() // HTTP/1 and HTTP/2 both have it

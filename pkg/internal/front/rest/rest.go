@@ -4,6 +4,7 @@ package rest
 
 import (
 	"cmp"
+	"encoding/json"
 	"io"
 	"net/http"
 	"slices"
@@ -44,13 +45,18 @@ type Options struct {
 }
 
 // Server answers the routes.
-type Server struct{ Options }
+type Server struct {
+	Options
+	// document makes the OpenAPI document when it is first asked for.
+	document func() json.RawMessage
+}
 
 // New returns a server with a route for each operation that it offers.
 func New(options Options) *Server {
 	s := &Server{Options: options}
 	s.Caller = options.Load.Queue(options.Caller)
 	s.Heartbeat = cmp.Or(options.Heartbeat, defaultHeartbeat)
+	s.document = sync.OnceValue(s.describe)
 	return s
 }
 
@@ -66,7 +72,16 @@ func (s *Server) Routes() []httpserver.Route {
 			}
 		},
 	}
-	return []httpserver.Route{calls}
+	// The document has nothing private, and generators fetch it without a token.
+	document := httpserver.Route{
+		Matches: func(r *http.Request) bool { return r.URL.Path == documentPath },
+		Serve: func(w http.ResponseWriter, r *http.Request, _ *httpserver.Guard) {
+			e := newExchange(w, r, r.Body)
+			defer e.close()
+			s.serveDocument(e)
+		},
+	}
+	return []httpserver.Route{calls, document}
 }
 
 // Handler serves one client without a token or any other check, on a connection that only it has.
@@ -74,8 +89,18 @@ func (s *Server) Handler(client op.Client) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		e := newExchange(w, r, r.Body)
 		defer e.close()
+		if r.URL.Path == documentPath {
+			s.serveDocument(e)
+			return
+		}
 		s.serve(e, client)
 	})
+}
+
+func (s *Server) serveDocument(e *exchange) {
+	if e.allowOnly(http.MethodGet, http.MethodHead) {
+		e.sendJSON(http.StatusOK, s.document())
+	}
 }
 
 func (s *Server) serve(e *exchange, client op.Client) {

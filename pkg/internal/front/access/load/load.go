@@ -184,7 +184,7 @@ func (t *Tracker) Queue(next op.Caller) op.Caller {
 func (t *Tracker) callInTurn(ctx context.Context, next op.Caller, req op.Request) (op.Result, error) {
 	// A stream may stay open for hours, and would keep out the very call that ends it.
 	// Its request still counts.
-	if req.Streams.TakesOutput() {
+	if req.Streams.TakesOutput() || req.Streams.HasInput() {
 		return next.Call(ctx, req)
 	}
 	held := t.Receive(req.Client.Owner())
