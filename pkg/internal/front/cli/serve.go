@@ -5,6 +5,7 @@ import (
 
 	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
+	"github.com/mirage/mirage/pkg/internal/front/e2b"
 	"github.com/mirage/mirage/pkg/internal/front/httpserver"
 )
 
@@ -12,6 +13,7 @@ import (
 type serveFlags struct {
 	serverFlags
 	address string
+	e2b     bool
 }
 
 func (a *app) serveCommand() *cobra.Command {
@@ -33,6 +35,7 @@ func (a *app) serveCommand() *cobra.Command {
 	flags.add(cmd)
 	cmd.Flags().Lookup("toolsets").Usage += "; without this flag the routes offer all, and only MCP the default"
 	cmd.Flags().StringVar(&flags.address, "http", "", "listen on `[HOST:]PORT`; the host defaults to 127.0.0.1")
+	cmd.Flags().BoolVar(&flags.e2b, "e2b", false, "also answer E2B's SDKs")
 	return cmd
 }
 
@@ -44,5 +47,11 @@ func (a *app) serveHTTP(cmd *cobra.Command, flags serveFlags) error {
 	ctx := withoutProgressBar(cmd.Context())
 	routes := []httpserver.Route{server.mcp().HTTPRoute(ctx)}
 	routes = append(routes, server.rest(cmd).Routes()...)
+	if flags.e2b {
+		sandboxes := e2b.New(server.home, server.load.Queue(server.caller))
+		go sandboxes.KeepTidy(ctx)
+		// These come first, since any path may be meant for a server in a guest.
+		routes = append(sandboxes.Routes(), routes...)
+	}
 	return a.listen(ctx, server, flags.address, "", routes...)
 }

@@ -41,6 +41,13 @@ func (g *Guard) copyBody(to io.Writer) error {
 	return connection.SetReadDeadline(time.Time{})
 }
 
+// ignoreBody lets a refusal out at once. net/http would first read on in the body, for ever if
+// that is a stream whose client waits for the answer.
+func (g *Guard) ignoreBody() {
+	g.w.Header().Set("Connection", "close")
+	_ = http.NewResponseController(g.w).SetReadDeadline(time.Now().Add(headerTimeout)) // see upload.Read
+}
+
 // Upload returns the body of the request, which may have any size but must keep coming.
 func (g *Guard) Upload() io.ReadCloser {
 	return upload{ReadCloser: g.r.Body, connection: http.NewResponseController(g.w)}
