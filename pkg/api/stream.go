@@ -15,12 +15,6 @@ type StreamInput struct {
 	Size   *TerminalSize `json:"size,omitempty" desc:"The new size of the command's terminal."`
 }
 
-// TerminalSize is a size in characters.
-type TerminalSize struct {
-	Rows    int `json:"rows" desc:"Lines." min:"1" max:"65535"`
-	Columns int `json:"columns" desc:"Characters in a line." min:"1" max:"65535"`
-}
-
 // StreamOutput is something that a call reports. It has one member, or none if it only shows that
 // the server is there. The last has Result or Error: a stream that ends otherwise was cut.
 type StreamOutput struct {

@@ -33,6 +33,7 @@ func (a *app) serveCommand() *cobra.Command {
 		},
 	}
 	flags.add(cmd)
+	cmd.Flags().Lookup("toolsets").Usage += "; without this flag the routes offer all, and only MCP the default"
 	cmd.Flags().StringVar(&flags.address, "http", "", "listen on `[HOST:]PORT`; the host defaults to 127.0.0.1")
 	cmd.Flags().BoolVar(&flags.e2b, "e2b", false, "also answer E2B's SDKs")
 	return cmd
@@ -45,6 +46,7 @@ func (a *app) serveHTTP(cmd *cobra.Command, flags serveFlags) error {
 	}
 	ctx := withoutProgressBar(cmd.Context())
 	routes := []httpserver.Route{server.mcp().HTTPRoute(ctx)}
+	routes = append(routes, server.rest(cmd).Routes()...)
 	if flags.e2b {
 		sandboxes := e2b.New(server.home, server.load.Queue(server.caller))
 		go sandboxes.KeepTidy(ctx)
