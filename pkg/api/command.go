@@ -22,11 +22,11 @@ type CommandArgs struct {
 	Escaped    bool     `json:"escaped,omitempty" desc:"Read %XX in command, argv, env and cwd as that byte, for names that are not UTF-8."`
 	EOF        bool     `json:"eof,omitempty" desc:"Close its input after stdin, also with background."`
 	ShFallback bool     `json:"sh_fallback,omitempty" desc:"If argv begins with /bin/bash and the guest lacks that, run /bin/sh."`
-	TerminalArgs
+	TerminalSize
 }
 
-// TerminalArgs are the size of a command's terminal. Both sides are given, or neither.
-type TerminalArgs struct {
+// TerminalSize is the size of a command's terminal. Both sides are given, or neither.
+type TerminalSize struct {
 	Rows    int `json:"rows,omitempty" desc:"The height of its terminal, in lines." min:"1" max:"65535"`
 	Columns int `json:"columns,omitempty" desc:"The width of its terminal, in characters." min:"1" max:"65535"`
 }

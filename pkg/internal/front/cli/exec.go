@@ -41,7 +41,7 @@ func (f *execFlags) register(cmd *cobra.Command) {
 	flags := cmd.Flags()
 	flags.BoolVarP(&f.interactive, "interactive", "i", false, "pass stdin to the command")
 	flags.BoolVarP(&f.TTY, "tty", "t", false, "give the command a terminal")
-	flags.Var(terminalSizeFlag(&f.TerminalArgs), "tty-size", "the first size of that terminal, as for a job")
+	flags.Var(terminalSizeFlag(&f.TerminalSize), "tty-size", "the first size of that terminal, as for a job")
 	f.registerSetting(cmd)
 	flags.StringVar(&f.Shell, "shell", "", "run a command line with this `program`, such as bash, and not /bin/sh")
 	flags.Var(durationFlag(func(d time.Duration) { *f.TimeoutS = d.Seconds() }),

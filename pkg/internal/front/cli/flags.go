@@ -55,7 +55,7 @@ func secondsFlag(seconds **int) pflag.Value {
 	return durationFlag(func(d time.Duration) { *seconds = new(int(math.Ceil(d.Seconds()))) })
 }
 
-func terminalSizeFlag(size *api.TerminalArgs) pflag.Value {
+func terminalSizeFlag(size *api.TerminalSize) pflag.Value {
 	return parsedFlag{"COLUMNSxROWS", func(text string) error {
 		width, height, _ := strings.Cut(text, "x")
 		columns, _ := strconv.Atoi(width)
@@ -63,7 +63,7 @@ func terminalSizeFlag(size *api.TerminalArgs) pflag.Value {
 		if columns < 1 || rows < 1 {
 			return errors.New("write it as COLUMNSxROWS, such as 120x40")
 		}
-		*size = api.TerminalArgs{Rows: rows, Columns: columns}
+		*size = api.TerminalSize{Rows: rows, Columns: columns}
 		return nil
 	}}
 }

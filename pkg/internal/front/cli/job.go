@@ -265,7 +265,7 @@ func (a *app) jobInputCommand() *cobra.Command {
 	}
 	cmd.Flags().BoolVar(&in.EOF, "eof", false, "close its input afterwards")
 	cmd.Flags().StringVar(&in.Signal, "signal", "", "send the signal of this `NAME`, such as TERM, in place of stdin")
-	cmd.Flags().Var(terminalSizeFlag(&in.TerminalArgs), "size", "resize its terminal, in place of sending stdin")
+	cmd.Flags().Var(terminalSizeFlag(&in.TerminalSize), "size", "resize its terminal, in place of sending stdin")
 	return cmd
 }
 

@@ -56,8 +56,9 @@ func TestAJobIsFollowedResizedAndSignalled(t *testing.T) {
 		const format = `{%s"background":true,"tty":true,"rows":30,"columns":90,"command":%q}`
 		id := rig.Decode[api.Pending](t, r.do(operation, format, target, script)).Job
 		f := r.follow(id)
+		ownPID := f.line()
 		pid := <-f.pid
-		rig.Equal(t, "the shell's pid", f.line(), fmt.Sprint(pid))
+		rig.Equal(t, "the shell's pid", ownPID, fmt.Sprint(pid))
 		rig.Equal(t, "the first size", f.line(), "30 90")
 		r.do("job_input", `{"job":%q,"rows":40,"columns":120}`, id)
 		rig.Equal(t, "the new size", f.line(), "40 120")

@@ -38,7 +38,7 @@ func checkCommand(args api.CommandArgs) error {
 	if err := checkShell(args); err != nil {
 		return err
 	}
-	if err := checkTerminalSize(args.TerminalArgs); err != nil {
+	if err := checkTerminalSize(args.TerminalSize); err != nil {
 		return err
 	}
 	_, err := unescapeCommand(args)
@@ -194,7 +194,7 @@ func prepareExec(
 		useShell(&exec, args.Shell)
 	}
 	if args.TTY {
-		exec.Terminal = new(firstTerminalSize(c.Streams, args.TerminalArgs))
+		exec.Terminal = new(firstTerminalSize(c.Streams, args.TerminalSize))
 	}
 	if needsPlainTerminal(c.Client, c.Streams, args) {
 		exec.Env = withPlainTerminal(exec.Env)

@@ -49,7 +49,7 @@ const (
 func resolveJobInput(
 	_ context.Context, c *Call, args *api.JobInputArgs,
 ) (jobPlan[api.JobInputArgs], error) {
-	if err := checkTerminalSize(args.TerminalArgs); err != nil {
+	if err := checkTerminalSize(args.TerminalSize); err != nil {
 		return jobPlan[api.JobInputArgs]{}, err
 	}
 	if args.Signal != "" {

@@ -23,7 +23,7 @@ func withPlainTerminal(env []string) []string {
 	return append([]string{"TERM=dumb", "PAGER=cat"}, env...)
 }
 
-func checkTerminalSize(size api.TerminalArgs) error {
+func checkTerminalSize(size api.TerminalSize) error {
 	if (size.Rows == 0) != (size.Columns == 0) {
 		return errdefs.New(api.CodeInvalidArgument, "only one side of a terminal's size was given").
 			WithHint("Give both rows and columns.")
@@ -32,7 +32,7 @@ func checkTerminalSize(size api.TerminalArgs) error {
 }
 
 // firstTerminalSize prefers the size in the arguments to that of the caller's own terminal.
-func firstTerminalSize(streams *op.Streams, given api.TerminalArgs) wire.Size {
+func firstTerminalSize(streams *op.Streams, given api.TerminalSize) wire.Size {
 	if streams == nil || given.Rows > 0 {
 		return terminalSize(op.Event{Rows: given.Rows, Columns: given.Columns})
 	}

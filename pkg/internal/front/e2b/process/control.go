@@ -21,7 +21,7 @@ func (s *service) update(ctx context.Context, sandbox envd.Sandbox, r *updateReq
 			return errdefs.New(api.CodeInvalidArgument, "process %d has no terminal to resize", p.info.PID).
 				WithHint("Start one with pty.create.")
 		}
-		args := api.JobInputArgs{Job: p.job, TerminalArgs: r.PTY.size()}
+		args := api.JobInputArgs{Job: p.job, TerminalSize: r.PTY.size()}
 		_, err := call(ctx, sandbox, op.Streams{}, api.JobInput, args)
 		return err
 	})

@@ -95,15 +95,15 @@ func execArgs(sandbox envd.Sandbox, request *startRequest, timeoutS float64) (ap
 	}
 	if request.PTY != nil {
 		command.TTY = true
-		command.TerminalArgs = request.PTY.size()
+		command.TerminalSize = request.PTY.size()
 	} else {
 		command.EOF = request.Stdin != nil && !*request.Stdin
 	}
 	return api.ExecArgs{Name: sandbox.VM, CommandArgs: command}, nil
 }
 
-func (t *terminal) size() api.TerminalArgs {
-	return api.TerminalArgs{Rows: t.Size.Rows, Columns: t.Size.Cols}
+func (t *terminal) size() api.TerminalSize {
+	return api.TerminalSize{Rows: t.Size.Rows, Columns: t.Size.Cols}
 }
 
 // timeoutOf returns the seconds after which a command is killed, or zero for never. In this

@@ -37,7 +37,7 @@ func newSandboxRig(t *testing.T) *sandboxRig {
 	host := machinetest.New(t)
 	calls, err := engine.New(engine.Options{DetachAfter: time.Minute})
 	rig.Must(t, err)
-	r := &sandboxRig{t: t, caller: op.As(calls, op.Client{Name: "sdk", Profile: "sandbox"})}
+	r := &sandboxRig{t: t, caller: op.As(calls, op.Client{Name: "sdk", Profile: "default"})}
 	t.Cleanup(func() {
 		for _, v := range host.Home.List() {
 			_, err := host.VMs.Stop(context.Background(), v, true)

@@ -177,3 +177,9 @@ func (s *system) Spawn(path string, argv []string, attr *syscall.ProcAttr) (agen
 	attr.Sys.Credential = nil
 	return s.Linux.Spawn(path, argv, attr)
 }
+
+// SpawnOnTerminal does the same for a program that has a terminal.
+func (s *system) SpawnOnTerminal(path string, argv []string, attr *syscall.ProcAttr) (agent.Tree, error) {
+	attr.Sys.Credential = nil
+	return s.Linux.SpawnOnTerminal(path, argv, attr)
+}
