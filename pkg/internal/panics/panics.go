@@ -50,12 +50,15 @@ func Report(value any) error {
 // Handler returns a handler that answers a panic in serve through fail.
 func Handler(fail func(http.ResponseWriter, error), serve http.HandlerFunc) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		err := Catch(func() error {
-			serve(w, r)
-			return nil
-		})
-		if err != nil {
-			fail(w, err)
-		}
+		defer func() {
+			switch value := recover(); value {
+			case nil:
+			case http.ErrAbortHandler:
+				panic(value) // no fault, but how a handler has net/http cut the connection
+			default:
+				fail(w, Report(value))
+			}
+		}()
+		serve(w, r)
 	})
 }

@@ -18,6 +18,7 @@ import (
 	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/front/e2b/envd"
+	"github.com/mirage/mirage/pkg/internal/front/e2b/filesystem"
 	"github.com/mirage/mirage/pkg/internal/front/httpserver"
 	"github.com/mirage/mirage/pkg/internal/front/op"
 	"github.com/mirage/mirage/pkg/internal/state/store"
@@ -46,6 +47,7 @@ func New(home store.Home, caller op.Caller) *Server {
 		ports:     newPortProxy(),
 	}
 	s.control = s.controlRoutes()
+	filesystem.Register(s.envd)
 	envd.Plain(s.envd, "/", func(_ http.ResponseWriter, r *http.Request, _ envd.Sandbox) error {
 		return errNotCovered(r.Method + " " + r.URL.Path)
 	})

@@ -12,6 +12,7 @@ import (
 
 	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
+	"github.com/mirage/mirage/pkg/internal/escape"
 	"github.com/mirage/mirage/pkg/internal/front/op"
 	"github.com/mirage/mirage/pkg/internal/proto/wire"
 	"github.com/mirage/mirage/pkg/internal/textfile"
@@ -242,6 +243,7 @@ func streamFile(
 	ctx context.Context, guest guestFiles, in api.FileReadArgs, w io.Writer,
 ) (api.FileReadResult, error) {
 	var result api.FileReadResult
+	var inode uint64
 	asText := in.ConvertText && in.Encoding != "base64"
 	for isFirst := true; ; isFirst = false {
 		limit := min(cmp.Or(in.MaxBytes, wire.MaxRead), wire.MaxRead)
@@ -257,6 +259,9 @@ func streamFile(
 		}
 		if isFirst {
 			result.Offset = piece.Offset + int64(skipped)
+			inode = piece.Inode
+		} else if piece.Inode != inode {
+			return api.FileReadResult{}, errReplacedWhileRead(piece.Path)
 		}
 		data, lines := firstLines(piece.Data[skipped:], in.MaxLines, encoding)
 		hasAllLines := in.MaxLines > 0 && lines == in.MaxLines
@@ -294,6 +299,12 @@ func streamFile(
 		in.MaxBytes = max(in.MaxBytes-used, 0)
 		in.MaxLines = max(in.MaxLines-lines, 0)
 	}
+}
+
+// errReplacedWhileRead keeps a stream from joining the start of one file to the end of another.
+func errReplacedWhileRead(path string) error {
+	return errdefs.New(api.CodeConflict, "%s was replaced while it was being read", escape.Name(path)).
+		WithHint("Read it again.")
 }
 
 // withoutCuts drops the parts of characters at those ends of data where piece was cut from its file.

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"context"
 	"io"
+	"syscall"
 
 	"github.com/mirage/mirage/pkg/internal/proto/wire"
 )
@@ -46,6 +47,9 @@ func (u User) Read(ctx context.Context, request wire.ReadFile) (wire.FileContent
 		More:           len(data) > limit,
 		Encoding:       source.encoding,
 		KnowsEncodings: true,
+	}
+	if stat, ok := info.Sys().(*syscall.Stat_t); ok {
+		content.Inode = stat.Ino
 	}
 	if !source.measured && !content.More && len(data) > 0 {
 		content.Size = offset + int64(len(data))

@@ -73,6 +73,8 @@ type FileContent struct {
 	Encoding textfile.Encoding
 	// KnowsEncodings is false for an agent that reads and edits all files as plain bytes.
 	KnowsEncodings bool
+	// Inode shows whether two pieces are of the same file. An older agent leaves it out.
+	Inode uint64
 }
 
 // WriteFile replaces a file, and makes its parents.

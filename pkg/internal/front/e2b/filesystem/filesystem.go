@@ -20,13 +20,8 @@ const (
 	maxDepth = 256
 )
 
-// Register adds the routes. Polled watchers outlive their requests, so call stop when the server
-// ends: an engine that closes waits for them.
-func Register(mux *envd.Mux) (stop func()) {
-	watchers := newWatchers(watcherIdleLimit)
-	register(mux, watchers)
-	return watchers.stopAll
-}
+// Register adds the routes.
+func Register(mux *envd.Mux) { register(mux, newWatchers(watcherIdleLimit)) }
 
 func register(mux *envd.Mux, watchers *watchers) {
 	const service = "/filesystem.Filesystem/"

@@ -21,9 +21,6 @@ const (
 // watchers are the watches that clients poll, as Python's synchronous SDK does.
 type watchers struct {
 	idleLimit time.Duration
-	// lifetime ends with stopAll.
-	lifetime context.Context
-	stopAll  context.CancelFunc
 
 	mu   sync.Mutex
 	kept map[watcherKey]keptWatcher
@@ -38,17 +35,11 @@ type keptWatcher struct {
 }
 
 func newWatchers(idleLimit time.Duration) *watchers {
-	lifetime, stopAll := context.WithCancel(context.Background())
-	return &watchers{
-		idleLimit: idleLimit,
-		lifetime:  lifetime,
-		stopAll:   stopAll,
-		kept:      map[watcherKey]keptWatcher{},
-	}
+	return &watchers{idleLimit: idleLimit, kept: map[watcherKey]keptWatcher{}}
 }
 
 func (ws *watchers) create(ctx context.Context, sandbox envd.Sandbox, request *watchRequest) (*watcherID, error) {
-	w := startWatch(ws.lifetime, sandbox, *request)
+	w := startWatch(context.WithoutCancel(ctx), sandbox, *request)
 	// A client that leaves before it has the id could never remove the watcher.
 	detach := context.AfterFunc(ctx, w.stop)
 	defer detach()
