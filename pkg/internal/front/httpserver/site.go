@@ -18,10 +18,12 @@ func (g *Guard) checkSite() bool {
 	origin := g.r.Header.Get("Origin")
 	switch {
 	case !g.server.knowsHost(settings, g.r.Host):
+		g.ignoreBody()
 		g.reject(g.w, http.StatusForbidden,
 			errdefs.New(api.CodeDenied, "this server is not known as %.80q", g.r.Host).
 				WithHint("Add the name to http.hosts."))
 	case origin != "" && !allowsOrigin(settings, origin, g.r.Host):
+		g.ignoreBody()
 		g.reject(g.w, http.StatusForbidden,
 			errdefs.New(api.CodeDenied, "pages from %.80q may not call", origin).
 				WithHint("Add the origin to http.origins."))

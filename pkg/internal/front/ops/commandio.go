@@ -8,6 +8,7 @@ import (
 	"unicode/utf8"
 
 	"github.com/mirage/mirage/pkg/api"
+	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/front/job"
 	"github.com/mirage/mirage/pkg/internal/front/op"
 	"github.com/mirage/mirage/pkg/internal/supervisor/jobdir"
@@ -39,14 +40,19 @@ func connectCommand(j *job.Job, caller *op.Streams, args api.CommandArgs) *comma
 	if caller != nil {
 		c.streams = *caller
 	}
-	if !caller.TakesOutput() {
+	// A job outlives its caller's streams, so it keeps its own output.
+	if !caller.TakesOutput() || becomesJob(caller, args) {
 		c.streams.Stdout = io.MultiWriter(c.stdout, j.Writer(jobdir.Stdout))
 		c.streams.Stderr = io.MultiWriter(c.stderr, j.Writer(jobdir.Stderr))
 	}
+	if caller == nil || becomesJob(caller, args) {
+		c.streams.Started = j.SetPID
+	}
 	if becomesJob(caller, args) {
-		input := &jobInput{job: j}
+		input := &jobInput{job: j, isClosed: args.EOF}
 		c.streams.Stdin = input
 		c.streams.Begins = input.begin
+		c.streams.Events = j.Events()
 	}
 	return c
 }
@@ -55,6 +61,26 @@ func connectCommand(j *job.Job, caller *op.Streams, args api.CommandArgs) *comma
 // caller brings the input: that is the front of a fleet, which keeps the job itself.
 func becomesJob(caller *op.Streams, args api.CommandArgs) bool {
 	return args.Background && !caller.HasInput()
+}
+
+// checkBackground refuses input that would end with the call, for a command that outlives it.
+func checkBackground(caller *op.Streams, args api.CommandArgs) error {
+	if args.Background && caller.HasInput() {
+		return errdefs.New(api.CodeInvalidArgument, "a command in the background takes no stream of input").
+			WithHint("Start it without one, and send its input with `mirage job input` (job_input).")
+	}
+	return nil
+}
+
+// planInput checks a command's stream of input, and adds what that amounts to.
+func planInput(c *Call, needs *op.Needs, args api.CommandArgs) error {
+	if c.Streams.HasInput() && !args.Background && !c.Client.IsPerson() {
+		needs.Imply(api.JobInput) // it too is input that comes after the command was judged
+	}
+	if c.Front != nil {
+		return nil // The front of a fleet brings the input of its own job.
+	}
+	return checkBackground(c.Streams, args)
 }
 
 // fill gives a result the output that was not streamed.
@@ -81,18 +107,24 @@ func (c *commandIO) fill(result *api.CommandResult) {
 
 // jobInput is what job_input sends to a background command.
 type jobInput struct {
-	job   *job.Job
-	input io.Reader
-	err   error
+	job *job.Job
+	// isClosed says that no input may come after the call's own.
+	isClosed bool
+	input    io.Reader
+	err      error
 }
 
 // begin answers the caller with the job's id. That waits until the command begins, so that
 // a refusal fails the call and not a job.
 func (j *jobInput) begin() {
 	j.input, j.err = j.job.Input()
-	if j.err == nil {
-		j.job.Detach()
+	if j.err != nil {
+		return
 	}
+	if j.isClosed {
+		j.job.CloseInput()
+	}
+	j.job.Detach()
 }
 
 func (j *jobInput) Read(p []byte) (int, error) {

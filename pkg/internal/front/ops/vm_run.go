@@ -40,6 +40,7 @@ func init() {
 			OpenWorld:  true,
 			Unlisted: []string{
 				"escaped", "display", "audio", "microphone", "clipboard", "vnc",
+				"eof", "rows", "columns", "sh_fallback",
 			},
 			Making: &making,
 		},
@@ -66,6 +67,9 @@ func resolveRun(_ context.Context, c *Call, args *api.RunArgs) (runPlan, error) 
 	plan := runPlan{command: args.CommandArgs, cold: args.Cold, waitForSlot: args.WaitForSlot}
 	plan.Marks = commandMarks(c)
 	if err := checkCommand(args.CommandArgs); err != nil {
+		return plan, err
+	}
+	if err := planInput(c, &plan.Needs, args.CommandArgs); err != nil {
 		return plan, err
 	}
 
