@@ -18,6 +18,7 @@ func TestTheSDKRunsOnMirage(t *testing.T) {
 		home := rig.New(t)
 		home.Run("image", "import", root, "debian-dev")
 		home.Run("config", "set", "network", "public")
+		home.Run("config", "set", "profiles.sandbox.hosts", "203.0.113.*")
 
 		script := exec.CommandContext(t.Context(), "node", "sandboxes.js")
 		script.Env = append(home.ServeE2B(), "MOCK_SITE="+serveSite(t))

@@ -43,7 +43,7 @@ await eventually(async () => (await visit(sandbox.getHost(8000), "/")).text === 
 assert.equal((await visit(sandbox.getHost(8001), "/")).status, 502);
 
 assert.ok(await reachesSite(sandbox));
-await sandbox.updateNetwork({ denyOut: [ALL_TRAFFIC], allowOut: ["198.51.100.1"] });
+await sandbox.updateNetwork({ denyOut: [ALL_TRAFFIC], allowOut: ["203.0.113.2"] });
 assert.ok(!(await reachesSite(sandbox)));
 await sandbox.updateNetwork({ denyOut: [ALL_TRAFFIC], allowOut: [new URL(site).hostname] });
 assert.ok(await reachesSite(sandbox));

@@ -85,6 +85,15 @@ func TestAVMThatLostItsMarkStillExpires(t *testing.T) {
 	wantExpiry(t, home)
 }
 
+func TestTheLeaseOfACrashedVMRunsOut(t *testing.T) {
+	home := newHome(t)
+	rig.Must(t, create(t, home, "box").Update(func(r *store.Record) {
+		r.Status.State = api.StateRunning // With its claim free, it has crashed.
+		r.Lifetime.Lease = store.Lease{Seconds: 1, End: api.LeaseDeletes, Until: time.Now().Add(-time.Second)}
+	}))
+	wantExpiry(t, home)
+}
+
 func TestASweepClearsWhatCrashesLeaveAndNothingElse(t *testing.T) {
 	home := newHome(t)
 	create(t, home, "kept")
