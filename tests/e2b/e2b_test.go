@@ -1,12 +1,14 @@
 package e2b
 
 import (
+	"context"
 	"io"
 	"net"
 	"net/http"
 	"net/http/httptest"
 	"os/exec"
 	"testing"
+	"time"
 
 	"github.com/mirage/mirage/tests/rig"
 )
@@ -20,7 +22,9 @@ func TestTheSDKRunsOnMirage(t *testing.T) {
 		home.Run("config", "set", "network", "public")
 		home.Run("config", "set", "profiles.sandbox.hosts", "203.0.113.*")
 
-		script := exec.CommandContext(t.Context(), "node", "sandboxes.js")
+		ctx, cancel := context.WithTimeout(t.Context(), 4*time.Minute)
+		defer cancel()
+		script := exec.CommandContext(ctx, "node", "sandboxes.js")
 		script.Env = append(home.ServeE2B(), "MOCK_SITE="+serveSite(t))
 		if output, err := script.CombinedOutput(); err != nil {
 			t.Fatalf("%v\n%s", err, output)

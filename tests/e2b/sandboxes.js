@@ -17,7 +17,9 @@ function visit(host, path) {
 }
 
 async function eventually(holds) {
+  const deadline = Date.now() + 60_000;
   while (!(await holds())) {
+    assert.ok(Date.now() < deadline, `this never came true: ${holds}`);
     await sleep(100);
   }
 }
