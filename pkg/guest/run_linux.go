@@ -38,6 +38,8 @@ func run(args []string) error {
 		return agent.LeadSession()
 	case slices.Equal(args[1:], []string{agent.StepFlag}):
 		agent.BecomeStep()
+	case len(args) == 3 && args[1] == agent.FileSessionFlag:
+		return agent.ServeFileSession(args[2])
 	case len(args) == 1:
 		// A distribution that booted by itself runs the agent as a service.
 		machine := &agent.Linux{FinishBoot: func() {}, PowerOff: boot.PowerOff, Self: self}

@@ -122,3 +122,6 @@ func loadAverages() (load1, load5, load15 uint32) {
 	hundredths := func(i int) uint32 { return uint32(uint64(load.Averages[i]) * 100 / load.Scale) }
 	return hundredths(0), hundredths(1), hundredths(2)
 }
+
+// SelfPath implements selfStarter.
+func (*MacOS) SelfPath() string { return wire.MacAgentPath }

@@ -28,8 +28,8 @@ type Linux struct {
 	// FinishBoot returns once the work that the boot put off is done.
 	FinishBoot func()
 	PowerOff   func() error
-	// Self is the path of a program that honours LeaderFlag. Without one, a command on a
-	// terminal leads its own session.
+	// Self is the path of a program that honours LeaderFlag and FileSessionFlag. Without one, a
+	// command on a terminal leads its own session, and a file session runs inside the agent.
 	Self string
 
 	cgroups    cgroupPool
@@ -43,6 +43,9 @@ var (
 	_ Mounter       = (*Linux)(nil)
 	_ mountArranger = (*Linux)(nil)
 )
+
+// SelfPath implements selfStarter.
+func (m *Linux) SelfPath() string { return m.Self }
 
 // FlushMounts implements cachingMounter.
 func (m *Linux) FlushMounts() error {

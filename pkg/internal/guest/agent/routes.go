@@ -24,6 +24,7 @@ func (s *Server) routes() []route {
 		rawRoute(wire.CallExec, s.exec),
 		replyRoute(wire.CallPrepareServices, s.prepareServices),
 		replyRoute(wire.CallUsage, s.usage),
+		rawRoute(wire.CallFileSession, s.fileSession),
 		rawRoute(wire.CallMount, s.mount),
 		rawRoute(wire.CallHoldMounts, s.holdMounts),
 		replyRoute(wire.CallMountLocalDir, s.mountLocalDir),

@@ -27,6 +27,7 @@ func messages() []any {
 		&opening{}, &failure{}, &Setup{}, &Info{}, &Dial{}, &Attach{}, &ExecControl{}, &ExecEvent{},
 		&GitQuery{}, &GitState{}, &GitInstall{}, &GitInstalled{}, &GitObjects{},
 		&EditSeveral{}, &EditedSeveral{},
+		&FileSession{}, &FileRequest{}, &FileReply{},
 		&ReadFile{}, &FileContent{}, &WriteFile{}, &FileInfo{}, &EditFile{}, &Edited{}, &ListFiles{}, &Listing{},
 		&Search{}, &Found{}, &DeleteFile{}, &Deleted{}, &Pack{}, &archive.Report{}, &Unpack{}, &Unpacked{}, &Mount{},
 		&EnterDisk{}, &DiffDisks{}, &DiffedDisks{}, &treediff.Change{},
