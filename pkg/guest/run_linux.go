@@ -13,6 +13,7 @@ import (
 
 	"github.com/mirage/mirage/pkg/internal/guest/agent"
 	"github.com/mirage/mirage/pkg/internal/guest/boot"
+	"github.com/mirage/mirage/pkg/internal/guest/filesession"
 	"github.com/mirage/mirage/pkg/internal/guest/timerslack"
 )
 
@@ -38,8 +39,8 @@ func run(args []string) error {
 		return agent.LeadSession()
 	case slices.Equal(args[1:], []string{agent.StepFlag}):
 		agent.BecomeStep()
-	case len(args) == 3 && args[1] == agent.FileSessionFlag:
-		return agent.ServeFileSession(args[2])
+	case len(args) == 3 && args[1] == filesession.Flag:
+		return filesession.Serve(os.Stdin, os.Stdout, args[2])
 	case len(args) == 1:
 		// A distribution that booted by itself runs the agent as a service.
 		machine := &agent.Linux{FinishBoot: func() {}, PowerOff: boot.PowerOff, Self: self}

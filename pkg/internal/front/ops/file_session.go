@@ -8,8 +8,6 @@ import (
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/front/machine"
 	"github.com/mirage/mirage/pkg/internal/front/op"
-	"github.com/mirage/mirage/pkg/internal/panics"
-	"github.com/mirage/mirage/pkg/internal/proto/wire"
 )
 
 func init() {
@@ -50,24 +48,13 @@ func changeOfFileSession(plan vmPlan[api.FileSessionArgs]) guestChange {
 	return guestChange{vm: plan.vm}
 }
 
-// runFileSession passes on the bytes of wire.CallFileSession. The face checks the replies.
+// runFileSession passes on the frames of wire.CallFileSession. The face checks the replies.
 func runFileSession(ctx context.Context, c *Call, plan vmPlan[api.FileSessionArgs]) (struct{}, error) {
 	return withGuest(ctx, c, plan.vm, func(guest *machine.Guest) (struct{}, error) {
-		session, err := guest.OpenFileSession(ctx, plan.args.User)
-		if err != nil {
-			return struct{}{}, err
-		}
-		defer session.Close()
-		defer context.AfterFunc(ctx, func() { _ = session.Close() })()
-		go func() {
-			defer panics.Log()
-			_, _ = io.Copy(session, c.Streams.Stdin)
-			_ = session.CloseWrite()
-		}()
-		_, err = io.CopyBuffer(c.Streams.Stdout, session, make([]byte, wire.MaxFileRead))
-		if err != nil && ctx.Err() != nil {
-			return struct{}{}, context.Cause(ctx)
-		}
-		return struct{}{}, err
+		streams := struct {
+			io.Reader
+			io.Writer
+		}{c.Streams.Stdin, c.Streams.Stdout}
+		return struct{}{}, guest.RelayFileSession(ctx, plan.args.User, streams)
 	})
 }

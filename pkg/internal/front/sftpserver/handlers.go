@@ -40,11 +40,11 @@ func newHandlers(session *agentclient.FileSession, sequence *sequencer) *handler
 }
 
 // ask makes a request of the guest, and returns its failure as an SFTP status.
-func (h *handlers) ask(request wire.FileRequest) (wire.FileReply, error) {
+func (h *handlers) ask(request wire.FileRequest) (agentclient.FileResult, error) {
 	return h.checked(h.session.Do(request))
 }
 
-func (h *handlers) checked(reply wire.FileReply, err error) (wire.FileReply, error) {
+func (h *handlers) checked(reply agentclient.FileResult, err error) (agentclient.FileResult, error) {
 	if err != nil {
 		h.sequence.stop(err)
 		return reply, statusError{code: sftp.ErrSSHFxFailure, text: err.Error()}

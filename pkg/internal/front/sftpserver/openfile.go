@@ -4,6 +4,7 @@ import (
 	"io"
 	"io/fs"
 
+	"github.com/mirage/mirage/pkg/internal/proto/agentclient"
 	"github.com/mirage/mirage/pkg/internal/proto/wire"
 )
 
@@ -15,32 +16,28 @@ type openFile struct {
 }
 
 func (f *openFile) ReadAt(p []byte, offset int64) (int, error) {
-	reply, err := f.transfer(typeRead, wire.FileRequest{Op: wire.FileReadAt, Offset: offset, Count: len(p)})
-	if err != nil {
-		return 0, err
-	}
-	if len(reply.Data) < len(p) {
+	result, err := f.transfer(typeRead, wire.FileRequest{Op: wire.FileReadAt, Offset: offset, Count: len(p)}, p)
+	if err == nil && result.Read < len(p) {
 		err = io.EOF
 	}
-	return copy(p, reply.Data), err
+	return result.Read, err
 }
 
 func (f *openFile) WriteAt(p []byte, offset int64) (int, error) {
-	_, err := f.transfer(typeWrite, wire.FileRequest{Op: wire.FileWriteAt, Offset: offset, Data: p})
-	if err != nil {
+	if _, err := f.transfer(typeWrite, wire.FileRequest{Op: wire.FileWriteAt, Offset: offset}, p); err != nil {
 		return 0, err
 	}
 	return len(p), nil
 }
 
 // transfer lets the next read or write set out before this one has its reply.
-func (f *openFile) transfer(kind byte, request wire.FileRequest) (wire.FileReply, error) {
+func (f *openFile) transfer(kind byte, request wire.FileRequest, data []byte) (agentclient.FileResult, error) {
 	h := f.handlers
 	if h.sequence.current().kind != kind {
-		return wire.FileReply{}, errBadHandle()
+		return agentclient.FileResult{}, errBadHandle()
 	}
 	request.Handle = f.handle
-	receive := h.session.Send(request)
+	receive := h.session.Send(request, data)
 	h.sequence.letNextOverlap()
 	return h.checked(receive())
 }

@@ -134,6 +134,9 @@ func TestRequestsKeepTheirOrderAndAllAreAnswered(t *testing.T) {
 	rig.Equal(t, "the folder's mode", w.sh("stat -c %a private"), "700")
 }
 
+// readSize is how many bytes a played guest returns for any read.
+const readSize = 10
+
 // guestThat plays file_session, with a guest that gives the replies of answer.
 func guestThat(answer func(context.Context, wire.FileRequest) wire.FileReply) op.Caller {
 	return op.CallerFunc(func(ctx context.Context, req op.Request) (op.Result, error) {
@@ -146,8 +149,17 @@ func guestThat(answer func(context.Context, wire.FileRequest) wire.FileReply) op
 			if conn.Receive(&request) != nil {
 				return op.NewResult(struct{}{})
 			}
-			reply := answer(ctx, request)
-			if err := conn.Send(&reply); err != nil {
+			var err error
+			switch request.Op {
+			case wire.FileReadAt:
+				err = conn.WriteFrame(wire.KindData, make([]byte, readSize))
+			case wire.FileWriteAt:
+				_, _, _ = conn.ReadFrame()
+				fallthrough
+			default:
+				err = conn.Send(new(answer(ctx, request)))
+			}
+			if err != nil {
 				return op.Result{}, err
 			}
 		}
@@ -182,18 +194,24 @@ func TestAnImpossibleReplyEndsTheSession(t *testing.T) {
 		"a long name":         listing(strings.Repeat("n", 2000)),
 		"too many names":      listing(strings.Fields(strings.Repeat("n ", 5000))...),
 		"a long path":         guestWith(wire.FileRealpath, wire.FileReply{Path: strings.Repeat("/n", 5000)}),
-		"too much data":       guestWith(wire.FileReadAt, wire.FileReply{Data: make([]byte, 11)}),
 	} {
 		t.Run(name, func(t *testing.T) {
 			client, end := connect(t, guest)
 			_, _ = client.ReadDir(".")
 			_, _ = client.Getwd()
-			if file, err := client.Open("file"); err == nil {
-				_, _ = file.Read(make([]byte, 10))
-			}
 			rig.Equal(t, "the error", errdefs.From(end()).Code, api.CodeCorrupt)
 		})
 	}
+}
+
+func TestTooMuchDataEndsTheSession(t *testing.T) {
+	client, end := connect(t, guestWith(0, wire.FileReply{}))
+	file, err := client.Open("file")
+	rig.Must(t, err)
+	_, err = file.Read(make([]byte, readSize))
+	rig.Must(t, err)
+	_, _ = file.Read(make([]byte, readSize-1))
+	rig.Equal(t, "the error", errdefs.From(end()).Code, api.CodeCorrupt)
 }
 
 func TestAGuestsMessageIsEscapedAndCut(t *testing.T) {

@@ -28,8 +28,8 @@ type Linux struct {
 	// FinishBoot returns once the work that the boot put off is done.
 	FinishBoot func()
 	PowerOff   func() error
-	// Self is the path of a program that honours LeaderFlag and FileSessionFlag. Without one, a
-	// command on a terminal leads its own session, and a file session runs inside the agent.
+	// Self is the path of a program that honours LeaderFlag and filesession.Flag. Without one, a
+	// command on a terminal leads its own session.
 	Self string
 
 	cgroups    cgroupPool

@@ -19,3 +19,6 @@ func rawPipe() (read, write rawFile, err error) {
 	unix.CloseOnExec(fds[1])
 	return rawFile(fds[0]), rawFile(fds[1]), nil
 }
+
+// enlargePipe leaves the pipe as it is, since macOS chooses the size by itself.
+func enlargePipe(rawFile) {}

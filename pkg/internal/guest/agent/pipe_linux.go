@@ -10,3 +10,6 @@ func rawPipe() (read, write rawFile, err error) {
 	}
 	return rawFile(fds[0]), rawFile(fds[1]), nil
 }
+
+// enlargePipe lets the two ends of a pipe take turns less often. If it fails, the pipe still works.
+func enlargePipe(pipe rawFile) { _, _ = unix.FcntlInt(uintptr(pipe), unix.F_SETPIPE_SZ, maxPipeSize) }

@@ -67,23 +67,8 @@ func (s *session) open(name string, flags int, mode uint32) (uint64, error) {
 	return s.lastHandle, nil
 }
 
-func (s *session) answerOnHandle(request *wire.FileRequest) (reply wire.FileReply, err error) {
-	h := s.handles[request.Handle]
-	if h == nil {
-		return reply, unix.EBADF
-	}
+func (h *handle) answer(request *wire.FileRequest) (reply wire.FileReply, err error) {
 	switch request.Op {
-	case wire.FileClose:
-		delete(s.handles, request.Handle)
-		err = h.close()
-		// A mount does not hear of a close, so only this can tell the host's user of a lost write.
-		if err == nil && h.changed {
-			err = s.flushMounts()
-		}
-	case wire.FileReadAt:
-		reply.Data, err = s.readAt(h, request.Offset, request.Count)
-	case wire.FileWriteAt:
-		err = h.writeAt(request.Offset, request.Data)
 	case wire.FileSync:
 		err = retry(func() error { return unix.Fsync(h.fd) })
 	case wire.FileReadDir:

@@ -3,7 +3,6 @@ package filesession_test
 import (
 	"context"
 	"fmt"
-	"io"
 	"net"
 	"os"
 	"path/filepath"
@@ -13,6 +12,7 @@ import (
 
 	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/guest/agent"
+	"github.com/mirage/mirage/pkg/internal/guest/filesession"
 	"github.com/mirage/mirage/pkg/internal/proto/agentclient"
 	"github.com/mirage/mirage/pkg/internal/proto/wire"
 	"github.com/mirage/mirage/tests/rig"
@@ -22,10 +22,10 @@ import (
 // no mirage-guest to start, so this file tests the session's own process.
 
 func TestMain(m *testing.M) {
-	if len(os.Args) != 3 || os.Args[1] != agent.FileSessionFlag {
+	if len(os.Args) != 3 || os.Args[1] != filesession.Flag {
 		os.Exit(m.Run())
 	}
-	if err := agent.ServeFileSession(os.Args[2]); err != nil {
+	if err := filesession.Serve(os.Stdin, os.Stdout, os.Args[2]); err != nil {
 		fmt.Fprintln(os.Stderr, err)
 		os.Exit(1)
 	}
@@ -52,8 +52,16 @@ func newUser(t *testing.T) agent.Account {
 	return agent.Account{UID: 4711, GID: 4712, Home: home}
 }
 
-// start returns the streams of a session, and the id of its process.
-func start(t *testing.T, user agent.Account) (streams agentclient.Conn, pid int) {
+// running is a session, with the id of its process.
+type running struct {
+	*agentclient.FileSession
+	pid     int
+	streams net.Conn
+	hangUp  context.CancelFunc
+	result  chan error
+}
+
+func start(t *testing.T, user agent.Account) running {
 	listener, err := new(net.ListenConfig).Listen(t.Context(), "unix", filepath.Join(t.TempDir(), "socket"))
 	rig.Must(t, err)
 	t.Cleanup(func() { _ = listener.Close() })
@@ -64,28 +72,32 @@ func start(t *testing.T, user agent.Account) (streams agentclient.Conn, pid int)
 	}}
 	link, err := agentclient.NewLink(line).Connect(t.Context())
 	rig.Must(t, err)
-	streams, err = agentclient.New(link.Open).OpenFileSession(t.Context(), "")
-	rig.Must(t, err)
-	t.Cleanup(func() { _ = streams.Close() })
 
-	self, err := agentclient.NewFileSession(streams).Do(wire.FileRequest{Op: wire.FileReadlink, Path: "/proc/self"})
+	ctx, hangUp := context.WithCancel(t.Context())
+	ours, theirs := net.Pipe()
+	session := running{FileSession: agentclient.NewFileSession(ours), streams: ours, hangUp: hangUp}
+	session.result = make(chan error, 1)
+	go func() {
+		defer theirs.Close()
+		session.result <- agentclient.New(link.Open).RelayFileSession(ctx, "", theirs)
+	}()
+	self, err := session.Do(wire.FileRequest{Op: wire.FileReadlink, Path: "/proc/self"})
 	rig.Must(t, err)
-	pid, err = strconv.Atoi(self.Path)
+	session.pid, err = strconv.Atoi(self.Path)
 	rig.Must(t, err)
-	if pid == os.Getpid() {
+	if session.pid == os.Getpid() {
 		t.Fatal("the session runs inside the agent")
 	}
-	return streams, pid
+	return session
 }
 
 func TestASessionHasItsUsersPermissions(t *testing.T) {
 	user := newUser(t)
-	streams, _ := start(t, user)
-	session := agentclient.NewFileSession(streams)
-	do := func(request wire.FileRequest) wire.FileReply {
-		reply, err := session.Do(request)
+	session := start(t, user)
+	do := func(request wire.FileRequest) agentclient.FileResult {
+		result, err := session.Send(request, []byte("data"))()
 		rig.Must(t, err)
-		return reply
+		return result
 	}
 	create := wire.FileRequest{
 		Op:    wire.FileOpen,
@@ -94,28 +106,27 @@ func TestASessionHasItsUsersPermissions(t *testing.T) {
 		Mode:  0o400,
 	}
 	handle := do(create).Handle
-	rig.Equal(t, "the write", do(wire.FileRequest{Op: wire.FileWriteAt, Handle: handle, Data: []byte("x")}).Failure, nil)
+	rig.Equal(t, "the write", do(wire.FileRequest{Op: wire.FileWriteAt, Handle: handle}).Failure, nil)
 	rig.Equal(t, "the close", do(wire.FileRequest{Op: wire.FileClose, Handle: handle}).Failure, nil)
 	made := do(wire.FileRequest{Op: wire.FileStat, Path: filepath.Join(user.Home, "fixed")}).Attributes
 	rig.Equal(t, "the owner", made.Owner, wire.FileOwner{UID: user.UID, GID: user.GID})
-	rig.Equal(t, "the size", made.Size, 1)
-	rig.Equal(t, "a second open", *do(create).Failure, wire.FileFailure{Code: api.CodeDenied, Message: "permission denied"})
+	rig.Equal(t, "the size", made.Size, 4)
+	refusal := wire.FileFailure{Code: api.CodeDenied, Message: "permission denied"}
+	rig.Equal(t, "a second open", *do(create).Failure, refusal)
 
-	rig.Must(t, streams.CloseWrite())
-	_, err := io.ReadAll(streams)
-	rig.Must(t, err)
+	rig.Must(t, session.streams.Close())
+	rig.Must(t, <-session.result)
 }
 
 func TestTheProcessEndsWhenTheHostHangsUp(t *testing.T) {
-	streams, pid := start(t, newUser(t))
-	rig.Must(t, syscall.Kill(pid, syscall.SIGSTOP))
-	rig.Must(t, streams.Close())
-	rig.Eventually(t, "the process has gone", func() bool { return syscall.Kill(pid, 0) != nil })
+	session := start(t, newUser(t))
+	rig.Must(t, syscall.Kill(session.pid, syscall.SIGSTOP))
+	session.hangUp()
+	rig.Eventually(t, "the process has gone", func() bool { return syscall.Kill(session.pid, 0) != nil })
 }
 
 func TestTheHostHearsOfAKilledProcess(t *testing.T) {
-	streams, pid := start(t, newUser(t))
-	rig.Must(t, syscall.Kill(pid, syscall.SIGKILL))
-	_, err := io.ReadAll(streams)
-	rig.Contains(t, fmt.Sprint(err), "was ended")
+	session := start(t, newUser(t))
+	rig.Must(t, syscall.Kill(session.pid, syscall.SIGKILL))
+	rig.Contains(t, fmt.Sprint(<-session.result), "was ended")
 }

@@ -15,9 +15,16 @@ import (
 	"github.com/mirage/mirage/pkg/internal/proto/wire"
 )
 
+// Flag is the argument with which mirage-guest must call Serve. The user's home follows it.
+const Flag = "--file-session"
+
+// KindFlush is a frame for the agent, in place of a reply. The agent then waits until the host has
+// all that was written to its folders, and replies with the outcome.
+const KindFlush wire.Kind = 128
+
 type session struct {
-	home        string
-	flushMounts func() error
+	conn *wire.Conn
+	home string
 
 	handles    map[uint64]*handle
 	lastHandle uint64
@@ -25,38 +32,72 @@ type session struct {
 	buffer []byte
 }
 
-// Serve answers requests until the stream ends. Relative paths start in home, or in / if that
-// is no folder. flushMounts returns once the host has all that was written to its folders.
-func Serve(stream io.ReadWriter, home string, flushMounts func() error) error {
+// Serve answers requests until they end. Relative paths start in home, or in / if that is no folder.
+func Serve(requests io.Reader, replies io.Writer, home string) error {
 	if info, err := os.Stat(home); err != nil || !info.IsDir() {
 		home = "/"
 	}
-	s := &session{home: home, flushMounts: flushMounts, handles: map[uint64]*handle{}}
+	s := &session{conn: wire.NewConn(pipes{requests, replies}), home: home, handles: map[uint64]*handle{}}
 	defer s.closeAll()
-	conn := wire.NewConn(stream)
 	for {
-		var request wire.FileRequest
-		err := conn.Receive(&request)
-		if errors.Is(err, wire.ErrBroken) {
-			return nil
-		}
-		if err != nil {
+		kind, payload, err := s.conn.ReadFrame()
+		if err != nil || kind == wire.KindEnd {
 			return err
 		}
-		reply, err := s.answer(&request)
-		if err != nil {
-			reply = wire.FileReply{Failure: describeFailure(err)}
+		var request wire.FileRequest
+		if err := wire.Unmarshal(payload, &request); err != nil {
+			return err
 		}
-		if err := conn.Send(&reply); err != nil {
+		if err := s.serve(&request); err != nil {
 			return err
 		}
 	}
 }
 
-func (s *session) answer(request *wire.FileRequest) (reply wire.FileReply, err error) {
-	if request.Handle != 0 {
-		return s.answerOnHandle(request)
+type pipes struct {
+	io.Reader
+	io.Writer
+}
+
+// serve carries out a request and sends its reply. It fails only if the stream does.
+func (s *session) serve(request *wire.FileRequest) error {
+	var data []byte
+	var err error
+	if request.Op == wire.FileWriteAt {
+		_, data, err = s.conn.ReadFrame()
+		if err != nil {
+			return err
+		}
 	}
+	var reply wire.FileReply
+	h := s.handles[request.Handle]
+	switch {
+	case request.Handle == 0:
+		reply, err = s.answerOnPath(request)
+	case h == nil:
+		err = unix.EBADF
+	case request.Op == wire.FileWriteAt:
+		err = h.writeAt(request.Offset, data)
+	case request.Op == wire.FileReadAt:
+		data, err = s.readAt(h, request.Offset, request.Count)
+		if err == nil {
+			return s.conn.WriteFrame(wire.KindData, data)
+		}
+	case request.Op == wire.FileClose:
+		delete(s.handles, request.Handle)
+		err = h.close()
+		// A mount does not hear of a close, so only a flush can tell the client of a lost write.
+		if err == nil && h.changed {
+			return s.conn.WriteFrame(KindFlush, nil)
+		}
+	default:
+		reply, err = h.answer(request)
+	}
+	reply.Failure = DescribeFailure(err)
+	return s.conn.Send(&reply)
+}
+
+func (s *session) answerOnPath(request *wire.FileRequest) (reply wire.FileReply, err error) {
 	name := s.absolute(request.Path)
 	newName := s.absolute(request.NewPath)
 	switch request.Op {
@@ -116,8 +157,11 @@ func retry(call func() error) error {
 	}
 }
 
-// describeFailure leaves out the path, which the host knows.
-func describeFailure(err error) *wire.FileFailure {
+// DescribeFailure returns nil for no error. It leaves out the path, which the host knows.
+func DescribeFailure(err error) *wire.FileFailure {
+	if err == nil {
+		return nil
+	}
 	errno, isErrno := errors.AsType[unix.Errno](err)
 	if !isErrno {
 		return &wire.FileFailure{Code: api.CodeUnavailable, Message: err.Error()}

@@ -9,6 +9,7 @@ import (
 
 	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
+	"github.com/mirage/mirage/pkg/internal/panics"
 	"github.com/mirage/mirage/pkg/internal/proto/wire"
 )
 
@@ -18,9 +19,37 @@ const (
 	maxReplyPath = 4096
 )
 
-// OpenFileSession starts a file session as a user, and returns its streams for NewFileSession.
-func (c *Client) OpenFileSession(ctx context.Context, user string) (Conn, error) {
-	return connect(ctx, c, wire.CallFileSession, wire.FileSession{User: user})
+// RelayFileSession runs a file session as a user, for a FileSession at the other end of two
+// streams. It returns once the requests have ended, and the guest has closed its files.
+func (c *Client) RelayFileSession(ctx context.Context, user string, streams io.ReadWriter) error {
+	guest, err := begin(ctx, c, wire.CallFileSession, wire.FileSession{User: user})
+	if err != nil {
+		return err
+	}
+	defer guest.Close()
+	if err := guest.Receive(&wire.None{}); err != nil {
+		return causeOr(ctx, err)
+	}
+	caller := wire.NewConn(streams)
+	go func() {
+		defer panics.Log()
+		_ = passFrames(caller, guest.Conn) // Requests end as their stream does.
+		_ = guest.CloseWrite()
+	}()
+	return causeOr(ctx, passFrames(guest.Conn, caller))
+}
+
+// passFrames returns nil at a frame of KindEnd.
+func passFrames(from, to *wire.Conn) error {
+	for {
+		kind, payload, err := from.ReadFrame()
+		if err != nil || kind == wire.KindEnd {
+			return err
+		}
+		if err := to.WriteFrame(kind, payload); err != nil {
+			return err
+		}
+	}
 }
 
 // FileSession makes the requests of a file session, and checks the replies. It is safe for
@@ -35,63 +64,79 @@ type FileSession struct {
 	lost error
 }
 
-// NewFileSession uses the streams of OpenFileSession, possibly from another process.
+// NewFileSession uses the streams of RelayFileSession, possibly from another process.
 func NewFileSession(streams io.ReadWriter) *FileSession {
 	session := &FileSession{conn: wire.NewConn(streams), lastReceived: make(chan struct{})}
 	close(session.lastReceived)
 	return session
 }
 
-// Do sends a request and waits for its reply. An error ends the session, and a reply's Failure does not.
-func (s *FileSession) Do(request wire.FileRequest) (wire.FileReply, error) {
-	return s.Send(request)()
+// FileResult is the checked reply to a request.
+type FileResult struct {
+	wire.FileReply
+	// Read is how many bytes a read has returned.
+	Read int
 }
 
-// Send is Do in two steps. The guest carries out requests in the order in which they were sent.
-// receive must be called, once, since later replies wait for it.
-func (s *FileSession) Send(request wire.FileRequest) (receive func() (wire.FileReply, error)) {
+// Do sends a request and waits for its result. An error ends the session, and a Failure does not.
+func (s *FileSession) Do(request wire.FileRequest) (FileResult, error) {
+	return s.Send(request, nil)()
+}
+
+// Send is Do in two steps, with the data of a write or the buffer of a read. The guest carries
+// out requests in the order in which they were sent. receive must be called, once, since later
+// replies wait for it.
+func (s *FileSession) Send(request wire.FileRequest, data []byte) (receive func() (FileResult, error)) {
 	s.sending.Lock()
 	defer s.sending.Unlock()
 	previous := s.lastReceived
 	received := make(chan struct{})
 	s.lastReceived = received
 	sendErr := s.conn.Send(&request)
+	if sendErr == nil && request.Op == wire.FileWriteAt {
+		sendErr = s.conn.WriteFrame(wire.KindData, data)
+	}
 
-	return func() (wire.FileReply, error) {
+	return func() (result FileResult, err error) {
 		<-previous
 		defer close(received)
 		if s.lost == nil {
 			s.lost = sendErr
 		}
-		if s.lost != nil {
-			return wire.FileReply{}, s.lost
+		if s.lost == nil {
+			result, s.lost = s.receive(request, data)
 		}
-		var reply wire.FileReply
-		reply, s.lost = s.receive(request)
-		return reply, s.lost
+		return result, s.lost
 	}
 }
 
-func (s *FileSession) receive(request wire.FileRequest) (wire.FileReply, error) {
+func (s *FileSession) receive(request wire.FileRequest, buffer []byte) (FileResult, error) {
+	kind, payload, err := s.conn.ReadFrame()
+	switch {
+	case err != nil:
+		return FileResult{}, err
+	case kind == wire.KindData && request.Op == wire.FileReadAt && len(payload) <= len(buffer):
+		return FileResult{Read: copy(buffer, payload)}, nil
+	case kind != wire.KindMessage:
+		return FileResult{}, wire.Unexpected(kind)
+	}
 	var reply wire.FileReply
-	if err := s.conn.Receive(&reply); err != nil {
-		return wire.FileReply{}, err
+	if err := wire.Unmarshal(payload, &reply); err != nil {
+		return FileResult{}, err
 	}
 	if failure := reply.Failure; failure != nil {
 		failure.Message = wire.Printable(failure.Message)
-		return wire.FileReply{Failure: failure}, nil
-	}
-	if !answers(reply, request) {
-		return wire.FileReply{}, errdefs.New(api.CodeCorrupt, "the guest's reply to a file call is not valid").
+		reply = wire.FileReply{Failure: failure}
+	} else if !answers(reply, request) {
+		return FileResult{}, errdefs.New(api.CodeCorrupt, "the guest's reply to a file call is not valid").
 			WithHint("Restart the VM with `mirage restart NAME` (vm_restart).")
 	}
-	return reply, nil
+	return FileResult{FileReply: reply}, nil
 }
 
 // answers reports whether a reply holds no more than was asked for, and only possible names.
 func answers(reply wire.FileReply, request wire.FileRequest) bool {
-	return len(reply.Data) <= request.Count &&
-		len(reply.Entries) <= request.Count &&
+	return len(reply.Entries) <= request.Count &&
 		len(reply.Path) <= maxReplyPath &&
 		!strings.Contains(reply.Path, "\x00") &&
 		len(reply.Users) == len(request.UIDs) &&

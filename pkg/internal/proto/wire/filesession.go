@@ -3,8 +3,11 @@ package wire
 import "github.com/mirage/mirage/pkg/api"
 
 // CallFileSession makes POSIX file calls with the permissions of one user. After its reply, the
-// host's byte stream holds a frame for each FileRequest, and the guest's one for each FileReply.
-// The guest answers in order, so the host need not wait for a reply before its next request.
+// host sends a FileRequest for each, and at last KindEnd. The guest answers each with a FileReply,
+// in order, so the host need not wait before its next request.
+//
+// A file's content travels in frames of KindData, which spares both ends a copy. One follows the
+// request of a write, and one takes the place of the reply to a read that succeeds.
 const CallFileSession Call[FileSession, None] = "file.session"
 
 // FileSession names a user as Exec.User does. Relative paths start in that user's home.
@@ -30,8 +33,8 @@ const (
 	FileOpen    FileOp = 1 // Path, Flags, Mode → Handle
 	FileOpenDir FileOp = 2 // Path → Handle
 	FileClose   FileOp = 3 // Handle
-	FileReadAt  FileOp = 4 // Handle, Offset, Count → Data, which is empty at the end
-	FileWriteAt FileOp = 5 // Handle, Offset, Data
+	FileReadAt  FileOp = 4 // Handle, Offset, Count → the data, which is empty at the end
+	FileWriteAt FileOp = 5 // Handle, Offset, the data
 	FileSync    FileOp = 6 // Handle
 	FileReadDir FileOp = 7 // Handle, Count → Entries, which is empty at the end
 
@@ -64,7 +67,6 @@ type FileRequest struct {
 	Mode       uint32
 	Offset     int64
 	Count      int
-	Data       []byte
 	Changes    AttributeChanges
 	UIDs, GIDs []uint32
 }
@@ -98,7 +100,6 @@ type FileReply struct {
 	Failure       *FileFailure
 	Handle        uint64
 	Path          string
-	Data          []byte
 	Attributes    FileAttributes
 	Entries       []FileEntry
 	FileSystem    FileSystem

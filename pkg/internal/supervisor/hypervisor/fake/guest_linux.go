@@ -174,6 +174,9 @@ func (s *system) SetBootID(id string) error {
 
 // Spawn runs every program as root, the only user that the namespace has.
 func (s *system) Spawn(path string, argv []string, attr *syscall.ProcAttr) (agent.Tree, error) {
+	if path == selfPath {
+		return startFileSession(argv[2], attr.Files)
+	}
 	attr.Sys.Credential = nil
 	return s.Linux.Spawn(path, argv, attr)
 }
