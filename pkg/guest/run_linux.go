@@ -40,6 +40,7 @@ func run(args []string) error {
 	case slices.Equal(args[1:], []string{agent.StepFlag}):
 		agent.BecomeStep()
 	case len(args) == 3 && args[1] == filesession.Flag:
+		timerslack.Loosen()
 		return filesession.Serve(os.Stdin, os.Stdout, args[2])
 	case len(args) == 1:
 		// A distribution that booted by itself runs the agent as a service.

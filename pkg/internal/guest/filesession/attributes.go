@@ -1,6 +1,7 @@
 package filesession
 
 import (
+	"cmp"
 	"os/user"
 	"strconv"
 
@@ -44,50 +45,58 @@ func statFS(name string) (wire.FileSystem, error) {
 	return system, err
 }
 
-// changeable is a file by its name or by its descriptor.
-type changeable interface {
-	truncate(size int64) error
-	chown(uid, gid int) error
-	chmod(mode uint32) error
-	utimes(times []unix.Timeval) error
+// target is an open file, or if it has a name, the file of that name.
+type target struct {
+	name string
+	fd   int
 }
 
-type namedFile string
+func (t target) truncate(size int64) error {
+	if t.name != "" {
+		return unix.Truncate(t.name, size)
+	}
+	return unix.Ftruncate(t.fd, size)
+}
 
-func (f namedFile) truncate(size int64) error         { return unix.Truncate(string(f), size) }
-func (f namedFile) chown(uid, gid int) error          { return unix.Chown(string(f), uid, gid) }
-func (f namedFile) chmod(mode uint32) error           { return unix.Chmod(string(f), mode) }
-func (f namedFile) utimes(times []unix.Timeval) error { return unix.Utimes(string(f), times) }
+func (t target) chown(owner wire.FileOwner) error {
+	if t.name != "" {
+		return unix.Chown(t.name, int(owner.UID), int(owner.GID))
+	}
+	return unix.Fchown(t.fd, int(owner.UID), int(owner.GID))
+}
 
-type openFile int
+func (t target) chmod(mode uint32) error {
+	if t.name != "" {
+		return unix.Chmod(t.name, mode)
+	}
+	return unix.Fchmod(t.fd, mode)
+}
 
-func (f openFile) truncate(size int64) error         { return unix.Ftruncate(int(f), size) }
-func (f openFile) chown(uid, gid int) error          { return unix.Fchown(int(f), uid, gid) }
-func (f openFile) chmod(mode uint32) error           { return unix.Fchmod(int(f), mode) }
-func (f openFile) utimes(times []unix.Timeval) error { return unix.Futimes(int(f), times) }
+func (t target) setTimes(times wire.FileTimes) error {
+	if t.name != "" {
+		return unix.UtimesNano(t.name, []unix.Timespec{{Sec: times.Accessed}, {Sec: times.Modified}})
+	}
+	return unix.Futimes(t.fd, []unix.Timeval{{Sec: times.Accessed}, {Sec: times.Modified}})
+}
 
 // change makes all the changes that it can, and returns the first error. So a client that may
 // not give a file away still gets its mode and times. The order matters: a new size sets the
 // time, and a new owner clears the setuid bit.
-func change(file changeable, changes wire.AttributeChanges) (first error) {
-	try := func(step func() error) {
-		if err := retry(step); first == nil {
-			first = err
-		}
+func (t target) change(changes wire.AttributeChanges) error {
+	var errs [4]error
+	if changes.Size != nil {
+		errs[0] = t.truncate(*changes.Size)
 	}
-	if size := changes.Size; size != nil {
-		try(func() error { return file.truncate(*size) })
+	if changes.Owner != nil {
+		errs[1] = t.chown(*changes.Owner)
 	}
-	if owner := changes.Owner; owner != nil {
-		try(func() error { return file.chown(int(owner.UID), int(owner.GID)) })
+	if changes.Mode != nil {
+		errs[2] = t.chmod(*changes.Mode)
 	}
-	if mode := changes.Mode; mode != nil {
-		try(func() error { return file.chmod(*mode) })
+	if changes.Times != nil {
+		errs[3] = t.setTimes(*changes.Times)
 	}
-	if times := changes.Times; times != nil {
-		try(func() error { return file.utimes([]unix.Timeval{{Sec: times.Accessed}, {Sec: times.Modified}}) })
-	}
-	return first
+	return cmp.Or(errs[:]...)
 }
 
 func namesOf(ids []uint32, lookUp func(id string) string) []string {

@@ -77,7 +77,7 @@ func (h *handle) answer(request *wire.FileRequest) (reply wire.FileReply, err er
 		reply.Attributes, err = statOpen(h.fd)
 	case wire.FileSetStat:
 		h.changed = true
-		err = change(openFile(h.fd), request.Changes)
+		err = retry(func() error { return target{fd: h.fd}.change(request.Changes) })
 	default:
 		err = unix.ENOSYS
 	}

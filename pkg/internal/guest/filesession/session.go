@@ -110,7 +110,7 @@ func (s *session) answerOnPath(request *wire.FileRequest) (reply wire.FileReply,
 	case wire.FileLstat:
 		reply.Attributes, err = statAt(unix.AT_FDCWD, name, unix.AT_SYMLINK_NOFOLLOW)
 	case wire.FileSetStat:
-		err = change(namedFile(name), request.Changes)
+		err = retry(func() error { return target{name: name, fd: -1}.change(request.Changes) })
 	case wire.FileStatFS:
 		reply.FileSystem, err = statFS(name)
 	case wire.FileMkdir:
