@@ -23,14 +23,16 @@ import (
 // This file has what no ordinary client sends, and what no ordinary guest answers.
 
 const (
-	typeInit   = 1
-	typeOpen   = 3
-	typeRead   = 5
-	typeWrite  = 6
-	typeFstat  = 8
-	typeMkdir  = 14
-	typeStatus = 101
-	typeAttrs  = 105
+	typeInit    = 1
+	typeOpen    = 3
+	typeRead    = 5
+	typeWrite   = 6
+	typeFstat   = 8
+	typeOpendir = 11
+	typeReaddir = 12
+	typeMkdir   = 14
+	typeStatus  = 101
+	typeAttrs   = 105
 )
 
 // packet encodes a struct whose first field is the packet's type.
@@ -132,6 +134,15 @@ func TestRequestsKeepTheirOrderAndAllAreAnswered(t *testing.T) {
 	rig.Contains(t, string(read), "not open for that")
 	rig.Equal(t, "the file", w.sh("cat log")+"\n", lines.String())
 	rig.Equal(t, "the folder's mode", w.sh("stat -c %a private"), "700")
+}
+
+// OpenSSH formats a listing by itself, but many clients show the server's lines.
+func TestAListingsLinesHaveTheGuestsNames(t *testing.T) {
+	w := newWorld(t)
+	w.sh("echo text >one; chmod 640 one; ln one two")
+	output, err := play(t, w.person, packet(namePacket{typeOpendir, 0, "."}), packet(namePacket{typeReaddir, 1, "1"}))
+	rig.Must(t, err)
+	rig.Contains(t, strings.Join(strings.Fields(output.String()), " "), "-rw-r----- 2 chief crew 5 ")
 }
 
 // readSize is how many bytes a played guest returns for any read.

@@ -1,10 +1,12 @@
 package sftpserver_test
 
 import (
+	"bytes"
 	"errors"
 	"fmt"
 	"io"
 	"io/fs"
+	"net"
 	"os"
 	"path/filepath"
 	"testing"
@@ -12,6 +14,7 @@ import (
 	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/front/op"
+	"github.com/mirage/mirage/pkg/internal/front/rpc"
 	"github.com/mirage/mirage/pkg/internal/proto/wire"
 	"github.com/mirage/mirage/tests/rig"
 )
@@ -47,6 +50,15 @@ func TestFiles(t *testing.T) {
 	rig.Contains(t, fmt.Sprint(err), "no such device")
 	rig.Contains(t, fmt.Sprint(client.RemoveDirectory("many")), "directory not empty")
 
+	w.sh("mkdir many/inner; ln -s many/inner short")
+	for path, want := range map[string]string{"short/..": "/root/many", "short/new/": "/root/many/inner/new"} {
+		got, err := client.RealPath(path)
+		rig.Must(t, err)
+		rig.Equal(t, path, got, want)
+	}
+	_, err = client.RealPath("missing/new")
+	rig.Equal(t, fmt.Sprint(err, " is no such file"), errors.Is(err, fs.ErrNotExist), true)
+
 	system, err := client.StatVFS(".")
 	rig.Must(t, err)
 	rig.Equal(t, "the file system", fmt.Sprint(system.Blocks, system.Frsize), w.sh("stat -f -c '%b %S' ."))
@@ -63,6 +75,28 @@ func TestFiles(t *testing.T) {
 
 	rig.Must(t, end())
 	rig.Equal(t, "the files left open", w.sh("ls -l /proc/[0-9]*/fd 2>&1 | grep moved | wc -l"), "0")
+}
+
+// A fleet's front reaches a host through the same client and server.
+func TestASessionCrossesToAnotherProcess(t *testing.T) {
+	w := newWorld(t)
+	near, far := net.Pipe()
+	go rpc.Serve(t.Context(), far, w.person)
+	host, err := rpc.NewClient(near)
+	rig.Must(t, err)
+	defer host.Close()
+	client, end := connect(t, host)
+
+	content := bytes.Repeat([]byte("0123456789\xff"), 300_000)
+	file, err := client.Create("large")
+	rig.Must(t, err)
+	_, err = file.ReadFromWithConcurrency(bytes.NewReader(content), 64)
+	rig.Must(t, err)
+	back := make([]byte, len(content))
+	_, err = file.ReadAt(back, 0)
+	rig.Must(t, errors.Join(err, file.Close(), end()))
+	rig.Equal(t, "it came back whole", bytes.Equal(back, content), true)
+	rig.Equal(t, "a refusal", refusal(t, host, "stranger").Code, api.CodeNotFound)
 }
 
 func TestMounts(t *testing.T) {
