@@ -6,6 +6,7 @@ import (
 	"io"
 	"net"
 	"os"
+	"slices"
 	"testing"
 
 	"github.com/pkg/sftp"
@@ -23,6 +24,10 @@ import (
 const bridgeVariable = "MIRAGE_TEST_SFTP_BRIDGE"
 
 func TestMain(m *testing.M) {
+	// The workers of a fuzz test need no VM, and could not each install a supervisor.
+	if slices.Contains(os.Args, "-test.fuzzworker") {
+		os.Exit(m.Run())
+	}
 	if os.Getenv(bridgeVariable) == "" {
 		machinetest.Main(m)
 	}

@@ -26,8 +26,7 @@ func messages() []any {
 	return []any{
 		&opening{}, &failure{}, &Setup{}, &Info{}, &Dial{}, &Attach{}, &ExecControl{}, &ExecEvent{},
 		&GitQuery{}, &GitState{}, &GitInstall{}, &GitInstalled{}, &GitObjects{},
-		&EditSeveral{}, &EditedSeveral{},
-		&FileSession{}, &FileRequest{}, &FileReply{},
+		&EditSeveral{}, &EditedSeveral{}, &MoveFile{}, &Watch{}, &Changes{},
 		&ReadFile{}, &FileContent{}, &WriteFile{}, &FileInfo{}, &EditFile{}, &Edited{}, &ListFiles{}, &Listing{},
 		&Search{}, &Found{}, &DeleteFile{}, &Deleted{}, &Pack{}, &archive.Report{}, &Unpack{}, &Unpacked{}, &Mount{},
 		&EnterDisk{}, &DiffDisks{}, &DiffedDisks{}, &treediff.Change{},
@@ -36,6 +35,7 @@ func messages() []any {
 		&MountVolume{},
 		&StageCopy{}, &StageDigest{}, &StageMkdir{}, &copysource.Entry{},
 		&Generation{}, &Usage{},
+		&FileSession{}, &FileRequest{}, &FileReply{},
 		&MountStage{}, &FreezeStage{}, &RunStep{},
 	}
 }
