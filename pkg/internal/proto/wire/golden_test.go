@@ -35,6 +35,7 @@ func messages() []any {
 		&MountVolume{},
 		&StageCopy{}, &StageDigest{}, &StageMkdir{}, &copysource.Entry{},
 		&Generation{}, &Usage{},
+		&FileSession{}, &FileRequest{}, &FileReply{},
 		&MountStage{}, &FreezeStage{}, &RunStep{},
 	}
 }
