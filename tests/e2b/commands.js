@@ -9,7 +9,9 @@ export default async function (sandbox) {
 }
 
 async function eventually(holds) {
+  const deadline = Date.now() + 60_000;
   while (!(await holds())) {
+    assert.ok(Date.now() < deadline, `never true: ${holds}`);
     await sleep(20);
   }
 }
@@ -66,7 +68,7 @@ async function terminal({ pty }) {
   const type = (text) => pty.sendInput(shell.pid, new TextEncoder().encode(text));
 
   await type("echo size $(stty size) pid $$ $TERM\n");
-  await eventually(() => /size \d.*\n/.test(screen));
+  await eventually(() => /size \d.*\r\n/.test(screen));
   assert.ok(screen.includes(`size 30 90 pid ${shell.pid} xterm-256color`), screen);
 
   await shell.disconnect();

@@ -241,7 +241,7 @@ func (a *app) jobInputCommand() *cobra.Command {
 		Example: `  mirage job input "$job" yes
   mirage job input "$job" --signal TERM
   mirage job input "$job" --size 120x40`,
-		Args:  takes(1, 2),
+		Args: takes(1, 2),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			in.Job = args[0]
 			req := newRequest()
