@@ -1,15 +1,20 @@
 package process
 
 import (
+	"context"
 	"fmt"
 	"io"
 	"strconv"
 	"strings"
+	"time"
 
 	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/escape"
+	"github.com/mirage/mirage/pkg/internal/front/e2b/envd"
 	"github.com/mirage/mirage/pkg/internal/front/hint"
+	"github.com/mirage/mirage/pkg/internal/front/op"
+	"github.com/mirage/mirage/pkg/internal/sleep"
 )
 
 const (
@@ -17,12 +22,15 @@ const (
 	exitSignalled = -1
 	// exitTerminated is Mirage's for SIGTERM. A process can also exit with it by itself.
 	exitTerminated = 128 + int(sigterm)
+
+	// shutdownTimeout is how long a guest may take to power off after it has ended its commands.
+	shutdownTimeout = 10 * time.Second
 )
 
 // end tells the client how a job has ended.
-func (s *stream) end(result api.JobGetResult) error {
+func (s *stream) end(ctx context.Context, result api.JobGetResult) error {
 	if result.State == api.JobFailed {
-		return s.fail(result.Error)
+		return s.fail(ctx, result.JobSummary)
 	}
 	notices := noticesOf(result)
 	// They are written as the command line does, since the SDKs show an error only for a failure,
@@ -68,8 +76,8 @@ func describeEnd(job api.JobSummary, gotSIGTERM bool) endEvent {
 
 // fail ends the stream of a job that Mirage could not see to its end. The job's error is one text,
 // which begins with its code.
-func (s *stream) fail(jobError string) error {
-	prefix, message, _ := strings.Cut(jobError, ": ")
+func (s *stream) fail(ctx context.Context, job api.JobSummary) error {
+	prefix, message, _ := strings.Cut(job.Error, ": ")
 	code := api.Code(prefix)
 	if code == api.CodeNotFound && !s.hasStarted() {
 		// A folder or a user is missing. The SDKs would take not_found for a missing process.
@@ -77,7 +85,25 @@ func (s *stream) fail(jobError string) error {
 	}
 	err := errdefs.New(code, "%s", strings.TrimSpace(hint.Person()(message)))
 	if code == api.CodeWrongState || code == api.CodeNotFound {
+		awaitShutdown(ctx, s.sandbox, job.Started)
 		return s.cut(err)
 	}
 	return err
+}
+
+// awaitShutdown returns when a sandbox has stopped, or has been started again since it ran a
+// command. A guest ends its commands first. If their streams were cut then, /health would still
+// say that it runs, and the SDKs would report a fault of the network.
+func awaitShutdown(ctx context.Context, sandbox envd.Sandbox, commandStarted time.Time) {
+	ctx, cancel := context.WithTimeout(ctx, shutdownTimeout)
+	defer cancel()
+	for pause := 20 * time.Millisecond; ; pause = min(2*pause, time.Second) {
+		info, err := call(ctx, sandbox, op.Streams{}, api.VMInfo, api.InfoArgs{Name: sandbox.VM})
+		if err != nil || info.State != api.StateRunning || info.Started.After(commandStarted) {
+			return
+		}
+		if sleep.For(ctx, pause) != nil {
+			return
+		}
+	}
 }

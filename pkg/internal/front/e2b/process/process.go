@@ -58,9 +58,9 @@ func (s *service) start(
 		isTerminal: args.TTY,
 		info:       processInfo{Config: request.Msg.Process, Tag: request.Msg.Tag},
 	}
-	events := newStream(to, request.Header(), started)
+	events := newStream(to, request.Header(), sandbox, started)
 	defer events.close()
-	result, err := events.follow(ctx, sandbox, 0, func(pid int) {
+	result, err := events.follow(ctx, 0, func(pid int) {
 		started.info.PID = pid
 		s.started.add(started)
 	})
@@ -72,7 +72,7 @@ func (s *service) start(
 		// The client's own deadline is the same, so this only decides a close race.
 		return connect.NewError(connect.CodeDeadlineExceeded, errors.New("the command timed out"))
 	}
-	return events.end(result)
+	return events.end(ctx, result)
 }
 
 func execArgs(sandbox envd.Sandbox, request *startRequest, timeoutS float64) (api.ExecArgs, error) {
@@ -133,14 +133,14 @@ func (s *service) connect(
 	if err != nil {
 		return err
 	}
-	events := newStream(to, request.Header(), found)
+	events := newStream(to, request.Header(), sandbox, found)
 	defer events.close()
-	result, err := events.follow(ctx, sandbox, outputEnd, func(int) {})
+	result, err := events.follow(ctx, outputEnd, func(int) {})
 	if err != nil {
 		return err
 	}
 	s.started.remove(found)
-	return events.end(result)
+	return events.end(ctx, result)
 }
 
 func refuseStreamInput(

@@ -10,8 +10,10 @@ import (
 	"time"
 
 	"connectrpc.com/connect"
+	"golang.org/x/sync/errgroup"
 
 	"github.com/mirage/mirage/pkg/api"
+	"github.com/mirage/mirage/pkg/internal/front/op"
 	"github.com/mirage/mirage/tests/rig"
 )
 
@@ -158,6 +160,13 @@ func TestAStreamIsCutWhenItsSandboxStopsRunning(t *testing.T) {
 	r.do(api.VMResume, `{"name":"box"}`)
 	second := r.open(t.Context(), "Connect", about(first, ""))
 	rig.Equal(t, "the pid after the pause", second.pid, first.pid)
-	r.do(api.VMStop, `{"name":"box","force":true}`)
+	var stopping errgroup.Group
+	stopping.Go(func() error {
+		_, err := op.Await(t.Context(), r.caller, api.VMStop, api.StopArgs{Name: "box"})
+		return err
+	})
 	isCut(second)
+	info := rig.Decode[api.VMSummary](t, r.do(api.VMInfo, `{"name":"box"}`))
+	rig.Equal(t, "it still ran when the stream was cut", info.State == api.StateRunning, false)
+	rig.Must(t, stopping.Wait())
 }

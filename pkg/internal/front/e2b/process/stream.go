@@ -23,6 +23,7 @@ var errPaused = errors.New("the sandbox has been paused")
 
 // stream sends the events of one process to one client.
 type stream struct {
+	sandbox   envd.Sandbox
 	process   *process
 	keepalive time.Duration
 
@@ -33,9 +34,10 @@ type stream struct {
 	closed bool
 }
 
-func newStream(to *replies, header http.Header, p *process) *stream {
-	s := &stream{process: p, to: to, keepalive: defaultKeepalive}
-	if seconds, err := strconv.ParseUint(header.Get("Keepalive-Ping-Interval"), 10, 16); err == nil && seconds > 0 {
+func newStream(to *replies, header http.Header, sandbox envd.Sandbox, p *process) *stream {
+	s := &stream{sandbox: sandbox, process: p, to: to, keepalive: defaultKeepalive}
+	seconds, err := strconv.ParseUint(header.Get("Keepalive-Ping-Interval"), 10, 16)
+	if err == nil && seconds > 0 {
 		s.keepalive = time.Duration(seconds) * time.Second
 	}
 	return s
@@ -98,9 +100,7 @@ func (o output) Write(p []byte) (int, error) {
 // follow sends the start event and the output from offset on, and returns when the job has ended.
 // It calls started before the client learns the pid. The output comes from the job's files, so
 // a slow client holds up nothing but this.
-func (s *stream) follow(
-	ctx context.Context, sandbox envd.Sandbox, offset int64, started func(pid int),
-) (api.JobGetResult, error) {
+func (s *stream) follow(ctx context.Context, offset int64, started func(pid int)) (api.JobGetResult, error) {
 	ctx, stop := context.WithCancelCause(ctx)
 	defer stop(nil)
 	ctx = progress.With(ctx, func(event progress.Event) {
@@ -116,7 +116,7 @@ func (s *stream) follow(
 			_ = s.send(event{Start: &startEvent{PID: pid}}) // A client that has left ends ctx.
 		},
 	}
-	result, err := call(ctx, sandbox, streams, api.JobGet, api.JobGetArgs{Job: s.process.job, Offset: offset})
+	result, err := call(ctx, s.sandbox, streams, api.JobGet, api.JobGetArgs{Job: s.process.job, Offset: offset})
 	switch {
 	case err == nil:
 		return result, nil
