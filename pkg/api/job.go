@@ -31,20 +31,20 @@ type UndoablePending struct {
 // JobSummary is what every result says of a job.
 type JobSummary struct {
 	Job      string    `json:"job" desc:"The job's id."`
-	Tool     string    `json:"tool" desc:"The tool called."`
-	Name     string    `json:"name,omitempty" desc:"Its VM."`
+	Tool     string    `json:"tool" desc:"The tool whose call it is."`
+	Name     string    `json:"name,omitempty" desc:"The VM that it runs in."`
 	Command  string    `json:"command,omitempty" desc:"The start of its command."`
-	PID      int       `json:"pid,omitempty" desc:"Its pid in the guest."`
-	TTY      bool      `json:"tty,omitempty" desc:"Has a terminal."`
-	State    JobState  `json:"state" desc:"finished: any exit code. failed: Mirage could not do the work." enum:"running,finished,failed,cancelled"`
-	Running  bool      `json:"running" desc:"Whether it still runs."`
-	Waiting  State     `json:"waiting,omitempty" desc:"Set while its VM stands still, until vm_resume." enum:"paused,suspended"`
-	ExitCode *int      `json:"exit_code,omitempty" desc:"Its exit status, once it has one."`
-	TimedOut bool      `json:"timed_out,omitempty" desc:"Whether it was killed at timeout_s."`
+	PID      int       `json:"pid,omitempty" desc:"The id of the command's process in the guest."`
+	TTY      bool      `json:"tty,omitempty" desc:"Whether the command has a terminal."`
+	State    JobState  `json:"state" desc:"finished covers any exit code; failed means that Mirage could not do the work." enum:"running,finished,failed,cancelled"`
+	Running  bool      `json:"running" desc:"Whether it is still running."`
+	Waiting  State     `json:"waiting,omitempty" desc:"Set while it stands still because its VM does. vm_resume lets it go on." enum:"paused,suspended"`
+	ExitCode *int      `json:"exit_code,omitempty" desc:"The command's exit status, once it has one."`
+	TimedOut bool      `json:"timed_out,omitempty" desc:"Whether the command was killed at its timeout_s."`
 	Started  time.Time `json:"started" desc:"When it began."`
 	Ended    time.Time `json:"ended,omitzero" desc:"When it ended."`
-	Progress *Progress `json:"progress,omitempty" desc:"Its current step."`
-	Error    string    `json:"error,omitempty" desc:"Why it failed: code, cause and next step."`
+	Progress *Progress `json:"progress,omitempty" desc:"The step that it is at."`
+	Error    string    `json:"error,omitempty" desc:"Why it failed: the code, the cause and what to do."`
 	Undoable
 }
 

@@ -76,6 +76,7 @@ func TestStreamsProgressAndErrorsCross(t *testing.T) {
 	client, _ := connect(t, func(ctx context.Context, req op.Request) (op.Result, error) {
 		progress.Begin(ctx, req.Op, 0)
 		req.Streams.Begins()
+		req.Streams.Started(42)
 		if _, err := io.Copy(req.Streams.Stdout, req.Streams.Stdin); err != nil {
 			return op.Result{}, err
 		}
@@ -88,16 +89,18 @@ func TestStreamsProgressAndErrorsCross(t *testing.T) {
 	var stdout, stderr bytes.Buffer
 	var step string
 	began := false
+	pid := 0
 	ctx := progress.With(t.Context(), func(event progress.Event) { step = event.Step })
 	_, err := client.Call(ctx, op.Request{
 		Op:     "copy",
 		Client: op.Client{Name: "agent"},
 		Streams: &op.Streams{
-			Stdin:  bytes.NewReader(input),
-			Stdout: &stdout,
-			Stderr: &stderr,
-			Events: events,
-			Begins: func() { began = true },
+			Stdin:   bytes.NewReader(input),
+			Stdout:  &stdout,
+			Stderr:  &stderr,
+			Events:  events,
+			Begins:  func() { began = true },
+			Started: func(started int) { pid = started },
 		},
 	})
 
@@ -109,6 +112,7 @@ func TestStreamsProgressAndErrorsCross(t *testing.T) {
 	rig.Equal(t, "stderr", stderr.String(), "SIGINT")
 	rig.Equal(t, "the step", step, "copy")
 	rig.Equal(t, "it began", began, true)
+	rig.Equal(t, "the pid", pid, 42)
 }
 
 func TestInputThatFailsDoesNotJustEnd(t *testing.T) {
