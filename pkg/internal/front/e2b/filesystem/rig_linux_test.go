@@ -27,6 +27,7 @@ type client struct {
 	t        *testing.T
 	host     *services.Services
 	vm       *store.VM
+	engine   op.Caller
 	url      string
 	watchers *watchers
 
@@ -43,6 +44,7 @@ func newClientWith(t *testing.T, idleLimit time.Duration) client {
 	c.sh("echo wheel:x:0: > /etc/group")
 	local, err := engine.New(engine.Options{})
 	rig.Must(t, err)
+	c.engine = local
 	mux := &envd.Mux{}
 	register(mux, c.watchers)
 	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {

@@ -20,6 +20,7 @@ func (c client) openStream(request string, headers ...string) (next func() strin
 	// Each message follows a byte of flags and its length.
 	body := append(binary.BigEndian.AppendUint32([]byte{0}, uint32(len(request))), request...)
 	headers = append(headers, "Content-Type", "application/connect+json")
+	//nolint:bodyclose // It ends with the test.
 	stream := c.open(http.MethodPost, "/filesystem.Filesystem/WatchDir", bytes.NewReader(body), headers...).Body
 	return func() string {
 		var head [5]byte
