@@ -154,10 +154,10 @@ func TestAStreamIsCutWhenItsSandboxStopsRunning(t *testing.T) {
 		}
 	}
 	first := r.start("sleep 600", "")
-	r.do(api.VMPause, `{"name":"box"}`)
+	r.do(api.VMPause)
 	isCut(first)
 
-	r.do(api.VMResume, `{"name":"box"}`)
+	r.do(api.VMResume)
 	second := r.open(t.Context(), "Connect", about(first, ""))
 	rig.Equal(t, "the pid after the pause", second.pid, first.pid)
 	var stopping errgroup.Group
@@ -166,7 +166,7 @@ func TestAStreamIsCutWhenItsSandboxStopsRunning(t *testing.T) {
 		return err
 	})
 	isCut(second)
-	info := rig.Decode[api.VMSummary](t, r.do(api.VMInfo, `{"name":"box"}`))
+	info := rig.Decode[api.VMSummary](t, r.do(api.VMInfo))
 	rig.Equal(t, "it still ran when the stream was cut", info.State == api.StateRunning, false)
 	rig.Must(t, stopping.Wait())
 }

@@ -45,8 +45,8 @@ func newSandboxRig(t *testing.T) *sandboxRig {
 		}
 		calls.Close()
 	})
-	r.do(api.VMCreate, `{"name":"box"}`)
-	r.do(api.VMStart, `{"name":"box"}`)
+	r.do(api.VMCreate)
+	r.do(api.VMStart)
 	r.startServer()
 	return r
 }
@@ -75,9 +75,11 @@ func (r *sandboxRig) takeCalls() []string {
 	return calls
 }
 
-func (r *sandboxRig) do(operation api.Named, args string) json.RawMessage {
+// do calls an operation on the sandbox's VM.
+func (r *sandboxRig) do(operation api.Named) json.RawMessage {
 	r.t.Helper()
-	result, err := r.caller.Call(r.t.Context(), op.Request{Op: operation.Name(), Args: json.RawMessage(args)})
+	args := json.RawMessage(`{"name":"box"}`)
+	result, err := r.caller.Call(r.t.Context(), op.Request{Op: operation.Name(), Args: args})
 	rig.Must(r.t, err)
 	return result.Value
 }
