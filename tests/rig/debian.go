@@ -24,11 +24,11 @@ func DebianRoot(t testing.TB, packages ...string) string {
 	return DebianReleaseRoot(t, hostRelease(t), packages...)
 }
 
-// DeveloperRoot has apt, curl, git, make, SQLite and a C compiler. Tests share it, since
+// DeveloperRoot has apt, curl, git, make, rsync, SQLite and a C compiler. Tests share it, since
 // each other set of packages costs most of a minute.
 func DeveloperRoot(t testing.TB) string {
 	t.Helper()
-	return DebianRoot(t, "apt", "curl", "git", "libc6-dev", "make", "sqlite3", "tcc")
+	return DebianRoot(t, "apt", "curl", "git", "libc6-dev", "make", "rsync", "sqlite3", "tcc")
 }
 
 // ServerRoot has systemd, SSH servers, sudo, and the programs that make and check file systems.

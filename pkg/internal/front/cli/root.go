@@ -41,6 +41,7 @@ func (a *app) root() *cobra.Command {
 	}
 	group("Run commands",
 		a.runCommand(), a.execCommand(), a.shellCommand(), a.aliasCommand(), a.jobCommand(),
+		a.sshCommand(), a.sshConfigCommand(),
 	)
 	group("Workspaces",
 		a.diffCommand(), a.applyCommand(), a.syncCommand(),
@@ -71,6 +72,7 @@ func (a *app) root() *cobra.Command {
 		a.autostartCommand(), a.fleetCommand(), a.versionCommand(),
 	)
 	root.AddCommand(withStartAndEndLogged(workerCommand()), withStartAndEndLogged(serveViewerCommand()))
+	root.AddCommand(a.sshProxyCommand())
 	a.addDockerHabits(root)
 	return root
 }
@@ -83,6 +85,6 @@ var knownElsewhereAs = map[string][]string{
 	"info":    {"status", "ip"},
 	"revert":  {"restore", "rollback"},
 	"set":     {"mv", "mount", "resize"},
-	"shell":   {"ssh", "sh", "console"},
+	"shell":   {"sh", "console"},
 	"stop":    {"halt", "shutdown"},
 }

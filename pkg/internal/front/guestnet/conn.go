@@ -16,6 +16,9 @@ type Conn interface {
 	net.Conn
 	// CloseWrite ends what the guest reads, while its answer can still come.
 	CloseWrite() error
+	// Done is closed when nothing is on its way any more. Close does not wait for that, so a
+	// process that is about to exit must.
+	Done() <-chan struct{}
 }
 
 // conn has a pipe for each direction. So each can end alone, and a deadline never cuts a frame.
@@ -100,6 +103,8 @@ func (c *conn) Close() error {
 	})
 	return nil
 }
+
+func (c *conn) Done() <-chan struct{} { return c.call.ended }
 
 func (c *conn) LocalAddr() net.Addr  { return addr("host") }
 func (c *conn) RemoteAddr() net.Addr { return c.remote }

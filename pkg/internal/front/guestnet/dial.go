@@ -17,6 +17,11 @@ func DialPort(ctx context.Context, caller op.Caller, vm string, port int) (Conn,
 	return dial(ctx, caller, api.DialArgs{Name: vm, GuestAddress: api.GuestAddress{Port: port}})
 }
 
+// Dial is DialPort for a Unix socket, or for any host as the guest resolves and reaches it.
+func Dial(ctx context.Context, caller op.Caller, vm string, address api.GuestAddress) (Conn, error) {
+	return dial(ctx, caller, api.DialArgs{Name: vm, GuestAddress: address})
+}
+
 func dial(ctx context.Context, caller op.Caller, args api.DialArgs) (Conn, error) {
 	call, err := begin(ctx, caller, api.VMDial, args, &wire.None{})
 	if err != nil {

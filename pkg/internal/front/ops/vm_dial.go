@@ -1,15 +1,19 @@
 package ops
 
 import (
+	"cmp"
 	"context"
 	"io"
+	"slices"
 
 	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
+	"github.com/mirage/mirage/pkg/internal/front/guestdns"
 	"github.com/mirage/mirage/pkg/internal/front/machine"
 	"github.com/mirage/mirage/pkg/internal/front/op"
 	"github.com/mirage/mirage/pkg/internal/panics"
 	"github.com/mirage/mirage/pkg/internal/proto/agentclient"
+	"github.com/mirage/mirage/pkg/internal/proto/wire"
 )
 
 func init() {
@@ -36,20 +40,62 @@ func resolveDial(_ context.Context, c *Call, args *api.DialArgs) (vmPlan[api.Dia
 	if err := checkTunnelStreams(c.Streams); err != nil {
 		return vmPlan[api.DialArgs]{}, err
 	}
-	if args.Port == 0 {
-		return vmPlan[api.DialArgs]{}, errdefs.New(api.CodeInvalidArgument, "0 is not a port")
+	if err := checkGuestAddress(args.GuestAddress); err != nil {
+		return vmPlan[api.DialArgs]{}, err
+	}
+	hasAddress := args.Port != 0 || args.Socket != ""
+	if hasAddress == (args.Accepted != "") {
+		return vmPlan[api.DialArgs]{}, errdefs.New(api.CodeInvalidArgument, "a connection needs one target").
+			WithHint("Give a port, a socket or the id of an accepted connection.")
 	}
 	return planInGuest(c, args, &args.Name)
 }
 
 func runDial(ctx context.Context, c *Call, plan vmPlan[api.DialArgs]) (struct{}, error) {
 	return withGuest(ctx, c, plan.vm, func(guest *machine.Guest) (struct{}, error) {
-		frames, err := guest.DialFrames(ctx, plan.args.Port)
+		frames, err := dialInGuest(ctx, guest, plan.args)
 		if err != nil {
 			return struct{}{}, err
 		}
 		return struct{}{}, carryFrames(ctx, frames, c.Streams)
 	})
+}
+
+func checkGuestAddress(address api.GuestAddress) error {
+	if address.Socket != "" && (address.Host != "" || address.Port != 0) {
+		return errdefs.New(api.CodeInvalidArgument, "both a socket and a TCP address were given").
+			WithHint("Give one of them.")
+	}
+	return nil
+}
+
+func dialInGuest(ctx context.Context, guest *machine.Guest, args api.DialArgs) (agentclient.Frames, error) {
+	if args.Accepted != "" {
+		return guest.PickUpFrames(ctx, args.Accepted)
+	}
+	if args.Host == "" && args.Socket == "" {
+		return guest.DialFrames(ctx, args.Port)
+	}
+	address, err := addressInGuest(ctx, guest, args.GuestAddress)
+	if err != nil {
+		return nil, err
+	}
+	frames, err := guest.ConnectFrames(ctx, address)
+	// The agent in an old saved memory can still reach the guest's own ports.
+	isLoopback := slices.Contains([]string{"localhost", "127.0.0.1", "::1"}, args.Host)
+	if isLoopback && errdefs.Is(err, api.CodeUnsupported) {
+		return guest.DialFrames(ctx, args.Port)
+	}
+	return frames, err
+}
+
+// addressInGuest looks up the host's name. Without one, a port is on the loopback.
+func addressInGuest(ctx context.Context, guest *machine.Guest, given api.GuestAddress) (wire.Address, error) {
+	if given.Socket != "" {
+		return wire.Address{Socket: given.Socket, User: given.User}, nil
+	}
+	hosts, err := guestdns.LookUp(ctx, guest, cmp.Or(given.Host, "localhost"))
+	return wire.Address{Hosts: hosts, Port: given.Port, User: given.User}, err
 }
 
 // carryFrames passes a call's frames on in both directions, until the agent or the caller hangs

@@ -27,7 +27,7 @@ func init() {
 			Route:      op.ToOwner,
 			Overwrites: true,
 			OpenWorld:  true,
-			Unlisted:   []string{"escaped"},
+			Unlisted:   []string{"escaped", "login"},
 		},
 		resolve: resolveExec,
 		run:     runExec,
@@ -64,6 +64,12 @@ func checkExec(args api.CommandArgs, streams *op.Streams) error {
 func runExec(ctx context.Context, c *Call, plan vmPlan[api.ExecArgs]) (api.CommandResult, error) {
 	args := plan.args.CommandArgs
 	return withGuest(ctx, c, plan.vm, func(guest *machine.Guest) (api.CommandResult, error) {
+		if plan.args.Login {
+			var err error
+			if args, err = asLogin(ctx, guest, args); err != nil {
+				return api.CommandResult{}, err
+			}
+		}
 		switch {
 		case becomesJob(c.Streams, args):
 			return runUnderSupervisor(ctx, c, guest, args)

@@ -280,6 +280,10 @@ func (c *command) control(control wire.ExecControl) {
 		if control.Resize != nil {
 			c.stdio.resize(*control.Resize)
 		}
+		if control.Signal == wire.HangUp {
+			c.tree.SignalProgram(syscall.SIGHUP)
+			closeAll(c.stdio.stdin, c.stdio.stdout, c.stdio.stderr)
+		}
 		switch signal := unix.SignalNum(string(control.Signal)); signal {
 		case 0: // There is no signal, or this system does not know it.
 		case syscall.SIGKILL:

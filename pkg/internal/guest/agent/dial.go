@@ -14,8 +14,7 @@ import (
 	"github.com/mirage/mirage/pkg/internal/proto/wire"
 )
 
-// dial joins the call to a server in the guest. Each direction ends
-// on its own, and the call when the host hangs up.
+// dial joins the call to a server in the guest.
 func (s *Server) dial(c *call, request wire.Dial) error {
 	if err := checkPort(request.Port); err != nil {
 		return err
@@ -24,6 +23,18 @@ func (s *Server) dial(c *call, request wire.Dial) error {
 	if err != nil {
 		return err
 	}
+	return relay(c, server)
+}
+
+// socket is a TCP or a Unix connection.
+type socket interface {
+	io.ReadWriteCloser
+	CloseWrite() error
+}
+
+// relay replies, and then joins the call to a connection, which it closes. Each direction ends
+// on its own, and the call when the host hangs up.
+func relay(c *call, server socket) error {
 	defer server.Close()
 	if err := c.Send(&wire.None{}); err != nil {
 		return err
@@ -55,9 +66,13 @@ func (s *Server) dial(c *call, request wire.Dial) error {
 const firewallTimeout = 5 * time.Second
 
 func dialTCP(address netip.AddrPort) (*net.TCPConn, error) {
+	return dialTCPWithin(firewallTimeout, address)
+}
+
+func dialTCPWithin(timeout time.Duration, address netip.AddrPort) (*net.TCPConn, error) {
 	dialer := net.Dialer{KeepAlive: -1}
 	if !address.Addr().IsLoopback() {
-		dialer.Timeout = firewallTimeout
+		dialer.Timeout = timeout
 	}
 	return dialer.DialTCP(context.Background(), "tcp", netip.AddrPort{}, address)
 }

@@ -32,6 +32,9 @@ func (s *Server) routes() []route {
 		replyRoute(wire.CallSyncVolumes, s.syncVolumes),
 		rawRoute(wire.CallDial, s.dial),
 		rawRoute(wire.CallDialUDP, s.dialUDP),
+		rawRoute(wire.CallConnect, s.connect),
+		rawRoute(wire.CallListen, s.listen),
+		rawRoute(wire.CallPickUp, s.pickUp),
 	}
 	return slices.Concat(
 		machineRoutes, usingMounts(s.fileRoutes()), s.workspaceRoutes(), s.gitRoutes(),

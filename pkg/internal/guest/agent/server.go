@@ -23,6 +23,7 @@ type Server struct {
 	handlers map[string]handler
 	commands commandTable
 	services serviceTable
+	accepted acceptedTable
 	// openCalls counts the exec and shutdown calls under way. The agent should not exit
 	// before the host has their results.
 	openCalls atomic.Int32

@@ -13,6 +13,8 @@ type Tree interface {
 	Wait() (syscall.WaitStatus, error)
 	// Signal reaches the program's process group.
 	Signal(syscall.Signal)
+	// SignalProgram reaches the program alone.
+	SignalProgram(syscall.Signal)
 	// Kill ends every process of the tree that the system can trace to it.
 	Kill()
 	// Processes returns what is left of the tree, as kill(2) takes it: a negative id is a group.
@@ -45,6 +47,8 @@ func (g processGroup) Wait() (status syscall.WaitStatus, err error) {
 
 // Signal can fail only because the group has gone.
 func (g processGroup) Signal(signal syscall.Signal) { _ = syscall.Kill(-int(g), signal) }
+
+func (g processGroup) SignalProgram(signal syscall.Signal) { _ = syscall.Kill(int(g), signal) }
 
 func (g processGroup) Kill()             { g.Signal(syscall.SIGKILL) }
 func (g processGroup) OutOfMemory() bool { return false }

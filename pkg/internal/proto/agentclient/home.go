@@ -11,3 +11,8 @@ func (c *Client) Home(ctx context.Context, user string) (string, error) {
 	home, err := ask(ctx, c, wire.CallHome, wire.AskHome{User: user})
 	return home.Dir, err
 }
+
+// Login is Home with all that the agent tells of the user.
+func (c *Client) Login(ctx context.Context, user string) (wire.Home, error) {
+	return ask(ctx, c, wire.CallHome, wire.AskHome{User: user})
+}

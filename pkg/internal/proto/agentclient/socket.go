@@ -17,6 +17,26 @@ func (c *Client) DialFrames(ctx context.Context, port int) (Frames, error) {
 	return openFrames(ctx, c, wire.CallDial, wire.Dial{Port: port})
 }
 
+// Connect is Dial for a Unix socket, or for any address as the guest reaches it.
+func (c *Client) Connect(ctx context.Context, address wire.Address) (Conn, error) {
+	return connect(ctx, c, wire.CallConnect, address)
+}
+
+// ConnectFrames is Connect, for a connection that is passed on.
+func (c *Client) ConnectFrames(ctx context.Context, address wire.Address) (Frames, error) {
+	return openFrames(ctx, c, wire.CallConnect, address)
+}
+
+// ListenFrames listens in the guest until the stream ends.
+func (c *Client) ListenFrames(ctx context.Context, address wire.Address) (Frames, error) {
+	return openFrames(ctx, c, wire.CallListen, address)
+}
+
+// PickUpFrames takes a connection that a listener has announced.
+func (c *Client) PickUpFrames(ctx context.Context, id string) (Frames, error) {
+	return openFrames(ctx, c, wire.CallPickUp, wire.PickUp{ID: id})
+}
+
 func openFrames[Request, Reply any](
 	ctx context.Context, c *Client, call wire.Call[Request, Reply], request Request,
 ) (Frames, error) {

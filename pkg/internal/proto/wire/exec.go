@@ -50,6 +50,10 @@ type Size struct {
 // Signal is the name of a signal, such as SIGINT. Numbers differ among systems.
 type Signal string
 
+// HangUp is no signal, but the end of an SSH session. The command's terminal or pipes are closed,
+// and it alone gets SIGHUP. So the servers that it has started live on.
+const HangUp Signal = "HANGUP"
+
 // Exit is how a command ended.
 type Exit struct {
 	Code        int

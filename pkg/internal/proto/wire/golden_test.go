@@ -25,6 +25,7 @@ var update = flag.Bool("update", false, "rewrite the golden file")
 func messages() []any {
 	return []any{
 		&opening{}, &failure{}, &Setup{}, &Info{}, &Dial{}, &Attach{}, &ExecControl{}, &ExecEvent{},
+		&Address{}, &Listening{}, &Accepted{}, &PickUp{}, &Home{},
 		&GitQuery{}, &GitState{}, &GitInstall{}, &GitInstalled{}, &GitObjects{},
 		&EditSeveral{}, &EditedSeveral{},
 		&ReadFile{}, &FileContent{}, &WriteFile{}, &FileInfo{}, &EditFile{}, &Edited{}, &ListFiles{}, &Listing{},

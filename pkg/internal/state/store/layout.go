@@ -37,6 +37,7 @@ const (
 	jobsDir    = "jobs"
 	auditDir   = "audit"
 	viewersDir = "viewers"
+	sshDir     = "ssh"
 	logsDir    = "logs"  // unless MIRAGE_LOG_DIR is set
 	cacheDir   = "cache" // unless MIRAGE_CACHE is set
 )
@@ -136,6 +137,15 @@ func (h Home) FleetDir() string { return h.path("fleet") }
 
 // TicketsDir returns the folder of the room that a fleet has booked on this host.
 func (h Home) TicketsDir() string { return h.path("tickets") }
+
+// SSHDir returns the folder of the two files that follow.
+func (h Home) SSHDir() string { return h.path(sshDir) }
+
+// SSHHostKeyFile returns the private key with which Mirage answers SSH for every VM.
+func (h Home) SSHHostKeyFile() string { return h.path(sshDir, "host_key") }
+
+// SSHKnownHostsFile returns the file by which ssh checks that key.
+func (h Home) SSHKnownHostsFile() string { return h.path(sshDir, "known_hosts") }
 
 // AliasesDir returns the folder of the programs that `mirage alias` makes.
 func (h Home) AliasesDir() string { return h.path("bin") }
