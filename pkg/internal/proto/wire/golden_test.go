@@ -28,6 +28,7 @@ func messages() []any {
 		&Address{}, &Listening{}, &Accepted{}, &PickUp{}, &Home{},
 		&GitQuery{}, &GitState{}, &GitInstall{}, &GitInstalled{}, &GitObjects{},
 		&EditSeveral{}, &EditedSeveral{},
+		&FileSession{}, &FileRequest{}, &FileReply{},
 		&ReadFile{}, &FileContent{}, &WriteFile{}, &FileInfo{}, &EditFile{}, &Edited{}, &ListFiles{}, &Listing{},
 		&Search{}, &Found{}, &DeleteFile{}, &Deleted{}, &Pack{}, &archive.Report{}, &Unpack{}, &Unpacked{}, &Mount{},
 		&EnterDisk{}, &DiffDisks{}, &DiffedDisks{}, &treediff.Change{},
