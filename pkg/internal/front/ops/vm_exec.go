@@ -27,7 +27,7 @@ func init() {
 			Route:      op.ToOwner,
 			Overwrites: true,
 			OpenWorld:  true,
-			Unlisted:   []string{"escaped", "login"},
+			Unlisted:   []string{"escaped", "eof", "rows", "columns", "sh_fallback", "login"},
 		},
 		resolve: resolveExec,
 		run:     runExec,

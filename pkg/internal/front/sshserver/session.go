@@ -222,13 +222,8 @@ type writerFunc func([]byte) (int, error)
 func (f writerFunc) Write(p []byte) (int, error) { return f(p) }
 
 func (s *session) serveFiles(ctx context.Context) (status int, err error) {
-	return 0, sftpserver.Serve(ctx, s.Caller, s.VM, s.user, untilExit{s.channel})
+	return 0, sftpserver.Serve(ctx, s.Caller, s.VM, s.user, s.channel)
 }
-
-// untilExit is a channel that only the session closes, since the exit status has yet to be sent.
-type untilExit struct{ ssh.Channel }
-
-func (u untilExit) Close() error { return nil }
 
 // tell writes a line of Mirage's own to the client's stderr.
 func (s *session) tell(line string) {

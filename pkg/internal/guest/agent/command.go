@@ -30,6 +30,8 @@ type command struct {
 	stdio *stdio
 	// program is what was started.
 	program program
+	// pid is zero for a program that could not start.
+	pid int
 
 	mu      sync.Mutex
 	changed sync.Cond
@@ -103,6 +105,7 @@ func (s *Server) launch(c *command, request wire.Attach) error {
 		c.stdio.close()
 		return err
 	}
+	c.pid = c.tree.PID()
 	if request.Service != "" {
 		c.tree = s.asService(request.Service, c.tree)
 	}
@@ -281,7 +284,7 @@ func (c *command) control(control wire.ExecControl) {
 			c.stdio.resize(*control.Resize)
 		}
 		if control.Signal == wire.HangUp {
-			c.tree.SignalProgram(syscall.SIGHUP)
+			_ = syscall.Kill(c.pid, syscall.SIGHUP) // It may have just ended.
 			closeAll(c.stdio.stdin, c.stdio.stdout, c.stdio.stderr)
 		}
 		switch signal := unix.SignalNum(string(control.Signal)); signal {

@@ -9,12 +9,12 @@ import (
 
 // Tree is a started program and all that it starts.
 type Tree interface {
+	// PID is the id of the program's own process.
+	PID() int
 	// Wait returns when the program itself has ended.
 	Wait() (syscall.WaitStatus, error)
 	// Signal reaches the program's process group.
 	Signal(syscall.Signal)
-	// SignalProgram reaches the program alone.
-	SignalProgram(syscall.Signal)
 	// Kill ends every process of the tree that the system can trace to it.
 	Kill()
 	// Processes returns what is left of the tree, as kill(2) takes it: a negative id is a group.
@@ -36,6 +36,8 @@ func (Basic) Spawn(path string, argv []string, attr *syscall.ProcAttr) (Tree, er
 // processGroup is a Tree by the id of its leader.
 type processGroup int
 
+func (g processGroup) PID() int { return int(g) }
+
 func (g processGroup) Wait() (status syscall.WaitStatus, err error) {
 	for {
 		_, err = syscall.Wait4(int(g), &status, 0, nil)
@@ -47,8 +49,6 @@ func (g processGroup) Wait() (status syscall.WaitStatus, err error) {
 
 // Signal can fail only because the group has gone.
 func (g processGroup) Signal(signal syscall.Signal) { _ = syscall.Kill(-int(g), signal) }
-
-func (g processGroup) SignalProgram(signal syscall.Signal) { _ = syscall.Kill(int(g), signal) }
 
 func (g processGroup) Kill()             { g.Signal(syscall.SIGKILL) }
 func (g processGroup) OutOfMemory() bool { return false }

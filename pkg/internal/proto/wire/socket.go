@@ -18,7 +18,7 @@ type Address struct {
 	// Hosts are the port's addresses. CallConnect takes the first that answers. CallListen needs
 	// the first, and takes the others if it can.
 	Hosts []netip.Addr
-	Port int
+	Port  int
 	// Socket is a path, from the user's home folder if it is relative.
 	Socket string
 	// User is whose permissions apply, as in Exec.User.

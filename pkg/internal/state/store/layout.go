@@ -147,6 +147,9 @@ func (h Home) SSHHostKeyFile() string { return h.path(sshDir, "host_key") }
 // SSHKnownHostsFile returns the file by which ssh checks that key.
 func (h Home) SSHKnownHostsFile() string { return h.path(sshDir, "known_hosts") }
 
+// E2BDir returns the folder of what the server of E2B's protocol knows of its sandboxes.
+func (h Home) E2BDir() string { return h.path("e2b") }
+
 // AliasesDir returns the folder of the programs that `mirage alias` makes.
 func (h Home) AliasesDir() string { return h.path("bin") }
 
