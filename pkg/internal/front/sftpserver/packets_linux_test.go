@@ -23,14 +23,16 @@ import (
 // This file has what no ordinary client sends, and what no ordinary guest answers.
 
 const (
-	typeInit   = 1
-	typeOpen   = 3
-	typeRead   = 5
-	typeWrite  = 6
-	typeFstat  = 8
-	typeMkdir  = 14
-	typeStatus = 101
-	typeAttrs  = 105
+	typeInit    = 1
+	typeOpen    = 3
+	typeRead    = 5
+	typeWrite   = 6
+	typeFstat   = 8
+	typeOpendir = 11
+	typeReaddir = 12
+	typeMkdir   = 14
+	typeStatus  = 101
+	typeAttrs   = 105
 )
 
 // packet encodes a struct whose first field is the packet's type.
@@ -134,6 +136,18 @@ func TestRequestsKeepTheirOrderAndAllAreAnswered(t *testing.T) {
 	rig.Equal(t, "the folder's mode", w.sh("stat -c %a private"), "700")
 }
 
+// OpenSSH formats a listing by itself, but many clients show the server's lines.
+func TestAListingsLinesHaveTheGuestsNames(t *testing.T) {
+	w := newWorld(t)
+	w.sh("echo text >one; chmod 640 one; ln one two")
+	output, err := play(t, w.person, packet(namePacket{typeOpendir, 0, "."}), packet(namePacket{typeReaddir, 1, "1"}))
+	rig.Must(t, err)
+	rig.Contains(t, strings.Join(strings.Fields(output.String()), " "), "-rw-r----- 2 chief crew 5 ")
+}
+
+// readSize is how many bytes a played guest returns for any read.
+const readSize = 10
+
 // guestThat plays file_session, with a guest that gives the replies of answer.
 func guestThat(answer func(context.Context, wire.FileRequest) wire.FileReply) op.Caller {
 	return op.CallerFunc(func(ctx context.Context, req op.Request) (op.Result, error) {
@@ -146,8 +160,17 @@ func guestThat(answer func(context.Context, wire.FileRequest) wire.FileReply) op
 			if conn.Receive(&request) != nil {
 				return op.NewResult(struct{}{})
 			}
-			reply := answer(ctx, request)
-			if err := conn.Send(&reply); err != nil {
+			var err error
+			switch request.Op {
+			case wire.FileReadAt:
+				err = conn.WriteFrame(wire.KindData, make([]byte, readSize))
+			case wire.FileWriteAt:
+				_, _, _ = conn.ReadFrame()
+				fallthrough
+			default:
+				err = conn.Send(new(answer(ctx, request)))
+			}
+			if err != nil {
 				return op.Result{}, err
 			}
 		}
@@ -182,18 +205,24 @@ func TestAnImpossibleReplyEndsTheSession(t *testing.T) {
 		"a long name":         listing(strings.Repeat("n", 2000)),
 		"too many names":      listing(strings.Fields(strings.Repeat("n ", 5000))...),
 		"a long path":         guestWith(wire.FileRealpath, wire.FileReply{Path: strings.Repeat("/n", 5000)}),
-		"too much data":       guestWith(wire.FileReadAt, wire.FileReply{Data: make([]byte, 11)}),
 	} {
 		t.Run(name, func(t *testing.T) {
 			client, end := connect(t, guest)
 			_, _ = client.ReadDir(".")
 			_, _ = client.Getwd()
-			if file, err := client.Open("file"); err == nil {
-				_, _ = file.Read(make([]byte, 10))
-			}
 			rig.Equal(t, "the error", errdefs.From(end()).Code, api.CodeCorrupt)
 		})
 	}
+}
+
+func TestTooMuchDataEndsTheSession(t *testing.T) {
+	client, end := connect(t, guestWith(0, wire.FileReply{}))
+	file, err := client.Open("file")
+	rig.Must(t, err)
+	_, err = file.Read(make([]byte, readSize))
+	rig.Must(t, err)
+	_, _ = file.Read(make([]byte, readSize-1))
+	rig.Equal(t, "the error", errdefs.From(end()).Code, api.CodeCorrupt)
 }
 
 func TestAGuestsMessageIsEscapedAndCut(t *testing.T) {
