@@ -68,6 +68,7 @@ setup:
 
 # The packages that test the front and the supervisor on the fake driver.
 ON_FAKE := $(addprefix ./pkg/internal/,supervisor/hypervisor/fake front/machine front/images front/prep front/sftpserver \
+	front/guestnet front/sshserver \
 	front/warm front/export front/services front/ops front/access/policy state/store proto/control)
 # All others. The fleet's tests spend long waiting, so they come first and overlap with the rest.
 NOT_ON_FAKE = $(filter-out $(shell go list $(ON_FAKE)),$(shell go list ./pkg/internal/front/fleet ./tests/... ./pkg/... ./cmd/...))

@@ -34,6 +34,7 @@ func TestModes(t *testing.T) {
 		for name, test := range map[string]func(*testing.T, *rig.Home, *rig.Namespace){
 			"what each mode reaches":   testReach,
 			"half-close":               testHalfClose,
+			"a forward of SSH":         testSSHForward,
 			"3000 short connections":   testShortConnections,
 			"the resolver":             testResolver,
 			"two forks at once":        testForks,

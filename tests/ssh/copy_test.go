@@ -16,6 +16,9 @@ func testCopies(b box) {
 		rig.Equal(b.t, "the copy in "+folder, b.read(folder+"/inner/a file") == string(content), true)
 	}
 
+	// The old protocol of scp needs that program in the guest, which has the host's release of Debian.
+	b.must(b.openSSH("scp", "/usr/bin/scp", "root@"+host+":/usr/local/bin"))
+
 	// Each program fetches what another has sent.
 	b.must(b.openSSH("scp", "-r", "tree", host+":by-scp"))
 	b.must(b.openSSH("scp", "-O", "-r", host+":by-scp", "from-old-scp"))

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"io"
+	"net"
 	"os"
 	"testing"
 	"time"
@@ -15,6 +16,7 @@ import (
 	"github.com/mirage/mirage/pkg/internal/front/guestnet"
 	"github.com/mirage/mirage/pkg/internal/front/machine/machinetest"
 	"github.com/mirage/mirage/pkg/internal/front/op"
+	"github.com/mirage/mirage/pkg/internal/front/rpc"
 	"github.com/mirage/mirage/tests/rig"
 )
 
@@ -99,4 +101,48 @@ func TestDialItselfFails(t *testing.T) {
 	stranger := op.As(g.engine, op.Client{Name: "other", Profile: "sandbox"})
 	_, err = guestnet.DialPort(t.Context(), stranger, "dev", 7000)
 	rig.Equal(t, "another's VM is not found", errdefs.Is(err, api.CodeNotFound), true)
+}
+
+// A fleet's front reaches a host through the same client and server.
+func TestEachDirectionEndsAloneThroughAnotherProcess(t *testing.T) {
+	g := newGuest(t)
+	near, far := net.Pipe()
+	go rpc.Serve(t.Context(), far, g.caller)
+	host, err := rpc.NewClient(near)
+	rig.Must(t, err)
+	defer host.Close()
+
+	listener, err := guestnet.Listen(t.Context(), host, "dev", api.GuestAddress{})
+	rig.Must(t, err)
+	client, err := guestnet.DialPort(t.Context(), host, "dev", int(listener.Port))
+	rig.Must(t, err)
+	defer client.Close()
+	server, from, err := listener.Accept(t.Context())
+	rig.Must(t, err)
+	defer server.Close()
+	rig.Equal(t, "the client's address", from.Addr().String(), "127.0.0.1")
+	listener.Close()
+	_, _, err = listener.Accept(t.Context())
+	rig.Equal(t, "a closed listener says so", errors.Is(err, net.ErrClosed), true)
+
+	for _, way := range []struct{ from, to guestnet.Conn }{{server, client}, {client, server}} {
+		_, err = io.WriteString(way.from, "hello")
+		rig.Must(t, errors.Join(err, way.from.CloseWrite()))
+		text, err := io.ReadAll(way.to)
+		rig.Must(t, err)
+		rig.Equal(t, "the text", string(text), "hello")
+	}
+}
+
+func TestAVMThatStopsIsAFailureAndNoEnd(t *testing.T) {
+	g := newGuest(t)
+	g.serve("cat")
+	conn, err := guestnet.DialPort(t.Context(), g.caller, "dev", 7000)
+	rig.Must(t, err)
+	defer conn.Close()
+	_, err = op.Await(t.Context(), g.caller, api.VMStop, api.StopArgs{Name: "dev", Force: true})
+	rig.Must(t, err)
+	_, err = io.ReadAll(conn)
+	rig.Equal(t, "the read fails", err != nil, true)
+	<-conn.Done()
 }

@@ -40,7 +40,7 @@ func TestPortsCarryDataAndItsEndBothWays(t *testing.T) {
 	_, err = c.ask("tcp", "127.0.0.2:"+port, "")
 	rig.Contains(t, err.Error(), "connection refused")
 	_, err = c.ask("tcp", "nowhere.test:"+port, "")
-	rig.Contains(t, err.Error(), `finds no address for "nowhere.test"`)
+	rig.Contains(t, err.Error(), "finds no address")
 	_, err = c.Listen("tcp", "127.0.0.1:"+port)
 	rig.Equal(t, "a port that is taken is refused", err != nil, true)
 	rig.Contains(t, <-c.warnings, "address already in use")

@@ -24,10 +24,11 @@ const (
 	exitFailed = 255
 	// maxEnvSize bounds the variables that a client sets for one session.
 	maxEnvSize = 256 << 10
-	// hangUpTimeout is how long a command has to end once its client has left. Then it is killed,
-	// with all that it started.
-	hangUpTimeout = 5 * time.Second
 )
+
+// hangUpTimeout is how long a command has to end once its client has left. Then it is killed,
+// with all that it started.
+var hangUpTimeout = 5 * time.Second
 
 // session is a channel that runs one command, shell or subsystem.
 type session struct {

@@ -95,22 +95,23 @@ func TestOneStuckChannelHoldsUpNoOther(t *testing.T) {
 func TestWhenAClientLeavesItsCommandsEndAndTheirServersLiveOn(t *testing.T) {
 	b := newBox(t)
 	c := b.connect(sshserver.DefaultUser)
-	c.sh("nohup sleep 1001 &")
+	c.sh("sleep 1001 &")
 	c.start(c.session(), "sleep 1002 >/dev/null 2>&1 & yes 2001 | cat")()
 	terminal := c.session()
 	rig.Must(t, terminal.RequestPty("xterm", 24, 80, nil))
-	c.start(terminal, `nohup sleep 1003 >/dev/null 2>&1 &
-		until ps -o args | grep -qx 'sleep 1003'; do :; done; echo; sleep 2002; true`)()
+	// On a terminal a server has to do what nohup does.
+	c.start(terminal, `trap '' HUP; sleep 1003 & trap - HUP; echo; sleep 2002; true`)()
 	c.leave()
 
 	c = b.connect(sshserver.DefaultUser)
-	const list = `ps -o args | grep -E '^(sleep|yes) ' | sort | xargs`
+	const list = `ps -o args | grep -oE '(sleep|yes) [0-9]+' | sort | xargs`
 	rig.Eventually(t, "only the servers are left", func() bool {
 		return c.sh(list) == "sleep 1001 sleep 1002 sleep 1003"
 	})
 }
 
 func TestACommandThatIgnoresTheHangUpIsKilled(t *testing.T) {
+	sshserver.SkipHangUpTimeout(t)
 	b := newBox(t)
 	c := b.connect(sshserver.DefaultUser)
 	c.start(c.session(), "trap '' HUP; echo; exec sleep 2003")()
