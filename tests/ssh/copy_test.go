@@ -39,10 +39,10 @@ func testCopies(b box) {
 }
 
 func testGit(b box) {
-	git := func(args ...string) string {
+	git := func(args ...string) {
 		b.t.Helper()
 		settings := []string{"-c", "core.sshCommand=ssh -F " + b.config, "-c", "user.name=A", "-c", "user.email=a@a.test"}
-		return b.must(b.command("git", append(settings, args...)...))
+		b.must(b.command("git", append(settings, args...)...))
 	}
 	b.ssh(host, "git init -q --bare -b main project.git")
 	b.write("notes", "pushed")

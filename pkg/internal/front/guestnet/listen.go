@@ -88,7 +88,6 @@ func (l *Listener) Close() {
 		go l.call.limitLinger()
 		go l.call.hangUp()
 	}
-	for range l.announced {
-		// The guest drops these as it ends the call.
+	for range l.announced { //nolint:revive // The guest drops these connections as it ends the call.
 	}
 }

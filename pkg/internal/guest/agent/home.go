@@ -12,8 +12,11 @@ func (s *Server) home(_ context.Context, request wire.AskHome) (wire.Home, error
 	if err != nil {
 		return wire.Home{}, err
 	}
-	info, err := os.Stat(account.Home)
-	missing := err != nil || !info.IsDir()
 	shell, _ := s.resolve(wire.Exec{User: request.User, Dir: "/"}) // A guest need not have one.
-	return wire.Home{Dir: account.Home, Missing: missing, User: account.Name, Shell: shell.path}, nil
+	return wire.Home{Dir: account.Home, Missing: !isFolder(account.Home), User: account.Name, Shell: shell.path}, nil
+}
+
+func isFolder(path string) bool {
+	info, err := os.Stat(path)
+	return err == nil && info.IsDir()
 }
