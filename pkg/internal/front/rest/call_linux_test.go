@@ -168,7 +168,7 @@ deny = ["job_input"]
 	unfed.expect(withInput(unfed, "vm_run", `{"command":"sh"}`), http.StatusForbidden, "job_input")
 	unfed.expect(unfed.post("vm_exec", shell, "Accept", api.StreamType), http.StatusOK)
 
-	s.expect(withInput(s, "image_import", `{"path":"-","stream":true,"name":"mine"}`),
+	s.expect(withInput(s, "image_import", `{"path":"-","stream":true,"image":"mine"}`),
 		http.StatusBadRequest, "only the command line")
 }
 

@@ -97,7 +97,7 @@ func TestAnswersFitTheDocument(t *testing.T) {
 	written := s.expect(s.request(http.MethodPut, "/v1/vms/dev/files?path=/c", nil), http.StatusOK)
 	s.checkAnswer(loaded, "/v1/vms/{name}/files", http.MethodPut, written)
 	call("vm_stop", dev, http.StatusOK)
-	call("vm_delete", dev, http.StatusOK)
+	call("vm_delete", `{"name":"dev","confirm":true}`, http.StatusOK)
 
 	finished := loaded.Components.Schemas["VmExecResult"].Value
 	rig.Equal(t, "a job passes for a result", finished.VisitJSON(rig.Decode[map[string]any](t, pending)) == nil, false)

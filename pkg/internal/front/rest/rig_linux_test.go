@@ -208,12 +208,13 @@ func (s stream) send(line api.StreamInput) {
 // awaitStdout reads until the output has a text.
 func (s stream) awaitStdout(text string) {
 	s.t.Helper()
-	var stdout string
+	var stdout, line string
 	for !strings.Contains(stdout, text) {
 		if !s.output.Scan() {
-			s.t.Fatalf("the stream ended without %q: %q, %v", text, stdout, s.output.Err())
+			s.t.Fatalf("the stream ended without %q: %q, then %s, %v", text, stdout, line, s.output.Err())
 		}
-		stdout += string(rig.Decode[api.StreamOutput](s.t, s.output.Bytes()).Stdout)
+		line = s.output.Text()
+		stdout += string(rig.Decode[api.StreamOutput](s.t, []byte(line)).Stdout)
 	}
 }
 
