@@ -140,7 +140,7 @@ func benchHTTPExec(t *testing.T, s httpServer) {
 }
 
 func benchHTTPFiles(t *testing.T, s httpServer) {
-	const mb = 512
+	const mb = 256
 	const route = "/v1/vms/box/files?path=/large"
 	noise := func() io.Reader { return io.LimitReader(rand.NewChaCha8([32]byte{}), mb<<20) }
 	compare := func(what, method string, body, stdin io.Reader, command string) {
@@ -151,7 +151,7 @@ func benchHTTPFiles(t *testing.T, s httpServer) {
 		baseline := rate(mb, func() { rig.Must(t, piped.Run()) })
 		s.h.Sh("box", "sync")
 		report(t, row{
-			Measure:  what + " of 512 MiB over HTTP",
+			Measure:  what + " of 256 MiB over HTTP",
 			Figure:   fmt.Sprintf("%.0f MiB/s", got),
 			Baseline: fmt.Sprintf("`mirage file %s` = %.0f MiB/s", command, baseline),
 		})

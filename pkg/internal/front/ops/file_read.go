@@ -236,6 +236,10 @@ func firstLines(data []byte, n int, encoding textfile.Encoding) (first []byte, l
 	}
 }
 
+// streamedPiece is how much of a file is in memory while a slow reader takes it. A server may have
+// hundreds of those.
+const streamedPiece = 512 << 10
+
 // streamFile writes all that was asked for to w, without paging. It changes no byte, except that
 // it converts UTF-16 if the caller asks for that.
 func streamFile(
@@ -244,7 +248,7 @@ func streamFile(
 	var result api.FileReadResult
 	asText := in.ConvertText && in.Encoding != "base64"
 	for isFirst := true; ; isFirst = false {
-		limit := min(cmp.Or(in.MaxBytes, wire.MaxRead), wire.MaxRead)
+		limit := min(cmp.Or(in.MaxBytes, streamedPiece), streamedPiece)
 		piece, err := guest.ReadFile(ctx, readRequest(in, limit))
 		if err != nil {
 			return api.FileReadResult{}, err

@@ -36,7 +36,7 @@ func NewClient(conn net.Conn) (*Client, error) {
 		grpc.WithTransportCredentials(insecure.NewCredentials()), // conn has any that it needs
 		grpc.WithDisableRetry(),
 		grpc.WithIdleTimeout(0),
-		grpc.WithStaticStreamWindowSize(windowSize),
+		grpc.WithStaticStreamWindowSize(outputWindowSize),
 		grpc.WithStaticConnWindowSize(windowSize),
 		grpc.WithDefaultCallOptions(grpc.MaxCallRecvMsgSize(maxMessageSize)),
 	)

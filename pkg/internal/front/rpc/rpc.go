@@ -11,12 +11,18 @@ import (
 )
 
 const (
-	// chunkSize is the most input or output that one message carries.
+	// chunkSize is the most input that one message carries. Each costs a round trip.
 	chunkSize = 256 << 10
+	// outputChunkSize keeps a message within 32 KiB. For a larger one gRPC takes a buffer of
+	// 1 MiB, which it holds for as long as the caller does not read.
+	outputChunkSize = 32<<10 - 32
 	// maxMessageSize is far above the largest arguments or result of any operation.
 	maxMessageSize = 256 << 20
 	// windowSize is how much may be in flight. A fixed size spares gRPC's own measuring.
 	windowSize = 4 << 20
+	// outputWindowSize is how much of one call's output waits in memory while its caller does not
+	// read. A server may have hundreds of those.
+	outputWindowSize = 256 << 10
 )
 
 func encodeRequest(req op.Request) *callpb.Request {

@@ -14,7 +14,7 @@ type remoteOutput struct {
 }
 
 func (o remoteOutput) Write(p []byte) (written int, err error) {
-	for chunk := range slices.Chunk(p, chunkSize) {
+	for chunk := range slices.Chunk(p, outputChunkSize) {
 		output := &callpb.Output{Data: chunk, IsStderr: o.isStderr}
 		if err := o.call.send(&callpb.FromCallee{Message: &callpb.FromCallee_Output{Output: output}}); err != nil {
 			return written, err
