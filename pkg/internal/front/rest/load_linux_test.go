@@ -124,6 +124,18 @@ func TestAClientThatGoesLeavesNoVM(t *testing.T) {
 	})
 }
 
+func TestAStalledClientHoldsUpNoChangeOfItsVM(t *testing.T) {
+	s := serve(t, nil, "")
+	s.startVM()
+	s.openStream("vm_exec", `{"name":"dev","command":"cat /dev/zero"}`).awaitStdout("\x00")
+	// By the end of this, the buffers of the first are full.
+	const other = `{"name":"dev","command":"head -c 20000000 /dev/zero"}`
+	s.expect(s.post("vm_exec", other, "Accept", api.StreamType), http.StatusOK, `"exit_code":0`)
+	for _, tool := range []string{"vm_snapshot", "vm_stop", "vm_start"} {
+		s.call(tool, `{"name":"dev"}`, http.StatusOK)
+	}
+}
+
 func TestStreamsTakeNoTurnFromCalls(t *testing.T) {
 	s := serve(t, func(options *Options) { options.Load.Running = 1 }, "")
 	s.startVM()
