@@ -29,7 +29,7 @@ func TestWrongRequestsGetFittingAnswers(t *testing.T) {
 	s.call("vm_list", "{}{}", http.StatusBadRequest, "not JSON")
 	s.call("vm_list", "\xff\xfe{\x00}\x00", http.StatusBadRequest, "UTF-16")
 	s.call("vm_list", strings.Repeat(" ", 1001), http.StatusRequestEntityTooLarge, "limit_exceeded")
-	s.call("vm_info", `{"nmae":"dev"}`, http.StatusBadRequest, "unknown argument")
+	s.call("vm_info", `{"vm":"dev"}`, http.StatusBadRequest, "unknown argument")
 	s.call("vm_info?name=dev", "", http.StatusBadRequest, "in the body")
 	s.call("vm_info", `{"name":"dev"}`, http.StatusNotFound, "vm_list")
 
@@ -109,10 +109,12 @@ func TestStreams(t *testing.T) {
 		rig.Contains(t, terminal.lastLine(), `"exit_code":137`)
 	})
 	t.Run("a bad line ends the call", func(t *testing.T) {
-		cat := s.in(t).openStream("vm_exec", `{"name":"dev","command":"cat"}`)
-		_, err := io.WriteString(cat.input, `{"stdn":"YQ=="}`+"\n")
-		rig.Must(t, err)
-		rig.Contains(t, cat.lastLine(), `{"error":{"code":"invalid_argument"`, "stdn")
+		for line, problem := range map[string]string{`{"text":"a"}`: "unknown field", `{"signal":"NO"}`: "no signal"} {
+			cat := s.in(t).openStream("vm_exec", `{"name":"dev","command":"cat"}`)
+			_, err := fmt.Fprintln(cat.input, line)
+			rig.Must(t, err)
+			rig.Contains(t, cat.lastLine(), `{"error":{"code":"invalid_argument"`, problem)
+		}
 	})
 	t.Run("a forgotten command is no success", func(t *testing.T) {
 		s := s.in(t)

@@ -8,6 +8,9 @@ import (
 	"errors"
 	"io"
 	"math"
+	"strings"
+
+	"golang.org/x/sys/unix"
 
 	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
@@ -109,10 +112,20 @@ func parseInput(line []byte) (input api.StreamInput, event op.Event, err error) 
 		err = errdefs.New(api.CodeInvalidArgument, "a line of input has more than one thing").WithHint(usage)
 	case input.Size != nil:
 		event, err = resizeEvent(*input.Size)
-	default:
-		event.Signal = input.Signal
+	case input.Signal != "":
+		event, err = signalEvent(input.Signal)
 	}
 	return input, event, err
+}
+
+// signalEvent refuses a name that the guest would pass over in silence.
+func signalEvent(name string) (op.Event, error) {
+	signal := "SIG" + strings.TrimPrefix(strings.ToUpper(name), "SIG")
+	if unix.SignalNum(signal) == 0 {
+		return op.Event{}, errdefs.New(api.CodeInvalidArgument, "there is no signal %.20q", name).
+			WithHint("Give a name such as SIGINT or SIGTERM.")
+	}
+	return op.Event{Signal: signal}, nil
 }
 
 func resizeEvent(size api.TerminalSize) (op.Event, error) {

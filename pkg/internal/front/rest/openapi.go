@@ -81,7 +81,7 @@ func (d *document) addTool(tool op.Description) {
 		Body:        &body,
 		Responses: map[string]payload{
 			"200": newPayload("The result.", jsonType, reference(name+"Result")),
-			"202": newPayload("The call goes on as a job. Follow it with job_get.", jsonType, reference("Pending")),
+			"202": newPayload("The call goes on as a job.", jsonType, reference("Pending")),
 		},
 	})
 }

@@ -103,7 +103,7 @@ func (m *Message) Write(chunk []byte) (int, error) {
 	case len(m.text)+len(chunk) > m.tracker.MessageSize:
 		m.refusal = errdefs.New(api.CodeLimitExceeded, "the message is longer than %s",
 			vm.FormatBytes(int64(m.tracker.MessageSize))).
-			WithHint("Nothing was done. Send a large file with file_copy, or in several calls.")
+			WithHint("Nothing was done. Send a large file with `mirage cp` (file_copy), or in several calls.")
 	case m.caller.bytes+len(chunk) > m.tracker.Bytes:
 		m.refusal = errBusy("your requests under way hold %s", vm.FormatBytes(int64(m.tracker.Bytes)))
 	default:
