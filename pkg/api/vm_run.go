@@ -9,6 +9,7 @@ type RunArgs struct {
 	CommandArgs
 	UseEntrypoint bool `json:"use_entrypoint,omitempty" desc:"Pass argv to the image's ENTRYPOINT."`
 	Cold          bool `json:"cold,omitempty" desc:"Boot afresh rather than fork a booted template. Slower."`
+	Hold          bool `json:"hold,omitempty" desc:"For a caller with streams: run no command, write the VM's name as output, and keep the VM until the input ends."`
 	WorkspaceArg
 	RunCopyArgs
 	PortsArg

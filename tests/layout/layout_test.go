@@ -54,7 +54,8 @@ func TestProgramsLinkOnlyWhatTheyNeed(t *testing.T) {
 
 func TestOnlyTheAPIAndEntryPointsAreExported(t *testing.T) {
 	exported := slices.DeleteFunc(list(t, "./pkg/..."), func(name string) bool { return strings.HasPrefix(name, internal) })
-	rig.Equal(t, "packages", strings.ReplaceAll(strings.Join(exported, " "), module, ""), "pkg/api pkg/front pkg/guest pkg/supervisor")
+	rig.Equal(t, "packages", strings.ReplaceAll(strings.Join(exported, " "), module, ""),
+		"pkg/api pkg/client pkg/client/clienttest pkg/front pkg/guest pkg/supervisor")
 }
 
 func TestEachPackageExplainsItselfOnce(t *testing.T) {

@@ -115,6 +115,14 @@ func TestTheAPIImportsOnlyTheStandardLibrary(t *testing.T) {
 	rig.Equal(t, "packages", strings.Join(outside, " "), module+"pkg/api")
 }
 
+// So a program that imports the client links no hypervisor code, and needs no cgo.
+func TestTheClientImportsOnlyTheAPIAndTheStandardLibrary(t *testing.T) {
+	outside := list(t, "-deps", "-f", "{{if not .Standard}}{{.ImportPath}}{{end}}", "./pkg/client/...")
+	rig.Equal(t, "packages", strings.ReplaceAll(strings.Join(outside, " "), module, ""),
+		"pkg/api pkg/client pkg/client/clienttest")
+	rig.Equal(t, "pkg/client links testing", slices.Contains(list(t, "-deps", "./pkg/client"), "testing"), false)
+}
+
 func TestOnlyTheStoreBuildsPathsInTheHome(t *testing.T) {
 	joinsHome := regexp.MustCompile(`(?i)Join\([\w.]*home(\(\))?\.Dir\b|home\.Dir ?\+ ?"/`)
 	for _, dir := range list(t, "-f", "{{.Dir}}", "./pkg/...") {

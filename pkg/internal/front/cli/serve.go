@@ -12,6 +12,7 @@ import (
 type serveFlags struct {
 	serverFlags
 	address string
+	stdio   bool
 }
 
 func (a *app) serveCommand() *cobra.Command {
@@ -23,6 +24,9 @@ func (a *app) serveCommand() *cobra.Command {
 		Example: `  mirage serve --http 8765
   mirage serve --http 8765 --e2b`,
 		RunE: func(cmd *cobra.Command, _ []string) error {
+			if flags.stdio {
+				return a.serveStdio(cmd, flags.serverFlags)
+			}
 			if !cmd.Flags().Changed("http") {
 				return errdefs.New(api.CodeInvalidArgument, "serve needs a place to listen").
 					WithHint("Give a port, as in `mirage serve --http 8765`.")
@@ -33,6 +37,7 @@ func (a *app) serveCommand() *cobra.Command {
 	flags.add(cmd)
 	cmd.Flags().Lookup("toolsets").Usage += "; without this flag the routes offer all, and only MCP the default"
 	cmd.Flags().StringVar(&flags.address, "http", "", "listen on `[HOST:]PORT`; the host defaults to 127.0.0.1")
+	addStdioFlag(cmd, &flags.stdio)
 	return cmd
 }
 

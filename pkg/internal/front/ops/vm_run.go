@@ -39,7 +39,7 @@ func init() {
 			Overwrites: true,
 			OpenWorld:  true,
 			Unlisted: []string{
-				"escaped", "display", "audio", "microphone", "clipboard", "vnc",
+				"escaped", "display", "audio", "microphone", "clipboard", "vnc", "hold",
 				"eof", "rows", "columns", "sh_fallback",
 			},
 			Making: &making,
@@ -59,6 +59,7 @@ type runPlan struct {
 	ports         newPorts
 	command       api.CommandArgs
 	useEntrypoint bool
+	hold          bool
 	cold          bool
 	waitForSlot   bool
 }
@@ -72,6 +73,11 @@ func resolveRun(_ context.Context, c *Call, args *api.RunArgs) (runPlan, error) 
 	if err := planInput(c, &plan.Needs, args.CommandArgs); err != nil {
 		return plan, err
 	}
+
+	if err := checkHold(*args, c.Streams); err != nil {
+		return plan, err
+	}
+	plan.hold = args.Hold
 
 	if args.UseEntrypoint && args.Command != "" {
 		return plan, errdefs.New(api.CodeInvalidArgument, "an ENTRYPOINT takes words, and not a line for the shell").
@@ -152,7 +158,11 @@ func runInFreshVM(ctx context.Context, c *Call, plan runPlan) (result api.RunRes
 	if err != nil {
 		return result, err
 	}
-	result.CommandResult, err = runCommand(ctx, c, scratch.Guest, command)
+	run := runCommand
+	if plan.hold {
+		run = holdVM
+	}
+	result.CommandResult, err = run(ctx, c, scratch.Guest, command)
 	if err != nil {
 		return result, salvageChanges(ctx, c, scratch, err)
 	}
@@ -284,7 +294,7 @@ func (p runPlan) withImageCommand(image vm.Process) api.CommandArgs {
 // commandFor returns the caller's command or else the image's own, within the caller's limit.
 func (p runPlan) commandFor(c *Call, image vm.Process) (api.CommandArgs, error) {
 	command := p.withImageCommand(image)
-	if !hasCommand(command) {
+	if !hasCommand(command) && !p.hold {
 		name := p.creation.source.found.Name
 		return command, errdefs.New(api.CodeInvalidArgument, "%s has no command of its own", name).
 			WithHint("Name the command to run.")

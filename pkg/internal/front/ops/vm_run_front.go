@@ -19,6 +19,10 @@ func relayRun(ctx context.Context, r Relay, args api.RunArgs) (op.Result, error)
 	if len(args.Ports) > 0 {
 		return op.Result{}, refusePortsInFleet()
 	}
+	// The host cannot check this, since it will see a caller with streams.
+	if err := checkHold(args, r.Request.Streams); err != nil {
+		return op.Result{}, err
+	}
 	command := api.ExecArgs{CommandArgs: args.CommandArgs}
 	hasCopies := len(args.CopyIn)+len(args.CopyOut) > 0
 	if hasCopies && r.Request.Host == "" {
