@@ -23,9 +23,10 @@ func TestResultsAreThoseOfTheAPI(t *testing.T) {
 	c := local(t)
 	var steps []string
 	ctx := client.WithProgress(t.Context(), func(p api.Progress) { steps = append(steps, p.Step) })
-	_, err := client.Call(ctx, c, api.VMCreate, api.CreateArgs{Name: "box", Start: true})
+	create := api.CreateArgs{Name: "box", Start: true, WorkspaceArg: api.WorkspaceArg{Workspace: t.TempDir()}}
+	_, err := client.Call(ctx, c, api.VMCreate, create)
 	rig.Must(t, err)
-	rig.Contains(t, strings.Join(steps, "\n"), "box")
+	rig.Contains(t, strings.Join(steps, "\n"), "Copying")
 	vm := c.VM("box")
 
 	result, err := client.Call(ctx, c, api.VMExec, execArgs(vm, "echo out; echo err >&2; exit 3"))
@@ -132,7 +133,7 @@ func TestATempVMEnds(t *testing.T) {
 		rig.Must(t, vm.Close())
 		rig.Must(t, vm.Close())
 		rig.Equal(t, "exists after Close", exists(t.Context(), vm.VM), false)
-		call(t, c, api.VMDelete, api.DeleteArgs{Name: fork.Name, Force: true})
+		call(t, c, api.VMStop, api.StopArgs{Name: fork.Name, Force: true})
 		rig.Must(t, fork.Close())
 
 		brief, err := c.TempVM(t.Context(), api.RunArgs{CommandArgs: api.CommandArgs{TimeoutS: new(0.01)}})

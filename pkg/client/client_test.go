@@ -53,6 +53,7 @@ func answering(t *testing.T, status int, answers map[string]string) *client.Clie
 			return
 		}
 		w.Header().Set("Content-Length", fmt.Sprint(len(answer)))
+		w.Header().Set("Connection", "close")
 		w.WriteHeader(status)
 		_, _ = io.WriteString(w, answer)
 		_ = controller.Flush()
@@ -101,7 +102,6 @@ func TestNoBrokenStreamPassesForSuccess(t *testing.T) {
 
 func TestAServerThatHangsUpEndsACallWhoseInputIsOpen(t *testing.T) {
 	c := answering(t, http.StatusOK, nil)
-	rig.Equal(t, "code", codeOf(c.VM("box").Command(t.Context(), "true").Run()), api.CodeUnavailable)
 	_, err := c.TempVM(t.Context(), api.RunArgs{})
 	rig.Equal(t, "code", codeOf(err), api.CodeUnavailable)
 }

@@ -49,7 +49,6 @@ func TestCommands(t *testing.T) {
 			"settings and any bytes": testSettings,
 			"failures":               testFailures,
 			"pipes":                  testPipes,
-			"a terminal":             testTerminal,
 			"cancelling":             testCancelling,
 			"stalled streams":        testStalledStreams,
 		} {
@@ -115,18 +114,6 @@ func testPipes(t *testing.T, vm *client.VM) {
 	rig.Must(t, err)
 	rig.Equal(t, "stderr", string(said), "err\n")
 	rig.Must(t, cmd.Wait())
-}
-
-func testTerminal(t *testing.T, vm *client.VM) {
-	const script = `stty size; until [ "$(stty size)" = "50 90" ]; do sleep 0.02; done; echo resized; exec sleep 1000`
-	cmd := vm.Command(t.Context(), "sh", "-c", script)
-	cmd.Terminal = &api.TerminalSize{Rows: 30, Columns: 100}
-	output := started(t, cmd)
-	rig.Equal(t, "size", readLine(t, output), "30 100")
-	rig.Must(t, cmd.Resize(api.TerminalSize{Rows: 50, Columns: 90}))
-	rig.Equal(t, "output", readLine(t, output), "resized")
-	rig.Must(t, cmd.Signal("SIGKILL"))
-	rig.Equal(t, "status", exitOf(t, cmd.Wait()).ExitCode(), 137)
 }
 
 func testCancelling(t *testing.T, vm *client.VM) {

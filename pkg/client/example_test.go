@@ -50,7 +50,8 @@ func ExampleCall() {
 		fmt.Println(refused.Code)
 	}
 
-	if _, err := client.Call(ctx, c, api.VMDelete, api.DeleteArgs{Name: "example"}); err != nil {
+	_, err = client.Call(ctx, c, api.VMDelete, api.DeleteArgs{Name: "example", Confirm: true})
+	if err != nil {
 		log.Fatal(err)
 	}
 	// Output:

@@ -4,6 +4,7 @@ import (
 	"context"
 	"net/http/httptest"
 	"os"
+	"strings"
 	"testing"
 	"time"
 
@@ -46,9 +47,16 @@ func remote(t *testing.T, detachAfter time.Duration) *client.Client {
 	calls, err := engine.New(engine.Options{DetachAfter: detachAfter})
 	rig.Must(t, err)
 	t.Cleanup(calls.Close)
+	caller := op.CallerFunc(func(ctx context.Context, req op.Request) (op.Result, error) {
+		// With the real limit these never become jobs, and with streams they do not here.
+		if strings.HasPrefix(req.Op, "job_") && req.Streams == nil {
+			req.Streams = &op.Streams{}
+		}
+		return calls.Call(ctx, req)
+	})
 	routes := rest.New(rest.Options{
 		Home:       home,
-		Caller:     calls,
+		Caller:     caller,
 		Load:       load.NewTracker(load.DefaultLimits()),
 		Operations: engine.Catalog(home),
 		Toolsets:   mcpserver.AllToolsets(),

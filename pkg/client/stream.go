@@ -6,6 +6,7 @@ import (
 	"encoding/json"
 	"errors"
 	"io"
+	"time"
 
 	"github.com/mirage/mirage/pkg/api"
 )
@@ -43,6 +44,9 @@ func (c *Client) openStream(ctx context.Context, operation string, args any, fee
 		}{io.MultiReader(request, input), input}
 		requestType = api.StreamType
 		go feed(s)
+		answered := make(chan struct{})
+		defer close(answered)
+		go s.probeUntil(answered)
 	}
 	s.body, err = c.post(s.ctx, operation, requestType, api.StreamType, request)
 	if err != nil {
@@ -51,6 +55,19 @@ func (c *Client) openStream(ctx context.Context, operation string, args any, fee
 	}
 	s.lines = json.NewDecoder(s.body)
 	return s, nil
+}
+
+// probeUntil sends an empty line each second. Over HTTP/1, net/http reports a connection that
+// breaks before the answer only when the request has more to write.
+func (s *stream) probeUntil(answered <-chan struct{}) {
+	for {
+		select {
+		case <-answered:
+			return
+		case <-time.After(time.Second):
+			_ = s.send(api.StreamInput{}) // the request reports the failure
+		}
+	}
 }
 
 // callOnStream returns the answer of a call that has neither input nor output.

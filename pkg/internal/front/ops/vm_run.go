@@ -161,6 +161,8 @@ func runInFreshVM(ctx context.Context, c *Call, plan runPlan) (result api.RunRes
 	run := runCommand
 	if plan.hold {
 		run = holdVM
+		// A test's client ends with its VM, so the spare would start only to be destroyed.
+		scratch.ForgoSpare()
 	}
 	result.CommandResult, err = run(ctx, c, scratch.Guest, command)
 	if err != nil {

@@ -91,6 +91,9 @@ func (s *Scratch) ShutDown() error {
 	return nil
 }
 
+// ForgoSpare keeps Close from starting a spare for the next run.
+func (s *Scratch) ForgoSpare() { s.startNextSpare = nil }
+
 // Close destroys the VM.
 func (s *Scratch) Close() error {
 	if s.isDestroyed {
