@@ -6,6 +6,7 @@ import (
 	"encoding/json"
 	"io"
 	"slices"
+	"time"
 
 	"github.com/mirage/mirage/pkg/api"
 )
@@ -64,6 +65,12 @@ func (c *Client) call(ctx context.Context, name string, args any) (json.RawMessa
 	encoded, err := encode(args)
 	if err != nil {
 		return nil, err
+	}
+	if isBackground(args) && ctx.Err() == nil {
+		// The job's id may be on its way when ctx ends, and without it nobody could cancel the job.
+		var release func()
+		ctx, release = outlast(ctx, 2*time.Second)
+		defer release()
 	}
 	ctx, cancel := c.bind(ctx)
 	defer cancel(nil)

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"image"
 	"image/png"
+	"os"
 	"strings"
 	"testing"
 	"time"
@@ -56,6 +57,11 @@ func TestAChildWithAProfileServesAnAgent(t *testing.T) {
 	rig.Equal(t, "settings", codeOf(err), api.CodeDenied)
 	rig.Equal(t, "sees the person's VM", exists(t.Context(), agent.VM(theirs.Name)), false)
 	rig.Equal(t, "its own VM", sh(t, tempVM(t, agent), "echo hi"), "hi\n")
+
+	const noInput = "network = 'none'\n[profiles.mute]\nextends = 'sandbox'\ndeny = ['job_input']\n"
+	rig.Must(t, os.WriteFile(os.Getenv("MIRAGE_HOME")+"/config.toml", []byte(noInput), 0o600))
+	_, err = open(t, client.Options{Program: self(t), Profile: "mute"}).TempVM(t.Context(), api.RunArgs{})
+	rig.Equal(t, "without job_input", codeOf(err), api.CodeDenied)
 
 	_, err = client.Open(t.Context(), client.Options{Program: self(t), Profile: "misspelt"})
 	rig.Contains(t, err.Error(), `profile "misspelt"`)

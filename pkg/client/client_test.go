@@ -124,6 +124,29 @@ func TestNoJobPassesForSuccess(t *testing.T) {
 	}
 }
 
+func TestAJobIsCancelledAlthoughItsIDCameLate(t *testing.T) {
+	ctx, cancel := context.WithCancel(t.Context())
+	defer cancel()
+	cancelled := make(chan string, 1)
+	routes := http.NewServeMux()
+	routes.HandleFunc("/v1/vm_exec", func(w http.ResponseWriter, _ *http.Request) {
+		cancel()
+		_, _ = io.WriteString(w, `{"job":"job-1","running":true}`)
+	})
+	routes.HandleFunc("/v1/job_cancel", func(_ http.ResponseWriter, r *http.Request) {
+		args, _ := io.ReadAll(r.Body)
+		cancelled <- string(args)
+	})
+	server := httptest.NewServer(routes)
+	defer server.Close()
+
+	args := api.ExecArgs{CommandArgs: api.CommandArgs{Background: true}}
+	_, err := client.Call(ctx, open(t, client.Options{URL: server.URL}), api.VMExec, args)
+	rig.Equal(t, "code", codeOf(err), api.CodeCancelled)
+	close(cancelled)
+	rig.Contains(t, <-cancelled, "job-1")
+}
+
 func TestAProxysRefusalGetsACode(t *testing.T) {
 	for status, want := range map[int]api.Code{
 		http.StatusUnauthorized:    api.CodeDenied,

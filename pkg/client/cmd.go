@@ -201,7 +201,8 @@ func decodeRun(answer json.RawMessage) (*api.RunResult, error) {
 }
 
 // Signal sends the command a signal by its name, such as SIGTERM, since the guest's numbers may
-// not be this system's. It travels behind any input that the command has yet to read.
+// not be this system's. The guest ignores a name that it does not know.
+// A signal travels behind any input that the command has yet to read, as the end of ctx does not.
 func (c *Cmd) Signal(name string) error { return c.send(api.StreamInput{Signal: name}) }
 
 // Resize changes the size of the command's terminal.

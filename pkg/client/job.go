@@ -63,6 +63,29 @@ func Wait[Args, Result any](
 	return result, nil
 }
 
+func isBackground(args any) bool {
+	switch args := args.(type) {
+	case api.ExecArgs:
+		return args.Background
+	case api.RunArgs:
+		return args.Background
+	default:
+		return false
+	}
+}
+
+// outlast returns a context that ends a little later than ctx, for the same reason.
+func outlast(ctx context.Context, delay time.Duration) (_ context.Context, release func()) {
+	later, cancel := context.WithCancelCause(context.WithoutCancel(ctx))
+	stop := context.AfterFunc(ctx, func() {
+		time.AfterFunc(delay, func() { cancel(brokenOff(ctx, nil)) })
+	})
+	return later, func() {
+		stop()
+		cancel(nil)
+	}
+}
+
 // pendingJob returns the job's id if an answer only says that the work goes on.
 func pendingJob(answer json.RawMessage) string {
 	var members struct {

@@ -21,8 +21,8 @@ func (c *Client) VM(name string) *VM { return &VM{Client: c, Name: name} }
 
 // TempVM is a running VM that is destroyed by Close, or else when this process ends in any way.
 //
-// It is the VM of a vm_run, so it cannot be snapshotted, reverted, suspended or restarted. To branch
-// off its present state, start another with its name as the Image.
+// It is the VM of a vm_run. So it cannot be snapshotted, reverted or suspended, and stopping or
+// restarting it destroys it. To fork its present state, start another with its name as the Image.
 type TempVM struct {
 	*VM
 	close func() error
@@ -87,7 +87,7 @@ func (c *Client) hold(ctx context.Context, args api.RunArgs) (*stream, string, e
 }
 
 // Close makes the copies of CopyOut, destroys the VM, and returns when it is gone.
-// A VM that has ended before is no error.
+// A VM that has ended before is no error, unless it has taken copies or workspace changes with it.
 func (vm *TempVM) Close() error { return vm.close() }
 
 func orNoTimeout(seconds *float64) *float64 {

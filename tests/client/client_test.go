@@ -73,14 +73,11 @@ func TestFromAnotherModule(t *testing.T) {
 	// Each run would leave a spare, which looks like a VM that was left behind.
 	home.Configure("[spares]\nmax = 0\n")
 	home.Program = filepath.Join(bin, "mirage")
-	root := t.TempDir()
-	sh(t, `cd "$1"; echo hello >note; tar -cf bare.tar note`, root)
-	home.Run("image", "import", filepath.Join(root, "bare.tar"), "bare")
 
 	t.Run("local", func(t *testing.T) {
 		home := home.In(t)
 		env := append(home.Environ(), "PATH="+bin+":"+os.Getenv("PATH"))
-		runSuite(t, suite, env, "^(Example|TestA)", "ExampleVM_FS", "TestAnImageWithoutPrograms")
+		runSuite(t, suite, env, "^(Example|TestA)", "ExampleVM_FS", "TestAForkServesAPage")
 		killSuite(t, home, suite, env)
 		home.AwaitQuiet()
 	})

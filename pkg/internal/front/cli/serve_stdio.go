@@ -22,12 +22,14 @@ const (
 func addStdioFlag(cmd *cobra.Command, stdio *bool) {
 	cmd.Flags().BoolVar(stdio, "stdio", false,
 		"serve the parent process by HTTP/2 on stdin and stdout, with your own rights unless --profile is given")
-	cmd.MarkFlagsMutuallyExclusive("http", "stdio")
 }
 
 // serveStdio serves the routes to the process that has started this one, until its input ends.
 // The worker then sees this process go, and cancels the calls that are not jobs.
 func (a *app) serveStdio(cmd *cobra.Command, flags serverFlags) error {
+	if cmd.Flags().Changed("http") || cmd.Flags().Changed("e2b") {
+		return usageError(cmd, "--stdio goes with neither --http nor --e2b")
+	}
 	server, err := a.newServer(flags)
 	if err != nil {
 		return err

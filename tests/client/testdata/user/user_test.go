@@ -22,11 +22,13 @@ func must(t *testing.T, err error) {
 	}
 }
 
+// The source of the fork has no shell, nor any other program.
 func TestAForkServesAPage(t *testing.T) {
 	ctx := t.Context()
 	original := clienttest.VM(t, api.RunArgs{})
 	must(t, original.WriteFile(ctx, "/www/index.html", strings.NewReader("hello"), 0))
 	must(t, original.Command(ctx, "httpd", "-p", "8000", "-h", "/www").Run())
+	must(t, original.Command(ctx, "rm", "-rf", "/bin", "/sbin", "/usr").Run())
 
 	fork := clienttest.VM(t, api.RunArgs{Image: original.Name})
 	forward, err := client.Call(ctx, fork.Client, api.VMForward, api.ForwardArgs{Name: fork.Name, GuestPort: 8000})
@@ -52,14 +54,6 @@ func TestATerminal(t *testing.T) {
 	}
 	must(t, cmd.Resize(api.TerminalSize{Rows: 50, Columns: 90}))
 	must(t, cmd.Wait())
-}
-
-// TestAnImageWithoutPrograms has an image of one text file.
-func TestAnImageWithoutPrograms(t *testing.T) {
-	vm := clienttest.VM(t, api.RunArgs{Image: "bare"})
-	if content, err := vm.FS(t.Context(), "/").ReadFile("note"); string(content) != "hello\n" {
-		t.Fatalf("got %q, %v", content, err)
-	}
 }
 
 // TestUntilKilled names its VM, and then waits for the end of its input.
