@@ -28,9 +28,12 @@ func TestAForkServesAPage(t *testing.T) {
 	original := clienttest.VM(t, api.RunArgs{})
 	must(t, original.WriteFile(ctx, "/www/index.html", strings.NewReader("hello"), 0))
 	must(t, original.Command(ctx, "httpd", "-p", "8000", "-h", "/www").Run())
-	must(t, original.Command(ctx, "rm", "-rf", "/bin", "/sbin", "/usr").Run())
+	must(t, original.Command(ctx, "rm", "-r", "/usr/bin").Run())
 
 	fork := clienttest.VM(t, api.RunArgs{Image: original.Name})
+	if exit, ok := fork.Command(ctx, "sh").Run().(*client.ExitError); !ok || exit.ExitCode() != 127 {
+		t.Fatalf("the fork has a shell: %v", exit)
+	}
 	forward, err := client.Call(ctx, fork.Client, api.VMForward, api.ForwardArgs{Name: fork.Name, GuestPort: 8000})
 	must(t, err)
 	response, err := http.Get("http://" + forward.Address)
