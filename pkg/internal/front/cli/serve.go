@@ -13,6 +13,7 @@ import (
 type serveFlags struct {
 	serverFlags
 	address string
+	stdio   bool
 	e2b     bool
 }
 
@@ -25,6 +26,9 @@ func (a *app) serveCommand() *cobra.Command {
 		Example: `  mirage serve --http 8765
   mirage serve --http 8765 --e2b`,
 		RunE: func(cmd *cobra.Command, _ []string) error {
+			if flags.stdio {
+				return a.serveStdio(cmd, flags.serverFlags)
+			}
 			if !cmd.Flags().Changed("http") {
 				return errdefs.New(api.CodeInvalidArgument, "serve needs a place to listen").
 					WithHint("Give a port, as in `mirage serve --http 8765`.")
@@ -35,6 +39,7 @@ func (a *app) serveCommand() *cobra.Command {
 	flags.add(cmd)
 	cmd.Flags().Lookup("toolsets").Usage += "; without this flag the routes offer all, and only MCP the default"
 	cmd.Flags().StringVar(&flags.address, "http", "", "listen on `[HOST:]PORT`; the host defaults to 127.0.0.1")
+	addStdioFlag(cmd, &flags.stdio)
 	cmd.Flags().BoolVar(&flags.e2b, "e2b", false, "also answer E2B's SDKs")
 	return cmd
 }
