@@ -8,7 +8,7 @@ type JobInputArgs struct {
 	Job    string `json:"job" desc:"The background job to write to." pattern:"name"`
 	Stdin  string `json:"stdin,omitempty" desc:"The text to send." holds:"data"`
 	EOF    bool   `json:"eof,omitempty" desc:"Close the input after the text."`
-	Signal string `json:"signal,omitempty" desc:"A signal for the command's process group, such as TERM. It goes before the text." pattern:"^[A-Za-z0-9]+$" max:"16"`
+	Signal string `json:"signal,omitempty" desc:"A signal for the command's process group, such as TERM. It goes before the text." pattern:"^[A-Za-z0-9]+$" max:"16" holds:"text"`
 	TerminalSize
 }
 

@@ -13,7 +13,7 @@ import (
 
 // Version is the release of E2B's daemon that the server reports. The SDKs refuse, with an
 // error of their own, what only a later one can do.
-const Version = "0.5.7"
+const Version = "0.6.4"
 
 // Sandbox is the VM that a request is for. The request has shown that it may use it.
 type Sandbox struct {
