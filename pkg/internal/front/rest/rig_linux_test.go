@@ -8,6 +8,7 @@ import (
 	"net"
 	"net/http"
 	"os"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -25,7 +26,13 @@ import (
 	"github.com/mirage/mirage/tests/rig"
 )
 
-func TestMain(m *testing.M) { machinetest.Main(m) }
+func TestMain(m *testing.M) {
+	// The fuzzer's workers need no VM, and would all install the same supervisor.
+	if slices.Contains(os.Args, "-test.fuzzworker") {
+		os.Exit(m.Run())
+	}
+	machinetest.Main(m)
+}
 
 // served is a server on the fake driver, and a client of it with one token.
 type served struct {
