@@ -94,7 +94,7 @@ type Audit struct {
 	Files  int
 }
 
-// HTTP configures `mirage mcp --http`.
+// HTTP configures `mirage serve --http` and `mirage mcp --http`.
 type HTTP struct {
 	TLSCert, TLSKey   string
 	Hosts, Origins    []string
