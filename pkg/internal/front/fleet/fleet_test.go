@@ -92,6 +92,7 @@ func TestFleet(t *testing.T) {
 			{"a Mac takes two macOS guests", testSlots},
 			{"a VM is used from afar", testRemoteUse},
 			{"commands and runs behave as on one host", testAsOnOneHost},
+			{"programs reach the hosts", testPrograms},
 			{"checkpoints are taken on the VM's host", testCheckpoints},
 			{"an approval covers all of a call", testApprovals},
 			{"one of several calls gets a name", testOneName},
