@@ -9,7 +9,8 @@ const site = process.env.MOCK_SITE;
 // Names under localhost do not resolve everywhere, so this sends one as the Host.
 function visit(host, path) {
   return new Promise((resolve, reject) => {
-    const request = http.get(process.env.E2B_API_URL + path, { headers: { host } }, async (response) => {
+    const options = { headers: { host }, signal: AbortSignal.timeout(60_000) };
+    const request = http.get(process.env.E2B_API_URL + path, options, async (response) => {
       resolve({ status: response.statusCode, text: (await response.toArray()).join("") });
     });
     request.on("error", reject);

@@ -53,7 +53,7 @@ func (a *app) withCommandOptions(home store.Home, caller op.Caller) (op.Caller, 
 	}
 	return op.CallerFunc(func(ctx context.Context, req op.Request) (op.Result, error) {
 		req.Host = a.host
-		req.AlreadySwept = a.swept
+		req.AlreadySwept = req.AlreadySwept || a.swept
 		result, err := caller.Call(ctx, req)
 		if req.Client.IsPerson() {
 			result.Value = hint.Person().Result(result.Value)

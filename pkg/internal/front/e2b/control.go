@@ -49,11 +49,11 @@ func (s *Server) controlRoutes() *http.ServeMux {
 		"POST /v2/sandboxes":              (*controlCall).create,
 		"GET /v2/sandboxes":               (*controlCall).list,
 		"GET /sandboxes/{id}":             (*controlCall).describe,
-		"DELETE /sandboxes/{id}":          (*controlCall).kill,
-		"POST /sandboxes/{id}/connect":    (*controlCall).connect,
-		"POST /v2/sandboxes/{id}/connect": (*controlCall).connect,
-		"POST /sandboxes/{id}/timeout":    (*controlCall).setTimeout,
-		"POST /sandboxes/{id}/pause":      (*controlCall).pause,
+		"DELETE /sandboxes/{id}":          inTurn((*controlCall).kill),
+		"POST /sandboxes/{id}/connect":    inTurn((*controlCall).connect),
+		"POST /v2/sandboxes/{id}/connect": inTurn((*controlCall).connect),
+		"POST /sandboxes/{id}/timeout":    inTurn((*controlCall).setTimeout),
+		"POST /sandboxes/{id}/pause":      inTurn((*controlCall).pause),
 		"POST /sandboxes/{id}/fork":       (*controlCall).fork,
 		"PUT /sandboxes/{id}/network":     (*controlCall).updateNetwork,
 		"POST /sandboxes/{id}/snapshots":  (*controlCall).createSnapshot,
@@ -137,6 +137,15 @@ func (c *controlCall) observedSandbox(ctx context.Context) (observed, error) {
 		return observed{}, err
 	}
 	return c.observe(ctx, record)
+}
+
+// hasVM reports whether the caller sees a VM of that name.
+func (c *controlCall) hasVM(ctx context.Context, name string) (bool, error) {
+	_, err := op.Await(ctx, c.engine, api.VMInfo, api.InfoArgs{Name: name})
+	if errdefs.Is(err, api.CodeNotFound) {
+		return false, nil
+	}
+	return err == nil, err
 }
 
 func errNoSandbox(id string) error {

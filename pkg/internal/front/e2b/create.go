@@ -43,6 +43,7 @@ type createRequest struct {
 	// These are only read to be refused.
 	VolumeMounts []json.RawMessage `json:"volumeMounts"`
 	IAM          *json.RawMessage  `json:"iam"`
+	MCP          *json.RawMessage  `json:"mcp"`
 }
 
 type autoResume struct {
@@ -117,6 +118,8 @@ func (r createRequest) check() error {
 		return errNotCovered("volume mounts")
 	case r.IAM != nil:
 		return errNotCovered("workload identity")
+	case r.MCP != nil:
+		return errNotCovered("the MCP gateway")
 	}
 	return nil
 }
@@ -140,6 +143,12 @@ func (c *controlCall) create(ctx context.Context) error {
 	if key := c.r.Header.Get("Idempotency-Key"); key != "" {
 		id = repeatableID(apiKey(c.r), key)
 	}
+	// A repeat that overtook the first request would take that one's VM for its own failure.
+	end, err := c.turns.take(ctx, id)
+	if err != nil {
+		return err
+	}
+	defer end()
 	record, found, err := c.sandboxes.read(id)
 	if err == nil && !found {
 		record, err = c.createSandbox(ctx, id, request)
@@ -211,12 +220,15 @@ func (c *controlCall) keep(ctx context.Context, record *sandbox, vm api.VMSummar
 // discard deletes what a failed request has made, and returns its cause. A VM that could not
 // start stays otherwise.
 func (c *controlCall) discard(ctx context.Context, cause error, names ...string) error {
-	switch errdefs.From(cause).Code {
-	case api.CodeAlreadyExists, api.CodeDenied, api.CodeApprovalRequired, api.CodeInvalidArgument:
-		return cause // This request has made nothing.
-	default:
+	if errdefs.Is(cause, api.CodeAlreadyExists) {
+		return cause // The VM is another request's.
 	}
+	ctx = context.WithoutCancel(ctx)
 	for _, name := range names {
+		// Most failures make nothing, and should leave no deletion in the audit trail.
+		if exists, err := c.hasVM(ctx, name); err == nil && !exists {
+			continue
+		}
 		if _, err := deleteVM(ctx, c.engine, name); err != nil {
 			zap.L().Warn("could not delete the VM of a failed sandbox", zap.String("vm", name), zap.Error(err))
 		}
@@ -231,7 +243,9 @@ func (c *controlCall) sourceOf(ctx context.Context, template string) (string, er
 	case err != nil:
 		return "", err
 	case found:
-		return saved.VM, nil
+		return c.snapshotSource(ctx, template, saved.VM)
+	case strings.HasPrefix(template, snapshotPrefix):
+		return c.snapshotSource(ctx, template, strings.TrimSuffix(template, defaultTag))
 	case template == baseTemplate:
 		return c.baseSource(ctx)
 	default:
@@ -249,11 +263,11 @@ func (c *controlCall) baseSource(ctx context.Context) (string, error) {
 	if slices.ContainsFunc(local.Images, isBase) {
 		return baseTemplate, nil
 	}
-	_, err = op.Await(ctx, c.engine, api.VMInfo, api.InfoArgs{Name: baseTemplate})
-	if errdefs.Is(err, api.CodeNotFound) {
-		return defaultImage, nil
+	exists, err := c.hasVM(ctx, baseTemplate)
+	if !exists {
+		return defaultImage, err
 	}
-	return baseTemplate, err
+	return baseTemplate, nil
 }
 
 type forkRequest struct {

@@ -2,7 +2,6 @@ package e2b
 
 import (
 	"context"
-	"errors"
 	"net/http"
 	"time"
 
@@ -17,10 +16,11 @@ func (c *controlCall) kill(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	if err := c.noteEnd(ctx, record); err != nil {
+	var existed bool
+	err = c.halt(ctx, record, func() (err error) {
+		existed, err = deleteVM(ctx, c.engine, record.VM)
 		return err
-	}
-	existed, err := deleteVM(ctx, c.engine, record.VM)
+	})
 	if err != nil {
 		return err
 	}
@@ -114,22 +114,23 @@ func (c *controlCall) pause(ctx context.Context) error {
 		return errdefs.New(api.CodeWrongState, "the sandbox is paused already").
 			WithHint("Connect to it to resume it.")
 	}
-	// This comes first, since a command that arrived just after the pause would wake the VM.
-	if err := c.noteEnd(ctx, seen.sandbox); err != nil {
+	err = c.halt(ctx, seen.sandbox, func() (err error) {
+		// A pause that went on without its client would be taken for one that has failed.
+		ctx := context.WithoutCancel(ctx)
+		if isFalse(request.Memory) {
+			_, err = op.Await(ctx, c.engine, api.VMStop, api.StopArgs{Name: seen.VM})
+		} else {
+			_, err = op.Await(ctx, c.engine, api.VMAdjust, api.AdjustArgs{Name: seen.VM, Suspend: true})
+		}
+		return err
+	})
+	switch {
+	case err == nil:
+		return c.noContent()
+	case envd.Status(err) == http.StatusConflict:
+		// The SDKs take a conflict to mean that the sandbox is paused, which it is not.
+		return errdefs.New(api.CodeUnavailable, "%w", err).WithHint("Try again in a moment.")
+	default:
 		return err
 	}
-	if isFalse(request.Memory) {
-		_, err = op.Await(ctx, c.engine, api.VMStop, api.StopArgs{Name: seen.VM})
-	} else {
-		_, err = op.Await(ctx, c.engine, api.VMAdjust, api.AdjustArgs{Name: seen.VM, Suspend: true})
-	}
-	if err == nil {
-		return c.noContent()
-	}
-	undo := func(stored *sandbox) { stored.EndAt = seen.EndAt }
-	// The SDKs take a conflict to mean that the sandbox is paused, which it is not.
-	if envd.Status(err) == http.StatusConflict {
-		err = errdefs.New(api.CodeUnavailable, "%w", err).WithHint("Try again in a moment.")
-	}
-	return errors.Join(err, c.sandboxes.update(context.WithoutCancel(ctx), seen.ID, undo))
 }

@@ -105,6 +105,8 @@ func rewriteForPort(proxied *httputil.ProxyRequest) {
 	port := strconv.Itoa(request.port)
 	out := proxied.Out
 	out.URL.Scheme = "http"
+	// The proxy has dropped what it cannot parse, such as a=1;b=2. That is for the guest to judge.
+	out.URL.RawQuery = proxied.In.URL.RawQuery
 	// This only tells the idle connections apart. No name is looked up.
 	out.URL.Host = net.JoinHostPort(request.sandbox.ID, port)
 	if mask := request.sandbox.Network.MaskRequestHost; mask != "" {

@@ -14,6 +14,7 @@ import (
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/front/access/bearer"
 	"github.com/mirage/mirage/pkg/internal/front/e2b/envd"
+	"github.com/mirage/mirage/pkg/internal/front/e2b/process"
 	"github.com/mirage/mirage/pkg/internal/front/httpserver"
 )
 
@@ -62,6 +63,10 @@ func targetOf(r *http.Request) target {
 
 func (s *Server) serveSandbox(w http.ResponseWriter, r *http.Request, guard *httpserver.Guard) {
 	to := targetOf(r)
+	if r.URL.Path == process.StreamInputPath {
+		// Before an error went out, net/http would read on in a body whose client waits for the answer.
+		w.Header().Set("Connection", "close")
+	}
 	record, found, err := s.sandboxes.read(to.id)
 	switch {
 	case err != nil:
@@ -92,7 +97,8 @@ func (s *Server) serveEnvd(w http.ResponseWriter, r *http.Request, guard *httpse
 	held := guard.Receive(record.Client)
 	defer held.Release()
 	if isStreamedUpload(r) {
-		r.Body = guard.Upload()
+		// To close a body is to read the rest of it, which must not hold back the answer.
+		r.Body = io.NopCloser(guard.Upload())
 	} else {
 		if !guard.ReadBody(held) {
 			return
@@ -119,7 +125,7 @@ func (s *Server) serveEnvd(w http.ResponseWriter, r *http.Request, guard *httpse
 
 // isStreamedUpload reports whether a request's body may be of any size, and so is not held in memory.
 func isStreamedUpload(r *http.Request) bool {
-	return r.URL.Path == filesPath || strings.HasSuffix(r.URL.Path, "/StreamInput")
+	return r.URL.Path == filesPath || r.URL.Path == process.StreamInputPath
 }
 
 // checkOwner refuses the request if the token of the sandbox's owner has expired or been revoked.
@@ -150,14 +156,7 @@ func (s *Server) ensureRunning(w http.ResponseWriter, r *http.Request, record sa
 	if time.Now().Before(record.EndAt) {
 		return true
 	}
-	seen, err := s.observe(r.Context(), record)
-	switch {
-	case err != nil, seen.state() == running:
-	case record.AutoResume:
-		err = s.resume(r.Context(), record, record.TimeoutS)
-	default:
-		err = errPaused()
-	}
+	err := s.wake(r.Context(), record.ID)
 	if err != nil {
 		writeNotRunning(w, err)
 	}

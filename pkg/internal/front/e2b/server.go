@@ -31,6 +31,7 @@ type Server struct {
 	caller    op.Caller
 	sandboxes folder[sandbox]
 	snapshots folder[snapshot]
+	turns     turns
 
 	control *http.ServeMux
 	envd    *envd.Mux

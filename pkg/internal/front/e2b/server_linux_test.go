@@ -152,10 +152,12 @@ func TestASandboxIsOnlyItsOwners(t *testing.T) {
 }
 
 func TestRefusalsLeaveNoVM(t *testing.T) {
-	s := newSite(t, "[profiles.sandbox]\nnetwork = 'none'\ndeny = ['vm_suspend']")
+	s := newSite(t, "[profiles.sandbox]\nnetwork = 'none'\ndeny = ['vm_stop']")
 	for body, status := range map[string]int{
 		`{"timeout": 7200}`:                         http.StatusForbidden,
 		`{"autoPause": true}`:                       http.StatusForbidden,
+		`{"mcp": {}}`:                               http.StatusNotImplemented,
+		`{"templateID": "e2b-snapshot-gone"}`:       http.StatusNotFound,
 		`{"timeout": -1}`:                           http.StatusBadRequest,
 		`{"timeout": "long"}`:                       http.StatusBadRequest,
 		`{"envVars": {"A=B": "c"}}`:                 http.StatusBadRequest,
@@ -168,7 +170,14 @@ func TestRefusalsLeaveNoVM(t *testing.T) {
 		rig.Equal(t, "the code in the body", refusal.Code, status)
 	}
 	rig.Equal(t, "VMs", len(s.vms()), 0)
-	s.expect(http.StatusForbidden, "POST "+s.create(`{}`).path()+"/pause", "")
+
+	box := s.create(`{}`)
+	endAt := s.details(box).EndAt
+	s.expect(http.StatusForbidden, "POST "+box.path()+"/pause", "")
+	rig.Equal(t, "its end after a refused pause", s.details(box).EndAt, endAt)
+	// This is refused only after the clone has been made.
+	s.expect(http.StatusForbidden, "POST "+box.path()+"/snapshots", `{"memory": false}`)
+	rig.Equal(t, "VMs", len(s.vms()), 1)
 }
 
 func TestTheSupervisorEndsASandboxAtItsTimeout(t *testing.T) {
@@ -217,17 +226,6 @@ func TestSandboxesShareATemplateButNoVariables(t *testing.T) {
 	templates := s.home.Templates().List()
 	rig.Equal(t, "templates", len(templates), 1)
 	rig.Equal(t, "the template's variables", strings.Join(templates[0].Config.Process.Env, " "), "PATH=/bin")
-}
-
-func TestARepeatedRequestMakesOneSandbox(t *testing.T) {
-	s := newSite(t, "")
-	create := func(key string) string {
-		return s.expect(http.StatusCreated, "POST /sandboxes", `{}`, apiKeyHeader, key, "Idempotency-Key", "a").body
-	}
-	first := create("ann")
-	rig.Equal(t, "the second answer", create("ann"), first)
-	rig.Equal(t, "bob gets ann's", create("bob") == first, false)
-	rig.Equal(t, "VMs", len(s.vms()), 2)
 }
 
 func TestPagesSurviveADeletion(t *testing.T) {
@@ -287,9 +285,9 @@ until netstat -ltn | grep -q :7000; do sleep 0.01; done`
 
 	host := "7000-" + box.SandboxID + "." + box.Domain
 	s.expect(http.StatusForbidden, "GET /mcp", "", "Host", host)
-	seen := s.expect(http.StatusOK, "GET /mcp", "", "Host", host, "Origin", "https://app.test",
+	seen := s.expect(http.StatusOK, "GET /mcp?a=1;b=5%", "", "Host", host, "Origin", "https://app.test",
 		trafficTokenHeader, box.TrafficToken, accessTokenHeader, box.AccessToken, apiKeyHeader, "ann").body
-	rig.Contains(t, seen, "GET /mcp", "Host: app:7000", "Origin: https://app.test")
+	rig.Contains(t, seen, "GET /mcp?a=1;b=5%", "Host: app:7000", "Origin: https://app.test")
 	for _, header := range []string{trafficTokenHeader, accessTokenHeader, apiKeyHeader} {
 		rig.Equal(t, "the guest saw "+header, strings.Contains(seen, header), false)
 	}

@@ -15,11 +15,15 @@ import (
 	"github.com/mirage/mirage/pkg/internal/front/op"
 )
 
-const maxSnapshotNameLength = 256
+const (
+	maxSnapshotNameLength = 256
+	snapshotPrefix        = vmPrefix + "snapshot-"
+	defaultTag            = ":default"
+)
 
 // snapshotKey keeps each owner's names apart. In E2B a name without a tag has the tag default.
 func snapshotKey(client op.Client, id string) string {
-	return strconv.Quote(client.Owner()) + strings.TrimSuffix(id, ":default")
+	return strconv.Quote(client.Owner()) + strings.TrimSuffix(id, defaultTag)
 }
 
 type snapshotRequest struct {
@@ -51,7 +55,7 @@ func (c *controlCall) createSnapshot(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	name := vmPrefix + "snapshot-" + newID()[:shownLength]
+	name := snapshotPrefix + newID()[:shownLength]
 	record := snapshot{
 		Format:    format,
 		ID:        cmp.Or(request.Name, name),
@@ -61,6 +65,12 @@ func (c *controlCall) createSnapshot(ctx context.Context) error {
 		Created:   time.Now().UTC(),
 	}
 	key := snapshotKey(c.client, record.ID)
+	// Of two that took one name at once, the VM of the first would stay with no record.
+	end, err := c.turns.take(ctx, key)
+	if err != nil {
+		return err
+	}
+	defer end()
 	older, replaces, err := c.snapshots.read(key)
 	if err != nil {
 		return err
@@ -115,13 +125,12 @@ func (c *controlCall) listSnapshots(ctx context.Context) error {
 // deleteSnapshot deletes no other template, such as an image.
 func (c *controlCall) deleteSnapshot(ctx context.Context) error {
 	id := c.r.PathValue("id")
-	notFound := errdefs.New(api.CodeNotFound, "you have no snapshot %.80q", id).WithHint("List your snapshots.")
 	record, found, err := c.snapshots.read(snapshotKey(c.client, id))
 	if err != nil {
 		return err
 	}
 	if !found {
-		return notFound
+		return errNoSnapshot(id)
 	}
 	existed, err := deleteVM(ctx, c.engine, record.VM)
 	if err != nil {
@@ -129,9 +138,24 @@ func (c *controlCall) deleteSnapshot(ctx context.Context) error {
 	}
 	c.forgetSnapshot(record)
 	if !existed {
-		return notFound
+		return errNoSnapshot(id)
 	}
 	return c.noContent()
+}
+
+// snapshotSource returns the VM of a snapshot if it still exists. The engine would look for the
+// name of one that has gone in a registry.
+func (c *controlCall) snapshotSource(ctx context.Context, id, vm string) (string, error) {
+	exists, err := c.hasVM(ctx, vm)
+	if err == nil && !exists {
+		return "", errNoSnapshot(id)
+	}
+	return vm, err
+}
+
+func errNoSnapshot(id string) error {
+	return errdefs.New(api.CodeNotFound, "you have no snapshot %.80q", id).
+		WithHint("It may have been deleted, or have reached your profile's time to live.")
 }
 
 // forgetSnapshot spares a newer snapshot that has taken the name.

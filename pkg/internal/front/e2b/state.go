@@ -2,6 +2,7 @@ package e2b
 
 import (
 	"context"
+	"errors"
 	"time"
 
 	"github.com/mirage/mirage/pkg/api"
@@ -22,6 +23,14 @@ const (
 type observed struct {
 	sandbox
 	vm api.VMSummary
+	// vmStarted is when the VM was last started. A list leaves it out.
+	vmStarted time.Time
+}
+
+// mayHaveNewLease reports whether a VM that runs past its noted end may have been started
+// otherwise, as by `mirage start`. If not, its supervisor is about to pause it.
+func (o observed) mayHaveNewLease() bool {
+	return time.Since(o.vmStarted) < time.Duration(o.TimeoutS)*time.Second
 }
 
 // hasEnded reports whether the VM's time is up. It may take a moment more to shut down.
@@ -44,7 +53,7 @@ func (s *Server) observe(ctx context.Context, record sandbox) (observed, error) 
 	if err != nil {
 		return observed{}, err
 	}
-	seen := observed{sandbox: record, vm: info.VMSummary}
+	seen := observed{sandbox: record, vm: info.VMSummary, vmStarted: info.Started}
 	if seen.hasEnded() {
 		return observed{}, errNoSandbox(record.ID)
 	}
@@ -99,9 +108,49 @@ func (s *Server) noteLease(ctx context.Context, record sandbox, vm api.VMSummary
 	})
 }
 
-// noteEnd makes later requests ask the engine whether the sandbox runs.
-func (s *Server) noteEnd(ctx context.Context, record sandbox) error {
-	return s.sandboxes.update(ctx, record.ID, func(stored *sandbox) { stored.EndAt = time.Now().UTC() })
+// halt pauses or kills a sandbox, in its turn. It first notes the end, so that other requests
+// wait for the outcome. One that arrived just after a pause would wake the VM.
+func (s *Server) halt(ctx context.Context, record sandbox, haltVM func() error) error {
+	noteEnd := func(at time.Time) error {
+		return s.sandboxes.update(context.WithoutCancel(ctx), record.ID, func(stored *sandbox) { stored.EndAt = at })
+	}
+	if err := noteEnd(time.Now().UTC()); err != nil {
+		return err
+	}
+	if err := haltVM(); err != nil {
+		return errors.Join(err, noteEnd(record.EndAt))
+	}
+	return nil
+}
+
+// wake returns nil if a sandbox runs whose end has been noted, or if it has now resumed by itself.
+func (s *Server) wake(ctx context.Context, id string) error {
+	end, err := s.turns.take(ctx, id)
+	if err != nil {
+		return err
+	}
+	defer end()
+	// The request whose turn it was may have killed or resumed it.
+	record, found, err := s.sandboxes.read(id)
+	switch {
+	case err != nil:
+		return err
+	case !found:
+		return errNoSandbox(id)
+	case time.Now().Before(record.EndAt):
+		return nil
+	}
+	seen, err := s.observe(ctx, record)
+	switch {
+	case err != nil:
+		return err
+	case seen.state() == running && seen.mayHaveNewLease():
+		return nil
+	case record.AutoResume:
+		return s.resume(ctx, record, record.TimeoutS)
+	default:
+		return errPaused()
+	}
 }
 
 // deleteVM moves a VM to the trash, and reports whether there was one.

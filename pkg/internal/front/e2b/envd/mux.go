@@ -51,6 +51,20 @@ func Streaming[Request, Event any](
 	mux.Handle(procedure, connect.NewServerStreamHandler(procedure, handle, handlerOptions()))
 }
 
+// ClientStreaming adds a procedure that takes a stream of messages, and has one reply.
+func ClientStreaming[Message, Reply any](
+	mux *Mux, procedure string, serve func(context.Context, Sandbox, *connect.ClientStream[Message]) (*Reply, error),
+) {
+	handle := func(ctx context.Context, messages *connect.ClientStream[Message]) (*connect.Response[Reply], error) {
+		reply, err := serve(ctx, sandboxOf(ctx), messages)
+		if err != nil {
+			return nil, procedureError(err)
+		}
+		return connect.NewResponse(reply), nil
+	}
+	mux.Handle(procedure, connect.NewClientStreamHandler(procedure, handle, handlerOptions()))
+}
+
 func handlerOptions() connect.HandlerOption {
 	return connect.WithHandlerOptions(
 		connect.WithCodec(jsonCodec{}),

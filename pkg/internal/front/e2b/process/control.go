@@ -4,6 +4,8 @@ import (
 	"bytes"
 	"context"
 
+	"connectrpc.com/connect"
+
 	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/front/e2b/envd"
@@ -38,6 +40,31 @@ func (s *service) sendInput(ctx context.Context, sandbox envd.Sandbox, r *inputR
 		_, err := call(ctx, sandbox, input, api.JobInput, api.JobInputArgs{Job: p.job})
 		return err
 	})
+}
+
+// streamInput is sendInput for each piece of a stream, in order. The stream's end closes no input.
+func (s *service) streamInput(
+	ctx context.Context, sandbox envd.Sandbox, messages *connect.ClientStream[inputMessage],
+) (*envd.Empty, error) {
+	var to *processRequest
+	for messages.Receive() {
+		var err error
+		switch message := messages.Msg(); {
+		case message.Start != nil:
+			to = message.Start
+			_, err = s.sendInput(ctx, sandbox, &inputRequest{Process: to.Process})
+		case message.Data == nil: // It keeps the connection alive.
+		case to == nil:
+			err = errdefs.New(api.CodeInvalidArgument, "the stream has input before it names a process").
+				WithHint("Begin it with a start event.")
+		default:
+			_, err = s.sendInput(ctx, sandbox, &inputRequest{Process: to.Process, Input: message.Data.Input})
+		}
+		if err != nil {
+			return nil, err
+		}
+	}
+	return &envd.Empty{}, messages.Err()
 }
 
 func (s *service) closeStdin(

@@ -46,11 +46,21 @@ type updateRequest struct {
 }
 
 type inputRequest struct {
-	Process selector `json:"process"`
-	Input   struct {
-		Stdin []byte `json:"stdin"`
-		PTY   []byte `json:"pty"`
-	} `json:"input"`
+	Process selector  `json:"process"`
+	Input   inputData `json:"input"`
+}
+
+type inputData struct {
+	Stdin []byte `json:"stdin"`
+	PTY   []byte `json:"pty"`
+}
+
+// inputMessage is one message of StreamInput.
+type inputMessage struct {
+	Start *processRequest `json:"start"`
+	Data  *struct {
+		Input inputData `json:"input"`
+	} `json:"data"`
 }
 
 type signalRequest struct {

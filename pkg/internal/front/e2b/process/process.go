@@ -20,9 +20,14 @@ import (
 	"github.com/mirage/mirage/pkg/internal/front/op"
 )
 
+const (
+	prefix = "/process.Process/"
+	// StreamInputPath is that of the one procedure whose request has no end in sight.
+	StreamInputPath = prefix + "StreamInput"
+)
+
 // Register adds the service's procedures to a server's routes.
 func Register(mux *envd.Mux) {
-	const prefix = "/process.Process/"
 	s := &service{}
 	envd.Streaming(mux, prefix+"Start", s.start)
 	envd.Streaming(mux, prefix+"Connect", s.connect)
@@ -31,7 +36,7 @@ func Register(mux *envd.Mux) {
 	envd.Unary(mux, prefix+"SendInput", s.sendInput)
 	envd.Unary(mux, prefix+"SendSignal", s.sendSignal)
 	envd.Unary(mux, prefix+"CloseStdin", s.closeStdin)
-	envd.Streaming(mux, prefix+"StreamInput", refuseStreamInput)
+	envd.ClientStreaming(mux, StreamInputPath, s.streamInput)
 }
 
 type service struct{ started table }
@@ -141,13 +146,6 @@ func (s *service) connect(
 	}
 	s.started.remove(found)
 	return events.end(ctx, result)
-}
-
-func refuseStreamInput(
-	context.Context, envd.Sandbox, *connect.Request[envd.Empty], *connect.ServerStream[envd.Empty],
-) error {
-	return errdefs.New(api.CodeUnsupported, "Mirage does not offer StreamInput").
-		WithHint("Use SendInput, as E2B's SDKs do.")
 }
 
 // call makes a call on jobs. It leaves the search for garbage to the calls that start something,

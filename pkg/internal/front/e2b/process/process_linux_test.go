@@ -59,8 +59,6 @@ func TestWhatCannotStartSaysWhy(t *testing.T) {
 		rig.Equal(t, request, connect.CodeOf(err), connect.CodeInvalidArgument)
 		rig.Contains(t, err.Error(), says)
 	}
-	err := r.open(t.Context(), "StreamInput", `{}`).failure()
-	rig.Equal(t, "StreamInput", connect.CodeOf(err), connect.CodeUnimplemented)
 }
 
 func TestInputArrivesExactlyUntilItIsClosed(t *testing.T) {
@@ -71,12 +69,17 @@ func TestInputArrivesExactlyUntilItIsClosed(t *testing.T) {
 	r.must("SendInput", about(e, input("stdin", binary)))
 	rig.Equal(t, "the calls", strings.Join(r.takeCalls(), " "), "job_input")
 	r.must("SendInput", about(e, input("stdin", "")))
-	e.until(func() bool { return string(e.stdout) == binary })
+	start := `{"start":` + about(e, "") + `}`
+	data := func(text string) string { return `{"data":{` + input("stdin", text)[1:] + `}}` }
+	rig.Must(t, r.streamInput(start, data("a"), `{"keepalive":{}}`, data("b")))
+	rig.Equal(t, "a stream with no start", connect.CodeOf(r.streamInput(data("c"))), connect.CodeInvalidArgument)
+	e.until(func() bool { return string(e.stdout) == binary+"ab" })
 	r.must("CloseStdin", about(e, ""))
 	rig.Equal(t, "the end", e.wait(), succeeded)
 
 	_, err := r.try("SendInput", about(e, input("stdin", "late")))
 	rig.Equal(t, "input after the end", connect.CodeOf(err), connect.CodeNotFound)
+	rig.Equal(t, "a stream after the end", connect.CodeOf(r.streamInput(start)), connect.CodeNotFound)
 	_, err = r.try("SendInput", about(r.start("sleep 600", `,"stdin":false`), input("stdin", "x")))
 	rig.Equal(t, "input that was not announced", connect.CodeOf(err), connect.CodeFailedPrecondition)
 }

@@ -112,6 +112,15 @@ func (r *sandboxRig) must(procedure, request string) string {
 	return string(reply)
 }
 
+func (r *sandboxRig) streamInput(messages ...string) error {
+	stream := clientOf[json.RawMessage](r, "StreamInput").CallClientStream(r.t.Context())
+	for _, message := range messages {
+		_ = stream.Send(new(json.RawMessage(message))) // the answer says why it failed
+	}
+	_, err := stream.CloseAndReceive()
+	return err
+}
+
 // events is a client's end of a stream, with all that has come so far.
 type events struct {
 	t      *testing.T
