@@ -226,10 +226,13 @@ func (c *controlCall) discard(ctx context.Context, cause error, names ...string)
 	ctx = context.WithoutCancel(ctx)
 	for _, name := range names {
 		// Most failures make nothing, and should leave no deletion in the audit trail.
-		if exists, err := c.hasVM(ctx, name); err == nil && !exists {
-			continue
+		info, err := op.Await(ctx, c.engine, api.VMInfo, api.InfoArgs{Name: name})
+		if err == nil {
+			// Force amounts to a stop, which may be just what was refused.
+			args := api.DeleteArgs{Name: name, Confirm: true, Force: info.State != api.StateSuspended}
+			_, err = op.Await(ctx, c.engine, api.VMDelete, args)
 		}
-		if _, err := deleteVM(ctx, c.engine, name); err != nil {
+		if err != nil && !errdefs.Is(err, api.CodeNotFound) {
 			zap.L().Warn("could not delete the VM of a failed sandbox", zap.String("vm", name), zap.Error(err))
 		}
 	}
