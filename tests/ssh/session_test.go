@@ -47,6 +47,8 @@ func testRefusals(b box) {
 	rig.Equal(b.t, "the status for a missing VM", result.Code, 255)
 	first, _, _ := strings.Cut(result.Stderr, "\n")
 	rig.Contains(b.t, first, `mirage: there is no VM "absent"`, "mirage ls")
+	shared := b.openSSH("ssh", "-M", "-S", "socket", "-o", "ControlPersist 1", "absent.mirage", "true")
+	rig.Contains(b.t, b.try(shared).Stderr, `mirage: there is no VM "absent"`)
 
 	b.h.Run("create", "off", "--image", "debian")
 	rig.Contains(b.t, b.h.Refused("wrong_state", "ssh", "off"), "off is stopped")

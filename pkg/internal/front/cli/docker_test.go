@@ -14,6 +14,7 @@ func TestRunTakesItsCommandWithoutADash(t *testing.T) {
 		"run --rm -it alpine sh":           "run --rm -it alpine -- sh",
 		"-q run -e A=1 alpine -w /a ls -t": "-q run -e A=1 alpine -w /a -- ls -t",
 		"run node node --version":          "run node -- node --version",
+		"ssh dev ls -l":                    "ssh dev -- ls -l",
 		// These stay as they are, and the last two are then refused.
 		"run alpine":                   "",
 		"run -- ls -l":                 "",

@@ -111,7 +111,7 @@ func supplyDash(root *cobra.Command, args []string) []string {
 		return args
 	}
 	isRun := cmd.CommandPath() == "mirage run"
-	if !isRun && cmd.CommandPath() != "mirage exec" {
+	if !isRun && cmd.CommandPath() != "mirage exec" && cmd.CommandPath() != "mirage ssh" {
 		return args
 	}
 	flags := pflag.NewFlagSet("", pflag.ContinueOnError)
@@ -119,7 +119,7 @@ func supplyDash(root *cobra.Command, args []string) []string {
 	flags.AddFlagSet(root.PersistentFlags())
 	flags.SetInterspersed(false)
 	flags.SetOutput(io.Discard)
-	const words = 3 // exec or run, the name, and the first of the command
+	const words = 3 // exec, ssh or run, the name, and the first of the command
 	rest := args
 	for range words {
 		err := flags.ParseAll(rest, func(*pflag.Flag, string) error { return nil })

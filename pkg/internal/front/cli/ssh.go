@@ -22,7 +22,9 @@ files. A suspended VM is woken first. The guest needs no sshd and no network.
 
 After --, several words are a program and its arguments, and arrive unchanged.
 One word alone is a command line for the user's shell. The command has a
-terminal if stdin and stdout are one.
+terminal if stdin and stdout are one. It starts in the user's home folder.
+
+For options of ssh, such as -L, save the settings and run ssh itself.
 
 The exit status is the command's, 255 when ssh or the session failed, and 125
 when Mirage failed before that.`,

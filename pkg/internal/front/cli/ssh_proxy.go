@@ -43,6 +43,10 @@ func (a *app) sshProxyCommand() *cobra.Command {
 func (a *app) serveSSH(cmd *cobra.Command, host string) error {
 	name, err := a.findVMForSSH(cmd, host)
 	if err != nil {
+		// With ControlPersist, ssh throws away what its proxy prints.
+		if isNullDevice(os.Stderr) {
+			sshserver.Refuse(os.Stdin, os.Stdout, "mirage: "+sshserver.Describe(err))
+		}
 		return err
 	}
 	home, err := store.Open()
@@ -60,9 +64,9 @@ func (a *app) serveSSH(cmd *cobra.Command, host string) error {
 		return err
 	}
 
-	// This process ends with its input. It shares ssh's Ctrl-C, and ssh sends it SIGHUP on leaving.
-	// To die of those would kill the servers that sessions have started.
-	signal.Notify(make(chan os.Signal, 1), syscall.SIGINT, syscall.SIGHUP, syscall.SIGPIPE)
+	// This process ends with its input. It shares ssh's Ctrl-C and Ctrl-\, and ssh sends it SIGHUP on
+	// leaving. To die of those would kill the servers that sessions have started.
+	signal.Notify(make(chan os.Signal, 1), syscall.SIGINT, syscall.SIGQUIT, syscall.SIGHUP, syscall.SIGPIPE)
 	ctx, stop := signal.NotifyContext(context.WithoutCancel(cmd.Context()), syscall.SIGTERM)
 	defer stop()
 	// The terminal is ssh's, so no progress is drawn on it.
@@ -88,6 +92,12 @@ func (a *app) findVMForSSH(cmd *cobra.Command, host string) (string, error) {
 			WithHint("Start it with `mirage start %s` (vm_start).", info.Name)
 	}
 	return info.Name, nil
+}
+
+func isNullDevice(file *os.File) bool {
+	info, _ := file.Stat()
+	null, _ := os.Stat(os.DevNull)
+	return os.SameFile(info, null)
 }
 
 // warnBesideSSH prints a line on ssh's stderr, which may be a terminal in raw mode.

@@ -56,6 +56,8 @@ type Streams struct {
 	Events <-chan Event
 	// Size is the size of the caller's terminal, if it has one.
 	Size Event
+	// SSHModes is set if that is the terminal of an SSH client. See wire.Exec.
+	SSHModes []byte
 	// Begins, if set, is called when the command is about to take Events, and
 	// before the call returns.
 	Begins func()

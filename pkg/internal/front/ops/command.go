@@ -196,6 +196,9 @@ func prepareExec(
 	if args.TTY {
 		exec.Terminal = new(firstTerminalSize(c.Streams, args.TerminalSize))
 	}
+	if args.TTY && c.Streams != nil {
+		exec.SSHModes = c.Streams.SSHModes
+	}
 	if needsPlainTerminal(c.Client, c.Streams, args) {
 		exec.Env = withPlainTerminal(exec.Env)
 	}

@@ -39,7 +39,7 @@ func resolveFileSession(
 	}
 	plan, err := planInGuest(c, args, &args.Name)
 	// The gate does not see the requests, so a rule that denies any file tool denies the session.
-	plan.Imply(api.FileRead, api.FileList, api.FileWrite, api.FileEdit, api.FileDelete, api.FileCopy)
+	plan.Imply(api.FileRead, api.FileList, api.FileSearch, api.FileWrite, api.FileEdit, api.FileDelete, api.FileCopy)
 	return plan, err
 }
 

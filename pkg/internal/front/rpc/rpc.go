@@ -51,6 +51,7 @@ func encodeRequest(req op.Request) *callpb.Request {
 			TakesOutput: req.Streams.TakesOutput(),
 			Size:        encodeEvent(req.Streams.Size),
 			WantsPid:    req.Streams.Started != nil,
+			SshModes:    req.Streams.SSHModes,
 		}
 	}
 	return encoded

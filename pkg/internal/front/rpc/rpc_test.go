@@ -77,6 +77,7 @@ func TestStreamsProgressAndErrorsCross(t *testing.T) {
 		progress.Begin(ctx, req.Op, 0)
 		req.Streams.Begins()
 		req.Streams.Started(42)
+		rig.Equal(t, "the modes", string(req.Streams.SSHModes), "\x00")
 		if _, err := io.Copy(req.Streams.Stdout, req.Streams.Stdin); err != nil {
 			return op.Result{}, err
 		}
@@ -101,6 +102,8 @@ func TestStreamsProgressAndErrorsCross(t *testing.T) {
 			Events:  events,
 			Begins:  func() { began = true },
 			Started: func(started int) { pid = started },
+
+			SSHModes: []byte{0},
 		},
 	})
 

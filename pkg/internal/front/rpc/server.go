@@ -107,6 +107,7 @@ func (c *incomingCall) request(encoded *callpb.Request) op.Request {
 		return req
 	}
 	req.Streams = &op.Streams{Events: c.events, Size: decodeEvent(streams.GetSize()), Begins: c.sendBegins}
+	req.Streams.SSHModes = streams.GetSshModes()
 	if streams.GetTakesOutput() {
 		req.Streams.Stdout = remoteOutput{call: c}
 		req.Streams.Stderr = remoteOutput{call: c, isStderr: true}

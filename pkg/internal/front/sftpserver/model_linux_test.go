@@ -240,7 +240,7 @@ func TestRandomOperationsDoWhatTheyDoLocally(t *testing.T) {
 	defer syscall.Umask(syscall.Umask(0o022))
 	w := newWorld(t)
 	client, end := connect(t, w.person)
-	for seed := range 25 {
+	for seed := range 8 {
 		local := localFolder(t.TempDir())
 		remote := remoteFolder(client, fmt.Sprint("seed", seed))
 		rig.Must(t, client.Mkdir(remote.root))

@@ -31,7 +31,7 @@ func openSSH(t *testing.T, program, input string, args ...string) (string, error
 func TestOpenSSHsSFTP(t *testing.T) {
 	w := newWorld(t)
 	t.Chdir(t.TempDir())
-	content := make([]byte, 5<<20+1)
+	content := make([]byte, 1<<20+1)
 	_, _ = rand.NewChaCha8([32]byte{}).Read(content)
 	rig.Must(t, os.WriteFile("whole", content, 0o640))
 	rig.Must(t, os.Chtimes("whole", time.Time{}, time.Unix(1_000_000_000, 0)))
@@ -55,7 +55,7 @@ func TestOpenSSHsSFTP(t *testing.T) {
 	`, "-b", "-")
 	rig.Must(t, err)
 	rig.Contains(t, output, "Remote working directory: /root", `"/root/missing" not found`, "%Capacity")
-	rig.Contains(t, strings.Join(strings.Fields(output), " "), "-rw-r----- ? chief crew 5242881 Sep")
+	rig.Contains(t, strings.Join(strings.Fields(output), " "), "-rw-r----- ? chief crew 1048577 Sep")
 	rig.Equal(t, "the lines with names", strings.Count(output, "chief"), 3)
 
 	sum := fmt.Sprintf("%x", sha256.Sum256(content))

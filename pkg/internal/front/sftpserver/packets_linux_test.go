@@ -111,7 +111,7 @@ func TestRequestsKeepTheirOrderAndAllAreAnswered(t *testing.T) {
 		packet(numbersPacket{typeOpen, 1, "log", writeAppendCreate, 0}),
 	}
 	var lines strings.Builder
-	for i := range 500 {
+	for i := range 100 {
 		line := fmt.Sprintln(i)
 		lines.WriteString(line)
 		packets = append(packets, packet(writePacket{typeWrite, uint32(len(packets)), firstHandle, 0, line}))

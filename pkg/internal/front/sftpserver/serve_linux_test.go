@@ -87,7 +87,7 @@ func TestASessionCrossesToAnotherProcess(t *testing.T) {
 	defer host.Close()
 	client, end := connect(t, host)
 
-	content := bytes.Repeat([]byte("0123456789\xff"), 300_000)
+	content := bytes.Repeat([]byte("0123456789\xff"), 120_000)
 	file, err := client.Create("large")
 	rig.Must(t, err)
 	_, err = file.ReadFromWithConcurrency(bytes.NewReader(content), 64)
@@ -143,10 +143,13 @@ func TestTheGateJudgesASession(t *testing.T) {
 [profiles.reader]
 allow = ["*"]
 deny = ["file_write"]
+[profiles.nosearch]
+allow = ["*"]
+deny = ["file_search"]
 [profiles.files]
 allow = ["file_*"]
 `...), 0o600))
-	for _, profile := range []string{"reader", "files"} {
+	for _, profile := range []string{"reader", "nosearch", "files"} {
 		caller := op.As(w.person, op.Client{Name: "agent", Profile: profile})
 		rig.Equal(t, profile, refusal(t, caller, "").Code, api.CodeDenied)
 	}

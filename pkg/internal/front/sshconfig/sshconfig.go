@@ -90,6 +90,8 @@ func (b Block) String() string {
 	for _, option := range b.Options {
 		fmt.Fprintln(&text, " ", option)
 	}
+	// Without this, a block at the top of a file would take in the settings that stood there.
+	text.WriteString("# What follows is for every host again.\nHost *\n")
 	return text.String()
 }
 

@@ -61,6 +61,12 @@ func TestLaterSettingsTurnNothingOn(t *testing.T) {
 	rig.Equal(t, "a name with a quote reaches the shell", strings.Contains(quoted, "proxycommand"), false)
 }
 
+func TestABlockAtTheTopOfAFileLeavesOtherHostsAlone(t *testing.T) {
+	block, err := New("", Proxy{Program: "/mirage"}, "/k")
+	rig.Must(t, err)
+	rig.Contains(t, runSSH(t, block.String()+"User ann\n", "-G", "other.test"), "user ann\n")
+}
+
 func TestFirstUsesAgreeOnOneKey(t *testing.T) {
 	home := store.Home{Dir: t.TempDir()}
 	for range 2 {

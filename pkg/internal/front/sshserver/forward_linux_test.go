@@ -6,8 +6,11 @@ import (
 	"testing"
 
 	"golang.org/x/crypto/ssh"
+	"golang.org/x/crypto/ssh/agent"
 	"golang.org/x/sync/errgroup"
 
+	"github.com/mirage/mirage/pkg/api"
+	"github.com/mirage/mirage/pkg/internal/front/op"
 	"github.com/mirage/mirage/pkg/internal/front/sshserver"
 	"github.com/mirage/mirage/tests/rig"
 )
@@ -23,13 +26,14 @@ func TestPortsCarryDataAndItsEndBothWays(t *testing.T) {
 	_, port, _ := net.SplitHostPort(listener.Addr().String())
 	c.sh("echo 127.0.0.1 db.test >>/etc/hosts")
 
-	for _, host := range []string{"127.0.0.1", "localhost", "db.test"} {
-		answer, err := c.ask("tcp", host+":"+port, strings.Repeat("a", 3<<20))
+	// The first is more than a channel's window.
+	for host, size := range map[string]int{"127.0.0.1": 3 << 20, "localhost": 1, "db.test": 1} {
+		answer, err := c.ask("tcp", host+":"+port, strings.Repeat("a", size))
 		rig.Must(t, err)
-		rig.Equal(t, "the answer through "+host, answer == strings.Repeat("A", 3<<20), true)
+		rig.Equal(t, "the answer through "+host, answer == strings.Repeat("A", size), true)
 	}
 	var connections errgroup.Group
-	for range 100 {
+	for range 70 { // more than may wait in the guest
 		connections.Go(func() error {
 			_, err := c.ask("tcp", "localhost:"+port, "a")
 			return err
@@ -72,6 +76,20 @@ func TestASocketIsPrivateAndGoesWithItsClient(t *testing.T) {
 	rig.Equal(t, "what is left", other.sh("ls /tmp | xargs; cat /tmp/file"), "file stale.sock\nkept")
 	_, err = other.ListenUnix("/tmp/stale.sock")
 	rig.Must(t, err)
+}
+
+func TestTheAgentIsForwardedAgainAfterARestart(t *testing.T) {
+	b := newBox(t)
+	c := b.connect(sshserver.DefaultUser)
+	hasSocket := func() bool {
+		session := c.session()
+		rig.Must(t, agent.RequestAgentForwarding(session))
+		return session.Run(`test -O "$SSH_AUTH_SOCK" && grep -q "$SSH_AUTH_SOCK" /proc/net/unix`) == nil
+	}
+	rig.Equal(t, "at first", hasSocket(), true)
+	_, err := op.Await(t.Context(), b.caller, api.VMRestart, api.RestartArgs{Name: "dev"})
+	rig.Must(t, err)
+	rig.Eventually(t, "there is a new socket", hasSocket)
 }
 
 func TestMalformedAndUnknownRequestsAreRefused(t *testing.T) {

@@ -109,15 +109,27 @@ func (k forwardKey) channelFor(from netip.AddrPort) (channelType string, payload
 	})
 }
 
-// forwardAgent returns the path of a socket in the guest that lasts as long as the connection.
+// forwardAgent returns the path of a socket in the guest that all sessions share. It opens a new
+// one if the last has gone, since the connection of a ControlMaster outlasts a restart of the VM.
 func (c *connection) forwardAgent(ctx context.Context) (string, error) {
+	c.agentMu.Lock()
+	defer c.agentMu.Unlock()
+	if c.agentPath != "" {
+		return c.agentPath, nil
+	}
 	path := "/tmp/ssh-agent-" + rand.Text()
 	listener, err := guestnet.Listen(ctx, c.Caller, c.VM, api.GuestAddress{Socket: path, User: c.user})
 	if err != nil {
 		return "", err
 	}
 	channelFor := func(netip.AddrPort) (string, []byte) { return "auth-agent@openssh.com", nil }
-	c.start(func() { c.acceptAll(ctx, listener, channelFor) })
+	c.agentPath = path
+	c.start(func() {
+		c.acceptAll(ctx, listener, channelFor)
+		c.agentMu.Lock()
+		defer c.agentMu.Unlock()
+		c.agentPath = ""
+	})
 	return path, nil
 }
 

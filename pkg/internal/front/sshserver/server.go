@@ -56,8 +56,11 @@ type connection struct {
 	tasks    sync.WaitGroup
 	// forwards is used only by the goroutine that answers the client's requests.
 	forwards map[forwardKey]*guestnet.Listener
-	// agentSocket opens the socket that leads to the client's agent, once for all sessions.
+	// agentSocket returns the path of the socket that leads to the client's agent.
 	agentSocket func() (string, error)
+	// agentPath is that of the socket while it is open, and agentMu guards it.
+	agentPath string
+	agentMu   sync.Mutex
 }
 
 // Serve speaks with one client until that leaves or ctx ends. It returns when all that the client
@@ -81,7 +84,7 @@ func (s Server) Serve(ctx context.Context, transport net.Conn) error {
 	if client.User() != DefaultUser {
 		c.user = client.User()
 	}
-	c.agentSocket = sync.OnceValues(func() (string, error) { return c.forwardAgent(ctx) })
+	c.agentSocket = func() (string, error) { return c.forwardAgent(ctx) }
 
 	c.start(func() { c.answerRequests(ctx, requests) })
 	for channel := range channels {

@@ -24,6 +24,8 @@ const (
 	exitFailed = 255
 	// maxEnvSize bounds the variables that a client sets for one session.
 	maxEnvSize = 256 << 10
+	// maxModesSize has room for every terminal mode that the protocol can name.
+	maxModesSize = 1 << 10
 )
 
 // hangUpTimeout is how long a command has to end once its client has left. Then it is killed,
@@ -46,6 +48,7 @@ type session struct {
 	envSize int
 	// terminal is the first size of the terminal, if there is one.
 	terminal *op.Event
+	modes    []byte
 }
 
 func (c *connection) serveSession(ctx context.Context, request ssh.NewChannel) {
@@ -137,12 +140,14 @@ func (s *session) addTerminal(payload []byte) bool {
 	var terminal struct {
 		Type                         string
 		Columns, Rows, Width, Height uint32
-		Modes                        string
+		Modes                        []byte
 	}
-	if s.started || ssh.Unmarshal(payload, &terminal) != nil {
+	if s.started || ssh.Unmarshal(payload, &terminal) != nil || len(terminal.Modes) > maxModesSize {
 		return false
 	}
 	s.terminal = &op.Event{Rows: int(terminal.Rows), Columns: int(terminal.Columns)}
+	// Some clients send nothing for no modes. A zero ends the list, and a second one does no harm.
+	s.modes = slices.Concat(terminal.Modes, []byte{0})
 	return terminal.Type == "" || s.setEnv("TERM", terminal.Type)
 }
 
@@ -177,6 +182,7 @@ func (s *session) execute(ctx context.Context, line string) (status int, err err
 	}
 	if s.terminal != nil {
 		streams.Size = *s.terminal
+		streams.SSHModes = s.modes
 	}
 
 	// To cancel the call would also kill the servers that the command has started.

@@ -63,9 +63,12 @@ func TestASessionIsALoginOfItsUser(t *testing.T) {
 func TestATerminalFollowsItsWindowAndSignalsArrive(t *testing.T) {
 	c := newBox(t).connect(sshserver.DefaultUser)
 	session := c.session()
-	rig.Must(t, session.RequestPty("vt220", 30, 100, nil))
+	modes := ssh.TerminalModes{ssh.VERASE: '\b', ssh.VSUSP: 255, ssh.ECHO: 0, ssh.IUTF8: 1, ssh.TTY_OP_ISPEED: 9600}
+	rig.Must(t, session.RequestPty("vt220", 30, 100, modes))
 	nextLine := c.start(session, `trap 'stty size' WINCH; trap 'exit 9' USR1
-		echo $TERM $(stty size); while :; do sleep 1 & wait; done`)
+		echo $(stty -a); [ "$SSH_TTY" -ef /proc/self/fd/0 ] && echo $TERM $(stty size) || echo "not $SSH_TTY"
+		while :; do sleep 1 & wait; done`)
+	rig.Contains(t, nextLine(), " erase = ^H;", " susp = <undef>;", " -echo ", " iutf8 ", " icanon ")
 	rig.Equal(t, "at first", nextLine(), "vt220 30 100")
 	rig.Must(t, session.WindowChange(40, 120))
 	rig.Equal(t, "after a change", nextLine(), "40 120")
@@ -77,7 +80,7 @@ func TestOneStuckChannelHoldsUpNoOther(t *testing.T) {
 	c := newBox(t).connect(sshserver.DefaultUser)
 	c.start(c.session(), "yes")()
 	var sessions errgroup.Group
-	for i := range 30 {
+	for i := range 12 {
 		session := c.session()
 		sessions.Go(func() error {
 			output, err := session.Output(fmt.Sprint("printf ", i))

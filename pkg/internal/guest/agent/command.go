@@ -95,6 +95,10 @@ func (s *Server) launch(c *command, request wire.Attach) error {
 	if err != nil {
 		return err
 	}
+	if c.stdio.terminal && len(request.Exec.SSHModes) > 0 {
+		setSSHModes(c.stdio.childIn, request.Exec.SSHModes)
+		program.env.set("SSH_TTY=" + c.stdio.terminalPath)
+	}
 	c.program = program
 	descriptors := c.stdio.childDescriptors(program.account)
 	if request.Service != "" {

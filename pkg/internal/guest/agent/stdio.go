@@ -29,6 +29,7 @@ type stdio struct {
 	// stdin and stdout are one file, and stderr is nil.
 	stdin, stdout, stderr *os.File
 	terminal              bool
+	terminalPath          string
 	// The command's ends, until the agent has closed them. On a terminal childIn serves as all three.
 	childIn, childOut, childErr rawFile
 }
@@ -88,6 +89,7 @@ func (s *stdio) openTerminal(size wire.Size) error {
 		return err
 	}
 	defer closeAll(master, slave)
+	s.terminalPath = slave.Name()
 	s.childIn, err = duplicate(slave)
 	if err != nil {
 		return err

@@ -571,6 +571,7 @@ type Streams struct {
 	TakesOutput   bool                   `protobuf:"varint,2,opt,name=takes_output,json=takesOutput,proto3" json:"takes_output,omitempty"`
 	Size          *Event                 `protobuf:"bytes,3,opt,name=size,proto3" json:"size,omitempty"`
 	WantsPid      bool                   `protobuf:"varint,4,opt,name=wants_pid,json=wantsPid,proto3" json:"wants_pid,omitempty"`
+	SshModes      []byte                 `protobuf:"bytes,5,opt,name=ssh_modes,json=sshModes,proto3" json:"ssh_modes,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -631,6 +632,13 @@ func (x *Streams) GetWantsPid() bool {
 		return x.WantsPid
 	}
 	return false
+}
+
+func (x *Streams) GetSshModes() []byte {
+	if x != nil {
+		return x.SshModes
+	}
+	return nil
 }
 
 type Input struct {
@@ -1221,12 +1229,13 @@ const file_call_proto_rawDesc = "" +
 	"\ftoken_sha256\x18\x05 \x01(\tR\vtokenSha256\x12#\n" +
 	"\rtoken_expires\x18\x06 \x01(\x03R\ftokenExpires\x12%\n" +
 	"\x0etoken_settings\x18\a \x01(\tR\rtokenSettings\x12\x1b\n" +
-	"\tdir_given\x18\b \x01(\bR\bdirGiven\"\x91\x01\n" +
+	"\tdir_given\x18\b \x01(\bR\bdirGiven\"\xae\x01\n" +
 	"\aStreams\x12\x1b\n" +
 	"\thas_input\x18\x01 \x01(\bR\bhasInput\x12!\n" +
 	"\ftakes_output\x18\x02 \x01(\bR\vtakesOutput\x12)\n" +
 	"\x04size\x18\x03 \x01(\v2\x15.mirage.call.v2.EventR\x04size\x12\x1b\n" +
-	"\twants_pid\x18\x04 \x01(\bR\bwantsPid\"_\n" +
+	"\twants_pid\x18\x04 \x01(\bR\bwantsPid\x12\x1b\n" +
+	"\tssh_modes\x18\x05 \x01(\fR\bsshModes\"_\n" +
 	"\x05Input\x12\x12\n" +
 	"\x04data\x18\x01 \x01(\fR\x04data\x12\x15\n" +
 	"\x06is_end\x18\x02 \x01(\bR\x05isEnd\x12+\n" +

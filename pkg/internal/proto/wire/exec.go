@@ -43,6 +43,9 @@ type Exec struct {
 	// ShFallback has /bin/sh stand in for an Argv that begins with /bin/bash, in a guest
 	// that lacks that.
 	ShFallback bool
+	// SSHModes is not empty if Terminal is that of an SSH client. It has the terminal's settings,
+	// encoded as in section 8 of RFC 4254. The command then finds the terminal's path in SSH_TTY.
+	SSHModes []byte
 }
 
 // Size is the size of a terminal in characters.
