@@ -17,6 +17,17 @@ import (
 	"github.com/mirage/mirage/tests/rig"
 )
 
+// connectInPerl returns Perl that connects S to a Unix socket. Like the rest of the Perl here it
+// loads no module, since those take an emulated guest seconds. So does curl.
+func connectInPerl(path string) string {
+	return `socket S, 1, 1, 0; connect S, pack("S Z108", 1, ` + path + `) or die "$!\n";`
+}
+
+// fetchFrom returns a line that prints what a web server answers on a Unix socket.
+func fetchFrom(socket string) string {
+	return `perl -e '` + connectInPerl(`"`+socket+`"`) + ` syswrite S, "GET / HTTP/1.0\r\n\r\n"; print((<S>)[-1])'`
+}
+
 // webServer returns the address of a server on the host's loopback that says "from the host".
 func (b box) webServer() string {
 	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
@@ -65,8 +76,9 @@ func testForwards(b box) {
 		"-L", local+":localhost:8001", "-L", b.dir+"/s:/tmp/web.sock", "-D", socks, host)
 	port := regexp.MustCompile(`Allocated port (\d+)`).FindStringSubmatch(s.ask(""))
 	rig.Equal(b.t, "a port was chosen", port != nil, true)
-	rig.Equal(b.t, "-R 0", s.ask("curl -sS localhost:"+port[1]), "from the host")
-	rig.Equal(b.t, "-R with a socket", s.ask("curl -sS --unix-socket /tmp/web.sock http://a"), "from the host")
+	fetch := `(printf 'GET / HTTP/1.0\r\n\r\n' >&0; tail -1) <>/dev/tcp/127.0.0.1/` + port[1]
+	rig.Equal(b.t, "-R 0", s.ask(fetch), "from the host")
+	rig.Equal(b.t, "-R with a socket", s.ask(fetchFrom("/tmp/web.sock")), "from the host")
 
 	rig.Contains(b.t, b.exchange(proxy.Direct, "tcp", local, request), "from the host")
 	rig.Contains(b.t, b.exchange(proxy.Direct, "unix", b.dir+"/s", request), "from the host")
@@ -111,8 +123,8 @@ func testAgent(b box) {
 		}
 	}()
 	// The guest has no ssh-add. This asks for the list of keys, whose reply has the type 12.
-	const listKeys = `perl -MIO::Socket::UNIX -e '$s = IO::Socket::UNIX->new($ENV{SSH_AUTH_SOCK});
-		print $s pack("NC", 1, 11); read $s, $reply, 5; print unpack("x4C", $reply)'`
+	listKeys := `perl -e '` + connectInPerl("$ENV{SSH_AUTH_SOCK}") +
+		`syswrite S, pack("NC", 1, 11); read S, $reply, 5; print unpack("x4C", $reply)'`
 	withAgent := func(args ...string) string {
 		cmd := b.openSSH("ssh", args...)
 		cmd.Env = append(cmd.Env, "SSH_AUTH_SOCK="+socket)
@@ -126,11 +138,11 @@ func testAgent(b box) {
 // shell, waits for scp to bring the server, starts that with no nohup, and stays. The editor reaches
 // the server through -D or a forward to its socket, and finds it again after ssh was killed.
 func testEditor(b box) {
-	b.write("server", `use IO::Socket::INET; use IO::Socket::UNIX; $| = 1;
-		$port = IO::Socket::INET->new(LocalAddr => "127.0.0.1", Listen => 5);
-		$socket = IO::Socket::UNIX->new(Local => "/tmp/editor.sock", Listen => 5);
-		print $port->sockport, "\n";
-		for $listener ($port, $socket, $port) { $client = $listener->accept; print $client "hello"; close $client }`)
+	b.write("server", `$| = 1;
+		socket $port, 2, 1, 0; bind $port, pack("S n C4 x8", 2, 0, 127, 0, 0, 1); listen $port, 5;
+		socket $socket, 1, 1, 0; bind $socket, pack("S Z108", 1, "/tmp/editor.sock"); listen $socket, 5;
+		print unpack("x2 n", getsockname $port), "\n";
+		for $listener ($port, $socket, $port) { accept $client, $listener; print $client "hello"; close $client }`)
 	b.write("server.done", "")
 	socks := b.freeAddress()
 	s := b.startShell("-D", socks, "-o", "ConnectTimeout=60", host, "bash")
@@ -149,7 +161,7 @@ func testEditor(b box) {
 }
 
 func testForkAndWake(b box) {
-	const fetch = "curl -sS --unix-socket /tmp/fork.sock http://a"
+	fetch := fetchFrom("/tmp/fork.sock")
 	s := b.startShell("-R", "/tmp/fork.sock:"+b.webServer(), host)
 	rig.Equal(b.t, "before a fork", s.ask(fetch), "from the host")
 	b.h.Run("clone", "dev", "fork")
@@ -159,6 +171,7 @@ func testForkAndWake(b box) {
 	})
 	b.h.Run("suspend", "fork")
 	rig.Equal(b.t, "a suspended VM", b.ssh("fork.mirage", "hostname"), "fork")
+	b.h.Run("stop", "--force", "fork")
 
 	for _, process := range b.h.Processes() {
 		if process.Program == "mirage" && process.Parent == s.pid {

@@ -30,8 +30,9 @@ type box struct {
 func TestSSH(t *testing.T) {
 	h := rig.At(t, filepath.Join(t.TempDir(), "it's 5% home"))
 	h.Run("image", "import", rig.DeveloperRoot(t), "debian")
-	h.Run("create", "dev", "--image", "debian", "--start")
-	h.Sh("dev", "useradd --create-home --shell /bin/bash app")
+	h.Run("create", "dev", "--image", "debian", "--memory", "256", "--start")
+	h.Sh("dev", `echo app:x:1000:1000::/home/app:/bin/bash >>/etc/passwd; echo app:x:1000: >>/etc/group
+		install -d -o app -g app /home/app`)
 	h.Run("set", "dev", "--user", "app")
 	config := filepath.Join(t.TempDir(), "config")
 	rig.Must(t, os.WriteFile(config, []byte(h.Run("ssh-config")+"Host *\n  ForwardAgent yes\n"), 0o600))
@@ -39,6 +40,7 @@ func TestSSH(t *testing.T) {
 	run := func(name string, test func(box)) {
 		t.Run(name, func(t *testing.T) { test(box{t: t, h: h.In(t), config: config, dir: t.TempDir()}) })
 	}
+	run("fork", testForkAndWake) // first, while there is little memory to save
 	run("commands", testCommands)
 	run("terminal", testTerminal)
 	run("refusals", testRefusals)
@@ -48,7 +50,6 @@ func TestSSH(t *testing.T) {
 	run("copies", testCopies)
 	run("git", testGit)
 	run("editor", testEditor)
-	run("fork", testForkAndWake)
 }
 
 // command has nothing of Mirage in its environment, like one that an editor starts. The

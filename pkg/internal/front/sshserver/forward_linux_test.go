@@ -1,6 +1,7 @@
 package sshserver_test
 
 import (
+	"io"
 	"net"
 	"strings"
 	"testing"
@@ -78,7 +79,7 @@ func TestASocketIsPrivateAndGoesWithItsClient(t *testing.T) {
 	rig.Must(t, err)
 }
 
-func TestTheAgentIsForwardedAgainAfterARestart(t *testing.T) {
+func TestARestartEndsAForwardsConnectionAndRenewsTheAgentsSocket(t *testing.T) {
 	b := newBox(t)
 	c := b.connect(sshserver.DefaultUser)
 	hasSocket := func() bool {
@@ -87,7 +88,16 @@ func TestTheAgentIsForwardedAgainAfterARestart(t *testing.T) {
 		return session.Run(`test -O "$SSH_AUTH_SOCK" && grep -q "$SSH_AUTH_SOCK" /proc/net/unix`) == nil
 	}
 	rig.Equal(t, "at first", hasSocket(), true)
-	_, err := op.Await(t.Context(), b.caller, api.VMRestart, api.RestartArgs{Name: "dev"})
+	forwarder := b.connect(sshserver.DefaultUser)
+	_, err := forwarder.Listen("tcp", "127.0.0.1:0")
+	rig.Must(t, err)
+
+	_, err = op.Await(t.Context(), b.caller, api.VMStop, api.StopArgs{Name: "dev", Force: true})
+	rig.Must(t, err)
+	rig.Contains(t, <-forwarder.warnings, "A forward from the guest has ended")
+	rig.Equal(t, "the end of its connection", forwarder.Wait(), io.EOF)
+
+	_, err = op.Await(t.Context(), b.caller, api.VMStart, api.StartArgs{Name: "dev"})
 	rig.Must(t, err)
 	rig.Eventually(t, "there is a new socket", hasSocket)
 }

@@ -12,6 +12,7 @@ import (
 	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/front/guestnet"
+	"github.com/mirage/mirage/pkg/internal/proto/wire"
 )
 
 // This file has the connections that a guest opens: those of -R, and those to the client's agent.
@@ -71,7 +72,25 @@ func (c *connection) addForward(ctx context.Context, request *ssh.Request, key f
 	c.forwards[key] = listener
 	// The client must know the port before the first connection comes.
 	_ = request.Reply(true, reply)
-	c.start(func() { c.acceptAll(ctx, listener, key.channelFor) })
+	c.start(func() {
+		err := c.acceptAll(ctx, listener, key.channelFor)
+		if ctx.Err() == nil && !errors.Is(err, net.ErrClosed) {
+			c.reportLostForward(err)
+		}
+	})
+}
+
+// reportLostForward also ends a connection that has no session. The protocol cannot say that a
+// forward has gone, so `ssh -N -R` would stay and do nothing.
+func (c *connection) reportLostForward(err error) {
+	if errors.Is(err, wire.ErrBroken) {
+		c.Warn("A forward from the guest has ended, as when the VM stops or is suspended. Connect again.")
+	} else {
+		c.Warn("A forward from the guest has ended: " + Describe(err))
+	}
+	if c.sessions.Load() == 0 {
+		_ = c.client.Close()
+	}
 }
 
 func (c *connection) listen(ctx context.Context, key forwardKey) (*guestnet.Listener, error) {
@@ -125,7 +144,7 @@ func (c *connection) forwardAgent(ctx context.Context) (string, error) {
 	channelFor := func(netip.AddrPort) (string, []byte) { return "auth-agent@openssh.com", nil }
 	c.agentPath = path
 	c.start(func() {
-		c.acceptAll(ctx, listener, channelFor)
+		_ = c.acceptAll(ctx, listener, channelFor) // The next session gets a new socket.
 		c.agentMu.Lock()
 		defer c.agentMu.Unlock()
 		c.agentPath = ""
@@ -133,18 +152,15 @@ func (c *connection) forwardAgent(ctx context.Context) (string, error) {
 	return path, nil
 }
 
-// acceptAll passes each connection on to the client, and closes the listener in the end.
+// acceptAll passes each connection on to the client, until it can accept no more. It closes the listener.
 func (c *connection) acceptAll(
 	ctx context.Context, listener *guestnet.Listener, channelFor func(from netip.AddrPort) (string, []byte),
-) {
+) error {
 	defer listener.Close()
 	for {
 		conn, from, err := listener.Accept(ctx)
 		if err != nil {
-			if ctx.Err() == nil && !errors.Is(err, net.ErrClosed) {
-				c.Warn("A forward from the guest has ended: " + Describe(err))
-			}
-			return
+			return err
 		}
 		started := c.startChannel(func() {
 			defer closeAndWait(conn)

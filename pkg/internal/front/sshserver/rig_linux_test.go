@@ -65,11 +65,14 @@ func (b box) connect(user string) client {
 	c := client{t: b.T, warnings: make(chan string, 100)}
 	server := sshserver.Server{Caller: b.caller, VM: "dev", HostKey: key, Warn: func(s string) { c.warnings <- s }}
 	served := make(chan error)
-	go func() { served <- server.Serve(context.Background(), sshserver.OverPipes(stdin, stdout)) }()
+	go func() {
+		err := server.Serve(context.Background(), sshserver.OverPipes(stdin, stdout))
+		_ = stdout.Close()
+		served <- err
+	}()
 	c.leave = sync.OnceFunc(func() {
 		_ = toServer.Close()
 		rig.Must(b, <-served)
-		_ = stdout.Close()
 	})
 	b.Cleanup(c.leave)
 

@@ -11,6 +11,7 @@ import (
 	"io"
 	"net"
 	"sync"
+	"sync/atomic"
 
 	"golang.org/x/crypto/ssh"
 
@@ -53,6 +54,8 @@ type connection struct {
 	user string
 	// channels holds a token for each open channel.
 	channels chan struct{}
+	// sessions counts those of them that are sessions.
+	sessions atomic.Int32
 	tasks    sync.WaitGroup
 	// forwards is used only by the goroutine that answers the client's requests.
 	forwards map[forwardKey]*guestnet.Listener

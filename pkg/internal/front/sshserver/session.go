@@ -56,6 +56,8 @@ func (c *connection) serveSession(ctx context.Context, request ssh.NewChannel) {
 	if err != nil {
 		return
 	}
+	c.sessions.Add(1)
+	defer c.sessions.Add(-1)
 	ctx, hangUp := context.WithCancel(ctx)
 	s := &session{connection: c, channel: channel, events: make(chan op.Event, 64), hangUp: hangUp}
 	ended := make(chan struct{})
