@@ -12,6 +12,7 @@ import (
 	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/front/guestnet"
+	"github.com/mirage/mirage/pkg/internal/proto/wire"
 )
 
 // This file has the connections that a guest opens: those of -R, and those to the client's agent.
@@ -71,7 +72,25 @@ func (c *connection) addForward(ctx context.Context, request *ssh.Request, key f
 	c.forwards[key] = listener
 	// The client must know the port before the first connection comes.
 	_ = request.Reply(true, reply)
-	c.start(func() { c.acceptAll(ctx, listener, key.channelFor) })
+	c.start(func() {
+		err := c.acceptAll(ctx, listener, key.channelFor)
+		if ctx.Err() == nil && !errors.Is(err, net.ErrClosed) {
+			c.reportLostForward(err)
+		}
+	})
+}
+
+// reportLostForward also ends a connection that has no session. The protocol cannot say that a
+// forward has gone, so `ssh -N -R` would stay and do nothing.
+func (c *connection) reportLostForward(err error) {
+	if errors.Is(err, wire.ErrBroken) {
+		c.Warn("A forward from the guest has ended, as when the VM stops or is suspended. Connect again.")
+	} else {
+		c.Warn("A forward from the guest has ended: " + Describe(err))
+	}
+	if c.sessions.Load() == 0 {
+		_ = c.client.Close()
+	}
 }
 
 func (c *connection) listen(ctx context.Context, key forwardKey) (*guestnet.Listener, error) {
@@ -109,30 +128,39 @@ func (k forwardKey) channelFor(from netip.AddrPort) (channelType string, payload
 	})
 }
 
-// forwardAgent returns the path of a socket in the guest that lasts as long as the connection.
+// forwardAgent returns the path of a socket in the guest that all sessions share. It opens a new
+// one if the last has gone, since the connection of a ControlMaster outlasts a restart of the VM.
 func (c *connection) forwardAgent(ctx context.Context) (string, error) {
+	c.agentMu.Lock()
+	defer c.agentMu.Unlock()
+	if c.agentPath != "" {
+		return c.agentPath, nil
+	}
 	path := "/tmp/ssh-agent-" + rand.Text()
 	listener, err := guestnet.Listen(ctx, c.Caller, c.VM, api.GuestAddress{Socket: path, User: c.user})
 	if err != nil {
 		return "", err
 	}
 	channelFor := func(netip.AddrPort) (string, []byte) { return "auth-agent@openssh.com", nil }
-	c.start(func() { c.acceptAll(ctx, listener, channelFor) })
+	c.agentPath = path
+	c.start(func() {
+		_ = c.acceptAll(ctx, listener, channelFor) // The next session gets a new socket.
+		c.agentMu.Lock()
+		defer c.agentMu.Unlock()
+		c.agentPath = ""
+	})
 	return path, nil
 }
 
-// acceptAll passes each connection on to the client, and closes the listener in the end.
+// acceptAll passes each connection on to the client, until it can accept no more. It closes the listener.
 func (c *connection) acceptAll(
 	ctx context.Context, listener *guestnet.Listener, channelFor func(from netip.AddrPort) (string, []byte),
-) {
+) error {
 	defer listener.Close()
 	for {
 		conn, from, err := listener.Accept(ctx)
 		if err != nil {
-			if ctx.Err() == nil && !errors.Is(err, net.ErrClosed) {
-				c.Warn("A forward from the guest has ended: " + Describe(err))
-			}
-			return
+			return err
 		}
 		started := c.startChannel(func() {
 			defer closeAndWait(conn)
