@@ -23,8 +23,10 @@ const (
 	defaultTimeoutS = 300
 	// baseTemplate is what the SDKs ask for when their caller names no template.
 	baseTemplate = "base"
-	defaultImage = "default"
-	maxForks     = 100
+	// gatewayTemplate is what they ask for instead if the option mcp is set.
+	gatewayTemplate = "mcp-gateway"
+	defaultImage    = "default"
+	maxForks        = 100
 	// maxMetadataSize keeps a list of sandboxes, which has the metadata of each, small.
 	maxMetadataSize = 64 << 10
 )
@@ -118,7 +120,8 @@ func (r createRequest) check() error {
 		return errNotCovered("volume mounts")
 	case r.IAM != nil:
 		return errNotCovered("workload identity")
-	case r.MCP != nil:
+	case r.MCP != nil && r.TemplateID == gatewayTemplate:
+		// The SDK starts the gateway by a command, so it works in a template that has the program.
 		return errNotCovered("the MCP gateway")
 	}
 	return nil

@@ -154,16 +154,16 @@ func TestASandboxIsOnlyItsOwners(t *testing.T) {
 func TestRefusalsLeaveNoVM(t *testing.T) {
 	s := newSite(t, "[profiles.sandbox]\nnetwork = 'none'\ndeny = ['vm_stop']")
 	for body, status := range map[string]int{
-		`{"timeout": 7200}`:                         http.StatusForbidden,
-		`{"autoPause": true}`:                       http.StatusForbidden,
-		`{"mcp": {}}`:                               http.StatusNotImplemented,
-		`{"templateID": "e2b-snapshot-gone"}`:       http.StatusNotFound,
-		`{"timeout": -1}`:                           http.StatusBadRequest,
-		`{"timeout": "long"}`:                       http.StatusBadRequest,
-		`{"envVars": {"A=B": "c"}}`:                 http.StatusBadRequest,
-		`{"volumeMounts": [{"name": "a"}]}`:         http.StatusNotImplemented,
-		`{"network": {"dnsServers": []}}`:           http.StatusNotImplemented,
-		`{"network": {"denyOut": ["203.0.113.1"]}}`: http.StatusNotImplemented,
+		`{"timeout": 7200}`:                                               http.StatusForbidden,
+		`{"autoPause": true}`:                                             http.StatusForbidden,
+		`{"mcp": {}, "templateID": "mcp-gateway"}`:                        http.StatusNotImplemented,
+		`{"templateID": "e2b-snapshot-gone"}`:                             http.StatusNotFound,
+		`{"timeout": -1}`:                                                 http.StatusBadRequest,
+		`{"timeout": "long"}`:                                             http.StatusBadRequest,
+		`{"envVars": {"A=B": "c"}}`:                                       http.StatusBadRequest,
+		`{"volumeMounts": [{"name": "a"}]}`:                               http.StatusNotImplemented,
+		`{"network": {"dnsServers": []}}`:                                 http.StatusNotImplemented,
+		`{"network": {"denyOut": ["203.0.113.1"]}}`:                       http.StatusNotImplemented,
 		`{"network": {"denyOut": ["0.0.0.0/0"], "allowOut": ["a.test"]}}`: http.StatusForbidden,
 	} {
 		refusal := rig.Decode[envd.ErrorBody](t, []byte(s.expect(status, "POST /sandboxes", body).body))
