@@ -21,11 +21,37 @@ import (
 func Call[Args, Result any](
 	ctx context.Context, c *Client, operation api.Operation[Args, Result], args Args,
 ) (Result, error) {
-	var none Result
 	answer, err := c.call(ctx, operation.Name(), args)
 	if err != nil {
+		var none Result
 		return none, err
 	}
+	return resultOf(ctx, c, operation, answer)
+}
+
+// Streams are the input and output of an operation. Each may be nil.
+type Streams struct {
+	Stdin          io.Reader
+	Stdout, Stderr io.Writer
+}
+
+// Stream is [Call] for an operation that reads or writes more than its arguments and result:
+// secret_set reads its value, file_copy a tar, and job_get writes a job's output until that job ends.
+func Stream[Args, Result any](
+	ctx context.Context, c *Client, operation api.Operation[Args, Result], args Args, streams Streams,
+) (Result, error) {
+	answer, err := c.callOnStream(ctx, operation.Name(), args, streams)
+	if err != nil {
+		var none Result
+		return none, err
+	}
+	return resultOf(ctx, c, operation, answer)
+}
+
+// resultOf returns the result in an answer, or else waits for the job that the answer names.
+func resultOf[Args, Result any](
+	ctx context.Context, c *Client, operation api.Operation[Args, Result], answer json.RawMessage,
+) (Result, error) {
 	job := pendingJob(answer)
 	if job == "" {
 		return decode[Result](answer)
@@ -59,7 +85,7 @@ func (c *Client) call(ctx context.Context, name string, args any) (json.RawMessa
 	hasOutput := []api.Named{api.VMExec, api.VMRun, api.FileRead, api.VMDiff, api.JobGet}
 	isThis := func(operation api.Named) bool { return operation.Name() == name }
 	if watcherOf(ctx) != nil && !slices.ContainsFunc(hasOutput, isThis) {
-		return c.callOnStream(ctx, name, args)
+		return c.callOnStream(ctx, name, args, Streams{})
 	}
 
 	encoded, err := encode(args)

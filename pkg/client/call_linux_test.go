@@ -45,6 +45,16 @@ func TestResultsAreThoseOfTheAPI(t *testing.T) {
 
 	_, err = client.Call(ctx, c, api.FileRead, api.FileReadArgs{Name: "box", Path: "/\xff"})
 	rig.Equal(t, "a path that is not UTF-8", codeOf(err), api.CodeInvalidArgument)
+
+	secret := api.SecretSetArgs{SecretArg: api.SecretArg{Name: "KEY"}, Hosts: []string{"example.test"}}
+	_, err = client.Stream(ctx, c, api.SecretSet, secret, client.Streams{Stdin: strings.NewReader("a long value")})
+	rig.Must(t, err)
+	job, err := client.Start(ctx, c, api.VMExec, execArgs(vm, "echo followed"))
+	rig.Must(t, err)
+	var output strings.Builder
+	ended, err := client.Stream(ctx, c, api.JobGet, api.JobGetArgs{Job: job}, client.Streams{Stdout: &output})
+	rig.Must(t, err)
+	rig.Equal(t, "a job's output and state", output.String()+string(ended.State), "followed\nfinished")
 }
 
 func TestAChildWithAProfileServesAnAgent(t *testing.T) {
@@ -60,8 +70,13 @@ func TestAChildWithAProfileServesAnAgent(t *testing.T) {
 
 	const noInput = "network = 'none'\n[profiles.mute]\nextends = 'sandbox'\ndeny = ['job_input']\n"
 	rig.Must(t, os.WriteFile(os.Getenv("MIRAGE_HOME")+"/config.toml", []byte(noInput), 0o600))
-	_, err = open(t, client.Options{Program: self(t), Profile: "mute"}).TempVM(t.Context(), api.RunArgs{})
-	rig.Equal(t, "without job_input", codeOf(err), api.CodeDenied)
+	mute := tempVM(t, open(t, client.Options{Program: self(t), Profile: "mute"}))
+	cmd := mute.Command(t.Context(), "cat")
+	rig.Must(t, cmd.Run())
+	rig.Equal(t, "a signal without job_input", codeOf(cmd.Signal("SIGINT")), api.CodeDenied)
+	cmd = mute.Command(t.Context(), "cat")
+	cmd.Stdin = strings.NewReader("unseen")
+	rig.Equal(t, "input without job_input", codeOf(cmd.Run()), api.CodeDenied)
 
 	_, err = client.Open(t.Context(), client.Options{Program: self(t), Profile: "misspelt"})
 	rig.Contains(t, err.Error(), `profile "misspelt"`)
@@ -134,7 +149,9 @@ func TestATempVMEnds(t *testing.T) {
 		rig.Must(t, err)
 		rig.Equal(t, "the fork's file", sh(t, fork.VM, "cat /state"), "kept\n")
 		_, err = client.Call(t.Context(), c, api.VMSnapshot, api.SnapshotArgs{Name: vm.Name})
-		rig.Equal(t, "a snapshot", codeOf(err), api.CodeWrongState)
+		rig.Contains(t, hintOf(err), "forks")
+		_, err = client.Call(t.Context(), c, api.VMRevert, api.RevertArgs{Name: vm.Name})
+		rig.Contains(t, hintOf(err), "forks")
 
 		rig.Must(t, vm.Close())
 		rig.Must(t, vm.Close())

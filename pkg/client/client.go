@@ -2,8 +2,11 @@ package client
 
 import (
 	"context"
+	"crypto/tls"
 	"encoding/json"
+	"errors"
 	"io"
+	"net"
 	"net/http"
 	"net/url"
 	"os"
@@ -20,6 +23,9 @@ type Options struct {
 	URL string
 	// Token is the server's bearer token or a JWT. It decides what the client may do there.
 	Token string
+	// TokenFile, if set, holds the token instead. It is read for each call, so that another
+	// program can replace a token before it expires.
+	TokenFile string
 	// HTTPClient reaches the server. The default is [http.DefaultClient].
 	// Its Timeout, if it has one, also ends long commands and temporary VMs.
 	HTTPClient *http.Client
@@ -32,17 +38,21 @@ type Options struct {
 	Env []string
 }
 
-// FromEnv returns the options that the variables MIRAGE_URL and MIRAGE_TOKEN give.
+// FromEnv returns the options that the variables MIRAGE_URL, MIRAGE_TOKEN and MIRAGE_TOKEN_FILE give.
 // Without those it chooses this machine, so one program runs both ways.
 func FromEnv() Options {
-	return Options{URL: os.Getenv("MIRAGE_URL"), Token: os.Getenv("MIRAGE_TOKEN")}
+	return Options{
+		URL:       os.Getenv("MIRAGE_URL"),
+		Token:     os.Getenv("MIRAGE_TOKEN"),
+		TokenFile: os.Getenv("MIRAGE_TOKEN_FILE"),
+	}
 }
 
 // Client is a connection to Mirage. Many goroutines may use it at once.
 type Client struct {
-	url   string
-	token string
-	http  *http.Client
+	url              string
+	token, tokenFile string
+	http             *http.Client
 	// child is nil for a server.
 	child *child
 
@@ -54,7 +64,12 @@ type Client struct {
 // Open returns a client, which the caller closes. ctx limits only the opening.
 // A server is not contacted until the first call.
 func Open(ctx context.Context, options Options) (*Client, error) {
-	c := &Client{url: strings.TrimRight(options.URL, "/"), token: options.Token, http: options.HTTPClient}
+	c := &Client{
+		url:       strings.TrimRight(options.URL, "/"),
+		token:     options.Token,
+		tokenFile: options.TokenFile,
+		http:      options.HTTPClient,
+	}
 	if options.URL == "" {
 		started, err := startChild(ctx, options)
 		if err != nil {
@@ -86,7 +101,7 @@ func checkServerOptions(options Options) error {
 }
 
 // Close cancels the calls under way, which ends their commands and temporary VMs.
-// Other VMs and background jobs go on.
+// Other VMs go on, and so do jobs, also that of a [Call] which has taken over 50 s.
 func (c *Client) Close() error {
 	c.end()
 	if c.child != nil {
@@ -119,18 +134,35 @@ func (c *Client) post(
 	}
 	request.Header.Set("Content-Type", bodyType)
 	request.Header.Set("Accept", answerType)
-	if c.token != "" {
-		request.Header.Set("Authorization", "Bearer "+c.token)
+	if err := c.authorize(request); err != nil {
+		return nil, err
 	}
 	response, err := c.http.Do(request)
 	if err != nil {
-		return nil, brokenOff(ctx, err)
+		return nil, unanswered(ctx, err)
 	}
 	if response.StatusCode == http.StatusOK || response.StatusCode == http.StatusAccepted {
 		return response.Body, nil
 	}
 	defer response.Body.Close()
 	return nil, refusal(response)
+}
+
+func (c *Client) authorize(request *http.Request) error {
+	token := c.token
+	if c.tokenFile != "" {
+		content, err := os.ReadFile(c.tokenFile)
+		if err != nil {
+			// The cause is not wrapped, since an FS would then report it as about a file of the VM's.
+			return api.NewError(api.CodeDenied, "read the token: %s", err.Error()).
+				WithHint("Check TokenFile or MIRAGE_TOKEN_FILE.")
+		}
+		token = string(content)
+	}
+	if token = strings.TrimSpace(token); token != "" {
+		request.Header.Set("Authorization", "Bearer "+token)
+	}
+	return nil
 }
 
 // refusal returns the error in an answer, which may be that of a proxy and not Mirage's.
@@ -153,11 +185,32 @@ func refusal(response *http.Response) *api.Error {
 	return api.NewError(code, format, response.Status, strings.TrimSpace(string(body))).WithHint("%s", hint)
 }
 
+// unanswered tells a request that was never sent from one that may have had its effect.
+func unanswered(ctx context.Context, err error) *api.Error {
+	network, isNetwork := errors.AsType[*net.OpError](err)
+	_, isUntrusted := errors.AsType[*tls.CertificateVerificationError](err)
+	var hint string
+	switch {
+	case ctx.Err() != nil:
+		return brokenOff(ctx, err)
+	case isNetwork && network.Op == "dial":
+		hint = "Check the URL, and that `mirage serve --http` runs there."
+	case isUntrusted:
+		hint = "Use a name that its certificate has, and trust the issuer with SSL_CERT_FILE or HTTPClient."
+	case errors.Is(err, http.ErrSchemeMismatch):
+		hint = "Begin the URL with http://, or give the server a certificate."
+	default:
+		return brokenOff(ctx, err)
+	}
+	return api.NewError(api.CodeUnavailable, "cannot reach Mirage: %w", err).WithHint("%s", hint)
+}
+
 // brokenOff explains a call that got no complete answer.
 func brokenOff(ctx context.Context, err error) *api.Error {
 	if ctx.Err() == nil {
-		return api.NewError(api.CodeUnavailable, "no complete answer from Mirage: %w", err).
-			WithHint("The call may have had its effect. Check the connection, and the VM's state.")
+		cut := api.NewError(api.CodeUnavailable, "no complete answer from Mirage: %w", err)
+		cut.Retryable = false // the command would run twice
+		return cut.WithHint("The call may have had its effect. Check the connection, and the VM's state.")
 	}
 	cause := context.Cause(ctx)
 	if ours, ok := cause.(*api.Error); ok { //nolint:errorlint // This package gives its causes unwrapped.

@@ -41,6 +41,13 @@ func codeOf(err error) api.Code {
 	return api.Code(fmt.Sprintf("no code in %v", err))
 }
 
+func hintOf(err error) string {
+	if known, ok := errors.AsType[*api.Error](err); ok {
+		return known.Hint
+	}
+	return fmt.Sprintf("no hint in %v", err)
+}
+
 // answering returns the client of a server that has one answer for each operation.
 func answering(t *testing.T, status int, answers map[string]string) *client.Client {
 	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
@@ -183,4 +190,53 @@ func TestAFileThatIsCutShortIsAnError(t *testing.T) {
 	c := answering(t, http.StatusOK, map[string]string{"file_read": `{"stdout":"aGk="}`})
 	_, err := c.VM("box").FS(t.Context(), "/").ReadFile("file")
 	rig.Equal(t, "code", codeOf(err), api.CodeUnavailable)
+}
+
+func TestARenewedTokenIsUsed(t *testing.T) {
+	server := httptest.NewTLSServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		_, _ = fmt.Fprintf(w, `{"stdout":%q,"exit_code":0}`, r.Header.Get("Authorization"))
+	}))
+	defer server.Close()
+	file := filepath.Join(t.TempDir(), "token")
+	c := open(t, client.Options{URL: server.URL, TokenFile: file, HTTPClient: server.Client()})
+	_, err := client.Call(t.Context(), c, api.VMRun, api.RunArgs{})
+	rig.Equal(t, "without the file", codeOf(err), api.CodeDenied)
+	for _, token := range []string{"first", "second"} {
+		rig.Must(t, os.WriteFile(file, []byte(token+"\n"), 0o600))
+		result, err := client.Call(t.Context(), c, api.VMRun, api.RunArgs{})
+		rig.Must(t, err)
+		rig.Equal(t, "the header", result.Stdout, "Bearer "+token)
+	}
+}
+
+func TestOnlyACallThatWasNotSentMayBeRepeated(t *testing.T) {
+	secure, plain, closed := httptest.NewTLSServer(nil), httptest.NewServer(nil), httptest.NewServer(nil)
+	defer secure.Close()
+	defer plain.Close()
+	closed.Close()
+	lostJob := answering(t, http.StatusAccepted, map[string]string{"vm_run": `{"job":"job-1","running":true}`})
+	for _, test := range []struct {
+		client    *client.Client
+		text      string
+		retryable bool
+	}{
+		{open(t, client.Options{URL: secure.URL}), "SSL_CERT_FILE", true},
+		{open(t, client.Options{URL: "https://" + plain.Listener.Addr().String()}), "with http://", true},
+		{open(t, client.Options{URL: closed.URL}), "runs there", true},
+		{answering(t, http.StatusOK, nil), "may have had its effect", false},
+		{lostJob, "wait for job-1", false},
+	} {
+		_, err := client.Call(t.Context(), test.client, api.VMRun, api.RunArgs{})
+		rig.Contains(t, err.Error()+hintOf(err), test.text)
+		failure, _ := errors.AsType[*api.Error](err)
+		rig.Equal(t, "retryable: "+test.text, failure.Retryable, test.retryable)
+	}
+}
+
+func TestArgumentsWithoutEffectAreRefused(t *testing.T) {
+	c := answering(t, http.StatusOK, nil)
+	args := api.RunArgs{CommandArgs: api.CommandArgs{User: "nobody"}}
+	_, err := c.TempVM(t.Context(), args)
+	rig.Equal(t, "a temporary VM", codeOf(err), api.CodeInvalidArgument)
+	rig.Equal(t, "a command", codeOf(c.Command(t.Context(), args, "id").Run()), api.CodeInvalidArgument)
 }

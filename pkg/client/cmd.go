@@ -46,7 +46,9 @@ type Cmd struct {
 	fresh *api.RunArgs
 
 	stream *stream
-	ended  chan outcome
+	// inputRefused is set if the command runs without a stream of input, and so takes no signal.
+	inputRefused error
+	ended        chan outcome
 	// ourEnds are the ends of pipes that this package uses, and callerEnds the others.
 	ourEnds    []io.Closer
 	callerEnds []io.Closer
@@ -63,7 +65,7 @@ func (vm *VM) Command(ctx context.Context, name string, args ...string) *Cmd {
 }
 
 // Command returns a command to run in a fresh VM, which is destroyed when the command ends.
-// vm shapes that VM. Of its CommandArgs only TimeoutS counts.
+// vm shapes that VM. Of its CommandArgs it may have only TimeoutS.
 func (c *Client) Command(ctx context.Context, vm api.RunArgs, name string, args ...string) *Cmd {
 	return &Cmd{Args: slices.Concat([]string{name}, args), ctx: ctx, client: c, fresh: &vm}
 }
@@ -131,9 +133,7 @@ func (c *Cmd) Start() error {
 	if c.stream != nil {
 		return errMisuse("the command has already been started")
 	}
-	operation, args := c.request()
-	stdin := c.Stdin
-	s, err := c.client.openStream(c.ctx, operation, args, func(s *stream) { s.sendInput(stdin) })
+	s, err := c.open()
 	if err != nil {
 		closeAll(c.ourEnds)
 		closeAll(c.callerEnds)
@@ -149,6 +149,29 @@ func (c *Cmd) Start() error {
 		ended <- outcome{answer, err}
 	}()
 	return nil
+}
+
+// open begins the command's call. That has a stream of input even without Stdin, to carry signals,
+// unless the caller's profile refuses one.
+func (c *Cmd) open() (*stream, error) {
+	if c.fresh != nil {
+		if err := checkOnlyTimeout(c.fresh.CommandArgs); err != nil {
+			return nil, err
+		}
+	}
+	operation, args := c.request()
+	stdin := c.Stdin
+	s, err := c.client.openStream(c.ctx, operation, args, func(s *stream) { s.sendInput(stdin) })
+	if stdin == nil && deniesInput(err) {
+		c.inputRefused = err
+		return c.client.openStream(c.ctx, operation, args, nil)
+	}
+	return s, err
+}
+
+func deniesInput(err error) bool {
+	refused, ok := errors.AsType[*api.Error](err)
+	return ok && refused.Code == api.CodeDenied && strings.Contains(refused.Message, api.JobInput.Name())
 }
 
 // request returns the operation and the arguments of the command's call.
@@ -201,7 +224,7 @@ func decodeRun(answer json.RawMessage) (*api.RunResult, error) {
 }
 
 // Signal sends the command a signal by its name, such as SIGTERM, since the guest's numbers may
-// not be this system's. The guest ignores a name that it does not know.
+// not be this system's. A name that Mirage does not know ends the command, and Wait reports it.
 // A signal travels behind any input that the command has yet to read, as the end of ctx does not.
 func (c *Cmd) Signal(name string) error { return c.send(api.StreamInput{Signal: name}) }
 
@@ -211,6 +234,9 @@ func (c *Cmd) Resize(size api.TerminalSize) error { return c.send(api.StreamInpu
 func (c *Cmd) send(input api.StreamInput) error {
 	if c.stream == nil {
 		return errMisuse("the command has not been started")
+	}
+	if c.inputRefused != nil {
+		return c.inputRefused
 	}
 	if c.stream.ctx.Err() != nil || c.stream.send(input) != nil {
 		return api.NewError(api.CodeWrongState, "%w", os.ErrProcessDone)

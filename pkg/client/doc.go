@@ -7,7 +7,7 @@
 //
 // There are four things to do with a [Client]:
 //
-//   - [Call] runs any operation of package [api], and waits for its result.
+//   - [Call] runs any operation of package [api], and waits for its result. [Stream] adds input and output.
 //   - [Client.Command] and [VM.Command] run commands, in the manner of [os/exec].
 //   - [VM.FS] reads a VM's files as an [io/fs.FS], and [VM.WriteFile] writes one.
 //   - [Client.TempVM] starts a VM that cannot outlive this process. Package

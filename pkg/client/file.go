@@ -145,7 +145,7 @@ func (f *folder) fetchPage() (err error) {
 		return err
 	}
 	// On a stream, a page is not cut to the size that suits a model.
-	answer, err := f.fs.vm.Client.callOnStream(f.fs.ctx, api.FileList.Name(), args)
+	answer, err := f.fs.vm.Client.callOnStream(f.fs.ctx, api.FileList.Name(), args, Streams{})
 	if err != nil {
 		return err
 	}

@@ -15,16 +15,16 @@ import (
 
 // WriteFile creates or replaces a file with all that content holds, and makes any missing folders.
 // If content or the connection fails, the file stays as it was. With a perm of zero, a file
-// keeps its permissions and a new one gets 0644.
+// keeps its permissions and a new one gets 0644. Only the nine bits of [fs.ModePerm] count.
 func (vm *VM) WriteFile(ctx context.Context, name string, content io.Reader, perm fs.FileMode) error {
 	args := api.FileWriteArgs{Name: vm.Name, Path: name}
 	if perm != 0 {
 		args.Mode = fmt.Sprintf("%03o", uint32(perm.Perm()))
 	}
-	s, err := vm.Client.openStream(ctx, api.FileWrite.Name(), args, func(s *stream) { s.sendInput(content) })
-	if err == nil {
-		_, err = s.finish(io.Discard, io.Discard)
+	if content == nil {
+		content = strings.NewReader("")
 	}
+	_, err := Stream(ctx, vm.Client, api.FileWrite, args, Streams{Stdin: content})
 	return pathError("write", name, err)
 }
 

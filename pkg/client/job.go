@@ -3,6 +3,7 @@ package client
 import (
 	"context"
 	"encoding/json"
+	"errors"
 	"strings"
 	"time"
 	"unicode/utf8"
@@ -41,7 +42,7 @@ func Wait[Args, Result any](
 	ended, err := c.awaitJob(ctx, job)
 	switch {
 	case err != nil:
-		return none, err
+		return none, errWait(job, err)
 	case ended.Tool != operation.Name():
 		const format = "%s is a call of %s, and not of %s"
 		return none, api.NewError(api.CodeInvalidArgument, format, job, ended.Tool, operation)
@@ -57,10 +58,24 @@ func Wait[Args, Result any](
 	if command := commandOf(&result); command != nil {
 		command.Notices = ended.Notices
 		if err := c.addOutput(ctx, job, command); err != nil {
-			return none, err
+			return none, errWait(job, err)
 		}
 	}
 	return result, nil
+}
+
+// errWait names the job, whose id the caller of Call has no other way to learn. To repeat that
+// call would start a second one.
+func errWait(job string, err error) error {
+	cause, ok := errors.AsType[*api.Error](err)
+	if !ok {
+		return err
+	}
+	named := api.NewError(cause.Code, "wait for %s: %w", job, cause)
+	named.Hint = cause.Hint
+	named.Approval = cause.Approval
+	named.Retryable = false
+	return named
 }
 
 func isBackground(args any) bool {

@@ -70,13 +70,17 @@ func (s *stream) probeUntil(answered <-chan struct{}) {
 	}
 }
 
-// callOnStream returns the answer of a call that has neither input nor output.
-func (c *Client) callOnStream(ctx context.Context, name string, args any) (json.RawMessage, error) {
-	s, err := c.openStream(ctx, name, args, nil)
+// callOnStream runs a call to its end, and returns its answer.
+func (c *Client) callOnStream(ctx context.Context, name string, args any, streams Streams) (json.RawMessage, error) {
+	var feed func(*stream)
+	if streams.Stdin != nil {
+		feed = func(s *stream) { s.sendInput(streams.Stdin) }
+	}
+	s, err := c.openStream(ctx, name, args, feed)
 	if err != nil {
 		return nil, err
 	}
-	return s.finish(io.Discard, io.Discard)
+	return s.finish(orDiscard(streams.Stdout), orDiscard(streams.Stderr))
 }
 
 // close cancels the call, unless it has ended.

@@ -3,6 +3,7 @@ package client
 import (
 	"context"
 	"io"
+	"reflect"
 	"strings"
 	"sync"
 	"time"
@@ -29,13 +30,16 @@ type TempVM struct {
 }
 
 // TempVM starts a VM that runs no command of its own, so its image needs no shell. It starts warm,
-// as that of a vm_run does. args shape it; of their CommandArgs only TimeoutS counts, which
+// as that of a vm_run does. args shape it; of their CommandArgs they may have only TimeoutS, which
 // limits its life and by default does not.
 //
 // ctx limits only the start. On a server, the ttl of the caller's profile also ends the VM.
 func (c *Client) TempVM(ctx context.Context, args api.RunArgs) (*TempVM, error) {
+	if err := checkOnlyTimeout(args.CommandArgs); err != nil {
+		return nil, err
+	}
 	args.Hold = true
-	args.CommandArgs = api.CommandArgs{TimeoutS: orNoTimeout(args.TimeoutS)}
+	args.TimeoutS = orNoTimeout(args.TimeoutS)
 	life, abandon := context.WithCancel(context.WithoutCancel(ctx))
 	stop := context.AfterFunc(ctx, abandon)
 	s, name, err := c.hold(life, args)
@@ -89,6 +93,16 @@ func (c *Client) hold(ctx context.Context, args api.RunArgs) (*stream, string, e
 // Close makes the copies of CopyOut, destroys the VM, and returns when it is gone.
 // A VM that has ended before is no error, unless it has taken copies or workspace changes with it.
 func (vm *TempVM) Close() error { return vm.close() }
+
+// checkOnlyTimeout refuses what would have no effect, such as a User, after which commands would run as root.
+func checkOnlyTimeout(args api.CommandArgs) error {
+	args.TimeoutS = nil
+	if !reflect.ValueOf(args).IsZero() {
+		return errMisuse("the RunArgs of a VM have CommandArgs other than TimeoutS").
+			WithHint("Set Env, Dir, User and the like on each Cmd.")
+	}
+	return nil
+}
 
 func orNoTimeout(seconds *float64) *float64 {
 	if seconds == nil {

@@ -18,7 +18,7 @@ import (
 // VM returns a running VM that is destroyed when the test ends, even if its process is killed.
 // It fails the test if there can be none. See [client.Client.TempVM] for args.
 //
-// The VM is on the server that MIRAGE_URL and MIRAGE_TOKEN give, or else on this machine.
+// The VM is on the server that [client.FromEnv] gives, or else on this machine.
 func VM(t testing.TB, args api.RunArgs) *client.VM {
 	t.Helper()
 	c, err := client.Open(t.Context(), client.FromEnv())

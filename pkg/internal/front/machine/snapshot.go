@@ -46,7 +46,7 @@ func CheckCanSnapshot(v *store.VM, count int, name string) error {
 		return brokenError(v)
 	case v.Role != store.Kept:
 		return errdefs.New(api.CodeWrongState, "%s ends with its command, and its snapshots would too", v.Name).
-			WithHint("Keep a copy with `mirage clone %s NAME` (vm_clone).", v.Name)
+			WithHint("%s", InsteadOfSnapshots(v))
 	case count >= MaxSnapshots:
 		return errdefs.New(api.CodeLimitExceeded, "%s has %d snapshots, which is the most", v.Name, count).
 			WithHint("Delete some with `mirage snapshots rm` (snapshot_delete).")
@@ -100,4 +100,10 @@ func (s *Service) RemoveSnapshot(
 			WithHint("The trash needs a little room. To delete it for good, pass --purge (purge).")
 	}
 	return item, err
+}
+
+// InsteadOfSnapshots is the hint for the VM of a run, which has none.
+func InsteadOfSnapshots(v *store.VM) string {
+	return "Keep a copy with `mirage clone " + v.Name + " NAME` (vm_clone), which can have snapshots. " +
+		"Or leave this VM as it is, and try things in forks of it: `mirage run " + v.Name + "` (vm_run)."
 }

@@ -50,6 +50,9 @@ func resolveRevert(_ context.Context, c *Call, args *api.RevertArgs) (revertPlan
 	}
 	plan := revertPlan{vmPlan: onVM}
 	if err := plan.findTarget(v); err != nil {
+		if v.Role != store.Kept {
+			err = errdefs.From(err).WithHint("The VM of a run has no snapshots. %s", machine.InsteadOfSnapshots(v))
+		}
 		return plan, err
 	}
 	if !args.Undo {

@@ -70,14 +70,16 @@ func resolveRun(_ context.Context, c *Call, args *api.RunArgs) (runPlan, error) 
 	if err := checkCommand(args.CommandArgs); err != nil {
 		return plan, err
 	}
-	if err := planInput(c, &plan.Needs, args.CommandArgs); err != nil {
-		return plan, err
-	}
-
 	if err := checkHold(*args, c.Streams); err != nil {
 		return plan, err
 	}
 	plan.hold = args.Hold
+	// The input of a hold is dropped, and never reaches the guest.
+	if !plan.hold {
+		if err := planInput(c, &plan.Needs, args.CommandArgs); err != nil {
+			return plan, err
+		}
+	}
 
 	if args.UseEntrypoint && args.Command != "" {
 		return plan, errdefs.New(api.CodeInvalidArgument, "an ENTRYPOINT takes words, and not a line for the shell").
