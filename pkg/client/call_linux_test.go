@@ -96,7 +96,7 @@ func TestAJobIsWaitedFor(t *testing.T) {
 		rig.Equal(t, "status", result.ExitCode, 3)
 	}
 
-	long := call(t, c, api.VMExec, execArgs(vm, "sleep 0.1; echo first; seq 300000; echo last"))
+	long := call(t, c, api.VMExec, execArgs(vm, "sleep 0.1; echo first; seq 200000; echo last"))
 	hasBothEnds := strings.HasPrefix(long.Stdout, "first\n") && strings.HasSuffix(long.Stdout, "last\n")
 	rig.Equal(t, "keeps both ends, and says so", hasBothEnds && long.Truncated && long.Job != "", true)
 

@@ -174,6 +174,8 @@ func refusal(response *http.Response) *api.Error {
 	}
 	code, hint := api.CodeUnavailable, "Check the server and any proxy before it."
 	switch response.StatusCode {
+	case http.StatusBadRequest:
+		code, hint = api.CodeInvalidArgument, "Check the URL, and whether it should begin with https://."
 	case http.StatusUnauthorized, http.StatusForbidden:
 		code, hint = api.CodeDenied, "Check the token and the URL."
 	case http.StatusNotFound:

@@ -156,6 +156,7 @@ func TestAJobIsCancelledAlthoughItsIDCameLate(t *testing.T) {
 
 func TestAProxysRefusalGetsACode(t *testing.T) {
 	for status, want := range map[int]api.Code{
+		http.StatusBadRequest:      api.CodeInvalidArgument,
 		http.StatusUnauthorized:    api.CodeDenied,
 		http.StatusNotFound:        api.CodeUnsupported,
 		http.StatusTooManyRequests: api.CodeLimitExceeded,

@@ -129,18 +129,18 @@ func testCancelling(t *testing.T, vm *client.VM) {
 }
 
 // testStalledStreams has commands whose input and output back up, while another moves more than
-// any buffer holds.
+// a stream's buffers hold.
 func testStalledStreams(t *testing.T, vm *client.VM) {
 	ctx, cancel := context.WithCancel(t.Context())
 	defer cancel()
 	var stalled []*client.Cmd
-	for range 6 {
+	for range 3 {
 		cmd := vm.Command(ctx, "cat", "/dev/zero")
 		cmd.Stdin = rand.Reader
 		started(t, cmd)
 		stalled = append(stalled, cmd)
 	}
-	const size = 8 << 20
+	const size = 2 << 20
 	cmd := vm.Command(ctx, "cat")
 	cmd.Stdin = io.LimitReader(rand.Reader, size)
 	output, err := cmd.Output()

@@ -20,6 +20,11 @@ func TestFilesKeepTheContractOfIOFS(t *testing.T) {
 	vm := tempVM(t, remote(t, time.Hour))
 	sh(t, vm, `mkdir -p /t/a/b /t/empty; cd /t; printf hi >'a/b/x y'; : >a.txt; ln -s 'a/b/x y' link`)
 	rig.Must(t, fstest.TestFS(vm.FS(t.Context(), "/t"), "a/b/x y", "a.txt", "empty", "link"))
+
+	sh(t, vm, "mkdir /many; cd /many; seq 1001 | xargs touch")
+	entries, err := vm.FS(t.Context(), "/").ReadDir("many")
+	rig.Must(t, err)
+	rig.Equal(t, "the entries of two pages", len(entries), 1001)
 }
 
 func TestLinksAndErrors(t *testing.T) {
@@ -55,11 +60,11 @@ func TestLinksAndErrors(t *testing.T) {
 	rig.Equal(t, "a file as a link", errors.Is(err, fs.ErrInvalid), true)
 }
 
-func TestLargeFilesAndFolders(t *testing.T) {
+func TestLargeFiles(t *testing.T) {
 	bothWays(t, func(t *testing.T, c *client.Client) {
 		vm := tempVM(t, c)
 		files := vm.FS(t.Context(), "/")
-		content := make([]byte, 3<<20)
+		content := make([]byte, 1<<20+1)
 		rand.Read(content)
 		rig.Must(t, vm.WriteFile(t.Context(), "/new/large", bytes.NewReader(content), 0o600))
 
@@ -70,10 +75,5 @@ func TestLargeFilesAndFolders(t *testing.T) {
 		rig.Must(t, err)
 		rig.Equal(t, "the content is the first", bytes.Equal(read, content), true)
 		rig.Equal(t, "mode", sh(t, vm, "stat -c %a /new/large"), "600\n")
-
-		sh(t, vm, "mkdir /many; cd /many; seq 2100 | xargs touch")
-		entries, err := files.ReadDir("many")
-		rig.Must(t, err)
-		rig.Equal(t, "entries", len(entries), 2100)
 	})
 }

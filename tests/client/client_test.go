@@ -50,21 +50,7 @@ func buildSuite(t *testing.T) string {
 // serve starts a server, and returns the variables that lead a sandboxed client to it.
 func serve(t *testing.T, home *rig.Home) []string {
 	token := strings.TrimSpace(home.Run("mcp", "token", "ci", "--profile", "sandbox"))
-	server := home.Command("serve", "--http", "0")
-	stderr, err := server.StderrPipe()
-	rig.Must(t, err)
-	rig.Must(t, server.Start())
-	t.Cleanup(func() {
-		_ = server.Process.Signal(syscall.SIGTERM) // it may have failed
-		_ = server.Wait()
-	})
-	for lines := bufio.NewScanner(stderr); lines.Scan(); {
-		if _, url, found := strings.Cut(lines.Text(), "listening on "); found {
-			return []string{"MIRAGE_URL=" + url, "MIRAGE_TOKEN=" + token}
-		}
-	}
-	t.Fatal("the server did not start")
-	return nil
+	return []string{"MIRAGE_URL=" + home.Serve("serve", "--http", "0"), "MIRAGE_TOKEN=" + token}
 }
 
 func TestFromAnotherModule(t *testing.T) {
@@ -77,7 +63,7 @@ func TestFromAnotherModule(t *testing.T) {
 	t.Run("local", func(t *testing.T) {
 		home := home.In(t)
 		env := append(home.Environ(), "PATH="+bin+":"+os.Getenv("PATH"))
-		runSuite(t, suite, env, "^(Example|TestA)", "ExampleVM_FS", "TestAForkServesAPage")
+		runSuite(t, suite, env, "^(Example|TestAFork)", "ExampleVM_FS", "TestAForkServesAPage")
 		killSuite(t, home, suite, env)
 		home.AwaitQuiet()
 	})
@@ -85,7 +71,7 @@ func TestFromAnotherModule(t *testing.T) {
 		home := home.In(t)
 		// With no PATH, the suite cannot be using a Mirage of its own.
 		env := serve(t, home)
-		runSuite(t, suite, env, "^(Example|TestATerminal)", "ExampleVM_FS", "TestATerminal")
+		runSuite(t, suite, env, "^(ExampleVM_FS|TestATerminal)", "ExampleVM_FS", "TestATerminal")
 		killSuite(t, home, suite, env)
 	})
 }

@@ -121,7 +121,8 @@ func (g *Guard) fail(err error) {
 
 func (g *Guard) slowDown(perMinute int) {
 	g.w.Header().Set("Retry-After", strconv.Itoa(1+60/perMinute))
-	g.reject(g.w, http.StatusTooManyRequests,
-		errdefs.New(api.CodeLimitExceeded, "more than %d requests a minute", perMinute).
-			WithHint("Wait, then try again."))
+	err := errdefs.New(api.CodeLimitExceeded, "more than %d requests a minute", perMinute).
+		WithHint("Wait, then try again.")
+	err.Retryable = true
+	g.reject(g.w, http.StatusTooManyRequests, err)
 }

@@ -76,6 +76,11 @@ func (l stallListener) Accept() (net.Conn, error) {
 	if err != nil {
 		return nil, err
 	}
+	// A machine that vanishes closes nothing, and a stream's small heartbeats never fill the socket.
+	// The system would resend them for a quarter of an hour, and the client's VM would last as long.
+	if raw, err := conn.SyscallConn(); err == nil {
+		_ = raw.Control(func(fd uintptr) { _ = limitResending(int(fd), stallTimeout) }) // it may be closed
+	}
 	return stallConn{Conn: conn, tcp: conn}, nil
 }
 

@@ -48,24 +48,46 @@ func runUntilDetached(
 	// The command's end changes guest.VM, so the hand-over has a copy.
 	handOverGuest := *guest
 	handOverGuest.VM = new(*guest.VM)
-	ended := make(chan struct{})
+	started, ended := make(chan struct{}), make(chan struct{})
 	handedOver := make(chan bool, 1)
 	go func() {
-		select {
-		case <-c.Job.Detached():
-			handedOver <- c.Jobs.HandOver(ctx, &handOverGuest, c.Job, handed) == nil
-		case <-ended:
-			handedOver <- false
-		}
+		isDue := awaitHandOver(c.Job.Detached(), started, ended)
+		handedOver <- isDue && c.Jobs.HandOver(ctx, &handOverGuest, c.Job, handed) == nil
 	}()
 
+	describeCommand(c.Job, guest.VM.Name, args)
+	connection := connectCommand(c.Job, nil, args)
+	connection.streams.Started = func(pid int) {
+		c.Job.SetPID(pid)
+		close(started)
+	}
 	// The guest ends this stream when the supervisor opens its own.
-	result, err := runCommand(ctx, c, guest, args)
+	result, err := execute(ctx, c, guest, args, connection.streams)
+	if err == nil {
+		connection.fill(&result)
+	}
 	close(ended)
 	if <-handedOver {
 		return awaitSupervisor(ctx, c, guest)
 	}
 	return result, err
+}
+
+// awaitHandOver reports whether the call has become a job before its command ended. A slow wake-up
+// can make it one before the guest has the command, which the supervisor would then report as lost.
+func awaitHandOver(detached, started, ended <-chan struct{}) bool {
+	select {
+	case <-detached:
+	case <-ended:
+		return false
+	}
+	select {
+	case <-started:
+	case <-time.After(5 * time.Second): // an older agent does not say that it has started
+	case <-ended:
+		return false
+	}
+	return true
 }
 
 // awaitSupervisor waits for a job that was handed over, so that the audit trail gets its

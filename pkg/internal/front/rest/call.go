@@ -15,6 +15,7 @@ import (
 
 	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
+	"github.com/mirage/mirage/pkg/internal/front/access/bearer"
 	"github.com/mirage/mirage/pkg/internal/front/op"
 	"github.com/mirage/mirage/pkg/internal/progress"
 )
@@ -65,11 +66,13 @@ func (s *Server) callWithStreams(e *exchange, req op.Request, input *bufio.Reade
 		e.body.source = e.r.Body
 		req.Streams.Stdin, req.Streams.Events = receiveInput(ctx, cancel, input)
 	}
-	go output.beat(ctx, s.Heartbeat)
+	// A stream may be a shell that is open for days, which must not outlive its token.
+	go output.beat(ctx, s.Heartbeat, func() error { return bearer.CheckRevoked(s.Home, e.client) })
 
 	result, err := s.Caller.Call(progress.With(ctx, output.sendProgress), req)
-	if cause := context.Cause(ctx); err != nil && errdefs.Is(cause, api.CodeInvalidArgument) {
-		err = cause // a bad line of input says more than that the call was cancelled
+	cause := context.Cause(ctx)
+	if err != nil && (errdefs.Is(cause, api.CodeInvalidArgument) || errdefs.Is(cause, api.CodeDenied)) {
+		err = cause // a bad line of input or a revoked token says more than that the call was cancelled
 	}
 	output.finish(result, err)
 }

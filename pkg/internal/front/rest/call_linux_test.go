@@ -6,8 +6,10 @@ import (
 	"io"
 	"net/http"
 	"net/http/httptest"
+	"os"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/front/op"
@@ -172,6 +174,15 @@ deny = ["job_input"]
 
 	s.expect(withInput(s, "image_import", `{"path":"-","stream":true,"image":"mine"}`),
 		http.StatusBadRequest, "only the command line")
+}
+
+func TestAStreamEndsWithItsToken(t *testing.T) {
+	s := serve(t, func(options *Options) { options.Heartbeat = 20 * time.Millisecond }, "")
+	shell := s.openStream("vm_run", `{"cold":true,"command":"echo ready; sh"}`)
+	shell.awaitStdout("ready")
+	rig.Must(t, os.Remove(s.Home.SettingsFile()))
+	rig.Contains(t, shell.lastLine(), `{"error":{"code":"denied"`, "revoked")
+	s.awaitIdle()
 }
 
 func TestAPictureIsAMember(t *testing.T) {

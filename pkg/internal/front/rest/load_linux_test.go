@@ -20,30 +20,25 @@ import (
 
 const clients = 200
 
+// Half of the clients share one token, and so its limits.
 func TestManyClientsAtOnce(t *testing.T) {
+	tokenOf := func(i int) string { return fmt.Sprint("client", min(i, clients/2)) }
 	var tokens strings.Builder
-	for i := range clients {
-		tokens.WriteString(tokenSetting(fmt.Sprint("client", i), "default"))
+	for i := range clients/2 + 1 {
+		tokens.WriteString(tokenSetting(tokenOf(i), "default"))
 	}
 	s := serve(t, nil, tokens.String())
 	s.startVM()
-	for name, tokenOf := range map[string]func(int) string{
-		"one token":   func(int) string { return "full" },
-		"many tokens": func(i int) string { return fmt.Sprint("client", i) },
-	} {
-		t.Run(name, func(t *testing.T) {
-			var running sync.WaitGroup
-			for i := range clients {
-				running.Go(func() {
-					if err := s.as(tokenOf(i)).work(i); err != nil {
-						t.Errorf("client %d: %v", i, err)
-					}
-				})
+	var running sync.WaitGroup
+	for i := range clients {
+		running.Go(func() {
+			if err := s.as(tokenOf(i)).work(i); err != nil {
+				t.Errorf("client %d: %v", i, err)
 			}
-			running.Wait()
-			s.in(t).awaitIdle()
 		})
 	}
+	running.Wait()
+	s.awaitIdle()
 }
 
 // work is what one of many clients does. Each kind of route gets a share of them.

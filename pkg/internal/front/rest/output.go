@@ -64,8 +64,8 @@ func (l *lineWriter) sendProgress(event progress.Event) {
 }
 
 // beat sends empty lines until ctx ends. They keep proxies from closing a quiet connection,
-// and they fail when the client has gone.
-func (l *lineWriter) beat(ctx context.Context, interval time.Duration) {
+// and they fail when the client has gone. An error of check, which comes before each, ends the call.
+func (l *lineWriter) beat(ctx context.Context, interval time.Duration, check func() error) {
 	defer panics.Log()
 	ticker := time.NewTicker(interval)
 	defer ticker.Stop()
@@ -74,6 +74,10 @@ func (l *lineWriter) beat(ctx context.Context, interval time.Duration) {
 		case <-ctx.Done():
 			return
 		case <-ticker.C:
+			if err := check(); err != nil {
+				l.cancel(err)
+				return
+			}
 			l.sendEmpty()
 		}
 	}

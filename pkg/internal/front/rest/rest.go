@@ -110,8 +110,9 @@ func (s *Server) serve(e *exchange, client op.Client) {
 	defer e.message.Release()
 
 	name := strings.TrimPrefix(e.r.URL.Path, prefix)
-	if parts := strings.Split(name, "/"); len(parts) == 3 && parts[0] == "vms" {
-		s.serveTransfer(e, parts[1], parts[2])
+	if below, isTransfer := strings.CutPrefix(name, "vms/"); isTransfer {
+		vmName, kind, _ := strings.Cut(below, "/")
+		s.serveTransfer(e, vmName, kind)
 		return
 	}
 	if _, err := s.find(client, name); err != nil {

@@ -5,6 +5,7 @@ import (
 	"maps"
 	"net/http"
 	"slices"
+	"strings"
 	"sync"
 
 	"github.com/google/jsonschema-go/jsonschema"
@@ -105,6 +106,10 @@ func (t transfer) request(e *exchange, tool op.Description, vmName string) (op.R
 				WithHint("Send the whole content as it is.")
 		}
 	}
+	if strings.HasPrefix(strings.ToLower(e.r.Header.Get("Content-Type")), "multipart/form-data") {
+		return op.Request{}, errdefs.New(api.CodeInvalidArgument, "the body is a form, and not the content itself").
+			WithHint("Send the bytes as the whole body, as `curl -T FILE` does.")
+	}
 	delete(members, "path")
 	members[t.pathArgument] = path
 	members["name"] = op.Encode(vmName)
@@ -123,7 +128,7 @@ func (s *Server) serveTransfer(e *exchange, vmName, kind string) {
 	}
 	if len(byMethod) == 0 {
 		e.fail(errdefs.New(api.CodeNotFound, "nothing is served at this path").
-			WithHint("A VM has /v1/vms/NAME/files and /v1/vms/NAME/tar."))
+			WithHint("A VM has /v1/vms/NAME/files?path=PATH and /v1/vms/NAME/tar?path=PATH."))
 		return
 	}
 	if !e.allowOnly(slices.Sorted(maps.Keys(byMethod))...) || !s.admit(e, http.NoBody) {

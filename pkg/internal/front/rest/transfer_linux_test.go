@@ -48,11 +48,13 @@ func TestTransfers(t *testing.T) {
 		get(s, "files?path=a&path=b", http.StatusBadRequest, "more than once")
 		get(s, "files?path=%ff", http.StatusBadRequest, "UTF-8")
 		get(s, "files?path=a&name=other", http.StatusBadRequest, "unknown parameter")
-		get(s, "folders?path=/", http.StatusNotFound)
+		get(s, "files/etc/hosts", http.StatusNotFound, "?path=")
 		put(s, "tar?path=/junk", strings.Repeat("junk", 1000), http.StatusBadRequest, "tar archive")
 		s.expect(s.request(http.MethodDelete, "/v1/vms/dev/files?path=a", nil), http.StatusMethodNotAllowed)
 		s.expect(s.request(http.MethodPut, "/v1/vms/dev/files?path=a", nil, "Content-Encoding", "gzip"),
 			http.StatusBadRequest)
+		s.expect(s.request(http.MethodPut, "/v1/vms/dev/files?path=a", nil, "Content-Type", "multipart/form-data; boundary=b"),
+			http.StatusBadRequest, "a form")
 		large := bytes.NewReader(make([]byte, 8<<20))
 		s.expect(s.request(http.MethodPut, "/v1/vms/other/files?path=a", large), http.StatusNotFound)
 	})

@@ -5,6 +5,8 @@ import (
 	"strings"
 	"time"
 
+	"github.com/mirage/mirage/pkg/api"
+	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/front/op"
 	"github.com/mirage/mirage/pkg/internal/hostfs"
 	"github.com/mirage/mirage/pkg/internal/state/config"
@@ -55,6 +57,20 @@ func Recheck(home store.Home, client op.Client) error {
 	}
 	if !valid {
 		return refuse("it has expired or been revoked")
+	}
+	return nil
+}
+
+// CheckRevoked is Recheck for a call that is under way, and refuses only a named token. A JWT
+// expires in the ordinary course of a long call, and a server keeps its own token until it ends.
+func CheckRevoked(home store.Home, client op.Client) error {
+	name, isStatic := strings.CutPrefix(client.Name, staticPrefix)
+	if !isStatic || name == ServerTokenName {
+		return nil
+	}
+	// Settings that cannot be read just now revoke nothing.
+	if err := Recheck(home, client); errdefs.Is(err, api.CodeDenied) {
+		return err
 	}
 	return nil
 }
