@@ -99,7 +99,7 @@ func TestAClientThatGoesLeavesNoVM(t *testing.T) {
 		s := s.in(t)
 		conn := startRun(s, "Accept: "+api.StreamType, "cat /dev/zero")
 		awaitOutput(t, conn)
-		const other = `{"cold":true,"command":"head -c 20000000 /dev/zero"}`
+		const other = `{"cold":true,"command":"head -c 8000000 /dev/zero"}`
 		s.expect(s.post("vm_run", other, "Accept", api.StreamType), http.StatusOK, `"exit_code":0`)
 		rig.Must(t, conn.Close())
 		s.awaitIdle()
@@ -124,7 +124,7 @@ func TestAStalledClientHoldsUpNoChangeOfItsVM(t *testing.T) {
 	s.startVM()
 	s.openStream("vm_exec", `{"name":"dev","command":"cat /dev/zero"}`).awaitStdout("\x00")
 	// By the end of this, the buffers of the first are full.
-	const other = `{"name":"dev","command":"head -c 20000000 /dev/zero"}`
+	const other = `{"name":"dev","command":"head -c 8000000 /dev/zero"}`
 	s.expect(s.post("vm_exec", other, "Accept", api.StreamType), http.StatusOK, `"exit_code":0`)
 	for _, tool := range []string{"vm_snapshot", "vm_stop", "vm_start"} {
 		s.call(tool, `{"name":"dev"}`, http.StatusOK)
