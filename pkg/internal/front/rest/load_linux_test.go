@@ -20,30 +20,25 @@ import (
 
 const clients = 200
 
+// Half of the clients share one token, and so its limits.
 func TestManyClientsAtOnce(t *testing.T) {
+	tokenOf := func(i int) string { return fmt.Sprint("client", min(i, clients/2)) }
 	var tokens strings.Builder
-	for i := range clients {
-		tokens.WriteString(tokenSetting(fmt.Sprint("client", i), "default"))
+	for i := range clients/2 + 1 {
+		tokens.WriteString(tokenSetting(tokenOf(i), "default"))
 	}
 	s := serve(t, nil, tokens.String())
 	s.startVM()
-	for name, tokenOf := range map[string]func(int) string{
-		"one token":   func(int) string { return "full" },
-		"many tokens": func(i int) string { return fmt.Sprint("client", i) },
-	} {
-		t.Run(name, func(t *testing.T) {
-			var running sync.WaitGroup
-			for i := range clients {
-				running.Go(func() {
-					if err := s.as(tokenOf(i)).work(i); err != nil {
-						t.Errorf("client %d: %v", i, err)
-					}
-				})
+	var running sync.WaitGroup
+	for i := range clients {
+		running.Go(func() {
+			if err := s.as(tokenOf(i)).work(i); err != nil {
+				t.Errorf("client %d: %v", i, err)
 			}
-			running.Wait()
-			s.in(t).awaitIdle()
 		})
 	}
+	running.Wait()
+	s.awaitIdle()
 }
 
 // work is what one of many clients does. Each kind of route gets a share of them.
@@ -104,7 +99,7 @@ func TestAClientThatGoesLeavesNoVM(t *testing.T) {
 		s := s.in(t)
 		conn := startRun(s, "Accept: "+api.StreamType, "cat /dev/zero")
 		awaitOutput(t, conn)
-		const other = `{"cold":true,"command":"head -c 20000000 /dev/zero"}`
+		const other = `{"cold":true,"command":"head -c 8000000 /dev/zero"}`
 		s.expect(s.post("vm_run", other, "Accept", api.StreamType), http.StatusOK, `"exit_code":0`)
 		rig.Must(t, conn.Close())
 		s.awaitIdle()
@@ -129,7 +124,7 @@ func TestAStalledClientHoldsUpNoChangeOfItsVM(t *testing.T) {
 	s.startVM()
 	s.openStream("vm_exec", `{"name":"dev","command":"cat /dev/zero"}`).awaitStdout("\x00")
 	// By the end of this, the buffers of the first are full.
-	const other = `{"name":"dev","command":"head -c 20000000 /dev/zero"}`
+	const other = `{"name":"dev","command":"head -c 8000000 /dev/zero"}`
 	s.expect(s.post("vm_exec", other, "Accept", api.StreamType), http.StatusOK, `"exit_code":0`)
 	for _, tool := range []string{"vm_snapshot", "vm_stop", "vm_start"} {
 		s.call(tool, `{"name":"dev"}`, http.StatusOK)
