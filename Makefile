@@ -75,9 +75,9 @@ NOT_ON_FAKE = $(filter-out $(shell go list $(ON_FAKE)),$(shell go list ./pkg/int
 # `make lint` has vetted the code. The tests themselves run with Go's usual collector.
 TEST := $(LESS_GC) go test -count=1 -vet=off -exec 'env -u GOGC'
 
-# Two packages at a time: each boots emulated guests, which take a core apiece.
+# Three packages at a time: an emulated guest takes a whole core, but one of them is usually waiting.
 test: setup build test-race
-	$(TEST) -p 2 -parallel 2 -timeout 25m $(NOT_ON_FAKE)
+	$(TEST) -p 3 -parallel 2 -timeout 25m $(NOT_ON_FAKE)
 
 # The race detector needs cgo.
 test-race: setup
