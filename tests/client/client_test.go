@@ -48,7 +48,7 @@ func buildSuite(t *testing.T) string {
 }
 
 // serve starts a server, and returns the variables that lead a sandboxed client to it.
-func serve(t *testing.T, home *rig.Home) []string {
+func serve(home *rig.Home) []string {
 	token := strings.TrimSpace(home.Run("mcp", "token", "ci", "--profile", "sandbox"))
 	return []string{"MIRAGE_URL=" + home.Serve("serve", "--http", "0"), "MIRAGE_TOKEN=" + token}
 }
@@ -70,7 +70,7 @@ func TestFromAnotherModule(t *testing.T) {
 	t.Run("on a server", func(t *testing.T) {
 		home := home.In(t)
 		// With no PATH, the suite cannot be using a Mirage of its own.
-		env := serve(t, home)
+		env := serve(home)
 		runSuite(t, suite, env, "^(ExampleVM_FS|TestATerminal)", "ExampleVM_FS", "TestATerminal")
 		killSuite(t, home, suite, env)
 	})
