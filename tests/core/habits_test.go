@@ -28,7 +28,7 @@ func TestHabitsFromOtherTools(t *testing.T) {
 	rig.Contains(t, h.Refused("invalid_argument", "run", "default", "ls", "--net", "none"), "come after --")
 	rig.Contains(t, h.Refused("invalid_argument", "run", "-v", "src/app:/app", "default"), "./src/app")
 	rig.Contains(t, h.Refused("not_found", "run", "deb"), "If deb is the command")
-	rig.Contains(t, h.Refused("invalid_argument", "ssh", "dev"), "[invalid_argument]\nDid you mean shell")
+	rig.Contains(t, h.Refused("invalid_argument", "console", "dev"), "[invalid_argument]\nDid you mean shell")
 
 	rig.Contains(t, h.Try("run", "--net", "none", "--allow", "example.com", "--", "true").Stderr, "add --net allowlist")
 

@@ -13,7 +13,7 @@ import (
 
 var (
 	quotedCommand = regexp.MustCompile("`mirage ([a-z][^`|\"\n]*)")
-	longFlag      = regexp.MustCompile(`^--([a-z-]+)`)
+	longFlag      = regexp.MustCompile(`^--([a-z0-9-]+)`)
 	lowerCaseWord = regexp.MustCompile(`^[a-z]+$`)
 )
 

@@ -17,6 +17,10 @@ import (
 // input, neither can wait for a VM that stands still.
 func (s *Service) SendEvent(ctx context.Context, j Job, event op.Event, wait time.Duration) error {
 	if !isHandedOver(j.Record) {
+		// A worker records the end before it closes its pipes, which would still take the event.
+		if j.State != api.JobRunning {
+			return job.NotRunning(j.ID)
+		}
 		ctx, cancel := context.WithTimeout(ctx, wait)
 		defer cancel()
 		return s.Folder.SendEvent(ctx, j.ID, event)

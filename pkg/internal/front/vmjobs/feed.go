@@ -20,6 +20,10 @@ import (
 // waits with its memory.
 func (s *Service) Feed(ctx context.Context, j Job, data []byte, last bool, wait time.Duration) (sent int, err error) {
 	if !isHandedOver(j.Record) {
+		// Its pipes outlast its end for a moment.
+		if j.State != api.JobRunning {
+			return 0, job.InputClosed(j.ID)
+		}
 		ctx, cancel := context.WithTimeout(ctx, wait)
 		defer cancel()
 		return s.Folder.Feed(ctx, j.ID, data, last)
