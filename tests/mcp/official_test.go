@@ -1,7 +1,6 @@
 package mcp
 
 import (
-	"bufio"
 	"io"
 	"log"
 	"net/http/httptest"
@@ -11,7 +10,6 @@ import (
 	"os/exec"
 	"path/filepath"
 	"strings"
-	"syscall"
 	"testing"
 
 	"github.com/google/go-containerregistry/pkg/registry"
@@ -54,25 +52,9 @@ func serveHTTP(t *testing.T, home *rig.Home) (address, token string) {
 
 func serveHTTPIn(t *testing.T, home *rig.Home, dir string) (address, token string) {
 	t.Helper()
-	cmd := home.Command("mcp", "--http", "0", "--toolsets", "all")
-	cmd.Dir = dir
-	stderr, err := cmd.StderrPipe()
-	rig.Must(t, err)
-	rig.Must(t, cmd.Start())
-	t.Cleanup(func() {
-		_ = cmd.Process.Signal(syscall.SIGTERM)
-		if cmd.Wait() != nil {
-			t.Errorf("the server ended with %v", cmd.ProcessState)
-		}
-	})
-	for lines := bufio.NewScanner(stderr); address == "" && lines.Scan(); {
-		_, address, _ = strings.Cut(lines.Text(), "listening on ")
-	}
-	go func() { _, _ = io.Copy(os.Stderr, stderr) }()
+	address = home.In(t).ServeIn(dir, "mcp", "--http", "0", "--toolsets", "all")
 	stored, err := os.ReadFile(home.Path("mcp-token"))
-	if err != nil || address == "" {
-		t.Fatalf("the server did not come up: %v", err)
-	}
+	rig.Must(t, err)
 	return address, strings.TrimSpace(string(stored))
 }
 

@@ -12,14 +12,23 @@ import (
 // URL that the server prints.
 func (h *Home) Serve(args ...string) string {
 	h.t.Helper()
+	return h.ServeIn("", args...)
+}
+
+// ServeIn is Serve for a server that starts in dir.
+func (h *Home) ServeIn(dir string, args ...string) string {
+	h.t.Helper()
 	cmd := h.Command(args...)
+	cmd.Dir = dir
 	cmd.Cancel = func() error { return cmd.Process.Signal(syscall.SIGTERM) }
 	stderr, err := cmd.StderrPipe()
 	Must(h.t, err)
 	Must(h.t, cmd.Start())
 	h.t.Cleanup(func() {
 		_ = cmd.Process.Signal(syscall.SIGTERM)
-		_ = cmd.Wait()
+		if cmd.Wait() != nil {
+			h.t.Errorf("the server ended with %v", cmd.ProcessState)
+		}
 	})
 	var printed []string
 	for lines := bufio.NewScanner(stderr); lines.Scan(); {

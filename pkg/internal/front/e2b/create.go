@@ -16,6 +16,7 @@ import (
 	"github.com/mirage/mirage/pkg/api"
 	"github.com/mirage/mirage/pkg/internal/errdefs"
 	"github.com/mirage/mirage/pkg/internal/front/e2b/envd"
+	"github.com/mirage/mirage/pkg/internal/front/images"
 	"github.com/mirage/mirage/pkg/internal/front/op"
 )
 
@@ -25,7 +26,6 @@ const (
 	baseTemplate = "base"
 	// gatewayTemplate is what they ask for instead if the option mcp is set.
 	gatewayTemplate = "mcp-gateway"
-	defaultImage    = "default"
 	maxForks        = 100
 	// maxMetadataSize keeps a list of sandboxes, which has the metadata of each, small.
 	maxMetadataSize = 64 << 10
@@ -271,7 +271,7 @@ func (c *controlCall) baseSource(ctx context.Context) (string, error) {
 	}
 	exists, err := c.hasVM(ctx, baseTemplate)
 	if !exists {
-		return defaultImage, err
+		return images.Default, err
 	}
 	return baseTemplate, nil
 }

@@ -38,13 +38,19 @@ type lifecycleRequest struct {
 	Memory *bool `json:"memory"`
 }
 
+// decodeWithTimeout reads the body of a request that sets a lease, and the seconds of that.
+func (c *controlCall) decodeWithTimeout() (request lifecycleRequest, seconds int, err error) {
+	request, err = decode[lifecycleRequest](c)
+	if err != nil {
+		return request, 0, err
+	}
+	seconds, err = timeoutOf(request.Timeout)
+	return request, seconds, err
+}
+
 // connect resumes a paused sandbox. The timeout of a running one only grows.
 func (c *controlCall) connect(ctx context.Context) error {
-	request, err := decode[lifecycleRequest](c)
-	if err != nil {
-		return err
-	}
-	timeout, err := timeoutOf(request.Timeout)
+	request, timeout, err := c.decodeWithTimeout()
 	if err != nil {
 		return err
 	}
@@ -83,11 +89,7 @@ func (c *controlCall) resumeAsAsked(ctx context.Context, seen observed, timeout 
 }
 
 func (c *controlCall) setTimeout(ctx context.Context) error {
-	request, err := decode[lifecycleRequest](c)
-	if err != nil {
-		return err
-	}
-	timeout, err := timeoutOf(request.Timeout)
+	_, timeout, err := c.decodeWithTimeout()
 	if err != nil {
 		return err
 	}
