@@ -13,6 +13,9 @@ import (
 	"github.com/mirage/mirage/pkg/internal/vm"
 )
 
+// recordTimeout bounds AwaitRecord, since a hypervisor that is stuck in the host's kernel may never exit.
+const recordTimeout = 10 * time.Second
+
 // ending is how a VM's life ends. The zero value is a stop that was asked for.
 type ending struct {
 	crashed bool
@@ -73,6 +76,18 @@ func (s *Supervisor) checkAlive() error {
 	}
 }
 
+// AwaitRecord waits until the record of a VM that has ended says so.
+func (s *Supervisor) AwaitRecord(ctx context.Context) {
+	if s.life.Err() == nil {
+		return
+	}
+	select {
+	case <-s.recorded:
+	case <-ctx.Done():
+	case <-time.After(recordTimeout):
+	}
+}
+
 // finish records the ending and lets go of everything. The machine has ended.
 func (s *Supervisor) finish() {
 	defer close(s.done)
@@ -87,6 +102,7 @@ func (s *Supervisor) finish() {
 	s.endJobs(e)
 	s.endServices(e)
 	s.recordEnding(e)
+	close(s.recorded)
 	if s.record().Role != store.Kept {
 		<-s.released // its holder may yet ask what happened
 		s.destroy()

@@ -47,10 +47,11 @@ type Supervisor struct {
 	life   context.Context
 	cancel context.CancelCauseFunc
 
-	// These four are closed in this order.
+	// These five are closed in this order.
 	launched chan struct{} // Start has taken a VM
 	started  chan struct{} // the hypervisor runs the machine
 	ready    chan struct{} // the start has succeeded
+	recorded chan struct{} // the record shows how the VM has ended
 	done     chan struct{} // the process may exit
 	// released is closed when the holder of a scratch VM has let go.
 	released chan struct{}
@@ -108,6 +109,7 @@ func New(driver hypervisor.Driver, home store.Home, claim *os.File) *Supervisor 
 		launched: make(chan struct{}),
 		started:  make(chan struct{}),
 		ready:    make(chan struct{}),
+		recorded: make(chan struct{}),
 		done:     make(chan struct{}),
 		released: make(chan struct{}),
 	}

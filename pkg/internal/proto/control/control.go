@@ -44,6 +44,9 @@ type Service interface {
 	Reconfigure(ctx context.Context) error
 	Eject(ctx context.Context) error
 	Open(ctx context.Context, target Target) (conn io.ReadWriteCloser, password string, err error)
+	// AwaitRecord returns at once while the VM lives, and otherwise when its record shows how it ended.
+	// It is no call of its own: the server runs it before it reports any error.
+	AwaitRecord(ctx context.Context)
 }
 
 // Launch tells a new supervisor what to run.

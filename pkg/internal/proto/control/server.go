@@ -34,6 +34,7 @@ func Serve(service Service, done <-chan struct{}) {
 		GRPCServer: func(options []grpc.ServerOption) *grpc.Server {
 			options = append(options,
 				grpc.StaticStreamWindowSize(windowSize), grpc.StaticConnWindowSize(windowSize))
+			options = append(options, holdErrorsUntilRecorded(service)...)
 			s := grpc.NewServer(options...)
 			servers <- s
 			return s
@@ -57,6 +58,30 @@ func Serve(service Service, done <-chan struct{}) {
 	case <-stopped:
 	case <-time.After(drainTimeout):
 	}
+}
+
+// holdErrorsUntilRecorded delays a call's error until the record agrees with it. Otherwise a caller
+// that has heard of the VM's end could still read that it is starting or running.
+func holdErrorsUntilRecorded(service Service) []grpc.ServerOption {
+	unary := func(
+		ctx context.Context, request any, _ *grpc.UnaryServerInfo, handle grpc.UnaryHandler,
+	) (any, error) {
+		response, err := handle(ctx, request)
+		if err != nil {
+			service.AwaitRecord(ctx)
+		}
+		return response, err
+	}
+	streaming := func(
+		receiver any, stream grpc.ServerStream, _ *grpc.StreamServerInfo, handle grpc.StreamHandler,
+	) error {
+		err := handle(receiver, stream)
+		if err != nil {
+			service.AwaitRecord(stream.Context())
+		}
+		return err
+	}
+	return []grpc.ServerOption{grpc.UnaryInterceptor(unary), grpc.StreamInterceptor(streaming)}
 }
 
 // server turns gRPC requests into calls of a Service.
