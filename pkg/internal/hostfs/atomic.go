@@ -103,12 +103,19 @@ func syncAndClose(file *os.File) error {
 }
 
 // WriteJSON stores a record atomically. The record needs a "format" field.
-func WriteJSON[T any](path string, record T) error {
+func WriteJSON[T any](path string, record T) error { return writeJSON(path, record, WriteFile) }
+
+// WriteJSONWithoutSync is WriteJSON with the guarantees of ReplaceWithoutSync.
+func WriteJSONWithoutSync[T any](path string, record T) error {
+	return writeJSON(path, record, ReplaceWithoutSync)
+}
+
+func writeJSON[T any](path string, record T, write func(path string, data []byte) error) error {
 	data, err := json.MarshalIndent(record, "", "  ")
 	if err != nil {
 		return err
 	}
-	return WriteFile(path, append(data, '\n'))
+	return write(path, append(data, '\n'))
 }
 
 const maxRecordSize = 8 << 20

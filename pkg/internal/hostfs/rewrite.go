@@ -10,15 +10,24 @@ import (
 // RewriteJSON is WriteJSON for a record that was read from path, under a lock that the caller
 // still holds. The fields there that T lacks stay, since a newer Mirage may have written them.
 func RewriteJSON[T any](path string, record T) error {
-	data, err := EncodeOver(path, record)
+	data, err := encodeOver(path, record)
 	if err != nil {
 		return err
 	}
 	return WriteFile(path, data)
 }
 
-// EncodeOver returns what RewriteJSON would write.
-func EncodeOver[T any](path string, record T) ([]byte, error) {
+// RewriteJSONWithoutSync is RewriteJSON with the guarantees of ReplaceWithoutSync.
+func RewriteJSONWithoutSync[T any](path string, record T) error {
+	data, err := encodeOver(path, record)
+	if err != nil {
+		return err
+	}
+	return ReplaceWithoutSync(path, data)
+}
+
+// encodeOver encodes a record, with the fields that only the file at path has.
+func encodeOver[T any](path string, record T) ([]byte, error) {
 	encoded, err := json.Marshal(record)
 	if err != nil {
 		return nil, err

@@ -226,11 +226,7 @@ func (j *Job) save() error {
 	}
 	// A background command should start as fast as any other. A power cut ends it anyway,
 	// unless its VM was saved, and a save flushes this file.
-	data, err := hostfs.EncodeOver(path, j.record)
-	if err != nil {
-		return err
-	}
-	return hostfs.ReplaceWithoutSync(path, data)
+	return hostfs.RewriteJSONWithoutSync(path, j.record)
 }
 
 // Events returns the signals and terminal sizes that later callers send to the job.

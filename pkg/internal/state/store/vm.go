@@ -141,7 +141,8 @@ func (v *VM) write(dir string) error {
 	v.clearSpentTimes()
 	path := filepath.Join(dir, recordFile)
 	if v.Role != Kept {
-		return writeWithoutSync(path, v.Record)
+		// A scratch VM does not survive a power cut anyway.
+		return hostfs.RewriteJSONWithoutSync(path, v.Record)
 	}
 	if !v.Lifetime.Deadline().IsZero() {
 		if err := v.markExpiry(); err != nil {
@@ -150,15 +151,6 @@ func (v *VM) write(dir string) error {
 	}
 	v.Format = v.neededFormat()
 	return hostfs.RewriteJSON(path, v.Record)
-}
-
-// writeWithoutSync is for a scratch VM, which does not survive a power cut anyway.
-func writeWithoutSync(path string, record Record) error {
-	data, err := hostfs.EncodeOver(path, record)
-	if err != nil {
-		return err
-	}
-	return hostfs.ReplaceWithoutSync(path, data)
 }
 
 // Freeze makes the disk of a claimed VM fit to be linked elsewhere: its next start writes to

@@ -11,7 +11,6 @@ package jobdir
 
 import (
 	"crypto/sha256"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -89,26 +88,22 @@ func (d Dir) Status() (Status, error) {
 }
 
 // Update changes the status. One that is damaged starts afresh.
-func (d Dir) Update(change func(*Status)) error { return d.update(change, hostfs.WriteFile) }
+func (d Dir) Update(change func(*Status)) error { return d.update(change, hostfs.WriteJSON) }
 
 // UpdateWithoutSync is Update for a change that a caller waits for. A power cut may lose the status.
 func (d Dir) UpdateWithoutSync(change func(*Status)) error {
-	return d.update(change, hostfs.ReplaceWithoutSync)
+	return d.update(change, hostfs.WriteJSONWithoutSync)
 }
 
-func (d Dir) update(change func(*Status), write func(path string, data []byte) error) error {
+func (d Dir) update(change func(*Status), write func(path string, status Status) error) error {
 	status, err := d.Status()
 	if err != nil && !errdefs.Is(err, api.CodeCorrupt) {
 		return err
 	}
 	change(&status)
 	status.Format = format
-	data, err := json.MarshalIndent(status, "", "  ")
-	if err != nil {
-		return err
-	}
 	defer d.Notify()
-	return write(d.path(statusFile), append(data, '\n'))
+	return write(d.path(statusFile), status)
 }
 
 // Sync flushes the job's records to the disk, for a saved memory that will need them.
